@@ -1,0 +1,58 @@
+//! Extractors that refuse in the API's own JSON form.
+
+use ac_protocol::ErrorCode;
+use axum::{
+    extract::{FromRequest, FromRequestParts, Request},
+    http::{StatusCode, request::Parts},
+};
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use crate::error::{Error, Result};
+
+/// JSON, whatever the content type says. No body at all reads as `{}`.
+pub struct Body<T>(pub T);
+pub struct Path<T>(pub T);
+pub struct Query<T>(pub T);
+
+impl<S: Sync + Send, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self> {
+        let bytes =
+            Bytes::from_request(request, state).await.map_err(|rejection| {
+                match rejection.status() {
+                    StatusCode::PAYLOAD_TOO_LARGE => {
+                        Error::refused(ErrorCode::TooLarge, "the request's body is too large")
+                    }
+                    _ => invalid(rejection),
+                }
+            })?;
+        serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes })
+            .map(Self)
+            .map_err(invalid)
+    }
+}
+
+impl<S: Sync + Send, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        axum::extract::Path::from_request_parts(parts, state)
+            .await
+            .map(|path| Self(path.0))
+            .map_err(invalid)
+    }
+}
+
+impl<S: Sync + Send, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        axum::extract::Query::try_from_uri(&parts.uri).map(|query| Self(query.0)).map_err(invalid)
+    }
+}
+
+fn invalid(cause: impl std::fmt::Display) -> Error {
+    Error::refused(ErrorCode::Invalid, format!("invalid request: {cause}"))
+}

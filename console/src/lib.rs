@@ -1,0 +1,42 @@
+//! The server of `ac-agent`'s reference console. It is no public API: its HTTP API is, and
+//! `docs/console-api.md` describes it.
+//!
+//! Everything that the console has acknowledged is in SQLite or in a log file, so it can be killed
+//! at any moment. Its tasks are one for each HTTP connection, one session for each connected
+//! machine, and one that expires the requests that waited too long.
+
+mod api;
+mod error;
+mod folder;
+mod hub;
+mod limiter;
+mod link;
+pub mod log;
+mod oauth;
+mod pages;
+mod secret;
+mod server;
+mod store;
+mod tls;
+mod topics;
+pub mod types;
+
+pub use error::ConsoleError;
+pub use folder::{Address, LocalConsole};
+pub use server::{Console, Options};
+pub use tls::Tls;
+
+fn now() -> ac_protocol::Timestamp {
+    ac_protocol::timestamp(std::time::SystemTime::now())
+}
+
+fn after(now: ac_protocol::Timestamp, wait: std::time::Duration) -> ac_protocol::Timestamp {
+    now.saturating_add(wait.as_millis().try_into().unwrap_or(i64::MAX))
+}
+
+/// Runs disk work off the threads that serve connections.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> error::Result<T> + Send + 'static,
+) -> error::Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(std::io::Error::other)?
+}

@@ -1,0 +1,126 @@
+use std::{collections::HashMap, sync::Arc};
+
+use ac_protocol::{
+    ErrorCode, Frame, Id, Outbox,
+    frame::{Answer, Hello},
+    job,
+    limits::{MAX_BODY_BYTES, MAX_OPEN_REQUESTS},
+};
+
+use super::fleet::revoked;
+use crate::{
+    error::Result,
+    hub::Hub,
+    now,
+    store::{CredentialRow, Db, grants_frame},
+};
+
+/// The rest of the agent's limit is kept for cancels, so that slow verbs cannot hold one up.
+const MAX_OPEN_VERBS: usize = MAX_OPEN_REQUESTS - 16;
+/// An agent that stays stale through this many pushes cannot store its grants.
+const MAX_STALE_ANSWERS: u32 = 3;
+
+/// Sends a machine its grants and its open requests, each once on this connection.
+pub struct Dispatch {
+    hub: Arc<Hub>,
+    credential: CredentialRow,
+    journal: Id,
+    /// The revision that the agent is believed to hold.
+    pushed: Option<String>,
+    /// By plugin and id.
+    open: HashMap<(Id, Id), Sent>,
+    stale_answers: HashMap<i64, u32>,
+    /// Some requests were left in the store for want of room.
+    backlog: bool,
+}
+
+struct Sent {
+    seq: i64,
+    bytes: usize,
+    starts_job: bool,
+}
+
+impl Dispatch {
+    pub fn new(hub: Arc<Hub>, credential: CredentialRow, hello: &Hello) -> Self {
+        let (journal, pushed) = (hello.journal.clone(), hello.grants_revision.clone());
+        Self {
+            hub,
+            credential,
+            journal,
+            pushed,
+            open: HashMap::new(),
+            stale_answers: HashMap::new(),
+            backlog: false,
+        }
+    }
+
+    pub async fn send_due(&mut self, outbox: &mut Outbox) -> Result<()> {
+        let (credential, journal) = (self.credential.clone(), self.journal.clone());
+        let sent: Vec<i64> = self.open.values().map(|sent| sent.seq).collect();
+        let mut bytes: usize = self.open.values().map(|sent| sent.bytes).sum();
+        let collect = move |db: Db| {
+            if db.is_revoked(&credential)? {
+                return Err(revoked().into());
+            }
+            let grants = grants_frame(db.machine(credential.machine.as_str())?.grants)?;
+            let (mut requests, mut backlog) = (Vec::new(), false);
+            for (seq, is_cancel) in db.due_requests(&credential.machine, now())? {
+                let open = sent.len() + requests.len();
+                let has_room = if is_cancel {
+                    open < MAX_OPEN_REQUESTS
+                } else {
+                    open < MAX_OPEN_VERBS && bytes < MAX_BODY_BYTES
+                };
+                backlog |= !has_room;
+                if has_room && !sent.contains(&seq) {
+                    let request = db.outgoing(seq, &journal, &grants.revision, now())?;
+                    bytes += request.body.len();
+                    requests.push((seq, request));
+                }
+            }
+            let backlog = backlog || sent.len() + requests.len() >= MAX_OPEN_VERBS;
+            Ok((grants, requests, backlog))
+        };
+        let (grants, requests, backlog) = self.hub.store.run(collect).await?;
+        self.backlog = backlog;
+        if self.pushed.replace(grants.revision.clone()).as_ref() != Some(&grants.revision) {
+            outbox.push(Frame::Grants(grants));
+        }
+        for (seq, request) in requests {
+            let sent =
+                Sent { seq, bytes: request.body.len(), starts_job: request.verb == job::START };
+            self.open.insert((request.plugin.clone(), request.id.clone()), sent);
+            outbox.push(Frame::Request(request));
+        }
+        Ok(())
+    }
+
+    /// Stores an answer. Gives a job that the machine had accepted before, and must be asked to stream.
+    pub async fn take_answer(&mut self, answer: Answer, outbox: &mut Outbox) -> Result<Option<Id>> {
+        let Some(Sent { seq, starts_job, .. }) =
+            self.open.remove(&(answer.plugin.clone(), answer.id.clone()))
+        else {
+            return Ok(None);
+        };
+        let stale = self.stale_answers.remove(&seq).unwrap_or(0);
+        if answer.code == Some(ErrorCode::StaleGrants) && stale < MAX_STALE_ANSWERS {
+            self.stale_answers.insert(seq, stale + 1);
+            self.pushed = None;
+            return self.send_due(outbox).await.map(|()| None);
+        }
+        let accepted = starts_job && answer.code.is_none();
+        let to_resume = (accepted && answer.replayed).then(|| answer.id.clone());
+        let store = move |db: Db| db.store_answer(seq, &answer, now());
+        // A lost acceptance is only resent. A lost refusal could run after we have said that it did not.
+        let closed = if accepted {
+            self.hub.store.run_unsynced(store).await?
+        } else {
+            self.hub.store.run(store).await?
+        };
+        self.hub.announce(closed);
+        if self.backlog {
+            self.send_due(outbox).await?;
+        }
+        Ok(to_resume)
+    }
+}

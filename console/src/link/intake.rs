@@ -1,0 +1,318 @@
+//! Takes a machine's job streams in: write, let followers see, sync, record, and only then ack.
+
+use std::{collections::HashMap, io, sync::Arc, time::Duration};
+
+use ac_protocol::{
+    ErrorCode, Fault, Frame, Id, Outbox,
+    frame::{Ack, Events, Hello, JobResult, Position, Reject, Resume},
+    job::{Event, Job, Status},
+    limits::{MAX_EVENT_BYTES, MAX_PAGE_ENTRIES},
+};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
+
+use super::violation;
+use crate::{
+    blocking,
+    error::Result,
+    hub::{Hub, Pulse},
+    log::LogFile,
+    now,
+    store::{Db, JobRow, LogMark},
+    topics::Topic,
+};
+
+/// Output is synced once this much has gathered, or once it is this old.
+const COMMIT_BYTES: u64 = 2 << 20;
+const COMMIT_DELAY: Duration = Duration::from_millis(200);
+
+pub struct Intake {
+    hub: Arc<Hub>,
+    machine: Id,
+    commit_bytes: u64,
+    streams: HashMap<Id, Stream>,
+    commits: JoinSet<Result<Ack>>,
+    commit_at: Option<Instant>,
+}
+
+/// A job that is not finished here.
+struct Stream {
+    row: JobRow,
+    file: LogFile,
+    topic: Topic<Pulse>,
+    written: LogMark,
+    /// What is recorded or being recorded.
+    committed: LogMark,
+    committing: bool,
+    rejected: bool,
+    result: Option<Job>,
+}
+
+impl Intake {
+    pub fn new(hub: Arc<Hub>, hello: &Hello) -> Self {
+        // Acks must come well before the agent would pause a job for want of them.
+        let commit_bytes = match hello.offer.limits.max_unacknowledged_bytes {
+            0 => COMMIT_BYTES,
+            cap => COMMIT_BYTES.min(cap / 4),
+        };
+        Self {
+            hub,
+            machine: hello.machine.clone(),
+            commit_bytes,
+            streams: HashMap::new(),
+            commits: JoinSet::new(),
+            commit_at: None,
+        }
+    }
+
+    pub async fn resume_unfinished(&mut self, outbox: &mut Outbox) -> Result<()> {
+        let machine = self.machine.clone();
+        let jobs = self.hub.store.run(move |db| db.unfinished_jobs(&machine)).await?;
+        self.resume(jobs, outbox).await
+    }
+
+    /// Asks for the streams of those jobs that are not coming in yet.
+    pub async fn resume(&mut self, jobs: Vec<Id>, outbox: &mut Outbox) -> Result<()> {
+        let mut positions = Vec::new();
+        for id in jobs {
+            if !self.streams.contains_key(&id)
+                && let Some(stream) = self.stream(&id, outbox).await?
+            {
+                positions.push(Position::new(id, stream.written.stream_offset));
+            }
+        }
+        for page in positions.chunks(MAX_PAGE_ENTRIES) {
+            outbox.push(Frame::Resume(Resume::new(page.to_vec())));
+        }
+        Ok(())
+    }
+
+    pub async fn take_update(&mut self, job: Job, outbox: &mut Outbox) -> Result<()> {
+        if !matches!(job.status, Status::Queued | Status::Running) {
+            return Ok(());
+        }
+        let id = job.id.clone();
+        let Some(stream) = self.stream(&id, outbox).await? else { return Ok(()) };
+        if stream.row.view.job.status != job.status || stream.row.request.is_none() {
+            let row = stream.row.clone();
+            stream.row.view.job.status = job.status;
+            self.hub.store.run_unsynced(move |db| db.update_job(&row, job)).await?;
+            self.hub.announce_job(id);
+        }
+        Ok(())
+    }
+
+    pub async fn take_events(
+        &mut self,
+        Events { job, offset, end, events, .. }: Events,
+        outbox: &mut Outbox,
+    ) -> Result<()> {
+        let commit_bytes = self.commit_bytes;
+        let Some(stream) =
+            self.stream(&job, outbox).await?.filter(|it| !it.rejected && it.result.is_none())
+        else {
+            return Ok(());
+        };
+        if offset != stream.written.stream_offset
+            || end <= offset
+            || events.iter().any(|it| it.data.len() > MAX_EVENT_BYTES)
+        {
+            stream.rejected = true;
+            outbox.push(Frame::Reject(Reject::new(
+                job,
+                "the events are out of place, or one is too large",
+            )));
+            return Ok(());
+        }
+        stream.append(events).await?;
+        stream.written.stream_offset = end;
+        if end - stream.committed.stream_offset >= commit_bytes {
+            self.commit(&job);
+        }
+        self.commit_at.get_or_insert_with(|| Instant::now() + COMMIT_DELAY);
+        Ok(())
+    }
+
+    pub async fn take_result(
+        &mut self,
+        JobResult { job, end, .. }: JobResult,
+        outbox: &mut Outbox,
+    ) -> Result<()> {
+        if !job.status.is_final() {
+            return Err(violation("a `result` must have a final status"));
+        }
+        let id = job.id.clone();
+        if let Some(stream) = self.stream(&id, outbox).await? {
+            stream.conclude(*job, end).await?;
+            self.commit(&id);
+        }
+        Ok(())
+    }
+
+    pub async fn take_missing(&mut self, jobs: Vec<Id>) -> Result<()> {
+        let fault = Fault::new(
+            ErrorCode::OutcomeUnknown,
+            "the machine no longer has any record of this job",
+        );
+        for id in jobs {
+            if let Some(stream) = self.streams.get_mut(&id) {
+                stream
+                    .conclude(stream.row.ended_by(Status::Interrupted, fault.clone(), now()), 0)
+                    .await?;
+                self.commit(&id);
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until more of some job is durably stored. It is safe to abandon the wait.
+    pub async fn next_ack(&mut self) -> Result<Ack> {
+        loop {
+            tokio::select! {
+                Some(committed) = self.commits.join_next() => {
+                    let ack = committed.map_err(io::Error::other)??;
+                    self.after_commit(&ack);
+                    return Ok(ack);
+                }
+                () = sleep_until(self.commit_at.unwrap_or_else(Instant::now)), if self.commit_at.is_some() => self.commit_all(),
+                else => std::future::pending().await,
+            }
+        }
+    }
+
+    /// Records what has come in, so that the next session goes on from there.
+    pub async fn finish(&mut self) {
+        self.commit_all();
+        while let Some(committed) = self.commits.join_next().await {
+            if let Ok(Ok(ack)) = committed {
+                self.after_commit(&ack);
+            }
+        }
+    }
+
+    /// The job's stream, loaded on first need. If it wants nothing of the job, the agent is told.
+    async fn stream(&mut self, id: &Id, outbox: &mut Outbox) -> Result<Option<&mut Stream>> {
+        if !self.streams.contains_key(id) {
+            let (hub, machine, job) = (self.hub.clone(), self.machine.clone(), id.clone());
+            let load = move |db: Db| {
+                Ok(db.adopt_job(&machine, &job, now())?.map(|row| Stream::open(&hub, row)))
+            };
+            match self.hub.store.run(load).await? {
+                None => outbox.push(Frame::Reject(Reject::new(
+                    id.clone(),
+                    "this job cannot be this machine's",
+                ))),
+                Some(stream) if stream.row.view.job.status.is_final() => {
+                    outbox.push(Frame::Ack(ack(id.clone(), stream.written, true)))
+                }
+                Some(stream) => {
+                    stream.publish();
+                    self.streams.insert(id.clone(), stream);
+                }
+            }
+        }
+        Ok(self.streams.get_mut(id))
+    }
+
+    fn commit_all(&mut self) {
+        self.commit_at = None;
+        for id in self.streams.keys().cloned().collect::<Vec<_>>() {
+            self.commit(&id);
+        }
+    }
+
+    /// Starts to record what is new of one job. Intake goes on meanwhile.
+    fn commit(&mut self, id: &Id) {
+        let Some(stream) = self.streams.get_mut(id) else { return };
+        if stream.committing || (stream.written == stream.committed && stream.result.is_none()) {
+            return;
+        }
+        let (mark, before) =
+            (stream.written, std::mem::replace(&mut stream.committed, stream.written));
+        let (hub, row, file, result) =
+            (self.hub.clone(), stream.row.clone(), stream.file.clone(), stream.result.clone());
+        stream.committing = true;
+        self.commits.spawn(async move {
+            if mark.log_bytes > before.log_bytes {
+                blocking(move || Ok(file.sync(before.log_bytes == 0)?)).await?;
+            }
+            let ack = ack(row.view.job.id.clone(), mark, result.is_some());
+            let record = move |db: Db| {
+                db.set_mark(row.seq, mark)
+                    .and_then(|()| result.map_or(Ok(()), |job| db.update_job(&row, job)))
+            };
+            hub.store.run(record).await?;
+            if ack.result {
+                hub.announce_job(ack.job.clone());
+            }
+            Ok(ack)
+        });
+    }
+
+    fn after_commit(&mut self, ack: &Ack) {
+        if ack.result {
+            self.streams.remove(&ack.job);
+        } else if let Some(stream) = self.streams.get_mut(&ack.job) {
+            stream.committing = false;
+            self.commit(&ack.job);
+        }
+    }
+}
+
+impl Stream {
+    fn open(hub: &Hub, row: JobRow) -> Self {
+        let file = hub.log_file(&row);
+        // A log that is shorter than its record comes from an uneven backup, and is fetched anew.
+        let mark = if file.len() < row.mark.log_bytes { LogMark::default() } else { row.mark };
+        let topic = hub.jobs.get(row.view.job.id.clone());
+        Self {
+            row,
+            file,
+            topic,
+            written: mark,
+            committed: mark,
+            committing: false,
+            rejected: false,
+            result: None,
+        }
+    }
+
+    async fn append(&mut self, events: Vec<Event>) -> Result<()> {
+        let gaps = events.iter().filter(|event| event.kind.as_str() == Event::GAP).count();
+        let (file, position) = (self.file.clone(), self.written.log_bytes);
+        self.written.log_bytes = blocking(move || Ok(file.write(position, &events)?)).await?;
+        self.written.gaps = self.written.gaps.saturating_add(gaps as u32);
+        self.publish();
+        Ok(())
+    }
+
+    /// Takes the result, once, and marks the log if it may lack the job's last output.
+    async fn conclude(&mut self, job: Job, stream_end: u64) -> Result<()> {
+        if self.result.is_some() {
+            return Ok(());
+        }
+        if stream_end > self.written.stream_offset {
+            self.append(vec![Event::gap("the console did not take the rest of this output")])
+                .await?;
+        } else if job.status == Status::Interrupted {
+            self.append(vec![Event::gap(
+                "the job was interrupted, so its last output may be missing",
+            )])
+            .await?;
+        }
+        self.result = Some(job);
+        Ok(())
+    }
+
+    fn publish(&self) {
+        self.topic.send_modify(|pulse| pulse.log_bytes = self.written.log_bytes);
+    }
+}
+
+fn ack(job: Id, mark: LogMark, result: bool) -> Ack {
+    let mut ack = Ack::new(job, mark.stream_offset);
+    ack.result = result;
+    ack
+}

@@ -1,0 +1,241 @@
+use std::{
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use axum::{
+    Router,
+    extract::{DefaultBodyLimit, Request},
+    http::{HeaderMap, HeaderValue, StatusCode, Uri, header, uri::Authority},
+    middleware::{self, Next},
+    response::{IntoResponse, Redirect, Response},
+    routing::get,
+};
+use hyper::{
+    server::conn::http1,
+    service::{Service, service_fn},
+};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpListener,
+    sync::Semaphore,
+    time::timeout,
+};
+use tokio_rustls::TlsAcceptor;
+use url::Url;
+
+use crate::{
+    Address, ConsoleError, Tls, api, folder::Folder, hub::Hub, link, oauth, pages, store::Store,
+};
+
+/// HTTP connections at once. A machine's link stops counting once it is upgraded.
+const MAX_CONNECTIONS: usize = 4096;
+/// For a TLS handshake, a request's headers, and the whole of a request that needs no token.
+const SLOW_CLIENT: Duration = Duration::from_secs(30);
+/// For every body but a verb's.
+const MAX_FORM_BYTES: usize = 64 << 10;
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+const SECURITY_HEADERS: [(&str, &str); 4] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; style-src 'self'; connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    ),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "no-referrer"),
+    ("cache-control", "no-store"),
+];
+
+pub struct Options {
+    pub dir: PathBuf,
+    pub listen: SocketAddr,
+    /// Where browsers and agents reach it, ending in a slash. Its path is served as a prefix.
+    pub public_url: Option<Url>,
+    pub tls: Tls,
+}
+
+/// A console that listens, and has yet to serve.
+pub struct Console {
+    hub: Arc<Hub>,
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    address: Address,
+}
+
+/// How the outside world names this console.
+pub(crate) struct Site {
+    public_url: Option<Url>,
+    tls: bool,
+    local: SocketAddr,
+}
+
+impl Console {
+    pub async fn bind(
+        Options { dir, listen, public_url, tls }: Options,
+    ) -> Result<Self, ConsoleError> {
+        if matches!(tls, Tls::Off) && !listen.ip().is_loopback() {
+            return Err(ConsoleError::PlainOffLoopback(listen));
+        }
+        let folder = Folder::lock(&dir)?;
+        let (store, id) = Store::open(&folder.path("console.db"))?;
+        let token = folder.operator_token()?;
+        let bound = TcpListener::bind(listen)
+            .await
+            .and_then(|listener| Ok((listener.local_addr()?, listener)));
+        let (mut local, listener) =
+            bound.map_err(|source| ConsoleError::Listen { address: listen, source })?;
+        if local.ip().is_unspecified() {
+            local.set_ip(if local.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
+        }
+        let public_host = public_url
+            .as_ref()
+            .and_then(Url::host_str)
+            .map(|host| host.trim_matches(['[', ']']).to_owned());
+        let identity = tls.identity(
+            &folder,
+            public_host.into_iter().chain(["localhost".into(), local.ip().to_string()]).collect(),
+        )?;
+        let (tls, fingerprint) =
+            identity.map(|identity| (identity.acceptor, identity.fingerprint)).unzip();
+        let site = Site { public_url, tls: tls.is_some(), local };
+        let address = Address {
+            url: format!("{}://{local}", site.scheme()),
+            fingerprint,
+            pid: std::process::id(),
+        };
+        folder.publish(&address)?;
+        Ok(Self {
+            hub: Arc::new(Hub::new(id, site, store, &token, folder)),
+            listener,
+            tls,
+            address,
+        })
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Never ends. To stop the console, drop the future: it has nothing to save.
+    pub async fn serve(self) {
+        tokio::join!(self.hub.expire_requests(), self.accept());
+    }
+
+    async fn accept(&self) {
+        let (router, slots) = (router(self.hub.clone()), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        while let Ok(slot) = slots.clone().acquire_owned().await {
+            let (stream, peer) = match self.listener.accept().await {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(ACCEPT_RETRY).await;
+                    continue;
+                }
+            };
+            let (hub, router, tls) = (self.hub.clone(), router.clone(), self.tls.clone());
+            tokio::spawn(async move {
+                let (_slot, _) = (slot, stream.set_nodelay(true));
+                match tls {
+                    None => converse(stream, peer, hub, router).await,
+                    Some(tls) => {
+                        if let Ok(Ok(stream)) = timeout(SLOW_CLIENT, tls.accept(stream)).await {
+                            converse(stream, peer, hub, router).await;
+                        }
+                    }
+                }
+            });
+        }
+    }
+}
+
+impl Site {
+    /// The console's URL with a slash at its end: the public one, or else as the client named it.
+    pub fn base(&self, headers: &HeaderMap) -> String {
+        if let Some(url) = &self.public_url {
+            return url.to_string();
+        }
+        let host =
+            headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        format!(
+            "{}://{}/",
+            self.scheme(),
+            host.map_or(self.local.to_string(), |host| host.to_string())
+        )
+    }
+
+    pub fn is_secure(&self) -> bool {
+        self.public_url.as_ref().map_or(self.tls, |url| url.scheme() == "https")
+    }
+
+    fn scheme(&self) -> &'static str {
+        if self.tls { "https" } else { "http" }
+    }
+
+    fn prefix(&self) -> &str {
+        self.public_url.as_ref().map_or("", |url| url.path().trim_end_matches('/'))
+    }
+}
+
+fn router(hub: Arc<Hub>) -> Router {
+    let open = pages::routes()
+        .merge(oauth::routes())
+        .route(&format!("/{}", ac_protocol::LINK_PATH), get(link::upgrade));
+    open.layer(middleware::from_fn(hurry))
+        .nest("/api", api::routes(hub.clone()))
+        .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
+        .layer(middleware::map_response(secure))
+        .with_state(hub)
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    peer: SocketAddr,
+    hub: Arc<Hub>,
+    router: Router,
+) {
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+        let prefix = hub.site.prefix();
+        // Relative links need the slash.
+        let redirect = (request.uri().path() == prefix)
+            .then(|| Redirect::temporary(&format!("{prefix}/")).into_response());
+        // A proxy may or may not strip the prefix, so both forms are served.
+        let rest =
+            request.uri().path_and_query().and_then(|path| path.as_str().strip_prefix(prefix));
+        if let Some(uri) =
+            rest.filter(|rest| rest.starts_with('/')).and_then(|rest| rest.parse::<Uri>().ok())
+        {
+            *request.uri_mut() = uri;
+        }
+        request.extensions_mut().insert(peer);
+        let routed = router.call(request);
+        async move { if let Some(redirect) = redirect { Ok(redirect) } else { routed.await } }
+    });
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(SLOW_CLIENT);
+    // A client that breaks off is no concern of the log's.
+    let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+}
+
+async fn hurry(request: Request, next: Next) -> Response {
+    timeout(SLOW_CLIENT, next.run(request))
+        .await
+        .unwrap_or_else(|_| StatusCode::REQUEST_TIMEOUT.into_response())
+}
+
+async fn secure(mut response: Response) -> Response {
+    for (name, value) in SECURITY_HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,129 @@
+//! The console's database. Each function that is handed a [`Db`] runs in one transaction.
+
+mod applications;
+mod jobs;
+mod machines;
+mod requests;
+mod tickets;
+
+pub use applications::{CODE_LIFETIME, Decision, POLL_INTERVAL};
+pub use jobs::{JobFilter, JobRow, LogMark};
+pub use machines::{CredentialRow, grants_frame};
+pub use requests::{Closed, Submission};
+pub use tickets::Ticket;
+
+use std::{
+    path::Path,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use ac_protocol::Id;
+use rusqlite::{Connection, Params, Row, types::FromSqlError};
+use serde::de::DeserializeOwned;
+
+use crate::{ConsoleError, blocking, error::Result, secret};
+
+/// The version of the database and the log files, and the oldest version that can read them.
+/// SQLite's `user_version` holds the first in its low half and the second in its high half.
+const FORMAT: u32 = 1;
+const OLDEST_READER: u32 = 1;
+
+#[derive(Clone)]
+pub struct Store(Arc<Mutex<Connection>>);
+
+#[derive(Clone, Copy)]
+pub struct Db<'a>(&'a Connection);
+
+impl Store {
+    /// Gives the console's lasting id too.
+    pub fn open(path: &Path) -> Result<(Self, Id), ConsoleError> {
+        let mut connection = Connection::open(path)?;
+        let stamp: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        if stamp >> 16 > FORMAT {
+            return Err(ConsoleError::TooNew { path: path.to_owned(), stored: stamp & 0xffff });
+        }
+        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
+        connection.set_prepared_statement_cache_capacity(64);
+        if stamp == 0 {
+            let transaction = connection.transaction()?;
+            transaction.execute_batch(include_str!("schema.sql"))?;
+            transaction.execute("INSERT INTO console VALUES (?)", [secret::new_id().as_str()])?;
+            transaction.pragma_update(None, "user_version", OLDEST_READER << 16 | FORMAT)?;
+            transaction.commit()?;
+        }
+        let id = connection.query_one("SELECT id FROM console", [], |row| id(row, 0))?;
+        Ok((Self(Arc::new(Mutex::new(connection))), id))
+    }
+
+    /// Whatever `work` changes survives a power cut by the time that this returns.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.transact("PRAGMA synchronous = FULL", work).await
+    }
+
+    /// For changes that a machine would tell again, which need survive only a crash.
+    pub async fn run_unsynced<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.transact("PRAGMA synchronous = NORMAL", work).await
+    }
+
+    async fn transact<T: Send + 'static>(
+        &self,
+        pragma: &'static str,
+        work: impl FnOnce(Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = self.0.clone();
+        blocking(move || {
+            // A panic rolls its transaction back, so a poisoned connection is sound.
+            let mut connection = store.lock().unwrap_or_else(PoisonError::into_inner);
+            connection.execute_batch(pragma)?;
+            let transaction = connection.transaction()?;
+            let value = work(Db(&transaction))?;
+            transaction.commit()?;
+            Ok(value)
+        })
+        .await
+    }
+}
+
+impl Db<'_> {
+    fn execute(self, sql: &str, params: impl Params) -> Result<usize> {
+        Ok(self.0.prepare_cached(sql)?.execute(params)?)
+    }
+
+    fn all<T>(
+        self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        Ok(self.0.prepare_cached(sql)?.query_map(params, read)?.collect::<Result<_, _>>()?)
+    }
+
+    fn first<T>(
+        self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>> {
+        Ok(self.0.prepare_cached(sql)?.query_map(params, read)?.next().transpose()?)
+    }
+
+    fn count(self, sql: &str, params: impl Params) -> Result<u32> {
+        Ok(self.first(sql, params, |row| row.get(0))?.unwrap_or(0))
+    }
+}
+
+fn id(row: &Row, column: usize) -> rusqlite::Result<Id> {
+    Ok(row.get_ref(column)?.as_str()?.parse().map_err(FromSqlError::other)?)
+}
+
+/// NULL reads as JSON's `null`.
+fn json<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<T> {
+    let text = row.get_ref(column)?.as_str_or_null()?.unwrap_or("null");
+    Ok(serde_json::from_str(text).map_err(FromSqlError::other)?)
+}

@@ -1,0 +1,286 @@
+//! Requests are stored before they are sent, and stay open until they are answered.
+
+use ac_protocol::{
+    ErrorCode, Fault, Id, Timestamp,
+    frame::{Answer, Request},
+    job::{self, Job, JobAnswer, JobSpec, Status},
+    limits::MAX_OPEN_REQUESTS,
+};
+use rusqlite::Row;
+use serde_json::value::RawValue;
+
+use super::{Db, id};
+use crate::{
+    error::{Error, Result},
+    types::{RequestState, RequestView},
+};
+
+/// Requests that may wait for one machine. A cancel is always taken.
+const MAX_OPEN_PER_MACHINE: u32 = 10_000;
+
+pub struct Submission {
+    pub machine: Id,
+    pub plugin: Id,
+    pub id: Id,
+    pub verb: String,
+    pub body: String,
+    /// `None` to wait for ever.
+    pub wait_until: Option<Timestamp>,
+    /// The machine's journal if it is online, which saves a second sync before sending.
+    pub journal: Option<Id>,
+}
+
+/// A request that has just got its answer.
+pub struct Closed {
+    pub seq: i64,
+    /// The job that it was to start.
+    pub job: Option<Id>,
+}
+
+impl Db<'_> {
+    /// Stores a request, and its job if it starts one. The same request again changes nothing.
+    pub fn submit(self, new: &Submission, now: Timestamp) -> Result<i64> {
+        let key = (new.machine.as_str(), new.plugin.as_str(), new.id.as_str());
+        let sql = "SELECT seq, verb = ?4 AND body = ?5 FROM requests WHERE machine = ?1 AND plugin = ?2 AND id = ?3";
+        match self.first(sql, (key.0, key.1, key.2, &new.verb, new.body.as_bytes()), |row| {
+            row.try_into()
+        })? {
+            Some((seq, true)) => return Ok(seq),
+            Some(_) => return Err(id_taken(&new.id)),
+            None => {}
+        }
+        let machine = self.machine(key.0)?;
+        if machine.revoked && new.verb != job::CANCEL {
+            return Err(Error::refused(
+                ErrorCode::Revoked,
+                format!("{} is revoked; pair it again first", machine.name),
+            ));
+        }
+        let open = self
+            .count("SELECT count(*) FROM requests WHERE machine = ? AND answered = 0", [key.0])?;
+        if open >= MAX_OPEN_PER_MACHINE && new.verb != job::CANCEL {
+            return Err(Error::refused(
+                ErrorCode::Busy,
+                format!("{open} requests already wait for {}", machine.name),
+            ));
+        }
+        let sql =
+            "INSERT INTO requests (machine, plugin, id, verb, body, wait_until, issued_at, journal)
+                   VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+        let (issued_at, journal) =
+            new.journal.as_ref().map(|journal| (now, journal.as_str())).unzip();
+        self.execute(
+            sql,
+            (
+                key.0,
+                key.1,
+                key.2,
+                &new.verb,
+                new.body.as_bytes(),
+                new.wait_until,
+                issued_at,
+                journal,
+            ),
+        )?;
+        let seq = self.0.last_insert_rowid();
+        if new.verb == job::START {
+            self.submit_job(new, seq, now)?;
+        }
+        Ok(seq)
+    }
+
+    pub fn find_request(self, machine: &Id, plugin: &Id, id: &Id) -> Result<i64> {
+        let sql = "SELECT seq FROM requests WHERE machine = ? AND plugin = ? AND id = ?";
+        let found =
+            self.first(sql, [machine.as_str(), plugin.as_str(), id.as_str()], |row| row.get(0))?;
+        found.ok_or_else(no_such_request)
+    }
+
+    pub fn request(self, seq: i64) -> Result<RequestView> {
+        let sql =
+            "SELECT id, issued_at IS NOT NULL, wait_until, answer FROM requests WHERE seq = ?";
+        let read = |row: &Row| {
+            Ok((id(row, 0)?, row.get(1)?, row.get(2)?, row.get::<_, Option<Vec<u8>>>(3)?))
+        };
+        let (id, sent, wait_until, answer) =
+            self.first(sql, [seq], read)?.ok_or_else(no_such_request)?;
+        let answer: Option<Box<RawValue>> =
+            answer.map(|answer| serde_json::from_slice(&answer)).transpose()?;
+        Ok(match (answer, sent) {
+            (Some(answer), _) => RequestView {
+                id,
+                state: RequestState::Answered,
+                wait_until: None,
+                answer: Some(answer),
+            },
+            (None, true) => {
+                RequestView { id, state: RequestState::Sent, wait_until: None, answer: None }
+            }
+            (None, false) => {
+                RequestView { id, state: RequestState::Waiting, wait_until, answer: None }
+            }
+        })
+    }
+
+    /// The next requests for a machine, cancels first: their numbers, and whether each is a cancel.
+    pub fn due_requests(self, machine: &Id, now: Timestamp) -> Result<Vec<(i64, bool)>> {
+        let sql = "SELECT seq, verb = ?2 FROM requests WHERE machine = ?1 AND answered = 0
+                   AND (issued_at IS NOT NULL OR wait_until IS NULL OR wait_until > ?3)
+                   ORDER BY 2 DESC, 1 LIMIT ?4";
+        self.all(sql, (machine.as_str(), job::CANCEL, now, MAX_OPEN_REQUESTS as u32), |row| {
+            row.try_into()
+        })
+    }
+
+    /// Marks a request as sent, if it is not yet, and gives its frame.
+    pub fn outgoing(
+        self,
+        seq: i64,
+        journal: &Id,
+        grants_revision: &str,
+        now: Timestamp,
+    ) -> Result<Request> {
+        let sql =
+            "UPDATE requests SET issued_at = ?, journal = ? WHERE seq = ? AND issued_at IS NULL";
+        self.execute(sql, (now, journal.as_str(), seq))?;
+        let read = |row: &Row| {
+            let (verb, body) = (row.get::<_, String>(2)?, row.get::<_, Vec<u8>>(3)?);
+            Ok(Request::new(
+                id(row, 0)?,
+                id(row, 1)?,
+                verb,
+                body.into(),
+                row.get(4)?,
+                id(row, 5)?,
+                grants_revision.into(),
+            ))
+        };
+        let sql = "SELECT id, plugin, verb, body, issued_at, journal FROM requests WHERE seq = ?";
+        self.first(sql, [seq], read)?.ok_or_else(no_such_request)
+    }
+
+    /// Stores a machine's answer. A refusal of a job's request is that job's end.
+    pub fn store_answer(self, seq: i64, answer: &Answer, now: Timestamp) -> Result<Closed> {
+        if serde_json::from_slice::<&RawValue>(&answer.body).is_err() {
+            let fault = Fault::new(ErrorCode::OutcomeUnknown, "the machine's answer is not JSON");
+            return self.refuse(seq, fault, Status::Interrupted, now);
+        }
+        let closed = self.close(seq, &answer.body)?;
+        let Some(job) = &closed.job else { return Ok(closed) };
+        if let Some(code) = &answer.code {
+            let fault = Fault::from_body(&answer.body)
+                .unwrap_or_else(|_| Fault::new(code.clone(), "the machine refused"));
+            let status = if *code == ErrorCode::OutcomeUnknown {
+                Status::Interrupted
+            } else {
+                Status::Failed
+            };
+            self.end_pending_job(job, status, fault, now)?;
+        } else if let Some(row) =
+            self.job(job)?.filter(|row| row.view.job.status == Status::Pending)
+        {
+            // An ending counts only when it comes as a `result`, behind the job's output.
+            let told = serde_json::from_slice::<JobAnswer>(&answer.body).map(|answer| answer.job);
+            let mut job =
+                told.ok().filter(|job| !job.status.is_final()).unwrap_or(row.view.job.clone());
+            job.status = Status::Queued;
+            self.update_job(&row, job)?;
+        }
+        Ok(closed)
+    }
+
+    /// Answers in the machine's place, which is right only for a request that it never got.
+    pub fn refuse(
+        self,
+        seq: i64,
+        fault: Fault,
+        job_status: Status,
+        now: Timestamp,
+    ) -> Result<Closed> {
+        let closed = self.close(seq, &fault.to_body())?;
+        if let Some(job) = &closed.job {
+            self.end_pending_job(job, job_status, fault, now)?;
+        }
+        Ok(closed)
+    }
+
+    /// Refuses the requests that have waited too long, and says when the next one will have.
+    pub fn expire_requests(self, now: Timestamp) -> Result<(Vec<Closed>, Option<Timestamp>)> {
+        const UNSENT: &str = "FROM requests WHERE answered = 0 AND issued_at IS NULL";
+        let fault = Fault::new(
+            ErrorCode::Expired,
+            "the machine stayed offline for as long as this could wait; it was never sent",
+        );
+        let expired =
+            self.all(&format!("SELECT seq {UNSENT} AND wait_until <= ?"), [now], |row| row.get(0))?;
+        let closed = expired
+            .into_iter()
+            .map(|seq| self.refuse(seq, fault.clone(), Status::Failed, now))
+            .collect::<Result<_>>()?;
+        Ok((
+            closed,
+            self.first(&format!("SELECT min(wait_until) {UNSENT}"), [], |row| row.get(0))?
+                .flatten(),
+        ))
+    }
+
+    /// Refuses everything that waits for a machine and was never sent.
+    pub fn withdraw_requests(self, machine: &Id, now: Timestamp) -> Result<Vec<Closed>> {
+        let sql = "SELECT seq FROM requests WHERE machine = ? AND answered = 0 AND issued_at IS NULL AND verb != ?";
+        let fault = Fault::new(ErrorCode::Revoked, "the machine was revoked before this was sent");
+        let unsent = self.all(sql, [machine.as_str(), job::CANCEL], |row| row.get(0))?;
+        unsent
+            .into_iter()
+            .map(|seq| self.refuse(seq, fault.clone(), Status::Cancelled, now))
+            .collect()
+    }
+
+    pub fn has_open_request(self, machine: &Id, verb: &str, body: &str) -> Result<bool> {
+        let sql = "SELECT count(*) FROM requests WHERE machine = ? AND answered = 0 AND verb = ? AND body = ?";
+        Ok(self.count(sql, (machine.as_str(), verb, body.as_bytes()))? > 0)
+    }
+
+    fn submit_job(self, new: &Submission, request: i64, now: Timestamp) -> Result<()> {
+        let spec: JobSpec = serde_json::from_str(&new.body)
+            .map_err(|error| Error::refused(ErrorCode::Invalid, format!("invalid job: {error}")))?;
+        match self.job(&new.id)? {
+            None => {
+                let mut job = Job::new(new.id.clone(), new.plugin.clone(), Status::Pending, now);
+                (job.label, job.repo) = (spec.label(), spec.repo);
+                self.add_job(&new.machine, Some(request), &job)
+            }
+            // We know it from the machine alone, whose receipt will judge this request.
+            Some(row) if row.request.is_none() && row.view.machine == new.machine => Ok(()),
+            Some(_) => Err(id_taken(&new.id)),
+        }
+    }
+
+    fn close(self, seq: i64, answer: &[u8]) -> Result<Closed> {
+        let sql =
+            "UPDATE requests SET answered = 1, answer = ? WHERE seq = ? RETURNING id, verb = ?";
+        let job = self.first(sql, (answer, seq, job::START), |row| {
+            row.get::<_, bool>(1)?.then(|| id(row, 0)).transpose()
+        })?;
+        Ok(Closed { seq, job: job.flatten() })
+    }
+
+    fn end_pending_job(self, id: &Id, status: Status, fault: Fault, now: Timestamp) -> Result<()> {
+        match self.job(id)? {
+            Some(row) if row.view.job.status == Status::Pending => {
+                self.update_job(&row, row.ended_by(status, fault, now))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn id_taken(id: &Id) -> Error {
+    Error::refused(
+        ErrorCode::Conflict,
+        format!("the id {id} was used for another request; choose a new one"),
+    )
+}
+
+fn no_such_request() -> Error {
+    Error::refused(ErrorCode::NotFound, "no such request")
+}

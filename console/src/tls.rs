@@ -1,0 +1,91 @@
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use sha2::{Digest, Sha256};
+use tokio_rustls::TlsAcceptor;
+
+use crate::{ConsoleError, folder::Folder};
+
+/// Where the console's certificate comes from.
+#[derive(Debug, Clone)]
+pub enum Tls {
+    /// Plain HTTP, on loopback only.
+    Off,
+    /// `cert.pem` and `key.pem` in the data folder, made on first need and then kept.
+    SelfSigned,
+    Files {
+        certificate: PathBuf,
+        key: PathBuf,
+    },
+}
+
+pub(crate) struct Identity {
+    pub acceptor: TlsAcceptor,
+    pub fingerprint: String,
+}
+
+impl Tls {
+    /// `names` go into a certificate that is made now.
+    pub(crate) fn identity(
+        &self,
+        folder: &Folder,
+        names: Vec<String>,
+    ) -> Result<Option<Identity>, ConsoleError> {
+        match self {
+            Self::Off => Ok(None),
+            Self::Files { certificate, key } => load(certificate, key).map(Some),
+            Self::SelfSigned => {
+                let (certificate, key) = (folder.path("cert.pem"), folder.path("key.pem"));
+                if !certificate.exists() {
+                    let made = rcgen::generate_simple_self_signed(names)
+                        .map_err(unusable(&certificate))?;
+                    // The key goes first, so that a certificate never exists without it.
+                    folder.write("key.pem", made.signing_key.serialize_pem().as_bytes())?;
+                    folder.write("cert.pem", made.cert.pem().as_bytes())?;
+                }
+                load(&certificate, &key).map(Some)
+            }
+        }
+    }
+}
+
+fn load(certificate: &Path, key: &Path) -> Result<Identity, ConsoleError> {
+    let chain: Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(read(certificate)?.as_bytes()).collect();
+    let chain = chain.map_err(unusable(certificate))?;
+    let leaf =
+        chain.first().ok_or("there is no PEM certificate in it").map_err(unusable(certificate))?;
+    let fingerprint =
+        Sha256::digest(leaf).iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":");
+    let private = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes());
+    let private = private
+        .map_err(|_| "there is no unencrypted PEM private key in it")
+        .map_err(unusable(key))?;
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone"
+    )]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private))
+        .map_err(unusable(key))?;
+    // Neither agents nor commands resume sessions.
+    config.send_tls13_tickets = 0;
+    Ok(Identity { acceptor: Arc::new(config).into(), fingerprint })
+}
+
+fn read(path: &Path) -> Result<String, ConsoleError> {
+    let text = std::fs::read_to_string(path).map_err(ConsoleError::io("read", path))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn unusable<E: ToString>(path: &Path) -> impl FnOnce(E) -> ConsoleError {
+    move |cause| ConsoleError::Certificate { path: path.to_owned(), cause: cause.to_string() }
+}

@@ -1,0 +1,19 @@
+//! Flow control and pieces, the same at both ends of a connection.
+
+mod inbox;
+mod outbox;
+mod window;
+
+pub use inbox::{Inbox, Received};
+pub use outbox::Outbox;
+
+use crate::{Blob, Frame, Id};
+
+/// The plugin, id and body of a frame whose body may travel in pieces.
+fn body_of(frame: &mut Frame) -> Option<(&Id, &Id, &mut Blob)> {
+    match frame {
+        Frame::Request(request) => Some((&request.plugin, &request.id, &mut request.body)),
+        Frame::Answer(answer) => Some((&answer.plugin, &answer.id, &mut answer.body)),
+        _ => None,
+    }
+}

@@ -1,0 +1,97 @@
+use std::{collections::VecDeque, time::Instant};
+
+use super::{body_of, window::Window};
+use crate::{
+    Blob, Frame,
+    frame::{Credit, Events, Part},
+    limits::MAX_PIECE_BYTES,
+};
+
+/// A body up to this size goes out whole and at once, like a control frame.
+const MAX_URGENT_BODY: usize = 8 << 10;
+/// A peer that leaves this many frames unread has stopped reading.
+const MAX_QUEUED_FRAMES: usize = 16_384;
+
+/// Decides what one end of a connection sends next.
+///
+/// Control frames go first. Long bodies and job events then take turns, within a window that
+/// adapts to the link. Whenever the socket can take a message, call [`poll`](Self::poll); give
+/// every frame that arrives to an [`Inbox`](super::Inbox), which feeds credits back here.
+#[derive(Debug, Default)]
+pub struct Outbox {
+    urgent: VecDeque<Frame>,
+    long: VecDeque<Frame>,
+    credit_due: Option<u64>,
+    window: Window,
+    events_go_next: bool,
+}
+
+impl Outbox {
+    /// Queues a frame. A `request` or `answer` with a long body is cut into pieces as it goes.
+    ///
+    /// Long bodies keep their order among themselves, and so do all other frames.
+    pub fn push(&mut self, frame: Frame) {
+        match frame {
+            Frame::Request(_) | Frame::Answer(_) if frame.payload_len() > MAX_URGENT_BODY => {
+                self.long.push_back(frame);
+            }
+            _ => self.urgent.push_back(frame),
+        }
+    }
+
+    /// Whether so much is queued that the connection should be dropped.
+    pub fn is_overflowing(&self) -> bool {
+        self.urgent.len() + self.long.len() > MAX_QUEUED_FRAMES
+    }
+
+    /// Whether [`poll`](Self::poll) would give a frame or the turn for events.
+    pub fn is_ready(&self, events_waiting: bool) -> bool {
+        let bulk_waiting = events_waiting || !self.long.is_empty();
+        self.credit_due.is_some()
+            || !self.urgent.is_empty()
+            || (bulk_waiting && self.window.room().is_some())
+    }
+
+    /// The next frame to send.
+    ///
+    /// With `events_waiting`, `None` can mean that it is their turn: see [`room`](Self::room).
+    pub fn poll(&mut self, events_waiting: bool, now: Instant) -> Option<Frame> {
+        let credit = self.credit_due.take().map(|seq| Frame::Credit(Credit::new(seq)));
+        if let Some(frame) = credit.or_else(|| self.urgent.pop_front()) {
+            return Some(frame);
+        }
+        let room = self.window.room()?;
+        if events_waiting && std::mem::take(&mut self.events_go_next) {
+            return None;
+        }
+        let (plugin, id, body) = body_of(self.long.front_mut()?)?;
+        self.events_go_next = true;
+        if body.len() <= MAX_URGENT_BODY {
+            return self.long.pop_front();
+        }
+        let data = Blob(body.0.split_to(room.min(body.len())));
+        let seq = self.window.send(data.len(), now);
+        Some(Frame::Part(Part::new(seq, id.clone(), plugin.clone(), data)))
+    }
+
+    /// About how many bytes of events may go out now, or `None` while the window is full.
+    pub fn room(&self) -> Option<usize> {
+        self.window.room()
+    }
+
+    /// Numbers an `events` frame that the caller is about to send, and counts it as in flight.
+    pub fn stamp(&mut self, mut events: Events, now: Instant) -> Frame {
+        // Offsets include the cost of each event, so that many tiny ones still fill the window.
+        let span = usize::try_from(events.end.saturating_sub(events.offset)).unwrap_or(usize::MAX);
+        events.seq = self.window.send(span.min(MAX_PIECE_BYTES), now);
+        Frame::Events(events)
+    }
+
+    pub(super) fn owe_credit(&mut self, seq: u64) {
+        self.credit_due = Some(seq);
+    }
+
+    pub(super) fn take_credit(&mut self, seq: u64, now: Instant) {
+        self.window.credit(seq, now);
+    }
+}

@@ -1,0 +1,155 @@
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use crate::limits::MAX_PIECE_BYTES;
+
+/// Small enough to drain in a second on a poor mobile link.
+const MIN_WINDOW: usize = 32 << 10;
+/// Fills a 600 Mbit/s link with a round trip of 100 ms.
+const MAX_WINDOW: usize = 8 << 20;
+/// The queue that we put up with however short the round trip, since scheduling alone adds some.
+const MIN_QUEUE_DELAY: Duration = Duration::from_millis(25);
+/// How long a shortest round trip is believed. Routes change, as when a laptop changes networks.
+const BASE_LIFETIME: Duration = Duration::from_secs(120);
+/// What a frame costs beside its payload, which also bounds the number in flight.
+const FRAME_OVERHEAD: usize = 128;
+
+/// Bounds the bulk bytes in flight so that the link is full and its queues are short.
+///
+/// A control frame cannot overtake what is already in a kernel's or a router's buffer, so the way
+/// to keep it quick is to keep those buffers nearly empty. As in FAST TCP, the window grows while
+/// round trips stay near the shortest seen, and shrinks in proportion once they stretch.
+#[derive(Debug)]
+pub(super) struct Window {
+    size: usize,
+    in_flight: usize,
+    next_seq: u64,
+    sent: VecDeque<Sent>,
+    base: Option<(Duration, Instant)>,
+}
+
+#[derive(Debug)]
+struct Sent {
+    seq: u64,
+    cost: usize,
+    at: Instant,
+    /// Only a window that was in use has shown that it may grow.
+    filled_window: bool,
+    /// With nothing ahead of it, a frame measures the route and not our own queue.
+    travelled_alone: bool,
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        Self { size: 2 * MIN_WINDOW, in_flight: 0, next_seq: 1, sent: VecDeque::new(), base: None }
+    }
+}
+
+impl Window {
+    /// How much payload the next frame should carry, or `None` while the window is full.
+    pub(super) fn room(&self) -> Option<usize> {
+        (self.in_flight < self.size).then(|| (self.size / 4).min(MAX_PIECE_BYTES))
+    }
+
+    /// Counts a frame as in flight and gives its `seq`.
+    pub(super) fn send(&mut self, payload: usize, now: Instant) -> u64 {
+        let (seq, cost) = (self.next_seq, payload + FRAME_OVERHEAD);
+        self.next_seq += 1;
+        self.in_flight += cost;
+        self.sent.push_back(Sent {
+            seq,
+            cost,
+            at: now,
+            filled_window: self.in_flight >= self.size / 2,
+            travelled_alone: self.sent.is_empty(),
+        });
+        seq
+    }
+
+    pub(super) fn credit(&mut self, seq: u64, now: Instant) {
+        while let Some(sent) = self.sent.pop_front_if(|sent| sent.seq <= seq) {
+            self.in_flight -= sent.cost;
+            self.adapt(&sent, now);
+        }
+    }
+
+    fn adapt(&mut self, sent: &Sent, now: Instant) {
+        let round_trip = now.duration_since(sent.at).max(Duration::from_micros(1));
+        let base = match self.base {
+            Some((base, seen))
+                if base < round_trip && !(sent.travelled_alone && now - seen > BASE_LIFETIME) =>
+            {
+                base
+            }
+            _ => self.base.insert((round_trip, now)).0,
+        };
+        let goal = base + (base / 2).max(MIN_QUEUE_DELAY);
+        // Summed over one window of frames, this scales the window by goal / round trip.
+        let gain = (goal.div_duration_f64(round_trip) - 1.0).clamp(-0.5, 1.0);
+        if gain < 0.0 || sent.filled_window {
+            let change = (sent.cost as f64 * gain) as isize;
+            self.size = self.size.saturating_add_signed(change).clamp(MIN_WINDOW, MAX_WINDOW);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Floods a simulated link for a minute. Gives the share of its rate that was used in the last
+    /// 50 seconds, and the longest that a control frame would have queued in that time.
+    fn flood(bytes_per_second: f64, round_trip: Duration) -> (f64, Duration) {
+        let start = Instant::now();
+        let (settled, stop) = (start + Duration::from_secs(10), start + Duration::from_secs(60));
+        let (mut window, mut credits) = (Window::default(), VecDeque::new());
+        let (mut now, mut link_free) = (start, start);
+        let (mut delivered, mut worst_queue) = (0, Duration::ZERO);
+        while now < stop {
+            while let Some(payload) = window.room() {
+                let transmission = Duration::from_secs_f64(payload as f64 / bytes_per_second);
+                link_free = link_free.max(now) + transmission;
+                credits.push_back((window.send(payload, now), payload, link_free + round_trip));
+            }
+            let (seq, payload, arrival) = credits.pop_front().unwrap();
+            if now > settled {
+                worst_queue = worst_queue.max(link_free - now);
+                delivered += payload;
+            }
+            now = arrival;
+            window.credit(seq, now);
+        }
+        (delivered as f64 / (50.0 * bytes_per_second), worst_queue)
+    }
+
+    #[test]
+    fn a_flood_fills_the_link_and_keeps_its_queue_short() {
+        for (megabits, round_trip_ms) in [(10.0, 100), (2.0, 300), (100.0, 20), (300.0, 100)] {
+            let round_trip = Duration::from_millis(round_trip_ms);
+            let (used, queue) = flood(megabits * 125_000.0, round_trip);
+            assert!(used > 0.9, "{megabits} Mbit/s: {used} used");
+            assert!(queue < 2 * round_trip.max(MIN_QUEUE_DELAY), "{megabits} Mbit/s: {queue:?}");
+        }
+    }
+
+    #[test]
+    fn a_trickle_does_not_inflate_the_window() {
+        let (mut window, mut now) = (Window::default(), Instant::now());
+        for _ in 0..100_000 {
+            let seq = window.send(80, now);
+            now += Duration::from_millis(1);
+            window.credit(seq, now);
+        }
+        assert_eq!(window.size, Window::default().size);
+    }
+
+    #[test]
+    fn a_credit_for_frames_never_sent_frees_only_what_was_sent() {
+        let (mut window, now) = (Window::default(), Instant::now());
+        window.credit(u64::MAX, now);
+        window.send(MAX_PIECE_BYTES, now);
+        assert_eq!(window.room(), None);
+    }
+}

@@ -1,0 +1,258 @@
+//! Jobs: what starts one, what it emits, and how it ends.
+
+use std::{fmt, str::FromStr};
+
+use derive_new::new;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Blob, ErrorCode, Fault, Id, Timestamp, is_default};
+
+/// The verb that starts a job. It takes a [`JobSpec`] and gives a [`JobAnswer`].
+pub const START: &str = "jobs.start";
+
+/// The verb that cancels a job. It takes a [`JobRef`] and gives a [`JobAnswer`].
+pub const CANCEL: &str = "jobs.cancel";
+
+/// What to run. The job takes the id of the request that carries this.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct JobSpec {
+    /// A program and its arguments, run with no shell. Give this or `runtime`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    /// One of the coding runtimes that the agent offers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<String>,
+    /// The runtime's prompt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt: Option<String>,
+    /// The repository to run in. Without one, the job gets a scratch folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repo: Option<String>,
+    /// How long the job may run, counted from its launch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_ms: Option<u64>,
+    /// What the job may touch. The machine lowers it to its own ceiling.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub permission: Option<Permission>,
+}
+
+/// What a job may touch, from least to most.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Permission {
+    /// It changes nothing.
+    ReadOnly,
+    /// It changes its own folder.
+    WorkspaceWrite,
+    /// It acts as the machine's owner.
+    FullAccess,
+}
+
+/// Where a job is in its life. The set is closed: new causes go in [`Job::error`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// The console holds it and the machine has not answered. An agent never reports this.
+    Pending,
+    /// The machine has recorded it.
+    Queued,
+    /// Its supervisor is launched.
+    Running,
+    /// It exited with 0.
+    Done,
+    /// It exited with another code, was killed by a signal, or could not start.
+    Failed,
+    /// It was cancelled.
+    Cancelled,
+    /// It ran past its timeout.
+    TimedOut,
+    /// Its outcome cannot be known.
+    Interrupted,
+}
+
+/// A job as its machine reports it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, new)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Job {
+    /// The id of the request that started it.
+    pub id: Id,
+    /// The plugin that started it.
+    pub plugin: Id,
+    /// Where it is in its life.
+    pub status: Status,
+    /// When it was accepted.
+    pub created_at: Timestamp,
+    /// A short line that says what it runs.
+    #[new(default)]
+    #[serde(default)]
+    pub label: String,
+    /// The repository that it runs in.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repo: Option<String>,
+    /// The permission that it got.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub permission: Option<Permission>,
+    /// When it was launched.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Timestamp>,
+    /// When it ended.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended_at: Option<Timestamp>,
+    /// Its program's exit code, or null when the program has not exited by itself.
+    #[new(default)]
+    pub exit_code: Option<i32>,
+    /// The signal that ended its program.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<Signal>,
+    /// Why it could not run, or why its outcome is unknown.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Fault>,
+}
+
+/// A signal, in the numbering of the job's machine.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, new)]
+#[non_exhaustive]
+pub struct Signal {
+    /// Such as 9.
+    pub number: i32,
+    /// Such as `SIGKILL`.
+    pub name: String,
+}
+
+/// The input of the verbs that act on one job.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, new)]
+#[non_exhaustive]
+pub struct JobRef {
+    /// The job.
+    pub id: Id,
+}
+
+/// The answer of the verbs that act on one job.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, new)]
+#[non_exhaustive]
+pub struct JobAnswer {
+    /// The job at the time of the answer.
+    pub job: Job,
+}
+
+/// One entry in a job's stream.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, new)]
+#[non_exhaustive]
+pub struct Event {
+    /// `stdout`, `stderr`, `gap`, or a later kind, which a console stores all the same.
+    pub kind: Id,
+    /// Raw bytes for output, and the cause as UTF-8 text for a gap.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub data: Blob,
+}
+
+impl Event {
+    /// The kind that carries standard output.
+    pub const STDOUT: &str = "stdout";
+    /// The kind that carries standard error.
+    pub const STDERR: &str = "stderr";
+    /// The kind that stands where output is missing.
+    pub const GAP: &str = "gap";
+
+    /// Bytes from standard output.
+    pub fn stdout(data: impl Into<Blob>) -> Self {
+        Self::new(Id::known(Self::STDOUT), data.into())
+    }
+
+    /// Bytes from standard error.
+    pub fn stderr(data: impl Into<Blob>) -> Self {
+        Self::new(Id::known(Self::STDERR), data.into())
+    }
+
+    /// Marks missing output.
+    pub fn gap(cause: impl Into<String>) -> Self {
+        Self::new(Id::known(Self::GAP), cause.into().into())
+    }
+}
+
+impl JobSpec {
+    /// Labels are listed by the hundred, and a prompt can be a whole document.
+    const MAX_LABEL_CHARS: usize = 200;
+
+    /// A short line that says what this runs.
+    pub fn label(&self) -> String {
+        let words = self.command.iter().chain(&self.runtime).chain(&self.prompt);
+        let mut text = words
+            .flat_map(|word| " ".chars().chain(word.chars()))
+            .skip(1)
+            .map(|c| if c.is_control() { ' ' } else { c });
+        let mut label: String = text.by_ref().take(Self::MAX_LABEL_CHARS).collect();
+        label.extend(text.next().map(|_| '…'));
+        label
+    }
+}
+
+impl Permission {
+    /// The name used on the wire.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::ReadOnly => "read_only",
+            Self::WorkspaceWrite => "workspace_write",
+            Self::FullAccess => "full_access",
+        }
+    }
+}
+
+impl FromStr for Permission {
+    type Err = Fault;
+
+    /// Reads a name as a person types it: in any case, with `-` or `_`.
+    fn from_str(text: &str) -> Result<Self, Fault> {
+        let name = text.trim().to_ascii_lowercase().replace('-', "_");
+        let all = [Self::ReadOnly, Self::WorkspaceWrite, Self::FullAccess];
+        all.into_iter().find(|permission| permission.as_str() == name).ok_or_else(|| {
+            let message = format!("{text:?} is not read_only, workspace_write or full_access");
+            Fault::new(ErrorCode::Invalid, message)
+        })
+    }
+}
+
+impl fmt::Display for Permission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl Status {
+    /// Whether the job has ended. An ended job never changes again.
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Pending | Self::Queued | Self::Running)
+    }
+
+    /// The name used on the wire.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::TimedOut => "timed_out",
+            Self::Interrupted => "interrupted",
+        }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}

@@ -1,0 +1,31 @@
+//! The sizes that both ends may rely on.
+
+/// One encoded WebSocket message. A full [`MAX_PIECE_BYTES`] fits twice over in base64.
+pub const MAX_FRAME_BYTES: usize = 1 << 20;
+
+/// The payload of one frame. Longer bodies travel in `part` frames.
+pub const MAX_PIECE_BYTES: usize = 256 << 10;
+
+/// The data of one event, so that a sender can always keep a frame short on a slow link.
+pub const MAX_EVENT_BYTES: usize = 64 << 10;
+
+/// Events in one frame, which bounds their encoded overhead.
+pub const MAX_EVENTS_PER_FRAME: usize = 2048;
+
+/// A request's or an answer's whole body, and all unfinished bodies on a connection together.
+pub const MAX_BODY_BYTES: usize = 72 << 20;
+
+/// Entries in one `jobs` or `resume` frame.
+pub const MAX_PAGE_ENTRIES: usize = 256;
+
+/// Requests that may await their answers on one connection.
+pub const MAX_OPEN_REQUESTS: usize = 64;
+
+/// The length of an [`Id`](crate::Id).
+pub const MAX_ID_BYTES: usize = 128;
+
+/// How deep maps and arrays may nest in a frame, unknown fields included.
+pub const MAX_NESTING: usize = 128;
+
+/// How many heartbeat intervals of silence mean that a connection is dead.
+pub const MISSED_HEARTBEATS: u32 = 3;

@@ -1,0 +1,51 @@
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow};
+use clap::Args;
+
+use crate::{
+    config::{Access, ConsoleUrl, Fingerprint, Trust},
+    net,
+};
+
+/// How to trust a console, and how to get past what guards it.
+#[derive(Args)]
+pub struct AccessArgs {
+    /// Trust only certificates under the authority in this PEM file
+    #[arg(long, value_name = "FILE", conflicts_with = "pin")]
+    pub ca: Option<PathBuf>,
+    /// Trust only the certificate with this SHA-256
+    #[arg(long, value_name = "FINGERPRINT")]
+    pub pin: Option<Fingerprint>,
+    /// Send the `Name: value` lines of this file as headers, for an access proxy
+    #[arg(long, value_name = "FILE")]
+    pub header_file: Option<PathBuf>,
+}
+
+impl AccessArgs {
+    /// Reads the files, so that what is stored does not depend on them any more.
+    pub fn resolve(self, url: ConsoleUrl) -> Result<Access> {
+        let trust = match (self.pin, self.ca) {
+            (Some(fingerprint), _) => Trust::Pin(fingerprint),
+            (None, Some(path)) => {
+                let pem = read(&path)?;
+                net::check_authority(&pem).with_context(|| path.display().to_string())?;
+                Trust::Authority(pem)
+            }
+            (None, None) => Trust::Public,
+        };
+        let headers = match self.header_file {
+            Some(path) => net::parse_header_file(&read(&path)?)
+                .map_err(|cause| anyhow!("{}: {cause}", path.display()))?,
+            None => Vec::new(),
+        };
+        Ok(Access { url, trust, headers })
+    }
+}
+
+fn read(path: &Path) -> Result<String> {
+    fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+}

@@ -1,0 +1,219 @@
+use std::{path::PathBuf, time::Duration};
+
+use ac_console::LocalConsole;
+use ac_protocol::ErrorCode;
+use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
+use hyper::{Method, body::Incoming, header};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{
+    cli::access::AccessArgs,
+    config::{Access, Folders},
+    net::{Backoff, Connection, DialError, Dialler, read_body},
+};
+
+/// Longer than the console ever holds an answer or leaves a stream silent.
+const SILENCE: Duration = Duration::from_secs(50);
+/// How long a command that waits for a job rides out a console that has gone away.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(15 * 60);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
+const MAX_ANSWER_BYTES: usize = 80 << 20;
+
+/// The console's HTTP API, over one connection that is made again when it breaks.
+pub struct Client {
+    connection: Option<Connected>,
+    outage: Option<(Instant, Backoff)>,
+}
+
+struct Connected {
+    dialler: Dialler,
+    token: String,
+    connection: Connection,
+}
+
+/// The console could not be reached, or did not finish its answer. Trying again may help.
+#[derive(Debug, thiserror::Error)]
+pub enum Unreachable {
+    #[error(
+        "no console is serving {}; start one with `ac-agent up` or `ac-agent console serve`, \
+         or set AC_CONSOLE_URL and AC_CONSOLE_TOKEN", .0.display()
+    )]
+    NotRunning(PathBuf),
+    #[error("cannot reach the console{}", advice(.0))]
+    Dial(#[from] DialError),
+}
+
+impl Client {
+    /// Fails at once if there is no console.
+    pub async fn connect() -> Result<Self> {
+        Ok(Self {
+            connection: Some(Connected::new(variable("AC_CONSOLE_URL")).await?),
+            outage: None,
+        })
+    }
+
+    /// The console on this machine, whatever the environment names. It is not looked for again.
+    pub async fn connect_local() -> Result<Self> {
+        Ok(Self { connection: Some(Connected::new(None).await?), outage: None })
+    }
+
+    pub async fn get<T: DeserializeOwned>(&mut self, path: &str) -> Result<T> {
+        let body = self.open(Method::GET, path, Bytes::new()).await?;
+        read_json(body).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(
+        &mut self,
+        path: &str,
+        input: &impl Serialize,
+    ) -> Result<T> {
+        let body = self.open(Method::POST, path, serde_json::to_vec(input)?.into()).await?;
+        read_json(body).await
+    }
+
+    /// Sends a request and gives the body of its successful answer.
+    pub async fn open(&mut self, method: Method, path: &str, body: Bytes) -> Result<Incoming> {
+        let mut connected = match self.connection.take() {
+            Some(connected) => connected,
+            None => Connected::new(variable("AC_CONSOLE_URL")).await?,
+        };
+        let request = connected.dialler.request(method, &format!("api/{path}"));
+        let request = request.header(header::AUTHORIZATION, format!("Bearer {}", connected.token));
+        let (head, body) = patiently(connected.connection.send(request, body)).await?.into_parts();
+        self.connection = Some(connected);
+        if head.status.is_success() {
+            self.outage = None;
+            return Ok(body);
+        }
+        Err(
+            match DialError::unexpected(&head, &patiently(read_body(body, MAX_ANSWER_BYTES)).await?)
+            {
+                DialError::Refused(fault) if fault.code != ErrorCode::Internal => fault.into(),
+                error => Unreachable::from(error).into(),
+            },
+        )
+    }
+
+    /// Repeats an attempt, which must be safe to repeat, while the console is unreachable.
+    pub async fn persist<T>(
+        &mut self,
+        mut attempt: impl AsyncFnMut(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            let error = match attempt(self).await {
+                Err(error) if error.downcast_ref().is_some_and(Unreachable::may_pass) => error,
+                result => return result,
+            };
+            self.connection = None;
+            let (since, backoff) = self.outage.get_or_insert_with(|| {
+                note!("lost the console; the work goes on, and this waits up to 15 minutes for it to return");
+                (Instant::now(), Backoff::new(MAX_RETRY_DELAY))
+            });
+            if since.elapsed() > OUTAGE_PATIENCE {
+                return Err(error);
+            }
+            sleep(backoff.next_delay()).await;
+        }
+    }
+}
+
+impl Unreachable {
+    /// Whether a console that is restarting would look like this.
+    fn may_pass(&self) -> bool {
+        match self {
+            Self::Dial(DialError::Stranger { status } | DialError::Proxy { status, .. }) => {
+                status.is_server_error()
+            }
+            Self::Dial(
+                DialError::LoginPage { .. }
+                | DialError::Untrusted { .. }
+                | DialError::WrongPin { .. },
+            ) => false,
+            Self::Dial(_) | Self::NotRunning(_) => true,
+        }
+    }
+}
+
+impl Connected {
+    async fn new(remote_url: Option<String>) -> Result<Self> {
+        let (dialler, token) = match remote_url {
+            Some(url) => remote(&url)?,
+            None => local()?,
+        };
+        Ok(Self { connection: dialler.connect().await.map_err(Unreachable::from)?, dialler, token })
+    }
+}
+
+/// Bounds one wait on the console.
+pub async fn patiently<T>(
+    wait: impl Future<Output = Result<T, DialError>>,
+) -> Result<T, Unreachable> {
+    Ok(timeout(SILENCE, wait).await.map_err(|_| DialError::Timeout(SILENCE))??)
+}
+
+/// Makes a name one segment of a path, or one value in a query.
+pub fn escape(name: &str) -> String {
+    url::form_urlencoded::byte_serialize(name.trim().as_bytes())
+        .collect::<String>()
+        .replace('+', "%20")
+}
+
+/// How to reach the console on this machine, which is trusted by the certificate that it named.
+pub fn local_access(console: &LocalConsole) -> Result<Access> {
+    let pin = console
+        .address
+        .fingerprint
+        .as_deref()
+        .map(str::parse)
+        .transpose()
+        .map_err(|cause| anyhow!("{cause}"))?;
+    let url = console.address.url.parse().map_err(|cause| anyhow!("{cause}"))?;
+    AccessArgs { ca: None, pin, header_file: None }.resolve(url)
+}
+
+fn local() -> Result<(Dialler, String)> {
+    let dir = Folders::console()?;
+    let found = LocalConsole::find(&dir)
+        .with_context(|| format!("cannot look for a console in {}", dir.display()))?;
+    let console = found.ok_or(Unreachable::NotRunning(dir))?;
+    Ok((Dialler::direct(local_access(&console)?), console.token))
+}
+
+fn remote(url: &str) -> Result<(Dialler, String)> {
+    let url = url.parse().map_err(|cause| anyhow!("AC_CONSOLE_URL: {cause}"))?;
+    let token = variable("AC_CONSOLE_TOKEN")
+        .context("AC_CONSOLE_URL is set, so set AC_CONSOLE_TOKEN to the operator's token too")?;
+    let args = AccessArgs {
+        ca: variable("AC_CONSOLE_CA").map(PathBuf::from),
+        pin: variable("AC_CONSOLE_PIN")
+            .map(|pin| pin.parse())
+            .transpose()
+            .map_err(|cause| anyhow!("AC_CONSOLE_PIN: {cause}"))?,
+        header_file: variable("AC_CONSOLE_HEADER_FILE").map(PathBuf::from),
+    };
+    Ok((Dialler::new(args.resolve(url)?), token))
+}
+
+/// The dialler's advice names `pair`'s flags, which these commands take as variables.
+fn advice(error: &DialError) -> &'static str {
+    match error {
+        DialError::Untrusted { .. } | DialError::WrongPin { .. } => {
+            " (here --ca is AC_CONSOLE_CA, and --pin is AC_CONSOLE_PIN)"
+        }
+        DialError::LoginPage { .. } | DialError::Stranger { .. } => {
+            " (here --header-file is AC_CONSOLE_HEADER_FILE)"
+        }
+        _ => "",
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+async fn read_json<T: DeserializeOwned>(body: Incoming) -> Result<T> {
+    serde_json::from_slice(&patiently(read_body(body, MAX_ANSWER_BYTES)).await?)
+        .context("the answer is not a console's; check AC_CONSOLE_URL")
+}

@@ -1,0 +1,112 @@
+//! Reading a job's log from the console, each event once, through any number of reconnections.
+
+use std::time::Duration;
+
+use ac_console::{
+    log::{JOB_RECORD, Record},
+    types::{JobView, MachineState},
+};
+use ac_protocol::{
+    Id,
+    job::{Job, Status},
+    limits::MAX_FRAME_BYTES,
+};
+use anyhow::{Result, bail, ensure};
+use bytes::{Bytes, BytesMut};
+use http_body_util::BodyExt;
+use hyper::Method;
+use tokio::time::Instant;
+
+use super::client::{Client, Unreachable, patiently};
+use crate::{
+    cli::{output, watch},
+    net::DialError,
+};
+
+/// Every job is queued for a moment, which is not worth a word.
+const NOTABLE_QUEUEING: Duration = Duration::from_secs(5);
+
+struct Reader<'a> {
+    job: &'a Id,
+    follow: bool,
+    shown: u64,
+    began: Instant,
+    situation: Option<String>,
+}
+
+pub async fn until_ended(client: &mut Client, job: &Id) -> Result<Job> {
+    let mut reader = Reader::new(job, true);
+    client.persist(async |client| reader.read(client).await).await
+}
+
+pub async fn so_far(client: &mut Client, job: &Id) -> Result<()> {
+    Reader::new(job, false).read(client).await.map(drop)
+}
+
+/// Why nothing is coming from a job that has not ended, if there is a reason.
+pub fn situation(view: &JobView) -> Option<String> {
+    let machine = &view.machine_name;
+    match (view.machine_state, view.wait_until) {
+        _ if view.job.status.is_final() => None,
+        (MachineState::Online, _) => None,
+        (MachineState::Offline, Some(until)) => Some(waiting_for(machine, until)),
+        (MachineState::Offline, None) => Some(format!(
+            "{machine} is offline; the job's output and result will follow when it returns"
+        )),
+        (MachineState::Revoked, _) => Some(format!(
+            "{machine} was revoked, so the job's result will be known only if it is paired again"
+        )),
+    }
+}
+
+pub fn waiting_for(machine: &str, until: ac_protocol::Timestamp) -> String {
+    format!("waiting for {machine}, which is offline, until {}", output::time(until))
+}
+
+impl<'a> Reader<'a> {
+    fn new(job: &'a Id, follow: bool) -> Self {
+        Self { job, follow, shown: 0, began: Instant::now(), situation: None }
+    }
+
+    async fn read(&mut self, client: &mut Client) -> Result<Job> {
+        let path = format!("jobs/{}/events?after={}&follow={}", self.job, self.shown, self.follow);
+        let mut body = client.open(Method::GET, &path, Bytes::new()).await?;
+        let mut unread = BytesMut::new();
+        while let Some(frame) = patiently(async { Ok(body.frame().await.transpose()?) }).await? {
+            unread.extend_from_slice(&frame.into_data().unwrap_or_default());
+            while let Some(record) = Record::complete_len(&unread)
+                .and_then(|len| Record::take(&mut unread.split_to(len).freeze()))
+            {
+                if !record.is(JOB_RECORD) {
+                    watch::show_event(&record.kind, &record.data)?;
+                    self.shown += 1;
+                } else if let Some(job) = self.on_job(serde_json::from_slice(&record.data)?)? {
+                    return Ok(job);
+                }
+            }
+            ensure!(
+                unread.len() <= 2 * MAX_FRAME_BYTES,
+                "the console sent a record that is too long"
+            );
+        }
+        Err(Unreachable::from(DialError::Malformed("its stream ended early".into())).into())
+    }
+
+    /// Gives the job once there is nothing more to wait for.
+    fn on_job(&mut self, view: JobView) -> Result<Option<Job>> {
+        if view.job.status.is_final() || !self.follow {
+            return Ok(Some(view.job));
+        }
+        let queueing = view.job.status == Status::Queued && self.began.elapsed() > NOTABLE_QUEUEING;
+        let now = situation(&view).or_else(|| {
+            queueing.then(|| format!("the job is queued behind others on {}", view.machine_name))
+        });
+        match &now {
+            Some(situation) if view.machine_state == MachineState::Revoked => bail!("{situation}"),
+            Some(situation) if now != self.situation => note!("{situation}"),
+            _ => {}
+        }
+        self.situation = now;
+        Ok(None)
+    }
+}

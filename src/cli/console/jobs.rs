@@ -1,0 +1,108 @@
+use std::process::ExitCode;
+
+use ac_console::types::{JobView, MachineState};
+use ac_protocol::Id;
+use anyhow::Result;
+use clap::Subcommand;
+use serde_json::json;
+
+use super::{
+    client::{Client, escape},
+    follow,
+};
+use crate::cli::{
+    jobs::say_cancelled,
+    output::{self, Format},
+    watch,
+};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the newest jobs
+    Jobs {
+        /// Only this machine's
+        #[arg(long)]
+        machine: Option<String>,
+        /// How many
+        #[arg(long, default_value_t = 50)]
+        limit: u32,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show one job
+    Job {
+        job: Id,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Stop a job and all of its processes
+    Cancel {
+        job: Id,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Print a job's output
+    Logs {
+        job: Id,
+        /// Go on until the job ends, and exit with its code
+        #[arg(short, long)]
+        follow: bool,
+    },
+}
+
+impl Command {
+    pub async fn run(self, client: &mut Client) -> Result<ExitCode> {
+        match self {
+            Self::Jobs { machine, limit, format } => {
+                let filter = machine
+                    .map(|machine| format!("&machine={}", escape(&machine)))
+                    .unwrap_or_default();
+                format.print(
+                    &client.get::<Vec<JobView>>(&format!("jobs?limit={limit}{filter}")).await?,
+                    |jobs| list(jobs),
+                )?;
+            }
+            Self::Job { job, format } => {
+                format.print(&client.get(&format!("jobs/{job}")).await?, show)?
+            }
+            Self::Cancel { job, format } => {
+                let view = cancel(client, &job).await?;
+                if !view.job.status.is_final() && view.machine_state != MachineState::Online {
+                    note!("{} is not connected, and will be told when it is", view.machine_name);
+                }
+                format.print(&view, |view| say_cancelled(&view.job))?;
+            }
+            Self::Logs { job, follow: true } => {
+                return Ok(watch::conclude(&follow::until_ended(client, &job).await?).into());
+            }
+            Self::Logs { job, follow: false } => follow::so_far(client, &job).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+pub async fn cancel(client: &mut Client, job: &Id) -> Result<JobView> {
+    client.post(&format!("jobs/{job}/cancel"), &json!({})).await
+}
+
+fn list(jobs: &[JobView]) -> Result<()> {
+    let with_machine = |[id, status, exit, created, command]: [String; 5], machine: &str| {
+        [id, machine.into(), status, exit, created, command]
+    };
+    let rows = jobs.iter().map(|view| with_machine(watch::row(&view.job), &view.machine_name));
+    output::table(
+        [with_machine(watch::COLUMNS.map(String::from), "MACHINE")].into_iter().chain(rows),
+    )
+}
+
+fn show(view: &JobView) -> Result<()> {
+    let extras = [
+        ("machine", Some(view.machine_name.clone())),
+        ("note", follow::situation(view)),
+        ("gaps", (view.gaps > 0).then(|| view.gaps.to_string())),
+    ];
+    output::table(
+        watch::details(&view.job)
+            .chain(extras.into_iter().filter_map(|(name, value)| Some([name.into(), value?]))),
+    )
+}

@@ -1,0 +1,186 @@
+use std::time::Duration;
+
+use ac_console::types::{
+    Applicant, Approval, Enrolment, GrantChange, LoginLink, Machine, NewEnrolment,
+};
+use ac_protocol::Id;
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use serde_json::json;
+
+use super::{
+    client::{Client, escape},
+    requests::millis,
+};
+use crate::cli::output::{self, Format};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print a link that signs a browser in, once
+    Login(Format),
+    /// Approve the machine that shows this code
+    Approve {
+        /// In any letter case, with or without its hyphen
+        #[arg(required = true)]
+        code: Vec<String>,
+        #[command(flatten)]
+        terms: Terms,
+    },
+    /// Deny the machine that shows this code
+    Deny {
+        #[arg(required = true)]
+        code: Vec<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Print a single-use token for `ac-agent pair --token-stdin`
+    Enrol {
+        /// How long the token lasts [default: 1h]
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        expires: Option<Duration>,
+        #[command(flatten)]
+        terms: Terms,
+    },
+    /// List the machines
+    Machines(Format),
+    /// Let a plugin use capabilities on a machine
+    Grant(Change),
+    /// Take capabilities away from a plugin
+    Ungrant(Change),
+    /// Disconnect a machine and void its credential. Its history stays.
+    Revoke {
+        machine: String,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(Args)]
+pub struct Terms {
+    /// Grant this capability [default: all that the machine allows]
+    #[arg(long, value_name = "CAPABILITY")]
+    grant: Vec<String>,
+    /// Take this machine's place, with its name, grants and history
+    #[arg(long, value_name = "MACHINE")]
+    replace: Option<String>,
+    /// Add a new machine, even if this one was paired before
+    #[arg(long, conflicts_with = "replace")]
+    new: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Args)]
+pub struct Change {
+    machine: String,
+    #[arg(required = true, value_name = "CAPABILITY")]
+    capabilities: Vec<String>,
+    /// [default: console]
+    #[arg(long, value_name = "ID")]
+    plugin: Option<Id>,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Command {
+    pub async fn run(self, client: &mut Client) -> Result<()> {
+        match self {
+            Self::Login(format) => {
+                let link: LoginLink = client.post("login-links", &json!({})).await?;
+                format.print(&link, |link| out!("{}", link.url))
+            }
+            Self::Approve { code, terms } => {
+                let applicant = client
+                    .post(
+                        &format!("pairings/{}/approve", escape(&code.concat())),
+                        &terms.approval(),
+                    )
+                    .await?;
+                terms.format.print(&applicant, |Applicant { name, os, address, .. }| {
+                    out!("Approved {name} ({os}, asking from {address}).")
+                })
+            }
+            Self::Deny { code, format } => {
+                let applicant = client
+                    .post(&format!("pairings/{}/deny", escape(&code.concat())), &json!({}))
+                    .await?;
+                format.print(&applicant, |Applicant { name, .. }| out!("Denied {name}."))
+            }
+            Self::Enrol { expires, terms } => {
+                let new =
+                    NewEnrolment { approval: terms.approval(), lifetime_ms: expires.map(millis) };
+                let enrolment: Enrolment = client.post("enrolments", &new).await?;
+                note!("this token pairs one machine, until {}", output::time(enrolment.expires_at));
+                terms.format.print(&enrolment, |enrolment| out!("{}", enrolment.token))
+            }
+            Self::Machines(format) => format
+                .print(&client.get::<Vec<Machine>>("machines").await?, |machines| list(machines)),
+            Self::Grant(change) => change.apply(client, true).await,
+            Self::Ungrant(change) => change.apply(client, false).await,
+            Self::Revoke { machine, format } => {
+                let machine = client
+                    .post(&format!("machines/{}/revoke", escape(&machine)), &json!({}))
+                    .await?;
+                format.print(&machine, |Machine { name, .. }| out!("Revoked {name}."))
+            }
+        }
+    }
+}
+
+impl Terms {
+    fn approval(&self) -> Approval {
+        let grant = Some(self.grant.clone()).filter(|grant| !grant.is_empty());
+        Approval { grant, withhold: Vec::new(), replace: self.replace.clone(), as_new: self.new }
+    }
+}
+
+impl Change {
+    async fn apply(self, client: &mut Client, granting: bool) -> Result<()> {
+        let plugin = self.plugin.unwrap_or_else(Id::console_plugin);
+        let (add, remove) = if granting {
+            (self.capabilities, Vec::new())
+        } else {
+            (Vec::new(), self.capabilities)
+        };
+        let change = GrantChange { plugin: Some(plugin.clone()), add, remove };
+        let machine: Machine =
+            client.post(&format!("machines/{}/grants", escape(&self.machine)), &change).await?;
+        let offered = &machine.profile.offer.capabilities;
+        for capability in change
+            .add
+            .iter()
+            .filter(|it| !offered.iter().any(|offered| offered.eq_ignore_ascii_case(it)))
+        {
+            note!(
+                "{} did not offer {capability} when last heard from; its owner must allow it too",
+                machine.name
+            );
+        }
+        let held: Vec<_> =
+            machine.grants.get(&plugin).into_iter().flatten().map(String::as_str).collect();
+        let held = if held.is_empty() { "nothing".into() } else { held.join(", ") };
+        self.format.print(&machine, |machine| out!("On {}, {plugin} holds {held}.", machine.name))
+    }
+}
+
+fn list(machines: &[Machine]) -> Result<()> {
+    if machines.is_empty() {
+        note!("no machine is paired yet; on one, run `ac-agent pair --console URL`");
+        return Ok(());
+    }
+    let row = |machine: &Machine| {
+        let Machine { id, name, profile, .. } = machine;
+        [
+            name.clone(),
+            machine.state().into(),
+            id.to_string(),
+            format!("{} {}", profile.os, profile.arch),
+            profile.version.clone(),
+        ]
+    };
+    output::table(
+        [["NAME", "STATE", "ID", "SYSTEM", "VERSION"].map(String::from)]
+            .into_iter()
+            .chain(machines.iter().map(row)),
+    )
+}

@@ -1,0 +1,54 @@
+//! Asking the agent that runs on this machine.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde::de::DeserializeOwned;
+
+use crate::{
+    config::Folders,
+    doors::local::{Ask, Channel, DaemonStatus, Told},
+};
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// `None` when no agent is running.
+pub async fn status(folders: &Folders) -> Result<Option<DaemonStatus>> {
+    match ask(folders, &Ask::Status).await? {
+        Some(Told::Status(status)) => Ok(Some(*status)),
+        _ => Ok(None),
+    }
+}
+
+/// Has a running agent read its credential again, and says whether there is one.
+pub async fn reload(folders: &Folders) -> bool {
+    matches!(ask(folders, &Ask::Reload).await, Ok(Some(_)))
+}
+
+pub async fn call<T: DeserializeOwned>(
+    folders: &Folders,
+    verb: &str,
+    input: serde_json::Value,
+) -> Result<T> {
+    match ask(folders, &Ask::Call { verb: verb.into(), body: input.to_string().into() }).await? {
+        Some(Told::Body(body)) => Ok(serde_json::from_slice(&body)?),
+        _ => bail!(not_running(folders)),
+    }
+}
+
+pub fn not_running(folders: &Folders) -> String {
+    format!(
+        "no agent is serving {}; start one with `ac-agent serve`, or give --state-dir",
+        folders.state.display()
+    )
+}
+
+async fn ask(folders: &Folders, ask: &Ask) -> Result<Option<Told>> {
+    let Ok(mut channel) = Channel::ask(&folders.state, ask).await else { return Ok(None) };
+    let told =
+        tokio::time::timeout(ANSWER_TIMEOUT, channel.receive()).await.map_err(Into::into).flatten();
+    match told.context("the agent did not answer; see its log")? {
+        Told::Refusal(fault) => Err(fault.into()),
+        told => Ok(Some(told)),
+    }
+}

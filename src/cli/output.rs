@@ -1,0 +1,84 @@
+//! Results go to stdout and everything else to stderr. Text from another machine stays text.
+
+use std::{
+    io::{self, Write},
+    time::{Duration, UNIX_EPOCH},
+};
+
+use ac_protocol::Timestamp;
+use anyhow::Result;
+use clap::Args;
+use serde::Serialize;
+
+/// Prints a line of the result.
+macro_rules! out {
+    ($($format:tt)*) => { $crate::cli::output::line(&$crate::cli::output::harmless(&format!($($format)*))) };
+}
+
+/// Tells the person at the terminal something that is not the result.
+macro_rules! note {
+    ($($format:tt)*) => { $crate::cli::output::note(&format!($($format)*)) };
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write the output")]
+pub struct Closed(#[from] pub io::Error);
+
+impl Format {
+    /// Prints the value as JSON, or else as `for_people` does.
+    pub fn print<T: Serialize>(
+        self,
+        value: &T,
+        for_people: impl FnOnce(&T) -> Result<()>,
+    ) -> Result<()> {
+        if self.json { json(value) } else { for_people(value) }
+    }
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    line(&serde_json::to_string_pretty(value)?)
+}
+
+pub fn line(text: &str) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{text}").map_err(Closed)?)
+}
+
+pub fn note(text: &str) {
+    let _ = io::stderr().write_all(format!("ac-agent: {}\n", harmless(text)).as_bytes());
+}
+
+/// Prints rows in aligned columns.
+pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
+    let rows: Vec<_> = rows.into_iter().collect();
+    let widths: [_; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max());
+    rows.iter().try_for_each(|row| {
+        let cells = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:0$}  ", width.unwrap_or(0).min(MAX_COLUMN)));
+        out!("{}", cells.collect::<String>().trim_end())
+    })
+}
+
+/// One long cell should not push every other row off the screen.
+const MAX_COLUMN: usize = 48;
+
+/// In UTC, to the second.
+pub fn time(at: Timestamp) -> String {
+    // The formatter stops at the year 9999, and the time may be another machine's.
+    let seconds = (at / 1000).clamp(0, 253_402_300_799).unsigned_abs();
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds)).to_string()
+}
+
+/// Replaces the control characters that could command a terminal.
+pub fn harmless(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}

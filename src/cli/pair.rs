@@ -1,0 +1,219 @@
+use std::io::{BufRead, Read};
+
+use ac_protocol::{
+    job::Permission,
+    pairing::{DeviceCode, DeviceRequest},
+};
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use serde_json::json;
+
+use super::{
+    access::AccessArgs,
+    local,
+    output::{self, Format},
+};
+use crate::{
+    config::{Access, Capability, Config, ConsoleUrl, Credential, Editor, Folders},
+    gate,
+    journal::Journal,
+    net::Dialler,
+    os,
+    verbs::Registry,
+};
+
+const MAX_TOKEN_BYTES: u64 = 4096;
+
+#[derive(Args)]
+pub struct Pair {
+    /// The console's address
+    #[arg(long, value_name = "URL")]
+    console: ConsoleUrl,
+    /// What the console should call this machine [default: its host name]
+    #[arg(long)]
+    name: Option<String>,
+    /// Allow a capability in this machine's policy, such as agent.exec.command
+    #[arg(long, value_name = "CAPABILITY")]
+    allow: Vec<Capability>,
+    /// Set the policy's ceiling: read_only, workspace_write or full_access
+    #[arg(long, value_name = "P")]
+    max_permission: Option<Permission>,
+    #[command(flatten)]
+    access: AccessArgs,
+    /// Do not open the approval page
+    #[arg(long)]
+    no_browser: bool,
+    /// Read a token from `ac-agent console enrol` on stdin, and need no approval
+    #[arg(long)]
+    token_stdin: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Args)]
+pub struct Unpair {
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Pair {
+    pub async fn run(self, folders: &Folders) -> Result<()> {
+        let edit_policy = || {
+            let mut editor = Editor::open(folders.config_file())?;
+            self.allow.iter().for_each(|capability| editor.allow(&capability.0));
+            self.max_permission
+                .into_iter()
+                .for_each(|permission| editor.set_max_permission(permission));
+            anyhow::Ok(editor)
+        };
+        let config = edit_policy()?.config()?;
+        let mut request = device_request(&config, self.name);
+        let offered = Registry::built_in().capabilities();
+        for Capability(unknown) in
+            self.allow.iter().filter(|capability| !offered.contains(&capability.0))
+        {
+            note!("this agent has no verb that needs {unknown}; it has {}", offered.join(", "));
+        }
+        if self.token_stdin {
+            request.enrolment_token = Some(read_token()?);
+        }
+        let access = self.access.resolve(self.console)?;
+        // A damaged credential is a reason to pair again, so it must not stand in the way.
+        let previous = Credential::load(folders).ok().flatten();
+        if let Some(previous) =
+            previous.as_ref().filter(|previous| previous.access.url == access.url)
+        {
+            (request.previous_token, request.journal) =
+                (Some(previous.token.clone()), Journal::peek_id(&folders.state));
+        }
+        let show =
+            |codes: &DeviceCode| show_codes(codes, self.format, self.token_stdin, self.no_browser);
+        let credential = obtain(access, &request, show).await?;
+
+        // The policy is widened last, so that the former console never gets the benefit.
+        credential.save(folders)?;
+        let saved = edit_policy().and_then(|editor| Ok(editor.save()?));
+        let running = local::reload(folders).await;
+        saved.context("this machine is paired, but its policy is unchanged")?;
+        let Credential { access: Access { url, .. }, machine_id, machine_name, .. } = &credential;
+        if self.format.json {
+            let paired = json!({ "paired": true, "console": url.to_string(), "machineId": machine_id, "machineName": machine_name });
+            output::line(&paired.to_string())?;
+        } else {
+            out!("Paired with {url} as {machine_name}.")?;
+        }
+        if let Some(previous) =
+            previous.filter(|previous| previous.console_id != credential.console_id)
+        {
+            note!(
+                "this replaces the pairing with {}, where the machine can now be revoked",
+                previous.access.url
+            );
+        }
+        if !running {
+            note!("start the agent with `ac-agent serve`");
+        }
+        Ok(())
+    }
+}
+
+impl Unpair {
+    pub async fn run(self, folders: &Folders) -> Result<()> {
+        let credential = Credential::load(folders)?
+            .context("this machine is not paired, so there is nothing to undo")?;
+        // Ours goes first: the owner's word must not wait on the console.
+        Credential::remove(folders)?;
+        local::reload(folders).await;
+        let url = credential.access.url.to_string();
+        let revoked = Dialler::new(credential.access)
+            .revoke(credential.token)
+            .await
+            .map_err(anyhow::Error::from);
+        if let Err(error) = &revoked {
+            note!(
+                "the console was not told ({error:#}); run `ac-agent console revoke {}` there",
+                credential.machine_id
+            );
+        }
+        let result = json!({ "paired": false, "console": url, "consoleTold": revoked.is_ok() });
+        self.format.print(&result, |_| {
+            out!("Unpaired from {url}. To pair again, run `ac-agent pair --console {url}`.")
+        })
+    }
+}
+
+pub fn device_request(config: &Config, name: Option<String>) -> DeviceRequest {
+    let offer = gate::offer(&Registry::built_in(), config);
+    let name = name.or_else(|| config.machine.clone()).unwrap_or_else(os::host::name);
+    let mut request =
+        DeviceRequest::new(name, std::env::consts::OS.into(), offer.capabilities.join(" "));
+    request.max_permission = offer.max_permission;
+    request
+}
+
+/// Runs the device flow. Nothing on this machine changes.
+pub async fn obtain(
+    access: Access,
+    request: &DeviceRequest,
+    show: impl FnOnce(&DeviceCode) -> Result<()>,
+) -> Result<Credential> {
+    let dialler = Dialler::new(access.clone());
+    let failed = || format!("cannot pair with {}", access.url);
+    let codes = dialler.request_codes(request).await.with_context(failed)?;
+    show(&codes)?;
+    let token = dialler.await_token(&codes).await.with_context(failed)?;
+    Ok(Credential {
+        access,
+        token: token.access_token,
+        console_id: token.console_id,
+        machine_id: token.machine_id,
+        machine_name: token.machine_name,
+    })
+}
+
+/// Opens a link that came from a console, if it is a web page.
+pub fn open_page(link: &str) {
+    if let Some(url) =
+        url::Url::parse(link).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+    {
+        // The link has been printed, so a machine with no desktop loses nothing.
+        let _ = os::host::open_in_browser(&url);
+    }
+}
+
+fn show_codes(codes: &DeviceCode, format: Format, approved: bool, no_browser: bool) -> Result<()> {
+    let (code, link) = (
+        &codes.user_code,
+        codes.verification_uri_complete.as_ref().unwrap_or(&codes.verification_uri),
+    );
+    if format.json {
+        output::line(
+            &json!({ "userCode": code, "verificationUrl": link, "expiresIn": codes.expires_in })
+                .to_string(),
+        )?;
+    } else if !approved {
+        out!("code: {code}")?;
+        out!("link: {link}")?;
+    }
+    if !approved {
+        let minutes = codes.expires_in / 60;
+        note!(
+            "waiting up to {minutes} minutes for approval, at that link or by `ac-agent console approve {code}`"
+        );
+        if !no_browser {
+            open_page(link);
+        }
+    }
+    Ok(())
+}
+
+fn read_token() -> Result<String> {
+    let mut lines = std::io::stdin().lock().take(MAX_TOKEN_BYTES).lines();
+    let clean = |line: &String| line.trim_start_matches('\u{feff}').trim().to_owned();
+    let line =
+        lines.find(|line| !line.as_ref().is_ok_and(|line| clean(line).is_empty())).transpose();
+    let token =
+        line.context("cannot read the token from stdin")?.as_ref().map(clean).unwrap_or_default();
+    ensure!(!token.is_empty(), "there is no token on stdin; get one with `ac-agent console enrol`");
+    Ok(token)
+}

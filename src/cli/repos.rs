@@ -1,0 +1,122 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, Subcommand};
+use serde_json::json;
+
+use super::output::{self, Format};
+use crate::{
+    config::{Editor, Folders},
+    git::{self, Catalog},
+};
+
+#[derive(Args)]
+pub struct Repos {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List them (the default)
+    List,
+    /// Register a checkout that is outside the repos root
+    Add {
+        path: PathBuf,
+        /// What a console calls it [default: its folder's name]
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// Forget a registered checkout, by its path or its name. Its files stay.
+    Remove { path: PathBuf },
+}
+
+impl Repos {
+    pub fn run(self, folders: &Folders) -> Result<()> {
+        let mut editor = Editor::open(folders.config_file())?;
+        let (name, done) = match self.action.unwrap_or(Action::List) {
+            Action::List => return list(Catalog::scan(&editor.config()?), self.format),
+            Action::Add { path, name } => (register(&mut editor, &path, name)?, "Registered"),
+            Action::Remove { path } => (unregister(&mut editor, &path)?, "Forgot"),
+        };
+        editor.save()?;
+        self.format.print(&json!({ "name": name }), |_| out!("{done} {name}."))
+    }
+}
+
+/// Gives the checkout's name. With none asked for, one that it has already stands.
+pub fn register(editor: &mut Editor, path: &Path, name: Option<String>) -> Result<String> {
+    let path = path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?;
+    ensure!(
+        git::is_checkout(&path),
+        "{} has no .git; give the top folder of a checkout",
+        path.display()
+    );
+    let text = path
+        .to_str()
+        .context("agent.toml cannot hold a path that is not UTF-8; rename the folder")?;
+    let known = Catalog::scan(&editor.config()?).repos;
+    let is_this = |repo: &git::Repo| repo.path.canonicalize().is_ok_and(|real| real == path);
+    let taken = |name: &str| known.iter().find(|repo| repo.name == name && !is_this(repo));
+    let name =
+        match (name, known.iter().find(|repo| is_this(repo) && git::is_valid_name(&repo.name))) {
+            (Some(name), _) => name,
+            (None, Some(repo)) => return Ok(repo.name.clone()),
+            (None, None) => {
+                let folder = path.file_name().unwrap_or_default().to_string_lossy();
+                let plain =
+                    folder.replace(|c: char| !c.is_ascii_alphanumeric() && !"._".contains(c), "-");
+                let numbered = (2..).map(|number| format!("{plain}-{number}"));
+                std::iter::once(plain.clone())
+                    .chain(numbered)
+                    .find(|name| taken(name).is_none())
+                    .unwrap_or(plain)
+            }
+        };
+    ensure!(
+        git::is_valid_name(&name),
+        "a repository's name has only letters, digits and . _ -; give one with --name"
+    );
+    if let Some(other) = taken(&name) {
+        bail!("{name} is already the name of {}; give another with --name", other.path.display());
+    }
+    editor.register_repo(&name, text);
+    Ok(name)
+}
+
+fn unregister(editor: &mut Editor, given: &Path) -> Result<String> {
+    // The checkout may have been deleted already.
+    let path = given.canonicalize().or_else(|_| std::path::absolute(given))?;
+    let config = editor.config()?;
+    let by_path = config.registered_repos().find(|(_, registered)| **registered == path);
+    let found =
+        by_path.or_else(|| config.registered_repos().find(|(name, _)| given == Path::new(name)));
+    let (name, _) = found.with_context(|| {
+        format!(
+            "{} is not registered; a checkout under {} is listed for as long as it is there",
+            given.display(),
+            config.repos_root().display()
+        )
+    })?;
+    editor.unregister_repo(name);
+    Ok(name.clone())
+}
+
+fn list(catalog: Catalog, format: Format) -> Result<()> {
+    if catalog.repos.is_empty() {
+        note!(
+            "there is no checkout under {}; register one with `ac-agent repos add PATH`",
+            catalog.root.display()
+        );
+    }
+    let rows: Vec<_> = catalog
+        .repos
+        .into_iter()
+        .map(|repo| [repo.name, repo.path.display().to_string()])
+        .collect();
+    let objects: Vec<_> =
+        rows.iter().map(|[name, path]| json!({ "name": name, "path": path })).collect();
+    format.print(&objects, |_| output::table(rows))
+}

@@ -1,0 +1,265 @@
+//! `ac-agent up`: a console and an agent as two child processes, paired and kept running.
+
+use std::{
+    ffi::OsString,
+    net::{SocketAddr, TcpListener},
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use ac_console::{
+    LocalConsole,
+    types::{Approval, Enrolment, LoginLink, Machine, NewEnrolment},
+};
+use ac_protocol::job::Permission;
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use serde_json::json;
+use tokio::{
+    process::Child,
+    time::{sleep, timeout},
+};
+
+use super::{
+    console::{
+        client::{self, Client},
+        serve::DEFAULT_ADDRESS,
+    },
+    local, pair, repos,
+};
+use crate::{
+    config::{Config, Credential, EXEC_COMMAND, Editor, Folders},
+    git,
+    os::{self, host::StopSignals},
+};
+
+const MACHINE_NAME: &str = "local";
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const START_POLL: Duration = Duration::from_millis(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
+/// Keeps a part that dies at once from spinning.
+const RESTART_DELAY: Duration = Duration::from_secs(1);
+
+#[derive(Args)]
+pub struct Up {
+    /// The folder whose checkouts jobs may run in [default: ~/repos]
+    #[arg(long, value_name = "DIR")]
+    repos_root: Option<PathBuf>,
+    /// The console's loopback address [default: 127.0.0.1:8790, or else a free port]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    /// Do not open the console's page
+    #[arg(long)]
+    no_browser: bool,
+}
+
+/// One of the two processes.
+struct Part {
+    name: &'static str,
+    args: Vec<OsString>,
+    child: Child,
+}
+
+impl Up {
+    pub async fn run(self) -> Result<()> {
+        let mut stop = StopSignals::listen()?;
+        let dir = Folders::console()?;
+        if let Some(LocalConsole { address, .. }) = LocalConsole::find(&dir)? {
+            bail!(
+                "a console is already up at {} (pid {}); use it, stop it, or set AC_CONSOLE_DIR to another folder",
+                address.url,
+                address.pid
+            );
+        }
+        let folders = Folders { config: dir.join("agent"), state: dir.join("agent") };
+        let (config, repo) = configure(&folders, self.repos_root.as_deref())?;
+
+        let mut console =
+            Part::start("console", console_args(self.listen.map_or_else(default_address, Ok)?))?;
+        let found = console.until(async || Ok(LocalConsole::find(&dir)?)).await?;
+        // A restart must come back where the agent is dialling.
+        console.args = console_args(found.address.url.trim_start_matches("http://").parse()?);
+        let mut client = Client::connect_local().await?;
+        let name = pair_with(&found, &mut client, &folders, &config).await?;
+        let agent_args = [
+            "serve".into(),
+            "--config-dir".into(),
+            folders.config.clone().into(),
+            "--state-dir".into(),
+            folders.state.clone().into(),
+        ];
+        let mut agent = Part::start("agent", agent_args.into())?;
+        agent
+            .until(async || {
+                Ok(local::status(&folders).await?.filter(|status| status.link.connected))
+            })
+            .await?;
+
+        let link: LoginLink = client.post("login-links", &json!({})).await?;
+        drop(client);
+        out!("Console: {} (pid {})", found.address.url, found.address.pid)?;
+        out!("Sign in: {}", link.url)?;
+        out!(
+            "Agent:   {name} (pid {}), with its files in {}",
+            agent.child.id().unwrap_or_default(),
+            folders.state.display()
+        )?;
+        out!("")?;
+        out!("Leave this running, and in another terminal try:")?;
+        let work = repo.map_or("-- uname -a".into(), |repo| format!("--repo={repo} -- git status"));
+        out!("  {} console run {name} {work}", own_command())?;
+        if !self.no_browser {
+            pair::open_page(&link.url);
+        }
+
+        let result = tokio::select! {
+            () = stop.recv() => Ok(()),
+            result = console.keep_running() => result,
+            result = agent.keep_running() => result,
+        };
+        agent.stop().await;
+        console.stop().await;
+        result
+    }
+}
+
+impl Part {
+    fn start(name: &'static str, args: Vec<OsString>) -> Result<Self> {
+        let mut command = os::process::this_program();
+        command.args(&args).stdin(Stdio::null()).stdout(Stdio::null());
+        // Ctrl-C then reaches us alone, and the parts stop in order.
+        os::process::in_new_session(&mut command);
+        os::process::stop_with_parent(&mut command);
+        let child = tokio::process::Command::from(command)
+            .spawn()
+            .with_context(|| format!("cannot start the {name}"))?;
+        Ok(Self { name, args, child })
+    }
+
+    /// Waits for a sign that the part has come up.
+    async fn until<T>(&mut self, sign: impl AsyncFn() -> Result<Option<T>>) -> Result<T> {
+        let wait = async {
+            loop {
+                ensure!(
+                    self.child.try_wait()?.is_none(),
+                    "the {} could not start; its message is above",
+                    self.name
+                );
+                if let Some(found) = sign().await? {
+                    return Ok(found);
+                }
+                sleep(START_POLL).await;
+            }
+        };
+        timeout(START_TIMEOUT, wait)
+            .await
+            .with_context(|| format!("the {} did not come up; its log is above", self.name))?
+    }
+
+    /// Starts the part again whenever it is killed. Returns when it exits by itself.
+    async fn keep_running(&mut self) -> Result<()> {
+        loop {
+            let status = self.child.wait().await?;
+            let Some(signal) = os::process::fatal_signal(status) else {
+                ensure!(status.success(), "the {} failed; its message is above", self.name);
+                return Ok(());
+            };
+            sleep(RESTART_DELAY).await;
+            *self = Self::start(self.name, self.args.clone())?;
+            note!(
+                "the {} was killed by {}, and runs again as pid {}",
+                self.name,
+                signal.name,
+                self.child.id().unwrap_or_default()
+            );
+        }
+    }
+
+    async fn stop(&mut self) {
+        os::process::ask_to_stop(&self.child);
+        if timeout(STOP_TIMEOUT, self.child.wait()).await.is_err() {
+            let _ = self.child.kill().await;
+        }
+    }
+}
+
+/// Gives the settings, and the name of the checkout that we were started in.
+fn configure(folders: &Folders, repos_root: Option<&Path>) -> Result<(Config, Option<String>)> {
+    let mut editor = Editor::open(folders.config_file())?;
+    // Only the first time, so that whatever the owner has changed since then stands.
+    if !folders.config_file().exists() {
+        editor.allow(EXEC_COMMAND);
+        editor.set_max_permission(Permission::FullAccess);
+    }
+    if let Some(root) = repos_root {
+        let root = root
+            .canonicalize()
+            .with_context(|| format!("cannot find the repos root {}", root.display()))?;
+        editor.set_repos_root(
+            root.to_str().context("agent.toml cannot hold a path that is not UTF-8")?,
+        );
+    }
+    let here = std::env::current_dir().context("cannot find the current folder")?;
+    let checkout = here.ancestors().find(|folder| git::is_checkout(folder));
+    let repo = checkout.map(|checkout| repos::register(&mut editor, checkout, None)).transpose()?;
+    let config = editor.config()?;
+    editor.save()?;
+    Ok((config, repo))
+}
+
+/// Pairs at every start, in the earlier machine's place, since the port may differ or the
+/// machine may have been revoked. Gives the machine's name.
+async fn pair_with(
+    console: &LocalConsole,
+    client: &mut Client,
+    folders: &Folders,
+    config: &Config,
+) -> Result<String> {
+    let earlier = Credential::load(folders)?.map(|credential| credential.machine_id);
+    let machines: Vec<Machine> = client.get("machines").await?;
+    let replace = earlier
+        .filter(|earlier| machines.iter().any(|machine| machine.id == *earlier))
+        .map(|id| id.to_string());
+    let new =
+        NewEnrolment { approval: Approval { replace, ..Approval::default() }, lifetime_ms: None };
+    let mut request = pair::device_request(config, Some(MACHINE_NAME.into()));
+    request.enrolment_token = Some(client.post::<Enrolment>("enrolments", &new).await?.token);
+    let credential = pair::obtain(client::local_access(console)?, &request, |_| Ok(())).await?;
+    credential.save(folders)?;
+    Ok(credential.machine_name)
+}
+
+fn console_args(address: SocketAddr) -> Vec<OsString> {
+    ["console", "serve", "--listen", &address.to_string()].map(OsString::from).into()
+}
+
+fn default_address() -> Result<SocketAddr> {
+    let address: SocketAddr = DEFAULT_ADDRESS.parse()?;
+    Ok(if TcpListener::bind(address).is_ok() { address } else { SocketAddr::new(address.ip(), 0) })
+}
+
+/// How another terminal runs this program for the same console.
+fn own_command() -> String {
+    let this = std::env::current_exe().unwrap_or_else(|_| "ac-agent".into());
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let on_path =
+        std::env::split_paths(&path).find_map(|folder| folder.join("ac-agent").canonicalize().ok());
+    let program = if on_path.as_ref() == Some(&this) {
+        "ac-agent".into()
+    } else {
+        quote(&this.to_string_lossy())
+    };
+    match std::env::var("AC_CONSOLE_DIR") {
+        Ok(dir) => format!("AC_CONSOLE_DIR={} {program}", quote(&dir)),
+        Err(_) => program,
+    }
+}
+
+/// Makes text one word for a POSIX shell.
+fn quote(text: &str) -> String {
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
+        return text.to_owned();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}

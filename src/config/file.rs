@@ -1,0 +1,185 @@
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use ac_protocol::job::Permission;
+use tokio::sync::watch;
+use toml_edit::{Array, Document, DocumentMut, Item, TableLike, Value};
+
+use super::{Config, ConfigError, describe, keys, path_variable, settings::AbsolutePath};
+use crate::os;
+
+/// `agent.toml` as a running agent sees it. Every use looks at the file, so nothing polls.
+pub struct ConfigFile {
+    path: PathBuf,
+    good: watch::Sender<Arc<Config>>,
+    /// The text last read, good or bad.
+    seen: Mutex<Option<String>>,
+}
+
+/// Changes `agent.toml` and keeps its comments, order, line endings and unknown keys.
+pub struct Editor {
+    path: PathBuf,
+    original: String,
+    document: DocumentMut,
+}
+
+impl ConfigFile {
+    /// Reads the file. A missing one means the defaults.
+    pub fn open(path: PathBuf) -> Result<Self, ConfigError> {
+        let text = read(&path)?;
+        let good = watch::Sender::new(Arc::new(parse(&path, &text)?));
+        Ok(Self { path, good, seen: Mutex::new(Some(text)) })
+    }
+
+    /// What the file says now or, while it is broken, what it last said.
+    pub fn current(&self) -> Arc<Config> {
+        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let text = read(&self.path);
+        if text.as_ref().ok() != seen.as_ref() {
+            *seen = text.as_ref().ok().cloned();
+            match text.and_then(|text| parse(&self.path, &text)) {
+                Ok(config) => drop(self.good.send_replace(Arc::new(config))),
+                Err(error) => {
+                    tracing::warn!("keeping the last good settings: {}", describe(&error))
+                }
+            }
+        }
+        self.good.borrow().clone()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Tells of each change that [`current`](Self::current) comes upon.
+    pub fn subscribe(&self) -> watch::Receiver<Arc<Config>> {
+        self.good.subscribe()
+    }
+}
+
+impl Editor {
+    /// Refuses a file that the agent would refuse, so that a bad file is never rewritten.
+    pub fn open(path: PathBuf) -> Result<Self, ConfigError> {
+        let original = read(&path)?;
+        parse(&path, &original)?;
+        let document = document(&path, &original)?.into_mut();
+        Ok(Self { path, original, document })
+    }
+
+    /// Allows a capability, even one that was denied.
+    pub fn allow(&mut self, capability: &str) {
+        let is_it = |entry: &Value| {
+            entry.as_str().is_some_and(|it| it.trim().eq_ignore_ascii_case(capability))
+        };
+        let policy = self.table("policy");
+        if let Some(denied) = policy.get_mut("deny").and_then(Item::as_array_mut) {
+            denied.retain(|entry| !is_it(entry));
+        }
+        if let Some(allowed) = policy.entry("allow").or_insert(Array::new().into()).as_array_mut()
+            && !allowed.iter().any(is_it)
+        {
+            allowed.push(capability);
+        }
+    }
+
+    pub fn set_max_permission(&mut self, permission: Permission) {
+        set(self.table("policy"), "max_permission", permission.as_str());
+    }
+
+    #[cfg(feature = "console")]
+    pub fn set_repos_root(&mut self, root: &str) {
+        set(self.document.as_table_mut(), "repos_root", root);
+    }
+
+    pub fn register_repo(&mut self, name: &str, path: &str) {
+        set(self.table("repos"), name, path);
+    }
+
+    pub fn unregister_repo(&mut self, name: &str) {
+        self.table("repos").remove(name);
+    }
+
+    /// What the file would say if it were saved now.
+    pub fn config(&self) -> Result<Config, ConfigError> {
+        parse(&self.path, &self.text())
+    }
+
+    /// Writes the file, unless nothing has changed.
+    pub fn save(self) -> Result<(), ConfigError> {
+        let text = self.text();
+        if text == self.original {
+            return Ok(());
+        }
+        self.config()?;
+        // Dotfile managers make the file a link, which must stay one.
+        let target = fs::canonicalize(&self.path).unwrap_or(self.path);
+        os::files::replace(&target, text.as_bytes()).map_err(ConfigError::io("write", &target))
+    }
+
+    fn text(&self) -> String {
+        let text = self.document.to_string();
+        if self.original.contains("\r\n") {
+            text.replace("\r\n", "\n").replace('\n', "\r\n")
+        } else {
+            text
+        }
+    }
+
+    fn table(&mut self, name: &str) -> &mut dyn TableLike {
+        let item = self.document.entry(name).or_insert_with(toml_edit::table);
+        if !item.is_table_like() {
+            *item = toml_edit::table();
+        }
+        item.as_table_like_mut().expect("it was made a table just above")
+    }
+}
+
+/// Sets a string and keeps the comment beside the old value.
+fn set(table: &mut dyn TableLike, key: &str, text: &str) {
+    match table.get_mut(key).and_then(Item::as_value_mut) {
+        Some(old) if old.as_str() == Some(text) => {}
+        Some(old) => {
+            let decor = old.decor().clone();
+            *old = text.into();
+            *old.decor_mut() = decor;
+        }
+        None => drop(table.insert(key, text.into())),
+    }
+}
+
+fn read(path: &Path) -> Result<String, ConfigError> {
+    match fs::read_to_string(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
+        text => text.map_err(ConfigError::io("read", path)),
+    }
+}
+
+fn document<'a>(path: &Path, text: &'a str) -> Result<Document<&'a str>, ConfigError> {
+    Document::parse(text).map_err(|error| invalid(path, text, error.span(), error.message()))
+}
+
+fn parse(path: &Path, text: &str) -> Result<Config, ConfigError> {
+    if let Some((span, advice)) = keys::find_mistake(document(path, text)?.as_table()) {
+        return Err(invalid(path, text, span, &advice));
+    }
+    let mut config: Config = toml_edit::de::from_str(text)
+        .map_err(|error| invalid(path, text, error.span(), error.message()))?;
+    if let Some(root) = path_variable("AC_AGENT_REPOS_ROOT")? {
+        config.repos_root = Some(AbsolutePath(root));
+    }
+    Ok(config)
+}
+
+fn invalid(
+    path: &Path,
+    text: &str,
+    span: Option<std::ops::Range<usize>>,
+    cause: &str,
+) -> ConfigError {
+    let before = text.bytes().take(span.map_or(0, |span| span.start));
+    let line = 1 + before.filter(|&byte| byte == b'\n').count();
+    ConfigError::Invalid { path: path.to_owned(), line, cause: cause.trim().to_owned() }
+}

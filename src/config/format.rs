@@ -1,0 +1,48 @@
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+/// The version of something stored, and the oldest version whose reader can still open it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Format {
+    pub version: u16,
+    pub oldest_reader: u16,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FormatError {
+    #[error(
+        "it is in format {stored}, which is too new for this ac-agent (format {known}); \
+         it was left untouched, so upgrade ac-agent"
+    )]
+    TooNew { stored: u16, known: u16 },
+    #[error("it is damaged")]
+    Damaged(#[from] serde_json::Error),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stamped<T> {
+    format: Format,
+    #[serde(flatten)]
+    content: T,
+}
+
+impl Format {
+    /// Checks that a reader of this format may open something in the stored one.
+    pub fn admit(self, stored: Self) -> Result<(), FormatError> {
+        if stored.oldest_reader > self.version {
+            return Err(FormatError::TooNew { stored: stored.version, known: self.version });
+        }
+        Ok(())
+    }
+
+    /// A JSON object with this format as its first field.
+    pub fn encode(self, content: &impl Serialize) -> serde_json::Result<Vec<u8>> {
+        serde_json::to_vec(&Stamped { format: self, content })
+    }
+
+    /// Reads what [`encode`](Self::encode) wrote, looking at the format before anything else.
+    pub fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T, FormatError> {
+        self.admit(serde_json::from_slice::<Stamped<()>>(bytes)?.format)?;
+        Ok(serde_json::from_slice(bytes)?)
+    }
+}

@@ -1,0 +1,57 @@
+//! Tells a key from a later version, which is kept, from a known key that was mistyped or
+//! misplaced. Ignoring `[Policy]` or a top-level `deny` would drop the owner's rules in silence.
+
+use std::ops::Range;
+
+use toml_edit::{Item, TableLike};
+
+/// The keys of each table; the top level is the one with no name.
+const KEYS: [(&str, &[&str]); 5] = [
+    ("", &["machine", "repos_root", "repos", "policy", "jobs", "retention", "link"]),
+    ("policy", &["allow", "deny", "max_permission"]),
+    (
+        "jobs",
+        &[
+            "max_running",
+            "max_queued",
+            "default_timeout",
+            "cancel_grace",
+            "max_unacknowledged",
+            "keep_output",
+        ],
+    ),
+    ("retention", &["job_age", "max_jobs", "max_disk", "receipt_age", "max_receipts"]),
+    ("link", &["heartbeat", "max_backoff", "codec"]),
+];
+
+/// Where the first such key is, and what to do about it.
+pub fn find_mistake(root: &dyn TableLike) -> Option<(Option<Range<usize>>, String)> {
+    KEYS.iter().find_map(|&(name, known)| {
+        let table = if name.is_empty() { root } else { root.get(name)?.as_table_like()? };
+        table
+            .iter()
+            .filter(|(key, _)| !known.contains(key))
+            .find_map(|(key, value)| Some((table.key(key)?.span(), advice(name, key, value)?)))
+    })
+}
+
+fn advice(table: &str, key: &str, value: &Item) -> Option<String> {
+    let plain = |key: &str| key.trim().to_lowercase().replace(['_', '-', ' '], "");
+    let meant = KEYS.iter().find_map(|&(home, known)| {
+        Some((home, known.iter().find(|known| plain(known) == plain(key))?))
+    });
+    match meant {
+        Some((home, known)) if home == table => Some(format!("`{key}` must be spelled `{known}`")),
+        Some(("", known)) => {
+            Some(format!("`{known}` belongs at the top of the file, before any [table]"))
+        }
+        Some((home, known)) => Some(format!("`{known}` belongs under [{home}]")),
+        None if table.is_empty() => {
+            let inner = value.as_table_like()?;
+            inner
+                .contains_key("max_permission")
+                .then(|| format!("[{key}] must be spelled [policy]"))
+        }
+        None => None,
+    }
+}

@@ -1,0 +1,59 @@
+//! `agent.toml`, the agent's folders and its credential.
+
+mod credential;
+mod file;
+mod folders;
+mod format;
+mod keys;
+mod policy;
+mod settings;
+
+pub use credential::{Access, ConsoleUrl, Credential, Fingerprint, Trust};
+pub use file::{ConfigFile, Editor};
+pub use folders::Folders;
+pub use format::{Format, FormatError};
+pub use policy::{Capability, EXEC_COMMAND, Policy};
+pub use settings::{Config, Retention};
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+/// A file that the agent needs could not be used. The message says what to do.
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot {action} {}", path.display())]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+    #[error("{} line {line}: {cause}; correct the file, which was left as it is", path.display())]
+    Invalid { path: PathBuf, line: usize, cause: String },
+    #[error("cannot use {}", path.display())]
+    Stored { path: PathBuf, source: FormatError },
+    #[error("{name} must be an absolute path, but is {value:?}")]
+    Relative { name: &'static str, value: PathBuf },
+    #[error("there is no home folder; set AC_AGENT_CONFIG_DIR and AC_AGENT_STATE_DIR")]
+    NoHome,
+}
+
+impl ConfigError {
+    fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        let path = path.to_owned();
+        move |source| Self::Io { action, path, source }
+    }
+}
+
+/// An error and its causes on one line, for a log or an answer.
+pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+/// The path in an environment variable. Blank counts as unset.
+pub fn path_variable(name: &'static str) -> Result<Option<PathBuf>, ConfigError> {
+    match std::env::var_os(name).filter(|value| !value.to_string_lossy().trim().is_empty()) {
+        Some(value) if Path::new(&value).is_relative() => {
+            Err(ConfigError::Relative { name, value: value.into() })
+        }
+        value => Ok(value.map(PathBuf::from)),
+    }
+}

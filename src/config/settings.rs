@@ -1,0 +1,164 @@
+use std::{
+    collections::BTreeMap, fmt::Display, num::NonZeroUsize, path::PathBuf, str::FromStr,
+    time::Duration,
+};
+
+use ac_protocol::Codec;
+use bytesize::ByteSize;
+use serde::{Deserialize, Deserializer, de::Error};
+
+use super::Policy;
+
+const HOUR: Duration = Duration::from_secs(3600);
+const DAY: Duration = Duration::from_secs(24 * 3600);
+/// Longer than this, a duration is a slip of the hand, and adding it to a clock could overflow.
+const MAX_DURATION: Duration = Duration::from_secs(3650 * 24 * 3600);
+
+/// What `agent.toml` says, with defaults filled in. `docs/configuration.md` explains each key.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Config {
+    pub machine: Option<String>,
+    pub(super) repos_root: Option<AbsolutePath>,
+    pub(super) repos: BTreeMap<String, AbsolutePath>,
+    pub policy: Policy,
+    pub jobs: JobSettings,
+    pub retention: Retention,
+    pub link: LinkSettings,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default)]
+pub struct JobSettings {
+    pub max_running: NonZeroUsize,
+    pub max_queued: usize,
+    #[serde(deserialize_with = "positive_duration")]
+    pub default_timeout: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub cancel_grace: Duration,
+    pub max_unacknowledged: ByteSize,
+    pub keep_output: ByteSize,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default)]
+pub struct Retention {
+    #[serde(deserialize_with = "duration")]
+    pub job_age: Duration,
+    pub max_jobs: u32,
+    pub max_disk: ByteSize,
+    #[serde(deserialize_with = "duration")]
+    pub receipt_age: Duration,
+    pub max_receipts: u32,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default)]
+pub struct LinkSettings {
+    #[serde(deserialize_with = "positive_duration")]
+    pub heartbeat: Duration,
+    #[serde(deserialize_with = "positive_duration")]
+    pub max_backoff: Duration,
+    #[serde(deserialize_with = "codec")]
+    pub codec: Codec,
+}
+
+/// A path that does not depend on where the agent was started. `~` stands for the home folder.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "PathBuf")]
+pub(super) struct AbsolutePath(pub PathBuf);
+
+/// A value written as a string and read by its `FromStr`.
+#[derive(Debug, Clone)]
+pub(super) struct Parsed<T>(pub T);
+
+impl Config {
+    /// The folder whose children are the machine's repositories.
+    pub fn repos_root(&self) -> PathBuf {
+        let default = || std::env::home_dir().unwrap_or_else(|| "/".into()).join("repos");
+        self.repos_root.as_ref().map_or_else(default, |root| root.0.clone())
+    }
+
+    /// The checkouts that were registered by name.
+    pub fn registered_repos(&self) -> impl Iterator<Item = (&String, &PathBuf)> {
+        self.repos.iter().map(|(name, path)| (name, &path.0))
+    }
+}
+
+impl Default for JobSettings {
+    fn default() -> Self {
+        Self {
+            max_running: const { NonZeroUsize::new(10).unwrap() },
+            max_queued: 128,
+            default_timeout: 24 * HOUR,
+            cancel_grace: Duration::from_secs(10),
+            max_unacknowledged: ByteSize::mib(256),
+            keep_output: ByteSize::mib(32),
+        }
+    }
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self {
+            job_age: 7 * DAY,
+            max_jobs: 1000,
+            max_disk: ByteSize::gib(2),
+            receipt_age: 30 * DAY,
+            max_receipts: 100_000,
+        }
+    }
+}
+
+impl Default for LinkSettings {
+    fn default() -> Self {
+        Self {
+            // Well inside the minute after which proxies commonly drop an idle connection.
+            heartbeat: Duration::from_secs(15),
+            max_backoff: Duration::from_secs(30),
+            codec: Codec::default(),
+        }
+    }
+}
+
+impl TryFrom<PathBuf> for AbsolutePath {
+    type Error = String;
+
+    fn try_from(path: PathBuf) -> Result<Self, String> {
+        match (path.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => Ok(Self(home.join(rest))),
+            _ if path.is_absolute() => Ok(Self(path)),
+            _ => Err(format!("{path:?} is not an absolute path")),
+        }
+    }
+}
+
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map(Self).map_err(D::Error::custom)
+    }
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let expected = "expected a duration in quotes, such as \"90s\" or \"2h\"";
+    let text = String::deserialize(deserializer).map_err(|_| D::Error::custom(expected))?;
+    match humantime::parse_duration(&text) {
+        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
+        Ok(_) => Err(D::Error::custom("a duration may be at most 3650 days")),
+        Err(error) => Err(D::Error::custom(format!("{error}; {expected}"))),
+    }
+}
+
+fn positive_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let duration = duration(deserializer)?;
+    if duration < Duration::from_millis(10) {
+        return Err(D::Error::custom("this duration must be at least 10ms"));
+    }
+    Ok(duration)
+}
+
+fn codec<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Codec, D::Error> {
+    let name = String::deserialize(deserializer)?;
+    Codec::from_subprotocol(&format!("ac.v1.{}", name.trim().to_ascii_lowercase()))
+        .ok_or_else(|| D::Error::custom(format!("{name:?} is not \"msgpack\" or \"json\"")))
+}

@@ -1,0 +1,76 @@
+//! Wires the parts together, starts them and stops them.
+//!
+//! The daemon is disposable. Jobs run under their own supervisors and everything of value is in
+//! the journal, so stopping needs little more care than a crash does.
+
+use std::{io, sync::Arc, time::Duration};
+
+use crate::{
+    config::{ConfigError, ConfigFile, Folders},
+    doors::{
+        House,
+        link::{Link, LinkError, Pairing},
+        local,
+    },
+    gate::Gate,
+    jobs::Jobs,
+    journal::{Journal, JournalError},
+    os::{host::StopSignals, ipc},
+};
+
+/// How long a stop waits for verbs that are taking effect, such as a pull.
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum DaemonError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+    #[error(transparent)]
+    Pairing(#[from] LinkError),
+    #[error("cannot listen in the state folder")]
+    Listen(#[from] io::Error),
+    #[error("the agent's {0} failed; start it again, and its jobs will go on")]
+    Failed(&'static str),
+}
+
+/// Serves until a signal says to stop.
+pub async fn serve(folders: Folders) -> Result<(), DaemonError> {
+    let mut stop = StopSignals::listen()?;
+    let config = Arc::new(ConfigFile::open(folders.config_file())?);
+    if let Some(key) = config.current().policy.unknown_key() {
+        tracing::warn!(
+            "refusing new work: [policy] in {} has the unknown key `{key}`",
+            folders.config_file().display()
+        );
+    }
+    let journal = Journal::open(&folders.state)?;
+    let pairing = Pairing::load(&folders, &journal).await?;
+    let listener = ipc::Listener::bind(&folders.state)?;
+    let (jobs, table) = Jobs::open(journal.clone(), config.clone(), pairing.live_key()).await?;
+    let gate = Arc::new(Gate::new(journal.clone(), jobs.clone(), config.clone()));
+    let house = House { gate: gate.clone(), jobs: jobs.clone(), journal, config };
+    tracing::info!("ac-agent {} serves {}", env!("CARGO_PKG_VERSION"), folders.state.display());
+
+    let (link, dialling) = Link::open(house.clone(), folders);
+    let mut table = tokio::spawn(table);
+    let mut dialling = tokio::spawn(dialling);
+    let mut local = tokio::spawn(local::serve(listener, house, link));
+    tokio::select! {
+        () = stop.recv() => {}
+        _ = &mut table => return Err(DaemonError::Failed("job table")),
+        _ = &mut dialling => return Err(DaemonError::Failed("link")),
+        _ = &mut local => return Err(DaemonError::Failed("local door")),
+    }
+    dialling.abort();
+    gate.finish(STOP_PATIENCE).await;
+    if let Ok(Ok(load)) = tokio::time::timeout(STOP_PATIENCE, jobs.load()).await {
+        tracing::info!(
+            "stopped; {} running jobs go on, and {} stay queued",
+            load.running,
+            load.queued
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,103 @@
+use std::time::Duration;
+
+use ac_protocol::{
+    Codec, Frame,
+    frame::{Hello, Offer, Versions, Welcome},
+    limits::MISSED_HEARTBEATS,
+};
+use futures_util::{SinkExt, Stream, StreamExt};
+use tokio_tungstenite::tungstenite::{self, Message};
+
+use super::{House, LinkError};
+use crate::{
+    config::Credential,
+    journal::PairingKey,
+    net::{DialError, Dialler, Socket},
+    os,
+};
+
+/// Leaves a console time to find out whether another agent with our credential still answers.
+const MIN_PATIENCE: Duration = Duration::from_secs(10);
+
+/// A connection that the console has accepted.
+pub struct Greeted {
+    pub socket: Socket,
+    pub codec: Codec,
+    pub heartbeat: Duration,
+    pub offer: Offer,
+    pub welcome: Welcome,
+}
+
+pub async fn connect(house: &House, credential: &Credential) -> Result<Greeted, LinkError> {
+    let settings = house.config.current().link.clone();
+    let offer = house.gate.offer();
+    let mut hello = Hello::new(
+        env!("CARGO_PKG_VERSION").into(),
+        credential.machine_id.clone(),
+        house.journal.id().clone(),
+        settings.heartbeat.as_millis().try_into().unwrap_or(u64::MAX),
+        offer.clone(),
+    );
+    (hello.hostname, hello.os, hello.arch) =
+        (os::host::name(), std::env::consts::OS.into(), std::env::consts::ARCH.into());
+    hello.grants_revision =
+        house.gate.grants_revision(&PairingKey::link(&credential.console_id)).await?;
+
+    let greet = async {
+        let dialler = Dialler::new(credential.access.clone());
+        let (mut socket, codec) = dialler.open_socket(&credential.token, settings.codec).await?;
+        socket.send(encode(codec, &Frame::Hello(Box::new(hello)))?).await?;
+        let welcome = await_welcome(&mut socket, codec).await?;
+        if welcome.machine != credential.machine_id
+            || !Versions::SUPPORTED.contains(welcome.protocol)
+        {
+            let (machine, protocol) = (&welcome.machine, welcome.protocol);
+            return Err(LinkError::Protocol(format!(
+                "it welcomed machine {machine} with version {protocol}"
+            )));
+        }
+        Ok(Greeted { socket, codec, heartbeat: settings.heartbeat, offer, welcome })
+    };
+    let patience = (settings.heartbeat * MISSED_HEARTBEATS).max(MIN_PATIENCE);
+    tokio::time::timeout(patience, greet).await.map_err(|_| DialError::Timeout(patience))?
+}
+
+pub fn encode(codec: Codec, frame: &Frame) -> Result<Message, LinkError> {
+    let bytes = codec.encode(frame)?;
+    Ok(if codec.is_text() {
+        Message::Text(bytes.try_into().map_err(tungstenite::Error::from)?)
+    } else {
+        Message::binary(bytes)
+    })
+}
+
+/// The next frame. A `bye` is an error, and a message that is not a frame is [`Frame::Unknown`].
+pub async fn receive(
+    socket: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
+    codec: Codec,
+) -> Result<Frame, LinkError> {
+    let bytes = match socket.next().await.transpose()? {
+        Some(message @ (Message::Text(_) | Message::Binary(_))) => message.into_data(),
+        Some(Message::Close(_)) | None => return Err(LinkError::Closed),
+        Some(_) => return Ok(Frame::Unknown),
+    };
+    match codec.decode(&bytes) {
+        Ok(Frame::Bye(fault)) => Err(LinkError::Bye(fault)),
+        Ok(frame) => Ok(frame),
+        // Closing would only have it sent again, and would hold up every other job.
+        Err(error) => {
+            tracing::warn!("ignoring a message from the console: {:.200}", error.to_string());
+            Ok(Frame::Unknown)
+        }
+    }
+}
+
+async fn await_welcome(socket: &mut Socket, codec: Codec) -> Result<Welcome, LinkError> {
+    loop {
+        match receive(socket, codec).await? {
+            Frame::Welcome(welcome) => return Ok(welcome),
+            Frame::Unknown => {}
+            _ => return Err(LinkError::Protocol("it sent another frame before `welcome`".into())),
+        }
+    }
+}

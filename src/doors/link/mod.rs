@@ -1,0 +1,190 @@
+//! The one WebSocket to the paired console, and the dialling that keeps it up.
+
+mod handshake;
+mod liveness;
+mod session;
+mod status;
+mod streams;
+#[cfg(test)]
+mod tests;
+
+pub use status::LinkStatus;
+
+use std::{sync::Arc, time::Duration};
+
+use ac_protocol::{CodecError, ErrorCode, Fault};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
+use tokio_tungstenite::tungstenite;
+
+use super::House;
+use crate::{
+    config::{ConfigError, Credential, Folders, describe},
+    journal::{Durability, Journal, JournalError, PairingKey},
+    net::{Backoff, DialError},
+};
+
+/// A connection that lasted this long was a success, and the delays start again from the shortest.
+const STABLE_AFTER: Duration = Duration::from_secs(2);
+
+/// The way to the link's task.
+#[derive(Clone)]
+pub struct Link {
+    status: watch::Receiver<LinkStatus>,
+    reload: Arc<Notify>,
+}
+
+/// What the state folder says of the socket pairing.
+pub enum Pairing {
+    None,
+    Revoked(Credential),
+    Live(Credential),
+}
+
+/// One attempt or connection ended. The next one follows, unless the credential is revoked.
+#[derive(Debug, thiserror::Error)]
+pub enum LinkError {
+    #[error(transparent)]
+    Dial(#[from] DialError),
+    #[error("the connection was lost")]
+    Socket(#[from] tungstenite::Error),
+    #[error("the console closed the connection")]
+    Closed,
+    #[error("the console has been silent for {}", humantime::format_duration(*.0))]
+    Silent(Duration),
+    #[error("the console did not answer after this machine woke from sleep")]
+    Slept,
+    #[error("the console said: {0}")]
+    Bye(Fault),
+    #[error("the console broke the protocol: {0}")]
+    Protocol(String),
+    #[error(transparent)]
+    Codec(#[from] CodecError),
+    #[error(transparent)]
+    Credential(#[from] ConfigError),
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+    #[error(transparent)]
+    Jobs(#[from] Fault),
+}
+
+struct Dialling {
+    house: House,
+    folders: Folders,
+    status: watch::Sender<LinkStatus>,
+    backoff: Backoff,
+}
+
+impl Link {
+    /// The future keeps the link up, and never ends.
+    pub fn open(house: House, folders: Folders) -> (Self, impl Future<Output = ()> + Send) {
+        let (status, status_receiver) = watch::channel(LinkStatus::default());
+        let reload = Arc::new(Notify::new());
+        let backoff = Backoff::new(house.config.current().link.max_backoff);
+        let dialling = Dialling { house, folders, status, backoff };
+        (Self { status: status_receiver, reload: reload.clone() }, dialling.run(reload))
+    }
+
+    pub fn status(&self) -> LinkStatus {
+        self.status.borrow().clone()
+    }
+
+    /// Drops any connection, reads the credential again and dials at once.
+    pub fn reload(&self) {
+        self.reload.notify_one();
+    }
+}
+
+impl Pairing {
+    pub async fn load(folders: &Folders, journal: &Journal) -> Result<Self, LinkError> {
+        let Some(credential) = Credential::load(folders)? else { return Ok(Self::None) };
+        let digest = credential.digest();
+        let revoked = journal.read(move |db| db.is_revoked(&digest)).await?;
+        Ok(if revoked { Self::Revoked(credential) } else { Self::Live(credential) })
+    }
+
+    pub fn live_key(&self) -> Option<PairingKey> {
+        match self {
+            Self::Live(credential) => Some(PairingKey::link(&credential.console_id)),
+            Self::None | Self::Revoked(_) => None,
+        }
+    }
+}
+
+impl Dialling {
+    async fn run(mut self, reload: Arc<Notify>) {
+        loop {
+            tokio::select! {
+                () = self.attempt_and_wait() => {}
+                () = reload.notified() => {
+                    self.status.send_replace(LinkStatus::default());
+                    self.restart_backoff();
+                }
+            }
+        }
+    }
+
+    async fn attempt_and_wait(&mut self) {
+        let Err(error) = self.attempt().await else { return };
+        let delay = match &error {
+            // The other agent keeps the identity, and must win any race to reconnect.
+            LinkError::Bye(Fault {
+                code: ErrorCode::IdentityConflict | ErrorCode::Replaced,
+                ..
+            }) => self.house.config.current().link.max_backoff,
+            _ => self.backoff.next_delay(),
+        };
+        let cause = describe(&error);
+        if self.status.borrow().last_error.as_ref() != Some(&cause) {
+            tracing::warn!("not connected: {cause}; dialling goes on");
+        }
+        self.status.send_modify(|status| status.fail(cause, delay));
+        tokio::time::sleep(delay).await;
+    }
+
+    /// Returns `Ok` only when the pairing has changed. With no live pairing it waits for ever.
+    async fn attempt(&mut self) -> Result<(), LinkError> {
+        let pairing = Pairing::load(&self.folders, &self.house.journal).await?;
+        self.house.jobs.set_live_pairing(pairing.live_key());
+        self.status.send_modify(|status| status.begin(&pairing));
+        let Pairing::Live(credential) = pairing else {
+            tracing::warn!("{}", self.status.borrow().advice.as_deref().unwrap_or_default());
+            return std::future::pending().await;
+        };
+        match self.connect_and_serve(&credential).await {
+            LinkError::Bye(Fault { code: ErrorCode::Revoked, .. }) => {
+                let (key, digest) = (PairingKey::link(&credential.console_id), credential.digest());
+                Ok(self
+                    .house
+                    .journal
+                    .write(Durability::Synced, move |db| db.set_revoked(&key, &digest))
+                    .await?)
+            }
+            error => Err(error),
+        }
+    }
+
+    async fn connect_and_serve(&mut self, credential: &Credential) -> LinkError {
+        let greeted = match handshake::connect(&self.house, credential).await {
+            Ok(greeted) => greeted,
+            Err(error) => return error,
+        };
+        tracing::info!("connected to {} as {:?}", credential.access.url, greeted.welcome.name);
+        self.status.send_modify(|status| status.connect(&greeted.welcome));
+        if let Some(advice) = &self.status.borrow().advice {
+            tracing::warn!("{advice}");
+        }
+        let connected_at = Instant::now();
+        let error = session::run(&self.house, credential, greeted).await;
+        if connected_at.elapsed() >= STABLE_AFTER {
+            self.restart_backoff();
+        }
+        error
+    }
+
+    fn restart_backoff(&mut self) {
+        self.backoff = Backoff::new(self.house.config.current().link.max_backoff);
+    }
+}

@@ -1,0 +1,212 @@
+//! One connection, from `welcome` to its end. Nothing of value is lost with it.
+
+use std::{convert::Infallible, sync::Arc, time::SystemTime};
+
+use ac_protocol::{
+    ErrorCode, Fault, Frame, Id, Inbox, Outbox, Received,
+    frame::{Answer, JobList, Offer, Position, Request},
+    limits::{MAX_OPEN_REQUESTS, MAX_PAGE_ENTRIES},
+};
+use futures_util::{SinkExt, StreamExt};
+use tokio::{
+    sync::mpsc,
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    House, LinkError,
+    handshake::{Greeted, encode, receive},
+    liveness::Liveness,
+    streams::Streams,
+};
+use crate::{
+    config::{Credential, describe},
+    gate::{Caller, Reply},
+    journal::{PairingKey, Scope},
+};
+
+struct Session<'a> {
+    house: &'a House,
+    caller: Arc<Caller>,
+    inbox: Inbox,
+    outbox: Outbox,
+    streams: Streams,
+    calls: JoinSet<Reply>,
+    offer: Offer,
+}
+
+/// Serves the connection, and says why it ended.
+pub async fn run(house: &House, credential: &Credential, greeted: Greeted) -> LinkError {
+    let caller = Caller {
+        pairing: PairingKey::link(&credential.console_id),
+        machine_name: greeted.welcome.name.clone(),
+    };
+    let mut session = Session {
+        house,
+        caller: Arc::new(caller),
+        inbox: Inbox::default(),
+        outbox: Outbox::default(),
+        streams: Streams::new(),
+        calls: JoinSet::new(),
+        offer: greeted.offer.clone(),
+    };
+    let Err(error) = session.serve(greeted).await;
+    error
+}
+
+impl Session<'_> {
+    async fn serve(
+        &mut self,
+        Greeted { socket, codec, heartbeat, .. }: Greeted,
+    ) -> Result<Infallible, LinkError> {
+        let (mut sink, mut source) = socket.split();
+        // Writing has its own task so that a full socket never stops us reading. It is handed one
+        // message at a time, so that the outbox decides as late as possible what goes next.
+        let (to_writer, mut messages) = mpsc::channel(1);
+        let _writer = AbortOnDropHandle::new(tokio::spawn(async move {
+            while let Some(message) = messages.recv().await
+                && sink.send(message).await.is_ok()
+            {}
+        }));
+        let mut liveness = Liveness::new(heartbeat, Instant::now(), SystemTime::now());
+        let mut settings = self.house.config.subscribe();
+        self.list_unsettled_jobs().await?;
+
+        while !self.outbox.is_overflowing() {
+            tokio::select! {
+                frame = receive(&mut source, codec) => {
+                    self.receive(frame?).await?;
+                    liveness.heard(Instant::now());
+                }
+                // After a failed write, reading goes on: it finds a `bye` or the same failure.
+                Ok(slot) = to_writer.reserve(), if self.outbox.is_ready(self.streams.have_events()) => {
+                    if let Some(frame) = self.next_frame().await {
+                        slot.send(encode(codec, &frame)?);
+                    }
+                }
+                Some(reply) = self.calls.join_next() => {
+                    self.reply(reply.map_err(|error| Fault::new(ErrorCode::Internal, error.to_string()))?);
+                }
+                id = self.streams.changed() => self.streams.refresh(&id, &mut self.outbox),
+                Ok(()) = settings.changed() => self.renew_offer(),
+                () = sleep_until(liveness.timer()) => {
+                    liveness.on_timer(Instant::now(), SystemTime::now())?;
+                    self.outbox.push(Frame::Ping);
+                    self.streams.retry(&mut self.outbox);
+                }
+            }
+        }
+        Err(LinkError::Protocol("it sends but does not read".into()))
+    }
+
+    async fn next_frame(&mut self) -> Option<Frame> {
+        match self.outbox.poll(self.streams.have_events(), std::time::Instant::now()) {
+            Some(frame) => Some(frame),
+            None => self.streams.next_events(&mut self.outbox).await,
+        }
+    }
+
+    async fn receive(&mut self, frame: Frame) -> Result<(), LinkError> {
+        let received = self.inbox.receive(frame, &mut self.outbox, std::time::Instant::now());
+        let frame = match received.map_err(|fault| LinkError::Protocol(fault.message))? {
+            Received::Frame(frame) => frame,
+            Received::Handled => return Ok(()),
+            Received::TooLarge { id, plugin, fault } => {
+                self.outbox.push(Frame::Answer(Answer::refusal(id, plugin, &fault)));
+                return Ok(());
+            }
+        };
+        match frame {
+            Frame::Request(request) => self.call(request)?,
+            // Awaited here, so that the requests behind it see the new grants.
+            Frame::Grants(grants) => {
+                if let Err(error) =
+                    self.house.gate.replace_grants(&self.caller.pairing, grants).await
+                {
+                    tracing::warn!(
+                        "cannot store the grants, so requests will be refused: {}",
+                        describe(&error)
+                    );
+                }
+            }
+            Frame::Resume(resume) => self.resume(resume.jobs).await?,
+            Frame::Ack(ack) => {
+                self.streams.acknowledge(&ack);
+                if ack.result {
+                    self.settle(ack.job).await;
+                }
+            }
+            Frame::Reject(reject) => {
+                tracing::warn!(job = %reject.job, "the console rejects this job's output: {:.200}", reject.reason);
+                self.streams.reject(&reject.job, &mut self.outbox);
+                self.settle(reject.job).await;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, request: Request) -> Result<(), LinkError> {
+        // Not a refusal: the request may be a resend, and a refusal would say that it never ran.
+        if self.calls.len() >= MAX_OPEN_REQUESTS {
+            return Err(LinkError::Protocol(format!(
+                "it has over {MAX_OPEN_REQUESTS} requests open"
+            )));
+        }
+        let (gate, caller) = (self.house.gate.clone(), self.caller.clone());
+        self.calls.spawn(async move { gate.call(&caller, request).await });
+        Ok(())
+    }
+
+    fn reply(&mut self, Reply { answer, started }: Reply) {
+        self.outbox.push(Frame::Answer(answer));
+        if let Some(job) = started {
+            self.streams.follow(job, 0, &mut self.outbox);
+        }
+    }
+
+    async fn list_unsettled_jobs(&mut self) -> Result<(), LinkError> {
+        let pairing = self.caller.pairing.clone();
+        let jobs = self.house.journal.read(move |db| db.unsettled_jobs(&pairing)).await?;
+        for page in jobs.chunks(MAX_PAGE_ENTRIES) {
+            self.outbox.push(Frame::Jobs(JobList::new(page.to_vec())));
+        }
+        Ok(())
+    }
+
+    async fn resume(&mut self, positions: Vec<Position>) -> Result<(), LinkError> {
+        if positions.len() > MAX_PAGE_ENTRIES {
+            return Err(LinkError::Protocol(format!(
+                "a `resume` has over {MAX_PAGE_ENTRIES} entries"
+            )));
+        }
+        let mut missing = Vec::new();
+        for Position { job, offset, .. } in positions {
+            match self.house.jobs.find(Scope::of(&self.caller.pairing), job.clone()).await? {
+                Some(found) => self.streams.follow(found, offset, &mut self.outbox),
+                None => missing.push(job),
+            }
+        }
+        if !missing.is_empty() {
+            self.outbox.push(Frame::Missing(JobList::new(missing)));
+        }
+        Ok(())
+    }
+
+    async fn settle(&self, job: Id) {
+        // The job stays listed as unacknowledged, and the next connection settles it.
+        if let Err(fault) = self.house.jobs.settle(self.caller.pairing.clone(), job).await {
+            tracing::warn!("cannot record an acknowledgement: {fault}");
+        }
+    }
+
+    fn renew_offer(&mut self) {
+        let offer = self.house.gate.offer();
+        if offer != self.offer {
+            self.offer = offer.clone();
+            self.outbox.push(Frame::Offer(offer));
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The owner's door: a socket in the state folder, which only the owner can enter.
+//!
+//! A connection carries one [`Ask`] and its [`Told`]s, each a line of JSON.
+
+use std::{io, path::Path, sync::Arc, time::Duration};
+
+use ac_protocol::{
+    Blob, ErrorCode, Fault, Id,
+    job::{Event, Job},
+    limits::MAX_PIECE_BYTES,
+};
+use futures_util::{SinkExt, StreamExt};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::sync::Semaphore;
+use tokio_util::codec::{Framed, LinesCodec};
+
+use super::{
+    House,
+    link::{Link, LinkStatus},
+};
+use crate::{
+    jobs::{Load, Snapshot},
+    journal::Scope,
+    os::ipc,
+};
+
+const MAX_CONNECTIONS: usize = 64;
+const MAX_LINE_BYTES: usize = 16 << 20;
+const ASK_TIMEOUT: Duration = Duration::from_secs(10);
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ask {
+    Status,
+    /// The credential has changed.
+    Reload,
+    Call {
+        verb: String,
+        body: Blob,
+    },
+    /// Gives `Events` from the offset on, and then the `Job`.
+    Stream {
+        job: Id,
+        offset: u64,
+        follow: bool,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Told {
+    Status(Box<DaemonStatus>),
+    Body(Blob),
+    Events { events: Vec<Event>, end: u64 },
+    Job(Box<Job>),
+    Refusal(Fault),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DaemonStatus {
+    pub pid: u32,
+    pub config_path: String,
+    pub link: LinkStatus,
+    pub jobs: Load,
+}
+
+/// One end of a connection.
+pub struct Channel(Framed<ipc::Stream, LinesCodec>);
+
+impl Channel {
+    /// Asks the agent that serves a state folder. An error means that none does.
+    pub async fn ask(state: &Path, ask: &Ask) -> io::Result<Self> {
+        let mut channel = Self::new(ipc::connect(state).await?);
+        channel.send(ask).await?;
+        Ok(channel)
+    }
+
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        let line =
+            self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)?.map_err(io::Error::other)?;
+        Ok(serde_json::from_str(&line)?)
+    }
+
+    fn new(stream: ipc::Stream) -> Self {
+        Self(Framed::new(stream, LinesCodec::new_with_max_length(MAX_LINE_BYTES)))
+    }
+
+    async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        self.0.send(serde_json::to_string(message)?).await.map_err(io::Error::other)
+    }
+}
+
+/// Serves the door, and never ends.
+pub async fn serve(listener: ipc::Listener, house: House, link: Link) {
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    loop {
+        let Ok(stream) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_RETRY).await;
+            continue;
+        };
+        let (house, link, slot) = (house.clone(), link.clone(), slots.clone().try_acquire_owned());
+        tokio::spawn(async move {
+            let mut channel = Channel::new(stream);
+            let ask = tokio::time::timeout(ASK_TIMEOUT, channel.receive()).await??;
+            let last = match &slot {
+                Ok(_) => answer(ask, &mut channel, &house, &link).await,
+                Err(_) => Err(Fault::new(
+                    ErrorCode::Busy,
+                    format!("{MAX_CONNECTIONS} commands are connected already"),
+                )),
+            };
+            channel.send(&last.unwrap_or_else(Told::Refusal)).await
+        });
+    }
+}
+
+/// Gives the last thing to tell.
+async fn answer(
+    ask: Ask,
+    channel: &mut Channel,
+    house: &House,
+    link: &Link,
+) -> Result<Told, Fault> {
+    match ask {
+        Ask::Status => status(house, link).await,
+        Ask::Reload => {
+            link.reload();
+            status(house, link).await
+        }
+        Ask::Call { verb, body } => house.gate.call_as_owner(&verb, &body).await.map(Told::Body),
+        Ask::Stream { job, offset, follow } => stream(channel, house, job, offset, follow).await,
+    }
+}
+
+async fn status(house: &House, link: &Link) -> Result<Told, Fault> {
+    // The owner who has just edited the file expects it to be in force by now.
+    house.config.current();
+    let jobs = house.jobs.load().await?;
+    Ok(Told::Status(Box::new(DaemonStatus {
+        pid: std::process::id(),
+        config_path: house.config.path().display().to_string(),
+        link: link.status(),
+        jobs,
+    })))
+}
+
+async fn stream(
+    channel: &mut Channel,
+    house: &House,
+    id: Id,
+    mut offset: u64,
+    follow: bool,
+) -> Result<Told, Fault> {
+    let left = || Fault::new(ErrorCode::Internal, "the reader left");
+    let mut handle = house.jobs.get(Scope::default(), id).await?;
+    loop {
+        let Snapshot { job, stream_end } = handle.snapshot();
+        while offset < stream_end {
+            let batch = handle.read(offset, MAX_PIECE_BYTES).await?;
+            offset = batch.end;
+            channel
+                .send(&Told::Events { events: batch.events, end: offset })
+                .await
+                .map_err(|_| left())?;
+        }
+        if job.status.is_final() || !follow {
+            return Ok(Told::Job(job.into()));
+        }
+        tokio::select! {
+            true = handle.changed() => {}
+            _ = channel.receive::<Ask>() => return Err(left()),
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! The ways in. A door authenticates, hands a request to the gate and translates the answer back.
+
+pub mod link;
+pub mod local;
+
+use std::sync::Arc;
+
+use crate::{config::ConfigFile, gate::Gate, jobs::Jobs, journal::Journal};
+
+/// What is behind every door.
+#[derive(Clone)]
+pub struct House {
+    pub gate: Arc<Gate>,
+    pub jobs: Jobs,
+    pub journal: Journal,
+    pub config: Arc<ConfigFile>,
+}

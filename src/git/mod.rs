@@ -1,0 +1,9 @@
+//! Running git safely, and finding the machine's checkouts.
+
+mod catalog;
+mod run;
+mod state;
+
+pub use catalog::{Catalog, Repo, is_checkout, is_valid_name};
+pub use run::{Git, GitError};
+pub use state::State;

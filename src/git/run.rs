@@ -1,0 +1,131 @@
+use std::{
+    io,
+    path::Path,
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    process::Child,
+    time::timeout,
+};
+
+use crate::os::process::{self, Force};
+
+/// For work on the local disk, where a large checkout can take a while.
+const LOCAL_TIMEOUT: Duration = Duration::from_secs(60);
+/// For a fetch, or a merge that may fetch large files through a filter.
+const NETWORK_TIMEOUT: Duration = Duration::from_secs(300);
+/// Lets git remove its lock files after a timeout.
+const CLEAN_UP_GRACE: Duration = Duration::from_secs(2);
+/// Callers read a few lines; the rest is discarded.
+const MAX_OUTPUT_BYTES: u64 = 256 << 10;
+
+/// Variables that would point git at another repository than the folder's.
+const REDIRECTING_VARIABLES: [&str; 6] = [
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_NAMESPACE",
+];
+
+/// Runs git in one checkout: with no prompt, no hook, a time limit, and no process left behind.
+#[derive(Debug, Clone, Copy)]
+pub struct Git<'a>(pub &'a Path);
+
+#[derive(Debug, thiserror::Error)]
+pub enum GitError {
+    #[error("cannot run git; check that it is installed and on the agent's PATH")]
+    Unavailable(#[from] io::Error),
+    #[error("git did not finish within {}", humantime::format_duration(*.0))]
+    Timeout(Duration),
+    /// What git said.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Git<'_> {
+    /// Gives the command's output without its last line break.
+    pub async fn local(self, args: &[&str]) -> Result<String, GitError> {
+        self.run(args, LOCAL_TIMEOUT).await
+    }
+
+    /// As [`local`](Self::local), for a command that may use the network.
+    pub async fn networked(self, args: &[&str]) -> Result<String, GitError> {
+        self.run(args, NETWORK_TIMEOUT).await
+    }
+
+    async fn run(self, args: &[&str], limit: Duration) -> Result<String, GitError> {
+        let mut group = Group(tokio::process::Command::from(self.command(args)).spawn()?);
+        let (stdout, stderr) = (group.0.stdout.take(), group.0.stderr.take());
+        let finish = async {
+            let (stdout, stderr) = tokio::try_join!(capture(stdout), capture(stderr))?;
+            io::Result::Ok((group.0.wait().await?, stdout, stderr))
+        };
+        match timeout(limit, finish).await {
+            Ok(finished) => match finished? {
+                (status, stdout, _) if status.success() => Ok(stdout),
+                (_, _, stderr) => Err(GitError::Failed(stderr)),
+            },
+            Err(_) => {
+                process::end_group(&group.0, Force::Polite);
+                tokio::time::sleep(CLEAN_UP_GRACE).await;
+                Err(GitError::Timeout(limit))
+            }
+        }
+    }
+
+    fn command(self, args: &[&str]) -> Command {
+        let mut command = Command::new("git");
+        command.arg("-C").arg(self.0);
+        for setting in [
+            "core.hooksPath=/dev/null",
+            "core.fsmonitor=false",
+            "maintenance.auto=false",
+            "gc.auto=0",
+        ] {
+            command.args(["-c", setting]);
+        }
+        for variable in REDIRECTING_VARIABLES {
+            command.env_remove(variable);
+        }
+        command
+            .args(args)
+            // A broken `.git` must not make git act on a repository further up.
+            .env("GIT_CEILING_DIRECTORIES", self.0.parent().unwrap_or(self.0))
+            .envs([
+                ("GIT_TERMINAL_PROMPT", "0"),
+                ("GIT_ASKPASS", ""),
+                ("SSH_ASKPASS_REQUIRE", "never"),
+                ("GCM_INTERACTIVE", "never"),
+                ("GIT_OPTIONAL_LOCKS", "0"),
+                ("LC_ALL", "C"),
+            ])
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        process::in_new_session(&mut command);
+        command
+    }
+}
+
+/// Kills git and its helpers when the call is abandoned or times out.
+struct Group(Child);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        process::end_group(&self.0, Force::Firm);
+    }
+}
+
+async fn capture(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if let Some(mut pipe) = pipe {
+        (&mut pipe).take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).await?;
+        tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await?;
+    }
+    Ok(String::from_utf8_lossy(&bytes).trim_end().to_owned())
+}

@@ -1,0 +1,139 @@
+//! Admission, the queue, and launching and re-adopting supervisors.
+//!
+//! One task, the [`table`], owns this state, and [`Jobs`] sends it commands. Each job that is past
+//! the queue has a [`tender`] task, and [`retention`] has one too.
+
+mod handle;
+mod retention;
+mod table;
+mod tender;
+
+pub use handle::{JobHandle, Snapshot};
+
+use std::sync::Arc;
+
+use ac_protocol::{ErrorCode, Fault, Id, job::Job};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use self::table::Table;
+use crate::{
+    config::ConfigFile,
+    journal::{Claim, Journal, JournalError, PairingKey, Plan, Scope},
+};
+
+/// Callers wait their turn beyond this many commands.
+const COMMAND_QUEUE: usize = 64;
+
+/// The way to the job table.
+#[derive(Clone)]
+pub struct Jobs {
+    commands: mpsc::Sender<Command>,
+    live: watch::Sender<Option<PairingKey>>,
+}
+
+/// A job that has passed the gate.
+#[derive(Debug)]
+pub struct Admission {
+    /// The request's receipt, which is recorded in one transaction with the job.
+    pub claim: Claim,
+    pub plan: Plan,
+    pub label: String,
+    pub repo: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Load {
+    pub running: usize,
+    pub queued: usize,
+}
+
+type Reply<T> = oneshot::Sender<Result<T, Fault>>;
+
+enum Command {
+    Admit(Admission, Reply<JobHandle>),
+    Cancel(Scope, Id, Option<Claim>, Reply<Job>),
+    Find(Scope, Id, Reply<Option<JobHandle>>),
+    List(Scope, u32, Reply<Vec<Job>>),
+    Settle(PairingKey, Id, Reply<()>),
+    Delete(Scope, Id, Reply<Job>),
+    Load(Reply<Load>),
+}
+
+impl Jobs {
+    /// Takes up the journal's open jobs. The future does the work, and ends only if that fails.
+    pub async fn open(
+        journal: Journal,
+        config: Arc<ConfigFile>,
+        live: Option<PairingKey>,
+    ) -> Result<(Self, impl Future<Output = ()> + Send + use<>), JournalError> {
+        let (commands, inbox) = mpsc::channel(COMMAND_QUEUE);
+        let live = watch::Sender::new(live);
+        let table = Table::recover(journal, config, live.subscribe()).await?;
+        Ok((Self { commands, live }, table.run(inbox)))
+    }
+
+    /// Names the one pairing whose jobs wait for acks. Other socket pairings lose their queued jobs.
+    pub fn set_live_pairing(&self, pairing: Option<PairingKey>) {
+        self.live.send_if_modified(|live| std::mem::replace(live, pairing.clone()) != pairing);
+    }
+
+    /// Durably accepts a job, or refuses it having recorded nothing.
+    pub async fn admit(&self, admission: Admission) -> Result<JobHandle, Fault> {
+        self.ask(|reply| Command::Admit(admission, reply)).await
+    }
+
+    /// Asks a job to stop. With a `tombstone`, an unknown id is barred from ever starting.
+    pub async fn cancel(
+        &self,
+        scope: Scope,
+        id: Id,
+        tombstone: Option<Claim>,
+    ) -> Result<Job, Fault> {
+        self.ask(|reply| Command::Cancel(scope, id, tombstone, reply)).await
+    }
+
+    /// Finds a job, even a deleted one whose receipt is still kept.
+    pub async fn find(&self, scope: Scope, id: Id) -> Result<Option<JobHandle>, Fault> {
+        self.ask(|reply| Command::Find(scope, id, reply)).await
+    }
+
+    /// As [`find`](Self::find), where the job must exist.
+    pub async fn get(&self, scope: Scope, id: Id) -> Result<JobHandle, Fault> {
+        self.find(scope, id).await?.ok_or_else(no_such_job)
+    }
+
+    /// The newest jobs, newest first.
+    pub async fn list(&self, scope: Scope, limit: u32) -> Result<Vec<Job>, Fault> {
+        self.ask(|reply| Command::List(scope, limit, reply)).await
+    }
+
+    /// Says that the console wants no more of a job, whether it has everything or has given up.
+    pub async fn settle(&self, pairing: PairingKey, id: Id) -> Result<(), Fault> {
+        self.ask(|reply| Command::Settle(pairing, id, reply)).await
+    }
+
+    /// Removes a settled job and its output. Its receipt stays.
+    pub async fn delete(&self, scope: Scope, id: Id) -> Result<Job, Fault> {
+        self.ask(|reply| Command::Delete(scope, id, reply)).await
+    }
+
+    pub async fn load(&self) -> Result<Load, Fault> {
+        self.ask(Command::Load).await
+    }
+
+    async fn ask<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Fault> {
+        let (reply, answer) = oneshot::channel();
+        if self.commands.send(command(reply)).await.is_ok()
+            && let Ok(answer) = answer.await
+        {
+            return answer;
+        }
+        // The daemon is stopping. Whether the command took effect is for its successor to say.
+        std::future::pending().await
+    }
+}
+
+fn no_such_job() -> Fault {
+    Fault::new(ErrorCode::NotFound, "no such job")
+}

@@ -1,0 +1,174 @@
+//! Bounds the disk: old jobs, their scratch folders and old receipts go.
+
+use std::{sync::Arc, time::Duration};
+
+use ac_protocol::Timestamp;
+use tokio::sync::{Notify, watch};
+
+use crate::{
+    config::{ConfigFile, Retention, describe},
+    journal::{
+        Condition, Db, Durability, JobFolder, JobRecord, Journal, JournalError, PairingKey, Phase,
+        blocking, segments,
+    },
+    os::{self, tree::Tag},
+};
+
+/// A burst of endings costs one pass.
+const PASS_DELAY: Duration = Duration::from_secs(1);
+/// The longest sleep while anything is kept. The timer stands still while a laptop sleeps.
+const MAX_SLEEP: Duration = Duration::from_secs(3600);
+
+/// Removes what is no longer needed, in the background. It sleeps until something is due.
+#[derive(Clone)]
+pub struct Janitor {
+    journal: Journal,
+    config: Arc<ConfigFile>,
+    wake: Arc<Notify>,
+}
+
+impl Janitor {
+    pub fn start(
+        journal: Journal,
+        config: Arc<ConfigFile>,
+        live: watch::Receiver<Option<PairingKey>>,
+    ) -> Self {
+        let janitor = Self { journal, config, wake: Arc::default() };
+        tokio::spawn(janitor.clone().run(live));
+        janitor
+    }
+
+    pub fn wake(&self) {
+        self.wake.notify_one();
+    }
+
+    /// Removes an ended job's scratch folder.
+    pub fn tidy_after(&self, record: &JobRecord) {
+        let folder = self.folder(record.tag);
+        tokio::task::spawn_blocking(move || report(folder.remove_scratch()));
+        self.wake();
+    }
+
+    /// Cuts a job whose output the console has down to the tail that is kept.
+    pub fn shorten(&self, record: &JobRecord) {
+        let keep = self.config.current().jobs.keep_output.as_u64();
+        let (this, tag, before) =
+            (self.clone(), record.tag, record.stream_end.saturating_sub(keep));
+        let is_long = record.disk_bytes > keep;
+        tokio::spawn(async move {
+            if is_long {
+                let dir = this.folder(tag).path();
+                // What cannot be trimmed still counts towards the limit on disk.
+                let bytes =
+                    blocking(move || (segments::trim(&dir, before), segments::size(&dir)).1).await;
+                report(
+                    this.journal
+                        .write(Durability::Lazy, move |db| db.set_disk_bytes(tag, bytes))
+                        .await,
+                );
+            }
+            this.wake();
+        });
+    }
+
+    pub async fn delete(&self, tags: Vec<Tag>) -> Result<(), JournalError> {
+        let folders: Vec<_> = tags.iter().map(|&tag| self.folder(tag)).collect();
+        // Synced first: a job that looked open after a power cut, with no folder, would run again.
+        let mark =
+            move |db: Db| tags.into_iter().try_for_each(|tag| db.set_phase(tag, Phase::Deleted));
+        self.journal.write(Durability::Synced, mark).await?;
+        self.wake();
+        blocking(move || folders.iter().try_for_each(JobFolder::remove)).await
+    }
+
+    async fn run(self, mut live: watch::Receiver<Option<PairingKey>>) {
+        let mut settings = self.config.subscribe();
+        report(self.remove_strays().await);
+        loop {
+            let pairing = live.borrow_and_update().clone();
+            let due_in = self.pass(pairing).await.unwrap_or_else(|error| {
+                report(Err(error));
+                Some(MAX_SLEEP)
+            });
+            tokio::select! {
+                () = tokio::time::sleep(due_in.unwrap_or_default().min(MAX_SLEEP)), if due_in.is_some() => {}
+                () = self.wake.notified() => {}
+                Ok(()) = live.changed() => {}
+                Ok(()) = settings.changed() => {}
+            }
+            tokio::time::sleep(PASS_DELAY).await;
+        }
+    }
+
+    /// Removes what is due, and says how long it is until more will be.
+    async fn pass(&self, live: Option<PairingKey>) -> Result<Option<Duration>, JournalError> {
+        let (limits, now) = (self.config.current().retention.clone(), os::now());
+        let job_cutoff = cutoff(now, limits.job_age);
+        let mut kept = self.journal.read(move |db| db.expendable_jobs(live.as_ref())).await?;
+        let expired = kept.split_off(count_kept(&kept, job_cutoff, &limits));
+        if !expired.is_empty() {
+            self.delete(expired.into_iter().map(|(tag, ..)| tag).collect()).await?;
+        }
+        let receipt_cutoff = cutoff(now, limits.receipt_age);
+        while self
+            .journal
+            .write(Durability::Lazy, move |db| {
+                db.prune_receipts(receipt_cutoff, limits.max_receipts)
+            })
+            .await?
+        {}
+        let next_receipt =
+            self.journal.read(move |db| db.next_receipt_date(receipt_cutoff)).await?;
+        let waits = [
+            kept.last().map(|(_, ended, _)| ended - job_cutoff),
+            next_receipt.map(|date| date - receipt_cutoff),
+        ];
+        Ok(waits
+            .into_iter()
+            .flatten()
+            .min()
+            .map(|millis| Duration::from_millis(millis.unsigned_abs())))
+    }
+
+    /// Finishes the removals that a crash cut short.
+    async fn remove_strays(&self) -> Result<(), JournalError> {
+        let state = self.journal.dir().to_owned();
+        for folder in blocking(move || JobFolder::all(&state)).await {
+            let tag = folder.tag();
+            let phase = self.journal.read(move |db| db.phase_of(tag)).await?;
+            let remove = move || match phase {
+                Some(Phase::Open) => Ok(()),
+                Some(Phase::Ended | Phase::Settled) => folder.remove_scratch(),
+                // The database was lost while this job ran. It ends by its own timeout.
+                None if matches!(folder.inspect()?, Condition::Supervised) => Ok(()),
+                Some(Phase::Deleted) | None => folder.remove(),
+            };
+            report(blocking(remove).await);
+        }
+        Ok(())
+    }
+
+    fn folder(&self, tag: Tag) -> JobFolder {
+        JobFolder::new(self.journal.dir(), tag)
+    }
+}
+
+/// How many of the jobs, last ended first, are within every limit.
+fn count_kept(jobs: &[(Tag, Timestamp, u64)], cutoff: Timestamp, limits: &Retention) -> usize {
+    let mut total = 0;
+    let within = |&&(_, ended, bytes): &&(Tag, Timestamp, u64)| {
+        total += bytes;
+        ended > cutoff && total <= limits.max_disk.as_u64()
+    };
+    jobs.iter().take(limits.max_jobs as usize).take_while(within).count()
+}
+
+fn cutoff(now: Timestamp, age: Duration) -> Timestamp {
+    now.saturating_sub(age.as_millis().try_into().unwrap_or(Timestamp::MAX))
+}
+
+fn report(result: Result<(), JournalError>) {
+    if let Err(error) = result {
+        tracing::warn!("cannot clean up: {}", describe(&error));
+    }
+}

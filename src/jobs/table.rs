@@ -1,0 +1,403 @@
+//! The one owner of the open jobs and their queue.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use ac_protocol::{
+    ErrorCode, Fault, Id,
+    job::{Job, Status},
+};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+};
+
+use super::{
+    Admission, Command, JobHandle, Load, Snapshot, no_such_job,
+    retention::Janitor,
+    tender::{Ending, Tender},
+};
+use crate::{
+    config::{Config, ConfigFile, describe},
+    journal::{
+        Claim, Db, Durability, JobFolder, JobRecord, Journal, JournalError, PairingKey, Phase,
+        Scope,
+    },
+    os::{self, tree::Tag},
+    supervisor::control::Orders,
+};
+
+/// Below this much free space new jobs are refused, so that running ones can still be recorded.
+const MIN_FREE_BYTES: u64 = 4 << 20;
+/// Results that a console may leave unacknowledged before its new jobs are refused.
+const MAX_BACKLOG: u32 = 1000;
+/// How often to try again to record an ending.
+const RECORD_RETRY: Duration = Duration::from_secs(1);
+
+pub struct Table {
+    journal: Journal,
+    config: Arc<ConfigFile>,
+    live: watch::Receiver<Option<PairingKey>>,
+    janitor: Janitor,
+    /// Every job whose ending is not in the database yet.
+    open: HashMap<Tag, Entry>,
+    queue: VecDeque<Tag>,
+    tenders: JoinSet<(Tag, Ending)>,
+    unrecorded: VecDeque<(Tag, Ending)>,
+}
+
+struct Entry {
+    record: JobRecord,
+    snapshot: watch::Sender<Snapshot>,
+    orders: watch::Sender<Orders>,
+    settled: bool,
+}
+
+impl Table {
+    pub async fn recover(
+        journal: Journal,
+        config: Arc<ConfigFile>,
+        live: watch::Receiver<Option<PairingKey>>,
+    ) -> Result<Self, JournalError> {
+        let records = journal.read(|db| db.open_jobs()).await?;
+        let mut table = Self {
+            janitor: Janitor::start(journal.clone(), config.clone(), live.clone()),
+            journal,
+            config,
+            live,
+            open: HashMap::new(),
+            queue: VecDeque::new(),
+            tenders: JoinSet::new(),
+            unrecorded: VecDeque::new(),
+        };
+        for record in records {
+            // A job with a folder had its turn before, whatever the limit on running jobs is now.
+            let had_turn =
+                record.job.status == Status::Running || table.folder(record.tag).path().exists();
+            let (tag, skips_queue) =
+                (record.tag, had_turn || record.cancel_requested || record.inherited);
+            table.enqueue(record);
+            if skips_queue {
+                table.tend(tag);
+            }
+        }
+        table.follow_live_pairing();
+        Ok(table)
+    }
+
+    pub async fn run(mut self, mut commands: mpsc::Receiver<Command>) {
+        let mut settings = self.config.subscribe();
+        loop {
+            let max_running = settings.borrow_and_update().jobs.max_running.get();
+            while self.tenders.len() < max_running
+                && let Some(&tag) = self.queue.front()
+            {
+                self.tend(tag);
+            }
+            tokio::select! {
+                biased;
+                Ok(()) = self.live.changed() => self.follow_live_pairing(),
+                Some(ended) = self.tenders.join_next() => match ended {
+                    Ok((tag, ending)) => self.end(tag, ending).await,
+                    // The journal is intact, so the next daemon can do better than this one.
+                    Err(error) => return tracing::error!("a job's tender failed: {error}"),
+                },
+                Some(command) = commands.recv() => self.obey(command).await,
+                Ok(()) = settings.changed() => {}
+                () = tokio::time::sleep(RECORD_RETRY), if !self.unrecorded.is_empty() => self.record_endings().await,
+                else => return,
+            }
+        }
+    }
+
+    async fn obey(&mut self, command: Command) {
+        // A caller that has left needs no answer.
+        match command {
+            Command::Admit(admission, reply) => drop(reply.send(self.admit(admission).await)),
+            Command::Cancel(scope, id, tombstone, reply) => {
+                drop(reply.send(self.cancel(scope, id, tombstone).await))
+            }
+            Command::Find(scope, id, reply) => {
+                let found = self.record(scope, id).await;
+                drop(reply.send(found.map(|record| record.map(|record| self.handle(record)))));
+            }
+            Command::List(scope, limit, reply) => drop(reply.send(self.list(scope, limit).await)),
+            Command::Settle(pairing, id, reply) => {
+                drop(reply.send(self.settle(&pairing, id).await))
+            }
+            Command::Delete(scope, id, reply) => drop(reply.send(self.delete(scope, id).await)),
+            Command::Load(reply) => {
+                drop(reply.send(Ok(Load { running: self.tenders.len(), queued: self.queue.len() })))
+            }
+        }
+    }
+
+    async fn admit(
+        &mut self,
+        Admission { claim, plan, label, repo }: Admission,
+    ) -> Result<JobHandle, Fault> {
+        let key = claim.key.clone();
+        let (existing, backlog) = self
+            .journal
+            .read(move |db| {
+                Ok((db.job(&Scope::of(&key.pairing), &key.id)?, db.backlog(&key.pairing)?))
+            })
+            .await?;
+        match existing {
+            // The request has no receipt, so this is the tombstone of a cancel that overtook it.
+            Some(record) if record.is_tombstone() => return Ok(self.handle(record)),
+            Some(_) => {
+                return Err(Fault::new(ErrorCode::Conflict, "another plugin's job has this id"));
+            }
+            None => self.check_room(&self.config.current(), backlog)?,
+        }
+        let mut job =
+            Job::new(claim.key.id.clone(), claim.key.plugin.clone(), Status::Queued, os::now());
+        (job.label, job.repo, job.permission) = (label, repo, Some(plan.permission));
+        os::crash_point("admitting");
+        let record = self
+            .insert(JobRecord::new(claim.key.pairing.clone(), Phase::Open, job, Some(plan)), claim)
+            .await?;
+        os::crash_point("accepted");
+        tracing::info!(job = %record.job.id, "accepted");
+        self.enqueue(record.clone());
+        if !self.is_live(&record.pairing) {
+            self.follow_live_pairing();
+        }
+        Ok(self.handle(record))
+    }
+
+    fn check_room(&self, config: &Config, (results, bytes): (u32, u64)) -> Result<(), Fault> {
+        let (running, queued) = (self.tenders.len(), self.queue.len());
+        if running >= config.jobs.max_running.get() && queued >= config.jobs.max_queued {
+            let message = format!(
+                "the machine's queue is full ({running} running, {queued} waiting); try again later"
+            );
+            return Err(Fault::new(ErrorCode::Busy, message));
+        }
+        if results >= MAX_BACKLOG || bytes > config.retention.max_disk.as_u64() {
+            let message = format!(
+                "the console has yet to acknowledge {results} jobs of {bytes} bytes; try again later"
+            );
+            return Err(Fault::new(ErrorCode::Busy, message));
+        }
+        if os::files::free_space(self.journal.dir()).is_ok_and(|free| free < MIN_FREE_BYTES) {
+            let message =
+                "the disk of the machine's state folder is full; free some space and try again";
+            return Err(Fault::new(ErrorCode::DiskFull, message));
+        }
+        Ok(())
+    }
+
+    async fn cancel(
+        &mut self,
+        scope: Scope,
+        id: Id,
+        tombstone: Option<Claim>,
+    ) -> Result<Job, Fault> {
+        let Some(record) = self.record(scope, id.clone()).await? else {
+            let claim = tombstone.ok_or_else(no_such_job)?;
+            if self.record(Scope::of(&claim.key.pairing), id.clone()).await?.is_some() {
+                return Err(no_such_job());
+            }
+            self.janitor.wake();
+            return Ok(self.insert(JobRecord::tombstone(&claim.key), claim).await?.job);
+        };
+        let tag = record.tag;
+        if self.open.contains_key(&tag) {
+            let recorded =
+                self.journal.write(Durability::Synced, move |db| db.request_cancel(tag)).await;
+            // A supervisor remembers its own cancel, so a full disk cannot stop that one.
+            if self.queue.contains(&tag) {
+                recorded?;
+            }
+            self.order_cancel(tag);
+        }
+        Ok(self.handle(record).job())
+    }
+
+    async fn list(&self, scope: Scope, limit: u32) -> Result<Vec<Job>, Fault> {
+        let stored = self.journal.read(move |db| db.recent_jobs(&scope, limit)).await?;
+        let current = |(tag, job)| {
+            self.open.get(&tag).map_or(job, |entry| entry.snapshot.borrow().job.clone())
+        };
+        Ok(stored.into_iter().map(current).collect())
+    }
+
+    async fn settle(&mut self, pairing: &PairingKey, id: Id) -> Result<(), Fault> {
+        let Some(record) = self.record(Scope::of(pairing), id).await? else { return Ok(()) };
+        let tag = record.tag;
+        if let Some(entry) = self.open.get_mut(&tag) {
+            entry.settled = true;
+            entry.orders.send_modify(|orders| orders.wait_for_acks = false);
+        } else if record.phase == Phase::Ended {
+            self.journal
+                .write(Durability::Lazy, move |db| db.set_phase(tag, Phase::Settled))
+                .await?;
+            self.janitor.shorten(&record);
+        }
+        Ok(())
+    }
+
+    async fn delete(&mut self, scope: Scope, id: Id) -> Result<Job, Fault> {
+        let record = self.record(scope, id).await?.ok_or_else(no_such_job)?;
+        let refusal = match record.phase {
+            Phase::Open => "the job has not ended; cancel it first",
+            Phase::Ended if self.is_live(&record.pairing) => {
+                "the console does not have the job's result yet"
+            }
+            Phase::Ended | Phase::Settled | Phase::Deleted => {
+                self.janitor.delete(vec![record.tag]).await?;
+                return Ok(record.job);
+            }
+        };
+        Err(Fault::new(ErrorCode::Conflict, refusal))
+    }
+
+    async fn end(&mut self, tag: Tag, ending: Ending) {
+        if ending.is_durable
+            && let Some(entry) = self.open.get(&tag)
+        {
+            entry.snapshot.send_replace(entry.ended(&ending));
+        }
+        self.unrecorded.push_back((tag, ending));
+        self.record_endings().await;
+    }
+
+    async fn record_endings(&mut self) {
+        while let Some((tag, ending)) = self.unrecorded.front()
+            && let Some(entry) = self.open.get(tag)
+        {
+            let snapshot = entry.ended(ending);
+            let record = JobRecord {
+                phase: if entry.settled { Phase::Settled } else { Phase::Ended },
+                job: snapshot.job.clone(),
+                stream_end: snapshot.stream_end,
+                disk_bytes: ending.disk_bytes,
+                ..entry.record.clone()
+            };
+            let durability = if ending.is_durable { Durability::Lazy } else { Durability::Synced };
+            let record = match self
+                .journal
+                .write(durability, move |db| db.end_job(&record).map(|()| record))
+                .await
+            {
+                Ok(record) => record,
+                Err(error) => {
+                    return tracing::warn!("cannot record a job's end yet: {}", describe(&error));
+                }
+            };
+            tracing::info!(job = %record.job.id, "{}", record.job.status);
+            entry.snapshot.send_replace(snapshot);
+            self.janitor.tidy_after(&record);
+            self.open.remove(&record.tag);
+            self.unrecorded.pop_front();
+        }
+    }
+
+    /// Makes only the live pairing's jobs wait for acks, and drops a former console's queued jobs.
+    fn follow_live_pairing(&mut self) {
+        let mut orphans = Vec::new();
+        for (tag, entry) in &self.open {
+            let live = self.is_live(&entry.record.pairing);
+            let wait = live && !entry.settled;
+            entry.orders.send_if_modified(|orders| {
+                std::mem::replace(&mut orders.wait_for_acks, wait) != wait
+            });
+            if !live && entry.record.pairing.is_link() && self.queue.contains(tag) {
+                orphans.push(*tag);
+            }
+        }
+        for tag in orphans {
+            self.order_cancel(tag);
+        }
+    }
+
+    fn order_cancel(&mut self, tag: Tag) {
+        if let Some(entry) = self.open.get(&tag) {
+            entry.orders.send_modify(|orders| orders.cancel = true);
+            self.tend(tag);
+        }
+    }
+
+    fn enqueue(&mut self, record: JobRecord) {
+        let orders = Orders {
+            acknowledged: 0,
+            wait_for_acks: self.is_live(&record.pairing),
+            cancel: record.cancel_requested,
+        };
+        let snapshot = watch::Sender::new(Snapshot { job: record.job.clone(), stream_end: 0 });
+        self.queue.push_back(record.tag);
+        self.open.insert(
+            record.tag,
+            Entry { record, snapshot, orders: watch::Sender::new(orders), settled: false },
+        );
+    }
+
+    /// Takes a job out of the queue, if it is there, and gives it a tender.
+    fn tend(&mut self, tag: Tag) {
+        let place = self.queue.iter().position(|&queued| queued == tag);
+        let Some(entry) = place.and_then(|place| self.open.get(&self.queue.remove(place)?)) else {
+            return;
+        };
+        let tender = Tender {
+            journal: self.journal.clone(),
+            config: self.config.clone(),
+            folder: self.folder(tag),
+            plan: entry.record.plan.clone().filter(|_| !entry.record.inherited),
+            snapshot: entry.snapshot.clone(),
+            orders: entry.orders.subscribe(),
+        };
+        self.tenders.spawn(async move { (tag, tender.run().await) });
+    }
+
+    async fn insert(&self, record: JobRecord, claim: Claim) -> Result<JobRecord, JournalError> {
+        let insert = move |db: Db| {
+            db.begin(&claim, true)?;
+            db.insert_job(&record).map(|()| record)
+        };
+        self.journal.write(Durability::Synced, insert).await
+    }
+
+    async fn record(&self, scope: Scope, id: Id) -> Result<Option<JobRecord>, Fault> {
+        Ok(self.journal.read(move |db| db.job(&scope, &id)).await?)
+    }
+
+    fn handle(&self, record: JobRecord) -> JobHandle {
+        let folder = self.folder(record.tag);
+        match self.open.get(&record.tag) {
+            Some(entry) => {
+                JobHandle::new(&folder, entry.snapshot.subscribe(), entry.orders.clone())
+            }
+            None => {
+                let (_, snapshot) =
+                    watch::channel(Snapshot { job: record.job, stream_end: record.stream_end });
+                JobHandle::new(&folder, snapshot, watch::Sender::default())
+            }
+        }
+    }
+
+    fn folder(&self, tag: Tag) -> JobFolder {
+        JobFolder::new(self.journal.dir(), tag)
+    }
+
+    fn is_live(&self, pairing: &PairingKey) -> bool {
+        self.live.borrow().as_ref() == Some(pairing)
+    }
+}
+
+impl Entry {
+    fn ended(&self, Ending { outcome, .. }: &Ending) -> Snapshot {
+        let mut job = self.snapshot.borrow().job.clone();
+        job.status = outcome.status;
+        job.started_at = outcome.started_at.or(job.started_at);
+        job.ended_at = Some(outcome.ended_at);
+        job.exit_code = outcome.exit_code;
+        job.signal.clone_from(&outcome.signal);
+        job.error.clone_from(&outcome.error);
+        Snapshot { job, stream_end: outcome.stream_end }
+    }
+}

@@ -1,0 +1,194 @@
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use ac_protocol::{
+    Fault, Timestamp,
+    job::{Signal, Status},
+};
+use serde::{Deserialize, Serialize};
+
+use super::JournalError;
+use crate::{
+    config::{Format, FormatError},
+    os::{self, tree::Tag},
+};
+
+const RESULT_FORMAT: Format = Format { version: 1, oldest_reader: 1 };
+/// The result is written over this much padding, so that it needs no new disk space.
+const RESULT_ROOM: usize = 4096;
+
+/// One job's files. Together they say, after any crash, whether the job may have run.
+///
+/// The daemon creates the folder and `lock`. The supervisor holds `lock` for its whole life,
+/// syncs `started` before it spawns anything, and writes the event segments and `result`.
+#[derive(Debug, Clone)]
+pub struct JobFolder {
+    state: PathBuf,
+    tag: Tag,
+}
+
+/// Holds a job's lock until it is dropped.
+#[derive(Debug)]
+pub struct FolderLock(File);
+
+/// What a job's folder shows.
+#[derive(Debug)]
+pub enum Condition {
+    /// Nothing was ever spawned, and nothing can be while this is held.
+    Unstarted(Option<FolderLock>),
+    Supervised,
+    Finished(Outcome),
+    /// The job may have run, and its supervisor died.
+    Abandoned,
+}
+
+/// How a job ended.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    pub status: Status,
+    pub exit_code: Option<i32>,
+    pub signal: Option<Signal>,
+    pub error: Option<Fault>,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Timestamp,
+    pub stream_end: u64,
+}
+
+impl Outcome {
+    /// An ending, now, with no exit status and no output.
+    pub fn new(status: Status, error: Option<Fault>) -> Self {
+        Self {
+            status,
+            exit_code: None,
+            signal: None,
+            error,
+            started_at: None,
+            ended_at: os::now(),
+            stream_end: 0,
+        }
+    }
+}
+
+impl JobFolder {
+    pub fn new(state: &Path, tag: Tag) -> Self {
+        Self { state: state.to_owned(), tag }
+    }
+
+    /// The jobs that have a folder or a scratch folder.
+    pub fn all(state: &Path) -> Vec<Self> {
+        let entries =
+            [jobs_dir(state), scratch_dir(state)].into_iter().flat_map(fs::read_dir).flatten();
+        let tags = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        tags.map(|tag| Self::new(state, tag)).collect()
+    }
+
+    pub fn tag(&self) -> Tag {
+        self.tag
+    }
+
+    pub fn path(&self) -> PathBuf {
+        jobs_dir(&self.state).join(self.tag.to_string())
+    }
+
+    /// Where a job with no repository runs. It is apart from the records, which a job must not touch.
+    pub fn scratch(&self) -> PathBuf {
+        scratch_dir(&self.state).join(self.tag.to_string())
+    }
+
+    pub fn create(&self) -> Result<(), JournalError> {
+        let create = || {
+            os::files::create_private_dir(&self.path())?;
+            File::options().append(true).create(true).open(self.file("lock")).map(drop)
+        };
+        create().map_err(JournalError::io("create", &self.path()))
+    }
+
+    /// Takes the lock, or gives `None` while another process holds it.
+    pub fn try_lock(&self) -> io::Result<Option<FolderLock>> {
+        let file = File::options().append(true).open(self.file("lock"))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(FolderLock(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    pub fn inspect(&self) -> Result<Condition, JournalError> {
+        let lock = match self.try_lock() {
+            Ok(None) => return Ok(Condition::Supervised),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            lock => lock.map_err(JournalError::io("lock", &self.path()))?,
+        };
+        if !self.has_started().map_err(JournalError::io("inspect", &self.path()))? {
+            return Ok(Condition::Unstarted(lock));
+        }
+        Ok(self.result()?.map_or(Condition::Abandoned, Condition::Finished))
+    }
+
+    pub fn has_started(&self) -> io::Result<bool> {
+        self.file("started").try_exists()
+    }
+
+    /// Reserves the result's room, and records for good that the job may run.
+    pub fn mark_started(&self, _: &FolderLock) -> io::Result<()> {
+        fs::write(self.file("result"), [b' '; RESULT_ROOM])?;
+        File::create_new(self.file("started"))?;
+        os::files::sync_dir(&self.path())?;
+        os::files::sync_dir(&jobs_dir(&self.state))
+    }
+
+    pub fn write_result(&self, _: &FolderLock, outcome: &Outcome) -> io::Result<()> {
+        let file = File::options().write(true).open(self.file("result"))?;
+        os::files::write_at(&file, &RESULT_FORMAT.encode(outcome)?, 0)?;
+        file.sync_data()
+    }
+
+    pub fn remove(&self) -> Result<(), JournalError> {
+        self.remove_scratch()?;
+        os::files::remove_tree(&self.path()).map_err(JournalError::io("remove", &self.path()))
+    }
+
+    pub fn remove_scratch(&self) -> Result<(), JournalError> {
+        os::files::remove_tree(&self.scratch()).map_err(JournalError::io("remove", &self.scratch()))
+    }
+
+    fn result(&self) -> Result<Option<Outcome>, JournalError> {
+        let path = self.file("result");
+        let mut bytes = Vec::new();
+        // The supervisor may have died between its write and its sync, and we are about to tell.
+        match File::open(&path)
+            .and_then(|mut file| file.read_to_end(&mut bytes).and_then(|_| file.sync_data()))
+        {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.map_err(JournalError::io("read", &path))?,
+        }
+        match RESULT_FORMAT.decode(&bytes) {
+            Ok(outcome) => Ok(Some(outcome)),
+            Err(FormatError::Damaged(_)) => Ok(None),
+            Err(source) => Err(JournalError::Format { path, source }),
+        }
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.path().join(name)
+    }
+}
+
+impl Drop for FolderLock {
+    fn drop(&mut self) {
+        // Closing alone would leave the lock with a child that is between fork and exec.
+        let _ = self.0.unlock();
+    }
+}
+
+pub(super) fn jobs_dir(state: &Path) -> PathBuf {
+    state.join("jobs")
+}
+
+fn scratch_dir(state: &Path) -> PathBuf {
+    state.join("scratch")
+}

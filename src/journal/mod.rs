@@ -1,0 +1,73 @@
+//! What is on disk, and its format versions.
+//!
+//! `journal.db` holds jobs, receipts and grants, and only the daemon writes it. Each job has a
+//! [`JobFolder`] that its supervisor writes. `docs/architecture.md` describes both.
+
+mod database;
+mod folder;
+mod jobs;
+mod lock;
+mod pairings;
+mod receipts;
+pub mod segments;
+
+pub use database::{Db, Durability, Journal};
+pub use folder::{Condition, FolderLock, JobFolder, Outcome};
+pub use jobs::{JobRecord, Phase, Plan, Scope};
+pub use lock::DaemonLock;
+pub use pairings::PairingKey;
+pub use receipts::{Claim, Receipt, ReceiptKey};
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use ac_protocol::{ErrorCode, Fault};
+
+use crate::{
+    config::{FormatError, describe},
+    os,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum JournalError {
+    #[error("cannot {action} {}", path.display())]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+    #[error("the journal's database failed")]
+    Database(#[from] rusqlite::Error),
+    #[error("cannot use {}", path.display())]
+    Format { path: PathBuf, source: FormatError },
+    #[error("{holder} is already serving {}; stop it, or give this one another --state-dir", dir.display())]
+    Held { dir: PathBuf, holder: String },
+}
+
+impl JournalError {
+    fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        let path = path.to_owned();
+        move |source| Self::Io { action, path, source }
+    }
+}
+
+impl From<JournalError> for Fault {
+    fn from(error: JournalError) -> Self {
+        let full = match &error {
+            JournalError::Io { source, .. } => os::files::is_disk_full(source),
+            JournalError::Database(error) => {
+                error.sqlite_error_code() == Some(rusqlite::ErrorCode::DiskFull)
+            }
+            JournalError::Format { .. } | JournalError::Held { .. } => false,
+        };
+        Fault::new(if full { ErrorCode::DiskFull } else { ErrorCode::Internal }, describe(&error))
+    }
+}
+
+/// Runs disk work off the thread that serves the link. A panic in it carries over to the caller.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and will drop the caller too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

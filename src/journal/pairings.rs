@@ -1,0 +1,64 @@
+use std::sync::Arc;
+
+use ac_protocol::{Grants, Id};
+use rusqlite::{
+    Result, ToSql,
+    types::{Assign, FromSql, FromSqlResult, ValueRef},
+};
+
+use super::{
+    Db,
+    database::{from_json, to_json},
+};
+
+/// Whose grants, receipts and jobs these are.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct PairingKey(Arc<str>);
+
+impl PairingKey {
+    const LINK_PREFIX: &str = "link:";
+
+    /// The socket pairing with one console. It outlives the credential, so that pairing again
+    /// with the same console keeps the jobs.
+    pub fn link(console: &Id) -> Self {
+        Self(format!("{}{console}", Self::LINK_PREFIX).into())
+    }
+
+    pub fn is_link(&self) -> bool {
+        self.0.starts_with(Self::LINK_PREFIX)
+    }
+}
+
+impl Db<'_> {
+    pub fn grants(&self, pairing: &PairingKey) -> Result<Option<Grants>> {
+        let sql = "SELECT grants FROM pairings WHERE key = ?";
+        Ok(self.rows(sql, [pairing], |row| from_json(row, 0))?.pop().flatten())
+    }
+
+    pub fn set_grants(&self, pairing: &PairingKey, grants: &Grants) -> Result<()> {
+        let sql = "INSERT INTO pairings (key, grants) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET grants = ?2";
+        self.execute(sql, (pairing, to_json(grants)?)).map(drop)
+    }
+
+    pub fn is_revoked(&self, credential_digest: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM pairings WHERE revoked = ?";
+        Ok(!self.rows(sql, [credential_digest], |_| Ok(()))?.is_empty())
+    }
+
+    pub fn set_revoked(&self, pairing: &PairingKey, credential_digest: &str) -> Result<()> {
+        let sql = "INSERT INTO pairings (key, revoked) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET revoked = ?2";
+        self.execute(sql, (pairing, credential_digest)).map(drop)
+    }
+}
+
+impl ToSql for PairingKey {
+    fn to_sql(&self, assign: Assign) -> Result<()> {
+        self.0.to_sql(assign)
+    }
+}
+
+impl FromSql for PairingKey {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        FromSql::column_result(value).map(Self)
+    }
+}

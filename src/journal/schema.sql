@@ -1,0 +1,52 @@
+CREATE TABLE journal (
+    -- Renewed when `place` no longer describes this file.
+    id TEXT NOT NULL,
+    place TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE pairings (
+    key TEXT PRIMARY KEY,
+    grants TEXT,
+    -- The newest issue time among the receipts that have aged out, by the console's clock.
+    horizon INTEGER,
+    -- The digest of the credential that the console said is revoked.
+    revoked TEXT
+) STRICT;
+
+CREATE TABLE jobs (
+    seq INTEGER PRIMARY KEY,
+    -- Marks the job's processes and names its folders.
+    tag TEXT NOT NULL UNIQUE,
+    pairing TEXT NOT NULL,
+    id TEXT NOT NULL,
+    -- open, then ended, then settled once the console has the result, then deleted.
+    phase TEXT NOT NULL,
+    job TEXT NOT NULL,
+    -- Dropped when the job ends.
+    plan TEXT,
+    cancel_requested INTEGER NOT NULL DEFAULT 0,
+    -- It was open when this file was copied, so it belongs to the original.
+    inherited INTEGER NOT NULL DEFAULT 0,
+    stream_end INTEGER NOT NULL DEFAULT 0,
+    disk_bytes INTEGER NOT NULL DEFAULT 0,
+    ended_at INTEGER,
+    UNIQUE (id, pairing)
+) STRICT;
+CREATE INDEX jobs_by_phase ON jobs (phase);
+
+CREATE TABLE receipts (
+    pairing TEXT NOT NULL,
+    plugin TEXT NOT NULL,
+    id TEXT NOT NULL,
+    -- Of the verb and body. A tombstone has none.
+    digest BLOB,
+    issued_at INTEGER NOT NULL,
+    -- The later of the issue time and our own clock, so that no skew shortens a receipt's life.
+    dated INTEGER NOT NULL,
+    -- The answer is the job of the same id.
+    is_job INTEGER NOT NULL,
+    answer BLOB,
+    code TEXT,
+    PRIMARY KEY (pairing, plugin, id)
+) STRICT;
+CREATE INDEX receipts_by_date ON receipts (dated);

@@ -1,0 +1,105 @@
+use std::{
+    fs::{self, File},
+    io,
+    path::PathBuf,
+};
+
+use ac_protocol::limits::MAX_EVENT_BYTES;
+
+use super::{FILE_HEADER, FORMAT, MAGIC, MAX_RECORD, checksum, path};
+use crate::os;
+
+/// Disk space that is always set aside ahead of the end: one read, and what two pipes still hold.
+/// With it, a job that is cancelled on a full disk ends with its output whole.
+const RESERVE: u64 = 4 * MAX_RECORD as u64;
+/// Set aside in steps, to save system calls.
+const RESERVE_STEP: u64 = 1 << 20;
+
+/// Appends to a stream. It never syncs: only a power cut can cost output, and a reader marks that.
+pub struct Writer {
+    dir: PathBuf,
+    segment_bytes: u64,
+    segment: Segment,
+    end: u64,
+    record: Vec<u8>,
+}
+
+struct Segment {
+    file: File,
+    base: u64,
+    reserved_to: u64,
+}
+
+impl Writer {
+    /// Starts an empty stream, in files of about `segment_bytes`.
+    pub fn create(dir: PathBuf, segment_bytes: u64) -> io::Result<Self> {
+        let segment = Segment::create(&dir, 0)?;
+        Ok(Self { dir, segment_bytes, segment, end: 0, record: Vec::new() })
+    }
+
+    /// The offset after the last whole record.
+    pub fn end(&self) -> u64 {
+        self.end
+    }
+
+    /// Tops the reserve up, in a new file if one is due. An error means: take no more input yet.
+    pub fn make_room(&mut self) -> io::Result<()> {
+        if self.end - self.segment.base >= self.segment_bytes {
+            let next = Segment::create(&self.dir, self.end)?;
+            self.release_reserve();
+            self.segment = next;
+        }
+        let position = self.position();
+        if self.segment.reserved_to < position + RESERVE {
+            os::files::reserve(&self.segment.file, position, RESERVE_STEP)?;
+            self.segment.reserved_to = position + RESERVE_STEP;
+        }
+        Ok(())
+    }
+
+    /// Appends one record. After an error the stream is as it was, and the call can be repeated.
+    pub fn append(&mut self, kind: &'static str, data: &[u8]) -> io::Result<()> {
+        assert!(data.len() <= MAX_EVENT_BYTES, "callers read at most one event's worth");
+        self.record.clear();
+        self.record.extend([0; 4]);
+        self.record.extend((data.len() as u32).to_le_bytes());
+        self.record.push(kind.len() as u8);
+        self.record.extend(kind.as_bytes());
+        self.record.extend(data);
+        let crc = checksum(self.end, &self.record[4..]);
+        self.record[..4].copy_from_slice(&crc);
+        os::files::write_at(&self.segment.file, &self.record, self.position())?;
+        self.end += self.record.len() as u64;
+        Ok(())
+    }
+
+    /// Gives the unused reserve back to the disk.
+    pub fn release_reserve(&mut self) {
+        // A failure wastes the space until the job is deleted, and nothing more.
+        let _ = self.segment.file.set_len(self.position());
+        self.segment.reserved_to = 0;
+    }
+
+    fn position(&self) -> u64 {
+        FILE_HEADER + self.end - self.segment.base
+    }
+}
+
+impl Segment {
+    fn create(dir: &std::path::Path, base: u64) -> io::Result<Self> {
+        let path = path(dir, base);
+        let file = File::create(&path)?;
+        let header =
+            [&MAGIC[..], &FORMAT.version.to_le_bytes(), &FORMAT.oldest_reader.to_le_bytes()]
+                .concat();
+        let reserved_to = FILE_HEADER + RESERVE;
+        if let Err(error) = os::files::reserve(&file, 0, reserved_to)
+            .and_then(|()| os::files::write_at(&file, &header, 0))
+        {
+            // The old file goes on growing, and this one would hide its tail from readers.
+            fs::remove_file(&path)?;
+            return Err(error);
+        }
+        Ok(Self { file, base, reserved_to })
+    }
+}

@@ -1,0 +1,25 @@
+//! `ac-agent` lets a console run work on a machine that accepts no inbound connection.
+//!
+//! A request travels from a door through the gate to a verb. A job then runs under a supervisor
+//! process of its own, and its events come back only by reading the journal. Each module imports
+//! only from those listed after it here; `docs/architecture.md` explains the whole.
+//!
+//! [`cli`], [`daemon`], [`doors`], [`gate`], [`verbs`], [`jobs`], [`supervisor`], [`journal`],
+//! [`git`] and [`net`], [`config`], [`os`].
+
+mod cli;
+mod config;
+mod daemon;
+mod doors;
+mod gate;
+mod git;
+mod jobs;
+mod journal;
+mod net;
+mod os;
+mod supervisor;
+mod verbs;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,85 @@
+use std::{io, time::Duration};
+
+use ac_protocol::Fault;
+use hyper::{StatusCode, header, http::response::Parts};
+
+use crate::config::Fingerprint;
+
+/// One attempt to reach a console failed. No message holds a secret.
+#[derive(Debug, thiserror::Error)]
+pub enum DialError {
+    #[error("cannot connect to {peer}")]
+    Connect { peer: String, source: Box<dyn std::error::Error + Send + Sync> },
+    #[error("no answer within {}", humantime::format_duration(*.0))]
+    Timeout(Duration),
+    #[error("the proxy {proxy} answered {status}; {}", proxy_advice(*status))]
+    Proxy { proxy: String, status: StatusCode },
+    #[error(
+        "{0} proxies are not supported; name an http or https one, or list the console in NO_PROXY"
+    )]
+    ProxyScheme(String),
+    #[error(
+        "the console's certificate is not trusted ({cause}); give its authority with --ca FILE, \
+         or, if the console shows this same fingerprint, use --pin {presented}"
+    )]
+    Untrusted { cause: String, presented: Fingerprint },
+    #[error(
+        "the console's certificate has the fingerprint {presented}, not the pinned one; \
+         if it was replaced on purpose, pair again with the new --pin"
+    )]
+    WrongPin { presented: Fingerprint },
+    #[error(
+        "the console's certificate is outside its dates ({0}); check it and this machine's clock"
+    )]
+    Dates(String),
+    #[error("TLS failed; check that the URL's scheme and port are the console's")]
+    Tls(#[source] io::Error),
+    #[error("cannot use the certificate authority: {0}")]
+    Authority(String),
+    #[error("the connection failed")]
+    Http(#[from] hyper::Error),
+    #[error("cannot build the request")]
+    Request(#[from] hyper::http::Error),
+    #[error(
+        "an access proxy answered {status} and points to a login page at {login}; \
+         give it a service token with --header-file FILE"
+    )]
+    LoginPage { status: StatusCode, login: String },
+    #[error("something other than the console answered {status}; {}", stranger_advice(*status))]
+    Stranger { status: StatusCode },
+    #[error("the console refused: {0}")]
+    Refused(Fault),
+    #[error("the answer is not a console's: {0}")]
+    Malformed(String),
+}
+
+impl DialError {
+    /// Names the cause of an answer that the caller did not expect.
+    pub fn unexpected(head: &Parts, body: &[u8]) -> Self {
+        let status = head.status;
+        let location = head.headers.get(header::LOCATION).and_then(|value| value.to_str().ok());
+        match (location, Fault::from_body(body)) {
+            // The query of a login page carries tokens, which do not belong in a log.
+            (Some(location), _) if status.is_redirection() => {
+                Self::LoginPage { status, login: location.split('?').take(1).collect() }
+            }
+            (_, Ok(fault)) => Self::Refused(fault),
+            _ => Self::Stranger { status },
+        }
+    }
+}
+
+fn proxy_advice(status: StatusCode) -> &'static str {
+    match status {
+        StatusCode::PROXY_AUTHENTICATION_REQUIRED => "check the user and password in HTTPS_PROXY",
+        _ => "check that it may reach the console, or list the console in NO_PROXY",
+    }
+}
+
+fn stranger_advice(status: StatusCode) -> &'static str {
+    match status.as_u16() {
+        401 | 403 => "if an access proxy guards it, give that its headers with --header-file FILE",
+        500.. => "a proxy in front of it probably cannot reach it",
+        _ => "check the URL, and that any proxy in front of the console passes WebSocket upgrades",
+    }
+}

@@ -1,0 +1,75 @@
+//! The process table, and signals that cannot hit a process that has inherited an old id.
+
+use std::{collections::HashMap, fs, io};
+
+use rustix::{
+    io::Errno,
+    process::{Pid, PidfdFlags, Signal},
+};
+
+/// A living process. Its start time tells it from a later one with the same id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Process {
+    pub pid: Pid,
+    parent: Option<Pid>,
+    started: u64,
+}
+
+/// The processes that `is_root` picks and all their descendants, parents first, without this one.
+pub fn family(is_root: impl Fn(&Process) -> bool) -> io::Result<Vec<Process>> {
+    let mut found = Vec::new();
+    let mut children = HashMap::<_, Vec<_>>::new();
+    for entry in fs::read_dir("/proc")? {
+        let pid = entry?.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
+        match pid.and_then(Process::read) {
+            Some(process) if is_root(&process) => found.push(process),
+            Some(process) => children.entry(process.parent).or_default().push(process),
+            None => {}
+        }
+    }
+    let mut visited = 0;
+    while let Some(parent) = found.get(visited) {
+        found.extend(children.remove(&Some(parent.pid)).unwrap_or_default());
+        visited += 1;
+    }
+    found.retain(|process| process.pid != rustix::process::getpid());
+    Ok(found)
+}
+
+impl Process {
+    /// Signals the process if it is still the same one, and says whether that was done.
+    pub fn signal(&self, signal: Signal) -> bool {
+        // The descriptor pins one process; checking after it is open closes the race.
+        let pinned = rustix::process::pidfd_open(self.pid, PidfdFlags::empty());
+        if Self::read(self.pid).is_none_or(|now| now.started != self.started) {
+            return false;
+        }
+        match pinned {
+            Ok(pidfd) => rustix::process::pidfd_send_signal(pidfd, signal).is_ok(),
+            Err(Errno::SRCH) => false,
+            // Kernels before 5.3, and some container filters, have no pidfd.
+            Err(_) => rustix::process::kill_process(self.pid, signal).is_ok(),
+        }
+    }
+
+    /// One of the process's files under `/proc`, or nothing if it cannot be read.
+    pub fn file(&self, name: &str) -> Vec<u8> {
+        fs::read(format!("/proc/{}/{name}", self.pid)).unwrap_or_default()
+    }
+
+    fn read(pid: Pid) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // The name before these fields may hold anything, brackets included.
+        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+        let fields: Vec<_> = str::from_utf8(after_name).ok()?.split_whitespace().collect();
+        let (state, parent, threads, started) =
+            (*fields.first()?, fields.get(1)?, *fields.get(17)?, fields.get(19)?);
+        // A process whose main thread has exited shows as a zombie while its other threads run.
+        let dead = matches!(state, "Z" | "X") && threads == "1";
+        (!dead).then_some(Self {
+            pid,
+            parent: Pid::from_raw(parent.parse().ok()?),
+            started: started.parse().ok()?,
+        })
+    }
+}

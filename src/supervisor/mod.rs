@@ -1,0 +1,132 @@
+//! The process that looks after one job: it spawns, captures, times out, reaps and records.
+//!
+//! It is this same binary, detached, and needs nothing from the daemon once it has read its
+//! [`Launch`]. It has two tasks: the job's loop, and [`control`]'s listener.
+
+pub mod control;
+mod job;
+mod lifecycle;
+mod output;
+
+use std::{
+    io::{self, Write},
+    path::Path,
+    process::Stdio,
+    time::Duration,
+};
+
+use ac_protocol::{ErrorCode, Fault};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    sync::watch,
+};
+
+use self::{
+    control::{Orders, Progress},
+    output::Output,
+};
+use crate::{
+    journal::{FolderLock, JobFolder, Plan},
+    os::{self, host::StopSignals, ipc, tree::Tag},
+};
+
+/// The hidden command that runs [`main`].
+pub const COMMAND: &str = "supervise";
+
+/// A supervisor's start-up is two syncs, which a struggling disk can stretch.
+const LAUNCH_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_REPORT_BYTES: u64 = 16 << 10;
+/// How often to try again when the disk refuses a write.
+const DISK_RETRY: Duration = Duration::from_millis(250);
+
+/// Everything that a supervisor is told at its start. It goes on stdin, to stay out of `ps`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub tag: Tag,
+    pub plan: Plan,
+    pub orders: Orders,
+    pub cancel_grace: Duration,
+    pub max_unacknowledged: u64,
+    pub keep_output: u64,
+}
+
+/// Starts a supervisor, and returns once it has marked the job as started or has given up.
+///
+/// Whatever this returns, only the job's folder can say whether the job started.
+pub async fn launch(state: &Path, launch: &Launch) -> Result<(), Fault> {
+    let mut command = os::process::this_program();
+    command.arg(COMMAND).arg("--state-dir").arg(state);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let converse = async {
+        let mut child = tokio::process::Command::from(command).spawn()?;
+        let (Some(mut stdin), Some(stdout)) = (child.stdin.take(), child.stdout.take()) else {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        };
+        os::crash_point("supervisor-spawned");
+        stdin.write_all(&serde_json::to_vec(launch)?).await?;
+        drop(stdin);
+        os::crash_point("supervisor-told");
+        let mut report = String::new();
+        BufReader::new(stdout.take(MAX_REPORT_BYTES)).read_line(&mut report).await?;
+        serde_json::from_str(&report).map_err(|_| io::Error::other("it ended without a word"))
+    };
+    let report = tokio::time::timeout(LAUNCH_TIMEOUT, converse).await.map_err(io::Error::from);
+    report.flatten().map_err(start_up_fault)?
+}
+
+/// The supervisor's whole life.
+pub async fn main(state: &Path) -> io::Result<()> {
+    os::process::detach()?;
+    let launch: Launch = serde_json::from_reader(io::stdin().lock())?;
+    let folder = JobFolder::new(state, launch.tag);
+    let prepared = prepare(&folder, &launch);
+    let report = prepared.as_ref().map(drop).map_err(start_up_fault);
+    // The daemon may be gone by now, which is no reason to stop.
+    let _ = writeln!(io::stdout(), "{}", serde_json::to_string(&report)?);
+    let (lock, listener, output, stop) = prepared?;
+    os::crash_point("marked");
+
+    let (orders_sender, orders) = watch::channel(launch.orders);
+    let (progress, progress_receiver) = watch::channel(Progress::default());
+    tokio::spawn(control::serve(listener, progress_receiver, orders_sender));
+    let outcome = job::run(&folder, &launch, output, job::Ties { orders, progress, stop }).await;
+    os::crash_point("exited");
+    // Its room is reserved, but a copy-on-write disk can still be too full to overwrite.
+    while folder.write_result(&lock, &outcome).is_err_and(|error| os::files::is_disk_full(&error)) {
+        tokio::time::sleep(DISK_RETRY).await;
+    }
+    // The lock goes before the socket, so that the daemon finds it free when it hears us leave.
+    drop(lock);
+    Ok(())
+}
+
+/// Does all that can fail without the job having started, and then marks it as started.
+fn prepare(
+    folder: &JobFolder,
+    launch: &Launch,
+) -> io::Result<(FolderLock, ipc::Listener, Output, StopSignals)> {
+    let lock = folder.try_lock()?.ok_or_else(|| io::Error::other("the job's lock is taken"))?;
+    if folder.has_started()? {
+        return Err(io::Error::other("the job has been started before"));
+    }
+    os::crash_point("locked");
+    let stop = StopSignals::listen()?;
+    let listener = ipc::Listener::bind(&folder.path())?;
+    let output = Output::create(folder.path(), launch)?;
+    if launch.plan.directory.is_none() {
+        os::files::create_private_dir(&folder.scratch())?;
+    }
+    folder.mark_started(&lock)?;
+    Ok((lock, listener, output, stop))
+}
+
+fn start_up_fault(error: impl std::borrow::Borrow<io::Error>) -> Fault {
+    let error = error.borrow();
+    let code =
+        if os::files::is_disk_full(error) { ErrorCode::DiskFull } else { ErrorCode::Internal };
+    Fault::new(
+        code,
+        format!("the job did not run, because its supervisor could not start: {error}"),
+    )
+}

@@ -1,0 +1,221 @@
+//! `repos.*`: listing checkouts, reading their state, and fast-forwarding them.
+
+use std::{path::PathBuf, sync::Arc};
+
+use ac_protocol::{ErrorCode, Fault};
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use super::{Context, KeyedLocks, Need, Replay, Verb};
+use crate::{
+    config::describe,
+    git::{Catalog, Git, GitError, Repo, State},
+    journal::blocking,
+};
+
+const READ: &str = "agent.git.read";
+const PULL: &str = "agent.git.pull";
+/// Listing runs one git for each repository.
+const MAX_PARALLEL_GITS: usize = 8;
+
+pub fn verbs() -> [Verb; 3] {
+    let pulls = Arc::new(KeyedLocks::default());
+    [
+        Verb::new("repos.list", Need::Capability(READ.into()), Replay::Safe, list),
+        Verb::new("repos.status", Need::Capability(READ.into()), Replay::Safe, status),
+        Verb::new(
+            "repos.pull",
+            Need::Capability(PULL.into()),
+            Replay::Receipt,
+            move |context, input| pull(context, input, pulls.clone()),
+        ),
+    ]
+}
+
+/// The checkout of that name. Anything that `repos.list` would not give is refused before git runs.
+pub async fn resolve(context: &Context, name: &str) -> Result<Repo, Fault> {
+    catalog(context).await.find(name).ok_or_else(|| Fault::new(ErrorCode::NotFound, "no such repo"))
+}
+
+#[derive(Deserialize)]
+struct NoInput {}
+
+#[derive(Deserialize)]
+struct StatusInput {
+    name: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PullInput {
+    name: String,
+    #[serde(default)]
+    dry_run: bool,
+}
+
+#[derive(Serialize)]
+struct Listing {
+    root: String,
+    repos: Vec<Identity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Identity {
+    name: String,
+    path: String,
+    owner_name: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Status {
+    #[serde(flatten)]
+    identity: Identity,
+    #[serde(flatten)]
+    state: State,
+}
+
+#[derive(Serialize)]
+struct Pulled {
+    row: Row,
+}
+
+#[derive(Serialize)]
+struct Row {
+    name: String,
+    status: PullStatus,
+    reason: Option<Reason>,
+    /// What git said, when it failed.
+    detail: Option<String>,
+    branch: Option<String>,
+    /// The counts before the merge.
+    ahead: u64,
+    behind: u64,
+    from: Option<String>,
+    to: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum PullStatus {
+    Updated,
+    Would,
+    Current,
+    Skipped,
+    Error,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Reason {
+    InProgress,
+    Dirty,
+    Branch,
+    NoUpstream,
+    Diverged,
+    Ahead,
+    NotARepo,
+    FetchFailed,
+    MergeFailed,
+    DryRun,
+}
+
+async fn list(context: Context, _: NoInput) -> Result<Listing, Fault> {
+    let Catalog { root, root_missing, repos } = catalog(&context).await;
+    let repos = stream::iter(repos).map(identify).buffered(MAX_PARALLEL_GITS).collect().await;
+    Ok(Listing {
+        root: root.display().to_string(),
+        repos,
+        reason: root_missing.then_some("root missing"),
+    })
+}
+
+async fn status(context: Context, input: StatusInput) -> Result<Status, Fault> {
+    let repo = resolve(&context, &input.name).await?;
+    let (state, identity) = tokio::join!(Git(&repo.path).state(), identify(repo.clone()));
+    Ok(Status { identity, state: state.map_err(git_fault)? })
+}
+
+async fn pull(
+    context: Context,
+    input: PullInput,
+    pulls: Arc<KeyedLocks<PathBuf>>,
+) -> Result<Pulled, Fault> {
+    let repo = resolve(&context, &input.name).await?;
+    let _turn = pulls.lock(repo.path.clone()).await;
+    let git = Git(&repo.path);
+    let mut state = State::default();
+    let (status, reason, detail) = match fast_forward(git, input.dry_run, &mut state).await {
+        Ok((status, reason)) => (status, reason, None),
+        Err((_, error @ GitError::Unavailable(_))) => return Err(git_fault(error)),
+        Err((reason, error)) => (PullStatus::Error, Some(reason), Some(error.to_string())),
+    };
+    let to = match status {
+        PullStatus::Updated | PullStatus::Would => {
+            git.local(&["rev-parse", "@{upstream}"]).await.ok()
+        }
+        PullStatus::Current | PullStatus::Skipped | PullStatus::Error => None,
+    };
+    let State { branch, ahead, behind, commit: from, .. } = state;
+    Ok(Pulled {
+        row: Row { name: repo.name, status, reason, detail, branch, ahead, behind, from, to },
+    })
+}
+
+/// Leaves the last state that it read in `state`.
+async fn fast_forward(
+    git: Git<'_>,
+    dry_run: bool,
+    state: &mut State,
+) -> Result<(PullStatus, Option<Reason>), (Reason, GitError)> {
+    *state = git.state().await.map_err(|error| (Reason::NotARepo, error))?;
+    if local_guard(state).is_none() {
+        git.networked(&["fetch", "--quiet"]).await.map_err(|error| (Reason::FetchFailed, error))?;
+        // Someone may have begun to work in the checkout during the fetch, so all is read again.
+        *state = git.state().await.map_err(|error| (Reason::NotARepo, error))?;
+    }
+    Ok(match (local_guard(state), state.ahead, state.behind) {
+        (Some(guard), ..) => (PullStatus::Skipped, Some(guard)),
+        (None, 1.., 1..) => (PullStatus::Skipped, Some(Reason::Diverged)),
+        (None, 1.., 0) => (PullStatus::Skipped, Some(Reason::Ahead)),
+        (None, 0, 0) => (PullStatus::Current, None),
+        (None, 0, 1..) if dry_run => (PullStatus::Would, Some(Reason::DryRun)),
+        (None, 0, 1..) => {
+            let merge = ["merge", "--ff-only", "--no-overwrite-ignore", "--quiet", "@{upstream}"];
+            git.networked(&merge).await.map_err(|error| (Reason::MergeFailed, error))?;
+            (PullStatus::Updated, None)
+        }
+    })
+}
+
+/// The guards that need no fetch.
+fn local_guard(state: &State) -> Option<Reason> {
+    if state.in_progress {
+        Some(Reason::InProgress)
+    } else if state.dirty {
+        Some(Reason::Dirty)
+    } else if state.branch.is_none()
+        || (state.default_branch.is_some() && state.branch != state.default_branch)
+    {
+        Some(Reason::Branch)
+    } else if state.upstream.is_none() {
+        Some(Reason::NoUpstream)
+    } else {
+        None
+    }
+}
+
+async fn catalog(context: &Context) -> Catalog {
+    let config = context.config.clone();
+    blocking(move || Catalog::scan(&config)).await
+}
+
+async fn identify(Repo { name, path }: Repo) -> Identity {
+    Identity { name, owner_name: Git(&path).owner_name().await, path: path.display().to_string() }
+}
+
+fn git_fault(error: GitError) -> Fault {
+    Fault::new(ErrorCode::Internal, describe(&error))
+}
