@@ -1,0 +1,108 @@
+"""Runs programs in private namespaces, where only loopback exists and nothing outlives the run."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+Arg = str | Path
+Env = Mapping[str, str]
+
+
+class BenchError(Exception):
+    """The benchmark could not be run, as opposed to a target being missed."""
+
+
+def call(*argv: Arg, cwd: Path | None = None) -> None:
+    """Runs a set-up command, keeping stdout free for the report."""
+    subprocess.run(argv, cwd=cwd, stdin=subprocess.DEVNULL, stdout=sys.stderr, check=True)
+
+
+def output(*argv: Arg, env: Env | None = None, stdin: str = "") -> str:
+    done = subprocess.run(argv, env=env, input=stdin, capture_output=True, text=True)
+    if done.returncode:
+        command = " ".join(map(str, argv))
+        raise BenchError(f"`{command}` exited with {done.returncode}: {done.stderr.strip()}")
+    return done.stdout.strip()
+
+
+def wait_for(what: str, probe: Callable[[], T | None], timeout: float = 60) -> T:
+    deadline = time.monotonic() + timeout
+    while time.monotonic() < deadline:
+        if value := probe():
+            return value
+        time.sleep(0.05)
+    raise BenchError(f"waited {timeout:g} s for {what}")
+
+
+class Daemon:
+    """A background process whose output goes to a log."""
+
+    def __init__(self, log: Path, *argv: Arg, env: Env | None = None) -> None:
+        self.log = log
+        with log.open("wb") as file:
+            self._process = subprocess.Popen(
+                argv,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+            )
+        self.pid = self._process.pid
+
+    def check(self) -> None:
+        if (code := self._process.poll()) is not None:
+            raise BenchError(f"{self.log.stem} exited with {code}: {self.log.read_text()[-2000:]}")
+
+    def wait_for(self, what: str, probe: Callable[[], T | None]) -> T:
+        """Waits for `probe`, but fails at once if the process dies."""
+
+        def checked() -> T | None:
+            self.check()
+            return probe()
+
+        return wait_for(what, checked)
+
+    def stop(self) -> None:
+        self.check()
+        self._process.terminate()
+        self._process.wait()
+
+
+def run_isolated(argv: Sequence[Arg], work: Path) -> int:
+    """Runs `argv` in new network, mount, UTS and PID namespaces, and returns its exit code."""
+    env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8", "HOME": str(work)}
+    unshare = ["unshare", "-nmupf", "--mount-proc", "--kill-child"]
+    # sh stays as PID 1 so that orphans are reaped.
+    init = ["sh", "-c", '"$@"; exit $?', "sh"]
+    return subprocess.run([*unshare, *init, *argv], cwd=work, env=env).returncode
+
+
+def prepare_namespaces() -> None:
+    """The first call of a program that `run_isolated` has started."""
+    if os.getppid() != 1 or [name for _, name in socket.if_nameindex()] != ["lo"]:
+        raise BenchError("not in private namespaces; start the benchmark with benches/run.py")
+    call("ip", "link", "set", "lo", "up")
+    socket.sethostname("localhost")
+    call("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")
+    overlay("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")  # No DNS.
+    overlay("/etc/hosts", "127.0.0.1 localhost\n")
+
+
+def overlay(path: str, text: str) -> None:
+    """Replaces a file, as seen from this mount namespace only."""
+    private = Path("/run") / Path(path).name
+    private.write_text(text)
+    call("mount", "--bind", private, path)
+
+
+def flush(path: Path) -> None:
+    """Writes a new file to disk now, so that no measured sync pays for it."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())

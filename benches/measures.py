@@ -1,0 +1,151 @@
+"""What is measured, and the targets. To add a measure, write a function and list it in MEASURES."""
+
+import math
+import shutil
+import statistics
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import procfs
+from ac_agent import AcAgent
+from harness import BenchError
+from openssh import OpenSsh
+from report import Row
+from workloads import FILE_MB, Worker, lines_file, time_cat, time_true
+
+LATENCY_WARM_UP, LATENCY_BLOCKS, LATENCY_BLOCK_RUNS = 3, 10, 30
+THROUGHPUT_RUNS = 5
+FRESH_SECONDS, SETTLE_SECONDS, IDLE_SECONDS = 2, 15, 30
+IDLE_RSS_MIB = 16
+# What "flat" allows for ten times the output, since allocators are not exact.
+FLAT_SLACK_MIB = 2
+
+
+class Bench:
+    """Both workers, connected. They stay up from the first measure to the last."""
+
+    def __init__(self, binary: Path, openssh_home: Path, work: Path) -> None:
+        self.binary, self.work = binary, work
+        self.agent = AcAgent(binary, work / "ac-agent")
+        self.ssh = OpenSsh(openssh_home, work / "openssh")
+        self.workers: tuple[Worker, Worker] = (self.agent, self.ssh)
+        time.sleep(FRESH_SECONDS)
+        self.fresh_memory = self.memory()
+
+    def memory(self) -> list[procfs.Memory]:
+        return [procfs.memory(worker.pid) for worker in self.workers]
+
+    def alternate(
+        self, once: Callable[[Worker], float], blocks: int, runs: int = 1
+    ) -> list[list[float]]:
+        """Each worker's samples, taken in turns so that drift in the machine hits both."""
+        samples: list[list[float]] = [[] for _ in self.workers]
+        for _ in range(blocks):
+            for worker, own in zip(self.workers, samples, strict=True):
+                own.extend(once(worker) for _ in range(runs))
+        return samples
+
+    def stop(self) -> None:
+        self.agent.stop()
+        self.ssh.stop()
+
+
+def latency(bench: Bench) -> list[Row]:
+    bench.alternate(time_true, 1, LATENCY_WARM_UP)
+    samples = bench.alternate(time_true, LATENCY_BLOCKS, LATENCY_BLOCK_RUNS)
+    rows = []
+    for percent in (50, 99):
+        ours, ssh = (sorted(s)[math.ceil(len(s) * percent / 100) - 1] * 1e3 for s in samples)
+        rows.append(Row(f"Latency, p{percent}", "ms", ours, ssh, "no slower than ssh", ours <= ssh))
+    return rows
+
+
+def throughput(bench: Bench) -> list[Row]:
+    path = lines_file(bench.work)
+    rates = bench.alternate(lambda worker: FILE_MB / time_cat(worker, path), THROUGHPUT_RUNS)
+    ours, ssh = map(statistics.median, rates)
+    return [Row("Throughput", "MB/s", ours, ssh, "half of ssh or better", ours >= ssh / 2)]
+
+
+def flat_memory(bench: Bench) -> list[Row]:
+    small, large = _peaks(bench, copies=1), _peaks(bench, copies=10)
+    target = f"at most {FLAT_SLACK_MIB} MiB more"
+    rows = []
+    for part in small:
+        holds = large[part] <= small[part] + FLAT_SLACK_MIB
+        rows += [
+            Row(f"Peak RSS of the {part}, {FILE_MB} MB job", "MiB", small[part]),
+            Row(
+                f"Peak RSS of the {part}, {FILE_MB / 100:g} GB job",
+                "MiB",
+                large[part],
+                target=target,
+                holds=holds,
+            ),
+        ]
+    return rows
+
+
+def _peaks(bench: Bench, copies: int) -> dict[str, float]:
+    """Each process's peak RSS for one job. A peak never falls, so they are all started anew."""
+    path, folder = lines_file(bench.work), bench.work / "flat-memory"
+    agent, done = AcAgent(bench.binary, folder), threading.Event()
+
+    def watch_supervisor() -> float:
+        # It ends with its job, so its peak must be read while the job runs.
+        peak = 0.0
+        while not done.wait(0.02):
+            peak = max(peak, agent.supervisor_peak_rss_mib())
+        return peak
+
+    with ThreadPoolExecutor() as pool:
+        supervisor = pool.submit(watch_supervisor)
+        try:
+            time_cat(agent, path, copies)
+        finally:
+            done.set()
+    if not supervisor.result():
+        raise BenchError("the job's supervisor was never seen among the agent's processes")
+    peaks = {
+        "agent": procfs.peak_rss_mib(agent.pid),
+        "supervisor": supervisor.result(),
+        "console": procfs.peak_rss_mib(agent.console_pid),
+    }
+    agent.stop()
+    shutil.rmtree(folder)
+    return peaks
+
+
+def idle(bench: Bench) -> list[Row]:
+    time.sleep(SETTLE_SECONDS)
+    target = f"under {IDLE_RSS_MIB} MiB"
+    rows = []
+    for when, (ours, ssh) in (("fresh", bench.fresh_memory), ("at the end", bench.memory())):
+        holds = ours.rss_mib < IDLE_RSS_MIB
+        rows += [
+            Row(f"Idle RSS, {when}", "MiB", ours.rss_mib, ssh.rss_mib, target, holds),
+            Row(f"Idle PSS, {when}", "MiB", ours.pss_mib, ssh.pss_mib),
+        ]
+
+    before = [procfs.activity(worker.pid) for worker in bench.workers]
+    time.sleep(IDLE_SECONDS)
+    spans = [(a, procfs.activity(w.pid)) for a, w in zip(before, bench.workers, strict=True)]
+    our_switches, ssh_switches = (end.switches_since(start) for start, end in spans)
+    our_cpu, ssh_cpu = (end.cpu_ms - start.cpu_ms for start, end in spans)
+    return [
+        *rows,
+        Row(f"Context switches in {IDLE_SECONDS} idle seconds", "", our_switches, ssh_switches),
+        Row(f"CPU time in {IDLE_SECONDS} idle seconds", "ms", our_cpu, ssh_cpu),
+    ]
+
+
+# They run in this order. `idle` is last, to see what the others leave behind.
+MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
+    "latency": latency,
+    "throughput": throughput,
+    "flat-memory": flat_memory,
+    "idle": idle,
+}

@@ -1,0 +1,136 @@
+#!/usr/bin/env python3
+"""Measures ac-agent beside OpenSSH. Needs root on Debian. A missed target is not an error."""
+
+import argparse
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NoReturn
+
+import harness
+import openssh
+import report
+from harness import BenchError
+from measures import MEASURES, Bench
+
+SCRIPT = Path(__file__).resolve()
+PROJECT = SCRIPT.parent.parent
+MEASURE_TIMEOUT_SECONDS = 900
+
+
+def absolute(text: str) -> Path:
+    return Path(text).resolve()
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--binary", type=absolute, metavar="PATH", help="measure this instead of building"
+    )
+    parser.add_argument(
+        "--only",
+        action="append",
+        choices=MEASURES,
+        metavar="NAME",
+        help=f"run only this measure; may be repeated ({', '.join(MEASURES)})",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON instead of Markdown")
+    parser.add_argument(
+        "--data-dir",
+        type=absolute,
+        default="/var/tmp",
+        metavar="DIR",
+        help="a folder on a real disk that every user may enter (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--peers",
+        type=absolute,
+        default=os.environ.get("PEERS") or PROJECT / "target/peers",
+        metavar="DIR",
+        help="where OpenSSH is unpacked and kept (default: $PEERS, or target/peers)",
+    )
+    parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
+    return parser.parse_args()
+
+
+def build() -> Path:
+    cargo = ["cargo", "build", "--release", "--locked", "--message-format=json-render-diagnostics"]
+    # Cargo is asked for the path because its target folder can be configured.
+    for message in map(json.loads, subprocess.check_output(cargo, cwd=PROJECT).splitlines()):
+        if message.get("executable") and message["target"]["name"] == "ac-agent":
+            return Path(message["executable"])
+    raise BenchError("cargo built no ac-agent binary")
+
+
+def launch(args: argparse.Namespace) -> int:
+    """Does what needs the network, then runs this script again in private namespaces."""
+    if os.geteuid() != 0:
+        raise BenchError("the namespaces and sshd need root; run this as root")
+    if not args.data_dir.is_dir():
+        raise BenchError(f"{args.data_dir} is not a folder; choose another --data-dir")
+    if report.file_system(args.data_dir) in ("tmpfs", "ramfs"):
+        raise BenchError(f"syncs cost nothing in {args.data_dir}; choose a --data-dir on a disk")
+    binary = args.binary or build()
+    if not (binary.is_file() and os.access(binary, os.X_OK)):
+        raise BenchError(f"{binary} is not a program; check --binary")
+    openssh.install(args.peers / "openssh")
+
+    # sshd's unprivileged user reads its key and the file of lines in here.
+    os.umask(0o022)
+    with tempfile.TemporaryDirectory(prefix="ac-agent-bench-", dir=args.data_dir) as folder:
+        work = Path(folder)
+        work.chmod(0o755)
+        resolved = ["--binary", binary, "--peers", args.peers, "--isolated"]
+        return harness.run_isolated([sys.executable, SCRIPT, *sys.argv[1:], *resolved], work)
+
+
+def time_out(*_: object) -> NoReturn:
+    note(f"error: the measure took over {MEASURE_TIMEOUT_SECONDS} s")
+    # An exception would wait for the hung client as it unwinds. The namespace ends the rest.
+    os._exit(1)
+
+
+def measure(args: argparse.Namespace) -> int:
+    harness.prepare_namespaces()
+    signal.signal(signal.SIGALRM, time_out)
+    work, openssh_home = Path.cwd(), args.peers / "openssh"
+    setting = {
+        "ac-agent": harness.output(args.binary, "--version").split()[-1],
+        "OpenSSH": openssh.version(openssh_home),
+        **report.hardware(work),
+    }
+    bench = Bench(args.binary, openssh_home, work)
+    results = {}
+    for name, run in MEASURES.items():
+        if not args.only or name in args.only:
+            note(f"Measuring {name}")
+            signal.alarm(MEASURE_TIMEOUT_SECONDS)
+            results[name] = run(bench)
+    bench.stop()
+    print((report.as_json if args.json else report.as_markdown)(setting, results))
+    return 0
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def main() -> int:
+    args = parse_arguments()
+    # Unwinds like Ctrl-C, so that the data is removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return measure(args) if args.isolated else launch(args)
+    except (BenchError, OSError, subprocess.CalledProcessError) as error:
+        note(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,75 @@
+"""The timed work, which is the same code for every worker."""
+
+import io
+import subprocess
+import time
+from pathlib import Path
+from typing import Protocol
+
+from harness import Arg, BenchError, Env, flush
+
+FILE_MB = 200
+
+
+class Worker(Protocol):
+    """A machine that runs commands, as its controller sees it."""
+
+    @property
+    def pid(self) -> int:
+        """The daemon on the worker's side."""
+
+    @property
+    def env(self) -> Env:
+        """The client's environment."""
+
+    def client(self, *argv: str) -> list[Arg]:
+        """The command line that runs `argv` on the worker."""
+
+
+def lines_file(folder: Path) -> Path:
+    """A page-cached file of `FILE_MB` * 10^6 bytes in distinct 100-byte lines."""
+    path = folder / "lines.txt"
+    if not path.exists():
+        with path.open("w") as file:
+            file.writelines(
+                f"{i:09d} {'log line ' * 10}"[:99] + "\n" for i in range(FILE_MB * 10**4)
+            )
+        path.chmod(0o644)
+        flush(path)
+    subprocess.run(["cat", path], stdout=subprocess.DEVNULL, check=True)
+    return path
+
+
+def time_true(worker: Worker) -> float:
+    """Seconds to run `true`, the client's start included."""
+    argv, null = worker.client("true"), subprocess.DEVNULL
+    start = time.perf_counter()
+    # No timeout, since with one Python polls for the exit and rounds the time up.
+    subprocess.run(argv, env=worker.env, stdin=null, stdout=null, check=True)
+    return time.perf_counter() - start
+
+
+def time_cat(worker: Worker, path: Path, copies: int = 1) -> float:
+    """Seconds to receive a file `copies` times over from one `cat`."""
+    argv = worker.client("cat", *[str(path)] * copies)
+    start = time.perf_counter()
+    with subprocess.Popen(
+        argv, env=worker.env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, bufsize=0
+    ) as client:
+        assert isinstance(client.stdout, io.RawIOBase)
+        received = _drain(client.stdout)
+    seconds = time.perf_counter() - start
+    expected = path.stat().st_size * copies
+    if client.returncode or received != expected:
+        raise BenchError(
+            f"{argv[0]} delivered {received} of {expected} bytes and exited with "
+            f"{client.returncode}"
+        )
+    return seconds
+
+
+def _drain(stream: io.RawIOBase) -> int:
+    buffer, total = bytearray(1 << 20), 0
+    while n := stream.readinto(buffer):
+        total += n
+    return total
