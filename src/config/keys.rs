@@ -48,9 +48,8 @@ fn advice(table: &str, key: &str, value: &Item) -> Option<String> {
         Some((home, known)) => Some(format!("`{known}` belongs under [{home}]")),
         None if table.is_empty() => {
             let inner = value.as_table_like()?;
-            inner
-                .contains_key("max_permission")
-                .then(|| format!("[{key}] must be spelled [policy]"))
+            let is_policy = plain(key).starts_with("pol") || inner.contains_key("max_permission");
+            is_policy.then(|| format!("[{key}] must be spelled [policy]"))
         }
         None => None,
     }

@@ -1,0 +1,115 @@
+//! `agent.toml` as people really write it.
+
+use std::fs;
+
+use crate::support::{Agent, Console, World, assert_has, read};
+
+const HAND_WRITTEN: &str = "\
+# My laptop.
+port = 8788 # from the old agent
+
+[policy]
+# Careful!
+max_permission = 'read_only'  # for now
+deny = ['agent.exec.command', 'agent.git.pull']
+
+[future]
+key = [1, 2]
+";
+
+#[test]
+fn an_edit_keeps_comments_unknown_keys_line_endings_and_a_link() {
+    let console = Console::new(&[]);
+    for (start, line_end) in [("", "\n"), ("\u{feff}", "\r\n")] {
+        let agent = Agent::new("");
+        let real = agent.write(
+            "dotfiles/agent.toml",
+            format!("{start}{}", HAND_WRITTEN.replace('\n', line_end)),
+        );
+        fs::remove_file(agent.path(Agent::CONFIG)).unwrap();
+        std::os::unix::fs::symlink(&real, agent.path(Agent::CONFIG)).unwrap();
+        agent
+            .enrol(
+                &console,
+                &console.url(),
+                &["--allow", "agent.exec.command", "--max-permission", "full_access"],
+            )
+            .ok();
+        let expected = HAND_WRITTEN.replace("'read_only'", "\"full_access\"").replace(
+            "'agent.exec.command', 'agent.git.pull']",
+            " 'agent.git.pull']\nallow = [\"agent.exec.command\"]",
+        );
+        assert_eq!(read(real).trim_start_matches('\u{feff}'), expected.replace('\n', line_end));
+    }
+}
+
+#[test]
+fn a_bad_file_is_refused_with_its_line_and_cause_and_never_rewritten() {
+    let agent = Agent::new("");
+    agent.write("checkout/.git/HEAD", "");
+    for (text, complaint) in [
+        ("# one\r\n\r\nmachine = \"box\r\n", "line 3: "),
+        ("[jobs]\nmax_running = 0", "line 2: invalid value: integer `0`"),
+        ("[jobs]\n\ncancel_grace = 10", "line 3: expected a duration in quotes"),
+        ("[policy]\nmax_permission = 'all'", "line 2: \"all\" is not read_only"),
+        (
+            "[policy]\ndeny = ['agent.*']",
+            "line 2: \"agent.*\" is not the full name of a capability",
+        ),
+        ("repos_root = 'repos'", "line 1: \"repos\" is not an absolute path"),
+        ("\n[Policy]\ndeny = []", "line 2: `Policy` must be spelled `policy`"),
+        ("[polcy]\ndeny = []", "line 1: [polcy] must be spelled [policy]"),
+        (
+            "[policy]\nMax-Permission = 'read_only'",
+            "line 2: `Max-Permission` must be spelled `max_permission`",
+        ),
+        ("[jobs]\ndeny = ['agent.git.pull']", "line 2: `deny` belongs under [policy]"),
+        ("[policy]\nrepos_root = '/srv'", "line 2: `repos_root` belongs at the top"),
+    ] {
+        let path = agent.write(Agent::CONFIG, text);
+        for command in [
+            &["serve"][..],
+            &["repos", "add", "checkout"],
+            &["pair", "--console", "http://127.0.0.1:0", "--allow", "agent.git.read"],
+        ] {
+            agent.run(command).fails(1, &format!("{path} {complaint}"));
+        }
+        assert_has(
+            agent.run(&["status"]).ok().json()["configProblem"].as_str().unwrap(),
+            complaint,
+        );
+        assert_eq!(read(path), text);
+    }
+}
+
+#[test]
+fn a_running_agent_keeps_its_last_good_settings_through_a_broken_edit() {
+    let world = World::new();
+    world.agent.configure("policy.deny = ['agent.git.read']");
+    world.agent.link();
+    world.agent.write(Agent::CONFIG, "[policy");
+    world.sh("true").ok();
+    assert_eq!(world.call("repos.list", serde_json::json!({}))["code"], "policy");
+    assert_has(world.agent.log(), "keeping the last good settings");
+}
+
+#[test]
+fn folders_from_the_environment_must_be_absolute() {
+    for name in ["AC_AGENT_CONFIG_DIR", "AC_AGENT_STATE_DIR", "AC_AGENT_REPOS_ROOT"] {
+        let mut agent = Agent::new("");
+        agent.home.set(name, "here");
+        agent
+            .run(&["serve"])
+            .fails(1, &format!("{name} must be an absolute path, but is \"here\""));
+    }
+}
+
+#[test]
+fn the_documented_example_is_valid() {
+    let example = include_str!("../../docs/configuration.md").split("```toml\n").nth(1).unwrap();
+    let agent = Agent::new("");
+    agent.write(Agent::CONFIG, example.split_once("```").unwrap().0);
+    let status = agent.run(&["status"]).ok().json();
+    assert!(status["configProblem"].is_null(), "{status}");
+    assert_eq!(status["reposRoot"], agent.path("repos").to_str().unwrap());
+}

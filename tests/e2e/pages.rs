@@ -1,0 +1,129 @@
+//! Signing a browser in, and approving a machine in it.
+
+use serde_json::json;
+
+use crate::{
+    http::{Reply, post_form, send},
+    support::{Agent, Console, World, assert_has},
+};
+
+fn get(url: &str, cookie: &str) -> Reply {
+    send("GET", url, &[("cookie", cookie)], "")
+}
+
+fn cookie_of(reply: &Reply) -> String {
+    assert_has(reply.header("set-cookie"), "HttpOnly; SameSite=Lax");
+    reply.header("set-cookie").split_once(';').unwrap().0.into()
+}
+
+fn sign_in(console: &Console) -> String {
+    cookie_of(&get(console.cli(&["login"]).ok().out().trim(), ""))
+}
+
+fn form_token(page: &Reply) -> String {
+    page.text().split_once(r#"name="form_token" value=""#).unwrap().1[..64].into()
+}
+
+#[test]
+fn only_a_signed_in_operator_sees_and_approves_a_machine() {
+    let (console, agent) = (Console::new(&[]), Agent::new("machine = '<b>box</b>'"));
+    let (pairing, code) = agent.ask_to_pair(&console.url(), &[]);
+    let (link, device) =
+        (pairing.first_json_line()["verificationUrl"].take(), format!("{}/device", console.url()));
+    let approve = |cookie: &str, token: &str| {
+        let form = [
+            ("form_token", token),
+            ("user_code", &code),
+            ("grant", "agent.git.read"),
+            ("decision", "approve"),
+        ];
+        post_form(&device, cookie, &form).status
+    };
+    let signed_out = get(link.as_str().unwrap(), "");
+    assert!(signed_out.status == 401 && !signed_out.text().contains("agent.git"));
+    assert_eq!(approve("", ""), 401);
+
+    let login = format!("{}/login", console.url());
+    assert_eq!(post_form(&login, "", &[("token", "wrong")]).status, 401);
+    let signed_in = post_form(&login, "", &[("token", &console.token()), ("user_code", &code)]);
+    assert_eq!(signed_in.header("location"), format!("device?user_code={code}"));
+    let cookie = cookie_of(&signed_in);
+    let page = get(link.as_str().unwrap(), &cookie);
+    for shown in [
+        &code,
+        "&lt;b&gt;box&lt;/b&gt;",
+        "linux",
+        "agent.exec.command",
+        "full_access",
+        ">Approve<",
+        ">Deny<",
+    ] {
+        assert_has(page.text(), shown);
+    }
+    assert_has(page.header("content-security-policy"), "frame-ancestors 'none'");
+    assert_eq!(approve(&cookie, "from another site"), 401);
+    assert_eq!(approve(&cookie, &form_token(&page)), 200);
+    pairing.finish().ok();
+    assert_eq!(console.machines()[0]["grants"], json!({ "console": ["agent.git.read"] }));
+}
+
+#[test]
+fn the_page_denies_and_replaces() {
+    let (world, other) = (World::new(), Agent::new(""));
+    let (cookie, machine) = (sign_in(&world.console), world.console.machines()[0]["id"].take());
+    let decide = |agent: &Agent, decision| {
+        let (pairing, code) = agent.ask_to_pair(&world.console.url(), &[]);
+        let device = format!("{}/device", world.console.url());
+        let page = get(&format!("{device}?user_code={code}"), &cookie);
+        let form = [
+            ("form_token", &*form_token(&page)),
+            ("user_code", &code),
+            ("replace", machine.as_str().unwrap()),
+            ("decision", decision),
+        ];
+        assert_eq!(post_form(&device, &cookie, &form).status, 200);
+        (page.text().contains(" selected>"), pairing.finish())
+    };
+    let (suggested, pairing) = decide(&world.agent, "deny");
+    assert!(suggested, "a machine that pairs again should be offered its own place");
+    pairing.fails(1, "denied");
+    let (suggested, pairing) = decide(&other, "approve");
+    assert!(!suggested);
+    assert_has(pairing.ok().out(), &machine.to_string());
+}
+
+#[test]
+fn a_sign_in_link_works_once_and_a_session_ends_with_sign_out_or_a_new_token() {
+    let mut console = Console::new(&[]);
+    let (link, home) = (console.cli(&["login"]).ok().out(), format!("{}/", console.url()));
+    assert!(!send("HEAD", link.trim(), &[], "").headers.contains_key("set-cookie"));
+    let cookie = cookie_of(&get(link.trim(), ""));
+    assert_eq!(get(link.trim(), "").status, 401);
+    post_form(
+        &format!("{home}logout"),
+        &cookie,
+        &[("form_token", &form_token(&get(&home, &cookie)))],
+    );
+    assert_eq!(get(&home, &cookie).status, 401);
+
+    let cookie = sign_in(&console);
+    console.kill();
+    console.start();
+    assert_eq!(get(&home, &cookie).status, 200);
+    console.kill();
+    std::fs::remove_file(console.path("data/operator-token")).unwrap();
+    console.start();
+    assert_eq!(get(&home, &cookie).status, 401);
+}
+
+#[test]
+fn a_session_can_read_the_api_and_cannot_act_through_it() {
+    let console = Console::new(&[]);
+    let cookie = sign_in(&console);
+    assert_eq!(get(&format!("{}/api/machines", console.url()), &cookie).status, 200);
+    assert_eq!(
+        send("POST", &format!("{}/api/enrolments", console.url()), &[("cookie", &cookie)], "")
+            .status,
+        401
+    );
+}

@@ -1,0 +1,124 @@
+//! Real agents and consoles in temporary folders, and the faults to put between them.
+
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+mod home;
+mod relay;
+mod script;
+mod world;
+
+use std::{
+    fs,
+    path::Path,
+    process::{Command, Output},
+    time::{Duration, Instant},
+};
+
+pub use home::{Home, Process};
+pub use relay::{Relay, Verdict};
+pub use script::Script;
+use serde_json::Value;
+pub use world::{Agent, Console, World};
+
+/// Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+#[track_caller]
+pub fn assert_has(text: impl AsRef<str>, wanted: &str) {
+    assert!(text.as_ref().contains(wanted), "{wanted:?} is not in:\n{}", text.as_ref());
+}
+
+/// A finished command.
+#[derive(Debug)]
+pub struct Ran(pub Output);
+
+impl Ran {
+    #[track_caller]
+    pub fn code(self, expected: i32) -> Self {
+        assert_eq!(self.0.status.code(), Some(expected), "{:.500}\n{}", self.out(), self.err());
+        self
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        self.code(0)
+    }
+
+    /// Exits with the code and says this on stderr.
+    #[track_caller]
+    pub fn fails(self, code: i32, saying: &str) -> Self {
+        assert_has(self.err(), saying);
+        self.code(code)
+    }
+
+    pub fn out(&self) -> String {
+        String::from_utf8_lossy(&self.0.stdout).into_owned()
+    }
+
+    pub fn err(&self) -> String {
+        String::from_utf8_lossy(&self.0.stderr).into_owned()
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.0.stdout).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
+    }
+}
+
+/// The text of a file, or nothing while it does not exist.
+pub fn read(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(path).unwrap_or_default()
+}
+
+/// Waits for a process to write its id to a file.
+pub fn pid_in(path: impl AsRef<Path>) -> u32 {
+    wait_for("a pid", || read(&path).strip_suffix('\n')?.parse().ok())
+}
+
+pub fn is_alive(pid: u32) -> bool {
+    let stat = read(format!("/proc/{pid}/stat"));
+    stat.rsplit_once(") ").is_some_and(|(_, fields)| !fields.starts_with(['Z', 'X']))
+}
+
+pub fn signal(pid: u32, signal: rustix::process::Signal) {
+    let pid = rustix::process::Pid::from_raw(pid.cast_signed()).unwrap();
+    let _ = rustix::process::kill_process(pid, signal);
+}
+
+/// `kill -9` of a process that this test started.
+pub fn kill(pid: u32) {
+    signal(pid, rustix::process::Signal::KILL);
+    wait_until("a process to die", || !is_alive(pid));
+}
+
+pub fn copy_tree(from: &Path, to: &Path) {
+    assert!(Command::new("cp").arg("-aT").args([from, to]).status().unwrap().success());
+}
+
+/// Every file below a folder.
+pub fn files(dir: &Path) -> Vec<std::path::PathBuf> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    entries.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
+}
+
+/// What `seq 1 N` prints.
+pub fn counted(to: usize) -> String {
+    (1..=to).map(|number| format!("{number}\n")).collect()
+}

@@ -1,0 +1,260 @@
+use std::{net::SocketAddr, ops::Deref, path::PathBuf};
+
+use serde_json::Value;
+
+use super::{Home, Process, Ran, Relay, wait_for, wait_until};
+
+/// A console, and an agent called `box` that is connected to it through a relay.
+pub struct World {
+    pub agent: Agent,
+    pub console: Console,
+}
+
+/// The reference console. Agents reach it through its relay, whose port survives restarts.
+pub struct Console {
+    process: Option<Process>,
+    pub relay: Relay,
+    pub home: Home,
+    flags: Vec<String>,
+    pub address: Value,
+}
+
+pub struct Agent {
+    pub process: Option<Process>,
+    pub home: Home,
+}
+
+impl World {
+    pub fn new() -> Self {
+        Self::with("")
+    }
+
+    /// `settings` are dotted keys for `agent.toml`.
+    pub fn with(settings: &str) -> Self {
+        let (console, agent) = (Console::new(&[]), Agent::new(settings));
+        agent.enrol(&console, &console.url(), &[]).ok();
+        let mut world = Self { agent, console };
+        world.agent.start();
+        world.agent.await_link("connected");
+        world
+    }
+
+    /// Runs a shell script as a job, to its end.
+    pub fn sh(&self, script: &str) -> Ran {
+        self.attach(&[], script).finish()
+    }
+
+    /// `console run`, still running.
+    pub fn attach(&self, flags: &[&str], script: &str) -> Process {
+        let command = Home::shell(script);
+        self.console.spawn(
+            &[&["console", "run", "box"], flags, &["--"], &command.each_ref().map(String::as_str)]
+                .concat(),
+        )
+    }
+
+    pub fn detach(&self, id: &str, script: &str) {
+        assert_eq!(
+            self.attach(&["--detach", "--id", id], script).finish().ok().out(),
+            format!("{id}\n")
+        );
+    }
+
+    pub fn follow(&self, id: &str) -> Ran {
+        self.console.cli(&["logs", id, "--follow"])
+    }
+
+    pub fn job(&self, id: &str) -> Value {
+        self.console.cli(&["job", id, "--json"]).ok().json()
+    }
+
+    #[track_caller]
+    pub fn await_status(&self, id: &str, status: &str) -> Value {
+        wait_for(&format!("job {id} to be {status}"), || {
+            Some(self.job(id)).filter(|job| job["status"] == status)
+        })
+    }
+
+    pub fn call(&self, verb: &str, input: Value) -> Value {
+        self.console.cli(&["call", "box", verb, &input.to_string()]).json()
+    }
+}
+
+impl Console {
+    pub fn new(flags: &[&str]) -> Self {
+        Self::behind(Relay::new(), flags)
+    }
+
+    pub fn behind(relay: Relay, flags: &[&str]) -> Self {
+        let mut home = Home::new();
+        home.set("AC_CONSOLE_DIR", home.path("data"));
+        let flags = flags.iter().map(ToString::to_string).collect();
+        let mut console = Self { process: None, relay, home, flags, address: Value::Null };
+        console.start();
+        console
+    }
+
+    pub fn start(&mut self) {
+        let serve = ["console", "serve", "--listen", "127.0.0.1:0", "--json"];
+        let process = self.home.start(self.home.command(&serve).args(&self.flags));
+        self.address = process.first_json_line();
+        self.relay.point_at(Some(self.socket_address()));
+        self.process = Some(process);
+    }
+
+    pub fn kill(&mut self) {
+        self.relay.point_at(None);
+        self.process = None;
+    }
+
+    pub fn socket_address(&self) -> SocketAddr {
+        self.address["url"].as_str().unwrap().split_once("://").unwrap().1.parse().unwrap()
+    }
+
+    pub fn url(&self) -> String {
+        format!(
+            "{}://{}",
+            if self.address["fingerprint"].is_null() { "http" } else { "https" },
+            self.relay.address
+        )
+    }
+
+    pub fn token(&self) -> String {
+        super::read(self.path("data/operator-token")).trim().into()
+    }
+
+    pub fn log(&self) -> String {
+        self.process.as_ref().unwrap().err()
+    }
+
+    pub fn cli(&self, args: &[&str]) -> Ran {
+        self.run(&[&["console"], args].concat())
+    }
+
+    pub fn machines(&self) -> Vec<Value> {
+        serde_json::from_value(self.cli(&["machines", "--json"]).ok().json()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn await_online(&self, online: bool) {
+        wait_until("the machine to come or go", || self.machines()[0]["online"] == online);
+    }
+}
+
+impl Agent {
+    pub const CONFIG: &str = ".config/ac-agent/agent.toml";
+
+    /// An agent that allows commands and redials quickly. It is neither paired nor running.
+    pub fn new(settings: &str) -> Self {
+        let agent = Self { process: None, home: Home::new() };
+        agent.configure(settings);
+        agent
+    }
+
+    pub fn configure(&self, settings: &str) {
+        let usual = [
+            "machine = 'box'",
+            "policy.allow = ['agent.exec.command']",
+            "policy.max_permission = 'full_access'",
+            "link.max_backoff = '200ms'",
+        ];
+        let unset =
+            usual.into_iter().filter(|line| !settings.contains(line.split_once('=').unwrap().0));
+        // Renamed into place, so that a running agent never reads half of it.
+        let draft = self.write(
+            ".config/ac-agent/draft",
+            unset.chain([settings]).collect::<Vec<_>>().join("\n"),
+        );
+        std::fs::rename(draft, self.path(Self::CONFIG)).unwrap();
+    }
+
+    pub fn state(&self) -> PathBuf {
+        self.path(".local/state/ac-agent")
+    }
+
+    pub fn enrol(&self, console: &Console, url: &str, flags: &[&str]) -> Ran {
+        let token = console.cli(&["enrol"]).ok().0.stdout;
+        self.run_with_input(&[&["pair", "--console", url, "--token-stdin"], flags].concat(), &token)
+    }
+
+    /// Starts `pair`, and gives it with its user code.
+    pub fn ask_to_pair(&self, url: &str, flags: &[&str]) -> (Process, String) {
+        let pairing = self.spawn(&[&["pair", "--console", url, "--json"], flags].concat());
+        let code = pairing.first_json_line()["userCode"].as_str().unwrap().into();
+        (pairing, code)
+    }
+
+    pub fn start(&mut self) {
+        let process = self.spawn(&["serve"]);
+        process.await_err(" serves ");
+        self.process = Some(process);
+    }
+
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    pub fn restart(&mut self) {
+        self.kill();
+        self.start();
+    }
+
+    pub fn log(&self) -> String {
+        self.process.as_ref().unwrap().err()
+    }
+
+    pub fn link(&self) -> Value {
+        self.run(&["status"]).ok().json()["link"].take()
+    }
+
+    #[track_caller]
+    pub fn await_link(&self, state: &str) -> Value {
+        wait_for(state, || Some(self.link()).filter(|link| link["state"] == state))
+    }
+
+    #[track_caller]
+    pub fn await_link_error(&self, saying: &str) -> Value {
+        wait_for(saying, || {
+            Some(self.link())
+                .filter(|link| link["lastError"].as_str().is_some_and(|it| it.contains(saying)))
+        })
+    }
+
+    /// Supervisors and their jobs' processes.
+    pub fn job_processes(&self) -> Vec<u32> {
+        self.processes()
+            .into_iter()
+            .filter(|&pid| Some(pid) != self.process.as_ref().map(Process::pid))
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn await_no_job_processes(&self) {
+        wait_until("every job's processes to end", || self.job_processes().is_empty());
+    }
+
+    pub fn segment_files(&self) -> Vec<PathBuf> {
+        let files = super::files(&self.state().join("jobs")).into_iter();
+        files.filter(|path| path.extension().is_some_and(|end| end == "events")).collect()
+    }
+
+    pub fn stored_output(&self) -> u64 {
+        self.segment_files().iter().flat_map(|path| path.metadata()).map(|file| file.len()).sum()
+    }
+}
+
+impl Deref for Agent {
+    type Target = Home;
+
+    fn deref(&self) -> &Home {
+        &self.home
+    }
+}
+
+impl Deref for Console {
+    type Target = Home;
+
+    fn deref(&self) -> &Home {
+        &self.home
+    }
+}
