@@ -43,16 +43,24 @@ impl Tls {
             Self::SelfSigned => {
                 let (certificate, key) = (folder.path("cert.pem"), folder.path("key.pem"));
                 if !certificate.exists() {
-                    let made = rcgen::generate_simple_self_signed(names)
-                        .map_err(unusable(&certificate))?;
+                    let (certificate_pem, key_pem) =
+                        self_sign(names).map_err(unusable(&certificate))?;
                     // The key goes first, so that a certificate never exists without it.
-                    folder.write("key.pem", made.signing_key.serialize_pem().as_bytes())?;
-                    folder.write("cert.pem", made.cert.pem().as_bytes())?;
+                    folder.write("key.pem", key_pem.as_bytes())?;
+                    folder.write("cert.pem", certificate_pem.as_bytes())?;
                 }
                 load(&certificate, &key).map(Some)
             }
         }
     }
+}
+
+/// P-256, because every command makes a handshake and P-384 takes ten times as long.
+fn self_sign(names: Vec<String>) -> Result<(String, String), rcgen::Error> {
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+    let mut params = rcgen::CertificateParams::new(names)?;
+    params.distinguished_name.push(rcgen::DnType::CommonName, "ac-agent console");
+    Ok((params.self_signed(&key)?.pem(), key.serialize_pem()))
 }
 
 fn load(certificate: &Path, key: &Path) -> Result<Identity, ConsoleError> {
@@ -71,8 +79,10 @@ fn load(certificate: &Path, key: &Path) -> Result<Identity, ConsoleError> {
         deprecated,
         reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone"
     )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let mut config = ServerConfig::builder_with_provider(provider)
+    let mut provider = rustls::crypto::ring::default_provider();
+    // Our order decides, and the default would have every client start again with P-384.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private))
         .map_err(unusable(key))?;

@@ -24,7 +24,7 @@ pub const MAX_OPEN_REQUESTS: usize = 64;
 /// The length of an [`Id`](crate::Id).
 pub const MAX_ID_BYTES: usize = 128;
 
-/// How deep maps and arrays may nest in a frame, unknown fields included.
+/// The depth of maps and arrays, unknown fields included, at which a frame is refused.
 pub const MAX_NESTING: usize = 128;
 
 /// How many heartbeat intervals of silence mean that a connection is dead.

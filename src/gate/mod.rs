@@ -168,11 +168,16 @@ impl Gate {
             }
             Replay::Job => self.see_through(call, (request_turn, admission_turn)).await?,
         };
-        let started = match replay {
-            Replay::Job => self.jobs.find(scope, request.id.clone()).await.ok().flatten(),
-            Replay::Safe | Replay::Receipt => None,
+        let mut reply = Reply {
+            answer: Answer::new(request.id.clone(), request.plugin.clone(), body),
+            started: None,
         };
-        Ok(Reply { answer: Answer::new(request.id.clone(), request.plugin.clone(), body), started })
+        if replay == Replay::Job {
+            reply.started = self.jobs.find(scope, request.id.clone()).await.ok().flatten();
+            // If its stream cannot start unasked, this has the console ask for it.
+            reply.answer.replayed = reply.started.is_none();
+        }
+        Ok(reply)
     }
 
     /// Runs a verb to its end even if the caller leaves, and holds its turns until then.
@@ -203,8 +208,10 @@ impl Gate {
             Receipt::CutOff => return Err(cut_off()),
             Receipt::Answered { body, code } => (body, code),
             Receipt::Job => {
-                let job =
-                    self.jobs.find(scope(key), key.id.clone()).await?.ok_or_else(cut_off)?.job();
+                let found = self.jobs.get(scope(key), key.id.clone()).await;
+                let job = found
+                    .map_err(|fault| Fault::new(ErrorCode::OutcomeUnknown, fault.message))?
+                    .job();
                 (verbs::success(&JobAnswer::new(job))?, None)
             }
         };

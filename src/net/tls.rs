@@ -1,7 +1,8 @@
 use std::sync::{Arc, OnceLock};
 
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    CertificateError, CipherSuite, ClientConfig, DigitallySignedStruct, Error, NamedGroup,
+    RootCertStore, SignatureScheme,
     client::{
         WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -21,11 +22,7 @@ where
     S: AsyncRead + AsyncWrite + Unpin,
 {
     let failed = |error: Error| DialError::Tls(std::io::Error::other(error));
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone"
-    )]
-    let provider = Arc::new(crypto::ring::default_provider());
+    let provider = Arc::new(provider());
     let verifier = Arc::new(Verifier {
         rule: Rule::new(trust, &provider)?,
         provider: provider.clone(),
@@ -146,6 +143,20 @@ impl ServerCertVerifier for Verifier {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.provider.signature_verification_algorithms.supported_schemes()
     }
+}
+
+/// Prefers X25519 and AES-128, as browsers do. The default, P-384, adds 3 ms to every command.
+fn provider() -> CryptoProvider {
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone"
+    )]
+    let mut provider = crypto::ring::default_provider();
+    provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
+    provider
+        .cipher_suites
+        .sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+    provider
 }
 
 fn authority_roots(pem: &str) -> Result<RootCertStore, DialError> {
