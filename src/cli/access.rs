@@ -1,3 +1,5 @@
+//! How to trust a console, and how to get past what guards it.
+
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -11,7 +13,6 @@ use crate::{
     net,
 };
 
-/// How to trust a console, and how to get past what guards it.
 #[derive(Args)]
 pub struct AccessArgs {
     /// Trust only certificates under the authority in this PEM file

@@ -35,6 +35,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Start a console and a paired agent on this machine
     #[cfg(feature = "console")]
@@ -59,7 +60,7 @@ enum Command {
     Supervise(FolderArgs),
 }
 
-/// A command that works in one agent's folders.
+// A command that works in one agent's folders. A doc comment here would become its help.
 #[derive(Args)]
 struct In<T: Args> {
     #[command(flatten)]

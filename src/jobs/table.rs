@@ -27,7 +27,7 @@ use crate::{
         Scope,
     },
     os::{self, tree::Tag},
-    supervisor::control::Orders,
+    supervisor::{Standby, control::Orders},
 };
 
 /// Below this much free space new jobs are refused, so that running ones can still be recorded.
@@ -81,7 +81,7 @@ impl Table {
                 (record.tag, had_turn || record.cancel_requested || record.inherited);
             table.enqueue(record);
             if skips_queue {
-                table.tend(tag);
+                table.tend(tag, None);
             }
         }
         table.follow_live_pairing();
@@ -95,7 +95,7 @@ impl Table {
             while self.tenders.len() < max_running
                 && let Some(&tag) = self.queue.front()
             {
-                self.tend(tag);
+                self.tend(tag, None);
             }
             tokio::select! {
                 biased;
@@ -146,26 +146,34 @@ impl Table {
                 Ok((db.job(&Scope::of(&key.pairing), &key.id)?, db.backlog(&key.pairing)?))
             })
             .await?;
+        let config = self.config.current();
         match existing {
             // The request has no receipt, so this is the tombstone of a cancel that overtook it.
             Some(record) if record.is_tombstone() => return Ok(self.handle(record)),
             Some(_) => {
                 return Err(Fault::new(ErrorCode::Conflict, "another plugin's job has this id"));
             }
-            None => self.check_room(&self.config.current(), backlog)?,
+            None => self.check_room(&config, backlog)?,
         }
         let mut job =
             Job::new(claim.key.id.clone(), claim.key.plugin.clone(), Status::Queued, os::now());
         (job.label, job.repo, job.permission) = (label, repo, Some(plan.permission));
         os::crash_point("admitting");
-        let record = self
-            .insert(JobRecord::new(claim.key.pairing.clone(), Phase::Open, job, Some(plan)), claim)
-            .await?;
+        let record = JobRecord::new(claim.key.pairing.clone(), Phase::Open, job, Some(plan));
+        // A supervisor takes about as long to start as the acceptance takes to sync.
+        let starts_now =
+            self.queue.is_empty() && self.tenders.len() < config.jobs.max_running.get();
+        let spawn = async { starts_now.then(|| Standby::spawn(self.journal.dir()).ok()).flatten() };
+        let (record, standby) = tokio::join!(biased; self.insert(record, claim), spawn);
+        let record = record?;
         os::crash_point("accepted");
         tracing::info!(job = %record.job.id, "accepted");
         self.enqueue(record.clone());
         if !self.is_live(&record.pairing) {
             self.follow_live_pairing();
+        }
+        if starts_now {
+            self.tend(record.tag, standby);
         }
         Ok(self.handle(record))
     }
@@ -319,7 +327,7 @@ impl Table {
     fn order_cancel(&mut self, tag: Tag) {
         if let Some(entry) = self.open.get(&tag) {
             entry.orders.send_modify(|orders| orders.cancel = true);
-            self.tend(tag);
+            self.tend(tag, None);
         }
     }
 
@@ -338,7 +346,7 @@ impl Table {
     }
 
     /// Takes a job out of the queue, if it is there, and gives it a tender.
-    fn tend(&mut self, tag: Tag) {
+    fn tend(&mut self, tag: Tag, standby: Option<Standby>) {
         let place = self.queue.iter().position(|&queued| queued == tag);
         let Some(entry) = place.and_then(|place| self.open.get(&self.queue.remove(place)?)) else {
             return;
@@ -350,6 +358,7 @@ impl Table {
             plan: entry.record.plan.clone().filter(|_| !entry.record.inherited),
             snapshot: entry.snapshot.clone(),
             orders: entry.orders.subscribe(),
+            standby,
         };
         self.tenders.spawn(async move { (tag, tender.run().await) });
     }

@@ -14,7 +14,7 @@ use crate::{
     },
     os::{self, ipc},
     supervisor::{
-        self, Launch,
+        Launch, Standby,
         control::{self, Orders, Progress},
     },
 };
@@ -36,6 +36,7 @@ pub struct Tender {
     pub plan: Option<Plan>,
     pub snapshot: watch::Sender<Snapshot>,
     pub orders: watch::Receiver<Orders>,
+    pub standby: Option<Standby>,
 }
 
 #[derive(Debug)]
@@ -47,7 +48,7 @@ pub struct Ending {
 }
 
 impl Tender {
-    pub async fn run(self) -> Ending {
+    pub async fn run(mut self) -> Ending {
         let (mut failed_launches, mut retry) = (Vec::new(), FIRST_RETRY);
         loop {
             match self.step(&mut failed_launches).await {
@@ -65,11 +66,12 @@ impl Tender {
     }
 
     /// Acts on what the folder shows, which is the only witness of whether the job has run.
-    async fn step(&self, failed_launches: &mut Vec<Fault>) -> Result<Step, JournalError> {
+    async fn step(&mut self, failed_launches: &mut Vec<Fault>) -> Result<Step, JournalError> {
         let folder = self.folder.clone();
         let (condition, disk_bytes) =
             blocking(move || (folder.inspect(), segments::size(&folder.path()))).await;
         let seen_running = self.snapshot.borrow().job.status == Status::Running;
+        let standby = self.standby.take();
         let outcome = match (condition?, &self.plan) {
             (Condition::Finished(outcome), _) => outcome,
             (Condition::Supervised, _) => return Ok(self.attend().await),
@@ -85,7 +87,7 @@ impl Tender {
                     })));
                 }
                 drop(lock);
-                return Ok(match self.launch(plan).await {
+                return Ok(match self.launch(plan, standby).await {
                     Ok(()) => {
                         self.attend().await;
                         Step::Progressed
@@ -112,7 +114,7 @@ impl Tender {
         Some(Outcome::new(Status::Failed, Some(fault)))
     }
 
-    async fn launch(&self, plan: &Plan) -> Result<(), Fault> {
+    async fn launch(&self, plan: &Plan, standby: Option<Standby>) -> Result<(), Fault> {
         let folder = self.folder.clone();
         blocking(move || folder.create()).await?;
         os::crash_point("folder-created");
@@ -125,7 +127,7 @@ impl Tender {
             max_unacknowledged: settings.max_unacknowledged.as_u64(),
             keep_output: settings.keep_output.as_u64(),
         };
-        supervisor::launch(self.journal.dir(), &launch).await?;
+        standby.map_or_else(|| Standby::spawn(self.journal.dir()), Ok)?.launch(&launch).await?;
         os::crash_point("launched");
         Ok(())
     }

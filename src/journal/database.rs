@@ -90,10 +90,14 @@ impl Journal {
         &self.0.dir
     }
 
+    /// Unless a write is under way, this runs in place: that is quicker than waking a thread.
     pub async fn read<T: Send + 'static>(
         &self,
         query: impl FnOnce(Db) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, JournalError> {
+        if let Ok(connection) = self.0.connection.try_lock() {
+            return Ok(query(Db(&connection))?);
+        }
         self.with_connection(|connection| query(Db(connection))).await
     }
 

@@ -19,6 +19,7 @@ use ac_protocol::{ErrorCode, Fault};
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    process::Child,
     sync::watch,
 };
 
@@ -51,28 +52,35 @@ pub struct Launch {
     pub keep_output: u64,
 }
 
-/// Starts a supervisor, and returns once it has marked the job as started or has given up.
-///
-/// Whatever this returns, only the job's folder can say whether the job started.
-pub async fn launch(state: &Path, launch: &Launch) -> Result<(), Fault> {
-    let mut command = os::process::this_program();
-    command.arg(COMMAND).arg("--state-dir").arg(state);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let converse = async {
-        let mut child = tokio::process::Command::from(command).spawn()?;
-        let (Some(mut stdin), Some(stdout)) = (child.stdin.take(), child.stdout.take()) else {
-            return Err(io::ErrorKind::BrokenPipe.into());
+/// A supervisor that has no job yet. If this is dropped, it exits having done nothing.
+pub struct Standby(Child);
+
+impl Standby {
+    pub fn spawn(state: &Path) -> Result<Self, Fault> {
+        let mut command = os::process::this_program();
+        command.arg(COMMAND).arg("--state-dir").arg(state);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        tokio::process::Command::from(command).spawn().map(Self).map_err(start_up_fault)
+    }
+
+    /// Gives it its job, and returns once it has marked that as started or has given up.
+    ///
+    /// Whatever this returns, only the job's folder can say whether the job started.
+    pub async fn launch(mut self, launch: &Launch) -> Result<(), Fault> {
+        let converse = async {
+            let pipes = self.0.stdin.take().zip(self.0.stdout.take());
+            let (mut stdin, stdout) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
+            os::crash_point("supervisor-spawned");
+            stdin.write_all(&serde_json::to_vec(launch)?).await?;
+            drop(stdin);
+            os::crash_point("supervisor-told");
+            let mut report = String::new();
+            BufReader::new(stdout.take(MAX_REPORT_BYTES)).read_line(&mut report).await?;
+            serde_json::from_str(&report).map_err(|_| io::Error::other("it ended without a word"))
         };
-        os::crash_point("supervisor-spawned");
-        stdin.write_all(&serde_json::to_vec(launch)?).await?;
-        drop(stdin);
-        os::crash_point("supervisor-told");
-        let mut report = String::new();
-        BufReader::new(stdout.take(MAX_REPORT_BYTES)).read_line(&mut report).await?;
-        serde_json::from_str(&report).map_err(|_| io::Error::other("it ended without a word"))
-    };
-    let report = tokio::time::timeout(LAUNCH_TIMEOUT, converse).await.map_err(io::Error::from);
-    report.flatten().map_err(start_up_fault)?
+        let report = tokio::time::timeout(LAUNCH_TIMEOUT, converse).await.map_err(io::Error::from);
+        report.flatten().map_err(start_up_fault)?
+    }
 }
 
 /// The supervisor's whole life.

@@ -63,6 +63,17 @@ impl Store {
         self.transact("PRAGMA synchronous = FULL", work).await
     }
 
+    /// For a short query. Unless the store is busy it runs in place, which beats waking a thread.
+    pub async fn peek<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if let Ok(connection) = self.0.try_lock() {
+            return query(Db(&connection));
+        }
+        self.run(query).await
+    }
+
     /// For changes that a machine would tell again, which need survive only a crash.
     pub async fn run_unsynced<T: Send + 'static>(
         &self,

@@ -17,6 +17,7 @@ use crate::cli::{
 };
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// List the newest jobs
     Jobs {

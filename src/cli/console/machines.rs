@@ -15,6 +15,7 @@ use super::{
 use crate::cli::output::{self, Format};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Print a link that signs a browser in, once
     Login(Format),

@@ -15,6 +15,7 @@ use clap::Subcommand;
 use self::client::Client;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 #[command(
     after_help = "These find a console on this machine through AC_CONSOLE_DIR, and one elsewhere \
                         through AC_CONSOLE_URL and AC_CONSOLE_TOKEN."
