@@ -135,3 +135,12 @@ fn create_private_dir(path: &Path) -> io::Result<()> {
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     builder.recursive(true).create(path)
 }
+
+/// Text that stays the same when a file is renamed, and differs for a copy of it.
+pub(crate) fn identity(path: &Path) -> io::Result<String> {
+    let metadata = fs::metadata(path)?;
+    let born = metadata.created().map_or(0, ac_protocol::timestamp);
+    #[cfg(unix)]
+    let born = format!("{}-{born}", std::os::unix::fs::MetadataExt::ino(&metadata));
+    Ok(born.to_string())
+}

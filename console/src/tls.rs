@@ -80,8 +80,8 @@ fn load(certificate: &Path, key: &Path) -> Result<Identity, ConsoleError> {
         reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone"
     )]
     let mut provider = rustls::crypto::ring::default_provider();
-    // Our order decides, and the default would have every client start again with P-384.
-    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    // rustls would choose P-384 wherever it is offered, at the cost of a round trip and 2 ms.
+    provider.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
     let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private))

@@ -170,9 +170,9 @@ pub struct Request {
     pub verb: String,
     /// The verb's input, as JSON. Every resend carries the same bytes.
     pub body: Blob,
-    /// When the request was first sent, by the console's clock.
+    /// When the request was first stored, by the console's clock.
     pub issued_at: Timestamp,
-    /// The journal that the request was first sent to.
+    /// The journal that the request is meant for.
     pub journal: Id,
     /// The revision of the grants that the console holds now.
     pub grants_revision: String,

@@ -34,7 +34,7 @@ impl ConfigFile {
         Ok(Self { path, good, seen: Mutex::new(Some(text)) })
     }
 
-    /// What the file says now or, while it is broken, what it last said.
+    /// What the file says now. While it is broken, the last good settings hold but admit no work.
     pub fn current(&self) -> Arc<Config> {
         let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
         let text = read(&self.path);
@@ -43,7 +43,8 @@ impl ConfigFile {
             match text.and_then(|text| parse(&self.path, &text)) {
                 Ok(config) => drop(self.good.send_replace(Arc::new(config))),
                 Err(error) => {
-                    tracing::warn!("keeping the last good settings: {}", describe(&error))
+                    tracing::warn!("refusing new work: {}", describe(&error));
+                    self.good.send_modify(|config| Arc::make_mut(config).policy.unreadable = true);
                 }
             }
         }

@@ -37,6 +37,9 @@ pub struct Policy {
     max_permission: Option<Parsed<Permission>>,
     #[serde(flatten)]
     unknown: BTreeMap<String, IgnoredAny>,
+    /// The file has been changed since, perhaps to restrict something, and cannot be read.
+    #[serde(skip)]
+    pub(super) unreadable: bool,
 }
 
 /// A capability's name, in lower case.
@@ -46,6 +49,11 @@ pub struct Capability(pub String);
 impl Policy {
     /// Refuses a capability that the owner has not allowed.
     pub fn check(&self, capability: &str) -> Result<(), Fault> {
+        if self.unreadable {
+            let message = "this machine takes no new work until its owner corrects its agent.toml; \
+                           `ac-agent status` there shows the mistake";
+            return Err(Fault::new(ErrorCode::Policy, message));
+        }
         // An unknown key may be a restriction, mistyped or from a newer version, so fail closed.
         if let Some(key) = self.unknown_key() {
             let message = format!(

@@ -5,7 +5,7 @@ use ac_protocol::{ErrorCode, Fault, Grants, Id, frame::Request};
 /// Having no receipt proves that a request is new only if one would have been kept here.
 pub fn first_time(request: &Request, journal: &Id, behind_horizon: bool) -> Result<(), Fault> {
     let doubt = if request.journal != *journal {
-        "this request was first sent to a journal that the machine no longer has"
+        "this request was meant for a journal that the machine does not have"
     } else if behind_horizon {
         "this request is older than the machine's oldest receipt"
     } else {

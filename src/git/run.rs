@@ -1,26 +1,13 @@
-use std::{
-    io,
-    path::Path,
-    process::{Command, Stdio},
-    time::Duration,
-};
+use std::{io, path::Path, process::Command, time::Duration};
 
-use tokio::{
-    io::{AsyncRead, AsyncReadExt},
-    process::Child,
-    time::timeout,
-};
-
-use crate::os::process::{self, Force};
+use crate::os::run::{Limits, RunError, run};
 
 /// For work on the local disk, where a large checkout can take a while.
 const LOCAL_TIMEOUT: Duration = Duration::from_secs(60);
 /// For a fetch, or a merge that may fetch large files through a filter.
 const NETWORK_TIMEOUT: Duration = Duration::from_secs(300);
-/// Lets git remove its lock files after a timeout.
-const CLEAN_UP_GRACE: Duration = Duration::from_secs(2);
 /// Callers read a few lines; the rest is discarded.
-const MAX_OUTPUT_BYTES: u64 = 256 << 10;
+const MAX_OUTPUT_BYTES: usize = 256 << 10;
 
 /// Variables that would point git at another repository than the folder's.
 const REDIRECTING_VARIABLES: [&str; 6] = [
@@ -58,23 +45,12 @@ impl Git<'_> {
         self.run(args, NETWORK_TIMEOUT).await
     }
 
-    async fn run(self, args: &[&str], limit: Duration) -> Result<String, GitError> {
-        let mut group = Group(tokio::process::Command::from(self.command(args)).spawn()?);
-        let (stdout, stderr) = (group.0.stdout.take(), group.0.stderr.take());
-        let finish = async {
-            let (stdout, stderr) = tokio::try_join!(capture(stdout), capture(stderr))?;
-            io::Result::Ok((group.0.wait().await?, stdout, stderr))
-        };
-        match timeout(limit, finish).await {
-            Ok(finished) => match finished? {
-                (status, stdout, _) if status.success() => Ok(stdout),
-                (_, _, stderr) => Err(GitError::Failed(stderr)),
-            },
-            Err(_) => {
-                process::end_group(&group.0, Force::Polite);
-                tokio::time::sleep(CLEAN_UP_GRACE).await;
-                Err(GitError::Timeout(limit))
-            }
+    async fn run(self, args: &[&str], time: Duration) -> Result<String, GitError> {
+        match run(self.command(args), Limits { time, output_bytes: MAX_OUTPUT_BYTES }).await {
+            Ok(ran) if ran.status.success() => Ok(ran.stdout.text().trim_end().to_owned()),
+            Ok(ran) => Err(GitError::Failed(ran.stderr.text().trim_end().to_owned())),
+            Err(RunError::Timeout(limit)) => Err(GitError::Timeout(limit)),
+            Err(RunError::Start(error)) => Err(error.into()),
         }
     }
 
@@ -103,29 +79,7 @@ impl Git<'_> {
                 ("GCM_INTERACTIVE", "never"),
                 ("GIT_OPTIONAL_LOCKS", "0"),
                 ("LC_ALL", "C"),
-            ])
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        process::in_new_session(&mut command);
+            ]);
         command
     }
-}
-
-/// Kills git and its helpers when the call is abandoned or times out.
-struct Group(Child);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        process::end_group(&self.0, Force::Firm);
-    }
-}
-
-async fn capture(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    if let Some(mut pipe) = pipe {
-        (&mut pipe).take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).await?;
-        tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await?;
-    }
-    Ok(String::from_utf8_lossy(&bytes).trim_end().to_owned())
 }

@@ -11,13 +11,15 @@ use crate::{
         Condition, Db, Durability, JobFolder, JobRecord, Journal, JournalError, PairingKey, Phase,
         blocking, segments,
     },
-    os::{self, tree::Tag},
+    os::{self, ipc, tree::Tag},
+    supervisor::control::{self, Orders, Progress},
 };
 
 /// A burst of endings costs one pass.
 const PASS_DELAY: Duration = Duration::from_secs(1);
 /// The longest sleep while anything is kept. The timer stands still while a laptop sleeps.
 const MAX_SLEEP: Duration = Duration::from_secs(3600);
+const CANCEL_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Removes what is no longer needed, in the background. It sleeps until something is due.
 #[derive(Clone)]
@@ -136,10 +138,14 @@ impl Janitor {
         for folder in blocking(move || JobFolder::all(&state)).await {
             let tag = folder.tag();
             let phase = self.journal.read(move |db| db.phase_of(tag)).await?;
+            if phase.is_none() {
+                // The database was lost while this job ran, so nobody else can ever stop it.
+                cancel(&folder).await;
+            }
             let remove = move || match phase {
                 Some(Phase::Open) => Ok(()),
                 Some(Phase::Ended | Phase::Settled) => folder.remove_scratch(),
-                // The database was lost while this job ran. It ends by its own timeout.
+                // It is slow to end, and the next start will remove it.
                 None if matches!(folder.inspect()?, Condition::Supervised) => Ok(()),
                 Some(Phase::Deleted) | None => folder.remove(),
             };
@@ -150,6 +156,15 @@ impl Janitor {
 
     fn folder(&self, tag: Tag) -> JobFolder {
         JobFolder::new(self.journal.dir(), tag)
+    }
+}
+
+/// Cancels the job in a folder, if one runs there, and waits for its supervisor to leave.
+async fn cancel(folder: &JobFolder) {
+    if let Ok(stream) = ipc::connect(&folder.path()).await {
+        let (_, orders) = watch::channel(Orders { cancel: true, ..Orders::default() });
+        let cancelled = control::exchange(stream, orders, |_: Progress| {});
+        let _ = tokio::time::timeout(CANCEL_PATIENCE, cancelled).await;
     }
 }
 

@@ -149,11 +149,11 @@ impl Table {
         let config = self.config.current();
         match existing {
             // The request has no receipt, so this is the tombstone of a cancel that overtook it.
-            Some(record) if record.is_tombstone() => return Ok(self.handle(record)),
-            Some(_) => {
+            Some(record) if record.bars(&claim.key.plugin) => return Ok(self.handle(record)),
+            Some(record) if !record.is_tombstone() => {
                 return Err(Fault::new(ErrorCode::Conflict, "another plugin's job has this id"));
             }
-            None => self.check_room(&config, backlog)?,
+            _ => self.check_room(&config, backlog)?,
         }
         let mut job =
             Job::new(claim.key.id.clone(), claim.key.plugin.clone(), Status::Queued, os::now());

@@ -8,6 +8,7 @@ use tokio::{sync::watch, time::sleep};
 use super::Snapshot;
 use crate::{
     config::{ConfigFile, describe},
+    git::Catalog,
     journal::{
         Condition, Durability, JobFolder, Journal, JournalError, Outcome, Plan, blocking,
         segments::{self, Reader},
@@ -76,7 +77,7 @@ impl Tender {
             (Condition::Finished(outcome), _) => outcome,
             (Condition::Supervised, _) => return Ok(self.attend().await),
             (Condition::Unstarted(lock), Some(plan)) if !seen_running => {
-                if let Some(outcome) = self.obstacle(plan, failed_launches) {
+                if let Some(outcome) = self.obstacle(plan, failed_launches).await {
                     // With the folder gone, a supervisor from an earlier launch cannot start it.
                     let folder = self.folder.clone();
                     blocking(move || folder.remove()).await?;
@@ -104,14 +105,28 @@ impl Tender {
     }
 
     /// Why a job that has not started never will.
-    fn obstacle(&self, plan: &Plan, failed_launches: &[Fault]) -> Option<Outcome> {
+    async fn obstacle(&self, plan: &Plan, failed_launches: &[Fault]) -> Option<Outcome> {
         if self.orders.borrow().cancel {
             return Some(Outcome::new(Status::Cancelled, None));
         }
-        // The owner may have changed the policy while the job waited.
-        let refusal = self.config.current().policy.permit_command(Some(plan.permission)).err();
+        let refusal = self.check_still_allowed(plan).await.err();
         let fault = refusal.or_else(|| failed_launches.get(MAX_LAUNCHES - 1).cloned())?;
         Some(Outcome::new(Status::Failed, Some(fault)))
+    }
+
+    /// The owner may have changed the policy, or withdrawn the checkout, while the job waited.
+    async fn check_still_allowed(&self, plan: &Plan) -> Result<(), Fault> {
+        let (config, repo) = (self.config.current(), self.snapshot.borrow().job.repo.clone());
+        config.policy.permit_command(Some(plan.permission))?;
+        let Some(name) = repo else { return Ok(()) };
+        let found = blocking(move || Catalog::scan(&config).find(&name)).await;
+        if found.map(|repo| repo.path) != plan.directory {
+            return Err(Fault::new(
+                ErrorCode::NotFound,
+                "the job's repository was removed while it waited",
+            ));
+        }
+        Ok(())
     }
 
     async fn launch(&self, plan: &Plan, standby: Option<Standby>) -> Result<(), Fault> {

@@ -19,6 +19,10 @@ use crate::{
 const RESULT_FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 /// The result is written over this much padding, so that it needs no new disk space.
 const RESULT_ROOM: usize = 4096;
+/// Ends the padding once the result is synced, which spares the reader a sync of its own.
+const SYNCED_MARK: &[u8] = b"\n";
+/// A message can quote a job's own text, and the result must still fit in a frame.
+const MAX_ERROR_BYTES: usize = 2048;
 
 /// One job's files. Together they say, after any crash, whether the job may have run.
 ///
@@ -60,7 +64,10 @@ pub struct Outcome {
 
 impl Outcome {
     /// An ending, now, with no exit status and no output.
-    pub fn new(status: Status, error: Option<Fault>) -> Self {
+    pub fn new(status: Status, mut error: Option<Fault>) -> Self {
+        if let Some(Fault { message, .. }) = &mut error {
+            message.truncate(message.floor_char_boundary(MAX_ERROR_BYTES));
+        }
         Self {
             status,
             exit_code: None,
@@ -143,8 +150,11 @@ impl JobFolder {
 
     pub fn write_result(&self, _: &FolderLock, outcome: &Outcome) -> io::Result<()> {
         let file = File::options().write(true).open(self.file("result"))?;
-        os::files::write_at(&file, &RESULT_FORMAT.encode(outcome)?, 0)?;
-        file.sync_data()
+        let result = RESULT_FORMAT.encode(outcome)?;
+        os::files::write_at(&file, &result, 0)?;
+        file.sync_data()?;
+        let _ = os::files::write_at(&file, SYNCED_MARK, result.len().max(RESULT_ROOM - 1) as u64);
+        Ok(())
     }
 
     pub fn remove(&self) -> Result<(), JournalError> {
@@ -159,10 +169,12 @@ impl JobFolder {
     fn result(&self) -> Result<Option<Outcome>, JournalError> {
         let path = self.file("result");
         let mut bytes = Vec::new();
-        // The supervisor may have died between its write and its sync, and we are about to tell.
-        match File::open(&path)
-            .and_then(|mut file| file.read_to_end(&mut bytes).and_then(|_| file.sync_data()))
-        {
+        let read = File::open(&path).and_then(|mut file| {
+            file.read_to_end(&mut bytes)?;
+            // The supervisor may have died between its write and its sync, and we are about to tell.
+            if bytes.ends_with(SYNCED_MARK) { Ok(()) } else { file.sync_data() }
+        });
+        match read {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read.map_err(JournalError::io("read", &path))?,
         }

@@ -92,6 +92,11 @@ impl JobRecord {
     pub fn is_tombstone(&self) -> bool {
         self.job.permission.is_none()
     }
+
+    /// Whether this is a tombstone from someone who may cancel that plugin's jobs.
+    pub fn bars(&self, plugin: &Id) -> bool {
+        self.is_tombstone() && [plugin, &Id::console_plugin()].contains(&&self.job.plugin)
+    }
 }
 
 impl Scope {
@@ -118,9 +123,10 @@ impl Phase {
 }
 
 impl Db<'_> {
+    /// Takes the place of another plugin's tombstone, which is all that can have the same id.
     pub fn insert_job(&self, record: &JobRecord) -> Result<()> {
         let JobRecord { tag, pairing, phase, job, plan, .. } = record;
-        let sql = "INSERT INTO jobs (tag, pairing, id, phase, job, plan, ended_at) VALUES (?, ?, ?, ?, ?, ?, ?)";
+        let sql = "INSERT OR REPLACE INTO jobs (tag, pairing, id, phase, job, plan, ended_at) VALUES (?, ?, ?, ?, ?, ?, ?)";
         let (id, json) = (job.id.as_str(), to_json(job)?);
         self.execute(
             sql,

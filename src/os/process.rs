@@ -2,7 +2,10 @@
 
 use std::{
     io,
-    os::unix::process::{CommandExt, ExitStatusExt},
+    os::{
+        fd::AsRawFd,
+        unix::process::{CommandExt, ExitStatusExt},
+    },
     process::{Command, ExitStatus},
 };
 
@@ -58,10 +61,49 @@ pub fn ask_to_stop(child: &tokio::process::Child) {
     }
 }
 
-/// Signals the group of a child that was started [`in_new_session`], unless it was waited for.
-pub fn end_group(child: &tokio::process::Child, force: Force) {
-    if let Some(pid) = pid_of(child) {
-        let _ = rustix::process::kill_process_group(pid, force.signal());
+/// A child and its helpers, with no terminal. They end when this is dropped or this process dies.
+pub struct Group {
+    pub leader: tokio::process::Child,
+    /// When this closes, however that happens, the kernel sends the group `SIGTERM`.
+    _lifeline: io::PipeWriter,
+}
+
+impl Group {
+    #[expect(unsafe_code, reason = "neither std nor rustix can have a pipe raise a signal")]
+    pub fn spawn(mut command: Command) -> io::Result<Self> {
+        /// Linux's `F_SETSIG`, which libc lacks.
+        const SET_SIGNAL: libc::c_int = 10;
+        let (reader, _lifeline) = io::pipe()?;
+        let arm = move || {
+            let group = rustix::process::setsid()?.as_raw_pid();
+            let settings = [
+                (libc::F_SETOWN, -group),
+                (SET_SIGNAL, libc::SIGTERM),
+                (libc::F_SETFL, libc::O_ASYNC),
+                (libc::F_SETFD, 0),
+            ];
+            settings.into_iter().try_for_each(|(what, value)| {
+                // SAFETY: the descriptor is open, and each of these takes one integer.
+                let failed = unsafe { libc::fcntl(reader.as_raw_fd(), what, value) } == -1;
+                if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+            })
+        };
+        // SAFETY: the closure makes only async-signal-safe system calls and does not allocate.
+        unsafe { command.pre_exec(arm) };
+        Ok(Self { leader: tokio::process::Command::from(command).spawn()?, _lifeline })
+    }
+
+    /// Does nothing once the leader has been waited for, since its id could be another's by then.
+    pub fn end(&self, force: Force) {
+        if let Some(pid) = pid_of(&self.leader) {
+            let _ = rustix::process::kill_process_group(pid, force.signal());
+        }
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.end(Force::Firm);
     }
 }
 

@@ -150,6 +150,7 @@ fn spawn_fault(launch: &Launch, directory: &Path, error: &io::Error) -> Fault {
     } else {
         error.to_string()
     };
+    let program = format!("{program:.200}");
     Fault::new(ErrorCode::SpawnFailed, format!("cannot start {program:?}: {cause}"))
 }
 

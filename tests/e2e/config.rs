@@ -83,14 +83,20 @@ fn a_bad_file_is_refused_with_its_line_and_cause_and_never_rewritten() {
 }
 
 #[test]
-fn a_running_agent_keeps_its_last_good_settings_through_a_broken_edit() {
+fn a_running_agent_refuses_new_work_until_a_broken_edit_is_corrected() {
     let world = World::new();
-    world.agent.configure("policy.deny = ['agent.git.read']");
-    world.agent.link();
-    world.agent.write(Agent::CONFIG, "[policy");
+    world.detach("running", "hold go");
+    world.await_status("running", "running");
+    for mistake in ["[policy", "policy.Deny = ['agent.exec.command']", "policy.deny = ['agent.*']"]
+    {
+        world.agent.configure(mistake);
+        world.sh("true").fails(125, "until its owner corrects its agent.toml");
+    }
+    assert_has(world.agent.log(), "refusing new work");
+    world.agent.release("go");
+    world.follow("running").ok();
+    world.agent.configure("");
     world.sh("true").ok();
-    assert_eq!(world.call("repos.list", serde_json::json!({}))["code"], "policy");
-    assert_has(world.agent.log(), "keeping the last good settings");
 }
 
 #[test]

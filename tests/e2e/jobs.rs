@@ -166,3 +166,35 @@ fn listings_do_not_pass_control_characters_to_the_terminal() {
         assert!(listing.out().contains("[2J") && !listing.out().contains('\x1b'));
     }
 }
+
+#[test]
+fn a_whole_script_given_as_the_program_fails_alone() {
+    let world = World::new();
+    let spec = serde_json::json!({ "command": ["echo \"a\"\n".repeat(80_000)] }).to_string();
+    let start = ["console", "call", "box", "jobs.start", "-", "--id", "big"];
+    world.console.run_with_input(&start, spec.as_bytes()).ok();
+    assert_eq!(world.await_status("big", "failed")["error"]["code"], "spawn_failed");
+    world.sh("true").ok();
+}
+
+#[test]
+fn one_plugin_cannot_cancel_another_plugins_job_in_advance() {
+    let world = World::new();
+    let cancel = ["call", "box", "jobs.cancel", r#"{"id":"nightly"}"#, "--plugin", "nobody"];
+    world.console.cli(&cancel).ok();
+    assert_eq!(world.attach(&["--id", "nightly"], "echo hi").finish().ok().out(), "hi\n");
+}
+
+#[test]
+fn a_queued_job_does_not_run_in_a_checkout_that_was_removed_meanwhile() {
+    let world = World::with("jobs.max_running = 1");
+    world.agent.write("app/.git", "");
+    world.agent.run(&["repos", "add", "app"]).ok();
+    world.detach("first", "hold go");
+    world.attach(&["--detach", "--id", "second", "--repo", "app"], "touch ran").finish().ok();
+    world.await_status("second", "queued");
+    world.agent.run(&["repos", "remove", "app"]).ok();
+    world.agent.release("go");
+    assert_eq!(world.await_status("second", "failed")["error"]["code"], "not_found");
+    assert!(!world.agent.path("app/ran").exists());
+}

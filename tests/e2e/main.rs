@@ -21,4 +21,5 @@ mod pairing;
 mod processes;
 mod receipts;
 mod repos;
+mod restores;
 mod up;

@@ -225,3 +225,16 @@ fn a_registered_checkout_is_usable_at_once_and_until_it_is_removed() {
     world.agent.run(&["repos", "remove", "./origin"]).ok();
     world.attach(&["--repo", "origin"], "true").finish().fails(125, "no such repo");
 }
+
+#[test]
+fn a_pull_from_a_silent_remote_does_not_outlive_a_killed_agent() {
+    let mut world = World::new();
+    let remote = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let origin = Origin::new(&world.agent);
+    let set_url = format!("remote set-url origin http://{}/app.git", remote.local_addr().unwrap());
+    origin.git(&origin.clone_as("app"), &set_url);
+    let _pull = world.console.spawn(&["console", "call", "box", "repos.pull", r#"{"name":"app"}"#]);
+    let _unanswered = remote.accept().unwrap();
+    world.agent.kill();
+    world.agent.await_no_job_processes();
+}

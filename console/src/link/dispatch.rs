@@ -73,7 +73,7 @@ impl Dispatch {
                 };
                 backlog |= !has_room;
                 if has_room && !sent.contains(&seq) {
-                    let request = db.outgoing(seq, &journal, &grants.revision, now())?;
+                    let request = db.outgoing(seq, &journal, &grants.revision)?;
                     bytes += request.body.len();
                     requests.push((seq, request));
                 }

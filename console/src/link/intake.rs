@@ -27,6 +27,8 @@ use crate::{
 /// Output is synced once this much has gathered, or once it is this old.
 const COMMIT_BYTES: u64 = 2 << 20;
 const COMMIT_DELAY: Duration = Duration::from_millis(200);
+/// A stream can start over only on a new connection. Other work goes on for this long first.
+const STALL_RETRY: Duration = Duration::from_secs(5);
 
 pub struct Intake {
     hub: Arc<Hub>,
@@ -35,6 +37,7 @@ pub struct Intake {
     streams: HashMap<Id, Stream>,
     commits: JoinSet<Result<Ack>>,
     commit_at: Option<Instant>,
+    reconnect_at: Option<Instant>,
 }
 
 /// A job that is not finished here.
@@ -47,6 +50,8 @@ struct Stream {
     committed: LogMark,
     committing: bool,
     rejected: bool,
+    /// Its log could not be written, so it takes nothing more on this connection.
+    stalled: bool,
     result: Option<Job>,
 }
 
@@ -64,6 +69,7 @@ impl Intake {
             streams: HashMap::new(),
             commits: JoinSet::new(),
             commit_at: None,
+            reconnect_at: None,
         }
     }
 
@@ -111,7 +117,7 @@ impl Intake {
     ) -> Result<()> {
         let commit_bytes = self.commit_bytes;
         let Some(stream) =
-            self.stream(&job, outbox).await?.filter(|it| !it.rejected && it.result.is_none())
+            self.stream(&job, outbox).await?.filter(|it| !it.rejected && it.is_open())
         else {
             return Ok(());
         };
@@ -126,7 +132,10 @@ impl Intake {
             )));
             return Ok(());
         }
-        stream.append(events).await?;
+        if !stream.append(events).await {
+            self.reconnect_at.get_or_insert_with(|| Instant::now() + STALL_RETRY);
+            return Ok(());
+        }
         stream.written.stream_offset = end;
         if end - stream.committed.stream_offset >= commit_bytes {
             self.commit(&job);
@@ -144,10 +153,8 @@ impl Intake {
             return Err(violation("a `result` must have a final status"));
         }
         let id = job.id.clone();
-        if let Some(stream) = self.stream(&id, outbox).await? {
-            stream.conclude(*job, end).await?;
-            self.commit(&id);
-        }
+        self.stream(&id, outbox).await?;
+        self.conclude(&id, *job, end).await;
         Ok(())
     }
 
@@ -157,11 +164,9 @@ impl Intake {
             "the machine no longer has any record of this job",
         );
         for id in jobs {
-            if let Some(stream) = self.streams.get_mut(&id) {
-                stream
-                    .conclude(stream.row.ended_by(Status::Interrupted, fault.clone(), now()), 0)
-                    .await?;
-                self.commit(&id);
+            if let Some(stream) = self.streams.get(&id) {
+                let job = stream.row.ended_by(Status::Interrupted, fault.clone(), now());
+                self.conclude(&id, job, 0).await;
             }
         }
         Ok(())
@@ -177,6 +182,9 @@ impl Intake {
                     return Ok(ack);
                 }
                 () = sleep_until(self.commit_at.unwrap_or_else(Instant::now)), if self.commit_at.is_some() => self.commit_all(),
+                () = sleep_until(self.reconnect_at.unwrap_or_else(Instant::now)), if self.reconnect_at.is_some() => {
+                    return Err(io::Error::other("a job's log could not be written; it will be asked for again").into());
+                }
                 else => std::future::pending().await,
             }
         }
@@ -214,6 +222,25 @@ impl Intake {
             }
         }
         Ok(self.streams.get_mut(id))
+    }
+
+    /// Takes a job's result, once, and marks its log if that may lack the last output.
+    async fn conclude(&mut self, id: &Id, job: Job, stream_end: u64) {
+        let Some(stream) = self.streams.get_mut(id).filter(|it| it.is_open()) else { return };
+        let gap = if stream_end > stream.written.stream_offset {
+            Some("the console did not take the rest of this output")
+        } else {
+            (job.status == Status::Interrupted)
+                .then_some("the job was interrupted, so its last output may be missing")
+        };
+        if let Some(cause) = gap
+            && !stream.append(vec![Event::gap(cause)]).await
+        {
+            self.reconnect_at.get_or_insert_with(|| Instant::now() + STALL_RETRY);
+            return;
+        }
+        stream.result = Some(job);
+        self.commit(id);
     }
 
     fn commit_all(&mut self) {
@@ -275,35 +302,31 @@ impl Stream {
             committed: mark,
             committing: false,
             rejected: false,
+            stalled: false,
             result: None,
         }
     }
 
-    async fn append(&mut self, events: Vec<Event>) -> Result<()> {
-        let gaps = events.iter().filter(|event| event.kind.as_str() == Event::GAP).count();
-        let (file, position) = (self.file.clone(), self.written.log_bytes);
-        self.written.log_bytes = blocking(move || Ok(file.write(position, &events)?)).await?;
-        self.written.gaps = self.written.gaps.saturating_add(gaps as u32);
-        self.publish();
-        Ok(())
+    fn is_open(&self) -> bool {
+        !self.stalled && self.result.is_none()
     }
 
-    /// Takes the result, once, and marks the log if it may lack the job's last output.
-    async fn conclude(&mut self, job: Job, stream_end: u64) -> Result<()> {
-        if self.result.is_some() {
-            return Ok(());
+    /// Says whether the events were written. If not, the stream is stalled.
+    async fn append(&mut self, events: Vec<Event>) -> bool {
+        let gaps = events.iter().filter(|event| event.kind.as_str() == Event::GAP).count();
+        let (file, position) = (self.file.clone(), self.written.log_bytes);
+        match blocking(move || Ok(file.write(position, &events)?)).await {
+            Ok(log_bytes) => {
+                self.written.log_bytes = log_bytes;
+                self.written.gaps = self.written.gaps.saturating_add(gaps as u32);
+                self.publish();
+            }
+            Err(error) => {
+                tracing::error!(job = %self.row.view.job.id, "cannot write the job's log: {error}");
+                self.stalled = true;
+            }
         }
-        if stream_end > self.written.stream_offset {
-            self.append(vec![Event::gap("the console did not take the rest of this output")])
-                .await?;
-        } else if job.status == Status::Interrupted {
-            self.append(vec![Event::gap(
-                "the job was interrupted, so its last output may be missing",
-            )])
-            .await?;
-        }
-        self.result = Some(job);
-        Ok(())
+        !self.stalled
     }
 
     fn publish(&self) {

@@ -178,7 +178,8 @@ mod tests {
     use crate::store::Store;
 
     async fn with_application(test: fn(Db, &str, &str) -> Result<()>) {
-        let (store, _) = Store::open(":memory:".as_ref()).unwrap();
+        let dir = tempfile::tempdir().unwrap();
+        let (store, _) = Store::open(&dir.path().join("console.db")).unwrap();
         let run = move |db: Db| {
             let applicant = r#"{"userCode": "", "name": "box", "os": "linux", "address": "", "capabilities": [], "expiresAt": 0}"#;
             let mut applicant = serde_json::from_str(applicant)?;

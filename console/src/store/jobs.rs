@@ -19,7 +19,7 @@ const MAX_LISTED: u32 = 1000;
 
 const SELECT: &str = "SELECT j.seq, request, job, j.machine, name, stream_offset, log_bytes, gaps,
         NOT EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0),
-        (SELECT wait_until FROM requests WHERE seq = request AND issued_at IS NULL AND answered = 0)
+        (SELECT wait_until FROM requests WHERE seq = request AND sent = 0 AND answered = 0)
     FROM jobs AS j JOIN machines AS m ON m.id = j.machine";
 
 /// A job. Unless its machine is revoked, that reads as offline: only the hub knows better.

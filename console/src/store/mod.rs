@@ -21,7 +21,7 @@ use ac_protocol::Id;
 use rusqlite::{Connection, Params, Row, types::FromSqlError};
 use serde::de::DeserializeOwned;
 
-use crate::{ConsoleError, blocking, error::Result, secret};
+use crate::{ConsoleError, blocking, error::Result, folder, secret};
 
 /// The version of the database and the log files, and the oldest version that can read them.
 /// SQLite's `user_version` holds the first in its low half and the second in its high half.
@@ -47,10 +47,13 @@ impl Store {
         if stamp == 0 {
             let transaction = connection.transaction()?;
             transaction.execute_batch(include_str!("schema.sql"))?;
-            transaction.execute("INSERT INTO console VALUES (?)", [secret::new_id().as_str()])?;
+            transaction
+                .execute("INSERT INTO console VALUES (?, '')", [secret::new_id().as_str()])?;
             transaction.pragma_update(None, "user_version", OLDEST_READER << 16 | FORMAT)?;
             transaction.commit()?;
         }
+        let place = folder::identity(path).map_err(ConsoleError::io("inspect", path))?;
+        doubt_a_copy(&mut connection, &place)?;
         let id = connection.query_one("SELECT id FROM console", [], |row| id(row, 0))?;
         Ok((Self(Arc::new(Mutex::new(connection))), id))
     }
@@ -127,6 +130,18 @@ impl Db<'_> {
     fn count(self, sql: &str, params: impl Params) -> Result<u32> {
         Ok(self.first(sql, params, |row| row.get(0))?.unwrap_or(0))
     }
+}
+
+/// What a backup shows as waiting may have been sent since. Addressed to a journal that no machine
+/// has, such a request gets its recorded answer or `outcome_unknown`, and cannot run.
+fn doubt_a_copy(connection: &mut Connection, place: &str) -> rusqlite::Result<()> {
+    let transaction = connection.transaction()?;
+    if transaction.execute("UPDATE console SET place = ?1 WHERE place != ?1", [place])? > 0 {
+        let sql =
+            "UPDATE requests SET sent = 1, journal = 'unknown' WHERE answered = 0 AND sent = 0";
+        transaction.execute(sql, [])?;
+    }
+    transaction.commit()
 }
 
 fn id(row: &Row, column: usize) -> rusqlite::Result<Id> {

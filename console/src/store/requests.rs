@@ -64,24 +64,10 @@ impl Db<'_> {
                 format!("{open} requests already wait for {}", machine.name),
             ));
         }
-        let sql =
-            "INSERT INTO requests (machine, plugin, id, verb, body, wait_until, issued_at, journal)
-                   VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
-        let (issued_at, journal) =
-            new.journal.as_ref().map(|journal| (now, journal.as_str())).unzip();
-        self.execute(
-            sql,
-            (
-                key.0,
-                key.1,
-                key.2,
-                &new.verb,
-                new.body.as_bytes(),
-                new.wait_until,
-                issued_at,
-                journal,
-            ),
-        )?;
+        let sql = "INSERT INTO requests (machine, plugin, id, verb, body, wait_until, issued_at, sent, journal)
+                   SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8 NOTNULL, coalesce(?8, journal) FROM machines WHERE id = ?1";
+        let (body, journal) = (new.body.as_bytes(), new.journal.as_ref().map(Id::as_str));
+        self.execute(sql, (key.0, key.1, key.2, &new.verb, body, new.wait_until, now, journal))?;
         let seq = self.0.last_insert_rowid();
         if new.verb == job::START {
             self.submit_job(new, seq, now)?;
@@ -97,8 +83,7 @@ impl Db<'_> {
     }
 
     pub fn request(self, seq: i64) -> Result<RequestView> {
-        let sql =
-            "SELECT id, issued_at IS NOT NULL, wait_until, answer FROM requests WHERE seq = ?";
+        let sql = "SELECT id, sent, wait_until, answer FROM requests WHERE seq = ?";
         let read = |row: &Row| {
             Ok((id(row, 0)?, row.get(1)?, row.get(2)?, row.get::<_, Option<Vec<u8>>>(3)?))
         };
@@ -125,7 +110,7 @@ impl Db<'_> {
     /// The next requests for a machine, cancels first: their numbers, and whether each is a cancel.
     pub fn due_requests(self, machine: &Id, now: Timestamp) -> Result<Vec<(i64, bool)>> {
         let sql = "SELECT seq, verb = ?2 FROM requests WHERE machine = ?1 AND answered = 0
-                   AND (issued_at IS NOT NULL OR wait_until IS NULL OR wait_until > ?3)
+                   AND (sent OR wait_until IS NULL OR wait_until > ?3)
                    ORDER BY 2 DESC, 1 LIMIT ?4";
         self.all(sql, (machine.as_str(), job::CANCEL, now, MAX_OPEN_REQUESTS as u32), |row| {
             row.try_into()
@@ -133,16 +118,9 @@ impl Db<'_> {
     }
 
     /// Marks a request as sent, if it is not yet, and gives its frame.
-    pub fn outgoing(
-        self,
-        seq: i64,
-        journal: &Id,
-        grants_revision: &str,
-        now: Timestamp,
-    ) -> Result<Request> {
-        let sql =
-            "UPDATE requests SET issued_at = ?, journal = ? WHERE seq = ? AND issued_at IS NULL";
-        self.execute(sql, (now, journal.as_str(), seq))?;
+    pub fn outgoing(self, seq: i64, journal: &Id, grants_revision: &str) -> Result<Request> {
+        let sql = "UPDATE requests SET sent = 1, journal = coalesce(journal, ?) WHERE seq = ? AND sent = 0";
+        self.execute(sql, (journal.as_str(), seq))?;
         let read = |row: &Row| {
             let (verb, body) = (row.get::<_, String>(2)?, row.get::<_, Vec<u8>>(3)?);
             Ok(Request::new(
@@ -206,7 +184,7 @@ impl Db<'_> {
 
     /// Refuses the requests that have waited too long, and says when the next one will have.
     pub fn expire_requests(self, now: Timestamp) -> Result<(Vec<Closed>, Option<Timestamp>)> {
-        const UNSENT: &str = "FROM requests WHERE answered = 0 AND issued_at IS NULL";
+        const UNSENT: &str = "FROM requests WHERE answered = 0 AND sent = 0";
         let fault = Fault::new(
             ErrorCode::Expired,
             "the machine stayed offline for as long as this could wait; it was never sent",
@@ -226,7 +204,7 @@ impl Db<'_> {
 
     /// Refuses everything that waits for a machine and was never sent.
     pub fn withdraw_requests(self, machine: &Id, now: Timestamp) -> Result<Vec<Closed>> {
-        let sql = "SELECT seq FROM requests WHERE machine = ? AND answered = 0 AND issued_at IS NULL AND verb != ?";
+        let sql = "SELECT seq FROM requests WHERE machine = ? AND answered = 0 AND sent = 0 AND verb != ?";
         let fault = Fault::new(ErrorCode::Revoked, "the machine was revoked before this was sent");
         let unsent = self.all(sql, [machine.as_str(), job::CANCEL], |row| row.get(0))?;
         unsent

@@ -1,4 +1,8 @@
-CREATE TABLE console (id TEXT NOT NULL) STRICT;
+CREATE TABLE console (
+    id TEXT NOT NULL,
+    -- Tells this file from a copy of it, such as a backup.
+    place TEXT NOT NULL
+) STRICT;
 
 CREATE TABLE machines (
     id TEXT PRIMARY KEY,
@@ -45,16 +49,17 @@ CREATE TABLE requests (
     id TEXT NOT NULL,
     verb TEXT NOT NULL,
     wait_until INTEGER,
-    -- Both are set before it is first sent, and never change.
-    issued_at INTEGER,
+    -- Both are set as early as they are known, so that a backup cannot make it look newer.
+    issued_at INTEGER NOT NULL,
     journal TEXT,
+    sent INTEGER NOT NULL,
     answered INTEGER NOT NULL DEFAULT 0,
     body BLOB NOT NULL,
     answer BLOB,
     UNIQUE (machine, plugin, id)
 ) STRICT;
 CREATE INDEX requests_open ON requests (machine, seq) WHERE answered = 0;
-CREATE INDEX requests_unsent ON requests (wait_until) WHERE answered = 0 AND issued_at IS NULL;
+CREATE INDEX requests_unsent ON requests (wait_until) WHERE answered = 0 AND sent = 0;
 
 CREATE TABLE jobs (
     -- Names its log file.

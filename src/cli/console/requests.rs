@@ -44,6 +44,8 @@ struct Target {
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("work").required(true).args(["command", "runtime"])))]
+#[command(override_usage = "ac-agent console run [OPTIONS] <MACHINE> -- <PROGRAM> [ARG]...
+       ac-agent console run [OPTIONS] <MACHINE> --runtime <NAME> --prompt <TEXT>")]
 pub struct Run {
     #[command(flatten)]
     target: Target,

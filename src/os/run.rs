@@ -1,0 +1,92 @@
+//! Running a short-lived program to its end: with no terminal, within limits, leaving nothing.
+
+use std::{
+    io,
+    process::{Command, ExitStatus, Stdio},
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    time::timeout,
+};
+
+use super::process::{Force, Group};
+
+/// Lets a program remove its lock files after a timeout.
+const CLEAN_UP_GRACE: Duration = Duration::from_secs(2);
+/// A pipe outlives its program when a helper that stays, such as an `ssh` master, inherits it.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub time: Duration,
+    /// What is kept of each output. The rest is read and discarded.
+    pub output_bytes: usize,
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    pub status: ExitStatus,
+    pub stdout: Captured,
+    pub stderr: Captured,
+}
+
+#[derive(Debug, Default)]
+pub struct Captured {
+    pub bytes: Vec<u8>,
+    pub truncated: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error(transparent)]
+    Start(#[from] io::Error),
+    #[error("it did not finish within {}", humantime::format_duration(*.0))]
+    Timeout(Duration),
+}
+
+/// Runs the command with no input. Dropping the future ends it and its helpers.
+pub async fn run(mut command: Command, limits: Limits) -> Result<Finished, RunError> {
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut group = Group::spawn(command)?;
+    let pipes = (group.leader.stdout.take(), group.leader.stderr.take());
+    let (mut stdout, mut stderr) = (Captured::default(), Captured::default());
+    let finish = async {
+        let mut capture = std::pin::pin!(async {
+            tokio::join!(
+                stdout.fill(pipes.0, limits.output_bytes),
+                stderr.fill(pipes.1, limits.output_bytes)
+            )
+        });
+        tokio::select! {
+            _ = &mut capture => group.leader.wait().await,
+            status = group.leader.wait() => {
+                let _ = timeout(DRAIN_TIMEOUT, capture).await;
+                status
+            }
+        }
+    };
+    let Ok(status) = timeout(limits.time, finish).await else {
+        group.end(Force::Polite);
+        let _ = timeout(CLEAN_UP_GRACE, group.leader.wait()).await;
+        return Err(RunError::Timeout(limits.time));
+    };
+    Ok(Finished { status: status?, stdout, stderr })
+}
+
+impl Captured {
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.bytes).into_owned()
+    }
+
+    async fn fill(&mut self, pipe: Option<impl AsyncRead + Unpin>, limit: usize) {
+        let Some(mut pipe) = pipe else { return };
+        let mut chunk = vec![0; 16 << 10];
+        while let Ok(len @ 1..) = pipe.read(&mut chunk).await {
+            let kept = len.min(limit - self.bytes.len());
+            self.bytes.extend(&chunk[..kept]);
+            self.truncated |= kept < len;
+        }
+    }
+}
