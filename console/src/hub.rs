@@ -202,7 +202,7 @@ impl Hub {
     }
 
     pub async fn job(&self, id: Id) -> Result<JobRow> {
-        let mut row = self.store.peek(move |db| db.existing_job(&id)).await?;
+        let mut row = self.store.run_unsynced(move |db| db.existing_job(&id)).await?;
         self.refresh_presence(&mut row.view);
         Ok(row)
     }

@@ -56,8 +56,8 @@ enum Command {
     #[cfg(feature = "console")]
     #[command(subcommand)]
     Console(console::Command),
-    #[command(name = supervisor::COMMAND, hide = true)]
-    Supervise(FolderArgs),
+    #[command(skip)]
+    Supervise(PathBuf),
 }
 
 // A command that works in one agent's folders. A doc comment here would become its help.
@@ -82,7 +82,11 @@ struct FolderArgs {
 
 pub fn main() -> ExitCode {
     os::process::restore_name();
-    let command = Cli::parse().command;
+    let command = match &std::env::args_os().collect::<Vec<_>>()[..] {
+        // This is on the path of every job, so it does without the parser.
+        [_, first, state] if first == supervisor::COMMAND => Command::Supervise(state.into()),
+        _ => Cli::parse().command,
+    };
     let failure = command.failure_code();
     let run = || {
         // The work is waiting, not computing, so one thread serves and memory stays small.
@@ -121,9 +125,7 @@ impl Command {
             Self::Repos(repos) => repos.args.run(&repos.folders.resolve()?)?,
             #[cfg(feature = "console")]
             Self::Console(command) => return command.run().await,
-            Self::Supervise(folders) => {
-                supervisor::main(&folders.state_dir.unwrap_or_default()).await?
-            }
+            Self::Supervise(state) => supervisor::main(&state).await?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -160,12 +160,13 @@ impl Table {
         (job.label, job.repo, job.permission) = (label, repo, Some(plan.permission));
         os::crash_point("admitting");
         let record = JobRecord::new(claim.key.pairing.clone(), Phase::Open, job, Some(plan));
-        // A supervisor takes about as long to start as the acceptance takes to sync.
+        // Its supervisor and its folder get ready while the acceptance is synced.
         let starts_now =
             self.queue.is_empty() && self.tenders.len() < config.jobs.max_running.get();
-        let spawn = async { starts_now.then(|| Standby::spawn(self.journal.dir()).ok()).flatten() };
-        let (record, standby) = tokio::join!(biased; self.insert(record, claim), spawn);
-        let record = record?;
+        let folder = self.folder(record.tag);
+        let prepare = async { starts_now.then(|| Standby::spawn(&folder).ok()).flatten() };
+        let (record, standby) = tokio::join!(biased; self.insert(record, claim), prepare);
+        let record = record.inspect_err(|_| drop(folder.remove()))?;
         os::crash_point("accepted");
         tracing::info!(job = %record.job.id, "accepted");
         self.enqueue(record.clone());

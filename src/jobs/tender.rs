@@ -68,11 +68,13 @@ impl Tender {
 
     /// Acts on what the folder shows, which is the only witness of whether the job has run.
     async fn step(&mut self, failed_launches: &mut Vec<Fault>) -> Result<Step, JournalError> {
-        let folder = self.folder.clone();
-        let (condition, disk_bytes) =
-            blocking(move || (folder.inspect(), segments::size(&folder.path()))).await;
+        let (folder, standby) = (self.folder.clone(), self.standby.take());
+        let (condition, disk_bytes) = match standby {
+            // Only a job that has just been accepted has one.
+            Some(_) => (Ok(Condition::Unstarted(None)), 0),
+            None => blocking(move || (folder.inspect(), segments::size(&folder.path()))).await,
+        };
         let seen_running = self.snapshot.borrow().job.status == Status::Running;
-        let standby = self.standby.take();
         let outcome = match (condition?, &self.plan) {
             (Condition::Finished(outcome), _) => outcome,
             (Condition::Supervised, _) => return Ok(self.attend().await),
@@ -130,9 +132,6 @@ impl Tender {
     }
 
     async fn launch(&self, plan: &Plan, standby: Option<Standby>) -> Result<(), Fault> {
-        let folder = self.folder.clone();
-        blocking(move || folder.create()).await?;
-        os::crash_point("folder-created");
         let settings = &self.config.current().jobs;
         let launch = Launch {
             tag: self.folder.tag(),
@@ -142,7 +141,7 @@ impl Tender {
             max_unacknowledged: settings.max_unacknowledged.as_u64(),
             keep_output: settings.keep_output.as_u64(),
         };
-        standby.map_or_else(|| Standby::spawn(self.journal.dir()), Ok)?.launch(&launch).await?;
+        standby.map_or_else(|| Standby::spawn(&self.folder), Ok)?.launch(&launch).await?;
         os::crash_point("launched");
         Ok(())
     }

@@ -93,6 +93,10 @@ impl JobFolder {
         tags.map(|tag| Self::new(state, tag)).collect()
     }
 
+    pub fn state(&self) -> &Path {
+        &self.state
+    }
+
     pub fn tag(&self) -> Tag {
         self.tag
     }

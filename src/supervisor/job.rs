@@ -43,21 +43,21 @@ pub struct Ties {
 }
 
 /// Runs the job until none of its processes is left and all of its output is written.
-pub async fn run(folder: &JobFolder, launch: &Launch, mut output: Output, ties: Ties) -> Outcome {
+pub async fn run(folder: &JobFolder, launch: &Launch, output: &mut Output, ties: Ties) -> Outcome {
     let started_at = os::now();
     let directory = launch.plan.directory.clone().unwrap_or_else(|| folder.scratch());
     let outcome = match spawn(launch, &directory) {
         Ok((tree, mut pipes)) => {
             os::crash_point("spawned");
-            let outcome = attend(launch, tree, &mut pipes, &mut output, ties).await;
+            let outcome = attend(launch, tree, &mut pipes, output, ties).await;
             for pipe in &mut pipes {
-                pipe.drain(&mut output).await;
+                pipe.drain(output).await;
             }
             outcome
         }
         Err(error) => Outcome::new(Status::Failed, Some(spawn_fault(launch, &directory, &error))),
     };
-    Outcome { started_at: Some(started_at), stream_end: output.finish(), ..outcome }
+    Outcome { started_at: Some(started_at), stream_end: output.end(), ..outcome }
 }
 
 fn spawn(launch: &Launch, directory: &Path) -> io::Result<(Tree, [Pipe; 2])> {

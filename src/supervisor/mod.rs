@@ -32,7 +32,7 @@ use crate::{
     os::{self, host::StopSignals, ipc, tree::Tag},
 };
 
-/// The hidden command that runs [`main`].
+/// The first argument of a process that is to run [`main`]. The second is the state folder.
 pub const COMMAND: &str = "supervise";
 
 /// A supervisor's start-up is two syncs, which a struggling disk can stretch.
@@ -56,9 +56,12 @@ pub struct Launch {
 pub struct Standby(Child);
 
 impl Standby {
-    pub fn spawn(state: &Path) -> Result<Self, Fault> {
+    /// Makes the job's folder, and starts a supervisor for it.
+    pub fn spawn(folder: &JobFolder) -> Result<Self, Fault> {
+        folder.create()?;
+        os::crash_point("folder-created");
         let mut command = os::process::this_program();
-        command.arg(COMMAND).arg("--state-dir").arg(state);
+        command.arg(COMMAND).arg(folder.state());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         tokio::process::Command::from(command).spawn().map(Self).map_err(start_up_fault)
     }
@@ -92,20 +95,25 @@ pub async fn main(state: &Path) -> io::Result<()> {
     let report = prepared.as_ref().map(drop).map_err(start_up_fault);
     // The daemon may be gone by now, which is no reason to stop.
     let _ = writeln!(io::stdout(), "{}", serde_json::to_string(&report)?);
-    let (lock, listener, output, stop) = prepared?;
+    let (lock, listener, mut output, stop) = prepared?;
     os::crash_point("marked");
 
     let (orders_sender, orders) = watch::channel(launch.orders);
     let (progress, progress_receiver) = watch::channel(Progress::default());
-    tokio::spawn(control::serve(listener, progress_receiver, orders_sender));
-    let outcome = job::run(&folder, &launch, output, job::Ties { orders, progress, stop }).await;
+    let control = tokio::spawn(control::serve(listener, progress_receiver, orders_sender));
+    let outcome =
+        job::run(&folder, &launch, &mut output, job::Ties { orders, progress, stop }).await;
     os::crash_point("exited");
     // Its room is reserved, but a copy-on-write disk can still be too full to overwrite.
     while folder.write_result(&lock, &outcome).is_err_and(|error| os::files::is_disk_full(&error)) {
+        output.release_reserve();
         tokio::time::sleep(DISK_RETRY).await;
     }
     // The lock goes before the socket, so that the daemon finds it free when it hears us leave.
     drop(lock);
+    control.abort();
+    let _ = control.await;
+    output.release_reserve();
     Ok(())
 }
 

@@ -81,9 +81,8 @@ impl Output {
         self.unwritten.is_none()
     }
 
-    pub fn finish(mut self) -> u64 {
+    pub fn release_reserve(&mut self) {
         self.writer.release_reserve();
-        self.end()
     }
 
     fn trim(&mut self, before: u64) {

@@ -141,7 +141,7 @@ async fn request(
 async fn answer(hub: &Hub, seq: i64, hold_ms: u64) -> Result<Json<RequestView>> {
     let topic = hub.answers.get(seq);
     let mut answered = topic.subscribe();
-    let view = hub.store.peek(move |db| db.request(seq)).await?;
+    let view = hub.store.run_unsynced(move |db| db.request(seq)).await?;
     if view.answer.is_some() || hold_ms == 0 {
         return Ok(Json(view));
     }

@@ -12,7 +12,7 @@ use crate::{
     error::Result,
     hub::Hub,
     now,
-    store::{CredentialRow, Db, grants_frame},
+    store::{CredentialRow, Db, Due, grants_frame},
 };
 
 /// The rest of the agent's limit is kept for cancels, so that slow verbs cannot hold one up.
@@ -57,14 +57,17 @@ impl Dispatch {
     pub async fn send_due(&mut self, outbox: &mut Outbox) -> Result<()> {
         let (credential, journal) = (self.credential.clone(), self.journal.clone());
         let sent: Vec<i64> = self.open.values().map(|sent| sent.seq).collect();
-        let mut bytes: usize = self.open.values().map(|sent| sent.bytes).sum();
-        let collect = move |db: Db| {
+        let bytes: usize = self.open.values().map(|sent| sent.bytes).sum();
+        // Gives `None` if a request must be marked as sent, and this may not do so.
+        let collect = move |db: Db, may_mark: bool| {
             if db.is_revoked(&credential)? {
                 return Err(revoked().into());
             }
             let grants = grants_frame(db.machine(credential.machine.as_str())?.grants)?;
-            let (mut requests, mut backlog) = (Vec::new(), false);
-            for (seq, is_cancel) in db.due_requests(&credential.machine, now())? {
+            let (mut requests, mut bytes, mut backlog) = (Vec::new(), bytes, false);
+            for Due { seq, is_cancel, marked_sent } in
+                db.due_requests(&credential.machine, now())?
+            {
                 let open = sent.len() + requests.len();
                 let has_room = if is_cancel {
                     open < MAX_OPEN_REQUESTS
@@ -73,15 +76,25 @@ impl Dispatch {
                 };
                 backlog |= !has_room;
                 if has_room && !sent.contains(&seq) {
-                    let request = db.outgoing(seq, &journal, &grants.revision)?;
+                    match (marked_sent, may_mark) {
+                        (true, _) => {}
+                        (false, true) => db.mark_sent(seq, &journal)?,
+                        (false, false) => return Ok(None),
+                    }
+                    let request = db.outgoing(seq, &grants.revision)?;
                     bytes += request.body.len();
                     requests.push((seq, request));
                 }
             }
             let backlog = backlog || sent.len() + requests.len() >= MAX_OPEN_VERBS;
-            Ok((grants, requests, backlog))
+            Ok(Some((grants, requests, backlog)))
         };
-        let (grants, requests, backlog) = self.hub.store.run(collect).await?;
+        let (store, collect_synced) = (&self.hub.store, collect.clone());
+        let mut due = store.run_unsynced(move |db| collect(db, false)).await?;
+        if due.is_none() {
+            due = store.run(move |db| collect_synced(db, true)).await?;
+        }
+        let Some((grants, requests, backlog)) = due else { return Ok(()) };
         self.backlog = backlog;
         if self.pushed.replace(grants.revision.clone()).as_ref() != Some(&grants.revision) {
             outbox.push(Frame::Grants(grants));

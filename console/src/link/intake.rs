@@ -207,7 +207,7 @@ impl Intake {
             let load = move |db: Db| {
                 Ok(db.adopt_job(&machine, &job, now())?.map(|row| Stream::open(&hub, row)))
             };
-            match self.hub.store.run(load).await? {
+            match self.hub.store.run_unsynced(load).await? {
                 None => outbox.push(Frame::Reject(Reject::new(
                     id.clone(),
                     "this job cannot be this machine's",

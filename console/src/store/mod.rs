@@ -9,7 +9,7 @@ mod tickets;
 pub use applications::{CODE_LIFETIME, Decision, POLL_INTERVAL};
 pub use jobs::{JobFilter, JobRow, LogMark};
 pub use machines::{CredentialRow, grants_frame};
-pub use requests::{Closed, Submission};
+pub use requests::{Closed, Due, Submission};
 pub use tickets::Ticket;
 
 use std::{
@@ -63,42 +63,31 @@ impl Store {
         &self,
         work: impl FnOnce(Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.transact("PRAGMA synchronous = FULL", work).await
+        self.run_apart("PRAGMA synchronous = FULL", work).await
     }
 
-    /// For a short query. Unless the store is busy it runs in place, which beats waking a thread.
-    pub async fn peek<T: Send + 'static>(
-        &self,
-        query: impl FnOnce(Db) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        if let Ok(connection) = self.0.try_lock() {
-            return query(Db(&connection));
-        }
-        self.run(query).await
-    }
-
-    /// For changes that a machine would tell again, which need survive only a crash.
+    /// For a short query, or a change that a machine would tell again and that need survive only
+    /// a crash. Unless the store is busy it runs in place, which beats waking a thread.
     pub async fn run_unsynced<T: Send + 'static>(
         &self,
         work: impl FnOnce(Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.transact("PRAGMA synchronous = NORMAL", work).await
+        const UNSYNCED: &str = "PRAGMA synchronous = NORMAL";
+        if let Ok(mut connection) = self.0.try_lock() {
+            return transact(&mut connection, UNSYNCED, work);
+        }
+        self.run_apart(UNSYNCED, work).await
     }
 
-    async fn transact<T: Send + 'static>(
+    async fn run_apart<T: Send + 'static>(
         &self,
         pragma: &'static str,
         work: impl FnOnce(Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let store = self.0.clone();
+        // A panic rolls its transaction back, so a poisoned connection is sound.
         blocking(move || {
-            // A panic rolls its transaction back, so a poisoned connection is sound.
-            let mut connection = store.lock().unwrap_or_else(PoisonError::into_inner);
-            connection.execute_batch(pragma)?;
-            let transaction = connection.transaction()?;
-            let value = work(Db(&transaction))?;
-            transaction.commit()?;
-            Ok(value)
+            transact(&mut store.lock().unwrap_or_else(PoisonError::into_inner), pragma, work)
         })
         .await
     }
@@ -130,6 +119,18 @@ impl Db<'_> {
     fn count(self, sql: &str, params: impl Params) -> Result<u32> {
         Ok(self.first(sql, params, |row| row.get(0))?.unwrap_or(0))
     }
+}
+
+fn transact<T>(
+    connection: &mut Connection,
+    pragma: &str,
+    work: impl FnOnce(Db) -> Result<T>,
+) -> Result<T> {
+    connection.execute_batch(pragma)?;
+    let transaction = connection.transaction()?;
+    let value = work(Db(&transaction))?;
+    transaction.commit()?;
+    Ok(value)
 }
 
 /// What a backup shows as waiting may have been sent since. Addressed to a journal that no machine

@@ -30,6 +30,12 @@ pub struct Submission {
     pub journal: Option<Id>,
 }
 
+pub struct Due {
+    pub seq: i64,
+    pub is_cancel: bool,
+    pub marked_sent: bool,
+}
+
 /// A request that has just got its answer.
 pub struct Closed {
     pub seq: i64,
@@ -107,20 +113,24 @@ impl Db<'_> {
         })
     }
 
-    /// The next requests for a machine, cancels first: their numbers, and whether each is a cancel.
-    pub fn due_requests(self, machine: &Id, now: Timestamp) -> Result<Vec<(i64, bool)>> {
-        let sql = "SELECT seq, verb = ?2 FROM requests WHERE machine = ?1 AND answered = 0
+    /// The next requests for a machine, cancels first.
+    pub fn due_requests(self, machine: &Id, now: Timestamp) -> Result<Vec<Due>> {
+        let sql = "SELECT seq, verb = ?2, sent FROM requests WHERE machine = ?1 AND answered = 0
                    AND (sent OR wait_until IS NULL OR wait_until > ?3)
                    ORDER BY 2 DESC, 1 LIMIT ?4";
         self.all(sql, (machine.as_str(), job::CANCEL, now, MAX_OPEN_REQUESTS as u32), |row| {
-            row.try_into()
+            Ok(Due { seq: row.get(0)?, is_cancel: row.get(1)?, marked_sent: row.get(2)? })
         })
     }
 
-    /// Marks a request as sent, if it is not yet, and gives its frame.
-    pub fn outgoing(self, seq: i64, journal: &Id, grants_revision: &str) -> Result<Request> {
-        let sql = "UPDATE requests SET sent = 1, journal = coalesce(journal, ?) WHERE seq = ? AND sent = 0";
-        self.execute(sql, (journal.as_str(), seq))?;
+    /// Fixes what was not known when a request was stored. It must be synced before the first send.
+    pub fn mark_sent(self, seq: i64, journal: &Id) -> Result<()> {
+        let sql = "UPDATE requests SET sent = 1, journal = coalesce(journal, ?) WHERE seq = ?";
+        self.execute(sql, (journal.as_str(), seq)).map(drop)
+    }
+
+    /// The frame of a request that is marked as sent.
+    pub fn outgoing(self, seq: i64, grants_revision: &str) -> Result<Request> {
         let read = |row: &Row| {
             let (verb, body) = (row.get::<_, String>(2)?, row.get::<_, Vec<u8>>(3)?);
             Ok(Request::new(
