@@ -11,7 +11,7 @@ use ac_protocol::{
     job::{self, JobRef, Status},
     limits::MAX_BODY_BYTES,
 };
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
 use crate::{
     after,
@@ -20,7 +20,7 @@ use crate::{
     limiter::Limiter,
     link::Fleet,
     log::LogFile,
-    now, secret,
+    now, relay, secret,
     server::Site,
     store::{Closed, Db, Decision, JobFilter, JobRow, Store, Submission},
     topics::Topics,
@@ -44,9 +44,11 @@ pub struct Hub {
     /// Pulses when the request with this number is answered.
     pub answers: Topics<i64, ()>,
     pub applications: Limiter<IpAddr>,
+    pub relay_ports: relay::Ports,
+    pub long_bodies: Semaphore,
+    pub folder: Folder,
     wrong_codes: Limiter<()>,
     deadlines: Notify,
-    folder: Folder,
 }
 
 /// Tells a job's followers that there is something new.
@@ -69,6 +71,8 @@ impl Hub {
             jobs: Topics::default(),
             answers: Topics::default(),
             applications: Limiter::new(APPLICATIONS_PER_MINUTE),
+            relay_ports: relay::Ports::default(),
+            long_bodies: Semaphore::new(relay::MAX_LONG_BODIES),
             wrong_codes: Limiter::new(WRONG_CODES_PER_MINUTE),
             deadlines: Notify::new(),
             folder,

@@ -14,6 +14,7 @@ mod link;
 pub mod log;
 mod oauth;
 mod pages;
+mod relay;
 mod secret;
 mod server;
 mod store;

@@ -28,10 +28,12 @@ use tokio::{
     time::timeout,
 };
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use crate::{
-    Address, ConsoleError, Tls, api, folder::Folder, hub::Hub, link, oauth, pages, store::Store,
+    Address, ConsoleError, Tls, api, folder::Folder, hub::Hub, link, oauth, pages, relay,
+    store::Store,
 };
 
 /// HTTP connections at once. A machine's link stops counting once it is upgraded.
@@ -71,7 +73,8 @@ pub struct Console {
 /// How the outside world names this console.
 pub(crate) struct Site {
     public_url: Option<Url>,
-    tls: bool,
+    /// Of its certificate, when it serves TLS.
+    pub fingerprint: Option<String>,
     local: SocketAddr,
 }
 
@@ -97,29 +100,22 @@ impl Console {
                 Ipv6Addr::LOCALHOST.into()
             });
         }
-        let public_host = public_url
-            .as_ref()
-            .and_then(Url::host_str)
-            .map(|host| host.trim_matches(['[', ']']).to_owned());
-        let identity = tls.identity(
-            &folder,
-            public_host.into_iter().chain(["localhost".into(), local.ip().to_string()]).collect(),
-        )?;
+        let mut site = Site { public_url, fingerprint: None, local };
+        let identity = tls.identity(&folder, site.names())?;
         let (tls, fingerprint) =
             identity.map(|identity| (identity.acceptor, identity.fingerprint)).unzip();
-        let site = Site { public_url, tls: tls.is_some(), local };
+        site.fingerprint.clone_from(&fingerprint);
         let address = Address {
             url: format!("{}://{local}", site.scheme()),
             fingerprint,
             pid: std::process::id(),
         };
         folder.publish(&address)?;
-        Ok(Self {
-            hub: Arc::new(Hub::new(id, site, store, &token, folder)),
-            listener,
-            tls,
-            address,
-        })
+        let hub = Arc::new(Hub::new(id, site, store, &token, folder));
+        if let Err(error) = hub.reopen_relay_ports().await {
+            tracing::error!("cannot open the machines' own ports: {error}");
+        }
+        Ok(Self { hub, listener, tls, address })
     }
 
     pub fn address(&self) -> &Address {
@@ -128,37 +124,58 @@ impl Console {
 
     /// Never ends. To stop the console, drop the future: it has nothing to save.
     pub async fn serve(self) {
-        tokio::join!(self.hub.expire_requests(), self.accept());
-    }
-
-    async fn accept(&self) {
-        let (router, slots) = (router(self.hub.clone()), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-        while let Ok(slot) = slots.clone().acquire_owned().await {
-            let (stream, peer) = match self.listener.accept().await {
-                Ok(accepted) => accepted,
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(ACCEPT_RETRY).await;
-                    continue;
-                }
-            };
-            let (hub, router, tls) = (self.hub.clone(), router.clone(), self.tls.clone());
-            tokio::spawn(async move {
-                let (_slot, _) = (slot, stream.set_nodelay(true));
-                match tls {
-                    None => converse(stream, peer, hub, router).await,
-                    Some(tls) => {
-                        if let Ok(Ok(stream)) = timeout(SLOW_CLIENT, tls.accept(stream)).await {
-                            converse(stream, peer, hub, router).await;
-                        }
-                    }
-                }
-            });
-        }
+        let Self { hub, listener, tls, .. } = self;
+        let serving = accept(listener, tls, router(hub.clone()), hub.site.prefix().into());
+        tokio::join!(hub.expire_requests(), serving);
     }
 }
 
+/// Serves a router, with or without a prefix on its paths, and never ends. Dropping the future
+/// closes its connections.
+pub(crate) async fn accept(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+    prefix: Arc<str>,
+) {
+    let (slots, closing) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), CancellationToken::new());
+    let _close_all = closing.drop_guard_ref();
+    while let Ok(slot) = slots.clone().acquire_owned().await {
+        let (stream, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(ACCEPT_RETRY).await;
+                continue;
+            }
+        };
+        let (prefix, router, tls) = (prefix.clone(), router.clone(), tls.clone());
+        tokio::spawn(closing.clone().run_until_cancelled_owned(async move {
+            let (_slot, _) = (slot, stream.set_nodelay(true));
+            match tls {
+                None => converse(stream, peer, prefix, router).await,
+                Some(tls) => {
+                    if let Ok(Ok(stream)) = timeout(SLOW_CLIENT, tls.accept(stream)).await {
+                        converse(stream, peer, prefix, router).await;
+                    }
+                }
+            }
+        }));
+    }
+}
+
+pub(crate) fn secured(router: Router) -> Router {
+    router.layer(middleware::map_response(secure))
+}
+
 impl Site {
+    /// What a certificate for it should name.
+    pub fn names(&self) -> Vec<String> {
+        let public = self.public_url.as_ref().and_then(Url::host_str);
+        let public = public.map(|host| host.trim_matches(['[', ']']).to_owned());
+        public.into_iter().chain(["localhost".into(), self.local.ip().to_string()]).collect()
+    }
+
     /// The console's URL with a slash at its end: the public one, or else as the client named it.
     pub fn base(&self, headers: &HeaderMap) -> String {
         if let Some(url) = &self.public_url {
@@ -174,11 +191,11 @@ impl Site {
     }
 
     pub fn is_secure(&self) -> bool {
-        self.public_url.as_ref().map_or(self.tls, |url| url.scheme() == "https")
+        self.public_url.as_ref().map_or(self.fingerprint.is_some(), |url| url.scheme() == "https")
     }
 
     fn scheme(&self) -> &'static str {
-        if self.tls { "https" } else { "http" }
+        if self.fingerprint.is_some() { "https" } else { "http" }
     }
 
     fn prefix(&self) -> &str {
@@ -190,22 +207,22 @@ fn router(hub: Arc<Hub>) -> Router {
     let open = pages::routes()
         .merge(oauth::routes())
         .route(&format!("/{}", ac_protocol::LINK_PATH), get(link::upgrade));
-    open.layer(middleware::from_fn(hurry))
+    let all = open
+        .layer(middleware::from_fn(hurry))
         .nest("/api", api::routes(hub.clone()))
-        .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
-        .layer(middleware::map_response(secure))
-        .with_state(hub)
+        .merge(relay::routes());
+    secured(all.layer(DefaultBodyLimit::max(MAX_FORM_BYTES)).with_state(hub))
 }
 
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     peer: SocketAddr,
-    hub: Arc<Hub>,
+    prefix: Arc<str>,
     router: Router,
 ) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
-        let prefix = hub.site.prefix();
+        let prefix = &*prefix;
         // Relative links need the slash.
         let redirect = (request.uri().path() == prefix)
             .then(|| Redirect::temporary(&format!("{prefix}/")).into_response());

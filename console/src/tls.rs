@@ -40,18 +40,22 @@ impl Tls {
         match self {
             Self::Off => Ok(None),
             Self::Files { certificate, key } => load(certificate, key).map(Some),
-            Self::SelfSigned => {
-                let (certificate, key) = (folder.path("cert.pem"), folder.path("key.pem"));
-                if !certificate.exists() {
-                    let (certificate_pem, key_pem) =
-                        self_sign(names).map_err(unusable(&certificate))?;
-                    // The key goes first, so that a certificate never exists without it.
-                    folder.write("key.pem", key_pem.as_bytes())?;
-                    folder.write("cert.pem", certificate_pem.as_bytes())?;
-                }
-                load(&certificate, &key).map(Some)
-            }
+            Self::SelfSigned => Self::self_signed(folder, names).map(Some),
         }
+    }
+
+    pub(crate) fn self_signed(
+        folder: &Folder,
+        names: Vec<String>,
+    ) -> Result<Identity, ConsoleError> {
+        let (certificate, key) = (folder.path("cert.pem"), folder.path("key.pem"));
+        if !certificate.exists() {
+            let (certificate_pem, key_pem) = self_sign(names).map_err(unusable(&certificate))?;
+            // The key goes first, so that a certificate never exists without it.
+            folder.write("key.pem", key_pem.as_bytes())?;
+            folder.write("cert.pem", certificate_pem.as_bytes())?;
+        }
+        load(&certificate, &key)
     }
 }
 

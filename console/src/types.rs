@@ -1,6 +1,9 @@
 //! The bodies of the HTTP API.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
 
 use ac_protocol::{
     Id, Timestamp,
@@ -143,6 +146,21 @@ pub struct Enrolment {
 pub struct LoginLink {
     pub url: String,
     pub expires_at: Timestamp,
+}
+
+/// Where a legacy console reaches a machine: its own port if it has one, and else a path.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RelayAddress {
+    pub url: String,
+    /// Of the certificate that the console serves there, if it serves TLS.
+    pub fingerprint: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RelayPort {
+    /// `None` closes it.
+    pub listen: Option<SocketAddr>,
 }
 
 impl Machine {

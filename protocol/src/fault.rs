@@ -54,10 +54,14 @@ pub enum ErrorCode {
     DiskFull,
     /// The machine stayed offline for as long as the request could wait. It was never sent.
     Expired,
-    /// The job's program could not be started.
+    /// A job's or a verb's program could not be started.
     SpawnFailed,
     /// The job's supervisor or machine stopped before the job had a result.
     Interrupted,
+    /// The verb's work failed, or a program that it needs did.
+    Failed,
+    /// The verb ran past its time limit.
+    TimedOut,
     /// The credential is revoked: stop dialling.
     Revoked,
     /// Another agent with the same credential and another journal is connected.

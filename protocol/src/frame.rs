@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Blob, ErrorCode, Fault, Grants, Id, Timestamp, is_default,
     job::{Event, Job, Permission},
+    relay::{Relay, RelayRef, Relayed},
 };
 
 /// One WebSocket message.
@@ -32,7 +33,7 @@ pub enum Frame {
     Request(Request),
     /// From the agent: answers a `request`.
     Answer(Answer),
-    /// From either: a leading piece of a long `request` or `answer`.
+    /// From either: a leading piece of a long body.
     Part(Part),
     /// From either: confirms that `part` and `events` frames have left the network.
     Credit(Credit),
@@ -52,6 +53,14 @@ pub enum Frame {
     Ack(Ack),
     /// From the console: it will never store a job's frames.
     Reject(Reject),
+    /// From the console: an HTTP request for the agent's own API.
+    Relay(Relay),
+    /// From the agent: the response to a `relay`, or more of its body.
+    Relayed(Relayed),
+    /// From the console: asks for the next `relayed` of a body that goes on.
+    Pull(RelayRef),
+    /// From the console: it wants no more of such a body.
+    Hangup(RelayRef),
     /// A type from a later version, which is ignored.
     #[serde(other)]
     #[schemars(skip)]
@@ -313,7 +322,10 @@ impl Frame {
     /// The bytes of body or output that the frame carries.
     pub fn payload_len(&self) -> usize {
         match self {
-            Self::Request(Request { body, .. }) | Self::Answer(Answer { body, .. }) => body.len(),
+            Self::Request(Request { body, .. })
+            | Self::Answer(Answer { body, .. })
+            | Self::Relay(Relay { body, .. })
+            | Self::Relayed(Relayed { body, .. }) => body.len(),
             Self::Part(part) => part.data.len(),
             Self::Events(frame) => frame.events.iter().map(|event| event.data.len()).sum(),
             _ => 0,

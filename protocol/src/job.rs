@@ -92,6 +92,10 @@ pub struct Job {
     #[new(default)]
     #[serde(default)]
     pub label: String,
+    /// `claude` for a job that `exec.claude` started.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
     /// The repository that it runs in.
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -100,6 +104,10 @@ pub struct Job {
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub permission: Option<Permission>,
+    /// For `exec.claude`: that permission under Claude Code's name for it.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub permission_mode: Option<String>,
     /// When it was launched.
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -26,6 +26,7 @@ mod id;
 pub mod job;
 pub mod limits;
 pub mod pairing;
+pub mod relay;
 
 pub use blob::Blob;
 pub use codec::{Codec, CodecError};

@@ -21,6 +21,9 @@ pub const MAX_PAGE_ENTRIES: usize = 256;
 /// Requests that may await their answers on one connection.
 pub const MAX_OPEN_REQUESTS: usize = 64;
 
+/// Relayed HTTP exchanges that may be open on one connection.
+pub const MAX_OPEN_RELAYS: usize = 64;
+
 /// The length of an [`Id`](crate::Id).
 pub const MAX_ID_BYTES: usize = 128;
 

@@ -22,6 +22,7 @@ use crate::{
 
 /// How long a follower waits for an agent that is restarting.
 const RESTART_PATIENCE: Duration = Duration::from_secs(600);
+const DEFAULT_LISTED: u32 = 100;
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
@@ -73,8 +74,12 @@ impl Jobs {
         };
         match self.action.unwrap_or(Action::List { limit: None }) {
             Action::List { limit } => {
-                let Listing { jobs } =
-                    local::call(folders, "jobs.list", json!({ "limit": limit })).await?;
+                let Listing { jobs } = local::call(
+                    folders,
+                    "jobs.list",
+                    json!({ "limit": limit.unwrap_or(DEFAULT_LISTED) }),
+                )
+                .await?;
                 let rows = [watch::COLUMNS.map(String::from)]
                     .into_iter()
                     .chain(jobs.iter().map(watch::row));

@@ -7,6 +7,7 @@ mod access;
 #[cfg(feature = "console")]
 mod console;
 mod jobs;
+mod legacy_pair;
 mod local;
 mod pair;
 mod repos;
@@ -21,7 +22,11 @@ use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
-use crate::{config::Folders, daemon, os, supervisor};
+use crate::{
+    config::Folders,
+    daemon, os, supervisor,
+    verbs::{Registry, reference},
+};
 
 /// Threads that may wait on the disk at once. Each exists only while it has work.
 const MAX_BLOCKING_THREADS: usize = 32;
@@ -52,6 +57,8 @@ enum Command {
     Jobs(In<jobs::Jobs>),
     /// List and register the checkouts that a console may name
     Repos(In<repos::Repos>),
+    /// Print the reference of every verb
+    Verbs(output::Format),
     /// Serve the reference console, or operate one
     #[cfg(feature = "console")]
     #[command(subcommand)]
@@ -123,6 +130,12 @@ impl Command {
             Self::Status(status) => status::run(&status.folders.resolve()?).await?,
             Self::Jobs(jobs) => return jobs.args.run(&jobs.folders.resolve()?).await,
             Self::Repos(repos) => repos.args.run(&repos.folders.resolve()?)?,
+            Self::Verbs(format) => {
+                let verbs = Registry::built_in();
+                format.print(&reference::as_json(&verbs), |_| {
+                    output::line(&reference::as_markdown(&verbs))
+                })?;
+            }
             #[cfg(feature = "console")]
             Self::Console(command) => return command.run().await,
             Self::Supervise(state) => supervisor::main(&state).await?,

@@ -5,12 +5,12 @@ use ac_protocol::{
     pairing::{DeviceCode, DeviceRequest},
 };
 use anyhow::{Context, Result, ensure};
-use clap::Args;
+use clap::{ArgGroup, Args};
 use serde_json::json;
 
 use super::{
     access::AccessArgs,
-    local,
+    legacy_pair, local,
     output::{self, Format},
 };
 use crate::{
@@ -25,10 +25,17 @@ use crate::{
 const MAX_TOKEN_BYTES: u64 = 4096;
 
 #[derive(Args)]
+#[command(group(
+    ArgGroup::new("terms").multiple(true).requires("console")
+        .args(["name", "allow", "max_permission", "ca", "pin", "header_file", "token_stdin"])
+))]
 pub struct Pair {
-    /// The console's address
+    /// The console's address. Without it, this prints a code for a legacy console.
     #[arg(long, value_name = "URL")]
-    console: ConsoleUrl,
+    console: Option<ConsoleUrl>,
+    /// Print a code for a legacy console even though one is paired
+    #[arg(long, conflicts_with = "console")]
+    force: bool,
     /// What the console should call this machine [default: its host name]
     #[arg(long)]
     name: Option<String>,
@@ -52,12 +59,18 @@ pub struct Pair {
 
 #[derive(Args)]
 pub struct Unpair {
+    /// Void the legacy console's token instead
+    #[arg(long)]
+    legacy: bool,
     #[command(flatten)]
     format: Format,
 }
 
 impl Pair {
     pub async fn run(self, folders: &Folders) -> Result<()> {
+        let Some(console) = self.console else {
+            return legacy_pair::pair(folders, self.force, self.format).await;
+        };
         let edit_policy = || {
             let mut editor = Editor::open(folders.config_file())?;
             self.allow.iter().for_each(|capability| editor.allow(&capability.0));
@@ -68,7 +81,7 @@ impl Pair {
         };
         let config = edit_policy()?.config()?;
         let mut request = device_request(&config, self.name);
-        let offered = Registry::built_in().capabilities();
+        let offered = Registry::built_in().capabilities(|_| true);
         for Capability(unknown) in
             self.allow.iter().filter(|capability| !offered.contains(&capability.0))
         {
@@ -77,7 +90,7 @@ impl Pair {
         if self.token_stdin {
             request.enrolment_token = Some(read_token()?);
         }
-        let access = self.access.resolve(self.console)?;
+        let access = self.access.resolve(console)?;
         // A damaged credential is a reason to pair again, so it must not stand in the way.
         let previous = Credential::load(folders).ok().flatten();
         if let Some(previous) =
@@ -119,8 +132,11 @@ impl Pair {
 
 impl Unpair {
     pub async fn run(self, folders: &Folders) -> Result<()> {
+        if self.legacy {
+            return legacy_pair::unpair(folders, self.format);
+        }
         let credential = Credential::load(folders)?
-            .context("this machine is not paired, so there is nothing to undo")?;
+            .context("this machine is not paired with a console; for a legacy one, add --legacy")?;
         // Ours goes first: the owner's word must not wait on the console.
         Credential::remove(folders)?;
         local::reload(folders).await;
@@ -144,7 +160,7 @@ impl Unpair {
 
 pub fn device_request(config: &Config, name: Option<String>) -> DeviceRequest {
     let offer = gate::offer(&Registry::built_in(), config);
-    let name = name.or_else(|| config.machine.clone()).unwrap_or_else(os::host::name);
+    let name = name.unwrap_or_else(|| config.machine_name());
     let mut request =
         DeviceRequest::new(name, std::env::consts::OS.into(), offer.capabilities.join(" "));
     request.max_permission = offer.max_permission;

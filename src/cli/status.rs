@@ -1,12 +1,24 @@
-use anyhow::Result;
-use serde_json::json;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
+use hyper::Method;
+use serde_json::{Value, json};
 
 use super::{local, output};
 use crate::{
-    config::{ConfigFile, Credential, Folders, describe},
-    doors::link::LinkStatus,
+    config::{
+        Access, Config, ConfigFile, Credential, Fingerprint, Folders, RestPairing, Trust, describe,
+    },
+    doors::{link::LinkStatus, rest::listener::bind_warning},
     git::Catalog,
+    journal::{Journal, PairingKey},
+    net::{Certificate, Dialler, read_body},
+    os,
 };
+
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_HEALTH_BYTES: usize = 64 << 10;
 
 pub async fn run(folders: &Folders) -> Result<()> {
     let daemon = local::status(folders).await?;
@@ -15,26 +27,59 @@ pub async fn run(folders: &Folders) -> Result<()> {
         daemon.as_ref().map_or_else(|| folders.config_file(), |it| it.config_path.clone().into());
     let config = ConfigFile::open(path.clone());
     let settings = config.as_ref().ok().map(ConfigFile::current);
-    let catalog = settings.as_deref().map(Catalog::scan);
-    let unknown_key = settings.as_ref().and_then(|settings| settings.policy.unknown_key());
+    let settings = settings.as_deref();
+    let catalog = settings.map(Catalog::scan);
+    let unknown_key = settings.and_then(|settings| settings.policy.unknown_key());
     let problem = config.as_ref().err().map(|error| describe(error));
     let problem = problem
         .or(unknown_key
             .map(|key| format!("new work is refused: [policy] has the unknown key `{key}`")));
-    let (pid, link, jobs) = match daemon {
-        Some(daemon) => (Some(daemon.pid), daemon.link, Some(daemon.jobs)),
-        None => (None, LinkStatus::stopped(Credential::load(folders)?), None),
+    let (pid, link, listener, jobs) = match daemon {
+        Some(daemon) => (Some(daemon.pid), daemon.link, Some(daemon.listener), Some(daemon.jobs)),
+        None => (None, LinkStatus::stopped(Credential::load(folders)?), None, None),
     };
+    let fingerprint = Certificate::peek(&folders.state);
+    let url = listener.as_ref().and_then(|listener| listener.url.clone());
+    let health =
+        match url.or(settings.map(|settings| format!("https://{}", settings.listen_address()))) {
+            Some(url) => health(&url, fingerprint).await,
+            None => Err(anyhow!("the port is not known")),
+        };
+    let held = Journal::peek(&folders.state, |db| db.grants(&PairingKey::rest())).flatten();
+    settings.and_then(bind_warning).into_iter().for_each(|warning| note!("{warning}"));
     output::json(&json!({
         "version": env!("CARGO_PKG_VERSION"),
         "running": pid.is_some(),
         "pid": pid,
         "configPath": path.to_string_lossy(),
+        "configSource": if path.exists() { "file" } else { "defaults" },
         "configProblem": problem,
         "stateDir": folders.state.to_string_lossy(),
+        "service": os::host::service_state().await,
+        "paired": RestPairing::new(folders).is_paired()?,
+        "fingerprint": fingerprint,
+        "health": health.unwrap_or_else(|error| json!({ "ok": false, "error": format!("{error:#}") })),
+        "grants": held.map(|held| json!({ "revision": held.revision(), "plugins": held.grants.grants.len() })),
         "reposRoot": catalog.as_ref().map(|catalog| catalog.root.to_string_lossy()),
         "reposCount": catalog.as_ref().map(|catalog| catalog.repos.len()),
+        "publishDir": settings.and_then(Config::publish_dir).map(|dir| dir.display().to_string()),
+        // Only Windows packages redirect a process's folders.
+        "virtualized": false,
+        "listener": listener,
         "link": link,
         "jobs": jobs,
     }))
+}
+
+/// Asks the listener as a console would, so that only the holder of this agent's key can answer.
+async fn health(url: &str, pin: Option<Fingerprint>) -> Result<Value> {
+    let trust = Trust::Pin(pin.context("there is no certificate yet")?);
+    let url = url.parse().map_err(|cause| anyhow!("{cause}"))?;
+    let dialler = Dialler::direct(Access { url, trust, headers: Vec::new() });
+    let ask = async {
+        let request = dialler.request(Method::GET, "v1/health");
+        let response = dialler.connect().await?.send(request, Bytes::new()).await?;
+        Ok(serde_json::from_slice(&read_body(response.into_body(), MAX_HEALTH_BYTES).await?)?)
+    };
+    tokio::time::timeout(HEALTH_TIMEOUT, ask).await.context("the listener did not answer")?
 }

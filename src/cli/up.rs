@@ -189,6 +189,8 @@ fn configure(folders: &Folders, repos_root: Option<&Path>) -> Result<(Config, Op
     let mut editor = Editor::open(folders.config_file())?;
     // Only the first time, so that whatever the owner has changed since then stands.
     if !folders.config_file().exists() {
+        // The usual port belongs to an installed agent.
+        editor.set_port(0);
         editor.allow(EXEC_COMMAND);
         editor.set_max_permission(Permission::FullAccess);
     }

@@ -1,4 +1,4 @@
-use std::{fmt, fs, io, str::FromStr};
+use std::{fmt, fs, str::FromStr};
 
 use ac_protocol::Id;
 use serde::{Deserialize, Serialize};
@@ -56,21 +56,11 @@ pub struct Fingerprint([u8; 32]);
 
 impl Credential {
     pub fn load(folders: &Folders) -> Result<Option<Self>, ConfigError> {
-        let path = folders.credential_file();
-        match fs::read(&path) {
-            Ok(bytes) => FORMAT
-                .decode(&bytes)
-                .map(Some)
-                .map_err(|source| ConfigError::Stored { path, source }),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(ConfigError::io("read", &path)(error)),
-        }
+        FORMAT.load(&folders.credential_file())
     }
 
     pub fn save(&self, folders: &Folders) -> Result<(), ConfigError> {
-        let path = folders.credential_file();
-        let write = || os::files::replace(&path, &FORMAT.encode(self)?);
-        write().map_err(ConfigError::io("write", &path))
+        FORMAT.save(&folders.credential_file(), self)
     }
 
     pub fn remove(folders: &Folders) -> Result<(), ConfigError> {

@@ -8,7 +8,7 @@ use ac_protocol::job::Permission;
 use tokio::sync::watch;
 use toml_edit::{Array, Document, DocumentMut, Item, TableLike, Value};
 
-use super::{Config, ConfigError, describe, keys, path_variable, settings::AbsolutePath};
+use super::{Config, ConfigError, describe, keys};
 use crate::os;
 
 /// `agent.toml` as a running agent sees it. Every use looks at the file, so nothing polls.
@@ -95,6 +95,11 @@ impl Editor {
         set(self.document.as_table_mut(), "repos_root", root);
     }
 
+    #[cfg(feature = "console")]
+    pub fn set_port(&mut self, port: u16) {
+        set(self.document.as_table_mut(), "port", i64::from(port));
+    }
+
     pub fn register_repo(&mut self, name: &str, path: &str) {
         set(self.table("repos"), name, path);
     }
@@ -138,16 +143,16 @@ impl Editor {
     }
 }
 
-/// Sets a string and keeps the comment beside the old value.
-fn set(table: &mut dyn TableLike, key: &str, text: &str) {
+/// Sets a string or a number and keeps the comment beside the old value.
+fn set(table: &mut dyn TableLike, key: &str, value: impl Into<Value>) {
+    let mut new = value.into();
     match table.get_mut(key).and_then(Item::as_value_mut) {
-        Some(old) if old.as_str() == Some(text) => {}
+        Some(old) if (old.as_str(), old.as_integer()) == (new.as_str(), new.as_integer()) => {}
         Some(old) => {
-            let decor = old.decor().clone();
-            *old = text.into();
-            *old.decor_mut() = decor;
+            *new.decor_mut() = old.decor().clone();
+            *old = new;
         }
-        None => drop(table.insert(key, text.into())),
+        None => drop(table.insert(key, new.into())),
     }
 }
 
@@ -168,9 +173,7 @@ fn parse(path: &Path, text: &str) -> Result<Config, ConfigError> {
     }
     let mut config: Config = toml_edit::de::from_str(text)
         .map_err(|error| invalid(path, text, error.span(), error.message()))?;
-    if let Some(root) = path_variable("AC_AGENT_REPOS_ROOT")? {
-        config.repos_root = Some(AbsolutePath(root));
-    }
+    config.apply_environment()?;
     Ok(config)
 }
 

@@ -1,4 +1,9 @@
+use std::{fs, io, path::Path};
+
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::ConfigError;
+use crate::os;
 
 /// The version of something stored, and the oldest version whose reader can still open it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,5 +49,23 @@ impl Format {
     pub fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T, FormatError> {
         self.admit(serde_json::from_slice::<Stamped<()>>(bytes)?.format)?;
         Ok(serde_json::from_slice(bytes)?)
+    }
+
+    /// Reads a file in this format, or gives `None` if there is no such file.
+    pub fn load<T: DeserializeOwned>(self, path: &Path) -> Result<Option<T>, ConfigError> {
+        match fs::read(path) {
+            Ok(bytes) => self
+                .decode(&bytes)
+                .map(Some)
+                .map_err(|source| ConfigError::Stored { path: path.to_owned(), source }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(ConfigError::io("read", path)(error)),
+        }
+    }
+
+    /// Replaces a file durably, for its owner alone.
+    pub fn save(self, path: &Path, content: &impl Serialize) -> Result<(), ConfigError> {
+        let write = || os::files::replace(path, &self.encode(content)?);
+        write().map_err(ConfigError::io("write", path))
     }
 }

@@ -7,7 +7,23 @@ use toml_edit::{Item, TableLike};
 
 /// The keys of each table; the top level is the one with no name.
 const KEYS: [(&str, &[&str]); 5] = [
-    ("", &["machine", "repos_root", "repos", "policy", "jobs", "retention", "link"]),
+    (
+        "",
+        &[
+            "machine",
+            "port",
+            "bind",
+            "allowed_hosts",
+            "repos_root",
+            "claude_projects_dir",
+            "publish_dir",
+            "repos",
+            "policy",
+            "jobs",
+            "retention",
+            "link",
+        ],
+    ),
     ("policy", &["allow", "deny", "max_permission"]),
     (
         "jobs",

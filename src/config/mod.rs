@@ -6,13 +6,15 @@ mod folders;
 mod format;
 mod keys;
 mod policy;
+mod rest_pairing;
 mod settings;
 
 pub use credential::{Access, ConsoleUrl, Credential, Fingerprint, Trust};
 pub use file::{ConfigFile, Editor};
 pub use folders::Folders;
 pub use format::{Format, FormatError};
-pub use policy::{Capability, EXEC_COMMAND, Policy};
+pub use policy::{Capability, EXEC_CLAUDE, EXEC_COMMAND, Policy};
+pub use rest_pairing::{Bearer, RestPairing};
 pub use settings::{Config, Retention};
 
 use std::{
@@ -31,6 +33,8 @@ pub enum ConfigError {
     Stored { path: PathBuf, source: FormatError },
     #[error("{name} must be an absolute path, but is {value:?}")]
     Relative { name: &'static str, value: PathBuf },
+    #[error("AC_AGENT_PORT must be a port number, but is {0:?}")]
+    Port(String),
     #[error("there is no home folder; set AC_AGENT_CONFIG_DIR and AC_AGENT_STATE_DIR")]
     NoHome,
 }

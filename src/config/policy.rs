@@ -8,6 +8,9 @@ use super::settings::Parsed;
 /// The capability to run any program.
 pub const EXEC_COMMAND: &str = "agent.exec.command";
 
+/// The capability to run Claude Code.
+pub const EXEC_CLAUDE: &str = "agent.exec.claude";
+
 /// What a machine allows before its owner has said anything: the legacy verbs and the runtimes.
 const DEFAULT_CAPABILITIES: [&str; 16] = [
     "agent.desktop.open",
@@ -80,6 +83,15 @@ impl Policy {
     /// The most that a job may be permitted.
     pub fn ceiling(&self) -> Permission {
         self.max_permission.as_ref().map_or(Permission::WorkspaceWrite, |permission| permission.0)
+    }
+
+    /// The ceiling on `exec.claude`, which for the REST pairing is none until the owner sets one.
+    pub fn claude_ceiling(&self, rest_pairing: bool) -> Permission {
+        if rest_pairing && self.max_permission.is_none() {
+            Permission::FullAccess
+        } else {
+            self.ceiling()
+        }
     }
 
     /// The permission that a command gets, if this machine can run it so.

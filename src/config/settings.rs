@@ -1,5 +1,10 @@
 use std::{
-    collections::BTreeMap, fmt::Display, num::NonZeroUsize, path::PathBuf, str::FromStr,
+    collections::BTreeMap,
+    fmt::Display,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    num::NonZeroUsize,
+    path::PathBuf,
+    str::FromStr,
     time::Duration,
 };
 
@@ -7,8 +12,10 @@ use ac_protocol::Codec;
 use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de::Error};
 
-use super::Policy;
+use super::{ConfigError, Policy, path_variable};
+use crate::os;
 
+const DEFAULT_PORT: u16 = 8788;
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Longer than this, a duration is a slip of the hand, and adding it to a clock could overflow.
@@ -19,7 +26,13 @@ const MAX_DURATION: Duration = Duration::from_secs(3650 * 24 * 3600);
 #[serde(default)]
 pub struct Config {
     pub machine: Option<String>,
+    pub(super) port: Option<u16>,
+    bind: Option<String>,
+    /// Names besides loopback's that the listener may be called by.
+    pub allowed_hosts: Vec<String>,
     pub(super) repos_root: Option<AbsolutePath>,
+    pub(super) claude_projects_dir: Option<AbsolutePath>,
+    pub(super) publish_dir: Option<AbsolutePath>,
     pub(super) repos: BTreeMap<String, AbsolutePath>,
     pub policy: Policy,
     pub jobs: JobSettings,
@@ -73,10 +86,58 @@ pub(super) struct AbsolutePath(pub PathBuf);
 pub(super) struct Parsed<T>(pub T);
 
 impl Config {
+    pub fn machine_name(&self) -> String {
+        self.machine.clone().unwrap_or_else(os::host::name)
+    }
+
+    /// Where the legacy API listens. It is on loopback, whatever `bind` says.
+    pub fn listen_address(&self) -> SocketAddr {
+        let address = self.loopback_bind().unwrap_or(Ipv4Addr::LOCALHOST.into());
+        SocketAddr::new(address, self.port.unwrap_or(DEFAULT_PORT))
+    }
+
+    /// The `bind` that asks for more than loopback, if there is one.
+    pub fn ignored_bind(&self) -> Option<&str> {
+        self.bind.as_deref().filter(|_| self.loopback_bind().is_none())
+    }
+
     /// The folder whose children are the machine's repositories.
     pub fn repos_root(&self) -> PathBuf {
-        let default = || std::env::home_dir().unwrap_or_else(|| "/".into()).join("repos");
-        self.repos_root.as_ref().map_or_else(default, |root| root.0.clone())
+        self.repos_root.as_ref().map_or_else(|| home().join("repos"), |root| root.0.clone())
+    }
+
+    /// The folder of Claude Code's transcripts.
+    pub fn claude_projects_dir(&self) -> PathBuf {
+        let default = || home().join(".claude").join("projects");
+        self.claude_projects_dir.as_ref().map_or_else(default, |dir| dir.0.clone())
+    }
+
+    /// The folder that reports are mirrored to, if this machine has one.
+    pub fn publish_dir(&self) -> Option<PathBuf> {
+        self.publish_dir.as_ref().map(|dir| dir.0.clone())
+    }
+
+    /// Lets the `AC_AGENT_*` variables override the file.
+    pub(super) fn apply_environment(&mut self) -> Result<(), ConfigError> {
+        for (name, setting) in [
+            ("AC_AGENT_REPOS_ROOT", &mut self.repos_root),
+            ("AC_AGENT_CLAUDE_PROJECTS_DIR", &mut self.claude_projects_dir),
+            ("AC_AGENT_PUBLISH_DIR", &mut self.publish_dir),
+        ] {
+            *setting = path_variable(name)?.map(AbsolutePath).or(setting.take());
+        }
+        let port = std::env::var("AC_AGENT_PORT").unwrap_or_default();
+        if !port.trim().is_empty() {
+            self.port = Some(port.trim().parse().map_err(|_| ConfigError::Port(port))?);
+        }
+        Ok(())
+    }
+
+    fn loopback_bind(&self) -> Option<IpAddr> {
+        match self.bind.as_deref()?.trim().trim_matches(['[', ']']) {
+            name if name.eq_ignore_ascii_case("localhost") => Some(Ipv4Addr::LOCALHOST.into()),
+            address => address.parse().ok().filter(IpAddr::is_loopback),
+        }
     }
 
     /// The checkouts that were registered by name.
@@ -137,6 +198,10 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?.parse().map(Self).map_err(D::Error::custom)
     }
+}
+
+fn home() -> PathBuf {
+    std::env::home_dir().unwrap_or_else(|| "/".into())
 }
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {

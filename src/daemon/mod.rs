@@ -10,7 +10,8 @@ use crate::{
     doors::{
         House,
         link::{Link, LinkError, Pairing},
-        local,
+        local::{self, Doors},
+        rest::{self, Rest},
     },
     gate::Gate,
     jobs::Jobs,
@@ -47,23 +48,28 @@ pub async fn serve(folders: Folders) -> Result<(), DaemonError> {
     }
     let journal = Journal::open(&folders.state)?;
     let pairing = Pairing::load(&folders, &journal).await?;
-    let listener = ipc::Listener::bind(&folders.state)?;
+    let socket = ipc::Listener::bind(&folders.state)?;
     let (jobs, table) = Jobs::open(journal.clone(), config.clone(), pairing.live_key()).await?;
     let gate = Arc::new(Gate::new(journal.clone(), jobs.clone(), config.clone()));
     let house = House { gate: gate.clone(), jobs: jobs.clone(), journal, config };
+    let link = Link::default();
+    let rest = Arc::new(Rest::new(house.clone(), &folders, link.clone()));
+    let (listener, listening) = rest::listener::open(rest.clone(), folders.state.clone()).await;
     tracing::info!("ac-agent {} serves {}", env!("CARGO_PKG_VERSION"), folders.state.display());
 
-    let (link, dialling) = Link::open(house.clone(), folders);
     let mut table = tokio::spawn(table);
-    let mut dialling = tokio::spawn(dialling);
-    let mut local = tokio::spawn(local::serve(listener, house, link));
+    let mut dialling = tokio::spawn(link.clone().run(house.clone(), folders, rest));
+    let mut listening = tokio::spawn(listening);
+    let mut local = tokio::spawn(local::serve(socket, house, Doors { link, listener }));
     tokio::select! {
         () = stop.recv() => {}
         _ = &mut table => return Err(DaemonError::Failed("job table")),
         _ = &mut dialling => return Err(DaemonError::Failed("link")),
+        _ = &mut listening => return Err(DaemonError::Failed("listener")),
         _ = &mut local => return Err(DaemonError::Failed("local door")),
     }
     dialling.abort();
+    listening.abort();
     gate.finish(STOP_PATIENCE).await;
     if let Ok(Ok(load)) = tokio::time::timeout(STOP_PATIENCE, jobs.load()).await {
         tracing::info!(

@@ -11,12 +11,13 @@ use ac_protocol::{
 };
 use futures_util::{SinkExt, StreamExt};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::codec::{Framed, LinesCodec};
 
 use super::{
     House,
     link::{Link, LinkStatus},
+    rest::listener::ListenerStatus,
 };
 use crate::{
     jobs::{Load, Snapshot},
@@ -62,7 +63,15 @@ pub struct DaemonStatus {
     pub pid: u32,
     pub config_path: String,
     pub link: LinkStatus,
+    pub listener: ListenerStatus,
     pub jobs: Load,
+}
+
+/// The other doors, which the owner can ask about.
+#[derive(Clone)]
+pub struct Doors {
+    pub link: Link,
+    pub listener: watch::Receiver<ListenerStatus>,
 }
 
 /// One end of a connection.
@@ -92,19 +101,20 @@ impl Channel {
 }
 
 /// Serves the door, and never ends.
-pub async fn serve(listener: ipc::Listener, house: House, link: Link) {
+pub async fn serve(listener: ipc::Listener, house: House, doors: Doors) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let Ok(stream) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_RETRY).await;
             continue;
         };
-        let (house, link, slot) = (house.clone(), link.clone(), slots.clone().try_acquire_owned());
+        let (house, doors, slot) =
+            (house.clone(), doors.clone(), slots.clone().try_acquire_owned());
         tokio::spawn(async move {
             let mut channel = Channel::new(stream);
             let ask = tokio::time::timeout(ASK_TIMEOUT, channel.receive()).await??;
             let last = match &slot {
-                Ok(_) => answer(ask, &mut channel, &house, &link).await,
+                Ok(_) => answer(ask, &mut channel, &house, &doors).await,
                 Err(_) => Err(Fault::new(
                     ErrorCode::Busy,
                     format!("{MAX_CONNECTIONS} commands are connected already"),
@@ -120,27 +130,28 @@ async fn answer(
     ask: Ask,
     channel: &mut Channel,
     house: &House,
-    link: &Link,
+    doors: &Doors,
 ) -> Result<Told, Fault> {
     match ask {
-        Ask::Status => status(house, link).await,
+        Ask::Status => status(house, doors).await,
         Ask::Reload => {
-            link.reload();
-            status(house, link).await
+            doors.link.reload();
+            status(house, doors).await
         }
         Ask::Call { verb, body } => house.gate.call_as_owner(&verb, &body).await.map(Told::Body),
         Ask::Stream { job, offset, follow } => stream(channel, house, job, offset, follow).await,
     }
 }
 
-async fn status(house: &House, link: &Link) -> Result<Told, Fault> {
+async fn status(house: &House, doors: &Doors) -> Result<Told, Fault> {
     // The owner who has just edited the file expects it to be in force by now.
     house.config.current();
     let jobs = house.jobs.load().await?;
     Ok(Told::Status(Box::new(DaemonStatus {
         pid: std::process::id(),
         config_path: house.config.path().display().to_string(),
-        link: link.status(),
+        link: doors.link.status(),
+        listener: doors.listener.borrow().clone(),
         jobs,
     })))
 }

@@ -2,6 +2,8 @@
 
 use ac_protocol::{ErrorCode, Fault, Grants, Id, frame::Request};
 
+use crate::{journal::HeldGrants, verbs::Verb};
+
 /// Having no receipt proves that a request is new only if one would have been kept here.
 pub fn first_time(request: &Request, journal: &Id, behind_horizon: bool) -> Result<(), Fault> {
     let doubt = if request.journal != *journal {
@@ -30,23 +32,23 @@ pub fn understood(request: &Request) -> Result<(), Fault> {
 }
 
 /// A refusal under stale grants would mean nothing, so the console must push them first.
-pub fn current(request: &Request, grants: Option<Grants>) -> Result<Grants, Fault> {
-    match grants {
-        Some(grants) if grants.revision == request.grants_revision => Ok(grants),
+pub fn current(revision: &str, held: Option<HeldGrants>) -> Result<Grants, Fault> {
+    match held {
+        Some(held) if held.grants.revision == revision => Ok(held.grants),
         stale => {
-            let revision = stale.map(|grants| grants.revision);
+            let revision = stale.map(|held| held.revision());
             Err(Fault::new(ErrorCode::StaleGrants, "grants out of date").with("revision", revision))
         }
     }
 }
 
-pub fn granted(
-    request: &Request,
-    grants: &Grants,
-    capability: &str,
-    machine: &str,
-) -> Result<(), Fault> {
-    let plugin = &request.plugin;
+/// The refusal for a plugin that asks what only the console may.
+pub fn not_for_plugins(verb: &Verb) -> Fault {
+    let family = verb.name.split('.').next().unwrap_or_default();
+    Fault::new(ErrorCode::NotGranted, format!("{family} is the console's, not a plugin's"))
+}
+
+pub fn granted(plugin: &Id, grants: &Grants, capability: &str, machine: &str) -> Result<(), Fault> {
     if grants.allows(plugin, capability) {
         return Ok(());
     }

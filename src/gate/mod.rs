@@ -2,12 +2,13 @@
 
 mod checks;
 
+pub use checks::not_for_plugins;
+
 use std::{sync::Arc, time::Duration};
 
 use ac_protocol::{
-    Blob, CONSOLE_PLUGIN, ErrorCode, Fault, Grants, Id,
+    Blob, CONSOLE_PLUGIN, ErrorCode, Fault, Id,
     frame::{Answer, JobLimits, Offer, Request},
-    job::JobAnswer,
 };
 use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, Semaphore};
@@ -16,13 +17,18 @@ use tokio_util::task::TaskTracker;
 use crate::{
     config::{Config, ConfigFile, describe},
     jobs::{JobHandle, Jobs},
-    journal::{Claim, Durability, Journal, JournalError, PairingKey, Receipt, ReceiptKey, Scope},
+    journal::{
+        Claim, Durability, HeldGrants, Journal, JournalError, PairingKey, Receipt, ReceiptKey,
+        Scope, blocking,
+    },
     os,
-    verbs::{self, Call, Context, KeyedLocks, Registry, Replay},
+    verbs::{self, Call, Context, KeyedLocks, Need, Registry, Replay, Verb},
 };
 
 /// Verbs with side effects outlive the connection that asked, so they have a limit of their own.
 const MAX_VERBS_IN_EFFECT: usize = 128;
+/// Hashing or parsing more than this in place would hold up heartbeats and streams.
+const LARGE_BODY: usize = 1 << 20;
 
 pub struct Gate {
     verbs: Registry,
@@ -76,30 +82,40 @@ impl Gate {
 
     /// Runs a verb for the machine's owner, who needs no grant and is above the policy.
     pub async fn call_as_owner(&self, verb: &str, body: &[u8]) -> Result<Blob, Fault> {
-        let context = Context {
-            config: self.config.current(),
-            jobs: self.jobs.clone(),
-            scope: Scope::default(),
-            claim: None,
-        };
-        self.verbs.get(verb)?.bind(body, context)?.await
+        self.verbs.get(verb)?.bind(body, self.context(Scope::default(), None))?.await
     }
 
-    pub async fn grants_revision(
+    /// The checks on a capability alone, so that a door can refuse before it reads a body.
+    pub async fn check(
         &self,
-        pairing: &PairingKey,
-    ) -> Result<Option<String>, JournalError> {
+        caller: &Caller,
+        plugin: &Id,
+        revision: &str,
+        capability: &str,
+    ) -> Result<(), Fault> {
+        let grants = checks::current(revision, self.grants(&caller.pairing).await?)?;
+        checks::granted(plugin, &grants, capability, &caller.machine_name)?;
+        self.config.current().policy.check(capability)
+    }
+
+    pub async fn grants(&self, pairing: &PairingKey) -> Result<Option<HeldGrants>, JournalError> {
         let pairing = pairing.clone();
-        Ok(self.journal.read(move |db| db.grants(&pairing)).await?.map(|grants| grants.revision))
+        self.journal.read(move |db| db.grants(&pairing)).await
     }
 
     pub async fn replace_grants(
         &self,
         pairing: &PairingKey,
-        grants: Grants,
+        grants: Option<HeldGrants>,
     ) -> Result<(), JournalError> {
         let pairing = pairing.clone();
-        self.journal.write(Durability::Synced, move |db| db.set_grants(&pairing, &grants)).await
+        self.journal
+            .write(Durability::Synced, move |db| db.set_grants(&pairing, grants.as_ref()))
+            .await
+    }
+
+    pub fn verbs(&self) -> &Registry {
+        &self.verbs
     }
 
     pub fn offer(&self) -> Offer {
@@ -116,12 +132,13 @@ impl Gate {
 
     async fn try_call(&self, caller: &Caller, request: &Request) -> Result<Reply, Fault> {
         let verb = self.verbs.get(&request.verb);
-        let replay = verb.as_ref().map_or(Replay::Safe, |verb| verb.replay);
+        let replay = verb.as_ref().map_or(Replay::Safe, |verb| verb.replay_of(&request.body));
         let admission_turn = match replay {
             Replay::Job => Some(self.admissions.clone().lock_owned().await),
             Replay::Safe | Replay::Receipt => None,
         };
-        let claim = claim(caller, request);
+        let (pairing, hashed) = (caller.pairing.clone(), request.clone());
+        let claim = by_size(&request.body, move || claim(pairing, &hashed)).await;
         let request_turn = self.requests.lock(claim.key.clone()).await;
 
         let known = claim.clone();
@@ -138,30 +155,25 @@ impl Gate {
             // Any other refusal would claim that an earlier copy of the request did not run.
             .map_err(|error| Fault::new(ErrorCode::OutcomeUnknown, describe(&error)))?;
         if let Some(receipt) = receipt {
-            return Ok(Reply { answer: self.repeat(&claim.key, receipt).await?, started: None });
+            let answer = self.repeat(&claim.key, receipt, verb).await?;
+            return Ok(Reply { answer, started: None });
         }
         let verb = verb?;
-        if replay != Replay::Safe {
+        // The REST door makes each id up, so its requests never come twice.
+        let may_be_resent = !caller.pairing.is_rest();
+        if replay != Replay::Safe && may_be_resent {
             checks::first_time(request, self.journal.id(), forgotten)?;
         }
         checks::understood(request)?;
-        let grants = checks::current(request, grants)?;
-        let config = self.config.current();
-        if let Some(capability) = verb.capability(&request.body)? {
-            checks::granted(request, &grants, &capability, &caller.machine_name)?;
-            config.policy.check(&capability)?;
-        }
-
         let scope = scope(&claim.key);
-        let context = Context {
-            config,
-            jobs: self.jobs.clone(),
-            scope: scope.clone(),
-            claim: Some(claim.clone()),
-        };
-        let call = verb.bind(&request.body, context)?;
+        let context = self.context(scope.clone(), Some(claim.clone()));
+        authorize(caller, request, &verb, grants, &context.config)?;
+
+        let body = request.body.clone();
+        let call = by_size(&request.body, move || verb.bind(&body, context)).await?;
         let body = match replay {
             Replay::Safe => call.await?,
+            Replay::Receipt if !may_be_resent => self.see_through(call, ()).await?,
             Replay::Receipt => {
                 self.see_through(with_receipt(self.journal.clone(), claim, call), request_turn)
                     .await?
@@ -178,6 +190,11 @@ impl Gate {
             reply.answer.replayed = reply.started.is_none();
         }
         Ok(reply)
+    }
+
+    fn context(&self, scope: Scope, claim: Option<Claim>) -> Context {
+        let (config, state) = (self.config.current(), self.journal.dir().to_owned());
+        Context { config, state, jobs: self.jobs.clone(), scope, claim }
     }
 
     /// Runs a verb to its end even if the caller leaves, and holds its turns until then.
@@ -197,7 +214,12 @@ impl Gate {
         task.await.unwrap_or_else(|_| Err(cut_off()))
     }
 
-    async fn repeat(&self, key: &ReceiptKey, receipt: Receipt) -> Result<Answer, Fault> {
+    async fn repeat(
+        &self,
+        key: &ReceiptKey,
+        receipt: Receipt,
+        verb: Result<Arc<Verb>, Fault>,
+    ) -> Result<Answer, Fault> {
         let (body, code) = match receipt {
             Receipt::Mismatch => {
                 return Err(Fault::new(
@@ -212,7 +234,7 @@ impl Gate {
                 let job = found
                     .map_err(|fault| Fault::new(ErrorCode::OutcomeUnknown, fault.message))?
                     .job();
-                (verbs::success(&JobAnswer::new(job))?, None)
+                ((verb.map_err(|_| cut_off())?.restate)(job)?, None)
             }
         };
         let mut answer = Answer::new(key.id.clone(), key.plugin.clone(), body);
@@ -224,13 +246,44 @@ impl Gate {
 /// What a machine with these verbs and settings tells a console that it can do.
 pub fn offer(verbs: &Registry, config: &Config) -> Offer {
     let mut offer = Offer::default();
-    offer.capabilities = verbs.capabilities();
+    offer.capabilities = verbs.capabilities(|_| true);
     offer.capabilities.retain(|capability| config.policy.check(capability).is_ok());
     offer.max_permission = Some(config.policy.ceiling());
     let jobs = &config.jobs;
     offer.limits =
         JobLimits::new(jobs.max_running.get(), jobs.max_queued, jobs.max_unacknowledged.as_u64());
     offer
+}
+
+/// The console's grants, and then the machine's policy.
+fn authorize(
+    caller: &Caller,
+    request: &Request,
+    verb: &Verb,
+    grants: Option<HeldGrants>,
+    config: &Config,
+) -> Result<(), Fault> {
+    let is_too_large = request.body.len() > verb.max_input;
+    if matches!(verb.need, Need::Console) {
+        if request.plugin.as_str() != CONSOLE_PLUGIN {
+            return Err(not_for_plugins(verb));
+        }
+    } else {
+        let grants = checks::current(&request.grants_revision, grants)?;
+        if is_too_large && matches!(verb.need, Need::ByInput { .. }) {
+            return Err(verbs::too_large());
+        }
+        if let Some(capability) = verb.need.capability(&request.body)? {
+            checks::granted(&request.plugin, &grants, &capability, &caller.machine_name)?;
+            config.policy.check(&capability)?;
+        }
+    }
+    if is_too_large { Err(verbs::too_large()) } else { Ok(()) }
+}
+
+/// Does work on a body in place, or on another thread if the body is large.
+async fn by_size<T: Send + 'static>(body: &[u8], work: impl FnOnce() -> T + Send + 'static) -> T {
+    if body.len() > LARGE_BODY { blocking(work).await } else { work() }
 }
 
 /// Records that the verb begins, runs it, and records its answer.
@@ -255,24 +308,21 @@ async fn with_receipt(journal: Journal, claim: Claim, call: Call) -> Result<Blob
     result
 }
 
-fn claim(caller: &Caller, request: &Request) -> Claim {
+fn claim(pairing: PairingKey, request: &Request) -> Claim {
     let digest = Sha256::new()
         .chain_update(&request.verb)
         .chain_update([0])
         .chain_update(&*request.body)
         .finalize();
-    let key = ReceiptKey {
-        pairing: caller.pairing.clone(),
-        plugin: request.plugin.clone(),
-        id: request.id.clone(),
-    };
+    let key = ReceiptKey { pairing, plugin: request.plugin.clone(), id: request.id.clone() };
     Claim { key, digest: Some(digest.into()), issued_at: request.issued_at }
 }
 
-/// A plugin sees the jobs that it started; the console itself sees all of its pairing's.
+/// A plugin sees the jobs that it started. The console itself sees all of its pairing's, and so
+/// does every plugin of a legacy console.
 fn scope(key: &ReceiptKey) -> Scope {
-    let plugin: Option<Id> = (key.plugin.as_str() != CONSOLE_PLUGIN).then(|| key.plugin.clone());
-    Scope { pairing: Some(key.pairing.clone()), plugin }
+    let sees_all = key.plugin.as_str() == CONSOLE_PLUGIN || key.pairing.is_rest();
+    Scope { pairing: Some(key.pairing.clone()), plugin: (!sees_all).then(|| key.plugin.clone()) }
 }
 
 fn cut_off() -> Fault {

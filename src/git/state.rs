@@ -1,6 +1,7 @@
 use std::{path::Path, sync::LazyLock};
 
 use regex::Regex;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Git, GitError};
@@ -17,18 +18,19 @@ const IN_PROGRESS_MARKS: [&str; 7] = [
 ];
 
 /// A checkout as its local refs show it, with no fetch.
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct State {
-    /// `None` when HEAD is detached.
+    /// Null when HEAD is detached.
     pub branch: Option<String>,
     pub default_branch: Option<String>,
-    /// `None` when there is none, or its ref is gone.
+    /// Null when there is none, or its ref is gone.
     pub upstream: Option<String>,
     pub ahead: u64,
     pub behind: u64,
     /// There are changed or untracked files.
     pub dirty: bool,
+    /// A merge, a rebase or the like waits for a person.
     pub in_progress: bool,
     #[serde(skip)]
     pub commit: Option<String>,

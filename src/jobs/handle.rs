@@ -12,6 +12,8 @@ use crate::{
 /// Follows one job, running or long ended. A live stream is a replay that has caught up.
 #[derive(Debug, Clone)]
 pub struct JobHandle {
+    /// It is kept only to answer a resend of its request.
+    pub is_deleted: bool,
     reader: Reader,
     snapshot: watch::Receiver<Snapshot>,
     orders: watch::Sender<Orders>,
@@ -31,7 +33,7 @@ impl JobHandle {
         snapshot: watch::Receiver<Snapshot>,
         orders: watch::Sender<Orders>,
     ) -> Self {
-        Self { reader: Reader::new(folder.path()), snapshot, orders }
+        Self { is_deleted: false, reader: Reader::new(folder.path()), snapshot, orders }
     }
 
     pub fn snapshot(&self) -> Snapshot {
@@ -51,6 +53,12 @@ impl JobHandle {
     pub async fn read(&self, offset: u64, budget: usize) -> Result<Batch, JournalError> {
         let (reader, limit) = (self.reader.clone(), self.snapshot.borrow().stream_end);
         blocking(move || reader.read(offset, limit, budget)).await
+    }
+
+    /// How many line feeds came before the end of a gap, if that is known.
+    pub async fn line_feeds_before(&self, gap_end: u64) -> Option<u64> {
+        let reader = self.reader.clone();
+        blocking(move || reader.line_feeds_before(gap_end)).await
     }
 
     /// Lets the stream before the offset age out, and a paused job go on.

@@ -57,6 +57,7 @@ enum Command {
     List(Scope, u32, Reply<Vec<Job>>),
     Settle(PairingKey, Id, Reply<()>),
     Delete(Scope, Id, Reply<Job>),
+    ClearFinished(Scope, Reply<usize>),
     Load(Reply<Load>),
 }
 
@@ -118,6 +119,11 @@ impl Jobs {
         self.ask(|reply| Command::Delete(scope, id, reply)).await
     }
 
+    /// Deletes every job that [`delete`](Self::delete) would, and counts them.
+    pub async fn clear_finished(&self, scope: Scope) -> Result<usize, Fault> {
+        self.ask(|reply| Command::ClearFinished(scope, reply)).await
+    }
+
     pub async fn load(&self) -> Result<Load, Fault> {
         self.ask(Command::Load).await
     }
@@ -134,6 +140,6 @@ impl Jobs {
     }
 }
 
-fn no_such_job() -> Fault {
+pub fn no_such_job() -> Fault {
     Fault::new(ErrorCode::NotFound, "no such job")
 }

@@ -24,7 +24,7 @@ use crate::{
     config::{Config, ConfigFile, describe},
     journal::{
         Claim, Db, Durability, JobFolder, JobRecord, Journal, JournalError, PairingKey, Phase,
-        Scope,
+        Scope, Work,
     },
     os::{self, tree::Tag},
     supervisor::{Standby, control::Orders},
@@ -34,6 +34,8 @@ use crate::{
 const MIN_FREE_BYTES: u64 = 4 << 20;
 /// Results that a console may leave unacknowledged before its new jobs are refused.
 const MAX_BACKLOG: u32 = 1000;
+/// Of `exec.claude`, from all pairings together.
+const MAX_CLAUDE_JOBS: usize = 4;
 /// How often to try again to record an ending.
 const RECORD_RETRY: Duration = Duration::from_secs(1);
 
@@ -129,6 +131,9 @@ impl Table {
                 drop(reply.send(self.settle(&pairing, id).await))
             }
             Command::Delete(scope, id, reply) => drop(reply.send(self.delete(scope, id).await)),
+            Command::ClearFinished(scope, reply) => {
+                drop(reply.send(self.clear_finished(scope).await))
+            }
             Command::Load(reply) => {
                 drop(reply.send(Ok(Load { running: self.tenders.len(), queued: self.queue.len() })))
             }
@@ -158,6 +163,11 @@ impl Table {
         let mut job =
             Job::new(claim.key.id.clone(), claim.key.plugin.clone(), Status::Queued, os::now());
         (job.label, job.repo, job.permission) = (label, repo, Some(plan.permission));
+        if matches!(plan.work, Work::Claude { .. }) {
+            self.check_claude_room()?;
+            job.kind = Some(Work::CLAUDE.into());
+            job.permission_mode = Some(Work::claude_mode(plan.permission).into());
+        }
         os::crash_point("admitting");
         let record = JobRecord::new(claim.key.pairing.clone(), Phase::Open, job, Some(plan));
         // Its supervisor and its folder get ready while the acceptance is synced.
@@ -197,6 +207,17 @@ impl Table {
             let message =
                 "the disk of the machine's state folder is full; free some space and try again";
             return Err(Fault::new(ErrorCode::DiskFull, message));
+        }
+        Ok(())
+    }
+
+    fn check_claude_room(&self) -> Result<(), Fault> {
+        let running = self.open.values().filter(|entry| {
+            let job = &entry.snapshot.borrow().job;
+            job.kind.as_deref() == Some(Work::CLAUDE) && !job.status.is_final()
+        });
+        if running.count() >= MAX_CLAUDE_JOBS {
+            return Err(Fault::new(ErrorCode::Busy, "too many running jobs"));
         }
         Ok(())
     }
@@ -264,6 +285,14 @@ impl Table {
             }
         };
         Err(Fault::new(ErrorCode::Conflict, refusal))
+    }
+
+    async fn clear_finished(&self, scope: Scope) -> Result<usize, Fault> {
+        let live = self.live.borrow().clone();
+        let finished = self.journal.read(move |db| db.finished_jobs(&scope, live.as_ref())).await?;
+        let count = finished.len();
+        self.janitor.delete(finished).await?;
+        Ok(count)
     }
 
     async fn end(&mut self, tag: Tag, ending: Ending) {
@@ -340,9 +369,11 @@ impl Table {
         };
         let snapshot = watch::Sender::new(Snapshot { job: record.job.clone(), stream_end: 0 });
         self.queue.push_back(record.tag);
+        // Only a socket pairing ever acknowledges.
+        let settled = !record.pairing.is_link();
         self.open.insert(
             record.tag,
-            Entry { record, snapshot, orders: watch::Sender::new(orders), settled: false },
+            Entry { record, snapshot, orders: watch::Sender::new(orders), settled },
         );
     }
 
@@ -385,7 +416,9 @@ impl Table {
             None => {
                 let (_, snapshot) =
                     watch::channel(Snapshot { job: record.job, stream_end: record.stream_end });
-                JobHandle::new(&folder, snapshot, watch::Sender::default())
+                let mut handle = JobHandle::new(&folder, snapshot, watch::Sender::default());
+                handle.is_deleted = record.phase == Phase::Deleted;
+                handle
             }
         }
     }

@@ -7,10 +7,10 @@ use tokio::{sync::watch, time::sleep};
 
 use super::Snapshot;
 use crate::{
-    config::{ConfigFile, describe},
+    config::{ConfigFile, EXEC_CLAUDE, describe},
     git::Catalog,
     journal::{
-        Condition, Durability, JobFolder, Journal, JournalError, Outcome, Plan, blocking,
+        Condition, Durability, JobFolder, Journal, JournalError, Outcome, Plan, Work, blocking,
         segments::{self, Reader},
     },
     os::{self, ipc},
@@ -119,7 +119,18 @@ impl Tender {
     /// The owner may have changed the policy, or withdrawn the checkout, while the job waited.
     async fn check_still_allowed(&self, plan: &Plan) -> Result<(), Fault> {
         let (config, repo) = (self.config.current(), self.snapshot.borrow().job.repo.clone());
-        config.policy.permit_command(Some(plan.permission))?;
+        match plan.work {
+            Work::Command => drop(config.policy.permit_command(Some(plan.permission))?),
+            Work::Claude { rest_pairing } => {
+                config.policy.check(EXEC_CLAUDE)?;
+                if plan.permission > config.policy.claude_ceiling(rest_pairing) {
+                    return Err(Fault::new(
+                        ErrorCode::Policy,
+                        "the machine's ceiling was lowered while the job waited",
+                    ));
+                }
+            }
+        }
         let Some(name) = repo else { return Ok(()) };
         let found = blocking(move || Catalog::scan(&config).find(&name)).await;
         if found.map(|repo| repo.path) != plan.directory {

@@ -74,12 +74,17 @@ impl Journal {
         })))
     }
 
-    /// The id of a folder's journal, read without the lock. A copy has none until it is served.
+    /// The id of a folder's journal. A copy has none until it is served.
     pub fn peek_id(dir: &Path) -> Option<Id> {
-        let path = dir.join(FILE_NAME);
+        let place = place(&dir.join(FILE_NAME)).ok()?;
+        Self::peek(dir, |db| db.id_at(&place))?
+    }
+
+    /// Reads a folder's journal without its lock, whether or not an agent serves it.
+    pub fn peek<T>(dir: &Path, query: impl FnOnce(Db) -> rusqlite::Result<T>) -> Option<T> {
         let connection =
-            Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY).ok()?;
-        Db(&connection).id_at(&place(&path).ok()?).ok()?
+            Connection::open_with_flags(dir.join(FILE_NAME), OpenFlags::SQLITE_OPEN_READ_ONLY);
+        query(Db(&connection.ok()?)).ok()
     }
 
     pub fn id(&self) -> &Id {

@@ -49,11 +49,22 @@ pub enum Phase {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
+    pub work: Work,
     pub command: Vec<String>,
+    /// What the program reads on stdin.
+    pub input: Option<String>,
     /// `None` for a scratch folder.
     pub directory: Option<PathBuf>,
     pub timeout: Duration,
     pub permission: Permission,
+}
+
+/// Which rules a job was admitted under.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Work {
+    Command,
+    Claude { rest_pairing: bool },
 }
 
 /// The jobs that a caller may see.
@@ -96,6 +107,20 @@ impl JobRecord {
     /// Whether this is a tombstone from someone who may cancel that plugin's jobs.
     pub fn bars(&self, plugin: &Id) -> bool {
         self.is_tombstone() && [plugin, &Id::console_plugin()].contains(&&self.job.plugin)
+    }
+}
+
+impl Work {
+    /// The `kind` of a [`Work::Claude`] job.
+    pub const CLAUDE: &str = "claude";
+
+    /// The permission mode in which Claude Code keeps to a permission.
+    pub fn claude_mode(permission: Permission) -> &'static str {
+        match permission {
+            Permission::ReadOnly => "plan",
+            Permission::WorkspaceWrite => "acceptEdits",
+            Permission::FullAccess => "bypassPermissions",
+        }
     }
 }
 
@@ -151,6 +176,15 @@ impl Db<'_> {
         self.rows(&sql, (&scope.pairing, scope.plugin(), limit), |row| {
             Ok((parsed(row, 0)?, from_json(row, 1)?))
         })
+    }
+
+    /// The ended jobs, less those that the live pairing has yet to acknowledge.
+    pub fn finished_jobs(&self, scope: &Scope, live: Option<&PairingKey>) -> Result<Vec<Tag>> {
+        let filter = Scope::FILTER;
+        let sql = format!(
+            "SELECT tag FROM jobs WHERE (phase = 'settled' OR phase = 'ended' AND pairing IS NOT ?3) AND {filter}"
+        );
+        self.rows(&sql, (&scope.pairing, scope.plugin(), live), |row| parsed(row, 0))
     }
 
     /// The jobs with no result, in the order that they were accepted.

@@ -13,9 +13,9 @@ pub mod segments;
 
 pub use database::{Db, Durability, Journal};
 pub use folder::{Condition, FolderLock, JobFolder, Outcome};
-pub use jobs::{JobRecord, Phase, Plan, Scope};
+pub use jobs::{JobRecord, Phase, Plan, Scope, Work};
 pub use lock::DaemonLock;
-pub use pairings::PairingKey;
+pub use pairings::{HeldGrants, PairingKey};
 pub use receipts::{Claim, Receipt, ReceiptKey};
 
 use std::{

@@ -5,6 +5,8 @@ use rusqlite::{
     Result, ToSql,
     types::{Assign, FromSql, FromSqlResult, ValueRef},
 };
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{
     Db,
@@ -15,7 +17,18 @@ use super::{
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct PairingKey(Arc<str>);
 
+/// A pairing's grants, as they were pushed.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HeldGrants {
+    #[serde(flatten)]
+    pub grants: Grants,
+    /// A legacy console may push a number, and expects to get that number back.
+    pub revision_is_number: bool,
+}
+
 impl PairingKey {
+    const REST: &str = "rest";
     const LINK_PREFIX: &str = "link:";
 
     /// The socket pairing with one console. It outlives the credential, so that pairing again
@@ -24,20 +37,37 @@ impl PairingKey {
         Self(format!("{}{console}", Self::LINK_PREFIX).into())
     }
 
+    /// The pairing with a legacy console, whichever way its requests come.
+    pub fn rest() -> Self {
+        Self(Self::REST.into())
+    }
+
     pub fn is_link(&self) -> bool {
         self.0.starts_with(Self::LINK_PREFIX)
+    }
+
+    pub fn is_rest(&self) -> bool {
+        *self.0 == *Self::REST
+    }
+}
+
+impl HeldGrants {
+    pub fn revision(&self) -> Value {
+        let text = &self.grants.revision;
+        let number = text.parse().ok().filter(|_| self.revision_is_number);
+        number.map_or_else(|| text.as_str().into(), Value::Number)
     }
 }
 
 impl Db<'_> {
-    pub fn grants(&self, pairing: &PairingKey) -> Result<Option<Grants>> {
+    pub fn grants(&self, pairing: &PairingKey) -> Result<Option<HeldGrants>> {
         let sql = "SELECT grants FROM pairings WHERE key = ?";
         Ok(self.rows(sql, [pairing], |row| from_json(row, 0))?.pop().flatten())
     }
 
-    pub fn set_grants(&self, pairing: &PairingKey, grants: &Grants) -> Result<()> {
+    pub fn set_grants(&self, pairing: &PairingKey, grants: Option<&HeldGrants>) -> Result<()> {
         let sql = "INSERT INTO pairings (key, grants) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET grants = ?2";
-        self.execute(sql, (pairing, to_json(grants)?)).map(drop)
+        self.execute(sql, (pairing, to_json(&grants)?)).map(drop)
     }
 
     pub fn is_revoked(&self, credential_digest: &str) -> Result<bool> {

@@ -60,8 +60,7 @@ impl Dialler {
         Self { use_proxy: access.url.is_tls(), access }
     }
 
-    /// For a console that is known to be on this machine.
-    #[cfg(feature = "console")]
+    /// For a server that is known to be on this machine.
     pub fn direct(access: Access) -> Self {
         Self { use_proxy: false, access }
     }

@@ -1,6 +1,7 @@
-//! The one dialler: proxies, TLS, and the headers that an access proxy wants.
+//! The one dialler, with proxies, TLS and an access proxy's headers; and the listener's certificate.
 
 mod backoff;
+mod certificate;
 mod dialler;
 mod error;
 mod headers;
@@ -8,6 +9,7 @@ mod pairing;
 mod tls;
 
 pub use backoff::Backoff;
+pub use certificate::Certificate;
 pub use dialler::{Connection, Dialler, Socket, read_body};
 pub use error::DialError;
 pub use headers::parse_header_file;

@@ -146,7 +146,7 @@ impl ServerCertVerifier for Verifier {
 }
 
 /// Prefers X25519 and AES-128, as browsers do. The default, P-384, adds 3 ms to every command.
-fn provider() -> CryptoProvider {
+pub(super) fn provider() -> CryptoProvider {
     #[expect(
         deprecated,
         reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone"

@@ -30,6 +30,14 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     sync_dir(dir)
 }
 
+/// Waits for a lock that other processes hold only briefly. It is released when the file is dropped.
+pub fn lock(path: &Path) -> io::Result<File> {
+    path.parent().map(create_private_dir).transpose()?;
+    let file = File::options().append(true).create(true).open(path)?;
+    file.lock()?;
+    Ok(file)
+}
+
 /// Makes a folder's entries survive a power cut.
 pub fn sync_dir(dir: &Path) -> io::Result<()> {
     File::open(dir)?.sync_all()

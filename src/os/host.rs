@@ -3,9 +3,12 @@
 use std::{
     io,
     process::{Command, Stdio},
+    time::Duration,
 };
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::run::{Limits, run};
 
 /// The machine's host name.
 pub fn name() -> String {
@@ -15,6 +18,15 @@ pub fn name() -> String {
 /// What tells this installation from another, whatever it is named. Empty where there is none.
 pub fn installation_id() -> String {
     std::fs::read_to_string("/etc/machine-id").unwrap_or_default().trim().to_owned()
+}
+
+/// What the user's service manager says of `ac-agent.service`, such as `active`, if it can be asked.
+pub async fn service_state() -> Option<String> {
+    let mut command = Command::new("systemctl");
+    command.args(["--user", "is-active", "ac-agent.service"]);
+    let ran =
+        run(command, Limits { time: Duration::from_secs(5), output_bytes: 256 }).await.ok()?;
+    Some(ran.stdout.text().trim().to_owned()).filter(|state| !state.is_empty())
 }
 
 /// Shows a web page to the person at the desktop.

@@ -8,6 +8,7 @@ pub mod host;
 pub mod ipc;
 pub mod process;
 mod procfs;
+pub mod programs;
 pub mod run;
 pub mod tree;
 

@@ -11,8 +11,8 @@ use ac_protocol::{
     limits::MAX_EVENT_BYTES,
 };
 use tokio::{
-    io::{AsyncRead, AsyncReadExt},
-    process::{ChildStderr, ChildStdout},
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
+    process::{ChildStderr, ChildStdin, ChildStdout},
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout_at},
 };
@@ -67,8 +67,17 @@ fn spawn(launch: &Launch, directory: &Path) -> io::Result<(Tree, [Pipe; 2])> {
     for variable in PRIVATE_VARIABLES {
         command.env_remove(variable);
     }
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let input = launch.plan.input.clone();
+    command
+        .stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() })
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let (tree, child) = Tree::spawn(&mut command, launch.tag)?;
+    if let Some((input, mut stdin)) = input.zip(child.stdin.map(ChildStdin::from_std).transpose()?)
+    {
+        // A program that does not read its input is no failure of ours.
+        tokio::spawn(async move { stdin.write_all(input.as_bytes()).await });
+    }
     let stdout = Pipe::new(Event::STDOUT, child.stdout.map(ChildStdout::from_std).transpose()?);
     let stderr = Pipe::new(Event::STDERR, child.stderr.map(ChildStderr::from_std).transpose()?);
     Ok((tree, [stdout, stderr]))

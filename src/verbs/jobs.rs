@@ -6,48 +6,65 @@ use ac_protocol::{
     ErrorCode, Fault,
     job::{self, Job, JobAnswer, JobRef, JobSpec},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Context, Need, Replay, Verb, parse, repos};
+use super::{Context, Need, NoInput, Replay, Verb, claude, invalid, parse, repos};
 use crate::{
     config::EXEC_COMMAND,
-    jobs::Admission,
-    journal::{Claim, Plan, ReceiptKey},
+    jobs::{Admission, no_such_job},
+    journal::{Claim, Plan, ReceiptKey, Work},
 };
 
-/// Half of what Linux takes for a program's arguments and environment together.
-const MAX_SPEC_BYTES: usize = 1 << 20;
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
-const DEFAULT_LISTED: u32 = 100;
 const MAX_LISTED: u32 = 1000;
 
-pub fn verbs() -> [Verb; 5] {
+pub fn verbs() -> Vec<Verb> {
     let to_start =
         Need::ByInput { offered: vec![EXEC_COMMAND.into()], choose: capability_to_start };
-    [
-        Verb::new(job::START, to_start, Replay::Job, start),
-        Verb::new(job::CANCEL, Need::OwnJobs, Replay::Safe, cancel),
-        Verb::new("jobs.get", Need::OwnJobs, Replay::Safe, get),
-        Verb::new("jobs.list", Need::OwnJobs, Replay::Safe, list),
-        Verb::new("jobs.delete", Need::OwnJobs, Replay::Safe, delete),
+    vec![
+        Verb::new(job::START, to_start, Replay::Job, start)
+            .about("Starts a command as a job, which takes the request's id."),
+        Verb::new(job::CANCEL, Need::OwnJobs, Replay::Safe, cancel)
+            .about("Asks a job to stop. An id that is not known yet is barred from ever starting."),
+        Verb::new("jobs.get", Need::OwnJobs, Replay::Safe, get)
+            .about("Gives one job. A `claude` job's status is only ever `running`, `done` or `failed`.")
+            .get("/v1/jobs/{id}"),
+        Verb::new("jobs.list", Need::OwnJobs, Replay::Safe, list)
+            .about("Lists the caller's jobs, as `jobs.get` gives them.")
+            .get("/v1/jobs"),
+        Verb::new("jobs.delete", Need::OwnJobs, Replay::Safe, delete)
+            .about("Removes an ended job and its output."),
+        Verb::new("jobs.clear-finished", Need::OwnJobs, Replay::Safe, clear_finished)
+            .about("Removes every ended job, except those whose results the console still lacks.")
+            .post("/v1/jobs/clear-finished"),
     ]
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+struct GetInput {
+    id: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
 struct ListInput {
+    /// At most 1000, which is the default.
     limit: Option<u32>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Listing {
+    /// Newest first.
     jobs: Vec<Job>,
 }
 
+#[derive(Serialize, JsonSchema)]
+struct Cleared {
+    /// How many jobs were removed.
+    cleared: usize,
+}
+
 fn capability_to_start(body: &[u8]) -> Result<String, Fault> {
-    if body.len() > MAX_SPEC_BYTES {
-        let message = format!("a job's description may be at most {MAX_SPEC_BYTES} bytes");
-        return Err(Fault::new(ErrorCode::TooLarge, message));
-    }
     let spec: JobSpec = parse(body)?;
     match (spec.runtime, spec.command.is_empty()) {
         (None, false) => Ok(EXEC_COMMAND.into()),
@@ -77,7 +94,14 @@ async fn start(context: Context, spec: JobSpec) -> Result<JobAnswer, Fault> {
         claim: context.claim.ok_or_else(|| invalid("only a console starts jobs"))?,
         label: spec.label(),
         repo: spec.repo,
-        plan: Plan { command: spec.command, directory, timeout, permission },
+        plan: Plan {
+            work: Work::Command,
+            command: spec.command,
+            input: None,
+            directory,
+            timeout,
+            permission,
+        },
     };
     Ok(JobAnswer::new(context.jobs.admit(admission).await?.job()))
 }
@@ -91,23 +115,32 @@ async fn cancel(context: Context, JobRef { id, .. }: JobRef) -> Result<JobAnswer
     context.jobs.cancel(context.scope, id, tombstone).await.map(JobAnswer::new)
 }
 
-async fn get(context: Context, JobRef { id, .. }: JobRef) -> Result<JobAnswer, Fault> {
-    Ok(JobAnswer::new(context.jobs.get(context.scope, id).await?.job()))
+async fn get(context: Context, input: GetInput) -> Result<JobAnswer, Fault> {
+    let id = input.id.parse().map_err(|_| no_such_job())?;
+    let job = context.jobs.get(context.scope.clone(), id).await?;
+    if job.is_deleted {
+        return Err(no_such_job());
+    }
+    Ok(JobAnswer::new(view(&context, job.job())))
 }
 
 async fn list(context: Context, input: ListInput) -> Result<Listing, Fault> {
-    match input.limit.unwrap_or(DEFAULT_LISTED) {
-        limit @ ..=MAX_LISTED => {
-            Ok(Listing { jobs: context.jobs.list(context.scope, limit).await? })
-        }
-        _ => Err(invalid(&format!("`limit` may be at most {MAX_LISTED}"))),
-    }
+    let limit @ ..=MAX_LISTED = input.limit.unwrap_or(MAX_LISTED) else {
+        return Err(invalid(format!("`limit` may be at most {MAX_LISTED}")));
+    };
+    let jobs = context.jobs.list(context.scope.clone(), limit).await?;
+    Ok(Listing { jobs: jobs.into_iter().map(|job| view(&context, job)).collect() })
 }
 
 async fn delete(context: Context, JobRef { id, .. }: JobRef) -> Result<JobAnswer, Fault> {
     context.jobs.delete(context.scope, id).await.map(JobAnswer::new)
 }
 
-fn invalid(message: &str) -> Fault {
-    Fault::new(ErrorCode::Invalid, message)
+async fn clear_finished(context: Context, _: NoInput) -> Result<Cleared, Fault> {
+    Ok(Cleared { cleared: context.jobs.clear_finished(context.scope).await? })
+}
+
+/// The owner is shown every job as it is.
+fn view(context: &Context, job: Job) -> Job {
+    if context.claim.is_some() { claude::legacy_view(job) } else { job }
 }

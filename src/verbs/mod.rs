@@ -1,20 +1,26 @@
 //! What can be asked of a machine. Each verb is declared once, and every door serves it alike.
 
+mod claude;
 mod jobs;
 mod locks;
+mod programs;
+pub mod reference;
 mod repos;
+mod verb;
 
+pub use claude::legacy_view;
 pub use locks::KeyedLocks;
+pub use verb::{Call, Need, Replay, Verb, invalid, parse, success, too_large};
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
     sync::{Arc, PoisonError, RwLock, RwLockReadGuard},
 };
 
-use ac_protocol::{Blob, ErrorCode, Fault};
-use futures_util::{FutureExt, future::BoxFuture};
-use serde::{Serialize, de::DeserializeOwned};
+use ac_protocol::{ErrorCode, Fault};
 
+use self::verb::NoInput;
 use crate::{
     config::Config,
     jobs::Jobs,
@@ -25,55 +31,22 @@ use crate::{
 #[derive(Default)]
 pub struct Registry(RwLock<BTreeMap<String, Arc<Verb>>>);
 
-/// One verb's declaration.
-pub struct Verb {
-    pub name: String,
-    pub need: Need,
-    pub replay: Replay,
-    bind: Box<Bind>,
-}
-
-type Bind = dyn Fn(&[u8], Context) -> Result<Call, Fault> + Send + Sync;
-
-/// What a caller must hold, in its grants and in the machine's policy.
-pub enum Need {
-    Capability(String),
-    /// The input says which capability, and `offered` lists those that can be served.
-    ByInput {
-        offered: Vec<String>,
-        choose: fn(&[u8]) -> Result<String, Fault>,
-    },
-    /// Nothing: the verb reaches only the caller's own jobs, and stopping them is always allowed.
-    OwnJobs,
-}
-
-/// What happens when a request comes twice.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Replay {
-    /// It runs again, which does no harm.
-    Safe,
-    /// The gate records a receipt before it runs, and repeats its answer.
-    Receipt,
-    /// The verb admits a job, whose record and receipt are one transaction.
-    Job,
-}
-
 /// What a verb works with.
 pub struct Context {
     pub config: Arc<Config>,
+    /// The agent's state folder.
+    pub state: PathBuf,
     pub jobs: Jobs,
     pub scope: Scope,
     /// `None` when the machine's owner asks.
     pub claim: Option<Claim>,
 }
 
-/// A verb with its input accepted. Nothing has happened until it is polled.
-pub type Call = BoxFuture<'static, Result<Blob, Fault>>;
-
 impl Registry {
     pub fn built_in() -> Self {
         let registry = Self::default();
-        for verb in repos::verbs().into_iter().chain(jobs::verbs()) {
+        let families = [claude::verbs(), jobs::verbs(), repos::verbs()];
+        for verb in families.into_iter().flatten() {
             registry.add(verb).expect("built-in verbs have distinct names");
         }
         registry
@@ -93,20 +66,19 @@ impl Registry {
     }
 
     pub fn get(&self, name: &str) -> Result<Arc<Verb>, Fault> {
-        self.verbs()
-            .get(name)
-            .cloned()
-            .ok_or_else(|| Fault::new(ErrorCode::UnknownVerb, "no such verb"))
+        self.verbs().get(name).cloned().ok_or_else(no_such_verb)
     }
 
-    /// Every capability that some verb can serve, sorted.
-    pub fn capabilities(&self) -> Vec<String> {
+    /// Sorted by name.
+    pub fn all(&self) -> Vec<Arc<Verb>> {
+        self.verbs().values().cloned().collect()
+    }
+
+    /// Every capability that some of the chosen verbs can serve, sorted.
+    pub fn capabilities(&self, chosen: impl Fn(&Verb) -> bool) -> Vec<String> {
         let verbs = self.verbs();
-        let named = verbs.values().flat_map(|verb| match &verb.need {
-            Need::Capability(capability) => std::slice::from_ref(capability),
-            Need::ByInput { offered, .. } => offered,
-            Need::OwnJobs => &[],
-        });
+        let named =
+            verbs.values().filter(|verb| chosen(verb)).flat_map(|verb| verb.need.capabilities());
         named.cloned().collect::<BTreeSet<_>>().into_iter().collect()
     }
 
@@ -115,54 +87,6 @@ impl Registry {
     }
 }
 
-impl Verb {
-    /// Declares a verb. Its input is read from JSON, and its output becomes `{"ok": true, …}`.
-    pub fn new<Input, Output, Run>(
-        name: &str,
-        need: Need,
-        replay: Replay,
-        run: impl Fn(Context, Input) -> Run + Send + Sync + 'static,
-    ) -> Self
-    where
-        Input: DeserializeOwned,
-        Output: Serialize,
-        Run: Future<Output = Result<Output, Fault>> + Send + 'static,
-    {
-        let bind = move |body: &[u8], context| {
-            Ok(run(context, parse(body)?).map(|output| success(&output?)).boxed())
-        };
-        Self { name: name.to_owned(), need, replay, bind: Box::new(bind) }
-    }
-
-    /// The capability that a call with this input needs.
-    pub fn capability(&self, body: &[u8]) -> Result<Option<String>, Fault> {
-        match &self.need {
-            Need::Capability(capability) => Ok(Some(capability.clone())),
-            Need::ByInput { choose, .. } => choose(body).map(Some),
-            Need::OwnJobs => Ok(None),
-        }
-    }
-
-    pub fn bind(&self, body: &[u8], context: Context) -> Result<Call, Fault> {
-        (self.bind)(body, context)
-    }
-}
-
-/// The body of a successful answer.
-pub fn success(output: &impl Serialize) -> Result<Blob, Fault> {
-    #[derive(Serialize)]
-    struct Success<T> {
-        ok: bool,
-        #[serde(flatten)]
-        output: T,
-    }
-    let body = serde_json::to_vec(&Success { ok: true, output });
-    body.map(Blob::from).map_err(|error| {
-        Fault::new(ErrorCode::Internal, format!("cannot write the answer: {error}"))
-    })
-}
-
-fn parse<Input: DeserializeOwned>(body: &[u8]) -> Result<Input, Fault> {
-    serde_json::from_slice(body)
-        .map_err(|error| Fault::new(ErrorCode::Invalid, format!("invalid input: {error}")))
+pub fn no_such_verb() -> Fault {
+    Fault::new(ErrorCode::UnknownVerb, "no such verb")
 }

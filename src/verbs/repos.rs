@@ -4,9 +4,10 @@ use std::{path::PathBuf, sync::Arc};
 
 use ac_protocol::{ErrorCode, Fault};
 use futures_util::{StreamExt, stream};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Context, KeyedLocks, Need, Replay, Verb};
+use super::{Context, KeyedLocks, Need, NoInput, Replay, Verb};
 use crate::{
     config::describe,
     git::{Catalog, Git, GitError, Repo, State},
@@ -18,17 +19,19 @@ const PULL: &str = "agent.git.pull";
 /// Listing runs one git for each repository.
 const MAX_PARALLEL_GITS: usize = 8;
 
-pub fn verbs() -> [Verb; 3] {
+pub fn verbs() -> Vec<Verb> {
     let pulls = Arc::new(KeyedLocks::default());
-    [
-        Verb::new("repos.list", Need::Capability(READ.into()), Replay::Safe, list),
-        Verb::new("repos.status", Need::Capability(READ.into()), Replay::Safe, status),
-        Verb::new(
-            "repos.pull",
-            Need::Capability(PULL.into()),
-            Replay::Receipt,
-            move |context, input| pull(context, input, pulls.clone()),
-        ),
+    let pull = move |context, input| pull(context, input, pulls.clone());
+    vec![
+        Verb::new("repos.list", Need::Capability(READ.into()), Replay::Safe, list)
+            .about("Lists the checkouts directly inside `repos_root`, and the registered ones.")
+            .get("/v1/repos"),
+        Verb::new("repos.status", Need::Capability(READ.into()), Replay::Safe, status)
+            .about("Reads a checkout's state from its local refs, with no fetch.")
+            .get("/v1/repos/{name}/status"),
+        Verb::new("repos.pull", Need::Capability(PULL.into()), Replay::Receipt, pull)
+            .about("Fetches, and fast-forwards a clean checkout that is on its default branch.")
+            .post("/v1/repos/{name}/pull"),
     ]
 }
 
@@ -37,39 +40,42 @@ pub async fn resolve(context: &Context, name: &str) -> Result<Repo, Fault> {
     catalog(context).await.find(name).ok_or_else(|| Fault::new(ErrorCode::NotFound, "no such repo"))
 }
 
-#[derive(Deserialize)]
-struct NoInput {}
-
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct StatusInput {
+    /// One of the names that `repos.list` gives.
     name: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct PullInput {
+    /// One of the names that `repos.list` gives.
     name: String,
+    /// Fetch, and say what would happen.
     #[serde(default)]
     dry_run: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Listing {
     root: String,
+    /// Sorted by name.
     repos: Vec<Identity>,
+    /// `root missing`, when the root cannot be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'static str>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Identity {
     name: String,
     path: String,
+    /// `owner/name`, when `origin` is on GitHub.
     owner_name: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Status {
     #[serde(flatten)]
     identity: Identity,
@@ -77,12 +83,12 @@ struct Status {
     state: State,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Pulled {
     row: Row,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Row {
     name: String,
     status: PullStatus,
@@ -90,14 +96,17 @@ struct Row {
     /// What git said, when it failed.
     detail: Option<String>,
     branch: Option<String>,
-    /// The counts before the merge.
+    /// Commits ahead of the upstream, before the merge.
     ahead: u64,
+    /// Commits behind it, before the merge.
     behind: u64,
+    /// The commit before.
     from: Option<String>,
+    /// The upstream's commit, for `updated` and `would`.
     to: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 enum PullStatus {
     Updated,
@@ -107,7 +116,7 @@ enum PullStatus {
     Error,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 enum Reason {
     InProgress,

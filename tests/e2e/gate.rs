@@ -75,7 +75,7 @@ fn a_grant_does_not_get_past_the_default_policy() {
     let world = World::with("policy.allow = []");
     assert_eq!(
         world.console.machines()[0]["grants"]["console"],
-        json!(["agent.git.pull", "agent.git.read"])
+        json!(crate::support::CAPABILITIES)
     );
     world
         .console

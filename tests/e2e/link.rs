@@ -229,17 +229,20 @@ fn a_body_past_the_limit_is_refused_and_the_connection_goes_on() {
 fn a_long_request_and_a_long_answer_cross_in_pieces_under_both_codecs() {
     for codec in ["msgpack", "json"] {
         let world = World::with(&format!("link.codec = '{codec}'"));
-        let input = json!({ "name": "none", "padding": "é".repeat(3 << 20) }).to_string();
+        let input = json!({ "name": "none", "padding": "é".repeat(500_000) }).to_string();
         let answer = world
             .console
             .run_with_input(&["console", "call", "box", "repos.status", "-"], input.as_bytes());
         assert_eq!(answer.code(1).json()["error"], "no such repo");
-        // The refusal quotes the value.
-        let input = json!({ "limit": "x".repeat(2 << 20) }).to_string();
-        let answer = world
-            .console
-            .run_with_input(&["console", "call", "box", "jobs.list", "-"], input.as_bytes());
-        assert_eq!(answer.json()["error"].as_str().unwrap().matches("xxxx").count(), 1 << 19);
+        let names: Vec<_> = (0..200).map(|number| format!("{number:0100}")).collect();
+        let root = vec!["d".repeat(200); 8].join("/");
+        for name in &names {
+            world.agent.write(&format!("{root}/{name}/.git"), "");
+        }
+        world.agent.configure(&format!("repos_root = '~/{root}'"));
+        let listed = world.call("repos.list", json!({}));
+        assert!(listed.to_string().len() > 4 * ac_protocol::limits::MAX_PIECE_BYTES);
+        assert!(listed["repos"].as_array().unwrap().iter().map(|repo| &repo["name"]).eq(&names));
     }
 }
 
@@ -291,6 +294,10 @@ fn a_change_of_policy_reaches_the_console_without_a_reconnection() {
     let connected_at = world.agent.link()["connectedAt"].take();
     world.agent.configure("policy.deny = ['agent.git.pull']");
     assert_eq!(world.agent.link()["connectedAt"], connected_at);
-    let offered = json!(["agent.exec.command", "agent.git.read"]);
-    wait_until("the new offer", || world.console.machines()[0]["offer"]["capabilities"] == offered);
+    let offers = |capability: &str| {
+        let offered = world.console.machines()[0]["offer"]["capabilities"].take();
+        offered.as_array().unwrap().contains(&capability.into())
+    };
+    wait_until("the new offer", || !offers("agent.git.pull"));
+    assert!(offers("agent.git.read") && offers("agent.exec.command"));
 }

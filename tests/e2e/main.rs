@@ -15,6 +15,7 @@ mod gate;
 mod http;
 mod jobs;
 mod layers;
+mod legacy;
 mod link;
 mod pages;
 mod pairing;

@@ -1,6 +1,7 @@
 use std::{
     fs::{self, File},
     io::Write,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::{Child, Command, Output, Stdio},
     sync::atomic::{AtomicU32, Ordering},
@@ -51,6 +52,13 @@ impl Home {
         self.path(name).to_str().unwrap().into()
     }
 
+    /// Puts a shell script in `~/bin`, in the place of a program. It can `hold`.
+    pub fn fake(&self, program: &str, script: &str) {
+        let draft = self.write("bin/draft", format!("#!/bin/sh\n{PRELUDE}\n{script}\n"));
+        fs::set_permissions(&draft, fs::Permissions::from_mode(0o755)).unwrap();
+        fs::rename(draft, self.path("bin").join(program)).unwrap();
+    }
+
     pub fn release(&self, name: &str) {
         self.write(name, "");
     }
@@ -61,6 +69,8 @@ impl Home {
             .env_clear()
             .env("HOME", self.dir.path())
             .env("PATH", std::env::var_os("PATH").unwrap());
+        // The usual port may belong to the user's own agent.
+        command.env("AC_AGENT_PORT", "0");
         command.env("GIT_CONFIG_NOSYSTEM", "1").envs(self.env.iter().cloned());
         command.current_dir(self.dir.path()).stdin(Stdio::null());
         command

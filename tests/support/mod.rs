@@ -3,6 +3,8 @@
 #![allow(dead_code, reason = "each test binary uses a part")]
 
 mod home;
+mod https;
+mod legacy;
 mod relay;
 mod script;
 mod world;
@@ -15,6 +17,8 @@ use std::{
 };
 
 pub use home::{Home, Process};
+pub use https::{Incoming, Pinned};
+pub use legacy::{Answer, CAPABILITIES, Door, Legacy, at_both_http_doors, at_every_door};
 pub use relay::{Relay, Verdict};
 pub use script::Script;
 use serde_json::Value;

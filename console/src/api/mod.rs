@@ -28,7 +28,7 @@ use crate::{
     store::{Db, Decision, JobFilter, Ticket},
     types::{
         Applicant, Approval, Enrolment, GrantChange, JobView, LoginLink, Machine, NewEnrolment,
-        NewRequest, RequestView,
+        NewRequest, RelayAddress, RelayPort, RequestView,
     },
 };
 
@@ -48,6 +48,7 @@ pub fn routes(hub: Arc<Hub>) -> Router<Arc<Hub>> {
         .route("/machines/{machine}", get(machine))
         .route("/machines/{machine}/grants", post(change_grants))
         .route("/machines/{machine}/revoke", post(revoke))
+        .route("/machines/{machine}/relay", get(relay_address).post(set_relay_port))
         .route(
             "/machines/{machine}/requests",
             post(submit).layer(DefaultBodyLimit::max(MAX_BODY_BYTES + ENVELOPE_BYTES)),
@@ -116,6 +117,25 @@ async fn change_grants(
 
 async fn revoke(State(hub): HubState, Path(key): Path<String>) -> Result<Json<Machine>> {
     hub.revoke(key, i64::MAX).await.map(Json)
+}
+
+async fn relay_address(
+    State(hub): HubState,
+    Path(key): Path<String>,
+    headers: HeaderMap,
+) -> Result<Json<RelayAddress>> {
+    Ok(Json(hub.relay_address(&hub.machine(key).await?.id, &headers).await))
+}
+
+async fn set_relay_port(
+    State(hub): HubState,
+    Path(key): Path<String>,
+    headers: HeaderMap,
+    Body(port): Body<RelayPort>,
+) -> Result<Json<RelayAddress>> {
+    let machine = hub.machine(key).await?.id;
+    hub.set_relay_port(machine.clone(), port.listen).await?;
+    Ok(Json(hub.relay_address(&machine, &headers).await))
 }
 
 async fn submit(

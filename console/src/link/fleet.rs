@@ -4,9 +4,10 @@ use std::{
     time::Duration,
 };
 
-use ac_protocol::{ErrorCode, Fault, Id};
+use ac_protocol::{ErrorCode, Fault, Id, relay::Relay};
 use tokio::sync::{Mutex as AsyncMutex, Notify, mpsc, oneshot};
 
+use super::exchanges::Opened;
 use crate::topics::{Topic, Topics};
 
 /// How long a connected agent has to show that it is there, before another takes its place.
@@ -45,6 +46,9 @@ pub enum Command {
     /// Ping the agent, and reply when anything comes from it.
     Probe(oneshot::Sender<()>),
     Leave(Fault),
+    Relay(Relay, Opened),
+    /// Ask for more of a relayed response.
+    Pull(Id),
 }
 
 impl Fleet {
@@ -83,6 +87,11 @@ impl Fleet {
     /// The journal of a machine that is online.
     pub fn journal(&self, machine: &Id) -> Option<Id> {
         self.occupant(machine).map(|occupant| occupant.journal)
+    }
+
+    /// The way to the session of a machine that is online.
+    pub fn session(&self, machine: &Id) -> Option<mpsc::Sender<Command>> {
+        self.occupant(machine).map(|occupant| occupant.commands)
     }
 
     pub fn wake(&self, machine: &Id) {

@@ -1,11 +1,12 @@
 //! The console's end of the link: one WebSocket for each machine.
 
 mod dispatch;
+mod exchanges;
 mod fleet;
 mod intake;
 mod session;
 
-pub use fleet::Fleet;
+pub use fleet::{Command, Fleet};
 
 use std::{sync::Arc, time::Duration};
 

@@ -4,6 +4,7 @@ use ac_protocol::{
     ErrorCode, Fault, Frame, Inbox, Outbox, Received,
     frame::{Answer, Hello, Offer},
     limits::{MAX_PAGE_ENTRIES, MISSED_HEARTBEATS},
+    relay::RelayRef,
 };
 use tokio::{
     sync::oneshot,
@@ -14,6 +15,7 @@ use super::{
     Wire,
     dispatch::Dispatch,
     encode,
+    exchanges::Exchanges,
     fleet::{Command, Occupancy},
     intake::Intake,
     read_frame, violation,
@@ -38,6 +40,7 @@ pub struct Session {
     outbox: Outbox,
     dispatch: Dispatch,
     intake: Intake,
+    exchanges: Exchanges,
     probe: Option<oneshot::Sender<()>>,
 }
 
@@ -48,6 +51,7 @@ impl Session {
             intake: Intake::new(hub.clone(), &hello),
             inbox: Inbox::default(),
             outbox: Outbox::default(),
+            exchanges: Exchanges::default(),
             probe: None,
             hub,
             hello,
@@ -83,6 +87,7 @@ impl Session {
                 frame = read_frame(&mut wire.source, wire.codec) => {
                     self.probe.take().map(|reply| reply.send(()));
                     self.receive(frame?).await?;
+                    self.exchanges.hang_up_abandoned(&mut self.outbox);
                     heard_at = Instant::now();
                 }
                 Ok(slot) = wire.to_writer.reserve(), if self.outbox.is_ready(false) => {
@@ -98,6 +103,8 @@ impl Session {
                         self.outbox.push(Frame::Ping);
                     }
                     Command::Leave(fault) => return Err(fault.into()),
+                    Command::Relay(relay, opened) => self.exchanges.open(relay, opened, &mut self.outbox),
+                    Command::Pull(id) => self.outbox.push(Frame::Pull(RelayRef::new(id))),
                 },
                 () = sleep_until(heard_at + silence) => return Err(violation("the agent went silent")),
             }
@@ -131,6 +138,10 @@ impl Session {
             Frame::Update(update) => self.intake.take_update(*update.job, outbox).await,
             Frame::Events(events) => self.intake.take_events(events, outbox).await,
             Frame::Result(result) => self.intake.take_result(result, outbox).await,
+            Frame::Relayed(piece) => {
+                self.exchanges.take(piece, outbox);
+                Ok(())
+            }
             Frame::Offer(offer) => self.take_offer(offer).await,
             Frame::Bye(fault) => {
                 Err(violation(&format!("the agent left: {:.200?}", fault.message)))

@@ -1,4 +1,7 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
 
 use ac_protocol::{ErrorCode, Grants, Id, Timestamp};
 use rusqlite::Row;
@@ -66,6 +69,17 @@ impl Db<'_> {
     pub fn set_seen(self, machine: &Id, journal: &Id, now: Timestamp) -> Result<()> {
         let sql = "UPDATE machines SET journal = ?, last_seen_at = ? WHERE id = ?";
         self.execute(sql, (journal.as_str(), now, machine.as_str())).map(drop)
+    }
+
+    pub fn set_relay_port(self, machine: &Id, address: Option<SocketAddr>) -> Result<()> {
+        let address = address.as_ref().map(to_string).transpose()?;
+        self.execute("UPDATE machines SET relay_port = ? WHERE id = ?", (address, machine.as_str()))
+            .map(drop)
+    }
+
+    pub fn relay_ports(self) -> Result<Vec<(Id, SocketAddr)>> {
+        let sql = "SELECT id, relay_port FROM machines WHERE relay_port IS NOT NULL";
+        self.all(sql, [], |row| Ok((id(row, 0)?, json(row, 1)?)))
     }
 
     pub fn change_grants(self, key: &str, change: GrantChange) -> Result<Machine> {

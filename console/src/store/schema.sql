@@ -11,6 +11,8 @@ CREATE TABLE machines (
     grants TEXT NOT NULL,
     -- The journal that it last connected with.
     journal TEXT,
+    -- The address of its own port for a legacy console.
+    relay_port TEXT,
     paired_at INTEGER NOT NULL,
     last_seen_at INTEGER
 ) STRICT;

@@ -77,8 +77,7 @@ impl Inbox {
 
     fn complete(&mut self, mut frame: Frame) -> Received {
         if let Some((plugin, id, last)) = body_of(&mut frame)
-            && let Some(((plugin, id), body)) =
-                self.unfinished.remove_entry(&(plugin.clone(), id.clone()))
+            && let Some(((plugin, id), body)) = self.unfinished.remove_entry(&(plugin, id.clone()))
         {
             self.held -= body.as_ref().map_or(0, Vec::len);
             let Some(mut body) = body.filter(|body| body.len() + last.len() <= MAX_BODY_BYTES)

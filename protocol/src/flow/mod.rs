@@ -10,10 +10,12 @@ pub use outbox::Outbox;
 use crate::{Blob, Frame, Id};
 
 /// The plugin, id and body of a frame whose body may travel in pieces.
-fn body_of(frame: &mut Frame) -> Option<(&Id, &Id, &mut Blob)> {
+fn body_of(frame: &mut Frame) -> Option<(Id, &Id, &mut Blob)> {
     match frame {
-        Frame::Request(request) => Some((&request.plugin, &request.id, &mut request.body)),
-        Frame::Answer(answer) => Some((&answer.plugin, &answer.id, &mut answer.body)),
+        Frame::Request(request) => Some((request.plugin.clone(), &request.id, &mut request.body)),
+        Frame::Answer(answer) => Some((answer.plugin.clone(), &answer.id, &mut answer.body)),
+        Frame::Relay(relay) => Some((Id::console_plugin(), &relay.id, &mut relay.body)),
+        Frame::Relayed(relayed) => Some((Id::console_plugin(), &relayed.id, &mut relayed.body)),
         _ => None,
     }
 }

@@ -27,15 +27,14 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    /// Queues a frame. A `request` or `answer` with a long body is cut into pieces as it goes.
+    /// Queues a frame. A long body is cut into pieces as it goes.
     ///
     /// Long bodies keep their order among themselves, and so do all other frames.
-    pub fn push(&mut self, frame: Frame) {
-        match frame {
-            Frame::Request(_) | Frame::Answer(_) if frame.payload_len() > MAX_URGENT_BODY => {
-                self.long.push_back(frame);
-            }
-            _ => self.urgent.push_back(frame),
+    pub fn push(&mut self, mut frame: Frame) {
+        if frame.payload_len() > MAX_URGENT_BODY && body_of(&mut frame).is_some() {
+            self.long.push_back(frame);
+        } else {
+            self.urgent.push_back(frame);
         }
     }
 
@@ -71,7 +70,7 @@ impl Outbox {
         }
         let data = Blob(body.0.split_to(room.min(body.len())));
         let seq = self.window.send(data.len(), now);
-        Some(Frame::Part(Part::new(seq, id.clone(), plugin.clone(), data)))
+        Some(Frame::Part(Part::new(seq, id.clone(), plugin, data)))
     }
 
     /// About how many bytes of events may go out now, or `None` while the window is full.

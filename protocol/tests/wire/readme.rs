@@ -61,6 +61,7 @@ fn it_states_every_limit_as_the_code_has_it() {
         MAX_BODY_BYTES,
         MAX_PAGE_ENTRIES,
         MAX_OPEN_REQUESTS,
+        MAX_OPEN_RELAYS,
         MAX_ID_BYTES,
         MAX_NESTING,
         MISSED_HEARTBEATS

@@ -10,6 +10,7 @@ use ac_protocol::{
     },
     job::{self, Event, Job, Permission, Signal, Status},
     limits::MAX_ID_BYTES,
+    relay::{Relay, RelayRef, Relayed},
 };
 use serde_json::{Value, json};
 
@@ -108,6 +109,20 @@ fn ack(result: bool) -> Frame {
     Frame::Ack(ack)
 }
 
+fn relay(partial: bool) -> Frame {
+    let headers = [("x-ac-plugin".to_owned(), "reports".to_owned())].into();
+    let mut relay = Relay::new(id("x1"), "POST".into(), "/v1/open".into(), headers, "{}".into());
+    relay.partial = partial;
+    Frame::Relay(relay)
+}
+
+fn relayed(more: bool) -> Frame {
+    let mut relayed = Relayed::new(id("x1"), 200, r#"{"ok":true}"#.into());
+    relayed.headers.insert("content-type".into(), "application/json".into());
+    relayed.more = more;
+    Frame::Relayed(relayed)
+}
+
 fn frames() -> Vec<(&'static str, Frame)> {
     let grants = [(id("console"), ["agent.exec.command".to_owned()].into())].into();
     let stale = Fault::new(ErrorCode::StaleGrants, "grants out of date").with("revision", "r0");
@@ -142,6 +157,12 @@ fn frames() -> Vec<(&'static str, Frame)> {
         ("ack", ack(false)),
         ("ack of a result", ack(true)),
         ("reject", Frame::Reject(Reject::new(id("build-7"), "out of place"))),
+        ("relay", relay(false)),
+        ("relay of the start of a long body", relay(true)),
+        ("relayed", relayed(false)),
+        ("relayed with more to come", relayed(true)),
+        ("pull", Frame::Pull(RelayRef::new(id("x1")))),
+        ("hangup", Frame::Hangup(RelayRef::new(id("x1")))),
     ]
 }
 

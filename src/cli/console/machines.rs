@@ -1,7 +1,8 @@
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use ac_console::types::{
-    Applicant, Approval, Enrolment, GrantChange, LoginLink, Machine, NewEnrolment,
+    Applicant, Approval, Enrolment, GrantChange, LoginLink, Machine, NewEnrolment, RelayAddress,
+    RelayPort,
 };
 use ac_protocol::Id;
 use anyhow::Result;
@@ -48,6 +49,18 @@ pub enum Command {
     Grant(Change),
     /// Take capabilities away from a plugin
     Ungrant(Change),
+    /// Print where a legacy console reaches a machine through this console
+    Relay {
+        machine: String,
+        /// Give the machine a port of its own, for a console that takes no path, such as 0.0.0.0:8788
+        #[arg(long, value_name = "ADDR")]
+        listen: Option<SocketAddr>,
+        /// Close the machine's own port
+        #[arg(long, conflicts_with = "listen")]
+        close: bool,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Disconnect a machine and void its credential. Its history stays.
     Revoke {
         machine: String,
@@ -118,6 +131,25 @@ impl Command {
                 .print(&client.get::<Vec<Machine>>("machines").await?, |machines| list(machines)),
             Self::Grant(change) => change.apply(client, true).await,
             Self::Ungrant(change) => change.apply(client, false).await,
+            Self::Relay { machine, listen, close, format } => {
+                let path = format!("machines/{}/relay", escape(&machine));
+                let address: RelayAddress = if listen.is_some() || close {
+                    client.post(&path, &RelayPort { listen }).await?
+                } else {
+                    client.get(&path).await?
+                };
+                note!("the legacy console also needs a code, from `ac-agent pair` on {machine}");
+                format.print(&address, |address| {
+                    out!("url:         {}", address.url)?;
+                    out!(
+                        "fingerprint: {}",
+                        address
+                            .fingerprint
+                            .as_deref()
+                            .unwrap_or("none, since this console serves no TLS")
+                    )
+                })
+            }
             Self::Revoke { machine, format } => {
                 let machine = client
                     .post(&format!("machines/{}/revoke", escape(&machine)), &json!({}))

@@ -40,8 +40,8 @@ pub async fn connect(house: &House, credential: &Credential) -> Result<Greeted, 
     );
     (hello.hostname, hello.os, hello.arch) =
         (os::host::name(), std::env::consts::OS.into(), std::env::consts::ARCH.into());
-    hello.grants_revision =
-        house.gate.grants_revision(&PairingKey::link(&credential.console_id)).await?;
+    let held = house.gate.grants(&PairingKey::link(&credential.console_id)).await?;
+    hello.grants_revision = held.map(|held| held.grants.revision);
 
     let greet = async {
         let dialler = Dialler::new(credential.access.clone());

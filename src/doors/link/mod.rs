@@ -2,6 +2,7 @@
 
 mod handshake;
 mod liveness;
+mod relays;
 mod session;
 mod status;
 mod streams;
@@ -19,7 +20,7 @@ use tokio::{
 };
 use tokio_tungstenite::tungstenite;
 
-use super::House;
+use super::{House, rest::Rest};
 use crate::{
     config::{ConfigError, Credential, Folders, describe},
     journal::{Durability, Journal, JournalError, PairingKey},
@@ -30,9 +31,9 @@ use crate::{
 const STABLE_AFTER: Duration = Duration::from_secs(2);
 
 /// The way to the link's task.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Link {
-    status: watch::Receiver<LinkStatus>,
+    status: watch::Sender<LinkStatus>,
     reload: Arc<Notify>,
 }
 
@@ -73,18 +74,16 @@ pub enum LinkError {
 struct Dialling {
     house: House,
     folders: Folders,
+    rest: Arc<Rest>,
     status: watch::Sender<LinkStatus>,
     backoff: Backoff,
 }
 
 impl Link {
-    /// The future keeps the link up, and never ends.
-    pub fn open(house: House, folders: Folders) -> (Self, impl Future<Output = ()> + Send) {
-        let (status, status_receiver) = watch::channel(LinkStatus::default());
-        let reload = Arc::new(Notify::new());
+    /// Keeps the link up, and never ends.
+    pub async fn run(self, house: House, folders: Folders, rest: Arc<Rest>) {
         let backoff = Backoff::new(house.config.current().link.max_backoff);
-        let dialling = Dialling { house, folders, status, backoff };
-        (Self { status: status_receiver, reload: reload.clone() }, dialling.run(reload))
+        Dialling { house, folders, rest, status: self.status, backoff }.run(self.reload).await;
     }
 
     pub fn status(&self) -> LinkStatus {
@@ -177,7 +176,7 @@ impl Dialling {
             tracing::warn!("{advice}");
         }
         let connected_at = Instant::now();
-        let error = session::run(&self.house, credential, greeted).await;
+        let error = session::run(&self.house, self.rest.clone(), credential, greeted).await;
         if connected_at.elapsed() >= STABLE_AFTER {
             self.restart_backoff();
         }

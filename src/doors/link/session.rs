@@ -16,15 +16,16 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    House, LinkError,
+    House, LinkError, Rest,
     handshake::{Greeted, encode, receive},
     liveness::Liveness,
+    relays::Relays,
     streams::Streams,
 };
 use crate::{
     config::{Credential, describe},
     gate::{Caller, Reply},
-    journal::{PairingKey, Scope},
+    journal::{HeldGrants, PairingKey, Scope},
 };
 
 struct Session<'a> {
@@ -33,12 +34,18 @@ struct Session<'a> {
     inbox: Inbox,
     outbox: Outbox,
     streams: Streams,
+    relays: Relays,
     calls: JoinSet<Reply>,
     offer: Offer,
 }
 
 /// Serves the connection, and says why it ended.
-pub async fn run(house: &House, credential: &Credential, greeted: Greeted) -> LinkError {
+pub async fn run(
+    house: &House,
+    rest: Arc<Rest>,
+    credential: &Credential,
+    greeted: Greeted,
+) -> LinkError {
     let caller = Caller {
         pairing: PairingKey::link(&credential.console_id),
         machine_name: greeted.welcome.name.clone(),
@@ -49,6 +56,7 @@ pub async fn run(house: &House, credential: &Credential, greeted: Greeted) -> Li
         inbox: Inbox::default(),
         outbox: Outbox::default(),
         streams: Streams::new(),
+        relays: Relays::new(rest),
         calls: JoinSet::new(),
         offer: greeted.offer.clone(),
     };
@@ -90,6 +98,7 @@ impl Session<'_> {
                     self.reply(reply.map_err(|error| Fault::new(ErrorCode::Internal, error.to_string()))?);
                 }
                 id = self.streams.changed() => self.streams.refresh(&id, &mut self.outbox),
+                frame = self.relays.next() => self.outbox.push(frame),
                 Ok(()) = settings.changed() => self.renew_offer(),
                 () = sleep_until(liveness.timer()) => {
                     liveness.on_timer(Instant::now(), SystemTime::now())?;
@@ -122,8 +131,8 @@ impl Session<'_> {
             Frame::Request(request) => self.call(request)?,
             // Awaited here, so that the requests behind it see the new grants.
             Frame::Grants(grants) => {
-                if let Err(error) =
-                    self.house.gate.replace_grants(&self.caller.pairing, grants).await
+                let held = Some(HeldGrants { grants, revision_is_number: false });
+                if let Err(error) = self.house.gate.replace_grants(&self.caller.pairing, held).await
                 {
                     tracing::warn!(
                         "cannot store the grants, so requests will be refused: {}",
@@ -143,6 +152,9 @@ impl Session<'_> {
                 self.streams.reject(&reject.job, &mut self.outbox);
                 self.settle(reject.job).await;
             }
+            Frame::Relay(relay) => self.relays.start(relay, &mut self.outbox),
+            Frame::Pull(exchange) => self.relays.pull(&exchange.id),
+            Frame::Hangup(exchange) => self.relays.hang_up(&exchange.id),
             _ => {}
         }
         Ok(())

@@ -32,14 +32,15 @@ async fn after_hours_of_refusals_the_link_is_up_within_one_backoff_step() {
     );
     let (jobs, table) = Jobs::open(journal.clone(), config.clone(), None).await.unwrap();
     let gate = Arc::new(Gate::new(journal.clone(), jobs.clone(), config.clone()));
-    let (mut link, dialling) =
-        Link::open(House { gate, jobs, journal, config: config.clone() }, folders);
+    let (house, link) = (House { gate, jobs, journal, config: config.clone() }, Link::default());
+    let rest = Arc::new(Rest::new(house.clone(), &folders, link.clone()));
+    let mut statuses = link.status.subscribe();
     tokio::spawn(table);
-    tokio::spawn(dialling);
+    tokio::spawn(link.run(house, folders, rest));
 
     tokio::time::sleep(Duration::from_secs(6 * 3600)).await;
     let status =
-        link.status.wait_for(|status| status.state == LinkState::Waiting).await.unwrap().clone();
+        statuses.wait_for(|status| status.state == LinkState::Waiting).await.unwrap().clone();
     assert!(
         status.paired && status.last_error.is_some() && status.next_try_at.is_some(),
         "{status:?}"
@@ -60,5 +61,5 @@ async fn after_hours_of_refusals_the_link_is_up_within_one_backoff_step() {
     let mut socket = tokio_tungstenite::accept_hdr_async(stream, choose_json).await.unwrap();
     let welcome = Frame::Welcome(Welcome::new(1, credential.machine_id, "box".into(), 0));
     socket.send(handshake::encode(Codec::Json, &welcome).unwrap()).await.unwrap();
-    link.status.wait_for(|status| status.connected).await.unwrap();
+    statuses.wait_for(|status| status.connected).await.unwrap();
 }

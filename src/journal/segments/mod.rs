@@ -4,11 +4,12 @@
 //! holds a header, then whole records:
 //!
 //! ```text
-//! header: "ACEV"  version u16  oldest reader u16
+//! header: "ACEV"  version u16  oldest reader u16  line feeds in earlier files u64
 //! record: CRC-32 u32  data length u32  kind length u8  kind  data      (little-endian)
 //! ```
 //!
-//! The CRC covers the record's offset and everything after the CRC.
+//! The CRC covers the record's offset and everything after the CRC. The count of line feeds lets a
+//! viewer number lines alike before and after earlier files have aged out.
 
 mod reader;
 #[cfg(test)]
@@ -29,7 +30,7 @@ use crate::config::Format;
 
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 const MAGIC: &[u8; 4] = b"ACEV";
-const FILE_HEADER: u64 = 8;
+const FILE_HEADER: u64 = 16;
 const RECORD_HEADER: usize = 9;
 const MAX_RECORD: usize = RECORD_HEADER + MAX_ID_BYTES + MAX_EVENT_BYTES;
 

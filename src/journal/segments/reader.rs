@@ -56,6 +56,15 @@ impl Reader {
         })
     }
 
+    /// How many line feeds came before the end of a gap, if the stream goes on from there.
+    pub fn line_feeds_before(&self, gap_end: u64) -> Option<u64> {
+        let mut header = [0; FILE_HEADER as usize];
+        File::open(path(&self.dir, gap_end))
+            .and_then(|mut file| file.read_exact(&mut header))
+            .ok()?;
+        header.last_chunk().copied().map(u64::from_le_bytes)
+    }
+
     /// The offset after the last whole record, for a stream whose writer died.
     pub fn find_end(&self) -> Result<u64, JournalError> {
         let Some(base) = bases(&self.dir).map_err(JournalError::io("list", &self.dir))?.pop()
@@ -91,7 +100,7 @@ impl Reader {
                 .map_err(JournalError::io("read", &path))?;
             Ok::<_, JournalError>(bytes)
         };
-        if let Some(&[v0, v1, r0, r1]) = read(0, FILE_HEADER)?.strip_prefix(MAGIC) {
+        if let Some(&[v0, v1, r0, r1, ..]) = read(0, FILE_HEADER)?.strip_prefix(MAGIC) {
             let stored = Format {
                 version: u16::from_le_bytes([v0, v1]),
                 oldest_reader: u16::from_le_bytes([r0, r1]),

@@ -21,6 +21,7 @@ pub struct Writer {
     segment_bytes: u64,
     segment: Segment,
     end: u64,
+    line_feeds: u64,
     record: Vec<u8>,
 }
 
@@ -33,8 +34,8 @@ struct Segment {
 impl Writer {
     /// Starts an empty stream, in files of about `segment_bytes`.
     pub fn create(dir: PathBuf, segment_bytes: u64) -> io::Result<Self> {
-        let segment = Segment::create(&dir, 0)?;
-        Ok(Self { dir, segment_bytes, segment, end: 0, record: Vec::new() })
+        let segment = Segment::create(&dir, 0, 0)?;
+        Ok(Self { dir, segment_bytes, segment, end: 0, line_feeds: 0, record: Vec::new() })
     }
 
     /// The offset after the last whole record.
@@ -45,7 +46,7 @@ impl Writer {
     /// Tops the reserve up, in a new file if one is due. An error means: take no more input yet.
     pub fn make_room(&mut self) -> io::Result<()> {
         if self.end - self.segment.base >= self.segment_bytes {
-            let next = Segment::create(&self.dir, self.end)?;
+            let next = Segment::create(&self.dir, self.end, self.line_feeds)?;
             self.release_reserve();
             self.segment = next;
         }
@@ -70,6 +71,7 @@ impl Writer {
         self.record[..4].copy_from_slice(&crc);
         os::files::write_at(&self.segment.file, &self.record, self.position())?;
         self.end += self.record.len() as u64;
+        self.line_feeds += memchr::memchr_iter(b'\n', data).count() as u64;
         Ok(())
     }
 
@@ -86,12 +88,16 @@ impl Writer {
 }
 
 impl Segment {
-    fn create(dir: &std::path::Path, base: u64) -> io::Result<Self> {
+    fn create(dir: &std::path::Path, base: u64, line_feeds: u64) -> io::Result<Self> {
         let path = path(dir, base);
         let file = File::create(&path)?;
-        let header =
-            [&MAGIC[..], &FORMAT.version.to_le_bytes(), &FORMAT.oldest_reader.to_le_bytes()]
-                .concat();
+        let header = [
+            &MAGIC[..],
+            &FORMAT.version.to_le_bytes(),
+            &FORMAT.oldest_reader.to_le_bytes(),
+            &line_feeds.to_le_bytes(),
+        ]
+        .concat();
         let reserved_to = FILE_HEADER + RESERVE;
         if let Err(error) = os::files::reserve(&file, 0, reserved_to)
             .and_then(|()| os::files::write_at(&file, &header, 0))

@@ -1,0 +1,220 @@
+//! Serves each machine's legacy API by carrying requests over its link.
+//!
+//! The machine authenticates them, so nothing here is stored or needs the operator's token.
+
+mod ports;
+
+pub use ports::Ports;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use ac_protocol::{
+    ErrorCode, Fault, Id,
+    limits::MAX_BODY_BYTES,
+    relay::{CONTINUE, Relay, Relayed},
+};
+use axum::{
+    Router,
+    body::{Body, BodyDataStream},
+    extract::{Request, State},
+    http::{StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+    routing::any,
+};
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, timeout, timeout_at},
+};
+
+use crate::{hub::Hub, link::Command, secret};
+
+/// Below the console's URL. A machine is named by its id, which a stranger cannot guess.
+pub const PREFIX: &str = "relay";
+/// Bodies that are longer than [`UNCHECKED_BYTES`] and held at once. Others wait.
+pub const MAX_LONG_BODIES: usize = 4;
+
+/// How much of a body is read before the machine has said that it would take the request.
+const UNCHECKED_BYTES: usize = 64 << 10;
+const MAX_HEAD_BYTES: usize = 16 << 10;
+const SLOW_CLIENT: Duration = Duration::from_secs(10);
+const BODY_TIMEOUT: Duration = Duration::from_secs(300);
+/// Longer than the slowest verb may take.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+/// A proxy's cookies and tokens are not the machine's to see.
+const REQUEST_HEADERS: [&str; 6] = [
+    "authorization",
+    "content-length",
+    "last-event-id",
+    "origin",
+    "x-ac-grants-revision",
+    "x-ac-plugin",
+];
+
+/// The console's own refusal.
+struct Refusal(StatusCode, ErrorCode, &'static str);
+
+/// An exchange whose response has begun.
+struct Exchange {
+    first: Relayed,
+    pieces: mpsc::Receiver<Relayed>,
+    session: mpsc::Sender<Command>,
+}
+
+pub fn routes() -> Router<Arc<Hub>> {
+    let handler = async |State(hub): State<Arc<Hub>>, request: Request| {
+        let path = request.uri().path().split_at(PREFIX.len() + 2).1;
+        let (machine, path) = path.split_at(path.find('/').unwrap_or(0));
+        let (machine, path) = (machine.parse(), path.to_owned());
+        match machine {
+            Ok(machine) => forward(&hub, &machine, path, request).await,
+            Err(_) => offline().into_response(),
+        }
+    };
+    Router::new().route(&format!("/{PREFIX}/{{machine}}/{{*path}}"), any(handler))
+}
+
+async fn forward(hub: &Hub, machine: &Id, path: String, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let mut body = body.into_data_stream();
+    let exchange = carry(hub, machine, relay(&head, path), &mut body).await;
+    // Closing on unread data would reset the connection, refusal and all.
+    tokio::spawn(timeout(SLOW_CLIENT, async move { while let Some(Ok(_)) = body.next().await {} }));
+    exchange.into_response()
+}
+
+fn relay(head: &Parts, path: String) -> Relay {
+    let header = |name: &str| {
+        Some((name.into(), String::from_utf8_lossy(head.headers.get(name)?.as_bytes()).into()))
+    };
+    let headers = REQUEST_HEADERS.into_iter().filter_map(header).collect();
+    Relay::new(secret::new_id(), head.method.to_string(), path, headers, Default::default())
+}
+
+async fn carry(
+    hub: &Hub,
+    machine: &Id,
+    mut relay: Relay,
+    body: &mut BodyDataStream,
+) -> Result<Exchange, Refusal> {
+    // A frame past its limit would end the link.
+    if relay.headers.values().chain([&relay.method, &relay.path]).map(String::len).sum::<usize>()
+        > MAX_HEAD_BYTES
+    {
+        return Err(Refusal(
+            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            ErrorCode::TooLarge,
+            "request head too large",
+        ));
+    }
+    let (deadline, mut bytes, mut _turn) = (Instant::now() + BODY_TIMEOUT, Vec::new(), None);
+    if !read(body, &mut bytes, UNCHECKED_BYTES, deadline).await? {
+        let mut start = relay.clone();
+        (start.id, start.body, start.partial) =
+            (secret::new_id(), bytes[..UNCHECKED_BYTES].to_vec().into(), true);
+        let checked = send(hub, machine, start).await?;
+        if checked.first.status != CONTINUE {
+            return Ok(checked);
+        }
+        _turn =
+            Some(timeout_at(deadline, hub.long_bodies.acquire()).await.map_err(|_| too_slow())?);
+        if !read(body, &mut bytes, MAX_BODY_BYTES, deadline).await? {
+            return Err(Refusal(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                ErrorCode::TooLarge,
+                "request body too large",
+            ));
+        }
+    }
+    relay.body = bytes.into();
+    send(hub, machine, relay).await
+}
+
+/// Reads until the body ends, which gives `true`, or is past the limit.
+async fn read(
+    body: &mut BodyDataStream,
+    bytes: &mut Vec<u8>,
+    limit: usize,
+    deadline: Instant,
+) -> Result<bool, Refusal> {
+    while bytes.len() <= limit {
+        match timeout_at(deadline.min(Instant::now() + SLOW_CLIENT), body.next()).await {
+            Ok(None) => return Ok(true),
+            Ok(Some(Ok(chunk))) => bytes.extend_from_slice(&chunk),
+            Ok(Some(Err(_))) => {
+                return Err(Refusal(
+                    StatusCode::BAD_REQUEST,
+                    ErrorCode::Invalid,
+                    "request body cut short",
+                ));
+            }
+            Err(_) => return Err(too_slow()),
+        }
+    }
+    Ok(false)
+}
+
+async fn send(hub: &Hub, machine: &Id, relay: Relay) -> Result<Exchange, Refusal> {
+    let session = hub.fleet.session(machine).ok_or_else(offline)?;
+    let (opened, pieces) = oneshot::channel();
+    session.send(Command::Relay(relay, opened)).await.map_err(|_| offline())?;
+    let busy = Refusal(
+        StatusCode::TOO_MANY_REQUESTS,
+        ErrorCode::Busy,
+        "too many relayed requests are open",
+    );
+    let mut pieces = pieces.await.map_err(|_| offline())?.ok_or(busy)?;
+    let first = timeout(ANSWER_TIMEOUT, pieces.recv()).await.ok().flatten().ok_or(Refusal(
+        StatusCode::BAD_GATEWAY,
+        ErrorCode::OutcomeUnknown,
+        "the machine did not answer, so the request may or may not have taken effect",
+    ))?;
+    Ok(Exchange { first, pieces, session })
+}
+
+impl IntoResponse for Exchange {
+    fn into_response(self) -> Response {
+        let Self { first, pieces, session } = self;
+        let status = StatusCode::from_u16(first.status).ok().filter(|it| !it.is_informational());
+        // A machine must not be able to serve a page, or set a cookie, from the console's origin.
+        let content_type = match first.headers.get("content-type").map(String::as_str) {
+            Some("text/event-stream") => "text/event-stream",
+            _ => "application/json",
+        };
+        let headers = [(header::CONTENT_TYPE.as_str(), content_type), ("x-accel-buffering", "no")];
+        let body = if first.more {
+            let rest = stream::unfold(Some((first.id, pieces, session)), async |open| {
+                let (id, mut pieces, session) = open?;
+                session.send(Command::Pull(id)).await.ok()?;
+                let Relayed { id, body, more, .. } = pieces.recv().await?;
+                Some((body.0, more.then_some((id, pieces, session))))
+            });
+            Body::from_stream(stream::iter([first.body.0]).chain(rest).map(Ok::<Bytes, Infallible>))
+        } else {
+            first.body.0.into()
+        };
+        (status.unwrap_or(StatusCode::BAD_GATEWAY), headers, body).into_response()
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let Self(status, code, message) = self;
+        (
+            status,
+            [(header::CONTENT_TYPE, "application/json")],
+            Fault::new(code, message).to_body().0,
+        )
+            .into_response()
+    }
+}
+
+fn offline() -> Refusal {
+    Refusal(StatusCode::SERVICE_UNAVAILABLE, ErrorCode::Expired, "the machine is offline")
+}
+
+fn too_slow() -> Refusal {
+    Refusal(StatusCode::REQUEST_TIMEOUT, ErrorCode::TimedOut, "request body too slow")
+}

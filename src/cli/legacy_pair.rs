@@ -1,0 +1,54 @@
+//! Pairing with a legacy console, which is given a code, a URL and a fingerprint.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use super::{local, output::Format};
+use crate::{
+    config::{ConfigFile, Credential, Folders, RestPairing},
+    doors::rest::listener::bind_warning,
+    net::Certificate,
+    os,
+};
+
+pub async fn pair(folders: &Folders, force: bool, format: Format) -> Result<()> {
+    let config = ConfigFile::open(folders.config_file())?.current();
+    let pairing = RestPairing::new(folders);
+    ensure!(
+        force || !pairing.is_paired()?,
+        "already paired -- pass --force to re-pair (mints a fresh code)"
+    );
+    let fingerprint = Certificate::load_or_create(&folders.state)?.fingerprint;
+    let listener = local::status(folders).await?.map(|daemon| daemon.listener);
+    let url = listener.as_ref().and_then(|listener| listener.url.clone());
+    let url = url.unwrap_or_else(|| format!("https://{}", config.listen_address()));
+    let code = pairing.offer_code(os::now())?;
+    format.print(&json!({ "code": code, "url": url, "fingerprint": fingerprint }), |_| {
+        out!("code:        {code}")?;
+        out!("url:         {url}")?;
+        out!("fingerprint: {fingerprint}")
+    })?;
+
+    match listener.map(|listener| listener.error) {
+        None => note!("start the agent with `ac-agent serve`, so that it can take the code"),
+        Some(Some(error)) => note!("{error}"),
+        Some(None) => {}
+    }
+    if let Ok(Some(Credential { machine_name, .. })) = Credential::load(folders) {
+        note!(
+            "a legacy console on another host takes this code with the URL and fingerprint \
+             from `ac-agent console relay {machine_name}`"
+        );
+    } else if let Some(warning) = bind_warning(&config) {
+        note!("{warning}");
+    }
+    Ok(())
+}
+
+pub fn unpair(folders: &Folders, format: Format) -> Result<()> {
+    ensure!(
+        RestPairing::new(folders).remove()?,
+        "no legacy console is paired, so there is nothing to undo"
+    );
+    format.print(&json!({ "paired": false }), |_| out!("The legacy console's token is void."))
+}

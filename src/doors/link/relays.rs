@@ -1,0 +1,119 @@
+use std::{collections::HashMap, sync::Arc};
+
+use ac_protocol::{
+    ErrorCode, Fault, Id, Outbox,
+    frame::Frame,
+    limits::MAX_OPEN_RELAYS,
+    relay::{CONTINUE, Relay, Relayed},
+};
+use futures_util::StreamExt;
+use hyper::{Request, http::request::Parts};
+use tokio::sync::{Notify, mpsc};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    doors::rest::{Body, Response, Rest},
+    verbs::invalid,
+};
+
+/// The HTTP exchanges that the console relays over one connection.
+pub struct Relays {
+    rest: Arc<Rest>,
+    open: HashMap<Id, Exchange>,
+    sender: mpsc::Sender<Relayed>,
+    pieces: mpsc::Receiver<Relayed>,
+}
+
+struct Exchange {
+    pulled: Arc<Notify>,
+    _task: AbortOnDropHandle<Option<()>>,
+}
+
+impl Relays {
+    pub fn new(rest: Arc<Rest>) -> Self {
+        let (sender, pieces) = mpsc::channel(1);
+        Self { rest, open: HashMap::new(), sender, pieces }
+    }
+
+    pub fn start(&mut self, relay: Relay, outbox: &mut Outbox) {
+        if self.open.len() >= MAX_OPEN_RELAYS {
+            let refusal = Fault::new(ErrorCode::Busy, "too many relayed requests are open");
+            return outbox.push(Frame::Relayed(first_piece(relay.id, &refusal.into())));
+        }
+        let (id, pulled) = (relay.id.clone(), Arc::new(Notify::new()));
+        let task =
+            tokio::spawn(serve(self.rest.clone(), relay, self.sender.clone(), pulled.clone()));
+        self.open.insert(id, Exchange { pulled, _task: AbortOnDropHandle::new(task) });
+    }
+
+    pub fn pull(&self, id: &Id) {
+        self.open.get(id).into_iter().for_each(|exchange| exchange.pulled.notify_one());
+    }
+
+    pub fn hang_up(&mut self, id: &Id) {
+        self.open.remove(id);
+    }
+
+    /// Waits for a frame to send. It is safe to abandon the wait.
+    pub async fn next(&mut self) -> Frame {
+        let piece = self.pieces.recv().await.expect("this holds a sender");
+        if !piece.more {
+            self.open.remove(&piece.id);
+        }
+        Frame::Relayed(piece)
+    }
+}
+
+async fn serve(
+    rest: Arc<Rest>,
+    relay: Relay,
+    pieces: mpsc::Sender<Relayed>,
+    pulled: Arc<Notify>,
+) -> Option<()> {
+    let id = relay.id.clone();
+    let Some(response) = respond(&rest, relay).await.unwrap_or_else(|fault| Some(fault.into()))
+    else {
+        return pieces.send(Relayed::new(id, CONTINUE, Default::default())).await.ok();
+    };
+    pieces.send(first_piece(id.clone(), &response)).await.ok()?;
+    let Body::Events(mut chunks) = response.body else { return None };
+    loop {
+        pulled.notified().await;
+        let chunk = chunks.next().await;
+        let mut piece = Relayed::new(
+            id.clone(),
+            response.status.as_u16(),
+            chunk.clone().unwrap_or_default().into(),
+        );
+        piece.more = chunk.is_some();
+        pieces.send(piece).await.ok()?;
+        chunk?;
+    }
+}
+
+/// `None` for a partial request that may be sent whole.
+async fn respond(rest: &Rest, relay: Relay) -> Result<Option<Response>, Fault> {
+    let admitted = rest.admit(&head(&relay)?).await?;
+    if relay.partial {
+        return admitted.check_length(relay.body.len() as u64).map(|()| None);
+    }
+    Ok(Some(rest.answer(admitted, relay.body.0).await))
+}
+
+fn head(relay: &Relay) -> Result<Parts, Fault> {
+    let request = Request::builder().method(relay.method.as_str()).uri(&relay.path);
+    let request =
+        relay.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+    let request = request.body(()).map_err(|error| invalid(format!("invalid request: {error}")))?;
+    Ok(request.into_parts().0)
+}
+
+fn first_piece(id: Id, response: &Response) -> Relayed {
+    let mut piece = Relayed::new(id, response.status.as_u16(), Default::default());
+    piece.headers = response.headers().map(|(name, value)| (name.into(), value.into())).into();
+    match &response.body {
+        Body::Json(bytes) => piece.body = bytes.clone().into(),
+        Body::Events(_) => piece.more = true,
+    }
+    piece
+}

@@ -1,0 +1,176 @@
+//! The legacy REST API, for the loopback [`listener`] and for what the console relays.
+//!
+//! A request is [admitted](Rest::admit) by its head, so that a stranger's body is never read, and
+//! then [answered](Rest::answer).
+
+mod control;
+mod events;
+pub mod listener;
+mod response;
+mod routes;
+
+pub use response::{Body, Response};
+
+use ac_protocol::{ErrorCode, Fault, Id, frame::Request};
+use bytes::Bytes;
+use hyper::{StatusCode, header, http::request::Parts};
+
+use self::routes::{Target, VerbTarget};
+use super::{House, link::Link};
+use crate::{
+    config::{Bearer, EXEC_CLAUDE, Folders, RestPairing, describe},
+    gate::{self, Caller},
+    journal::{PairingKey, Scope},
+    os,
+    verbs::{self, Need, invalid},
+};
+
+const PLUGIN_HEADER: &str = "x-ac-plugin";
+const REVISION_HEADER: &str = "x-ac-grants-revision";
+
+pub struct Rest {
+    house: House,
+    pairing: RestPairing,
+    link: Link,
+}
+
+/// A request that has passed every check that needs no body.
+pub struct Admitted {
+    target: Target,
+    plugin: Id,
+    revision: String,
+    last_event_id: Option<u64>,
+}
+
+impl Rest {
+    pub fn new(house: House, folders: &Folders, link: Link) -> Self {
+        Self { house, pairing: RestPairing::new(folders), link }
+    }
+
+    /// The legacy agent's checks, in its order.
+    pub async fn admit(&self, head: &Parts) -> Result<Admitted, Fault> {
+        if head.headers.contains_key(header::ORIGIN) {
+            return Err(Fault::new(ErrorCode::Policy, "requests from a browser are refused"));
+        }
+        let target = routes::find(self.house.gate.verbs(), &head.method, head.uri.path());
+        if !matches!(target, Some(Target::Health | Target::Pair)) {
+            self.authenticate(head)?;
+        }
+        let target = target.ok_or_else(verbs::no_such_verb)?;
+        let from_plugin = head.headers.contains_key(PLUGIN_HEADER);
+        let (plugin, revision) = match &target {
+            Target::Grants if from_plugin => {
+                return Err(Fault::new(
+                    ErrorCode::NotGranted,
+                    "grants are the console's, not a plugin's",
+                ));
+            }
+            Target::Verb(call) | Target::Events(call) => match &call.verb.need {
+                Need::Console if from_plugin => return Err(gate::not_for_plugins(&call.verb)),
+                Need::Console => (Id::console_plugin(), String::new()),
+                need => self.check_plugin(head, need).await?,
+            },
+            Target::Health | Target::Pair | Target::Grants => (Id::console_plugin(), String::new()),
+        };
+        let admitted =
+            Admitted { target, plugin, revision, last_event_id: number(head, "last-event-id") };
+        admitted.check_length(number(head, "content-length").unwrap_or(0))?;
+        Ok(admitted)
+    }
+
+    pub async fn answer(&self, admitted: Admitted, body: Bytes) -> Response {
+        self.try_answer(admitted, body).await.unwrap_or_else(Response::from)
+    }
+
+    async fn try_answer(&self, admitted: Admitted, body: Bytes) -> Result<Response, Fault> {
+        admitted.check_length(body.len() as u64)?;
+        let body = if body.trim_ascii().is_empty() { "{}".into() } else { body };
+        match &admitted.target {
+            Target::Health => self.health().await,
+            Target::Pair => self.pair(&body).await,
+            Target::Grants => self.replace_grants(&body).await,
+            Target::Verb(call) => self.call(&admitted, call, body).await,
+            Target::Events(call) => {
+                let found = self.call(&admitted, call, body).await?;
+                let Some(id) = call.field("id").filter(|_| found.status == StatusCode::OK) else {
+                    return Ok(found);
+                };
+                let job = self.house.jobs.get(Scope::of(&PairingKey::rest()), id).await?;
+                Ok(events::stream(job, admitted.last_event_id))
+            }
+        }
+    }
+
+    fn authenticate(&self, head: &Parts) -> Result<(), Fault> {
+        let credentials = text(head, "authorization").and_then(|value| value.split_once(' '));
+        let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let refusal =
+            match self.pairing.check(token.unwrap_or_default().1.trim()).map_err(internal)? {
+                Bearer::Right => return Ok(()),
+                Bearer::Wrong => "unauthorized",
+                Bearer::NotPaired => "not paired",
+            };
+        Err(Fault::new(ErrorCode::Unauthorized, refusal))
+    }
+
+    /// Gives the plugin and the revision of its grants.
+    async fn check_plugin(&self, head: &Parts, need: &Need) -> Result<(Id, String), Fault> {
+        let plugin = head.headers.get(PLUGIN_HEADER).filter(|value| !value.is_empty());
+        let plugin = plugin.ok_or_else(|| invalid("missing X-AC-Plugin"))?;
+        let plugin = plugin.to_str().ok().and_then(|name| name.parse().ok());
+        let plugin = plugin.ok_or_else(|| invalid("invalid X-AC-Plugin"))?;
+        let revision =
+            text(head, REVISION_HEADER).ok_or_else(|| invalid("missing X-AC-Grants-Revision"))?;
+        // The only jobs at this door are Claude's, so seeing them takes that capability.
+        let capability = need.capabilities().first().map_or(EXEC_CLAUDE, String::as_str);
+        self.house.gate.check(&self.caller(), &plugin, revision, capability).await?;
+        Ok((plugin, revision.to_owned()))
+    }
+
+    async fn call(
+        &self,
+        admitted: &Admitted,
+        call: &VerbTarget,
+        body: Bytes,
+    ) -> Result<Response, Fault> {
+        let request = Request::new(
+            Id::from_random(os::random()),
+            admitted.plugin.clone(),
+            &call.verb.name,
+            call.input(body)?.into(),
+            os::now(),
+            self.house.journal.id().clone(),
+            admitted.revision.clone(),
+        );
+        let answer = self.house.gate.call(&self.caller(), request).await.answer;
+        let status = answer.code.as_ref().map_or(call.verb.status(), response::status_of);
+        Ok(Response::json(status, answer.body))
+    }
+
+    fn caller(&self) -> Caller {
+        Caller {
+            pairing: PairingKey::rest(),
+            machine_name: self.house.config.current().machine_name(),
+        }
+    }
+}
+
+impl Admitted {
+    pub fn check_length(&self, bytes: u64) -> Result<(), Fault> {
+        if bytes > self.target.max_body() as u64 { Err(verbs::too_large()) } else { Ok(()) }
+    }
+}
+
+fn text<'a>(head: &'a Parts, name: &str) -> Option<&'a str> {
+    str::from_utf8(head.headers.get(name)?.as_bytes()).ok().filter(|value| !value.is_empty())
+}
+
+fn number(head: &Parts, name: &str) -> Option<u64> {
+    text(head, name)?.parse().ok()
+}
+
+fn internal(error: impl std::error::Error + 'static) -> Fault {
+    // The caller may be a stranger, and the cause names the owner's files.
+    tracing::error!("{}", describe(&error));
+    Fault::new(ErrorCode::Internal, "the agent cannot use its pairing file; see its log")
+}

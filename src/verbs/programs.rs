@@ -1,0 +1,46 @@
+//! The programs that verbs run for a caller.
+
+use std::path::PathBuf;
+
+use ac_protocol::{ErrorCode, Fault};
+
+use crate::os::programs::{Found, SearchPath};
+
+/// A program that is started with no shell, because its arguments come from a request.
+#[derive(Debug, Clone, Copy)]
+pub struct Program {
+    pub name: &'static str,
+    /// What its makers call it.
+    pub product: &'static str,
+}
+
+pub const CLAUDE: Program = Program { name: "claude", product: "Claude Code" };
+
+impl Program {
+    pub fn locate(self) -> Result<PathBuf, Fault> {
+        self.accept(SearchPath::current().find(self.name))
+    }
+
+    fn accept(self, found: Option<Found>) -> Result<PathBuf, Fault> {
+        let Self { name, product } = self;
+        let message = match found {
+            Some(Found::Program(path)) => return Ok(path),
+            Some(Found::Shim(_)) => {
+                format!("{name} is a .cmd shim; install the native {product} binary")
+            }
+            None => format!("{name} not found on PATH"),
+        };
+        Err(Fault::new(ErrorCode::SpawnFailed, message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shim_is_told_from_a_missing_program() {
+        let refusal = CLAUDE.accept(Some(Found::Shim("claude.cmd".into()))).unwrap_err();
+        assert_eq!(refusal.message, "claude is a .cmd shim; install the native Claude Code binary");
+    }
+}

@@ -1,0 +1,116 @@
+//! The verb reference, written from the declarations.
+
+use serde_json::{Value, json};
+
+use super::{Need, Registry, Replay, Verb};
+use crate::config::EXEC_CLAUDE;
+
+const INTRODUCTION: &str = "\
+# Verbs
+
+`ac-agent verbs` prints this page from the verbs' declarations, and `ac-agent verbs --json` prints
+their JSON Schemas. Call a verb with `ac-agent console call MACHINE VERB JSON`, or at its route in the
+[legacy API](legacy-api.md), where a `{field}` in the path is that field of the input. An answer is
+`{\"ok\": true}` with the output's fields, or `{\"ok\": false, \"error\": …, \"code\": …}`. A field whose
+name ends in `?` may be absent.";
+
+pub fn as_json(verbs: &Registry) -> Value {
+    let describe = |verb: &Verb| {
+        let [input, output] = (verb.schemas)();
+        let route =
+            verb.route.as_ref().map(|it| json!({ "method": it.method.as_str(), "path": it.path }));
+        json!({
+            "name": verb.name,
+            "about": verb.about,
+            "capabilities": verb.need.capabilities(),
+            "replaySafe": verb.replay == Replay::Safe,
+            "route": route,
+            "maxInputBytes": verb.max_input,
+            "input": input,
+            "output": output,
+        })
+    };
+    verbs.all().iter().map(|verb| describe(verb)).collect()
+}
+
+pub fn as_markdown(verbs: &Registry) -> String {
+    let verbs = verbs.all();
+    let mut lines = vec![INTRODUCTION.to_owned(), String::new()];
+    lines.extend(
+        ["| Verb | Route | Needs | When it is resent |", "| --- | --- | --- | --- |"]
+            .map(String::from),
+    );
+    lines.extend(verbs.iter().map(|verb| summary(verb)));
+    for verb in &verbs {
+        lines.push(format!("\n## {}\n\n{}", verb.name, verb.about));
+        for (title, schema) in ["Input", "Output"].into_iter().zip((verb.schemas)()) {
+            let rows = fields("", schema.as_value());
+            if !rows.is_empty() {
+                lines.push(format!("\n| {title} | Type | Meaning |\n| --- | --- | --- |"));
+                lines.extend(rows);
+            }
+        }
+    }
+    lines.join("\n")
+}
+
+fn summary(verb: &Verb) -> String {
+    let route = verb.route.as_ref().map(|route| format!("`{} {}`", route.method, route.path));
+    let need = match &verb.need {
+        Need::OwnJobs if route.is_some() => format!("nothing; at its route, `{EXEC_CLAUDE}`"),
+        Need::OwnJobs => "nothing".into(),
+        Need::Console => "the console itself".into(),
+        need => format!("`{}`", need.capabilities().join("` or `")),
+    };
+    let replay = match verb.replay {
+        Replay::Safe => "runs again",
+        Replay::Receipt => "the stored answer",
+        Replay::Job => "the same job",
+    };
+    let (name, anchor) = (&verb.name, verb.name.replace('.', ""));
+    format!("| [`{name}`](#{anchor}) | {} | {need} | {replay} |", route.unwrap_or_default())
+}
+
+/// A table row for each field of an object, and for those within it.
+fn fields(prefix: &str, schema: &Value) -> Vec<String> {
+    let mut rows: Vec<_> = alternatives(schema).flat_map(|it| fields(prefix, it)).collect();
+    for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+        let required = schema["required"].as_array().is_some_and(|all| all.contains(&json!(name)));
+        let meaning = field["description"]
+            .as_str()
+            .unwrap_or_default()
+            .replace('\n', " ")
+            .replace('|', "\\|");
+        let mark = if required { "" } else { "?" };
+        rows.push(format!("| `{prefix}{name}{mark}` | {} | {meaning} |", type_of(field)));
+        // A job has many fields, which the protocol's specification lists once.
+        if !matches!(name.as_str(), "job" | "jobs") {
+            rows.extend(fields(&format!("{prefix}{name}."), field));
+            rows.extend(fields(&format!("{prefix}{name}[]."), &field["items"]));
+        }
+    }
+    rows
+}
+
+fn type_of(schema: &Value) -> String {
+    let literal =
+        |value: &Value| format!("`{}`", value.as_str().map_or(value.to_string(), String::from));
+    let mut names: Vec<_> = match (&schema["const"], &schema["enum"], &schema["type"]) {
+        (Value::Null, Value::Array(values), _) => values.iter().map(literal).collect(),
+        (Value::Null, _, Value::String(name)) if name == "array" => {
+            vec![format!("array of {}", type_of(&schema["items"]))]
+        }
+        (Value::Null, _, Value::String(name)) => vec![name.clone()],
+        (Value::Null, _, Value::Array(names)) => {
+            names.iter().flat_map(Value::as_str).map(String::from).collect()
+        }
+        (Value::Null, ..) => alternatives(schema).map(type_of).collect(),
+        (constant, ..) => vec![literal(constant)],
+    };
+    names.dedup();
+    if names.is_empty() { "any".into() } else { names.join(", ") }
+}
+
+fn alternatives(schema: &Value) -> impl Iterator<Item = &Value> {
+    ["oneOf", "anyOf"].into_iter().flat_map(|key| schema[key].as_array()).flatten()
+}

@@ -1,0 +1,199 @@
+//! One verb's declaration, from which its route, its checks and its reference all follow.
+
+use ac_protocol::{
+    Blob, ErrorCode, Fault,
+    job::{Job, JobAnswer},
+};
+use futures_util::{FutureExt, future::BoxFuture};
+use hyper::{Method, StatusCode};
+use schemars::{JsonSchema, Schema, generate::SchemaSettings};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::Context;
+
+/// For a job's command, this is half of what Linux takes for arguments and environment together.
+const DEFAULT_MAX_INPUT: usize = 1 << 20;
+
+pub struct Verb {
+    pub name: String,
+    /// What it does, in a sentence or two.
+    pub about: String,
+    pub need: Need,
+    pub replay: Replay,
+    pub route: Option<Route>,
+    pub max_input: usize,
+    /// The JSON Schemas of its input and its output.
+    pub schemas: fn() -> [Schema; 2],
+    /// Under [`Replay::Job`], the answer to a resend.
+    pub restate: fn(Job) -> Result<Blob, Fault>,
+    only_reads: fn(&[u8]) -> bool,
+    bind: Box<Bind>,
+}
+
+type Bind = dyn Fn(&[u8], Context) -> Result<Call, Fault> + Send + Sync;
+
+/// A verb with its input accepted. Nothing has happened until it is polled.
+pub type Call = BoxFuture<'static, Result<Blob, Fault>>;
+
+/// What a caller must hold, in its grants and in the machine's policy.
+pub enum Need {
+    Capability(String),
+    /// The input says which capability, and `offered` lists those that can be served.
+    ByInput {
+        offered: Vec<String>,
+        choose: fn(&[u8]) -> Result<String, Fault>,
+    },
+    /// Nothing: the verb reaches only the caller's own jobs, and stopping them is always allowed.
+    OwnJobs,
+    /// The console itself may ask, and no plugin.
+    Console,
+}
+
+/// What happens when a request comes twice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Replay {
+    /// It runs again, which does no harm.
+    Safe,
+    /// The gate records a receipt before it runs, and repeats its answer.
+    Receipt,
+    /// The verb admits a job, whose record and receipt are one transaction.
+    Job,
+}
+
+/// Where the legacy API serves a verb.
+#[derive(Debug, Clone)]
+pub struct Route {
+    pub method: Method,
+    /// A segment such as `{name}` becomes that field of the input.
+    pub path: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct NoInput {}
+
+impl Verb {
+    /// Declares a verb. Its input is read from JSON, and its output becomes `{"ok": true, …}`.
+    ///
+    /// The doc comments on the fields of both types become the verb's reference.
+    pub fn new<Input, Output, Run>(
+        name: &str,
+        need: Need,
+        replay: Replay,
+        run: impl Fn(Context, Input) -> Run + Send + Sync + 'static,
+    ) -> Self
+    where
+        Input: DeserializeOwned + JsonSchema,
+        Output: Serialize + JsonSchema,
+        Run: Future<Output = Result<Output, Fault>> + Send + 'static,
+    {
+        let bind = move |body: &[u8], context| {
+            Ok(run(context, parse(body)?).map(|output| success(&output?)).boxed())
+        };
+        Self {
+            name: name.to_owned(),
+            about: String::new(),
+            need,
+            replay,
+            route: None,
+            max_input: DEFAULT_MAX_INPUT,
+            schemas: schemas::<Input, Output>,
+            restate: |job| success(&JobAnswer::new(job)),
+            only_reads: |_| false,
+            bind: Box::new(bind),
+        }
+    }
+
+    pub fn about(self, about: &str) -> Self {
+        Self { about: about.to_owned(), ..self }
+    }
+
+    pub fn get(self, path: &str) -> Self {
+        Self { route: Some(Route { method: Method::GET, path: path.to_owned() }), ..self }
+    }
+
+    pub fn post(self, path: &str) -> Self {
+        Self { route: Some(Route { method: Method::POST, path: path.to_owned() }), ..self }
+    }
+
+    /// Spares the inputs that change nothing a receipt, which would keep their whole answer.
+    pub fn safe_when(self, only_reads: fn(&[u8]) -> bool) -> Self {
+        Self { only_reads, ..self }
+    }
+
+    pub fn replay_of(&self, body: &[u8]) -> Replay {
+        if body.len() <= self.max_input && (self.only_reads)(body) {
+            Replay::Safe
+        } else {
+            self.replay
+        }
+    }
+
+    /// The HTTP status of a success.
+    pub fn status(&self) -> StatusCode {
+        if self.replay == Replay::Job { StatusCode::ACCEPTED } else { StatusCode::OK }
+    }
+
+    pub fn bind(&self, body: &[u8], context: Context) -> Result<Call, Fault> {
+        (self.bind)(body, context)
+    }
+}
+
+impl Need {
+    /// The capability that a call with this input needs.
+    pub fn capability(&self, body: &[u8]) -> Result<Option<String>, Fault> {
+        match self {
+            Self::Capability(capability) => Ok(Some(capability.clone())),
+            Self::ByInput { choose, .. } => choose(body).map(Some),
+            Self::OwnJobs | Self::Console => Ok(None),
+        }
+    }
+
+    /// Every capability that some call may need.
+    pub fn capabilities(&self) -> &[String] {
+        match self {
+            Self::Capability(capability) => std::slice::from_ref(capability),
+            Self::ByInput { offered, .. } => offered,
+            Self::OwnJobs | Self::Console => &[],
+        }
+    }
+}
+
+/// The body of a successful answer.
+pub fn success(output: &impl Serialize) -> Result<Blob, Fault> {
+    #[derive(Serialize)]
+    struct Success<T> {
+        ok: bool,
+        #[serde(flatten)]
+        output: T,
+    }
+    let body = serde_json::to_vec(&Success { ok: true, output });
+    body.map(Blob::from).map_err(|error| {
+        Fault::new(ErrorCode::Internal, format!("cannot write the answer: {error}"))
+    })
+}
+
+pub fn parse<Input: DeserializeOwned>(body: &[u8]) -> Result<Input, Fault> {
+    // serde would take an array for the fields in their order.
+    if !body.trim_ascii_start().starts_with(b"{") {
+        return Err(invalid("invalid input: expected a JSON object"));
+    }
+    // Its message can quote the input.
+    serde_json::from_slice(body)
+        .map_err(|error| invalid(format!("invalid input: {:.300}", error.to_string())))
+}
+
+pub fn invalid(message: impl Into<String>) -> Fault {
+    Fault::new(ErrorCode::Invalid, message)
+}
+
+pub fn too_large() -> Fault {
+    Fault::new(ErrorCode::TooLarge, "request body too large")
+}
+
+fn schemas<Input: JsonSchema, Output: JsonSchema>() -> [Schema; 2] {
+    let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
+    [
+        settings.clone().for_deserialize().into_generator().into_root_schema_for::<Input>(),
+        settings.for_serialize().into_generator().into_root_schema_for::<Output>(),
+    ]
+}
