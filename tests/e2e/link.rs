@@ -234,14 +234,14 @@ fn a_long_request_and_a_long_answer_cross_in_pieces_under_both_codecs() {
             .console
             .run_with_input(&["console", "call", "box", "repos.status", "-"], input.as_bytes());
         assert_eq!(answer.code(1).json()["error"], "no such repo");
-        let names: Vec<_> = (0..200).map(|number| format!("{number:0100}")).collect();
+        let names: Vec<_> = (0..600).map(|number| format!("{number:0100}")).collect();
         let root = vec!["d".repeat(200); 8].join("/");
         for name in &names {
             world.agent.write(&format!("{root}/{name}/.git"), "");
         }
         world.agent.configure(&format!("repos_root = '~/{root}'"));
         let listed = world.call("repos.list", json!({}));
-        assert!(listed.to_string().len() > 4 * ac_protocol::limits::MAX_PIECE_BYTES);
+        assert!(listed.to_string().len() > ac_protocol::limits::MAX_FRAME_BYTES);
         assert!(listed["repos"].as_array().unwrap().iter().map(|repo| &repo["name"]).eq(&names));
     }
 }
