@@ -12,6 +12,12 @@ pub mod programs;
 pub mod run;
 pub mod tree;
 
+// Loading the shared unwinder would slow the start of every command and every supervisor.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[expect(unsafe_code, reason = "this declares nothing, and only names a library")]
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
+unsafe extern "C" {}
+
 use std::time::SystemTime;
 
 use ac_protocol::Timestamp;
