@@ -2,6 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use super::{Agent, Console, Incoming, Pinned, World};
@@ -54,6 +55,14 @@ pub fn at_every_door(prepare: impl Fn(&mut Agent), test: impl Fn(&mut Legacy)) {
     for door in [Door::Listener, Door::Relay, Door::Socket] {
         test(&mut Legacy::new(door, &prepare));
     }
+}
+
+/// The input of a `publish.mirror` that sends these reports, each an href and its content.
+pub fn publication(files: &[(&str, &str)], wanted: &[&str], options: &[&str]) -> Value {
+    let files =
+        files.iter().map(|(href, it)| json!({ "href": href, "base64": STANDARD.encode(it) }));
+    let [pdf, prune] = ["pdf", "prune"].map(|option| options.contains(&option));
+    json!({ "files": files.collect::<Value>(), "wanted": wanted, "pdf": pdf, "prune": prune })
 }
 
 /// For what only HTTP has.
