@@ -6,7 +6,7 @@ use std::ops::Range;
 use toml_edit::{Item, TableLike};
 
 /// The keys of each table; the top level is the one with no name.
-const KEYS: [(&str, &[&str]); 5] = [
+const KEYS: [(&str, &[&str]); 6] = [
     (
         "",
         &[
@@ -22,6 +22,7 @@ const KEYS: [(&str, &[&str]); 5] = [
             "jobs",
             "retention",
             "link",
+            "scans",
         ],
     ),
     ("policy", &["allow", "deny", "max_permission"]),
@@ -38,21 +39,40 @@ const KEYS: [(&str, &[&str]); 5] = [
     ),
     ("retention", &["job_age", "max_jobs", "max_disk", "receipt_age", "max_receipts"]),
     ("link", &["heartbeat", "max_backoff", "codec"]),
+    ("scans", &["time_limit", "models"]),
 ];
+
+/// The keys of each table under `[scans.models]`.
+const MODEL_KEYS: [&str; 7] =
+    ["input", "output", "cache_read", "cache_write_5m", "cache_write_1h", "long_prompt", "window"];
 
 /// Where the first such key is, and what to do about it.
 pub fn find_mistake(root: &dyn TableLike) -> Option<(Option<Range<usize>>, String)> {
-    KEYS.iter().find_map(|&(name, known)| {
+    let in_a_table = KEYS.iter().find_map(|&(name, known)| {
         let table = if name.is_empty() { root } else { root.get(name)?.as_table_like()? };
         table
             .iter()
             .filter(|(key, _)| !known.contains(key))
             .find_map(|(key, value)| Some((table.key(key)?.span(), advice(name, key, value)?)))
+    });
+    in_a_table.or_else(|| find_model_mistake(root))
+}
+
+fn find_model_mistake(root: &dyn TableLike) -> Option<(Option<Range<usize>>, String)> {
+    let models = root.get("scans")?.get("models")?.as_table_like()?;
+    models.iter().filter_map(|(_, model)| model.as_table_like()).find_map(|model| {
+        model.iter().find_map(|(key, _)| {
+            let known = MODEL_KEYS.iter().find(|it| **it != key && plain(it) == plain(key))?;
+            Some((model.key(key)?.span(), format!("`{key}` must be spelled `{known}`")))
+        })
     })
 }
 
+fn plain(key: &str) -> String {
+    key.trim().to_lowercase().replace(['_', '-', ' '], "")
+}
+
 fn advice(table: &str, key: &str, value: &Item) -> Option<String> {
-    let plain = |key: &str| key.trim().to_lowercase().replace(['_', '-', ' '], "");
     let meant = KEYS.iter().find_map(|&(home, known)| {
         Some((home, known.iter().find(|known| plain(known) == plain(key))?))
     });

@@ -7,6 +7,7 @@ mod format;
 mod keys;
 mod policy;
 mod rest_pairing;
+mod scans;
 mod settings;
 
 pub use credential::{Access, ConsoleUrl, Credential, Fingerprint, Trust};
@@ -15,6 +16,7 @@ pub use folders::Folders;
 pub use format::{Format, FormatError};
 pub use policy::{Capability, EXEC_CLAUDE, EXEC_COMMAND, Policy};
 pub use rest_pairing::{Bearer, RestPairing};
+pub use scans::{LongPrompt, ModelSettings, PROMPT_BAND};
 pub use settings::{Config, Retention};
 
 use std::{

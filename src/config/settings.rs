@@ -12,7 +12,7 @@ use ac_protocol::Codec;
 use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de::Error};
 
-use super::{ConfigError, Policy, path_variable};
+use super::{ConfigError, Policy, path_variable, scans::ScanSettings};
 use crate::os;
 
 const DEFAULT_PORT: u16 = 8788;
@@ -38,6 +38,7 @@ pub struct Config {
     pub jobs: JobSettings,
     pub retention: Retention,
     pub link: LinkSettings,
+    pub scans: ScanSettings,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -214,7 +215,9 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
     }
 }
 
-fn positive_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+pub(super) fn positive_duration<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Duration, D::Error> {
     let duration = duration(deserializer)?;
     if duration < Duration::from_millis(10) {
         return Err(D::Error::custom("this duration must be at least 10ms"));

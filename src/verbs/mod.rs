@@ -6,6 +6,7 @@ mod locks;
 mod programs;
 pub mod reference;
 mod repos;
+mod scan;
 mod verb;
 
 pub use claude::legacy_view;
@@ -45,7 +46,7 @@ pub struct Context {
 impl Registry {
     pub fn built_in() -> Self {
         let registry = Self::default();
-        let families = [claude::verbs(), jobs::verbs(), repos::verbs()];
+        let families = [claude::verbs(), jobs::verbs(), repos::verbs(), scan::verbs()];
         for verb in families.into_iter().flatten() {
             registry.add(verb).expect("built-in verbs have distinct names");
         }

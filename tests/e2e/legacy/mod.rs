@@ -5,3 +5,5 @@ mod claude;
 mod listener;
 mod relay;
 mod repos;
+mod scans;
+mod transcripts;

@@ -1,0 +1,36 @@
+//! Where each operating system keeps other programs' things.
+
+use std::{
+    env::{self, consts::OS},
+    path::{Path, PathBuf},
+};
+
+use super::programs::{Found, SearchPath};
+
+/// Where an organisation puts the `CLAUDE.md` that it gives to every user.
+pub fn claude_policy_dir() -> &'static Path {
+    Path::new(match OS {
+        "windows" => r"C:\Program Files\ClaudeCode",
+        "macos" => "/Library/Application Support/ClaudeCode",
+        _ => "/etc/claude-code",
+    })
+}
+
+/// The user's own Claude Code folder.
+pub fn claude_user_dir() -> PathBuf {
+    let chosen = env::var_os("CLAUDE_CONFIG_DIR").map(PathBuf::from).filter(|it| it.is_absolute());
+    chosen.unwrap_or_else(|| env::home_dir().unwrap_or_else(|| "/".into()).join(".claude"))
+}
+
+/// The launcher of WSL. Elsewhere than on Windows, a program of that name is something else.
+pub fn wsl() -> Option<PathBuf> {
+    match (OS == "windows").then(|| SearchPath::current().find("wsl"))?? {
+        Found::Program(path) => Some(path),
+        Found::Shim(_) => None,
+    }
+}
+
+/// The path with its links resolved, as other programs would write it, or else as it is.
+pub fn real_path(path: &Path) -> PathBuf {
+    dunce::canonicalize(path).unwrap_or_else(|_| path.to_owned())
+}
