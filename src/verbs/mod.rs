@@ -11,6 +11,7 @@ mod programs;
 pub mod publish;
 pub mod reference;
 mod repos;
+mod scan;
 mod verb;
 
 pub use claude::legacy_view;
@@ -59,6 +60,7 @@ impl Registry {
             preflight::verbs(),
             publish::verbs(),
             repos::verbs(),
+            scan::verbs(),
         ];
         for verb in families.into_iter().flatten() {
             registry.add(verb).expect("built-in verbs have distinct names");

@@ -10,3 +10,5 @@ mod prune;
 mod publish;
 mod relay;
 mod repos;
+mod scans;
+mod transcripts;
