@@ -4,7 +4,7 @@
 //! process of its own, and its events come back only by reading the journal. Each module imports
 //! only from those listed after it here; `docs/architecture.md` explains the whole.
 //!
-//! [`cli`], [`daemon`], [`doors`], [`gate`], [`verbs`], [`jobs`], [`supervisor`], [`journal`],
+//! [`cli`], [`daemon`], [`doors`], [`gate`], [`verbs`], [`service`], [`jobs`], [`supervisor`], [`journal`],
 //! [`git`] and [`net`], [`config`], [`os`].
 
 mod cli;
@@ -17,6 +17,7 @@ mod jobs;
 mod journal;
 mod net;
 mod os;
+mod service;
 mod supervisor;
 mod verbs;
 

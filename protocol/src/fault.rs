@@ -50,6 +50,8 @@ pub enum ErrorCode {
     OutcomeUnknown,
     /// A queue is full. Nothing was done.
     Busy,
+    /// The machine takes no new jobs for now. Nothing was done.
+    Draining,
     /// The disk is too full to record the work. Nothing was done.
     DiskFull,
     /// The machine stayed offline for as long as the request could wait. It was never sent.
@@ -62,6 +64,14 @@ pub enum ErrorCode {
     Failed,
     /// The verb ran past its time limit.
     TimedOut,
+    /// A release could not be fetched.
+    DownloadFailed,
+    /// A release's signature, checksum or content is wrong.
+    BadRelease,
+    /// A release does not start on this machine.
+    StartFailed,
+    /// A release does not reach a console that the one before it reaches.
+    ConnectFailed,
     /// The credential is revoked: stop dialling.
     Revoked,
     /// Another agent with the same credential and another journal is connected.

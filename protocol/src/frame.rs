@@ -8,6 +8,7 @@ use crate::{
     Blob, ErrorCode, Fault, Grants, Id, Timestamp, is_default,
     job::{Event, Job, Permission},
     relay::{Relay, RelayRef, Relayed},
+    upgrade::Upgrade,
 };
 
 /// One WebSocket message.
@@ -128,6 +129,12 @@ pub struct Offer {
     pub max_permission: Option<Permission>,
     /// Its limits on jobs.
     pub limits: JobLimits,
+    /// It refuses new jobs, and finishes those that it has.
+    #[serde(skip_serializing_if = "is_default")]
+    pub draining: bool,
+    /// Its newest upgrade, finished or not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<Box<Upgrade>>,
 }
 
 /// A coding runtime.

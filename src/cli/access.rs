@@ -13,7 +13,7 @@ use crate::{
     net,
 };
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct AccessArgs {
     /// Trust only certificates under the authority in this PEM file
     #[arg(long, value_name = "FILE", conflicts_with = "pin")]

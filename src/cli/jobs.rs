@@ -127,7 +127,7 @@ async fn stream(folders: &Folders, job: Id, follow: bool) -> Result<Job> {
                     }
                     Told::Job(job) => return Ok(*job),
                     Told::Refusal(fault) => bail!(fault),
-                    Told::Status(_) | Told::Body(_) => {}
+                    Told::Status(_) | Told::Environment(_) | Told::Body(_) => {}
                 }
             }
             note!("the agent has stopped; the job goes on, and this waits for the agent to return");

@@ -30,7 +30,7 @@ pub async fn pair(folders: &Folders, force: bool, format: Format) -> Result<()> 
     })?;
 
     match listener.map(|listener| listener.error) {
-        None => note!("start the agent with `ac-agent serve`, so that it can take the code"),
+        None => note!("no agent is running to take the code; {}", local::how_to_start(folders)),
         Some(Some(error)) => note!("{error}"),
         Some(None) => {}
     }

@@ -8,6 +8,8 @@ use serde::de::DeserializeOwned;
 use crate::{
     config::Folders,
     doors::local::{Ask, Channel, DaemonStatus, Told},
+    os::environment::Variables,
+    service::Service,
 };
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -16,6 +18,14 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 pub async fn status(folders: &Folders) -> Result<Option<DaemonStatus>> {
     match ask(folders, &Ask::Status).await? {
         Some(Told::Status(status)) => Ok(Some(*status)),
+        _ => Ok(None),
+    }
+}
+
+/// What a job would get. `None` when no agent is running.
+pub async fn environment(folders: &Folders) -> Result<Option<Variables>> {
+    match ask(folders, &Ask::Environment).await? {
+        Some(Told::Environment(variables)) => Ok(Some(variables)),
         _ => Ok(None),
     }
 }
@@ -38,9 +48,17 @@ pub async fn call<T: DeserializeOwned>(
 
 pub fn not_running(folders: &Folders) -> String {
     format!(
-        "no agent is serving {}; start one with `ac-agent serve`, or give --state-dir",
-        folders.state.display()
+        "no agent is serving {}; {}, or give --state-dir",
+        folders.state.display(),
+        how_to_start(folders)
     )
+}
+
+pub fn how_to_start(folders: &Folders) -> String {
+    if Service::is_installed(folders) {
+        return format!("start it with {}", folders.command("start"));
+    }
+    format!("start one with {} or {}", folders.command("serve"), folders.command("install"))
 }
 
 async fn ask(folders: &Folders, ask: &Ask) -> Result<Option<Told>> {

@@ -6,26 +6,36 @@ mod output;
 mod access;
 #[cfg(feature = "console")]
 mod console;
+mod doctor;
+mod drain;
+mod environment;
+mod install;
 mod jobs;
 mod legacy_pair;
+mod lifecycle;
 mod local;
+mod logs;
+mod manual;
 mod pair;
+mod profile;
 mod publish;
 mod repos;
 mod status;
 #[cfg(feature = "console")]
 mod up;
+mod upgrade;
 mod watch;
 
 use std::{io, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
-use tracing::level_filters::LevelFilter;
 
 use crate::{
-    config::Folders,
-    daemon, os, supervisor,
+    config::{Folders, Profile, VERSION},
+    daemon, os,
+    service::{Releases, Service, upgrade::upgrader},
+    supervisor,
     verbs::{Registry, reference},
 };
 
@@ -34,8 +44,11 @@ const MAX_BLOCKING_THREADS: usize = 32;
 
 /// Lets a console run git verbs and commands on this machine, through any firewall.
 #[derive(Parser)]
-#[command(version, after_help = "To try it on this machine alone, run `ac-agent up`.")]
+#[command(version = VERSION, after_help = "To try it on this machine alone, run `ac-agent up`.")]
 struct Cli {
+    /// Use this one of several agents on the machine [env: AC_AGENT_PROFILE]
+    #[arg(long, value_name = "NAME")]
+    profile: Option<Profile>,
     #[command(subcommand)]
     command: Command,
 }
@@ -46,12 +59,34 @@ enum Command {
     /// Start a console and a paired agent on this machine
     #[cfg(feature = "console")]
     Up(up::Up),
-    /// Pair this machine with a console
+    /// Pair this machine with a console. Without --console, print a code for a legacy one.
     Pair(In<pair::Pair>),
     /// Give up this machine's pairing
     Unpair(In<pair::Unpair>),
     /// Run the agent in the foreground
-    Serve(FolderArgs),
+    Serve(In<Serve>),
+    /// Keep the agent running as a service of this user's, and pair it if you wish
+    Install(Box<In<install::Install>>),
+    /// End every job, and remove the service, its pairings and its journal
+    Uninstall(In<lifecycle::Uninstall>),
+    /// Start the service
+    Start(In<output::Format>),
+    /// Stop the service. Its jobs go on.
+    Stop(In<lifecycle::Stop>),
+    /// Restart the service. Its jobs go on.
+    Restart(In<output::Format>),
+    /// Print the service's own log
+    Logs(In<logs::Logs>),
+    /// Check everything that the agent needs, and say how to fix what is wrong
+    Doctor(In<output::Format>),
+    /// Refuse new jobs, and let the others finish
+    Drain(In<drain::Drain>),
+    /// Move to another release, without interrupting a job
+    Upgrade(In<upgrade::Upgrade>),
+    /// Print the environment that a job gets
+    Env(In<environment::Environment>),
+    /// List, show and remove this user's agents
+    Profile(profile::Profiles),
     /// Print the state of the agent, its link and its jobs, as JSON
     Status(In<output::Format>),
     /// List, show, follow and cancel this machine's jobs
@@ -66,8 +101,27 @@ enum Command {
     #[cfg(feature = "console")]
     #[command(subcommand)]
     Console(console::Command),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages to a folder
+    #[command(hide = true)]
+    Manual { dir: PathBuf },
+    #[command(name = upgrader::COMMAND, hide = true)]
+    RunUpgrade(In<RunUpgrade>),
     #[command(skip)]
     Supervise(PathBuf),
+}
+
+#[derive(Args)]
+struct Serve {
+    /// For the service manager: use what `install` captured, and log to a file
+    #[arg(long, hide = true)]
+    service: bool,
+}
+
+#[derive(Args)]
+struct RunUpgrade {
+    to: Option<semver::Version>,
 }
 
 // A command that works in one agent's folders. A doc comment here would become its help.
@@ -82,6 +136,9 @@ struct In<T: Args> {
 #[derive(Args)]
 #[command(next_help_heading = "Folders")]
 struct FolderArgs {
+    /// Use this one of several agents on the machine [env: AC_AGENT_PROFILE]
+    #[arg(long, global = true, value_name = "NAME")]
+    profile: Option<Profile>,
     /// The folder of agent.toml [env: AC_AGENT_CONFIG_DIR]
     #[arg(long, global = true, value_name = "DIR")]
     config_dir: Option<PathBuf>,
@@ -92,17 +149,20 @@ struct FolderArgs {
 
 pub fn main() -> ExitCode {
     os::process::restore_name();
-    let command = match &std::env::args_os().collect::<Vec<_>>()[..] {
+    let _in_use = Releases::hold_own();
+    let Cli { profile, command } = match &std::env::args_os().collect::<Vec<_>>()[..] {
         // This is on the path of every job, so it does without the parser.
-        [_, first, state] if first == supervisor::COMMAND => Command::Supervise(state.into()),
-        _ => Cli::parse().command,
+        [_, first, state] if first == supervisor::COMMAND => {
+            Cli { profile: None, command: Command::Supervise(state.into()) }
+        }
+        _ => Cli::parse(),
     };
     let failure = command.failure_code();
     let run = || {
         // The work is waiting, not computing, so one thread serves and memory stays small.
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime = builder.enable_all().max_blocking_threads(MAX_BLOCKING_THREADS).build()?;
-        let result = runtime.block_on(command.run());
+        let result = runtime.block_on(command.run(profile));
         runtime.shutdown_background();
         result
     };
@@ -120,20 +180,35 @@ pub fn main() -> ExitCode {
 }
 
 impl Command {
-    async fn run(self) -> Result<ExitCode> {
+    async fn run(self, profile: Option<Profile>) -> Result<ExitCode> {
+        let at = |args: FolderArgs| {
+            Folders::resolve(args.config_dir, args.state_dir, args.profile.or(profile.clone()))
+        };
         match self {
             #[cfg(feature = "console")]
-            Self::Up(up) => up.run().await?,
-            Self::Pair(pair) => pair.args.run(&pair.folders.resolve()?).await?,
-            Self::Unpair(unpair) => unpair.args.run(&unpair.folders.resolve()?).await?,
-            Self::Serve(folders) => {
-                start_logging()?;
-                daemon::serve(folders.resolve()?).await?;
+            Self::Up(_) | Self::Console(_) if profile.is_some() => {
+                anyhow::bail!("a console has no profiles; set AC_CONSOLE_DIR to use another one")
             }
-            Self::Status(status) => status::run(&status.folders.resolve()?).await?,
-            Self::Jobs(jobs) => return jobs.args.run(&jobs.folders.resolve()?).await,
-            Self::Repos(repos) => repos.args.run(&repos.folders.resolve()?)?,
-            Self::PublishAdopt(adopt) => publish::adopt(&adopt.folders.resolve()?, adopt.args)?,
+            #[cfg(feature = "console")]
+            Self::Up(up) => up.run().await?,
+            Self::Pair(it) => it.args.run(&at(it.folders)?).await?,
+            Self::Unpair(it) => it.args.run(&at(it.folders)?).await?,
+            Self::Serve(it) => it.args.run(at(it.folders)?).await?,
+            Self::Install(it) => it.args.run(&at(it.folders)?).await?,
+            Self::Uninstall(it) => it.args.run(&at(it.folders)?).await?,
+            Self::Start(it) => lifecycle::start(&at(it.folders)?, it.args).await?,
+            Self::Stop(it) => it.args.run(&at(it.folders)?).await?,
+            Self::Restart(it) => lifecycle::restart(&at(it.folders)?, it.args).await?,
+            Self::Logs(it) => it.args.run(&at(it.folders)?).await?,
+            Self::Doctor(it) => return doctor::run(&at(it.folders)?, it.args).await,
+            Self::Drain(it) => it.args.run(&at(it.folders)?).await?,
+            Self::Upgrade(it) => it.args.run(&at(it.folders)?).await?,
+            Self::Env(it) => it.args.run(&at(it.folders)?).await?,
+            Self::Profile(profiles) => profiles.run(profile).await?,
+            Self::Status(it) => output::json(&status::report(&at(it.folders)?).await?)?,
+            Self::Jobs(it) => return it.args.run(&at(it.folders)?).await,
+            Self::Repos(it) => it.args.run(&at(it.folders)?)?,
+            Self::PublishAdopt(it) => publish::adopt(&at(it.folders)?, it.args)?,
             Self::Verbs(format) => {
                 let verbs = Registry::built_in();
                 format.print(&reference::as_json(&verbs), |_| {
@@ -142,6 +217,14 @@ impl Command {
             }
             #[cfg(feature = "console")]
             Self::Console(command) => return command.run().await,
+            Self::Completions { shell } => manual::completions(shell)?,
+            Self::Manual { dir } => manual::write_pages(&dir)?,
+            Self::RunUpgrade(it) => {
+                let folders = at(it.folders)?;
+                logs::start(Some(&folders))?;
+                Service::adopt_environment(&folders)?;
+                upgrader::main(folders, it.args.to).await.inspect_err(logs::last_word)?;
+            }
             Self::Supervise(state) => supervisor::main(&state).await?,
         }
         Ok(ExitCode::SUCCESS)
@@ -158,22 +241,17 @@ impl Command {
     }
 }
 
-impl FolderArgs {
-    fn resolve(self) -> Result<Folders> {
-        Ok(Folders::resolve(self.config_dir, self.state_dir)?)
+impl Serve {
+    async fn run(self, folders: Folders) -> Result<()> {
+        logs::start(self.service.then_some(&folders))?;
+        let serve = async {
+            if self.service {
+                Service::adopt_environment(&folders)?;
+            }
+            folders.claim_port()?;
+            daemon::serve(folders, self.service).await
+        };
+        let ended = serve.await;
+        Ok(if self.service { ended.inspect_err(logs::last_word) } else { ended }?)
     }
-}
-
-fn start_logging() -> Result<()> {
-    let level = match std::env::var("AC_AGENT_LOG") {
-        Ok(level) if !level.trim().is_empty() => level
-            .trim()
-            .parse()
-            .map_err(|_| anyhow::anyhow!("AC_AGENT_LOG must be off, error, warn or info"))?,
-        _ => LevelFilter::INFO,
-    };
-    let log =
-        tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(level).with_target(false);
-    log.log_internal_errors(false).init();
-    Ok(())
 }

@@ -1,7 +1,7 @@
 //! Results go to stdout and everything else to stderr. Text from another machine stays text.
 
 use std::{
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     time::{Duration, UNIX_EPOCH},
 };
 
@@ -81,4 +81,13 @@ pub fn time(at: Timestamp) -> String {
 /// Replaces the control characters that could command a terminal.
 pub fn harmless(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
+}
+
+/// Asks the person at the terminal. With nobody there, the answer is no.
+pub fn confirm(question: &str) -> bool {
+    let mut answer = String::new();
+    io::stdin().is_terminal()
+        && write!(io::stderr(), "{question} [y/N] ").is_ok()
+        && io::stdin().read_line(&mut answer).is_ok()
+        && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
 }

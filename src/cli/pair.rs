@@ -25,20 +25,27 @@ use crate::{
 const MAX_TOKEN_BYTES: u64 = 4096;
 
 #[derive(Args)]
-#[command(group(
-    ArgGroup::new("terms").multiple(true).requires("console")
-        .args(["name", "allow", "max_permission", "ca", "pin", "header_file", "token_stdin"])
-))]
+#[command(group(ArgGroup::new("asked").multiple(true).requires("console").args(["name", "allow", "max_permission"])))]
 pub struct Pair {
-    /// The console's address. Without it, this prints a code for a legacy console.
-    #[arg(long, value_name = "URL")]
-    console: Option<ConsoleUrl>,
+    #[command(flatten)]
+    terms: Terms,
     /// Print a code for a legacy console even though one is paired
     #[arg(long, conflicts_with = "console")]
     force: bool,
-    /// What the console should call this machine [default: its host name]
+    #[command(flatten)]
+    format: Format,
+}
+
+// What `pair` and `install` both take.
+#[derive(Args)]
+#[command(group(ArgGroup::new("way").multiple(true).requires("console").args(["ca", "pin", "header_file", "token_stdin"])))]
+pub struct Terms {
+    /// The address of the console to pair with
+    #[arg(long, value_name = "URL")]
+    pub console: Option<ConsoleUrl>,
+    /// What consoles should call this machine [default: its host name]
     #[arg(long)]
-    name: Option<String>,
+    pub name: Option<String>,
     /// Allow a capability in this machine's policy, such as agent.exec.command
     #[arg(long, value_name = "CAPABILITY")]
     allow: Vec<Capability>,
@@ -53,8 +60,6 @@ pub struct Pair {
     /// Read a token from `ac-agent console enrol` on stdin, and need no approval
     #[arg(long)]
     token_stdin: bool,
-    #[command(flatten)]
-    format: Format,
 }
 
 #[derive(Args)]
@@ -68,19 +73,42 @@ pub struct Unpair {
 
 impl Pair {
     pub async fn run(self, folders: &Folders) -> Result<()> {
-        let Some(console) = self.console else {
+        folders.claim_port()?;
+        let Some(access) = self.terms.access()? else {
             return legacy_pair::pair(folders, self.force, self.format).await;
         };
-        let edit_policy = || {
-            let mut editor = Editor::open(folders.config_file())?;
-            self.allow.iter().for_each(|capability| editor.allow(&capability.0));
-            self.max_permission
-                .into_iter()
-                .for_each(|permission| editor.set_max_permission(permission));
-            anyhow::Ok(editor)
-        };
-        let config = edit_policy()?.config()?;
-        let mut request = device_request(&config, self.name);
+        self.terms.pair(folders, access, self.format).await?;
+        if local::status(folders).await?.is_none() {
+            note!("no agent is running yet; {}", local::how_to_start(folders));
+        }
+        Ok(())
+    }
+}
+
+impl Terms {
+    pub fn access(&self) -> Result<Option<Access>> {
+        self.console.clone().map(|url| self.access.clone().resolve(url)).transpose()
+    }
+
+    /// `agent.toml` with the policy that was asked for, not yet saved.
+    pub fn edit_policy(&self, folders: &Folders) -> Result<Editor> {
+        let mut editor = Editor::open(folders.config_file())?;
+        self.allow.iter().for_each(|capability| editor.allow(&capability.0));
+        self.max_permission
+            .into_iter()
+            .for_each(|permission| editor.set_max_permission(permission));
+        Ok(editor)
+    }
+
+    /// Whether the machine is paired just so, and a token does not ask to pair anew.
+    pub fn is_met(&self, folders: &Folders, access: &Access) -> bool {
+        let held = Credential::load(folders).ok().flatten().filter(|held| held.access == *access);
+        !self.token_stdin && held.is_some_and(|held| !is_revoked(folders, &held))
+    }
+
+    pub async fn pair(&self, folders: &Folders, access: Access, format: Format) -> Result<()> {
+        let config = self.edit_policy(folders)?.config()?;
+        let mut request = device_request(&config, self.name.clone());
         let offered = Registry::built_in().capabilities(|_| true);
         for Capability(unknown) in
             self.allow.iter().filter(|capability| !offered.contains(&capability.0))
@@ -90,7 +118,6 @@ impl Pair {
         if self.token_stdin {
             request.enrolment_token = Some(read_token()?);
         }
-        let access = self.access.resolve(console)?;
         // A damaged credential is a reason to pair again, so it must not stand in the way.
         let previous = Credential::load(folders).ok().flatten();
         if let Some(previous) =
@@ -100,16 +127,16 @@ impl Pair {
                 (Some(previous.token.clone()), Journal::peek_id(&folders.state));
         }
         let show =
-            |codes: &DeviceCode| show_codes(codes, self.format, self.token_stdin, self.no_browser);
+            |codes: &DeviceCode| show_codes(codes, format, self.token_stdin, self.no_browser);
         let credential = obtain(access, &request, show).await?;
 
         // The policy is widened last, so that the former console never gets the benefit.
         credential.save(folders)?;
-        let saved = edit_policy().and_then(|editor| Ok(editor.save()?));
-        let running = local::reload(folders).await;
+        let saved = self.edit_policy(folders).and_then(|editor| Ok(editor.save()?));
+        local::reload(folders).await;
         saved.context("this machine is paired, but its policy is unchanged")?;
         let Credential { access: Access { url, .. }, machine_id, machine_name, .. } = &credential;
-        if self.format.json {
+        if format.json {
             let paired = json!({ "paired": true, "console": url.to_string(), "machineId": machine_id, "machineName": machine_name });
             output::line(&paired.to_string())?;
         } else {
@@ -122,9 +149,6 @@ impl Pair {
                 "this replaces the pairing with {}, where the machine can now be revoked",
                 previous.access.url
             );
-        }
-        if !running {
-            note!("start the agent with `ac-agent serve`");
         }
         Ok(())
     }
@@ -141,21 +165,28 @@ impl Unpair {
         Credential::remove(folders)?;
         local::reload(folders).await;
         let url = credential.access.url.to_string();
-        let revoked = Dialler::new(credential.access)
-            .revoke(credential.token)
-            .await
-            .map_err(anyhow::Error::from);
-        if let Err(error) = &revoked {
-            note!(
-                "the console was not told ({error:#}); run `ac-agent console revoke {}` there",
-                credential.machine_id
-            );
-        }
-        let result = json!({ "paired": false, "console": url, "consoleTold": revoked.is_ok() });
+        let result =
+            json!({ "paired": false, "console": url, "consoleTold": take_leave(credential).await });
         self.format.print(&result, |_| {
             out!("Unpaired from {url}. To pair again, run `ac-agent pair --console {url}`.")
         })
     }
+}
+
+/// Has the console revoke a credential, and says whether it could be told.
+pub async fn take_leave(Credential { access, token, machine_id, .. }: Credential) -> bool {
+    let revoked = Dialler::new(access).revoke(token).await.map_err(anyhow::Error::from);
+    if let Err(error) = &revoked {
+        note!(
+            "the console was not told ({error:#}); run `ac-agent console revoke {machine_id}` there"
+        );
+    }
+    revoked.is_ok()
+}
+
+/// Whether the console has said so to an agent that served these folders.
+pub fn is_revoked(folders: &Folders, credential: &Credential) -> bool {
+    Journal::peek(&folders.state, |db| db.is_revoked(&credential.digest())).unwrap_or(false)
 }
 
 pub fn device_request(config: &Config, name: Option<String>) -> DeviceRequest {

@@ -5,22 +5,23 @@ use bytes::Bytes;
 use hyper::Method;
 use serde_json::{Value, json};
 
-use super::{local, output};
+use super::local;
 use crate::{
     config::{
-        Access, Config, ConfigFile, Credential, Fingerprint, Folders, RestPairing, Trust, describe,
+        Access, Config, ConfigFile, Credential, Fingerprint, Folders, RestPairing, Trust, VERSION,
+        describe,
     },
     doors::{link::LinkStatus, rest::listener::bind_warning},
     git::Catalog,
     journal::{Journal, PairingKey},
     net::{Certificate, Dialler, read_body},
-    os,
+    service::{self, Service, Standing},
 };
 
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_HEALTH_BYTES: usize = 64 << 10;
 
-pub async fn run(folders: &Folders) -> Result<()> {
+pub async fn report(folders: &Folders) -> Result<Value> {
     let daemon = local::status(folders).await?;
     // A running agent may have been given another folder than this command.
     let path =
@@ -34,6 +35,7 @@ pub async fn run(folders: &Folders) -> Result<()> {
     let problem = problem
         .or(unknown_key
             .map(|key| format!("new work is refused: [policy] has the unknown key `{key}`")));
+    let version = daemon.as_ref().map_or(VERSION.into(), |daemon| daemon.version.clone());
     let (pid, link, listener, jobs) = match daemon {
         Some(daemon) => (Some(daemon.pid), daemon.link, Some(daemon.listener), Some(daemon.jobs)),
         None => (None, LinkStatus::stopped(Credential::load(folders)?), None, None),
@@ -47,15 +49,28 @@ pub async fn run(folders: &Folders) -> Result<()> {
         };
     let held = Journal::peek(&folders.state, |db| db.grants(&PairingKey::rest())).flatten();
     settings.and_then(bind_warning).into_iter().for_each(|warning| note!("{warning}"));
-    output::json(&json!({
-        "version": env!("CARGO_PKG_VERSION"),
+    let package = service::virtualizing_package(&folders.state);
+    if let Some(package) = &package {
+        note!(
+            "this shell's AppData is private to {package}, so a service cannot see {}",
+            folders.state.display()
+        );
+    }
+    let service = match Service::installed(folders) {
+        Ok(service) => service.state().await,
+        Err(_) => None,
+    };
+    let standing = Standing::new(folders, false).now();
+    Ok(json!({
+        "version": version,
+        "profile": folders.profile.to_string(),
         "running": pid.is_some(),
         "pid": pid,
         "configPath": path.to_string_lossy(),
         "configSource": if path.exists() { "file" } else { "defaults" },
         "configProblem": problem,
         "stateDir": folders.state.to_string_lossy(),
-        "service": os::host::service_state().await,
+        "service": service,
         "paired": RestPairing::new(folders).is_paired()?,
         "fingerprint": fingerprint,
         "health": health.unwrap_or_else(|error| json!({ "ok": false, "error": format!("{error:#}") })),
@@ -63,11 +78,12 @@ pub async fn run(folders: &Folders) -> Result<()> {
         "reposRoot": catalog.as_ref().map(|catalog| catalog.root.to_string_lossy()),
         "reposCount": catalog.as_ref().map(|catalog| catalog.repos.len()),
         "publishDir": settings.and_then(Config::publish_dir).map(|dir| dir.display().to_string()),
-        // Only Windows packages redirect a process's folders.
-        "virtualized": false,
+        "virtualized": package.is_some(),
         "listener": listener,
         "link": link,
         "jobs": jobs,
+        "draining": standing.is_draining(),
+        "upgrade": standing.upgrade,
     }))
 }
 

@@ -29,7 +29,7 @@ use super::{
     local, pair, repos,
 };
 use crate::{
-    config::{Config, Credential, EXEC_COMMAND, Editor, Folders},
+    config::{Config, Credential, EXEC_COMMAND, Editor, Folders, Profile},
     git,
     os::{self, host::StopSignals},
 };
@@ -72,7 +72,11 @@ impl Up {
                 address.pid
             );
         }
-        let folders = Folders { config: dir.join("agent"), state: dir.join("agent") };
+        let folders = Folders {
+            config: dir.join("agent"),
+            state: dir.join("agent"),
+            profile: Profile::default(),
+        };
         let (config, repo) = configure(&folders, self.repos_root.as_deref())?;
 
         let mut console =
@@ -82,14 +86,8 @@ impl Up {
         console.args = console_args(found.address.url.trim_start_matches("http://").parse()?);
         let mut client = Client::connect_local().await?;
         let name = pair_with(&found, &mut client, &folders, &config).await?;
-        let agent_args = [
-            "serve".into(),
-            "--config-dir".into(),
-            folders.config.clone().into(),
-            "--state-dir".into(),
-            folders.state.clone().into(),
-        ];
-        let mut agent = Part::start("agent", agent_args.into())?;
+        let agent_args = ["serve".into()].into_iter().chain(folders.flags());
+        let mut agent = Part::start("agent", agent_args.collect())?;
         agent
             .until(async || {
                 Ok(local::status(&folders).await?.filter(|status| status.link.connected))

@@ -90,14 +90,30 @@ impl Editor {
         set(self.table("policy"), "max_permission", permission.as_str());
     }
 
-    #[cfg(feature = "console")]
     pub fn set_repos_root(&mut self, root: &str) {
         set(self.document.as_table_mut(), "repos_root", root);
     }
 
-    #[cfg(feature = "console")]
     pub fn set_port(&mut self, port: u16) {
         set(self.document.as_table_mut(), "port", i64::from(port));
+    }
+
+    pub fn set_machine(&mut self, name: &str) {
+        set(self.document.as_table_mut(), "machine", name);
+    }
+
+    pub fn set_update(&mut self, key: &str, value: &dyn ToString) {
+        set(self.table("update"), key, value.to_string());
+    }
+
+    /// A top-level value as the file has it, whatever the environment says.
+    pub fn written(&self, key: &str) -> Option<String> {
+        let value = self.document.get(key)?.as_value()?;
+        Some(
+            value
+                .as_str()
+                .map_or_else(|| value.clone().decorated("", "").to_string(), str::to_owned),
+        )
     }
 
     pub fn register_repo(&mut self, name: &str, path: &str) {

@@ -1,8 +1,8 @@
-use std::path::PathBuf;
+use std::{ffi::OsString, path::PathBuf};
 
 use directories::ProjectDirs;
 
-use super::{ConfigError, path_variable};
+use super::{ConfigError, Profile, path_variable, profile::PROFILES_DIR};
 
 /// Where one agent keeps its files.
 #[derive(Debug, Clone)]
@@ -11,17 +11,63 @@ pub struct Folders {
     pub config: PathBuf,
     /// What the agent writes: its credential and its journal.
     pub state: PathBuf,
+    pub profile: Profile,
 }
 
 impl Folders {
-    /// Takes each folder from its flag, then its variable, then the platform's convention.
-    pub fn resolve(config: Option<PathBuf>, state: Option<PathBuf>) -> Result<Self, ConfigError> {
-        Ok(Self {
-            config: choose(config, "AC_AGENT_CONFIG_DIR", |dirs| dirs.config_dir().into())?,
-            state: choose(state, "AC_AGENT_STATE_DIR", |dirs| {
+    /// A flag names a folder itself. Otherwise the variable, or the platform's convention, names
+    /// the default profile's, and another profile's is below that.
+    pub fn resolve(
+        config: Option<PathBuf>,
+        state: Option<PathBuf>,
+        profile: Option<Profile>,
+    ) -> Result<Self, ConfigError> {
+        let profile = match (profile, std::env::var("AC_AGENT_PROFILE")) {
+            (None, Ok(name)) if !name.trim().is_empty() => {
+                name.parse().map_err(ConfigError::Profile)?
+            }
+            (profile, _) => profile.unwrap_or_default(),
+        };
+        let usual = Self {
+            config: choose(config.clone(), "AC_AGENT_CONFIG_DIR", |dirs| dirs.config_dir().into())?,
+            state: choose(state.clone(), "AC_AGENT_STATE_DIR", |dirs| {
                 dirs.state_dir().unwrap_or(dirs.data_local_dir()).into()
             })?,
+            profile: Profile::default(),
+        };
+        let nested = usual.nested(profile);
+        Ok(Self {
+            config: if config.is_some() { usual.config } else { nested.config },
+            state: if state.is_some() { usual.state } else { nested.state },
+            profile: nested.profile,
         })
+    }
+
+    /// A profile's folders, given the default profile's.
+    pub fn nested(&self, profile: Profile) -> Self {
+        let below = |dir: &PathBuf| match profile.name() {
+            Some(name) => dir.join(PROFILES_DIR).join(name),
+            None => dir.clone(),
+        };
+        Self { config: below(&self.config), state: below(&self.state), profile }
+    }
+
+    /// The flags that lead another process to these folders, whatever its environment.
+    pub fn flags(&self) -> [OsString; 6] {
+        [
+            "--profile".into(),
+            self.profile.to_string().into(),
+            "--config-dir".into(),
+            self.config.clone().into(),
+            "--state-dir".into(),
+            self.state.clone().into(),
+        ]
+    }
+
+    /// A command for the owner to type, such as `ac-agent --profile work start`.
+    pub fn command(&self, words: &str) -> String {
+        let profile = self.profile.name().map(|name| format!("--profile {name} "));
+        format!("`ac-agent {}{words}`", profile.unwrap_or_default())
     }
 
     /// Where the reference console keeps its data.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use toml_edit::{Item, TableLike};
 
 /// The keys of each table; the top level is the one with no name.
-const KEYS: [(&str, &[&str]); 6] = [
+const KEYS: &[(&str, &[&str])] = &[
     (
         "",
         &[
@@ -23,9 +23,11 @@ const KEYS: [(&str, &[&str]); 6] = [
             "retention",
             "link",
             "scans",
+            "env",
+            "update",
         ],
     ),
-    ("policy", &["allow", "deny", "max_permission"]),
+    ("policy", &["allow", "deny", "max_permission", "allow_downgrade"]),
     (
         "jobs",
         &[
@@ -35,10 +37,13 @@ const KEYS: [(&str, &[&str]); 6] = [
             "cancel_grace",
             "max_unacknowledged",
             "keep_output",
+            "keep_awake",
+            "login_environment",
         ],
     ),
     ("retention", &["job_age", "max_jobs", "max_disk", "receipt_age", "max_receipts"]),
     ("link", &["heartbeat", "max_backoff", "codec"]),
+    ("update", &["source", "key", "channel", "patience"]),
     ("scans", &["time_limit", "models"]),
 ];
 

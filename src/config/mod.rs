@@ -6,23 +6,32 @@ mod folders;
 mod format;
 mod keys;
 mod policy;
+mod profile;
 mod rest_pairing;
 mod scans;
 mod settings;
+mod update;
 
 pub use credential::{Access, ConsoleUrl, Credential, Fingerprint, Trust};
 pub use file::{ConfigFile, Editor};
 pub use folders::Folders;
 pub use format::{Format, FormatError};
 pub use policy::{Capability, EXEC_CLAUDE, EXEC_COMMAND, Policy};
+pub use profile::Profile;
 pub use rest_pairing::{Bearer, RestPairing};
 pub use scans::{LongPrompt, ModelSettings, PROMPT_BAND};
 pub use settings::{Config, Retention};
+pub use update::{Channel, ReleaseKey, Source, UpdateSettings};
 
 use std::{
     io,
     path::{Path, PathBuf},
 };
+
+/// This build, as it names itself to servers.
+pub const PRODUCT: &str = concat!("ac-agent/", env!("CARGO_PKG_VERSION"));
+/// Cut from [`PRODUCT`], so that the tests can make another release by editing that in a binary.
+pub const VERSION: &str = PRODUCT.split_at("ac-agent/".len()).1;
 
 /// A file that the agent needs could not be used. The message says what to do.
 #[derive(Debug, thiserror::Error)]
@@ -37,6 +46,8 @@ pub enum ConfigError {
     Relative { name: &'static str, value: PathBuf },
     #[error("AC_AGENT_PORT must be a port number, but is {0:?}")]
     Port(String),
+    #[error("AC_AGENT_PROFILE: {0}")]
+    Profile(String),
     #[error("there is no home folder; set AC_AGENT_CONFIG_DIR and AC_AGENT_STATE_DIR")]
     NoHome,
 }

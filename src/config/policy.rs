@@ -38,6 +38,8 @@ pub struct Policy {
     allow: Vec<Parsed<Capability>>,
     deny: Vec<Parsed<Capability>>,
     max_permission: Option<Parsed<Permission>>,
+    /// A console may move this machine to an older release.
+    pub allow_downgrade: bool,
     #[serde(flatten)]
     unknown: BTreeMap<String, IgnoredAny>,
     /// The file has been changed since, perhaps to restrict something, and cannot be read.

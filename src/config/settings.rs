@@ -11,10 +11,12 @@ use std::{
 use ac_protocol::Codec;
 use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de::Error};
+use serde_json::Value;
 
-use super::{ConfigError, Policy, path_variable, scans::ScanSettings};
+use super::{ConfigError, Policy, UpdateSettings, path_variable, scans::ScanSettings};
 use crate::os::{
     self,
+    environment::Variables,
     platform::{self, Platform},
 };
 
@@ -41,6 +43,10 @@ pub struct Config {
     pub jobs: JobSettings,
     pub retention: Retention,
     pub link: LinkSettings,
+    pub update: UpdateSettings,
+    /// Set for every job, over the login environment.
+    #[serde(deserialize_with = "variables")]
+    pub env: Variables,
     pub scans: ScanSettings,
 }
 
@@ -55,6 +61,8 @@ pub struct JobSettings {
     pub cancel_grace: Duration,
     pub max_unacknowledged: ByteSize,
     pub keep_output: ByteSize,
+    pub keep_awake: bool,
+    pub login_environment: bool,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -122,6 +130,11 @@ impl Config {
         self.publish_dir.as_ref().map(|dir| dir.0.clone()).or_else(default)
     }
 
+    /// What is laid over the agent's own environment for a job that starts now.
+    pub fn job_environment(&self) -> Variables {
+        os::environment::login().into_iter().chain(self.env.clone()).collect()
+    }
+
     /// Lets the `AC_AGENT_*` variables override the file.
     pub(super) fn apply_environment(&mut self) -> Result<(), ConfigError> {
         for (name, setting) in [
@@ -160,6 +173,8 @@ impl Default for JobSettings {
             cancel_grace: Duration::from_secs(10),
             max_unacknowledged: ByteSize::mib(256),
             keep_output: ByteSize::mib(32),
+            keep_awake: true,
+            login_environment: true,
         }
     }
 }
@@ -235,6 +250,23 @@ pub(super) fn positive_duration<'de, D: Deserializer<'de>>(
         return Err(D::Error::custom("this duration must be at least 10ms"));
     }
     Ok(duration)
+}
+
+/// Numbers and booleans are taken as written, since few people quote them.
+fn variables<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Variables, D::Error> {
+    let variable = |(name, value): (String, Value)| {
+        let value = match value {
+            Value::String(text) => text,
+            Value::Bool(flag) => flag.to_string(),
+            Value::Number(number) if !number.is_f64() => number.to_string(),
+            _ => return Err(D::Error::custom(format!("put the value of {name:?} in quotes"))),
+        };
+        if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
+            return Err(D::Error::custom(format!("{name:?} cannot be an environment variable")));
+        }
+        Ok((name, value))
+    };
+    BTreeMap::deserialize(deserializer)?.into_iter().map(variable).collect()
 }
 
 fn codec<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Codec, D::Error> {

@@ -6,7 +6,7 @@
 use std::{io, sync::Arc, time::Duration};
 
 use crate::{
-    config::{ConfigError, ConfigFile, Folders},
+    config::{ConfigError, ConfigFile, Folders, VERSION, describe},
     doors::{
         House,
         link::{Link, LinkError, Pairing},
@@ -16,7 +16,8 @@ use crate::{
     gate::Gate,
     jobs::Jobs,
     journal::{Journal, JournalError},
-    os::{host::StopSignals, ipc},
+    os::{self, host::StopSignals, ipc},
+    service::Standing,
     verbs::ClaudeDesktop,
 };
 
@@ -37,8 +38,8 @@ pub enum DaemonError {
     Failed(&'static str),
 }
 
-/// Serves until a signal says to stop.
-pub async fn serve(folders: Folders) -> Result<(), DaemonError> {
+/// Serves until a signal says to stop. `is_service` says that the service manager started it.
+pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError> {
     let mut stop = StopSignals::listen()?;
     let config = Arc::new(ConfigFile::open(folders.config_file())?);
     if let Some(key) = config.current().policy.unknown_key() {
@@ -48,24 +49,41 @@ pub async fn serve(folders: Folders) -> Result<(), DaemonError> {
         );
     }
     let journal = Journal::open(&folders.state)?;
+    if config.current().jobs.login_environment {
+        // Spawned first, so that whatever needs the environment finds it being read, and waits.
+        tokio::spawn(async {
+            os::environment::reload().await.inspect_err(|it| tracing::warn!("{}", describe(it)))
+        });
+    }
     let pairing = Pairing::load(&folders, &journal).await?;
     let socket = ipc::Listener::bind(&folders.state)?;
     let (jobs, table) = Jobs::open(journal.clone(), config.clone(), pairing.live_key()).await?;
-    let gate = Arc::new(Gate::new(journal.clone(), jobs.clone(), config.clone()));
-    let house = House { gate: gate.clone(), jobs: jobs.clone(), journal, config };
+    let standing = Standing::new(&folders, is_service);
+    standing.report_started().await;
+    let gate = Arc::new(Gate::new(journal.clone(), jobs.clone(), config.clone(), standing.clone()));
+    let house = House {
+        gate: gate.clone(),
+        jobs: jobs.clone(),
+        journal,
+        config,
+        standing: standing.clone(),
+    };
     let link = Link::default();
     let desktop = ClaudeDesktop::default();
     let rest = Arc::new(Rest::new(house.clone(), &folders, link.clone(), desktop.clone()));
     let (listener, listening) = rest::listener::open(rest.clone(), folders.state.clone()).await;
-    tracing::info!("ac-agent {} serves {}", env!("CARGO_PKG_VERSION"), folders.state.display());
+    tracing::info!("ac-agent {} serves {}", VERSION, folders.state.display());
 
     let mut table = tokio::spawn(table);
     let mut dialling = tokio::spawn(link.clone().run(house.clone(), folders, rest));
     let mut listening = tokio::spawn(listening);
     let mut local = tokio::spawn(local::serve(socket, house, Doors { link, listener }));
     let detecting = tokio::spawn(desktop.watch());
+    os::resident::announce_ready();
     tokio::select! {
         () = stop.recv() => {}
+        () = feed_watchdog(&jobs) => return Err(DaemonError::Failed("job table")),
+        () = standing.follow() => return Err(DaemonError::Failed("view of upgrades")),
         _ = &mut table => return Err(DaemonError::Failed("job table")),
         _ = &mut dialling => return Err(DaemonError::Failed("link")),
         _ = &mut listening => return Err(DaemonError::Failed("listener")),
@@ -83,4 +101,13 @@ pub async fn serve(folders: Folders) -> Result<(), DaemonError> {
         );
     }
     Ok(())
+}
+
+/// Vouches for the daemon to its service manager, for as long as the job table answers.
+async fn feed_watchdog(jobs: &Jobs) {
+    let Some(limit) = os::resident::watchdog() else { return std::future::pending().await };
+    while jobs.load().await.is_ok() {
+        os::resident::announce_alive();
+        tokio::time::sleep(limit / 2).await;
+    }
 }

@@ -20,9 +20,13 @@ use super::{
     rest::listener::ListenerStatus,
 };
 use crate::{
+    config::VERSION,
     jobs::{Load, Snapshot},
     journal::Scope,
-    os::ipc,
+    os::{
+        environment::{self, Variables},
+        ipc,
+    },
 };
 
 const MAX_CONNECTIONS: usize = 64;
@@ -36,6 +40,8 @@ pub enum Ask {
     Status,
     /// The credential has changed.
     Reload,
+    /// What a job would get if it started now.
+    Environment,
     Call {
         verb: String,
         body: Blob,
@@ -52,6 +58,7 @@ pub enum Ask {
 #[serde(rename_all = "snake_case")]
 pub enum Told {
     Status(Box<DaemonStatus>),
+    Environment(Variables),
     Body(Blob),
     Events { events: Vec<Event>, end: u64 },
     Job(Box<Job>),
@@ -61,6 +68,8 @@ pub enum Told {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct DaemonStatus {
     pub pid: u32,
+    pub version: String,
+    pub is_service: bool,
     pub config_path: String,
     pub link: LinkStatus,
     pub listener: ListenerStatus,
@@ -138,17 +147,24 @@ async fn answer(
             doors.link.reload();
             status(house, doors).await
         }
+        Ask::Environment => {
+            environment::settled().await;
+            Ok(Told::Environment(environment::whole(house.config.current().job_environment())))
+        }
         Ask::Call { verb, body } => house.gate.call_as_owner(&verb, &body).await.map(Told::Body),
         Ask::Stream { job, offset, follow } => stream(channel, house, job, offset, follow).await,
     }
 }
 
 async fn status(house: &House, doors: &Doors) -> Result<Told, Fault> {
-    // The owner who has just edited the file expects it to be in force by now.
+    // The owner who has just changed a file expects it to be in force by now.
     house.config.current();
-    let jobs = house.jobs.load().await?;
+    house.standing.refresh();
+    let jobs = house.gate.load().await?;
     Ok(Told::Status(Box::new(DaemonStatus {
         pid: std::process::id(),
+        version: VERSION.into(),
+        is_service: house.standing.is_service(),
         config_path: house.config.path().display().to_string(),
         link: doors.link.status(),
         listener: doors.listener.borrow().clone(),

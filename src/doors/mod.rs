@@ -6,7 +6,7 @@ pub mod rest;
 
 use std::sync::Arc;
 
-use crate::{config::ConfigFile, gate::Gate, jobs::Jobs, journal::Journal};
+use crate::{config::ConfigFile, gate::Gate, jobs::Jobs, journal::Journal, service::Standing};
 
 /// What is behind every door.
 #[derive(Clone)]
@@ -15,4 +15,5 @@ pub struct House {
     pub jobs: Jobs,
     pub journal: Journal,
     pub config: Arc<ConfigFile>,
+    pub standing: Standing,
 }

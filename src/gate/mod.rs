@@ -16,12 +16,13 @@ use tokio_util::task::TaskTracker;
 
 use crate::{
     config::{Config, ConfigFile, describe},
-    jobs::{JobHandle, Jobs},
+    jobs::{JobHandle, Jobs, Load},
     journal::{
         Claim, Durability, HeldGrants, Journal, JournalError, PairingKey, Receipt, ReceiptKey,
         Scope, blocking,
     },
     os,
+    service::Standing,
     verbs::{self, Call, Context, KeyedLocks, Need, Registry, Replay, Verb},
 };
 
@@ -35,6 +36,7 @@ pub struct Gate {
     journal: Journal,
     jobs: Jobs,
     config: Arc<ConfigFile>,
+    standing: Standing,
     /// A resend waits here for the first copy, and then finds its receipt.
     requests: KeyedLocks<ReceiptKey>,
     /// Keeps jobs in the order that they arrived.
@@ -58,12 +60,13 @@ pub struct Reply {
 }
 
 impl Gate {
-    pub fn new(journal: Journal, jobs: Jobs, config: Arc<ConfigFile>) -> Self {
+    pub fn new(journal: Journal, jobs: Jobs, config: Arc<ConfigFile>, standing: Standing) -> Self {
         Self {
             verbs: Registry::built_in(),
             journal,
             jobs,
             config,
+            standing,
             requests: KeyedLocks::default(),
             admissions: Arc::default(),
             effect_slots: Arc::new(Semaphore::new(MAX_VERBS_IN_EFFECT)),
@@ -119,7 +122,15 @@ impl Gate {
     }
 
     pub fn offer(&self) -> Offer {
-        offer(&self.verbs, &self.config.current())
+        let (mut offer, now) = (offer(&self.verbs, &self.config.current()), self.standing.now());
+        (offer.draining, offer.upgrade) = (now.is_draining(), now.upgrade.map(Box::new));
+        offer
+    }
+
+    /// Counts the jobs, those that are passing through just now included.
+    pub async fn load(&self) -> Result<Load, Fault> {
+        let _admissions = self.admissions.lock().await;
+        self.jobs.load().await
     }
 
     /// Gives the verbs that are taking effect some time to finish and be recorded.
@@ -168,6 +179,12 @@ impl Gate {
         let scope = scope(&claim.key);
         let context = self.context(scope.clone(), Some(claim.clone()));
         authorize(caller, request, &verb, grants, &context.config)?;
+        if replay == Replay::Job {
+            self.standing.check_takes_jobs(&caller.pairing)?;
+        }
+        if !verb.need.capabilities().is_empty() {
+            os::environment::settled().await;
+        }
 
         let body = request.body.clone();
         let call = by_size(&request.body, move || verb.bind(&body, context)).await?;
@@ -194,7 +211,14 @@ impl Gate {
 
     fn context(&self, scope: Scope, claim: Option<Claim>) -> Context {
         let (config, state) = (self.config.current(), self.journal.dir().to_owned());
-        Context { config, state, jobs: self.jobs.clone(), scope, claim }
+        Context {
+            config,
+            state,
+            jobs: self.jobs.clone(),
+            standing: self.standing.clone(),
+            scope,
+            claim,
+        }
     }
 
     /// Runs a verb to its end even if the caller leaves, and holds its turns until then.

@@ -1,6 +1,9 @@
 use std::{io, path::Path, process::Command, time::Duration};
 
-use crate::os::run::{Limits, RunError, run};
+use crate::os::{
+    environment,
+    run::{Limits, RunError, run},
+};
 
 /// For work on the local disk, where a large checkout can take a while.
 const LOCAL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -55,7 +58,7 @@ impl Git<'_> {
     }
 
     fn command(self, args: &[&str]) -> Command {
-        let mut command = Command::new("git");
+        let mut command = environment::command("git");
         command.arg("-C").arg(self.0);
         for setting in [
             "core.hooksPath=/dev/null",

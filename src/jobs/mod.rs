@@ -7,8 +7,10 @@ mod handle;
 mod retention;
 mod table;
 mod tender;
+mod vigil;
 
 pub use handle::{JobHandle, Snapshot};
+pub use table::MIN_FREE_BYTES;
 
 use std::sync::Arc;
 

@@ -19,6 +19,7 @@ use super::{
     Admission, Command, JobHandle, Load, Snapshot, no_such_job,
     retention::Janitor,
     tender::{Ending, Tender},
+    vigil::Vigil,
 };
 use crate::{
     config::{Config, ConfigFile, describe},
@@ -31,7 +32,7 @@ use crate::{
 };
 
 /// Below this much free space new jobs are refused, so that running ones can still be recorded.
-const MIN_FREE_BYTES: u64 = 4 << 20;
+pub const MIN_FREE_BYTES: u64 = 4 << 20;
 /// Results that a console may leave unacknowledged before its new jobs are refused.
 const MAX_BACKLOG: u32 = 1000;
 /// Of `exec.claude`, from all pairings together.
@@ -92,6 +93,7 @@ impl Table {
 
     pub async fn run(mut self, mut commands: mpsc::Receiver<Command>) {
         let mut settings = self.config.subscribe();
+        let mut vigil = None;
         loop {
             let max_running = settings.borrow_and_update().jobs.max_running.get();
             while self.tenders.len() < max_running
@@ -99,6 +101,8 @@ impl Table {
             {
                 self.tend(tag, None);
             }
+            let is_needed = !self.tenders.is_empty() && settings.borrow().jobs.keep_awake;
+            vigil = is_needed.then(|| vigil.unwrap_or_else(Vigil::begin));
             tokio::select! {
                 biased;
                 Ok(()) = self.live.changed() => self.follow_live_pairing(),

@@ -143,10 +143,13 @@ impl Tender {
     }
 
     async fn launch(&self, plan: &Plan, standby: Option<Standby>) -> Result<(), Fault> {
-        let settings = &self.config.current().jobs;
+        os::environment::settled().await;
+        let config = self.config.current();
+        let settings = &config.jobs;
         let launch = Launch {
             tag: self.folder.tag(),
             plan: plan.clone(),
+            environment: config.job_environment(),
             orders: *self.orders.borrow(),
             cancel_grace: settings.cancel_grace,
             max_unacknowledged: settings.max_unacknowledged.as_u64(),

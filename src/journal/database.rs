@@ -87,6 +87,17 @@ impl Journal {
         query(Db(&connection.ok()?)).ok()
     }
 
+    /// What SQLite finds wrong with a folder's journal, which is `ok` for nothing, if there is one.
+    pub fn examine(dir: &Path) -> Result<Option<String>, JournalError> {
+        let path = dir.join(FILE_NAME);
+        if !path.exists() {
+            return Ok(None);
+        }
+        let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        check_format(&connection, &path)?;
+        Ok(Some(connection.pragma_query_value(None, "quick_check", |row| row.get(0))?))
+    }
+
     pub fn id(&self) -> &Id {
         &self.0.id
     }

@@ -11,6 +11,10 @@ use crate::os;
 pub struct DaemonLock(#[expect(dead_code, reason = "held for its lock")] File);
 
 impl DaemonLock {
+    pub fn holder(dir: &Path) -> Option<u32> {
+        fs::read_to_string(dir.join("daemon.lock")).ok()?.parse().ok()
+    }
+
     pub fn acquire(dir: &Path) -> Result<Self, JournalError> {
         let private =
             os::files::create_private_dir(dir).and_then(|()| os::files::make_private(dir));

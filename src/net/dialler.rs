@@ -29,7 +29,7 @@ use tokio_tungstenite::{
 use tower_service::Service;
 
 use super::{DialError, tls};
-use crate::config::{Access, Trust};
+use crate::config::{Access, PRODUCT, Trust};
 
 /// Covers name lookup, a proxy and TLS on a poor link.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -67,9 +67,7 @@ impl Dialler {
 
     pub async fn connect(&self) -> Result<Connection, DialError> {
         let connect = async {
-            let target: Uri =
-                self.access.url.as_url().as_str().parse().map_err(hyper::http::Error::from)?;
-            let proxy = self.use_proxy.then(|| Matcher::from_env().intercept(&target)).flatten();
+            let (target, proxy) = self.route()?;
             let stream = match proxy {
                 Some(proxy) => tunnel(&proxy, &target).await?,
                 None => tcp(&target).await?,
@@ -80,6 +78,12 @@ impl Dialler {
         connected.map_err(|_| DialError::Timeout(CONNECT_TIMEOUT))?
     }
 
+    /// The `host:port` of the first hop, and whether that is a proxy.
+    pub fn first_hop(&self) -> Result<(String, bool), DialError> {
+        let (target, proxy) = self.route()?;
+        Ok((address(proxy.as_ref().map_or(&target, Intercept::uri)), proxy.is_some()))
+    }
+
     /// Starts a request for a path below the console's URL.
     pub fn request(&self, method: Method, path: &str) -> Builder {
         let url = self.access.url.as_url();
@@ -87,7 +91,7 @@ impl Dialler {
             .method(method)
             .uri(format!("{}{path}", url.path()))
             .header(header::HOST, url.authority())
-            .header(header::USER_AGENT, concat!("ac-agent/", env!("CARGO_PKG_VERSION")));
+            .header(header::USER_AGENT, PRODUCT);
         self.access
             .headers
             .iter()
@@ -133,6 +137,12 @@ impl Dialler {
             .max_frame_size(Some(MAX_FRAME_BYTES));
         let upgraded = TokioIo::new(hyper::upgrade::on(response).await?);
         Ok((WebSocketStream::from_raw_socket(upgraded, Role::Client, Some(config)).await, codec))
+    }
+
+    fn route(&self) -> Result<(Uri, Option<Intercept>), DialError> {
+        let target = self.access.url.as_url().as_str().parse().map_err(hyper::http::Error::from)?;
+        let proxy = self.use_proxy.then(|| Matcher::from_env().intercept(&target)).flatten();
+        Ok((target, proxy))
     }
 }
 

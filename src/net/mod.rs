@@ -3,6 +3,7 @@
 mod backoff;
 mod certificate;
 mod dialler;
+mod download;
 mod error;
 mod handout;
 mod headers;
@@ -12,6 +13,7 @@ mod tls;
 pub use backoff::Backoff;
 pub use certificate::Certificate;
 pub use dialler::{Connection, Dialler, Socket, read_body};
+pub use download::{DownloadError, download};
 pub use error::DialError;
 pub use handout::Handout;
 pub use headers::parse_header_file;

@@ -95,3 +95,7 @@ pub fn remove_tree(dir: &Path) -> io::Result<()> {
         result => result,
     }
 }
+
+pub fn is_private(path: &Path) -> io::Result<bool> {
+    Ok(fs::metadata(path)?.mode() & 0o077 == 0)
+}

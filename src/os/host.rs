@@ -1,14 +1,8 @@
 //! The machine and its desktop.
 
-use std::{
-    io,
-    process::{Command, Stdio},
-    time::Duration,
-};
+use std::{io, process::Stdio};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
-
-use super::run::{Limits, run};
 
 /// The program that hands a URL to whatever is registered for its scheme.
 pub const LAUNCHER: &str = "xdg-open";
@@ -28,15 +22,6 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// What the user's service manager says of `ac-agent.service`, such as `active`, if it can be asked.
-pub async fn service_state() -> Option<String> {
-    let mut command = Command::new("systemctl");
-    command.args(["--user", "is-active", "ac-agent.service"]);
-    let ran =
-        run(command, Limits { time: Duration::from_secs(5), output_bytes: 256 }).await.ok()?;
-    Some(ran.stdout.text().trim().to_owned()).filter(|state| !state.is_empty())
-}
-
 /// Shows a web page to the person at the desktop.
 pub fn open_in_browser(url: &url::Url) -> io::Result<()> {
     // With no desktop, xdg-open would start a text browser on our terminal.
@@ -49,7 +34,7 @@ pub fn open_in_browser(url: &url::Url) -> io::Result<()> {
 
 /// Starts the desktop's launcher on a URL, as one argument, and does not wait for it.
 pub fn open(url: &str) -> io::Result<()> {
-    let mut command = Command::new(LAUNCHER);
+    let mut command = super::environment::command(LAUNCHER);
     command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     super::process::in_new_session(&mut command);
     tokio::process::Command::from(command).spawn().map(drop)

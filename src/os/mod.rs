@@ -3,6 +3,7 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("ac-agent can track a job's processes on Linux only");
 
+pub mod environment;
 pub mod files;
 pub mod host;
 pub mod ipc;
@@ -11,6 +12,7 @@ pub mod platform;
 pub mod process;
 mod procfs;
 pub mod programs;
+pub mod resident;
 pub mod run;
 pub mod tree;
 

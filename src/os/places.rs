@@ -18,7 +18,9 @@ pub fn claude_policy_dir() -> &'static Path {
 
 /// The user's own Claude Code folder.
 pub fn claude_user_dir() -> PathBuf {
-    let chosen = env::var_os("CLAUDE_CONFIG_DIR").map(PathBuf::from).filter(|it| it.is_absolute());
+    let chosen = super::environment::variable("CLAUDE_CONFIG_DIR")
+        .map(PathBuf::from)
+        .filter(|it| it.is_absolute());
     chosen.unwrap_or_else(|| env::home_dir().unwrap_or_else(|| "/".into()).join(".claude"))
 }
 

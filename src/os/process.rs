@@ -155,3 +155,7 @@ pub fn fatal_signal(status: ExitStatus) -> Option<ac_protocol::job::Signal> {
 fn pid_of(child: &tokio::process::Child) -> Option<Pid> {
     Pid::from_raw(child.id()?.try_into().ok()?)
 }
+
+pub fn outliving(command: &mut Command) {
+    in_new_session(command);
+}

@@ -21,7 +21,7 @@ pub enum Found {
 impl SearchPath {
     /// The machine's `PATH`. A relative entry is left out, since it would name a project's folder.
     pub fn current() -> Self {
-        let path = std::env::var_os("PATH").unwrap_or_default();
+        let path = super::environment::variable("PATH").unwrap_or_default();
         Self(std::env::split_paths(&path).filter(|folder| folder.is_absolute()).collect())
     }
 

@@ -1,7 +1,7 @@
 use std::{
     io,
     path::Path,
-    process::{Command, ExitStatus, Stdio},
+    process::{ExitStatus, Stdio},
     time::Duration,
 };
 
@@ -32,8 +32,6 @@ use crate::{
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 /// Enough reads to empty the largest pipe that a job can ask for.
 const MAX_DRAIN_READS: usize = 64;
-/// With this, a job could act as the console's operator.
-const PRIVATE_VARIABLES: [&str; 1] = ["AC_CONSOLE_TOKEN"];
 
 /// The supervisor's connections to the world outside the job.
 pub struct Ties {
@@ -62,11 +60,8 @@ pub async fn run(folder: &JobFolder, launch: &Launch, output: &mut Output, ties:
 
 fn spawn(launch: &Launch, directory: &Path) -> io::Result<(Tree, [Pipe; 2])> {
     let (program, args) = launch.plan.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut command = Command::new(program);
+    let mut command = os::environment::with(program, &launch.environment);
     command.args(args).current_dir(directory).env("PWD", directory);
-    for variable in PRIVATE_VARIABLES {
-        command.env_remove(variable);
-    }
     let input = launch.plan.input.clone();
     command
         .stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() })
@@ -154,8 +149,8 @@ fn spawn_fault(launch: &Launch, directory: &Path, error: &io::Error) -> Fault {
         format!("its folder {} is gone", directory.display())
     } else if error.kind() == io::ErrorKind::NotFound && !program.contains(std::path::is_separator)
     {
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        format!("it is not on the agent's PATH ({})", path.display())
+        let path = os::environment::whole(launch.environment.clone()).remove("PATH");
+        format!("it is not on the agent's PATH ({})", path.unwrap_or_default())
     } else {
         error.to_string()
     };

@@ -29,7 +29,7 @@ use self::{
 };
 use crate::{
     journal::{FolderLock, JobFolder, Plan},
-    os::{self, host::StopSignals, ipc, tree::Tag},
+    os::{self, environment::Variables, host::StopSignals, ipc, tree::Tag},
 };
 
 /// The first argument of a process that is to run [`main`]. The second is the state folder.
@@ -42,10 +42,12 @@ const MAX_REPORT_BYTES: u64 = 16 << 10;
 const DISK_RETRY: Duration = Duration::from_millis(250);
 
 /// Everything that a supervisor is told at its start. It goes on stdin, to stay out of `ps`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Launch {
     pub tag: Tag,
     pub plan: Plan,
+    /// Laid over the supervisor's own. It may hold secrets, so it is never stored.
+    pub environment: Variables,
     pub orders: Orders,
     pub cancel_grace: Duration,
     pub max_unacknowledged: u64,

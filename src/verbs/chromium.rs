@@ -92,7 +92,7 @@ impl Chromium {
         let scratch = tempfile::tempdir()?;
         let pdf = scratch.path().join("page.pdf");
 
-        let mut command = Command::new(&self.path);
+        let mut command = crate::os::environment::command(&self.path);
         command.args(FLAGS).current_dir(&scratch).env("CHROME_CONFIG_HOME", scratch.path());
         // Its sandbox refuses to start as root.
         command.args(os::host::is_root().then_some("--no-sandbox")).args([

@@ -6,6 +6,7 @@ mod desktop;
 mod gh;
 mod jobs;
 mod locks;
+mod machine;
 mod preflight;
 mod programs;
 pub mod publish;
@@ -32,6 +33,7 @@ use crate::{
     config::Config,
     jobs::Jobs,
     journal::{Claim, Scope},
+    service::Standing,
 };
 
 /// The verbs that this agent has.
@@ -44,6 +46,7 @@ pub struct Context {
     /// The agent's state folder.
     pub state: PathBuf,
     pub jobs: Jobs,
+    pub standing: Standing,
     pub scope: Scope,
     /// `None` when the machine's owner asks.
     pub claim: Option<Claim>,
@@ -57,6 +60,7 @@ impl Registry {
             desktop::verbs(),
             gh::verbs(),
             jobs::verbs(),
+            machine::verbs(),
             preflight::verbs(),
             publish::verbs(),
             repos::verbs(),

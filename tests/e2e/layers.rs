@@ -5,12 +5,13 @@ use std::path::Path;
 use crate::support::{files, read};
 
 /// Each row may import only from the rows after it.
-const ROWS: [&[&str]; 11] = [
+const ROWS: &[&[&str]] = &[
     &["cli"],
     &["daemon"],
     &["doors"],
     &["gate"],
     &["verbs"],
+    &["service"],
     &["jobs"],
     &["supervisor"],
     &["journal"],

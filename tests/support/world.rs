@@ -157,6 +157,7 @@ impl Agent {
             "policy.allow = ['agent.exec.command']",
             "policy.max_permission = 'full_access'",
             "link.max_backoff = '200ms'",
+            "jobs.keep_awake = false",
         ];
         let unset =
             usual.into_iter().filter(|line| !settings.contains(line.split_once('=').unwrap().0));

@@ -4,7 +4,7 @@ use ac_console::types::{
     Applicant, Approval, Enrolment, GrantChange, LoginLink, Machine, NewEnrolment, RelayAddress,
     RelayPort,
 };
-use ac_protocol::Id;
+use ac_protocol::{Id, frame::Offer, upgrade::Phase};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
@@ -209,11 +209,28 @@ fn list(machines: &[Machine]) -> Result<()> {
             id.to_string(),
             format!("{} {}", profile.os, profile.arch),
             profile.version.clone(),
+            remarks(&profile.offer),
         ]
     };
     output::table(
-        [["NAME", "STATE", "ID", "SYSTEM", "VERSION"].map(String::from)]
+        [["NAME", "STATE", "ID", "SYSTEM", "VERSION", "NOTE"].map(String::from)]
             .into_iter()
             .chain(machines.iter().map(row)),
     )
+}
+
+fn remarks(offer: &Offer) -> String {
+    let upgrade =
+        offer.upgrade.as_ref().filter(|upgrade| upgrade.phase != Phase::Completed).map(|upgrade| {
+            let cause =
+                upgrade.error.as_ref().map(|fault| format!(" ({fault})")).unwrap_or_default();
+            format!("upgrade to {}: {}{cause}", upgrade.to, upgrade.phase.as_str())
+        });
+    offer
+        .draining
+        .then(|| "draining".into())
+        .into_iter()
+        .chain(upgrade)
+        .collect::<Vec<_>>()
+        .join("; ")
 }

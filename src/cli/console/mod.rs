@@ -6,6 +6,7 @@ mod jobs;
 mod machines;
 mod requests;
 pub mod serve;
+mod upkeep;
 
 use std::process::ExitCode;
 
@@ -31,6 +32,10 @@ pub enum Command {
     Call(requests::Call),
     #[command(flatten)]
     Jobs(jobs::Command),
+    /// Have a machine refuse new jobs, and finish those that it has
+    Drain(upkeep::Drain),
+    /// Move a machine to another release, and wait until that has reconnected
+    Upgrade(upkeep::Upgrade),
 }
 
 impl Command {
@@ -47,6 +52,12 @@ impl Command {
             Self::Run(run) => run.run(&mut Client::connect().await?).await,
             Self::Call(call) => call.run(&mut Client::connect().await?).await,
             Self::Jobs(command) => command.run(&mut Client::connect().await?).await,
+            Self::Drain(drain) => {
+                drain.run(&mut Client::connect().await?).await.map(|()| ExitCode::SUCCESS)
+            }
+            Self::Upgrade(upgrade) => {
+                upgrade.run(&mut Client::connect().await?).await.map(|()| ExitCode::SUCCESS)
+            }
         }
     }
 }

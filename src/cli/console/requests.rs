@@ -7,6 +7,7 @@ use ac_protocol::{
 };
 use anyhow::{Context, Result, anyhow};
 use clap::{ArgGroup, Args};
+use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
@@ -128,6 +129,21 @@ impl Run {
                 Err(anyhow!("{error:#}; to look again, run `ac-agent console logs {id} --follow`"))
             }
         }
+    }
+}
+
+/// Calls a verb as the console itself. A refusal is an error.
+pub async fn call(
+    client: &mut Client,
+    machine: &str,
+    verb: &str,
+    input: &impl Serialize,
+) -> Result<Value> {
+    let mut target = Target { machine: machine.into(), id: None, plugin: None, wait: None };
+    let answer = target.answer(client, verb, serde_json::value::to_raw_value(input)?).await?;
+    match Fault::from_body(answer.to_string().as_bytes()) {
+        Ok(refusal) => Err(refusal.into()),
+        Err(_) => Ok(answer),
     }
 }
 

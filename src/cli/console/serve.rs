@@ -6,8 +6,8 @@ use clap::Args;
 
 use crate::{
     cli::{
+        logs,
         output::{self, Format},
-        start_logging,
     },
     config::{ConsoleUrl, Folders},
     os::{self, host::StopSignals},
@@ -38,7 +38,7 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self) -> Result<()> {
-        start_logging()?;
+        logs::start(None)?;
         os::process::allow_many_files();
         let mut stop = StopSignals::listen()?;
         let tls = match self.tls_cert.zip(self.tls_key) {

@@ -10,7 +10,7 @@ use tokio_tungstenite::tungstenite::{self, Message};
 
 use super::{House, LinkError};
 use crate::{
-    config::Credential,
+    config::{Credential, VERSION},
     journal::PairingKey,
     net::{DialError, Dialler, Socket},
     os,
@@ -32,7 +32,7 @@ pub async fn connect(house: &House, credential: &Credential) -> Result<Greeted, 
     let settings = house.config.current().link.clone();
     let offer = house.gate.offer();
     let mut hello = Hello::new(
-        env!("CARGO_PKG_VERSION").into(),
+        VERSION.into(),
         credential.machine_id.clone(),
         house.journal.id().clone(),
         settings.heartbeat.as_millis().try_into().unwrap_or(u64::MAX),

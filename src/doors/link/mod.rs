@@ -9,7 +9,7 @@ mod streams;
 #[cfg(test)]
 mod tests;
 
-pub use status::LinkStatus;
+pub use status::{LinkState, LinkStatus};
 
 use std::{sync::Arc, time::Duration};
 
@@ -150,6 +150,7 @@ impl Dialling {
         self.status.send_modify(|status| status.begin(&pairing));
         let Pairing::Live(credential) = pairing else {
             tracing::warn!("{}", self.status.borrow().advice.as_deref().unwrap_or_default());
+            self.house.standing.report_arrived().await;
             return std::future::pending().await;
         };
         match self.connect_and_serve(&credential).await {

@@ -79,7 +79,10 @@ impl Session<'_> {
             {}
         }));
         let mut liveness = Liveness::new(heartbeat, Instant::now(), SystemTime::now());
-        let mut settings = self.house.config.subscribe();
+        let (mut settings, mut standing) =
+            (self.house.config.subscribe(), self.house.standing.subscribe());
+        self.house.standing.report_arrived().await;
+        self.renew_offer();
         self.list_unsettled_jobs().await?;
 
         while !self.outbox.is_overflowing() {
@@ -100,6 +103,7 @@ impl Session<'_> {
                 id = self.streams.changed() => self.streams.refresh(&id, &mut self.outbox),
                 frame = self.relays.next() => self.outbox.push(frame),
                 Ok(()) = settings.changed() => self.renew_offer(),
+                Ok(()) = standing.changed() => self.renew_offer(),
                 () = sleep_until(liveness.timer()) => {
                     liveness.on_timer(Instant::now(), SystemTime::now())?;
                     self.outbox.push(Frame::Ping);

@@ -46,9 +46,9 @@ impl LinkStatus {
     pub fn stopped(credential: Option<Credential>) -> Self {
         let mut status = Self::default();
         status.begin(&credential.map_or(Pairing::None, Pairing::Live));
-        let advice = status
-            .advice
-            .or(Some("the agent is not running; start it with `ac-agent serve`".into()));
+        let advice = status.advice.or(Some(
+            "the agent is not running; start it with `ac-agent install`, `start` or `serve`".into(),
+        ));
         Self { state: LinkState::Stopped, advice, ..status }
     }
 

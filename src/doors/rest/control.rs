@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::{Response, Rest, internal};
 use crate::{
+    config::VERSION,
     journal::{HeldGrants, PairingKey, blocking},
     os,
     verbs::{invalid, parse, success},
@@ -54,7 +55,7 @@ impl Rest {
         capabilities.retain(|capability| config.policy.check(capability).is_ok());
         let held = self.house.gate.grants(&PairingKey::rest()).await?;
         ok(&Health {
-            version: env!("CARGO_PKG_VERSION"),
+            version: VERSION,
             api_version: API_VERSION,
             machine: config.machine_name(),
             paired: self.pairing.is_paired().map_err(internal)?,

@@ -89,7 +89,7 @@ impl Runner for System {
     async fn query(&self, program: &str, args: &[&str]) -> Result<Option<String>, Inconclusive> {
         let system = folder_variable("SystemRoot").filter(|_| program == REG);
         let folder = system.map_or_else(PathBuf::new, |root| root.join("System32"));
-        let mut command = Command::new(folder.join(program));
+        let mut command = crate::os::environment::command(folder.join(program));
         command.args(args);
         match run(command, QUERY).await {
             Ok(ran) => Ok(ran.status.success().then(|| ran.stdout.text())),

@@ -171,7 +171,7 @@ impl Row {
 
 /// The lines of stdout, or on failure those of stdout and then stderr.
 async fn probe(program: &Path, args: &[&str]) -> Result<Vec<String>, Vec<String>> {
-    let mut command = Command::new(program);
+    let mut command = crate::os::environment::command(program);
     // A version manager's launcher would take its orders from a project's folder.
     command.args(args).current_dir(program.ancestors().last().unwrap_or(program));
     match run(command, PROBE).await {

@@ -178,7 +178,7 @@ async fn ask(probe: &Probe, mut command: Command, program: &Program, source: Sou
 
 /// In a project's folder, `pnpm --version` may rewrite the lock file, and a shim picks its pin.
 fn probe_command(program: &Path, folder: &Path) -> Command {
-    let mut command = Command::new(program);
+    let mut command = crate::os::environment::command(program);
     command.current_dir(folder).env("PWD", folder).envs(QUIET);
     command
 }

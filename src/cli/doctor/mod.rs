@@ -1,0 +1,89 @@
+//! `ac-agent doctor`: looks at everything as the service sees it, and changes nothing.
+
+mod machine;
+mod network;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{local, output::Format};
+use crate::{
+    config::{Config, ConfigFile, Folders},
+    service::Service,
+};
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    status: Verdict,
+    detail: String,
+    fix: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Verdict {
+    Ok,
+    /// Worth knowing, and no reason to fail.
+    Warn,
+    Fail,
+    /// It does not apply, or an earlier fault is in its way.
+    Skip,
+}
+
+pub async fn run(folders: &Folders, format: Format) -> Result<ExitCode> {
+    // The shell's PATH and proxies say nothing about the service's.
+    let adopted = Service::adopt_environment(folders);
+    let file =
+        ConfigFile::open(folders.config_file()).and_then(|file| adopted.map(|()| file.current()));
+    let config = file.as_ref().map_or_else(|_| Config::default().into(), Clone::clone);
+    let daemon = local::status(folders).await;
+    let mut checks = vec![
+        machine::config(folders, file.as_deref()),
+        machine::modes(folders),
+        machine::service(folders, &daemon).await,
+    ];
+    let daemon = daemon.ok().flatten();
+    checks.extend(machine::listener(daemon.as_ref()));
+    checks.extend(network::checks(folders, &config, daemon.as_ref()).await);
+    checks.extend([machine::journal(folders), machine::disk(folders)]);
+    checks.extend(machine::tools(folders, &config).await);
+
+    let is_sound = checks.iter().all(|check| check.status != Verdict::Fail);
+    format.print(&json!({ "ok": is_sound, "checks": checks }), |_| {
+        checks.iter().try_for_each(Check::print)
+    })?;
+    Ok(if is_sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+impl Check {
+    fn ok(name: &'static str, detail: impl Into<String>) -> Self {
+        Self { name, status: Verdict::Ok, detail: detail.into(), fix: None }
+    }
+
+    fn skip(name: &'static str, detail: &str) -> Self {
+        Self { status: Verdict::Skip, ..Self::ok(name, detail) }
+    }
+
+    fn warn(name: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { name, status: Verdict::Warn, detail: detail.into(), fix: Some(fix.into()) }
+    }
+
+    fn fail(name: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { status: Verdict::Fail, ..Self::warn(name, detail, fix) }
+    }
+
+    fn print(&self) -> Result<()> {
+        let word = match self.status {
+            Verdict::Ok => "ok",
+            Verdict::Warn => "warn",
+            Verdict::Fail => "FAIL",
+            Verdict::Skip => "-",
+        };
+        out!("{word:5} {:9} {}", self.name, self.detail)?;
+        self.fix.iter().try_for_each(|fix| out!("{:15} fix: {fix}", ""))
+    }
+}

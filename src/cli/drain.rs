@@ -1,0 +1,63 @@
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use serde_json::json;
+
+use super::{local, output::Format};
+use crate::{
+    config::Folders,
+    jobs::Load,
+    service::{Drainer, Standing},
+};
+
+const WAIT_POLL: Duration = Duration::from_millis(200);
+
+#[derive(Args)]
+pub struct Drain {
+    /// Return only when no job is running or queued
+    #[arg(long)]
+    wait: bool,
+    /// Take jobs again
+    #[arg(long, conflicts_with = "wait")]
+    undo: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Drain {
+    pub async fn run(self, folders: &Folders) -> Result<()> {
+        let standing = Standing::new(folders, false);
+        standing.set_drained(Drainer::Owner, !self.undo)?;
+        if self.undo {
+            standing.set_drained(Drainer::Console, false)?;
+        }
+        let mut load = local::status(folders).await?.map(|daemon| daemon.jobs);
+        if self.wait {
+            load = Some(until_idle(folders).await?);
+        }
+        self.format.print(&json!({ "draining": !self.undo, "jobs": load }), |_| {
+            let undo = folders.command("drain --undo");
+            match load {
+                _ if self.undo => out!("The machine takes jobs again."),
+                Some(Load { running, queued }) if running + queued > 0 => {
+                    out!("Draining: {running} running and {queued} queued. New jobs are refused until {undo}.")
+                }
+                _ => out!("Drained. New jobs are refused until {undo}."),
+            }
+        })
+    }
+}
+
+pub async fn until_idle(folders: &Folders) -> Result<Load> {
+    let mut told = 0;
+    loop {
+        let load = local::status(folders).await?.with_context(|| local::not_running(folders))?.jobs;
+        match load.running + load.queued {
+            0 => return Ok(load),
+            left if left != std::mem::replace(&mut told, left) => note!("jobs yet to end: {left}"),
+            _ => {}
+        }
+        tokio::time::sleep(WAIT_POLL).await;
+    }
+}

@@ -1,0 +1,237 @@
+//! `ac-agent install`: from a binary anywhere to a service that answers.
+
+use std::{env, fs::File, path::PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use serde_json::json;
+
+use super::{
+    lifecycle, local,
+    output::{self, Format},
+    pair::Terms,
+};
+use crate::{
+    config::{Editor, Folders, VERSION, path_variable},
+    doors::rest::listener::bind_warning,
+    net::Certificate,
+    service::{self, Action, Displaced, Releases, Service, log::Log},
+};
+
+#[derive(Args)]
+pub struct Install {
+    #[command(flatten)]
+    terms: Terms,
+    /// The legacy API's port, unless agent.toml has one [default: 8788]
+    #[arg(long)]
+    port: Option<u16>,
+    /// The folder whose checkouts are the machine's repositories [default: ~/repos]
+    #[arg(long, value_name = "ABSOLUTE")]
+    repos_root: Option<String>,
+    /// Print the files and the commands, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Replace another service of this name, such as version 2, without asking
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Install {
+    pub async fn run(self, folders: &Folders) -> Result<()> {
+        let (service, access) = (Service::of(folders)?, self.terms.access()?);
+        // All that can be refused is refused before anything changes.
+        self.settings(folders)?;
+        service.definitions()?;
+        let rival = service.rival().await?;
+        if self.dry_run {
+            return self.preview(folders, &service, rival.as_ref());
+        }
+        check_machine(folders, &service).await?;
+        if let Some(rival) = &rival {
+            changes(folders, &service, rival).iter().for_each(|change| note!("{change}"));
+            ensure!(
+                self.yes || output::confirm("Go ahead?"),
+                "nothing was changed; to go ahead, add --yes"
+            );
+        }
+
+        if let Some(access) = access.filter(|access| !self.terms.is_met(folders, access)) {
+            self.terms.pair(folders, access, self.format).await?;
+        }
+        self.say_what_is_kept(folders)?;
+        self.settings(folders)?.save()?;
+        self.terms.edit_policy(folders)?.save()?;
+        folders.claim_port()?;
+        let fingerprint = Certificate::load_or_create(&folders.state)?.fingerprint;
+        let was_running = local::status(folders).await?.is_some();
+        replace(folders, &service, rival).await?;
+        let daemon = lifecycle::until_connected(folders).await?;
+
+        let warning = bind_warning(&self.settings(folders)?.config()?);
+        let listener_error = daemon.listener.error.clone();
+        [warning, listener_error, service.advice()]
+            .into_iter()
+            .flatten()
+            .for_each(|it| note!("{it}"));
+        let (config, state, log) = (folders.config_file(), &folders.state, Log::of(folders).path());
+        if self.format.json {
+            let installed = json!({
+                "installed": true, "service": service.name(), "version": daemon.version, "pid": daemon.pid,
+                "configPath": config, "stateDir": state, "fingerprint": fingerprint, "link": daemon.link,
+            });
+            return output::line(&installed.to_string());
+        }
+        out!("config:      {}", config.display())?;
+        out!("state:       {}", state.display())?;
+        out!("log:         {}", log.display())?;
+        out!("fingerprint: {fingerprint}")?;
+        out!(
+            "{}: now serving {}",
+            if was_running { "restarted" } else { "started" },
+            daemon.version
+        )
+    }
+
+    /// `agent.toml` with what the flags set, not yet saved. A name and a port are set only once.
+    fn settings(&self, folders: &Folders) -> Result<Editor> {
+        let mut editor = Editor::open(folders.config_file())?;
+        if let Some(root) = &self.repos_root {
+            ensure!(
+                PathBuf::from(root).is_absolute(),
+                "--repos-root must be an absolute path, but is {root:?}"
+            );
+            editor.set_repos_root(root);
+        }
+        if editor.written("machine").is_none() {
+            let name = self.terms.name.clone().unwrap_or(editor.config()?.machine_name());
+            editor.set_machine(&name);
+        }
+        if let Some(port) = self.port.filter(|_| editor.written("port").is_none()) {
+            editor.set_port(port);
+        }
+        Ok(editor)
+    }
+
+    fn say_what_is_kept(&self, folders: &Folders) -> Result<()> {
+        let editor = Editor::open(folders.config_file())?;
+        let asked = [
+            ("--name", "machine", self.terms.name.clone()),
+            ("--port", "port", self.port.map(|it| it.to_string())),
+        ];
+        for (flag, key, asked) in asked {
+            if let Some((_, kept)) =
+                asked.zip(editor.written(key)).filter(|(asked, kept)| asked != kept)
+            {
+                note!("{flag} is ignored: agent.toml keeps {key} = {kept}");
+            }
+        }
+        let roots = path_variable("AC_AGENT_REPOS_ROOT")?.zip(self.repos_root.as_ref());
+        if let Some((variable, _)) =
+            roots.filter(|(variable, flag)| variable.as_os_str() != flag.as_str())
+        {
+            note!(
+                "AC_AGENT_REPOS_ROOT is {}, and wins over --repos-root wherever it is set",
+                variable.display()
+            );
+        }
+        Ok(())
+    }
+
+    fn preview(
+        &self,
+        folders: &Folders,
+        service: &Service,
+        rival: Option<&Displaced>,
+    ) -> Result<()> {
+        let steps =
+            [Action::Stop, Action::Register, Action::Start].map(|action| service.steps(action));
+        let steps: Vec<_> = steps.iter().flatten().map(ToString::to_string).collect();
+        let changes = rival.map(|rival| changes(folders, service, rival)).unwrap_or_default();
+        let (files, releases) = (service.definitions()?, Releases::of(folders));
+        let plan = json!({ "releases": releases.dir(), "files": files, "commands": steps, "changes": changes });
+        self.format.print(&plan, |_| {
+            changes.iter().for_each(|change| note!("{change}"));
+            out!("Would copy this program into {}.", releases.dir().display())?;
+            if let Some(console) = &self.terms.console {
+                out!("Would pair with {console}.")?;
+            }
+            for file in &files {
+                out!("Would write {}:", file.path.display())?;
+                file.text
+                    .lines()
+                    .try_for_each(|line| out!("{}", format!("    {line}").trim_end()))?;
+            }
+            steps.iter().try_for_each(|step| out!("Would run: {step}"))
+        })
+    }
+}
+
+async fn check_machine(folders: &Folders, service: &Service) -> Result<()> {
+    if let Some(package) = [&folders.state, &folders.config]
+        .into_iter()
+        .find_map(|dir| service::virtualizing_package(dir))
+    {
+        bail!(
+            "this shell runs inside a packaged app ({package}), which keeps what is written to AppData \
+             where a logon task cannot see it; install from a PowerShell window that you open yourself"
+        );
+    }
+    if let Some(daemon) = local::status(folders).await?.filter(|daemon| !daemon.is_service) {
+        bail!(
+            "`ac-agent serve` (pid {}) is using these folders; stop it first, and its jobs will go on",
+            daemon.pid
+        );
+    }
+    service.perform(Action::Check).await.context(
+        "cannot reach your service manager, which `su`, `sudo` and most containers lack; \
+         log in as the user whose agent this is, or run `ac-agent serve` in the foreground",
+    )
+}
+
+/// Puts this build in the place of whatever served before, and starts it.
+async fn replace(folders: &Folders, service: &Service, rival: Option<Displaced>) -> Result<()> {
+    let (releases, this) = (Releases::of(folders), env::current_exe().and_then(File::open));
+    let (before, release) =
+        (releases.current(), releases.add(VERSION, this.context("cannot read this program")?)?);
+    match &rival {
+        Some(rival) => service.displace(rival).await?,
+        None => service.stop().await?,
+    }
+    releases.switch_to(&release)?;
+    service.register().await?;
+    let Err(error) = lifecycle::start_and_wait(folders, service).await else {
+        releases.prune();
+        return Ok(());
+    };
+    if let Some(before) = before.filter(|before| *before != release) {
+        releases.switch_to(&before)?;
+        service
+            .restart()
+            .await
+            .with_context(|| format!("{error:#}; nor does the release before it start"))?;
+        bail!("{error:#}; the service runs {} again", Releases::version_of(&before));
+    } else if rival.is_some() {
+        bail!("{error:#}; to go back, run {}", folders.command("uninstall --restore"));
+    }
+    Err(error)
+}
+
+fn changes(folders: &Folders, service: &Service, rival: &Displaced) -> Vec<String> {
+    let mut changes = vec![format!(
+        "there is a service {} already, which will be stopped and replaced",
+        service.name()
+    )];
+    if !rival.is_version_3() {
+        let for_version_2 = [
+            "its jobs will end; its agent.toml and its certificate will be used as they are",
+            "the agent will listen on loopback only, so a console on another host needs the relay",
+            "the legacy console must pair again, with a code from `ac-agent pair`",
+        ];
+        changes.extend(for_version_2.map(String::from));
+    }
+    changes.push(format!("{} will bring it back", folders.command("uninstall --restore")));
+    changes.push("to try this version beside it instead, add --profile trial".into());
+    changes
+}

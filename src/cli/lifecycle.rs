@@ -1,0 +1,216 @@
+//! Starting, stopping and removing an installed service.
+
+use std::time::Duration;
+
+use ac_protocol::job::{self, Job};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Args;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{drain, local, output::Format, pair};
+use crate::{
+    config::{Config, ConfigFile, Credential, Folders},
+    doors::{link::LinkState, local::DaemonStatus},
+    journal::Journal,
+    service::{self, Action, Service, log::Log},
+};
+
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+/// The service is up either way; this is only for saying how its link is.
+const CONNECT_WAIT: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(25);
+/// Past a job's own grace, for its supervisor to kill it and record that.
+const CANCEL_MARGIN: Duration = Duration::from_secs(10);
+const LOG_LINES_SHOWN: usize = 3;
+
+#[derive(Args)]
+pub struct Stop {
+    /// End every running and queued job too
+    #[arg(long)]
+    cancel_jobs: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Args)]
+pub struct Uninstall {
+    /// Remove agent.toml too, and the way back to a service that `install` replaced
+    #[arg(long)]
+    purge: bool,
+    /// Bring back the service that `install` replaced, such as version 2
+    #[arg(long, conflicts_with = "purge")]
+    restore: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn start(folders: &Folders, format: Format) -> Result<()> {
+    let daemon = start_and_wait(folders, &Service::installed(folders)?).await?;
+    let started = json!({ "running": true, "pid": daemon.pid, "version": daemon.version, "jobs": daemon.jobs });
+    format.print(&started, |_| out!("Serving {} as pid {}.", daemon.version, daemon.pid))
+}
+
+pub async fn restart(folders: &Folders, format: Format) -> Result<()> {
+    let service = Service::installed(folders)?;
+    // Stopping an agent that could not come back would cut the machine off.
+    ConfigFile::open(folders.config_file()).context("the agent was not restarted")?;
+    refuse_foreground(folders).await?;
+    service.stop().await?;
+    start(folders, format).await
+}
+
+/// Succeeds only once the agent answers.
+pub async fn start_and_wait(folders: &Folders, service: &Service) -> Result<DaemonStatus> {
+    refuse_foreground(folders).await?;
+    let start = async {
+        service.perform(Action::Start).await?;
+        let deadline = Instant::now() + START_TIMEOUT;
+        while Instant::now() < deadline {
+            match local::status(folders).await {
+                Ok(Some(daemon)) => return Ok(daemon),
+                _ => sleep(POLL).await,
+            }
+        }
+        bail!("it did not answer within {} seconds", START_TIMEOUT.as_secs())
+    };
+    start.await.map_err(|error| {
+        Log::of(folders).tail(LOG_LINES_SHOWN).iter().for_each(|line| note!("log: {line}"));
+        anyhow!("the agent did not start: {error:#}; {} may say why", folders.command("doctor"))
+    })
+}
+
+/// Gives a started agent a while to reach its console, and says what came of that.
+pub async fn until_connected(folders: &Folders) -> Result<DaemonStatus> {
+    let deadline = Instant::now() + CONNECT_WAIT;
+    loop {
+        let daemon = local::status(folders).await?.with_context(|| local::not_running(folders))?;
+        if daemon.link.state != LinkState::Connecting || Instant::now() >= deadline {
+            daemon.link.last_error.iter().for_each(|error| note!("not connected yet: {error}"));
+            daemon.link.advice.iter().for_each(|advice| note!("{advice}"));
+            return Ok(daemon);
+        }
+        sleep(POLL).await;
+    }
+}
+
+impl Stop {
+    pub async fn run(self, folders: &Folders) -> Result<()> {
+        let service = Service::installed(folders)?;
+        refuse_foreground(folders).await?;
+        let jobs = if self.cancel_jobs {
+            stop_with_jobs(folders, Some(&service)).await?
+        } else {
+            service.stop().await?;
+            open_jobs(folders)
+        };
+        let (key, fate) = if self.cancel_jobs {
+            ("cancelled", "was cancelled")
+        } else {
+            ("continuing", "goes on")
+        };
+        self.format.print(&json!({ "running": false, key: jobs }), |_| {
+            jobs.iter().try_for_each(|Job { id, status, label, .. }| out!("Job {id} ({status}) {fate}: {label}"))?;
+            if jobs.is_empty() || self.cancel_jobs {
+                return out!("Stopped.");
+            }
+            let (start, cancel) = (folders.command("start"), folders.command("stop --cancel-jobs"));
+            out!("Stopped. {start} delivers their results and starts those that are queued; {cancel} ends them.")
+        })
+    }
+}
+
+impl Uninstall {
+    pub fn purging(format: Format) -> Self {
+        Self { purge: true, restore: false, format }
+    }
+
+    pub async fn run(self, folders: &Folders) -> Result<()> {
+        let service = Service::of(folders)?;
+        refuse_foreground(folders).await?;
+        let (displaced, is_installed) = (service.displaced()?, Service::is_installed(folders));
+        ensure!(
+            !self.restore || displaced.is_some(),
+            "`install` replaced no service here, so there is none to restore"
+        );
+        ensure!(
+            service.rival().await?.is_none(),
+            "the service {} was not installed by this version for {}, so nothing was changed",
+            service.name(),
+            folders.state.display()
+        );
+        let cancelled = stop_with_jobs(folders, is_installed.then_some(&service)).await?;
+        if is_installed {
+            service.unregister().await?;
+        }
+        if let Ok(Some(credential)) = Credential::load(folders) {
+            pair::take_leave(credential).await;
+        }
+        let keeps_way_back = displaced.is_some() && !self.purge;
+        let removed = service::remove_state(folders, keeps_way_back);
+        match displaced {
+            Some(displaced) if self.restore => service.restore(displaced).await?,
+            Some(_) if keeps_way_back => note!(
+                "{} brings back the service that was here before",
+                folders.command("uninstall --restore")
+            ),
+            _ => {}
+        }
+        if self.purge {
+            service::remove_config(folders)?;
+        }
+        removed
+            .context("the service is gone, but one of its files is not; remove that yourself")?;
+        let result = json!({ "installed": false, "cancelled": cancelled, "purged": self.purge, "restored": self.restore });
+        self.format.print(&result, |_| {
+            cancelled
+                .iter()
+                .try_for_each(|job| out!("Job {} was cancelled: {}", job.id, job.label))?;
+            match (self.restore, folders.config_file()) {
+                (true, _) => out!("Uninstalled, and the service that was here before runs again."),
+                (_, kept) if kept.exists() => {
+                    out!("Uninstalled. {} is kept; --purge removes it.", kept.display())
+                }
+                _ => out!("Uninstalled."),
+            }
+        })
+    }
+}
+
+/// Ends every job, through the daemon while there is one so that the console hears of it.
+async fn stop_with_jobs(folders: &Folders, service: Option<&Service>) -> Result<Vec<Job>> {
+    let config = ConfigFile::open(folders.config_file())
+        .map_or_else(|_| Config::default().into(), |it| it.current());
+    let (jobs, patience) = (open_jobs(folders), config.jobs.cancel_grace + CANCEL_MARGIN);
+    if local::status(folders).await.is_ok_and(|daemon| daemon.is_some()) {
+        // The newest first, so that a queued job does not start in a cancelled one's place.
+        for Job { id, .. } in jobs.iter().rev() {
+            let _ = local::call::<IgnoredAny>(folders, job::CANCEL, json!({ "id": id })).await;
+        }
+        let _ = timeout(patience, drain::until_idle(folders)).await;
+    }
+    if let Some(service) = service {
+        service.stop().await?;
+    }
+    service::end_jobs(folders, patience).await;
+    Ok(jobs)
+}
+
+/// Oldest first. With no daemon, some may have ended unnoticed.
+fn open_jobs(folders: &Folders) -> Vec<Job> {
+    let records = Journal::peek(&folders.state, |db| db.open_jobs()).unwrap_or_default();
+    records.into_iter().map(|record| record.job).collect()
+}
+
+async fn refuse_foreground(folders: &Folders) -> Result<()> {
+    match local::status(folders).await {
+        Ok(Some(daemon)) if !daemon.is_service => {
+            bail!(
+                "`ac-agent serve` (pid {}) is using these folders in the foreground; stop that first",
+                daemon.pid
+            )
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,90 @@
+//! The agent's own log: writing it, and printing it.
+
+use std::{
+    error::Error,
+    fs::File,
+    io::{self, BufRead, BufReader, Seek, SeekFrom},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow, ensure};
+use clap::Args;
+use tracing::level_filters::LevelFilter;
+
+use crate::{
+    config::{Folders, describe},
+    os,
+    service::log::Log,
+};
+
+const FOLLOW_POLL: Duration = Duration::from_millis(200);
+
+#[derive(Args)]
+pub struct Logs {
+    /// Go on printing what is added
+    #[arg(short, long)]
+    follow: bool,
+    /// How many of the last lines to print
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 100)]
+    lines: usize,
+}
+
+/// Logs to the service's file, or with no folders to stderr.
+pub fn start(service: Option<&Folders>) -> Result<()> {
+    let level = match std::env::var("AC_AGENT_LOG") {
+        Ok(level) if !level.trim().is_empty() => level
+            .trim()
+            .parse()
+            .map_err(|_| anyhow!("AC_AGENT_LOG must be off, error, warn or info"))?,
+        _ => LevelFilter::INFO,
+    };
+    let format = tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_target(false)
+        .log_internal_errors(false);
+    match service.map(Log::of) {
+        Some(log) => {
+            format.with_writer(move || log.clone()).init();
+            std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+        }
+        None => format.with_writer(io::stderr).init(),
+    }
+    Ok(())
+}
+
+/// Logs why a process ends whose stderr nobody reads.
+pub fn last_word(error: &(impl Error + 'static)) {
+    tracing::error!("{}", describe(error));
+}
+
+impl Logs {
+    pub async fn run(self, folders: &Folders) -> Result<()> {
+        let log = Log::of(folders);
+        let path = log.path();
+        ensure!(
+            path.exists(),
+            "there is no log at {}; only a service keeps one, and `ac-agent serve` logs to stderr",
+            path.display()
+        );
+        let open = || {
+            Ok::<_, io::Error>((os::files::identity(&path)?, BufReader::new(File::open(&path)?)))
+        };
+        let (mut identity, mut file) = open()?;
+        file.seek(SeekFrom::End(0))?;
+        log.tail(self.lines).iter().try_for_each(|line| out!("{line}"))?;
+        if !self.follow {
+            return Ok(());
+        }
+        loop {
+            // Looked at first, so that the old file is read to its true end.
+            let next = open().ok().filter(|(now, _)| *now != identity);
+            for line in (&mut file).split(b'\n') {
+                out!("{}", String::from_utf8_lossy(&line?))?;
+            }
+            match next {
+                Some(next) => (identity, file) = next,
+                None => tokio::time::sleep(FOLLOW_POLL).await,
+            }
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The environment that the agent's programs get: this process's, under the user's login one.
+//!
+//! A service manager starts the agent with next to nothing, so the variables that the user's shell
+//! would set are read once, and laid over each command.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::{OsStr, OsString},
+    process::Command,
+    sync::{PoisonError, RwLock},
+    time::Duration,
+};
+
+use super::run::{Limits, RunError, run};
+
+pub type Variables = BTreeMap<String, String>;
+
+/// With the first, a program could act as the console's operator. The rest are the service
+/// manager's words to the agent, which a program would take as meant for itself.
+const PRIVATE: [&str; 7] = [
+    "AC_CONSOLE_TOKEN",
+    "AC_CONSOLE_HEADER_FILE",
+    "INVOCATION_ID",
+    "JOURNAL_STREAM",
+    "NOTIFY_SOCKET",
+    "WATCHDOG_PID",
+    "WATCHDOG_USEC",
+];
+/// Lets a start-up file skip what is slow or needs a person.
+const READING: &str = "AC_AGENT_READING_ENVIRONMENT";
+/// These describe the shell that was asked, and not the user's wishes.
+const OF_THE_SHELL: [&str; 6] = ["_", "OLDPWD", "PS1", "PWD", "SHLVL", READING];
+/// Parts the variables from whatever the start-up files print.
+const MARK: &str = "ac-agent-environment-follows";
+const SHELL_LIMITS: Limits = Limits { time: Duration::from_secs(5), output_bytes: 1 << 20 };
+
+static LOGIN: RwLock<Variables> = RwLock::new(Variables::new());
+static LOADING: tokio::sync::RwLock<()> = tokio::sync::RwLock::const_new(());
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoginError {
+    #[error("cannot read the login environment from {}", .0.display())]
+    Shell(OsString, #[source] RunError),
+    #[error("{} did not print its environment; have its start-up files stop early when {READING} is set", .0.display())]
+    Silent(OsString),
+}
+
+/// A command with the login environment, and without the agent's own variables.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    with(program, &login())
+}
+
+/// As [`command`], with these variables in the login environment's place.
+pub fn with(program: impl AsRef<OsStr>, variables: &Variables) -> Command {
+    let mut command = Command::new(program);
+    command.envs(variables);
+    for name in PRIVATE {
+        command.env_remove(name);
+    }
+    command
+}
+
+pub fn login() -> Variables {
+    LOGIN.read().unwrap_or_else(PoisonError::into_inner).clone()
+}
+
+/// All that [`with`] gives a program.
+pub fn whole(variables: Variables) -> Variables {
+    let text = |text: OsString| text.to_string_lossy().into_owned();
+    let own = env::vars_os().map(|(name, value)| (text(name), text(value)));
+    own.chain(variables).filter(|(name, _)| !PRIVATE.contains(&name.as_str())).collect()
+}
+
+/// A variable as [`command`] would set it.
+pub fn variable(name: &str) -> Option<OsString> {
+    let login = LOGIN.read().unwrap_or_else(PoisonError::into_inner);
+    login.get(name).map(OsString::from).or_else(|| env::var_os(name))
+}
+
+/// Reads the login environment. If that fails, the one read before stays.
+pub async fn reload() -> Result<usize, LoginError> {
+    let _loading = LOADING.write().await;
+    let variables = read_login().await?;
+    let count = variables.len();
+    *LOGIN.write().unwrap_or_else(PoisonError::into_inner) = variables;
+    Ok(count)
+}
+
+/// Waits for any [`reload`] that has begun.
+pub async fn settled() {
+    drop(LOADING.read().await);
+}
+
+/// Sets or unsets this process's own variables. It must have no other thread yet.
+#[expect(unsafe_code, reason = "libraries read the proxy variables from the process")]
+pub fn adopt<'a>(variables: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) {
+    for variable in variables {
+        // SAFETY: with one thread, nothing reads the environment meanwhile.
+        unsafe {
+            match variable {
+                (name, Some(value)) => env::set_var(name, value),
+                (name, None) => env::remove_var(name),
+            }
+        }
+    }
+}
+
+async fn read_login() -> Result<Variables, LoginError> {
+    let Some(shell) = env::var_os("SHELL").filter(|shell| !shell.is_empty()) else {
+        return Ok(Variables::new());
+    };
+    let mut command = with(&shell, &[(READING.into(), "1".into())].into());
+    // Version managers hook into the files that only an interactive shell reads.
+    command.args(["-l", "-i", "-c", &format!("echo {MARK}; exec /usr/bin/env -0")]);
+    command.current_dir(env::home_dir().unwrap_or_else(|| "/".into()));
+    let ran =
+        run(command, SHELL_LIMITS).await.map_err(|it| LoginError::Shell(shell.clone(), it))?;
+    let mut variables = parse(&ran.stdout.bytes).ok_or(LoginError::Silent(shell))?;
+    if let Some(path) = variables.get_mut("PATH") {
+        *path = merge_paths(path, &env::var("PATH").unwrap_or_default());
+    }
+    Ok(variables)
+}
+
+fn parse(output: &[u8]) -> Option<Variables> {
+    let mark = format!("{MARK}\n");
+    let listing = &output[memchr::memmem::find(output, mark.as_bytes())? + mark.len()..];
+    let entries = listing.split(|&byte| byte == 0).filter_map(|entry| str::from_utf8(entry).ok());
+    let variables = entries.filter_map(|entry| entry.split_once('='));
+    let wanted = variables.filter(|(name, _)| !name.is_empty() && !OF_THE_SHELL.contains(name));
+    Some(wanted.map(|(name, value)| (name.into(), value.into())).collect())
+}
+
+/// A system's profile often resets `PATH`, which would lose what the agent was started with.
+fn merge_paths(login: &str, own: &str) -> String {
+    let mut folders = Vec::new();
+    for folder in login.split(':').chain(own.split(':')) {
+        if !folder.is_empty() && !folders.contains(&folder) {
+            folders.push(folder);
+        }
+    }
+    folders.join(":")
+}

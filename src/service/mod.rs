@@ -1,0 +1,193 @@
+//! Keeping the agent resident under the system's service manager, and moving it between releases.
+//!
+//! A [`Service`] is one profile's registration. Its program is whichever of the [`Releases`] is
+//! current, so an [`upgrade`] switches a pointer and restarts, and never rewrites a definition.
+
+mod displaced;
+mod launchd;
+pub mod log;
+mod manager;
+mod releases;
+mod removal;
+mod schtasks;
+mod standing;
+mod systemd;
+pub mod upgrade;
+
+pub use displaced::Displaced;
+pub use manager::{Action, Definition, Step};
+pub use releases::Releases;
+pub use removal::{end_jobs, remove_config, remove_state};
+pub use schtasks::virtualizing_package;
+pub use standing::{Drainer, Standing};
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
+
+use self::manager::{Manager, Spec};
+use crate::{
+    config::{ConfigError, Folders, Format},
+    os::{self, environment::Variables, ipc},
+};
+
+const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
+const RECORD_FILE: &str = "service.json";
+/// What the service takes from the shell that installs it. A proxy's URL can hold a password, so
+/// these are kept in a private file and not in the definition.
+const CAPTURED: [&str; 10] = [
+    "PATH",
+    "SHELL",
+    "HTTPS_PROXY",
+    "https_proxy",
+    "ALL_PROXY",
+    "all_proxy",
+    "NO_PROXY",
+    "no_proxy",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+];
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(25);
+
+pub struct Service {
+    folders: Folders,
+    spec: Spec,
+    manager: Box<dyn Manager>,
+}
+
+/// Its presence says that this state folder has a service.
+#[derive(Serialize, Deserialize)]
+struct Record {
+    environment: Variables,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServiceError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error("cannot {action} {}", path.display())]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+    #[error("`{step}` failed: {said}")]
+    Step { step: String, said: String },
+    #[error("a service cannot use the path {0:?}, because {1}; choose another folder")]
+    Path(PathBuf, &'static str),
+    #[error("the agent is not installed as a service; run {0}")]
+    NotInstalled(String),
+    #[error("the agent did not stop within {} seconds", STOP_TIMEOUT.as_secs())]
+    StillRunning,
+}
+
+impl Service {
+    pub fn of(folders: &Folders) -> Result<Self, ServiceError> {
+        Ok(Self { folders: folders.clone(), spec: Spec::new(folders)?, manager: manager::native() })
+    }
+
+    /// As [`of`](Self::of), where it must be installed.
+    pub fn installed(folders: &Folders) -> Result<Self, ServiceError> {
+        if !Self::is_installed(folders) {
+            return Err(ServiceError::NotInstalled(folders.command("install")));
+        }
+        Self::of(folders)
+    }
+
+    pub fn is_installed(folders: &Folders) -> bool {
+        folders.state.join(RECORD_FILE).exists()
+    }
+
+    /// Gives this process the variables that `install` captured. It must have no other thread yet.
+    pub fn adopt_environment(folders: &Folders) -> Result<(), ConfigError> {
+        if let Some(Record { environment }) = FORMAT.load(&folders.state.join(RECORD_FILE))? {
+            os::environment::adopt(
+                CAPTURED.map(|name| (name, environment.get(name).map(String::as_str))),
+            );
+        }
+        Ok(())
+    }
+
+    pub fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    pub fn definitions(&self) -> Result<Vec<Definition>, ServiceError> {
+        self.manager.definitions(&self.spec)
+    }
+
+    pub fn steps(&self, action: Action) -> Vec<Step> {
+        self.manager.steps(&self.spec, action)
+    }
+
+    /// What the owner should know for the service to stay up.
+    pub fn advice(&self) -> Option<String> {
+        self.manager.advice()
+    }
+
+    /// The manager's own word for it, such as `active`, if the manager can be asked.
+    pub async fn state(&self) -> Option<String> {
+        let ran = self.manager.state_query(&self.spec).capture().await.ok()?;
+        self.manager.read_state(&ran.stdout.text())
+    }
+
+    /// Someone stopped it, so the manager will not start it again.
+    pub async fn is_stopped(&self) -> bool {
+        self.state().await.is_some_and(|state| state == self.manager.stopped_state())
+    }
+
+    /// Writes the definitions and registers them, with the shell's variables as they are now.
+    pub async fn register(&self) -> Result<(), ServiceError> {
+        let captured =
+            CAPTURED.iter().filter_map(|&name| Some((name.into(), std::env::var(name).ok()?)));
+        let record = Record { environment: captured.collect() };
+        FORMAT.save(&self.folders.state.join(RECORD_FILE), &record)?;
+        self.definitions()?.iter().try_for_each(Definition::write)?;
+        self.perform(Action::Register).await
+    }
+
+    pub async fn unregister(&self) -> Result<(), ServiceError> {
+        self.perform(Action::Unregister).await?;
+        for Definition { path, .. } in self.definitions()? {
+            removal::remove(&path)?;
+        }
+        self.perform(Action::Forget).await
+    }
+
+    /// Returns once the daemon is gone. Its jobs go on.
+    pub async fn stop(&self) -> Result<(), ServiceError> {
+        self.perform(Action::Stop).await?;
+        let gone = async {
+            while self.answers().await {
+                sleep(POLL).await;
+            }
+        };
+        timeout(STOP_TIMEOUT, gone).await.map_err(|_| ServiceError::StillRunning)
+    }
+
+    /// A job may be the caller, since jobs outlive the daemon.
+    pub async fn restart(&self) -> Result<(), ServiceError> {
+        self.stop().await?;
+        self.perform(Action::Start).await
+    }
+
+    pub async fn perform(&self, action: Action) -> Result<(), ServiceError> {
+        for step in self.steps(action) {
+            step.run().await?;
+        }
+        Ok(())
+    }
+
+    async fn answers(&self) -> bool {
+        ipc::connect(&self.folders.state).await.is_ok()
+    }
+}
+
+impl ServiceError {
+    fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        let path = path.to_owned();
+        move |source| Self::Io { action, path, source }
+    }
+}

@@ -1,0 +1,142 @@
+//! The builds that a service can run, each in a folder that never changes, and which is current.
+
+use std::{
+    cmp::Reverse,
+    env::{self, consts::EXE_SUFFIX},
+    fs::{self, File},
+    io::{self, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use sha2::{Digest, Sha256};
+
+use super::ServiceError;
+use crate::{config::Folders, os};
+
+/// Besides the current one, and any that a process still runs.
+const KEPT: usize = 3;
+const POINTER: &str = "current";
+/// Far past any build of ours.
+pub const MAX_PROGRAM_BYTES: u64 = 1 << 30;
+
+pub struct Releases(PathBuf);
+
+impl Releases {
+    pub fn of(folders: &Folders) -> Self {
+        Self::at(folders.state.join("releases"))
+    }
+
+    pub fn at(dir: PathBuf) -> Self {
+        Self(dir)
+    }
+
+    /// Keeps this process's release from being pruned for as long as the file is open.
+    pub fn hold_own() -> Option<File> {
+        File::open(env::current_exe().ok()?).ok().filter(|file| file.try_lock_shared().is_ok())
+    }
+
+    pub fn program_name() -> String {
+        format!("ac-agent{EXE_SUFFIX}")
+    }
+
+    /// A release's name is its version and the start of its checksum.
+    pub fn version_of(name: &str) -> &str {
+        name.rsplit_once('_').map_or(name, |(version, _)| version)
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn current(&self) -> Option<String> {
+        os::resident::pointee(&self.0.join(POINTER))
+    }
+
+    pub fn program(&self, name: &str) -> PathBuf {
+        self.0.join(name).join(Self::program_name())
+    }
+
+    /// The current program by a path that never changes, where the pointer is a link.
+    pub fn linked_program(&self) -> PathBuf {
+        self.program(POINTER)
+    }
+
+    /// Stores a build durably, unless it is here already, and gives its name.
+    pub fn add(&self, version: &str, program: impl Read) -> Result<String, ServiceError> {
+        let add = || {
+            os::files::create_private_dir(&self.0)?;
+            let draft = tempfile::tempdir_in(&self.0)?;
+            let mut file = os::resident::create_program(&draft.path().join(Self::program_name()))?;
+            let (mut program, mut digest) = (program.take(MAX_PROGRAM_BYTES), Sha256::new());
+            let mut chunk = vec![0; 256 << 10];
+            while let len @ 1.. = program.read(&mut chunk)? {
+                digest.update(&chunk[..len]);
+                file.write_all(&chunk[..len])?;
+            }
+            file.sync_all()?;
+            drop(file);
+            os::files::sync_dir(draft.path())?;
+            let name = format!("{version}_{}", hex::encode(&digest.finalize()[..4]));
+            if !self.program(&name).exists() {
+                os::files::remove_tree(&self.0.join(&name))?;
+                fs::rename(draft.path(), self.0.join(&name))?;
+                os::files::sync_dir(&self.0)?;
+            }
+            io::Result::Ok(name)
+        };
+        add().map_err(ServiceError::io("add a release to", &self.0))
+    }
+
+    pub fn switch_to(&self, name: &str) -> Result<(), ServiceError> {
+        os::resident::point(&self.0.join(POINTER), name)
+            .map_err(ServiceError::io("switch", &self.0))
+    }
+
+    /// Removes the oldest releases. What cannot be removed now goes the next time.
+    pub fn prune(&self) {
+        let current = self.current();
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let names = folders.filter_map(|entry| entry.file_name().into_string().ok());
+        let mut others: Vec<_> = names.filter(|name| Some(name) != current.as_ref()).collect();
+        others.sort_by_cached_key(|name| {
+            Reverse(self.program(name).metadata().and_then(|it| it.modified()).ok())
+        });
+        others.iter().skip(KEPT).for_each(|name| self.discard(name));
+    }
+
+    /// Removes a release, unless it is current or a process still runs it.
+    pub fn discard(&self, name: &str) {
+        let is_in_use = File::open(self.program(name)).is_ok_and(|file| file.try_lock().is_err());
+        if !is_in_use && self.current().as_deref() != Some(name) {
+            let _ = os::files::remove_tree(&self.0.join(name));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, UNIX_EPOCH};
+
+    use super::*;
+
+    #[test]
+    fn pruning_keeps_the_current_release_three_more_and_any_in_use() {
+        let dir = tempfile::tempdir().unwrap();
+        let releases = Releases::at(dir.path().join("releases"));
+        let add = |number: u64| {
+            let name = releases.add(&format!("3.0.{number}"), &b"program"[..]).unwrap();
+            let file = File::options().write(true).open(releases.program(&name)).unwrap();
+            file.set_modified(UNIX_EPOCH + Duration::from_secs(number + 1)).unwrap();
+            name
+        };
+        let names: Vec<_> = (0..7).map(add).collect();
+        releases.switch_to(&names[0]).unwrap();
+        let running = File::open(releases.program(&names[2])).unwrap();
+        running.lock_shared().unwrap();
+        releases.prune();
+        let kept = names.iter().filter(|name| releases.program(name).exists());
+        let kept: Vec<_> = kept.map(|name| Releases::version_of(name)).collect();
+        assert_eq!(kept, ["3.0.0", "3.0.2", "3.0.4", "3.0.5", "3.0.6"]);
+    }
+}

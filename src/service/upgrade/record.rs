@@ -1,0 +1,117 @@
+//! The newest upgrade, on disk. Two releases read and write it, so its format only grows.
+
+use std::{
+    fs::{File, TryLockError},
+    path::PathBuf,
+};
+
+use ac_protocol::{
+    ErrorCode, Fault,
+    upgrade::{Phase, Upgrade},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    config::{Folders, Format, VERSION},
+    os,
+    service::ServiceError,
+};
+
+const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Record {
+    pub upgrade: Upgrade,
+    /// The name of the release to go back to.
+    pub previous: String,
+    /// How often the new release has started without completing.
+    pub starts: u32,
+}
+
+pub fn newest(folders: &Folders) -> Option<Upgrade> {
+    load(folders).map(|record| record.upgrade)
+}
+
+pub fn report_started(folders: &Folders) -> Result<(), ServiceError> {
+    advance(folders, |record| {
+        (record.upgrade.phase, record.starts) = (Phase::Connecting, record.starts + 1)
+    })
+}
+
+pub fn report_arrived(folders: &Folders) -> Result<(), ServiceError> {
+    advance(folders, |record| record.upgrade.phase = Phase::Completed)
+}
+
+/// Ends an upgrade whose upgrader died before it had changed anything.
+pub fn interrupt(folders: &Folders) -> Result<(), ServiceError> {
+    let fault = Fault::new(
+        ErrorCode::Interrupted,
+        "the upgrade was cut off, and changed nothing; try again",
+    );
+    let end = |record: &mut Record| {
+        if record.upgrade.phase == Phase::Downloading {
+            (record.upgrade.phase, record.upgrade.error) = (Phase::Failed, Some(fault));
+        }
+        Ok(())
+    };
+    change(folders, end).map(drop)
+}
+
+/// A damaged record is as good as none: it only reports, and the next upgrade replaces it.
+pub fn load(folders: &Folders) -> Option<Record> {
+    FORMAT.load(&file(folders)).ok()?
+}
+
+pub fn save(folders: &Folders, record: &Record) -> Result<(), ServiceError> {
+    Ok(FORMAT.save(&file(folders), record)?)
+}
+
+/// Edits an unfinished record, while no other process can, and says whether there was one.
+pub fn change(
+    folders: &Folders,
+    edit: impl FnOnce(&mut Record) -> Result<(), ServiceError>,
+) -> Result<bool, ServiceError> {
+    let unfinished = || load(folders).filter(|record| !record.upgrade.phase.is_final());
+    if unfinished().is_none() {
+        return Ok(false);
+    }
+    let path = dir(folders).join("record.lock");
+    let _lock = os::files::lock(&path).map_err(ServiceError::io("lock", &path))?;
+    let Some(mut record) = unfinished() else { return Ok(false) };
+    edit(&mut record)?;
+    save(folders, &record).map(|()| true)
+}
+
+/// The right to be the upgrader, or `None` while another process has it.
+pub fn try_claim(folders: &Folders) -> Result<Option<File>, ServiceError> {
+    let path = dir(folders).join("upgrader.lock");
+    let claim = || {
+        os::files::create_private_dir(&dir(folders))?;
+        let file = File::options().read(true).append(true).create(true).open(&path)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    };
+    claim().map_err(ServiceError::io("lock", &path))
+}
+
+/// Only the release that is being moved to can say how it is getting on.
+fn advance(folders: &Folders, edit: impl FnOnce(&mut Record)) -> Result<(), ServiceError> {
+    let edit = |record: &mut Record| {
+        if record.upgrade.to == VERSION && record.upgrade.phase != Phase::Downloading {
+            edit(record);
+        }
+        Ok(())
+    };
+    change(folders, edit).map(drop)
+}
+
+fn file(folders: &Folders) -> PathBuf {
+    dir(folders).join("record.json")
+}
+
+fn dir(folders: &Folders) -> PathBuf {
+    folders.state.join("upgrade")
+}
