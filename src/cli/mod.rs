@@ -10,6 +10,7 @@ mod jobs;
 mod legacy_pair;
 mod local;
 mod pair;
+mod publish;
 mod repos;
 mod status;
 #[cfg(feature = "console")]
@@ -57,6 +58,8 @@ enum Command {
     Jobs(In<jobs::Jobs>),
     /// List and register the checkouts that a console may name
     Repos(In<repos::Repos>),
+    /// Claim every file in the report mirror for this machine, so that it may prune them
+    PublishAdopt(In<output::Format>),
     /// Print the reference of every verb
     Verbs(output::Format),
     /// Serve the reference console, or operate one
@@ -130,6 +133,7 @@ impl Command {
             Self::Status(status) => status::run(&status.folders.resolve()?).await?,
             Self::Jobs(jobs) => return jobs.args.run(&jobs.folders.resolve()?).await,
             Self::Repos(repos) => repos.args.run(&repos.folders.resolve()?)?,
+            Self::PublishAdopt(adopt) => publish::adopt(&adopt.folders.resolve()?, adopt.args)?,
             Self::Verbs(format) => {
                 let verbs = Registry::built_in();
                 format.print(&reference::as_json(&verbs), |_| {

@@ -13,7 +13,10 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::{ConfigError, Policy, path_variable};
-use crate::os;
+use crate::os::{
+    self,
+    platform::{self, Platform},
+};
 
 const DEFAULT_PORT: u16 = 8788;
 const HOUR: Duration = Duration::from_secs(3600);
@@ -114,7 +117,8 @@ impl Config {
 
     /// The folder that reports are mirrored to, if this machine has one.
     pub fn publish_dir(&self) -> Option<PathBuf> {
-        self.publish_dir.as_ref().map(|dir| dir.0.clone())
+        let default = || default_publish_dir(Platform::current(), platform::folder_variable);
+        self.publish_dir.as_ref().map(|dir| dir.0.clone()).or_else(default)
     }
 
     /// Lets the `AC_AGENT_*` variables override the file.
@@ -204,6 +208,14 @@ fn home() -> PathBuf {
     std::env::home_dir().unwrap_or_else(|| "/".into())
 }
 
+fn default_publish_dir(
+    platform: Platform,
+    variable: impl Fn(&str) -> Option<PathBuf>,
+) -> Option<PathBuf> {
+    let onedrive = variable("OneDrive").or_else(|| variable("OneDriveConsumer"))?;
+    (platform == Platform::Windows).then(|| onedrive.join("Claude-Artifacts"))
+}
+
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let expected = "expected a duration in quotes, such as \"90s\" or \"2h\"";
     let text = String::deserialize(deserializer).map_err(|_| D::Error::custom(expected))?;
@@ -226,4 +238,22 @@ fn codec<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Codec, D::Error> 
     let name = String::deserialize(deserializer)?;
     Codec::from_subprotocol(&format!("ac.v1.{}", name.trim().to_ascii_lowercase()))
         .ok_or_else(|| D::Error::custom(format!("{name:?} is not \"msgpack\" or \"json\"")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_windows_publishes_to_onedrive_unasked() {
+        let default = |platform, set: &[&str]| {
+            default_publish_dir(platform, |name| set.contains(&name).then(|| name.into()))
+        };
+        let within = |folder: &str| Some(PathBuf::from(folder).join("Claude-Artifacts"));
+        let both = ["OneDriveConsumer", "OneDrive"];
+        assert_eq!(default(Platform::Windows, &both), within("OneDrive"));
+        assert_eq!(default(Platform::Windows, &both[..1]), within("OneDriveConsumer"));
+        assert_eq!(default(Platform::Windows, &[]), None);
+        assert_eq!(default(Platform::Linux, &both), None);
+    }
 }

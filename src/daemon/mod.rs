@@ -17,6 +17,7 @@ use crate::{
     jobs::Jobs,
     journal::{Journal, JournalError},
     os::{host::StopSignals, ipc},
+    verbs::ClaudeDesktop,
 };
 
 /// How long a stop waits for verbs that are taking effect, such as a pull.
@@ -53,7 +54,8 @@ pub async fn serve(folders: Folders) -> Result<(), DaemonError> {
     let gate = Arc::new(Gate::new(journal.clone(), jobs.clone(), config.clone()));
     let house = House { gate: gate.clone(), jobs: jobs.clone(), journal, config };
     let link = Link::default();
-    let rest = Arc::new(Rest::new(house.clone(), &folders, link.clone()));
+    let desktop = ClaudeDesktop::default();
+    let rest = Arc::new(Rest::new(house.clone(), &folders, link.clone(), desktop.clone()));
     let (listener, listening) = rest::listener::open(rest.clone(), folders.state.clone()).await;
     tracing::info!("ac-agent {} serves {}", env!("CARGO_PKG_VERSION"), folders.state.display());
 
@@ -61,6 +63,7 @@ pub async fn serve(folders: Folders) -> Result<(), DaemonError> {
     let mut dialling = tokio::spawn(link.clone().run(house.clone(), folders, rest));
     let mut listening = tokio::spawn(listening);
     let mut local = tokio::spawn(local::serve(socket, house, Doors { link, listener }));
+    let detecting = tokio::spawn(desktop.watch());
     tokio::select! {
         () = stop.recv() => {}
         _ = &mut table => return Err(DaemonError::Failed("job table")),
@@ -70,6 +73,7 @@ pub async fn serve(folders: Folders) -> Result<(), DaemonError> {
     }
     dialling.abort();
     listening.abort();
+    detecting.abort();
     gate.finish(STOP_PATIENCE).await;
     if let Ok(Ok(load)) = tokio::time::timeout(STOP_PATIENCE, jobs.load()).await {
         tracing::info!(

@@ -10,6 +10,9 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::run::{Limits, run};
 
+/// The program that hands a URL to whatever is registered for its scheme.
+pub const LAUNCHER: &str = "xdg-open";
+
 /// The machine's host name.
 pub fn name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
@@ -18,6 +21,11 @@ pub fn name() -> String {
 /// What tells this installation from another, whatever it is named. Empty where there is none.
 pub fn installation_id() -> String {
     std::fs::read_to_string("/etc/machine-id").unwrap_or_default().trim().to_owned()
+}
+
+/// Whether this process runs as the superuser.
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
 }
 
 /// What the user's service manager says of `ac-agent.service`, such as `active`, if it can be asked.
@@ -36,8 +44,13 @@ pub fn open_in_browser(url: &url::Url) -> io::Result<()> {
     {
         return Err(io::Error::other("there is no desktop"));
     }
-    let mut command = Command::new("xdg-open");
-    command.arg(url.as_str()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    open(url.as_str())
+}
+
+/// Starts the desktop's launcher on a URL, as one argument, and does not wait for it.
+pub fn open(url: &str) -> io::Result<()> {
+    let mut command = Command::new(LAUNCHER);
+    command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     super::process::in_new_session(&mut command);
     tokio::process::Command::from(command).spawn().map(drop)
 }

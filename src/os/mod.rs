@@ -6,6 +6,7 @@ compile_error!("ac-agent can track a job's processes on Linux only");
 pub mod files;
 pub mod host;
 pub mod ipc;
+pub mod platform;
 pub mod process;
 mod procfs;
 pub mod programs;

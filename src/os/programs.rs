@@ -25,6 +25,11 @@ impl SearchPath {
         Self(std::env::split_paths(&path).filter(|folder| folder.is_absolute()).collect())
     }
 
+    /// Where [`current`](Self::current) got its folders: `process` or `registry`.
+    pub fn source(&self) -> &'static str {
+        "process"
+    }
+
     /// The first match, even if it is a shim and a program comes later: it is what a user would get.
     pub fn find(&self, name: &str) -> Option<Found> {
         self.0.iter().map(|folder| folder.join(name)).find(|path| is_program(path)).map(Found::new)

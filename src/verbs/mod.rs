@@ -1,14 +1,20 @@
 //! What can be asked of a machine. Each verb is declared once, and every door serves it alike.
 
+mod chromium;
 mod claude;
+mod desktop;
+mod gh;
 mod jobs;
 mod locks;
+mod preflight;
 mod programs;
+pub mod publish;
 pub mod reference;
 mod repos;
 mod verb;
 
 pub use claude::legacy_view;
+pub use desktop::ClaudeDesktop;
 pub use locks::KeyedLocks;
 pub use verb::{Call, Need, Replay, Verb, invalid, parse, success, too_large};
 
@@ -45,7 +51,15 @@ pub struct Context {
 impl Registry {
     pub fn built_in() -> Self {
         let registry = Self::default();
-        let families = [claude::verbs(), jobs::verbs(), repos::verbs()];
+        let families = [
+            claude::verbs(),
+            desktop::verbs(),
+            gh::verbs(),
+            jobs::verbs(),
+            preflight::verbs(),
+            publish::verbs(),
+            repos::verbs(),
+        ];
         for verb in families.into_iter().flatten() {
             registry.add(verb).expect("built-in verbs have distinct names");
         }

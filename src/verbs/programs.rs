@@ -15,20 +15,23 @@ pub struct Program {
 }
 
 pub const CLAUDE: Program = Program { name: "claude", product: "Claude Code" };
+pub const GH: Program = Program { name: "gh", product: "GitHub CLI" };
 
 impl Program {
     pub fn locate(self) -> Result<PathBuf, Fault> {
         self.accept(SearchPath::current().find(self.name))
     }
 
+    /// What to tell the owner of a machine that has only a shim.
+    pub fn shim_advice(self) -> String {
+        format!("{} is a .cmd shim; install the native {} binary", self.name, self.product)
+    }
+
     fn accept(self, found: Option<Found>) -> Result<PathBuf, Fault> {
-        let Self { name, product } = self;
         let message = match found {
             Some(Found::Program(path)) => return Ok(path),
-            Some(Found::Shim(_)) => {
-                format!("{name} is a .cmd shim; install the native {product} binary")
-            }
-            None => format!("{name} not found on PATH"),
+            Some(Found::Shim(_)) => self.shim_advice(),
+            None => format!("{} not found on PATH", self.name),
         };
         Err(Fault::new(ErrorCode::SpawnFailed, message))
     }
@@ -42,5 +45,7 @@ mod tests {
     fn a_shim_is_told_from_a_missing_program() {
         let refusal = CLAUDE.accept(Some(Found::Shim("claude.cmd".into()))).unwrap_err();
         assert_eq!(refusal.message, "claude is a .cmd shim; install the native Claude Code binary");
+        let refusal = GH.accept(Some(Found::Shim("gh.bat".into()))).unwrap_err();
+        assert_eq!(refusal.message, "gh is a .cmd shim; install the native GitHub CLI binary");
     }
 }

@@ -6,5 +6,7 @@
 #[expect(unused_imports, reason = "this binary uses a part")]
 mod support;
 
+mod chromium;
 mod example_console;
 mod full_disk;
+mod gh;

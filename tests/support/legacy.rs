@@ -2,6 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use super::{Agent, Console, Incoming, Pinned, World};
@@ -56,6 +57,14 @@ pub fn at_every_door(prepare: impl Fn(&mut Agent), test: impl Fn(&mut Legacy)) {
     }
 }
 
+/// The input of a `publish.mirror` that sends these reports, each an href and its content.
+pub fn publication(files: &[(&str, &str)], wanted: &[&str], options: &[&str]) -> Value {
+    let files =
+        files.iter().map(|(href, it)| json!({ "href": href, "base64": STANDARD.encode(it) }));
+    let [pdf, prune] = ["pdf", "prune"].map(|option| options.contains(&option));
+    json!({ "files": files.collect::<Value>(), "wanted": wanted, "pdf": pdf, "prune": prune })
+}
+
 /// For what only HTTP has.
 pub fn at_both_http_doors(prepare: impl Fn(&mut Agent), test: impl Fn(&mut Legacy)) {
     for door in [Door::Listener, Door::Relay] {
@@ -76,6 +85,7 @@ impl Legacy {
         legacy
     }
 
+    #[expect(clippy::print_stdout, reason = "the test harness shows it with a failure")]
     pub fn unpaired(door: Door, prepare: impl Fn(&mut Agent)) -> Self {
         println!("at the door {door:?}");
         let (console, mut agent) = (Console::new(&["--self-signed"]), Agent::new(""));

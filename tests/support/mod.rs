@@ -18,7 +18,9 @@ use std::{
 
 pub use home::{Home, Process};
 pub use https::{Incoming, Pinned};
-pub use legacy::{Answer, CAPABILITIES, Door, Legacy, at_both_http_doors, at_every_door};
+pub use legacy::{
+    Answer, CAPABILITIES, Door, Legacy, at_both_http_doors, at_every_door, publication,
+};
 pub use relay::{Relay, Verdict};
 pub use script::Script;
 use serde_json::Value;

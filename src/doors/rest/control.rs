@@ -25,6 +25,8 @@ struct Health {
     paired: bool,
     capabilities: Vec<String>,
     grants_revision: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    claude_desktop: Option<bool>,
     link: LinkHealth,
 }
 
@@ -58,6 +60,7 @@ impl Rest {
             paired: self.pairing.is_paired().map_err(internal)?,
             capabilities,
             grants_revision: held.map(|held| held.revision()),
+            claude_desktop: self.desktop.is_installed(),
             link: LinkHealth { paired: link.paired, connected: link.connected },
         })
     }

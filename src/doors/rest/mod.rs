@@ -22,7 +22,7 @@ use crate::{
     gate::{self, Caller},
     journal::{PairingKey, Scope},
     os,
-    verbs::{self, Need, invalid},
+    verbs::{self, ClaudeDesktop, Need, invalid},
 };
 
 const PLUGIN_HEADER: &str = "x-ac-plugin";
@@ -32,6 +32,7 @@ pub struct Rest {
     house: House,
     pairing: RestPairing,
     link: Link,
+    desktop: ClaudeDesktop,
 }
 
 /// A request that has passed every check that needs no body.
@@ -43,8 +44,8 @@ pub struct Admitted {
 }
 
 impl Rest {
-    pub fn new(house: House, folders: &Folders, link: Link) -> Self {
-        Self { house, pairing: RestPairing::new(folders), link }
+    pub fn new(house: House, folders: &Folders, link: Link, desktop: ClaudeDesktop) -> Self {
+        Self { house, pairing: RestPairing::new(folders), link, desktop }
     }
 
     /// The legacy agent's checks, in its order.

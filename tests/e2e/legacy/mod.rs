@@ -2,6 +2,11 @@
 
 mod access;
 mod claude;
+mod desktop;
+mod gh;
 mod listener;
+mod preflight;
+mod prune;
+mod publish;
 mod relay;
 mod repos;

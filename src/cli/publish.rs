@@ -1,0 +1,18 @@
+use anyhow::{Context, Result};
+
+use super::output::Format;
+use crate::{
+    config::{ConfigFile, Folders},
+    verbs::publish,
+};
+
+pub fn adopt(folders: &Folders, format: Format) -> Result<()> {
+    let file = folders.config_file();
+    let dest = ConfigFile::open(file.clone())?.current().publish_dir().with_context(|| {
+        format!("publish target not configured; set publish_dir in {}", file.display())
+    })?;
+    format.print(&publish::adopt(&dest, &folders.state)?, |adopted| {
+        let (html, pdf) = (adopted.html, adopted.pdf);
+        out!("This machine now owns the {html} HTML and {pdf} PDF files in {}.", adopted.dest)
+    })
+}

@@ -1,0 +1,237 @@
+//! The `gh` commands that a console may run. What is not in the table is refused.
+
+use std::fmt::Display;
+
+const MAX_ARGUMENTS: usize = 32;
+const MAX_ARGUMENT_BYTES: usize = 4 << 10;
+const MAX_BODY_BYTES: usize = 64 << 10;
+
+const REPO: Flag = ("--repo", Shape::Repo);
+const JSON: Flag = ("--json", Shape::Fields);
+const JQ: Flag = ("--jq", Shape::Line);
+const LIMIT: Flag = ("--limit", Shape::Limit);
+const LABEL: Flag = ("--label", Shape::Line);
+const AUTHOR: Flag = ("--author", Shape::Line);
+const SEARCH: Flag = ("--search", Shape::Line);
+const ISSUE_STATE: Flag = ("--state", Shape::OneOf(&["open", "closed", "all"]));
+const PR_STATE: Flag = ("--state", Shape::OneOf(&["open", "closed", "merged", "all"]));
+const BODY: Flag = ("--body", Shape::Body);
+const METHOD: Flag = ("--method", Shape::OneOf(&["GET"]));
+
+#[rustfmt::skip]
+const TABLE: [Row; 9] = [
+    reads(&["issue", "view"], Some(Shape::Number), &[REPO, JSON, JQ]),
+    reads(&["issue", "list"], None, &[REPO, JSON, JQ, LIMIT, LABEL, AUTHOR, SEARCH, ISSUE_STATE]),
+    writes(&["issue", "comment"], Some(Shape::Number), &[REPO, BODY]),
+    reads(&["pr", "view"], Some(Shape::Number), &[REPO, JSON, JQ]),
+    reads(&["pr", "list"], None, &[REPO, JSON, JQ, LIMIT, LABEL, AUTHOR, SEARCH, PR_STATE]),
+    reads(&["pr", "checks"], Some(Shape::Number), &[REPO, JSON, JQ]),
+    writes(&["pr", "comment"], Some(Shape::Number), &[REPO, BODY]),
+    reads(&["release", "view"], Some(Shape::Tag), &[REPO]),
+    reads(&["api"], Some(Shape::ApiPath), &[JQ, METHOD]),
+];
+
+/// A command line that the table allows.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Allowed {
+    /// The caller's arguments, less `--jq`.
+    pub args: Vec<String>,
+    pub filter: Option<String>,
+    pub writes: bool,
+}
+
+struct Row {
+    words: &'static [&'static str],
+    positional: Option<Shape>,
+    flags: &'static [Flag],
+    writes: bool,
+}
+
+type Flag = (&'static str, Shape);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Shape {
+    Number,
+    Tag,
+    ApiPath,
+    Repo,
+    Fields,
+    Limit,
+    OneOf(&'static [&'static str]),
+    Line,
+    Body,
+}
+
+/// The error names the token that is refused, and why.
+pub fn check(args: &[String]) -> Result<Allowed, String> {
+    if args.is_empty() || args.len() > MAX_ARGUMENTS {
+        return Err(format!("args must have 1 to {MAX_ARGUMENTS} entries"));
+    }
+    let begins_with = |row: &&Row| args.get(..row.words.len()).is_some_and(|it| it == row.words);
+    let row = TABLE.iter().find(begins_with).ok_or_else(|| {
+        refusal(&args[..args.len().min(2)].join(" "), "is not an allowed subcommand")
+    })?;
+    let name = row.words.join(" ");
+    let (words, rest) = args.split_at(row.words.len());
+    let mut allowed = Allowed { args: words.to_vec(), filter: None, writes: row.writes };
+    let (mut rest, mut positional) = (rest.iter(), row.positional);
+    while let Some(token) = rest.next() {
+        if !token.starts_with('-') {
+            let surplus = || refusal(token, format_args!("is one argument too many for {name}"));
+            positional.take().ok_or_else(surplus)?.check(token, &name)?;
+            allowed.args.push(token.clone());
+            continue;
+        }
+        let (flag, joined) = token.split_once('=').map_or((&**token, None), |(a, b)| (a, Some(b)));
+        let known = row.flags.iter().find(|(known, _)| *known == flag);
+        let (_, shape) =
+            known.ok_or_else(|| refusal(flag, format!("is not allowed for {name}")))?;
+        let apart = if joined.is_none() { rest.next() } else { None };
+        let value = joined.or(apart.map(String::as_str));
+        let value = value.ok_or_else(|| refusal(flag, "needs a value"))?;
+        shape.check(value, flag)?;
+        if flag == JQ.0 {
+            // As in gh, the last one counts, and an empty one is none.
+            allowed.filter = Some(value.to_owned()).filter(|filter| !filter.is_empty());
+        } else {
+            allowed.args.extend([token].into_iter().chain(apart).cloned());
+        }
+    }
+    match positional {
+        Some(missing) => Err(refusal(&name, format_args!("needs {}", missing.describe()))),
+        None => Ok(allowed),
+    }
+}
+
+impl Shape {
+    fn check(self, value: &str, of: &str) -> Result<(), String> {
+        let (max_bytes, controls) = match self {
+            Self::Body => (MAX_BODY_BYTES, "\n\t"),
+            _ => (MAX_ARGUMENT_BYTES, ""),
+        };
+        let why = if value.len() > max_bytes {
+            format!("is over {} KiB", max_bytes >> 10)
+        } else if value.contains(|c: char| c.is_ascii_control() && !controls.contains(c)) {
+            "has a control character".into()
+        } else if matches!(value, "-" | "--") {
+            "is never allowed".into()
+        } else if !self.fits(value) {
+            format!("is not {}", self.describe())
+        } else {
+            return Ok(());
+        };
+        Err(refusal(value, format_args!("for {of} {why}")))
+    }
+
+    fn fits(self, value: &str) -> bool {
+        match self {
+            Self::Number => value.len() <= 9 && is_made_of(value, |c| c.is_ascii_digit()),
+            Self::Tag => {
+                let version = value.strip_prefix('v').unwrap_or(value);
+                version.starts_with(|c: char| c.is_ascii_digit())
+                    && version.len() <= 64
+                    && is_segment(version)
+            }
+            Self::ApiPath => {
+                let mut segments = value.strip_prefix('/').unwrap_or(value).split('/');
+                matches!(segments.next(), Some("repos" | "orgs" | "users" | "rate_limit"))
+                    && segments.all(is_segment)
+            }
+            Self::Repo => {
+                value.split_once('/').is_some_and(|(a, b)| is_segment(a) && is_segment(b))
+            }
+            Self::Fields => is_made_of(value, |c| c.is_ascii_alphabetic() || c == ','),
+            // gh would read a leading zero as octal.
+            Self::Limit => !value.starts_with(['0', '+']) && matches!(value.parse(), Ok(1..=200u8)),
+            Self::OneOf(choices) => choices.contains(&value),
+            Self::Line | Self::Body => true,
+        }
+    }
+
+    fn describe(self) -> String {
+        match self {
+            Self::Number => "a number of up to 9 digits",
+            Self::Tag => "a version tag, such as v1.2.3",
+            Self::ApiPath => "a path under repos, orgs, users or rate_limit, with no query",
+            Self::Repo => "OWNER/NAME",
+            Self::Fields => "a list of field names",
+            Self::Limit => "a number from 1 to 200",
+            Self::OneOf(choices) => return choices.join(" or "),
+            Self::Line | Self::Body => "text",
+        }
+        .into()
+    }
+}
+
+const fn reads(
+    words: &'static [&'static str],
+    positional: Option<Shape>,
+    flags: &'static [Flag],
+) -> Row {
+    Row { words, positional, flags, writes: false }
+}
+
+const fn writes(
+    words: &'static [&'static str],
+    positional: Option<Shape>,
+    flags: &'static [Flag],
+) -> Row {
+    Row { writes: true, ..reads(words, positional, flags) }
+}
+
+/// `.` and `..` are left out, since they would lead to a path that the table does not have.
+fn is_segment(text: &str) -> bool {
+    !matches!(text, "." | "..")
+        && is_made_of(text, |c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
+fn is_made_of(text: &str, is_allowed: impl Fn(char) -> bool) -> bool {
+    !text.is_empty() && text.chars().all(is_allowed)
+}
+
+/// The token is cut short and escaped, since this goes into the log.
+fn refusal(token: &str, why: impl Display) -> String {
+    format!("{:?} {why}", format!("{token:.80}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check_line(line: &str) -> Result<Allowed, String> {
+        check(&line.split(' ').map(String::from).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn each_shape_takes_its_edge_cases_and_nothing_past_them() {
+        let (tag, long_tag) = (format!("v1{}", "a".repeat(63)), format!("1{}", "a".repeat(64)));
+        let cases: [(&str, &[&str], &[&str]); 8] = [
+            ("pr view ", &["0", "123456789"], &["", "1234567890", "1a", "+1", "٣", "main"]),
+            ("release view ", &["1", "v2.0-rc_1", &tag], &["v", "vv1", "latest", "1/2", &long_tag]),
+            (
+                "api ",
+                &["rate_limit", "/repos/o/my.repo/pulls", "orgs/...", "users/a"],
+                &["graphql", "user", "repos/", "//repos", "repos/../search", "repos/.", "reposx"],
+            ),
+            ("api repos/", &["a-b"], &["a?b=c", "a#b", "%2e%2e", "{owner}", ":owner", "a//b"]),
+            ("pr list --repo ", &["o/r", ".o/r."], &["o", "o/", "../r", "o/..", "host/o/r"]),
+            ("pr list --json=", &["a", "number,headRefName"], &["", "a1", "a.b"]),
+            ("pr list --limit ", &["1", "200"], &["0", "201", "-1", "+5", "010", "1e2", ""]),
+            ("issue list --state ", &["open", "closed", "all"], &["merged", "OPEN"]),
+        ];
+        for (start, good, bad) in cases {
+            for value in good.iter().chain(bad) {
+                let verdict = check_line(&format!("{start}{value}"));
+                assert_eq!(verdict.is_ok(), good.contains(value), "{start}{value}: {verdict:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_filter_is_taken_out_but_a_value_that_looks_like_it_stays() {
+        let allowed = check_line("pr list --jq .a --search --jq --jq=.b=1 --label=x").unwrap();
+        assert_eq!(allowed.args, ["pr", "list", "--search", "--jq", "--label=x"]);
+        assert_eq!(allowed.filter.as_deref(), Some(".b=1"));
+        assert_eq!(check_line("api users --jq .a --jq=").unwrap().filter, None);
+    }
+}

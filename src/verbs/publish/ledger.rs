@@ -1,0 +1,106 @@
+//! Which files in a shared mirror are this machine's. It may delete no others.
+
+use std::{
+    fs::{self, File, TryLockError},
+    path::{Path, PathBuf},
+};
+
+use ac_protocol::{ErrorCode, Fault};
+use serde::{Deserialize, Serialize};
+
+use super::{failed, tree::Names};
+use crate::{
+    config::{ConfigError, Format, FormatError, describe},
+    os,
+};
+
+const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
+
+/// Holding the ledger is the turn to change the mirror, among all of this machine's processes.
+pub struct Ledger {
+    pub claims: Claims,
+    /// There was no ledger of this mirror.
+    pub is_new: bool,
+    path: PathBuf,
+    lock: File,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Claims {
+    /// The mirror that they are in. A ledger from the legacy agent does not say.
+    dest: Option<String>,
+    pub html: Names,
+    #[serde(default)]
+    pub pdf: Names,
+}
+
+impl Ledger {
+    pub fn open(state: &Path, dest: &Path) -> Result<Self, Fault> {
+        let lock = take_turn(state)?;
+        let (path, dest) = (state.join("published-ledger.json"), dest.display().to_string());
+        // The same names in another mirror may be another machine's.
+        let is_of_dest = |claims: &Claims| {
+            claims.dest.as_ref().is_none_or(|held| Path::new(held) == Path::new(&dest))
+        };
+        let claims = load(&path)?.filter(is_of_dest);
+        let is_new = claims.is_none();
+        Ok(Self {
+            claims: Claims { dest: Some(dest), ..claims.unwrap_or_default() },
+            is_new,
+            path,
+            lock,
+        })
+    }
+
+    pub fn save(&self) -> Result<(), Fault> {
+        FORMAT.save(&self.path, &self.claims).map_err(unusable)
+    }
+}
+
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        // Closing would not do while a child that is just starting shares the file.
+        let _ = self.lock.unlock();
+    }
+}
+
+fn take_turn(state: &Path) -> Result<File, Fault> {
+    let path = state.join("publish.lock");
+    let open = || File::options().append(true).create(true).open(&path);
+    let file = os::files::create_private_dir(state).and_then(|()| open());
+    let file = file.map_err(failed("open", &path))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => {
+            Err(Fault::new(ErrorCode::Conflict, "publish already running"))
+        }
+        Err(TryLockError::Error(error)) => Err(failed("lock", &path)(error)),
+    }
+}
+
+fn load(path: &Path) -> Result<Option<Claims>, Fault> {
+    match FORMAT.load(path) {
+        Err(ConfigError::Stored { source: FormatError::Damaged(_), .. }) => load_unversioned(path),
+        loaded => loaded.map_err(unusable),
+    }
+}
+
+/// Takes plain `html` and `pdf` lists. Anything else is put aside, which can only mean less pruning.
+fn load_unversioned(path: &Path) -> Result<Option<Claims>, Fault> {
+    let bytes = fs::read(path).map_err(failed("read", path))?;
+    let claims = serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes)).ok();
+    if claims.is_none() {
+        let aside = path.with_extension("json.unread");
+        fs::rename(path, &aside).map_err(failed("move", path))?;
+        tracing::warn!(
+            "the publish ledger cannot be read, and is now {}; to prune the files that it named, \
+             run `ac-agent publish-adopt`",
+            aside.display()
+        );
+    }
+    Ok(claims)
+}
+
+fn unusable(error: ConfigError) -> Fault {
+    Fault::new(ErrorCode::Internal, describe(&error))
+}
