@@ -65,7 +65,7 @@ pub const CATALOG: &[Probe] = &[
     probe("container", "kubectl").asked("version --client"),
     probe("container", "helm").asked("version --short"),
     probe("cloud", "aws"),
-    probe("cloud", "az"),
+    probe("cloud", "az").asked("version"),
     probe("cloud", "gcloud"),
     probe("cloud", "terraform").asked("version"),
     probe("cloud", "ansible"),

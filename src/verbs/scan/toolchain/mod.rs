@@ -37,8 +37,11 @@ const MAX_PROGRAMS: usize = 50_000;
 const MAX_UNCATALOGUED: usize = 1000;
 
 /// Asking for a version must not make a launcher download one, or call home.
-const QUIET: [(&str, &str); 9] = [
+const QUIET: [(&str, &str); 12] = [
+    ("AZURE_CORE_COLLECT_TELEMETRY", "0"),
     ("CHECKPOINT_DISABLE", "1"),
+    ("CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK", "1"),
+    ("CLOUDSDK_CORE_CHECK_GCE_METADATA", "0"),
     ("COREPACK_ENABLE_AUTO_PIN", "0"),
     ("COREPACK_ENABLE_NETWORK", "0"),
     ("DOTNET_CLI_TELEMETRY_OPTOUT", "1"),
