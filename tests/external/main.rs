@@ -6,5 +6,6 @@
 #[expect(unused_imports, reason = "this binary uses a part")]
 mod support;
 
+mod claude;
 mod example_console;
 mod full_disk;
