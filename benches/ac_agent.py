@@ -13,7 +13,7 @@ from harness import Arg, Daemon, Env, flush, output
 class AcAgent:
     """A new console and a new agent, paired over TLS, with default settings."""
 
-    def __init__(self, binary: Path, folder: Path) -> None:
+    def __init__(self, binary: Path, folder: Path, **variables: str) -> None:
         # A copy for each side, as on two machines: shared pages would flatter the agent's PSS.
         self._console_binary = _copy(binary, folder / "console-bin")
         agent_binary = _copy(binary, folder / "agent-bin")
@@ -22,7 +22,10 @@ class AcAgent:
             **os.environ,
             "AC_AGENT_CONFIG_DIR": str(folder / "config"),
             "AC_AGENT_STATE_DIR": str(folder / "state"),
+            "AC_AGENT_PORT": "0",
+            **variables,
         }
+        self._agent_binary, self._agent_env = agent_binary, agent_env
 
         serve = self._command("serve", "--listen", "127.0.0.1:0", "--self-signed", "--json")
         self._console = Daemon(folder / "console.log", *serve, env=self.env)
@@ -40,6 +43,10 @@ class AcAgent:
 
     def client(self, *argv: str) -> list[Arg]:
         return self._command("run", "worker", "--", *argv)
+
+    def locally(self, *argv: str) -> str:
+        """What a command prints on the agent's machine."""
+        return output(self._agent_binary, *argv, env=self._agent_env)
 
     def supervisor_peak_rss_mib(self) -> float:
         """The highest among the jobs that are running now, or zero."""

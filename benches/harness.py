@@ -13,6 +13,8 @@ T = TypeVar("T")
 Arg = str | Path
 Env = Mapping[str, str]
 
+PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+
 
 class BenchError(Exception):
     """The benchmark could not be run, as opposed to a target being missed."""
@@ -77,7 +79,7 @@ class Daemon:
 
 def run_isolated(argv: Sequence[Arg], work: Path) -> int:
     """Runs `argv` in new network, mount, UTS and PID namespaces, and returns its exit code."""
-    env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8", "HOME": str(work)}
+    env = {"PATH": PATH, "LANG": "C.UTF-8", "HOME": str(work)}
     unshare = ["unshare", "-nmupf", "--mount-proc", "--kill-child"]
     # sh stays as PID 1 so that orphans are reaped.
     init = ["sh", "-c", '"$@"; exit $?', "sh"]

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import procfs
+import verbs
 from ac_agent import AcAgent
 from harness import BenchError
 from openssh import OpenSsh
@@ -147,5 +148,7 @@ MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
     "latency": latency,
     "throughput": throughput,
     "flat-memory": flat_memory,
+    "scans": lambda bench: verbs.scans(bench.binary, bench.work / "scans"),
+    "repos-list": lambda bench: verbs.repos_list(bench.binary, bench.work / "repos-list"),
     "idle": idle,
 }

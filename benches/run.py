@@ -4,6 +4,7 @@
 import argparse
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from measures import MEASURES, Bench
 SCRIPT = Path(__file__).resolve()
 PROJECT = SCRIPT.parent.parent
 MEASURE_TIMEOUT_SECONDS = 900
+NEEDED_PROGRAMS = {"scans": "jq", "repos-list": "git"}
 
 
 def absolute(text: str) -> Path:
@@ -74,6 +76,9 @@ def launch(args: argparse.Namespace) -> int:
         raise BenchError(f"{args.data_dir} is not a folder; choose another --data-dir")
     if report.file_system(args.data_dir) in ("tmpfs", "ramfs"):
         raise BenchError(f"syncs cost nothing in {args.data_dir}; choose a --data-dir on a disk")
+    for name, program in NEEDED_PROGRAMS.items():
+        if name in (args.only or MEASURES) and not shutil.which(program, path=harness.PATH):
+            raise BenchError(f"the measure {name} needs {program}; run `apt-get install {program}`")
     binary = args.binary or build()
     if not (binary.is_file() and os.access(binary, os.X_OK)):
         raise BenchError(f"{binary} is not a program; check --binary")
