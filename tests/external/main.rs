@@ -7,6 +7,7 @@
 mod support;
 
 mod chromium;
+mod claude;
 mod example_console;
 mod full_disk;
 mod gh;
