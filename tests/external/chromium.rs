@@ -4,7 +4,7 @@ use std::{fs, io::ErrorKind, net::TcpListener, os::unix::fs::symlink};
 
 use serde_json::json;
 
-use crate::support::{Door, Legacy, publication};
+use crate::support::{Door, Legacy, assert_has, publication};
 
 const CHROMIUM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/chromium/bin/chromium");
 
@@ -63,4 +63,15 @@ fn a_report_can_print_neither_a_local_file_nor_a_local_service() {
     }
     service.set_nonblocking(true).unwrap();
     assert_eq!(service.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+#[test]
+fn a_report_that_never_finishes_fails_alone_and_leaves_no_browser() {
+    let legacy = machine();
+    let files = [("a.html", "<script>for (;;);</script>"), ("b.html", "fine")];
+    let done =
+        legacy.call("publish.mirror", publication(&files, &["a.html", "b.html"], &["pdf"])).ok();
+    assert_eq!((&done["pdf"]["rendered"], &done["pdf"]["failed"]), (&json!(1), &json!(1)));
+    assert_has(legacy.world.agent.log(), "did not finish within 1m");
+    legacy.world.agent.await_no_job_processes();
 }
