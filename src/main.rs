@@ -21,5 +21,6 @@ mod supervisor;
 mod verbs;
 
 fn main() -> std::process::ExitCode {
+    os::process::initialize();
     cli::main()
 }

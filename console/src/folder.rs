@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ConsoleError, secret};
+use crate::{ConsoleError, disk, secret};
 
 const LOCK_FILE: &str = "console.lock";
 const ADDRESS_FILE: &str = "address.json";
@@ -58,11 +58,12 @@ impl LocalConsole {
 
 impl Folder {
     pub fn lock(dir: &Path) -> Result<Self, ConsoleError> {
-        create_private_dir(&dir.join("logs")).map_err(ConsoleError::io("create", dir))?;
+        disk::create_private_dir(&dir.join("logs")).map_err(ConsoleError::io("create", dir))?;
         let path = dir.join(LOCK_FILE);
         let lock = File::options()
-            .append(true)
+            .write(true)
             .create(true)
+            .truncate(false)
             .open(&path)
             .map_err(ConsoleError::io("open", &path))?;
         for _ in 0..LOCK_ATTEMPTS {
@@ -118,8 +119,10 @@ impl Folder {
             let mut file = tempfile::NamedTempFile::new_in(&self.dir)?;
             file.write_all(content)?;
             file.as_file().sync_all()?;
-            file.persist(self.path(name))?;
-            File::open(&self.dir)?.sync_all()
+            // Unlike `persist`, this replaces a file that a reader has open on Windows.
+            fs::rename(file.path(), self.path(name))?;
+            file.disable_cleanup(true);
+            disk::sync_dir(&self.dir)
         };
         write().map_err(ConsoleError::io("write", &self.path(name)))
     }
@@ -127,20 +130,4 @@ impl Folder {
 
 fn read_token(dir: &Path) -> io::Result<String> {
     Ok(fs::read_to_string(dir.join(TOKEN_FILE))?.trim_start_matches('\u{feff}').trim().to_owned())
-}
-
-fn create_private_dir(path: &Path) -> io::Result<()> {
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(path)
-}
-
-/// Text that stays the same when a file is renamed, and differs for a copy of it.
-pub(crate) fn identity(path: &Path) -> io::Result<String> {
-    let metadata = fs::metadata(path)?;
-    let born = metadata.created().map_or(0, ac_protocol::timestamp);
-    #[cfg(unix)]
-    let born = format!("{}-{born}", std::os::unix::fs::MetadataExt::ino(&metadata));
-    Ok(born.to_string())
 }

@@ -6,6 +6,7 @@
 //! machine, and one that expires the requests that waited too long.
 
 mod api;
+mod disk;
 mod error;
 mod folder;
 mod hub;

@@ -84,7 +84,7 @@ impl LogFile {
     pub fn sync(&self, is_new: bool) -> io::Result<()> {
         File::options().write(true).open(&*self.0)?.sync_data()?;
         match self.0.parent() {
-            Some(logs) if is_new => File::open(logs)?.sync_all(),
+            Some(logs) if is_new => crate::disk::sync_dir(logs),
             _ => Ok(()),
         }
     }

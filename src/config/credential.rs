@@ -1,4 +1,4 @@
-use std::{fmt, fs, str::FromStr};
+use std::{fmt, fs, io, str::FromStr};
 
 use ac_protocol::Id;
 use serde::{Deserialize, Serialize};
@@ -56,11 +56,16 @@ pub struct Fingerprint([u8; 32]);
 
 impl Credential {
     pub fn load(folders: &Folders) -> Result<Option<Self>, ConfigError> {
-        FORMAT.load(&folders.credential_file())
+        let path = folders.credential_file();
+        let stored: Option<Self> = FORMAT.load(&path)?;
+        let unsealed = stored.map(|stored| stored.map_secrets(os::secrets::unseal)).transpose();
+        unsealed.map_err(|source| ConfigError::Sealed { path, source })
     }
 
     pub fn save(&self, folders: &Folders) -> Result<(), ConfigError> {
-        FORMAT.save(&folders.credential_file(), self)
+        let path = folders.credential_file();
+        let sealed = self.clone().map_secrets(os::secrets::seal);
+        FORMAT.save(&path, &sealed.map_err(ConfigError::io("encrypt the secrets for", &path))?)
     }
 
     pub fn remove(folders: &Folders) -> Result<(), ConfigError> {
@@ -72,6 +77,14 @@ impl Credential {
     /// Names the token without revealing it.
     pub fn digest(&self) -> String {
         hex::encode(Sha256::digest(&self.token))
+    }
+
+    fn map_secrets(mut self, change: fn(&str) -> io::Result<String>) -> io::Result<Self> {
+        let headers = self.access.headers.iter_mut().map(|(_, value)| value);
+        for secret in headers.chain([&mut self.token]) {
+            *secret = change(secret)?;
+        }
+        Ok(self)
     }
 }
 

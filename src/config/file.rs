@@ -121,7 +121,7 @@ impl Editor {
         }
         self.config()?;
         // Dotfile managers make the file a link, which must stay one.
-        let target = fs::canonicalize(&self.path).unwrap_or(self.path);
+        let target = dunce::canonicalize(&self.path).unwrap_or(self.path);
         os::files::replace(&target, text.as_bytes()).map_err(ConfigError::io("write", &target))
     }
 

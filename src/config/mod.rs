@@ -33,6 +33,11 @@ pub enum ConfigError {
     Invalid { path: PathBuf, line: usize, cause: String },
     #[error("cannot use {}", path.display())]
     Stored { path: PathBuf, source: FormatError },
+    #[error(
+        "cannot decrypt {}, which only the user who paired this machine can; \
+         delete it and run `ac-agent pair` again", path.display()
+    )]
+    Sealed { path: PathBuf, source: io::Error },
     #[error("{name} must be an absolute path, but is {value:?}")]
     Relative { name: &'static str, value: PathBuf },
     #[error("AC_AGENT_PORT must be a port number, but is {0:?}")]

@@ -1,6 +1,10 @@
 use std::{io, path::Path, process::Command, time::Duration};
 
-use crate::os::run::{Limits, RunError, run};
+use crate::os::{
+    files::NULL_DEVICE,
+    programs,
+    run::{Limits, RunError, run},
+};
 
 /// For work on the local disk, where a large checkout can take a while.
 const LOCAL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -55,10 +59,11 @@ impl Git<'_> {
     }
 
     fn command(self, args: &[&str]) -> Command {
-        let mut command = Command::new("git");
-        command.arg("-C").arg(self.0);
+        let mut command = programs::command("git");
+        let checkout = dunce::simplified(self.0);
+        command.arg("-C").arg(checkout);
         for setting in [
-            "core.hooksPath=/dev/null",
+            &format!("core.hooksPath={NULL_DEVICE}"),
             "core.fsmonitor=false",
             "maintenance.auto=false",
             "gc.auto=0",
@@ -71,7 +76,7 @@ impl Git<'_> {
         command
             .args(args)
             // A broken `.git` must not make git act on a repository further up.
-            .env("GIT_CEILING_DIRECTORIES", self.0.parent().unwrap_or(self.0))
+            .env("GIT_CEILING_DIRECTORIES", checkout.parent().unwrap_or(checkout))
             .envs([
                 ("GIT_TERMINAL_PROMPT", "0"),
                 ("GIT_ASKPASS", ""),

@@ -49,6 +49,8 @@ impl Journal {
         let mut connection = Connection::open(&path)?;
         let is_new = check_format(&connection, &path)?;
         connection.pragma_update(None, "journal_mode", "WAL")?;
+        // Without this, a sync on macOS leaves the data in the drive's cache.
+        connection.pragma_update(None, "fullfsync", true)?;
         connection.pragma_update(None, "synchronous", "FULL")?;
         connection.pragma_update(None, "cache_size", -CACHE_KIB)?;
         let place = place(&path)?;

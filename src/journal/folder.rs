@@ -113,14 +113,14 @@ impl JobFolder {
     pub fn create(&self) -> Result<(), JournalError> {
         let create = || {
             os::files::create_private_dir(&self.path())?;
-            File::options().append(true).create(true).open(self.file("lock")).map(drop)
+            os::files::open_lock(&self.file("lock")).map(drop)
         };
         create().map_err(JournalError::io("create", &self.path()))
     }
 
     /// Takes the lock, or gives `None` while another process holds it.
     pub fn try_lock(&self) -> io::Result<Option<FolderLock>> {
-        let file = File::options().append(true).open(self.file("lock"))?;
+        let file = File::options().write(true).open(self.file("lock"))?;
         match file.try_lock() {
             Ok(()) => Ok(Some(FolderLock(file))),
             Err(TryLockError::WouldBlock) => Ok(None),
@@ -173,7 +173,8 @@ impl JobFolder {
     fn result(&self) -> Result<Option<Outcome>, JournalError> {
         let path = self.file("result");
         let mut bytes = Vec::new();
-        let read = File::open(&path).and_then(|mut file| {
+        // Windows syncs only a file that is open for writing.
+        let read = File::options().read(true).write(true).open(&path).and_then(|mut file| {
             file.read_to_end(&mut bytes)?;
             // The supervisor may have died between its write and its sync, and we are about to tell.
             if bytes.ends_with(SYNCED_MARK) { Ok(()) } else { file.sync_data() }

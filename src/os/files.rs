@@ -1,67 +1,76 @@
 //! Private, durable and reserved files.
 
 use std::{
-    fs::{self, File, Permissions},
+    fs::{self, File},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt},
     path::Path,
 };
 
-use rustix::{fs::FallocateFlags, io::Errno};
+use super::sys::files as sys;
+
+/// A path that holds nothing, and under which nobody can put anything.
+pub const NULL_DEVICE: &str = sys::NULL_DEVICE;
 
 /// Creates a folder and its missing parents for the owner alone.
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+    sys::create_private_dir(path)
 }
 
 /// Closes a folder that may have been made by something else to all but its owner.
 pub fn make_private(dir: &Path) -> io::Result<()> {
-    fs::set_permissions(dir, Permissions::from_mode(0o700))
+    if is_private(dir)? { Ok(()) } else { sys::make_private(dir) }
+}
+
+/// Whether a file or folder is this user's, and closed to all others but the administrators.
+pub fn is_private(path: &Path) -> io::Result<bool> {
+    sys::is_private(path)
 }
 
 /// Replaces a file, so that a crash leaves the old content or the new. Only the owner can read it.
 pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     create_private_dir(dir)?;
-    let mut file = tempfile::NamedTempFile::new_in(dir)?;
+    let mut file = tempfile::Builder::new().make_in(dir, sys::create_private_file)?;
     file.write_all(content)?;
     file.as_file().sync_all()?;
-    file.persist(path)?;
+    sys::rename(file.path(), path)?;
+    file.disable_cleanup(true);
     sync_dir(dir)
 }
 
 /// Waits for a lock that other processes hold only briefly. It is released when the file is dropped.
 pub fn lock(path: &Path) -> io::Result<File> {
     path.parent().map(create_private_dir).transpose()?;
-    let file = File::options().append(true).create(true).open(path)?;
+    let file = open_lock(path)?;
     file.lock()?;
     Ok(file)
 }
 
+/// Opens or creates a file to lock. It must hold no data: on Windows, a lock also stops readers.
+pub fn open_lock(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(false).open(path)
+}
+
 /// Makes a folder's entries survive a power cut.
 pub fn sync_dir(dir: &Path) -> io::Result<()> {
-    File::open(dir)?.sync_all()
+    sys::sync_dir(dir)
 }
 
 /// Sets disk space aside past a file's end, without changing its length.
 ///
 /// On a file system that cannot, this does nothing, and a full disk shows when writing.
 pub fn reserve(file: &File, offset: u64, len: u64) -> io::Result<()> {
-    match rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, offset, len) {
-        Ok(()) | Err(Errno::OPNOTSUPP) => Ok(()),
-        Err(errno) => Err(errno.into()),
-    }
+    sys::reserve(file, offset, len)
 }
 
 /// Writes all the bytes at a position.
 pub fn write_at(file: &File, bytes: &[u8], position: u64) -> io::Result<()> {
-    file.write_all_at(bytes, position)
+    sys::write_at(file, bytes, position)
 }
 
 /// The bytes that this user may still write on a folder's disk.
 pub fn free_space(dir: &Path) -> io::Result<u64> {
-    let disk = rustix::fs::statvfs(dir)?;
-    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+    sys::free_space(dir)
 }
 
 /// Whether freeing disk space would cure the error.
@@ -71,10 +80,7 @@ pub fn is_disk_full(error: &io::Error) -> bool {
 
 /// Text that stays the same when a file is renamed, and differs for a copy of it.
 pub fn identity(path: &Path) -> io::Result<String> {
-    // The device number is left out because it can change at a reboot.
-    let metadata = fs::metadata(path)?;
-    let born = metadata.created().map_or(0, ac_protocol::timestamp);
-    Ok(format!("{}-{born}", metadata.ino()))
+    sys::identity(path)
 }
 
 /// Removes a folder, if it exists, even where a job made parts of it read-only.
@@ -84,7 +90,7 @@ pub fn remove_tree(dir: &Path) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
             let mut pending = vec![dir.to_owned()];
             while let Some(dir) = pending.pop() {
-                make_private(&dir)?;
+                sys::allow_emptying(&dir)?;
                 for entry in fs::read_dir(dir)? {
                     let entry = entry?;
                     pending.extend(entry.file_type()?.is_dir().then(|| entry.path()));
@@ -93,5 +99,46 @@ pub fn remove_tree(dir: &Path) -> io::Result<()> {
             fs::remove_dir_all(dir)
         }
         result => result,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replaced_file_is_private_and_has_a_new_identity() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("a").join("b").join("file");
+        replace(&path, b"old").unwrap();
+        let before = identity(&path).unwrap();
+        replace(&path, b"new").unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"new");
+        assert_ne!(identity(&path).unwrap(), before);
+        assert!(path.ancestors().take(3).all(|path| is_private(path).unwrap()));
+        assert!(!is_private(dir.path().ancestors().last().unwrap()).unwrap());
+    }
+
+    #[test]
+    fn reserving_keeps_the_content_and_the_length() {
+        let file = tempfile::tempfile().unwrap();
+        write_at(&file, b"content", 3).unwrap();
+        reserve(&file, 10, 1 << 20).unwrap();
+        reserve(&file, 0, 1).unwrap();
+        assert_eq!(file.metadata().unwrap().len(), 10);
+    }
+
+    #[test]
+    fn a_tree_with_read_only_parts_is_removed() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = dir.path().join("top").join("inner").join("file");
+        replace(&file, b"").unwrap();
+        for path in file.ancestors().take(2) {
+            let mut permissions = path.metadata().unwrap().permissions();
+            permissions.set_readonly(true);
+            fs::set_permissions(path, permissions).unwrap();
+        }
+        remove_tree(&dir.path().join("top")).unwrap();
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
     }
 }

@@ -2,30 +2,45 @@
 
 use std::{
     io,
+    path::PathBuf,
     process::{Command, Stdio},
     time::Duration,
 };
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
-
-use super::run::{Limits, run};
+use super::{
+    run::{Limits, run},
+    sys::host as sys,
+};
 
 /// The program that hands a URL to whatever is registered for its scheme.
-pub const LAUNCHER: &str = "xdg-open";
+pub const LAUNCHER: &str = sys::LAUNCHER;
+
+/// Where this user's programs keep their folders.
+pub struct BaseFolders {
+    pub config: PathBuf,
+    pub state: PathBuf,
+    #[cfg_attr(not(feature = "console"), expect(dead_code, reason = "only the console has data"))]
+    pub data: PathBuf,
+}
+
+/// `None` for a user with no home.
+pub fn base_folders() -> Option<BaseFolders> {
+    sys::base_folders()
+}
 
 /// The machine's host name.
 pub fn name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
+    sys::name()
 }
 
 /// What tells this installation from another, whatever it is named. Empty where there is none.
 pub fn installation_id() -> String {
-    std::fs::read_to_string("/etc/machine-id").unwrap_or_default().trim().to_owned()
+    sys::installation_id()
 }
 
 /// Whether this process runs as the superuser.
 pub fn is_root() -> bool {
-    rustix::process::geteuid().is_root()
+    sys::is_root()
 }
 
 /// What the user's service manager says of `ac-agent.service`, such as `active`, if it can be asked.
@@ -39,9 +54,7 @@ pub async fn service_state() -> Option<String> {
 
 /// Shows a web page to the person at the desktop.
 pub fn open_in_browser(url: &url::Url) -> io::Result<()> {
-    // With no desktop, xdg-open would start a text browser on our terminal.
-    if ["DISPLAY", "WAYLAND_DISPLAY", "BROWSER"].iter().all(|name| std::env::var_os(name).is_none())
-    {
+    if !sys::has_desktop() {
         return Err(io::Error::other("there is no desktop"));
     }
     open(url.as_str())
@@ -49,32 +62,23 @@ pub fn open_in_browser(url: &url::Url) -> io::Result<()> {
 
 /// Starts the desktop's launcher on a URL, as one argument, and does not wait for it.
 pub fn open(url: &str) -> io::Result<()> {
-    let mut command = Command::new(LAUNCHER);
+    let mut command = sys::launcher();
     command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    super::process::in_new_session(&mut command);
+    super::process::outliving(&mut command);
     tokio::process::Command::from(command).spawn().map(drop)
 }
 
 /// The requests to stop that a terminal or a service manager sends.
-pub struct StopSignals {
-    interrupt: Signal,
-    terminate: Signal,
-}
+pub struct StopSignals(sys::StopSignals);
 
 impl StopSignals {
     /// From here on, those signals no longer end the process by themselves.
     pub fn listen() -> io::Result<Self> {
-        Ok(Self {
-            interrupt: signal(SignalKind::interrupt())?,
-            terminate: signal(SignalKind::terminate())?,
-        })
+        sys::StopSignals::listen().map(Self)
     }
 
     /// Waits for the next one.
     pub async fn recv(&mut self) {
-        tokio::select! {
-            _ = self.interrupt.recv() => {}
-            _ = self.terminate.recv() => {}
-        }
+        self.0.recv().await;
     }
 }

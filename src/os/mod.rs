@@ -1,7 +1,10 @@
 //! Everything that depends on the operating system, behind small portable functions.
+//!
+//! The public modules say what is promised. `unix` and `windows` keep those promises, and `unix`
+//! leaves to `linux` and `macos` what differs between them. `docs/platforms.md` compares the three.
 
-#[cfg(not(target_os = "linux"))]
-compile_error!("ac-agent can track a job's processes on Linux only");
+#[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
+compile_error!("ac-agent can track a job's processes only on Linux, macOS and Windows");
 
 pub mod files;
 pub mod host;
@@ -9,20 +12,30 @@ pub mod ipc;
 pub mod places;
 pub mod platform;
 pub mod process;
-mod procfs;
 pub mod programs;
 pub mod run;
+pub mod secrets;
 pub mod tree;
 
-// Loading the shared unwinder would slow the start of every command and every supervisor.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-#[expect(unsafe_code, reason = "this declares nothing, and only names a library")]
-#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
-unsafe extern "C" {}
+#[cfg(not(target_os = "linux"))]
+mod lineage;
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "macos")]
+mod macos;
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
 
 use std::time::SystemTime;
 
 use ac_protocol::Timestamp;
+
+#[cfg(unix)]
+use self::unix as sys;
+#[cfg(windows)]
+use self::windows as sys;
 
 /// The wall clock. It dates records; timers use the monotonic clock.
 pub fn now() -> Timestamp {
@@ -39,7 +52,6 @@ pub fn random<const N: usize>() -> [u8; N] {
 /// In a debug build, dies as if by `kill -9` when `AC_AGENT_CRASH_AT` names this step.
 pub fn crash_point(step: &str) {
     if cfg!(debug_assertions) && std::env::var("AC_AGENT_CRASH_AT").is_ok_and(|at| at == step) {
-        let _ =
-            rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+        sys::process::kill_self();
     }
 }

@@ -1,10 +1,11 @@
 //! Finding programs as a shell would, without a shell.
 
 use std::{
-    fs,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
+    process::Command,
 };
+
+use super::sys::programs as sys;
 
 /// The folders that programs are looked for in, in order.
 #[derive(Debug, Clone)]
@@ -21,18 +22,20 @@ pub enum Found {
 impl SearchPath {
     /// The machine's `PATH`. A relative entry is left out, since it would name a project's folder.
     pub fn current() -> Self {
-        let path = std::env::var_os("PATH").unwrap_or_default();
+        let path = sys::registry_path().or_else(|| std::env::var_os("PATH")).unwrap_or_default();
         Self(std::env::split_paths(&path).filter(|folder| folder.is_absolute()).collect())
     }
 
     /// Where [`current`](Self::current) got its folders: `process` or `registry`.
     pub fn source(&self) -> &'static str {
-        "process"
+        if sys::registry_path().is_some() { "registry" } else { "process" }
     }
 
     /// The first match, even if it is a shim and a program comes later: it is what a user would get.
     pub fn find(&self, name: &str) -> Option<Found> {
-        self.0.iter().map(|folder| folder.join(name)).find(|path| is_program(path)).map(Found::new)
+        let names = sys::file_names(name);
+        let mut paths = self.0.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
+        paths.find(|path| is_program(path)).map(Found::new)
     }
 }
 
@@ -44,5 +47,17 @@ impl Found {
 }
 
 pub fn is_program(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    sys::is_program(path)
+}
+
+/// A command for a program that is found by name, even if installed since we started. Never a shim.
+pub fn command(name: &str) -> Command {
+    sys::command(name)
+}
+
+/// A command for what a user would get by typing `program` in a folder, which may be a shim.
+///
+/// For a shim, std escapes each argument for `cmd.exe`, and refuses one that it cannot escape.
+pub fn as_typed(program: &str, directory: &Path) -> Command {
+    sys::as_typed(program, directory)
 }

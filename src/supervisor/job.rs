@@ -1,8 +1,7 @@
 use std::{
     io,
     path::Path,
-    process::{Command, ExitStatus, Stdio},
-    time::Duration,
+    process::{ExitStatus, Stdio},
 };
 
 use ac_protocol::{
@@ -25,11 +24,13 @@ use super::{
 };
 use crate::{
     journal::{JobFolder, Outcome},
-    os::{self, host::StopSignals, tree::Tree},
+    os::{
+        self,
+        host::StopSignals,
+        tree::{DRAIN_TIMEOUT, Tree},
+    },
 };
 
-/// A pipe outlives the job when its end was handed to another process, as `ssh` multiplexing does.
-const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 /// Enough reads to empty the largest pipe that a job can ask for.
 const MAX_DRAIN_READS: usize = 64;
 /// With this, a job could act as the console's operator.
@@ -62,8 +63,8 @@ pub async fn run(folder: &JobFolder, launch: &Launch, output: &mut Output, ties:
 
 fn spawn(launch: &Launch, directory: &Path) -> io::Result<(Tree, [Pipe; 2])> {
     let (program, args) = launch.plan.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut command = Command::new(program);
-    command.args(args).current_dir(directory).env("PWD", directory);
+    let mut command = os::programs::as_typed(program, directory);
+    command.args(args);
     for variable in PRIVATE_VARIABLES {
         command.env_remove(variable);
     }
@@ -189,10 +190,11 @@ impl Pipe {
 
     /// Records what the pipe still holds. That is bounded, so it may pass the job's limits.
     async fn drain(&mut self, output: &mut Output) {
-        let deadline = Instant::now() + DRAIN_TIMEOUT;
+        let mut deadline = Instant::now() + DRAIN_TIMEOUT;
         for _ in 0..MAX_DRAIN_READS {
             while !output.flush() {
                 sleep(DISK_RETRY).await;
+                deadline = Instant::now() + DRAIN_TIMEOUT;
             }
             match timeout_at(deadline, self.fill()).await {
                 Ok(0) | Err(_) => return,

@@ -61,6 +61,7 @@ impl Standby {
         folder.create()?;
         os::crash_point("folder-created");
         let mut command = os::process::this_program();
+        os::process::will_detach(&mut command);
         command.arg(COMMAND).arg(folder.state());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         tokio::process::Command::from(command).spawn().map(Self).map_err(start_up_fault)

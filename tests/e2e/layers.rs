@@ -24,7 +24,7 @@ fn sources() -> Vec<(String, String, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let in_modules = files(&root).into_iter().filter(|path| path.parent() != Some(&root));
     let describe = |path: std::path::PathBuf| {
-        let name = path.strip_prefix(&root).unwrap().to_str().unwrap().to_owned();
+        let name = path.strip_prefix(&root).unwrap().to_str().unwrap().replace('\\', "/");
         (name.split_once('/').unwrap().0.to_owned(), name, read(path))
     };
     in_modules.map(describe).collect()

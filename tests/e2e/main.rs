@@ -1,26 +1,48 @@
 //! The real binary, end to end. Each test is named for the behaviour that it shows.
+//!
+//! Most need `sh`, signals and `/proc`, and so run on Linux only.
 
 #![expect(clippy::unwrap_used, reason = "a failed step should fail its test")]
 
 #[path = "../support/mod.rs"]
+#[cfg_attr(not(target_os = "linux"), expect(unused_imports, reason = "few tests run there"))]
 mod support;
 
+#[cfg(target_os = "linux")]
 mod chaos;
+#[cfg(target_os = "linux")]
 mod config;
+#[cfg(target_os = "linux")]
 mod console_api;
+#[cfg(target_os = "linux")]
 mod crashes;
+#[cfg(target_os = "linux")]
 mod delivery;
+#[cfg(target_os = "linux")]
 mod dialling;
+#[cfg(target_os = "linux")]
 mod gate;
+#[cfg(target_os = "linux")]
 mod http;
+#[cfg(target_os = "linux")]
 mod jobs;
 mod layers;
+#[cfg(target_os = "linux")]
 mod legacy;
+#[cfg(target_os = "linux")]
 mod link;
+#[cfg(target_os = "linux")]
 mod pages;
+#[cfg(target_os = "linux")]
 mod pairing;
+mod portable;
+#[cfg(target_os = "linux")]
 mod processes;
+#[cfg(target_os = "linux")]
 mod receipts;
+#[cfg(target_os = "linux")]
 mod repos;
+#[cfg(target_os = "linux")]
 mod restores;
+#[cfg(target_os = "linux")]
 mod up;

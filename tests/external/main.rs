@@ -10,3 +10,4 @@ mod chromium;
 mod example_console;
 mod full_disk;
 mod gh;
+mod wine;

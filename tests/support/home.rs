@@ -1,7 +1,6 @@
 use std::{
     fs::{self, File},
     io::Write,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::{Child, Command, Output, Stdio},
     sync::atomic::{AtomicU32, Ordering},
@@ -53,7 +52,9 @@ impl Home {
     }
 
     /// Puts a shell script in `~/bin`, in the place of a program. It can `hold`.
+    #[cfg(unix)]
     pub fn fake(&self, program: &str, script: &str) {
+        use std::os::unix::fs::PermissionsExt;
         let draft = self.write("bin/draft", format!("#!/bin/sh\n{PRELUDE}\n{script}\n"));
         fs::set_permissions(&draft, fs::Permissions::from_mode(0o755)).unwrap();
         fs::rename(draft, self.path("bin").join(program)).unwrap();
@@ -69,6 +70,14 @@ impl Home {
             .env_clear()
             .env("HOME", self.dir.path())
             .env("PATH", std::env::var_os("PATH").unwrap());
+        if cfg!(not(target_os = "linux")) {
+            // Windows needs its root for sockets, and neither system has Linux's default folders.
+            command.envs(std::env::var_os("SystemRoot").map(|root| ("SystemRoot", root)));
+            command.env("USERPROFILE", self.dir.path());
+            command.env("AC_AGENT_CONFIG_DIR", self.path(".config/ac-agent"));
+            command.env("AC_AGENT_STATE_DIR", self.path(".local/state/ac-agent"));
+            command.env("AC_CONSOLE_DIR", self.path(".local/share/ac-agent/console"));
+        }
         // The usual port may belong to the user's own agent.
         command.env("AC_AGENT_PORT", "0");
         command.env("GIT_CONFIG_NOSYSTEM", "1").envs(self.env.iter().cloned());
@@ -108,6 +117,7 @@ impl Home {
     }
 
     /// The living processes that have this home, which are those that its commands started.
+    #[cfg(target_os = "linux")]
     pub fn processes(&self) -> Vec<u32> {
         let mark = format!("HOME={}", self.dir.path().display());
         let has_mark = |pid: &u32| {
@@ -122,6 +132,7 @@ impl Home {
     }
 }
 
+#[cfg(target_os = "linux")]
 impl Drop for Home {
     fn drop(&mut self) {
         for pid in self.processes() {

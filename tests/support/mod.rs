@@ -4,6 +4,7 @@
 
 mod home;
 mod https;
+#[cfg(target_os = "linux")]
 mod legacy;
 mod relay;
 mod script;
@@ -18,6 +19,7 @@ use std::{
 
 pub use home::{Home, Process};
 pub use https::{Incoming, Pinned};
+#[cfg(target_os = "linux")]
 pub use legacy::{
     Answer, CAPABILITIES, Door, Legacy, at_both_http_doors, at_every_door, publication,
 };
@@ -98,17 +100,20 @@ pub fn pid_in(path: impl AsRef<Path>) -> u32 {
     wait_for("a pid", || read(&path).strip_suffix('\n')?.parse().ok())
 }
 
+#[cfg(target_os = "linux")]
 pub fn is_alive(pid: u32) -> bool {
     let stat = read(format!("/proc/{pid}/stat"));
     stat.rsplit_once(") ").is_some_and(|(_, fields)| !fields.starts_with(['Z', 'X']))
 }
 
+#[cfg(target_os = "linux")]
 pub fn signal(pid: u32, signal: rustix::process::Signal) {
     let pid = rustix::process::Pid::from_raw(pid.cast_signed()).unwrap();
     let _ = rustix::process::kill_process(pid, signal);
 }
 
 /// `kill -9` of a process that this test started.
+#[cfg(target_os = "linux")]
 pub fn kill(pid: u32) {
     signal(pid, rustix::process::Signal::KILL);
     wait_until("a process to die", || !is_alive(pid));

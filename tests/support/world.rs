@@ -221,6 +221,7 @@ impl Agent {
     }
 
     /// Supervisors and their jobs' processes.
+    #[cfg(target_os = "linux")]
     pub fn job_processes(&self) -> Vec<u32> {
         self.processes()
             .into_iter()
@@ -229,6 +230,7 @@ impl Agent {
     }
 
     #[track_caller]
+    #[cfg(target_os = "linux")]
     pub fn await_no_job_processes(&self) {
         wait_until("every job's processes to end", || self.job_processes().is_empty());
     }

@@ -21,7 +21,7 @@ use ac_protocol::Id;
 use rusqlite::{Connection, Params, Row, types::FromSqlError};
 use serde::de::DeserializeOwned;
 
-use crate::{ConsoleError, blocking, error::Result, folder, secret};
+use crate::{ConsoleError, blocking, disk, error::Result, secret};
 
 /// The version of the database and the log files, and the oldest version that can read them.
 /// SQLite's `user_version` holds the first in its low half and the second in its high half.
@@ -43,6 +43,8 @@ impl Store {
             return Err(ConsoleError::TooNew { path: path.to_owned(), stored: stamp & 0xffff });
         }
         connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
+        // Without this, a sync on macOS leaves the data in the drive's cache.
+        connection.pragma_update(None, "fullfsync", true)?;
         connection.set_prepared_statement_cache_capacity(64);
         if stamp == 0 {
             let transaction = connection.transaction()?;
@@ -52,7 +54,7 @@ impl Store {
             transaction.pragma_update(None, "user_version", OLDEST_READER << 16 | FORMAT)?;
             transaction.commit()?;
         }
-        let place = folder::identity(path).map_err(ConsoleError::io("inspect", path))?;
+        let place = disk::identity(path).map_err(ConsoleError::io("inspect", path))?;
         doubt_a_copy(&mut connection, &place)?;
         let id = connection.query_one("SELECT id FROM console", [], |row| id(row, 0))?;
         Ok((Self(Arc::new(Mutex::new(connection))), id))

@@ -66,8 +66,7 @@ impl Drop for Ledger {
 
 fn take_turn(state: &Path) -> Result<File, Fault> {
     let path = state.join("publish.lock");
-    let open = || File::options().append(true).create(true).open(&path);
-    let file = os::files::create_private_dir(state).and_then(|()| open());
+    let file = os::files::create_private_dir(state).and_then(|()| os::files::open_lock(&path));
     let file = file.map_err(failed("open", &path))?;
     match file.try_lock() {
         Ok(()) => Ok(file),

@@ -1,6 +1,6 @@
 //! The process table, and signals that cannot hit a process that has inherited an old id.
 
-use std::{collections::HashMap, fs, io};
+use std::{fs, io};
 
 use rustix::{
     io::Errno,
@@ -11,32 +11,22 @@ use rustix::{
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Process {
     pub pid: Pid,
-    parent: Option<Pid>,
+    pub parent: Option<Pid>,
     started: u64,
 }
 
-/// The processes that `is_root` picks and all their descendants, parents first, without this one.
-pub fn family(is_root: impl Fn(&Process) -> bool) -> io::Result<Vec<Process>> {
-    let mut found = Vec::new();
-    let mut children = HashMap::<_, Vec<_>>::new();
-    for entry in fs::read_dir("/proc")? {
-        let pid = entry?.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
-        match pid.and_then(Process::read) {
-            Some(process) if is_root(&process) => found.push(process),
-            Some(process) => children.entry(process.parent).or_default().push(process),
-            None => {}
-        }
-    }
-    let mut visited = 0;
-    while let Some(parent) = found.get(visited) {
-        found.extend(children.remove(&Some(parent.pid)).unwrap_or_default());
-        visited += 1;
-    }
-    found.retain(|process| process.pid != rustix::process::getpid());
-    Ok(found)
-}
-
 impl Process {
+    pub fn all() -> io::Result<Vec<Self>> {
+        let mut all = Vec::new();
+        for entry in fs::read_dir("/proc")? {
+            let name = entry?.file_name();
+            all.extend(
+                name.to_str().and_then(|name| Self::read(Pid::from_raw(name.parse().ok()?)?)),
+            );
+        }
+        Ok(all)
+    }
+
     /// Signals the process if it is still the same one, and says whether that was done.
     pub fn signal(&self, signal: Signal) -> bool {
         // The descriptor pins one process; checking after it is open closes the race.

@@ -1,0 +1,71 @@
+use std::{
+    io,
+    os::unix::process::CommandExt,
+    process::{Command, Stdio},
+    thread,
+};
+
+use rustix::process::{Pid, Signal};
+use tokio::process::Child;
+
+use super::kqueue::Queue;
+#[cfg(feature = "console")]
+pub use crate::os::lineage::stop_with_parent;
+use crate::os::{
+    lineage,
+    unix::process::{outliving, pid_of},
+};
+
+/// A shell that signals a process group once its input closes, as it does when we die.
+pub struct Lifeline(Child);
+
+impl Lifeline {
+    /// The shell joins a group of our own session, which keeps the group's id from being reused.
+    pub fn within(group: Pid) -> io::Result<Self> {
+        Self::spawn("KILL", group, group.as_raw_pid())
+    }
+
+    pub fn pid(&self) -> Option<Pid> {
+        pid_of(&self.0)
+    }
+
+    fn spawn(signal: &str, group: Pid, own_group: i32) -> io::Result<Self> {
+        const SCRIPT: &str = r#"trap '' HUP INT TERM; read -r line; kill -s "$1" -- "-$2""#;
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", SCRIPT, "lifeline", signal, &group.to_string()]);
+        command.env_clear().current_dir("/").process_group(own_group);
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        tokio::process::Command::from(command).spawn().map(Self)
+    }
+}
+
+pub fn initialize() {
+    let Some(parent) = lineage::note().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) else {
+        return;
+    };
+    thread::spawn(move || {
+        let Ok(queue) = Queue::new() else { return };
+        if queue.watch(parent, libc::NOTE_EXIT).is_ok() {
+            queue.wait();
+        }
+        let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::TERM);
+    });
+}
+
+pub fn this_program() -> Command {
+    let mut command = Command::new(&*lineage::PROGRAM);
+    command.arg0("ac-agent");
+    command
+}
+
+pub fn restore_name() {}
+
+pub fn spawn_group(mut command: Command) -> io::Result<(Child, Lifeline)> {
+    outliving(&mut command);
+    let leader = tokio::process::Command::from(command).spawn()?;
+    let group = pid_of(&leader).ok_or(io::ErrorKind::NotFound)?;
+    let lifeline = Lifeline::spawn("TERM", group, 0).inspect_err(|_| {
+        let _ = rustix::process::kill_process_group(group, Signal::KILL);
+    })?;
+    Ok((leader, lifeline))
+}

@@ -1,0 +1,50 @@
+//! Picking processes out of the process table, and ending them.
+
+use std::{collections::HashMap, io};
+
+use rustix::process::Signal;
+
+use super::{flavour::Process, process::signal_for};
+use crate::os::{
+    process::Force,
+    tree::{TAG_VARIABLE, Tag},
+};
+
+/// The processes that `is_root` picks and all their descendants, without this one.
+pub fn find(is_root: impl Fn(&Process) -> bool) -> io::Result<Vec<Process>> {
+    let mut found = Vec::new();
+    let mut children = HashMap::<_, Vec<_>>::new();
+    for process in Process::all()? {
+        if is_root(&process) {
+            found.push(process);
+        } else {
+            children.entry(process.parent).or_default().push(process);
+        }
+    }
+    let mut visited = 0;
+    while let Some(parent) = found.get(visited) {
+        found.extend(children.remove(&Some(parent.pid)).unwrap_or_default());
+        visited += 1;
+    }
+    found.retain(|process| process.pid != rustix::process::getpid());
+    Ok(found)
+}
+
+pub fn end(processes: &[Process], force: Force) {
+    for process in processes {
+        process.signal(signal_for(force));
+        // A stopped process would sit on a polite signal until the firm one.
+        process.signal(Signal::CONT);
+    }
+}
+
+/// Kills what [`find`] gives, and counts it.
+pub fn kill(is_root: impl Fn(&Process) -> bool) -> io::Result<usize> {
+    Ok(find(is_root)?.iter().filter(|process| process.signal(Signal::KILL)).count())
+}
+
+/// Whether one of these NUL-separated variables is the tag.
+pub fn has_tag(environment: &[u8], tag: Tag) -> bool {
+    let variable = format!("{TAG_VARIABLE}={tag}");
+    environment.split(|&byte| byte == 0).any(|it| it == variable.as_bytes())
+}

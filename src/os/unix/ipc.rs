@@ -1,0 +1,29 @@
+use std::{io, path::Path};
+
+use tokio::net::{UnixListener, UnixStream};
+
+// A socket's whole path may be only about 100 bytes long.
+use super::flavour::Shortcut;
+
+const SOCKET_NAME: &str = "control.sock";
+
+pub type Stream = UnixStream;
+
+pub struct Listener(UnixListener);
+
+impl Listener {
+    pub fn bind(dir: &Path) -> io::Result<Self> {
+        let dir = Shortcut::to(dir)?;
+        let _ = std::fs::remove_file(dir.join(SOCKET_NAME));
+        UnixListener::bind(dir.join(SOCKET_NAME)).map(Self)
+    }
+
+    pub async fn accept(&self) -> io::Result<Stream> {
+        Ok(self.0.accept().await?.0)
+    }
+}
+
+pub async fn connect(dir: &Path) -> io::Result<Stream> {
+    let dir = Shortcut::to(dir)?;
+    UnixStream::connect(dir.join(SOCKET_NAME)).await
+}

@@ -1,0 +1,91 @@
+use std::{
+    io,
+    os::unix::process::{CommandExt, ExitStatusExt},
+    process::{Command, ExitStatus},
+};
+
+use rustix::process::{Pid, Signal};
+
+#[cfg(feature = "console")]
+pub use self::outliving as in_new_session;
+pub use super::flavour::process::*;
+use crate::os::process::Force;
+
+/// A hook in the command would make std fork this whole process.
+pub fn will_detach(_: &mut Command) {}
+
+pub fn detach() -> io::Result<()> {
+    rustix::process::setsid()?;
+    std::env::set_current_dir("/")
+}
+
+#[expect(unsafe_code, reason = "std has no stable setsid")]
+pub fn outliving(command: &mut Command) {
+    // SAFETY: the closure makes one async-signal-safe system call and does not allocate.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+}
+
+#[cfg(feature = "console")]
+pub fn allow_many_files() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    /// macOS reports no maximum, and is sure to accept only its `OPEN_MAX`.
+    const UNREPORTED_MAXIMUM: u64 = 10_240;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = maximum.or(current.map(|current| current.max(UNREPORTED_MAXIMUM)));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+}
+
+#[cfg(feature = "console")]
+pub fn ask_to_stop(child: &tokio::process::Child) {
+    if let Some(pid) = pid_of(child) {
+        let _ = rustix::process::kill_process(pid, Signal::TERM);
+    }
+}
+
+pub fn end_group(leader: &tokio::process::Child, _: &Lifeline, force: Force) {
+    if let Some(pid) = pid_of(leader) {
+        let _ = rustix::process::kill_process_group(pid, signal_for(force));
+    }
+}
+
+pub fn kill_self() {
+    let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::KILL);
+}
+
+pub fn signal_for(force: Force) -> Signal {
+    match force {
+        Force::Polite => Signal::TERM,
+        Force::Firm => Signal::KILL,
+    }
+}
+
+pub fn fatal_signal(status: ExitStatus) -> Option<ac_protocol::job::Signal> {
+    const NAMES: [(Signal, &str); 17] = [
+        (Signal::HUP, "HUP"),
+        (Signal::INT, "INT"),
+        (Signal::QUIT, "QUIT"),
+        (Signal::ILL, "ILL"),
+        (Signal::TRAP, "TRAP"),
+        (Signal::ABORT, "ABRT"),
+        (Signal::BUS, "BUS"),
+        (Signal::FPE, "FPE"),
+        (Signal::KILL, "KILL"),
+        (Signal::USR1, "USR1"),
+        (Signal::SEGV, "SEGV"),
+        (Signal::USR2, "USR2"),
+        (Signal::PIPE, "PIPE"),
+        (Signal::ALARM, "ALRM"),
+        (Signal::TERM, "TERM"),
+        (Signal::XCPU, "XCPU"),
+        (Signal::XFSZ, "XFSZ"),
+    ];
+    let number = status.signal()?;
+    let known = NAMES.iter().find(|(signal, _)| signal.as_raw() == number);
+    let name = known.map_or_else(|| format!("SIG{number}"), |(_, name)| format!("SIG{name}"));
+    Some(ac_protocol::job::Signal::new(number, name))
+}
+
+/// `None` once the child has been waited for, since its id could be another's by then.
+pub fn pid_of(child: &tokio::process::Child) -> Option<Pid> {
+    Pid::from_raw(child.id()?.try_into().ok()?)
+}

@@ -1,0 +1,115 @@
+//! Job Objects, which hold a process and all that it starts.
+
+use std::{
+    io,
+    os::windows::io::{AsRawHandle, OwnedHandle, RawHandle},
+    ptr::{null, null_mut},
+};
+
+use windows_sys::Win32::{
+    Foundation::{ERROR_FILE_NOT_FOUND, HANDLE, NTSTATUS, RtlNtStatusToDosError},
+    System::{
+        JobObjects::{
+            AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE,
+            JOBOBJECT_BASIC_ACCOUNTING_INFORMATION as Accounts,
+            JOBOBJECT_EXTENDED_LIMIT_INFORMATION as Limits, JobObjectBasicAccountingInformation,
+            JobObjectExtendedLimitInformation, OpenJobObjectW, QueryInformationJobObject,
+            SetInformationJobObject, TerminateJobObject,
+        },
+        Threading::{GetCurrentProcess, TerminateProcess},
+    },
+};
+
+use super::{check, check_code, has_code, own, security::OwnerOnly, wide};
+
+/// The exit code of what we kill, as a shell reports `SIGKILL`. Closing a job would give 0.
+pub const KILLED: u32 = 137;
+
+const JOB_OBJECT_QUERY: u32 = 0x4;
+const JOB_OBJECT_TERMINATE: u32 = 0x8;
+
+// std does not give out a child's thread, and finding it would mean listing every thread there is.
+#[link(name = "ntdll", kind = "raw-dylib")]
+unsafe extern "system" {
+    fn NtResumeProcess(process: HANDLE) -> NTSTATUS;
+}
+
+/// Its processes cannot leave it, and die when its last handle closes.
+pub struct Job(OwnedHandle);
+
+impl Job {
+    pub fn create(name: Option<&str>) -> io::Result<Self> {
+        let (name, security) = (name.map(wide), OwnerOnly::object()?);
+        let name = name.as_ref().map_or(null(), |name| name.as_ptr());
+        // SAFETY: the name is null or ends in a NUL, and the handle is new.
+        let job = Self(unsafe { own(CreateJobObjectW(&security.attributes(), name)) }?);
+        let mut limits = Limits::default();
+        limits.BasicLimitInformation.LimitFlags = JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE;
+        let (input, bytes) = ((&raw const limits).cast(), size_of::<Limits>() as u32);
+        // SAFETY: the input is this class's structure.
+        check(unsafe {
+            SetInformationJobObject(job.handle(), JobObjectExtendedLimitInformation, input, bytes)
+        })?;
+        Ok(job)
+    }
+
+    pub fn open(name: &str) -> io::Result<Option<Self>> {
+        let (name, access) = (wide(name), JOB_OBJECT_QUERY | JOB_OBJECT_TERMINATE);
+        // SAFETY: the name ends in a NUL, and the handle is new.
+        match unsafe { own(OpenJobObjectW(access, 0, name.as_ptr())) } {
+            Err(error) if has_code(&error, &[ERROR_FILE_NOT_FOUND]) => Ok(None),
+            handle => handle.map(Self).map(Some),
+        }
+    }
+
+    /// Puts this process in the job for good, so that its later children are born there.
+    pub fn enter(self) -> io::Result<()> {
+        // SAFETY: both handles are valid.
+        check(unsafe { AssignProcessToJobObject(self.handle(), GetCurrentProcess()) })?;
+        // Closing it now would kill us. It closes when we end, however that happens.
+        std::mem::forget(self);
+        Ok(())
+    }
+
+    /// Takes in a child that was created suspended, and lets it run. After an error it is dead.
+    ///
+    /// # Safety
+    ///
+    /// The handle must be open.
+    pub unsafe fn start(&self, child: RawHandle) -> io::Result<()> {
+        // SAFETY: the caller promises it.
+        unsafe {
+            check(AssignProcessToJobObject(self.handle(), child))
+                .and_then(|()| check_code(RtlNtStatusToDosError(NtResumeProcess(child))))
+                .inspect_err(|_| _ = TerminateProcess(child, KILLED))
+        }
+    }
+
+    pub fn kill(&self) {
+        // SAFETY: the handle is open.
+        unsafe { TerminateJobObject(self.handle(), KILLED) };
+    }
+
+    pub fn population(&self) -> io::Result<usize> {
+        let mut accounts = Accounts::default();
+        let (out, bytes) = ((&raw mut accounts).cast(), size_of::<Accounts>() as u32);
+        let class = JobObjectBasicAccountingInformation;
+        // SAFETY: the buffer is this class's structure.
+        check(unsafe { QueryInformationJobObject(self.handle(), class, out, bytes, null_mut()) })?;
+        Ok(accounts.ActiveProcesses as usize)
+    }
+
+    fn handle(&self) -> HANDLE {
+        self.0.as_raw_handle()
+    }
+}
+
+/// The `JOB_OBJECT_LIMIT_*` flags of the job that this process is in. With no job, none is set.
+pub fn own_limits() -> u32 {
+    let mut limits = Limits::default();
+    let (out, bytes) = ((&raw mut limits).cast(), size_of::<Limits>() as u32);
+    let class = JobObjectExtendedLimitInformation;
+    // SAFETY: null names our own job, and the buffer is this class's structure.
+    unsafe { QueryInformationJobObject(null_mut(), class, out, bytes, null_mut()) };
+    limits.BasicLimitInformation.LimitFlags
+}

@@ -1,0 +1,108 @@
+//! A job is a Job Object, inside another that is named for its tag and holds the supervisor too.
+//!
+//! The inner one can be counted and killed. The outer one has each process from its birth, so even
+//! a supervisor that is killed while spawning leaves nothing.
+
+use std::{
+    io,
+    os::windows::{
+        io::{AsHandle, AsRawHandle, OwnedHandle},
+        process::{CommandExt, ExitStatusExt},
+    },
+    process::{Child, Command, ExitStatus},
+    time::Duration,
+};
+
+use tokio::{
+    task::JoinHandle,
+    time::{Instant, sleep_until},
+};
+use windows_sys::Win32::System::Threading::{
+    CREATE_NEW_PROCESS_GROUP, CREATE_SUSPENDED, GetExitCodeProcess,
+};
+
+use super::{
+    job::{Job, KILLED},
+    process::{send_break, wait_for_exit},
+};
+use crate::os::{process::Force, tree::Tag};
+
+/// Each read goes through another thread, which a busy machine may keep waiting.
+pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+/// Windows does not promise to tell when a job empties. This runs only after the leader has ended.
+const COUNT_INTERVAL: Duration = Duration::from_millis(10);
+
+pub struct Tree {
+    job: Job,
+    group: u32,
+    /// Keeps the leader's id, which is the group's, from being reused.
+    _pin: OwnedHandle,
+    exit: JoinHandle<u32>,
+    leader_status: Option<ExitStatus>,
+    next_count: Instant,
+    empty: bool,
+}
+
+impl Tree {
+    pub fn spawn(command: &mut Command, tag: Tag) -> io::Result<(Self, Child)> {
+        Job::create(Some(&job_name(tag)))?.enter()?;
+        let job = Job::create(None)?;
+        // It shares our hidden console, through which its group can be asked to stop.
+        let child = command.creation_flags(CREATE_SUSPENDED | CREATE_NEW_PROCESS_GROUP).spawn()?;
+        let (pin, leader) =
+            (child.as_handle().try_clone_to_owned()?, child.as_handle().try_clone_to_owned()?);
+        // SAFETY: the child keeps its handle open.
+        unsafe { job.start(child.as_raw_handle()) }?;
+        let exit = tokio::task::spawn_blocking(move || {
+            wait_for_exit(&leader);
+            let mut code = KILLED;
+            // SAFETY: the handle is open.
+            unsafe { GetExitCodeProcess(leader.as_raw_handle(), &mut code) };
+            code
+        });
+        let (group, next_count) = (child.id(), Instant::now());
+        Ok((
+            Self { job, group, _pin: pin, exit, leader_status: None, next_count, empty: false },
+            child,
+        ))
+    }
+
+    pub async fn changed(&mut self) {
+        if self.leader_status.is_none() {
+            let code = (&mut self.exit).await.unwrap_or(KILLED);
+            self.leader_status = Some(ExitStatus::from_raw(code));
+        } else {
+            sleep_until(self.next_count).await;
+        }
+        self.next_count = Instant::now() + COUNT_INTERVAL;
+        self.empty = self.job.population().is_ok_and(|count| count == 0);
+    }
+
+    pub fn leader_status(&self) -> Option<ExitStatus> {
+        self.leader_status
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.empty
+    }
+
+    pub fn end(&self, force: Force) {
+        // With nobody to ask, there is nothing to wait for.
+        if force == Force::Firm || send_break(self.group).is_err() {
+            self.job.kill();
+        }
+    }
+}
+
+/// The supervisor's death has closed the job and killed them all, unless one holds it open.
+pub fn sweep(tag: Tag) -> io::Result<usize> {
+    let Some(job) = Job::open(&job_name(tag))? else { return Ok(0) };
+    let count = job.population();
+    job.kill();
+    count
+}
+
+/// Global, since the next daemon may run in another logon session.
+fn job_name(tag: Tag) -> String {
+    format!(r"Global\ac-agent-job-{tag}")
+}

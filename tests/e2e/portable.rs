@@ -1,0 +1,48 @@
+//! The promises, on every operating system. With no shell to rely on, jobs run this binary.
+
+use std::net::TcpStream;
+
+use crate::support::{Process, World};
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_ac-agent");
+const SERVE: [&str; 5] = ["console", "serve", "--listen", "127.0.0.1:0", "--json"];
+
+fn attach(world: &World, id: &str, args: &[&str]) -> Process {
+    world.console.spawn(&[&["console", "run", "box", "--id", id, "--", PROGRAM], args].concat())
+}
+
+/// Starts a job that listens until it is ended, and gives a test of whether it still does.
+fn start_server(world: &World) -> (Process, impl Fn() -> bool + use<>) {
+    let run = attach(world, "server", &SERVE);
+    let address = run.first_json_line()["url"].as_str().unwrap().replace("http://", "");
+    (run, move || TcpStream::connect(&address).is_ok())
+}
+
+#[test]
+fn a_job_gives_its_output_and_its_exit_code() {
+    let world = World::new();
+    let expected = world.agent.run(&["verbs"]).ok().out();
+    assert_eq!(attach(&world, "good", &["verbs"]).finish().ok().out(), expected);
+    attach(&world, "bad", &["--no-such-flag"]).finish().fails(2, "--no-such-flag");
+}
+
+#[test]
+fn a_job_outlives_a_killed_daemon_and_the_next_one_cancels_it() {
+    let mut world = World::new();
+    let (run, is_listening) = start_server(&world);
+    world.agent.restart();
+    world.agent.await_link("connected");
+    assert!(is_listening());
+    world.console.cli(&["cancel", "server"]).ok();
+    run.finish().code(130);
+    assert!(!is_listening());
+}
+
+#[test]
+fn a_job_whose_supervisor_dies_is_interrupted() {
+    let mut world = World::new();
+    world.agent.home.set("AC_AGENT_CRASH_AT", "spawned");
+    world.agent.restart();
+    attach(&world, "server", &SERVE).finish().code(125);
+    assert_eq!(world.job("server")["status"], "interrupted");
+}
