@@ -51,7 +51,7 @@ impl Machine {
     }
 
     fn by_hand(&self, args: &[&str]) -> Value {
-        let home = &self.legacy.world.agent;
+        let home = &self.legacy.world.agent.home;
         let ran = home.start(home.program(GH).args(args).env_remove("CLICOLOR_FORCE")).finish();
         json!([ran.0.status.code(), ran.out(), ran.err()])
     }

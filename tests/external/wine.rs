@@ -141,9 +141,9 @@ fn it_pairs_keeps_its_secrets_and_runs_a_job() {
         let bytes = fs::read(&path).unwrap_or_default();
         assert!(!String::from_utf8_lossy(&bytes).contains(PROXY_SECRET), "{}", path.display());
     }
-    // Wine turns an access list into a mode.
+    // Wine turns an access list into a mode, in which the group always counts as the user.
     for path in [credential, app_data("Local")] {
-        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0);
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o007, 0);
     }
 
     let run = windows.attach("j", &["actor", "say", "hi there", "warn", "careful", "exit", "3"]);

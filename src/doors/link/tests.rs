@@ -33,7 +33,7 @@ async fn after_hours_of_refusals_the_link_is_up_within_one_backoff_step() {
     let (jobs, table) = Jobs::open(journal.clone(), config.clone(), None).await.unwrap();
     let gate = Arc::new(Gate::new(journal.clone(), jobs.clone(), config.clone()));
     let (house, link) = (House { gate, jobs, journal, config: config.clone() }, Link::default());
-    let rest = Arc::new(Rest::new(house.clone(), &folders, link.clone()));
+    let rest = Arc::new(Rest::new(house.clone(), &folders, link.clone(), Default::default()));
     let mut statuses = link.status.subscribe();
     tokio::spawn(table);
     tokio::spawn(link.run(house, folders, rest));

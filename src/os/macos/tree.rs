@@ -42,7 +42,8 @@ pub struct Tree {
 impl Tree {
     pub fn spawn(command: &mut Command, tag: Tag) -> io::Result<(Self, Child)> {
         let exits = unix::signal(SignalKind::child())?;
-        let forks = AsyncFd::with_interest(Queue::new()?, Interest::READABLE)?;
+        // SAFETY: the queue owns its descriptor, and never changes it.
+        let forks = unsafe { AsyncFd::register_with_interest(Queue::new()?, Interest::READABLE) }?;
         // In a group of its own, a job's `kill 0` does not reach its supervisor.
         let child = command.process_group(0).spawn()?;
         let leader = Pid::from_child(&child);
