@@ -120,7 +120,7 @@ impl Tree {
         let mut found = family::find(|process| {
             process.is_in_session_of(supervisor)
                 || self.knows(process)
-                || (by_tag_too && family::has_tag(&process.strings(), self.tag))
+                || (by_tag_too && family::has_tag(&process.environment(), self.tag))
         })?;
         let lifeline = self.lifeline.as_ref().and_then(Lifeline::pid);
         found.retain(|process| Some(process.pid) != lifeline);
@@ -133,5 +133,5 @@ impl Tree {
 }
 
 pub fn sweep(tag: Tag) -> io::Result<usize> {
-    family::kill(|process| family::has_tag(&process.strings(), tag))
+    family::kill(|process| family::has_tag(&process.environment(), tag))
 }

@@ -59,14 +59,14 @@ pub fn command(name: &str) -> Command {
 pub fn as_typed(program: &str, directory: &Path) -> Command {
     // `cmd.exe` refuses a current folder that starts with `\\?\`.
     let (directory, path) = (dunce::simplified(directory), full_path());
-    let found = if program.contains(path::is_separator) {
-        SearchPath(vec![directory.to_owned()]).find(program)
+    let (found, as_given) = if program.contains(path::is_separator) {
+        (SearchPath(vec![directory.to_owned()]).find(program), directory.join(program))
     } else {
-        path.find(program)
+        (path.find(program), program.into())
     };
     let mut command = match found {
         Some(Found::Program(file) | Found::Shim(file)) => with_path(file, &path),
-        None => with_path(program, &path),
+        None => with_path(as_given, &path),
     };
     command.current_dir(directory).env_remove("PWD");
     command

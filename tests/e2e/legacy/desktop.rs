@@ -4,7 +4,9 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Answer, Door, Legacy, at_every_door, read, wait_for, wait_until};
+use crate::support::{
+    Answer, CAPABILITIES, Door, Legacy, Script, at_every_door, read, wait_for, wait_until,
+};
 
 #[test]
 fn a_url_reaches_the_launcher_as_one_argument_and_other_schemes_never_do() {
@@ -49,22 +51,27 @@ fn a_url_reaches_the_launcher_as_one_argument_and_other_schemes_never_do() {
 
 #[test]
 fn a_resent_open_or_comment_runs_once_and_a_resent_read_runs_again() {
-    let legacy = Legacy::new(Door::Socket, |agent| {
-        agent.fake("xdg-open", r#"echo "$1" >> "$HOME/opened""#);
-        agent.fake("gh", r#"echo "$2" >> "$HOME/ran""#);
-    });
+    let (script, mut agent) = Script::start("");
+    agent.fake("xdg-open", r#"echo "$1" >> "$HOME/opened""#);
+    agent.fake("gh", r#"echo "$2" >> "$HOME/ran""#);
+    agent.home.set("PATH", agent.path("bin"));
+    drop(script.accept());
+    agent.restart();
+    let mut peer = script.accept();
+    peer.grant("r1", "console", &CAPABILITIES);
     for (id, verb, input) in [
         ("a", "desktop.open", json!({ "url": "claude://a" })),
         ("b", "exec.gh", json!({ "args": ["pr", "comment", "1", "--body", "once"] })),
         ("c", "exec.gh", json!({ "args": ["pr", "view", "1"] })),
     ] {
+        let request = peer.request(id, verb, input);
         for _ in 0..2 {
-            legacy.world.console.cli(&["call", "box", verb, &input.to_string(), "--id", id]).ok();
+            assert_eq!(peer.call(&request)["ok"], true);
         }
     }
-    legacy.world.agent.await_no_job_processes();
-    assert_eq!(read(legacy.world.agent.path("opened")), "claude://a\n");
-    assert_eq!(read(legacy.world.agent.path("ran")), "comment\nview\nview\n");
+    agent.await_no_job_processes();
+    assert_eq!(read(agent.path("opened")), "claude://a\n");
+    assert_eq!(read(agent.path("ran")), "comment\nview\nview\n");
 }
 
 fn claude_desktop(legacy: &Legacy) -> Option<Value> {
