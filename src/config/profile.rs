@@ -8,7 +8,7 @@ use std::{
     str::FromStr,
 };
 
-use super::{ConfigError, ConfigFile, Editor, Folders};
+use super::{ConfigError, Editor, Folders};
 
 /// Where the default profile's two folders keep the other profiles'.
 pub(super) const PROFILES_DIR: &str = "profiles";
@@ -45,10 +45,12 @@ impl Folders {
         if editor.written("port").is_some() {
             return Ok(());
         }
-        let taken: Vec<_> = Self::resolve(None, None, Some(Profile::default()))
+        let taken: Vec<u16> = Self::resolve(None, None, Some(Profile::default()))
             .iter()
             .flat_map(|default| Profile::all(default).into_iter().map(|it| default.nested(it)))
-            .filter_map(|other| ConfigFile::open(other.config_file()).ok()?.current().port)
+            .filter_map(|other| {
+                Editor::open(other.config_file()).ok()?.written("port")?.parse().ok()
+            })
             .collect();
         let is_free = |port: &u16| {
             !taken.contains(port) && TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()

@@ -48,12 +48,11 @@ pub enum LoginError {
 
 /// A command with the login environment, and without the agent's own variables.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
-    with(program, &login())
+    give(Command::new(program), &login())
 }
 
-/// As [`command`], with these variables in the login environment's place.
-pub fn with(program: impl AsRef<OsStr>, variables: &Variables) -> Command {
-    let mut command = Command::new(program);
+/// Sets these variables for a command, and withholds the agent's own.
+pub fn give(mut command: Command, variables: &Variables) -> Command {
     command.envs(variables);
     for name in PRIVATE {
         command.env_remove(name);
@@ -65,7 +64,7 @@ pub fn login() -> Variables {
     LOGIN.read().unwrap_or_else(PoisonError::into_inner).clone()
 }
 
-/// All that [`with`] gives a program.
+/// All that [`give`] gives a program.
 pub fn whole(variables: Variables) -> Variables {
     let text = |text: OsString| text.to_string_lossy().into_owned();
     let own = env::vars_os().map(|(name, value)| (text(name), text(value)));
@@ -107,10 +106,13 @@ pub fn adopt<'a>(variables: impl IntoIterator<Item = (&'a str, Option<&'a str>)>
 }
 
 async fn read_login() -> Result<Variables, LoginError> {
+    if let Some(variables) = super::sys::programs::registry_variables() {
+        return Ok(variables);
+    }
     let Some(shell) = env::var_os("SHELL").filter(|shell| !shell.is_empty()) else {
         return Ok(Variables::new());
     };
-    let mut command = with(&shell, &[(READING.into(), "1".into())].into());
+    let mut command = give(Command::new(&shell), &[(READING.into(), "1".into())].into());
     // Version managers hook into the files that only an interactive shell reads.
     command.args(["-l", "-i", "-c", &format!("echo {MARK}; exec /usr/bin/env -0")]);
     command.current_dir(env::home_dir().unwrap_or_else(|| "/".into()));

@@ -17,6 +17,7 @@ use crate::{
 const OURS: &[&str] = &[
     "control.sock",
     "credential.json",
+    "daemon.beacon",
     "daemon.lock",
     "daemon.pid",
     "drained-by-console",

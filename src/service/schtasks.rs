@@ -42,7 +42,14 @@ impl Manager for TaskScheduler {
         let (user, launcher_text) = (escape_xml(&user.join("\\")), escape_xml(&launcher_text));
         let values = [("profile", &*spec.profile), ("user", &user), ("launcher", &launcher_text)];
         let task = Definition::fill(task_file(spec), TASK, &values);
-        let (releases, arguments) = (literal(&spec.releases), literal(&spec.arguments));
+        let (releases, arguments) = (
+            escape_script(&spec.releases),
+            spec.arguments
+                .iter()
+                .map(|word| escape_script(word))
+                .collect::<Vec<_>>()
+                .join("\", \""),
+        );
         let script = Definition::fill(
             launcher,
             LAUNCHER,
@@ -127,12 +134,12 @@ fn powershell(script: &str) -> Step {
     Step::new(["powershell", "-NoProfile", "-NonInteractive", "-Command", script])
 }
 
-/// A JScript literal in ASCII, because the script host reads a file in the system's code page.
-fn literal(value: &impl serde::Serialize) -> String {
-    let json = serde_json::to_string(value).expect("strings are JSON");
+/// The inside of a JScript string, in ASCII because the host reads a file in the system's code page.
+fn escape_script(text: &str) -> String {
     let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte @ (b'\\' | b'"')) => format!("\\{}", char::from(byte)),
         Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
         _ => format!("\\u{unit:04x}"),
     };
-    json.encode_utf16().map(escape).collect()
+    text.encode_utf16().map(escape).collect()
 }

@@ -4,8 +4,10 @@
 
 mod home;
 mod https;
+#[cfg(target_os = "linux")]
 mod legacy;
 mod relay;
+mod releases;
 mod script;
 mod world;
 
@@ -18,16 +20,23 @@ use std::{
 
 pub use home::{Home, Process};
 pub use https::{Incoming, Pinned};
+#[cfg(target_os = "linux")]
 pub use legacy::{
     Answer, CAPABILITIES, Door, Legacy, at_both_http_doors, at_every_door, publication,
 };
 pub use relay::{Relay, Verdict};
+pub use releases::{Source, edition, serve_folder, stand_in};
 pub use script::Script;
 use serde_json::Value;
 pub use world::{Agent, Console, World};
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// The program under test, or the copy of it that a test run as another user was given.
+pub fn binary() -> std::path::PathBuf {
+    std::env::var_os("AC_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_ac-agent").into()).into()
+}
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
@@ -98,17 +107,20 @@ pub fn pid_in(path: impl AsRef<Path>) -> u32 {
     wait_for("a pid", || read(&path).strip_suffix('\n')?.parse().ok())
 }
 
+#[cfg(target_os = "linux")]
 pub fn is_alive(pid: u32) -> bool {
     let stat = read(format!("/proc/{pid}/stat"));
     stat.rsplit_once(") ").is_some_and(|(_, fields)| !fields.starts_with(['Z', 'X']))
 }
 
+#[cfg(target_os = "linux")]
 pub fn signal(pid: u32, signal: rustix::process::Signal) {
     let pid = rustix::process::Pid::from_raw(pid.cast_signed()).unwrap();
     let _ = rustix::process::kill_process(pid, signal);
 }
 
 /// `kill -9` of a process that this test started.
+#[cfg(target_os = "linux")]
 pub fn kill(pid: u32) {
     signal(pid, rustix::process::Signal::KILL);
     wait_until("a process to die", || !is_alive(pid));

@@ -65,7 +65,11 @@ async fn launch(folders: &Folders, release: &str, to: Option<&Version>) -> Resul
     let program = Releases::of(folders).program(release);
     let mut command = Command::new(&program);
     command.arg(upgrader::COMMAND).args(folders.flags()).args(to.map(Version::to_string));
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    command
+        .current_dir(std::env::temp_dir())
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
     os::process::outliving(&mut command);
     let hear = async {
         let stdout = tokio::process::Command::from(command).spawn()?.stdout.take();

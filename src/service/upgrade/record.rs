@@ -87,7 +87,7 @@ pub fn try_claim(folders: &Folders) -> Result<Option<File>, ServiceError> {
     let path = dir(folders).join("upgrader.lock");
     let claim = || {
         os::files::create_private_dir(&dir(folders))?;
-        let file = File::options().read(true).append(true).create(true).open(&path)?;
+        let file = os::files::open_lock(&path)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(file)),
             Err(TryLockError::WouldBlock) => Ok(None),

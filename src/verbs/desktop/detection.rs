@@ -1,6 +1,6 @@
 //! Looking for a registered `claude:` handler, by queries that change nothing.
 
-use std::{io, path::PathBuf, process::Command, time::Duration};
+use std::{io, path::PathBuf, time::Duration};
 
 use crate::os::{
     platform::{Platform, folder_variable},

@@ -1,0 +1,76 @@
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use serde_json::Value;
+
+use crate::support::{Agent, Console, Door, Legacy, Relay, Verdict, assert_has, files};
+
+/// A sound machine, with nothing on its `PATH` but basic tools.
+fn machine() -> Legacy {
+    Legacy::unpaired(Door::Listener, |_| {})
+}
+
+/// The one check that fails, which must be this one, as its detail and its fix.
+#[track_caller]
+fn fault(agent: &Agent, name: &str) -> String {
+    let report = agent.run(&["doctor", "--json"]).code(1).json();
+    let failed: Vec<&Value> =
+        report["checks"].as_array().unwrap().iter().filter(|it| it["status"] == "fail").collect();
+    assert_eq!(failed.iter().map(|it| &it["name"]).collect::<Vec<_>>(), [name], "{report}");
+    format!("{} {}", failed[0]["detail"].as_str().unwrap(), failed[0]["fix"].as_str().unwrap())
+}
+
+#[test]
+fn a_sound_machine_passes_every_check() {
+    let printed = machine().world.agent.run(&["doctor"]).ok().out();
+    for name in ["config", "modes", "dns", "proxy", "tls", "pairing", "clock", "journal", "git"] {
+        assert_has(&printed, &format!("ok    {name} "));
+    }
+    assert_has(&printed, "warn  claude    it is not on the agent's PATH");
+    assert_has(&printed, " is free for ");
+}
+
+#[test]
+fn on_a_new_machine_it_says_what_to_run_and_writes_nothing() {
+    let mut agent = Agent::new("");
+    agent.home.set("PATH", agent.path("bin"));
+    let printed = agent.run(&["doctor"]).code(1).out();
+    assert_has(&printed, "fix: run `ac-agent install`");
+    assert_has(&printed, "fix: run `ac-agent pair --console URL`");
+    assert!(!agent.state().exists() && files(&agent.path(".config")).len() == 1);
+}
+
+#[test]
+fn each_fault_is_named_with_its_fix() {
+    let mut world = machine().world;
+    let (agent, credential) = (&world.agent, world.agent.state().join("credential.json"));
+    fs::set_permissions(&credential, fs::Permissions::from_mode(0o644)).unwrap();
+    assert_has(fault(agent, "modes"), "chmod");
+    fs::set_permissions(&credential, fs::Permissions::from_mode(0o600)).unwrap();
+    agent.configure("policy.denny = []");
+    assert_has(fault(agent, "config"), "`denny`");
+    agent.configure("env.PATH = '/nowhere'");
+    assert_has(fault(agent, "git"), "not on the agent's PATH (/nowhere)");
+    agent.configure("");
+
+    let impostor = Console::new(&["--self-signed"]);
+    world.console.relay.point_at(Some(impostor.socket_address()));
+    assert_has(fault(agent, "tls"), "not the pinned one");
+    world.console.relay.point_at(Some(world.console.socket_address()));
+
+    let proxy = Relay::new();
+    proxy.guard(|_| Verdict::Answer("407 Proxy Authentication Required".into()));
+    proxy.point_at(Some(world.console.socket_address()));
+    world.agent.home.set("HTTPS_PROXY", format!("http://user:hunter22@{}", proxy.address));
+    let said = fault(&world.agent, "proxy");
+    assert!(said.contains("407") && !said.contains("hunter22"), "{said}");
+    world.agent.home.env.pop();
+
+    world.console.cli(&["revoke", "box"]).ok();
+    world.agent.await_link("revoked");
+    assert_has(fault(&world.agent, "pairing"), "revoked");
+
+    world.agent.kill();
+    fs::remove_file(world.agent.state().join("journal.db-wal")).unwrap();
+    fs::write(world.agent.state().join("journal.db"), "not a database".repeat(500)).unwrap();
+    assert_has(world.agent.run(&["doctor"]).code(1).out(), "FAIL  journal");
+}

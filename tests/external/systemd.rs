@@ -1,0 +1,80 @@
+//! Running a test as an ordinary user, under a `systemd --user` of its own.
+
+use std::{
+    env, fs,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::Path,
+    process::Command,
+};
+
+use serde_json::Value;
+
+use crate::support::{Agent, Console, Home, Ran, World, assert_has, wait_for};
+
+/// Runs the calling test again inside private namespaces, where it does `test`.
+pub fn inside(test: impl FnOnce()) {
+    if env::var_os("AC_TEST_BINARY").is_some() {
+        return test();
+    }
+    // The user in there cannot enter the checkout.
+    let dir = tempfile::tempdir().unwrap();
+    fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
+    let copy = |from: &Path, name| {
+        let to = dir.path().join(name);
+        assert!(Command::new("strip").arg(from).arg("-o").arg(&to).status().unwrap().success());
+        to
+    };
+    let (binary, tests) =
+        (copy(&crate::support::binary(), "ac-agent"), copy(&env::current_exe().unwrap(), "tests"));
+    let mut command = Command::new("bash");
+    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/external/tools/with-user-systemd.sh"));
+    command.arg("env").arg(format!("AC_TEST_BINARY={}", binary.display())).arg(tests);
+    command.args(["--exact", std::thread::current().name().unwrap()]).current_dir(dir.path());
+    let ran = Ran(command.output().unwrap());
+    assert_has(ran.out() + &ran.err(), "1 passed; 0 failed");
+}
+
+/// An agent that is not installed yet, whose home is the manager's too.
+pub fn machine(settings: &str) -> Agent {
+    let mut agent = Agent::new(settings);
+    agent.home.own_binary();
+    for name in ["XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS", "USER"] {
+        agent.home.set(name, env::var(name).unwrap());
+    }
+    let units = env::home_dir().unwrap().join(".config/systemd");
+    fs::create_dir_all(units.join("user")).unwrap();
+    symlink(units, agent.path(".config/systemd")).unwrap();
+    let home = agent.path("");
+    systemctl(
+        &agent,
+        &["set-environment", &format!("HOME={}", home.to_str().unwrap().trim_end_matches('/'))],
+    )
+    .ok();
+    agent
+}
+
+/// Pairs and installs in one step.
+pub fn install(agent: Agent) -> World {
+    let console = Console::new(&[]);
+    let token = console.cli(&["enrol"]).ok().0.stdout;
+    agent.run_with_input(&["install", "--console", &console.url(), "--token-stdin"], &token).ok();
+    assert_eq!(agent.link()["state"], "connected");
+    World { agent, console }
+}
+
+pub fn systemctl(home: &Home, args: &[&str]) -> Ran {
+    home.start(home.program("systemctl").arg("--user").args(args)).finish()
+}
+
+/// The status of a daemon that is not the one with this pid.
+#[track_caller]
+pub fn successor(agent: &Agent, pid: u32) -> Value {
+    wait_for("another daemon", || {
+        let status: Value = serde_json::from_str(&agent.run(&["status"]).out()).ok()?;
+        Some(status).filter(|it| it["running"] == true && it["pid"] != pid)
+    })
+}
+
+pub fn daemon_pid(agent: &Agent) -> u32 {
+    successor(agent, 0)["pid"].as_u64().unwrap().try_into().unwrap()
+}

@@ -1,0 +1,180 @@
+//! Upgrades of a service under a real `systemd --user`, with a job running throughout.
+
+use serde_json::Value;
+
+use crate::{
+    support::{
+        Process, Source, World, assert_has, counted, edition, files, is_alive, kill, pid_in, read,
+        stand_in, wait_for, wait_until,
+    },
+    systemd::{daemon_pid, inside, install, machine, successor, systemctl},
+};
+
+/// A service that a console may upgrade, and a job that counts until it is told to exit with 7.
+struct Fleet {
+    world: World,
+    source: Source,
+    job: Process,
+    job_pid: u32,
+}
+
+impl Fleet {
+    fn new() -> Self {
+        let source = Source::new();
+        let policy =
+            "policy.allow = ['agent.exec.command', 'agent.update']\nupdate.patience = '4s'";
+        let world = install(machine(&format!("{policy}\n{}", source.settings())));
+        let count = "echo $$ >> $HOME/pid; n=0; while [ ! -e $HOME/go ]; do n=$((n+1)); echo $n; sleep 0.02; done; echo $n > $HOME/last; exit 7";
+        let job = world.attach(&[], count);
+        Self { job_pid: pid_in(world.agent.path("pid")), world, source, job }
+    }
+
+    /// Waits until the console shows this version, with its upgrade in this phase.
+    #[track_caller]
+    fn await_console(&self, version: &str, phase: &str) -> Value {
+        wait_for(&format!("{version} and {phase}"), || {
+            let mut machine = self.world.console.machines().remove(0);
+            let is_it = machine["online"] == true && machine["version"] == version;
+            Some(machine["offer"]["upgrade"].take())
+                .filter(|upgrade| is_it && upgrade["phase"] == phase)
+        })
+    }
+
+    fn await_phase(&self, phase: &str) {
+        let record = self.world.agent.state().join("upgrade/record.json");
+        wait_until(phase, || read(&record).contains(&format!("\"{phase}\"")));
+    }
+
+    fn upgrader(&self) -> Option<u32> {
+        let mut processes = self.world.agent.processes().into_iter();
+        processes.find(|pid| read(format!("/proc/{pid}/cmdline")).contains("run-upgrade"))
+    }
+
+    /// The job is the same process still, and its log and its exit code arrive whole.
+    fn finish(self) -> World {
+        assert!(is_alive(self.job_pid));
+        self.world.agent.release("go");
+        let log = self.job.finish().code(7).out();
+        assert!(
+            log == counted(pid_in(self.world.agent.path("last")) as usize),
+            "the log has a gap"
+        );
+        assert_eq!(read(self.world.agent.path("pid")), format!("{}\n", self.job_pid));
+        self.world
+    }
+}
+
+#[test]
+fn a_job_goes_on_through_a_kill_a_restart_an_upgrade_and_a_rollback_and_uninstall_leaves_nothing() {
+    inside(|| {
+        let fleet = Fleet::new();
+        let (agent, console) = (&fleet.world.agent, &fleet.world.console);
+        let killed = daemon_pid(agent);
+        kill(killed);
+        successor(agent, killed);
+        agent.run(&["restart"]).ok();
+
+        fleet.source.publish("3.0.1", "stable", &edition("3.0.1", &[]));
+        assert_has(
+            console.cli(&["upgrade", "box", "3.0.1"]).ok().out(),
+            "box was upgraded from 3.0.0 to 3.0.1",
+        );
+        assert_eq!(console.machines()[0]["version"], "3.0.1");
+        wait_until("the upgrader to leave", || fleet.upgrader().is_none());
+
+        fleet.source.publish("3.0.2", "stable", &stand_in("3.0.2"));
+        console.cli(&["upgrade", "box", "3.0.2"]).fails(1, "rolled back to 3.0.1");
+        assert_eq!(fleet.await_console("3.0.1", "rolled_back")["error"]["code"], "start_failed");
+        assert_has(console.cli(&["machines"]).out(), "upgrade to 3.0.2: rolled_back");
+
+        let world = fleet.finish();
+        world.detach("left", "setsid sleep 600 & echo $! > $HOME/left; wait");
+        pid_in(world.agent.path("left"));
+        assert_has(world.agent.run(&["uninstall", "--purge"]).ok().out(), "Job left was cancelled");
+        world.agent.await_no_job_processes();
+        assert!(!world.agent.state().exists(), "{:?}", files(&world.agent.state()));
+        assert_eq!(files(&world.agent.path(".config")), [] as [std::path::PathBuf; 0]);
+        assert!(!systemctl(&world.agent, &["list-units", "--all"]).out().contains("ac-agent"));
+        assert_eq!(world.console.machines()[0]["revoked"], true);
+    });
+}
+
+#[test]
+fn a_release_that_cannot_connect_where_the_old_one_can_is_rolled_back() {
+    inside(|| {
+        let fleet = Fleet::new();
+        fleet.source.publish("3.0.1", "stable", &edition("3.0.1", &[("ac.v1.", "ac.v9.")]));
+        fleet.world.agent.run(&["upgrade"]).fails(
+            1,
+            "3.0.1 cannot connect to the console, and 3.0.0 can; its log says: not connected",
+        );
+        assert_eq!(fleet.await_console("3.0.0", "rolled_back")["error"]["code"], "connect_failed");
+        assert_eq!(fleet.world.agent.run(&["--version"]).out(), "ac-agent 3.0.0\n");
+        fleet.finish();
+    });
+}
+
+#[test]
+fn with_the_console_down_nothing_is_rolled_back_and_the_upgrade_completes_when_it_returns() {
+    inside(|| {
+        let mut fleet = Fleet::new();
+        fleet.source.publish("3.0.1", "stable", &edition("3.0.1", &[]));
+        fleet.world.console.kill();
+        let agent = &fleet.world.agent;
+        assert_has(agent.run(&["upgrade"]).ok().out(), "completes when it reaches the console");
+        assert_eq!(agent.run(&["--version"]).out(), "ac-agent 3.0.1\n");
+        assert_eq!(agent.run(&["status"]).json()["upgrade"]["phase"], "connecting");
+        fleet.world.console.start();
+        fleet.await_console("3.0.1", "completed");
+        wait_until("the upgrader to leave", || fleet.upgrader().is_none());
+
+        // The owner may go back, and the older release opens the journal.
+        fleet.source.publish("3.0.0", "stable", &edition("3.0.0", &[]));
+        assert_has(
+            fleet.world.agent.run(&["upgrade", "3.0.0"]).ok().out(),
+            "Upgraded from 3.0.1 to 3.0.0",
+        );
+        fleet.finish();
+    });
+}
+
+#[test]
+fn an_upgrade_whose_upgrader_died_is_watched_again_at_the_next_start() {
+    inside(|| {
+        let mut fleet = Fleet::new();
+        fleet.source.publish("3.0.1", "stable", &edition("3.0.1", &[("ac.v1.", "ac.v9.")]));
+        fleet.world.console.kill();
+        let command = fleet.world.agent.spawn(&["upgrade"]);
+        fleet.await_phase("connecting");
+        drop(command);
+        kill(fleet.upgrader().unwrap());
+        fleet.world.agent.run(&["restart"]).ok();
+        fleet.world.console.start();
+        fleet.await_console("3.0.0", "rolled_back");
+        fleet.finish();
+    });
+}
+
+#[test]
+fn a_tampered_release_or_a_download_that_is_cut_off_leaves_the_daemon_alone() {
+    inside(|| {
+        let fleet = Fleet::new();
+        let (agent, console) = (&fleet.world.agent, &fleet.world.console);
+        let (daemon, releases) = (daemon_pid(agent), files(&agent.state().join("releases")));
+        fleet.source.publish("3.0.1", "stable", &stand_in("3.0.1"));
+        let archive = fleet.source.path("v3.0.1/archive");
+        std::fs::write(&archive, "something else").unwrap();
+        console.cli(&["upgrade", "box", "3.0.1"]).fails(1, "cut short or altered");
+        assert_eq!(fleet.await_console("3.0.0", "failed")["error"]["code"], "bad_release");
+
+        std::fs::remove_file(&archive).unwrap();
+        agent.home.start(agent.program("mkfifo").arg(&archive)).finish().ok();
+        console.cli(&["upgrade", "box", "3.0.1", "--detach"]).ok();
+        fleet.await_console("3.0.0", "downloading");
+        console.cli(&["upgrade", "box", "3.0.1"]).fails(1, "an upgrade is in progress");
+        kill(fleet.upgrader().unwrap());
+        assert_eq!(fleet.await_console("3.0.0", "failed")["error"]["code"], "interrupted");
+        assert_eq!((daemon_pid(agent), files(&agent.state().join("releases"))), (daemon, releases));
+        fleet.finish();
+    });
+}
