@@ -21,6 +21,11 @@ pub async fn pair(folders: &Folders, force: bool, format: Format) -> Result<()> 
     let fingerprint = Certificate::load_or_create(&folders.state)?.fingerprint;
     let listener = local::status(folders).await?.map(|daemon| daemon.listener);
     let url = listener.as_ref().and_then(|listener| listener.url.clone());
+    ensure!(
+        url.is_some() || config.listen_address().port() != 0,
+        "with port 0 the URL is known only while the agent listens; {}",
+        local::how_to_start(folders)
+    );
     let url = url.unwrap_or_else(|| format!("https://{}", config.listen_address()));
     let code = pairing.offer_code(os::now())?;
     format.print(&json!({ "code": code, "url": url, "fingerprint": fingerprint }), |_| {

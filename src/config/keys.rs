@@ -89,7 +89,9 @@ fn advice(table: &str, key: &str, value: &Item) -> Option<String> {
         Some((home, known)) => Some(format!("`{known}` belongs under [{home}]")),
         None if table.is_empty() => {
             let inner = value.as_table_like()?;
-            let is_policy = plain(key).starts_with("pol") || inner.contains_key("max_permission");
+            let has_lists = inner.contains_key("allow") || inner.contains_key("deny");
+            let is_policy =
+                has_lists && plain(key).starts_with('p') || inner.contains_key("max_permission");
             is_policy.then(|| format!("[{key}] must be spelled [policy]"))
         }
         None => None,

@@ -5,7 +5,7 @@ use ac_protocol::{
     job::{Job, JobSpec, Permission, Status},
 };
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::IntoDeserializer};
 
 use super::{Context, Need, Replay, Verb, invalid, programs::CLAUDE, repos, success};
 use crate::{
@@ -52,7 +52,7 @@ struct Input {
     /// At most 8 KiB, with no control character but line feeds and tabs. It goes on stdin.
     prompt: String,
     /// `plan` by default. The machine lowers it to its ceiling.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "from_string")]
     permission_mode: Mode,
     /// 1 to 64 letters, digits, `.`, `_` or `-`.
     model: Option<String>,
@@ -115,6 +115,11 @@ async fn start(context: Context, input: Input) -> Result<Started, Fault> {
     };
     let admission = Admission { claim, plan, label, repo: Some(input.repo) };
     Ok(Started { job_id: context.jobs.admit(admission).await?.job().id })
+}
+
+/// serde would also take `{"plan": null}`.
+fn from_string<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Mode, D::Error> {
+    Mode::deserialize(String::deserialize(deserializer)?.into_deserializer())
 }
 
 impl Input {

@@ -226,5 +226,5 @@ async fn identify(Repo { name, path }: Repo) -> Identity {
 }
 
 fn git_fault(error: GitError) -> Fault {
-    Fault::new(ErrorCode::Internal, describe(&error))
+    Fault::new(ErrorCode::Failed, describe(&error))
 }

@@ -13,7 +13,7 @@ port = 8788 # from the old agent
 max_permission = 'read_only'  # for now
 deny = ['agent.exec.command', 'agent.git.pull']
 
-[future]
+[polling]
 key = [1, 2]
 ";
 

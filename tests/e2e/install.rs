@@ -82,7 +82,7 @@ fn an_appdata_that_a_package_redirects_is_refused_and_a_stale_copy_is_not() {
 #[test]
 fn uninstall_leaves_another_programs_service_and_the_owners_own_files() {
     let agent = machine();
-    agent.run(&["pair"]).ok();
+    agent.write(".local/state/ac-agent/cert.pem", "");
     let unit = agent.write(".config/systemd/user/ac-agent.service", "[Service]\nExecStart=node");
     agent.run(&["uninstall", "--purge"]).fails(1, "nothing was changed");
     assert!(agent.state().join("cert.pem").exists());

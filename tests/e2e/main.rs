@@ -5,7 +5,7 @@
 #![expect(clippy::unwrap_used, reason = "a failed step should fail its test")]
 
 #[path = "../support/mod.rs"]
-#[cfg_attr(not(target_os = "linux"), expect(unused_imports, reason = "few tests run there"))]
+#[expect(unused_imports, reason = "this binary uses a part")]
 mod support;
 
 #[cfg(target_os = "linux")]

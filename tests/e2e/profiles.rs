@@ -8,7 +8,7 @@ fn two_consoles_each_have_their_own_agent_and_port_and_one_can_be_removed() {
     let terms =
         ["--name", "other", "--allow", "agent.exec.command", "--max-permission", "full_access"];
     world.agent.enrol(&second, &second.url(), &[&["--profile", "Work"], &terms[..]].concat()).ok();
-    world.agent.run(&["--profile", "spare", "pair"]).ok();
+    world.agent.enrol(&second, &second.url(), &["--profile", "spare"]).ok();
     let work = world.agent.spawn(&["--profile", "work", "serve"]);
     second.cli(&["run", "other", "--id", "theirs", "--", "true"]).ok();
     world.sh("true").ok();
@@ -29,7 +29,7 @@ fn two_consoles_each_have_their_own_agent_and_port_and_one_can_be_removed() {
         .collect();
     let expected = json!([
         ["default", true, world.console.url()],
-        ["spare", false, null],
+        ["spare", false, second.url()],
         ["work", true, second.url()]
     ]);
     assert_eq!(json!(rows), expected);
@@ -50,7 +50,9 @@ fn two_consoles_each_have_their_own_agent_and_port_and_one_can_be_removed() {
         "Job left was cancelled",
     );
     world.agent.await_no_job_processes();
-    assert_eq!(second.machines()[0]["revoked"], true);
+    assert!(
+        second.machines().iter().all(|machine| machine["revoked"] == (machine["name"] == "other"))
+    );
     assert!(!world.agent.state().join("profiles/work").exists());
     world.agent.run(&["profile", "show", "work"]).fails(1, "there is no profile work");
     world.agent.run(&["--profile", "../up", "status"]).fails(2, "not a profile's name");

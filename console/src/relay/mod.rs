@@ -24,7 +24,7 @@ use axum::{
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{AcquireError, OwnedSemaphorePermit, mpsc, oneshot},
     time::{Instant, timeout, timeout_at},
 };
 
@@ -55,6 +55,18 @@ const REQUEST_HEADERS: [&str; 6] = [
 
 /// The console's own refusal.
 struct Refusal(StatusCode, ErrorCode, &'static str);
+
+/// A body that gives its turn up once the link has sent the last of it, however late the answer is.
+struct HeldBody {
+    bytes: Vec<u8>,
+    _turn: Option<Result<OwnedSemaphorePermit, AcquireError>>,
+}
+
+impl AsRef<[u8]> for HeldBody {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
 
 /// An exchange whose response has begun.
 struct Exchange {
@@ -109,7 +121,7 @@ async fn carry(
             "request head too large",
         ));
     }
-    let (deadline, mut bytes, mut _turn) = (Instant::now() + BODY_TIMEOUT, Vec::new(), None);
+    let (deadline, mut bytes, mut turn) = (Instant::now() + BODY_TIMEOUT, Vec::new(), None);
     if !read(body, &mut bytes, UNCHECKED_BYTES, deadline).await? {
         let mut start = relay.clone();
         (start.id, start.body, start.partial) =
@@ -118,8 +130,11 @@ async fn carry(
         if checked.first.status != CONTINUE {
             return Ok(checked);
         }
-        _turn =
-            Some(timeout_at(deadline, hub.long_bodies.acquire()).await.map_err(|_| too_slow())?);
+        turn = Some(
+            timeout_at(deadline, hub.long_bodies.clone().acquire_owned())
+                .await
+                .map_err(|_| too_slow())?,
+        );
         if !read(body, &mut bytes, MAX_BODY_BYTES, deadline).await? {
             return Err(Refusal(
                 StatusCode::PAYLOAD_TOO_LARGE,
@@ -128,7 +143,7 @@ async fn carry(
             ));
         }
     }
-    relay.body = bytes.into();
+    relay.body = Bytes::from_owner(HeldBody { bytes, _turn: turn }).into();
     send(hub, machine, relay).await
 }
 

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use ac_protocol::{job::Event, limits::MAX_EVENT_BYTES};
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, future::BoxFuture, stream};
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
@@ -18,14 +18,21 @@ use crate::{
 /// A longer line is cut, and ends in an ellipsis. `ac-agent jobs logs` has all of it.
 const MAX_LINE_BYTES: usize = 1 << 20;
 
-/// Streams the lines after the one numbered `last_event_id`, or all of them.
-pub fn stream(job: JobHandle, last_event_id: Option<u64>) -> Response {
+/// Streams the lines after the one numbered `last_event_id`, or all of them, while that is allowed.
+pub fn stream(
+    job: JobHandle,
+    last_event_id: Option<u64>,
+    is_allowed: impl Fn() -> BoxFuture<'static, bool> + Send + 'static,
+) -> Response {
     let first_wanted = last_event_id.map_or(0, |id| id.saturating_add(1));
     let follower =
         Follower { job, offset: 0, lines: Lines { first_wanted, ..Lines::default() }, done: false };
     let chunks =
         stream::unfold(follower, async |mut follower| Some((follower.next().await?, follower)));
-    Response { status: StatusCode::OK, body: Body::Events(chunks.boxed()) }
+    Response {
+        status: StatusCode::OK,
+        body: Body::Events(chunks.take_while(move |_| is_allowed()).boxed()),
+    }
 }
 
 struct Follower {

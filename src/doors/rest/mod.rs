@@ -13,6 +13,7 @@ pub use response::{Body, Response};
 
 use ac_protocol::{ErrorCode, Fault, Id, frame::Request};
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use hyper::{StatusCode, header, http::request::Parts};
 
 use self::routes::{Target, VerbTarget};
@@ -40,6 +41,7 @@ pub struct Admitted {
     target: Target,
     plugin: Id,
     revision: String,
+    token: String,
     last_event_id: Option<u64>,
 }
 
@@ -54,8 +56,9 @@ impl Rest {
             return Err(Fault::new(ErrorCode::Policy, "requests from a browser are refused"));
         }
         let target = routes::find(self.house.gate.verbs(), &head.method, head.uri.path());
+        let token = bearer(head).to_owned();
         if !matches!(target, Some(Target::Health | Target::Pair)) {
-            self.authenticate(head)?;
+            self.authenticate(&token)?;
         }
         let target = target.ok_or_else(verbs::no_such_verb)?;
         let from_plugin = head.headers.contains_key(PLUGIN_HEADER);
@@ -73,8 +76,13 @@ impl Rest {
             },
             Target::Health | Target::Pair | Target::Grants => (Id::console_plugin(), String::new()),
         };
-        let admitted =
-            Admitted { target, plugin, revision, last_event_id: number(head, "last-event-id") };
+        let admitted = Admitted {
+            target,
+            plugin,
+            revision,
+            token,
+            last_event_id: number(head, "last-event-id"),
+        };
         admitted.check_length(number(head, "content-length").unwrap_or(0))?;
         Ok(admitted)
     }
@@ -97,20 +105,35 @@ impl Rest {
                     return Ok(found);
                 };
                 let job = self.house.jobs.get(Scope::of(&PairingKey::rest()), id).await?;
-                Ok(events::stream(job, admitted.last_event_id))
+                Ok(events::stream(job, admitted.last_event_id, self.may_still_follow(&admitted)))
             }
         }
     }
 
-    fn authenticate(&self, head: &Parts) -> Result<(), Fault> {
-        let credentials = text(head, "authorization").and_then(|value| value.split_once(' '));
-        let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let refusal =
-            match self.pairing.check(token.unwrap_or_default().1.trim()).map_err(internal)? {
-                Bearer::Right => return Ok(()),
-                Bearer::Wrong => "unauthorized",
-                Bearer::NotPaired => "not paired",
-            };
+    /// Whether a caller may still follow jobs. A stream can outlast its token and its grant.
+    fn may_still_follow(
+        &self,
+        admitted: &Admitted,
+    ) -> impl Fn() -> BoxFuture<'static, bool> + use<> {
+        let (house, pairing) = (self.house.clone(), self.pairing.clone());
+        let (token, plugin) = (admitted.token.clone(), admitted.plugin.clone());
+        move || {
+            let is_allowed = matches!(pairing.check(&token), Ok(Bearer::Right))
+                && house.config.current().policy.check(EXEC_CLAUDE).is_ok();
+            let (gate, plugin) = (house.gate.clone(), plugin.clone());
+            Box::pin(async move {
+                let held = gate.grants(&PairingKey::rest()).await.ok().flatten();
+                is_allowed && held.is_some_and(|held| held.grants.allows(&plugin, EXEC_CLAUDE))
+            })
+        }
+    }
+
+    fn authenticate(&self, token: &str) -> Result<(), Fault> {
+        let refusal = match self.pairing.check(token).map_err(internal)? {
+            Bearer::Right => return Ok(()),
+            Bearer::Wrong => "unauthorized",
+            Bearer::NotPaired => "not paired",
+        };
         Err(Fault::new(ErrorCode::Unauthorized, refusal))
     }
 
@@ -160,6 +183,15 @@ impl Admitted {
     pub fn check_length(&self, bytes: u64) -> Result<(), Fault> {
         if bytes > self.target.max_body() as u64 { Err(verbs::too_large()) } else { Ok(()) }
     }
+}
+
+fn bearer(head: &Parts) -> &str {
+    let credentials = text(head, "authorization").and_then(|value| value.split_once(' '));
+    credentials
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .unwrap_or_default()
+        .1
+        .trim()
 }
 
 fn text<'a>(head: &'a Parts, name: &str) -> Option<&'a str> {

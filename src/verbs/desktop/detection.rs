@@ -3,6 +3,7 @@
 use std::{io, path::PathBuf, time::Duration};
 
 use crate::os::{
+    environment,
     platform::{Platform, folder_variable},
     run::{Limits, RunError, run},
 };
@@ -89,7 +90,7 @@ impl Runner for System {
     async fn query(&self, program: &str, args: &[&str]) -> Result<Option<String>, Inconclusive> {
         let system = folder_variable("SystemRoot").filter(|_| program == REG);
         let folder = system.map_or_else(PathBuf::new, |root| root.join("System32"));
-        let mut command = crate::os::environment::command(folder.join(program));
+        let mut command = environment::command(folder.join(program));
         command.args(args);
         match run(command, QUERY).await {
             Ok(ran) => Ok(ran.status.success().then(|| ran.stdout.text())),

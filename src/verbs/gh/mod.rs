@@ -14,7 +14,10 @@ use serde::{Deserialize, Serialize};
 use super::{Context, Need, Replay, Verb, invalid, parse, programs::GH};
 use crate::{
     net::Handout,
-    os::run::{Captured, Finished, Limits, RunError, run},
+    os::{
+        environment,
+        run::{Captured, Finished, Limits, RunError, run},
+    },
 };
 
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
@@ -73,7 +76,7 @@ async fn exec(_: Context, input: Input) -> Result<Output, Fault> {
     let gh = GH.locate()?;
     // In an empty folder, gh cannot take the checkout that the agent was started in for `--repo`.
     let scratch = tempfile::tempdir().map_err(cannot_start)?;
-    let mut command = crate::os::environment::command(&gh);
+    let mut command = environment::command(&gh);
     command.args(&allowed.args).current_dir(&scratch).envs(QUIET);
     command.env_remove("GH_FORCE_TTY").env_remove("CLICOLOR_FORCE");
     let Some(filter) = allowed.filter else {
@@ -98,7 +101,7 @@ async fn exec(_: Context, input: Input) -> Result<Output, Fault> {
 async fn apply(gh: &Path, filter: &str, json: Vec<u8>, home: &Path) -> Result<Finished, Fault> {
     let handout = Handout::open("application/json", json.into()).await.map_err(cannot_start)?;
     let server = format!("http://{}", handout.address);
-    let mut command = crate::os::environment::command(gh);
+    let mut command = Command::new(gh);
     // gh fills in `{repo}`, which keeps the secret off a command line that other users can read.
     command.args(["api", &format!("{server}/{{repo}}"), &format!("--jq={FILTER_PRELUDE}{filter}")]);
     command.current_dir(home).env_clear().envs(QUIET);

@@ -15,6 +15,8 @@ use crate::{
 };
 
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
+/// Mirrors that this machine published to before, whose claims are kept in case it returns.
+const MAX_FORMER_MIRRORS: usize = 8;
 
 /// Holding the ledger is the turn to change the mirror, among all of this machine's processes.
 pub struct Ledger {
@@ -32,6 +34,9 @@ pub struct Claims {
     pub html: Names,
     #[serde(default)]
     pub pdf: Names,
+    /// Newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    former: Vec<Claims>,
 }
 
 impl Ledger {
@@ -42,10 +47,15 @@ impl Ledger {
         let is_of_dest = |claims: &Claims| {
             claims.dest.as_ref().is_none_or(|held| Path::new(held) == Path::new(&dest))
         };
-        let claims = load(&path)?.filter(is_of_dest);
+        let mut latest = load(&path)?;
+        let earlier = latest.as_mut().map(|it| std::mem::take(&mut it.former)).unwrap_or_default();
+        let (ours, mut former): (Vec<_>, _) =
+            latest.into_iter().chain(earlier).partition(is_of_dest);
+        former.truncate(MAX_FORMER_MIRRORS);
+        let claims = ours.into_iter().next();
         let is_new = claims.is_none();
         Ok(Self {
-            claims: Claims { dest: Some(dest), ..claims.unwrap_or_default() },
+            claims: Claims { dest: Some(dest), former, ..claims.unwrap_or_default() },
             is_new,
             path,
             lock,

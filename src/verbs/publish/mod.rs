@@ -133,7 +133,11 @@ impl Run {
         for Report { href, content } in files {
             let name = href.as_str();
             if self.html.holds(name, &content) {
+                // It may well be another machine's.
                 tally.unchanged += 1;
+                if !self.ledger.is_new {
+                    continue;
+                }
             } else if let Err(error) = self.html.write(name, &content) {
                 tracing::warn!("cannot publish {name:?}: {error}");
                 tally.failed += 1;

@@ -229,3 +229,28 @@ fn each_pairing_sees_its_own_jobs_and_the_sockets_stream_to_its_console() {
     legacy.call("jobs.get", json!({ "id": "j" })).refused(404, "no such job");
     Answer::from(events(&legacy, "j", &[])).refused(404, "no such job");
 }
+
+#[test]
+fn an_open_event_stream_ends_with_its_token_or_its_grant() {
+    for withdraws_grant in [false, true] {
+        let legacy = Legacy::new(Door::Relay, |agent| {
+            agent.write("repos/app/.git/HEAD", "");
+            agent.fake("claude", "echo before; hold go; echo after");
+        });
+        let odd = json!({ "repo": "app", "prompt": "p", "permissionMode": { "plan": null } });
+        legacy.call("exec.claude", odd).refused_saying(400, "expected a string");
+        let id =
+            legacy.call("exec.claude", json!({ "repo": "app", "prompt": "p" })).accepted()["jobId"]
+                .take();
+        let mut stream =
+            legacy.as_plugin(&format!("GET /v1/jobs/{}/events", id.as_str().unwrap()), &[], b"");
+        assert!(stream.event().unwrap().contains("before"));
+        if withdraws_grant {
+            legacy.push_grants(json!(2), &[]).ok();
+        } else {
+            legacy.world.agent.run(&["unpair", "--legacy"]).ok();
+        }
+        legacy.world.agent.release("go");
+        assert_eq!(stream.events(), [""; 0]);
+    }
+}
