@@ -82,7 +82,7 @@ mod tests {
             while !dir.path().join(PID_FILE).exists() && !start.is_finished() {
                 std::thread::yield_now();
             }
-            asker.unlock().unwrap();
+            drop(asker);
             let _lock = start.join().unwrap().unwrap();
             assert_eq!(DaemonLock::holder(dir.path()), Some(std::process::id()));
         });

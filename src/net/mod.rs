@@ -11,7 +11,9 @@ mod tls;
 
 pub use backoff::Backoff;
 pub use certificate::Certificate;
-pub use dialler::{Connection, Dialler, Socket, read_body};
+#[cfg(feature = "console")]
+pub use dialler::Connection;
+pub use dialler::{Dialler, Socket, read_body};
 pub use error::DialError;
 pub use handout::Handout;
 pub use headers::parse_header_file;

@@ -46,8 +46,16 @@ impl Process {
         unsafe { libc::getsid(self.pid.as_raw_pid()) == leader.as_raw_pid() }
     }
 
-    /// The arguments and variables that it started with, NUL-separated, as far as they are shown.
-    pub fn strings(&self) -> Vec<u8> {
+    /// The variables that it started with, NUL-separated. The system hides some programs' ones.
+    pub fn environment(&self) -> Vec<u8> {
+        let strings = self.strings();
+        let Some((count, strings)) = strings.split_first_chunk() else { return Vec::new() };
+        let after_path = strings.split(|&byte| byte == 0).skip(1).skip_while(|it| it.is_empty());
+        after_path.skip(u32::from_ne_bytes(*count) as usize).collect::<Vec<_>>().join(&0)
+    }
+
+    /// The count of arguments, the program's path, padding, the arguments and the variables.
+    fn strings(&self) -> Vec<u8> {
         let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, self.pid.as_raw_pid()];
         let mut ask = |buffer: &mut [u8]| {
             let mut len = buffer.len();

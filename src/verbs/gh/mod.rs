@@ -145,6 +145,7 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
+    #[cfg_attr(windows, ignore = "it needs POSIX programs")]
     async fn a_gh_that_hangs_is_a_timeout() {
         let mut command = Command::new("sleep");
         command.arg("300");

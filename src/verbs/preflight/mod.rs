@@ -199,6 +199,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    #[cfg_attr(windows, ignore = "it needs POSIX programs")]
     async fn a_program_that_hangs_gets_fifteen_seconds() {
         let said = probe(Path::new("/bin/sh"), &["-c", "sleep 300"]).await.unwrap_err();
         assert_eq!(said, ["it did not finish within 15s"]);

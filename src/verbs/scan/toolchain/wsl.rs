@@ -133,11 +133,12 @@ mod tests {
         chmod +x wsl .nvm/bin/* 'my bin'/*"#;
 
     #[tokio::test]
+    #[cfg_attr(windows, ignore = "it needs POSIX programs")]
     async fn each_distribution_is_a_side() {
         let home = tempfile::tempdir().unwrap();
         let set_up = Command::new("sh").args(["-ec", SET_UP]).current_dir(&home).status();
         assert!(set_up.unwrap().success());
-        let path = |name| home.path().join(name);
+        let path = |name| crate::os::places::real_path(home.path()).join(name);
         let sides = Wsl { program: &path("wsl"), folder: &path("scans") }.sides().await;
         let tool = |name, category, version, at, source| json!({ "name": name, "category": category, "version": version, "path": path(at), "source": source });
         let ubuntu = json!({
