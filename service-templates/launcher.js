@@ -33,8 +33,9 @@ function serve() {
 while (files.FolderExists(releases)) {
     try {
         serve();
-    } catch (ignored) {
+    } catch (error) {
         // A release that cannot be started is rolled back by the one before it.
+        void error;
     }
     WScript.Sleep(1000);
 }

@@ -11,7 +11,8 @@ use super::{Cli, output};
 pub fn completions(shell: Shell) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "ac-agent", &mut script);
-    output::line(&String::from_utf8(script)?)
+    // For bash, clap spells a name with a hyphen in two ways, which then never match.
+    output::line(&String::from_utf8(script)?.replace("ac__subcmd__agent", "ac__agent"))
 }
 
 pub fn write_pages(dir: &Path) -> Result<()> {

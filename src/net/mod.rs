@@ -12,7 +12,9 @@ mod tls;
 
 pub use backoff::Backoff;
 pub use certificate::Certificate;
-pub use dialler::{Connection, Dialler, Socket, read_body};
+#[cfg(feature = "console")]
+pub use dialler::Connection;
+pub use dialler::{Dialler, Socket, read_body};
 pub use download::{DownloadError, download};
 pub use error::DialError;
 pub use handout::Handout;

@@ -15,6 +15,7 @@ use crate::{
 
 /// The state folder may be one that the owner uses for more, so only these are removed.
 const OURS: &[&str] = &[
+    "cert.lock",
     "control.sock",
     "credential.json",
     "daemon.beacon",

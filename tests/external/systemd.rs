@@ -44,6 +44,8 @@ pub fn machine(settings: &str) -> Agent {
     let units = env::home_dir().unwrap().join(".config/systemd");
     fs::create_dir_all(units.join("user")).unwrap();
     symlink(units, agent.path(".config/systemd")).unwrap();
+    // The bus starts at its first use, and must not get the home that marks the agent's processes.
+    agent.home.start(agent.program("busctl").args(["--user", "list"])).finish().ok();
     let home = agent.path("");
     systemctl(
         &agent,

@@ -251,3 +251,14 @@ fn the_console_serves_an_agent_on_windows_too() {
     drop(up);
     wait_until("both parts to stop with `up`", || !parts.iter().copied().any(is_alive));
 }
+
+#[test]
+fn a_job_gets_the_registrys_variables_after_a_refresh() {
+    let windows = Windows::new();
+    windows.set_variable(r"HKCU\Environment", "AC_TEST_FRESH", "in %SystemDrive%");
+    windows.cli(&["env", "--refresh"]).ok();
+    assert_has(
+        windows.attach("echo", &["cmd", "/c", "echo %AC_TEST_FRESH%"]).finish().ok().out(),
+        "in C:",
+    );
+}

@@ -86,7 +86,6 @@ impl Legacy {
     }
 
     #[expect(clippy::print_stdout, reason = "the test harness shows it with a failure")]
-    #[expect(clippy::print_stdout, reason = "the test harness shows it with a failure")]
     pub fn unpaired(door: Door, prepare: impl Fn(&mut Agent)) -> Self {
         println!("at the door {door:?}");
         let (console, mut agent) = (Console::new(&["--self-signed"]), Agent::new(""));

@@ -233,7 +233,16 @@ impl Agent {
     #[track_caller]
     #[cfg(target_os = "linux")]
     pub fn await_no_job_processes(&self) {
-        wait_until("every job's processes to end", || self.job_processes().is_empty());
+        let deadline = std::time::Instant::now() + super::PATIENCE / 3;
+        wait_until("every job's processes to end", || {
+            let left: Vec<_> = self
+                .job_processes()
+                .iter()
+                .map(|pid| super::read(format!("/proc/{pid}/cmdline")))
+                .collect();
+            assert!(std::time::Instant::now() < deadline, "these are left: {left:?}");
+            left.is_empty()
+        });
     }
 
     pub fn segment_files(&self) -> Vec<PathBuf> {

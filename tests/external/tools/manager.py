@@ -19,13 +19,13 @@ from xml.etree import ElementTree
 STATE = Path.home() / "manager"
 KEEPER, TASK = STATE / "keeper", STATE / "task"
 SCRIPT_HOST = r"""
-const fs = require("fs"), { spawnSync } = require("child_process"), variables = {};
+const fs = require("fs"), { spawnSync } = require("child_process"), environment = {};
 const local = (path) => path.replaceAll("\\", "/").replace(/\.exe$/, "");
 const objects = {
   "WScript.Shell": {
-    Environment: () => variables,
+    Environment: () => environment,
     Run(line) {
-      const expanded = line.replace(/%(\w+)%/g, (all, name) => variables[name] ?? all);
+      const expanded = line.replace(/%(\w+)%/g, (all, name) => environment[name] ?? all);
       const [program, ...words] = [...expanded.matchAll(/"([^"]*)"/g)].map((it) => it[1]);
       spawnSync(local(program), words, { stdio: "ignore" });
     },
