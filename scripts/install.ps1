@@ -29,6 +29,10 @@ try {
     }
     tar -C $work -xzf $archive
     if ($LASTEXITCODE) { throw "cannot unpack $url" }
+    if ($args -contains '--dry-run') {
+        & (Join-Path $work "ac-agent-$version/ac-agent.exe") install @args
+        return
+    }
     $null = [IO.Directory]::CreateDirectory($folder)
     # A running program can be renamed, but not replaced.
     if (Test-Path -LiteralPath $program) { Move-Item -Force -LiteralPath $program -Destination "$program.old" }
@@ -52,13 +56,14 @@ if ($env:OS -eq 'Windows_NT') {
     }
 }
 
-[int] $at = [array]::IndexOf($args, '--profile')
-[string[]] $chosen = @(if ($at -ge 0) { $args[$at, ($at + 1)] })
-$null = & $program upgrade --check --source $source --key $key --channel $channel $version @chosen
-if ($LASTEXITCODE) { Write-Warning 'The source of upgrades could not be set; see `ac-agent upgrade --help`.' }
 if ($args) {
     & $program install @args
     if ($LASTEXITCODE) { throw 'ac-agent install failed' }
 } else {
     Write-Output 'Next: `ac-agent install --console URL`, or `ac-agent up` to try it on this machine.'
 }
+
+[int] $at = [array]::IndexOf($args, '--profile')
+[string[]] $chosen = @(if ($at -ge 0) { $args[$at, ($at + 1)] })
+$null = & $program upgrade --check --source $source --key $key --channel $channel $version @chosen
+if ($LASTEXITCODE) { Write-Warning 'The source of upgrades could not be set; see `ac-agent upgrade --help`.' }

@@ -35,6 +35,9 @@ main() {
     tar -C "$work" -xzf "$work/archive"
 
     content=$work/ac-agent-$VERSION prefix=${AC_AGENT_PREFIX:-$HOME/.local}
+    case " $* " in
+        *" --dry-run "*) "$content/ac-agent" install "$@"; exit ;;
+    esac
     share=$prefix/share program=$prefix/bin/ac-agent
     mkdir -p "$prefix/bin" "$share/man/man1" "$share/bash-completion/completions" \
         "$share/zsh/site-functions" "$share/fish/vendor_completions.d"
@@ -59,13 +62,13 @@ main() {
         previous=
         [ "$word" != --profile ] || previous=--profile=
     done
-    "$program" upgrade --check --source "$SOURCE" --key "$KEY" --channel "$CHANNEL" "$VERSION" >/dev/null ||
-        echo "The source of upgrades could not be set; see \`ac-agent upgrade --help\`." >&2
     if [ $# -gt 0 ]; then
         "$program" install "$@"
     else
         echo "Next: \`ac-agent install --console URL\`, or \`ac-agent up\` to try it on this machine."
     fi
+    "$program" upgrade --check --source "$SOURCE" --key "$KEY" --channel "$CHANNEL" "$VERSION" >/dev/null ||
+        echo "The source of upgrades could not be set; see \`ac-agent upgrade --help\`." >&2
 }
 
 main "$@"

@@ -192,6 +192,7 @@ async fn check_machine(folders: &Folders, service: &Service) -> Result<()> {
 
 /// Puts this build in the place of whatever served before, and starts it.
 async fn replace(folders: &Folders, service: &Service, rival: Option<Displaced>) -> Result<()> {
+    service::upgrade::call_off(folders).await?;
     let (releases, this) = (Releases::of(folders), env::current_exe().and_then(File::open));
     let (before, release) =
         (releases.current(), releases.add(VERSION, this.context("cannot read this program")?)?);

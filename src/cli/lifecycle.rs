@@ -13,7 +13,8 @@ use super::{drain, local, output::Format, pair};
 use crate::{
     config::{Config, ConfigFile, Credential, Folders},
     doors::{link::LinkState, local::DaemonStatus},
-    journal::Journal,
+    journal::{JobFolder, Journal},
+    os::tree::Tag,
     service::{self, Action, Service, log::Log},
 };
 
@@ -47,13 +48,13 @@ pub struct Uninstall {
 }
 
 pub async fn start(folders: &Folders, format: Format) -> Result<()> {
-    let daemon = start_and_wait(folders, &Service::installed(folders)?).await?;
+    let daemon = start_and_wait(folders, &own_service(folders).await?).await?;
     let started = json!({ "running": true, "pid": daemon.pid, "version": daemon.version, "jobs": daemon.jobs });
     format.print(&started, |_| out!("Serving {} as pid {}.", daemon.version, daemon.pid))
 }
 
 pub async fn restart(folders: &Folders, format: Format) -> Result<()> {
-    let service = Service::installed(folders)?;
+    let service = own_service(folders).await?;
     // Stopping an agent that could not come back would cut the machine off.
     ConfigFile::open(folders.config_file()).context("the agent was not restarted")?;
     refuse_foreground(folders).await?;
@@ -97,9 +98,10 @@ pub async fn until_connected(folders: &Folders) -> Result<DaemonStatus> {
 
 impl Stop {
     pub async fn run(self, folders: &Folders) -> Result<()> {
-        let service = Service::installed(folders)?;
+        let service = own_service(folders).await?;
         refuse_foreground(folders).await?;
         let jobs = if self.cancel_jobs {
+            refuse_own_job(folders)?;
             stop_with_jobs(folders, Some(&service)).await?
         } else {
             service.stop().await?;
@@ -129,19 +131,24 @@ impl Uninstall {
     pub async fn run(self, folders: &Folders) -> Result<()> {
         let service = Service::of(folders)?;
         refuse_foreground(folders).await?;
-        let (displaced, is_installed) = (service.displaced()?, Service::is_installed(folders));
+        let (displaced, has_rival) = (service.displaced()?, service.rival().await?.is_some());
+        let is_installed = Service::is_installed(folders);
         ensure!(
             !self.restore || displaced.is_some(),
             "`install` replaced no service here, so there is none to restore"
         );
         ensure!(
-            service.rival().await?.is_none(),
+            !has_rival || is_installed && !self.restore,
             "the service {} was not installed by this version for {}, so nothing was changed",
             service.name(),
             folders.state.display()
         );
-        let cancelled = stop_with_jobs(folders, is_installed.then_some(&service)).await?;
-        if is_installed {
+        // Another install may have taken the service's name since, and then that is not ours to remove.
+        let is_registered = is_installed && !has_rival;
+        refuse_own_job(folders)?;
+        service::upgrade::call_off(folders).await?;
+        let cancelled = stop_with_jobs(folders, is_registered.then_some(&service)).await?;
+        if is_registered {
             service.unregister().await?;
         }
         if let Ok(Some(credential)) = Credential::load(folders) {
@@ -213,4 +220,24 @@ async fn refuse_foreground(folders: &Folders) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+async fn own_service(folders: &Folders) -> Result<Service> {
+    let service = Service::installed(folders)?;
+    let (name, install) = (service.name(), folders.command("install"));
+    ensure!(
+        service.rival().await?.is_none(),
+        "the service {name} now serves other folders; {install} takes it back"
+    );
+    Ok(service)
+}
+
+fn refuse_own_job(folders: &Folders) -> Result<()> {
+    let is_own =
+        Tag::inherited().is_some_and(|tag| JobFolder::new(&folders.state, tag).path().exists());
+    ensure!(
+        !is_own,
+        "a job cannot do this, because it would end itself midway; run it on the machine"
+    );
+    Ok(())
 }

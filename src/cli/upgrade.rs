@@ -66,7 +66,9 @@ impl Upgrade {
             Some(_) if is_due => {
                 Some(follow(folders, &config, upgrade::start(folders, to).await?).await?)
             }
-            Some(_) => None,
+            Some(_) => {
+                upgrade::newest(folders).map(|it| it.phase).filter(|it| *it == Phase::Connecting)
+            }
             None if is_due => {
                 let dir = tempfile::tempdir().context("cannot make a folder for the download")?;
                 let staged = Releases::at(dir.path().to_owned());
@@ -81,12 +83,12 @@ impl Upgrade {
             None => None,
         };
         if !self.check && Service::is_installed(folders) {
-            catch_up(&releases, phase.is_some()).unwrap_or_else(|error| note!("{error:#}"));
+            catch_up(&releases, is_due).unwrap_or_else(|error| note!("{error:#}"));
         }
         let result = json!({ "from": from, "to": to, "available": is_due, "phase": phase });
         self.format.print(&result, |_| match phase {
             Some(Phase::Completed) => out!("Upgraded from {from} to {to}."),
-            Some(_) => out!("{to} is serving. The upgrade completes when it reaches the console, and is rolled back if only {from} can."),
+            Some(_) => out!("The new release is serving. The upgrade completes when it reaches the console, and is rolled back if only the old one can."),
             None if is_due => out!("{to} is available; this is {from}."),
             None => out!("{from} is up to date."),
         })
@@ -100,7 +102,7 @@ async fn follow(folders: &Folders, config: &Config, started: wire::Upgrade) -> R
     let (mut told, mut since) = (None, Instant::now());
     loop {
         let now = upgrade::newest(folders).filter(|it| it.started_at == started.started_at);
-        let now = now.context("another upgrade has taken this one's place")?;
+        let now = now.context("the agent was uninstalled or upgraded again meanwhile")?;
         if told.replace(now.phase.clone()).as_ref() != Some(&now.phase) {
             // This also has the daemon look, and tell its console.
             let _ = local::status(folders).await;

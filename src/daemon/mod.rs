@@ -83,12 +83,13 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     tokio::select! {
         () = stop.recv() => {}
         () = feed_watchdog(&jobs) => return Err(DaemonError::Failed("job table")),
-        () = standing.follow() => return Err(DaemonError::Failed("view of upgrades")),
+        () = standing.clone().follow() => return Err(DaemonError::Failed("view of upgrades")),
         _ = &mut table => return Err(DaemonError::Failed("job table")),
         _ = &mut dialling => return Err(DaemonError::Failed("link")),
         _ = &mut listening => return Err(DaemonError::Failed("listener")),
         _ = &mut local => return Err(DaemonError::Failed("local door")),
     }
+    standing.report_stopping().await;
     dialling.abort();
     listening.abort();
     detecting.abort();

@@ -60,6 +60,11 @@ impl Tag {
         Self(u64::from_ne_bytes(super::random()) >> 2 | 1 << 62)
     }
 
+    /// The tag of the job that this process belongs to, if any.
+    pub fn inherited() -> Option<Self> {
+        std::env::var(TAG_VARIABLE).ok()?.parse().ok()
+    }
+
     /// Kills the processes that carry the tag, with their descendants, and counts them.
     ///
     /// They can fork meanwhile, so repeat this until it gives 0.

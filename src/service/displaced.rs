@@ -28,9 +28,6 @@ impl Displaced {
 impl Service {
     /// What has this service's name and is not this service.
     pub async fn rival(&self) -> Result<Option<Displaced>, ServiceError> {
-        if Self::is_installed(&self.folders) {
-            return Ok(None);
-        }
         let definition = match self.manager.export(&self.spec) {
             Some(step) => step
                 .capture()
@@ -42,7 +39,9 @@ impl Service {
         };
         let config = std::fs::read_to_string(self.folders.config_file()).ok();
         Ok(definition
-            .filter(|text| !text.trim().is_empty())
+            .filter(|text| {
+                !text.trim().is_empty() && !text.contains(&self.manager.mark(&self.spec))
+            })
             .map(|definition| Displaced { definition, config }))
     }
 

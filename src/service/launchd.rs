@@ -52,6 +52,14 @@ impl Manager for Launchd {
         "unloaded"
     }
 
+    fn stops_in_background(&self) -> bool {
+        true
+    }
+
+    fn mark(&self, spec: &Spec) -> String {
+        format!("<string>{}</string>", escape_xml(&spec.program))
+    }
+
     fn advice(&self) -> Option<String> {
         Some("a LaunchAgent runs while you are logged in at the desktop, and not before".into())
     }

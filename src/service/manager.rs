@@ -41,6 +41,14 @@ pub trait Manager: Send + Sync {
 
     fn stopped_state(&self) -> &'static str;
 
+    /// It cannot be started again until its state says that it has stopped.
+    fn stops_in_background(&self) -> bool {
+        false
+    }
+
+    /// What this service's first definition has, and one for another state folder has not.
+    fn mark(&self, spec: &Spec) -> String;
+
     fn advice(&self) -> Option<String> {
         None
     }

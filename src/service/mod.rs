@@ -33,6 +33,7 @@ use tokio::time::{sleep, timeout};
 use self::manager::{Manager, Spec};
 use crate::{
     config::{ConfigError, Folders, Format},
+    journal::DaemonLock,
     os::{self, environment::Variables, ipc},
 };
 
@@ -53,7 +54,7 @@ const CAPTURED: [&str; 10] = [
     "SSL_CERT_DIR",
 ];
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
-const POLL: Duration = Duration::from_millis(25);
+const POLL: Duration = Duration::from_millis(100);
 
 pub struct Service {
     folders: Folders,
@@ -158,13 +159,21 @@ impl Service {
 
     /// Returns once the daemon is gone. Its jobs go on.
     pub async fn stop(&self) -> Result<(), ServiceError> {
-        self.perform(Action::Stop).await?;
-        let gone = async {
-            while self.answers().await {
+        upgrade::interrupt(&self.folders)?;
+        upgrade::forgive(&self.folders)?;
+        let stop = async {
+            // A manager may have started the daemon again just before it was told to stop.
+            loop {
+                self.perform(Action::Stop).await?;
+                let is_up =
+                    self.answers().await || DaemonLock::holder(&self.folders.state).is_some();
+                if !is_up && (!self.manager.stops_in_background() || self.is_stopped().await) {
+                    return Ok(());
+                }
                 sleep(POLL).await;
             }
         };
-        timeout(STOP_TIMEOUT, gone).await.map_err(|_| ServiceError::StillRunning)
+        timeout(STOP_TIMEOUT, stop).await.map_err(|_| ServiceError::StillRunning)?
     }
 
     /// A job may be the caller, since jobs outlive the daemon.

@@ -16,6 +16,7 @@ use crate::{config::Folders, os};
 /// Besides the current one, and any that a process still runs.
 const KEPT: usize = 3;
 const POINTER: &str = "current";
+const DRAFT: &str = ".ac-agent-draft";
 /// Far past any build of ours.
 pub const MAX_PROGRAM_BYTES: u64 = 1 << 30;
 
@@ -44,6 +45,14 @@ impl Releases {
         name.rsplit_once('_').map_or(name, |(version, _)| version)
     }
 
+    /// Whether an entry of the folder is a release, the pointer, or a draft of either.
+    pub fn is_ours(name: &str) -> bool {
+        let is_release = name.rsplit_once('_').is_some_and(|(version, digest)| {
+            semver::Version::parse(version).is_ok() && hex::decode(digest).is_ok()
+        });
+        is_release || name.starts_with(DRAFT) || [POINTER, "current.new"].contains(&name)
+    }
+
     pub fn dir(&self) -> &Path {
         &self.0
     }
@@ -65,7 +74,7 @@ impl Releases {
     pub fn add(&self, version: &str, program: impl Read) -> Result<String, ServiceError> {
         let add = || {
             os::files::create_private_dir(&self.0)?;
-            let draft = tempfile::tempdir_in(&self.0)?;
+            let draft = tempfile::TempDir::with_prefix_in(DRAFT, &self.0)?;
             let mut file = os::resident::create_program(&draft.path().join(Self::program_name()))?;
             let (mut program, mut digest) = (program.take(MAX_PROGRAM_BYTES), Sha256::new());
             let mut chunk = vec![0; 256 << 10];
@@ -98,7 +107,8 @@ impl Releases {
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
         let names = folders.filter_map(|entry| entry.file_name().into_string().ok());
-        let mut others: Vec<_> = names.filter(|name| Some(name) != current.as_ref()).collect();
+        let mut others: Vec<_> =
+            names.filter(|name| Self::is_ours(name) && Some(name) != current.as_ref()).collect();
         others.sort_by_cached_key(|name| {
             Reverse(self.program(name).metadata().and_then(|it| it.modified()).ok())
         });

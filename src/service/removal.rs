@@ -5,16 +5,18 @@ use std::{fs, io, path::Path, time::Duration};
 use futures_util::future::join_all;
 use tokio::{sync::watch, time::timeout};
 
-use super::{ServiceError, displaced};
+use super::{Releases, ServiceError, displaced};
 use crate::{
     config::Folders,
     journal::{Condition, Db, Durability, JobFolder, Journal},
-    os::{self, ipc},
+    os::{self, ipc, tree::Tag},
     supervisor::control::{self, Orders, Progress},
 };
 
+/// One of these shows that an agent has used a folder. Without one, nothing in it is ours.
+const PROOFS: [&str; 4] = ["journal.db", "credential.json", super::RECORD_FILE, displaced::FILE];
 /// The state folder may be one that the owner uses for more, so only these are removed.
-const OURS: &[&str] = &[
+const FILES: &[&str] = &[
     "cert.lock",
     "control.sock",
     "credential.json",
@@ -23,20 +25,24 @@ const OURS: &[&str] = &[
     "daemon.pid",
     "drained-by-console",
     "drained-by-owner",
-    "jobs",
     "journal.db",
     "journal.db-shm",
     "journal.db-wal",
-    "logs",
     "publish.lock",
-    "releases",
     "rest-pairing.json",
     "rest-pairing.lock",
-    "scans",
-    "scratch",
-    "upgrade",
     super::RECORD_FILE,
 ];
+/// Each with the test of which names in it are ours.
+const FOLDERS: &[(&str, IsOurs)] = &[
+    ("jobs", is_tag),
+    ("logs", |name| name.starts_with("agent.") && name.ends_with(".log")),
+    ("releases", Releases::is_ours),
+    ("scans", |name| name.ends_with(".json")),
+    ("scratch", is_tag),
+    ("upgrade", |name| ["record.json", "record.lock", "upgrader.lock"].contains(&name)),
+];
+type IsOurs = fn(&str) -> bool;
 /// What a displaced version 2 would go on using.
 const SHARED: &[&str] = &["cert.pem", "key.pem", "published-ledger.json", displaced::FILE];
 
@@ -64,9 +70,20 @@ pub async fn end_jobs(folders: &Folders, patience: Duration) {
 
 /// `keep_shared` spares what a displaced service needs.
 pub fn remove_state(folders: &Folders, keep_shared: bool) -> Result<(), ServiceError> {
-    let names = OURS.iter().chain(if keep_shared { &[] } else { SHARED });
+    if !PROOFS.iter().any(|name| folders.state.join(name).exists()) {
+        return Ok(());
+    }
+    let files = FILES.iter().chain(if keep_shared { &[] } else { SHARED });
+    let mut paths: Vec<_> = files.map(|name| folders.state.join(name)).collect();
+    for (folder, is_ours) in FOLDERS {
+        let entries = fs::read_dir(folders.state.join(folder)).into_iter().flatten().flatten();
+        paths.extend(
+            entries.filter(|it| it.file_name().to_str().is_some_and(is_ours)).map(|it| it.path()),
+        );
+    }
     // Every one is tried, since Windows cannot remove the release that is running this.
-    let results: Vec<_> = names.map(|name| remove(&folders.state.join(name))).collect();
+    let results: Vec<_> = paths.iter().map(|path| remove(path)).collect();
+    FOLDERS.iter().for_each(|(folder, _)| drop(fs::remove_dir(folders.state.join(folder))));
     remove_if_empty(&folders.state, folders);
     results.into_iter().collect()
 }
@@ -92,4 +109,8 @@ fn remove_if_empty(dir: &Path, folders: &Folders) {
     let is_nested =
         folders.profile.name().is_some_and(|it| dir.ends_with(Path::new("profiles").join(it)));
     let _ = dir.ancestors().take(if is_nested { 3 } else { 1 }).try_for_each(fs::remove_dir);
+}
+
+fn is_tag(name: &str) -> bool {
+    name.parse().is_ok_and(|tag: Tag| tag.to_string() == name)
 }

@@ -13,6 +13,7 @@ use crate::{journal::DaemonLock, os::platform::folder_variable};
 
 const TASK: &str = include_str!("../../service-templates/task.xml");
 const LAUNCHER: &str = include_str!("../../service-templates/launcher.js");
+const LAUNCHER_FILE: &str = "launcher.js";
 /// Where version 2 registered, so that an install takes its place.
 const TASK_FOLDER: &str = r"\ClaudeLocal\";
 /// Ending version 2's task leaves its Node process, which runs a file in the state folder.
@@ -24,7 +25,7 @@ pub struct TaskScheduler;
 
 impl Manager for TaskScheduler {
     fn definitions(&self, spec: &Spec) -> Result<Vec<Definition>, ServiceError> {
-        let launcher = spec.state.join("launcher.js");
+        let launcher = spec.state.join(LAUNCHER_FILE);
         let launcher_text = text(&launcher)?;
         let between_percents = launcher_text.split('%').skip(1).collect::<Vec<_>>();
         if between_percents
@@ -94,6 +95,10 @@ impl Manager for TaskScheduler {
             "(Get-ScheduledTask -TaskPath '{TASK_FOLDER}' -TaskName '{}').State",
             spec.name
         ))
+    }
+
+    fn mark(&self, spec: &Spec) -> String {
+        escape_xml(&spec.state.join(LAUNCHER_FILE).to_string_lossy())
     }
 
     fn stopped_state(&self) -> &'static str {

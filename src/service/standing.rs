@@ -116,6 +116,10 @@ impl Standing {
         }
     }
 
+    pub async fn report_stopping(&self) {
+        self.report(upgrade::forgive).await;
+    }
+
     /// Keeps the view of an upgrade fresh, and never ends.
     pub async fn follow(self) {
         let mut now = self.subscribe();

@@ -45,6 +45,10 @@ impl Manager for Systemd {
         "inactive"
     }
 
+    fn mark(&self, spec: &Spec) -> String {
+        quote(&spec.program)
+    }
+
     fn advice(&self) -> Option<String> {
         if os::host::is_root() {
             return Some(

@@ -87,8 +87,16 @@ fn uninstall_leaves_another_programs_service_and_the_owners_own_files() {
     agent.run(&["uninstall", "--purge"]).fails(1, "nothing was changed");
     assert!(agent.state().join("cert.pem").exists());
     std::fs::remove_file(unit).unwrap();
-    let own = agent.write(".local/state/ac-agent/notes.txt", "mine");
+    let own = ["jobs/1/a", "logs/app.log", "notes.txt", "releases/v1/a"];
+    let own = own.map(|name| {
+        std::path::PathBuf::from(agent.write(&format!(".local/state/ac-agent/{name}"), "mine"))
+    });
     agent.run(&["uninstall"]).ok();
-    assert_eq!(files(&agent.state()), [std::path::PathBuf::from(own)]);
+    assert!(agent.state().join("cert.pem").exists(), "no agent has used this folder");
+    agent.write(".local/state/ac-agent/journal.db", "");
+    agent.run(&["uninstall"]).ok();
+    let mut left = files(&agent.state());
+    left.sort();
+    assert_eq!(left, own);
     assert!(agent.path(Agent::CONFIG).exists());
 }

@@ -51,6 +51,7 @@ fn a_job_restarts_its_own_agent_and_its_result_arrives() {
         assert_has(world.sh("$HOME/ac-agent restart; exit 7").code(7).out(), "Serving 3.0.0");
         assert_ne!(daemon_pid(&world.agent), before);
         follower.await_out("stopped; 1 running jobs go on");
+        world.sh("$HOME/ac-agent uninstall").fails(1, "a job cannot do this");
     });
 }
 
@@ -203,5 +204,18 @@ fn a_legacy_install_is_replaced_only_when_asked_and_can_be_brought_back() {
             left,
             [bundle.into(), agent.state().join("cert.pem"), agent.state().join("key.pem")]
         );
+    });
+}
+
+#[test]
+fn an_install_that_was_displaced_cannot_stop_or_remove_its_successor() {
+    inside(|| {
+        let agent = machine("");
+        agent.run(&["install", "--state-dir", "old"]).ok();
+        agent.run(&["install", "--yes"]).ok();
+        let daemon = daemon_pid(&agent);
+        agent.run(&["stop", "--state-dir", "old"]).fails(1, "now serves other folders");
+        agent.run(&["uninstall", "--state-dir", "old"]).ok();
+        assert!(is_alive(daemon) && agent.path(UNIT).exists() && !agent.path("old").exists());
     });
 }

@@ -178,3 +178,46 @@ fn a_tampered_release_or_a_download_that_is_cut_off_leaves_the_daemon_alone() {
         fleet.finish();
     });
 }
+
+#[test]
+fn restarts_do_not_count_against_a_waiting_upgrade_and_an_install_takes_its_place() {
+    inside(|| {
+        let mut fleet = Fleet::new();
+        fleet.source.publish("3.0.1", "stable", &edition("3.0.1", &[]));
+        fleet.world.console.kill();
+        let agent = &fleet.world.agent;
+        let command = agent.spawn(&["upgrade"]);
+        fleet.await_phase("connecting");
+        drop(command);
+        (0..6).for_each(|_| drop(agent.run(&["restart"]).ok()));
+        assert_has(agent.run(&["upgrade"]).ok().out(), "completes when it reaches the console");
+
+        std::fs::write(&agent.binary, edition("3.0.2", &[])).unwrap();
+        agent.run(&["install"]).ok();
+        assert_eq!(fleet.upgrader(), None);
+        fleet.world.console.start();
+        fleet.await_console("3.0.2", "failed");
+        fleet.finish();
+    });
+}
+
+#[test]
+fn stopping_the_service_calls_a_download_off() {
+    inside(|| {
+        let fleet = Fleet::new();
+        let agent = &fleet.world.agent;
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let source = format!("update.source = 'http://{}'", silent.local_addr().unwrap());
+        agent.configure(&format!(
+            "policy.allow = ['agent.update']\n{source}\nupdate.key = '{}'",
+            fleet.source.key()
+        ));
+        fleet.world.console.cli(&["upgrade", "box", "3.0.1", "--detach"]).ok();
+        agent.run(&["stop"]).ok();
+        wait_until("the upgrader to leave", || fleet.upgrader().is_none());
+        assert_eq!(agent.run(&["status"]).json()["service"], "inactive");
+        agent.run(&["start"]).ok();
+        assert_eq!(fleet.await_console("3.0.0", "failed")["error"]["code"], "interrupted");
+        fleet.finish();
+    });
+}

@@ -7,7 +7,7 @@ pub mod fetch;
 mod record;
 pub mod upgrader;
 
-pub use record::{newest, report_arrived, report_started};
+pub use record::{forgive, interrupt, newest, report_arrived, report_started};
 
 use std::{
     io,
@@ -26,6 +26,8 @@ use crate::{
 };
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(30);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(15);
+const LEAVE_POLL: Duration = Duration::from_millis(50);
 const MAX_REPORT_BYTES: u64 = 16 << 10;
 
 /// Starts an upgrade of an installed service, and returns once that is recorded.
@@ -49,6 +51,18 @@ pub async fn resume(folders: &Folders) {
         }
         _ => {}
     }
+}
+
+/// Ends any unfinished upgrade, and gives its upgrader a while to leave.
+pub async fn call_off(folders: &Folders) -> Result<(), ServiceError> {
+    record::supersede(folders)?;
+    let left = async {
+        while record::load(folders).is_some() && matches!(record::try_claim(folders), Ok(None)) {
+            tokio::time::sleep(LEAVE_POLL).await;
+        }
+    };
+    let _ = tokio::time::timeout(LEAVE_TIMEOUT, left).await;
+    Ok(())
 }
 
 /// Reads an exact version as people write it.

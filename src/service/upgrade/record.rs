@@ -24,7 +24,7 @@ pub struct Record {
     pub upgrade: Upgrade,
     /// The name of the release to go back to.
     pub previous: String,
-    /// How often the new release has started without completing.
+    /// How often the new release has started since it was last stopped on purpose.
     pub starts: u32,
 }
 
@@ -42,15 +42,32 @@ pub fn report_arrived(folders: &Folders) -> Result<(), ServiceError> {
     advance(folders, |record| record.upgrade.phase = Phase::Completed)
 }
 
-/// Ends an upgrade whose upgrader died before it had changed anything.
+/// The new release was stopped on purpose, which says nothing against it.
+pub fn forgive(folders: &Folders) -> Result<(), ServiceError> {
+    let reset = |record: &mut Record| {
+        record.starts = 0;
+        Ok(())
+    };
+    change(folders, reset).map(drop)
+}
+
+/// Ends an upgrade that has not changed anything yet.
 pub fn interrupt(folders: &Folders) -> Result<(), ServiceError> {
-    let fault = Fault::new(
-        ErrorCode::Interrupted,
-        "the upgrade was cut off, and changed nothing; try again",
-    );
-    let end = |record: &mut Record| {
-        if record.upgrade.phase == Phase::Downloading {
-            (record.upgrade.phase, record.upgrade.error) = (Phase::Failed, Some(fault));
+    end(folders, "the upgrade was cut off, and changed nothing; try again", |phase| {
+        *phase == Phase::Downloading
+    })
+}
+
+/// Ends any unfinished upgrade, so that its upgrader neither switches nor rolls back.
+pub fn supersede(folders: &Folders) -> Result<(), ServiceError> {
+    end(folders, "`install` or `uninstall` took the upgrade's place", |_| true)
+}
+
+fn end(folders: &Folders, why: &str, applies: fn(&Phase) -> bool) -> Result<(), ServiceError> {
+    let end = |Record { upgrade, .. }: &mut Record| {
+        if applies(&upgrade.phase) {
+            (upgrade.phase, upgrade.error) =
+                (Phase::Failed, Some(Fault::new(ErrorCode::Interrupted, why)));
         }
         Ok(())
     };

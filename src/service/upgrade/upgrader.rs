@@ -55,9 +55,12 @@ pub async fn main(folders: Folders, to: Option<Version>) -> Result<(), ServiceEr
     let _ = writeln!(io::stdout(), "{}", serde_json::json!(report));
     let Ok((upgrader, record)) = begun else { return Ok(()) };
     let outcome = match to {
-        Some(version) => match upgrader.stage(&version).await {
-            Ok(name) => upgrader.switch_and_watch(&name).await,
-            Err(fault) => return upgrader.fail(fault),
+        Some(version) => tokio::select! {
+            () = upgrader.until_called_off() => return Ok(()),
+            staged = upgrader.stage(&version) => match staged {
+                Ok(name) => upgrader.switch_and_watch(&name).await,
+                Err(fault) => return upgrader.fail(fault),
+            },
         },
         None if record.upgrade.phase == Phase::Downloading => {
             return record::interrupt(&upgrader.folders);
@@ -66,7 +69,10 @@ pub async fn main(folders: Folders, to: Option<Version>) -> Result<(), ServiceEr
             return upgrader
                 .fail(Fault::new(ErrorCode::Interrupted, "the upgrade was cut off; try again"));
         }
-        None => upgrader.watch().await,
+        None => {
+            record::forgive(&upgrader.folders)?;
+            upgrader.watch().await
+        }
     };
     match outcome {
         Ok(()) => upgrader.releases.prune(),
@@ -101,6 +107,12 @@ impl Upgrader {
         Ok((Self { folders, config, service, releases, _claim }, record))
     }
 
+    async fn until_called_off(&self) {
+        while record::newest(&self.folders).is_some_and(|upgrade| !upgrade.phase.is_final()) {
+            sleep(POLL).await;
+        }
+    }
+
     async fn stage(&self, version: &Version) -> Result<String, Fault> {
         let fetcher = Fetcher::new(&self.folders, &self.config.update)?;
         fetcher.stage(&fetcher.manifest(Some(version)).await?, &self.releases).await
@@ -108,11 +120,15 @@ impl Upgrader {
 
     async fn switch_and_watch(&self, name: &str) -> Result<(), Fault> {
         // Recorded first, so that a crash in between cannot leave a switch that nobody watches.
-        record::change(&self.folders, |record| {
+        let announce = |record: &mut Record| {
             record.upgrade.phase = Phase::Restarting;
             Ok(())
-        })?;
-        self.releases.switch_to(name)?;
+        };
+        let switch = |_: &mut Record| self.releases.switch_to(name);
+        if !record::change(&self.folders, announce)? || !record::change(&self.folders, switch)? {
+            self.releases.discard(name);
+            return Ok(());
+        }
         self.service.restart().await.map_err(|error| self.start_failure(&describe(&error)))?;
         self.watch().await
     }

@@ -88,6 +88,8 @@ def powershell(*words):
         sys.exit(1)
     if words[-1].endswith(".State"):
         print("Running" if KEEPER.exists() else "Ready")
+    elif "Export-ScheduledTask" in words[-1]:
+        sys.stdout.buffer.write(TASK.read_text("utf-16").encode())
 
 
 STATE.mkdir(exist_ok=True)
