@@ -16,7 +16,11 @@ async fn after_hours_of_refusals_the_link_is_up_within_one_backoff_step() {
     let port = TcpSocket::new_v4().unwrap();
     port.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let dir = tempfile::tempdir().unwrap();
-    let folders = Folders { config: dir.path().into(), state: dir.path().into() };
+    let folders = Folders {
+        config: dir.path().into(),
+        state: dir.path().into(),
+        profile: Default::default(),
+    };
     let url = format!("http://{}", port.local_addr().unwrap()).parse().unwrap();
     let credential = Credential {
         access: Access { url, trust: Trust::Public, headers: Vec::new() },
@@ -31,8 +35,10 @@ async fn after_hours_of_refusals_the_link_is_up_within_one_backoff_step() {
         Arc::new(ConfigFile::open(folders.config_file()).unwrap()),
     );
     let (jobs, table) = Jobs::open(journal.clone(), config.clone(), None).await.unwrap();
-    let gate = Arc::new(Gate::new(journal.clone(), jobs.clone(), config.clone()));
-    let (house, link) = (House { gate, jobs, journal, config: config.clone() }, Link::default());
+    let standing = crate::service::Standing::new(&folders, false);
+    let gate = Arc::new(Gate::new(journal.clone(), jobs.clone(), config.clone(), standing.clone()));
+    let (house, link) =
+        (House { gate, jobs, journal, config: config.clone(), standing }, Link::default());
     let rest = Arc::new(Rest::new(house.clone(), &folders, link.clone(), Default::default()));
     let mut statuses = link.status.subscribe();
     tokio::spawn(table);
