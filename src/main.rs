@@ -5,7 +5,7 @@
 //! only from those listed after it here; `docs/architecture.md` explains the whole.
 //!
 //! [`cli`], [`daemon`], [`doors`], [`gate`], [`verbs`], [`service`], [`jobs`], [`supervisor`], [`journal`],
-//! [`git`] and [`net`], [`config`], [`os`].
+//! [`sandbox`], [`mask`], [`git`] and [`net`], [`config`], [`os`].
 
 mod cli;
 mod config;
@@ -15,8 +15,10 @@ mod gate;
 mod git;
 mod jobs;
 mod journal;
+mod mask;
 mod net;
 mod os;
+mod sandbox;
 mod service;
 mod supervisor;
 mod verbs;

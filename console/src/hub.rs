@@ -30,6 +30,7 @@ use crate::{
 /// How long a request waits for an offline machine, unless it says otherwise.
 const DEFAULT_WAIT: Duration = Duration::from_secs(600);
 const MAX_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);
+const MAX_SIGNATURE_BYTES: usize = 16 << 10;
 const EXPIRY_RETRY: Duration = Duration::from_secs(1);
 const APPLICATIONS_PER_MINUTE: u32 = 20;
 const WRONG_CODES_PER_MINUTE: u32 = 10;
@@ -138,6 +139,10 @@ impl Hub {
                 "give a verb such as repos.list, and a wait of at most 7 days",
             ));
         }
+        let signature = request.signature.as_ref().map(serde_json::to_string).transpose()?;
+        if signature.as_ref().is_some_and(|json| json.len() > MAX_SIGNATURE_BYTES) {
+            return Err(Error::refused(ErrorCode::TooLarge, "the signature is too long to be one"));
+        }
         if body.len() > MAX_BODY_BYTES {
             return Err(Error::refused(
                 ErrorCode::TooLarge,
@@ -154,6 +159,7 @@ impl Hub {
                 id: request.id.unwrap_or_else(secret::new_id),
                 verb: request.verb,
                 body,
+                signature,
                 wait_until: Some(after(now(), wait)),
             };
             if submission.journal.is_none() {
@@ -193,6 +199,7 @@ impl Hub {
                         id,
                         verb,
                         body,
+                        signature: None,
                         wait_until: None,
                         journal: None,
                     },

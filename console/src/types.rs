@@ -7,8 +7,9 @@ use std::{
 
 use ac_protocol::{
     Id, Timestamp,
-    frame::Offer,
+    frame::{AuditHead, Offer},
     job::{Job, Permission},
+    signing::Signature,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -37,6 +38,15 @@ pub struct Profile {
     pub arch: String,
     pub version: String,
     pub offer: Offer,
+    pub audit: Option<Audit>,
+}
+
+/// The newest entry of a machine's audit log. Once one has been `lost`, that stays.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Audit {
+    pub journal: Id,
+    #[serde(flatten)]
+    pub head: AuditHead,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -71,6 +81,7 @@ pub struct NewRequest {
     pub body: Option<Box<RawValue>>,
     /// How long it may wait for an offline machine.
     pub wait_ms: Option<u64>,
+    pub signature: Option<Signature>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

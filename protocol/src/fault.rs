@@ -42,6 +42,8 @@ pub enum ErrorCode {
     NotGranted,
     /// The machine's local policy forbids it.
     Policy,
+    /// The request needs a signature by a key that the machine trusts, and lacks a valid one.
+    BadSignature,
     /// The job's permission cannot be enforced on this machine.
     Unenforceable,
     /// The id was used for another request, or the target is in the wrong state.

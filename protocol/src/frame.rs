@@ -8,6 +8,7 @@ use crate::{
     Blob, ErrorCode, Fault, Grants, Id, Timestamp, is_default,
     job::{Event, Job, Permission},
     relay::{Relay, RelayRef, Relayed},
+    signing::Signature,
     upgrade::Upgrade,
 };
 
@@ -62,6 +63,8 @@ pub enum Frame {
     Pull(RelayRef),
     /// From the console: it wants no more of such a body.
     Hangup(RelayRef),
+    /// From the agent: the newest entry of its audit log.
+    Audit(AuditHead),
     /// A type from a later version, which is ignored.
     #[serde(other)]
     #[schemars(skip)]
@@ -129,6 +132,15 @@ pub struct Offer {
     pub max_permission: Option<Permission>,
     /// Its limits on jobs.
     pub limits: JobLimits,
+    /// What confines a job below `full_access`, such as `landlock`. Absent where nothing can.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<String>,
+    /// Where nothing can, what becomes of such a job: `allow`, `approve` or `refuse`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unconfined: Option<String>,
+    /// A request that changes anything must be signed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub signature_required: bool,
     /// It refuses new jobs, and finishes those that it has.
     #[serde(skip_serializing_if = "is_default")]
     pub draining: bool,
@@ -170,6 +182,24 @@ pub struct Welcome {
     pub name: String,
     /// The console's clock, so that the agent can report a skew. Nothing else depends on it.
     pub time: Timestamp,
+    /// The last `audit` that the console has from this journal.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub audit: Option<AuditHead>,
+}
+
+/// An entry of a machine's audit log. Its hash covers every entry before it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, new)]
+#[non_exhaustive]
+pub struct AuditHead {
+    /// Its number, from 1.
+    pub seq: u64,
+    /// Its SHA-256, in hex.
+    pub hash: String,
+    /// The number of an entry that the console was told of, and the log no longer has.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost: Option<u64>,
 }
 
 /// A call of one verb.
@@ -196,6 +226,10 @@ pub struct Request {
     #[new(default)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub requires: Vec<String>,
+    /// For a machine that trusts keys rather than its console.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signature: Option<Box<Signature>>,
 }
 
 /// The answer to a [`Request`].

@@ -108,6 +108,18 @@ pub struct Job {
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub permission_mode: Option<String>,
+    /// Below `full_access`, what holds it to that: such as `landlock`, or `none`.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<String>,
+    /// It cannot be confined, and is queued until the machine's owner approves it.
+    #[new(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub awaiting_approval: bool,
+    /// It has ended, and a secret was masked in its output.
+    #[new(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub masked: bool,
     /// When it was launched.
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -159,9 +171,9 @@ pub struct JobAnswer {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, new)]
 #[non_exhaustive]
 pub struct Event {
-    /// `stdout`, `stderr`, `gap`, or a later kind, which a console stores all the same.
+    /// `stdout`, `stderr`, `gap`, `notice`, or a later kind, which a console stores all the same.
     pub kind: Id,
-    /// Raw bytes for output, and the cause as UTF-8 text for a gap.
+    /// Raw bytes for output, and UTF-8 text for a gap or a notice.
     #[serde(default, skip_serializing_if = "is_default")]
     pub data: Blob,
 }
@@ -173,6 +185,8 @@ impl Event {
     pub const STDERR: &str = "stderr";
     /// The kind that stands where output is missing.
     pub const GAP: &str = "gap";
+    /// The kind that carries a word from the agent about the job.
+    pub const NOTICE: &str = "notice";
 
     /// Bytes from standard output.
     pub fn stdout(data: impl Into<Blob>) -> Self {

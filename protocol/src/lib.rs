@@ -27,6 +27,7 @@ pub mod job;
 pub mod limits;
 pub mod pairing;
 pub mod relay;
+pub mod signing;
 pub mod upgrade;
 
 pub use blob::Blob;

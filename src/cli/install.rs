@@ -39,7 +39,7 @@ pub struct Install {
 }
 
 impl Install {
-    pub async fn run(self, folders: &Folders) -> Result<()> {
+    pub async fn run(mut self, folders: &Folders) -> Result<()> {
         let (service, access) = (Service::of(folders)?, self.terms.access()?);
         // All that can be refused is refused before anything changes.
         self.settings(folders)?;

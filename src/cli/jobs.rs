@@ -4,10 +4,10 @@ use ac_protocol::{
     Id,
     job::{self, Job, JobAnswer},
 };
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -54,6 +54,13 @@ enum Action {
     Follow { job: Id },
     /// Stop a job and all of its processes
     Cancel { job: Id },
+    /// Let a job that cannot be confined run, after showing exactly what it is
+    Approve {
+        job: Id,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+    },
     /// Remove an ended job and its output
     Delete { job: Id },
 }
@@ -95,6 +102,7 @@ impl Jobs {
             Action::Cancel { job } => {
                 self.format.print(&act(job::CANCEL, job).await?, say_cancelled)?
             }
+            Action::Approve { job, yes } => approve(folders, &job, yes, self.format).await?,
             Action::Delete { job } => self
                 .format
                 .print(&act("jobs.delete", job).await?, |job| out!("Deleted {}.", job.id))?,
@@ -109,6 +117,25 @@ pub fn say_cancelled(job: &Job) -> Result<()> {
     } else {
         out!("Job {} is being cancelled.", job.id)
     }
+}
+
+async fn approve(folders: &Folders, job: &Id, yes: bool, format: Format) -> Result<()> {
+    let call = async |dry_run: bool| {
+        local::call::<Value>(folders, "jobs.approve", json!({ "id": job, "dryRun": dry_run })).await
+    };
+    let plan = call(true).await?;
+    note!(
+        "job {job} would run this unconfined, in {}:",
+        plan["directory"].as_str().unwrap_or("a scratch folder")
+    );
+    // Escaped, so that no character can hide or reorder the others.
+    let words = plan["command"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    note!("  {}", words.map(|word| format!("{word:?}")).collect::<Vec<_>>().join(" "));
+    ensure!(
+        yes || output::confirm("Run it?"),
+        "it was not approved; add --yes, or end it with `ac-agent jobs cancel {job}`"
+    );
+    format.print(&call(false).await?, |_| out!("Approved {job}."))
 }
 
 async fn stream(folders: &Folders, job: Id, follow: bool) -> Result<Job> {

@@ -7,6 +7,7 @@ use super::{local, output::Format};
 use crate::{
     config::{ConfigFile, Credential, Folders, RestPairing},
     doors::rest::listener::bind_warning,
+    journal::{PairingKey, audit::Audit},
     net::Certificate,
     os,
 };
@@ -55,5 +56,7 @@ pub fn unpair(folders: &Folders, format: Format) -> Result<()> {
         RestPairing::new(folders).remove()?,
         "no legacy console is paired, so there is nothing to undo"
     );
+    Audit::of(&folders.state)
+        .record("pairing.removed", json!({ "pairing": PairingKey::rest().to_string() }));
     format.print(&json!({ "paired": false }), |_| out!("The legacy console's token is void."))
 }

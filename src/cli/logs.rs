@@ -3,7 +3,7 @@
 use std::{
     error::Error,
     fs::File,
-    io::{self, BufRead, BufReader, Seek, SeekFrom},
+    io::{self, BufRead, BufReader, Seek, SeekFrom, Write},
     time::Duration,
 };
 
@@ -13,6 +13,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::{
     config::{Folders, describe},
+    mask::{self, Masker},
     os,
     service::log::Log,
 };
@@ -44,12 +45,25 @@ pub fn start(service: Option<&Folders>) -> Result<()> {
         .log_internal_errors(false);
     match service.map(Log::of) {
         Some(log) => {
-            format.with_writer(move || log.clone()).init();
+            format.with_writer(move || Masked(log.clone())).init();
             std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
         }
-        None => format.with_writer(io::stderr).init(),
+        None => format.with_writer(|| Masked(io::stderr())).init(),
     }
     Ok(())
+}
+
+/// Each write is one whole line of the log.
+struct Masked<W>(W);
+
+impl<W: Write> Write for Masked<W> {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.0.write_all(&Masker::new(mask::current()).finish_with(line)).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 /// Logs why a process ends whose stderr nobody reads.

@@ -4,6 +4,8 @@
 mod output;
 
 mod access;
+mod audit;
+mod config;
 #[cfg(feature = "console")]
 mod console;
 mod doctor;
@@ -17,6 +19,7 @@ mod local;
 mod logs;
 mod manual;
 mod pair;
+mod policy;
 mod profile;
 mod publish;
 mod repos;
@@ -93,6 +96,12 @@ enum Command {
     Jobs(In<jobs::Jobs>),
     /// List and register the checkouts that a console may name
     Repos(In<repos::Repos>),
+    /// Show and change what consoles may do on this machine
+    Policy(In<policy::Policy>),
+    /// Show, export and import agent.toml
+    Config(In<config::Config>),
+    /// Search the record of every decision, or verify it
+    Audit(In<audit::Audit>),
     /// Claim every file in the report mirror for this machine, so that it may prune them
     PublishAdopt(In<output::Format>),
     /// Print the reference of every verb
@@ -207,7 +216,10 @@ impl Command {
             Self::Profile(profiles) => profiles.run(profile).await?,
             Self::Status(it) => output::json(&status::report(&at(it.folders)?).await?)?,
             Self::Jobs(it) => return it.args.run(&at(it.folders)?).await,
-            Self::Repos(it) => it.args.run(&at(it.folders)?)?,
+            Self::Repos(it) => it.args.run(&at(it.folders)?).await?,
+            Self::Policy(it) => it.args.run(&at(it.folders)?).await?,
+            Self::Config(it) => it.args.run(&at(it.folders)?).await?,
+            Self::Audit(it) => return it.args.run(&at(it.folders)?).await,
             Self::PublishAdopt(it) => publish::adopt(&at(it.folders)?, it.args)?,
             Self::Verbs(format) => {
                 let verbs = Registry::built_in();

@@ -86,8 +86,12 @@ pub fn harmless(text: &str) -> String {
 /// Asks the person at the terminal. With nobody there, the answer is no.
 pub fn confirm(question: &str) -> bool {
     let mut answer = String::new();
-    io::stdin().is_terminal()
+    has_terminal()
         && write!(io::stderr(), "{question} [y/N] ").is_ok()
         && io::stdin().read_line(&mut answer).is_ok()
         && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
+}
+
+pub fn has_terminal() -> bool {
+    io::stdin().is_terminal()
 }

@@ -12,11 +12,12 @@ use super::{
     access::AccessArgs,
     legacy_pair, local,
     output::{self, Format},
+    policy,
 };
 use crate::{
-    config::{Access, Capability, Config, ConsoleUrl, Credential, Editor, Folders},
+    config::{Access, Capability, Config, ConsoleUrl, Credential, Editor, Folders, Unconfined},
     gate,
-    journal::Journal,
+    journal::{Journal, PairingKey, audit::Audit},
     net::Dialler,
     os,
     verbs::Registry,
@@ -25,7 +26,7 @@ use crate::{
 const MAX_TOKEN_BYTES: u64 = 4096;
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("asked").multiple(true).requires("console").args(["name", "allow", "max_permission"])))]
+#[command(group(ArgGroup::new("asked").multiple(true).requires("console").args(["name", "allow", "max_permission", "unconfined"])))]
 pub struct Pair {
     #[command(flatten)]
     terms: Terms,
@@ -52,6 +53,9 @@ pub struct Terms {
     /// Set the policy's ceiling: read_only, workspace_write or full_access
     #[arg(long, value_name = "P")]
     max_permission: Option<Permission>,
+    /// If this machine cannot confine jobs: allow, approve or refuse them [default: ask]
+    #[arg(long, value_name = "CHOICE")]
+    unconfined: Option<Unconfined>,
     #[command(flatten)]
     access: AccessArgs,
     /// Do not open the approval page
@@ -72,7 +76,7 @@ pub struct Unpair {
 }
 
 impl Pair {
-    pub async fn run(self, folders: &Folders) -> Result<()> {
+    pub async fn run(mut self, folders: &Folders) -> Result<()> {
         folders.claim_port()?;
         let Some(access) = self.terms.access()? else {
             return legacy_pair::pair(folders, self.force, self.format).await;
@@ -97,6 +101,8 @@ impl Terms {
         self.max_permission
             .into_iter()
             .for_each(|permission| editor.set_max_permission(permission));
+        self.unconfined
+            .inspect(|choice| editor.set_policy("unconfined", Some(choice.to_string().into())));
         Ok(editor)
     }
 
@@ -106,10 +112,12 @@ impl Terms {
         !self.token_stdin && held.is_some_and(|held| !is_revoked(folders, &held))
     }
 
-    pub async fn pair(&self, folders: &Folders, access: Access, format: Format) -> Result<()> {
+    pub async fn pair(&mut self, folders: &Folders, access: Access, format: Format) -> Result<()> {
+        self.unconfined =
+            policy::settle_unconfined(&mut self.edit_policy(folders)?, self.unconfined)?;
         let config = self.edit_policy(folders)?.config()?;
         let mut request = device_request(&config, self.name.clone());
-        let offered = Registry::built_in().capabilities(|_| true);
+        let offered = Registry::built_in().capabilities();
         for Capability(unknown) in
             self.allow.iter().filter(|capability| !offered.contains(&capability.0))
         {
@@ -132,7 +140,8 @@ impl Terms {
 
         // The policy is widened last, so that the former console never gets the benefit.
         credential.save(folders)?;
-        let saved = self.edit_policy(folders).and_then(|editor| Ok(editor.save()?));
+        audit(folders, "pairing.added", &credential);
+        let saved = async { policy::apply(folders, self.edit_policy(folders)?).await }.await;
         local::reload(folders).await;
         saved.context("this machine is paired, but its policy is unchanged")?;
         let Credential { access: Access { url, .. }, machine_id, machine_name, .. } = &credential;
@@ -163,6 +172,7 @@ impl Unpair {
             .context("this machine is not paired with a console; for a legacy one, add --legacy")?;
         // Ours goes first: the owner's word must not wait on the console.
         Credential::remove(folders)?;
+        audit(folders, "pairing.removed", &credential);
         local::reload(folders).await;
         let url = credential.access.url.to_string();
         let result =
@@ -171,6 +181,15 @@ impl Unpair {
             out!("Unpaired from {url}. To pair again, run `ac-agent pair --console {url}`.")
         })
     }
+}
+
+pub fn audit(folders: &Folders, event: &str, credential: &Credential) {
+    let (pairing, console) =
+        (PairingKey::link(&credential.console_id).to_string(), credential.access.url.to_string());
+    Audit::of(&folders.state).record(
+        event,
+        json!({ "pairing": pairing, "console": console, "machine": credential.machine_id }),
+    );
 }
 
 /// Has the console revoke a credential, and says whether it could be told.

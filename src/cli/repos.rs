@@ -8,6 +8,7 @@ use super::output::{self, Format};
 use crate::{
     config::{Editor, Folders},
     git::{self, Catalog},
+    journal::audit::Audit,
 };
 
 #[derive(Args)]
@@ -31,14 +32,17 @@ enum Action {
     },
     /// Forget a registered checkout, by its path or its name. Its files stay.
     Remove { path: PathBuf },
+    /// Vouch for a checkout's remotes as they are now, after confined jobs have worked in it
+    Trust { name: String },
 }
 
 impl Repos {
-    pub fn run(self, folders: &Folders) -> Result<()> {
+    pub async fn run(self, folders: &Folders) -> Result<()> {
         let mut editor = Editor::open(folders.config_file())?;
         let (name, done) = match self.action.unwrap_or(Action::List) {
             Action::List => return list(Catalog::scan(&editor.config()?), self.format),
             Action::Add { path, name } => (register(&mut editor, &path, name)?, "Registered"),
+            Action::Trust { name } => (trust(folders, &editor, name).await?, "Trusted"),
             Action::Remove { path } => (unregister(&mut editor, &path)?, "Forgot"),
         };
         editor.save()?;
@@ -57,7 +61,7 @@ pub fn register(editor: &mut Editor, path: &Path, name: Option<String>) -> Resul
     let text = path
         .to_str()
         .context("agent.toml cannot hold a path that is not UTF-8; rename the folder")?;
-    let known = Catalog::scan(&editor.config()?).repos;
+    let known = Catalog::unfiltered(&editor.config()?).repos;
     let is_this = |repo: &git::Repo| repo.path.canonicalize().is_ok_and(|real| real == path);
     let taken = |name: &str| known.iter().find(|repo| repo.name == name && !is_this(repo));
     let name =
@@ -119,4 +123,16 @@ fn list(catalog: Catalog, format: Format) -> Result<()> {
     let objects: Vec<_> =
         rows.iter().map(|[name, path]| json!({ "name": name, "path": path })).collect();
     format.print(&objects, |_| output::table(rows))
+}
+
+async fn trust(folders: &Folders, editor: &Editor, name: String) -> Result<String> {
+    let repo = Catalog::unfiltered(&editor.config()?).find(&name);
+    let repo =
+        repo.with_context(|| format!("there is no repository {name}; see `ac-agent repos`"))?;
+    let (mut exposure, turn) = git::Exposure::open(&folders.state).await?;
+    let keys = exposure.trust(&repo.path).await?;
+    exposure.save(turn)?;
+    note!("a pull now uses these of its settings with your credentials: {}", keys.join(", "));
+    Audit::of(&folders.state).record("repo.trusted", json!({ "repo": name, "settings": keys }));
+    Ok(name)
 }

@@ -26,10 +26,10 @@ use super::{
         client::{self, Client},
         serve::DEFAULT_ADDRESS,
     },
-    local, pair, repos,
+    local, pair, policy, repos,
 };
 use crate::{
-    config::{Config, Credential, EXEC_COMMAND, Editor, Folders, Profile},
+    config::{Config, Credential, EXEC_COMMAND, Editor, Folders, Profile, Unconfined},
     git,
     os::{self, host::StopSignals},
 };
@@ -49,6 +49,9 @@ pub struct Up {
     /// The console's loopback address [default: 127.0.0.1:8790, or else a free port]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
+    /// If this machine cannot confine jobs: allow, approve or refuse them [default: ask]
+    #[arg(long, value_name = "CHOICE")]
+    unconfined: Option<Unconfined>,
     /// Do not open the console's page
     #[arg(long)]
     no_browser: bool,
@@ -77,7 +80,7 @@ impl Up {
             state: dir.join("agent"),
             profile: Profile::default(),
         };
-        let (config, repo) = configure(&folders, self.repos_root.as_deref())?;
+        let (config, repo) = configure(&folders, self.repos_root.as_deref(), self.unconfined)?;
 
         let mut console =
             Part::start("console", console_args(self.listen.map_or_else(default_address, Ok)?))?;
@@ -183,15 +186,20 @@ impl Part {
 }
 
 /// Gives the settings, and the name of the checkout that we were started in.
-fn configure(folders: &Folders, repos_root: Option<&Path>) -> Result<(Config, Option<String>)> {
+fn configure(
+    folders: &Folders,
+    repos_root: Option<&Path>,
+    unconfined: Option<Unconfined>,
+) -> Result<(Config, Option<String>)> {
     let mut editor = Editor::open(folders.config_file())?;
     // Only the first time, so that whatever the owner has changed since then stands.
     if !folders.config_file().exists() {
         // The usual port belongs to an installed agent.
         editor.set_port(0);
         editor.allow(EXEC_COMMAND);
-        editor.set_max_permission(Permission::FullAccess);
+        editor.set_max_permission(Permission::WorkspaceWrite);
     }
+    policy::settle_unconfined(&mut editor, unconfined)?;
     if let Some(root) = repos_root {
         let root = root
             .canonicalize()
@@ -227,6 +235,7 @@ async fn pair_with(
     request.enrolment_token = Some(client.post::<Enrolment>("enrolments", &new).await?.token);
     let credential = pair::obtain(client::local_access(console)?, &request, |_| Ok(())).await?;
     credential.save(folders)?;
+    pair::audit(folders, "pairing.added", &credential);
     Ok(credential.machine_name)
 }
 

@@ -29,6 +29,7 @@ pub fn show_event(kind: &[u8], data: &[u8]) -> Result<(), Closed> {
         }
         Ok(Event::STDERR) => io::stderr().write_all(data)?,
         Ok(Event::GAP) => note!("gap in the output: {}", String::from_utf8_lossy(data)),
+        Ok(Event::NOTICE) => note!("{}", String::from_utf8_lossy(data)),
         _ => {}
     }
     Ok(())
@@ -65,7 +66,7 @@ pub fn conclude(job: &Job) -> u8 {
 pub fn row(job: &Job) -> [String; 5] {
     [
         job.id.to_string(),
-        job.status.to_string(),
+        status(job),
         exit(job).unwrap_or_default(),
         output::time(job.created_at),
         job.label.clone(),
@@ -77,17 +78,23 @@ pub fn details(job: &Job) -> impl Iterator<Item = [String; 2]> {
     let facts = [
         ("job", Some(job.id.to_string())),
         ("command", Some(job.label.clone())),
-        ("status", Some(job.status.to_string())),
+        ("status", Some(status(job))),
         ("exit", exit(job)),
         ("error", job.error.as_ref().map(ToString::to_string)),
         ("repo", job.repo.clone()),
         ("permission", job.permission.map(|permission| permission.to_string())),
+        ("sandbox", job.sandbox.clone()),
+        ("masked", job.masked.then(|| "secrets in its output".into())),
         ("plugin", Some(job.plugin.to_string())),
         ("created", Some(output::time(job.created_at))),
         ("started", job.started_at.map(output::time)),
         ("ended", job.ended_at.map(output::time)),
     ];
     facts.into_iter().filter_map(|(name, value)| Some([name.into(), value?]))
+}
+
+fn status(job: &Job) -> String {
+    if job.awaiting_approval { "needs approval".into() } else { job.status.to_string() }
 }
 
 fn exit(job: &Job) -> Option<String> {

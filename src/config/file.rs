@@ -34,7 +34,7 @@ impl ConfigFile {
         Ok(Self { path, good, seen: Mutex::new(Some(text)) })
     }
 
-    /// What the file says now. While it is broken, the last good settings hold but admit no work.
+    /// What the file says now. While it is broken, the last good settings hold.
     pub fn current(&self) -> Arc<Config> {
         let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
         let text = read(&self.path);
@@ -43,8 +43,15 @@ impl ConfigFile {
             match text.and_then(|text| parse(&self.path, &text)) {
                 Ok(config) => drop(self.good.send_replace(Arc::new(config))),
                 Err(error) => {
-                    tracing::warn!("refusing new work: {}", describe(&error));
-                    self.good.send_modify(|config| Arc::make_mut(config).policy.unreadable = true);
+                    let mistyped = matches!(error, ConfigError::Mistyped { .. });
+                    let effect = if mistyped {
+                        "refusing new work"
+                    } else {
+                        "keeping the last good settings"
+                    };
+                    tracing::warn!("{effect}: {}", describe(&error));
+                    self.good
+                        .send_modify(|config| Arc::make_mut(config).policy.mistyped |= mistyped);
                 }
             }
         }
@@ -72,18 +79,43 @@ impl Editor {
 
     /// Allows a capability, even one that was denied.
     pub fn allow(&mut self, capability: &str) {
-        let is_it = |entry: &Value| {
-            entry.as_str().is_some_and(|it| it.trim().eq_ignore_ascii_case(capability))
-        };
-        let policy = self.table("policy");
-        if let Some(denied) = policy.get_mut("deny").and_then(Item::as_array_mut) {
-            denied.retain(|entry| !is_it(entry));
+        self.move_capability(capability, "deny", "allow");
+    }
+
+    pub fn deny(&mut self, capability: &str) {
+        self.move_capability(capability, "allow", "deny");
+    }
+
+    /// The items that a list under `[policy]` has now, which for `hidden` may be the default ones.
+    pub fn policy_list(&self, key: &str) -> Result<Vec<String>, ConfigError> {
+        let written = self.document.get("policy").and_then(|policy| policy.get(key)?.as_array());
+        Ok(match written {
+            Some(items) => items.iter().filter_map(Value::as_str).map(String::from).collect(),
+            None if key == "hidden" => {
+                self.config()?.policy.hidden().iter().map(|it| it.display().to_string()).collect()
+            }
+            None => Vec::new(),
+        })
+    }
+
+    /// With no value, the key goes back to its default.
+    pub fn set_policy(&mut self, key: &str, value: Option<Value>) {
+        match value {
+            Some(value) => set(self.table("policy"), key, value),
+            None => drop(self.table("policy").remove(key)),
         }
-        if let Some(allowed) = policy.entry("allow").or_insert(Array::new().into()).as_array_mut()
-            && !allowed.iter().any(is_it)
-        {
-            allowed.push(capability);
+    }
+
+    /// Takes another file's text for this one's or, to merge, its values over this one's.
+    pub fn import(&mut self, name: &Path, text: &str, merge: bool) -> Result<(), ConfigError> {
+        parse(name, text)?;
+        let other = document(name, text)?.into_mut();
+        if merge {
+            merge_tables(self.document.as_table_mut(), other.as_table());
+        } else {
+            self.document = other;
         }
+        Ok(())
     }
 
     pub fn set_max_permission(&mut self, permission: Permission) {
@@ -141,12 +173,27 @@ impl Editor {
         os::files::replace(&target, text.as_bytes()).map_err(ConfigError::io("write", &target))
     }
 
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         let text = self.document.to_string();
         if self.original.contains("\r\n") {
             text.replace("\r\n", "\n").replace('\n', "\r\n")
         } else {
             text
+        }
+    }
+
+    fn move_capability(&mut self, capability: &str, from: &str, to: &str) {
+        let is_it = |entry: &Value| {
+            entry.as_str().is_some_and(|it| it.trim().eq_ignore_ascii_case(capability))
+        };
+        let policy = self.table("policy");
+        if let Some(list) = policy.get_mut(from).and_then(Item::as_array_mut) {
+            list.retain(|entry| !is_it(entry));
+        }
+        if let Some(list) = policy.entry(to).or_insert(Array::new().into()).as_array_mut()
+            && !list.iter().any(is_it)
+        {
+            list.push(capability);
         }
     }
 
@@ -159,11 +206,25 @@ impl Editor {
     }
 }
 
-/// Sets a string or a number and keeps the comment beside the old value.
+fn merge_tables(ours: &mut dyn TableLike, theirs: &dyn TableLike) {
+    for (key, item) in theirs.iter() {
+        match (
+            ours.get_mut(key).and_then(Item::as_table_like_mut),
+            item.as_table_like(),
+            item.as_value(),
+        ) {
+            (Some(ours), Some(theirs), _) => merge_tables(ours, theirs),
+            (_, _, Some(value)) => set(ours, key, value.clone()),
+            _ => drop(ours.insert(key, item.clone())),
+        }
+    }
+}
+
+/// Sets a value and keeps the comment beside the old value.
 fn set(table: &mut dyn TableLike, key: &str, value: impl Into<Value>) {
     let mut new = value.into();
     match table.get_mut(key).and_then(Item::as_value_mut) {
-        Some(old) if (old.as_str(), old.as_integer()) == (new.as_str(), new.as_integer()) => {}
+        Some(old) if old.as_str().zip(new.as_str()).is_some_and(|(old, new)| old == new) => {}
         Some(old) => {
             *new.decor_mut() = old.decor().clone();
             *old = new;
@@ -185,7 +246,11 @@ fn document<'a>(path: &Path, text: &'a str) -> Result<Document<&'a str>, ConfigE
 
 fn parse(path: &Path, text: &str) -> Result<Config, ConfigError> {
     if let Some((span, advice)) = keys::find_mistake(document(path, text)?.as_table()) {
-        return Err(invalid(path, text, span, &advice));
+        return Err(ConfigError::Mistyped {
+            path: path.to_owned(),
+            line: line_of(text, span),
+            advice,
+        });
     }
     let mut config: Config = toml_edit::de::from_str(text)
         .map_err(|error| invalid(path, text, error.span(), error.message()))?;
@@ -199,7 +264,13 @@ fn invalid(
     span: Option<std::ops::Range<usize>>,
     cause: &str,
 ) -> ConfigError {
-    let before = text.bytes().take(span.map_or(0, |span| span.start));
-    let line = 1 + before.filter(|&byte| byte == b'\n').count();
-    ConfigError::Invalid { path: path.to_owned(), line, cause: cause.trim().to_owned() }
+    ConfigError::Invalid {
+        path: path.to_owned(),
+        line: line_of(text, span),
+        cause: cause.trim().to_owned(),
+    }
+}
+
+fn line_of(text: &str, span: Option<std::ops::Range<usize>>) -> usize {
+    1 + text.bytes().take(span.map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count()
 }

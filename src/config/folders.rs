@@ -70,9 +70,16 @@ impl Folders {
     }
 
     /// Where the reference console keeps its data.
-    #[cfg(feature = "console")]
     pub fn console() -> Result<PathBuf, ConfigError> {
         choose(None, "AC_CONSOLE_DIR", |base| base.data.join(NAME).join("console"))
+    }
+
+    /// Where agents and a console keep their files when no flag or variable says otherwise.
+    pub fn platform_defaults() -> impl Iterator<Item = PathBuf> {
+        host::base_folders()
+            .into_iter()
+            .flat_map(|base| [base.config, base.state, base.data])
+            .map(|dir| dir.join(NAME))
     }
 
     pub fn config_file(&self) -> PathBuf {

@@ -5,6 +5,23 @@ use std::ops::Range;
 
 use toml_edit::{Item, TableLike};
 
+pub const POLICY_KEYS: &[&str] = &[
+    "allow",
+    "deny",
+    "max_permission",
+    "read_only",
+    "repos",
+    "writable",
+    "hidden",
+    "network",
+    "unconfined",
+    "max_timeout",
+    "max_prompt",
+    "max_requests_per_minute",
+    "trusted_keys",
+    "allow_downgrade",
+];
+
 /// The keys of each table; the top level is the one with no name.
 const KEYS: &[(&str, &[&str])] = &[
     (
@@ -25,9 +42,11 @@ const KEYS: &[(&str, &[&str])] = &[
             "scans",
             "env",
             "update",
+            "mask",
+            "webhooks",
         ],
     ),
-    ("policy", &["allow", "deny", "max_permission", "allow_downgrade"]),
+    ("policy", POLICY_KEYS),
     (
         "jobs",
         &[
@@ -78,7 +97,9 @@ fn plain(key: &str) -> String {
 }
 
 fn advice(table: &str, key: &str, value: &Item) -> Option<String> {
-    let meant = KEYS.iter().find_map(|&(home, known)| {
+    // Two tables have a `repos`, so the key's own is tried first.
+    let mut tables = KEYS.iter().filter(|(home, _)| *home == table).chain(KEYS);
+    let meant = tables.find_map(|&(home, known)| {
         Some((home, known.iter().find(|known| plain(known) == plain(key))?))
     });
     match meant {

@@ -9,6 +9,7 @@ mod policy;
 mod profile;
 mod rest_pairing;
 mod scans;
+mod secrets;
 mod settings;
 mod update;
 
@@ -16,11 +17,13 @@ pub use credential::{Access, ConsoleUrl, Credential, Fingerprint, Trust};
 pub use file::{ConfigFile, Editor};
 pub use folders::Folders;
 pub use format::{Format, FormatError};
-pub use policy::{Capability, EXEC_CLAUDE, EXEC_COMMAND, Policy};
+pub use keys::POLICY_KEYS;
+pub use policy::{Capability, Confinement, EXEC_CLAUDE, EXEC_COMMAND, Policy, Unconfined};
 pub use profile::Profile;
 pub use rest_pairing::{Bearer, RestPairing};
 pub use scans::{LongPrompt, ModelSettings, PROMPT_BAND};
-pub use settings::{Config, Retention};
+pub use secrets::{MaskSettings, Webhook};
+pub use settings::{Config, Retention, home};
 pub use update::{Channel, ReleaseKey, Source, UpdateSettings};
 
 use std::{
@@ -40,6 +43,8 @@ pub enum ConfigError {
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error("{} line {line}: {cause}; correct the file, which was left as it is", path.display())]
     Invalid { path: PathBuf, line: usize, cause: String },
+    #[error("{} line {line}: {advice}; correct the file, which was left as it is", path.display())]
+    Mistyped { path: PathBuf, line: usize, advice: String },
     #[error("cannot use {}", path.display())]
     Stored { path: PathBuf, source: FormatError },
     #[error(

@@ -88,7 +88,7 @@ impl RestPairing {
                 stored.pending = Some(pending).filter(|it| it.wrong_codes < MAX_WRONG_CODES);
                 return None;
             }
-            let token = hex::encode(os::random::<32>());
+            let token = format!("acr_{}", hex::encode(os::random::<32>()));
             stored.token_hash = Some(hash(&token));
             Some(token)
         })

@@ -13,7 +13,9 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
-use super::{ConfigError, Policy, UpdateSettings, path_variable, scans::ScanSettings};
+use super::{
+    ConfigError, MaskSettings, Policy, UpdateSettings, Webhook, path_variable, scans::ScanSettings,
+};
 use crate::os::{
     self,
     environment::Variables,
@@ -44,6 +46,8 @@ pub struct Config {
     pub retention: Retention,
     pub link: LinkSettings,
     pub update: UpdateSettings,
+    pub mask: MaskSettings,
+    pub webhooks: Vec<Webhook>,
     /// Set for every job, over the login environment.
     #[serde(deserialize_with = "variables")]
     pub env: Variables,
@@ -220,7 +224,7 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
     }
 }
 
-fn home() -> PathBuf {
+pub fn home() -> PathBuf {
     std::env::home_dir().unwrap_or_else(|| "/".into())
 }
 
@@ -250,6 +254,12 @@ pub(super) fn positive_duration<'de, D: Deserializer<'de>>(
         return Err(D::Error::custom("this duration must be at least 10ms"));
     }
     Ok(duration)
+}
+
+pub(super) fn optional_duration<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Duration>, D::Error> {
+    positive_duration(deserializer).map(Some)
 }
 
 /// Numbers and booleans are taken as written, since few people quote them.

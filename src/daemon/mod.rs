@@ -5,8 +5,11 @@
 
 use std::{io, sync::Arc, time::Duration};
 
+use serde_json::json;
+use tokio::sync::watch;
+
 use crate::{
-    config::{ConfigError, ConfigFile, Folders, VERSION, describe},
+    config::{Config, ConfigError, ConfigFile, Folders, VERSION, describe},
     doors::{
         House,
         link::{Link, LinkError, Pairing},
@@ -15,7 +18,8 @@ use crate::{
     },
     gate::Gate,
     jobs::Jobs,
-    journal::{Journal, JournalError},
+    journal::{Journal, JournalError, audit::Audit},
+    mask,
     os::{self, host::StopSignals, ipc},
     service::Standing,
     verbs::ClaudeDesktop,
@@ -57,7 +61,10 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     }
     let pairing = Pairing::load(&folders, &journal).await?;
     let socket = ipc::Listener::bind(&folders.state)?;
-    let (jobs, table) = Jobs::open(journal.clone(), config.clone(), pairing.live_key()).await?;
+    let (jobs, table) =
+        Jobs::open(journal.clone(), config.clone(), &folders, pairing.live_key()).await?;
+    mask::refresh(&config.current());
+    let policy_changes = audit_policy(config.subscribe(), Audit::of(&folders.state));
     let standing = Standing::new(&folders, is_service);
     standing.report_started().await;
     let gate = Arc::new(Gate::new(journal.clone(), jobs.clone(), config.clone(), standing.clone()));
@@ -67,6 +74,7 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
         journal,
         config,
         standing: standing.clone(),
+        witnessed: watch::Sender::default(),
     };
     let link = Link::default();
     let desktop = ClaudeDesktop::default();
@@ -82,6 +90,7 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     os::resident::announce_ready();
     tokio::select! {
         () = stop.recv() => {}
+        () = policy_changes => return Err(DaemonError::Failed("view of its policy")),
         () = feed_watchdog(&jobs) => return Err(DaemonError::Failed("job table")),
         () = standing.clone().follow() => return Err(DaemonError::Failed("view of upgrades")),
         _ = &mut table => return Err(DaemonError::Failed("job table")),
@@ -110,5 +119,20 @@ async fn feed_watchdog(jobs: &Jobs) {
     while jobs.load().await.is_ok() {
         os::resident::announce_alive();
         tokio::time::sleep(limit / 2).await;
+    }
+}
+
+/// Records the policy that the agent starts with, at once, and then each change, however it is made.
+fn audit_policy(
+    mut settings: watch::Receiver<Arc<Config>>,
+    audit: Audit,
+) -> impl Future<Output = ()> {
+    let mut known = settings.borrow_and_update().policy.summary();
+    audit.record("agent.started", json!({ "version": VERSION, "policy": known }));
+    async move {
+        while settings.changed().await.is_ok() {
+            let policy = settings.borrow_and_update().policy.summary();
+            audit.record_policy_change(&std::mem::replace(&mut known, policy.clone()), &policy);
+        }
     }
 }

@@ -6,6 +6,7 @@ use std::{io, path::Path, sync::Arc, time::Duration};
 
 use ac_protocol::{
     Blob, ErrorCode, Fault, Id,
+    frame::AuditHead,
     job::{Event, Job},
     limits::MAX_PIECE_BYTES,
 };
@@ -74,6 +75,9 @@ pub struct DaemonStatus {
     pub link: LinkStatus,
     pub listener: ListenerStatus,
     pub jobs: Load,
+    /// As it is in force, which a broken file does not show.
+    pub policy: serde_json::Value,
+    pub witnessed: Option<AuditHead>,
 }
 
 /// The other doors, which the owner can ask about.
@@ -158,7 +162,7 @@ async fn answer(
 
 async fn status(house: &House, doors: &Doors) -> Result<Told, Fault> {
     // The owner who has just changed a file expects it to be in force by now.
-    house.config.current();
+    let policy = house.config.current().policy.summary();
     house.standing.refresh();
     let jobs = house.gate.load().await?;
     Ok(Told::Status(Box::new(DaemonStatus {
@@ -169,6 +173,8 @@ async fn status(house: &House, doors: &Doors) -> Result<Told, Fault> {
         link: doors.link.status(),
         listener: doors.listener.borrow().clone(),
         jobs,
+        policy,
+        witnessed: house.witnessed.borrow().clone(),
     })))
 }
 

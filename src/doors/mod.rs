@@ -6,6 +6,9 @@ pub mod rest;
 
 use std::sync::Arc;
 
+use ac_protocol::frame::AuditHead;
+use tokio::sync::watch;
+
 use crate::{config::ConfigFile, gate::Gate, jobs::Jobs, journal::Journal, service::Standing};
 
 /// What is behind every door.
@@ -16,4 +19,6 @@ pub struct House {
     pub journal: Journal,
     pub config: Arc<ConfigFile>,
     pub standing: Standing,
+    /// The entry of the audit log that the console was last told of.
+    pub witnessed: watch::Sender<Option<AuditHead>>,
 }

@@ -1,6 +1,6 @@
 //! The gate's refusals. Each comes before any side effect, and leaves no receipt.
 
-use ac_protocol::{ErrorCode, Fault, Grants, Id, frame::Request};
+use ac_protocol::{ErrorCode, Fault, Grants, Id, frame::Request, signing};
 
 use crate::{journal::HeldGrants, verbs::Verb};
 
@@ -19,9 +19,8 @@ pub fn first_time(request: &Request, journal: &Id, behind_horizon: bool) -> Resu
     ))
 }
 
-/// This version offers no features, so any requirement is one that it does not know.
 pub fn understood(request: &Request) -> Result<(), Fault> {
-    match request.requires.first() {
+    match request.requires.iter().find(|feature| *feature != signing::FEATURE) {
         Some(feature) => {
             let message =
                 format!("the request requires {feature:.64}, which this agent lacks; upgrade it");

@@ -1,6 +1,9 @@
 //! The only way to a verb: receipts first, then the console's grants, then the machine's policy.
 
 mod checks;
+mod rate;
+mod signature;
+mod trail;
 
 pub use checks::not_for_plugins;
 
@@ -9,18 +12,22 @@ use std::{sync::Arc, time::Duration};
 use ac_protocol::{
     Blob, CONSOLE_PLUGIN, ErrorCode, Fault, Id,
     frame::{Answer, JobLimits, Offer, Request},
+    job, signing,
 };
+use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::task::TaskTracker;
 
+use self::{rate::Rate, trail::Trail};
 use crate::{
     config::{Config, ConfigFile, describe},
     jobs::{JobHandle, Jobs, Load},
     journal::{
         Claim, Durability, HeldGrants, Journal, JournalError, PairingKey, Receipt, ReceiptKey,
-        Scope, blocking,
+        Scope, audit::Audit, blocking,
     },
+    net::webhooks,
     os,
     service::Standing,
     verbs::{self, Call, Context, KeyedLocks, Need, Registry, Replay, Verb},
@@ -41,6 +48,7 @@ pub struct Gate {
     requests: KeyedLocks<ReceiptKey>,
     /// Keeps jobs in the order that they arrived.
     admissions: Arc<Mutex<()>>,
+    rate: Mutex<Rate>,
     effect_slots: Arc<Semaphore>,
     effects: TaskTracker,
 }
@@ -51,6 +59,8 @@ pub struct Caller {
     pub pairing: PairingKey,
     /// What the caller calls this machine, for refusals.
     pub machine_name: String,
+    /// What a signature must name this machine as. The REST pairing has no id.
+    pub machine_id: Option<Id>,
 }
 
 /// An answer, and the job that the request has just started.
@@ -69,6 +79,7 @@ impl Gate {
             standing,
             requests: KeyedLocks::default(),
             admissions: Arc::default(),
+            rate: Mutex::default(),
             effect_slots: Arc::new(Semaphore::new(MAX_VERBS_IN_EFFECT)),
             effects: TaskTracker::new(),
         }
@@ -76,16 +87,25 @@ impl Gate {
 
     /// Answers a request. Dropping the future abandons a verb only if it has no side effects.
     pub async fn call(&self, caller: &Caller, request: Request) -> Reply {
-        let refuse = |fault| Reply {
-            answer: Answer::refusal(request.id.clone(), request.plugin.clone(), &fault),
+        // Secrets are among what is being read.
+        os::environment::settled().await;
+        let mut trail = Trail::new(self.audit(), self.config.current(), &caller.pairing, &request);
+        self.try_call(caller, &request, &mut trail).await.unwrap_or_else(|fault| Reply {
+            answer: Answer::refusal(request.id, request.plugin, &trail.refused(fault)),
             started: None,
-        };
-        self.try_call(caller, &request).await.unwrap_or_else(refuse)
+        })
     }
 
     /// Runs a verb for the machine's owner, who needs no grant and is above the policy.
     pub async fn call_as_owner(&self, verb: &str, body: &[u8]) -> Result<Blob, Fault> {
-        self.verbs.get(verb)?.bind(body, self.context(Scope::default(), None))?.await
+        let found = self.verbs.get(verb)?;
+        if verb == job::CANCEL || found.changes(found.replay) {
+            self.audit().record(
+                "request.allowed",
+                json!({ "pairing": "owner", "verb": verb, "input": String::from_utf8_lossy(body) }),
+            );
+        }
+        found.bind(body, self.context(Scope::default(), None))?.await
     }
 
     /// The checks on a capability alone, so that a door can refuse before it reads a body.
@@ -96,9 +116,18 @@ impl Gate {
         revision: &str,
         capability: &str,
     ) -> Result<(), Fault> {
-        let grants = checks::current(revision, self.grants(&caller.pairing).await?)?;
-        checks::granted(plugin, &grants, capability, &caller.machine_name)?;
-        self.config.current().policy.check(capability)
+        let checked = checks::current(revision, self.grants(&caller.pairing).await?)
+            .and_then(|grants| checks::granted(plugin, &grants, capability, &caller.machine_name))
+            .and_then(|()| self.config.current().policy.check(capability));
+        checked.inspect_err(|fault| {
+            let refusal = json!({ "pairing": caller.pairing.to_string(), "plugin": plugin, "capability": capability, "error": fault });
+            self.audit().record("request.refused", refusal.clone());
+            webhooks::notify(&self.config.current(), "verb.refused", || refusal);
+        })
+    }
+
+    pub fn audit(&self) -> Audit {
+        Audit::of(self.journal.dir())
     }
 
     pub async fn grants(&self, pairing: &PairingKey) -> Result<Option<HeldGrants>, JournalError> {
@@ -111,6 +140,12 @@ impl Gate {
         pairing: &PairingKey,
         grants: Option<HeldGrants>,
     ) -> Result<(), JournalError> {
+        let new = grants.as_ref().map(|held| &held.grants);
+        // A console pushes them at each connection.
+        if self.grants(pairing).await?.map(|held| held.grants).as_ref() != new {
+            self.audit()
+                .record("grants.changed", json!({ "pairing": pairing.to_string(), "grants": new }));
+        }
         let pairing = pairing.clone();
         self.journal
             .write(Durability::Synced, move |db| db.set_grants(&pairing, grants.as_ref()))
@@ -141,7 +176,12 @@ impl Gate {
         }
     }
 
-    async fn try_call(&self, caller: &Caller, request: &Request) -> Result<Reply, Fault> {
+    async fn try_call(
+        &self,
+        caller: &Caller,
+        request: &Request,
+        trail: &mut Trail,
+    ) -> Result<Reply, Fault> {
         let verb = self.verbs.get(&request.verb);
         let replay = verb.as_ref().map_or(Replay::Safe, |verb| verb.replay_of(&request.body));
         let admission_turn = match replay {
@@ -167,6 +207,7 @@ impl Gate {
             .map_err(|error| Fault::new(ErrorCode::OutcomeUnknown, describe(&error)))?;
         if let Some(receipt) = receipt {
             let answer = self.repeat(&claim.key, receipt, verb).await?;
+            trail.replayed();
             return Ok(Reply { answer, started: None });
         }
         let verb = verb?;
@@ -178,16 +219,16 @@ impl Gate {
         checks::understood(request)?;
         let scope = scope(&claim.key);
         let context = self.context(scope.clone(), Some(claim.clone()));
-        authorize(caller, request, &verb, grants, &context.config)?;
+        authorize(caller, request, &verb, grants, &context)?;
+        let signer = self.restrict(caller, request, &verb, replay, context.config.clone()).await?;
         if replay == Replay::Job {
             self.standing.check_takes_jobs(&caller.pairing)?;
-        }
-        if !verb.need.capabilities().is_empty() {
-            os::environment::settled().await;
         }
 
         let body = request.body.clone();
         let call = by_size(&request.body, move || verb.bind(&body, context)).await?;
+        trail.allowed(signer);
+        let call = trail.follow(call);
         let body = match replay {
             Replay::Safe => call.await?,
             Replay::Receipt if !may_be_resent => self.see_through(call, ()).await?,
@@ -207,6 +248,35 @@ impl Gate {
             reply.answer.replayed = reply.started.is_none();
         }
         Ok(reply)
+    }
+
+    /// The owner's limits on every caller. Gives the key that signed, where one must.
+    async fn restrict(
+        &self,
+        caller: &Caller,
+        request: &Request,
+        verb: &Verb,
+        replay: Replay,
+        config: Arc<Config>,
+    ) -> Result<Option<String>, Fault> {
+        let policy = &config.policy;
+        if let Some(limit) = policy.max_requests_per_minute.filter(|_| verb.name != job::CANCEL) {
+            self.rate.lock().await.admit(limit, tokio::time::Instant::now())?;
+        }
+        // Jobs are lowered instead, and looking after the agent takes no capability.
+        if policy.read_only && replay == Replay::Receipt && !verb.need.capabilities().is_empty() {
+            let message = "this machine is read-only; its owner can run `ac-agent policy set read_only false`";
+            return Err(Fault::new(ErrorCode::Policy, message));
+        }
+        if !policy.needs_signatures() || !verb.changes(replay) {
+            return Ok(None);
+        }
+        let (machine, signed) = (caller.machine_id.clone(), request.clone());
+        by_size(&request.body, move || {
+            signature::check(&config.policy, machine.as_ref(), &signed, os::now())
+        })
+        .await
+        .map(Some)
     }
 
     fn context(&self, scope: Scope, claim: Option<Claim>) -> Context {
@@ -270,9 +340,14 @@ impl Gate {
 /// What a machine with these verbs and settings tells a console that it can do.
 pub fn offer(verbs: &Registry, config: &Config) -> Offer {
     let mut offer = Offer::default();
-    offer.capabilities = verbs.capabilities(|_| true);
+    offer.capabilities = verbs.capabilities();
     offer.capabilities.retain(|capability| config.policy.check(capability).is_ok());
     offer.max_permission = Some(config.policy.ceiling());
+    offer.sandbox = os::confine::available().ok().map(String::from);
+    offer.unconfined =
+        offer.sandbox.is_none().then(|| config.policy.unconfined().unwrap_or_default().to_string());
+    (offer.features, offer.signature_required) =
+        (vec![signing::FEATURE.into()], config.policy.needs_signatures());
     let jobs = &config.jobs;
     offer.limits =
         JobLimits::new(jobs.max_running.get(), jobs.max_queued, jobs.max_unacknowledged.as_u64());
@@ -285,10 +360,15 @@ fn authorize(
     request: &Request,
     verb: &Verb,
     grants: Option<HeldGrants>,
-    config: &Config,
+    context: &Context,
 ) -> Result<(), Fault> {
     let is_too_large = request.body.len() > verb.max_input;
-    if matches!(verb.need, Need::Console) {
+    if matches!(verb.need, Need::Owner) {
+        return Err(Fault::new(
+            ErrorCode::Policy,
+            "only the machine's owner can do that, on the machine",
+        ));
+    } else if matches!(verb.need, Need::Console) {
         if request.plugin.as_str() != CONSOLE_PLUGIN {
             return Err(not_for_plugins(verb));
         }
@@ -297,9 +377,9 @@ fn authorize(
         if is_too_large && matches!(verb.need, Need::ByInput { .. }) {
             return Err(verbs::too_large());
         }
-        if let Some(capability) = verb.need.capability(&request.body)? {
+        if let Some(capability) = verb.need.capability(&request.body, context)? {
             checks::granted(&request.plugin, &grants, &capability, &caller.machine_name)?;
-            config.policy.check(&capability)?;
+            context.config.policy.check(&capability)?;
         }
     }
     if is_too_large { Err(verbs::too_large()) } else { Ok(()) }
@@ -339,7 +419,9 @@ fn claim(pairing: PairingKey, request: &Request) -> Claim {
         .chain_update(&*request.body)
         .finalize();
     let key = ReceiptKey { pairing, plugin: request.plugin.clone(), id: request.id.clone() };
-    Claim { key, digest: Some(digest.into()), issued_at: request.issued_at }
+    // A console could date a signed request anew, to run it again once its receipt has aged out.
+    let issued_at = request.signature.as_ref().map_or(request.issued_at, |it| it.signed_at);
+    Claim { key, digest: Some(digest.into()), issued_at }
 }
 
 /// A plugin sees the jobs that it started. The console itself sees all of its pairing's, and so

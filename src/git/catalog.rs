@@ -24,9 +24,16 @@ pub struct Repo {
 }
 
 impl Catalog {
+    /// The checkouts that the policy lets requests name.
+    pub fn scan(config: &Config) -> Self {
+        let mut catalog = Self::unfiltered(config);
+        catalog.repos.retain(|repo| config.policy.allows_repo(&repo.name));
+        catalog
+    }
+
     /// Lists the root's children that are checkouts inside it, and the registered checkouts.
     /// Where a name is both, the registered one stands.
-    pub fn scan(config: &Config) -> Self {
+    pub fn unfiltered(config: &Config) -> Self {
         let root = config.repos_root();
         let children = children(&root);
         let root_missing = children.is_err();

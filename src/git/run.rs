@@ -1,7 +1,8 @@
 use std::{io, path::Path, process::Command, time::Duration};
 
+use super::Guard;
 use crate::os::{
-    environment,
+    confine, environment,
     files::NULL_DEVICE,
     programs,
     run::{Limits, RunError, run},
@@ -26,7 +27,12 @@ const REDIRECTING_VARIABLES: [&str; 6] = [
 
 /// Runs git in one checkout: with no prompt, no hook, a time limit, and no process left behind.
 #[derive(Debug, Clone, Copy)]
-pub struct Git<'a>(pub &'a Path);
+pub struct Git<'a> {
+    pub(super) dir: &'a Path,
+    /// For a checkout that a confined job has been able to write.
+    pub(super) guard: Option<&'a Guard>,
+    pub(super) settings: &'a [(String, String)],
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum GitError {
@@ -39,7 +45,11 @@ pub enum GitError {
     Failed(String),
 }
 
-impl Git<'_> {
+impl<'a> Git<'a> {
+    pub fn new(dir: &'a Path, guard: Option<&'a Guard>) -> Self {
+        Self { dir, guard, settings: &[] }
+    }
+
     /// Gives the command's output without its last line break.
     pub async fn local(self, args: &[&str]) -> Result<String, GitError> {
         self.run(args, LOCAL_TIMEOUT).await
@@ -51,7 +61,15 @@ impl Git<'_> {
     }
 
     async fn run(self, args: &[&str], time: Duration) -> Result<String, GitError> {
-        match run(self.command(args), Limits { time, output_bytes: MAX_OUTPUT_BYTES }).await {
+        let command = match self.guard {
+            Some(guard) => confine::apply(self.command(args), &guard.rules).map_err(|error| {
+                GitError::Failed(format!(
+                    "a confined job has worked here, and git cannot be confined: {error}"
+                ))
+            })?,
+            None => self.command(args),
+        };
+        match run(command, Limits { time, output_bytes: MAX_OUTPUT_BYTES }).await {
             Ok(ran) if ran.status.success() => Ok(ran.stdout.text().trim_end().to_owned()),
             Ok(ran) => Err(GitError::Failed(ran.stderr.text().trim_end().to_owned())),
             Err(RunError::Timeout(limit)) => Err(GitError::Timeout(limit)),
@@ -61,7 +79,7 @@ impl Git<'_> {
 
     fn command(self, args: &[&str]) -> Command {
         let mut command = environment::give(programs::command("git"), &environment::login());
-        let checkout = dunce::simplified(self.0);
+        let checkout = dunce::simplified(self.dir);
         command.arg("-C").arg(checkout);
         for setting in [
             &format!("core.hooksPath={NULL_DEVICE}"),
@@ -70,6 +88,13 @@ impl Git<'_> {
             "gc.auto=0",
         ] {
             command.args(["-c", setting]);
+        }
+        // Not arguments, since a URL or a header can hold a password.
+        for (index, (key, value)) in self.settings.iter().enumerate() {
+            command
+                .env(format!("GIT_CONFIG_KEY_{index}"), key)
+                .env(format!("GIT_CONFIG_VALUE_{index}"), value);
+            command.env("GIT_CONFIG_COUNT", (index + 1).to_string());
         }
         for variable in REDIRECTING_VARIABLES {
             command.env_remove(variable);

@@ -7,10 +7,12 @@ mod handle;
 mod retention;
 mod table;
 mod tender;
+mod terms;
 mod vigil;
 
 pub use handle::{JobHandle, Snapshot};
 pub use table::MIN_FREE_BYTES;
+pub use terms::grant;
 
 use std::sync::Arc;
 
@@ -20,7 +22,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use self::table::Table;
 use crate::{
-    config::ConfigFile,
+    config::{ConfigFile, Folders},
     journal::{Claim, Journal, JournalError, PairingKey, Plan, Scope},
 };
 
@@ -55,6 +57,7 @@ type Reply<T> = oneshot::Sender<Result<T, Fault>>;
 enum Command {
     Admit(Admission, Reply<JobHandle>),
     Cancel(Scope, Id, Option<Claim>, Reply<Job>),
+    Approve(Id, bool, Reply<Plan>),
     Find(Scope, Id, Reply<Option<JobHandle>>),
     List(Scope, u32, Reply<Vec<Job>>),
     Settle(PairingKey, Id, Reply<()>),
@@ -68,11 +71,13 @@ impl Jobs {
     pub async fn open(
         journal: Journal,
         config: Arc<ConfigFile>,
+        folders: &Folders,
         live: Option<PairingKey>,
     ) -> Result<(Self, impl Future<Output = ()> + Send + use<>), JournalError> {
         let (commands, inbox) = mpsc::channel(COMMAND_QUEUE);
         let live = watch::Sender::new(live);
-        let table = Table::recover(journal, config, live.subscribe()).await?;
+        let table =
+            Table::recover(journal, config, folders.clone().into(), live.subscribe()).await?;
         Ok((Self { commands, live }, table.run(inbox)))
     }
 
@@ -94,6 +99,11 @@ impl Jobs {
         tombstone: Option<Claim>,
     ) -> Result<Job, Fault> {
         self.ask(|reply| Command::Cancel(scope, id, tombstone, reply)).await
+    }
+
+    /// Gives what a job that awaits the owner's approval would run and, with `go`, lets it.
+    pub async fn approve(&self, id: Id, go: bool) -> Result<Plan, Fault> {
+        self.ask(|reply| Command::Approve(id, go, reply)).await
     }
 
     /// Finds a job, even a deleted one whose receipt is still kept.

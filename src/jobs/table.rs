@@ -10,6 +10,7 @@ use ac_protocol::{
     ErrorCode, Fault, Id,
     job::{Job, Status},
 };
+use serde_json::json;
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
@@ -22,11 +23,13 @@ use super::{
     vigil::Vigil,
 };
 use crate::{
-    config::{Config, ConfigFile, describe},
+    config::{Config, ConfigFile, Confinement, Folders, describe},
     journal::{
         Claim, Db, Durability, JobFolder, JobRecord, Journal, JournalError, PairingKey, Phase,
-        Scope, Work,
+        Plan, Scope, Work, audit::Audit,
     },
+    mask,
+    net::webhooks,
     os::{self, tree::Tag},
     supervisor::{Standby, control::Orders},
 };
@@ -37,12 +40,15 @@ pub const MIN_FREE_BYTES: u64 = 4 << 20;
 const MAX_BACKLOG: u32 = 1000;
 /// Of `exec.claude`, from all pairings together.
 const MAX_CLAUDE_JOBS: usize = 4;
+/// A job that nobody has approved by then is cancelled.
+const APPROVAL_TIMEOUT: Duration = Duration::from_secs(3600);
 /// How often to try again to record an ending.
 const RECORD_RETRY: Duration = Duration::from_secs(1);
 
 pub struct Table {
     journal: Journal,
     config: Arc<ConfigFile>,
+    folders: Arc<Folders>,
     live: watch::Receiver<Option<PairingKey>>,
     janitor: Janitor,
     /// Every job whose ending is not in the database yet.
@@ -63,6 +69,7 @@ impl Table {
     pub async fn recover(
         journal: Journal,
         config: Arc<ConfigFile>,
+        folders: Arc<Folders>,
         live: watch::Receiver<Option<PairingKey>>,
     ) -> Result<Self, JournalError> {
         let records = journal.read(|db| db.open_jobs()).await?;
@@ -70,6 +77,7 @@ impl Table {
             janitor: Janitor::start(journal.clone(), config.clone(), live.clone()),
             journal,
             config,
+            folders,
             live,
             open: HashMap::new(),
             queue: VecDeque::new(),
@@ -97,10 +105,11 @@ impl Table {
         loop {
             let max_running = settings.borrow_and_update().jobs.max_running.get();
             while self.tenders.len() < max_running
-                && let Some(&tag) = self.queue.front()
+                && let Some(tag) = self.next_in_line()
             {
                 self.tend(tag, None);
             }
+            let overdue = self.next_overdue();
             let is_needed = !self.tenders.is_empty() && settings.borrow().jobs.keep_awake;
             vigil = is_needed.then(|| vigil.unwrap_or_else(Vigil::begin));
             tokio::select! {
@@ -114,6 +123,7 @@ impl Table {
                 Some(command) = commands.recv() => self.obey(command).await,
                 Ok(()) = settings.changed() => {}
                 () = tokio::time::sleep(RECORD_RETRY), if !self.unrecorded.is_empty() => self.record_endings().await,
+                () = tokio::time::sleep(overdue.map_or(APPROVAL_TIMEOUT, |(_, left)| left)), if overdue.is_some() => overdue.into_iter().for_each(|(tag, _)| self.order_cancel(tag)),
                 else => return,
             }
         }
@@ -126,6 +136,7 @@ impl Table {
             Command::Cancel(scope, id, tombstone, reply) => {
                 drop(reply.send(self.cancel(scope, id, tombstone).await))
             }
+            Command::Approve(id, go, reply) => drop(reply.send(self.approve(&id, go))),
             Command::Find(scope, id, reply) => {
                 let found = self.record(scope, id).await;
                 drop(reply.send(found.map(|record| record.map(|record| self.handle(record)))));
@@ -167,6 +178,8 @@ impl Table {
         let mut job =
             Job::new(claim.key.id.clone(), claim.key.plugin.clone(), Status::Queued, os::now());
         (job.label, job.repo, job.permission) = (label, repo, Some(plan.permission));
+        (job.sandbox, job.awaiting_approval) =
+            (plan.confinement.name(), plan.confinement == Confinement::Approval);
         if matches!(plan.work, Work::Claude { .. }) {
             self.check_claude_room()?;
             job.kind = Some(Work::CLAUDE.into());
@@ -175,8 +188,9 @@ impl Table {
         os::crash_point("admitting");
         let record = JobRecord::new(claim.key.pairing.clone(), Phase::Open, job, Some(plan));
         // Its supervisor and its folder get ready while the acceptance is synced.
-        let starts_now =
-            self.queue.is_empty() && self.tenders.len() < config.jobs.max_running.get();
+        let starts_now = !record.job.awaiting_approval
+            && self.next_in_line().is_none()
+            && self.tenders.len() < config.jobs.max_running.get();
         let folder = self.folder(record.tag);
         let prepare = async { starts_now.then(|| Standby::spawn(&folder).ok()).flatten() };
         let (record, standby) = tokio::join!(biased; self.insert(record, claim), prepare);
@@ -195,7 +209,8 @@ impl Table {
 
     fn check_room(&self, config: &Config, (results, bytes): (u32, u64)) -> Result<(), Fault> {
         let (running, queued) = (self.tenders.len(), self.queue.len());
-        if running >= config.jobs.max_running.get() && queued >= config.jobs.max_queued {
+        if running + queued >= config.jobs.max_running.get().saturating_add(config.jobs.max_queued)
+        {
             let message = format!(
                 "the machine's queue is full ({running} running, {queued} waiting); try again later"
             );
@@ -213,6 +228,42 @@ impl Table {
             return Err(Fault::new(ErrorCode::DiskFull, message));
         }
         Ok(())
+    }
+
+    fn approve(&self, id: &Id, go: bool) -> Result<Plan, Fault> {
+        let entry = self.awaiting_approval().find(|entry| entry.record.job.id == *id);
+        let found = entry.and_then(|entry| Some((entry, entry.record.plan.clone()?)));
+        let (entry, plan) = found
+            .ok_or_else(|| Fault::new(ErrorCode::NotFound, "no job of that id awaits approval"))?;
+        if go {
+            // This is not stored, so a job that has not started by a restart is asked about again.
+            entry.snapshot.send_modify(|snapshot| snapshot.job.awaiting_approval = false);
+            Audit::of(self.journal.dir())
+                .record("job.approved", json!({ "job": id, "command": plan.command }));
+        }
+        Ok(plan)
+    }
+
+    fn awaiting_approval(&self) -> impl Iterator<Item = &Entry> {
+        self.queued().filter(|entry| entry.snapshot.borrow().job.awaiting_approval)
+    }
+
+    fn next_in_line(&self) -> Option<Tag> {
+        self.queued()
+            .find(|entry| !entry.snapshot.borrow().job.awaiting_approval)
+            .map(|entry| entry.record.tag)
+    }
+
+    /// The job that has awaited approval for longest, and how much longer it may.
+    fn next_overdue(&self) -> Option<(Tag, Duration)> {
+        let JobRecord { tag, job, .. } = &self.awaiting_approval().next()?.record;
+        let waited =
+            Duration::from_millis(os::now().saturating_sub(job.created_at).try_into().unwrap_or(0));
+        Some((*tag, APPROVAL_TIMEOUT.saturating_sub(waited)))
+    }
+
+    fn queued(&self) -> impl Iterator<Item = &Entry> {
+        self.queue.iter().filter_map(|tag| self.open.get(tag))
     }
 
     fn check_claude_room(&self) -> Result<(), Fault> {
@@ -332,7 +383,7 @@ impl Table {
                     return tracing::warn!("cannot record a job's end yet: {}", describe(&error));
                 }
             };
-            tracing::info!(job = %record.job.id, "{}", record.job.status);
+            report_end(&self.config.current(), &Audit::of(self.journal.dir()), &record.job);
             entry.snapshot.send_replace(snapshot);
             self.janitor.tidy_after(&record);
             self.open.remove(&record.tag);
@@ -387,9 +438,13 @@ impl Table {
         let Some(entry) = place.and_then(|place| self.open.get(&self.queue.remove(place)?)) else {
             return;
         };
+        entry
+            .snapshot
+            .send_if_modified(|snapshot| std::mem::take(&mut snapshot.job.awaiting_approval));
         let tender = Tender {
             journal: self.journal.clone(),
             config: self.config.clone(),
+            folders: self.folders.clone(),
             folder: self.folder(tag),
             plan: entry.record.plan.clone().filter(|_| !entry.record.inherited),
             snapshot: entry.snapshot.clone(),
@@ -442,9 +497,22 @@ impl Entry {
         job.status = outcome.status;
         job.started_at = outcome.started_at.or(job.started_at);
         job.ended_at = Some(outcome.ended_at);
-        job.exit_code = outcome.exit_code;
+        (job.exit_code, job.masked, job.awaiting_approval) =
+            (outcome.exit_code, outcome.masked, false);
         job.signal.clone_from(&outcome.signal);
         job.error.clone_from(&outcome.error);
         Snapshot { job, stream_end: outcome.stream_end }
     }
+}
+
+fn report_end(config: &Config, audit: &Audit, job: &Job) {
+    let Job { id, status, exit_code, error, .. } = job;
+    tracing::info!(job = %id, "{status}");
+    let event = format!("job.{status}");
+    audit.record(&event, json!({ "job": id, "exitCode": exit_code, "error": error }));
+    webhooks::notify(config, &event, || {
+        let mut job = json!(job);
+        mask::current().mask_json(&mut job);
+        job
+    });
 }

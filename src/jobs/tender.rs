@@ -5,14 +5,15 @@ use std::{sync::Arc, time::Duration};
 use ac_protocol::{ErrorCode, Fault, job::Status};
 use tokio::{sync::watch, time::sleep};
 
-use super::Snapshot;
+use super::{Snapshot, terms};
 use crate::{
-    config::{ConfigFile, EXEC_CLAUDE, describe},
+    config::{ConfigFile, Folders, describe},
     git::Catalog,
     journal::{
-        Condition, Durability, JobFolder, Journal, JournalError, Outcome, Plan, Work, blocking,
+        Condition, Durability, JobFolder, Journal, JournalError, Outcome, Plan, blocking,
         segments::{self, Reader},
     },
+    mask,
     os::{self, ipc},
     supervisor::{
         Launch, Standby,
@@ -32,6 +33,7 @@ const MAX_SWEEPS: u32 = 500;
 pub struct Tender {
     pub journal: Journal,
     pub config: Arc<ConfigFile>,
+    pub folders: Arc<Folders>,
     pub folder: JobFolder,
     /// `None` for a job that a copied journal inherited, which is the original's to run.
     pub plan: Option<Plan>,
@@ -119,18 +121,7 @@ impl Tender {
     /// The owner may have changed the policy, or withdrawn the checkout, while the job waited.
     async fn check_still_allowed(&self, plan: &Plan) -> Result<(), Fault> {
         let (config, repo) = (self.config.current(), self.snapshot.borrow().job.repo.clone());
-        match plan.work {
-            Work::Command => drop(config.policy.permit_command(Some(plan.permission))?),
-            Work::Claude { rest_pairing } => {
-                config.policy.check(EXEC_CLAUDE)?;
-                if plan.permission > config.policy.claude_ceiling(rest_pairing) {
-                    return Err(Fault::new(
-                        ErrorCode::Policy,
-                        "the machine's ceiling was lowered while the job waited",
-                    ));
-                }
-            }
-        }
+        terms::check_again(&config, plan)?;
         let Some(name) = repo else { return Ok(()) };
         let found = blocking(move || Catalog::scan(&config).find(&name)).await;
         if found.map(|repo| repo.path) != plan.directory {
@@ -150,6 +141,8 @@ impl Tender {
             tag: self.folder.tag(),
             plan: plan.clone(),
             environment: config.job_environment(),
+            secrets: mask::refresh(&config).values().clone(),
+            sandbox: terms::sandbox(&config, &self.folders, &self.folder, plan).await?,
             orders: *self.orders.borrow(),
             cancel_grace: settings.cancel_grace,
             max_unacknowledged: settings.max_unacknowledged.as_u64(),

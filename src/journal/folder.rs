@@ -60,6 +60,8 @@ pub struct Outcome {
     pub started_at: Option<Timestamp>,
     pub ended_at: Timestamp,
     pub stream_end: u64,
+    #[serde(default)]
+    pub masked: bool,
 }
 
 impl Outcome {
@@ -76,6 +78,7 @@ impl Outcome {
             started_at: None,
             ended_at: os::now(),
             stream_end: 0,
+            masked: false,
         }
     }
 }
@@ -87,8 +90,10 @@ impl JobFolder {
 
     /// The jobs that have a folder or a scratch folder.
     pub fn all(state: &Path) -> Vec<Self> {
-        let entries =
-            [jobs_dir(state), scratch_dir(state)].into_iter().flat_map(fs::read_dir).flatten();
+        let entries = [jobs_dir(state), scratch_dir(state), temporary_dir(state)]
+            .into_iter()
+            .flat_map(fs::read_dir)
+            .flatten();
         let tags = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
         tags.map(|tag| Self::new(state, tag)).collect()
     }
@@ -108,6 +113,11 @@ impl JobFolder {
     /// Where a job with no repository runs. It is apart from the records, which a job must not touch.
     pub fn scratch(&self) -> PathBuf {
         scratch_dir(&self.state).join(self.tag.to_string())
+    }
+
+    /// A confined job's own folder for temporary files.
+    pub fn temporary(&self) -> PathBuf {
+        temporary_dir(&self.state).join(self.tag.to_string())
     }
 
     pub fn create(&self) -> Result<(), JournalError> {
@@ -167,7 +177,9 @@ impl JobFolder {
     }
 
     pub fn remove_scratch(&self) -> Result<(), JournalError> {
-        os::files::remove_tree(&self.scratch()).map_err(JournalError::io("remove", &self.scratch()))
+        let remove =
+            |dir: PathBuf| os::files::remove_tree(&dir).map_err(JournalError::io("remove", &dir));
+        remove(self.scratch()).and(remove(self.temporary()))
     }
 
     fn result(&self) -> Result<Option<Outcome>, JournalError> {
@@ -208,4 +220,8 @@ pub(super) fn jobs_dir(state: &Path) -> PathBuf {
 
 fn scratch_dir(state: &Path) -> PathBuf {
     state.join("scratch")
+}
+
+fn temporary_dir(state: &Path) -> PathBuf {
+    state.join("tmp")
 }

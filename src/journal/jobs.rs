@@ -11,7 +11,10 @@ use super::{
     Db, PairingKey, ReceiptKey,
     database::{from_json, parsed, to_json},
 };
-use crate::os::{self, tree::Tag};
+use crate::{
+    config::Confinement,
+    os::{self, tree::Tag},
+};
 
 const COLUMNS: &str =
     "tag, pairing, phase, job, plan, cancel_requested, inherited, stream_end, disk_bytes";
@@ -57,6 +60,7 @@ pub struct Plan {
     pub directory: Option<PathBuf>,
     pub timeout: Duration,
     pub permission: Permission,
+    pub confinement: Confinement,
 }
 
 /// Which rules a job was admitted under.

@@ -3,6 +3,7 @@
 //! `journal.db` holds jobs, receipts and grants, and only the daemon writes it. Each job has a
 //! [`JobFolder`] that its supervisor writes. `docs/architecture.md` describes both.
 
+pub mod audit;
 mod database;
 mod folder;
 mod jobs;

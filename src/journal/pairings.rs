@@ -92,3 +92,9 @@ impl FromSql for PairingKey {
         FromSql::column_result(value).map(Self)
     }
 }
+
+impl std::fmt::Display for PairingKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}

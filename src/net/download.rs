@@ -55,13 +55,23 @@ pub async fn download(
 }
 
 async fn get(url: &Url, console: Option<&Access>) -> Result<Response<Incoming>, DownloadError> {
-    let origin = url.origin().ascii_serialization().parse().map_err(DownloadError::Redirect)?;
+    let (dialler, path) = way_to(url, console).map_err(DownloadError::Redirect)?;
+    Ok(dialler.connect().await?.send(dialler.request(Method::GET, path), Bytes::new()).await?)
+}
+
+/// A dialler for a URL's origin, and the rest of the URL.
+pub(super) fn way_to<'a>(
+    url: &'a Url,
+    console: Option<&Access>,
+) -> Result<(Dialler, &'a str), String> {
+    let origin = url.origin().ascii_serialization().parse()?;
     let dialler =
         Dialler::new(match console.filter(|it| it.url.as_url().origin() == url.origin()) {
             Some(console) => Access { url: origin, ..console.clone() },
             None => Access { url: origin, trust: Trust::Public, headers: Vec::new() },
         });
-    let path =
-        url[Position::BeforePath..Position::AfterQuery].strip_prefix('/').unwrap_or_default();
-    Ok(dialler.connect().await?.send(dialler.request(Method::GET, path), Bytes::new()).await?)
+    Ok((
+        dialler,
+        url[Position::BeforePath..Position::AfterQuery].strip_prefix('/').unwrap_or_default(),
+    ))
 }

@@ -9,6 +9,7 @@ mod handout;
 mod headers;
 mod pairing;
 mod tls;
+pub mod webhooks;
 
 pub use backoff::Backoff;
 pub use certificate::Certificate;

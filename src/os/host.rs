@@ -11,7 +11,6 @@ pub const LAUNCHER: &str = sys::LAUNCHER;
 pub struct BaseFolders {
     pub config: PathBuf,
     pub state: PathBuf,
-    #[cfg_attr(not(feature = "console"), expect(dead_code, reason = "only the console has data"))]
     pub data: PathBuf,
 }
 

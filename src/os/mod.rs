@@ -6,6 +6,7 @@
 #[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
 compile_error!("ac-agent can track a job's processes only on Linux, macOS and Windows");
 
+pub mod confine;
 pub mod environment;
 pub mod files;
 pub mod host;
@@ -25,6 +26,8 @@ mod lineage;
 mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
+#[cfg(any(target_os = "macos", all(test, unix)))]
+mod seatbelt;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]

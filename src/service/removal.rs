@@ -35,7 +35,11 @@ const FILES: &[&str] = &[
 ];
 /// Each with the test of which names in it are ours.
 const FOLDERS: &[(&str, IsOurs)] = &[
+    ("audit", |name| name.starts_with("audit")),
+    ("exposed", |name| name.starts_with("exposed.") || name.ends_with(".git")),
     ("jobs", is_tag),
+    ("job-caches", |_| true),
+    ("tmp", is_tag),
     ("logs", |name| name.starts_with("agent.") && name.ends_with(".log")),
     ("releases", Releases::is_ours),
     ("scans", |name| name.ends_with(".json")),

@@ -2,6 +2,7 @@ use std::{
     io,
     path::Path,
     process::{ExitStatus, Stdio},
+    sync::Arc,
 };
 
 use ac_protocol::{
@@ -24,6 +25,7 @@ use super::{
 };
 use crate::{
     journal::{JobFolder, Outcome},
+    mask::Secrets,
     os::{
         self,
         host::StopSignals,
@@ -45,25 +47,45 @@ pub struct Ties {
 pub async fn run(folder: &JobFolder, launch: &Launch, output: &mut Output, ties: Ties) -> Outcome {
     let started_at = os::now();
     let directory = launch.plan.directory.clone().unwrap_or_else(|| folder.scratch());
-    let outcome = match spawn(launch, &directory) {
+    let outcome = match spawn(launch, &directory, output) {
         Ok((tree, mut pipes)) => {
             os::crash_point("spawned");
             let outcome = attend(launch, tree, &mut pipes, output, ties).await;
             for pipe in &mut pipes {
                 pipe.drain(output).await;
             }
+            output.end_streams();
+            if let Some(sandbox) =
+                launch.sandbox.as_ref().filter(|_| outcome.status == Status::Failed)
+            {
+                output.notify(&sandbox.advice());
+            }
             outcome
         }
         Err(error) => Outcome::new(Status::Failed, Some(spawn_fault(launch, &directory, &error))),
     };
-    Outcome { started_at: Some(started_at), stream_end: output.end(), ..outcome }
+    while !output.flush() {
+        sleep(DISK_RETRY).await;
+    }
+    Outcome {
+        started_at: Some(started_at),
+        stream_end: output.end(),
+        masked: output.has_masked(),
+        ..outcome
+    }
 }
 
-fn spawn(launch: &Launch, directory: &Path) -> io::Result<(Tree, [Pipe; 2])> {
+fn spawn(launch: &Launch, directory: &Path, output: &mut Output) -> io::Result<(Tree, [Pipe; 2])> {
     let (program, args) = launch.plan.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut command =
         os::environment::give(os::programs::as_typed(program, directory), &launch.environment);
     command.args(args);
+    if let Some(sandbox) = &launch.sandbox {
+        let refused = |error| io::Error::other(format!("its sandbox cannot be set up: {error}"));
+        let notice;
+        (command, notice) = sandbox.enter(command).map_err(refused)?;
+        notice.inspect(|notice| output.notify(notice));
+    }
     let input = launch.plan.input.clone();
     command
         .stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() })
@@ -153,11 +175,19 @@ fn spawn_fault(launch: &Launch, directory: &Path, error: &io::Error) -> Fault {
     {
         let path = os::environment::whole(launch.environment.clone()).remove("PATH");
         format!("it is not on the agent's PATH ({})", path.unwrap_or_default())
+    } else if error.kind() == io::ErrorKind::PermissionDenied
+        && let Some(sandbox) = &launch.sandbox
+    {
+        format!("{error}; {}", sandbox.advice())
     } else {
         error.to_string()
     };
-    let program = format!("{program:.200}");
-    Fault::new(ErrorCode::SpawnFailed, format!("cannot start {program:?}: {cause}"))
+    let secrets = Arc::new(Secrets::new(launch.secrets.clone()));
+    let program = format!("{:.200}", secrets.mask_text(program));
+    Fault::new(
+        ErrorCode::SpawnFailed,
+        format!("cannot start {program:?}: {}", secrets.mask_text(&cause)),
+    )
 }
 
 /// One of the job's two outputs.

@@ -9,6 +9,7 @@ mod lifecycle;
 mod output;
 
 use std::{
+    collections::BTreeSet,
     io::{self, Write},
     path::Path,
     process::Stdio,
@@ -30,6 +31,7 @@ use self::{
 use crate::{
     journal::{FolderLock, JobFolder, Plan},
     os::{self, environment::Variables, host::StopSignals, ipc, tree::Tag},
+    sandbox::Sandbox,
 };
 
 /// The first argument of a process that is to run [`main`]. The second is the state folder.
@@ -48,6 +50,8 @@ pub struct Launch {
     pub plan: Plan,
     /// Laid over the supervisor's own. It may hold secrets, so it is never stored.
     pub environment: Variables,
+    pub secrets: BTreeSet<String>,
+    pub sandbox: Option<Sandbox>,
     pub orders: Orders,
     pub cancel_grace: Duration,
     pub max_unacknowledged: u64,

@@ -1,14 +1,24 @@
-use std::{io, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    io,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+};
+
+use ac_protocol::{job::Event, limits::MAX_EVENT_BYTES};
 
 use super::{Launch, control::Orders};
-use crate::journal::segments::{self, Writer};
+use crate::{
+    journal::segments::{self, Writer},
+    mask::{Masker, Secrets},
+};
 
 /// Output ages out a file at a time, so files are a fraction of what is kept.
 const SEGMENTS_KEPT: u64 = 4;
 const MIN_SEGMENT_BYTES: u64 = 64 << 10;
 const MAX_SEGMENT_BYTES: u64 = 8 << 20;
 
-/// A job's stream, with the rules for when to take more and what to let go of.
+/// A job's stream, masked, with the rules for when to take more and what to let go of.
 pub struct Output {
     dir: PathBuf,
     writer: Writer,
@@ -17,7 +27,11 @@ pub struct Output {
     keep: u64,
     trimmed_to: u64,
     /// Read from a pipe, and refused by the disk so far.
-    unwritten: Option<(&'static str, Vec<u8>)>,
+    unwritten: VecDeque<(&'static str, Vec<u8>)>,
+    secret_values: BTreeSet<String>,
+    /// Made at the first output, which many jobs never have.
+    secrets: OnceLock<Arc<Secrets>>,
+    maskers: BTreeMap<&'static str, Masker>,
 }
 
 /// Whether the job's pipes may be read. While they are not, the job blocks in its next write.
@@ -39,7 +53,10 @@ impl Output {
             max_unacknowledged: launch.max_unacknowledged,
             keep: launch.keep_output,
             trimmed_to: 0,
-            unwritten: None,
+            unwritten: VecDeque::new(),
+            secret_values: launch.secrets.clone(),
+            secrets: OnceLock::new(),
+            maskers: BTreeMap::new(),
         })
     }
 
@@ -68,21 +85,53 @@ impl Output {
 
     /// Takes one chunk. If the disk refuses it, it is held until a [`flush`](Self::flush) works.
     pub fn push(&mut self, kind: &'static str, data: &[u8]) {
-        if self.writer.append(kind, data).is_err() {
-            self.unwritten = Some((kind, data.to_vec()));
-        }
+        let secrets = self.secrets();
+        let masked = self.maskers.entry(kind).or_insert_with(|| Masker::new(secrets)).push(data);
+        self.write(kind, &masked);
+    }
+
+    /// Lets go of the tails that turned out to be no secrets.
+    pub fn end_streams(&mut self) {
+        let tails: Vec<_> = self
+            .maskers
+            .iter_mut()
+            .map(|(kind, masker)| (*kind, masker.finish_with(&[])))
+            .collect();
+        tails.into_iter().for_each(|(kind, tail)| self.write(kind, &tail));
+    }
+
+    pub fn notify(&mut self, text: &str) {
+        self.write(Event::NOTICE, self.secrets().mask_text(text).as_bytes());
+    }
+
+    pub fn has_masked(&self) -> bool {
+        self.maskers.values().any(Masker::has_masked)
     }
 
     /// Says whether everything pushed is written.
     pub fn flush(&mut self) -> bool {
-        if let Some((kind, data)) = self.unwritten.take() {
-            self.push(kind, &data);
+        while let Some((kind, data)) = self.unwritten.front()
+            && self.writer.append(kind, data).is_ok()
+        {
+            self.unwritten.pop_front();
         }
-        self.unwritten.is_none()
+        self.unwritten.is_empty()
     }
 
     pub fn release_reserve(&mut self) {
         self.writer.release_reserve();
+    }
+
+    fn secrets(&self) -> Arc<Secrets> {
+        self.secrets.get_or_init(|| Secrets::new(self.secret_values.clone()).into()).clone()
+    }
+
+    fn write(&mut self, kind: &'static str, data: &[u8]) {
+        for piece in data.chunks(MAX_EVENT_BYTES) {
+            if !self.unwritten.is_empty() || self.writer.append(kind, piece).is_err() {
+                self.unwritten.push_back((kind, piece.to_vec()));
+            }
+        }
     }
 
     fn trim(&mut self, before: u64) {

@@ -7,10 +7,10 @@ use ac_protocol::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::IntoDeserializer};
 
-use super::{Context, Need, Replay, Verb, invalid, programs::CLAUDE, repos, success};
+use super::{Context, Need, Replay, Verb, invalid, jobs, programs::CLAUDE, repos, success};
 use crate::{
-    config::EXEC_CLAUDE,
-    jobs::Admission,
+    config::{Confinement, EXEC_CLAUDE},
+    jobs::{Admission, grant},
     journal::{Plan, Work},
 };
 
@@ -75,15 +75,17 @@ struct Started {
 
 async fn start(context: Context, input: Input) -> Result<Started, Fault> {
     input.check()?;
+    context.config.policy.check_prompt(&input.prompt)?;
     let directory = repos::resolve(&context, &input.repo).await?.path;
-    let claim = context.claim.ok_or_else(|| invalid("only a console starts jobs"))?;
-    let rest_pairing = claim.key.pairing.is_rest();
-    let ceiling = context.config.policy.claude_ceiling(rest_pairing);
-    let permission = ceiling.min(match input.permission_mode {
+    let claim = context.claim.clone().ok_or_else(|| invalid("only a console starts jobs"))?;
+    let work = Work::Claude { rest_pairing: claim.key.pairing.is_rest() };
+    let asked = match input.permission_mode {
         Mode::Plan => Permission::ReadOnly,
         Mode::AcceptEdits => Permission::WorkspaceWrite,
         Mode::BypassPermissions => Permission::FullAccess,
-    });
+    };
+    let (permission, confinement) = grant(&context.config, work, asked)?;
+    jobs::check_workspace(&context, confinement, permission, Some(&directory))?;
 
     let (program, folder) = (CLAUDE.locate()?, directory.to_string_lossy());
     let mode = Work::claude_mode(permission);
@@ -97,21 +99,22 @@ async fn start(context: Context, input: Input) -> Result<Started, Fault> {
         Some(model) => command.extend(["--model".into(), model]),
         None => {}
     }
-    if ceiling < Permission::FullAccess {
-        // The repository's own hooks and allow rules would take the job past the ceiling.
+    if confinement != Confinement::Off {
+        // The repository's own hooks and allow rules would take the job past its permission.
         command.extend(["--setting-sources", "user"].map(String::from));
     }
 
     let mut spec = JobSpec::default();
     (spec.runtime, spec.prompt) = (Some(Work::CLAUDE.into()), Some(input.prompt));
-    let label = spec.label();
+    let label = jobs::label(&spec);
     let plan = Plan {
-        work: Work::Claude { rest_pairing },
+        work,
         command,
         input: spec.prompt,
         directory: Some(directory),
-        timeout: context.config.jobs.default_timeout,
+        timeout: context.config.policy.lower_timeout(context.config.jobs.default_timeout),
         permission,
+        confinement,
     };
     let admission = Admission { claim, plan, label, repo: Some(input.repo) };
     Ok(Started { job_id: context.jobs.admit(admission).await?.job().id })

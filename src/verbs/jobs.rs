@@ -1,19 +1,21 @@
 //! `jobs.*`: starting commands, and looking after the caller's own jobs.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use ac_protocol::{
-    ErrorCode, Fault,
-    job::{self, Job, JobAnswer, JobRef, JobSpec},
+    ErrorCode, Fault, Id,
+    job::{self, Job, JobAnswer, JobRef, JobSpec, Permission},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Context, Need, NoInput, Replay, Verb, claude, invalid, parse, repos};
 use crate::{
-    config::EXEC_COMMAND,
-    jobs::{Admission, no_such_job},
+    config::{Confinement, EXEC_COMMAND},
+    jobs::{self, Admission, no_such_job},
     journal::{Claim, Plan, ReceiptKey, Work},
+    mask,
+    sandbox::Boundary,
 };
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -34,10 +36,12 @@ pub fn verbs() -> Vec<Verb> {
             .about("Lists the caller's jobs, as `jobs.get` gives them.")
             .get("/v1/jobs"),
         Verb::new("jobs.delete", Need::OwnJobs, Replay::Safe, delete)
-            .about("Removes an ended job and its output."),
+            .about("Removes an ended job and its output.").changing(),
+        Verb::new("jobs.approve", Need::Owner, Replay::Safe, approve)
+            .about("Lets a job that cannot be confined run all the same.").changing(),
         Verb::new("jobs.clear-finished", Need::OwnJobs, Replay::Safe, clear_finished)
             .about("Removes every ended job, except those whose results the console still lacks.")
-            .post("/v1/jobs/clear-finished"),
+            .post("/v1/jobs/clear-finished").changing(),
     ]
 }
 
@@ -64,7 +68,24 @@ struct Cleared {
     cleared: usize,
 }
 
-fn capability_to_start(body: &[u8]) -> Result<String, Fault> {
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct ApproveInput {
+    id: Id,
+    /// Only say what the job would run.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Approved {
+    /// Exactly, with nothing masked or cut.
+    command: Vec<String>,
+    /// Null for a scratch folder.
+    directory: Option<String>,
+}
+
+fn capability_to_start(body: &[u8], _: &Context) -> Result<String, Fault> {
     let spec: JobSpec = parse(body)?;
     match (spec.runtime, spec.command.is_empty()) {
         (None, false) => Ok(EXEC_COMMAND.into()),
@@ -77,7 +98,11 @@ fn capability_to_start(body: &[u8]) -> Result<String, Fault> {
 }
 
 async fn start(context: Context, spec: JobSpec) -> Result<JobAnswer, Fault> {
-    let permission = context.config.policy.permit_command(spec.permission)?;
+    let (permission, confinement) = jobs::grant(
+        &context.config,
+        Work::Command,
+        spec.permission.unwrap_or(Permission::FullAccess),
+    )?;
     if spec.command.iter().any(|word| word.contains('\0')) {
         return Err(invalid("a command cannot hold a NUL character"));
     }
@@ -90,20 +115,53 @@ async fn start(context: Context, spec: JobSpec) -> Result<JobAnswer, Fault> {
         Some(name) => Some(repos::resolve(&context, name).await?.path),
         None => None,
     };
+    check_workspace(&context, confinement, permission, directory.as_deref())?;
     let admission = Admission {
         claim: context.claim.ok_or_else(|| invalid("only a console starts jobs"))?,
-        label: spec.label(),
+        label: label(&spec),
         repo: spec.repo,
         plan: Plan {
             work: Work::Command,
             command: spec.command,
             input: None,
             directory,
-            timeout,
+            timeout: context.config.policy.lower_timeout(timeout),
             permission,
+            confinement,
         },
     };
     Ok(JobAnswer::new(context.jobs.admit(admission).await?.job()))
+}
+
+/// Refuses at once what the launch would.
+pub fn check_workspace(
+    context: &Context,
+    confinement: Confinement,
+    permission: Permission,
+    checkout: Option<&Path>,
+) -> Result<(), Fault> {
+    if (confinement, permission) == (Confinement::Sandbox, Permission::WorkspaceWrite)
+        && checkout.is_some()
+    {
+        Boundary::new(&context.config, context.standing.folders()).writable(checkout)?;
+    }
+    Ok(())
+}
+
+/// Masked before it is cut short, or half a secret would show.
+pub fn label(spec: &JobSpec) -> String {
+    let (secrets, mut masked) = (mask::current(), spec.clone());
+    masked
+        .command
+        .iter_mut()
+        .chain(&mut masked.prompt)
+        .for_each(|word| *word = secrets.mask_text(word));
+    masked.label()
+}
+
+async fn approve(context: Context, input: ApproveInput) -> Result<Approved, Fault> {
+    let Plan { command, directory, .. } = context.jobs.approve(input.id, !input.dry_run).await?;
+    Ok(Approved { command, directory: directory.map(|it| it.display().to_string()) })
 }
 
 async fn cancel(context: Context, JobRef { id, .. }: JobRef) -> Result<JobAnswer, Fault> {

@@ -20,7 +20,7 @@ pub fn verbs() -> Vec<Verb> {
         Verb::new("machine.drain", Need::Console, Replay::Receipt, drain)
             .about("Has the machine refuse this console's new jobs, and finish those that it has."),
         Verb::new("environment.refresh", Need::Console, Replay::Safe, refresh)
-            .about("Reads the user's login environment again, for the jobs that start from now on."),
+            .about("Reads the user's login environment again, for the jobs that start from now on.").changing(),
         Verb::new(upgrade::START, Need::Capability("agent.update".into()), Replay::Receipt, start_upgrade)
             .about("Starts to move the service to a release from the machine's own source. The offer tells how that goes."),
     ]

@@ -94,12 +94,20 @@ impl Registry {
         self.verbs().values().cloned().collect()
     }
 
-    /// Every capability that some of the chosen verbs can serve, sorted.
-    pub fn capabilities(&self, chosen: impl Fn(&Verb) -> bool) -> Vec<String> {
+    /// Every capability that some verb can serve, sorted.
+    pub fn capabilities(&self) -> Vec<String> {
+        sorted(self.verbs().values().flat_map(|verb| verb.need.capabilities()))
+    }
+
+    /// Those that the legacy API has. A route needs its verb's first.
+    pub fn legacy_capabilities(&self) -> Vec<String> {
         let verbs = self.verbs();
-        let named =
-            verbs.values().filter(|verb| chosen(verb)).flat_map(|verb| verb.need.capabilities());
-        named.cloned().collect::<BTreeSet<_>>().into_iter().collect()
+        sorted(
+            verbs
+                .values()
+                .filter(|verb| verb.route.is_some())
+                .filter_map(|verb| verb.need.capabilities().first()),
+        )
     }
 
     fn verbs(&self) -> RwLockReadGuard<'_, BTreeMap<String, Arc<Verb>>> {
@@ -109,4 +117,8 @@ impl Registry {
 
 pub fn no_such_verb() -> Fault {
     Fault::new(ErrorCode::UnknownVerb, "no such verb")
+}
+
+fn sorted<'a>(names: impl Iterator<Item = &'a String>) -> Vec<String> {
+    names.cloned().collect::<BTreeSet<_>>().into_iter().collect()
 }

@@ -59,6 +59,7 @@ fn summary(verb: &Verb) -> String {
     let need = match &verb.need {
         Need::OwnJobs if route.is_some() => format!("nothing; at its route, `{EXEC_CLAUDE}`"),
         Need::OwnJobs => "nothing".into(),
+        Need::Owner => "the machine's owner".into(),
         Need::Console => "the console itself".into(),
         need => format!("`{}`", need.capabilities().join("` or `")),
     };

@@ -10,8 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::{Context, KeyedLocks, Need, NoInput, Replay, Verb};
 use crate::{
     config::describe,
-    git::{Catalog, Git, GitError, Repo, State},
+    git::{Catalog, Exposure, Git, GitError, Guard, Repo, State},
     journal::blocking,
+    mask,
+    sandbox::{self, Boundary},
 };
 
 const READ: &str = "agent.git.read";
@@ -143,7 +145,9 @@ async fn list(context: Context, _: NoInput) -> Result<Listing, Fault> {
 
 async fn status(context: Context, input: StatusInput) -> Result<Status, Fault> {
     let repo = resolve(&context, &input.name).await?;
-    let (state, identity) = tokio::join!(Git(&repo.path).state(), identify(repo.clone()));
+    let guard = guard(&context, &repo, false)?;
+    let (state, identity) =
+        tokio::join!(Git::new(&repo.path, guard.as_ref()).state(), identify(repo.clone()));
     Ok(Status { identity, state: state.map_err(git_fault)? })
 }
 
@@ -154,7 +158,8 @@ async fn pull(
 ) -> Result<Pulled, Fault> {
     let repo = resolve(&context, &input.name).await?;
     let _turn = pulls.lock(repo.path.clone()).await;
-    let git = Git(&repo.path);
+    let guard = guard(&context, &repo, true)?;
+    let git = Git::new(&repo.path, guard.as_ref());
     let mut state = State::default();
     let (status, reason, detail) = match fast_forward(git, input.dry_run, &mut state).await {
         Ok((status, reason)) => (status, reason, None),
@@ -181,7 +186,7 @@ async fn fast_forward(
 ) -> Result<(PullStatus, Option<Reason>), (Reason, GitError)> {
     *state = git.state().await.map_err(|error| (Reason::NotARepo, error))?;
     if local_guard(state).is_none() {
-        git.networked(&["fetch", "--quiet"]).await.map_err(|error| (Reason::FetchFailed, error))?;
+        git.fetch().await.map_err(|error| (Reason::FetchFailed, error))?;
         // Someone may have begun to work in the checkout during the fetch, so all is read again.
         *state = git.state().await.map_err(|error| (Reason::NotARepo, error))?;
     }
@@ -222,7 +227,29 @@ async fn catalog(context: &Context) -> Catalog {
 }
 
 async fn identify(Repo { name, path }: Repo) -> Identity {
-    Identity { name, owner_name: Git(&path).owner_name().await, path: path.display().to_string() }
+    // Reading a setting runs nothing, so this needs no guard.
+    Identity {
+        name,
+        owner_name: Git::new(&path, None).owner_name().await,
+        path: path.display().to_string(),
+    }
+}
+
+/// What git needs around it in a checkout, if a confined job has been able to write that.
+fn guard(context: &Context, repo: &Repo, writes: bool) -> Result<Option<Guard>, Fault> {
+    let exposure = Exposure::load(&context.state)
+        .map_err(|error| Fault::new(ErrorCode::Internal, describe(&error)))?;
+    if exposure.is_empty() || !exposure.reaches(&sandbox::places_of(&repo.path)) {
+        return Ok(None);
+    }
+    let boundary = Boundary::new(&context.config, context.standing.folders());
+    let mut rules = boundary.rules(mask::secret_variables(&context.config));
+    if writes {
+        rules.writable = boundary.writable(Some(&repo.path))?;
+    } else {
+        rules.network = false;
+    }
+    Ok(Some(exposure.guard(&repo.path, rules)))
 }
 
 fn git_fault(error: GitError) -> Fault {

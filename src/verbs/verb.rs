@@ -26,6 +26,8 @@ pub struct Verb {
     pub schemas: fn() -> [Schema; 2],
     /// Under [`Replay::Job`], the answer to a resend.
     pub restate: fn(Job) -> Result<Blob, Fault>,
+    /// It is safe to repeat, and still changes something.
+    is_idempotent_change: bool,
     only_reads: fn(&[u8]) -> bool,
     bind: Box<Bind>,
 }
@@ -41,12 +43,14 @@ pub enum Need {
     /// The input says which capability, and `offered` lists those that can be served.
     ByInput {
         offered: Vec<String>,
-        choose: fn(&[u8]) -> Result<String, Fault>,
+        choose: fn(&[u8], &Context) -> Result<String, Fault>,
     },
     /// Nothing: the verb reaches only the caller's own jobs, and stopping them is always allowed.
     OwnJobs,
     /// The console itself may ask, and no plugin.
     Console,
+    /// Only the machine's owner may ask, on the machine.
+    Owner,
 }
 
 /// What happens when a request comes twice.
@@ -98,6 +102,7 @@ impl Verb {
             max_input: DEFAULT_MAX_INPUT,
             schemas: schemas::<Input, Output>,
             restate: |job| success(&JobAnswer::new(job)),
+            is_idempotent_change: false,
             only_reads: |_| false,
             bind: Box::new(bind),
         }
@@ -120,6 +125,16 @@ impl Verb {
         Self { only_reads, ..self }
     }
 
+    /// Marks a replay-safe verb as one that changes something all the same.
+    pub fn changing(self) -> Self {
+        Self { is_idempotent_change: true, ..self }
+    }
+
+    /// Whether a call that has this kind of replay starts or changes anything.
+    pub fn changes(&self, replay: Replay) -> bool {
+        replay != Replay::Safe || self.is_idempotent_change
+    }
+
     pub fn replay_of(&self, body: &[u8]) -> Replay {
         if body.len() <= self.max_input && (self.only_reads)(body) {
             Replay::Safe
@@ -140,11 +155,11 @@ impl Verb {
 
 impl Need {
     /// The capability that a call with this input needs.
-    pub fn capability(&self, body: &[u8]) -> Result<Option<String>, Fault> {
+    pub fn capability(&self, body: &[u8], context: &Context) -> Result<Option<String>, Fault> {
         match self {
             Self::Capability(capability) => Ok(Some(capability.clone())),
-            Self::ByInput { choose, .. } => choose(body).map(Some),
-            Self::OwnJobs | Self::Console => Ok(None),
+            Self::ByInput { choose, .. } => choose(body, context).map(Some),
+            Self::OwnJobs | Self::Console | Self::Owner => Ok(None),
         }
     }
 
@@ -153,7 +168,7 @@ impl Need {
         match self {
             Self::Capability(capability) => std::slice::from_ref(capability),
             Self::ByInput { offered, .. } => offered,
-            Self::OwnJobs | Self::Console => &[],
+            Self::OwnJobs | Self::Console | Self::Owner => &[],
         }
     }
 }

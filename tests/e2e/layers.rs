@@ -15,7 +15,7 @@ const ROWS: &[&[&str]] = &[
     &["jobs"],
     &["supervisor"],
     &["journal"],
-    &["git", "net"],
+    &["sandbox", "mask", "git", "net"],
     &["config"],
     &["os"],
 ];

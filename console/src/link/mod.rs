@@ -128,13 +128,17 @@ async fn greet(
     let record = move |db: Db| {
         let Hello { hostname, os, arch, version, offer, journal, machine, .. } = *told;
         db.revoke_before(&machine, credential.seq)?;
-        db.set_profile(&machine, &Profile { hostname, os, arch, version, offer })?;
+        let audit =
+            db.machine(machine.as_str())?.profile.audit.filter(|audit| audit.journal == journal);
+        db.set_profile(&machine, &Profile { hostname, os, arch, version, offer, audit })?;
         db.set_seen(&machine, &journal, now())?;
         db.machine(machine.as_str())
     };
     let machine = hub.store.run(record).await?;
     tracing::info!("{:?} is online", machine.name);
-    wire.send(&Frame::Welcome(Welcome::new(protocol, machine.id, machine.name, now()))).await?;
+    let mut welcome = Welcome::new(protocol, machine.id, machine.name, now());
+    welcome.audit = machine.profile.audit.map(|audit| audit.head);
+    wire.send(&Frame::Welcome(welcome)).await?;
     Ok((hello, occupancy))
 }
 

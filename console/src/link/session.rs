@@ -2,7 +2,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use ac_protocol::{
     ErrorCode, Fault, Frame, Inbox, Outbox, Received,
-    frame::{Answer, Hello, Offer},
+    frame::{Answer, Hello},
     limits::{MAX_PAGE_ENTRIES, MISSED_HEARTBEATS},
     relay::RelayRef,
 };
@@ -25,7 +25,7 @@ use crate::{
     hub::Hub,
     now,
     store::{CredentialRow, Db},
-    types::Profile,
+    types::{Audit, Profile},
 };
 
 /// The range within which an agent's own heartbeat sets how long it may be silent.
@@ -142,7 +142,16 @@ impl Session {
                 self.exchanges.take(piece, outbox);
                 Ok(())
             }
-            Frame::Offer(offer) => self.take_offer(offer).await,
+            Frame::Offer(offer) => self.edit_profile(|profile| profile.offer = offer).await,
+            Frame::Audit(mut head) => {
+                let journal = self.hello.journal.clone();
+                let keep = move |profile: &mut Profile| {
+                    head.lost =
+                        head.lost.or(profile.audit.as_ref().and_then(|audit| audit.head.lost));
+                    profile.audit = Some(Audit { journal, head });
+                };
+                self.edit_profile(keep).await
+            }
             Frame::Bye(fault) => {
                 Err(violation(&format!("the agent left: {:.200?}", fault.message)))
             }
@@ -150,10 +159,12 @@ impl Session {
         }
     }
 
-    async fn take_offer(&self, offer: Offer) -> Result<()> {
+    async fn edit_profile(&self, edit: impl FnOnce(&mut Profile) + Send + 'static) -> Result<()> {
         let machine = self.hello.machine.clone();
         let update = move |db: Db| {
-            db.set_profile(&machine, &Profile { offer, ..db.machine(machine.as_str())?.profile })
+            let mut profile = db.machine(machine.as_str())?.profile;
+            edit(&mut profile);
+            db.set_profile(&machine, &profile)
         };
         self.hub.store.run_unsynced(update).await
     }

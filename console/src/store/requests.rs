@@ -24,6 +24,8 @@ pub struct Submission {
     pub id: Id,
     pub verb: String,
     pub body: String,
+    /// As JSON.
+    pub signature: Option<String>,
     /// `None` to wait for ever.
     pub wait_until: Option<Timestamp>,
     /// The machine's journal if it is online, which saves a second sync before sending.
@@ -70,10 +72,13 @@ impl Db<'_> {
                 format!("{open} requests already wait for {}", machine.name),
             ));
         }
-        let sql = "INSERT INTO requests (machine, plugin, id, verb, body, wait_until, issued_at, sent, journal)
-                   SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8 NOTNULL, coalesce(?8, journal) FROM machines WHERE id = ?1";
+        let sql = "INSERT INTO requests (machine, plugin, id, verb, body, wait_until, issued_at, sent, journal, signature)
+                   SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8 NOTNULL, coalesce(?8, journal), ?9 FROM machines WHERE id = ?1";
         let (body, journal) = (new.body.as_bytes(), new.journal.as_ref().map(Id::as_str));
-        self.execute(sql, (key.0, key.1, key.2, &new.verb, body, new.wait_until, now, journal))?;
+        self.execute(
+            sql,
+            (key.0, key.1, key.2, &new.verb, body, new.wait_until, now, journal, &new.signature),
+        )?;
         let seq = self.0.last_insert_rowid();
         if new.verb == job::START {
             self.submit_job(new, seq, now)?;
@@ -133,7 +138,7 @@ impl Db<'_> {
     pub fn outgoing(self, seq: i64, grants_revision: &str) -> Result<Request> {
         let read = |row: &Row| {
             let (verb, body) = (row.get::<_, String>(2)?, row.get::<_, Vec<u8>>(3)?);
-            Ok(Request::new(
+            let request = Request::new(
                 id(row, 0)?,
                 id(row, 1)?,
                 verb,
@@ -141,10 +146,13 @@ impl Db<'_> {
                 row.get(4)?,
                 id(row, 5)?,
                 grants_revision.into(),
-            ))
+            );
+            Ok((request, row.get::<_, Option<String>>(6)?))
         };
-        let sql = "SELECT id, plugin, verb, body, issued_at, journal FROM requests WHERE seq = ?";
-        self.first(sql, [seq], read)?.ok_or_else(no_such_request)
+        let sql = "SELECT id, plugin, verb, body, issued_at, journal, signature FROM requests WHERE seq = ?";
+        let (mut request, signature) = self.first(sql, [seq], read)?.ok_or_else(no_such_request)?;
+        request.signature = signature.map(|json| serde_json::from_str(&json)).transpose()?;
+        Ok(request)
     }
 
     /// Stores a machine's answer. A refusal of a job's request is that job's end.

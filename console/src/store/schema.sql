@@ -56,6 +56,7 @@ CREATE TABLE requests (
     journal TEXT,
     sent INTEGER NOT NULL,
     answered INTEGER NOT NULL DEFAULT 0,
+    signature TEXT,
     body BLOB NOT NULL,
     answer BLOB,
     UNIQUE (machine, plugin, id)

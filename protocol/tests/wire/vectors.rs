@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use ac_protocol::{
     Codec, CodecError, ErrorCode, Fault, Frame, Grants,
     frame::{
-        Ack, Answer, Credit, Events, Hello, JobLimits, JobList, JobResult, Offer, Part, Position,
-        Reject, Request, Resume, Runtime, Update, Welcome,
+        Ack, Answer, AuditHead, Credit, Events, Hello, JobLimits, JobList, JobResult, Offer, Part,
+        Position, Reject, Request, Resume, Runtime, Update, Welcome,
     },
     job::{self, Event, Job, Permission, Signal, Status},
     limits::MAX_ID_BYTES,
@@ -161,6 +161,7 @@ fn frames() -> Vec<(&'static str, Frame)> {
         ("relay of the start of a long body", relay(true)),
         ("relayed", relayed(false)),
         ("relayed with more to come", relayed(true)),
+        ("audit", Frame::Audit(AuditHead::new(7, "9f".repeat(32)))),
         ("pull", Frame::Pull(RelayRef::new(id("x1")))),
         ("hangup", Frame::Hangup(RelayRef::new(id("x1")))),
     ]

@@ -48,6 +48,10 @@ pub fn situation(view: &JobView) -> Option<String> {
     let machine = &view.machine_name;
     match (view.machine_state, view.wait_until) {
         _ if view.job.status.is_final() => None,
+        (MachineState::Online, _) if view.job.awaiting_approval => Some(format!(
+            "{machine} cannot confine this job, so it waits for `ac-agent jobs approve {}` there",
+            view.job.id
+        )),
         (MachineState::Online, _) => None,
         (MachineState::Offline, Some(until)) => Some(waiting_for(machine, until)),
         (MachineState::Offline, None) => Some(format!(

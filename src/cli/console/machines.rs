@@ -1,10 +1,10 @@
 use std::{net::SocketAddr, time::Duration};
 
 use ac_console::types::{
-    Applicant, Approval, Enrolment, GrantChange, LoginLink, Machine, NewEnrolment, RelayAddress,
-    RelayPort,
+    Applicant, Approval, Enrolment, GrantChange, LoginLink, Machine, NewEnrolment, Profile,
+    RelayAddress, RelayPort,
 };
-use ac_protocol::{Id, frame::Offer, upgrade::Phase};
+use ac_protocol::{Id, upgrade::Phase};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
@@ -209,7 +209,7 @@ fn list(machines: &[Machine]) -> Result<()> {
             id.to_string(),
             format!("{} {}", profile.os, profile.arch),
             profile.version.clone(),
-            remarks(&profile.offer),
+            remarks(profile),
         ]
     };
     output::table(
@@ -219,7 +219,10 @@ fn list(machines: &[Machine]) -> Result<()> {
     )
 }
 
-fn remarks(offer: &Offer) -> String {
+fn remarks(Profile { offer, audit, .. }: &Profile) -> String {
+    let lost = audit
+        .as_ref()
+        .and_then(|audit| Some(format!("its audit log has lost entry {}", audit.head.lost?)));
     let upgrade =
         offer.upgrade.as_ref().filter(|upgrade| upgrade.phase != Phase::Completed).map(|upgrade| {
             let cause =
@@ -230,6 +233,7 @@ fn remarks(offer: &Offer) -> String {
         .draining
         .then(|| "draining".into())
         .into_iter()
+        .chain(lost)
         .chain(upgrade)
         .collect::<Vec<_>>()
         .join("; ")

@@ -6,6 +6,7 @@ mod jobs;
 mod machines;
 mod requests;
 pub mod serve;
+mod signing;
 mod upkeep;
 
 use std::process::ExitCode;

@@ -1,4 +1,4 @@
-use std::{process::ExitCode, time::Duration};
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use ac_console::types::{NewRequest, RequestState, RequestView};
 use ac_protocol::{
@@ -12,7 +12,7 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::{
     client::{Client, escape},
-    follow, jobs,
+    follow, jobs, signing,
 };
 use crate::{
     cli::{
@@ -41,6 +41,9 @@ struct Target {
     /// How long to wait for a machine that is offline [default: 10m]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     wait: Option<Duration>,
+    /// Sign with this SSH key, or with the key in ssh-agent that this .pub file names
+    #[arg(long, value_name = "FILE", env = "AC_CONSOLE_SIGN_KEY")]
+    sign_key: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -139,7 +142,13 @@ pub async fn call(
     verb: &str,
     input: &impl Serialize,
 ) -> Result<Value> {
-    let mut target = Target { machine: machine.into(), id: None, plugin: None, wait: None };
+    let mut target = Target {
+        machine: machine.into(),
+        id: None,
+        plugin: None,
+        wait: None,
+        sign_key: std::env::var_os("AC_CONSOLE_SIGN_KEY").map(PathBuf::from),
+    };
     let answer = target.answer(client, verb, serde_json::value::to_raw_value(input)?).await?;
     match Fault::from_body(answer.to_string().as_bytes()) {
         Ok(refusal) => Err(refusal.into()),
@@ -174,13 +183,17 @@ impl Target {
         body: Box<RawValue>,
     ) -> Result<RequestView> {
         let id = self.id.get_or_insert_with(|| Id::from_random(os::random())).clone();
-        let request = NewRequest {
+        let mut request = NewRequest {
             id: Some(id),
             plugin: self.plugin.clone(),
             verb: verb.into(),
             body: Some(body),
             wait_ms: self.wait.map(millis),
+            signature: None,
         };
+        if let Some(key) = &self.sign_key {
+            request.signature = Some(signing::sign(client, key, &self.machine, &request).await?);
+        }
         let path = format!("machines/{}/requests", escape(&self.machine));
         client.persist(async |client| client.post(&path, &request).await).await
     }

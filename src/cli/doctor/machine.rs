@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use super::Check;
 use crate::{
     cli::local,
-    config::{Config, ConfigError, Folders, VERSION, describe},
+    config::{Config, ConfigError, Folders, Unconfined, VERSION, describe},
     doors::{local::DaemonStatus, rest::listener::bind_warning},
     jobs::MIN_FREE_BYTES,
     journal::Journal,
@@ -36,7 +36,7 @@ pub fn config(folders: &Folders, config: Result<&Config, &ConfigError>) -> Check
             return Check::fail(
                 "config",
                 describe(error),
-                "correct it; until then no new work is taken",
+                "correct it; a running agent keeps its last good settings",
             );
         }
     };
@@ -125,6 +125,29 @@ pub async fn service(folders: &Folders, daemon: &Result<Option<DaemonStatus>>) -
             format!("stop it, and run {install}"),
         ),
     }
+}
+
+pub fn sandbox(folders: &Folders, config: &Config) -> Check {
+    let lack = match os::confine::available() {
+        Ok(name) => {
+            return Check::ok(
+                "sandbox",
+                format!("{name} holds jobs to read_only and workspace_write"),
+            );
+        }
+        Err(lack) => lack,
+    };
+    let fate = match config.policy.unconfined().unwrap_or_default() {
+        Unconfined::Allow => "run unconfined",
+        Unconfined::Approve => "wait for `ac-agent jobs approve`",
+        Unconfined::Refuse => "are refused",
+    };
+    let choose = folders.command("policy set unconfined allow|approve|refuse");
+    Check::warn(
+        "sandbox",
+        format!("{lack}, so jobs below full_access {fate}"),
+        format!("to choose otherwise, run {choose}"),
+    )
 }
 
 pub fn listener(daemon: Option<&DaemonStatus>) -> Option<Check> {

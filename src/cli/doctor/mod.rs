@@ -44,6 +44,7 @@ pub async fn run(folders: &Folders, format: Format) -> Result<ExitCode> {
     let mut checks = vec![
         machine::config(folders, file.as_deref()),
         machine::modes(folders),
+        machine::sandbox(folders, &config),
         machine::service(folders, &daemon).await,
     ];
     let daemon = daemon.ok().flatten();

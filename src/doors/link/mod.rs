@@ -24,6 +24,7 @@ use super::{House, rest::Rest};
 use crate::{
     config::{ConfigError, Credential, Folders, describe},
     journal::{Durability, Journal, JournalError, PairingKey},
+    mask,
     net::{Backoff, DialError},
 };
 
@@ -99,6 +100,7 @@ impl Link {
 impl Pairing {
     pub async fn load(folders: &Folders, journal: &Journal) -> Result<Self, LinkError> {
         let Some(credential) = Credential::load(folders)? else { return Ok(Self::None) };
+        mask::remember(&credential);
         let digest = credential.digest();
         let revoked = journal.read(move |db| db.is_revoked(&digest)).await?;
         Ok(if revoked { Self::Revoked(credential) } else { Self::Live(credential) })
@@ -156,6 +158,10 @@ impl Dialling {
         match self.connect_and_serve(&credential).await {
             LinkError::Bye(Fault { code: ErrorCode::Revoked, .. }) => {
                 let (key, digest) = (PairingKey::link(&credential.console_id), credential.digest());
+                self.house
+                    .gate
+                    .audit()
+                    .record("pairing.revoked", serde_json::json!({ "pairing": key.to_string() }));
                 Ok(self
                     .house
                     .journal

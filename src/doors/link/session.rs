@@ -4,7 +4,7 @@ use std::{convert::Infallible, sync::Arc, time::SystemTime};
 
 use ac_protocol::{
     ErrorCode, Fault, Frame, Id, Inbox, Outbox, Received,
-    frame::{Answer, JobList, Offer, Position, Request},
+    frame::{Answer, AuditHead, JobList, Offer, Position, Request},
     limits::{MAX_OPEN_REQUESTS, MAX_PAGE_ENTRIES},
 };
 use futures_util::{SinkExt, StreamExt};
@@ -25,7 +25,7 @@ use super::{
 use crate::{
     config::{Credential, describe},
     gate::{Caller, Reply},
-    journal::{HeldGrants, PairingKey, Scope},
+    journal::{HeldGrants, PairingKey, Scope, blocking},
 };
 
 struct Session<'a> {
@@ -49,6 +49,7 @@ pub async fn run(
     let caller = Caller {
         pairing: PairingKey::link(&credential.console_id),
         machine_name: greeted.welcome.name.clone(),
+        machine_id: Some(credential.machine_id.clone()),
     };
     let mut session = Session {
         house,
@@ -67,7 +68,7 @@ pub async fn run(
 impl Session<'_> {
     async fn serve(
         &mut self,
-        Greeted { socket, codec, heartbeat, .. }: Greeted,
+        Greeted { socket, codec, heartbeat, welcome, .. }: Greeted,
     ) -> Result<Infallible, LinkError> {
         let (mut sink, mut source) = socket.split();
         // Writing has its own task so that a full socket never stops us reading. It is handed one
@@ -84,6 +85,8 @@ impl Session<'_> {
         self.house.standing.report_arrived().await;
         self.renew_offer();
         self.list_unsettled_jobs().await?;
+        self.house.witnessed.send_replace(welcome.audit);
+        self.tell_audit_head().await;
 
         while !self.outbox.is_overflowing() {
             tokio::select! {
@@ -108,6 +111,7 @@ impl Session<'_> {
                     liveness.on_timer(Instant::now(), SystemTime::now())?;
                     self.outbox.push(Frame::Ping);
                     self.streams.retry(&mut self.outbox);
+                    self.tell_audit_head().await;
                 }
             }
         }
@@ -215,6 +219,18 @@ impl Session<'_> {
         // The job stays listed as unacknowledged, and the next connection settles it.
         if let Err(fault) = self.house.jobs.settle(self.caller.pairing.clone(), job).await {
             tracing::warn!("cannot record an acknowledgement: {fault}");
+        }
+    }
+
+    /// Gives the console the audit log's head, if that has moved since it was last told.
+    async fn tell_audit_head(&mut self) {
+        let (audit, witnessed) = (self.house.gate.audit(), self.house.witnessed.borrow().clone());
+        let hash_of = |head: Option<AuditHead>| head.map(|head| head.hash);
+        if hash_of(audit.head()) != hash_of(witnessed.clone())
+            && let Some(head) = blocking(move || audit.head_after(witnessed.as_ref())).await
+        {
+            self.house.witnessed.send_replace(Some(head.clone()));
+            self.outbox.push(Frame::Audit(head));
         }
     }
 

@@ -34,11 +34,20 @@ async fn after_hours_of_refusals_the_link_is_up_within_one_backoff_step() {
         Journal::open(dir.path()).unwrap(),
         Arc::new(ConfigFile::open(folders.config_file()).unwrap()),
     );
-    let (jobs, table) = Jobs::open(journal.clone(), config.clone(), None).await.unwrap();
+    let (jobs, table) = Jobs::open(journal.clone(), config.clone(), &folders, None).await.unwrap();
     let standing = crate::service::Standing::new(&folders, false);
     let gate = Arc::new(Gate::new(journal.clone(), jobs.clone(), config.clone(), standing.clone()));
-    let (house, link) =
-        (House { gate, jobs, journal, config: config.clone(), standing }, Link::default());
+    let (house, link) = (
+        House {
+            gate,
+            jobs,
+            journal,
+            config: config.clone(),
+            standing,
+            witnessed: Default::default(),
+        },
+        Link::default(),
+    );
     let rest = Arc::new(Rest::new(house.clone(), &folders, link.clone(), Default::default()));
     let mut statuses = link.status.subscribe();
     tokio::spawn(table);

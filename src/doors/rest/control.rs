@@ -51,7 +51,7 @@ struct GrantsInput {
 impl Rest {
     pub(super) async fn health(&self) -> Result<Response, Fault> {
         let (config, link) = (self.house.config.current(), self.link.status());
-        let mut capabilities = self.house.gate.verbs().capabilities(|verb| verb.route.is_some());
+        let mut capabilities = self.house.gate.verbs().legacy_capabilities();
         capabilities.retain(|capability| config.policy.check(capability).is_ok());
         let held = self.house.gate.grants(&PairingKey::rest()).await?;
         ok(&Health {
@@ -73,6 +73,10 @@ impl Rest {
         // The new console may well count its revisions as the old one did.
         self.house.gate.replace_grants(&PairingKey::rest(), None).await?;
         tracing::info!("paired with a legacy console");
+        self.house
+            .gate
+            .audit()
+            .record("pairing.added", json!({ "pairing": PairingKey::rest().to_string() }));
         ok(&json!({ "token": token, "machine": self.house.config.current().machine_name() }))
     }
 

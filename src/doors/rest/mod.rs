@@ -71,7 +71,7 @@ impl Rest {
             }
             Target::Verb(call) | Target::Events(call) => match &call.verb.need {
                 Need::Console if from_plugin => return Err(gate::not_for_plugins(&call.verb)),
-                Need::Console => (Id::console_plugin(), String::new()),
+                Need::Console | Need::Owner => (Id::console_plugin(), String::new()),
                 need => self.check_plugin(head, need).await?,
             },
             Target::Health | Target::Pair | Target::Grants => (Id::console_plugin(), String::new()),
@@ -175,6 +175,7 @@ impl Rest {
         Caller {
             pairing: PairingKey::rest(),
             machine_name: self.house.config.current().machine_name(),
+            machine_id: None,
         }
     }
 }

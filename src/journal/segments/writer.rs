@@ -9,9 +9,10 @@ use ac_protocol::limits::MAX_EVENT_BYTES;
 use super::{FILE_HEADER, FORMAT, MAGIC, MAX_RECORD, checksum, path};
 use crate::os;
 
-/// Disk space that is always set aside ahead of the end: one read, and what two pipes still hold.
+/// Disk space that is always set aside ahead of the end: one read, and what two pipes and two
+/// maskers still hold.
 /// With it, a job that is cancelled on a full disk ends with its output whole.
-const RESERVE: u64 = 4 * MAX_RECORD as u64;
+const RESERVE: u64 = 5 * MAX_RECORD as u64;
 /// Set aside in steps, to save system calls.
 const RESERVE_STEP: u64 = 1 << 20;
 

@@ -1,5 +1,6 @@
 //! What Linux does its own way.
 
+pub mod confine;
 pub mod process;
 mod procfs;
 pub mod tree;

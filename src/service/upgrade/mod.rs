@@ -47,7 +47,7 @@ pub async fn resume(folders: &Folders) {
     match launch(folders, &record.previous, None).await {
         Err(fault) if fault.code != ErrorCode::Conflict => {
             tracing::warn!("cannot go on with the upgrade: {fault}");
-            let _ = record::interrupt(folders);
+            let _ = interrupt(folders);
         }
         _ => {}
     }

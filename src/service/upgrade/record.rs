@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     config::{Folders, Format, VERSION},
+    journal::audit::Audit,
     os,
     service::ServiceError,
 };
@@ -80,7 +81,15 @@ pub fn load(folders: &Folders) -> Option<Record> {
 }
 
 pub fn save(folders: &Folders, record: &Record) -> Result<(), ServiceError> {
-    Ok(FORMAT.save(&file(folders), record)?)
+    let is_news = newest(folders).as_ref() != Some(&record.upgrade);
+    FORMAT.save(&file(folders), record)?;
+    if is_news {
+        Audit::of(&folders.state).record(
+            &format!("upgrade.{}", record.upgrade.phase.as_str()),
+            serde_json::json!(record.upgrade),
+        );
+    }
+    Ok(())
 }
 
 /// Edits an unfinished record, while no other process can, and says whether there was one.

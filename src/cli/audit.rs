@@ -1,0 +1,121 @@
+use std::{collections::VecDeque, process::ExitCode, time::Duration};
+
+use ac_protocol::frame::AuditHead;
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use serde_json::Value;
+
+use super::{
+    local,
+    output::{self, Format},
+};
+use crate::{
+    config::Folders,
+    journal::audit::{self, Entry},
+    os,
+};
+
+const TAMPERED: u8 = 2;
+
+#[derive(Args)]
+pub struct Audit {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// Only events that begin so, such as request.refused, job or policy
+    #[arg(long)]
+    event: Option<String>,
+    /// Only this verb
+    #[arg(long)]
+    verb: Option<String>,
+    /// Only this plugin
+    #[arg(long, value_name = "ID")]
+    plugin: Option<String>,
+    /// Only this request or job
+    #[arg(long)]
+    id: Option<String>,
+    /// Only what is this recent, such as 2h
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    since: Option<Duration>,
+    /// How many of the newest to print
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 100)]
+    limit: usize,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Check the hash chain, and exit with 2 if it has been tampered with
+    Verify {
+        /// An entry that the log must have, from `ac-agent console machines --json`
+        #[arg(long, value_name = "SEQ:HASH", value_parser = parse_head)]
+        head: Option<AuditHead>,
+    },
+}
+
+impl Audit {
+    pub async fn run(self, folders: &Folders) -> Result<ExitCode> {
+        let log = audit::Audit::of(&folders.state);
+        let Some(Action::Verify { head }) = &self.action else {
+            return self.list(&log).map(|()| ExitCode::SUCCESS);
+        };
+        let told = local::status(folders).await?.and_then(|daemon| daemon.witnessed);
+        let witnessed: Vec<_> = told.into_iter().chain(head.clone()).collect();
+        let verdict = audit::verify(&log, &witnessed);
+        self.format.print(&verdict, |verdict| match (&verdict.fault, &verdict.head) {
+            (Some(fault), _) => out!("The audit log has been tampered with: {fault}."),
+            (None, Some(head)) => out!(
+                "The chain of {} entries is whole, up to {}:{}.",
+                verdict.entries,
+                head.seq,
+                head.hash
+            ),
+            (None, None) => out!("The audit log is empty."),
+        })?;
+        if verdict.fault.is_none() && witnessed.is_empty() {
+            note!(
+                "a cut tail shows only while the agent is connected to its console, or with --head"
+            );
+        }
+        Ok(if verdict.fault.is_some() { TAMPERED.into() } else { ExitCode::SUCCESS })
+    }
+
+    fn list(&self, log: &audit::Audit) -> Result<()> {
+        let mut newest = VecDeque::new();
+        for (_, line) in log.lines() {
+            if let Some(entry) = Entry::parse(&line).filter(|entry| self.wants(entry)) {
+                newest.push_back((line, entry));
+                newest.drain(..newest.len().saturating_sub(self.limit));
+            }
+        }
+        if self.format.json {
+            let entries: Vec<Value> =
+                newest.iter().flat_map(|(line, _)| serde_json::from_slice(line)).collect();
+            return output::json(&entries);
+        }
+        output::table(newest.into_iter().map(|(_, Entry { seq, at, event, detail, .. })| {
+            [seq.to_string(), output::time(at), event, detail.to_string()]
+        }))
+    }
+
+    fn wants(&self, Entry { at, event, detail, .. }: &Entry) -> bool {
+        let has = |wanted: &Option<String>, keys: &[&str]| {
+            wanted.iter().all(|it| keys.iter().any(|key| detail[key] == **it))
+        };
+        self.event.iter().all(|start| event.starts_with(&start.to_lowercase()))
+            && has(&self.verb, &["verb"])
+            && has(&self.plugin, &["plugin"])
+            && has(&self.id, &["id", "job"])
+            && self
+                .since
+                .is_none_or(|age| i128::from(os::now() - at) <= age.as_millis().cast_signed())
+    }
+}
+
+fn parse_head(text: &str) -> Result<AuditHead, &'static str> {
+    let parsed = text
+        .trim()
+        .split_once(':')
+        .and_then(|(seq, hash)| Some(AuditHead::new(seq.parse().ok()?, hash.to_lowercase())));
+    parsed.ok_or("expected an entry's number, a colon and its hash")
+}

@@ -1,0 +1,86 @@
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+
+use super::{
+    output::{self, Format},
+    policy,
+};
+use crate::{
+    config::{Editor, Folders},
+    mask, os,
+};
+
+#[derive(Args)]
+pub struct Config {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Print the file with its secrets masked (the default)
+    Show,
+    /// Write the file out as it is, secrets included. It holds no pairing.
+    Export {
+        /// [default: stdout]
+        file: Option<PathBuf>,
+    },
+    /// Take another file's settings, if they are valid
+    Import {
+        /// Or - for stdin
+        file: PathBuf,
+        /// Keep the settings that it lacks. Its lists replace yours.
+        #[arg(long)]
+        merge: bool,
+    },
+}
+
+impl Config {
+    pub async fn run(self, folders: &Folders) -> Result<()> {
+        let path = folders.config_file();
+        let mut editor = Editor::open(path.clone())?;
+        match self.action.unwrap_or(Action::Show) {
+            Action::Show => {
+                let secrets = mask::refresh(&editor.config()?);
+                let mut settings: Value = toml_edit::de::from_str(&editor.text())?;
+                secrets.mask_json(&mut settings);
+                self.format.print(&json!({ "path": path, "settings": settings }), |_| {
+                    out!("# {}", path.display())?;
+                    secrets
+                        .mask_text(&editor.text())
+                        .lines()
+                        .try_for_each(|line| out!("{}", line.replace('\t', "    ")))
+                })
+            }
+            Action::Export { file: None } => output::line(editor.text().trim_end()),
+            Action::Export { file: Some(file) } => {
+                let written = std::path::absolute(&file)
+                    .and_then(|file| os::files::replace(&file, editor.text().as_bytes()));
+                written.with_context(|| format!("cannot write {}", file.display()))
+            }
+            Action::Import { file, merge } => {
+                let text = if file == Path::new("-") {
+                    io::read_to_string(io::stdin())
+                } else {
+                    fs::read_to_string(&file)
+                };
+                editor.import(
+                    &file,
+                    &text.with_context(|| format!("cannot read {}", file.display()))?,
+                    merge,
+                )?;
+                policy::apply(folders, editor).await?;
+                self.format
+                    .print(&json!({ "path": path }), |_| out!("Imported into {}.", path.display()))
+            }
+        }
+    }
+}

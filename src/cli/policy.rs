@@ -1,0 +1,198 @@
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, Subcommand};
+use serde_json::Value;
+
+use super::{
+    local,
+    output::{self, Format},
+};
+use crate::{
+    config::{Capability, ConfigFile, Editor, Folders, POLICY_KEYS, Unconfined, describe},
+    journal::audit::Audit,
+    os,
+};
+
+const KEYS_HELP: &str = "\
+Keys for `set`:
+  max_permission P             read_only, workspace_write or full_access
+  read_only true|false         refuse every change, and lower every job to read_only
+  repos NAME...                the only repositories that a console may name
+  writable PATH...             further folders that a workspace_write job may change
+  hidden PATH...               what confined jobs cannot read, in place of the usual list
+  network true|false           for workspace_write jobs
+  unconfined allow|approve|refuse   for a machine that has no sandbox
+  max_timeout DURATION, max_prompt SIZE, max_requests_per_minute N
+  trusted_keys FILE.pub...     act only on requests that one of these SSH keys has signed
+  allow_downgrade true|false";
+
+#[derive(Args)]
+#[command(after_help = KEYS_HELP)]
+pub struct Policy {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Print every rule as it is in force (the default)
+    Show,
+    /// Allow capabilities
+    Allow {
+        #[arg(required = true, value_name = "CAPABILITY")]
+        capabilities: Vec<Capability>,
+    },
+    /// Deny capabilities, even those that are allowed by default
+    Deny {
+        #[arg(required = true, value_name = "CAPABILITY")]
+        capabilities: Vec<Capability>,
+    },
+    /// Set a rule
+    #[command(after_help = KEYS_HELP)]
+    Set {
+        key: String,
+        #[arg(required = true, value_name = "VALUE")]
+        values: Vec<String>,
+        /// Add to a list, rather than replace it
+        #[arg(long)]
+        add: bool,
+    },
+    /// Put a rule back to its default
+    Unset { key: String },
+}
+
+impl Policy {
+    pub async fn run(self, folders: &Folders) -> Result<()> {
+        let Some(action) = self.action.filter(|action| !matches!(action, Action::Show)) else {
+            return show(folders, self.format).await;
+        };
+        let mut editor = Editor::open(folders.config_file())?;
+        match action {
+            Action::Show => {}
+            Action::Allow { capabilities } => {
+                capabilities.iter().for_each(|it| editor.allow(&it.0))
+            }
+            Action::Deny { capabilities } => capabilities.iter().for_each(|it| editor.deny(&it.0)),
+            Action::Unset { key } => editor.set_policy(known_key(&key)?, None),
+            Action::Set { key, values, add } => {
+                let key = known_key(&key)?;
+                let value =
+                    value_of(key, values, add.then(|| editor.policy_list(key)).transpose()?)?;
+                editor.set_policy(key, Some(value));
+            }
+        }
+        let summary = editor.config().context("the policy is unchanged")?.policy.summary();
+        apply(folders, editor).await?;
+        self.format.print(&summary, |_| {
+            out!("The policy is changed. Running jobs keep the terms that they started with.")
+        })
+    }
+}
+
+/// Saves an edit, and sees that a running agent has it and that the audit log does.
+pub async fn apply(folders: &Folders, editor: Editor) -> Result<()> {
+    let old = ConfigFile::open(folders.config_file()).map(|file| file.current().policy.summary());
+    let new = editor.config()?.policy.summary();
+    editor.save()?;
+    if local::status(folders).await?.is_none() {
+        Audit::of(&folders.state).record_policy_change(&old.unwrap_or_default(), &new);
+    }
+    Ok(())
+}
+
+/// On a machine with no sandbox, what its owner has not said yet: by a flag, or else when asked.
+pub fn settle_unconfined(
+    editor: &mut Editor,
+    flag: Option<Unconfined>,
+) -> Result<Option<Unconfined>> {
+    let policy = editor.config()?.policy;
+    let choice = match os::confine::available() {
+        Err(lack) if flag.is_none() && policy.unconfined().is_none() && output::has_terminal() => {
+            note!(
+                "this machine cannot confine jobs: {lack}. An unconfined job can do all that you can."
+            );
+            let allows = output::confirm(
+                "Run jobs unconfined? If not, each waits for `ac-agent jobs approve`.",
+            );
+            Some(if allows { Unconfined::Allow } else { Unconfined::Approve })
+        }
+        _ => flag,
+    };
+    choice.inspect(|choice| editor.set_policy("unconfined", Some(choice.to_string().into())));
+    Ok(choice)
+}
+
+async fn show(folders: &Folders, format: Format) -> Result<()> {
+    let summary = match (ConfigFile::open(folders.config_file()), local::status(folders).await?) {
+        (Ok(file), _) => file.current().policy.summary(),
+        (Err(error), Some(daemon)) => {
+            note!("{}", describe(&error));
+            note!("the running agent keeps its last good policy, which is this one");
+            daemon.policy
+        }
+        (Err(error), None) => return Err(error.into()),
+    };
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+    let rows = |(key, value): (&String, &Value)| match value {
+        Value::Array(items) if !items.is_empty() => {
+            let keys = [key.clone()].into_iter().chain(std::iter::repeat(String::new()));
+            keys.zip(items).map(|(key, item)| [key, text(item)]).collect()
+        }
+        Value::Array(_) => vec![[key.clone(), "none".into()]],
+        Value::Null => vec![[key.clone(), "no limit".into()]],
+        value => vec![[key.clone(), text(value)]],
+    };
+    format.print(&summary, |summary| {
+        output::table(summary.as_object().into_iter().flatten().flat_map(rows))
+    })
+}
+
+fn known_key(typed: &str) -> Result<&'static str> {
+    let key = typed.trim().to_lowercase().replace('-', "_");
+    let found = POLICY_KEYS.iter().find(|known| **known == key.trim_start_matches("policy."));
+    found.copied().with_context(|| format!("{typed:?} is not one of {}", POLICY_KEYS.join(", ")))
+}
+
+fn value_of(
+    key: &str,
+    words: Vec<String>,
+    earlier: Option<Vec<String>>,
+) -> Result<toml_edit::Value> {
+    let item: fn(String) -> Result<String> = match key {
+        "allow" | "deny" | "repos" => Ok,
+        "writable" | "hidden" => |path| {
+            Ok(if path.starts_with('~') {
+                path
+            } else {
+                std::path::absolute(path)?.display().to_string()
+            })
+        },
+        "trusted_keys" => public_key,
+        _ => {
+            let ([word], None) = (&words[..], earlier) else {
+                bail!("{key} takes one value, and is not a list")
+            };
+            let typed = word
+                .to_lowercase()
+                .parse()
+                .ok()
+                .filter(|it: &toml_edit::Value| it.is_bool() || it.is_integer());
+            return Ok(typed.unwrap_or_else(|| word.into()));
+        }
+    };
+    let items = earlier.into_iter().flatten().map(Ok).chain(words.into_iter().map(item));
+    Ok(items.collect::<Result<toml_edit::Array>>()?.into())
+}
+
+/// The key itself, or the file that has it.
+fn public_key(word: String) -> Result<String> {
+    if !Path::new(&word).is_file() {
+        return Ok(word);
+    }
+    let text = fs::read_to_string(&word).with_context(|| format!("cannot read {word}"))?;
+    ensure!(!text.contains("PRIVATE KEY"), "{word} is a private key; give the .pub file beside it");
+    Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
+}

@@ -1,0 +1,44 @@
+use std::{num::NonZeroU32, time::Duration};
+
+use ac_protocol::{ErrorCode, Fault};
+use tokio::time::Instant;
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+/// Lets a minute's requests through at once, and then only as fast as the limit allows.
+#[derive(Default)]
+pub struct Rate {
+    /// When the requests so far would have been made, at the limit's own pace.
+    paced_to: Option<Instant>,
+}
+
+impl Rate {
+    pub fn admit(&mut self, per_minute: NonZeroU32, now: Instant) -> Result<(), Fault> {
+        let next = self.paced_to.map_or(now, |at| at.max(now)) + MINUTE / per_minute.get();
+        if next > now + MINUTE {
+            let message = format!(
+                "this machine takes at most {per_minute} requests a minute; try again later"
+            );
+            return Err(Fault::new(ErrorCode::Busy, message));
+        }
+        self.paced_to = Some(next);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_is_taken_and_then_the_pace() {
+        let (mut rate, start, limit) =
+            (Rate::default(), Instant::now(), NonZeroU32::new(6).unwrap());
+        let mut taken = |after| {
+            (0..100)
+                .filter(|_| rate.admit(limit, start + Duration::from_secs(after)).is_ok())
+                .count()
+        };
+        assert_eq!([0, 9, 10, 35, 3600].map(&mut taken), [6, 0, 1, 2, 6]);
+    }
+}

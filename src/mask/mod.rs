@@ -1,0 +1,16 @@
+//! Masking secrets in streams, answers and logs.
+//!
+//! A daemon has one set of [`Secrets`], which is [`refresh`]ed for each request. A supervisor gets
+//! the set's values with its job.
+
+mod forms;
+mod secrets;
+mod shapes;
+mod sources;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+pub use secrets::Secrets;
+pub use sources::{current, refresh, remember, secret_variables};
+pub use stream::Masker;

@@ -1,0 +1,105 @@
+//! Telling the owner's URLs how jobs and verbs ended, signed as Standard Webhooks has it.
+//!
+//! Nothing waits for a delivery, and one that cannot be made is dropped.
+
+use std::{
+    collections::VecDeque,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use hyper::{Method, StatusCode, header};
+use ring::hmac;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, timeout},
+};
+
+use super::download::way_to;
+use crate::{
+    config::{Config, Webhook, describe},
+    os,
+};
+
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Before the first attempt, the second and the last.
+const DELAYS: [Duration; 3] = [Duration::ZERO, Duration::from_secs(1), Duration::from_secs(10)];
+const MAX_UNDER_WAY: usize = 256;
+/// An event that is just like one this recent is not sent.
+const REPEAT_WINDOW: Duration = Duration::from_secs(10);
+const MAX_REMEMBERED: usize = 256;
+
+static SLOTS: Semaphore = Semaphore::const_new(MAX_UNDER_WAY);
+static RECENT: Mutex<VecDeque<(Instant, [u8; 32])>> = Mutex::new(VecDeque::new());
+
+/// `data` must be masked already.
+pub fn notify(config: &Config, event: &str, data: impl FnOnce() -> Value) {
+    let hooks: Vec<_> = config.webhooks.iter().filter(|hook| hook.wants(event)).cloned().collect();
+    if hooks.is_empty() {
+        return;
+    }
+    let mut payload = json!({ "type": event, "machine": config.machine_name(), "data": data() });
+    if is_repeat(Sha256::digest(payload.to_string()).into()) {
+        return;
+    }
+    payload["at"] = os::now().into();
+    let id = format!("msg_{}", hex::encode(os::random::<16>()));
+    for hook in hooks {
+        let (id, body) = (id.clone(), payload.to_string());
+        // The rest of a webhook's URL is often a secret.
+        let host = hook.url().host_str().unwrap_or_default().to_owned();
+        let Ok(slot) = SLOTS.try_acquire() else {
+            tracing::warn!("dropping a webhook for {host}, as {MAX_UNDER_WAY} are under way");
+            continue;
+        };
+        tokio::spawn(async move {
+            if let Err(cause) = deliver(&hook, &id, &body).await {
+                tracing::warn!("cannot deliver a webhook to {host}: {cause}");
+            }
+            drop(slot);
+        });
+    }
+}
+
+fn is_repeat(digest: [u8; 32]) -> bool {
+    let mut recent = RECENT.lock().unwrap_or_else(PoisonError::into_inner);
+    recent.retain(|(at, _)| at.elapsed() < REPEAT_WINDOW);
+    let is_repeat = recent.iter().any(|(_, seen)| *seen == digest);
+    if !is_repeat {
+        recent.truncate(MAX_REMEMBERED - 1);
+        recent.push_front((Instant::now(), digest));
+    }
+    is_repeat
+}
+
+/// Every attempt has the same id, so that a receiver can tell a repeat.
+async fn deliver(hook: &Webhook, id: &str, body: &str) -> Result<(), String> {
+    let mut cause = String::new();
+    for delay in DELAYS {
+        sleep(delay).await;
+        cause = match timeout(ATTEMPT_TIMEOUT, post(hook, id, body)).await {
+            Ok(Ok(status)) if status.is_success() => return Ok(()),
+            Ok(Ok(status)) => format!("it answered {status}"),
+            Ok(Err(cause)) => cause,
+            Err(_) => format!("no answer within {} seconds", ATTEMPT_TIMEOUT.as_secs()),
+        };
+    }
+    Err(cause)
+}
+
+async fn post(hook: &Webhook, id: &str, body: &str) -> Result<StatusCode, String> {
+    let ((dialler, path), seconds) = (way_to(hook.url(), None)?, os::now() / 1000);
+    let key = hmac::Key::new(hmac::HMAC_SHA256, hook.key());
+    let signature = STANDARD.encode(hmac::sign(&key, format!("{id}.{seconds}.{body}").as_bytes()));
+    let request = dialler
+        .request(Method::POST, path)
+        .header(header::CONTENT_TYPE, "application/json")
+        .header("webhook-id", id)
+        .header("webhook-timestamp", seconds)
+        .header("webhook-signature", format!("v1,{signature}"));
+    let sent = async { dialler.connect().await?.send(request, body.to_owned().into()).await };
+    sent.await.map(|response| response.status()).map_err(|error| describe(&error))
+}

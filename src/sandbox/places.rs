@@ -1,0 +1,123 @@
+//! Which of the machine's paths are hidden from confined programs, and which may be lent to them.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use ac_protocol::{ErrorCode, Fault};
+
+use crate::{
+    config::{Config, Folders, Profile, home},
+    os::{self, confine::Rules},
+};
+
+/// A `.git` file is one line.
+const MAX_POINTER_BYTES: u64 = 8 << 10;
+
+/// The policy's paths as they really are just now.
+pub struct Boundary {
+    hidden: Vec<PathBuf>,
+    writable: Vec<PathBuf>,
+    state: PathBuf,
+    network: bool,
+}
+
+impl Boundary {
+    pub fn new(config: &Config, folders: &Folders) -> Self {
+        let usual = Folders::resolve(None, None, Some(Profile::default())).ok();
+        let agents = [folders].into_iter().chain(&usual);
+        let mut hidden: Vec<_> =
+            agents.flat_map(|it| [it.config.clone(), it.config_file(), it.state.clone()]).collect();
+        hidden.extend(Folders::platform_defaults());
+        hidden.extend(Folders::console());
+        hidden.extend(os::confine::session_folders());
+        hidden.extend(config.mask.files().cloned());
+        hidden.extend(config.policy.hidden());
+        let all_real = |paths: Vec<PathBuf>| paths.iter().map(|path| real(path)).collect();
+        Self {
+            hidden: all_real(hidden),
+            writable: all_real(config.policy.writable()),
+            state: real(&folders.state),
+            network: config.policy.network(),
+        }
+    }
+
+    pub fn hides(&self, path: &Path) -> bool {
+        self.hidden.iter().any(|hidden| path.starts_with(hidden))
+    }
+
+    /// Rules under which nothing is writable yet.
+    pub fn rules(&self, mut withheld: Vec<String>) -> Rules {
+        withheld.extend(super::AGENTS.map(String::from));
+        Rules { hidden: self.hidden.clone(), network: self.network, withheld, ..Rules::default() }
+    }
+
+    /// The owner's folders that `workspace_write` in a checkout may change.
+    pub fn writable(&self, checkout: Option<&Path>) -> Result<Vec<PathBuf>, Fault> {
+        let checkout = checkout.map(real);
+        let shared = checkout.as_deref().and_then(shared_git_folder);
+        let folders: Vec<_> =
+            checkout.into_iter().chain(shared).chain(self.writable.clone()).collect();
+        folders.iter().try_for_each(|folder| self.check(folder))?;
+        Ok(folders)
+    }
+
+    pub(super) fn caches(&self) -> PathBuf {
+        self.state.join("job-caches")
+    }
+
+    fn check(&self, folder: &Path) -> Result<(), Fault> {
+        let overlap = self
+            .hidden
+            .iter()
+            .find(|hidden| hidden.starts_with(folder) || folder.starts_with(hidden));
+        let reason = match overlap {
+            _ if real(&home()).starts_with(folder) => "it holds the whole home folder".into(),
+            Some(hidden) => format!("it overlaps {}, which is hidden from jobs", hidden.display()),
+            None => return Ok(()),
+        };
+        let message = format!(
+            "a confined job may not write in {}, because {reason}; use read_only, or another folder",
+            folder.display()
+        );
+        Err(Fault::new(ErrorCode::Policy, message))
+    }
+}
+
+/// Where a checkout's files and its git folder really are.
+pub fn places_of(checkout: &Path) -> [PathBuf; 2] {
+    [real(checkout), git_folder(checkout)]
+}
+
+/// Where a checkout's `.git` leads.
+fn git_folder(checkout: &Path) -> PathBuf {
+    let entry = checkout.join(".git");
+    let pointed =
+        pointer(&entry).and_then(|text| Some(checkout.join(text.strip_prefix("gitdir: ")?)));
+    real(&pointed.unwrap_or(entry))
+}
+
+/// The main checkout's git folder, where a linked worktree's commits go.
+///
+/// A job can point its `.git` anywhere, so this counts only if that folder points back.
+fn shared_git_folder(checkout: &Path) -> Option<PathBuf> {
+    let own = git_folder(checkout);
+    let shared = own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?;
+    let points_back = real(&own.join(pointer(&own.join("gitdir"))?)) == checkout.join(".git");
+    (points_back && shared.join("HEAD").is_file()).then(|| shared.to_owned())
+}
+
+fn pointer(path: &Path) -> Option<String> {
+    fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= MAX_POINTER_BYTES)?;
+    Some(fs::read_to_string(path).ok()?.trim_end().to_owned())
+}
+
+/// The path with its links resolved, as far as it exists.
+pub(super) fn real(path: &Path) -> PathBuf {
+    match (dunce::canonicalize(path), path.parent(), path.file_name()) {
+        (Ok(real), ..) => real,
+        (Err(_), Some(parent), Some(name)) => real(parent).join(name),
+        _ => path.to_owned(),
+    }
+}
