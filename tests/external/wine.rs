@@ -195,6 +195,13 @@ fn a_cancel_ends_the_whole_tree() {
 }
 
 #[test]
+fn what_a_program_leaves_behind_is_ended_and_its_exit_code_stands() {
+    let windows = Windows::new();
+    windows.attach("j", &["actor", "orphan", "exit", "5"]).finish().code(5);
+    wait_until("the orphan to be gone", || windows.processes("orphaned").is_empty());
+}
+
+#[test]
 fn a_killed_supervisor_leaves_no_process_and_its_job_is_interrupted() {
     let windows = Windows::new();
     let (run, processes @ [.., supervisor]) = windows.start_tree();
@@ -223,6 +230,8 @@ fn programs_installed_later_are_found_and_only_a_command_job_runs_a_shim() {
     let row =
         |cmd| report["rows"].as_array().unwrap().iter().find(|row| row["cmd"] == cmd).unwrap();
     assert_eq!(row("node")["path"], dos(tools.join("node.exe")));
+    assert_eq!(row("node")["version"], "v1.0");
+    wait_until("the probe's helper to be gone", || windows.processes("helper").is_empty());
     assert_eq!(row("claude")["status"], "broken");
     assert_has(row("claude")["detail"].as_str().unwrap(), "shim");
 
