@@ -1,6 +1,7 @@
 use std::{io, path::Path, process::Command, time::Duration};
 
 use crate::os::{
+    environment,
     files::NULL_DEVICE,
     programs,
     run::{Limits, RunError, run},
@@ -59,7 +60,7 @@ impl Git<'_> {
     }
 
     fn command(self, args: &[&str]) -> Command {
-        let mut command = programs::command("git");
+        let mut command = environment::give(programs::command("git"), &environment::login());
         let checkout = dunce::simplified(self.0);
         command.arg("-C").arg(checkout);
         for setting in [

@@ -3,6 +3,7 @@
 mod backoff;
 mod certificate;
 mod dialler;
+mod download;
 mod error;
 mod handout;
 mod headers;
@@ -14,6 +15,7 @@ pub use certificate::Certificate;
 #[cfg(feature = "console")]
 pub use dialler::Connection;
 pub use dialler::{Dialler, Socket, read_body};
+pub use download::{DownloadError, download};
 pub use error::DialError;
 pub use handout::Handout;
 pub use headers::parse_header_file;

@@ -1,16 +1,8 @@
 //! The machine and its desktop.
 
-use std::{
-    io,
-    path::PathBuf,
-    process::{Command, Stdio},
-    time::Duration,
-};
+use std::{io, path::PathBuf, process::Stdio};
 
-use super::{
-    run::{Limits, run},
-    sys::host as sys,
-};
+use super::{environment, sys::host as sys};
 
 /// The program that hands a URL to whatever is registered for its scheme.
 pub const LAUNCHER: &str = sys::LAUNCHER;
@@ -43,15 +35,6 @@ pub fn is_root() -> bool {
     sys::is_root()
 }
 
-/// What the user's service manager says of `ac-agent.service`, such as `active`, if it can be asked.
-pub async fn service_state() -> Option<String> {
-    let mut command = Command::new("systemctl");
-    command.args(["--user", "is-active", "ac-agent.service"]);
-    let ran =
-        run(command, Limits { time: Duration::from_secs(5), output_bytes: 256 }).await.ok()?;
-    Some(ran.stdout.text().trim().to_owned()).filter(|state| !state.is_empty())
-}
-
 /// Shows a web page to the person at the desktop.
 pub fn open_in_browser(url: &url::Url) -> io::Result<()> {
     if !sys::has_desktop() {
@@ -62,7 +45,7 @@ pub fn open_in_browser(url: &url::Url) -> io::Result<()> {
 
 /// Starts the desktop's launcher on a URL, as one argument, and does not wait for it.
 pub fn open(url: &str) -> io::Result<()> {
-    let mut command = sys::launcher();
+    let mut command = environment::give(sys::launcher(), &environment::login());
     command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     super::process::outliving(&mut command);
     tokio::process::Command::from(command).spawn().map(drop)

@@ -6,6 +6,7 @@
 #[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
 compile_error!("ac-agent can track a job's processes only on Linux, macOS and Windows");
 
+pub mod environment;
 pub mod files;
 pub mod host;
 pub mod ipc;
@@ -13,6 +14,7 @@ pub mod places;
 pub mod platform;
 pub mod process;
 pub mod programs;
+pub mod resident;
 pub mod run;
 pub mod secrets;
 pub mod tree;

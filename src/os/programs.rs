@@ -22,7 +22,8 @@ pub enum Found {
 impl SearchPath {
     /// The machine's `PATH`. A relative entry is left out, since it would name a project's folder.
     pub fn current() -> Self {
-        let path = sys::registry_path().or_else(|| std::env::var_os("PATH")).unwrap_or_default();
+        let path = sys::registry_path().or_else(|| super::environment::variable("PATH"));
+        let path = path.unwrap_or_default();
         Self(std::env::split_paths(&path).filter(|folder| folder.is_absolute()).collect())
     }
 

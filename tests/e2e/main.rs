@@ -5,7 +5,7 @@
 #![expect(clippy::unwrap_used, reason = "a failed step should fail its test")]
 
 #[path = "../support/mod.rs"]
-#[cfg_attr(not(target_os = "linux"), expect(unused_imports, reason = "few tests run there"))]
+#[expect(unused_imports, reason = "this binary uses a part")]
 mod support;
 
 #[cfg(target_os = "linux")]
@@ -21,9 +21,17 @@ mod delivery;
 #[cfg(target_os = "linux")]
 mod dialling;
 #[cfg(target_os = "linux")]
+mod doctor;
+#[cfg(target_os = "linux")]
+mod drain;
+#[cfg(target_os = "linux")]
+mod environment;
+#[cfg(target_os = "linux")]
 mod gate;
 #[cfg(target_os = "linux")]
 mod http;
+#[cfg(target_os = "linux")]
+mod install;
 #[cfg(target_os = "linux")]
 mod jobs;
 mod layers;
@@ -39,6 +47,8 @@ mod portable;
 #[cfg(target_os = "linux")]
 mod processes;
 #[cfg(target_os = "linux")]
+mod profiles;
+#[cfg(target_os = "linux")]
 mod receipts;
 #[cfg(target_os = "linux")]
 mod repos;
@@ -46,3 +56,5 @@ mod repos;
 mod restores;
 #[cfg(target_os = "linux")]
 mod up;
+#[cfg(target_os = "linux")]
+mod upgrades;

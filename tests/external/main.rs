@@ -1,4 +1,4 @@
-//! The real binary with other programs: Node, and `unshare` for a disk that can fill.
+//! The real binary with other programs, which `run` beside this file installs.
 
 #![expect(clippy::unwrap_used, reason = "a failed step should fail its test")]
 
@@ -11,4 +11,9 @@ mod claude;
 mod example_console;
 mod full_disk;
 mod gh;
+mod managers;
+mod service;
+mod shipping;
+mod systemd;
+mod upgrades;
 mod wine;

@@ -17,6 +17,8 @@ const PRELUDE: &str = r#"hold() { while [ ! -e "$HOME/$1" ]; do sleep 0.02; done
 pub struct Home {
     dir: TempDir,
     pub env: Vec<(String, String)>,
+    /// What its commands run.
+    pub binary: PathBuf,
     spawned: AtomicU32,
 }
 
@@ -29,7 +31,12 @@ pub struct Process {
 
 impl Home {
     pub fn new() -> Self {
-        Self { dir: TempDir::new().unwrap(), env: Vec::new(), spawned: AtomicU32::new(0) }
+        Self {
+            dir: TempDir::new().unwrap(),
+            env: Vec::new(),
+            binary: super::binary(),
+            spawned: AtomicU32::new(0),
+        }
     }
 
     /// A job's command line that runs a shell script.
@@ -60,6 +67,14 @@ impl Home {
         fs::rename(draft, self.path("bin").join(program)).unwrap();
     }
 
+    /// Gives it a copy of the binary, which `upgrade` may then replace.
+    pub fn own_binary(&mut self) {
+        let copy = self.path("ac-agent");
+        // In another process, or a test that forks meanwhile would keep the file busy.
+        assert!(Command::new("cp").args([&self.binary, &copy]).status().unwrap().success());
+        self.binary = copy;
+    }
+
     pub fn release(&self, name: &str) {
         self.write(name, "");
     }
@@ -86,7 +101,7 @@ impl Home {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = self.program(env!("CARGO_BIN_EXE_ac-agent"));
+        let mut command = self.program(self.binary.to_str().unwrap());
         command.args(args);
         command
     }

@@ -7,6 +7,7 @@ mod https;
 #[cfg(target_os = "linux")]
 mod legacy;
 mod relay;
+mod releases;
 mod script;
 mod world;
 
@@ -24,12 +25,18 @@ pub use legacy::{
     Answer, CAPABILITIES, Door, Legacy, at_both_http_doors, at_every_door, publication,
 };
 pub use relay::{Relay, Verdict};
+pub use releases::{Source, edition, serve_folder, stand_in};
 pub use script::Script;
 use serde_json::Value;
 pub use world::{Agent, Console, World};
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// The program under test, or the copy of it that a test run as another user was given.
+pub fn binary() -> std::path::PathBuf {
+    std::env::var_os("AC_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_ac-agent").into()).into()
+}
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {

@@ -4,6 +4,10 @@ pub fn registry_path() -> Option<OsString> {
     None
 }
 
+pub fn registry_variables() -> Option<crate::os::environment::Variables> {
+    None
+}
+
 pub fn file_names(name: &str) -> Vec<String> {
     vec![name.to_owned()]
 }

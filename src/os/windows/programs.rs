@@ -1,4 +1,4 @@
-//! The registry's `PATH`, and `PATHEXT`.
+//! The registry's variables, and `PATHEXT`.
 
 use std::{
     env,
@@ -9,7 +9,10 @@ use std::{
 
 use windows_registry::{CURRENT_USER, Key, LOCAL_MACHINE};
 
-use crate::os::programs::{Found, SearchPath};
+use crate::os::{
+    environment::Variables,
+    programs::{Found, SearchPath},
+};
 
 const MACHINE_VARIABLES: &str = r"SYSTEM\CurrentControlSet\Control\Session Manager\Environment";
 const USER_VARIABLES: &str = "Environment";
@@ -20,16 +23,52 @@ const MAX_EXPANSION_DEPTH: usize = 4;
 
 /// The `PATH` that a new logon would get. Our own is as old as this process.
 pub fn registry_path() -> Option<OsString> {
-    let machine = LOCAL_MACHINE.open(MACHINE_VARIABLES).ok();
-    let user = CURRENT_USER.open(USER_VARIABLES).ok();
-    let read = |key: &Option<Key>, name: &str| key.as_ref()?.get_string(name).ok();
-    let variable = |name: &str| match name.to_ascii_uppercase().as_str() {
-        // The machine's value is `SYSTEM`.
-        "USERNAME" => env::var(name).ok(),
-        _ => read(&user, name).or_else(|| read(&machine, name)).or_else(|| env::var(name).ok()),
-    };
-    let path = [read(&machine, "Path")?, read(&user, "Path").unwrap_or_default()].join(";");
-    Some(expand(&path, &variable, MAX_EXPANSION_DEPTH).into())
+    let registry = Registry::open();
+    let (machine, user) = (read(&registry.machine, "Path")?, read(&registry.user, "Path"));
+    Some(registry.expand(&[machine, user.unwrap_or_default()].join(";")).into())
+}
+
+/// The other variables that a new logon would get.
+pub fn registry_variables() -> Option<Variables> {
+    let registry = Registry::open();
+    let keys = [&registry.machine, &registry.user].into_iter().flatten();
+    let names = keys.flat_map(Key::values).flatten().map(|(name, _)| name);
+    let names = names.filter(|name| !name.eq_ignore_ascii_case("Path"));
+    Some(
+        names
+            .filter_map(|name| Some((name.clone(), registry.expand(&registry.variable(&name)?))))
+            .collect(),
+    )
+}
+
+struct Registry {
+    machine: Option<Key>,
+    user: Option<Key>,
+}
+
+impl Registry {
+    fn open() -> Self {
+        Self {
+            machine: LOCAL_MACHINE.open(MACHINE_VARIABLES).ok(),
+            user: CURRENT_USER.open(USER_VARIABLES).ok(),
+        }
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        // The machine's value of this is `SYSTEM`.
+        let mut stored = [&self.user, &self.machine]
+            .into_iter()
+            .filter(|_| !name.eq_ignore_ascii_case("USERNAME"));
+        stored.find_map(|key| read(key, name)).or_else(|| env::var(name).ok())
+    }
+
+    fn expand(&self, text: &str) -> String {
+        expand(text, &|name| self.variable(name), MAX_EXPANSION_DEPTH)
+    }
+}
+
+fn read(key: &Option<Key>, name: &str) -> Option<String> {
+    key.as_ref()?.get_string(name).ok()
 }
 
 pub fn file_names(name: &str) -> Vec<String> {

@@ -14,7 +14,10 @@ use serde::{Deserialize, Serialize};
 use super::{Context, Need, Replay, Verb, invalid, parse, programs::GH};
 use crate::{
     net::Handout,
-    os::run::{Captured, Finished, Limits, RunError, run},
+    os::{
+        environment,
+        run::{Captured, Finished, Limits, RunError, run},
+    },
 };
 
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
@@ -73,7 +76,7 @@ async fn exec(_: Context, input: Input) -> Result<Output, Fault> {
     let gh = GH.locate()?;
     // In an empty folder, gh cannot take the checkout that the agent was started in for `--repo`.
     let scratch = tempfile::tempdir().map_err(cannot_start)?;
-    let mut command = Command::new(&gh);
+    let mut command = environment::command(&gh);
     command.args(&allowed.args).current_dir(&scratch).envs(QUIET);
     command.env_remove("GH_FORCE_TTY").env_remove("CLICOLOR_FORCE");
     let Some(filter) = allowed.filter else {

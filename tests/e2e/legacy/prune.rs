@@ -28,8 +28,8 @@ fn a_machine_prunes_only_what_it_published_or_adopted() {
         fake_browser(agent, "");
         let wanted = ["keep.html", "old.html", "x/y/new.html"];
         publish(legacy, &[("keep.html", ""), ("x/y/new.html", "")], &wanted, &["pdf"]).ok();
-        // With a ledger, wanting a file no longer claims it.
-        let unpruned = publish(legacy, &[], &["theirs.html"], &["pdf"]).ok();
+        // With a ledger, neither wanting a file nor sending its very bytes claims it.
+        let unpruned = publish(legacy, &[("theirs.html", "")], &["theirs.html"], &["pdf"]).ok();
         assert_eq!(unpruned["html"]["pruned"], 0);
 
         assert_eq!(prune(legacy, &["keep.html"]), pruned(2, 2));
@@ -89,6 +89,9 @@ fn a_ledger_that_is_foreign_or_damaged_never_widens_a_prune() {
         assert_eq!(with_ledger(ledger).ok()["html"]["pruned"], pruned, "{ledger}");
     }
     assert_eq!(read(agent.path(&format!("{LEDGER}.unread"))), "{");
+    with_ledger(&stamped(1, "another-mirror")).ok();
+    let kept: Value = serde_json::from_str(&read(agent.path(LEDGER))).unwrap();
+    assert_eq!(kept["former"][0]["html"], json!(["a.html"]));
 
     with_ledger(&stamped(9, "mirror")).refused_saying(500, "upgrade ac-agent");
     agent.run(&["publish-adopt"]).fails(1, "upgrade ac-agent");
