@@ -4,11 +4,13 @@ use std::net::TcpStream;
 
 use crate::support::{Process, World};
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_ac-agent");
 const SERVE: [&str; 5] = ["console", "serve", "--listen", "127.0.0.1:0", "--json"];
 
 fn attach(world: &World, id: &str, args: &[&str]) -> Process {
-    world.console.spawn(&[&["console", "run", "box", "--id", id, "--", PROGRAM], args].concat())
+    // Built on Linux for Windows, the path has no drive, and a job would look on its own.
+    let program = std::path::absolute(env!("CARGO_BIN_EXE_ac-agent")).unwrap();
+    let program = program.to_str().unwrap();
+    world.console.spawn(&[&["console", "run", "box", "--id", id, "--", program], args].concat())
 }
 
 /// Starts a job that listens until it is ended, and gives a test of whether it still does.
