@@ -52,7 +52,8 @@ impl Repos {
 
 /// Gives the checkout's name. With none asked for, one that it has already stands.
 pub fn register(editor: &mut Editor, path: &Path, name: Option<String>) -> Result<String> {
-    let path = path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?;
+    let path =
+        dunce::canonicalize(path).with_context(|| format!("cannot find {}", path.display()))?;
     ensure!(
         git::is_checkout(&path),
         "{} has no .git; give the top folder of a checkout",
@@ -62,7 +63,7 @@ pub fn register(editor: &mut Editor, path: &Path, name: Option<String>) -> Resul
         .to_str()
         .context("agent.toml cannot hold a path that is not UTF-8; rename the folder")?;
     let known = Catalog::unfiltered(&editor.config()?).repos;
-    let is_this = |repo: &git::Repo| repo.path.canonicalize().is_ok_and(|real| real == path);
+    let is_this = |repo: &git::Repo| dunce::canonicalize(&repo.path).is_ok_and(|real| real == path);
     let taken = |name: &str| known.iter().find(|repo| repo.name == name && !is_this(repo));
     let name =
         match (name, known.iter().find(|repo| is_this(repo) && git::is_valid_name(&repo.name))) {
@@ -92,7 +93,7 @@ pub fn register(editor: &mut Editor, path: &Path, name: Option<String>) -> Resul
 
 fn unregister(editor: &mut Editor, given: &Path) -> Result<String> {
     // The checkout may have been deleted already.
-    let path = given.canonicalize().or_else(|_| std::path::absolute(given))?;
+    let path = dunce::canonicalize(given).or_else(|_| std::path::absolute(given))?;
     let config = editor.config()?;
     let by_path = config.registered_repos().find(|(_, registered)| **registered == path);
     let found =

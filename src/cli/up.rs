@@ -201,8 +201,7 @@ fn configure(
     }
     policy::settle_unconfined(&mut editor, unconfined)?;
     if let Some(root) = repos_root {
-        let root = root
-            .canonicalize()
+        let root = dunce::canonicalize(root)
             .with_context(|| format!("cannot find the repos root {}", root.display()))?;
         editor.set_repos_root(
             root.to_str().context("agent.toml cannot hold a path that is not UTF-8")?,
@@ -252,8 +251,10 @@ fn default_address() -> Result<SocketAddr> {
 fn own_command() -> String {
     let this = std::env::current_exe().unwrap_or_else(|_| "ac-agent".into());
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let on_path =
-        std::env::split_paths(&path).find_map(|folder| folder.join("ac-agent").canonicalize().ok());
+    let on_path = std::env::split_paths(&path).find_map(|folder| {
+        dunce::canonicalize(folder.join("ac-agent").with_extension(std::env::consts::EXE_EXTENSION))
+            .ok()
+    });
     let program = if on_path.as_ref() == Some(&this) {
         "ac-agent".into()
     } else {

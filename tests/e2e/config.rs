@@ -83,20 +83,47 @@ fn a_bad_file_is_refused_with_its_line_and_cause_and_never_rewritten() {
 }
 
 #[test]
-fn a_running_agent_refuses_new_work_until_a_broken_edit_is_corrected() {
-    let world = World::new();
-    world.detach("running", "hold go");
-    world.await_status("running", "running");
-    for mistake in ["[policy", "policy.Deny = ['agent.exec.command']", "policy.deny = ['agent.*']"]
-    {
+fn a_broken_edit_keeps_the_last_good_policy_and_a_mistyped_rule_refuses_new_work() {
+    let world = World::with("policy.deny = ['agent.git.read']");
+    for mistake in ["[policy", "policy.deny = ['agent.*']"] {
         world.agent.configure(mistake);
-        world.sh("true").fails(125, "until its owner corrects its agent.toml");
+        world.sh("true").ok();
+        assert_eq!(world.call("repos.list", serde_json::json!({}))["ok"], false);
+        let shown = world.agent.run(&["policy", "show"]).ok();
+        assert_has(shown.err(), "keeps its last good policy");
+        assert!(shown.out().contains("agent.git.pull") && !shown.out().contains("agent.git.read"));
     }
-    assert_has(world.agent.log(), "refusing new work");
-    world.agent.release("go");
-    world.follow("running").ok();
+    assert_has(world.agent.log(), "keeping the last good settings");
+    world.agent.configure("policy.Deny = ['agent.exec.command']");
+    world.sh("true").fails(125, "until its owner corrects its agent.toml");
     world.agent.configure("");
     world.sh("true").ok();
+}
+
+#[test]
+fn settings_are_shown_masked_exported_whole_and_imported_only_if_valid() {
+    let (first, second) = (
+        Agent::new("# Mine.\nenv.API_TOKEN = 'hunter2222'\njobs.max_running = 3"),
+        Agent::new("jobs.max_queued = 7"),
+    );
+    for flags in [&[][..], &["--json"]] {
+        let shown = first.run(&[&["config", "show"], flags].concat()).ok().out();
+        assert!(shown.contains("API_TOKEN") && !shown.contains("hunter2222"), "{shown}");
+    }
+    let exported = first.run(&["config", "export"]).ok().out();
+    assert_eq!(exported.trim_end(), read(first.path(Agent::CONFIG)));
+
+    let before = read(second.path(Agent::CONFIG));
+    second
+        .run_with_input(&["config", "import", "-"], b"[jobs]\nmax_running = 0")
+        .fails(1, "line 2");
+    assert_eq!(read(second.path(Agent::CONFIG)), before);
+    let file = second.write("theirs.toml", format!("\u{feff}{}", exported.replace('\n', "\r\n")));
+    let jobs = || second.run(&["config", "show", "--json"]).json()["settings"]["jobs"].take();
+    second.run(&["config", "import", &file, "--merge"]).ok();
+    assert_eq!([&jobs()["max_running"], &jobs()["max_queued"]], [3, 7]);
+    second.run(&["config", "import", &file]).ok();
+    assert!(jobs()["max_queued"].is_null() && read(second.path(Agent::CONFIG)).contains("# Mine."));
 }
 
 #[test]

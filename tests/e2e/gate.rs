@@ -88,22 +88,6 @@ fn a_grant_does_not_get_past_the_default_policy() {
 }
 
 #[test]
-fn a_command_below_full_access_is_refused_with_the_way_out() {
-    let world = World::new();
-    world.attach(&["--permission", "read_only"], "true").finish().fails(
-        125,
-        "no sandbox to hold a command to read_only, so it was not run; ask for full_access",
-    );
-    world.agent.write(crate::support::Agent::CONFIG, "policy.allow = ['agent.exec.command']");
-    let lowered = world
-        .attach(&["--id", "j", "--permission", "full_access"], "true")
-        .finish()
-        .fails(125, "workspace_write");
-    assert_has(lowered.err(), "max_permission = \"full_access\"");
-    assert_eq!(world.job("j")["error"]["code"], "unenforceable");
-}
-
-#[test]
 fn the_policy_is_checked_again_at_launch() {
     let world = World::with("jobs.max_running = 1");
     world.detach("blocker", "echo up; hold go");

@@ -9,6 +9,8 @@
 mod support;
 
 #[cfg(target_os = "linux")]
+mod audit;
+#[cfg(target_os = "linux")]
 mod chaos;
 #[cfg(target_os = "linux")]
 mod config;
@@ -40,9 +42,13 @@ mod legacy;
 #[cfg(target_os = "linux")]
 mod link;
 #[cfg(target_os = "linux")]
+mod masking;
+#[cfg(target_os = "linux")]
 mod pages;
 #[cfg(target_os = "linux")]
 mod pairing;
+#[cfg(target_os = "linux")]
+mod policy;
 mod portable;
 #[cfg(target_os = "linux")]
 mod processes;
@@ -55,6 +61,10 @@ mod repos;
 #[cfg(target_os = "linux")]
 mod restores;
 #[cfg(target_os = "linux")]
+mod unconfined;
+#[cfg(target_os = "linux")]
 mod up;
 #[cfg(target_os = "linux")]
 mod upgrades;
+#[cfg(target_os = "linux")]
+mod webhooks;

@@ -7,7 +7,7 @@ use crate::{
 
 fn up(home: &Home, folder: &str) -> Process {
     let up = home.start(
-        home.command(&["up", "--no-browser", "--listen", "127.0.0.1:0"])
+        home.command(&["up", "--no-browser", "--listen", "127.0.0.1:0", "--unconfined", "allow"])
             .current_dir(home.path(folder)),
     );
     up.await_out("console run");
@@ -34,6 +34,7 @@ fn up_prints_a_command_that_works_and_keeps_its_history_when_run_again() {
         home.start(home.program("sh").args(["-c", &pasted])).finish().ok().out(),
         "On branch trunk",
     );
+    assert_eq!(home.run(&["console", "jobs", "--json"]).json()[0]["permission"], "workspace_write");
     home.run(&["up"]).fails(1, "already up");
     assert!(
         !home.path(".config/ac-agent").exists() && !home.path(".local/state/ac-agent").exists()

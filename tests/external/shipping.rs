@@ -68,7 +68,7 @@ fn the_release_script_makes_what_install_sh_verifies_and_upgrade_accepts() {
     assert_has(read(user.path(".local/share/man/man1/ac-agent.1")), "doctor");
     assert_has(read(user.path(".local/share/man/man1/ac-agent-console-run.1")), "detach");
     let complete = r#". .local/share/bash-completion/completions/ac-agent
-        COMP_WORDS=(ac-agent stop --can) COMP_CWORD=2; _ac-agent ac-agent --can stop; echo "${COMPREPLY[@]}""#;
+        COMP_WORDS=(ac-agent stop --can) COMP_CWORD=2; _ac__agent ac-agent --can stop; echo "${COMPREPLY[@]}""#;
     assert_eq!(run(&user, "bash", &["-c", complete]).ok().out(), "--cancel-jobs\n");
     main_job(program);
 }

@@ -1,37 +1,20 @@
 //! Running a test as an ordinary user, under a `systemd --user` of its own.
 
-use std::{
-    env, fs,
-    os::unix::fs::{PermissionsExt, symlink},
-    path::Path,
-    process::Command,
-};
+use std::{env, fs, os::unix::fs::symlink};
 
 use serde_json::Value;
 
-use crate::support::{Agent, Console, Home, Ran, World, assert_has, wait_for};
+use crate::support::{Agent, Console, Home, Ran, World, wait_for};
 
 /// Runs the calling test again inside private namespaces, where it does `test`.
 pub fn inside(test: impl FnOnce()) {
-    if env::var_os("AC_TEST_BINARY").is_some() {
-        return test();
-    }
-    // The user in there cannot enter the checkout.
-    let dir = tempfile::tempdir().unwrap();
-    fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
-    let copy = |from: &Path, name| {
-        let to = dir.path().join(name);
-        assert!(Command::new("strip").arg(from).arg("-o").arg(&to).status().unwrap().success());
-        to
-    };
-    let (binary, tests) =
-        (copy(&crate::support::binary(), "ac-agent"), copy(&env::current_exe().unwrap(), "tests"));
-    let mut command = Command::new("bash");
-    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/external/tools/with-user-systemd.sh"));
-    command.arg("env").arg(format!("AC_TEST_BINARY={}", binary.display())).arg(tests);
-    command.args(["--exact", std::thread::current().name().unwrap()]).current_dir(dir.path());
-    let ran = Ran(command.output().unwrap());
-    assert_has(ran.out() + &ran.err(), "1 passed; 0 failed");
+    crate::rerun::under(
+        &[
+            "bash",
+            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/external/tools/with-user-systemd.sh"),
+        ],
+        test,
+    );
 }
 
 /// An agent that is not installed yet, whose home is the manager's too.

@@ -156,6 +156,7 @@ impl Agent {
             "machine = 'box'",
             "policy.allow = ['agent.exec.command']",
             "policy.max_permission = 'full_access'",
+            "policy.unconfined = 'allow'",
             "link.max_backoff = '200ms'",
             "jobs.keep_awake = false",
         ];

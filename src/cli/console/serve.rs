@@ -1,7 +1,7 @@
 use std::{net::SocketAddr, path::PathBuf};
 
 use ac_console::{Console, Options, Tls};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 
 use crate::{
@@ -48,6 +48,9 @@ impl Serve {
         };
         let (dir, public_url) =
             (Folders::console()?, self.public_url.as_ref().map(|url| url.as_url().clone()));
+        // On Windows the console would let a new folder inherit its permissions.
+        os::files::create_private_dir(&dir)
+            .with_context(|| format!("cannot create {}", dir.display()))?;
         let console =
             Console::bind(Options { dir: dir.clone(), listen: self.listen, public_url, tls })
                 .await?;

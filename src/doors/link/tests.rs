@@ -8,6 +8,7 @@ use crate::{
     config::{Access, ConfigFile, Trust},
     gate::Gate,
     jobs::Jobs,
+    service::Standing,
 };
 
 #[tokio::test(start_paused = true)]
@@ -35,7 +36,7 @@ async fn after_hours_of_refusals_the_link_is_up_within_one_backoff_step() {
         Arc::new(ConfigFile::open(folders.config_file()).unwrap()),
     );
     let (jobs, table) = Jobs::open(journal.clone(), config.clone(), &folders, None).await.unwrap();
-    let standing = crate::service::Standing::new(&folders, false);
+    let standing = Standing::new(&folders, false);
     let gate = Arc::new(Gate::new(journal.clone(), jobs.clone(), config.clone(), standing.clone()));
     let (house, link) = (
         House {

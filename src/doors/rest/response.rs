@@ -39,9 +39,10 @@ pub fn status_of(code: &ErrorCode) -> StatusCode {
     match code {
         ErrorCode::Invalid => StatusCode::BAD_REQUEST,
         ErrorCode::Unauthorized => StatusCode::UNAUTHORIZED,
-        ErrorCode::NotGranted | ErrorCode::Policy | ErrorCode::Unenforceable => {
-            StatusCode::FORBIDDEN
-        }
+        ErrorCode::BadSignature
+        | ErrorCode::NotGranted
+        | ErrorCode::Policy
+        | ErrorCode::Unenforceable => StatusCode::FORBIDDEN,
         ErrorCode::NotFound | ErrorCode::UnknownVerb => StatusCode::NOT_FOUND,
         ErrorCode::Conflict | ErrorCode::StaleGrants => StatusCode::CONFLICT,
         ErrorCode::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,

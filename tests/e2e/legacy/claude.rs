@@ -199,7 +199,10 @@ fn a_job_that_the_owner_cancels_reads_as_failed() {
 fn an_unset_ceiling_spares_only_the_rest_pairing_and_a_set_one_binds_every_door() {
     at_every_door(prepare, |legacy| {
         let mode_under = |policy: &str| {
-            legacy.world.agent.write(Agent::CONFIG, format!("machine = 'box'\n{policy}"));
+            legacy.world.agent.write(
+                Agent::CONFIG,
+                format!("machine = 'box'\npolicy.unconfined = 'allow'\n{policy}"),
+            );
             let input =
                 json!({ "repo": "app", "prompt": "true", "permissionMode": "bypassPermissions" });
             let mode = ended(legacy, &start_with(legacy, input))["permissionMode"]

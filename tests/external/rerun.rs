@@ -1,0 +1,44 @@
+//! Running the calling test again in another setting.
+
+use std::{env, fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
+
+use crate::support::{Ran, assert_has, binary};
+
+/// Does `test` in a copy of this program that `wrapper` runs.
+pub fn under(wrapper: &[&str], test: impl FnOnce()) {
+    if env::var_os("AC_TEST_BINARY").is_some() {
+        return test();
+    }
+    // Another user cannot enter the checkout.
+    let dir = tempfile::tempdir().unwrap();
+    fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
+    let copy = |from: &Path, name| {
+        let to = dir.path().join(name);
+        assert!(Command::new("strip").arg(from).arg("-o").arg(&to).status().unwrap().success());
+        to
+    };
+    let (binary, tests) =
+        (copy(&binary(), "ac-agent"), copy(&env::current_exe().unwrap(), "tests"));
+    let mut command = Command::new(wrapper[0]);
+    command
+        .args(&wrapper[1..])
+        .arg("env")
+        .arg(format!("AC_TEST_BINARY={}", binary.display()))
+        .arg(tests);
+    command.args(["--exact", std::thread::current().name().unwrap()]).current_dir(dir.path());
+    let ran = Ran(command.output().unwrap());
+    assert_has(ran.out() + &ran.err(), "1 passed; 0 failed");
+}
+
+pub fn as_ordinary_user(test: impl FnOnce()) {
+    let wrapper = [
+        "setpriv",
+        "--reuid=61234",
+        "--regid=61234",
+        "--clear-groups",
+        "env",
+        "-i",
+        "PATH=/usr/bin:/bin",
+    ];
+    under(&wrapper, test);
+}
