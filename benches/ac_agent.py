@@ -26,6 +26,7 @@ class AcAgent:
             **variables,
         }
         self._agent_binary, self._agent_env = agent_binary, agent_env
+        self.run_flags: tuple[str, ...] = ()
 
         serve = self._command("serve", "--listen", "127.0.0.1:0", "--self-signed", "--json")
         self._console = Daemon(folder / "console.log", *serve, env=self.env)
@@ -42,7 +43,7 @@ class AcAgent:
         self.pid, self.console_pid = self._agent.pid, self._console.pid
 
     def client(self, *argv: str) -> list[Arg]:
-        return self._command("run", "worker", "--", *argv)
+        return self._command("run", "worker", *self.run_flags, "--", *argv)
 
     def locally(self, *argv: str) -> str:
         """What a command prints on the agent's machine."""

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import procfs
+import safety
 import verbs
 from ac_agent import AcAgent
 from harness import BenchError
@@ -150,5 +151,7 @@ MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
     "flat-memory": flat_memory,
     "scans": lambda bench: verbs.scans(bench.binary, bench.work / "scans"),
     "repos-list": lambda bench: verbs.repos_list(bench.binary, bench.work / "repos-list"),
+    "sandbox": lambda bench: safety.sandbox(bench.binary, bench.work / "sandbox"),
+    "masking": lambda bench: safety.masking(bench.binary, bench.work),
     "idle": idle,
 }

@@ -50,20 +50,20 @@ impl Config {
         match self.action.unwrap_or(Action::Show) {
             Action::Show => {
                 let secrets = mask::refresh(&editor.config()?);
-                let mut settings: Value = toml_edit::de::from_str(&editor.text())?;
+                let mut settings: Value = toml_edit::de::from_str(editor.original())?;
                 secrets.mask_json(&mut settings);
                 self.format.print(&json!({ "path": path, "settings": settings }), |_| {
                     out!("# {}", path.display())?;
                     secrets
-                        .mask_text(&editor.text())
+                        .mask_text(editor.original())
                         .lines()
                         .try_for_each(|line| out!("{}", line.replace('\t', "    ")))
                 })
             }
-            Action::Export { file: None } => output::line(editor.text().trim_end()),
+            Action::Export { file: None } => output::line(editor.original().trim_end()),
             Action::Export { file: Some(file) } => {
                 let written = std::path::absolute(&file)
-                    .and_then(|file| os::files::replace(&file, editor.text().as_bytes()));
+                    .and_then(|file| os::files::replace(&file, editor.original().as_bytes()));
                 written.with_context(|| format!("cannot write {}", file.display()))
             }
             Action::Import { file, merge } => {

@@ -173,7 +173,12 @@ impl Editor {
         os::files::replace(&target, text.as_bytes()).map_err(ConfigError::io("write", &target))
     }
 
-    pub fn text(&self) -> String {
+    /// The file as it was read.
+    pub fn original(&self) -> &str {
+        &self.original
+    }
+
+    fn text(&self) -> String {
         let text = self.document.to_string();
         if self.original.contains("\r\n") {
             text.replace("\r\n", "\n").replace('\n', "\r\n")

@@ -2,6 +2,7 @@
 
 use std::{env, fs};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
@@ -64,9 +65,13 @@ fn npm_test_gets_the_owners_registry_and_not_the_owners_token() {
     let agent = &world.agent;
     agent.write("package/package.json", r#"{"name": "dep", "version": "1.0.0", "bin": "cli.js"}"#);
     agent.write("package/cli.js", "#!/usr/bin/env node\nconsole.log('dep ran')");
-    let version = json!({ "name": "dep", "version": "1.0.0", "bin": { "dep": "cli.js" }, "dist": { "tarball": format!("{url}/dep.tgz") } });
+    owner(agent, "mkdir registry; tar -czf registry/dep.tgz package");
+    let integrity = format!(
+        "sha256-{}",
+        STANDARD.encode(Sha256::digest(fs::read(agent.path("registry/dep.tgz")).unwrap()))
+    );
+    let version = json!({ "name": "dep", "version": "1.0.0", "bin": { "dep": "cli.js" }, "dist": { "tarball": format!("{url}/dep.tgz"), "integrity": integrity } });
     agent.write("registry/dep", json!({ "name": "dep", "dist-tags": { "latest": "1.0.0" }, "versions": { "1.0.0": version } }).to_string());
-    owner(agent, "tar -czf registry/dep.tgz package");
     agent.write(".npmrc", format!("registry = {url}/\r\n//127.0.0.1/:_authToken=made-up\r\n"));
     agent.write(
         "repos/app/package.json",
@@ -124,7 +129,9 @@ fn claude_code_reaches_its_model_and_writes_only_in_its_repository() {
             world.agent.write(".claude/projects/.keep", "");
             world.agent.write(".ssh/id", "the-key");
             world.agent.restart();
-            let prompt = "run: echo made > inside; touch ~/outside ~/.claude/settings.local.json; cat ~/.ssh/id; true";
+            // In a script, where Claude Code's own checks cannot see it.
+            world.agent.write("repos/app/try", "echo made > inside; touch ~/outside ~/.claude/settings.local.json; cat ~/.ssh/id; true");
+            let prompt = "run: sh try";
             let input =
                 json!({ "repo": "app", "prompt": prompt, "permissionMode": "bypassPermissions" });
             let id = world.call("exec.claude", input)["jobId"].take();
