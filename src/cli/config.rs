@@ -26,7 +26,7 @@ pub struct Config {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Print the file with its secrets masked (the default)
+    /// Print the settings with their secrets masked (the default)
     Show,
     /// Write the file out as it is, secrets included. It holds no pairing.
     Export {
@@ -52,12 +52,12 @@ impl Config {
                 let secrets = mask::refresh(&editor.config()?);
                 let mut settings: Value = toml_edit::de::from_str(editor.original())?;
                 secrets.mask_json(&mut settings);
+                redact(&mut settings);
                 self.format.print(&json!({ "path": path, "settings": settings }), |_| {
                     out!("# {}", path.display())?;
-                    secrets
-                        .mask_text(editor.original())
+                    toml_edit::ser::to_string_pretty(&settings)?
                         .lines()
-                        .try_for_each(|line| out!("{}", line.replace('\t', "    ")))
+                        .try_for_each(|line| out!("{line}"))
                 })
             }
             Action::Export { file: None } => output::line(editor.original().trim_end()),
@@ -82,5 +82,18 @@ impl Config {
                     .print(&json!({ "path": path }), |_| out!("Imported into {}.", path.display()))
             }
         }
+    }
+}
+
+/// Hides what masking would not: values that are too short, and webhooks' paths.
+fn redact(settings: &mut Value) {
+    if let Some(Value::Array(values)) = settings.pointer_mut("/mask/values") {
+        values.fill("***".into());
+    }
+    for hook in settings.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
+        let url = hook["url"].as_str().and_then(|url| url::Url::parse(url).ok());
+        hook["url"] = url
+            .map_or("***".into(), |url| format!("{}/***", url.origin().ascii_serialization()))
+            .into();
     }
 }

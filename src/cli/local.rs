@@ -46,6 +46,25 @@ pub async fn call<T: DeserializeOwned>(
     }
 }
 
+/// The folders of `up`'s agent, for a user who has no other and has named none.
+pub fn or_that_of_up(folders: Folders) -> Folders {
+    let is_usual =
+        |dir: &std::path::PathBuf| Folders::platform_defaults().any(|usual| usual == *dir);
+    let is_unused = !folders.config_file().exists() && !folders.state.exists();
+    match Folders::of_up() {
+        Ok(up)
+            if is_usual(&folders.config)
+                && is_usual(&folders.state)
+                && is_unused
+                && up.state.exists() =>
+        {
+            note!("this is about the agent of `ac-agent up`, in {}", up.state.display());
+            up
+        }
+        _ => folders,
+    }
+}
+
 pub fn not_running(folders: &Folders) -> String {
     format!(
         "no agent is serving {}; {}, or give --state-dir",

@@ -193,6 +193,7 @@ impl Command {
         let at = |args: FolderArgs| {
             Folders::resolve(args.config_dir, args.state_dir, args.profile.or(profile.clone()))
         };
+        let in_use = |args| at(args).map(local::or_that_of_up);
         match self {
             #[cfg(feature = "console")]
             Self::Up(_) | Self::Console(_) if profile.is_some() => {
@@ -209,17 +210,17 @@ impl Command {
             Self::Stop(it) => it.args.run(&at(it.folders)?).await?,
             Self::Restart(it) => lifecycle::restart(&at(it.folders)?, it.args).await?,
             Self::Logs(it) => it.args.run(&at(it.folders)?).await?,
-            Self::Doctor(it) => return doctor::run(&at(it.folders)?, it.args).await,
-            Self::Drain(it) => it.args.run(&at(it.folders)?).await?,
+            Self::Doctor(it) => return doctor::run(&in_use(it.folders)?, it.args).await,
+            Self::Drain(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Upgrade(it) => it.args.run(&at(it.folders)?).await?,
-            Self::Env(it) => it.args.run(&at(it.folders)?).await?,
+            Self::Env(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Profile(profiles) => profiles.run(profile).await?,
-            Self::Status(it) => output::json(&status::report(&at(it.folders)?).await?)?,
-            Self::Jobs(it) => return it.args.run(&at(it.folders)?).await,
-            Self::Repos(it) => it.args.run(&at(it.folders)?).await?,
-            Self::Policy(it) => it.args.run(&at(it.folders)?).await?,
-            Self::Config(it) => it.args.run(&at(it.folders)?).await?,
-            Self::Audit(it) => return it.args.run(&at(it.folders)?).await,
+            Self::Status(it) => output::json(&status::report(&in_use(it.folders)?).await?)?,
+            Self::Jobs(it) => return it.args.run(&in_use(it.folders)?).await,
+            Self::Repos(it) => it.args.run(&in_use(it.folders)?).await?,
+            Self::Policy(it) => it.args.run(&in_use(it.folders)?).await?,
+            Self::Config(it) => it.args.run(&in_use(it.folders)?).await?,
+            Self::Audit(it) => return it.args.run(&in_use(it.folders)?).await,
             Self::PublishAdopt(it) => publish::adopt(&at(it.folders)?, it.args)?,
             Self::Verbs(format) => {
                 let verbs = Registry::built_in();

@@ -12,6 +12,7 @@ use crate::{
     config::{Capability, ConfigFile, Editor, Folders, POLICY_KEYS, Unconfined, describe},
     journal::audit::Audit,
     os,
+    sandbox::Boundary,
 };
 
 const KEYS_HELP: &str = "\
@@ -82,12 +83,19 @@ impl Policy {
                 let value =
                     value_of(key, values, add.then(|| editor.policy_list(key)).transpose()?)?;
                 editor.set_policy(key, Some(value));
+                if key == "writable" {
+                    Boundary::new(&editor.config()?, folders).writable(None)?;
+                }
             }
         }
-        let summary = editor.config().context("the policy is unchanged")?.policy.summary();
+        let config = editor.config().context("the policy is unchanged")?;
+        let summary = config.policy.summary();
         apply(folders, editor).await?;
         self.format.print(&summary, |_| {
-            out!("The policy is changed. Running jobs keep the terms that they started with.")
+            out!(
+                "Changed {}. Running jobs keep the terms that they started with.",
+                folders.config_file().display()
+            )
         })
     }
 }
@@ -189,7 +197,7 @@ fn value_of(
 
 /// The key itself, or the file that has it.
 fn public_key(word: String) -> Result<String> {
-    if !Path::new(&word).is_file() {
+    if !Path::new(&word).is_file() && !word.ends_with(".pub") {
         return Ok(word);
     }
     let text = fs::read_to_string(&word).with_context(|| format!("cannot read {word}"))?;

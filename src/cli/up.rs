@@ -29,7 +29,7 @@ use super::{
     local, pair, policy, repos,
 };
 use crate::{
-    config::{Config, Credential, EXEC_COMMAND, Editor, Folders, Profile, Unconfined},
+    config::{Config, Credential, EXEC_COMMAND, Editor, Folders, Unconfined},
     git,
     os::{self, host::StopSignals},
 };
@@ -75,11 +75,7 @@ impl Up {
                 address.pid
             );
         }
-        let folders = Folders {
-            config: dir.join("agent"),
-            state: dir.join("agent"),
-            profile: Profile::default(),
-        };
+        let folders = Folders::of_up()?;
         let (config, repo) = configure(&folders, self.repos_root.as_deref(), self.unconfined)?;
 
         let mut console =

@@ -74,6 +74,12 @@ impl Folders {
         choose(None, "AC_CONSOLE_DIR", |base| base.data.join(NAME).join("console"))
     }
 
+    /// Those of the agent that `up` runs, which are apart from any other agent's.
+    pub fn of_up() -> Result<Self, ConfigError> {
+        let dir = Self::console()?.join("agent");
+        Ok(Self { config: dir.clone(), state: dir, profile: Profile::default() })
+    }
+
     /// Where agents and a console keep their files when no flag or variable says otherwise.
     pub fn platform_defaults() -> impl Iterator<Item = PathBuf> {
         host::base_folders()

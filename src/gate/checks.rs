@@ -1,8 +1,12 @@
 //! The gate's refusals. Each comes before any side effect, and leaves no receipt.
 
-use ac_protocol::{ErrorCode, Fault, Grants, Id, frame::Request, signing};
+use ac_protocol::{CONSOLE_PLUGIN, ErrorCode, Fault, Grants, Id, frame::Request, signing};
 
-use crate::{journal::HeldGrants, verbs::Verb};
+use super::Caller;
+use crate::{
+    journal::HeldGrants,
+    verbs::{self, Context, Need, Verb},
+};
 
 /// Having no receipt proves that a request is new only if one would have been kept here.
 pub fn first_time(request: &Request, journal: &Id, behind_horizon: bool) -> Result<(), Fault> {
@@ -28,6 +32,37 @@ pub fn understood(request: &Request) -> Result<(), Fault> {
         }
         None => Ok(()),
     }
+}
+
+/// The console's grants, and then the machine's policy.
+pub fn authorize(
+    caller: &Caller,
+    request: &Request,
+    verb: &Verb,
+    grants: Option<HeldGrants>,
+    context: &Context,
+) -> Result<(), Fault> {
+    let is_too_large = request.body.len() > verb.max_input;
+    if matches!(verb.need, Need::Owner) {
+        return Err(Fault::new(
+            ErrorCode::Policy,
+            "only the machine's owner can do that, on the machine",
+        ));
+    } else if matches!(verb.need, Need::Console) {
+        if request.plugin.as_str() != CONSOLE_PLUGIN {
+            return Err(not_for_plugins(verb));
+        }
+    } else {
+        let grants = current(&request.grants_revision, grants)?;
+        if is_too_large && matches!(verb.need, Need::ByInput { .. }) {
+            return Err(verbs::too_large());
+        }
+        if let Some(capability) = verb.need.capability(&request.body, context)? {
+            granted(&request.plugin, &grants, &capability, &caller.machine_name)?;
+            context.config.policy.check(&capability)?;
+        }
+    }
+    if is_too_large { Err(verbs::too_large()) } else { Ok(()) }
 }
 
 /// A refusal under stale grants would mean nothing, so the console must push them first.

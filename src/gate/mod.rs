@@ -1,18 +1,20 @@
 //! The only way to a verb: receipts first, then the console's grants, then the machine's policy.
 
 mod checks;
+mod offer;
 mod rate;
 mod signature;
 mod trail;
 
 pub use checks::not_for_plugins;
+pub use offer::offer;
 
 use std::{sync::Arc, time::Duration};
 
 use ac_protocol::{
     Blob, CONSOLE_PLUGIN, ErrorCode, Fault, Id,
-    frame::{Answer, JobLimits, Offer, Request},
-    job, signing,
+    frame::{Answer, Offer, Request},
+    job,
 };
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -30,7 +32,7 @@ use crate::{
     net::webhooks,
     os,
     service::Standing,
-    verbs::{self, Call, Context, KeyedLocks, Need, Registry, Replay, Verb},
+    verbs::{Call, Context, KeyedLocks, Need, Registry, Replay, Verb},
 };
 
 /// Verbs with side effects outlive the connection that asked, so they have a limit of their own.
@@ -219,7 +221,7 @@ impl Gate {
         checks::understood(request)?;
         let scope = scope(&claim.key);
         let context = self.context(scope.clone(), Some(claim.clone()));
-        authorize(caller, request, &verb, grants, &context)?;
+        checks::authorize(caller, request, &verb, grants, &context)?;
         let signer = self.restrict(caller, request, &verb, replay, context.config.clone()).await?;
         if replay == Replay::Job {
             self.standing.check_takes_jobs(&caller.pairing)?;
@@ -263,8 +265,12 @@ impl Gate {
         if let Some(limit) = policy.max_requests_per_minute.filter(|_| verb.name != job::CANCEL) {
             self.rate.lock().await.admit(limit, tokio::time::Instant::now())?;
         }
-        // Jobs are lowered instead, and looking after the agent takes no capability.
-        if policy.read_only && replay == Replay::Receipt && !verb.need.capabilities().is_empty() {
+        // Jobs are lowered instead, and a console may still drain the machine.
+        if policy.read_only
+            && verb.changes(replay)
+            && replay != Replay::Job
+            && !matches!(verb.need, Need::Console)
+        {
             let message = "this machine is read-only; its owner can run `ac-agent policy set read_only false`";
             return Err(Fault::new(ErrorCode::Policy, message));
         }
@@ -335,54 +341,6 @@ impl Gate {
         (answer.code, answer.replayed) = (code, true);
         Ok(answer)
     }
-}
-
-/// What a machine with these verbs and settings tells a console that it can do.
-pub fn offer(verbs: &Registry, config: &Config) -> Offer {
-    let mut offer = Offer::default();
-    offer.capabilities = verbs.capabilities();
-    offer.capabilities.retain(|capability| config.policy.check(capability).is_ok());
-    offer.max_permission = Some(config.policy.ceiling());
-    offer.sandbox = os::confine::available().ok().map(String::from);
-    offer.unconfined =
-        offer.sandbox.is_none().then(|| config.policy.unconfined().unwrap_or_default().to_string());
-    (offer.features, offer.signature_required) =
-        (vec![signing::FEATURE.into()], config.policy.needs_signatures());
-    let jobs = &config.jobs;
-    offer.limits =
-        JobLimits::new(jobs.max_running.get(), jobs.max_queued, jobs.max_unacknowledged.as_u64());
-    offer
-}
-
-/// The console's grants, and then the machine's policy.
-fn authorize(
-    caller: &Caller,
-    request: &Request,
-    verb: &Verb,
-    grants: Option<HeldGrants>,
-    context: &Context,
-) -> Result<(), Fault> {
-    let is_too_large = request.body.len() > verb.max_input;
-    if matches!(verb.need, Need::Owner) {
-        return Err(Fault::new(
-            ErrorCode::Policy,
-            "only the machine's owner can do that, on the machine",
-        ));
-    } else if matches!(verb.need, Need::Console) {
-        if request.plugin.as_str() != CONSOLE_PLUGIN {
-            return Err(not_for_plugins(verb));
-        }
-    } else {
-        let grants = checks::current(&request.grants_revision, grants)?;
-        if is_too_large && matches!(verb.need, Need::ByInput { .. }) {
-            return Err(verbs::too_large());
-        }
-        if let Some(capability) = verb.need.capability(&request.body, context)? {
-            checks::granted(&request.plugin, &grants, &capability, &caller.machine_name)?;
-            context.config.policy.check(&capability)?;
-        }
-    }
-    if is_too_large { Err(verbs::too_large()) } else { Ok(()) }
 }
 
 /// Does work on a body in place, or on another thread if the body is large.

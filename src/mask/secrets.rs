@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use serde_json::Value;
 
-use super::{Masker, forms, shapes};
+use super::{
+    Masker, forms,
+    shapes::{self, Extent},
+};
 
 /// Every form is long enough to cover four bytes that start at a multiple of this. So only every
 /// fifth place is looked at, where an automaton would step through each byte.
@@ -101,11 +104,14 @@ impl Secrets {
         let mut certain = if is_end { text.len() } else { self.unfinished_value(text) };
         let mut needed = certain.min(text.len().saturating_sub(shapes::MAX_PREFIX));
         for (prefix, start, shape) in shapes::find(text) {
-            let run = shape.run(&text[start..]);
-            if !is_end && start + run == text.len() && run <= *shape.length.end() {
-                (certain, needed) = (certain.min(start), needed.min(prefix));
-            } else if shape.length.contains(&run) {
-                found.push((start..start + run, prefix));
+            match shape.extent(&text[start..], is_end) {
+                Extent::Undecided(from) => {
+                    (certain, needed) = (certain.min(start + from), needed.min(prefix))
+                }
+                Extent::Secret(range) => {
+                    found.push((start + range.start..start + range.end, prefix))
+                }
+                Extent::Nothing => {}
             }
         }
         found.sort_unstable_by_key(|(range, _)| range.start);

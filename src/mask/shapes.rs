@@ -2,36 +2,42 @@
 //!
 //! The prefix is no secret and is left in place, so it is never held back.
 
-use std::{ops::RangeInclusive, sync::LazyLock};
+use std::{
+    ops::{Range, RangeInclusive},
+    sync::LazyLock,
+};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
 pub struct Shape {
     prefixes: &'static [&'static str],
-    /// Besides letters and digits.
-    punctuation: &'static [u8],
-    /// A longer run is some other data.
-    pub length: RangeInclusive<usize>,
+    rest: Rest,
+}
+
+enum Rest {
+    /// Letters, digits and this punctuation. A longer run is some other data.
+    Run(&'static [u8], RangeInclusive<usize>),
+    /// Long lines of base64, which may be quoted, numbered or escaped.
+    KeyBody,
+}
+
+/// What follows a prefix.
+pub enum Extent {
+    Secret(Range<usize>),
+    /// More text will tell, and a secret would begin no sooner than here.
+    Undecided(usize),
+    Nothing,
 }
 
 const SHAPES: &[Shape] = &[
     // This program's own, and its console's.
     Shape {
         prefixes: &["acd_", "ace_", "acl_", "acm_", "aco_", "acr_", "acs_"],
-        punctuation: b"",
-        length: 64..=64,
+        rest: Rest::Run(b"", 64..=64),
     },
-    Shape {
-        prefixes: &["ghp_", "gho_", "ghu_", "ghs_", "npm_"],
-        punctuation: b"",
-        length: 36..=36,
-    },
-    Shape { prefixes: &["ghr_"], punctuation: b"", length: 76..=76 },
-    Shape {
-        prefixes: &["github_pat_", "sk_live_", "rk_live_"],
-        punctuation: b"_",
-        length: 24..=255,
-    },
+    Shape { prefixes: &["ghp_", "gho_", "ghu_", "ghs_", "npm_"], rest: Rest::Run(b"", 36..=36) },
+    Shape { prefixes: &["ghr_"], rest: Rest::Run(b"", 76..=76) },
+    Shape { prefixes: &["github_pat_", "sk_live_", "rk_live_"], rest: Rest::Run(b"_", 24..=255) },
     Shape {
         prefixes: &[
             "sk-ant-",
@@ -43,29 +49,35 @@ const SHAPES: &[Shape] = &[
             "xapp-",
             "pypi-AgE",
         ],
-        punctuation: b"_-",
-        length: 20..=512,
+        rest: Rest::Run(b"_-", 20..=512),
     },
-    Shape { prefixes: &["AKIA", "ASIA"], punctuation: b"+/", length: 16..=16 },
-    Shape { prefixes: &["AIzaSy"], punctuation: b"_-", length: 33..=33 },
-    // The body of a private key, in lines that may be indented or JSON-escaped.
-    Shape { prefixes: KEY_HEADERS, punctuation: b"+/=\\ \t\r\n", length: 48..=16 << 10 },
-    Shape { prefixes: ENCODED_KEY_HEADERS, punctuation: b"+/=\\\r\n", length: 48..=24 << 10 },
+    Shape { prefixes: &["AKIA", "ASIA"], rest: Rest::Run(b"+", 16..=16) },
+    Shape { prefixes: &["AIzaSy"], rest: Rest::Run(b"_-", 33..=33) },
+    Shape { prefixes: KEY_HEADERS, rest: Rest::KeyBody },
+    Shape { prefixes: ENCODED_KEY_HEADERS, rest: Rest::KeyBody },
 ];
 const KEY_HEADERS: &[&str] = &[
     "BEGIN PRIVATE KEY-----",
     "BEGIN RSA PRIVATE KEY-----",
     "BEGIN EC PRIVATE KEY-----",
+    "BEGIN DSA PRIVATE KEY-----",
+    "BEGIN ENCRYPTED PRIVATE KEY-----",
     "BEGIN OPENSSH PRIVATE KEY-----",
     "BEGIN PGP PRIVATE KEY BLOCK-----",
 ];
-/// The start of the first four in base64, with their leading hyphens.
+/// The start of the commonest four in base64, with their leading hyphens.
 const ENCODED_KEY_HEADERS: &[&str] = &[
     "LS0tLS1CRUdJTiBQUklWQVRFIEtFWS0t",
     "LS0tLS1CRUdJTiBSU0EgUFJJVkFURSBL",
     "LS0tLS1CRUdJTiBFQyBQUklWQVRFIEtF",
     "LS0tLS1CRUdJTiBPUEVOU1NIIFBSSVZB",
 ];
+
+/// Longer than a word or a commit's id, and shorter than a key's line.
+const MIN_KEY_LINE: usize = 48;
+/// What may stand between two lines of a key, such as a file's name, or before the first.
+const MAX_KEY_GAP: usize = 200;
+const MAX_KEY_BYTES: usize = 24 << 10;
 
 /// Every prefix is shorter than this.
 pub const MAX_PREFIX: usize = 40;
@@ -88,9 +100,44 @@ pub fn find(text: &[u8]) -> impl Iterator<Item = (usize, usize, &'static Shape)>
 }
 
 impl Shape {
-    /// How many of its characters begin the text, up to one more than it may have.
-    pub fn run(&self, text: &[u8]) -> usize {
-        let belongs = |byte: &&u8| byte.is_ascii_alphanumeric() || self.punctuation.contains(byte);
-        text.iter().take(self.length.end() + 1).take_while(belongs).count()
+    pub fn extent(&self, text: &[u8], is_end: bool) -> Extent {
+        let Rest::Run(punctuation, lengths) = &self.rest else { return key_body(text, is_end) };
+        match run(&text[..text.len().min(lengths.end() + 1)], punctuation) {
+            length if !is_end && length == text.len() && length <= *lengths.end() => {
+                Extent::Undecided(0)
+            }
+            length if lengths.contains(&length) => Extent::Secret(0..length),
+            _ => Extent::Nothing,
+        }
     }
+}
+
+/// From the first long line to the closing line or, if there is none, to the last long one.
+fn key_body(text: &[u8], is_end: bool) -> Extent {
+    let (text, is_end) =
+        (&text[..text.len().min(MAX_KEY_BYTES)], is_end || text.len() >= MAX_KEY_BYTES);
+    let (mut body, mut at) = (None::<Range<usize>>, 0);
+    while at <= body.as_ref().map_or(0, |body| body.end) + MAX_KEY_GAP {
+        let end = at + run(&text[at..], b"+/=\\");
+        if let Some(before) =
+            text[..at].strip_suffix(b"-----").filter(|_| text[at..].starts_with(b"END"))
+        {
+            return body.map_or(Extent::Nothing, |body| Extent::Secret(body.start..before.len()));
+        } else if end == text.len() && !is_end {
+            return Extent::Undecided(body.map_or(at, |body| body.start));
+        } else if end - at >= MIN_KEY_LINE {
+            body = Some(body.map_or(at, |body| body.start)..end);
+        }
+        if end == text.len() {
+            break;
+        }
+        at = end + 1;
+    }
+    body.map_or(Extent::Nothing, Extent::Secret)
+}
+
+fn run(text: &[u8], punctuation: &[u8]) -> usize {
+    text.iter()
+        .take_while(|byte| byte.is_ascii_alphanumeric() || punctuation.contains(byte))
+        .count()
 }

@@ -66,9 +66,29 @@ fn a_private_key_is_masked_in_every_form_whether_or_not_it_is_known() {
     for secrets in [secrets(&[&key]), secrets(&[])] {
         for form in &forms {
             let masked = String::from_utf8(in_chunks(&secrets, form.as_bytes().chunks(7))).unwrap();
-            assert!(masked.contains("***") && masked.len() < 70, "{masked}");
+            assert!(masked.contains("***") && masked.len() < 110, "{masked}");
         }
     }
+    let numbered =
+        key.lines().enumerate().map(|(number, line)| format!("key.pem:{number}:{line}\n"));
+    let encrypted = key.replacen("\n", "\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,00\n\n", 1);
+    for form in [numbered.collect(), key.replace('\n', "\n-"), key.replace('\n', "\n> "), encrypted]
+    {
+        let masked = secrets(&[]).mask_text(&form);
+        assert!(
+            masked.ends_with(&form[form.find("-----END").unwrap()..])
+                && masked.contains("***-----END"),
+            "{masked}"
+        );
+        assert!(
+            key.lines()
+                .filter(|line| !line.starts_with('-'))
+                .all(|line| !masked.contains(&line[..8]))
+        );
+    }
+    let prose =
+        format!("expected {}\n{}", key.lines().next().unwrap(), "test two FAILED\n".repeat(30));
+    assert_eq!(secrets(&[]).mask_text(&prose), prose);
 }
 
 #[test]
@@ -76,6 +96,7 @@ fn a_token_is_told_by_its_shape_and_look_alikes_are_left() {
     let none = secrets(&[]);
     let token = format!("ghp_{}", "aB3".repeat(12));
     assert_eq!(none.mask_text(&format!("x={token}\n")), "x=ghp_***\n");
+    assert_eq!(none.mask_text(&format!("=AKIA{}/2026", "A2".repeat(8))), "=AKIA***/2026");
     for plain in
         ["ghp_short", &format!("{token}a"), "ASIAN", "npm_config_cache=/tmp", "risk-ant-colony"]
     {

@@ -101,7 +101,7 @@ impl Census {
                             && !os::confine::is_own(&metadata) => {}
                     Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                         return Err(io::Error::other(format!(
-                            "{} in it cannot be searched for hard links: {error}",
+                            "{} in it cannot be searched for hard links: {error}; `chmod u+rwx` it on the machine",
                             path.display()
                         )));
                     }

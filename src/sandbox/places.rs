@@ -33,7 +33,9 @@ impl Boundary {
         hidden.extend(Folders::console());
         hidden.extend(os::confine::session_folders());
         hidden.extend(config.mask.files().cloned());
-        hidden.extend(config.policy.hidden());
+        let credentials = config.policy.hidden();
+        hidden.extend(credentials.iter().flat_map(|folder| linked_files(folder)));
+        hidden.extend(credentials);
         let all_real = |paths: Vec<PathBuf>| paths.iter().map(|path| real(path)).collect();
         Self {
             hidden: all_real(hidden),
@@ -83,6 +85,13 @@ impl Boundary {
         );
         Err(Fault::new(ErrorCode::Policy, message))
     }
+}
+
+/// A dotfile manager fills a folder with links to files that are elsewhere.
+fn linked_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    links.map(|entry| entry.path()).filter(|path| path.is_file())
 }
 
 /// Where a checkout's files and its git folder really are.

@@ -103,12 +103,18 @@ fn a_broken_edit_keeps_the_last_good_policy_and_a_mistyped_rule_refuses_new_work
 #[test]
 fn settings_are_shown_masked_exported_whole_and_imported_only_if_valid() {
     let (first, second) = (
-        Agent::new("# Mine.\nenv.API_TOKEN = 'hunter2222'\njobs.max_running = 3"),
+        Agent::new(
+            "# Mine.\nenv.API_TOKEN = 'hunter2222'\njobs.max_running = 3\nmask.values = ['pin42']\nwebhooks = [{ url = 'https://a.invalid/pin42', secret = 'sixteen or more bytes' }]",
+        ),
         Agent::new("jobs.max_queued = 7"),
     );
     for flags in [&[][..], &["--json"]] {
         let shown = first.run(&[&["config", "show"], flags].concat()).ok().out();
-        assert!(shown.contains("API_TOKEN") && !shown.contains("hunter2222"), "{shown}");
+        assert!(
+            shown.contains("API_TOKEN")
+                && !["hunter2222", "pin42", "sixteen"].iter().any(|it| shown.contains(it)),
+            "{shown}"
+        );
     }
     let exported = first.run(&["config", "export"]).ok().out();
     assert_eq!(exported.trim_end(), read(first.path(Agent::CONFIG)));

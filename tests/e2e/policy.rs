@@ -58,6 +58,7 @@ fn the_allowlist_the_read_only_switch_and_the_ceilings_hold() {
 
     policy(agent, "set read_only TRUE");
     legacy.call("repos.pull", json!({ "name": "app" })).refused_saying(403, "read-only");
+    assert_eq!(world.call("jobs.clear-finished", json!({}))["code"], "policy");
     legacy
         .call("exec.claude", json!({ "repo": "app", "prompt": "p" }))
         .refused_saying(403, "cannot hold a job to read_only");

@@ -35,6 +35,14 @@ fn up_prints_a_command_that_works_and_keeps_its_history_when_run_again() {
         "On branch trunk",
     );
     assert_eq!(home.run(&["console", "jobs", "--json"]).json()[0]["permission"], "workspace_write");
+    assert_has(
+        home.run(&["policy", "deny", "agent.git.pull"]).ok().err(),
+        "the agent of `ac-agent up`",
+    );
+    assert_eq!(
+        home.run(&["console", "call", "local", "repos.pull", r#"{"name": "my-app"}"#]).json()["code"],
+        "policy"
+    );
     home.run(&["up"]).fails(1, "already up");
     assert!(
         !home.path(".config/ac-agent").exists() && !home.path(".local/state/ac-agent").exists()

@@ -137,7 +137,7 @@ fn the_agents_files_the_consoles_and_the_owners_credentials_are_out_of_reach() {
         let world = machine(NEWEST_ABI, "env.GIVEN_TOKEN = 'given-on-purpose'");
         owner(
             &world.agent,
-            "mkdir .ssh vault; echo key | tee .ssh/id vault/aws > notes; ln -s vault .aws; ln -s ~/.ssh/id repos/app/id",
+            "mkdir .ssh vault; echo key | tee .ssh/id vault/aws > notes; echo key > stowed; ln -s ~/stowed .ssh/other; ln -s vault .aws; ln -s ~/.ssh/id repos/app/id",
         );
         let daemon = world.agent.process.as_ref().unwrap().pid();
         for path in [
@@ -148,6 +148,7 @@ fn the_agents_files_the_consoles_and_the_owners_credentials_are_out_of_reach() {
             "~/.ssh/id",
             "id",
             "~/vault/aws",
+            "~/stowed",
             &format!("/proc/{daemon}/environ"),
             &format!("/proc/{daemon}/root$HOME/.ssh/id"),
         ] {
@@ -243,7 +244,8 @@ fn a_hard_link_carries_no_write_outside_and_the_home_folder_is_no_workspace() {
         job(&world, "home", "workspace_write", "true").fails(125, "the whole home folder");
         job(&world, "home", "read_only", "cat outside").ok();
         for (folder, why) in [("/", "the whole home folder"), ("~/.config", "hidden from jobs")] {
-            world.agent.run(&["policy", "set", "writable", folder]).ok();
+            world.agent.run(&["policy", "set", "writable", folder]).fails(1, why);
+            world.agent.configure(&format!("policy.writable = ['{folder}']"));
             world.attach(&["--permission", "workspace_write"], "true").finish().fails(125, why);
         }
     });

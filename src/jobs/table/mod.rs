@@ -1,5 +1,7 @@
 //! The one owner of the open jobs and their queue.
 
+mod approval;
+
 use std::{
     collections::{HashMap, VecDeque},
     sync::Arc,
@@ -26,7 +28,7 @@ use crate::{
     config::{Config, ConfigFile, Confinement, Folders, describe},
     journal::{
         Claim, Db, Durability, JobFolder, JobRecord, Journal, JournalError, PairingKey, Phase,
-        Plan, Scope, Work, audit::Audit,
+        Scope, Work, audit::Audit,
     },
     mask,
     net::webhooks,
@@ -40,8 +42,6 @@ pub const MIN_FREE_BYTES: u64 = 4 << 20;
 const MAX_BACKLOG: u32 = 1000;
 /// Of `exec.claude`, from all pairings together.
 const MAX_CLAUDE_JOBS: usize = 4;
-/// A job that nobody has approved by then is cancelled.
-const APPROVAL_TIMEOUT: Duration = Duration::from_secs(3600);
 /// How often to try again to record an ending.
 const RECORD_RETRY: Duration = Duration::from_secs(1);
 
@@ -123,7 +123,7 @@ impl Table {
                 Some(command) = commands.recv() => self.obey(command).await,
                 Ok(()) = settings.changed() => {}
                 () = tokio::time::sleep(RECORD_RETRY), if !self.unrecorded.is_empty() => self.record_endings().await,
-                () = tokio::time::sleep(overdue.map_or(APPROVAL_TIMEOUT, |(_, left)| left)), if overdue.is_some() => overdue.into_iter().for_each(|(tag, _)| self.order_cancel(tag)),
+                () = tokio::time::sleep(overdue.map_or(Duration::ZERO, |(_, left)| left)), if overdue.is_some() => overdue.into_iter().for_each(|(tag, _)| self.order_cancel(tag)),
                 else => return,
             }
         }
@@ -228,42 +228,6 @@ impl Table {
             return Err(Fault::new(ErrorCode::DiskFull, message));
         }
         Ok(())
-    }
-
-    fn approve(&self, id: &Id, go: bool) -> Result<Plan, Fault> {
-        let entry = self.awaiting_approval().find(|entry| entry.record.job.id == *id);
-        let found = entry.and_then(|entry| Some((entry, entry.record.plan.clone()?)));
-        let (entry, plan) = found
-            .ok_or_else(|| Fault::new(ErrorCode::NotFound, "no job of that id awaits approval"))?;
-        if go {
-            // This is not stored, so a job that has not started by a restart is asked about again.
-            entry.snapshot.send_modify(|snapshot| snapshot.job.awaiting_approval = false);
-            Audit::of(self.journal.dir())
-                .record("job.approved", json!({ "job": id, "command": plan.command }));
-        }
-        Ok(plan)
-    }
-
-    fn awaiting_approval(&self) -> impl Iterator<Item = &Entry> {
-        self.queued().filter(|entry| entry.snapshot.borrow().job.awaiting_approval)
-    }
-
-    fn next_in_line(&self) -> Option<Tag> {
-        self.queued()
-            .find(|entry| !entry.snapshot.borrow().job.awaiting_approval)
-            .map(|entry| entry.record.tag)
-    }
-
-    /// The job that has awaited approval for longest, and how much longer it may.
-    fn next_overdue(&self) -> Option<(Tag, Duration)> {
-        let JobRecord { tag, job, .. } = &self.awaiting_approval().next()?.record;
-        let waited =
-            Duration::from_millis(os::now().saturating_sub(job.created_at).try_into().unwrap_or(0));
-        Some((*tag, APPROVAL_TIMEOUT.saturating_sub(waited)))
-    }
-
-    fn queued(&self) -> impl Iterator<Item = &Entry> {
-        self.queue.iter().filter_map(|tag| self.open.get(tag))
     }
 
     fn check_claude_room(&self) -> Result<(), Fault> {

@@ -1,0 +1,23 @@
+use ac_protocol::{
+    frame::{JobLimits, Offer},
+    signing,
+};
+
+use crate::{config::Config, os, verbs::Registry};
+
+/// What a machine with these verbs and settings tells a console that it can do.
+pub fn offer(verbs: &Registry, config: &Config) -> Offer {
+    let mut offer = Offer::default();
+    offer.capabilities = verbs.capabilities();
+    offer.capabilities.retain(|capability| config.policy.check(capability).is_ok());
+    offer.max_permission = Some(config.policy.ceiling());
+    offer.sandbox = os::confine::available().ok().map(String::from);
+    offer.unconfined =
+        offer.sandbox.is_none().then(|| config.policy.unconfined().unwrap_or_default().to_string());
+    (offer.features, offer.signature_required) =
+        (vec![signing::FEATURE.into()], config.policy.needs_signatures());
+    let jobs = &config.jobs;
+    offer.limits =
+        JobLimits::new(jobs.max_running.get(), jobs.max_queued, jobs.max_unacknowledged.as_u64());
+    offer
+}
