@@ -36,6 +36,9 @@ fn after(now: ac_protocol::Timestamp, wait: std::time::Duration) -> ac_protocol:
     now.saturating_add(wait.as_millis().try_into().unwrap_or(i64::MAX))
 }
 
+/// A larger body is handled on a thread of its own, so that links keep their heartbeats.
+const MAX_BYTES_IN_PLACE: usize = 256 << 10;
+
 /// Runs disk work off the threads that serve connections.
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> error::Result<T> + Send + 'static,

@@ -8,14 +8,17 @@ use axum::{
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
-use crate::error::{Error, Result};
+use crate::{
+    MAX_BYTES_IN_PLACE, blocking,
+    error::{Error, Result},
+};
 
 /// JSON, whatever the content type says. No body at all reads as `{}`.
 pub struct Body<T>(pub T);
 pub struct Path<T>(pub T);
 pub struct Query<T>(pub T);
 
-impl<S: Sync + Send, T: DeserializeOwned> FromRequest<S> for Body<T> {
+impl<S: Sync + Send, T: DeserializeOwned + Send + 'static> FromRequest<S> for Body<T> {
     type Rejection = Error;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
@@ -28,9 +31,11 @@ impl<S: Sync + Send, T: DeserializeOwned> FromRequest<S> for Body<T> {
                     _ => invalid(rejection),
                 }
             })?;
-        serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes })
-            .map(Self)
-            .map_err(invalid)
+        let is_large = bytes.len() > MAX_BYTES_IN_PLACE;
+        let parse = move || {
+            serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes }).map_err(invalid)
+        };
+        if is_large { blocking(parse).await } else { parse() }.map(Self)
     }
 }
 

@@ -9,6 +9,7 @@ use ac_protocol::{
 
 use super::fleet::revoked;
 use crate::{
+    MAX_BYTES_IN_PLACE,
     error::Result,
     hub::Hub,
     now,
@@ -58,14 +59,14 @@ impl Dispatch {
         let (credential, journal) = (self.credential.clone(), self.journal.clone());
         let sent: Vec<i64> = self.open.values().map(|sent| sent.seq).collect();
         let bytes: usize = self.open.values().map(|sent| sent.bytes).sum();
-        // Gives `None` if a request must be marked as sent, and this may not do so.
-        let collect = move |db: Db, may_mark: bool| {
+        // Run in place, it gives `None` for what takes long: a sync, or the read of a large body.
+        let collect = move |db: Db, in_place: bool| {
             if db.is_revoked(&credential)? {
                 return Err(revoked().into());
             }
             let grants = grants_frame(db.machine(credential.machine.as_str())?.grants)?;
             let (mut requests, mut bytes, mut backlog) = (Vec::new(), bytes, false);
-            for Due { seq, is_cancel, marked_sent } in
+            for Due { seq, is_cancel, marked_sent, size } in
                 db.due_requests(&credential.machine, now())?
             {
                 let open = sent.len() + requests.len();
@@ -76,10 +77,11 @@ impl Dispatch {
                 };
                 backlog |= !has_room;
                 if has_room && !sent.contains(&seq) {
-                    match (marked_sent, may_mark) {
-                        (true, _) => {}
-                        (false, true) => db.mark_sent(seq, &journal)?,
-                        (false, false) => return Ok(None),
+                    if in_place && (!marked_sent || size > MAX_BYTES_IN_PLACE) {
+                        return Ok(None);
+                    }
+                    if !marked_sent {
+                        db.mark_sent(seq, &journal)?;
                     }
                     let request = db.outgoing(seq, &grants.revision)?;
                     bytes += request.body.len();
@@ -90,9 +92,9 @@ impl Dispatch {
             Ok(Some((grants, requests, backlog)))
         };
         let (store, collect_synced) = (&self.hub.store, collect.clone());
-        let mut due = store.run_unsynced(move |db| collect(db, false)).await?;
+        let mut due = store.run_unsynced(move |db| collect(db, true)).await?;
         if due.is_none() {
-            due = store.run(move |db| collect_synced(db, true)).await?;
+            due = store.run(move |db| collect_synced(db, false)).await?;
         }
         let Some((grants, requests, backlog)) = due else { return Ok(()) };
         self.backlog = backlog;

@@ -36,6 +36,7 @@ pub struct Due {
     pub seq: i64,
     pub is_cancel: bool,
     pub marked_sent: bool,
+    pub size: usize,
 }
 
 /// A request that has just got its answer.
@@ -120,11 +121,17 @@ impl Db<'_> {
 
     /// The next requests for a machine, cancels first.
     pub fn due_requests(self, machine: &Id, now: Timestamp) -> Result<Vec<Due>> {
-        let sql = "SELECT seq, verb = ?2, sent FROM requests WHERE machine = ?1 AND answered = 0
+        let sql = "SELECT seq, verb = ?2, sent, octet_length(body) FROM requests
+                   WHERE machine = ?1 AND answered = 0
                    AND (sent OR wait_until IS NULL OR wait_until > ?3)
                    ORDER BY 2 DESC, 1 LIMIT ?4";
         self.all(sql, (machine.as_str(), job::CANCEL, now, MAX_OPEN_REQUESTS as u32), |row| {
-            Ok(Due { seq: row.get(0)?, is_cancel: row.get(1)?, marked_sent: row.get(2)? })
+            Ok(Due {
+                seq: row.get(0)?,
+                is_cancel: row.get(1)?,
+                marked_sent: row.get(2)?,
+                size: row.get::<_, u32>(3)? as usize,
+            })
         })
     }
 

@@ -48,7 +48,11 @@ fn claude_runs_in_the_repository_with_its_prompt_on_stdin() {
         let repo = legacy.world.agent.path("repos/app").display().to_string();
         let job = ended(legacy, &start(legacy, "exit 0"));
         let started = || read(legacy.world.agent.path("started"));
-        assert_eq!(started(), format!("{repo}: -p --permission-mode plan --add-dir {repo}\n"));
+        let own_settings = "--setting-sources user";
+        assert_eq!(
+            started(),
+            format!("{repo}: -p --permission-mode plan --add-dir {repo} {own_settings}\n")
+        );
         let view =
             ["kind", "label", "status", "exitCode", "repo", "permissionMode"].map(|key| &job[key]);
         assert_eq!(json!(view), json!(["claude", "claude exit 0", "done", 0, "app", "plan"]));
@@ -58,7 +62,9 @@ fn claude_runs_in_the_repository_with_its_prompt_on_stdin() {
         let job = ended(legacy, &start_with(legacy, input));
         assert_eq!(
             started(),
-            format!("{repo}: -p --permission-mode acceptEdits --add-dir {repo} --model opus-4.1\n")
+            format!(
+                "{repo}: -p --permission-mode acceptEdits --add-dir {repo} --model opus-4.1 {own_settings}\n"
+            )
         );
         assert_eq!((&job["status"], &job["exitCode"]), (&json!("failed"), &json!(3)));
     });
