@@ -4,8 +4,8 @@
 //! process of its own, and its events come back only by reading the journal. Each module imports
 //! only from those listed after it here; `docs/architecture.md` explains the whole.
 //!
-//! [`cli`], [`daemon`], [`doors`], [`gate`], [`verbs`], [`service`], [`jobs`], [`supervisor`], [`journal`],
-//! [`sandbox`], [`mask`], [`git`] and [`net`], [`config`], [`os`].
+//! [`cli`], [`daemon`], [`doors`], [`gate`], [`verbs`], [`service`], [`jobs`], [`supervisor`],
+//! [`runtimes`], [`journal`], [`sandbox`], [`mask`], [`git`] and [`net`], [`config`], [`os`].
 
 mod cli;
 mod config;
@@ -18,6 +18,7 @@ mod journal;
 mod mask;
 mod net;
 mod os;
+mod runtimes;
 mod sandbox;
 mod service;
 mod supervisor;

@@ -10,6 +10,7 @@ mod disk;
 mod error;
 mod folder;
 mod hub;
+mod ledger;
 mod limiter;
 mod link;
 pub mod log;

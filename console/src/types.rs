@@ -7,6 +7,7 @@ use std::{
 
 use ac_protocol::{
     Id, Timestamp,
+    coding::{Limit, Usage},
     frame::{AuditHead, Offer},
     job::{Job, Permission},
     signing::Signature,
@@ -172,6 +173,51 @@ pub struct RelayAddress {
 pub struct RelayPort {
     /// `None` closes it.
     pub listen: Option<SocketAddr>,
+}
+
+/// What models have taken.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Ledger {
+    pub rows: Vec<UsageRow>,
+    pub total: Usage,
+    /// The last that each runtime has reported of its provider's allowances.
+    pub limits: Vec<LimitRow>,
+}
+
+/// It has the dimensions that were asked for. A job with no repository has an empty `repo`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct UsageRow {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub day: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repo: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(flatten)]
+    pub usage: Usage,
+}
+
+/// In the order of a [`UsageRow`]'s fields.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dimension {
+    Day,
+    Machine,
+    Repo,
+    Runtime,
+    Model,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LimitRow {
+    pub machine: String,
+    pub runtime: String,
+    #[serde(flatten)]
+    pub limit: Limit,
 }
 
 impl Machine {

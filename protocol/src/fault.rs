@@ -66,6 +66,20 @@ pub enum ErrorCode {
     Failed,
     /// The verb ran past its time limit.
     TimedOut,
+    /// A worktree could not be made, or its set-up command failed.
+    SetupFailed,
+    /// A coding runtime has no login or key that its provider accepts.
+    NotLoggedIn,
+    /// Its provider refuses more requests for now.
+    RateLimited,
+    /// Its model failed or refused.
+    ModelError,
+    /// It did not become ready in time.
+    StartupTimeout,
+    /// Its model said nothing in time.
+    NoOutput,
+    /// The job passed one of its budgets.
+    OverBudget,
     /// A release could not be fetched.
     DownloadFailed,
     /// A release's signature, checksum or content is wrong.

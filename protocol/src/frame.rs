@@ -125,6 +125,9 @@ pub struct Offer {
     pub capabilities: Vec<String>,
     /// The coding runtimes that it can run.
     pub runtimes: Vec<Runtime>,
+    /// Those that are installed, and are not yet examined or cannot be run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub detected_runtimes: Vec<Runtime>,
     /// The names that a request's `requires` may hold.
     pub features: Vec<String>,
     /// The ceiling on a job's permission.
@@ -155,6 +158,18 @@ pub struct Offer {
 pub struct Runtime {
     /// What a job's `runtime` names it by.
     pub name: String,
+    /// As its program prints it.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// What it lists for a job's `model`. It may take others.
+    #[new(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub models: Vec<String>,
+    /// Why it cannot be run.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
 }
 
 /// An agent's limits on jobs.

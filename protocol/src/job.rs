@@ -6,7 +6,11 @@ use derive_new::new;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Blob, ErrorCode, Fault, Id, Timestamp, is_default};
+use crate::{
+    Blob, ErrorCode, Fault, Id, Timestamp,
+    coding::{Approvals, Budget, Conversation, Diff, Worktree},
+    is_default,
+};
 
 /// The verb that starts a job. It takes a [`JobSpec`] and gives a [`JobAnswer`].
 pub const START: &str = "jobs.start";
@@ -19,7 +23,7 @@ pub const CANCEL: &str = "jobs.cancel";
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct JobSpec {
-    /// A program and its arguments, run with no shell. Give this or `runtime`.
+    /// A program and its arguments, run with no shell. Give this, `runtime` or `continues`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
     /// One of the coding runtimes that the agent offers.
@@ -37,6 +41,37 @@ pub struct JobSpec {
     /// What the job may touch. The machine lowers it to its own ceiling.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub permission: Option<Permission>,
+    /// Give the job a branch and a git worktree of its own in `repo`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worktree: bool,
+    /// Added to the runtime's own system prompt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub system_prompt: Option<String>,
+    /// The model, as the runtime names it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// How hard the model is to think, such as `low` or `high`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
+    /// `auto` by default in a sandbox, and `ask` outside one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approvals: Option<Approvals>,
+    /// Which of `prompt`, `text`, `reasoning`, `tool_call`, `tool_result`, `plan`, `final`, `unknown`
+    /// and `stderr` to report. By default it is all but `stderr`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report: Option<Vec<String>>,
+    /// An ended job whose session, folder and settings to go on with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub continues: Option<Id>,
+    /// One of the runtime's own sessions in `repo` to go on with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
+    /// How often to queue again, up to 2, if the model says nothing in time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retries: u8,
+    /// Limits on what the model may take.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub budget: Budget,
 }
 
 /// What a job may touch, from least to most.
@@ -116,6 +151,22 @@ pub struct Job {
     #[new(default)]
     #[serde(default, skip_serializing_if = "is_default")]
     pub awaiting_approval: bool,
+    /// It is queued until this job has stopped writing in the same checkout.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocked_by: Option<Id>,
+    /// For a coding job: how far it has come.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<Box<Conversation>>,
+    /// Its own checkout, if it has one.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<Box<Worktree>>,
+    /// Once a job with a worktree, or a coding job that may write in a repository, has ended.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff: Option<Box<Diff>>,
     /// It has ended, and a secret was masked in its output.
     #[new(default)]
     #[serde(default, skip_serializing_if = "is_default")]
@@ -128,7 +179,8 @@ pub struct Job {
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ended_at: Option<Timestamp>,
-    /// Its program's exit code, or null when the program has not exited by itself.
+    /// Its program's exit code, or null when the program has not exited by itself. For a coding job
+    /// it is 0 with an answer, and 1 with a failure.
     #[new(default)]
     pub exit_code: Option<i32>,
     /// The signal that ended its program.
@@ -171,7 +223,7 @@ pub struct JobAnswer {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, new)]
 #[non_exhaustive]
 pub struct Event {
-    /// `stdout`, `stderr`, `gap`, `notice`, or a later kind, which a console stores all the same.
+    /// `stdout`, `stderr`, `gap`, `notice`, a coding job's kind, or a later one. A console stores all.
     pub kind: Id,
     /// Raw bytes for output, and UTF-8 text for a gap or a notice.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -18,6 +18,7 @@
 
 mod blob;
 mod codec;
+pub mod coding;
 mod fault;
 mod flow;
 pub mod frame;

@@ -1,7 +1,7 @@
 use std::{process::ExitCode, time::Duration};
 
 use ac_protocol::{
-    Id,
+    Id, coding,
     job::{self, Job, JobAnswer},
 };
 use anyhow::{Result, bail, ensure};
@@ -11,8 +11,10 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
+    answer::{Answer, Decided},
     local,
     output::{self, Format},
+    viewer::Viewer,
     watch,
 };
 use crate::{
@@ -61,6 +63,8 @@ enum Action {
         #[arg(short, long)]
         yes: bool,
     },
+    /// Allow or deny what a coding job asks
+    Answer(Answer),
     /// Remove an ended job and its output
     Delete { job: Id },
 }
@@ -95,14 +99,22 @@ impl Jobs {
             Action::Show { job } => self
                 .format
                 .print(&act("jobs.get", job).await?, |job| output::table(watch::details(job)))?,
-            Action::Logs { job, follow: false } => drop(stream(folders, job, false).await?),
+            Action::Logs { job, follow: false } => {
+                drop(stream(folders, job, false, self.format).await?)
+            }
             Action::Logs { job, follow: true } | Action::Follow { job } => {
-                return Ok(watch::conclude(&stream(folders, job, true).await?).into());
+                return Ok(watch::conclude(&stream(folders, job, true, self.format).await?).into());
             }
             Action::Cancel { job } => {
                 self.format.print(&act(job::CANCEL, job).await?, say_cancelled)?
             }
             Action::Approve { job, yes } => approve(folders, &job, yes, self.format).await?,
+            Action::Answer(answer) => {
+                let job = act("jobs.get", answer.job.clone()).await?;
+                let decided =
+                    local::call(folders, coding::ANSWER, json!(answer.verdict(&job)?)).await?;
+                self.format.print(&decided, Decided::say)?;
+            }
             Action::Delete { job } => self
                 .format
                 .print(&act("jobs.delete", job).await?, |job| out!("Deleted {}.", job.id))?,
@@ -131,6 +143,9 @@ async fn approve(folders: &Folders, job: &Id, yes: bool, format: Format) -> Resu
     // Escaped, so that no character can hide or reorder the others.
     let words = plan["command"].as_array().into_iter().flatten().filter_map(Value::as_str);
     note!("  {}", words.map(|word| format!("{word:?}")).collect::<Vec<_>>().join(" "));
+    for prompt in plan["prompts"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+        note!("  with the prompt {prompt:?}");
+    }
     ensure!(
         yes || output::confirm("Run it?"),
         "it was not approved; add --yes, or end it with `ac-agent jobs cancel {job}`"
@@ -138,7 +153,8 @@ async fn approve(folders: &Folders, job: &Id, yes: bool, format: Format) -> Resu
     format.print(&call(false).await?, |_| out!("Approved {job}."))
 }
 
-async fn stream(folders: &Folders, job: Id, follow: bool) -> Result<Job> {
+async fn stream(folders: &Folders, job: Id, follow: bool, format: Format) -> Result<Job> {
+    let mut viewer = Viewer::new(format);
     let (mut offset, mut give_up_at) = (0, Instant::now());
     loop {
         if let Ok(mut channel) =
@@ -148,11 +164,11 @@ async fn stream(folders: &Folders, job: Id, follow: bool) -> Result<Job> {
                 match told {
                     Told::Events { events, end } => {
                         events.iter().try_for_each(|event| {
-                            watch::show_event(event.kind.as_str().as_bytes(), &event.data)
+                            viewer.show(event.kind.as_str().as_bytes(), &event.data)
                         })?;
                         offset = end;
                     }
-                    Told::Job(job) => return Ok(*job),
+                    Told::Job(job) => return Ok(viewer.end_line().map(|()| *job)?),
                     Told::Refusal(fault) => bail!(fault),
                     Told::Status(_) | Told::Environment(_) | Told::Body(_) => {}
                 }

@@ -4,6 +4,7 @@
 mod output;
 
 mod access;
+mod answer;
 mod audit;
 mod config;
 #[cfg(feature = "console")]
@@ -27,7 +28,9 @@ mod status;
 #[cfg(feature = "console")]
 mod up;
 mod upgrade;
+mod viewer;
 mod watch;
+mod worktrees;
 
 use std::{io, path::PathBuf, process::ExitCode};
 
@@ -45,7 +48,7 @@ use crate::{
 /// Threads that may wait on the disk at once. Each exists only while it has work.
 const MAX_BLOCKING_THREADS: usize = 32;
 
-/// Lets a console run git verbs and commands on this machine, through any firewall.
+/// Lets a console run git verbs, commands and coding agents on this machine, through any firewall.
 #[derive(Parser)]
 #[command(version = VERSION, after_help = "To try it on this machine alone, run `ac-agent up`.")]
 struct Cli {
@@ -96,6 +99,8 @@ enum Command {
     Jobs(In<jobs::Jobs>),
     /// List and register the checkouts that a console may name
     Repos(In<repos::Repos>),
+    /// List the worktrees that jobs have left, and what would be lost with each
+    Worktrees(In<output::Format>),
     /// Show and change what consoles may do on this machine
     Policy(In<policy::Policy>),
     /// Show, export and import agent.toml
@@ -218,6 +223,7 @@ impl Command {
             Self::Status(it) => output::json(&status::report(&in_use(it.folders)?).await?)?,
             Self::Jobs(it) => return it.args.run(&in_use(it.folders)?).await,
             Self::Repos(it) => it.args.run(&in_use(it.folders)?).await?,
+            Self::Worktrees(it) => worktrees::run(&in_use(it.folders)?, it.args).await?,
             Self::Policy(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Config(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Audit(it) => return it.args.run(&in_use(it.folders)?).await,

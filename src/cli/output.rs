@@ -54,7 +54,7 @@ pub fn note(text: &str) {
     let _ = io::stderr().write_all(format!("ac-agent: {}\n", harmless(text)).as_bytes());
 }
 
-/// Prints rows in aligned columns.
+/// Prints rows in aligned columns. A column with nothing in it takes no room.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
     let rows: Vec<_> = rows.into_iter().collect();
     let widths: [_; N] =
@@ -63,6 +63,7 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Res
         let cells = row
             .iter()
             .zip(widths)
+            .filter(|(_, width)| *width != Some(0))
             .map(|(cell, width)| format!("{cell:0$}  ", width.unwrap_or(0).min(MAX_COLUMN)));
         out!("{}", cells.collect::<String>().trim_end())
     })
@@ -81,6 +82,16 @@ pub fn time(at: Timestamp) -> String {
 /// Replaces the control characters that could command a terminal.
 pub fn harmless(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
+}
+
+/// The start of a text, to stand in a line of a listing.
+pub fn one_line(text: &str) -> String {
+    const MAX_CHARS: usize = 160;
+    let mut chars =
+        text.split_whitespace().flat_map(|word| " ".chars().chain(word.chars())).skip(1);
+    let mut line: String = chars.by_ref().take(MAX_CHARS).collect();
+    line.extend(chars.next().map(|_| '…'));
+    line
 }
 
 /// Asks the person at the terminal. With nobody there, the answer is no.

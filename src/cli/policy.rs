@@ -170,7 +170,7 @@ fn value_of(
     earlier: Option<Vec<String>>,
 ) -> Result<toml_edit::Value> {
     let item: fn(String) -> Result<String> = match key {
-        "allow" | "deny" | "repos" => Ok,
+        "allow" | "deny" | "repos" | "trusted_repos" => Ok,
         "writable" | "hidden" => |path| {
             Ok(if path.starts_with('~') {
                 path

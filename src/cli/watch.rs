@@ -1,13 +1,12 @@
 //! Showing a job at a terminal, the same whether it is read from a console or from the machine.
 
-use std::io::{self, Write};
-
 use ac_protocol::{
     ErrorCode,
-    job::{Event, Job, Status},
+    coding::{Conversation, Diff, Usage},
+    job::{Job, Status},
 };
 
-use super::output::{self, Closed};
+use super::output;
 
 /// The job was refused or interrupted, or its result could not be fetched.
 pub const NO_RESULT: u8 = 125;
@@ -20,21 +19,6 @@ pub const CANCELLED: u8 = 130;
 
 pub const COLUMNS: [&str; 5] = ["JOB", "STATUS", "EXIT", "CREATED", "COMMAND"];
 
-/// Passes output through untouched, and says where some is missing.
-pub fn show_event(kind: &[u8], data: &[u8]) -> Result<(), Closed> {
-    match str::from_utf8(kind) {
-        Ok(Event::STDOUT) => {
-            let mut stdout = io::stdout().lock();
-            stdout.write_all(data).and_then(|()| stdout.flush())?;
-        }
-        Ok(Event::STDERR) => io::stderr().write_all(data)?,
-        Ok(Event::GAP) => note!("gap in the output: {}", String::from_utf8_lossy(data)),
-        Ok(Event::NOTICE) => note!("{}", String::from_utf8_lossy(data)),
-        _ => {}
-    }
-    Ok(())
-}
-
 /// Says how a job ended, unless its exit code says it all, and gives the code to exit with.
 pub fn conclude(job: &Job) -> u8 {
     let Job { id, status, exit_code, signal, error, .. } = job;
@@ -45,7 +29,15 @@ pub fn conclude(job: &Job) -> u8 {
         _ => {}
     }
     if let Some(fault) = error.as_ref().filter(|_| *status != Status::Cancelled) {
-        note!("job {id} {status}: {fault}");
+        note!("job {id} {status}: {}", fault.message.replace('\n', " | "));
+        fault.details.get("hint").and_then(|hint| hint.as_str()).inspect(|hint| note!("{hint}"));
+    }
+    if job.conversation.is_some() || job.worktree.is_some() {
+        let spent =
+            job.conversation.as_ref().map(|it| &it.usage).filter(|it| it.requests > 0).map(usage);
+        let branch = job.worktree.as_ref().map(|tree| format!("branch {}", tree.branch));
+        let facts = [Some(format!("job {id}")), spent, job.diff.as_deref().map(diff), branch];
+        note!("{}", facts.into_iter().flatten().collect::<Vec<_>>().join("; "));
     }
     let code = match (status, exit_code, signal) {
         (Status::Done, ..) => Some(0),
@@ -75,13 +67,46 @@ pub fn row(job: &Job) -> [String; 5] {
 
 /// Every fact that a job has, as a name and a value.
 pub fn details(job: &Job) -> impl Iterator<Item = [String; 2]> {
+    let talk =
+        |fact: fn(&Conversation) -> Option<String>| job.conversation.as_deref().and_then(fact);
     let facts = [
         ("job", Some(job.id.to_string())),
         ("command", Some(job.label.clone())),
         ("status", Some(status(job))),
         ("exit", exit(job)),
         ("error", job.error.as_ref().map(ToString::to_string)),
+        ("hint", job.error.as_ref().and_then(|it| Some(it.details.get("hint")?.as_str()?.into()))),
+        (
+            "behind",
+            job.blocked_by
+                .as_ref()
+                .map(|id| format!("job {id}, which writes in the same checkout")),
+        ),
         ("repo", job.repo.clone()),
+        ("worktree", job.worktree.as_ref().map(|tree| tree.path.clone())),
+        ("branch", job.worktree.as_ref().map(|tree| tree.branch.clone())),
+        ("changes", job.diff.as_deref().map(diff)),
+        ("continues", talk(|it| Some(it.continues.as_ref()?.to_string()))),
+        ("model", talk(|it| it.model.clone())),
+        (
+            "session",
+            talk(|it| {
+                Some(format!(
+                    "{}{}",
+                    it.session.as_ref()?,
+                    if it.resumed == Some(false) { " (started cold)" } else { "" }
+                ))
+            }),
+        ),
+        ("approvals", talk(|it| Some(it.approvals.to_string()))),
+        (
+            "waiting",
+            talk(|it| {
+                it.waiting.first().map(|it| format!("{}: {}", it.id, output::one_line(&it.title)))
+            }),
+        ),
+        ("usage", talk(|it| Some(usage(&it.usage)))),
+        ("answer", talk(|it| it.answer.as_deref().map(output::one_line))),
         ("permission", job.permission.map(|permission| permission.to_string())),
         ("sandbox", job.sandbox.clone()),
         ("masked", job.masked.then(|| "secrets in its output".into())),
@@ -93,8 +118,38 @@ pub fn details(job: &Job) -> impl Iterator<Item = [String; 2]> {
     facts.into_iter().filter_map(|(name, value)| Some([name.into(), value?]))
 }
 
+/// `~` marks a cost that is partly from the machine's own price list.
+pub fn cost(usage: &Usage) -> String {
+    let (mark, dollars) =
+        (if usage.estimated_micro_usd > 0 { "~" } else { "" }, usage.micro_usd as f64 / 1e6);
+    match usage.unpriced_requests {
+        ..=0 => format!("{mark}${dollars:.4}"),
+        count if usage.micro_usd == 0 => format!("{count} unpriced"),
+        count => format!("{mark}${dollars:.4} + {count} unpriced"),
+    }
+}
+
+fn usage(usage: &Usage) -> String {
+    let read = usage.tokens().saturating_sub(usage.output_tokens);
+    format!("{read} tokens in, {} out ({})", usage.output_tokens, cost(usage))
+}
+
+fn diff(diff: &Diff) -> String {
+    match (diff.file_count, &diff.error) {
+        (0, Some(error)) => format!("no diff: {error}"),
+        (0, None) => "no changes".into(),
+        (count, _) => format!(
+            "{count} file{} changed, +{} -{}",
+            if count == 1 { "" } else { "s" },
+            diff.added,
+            diff.removed
+        ),
+    }
+}
+
 fn status(job: &Job) -> String {
-    if job.awaiting_approval { "needs approval".into() } else { job.status.to_string() }
+    let asks = job.conversation.as_ref().is_some_and(|it| !it.waiting.is_empty());
+    if job.awaiting_approval || asks { "needs approval".into() } else { job.status.to_string() }
 }
 
 fn exit(job: &Job) -> Option<String> {

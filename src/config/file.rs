@@ -8,7 +8,7 @@ use ac_protocol::job::Permission;
 use tokio::sync::watch;
 use toml_edit::{Array, Document, DocumentMut, Item, TableLike, Value};
 
-use super::{Config, ConfigError, describe, keys};
+use super::{Config, ConfigError, describe, exec_capability, keys};
 use crate::os;
 
 /// `agent.toml` as a running agent sees it. Every use looks at the file, so nothing polls.
@@ -260,6 +260,7 @@ fn parse(path: &Path, text: &str) -> Result<Config, ConfigError> {
     let mut config: Config = toml_edit::de::from_str(text)
         .map_err(|error| invalid(path, text, error.span(), error.message()))?;
     config.apply_environment()?;
+    config.policy.runtimes = config.runtimes.keys().map(|name| exec_capability(name)).collect();
     Ok(config)
 }
 

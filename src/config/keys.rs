@@ -11,6 +11,7 @@ pub const POLICY_KEYS: &[&str] = &[
     "max_permission",
     "read_only",
     "repos",
+    "trusted_repos",
     "writable",
     "hidden",
     "network",
@@ -34,6 +35,7 @@ const KEYS: &[(&str, &[&str])] = &[
             "repos_root",
             "claude_projects_dir",
             "publish_dir",
+            "worktrees_dir",
             "repos",
             "policy",
             "jobs",
@@ -44,6 +46,8 @@ const KEYS: &[(&str, &[&str])] = &[
             "update",
             "mask",
             "webhooks",
+            "runtimes",
+            "worktrees",
         ],
     ),
     ("policy", POLICY_KEYS),
@@ -52,6 +56,13 @@ const KEYS: &[(&str, &[&str])] = &[
         &[
             "max_running",
             "max_queued",
+            "max_per_plugin",
+            "max_starting",
+            "start_gap",
+            "startup_timeout",
+            "first_output_timeout",
+            "approval_timeout",
+            "probe_runtimes",
             "default_timeout",
             "cancel_grace",
             "max_unacknowledged",
@@ -60,15 +71,32 @@ const KEYS: &[(&str, &[&str])] = &[
             "login_environment",
         ],
     ),
-    ("retention", &["job_age", "max_jobs", "max_disk", "receipt_age", "max_receipts"]),
+    (
+        "retention",
+        &["job_age", "max_jobs", "max_disk", "receipt_age", "max_receipts", "worktree_age"],
+    ),
     ("link", &["heartbeat", "max_backoff", "codec"]),
     ("update", &["source", "key", "channel", "patience"]),
     ("scans", &["time_limit", "models"]),
 ];
 
-/// The keys of each table under `[scans.models]`.
-const MODEL_KEYS: [&str; 7] =
-    ["input", "output", "cache_read", "cache_write_5m", "cache_write_1h", "long_prompt", "window"];
+/// The tables that hold a table for each name, and the keys of those.
+const NAMED: [(&[&str], &[&str]); 3] = [
+    (
+        &["scans", "models"],
+        &[
+            "input",
+            "output",
+            "cache_read",
+            "cache_write_5m",
+            "cache_write_1h",
+            "long_prompt",
+            "window",
+        ],
+    ),
+    (&["runtimes"], &["command", "variables", "readable", "writable"]),
+    (&["worktrees"], &["copy", "setup"]),
+];
 
 /// Where the first such key is, and what to do about it.
 pub fn find_mistake(root: &dyn TableLike) -> Option<(Option<Range<usize>>, String)> {
@@ -79,15 +107,20 @@ pub fn find_mistake(root: &dyn TableLike) -> Option<(Option<Range<usize>>, Strin
             .filter(|(key, _)| !known.contains(key))
             .find_map(|(key, value)| Some((table.key(key)?.span(), advice(name, key, value)?)))
     });
-    in_a_table.or_else(|| find_model_mistake(root))
+    in_a_table
+        .or_else(|| NAMED.iter().find_map(|(path, keys)| find_named_mistake(root, path, keys)))
 }
 
-fn find_model_mistake(root: &dyn TableLike) -> Option<(Option<Range<usize>>, String)> {
-    let models = root.get("scans")?.get("models")?.as_table_like()?;
-    models.iter().filter_map(|(_, model)| model.as_table_like()).find_map(|model| {
-        model.iter().find_map(|(key, _)| {
-            let known = MODEL_KEYS.iter().find(|it| **it != key && plain(it) == plain(key))?;
-            Some((model.key(key)?.span(), format!("`{key}` must be spelled `{known}`")))
+fn find_named_mistake(
+    root: &dyn TableLike,
+    path: &[&str],
+    keys: &[&str],
+) -> Option<(Option<Range<usize>>, String)> {
+    let named = path.iter().try_fold(root, |table, name| table.get(name)?.as_table_like())?;
+    named.iter().filter_map(|(_, table)| table.as_table_like()).find_map(|table| {
+        table.iter().find_map(|(key, _)| {
+            let known = keys.iter().find(|it| **it != key && plain(it) == plain(key))?;
+            Some((table.key(key)?.span(), format!("`{key}` must be spelled `{known}`")))
         })
     })
 }

@@ -8,6 +8,7 @@ mod keys;
 mod policy;
 mod profile;
 mod rest_pairing;
+mod runtimes;
 mod scans;
 mod secrets;
 mod settings;
@@ -21,9 +22,10 @@ pub use keys::POLICY_KEYS;
 pub use policy::{Capability, Confinement, EXEC_CLAUDE, EXEC_COMMAND, Policy, Unconfined};
 pub use profile::Profile;
 pub use rest_pairing::{Bearer, RestPairing};
+pub use runtimes::{BUILT_IN_RUNTIMES, RuntimeSettings, WorktreeSettings, exec_capability};
 pub use scans::{LongPrompt, ModelSettings, PROMPT_BAND};
 pub use secrets::{MaskSettings, Webhook};
-pub use settings::{Config, Retention, home};
+pub use settings::{Config, JobSettings, Retention, home};
 pub use update::{Channel, ReleaseKey, Source, UpdateSettings};
 
 use std::{

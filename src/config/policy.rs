@@ -38,7 +38,7 @@ const DEFAULT_CAPABILITIES: [&str; 16] = [
 ];
 
 /// Where programs usually keep credentials, below the home folder.
-const DEFAULT_HIDDEN: [&str; 33] = [
+const DEFAULT_HIDDEN: [&str; 36] = [
     ".aws",
     ".azure",
     ".bash_history",
@@ -58,6 +58,9 @@ const DEFAULT_HIDDEN: [&str; 33] = [
     ".gemini",
     ".git-credentials",
     ".gnupg",
+    ".hermes/.env",
+    ".hermes/auth.json",
+    ".kimi",
     ".kube",
     ".local/share/keyrings",
     ".local/share/opencode",
@@ -84,6 +87,7 @@ pub struct Policy {
     /// No request may change anything, and every job is `read_only`.
     pub read_only: bool,
     repos: Option<Vec<String>>,
+    trusted_repos: Vec<String>,
     writable: Vec<AbsolutePath>,
     hidden: Option<Vec<AbsolutePath>>,
     network: Option<bool>,
@@ -100,6 +104,9 @@ pub struct Policy {
     /// The file has since gained a mistyped or misplaced key, which may be a restriction.
     #[serde(skip)]
     pub(super) mistyped: bool,
+    /// The capabilities of the runtimes under `[runtimes]`, which are allowed like the built-in ones.
+    #[serde(skip)]
+    pub(super) runtimes: Vec<String>,
 }
 
 /// A capability's name, in lower case.
@@ -204,6 +211,11 @@ impl Policy {
         self.repos.as_ref().is_none_or(|names| names.iter().any(|it| it.trim() == name))
     }
 
+    /// Whether a coding runtime may run the hooks that a repository's own settings name.
+    pub fn trusts_repo(&self, name: &str) -> bool {
+        self.trusted_repos.iter().any(|it| it.trim() == name)
+    }
+
     pub fn writable(&self) -> Vec<PathBuf> {
         self.writable.iter().map(|path| path.0.clone()).collect()
     }
@@ -260,6 +272,7 @@ impl Policy {
             "max_permission": self.ceiling(),
             "read_only": self.read_only,
             "repos": self.repos,
+            "trusted_repos": self.trusted_repos,
             "writable": shown(self.writable()),
             "hidden": shown(self.hidden()),
             "network": self.network(),
@@ -275,7 +288,12 @@ impl Policy {
     fn capabilities(&self) -> impl Iterator<Item = &str> {
         let allowed = self.allow.iter().map(|entry| entry.0.0.as_str());
         let is_denied = |name: &str| self.deny.iter().any(|entry| entry.0.0 == name);
-        DEFAULT_CAPABILITIES.into_iter().chain(allowed).filter(move |name| !is_denied(name))
+        let runtimes = self.runtimes.iter().map(String::as_str);
+        DEFAULT_CAPABILITIES
+            .into_iter()
+            .chain(runtimes)
+            .chain(allowed)
+            .filter(move |name| !is_denied(name))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, num::NonZeroU64, time::Duration};
 
-use serde::{Deserialize, Deserializer, de::Error};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
 use super::settings::positive_duration;
 
@@ -19,7 +19,7 @@ pub struct ScanSettings {
 }
 
 /// What the owner says of a model. The rest comes from the built-in table.
-#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct ModelSettings {
     pub input: Option<Rate>,
     pub output: Option<Rate>,
@@ -31,7 +31,7 @@ pub struct ModelSettings {
 }
 
 /// A message whose prompt is above a size costs a multiple of the usual.
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct LongPrompt {
     #[serde(deserialize_with = "whole_bands")]
     pub above: u64,
@@ -39,7 +39,7 @@ pub struct LongPrompt {
 }
 
 /// A finite number that is not negative.
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(try_from = "f64")]
 pub struct Rate(f64);
 

@@ -14,7 +14,8 @@ use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
 use super::{
-    ConfigError, MaskSettings, Policy, UpdateSettings, Webhook, path_variable, scans::ScanSettings,
+    ConfigError, MaskSettings, Policy, RuntimeSettings, UpdateSettings, Webhook, WorktreeSettings,
+    path_variable, runtimes, scans::ScanSettings,
 };
 use crate::os::{
     self,
@@ -40,6 +41,7 @@ pub struct Config {
     pub(super) repos_root: Option<AbsolutePath>,
     pub(super) claude_projects_dir: Option<AbsolutePath>,
     pub(super) publish_dir: Option<AbsolutePath>,
+    worktrees_dir: Option<AbsolutePath>,
     pub(super) repos: BTreeMap<String, AbsolutePath>,
     pub policy: Policy,
     pub jobs: JobSettings,
@@ -52,6 +54,10 @@ pub struct Config {
     #[serde(deserialize_with = "variables")]
     pub env: Variables,
     pub scans: ScanSettings,
+    #[serde(deserialize_with = "runtimes::by_name")]
+    pub runtimes: BTreeMap<String, RuntimeSettings>,
+    /// By repository.
+    pub worktrees: BTreeMap<String, WorktreeSettings>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -59,6 +65,17 @@ pub struct Config {
 pub struct JobSettings {
     pub max_running: NonZeroUsize,
     pub max_queued: usize,
+    pub max_per_plugin: Option<NonZeroUsize>,
+    pub max_starting: NonZeroUsize,
+    #[serde(deserialize_with = "duration")]
+    pub start_gap: Duration,
+    #[serde(deserialize_with = "positive_duration")]
+    pub startup_timeout: Duration,
+    #[serde(deserialize_with = "positive_duration")]
+    pub first_output_timeout: Duration,
+    #[serde(deserialize_with = "positive_duration")]
+    pub approval_timeout: Duration,
+    pub probe_runtimes: bool,
     #[serde(deserialize_with = "positive_duration")]
     pub default_timeout: Duration,
     #[serde(deserialize_with = "duration")]
@@ -79,6 +96,8 @@ pub struct Retention {
     #[serde(deserialize_with = "duration")]
     pub receipt_age: Duration,
     pub max_receipts: u32,
+    #[serde(deserialize_with = "duration")]
+    pub worktree_age: Duration,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -120,6 +139,12 @@ impl Config {
     /// The folder whose children are the machine's repositories.
     pub fn repos_root(&self) -> PathBuf {
         self.repos_root.as_ref().map_or_else(|| home().join("repos"), |root| root.0.clone())
+    }
+
+    /// Where jobs' worktrees go. It is not in the state folder, which `uninstall` may remove.
+    pub fn worktrees_dir(&self) -> PathBuf {
+        let default = || self.repos_root().join(".ac-worktrees");
+        self.worktrees_dir.as_ref().map_or_else(default, |dir| dir.0.clone())
     }
 
     /// The folder of Claude Code's transcripts.
@@ -173,6 +198,13 @@ impl Default for JobSettings {
         Self {
             max_running: const { NonZeroUsize::new(10).unwrap() },
             max_queued: 128,
+            max_per_plugin: None,
+            max_starting: const { NonZeroUsize::new(4).unwrap() },
+            start_gap: Duration::from_millis(500),
+            startup_timeout: Duration::from_secs(120),
+            first_output_timeout: Duration::from_secs(300),
+            approval_timeout: 8 * HOUR,
+            probe_runtimes: true,
             default_timeout: 24 * HOUR,
             cancel_grace: Duration::from_secs(10),
             max_unacknowledged: ByteSize::mib(256),
@@ -191,6 +223,7 @@ impl Default for Retention {
             max_disk: ByteSize::gib(2),
             receipt_age: 30 * DAY,
             max_receipts: 100_000,
+            worktree_age: 7 * DAY,
         }
     }
 }

@@ -68,6 +68,7 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     let standing = Standing::new(&folders, is_service);
     standing.report_started().await;
     let gate = Arc::new(Gate::new(journal.clone(), jobs.clone(), config.clone(), standing.clone()));
+    let examining = tokio::spawn(gate.runtimes().clone().follow(config.clone()));
     let house = House {
         gate: gate.clone(),
         jobs: jobs.clone(),
@@ -102,6 +103,7 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     dialling.abort();
     listening.abort();
     detecting.abort();
+    examining.abort();
     gate.finish(STOP_PATIENCE).await;
     if let Ok(Ok(load)) = tokio::time::timeout(STOP_PATIENCE, jobs.load()).await {
         tracing::info!(

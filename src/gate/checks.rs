@@ -35,7 +35,7 @@ pub fn understood(request: &Request) -> Result<(), Fault> {
 }
 
 /// The console's grants, and then the machine's policy.
-pub fn authorize(
+pub async fn authorize(
     caller: &Caller,
     request: &Request,
     verb: &Verb,
@@ -57,7 +57,7 @@ pub fn authorize(
         if is_too_large && matches!(verb.need, Need::ByInput { .. }) {
             return Err(verbs::too_large());
         }
-        if let Some(capability) = verb.need.capability(&request.body, context)? {
+        if let Some(capability) = verb.need.capability(&request.body, context).await? {
             granted(&request.plugin, &grants, &capability, &caller.machine_name)?;
             context.config.policy.check(&capability)?;
         }

@@ -23,7 +23,7 @@ use tokio_util::task::TaskTracker;
 
 use self::{rate::Rate, trail::Trail};
 use crate::{
-    config::{Config, ConfigFile, describe},
+    config::{Config, ConfigFile, describe, exec_capability},
     jobs::{JobHandle, Jobs, Load},
     journal::{
         Claim, Durability, HeldGrants, Journal, JournalError, PairingKey, Receipt, ReceiptKey,
@@ -31,6 +31,7 @@ use crate::{
     },
     net::webhooks,
     os,
+    runtimes::Inventory,
     service::Standing,
     verbs::{Call, Context, KeyedLocks, Need, Registry, Replay, Verb},
 };
@@ -46,6 +47,7 @@ pub struct Gate {
     jobs: Jobs,
     config: Arc<ConfigFile>,
     standing: Standing,
+    runtimes: Inventory,
     /// A resend waits here for the first copy, and then finds its receipt.
     requests: KeyedLocks<ReceiptKey>,
     /// Keeps jobs in the order that they arrived.
@@ -75,6 +77,7 @@ impl Gate {
     pub fn new(journal: Journal, jobs: Jobs, config: Arc<ConfigFile>, standing: Standing) -> Self {
         Self {
             verbs: Registry::built_in(),
+            runtimes: Inventory::new(journal.dir()),
             journal,
             jobs,
             config,
@@ -158,9 +161,19 @@ impl Gate {
         &self.verbs
     }
 
+    pub fn runtimes(&self) -> &Inventory {
+        &self.runtimes
+    }
+
     pub fn offer(&self) -> Offer {
         let (mut offer, now) = (offer(&self.verbs, &self.config.current()), self.standing.now());
         (offer.draining, offer.upgrade) = (now.is_draining(), now.upgrade.map(Box::new));
+        let allowed = self
+            .runtimes
+            .now()
+            .into_iter()
+            .filter(|it| offer.capabilities.contains(&exec_capability(&it.name)));
+        (offer.runtimes, offer.detected_runtimes) = allowed.partition(|it| it.problem.is_none());
         offer
     }
 
@@ -221,7 +234,7 @@ impl Gate {
         checks::understood(request)?;
         let scope = scope(&claim.key);
         let context = self.context(scope.clone(), Some(claim.clone()));
-        checks::authorize(caller, request, &verb, grants, &context)?;
+        checks::authorize(caller, request, &verb, grants, &context).await?;
         let signer = self.restrict(caller, request, &verb, replay, context.config.clone()).await?;
         if replay == Replay::Job {
             self.standing.check_takes_jobs(&caller.pairing)?;
@@ -269,6 +282,7 @@ impl Gate {
         if policy.read_only
             && verb.changes(replay)
             && replay != Replay::Job
+            && !verb.is_steering
             && !matches!(verb.need, Need::Console)
         {
             let message = "this machine is read-only; its owner can run `ac-agent policy set read_only false`";
@@ -292,6 +306,7 @@ impl Gate {
             state,
             jobs: self.jobs.clone(),
             standing: self.standing.clone(),
+            runtimes: self.runtimes.clone(),
             scope,
             claim,
         }

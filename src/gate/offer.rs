@@ -1,14 +1,22 @@
+use std::collections::BTreeSet;
+
 use ac_protocol::{
     frame::{JobLimits, Offer},
     signing,
 };
 
-use crate::{config::Config, os, verbs::Registry};
+use crate::{
+    config::{Config, exec_capability},
+    os,
+    verbs::Registry,
+};
 
 /// What a machine with these verbs and settings tells a console that it can do.
 pub fn offer(verbs: &Registry, config: &Config) -> Offer {
     let mut offer = Offer::default();
-    offer.capabilities = verbs.capabilities();
+    let own = config.runtimes.keys().map(|name| exec_capability(name));
+    offer.capabilities =
+        own.chain(verbs.capabilities()).collect::<BTreeSet<_>>().into_iter().collect();
     offer.capabilities.retain(|capability| config.policy.check(capability).is_ok());
     offer.max_permission = Some(config.policy.ceiling());
     offer.sandbox = os::confine::available().ok().map(String::from);

@@ -1,7 +1,7 @@
 //! Running git in a checkout that a confined job has been able to write.
 //!
 //! Such a job can put anything in `.git`: programs in the config, links among its files. So there,
-//! git runs confined as the job did. A fetch needs the owner's credentials, so that runs in a private
+//! git runs confined as the job did. A fetch or a push needs the owner's credentials, so it runs in a private
 //! mirror instead, with the settings that the checkout had before any job could change them.
 
 use std::{
@@ -24,6 +24,7 @@ const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 /// The settings that say where a fetch goes and how it signs in.
 const FETCH_SETTINGS: [&str; 6] =
     ["core.sshcommand", "credential.", "http.", "remote.", "ssh.", "url."];
+const ORIGIN: &str = "remote.origin.url";
 const MIRRORED: &str = "refs/heads/upstream";
 
 type Settings = Vec<(String, String)>;
@@ -89,6 +90,11 @@ impl Exposure {
         self.folders.extend(folders.iter().cloned());
     }
 
+    /// For a folder that has been removed.
+    pub fn forget(&mut self, folder: &Path) {
+        self.folders.remove(folder);
+    }
+
     /// Takes a checkout's present settings for fetching as its owner's, and gives their keys.
     pub async fn trust(&mut self, checkout: &Path) -> Result<Vec<String>, GitError> {
         let (inside, outside) = tokio::try_join!(settings_in(checkout), settings_in(&self.dir))?;
@@ -112,7 +118,7 @@ impl Exposure {
 impl Git<'_> {
     /// Brings the current branch's upstream up to date.
     pub async fn fetch(self) -> Result<(), GitError> {
-        let Some(Guard { mirror, trusted, .. }) = self.guard else {
+        let Some(guard @ Guard { mirror, trusted, .. }) = self.guard else {
             return self.networked(&["fetch", "--quiet"]).await.map(drop);
         };
         let branch = self.local(&["symbolic-ref", "HEAD"]).await?;
@@ -125,15 +131,9 @@ impl Git<'_> {
         let url = self.local(&["config", "--get", &key]).await?;
         let is_branch = theirs.starts_with("refs/heads/") && !theirs.contains([':', '*']);
         if !trusted.contains(&(key, url)) || !is_branch {
-            return Err(GitError::Failed(
-                "the remote is not what it was before a confined job worked here; if the machine's owner \
-                 has read .git/config and finds it right, they can run `ac-agent repos trust NAME`"
-                    .into(),
-            ));
+            return Err(untrusted_remote());
         }
-        os::files::create_private_dir(mirror)?;
-        let private = Git { dir: mirror, guard: None, settings: trusted };
-        private.local(&["--git-dir=.", "init", "--quiet", "--bare", "--template="]).await?;
+        let private = guard.private_git().await?;
         let quietly =
             ["fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--refmap=", "--"];
         private
@@ -148,6 +148,67 @@ impl Git<'_> {
         .await
         .map(drop)
     }
+
+    /// Where `origin` leads, as the owner wrote it.
+    pub async fn origin(self) -> Result<String, GitError> {
+        let missing = |_| GitError::Failed("the repository has no remote named origin".into());
+        let url = self.local(&["config", "--get", ORIGIN]).await.map_err(missing)?;
+        match self.guard {
+            Some(guard) if !guard.trusted.contains(&(ORIGIN.into(), url.clone())) => {
+                Err(untrusted_remote())
+            }
+            _ => Ok(url),
+        }
+    }
+
+    /// Moves one branch of [`origin`](Self::origin) forward to a commit, and nothing else.
+    pub async fn push(self, commit: &str, branch: &str) -> Result<(), GitError> {
+        let refspec = format!("{commit}:refs/heads/{branch}");
+        let push = [
+            "push",
+            "--quiet",
+            "--no-follow-tags",
+            "--no-recurse-submodules",
+            "--",
+            "origin",
+            &refspec,
+        ];
+        let Some(guard) = self.guard else { return self.networked(&push).await.map(drop) };
+        let shared = self.dir.join(self.local(&["rev-parse", "--git-common-dir"]).await?);
+        let variables = [
+            ("GIT_ALTERNATE_OBJECT_DIRECTORIES", super::run::quoted(&shared.join("objects"))),
+            ("GIT_SHALLOW_FILE", shared.join("shallow")),
+        ];
+        // It leaves out the refspecs, or the mirror would get a ref to objects that it does not have.
+        let settings: Settings =
+            guard.trusted.iter().filter(|(key, _)| !key.ends_with(".fetch")).cloned().collect();
+        let private =
+            Git { variables: &variables, settings: &settings, ..guard.private_git().await? };
+        private.networked(&[&["--git-dir=."], &push[..]].concat()).await.map(drop)
+    }
+}
+
+impl Guard {
+    /// Lets git write in one more folder, which must exist.
+    pub fn lend(mut self, folder: &Path) -> Self {
+        self.rules.writable.push(os::places::real_path(folder));
+        self
+    }
+
+    async fn private_git(&self) -> Result<Git<'_>, GitError> {
+        os::files::create_private_dir(&self.mirror)?;
+        let private = Git { settings: &self.trusted, ..Git::new(&self.mirror, None) };
+        private.local(&["--git-dir=.", "init", "--quiet", "--bare", "--template="]).await?;
+        Ok(private)
+    }
+}
+
+fn untrusted_remote() -> GitError {
+    GitError::Failed(
+        "the remote is not what it was before a confined job worked here; if the machine's owner \
+         has read .git/config and finds it right, they can run `ac-agent repos trust NAME`"
+            .into(),
+    )
 }
 
 /// Listing runs nothing, whoever wrote the config.

@@ -1,11 +1,14 @@
 //! Running git safely, and finding the machine's checkouts.
 
 mod catalog;
+mod changes;
 mod exposure;
 mod run;
 mod state;
+mod worktree;
 
 pub use catalog::{Catalog, Repo, is_checkout, is_valid_name};
 pub use exposure::{Exposure, Guard};
 pub use run::{Git, GitError};
-pub use state::State;
+pub use state::{State, forge_name};
+pub use worktree::Worth;

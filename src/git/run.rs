@@ -1,4 +1,9 @@
-use std::{io, path::Path, process::Command, time::Duration};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
 
 use super::Guard;
 use crate::os::{
@@ -32,6 +37,7 @@ pub struct Git<'a> {
     /// For a checkout that a confined job has been able to write.
     pub(super) guard: Option<&'a Guard>,
     pub(super) settings: &'a [(String, String)],
+    pub(super) variables: &'a [(&'static str, PathBuf)],
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -47,7 +53,7 @@ pub enum GitError {
 
 impl<'a> Git<'a> {
     pub fn new(dir: &'a Path, guard: Option<&'a Guard>) -> Self {
-        Self { dir, guard, settings: &[] }
+        Self { dir, guard, settings: &[], variables: &[] }
     }
 
     /// Gives the command's output without its last line break.
@@ -55,7 +61,7 @@ impl<'a> Git<'a> {
         self.run(args, LOCAL_TIMEOUT).await
     }
 
-    /// As [`local`](Self::local), for a command that may use the network.
+    /// As [`local`](Self::local), for a command that may use the network or a whole tree.
     pub async fn networked(self, args: &[&str]) -> Result<String, GitError> {
         self.run(args, NETWORK_TIMEOUT).await
     }
@@ -101,6 +107,7 @@ impl<'a> Git<'a> {
         }
         command
             .args(args)
+            .envs(self.variables.iter().cloned())
             // A broken `.git` must not make git act on a repository further up.
             .env("GIT_CEILING_DIRECTORIES", checkout.parent().unwrap_or(checkout))
             .envs([
@@ -113,4 +120,9 @@ impl<'a> Git<'a> {
             ]);
         command
     }
+}
+
+/// A path as one entry of a list of them, whatever separators it holds.
+pub(super) fn quoted(path: &Path) -> PathBuf {
+    format!("\"{}\"", path.to_string_lossy().replace('\\', r"\\").replace('"', "\\\"")).into()
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{Git, GitError};
 
 /// What git leaves in its folder while an operation waits for a person.
-const IN_PROGRESS_MARKS: [&str; 7] = [
+pub(super) const IN_PROGRESS_MARKS: [&str; 7] = [
     "MERGE_HEAD",
     "CHERRY_PICK_HEAD",
     "REVERT_HEAD",
@@ -104,11 +104,18 @@ fn parse_status(status: &str) -> State {
 }
 
 fn parse_remote(url: &str) -> Option<String> {
-    static GITHUB: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"(?i-u)^(?:[a-z+]+://)?(?:[!-.0-?A-~]+@)?(?:www\.|ssh\.)?github\.com(?::\d+/|:/?|/)([\w.-]+/[\w.-]+?)(?:\.git)?/*$";
+    let name = forge_name(url)?;
+    let (host, owner_name) = name.split_once('/')?;
+    host.eq_ignore_ascii_case("github.com").then(|| owner_name.into())
+}
+
+/// A remote's `host/owner/name`, without the password that a URL may hold.
+pub fn forge_name(url: &str) -> Option<String> {
+    static URL: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"(?i-u)^(?:[a-z+]+://)?(?:[!-.0-?A-~]+@)?(?:www\.|ssh\.)?(\w[\w.-]*)(?::\d+/|:/?|/)([\w.-]+/[\w.-]+?)(?:\.git)?/*$";
         Regex::new(pattern).expect("the pattern is valid")
     });
-    Some(GITHUB.captures(url)?[1].to_owned())
+    URL.captures(url).map(|parts| format!("{}/{}", &parts[1], &parts[2]))
 }
 
 #[cfg(test)]

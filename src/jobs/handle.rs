@@ -1,9 +1,11 @@
+use std::sync::Arc;
+
 use ac_protocol::job::Job;
 use tokio::sync::watch;
 
 use crate::{
     journal::{
-        JobFolder, JournalError, blocking,
+        JobFolder, JournalError, Plan, blocking,
         segments::{Batch, Reader},
     },
     supervisor::control::Orders,
@@ -14,6 +16,9 @@ use crate::{
 pub struct JobHandle {
     /// It is kept only to answer a resend of its request.
     pub is_deleted: bool,
+    /// The [`remainder`](Plan::remainder) of its plan.
+    pub plan: Option<Arc<Plan>>,
+    pub folder: JobFolder,
     reader: Reader,
     snapshot: watch::Receiver<Snapshot>,
     orders: watch::Sender<Orders>,
@@ -29,11 +34,20 @@ pub struct Snapshot {
 
 impl JobHandle {
     pub(super) fn new(
-        folder: &JobFolder,
+        folder: JobFolder,
+        plan: Option<&Plan>,
         snapshot: watch::Receiver<Snapshot>,
         orders: watch::Sender<Orders>,
     ) -> Self {
-        Self { is_deleted: false, reader: Reader::new(folder.path()), snapshot, orders }
+        let plan = plan.and_then(Plan::remainder).map(Arc::new);
+        Self {
+            is_deleted: false,
+            plan,
+            reader: Reader::new(folder.path()),
+            folder,
+            snapshot,
+            orders,
+        }
     }
 
     pub fn snapshot(&self) -> Snapshot {
@@ -59,6 +73,11 @@ impl JobHandle {
     pub async fn line_feeds_before(&self, gap_end: u64) -> Option<u64> {
         let reader = self.reader.clone();
         blocking(move || reader.line_feeds_before(gap_end)).await
+    }
+
+    /// Has the job's supervisor look at its mail. It does so unasked whenever a daemon connects.
+    pub fn ring(&self) {
+        self.orders.send_modify(|_| {});
     }
 
     /// Lets the stream before the offset age out, and a paused job go on.

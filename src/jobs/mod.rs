@@ -1,20 +1,23 @@
 //! Admission, the queue, and launching and re-adopting supervisors.
 //!
 //! One task, the [`table`], owns this state, and [`Jobs`] sends it commands. Each job that is past
-//! the queue has a [`tender`] task, and [`retention`] has one too.
+//! the queue has a [`tender`] task, and [`retention`] and [`worktrees`] have one each.
 
+mod changes;
 mod handle;
 mod retention;
 mod table;
 mod tender;
 mod terms;
 mod vigil;
+pub mod worktrees;
 
+pub use changes::MAX_CONTENT_BYTES;
 pub use handle::{JobHandle, Snapshot};
 pub use table::MIN_FREE_BYTES;
-pub use terms::grant;
+pub use terms::{check_again, grant, guard};
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use ac_protocol::{ErrorCode, Fault, Id, job::Job};
 use serde::{Deserialize, Serialize};
@@ -55,7 +58,7 @@ pub struct Load {
 type Reply<T> = oneshot::Sender<Result<T, Fault>>;
 
 enum Command {
-    Admit(Admission, Reply<JobHandle>),
+    Admit(Box<Admission>, Reply<JobHandle>),
     Cancel(Scope, Id, Option<Claim>, Reply<Job>),
     Approve(Id, bool, Reply<Plan>),
     Find(Scope, Id, Reply<Option<JobHandle>>),
@@ -64,6 +67,7 @@ enum Command {
     Delete(Scope, Id, Reply<Job>),
     ClearFinished(Scope, Reply<usize>),
     Load(Reply<Load>),
+    UserOf(PathBuf, Reply<Option<Id>>),
 }
 
 impl Jobs {
@@ -88,7 +92,7 @@ impl Jobs {
 
     /// Durably accepts a job, or refuses it having recorded nothing.
     pub async fn admit(&self, admission: Admission) -> Result<JobHandle, Fault> {
-        self.ask(|reply| Command::Admit(admission, reply)).await
+        self.ask(|reply| Command::Admit(admission.into(), reply)).await
     }
 
     /// Asks a job to stop. With a `tombstone`, an unknown id is barred from ever starting.
@@ -138,6 +142,11 @@ impl Jobs {
 
     pub async fn load(&self) -> Result<Load, Fault> {
         self.ask(Command::Load).await
+    }
+
+    /// A job that has not ended, and works in this worktree.
+    pub async fn user_of(&self, worktree: PathBuf) -> Result<Option<Id>, Fault> {
+        self.ask(|reply| Command::UserOf(worktree, reply)).await
     }
 
     async fn ask<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Fault> {

@@ -1,6 +1,6 @@
 //! Bounds the disk: old jobs, their scratch folders and old receipts go.
 
-use std::{sync::Arc, time::Duration};
+use std::{fs, sync::Arc, time::Duration};
 
 use ac_protocol::Timestamp;
 use tokio::sync::{Notify, watch};
@@ -9,7 +9,7 @@ use crate::{
     config::{ConfigFile, Retention, describe},
     journal::{
         Condition, Db, Durability, JobFolder, JobRecord, Journal, JournalError, PairingKey, Phase,
-        blocking, segments,
+        Place, blocking, segments,
     },
     os::{self, ipc, tree::Tag},
     supervisor::control::{self, Orders, Progress},
@@ -80,7 +80,27 @@ impl Janitor {
             move |db: Db| tags.into_iter().try_for_each(|tag| db.set_phase(tag, Phase::Deleted));
         self.journal.write(Durability::Synced, mark).await?;
         self.wake();
-        blocking(move || folders.iter().try_for_each(JobFolder::remove)).await
+        blocking(move || folders.iter().try_for_each(JobFolder::remove)).await?;
+        self.remove_kept_folders().await
+    }
+
+    /// Removes those in which no job can be continued any more.
+    async fn remove_kept_folders(&self) -> Result<(), JournalError> {
+        // Listed first, since a folder is made only after its job is recorded.
+        let dir = Place::kept_dir(self.journal.dir());
+        let mut folders: Vec<_> =
+            blocking(move || fs::read_dir(dir).into_iter().flatten().flatten().collect()).await;
+        if !folders.is_empty() {
+            let needed = self.journal.read(|db| db.kept_folders()).await?;
+            let tag = |folder: &fs::DirEntry| folder.file_name().to_str()?.parse().ok();
+            folders.retain(|folder| tag(folder).is_some_and(|tag| !needed.contains(&tag)));
+            // What cannot be removed is tried again with the next job's.
+            blocking(move || {
+                folders.iter().for_each(|it| drop(os::files::remove_tree(&it.path())))
+            })
+            .await;
+        }
+        Ok(())
     }
 
     async fn run(self, mut live: watch::Receiver<Option<PairingKey>>) {
@@ -151,7 +171,7 @@ impl Janitor {
             };
             report(blocking(remove).await);
         }
-        Ok(())
+        self.remove_kept_folders().await
     }
 
     fn folder(&self, tag: Tag) -> JobFolder {

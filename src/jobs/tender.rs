@@ -2,12 +2,20 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ac_protocol::{ErrorCode, Fault, job::Status};
-use tokio::{sync::watch, time::sleep};
+use ac_protocol::{ErrorCode, Fault, coding::Diff, job::Status};
+use tokio::{
+    sync::{Notify, watch},
+    time::sleep,
+};
 
-use super::{Snapshot, terms};
+use super::{
+    Snapshot,
+    changes::Changes,
+    terms,
+    worktrees::{self, Record},
+};
 use crate::{
-    config::{ConfigFile, Folders, describe},
+    config::{Config, ConfigFile, Folders, describe},
     git::Catalog,
     journal::{
         Condition, Durability, JobFolder, Journal, JournalError, Outcome, Plan, blocking,
@@ -15,9 +23,10 @@ use crate::{
     },
     mask,
     os::{self, ipc},
+    runtimes::{self, Runtime},
     supervisor::{
         Launch, Standby,
-        control::{self, Orders, Progress},
+        control::{self, Orders, Progress, Stage},
     },
 };
 
@@ -40,11 +49,15 @@ pub struct Tender {
     pub snapshot: watch::Sender<Snapshot>,
     pub orders: watch::Receiver<Orders>,
     pub standby: Option<Standby>,
+    pub stage: watch::Sender<Stage>,
+    /// Tells the table that the stage has changed.
+    pub restaged: Arc<Notify>,
 }
 
 #[derive(Debug)]
 pub struct Ending {
     pub outcome: Outcome,
+    pub diff: Option<Diff>,
     pub disk_bytes: u64,
     /// The job's folder gives this same ending after any crash, so it may be announced at once.
     pub is_durable: bool,
@@ -78,7 +91,7 @@ impl Tender {
         };
         let seen_running = self.snapshot.borrow().job.status == Status::Running;
         let outcome = match (condition?, &self.plan) {
-            (Condition::Finished(outcome), _) => outcome,
+            (Condition::Finished(outcome), _) => *outcome,
             (Condition::Supervised, _) => return Ok(self.attend().await),
             (Condition::Unstarted(lock), Some(plan)) if !seen_running => {
                 if let Some(outcome) = self.obstacle(plan, failed_launches).await {
@@ -87,6 +100,7 @@ impl Tender {
                     blocking(move || folder.remove()).await?;
                     return Ok(Step::Ended(Box::new(Ending {
                         outcome,
+                        diff: None,
                         disk_bytes: 0,
                         is_durable: false,
                     })));
@@ -105,7 +119,10 @@ impl Tender {
             }
             (Condition::Unstarted(_) | Condition::Abandoned, _) => self.interrupt().await?,
         };
-        Ok(Step::Ended(Box::new(Ending { outcome, disk_bytes, is_durable: true })))
+        let diff = self.leave_place().await;
+        let patch = diff.as_ref().and_then(|_| self.folder.patch().metadata().ok());
+        let disk_bytes = disk_bytes + patch.map_or(0, |patch| patch.len());
+        Ok(Step::Ended(Box::new(Ending { outcome, diff, disk_bytes, is_durable: true })))
     }
 
     /// Why a job that has not started never will.
@@ -113,9 +130,55 @@ impl Tender {
         if self.orders.borrow().cancel {
             return Some(Outcome::new(Status::Cancelled, None));
         }
-        let refusal = self.check_still_allowed(plan).await.err();
-        let fault = refusal.or_else(|| failed_launches.get(MAX_LAUNCHES - 1).cloned())?;
+        let fault = match failed_launches.get(MAX_LAUNCHES - 1) {
+            Some(fault) => fault.clone(),
+            None => match self.enter_place(plan).await {
+                // That can have taken a while.
+                Ok(()) => {
+                    return self
+                        .orders
+                        .borrow()
+                        .cancel
+                        .then(|| Outcome::new(Status::Cancelled, None));
+                }
+                Err(mut fault) => {
+                    fault.message = mask::current().mask_text(&fault.message);
+                    fault
+                }
+            },
+        };
         Some(Outcome::new(Status::Failed, Some(fault)))
+    }
+
+    /// Checks that the job may still run, and readies the place that it works in.
+    async fn enter_place(&self, plan: &Plan) -> Result<(), Fault> {
+        self.check_still_allowed(plan).await?;
+        let (config, id) = (self.config.current(), self.snapshot.borrow().job.id.clone());
+        if let Some(linked) = plan.place.worktree() {
+            worktrees::prepare(&config, &self.folders, linked, &id).await?;
+        }
+        check_session(&config, plan).await?;
+        self.changes(&config, plan).begin().await;
+        Ok(())
+    }
+
+    /// Gives what the job changed.
+    async fn leave_place(&self) -> Option<Diff> {
+        let (config, plan) = (self.config.current(), self.plan.as_ref()?);
+        let record = plan
+            .place
+            .worktree()
+            .and_then(|linked| Record::load(&self.folders.state, linked).ok()?);
+        if let Some(mut record) = record {
+            record.used_at = os::now();
+            // Failing this, its retention counts from the job's start.
+            let _ = record.save(&self.folders.state);
+        }
+        self.changes(&config, plan).conclude().await
+    }
+
+    fn changes<'a>(&'a self, config: &'a Config, plan: &'a Plan) -> Changes<'a> {
+        Changes { config, folders: &self.folders, job: &self.folder, plan }
     }
 
     /// The owner may have changed the policy, or withdrawn the checkout, while the job waited.
@@ -124,7 +187,7 @@ impl Tender {
         terms::check_again(&config, plan)?;
         let Some(name) = repo else { return Ok(()) };
         let found = blocking(move || Catalog::scan(&config).find(&name)).await;
-        if found.map(|repo| repo.path) != plan.directory {
+        if found.as_ref().map(|repo| &*repo.path) != plan.place.checkout() {
             return Err(Fault::new(
                 ErrorCode::NotFound,
                 "the job's repository was removed while it waited",
@@ -137,12 +200,31 @@ impl Tender {
         os::environment::settled().await;
         let config = self.config.current();
         let settings = &config.jobs;
+        let (state, directory) = (&self.folders.state, plan.place.directory(&self.folder));
+        if plan.assignment().is_some() && plan.place.working_tree().is_none() {
+            // A runtime files its sessions under the folder's real path, which only one that exists has.
+            let _ = os::files::create_private_dir(&directory);
+        }
+        let quarters = plan.work.runtime().map(|name| {
+            Runtime::quarters(name, &config, state, &os::places::real_path(&directory))
+        });
+        let sandbox = terms::sandbox(&config, &self.folders, &self.folder, plan).await?;
+        let repo = self.snapshot.borrow().job.repo.clone();
         let launch = Launch {
             tag: self.folder.tag(),
             plan: plan.clone(),
             environment: config.job_environment(),
             secrets: mask::refresh(&config).values().clone(),
-            sandbox: terms::sandbox(&config, &self.folders, &self.folder, plan).await?,
+            dialogue: terms::dialogue(
+                &config,
+                &self.folder,
+                plan,
+                repo.as_deref(),
+                sandbox.as_ref(),
+            ),
+            sandbox,
+            quarters,
+            setup: setup(&config, plan).unwrap_or_default(),
             orders: *self.orders.borrow(),
             cancel_grace: settings.cancel_grace,
             max_unacknowledged: settings.max_unacknowledged.as_u64(),
@@ -158,8 +240,13 @@ impl Tender {
         let Ok(stream) = ipc::connect(&self.folder.path()).await else { return Step::Stuck };
         // A supervisor speaks only after it has marked its job as started.
         let heard = |progress: Progress| {
+            if progress.stage.is_some_and(|stage| self.stage.send_replace(stage) != stage) {
+                self.restaged.notify_one();
+            }
             self.snapshot.send_modify(|snapshot| {
                 snapshot.stream_end = progress.stream_end;
+                snapshot.job.conversation =
+                    progress.conversation.or(snapshot.job.conversation.take());
                 if snapshot.job.status == Status::Queued {
                     snapshot.job.status = Status::Running;
                     snapshot.job.started_at = Some(os::now());
@@ -194,11 +281,40 @@ impl Tender {
         };
         let reader = Reader::new(self.folder.path());
         let stream_end = blocking(move || reader.find_end()).await?;
+        let told =
+            self.snapshot.borrow().job.conversation.clone().filter(|it| it.session.is_some());
         Ok(Outcome {
             stream_end,
+            conversation: told.or_else(|| self.folder.conversation().map(Box::new)),
             ..Outcome::new(Status::Interrupted, Some(Fault::new(ErrorCode::Interrupted, cause)))
         })
     }
+}
+
+/// The set-up command, for a job that may write in a worktree where no work has begun.
+fn setup(config: &Config, plan: &Plan) -> Option<Vec<String>> {
+    let is_fresh = plan.assignment().is_none_or(|assignment| assignment.session.is_none());
+    let linked = plan.place.worktree().filter(|_| is_fresh && plan.written_tree().is_some())?;
+    Some(config.worktrees.get(&linked.repo)?.setup.clone())
+}
+
+/// A session that a caller names must be one of this repository's, or it would give others away.
+async fn check_session(config: &Config, plan: &Plan) -> Result<(), Fault> {
+    let Some(assignment) = plan.assignment().filter(|it| it.continues.is_none()) else {
+        return Ok(());
+    };
+    let Some((session, checkout)) = assignment.session.as_ref().zip(plan.place.checkout()) else {
+        return Ok(());
+    };
+    let runtime = Runtime { name: assignment.runtime.clone(), command: plan.command.clone() };
+    if runtimes::sessions(&runtime, config, checkout).await?.iter().any(|it| it.id == *session) {
+        return Ok(());
+    }
+    let message = format!(
+        "{} has no session {session} in this repository; `ac-agent console sessions` lists them",
+        runtime.name
+    );
+    Err(Fault::new(ErrorCode::NotFound, message))
 }
 
 enum Step {

@@ -1,34 +1,37 @@
 //! What a job runs under, settled at its launch from the policy as it is then.
 
+use std::path::Path;
+
 use ac_protocol::{ErrorCode, Fault, job::Permission};
 
 use crate::{
-    config::{Config, ConfigError, Confinement, EXEC_CLAUDE, EXEC_COMMAND, Folders, describe},
-    git::{Catalog, Exposure},
+    config::{Config, ConfigError, Confinement, Folders, describe},
+    git::{Catalog, Exposure, Guard},
     journal::{JobFolder, Plan, Work},
-    mask,
+    mask, os,
+    runtimes::{Brief, Terms},
     sandbox::{self, Boundary, Sandbox, Site},
 };
 
 /// The permission that a piece of work gets, and what holds it to that.
 pub fn grant(
     config: &Config,
-    work: Work,
+    work: &Work,
     asked: Permission,
 ) -> Result<(Permission, Confinement), Fault> {
     let policy = &config.policy;
-    policy.check(if work == Work::Command { EXEC_COMMAND } else { EXEC_CLAUDE })?;
-    if work == (Work::Claude { rest_pairing: true }) && policy.spares_legacy_claude() {
+    policy.check(&work.capability())?;
+    if *work == (Work::Claude { rest_pairing: true }) && policy.spares_legacy_claude() {
         return Ok((asked, Confinement::Off));
     }
     let permission = asked.min(policy.ceiling());
     // A legacy console has no way to say that a job waits.
-    Ok((permission, policy.confinement(permission, work == Work::Command)?))
+    Ok((permission, policy.confinement(permission, !matches!(work, Work::Claude { .. }))?))
 }
 
-/// The owner may have tightened the policy while the job waited.
+/// The owner may have tightened the policy since the job was accepted.
 pub fn check_again(config: &Config, plan: &Plan) -> Result<(), Fault> {
-    let (permission, confinement) = grant(config, plan.work, plan.permission)?;
+    let (permission, confinement) = grant(config, &plan.work, plan.permission)?;
     let still_holds = confinement == plan.confinement
         || matches!(
             (plan.confinement, confinement),
@@ -37,7 +40,7 @@ pub fn check_again(config: &Config, plan: &Plan) -> Result<(), Fault> {
     if permission < plan.permission || !still_holds {
         return Err(Fault::new(
             ErrorCode::Policy,
-            "the machine's policy changed while the job waited",
+            "the machine's policy has changed, and no longer allows this job",
         ));
     }
     Ok(())
@@ -54,22 +57,75 @@ pub async fn sandbox(
         return Ok(None);
     }
     let site = Site {
-        checkout: plan.directory.as_deref(),
-        scratch: job.scratch(),
+        checkout: plan.place.working_tree(),
+        scratch: plan.place.directory(job),
         temporary: job.temporary(),
     };
     let boundary = Boundary::new(config, folders);
-    let mut sandbox =
-        Sandbox::new(&boundary, plan.permission, &site, mask::secret_variables(config))?;
-    if plan.work != Work::Command {
-        sandbox.admit_claude();
-    }
+    let sandbox = Sandbox::new(&boundary, plan.permission, &site, mask::secret_variables(config))?;
     if !sandbox.lent().is_empty() {
         expose(config, folders, &sandbox)
             .await
             .map_err(|error| Fault::new(ErrorCode::Internal, describe(&error)))?;
     }
     Ok(Some(sandbox))
+}
+
+/// What a coding job's runtime is started for, and within which limits.
+pub fn dialogue(
+    config: &Config,
+    job: &JobFolder,
+    plan: &Plan,
+    repo: Option<&str>,
+    sandbox: Option<&Sandbox>,
+) -> Option<Box<(Brief, Terms)>> {
+    let (assignment, settings) = (plan.assignment()?, &config.jobs);
+    // With no sandbox, a hook would take the job past its permission.
+    let can_trust = sandbox.is_some() || plan.permission == Permission::FullAccess;
+    let brief = Brief {
+        directory: os::places::real_path(&plan.place.directory(job)),
+        instructions: assignment.system_prompt.clone(),
+        is_briefed: assignment.is_briefed,
+        model: assignment.model.clone(),
+        effort: assignment.effort.clone(),
+        session: assignment.session.clone(),
+        permission: plan.permission,
+        approvals: assignment.approvals,
+        is_confined: sandbox.is_some(),
+        is_offline: sandbox.is_some_and(|sandbox| !sandbox.has_network()),
+        is_trusted: can_trust && repo.is_some_and(|name| config.policy.trusts_repo(name)),
+        inquiry: None,
+    };
+    let terms = Terms {
+        budget: assignment.budget,
+        startup_timeout: settings.startup_timeout,
+        first_output_timeout: settings.first_output_timeout,
+        approval_timeout: settings.approval_timeout,
+        prices: config.scans.models.clone(),
+    };
+    Some(Box::new((brief, terms)))
+}
+
+/// What git needs around it in a checkout, if a confined job has been able to write that.
+pub fn guard(
+    config: &Config,
+    folders: &Folders,
+    checkout: &Path,
+    writes: bool,
+) -> Result<Option<Guard>, Fault> {
+    let exposure = Exposure::load(&folders.state)
+        .map_err(|error| Fault::new(ErrorCode::Internal, describe(&error)))?;
+    if exposure.is_empty() || !exposure.reaches(&sandbox::places_of(checkout)) {
+        return Ok(None);
+    }
+    let boundary = Boundary::new(config, folders);
+    let mut rules = boundary.rules(mask::secret_variables(config));
+    if writes {
+        rules.writable = boundary.writable(Some(checkout))?;
+    } else {
+        rules.network = false;
+    }
+    Ok(Some(exposure.guard(checkout, rules)))
 }
 
 async fn expose(config: &Config, folders: &Folders, sandbox: &Sandbox) -> Result<(), ConfigError> {

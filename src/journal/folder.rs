@@ -6,13 +6,14 @@ use std::{
 
 use ac_protocol::{
     Fault, Timestamp,
+    coding::{Conversation, Diff},
     job::{Signal, Status},
 };
 use serde::{Deserialize, Serialize};
 
 use super::JournalError;
 use crate::{
-    config::{Format, FormatError},
+    config::{ConfigError, Format, FormatError},
     os::{self, tree::Tag},
 };
 
@@ -44,7 +45,7 @@ pub enum Condition {
     /// Nothing was ever spawned, and nothing can be while this is held.
     Unstarted(Option<FolderLock>),
     Supervised,
-    Finished(Outcome),
+    Finished(Box<Outcome>),
     /// The job may have run, and its supervisor died.
     Abandoned,
 }
@@ -62,6 +63,8 @@ pub struct Outcome {
     pub stream_end: u64,
     #[serde(default)]
     pub masked: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<Box<Conversation>>,
 }
 
 impl Outcome {
@@ -79,6 +82,7 @@ impl Outcome {
             ended_at: os::now(),
             stream_end: 0,
             masked: false,
+            conversation: None,
         }
     }
 }
@@ -88,9 +92,9 @@ impl JobFolder {
         Self { state: state.to_owned(), tag }
     }
 
-    /// The jobs that have a folder or a scratch folder.
+    /// The jobs that have a folder of any kind.
     pub fn all(state: &Path) -> Vec<Self> {
-        let entries = [jobs_dir(state), scratch_dir(state), temporary_dir(state)]
+        let entries = [jobs_dir(state), scratch_dir(state), temporary_dir(state), mail_dir(state)]
             .into_iter()
             .flat_map(fs::read_dir)
             .flatten();
@@ -120,6 +124,38 @@ impl JobFolder {
         temporary_dir(&self.state).join(self.tag.to_string())
     }
 
+    /// Apart from the rest, since a job gets mail before it has had its turn.
+    pub(super) fn mail(&self) -> PathBuf {
+        mail_dir(&self.state).join(self.tag.to_string())
+    }
+
+    /// What the job changed in its working tree.
+    pub fn patch(&self) -> PathBuf {
+        self.file("patch")
+    }
+
+    /// Where git keeps what it needs to work the patch out.
+    pub fn git_scratch(&self) -> PathBuf {
+        self.file("git")
+    }
+
+    pub fn diff(&self) -> Option<Diff> {
+        RESULT_FORMAT.load(&self.file("diff.json")).ok()?
+    }
+
+    pub fn write_diff(&self, diff: &Diff) -> Result<(), ConfigError> {
+        RESULT_FORMAT.save(&self.file("diff.json"), diff)
+    }
+
+    /// As it stood when its session began, for a job that is interrupted and then continued.
+    pub fn conversation(&self) -> Option<Conversation> {
+        RESULT_FORMAT.load(&self.file("conversation.json")).ok()?
+    }
+
+    pub fn write_conversation(&self, conversation: &Conversation) -> Result<(), ConfigError> {
+        RESULT_FORMAT.save(&self.file("conversation.json"), conversation)
+    }
+
     pub fn create(&self) -> Result<(), JournalError> {
         let create = || {
             os::files::create_private_dir(&self.path())?;
@@ -147,7 +183,7 @@ impl JobFolder {
         if !self.has_started().map_err(JournalError::io("inspect", &self.path()))? {
             return Ok(Condition::Unstarted(lock));
         }
-        Ok(self.result()?.map_or(Condition::Abandoned, Condition::Finished))
+        Ok(self.result()?.map(Box::new).map_or(Condition::Abandoned, Condition::Finished))
     }
 
     pub fn has_started(&self) -> io::Result<bool> {
@@ -173,12 +209,10 @@ impl JobFolder {
 
     pub fn remove(&self) -> Result<(), JournalError> {
         self.remove_scratch()?;
-        os::files::remove_tree(&self.path()).map_err(JournalError::io("remove", &self.path()))
+        remove(self.mail()).and(remove(self.path()))
     }
 
     pub fn remove_scratch(&self) -> Result<(), JournalError> {
-        let remove =
-            |dir: PathBuf| os::files::remove_tree(&dir).map_err(JournalError::io("remove", &dir));
         remove(self.scratch()).and(remove(self.temporary()))
     }
 
@@ -224,4 +258,12 @@ fn scratch_dir(state: &Path) -> PathBuf {
 
 fn temporary_dir(state: &Path) -> PathBuf {
     state.join("tmp")
+}
+
+fn mail_dir(state: &Path) -> PathBuf {
+    state.join("mail")
+}
+
+fn remove(dir: PathBuf) -> Result<(), JournalError> {
+    os::files::remove_tree(&dir).map_err(JournalError::io("remove", &dir))
 }

@@ -1,20 +1,16 @@
-use std::{path::PathBuf, time::Duration};
+use std::collections::HashSet;
 
 use ac_protocol::{
     Id, Timestamp,
-    job::{Job, Permission, Status},
+    job::{Job, Status},
 };
 use rusqlite::{Result, Row, types::FromSqlError};
-use serde::{Deserialize, Serialize};
 
 use super::{
-    Db, PairingKey, ReceiptKey,
+    Db, PairingKey, Plan, ReceiptKey,
     database::{from_json, parsed, to_json},
 };
-use crate::{
-    config::Confinement,
-    os::{self, tree::Tag},
-};
+use crate::os::{self, tree::Tag};
 
 const COLUMNS: &str =
     "tag, pairing, phase, job, plan, cancel_requested, inherited, stream_end, disk_bytes";
@@ -26,7 +22,7 @@ pub struct JobRecord {
     pub pairing: PairingKey,
     pub phase: Phase,
     pub job: Job,
-    /// Present while the job is open.
+    /// Whole while the job is open, and then its [`remainder`](Plan::remainder).
     pub plan: Option<Plan>,
     pub cancel_requested: bool,
     /// The job was open when the journal was copied, so it is the original's to run.
@@ -46,29 +42,6 @@ pub enum Phase {
     Settled,
     /// Its output is gone, and the row stays only as its receipt's answer.
     Deleted,
-}
-
-/// What a job is to run, with every name resolved.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Plan {
-    pub work: Work,
-    pub command: Vec<String>,
-    /// What the program reads on stdin.
-    pub input: Option<String>,
-    /// `None` for a scratch folder.
-    pub directory: Option<PathBuf>,
-    pub timeout: Duration,
-    pub permission: Permission,
-    pub confinement: Confinement,
-}
-
-/// Which rules a job was admitted under.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum Work {
-    Command,
-    Claude { rest_pairing: bool },
 }
 
 /// The jobs that a caller may see.
@@ -111,20 +84,6 @@ impl JobRecord {
     /// Whether this is a tombstone from someone who may cancel that plugin's jobs.
     pub fn bars(&self, plugin: &Id) -> bool {
         self.is_tombstone() && [plugin, &Id::console_plugin()].contains(&&self.job.plugin)
-    }
-}
-
-impl Work {
-    /// The `kind` of a [`Work::Claude`] job.
-    pub const CLAUDE: &str = "claude";
-
-    /// The permission mode in which Claude Code keeps to a permission.
-    pub fn claude_mode(permission: Permission) -> &'static str {
-        match permission {
-            Permission::ReadOnly => "plan",
-            Permission::WorkspaceWrite => "acceptEdits",
-            Permission::FullAccess => "bypassPermissions",
-        }
     }
 }
 
@@ -226,20 +185,28 @@ impl Db<'_> {
     }
 
     pub fn end_job(&self, record: &JobRecord) -> Result<()> {
-        let JobRecord { tag, phase, job, stream_end, disk_bytes, .. } = record;
-        let sql = "UPDATE jobs SET phase = ?, job = ?, plan = NULL, stream_end = ?, disk_bytes = ?, ended_at = ?
+        let JobRecord { tag, phase, job, plan, stream_end, disk_bytes, .. } = record;
+        let plan = plan.as_ref().and_then(Plan::remainder).as_ref().map(to_json).transpose()?;
+        let sql = "UPDATE jobs SET phase = ?, job = ?, plan = ?, stream_end = ?, disk_bytes = ?, ended_at = ?
                    WHERE tag = ?";
         let (end, bytes) = (stream_end.cast_signed(), disk_bytes.cast_signed());
         self.execute(
             sql,
-            (phase.as_str(), to_json(job)?, end, bytes, job.ended_at, tag.to_string()),
+            (phase.as_str(), to_json(job)?, plan, end, bytes, job.ended_at, tag.to_string()),
         )
         .map(drop)
     }
 
     pub fn set_phase(&self, tag: Tag, phase: Phase) -> Result<()> {
-        self.execute("UPDATE jobs SET phase = ? WHERE tag = ?", (phase.as_str(), tag.to_string()))
-            .map(drop)
+        let sql =
+            "UPDATE jobs SET phase = ?1, plan = iif(?1 = 'deleted', NULL, plan) WHERE tag = ?2";
+        self.execute(sql, (phase.as_str(), tag.to_string())).map(drop)
+    }
+
+    /// The [kept folders](super::Place::Kept) that some job could still be continued in.
+    pub fn kept_folders(&self) -> Result<HashSet<Tag>> {
+        let sql = "SELECT plan -> '$.place.kept' AS kept FROM jobs WHERE kept IS NOT NULL";
+        Ok(self.rows(sql, [], |row| from_json(row, 0))?.into_iter().collect())
     }
 
     pub fn set_disk_bytes(&self, tag: Tag, bytes: u64) -> Result<()> {

@@ -8,15 +8,19 @@ mod database;
 mod folder;
 mod jobs;
 mod lock;
+mod mailbox;
 mod pairings;
+mod plan;
 mod receipts;
 pub mod segments;
 
 pub use database::{Db, Durability, Journal};
 pub use folder::{Condition, FolderLock, JobFolder, Outcome};
-pub use jobs::{JobRecord, Phase, Plan, Scope, Work};
+pub use jobs::{JobRecord, Phase, Scope};
 pub use lock::DaemonLock;
+pub use mailbox::{Letter, Mailbox};
 pub use pairings::{HeldGrants, PairingKey};
+pub use plan::{Assignment, Linked, Place, Plan, Work};
 pub use receipts::{Claim, Receipt, ReceiptKey};
 
 use std::{

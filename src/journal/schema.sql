@@ -22,7 +22,7 @@ CREATE TABLE jobs (
     -- open, then ended, then settled once the console has the result, then deleted.
     phase TEXT NOT NULL,
     job TEXT NOT NULL,
-    -- Dropped when the job ends.
+    -- Once the job has ended, only what it takes to continue it or to publish its work.
     plan TEXT,
     cancel_requested INTEGER NOT NULL DEFAULT 0,
     -- It was open when this file was copied, so it belongs to the original.

@@ -12,5 +12,5 @@ mod stream;
 mod tests;
 
 pub use secrets::Secrets;
-pub use sources::{current, refresh, remember, secret_variables};
+pub use sources::{current, refresh, remember, remember_login, secret_variables};
 pub use stream::Masker;

@@ -1,13 +1,14 @@
 //! Which values are secrets.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError},
 };
 
 use percent_encoding::percent_decode_str;
+use regex::bytes::Regex;
 
 use super::Secrets;
 use crate::{
@@ -34,11 +35,13 @@ const PLAIN_ENDINGS: [&str; 10] =
     ["DIR", "FILE", "HOST", "METHOD", "NAME", "PATH", "SOCK", "TYPE", "URL", "USER"];
 /// More than any key, and a bound on what a masker holds back.
 const MAX_VALUE_BYTES: usize = 16 << 10;
+const MAX_LOGIN_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
 struct Known {
     secrets: Arc<Secrets>,
     credential: Vec<String>,
+    logins: BTreeMap<PathBuf, Vec<String>>,
 }
 
 static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
@@ -58,6 +61,23 @@ pub fn remember(credential: &Credential) {
         .collect();
 }
 
+/// Makes the keys and tokens in a runtime's own file secrets, from the next [`refresh`] on.
+pub fn remember_login(path: &Path) {
+    // It fits JSON, TOML, YAML and .env alike.
+    static SETTING: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern =
+            r#"(?i-u)(?:token|key|secret|access|refresh)["']?\s*[:=]\s*["']?([\w.+/=~-]{16,})"#;
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    let is_small = path.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_LOGIN_BYTES);
+    let Some(Ok(text)) = is_small.then(|| fs::read(path)) else { return };
+    let values =
+        SETTING.captures_iter(&text).map(|found| String::from_utf8_lossy(&found[1]).into_owned());
+    // Such as `env_key = "SOME_PROVIDER_API_KEY"`.
+    let is_a_name = |value: &String| value.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+    known().logins.insert(path.to_owned(), values.filter(|it| !is_a_name(it)).collect());
+}
+
 /// Looks at the environment and the settings again.
 pub fn refresh(config: &Config) -> Arc<Secrets> {
     let variables = environment::whole(config.job_environment());
@@ -66,7 +86,7 @@ pub fn refresh(config: &Config) -> Arc<Secrets> {
         .iter()
         .filter(|(name, value)| is_secret(config, name, value))
         .map(|(_, value)| value.clone());
-    let is_small = |path: &&std::path::PathBuf| {
+    let is_small = |path: &&PathBuf| {
         path.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_VALUE_BYTES as u64)
     };
     let files = config
@@ -79,7 +99,7 @@ pub fn refresh(config: &Config) -> Arc<Secrets> {
         in_urls.chain(named).chain(files).chain(config.mask.values.clone()).collect();
     values.extend(config.webhooks.iter().map(|hook| hook.secret().to_owned()));
     let mut known = known();
-    values.extend(known.credential.clone());
+    values.extend(known.credential.iter().chain(known.logins.values().flatten()).cloned());
     values.retain(|value| value.len() <= MAX_VALUE_BYTES);
     if *known.secrets.values() != values {
         known.secrets = Arc::new(Secrets::new(values));

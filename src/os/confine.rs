@@ -1,6 +1,11 @@
 //! Having the kernel hold a command, and all that it starts, to a set of rules.
 
-use std::{io, path::PathBuf, process::Command};
+use std::{
+    io,
+    path::PathBuf,
+    process::Command,
+    sync::{Arc, OnceLock},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +21,37 @@ pub struct Rules {
     pub network: bool,
     /// Environment variables that the command does not get.
     pub withheld: Vec<String>,
+    #[serde(skip)]
+    pub curfew: Option<Curfew>,
+}
+
+/// Ends the network for processes that start later, and leaves it to those that run already.
+///
+/// That is how a coding runtime reaches its model while its commands reach nothing.
+#[derive(Debug, Clone, Default)]
+pub struct Curfew(Arc<OnceLock<Vec<Identity>>>);
+
+/// A process's id and its start time.
+pub(super) type Identity = (u32, u64);
+
+impl Curfew {
+    /// Whether this system can enforce one.
+    pub const WORKS: bool = cfg!(target_os = "linux");
+
+    /// Exempts this process's present descendants, and no others from now on.
+    pub fn begin(&self) {
+        self.0.get_or_init(|| {
+            cfg_select! {
+                target_os = "linux" => super::linux::confine::descendants(),
+                _ => Vec::new(),
+            }
+        });
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(super) fn admits(&self, process: impl FnOnce() -> Option<Identity>) -> bool {
+        self.0.get().is_none_or(|exempt| process().is_some_and(|it| exempt.contains(&it)))
+    }
 }
 
 /// The name of what enforces rules here, or what this machine lacks for that.

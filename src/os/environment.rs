@@ -27,6 +27,24 @@ const PRIVATE: [&str; 7] = [
     "WATCHDOG_PID",
     "WATCHDOG_USEC",
 ];
+/// A coding runtime that started the agent describes its own session with these. A job's runtime
+/// would take itself for a part of that session, and leave its login to it.
+const OF_A_PARENT_RUNTIME: [&str; 14] = [
+    "CLAUDECODE",
+    "CLAUDE_AGENT_SDK_VERSION",
+    "CLAUDE_CODE_CHILD_SESSION",
+    "CLAUDE_CODE_ENTRYPOINT",
+    "CLAUDE_CODE_EXECPATH",
+    "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST",
+    "CLAUDE_CODE_SESSION_ID",
+    "CLAUDE_CODE_SSE_PORT",
+    "CODEX_SANDBOX",
+    "CODEX_SANDBOX_NETWORK_DISABLED",
+    "CODEX_THREAD_ID",
+    "GEMINI_CLI",
+    "OPENCODE",
+    "OPENCODE_PID",
+];
 /// Lets a start-up file skip what is slow or needs a person.
 const READING: &str = "AC_AGENT_READING_ENVIRONMENT";
 /// These describe the shell that was asked, and not the user's wishes.
@@ -54,7 +72,7 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
 /// Sets these variables for a command, and withholds the agent's own.
 pub fn give(mut command: Command, variables: &Variables) -> Command {
     command.envs(variables);
-    for name in PRIVATE {
+    for name in withheld() {
         command.env_remove(name);
     }
     command
@@ -68,7 +86,7 @@ pub fn login() -> Variables {
 pub fn whole(variables: Variables) -> Variables {
     let text = |text: OsString| text.to_string_lossy().into_owned();
     let own = env::vars_os().map(|(name, value)| (text(name), text(value)));
-    own.chain(variables).filter(|(name, _)| !PRIVATE.contains(&name.as_str())).collect()
+    own.chain(variables).filter(|(name, _)| withheld().all(|it| it != name)).collect()
 }
 
 /// A variable as [`command`] would set it.
@@ -103,6 +121,10 @@ pub fn adopt<'a>(variables: impl IntoIterator<Item = (&'a str, Option<&'a str>)>
             }
         }
     }
+}
+
+fn withheld() -> impl Iterator<Item = &'static str> {
+    PRIVATE.into_iter().chain(OF_A_PARENT_RUNTIME)
 }
 
 async fn read_login() -> Result<Variables, LoginError> {

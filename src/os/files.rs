@@ -51,6 +51,22 @@ pub fn open_lock(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(false).open(path)
 }
 
+/// Opens a plain file inside a folder that a job could write. No link leads out, and no pipe blocks.
+pub fn open_regular(dir: &cap_std::fs::Dir, path: &Path) -> io::Result<cap_std::fs::File> {
+    let mut options = cap_std::fs::OpenOptions::new();
+    #[cfg(unix)]
+    cap_std::fs::OpenOptionsExt::custom_flags(
+        &mut options,
+        rustix::fs::OFlags::NONBLOCK.bits().cast_signed(),
+    );
+    let file = dir.open_with(path, options.read(true))?;
+    if file.metadata()?.is_file() {
+        Ok(file)
+    } else {
+        Err(io::Error::other("it is not a plain file"))
+    }
+}
+
 /// Makes a folder's entries survive a power cut.
 pub fn sync_dir(dir: &Path) -> io::Result<()> {
     sys::sync_dir(dir)

@@ -23,7 +23,10 @@ impl SearchPath {
     /// The machine's `PATH`. A relative entry is left out, since it would name a project's folder.
     pub fn current() -> Self {
         let path = sys::registry_path().or_else(|| super::environment::variable("PATH"));
-        let path = path.unwrap_or_default();
+        Self::of(path.unwrap_or_default())
+    }
+
+    pub fn of(path: impl AsRef<std::ffi::OsStr>) -> Self {
         Self(std::env::split_paths(&path).filter(|folder| folder.is_absolute()).collect())
     }
 

@@ -27,7 +27,7 @@ pub struct Tag(pub(super) u64);
 pub struct Tree(sys::Tree);
 
 impl Tree {
-    /// Starts the tree's first process. This process must start no others, before or after.
+    /// Starts the tree's first process. This process must have no other children while it lasts.
     pub fn spawn(command: &mut Command, tag: Tag) -> io::Result<(Self, Child)> {
         let (tree, child) = sys::Tree::spawn(command.env(TAG_VARIABLE, tag.to_string()), tag)?;
         Ok((Self(tree), child))

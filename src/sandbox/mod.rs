@@ -17,7 +17,10 @@ use std::{
 use ac_protocol::{Fault, job::Permission};
 use serde::{Deserialize, Serialize};
 
-use crate::os::{self, confine::Rules};
+use crate::os::{
+    self,
+    confine::{Curfew, Rules},
+};
 
 /// Variables that lead to a program that would act for the job.
 const AGENTS: [&str; 6] = [
@@ -28,8 +31,6 @@ const AGENTS: [&str; 6] = [
     "SSH_AUTH_SOCK",
     "WAYLAND_DISPLAY",
 ];
-/// What Claude Code must write in its own folder. Its settings, which can run programs, are not here.
-const CLAUDE_STATE: [&str; 4] = [".credentials.json", "plans", "projects", "todos"];
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Sandbox {
@@ -41,6 +42,25 @@ pub struct Sandbox {
     caches: PathBuf,
     /// The owner's.
     cargo_home: Option<PathBuf>,
+    network_is_for_model: bool,
+}
+
+/// What a coding runtime cannot work without.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Needs {
+    pub readable: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
+    /// Names of secret variables, which may begin or end with `*`.
+    pub variables: Vec<String>,
+}
+
+/// A command that will run confined.
+pub struct Entered {
+    pub command: Command,
+    /// Something that the job's caller should hear.
+    pub notice: Option<String>,
+    /// To be begun once a runtime has started all that is its own.
+    pub curfew: Option<Curfew>,
 }
 
 /// Where one job works.
@@ -75,30 +95,42 @@ impl Sandbox {
             rules.writable.extend(own.chain(lent.clone()));
         }
         let cargo_home = os::environment::variable("CARGO_HOME").map(PathBuf::from);
-        Ok(Self { rules, permission, lent, temporary, caches, cargo_home })
+        Ok(Self {
+            rules,
+            permission,
+            lent,
+            temporary,
+            caches,
+            cargo_home,
+            network_is_for_model: false,
+        })
     }
 
-    /// Lets Claude Code reach its model, its login and its transcripts.
-    pub fn admit_claude(&mut self) {
-        let folder = places::real(&os::places::claude_user_dir());
-        self.rules.writable.extend(CLAUDE_STATE.map(|name| folder.join(name)));
-        self.rules
-            .readable
-            .extend([folder, places::real(&crate::config::home().join(".claude.json"))]);
-        self.rules
-            .withheld
-            .retain(|name| !name.starts_with("ANTHROPIC_") && !name.starts_with("CLAUDE_"));
-        self.rules.network = true;
+    /// Lets a coding runtime reach its model, its login and its own records.
+    pub fn admit(&mut self, needs: &Needs) {
+        self.rules.readable.extend(needs.readable.iter().map(|path| places::real(path)));
+        self.rules.writable.extend(needs.writable.iter().map(|path| places::real(path)));
+        self.rules.withheld.retain(|name| !needs.variables.iter().any(|it| matches(it, name)));
+        self.network_is_for_model = !std::mem::replace(&mut self.rules.network, true);
+    }
+
+    /// Whether the job's commands may use the network.
+    pub fn has_network(&self) -> bool {
+        self.rules.network && !self.network_is_for_model
     }
 
     pub fn lent(&self) -> &[PathBuf] {
         &self.lent
     }
 
-    /// Readies the folders, and gives the confined command with anything that its caller should hear.
-    pub fn enter(&self, mut command: Command) -> io::Result<(Command, Option<String>)> {
+    /// Readies the folders, and confines the command.
+    pub fn enter(&self, mut command: Command) -> io::Result<Entered> {
         os::files::create_private_dir(&self.temporary)?;
         command.envs(caches::prepare(&self.caches, &self.temporary, self.cargo_home.as_deref())?);
+        if self.permission == Permission::ReadOnly {
+            // The lasting one cannot be written, and runtimes give up without one that can.
+            command.env("XDG_CACHE_HOME", self.temporary.join("cache"));
+        }
         let copied = links::detach(&self.lent, &self.caches)?;
         let notice = copied.first().map(|first| {
             format!(
@@ -107,7 +139,9 @@ impl Sandbox {
                 first.display()
             )
         });
-        Ok((os::confine::apply(command, &self.rules)?, notice))
+        let curfew = self.network_is_for_model.then(Curfew::default);
+        let rules = Rules { curfew: curfew.clone(), ..self.rules.clone() };
+        Ok(Entered { command: os::confine::apply(command, &rules)?, notice, curfew })
     }
 
     /// For a job that has failed, since its own errors say no more than "permission denied".
@@ -122,5 +156,12 @@ impl Sandbox {
              If that is why it failed, {widen}see `ac-agent policy --help` on the machine for writable, hidden, network and max_permission",
             self.permission
         )
+    }
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    match pattern.trim().split_once('*') {
+        Some((start, end)) => name.starts_with(start) && name.ends_with(end),
+        None => name == pattern.trim(),
     }
 }

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use ac_protocol::coding::Conversation;
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{io::AsyncWriteExt, sync::watch};
@@ -12,10 +13,10 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 
 use crate::os::ipc;
 
-const MAX_LINE_BYTES: usize = 64 << 10;
+const MAX_LINE_BYTES: usize = 256 << 10;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// What the daemon wants of a supervisor.
+/// What the daemon wants of a supervisor. Orders that say nothing new have it look at its mail.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Orders {
@@ -24,18 +25,34 @@ pub struct Orders {
     /// Pause the job rather than drop output that is not acknowledged.
     pub wait_for_acks: bool,
     pub cancel: bool,
+    /// How many of its retries have had their turn in the queue.
+    pub retries_granted: u8,
 }
 
 /// How far a job has come.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Progress {
     /// The stream can be read up to here.
     pub stream_end: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage: Option<Stage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<Box<Conversation>>,
+}
+
+/// What a coding job takes of the machine.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Stage {
+    Starting,
+    Working,
+    /// It runs nothing until this retry is granted.
+    Parked(u8),
 }
 
 /// Keeps the peer told of `ours`, and passes on what it tells, until the connection ends.
-pub async fn exchange<Ours: Serialize + Copy, Theirs: DeserializeOwned>(
+pub async fn exchange<Ours: Serialize, Theirs: DeserializeOwned>(
     stream: ipc::Stream,
     mut ours: watch::Receiver<Ours>,
     mut heard: impl FnMut(Theirs),
@@ -79,6 +96,7 @@ pub(super) async fn serve(
             orders.send_modify(|orders| {
                 orders.acknowledged = orders.acknowledged.max(new.acknowledged);
                 orders.cancel |= new.cancel;
+                orders.retries_granted = orders.retries_granted.max(new.retries_granted);
                 orders.wait_for_acks = new.wait_for_acks;
             });
         };

@@ -1,146 +1,171 @@
+//! A job from its first process to its last.
+
 use std::{
-    io,
-    path::Path,
-    process::{ExitStatus, Stdio},
-    sync::Arc,
+    process::{Command, ExitStatus, Stdio},
+    time::Duration,
 };
 
 use ac_protocol::{
     ErrorCode, Fault,
     job::{Event, Status},
-    limits::MAX_EVENT_BYTES,
 };
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
-    process::{ChildStderr, ChildStdin, ChildStdout},
+    io::AsyncWriteExt,
     sync::watch,
-    time::{Instant, sleep, sleep_until, timeout_at},
+    time::{Instant, sleep, sleep_until},
 };
 
 use super::{
-    DISK_RETRY, Launch,
+    DISK_RETRY, Launch, coding,
     control::{Orders, Progress},
     lifecycle::{Action, Lifecycle, StopReason},
     output::{Flow, Output},
+    process::{Process, Recipe},
 };
 use crate::{
     journal::{JobFolder, Outcome},
-    mask::Secrets,
-    os::{
-        self,
-        host::StopSignals,
-        tree::{DRAIN_TIMEOUT, Tree},
-    },
+    os::{self, host::StopSignals},
 };
 
-/// Enough reads to empty the largest pipe that a job can ask for.
-const MAX_DRAIN_READS: usize = 64;
-
-/// The supervisor's connections to the world outside the job.
-pub struct Ties {
+/// What every stage of a job works with.
+pub struct Job<'a> {
+    pub folder: &'a JobFolder,
+    pub launch: &'a Launch,
+    pub output: &'a mut Output,
     pub orders: watch::Receiver<Orders>,
     pub progress: watch::Sender<Progress>,
     pub stop: StopSignals,
 }
 
-/// Runs the job until none of its processes is left and all of its output is written.
-pub async fn run(folder: &JobFolder, launch: &Launch, output: &mut Output, ties: Ties) -> Outcome {
-    let started_at = os::now();
-    let directory = launch.plan.directory.clone().unwrap_or_else(|| folder.scratch());
-    let outcome = match spawn(launch, &directory, output) {
-        Ok((tree, mut pipes)) => {
-            os::crash_point("spawned");
-            let outcome = attend(launch, tree, &mut pipes, output, ties).await;
-            for pipe in &mut pipes {
-                pipe.drain(output).await;
+impl Job<'_> {
+    /// Runs the job until none of its processes is left and all of its output is written.
+    pub async fn run(mut self) -> Outcome {
+        let (started_at, began, plan) = (os::now(), Instant::now(), &self.launch.plan);
+        let time_left = || plan.timeout.saturating_sub(began.elapsed());
+        let outcome =
+            match (self.set_up().await, plan.assignment().zip(self.launch.dialogue.as_deref())) {
+                (Some(failure), _) => failure,
+                (None, Some((assignment, dialogue))) => {
+                    coding::run(&mut self, assignment, dialogue.clone(), time_left()).await
+                }
+                (None, None) => {
+                    let recipe = Recipe {
+                        words: &plan.command,
+                        quarters: self.launch.quarters.as_ref(),
+                        stdout: Some(Event::STDOUT),
+                        stderr: Some(Event::STDERR),
+                    };
+                    self.run_command(&recipe, plan.input.clone(), time_left()).await
+                }
+            };
+        while !self.output.flush() {
+            sleep(DISK_RETRY).await;
+        }
+        Outcome {
+            started_at: Some(started_at),
+            stream_end: self.output.end(),
+            masked: self.output.has_masked(),
+            ..outcome
+        }
+    }
+
+    /// Tells the daemon how far the stream has come, and says whether more may be taken.
+    pub fn flow(&mut self) -> Flow {
+        let flow = self.output.flow(*self.orders.borrow());
+        let end = self.output.end();
+        self.progress.send_if_modified(|told| std::mem::replace(&mut told.stream_end, end) != end);
+        flow
+    }
+
+    /// Stays with a program until none of its processes is left, and all that they wrote is taken.
+    pub async fn attend(&mut self, process: &mut Process, mut life: Lifecycle) -> Outcome {
+        let Process { tree, stdout, stderr, .. } = process;
+        while !tree.is_empty() {
+            let flow = self.flow();
+            let mut action = Action::Wait;
+            tokio::select! {
+                len = stdout.read(), if flow == Flow::Open => stdout.record(len, self.output),
+                len = stderr.read(), if flow == Flow::Open => stderr.record(len, self.output),
+                () = sleep(DISK_RETRY), if flow == Flow::AwaitingDisk => {}
+                () = tree.changed() => if tree.leader_status().is_some() {
+                    life.on_program_exit(Instant::now());
+                },
+                Ok(()) = self.orders.changed() => if self.orders.borrow().cancel {
+                    action = life.on_stop(StopReason::Cancelled, Instant::now());
+                },
+                () = self.stop.recv() => action = life.on_stop(StopReason::Shutdown, Instant::now()),
+                () = sleep_until(life.deadline()) => action = life.on_deadline(Instant::now(), flow != Flow::Open),
             }
-            output.end_streams();
-            if let Some(sandbox) =
-                launch.sandbox.as_ref().filter(|_| outcome.status == Status::Failed)
-            {
-                output.notify(&sandbox.advice());
+            match action {
+                Action::Wait => {}
+                Action::End(force) => tree.end(force),
+                Action::GiveUp => break,
             }
-            outcome
         }
-        Err(error) => Outcome::new(Status::Failed, Some(spawn_fault(launch, &directory, &error))),
-    };
-    while !output.flush() {
-        sleep(DISK_RETRY).await;
+        stdout.drain(self.output).await;
+        stderr.drain(self.output).await;
+        self.output.end_streams(|_| true);
+        outcome(life.reason(), tree.leader_status(), tree.is_empty())
     }
-    Outcome {
-        started_at: Some(started_at),
-        stream_end: output.end(),
-        masked: output.has_masked(),
-        ..outcome
+
+    pub fn advise_on_sandbox(&mut self) {
+        if let Some(sandbox) = &self.launch.sandbox {
+            self.output.notify(&sandbox.advice());
+        }
+    }
+
+    /// Gives the job's outcome, if it is not to go on.
+    async fn set_up(&mut self) -> Option<Outcome> {
+        let words = Some(&self.launch.setup).filter(|words| !words.is_empty())?;
+        self.output.notify(&format!("setting the worktree up: {}", words.join(" ")));
+        // Standard output is for what the caller asked for.
+        let recipe = Recipe {
+            words,
+            quarters: None,
+            stdout: Some(Event::STDERR),
+            stderr: Some(Event::STDERR),
+        };
+        let outcome = self.run_command(&recipe, None, self.launch.plan.timeout).await;
+        let cause = match (outcome.status, &outcome.error, outcome.exit_code) {
+            (Status::Done, ..) if self.orders.borrow().cancel => {
+                return Some(Outcome::new(Status::Cancelled, None));
+            }
+            (Status::Done, ..) => return None,
+            (Status::Failed, Some(fault), _) => fault.message.clone(),
+            (Status::Failed, None, Some(code)) => format!("it exited with {code}"),
+            (Status::Failed, None, None) => "it was killed".into(),
+            _ => return Some(outcome),
+        };
+        let message = format!("the worktree's set-up command failed: {cause}");
+        Some(Outcome::new(Status::Failed, Some(Fault::new(ErrorCode::SetupFailed, message))))
+    }
+
+    async fn run_command(
+        &mut self,
+        recipe: &Recipe<'_>,
+        input: Option<String>,
+        timeout: Duration,
+    ) -> Outcome {
+        let stdin = if input.is_some() { Stdio::piped() } else { Stdio::null() };
+        let mut process = match Process::spawn(self, recipe, stdin, |_: &mut Command| ()) {
+            Ok((process, ())) => process,
+            Err(fault) => return Outcome::new(Status::Failed, Some(fault)),
+        };
+        os::crash_point("spawned");
+        if let Some((input, mut stdin)) = input.zip(process.stdin.take()) {
+            // A program that does not read its input is no failure of ours.
+            tokio::spawn(async move { stdin.write_all(input.as_bytes()).await });
+        }
+        let life = Lifecycle::new(Instant::now(), timeout, self.launch.cancel_grace);
+        let outcome = self.attend(&mut process, life).await;
+        if outcome.status == Status::Failed {
+            self.advise_on_sandbox();
+        }
+        outcome
     }
 }
 
-fn spawn(launch: &Launch, directory: &Path, output: &mut Output) -> io::Result<(Tree, [Pipe; 2])> {
-    let (program, args) = launch.plan.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut command =
-        os::environment::give(os::programs::as_typed(program, directory), &launch.environment);
-    command.args(args);
-    if let Some(sandbox) = &launch.sandbox {
-        let refused = |error| io::Error::other(format!("its sandbox cannot be set up: {error}"));
-        let notice;
-        (command, notice) = sandbox.enter(command).map_err(refused)?;
-        notice.inspect(|notice| output.notify(notice));
-    }
-    let input = launch.plan.input.clone();
-    command
-        .stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() })
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    let (tree, child) = Tree::spawn(&mut command, launch.tag)?;
-    if let Some((input, mut stdin)) = input.zip(child.stdin.map(ChildStdin::from_std).transpose()?)
-    {
-        // A program that does not read its input is no failure of ours.
-        tokio::spawn(async move { stdin.write_all(input.as_bytes()).await });
-    }
-    let stdout = Pipe::new(Event::STDOUT, child.stdout.map(ChildStdout::from_std).transpose()?);
-    let stderr = Pipe::new(Event::STDERR, child.stderr.map(ChildStderr::from_std).transpose()?);
-    Ok((tree, [stdout, stderr]))
-}
-
-async fn attend(
-    launch: &Launch,
-    mut tree: Tree,
-    pipes: &mut [Pipe; 2],
-    output: &mut Output,
-    mut ties: Ties,
-) -> Outcome {
-    let [stdout, stderr] = pipes;
-    let mut life = Lifecycle::new(Instant::now(), launch.plan.timeout, launch.cancel_grace);
-    while !tree.is_empty() {
-        let orders = *ties.orders.borrow();
-        let flow = output.flow(orders);
-        ties.progress.send_if_modified(|told| {
-            std::mem::replace(&mut told.stream_end, output.end()) != output.end()
-        });
-        let mut action = Action::Wait;
-        tokio::select! {
-            (kind, chunk) = stdout.read(), if flow == Flow::Open => output.push(kind, chunk),
-            (kind, chunk) = stderr.read(), if flow == Flow::Open => output.push(kind, chunk),
-            () = sleep(DISK_RETRY), if flow == Flow::AwaitingDisk => {}
-            () = tree.changed() => if tree.leader_status().is_some() {
-                life.on_program_exit(Instant::now());
-            },
-            Ok(()) = ties.orders.changed() => if ties.orders.borrow().cancel {
-                action = life.on_stop(StopReason::Cancelled, Instant::now());
-            },
-            () = ties.stop.recv() => action = life.on_stop(StopReason::Shutdown, Instant::now()),
-            () = sleep_until(life.deadline()) => action = life.on_deadline(Instant::now(), flow != Flow::Open),
-        }
-        match action {
-            Action::Wait => {}
-            Action::End(force) => tree.end(force),
-            Action::GiveUp => break,
-        }
-    }
-    outcome(life.reason(), tree.leader_status(), tree.is_empty())
-}
-
-fn outcome(reason: Option<StopReason>, exit: Option<ExitStatus>, all_ended: bool) -> Outcome {
+pub fn outcome(reason: Option<StopReason>, exit: Option<ExitStatus>, all_ended: bool) -> Outcome {
     let status = match reason {
         None if exit.is_some_and(|exit| exit.success()) => Status::Done,
         None => Status::Failed,
@@ -164,77 +189,5 @@ fn outcome(reason: Option<StopReason>, exit: Option<ExitStatus>, all_ended: bool
         exit_code: exit.and_then(|exit| exit.code()),
         signal: exit.and_then(os::process::fatal_signal),
         ..Outcome::new(status, error)
-    }
-}
-
-fn spawn_fault(launch: &Launch, directory: &Path, error: &io::Error) -> Fault {
-    let program = launch.plan.command.first().map_or("", String::as_str);
-    let cause = if !directory.is_dir() {
-        format!("its folder {} is gone", directory.display())
-    } else if error.kind() == io::ErrorKind::NotFound && !program.contains(std::path::is_separator)
-    {
-        let path = os::environment::whole(launch.environment.clone()).remove("PATH");
-        format!("it is not on the agent's PATH ({})", path.unwrap_or_default())
-    } else if error.kind() == io::ErrorKind::PermissionDenied
-        && let Some(sandbox) = &launch.sandbox
-    {
-        format!("{error}; {}", sandbox.advice())
-    } else {
-        error.to_string()
-    };
-    let secrets = Arc::new(Secrets::new(launch.secrets.clone()));
-    let program = format!("{:.200}", secrets.mask_text(program));
-    Fault::new(
-        ErrorCode::SpawnFailed,
-        format!("cannot start {program:?}: {}", secrets.mask_text(&cause)),
-    )
-}
-
-/// One of the job's two outputs.
-struct Pipe {
-    kind: &'static str,
-    reader: Option<Box<dyn AsyncRead + Unpin>>,
-    buffer: Vec<u8>,
-}
-
-impl Pipe {
-    fn new(kind: &'static str, reader: Option<impl AsyncRead + Unpin + 'static>) -> Self {
-        Self {
-            kind,
-            reader: reader.map(|reader| Box::new(reader) as _),
-            buffer: vec![0; MAX_EVENT_BYTES],
-        }
-    }
-
-    /// The next chunk. After the end of the output this never returns.
-    async fn read(&mut self) -> (&'static str, &[u8]) {
-        match self.fill().await {
-            0 => std::future::pending().await,
-            len => (self.kind, &self.buffer[..len]),
-        }
-    }
-
-    /// Records what the pipe still holds. That is bounded, so it may pass the job's limits.
-    async fn drain(&mut self, output: &mut Output) {
-        let mut deadline = Instant::now() + DRAIN_TIMEOUT;
-        for _ in 0..MAX_DRAIN_READS {
-            while !output.flush() {
-                sleep(DISK_RETRY).await;
-                deadline = Instant::now() + DRAIN_TIMEOUT;
-            }
-            match timeout_at(deadline, self.fill()).await {
-                Ok(0) | Err(_) => return,
-                Ok(len) => output.push(self.kind, &self.buffer[..len]),
-            }
-        }
-    }
-
-    async fn fill(&mut self) -> usize {
-        let Some(reader) = &mut self.reader else { return 0 };
-        let len = reader.read(&mut self.buffer).await.unwrap_or(0);
-        if len == 0 {
-            self.reader = None;
-        }
-        len
     }
 }

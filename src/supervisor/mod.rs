@@ -1,12 +1,16 @@
 //! The process that looks after one job: it spawns, captures, times out, reaps and records.
 //!
 //! It is this same binary, detached, and needs nothing from the daemon once it has read its
-//! [`Launch`]. It has two tasks: the job's loop, and [`control`]'s listener.
+//! [`Launch`]. Its tasks are the job's loop, [`control`]'s listener and, for a coding runtime, its wire.
 
+mod coding;
 pub mod control;
 mod job;
 mod lifecycle;
+mod mail;
 mod output;
+mod process;
+mod reports;
 
 use std::{
     collections::BTreeSet,
@@ -26,11 +30,13 @@ use tokio::{
 
 use self::{
     control::{Orders, Progress},
+    job::Job,
     output::Output,
 };
 use crate::{
     journal::{FolderLock, JobFolder, Plan},
     os::{self, environment::Variables, host::StopSignals, ipc, tree::Tag},
+    runtimes::{Brief, Quarters, Terms},
     sandbox::Sandbox,
 };
 
@@ -52,6 +58,11 @@ pub struct Launch {
     pub environment: Variables,
     pub secrets: BTreeSet<String>,
     pub sandbox: Option<Sandbox>,
+    /// What the job's program, if it is a coding runtime, gets on top of that sandbox.
+    pub quarters: Option<Quarters>,
+    /// The owner's command to run first, in a new worktree.
+    pub setup: Vec<String>,
+    pub dialogue: Option<Box<(Brief, Terms)>>,
     pub orders: Orders,
     pub cancel_grace: Duration,
     pub max_unacknowledged: u64,
@@ -108,8 +119,8 @@ pub async fn main(state: &Path) -> io::Result<()> {
     let (orders_sender, orders) = watch::channel(launch.orders);
     let (progress, progress_receiver) = watch::channel(Progress::default());
     let control = tokio::spawn(control::serve(listener, progress_receiver, orders_sender));
-    let outcome =
-        job::run(&folder, &launch, &mut output, job::Ties { orders, progress, stop }).await;
+    let job = Job { folder: &folder, launch: &launch, output: &mut output, orders, progress, stop };
+    let outcome = job.run().await;
     os::crash_point("exited");
     // Its room is reserved, but a copy-on-write disk can still be too full to overwrite.
     while folder.write_result(&lock, &outcome).is_err_and(|error| os::files::is_disk_full(&error)) {
@@ -137,8 +148,8 @@ fn prepare(
     let stop = StopSignals::listen()?;
     let listener = ipc::Listener::bind(&folder.path())?;
     let output = Output::create(folder.path(), launch)?;
-    if launch.plan.directory.is_none() {
-        os::files::create_private_dir(&folder.scratch())?;
+    if launch.plan.place.working_tree().is_none() {
+        os::files::create_private_dir(&launch.plan.place.directory(folder))?;
     }
     folder.mark_started(&lock)?;
     Ok((lock, listener, output, stop))

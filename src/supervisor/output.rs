@@ -6,6 +6,7 @@ use std::{
 };
 
 use ac_protocol::{job::Event, limits::MAX_EVENT_BYTES};
+use serde_json::Value;
 
 use super::{Launch, control::Orders};
 use crate::{
@@ -32,6 +33,7 @@ pub struct Output {
     /// Made at the first output, which many jobs never have.
     secrets: OnceLock<Arc<Secrets>>,
     maskers: BTreeMap<&'static str, Masker>,
+    has_masked: bool,
 }
 
 /// Whether the job's pipes may be read. While they are not, the job blocks in its next write.
@@ -57,6 +59,7 @@ impl Output {
             secret_values: launch.secrets.clone(),
             secrets: OnceLock::new(),
             maskers: BTreeMap::new(),
+            has_masked: false,
         })
     }
 
@@ -90,22 +93,48 @@ impl Output {
         self.write(kind, &masked);
     }
 
-    /// Lets go of the tails that turned out to be no secrets.
-    pub fn end_streams(&mut self) {
-        let tails: Vec<_> = self
-            .maskers
-            .iter_mut()
-            .map(|(kind, masker)| (*kind, masker.finish_with(&[])))
-            .collect();
-        tails.into_iter().for_each(|(kind, tail)| self.write(kind, &tail));
+    /// Lets go of the tails, of some kinds, that turned out to be no secrets.
+    pub fn end_streams(&mut self, is_it: impl Fn(&str) -> bool) {
+        let ended: Vec<_> = self.maskers.extract_if(.., |kind, _| is_it(kind)).collect();
+        for (kind, mut masker) in ended {
+            self.write(kind, &masker.finish_with(&[]));
+            self.has_masked |= masker.has_masked();
+        }
     }
 
     pub fn notify(&mut self, text: &str) {
-        self.write(Event::NOTICE, self.secrets().mask_text(text).as_bytes());
+        let text = self.mask(text);
+        self.write(Event::NOTICE, text.as_bytes());
     }
 
+    pub fn mask(&mut self, text: &str) -> String {
+        let masked = self.secrets().mask_text(text);
+        self.has_masked |= masked != text;
+        masked
+    }
+
+    pub fn mask_json(&mut self, value: &mut Value) {
+        self.has_masked |= self.secrets().mask_json(value);
+    }
+
+    /// Takes what is masked already. If that needs several events, no character is split.
+    pub fn write(&mut self, kind: &'static str, mut data: &[u8]) {
+        while !data.is_empty() {
+            let is_between = |&at: &usize| data.get(at).is_none_or(|byte| byte & 0xC0 != 0x80);
+            let len = (MAX_EVENT_BYTES - 3..=MAX_EVENT_BYTES)
+                .rfind(is_between)
+                .unwrap_or(MAX_EVENT_BYTES);
+            let piece;
+            (piece, data) = data.split_at(len.min(data.len()));
+            if !self.unwritten.is_empty() || self.writer.append(kind, piece).is_err() {
+                self.unwritten.push_back((kind, piece.to_vec()));
+            }
+        }
+    }
+
+    /// Of the streams, only those that have ended count.
     pub fn has_masked(&self) -> bool {
-        self.maskers.values().any(Masker::has_masked)
+        self.has_masked
     }
 
     /// Says whether everything pushed is written.
@@ -124,14 +153,6 @@ impl Output {
 
     fn secrets(&self) -> Arc<Secrets> {
         self.secrets.get_or_init(|| Secrets::new(self.secret_values.clone()).into()).clone()
-    }
-
-    fn write(&mut self, kind: &'static str, data: &[u8]) {
-        for piece in data.chunks(MAX_EVENT_BYTES) {
-            if !self.unwritten.is_empty() || self.writer.append(kind, piece).is_err() {
-                self.unwritten.push_back((kind, piece.to_vec()));
-            }
-        }
     }
 
     fn trim(&mut self, before: u64) {

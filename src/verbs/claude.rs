@@ -7,11 +7,11 @@ use ac_protocol::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::IntoDeserializer};
 
-use super::{Context, Need, Replay, Verb, invalid, jobs, programs::CLAUDE, repos, success};
+use super::{Context, Need, Replay, Verb, invalid, programs::CLAUDE, repos, start, success};
 use crate::{
     config::{Confinement, EXEC_CLAUDE},
     jobs::{Admission, grant},
-    journal::{Plan, Work},
+    journal::{Place, Plan, Work},
 };
 
 const MAX_PROMPT_BYTES: usize = 8 << 10;
@@ -84,8 +84,8 @@ async fn start(context: Context, input: Input) -> Result<Started, Fault> {
         Mode::AcceptEdits => Permission::WorkspaceWrite,
         Mode::BypassPermissions => Permission::FullAccess,
     };
-    let (permission, confinement) = grant(&context.config, work, asked)?;
-    jobs::check_workspace(&context, confinement, permission, Some(&directory))?;
+    let (permission, confinement) = grant(&context.config, &work, asked)?;
+    start::check_workspace(&context, confinement, permission, Some(&directory))?;
 
     let (program, folder) = (CLAUDE.locate()?, directory.to_string_lossy());
     let mode = Work::claude_mode(permission);
@@ -106,12 +106,12 @@ async fn start(context: Context, input: Input) -> Result<Started, Fault> {
 
     let mut spec = JobSpec::default();
     (spec.runtime, spec.prompt) = (Some(Work::CLAUDE.into()), Some(input.prompt));
-    let label = jobs::label(&spec);
+    let label = start::label(&spec);
     let plan = Plan {
         work,
         command,
         input: spec.prompt,
-        directory: Some(directory),
+        place: Place::Checkout(directory),
         timeout: context.config.policy.lower_timeout(context.config.jobs.default_timeout),
         permission,
         confinement,

@@ -1,32 +1,22 @@
-//! `jobs.*`: starting commands, and looking after the caller's own jobs.
-
-use std::{path::Path, time::Duration};
+//! `jobs.*`: looking after the caller's own jobs.
 
 use ac_protocol::{
-    ErrorCode, Fault, Id,
-    job::{self, Job, JobAnswer, JobRef, JobSpec, Permission},
+    Fault, Id,
+    job::{self, Job, JobAnswer, JobRef},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Context, Need, NoInput, Replay, Verb, claude, invalid, parse, repos};
+use super::{Context, Need, NoInput, Replay, Verb, claude, invalid};
 use crate::{
-    config::{Confinement, EXEC_COMMAND},
-    jobs::{self, Admission, no_such_job},
-    journal::{Claim, Plan, ReceiptKey, Work},
-    mask,
-    sandbox::Boundary,
+    jobs::no_such_job,
+    journal::{Claim, ReceiptKey},
 };
 
-const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 const MAX_LISTED: u32 = 1000;
 
 pub fn verbs() -> Vec<Verb> {
-    let to_start =
-        Need::ByInput { offered: vec![EXEC_COMMAND.into()], choose: capability_to_start };
     vec![
-        Verb::new(job::START, to_start, Replay::Job, start)
-            .about("Starts a command as a job, which takes the request's id."),
         Verb::new(job::CANCEL, Need::OwnJobs, Replay::Safe, cancel)
             .about("Asks a job to stop. An id that is not known yet is barred from ever starting."),
         Verb::new("jobs.get", Need::OwnJobs, Replay::Safe, get)
@@ -83,85 +73,19 @@ struct Approved {
     command: Vec<String>,
     /// Null for a scratch folder.
     directory: Option<String>,
-}
-
-fn capability_to_start(body: &[u8], _: &Context) -> Result<String, Fault> {
-    let spec: JobSpec = parse(body)?;
-    match (spec.runtime, spec.command.is_empty()) {
-        (None, false) => Ok(EXEC_COMMAND.into()),
-        (Some(runtime), true) => Err(Fault::new(
-            ErrorCode::Unsupported,
-            format!("this agent has no runtime named {runtime:.64}"),
-        )),
-        _ => Err(invalid("give either `command`, with the program first, or `runtime`")),
-    }
-}
-
-async fn start(context: Context, spec: JobSpec) -> Result<JobAnswer, Fault> {
-    let (permission, confinement) = jobs::grant(
-        &context.config,
-        Work::Command,
-        spec.permission.unwrap_or(Permission::FullAccess),
-    )?;
-    if spec.command.iter().any(|word| word.contains('\0')) {
-        return Err(invalid("a command cannot hold a NUL character"));
-    }
-    let timeout =
-        spec.timeout_ms.map_or(context.config.jobs.default_timeout, Duration::from_millis);
-    if spec.timeout_ms.is_some() && (timeout.is_zero() || timeout > MAX_TIMEOUT) {
-        return Err(invalid("a timeout must be between 1 ms and 365 days"));
-    }
-    let directory = match &spec.repo {
-        Some(name) => Some(repos::resolve(&context, name).await?.path),
-        None => None,
-    };
-    check_workspace(&context, confinement, permission, directory.as_deref())?;
-    let admission = Admission {
-        claim: context.claim.ok_or_else(|| invalid("only a console starts jobs"))?,
-        label: label(&spec),
-        repo: spec.repo,
-        plan: Plan {
-            work: Work::Command,
-            command: spec.command,
-            input: None,
-            directory,
-            timeout: context.config.policy.lower_timeout(timeout),
-            permission,
-            confinement,
-        },
-    };
-    Ok(JobAnswer::new(context.jobs.admit(admission).await?.job()))
-}
-
-/// Refuses at once what the launch would.
-pub fn check_workspace(
-    context: &Context,
-    confinement: Confinement,
-    permission: Permission,
-    checkout: Option<&Path>,
-) -> Result<(), Fault> {
-    if (confinement, permission) == (Confinement::Sandbox, Permission::WorkspaceWrite)
-        && checkout.is_some()
-    {
-        Boundary::new(&context.config, context.standing.folders()).writable(checkout)?;
-    }
-    Ok(())
-}
-
-/// Masked before it is cut short, or half a secret would show.
-pub fn label(spec: &JobSpec) -> String {
-    let (secrets, mut masked) = (mask::current(), spec.clone());
-    masked
-        .command
-        .iter_mut()
-        .chain(&mut masked.prompt)
-        .for_each(|word| *word = secrets.mask_text(word));
-    masked.label()
+    /// For a coding job: the system prompt, if it has one, and the prompt.
+    prompts: Vec<String>,
 }
 
 async fn approve(context: Context, input: ApproveInput) -> Result<Approved, Fault> {
-    let Plan { command, directory, .. } = context.jobs.approve(input.id, !input.dry_run).await?;
-    Ok(Approved { command, directory: directory.map(|it| it.display().to_string()) })
+    let plan = context.jobs.approve(input.id, !input.dry_run).await?;
+    let system_prompt =
+        plan.assignment().map(|it| it.system_prompt.clone()).filter(|it| !it.is_empty());
+    Ok(Approved {
+        directory: plan.place.working_tree().map(|it| it.display().to_string()),
+        prompts: system_prompt.into_iter().chain(plan.input).collect(),
+        command: plan.command,
+    })
 }
 
 async fn cancel(context: Context, JobRef { id, .. }: JobRef) -> Result<JobAnswer, Fault> {

@@ -2,6 +2,7 @@
 
 mod chromium;
 mod claude;
+mod coding;
 mod desktop;
 mod gh;
 mod jobs;
@@ -13,6 +14,7 @@ pub mod publish;
 pub mod reference;
 mod repos;
 mod scan;
+mod start;
 mod verb;
 
 pub use claude::legacy_view;
@@ -33,6 +35,7 @@ use crate::{
     config::Config,
     jobs::Jobs,
     journal::{Claim, Scope},
+    runtimes::Inventory,
     service::Standing,
 };
 
@@ -47,6 +50,7 @@ pub struct Context {
     pub state: PathBuf,
     pub jobs: Jobs,
     pub standing: Standing,
+    pub runtimes: Inventory,
     pub scope: Scope,
     /// `None` when the machine's owner asks.
     pub claim: Option<Claim>,
@@ -57,6 +61,7 @@ impl Registry {
         let registry = Self::default();
         let families = [
             claude::verbs(),
+            coding::verbs(),
             desktop::verbs(),
             gh::verbs(),
             jobs::verbs(),
@@ -65,6 +70,7 @@ impl Registry {
             publish::verbs(),
             repos::verbs(),
             scan::verbs(),
+            start::verbs(),
         ];
         for verb in families.into_iter().flatten() {
             registry.add(verb).expect("built-in verbs have distinct names");

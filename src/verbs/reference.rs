@@ -61,6 +61,9 @@ fn summary(verb: &Verb) -> String {
         Need::OwnJobs => "nothing".into(),
         Need::Owner => "the machine's owner".into(),
         Need::Console => "the console itself".into(),
+        Need::ByInput { .. } => {
+            "`agent.exec.<runtime>` or `agent.exec.command`, as the input says".into()
+        }
         need => format!("`{}`", need.capabilities().join("` or `")),
     };
     let replay = match verb.replay {

@@ -10,13 +10,12 @@ use serde::{Deserialize, Serialize};
 use super::{Context, KeyedLocks, Need, NoInput, Replay, Verb};
 use crate::{
     config::describe,
-    git::{Catalog, Exposure, Git, GitError, Guard, Repo, State},
+    git::{Catalog, Git, GitError, Guard, Repo, State},
+    jobs,
     journal::blocking,
-    mask,
-    sandbox::{self, Boundary},
 };
 
-const READ: &str = "agent.git.read";
+pub const READ: &str = "agent.git.read";
 const PULL: &str = "agent.git.pull";
 /// Listing runs one git for each repository.
 const MAX_PARALLEL_GITS: usize = 8;
@@ -235,23 +234,10 @@ async fn identify(Repo { name, path }: Repo) -> Identity {
     }
 }
 
-/// What git needs around it in a checkout, if a confined job has been able to write that.
 fn guard(context: &Context, repo: &Repo, writes: bool) -> Result<Option<Guard>, Fault> {
-    let exposure = Exposure::load(&context.state)
-        .map_err(|error| Fault::new(ErrorCode::Internal, describe(&error)))?;
-    if exposure.is_empty() || !exposure.reaches(&sandbox::places_of(&repo.path)) {
-        return Ok(None);
-    }
-    let boundary = Boundary::new(&context.config, context.standing.folders());
-    let mut rules = boundary.rules(mask::secret_variables(&context.config));
-    if writes {
-        rules.writable = boundary.writable(Some(&repo.path))?;
-    } else {
-        rules.network = false;
-    }
-    Ok(Some(exposure.guard(&repo.path, rules)))
+    jobs::guard(&context.config, context.standing.folders(), &repo.path, writes)
 }
 
-fn git_fault(error: GitError) -> Fault {
+pub fn git_fault(error: GitError) -> Fault {
     Fault::new(ErrorCode::Failed, describe(&error))
 }

@@ -26,12 +26,15 @@ pub struct Verb {
     pub schemas: fn() -> [Schema; 2],
     /// Under [`Replay::Job`], the answer to a resend.
     pub restate: fn(Job) -> Result<Blob, Fault>,
+    /// It acts only through a job, which is held to its own permission.
+    pub is_steering: bool,
     /// It is safe to repeat, and still changes something.
     is_idempotent_change: bool,
     only_reads: fn(&[u8]) -> bool,
     bind: Box<Bind>,
 }
 
+type Choose = for<'a> fn(&'a [u8], &'a Context) -> BoxFuture<'a, Result<String, Fault>>;
 type Bind = dyn Fn(&[u8], Context) -> Result<Call, Fault> + Send + Sync;
 
 /// A verb with its input accepted. Nothing has happened until it is polled.
@@ -43,7 +46,7 @@ pub enum Need {
     /// The input says which capability, and `offered` lists those that can be served.
     ByInput {
         offered: Vec<String>,
-        choose: fn(&[u8], &Context) -> Result<String, Fault>,
+        choose: Choose,
     },
     /// Nothing: the verb reaches only the caller's own jobs, and stopping them is always allowed.
     OwnJobs,
@@ -102,6 +105,7 @@ impl Verb {
             max_input: DEFAULT_MAX_INPUT,
             schemas: schemas::<Input, Output>,
             restate: |job| success(&JobAnswer::new(job)),
+            is_steering: false,
             is_idempotent_change: false,
             only_reads: |_| false,
             bind: Box::new(bind),
@@ -130,6 +134,10 @@ impl Verb {
         Self { is_idempotent_change: true, ..self }
     }
 
+    pub fn steering(self) -> Self {
+        Self { is_steering: true, ..self }
+    }
+
     /// Whether a call that has this kind of replay starts or changes anything.
     pub fn changes(&self, replay: Replay) -> bool {
         replay != Replay::Safe || self.is_idempotent_change
@@ -155,10 +163,14 @@ impl Verb {
 
 impl Need {
     /// The capability that a call with this input needs.
-    pub fn capability(&self, body: &[u8], context: &Context) -> Result<Option<String>, Fault> {
+    pub async fn capability(
+        &self,
+        body: &[u8],
+        context: &Context,
+    ) -> Result<Option<String>, Fault> {
         match self {
             Self::Capability(capability) => Ok(Some(capability.clone())),
-            Self::ByInput { choose, .. } => choose(body, context).map(Some),
+            Self::ByInput { choose, .. } => choose(body, context).await.map(Some),
             Self::OwnJobs | Self::Console | Self::Owner => Ok(None),
         }
     }

@@ -14,6 +14,7 @@ const ROWS: &[&[&str]] = &[
     &["service"],
     &["jobs"],
     &["supervisor"],
+    &["runtimes"],
     &["journal"],
     &["sandbox", "mask", "git", "net"],
     &["config"],

@@ -11,7 +11,7 @@ const REPO: &str = "my_app.x";
 
 /// A machine whose `claude` has the scripted model, and no network.
 fn machine() -> Legacy {
-    let claude = format!("{ROOT}/target/tools/claude/node_modules/.bin/claude");
+    let claude = format!("{ROOT}/target/tools/runtimes/bin/claude");
     assert!(Path::new(&claude).exists(), "{claude} is missing; use tests/external/run");
     let path = std::env::var("PATH").unwrap();
     Legacy::new(Door::Listener, |agent| {

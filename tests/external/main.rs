@@ -8,6 +8,7 @@ mod support;
 
 mod chromium;
 mod claude;
+mod coding;
 mod example_console;
 mod full_disk;
 mod gh;

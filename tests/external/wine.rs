@@ -249,7 +249,7 @@ fn the_console_serves_an_agent_on_windows_too() {
         windows.home.start(&mut windows.agent(&["up", "--no-browser", "--listen", "127.0.0.1:0"]));
     let machine = wait_for("the agent to connect", || {
         let machines = windows.cli(&["console", "machines", "--json"]);
-        let machine = serde_json::from_str::<Value>(&machines.out()).ok()?[0].take();
+        let machine = serde_json::from_str::<Value>(&machines.out()).ok()?.get(0)?.clone();
         machine["name"].as_str().filter(|_| machine["online"] == true).map(str::to_owned)
     });
     let ran = windows.cli(&["console", "run", &machine, "--", "actor", "count", "1000"]);

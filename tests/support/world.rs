@@ -159,6 +159,8 @@ impl Agent {
             "policy.unconfined = 'allow'",
             "link.max_backoff = '200ms'",
             "jobs.keep_awake = false",
+            // The PATH may lead to the user's own.
+            "jobs.probe_runtimes = false",
         ];
         let unset =
             usual.into_iter().filter(|line| !settings.contains(line.split_once('=').unwrap().0));

@@ -22,13 +22,14 @@ use crate::{
     after,
     error::{Error, Result},
     hub::Hub,
+    ledger::LedgerQuery,
     now,
     pages::Operator,
     secret,
     store::{Db, Decision, JobFilter, Ticket},
     types::{
-        Applicant, Approval, Enrolment, GrantChange, JobView, LoginLink, Machine, NewEnrolment,
-        NewRequest, RelayAddress, RelayPort, RequestView,
+        Applicant, Approval, Enrolment, GrantChange, JobView, Ledger, LoginLink, Machine,
+        NewEnrolment, NewRequest, RelayAddress, RelayPort, RequestView,
     },
 };
 
@@ -59,6 +60,8 @@ pub fn routes(hub: Arc<Hub>) -> Router<Arc<Hub>> {
         .route("/jobs/{id}/cancel", post(cancel))
         .route("/jobs/{id}/log", get(logs::raw))
         .route("/jobs/{id}/events", get(logs::events))
+        .route("/usage", get(usage))
+        .route("/usage/rebuild", post(rebuild_usage))
         .route("/pairings/{code}", get(applicant))
         .route("/pairings/{code}/approve", post(approve))
         .route("/pairings/{code}/deny", post(deny))
@@ -180,6 +183,18 @@ async fn job(State(hub): HubState, Path(id): Path<Id>) -> Result<Json<JobView>> 
 
 async fn cancel(State(hub): HubState, Path(id): Path<Id>) -> Result<Json<JobView>> {
     hub.cancel(id).await.map(Json)
+}
+
+async fn usage(State(hub): HubState, Query(query): Query<LedgerQuery>) -> Result<Json<Ledger>> {
+    hub.ledger(query).await.map(Json)
+}
+
+async fn rebuild_usage(
+    State(hub): HubState,
+    Query(query): Query<LedgerQuery>,
+) -> Result<Json<Ledger>> {
+    hub.clear_ledger().await?;
+    hub.ledger(query).await.map(Json)
 }
 
 async fn applicant(State(hub): HubState, Path(code): Path<String>) -> Result<Json<Applicant>> {

@@ -101,9 +101,15 @@ impl Intake {
         }
         let id = job.id.clone();
         let Some(stream) = self.stream(&id, outbox).await? else { return Ok(()) };
-        if stream.row.view.job.status != job.status || stream.row.request.is_none() {
-            let row = stream.row.clone();
-            stream.row.view.job.status = job.status;
+        let known = &stream.row.view.job;
+        let is_news =
+            (known.status, known.awaiting_approval, &known.blocked_by, &known.conversation)
+                != (job.status, job.awaiting_approval, &job.blocked_by, &job.conversation);
+        if is_news || stream.row.request.is_none() {
+            let (row, known) = (stream.row.clone(), &mut stream.row.view.job);
+            (known.status, known.awaiting_approval) = (job.status, job.awaiting_approval);
+            (known.blocked_by, known.conversation) =
+                (job.blocked_by.clone(), job.conversation.clone());
             self.hub.store.run_unsynced(move |db| db.update_job(&row, job)).await?;
             self.hub.announce_job(id);
         }

@@ -46,6 +46,9 @@ pub struct JobFilter {
     /// Only the jobs older than this one, for paging.
     pub before: Option<Id>,
     pub limit: Option<u32>,
+    /// Only the jobs in which an approval awaits an answer.
+    #[serde(default)]
+    pub waiting: bool,
 }
 
 impl JobRow {
@@ -80,7 +83,12 @@ impl Db<'_> {
             .before
             .as_ref()
             .map_or(Ok(i64::MAX), |id| self.existing_job(id).map(|row| row.seq))?;
-        let page = "j.seq < ? ORDER BY j.seq DESC LIMIT ?";
+        let waiting = if filter.waiting {
+            "ended = 0 AND job -> '$.conversation.waiting' IS NOT NULL AND"
+        } else {
+            ""
+        };
+        let page = format!("{waiting} j.seq < ? ORDER BY j.seq DESC LIMIT ?");
         match filter.machine.as_deref().map(|key| self.machine(key)).transpose()? {
             Some(machine) => self.all(
                 &format!("{SELECT} WHERE j.machine = ? AND {page}"),
@@ -123,8 +131,9 @@ impl Db<'_> {
         let known = row.view.job.clone();
         job.id = known.id;
         if row.request.is_some() {
-            (job.plugin, job.label, job.repo, job.created_at) =
-                (known.plugin, known.label, known.repo, known.created_at);
+            (job.plugin, job.label, job.created_at) = (known.plugin, known.label, known.created_at);
+            // A continuation need not name its repository.
+            job.repo = known.repo.or(job.repo);
         }
         let sql = "UPDATE jobs SET job = ?, ended = ? WHERE seq = ? AND ended = 0";
         self.execute(sql, (to_string(&job)?, job.status.is_final(), row.seq)).map(drop)

@@ -5,12 +5,14 @@ mod jobs;
 mod machines;
 mod requests;
 mod tickets;
+mod usage;
 
 pub use applications::{CODE_LIFETIME, Decision, POLL_INTERVAL};
 pub use jobs::{JobFilter, JobRow, LogMark};
 pub use machines::{CredentialRow, grants_frame};
 pub use requests::{Closed, Due, Submission};
 pub use tickets::Ticket;
+pub use usage::Unread;
 
 use std::{
     path::Path,

@@ -76,7 +76,28 @@ CREATE TABLE jobs (
     -- How far the machine's stream is durably in the log, and the log's length at that point.
     stream_offset INTEGER NOT NULL DEFAULT 0,
     log_bytes INTEGER NOT NULL DEFAULT 0,
-    gaps INTEGER NOT NULL DEFAULT 0
+    gaps INTEGER NOT NULL DEFAULT 0,
+    -- How much of its log `usage` and `limits` have taken in.
+    ledger_bytes INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 CREATE INDEX jobs_by_machine ON jobs (machine, seq);
 CREATE INDEX jobs_open ON jobs (machine) WHERE ended = 0;
+
+-- These two are derived from the logs, and can be made again from them.
+CREATE TABLE usage (
+    job INTEGER NOT NULL REFERENCES jobs,
+    -- In UTC.
+    day TEXT NOT NULL,
+    model TEXT NOT NULL,
+    usage TEXT NOT NULL,
+    PRIMARY KEY (job, day, model)
+) STRICT;
+
+CREATE TABLE limits (
+    machine TEXT NOT NULL REFERENCES machines,
+    runtime TEXT NOT NULL,
+    name TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    report TEXT NOT NULL,
+    PRIMARY KEY (machine, runtime, name)
+) STRICT;

@@ -8,6 +8,7 @@ use ac_console::{
 };
 use ac_protocol::{
     Id,
+    coding::Approval,
     job::{Job, Status},
     limits::MAX_FRAME_BYTES,
 };
@@ -15,11 +16,14 @@ use anyhow::{Result, bail, ensure};
 use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
 use hyper::Method;
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 
 use super::client::{Client, Unreachable, patiently};
 use crate::{
-    cli::{output, watch},
+    cli::{
+        output::{self, Format},
+        viewer::Viewer,
+    },
     net::DialError,
 };
 
@@ -32,15 +36,24 @@ struct Reader<'a> {
     shown: u64,
     began: Instant,
     situation: Option<String>,
+    viewer: Viewer,
+    /// For someone at a terminal, who is asked.
+    waiting: Option<watch::Sender<Option<Approval>>>,
 }
 
-pub async fn until_ended(client: &mut Client, job: &Id) -> Result<Job> {
-    let mut reader = Reader::new(job, true);
+/// `waiting` is kept told of the first approval that waits.
+pub async fn until_ended(
+    client: &mut Client,
+    job: &Id,
+    format: Format,
+    waiting: Option<watch::Sender<Option<Approval>>>,
+) -> Result<Job> {
+    let mut reader = Reader { waiting, ..Reader::new(job, true, format) };
     client.persist(async |client| reader.read(client).await).await
 }
 
-pub async fn so_far(client: &mut Client, job: &Id) -> Result<()> {
-    Reader::new(job, false).read(client).await.map(drop)
+pub async fn so_far(client: &mut Client, job: &Id, format: Format) -> Result<()> {
+    Reader::new(job, false, format).read(client).await.map(drop)
 }
 
 /// Why nothing is coming from a job that has not ended, if there is a reason.
@@ -52,7 +65,9 @@ pub fn situation(view: &JobView) -> Option<String> {
             "{machine} cannot confine this job, so it waits for `ac-agent jobs approve {}` there",
             view.job.id
         )),
-        (MachineState::Online, _) => None,
+        (MachineState::Online, _) => view.job.blocked_by.as_ref().map(|other| {
+            format!("the job waits for job {other}, which writes in the same checkout; --worktree would give it its own")
+        }),
         (MachineState::Offline, Some(until)) => Some(waiting_for(machine, until)),
         (MachineState::Offline, None) => Some(format!(
             "{machine} is offline; the job's output and result will follow when it returns"
@@ -68,8 +83,17 @@ pub fn waiting_for(machine: &str, until: ac_protocol::Timestamp) -> String {
 }
 
 impl<'a> Reader<'a> {
-    fn new(job: &'a Id, follow: bool) -> Self {
-        Self { job, follow, shown: 0, began: Instant::now(), situation: None }
+    fn new(job: &'a Id, follow: bool, format: Format) -> Self {
+        let viewer = Viewer::new(format);
+        Self {
+            job,
+            follow,
+            shown: 0,
+            began: Instant::now(),
+            situation: None,
+            viewer,
+            waiting: None,
+        }
     }
 
     async fn read(&mut self, client: &mut Client) -> Result<Job> {
@@ -82,7 +106,7 @@ impl<'a> Reader<'a> {
                 .and_then(|len| Record::take(&mut unread.split_to(len).freeze()))
             {
                 if !record.is(JOB_RECORD) {
-                    watch::show_event(&record.kind, &record.data)?;
+                    self.viewer.show(&record.kind, &record.data)?;
                     self.shown += 1;
                 } else if let Some(job) = self.on_job(serde_json::from_slice(&record.data)?)? {
                     return Ok(job);
@@ -99,10 +123,23 @@ impl<'a> Reader<'a> {
     /// Gives the job once there is nothing more to wait for.
     fn on_job(&mut self, view: JobView) -> Result<Option<Job>> {
         if view.job.status.is_final() || !self.follow {
+            self.viewer.end_line()?;
             return Ok(Some(view.job));
         }
+        let mut asking = view.job.conversation.as_ref().and_then(|it| it.waiting.first().cloned());
+        if let Some(waiting) = &self.waiting {
+            let id = |approval: &Option<Approval>| approval.as_ref().map(|it| it.id.clone());
+            waiting
+                .send_if_modified(|told| id(&std::mem::replace(told, asking.take())) != id(told));
+        }
         let queueing = view.job.status == Status::Queued && self.began.elapsed() > NOTABLE_QUEUEING;
-        let now = situation(&view).or_else(|| {
+        let how = |it: Approval| {
+            format!(
+                "to go on, run `ac-agent console answer {} {} --allow`, or with --deny",
+                self.job, it.id
+            )
+        };
+        let now = situation(&view).or(asking.map(how)).or_else(|| {
             queueing.then(|| format!("the job is queued behind others on {}", view.machine_name))
         });
         match &now {

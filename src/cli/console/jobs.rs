@@ -48,6 +48,8 @@ pub enum Command {
         /// Go on until the job ends, and exit with its code
         #[arg(short, long)]
         follow: bool,
+        #[command(flatten)]
+        format: Format,
     },
 }
 
@@ -73,10 +75,15 @@ impl Command {
                 }
                 format.print(&view, |view| say_cancelled(&view.job))?;
             }
-            Self::Logs { job, follow: true } => {
-                return Ok(watch::conclude(&follow::until_ended(client, &job).await?).into());
+            Self::Logs { job, follow: true, format } => {
+                return Ok(watch::conclude(
+                    &follow::until_ended(client, &job, format, None).await?,
+                )
+                .into());
             }
-            Self::Logs { job, follow: false } => follow::so_far(client, &job).await?,
+            Self::Logs { job, follow: false, format } => {
+                follow::so_far(client, &job, format).await?
+            }
         }
         Ok(ExitCode::SUCCESS)
     }

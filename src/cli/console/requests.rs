@@ -1,37 +1,37 @@
+//! Sending a verb to a machine, once, and getting its answer.
+
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use ac_console::types::{NewRequest, RequestState, RequestView};
-use ac_protocol::{
-    Fault, Id,
-    job::{self, JobSpec, Permission},
-};
-use anyhow::{Context, Result, anyhow};
-use clap::{ArgGroup, Args};
-use serde::Serialize;
+use ac_protocol::{Fault, Id};
+use anyhow::{Context, Result};
+use clap::Args;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
     client::{Client, escape},
-    follow, jobs, signing,
+    follow, signing,
 };
 use crate::{
-    cli::{
-        output::{self, Closed, Format},
-        watch,
-    },
-    os::{self, host::StopSignals},
+    cli::output::{self, Format},
+    os,
 };
 
 /// How long `--detach` stays, in order to report a refusal.
 const REFUSAL_WAIT: Duration = Duration::from_secs(2);
 const HOLD: Duration = Duration::from_secs(20);
-/// As a shell reports a program whose reader has left.
-const READER_LEFT: u8 = 141;
 
-#[derive(Args)]
-struct Target {
+#[derive(Args, Clone)]
+pub struct Target {
     /// Its name or id
-    machine: String,
+    pub machine: String,
+    #[command(flatten)]
+    pub delivery: Delivery,
+}
+
+#[derive(Args, Clone)]
+pub struct Delivery {
     /// Names the request, so that repeating this command cannot run it twice [default: random]
     #[arg(long)]
     id: Option<Id>,
@@ -44,39 +44,6 @@ struct Target {
     /// Sign with this SSH key, or with the key in ssh-agent that this .pub file names
     #[arg(long, value_name = "FILE", env = "AC_CONSOLE_SIGN_KEY")]
     sign_key: Option<PathBuf>,
-}
-
-#[derive(Args)]
-#[command(group(ArgGroup::new("work").required(true).args(["command", "runtime"])))]
-#[command(override_usage = "ac-agent console run [OPTIONS] <MACHINE> -- <PROGRAM> [ARG]...
-       ac-agent console run [OPTIONS] <MACHINE> --runtime <NAME> --prompt <TEXT>")]
-pub struct Run {
-    #[command(flatten)]
-    target: Target,
-    /// Run in this repository [default: a scratch folder]
-    #[arg(long, value_name = "NAME")]
-    repo: Option<String>,
-    /// Print the job's id and leave it running
-    #[arg(long)]
-    detach: bool,
-    /// End the job after this long, such as 90s [default: the machine's]
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    timeout: Option<Duration>,
-    /// read_only, workspace_write or full_access [default: the machine's ceiling]
-    #[arg(long, value_name = "P")]
-    permission: Option<Permission>,
-    /// A coding runtime that the machine offers
-    #[arg(long, value_name = "NAME", requires = "prompt")]
-    runtime: Option<String>,
-    /// The runtime's prompt
-    #[arg(long, value_name = "TEXT", requires = "runtime")]
-    prompt: Option<String>,
-    /// With --detach, print JSON
-    #[arg(long, requires = "detach")]
-    json: bool,
-    /// The program and its arguments. No shell reads them.
-    #[arg(last = true, value_name = "PROGRAM")]
-    command: Vec<String>,
 }
 
 #[derive(Args)]
@@ -93,48 +60,6 @@ pub struct Call {
     json: bool,
 }
 
-impl Run {
-    pub async fn run(mut self, client: &mut Client) -> Result<ExitCode> {
-        let mut spec = JobSpec::default();
-        (spec.command, spec.runtime, spec.prompt) = (self.command, self.runtime, self.prompt);
-        (spec.repo, spec.timeout_ms, spec.permission) =
-            (self.repo, self.timeout.map(millis), self.permission);
-        let view =
-            self.target.submit(client, job::START, serde_json::value::to_raw_value(&spec)?).await?;
-        if self.detach {
-            return self
-                .target
-                .detach(client, view, Format { json: self.json })
-                .await
-                .map(|()| ExitCode::SUCCESS);
-        }
-        let id = view.id;
-        let cancel = async || {
-            jobs::cancel(&mut Client::connect().await?, &id).await.context("cannot cancel the job")
-        };
-        let mut stop = StopSignals::listen()?;
-        let interruptions = async {
-            stop.recv().await;
-            note!("cancelling job {id}; interrupt again to stop waiting");
-            cancel().await?;
-            stop.recv().await;
-            anyhow::Ok(watch::CANCELLED)
-        };
-        let code = tokio::select! {
-            ended = follow::until_ended(client, &id) => ended.map(|job| watch::conclude(&job)),
-            code = interruptions => code,
-        };
-        match code {
-            Ok(code) => Ok(code.into()),
-            // As over ssh, `yes | head` must end the `yes`.
-            Err(error) if error.is::<Closed>() => cancel().await.map(|_| READER_LEFT.into()),
-            Err(error) => {
-                Err(anyhow!("{error:#}; to look again, run `ac-agent console logs {id} --follow`"))
-            }
-        }
-    }
-}
-
 /// Calls a verb as the console itself. A refusal is an error.
 pub async fn call(
     client: &mut Client,
@@ -142,18 +67,9 @@ pub async fn call(
     verb: &str,
     input: &impl Serialize,
 ) -> Result<Value> {
-    let mut target = Target {
-        machine: machine.into(),
-        id: None,
-        plugin: None,
-        wait: None,
-        sign_key: std::env::var_os("AC_CONSOLE_SIGN_KEY").map(PathBuf::from),
-    };
-    let answer = target.answer(client, verb, serde_json::value::to_raw_value(input)?).await?;
-    match Fault::from_body(answer.to_string().as_bytes()) {
-        Ok(refusal) => Err(refusal.into()),
-        Err(_) => Ok(answer),
-    }
+    let sign_key = std::env::var_os("AC_CONSOLE_SIGN_KEY").map(PathBuf::from);
+    let delivery = Delivery { id: None, plugin: None, wait: None, sign_key };
+    Target { machine: machine.into(), delivery }.call(client, verb, input).await
 }
 
 impl Call {
@@ -175,23 +91,45 @@ impl Call {
 }
 
 impl Target {
+    /// The same way to the same machine, for another request.
+    pub fn again(&self) -> Self {
+        Self {
+            machine: self.machine.clone(),
+            delivery: Delivery { id: None, ..self.delivery.clone() },
+        }
+    }
+
+    /// A refusal is an error.
+    pub async fn call<T: DeserializeOwned>(
+        mut self,
+        client: &mut Client,
+        verb: &str,
+        input: &impl Serialize,
+    ) -> Result<T> {
+        let answer = self.answer(client, verb, serde_json::value::to_raw_value(input)?).await?;
+        if answer["ok"] == false {
+            return Err(Fault::from_body(answer.to_string().as_bytes())?.into());
+        }
+        serde_json::from_value(answer).context("the machine's answer has an unknown form")
+    }
+
     /// The id is chosen here, so that sending the request again is safe.
-    async fn submit(
+    pub async fn submit(
         &mut self,
         client: &mut Client,
         verb: &str,
         body: Box<RawValue>,
     ) -> Result<RequestView> {
-        let id = self.id.get_or_insert_with(|| Id::from_random(os::random())).clone();
+        let id = self.delivery.id.get_or_insert_with(|| Id::from_random(os::random())).clone();
         let mut request = NewRequest {
             id: Some(id),
-            plugin: self.plugin.clone(),
+            plugin: self.delivery.plugin.clone(),
             verb: verb.into(),
             body: Some(body),
-            wait_ms: self.wait.map(millis),
+            wait_ms: self.delivery.wait.map(millis),
             signature: None,
         };
-        if let Some(key) = &self.sign_key {
+        if let Some(key) = &self.delivery.sign_key {
             request.signature = Some(signing::sign(client, key, &self.machine, &request).await?);
         }
         let path = format!("machines/{}/requests", escape(&self.machine));
@@ -217,7 +155,7 @@ impl Target {
         }
     }
 
-    async fn detach(
+    pub async fn detach(
         &self,
         client: &mut Client,
         mut view: RequestView,
@@ -236,7 +174,7 @@ impl Target {
     }
 
     async fn hold(&self, client: &mut Client, id: &Id, hold: Duration) -> Result<RequestView> {
-        let plugin = self.plugin.clone().unwrap_or_else(Id::console_plugin);
+        let plugin = self.delivery.plugin.clone().unwrap_or_else(Id::console_plugin);
         client
             .get(&format!(
                 "machines/{}/requests/{id}?plugin={plugin}&holdMs={}",

@@ -2,9 +2,11 @@
 
 use std::{env, path::Path, time::Duration};
 
+use ac_protocol::{coding::Runtimes, frame::Runtime};
 use anyhow::Result;
 use bytesize::ByteSize;
 use futures_util::future::join_all;
+use serde_json::json;
 
 use super::Check;
 use crate::{
@@ -210,6 +212,27 @@ pub async fn tools(folders: &Folders, config: &Config) -> Vec<Check> {
     let probes = TOOLS.map(|(name, needed_for)| tool(folders, name, needed_for, &variables));
     checks.extend(join_all(probes).await);
     checks
+}
+
+/// As the running agent last found them. To run each here would take seconds.
+pub async fn runtimes(folders: &Folders) -> Vec<Check> {
+    let Ok(Runtimes { runtimes, .. }) = local::call(folders, "runtimes.list", json!({})).await
+    else {
+        return vec![Check::skip("runtimes", "only a running agent examines them")];
+    };
+    if runtimes.is_empty() {
+        return vec![Check::skip("runtimes", "no coding runtime is on the agent's PATH")];
+    }
+    let check = |Runtime { name, version, problem, .. }| match problem {
+        None => Check::ok("runtime", format!("{name} {}", version.unwrap_or_default()).trim_end()),
+        Some(problem) => {
+            let fix = format!(
+                "check that {name} works in a terminal, and run `ac-agent console runtimes MACHINE --refresh`"
+            );
+            Check::warn("runtime", format!("{name}: {problem}"), fix)
+        }
+    };
+    runtimes.into_iter().map(check).collect()
 }
 
 async fn tool(

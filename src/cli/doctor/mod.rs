@@ -52,6 +52,7 @@ pub async fn run(folders: &Folders, format: Format) -> Result<ExitCode> {
     checks.extend(network::checks(folders, &config, daemon.as_ref()).await);
     checks.extend([machine::journal(folders), machine::disk(folders)]);
     checks.extend(machine::tools(folders, &config).await);
+    checks.extend(machine::runtimes(folders).await);
 
     let is_sound = checks.iter().all(|check| check.status != Verdict::Fail);
     format.print(&json!({ "ok": is_sound, "checks": checks }), |_| {

@@ -82,6 +82,7 @@ impl Session<'_> {
         let mut liveness = Liveness::new(heartbeat, Instant::now(), SystemTime::now());
         let (mut settings, mut standing) =
             (self.house.config.subscribe(), self.house.standing.subscribe());
+        let mut runtimes = self.house.gate.runtimes().subscribe();
         self.house.standing.report_arrived().await;
         self.renew_offer();
         self.list_unsettled_jobs().await?;
@@ -107,6 +108,7 @@ impl Session<'_> {
                 frame = self.relays.next() => self.outbox.push(frame),
                 Ok(()) = settings.changed() => self.renew_offer(),
                 Ok(()) = standing.changed() => self.renew_offer(),
+                Ok(()) = runtimes.changed() => self.renew_offer(),
                 () = sleep_until(liveness.timer()) => {
                     liveness.on_timer(Instant::now(), SystemTime::now())?;
                     self.outbox.push(Frame::Ping);

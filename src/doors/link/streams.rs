@@ -3,7 +3,7 @@ use std::collections::{HashMap, VecDeque, hash_map::Entry};
 use ac_protocol::{
     Frame, Id, Outbox,
     frame::{Ack, Events, JobResult, Update},
-    job::Status,
+    job::Job,
 };
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
@@ -28,7 +28,7 @@ struct Stream {
     job: JobHandle,
     /// How far it has been sent.
     offset: u64,
-    told: Option<Status>,
+    told: Option<Job>,
     awaiting_turn: bool,
     /// The console wants the result alone.
     rejected: bool,
@@ -78,8 +78,8 @@ impl Streams {
             self.turns.push_back(id.clone());
         }
         let ended = job.status.is_final();
-        if stream.told != Some(job.status) && !(ended && has_events) {
-            stream.told = Some(job.status);
+        if stream.told.as_ref() != Some(&job) && !(ended && has_events) {
+            stream.told = Some(job.clone());
             outbox.push(match ended {
                 true => Frame::Result(JobResult::new(job.into(), stream_end)),
                 false => Frame::Update(Update::new(job.into())),
@@ -135,8 +135,10 @@ impl Streams {
 
     /// At each heartbeat: resends the results that have no ack, and reads again where reading failed.
     pub fn retry(&mut self, outbox: &mut Outbox) {
-        for stream in
-            self.streams.values_mut().filter(|stream| stream.told.is_some_and(Status::is_final))
+        for stream in self
+            .streams
+            .values_mut()
+            .filter(|stream| stream.told.as_ref().is_some_and(|job| job.status.is_final()))
         {
             stream.told.take_if(|_| stream.overdue);
             stream.overdue = true;

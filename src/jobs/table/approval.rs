@@ -34,21 +34,11 @@ impl Table {
         self.queued().filter(|entry| entry.snapshot.borrow().job.awaiting_approval)
     }
 
-    pub(super) fn next_in_line(&self) -> Option<Tag> {
-        self.queued()
-            .find(|entry| !entry.snapshot.borrow().job.awaiting_approval)
-            .map(|entry| entry.record.tag)
-    }
-
     /// The job that has awaited approval for longest, and how much longer it may.
     pub(super) fn next_overdue(&self) -> Option<(Tag, Duration)> {
         let JobRecord { tag, job, .. } = &self.awaiting_approval().next()?.record;
         let waited =
             Duration::from_millis(os::now().saturating_sub(job.created_at).try_into().unwrap_or(0));
         Some((*tag, APPROVAL_TIMEOUT.saturating_sub(waited)))
-    }
-
-    fn queued(&self) -> impl Iterator<Item = &Entry> {
-        self.queue.iter().filter_map(|tag| self.open.get(tag))
     }
 }

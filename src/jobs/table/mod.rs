@@ -1,6 +1,11 @@
 //! The one owner of the open jobs and their queue.
 
+mod admission;
 mod approval;
+mod queue;
+mod turns;
+
+pub use admission::MIN_FREE_BYTES;
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -14,34 +19,28 @@ use ac_protocol::{
 };
 use serde_json::json;
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{Notify, mpsc, watch},
     task::JoinSet,
+    time::Instant,
 };
 
+use self::turns::Seat;
 use super::{
-    Admission, Command, JobHandle, Load, Snapshot, no_such_job,
-    retention::Janitor,
-    tender::{Ending, Tender},
-    vigil::Vigil,
+    Command, JobHandle, Load, Snapshot, no_such_job, retention::Janitor, tender::Ending,
+    vigil::Vigil, worktrees::Sweeper,
 };
 use crate::{
-    config::{Config, ConfigFile, Confinement, Folders, describe},
+    config::{Config, ConfigFile, Folders, describe},
     journal::{
         Claim, Db, Durability, JobFolder, JobRecord, Journal, JournalError, PairingKey, Phase,
-        Scope, Work, audit::Audit,
+        Scope, audit::Audit,
     },
     mask,
     net::webhooks,
-    os::{self, tree::Tag},
-    supervisor::{Standby, control::Orders},
+    os::tree::Tag,
+    supervisor::control::{Orders, Stage},
 };
 
-/// Below this much free space new jobs are refused, so that running ones can still be recorded.
-pub const MIN_FREE_BYTES: u64 = 4 << 20;
-/// Results that a console may leave unacknowledged before its new jobs are refused.
-const MAX_BACKLOG: u32 = 1000;
-/// Of `exec.claude`, from all pairings together.
-const MAX_CLAUDE_JOBS: usize = 4;
 /// How often to try again to record an ending.
 const RECORD_RETRY: Duration = Duration::from_secs(1);
 
@@ -51,9 +50,13 @@ pub struct Table {
     folders: Arc<Folders>,
     live: watch::Receiver<Option<PairingKey>>,
     janitor: Janitor,
+    sweeper: Arc<Notify>,
     /// Every job whose ending is not in the database yet.
     open: HashMap<Tag, Entry>,
     queue: VecDeque<Tag>,
+    /// When the next coding runtime may start.
+    gate_opens: Instant,
+    restaged: Arc<Notify>,
     tenders: JoinSet<(Tag, Ending)>,
     unrecorded: VecDeque<(Tag, Ending)>,
 }
@@ -63,6 +66,9 @@ struct Entry {
     snapshot: watch::Sender<Snapshot>,
     orders: watch::Sender<Orders>,
     settled: bool,
+    seat: Seat,
+    /// While it has a tender.
+    stage: Option<watch::Receiver<Stage>>,
 }
 
 impl Table {
@@ -75,6 +81,9 @@ impl Table {
         let records = journal.read(|db| db.open_jobs()).await?;
         let mut table = Self {
             janitor: Janitor::start(journal.clone(), config.clone(), live.clone()),
+            sweeper: Sweeper::start(journal.clone(), config.clone(), folders.clone()),
+            gate_opens: Instant::now(),
+            restaged: Arc::default(),
             journal,
             config,
             folders,
@@ -101,16 +110,12 @@ impl Table {
 
     pub async fn run(mut self, mut commands: mpsc::Receiver<Command>) {
         let mut settings = self.config.subscribe();
-        let mut vigil = None;
+        let (mut vigil, restaged) = (None, self.restaged.clone());
         loop {
-            let max_running = settings.borrow_and_update().jobs.max_running.get();
-            while self.tenders.len() < max_running
-                && let Some(tag) = self.next_in_line()
-            {
-                self.tend(tag, None);
-            }
+            let config = settings.borrow_and_update().clone();
+            let next_start = self.advance(&config.jobs);
             let overdue = self.next_overdue();
-            let is_needed = !self.tenders.is_empty() && settings.borrow().jobs.keep_awake;
+            let is_needed = !self.tenders.is_empty() && config.jobs.keep_awake;
             vigil = is_needed.then(|| vigil.unwrap_or_else(Vigil::begin));
             tokio::select! {
                 biased;
@@ -120,6 +125,8 @@ impl Table {
                     // The journal is intact, so the next daemon can do better than this one.
                     Err(error) => return tracing::error!("a job's tender failed: {error}"),
                 },
+                () = restaged.notified() => self.requeue_parked(),
+                () = tokio::time::sleep_until(next_start.unwrap_or(self.gate_opens)), if next_start.is_some() => {}
                 Some(command) = commands.recv() => self.obey(command).await,
                 Ok(()) = settings.changed() => {}
                 () = tokio::time::sleep(RECORD_RETRY), if !self.unrecorded.is_empty() => self.record_endings().await,
@@ -132,7 +139,7 @@ impl Table {
     async fn obey(&mut self, command: Command) {
         // A caller that has left needs no answer.
         match command {
-            Command::Admit(admission, reply) => drop(reply.send(self.admit(admission).await)),
+            Command::Admit(admission, reply) => drop(reply.send(self.admit(*admission).await)),
             Command::Cancel(scope, id, tombstone, reply) => {
                 drop(reply.send(self.cancel(scope, id, tombstone).await))
             }
@@ -149,96 +156,21 @@ impl Table {
             Command::ClearFinished(scope, reply) => {
                 drop(reply.send(self.clear_finished(scope).await))
             }
-            Command::Load(reply) => {
-                drop(reply.send(Ok(Load { running: self.tenders.len(), queued: self.queue.len() })))
+            Command::Load(reply) => drop(reply.send(Ok(self.load()))),
+            Command::UserOf(worktree, reply) => {
+                let is_there = |entry: &&Entry| {
+                    entry.record.plan.as_ref().and_then(|plan| plan.place.working_tree())
+                        == Some(&worktree)
+                };
+                drop(reply.send(Ok(
+                    self.open.values().find(is_there).map(|entry| entry.record.job.id.clone()),
+                )));
             }
         }
     }
 
-    async fn admit(
-        &mut self,
-        Admission { claim, plan, label, repo }: Admission,
-    ) -> Result<JobHandle, Fault> {
-        let key = claim.key.clone();
-        let (existing, backlog) = self
-            .journal
-            .read(move |db| {
-                Ok((db.job(&Scope::of(&key.pairing), &key.id)?, db.backlog(&key.pairing)?))
-            })
-            .await?;
-        let config = self.config.current();
-        match existing {
-            // The request has no receipt, so this is the tombstone of a cancel that overtook it.
-            Some(record) if record.bars(&claim.key.plugin) => return Ok(self.handle(record)),
-            Some(record) if !record.is_tombstone() => {
-                return Err(Fault::new(ErrorCode::Conflict, "another plugin's job has this id"));
-            }
-            _ => self.check_room(&config, backlog)?,
-        }
-        let mut job =
-            Job::new(claim.key.id.clone(), claim.key.plugin.clone(), Status::Queued, os::now());
-        (job.label, job.repo, job.permission) = (label, repo, Some(plan.permission));
-        (job.sandbox, job.awaiting_approval) =
-            (plan.confinement.name(), plan.confinement == Confinement::Approval);
-        if matches!(plan.work, Work::Claude { .. }) {
-            self.check_claude_room()?;
-            job.kind = Some(Work::CLAUDE.into());
-            job.permission_mode = Some(Work::claude_mode(plan.permission).into());
-        }
-        os::crash_point("admitting");
-        let record = JobRecord::new(claim.key.pairing.clone(), Phase::Open, job, Some(plan));
-        // Its supervisor and its folder get ready while the acceptance is synced.
-        let starts_now = !record.job.awaiting_approval
-            && self.next_in_line().is_none()
-            && self.tenders.len() < config.jobs.max_running.get();
-        let folder = self.folder(record.tag);
-        let prepare = async { starts_now.then(|| Standby::spawn(&folder).ok()).flatten() };
-        let (record, standby) = tokio::join!(biased; self.insert(record, claim), prepare);
-        let record = record.inspect_err(|_| drop(folder.remove()))?;
-        os::crash_point("accepted");
-        tracing::info!(job = %record.job.id, "accepted");
-        self.enqueue(record.clone());
-        if !self.is_live(&record.pairing) {
-            self.follow_live_pairing();
-        }
-        if starts_now {
-            self.tend(record.tag, standby);
-        }
-        Ok(self.handle(record))
-    }
-
-    fn check_room(&self, config: &Config, (results, bytes): (u32, u64)) -> Result<(), Fault> {
-        let (running, queued) = (self.tenders.len(), self.queue.len());
-        if running + queued >= config.jobs.max_running.get().saturating_add(config.jobs.max_queued)
-        {
-            let message = format!(
-                "the machine's queue is full ({running} running, {queued} waiting); try again later"
-            );
-            return Err(Fault::new(ErrorCode::Busy, message));
-        }
-        if results >= MAX_BACKLOG || bytes > config.retention.max_disk.as_u64() {
-            let message = format!(
-                "the console has yet to acknowledge {results} jobs of {bytes} bytes; try again later"
-            );
-            return Err(Fault::new(ErrorCode::Busy, message));
-        }
-        if os::files::free_space(self.journal.dir()).is_ok_and(|free| free < MIN_FREE_BYTES) {
-            let message =
-                "the disk of the machine's state folder is full; free some space and try again";
-            return Err(Fault::new(ErrorCode::DiskFull, message));
-        }
-        Ok(())
-    }
-
-    fn check_claude_room(&self) -> Result<(), Fault> {
-        let running = self.open.values().filter(|entry| {
-            let job = &entry.snapshot.borrow().job;
-            job.kind.as_deref() == Some(Work::CLAUDE) && !job.status.is_final()
-        });
-        if running.count() >= MAX_CLAUDE_JOBS {
-            return Err(Fault::new(ErrorCode::Busy, "too many running jobs"));
-        }
-        Ok(())
+    fn load(&self) -> Load {
+        Load { running: self.taken().running, queued: self.queue.len() }
     }
 
     async fn cancel(
@@ -315,10 +247,13 @@ impl Table {
     }
 
     async fn end(&mut self, tag: Tag, ending: Ending) {
-        if ending.is_durable
-            && let Some(entry) = self.open.get(&tag)
-        {
-            entry.snapshot.send_replace(entry.ended(&ending));
+        // A job can end while it waits for a retry.
+        self.queue.retain(|&queued| queued != tag);
+        if let Some(entry) = self.open.get_mut(&tag) {
+            entry.stage = None;
+            if ending.is_durable {
+                entry.snapshot.send_replace(entry.ended(&ending));
+            }
         }
         self.unrecorded.push_back((tag, ending));
         self.record_endings().await;
@@ -350,6 +285,7 @@ impl Table {
             report_end(&self.config.current(), &Audit::of(self.journal.dir()), &record.job);
             entry.snapshot.send_replace(snapshot);
             self.janitor.tidy_after(&record);
+            record.job.worktree.inspect(|_| self.sweeper.notify_one());
             self.open.remove(&record.tag);
             self.unrecorded.pop_front();
         }
@@ -380,44 +316,6 @@ impl Table {
         }
     }
 
-    fn enqueue(&mut self, record: JobRecord) {
-        let orders = Orders {
-            acknowledged: 0,
-            wait_for_acks: self.is_live(&record.pairing),
-            cancel: record.cancel_requested,
-        };
-        let snapshot = watch::Sender::new(Snapshot { job: record.job.clone(), stream_end: 0 });
-        self.queue.push_back(record.tag);
-        // Only a socket pairing ever acknowledges.
-        let settled = !record.pairing.is_link();
-        self.open.insert(
-            record.tag,
-            Entry { record, snapshot, orders: watch::Sender::new(orders), settled },
-        );
-    }
-
-    /// Takes a job out of the queue, if it is there, and gives it a tender.
-    fn tend(&mut self, tag: Tag, standby: Option<Standby>) {
-        let place = self.queue.iter().position(|&queued| queued == tag);
-        let Some(entry) = place.and_then(|place| self.open.get(&self.queue.remove(place)?)) else {
-            return;
-        };
-        entry
-            .snapshot
-            .send_if_modified(|snapshot| std::mem::take(&mut snapshot.job.awaiting_approval));
-        let tender = Tender {
-            journal: self.journal.clone(),
-            config: self.config.clone(),
-            folders: self.folders.clone(),
-            folder: self.folder(tag),
-            plan: entry.record.plan.clone().filter(|_| !entry.record.inherited),
-            snapshot: entry.snapshot.clone(),
-            orders: entry.orders.subscribe(),
-            standby,
-        };
-        self.tenders.spawn(async move { (tag, tender.run().await) });
-    }
-
     async fn insert(&self, record: JobRecord, claim: Claim) -> Result<JobRecord, JournalError> {
         let insert = move |db: Db| {
             db.begin(&claim, true)?;
@@ -431,15 +329,15 @@ impl Table {
     }
 
     fn handle(&self, record: JobRecord) -> JobHandle {
-        let folder = self.folder(record.tag);
+        let (folder, plan) = (self.folder(record.tag), record.plan.as_ref());
         match self.open.get(&record.tag) {
             Some(entry) => {
-                JobHandle::new(&folder, entry.snapshot.subscribe(), entry.orders.clone())
+                JobHandle::new(folder, plan, entry.snapshot.subscribe(), entry.orders.clone())
             }
             None => {
                 let (_, snapshot) =
                     watch::channel(Snapshot { job: record.job, stream_end: record.stream_end });
-                let mut handle = JobHandle::new(&folder, snapshot, watch::Sender::default());
+                let mut handle = JobHandle::new(folder, plan, snapshot, watch::Sender::default());
                 handle.is_deleted = record.phase == Phase::Deleted;
                 handle
             }
@@ -456,7 +354,7 @@ impl Table {
 }
 
 impl Entry {
-    fn ended(&self, Ending { outcome, .. }: &Ending) -> Snapshot {
+    fn ended(&self, Ending { outcome, diff, .. }: &Ending) -> Snapshot {
         let mut job = self.snapshot.borrow().job.clone();
         job.status = outcome.status;
         job.started_at = outcome.started_at.or(job.started_at);
@@ -465,6 +363,9 @@ impl Entry {
             (outcome.exit_code, outcome.masked, false);
         job.signal.clone_from(&outcome.signal);
         job.error.clone_from(&outcome.error);
+        (job.diff, job.blocked_by) = (diff.clone().map(Box::new), None);
+        job.conversation = outcome.conversation.clone().or(job.conversation);
+        job.conversation.iter_mut().for_each(|conversation| conversation.waiting.clear());
         Snapshot { job, stream_end: outcome.stream_end }
     }
 }

@@ -42,6 +42,18 @@ impl Process {
         }
     }
 
+    /// The process that a thread belongs to.
+    pub fn of_thread(thread: u32) -> Option<Self> {
+        let status = fs::read(format!("/proc/{thread}/status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let id = status.split('\n').find_map(|line| line.strip_prefix("Tgid:"))?;
+        Self::read(Pid::from_raw(id.trim().parse().ok()?)?)
+    }
+
+    pub fn identity(&self) -> (u32, u64) {
+        (self.pid.as_raw_pid().cast_unsigned(), self.started)
+    }
+
     /// One of the process's files under `/proc`, or nothing if it cannot be read.
     pub fn file(&self, name: &str) -> Vec<u8> {
         fs::read(format!("/proc/{}/{name}", self.pid)).unwrap_or_default()

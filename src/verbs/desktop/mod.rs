@@ -9,6 +9,7 @@ pub use watch::ClaudeDesktop;
 use std::io;
 
 use ac_protocol::{ErrorCode, Fault};
+use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -26,7 +27,10 @@ const OPEN_MORE: &str = "agent.desktop.open-more";
 const LEGACY_SCHEMES: [&str; 2] = ["https", "claude"];
 
 pub fn verbs() -> Vec<Verb> {
-    let need = Need::ByInput { offered: vec![OPEN.into(), OPEN_MORE.into()], choose: capability };
+    let need = Need::ByInput {
+        offered: vec![OPEN.into(), OPEN_MORE.into()],
+        choose: |body, context| async { Ok(capability(body, context)) }.boxed(),
+    };
     vec![
         Verb::new("desktop.open", need, Replay::Receipt, open)
             .about("Hands a URL to the desktop. Success means only that the launcher started.")
@@ -44,11 +48,11 @@ struct Input {
 #[derive(Serialize, JsonSchema)]
 struct Opened {}
 
-fn capability(body: &[u8], context: &Context) -> Result<String, Fault> {
+fn capability(body: &[u8], context: &Context) -> String {
     let is_more = parse(body).is_ok_and(|input: Input| {
         takes_more(context) && argument(&input.url, &LEGACY_SCHEMES).is_err()
     });
-    Ok(if is_more { OPEN_MORE } else { OPEN }.into())
+    if is_more { OPEN_MORE } else { OPEN }.into()
 }
 
 /// Until the owner opts in, and always at the legacy route, the verb is as it was.

@@ -21,7 +21,7 @@ use crate::{
 };
 
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
-const PLAIN: Limits = Limits { time: Duration::from_secs(60), output_bytes: MAX_OUTPUT_BYTES };
+pub const PLAIN: Limits = Limits { time: Duration::from_secs(60), output_bytes: MAX_OUTPUT_BYTES };
 /// A filter is how a caller gets a short answer out of a long one.
 const BEFORE_FILTER: Limits = Limits { output_bytes: 16 << 20, ..PLAIN };
 const FILTER: Limits = Limits { time: Duration::from_secs(15), ..PLAIN };
@@ -76,9 +76,8 @@ async fn exec(_: Context, input: Input) -> Result<Output, Fault> {
     let gh = GH.locate()?;
     // In an empty folder, gh cannot take the checkout that the agent was started in for `--repo`.
     let scratch = tempfile::tempdir().map_err(cannot_start)?;
-    let mut command = environment::command(&gh);
-    command.args(&allowed.args).current_dir(&scratch).envs(QUIET);
-    command.env_remove("GH_FORCE_TTY").env_remove("CLICOLOR_FORCE");
+    let mut command = command(&gh, scratch.path());
+    command.args(&allowed.args);
     let Some(filter) = allowed.filter else {
         return finish(command, PLAIN).await.map(Output::from);
     };
@@ -117,7 +116,18 @@ async fn apply(gh: &Path, filter: &str, json: Vec<u8>, home: &Path) -> Result<Fi
     finish(command, FILTER).await
 }
 
-async fn finish(command: Command, limits: Limits) -> Result<Finished, Fault> {
+/// A gh that asks nothing and prints plain text.
+pub fn command(gh: &Path, directory: &Path) -> Command {
+    let mut command = environment::command(gh);
+    command
+        .current_dir(directory)
+        .envs(QUIET)
+        .env_remove("GH_FORCE_TTY")
+        .env_remove("CLICOLOR_FORCE");
+    command
+}
+
+pub async fn finish(command: Command, limits: Limits) -> Result<Finished, Fault> {
     run(command, limits).await.map_err(|error| match error {
         RunError::Start(error) => cannot_start(error),
         RunError::Timeout(limit) => {
@@ -126,7 +136,7 @@ async fn finish(command: Command, limits: Limits) -> Result<Finished, Fault> {
     })
 }
 
-fn cannot_start(error: io::Error) -> Fault {
+pub fn cannot_start(error: io::Error) -> Fault {
     Fault::new(ErrorCode::SpawnFailed, format!("cannot start gh: {error}"))
 }
 

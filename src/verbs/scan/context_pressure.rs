@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Run, ScanError,
-    models::{AS_OF, Models},
     transcripts::{self, Conversation, Coverage, Digest, Layout, Origin, Transcript},
 };
+use crate::runtimes::prices::{AS_OF, Models};
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -2,7 +2,6 @@
 
 mod context_pressure;
 mod memory_footprint;
-mod models;
 mod subagent_cost;
 mod toolchain;
 mod transcripts;

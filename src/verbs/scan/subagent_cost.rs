@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::{
     Run, ScanError,
-    models::{AS_OF, Models},
-    transcripts::{self, Conversation, Coverage, Digest, Layout, Origin, Tokens, Transcript},
+    transcripts::{self, Conversation, Coverage, Digest, Layout, Origin, Transcript},
 };
 use crate::config::PROMPT_BAND;
+use crate::runtimes::prices::{AS_OF, Models, Tokens};
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -1,91 +1,35 @@
 //! Changing a file's mode and times on a confined process's behalf.
 //!
 //! Landlock lets a process do that to any file of its user's, and seccomp cannot read a path. So
-//! those calls come to a thread here, which opens the file itself, sees where it really is, and acts
+//! those calls come to the broker, which opens the file itself, sees where it really is, and acts
 //! on that same descriptor. Nothing that the process changes meanwhile can redirect it.
 
 use std::{
     ffi::{CStr, OsStr},
     fs::{self, File},
-    io::{self, IoSliceMut},
-    mem::{self, MaybeUninit},
+    io,
     os::{
         fd::{AsRawFd, OwnedFd},
-        unix::{ffi::OsStrExt, fs::FileExt, net::UnixStream},
+        unix::{ffi::OsStrExt, fs::FileExt},
     },
     path::{Path, PathBuf},
 };
 
 use rustix::{
-    event::{PollFd, PollFlags},
     fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps},
     io::Errno,
-    net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags},
 };
 
-const STACK_BYTES: usize = 128 << 10;
 /// Without the set-user and set-group bits, which would outlast the sandbox.
 const PLAIN_MODE: u32 = 0o1777;
 
-/// Serves the listener that will arrive on the socket, until no confined process is left.
-pub fn serve(socket: UnixStream, writable: Vec<PathBuf>) -> io::Result<()> {
-    let serve = move || {
-        let listener = receive(&socket)?;
-        loop {
-            let mut waiting = [PollFd::new(&listener, PollFlags::IN)];
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut waiting, None)).ok()?;
-            if !waiting[0].revents().contains(PollFlags::IN) {
-                return Some(());
-            }
-            answer_one(&listener, &writable);
-        }
-    };
-    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(serve).map(drop)
-}
-
-fn receive(socket: &UnixStream) -> Option<OwnedFd> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let receive = || {
-        rustix::net::recvmsg(
-            socket,
-            &mut [IoSliceMut::new(&mut [0])],
-            &mut control,
-            RecvFlags::CMSG_CLOEXEC,
-        )
-    };
-    rustix::io::retry_on_intr(receive).ok()?;
-    let RecvAncillaryMessage::ScmRights(mut descriptors) = control.drain().next()? else {
-        return None;
-    };
-    descriptors.next()
-}
-
-/// Either call fails if the process has been interrupted or killed, and then nobody waits.
-#[expect(unsafe_code, reason = "rustix has no seccomp")]
-fn answer_one(listener: &OwnedFd, writable: &[PathBuf]) {
-    // SAFETY: it is plain numbers, and the kernel wants it zeroed.
-    let mut call: libc::seccomp_notif = unsafe { mem::zeroed() };
-    // SAFETY: the request fills a structure of this type.
-    if unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call) }
-        != 0
-    {
-        return;
-    }
-    let done = Caller { pid: call.pid, writable }.perform(call.data.nr.into(), call.data.args);
-    let error = done.map_or_else(|error| -error.raw_os_error().unwrap_or(libc::EPERM), |()| 0);
-    let answer = libc::seccomp_notif_resp { id: call.id, val: 0, error, flags: 0 };
-    // SAFETY: the request reads a structure of this type.
-    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer) };
-}
-
-struct Caller<'a> {
-    pid: u32,
-    writable: &'a [PathBuf],
+pub struct Caller<'a> {
+    pub pid: u32,
+    pub writable: &'a [PathBuf],
 }
 
 impl Caller<'_> {
-    fn perform(&self, call: libc::c_long, [a, b, c, d, ..]: [u64; 6]) -> io::Result<()> {
+    pub fn perform(&self, call: libc::c_long, [a, b, c, d, ..]: [u64; 6]) -> io::Result<()> {
         let (file, mode) = match call {
             libc::SYS_utimensat => {
                 let follows = d & libc::AT_SYMLINK_NOFOLLOW as u64 == 0;

@@ -6,6 +6,8 @@ use libc::{
     sock_filter,
 };
 
+use crate::os::confine::Rules;
+
 /// As `AUDIT_ARCH_*` names it. Both are little-endian, which [`argument`] counts on.
 pub const ARCHITECTURE: Option<u32> = cfg_select! {
     target_arch = "x86_64" => Some(0xC000_003E),
@@ -58,9 +60,14 @@ const FORBIDDEN: [c_long; 18] = [
     libc::SYS_bpf,
 ];
 
+/// With these, a process under a curfew could act through one that is exempt.
+const MEDDLING: [c_long; 3] =
+    [libc::SYS_ptrace, libc::SYS_process_vm_writev, libc::SYS_pidfd_getfd];
+
 type Block = Vec<sock_filter>;
 
-pub fn program(network: bool, local_sockets: bool) -> Block {
+pub fn program(rules: &Rules, local_sockets: bool) -> Block {
+    let (network, has_curfew) = (rules.network, rules.curfew.is_some());
     let [old_chmod, old_chown, old_utime] = OLD_CALLS;
     let mut families = Vec::from_iter(local_sockets.then_some(libc::AF_UNIX));
     families.extend([libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK].iter().filter(|_| network));
@@ -71,7 +78,13 @@ pub fn program(network: bool, local_sockets: bool) -> Block {
     let pairs =
         if local_sockets { allow() } else { choose(kind, &connected, allow(), fail(EACCES)) };
 
-    let rules: [(&[c_long], Block); 9] = [
+    let mut sockets = allow();
+    if has_curfew {
+        let local = [libc::AF_UNIX.cast_unsigned()];
+        sockets = choose(Vec::new(), &local, sockets, give(SECCOMP_RET_USER_NOTIF));
+    }
+
+    let rules: [(&[c_long], Block); 10] = [
         (
             &[&[libc::SYS_fchmod, libc::SYS_fchmodat, libc::SYS_utimensat], old_chmod].concat(),
             give(SECCOMP_RET_USER_NOTIF),
@@ -81,7 +94,8 @@ pub fn program(network: bool, local_sockets: bool) -> Block {
         (&[&[libc::SYS_fchown, libc::SYS_fchownat], old_chown].concat(), fail(0)),
         (&XATTR_CALLS, fail(ENOTSUP)),
         (&FORBIDDEN, fail(EPERM)),
-        (&[libc::SYS_socket], choose(vec![argument(0)], &families, allow(), fail(EACCES))),
+        (if has_curfew { &MEDDLING } else { &[] }, fail(EPERM)),
+        (&[libc::SYS_socket], choose(vec![argument(0)], &families, sockets, fail(EACCES))),
         (&[libc::SYS_socketpair], pairs),
         (&[libc::SYS_ioctl], choose(vec![argument(1)], &CHANGING_IOCTLS, fail(EPERM), allow())),
         // Lowering another process's limits kills it as well as a signal does.

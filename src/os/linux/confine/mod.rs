@@ -4,6 +4,7 @@
 //! withhold.
 
 mod attributes;
+mod broker;
 mod filter;
 mod paths;
 
@@ -23,7 +24,11 @@ use rustix::{
     thread::{CapabilitySet, CapabilitySets},
 };
 
-use crate::os::confine::Rules;
+use super::Process;
+use crate::os::{
+    confine::{Identity, Rules},
+    unix::family,
+};
 
 /// From Linux 6.12, Landlock keeps signals and abstract sockets inside the sandbox.
 const OLDEST_ABI: i64 = 6;
@@ -45,12 +50,17 @@ pub fn available() -> Result<&'static str, String> {
 pub fn apply(mut command: Command, rules: &Rules) -> io::Result<Command> {
     let covers_socket_paths = abi() >= SOCKET_PATH_ABI;
     let ruleset = paths::ruleset(rules, covers_socket_paths)?;
-    let program = filter::program(rules.network, covers_socket_paths);
+    let program = filter::program(rules, covers_socket_paths);
     let (ours, theirs) = UnixStream::pair()?;
-    attributes::serve(ours, rules.writable.clone())?;
+    broker::serve(ours, rules.clone())?;
     // SAFETY: `enter` makes only system calls, and does not allocate.
     unsafe { command.pre_exec(move || enter(&ruleset, &program, &theirs)) };
     Ok(command)
+}
+
+pub fn descendants() -> Vec<Identity> {
+    let this = rustix::process::getpid();
+    family::find(|process| process.pid == this).iter().flatten().map(Process::identity).collect()
 }
 
 /// Confines this process, and hands the parent the listener for the calls that it is to judge.

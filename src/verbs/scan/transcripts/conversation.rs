@@ -14,6 +14,7 @@ use super::{
     abridge::MAX_STRING_BYTES,
     records::{self, Record, Usage},
 };
+use crate::runtimes::prices::Tokens;
 
 /// About 20 MiB of memory, and several gigabytes of transcript.
 const MAX_MESSAGES: usize = 200_000;
@@ -51,16 +52,6 @@ pub struct Message {
     pub model: usize,
     pub tokens: Tokens,
     pub compactions_before: usize,
-}
-
-#[derive(Default, Clone, Copy, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Tokens {
-    pub input: u64,
-    pub output: u64,
-    pub cache_read: u64,
-    pub cache_write_5m: u64,
-    pub cache_write_1h: u64,
 }
 
 impl Conversation {
@@ -116,30 +107,6 @@ impl Conversation {
             return Err(io::Error::other(excess));
         }
         Ok(())
-    }
-}
-
-impl Tokens {
-    /// What the context window held when the model began to answer.
-    pub fn prompt(&self) -> u64 {
-        let cached = [self.cache_read, self.cache_write_5m, self.cache_write_1h];
-        cached.into_iter().fold(self.input, u64::saturating_add)
-    }
-
-    pub fn total(&self) -> u64 {
-        self.prompt().saturating_add(self.output)
-    }
-
-    pub fn add(&mut self, more: &Self) {
-        for (sum, count) in [
-            (&mut self.input, more.input),
-            (&mut self.output, more.output),
-            (&mut self.cache_read, more.cache_read),
-            (&mut self.cache_write_5m, more.cache_write_5m),
-            (&mut self.cache_write_1h, more.cache_write_1h),
-        ] {
-            *sum = sum.saturating_add(count);
-        }
     }
 }
 

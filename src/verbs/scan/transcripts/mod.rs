@@ -9,7 +9,7 @@ mod conversation;
 mod layout;
 mod records;
 
-pub use conversation::{Conversation, Tokens};
+pub use conversation::Conversation;
 pub use layout::{Layout, subagent_of};
 
 use std::{

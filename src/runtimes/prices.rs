@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::transcripts::Tokens;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use crate::config::{LongPrompt, ModelSettings, PROMPT_BAND};
 
 /// When [`LISTED`] was last checked against Anthropic's prices. `docs/scans.md` repeats both.
@@ -45,6 +47,16 @@ const LISTED: [Listed; 23] = [
 
 /// The listed models, under the owner's settings.
 pub struct Models<'a>(BTreeMap<String, &'a ModelSettings>);
+
+#[derive(Default, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Tokens {
+    pub input: u64,
+    pub output: u64,
+    pub cache_read: u64,
+    pub cache_write_5m: u64,
+    pub cache_write_1h: u64,
+}
 
 /// Prices are in US dollars for a million tokens.
 struct Listed {
@@ -98,6 +110,30 @@ impl<'a> Models<'a> {
         let name = plain_name(model);
         let own = self.0.get(&name).map(|own| **own).unwrap_or_default();
         (own, LISTED.iter().find(|it| it.name == name))
+    }
+}
+
+impl Tokens {
+    /// What the context window held when the model began to answer.
+    pub fn prompt(&self) -> u64 {
+        let cached = [self.cache_read, self.cache_write_5m, self.cache_write_1h];
+        cached.into_iter().fold(self.input, u64::saturating_add)
+    }
+
+    pub fn total(&self) -> u64 {
+        self.prompt().saturating_add(self.output)
+    }
+
+    pub fn add(&mut self, more: &Self) {
+        for (sum, count) in [
+            (&mut self.input, more.input),
+            (&mut self.output, more.output),
+            (&mut self.cache_read, more.cache_read),
+            (&mut self.cache_write_5m, more.cache_write_5m),
+            (&mut self.cache_write_1h, more.cache_write_1h),
+        ] {
+            *sum = sum.saturating_add(count);
+        }
     }
 }
 
@@ -159,7 +195,7 @@ mod tests {
 
     #[test]
     fn the_manual_has_the_same_table() {
-        let manual = include_str!("../../../docs/scans.md");
+        let manual = include_str!("../../docs/scans.md");
         assert!(manual.contains(AS_OF));
         for Listed { name, input, output, cache_read, window, extensible, .. } in LISTED {
             let or_more = if extensible { " or 1M" } else { "" };

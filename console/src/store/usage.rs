@@ -1,0 +1,100 @@
+use std::collections::BTreeMap;
+
+use ac_protocol::coding::{Report, Usage};
+use serde_json::to_string;
+
+use super::{Db, json};
+use crate::{
+    error::Result,
+    types::{Dimension, LimitRow, UsageRow},
+};
+
+/// The part of a coding job's log that the ledger has yet to take in.
+#[derive(Debug, Clone, Copy)]
+pub struct Unread {
+    pub job: i64,
+    pub from: u64,
+    pub to: u64,
+}
+
+impl Db<'_> {
+    pub fn unread_logs(self) -> Result<Vec<Unread>> {
+        let sql = "SELECT seq, ledger_bytes, log_bytes FROM jobs
+                   WHERE ledger_bytes < log_bytes AND job -> 'conversation' IS NOT NULL";
+        self.all(sql, [], |row| {
+            let (from, to) =
+                (row.get::<_, i64>(1)?.cast_unsigned(), row.get::<_, i64>(2)?.cast_unsigned());
+            Ok(Unread { job: row.get(0)?, from, to })
+        })
+    }
+
+    /// Adds what a stretch of a log reports, unless another reader has. So nothing counts twice.
+    pub fn enter(self, Unread { job, from, to }: Unread, reports: Vec<Report>) -> Result<()> {
+        let sql = "UPDATE jobs SET ledger_bytes = ? WHERE seq = ? AND ledger_bytes = ?";
+        if self.execute(sql, (to.cast_signed(), job, from.cast_signed()))? == 0 {
+            return Ok(());
+        }
+        const DAY: &str = "coalesce(date(?2 / 1000, 'unixepoch'), '')";
+        for report in reports {
+            if let Report::Usage(spend) = report {
+                let (model, mut usage) = (format!("{:.256}", spend.model), spend.usage);
+                let sql = format!(
+                    "SELECT usage FROM usage WHERE job = ?1 AND day = {DAY} AND model = ?3"
+                );
+                usage += self
+                    .first(&sql, (job, spend.at, &model), |row| json(row, 0))?
+                    .unwrap_or_default();
+                let sql = format!("INSERT OR REPLACE INTO usage VALUES (?1, {DAY}, ?3, ?4)");
+                self.execute(&sql, (job, spend.at, &model, to_string(&usage)?))?;
+            } else if let Report::Limit(limit) = report {
+                let sql = "INSERT INTO limits SELECT machine, job ->> '$.conversation.runtime', ?, ?, ? FROM jobs WHERE seq = ?
+                           ON CONFLICT DO UPDATE SET at = excluded.at, report = excluded.report WHERE excluded.at >= at";
+                self.execute(sql, (&limit.name, limit.at, to_string(&limit)?, job))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn clear_ledger(self) -> Result<()> {
+        Ok(self.0.execute_batch("DELETE FROM usage; DELETE FROM limits; UPDATE jobs SET ledger_bytes = 0 WHERE ledger_bytes > 0")?)
+    }
+
+    /// Sorted by day, machine, repository, runtime and model.
+    pub fn usage(
+        self,
+        by: &[Dimension],
+        since: &str,
+        machine: Option<&str>,
+    ) -> Result<Vec<UsageRow>> {
+        let sql = "SELECT day, name, coalesce(j.job ->> 'repo', ''), j.job ->> '$.conversation.runtime', model, usage
+                   FROM usage AS u JOIN jobs AS j ON j.seq = u.job JOIN machines AS m ON m.id = j.machine
+                   WHERE day >= ?1 AND (?2 IS NULL OR machine = ?2)";
+        let mut sums = BTreeMap::<_, Usage>::new();
+        self.all(sql, (since, machine), |row| {
+            let mut key = [const { None }; 5];
+            for &dimension in by {
+                key[dimension as usize] = row.get::<_, Option<String>>(dimension as usize)?;
+            }
+            *sums.entry(key).or_default() += json(row, 5)?;
+            Ok(())
+        })?;
+        let row = |([day, machine, repo, runtime, model], usage): ([_; 5], _)| UsageRow {
+            day,
+            machine,
+            repo,
+            runtime,
+            model,
+            usage,
+        };
+        Ok(sums.into_iter().map(row).collect())
+    }
+
+    pub fn limits(self, machine: Option<&str>) -> Result<Vec<LimitRow>> {
+        let sql =
+            "SELECT m.name, runtime, report FROM limits AS l JOIN machines AS m ON m.id = machine
+                   WHERE ?1 IS NULL OR machine = ?1 ORDER BY m.name, runtime, l.name";
+        self.all(sql, [machine], |row| {
+            Ok(LimitRow { machine: row.get(0)?, runtime: row.get(1)?, limit: json(row, 2)? })
+        })
+    }
+}

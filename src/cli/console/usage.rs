@@ -1,0 +1,114 @@
+use ac_console::types::{Ledger, LimitRow, UsageRow};
+use ac_protocol::coding::Usage as Taken;
+use anyhow::Result;
+use clap::Args;
+use serde_json::json;
+
+use super::client::{Client, escape};
+use crate::cli::{
+    output::{self, Format},
+    watch,
+};
+
+#[derive(Args)]
+pub struct Usage {
+    /// Any of day, machine, repo, runtime and model [default: all but machine]
+    #[arg(long, value_name = "WHAT,...")]
+    by: Option<String>,
+    /// From this day on, in UTC, such as 2026-01-31
+    #[arg(long, value_name = "DAY")]
+    since: Option<String>,
+    /// Only this machine's
+    #[arg(long)]
+    machine: Option<String>,
+    /// Add it all up again from the jobs' logs
+    #[arg(long)]
+    rebuild: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Usage {
+    pub async fn run(self, client: &mut Client) -> Result<()> {
+        let filters = [("by", self.by), ("since", self.since), ("machine", self.machine)];
+        let pair = |(key, value): (_, Option<String>)| Some(format!("{key}={}", escape(&value?)));
+        let query = filters.into_iter().filter_map(pair).collect::<Vec<_>>().join("&");
+        let ledger: Ledger = match self.rebuild {
+            true => client.post(&format!("usage/rebuild?{query}"), &json!({})).await?,
+            false => client.get(&format!("usage?{query}")).await?,
+        };
+        self.format.print(&ledger, print)
+    }
+}
+
+fn print(Ledger { rows, total, limits }: &Ledger) -> Result<()> {
+    let line = |[day, machine, repo, runtime, model]: [String; 5], usage: &Taken| {
+        let counts = [
+            usage.requests,
+            usage.input_tokens,
+            usage.output_tokens,
+            usage.cache_read_tokens,
+            usage.cache_write_tokens,
+        ];
+        let [requests, input, output, read, written] = counts.map(|count| count.to_string());
+        [
+            day,
+            machine,
+            repo,
+            runtime,
+            model,
+            requests,
+            input,
+            output,
+            read,
+            written,
+            watch::cost(usage),
+        ]
+    };
+    let key = |row: &UsageRow| {
+        [&row.day, &row.machine, &row.repo, &row.runtime, &row.model].map(Clone::clone)
+    };
+    let is_shown = rows.first().map(key).unwrap_or_default().map(|it| it.is_some());
+    let mut heads = [
+        "DAY",
+        "MACHINE",
+        "REPO",
+        "RUNTIME",
+        "MODEL",
+        "REQUESTS",
+        "INPUT",
+        "OUTPUT",
+        "CACHE READ",
+        "CACHE WRITE",
+        "COST",
+    ]
+    .map(String::from);
+    heads
+        .iter_mut()
+        .zip(is_shown)
+        .filter(|(_, is_shown)| !is_shown)
+        .for_each(|(head, _)| head.clear());
+    let mut sum = <[String; 5]>::default();
+    sum[is_shown.iter().position(|&it| it).unwrap_or(0)] = "total".into();
+    let named = |name: Option<String>| {
+        name.map(|name| if name.is_empty() { "-".into() } else { name }).unwrap_or_default()
+    };
+    let lines = rows.iter().map(|row| line(key(row).map(named), &row.usage));
+    output::table([heads].into_iter().chain(lines).chain([line(sum, total)]))?;
+    if total.estimated_micro_usd > 0 {
+        note!("~ marks a cost that a machine worked out from its own price list");
+    }
+    limits.iter().try_for_each(|LimitRow { machine, runtime, limit }| {
+        let used =
+            limit.used_percent.map(|percent| format!(", {percent}% used")).unwrap_or_default();
+        let renewed = limit
+            .resets_at
+            .map(|at| format!(", renewed at {}", output::time(at)))
+            .unwrap_or_default();
+        out!(
+            "{runtime} on {machine}, as of {}: limit {}{used}{renewed}",
+            output::time(limit.at),
+            limit.name
+        )
+    })
+}

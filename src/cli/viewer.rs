@@ -1,0 +1,163 @@
+//! A job's events at a terminal. A command's output passes untouched. Of a coding job, what the model
+//! says goes to stdout and the rest of the conversation to stderr.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
+
+use ac_protocol::{
+    Id,
+    coding::{Decider, Report},
+    job::Event,
+};
+use serde_json::{Value, json};
+
+use super::output::{Closed, Format, one_line};
+
+/// Of a tool's output.
+const SHOWN_LINES: usize = 3;
+/// More than can wait at once.
+const MAX_REMEMBERED: usize = 64;
+
+#[derive(Default)]
+pub struct Viewer {
+    /// Print each event as a line of JSON instead.
+    json: bool,
+    /// The kind whose text has left a line unfinished.
+    open_line: Option<&'static str>,
+    /// The answer that is being given has come as `text`, so its `final` would repeat it.
+    has_spoken: bool,
+    /// The titles of the approvals that a rule is about to decide.
+    unshown: BTreeMap<Id, String>,
+}
+
+impl Viewer {
+    pub fn new(format: Format) -> Self {
+        Self { json: format.json, ..Self::default() }
+    }
+
+    pub fn show(&mut self, kind: &[u8], data: &[u8]) -> Result<(), Closed> {
+        let (kind, text) =
+            (str::from_utf8(kind).unwrap_or_default(), || String::from_utf8_lossy(data));
+        match kind {
+            _ if self.json => {
+                let is_text = [Event::STDOUT, Event::STDERR, Event::GAP, Event::NOTICE]
+                    .iter()
+                    .chain(&Report::TEXT_KINDS)
+                    .any(|it| *it == kind);
+                let parsed =
+                    (!is_text).then(|| serde_json::from_slice::<Value>(data).ok()).flatten();
+                writeln!(
+                    io::stdout(),
+                    "{}",
+                    json!({ "kind": kind, "data": parsed.unwrap_or_else(|| text().into()) })
+                )?;
+            }
+            Event::STDOUT => {
+                let mut stdout = io::stdout().lock();
+                stdout.write_all(data).and_then(|()| stdout.flush())?;
+            }
+            Event::STDERR => io::stderr().write_all(data)?,
+            Event::GAP => self.end_line().map(|()| note!("gap in the output: {}", text()))?,
+            Event::NOTICE => self.end_line().map(|()| note!("{}", text()))?,
+            _ => Report::from_event(kind, data).map_or(Ok(()), |report| self.report(report))?,
+        }
+        Ok(())
+    }
+
+    pub fn end_line(&mut self) -> Result<(), Closed> {
+        self.open_line.take().map_or(Ok(()), |kind| write(kind, "\n"))
+    }
+
+    fn report(&mut self, report: Report) -> Result<(), Closed> {
+        match report {
+            Report::Prompt(text) => {
+                self.has_spoken = false;
+                self.lines("> ", &text, SHOWN_LINES)
+            }
+            Report::Text(text) => {
+                self.has_spoken = true;
+                self.flow("text", &text)
+            }
+            Report::Final(_) if self.has_spoken => self.end_line(),
+            Report::Final(text) => self.flow("text", &text),
+            Report::Reasoning(text) => self.flow("reasoning", &text),
+            Report::ToolCall(call) => {
+                self.lines("* ", &one_line(&format!("{} {}", call.name, call.title)), 1)
+            }
+            Report::ToolResult(result) if result.failed && result.output.trim().is_empty() => {
+                self.lines("  ! ", "failed", 1)
+            }
+            Report::ToolResult(result) => {
+                self.lines(if result.failed { "  ! " } else { "    " }, &result.output, SHOWN_LINES)
+            }
+            Report::Plan(plan) => plan.steps.iter().try_for_each(|step| {
+                self.lines(
+                    if step.status == "completed" { "  [x] " } else { "  [ ] " },
+                    &one_line(&step.text),
+                    1,
+                )
+            }),
+            // Nobody should approve what they have seen only the start of.
+            Report::Approval(approval) if approval.deadline.is_some() => {
+                self.lines(&format!("? {}: ", approval.id), &approval.title, usize::MAX)
+            }
+            Report::Approval(approval) => {
+                self.unshown.extend(
+                    (self.unshown.len() < MAX_REMEMBERED).then_some((approval.id, approval.title)),
+                );
+                Ok(())
+            }
+            Report::Decision(decision) => {
+                let title = self.unshown.remove(&decision.approval);
+                let verdict = match (decision.allow, decision.by) {
+                    (true, _) if title.is_some() => return Ok(()),
+                    (true, _) => "allowed",
+                    (false, Decider::Deadline) => "denied, since nobody answered in time",
+                    (false, Decider::Ceiling) => "denied by the job's permission",
+                    (false, Decider::Withdrawn) => "withdrawn",
+                    (false, _) => "denied",
+                };
+                let what = title.as_deref().map_or_else(|| decision.approval.to_string(), one_line);
+                self.lines("  ", &format!("{what}: {verdict}"), 1)
+            }
+            Report::Retry(retry) => self
+                .end_line()
+                .map(|()| note!("{}; queued for retry {}", retry.cause, retry.number)),
+            _ => Ok(()),
+        }
+    }
+
+    /// More of a text that comes in pieces.
+    fn flow(&mut self, kind: &'static str, text: &str) -> Result<(), Closed> {
+        if self.open_line != Some(kind) {
+            self.end_line()?;
+        }
+        if !text.is_empty() {
+            self.open_line = (!text.ends_with('\n')).then_some(kind);
+        }
+        write(kind, text)
+    }
+
+    fn lines(&mut self, mark: &str, text: &str, limit: usize) -> Result<(), Closed> {
+        self.end_line()?;
+        let shorten = |line| if limit == usize::MAX { String::from(line) } else { one_line(line) };
+        let mut lines = text.trim().lines();
+        let mut shown: String =
+            lines.by_ref().take(limit).map(|line| format!("{mark}{}\n", shorten(line))).collect();
+        if let more @ 1.. = lines.count() {
+            shown += &format!("{mark}… {more} more lines\n");
+        }
+        write("", &shown)
+    }
+}
+
+/// A model's text can lay itself out, and cannot command the terminal.
+fn write(kind: &str, text: &str) -> Result<(), Closed> {
+    let text =
+        text.replace('\r', "").replace(|c: char| c.is_control() && !"\n\t".contains(c), "\u{fffd}");
+    let mut sink: Box<dyn Write> =
+        if kind == "text" { Box::new(io::stdout()) } else { Box::new(io::stderr()) };
+    Ok(sink.write_all(text.as_bytes()).and_then(|()| sink.flush())?)
+}

@@ -1,0 +1,26 @@
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{
+    local,
+    output::{self, Format},
+};
+use crate::config::Folders;
+
+pub const LIST: &str = "worktrees.list";
+
+pub async fn run(folders: &Folders, format: Format) -> Result<()> {
+    print(&local::call(folders, LIST, json!({})).await?, format)
+}
+
+pub fn print(answer: &Value, format: Format) -> Result<()> {
+    let row = |tree: &Value| {
+        let text = |key: &str| tree[key].as_str().unwrap_or_default().to_owned();
+        let used = output::time(tree["usedAt"].as_i64().unwrap_or_default());
+        [text("repo"), text("branch"), text("state"), used, text("job"), text("path")]
+    };
+    format.print(&answer["worktrees"], |trees| {
+        let heads = ["REPO", "BRANCH", "STATE", "USED", "JOB", "PATH"].map(String::from);
+        output::table([heads].into_iter().chain(trees.as_array().into_iter().flatten().map(row)))
+    })
+}

@@ -1,0 +1,113 @@
+//! The git side of a job's worktree: making it, committing in it, judging it and removing it.
+
+use std::path::Path;
+
+use ac_protocol::coding::Worktree;
+
+use super::{Git, GitError};
+
+/// What would be lost with a worktree.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Worth {
+    /// Nothing.
+    Clean,
+    /// It has changes or new files, an operation is under way in it, or it is locked.
+    Dirty,
+    /// It has commits that no branch but a job's has.
+    Unmerged,
+}
+
+impl Git<'_> {
+    /// The commit that a checkout is on, and its branch.
+    pub async fn head(self) -> Result<(String, Option<String>), GitError> {
+        let (commit, branch) = tokio::join!(
+            self.local(&["rev-parse", "--verify", "HEAD^{commit}"]),
+            self.local(&["symbolic-ref", "--quiet", "HEAD"])
+        );
+        Ok((commit?, branch.ok().and_then(|it| Some(it.strip_prefix("refs/heads/")?.into()))))
+    }
+
+    /// In the checkout. It also mends what an attempt that was cut off has left.
+    pub async fn add_worktree(self, tree: &Worktree) -> Result<(), GitError> {
+        let Worktree { path, branch, base, .. } = tree;
+        let _ = self.local(&["update-ref", &format!("refs/heads/{branch}"), base, ""]).await;
+        self.networked(&["worktree", "add", "--quiet", "--force", "--force", "--", path, branch])
+            .await
+            .map(drop)
+    }
+
+    /// In the checkout, once the worktree's folder is gone.
+    pub async fn forget_worktree(self, tree: &Worktree) -> Result<(), GitError> {
+        self.local(&["worktree", "remove", "--", &tree.path]).await?;
+        self.local(&["update-ref", "-d", &format!("refs/heads/{}", tree.branch)]).await.map(drop)
+    }
+
+    /// Those of some paths that git would take for new files.
+    pub async fn untracked(self, paths: &[String]) -> Result<Vec<String>, GitError> {
+        let mut new = Vec::new();
+        for path in paths {
+            let listed = self
+                .local(&[
+                    "ls-files",
+                    "--others",
+                    "--exclude-standard",
+                    "--",
+                    &format!(":(literal){path}"),
+                ])
+                .await?;
+            new.extend((!listed.is_empty()).then(|| path.clone()));
+        }
+        Ok(new)
+    }
+
+    /// In the worktree. Commits all that is not ignored or `left_out`, if there is anything.
+    pub async fn commit_all(self, message: &str, left_out: &[String]) -> Result<(), GitError> {
+        self.add_all(left_out).await?;
+        if self.local(&["diff-index", "--cached", "--name-only", "HEAD"]).await?.is_empty() {
+            return Ok(());
+        }
+        let message = format!("--message={message}");
+        // A guard keeps git from the owner's keys.
+        let args: Vec<_> = ["commit", "--quiet", &message]
+            .into_iter()
+            .chain(self.guard.map(|_| "--no-gpg-sign"))
+            .collect();
+        self.local(&args).await.map(drop)
+    }
+
+    /// In the worktree. The branches of jobs begin with `prefix`.
+    pub async fn worth(
+        self,
+        tree: &Worktree,
+        prefix: &str,
+        left_out: &[String],
+    ) -> Result<Worth, GitError> {
+        let git_dir = self.local(&["rev-parse", "--absolute-git-dir"]).await?;
+        let status = ["status", "--porcelain", "--untracked-files=all", "--ignore-submodules=none"];
+        // A submodule's own commits are kept in `modules`.
+        let mut marks = ["locked", "modules"].iter().chain(&super::state::IN_PROGRESS_MARKS);
+        if marks.any(|mark| Path::new(&git_dir).join(mark).exists())
+            || !self.with_all_but(&status, left_out).await?.is_empty()
+        {
+            return Ok(Worth::Dirty);
+        }
+        let (own, local, remote) = (
+            format!("refs/heads/{}", tree.branch),
+            format!("--exclude={prefix}*"),
+            format!("--exclude=*/{prefix}*"),
+        );
+        let unmerged = [
+            "rev-list",
+            "--max-count=1",
+            "HEAD",
+            &own,
+            "--not",
+            &local,
+            "--branches",
+            &remote,
+            "--remotes",
+            "--",
+        ];
+        Ok(if self.local(&unmerged).await?.is_empty() { Worth::Clean } else { Worth::Unmerged })
+    }
+}

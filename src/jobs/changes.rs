@@ -1,0 +1,128 @@
+//! What a job changed in its working tree: since the base in a worktree, and else since its launch.
+
+use std::{
+    fs,
+    io::{self, Read},
+    path::Path,
+};
+
+use ac_protocol::{Fault, coding::Diff};
+
+use super::{guard, worktrees::Record};
+use crate::{
+    config::{Config, Folders, describe},
+    git::{Git, GitError, Guard},
+    journal::{JobFolder, Plan, blocking},
+    mask, os,
+};
+
+/// In base64 it must still fit in one answer.
+pub const MAX_CONTENT_BYTES: u64 = 32 << 20;
+
+pub struct Changes<'a> {
+    pub config: &'a Config,
+    pub folders: &'a Folders,
+    pub job: &'a JobFolder,
+    pub plan: &'a Plan,
+}
+
+impl Changes<'_> {
+    /// Notes how the tree stands before the job. If that fails, the job runs and has no patch.
+    pub async fn begin(&self) {
+        let Some(tree) = self.tree().filter(|_| self.plan.place.worktree().is_none()) else {
+            return;
+        };
+        let note = async {
+            let guard = self.guard(tree)?;
+            let baseline =
+                Git::new(tree, guard.as_ref()).snapshot(&self.job.git_scratch(), &[]).await?;
+            Ok::<_, GitError>(fs::write(self.baseline(), baseline)?)
+        };
+        if let Err(error) = note.await {
+            tracing::warn!("cannot note the state of {}: {}", tree.display(), describe(&error));
+        }
+    }
+
+    /// Works the diff out once, and gives the same one ever after.
+    pub async fn conclude(&self) -> Option<Diff> {
+        let tree = self.tree()?;
+        if let Some(known) = self.job.diff() {
+            return Some(known);
+        }
+        let mut diff = self.compare(tree).await.unwrap_or_else(|error| {
+            let mut diff = Diff::default();
+            diff.error = Some(describe(&error));
+            diff
+        });
+        let secrets = mask::current();
+        for text in diff.files.iter_mut().map(|file| &mut file.path).chain(&mut diff.error) {
+            *text = format!("{:.1000}", secrets.mask_text(text));
+        }
+        let (job, stored) = (self.job.clone(), diff.clone());
+        if let Err(error) = blocking(move || {
+            (job.write_diff(&stored), os::files::remove_tree(&job.git_scratch())).0
+        })
+        .await
+        {
+            tracing::warn!("{}", describe(&error));
+        }
+        Some(diff)
+    }
+
+    fn tree(&self) -> Option<&Path> {
+        let place = &self.plan.place;
+        place
+            .worktree()
+            .map(|linked| linked.path())
+            .or(self.plan.assignment().and(self.plan.written_tree()))
+    }
+
+    async fn compare(&self, tree: &Path) -> Result<Diff, GitError> {
+        let (from, copies) = match self.plan.place.worktree() {
+            Some(linked) => {
+                let record = Record::load(&self.folders.state, linked).map_err(refused)?;
+                (linked.tree.base.clone(), record.map(|it| it.copies).unwrap_or_default())
+            }
+            None => {
+                let unknown = |_| {
+                    GitError::Failed(
+                        "git could not read the checkout before the job; see the agent's log"
+                            .into(),
+                    )
+                };
+                (fs::read_to_string(self.baseline()).map_err(unknown)?, Vec::new())
+            }
+        };
+        let (guard, scratch) = (self.guard(tree)?, self.job.git_scratch());
+        let git = Git::new(tree, guard.as_ref());
+        let (mut diff, patch) =
+            git.compare(&scratch, [&from, &git.snapshot(&scratch, &copies).await?]).await?;
+        if patch.metadata()?.len() > MAX_CONTENT_BYTES {
+            diff.error = Some("the patch is over 32 MiB; the changes are on the machine".into());
+            return Ok(diff);
+        }
+        let path = self.job.patch();
+        blocking(move || {
+            let mut kept = fs::File::create(path)?;
+            io::copy(&mut patch.take(MAX_CONTENT_BYTES), &mut kept)?;
+            kept.sync_data()
+        })
+        .await?;
+        Ok(diff)
+    }
+
+    fn guard(&self, tree: &Path) -> Result<Option<Guard>, GitError> {
+        os::files::create_private_dir(&self.job.git_scratch())?;
+        let guard = guard(self.config, self.folders, tree, false).map_err(refused)?;
+        Ok(guard.map(|guard| guard.lend(&self.job.git_scratch())))
+    }
+
+    /// Not in git's own folder, which what runs under the guard can write.
+    fn baseline(&self) -> std::path::PathBuf {
+        self.job.git_scratch().with_extension("baseline")
+    }
+}
+
+fn refused(fault: Fault) -> GitError {
+    GitError::Failed(fault.message)
+}

@@ -1,0 +1,151 @@
+//! Moving jobs into the queue, and out of it to their tenders.
+
+use tokio::{sync::watch, time::Instant};
+
+use super::{
+    Entry, Table,
+    turns::{Seat, Taken, Turn},
+};
+use crate::{
+    config::JobSettings,
+    jobs::{Snapshot, tender::Tender},
+    journal::JobRecord,
+    os::tree::Tag,
+    supervisor::{
+        Standby,
+        control::{Orders, Stage},
+    },
+};
+
+impl Table {
+    pub(super) fn enqueue(&mut self, record: JobRecord) {
+        let orders = Orders {
+            wait_for_acks: self.is_live(&record.pairing),
+            cancel: record.cancel_requested,
+            ..Orders::default()
+        };
+        let snapshot = watch::Sender::new(Snapshot { job: record.job.clone(), stream_end: 0 });
+        self.queue.push_back(record.tag);
+        // Only a socket pairing ever acknowledges.
+        let (settled, seat) = (!record.pairing.is_link(), Seat::of(&record));
+        let entry = Entry {
+            record,
+            snapshot,
+            orders: watch::Sender::new(orders),
+            settled,
+            seat,
+            stage: None,
+        };
+        self.open.insert(entry.record.tag, entry);
+    }
+
+    /// Starts, in their order, the jobs whose turn has come. Says when another's will, if time will do.
+    pub(super) fn advance(&mut self, limits: &JobSettings) -> Option<Instant> {
+        loop {
+            if self.queue.is_empty() {
+                return None;
+            }
+            let (taken, now, mut due) = (self.taken(), Instant::now(), None);
+            let is_next = |entry: &&Entry| {
+                let turn = taken.turn(&entry.seat, limits, self.gate_opens, now);
+                let blocker = if let Turn::Behind(job) = &turn { Some(job) } else { None };
+                entry.snapshot.send_if_modified(|Snapshot { job, .. }| {
+                    std::mem::replace(&mut job.blocked_by, blocker.cloned()).as_ref() != blocker
+                });
+                due = if let Turn::At(time) = turn { Some(time) } else { due };
+                turn == Turn::Now
+            };
+            let is_in_line = |entry: &&Entry| !entry.snapshot.borrow().job.awaiting_approval;
+            let next = self.queued().filter(is_in_line).find(is_next);
+            match next.map(|entry| entry.record.tag) {
+                Some(tag) => self.start(tag, None, limits),
+                None => return due,
+            }
+        }
+    }
+
+    /// Whether a job that is not in the queue yet would leave it at once. All in it must wait.
+    pub(super) fn is_turn_of(&self, record: &JobRecord, limits: &JobSettings) -> bool {
+        let (seat, now) = (Seat::of(record), Instant::now());
+        let is_overtaking = seat.is_coding() && !self.queue.is_empty();
+        !record.job.awaiting_approval
+            && !is_overtaking
+            && self.taken().turn(&seat, limits, self.gate_opens, now) == Turn::Now
+    }
+
+    /// Sends the jobs that want another attempt to the back of the queue.
+    pub(super) fn requeue_parked(&mut self) {
+        for (tag, entry) in &self.open {
+            if matches!(entry.stage(), Some(Stage::Parked(_))) && !self.queue.contains(tag) {
+                self.queue.push_back(*tag);
+            }
+        }
+    }
+
+    pub(super) fn start(&mut self, tag: Tag, standby: Option<Standby>, limits: &JobSettings) {
+        if self.open.get(&tag).is_some_and(|entry| entry.seat.is_coding()) {
+            self.gate_opens = Instant::now() + limits.start_gap;
+        }
+        self.tend(tag, standby);
+    }
+
+    /// Takes a job out of the queue, if it is there, and gives it a tender or its next attempt.
+    pub(super) fn tend(&mut self, tag: Tag, standby: Option<Standby>) {
+        let (place, folder) =
+            (self.queue.iter().position(|&queued| queued == tag), self.folder(tag));
+        let Some(entry) = place.and_then(|place| self.open.get_mut(&self.queue.remove(place)?))
+        else {
+            return;
+        };
+        entry.snapshot.send_if_modified(|Snapshot { job, .. }| {
+            std::mem::take(&mut job.awaiting_approval) | job.blocked_by.take().is_some()
+        });
+        match entry.stage() {
+            Some(Stage::Parked(retry)) => {
+                return entry.orders.send_modify(|it| it.retries_granted = retry);
+            }
+            Some(Stage::Starting | Stage::Working) => return,
+            None => {}
+        }
+        let stage = watch::Sender::new(Stage::Starting);
+        entry.stage = Some(stage.subscribe());
+        let tender = Tender {
+            journal: self.journal.clone(),
+            config: self.config.clone(),
+            folders: self.folders.clone(),
+            folder,
+            plan: entry.record.plan.clone().filter(|_| !entry.record.inherited),
+            snapshot: entry.snapshot.clone(),
+            orders: entry.orders.subscribe(),
+            standby,
+            stage,
+            restaged: self.restaged.clone(),
+        };
+        self.tenders.spawn(async move { (tag, tender.run().await) });
+    }
+
+    pub(super) fn taken(&self) -> Taken<'_> {
+        let mut taken = Taken::default();
+        self.open
+            .values()
+            .filter_map(|entry| Some((entry, entry.stage()?)))
+            .for_each(|(entry, stage)| taken.add(&entry.seat, stage));
+        taken
+    }
+
+    pub(super) fn queued(&self) -> impl Iterator<Item = &Entry> {
+        self.queue.iter().filter_map(|tag| self.open.get(tag))
+    }
+}
+
+impl Entry {
+    /// `None` unless it has a tender. A retry that has been granted is as good as starting.
+    fn stage(&self) -> Option<Stage> {
+        Some(match *self.stage.as_ref()?.borrow() {
+            Stage::Parked(retry) if retry <= self.orders.borrow().retries_granted => {
+                Stage::Starting
+            }
+            stage => stage,
+        })
+    }
+}

@@ -1,0 +1,160 @@
+//! Jobs' own worktrees: naming and making them, and keeping track of them.
+//!
+//! Each has a record in the state folder, which outlasts its jobs. Nothing without one is removed.
+
+mod sweeper;
+
+pub use sweeper::Sweeper;
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use ac_protocol::{ErrorCode, Fault, Id, Timestamp, coding::Worktree};
+use cap_std::{ambient_authority, fs::Dir};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+
+use super::guard;
+use crate::{
+    config::{Config, Folders, Format, describe},
+    git::{Git, Repo, Worth},
+    journal::{Linked, blocking},
+    os,
+    sandbox::Boundary,
+};
+
+const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
+const BRANCH_PREFIX: &str = "ac/";
+const MAX_ID_CHARS: usize = 20;
+
+/// Held to make or remove one, so that none goes just as a job begins to use it.
+static TURN: Mutex<()> = Mutex::const_new(());
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub linked: Linked,
+    /// The last job in it, and when that began or ended.
+    pub job: Id,
+    pub used_at: Timestamp,
+    /// Until this is so, it holds nothing of value.
+    is_ready: bool,
+    /// The owner's files that were copied in and are not ignored. They are not the job's work.
+    pub copies: Vec<String>,
+}
+
+/// Names a new worktree, at the commit that a checkout is on.
+pub async fn plan(config: &Config, repo: Repo, job: &Id) -> Result<Linked, Fault> {
+    // Reading a ref runs nothing, so this needs no guard.
+    let (base, base_branch) = Git::new(&repo.path, None).head().await.map_err(|error| {
+        failed(format!("{} has no commit to branch from: {}", repo.name, describe(&error)))
+    })?;
+    let id = job.as_str().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    let name = format!("{id:.MAX_ID_CHARS$}-{}", hex::encode(os::random::<3>()));
+    let path = config.worktrees_dir().join(&repo.name).join(&name);
+    let tree = Worktree::new(path.to_string_lossy().into(), format!("{BRANCH_PREFIX}{name}"), base);
+    Ok(Linked { repo: repo.name, checkout: repo.path, base_branch, tree })
+}
+
+/// Makes the worktree unless it is there, and notes that a job uses it.
+pub async fn prepare(
+    config: &Config,
+    folders: &Folders,
+    linked: &Linked,
+    job: &Id,
+) -> Result<(), Fault> {
+    let _turn = TURN.lock().await;
+    let known = Record::load(&folders.state, linked)?;
+    let path = linked.path();
+    // One whose record went with an earlier state folder may hold work.
+    let is_half_made = known.as_ref().is_some_and(|record| !record.is_ready);
+    let is_ready =
+        !is_half_made && fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some());
+    let copies = known.map(|record| record.copies).unwrap_or_default();
+    let mut record =
+        Record { linked: linked.clone(), job: job.clone(), used_at: os::now(), is_ready, copies };
+    record.save(&folders.state)?;
+    if is_ready {
+        return Ok(());
+    }
+    let unmade =
+        |cause: String| failed(format!("cannot make the worktree {}: {cause}", path.display()));
+    os::files::remove_tree(path)
+        .and_then(|()| fs::create_dir_all(path))
+        .map_err(|error| unmade(error.to_string()))?;
+    let around = guard(config, folders, &linked.checkout, true)?.map(|guard| guard.lend(path));
+    let added = Git::new(&linked.checkout, around.as_ref()).add_worktree(&linked.tree).await;
+    added.map_err(|error| unmade(describe(&error)))?;
+
+    let wanted = config.worktrees.get(&linked.repo).map(|it| it.copy.clone()).unwrap_or_default();
+    let (boundary, from, to, names) =
+        (Boundary::new(config, folders), linked.checkout.clone(), path.to_owned(), wanted.clone());
+    blocking(move || {
+        names.iter().try_for_each(|name| {
+            copy(&boundary, &from, &to, name)
+                .map_err(|error| format!("cannot copy {name}: {error}"))
+        })
+    })
+    .await
+    .map_err(unmade)?;
+    let inside = guard(config, folders, path, false)?;
+    record.copies = Git::new(path, inside.as_ref())
+        .untracked(&wanted)
+        .await
+        .map_err(|error| unmade(describe(&error)))?;
+    Record { is_ready: true, ..record }.save(&folders.state)
+}
+
+impl Record {
+    /// Oldest first.
+    pub fn all(state: &Path) -> Vec<Self> {
+        let files = fs::read_dir(state.join("worktrees")).into_iter().flatten().flatten();
+        let mut all: Vec<Self> = files.filter_map(|file| FORMAT.load(&file.path()).ok()?).collect();
+        all.sort_by_key(|record| record.used_at);
+        all
+    }
+
+    pub fn load(state: &Path, linked: &Linked) -> Result<Option<Self>, Fault> {
+        FORMAT.load(&file(state, linked)).map_err(|error| failed(describe(&error)))
+    }
+
+    pub fn save(&self, state: &Path) -> Result<(), Fault> {
+        FORMAT.save(&file(state, &self.linked), self).map_err(|error| failed(describe(&error)))
+    }
+
+    pub async fn worth(&self, config: &Config, folders: &Folders) -> Result<Worth, Fault> {
+        let guard = guard(config, folders, self.linked.path(), false)?;
+        let worth = Git::new(self.linked.path(), guard.as_ref())
+            .worth(&self.linked.tree, BRANCH_PREFIX, &self.copies)
+            .await;
+        worth.map_err(|error| Fault::new(ErrorCode::Failed, describe(&error)))
+    }
+}
+
+/// Copies a plain file that the checkout may or may not have. A job can have made it a link.
+fn copy(boundary: &Boundary, from: &Path, to: &Path, name: &str) -> io::Result<()> {
+    let (name, authority) = (Path::new(name), ambient_authority());
+    let mut source = match os::files::open_regular(&Dir::open_ambient_dir(from, authority)?, name) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        Ok(_) if boundary.hides(&os::places::real_path(&from.join(name))) => {
+            return Err(io::Error::other("it is hidden from jobs"));
+        }
+        source => source?,
+    };
+    let to = Dir::open_ambient_dir(to, authority)?;
+    to.create_dir_all(Path::new(".").join(name).parent().unwrap_or(name))?;
+    let mut copy = to.create(name)?;
+    copy.set_permissions(source.metadata()?.permissions())?;
+    io::copy(&mut source, &mut copy).map(drop)
+}
+
+fn file(state: &Path, linked: &Linked) -> PathBuf {
+    let name = linked.tree.branch.trim_start_matches(BRANCH_PREFIX);
+    state.join("worktrees").join(format!("{name}.json"))
+}
+
+fn failed(message: String) -> Fault {
+    Fault::new(ErrorCode::SetupFailed, message)
+}

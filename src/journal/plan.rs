@@ -1,0 +1,182 @@
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use ac_protocol::{
+    Id,
+    coding::{Approvals, Budget, Conversation, Worktree},
+    job::Permission,
+};
+use serde::{Deserialize, Serialize};
+
+use super::JobFolder;
+use crate::{
+    config::{Confinement, EXEC_CLAUDE, EXEC_COMMAND, exec_capability},
+    os::tree::Tag,
+};
+
+/// What a job is to run, with every name resolved.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    pub work: Work,
+    pub command: Vec<String>,
+    /// What the program reads on stdin, or a runtime's prompt.
+    pub input: Option<String>,
+    pub place: Place,
+    pub timeout: Duration,
+    pub permission: Permission,
+    pub confinement: Confinement,
+}
+
+/// Which rules a job was admitted under.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Work {
+    Command,
+    Claude { rest_pairing: bool },
+    Runtime(Box<Assignment>),
+}
+
+/// What a coding job carries besides its prompt.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Assignment {
+    pub runtime: String,
+    pub system_prompt: String,
+    pub model: Option<String>,
+    pub effort: Option<String>,
+    pub approvals: Approvals,
+    pub report: Option<Vec<String>>,
+    pub continues: Option<Id>,
+    pub session: Option<String>,
+    /// The session has had this system prompt, at this permission.
+    pub is_briefed: bool,
+    pub retries: u8,
+    pub budget: Budget,
+}
+
+/// Where a job works.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Place {
+    /// A folder that goes when the job ends.
+    Scratch,
+    /// A folder that lasts as long as some job that worked in it, since sessions go by their folder.
+    Kept(Tag),
+    Checkout(PathBuf),
+    Worktree(Box<Linked>),
+}
+
+/// A worktree, made or yet to be, and where it comes from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Linked {
+    pub repo: String,
+    pub checkout: PathBuf,
+    /// The branch that the checkout was on.
+    pub base_branch: Option<String>,
+    pub tree: Worktree,
+}
+
+impl Plan {
+    /// What is of use once the job has ended, if anything is.
+    pub fn remainder(&self) -> Option<Self> {
+        (self.assignment().is_some() || self.place.worktree().is_some()).then(|| Self {
+            work: self.work.clone(),
+            command: Vec::new(),
+            input: None,
+            place: self.place.clone(),
+            ..*self
+        })
+    }
+
+    pub fn assignment(&self) -> Option<&Assignment> {
+        if let Work::Runtime(assignment) = &self.work { Some(assignment) } else { None }
+    }
+
+    /// The working tree that the job may change.
+    pub fn written_tree(&self) -> Option<&Path> {
+        self.place.working_tree().filter(|_| self.permission > Permission::ReadOnly)
+    }
+}
+
+impl Work {
+    /// The `kind` of a [`Work::Claude`] job.
+    pub const CLAUDE: &str = "claude";
+
+    /// The permission mode in which Claude Code keeps to a permission.
+    pub fn claude_mode(permission: Permission) -> &'static str {
+        match permission {
+            Permission::ReadOnly => "plan",
+            Permission::WorkspaceWrite => "acceptEdits",
+            Permission::FullAccess => "bypassPermissions",
+        }
+    }
+
+    pub fn runtime(&self) -> Option<&str> {
+        match self {
+            Self::Command => None,
+            Self::Claude { .. } => Some(Self::CLAUDE),
+            Self::Runtime(assignment) => Some(&assignment.runtime),
+        }
+    }
+
+    pub fn capability(&self) -> String {
+        match self {
+            Self::Command => EXEC_COMMAND.into(),
+            Self::Claude { .. } => EXEC_CLAUDE.into(),
+            Self::Runtime(assignment) => exec_capability(&assignment.runtime),
+        }
+    }
+}
+
+impl Assignment {
+    /// The conversation as it stands before the runtime starts.
+    pub fn opening(&self) -> Conversation {
+        let mut opening = Conversation::new(self.runtime.clone(), self.approvals);
+        (opening.continues, opening.model) = (self.continues.clone(), self.model.clone());
+        opening.resumed = (self.continues.is_some() && self.session.is_none()).then_some(false);
+        opening
+    }
+}
+
+impl Place {
+    pub fn directory(&self, job: &JobFolder) -> PathBuf {
+        match self {
+            Self::Scratch => job.scratch(),
+            Self::Kept(tag) => Self::kept_dir(job.state()).join(tag.to_string()),
+            Self::Checkout(path) => path.clone(),
+            Self::Worktree(linked) => linked.path().into(),
+        }
+    }
+
+    /// Where the kept folders are.
+    pub fn kept_dir(state: &Path) -> PathBuf {
+        state.join("conversations")
+    }
+
+    /// The owner's checkout that it is, or comes from.
+    pub fn checkout(&self) -> Option<&Path> {
+        self.worktree().map(|linked| &*linked.checkout).or(self.working_tree())
+    }
+
+    pub fn working_tree(&self) -> Option<&Path> {
+        match self {
+            Self::Scratch | Self::Kept(_) => None,
+            Self::Checkout(path) => Some(path),
+            Self::Worktree(linked) => Some(linked.path()),
+        }
+    }
+
+    pub fn worktree(&self) -> Option<&Linked> {
+        if let Self::Worktree(linked) = self { Some(linked) } else { None }
+    }
+}
+
+impl Linked {
+    pub fn path(&self) -> &Path {
+        self.tree.path.as_ref()
+    }
+}

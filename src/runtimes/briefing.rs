@@ -1,0 +1,91 @@
+//! What a model is told of its job besides the prompt.
+//!
+//! A runtime that ignores a repository's settings ignores its instructions and skills with them.
+//! Here those reach the model as plain text, which can allow nothing and run nothing.
+
+use std::{io::Read, path::Path};
+
+use ac_protocol::job::Permission;
+use cap_std::{ambient_authority, fs::Dir};
+
+use super::{Brief, Runtime};
+
+const INSTRUCTION_FILES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
+const SKILL_FOLDERS: [&str; 4] =
+    [".agents/skills", ".claude/skills", ".codex/skills", ".opencode/skills"];
+const MAX_FILE_BYTES: u64 = 64 << 10;
+const MAX_SKILLS: usize = 100;
+const MAX_DESCRIPTION_CHARS: usize = 1024;
+const READ_ONLY: &str = "This session is read-only: you can write only in the temporary folder.";
+
+/// The brief's own instructions, and what the runtime would otherwise miss.
+pub fn instructions(runtime: &Runtime, brief: &Brief) -> String {
+    let directory = &brief.directory;
+    let (own, others): (Vec<_>, Vec<_>) = INSTRUCTION_FILES
+        .iter()
+        .filter_map(|name| Some((name, read(directory, name)?)))
+        .partition(|(name, _)| runtime.preset().reads.contains(name));
+    // One of the two is often a link to the other.
+    let mut known: Vec<_> = own.into_iter().map(|(_, text)| text).collect();
+    let mut parts = vec![brief.instructions.clone()];
+    for (name, text) in others {
+        if !known.contains(&text) {
+            parts.push(format!("The repository's {name} says:\n\n{text}"));
+            known.push(text);
+        }
+    }
+    let skills = skills(directory);
+    if !skills.is_empty() {
+        let list = skills.join("\n");
+        parts.push(format!("The repository has these skills. When one fits the task, read its file and follow it.\n\n{list}"));
+    }
+    parts.extend((brief.permission == Permission::ReadOnly).then(|| READ_ONLY.into()));
+    parts.retain(|part| !part.trim().is_empty());
+    parts.join("\n\n")
+}
+
+/// The start of a file in a checkout. No link is followed out of that, since this is not confined.
+pub fn read(directory: &Path, name: &str) -> Option<String> {
+    let dir = Dir::open_ambient_dir(directory, ambient_authority()).ok()?;
+    let mut bytes = Vec::new();
+    crate::os::files::open_regular(&dir, name.as_ref())
+        .ok()?
+        .take(MAX_FILE_BYTES)
+        .read_to_end(&mut bytes)
+        .ok()?;
+    Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
+}
+
+fn skills(directory: &Path) -> Vec<String> {
+    let in_folder = |folder: &'static str| {
+        let entries = Dir::open_ambient_dir(directory, ambient_authority())
+            .and_then(|dir| dir.read_dir(folder));
+        let names = entries
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+        names.take(MAX_SKILLS).map(move |name| (name, folder))
+    };
+    let mut found: Vec<_> = SKILL_FOLDERS.into_iter().flat_map(in_folder).collect();
+    found.sort();
+    found.dedup_by(|a, b| a.0 == b.0);
+    let line = |(name, folder)| {
+        let path = format!("{folder}/{name}/SKILL.md");
+        let description = description(&read(directory, &path)?);
+        Some(format!("- {name} ({path}): {description:.MAX_DESCRIPTION_CHARS$}"))
+    };
+    found.into_iter().filter_map(line).take(MAX_SKILLS).collect()
+}
+
+/// From a skill's front matter, where it may go on over indented lines.
+fn description(skill: &str) -> String {
+    let mut lines = skill.lines().skip_while(|line| !line.starts_with("description:"));
+    let first = lines.next().and_then(|line| line.split_once(':')).unwrap_or_default().1;
+    let first = first.trim().trim_start_matches(['|', '>', '-']);
+    let all = [first].into_iter().chain(lines.take_while(|line| line.starts_with([' ', '\t'])));
+    all.flat_map(str::split_whitespace)
+        .collect::<Vec<_>>()
+        .join(" ")
+        .trim_matches(['"', '\''])
+        .into()
+}

@@ -1,0 +1,25 @@
+//! Coding runtimes: finding them, speaking their dialects, and turning those into one set of events.
+//!
+//! An [`adapter`] and the [`Dialogue`] around it do no I/O. A supervisor joins them to a [`Wire`].
+
+mod adapter;
+mod briefing;
+mod dialects;
+mod dialogue;
+mod failure;
+mod inquiry;
+mod inventory;
+mod meter;
+mod presets;
+pub mod prices;
+mod runtime;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+pub use adapter::Brief;
+pub use dialogue::{Act, Dialogue, Ending, Terms};
+pub use inquiry::sessions;
+pub use inventory::Inventory;
+pub use runtime::{Quarters, Runtime, names};
+pub use wire::Wire;

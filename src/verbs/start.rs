@@ -1,0 +1,125 @@
+//! `jobs.start`: from what a caller asks for to a plan, with every name resolved.
+
+use std::{path::Path, time::Duration};
+
+use ac_protocol::{
+    Fault, Id,
+    job::{self, JobAnswer, JobSpec, Permission},
+};
+use futures_util::FutureExt;
+
+use super::{Context, Need, Replay, Verb, coding::assign, invalid, parse, repos};
+use crate::{
+    config::{BUILT_IN_RUNTIMES, Confinement, EXEC_COMMAND, exec_capability},
+    jobs::{self, Admission, worktrees},
+    journal::{Place, Plan, Work},
+    mask,
+    os::tree::Tag,
+    sandbox::Boundary,
+};
+
+const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+
+pub fn verbs() -> Vec<Verb> {
+    let offered =
+        BUILT_IN_RUNTIMES.map(exec_capability).into_iter().chain([EXEC_COMMAND.into()]).collect();
+    let need = Need::ByInput { offered, choose: |body, context| capability(body, context).boxed() };
+    vec![Verb::new(job::START, need, Replay::Job, start).about(
+        "Starts a command or a [coding runtime](runtimes.md) as a job, which takes the request's id.",
+    )]
+}
+
+/// Where a new job is to work.
+pub async fn place(context: &Context, spec: &JobSpec, id: &Id) -> Result<Place, Fault> {
+    let Some(name) = &spec.repo else {
+        return match spec.runtime {
+            _ if spec.worktree => Err(invalid("a worktree needs a `repo`")),
+            Some(_) => Ok(Place::Kept(Tag::random())),
+            None => Ok(Place::Scratch),
+        };
+    };
+    let repo = repos::resolve(context, name).await?;
+    if spec.worktree {
+        return Ok(Place::Worktree(worktrees::plan(&context.config, repo, id).await?.into()));
+    }
+    Ok(Place::Checkout(repo.path))
+}
+
+/// Refuses at once what the launch would.
+pub fn check_workspace(
+    context: &Context,
+    confinement: Confinement,
+    permission: Permission,
+    checkout: Option<&Path>,
+) -> Result<(), Fault> {
+    if (confinement, permission) == (Confinement::Sandbox, Permission::WorkspaceWrite)
+        && checkout.is_some()
+    {
+        Boundary::new(&context.config, context.standing.folders()).writable(checkout)?;
+    }
+    Ok(())
+}
+
+/// Masked before it is cut short, or half a secret would show.
+pub fn label(spec: &JobSpec) -> String {
+    let (secrets, mut masked) = (mask::current(), spec.clone());
+    masked
+        .command
+        .iter_mut()
+        .chain(&mut masked.prompt)
+        .for_each(|word| *word = secrets.mask_text(word));
+    masked.label()
+}
+
+async fn capability(body: &[u8], context: &Context) -> Result<String, Fault> {
+    let spec: JobSpec = parse(body)?;
+    match (&spec.command[..], &spec.runtime, &spec.continues) {
+        ([_, ..], None, None) => Ok(EXEC_COMMAND.into()),
+        ([], _, Some(earlier)) => super::coding::capability_of(context, earlier).await,
+        ([], Some(runtime), None) => super::coding::capability_to_run(context, runtime),
+        _ => Err(invalid("give either `command`, with the program first, or `runtime`")),
+    }
+}
+
+async fn start(context: Context, mut spec: JobSpec) -> Result<JobAnswer, Fault> {
+    let claim = context.claim.clone().ok_or_else(|| invalid("only a console starts jobs"))?;
+    let timeout = spec.timeout_ms.map(Duration::from_millis);
+    if timeout.is_some_and(|timeout| timeout.is_zero() || timeout > MAX_TIMEOUT) {
+        return Err(invalid("a timeout must be between 1 ms and 365 days"));
+    }
+    let mut plan = match &spec.command[..] {
+        [] => assign::plan(&context, &mut spec, &claim.key.id).await?,
+        _ => plan_command(&context, &spec, &claim.key.id).await?,
+    };
+    plan.timeout = context.config.policy.lower_timeout(timeout.unwrap_or(plan.timeout));
+    check_workspace(&context, plan.confinement, plan.permission, plan.place.working_tree())?;
+    let admission = Admission { claim, label: label(&spec), repo: spec.repo, plan };
+    Ok(JobAnswer::new(context.jobs.admit(admission).await?.job()))
+}
+
+async fn plan_command(context: &Context, spec: &JobSpec, id: &Id) -> Result<Plan, Fault> {
+    let asked = spec.permission.unwrap_or(Permission::FullAccess);
+    let (permission, confinement) = jobs::grant(&context.config, &Work::Command, asked)?;
+    if spec.command.iter().any(|word| word.contains('\0')) {
+        return Err(invalid("a command cannot hold a NUL character"));
+    }
+    // A caller would count on a budget or a denial that nothing enforces.
+    if spec.budget != Default::default()
+        || spec.approvals.is_some()
+        || spec.retries > 0
+        || spec.session.is_some()
+    {
+        let message =
+            "`approvals`, `budget`, `retries` and `session` are for a runtime, not a command";
+        return Err(invalid(message));
+    }
+    Ok(Plan {
+        work: Work::Command,
+        command: spec.command.clone(),
+        input: None,
+        place: place(context, spec, id).await?,
+        timeout: context.config.jobs.default_timeout,
+        permission,
+        confinement,
+    })
+}

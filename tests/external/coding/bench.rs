@@ -1,0 +1,195 @@
+//! A machine with the four real runtimes, whose only network is loopback and whose model is scripted.
+
+use std::{fs, net::TcpListener, path::Path};
+
+use serde_json::{Value, json};
+
+use crate::{
+    rerun,
+    sandbox::owner,
+    support::{Agent, Console, Process, Ran, World, wait_for},
+};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub const KEY: &str = "made-up-provider-key";
+
+pub struct Bench {
+    pub world: World,
+    pub runtime: &'static str,
+    model: Process,
+}
+
+/// Does a test in a network namespace of its own.
+pub fn on_bench(runtime: &'static str, settings: &str, test: impl FnOnce(&mut Bench)) {
+    let isolated = ["unshare", "--net", "sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"];
+    rerun::under(&isolated, || test(&mut Bench::new(runtime, settings)));
+}
+
+impl Bench {
+    fn new(runtime: &'static str, settings: &str) -> Self {
+        let bin = format!("{ROOT}/target/tools/runtimes/bin");
+        assert!(
+            Path::new(&bin).join(runtime).exists(),
+            "{runtime} is missing; use tests/external/run"
+        );
+        let (console, mut agent) =
+            (Console::new(&[]), Agent::new(&format!("jobs.login_environment = false\n{settings}")));
+        let model = console.start(
+            console
+                .program("/usr/bin/python3")
+                .arg(format!("{ROOT}/tests/external/tools/model_stub.py")),
+        );
+        let url = format!("http://127.0.0.1:{}", model.first_json_line());
+        let provider = json!({ "npm": "@ai-sdk/openai-compatible", "options": { "baseURL": format!("{url}/v1"), "apiKey": KEY }, "models": { "m": {} } });
+        let opencode = json!({ "model": "stub/m", "small_model": "stub/m", "autoupdate": false, "share": "disabled", "enabled_providers": ["stub"], "provider": { "stub": provider } });
+        agent.write(".config/opencode/opencode.json", opencode.to_string());
+        agent.write(".codex/config.toml", include_str!("codex.toml").replace("URL", &url));
+        agent.write(
+            ".hermes/config.yaml",
+            include_str!("hermes.yaml").replace("URL", &url).replace("KEY", KEY),
+        );
+        agent.write(".gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n");
+        let path = format!("{}:{bin}:/usr/bin:/bin", agent.path("bin").display());
+        let variables = [
+            ("PATH", &*path),
+            ("AC_AGENT_LANDLOCK_ABI", "99"),
+            ("ANTHROPIC_BASE_URL", &url),
+            ("npm_config_offline", "true"),
+        ];
+        let keys = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "STUB_API_KEY"].map(|name| (name, KEY));
+        let switches = [
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+            "CLAUDE_CODE_MAX_RETRIES",
+            "DISABLE_AUTOUPDATER",
+            "HERMES_DISABLE_LAZY_INSTALLS",
+            "OPENCODE_DISABLE_AUTOUPDATE",
+            "OPENCODE_DISABLE_DEFAULT_PLUGINS",
+            "OPENCODE_DISABLE_LSP_DOWNLOAD",
+            "OPENCODE_DISABLE_MODELS_FETCH",
+        ];
+        for (name, value) in
+            variables.into_iter().chain(keys).chain(switches.map(|name| (name, "1")))
+        {
+            agent.home.set(name, value);
+        }
+        agent.home.set("AC_AGENT_RECORD_WIRE", agent.path("wire"));
+        owner(
+            &agent,
+            "git init -qb main --bare origin.git; git clone -q origin.git repos/app; cd repos/app; echo 1 > file; git add .; git commit -qm 1; git push -q origin main",
+        );
+        agent.enrol(&console, &console.url(), &[]).ok();
+        agent.start();
+        agent.await_link("connected");
+        Self { world: World { agent, console }, runtime, model }
+    }
+
+    /// `console run` in `app`, still running.
+    pub fn start(&self, id: &str, flags: &str, prompt: &str) -> Process {
+        let run = [
+            "console",
+            "run",
+            "box",
+            "--repo",
+            "app",
+            "--id",
+            id,
+            "--runtime",
+            self.runtime,
+            "--prompt",
+            prompt,
+        ];
+        self.world
+            .console
+            .spawn(&run.into_iter().chain(flags.split_whitespace()).collect::<Vec<_>>())
+    }
+
+    pub fn run(&self, id: &str, flags: &str, prompt: &str) -> Ran {
+        self.start(id, flags, prompt).finish()
+    }
+
+    pub fn cli(&self, args: &[&str]) -> Ran {
+        self.world.console.cli(args)
+    }
+
+    pub fn in_app(&self, name: &str) -> String {
+        self.world.agent.path("repos/app").join(name).display().to_string()
+    }
+
+    /// The data of a job's events of one kind.
+    pub fn events(&self, id: &str, kind: &str) -> Vec<Value> {
+        let lines = self.cli(&["logs", id, "--json"]).ok().out();
+        let events = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        events.filter(|event| event["kind"] == kind).map(|mut event| event["data"].take()).collect()
+    }
+
+    /// What the model has been asked, less probes and titles.
+    pub fn requests(&self) -> Vec<Value> {
+        let log = self.model.err();
+        let requests = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        requests.filter(|it| it["tools"].as_u64() > Some(0)).collect()
+    }
+
+    /// Those in the model's last request.
+    pub fn marks(&self) -> String {
+        self.requests().last().unwrap()["marks"].to_string()
+    }
+
+    #[track_caller]
+    pub fn await_approval(&self, id: &str) -> Value {
+        wait_for("an approval", || {
+            let waiting = self.cli(&["approvals", "--json"]).ok().json();
+            waiting.as_array().unwrap().iter().find(|it| it["job"] == id).cloned()
+        })
+    }
+
+    /// A port that only a job with the network can connect to.
+    pub fn listener() -> (TcpListener, String) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let connect = format!(
+            "python3 -c 'import socket; socket.create_connection((\"127.0.0.1\", {})); print(\"conn\" + \"ected\")'",
+            listener.local_addr().unwrap().port()
+        );
+        (listener, connect)
+    }
+
+    /// With `AC_RECORD` set, keeps what has crossed the wire since the last call, for the plain tests.
+    pub fn record(&self, scene: &str) {
+        let wire = self.world.agent.path("wire");
+        if std::env::var_os("AC_RECORD").is_some() {
+            let home = self.world.agent.path("").display().to_string();
+            let text = fs::read_to_string(&wire)
+                .unwrap()
+                .replace(home.trim_end_matches('/'), "/home/user")
+                .replace(ROOT, "/opt");
+            let line = |line: &str| {
+                let (direction, mut message) =
+                    (&line[..2], serde_json::from_str(&line[2..]).unwrap());
+                if direction == "< " {
+                    abridge(&mut message);
+                }
+                format!("{direction}{message}\n")
+            };
+            let path = format!("{ROOT}/src/runtimes/recorded/{}-{scene}.txt", self.runtime);
+            fs::write(path, text.lines().map(line).collect::<String>()).unwrap();
+        }
+        fs::remove_file(wire).unwrap();
+    }
+}
+
+/// Drops the runtime's catalogue of commands and tools, and its long texts.
+fn abridge(value: &mut Value) {
+    match value {
+        Value::String(text) => text.truncate(text.floor_char_boundary(160)),
+        Value::Array(items) => {
+            items.truncate(3);
+            items.iter_mut().for_each(abridge);
+        }
+        Value::Object(fields) => {
+            fields.retain(|key, _| {
+                !["agents", "availableCommands", "commands", "description"].contains(&&**key)
+            });
+            fields.values_mut().for_each(abridge);
+        }
+        _ => {}
+    }
+}

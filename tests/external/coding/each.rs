@@ -1,0 +1,216 @@
+//! What every runtime must do alike.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::bench::{Bench, KEY, on_bench};
+use crate::{
+    sandbox::owner,
+    support::{assert_has, files, is_alive, pid_in, read},
+};
+
+const WRITE: &str = "--permission workspace_write";
+
+macro_rules! for_each_runtime {
+    ($($test:ident),* $(,)?) => {
+        for_each_runtime!(@ claude, $($test)*);
+        for_each_runtime!(@ codex, $($test)*);
+        for_each_runtime!(@ opencode, $($test)*);
+        for_each_runtime!(@ hermes, $($test)*);
+    };
+    (@ $runtime:ident, $($test:ident)*) => {
+        mod $runtime {
+            $(#[test]
+            fn $test() {
+                super::on_bench(stringify!($runtime), "", super::$test);
+            })*
+        }
+    };
+}
+
+for_each_runtime!(
+    answers_and_continues_with_its_history_and_exact_usage,
+    edits_into_a_diff_and_is_held_to_read_only,
+    asks_and_is_allowed_then_denied,
+    fails_with_a_type_and_is_cancelled_without_a_trace,
+    takes_a_follow_up_and_a_session_from_its_list,
+);
+
+/// Each of the model's replies is 100 tokens in and 7 out.
+#[track_caller]
+fn assert_usage(usage: &Value, replies: usize) {
+    assert_eq!(
+        [&usage["inputTokens"], &usage["outputTokens"]],
+        [100 * replies, 7 * replies],
+        "{usage}"
+    );
+}
+
+fn answers_and_continues_with_its_history_and_exact_usage(bench: &mut Bench) {
+    let agent = &bench.world.agent;
+    agent.write("repos/app/AGENTS.md", "MARK-agents\n");
+    agent.write("repos/app/CLAUDE.md", "MARK-claude\n");
+    agent.write(
+        "repos/app/.claude/skills/deploy/SKILL.md",
+        "---\nname: deploy\ndescription: MARK-skill\n---\n",
+    );
+    let first =
+        bench.run("j1", "--system-prompt MARK-system", "MARK-first\nsay: héllo `id` $HOME").ok();
+    assert_eq!(first.out(), "héllo `id` $HOME\n");
+    for mark in ["system", "first", "agents", "claude", "skill"] {
+        assert_has(bench.marks(), &format!("MARK-{mark}"));
+    }
+    let job = bench.world.job("j1");
+    assert_eq!(
+        [&job["permission"], &job["sandbox"], &job["conversation"]["answer"]],
+        ["read_only", "landlock", "héllo `id` $HOME"]
+    );
+    assert_usage(&job["conversation"]["usage"], 1);
+    assert_eq!(bench.events("j1", "unknown"), [] as [Value; 0]);
+
+    let again = [
+        "continue",
+        "j1",
+        "--id",
+        "j2",
+        "--system-prompt",
+        "MARK-changed",
+        "--prompt",
+        "run: echo again",
+    ];
+    assert_has(bench.cli(&again).ok().out(), "again");
+    assert_has(bench.marks(), "MARK-first");
+    assert_has(bench.marks(), "MARK-changed");
+    let next = &bench.world.job("j2")["conversation"];
+    assert_eq!(
+        (&next["resumed"], &next["session"]),
+        (&json!(true), &job["conversation"]["session"])
+    );
+    assert_usage(&next["usage"], 2);
+    assert_eq!(bench.requests().len(), 3);
+    let ledger = bench.cli(&["usage", "--json"]).ok().json();
+    assert_usage(&ledger["total"], 3);
+    assert_eq!([&ledger["rows"][0]["repo"], &ledger["rows"][0]["runtime"]], ["app", bench.runtime]);
+    assert_eq!(bench.cli(&["usage", "--json", "--rebuild"]).ok().json(), ledger);
+
+    // With its records gone, the runtime starts cold, and the job says so.
+    owner(
+        agent,
+        "rm -rf .claude/projects .codex/sessions .hermes/state.db* .hermes/sessions .local/share/opencode .local/state/ac-agent/runtime-data",
+    );
+    let cold = bench.cli(&["continue", "j2", "--id", "j3", "--prompt", "say: cold"]).ok();
+    assert_has(cold.err(), "starts without its history");
+    assert_eq!(bench.world.job("j3")["conversation"]["resumed"], false);
+    assert!(!bench.marks().contains("MARK-first"));
+    assert_has(bench.marks(), "MARK-changed");
+}
+
+fn edits_into_a_diff_and_is_held_to_read_only(bench: &mut Bench) {
+    let note = bench.in_app("note.txt");
+    let refused = bench.run("j1", "", &format!("write: {note} hello")).ok();
+    assert!(!Path::new(&note).exists());
+    assert_eq!(bench.events("j1", "tool_result").len(), 1, "{}", refused.err());
+    let (_listener, connect) = Bench::listener();
+    let offline = bench
+        .run("j2", "", &format!("run: {connect}; echo key=$ANTHROPIC_API_KEY$STUB_API_KEY"))
+        .ok();
+    assert_has(offline.out(), "PermissionError");
+    assert!(!offline.out().contains("connected"), "{}", offline.out());
+
+    bench.world.agent.write("repos/app/file", "the owner's own change\n");
+    bench.run("j3", WRITE, &format!("write: {note} hello")).ok();
+    assert_eq!(read(&note), "hello");
+    assert_eq!(
+        bench.world.job("j3")["diff"]["files"],
+        json!([{ "path": "note.txt", "added": 1, "removed": 0 }])
+    );
+    assert_has(bench.cli(&["diff", "j3"]).ok().out(), "+++ b/note.txt\n@@ -0,0 +1 @@\n+hello");
+    assert_eq!(bench.cli(&["artifact", "j3", "note.txt"]).ok().out(), "hello");
+
+    let outside = bench.world.agent.path("outside");
+    let online =
+        bench.run("j4", WRITE, &format!("run: {connect}; touch {}", outside.display())).ok();
+    assert_has(online.out(), "connected");
+    assert!(!outside.exists());
+    for file in files(&bench.world.console.path("data")) {
+        assert!(
+            !String::from_utf8_lossy(&std::fs::read(&file).unwrap_or_default()).contains(KEY),
+            "{file:?}"
+        );
+    }
+}
+
+fn asks_and_is_allowed_then_denied(bench: &mut Bench) {
+    for (id, verdict, content) in [("allowed", "--allow", "hello"), ("denied", "--deny", "")] {
+        let note = bench.in_app(id);
+        let job =
+            bench.start(id, &format!("{WRITE} --approvals ask"), &format!("write: {note} hello"));
+        let approval = bench.await_approval(id);
+        assert_has(approval["title"].as_str().unwrap(), id);
+        assert!(!Path::new(&note).exists());
+        job.await_err(&format!("console answer {id} a1 --allow"));
+        bench.cli(&["answer", id, verdict]).ok();
+        assert_has(job.finish().ok().out(), "done: ");
+        assert_eq!(read(&note), content);
+        let decisions = bench.events(id, "decision");
+        assert_eq!(
+            decisions,
+            [json!({ "approval": "a1", "allow": id == "allowed", "by": "console" })]
+        );
+        bench.record(id);
+    }
+}
+
+fn fails_with_a_type_and_is_cancelled_without_a_trace(bench: &mut Bench) {
+    for (id, status, code, hint) in [
+        ("error", 400, "model_error", "check the model"),
+        ("login", 401, "not_logged_in", "as the agent's user"),
+    ] {
+        let asked = bench.requests().len();
+        bench.run(id, "", &format!("fail: {status}")).fails(1, hint);
+        let job = bench.world.job(id);
+        assert_eq!([&job["status"], &job["error"]["code"]], ["failed", code]);
+        assert!(bench.requests().len() - asked <= 2, "{:?}", bench.requests());
+        bench.record(id);
+    }
+
+    let job = bench.start("long", WRITE, "run: echo $$ > pid; exec sleep 600");
+    let sleeper = pid_in(bench.in_app("pid"));
+    bench.cli(&["cancel", "long"]).ok();
+    job.finish().code(130);
+    assert!(!is_alive(sleeper));
+    bench.world.agent.await_no_job_processes();
+    assert_eq!(
+        bench.cli(&["continue", "long", "--id", "on", "--prompt", "say: back"]).ok().out(),
+        "back\n"
+    );
+}
+
+fn takes_a_follow_up_and_a_session_from_its_list(bench: &mut Bench) {
+    let job = bench.start(
+        "j1",
+        WRITE,
+        "MARK-first\nrun: echo $$ > pid; while [ ! -e go ]; do sleep 0.1; done",
+    );
+    pid_in(bench.in_app("pid"));
+    bench.cli(&["send", "j1", "say: steered"]).ok();
+    bench.world.agent.write("repos/app/go", "");
+    job.finish().ok();
+    let conversation = &bench.world.job("j1")["conversation"];
+    assert_eq!(conversation["answer"], "steered");
+    assert_usage(&conversation["usage"], bench.requests().len());
+    bench.cli(&["send", "j1", "too late"]).fails(1, "continue it instead");
+
+    let sessions = bench
+        .cli(&["sessions", "box", "--repo", "app", "--runtime", bench.runtime, "--json"])
+        .ok()
+        .json();
+    assert_eq!(
+        (sessions.as_array().unwrap().len(), &sessions[0]["id"]),
+        (1, &conversation["session"])
+    );
+    bench.run("j2", &format!("--session {}", sessions[0]["id"].as_str().unwrap()), "say: ok").ok();
+    assert_has(bench.marks(), "MARK-first");
+    bench.run("j3", "--session 0000", "say: ok").fails(125, "no session 0000 in this repository");
+}
