@@ -10,6 +10,7 @@ use clap::{ArgGroup, Args};
 use serde::{Deserialize, Serialize};
 
 #[derive(Args)]
+#[group(skip)]
 #[command(group(ArgGroup::new("verdict").required(true).args(["allow", "deny"])))]
 pub struct Answer {
     pub job: Id,

@@ -26,6 +26,7 @@ pub struct Viewer {
     json: bool,
     /// The kind whose text has left a line unfinished.
     open_line: Option<&'static str>,
+    is_set_apart: bool,
     /// The answer that is being given has come as `text`, so its `final` would repeat it.
     has_spoken: bool,
     /// The titles of the approvals that a rule is about to decide.
@@ -131,6 +132,9 @@ impl Viewer {
 
     /// More of a text that comes in pieces.
     fn flow(&mut self, kind: &'static str, text: &str) -> Result<(), Closed> {
+        // Other lines have set it apart already.
+        let text = if self.is_set_apart { text.trim_start_matches('\n') } else { text };
+        self.is_set_apart &= text.is_empty();
         if self.open_line != Some(kind) {
             self.end_line()?;
         }
@@ -141,6 +145,7 @@ impl Viewer {
     }
 
     fn lines(&mut self, mark: &str, text: &str, limit: usize) -> Result<(), Closed> {
+        self.is_set_apart = true;
         self.end_line()?;
         let shorten = |line| if limit == usize::MAX { String::from(line) } else { one_line(line) };
         let mut lines = text.trim().lines();

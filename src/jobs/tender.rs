@@ -15,7 +15,7 @@ use super::{
     worktrees::{self, Record},
 };
 use crate::{
-    config::{Config, ConfigFile, Folders, describe},
+    config::{Config, ConfigFile, Confinement, Folders, describe},
     git::Catalog,
     journal::{
         Condition, Durability, JobFolder, Journal, JournalError, Outcome, Plan, blocking,
@@ -157,7 +157,15 @@ impl Tender {
         if let Some(linked) = plan.place.worktree() {
             worktrees::prepare(&config, &self.folders, linked, &id).await?;
         }
-        check_session(&config, plan).await?;
+        if let Some(assignment) = plan.assignment() {
+            let runtime =
+                Runtime { name: assignment.runtime.clone(), command: plan.command.clone() };
+            os::environment::settled().await;
+            check_session(&config, &runtime, plan).await?;
+            if plan.confinement == Confinement::Sandbox {
+                runtimes::break_in(&runtime, &config).await;
+            }
+        }
         self.changes(&config, plan).begin().await;
         Ok(())
     }
@@ -299,15 +307,11 @@ fn setup(config: &Config, plan: &Plan) -> Option<Vec<String>> {
 }
 
 /// A session that a caller names must be one of this repository's, or it would give others away.
-async fn check_session(config: &Config, plan: &Plan) -> Result<(), Fault> {
-    let Some(assignment) = plan.assignment().filter(|it| it.continues.is_none()) else {
-        return Ok(());
-    };
-    let Some((session, checkout)) = assignment.session.as_ref().zip(plan.place.checkout()) else {
-        return Ok(());
-    };
-    let runtime = Runtime { name: assignment.runtime.clone(), command: plan.command.clone() };
-    if runtimes::sessions(&runtime, config, checkout).await?.iter().any(|it| it.id == *session) {
+async fn check_session(config: &Config, runtime: &Runtime, plan: &Plan) -> Result<(), Fault> {
+    let named =
+        plan.assignment().filter(|it| it.continues.is_none()).and_then(|it| it.session.as_ref());
+    let Some((session, checkout)) = named.zip(plan.place.checkout()) else { return Ok(()) };
+    if runtimes::sessions(runtime, config, checkout).await?.iter().any(|it| it.id == *session) {
         return Ok(());
     }
     let message = format!(

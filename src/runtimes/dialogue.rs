@@ -245,8 +245,8 @@ impl Dialogue {
     fn drive(&mut self, now: Instant, step: impl FnOnce(&mut dyn Adapter, &mut Effects)) {
         let mut out = Effects::default();
         step(&mut *self.adapter, &mut out);
-        out.0.into_iter().for_each(|effect| self.apply(effect, now));
-        if self.is_going()
+        out.0.drain(..).for_each(|effect| self.apply(effect, now));
+        while self.is_going()
             && self.adapter.takes_prompt()
             && let Some(prompt) = self.unsent.pop_front()
         {
@@ -255,7 +255,8 @@ impl Dialogue {
             }
             self.has_prompted = true;
             self.acts.push(Act::Report(Report::Prompt(prompt.clone())));
-            self.drive(now, |adapter, out| adapter.prompt(&prompt, out));
+            self.adapter.prompt(&prompt, &mut out);
+            out.0.drain(..).for_each(|effect| self.apply(effect, now));
         }
     }
 

@@ -21,6 +21,9 @@ pub fn of_model(status: Option<u64>, message: &str) -> Effect {
 
 /// For a runtime that left before it had answered.
 pub fn of_departure(runtime: &Runtime, exit: Option<ExitStatus>, last_words: &str) -> Fault {
+    static COLOUR: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("\x1b\\[[0-9;]*m").expect("the pattern is valid"));
+    let last_words = COLOUR.replace_all(last_words, "");
     let exit = exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
     let message = format!("{} ended without an answer{exit}: {last_words}", runtime.name);
     // Earlier lines are often a log, which can mention anything.

@@ -65,6 +65,21 @@ pub async fn sessions(
     Ok(sessions)
 }
 
+/// Lets a runtime that has never been started make its own folder. A job tells of what fails here.
+pub async fn break_in(runtime: &Runtime, config: &Config) {
+    let environment = os::environment::whole(config.job_environment());
+    let mut marks = runtime
+        .preset()
+        .homes
+        .iter()
+        .filter_map(|home| Some(home.path(&environment).join(home.first_made?)));
+    if marks.any(|mark| !mark.exists())
+        && let Ok(empty) = tempfile::tempdir()
+    {
+        let _ = models(runtime, config, empty.path()).await;
+    }
+}
+
 pub(super) async fn models(
     runtime: &Runtime,
     config: &Config,

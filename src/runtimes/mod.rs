@@ -19,7 +19,7 @@ mod wire;
 
 pub use adapter::Brief;
 pub use dialogue::{Act, Dialogue, Ending, Terms};
-pub use inquiry::sessions;
+pub use inquiry::{break_in, sessions};
 pub use inventory::Inventory;
 pub use runtime::{Quarters, Runtime, names};
 pub use wire::Wire;

@@ -29,6 +29,8 @@ pub struct Home {
     pub files: &'static [&'static str],
     /// SQLite's, each with two files beside it.
     pub databases: &'static [&'static str],
+    /// Its first start makes this, and other things that a confined one could not.
+    pub first_made: Option<&'static str>,
     /// The keys and tokens in these are masked.
     pub logins: &'static [&'static str],
 }
@@ -41,6 +43,7 @@ const HOME: Home = Home {
     folders: &[],
     files: &[],
     databases: &[],
+    first_made: None,
     logins: &[],
 };
 
@@ -85,6 +88,7 @@ pub static PRESETS: [Preset; 7] = [
             default: ".codex",
             folders: &["log", "sessions", "thread-writer-locks", "tmp"],
             files: &["auth.json", "installation_id", "models_cache.json", "session_index.jsonl"],
+            first_made: Some("installation_id"),
             logins: &["auth.json", "config.toml"],
             ..HOME
         }],
@@ -131,6 +135,7 @@ pub static PRESETS: [Preset; 7] = [
             ],
             files: &["auth.json", "auth.lock"],
             databases: &["state.db", "verification_evidence.db"],
+            first_made: Some("SOUL.md"),
             logins: &[".env", "auth.json", "config.yaml"],
             ..HOME
         }],
@@ -166,6 +171,7 @@ pub static PRESETS: [Preset; 7] = [
                 files: &["auth.json"],
                 databases: &["opencode.db"],
                 logins: &["auth.json"],
+                ..HOME
             },
             Home {
                 variable: "XDG_STATE_HOME",

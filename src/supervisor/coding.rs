@@ -288,9 +288,13 @@ impl Driver<'_, '_> {
         let last_words =
             &tail[tail.ceil_char_boundary(tail.len().saturating_sub(MAX_LAST_WORDS_BYTES))..];
         self.dialogue.on_departure(process.tree.leader_status(), last_words);
-        if matches!(self.dialogue.ending(), Some(Ending::Failed(fault)) if fault.code == ErrorCode::Failed)
+        if self.job.launch.sandbox.is_some()
+            && matches!(self.dialogue.ending(), Some(Ending::Failed(fault)) if fault.code == ErrorCode::Failed)
         {
-            self.job.advise_on_sandbox();
+            let name = &self.assignment.runtime;
+            self.job.output.notify(&format!(
+                    "{name} was confined; if it lacked a file or a key, see readable, writable and variables under [runtimes.{name}] in the machine's agent.toml"
+                ));
         }
     }
 }

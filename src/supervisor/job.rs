@@ -108,12 +108,6 @@ impl Job<'_> {
         outcome(life.reason(), tree.leader_status(), tree.is_empty())
     }
 
-    pub fn advise_on_sandbox(&mut self) {
-        if let Some(sandbox) = &self.launch.sandbox {
-            self.output.notify(&sandbox.advice());
-        }
-    }
-
     /// Gives the job's outcome, if it is not to go on.
     async fn set_up(&mut self) -> Option<Outcome> {
         let words = Some(&self.launch.setup).filter(|words| !words.is_empty())?;
@@ -158,8 +152,10 @@ impl Job<'_> {
         }
         let life = Lifecycle::new(Instant::now(), timeout, self.launch.cancel_grace);
         let outcome = self.attend(&mut process, life).await;
-        if outcome.status == Status::Failed {
-            self.advise_on_sandbox();
+        if let Some(sandbox) =
+            self.launch.sandbox.as_ref().filter(|_| outcome.status == Status::Failed)
+        {
+            self.output.notify(&sandbox.advice());
         }
         outcome
     }

@@ -34,7 +34,7 @@ impl Bench {
         );
         let (console, mut agent) =
             (Console::new(&[]), Agent::new(&format!("jobs.login_environment = false\n{settings}")));
-        let model = console.start(
+        let model = console.home.start(
             console
                 .program("/usr/bin/python3")
                 .arg(format!("{ROOT}/tests/external/tools/model_stub.py")),
@@ -137,6 +137,13 @@ impl Bench {
     #[track_caller]
     pub fn await_approval(&self, id: &str) -> Value {
         wait_for("an approval", || {
+            assert_eq!(
+                serde_json::from_str::<Value>(&self.cli(&["job", id, "--json"]).out())
+                    .unwrap_or_default()["endedAt"],
+                Value::Null,
+                "{}",
+                self.cli(&["logs", id]).err()
+            );
             let waiting = self.cli(&["approvals", "--json"]).ok().json();
             waiting.as_array().unwrap().iter().find(|it| it["job"] == id).cloned()
         })

@@ -37,6 +37,7 @@ const NOISE: [&str; 12] = [
     "session.",
     "vcs.",
 ];
+const SETTINGS_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
 /// Past this many parts and messages in one turn, those so far are forgotten.
 const MAX_REMEMBERED: usize = 100_000;
 
@@ -45,6 +46,8 @@ pub struct OpenCode {
     rpc: Rpc<Call>,
     session: Option<String>,
     is_busy: bool,
+    /// The model has ended this turn itself.
+    has_concluded: bool,
     /// The model of each of this turn's replies, by message.
     models: HashMap<String, String>,
     parts: HashMap<String, Part>,
@@ -56,6 +59,8 @@ enum Call {
     Find,
     Create,
     Prompt,
+    /// Gives an error that follows the end of its turn the time to arrive.
+    Pause,
     Other,
 }
 
@@ -74,6 +79,7 @@ impl OpenCode {
             rpc: Rpc::new(),
             session: None,
             is_busy: false,
+            has_concluded: false,
             models: HashMap::new(),
             parts: HashMap::new(),
         }
@@ -161,6 +167,7 @@ impl OpenCode {
                     self.brief.session.as_ref().map(|_| resumed),
                 );
             }
+            (Call::Pause, _) => out.fail("opencode ended its turn without an answer"),
             (Call::Prompt, Ok(_)) | (Call::Other, _) => {}
             (_, Err(error)) => out.fail(rpc::explain(error)),
         }
@@ -223,6 +230,9 @@ impl OpenCode {
                     data["statusCode"].as_u64().or((name == "ProviderAuthError").then_some(401));
                 out.push(failure::of_model(status, data["message"].as_str().unwrap_or(name)));
             }
+            "session.idle" if is_ours && self.is_busy && !self.has_concluded => {
+                self.rpc.call(Call::Pause, "GET /session/status", Value::Null, out);
+            }
             "session.idle" if is_ours && std::mem::take(&mut self.is_busy) => {
                 (self.models, self.parts) = Default::default();
                 out.push(Effect::Answered);
@@ -271,6 +281,7 @@ impl OpenCode {
                     .insert(id.into(), if is_running { Part::Running } else { Part::Finished });
             }
             "step-finish" => {
+                self.has_concluded |= is_ours && part["reason"] != "tool-calls";
                 let (tokens, cache) = (&part["tokens"], &part["tokens"]["cache"]);
                 let output = tokens["output"].count().saturating_add(tokens["reasoning"].count());
                 let charge = Charge::of_request(
@@ -309,6 +320,20 @@ impl Adapter for OpenCode {
     fn configure(&self, command: &mut Command) {
         command.args(["--hostname=127.0.0.1", "--port=0"]).env("PWD", &self.brief.directory);
         command.env("OPENCODE_PERMISSION", Value::Object(self.permissions()).to_string());
+        if self.brief.is_confined {
+            // Its snapshots are git folders, whose settings the owner's next session would obey.
+            let given = command.get_envs().find(|(name, _)| *name == SETTINGS_VARIABLE);
+            let own = given.map_or_else(
+                || std::env::var_os(SETTINGS_VARIABLE),
+                |(_, value)| value.map(Into::into),
+            );
+            if let Ok(mut settings) =
+                serde_json::from_str::<Map<_, _>>(&own.unwrap_or("{}".into()).to_string_lossy())
+            {
+                settings.insert("snapshot".into(), false.into());
+                command.env(SETTINGS_VARIABLE, Value::Object(settings).to_string());
+            }
+        }
         if !self.brief.is_trusted {
             command.env("OPENCODE_DISABLE_PROJECT_CONFIG", "1");
         }
@@ -346,7 +371,7 @@ impl Adapter for OpenCode {
                 .map(|(provider, model)| json!({ "providerID": provider, "modelID": model })),
         };
         let body = json!({ "parts": [{ "type": "text", "text": text }], "system": instructions, "model": model, "variant": effort });
-        self.is_busy = true;
+        (self.is_busy, self.has_concluded) = (true, false);
         let session = self.session.clone().unwrap_or_default();
         self.post(Call::Prompt, ["session", &session, "prompt_async"], body, out);
     }
