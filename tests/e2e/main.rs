@@ -13,6 +13,8 @@ mod audit;
 #[cfg(target_os = "linux")]
 mod chaos;
 #[cfg(target_os = "linux")]
+mod coding;
+#[cfg(target_os = "linux")]
 mod config;
 #[cfg(target_os = "linux")]
 mod console_api;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use ac_protocol::{
     ErrorCode, Fault, Frame,
+    coding::{Content, FollowUp, Report, Runtimes, Sessions, Verdict},
     job::{JobAnswer, JobRef, JobSpec},
     pairing::{DeviceCode, DeviceRequest, OAuthError, RevokeRequest, Token, TokenRequest},
 };
@@ -45,6 +46,12 @@ fn the_job_schema_is_current() {
     generator.subschema_for::<JobRef>();
     generator.subschema_for::<JobAnswer>();
     generator.subschema_for::<Fault>();
+    generator.subschema_for::<FollowUp>();
+    generator.subschema_for::<Verdict>();
+    generator.subschema_for::<Content>();
+    generator.subschema_for::<Report>();
+    generator.subschema_for::<Sessions>();
+    generator.subschema_for::<Runtimes>();
     assert_checked_in("schema/jobs.json", &bundle("Bodies of the job verbs", generator));
 }
 

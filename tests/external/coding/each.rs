@@ -110,7 +110,11 @@ fn edits_into_a_diff_and_is_held_to_read_only(bench: &mut Bench) {
     let note = bench.in_app("note.txt");
     let refused = bench.run("j1", "", &format!("write: {note} hello")).ok();
     assert!(!Path::new(&note).exists());
-    assert_eq!(bench.events("j1", "tool_result").len(), 1, "{}", refused.err());
+    assert!(
+        ["denied", "Denied", "EACCES"].iter().any(|it| refused.out().contains(it)),
+        "{}",
+        refused.out()
+    );
     let (_listener, connect) = Bench::listener();
     let offline = bench
         .run("j2", "", &format!("run: {connect}; echo key=$ANTHROPIC_API_KEY$STUB_API_KEY"))

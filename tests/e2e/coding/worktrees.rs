@@ -1,0 +1,147 @@
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::{USUAL, go_on, machine, run, sh, start};
+use crate::support::{World, assert_has, read, wait_until};
+
+const OWN: &str = "--repo app --worktree --permission workspace_write";
+
+fn tree(world: &World, id: &str, field: &str) -> String {
+    world.job(id)["worktree"][field].as_str().unwrap().into()
+}
+
+#[test]
+fn a_patch_has_commits_new_files_and_binaries_and_applies() {
+    let world = machine(
+        "worktrees.app = { copy = ['.env', 'absent'], setup = ['sh', '-c', 'echo ready; test -e .env'] }",
+    );
+    world.agent.write("repos/app/.env", "local");
+    world.agent.write("work", r"echo 2 >> file; git commit -qam 2; printf '\0\1\377' > 'bin ary'; ln -s ~/.gitconfig link; mkfifo pipe");
+    let ran = run(&world, "j", OWN, "sh ~/work").ok();
+    assert_has(ran.err(), "ready\n");
+    assert_has(ran.err(), "3 files changed");
+    world.agent.write("patch", world.console.cli(&["diff", "j"]).ok().0.stdout);
+    assert_eq!(
+        sh(&world.agent, "cd repos/app; git status --short; git apply ~/patch; cat file"),
+        "?? .env\n1\n2\n"
+    );
+    assert_eq!(std::fs::read(world.agent.path("repos/app/bin ary")).unwrap(), b"\0\x01\xff");
+    assert_eq!(world.console.cli(&["artifact", "j", "bin ary"]).ok().0.stdout, b"\0\x01\xff");
+    for path in ["link", "pipe", "../../../../.gitconfig", "/etc/hostname", "absent"] {
+        world.console.cli(&["artifact", "j", path]).fails(1, "cannot read");
+    }
+}
+
+#[test]
+fn a_diff_in_a_plain_checkout_has_only_the_jobs_changes_and_leaves_the_index_alone() {
+    let world = machine("");
+    let before = sh(
+        &world.agent,
+        "cd repos/app; echo mine >> file; git add file; echo mine > new; git status --short; git count-objects",
+    );
+    run(&world, "j", "--repo app --permission workspace_write", "echo $FAKE_API_KEY >> new").ok();
+    let patch = world.console.cli(&["diff", "j"]).fails(0, "is masked").out();
+    assert!(
+        patch.ends_with("+++ b/new\n@@ -1 +1,2 @@\n mine\n+***\n") && !patch.contains("a/file"),
+        "{patch}"
+    );
+    assert_eq!(sh(&world.agent, "cd repos/app; git status --short; git count-objects"), before);
+    run(&world, "reader", "--repo app", "say read").ok();
+    world.console.cli(&["diff", "reader"]).fails(1, "has no diff");
+}
+
+#[test]
+fn a_set_up_that_fails_stops_the_job_and_runs_again_for_its_continuation() {
+    let world = machine("worktrees.app.setup = ['sh', '-c', 'test -e ~/mended']");
+    run(&world, "j", OWN, "touch ~/ran").fails(125, "set-up command failed: it exited with 1");
+    assert!(!world.agent.path("ran").exists());
+    go_on(&world, "j", "again", "say ok").fails(125, "set-up command failed");
+    world.agent.write("mended", "");
+    assert_has(go_on(&world, "again", "last", "say ok").ok().err(), "starts without its history");
+    assert_eq!(tree(&world, "last", "path"), tree(&world, "j", "path"));
+}
+
+#[test]
+fn only_a_clean_worktree_goes_and_the_others_are_listed() {
+    let world = machine("");
+    run(&world, "dirty", OWN, "touch new").ok();
+    run(&world, "unmerged", OWN, "git commit -q --allow-empty -m own; git push -q origin HEAD")
+        .ok();
+    run(&world, "merged", OWN, "git commit -q --allow-empty -m merged").ok();
+    sh(&world.agent, &format!("cd repos/app; git merge -q {}", tree(&world, "merged", "branch")));
+    run(&world, "busy", OWN, "say first").ok();
+    let busy = world.console.spawn(&[
+        "console",
+        "continue",
+        "busy",
+        "--prompt",
+        "do: say here; hold busy",
+    ]);
+    busy.await_out("here");
+    run(&world, "clean", OWN, "say nothing").ok();
+
+    world.agent.configure(&format!("{USUAL}retention.worktree_age = '0s'"));
+    let states = || {
+        let listed = world.console.cli(&["worktrees", "box", "--json"]).ok().json();
+        listed.as_array().unwrap().iter().map(|it| it["state"].clone()).collect::<Vec<_>>()
+    };
+    wait_until("the clean ones to go", || states() == ["dirty", "unmerged", "busy"]);
+    wait_until("their branches to go", || {
+        sh(&world.agent, "git -C repos/app branch --list 'ac/*'").lines().count() == 3
+    });
+    assert!(Path::new(&tree(&world, "dirty", "path")).join("new").exists());
+    assert_has(world.agent.run(&["worktrees"]).ok().out(), "unmerged");
+    go_on(&world, "clean", "late", "say no").fails(125, "is gone");
+    world.agent.release("busy");
+    wait_until("the idle one to go", || states() == ["dirty", "unmerged"]);
+}
+
+#[test]
+fn publishing_is_opt_in_and_pushes_only_the_jobs_own_branch_forward() {
+    let world = machine("");
+    let gh = r#"test -e ~/opened && { printf 'a pull request already exists:\nhttps://forge.invalid/1\n' >&2; exit 1; }; echo "$@" > ~/opened; echo https://forge.invalid/1"#;
+    world.agent.fake("gh", gh);
+    let publish = |id: &str| world.call("jobs.publish", json!({ "id": id }));
+    let refusal = |id: &str| publish(id)["error"].as_str().unwrap().to_owned();
+    run(&world, "j", OWN, "touch new; git tag -am tag tag").ok();
+    world.console.cli(&["grant", "box", "agent.git.publish"]).ok();
+    assert_eq!(publish("j")["code"], "policy");
+    world.agent.configure(&format!("{USUAL}policy.allow = ['agent.git.publish']"));
+
+    sh(
+        &world.agent,
+        "cd repos/app; git config push.followTags true; git config remote.origin.push '+refs/heads/*:refs/heads/*'; git branch private",
+    );
+    let (branch, first) = (tree(&world, "j", "branch"), publish("j"));
+    assert_eq!(
+        (&first["url"], &first["created"]),
+        (&json!("https://forge.invalid/1"), &Value::Bool(true))
+    );
+    assert_has(
+        read(world.agent.path("opened")),
+        &format!("pr create --head {branch} --title=do: touch new"),
+    );
+    let remote = || {
+        sh(&world.agent, "git -C origin.git for-each-ref '--format=%(refname:short) %(subject)'")
+    };
+    assert_eq!(remote(), format!("{branch} do: touch new; git tag -am tag tag\nmain 1\n"));
+
+    go_on(&world, "j", "more", "touch more").ok();
+    assert_eq!(publish("more")["created"], false);
+    let pushed = remote();
+    assert_has(&pushed, "touch more");
+    go_on(&world, "j", "rewrite", "git commit -q --amend -m rewritten").ok();
+    assert_has(refusal("rewrite"), "rejected");
+    go_on(&world, "j", "switch", "git checkout -q private; touch other").ok();
+    assert_has(refusal("switch"), "no longer on its own branch");
+    let busy = start(&world, "busy", OWN, "say here; hold busy");
+    busy.await_out("here");
+    assert_has(refusal("busy"), "has not ended");
+    world.agent.release("busy");
+    busy.finish().ok();
+    assert_has(refusal("busy"), "changed nothing");
+    run(&world, "plain", "--repo app --permission workspace_write", "touch plain").ok();
+    assert_has(refusal("plain"), "only a job with a worktree");
+    assert_eq!(remote(), pushed);
+}
