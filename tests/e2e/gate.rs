@@ -73,10 +73,11 @@ fn a_refusal_has_no_effect_and_leaves_no_receipt() {
 #[test]
 fn a_grant_does_not_get_past_the_default_policy() {
     let world = World::with("policy.allow = []");
-    assert_eq!(
-        world.console.machines()[0]["grants"]["console"],
-        json!(crate::support::CAPABILITIES)
-    );
+    let runtimes = ["codex", "deepseek-harness", "gemini", "hermes", "kimi", "opencode"];
+    let mut usual = Vec::from(runtimes.map(|name| format!("agent.exec.{name}")));
+    usual.extend(crate::support::CAPABILITIES.map(String::from));
+    usual.sort();
+    assert_eq!(world.console.machines()[0]["grants"]["console"], json!(usual));
     world
         .console
         .cli(&["grant", "box", "agent.exec.command"])

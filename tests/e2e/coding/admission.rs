@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::{await_job, go_on, kinds, machine, run, start};
+use super::{await_job, await_pause, go_on, kinds, machine, run, start};
 use crate::support::{pid_in, read};
 
 #[test]
@@ -59,8 +59,8 @@ fn a_budget_ends_a_job_that_can_be_continued() {
     assert_eq!(world.job("tools")["error"]["code"], "over_budget");
     assert_eq!(go_on(&world, "tools", "more", "tool c; say done").ok().out(), "done\n");
 
-    let job = start(&world, "tokens", "--max-tokens 50", "say one; hold sent");
-    job.await_out("one");
+    let job = start(&world, "tokens", "--max-tokens 50", "say one; pause sent");
+    await_pause(&world, "sent");
     world.console.cli(&["send", "tokens", "do: say two"]).ok();
     world.agent.release("sent");
     assert_eq!(job.finish().fails(1, "budget of 50 tokens").out(), "one\n");
@@ -75,9 +75,9 @@ fn two_writing_jobs_never_share_a_checkout() {
         &world,
         "first",
         "--repo app --permission workspace_write",
-        "say here; hold first; touch one",
+        "say here; pause first; touch one",
     );
-    first.await_out("here");
+    await_pause(&world, "first");
     let second = world.attach(&["--id", "second", "--repo", "app"], "ls one");
     await_job(&world, "second", |job| job["blockedBy"] == "first");
     second.await_err("writes in the same checkout");

@@ -4,6 +4,7 @@ update() { printf '{"method":"session/update","params":{"update":{%s}}}\n' "$1";
 say() { update '"sessionUpdate":"agent_message_chunk","content":{"text":"'"$1"'"}'; }
 tool() { update '"sessionUpdate":"tool_call","toolCallId":"'"$1"'","title":"'"$1"'"'; }
 answer() { printf '{"id":%s,"result":{%s}}\n' "$id" "$1"; }
+pause() { touch "$HOME/at-$1" && hold "$1"; }
 # Says the option that was chosen.
 ask() {
     options='[{"optionId":"yes","kind":"allow_once"},{"optionId":"no","kind":"reject_once"}]'
@@ -13,13 +14,14 @@ ask() {
     say "${reply%%\"*}"
 }
 
+models='"models":{"currentModelId":"m","availableModels":[{"modelId":"m"}]}'
 while read -r line; do
     id=${line#*\"id\":}
     id=${id%%,*}
     case $line in
     *'"method":"initialize"'*) answer '"agentCapabilities":{"loadSession":true}' ;;
-    *'"method":"session/new"'*) answer '"sessionId":"s'$$'","models":{"currentModelId":"m","availableModels":[{"modelId":"m"}]}' ;;
-    *'"method":"session/load"'*) say history && answer '' ;;
+    *'"method":"session/new"'*) answer '"sessionId":"s'$$'",'"$models" ;;
+    *'"method":"session/load"'*) say history && answer "$models" ;;
     *'"method":"session/prompt"'*)
         script=${line##*do: }
         eval "${script%%\"*}"

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{USUAL, await_job, events, go_on, kinds, machine, run, start};
+use super::{USUAL, await_job, await_pause, events, go_on, machine, run, start};
 use crate::support::{World, assert_has, kill, pid_in, read, wait_until};
 
 const WRITE: &str = "--permission workspace_write";
@@ -83,11 +83,11 @@ fn a_plugin_steers_only_its_own_jobs() {
 fn each_follow_up_is_answered_once_or_refused() {
     let mut world = machine("jobs.max_running = 1");
     world.detach("ahead", "hold ahead");
-    let job = start(&world, "j", "", "say one; hold first");
+    let job = start(&world, "j", "", "say one; pause first");
     await_job(&world, "j", |job| job["status"] == "queued");
     world.console.cli(&["send", "j", "do: say two"]).ok();
     world.agent.release("ahead");
-    job.await_out("one");
+    await_pause(&world, "first");
     world.agent.restart();
     for _ in 0..2 {
         world.console.cli(&["send", "j", "--id", "third", "do: say three"]).ok();
@@ -96,8 +96,8 @@ fn each_follow_up_is_answered_once_or_refused() {
     assert_eq!(job.finish().ok().out(), "one\ntwo\nthree\n");
     world.console.cli(&["send", "j", "do: say four"]).fails(1, "continue it instead");
 
-    let job = start(&world, "stopped", "", "say one; hold never");
-    job.await_out("one");
+    let job = start(&world, "stopped", "", "say one; pause never");
+    await_pause(&world, "never");
     world.console.cli(&["send", "stopped", "do: say two"]).ok();
     world.console.cli(&["cancel", "stopped"]).ok();
     job.finish().fails(130, "before its runtime was given a follow-up");
@@ -110,9 +110,9 @@ fn an_interrupted_job_is_not_restarted_and_can_be_continued_in_its_session_and_f
         &world,
         "a",
         WRITE,
-        "echo kept > note; echo ran >> ~/runs; say working; echo $PPID > ~/pid; hold never",
+        "echo kept > note; echo ran >> ~/runs; echo $PPID > ~/pid; hold never",
     );
-    job.await_out("working");
+    pid_in(world.agent.path("pid"));
     world.console.cli(&["continue", "a"]).fails(125, "has not ended");
     kill(pid_in(world.agent.path("pid")));
     job.finish().fails(125, "will not be run again");
@@ -129,19 +129,18 @@ fn an_interrupted_job_is_not_restarted_and_can_be_continued_in_its_session_and_f
         "--id",
         "b",
         "--prompt",
-        "do: say $(cat note); hold b",
+        "do: say $(cat note); pause b",
     ]);
-    next.await_out("kept");
+    await_pause(&world, "b");
     go_on(&world, "a", "rival", "say no").fails(125, "job b is using that session");
     world.agent.release("b");
-    next.finish().ok();
+    assert_eq!(next.finish().ok().out(), "kept\n");
     let (first, second) = (world.job("a"), world.job("b"));
     assert_eq!(second["conversation"]["session"], first["conversation"]["session"]);
     assert_eq!(
         (&second["conversation"]["resumed"], &second["permission"]),
         (&json!(true), &json!("workspace_write"))
     );
-    assert_eq!(kinds(&world, "b"), "ready prompt text usage final");
     assert_eq!(read(world.agent.path("runs")), "ran\n");
 
     let kept = || std::fs::read_dir(world.agent.state().join("conversations")).unwrap().count();

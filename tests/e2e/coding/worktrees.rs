@@ -2,7 +2,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{USUAL, go_on, machine, run, sh, start};
+use super::{USUAL, await_pause, go_on, machine, run, sh, start};
 use crate::support::{World, assert_has, read, wait_until};
 
 const OWN: &str = "--repo app --worktree --permission workspace_write";
@@ -71,14 +71,14 @@ fn only_a_clean_worktree_goes_and_the_others_are_listed() {
     run(&world, "merged", OWN, "git commit -q --allow-empty -m merged").ok();
     sh(&world.agent, &format!("cd repos/app; git merge -q {}", tree(&world, "merged", "branch")));
     run(&world, "busy", OWN, "say first").ok();
-    let busy = world.console.spawn(&[
+    let _busy = world.console.spawn(&[
         "console",
         "continue",
         "busy",
         "--prompt",
-        "do: say here; hold busy",
+        "do: say here; pause busy",
     ]);
-    busy.await_out("here");
+    await_pause(&world, "busy");
     run(&world, "clean", OWN, "say nothing").ok();
 
     world.agent.configure(&format!("{USUAL}retention.worktree_age = '0s'"));
@@ -135,8 +135,8 @@ fn publishing_is_opt_in_and_pushes_only_the_jobs_own_branch_forward() {
     assert_has(refusal("rewrite"), "rejected");
     go_on(&world, "j", "switch", "git checkout -q private; touch other").ok();
     assert_has(refusal("switch"), "no longer on its own branch");
-    let busy = start(&world, "busy", OWN, "say here; hold busy");
-    busy.await_out("here");
+    let busy = start(&world, "busy", OWN, "say here; pause busy");
+    await_pause(&world, "busy");
     assert_has(refusal("busy"), "has not ended");
     world.agent.release("busy");
     busy.finish().ok();

@@ -168,6 +168,9 @@ impl Bench {
                 .unwrap()
                 .replace(home.trim_end_matches('/'), "/home/user")
                 .replace(ROOT, "/opt");
+            // A runtime's first start, to make its own folder, comes before the job's.
+            let opening = text.rfind(r#"> {"jsonrpc":"2.0","id":1,"method":"initialize""#);
+            let text = &text[opening.unwrap_or(0)..];
             let line = |line: &str| {
                 let (direction, mut message) =
                     (&line[..2], serde_json::from_str(&line[2..]).unwrap());
