@@ -75,6 +75,8 @@ pub(crate) fn http_status(fault: &Fault) -> StatusCode {
     match fault.code {
         ErrorCode::Invalid => StatusCode::BAD_REQUEST,
         ErrorCode::Unauthorized => StatusCode::UNAUTHORIZED,
+        ErrorCode::NotGranted => StatusCode::FORBIDDEN,
+        ErrorCode::Failed => StatusCode::BAD_GATEWAY,
         ErrorCode::NotFound => StatusCode::NOT_FOUND,
         ErrorCode::Conflict | ErrorCode::Revoked => StatusCode::CONFLICT,
         ErrorCode::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,

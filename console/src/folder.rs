@@ -9,6 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ConsoleError, disk, secret};
 
+pub(crate) const DATABASE: &str = "console.db";
+pub(crate) const LOGS: &str = "logs";
+/// What a backup needs besides those two.
+pub(crate) const SECRETS: [&str; 3] = [TOKEN_FILE, "cert.pem", "key.pem"];
 const LOCK_FILE: &str = "console.lock";
 const ADDRESS_FILE: &str = "address.json";
 const TOKEN_FILE: &str = "operator-token";
@@ -58,7 +62,7 @@ impl LocalConsole {
 
 impl Folder {
     pub fn lock(dir: &Path) -> Result<Self, ConsoleError> {
-        disk::create_private_dir(&dir.join("logs")).map_err(ConsoleError::io("create", dir))?;
+        disk::create_private_dir(&dir.join(LOGS)).map_err(ConsoleError::io("create", dir))?;
         let path = dir.join(LOCK_FILE);
         let lock = File::options()
             .write(true)
@@ -92,7 +96,7 @@ impl Folder {
     }
 
     pub fn logs(&self) -> PathBuf {
-        self.path("logs")
+        self.path(LOGS)
     }
 
     /// The operator's token, made at the first start. Deleting its file makes a new one.

@@ -4,6 +4,7 @@ use ac_protocol::{
     ErrorCode,
     coding::{Report, Usage},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, de::IntoDeserializer};
 
 use crate::{
@@ -15,14 +16,14 @@ use crate::{
     types::{Dimension, Ledger},
 };
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LedgerQuery {
     /// Dimensions, with commas between them.
-    by: Option<String>,
+    pub by: Option<String>,
     /// The first day.
-    since: Option<String>,
-    machine: Option<String>,
+    pub since: Option<String>,
+    pub machine: Option<String>,
 }
 
 impl Hub {
@@ -39,9 +40,7 @@ impl Hub {
         if !since.is_empty() && humantime::parse_rfc3339(&format!("{since}T00:00:00Z")).is_err() {
             return Err(invalid("`since` is a day, such as 2026-01-31"));
         }
-        for unread in self.store.run(|db| db.unread_logs()).await? {
-            self.take_in(unread).await?;
-        }
+        self.update_ledger().await?;
         self.store
             .run(move |db| {
                 let machine = query.machine.map(|key| db.machine(&key)).transpose()?;
@@ -57,10 +56,17 @@ impl Hub {
         self.store.run(|db| db.clear_ledger()).await
     }
 
+    pub async fn update_ledger(&self) -> Result<()> {
+        for unread in self.store.run(|db| db.unread_logs()).await? {
+            self.take_in(unread).await?;
+        }
+        Ok(())
+    }
+
     async fn take_in(&self, Unread { job, mut from, to }: Unread) -> Result<()> {
         while from < to {
             let file = LogFile::new(&self.folder.logs(), job);
-            let mut bytes = match blocking(move || Ok(file.read(from, to)?)).await {
+            let bytes = match blocking(move || Ok(file.read(from, to)?)).await {
                 Ok(bytes) => bytes,
                 Err(error) => {
                     tracing::warn!("the ledger lacks part of a job: {error}");
@@ -72,8 +78,7 @@ impl Hub {
                 let kind = ["usage", "limit"].into_iter().find(|kind| record.is(kind))?;
                 Report::from_event(kind, &record.data)
             };
-            let reports =
-                std::iter::from_fn(|| Record::take(&mut bytes)).filter_map(report).collect();
+            let reports = Record::split(bytes).filter_map(report).collect();
             self.store.run_unsynced(move |db| db.enter(stretch, reports)).await?;
             from = stretch.to;
         }

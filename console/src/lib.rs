@@ -3,8 +3,9 @@
 //!
 //! Everything that the console has acknowledged is in SQLite or in a log file, so it can be killed
 //! at any moment. Its tasks are one for each HTTP connection, one session for each connected
-//! machine, and one that expires the requests that waited too long.
+//! machine, and one that expires requests, applies retention and delivers notices.
 
+mod access;
 mod api;
 mod disk;
 mod error;
@@ -12,11 +13,14 @@ mod folder;
 mod hub;
 mod ledger;
 mod limiter;
+mod lines;
 mod link;
 pub mod log;
+mod notify;
 mod oauth;
 mod pages;
 mod relay;
+mod retention;
 mod secret;
 mod server;
 mod store;
@@ -24,9 +28,13 @@ mod tls;
 mod topics;
 pub mod types;
 
+pub use api::openapi;
 pub use error::ConsoleError;
 pub use folder::{Address, LocalConsole};
+pub use notify::Courier;
+pub use retention::Retention;
 pub use server::{Console, Options};
+pub use store::backup;
 pub use tls::Tls;
 
 fn now() -> ac_protocol::Timestamp {

@@ -17,6 +17,9 @@ use bytes::{Buf, Bytes};
 /// In the API's stream, the kind of a record that holds the job as JSON. No event can have it.
 pub const JOB_RECORD: &str = "@job";
 
+/// What the gap that stands for a whole log says.
+pub(crate) const EXPIRED: &str = "the console's retention has removed this log";
+
 const HEADER: usize = 5;
 /// Several of the largest records, so that a read always ends one.
 const READ_BYTES: u64 = 2 * MAX_PIECE_BYTES as u64;
@@ -43,6 +46,16 @@ impl Record {
         Some(Self { kind: record.split_to(kind_len), data: record })
     }
 
+    /// The whole records in some bytes.
+    pub(crate) fn split(mut bytes: Bytes) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || Self::take(&mut bytes))
+    }
+
+    /// In a log.
+    pub(crate) fn len(&self) -> usize {
+        HEADER + self.kind.len() + self.data.len()
+    }
+
     pub fn is(&self, kind: &str) -> bool {
         self.kind == kind
     }
@@ -66,6 +79,12 @@ impl LogFile {
 
     pub fn len(&self) -> u64 {
         self.0.metadata().map_or(0, |file| file.len())
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
+        std::fs::remove_file(&*self.0).or_else(|error| {
+            if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
+        })
     }
 
     /// Writes events at a position, and gives the position after them.

@@ -19,13 +19,12 @@ use axum::{
 
 use crate::{
     error::Error,
-    hub::Hub,
+    hub::{Hub, use_enrolment},
     now,
-    store::{CODE_LIFETIME, Db, Decision, POLL_INTERVAL, Ticket},
+    store::{CODE_LIFETIME, Db, Decision, POLL_INTERVAL, is_name},
     types::Applicant,
 };
 
-const MAX_NAME_CHARS: usize = 64;
 const MAX_CAPABILITIES: usize = 256;
 
 pub fn routes() -> Router<Arc<Hub>> {
@@ -47,8 +46,7 @@ async fn device(
     let Form(request) = form?;
     let capabilities: Vec<_> = request.scope.split_whitespace().map(str::to_owned).collect();
     if !is_name(&request.name) || !is_name(&request.os) || capabilities.len() > MAX_CAPABILITIES {
-        let message =
-            format!("a machine's name and system have 1 to {MAX_NAME_CHARS} printable characters");
+        let message = "a machine's name and system have 1 to 64 printable characters";
         return Err(Refusal::new(OAuthErrorCode::InvalidRequest, message));
     }
     // An enrolment token cannot be guessed and stores nothing unless it is right, and a whole
@@ -60,10 +58,11 @@ async fn device(
         )
         .into());
     }
+    let first = hub.first_owner;
     let apply = move |db: Db| {
         let spent = request
             .enrolment_token
-            .map(|token| db.spend(Ticket::Enrolment, &token, now()))
+            .map(|token| use_enrolment(db, first, &token, &request.name))
             .transpose()?;
         if matches!(spent, Some(None)) {
             return Ok(None);
@@ -120,13 +119,9 @@ async fn revoke(
 ) -> Result<(), Refusal> {
     let Form(request) = form?;
     if let Some(credential) = hub.store.run(move |db| db.credential(&request.token)).await? {
-        hub.revoke(credential.machine.to_string(), credential.seq).await?;
+        hub.revoke("(the machine)".into(), credential.machine.to_string(), credential.seq).await?;
     }
     Ok(())
-}
-
-fn is_name(text: &str) -> bool {
-    (1..=MAX_NAME_CHARS).contains(&text.trim().chars().count()) && !text.contains(char::is_control)
 }
 
 impl Refusal {

@@ -32,7 +32,10 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use crate::{
-    Address, ConsoleError, Tls, api, folder::Folder, hub::Hub, link, oauth, pages, relay,
+    Address, ConsoleError, Courier, Retention, Tls, api,
+    folder::{self, Folder},
+    hub::Hub,
+    link, oauth, pages, relay,
     store::Store,
 };
 
@@ -41,16 +44,17 @@ const MAX_CONNECTIONS: usize = 4096;
 /// For a TLS handshake, a request's headers, and the whole of a request that needs no token.
 const SLOW_CLIENT: Duration = Duration::from_secs(30);
 /// For every body but a verb's.
-const MAX_FORM_BYTES: usize = 64 << 10;
+pub(crate) const MAX_FORM_BYTES: usize = 64 << 10;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-const SECURITY_HEADERS: [(&str, &str); 4] = [
+const SECURITY_HEADERS: [(&str, &str); 5] = [
     (
         "content-security-policy",
-        "default-src 'none'; style-src 'self'; connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
     ),
     ("x-content-type-options", "nosniff"),
     ("referrer-policy", "no-referrer"),
+    ("cross-origin-resource-policy", "same-origin"),
     ("cache-control", "no-store"),
 ];
 
@@ -60,6 +64,8 @@ pub struct Options {
     /// Where browsers and agents reach it, ending in a slash. Its path is served as a prefix.
     pub public_url: Option<Url>,
     pub tls: Tls,
+    pub retention: Retention,
+    pub courier: Courier,
 }
 
 /// A console that listens, and has yet to serve.
@@ -75,18 +81,19 @@ pub(crate) struct Site {
     public_url: Option<Url>,
     /// Of its certificate, when it serves TLS.
     pub fingerprint: Option<String>,
+    is_self_signed: bool,
     local: SocketAddr,
 }
 
 impl Console {
     pub async fn bind(
-        Options { dir, listen, public_url, tls }: Options,
+        Options { dir, listen, public_url, tls, retention, courier }: Options,
     ) -> Result<Self, ConsoleError> {
         if matches!(tls, Tls::Off) && !listen.ip().is_loopback() {
             return Err(ConsoleError::PlainOffLoopback(listen));
         }
         let folder = Folder::lock(&dir)?;
-        let (store, id) = Store::open(&folder.path("console.db"))?;
+        let (store, id) = Store::open(&folder.path(folder::DATABASE))?;
         let token = folder.operator_token()?;
         let bound = TcpListener::bind(listen)
             .await
@@ -100,7 +107,12 @@ impl Console {
                 Ipv6Addr::LOCALHOST.into()
             });
         }
-        let mut site = Site { public_url, fingerprint: None, local };
+        let mut site = Site {
+            public_url,
+            fingerprint: None,
+            is_self_signed: matches!(tls, Tls::SelfSigned),
+            local,
+        };
         let identity = tls.identity(&folder, site.names())?;
         let (tls, fingerprint) =
             identity.map(|identity| (identity.acceptor, identity.fingerprint)).unzip();
@@ -111,7 +123,7 @@ impl Console {
             pid: std::process::id(),
         };
         folder.publish(&address)?;
-        let hub = Arc::new(Hub::new(id, site, store, &token, folder));
+        let hub = Arc::new(Hub::new(id, site, store, &token, folder, retention, courier));
         if let Err(error) = hub.reopen_relay_ports().await {
             tracing::error!("cannot open the machines' own ports: {error}");
         }
@@ -126,7 +138,12 @@ impl Console {
     pub async fn serve(self) {
         let Self { hub, listener, tls, .. } = self;
         let serving = accept(listener, tls, router(hub.clone()), hub.site.prefix().into());
-        tokio::join!(hub.expire_requests(), serving);
+        tokio::join!(
+            hub.expire_requests(),
+            hub.keep_within_retention(),
+            hub.deliver_notices(),
+            serving
+        );
     }
 }
 
@@ -188,6 +205,11 @@ impl Site {
             self.scheme(),
             host.map_or(self.local.to_string(), |host| host.to_string())
         )
+    }
+
+    /// What a machine needs in order to trust it, if no authority vouches for it.
+    pub fn pin(&self) -> Option<&str> {
+        self.fingerprint.as_deref().filter(|_| self.is_self_signed)
     }
 
     pub fn is_secure(&self) -> bool {

@@ -123,6 +123,9 @@ pub struct Hello {
 pub struct Offer {
     /// The capabilities that it has and that its policy allows.
     pub capabilities: Vec<String>,
+    /// Those that it has and that its policy does not allow.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub forbidden: Vec<String>,
     /// The coding runtimes that it can run.
     pub runtimes: Vec<Runtime>,
     /// Those that are installed, and are not yet examined or cannot be run.

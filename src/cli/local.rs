@@ -30,6 +30,13 @@ pub async fn environment(folders: &Folders) -> Result<Option<Variables>> {
     }
 }
 
+pub async fn metrics(folders: &Folders) -> Result<String> {
+    match ask(folders, &Ask::Metrics).await? {
+        Some(Told::Body(text)) => Ok(String::from_utf8_lossy(&text).into()),
+        _ => bail!(not_running(folders)),
+    }
+}
+
 /// Has a running agent read its credential again, and says whether there is one.
 pub async fn reload(folders: &Folders) -> bool {
     matches!(ask(folders, &Ask::Reload).await, Ok(Some(_)))

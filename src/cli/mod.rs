@@ -95,6 +95,8 @@ enum Command {
     Profile(profile::Profiles),
     /// Print the state of the agent, its link and its jobs, as JSON
     Status(In<output::Format>),
+    /// Print the agent's Prometheus metrics
+    Metrics(FolderArgs),
     /// List, show, follow and cancel this machine's jobs
     Jobs(In<jobs::Jobs>),
     /// List and register the checkouts that a console may name
@@ -221,6 +223,9 @@ impl Command {
             Self::Env(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Profile(profiles) => profiles.run(profile).await?,
             Self::Status(it) => output::json(&status::report(&in_use(it.folders)?).await?)?,
+            Self::Metrics(folders) => {
+                output::line(local::metrics(&in_use(folders)?).await?.trim_end())?
+            }
             Self::Jobs(it) => return it.args.run(&in_use(it.folders)?).await,
             Self::Repos(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Worktrees(it) => worktrees::run(&in_use(it.folders)?, it.args).await?,

@@ -69,6 +69,13 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Res
     })
 }
 
+pub fn headed<const N: usize>(
+    heads: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Result<()> {
+    table([heads.map(String::from)].into_iter().chain(rows))
+}
+
 /// One long cell should not push every other row off the screen.
 const MAX_COLUMN: usize = 48;
 

@@ -29,7 +29,7 @@ use super::{
     local, pair, policy, repos,
 };
 use crate::{
-    config::{Config, Credential, EXEC_COMMAND, Editor, Folders, Unconfined},
+    config::{Config, ConsoleUrl, Credential, EXEC_COMMAND, Editor, Folders, Unconfined},
     git,
     os::{self, host::StopSignals},
 };
@@ -49,6 +49,9 @@ pub struct Up {
     /// The console's loopback address [default: 127.0.0.1:8790, or else a free port]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
+    /// Where a phone or another machine reaches the console, through your proxy or tunnel
+    #[arg(long, value_name = "URL")]
+    public_url: Option<ConsoleUrl>,
     /// If this machine cannot confine jobs: allow, approve or refuse them [default: ask]
     #[arg(long, value_name = "CHOICE")]
     unconfined: Option<Unconfined>,
@@ -78,6 +81,7 @@ impl Up {
         let folders = Folders::of_up()?;
         let (config, repo) = configure(&folders, self.repos_root.as_deref(), self.unconfined)?;
 
+        let console_args = |address| console_args(address, self.public_url.as_ref());
         let mut console =
             Part::start("console", console_args(self.listen.map_or_else(default_address, Ok)?))?;
         let found = console.until(async || Ok(LocalConsole::find(&dir)?)).await?;
@@ -224,8 +228,10 @@ async fn pair_with(
     let replace = earlier
         .filter(|earlier| machines.iter().any(|machine| machine.id == *earlier))
         .map(|id| id.to_string());
-    let new =
-        NewEnrolment { approval: Approval { replace, ..Approval::default() }, lifetime_ms: None };
+    let new = NewEnrolment {
+        approval: Approval { replace, ..Approval::default() },
+        ..NewEnrolment::default()
+    };
     let mut request = pair::device_request(config, Some(MACHINE_NAME.into()));
     request.enrolment_token = Some(client.post::<Enrolment>("enrolments", &new).await?.token);
     let credential = pair::obtain(client::local_access(console)?, &request, |_| Ok(())).await?;
@@ -234,8 +240,13 @@ async fn pair_with(
     Ok(credential.machine_name)
 }
 
-fn console_args(address: SocketAddr) -> Vec<OsString> {
-    ["console", "serve", "--listen", &address.to_string()].map(OsString::from).into()
+fn console_args(address: SocketAddr, public_url: Option<&ConsoleUrl>) -> Vec<OsString> {
+    let public_url = public_url.map(|url| format!("--public-url={url}"));
+    ["console".into(), "serve".into(), format!("--listen={address}")]
+        .into_iter()
+        .chain(public_url)
+        .map(Into::into)
+        .collect()
 }
 
 fn default_address() -> Result<SocketAddr> {

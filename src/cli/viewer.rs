@@ -2,7 +2,7 @@
 //! says goes to stdout and the rest of the conversation to stderr.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::{self, Write},
 };
 
@@ -31,6 +31,7 @@ pub struct Viewer {
     has_spoken: bool,
     /// The titles of the approvals that a rule is about to decide.
     unshown: BTreeMap<Id, String>,
+    undecided: BTreeSet<Id>,
 }
 
 impl Viewer {
@@ -65,6 +66,11 @@ impl Viewer {
             _ => Report::from_event(kind, data).map_or(Ok(()), |report| self.report(report))?,
         }
         Ok(())
+    }
+
+    /// Whether an approval has been shown, and its decision has not.
+    pub fn has_shown(&self, approval: &Id) -> bool {
+        self.undecided.contains(approval)
     }
 
     pub fn end_line(&mut self) -> Result<(), Closed> {
@@ -102,6 +108,8 @@ impl Viewer {
             }),
             // Nobody should approve what they have seen only the start of.
             Report::Approval(approval) if approval.deadline.is_some() => {
+                self.undecided
+                    .extend((self.undecided.len() < MAX_REMEMBERED).then(|| approval.id.clone()));
                 self.lines(&format!("? {}: ", approval.id), &approval.title, usize::MAX)
             }
             Report::Approval(approval) => {
@@ -111,6 +119,7 @@ impl Viewer {
                 Ok(())
             }
             Report::Decision(decision) => {
+                self.undecided.remove(&decision.approval);
                 let title = self.unshown.remove(&decision.approval);
                 let verdict = match (decision.allow, decision.by) {
                     (true, _) if title.is_some() => return Ok(()),

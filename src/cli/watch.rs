@@ -32,6 +32,11 @@ pub fn conclude(job: &Job) -> u8 {
         note!("job {id} {status}: {}", fault.message.replace('\n', " | "));
         fault.details.get("hint").and_then(|hint| hint.as_str()).inspect(|hint| note!("{hint}"));
     }
+    if job.conversation.as_ref().is_some_and(|it| it.missed_follow_up) {
+        note!(
+            "the job may have ended before its runtime was given a follow-up; continue it with that"
+        );
+    }
     if job.conversation.is_some() || job.worktree.is_some() {
         let spent =
             job.conversation.as_ref().map(|it| &it.usage).filter(|it| it.requests > 0).map(usage);

@@ -20,7 +20,7 @@ pub fn print(answer: &Value, format: Format) -> Result<()> {
         [text("repo"), text("branch"), text("state"), used, text("job"), text("path")]
     };
     format.print(&answer["worktrees"], |trees| {
-        let heads = ["REPO", "BRANCH", "STATE", "USED", "JOB", "PATH"].map(String::from);
-        output::table([heads].into_iter().chain(trees.as_array().into_iter().flatten().map(row)))
+        let trees = trees.as_array().into_iter().flatten();
+        output::headed(["REPO", "BRANCH", "STATE", "USED", "JOB", "PATH"], trees.map(row))
     })
 }

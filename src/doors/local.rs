@@ -41,6 +41,7 @@ pub enum Ask {
     Status,
     /// The credential has changed.
     Reload,
+    Metrics,
     /// What a job would get if it started now.
     Environment,
     Call {
@@ -150,6 +151,9 @@ async fn answer(
         Ask::Reload => {
             doors.link.reload();
             status(house, doors).await
+        }
+        Ask::Metrics => {
+            super::metrics::read(house, &doors.link).await.map(|text| Told::Body(text.into()))
         }
         Ask::Environment => {
             environment::settled().await;

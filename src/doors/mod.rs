@@ -2,6 +2,7 @@
 
 pub mod link;
 pub mod local;
+mod metrics;
 pub mod rest;
 
 use std::sync::Arc;

@@ -15,9 +15,9 @@ use crate::{
 pub fn offer(verbs: &Registry, config: &Config) -> Offer {
     let mut offer = Offer::default();
     let own = config.runtimes.keys().map(|name| exec_capability(name));
-    offer.capabilities =
-        own.chain(verbs.capabilities()).collect::<BTreeSet<_>>().into_iter().collect();
-    offer.capabilities.retain(|capability| config.policy.check(capability).is_ok());
+    let all: BTreeSet<_> = own.chain(verbs.capabilities()).collect();
+    (offer.capabilities, offer.forbidden) =
+        all.into_iter().partition(|capability| config.policy.check(capability).is_ok());
     offer.max_permission = Some(config.policy.ceiling());
     offer.sandbox = os::confine::available().ok().map(String::from);
     offer.unconfined =

@@ -15,9 +15,21 @@ use crate::os;
 const MAX_LISTED_FILES: usize = 100;
 const MAX_PATH_CHARS: usize = 300;
 
+/// Paths that are to stay as a commit has them, whatever the working tree has.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct HeldBack<'a> {
+    pub base: &'a str,
+    pub paths: &'a [String],
+}
+
 impl Git<'_> {
-    /// Gives a tree of all that is not ignored or `left_out`. What is new in it is kept in `scratch`.
-    pub async fn snapshot(self, scratch: &Path, left_out: &[String]) -> Result<String, GitError> {
+    /// Gives a tree of all that is not ignored or held back, and the paths that git cannot take.
+    /// What is new in the tree is kept in `scratch`.
+    pub async fn snapshot(
+        self,
+        scratch: &Path,
+        held: HeldBack<'_>,
+    ) -> Result<(String, Vec<String>), GitError> {
         let variables = self.redirection(scratch).await?;
         let git_dir = self.local(&["rev-parse", "--absolute-git-dir"]).await?;
         for stale in ["index", "index.lock"] {
@@ -30,60 +42,92 @@ impl Git<'_> {
             copy.set_modified(real.metadata()?.modified()?)?;
         }
         let git = Git { variables: &variables, ..self };
-        git.add_all(left_out).await?;
-        git.local(&["write-tree"]).await
+        let skipped = git.add_all(held).await?;
+        Ok((git.local(&["write-tree"]).await?, skipped))
     }
 
     /// Compares two trees that are in the repository or in `scratch`, and gives the patch too.
+    ///
+    /// A patch has binary files compressed, where no mask can see a secret. So if `has_secret` finds
+    /// one, it only names them.
     pub async fn compare(
         self,
         scratch: &Path,
         [from, to]: [&str; 2],
+        has_secret: fn(File) -> bool,
     ) -> Result<(Diff, File), GitError> {
         let variables = self.redirection(scratch).await?;
-        for (name, form) in [("patch", ["--patch", "--binary"]), ("counts", ["--numstat", "-z"])] {
+        let write = async |name: &str, form: [&str; 2]| {
             let output = format!("--output={}", scratch.join(name).display());
             let args = ["diff-tree", "-r", form[0], form[1], &output, "--end-of-options", from, to];
             Git { variables: &variables, ..self }.networked(&args).await?;
-        }
-        let mut diff = Diff::default();
-        for entry in BufReader::new(open_in(scratch, "counts")?).split(0) {
+            Ok::<_, GitError>(open_in(scratch, name)?)
+        };
+        let (mut diff, mut binaries) = (Diff::default(), Vec::new());
+        for entry in BufReader::new(write("counts", ["--numstat", "-z"]).await?).split(0) {
             let entry = String::from_utf8_lossy(&entry?).into_owned();
             let mut fields = entry.splitn(3, '\t');
             let [added, removed] =
                 [(); 2].map(|()| fields.next().and_then(|it| it.parse().ok()).unwrap_or(0));
+            let path = format!("{:.MAX_PATH_CHARS$}", fields.next().unwrap_or_default());
             diff.file_count += 1;
             (diff.added, diff.removed) =
                 (diff.added.saturating_add(added), diff.removed.saturating_add(removed));
-            if diff.files.len() < MAX_LISTED_FILES {
-                let path = format!("{:.MAX_PATH_CHARS$}", fields.next().unwrap_or_default());
-                diff.files.push(FileChange::new(path, added, removed));
+            binaries.extend(
+                (entry.starts_with('-') && binaries.len() < MAX_LISTED_FILES).then(|| path.clone()),
+            );
+            diff.files.extend(
+                (diff.files.len() < MAX_LISTED_FILES)
+                    .then(|| FileChange::new(path, added, removed)),
+            );
+        }
+        if !binaries.is_empty() {
+            let plain = write("plain", ["--patch", "--text"]).await?;
+            if tokio::task::spawn_blocking(move || has_secret(plain)).await.unwrap_or(true) {
+                diff.left_out = binaries;
             }
         }
-        Ok((diff, open_in(scratch, "patch")?))
+        let form = if diff.left_out.is_empty() { "--binary" } else { "--full-index" };
+        Ok((diff, write("patch", ["--patch", form]).await?))
     }
 
-    /// Stages all that is not ignored or `left_out`.
-    pub(super) async fn add_all(self, left_out: &[String]) -> Result<(), GitError> {
-        self.with_all_but(&["-c", "core.splitIndex=false", "add", "--all"], left_out)
+    /// Stages all that is not ignored or held back, and gives the paths that git cannot take.
+    pub(super) async fn add_all(self, held: HeldBack<'_>) -> Result<Vec<String>, GitError> {
+        let unborn = |line: &str| {
+            let path = line
+                .strip_prefix("error: '")?
+                .strip_suffix("' does not have a commit checked out")?;
+            Some(format!("{path:.MAX_PATH_CHARS$}"))
+        };
+        let skipped = match self
+            .networked(&["-c", "core.splitIndex=false", "add", "--all", "--ignore-errors"])
             .await
-            .map(drop)
+        {
+            // A repository inside this one that has no commit, as a project's scaffolding leaves.
+            Err(GitError::Failed(said))
+                if !said.contains("fatal:") && said.lines().any(|it| unborn(it).is_some()) =>
+            {
+                said.lines().filter_map(unborn).take(MAX_LISTED_FILES).collect()
+            }
+            added => added.map(|_| Vec::new())?,
+        };
+        // Not merely left out above, since the job may have staged or committed them itself.
+        if !held.paths.is_empty() {
+            self.on_paths(&["reset", "--quiet", held.base], "literal", held.paths).await?;
+        }
+        Ok(skipped)
     }
 
-    /// Runs a command on the whole tree but for some paths.
-    pub(super) async fn with_all_but(
+    /// Runs a command on some paths, each with this magic.
+    pub(super) async fn on_paths(
         self,
         args: &[&str],
-        left_out: &[String],
+        magic: &str,
+        paths: &[String],
     ) -> Result<String, GitError> {
-        let paths: Vec<_> =
-            left_out.iter().map(|path| format!(":(exclude,literal){path}")).collect();
-        let args: Vec<_> = args
-            .iter()
-            .copied()
-            .chain(["--", "."])
-            .chain(paths.iter().map(String::as_str))
-            .collect();
+        let paths: Vec<_> = paths.iter().map(|path| format!(":({magic}){path}")).collect();
+        let args: Vec<_> =
+            args.iter().copied().chain(["--"]).chain(paths.iter().map(String::as_str)).collect();
         self.networked(&args).await
     }
 

@@ -8,6 +8,7 @@ mod state;
 mod worktree;
 
 pub use catalog::{Catalog, Repo, is_checkout, is_valid_name};
+pub use changes::HeldBack;
 pub use exposure::{Exposure, Guard};
 pub use run::{Git, GitError};
 pub use state::{State, forge_name};

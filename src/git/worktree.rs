@@ -4,7 +4,7 @@ use std::path::Path;
 
 use ac_protocol::coding::Worktree;
 
-use super::{Git, GitError};
+use super::{Git, GitError, HeldBack};
 
 /// What would be lost with a worktree.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,27 +42,29 @@ impl Git<'_> {
         self.local(&["update-ref", "-d", &format!("refs/heads/{}", tree.branch)]).await.map(drop)
     }
 
-    /// Those of some paths that git would take for new files.
-    pub async fn untracked(self, paths: &[String]) -> Result<Vec<String>, GitError> {
-        let mut new = Vec::new();
-        for path in paths {
-            let listed = self
-                .local(&[
-                    "ls-files",
-                    "--others",
-                    "--exclude-standard",
-                    "--",
-                    &format!(":(literal){path}"),
-                ])
-                .await?;
-            new.extend((!listed.is_empty()).then(|| path.clone()));
+    /// In the worktree. Commits all that is not ignored or held back, if there is anything.
+    pub async fn commit_all(self, message: &str, held: HeldBack<'_>) -> Result<(), GitError> {
+        let since = format!("{}..HEAD", held.base);
+        if !held.paths.is_empty()
+            && !self
+                .on_paths(
+                    &["rev-list", "--max-count=1", "--full-history", &since],
+                    "literal",
+                    held.paths,
+                )
+                .await?
+                .is_empty()
+        {
+            let paths = held.paths.join(", ");
+            return Err(GitError::Failed(format!(
+                "the job has committed a file that was only lent to it ({paths}); take that out of its commits first"
+            )));
         }
-        Ok(new)
-    }
-
-    /// In the worktree. Commits all that is not ignored or `left_out`, if there is anything.
-    pub async fn commit_all(self, message: &str, left_out: &[String]) -> Result<(), GitError> {
-        self.add_all(left_out).await?;
+        if let Some(path) = self.add_all(held).await?.first() {
+            return Err(GitError::Failed(format!(
+                "{path} is a repository of its own with no commit, which git cannot add"
+            )));
+        }
         if self.local(&["diff-index", "--cached", "--name-only", "HEAD"]).await?.is_empty() {
             return Ok(());
         }
@@ -87,7 +89,7 @@ impl Git<'_> {
         // A submodule's own commits are kept in `modules`.
         let mut marks = ["locked", "modules"].iter().chain(&super::state::IN_PROGRESS_MARKS);
         if marks.any(|mark| Path::new(&git_dir).join(mark).exists())
-            || !self.with_all_but(&status, left_out).await?.is_empty()
+            || !self.on_paths(&status, "exclude,literal", left_out).await?.is_empty()
         {
             return Ok(Worth::Dirty);
         }

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{self, Read},
+    io::{self, BufRead, Read},
     path::Path,
 };
 
@@ -11,9 +11,10 @@ use ac_protocol::{Fault, coding::Diff};
 use super::{guard, worktrees::Record};
 use crate::{
     config::{Config, Folders, describe},
-    git::{Git, GitError, Guard},
+    git::{Git, GitError, Guard, HeldBack},
     journal::{JobFolder, Plan, blocking},
-    mask, os,
+    mask::{self, Masker},
+    os,
 };
 
 /// In base64 it must still fit in one answer.
@@ -34,8 +35,9 @@ impl Changes<'_> {
         };
         let note = async {
             let guard = self.guard(tree)?;
-            let baseline =
-                Git::new(tree, guard.as_ref()).snapshot(&self.job.git_scratch(), &[]).await?;
+            let (baseline, _) = Git::new(tree, guard.as_ref())
+                .snapshot(&self.job.git_scratch(), HeldBack::default())
+                .await?;
             Ok::<_, GitError>(fs::write(self.baseline(), baseline)?)
         };
         if let Err(error) = note.await {
@@ -51,11 +53,17 @@ impl Changes<'_> {
         }
         let mut diff = self.compare(tree).await.unwrap_or_else(|error| {
             let mut diff = Diff::default();
-            diff.error = Some(describe(&error));
+            diff.error = Some(describe(&error).replace('\n', "; "));
             diff
         });
         let secrets = mask::current();
-        for text in diff.files.iter_mut().map(|file| &mut file.path).chain(&mut diff.error) {
+        for text in diff
+            .files
+            .iter_mut()
+            .map(|file| &mut file.path)
+            .chain(&mut diff.left_out)
+            .chain(&mut diff.error)
+        {
             *text = format!("{:.1000}", secrets.mask_text(text));
         }
         let (job, stored) = (self.job.clone(), diff.clone());
@@ -81,7 +89,7 @@ impl Changes<'_> {
         let (from, copies) = match self.plan.place.worktree() {
             Some(linked) => {
                 let record = Record::load(&self.folders.state, linked).map_err(refused)?;
-                (linked.tree.base.clone(), record.map(|it| it.copies).unwrap_or_default())
+                (linked.tree.base.clone(), record.map(|it| it.copies()).unwrap_or_default())
             }
             None => {
                 let unknown = |_| {
@@ -95,8 +103,10 @@ impl Changes<'_> {
         };
         let (guard, scratch) = (self.guard(tree)?, self.job.git_scratch());
         let git = Git::new(tree, guard.as_ref());
-        let (mut diff, patch) =
-            git.compare(&scratch, [&from, &git.snapshot(&scratch, &copies).await?]).await?;
+        let (to, skipped) =
+            git.snapshot(&scratch, HeldBack { base: &from, paths: &copies }).await?;
+        let (mut diff, patch) = git.compare(&scratch, [&from, &to], may_have_secret).await?;
+        diff.left_out.extend(skipped);
         if patch.metadata()?.len() > MAX_CONTENT_BYTES {
             diff.error = Some("the patch is over 32 MiB; the changes are on the machine".into());
             return Ok(diff);
@@ -125,4 +135,17 @@ impl Changes<'_> {
 
 fn refused(fault: Fault) -> GitError {
     GitError::Failed(fault.message)
+}
+
+fn may_have_secret(file: fs::File) -> bool {
+    let (mut masker, mut reader) = (Masker::new(mask::current()), io::BufReader::new(file));
+    while !masker.has_masked() {
+        match reader.fill_buf().map(|chunk| (masker.push(chunk), chunk.len()).1) {
+            Ok(0) => break,
+            Ok(len) => reader.consume(len),
+            Err(_) => return true,
+        }
+    }
+    masker.finish_with(&[]);
+    masker.has_masked()
 }

@@ -18,7 +18,8 @@ use crate::{
     config::{Config, ConfigFile, Confinement, Folders, describe},
     git::Catalog,
     journal::{
-        Condition, Durability, JobFolder, Journal, JournalError, Outcome, Plan, blocking,
+        Condition, Durability, JobFolder, Journal, JournalError, Letter, Mailbox, Outcome, Plan,
+        blocking,
         segments::{self, Reader},
     },
     mask,
@@ -95,6 +96,7 @@ impl Tender {
             (Condition::Supervised, _) => return Ok(self.attend().await),
             (Condition::Unstarted(lock), Some(plan)) if !seen_running => {
                 if let Some(outcome) = self.obstacle(plan, failed_launches).await {
+                    let outcome = self.with_missed_mail(outcome).await;
                     // With the folder gone, a supervisor from an earlier launch cannot start it.
                     let folder = self.folder.clone();
                     blocking(move || folder.remove()).await?;
@@ -117,7 +119,9 @@ impl Tender {
                     }
                 });
             }
-            (Condition::Unstarted(_) | Condition::Abandoned, _) => self.interrupt().await?,
+            (Condition::Unstarted(_) | Condition::Abandoned, _) => {
+                self.with_missed_mail(self.interrupt().await?).await
+            }
         };
         let diff = self.leave_place().await;
         let patch = diff.as_ref().and_then(|_| self.folder.patch().metadata().ok());
@@ -168,6 +172,21 @@ impl Tender {
         }
         self.changes(&config, plan).begin().await;
         Ok(())
+    }
+
+    /// For a job whose supervisor cannot say whether it had its follow-ups.
+    async fn with_missed_mail(&self, mut outcome: Outcome) -> Outcome {
+        outcome.conversation =
+            outcome.conversation.or_else(|| self.snapshot.borrow().job.conversation.clone());
+        if let Some(conversation) = &mut outcome.conversation {
+            let folder = self.folder.clone();
+            let has_any = move || {
+                Mailbox::open(&folder)
+                    .is_ok_and(|it| it.letters().iter().any(|it| matches!(it, Letter::FollowUp(_))))
+            };
+            conversation.missed_follow_up = blocking(has_any).await;
+        }
+        outcome
     }
 
     /// Gives what the job changed.
@@ -308,8 +327,7 @@ fn setup(config: &Config, plan: &Plan) -> Option<Vec<String>> {
 
 /// A session that a caller names must be one of this repository's, or it would give others away.
 async fn check_session(config: &Config, runtime: &Runtime, plan: &Plan) -> Result<(), Fault> {
-    let named =
-        plan.assignment().filter(|it| it.continues.is_none()).and_then(|it| it.session.as_ref());
+    let named = plan.assignment().filter(|it| it.is_unchecked).and_then(|it| it.session.as_ref());
     let Some((session, checkout)) = named.zip(plan.place.checkout()) else { return Ok(()) };
     if runtimes::sessions(runtime, config, checkout).await?.iter().any(|it| it.id == *session) {
         return Ok(());

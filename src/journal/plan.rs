@@ -51,6 +51,8 @@ pub struct Assignment {
     pub report: Option<Vec<String>>,
     pub continues: Option<Id>,
     pub session: Option<String>,
+    /// A caller named the session, which has yet to be found among the repository's.
+    pub is_unchecked: bool,
     /// The session has had this system prompt, at this permission.
     pub is_briefed: bool,
     pub retries: u8,
@@ -77,6 +79,8 @@ pub struct Linked {
     pub checkout: PathBuf,
     /// The branch that the checkout was on.
     pub base_branch: Option<String>,
+    /// The start of its first job's prompt or command, masked.
+    pub purpose: String,
     pub tree: Worktree,
 }
 

@@ -32,7 +32,7 @@ pub enum Extent {
 const SHAPES: &[Shape] = &[
     // This program's own, and its console's.
     Shape {
-        prefixes: &["acd_", "ace_", "acl_", "acm_", "aco_", "acr_", "acs_"],
+        prefixes: &["acd_", "ace_", "acl_", "acm_", "aco_", "acr_", "acs_", "act_"],
         rest: Rest::Run(b"", 64..=64),
     },
     Shape { prefixes: &["ghp_", "gho_", "ghu_", "ghs_", "npm_"], rest: Rest::Run(b"", 36..=36) },

@@ -9,7 +9,7 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use hyper::{Method, StatusCode, header};
+use hyper::{Method, StatusCode};
 use ring::hmac;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -17,6 +17,7 @@ use tokio::{
     sync::Semaphore,
     time::{Instant, sleep, timeout},
 };
+use url::Url;
 
 use super::download::way_to;
 use crate::{
@@ -80,7 +81,7 @@ async fn deliver(hook: &Webhook, id: &str, body: &str) -> Result<(), String> {
     let mut cause = String::new();
     for delay in DELAYS {
         sleep(delay).await;
-        cause = match timeout(ATTEMPT_TIMEOUT, post(hook, id, body)).await {
+        cause = match timeout(ATTEMPT_TIMEOUT, post_signed(hook, id, body)).await {
             Ok(Ok(status)) if status.is_success() => return Ok(()),
             Ok(Ok(status)) => format!("it answered {status}"),
             Ok(Err(cause)) => cause,
@@ -90,16 +91,28 @@ async fn deliver(hook: &Webhook, id: &str, body: &str) -> Result<(), String> {
     Err(cause)
 }
 
-async fn post(hook: &Webhook, id: &str, body: &str) -> Result<StatusCode, String> {
-    let ((dialler, path), seconds) = (way_to(hook.url(), None)?, os::now() / 1000);
-    let key = hmac::Key::new(hmac::HMAC_SHA256, hook.key());
+async fn post_signed(hook: &Webhook, id: &str, body: &str) -> Result<StatusCode, String> {
+    let (key, seconds) = (hmac::Key::new(hmac::HMAC_SHA256, hook.key()), os::now() / 1000);
     let signature = STANDARD.encode(hmac::sign(&key, format!("{id}.{seconds}.{body}").as_bytes()));
-    let request = dialler
-        .request(Method::POST, path)
-        .header(header::CONTENT_TYPE, "application/json")
-        .header("webhook-id", id)
-        .header("webhook-timestamp", seconds)
-        .header("webhook-signature", format!("v1,{signature}"));
-    let sent = async { dialler.connect().await?.send(request, body.to_owned().into()).await };
+    let headers = vec![
+        ("content-type", "application/json".into()),
+        ("webhook-id", id.into()),
+        ("webhook-timestamp", seconds.to_string()),
+        ("webhook-signature", format!("v1,{signature}")),
+    ];
+    post(hook.url(), headers, body.into()).await
+}
+
+/// One attempt, through the dialler.
+pub async fn post(
+    url: &Url,
+    headers: Vec<(&'static str, String)>,
+    body: String,
+) -> Result<StatusCode, String> {
+    let (dialler, path) = way_to(url, None)?;
+    let request = headers
+        .into_iter()
+        .fold(dialler.request(Method::POST, path), |it, (name, value)| it.header(name, value));
+    let sent = async { dialler.connect().await?.send(request, body.into()).await };
     sent.await.map(|response| response.status()).map_err(|error| describe(&error))
 }

@@ -29,6 +29,11 @@ pub trait Adapter: Send {
 
     fn decide(&mut self, ask: &Ask, decision: &Decision, out: &mut Effects);
 
+    /// Whether a denial takes its reason to the model.
+    fn passes_reasons(&self) -> bool {
+        false
+    }
+
     /// Asks the runtime to end its turn.
     fn interrupt(&mut self, out: &mut Effects);
 }

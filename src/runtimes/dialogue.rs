@@ -51,6 +51,9 @@ pub struct Dialogue {
     is_new_message: bool,
     has_prompted: bool,
     is_parting: bool,
+    is_mid_turn: bool,
+    /// The model has done something since its runtime last told what that took.
+    has_unmetered_work: bool,
     acts: Vec<Act>,
 }
 
@@ -113,6 +116,8 @@ impl Dialogue {
             is_new_message: false,
             has_prompted: false,
             is_parting: false,
+            is_mid_turn: false,
+            has_unmetered_work: false,
             acts: Vec::new(),
         }
     }
@@ -157,6 +162,14 @@ impl Dialogue {
             self.waiting.extract_if(.., |(approval, ..)| approval.id == decision.approval).next();
         if let Some((_, ask, _)) = found {
             self.acts.push(Act::Report(Report::Decision(decision.clone())));
+            let is_a_persons =
+                matches!(decision.by, Decider::Console | Decider::Owner) && !decision.allow;
+            if let Some(reason) =
+                decision.text.as_ref().filter(|_| is_a_persons && !self.adapter.passes_reasons())
+            {
+                self.unsent
+                    .push_back(format!("I denied your request ({:.200}): {reason}", ask.title));
+            }
             self.drive(now, |adapter, out| adapter.decide(&ask, &decision, out));
         }
     }
@@ -169,6 +182,19 @@ impl Dialogue {
             self.drive(now, |adapter, out| adapter.interrupt(out));
         }
         self.withdraw(|_| true);
+    }
+
+    /// Work that a stopped runtime never accounted for counts as a request of unknown size.
+    pub fn on_last_word(&mut self) {
+        if std::mem::take(&mut self.has_unmetered_work) {
+            let mut usage = Usage::default();
+            (usage.requests, usage.unpriced_requests) = (1, 1);
+            self.spend(self.conversation.model.clone().unwrap_or_default(), usage);
+        }
+    }
+
+    pub fn is_mid_turn(&self) -> bool {
+        self.is_mid_turn
     }
 
     /// The runtime has left by itself, having written this last on standard error.
@@ -253,7 +279,7 @@ impl Dialogue {
             if !matches!(self.stage, Stage::Working) {
                 self.unheard.push(prompt.clone());
             }
-            self.has_prompted = true;
+            (self.has_prompted, self.is_mid_turn) = (true, true);
             self.acts.push(Act::Report(Report::Prompt(prompt.clone())));
             self.adapter.prompt(&prompt, &mut out);
             out.0.drain(..).for_each(|effect| self.apply(effect, now));
@@ -261,6 +287,18 @@ impl Dialogue {
     }
 
     fn apply(&mut self, effect: Effect, now: Instant) {
+        match &effect {
+            Effect::Report(Report::Text(_) | Report::Reasoning(_) | Report::ToolCall(_)) => {
+                self.has_unmetered_work = true
+            }
+            Effect::Spent(_) | Effect::Settled(_) => self.has_unmetered_work = false,
+            // A failure of its own can be told as text, which took nothing.
+            Effect::Answered | Effect::Failed(_) | Effect::SessionMissing => {
+                self.is_mid_turn = false;
+                self.has_unmetered_work &= self.is_parting;
+            }
+            _ => {}
+        }
         match effect {
             Effect::Send(message) => self.acts.push(Act::Send(message)),
             Effect::Notice(text) => self.acts.push(Act::Notice(text)),
@@ -362,7 +400,7 @@ impl Dialogue {
                 Some((false, Decider::Rule, Some("This job denies all that needs approval.")))
             }
         };
-        let timeout = self.terms.approval_timeout;
+        let timeout = self.terms.approval_timeout.min(self.runtime.preset().patience);
         approval.deadline =
             ruling.is_none().then(|| os::now().saturating_add(timeout.as_millis() as i64));
         self.acts.push(Act::Report(Report::Approval(approval.clone())));

@@ -1,5 +1,7 @@
 //! What is known of each runtime besides its dialect.
 
+use std::time::Duration;
+
 use super::dialects::Dialect;
 
 pub struct Preset {
@@ -14,6 +16,8 @@ pub struct Preset {
     /// The secret variables that it keeps when confined.
     pub variables: &'static [&'static str],
     pub homes: &'static [Home],
+    /// How long it will wait for an approval.
+    pub patience: Duration,
     /// When it is confined, this variable leads it to a lasting folder apart from the owner's.
     pub own_data: Option<&'static str>,
 }
@@ -56,6 +60,7 @@ pub const ANY_ACP: Preset = Preset {
     reads: &[],
     variables: PROVIDER_KEYS,
     homes: &[],
+    patience: Duration::MAX,
     own_data: None,
 };
 
@@ -75,7 +80,7 @@ pub static PRESETS: [Preset; 7] = [
             logins: &[".credentials.json"],
             ..HOME
         }],
-        own_data: None,
+        ..ANY_ACP
     },
     Preset {
         name: "codex",
@@ -120,6 +125,8 @@ pub static PRESETS: [Preset; 7] = [
         dialect: Dialect::Hermes,
         args: Some(&["acp"]),
         login: "hermes model",
+        // After a minute it takes the silence for a denial, and says nothing of that.
+        patience: Duration::from_secs(58),
         reads: &["AGENTS.md"],
         homes: &[Home {
             variable: "HERMES_HOME",

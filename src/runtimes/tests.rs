@@ -131,7 +131,10 @@ fn every_dialect_gives_the_same_events_for_an_approved_or_denied_edit() {
             .map(|it| play.count(it));
         assert_eq!(counts, [1, 1, 1, 1, 1, 1, 0], "{runtime}-{scene}");
         let Conversation { answer, usage, session, .. } = play.dialogue.conversation();
-        assert!(answer.unwrap().trim().starts_with("done: ") && session.is_some(), "{runtime}-{scene}");
+        assert!(
+            answer.unwrap().trim().starts_with("done: ") && session.is_some(),
+            "{runtime}-{scene}"
+        );
         // Hermes has the model look at an edit twice more.
         let requests = if (runtime, scene) == ("hermes", "allowed") { 4 } else { 2 };
         assert_eq!(

@@ -89,6 +89,16 @@ impl Service {
         Ok(Self { folders: folders.clone(), spec: Spec::new(folders)?, manager: manager::native() })
     }
 
+    /// The reference console's, which runs this program with these arguments.
+    pub fn of_console(folders: &Folders, arguments: &[String]) -> Result<Self, ServiceError> {
+        let mut service = Self::of(folders)?;
+        // No profile's service has a name that begins so.
+        (service.spec.name, service.spec.profile) = ("ac-console".into(), "console".into());
+        service.spec.arguments =
+            arguments.iter().map(|word| manager::text(word.as_ref())).collect::<Result<_, _>>()?;
+        Ok(service)
+    }
+
     /// As [`of`](Self::of), where it must be installed.
     pub fn installed(folders: &Folders) -> Result<Self, ServiceError> {
         if !Self::is_installed(folders) {

@@ -25,8 +25,8 @@ use crate::{
     runtimes::{Act, Brief, Dialogue, Ending, Runtime, Terms, Wire},
 };
 
-/// How long a runtime has to save its session and leave, before it is signalled.
-const COURTESY: Duration = Duration::from_secs(3);
+/// How long a runtime has to end its turn, and then as long to leave, before it is signalled.
+const COURTESY: Duration = Duration::from_secs(2);
 /// A runtime that has exited can have left its output to a helper, which may never close it.
 const LAST_WORD: Duration = Duration::from_secs(1);
 /// Of what a runtime that gave no reason wrote last on standard error.
@@ -60,13 +60,9 @@ pub async fn run<'b>(
     let dialogue = Dialogue::new(runtime.clone(), brief, terms, assignment.opening(), prompt);
     let mut driver = Driver { job, assignment, dialogue, mail, time_left, saved_session: None };
     let outcome = driver.run(&runtime).await;
-    let late = driver.mail.close(false).into_iter().filter(|it| matches!(it, Letter::FollowUp(_)));
-    if late.count() > 0 || driver.dialogue.has_unsent_follow_up() {
-        driver.job.output.notify(
-            "the job ended before its runtime was given a follow-up; continue the job with that",
-        );
-    }
-    let conversation = reports::presentable(driver.dialogue.conversation(), driver.job.output);
+    let is_late = driver.mail.close(false).iter().any(|it| matches!(it, Letter::FollowUp(_)));
+    let mut conversation = reports::presentable(driver.dialogue.conversation(), driver.job.output);
+    conversation.missed_follow_up = is_late || driver.dialogue.has_unsent_follow_up();
     Outcome { conversation: Some(conversation), ..outcome }
 }
 
@@ -189,21 +185,26 @@ impl Driver<'_, '_> {
 
     /// Asks the runtime to leave, and hears it out, since its last words tell what it has spent.
     async fn part(&mut self, process: &mut Process, wire: &mut Wire) {
-        let until = Instant::now() + COURTESY;
         self.dialogue.interrupt(Instant::now());
-        self.act(process, wire);
-        wire.hang_up();
+        let mut until = Instant::now() + COURTESY;
+        let mut has_hung_up = false;
         loop {
+            self.act(process, wire);
+            if !has_hung_up && (!self.dialogue.is_mid_turn() || Instant::now() >= until) {
+                wire.hang_up();
+                (has_hung_up, until) = (true, Instant::now() + COURTESY);
+            }
             tokio::select! {
                 message = wire.receive() => match message {
                     Some(message) => self.dialogue.receive(message, Instant::now()),
-                    None => return,
+                    None => break,
                 },
                 len = process.stderr.read() => process.stderr.record(len, self.job.output),
-                () = sleep_until(until) => return,
+                () = sleep_until(until) => if has_hung_up { break },
             }
-            self.act(process, wire);
         }
+        self.dialogue.on_last_word();
+        self.act(process, wire);
     }
 
     /// Does what the dialogue has left to be done.

@@ -40,7 +40,11 @@ pub async fn place(context: &Context, spec: &JobSpec, id: &Id) -> Result<Place, 
     };
     let repo = repos::resolve(context, name).await?;
     if spec.worktree {
-        return Ok(Place::Worktree(worktrees::plan(&context.config, repo, id).await?.into()));
+        let purpose =
+            label(spec).trim_start_matches(spec.runtime.as_deref().unwrap_or_default()).into();
+        return Ok(Place::Worktree(
+            worktrees::plan(&context.config, repo, id, purpose).await?.into(),
+        ));
     }
     Ok(Place::Checkout(repo.path))
 }

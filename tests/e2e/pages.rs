@@ -45,8 +45,10 @@ fn only_a_signed_in_operator_sees_and_approves_a_machine() {
 
     let login = format!("{}/login", console.url());
     assert_eq!(post_form(&login, "", &[("token", "wrong")]).status, 401);
-    let signed_in = post_form(&login, "", &[("token", &console.token()), ("user_code", &code)]);
-    assert_eq!(signed_in.header("location"), format!("device?user_code={code}"));
+    let next = format!("device?user_code={code}");
+    assert_has(signed_out.text(), &format!(r#"name="next" value="{next}""#));
+    let signed_in = post_form(&login, "", &[("token", &console.token()), ("next", &next)]);
+    assert_eq!(signed_in.header("location"), next);
     let cookie = cookie_of(&signed_in);
     let page = get(link.as_str().unwrap(), &cookie);
     for shown in [

@@ -2,7 +2,7 @@
 
 use ac_protocol::ErrorCode;
 use axum::{
-    extract::{FromRequest, FromRequestParts, Request},
+    extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Request},
     http::{StatusCode, request::Parts},
 };
 use bytes::Bytes;
@@ -11,17 +11,21 @@ use serde::de::DeserializeOwned;
 use crate::{
     MAX_BYTES_IN_PLACE, blocking,
     error::{Error, Result},
+    server::MAX_FORM_BYTES,
 };
 
 /// JSON, whatever the content type says. No body at all reads as `{}`.
-pub struct Body<T>(pub T);
+pub struct Body<T, const MAX_BYTES: usize = MAX_FORM_BYTES>(pub T);
 pub struct Path<T>(pub T);
 pub struct Query<T>(pub T);
 
-impl<S: Sync + Send, T: DeserializeOwned + Send + 'static> FromRequest<S> for Body<T> {
+impl<S: Sync + Send, T: DeserializeOwned + Send + 'static, const MAX_BYTES: usize> FromRequest<S>
+    for Body<T, MAX_BYTES>
+{
     type Rejection = Error;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self> {
+    async fn from_request(mut request: Request, state: &S) -> Result<Self> {
+        DefaultBodyLimit::max(MAX_BYTES).apply(&mut request);
         let bytes =
             Bytes::from_request(request, state).await.map_err(|rejection| {
                 match rejection.status() {

@@ -1,234 +1,175 @@
-//! The operator's HTTP API.
+//! The console's HTTP API, which its pages and the `console` commands both act through.
 
-mod extract;
+mod admin;
+pub mod extract;
 mod follower;
 mod logs;
+mod machines;
+mod metrics;
+mod table;
+mod work;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use ac_protocol::{ErrorCode, Id, limits::MAX_BODY_BYTES};
+use ac_protocol::ErrorCode;
 use axum::{
-    Json, Router,
-    extract::{DefaultBodyLimit, Request, State},
-    http::{HeaderMap, Method, header},
+    Extension, Json, Router,
+    extract::{Request, State},
+    http::Method,
     middleware::{self, Next},
     response::Response,
-    routing::{get, post},
 };
-use serde::Deserialize;
+use serde_json::Value;
 
-use self::extract::{Body, Path, Query};
+use self::table::{Access, Table};
 use crate::{
-    after,
+    access::{Caller, bearer},
     error::{Error, Result},
     hub::Hub,
-    ledger::LedgerQuery,
-    now,
-    pages::Operator,
-    secret,
-    store::{Db, Decision, JobFilter, Ticket},
-    types::{
-        Applicant, Approval, Enrolment, GrantChange, JobView, Ledger, LoginLink, Machine,
-        NewEnrolment, NewRequest, RelayAddress, RelayPort, RequestView,
-    },
+    types::Role,
 };
 
-const LOGIN_LINK_LIFETIME: Duration = Duration::from_secs(600);
-const DEFAULT_ENROLMENT_LIFETIME: Duration = Duration::from_secs(3600);
-const MAX_ENROLMENT_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
-/// Within the time that proxies commonly allow a silent answer.
-const MAX_HOLD: Duration = Duration::from_secs(25);
-/// Room for the fields around a request's body.
-const ENVELOPE_BYTES: usize = 4096;
+/// Holds a session's form token, without which a browser's cookie may only read.
+pub const FORM_TOKEN_HEADER: &str = "x-form-token";
+
+const VIEWER: Access = Access { role: Role::Viewer, is_for_plugins: false };
+const OPERATOR: Access = Access { role: Role::Operator, is_for_plugins: false };
+const OWNER: Access = Access { role: Role::Owner, is_for_plugins: false };
+const ANY_VIEWER: Access = Access { is_for_plugins: true, ..VIEWER };
+const ANY_OPERATOR: Access = Access { is_for_plugins: true, ..OPERATOR };
 
 type HubState = State<Arc<Hub>>;
+type Who = Extension<Caller>;
 
 pub fn routes(hub: Arc<Hub>) -> Router<Arc<Hub>> {
-    Router::new()
-        .route("/machines", get(machines))
-        .route("/machines/{machine}", get(machine))
-        .route("/machines/{machine}/grants", post(change_grants))
-        .route("/machines/{machine}/revoke", post(revoke))
-        .route("/machines/{machine}/relay", get(relay_address).post(set_relay_port))
-        .route(
-            "/machines/{machine}/requests",
-            post(submit).layer(DefaultBodyLimit::max(MAX_BODY_BYTES + ENVELOPE_BYTES)),
+    let routes =
+        table().finish().0.fallback(async || Error::refused(ErrorCode::NotFound, "no such route"));
+    routes.layer(middleware::from_fn_with_state(hub, authenticate))
+}
+
+/// The API's OpenAPI document.
+pub fn openapi() -> Value {
+    table().finish().1
+}
+
+fn table() -> Table {
+    Table::new()
+        .add("GET /machines", ANY_VIEWER, "List the machines, by name", machines::list)
+        .add("GET /machines/{machine}", ANY_VIEWER, "Show a machine", machines::show)
+        .add(
+            "POST /machines/{machine}",
+            OWNER,
+            "Rename a machine, or set its labels",
+            machines::change,
         )
-        .route("/machines/{machine}/requests/{id}", get(request))
-        .route("/jobs", get(jobs))
-        .route("/jobs/{id}", get(job))
-        .route("/jobs/{id}/cancel", post(cancel))
-        .route("/jobs/{id}/log", get(logs::raw))
-        .route("/jobs/{id}/events", get(logs::events))
-        .route("/usage", get(usage))
-        .route("/usage/rebuild", post(rebuild_usage))
-        .route("/pairings/{code}", get(applicant))
-        .route("/pairings/{code}/approve", post(approve))
-        .route("/pairings/{code}/deny", post(deny))
-        .route("/enrolments", post(enrol))
-        .route("/login-links", post(login_link))
-        .fallback(async || Error::refused(ErrorCode::NotFound, "no such route"))
-        .layer(middleware::from_fn_with_state(hub, authenticate))
+        .add(
+            "POST /machines/{machine}/grants",
+            OWNER,
+            "Change a plugin's grants",
+            machines::change_grants,
+        )
+        .add(
+            "POST /machines/{machine}/revoke",
+            OWNER,
+            "Void a machine's credential",
+            machines::revoke,
+        )
+        .add(
+            "GET /machines/{machine}/relay",
+            VIEWER,
+            "Show where its legacy API is relayed",
+            machines::relay_address,
+        )
+        .add(
+            "POST /machines/{machine}/relay",
+            OWNER,
+            "Open or close its own port",
+            machines::set_relay_port,
+        )
+        .add(
+            "GET /pairings/{code}",
+            OWNER,
+            "Show a machine that asks to be paired",
+            machines::applicant,
+        )
+        .add("POST /pairings/{code}/approve", OWNER, "Approve it", machines::approve)
+        .add("POST /pairings/{code}/deny", OWNER, "Deny it", machines::deny)
+        .add(
+            "POST /machines/{machine}/requests",
+            ANY_VIEWER,
+            "Call a verb. A viewer has only those that read, and only an owner has update.start.",
+            work::submit,
+        )
+        .add(
+            "GET /machines/{machine}/requests/{id}",
+            ANY_VIEWER,
+            "Show a request and its answer",
+            work::request,
+        )
+        .add(
+            "POST /dispatches",
+            ANY_OPERATOR,
+            "Start a job on one or all of the machines with some labels",
+            work::dispatch,
+        )
+        .add("GET /jobs", ANY_VIEWER, "List jobs, newest first", work::jobs)
+        .add("GET /jobs/{id}", ANY_VIEWER, "Show a job", work::job)
+        .add("POST /jobs/{id}/cancel", ANY_OPERATOR, "Cancel a job", work::cancel)
+        .add("POST /jobs/{id}/rerun", ANY_OPERATOR, "Start the same job again", work::rerun)
+        .add("GET /jobs/{id}/log", ANY_VIEWER, "Read a job's output", logs::raw)
+        .add("GET /jobs/{id}/events", ANY_VIEWER, "Follow a job's events", logs::events)
+        .add(
+            "GET /jobs/{id}/search",
+            ANY_VIEWER,
+            "Find the lines of its output that hold some text",
+            logs::search,
+        )
+        .add("GET /usage", VIEWER, "Add up what models have taken", admin::usage)
+        .add("POST /usage/rebuild", OPERATOR, "Add it up again from the logs", admin::rebuild_usage)
+        .add("GET /activity", VIEWER, "List who did what, newest first", admin::activity)
+        .add(
+            "POST /login-links",
+            VIEWER,
+            "Make a link that signs a browser in once",
+            admin::login_link,
+        )
+        .add(
+            "POST /enrolments",
+            OWNER,
+            "Make a token that pairs machines with no approval",
+            admin::enrol,
+        )
+        .add("POST /enrolments/revoke", OWNER, "Void every such token", admin::revoke_enrolments)
+        .add("GET /tokens", OWNER, "List the named tokens", admin::tokens)
+        .add("POST /tokens", OWNER, "Make one", admin::add_token)
+        .add("POST /tokens/{name}/revoke", OWNER, "Void one", admin::revoke_token)
+        .add("GET /notifiers", OWNER, "List the notifiers", admin::notifiers)
+        .add("POST /notifiers", OWNER, "Add one", admin::add_notifier)
+        .add("POST /notifiers/{name}/test", OWNER, "Send one a test", admin::test_notifier)
+        .add("POST /notifiers/{name}/remove", OWNER, "Remove one", admin::remove_notifier)
+        .add("GET /metrics", VIEWER, "Read Prometheus metrics", metrics::read)
+        .add("GET /openapi.json", ANY_VIEWER, "Read this document", document)
 }
 
-pub fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then_some(token)
+async fn document(_: HubState) -> Result<Json<Value>> {
+    Ok(Json(openapi()))
 }
 
-/// A browser's session may only read, so that no other site can make it act.
-async fn authenticate(State(hub): HubState, request: Request, next: Next) -> Result<Response> {
-    let allowed = match bearer(request.headers()) {
-        Some(token) => secret::hash(token) == hub.operator,
-        None => {
-            request.method() == Method::GET
-                && Operator::of(&hub, request.headers()).await?.is_some()
-        }
+async fn authenticate(State(hub): HubState, mut request: Request, next: Next) -> Result<Response> {
+    let (headers, only_reads) = (request.headers(), request.method() == Method::GET);
+    let form_token =
+        headers.get(FORM_TOKEN_HEADER).and_then(|it| it.to_str().ok()).unwrap_or_default();
+    let caller = match bearer(headers) {
+        Some(token) => hub.caller_with(token).await?,
+        None => hub
+            .session(headers)
+            .await?
+            .filter(|it| only_reads || it.has_sent(form_token))
+            .map(|it| it.caller),
     };
-    if !allowed {
-        let message =
-            "the operator token is missing or wrong; it is in the console's `operator-token` file";
-        return Err(Error::refused(ErrorCode::Unauthorized, message));
-    }
+    let message = "the token is missing, wrong, expired or revoked; the owner's is in the console's `operator-token` file";
+    request
+        .extensions_mut()
+        .insert(caller.ok_or_else(|| Error::refused(ErrorCode::Unauthorized, message))?);
     Ok(next.run(request).await)
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Hold {
-    /// How long to hold the response for the machine's answer.
-    #[serde(default)]
-    hold_ms: u64,
-    plugin: Option<Id>,
-}
-
-async fn machines(State(hub): HubState) -> Result<Json<Vec<Machine>>> {
-    hub.machines().await.map(Json)
-}
-
-async fn machine(State(hub): HubState, Path(key): Path<String>) -> Result<Json<Machine>> {
-    hub.machine(key).await.map(Json)
-}
-
-async fn change_grants(
-    State(hub): HubState,
-    Path(key): Path<String>,
-    Body(change): Body<GrantChange>,
-) -> Result<Json<Machine>> {
-    hub.change_grants(key, change).await.map(Json)
-}
-
-async fn revoke(State(hub): HubState, Path(key): Path<String>) -> Result<Json<Machine>> {
-    hub.revoke(key, i64::MAX).await.map(Json)
-}
-
-async fn relay_address(
-    State(hub): HubState,
-    Path(key): Path<String>,
-    headers: HeaderMap,
-) -> Result<Json<RelayAddress>> {
-    Ok(Json(hub.relay_address(&hub.machine(key).await?.id, &headers).await))
-}
-
-async fn set_relay_port(
-    State(hub): HubState,
-    Path(key): Path<String>,
-    headers: HeaderMap,
-    Body(port): Body<RelayPort>,
-) -> Result<Json<RelayAddress>> {
-    let machine = hub.machine(key).await?.id;
-    hub.set_relay_port(machine.clone(), port.listen).await?;
-    Ok(Json(hub.relay_address(&machine, &headers).await))
-}
-
-async fn submit(
-    State(hub): HubState,
-    Path(key): Path<String>,
-    Query(hold): Query<Hold>,
-    Body(mut request): Body<NewRequest>,
-) -> Result<Json<RequestView>> {
-    request.plugin = request.plugin.or(hold.plugin);
-    answer(&hub, hub.submit(key, request).await?, hold.hold_ms).await
-}
-
-async fn request(
-    State(hub): HubState,
-    Path((key, id)): Path<(String, Id)>,
-    Query(hold): Query<Hold>,
-) -> Result<Json<RequestView>> {
-    let plugin = hold.plugin.unwrap_or_else(Id::console_plugin);
-    let seq = hub.store.run(move |db| db.find_request(&db.machine(&key)?.id, &plugin, &id)).await?;
-    answer(&hub, seq, hold.hold_ms).await
-}
-
-async fn answer(hub: &Hub, seq: i64, hold_ms: u64) -> Result<Json<RequestView>> {
-    let topic = hub.answers.get(seq);
-    let mut answered = topic.subscribe();
-    let view = hub.store.run_unsynced(move |db| db.request(seq)).await?;
-    if view.answer.is_some() || hold_ms == 0 {
-        return Ok(Json(view));
-    }
-    let _ = tokio::time::timeout(Duration::from_millis(hold_ms).min(MAX_HOLD), answered.changed())
-        .await;
-    hub.store.run(move |db| db.request(seq)).await.map(Json)
-}
-
-async fn jobs(State(hub): HubState, Query(filter): Query<JobFilter>) -> Result<Json<Vec<JobView>>> {
-    hub.list_jobs(filter).await.map(Json)
-}
-
-async fn job(State(hub): HubState, Path(id): Path<Id>) -> Result<Json<JobView>> {
-    Ok(Json(hub.job(id).await?.view))
-}
-
-async fn cancel(State(hub): HubState, Path(id): Path<Id>) -> Result<Json<JobView>> {
-    hub.cancel(id).await.map(Json)
-}
-
-async fn usage(State(hub): HubState, Query(query): Query<LedgerQuery>) -> Result<Json<Ledger>> {
-    hub.ledger(query).await.map(Json)
-}
-
-async fn rebuild_usage(
-    State(hub): HubState,
-    Query(query): Query<LedgerQuery>,
-) -> Result<Json<Ledger>> {
-    hub.clear_ledger().await?;
-    hub.ledger(query).await.map(Json)
-}
-
-async fn applicant(State(hub): HubState, Path(code): Path<String>) -> Result<Json<Applicant>> {
-    hub.use_code(code, None).await.map(Json)
-}
-
-async fn approve(
-    State(hub): HubState,
-    Path(code): Path<String>,
-    Body(approval): Body<Approval>,
-) -> Result<Json<Applicant>> {
-    hub.use_code(code, Some(Decision::Approve(approval))).await.map(Json)
-}
-
-async fn deny(State(hub): HubState, Path(code): Path<String>) -> Result<Json<Applicant>> {
-    hub.use_code(code, Some(Decision::Deny)).await.map(Json)
-}
-
-async fn enrol(State(hub): HubState, Body(new): Body<NewEnrolment>) -> Result<Json<Enrolment>> {
-    let lifetime = new.lifetime_ms.map_or(DEFAULT_ENROLMENT_LIFETIME, Duration::from_millis);
-    if lifetime > MAX_ENROLMENT_LIFETIME {
-        return Err(Error::refused(
-            ErrorCode::Invalid,
-            "an enrolment token may last at most 30 days",
-        ));
-    }
-    let expires_at = after(now(), lifetime);
-    let issue =
-        move |db: Db| db.issue(Ticket::Enrolment, &db.checked(new.approval)?, now(), expires_at);
-    Ok(Json(Enrolment { token: hub.store.run(issue).await?, expires_at }))
-}
-
-async fn login_link(State(hub): HubState, headers: HeaderMap) -> Result<Json<LoginLink>> {
-    let expires_at = after(now(), LOGIN_LINK_LIFETIME);
-    let code = hub.store.run(move |db| db.issue(Ticket::LoginLink, &(), now(), expires_at)).await?;
-    Ok(Json(LoginLink { url: format!("{}login?code={code}", hub.site.base(&headers)), expires_at }))
 }

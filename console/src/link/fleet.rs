@@ -94,6 +94,13 @@ impl Fleet {
         self.occupant(machine).map(|occupant| occupant.commands)
     }
 
+    pub fn count_online(&self) -> usize {
+        self.seats()
+            .values()
+            .filter(|seat| seat.occupant.as_ref().is_some_and(|it| !it.commands.is_closed()))
+            .count()
+    }
+
     pub fn wake(&self, machine: &Id) {
         self.occupant(machine).into_iter().for_each(|occupant| occupant.wake.notify_one());
     }

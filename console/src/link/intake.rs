@@ -52,6 +52,9 @@ struct Stream {
     rejected: bool,
     /// Its log could not be written, so it takes nothing more on this connection.
     stalled: bool,
+    /// The size past which its log takes no more output.
+    cap: u64,
+    is_capped: bool,
     result: Option<Job>,
 }
 
@@ -138,6 +141,7 @@ impl Intake {
             )));
             return Ok(());
         }
+        let events = stream.within_cap(events);
         if !stream.append(events).await {
             self.reconnect_at.get_or_insert_with(|| Instant::now() + STALL_RETRY);
             return Ok(());
@@ -309,12 +313,34 @@ impl Stream {
             committing: false,
             rejected: false,
             stalled: false,
+            cap: hub.retention.max_log_bytes,
+            is_capped: false,
             result: None,
         }
     }
 
     fn is_open(&self) -> bool {
         !self.stalled && self.result.is_none()
+    }
+
+    /// Past the cap, one gap stands for the rest. What a model has taken is kept for the ledger.
+    fn within_cap(&mut self, mut events: Vec<Event>) -> Vec<Event> {
+        if self.written.log_bytes >= self.cap {
+            events.retain(|event| {
+                event.kind.as_str() == "usage"
+                    && self.written.log_bytes < self.cap.saturating_mul(2)
+            });
+            if !std::mem::replace(&mut self.is_capped, true) {
+                events.insert(
+                    0,
+                    Event::gap(format!(
+                        "this log has reached the console's cap of {} bytes",
+                        self.cap
+                    )),
+                );
+            }
+        }
+        events
     }
 
     /// Says whether the events were written. If not, the stream is stalled.

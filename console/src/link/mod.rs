@@ -28,7 +28,7 @@ use tokio::{sync::mpsc, time::timeout};
 
 use self::{fleet::Occupancy, session::Session};
 use crate::{
-    api::bearer,
+    access::bearer,
     error::{Error, Result},
     hub::Hub,
     now,
@@ -88,7 +88,14 @@ async fn serve(hub: Arc<Hub>, credential: CredentialRow, codec: Codec, socket: W
         Ok((hello, occupancy)) => {
             Session::new(hub, credential, *hello).run(&mut wire, occupancy).await
         }
-        Err(error) => error,
+        Err(error) => {
+            let refusal = format!("refused: {error}");
+            let _ = hub
+                .store
+                .run_unsynced(move |db| db.set_last_error(&credential.machine, &refusal, now()))
+                .await;
+            error
+        }
     };
     // Reading on lets the agent close first. Unread data would reset the connection, `bye` and all.
     let farewell = async {

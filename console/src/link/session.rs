@@ -63,8 +63,9 @@ impl Session {
         let Err(ending) = self.serve(wire, &mut occupancy).await;
         self.intake.finish().await;
         let Hello { machine, journal, .. } = self.hello;
-        let seen = machine.clone();
+        let (seen, cause) = (machine.clone(), ending.to_string());
         let name = self.hub.store.run_unsynced(move |db| {
+            db.set_last_error(&seen, &cause, now())?;
             db.set_seen(&seen, &journal, now()).and_then(|()| db.machine(seen.as_str()))
         });
         if let Ok(machine) = name.await {

@@ -1,57 +1,60 @@
-//! The page on which an operator approves or denies a machine.
-
-use std::sync::Arc;
+//! The page on which an owner approves or denies a machine. It needs no script.
 
 use ac_protocol::job::Permission;
-use axum::{
-    Form,
-    extract::{Query, State},
-    http::HeaderMap,
-};
+use axum::Form;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::{Operator, Page, layout, session::sign_in_form};
+use super::{Page, Visit, layout::Fields};
 use crate::{
-    hub::Hub,
-    store::Decision,
-    types::{Applicant, Approval, Machine},
+    store::{Decision, MachineFilter},
+    types::{Applicant, Approval, Machine, Role},
 };
+
+/// Any other can be replaced with `console approve --replace`.
+const MAX_TO_REPLACE: u32 = 200;
 
 #[derive(Deserialize)]
 pub struct Code {
     user_code: Option<String>,
 }
 
-pub async fn show(
-    State(hub): State<Arc<Hub>>,
-    headers: HeaderMap,
-    Query(Code { user_code }): Query<Code>,
-) -> Page {
-    let Some(operator) = Operator::of(&hub, &headers).await? else {
-        return Ok(sign_in_form(user_code.as_deref()));
-    };
-    let content = match user_code {
+pub async fn show(visit: Visit, Fields(Code { user_code }): Fields<Code>) -> Page {
+    visit.session.caller.require(Role::Owner)?;
+    let form = match user_code {
         Some(code) => {
-            approval_form(&operator, &hub.use_code(code, None).await?, &hub.machines().await?)
+            let applicant = visit.hub.use_code(code, None).await?;
+            let mut machines = visit
+                .hub
+                .machines(MachineFilter { limit: Some(MAX_TO_REPLACE), ..MachineFilter::default() })
+                .await?;
+            if let Some(own) =
+                applicant.previous.as_ref().filter(|own| machines.iter().all(|it| it.id != **own))
+            {
+                machines.push(visit.hub.machine(own.to_string()).await?);
+            }
+            approval_form(&visit, &applicant, &machines)
         }
         None => code_form(),
     };
-    Ok(layout("Pair a machine", Some(&operator), content))
+    visit
+        .page(
+            "Machines",
+            "Pair a machine",
+            html! { section.card.narrow { h1 { "Pair a machine" } (form) } },
+        )
+        .await
 }
 
 /// The form is a list of pairs, because its check boxes repeat one name.
-pub async fn decide(
-    State(hub): State<Arc<Hub>>,
-    headers: HeaderMap,
-    Form(form): Form<Vec<(String, String)>>,
-) -> Page {
+pub async fn decide(visit: Visit, Form(form): Form<Vec<(String, String)>>) -> Page {
     let values = |wanted: &'static str| {
         form.iter().filter(move |(name, _)| name == wanted).map(|(_, value)| value.clone())
     };
     let value = |wanted| values(wanted).next().unwrap_or_default();
-    let operator = Operator::submitting(&hub, &headers, &value("form_token")).await?;
-    let applicant = hub.use_code(value("user_code"), None).await?;
+    visit.check_form(&value("form_token"))?;
+    visit.session.caller.require(Role::Owner)?;
+    let applicant = visit.hub.use_code(value("user_code"), None).await?;
     let (decision, title, sequel) = if value("decision") == "approve" {
         let replace = Some(value("replace")).filter(|machine| !machine.is_empty());
         let withhold = applicant
@@ -59,53 +62,61 @@ pub async fn decide(
             .into_iter()
             .filter(|asked| !values("grant").any(|it| it == *asked))
             .collect();
-        let approval = Approval { grant: None, withhold, as_new: replace.is_none(), replace };
+        let labels = value("labels").split([',', ' ']).map(Into::into).collect();
+        let approval =
+            Approval { grant: None, withhold, as_new: replace.is_none(), replace, labels };
         (Decision::Approve(approval), "Approved", " will finish pairing in a moment.")
     } else {
         (Decision::Deny, "Denied", " was not paired.")
     };
-    hub.use_code(applicant.user_code, Some(decision)).await?;
-    Ok(layout(
-        title,
-        Some(&operator),
-        html! { p { strong { (applicant.name) } (sequel) } p { a href="./" { "See the machines" } } },
-    ))
+    visit
+        .hub
+        .use_code(applicant.user_code, Some((visit.session.caller.name.clone(), decision)))
+        .await?;
+    let content = html! {
+        section.card.narrow {
+            h1 { (title) }
+            p { strong { (applicant.name) } (sequel) }
+            p { a.button.primary href="./" { "See the machines" } }
+        }
+    };
+    visit.page("Machines", title, content).await
 }
 
 pub fn code_form() -> Markup {
     html! {
-        form action="device" {
-            label { "Code " input name="user_code" placeholder="XXXX-XXXX" required autocomplete="off" autocapitalize="characters"; }
-            " " button.primary { "Continue" }
+        form.row action="device" {
+            label { "Pairing code" input name="user_code" placeholder="XXXX-XXXX" required autocomplete="off" autocapitalize="characters"; }
+            button.primary { "Continue" }
         }
     }
 }
 
-fn approval_form(operator: &Operator, applicant: &Applicant, machines: &[Machine]) -> Markup {
+fn approval_form(visit: &Visit, applicant: &Applicant, machines: &[Machine]) -> Markup {
     html! {
         p { "Approve only if you started this pairing, and the machine shows this same code." }
         p.code { (applicant.user_code) }
-        dl {
-            dt { "Name" } dd { (applicant.name) }
-            dt { "System" } dd { (applicant.os) }
-            dt { "Asking from" } dd { (applicant.address) }
+        dl.facts {
+            div { dt { "Name" } dd { (applicant.name) } }
+            div { dt { "System" } dd { (applicant.os) } }
+            div { dt { "Asking from" } dd { (applicant.address) } }
             @if let Some(permission) = applicant.max_permission {
-                dt { "Jobs get at most" }
-                dd { code { (permission) } @if permission == Permission::FullAccess { ", which is all that its owner can do" } }
+                div { dt { "Jobs get at most" } dd { code { (permission) } @if permission == Permission::FullAccess { ", which is all that its owner can do" } } }
             }
         }
-        form method="post" action="device" {
-            (operator.form_token())
+        form.stack method="post" action="device" {
+            (visit.form_token())
             input type="hidden" name="user_code" value=(applicant.user_code);
-            fieldset {
+            fieldset.checks {
                 legend { "Capabilities to grant this console" }
                 @for capability in &applicant.capabilities {
-                    label { input type="checkbox" name="grant" value=(capability) checked; " " code { (capability) } }
+                    label.check { input type="checkbox" name="grant" value=(capability) checked; code { (capability) } }
                 }
             }
+            label { "Labels" input name="labels" placeholder="linux, gpu" autocomplete="off" autocapitalize="none"; }
             @if !machines.is_empty() {
                 label {
-                    "Pair it as "
+                    "Pair it as"
                     select name="replace" {
                         option value="" { "a new machine" }
                         @for machine in machines {
@@ -115,10 +126,12 @@ fn approval_form(operator: &Operator, applicant: &Applicant, machines: &[Machine
                         }
                     }
                 }
-                p.note { "A replaced machine keeps its name, grants and history. It gains only the ticked capabilities that it did not offer before." }
+                p.muted { "A replaced machine keeps its name, grants and history. It gains only the ticked capabilities that it did not offer before." }
             }
-            button.primary name="decision" value="approve" { "Approve" } " "
-            button name="decision" value="deny" { "Deny" }
+            div.actions {
+                button.primary name="decision" value="approve" { "Approve" }
+                button name="decision" value="deny" { "Deny" }
+            }
         }
     }
 }

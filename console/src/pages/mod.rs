@@ -1,114 +1,90 @@
-//! The pages. Every link is relative and every page is at the top, so any path prefix works.
+//! The pages. They only show: their forms act through the API, by way of `assets/console.js`.
+//!
+//! Every link is relative and every page is at the top, so any path prefix works. All text goes
+//! through maud, which escapes it, and [`markdown`] is the one place that makes markup of it.
 
+mod activity;
 mod approval;
+mod assets;
+mod conversation;
+mod grants;
+mod job;
+mod jobs;
+mod layout;
+mod log;
+mod machine;
+mod machines;
+mod markdown;
+mod new_job;
+mod panels;
+mod parts;
 mod session;
-
-pub use session::Operator;
+mod settings;
+mod usage;
 
 use std::sync::Arc;
 
 use axum::{
     Router,
-    extract::State,
-    http::{HeaderMap, header},
-    response::{Html, IntoResponse, Response},
+    response::{IntoResponse, Response},
     routing::{get, post},
 };
-use maud::{DOCTYPE, Markup, html};
+use maud::html;
 
+use self::layout::Visit;
 use crate::{
     error::{Error, http_status},
     hub::Hub,
-    store::JobFilter,
 };
 
 pub fn routes() -> Router<Arc<Hub>> {
     Router::new()
-        .route("/", get(home))
-        .route("/style.css", get(([(header::CONTENT_TYPE, "text/css")], include_str!("style.css"))))
+        .route("/", get(machines::show))
+        .route("/machine", get(machine::show))
+        .route("/grants", get(grants::show))
+        .route("/new", get(new_job::show))
+        .route("/jobs", get(jobs::show))
+        .route("/approvals", get(jobs::approvals))
+        .route("/job", get(job::show))
+        .route("/lines", get(log::chunk))
+        .route("/panel", post(panels::show))
+        .route("/usage", get(usage::show))
+        .route("/activity", get(activity::show))
+        .route("/settings", get(settings::show))
+        .route("/device", get(approval::show).post(approval::decide))
         .route("/login", get(session::sign_in_by_link).post(session::sign_in_by_token))
         .route("/logout", post(session::sign_out))
-        .route("/device", get(approval::show).post(approval::decide))
+        .route("/assets/{name}", get(assets::serve))
 }
 
-/// An error shown as a page.
-struct Problem(Error);
+/// Why a page is not shown.
+pub enum Problem {
+    Failed(Error),
+    /// With the page to go on to afterwards.
+    SignedOut(String),
+}
 
 type Page = Result<Response, Problem>;
 
-async fn home(State(hub): State<Arc<Hub>>, headers: HeaderMap) -> Page {
-    let Some(operator) = Operator::of(&hub, &headers).await? else {
-        return Ok(session::sign_in_form(None));
-    };
-    let (machines, jobs) = (hub.machines().await?, hub.list_jobs(JobFilter::default()).await?);
-    let content = html! {
-        @if !machines.is_empty() {
-            div.scroll { table {
-                tr { th { "Name" } th { "State" } th { "System" } th { "Version" } }
-                @for machine in &machines {
-                    tr {
-                        td { (machine.name) }
-                        td { (machine.state()) }
-                        td { (machine.profile.os) " " (machine.profile.arch) }
-                        td { (machine.profile.version) }
-                    }
-                }
-            } }
-        }
-        p { "To add a machine, run " code { "ac-agent pair --console " (hub.site.base(&headers)) } " on it, and enter its code here." }
-        (approval::code_form())
-        @if !jobs.is_empty() {
-            h2 { "Recent jobs" }
-            div.scroll { table {
-                tr { th { "Job" } th { "Machine" } th { "Status" } th { "Command" } }
-                @for view in &jobs {
-                    tr {
-                        td { a href={ "api/jobs/" (view.job.id) "/log" } download={ (view.job.id) ".log" } { (view.job.id) } }
-                        td { (view.machine_name) }
-                        td { (view.job.status) }
-                        td { code { (view.job.label) } }
-                    }
-                }
-            } }
-        }
-    };
-    Ok(layout("Machines", Some(&operator), content))
-}
-
-fn layout(title: &str, operator: Option<&Operator>, content: Markup) -> Response {
-    let page = html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (title) " · ac-agent" }
-                link rel="stylesheet" href="style.css";
-            }
-            body {
-                header {
-                    a href="./" { "ac-agent console" }
-                    @if let Some(operator) = operator {
-                        form method="post" action="logout" { (operator.form_token()) button { "Sign out" } }
-                    }
-                }
-                main { h1 { (title) } (content) }
-            }
-        }
-    };
-    Html(page.into_string()).into_response()
-}
-
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
-        Self(error)
+        Self::Failed(error)
     }
 }
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let fault = self.0.into_fault();
-        let content = html! { p role="alert" { (fault.message) } p { a href="./" { "Back to the console" } } };
-        (http_status(&fault), layout("That did not work", None, content)).into_response()
+        let fault = match self {
+            Self::SignedOut(next) => return session::sign_in_form(&next, None),
+            Self::Failed(error) => error.into_fault(),
+        };
+        let content = html! {
+            section.card.narrow {
+                h1 { "That did not work" }
+                p role="alert" { (parts::with_code(&fault.message)) }
+                p { a href="./" { "Back to the console" } }
+            }
+        };
+        (http_status(&fault), layout::document("That did not work", None, content)).into_response()
     }
 }

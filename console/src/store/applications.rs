@@ -7,12 +7,12 @@ use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 use serde_json::to_string;
 
-use super::{Db, json, machines::capability_name};
+use super::{Db, checked_labels, json, machines::capability_name};
 use crate::{
     after,
     error::{Error, Result},
     secret,
-    types::{Applicant, Approval, GrantChange, Machine},
+    types::{Applicant, Approval, GrantChange, Machine, MachineChange},
 };
 
 pub const CODE_LIFETIME: Duration = Duration::from_secs(600);
@@ -92,6 +92,7 @@ impl Db<'_> {
         for capability in approval.grant.iter().flatten() {
             capability_name(capability)?;
         }
+        approval.labels = checked_labels(&approval.labels)?;
         if let Some(key) = &mut approval.replace {
             *key = self.machine(key)?.id.to_string();
         }
@@ -141,7 +142,7 @@ impl Db<'_> {
         now: Timestamp,
     ) -> Result<(Machine, String)> {
         let previous = applicant.previous.filter(|_| !approval.as_new).map(|id| id.to_string());
-        let Machine { id, mut profile, .. } = match approval.replace.or(previous) {
+        let Machine { id, mut profile, labels, .. } = match approval.replace.or(previous) {
             Some(key) => self.machine(&key)?,
             None => self.add_machine(&applicant.name, now)?,
         };
@@ -159,6 +160,10 @@ impl Db<'_> {
         (profile.offer.capabilities, profile.offer.max_permission) =
             (applicant.capabilities, applicant.max_permission);
         self.set_profile(&id, &profile)?;
+        self.change_machine(
+            id.as_str(),
+            &MachineChange { name: None, labels: Some(&labels | &approval.labels) },
+        )?;
         let token = self.add_credential(&id)?;
         Ok((self.change_grants(id.as_str(), GrantChange { add, ..GrantChange::default() })?, token))
     }

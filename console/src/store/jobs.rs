@@ -2,24 +2,24 @@ use ac_protocol::{
     ErrorCode, Fault, Id, Timestamp,
     job::{Job, Status},
 };
-use rusqlite::Row;
+use rusqlite::{Row, params_from_iter, types::Value};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::to_string;
 
-use super::{Db, id, json};
+use super::{Db, id, json, page_size};
 use crate::{
     error::{Error, Result},
+    now,
     types::{JobView, MachineState},
 };
 
 /// Unfinished jobs that one machine may tell of, which is several times what an agent holds.
 const MAX_ADOPTED: u32 = 5000;
-const DEFAULT_LISTED: u32 = 50;
-const MAX_LISTED: u32 = 1000;
 
 const SELECT: &str = "SELECT j.seq, request, job, j.machine, name, stream_offset, log_bytes, gaps,
         NOT EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0),
-        (SELECT wait_until FROM requests WHERE seq = request AND sent = 0 AND answered = 0)
+        (SELECT wait_until FROM requests WHERE seq = request AND sent = 0 AND answered = 0), started_by, log_expired
     FROM jobs AS j JOIN machines AS m ON m.id = j.machine";
 
 /// A job. Unless its machine is revoked, that reads as offline: only the hub knows better.
@@ -39,10 +39,14 @@ pub struct LogMark {
     pub gaps: u32,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JobFilter {
     pub machine: Option<String>,
+    pub status: Option<Status>,
+    pub plugin: Option<Id>,
+    /// A part of a job's id, command, prompt or repository.
+    pub q: Option<String>,
     /// Only the jobs older than this one, for paging.
     pub before: Option<Id>,
     pub limit: Option<u32>,
@@ -66,42 +70,49 @@ impl Db<'_> {
     }
 
     pub fn existing_job(self, id: &Id) -> Result<JobRow> {
-        let unknown = || format!("there is no job {id}; `ac-agent console jobs` lists them");
-        self.job(id)?.ok_or_else(|| Error::refused(ErrorCode::NotFound, unknown()))
+        self.job(id)?.ok_or_else(|| no_such_job(id))
     }
 
     /// Newest first.
     pub fn jobs(self, filter: &JobFilter) -> Result<Vec<JobRow>> {
-        let limit = filter.limit.unwrap_or(DEFAULT_LISTED);
-        if limit > MAX_LISTED {
-            return Err(Error::refused(
-                ErrorCode::Invalid,
-                format!("`limit` may be at most {MAX_LISTED}"),
-            ));
-        }
         let before = filter
             .before
             .as_ref()
             .map_or(Ok(i64::MAX), |id| self.existing_job(id).map(|row| row.seq))?;
-        let waiting = if filter.waiting {
-            "ended = 0 AND job -> '$.conversation.waiting' IS NOT NULL AND"
-        } else {
-            ""
-        };
-        let page = format!("{waiting} j.seq < ? ORDER BY j.seq DESC LIMIT ?");
-        match filter.machine.as_deref().map(|key| self.machine(key)).transpose()? {
-            Some(machine) => self.all(
-                &format!("{SELECT} WHERE j.machine = ? AND {page}"),
-                (machine.id.as_str(), before, limit),
-                job_row,
+        let machine = filter.machine.as_deref().map(|key| self.machine(key)).transpose()?;
+        let words = filter.q.as_ref().map(|words| words.trim().to_lowercase());
+        // Each test is there only if it is wanted, so that SQLite can choose an index by it.
+        let tests = [
+            ("j.machine = ?", machine.as_ref().map(|machine| machine.id.as_str())),
+            ("status = ?", filter.status.map(Status::as_str)),
+            ("plugin = ?", filter.plugin.as_ref().map(Id::as_str)),
+            ("instr(words, ?)", words.as_deref()),
+        ];
+        let (mut tests, values): (Vec<_>, Vec<_>) =
+            tests.into_iter().filter_map(|(test, value)| Some((test, value?))).unzip();
+        tests.extend(filter.waiting.then_some("asks").into_iter().chain(["j.seq < ?"]));
+        let sql = format!("{SELECT} WHERE {} ORDER BY j.seq DESC LIMIT ?", tests.join(" AND "));
+        let numbers = [before, page_size(filter.limit)?.into()].map(Value::Integer);
+        self.all(
+            &sql,
+            params_from_iter(
+                values.into_iter().map(|text| Value::Text(text.into())).chain(numbers),
             ),
-            None => self.all(&format!("{SELECT} WHERE {page}"), (before, limit), job_row),
-        }
+            job_row,
+        )
+    }
+
+    pub fn count_asking_jobs(self) -> Result<u32> {
+        self.count("SELECT count(*) FROM jobs WHERE asks", [])
+    }
+
+    pub fn count_jobs_by_status(self) -> Result<Vec<(String, i64)>> {
+        self.tally("SELECT status, count(*) FROM jobs GROUP BY status")
     }
 
     /// The jobs that a machine has accepted and not reported the end of.
     pub fn unfinished_jobs(self, machine: &Id) -> Result<Vec<Id>> {
-        let sql = "SELECT id FROM jobs WHERE machine = ? AND ended = 0 AND job ->> 'status' != 'pending' ORDER BY seq";
+        let sql = "SELECT id FROM jobs WHERE machine = ? AND ended = 0 AND status != 'pending' ORDER BY seq";
         self.all(sql, [machine.as_str()], |row| id(row, 0))
     }
 
@@ -121,9 +132,29 @@ impl Db<'_> {
         self.job(id)
     }
 
-    pub(super) fn add_job(self, machine: &Id, request: Option<i64>, job: &Job) -> Result<()> {
-        let sql = "INSERT INTO jobs (id, machine, request, job) VALUES (?, ?, ?, ?)";
-        self.execute(sql, (job.id.as_str(), machine.as_str(), request, to_string(job)?)).map(drop)
+    /// `request` is the number of the one that starts it, and who made that.
+    pub(super) fn add_job(
+        self,
+        machine: &Id,
+        request: Option<(i64, &str)>,
+        job: &Job,
+    ) -> Result<()> {
+        let sql = "INSERT INTO jobs (id, machine, request, started_by, status, plugin, words, job) VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+        let (request, by) = request.unzip();
+        self.execute(
+            sql,
+            (
+                job.id.as_str(),
+                machine.as_str(),
+                request,
+                by,
+                job.status.as_str(),
+                job.plugin.as_str(),
+                words(job),
+                to_string(job)?,
+            ),
+        )
+        .map(drop)
     }
 
     /// Takes a job's new state, unless it has ended. What was asked for is not the machine's to restate.
@@ -135,8 +166,25 @@ impl Db<'_> {
             // A continuation need not name its repository.
             job.repo = known.repo.or(job.repo);
         }
-        let sql = "UPDATE jobs SET job = ?, ended = ? WHERE seq = ? AND ended = 0";
-        self.execute(sql, (to_string(&job)?, job.status.is_final(), row.seq)).map(drop)
+        let sql = "UPDATE jobs SET job = ?, ended = ?, ended_at = ?, status = ?, plugin = ?, words = ?, asks = ?, is_coding = ?
+                   WHERE seq = ? AND ended = 0";
+        let (is_final, is_coding) = (job.status.is_final(), job.conversation.is_some());
+        let asks = !is_final && job.conversation.as_ref().is_some_and(|it| !it.waiting.is_empty());
+        let row_values = (
+            to_string(&job)?,
+            is_final,
+            is_final.then(now),
+            job.status.as_str(),
+            job.plugin.as_str(),
+            words(&job),
+            asks,
+            is_coding,
+            row.seq,
+        );
+        if self.execute(sql, row_values)? > 0 {
+            self.post_notices(&row.view, &job)?;
+        }
+        Ok(())
     }
 
     pub fn set_mark(self, seq: i64, mark: LogMark) -> Result<()> {
@@ -147,6 +195,18 @@ impl Db<'_> {
         )
         .map(drop)
     }
+}
+
+pub fn no_such_job(id: &Id) -> Error {
+    Error::refused(
+        ErrorCode::NotFound,
+        format!("there is no job {id}; `ac-agent console jobs` lists them"),
+    )
+}
+
+fn words(job: &Job) -> String {
+    format!("{} {} {:.400}", job.id, job.repo.as_deref().unwrap_or_default(), job.label)
+        .to_lowercase()
 }
 
 fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
@@ -160,6 +220,8 @@ fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
         machine_state: if row.get(8)? { MachineState::Revoked } else { MachineState::Offline },
         wait_until: row.get(9)?,
         gaps: mark.gaps,
+        started_by: row.get(10)?,
+        log_expired: row.get(11)?,
     };
     Ok(JobRow { seq: row.get(0)?, request: row.get(1)?, view, mark })
 }

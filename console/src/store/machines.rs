@@ -5,20 +5,26 @@ use std::{
 
 use ac_protocol::{ErrorCode, Grants, Id, Timestamp};
 use rusqlite::Row;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::to_string;
 
 use super::{Db, id, json};
 use crate::{
     error::{Error, Result},
     secret,
-    types::{GrantChange, Machine, Profile},
+    types::{GrantChange, LastError, Load, Machine, MachineChange, Profile},
 };
 
 /// All of a machine's grants travel in one frame.
 const MAX_GRANTS_BYTES: usize = 256 << 10;
 
+const MAX_NAME_CHARS: usize = 64;
+const MAX_LABELS: usize = 32;
+const MAX_LABEL_BYTES: usize = 64;
+
 const SELECT: &str = "SELECT id, name, profile, grants, paired_at, last_seen_at,
-    NOT EXISTS (SELECT 1 FROM credentials WHERE machine = machines.id AND revoked = 0) FROM machines";
+    NOT EXISTS (SELECT 1 FROM credentials WHERE machine = machines.id AND revoked = 0), labels, last_error FROM machines";
 
 #[derive(Debug, Clone)]
 pub struct CredentialRow {
@@ -28,10 +34,82 @@ pub struct CredentialRow {
     pub revoked: bool,
 }
 
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MachineFilter {
+    /// Labels that a machine must all have, with commas between them.
+    pub label: Option<String>,
+    /// A part of its name or of a label.
+    pub q: Option<String>,
+    /// Only those whose name comes after this one, for paging.
+    pub after: Option<String>,
+    /// By default there is none.
+    pub limit: Option<u32>,
+}
+
 impl Db<'_> {
-    /// Every machine reads as offline: only the hub knows better.
-    pub fn machines(self) -> Result<Vec<Machine>> {
-        self.all(&format!("{SELECT} ORDER BY name"), [], machine)
+    /// By name. Every machine reads as offline and idle: only the hub knows better.
+    pub fn machines(
+        self,
+        MachineFilter { label, q, after, limit }: &MachineFilter,
+    ) -> Result<Vec<Machine>> {
+        let labels = checked_labels(label.iter().flat_map(|list| list.split(',')))?;
+        let sql = format!(
+            "{SELECT} WHERE name > ?1 AND instr(lower(name) || labels, lower(?2))
+             AND NOT EXISTS (SELECT value FROM json_each(?3) EXCEPT SELECT value FROM json_each(labels))
+             ORDER BY name LIMIT ?4"
+        );
+        let [after, q] = [after, q].map(|text| text.as_deref().unwrap_or_default().trim());
+        self.all(&sql, (after, q, to_string(&labels)?, limit.map_or(-1, i64::from)), machine)
+    }
+
+    pub fn count_machines(self) -> Result<u32> {
+        self.count("SELECT count(*) FROM machines", [])
+    }
+
+    pub fn load(self, machine: &Id) -> Result<Load> {
+        let sql = "SELECT count(*) FILTER (WHERE status = 'running'), count(*) FILTER (WHERE status != 'running')
+                   FROM jobs INDEXED BY jobs_open WHERE machine = ? AND ended = 0";
+        let load = self.first(sql, [machine.as_str()], |row| {
+            Ok(Load { running: row.get(0)?, waiting: row.get(1)? })
+        });
+        Ok(load?.unwrap_or_default())
+    }
+
+    pub fn change_machine(
+        self,
+        key: &str,
+        MachineChange { name, labels }: &MachineChange,
+    ) -> Result<Machine> {
+        let machine = self.machine(key)?;
+        let labels = checked_labels(labels.as_ref().unwrap_or(&machine.labels))?;
+        let (id, name) = (machine.id.as_str(), name.as_deref().unwrap_or(&machine.name).trim());
+        if !is_name(name) {
+            return Err(Error::refused(
+                ErrorCode::Invalid,
+                format!("a name has 1 to {MAX_NAME_CHARS} printable characters"),
+            ));
+        } else if self.count(
+            "SELECT count(*) FROM machines WHERE (id = ?1 OR name = ?1) AND id != ?2",
+            [name, id],
+        )? > 0
+        {
+            return Err(Error::refused(
+                ErrorCode::Conflict,
+                format!("another machine is called {name}"),
+            ));
+        }
+        self.execute(
+            "UPDATE machines SET name = ?, labels = ? WHERE id = ?",
+            (name, to_string(&labels)?, id),
+        )?;
+        self.machine(id)
+    }
+
+    pub fn set_last_error(self, machine: &Id, message: &str, at: Timestamp) -> Result<()> {
+        let error = to_string(&LastError { at, message: format!("{message:.500}") })?;
+        self.execute("UPDATE machines SET last_error = ? WHERE id = ?", (error, machine.as_str()))
+            .map(drop)
     }
 
     /// By id, or else by name in any letter case.
@@ -51,7 +129,7 @@ impl Db<'_> {
         let (id, mut name, mut number) = (secret::new_id(), wanted.to_owned(), 1);
         while self.count("SELECT count(*) FROM machines WHERE name = ?", [&name])? > 0 {
             number += 1;
-            name = format!("{wanted}-{number}");
+            name = format!("{wanted:.56}-{number}");
         }
         let sql = "INSERT INTO machines (id, name, profile, grants, paired_at) VALUES (?, ?, '{}', '{}', ?)";
         self.execute(sql, (id.as_str(), name, now))?;
@@ -160,6 +238,29 @@ pub(super) fn capability_name(typed: &str) -> Result<String> {
     ))
 }
 
+pub fn is_name(text: &str) -> bool {
+    (1..=MAX_NAME_CHARS).contains(&text.trim().chars().count()) && !text.contains(char::is_control)
+}
+
+/// Checks labels as a person typed them, and gives their plain forms.
+pub fn checked_labels(
+    typed: impl IntoIterator<Item = impl AsRef<str>>,
+) -> Result<BTreeSet<String>> {
+    let plain = typed.into_iter().map(|label| label.as_ref().trim().to_ascii_lowercase());
+    let labels: BTreeSet<_> = plain.filter(|label| !label.is_empty()).collect();
+    let is_label = |label: &String| {
+        label.len() <= MAX_LABEL_BYTES
+            && label.chars().all(|c| c.is_ascii_alphanumeric() || "._-=:/".contains(c))
+    };
+    if labels.len() <= MAX_LABELS && labels.iter().all(is_label) {
+        return Ok(labels);
+    }
+    let message = format!(
+        "give up to {MAX_LABELS} labels, each of up to {MAX_LABEL_BYTES} letters, digits and any of ._-=:/"
+    );
+    Err(Error::refused(ErrorCode::Invalid, message))
+}
+
 fn machine(row: &Row) -> rusqlite::Result<Machine> {
     Ok(Machine {
         id: id(row, 0)?,
@@ -170,5 +271,8 @@ fn machine(row: &Row) -> rusqlite::Result<Machine> {
         paired_at: row.get(4)?,
         last_seen_at: row.get(5)?,
         revoked: row.get(6)?,
+        labels: json(row, 7)?,
+        load: Load::default(),
+        last_error: json(row, 8)?,
     })
 }

@@ -1,15 +1,23 @@
 //! The console's database. Each function that is handed a [`Db`] runs in one transaction.
 
+mod actions;
 mod applications;
+mod backup;
 mod jobs;
 mod machines;
+mod notices;
 mod requests;
+mod retention;
 mod tickets;
+mod tokens;
 mod usage;
 
+pub use actions::{ActionFilter, Deed};
 pub use applications::{CODE_LIFETIME, Decision, POLL_INTERVAL};
-pub use jobs::{JobFilter, JobRow, LogMark};
-pub use machines::{CredentialRow, grants_frame};
+pub use backup::backup;
+pub use jobs::{JobFilter, JobRow, LogMark, no_such_job};
+pub use machines::{CredentialRow, MachineFilter, checked_labels, grants_frame, is_name};
+pub use notices::{Notice, Parcel};
 pub use requests::{Closed, Due, Submission};
 pub use tickets::Ticket;
 pub use usage::Unread;
@@ -19,11 +27,15 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use ac_protocol::Id;
+use ac_protocol::{ErrorCode, Id};
 use rusqlite::{Connection, Params, Row, types::FromSqlError};
 use serde::de::DeserializeOwned;
 
-use crate::{ConsoleError, blocking, disk, error::Result, secret};
+use crate::{
+    ConsoleError, blocking, disk,
+    error::{Error, Result},
+    secret,
+};
 
 /// The version of the database and the log files, and the oldest version that can read them.
 /// SQLite's `user_version` holds the first in its low half and the second in its high half.
@@ -120,6 +132,11 @@ impl Db<'_> {
         Ok(self.0.prepare_cached(sql)?.query_map(params, read)?.next().transpose()?)
     }
 
+    /// Every row of a query that gives names and numbers.
+    fn tally(self, sql: &str) -> Result<Vec<(String, i64)>> {
+        self.all(sql, [], |row| row.try_into())
+    }
+
     fn count(self, sql: &str, params: impl Params) -> Result<u32> {
         Ok(self.first(sql, params, |row| row.get(0))?.unwrap_or(0))
     }
@@ -147,6 +164,18 @@ fn doubt_a_copy(connection: &mut Connection, place: &str) -> rusqlite::Result<()
         transaction.execute(sql, [])?;
     }
     transaction.commit()
+}
+
+fn optional_id(row: &Row, column: usize) -> rusqlite::Result<Option<Id>> {
+    row.get_ref(column)?.as_str_or_null()?.map(|_| id(row, column)).transpose()
+}
+
+/// Refuses a page that is too long.
+fn page_size(asked: Option<u32>) -> Result<u32> {
+    const USUAL: u32 = 50;
+    const MOST: u32 = 1000;
+    let refusal = || Error::refused(ErrorCode::Invalid, format!("`limit` may be at most {MOST}"));
+    Some(asked.unwrap_or(USUAL)).filter(|&size| size <= MOST).ok_or_else(refusal)
 }
 
 fn id(row: &Row, column: usize) -> rusqlite::Result<Id> {

@@ -3,22 +3,26 @@
 use ac_protocol::{
     ErrorCode, Fault, Id, Timestamp,
     frame::{Answer, Request},
-    job::{self, Job, JobAnswer, JobSpec, Status},
+    job::{self, Job, JobAnswer, JobRef, JobSpec, Status},
     limits::MAX_OPEN_REQUESTS,
 };
 use rusqlite::Row;
 use serde_json::value::RawValue;
 
-use super::{Db, id};
+use super::{Db, Deed, id, json};
 use crate::{
+    access::READING_VERBS,
     error::{Error, Result},
-    types::{RequestState, RequestView},
+    secret::Hash,
+    types::{Dispatched, RequestState, RequestView},
 };
 
 /// Requests that may wait for one machine. A cancel is always taken.
 const MAX_OPEN_PER_MACHINE: u32 = 10_000;
 
 pub struct Submission {
+    /// The name of the token that asks.
+    pub by: String,
     pub machine: Id,
     pub plugin: Id,
     pub id: Id,
@@ -81,16 +85,34 @@ impl Db<'_> {
             (key.0, key.1, key.2, &new.verb, body, new.wait_until, now, journal, &new.signature),
         )?;
         let seq = self.0.last_insert_rowid();
+        let deed = Deed {
+            who: &new.by,
+            what: &new.verb,
+            machine: Some(&new.machine),
+            job: None,
+            detail: &new.body,
+        };
         if new.verb == job::START {
-            self.submit_job(new, seq, now)?;
+            self.record(Deed {
+                job: Some(&new.id),
+                detail: &self.submit_job(new, seq, now)?,
+                ..deed
+            })?;
+        } else if !READING_VERBS.contains(&&*new.verb) {
+            let named = new
+                .verb
+                .starts_with("jobs.")
+                .then(|| serde_json::from_str::<JobRef>(&new.body).ok());
+            self.record(Deed { job: named.flatten().map(|it| it.id).as_ref(), ..deed })?;
         }
         Ok(seq)
     }
 
-    pub fn find_request(self, machine: &Id, plugin: &Id, id: &Id) -> Result<i64> {
-        let sql = "SELECT seq FROM requests WHERE machine = ? AND plugin = ? AND id = ?";
-        let found =
-            self.first(sql, [machine.as_str(), plugin.as_str(), id.as_str()], |row| row.get(0))?;
+    /// Gives its number and its verb.
+    pub fn find_request(self, machine: &Id, plugin: &Id, id: &Id) -> Result<(i64, String)> {
+        let sql = "SELECT seq, verb FROM requests WHERE machine = ? AND plugin = ? AND id = ?";
+        let found = self
+            .first(sql, [machine.as_str(), plugin.as_str(), id.as_str()], |row| row.try_into())?;
         found.ok_or_else(no_such_request)
     }
 
@@ -238,22 +260,53 @@ impl Db<'_> {
             .collect()
     }
 
+    pub fn request_body(self, seq: i64) -> Result<String> {
+        let sql = "SELECT CAST(body AS TEXT) FROM requests WHERE seq = ?";
+        self.first(sql, [seq], |row| row.get(0))?.ok_or_else(no_such_request)
+    }
+
+    pub fn count_open_requests(self) -> Result<u32> {
+        self.count("SELECT count(*) FROM requests WHERE answered = 0", [])
+    }
+
+    /// Where an earlier copy of a dispatch went.
+    pub fn dispatched(self, id: &Id, digest: &Hash) -> Result<Option<Dispatched>> {
+        let sql = "SELECT digest = ?, outcome FROM dispatches WHERE id = ?";
+        match self.first(sql, (digest, id.as_str()), |row| Ok((row.get(0)?, json(row, 1)?)))? {
+            Some((false, _)) => Err(id_taken(id)),
+            found => Ok(found.map(|(_, outcome)| outcome)),
+        }
+    }
+
+    pub fn add_dispatch(
+        self,
+        id: &Id,
+        digest: &Hash,
+        outcome: &Dispatched,
+        now: Timestamp,
+    ) -> Result<()> {
+        let row = (id.as_str(), now, digest, serde_json::to_string(outcome)?);
+        self.execute("INSERT INTO dispatches VALUES (?, ?, ?, ?)", row).map(drop)
+    }
+
     pub fn has_open_request(self, machine: &Id, verb: &str, body: &str) -> Result<bool> {
         let sql = "SELECT count(*) FROM requests WHERE machine = ? AND answered = 0 AND verb = ? AND body = ?";
         Ok(self.count(sql, (machine.as_str(), verb, body.as_bytes()))? > 0)
     }
 
-    fn submit_job(self, new: &Submission, request: i64, now: Timestamp) -> Result<()> {
+    /// Gives its label.
+    fn submit_job(self, new: &Submission, request: i64, now: Timestamp) -> Result<String> {
         let spec: JobSpec = serde_json::from_str(&new.body)
             .map_err(|error| Error::refused(ErrorCode::Invalid, format!("invalid job: {error}")))?;
+        let label = spec.label();
         match self.job(&new.id)? {
             None => {
                 let mut job = Job::new(new.id.clone(), new.plugin.clone(), Status::Pending, now);
-                (job.label, job.repo) = (spec.label(), spec.repo);
-                self.add_job(&new.machine, Some(request), &job)
+                (job.label, job.repo) = (label.clone(), spec.repo);
+                self.add_job(&new.machine, Some((request, &new.by)), &job).map(|()| label)
             }
             // We know it from the machine alone, whose receipt will judge this request.
-            Some(row) if row.request.is_none() && row.view.machine == new.machine => Ok(()),
+            Some(row) if row.request.is_none() && row.view.machine == new.machine => Ok(label),
             Some(_) => Err(id_taken(&new.id)),
         }
     }

@@ -14,7 +14,9 @@ CREATE TABLE machines (
     -- The address of its own port for a legacy console.
     relay_port TEXT,
     paired_at INTEGER NOT NULL,
-    last_seen_at INTEGER
+    last_seen_at INTEGER,
+    labels TEXT NOT NULL DEFAULT '[]',
+    last_error TEXT
 ) STRICT;
 
 -- A revoked credential is kept, so that its holder can be told so.
@@ -41,6 +43,8 @@ CREATE TABLE tickets (
     hash BLOB PRIMARY KEY,
     kind TEXT NOT NULL,
     content TEXT NOT NULL,
+    -- The hash of the token that it was issued under, and lasts no longer than.
+    issuer BLOB NOT NULL,
     expires_at INTEGER NOT NULL
 ) STRICT;
 
@@ -72,16 +76,30 @@ CREATE TABLE jobs (
     -- NULL for a job that the machine told of, as after a restore from a backup.
     request INTEGER REFERENCES requests,
     ended INTEGER NOT NULL DEFAULT 0,
-    job TEXT NOT NULL,
+    -- These five repeat parts of `job`, for the lists.
+    status TEXT NOT NULL,
+    plugin TEXT NOT NULL,
+    asks INTEGER NOT NULL DEFAULT 0,
+    words TEXT NOT NULL,
+    ended_at INTEGER,
+    started_by TEXT,
+    log_expired INTEGER NOT NULL DEFAULT 0,
     -- How far the machine's stream is durably in the log, and the log's length at that point.
     stream_offset INTEGER NOT NULL DEFAULT 0,
     log_bytes INTEGER NOT NULL DEFAULT 0,
     gaps INTEGER NOT NULL DEFAULT 0,
     -- How much of its log `usage` and `limits` have taken in.
-    ledger_bytes INTEGER NOT NULL DEFAULT 0
+    ledger_bytes INTEGER NOT NULL DEFAULT 0,
+    is_coding INTEGER NOT NULL DEFAULT 0,
+    job TEXT NOT NULL
 ) STRICT;
 CREATE INDEX jobs_by_machine ON jobs (machine, seq);
-CREATE INDEX jobs_open ON jobs (machine) WHERE ended = 0;
+CREATE INDEX jobs_open ON jobs (machine, status) WHERE ended = 0;
+CREATE INDEX jobs_by_request ON jobs (request);
+CREATE INDEX jobs_by_status ON jobs (status);
+CREATE INDEX jobs_asking ON jobs (seq) WHERE asks;
+CREATE INDEX jobs_unread ON jobs (seq) WHERE is_coding AND ledger_bytes < log_bytes;
+CREATE INDEX jobs_with_logs ON jobs (ended_at, log_bytes) WHERE log_bytes > 0;
 
 -- These two are derived from the logs, and can be made again from them.
 CREATE TABLE usage (
@@ -93,6 +111,8 @@ CREATE TABLE usage (
     PRIMARY KEY (job, day, model)
 ) STRICT;
 
+CREATE INDEX usage_by_day ON usage (day);
+
 CREATE TABLE limits (
     machine TEXT NOT NULL REFERENCES machines,
     runtime TEXT NOT NULL,
@@ -100,4 +120,44 @@ CREATE TABLE limits (
     at INTEGER NOT NULL,
     report TEXT NOT NULL,
     PRIMARY KEY (machine, runtime, name)
+) STRICT;
+
+CREATE TABLE tokens (
+    name TEXT PRIMARY KEY COLLATE NOCASE,
+    hash BLOB NOT NULL UNIQUE,
+    token TEXT NOT NULL
+) STRICT;
+
+-- Who did what.
+CREATE TABLE actions (
+    seq INTEGER PRIMARY KEY,
+    at INTEGER NOT NULL,
+    who TEXT NOT NULL,
+    what TEXT NOT NULL,
+    machine TEXT REFERENCES machines,
+    job TEXT,
+    detail TEXT NOT NULL
+) STRICT;
+
+-- Where each job for "any machine" went, so that a resend does not choose again.
+CREATE TABLE dispatches (
+    id TEXT PRIMARY KEY,
+    at INTEGER NOT NULL,
+    digest BLOB NOT NULL,
+    outcome TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE notifiers (
+    name TEXT PRIMARY KEY COLLATE NOCASE,
+    notifier TEXT NOT NULL,
+    last_error TEXT
+) STRICT;
+
+-- Written with the change that they tell of, so that a restart loses none.
+CREATE TABLE notices (
+    id TEXT PRIMARY KEY,
+    notifier TEXT NOT NULL COLLATE NOCASE REFERENCES notifiers ON DELETE CASCADE,
+    due_at INTEGER NOT NULL,
+    attempts INTEGER NOT NULL DEFAULT 0,
+    notice TEXT NOT NULL
 ) STRICT;

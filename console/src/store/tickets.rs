@@ -2,7 +2,10 @@ use ac_protocol::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Db, json};
-use crate::{error::Result, secret};
+use crate::{
+    error::Result,
+    secret::{self, Hash},
+};
 
 /// A secret that lapses. Only its hash is stored.
 #[derive(Debug, Clone, Copy)]
@@ -26,39 +29,47 @@ impl Db<'_> {
     pub fn issue(
         self,
         kind: Ticket,
+        issuer: &Hash,
         content: &impl Serialize,
         now: Timestamp,
         expires_at: Timestamp,
     ) -> Result<String> {
         self.execute("DELETE FROM tickets WHERE expires_at <= ?", [now])?;
         let token = secret::generate(kind.prefix());
-        let row =
-            (secret::hash(&token), kind.prefix(), serde_json::to_string(content)?, expires_at);
-        self.execute("INSERT INTO tickets VALUES (?, ?, ?, ?)", row).map(|_| token)
+        let row = (
+            secret::hash(&token),
+            kind.prefix(),
+            serde_json::to_string(content)?,
+            issuer,
+            expires_at,
+        );
+        self.execute("INSERT INTO tickets VALUES (?, ?, ?, ?, ?)", row).map(|_| token)
     }
 
+    /// Gives its issuer, who may no longer count, and its content.
     pub fn check<T: DeserializeOwned>(
         self,
         kind: Ticket,
         token: &str,
         now: Timestamp,
-    ) -> Result<Option<T>> {
-        let sql = "SELECT content FROM tickets WHERE hash = ? AND kind = ? AND expires_at > ?";
-        self.first(sql, (secret::hash(token), kind.prefix(), now), |row| json(row, 0))
+    ) -> Result<Option<(Hash, T)>> {
+        let sql =
+            "SELECT issuer, content FROM tickets WHERE hash = ? AND kind = ? AND expires_at > ?";
+        self.first(sql, (secret::hash(token), kind.prefix(), now), |row| {
+            Ok((row.get(0)?, json(row, 1)?))
+        })
     }
 
-    /// As [`check`](Self::check), and the ticket never works again.
-    pub fn spend<T: DeserializeOwned>(
-        self,
-        kind: Ticket,
-        token: &str,
-        now: Timestamp,
-    ) -> Result<Option<T>> {
-        let content = self.check(kind, token, now)?;
-        self.execute(
-            "DELETE FROM tickets WHERE hash = ? AND kind = ?",
-            (secret::hash(token), kind.prefix()),
-        )?;
-        Ok(content)
+    pub fn amend(self, token: &str, content: &impl Serialize) -> Result<()> {
+        let sql = "UPDATE tickets SET content = ? WHERE hash = ?";
+        self.execute(sql, (serde_json::to_string(content)?, secret::hash(token))).map(drop)
+    }
+
+    pub fn void(self, token: &str) -> Result<()> {
+        self.execute("DELETE FROM tickets WHERE hash = ?", [secret::hash(token)]).map(drop)
+    }
+
+    pub fn void_all(self, kind: Ticket, now: Timestamp) -> Result<usize> {
+        self.execute("DELETE FROM tickets WHERE kind = ? AND expires_at > ?", (kind.prefix(), now))
     }
 }

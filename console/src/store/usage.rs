@@ -20,7 +20,7 @@ pub struct Unread {
 impl Db<'_> {
     pub fn unread_logs(self) -> Result<Vec<Unread>> {
         let sql = "SELECT seq, ledger_bytes, log_bytes FROM jobs
-                   WHERE ledger_bytes < log_bytes AND job -> 'conversation' IS NOT NULL";
+                   WHERE is_coding AND ledger_bytes < log_bytes";
         self.all(sql, [], |row| {
             let (from, to) =
                 (row.get::<_, i64>(1)?.cast_unsigned(), row.get::<_, i64>(2)?.cast_unsigned());
@@ -55,8 +55,9 @@ impl Db<'_> {
         Ok(())
     }
 
+    /// What a job took stays once its log has expired, since nothing else has it then.
     pub fn clear_ledger(self) -> Result<()> {
-        Ok(self.0.execute_batch("DELETE FROM usage; DELETE FROM limits; UPDATE jobs SET ledger_bytes = 0 WHERE ledger_bytes > 0")?)
+        Ok(self.0.execute_batch("DELETE FROM usage WHERE job IN (SELECT seq FROM jobs WHERE NOT log_expired); DELETE FROM limits; UPDATE jobs SET ledger_bytes = 0 WHERE ledger_bytes > 0")?)
     }
 
     /// Sorted by day, machine, repository, runtime and model.

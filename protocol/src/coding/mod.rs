@@ -77,6 +77,10 @@ pub struct Conversation {
     #[new(default)]
     #[serde(default)]
     pub usage: Usage,
+    /// It has ended, and its runtime may not have had a follow-up that the machine accepted.
+    #[new(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub missed_follow_up: bool,
     /// Once it has ended: its last final answer, cut to 16 KiB.
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -112,6 +116,9 @@ pub struct Diff {
     pub removed: u64,
     /// The first 100 files.
     pub files: Vec<FileChange>,
+    /// What the patch lacks: binary files when it holds a secret, and inner repositories with no commit.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
     /// Why there is no patch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,

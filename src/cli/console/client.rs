@@ -183,8 +183,9 @@ fn local() -> Result<(Dialler, String)> {
 
 fn remote(url: &str) -> Result<(Dialler, String)> {
     let url = url.parse().map_err(|cause| anyhow!("AC_CONSOLE_URL: {cause}"))?;
-    let token = variable("AC_CONSOLE_TOKEN")
-        .context("AC_CONSOLE_URL is set, so set AC_CONSOLE_TOKEN to the operator's token too")?;
+    let token = variable("AC_CONSOLE_TOKEN").context(
+        "AC_CONSOLE_URL is set, so set AC_CONSOLE_TOKEN to a token of that console's too",
+    )?;
     let args = AccessArgs {
         ca: variable("AC_CONSOLE_CA").map(PathBuf::from),
         pin: variable("AC_CONSOLE_PIN")

@@ -71,7 +71,7 @@ pub enum Command {
     /// Commit a job's worktree, push its branch, and open a pull request
     Pr {
         job: Id,
-        /// [default: the start of the job's prompt]
+        /// [default: the start of the first prompt]
         #[arg(long)]
         title: Option<String>,
         /// Or - to read it from stdin [default: the job's final answer]
@@ -145,6 +145,9 @@ impl Command {
             }
             Self::Diff { job, stat, asking } => {
                 let (found, target) = asking.find(client, &job).await?;
+                if let Some(diff) = found.diff.as_ref().filter(|diff| !diff.left_out.is_empty()) {
+                    note!("the patch lacks the content of {}", diff.left_out.join(", "));
+                }
                 match found
                     .diff
                     .filter(|diff| stat && (diff.error.is_none() || diff.file_count > 0))
@@ -202,7 +205,7 @@ impl Command {
                     ]
                 };
                 format.print(&runtimes, |all| {
-                    headed(["RUNTIME", "VERSION", "MODELS"], all.iter().map(row))
+                    output::headed(["RUNTIME", "VERSION", "MODELS"], all.iter().map(row))
                 })
             }
             Self::Sessions { target, repo, runtime, format } => {
@@ -217,7 +220,7 @@ impl Command {
                     ]
                 };
                 format.print(&sessions, |all| {
-                    headed(["SESSION", "UPDATED", "TITLE"], all.iter().map(row))
+                    output::headed(["SESSION", "UPDATED", "TITLE"], all.iter().map(row))
                 })
             }
             Self::Worktrees { target, format } => {
@@ -271,9 +274,6 @@ async fn list_approvals(client: &mut Client, format: Format) -> Result<()> {
             output::one_line(&it.title),
         ]
     });
-    format.print(&entries, |_| headed(["JOB", "APPROVAL", "MACHINE", "UNTIL", "ASKS"], rows))
-}
-
-fn headed<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Result<()> {
-    output::table([heads.map(String::from)].into_iter().chain(rows))
+    format
+        .print(&entries, |_| output::headed(["JOB", "APPROVAL", "MACHINE", "UNTIL", "ASKS"], rows))
 }

@@ -37,6 +37,8 @@ struct Reader<'a> {
     began: Instant,
     situation: Option<String>,
     viewer: Viewer,
+    asking: Option<Approval>,
+    asked: Option<Id>,
     /// For someone at a terminal, who is asked.
     waiting: Option<watch::Sender<Option<Approval>>>,
 }
@@ -93,6 +95,8 @@ impl<'a> Reader<'a> {
             situation: None,
             viewer,
             waiting: None,
+            asking: None,
+            asked: None,
         }
     }
 
@@ -108,6 +112,7 @@ impl<'a> Reader<'a> {
                 if !record.is(JOB_RECORD) {
                     self.viewer.show(&record.kind, &record.data)?;
                     self.shown += 1;
+                    self.ask();
                 } else if let Some(job) = self.on_job(serde_json::from_slice(&record.data)?)? {
                     return Ok(job);
                 }
@@ -120,26 +125,32 @@ impl<'a> Reader<'a> {
         Err(Unreachable::from(DialError::Malformed("its stream ended early".into())).into())
     }
 
+    /// Asks for the first approval that waits, once, and not before its event has been shown.
+    fn ask(&mut self) {
+        let due = self.asking.as_ref().filter(|it| self.viewer.has_shown(&it.id));
+        if due.map(|it| &it.id) != self.asked.as_ref() {
+            self.asked = due.map(|it| it.id.clone());
+            match (&self.waiting, &self.asked) {
+                (Some(waiting), _) => drop(waiting.send_replace(due.cloned())),
+                (None, Some(id)) => note!(
+                    "to go on, run `ac-agent console answer {} {id} --allow`, or with --deny",
+                    self.job
+                ),
+                (None, None) => {}
+            }
+        }
+    }
+
     /// Gives the job once there is nothing more to wait for.
     fn on_job(&mut self, view: JobView) -> Result<Option<Job>> {
         if view.job.status.is_final() || !self.follow {
             self.viewer.end_line()?;
             return Ok(Some(view.job));
         }
-        let mut asking = view.job.conversation.as_ref().and_then(|it| it.waiting.first().cloned());
-        if let Some(waiting) = &self.waiting {
-            let id = |approval: &Option<Approval>| approval.as_ref().map(|it| it.id.clone());
-            waiting
-                .send_if_modified(|told| id(&std::mem::replace(told, asking.take())) != id(told));
-        }
+        self.asking = view.job.conversation.as_ref().and_then(|it| it.waiting.first().cloned());
+        self.ask();
         let queueing = view.job.status == Status::Queued && self.began.elapsed() > NOTABLE_QUEUEING;
-        let how = |it: Approval| {
-            format!(
-                "to go on, run `ac-agent console answer {} {} --allow`, or with --deny",
-                self.job, it.id
-            )
-        };
-        let now = situation(&view).or(asking.map(how)).or_else(|| {
+        let now = situation(&view).or_else(|| {
             queueing.then(|| format!("the job is queued behind others on {}", view.machine_name))
         });
         match &now {

@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-use ac_console::types::{JobView, MachineState};
+use ac_console::types::{JobView, MachineState, Rerun};
 use ac_protocol::Id;
 use anyhow::Result;
 use clap::Subcommand;
@@ -24,6 +24,15 @@ pub enum Command {
         /// Only this machine's
         #[arg(long)]
         machine: Option<String>,
+        /// Only those with this status, such as running or failed
+        #[arg(long)]
+        status: Option<String>,
+        /// Only those with this in their id, command, prompt or repository
+        #[arg(long, value_name = "TEXT")]
+        search: Option<String>,
+        /// Only those older than this one
+        #[arg(long, value_name = "JOB")]
+        before: Option<String>,
         /// How many
         #[arg(long, default_value_t = 50)]
         limit: u32,
@@ -42,6 +51,15 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Start the same job again on its machine, and print the new one's id
+    Rerun {
+        job: Id,
+        /// The new job's [default: random]
+        #[arg(long)]
+        id: Option<Id>,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Print a job's output
     Logs {
         job: Id,
@@ -56,10 +74,14 @@ pub enum Command {
 impl Command {
     pub async fn run(self, client: &mut Client) -> Result<ExitCode> {
         match self {
-            Self::Jobs { machine, limit, format } => {
-                let filter = machine
-                    .map(|machine| format!("&machine={}", escape(&machine)))
-                    .unwrap_or_default();
+            Self::Jobs { machine, status, search, before, limit, format } => {
+                let status = status.map(|it| it.to_lowercase().replace('-', "_"));
+                let fields =
+                    [("machine", machine), ("status", status), ("q", search), ("before", before)];
+                let filter: String = fields
+                    .into_iter()
+                    .filter_map(|(key, value)| Some(format!("&{key}={}", escape(&value?))))
+                    .collect();
                 format.print(
                     &client.get::<Vec<JobView>>(&format!("jobs?limit={limit}{filter}")).await?,
                     |jobs| list(jobs),
@@ -74,6 +96,11 @@ impl Command {
                     note!("{} is not connected, and will be told when it is", view.machine_name);
                 }
                 format.print(&view, |view| say_cancelled(&view.job))?;
+            }
+            Self::Rerun { job, id, format } => {
+                let view: JobView =
+                    client.post(&format!("jobs/{job}/rerun"), &Rerun { id }).await?;
+                format.print(&view, |view| out!("{}", view.job.id))?;
             }
             Self::Logs { job, follow: true, format } => {
                 return Ok(watch::conclude(
@@ -106,6 +133,7 @@ fn list(jobs: &[JobView]) -> Result<()> {
 fn show(view: &JobView) -> Result<()> {
     let extras = [
         ("machine", Some(view.machine_name.clone())),
+        ("by", view.started_by.clone()),
         ("note", follow::situation(view)),
         ("gaps", (view.gaps > 0).then(|| view.gaps.to_string())),
     ];

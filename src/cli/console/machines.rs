@@ -1,8 +1,8 @@
 use std::{net::SocketAddr, time::Duration};
 
 use ac_console::types::{
-    Applicant, Approval, Enrolment, GrantChange, LoginLink, Machine, NewEnrolment, Profile,
-    RelayAddress, RelayPort,
+    Applicant, Approval, Count, Enrolment, GrantChange, Machine, MachineChange, NewEnrolment,
+    Profile, RelayAddress, RelayPort,
 };
 use ac_protocol::{Id, upgrade::Phase};
 use anyhow::Result;
@@ -18,8 +18,6 @@ use crate::cli::output::{self, Format};
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
-    /// Print a link that signs a browser in, once
-    Login(Format),
     /// Approve the machine that shows this code
     Approve {
         /// In any letter case, with or without its hyphen
@@ -35,8 +33,14 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Print a single-use token for `ac-agent pair --token-stdin`
+    /// Print a token for `ac-agent pair --token-stdin`
     Enrol {
+        /// How many machines it pairs
+        #[arg(long, value_name = "N", default_value_t = 1)]
+        uses: u32,
+        /// Make none, and void all that are still good
+        #[arg(long)]
+        revoke_all: bool,
         /// How long the token lasts [default: 1h]
         #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
         expires: Option<Duration>,
@@ -44,7 +48,31 @@ pub enum Command {
         terms: Terms,
     },
     /// List the machines
-    Machines(Format),
+    Machines {
+        /// Only those with this label
+        #[arg(long, value_name = "LABEL")]
+        label: Vec<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Give a machine another name
+    Rename {
+        machine: String,
+        name: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Give a machine labels, by which `run` and `upgrade` can pick it
+    Label {
+        machine: String,
+        #[arg(required = true, value_name = "LABEL", value_delimiter = ',')]
+        labels: Vec<String>,
+        /// Take them away instead
+        #[arg(long)]
+        remove: bool,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Let a plugin use capabilities on a machine
     Grant(Change),
     /// Take capabilities away from a plugin
@@ -74,6 +102,9 @@ pub struct Terms {
     /// Grant this capability [default: all that the machine allows]
     #[arg(long, value_name = "CAPABILITY")]
     grant: Vec<String>,
+    /// Give the machine this label
+    #[arg(long, value_name = "LABEL", value_delimiter = ',')]
+    label: Vec<String>,
     /// Take this machine's place, with its name, grants and history
     #[arg(long, value_name = "MACHINE")]
     replace: Option<String>,
@@ -99,10 +130,6 @@ pub struct Change {
 impl Command {
     pub async fn run(self, client: &mut Client) -> Result<()> {
         match self {
-            Self::Login(format) => {
-                let link: LoginLink = client.post("login-links", &json!({})).await?;
-                format.print(&link, |link| out!("{}", link.url))
-            }
             Self::Approve { code, terms } => {
                 let applicant = client
                     .post(
@@ -120,15 +147,50 @@ impl Command {
                     .await?;
                 format.print(&applicant, |Applicant { name, .. }| out!("Denied {name}."))
             }
-            Self::Enrol { expires, terms } => {
-                let new =
-                    NewEnrolment { approval: terms.approval(), lifetime_ms: expires.map(millis) };
+            Self::Enrol { revoke_all: true, terms, .. } => {
+                let voided: Count = client.post("enrolments/revoke", &json!({})).await?;
+                terms.format.print(&voided, |it| out!("Voided {} enrolment tokens.", it.count))
+            }
+            Self::Enrol { expires, uses, terms, .. } => {
+                let new = NewEnrolment {
+                    approval: terms.approval(),
+                    lifetime_ms: expires.map(millis),
+                    uses: Some(uses),
+                };
                 let enrolment: Enrolment = client.post("enrolments", &new).await?;
-                note!("this token pairs one machine, until {}", output::time(enrolment.expires_at));
+                let machines =
+                    if uses == 1 { "one machine".into() } else { format!("{uses} machines") };
+                note!("this token pairs {machines}, until {}", output::time(enrolment.expires_at));
                 terms.format.print(&enrolment, |enrolment| out!("{}", enrolment.token))
             }
-            Self::Machines(format) => format
-                .print(&client.get::<Vec<Machine>>("machines").await?, |machines| list(machines)),
+            Self::Machines { label, format } => {
+                format.print(&with_labels(client, &label).await?, |machines| list(machines, &label))
+            }
+            Self::Rename { machine, name, format } => {
+                let change = MachineChange { name: Some(name), labels: None };
+                let renamed: Machine =
+                    client.post(&format!("machines/{}", escape(&machine)), &change).await?;
+                format.print(&renamed, |it| out!("{machine} is now {}.", it.name))
+            }
+            Self::Label { machine, labels, remove, format } => {
+                let path = format!("machines/{}", escape(&machine));
+                let (had, named) = (
+                    client.get::<Machine>(&path).await?.labels,
+                    labels.iter().map(|it| it.trim().to_lowercase()).collect(),
+                );
+                let change = MachineChange {
+                    name: None,
+                    labels: Some(if remove { &had - &named } else { &had | &named }),
+                };
+                let labelled: Machine = client.post(&path, &change).await?;
+                format.print(&labelled, |it| {
+                    out!(
+                        "{} has the labels: {}",
+                        it.name,
+                        Vec::from_iter(it.labels.clone()).join(", ")
+                    )
+                })
+            }
             Self::Grant(change) => change.apply(client, true).await,
             Self::Ungrant(change) => change.apply(client, false).await,
             Self::Relay { machine, listen, close, format } => {
@@ -163,7 +225,13 @@ impl Command {
 impl Terms {
     fn approval(&self) -> Approval {
         let grant = Some(self.grant.clone()).filter(|grant| !grant.is_empty());
-        Approval { grant, withhold: Vec::new(), replace: self.replace.clone(), as_new: self.new }
+        Approval {
+            grant,
+            withhold: Vec::new(),
+            replace: self.replace.clone(),
+            as_new: self.new,
+            labels: self.label.iter().cloned().collect(),
+        }
     }
 }
 
@@ -196,8 +264,12 @@ impl Change {
     }
 }
 
-fn list(machines: &[Machine]) -> Result<()> {
-    if machines.is_empty() {
+pub async fn with_labels(client: &mut Client, labels: &[String]) -> Result<Vec<Machine>> {
+    client.get(&format!("machines?label={}", escape(&labels.join(",")))).await
+}
+
+fn list(machines: &[Machine], wanted: &[String]) -> Result<()> {
+    if machines.is_empty() && wanted.is_empty() {
         note!("no machine is paired yet; on one, run `ac-agent pair --console URL`");
         return Ok(());
     }
@@ -209,13 +281,13 @@ fn list(machines: &[Machine]) -> Result<()> {
             id.to_string(),
             format!("{} {}", profile.os, profile.arch),
             profile.version.clone(),
+            Vec::from_iter(machine.labels.clone()).join(","),
             remarks(profile),
         ]
     };
-    output::table(
-        [["NAME", "STATE", "ID", "SYSTEM", "VERSION", "NOTE"].map(String::from)]
-            .into_iter()
-            .chain(machines.iter().map(row)),
+    output::headed(
+        ["NAME", "STATE", "ID", "SYSTEM", "VERSION", "LABELS", "NOTE"],
+        machines.iter().map(row),
     )
 }
 

@@ -1,8 +1,10 @@
 //! `ac-agent console`: serving the reference console, and operating one through its API.
 
+mod admin;
 pub mod client;
 mod coding;
 mod follow;
+mod install;
 mod jobs;
 mod keyboard;
 mod machines;
@@ -13,12 +15,13 @@ mod signing;
 mod upkeep;
 mod usage;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::Subcommand;
 
 use self::client::Client;
+use super::output::{self, Format};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -29,6 +32,20 @@ use self::client::Client;
 pub enum Command {
     /// Run the console in the foreground
     Serve(serve::Serve),
+    /// Keep the console running as a service of this user's
+    Install(install::Install),
+    /// Remove that service, and keep the console's data
+    Uninstall(Format),
+    /// Copy this machine's console to a new folder, whether or not it is running
+    Backup {
+        to: PathBuf,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Print the OpenAPI document of the console's API
+    Openapi,
+    #[command(flatten)]
+    Admin(admin::Command),
     #[command(flatten)]
     Machines(machines::Command),
     /// Run a command or a coding agent on a machine, show its output, and exit with its code
@@ -45,7 +62,7 @@ pub enum Command {
     Usage(usage::Usage),
     /// Have a machine refuse new jobs, and finish those that it has
     Drain(upkeep::Drain),
-    /// Move a machine to another release, and wait until that has reconnected
+    /// Move a machine to another release, or those with some labels one after another
     Upgrade(upkeep::Upgrade),
 }
 
@@ -58,27 +75,24 @@ impl Command {
     }
 
     pub async fn run(self) -> Result<ExitCode> {
+        let client = Client::connect;
         match self {
-            Self::Serve(serve) => serve.run().await.map(|()| ExitCode::SUCCESS),
-            Self::Machines(command) => {
-                command.run(&mut Client::connect().await?).await.map(|()| ExitCode::SUCCESS)
-            }
-            Self::Run(run) => run.run(&mut Client::connect().await?).await,
-            Self::Continue(more) => more.run(&mut Client::connect().await?).await,
-            Self::Coding(command) => {
-                command.run(&mut Client::connect().await?).await.map(|()| ExitCode::SUCCESS)
-            }
-            Self::Usage(usage) => {
-                usage.run(&mut Client::connect().await?).await.map(|()| ExitCode::SUCCESS)
-            }
-            Self::Call(call) => call.run(&mut Client::connect().await?).await,
-            Self::Jobs(command) => command.run(&mut Client::connect().await?).await,
-            Self::Drain(drain) => {
-                drain.run(&mut Client::connect().await?).await.map(|()| ExitCode::SUCCESS)
-            }
-            Self::Upgrade(upgrade) => {
-                upgrade.run(&mut Client::connect().await?).await.map(|()| ExitCode::SUCCESS)
-            }
+            Self::Run(run) => return run.run(&mut client().await?).await,
+            Self::Continue(more) => return more.run(&mut client().await?).await,
+            Self::Call(call) => return call.run(&mut client().await?).await,
+            Self::Jobs(command) => return command.run(&mut client().await?).await,
+            Self::Serve(serve) => serve.run().await?,
+            Self::Install(install) => install.run().await?,
+            Self::Uninstall(format) => install::uninstall(format).await?,
+            Self::Backup { to, format } => admin::backup(&to, format).await?,
+            Self::Openapi => output::json(&ac_console::openapi())?,
+            Self::Admin(command) => command.run(&mut client().await?).await?,
+            Self::Machines(command) => command.run(&mut client().await?).await?,
+            Self::Coding(command) => command.run(&mut client().await?).await?,
+            Self::Usage(usage) => usage.run(&mut client().await?).await?,
+            Self::Drain(drain) => drain.run(&mut client().await?).await?,
+            Self::Upgrade(upgrade) => upgrade.run(&mut client().await?).await?,
         }
+        Ok(ExitCode::SUCCESS)
     }
 }

@@ -37,7 +37,7 @@ pub struct Delivery {
     id: Option<Id>,
     /// The plugin on whose behalf to ask [default: console]
     #[arg(long, value_name = "ID")]
-    plugin: Option<Id>,
+    pub plugin: Option<Id>,
     /// How long to wait for a machine that is offline [default: 10m]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     wait: Option<Duration>,
@@ -90,6 +90,13 @@ impl Call {
     }
 }
 
+impl Delivery {
+    /// It is chosen here, so that sending the request again is safe.
+    pub fn id(&mut self) -> Id {
+        self.id.get_or_insert_with(|| Id::from_random(os::random())).clone()
+    }
+}
+
 impl Target {
     /// The same way to the same machine, for another request.
     pub fn again(&self) -> Self {
@@ -113,16 +120,14 @@ impl Target {
         serde_json::from_value(answer).context("the machine's answer has an unknown form")
     }
 
-    /// The id is chosen here, so that sending the request again is safe.
     pub async fn submit(
         &mut self,
         client: &mut Client,
         verb: &str,
         body: Box<RawValue>,
     ) -> Result<RequestView> {
-        let id = self.delivery.id.get_or_insert_with(|| Id::from_random(os::random())).clone();
         let mut request = NewRequest {
-            id: Some(id),
+            id: Some(self.delivery.id()),
             plugin: self.delivery.plugin.clone(),
             verb: verb.into(),
             body: Some(body),
@@ -174,10 +179,11 @@ impl Target {
     }
 
     async fn hold(&self, client: &mut Client, id: &Id, hold: Duration) -> Result<RequestView> {
-        let plugin = self.delivery.plugin.clone().unwrap_or_else(Id::console_plugin);
+        let plugin =
+            self.delivery.plugin.as_ref().map(|it| format!("&plugin={it}")).unwrap_or_default();
         client
             .get(&format!(
-                "machines/{}/requests/{id}?plugin={plugin}&holdMs={}",
+                "machines/{}/requests/{id}?holdMs={}{plugin}",
                 escape(&self.machine),
                 millis(hold)
             ))

@@ -7,13 +7,13 @@ use std::{
     time::Duration,
 };
 
-use ac_console::types::JobView;
+use ac_console::types::{Dispatched, JobView, NewDispatch, Placement};
 use ac_protocol::{
     Id,
     coding::Approvals,
     job::{self, JobSpec, Permission},
 };
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{ArgGroup, Args};
 use tokio::sync::watch::channel;
 
@@ -37,10 +37,20 @@ const GO_ON: &str = "Continue where you left off.";
 #[derive(Args)]
 #[command(group(ArgGroup::new("work").required(true).args(["command", "runtime"])))]
 #[command(override_usage = "ac-agent console run [OPTIONS] <MACHINE> -- <PROGRAM> [ARG]...
-       ac-agent console run [OPTIONS] <MACHINE> --runtime <NAME> --prompt <TEXT>")]
+       ac-agent console run [OPTIONS] <MACHINE> --runtime <NAME> --prompt <TEXT>
+       ac-agent console run [OPTIONS] --label <LABEL> [--all] ...")]
 pub struct Run {
+    /// Its name or id
+    #[arg(required_unless_present_any = ["label", "all"], conflicts_with_all = ["label", "all"])]
+    machine: Option<String>,
+    /// Instead: the least busy online machine that has this label and can run the job
+    #[arg(long, value_name = "LABEL", value_delimiter = ',', conflicts_with_all = ["sign_key", "session"])]
+    label: Vec<String>,
+    /// Run it on every such machine, and show their output one after another
+    #[arg(long)]
+    all: bool,
     #[command(flatten)]
-    target: Target,
+    delivery: Delivery,
     /// Run in this repository [default: a scratch folder]
     #[arg(long, value_name = "NAME")]
     repo: Option<String>,
@@ -134,7 +144,7 @@ struct Brief {
 }
 
 impl Run {
-    pub async fn run(self, client: &mut Client) -> Result<ExitCode> {
+    pub async fn run(mut self, client: &mut Client) -> Result<ExitCode> {
         let mut spec = self.brief.spec()?;
         (spec.command, spec.repo, spec.worktree, spec.session) =
             (self.command, self.repo, self.worktree, self.session);
@@ -145,7 +155,19 @@ impl Run {
                 note!("this job is read-only; --permission workspace_write would let it edit");
             }
         }
-        self.terms.start(client, self.target, spec).await
+        let Some(machine) = self.machine else {
+            let (id, plugin, job) =
+                (Some(self.delivery.id()), self.delivery.plugin.clone(), self.terms.bind(spec));
+            let new = NewDispatch {
+                id,
+                plugin,
+                labels: self.label.into_iter().collect(),
+                all: self.all,
+                job,
+            };
+            return self.terms.dispatch(client, &new, self.delivery).await;
+        };
+        self.terms.start(client, Target { machine, delivery: self.delivery }, spec).await
     }
 }
 
@@ -153,6 +175,15 @@ impl Continue {
     pub async fn run(self, client: &mut Client) -> Result<ExitCode> {
         let JobView { job, machine_name, .. } = client.get(&format!("jobs/{}", self.job)).await?;
         let mut spec = self.brief.spec()?;
+        let has_history = job
+            .conversation
+            .as_ref()
+            .is_none_or(|it| it.session.is_some() || it.continues.is_some());
+        ensure!(
+            spec.prompt.is_some() || has_history || !job.status.is_final(),
+            "job {} ended before its model had the prompt; give that again with --prompt",
+            job.id
+        );
         spec.prompt.get_or_insert_with(|| GO_ON.into());
         (spec.continues, spec.repo, spec.runtime) =
             (Some(job.id), job.repo, job.conversation.map(|it| it.runtime));
@@ -167,45 +198,109 @@ impl Terms {
         !self.detach && !self.json && output::has_terminal() && io::stderr().is_terminal()
     }
 
+    fn bind(&self, mut spec: JobSpec) -> JobSpec {
+        (spec.timeout_ms, spec.permission) = (self.timeout.map(millis), self.permission);
+        spec
+    }
+
     async fn start(
         self,
         client: &mut Client,
         mut target: Target,
-        mut spec: JobSpec,
+        spec: JobSpec,
     ) -> Result<ExitCode> {
-        (spec.timeout_ms, spec.permission) = (self.timeout.map(millis), self.permission);
-        let format = Format { json: self.json };
+        let spec = self.bind(spec);
         let view =
             target.submit(client, job::START, serde_json::value::to_raw_value(&spec)?).await?;
         if self.detach {
-            return target.detach(client, view, format).await.map(|()| ExitCode::SUCCESS);
+            return target
+                .detach(client, view, Format { json: self.json })
+                .await
+                .map(|()| ExitCode::SUCCESS);
         }
-        let id = view.id;
+        self.attend(client, &[(view.id, target)], &spec, false).await
+    }
+
+    async fn dispatch(
+        self,
+        client: &mut Client,
+        new: &NewDispatch,
+        delivery: Delivery,
+    ) -> Result<ExitCode> {
+        let placed: Dispatched =
+            client.persist(async |client| client.post("dispatches", new).await).await?;
+        placed
+            .skipped
+            .iter()
+            .filter(|_| new.all)
+            .for_each(|(name, reason)| note!("skipping {name}, which {reason}"));
+        if self.detach {
+            Format { json: self.json }
+                .print(&placed, |it| it.jobs.iter().try_for_each(|job| out!("{}", job.id)))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let way = |job: Placement| {
+            (job.id, Target { machine: job.machine_name, delivery: delivery.clone() })
+        };
+        self.attend(client, &placed.jobs.into_iter().map(way).collect::<Vec<_>>(), &new.job, true)
+            .await
+    }
+
+    /// Shows each job to its end, and gives the first code that is not 0.
+    async fn attend(
+        &self,
+        client: &mut Client,
+        jobs: &[(Id, Target)],
+        spec: &JobSpec,
+        names_machines: bool,
+    ) -> Result<ExitCode> {
         let cancel = async || {
-            jobs::cancel(&mut Client::connect().await?, &id).await.context("cannot cancel the job")
+            let mut client = Client::connect().await?;
+            for (id, _) in jobs {
+                jobs::cancel(&mut client, id).await.context("cannot cancel the job")?;
+            }
+            anyhow::Ok(())
         };
         let mut stop = StopSignals::listen()?;
         let interruptions = async {
             stop.recv().await;
-            note!("cancelling job {id}; interrupt again to stop waiting");
+            jobs.iter()
+                .for_each(|(id, _)| note!("cancelling job {id}; interrupt again to stop waiting"));
             cancel().await?;
             stop.recv().await;
             anyhow::Ok(watch::CANCELLED)
         };
-        let (is_steered, (waiting, asked)) =
-            (spec.command.is_empty() && self.has_keyboard(), channel(None));
+        let is_steered = jobs.len() == 1 && spec.command.is_empty() && self.has_keyboard();
+        let show = async {
+            let mut codes = Vec::new();
+            for (id, target) in jobs {
+                if names_machines {
+                    note!("job {id} on {}", target.machine);
+                }
+                let ((waiting, asked), format) = (channel(None), Format { json: self.json });
+                let ended = tokio::select! {
+                    ended = follow::until_ended(client, id, format, is_steered.then_some(waiting)) => ended,
+                    never = keyboard::steer(target, id, asked), if is_steered => match never {},
+                };
+                codes.push(watch::conclude(&ended.map_err(
+                    |error| match error.is::<Closed>() {
+                        true => error,
+                        false => anyhow!(
+                            "{error:#}; to look again, run `ac-agent console logs {id} --follow`"
+                        ),
+                    },
+                )?));
+            }
+            Ok(codes.into_iter().find(|&code| code != 0).unwrap_or(0))
+        };
         let code = tokio::select! {
-            ended = follow::until_ended(client, &id, format, is_steered.then_some(waiting)) => ended.map(|job| watch::conclude(&job)),
-            never = keyboard::steer(&target, &id, asked), if is_steered => match never {},
+            code = show => code,
             code = interruptions => code,
         };
         match code {
-            Ok(code) => Ok(code.into()),
             // As over ssh, `yes | head` must end the `yes`.
-            Err(error) if error.is::<Closed>() => cancel().await.map(|_| READER_LEFT.into()),
-            Err(error) => {
-                Err(anyhow!("{error:#}; to look again, run `ac-agent console logs {id} --follow`"))
-            }
+            Err(error) if error.is::<Closed>() => cancel().await.map(|()| READER_LEFT.into()),
+            code => code.map(Into::into),
         }
     }
 }

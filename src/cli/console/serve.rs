@@ -1,22 +1,43 @@
-use std::{net::SocketAddr, path::PathBuf};
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use ac_console::{Console, Options, Tls};
+use ac_console::{Address, Console, Options, Retention, Tls};
 use anyhow::{Context, Result};
+use bytesize::ByteSize;
 use clap::Args;
+use futures_util::FutureExt;
 
+use super::install::service_folders;
 use crate::{
     cli::{
         logs,
         output::{self, Format},
     },
     config::{ConsoleUrl, Folders},
+    journal::DaemonLock,
+    net::webhooks,
     os::{self, host::StopSignals},
+    service::Service,
 };
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8790";
 
 #[derive(Args)]
 pub struct Serve {
+    #[command(flatten)]
+    settings: Settings,
+    /// For the service manager: serve this folder, and log to a file
+    #[arg(long, hide = true, value_name = "DIR")]
+    service: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Args)]
+pub struct Settings {
     /// The address and port to listen on. Off loopback, TLS is needed.
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
     listen: SocketAddr,
@@ -32,56 +53,134 @@ pub struct Serve {
     /// The certificate's PEM private key
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    #[command(flatten)]
-    format: Format,
+    /// How long to keep an ended job's log
+    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = humantime::parse_duration)]
+    keep_logs: Duration,
+    /// How long to keep ended jobs, their usage, and who did what
+    #[arg(long, value_name = "DURATION", default_value = "365d", value_parser = humantime::parse_duration)]
+    keep_history: Duration,
+    /// Past this size, a job's log takes no more output
+    #[arg(long, value_name = "SIZE", default_value = "4GiB")]
+    max_log: ByteSize,
+    /// Past this size of all logs, the oldest of ended jobs go
+    #[arg(long, value_name = "SIZE", default_value = "20GiB")]
+    max_logs: ByteSize,
 }
 
 impl Serve {
     pub async fn run(self) -> Result<()> {
-        logs::start(None)?;
+        let service = self.service.as_deref().map(service_folders);
+        logs::start(service.as_ref())?;
+        let ended = self.serve(service.as_ref()).await;
+        if let (Err(error), Some(_)) = (&ended, service) {
+            tracing::error!("{error:#}");
+        }
+        ended
+    }
+
+    async fn serve(&self, service: Option<&Folders>) -> Result<()> {
+        service.map(Service::adopt_environment).transpose()?;
         os::process::allow_many_files();
         let mut stop = StopSignals::listen()?;
-        let tls = match self.tls_cert.zip(self.tls_key) {
+        let dir = self.service.clone().map_or_else(Folders::console, Ok)?;
+        // On Windows the console would let a new folder inherit its permissions.
+        os::files::create_private_dir(&dir)
+            .with_context(|| format!("cannot create {}", dir.display()))?;
+        // By this the service's commands tell whether it runs.
+        let _lock = service.map(|folders| DaemonLock::acquire(&folders.state)).transpose()?;
+        let console = Console::bind(self.settings.options(dir.clone())).await?;
+        match (service, self.format.json) {
+            (Some(_), _) => {
+                tracing::info!("serving {} from {}", console.address().url, dir.display())
+            }
+            (None, true) => output::line(&serde_json::to_string(console.address())?)?,
+            (None, false) => self.settings.introduce(console.address(), &dir)?,
+        }
+        let feed_watchdog = async {
+            let Some(limit) = os::resident::watchdog() else { return std::future::pending().await };
+            loop {
+                os::resident::announce_alive();
+                tokio::time::sleep(limit / 2).await;
+            }
+        };
+        if service.is_some() {
+            os::resident::announce_ready();
+        }
+        tokio::select! {
+            () = console.serve() => {}
+            () = feed_watchdog, if service.is_some() => {}
+            () = stop.recv() => {}
+        }
+        Ok(())
+    }
+}
+
+impl Settings {
+    /// As arguments that mean the same in any folder.
+    pub fn flags(&self) -> Result<Vec<String>> {
+        let mut flags = vec![
+            format!("--listen={}", self.listen),
+            format!("--keep-logs={}s", self.keep_logs.as_secs()),
+            format!("--keep-history={}s", self.keep_history.as_secs()),
+            format!("--max-log={}", self.max_log.as_u64()),
+            format!("--max-logs={}", self.max_logs.as_u64()),
+        ];
+        flags.extend(self.public_url.as_ref().map(|url| format!("--public-url={url}")));
+        flags.extend(self.self_signed.then(|| "--self-signed".into()));
+        for (flag, file) in [("tls-cert", &self.tls_cert), ("tls-key", &self.tls_key)] {
+            let file = file.as_ref().map(std::path::absolute).transpose()?;
+            flags.extend(file.map(|file| format!("--{flag}={}", file.display())));
+        }
+        Ok(flags)
+    }
+
+    pub fn introduce(&self, address: &Address, dir: &Path) -> Result<()> {
+        let url = self.url(address);
+        let pin = address
+            .fingerprint
+            .as_ref()
+            .filter(|_| self.self_signed)
+            .map(|pin| format!(" --pin {pin}"));
+        out!("Serving {url} from {}", dir.display())?;
+        out!("Pair a machine:    ac-agent pair --console {url}{}", pin.unwrap_or_default())?;
+        out!("Sign a browser in: ac-agent console login, with --qr for a phone")
+    }
+
+    fn url(&self, address: &Address) -> String {
+        match &self.public_url {
+            Some(url) => url.to_string(),
+            None if self.listen.ip().is_unspecified() => {
+                format!(
+                    "https://{}:{}",
+                    os::host::name(),
+                    address.url.rsplit(':').next().unwrap_or_default()
+                )
+            }
+            None => address.url.clone(),
+        }
+    }
+
+    fn options(&self, dir: PathBuf) -> Options {
+        let tls = match self.tls_cert.clone().zip(self.tls_key.clone()) {
             Some((certificate, key)) => Tls::Files { certificate, key },
             None if self.self_signed => Tls::SelfSigned,
             None => Tls::Off,
         };
-        let (dir, public_url) =
-            (Folders::console()?, self.public_url.as_ref().map(|url| url.as_url().clone()));
-        // On Windows the console would let a new folder inherit its permissions.
-        os::files::create_private_dir(&dir)
-            .with_context(|| format!("cannot create {}", dir.display()))?;
-        let console =
-            Console::bind(Options { dir: dir.clone(), listen: self.listen, public_url, tls })
-                .await?;
-        let address = console.address();
-        if self.format.json {
-            output::line(&serde_json::to_string(address)?)?;
-        } else {
-            let url = match &self.public_url {
-                Some(url) => url.to_string(),
-                None if self.listen.ip().is_unspecified() => {
-                    format!(
-                        "https://{}:{}",
-                        os::host::name(),
-                        address.url.rsplit(':').next().unwrap_or_default()
-                    )
-                }
-                None => address.url.clone(),
-            };
-            let pin = address
-                .fingerprint
-                .as_ref()
-                .filter(|_| self.self_signed)
-                .map(|pin| format!(" --pin {pin}"));
-            out!("Serving {url} from {}", dir.display())?;
-            out!("Pair a machine:    ac-agent pair --console {url}{}", pin.unwrap_or_default())?;
-            out!("Sign a browser in: ac-agent console login")?;
+        let retention = Retention {
+            log_age: self.keep_logs,
+            history_age: self.keep_history,
+            max_log_bytes: self.max_log.as_u64(),
+            max_total_bytes: self.max_logs.as_u64(),
+        };
+        Options {
+            dir,
+            listen: self.listen,
+            public_url: self.public_url.as_ref().map(|url| url.as_url().clone()),
+            tls,
+            retention,
+            courier: |url, headers, body| {
+                async move { webhooks::post(&url, headers, body).await.map(Into::into) }.boxed()
+            },
         }
-        tokio::select! {
-            () = console.serve() => {}
-            () = stop.recv() => {}
-        }
-        Ok(())
     }
 }

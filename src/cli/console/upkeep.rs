@@ -4,18 +4,26 @@ use std::time::Duration;
 
 use ac_console::types::{JobView, Machine};
 use ac_protocol::upgrade::{self, UpgradeSpec};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
+use serde::Serialize;
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{
     client::{Client, escape},
-    requests,
+    machines, requests,
 };
-use crate::cli::{output::Format, upgrade::conclude};
+use crate::{
+    cli::{
+        output::{self, Format},
+        upgrade::conclude,
+    },
+    service::upgrade::parse_version,
+};
 
 const POLL: Duration = Duration::from_millis(250);
+const UPGRADE_PATIENCE: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Args)]
 pub struct Drain {
@@ -31,13 +39,21 @@ pub struct Drain {
 }
 
 #[derive(Args)]
+#[command(allow_missing_positional = true)]
 pub struct Upgrade {
-    machine: String,
+    #[arg(required_unless_present = "label", conflicts_with = "label")]
+    machine: Option<String>,
     /// An exact version, such as 3.1.0
     #[arg(value_name = "VERSION")]
     to: String,
-    /// Return once the machine has begun
+    /// Upgrade the online machines with this label, one at a time, and stop at the first that fails
+    #[arg(long, value_name = "LABEL", value_delimiter = ',')]
+    label: Vec<String>,
+    /// Only say which would be upgraded
     #[arg(long)]
+    dry_run: bool,
+    /// Return once the machine has begun
+    #[arg(long, conflicts_with = "label")]
     detach: bool,
     #[command(flatten)]
     format: Format,
@@ -75,28 +91,89 @@ impl Drain {
     }
 }
 
+/// What became of one machine of a rolling upgrade.
+#[derive(Serialize)]
+struct Step {
+    machine: String,
+    from: String,
+    outcome: &'static str,
+}
+
 impl Upgrade {
     pub async fn run(self, client: &mut Client) -> Result<()> {
+        let machines = match &self.machine {
+            Some(machine) if !self.dry_run => {
+                let now = self.upgrade(client, machine).await?;
+                let verb = if self.detach { "is being" } else { "was" };
+                return self.format.print(&now, |now| {
+                    out!("{machine} {verb} upgraded from {} to {}.", now.from, now.to)
+                });
+            }
+            Some(machine) => vec![client.get(&format!("machines/{}", escape(machine))).await?],
+            None => machines::with_labels(client, &self.label).await?,
+        };
+        ensure!(
+            machines.iter().any(|it| !it.revoked),
+            "no machine has those labels; `ac-agent console machines` lists them"
+        );
+        let (wanted, mut steps, mut failure) = (parse_version(&self.to)?, Vec::new(), None);
+        for Machine { id, name, online, profile, .. } in
+            machines.into_iter().filter(|it| !it.revoked)
+        {
+            let outcome = if parse_version(&profile.version).is_ok_and(|it| it == wanted) {
+                "current"
+            } else if !online {
+                "offline"
+            } else if failure.is_some() {
+                "not tried"
+            } else if self.dry_run {
+                if profile.offer.forbidden.iter().any(|it| it == "agent.update") {
+                    "would refuse"
+                } else {
+                    "would upgrade"
+                }
+            } else {
+                note!("upgrading {name}");
+                failure = self
+                    .upgrade(client, id.as_str())
+                    .await
+                    .with_context(|| format!("stopped at {name}"))
+                    .err();
+                if failure.is_some() { "failed" } else { "upgraded" }
+            };
+            steps.push(Step { machine: name, from: profile.version, outcome });
+        }
+        let row = |step: &Step| [step.machine.clone(), step.from.clone(), step.outcome.into()];
+        self.format.print(&steps, |steps| {
+            output::headed(["MACHINE", "FROM", "OUTCOME"], steps.iter().map(row))
+        })?;
+        failure.map_or(Ok(()), Err)
+    }
+
+    async fn upgrade(&self, client: &mut Client, machine: &str) -> Result<upgrade::Upgrade> {
         let mut answer =
-            requests::call(client, &self.machine, upgrade::START, &UpgradeSpec::new(self.to))
+            requests::call(client, machine, upgrade::START, &UpgradeSpec::new(self.to.clone()))
                 .await?;
         let mut now: upgrade::Upgrade = serde_json::from_value(answer["upgrade"].take())?;
-        let path = format!("machines/{}", escape(&self.machine));
+        let (path, deadline) =
+            (format!("machines/{}", escape(machine)), Instant::now() + UPGRADE_PATIENCE);
         while !self.detach && conclude(&now)?.is_none() {
             now = loop {
                 sleep(POLL).await;
                 let machine: Machine =
                     client.persist(async |client| client.get(&path).await).await?;
                 ensure!(!machine.revoked, "{} was revoked meanwhile", machine.name);
+                ensure!(
+                    Instant::now() < deadline,
+                    "{} has not finished its upgrade within half an hour",
+                    machine.name
+                );
                 match machine.profile.offer.upgrade {
                     Some(told) if told.started_at >= now.started_at && *told != now => break *told,
                     _ => {}
                 }
             };
         }
-        let verb = if self.detach { "is being" } else { "was" };
-        self.format.print(&now, |now| {
-            out!("{} {verb} upgraded from {} to {}.", self.machine, now.from, now.to)
-        })
+        Ok(now)
     }
 }

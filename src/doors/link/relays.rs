@@ -112,7 +112,7 @@ fn first_piece(id: Id, response: &Response) -> Relayed {
     let mut piece = Relayed::new(id, response.status.as_u16(), Default::default());
     piece.headers = response.headers().map(|(name, value)| (name.into(), value.into())).into();
     match &response.body {
-        Body::Json(bytes) => piece.body = bytes.clone().into(),
+        Body::Json(bytes) | Body::Metrics(bytes) => piece.body = bytes.clone().into(),
         Body::Events(_) => piece.more = true,
     }
     piece

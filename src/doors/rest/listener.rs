@@ -14,7 +14,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{
-    Request, StatusCode,
+    Method, Request, StatusCode,
     body::{Frame, Incoming},
     header::{self, HeaderValue},
     http::{request::Parts, uri::Authority},
@@ -34,6 +34,7 @@ use tokio_rustls::TlsAcceptor;
 use super::{Admitted, Body, Response, Rest};
 use crate::{
     config::Config,
+    doors::metrics,
     journal::blocking,
     net::{Backoff, Certificate},
 };
@@ -187,6 +188,14 @@ impl Server {
 
     async fn try_respond(&self, head: &Parts, body: &mut Incoming) -> Result<Response, Response> {
         check_host(head, &self.rest.house.config.current())?;
+        // Here and not among the routes, which the console also relays for anyone.
+        if head.method == Method::GET
+            && head.uri.path() == "/metrics"
+            && !head.headers.contains_key(header::ORIGIN)
+        {
+            let text = metrics::read(&self.rest.house, &self.rest.link).await?;
+            return Ok(Response { status: StatusCode::OK, body: Body::Metrics(text.into()) });
+        }
         let admitted = self.rest.admit(head).await?;
         let (deadline, mut bytes, mut large) = (Instant::now() + BODY_TIMEOUT, Vec::new(), None);
         while let Some(chunk) = next_chunk(body, deadline, &admitted, bytes.len()).await? {
@@ -253,7 +262,7 @@ fn refusal(status: StatusCode, code: ErrorCode, message: &str) -> Response {
 fn to_http(response: Response) -> hyper::Response<UnsyncBoxBody<Bytes, Infallible>> {
     let headers = response.headers();
     let mut http = hyper::Response::new(match response.body {
-        Body::Json(bytes) => Full::new(bytes).boxed_unsync(),
+        Body::Json(bytes) | Body::Metrics(bytes) => Full::new(bytes).boxed_unsync(),
         Body::Events(chunks) => {
             StreamBody::new(chunks.map(|it| Ok(Frame::data(it)))).boxed_unsync()
         }

@@ -10,6 +10,7 @@ pub struct Response {
 
 pub enum Body {
     Json(Bytes),
+    Metrics(Bytes),
     /// Server-sent events.
     Events(BoxStream<'static, Bytes>),
 }
@@ -22,6 +23,7 @@ impl Response {
     pub fn headers(&self) -> [(&'static str, &'static str); 3] {
         let content_type = match self.body {
             Body::Json(_) => "application/json",
+            Body::Metrics(_) => crate::doors::metrics::CONTENT_TYPE,
             Body::Events(_) => "text/event-stream",
         };
         // The last keeps nginx from holding a live stream back.

@@ -7,14 +7,17 @@ mod sweeper;
 pub use sweeper::Sweeper;
 
 use std::{
-    fs, io,
+    collections::BTreeMap,
+    fs,
+    io::{self, BufRead},
     path::{Path, PathBuf},
 };
 
 use ac_protocol::{ErrorCode, Fault, Id, Timestamp, coding::Worktree};
 use cap_std::{ambient_authority, fs::Dir};
 use serde::{Deserialize, Serialize};
-use tokio::sync::Mutex;
+use sha2::{Digest, Sha256};
+use tokio::sync::{Mutex, MutexGuard};
 
 use super::guard;
 use crate::{
@@ -41,12 +44,17 @@ pub struct Record {
     pub used_at: Timestamp,
     /// Until this is so, it holds nothing of value.
     is_ready: bool,
-    /// The owner's files that were copied in and are not ignored. They are not the job's work.
-    pub copies: Vec<String>,
+    /// The owner's files that were copied in, with their hashes. They are not the job's work.
+    copies: BTreeMap<String, String>,
+}
+
+/// Keeps any job from beginning in a worktree, for as long as this is held.
+pub async fn hold() -> MutexGuard<'static, ()> {
+    TURN.lock().await
 }
 
 /// Names a new worktree, at the commit that a checkout is on.
-pub async fn plan(config: &Config, repo: Repo, job: &Id) -> Result<Linked, Fault> {
+pub async fn plan(config: &Config, repo: Repo, job: &Id, purpose: String) -> Result<Linked, Fault> {
     // Reading a ref runs nothing, so this needs no guard.
     let (base, base_branch) = Git::new(&repo.path, None).head().await.map_err(|error| {
         failed(format!("{} has no commit to branch from: {}", repo.name, describe(&error)))
@@ -55,7 +63,7 @@ pub async fn plan(config: &Config, repo: Repo, job: &Id) -> Result<Linked, Fault
     let name = format!("{id:.MAX_ID_CHARS$}-{}", hex::encode(os::random::<3>()));
     let path = config.worktrees_dir().join(&repo.name).join(&name);
     let tree = Worktree::new(path.to_string_lossy().into(), format!("{BRANCH_PREFIX}{name}"), base);
-    Ok(Linked { repo: repo.name, checkout: repo.path, base_branch, tree })
+    Ok(Linked { repo: repo.name, checkout: repo.path, base_branch, purpose, tree })
 }
 
 /// Makes the worktree unless it is there, and notes that a job uses it.
@@ -89,21 +97,18 @@ pub async fn prepare(
     added.map_err(|error| unmade(describe(&error)))?;
 
     let wanted = config.worktrees.get(&linked.repo).map(|it| it.copy.clone()).unwrap_or_default();
-    let (boundary, from, to, names) =
-        (Boundary::new(config, folders), linked.checkout.clone(), path.to_owned(), wanted.clone());
-    blocking(move || {
-        names.iter().try_for_each(|name| {
-            copy(&boundary, &from, &to, name)
-                .map_err(|error| format!("cannot copy {name}: {error}"))
-        })
-    })
-    .await
-    .map_err(unmade)?;
-    let inside = guard(config, folders, path, false)?;
-    record.copies = Git::new(path, inside.as_ref())
-        .untracked(&wanted)
-        .await
-        .map_err(|error| unmade(describe(&error)))?;
+    let (boundary, from, to) =
+        (Boundary::new(config, folders), linked.checkout.clone(), path.to_owned());
+    let copy_one = move |name: String| match copy(&boundary, &from, &to, &name) {
+        Ok(()) => {
+            hash(&to, &name).filter(|_| from.join(&name).exists()).map(|hash| Ok((name, hash)))
+        }
+        Err(error) => Some(Err(format!("cannot copy {name}: {error}"))),
+    };
+    record.copies =
+        blocking(move || wanted.into_iter().filter_map(copy_one).collect::<Result<_, _>>())
+            .await
+            .map_err(unmade)?;
     Record { is_ready: true, ..record }.save(&folders.state)
 }
 
@@ -120,14 +125,25 @@ impl Record {
         FORMAT.load(&file(state, linked)).map_err(|error| failed(describe(&error)))
     }
 
+    pub fn copies(&self) -> Vec<String> {
+        self.copies.keys().cloned().collect()
+    }
+
     pub fn save(&self, state: &Path) -> Result<(), Fault> {
         FORMAT.save(&file(state, &self.linked), self).map_err(|error| failed(describe(&error)))
     }
 
     pub async fn worth(&self, config: &Config, folders: &Folders) -> Result<Worth, Fault> {
+        let (path, copies) = (self.linked.path().to_owned(), self.copies.clone());
+        let is_edited = move || {
+            copies.iter().any(|(name, copied)| hash(&path, name).is_some_and(|now| now != *copied))
+        };
+        if blocking(is_edited).await {
+            return Ok(Worth::Dirty);
+        }
         let guard = guard(config, folders, self.linked.path(), false)?;
         let worth = Git::new(self.linked.path(), guard.as_ref())
-            .worth(&self.linked.tree, BRANCH_PREFIX, &self.copies)
+            .worth(&self.linked.tree, BRANCH_PREFIX, &self.copies())
             .await;
         worth.map_err(|error| Fault::new(ErrorCode::Failed, describe(&error)))
     }
@@ -148,6 +164,20 @@ fn copy(boundary: &Boundary, from: &Path, to: &Path, name: &str) -> io::Result<(
     let mut copy = to.create(name)?;
     copy.set_permissions(source.metadata()?.permissions())?;
     io::copy(&mut source, &mut copy).map(drop)
+}
+
+fn hash(tree: &Path, name: &str) -> Option<String> {
+    let file = os::files::open_regular(
+        &Dir::open_ambient_dir(tree, ambient_authority()).ok()?,
+        name.as_ref(),
+    );
+    let (mut reader, mut digest) = (io::BufReader::new(file.ok()?), Sha256::new());
+    while let chunk @ [_, ..] = reader.fill_buf().ok()? {
+        digest.update(chunk);
+        let len = chunk.len();
+        reader.consume(len);
+    }
+    Some(hex::encode(digest.finalize()))
 }
 
 fn file(state: &Path, linked: &Linked) -> PathBuf {

@@ -8,9 +8,11 @@ mod verify;
 pub use verify::verify;
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
 };
 
 use ac_protocol::{Timestamp, frame::AuditHead};
@@ -19,6 +21,8 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::{mask, os};
+
+static TALLY: Mutex<BTreeMap<String, u64>> = Mutex::new(BTreeMap::new());
 
 const FORMAT: u32 = 1;
 const MAX_FILE_BYTES: u64 = 8 << 20;
@@ -59,6 +63,7 @@ impl Audit {
 
     /// A log that cannot be written must not stop a cancel, so a failure is only reported.
     pub fn record(&self, event: &str, mut detail: Value) {
+        *TALLY.lock().unwrap_or_else(PoisonError::into_inner).entry(event.into()).or_default() += 1;
         mask::current().mask_json(&mut detail);
         let text = detail.to_string();
         if text.len() > MAX_DETAIL_BYTES {
@@ -68,6 +73,11 @@ impl Audit {
         if let Err(error) = self.append(event, detail) {
             tracing::error!("cannot write {event} to the audit log: {error}");
         }
+    }
+
+    /// How often this process has recorded each event.
+    pub fn tally() -> BTreeMap<String, u64> {
+        TALLY.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// Records the rules that differ between two summaries of the policy, if any do.

@@ -2,7 +2,7 @@
 
 use ac_protocol::{
     Fault, Id,
-    coding::{Approvals, Budget, Report},
+    coding::{Approvals, Report},
     job::{Job, JobSpec, Permission},
 };
 
@@ -25,11 +25,14 @@ pub async fn plan(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<Plan
     config.policy.check_prompt(
         &[&spec.system_prompt, &spec.prompt].map(|it| it.as_deref().unwrap_or_default()).concat(),
     )?;
+    let mut is_unchecked = spec.session.is_some();
     let earlier = match spec.continues.clone() {
         Some(earlier) => {
             let (job, plan) = find_in_reach(context, &earlier).await?;
             inherit(spec, &job.job(), &plan)?;
             check_ended(&job)?;
+            let never_opened = job.job().conversation.is_none_or(|it| it.session.is_none());
+            is_unchecked = never_opened && plan.assignment().is_some_and(|it| it.is_unchecked);
             // One that never started has not made it yet.
             job.job().started_at.map(|_| check_worktree_is_there(&plan)).transpose()?;
             Some(plan)
@@ -46,6 +49,7 @@ pub async fn plan(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<Plan
         report: spec.report.clone(),
         continues: spec.continues.clone(),
         session: spec.session.clone(),
+        is_unchecked,
         is_briefed: false,
         retries: spec.retries,
         budget: spec.budget,
@@ -133,8 +137,11 @@ fn inherit(spec: &mut JobSpec, job: &Job, plan: &Plan) -> Result<(), Fault> {
     spec.model = spec.model.take().or(earlier.model.clone());
     spec.effort = spec.effort.take().or(earlier.effort.clone());
     spec.report = spec.report.take().or(earlier.report.clone());
-    if spec.budget == Budget::default() {
-        spec.budget = earlier.budget;
+    spec.budget.tokens = spec.budget.tokens.or(earlier.budget.tokens);
+    spec.budget.micro_usd = spec.budget.micro_usd.or(earlier.budget.micro_usd);
+    spec.budget.tool_calls = spec.budget.tool_calls.or(earlier.budget.tool_calls);
+    if spec.retries == 0 {
+        spec.retries = earlier.retries;
     }
     Ok(())
 }

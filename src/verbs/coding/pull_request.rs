@@ -2,14 +2,17 @@
 
 use std::{fs, path::PathBuf, sync::Arc};
 
-use ac_protocol::{ErrorCode, Fault, Id, coding, job::Job};
+use ac_protocol::{ErrorCode, Fault, Id, coding};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{check_ended, check_worktree_is_there, find_in_reach};
 use crate::{
-    git::{Git, forge_name},
-    jobs::{self, worktrees::Record},
+    git::{Git, HeldBack, forge_name},
+    jobs::{
+        self,
+        worktrees::{self, Record},
+    },
     journal::Linked,
     verbs::{Context, KeyedLocks, Need, Replay, Verb, gh, invalid, programs::GH, repos::git_fault},
 };
@@ -29,7 +32,7 @@ pub fn verbs() -> Vec<Verb> {
 #[derive(Deserialize, JsonSchema)]
 struct Input {
     id: Id,
-    /// One line, which is the commit's message too. By default it is the start of the job's prompt.
+    /// One line, which is the commit's message too. By default it is the start of the worktree's first prompt.
     title: Option<String>,
     /// At most 64 KiB. By default it is the job's final answer.
     body: Option<String>,
@@ -62,7 +65,9 @@ async fn publish(
     check_ended(&job)?;
     check_worktree_is_there(&plan)?;
     let job = job.job();
-    let title = input.title.clone().unwrap_or_else(|| usual_title(&job));
+    let title = input.title.clone().unwrap_or_else(|| {
+        format!("{:.USUAL_TITLE_CHARS$}", linked.purpose.trim()).trim_end().into()
+    });
     let body = input.body.clone().or(job.conversation.and_then(|it| it.answer)).unwrap_or_default();
     if title.trim().is_empty()
         || title.chars().count() > MAX_TITLE_CHARS
@@ -76,6 +81,7 @@ async fn publish(
     }
     let program = GH.locate()?;
     let _turn = turns.lock(linked.path().into()).await;
+    let stillness = worktrees::hold().await;
     if let Some(other) =
         context.jobs.user_of(linked.path().into()).await?.filter(|id| *id != job.id)
     {
@@ -87,6 +93,7 @@ async fn publish(
         (Git::new(&linked.checkout, guard.as_ref()), linked.tree.branch.clone());
     let origin = checkout.origin().await.map_err(git_fault)?;
     let commit = commit(&context, linked, &title).await?;
+    drop(stillness);
     checkout.push(&commit, &branch).await.map_err(git_fault)?;
 
     // Outside the checkout, gh runs no git there, and so none of what a job has named in its settings.
@@ -138,19 +145,16 @@ async fn commit(context: &Context, linked: &Linked, message: &str) -> Result<Str
         )));
     }
     let copies =
-        Record::load(&context.state, linked)?.map(|record| record.copies).unwrap_or_default();
-    git.commit_all(message, &copies).await.map_err(git_fault)?;
+        Record::load(&context.state, linked)?.map(|record| record.copies()).unwrap_or_default();
+    git.commit_all(message, HeldBack { base: &linked.tree.base, paths: &copies })
+        .await
+        .map_err(git_fault)?;
     let (commit, _) = git.head().await.map_err(git_fault)?;
     if commit == linked.tree.base {
         Err(conflict("the job has changed nothing"))
     } else {
         Ok(commit)
     }
-}
-
-fn usual_title(job: &Job) -> String {
-    let prompt = job.conversation.as_ref().and_then(|it| job.label.strip_prefix(&it.runtime));
-    format!("{:.USUAL_TITLE_CHARS$}", prompt.unwrap_or(&job.label).trim()).trim_end().into()
 }
 
 fn conflict(message: &str) -> Fault {

@@ -59,6 +59,16 @@ fn a_budget_ends_a_job_that_can_be_continued() {
     assert_eq!(world.job("tools")["error"]["code"], "over_budget");
     assert_eq!(go_on(&world, "tools", "more", "tool c; say done").ok().out(), "done\n");
 
+    let again = [
+        "continue",
+        "tools",
+        "--max-tokens",
+        "9999",
+        "--prompt",
+        "do: tool a; tool b; read -r line; exit",
+    ];
+    world.console.cli(&again).fails(1, "budget of 1 tool calls");
+
     let job = start(&world, "tokens", "--max-tokens 50", "say one; pause sent");
     await_pause(&world, "sent");
     world.console.cli(&["send", "tokens", "do: say two"]).ok();

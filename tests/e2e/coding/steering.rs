@@ -151,3 +151,24 @@ fn an_interrupted_job_is_not_restarted_and_can_be_continued_in_its_session_and_f
         assert_eq!(kept(), left);
     }
 }
+
+#[test]
+fn a_job_that_never_started_tells_of_its_follow_up_and_is_continued_only_with_a_prompt() {
+    let world = machine("jobs.max_running = 1");
+    world.detach("ahead", "hold ahead");
+    let job = start(&world, "j", "", "say one");
+    await_job(&world, "j", |job| job["status"] == "queued");
+    world.console.cli(&["send", "j", "do: say two"]).ok();
+    world.console.cli(&["cancel", "j"]).ok();
+    job.finish().fails(130, "before its runtime was given a follow-up");
+    world.console.cli(&["continue", "j"]).fails(125, "give that again with --prompt");
+}
+
+#[test]
+fn the_reason_for_a_denial_reaches_a_runtime_that_has_no_place_for_it() {
+    let world = machine("");
+    let job = start(&world, "j", WRITE, "ask it");
+    await_approval(&world, "j");
+    world.console.cli(&["answer", "j", "--deny", "--text", "do: say because"]).ok();
+    assert_eq!(job.finish().ok().out(), "no\nbecause\n");
+}

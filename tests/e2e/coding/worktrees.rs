@@ -129,8 +129,12 @@ fn publishing_is_opt_in_and_pushes_only_the_jobs_own_branch_forward() {
 
     go_on(&world, "j", "more", "touch more").ok();
     assert_eq!(publish("more")["created"], false);
+    let remote = || sh(&world.agent, "git -C origin.git for-each-ref");
     let pushed = remote();
-    assert_has(&pushed, "touch more");
+    assert_eq!(
+        sh(&world.agent, &format!("git -C origin.git ls-tree --name-only {branch}")),
+        "file\nmore\nnew\n"
+    );
     go_on(&world, "j", "rewrite", "git commit -q --amend -m rewritten").ok();
     assert_has(refusal("rewrite"), "rejected");
     go_on(&world, "j", "switch", "git checkout -q private; touch other").ok();
@@ -144,4 +148,39 @@ fn publishing_is_opt_in_and_pushes_only_the_jobs_own_branch_forward() {
     run(&world, "plain", "--repo app --permission workspace_write", "touch plain").ok();
     assert_has(refusal("plain"), "only a job with a worktree");
     assert_eq!(remote(), pushed);
+}
+
+#[test]
+fn a_copied_file_is_neither_diffed_nor_pushed_nor_cleaned_away_once_edited() {
+    let world = machine(
+        "worktrees.app.copy = ['.env']\npolicy.allow = ['agent.git.publish']\nretention.worktree_age = '1h'",
+    );
+    world.agent.write("repos/app/.env", "local");
+    world.agent.fake("gh", "echo https://forge.invalid/1");
+    run(&world, "staged", OWN, "touch new; git add -A").ok();
+    assert_eq!(world.console.cli(&["diff", "staged", "--stat"]).ok().out(), "+0  -0  new\n");
+    world.console.cli(&["pr", "staged"]).ok();
+    let pushed =
+        format!("git -C origin.git ls-tree --name-only {}", tree(&world, "staged", "branch"));
+    assert_eq!(sh(&world.agent, &pushed), "file\nnew\n");
+    go_on(&world, "staged", "committed", "git add -A; git commit -qm all").ok();
+    assert!(!world.console.cli(&["diff", "committed"]).ok().out().contains(".env"));
+    world.console.cli(&["pr", "committed"]).fails(1, "only lent to it (.env)");
+    assert_eq!(sh(&world.agent, &pushed), "file\nnew\n");
+
+    run(&world, "edited", OWN, "echo more >> .env").ok();
+    assert_eq!(world.console.cli(&["worktrees", "box", "--json"]).ok().json()[1]["state"], "dirty");
+}
+
+#[test]
+fn a_patch_leaves_out_a_binary_with_a_secret_and_a_repository_with_no_commit() {
+    let world = machine("");
+    world.agent.write(
+        "work",
+        r"printf '\0%s' $FAKE_API_KEY > data; echo 1 > text; git init -q inner; touch inner/a",
+    );
+    run(&world, "j", OWN, "sh ~/work").ok();
+    let patch =
+        world.console.cli(&["diff", "j"]).fails(0, "lacks the content of data, inner/").out();
+    assert!(patch.contains("+++ b/text") && !patch.contains("GIT binary patch"), "{patch}");
 }

@@ -184,6 +184,7 @@ fn fails_with_a_type_and_is_cancelled_without_a_trace(bench: &mut Bench) {
     bench.cli(&["cancel", "long"]).ok();
     job.finish().code(130);
     assert!(!is_alive(sleeper));
+    assert_eq!(bench.world.job("long")["conversation"]["usage"]["requests"], 1);
     bench.world.agent.await_no_job_processes();
     assert_eq!(
         bench.cli(&["continue", "long", "--id", "on", "--prompt", "say: back"]).ok().out(),
@@ -217,4 +218,5 @@ fn takes_a_follow_up_and_a_session_from_its_list(bench: &mut Bench) {
     bench.run("j2", &format!("--session {}", sessions[0]["id"].as_str().unwrap()), "say: ok").ok();
     assert_has(bench.marks(), "MARK-first");
     bench.run("j3", "--session 0000", "say: ok").fails(125, "no session 0000 in this repository");
+    bench.cli(&["continue", "j3", "--prompt", "say: ok"]).fails(125, "no session 0000");
 }

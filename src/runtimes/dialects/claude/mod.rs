@@ -35,7 +35,7 @@ const OPENING: &str = "open";
 pub struct Claude {
     brief: Brief,
     is_open: bool,
-    is_ready: bool,
+    session: Option<String>,
     /// Prompts that it has not echoed. One that arrives in the middle of a turn may join that turn.
     unheard: usize,
     has_echoed: bool,
@@ -50,7 +50,7 @@ impl Claude {
         Self {
             brief,
             is_open: false,
-            is_ready: false,
+            session: None,
             unheard: 0,
             has_echoed: false,
             streaming: Value::Null,
@@ -88,11 +88,17 @@ impl Claude {
 
     fn on_system(&mut self, message: Value, out: &mut Effects) {
         match message["subtype"].text() {
-            // It is repeated for each turn.
-            "init" if std::mem::replace(&mut self.is_ready, true) => {}
+            // It is repeated for each turn, and names another session after `/clear`.
+            "init" if self.session.as_deref() == message["session_id"].as_str() => {}
             "init" => {
                 let session = message["session_id"].text();
-                let resumed = self.brief.session.as_ref().map(|wanted| wanted == session);
+                let is_first = self.session.replace(session.into()).is_none();
+                let resumed = self
+                    .brief
+                    .session
+                    .as_ref()
+                    .filter(|_| is_first)
+                    .map(|wanted| wanted == session);
                 out.ready(session, message["model"].owned(), resumed);
             }
             "api_retry" if message["error_status"] == 401 => {
@@ -180,7 +186,7 @@ impl Claude {
 
     fn on_result(&mut self, result: &Value, out: &mut Effects) {
         let errors = result["errors"].items().map(Fields::text).collect::<Vec<_>>().join("; ");
-        if !self.is_ready && errors.starts_with("No conversation found") {
+        if self.session.is_none() && errors.starts_with("No conversation found") {
             return out.push(Effect::SessionMissing);
         }
         // Its other totals go back to the start of the session, even across a resume.
@@ -301,6 +307,10 @@ impl Adapter for Claude {
         };
         let response = json!({ "subtype": "success", "request_id": ask.key, "response": verdict });
         out.send(json!({ "type": "control_response", "response": response }));
+    }
+
+    fn passes_reasons(&self) -> bool {
+        true
     }
 
     fn interrupt(&mut self, out: &mut Effects) {

@@ -391,6 +391,10 @@ impl Adapter for OpenCode {
         self.post(Call::Other, [kind, ask.key.text(), "reply"], body, out);
     }
 
+    fn passes_reasons(&self) -> bool {
+        true
+    }
+
     fn interrupt(&mut self, out: &mut Effects) {
         let session = self.session.clone().unwrap_or_default();
         self.post(Call::Other, ["session", &session, "abort"], json!({}), out);

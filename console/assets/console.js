@@ -1,0 +1,98 @@
+// Wires a page up. The console draws everything, and scripts only ask it to act and to draw again.
+
+import { find } from "./api.js";
+import { bodyOf, submit } from "./forms.js";
+import { keepLive, refresh } from "./live.js";
+import { Log } from "./log.js";
+import { load, watchPanels } from "./panels.js";
+
+const newJob = document.querySelector("form#new-job");
+/** @type {Log | undefined} */
+let log;
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (!(form instanceof HTMLFormElement) || !(form.dataset.api || form === newJob)) return;
+  event.preventDefault();
+  if (form.hasAttribute("aria-busy") || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
+  const body = bodyOf(form, event.submitter);
+  if (form.dataset.api) void submit(form, form.dataset.api, body, form.dataset.then ?? "");
+  else startJob(form, body);
+});
+
+document.addEventListener("change", async ({ target }) => {
+  if (target instanceof HTMLInputElement && target.form?.dataset.grants) {
+    const change = { plugin: target.name, [target.checked ? "add" : "remove"]: [target.value] };
+    if (!(await submit(target.form, target.form.dataset.grants, change, ""))) target.checked = target.defaultChecked;
+  } else if (target instanceof HTMLSelectElement && target.form === newJob) {
+    if (target.name === "machine") {
+      history.replaceState(null, "", `new?machine=${target.value}`);
+      listRepositories();
+      void refresh();
+    }
+    showFields();
+  }
+});
+
+document.addEventListener("click", async ({ target }) => {
+  if (!(target instanceof HTMLButtonElement)) return;
+  if (target.dataset.load) {
+    void load(find(document, `#${target.dataset.into}`, HTMLElement), target.dataset.load);
+  } else if (target.hasAttribute("data-copy")) {
+    await navigator.clipboard.writeText(target.previousElementSibling?.textContent ?? "");
+    target.textContent = "Copied";
+  }
+});
+
+document.addEventListener("keydown", ({ target, key, ctrlKey, metaKey }) => {
+  if (key === "Enter" && (ctrlKey || metaKey) && target instanceof HTMLTextAreaElement) {
+    target.form?.querySelector("button")?.click();
+  }
+});
+
+document.addEventListener("visibilitychange", () => document.hidden || void refresh());
+document.addEventListener("drawn", onDrawn);
+onDrawn();
+listRepositories();
+void keepLive();
+
+function onDrawn() {
+  const frame = document.querySelector("#log");
+  if (frame instanceof HTMLElement && frame !== log?.frame) log = new Log(frame);
+  watchPanels();
+  showFields();
+}
+
+/** @param {string} name */
+function choice(name) {
+  return find(document, `#new-job [name="${name}"]`, HTMLSelectElement);
+}
+
+/** Leaves in the form for a new job only what applies. */
+function showFields() {
+  if (!newJob) return;
+  const runtime = choice("job.runtime").value;
+  const applies = { labels: choice("machine").value === "*", command: !runtime, runtime: Boolean(runtime) };
+  for (const [name, isShown] of Object.entries(applies)) {
+    const fields = find(newJob, `[data-when=${name}]`, HTMLFieldSetElement);
+    fields.hidden = fields.disabled = !isShown;
+  }
+  find(newJob, "[name='job.model']", HTMLInputElement).setAttribute("list", `models-${runtime}`);
+}
+
+function listRepositories() {
+  if (newJob && choice("machine").value !== "*") {
+    void load(find(newJob, "#repos", HTMLElement), `machine=${choice("machine").value}&kind=repo-names`);
+  }
+}
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {Record<string, any>} fields
+ */
+function startJob(form, { machine, script, job, labels, all }) {
+  const isWindows = choice("machine").selectedOptions[0]?.dataset.os === "windows";
+  if (script) job.command = isWindows ? ["cmd", "/C", script] : ["sh", "-c", script];
+  if (machine === "*") void submit(form, "dispatches", { labels, all, job }, "open");
+  else void submit(form, `machines/${machine}/requests`, { verb: "jobs.start", body: job }, "open");
+}

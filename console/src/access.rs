@@ -1,0 +1,156 @@
+//! Who is asking, and what they may do. A browser's session stands for the token that opened it.
+
+use ac_protocol::{ErrorCode, Id, coding, upgrade};
+use axum::http::{HeaderMap, header};
+
+use crate::{
+    error::{Error, Result},
+    hub::Hub,
+    now,
+    secret::{self, Hash},
+    store::{Db, Ticket},
+    types::{JobView, Role},
+};
+
+/// The name of the token in the console's `operator-token` file.
+pub const FIRST_OWNER: &str = "owner";
+/// The verbs that a viewer may call. Nobody's call of one is recorded.
+pub const READING_VERBS: [&str; 6] =
+    [coding::DIFF, "jobs.get", "jobs.list", "repos.list", "repos.status", "worktrees.list"];
+
+#[derive(Debug, Clone)]
+pub struct Caller {
+    pub name: String,
+    pub role: Role,
+    /// Set for an API token.
+    pub plugin: Option<Id>,
+    pub token: Hash,
+}
+
+/// A signed-in browser.
+#[derive(Debug, Clone)]
+pub struct Session {
+    pub caller: Caller,
+    pub secret: String,
+}
+
+impl Caller {
+    pub fn require(&self, role: Role) -> Result<()> {
+        if self.role >= role {
+            return Ok(());
+        }
+        Err(forbidden(format!(
+            "that takes the role {role}, and {} has the role {}",
+            self.name, self.role
+        )))
+    }
+
+    pub fn require_for_verb(&self, verb: &str) -> Result<()> {
+        self.require(match verb {
+            _ if READING_VERBS.contains(&verb) => Role::Viewer,
+            upgrade::START => Role::Owner,
+            _ => Role::Operator,
+        })
+    }
+
+    pub fn require_person(&self) -> Result<()> {
+        match &self.plugin {
+            Some(plugin) => Err(forbidden(format!(
+                "this token is bound to the plugin {plugin}, and reaches only its requests and jobs"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The plugin to ask as. To borrow another's grants is as good as changing them.
+    pub fn acting_as(&self, asked: Option<Id>) -> Result<Id> {
+        let own = self.plugin.clone().unwrap_or_else(Id::console_plugin);
+        match asked.filter(|asked| *asked != own) {
+            Some(other) => self.require_person().and(self.require(Role::Owner)).map(|()| other),
+            None => Ok(own),
+        }
+    }
+
+    pub fn sees(&self, view: &JobView) -> bool {
+        self.plugin.as_ref().is_none_or(|plugin| *plugin == view.job.plugin)
+    }
+}
+
+impl Session {
+    /// What a page of ours has, and a page of another site cannot read.
+    pub fn form_token(&self) -> String {
+        hex::encode(secret::hash(&format!("form:{}", self.secret)))
+    }
+
+    pub fn has_sent(&self, form_token: &str) -> bool {
+        secret::hash(&self.form_token()) == secret::hash(form_token)
+    }
+}
+
+impl Hub {
+    pub async fn caller_with(&self, token: &str) -> Result<Option<Caller>> {
+        let (first, hash) = (self.first_owner, secret::hash(token));
+        if hash == first {
+            return Ok(Some(first_owner(first)));
+        }
+        self.store.run_unsynced(move |db| holder(db, first, hash)).await
+    }
+
+    pub async fn session(&self, headers: &HeaderMap) -> Result<Option<Session>> {
+        let name = format!("{}=", self.cookie_name());
+        let lines = headers.get_all(header::COOKIE).iter().flat_map(|value| value.to_str());
+        let mut cookies = lines.flat_map(|line| line.split(';'));
+        let Some(secret) = cookies.find_map(|it| it.trim().strip_prefix(&name)).map(str::to_owned)
+        else {
+            return Ok(None);
+        };
+        let first = self.first_owner;
+        let find = move |db: Db| {
+            let caller = issuer::<()>(db, first, Ticket::Session, &secret)?;
+            Ok(caller.map(|(caller, ())| Session { caller, secret }))
+        };
+        self.store.run_unsynced(find).await
+    }
+
+    /// Cookies ignore ports, so two consoles on one host need two names.
+    pub fn cookie_name(&self) -> String {
+        format!("ac_session_{}", hex::encode(&secret::hash(self.id.as_str())[..4]))
+    }
+}
+
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token)
+}
+
+/// A ticket's issuer and content, while both it and its issuer's token are good.
+pub fn issuer<T: serde::de::DeserializeOwned>(
+    db: Db,
+    first: Hash,
+    kind: Ticket,
+    ticket: &str,
+) -> Result<Option<(Caller, T)>> {
+    let Some((token, content)) = db.check(kind, ticket, now())? else { return Ok(None) };
+    Ok(holder(db, first, token)?.map(|caller| (caller, content)))
+}
+
+pub fn holder(db: Db, first: Hash, token: Hash) -> Result<Option<Caller>> {
+    if token == first {
+        return Ok(Some(first_owner(token)));
+    }
+    let found = db.token(&token)?.filter(|found| found.expires_at.is_none_or(|at| now() < at));
+    Ok(found.map(|found| Caller {
+        name: found.name.to_string(),
+        role: found.role,
+        plugin: found.plugin,
+        token,
+    }))
+}
+
+fn first_owner(token: Hash) -> Caller {
+    Caller { name: FIRST_OWNER.into(), role: Role::Owner, plugin: None, token }
+}
+
+fn forbidden(message: String) -> Error {
+    Error::refused(ErrorCode::NotGranted, message)
+}

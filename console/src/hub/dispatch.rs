@@ -1,0 +1,199 @@
+//! Choosing machines for a job by their labels. Once chosen, a job never moves.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use ac_protocol::{
+    ErrorCode, Fault, Id,
+    job::{self, JobSpec},
+};
+use futures_util::{StreamExt, stream};
+use serde_json::{json, value::to_raw_value};
+
+use super::{Hub, requests::DEFAULT_WAIT};
+use crate::{
+    access::Caller,
+    after,
+    error::{Error, Result},
+    now, secret,
+    store::{MachineFilter, Submission, checked_labels},
+    types::{Dispatched, Machine, NewDispatch, NewRequest, Placement},
+};
+
+/// How long a machine has to say whether it has a repository, and how many are asked at once.
+const PROBE_PATIENCE: Duration = Duration::from_secs(5);
+const PROBES_AT_ONCE: usize = 64;
+const MAX_REASONS_TOLD: usize = 5;
+
+impl Hub {
+    pub async fn dispatch(
+        self: &Arc<Self>,
+        caller: &Caller,
+        new: NewDispatch,
+    ) -> Result<Dispatched> {
+        let NewDispatch { id, plugin, labels, all, job: spec } = new;
+        let (id, plugin, labels) =
+            (id.unwrap_or_else(secret::new_id), caller.acting_as(plugin)?, checked_labels(labels)?);
+        if spec.continues.is_some() || spec.session.is_some() {
+            return Err(Error::refused(
+                ErrorCode::Invalid,
+                "a session is on one machine, so name that machine",
+            ));
+        }
+        let (body, key) = (serde_json::to_string(&spec)?, id.clone());
+        let digest = secret::hash(&json!([plugin, labels, all, body]).to_string());
+        if let Some(earlier) = self.store.run(move |db| db.dispatched(&key, &digest)).await? {
+            return Ok(earlier);
+        }
+        let filter = MachineFilter {
+            label: Some(Vec::from_iter(labels).join(",")),
+            ..MachineFilter::default()
+        };
+        let (chosen, skipped) =
+            self.choose(caller, &plugin, &spec, self.machines(filter).await?, all).await?;
+
+        let (hub, by) = (self.clone(), caller.name.clone());
+        self.send(move |db| {
+            // A copy of this dispatch can have been quicker.
+            if let Some(earlier) = db.dispatched(&id, &digest)? {
+                return Ok((earlier, Vec::new(), None));
+            }
+            let mut outcome = Dispatched { jobs: Vec::new(), skipped };
+            for machine in &chosen {
+                let too_long = |_| {
+                    Error::refused(
+                        ErrorCode::Invalid,
+                        "that id is too long to have a machine's added",
+                    )
+                };
+                let id = if all {
+                    format!("{id}.{}", machine.id).parse().map_err(too_long)?
+                } else {
+                    id.clone()
+                };
+                outcome.jobs.push(Placement { id: id.clone(), machine_name: machine.name.clone() });
+                let submission = Submission {
+                    by: by.clone(),
+                    machine: machine.id.clone(),
+                    plugin: plugin.clone(),
+                    id,
+                    verb: job::START.into(),
+                    body: body.clone(),
+                    signature: None,
+                    wait_until: Some(after(now(), DEFAULT_WAIT)),
+                    journal: hub.fleet.journal(&machine.id),
+                };
+                hub.store_request(db, &submission)?;
+            }
+            db.add_dispatch(&id, &digest, &outcome, now())?;
+            Ok((outcome, chosen.into_iter().map(|machine| machine.id).collect(), None))
+        })
+        .await
+    }
+
+    /// Gives the machines that are to run the job, and why others cannot.
+    async fn choose(
+        self: &Arc<Self>,
+        caller: &Caller,
+        plugin: &Id,
+        spec: &JobSpec,
+        mut machines: Vec<Machine>,
+        all: bool,
+    ) -> Result<(Vec<Machine>, BTreeMap<String, String>)> {
+        machines.retain(|machine| !machine.revoked);
+        if !all {
+            // The share of its slots that are taken, and chance among equals.
+            machines.sort_by_cached_key(|Machine { load, profile, .. }| {
+                let taken = u64::from(load.running + load.waiting) << 16;
+                (
+                    taken.checked_div(profile.offer.limits.max_running as u64).unwrap_or(taken),
+                    secret::random::<4>(),
+                )
+            });
+        }
+        let judge = |machine: Machine| async move {
+            match unfitness(&machine, plugin, spec) {
+                None => (self.lack_of_repo(caller, plugin, spec, &machine).await, machine),
+                reason => (reason, machine),
+            }
+        };
+        let mut verdicts =
+            stream::iter(machines).map(judge).buffered(if all { PROBES_AT_ONCE } else { 1 });
+        let (mut chosen, mut skipped) = (Vec::new(), BTreeMap::new());
+        while (all || chosen.is_empty())
+            && let Some((reason, machine)) = verdicts.next().await
+        {
+            match reason {
+                Some(reason) => drop(skipped.insert(machine.name, reason)),
+                None => chosen.push(machine),
+            }
+        }
+        if chosen.is_empty() {
+            let reasons = skipped
+                .iter()
+                .take(MAX_REASONS_TOLD)
+                .map(|(name, reason)| format!("; {name} {reason}"));
+            let message = match skipped.len() {
+                0 => "no machine has those labels; `ac-agent console machines` lists them".into(),
+                _ => format!(
+                    "no machine with those labels can run the job{}",
+                    reasons.collect::<String>()
+                ),
+            };
+            return Err(Error::refused(ErrorCode::NotFound, message));
+        }
+        Ok((chosen, skipped))
+    }
+
+    /// A plugin that may not read repositories cannot be told, and takes its chance.
+    async fn lack_of_repo(
+        self: &Arc<Self>,
+        caller: &Caller,
+        plugin: &Id,
+        spec: &JobSpec,
+        machine: &Machine,
+    ) -> Option<String> {
+        let name = spec.repo.as_ref()?;
+        let request = NewRequest {
+            id: None,
+            plugin: Some(plugin.clone()),
+            verb: "repos.status".into(),
+            body: to_raw_value(&json!({ "name": name })).ok(),
+            wait_ms: Some(0),
+            signature: None,
+        };
+        let asked = async {
+            self.await_answer(
+                self.submit(caller, machine.id.to_string(), request).await?,
+                PROBE_PATIENCE,
+            )
+            .await
+        };
+        let Some(answer) = asked.await.ok().and_then(|view| view.answer) else {
+            return Some("does not answer".into());
+        };
+        let refusal = Fault::from_body(answer.get().as_bytes()).ok()?;
+        matches!(refusal.code, ErrorCode::NotFound | ErrorCode::Expired)
+            .then(|| format!("has no repository {name:.64}"))
+    }
+}
+
+/// Why a machine cannot run a job, by what it has offered.
+fn unfitness(machine: &Machine, plugin: &Id, spec: &JobSpec) -> Option<String> {
+    let offer = &machine.profile.offer;
+    let capability = format!("agent.exec.{:.64}", spec.runtime.as_deref().unwrap_or("command"));
+    let ceiling = offer.max_permission.filter(|ceiling| spec.permission > Some(*ceiling));
+    Some(match (&spec.runtime, ceiling) {
+        _ if !machine.online => "is offline".into(),
+        _ if offer.draining => "is draining".into(),
+        _ if offer.signature_required => "takes only requests that are signed for it".into(),
+        _ if !offer.capabilities.contains(&capability) => format!("does not allow {capability}"),
+        _ if !machine.grants.get(plugin).is_some_and(|held| held.contains(&capability)) => {
+            format!("has not granted {capability} to {plugin}")
+        }
+        (Some(runtime), _) if offer.runtimes.iter().all(|it| it.name != *runtime) => {
+            format!("cannot run {runtime}")
+        }
+        (_, Some(ceiling)) => format!("permits at most {ceiling}"),
+        _ => return None,
+    })
+}

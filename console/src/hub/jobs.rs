@@ -1,0 +1,132 @@
+use std::sync::Arc;
+
+use ac_protocol::{
+    ErrorCode, Fault, Id,
+    job::{self, JobRef, Status},
+};
+use serde_json::value::RawValue;
+
+use super::Hub;
+use crate::{
+    access::Caller,
+    error::{Error, Result},
+    log::LogFile,
+    now, secret,
+    store::{Deed, JobFilter, JobRow, Submission, no_such_job},
+    types::{JobView, MachineState, NewRequest},
+};
+
+impl Hub {
+    /// Ends a job that was never sent, and otherwise asks its machine to, however long that takes.
+    pub async fn cancel(self: &Arc<Self>, caller: &Caller, id: Id) -> Result<JobView> {
+        let (by, cancelled) =
+            (caller.name.clone(), self.job_for(caller, id.clone()).await?.view.job.id);
+        self.send(move |db| {
+            let JobRow { view, request, .. } = db.existing_job(&cancelled)?;
+            if let (Some(request), Some(_)) = (request, view.wait_until) {
+                db.record(Deed {
+                    who: &by,
+                    what: job::CANCEL,
+                    machine: Some(&view.machine),
+                    job: Some(&cancelled),
+                    detail: "",
+                })?;
+                let fault =
+                    Fault::new(ErrorCode::Conflict, "the job was cancelled before it was sent");
+                return Ok((
+                    (),
+                    Vec::new(),
+                    Some(db.refuse(request, fault, Status::Cancelled, now())?),
+                ));
+            }
+            let body = serde_json::to_string(&JobRef::new(cancelled))?;
+            if !view.job.status.is_final()
+                && !db.has_open_request(&view.machine, job::CANCEL, &body)?
+            {
+                let (machine, plugin, id, verb) = (
+                    view.machine.clone(),
+                    Id::console_plugin(),
+                    secret::new_id(),
+                    job::CANCEL.into(),
+                );
+                db.submit(
+                    &Submission {
+                        by,
+                        machine,
+                        plugin,
+                        id,
+                        verb,
+                        body,
+                        signature: None,
+                        wait_until: None,
+                        journal: None,
+                    },
+                    now(),
+                )?;
+            }
+            Ok(((), vec![view.machine], None))
+        })
+        .await?;
+        Ok(self.job(id).await?.view)
+    }
+
+    /// Asks the same machine for the same job again, under a new id.
+    pub async fn rerun(
+        self: &Arc<Self>,
+        caller: &Caller,
+        earlier: Id,
+        id: Option<Id>,
+    ) -> Result<JobView> {
+        let JobRow { view, request, .. } = self.job_for(caller, earlier).await?;
+        let unknown = || {
+            Error::refused(
+                ErrorCode::Conflict,
+                "this console has only heard of that job, and lacks its request",
+            )
+        };
+        let body = self.store.run(move |db| db.request_body(request.ok_or_else(unknown)?)).await?;
+        let (id, body) = (id.unwrap_or_else(secret::new_id), Some(RawValue::from_string(body)?));
+        let request = NewRequest {
+            id: Some(id.clone()),
+            plugin: Some(view.job.plugin),
+            verb: job::START.into(),
+            body,
+            wait_ms: None,
+            signature: None,
+        };
+        self.submit(caller, view.machine.to_string(), request).await?;
+        Ok(self.job(id).await?.view)
+    }
+
+    pub async fn job_for(&self, caller: &Caller, id: Id) -> Result<JobRow> {
+        Some(self.job(id.clone()).await?)
+            .filter(|row| caller.sees(&row.view))
+            .ok_or_else(|| no_such_job(&id))
+    }
+
+    pub async fn job(&self, id: Id) -> Result<JobRow> {
+        let mut row = self.store.run_unsynced(move |db| db.existing_job(&id)).await?;
+        self.refresh_presence(&mut row.view);
+        Ok(row)
+    }
+
+    pub async fn list_jobs(&self, caller: &Caller, mut filter: JobFilter) -> Result<Vec<JobView>> {
+        filter.plugin = caller.plugin.clone().or(filter.plugin);
+        let rows = self.store.run(move |db| db.jobs(&filter)).await?;
+        let mut views: Vec<_> = rows.into_iter().map(|row| row.view).collect();
+        views.iter_mut().for_each(|view| self.refresh_presence(view));
+        Ok(views)
+    }
+
+    pub fn refresh_presence(&self, view: &mut JobView) {
+        view.machine_state = match (view.machine_state, self.fleet.journal(&view.machine)) {
+            (MachineState::Revoked, _) => MachineState::Revoked,
+            (_, Some(_)) => MachineState::Online,
+            (_, None) => MachineState::Offline,
+        };
+    }
+
+    pub fn log_file(&self, job: &JobRow) -> LogFile {
+        LogFile::new(&self.folder.logs(), job.seq)
+    }
+}

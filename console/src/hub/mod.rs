@@ -1,0 +1,105 @@
+//! The console's shared state, and the one path to each action, which the API and the pages share.
+
+mod credentials;
+mod dispatch;
+mod jobs;
+mod machines;
+mod requests;
+
+pub use credentials::use_enrolment;
+
+use std::{net::IpAddr, sync::Arc};
+
+use ac_protocol::Id;
+use tokio::sync::{Notify, Semaphore};
+
+use crate::{
+    folder::Folder,
+    limiter::Limiter,
+    lines::Indexes,
+    link::Fleet,
+    notify::Courier,
+    relay,
+    retention::Retention,
+    secret,
+    server::Site,
+    store::{Closed, Store},
+    topics::Topics,
+};
+
+const APPLICATIONS_PER_MINUTE: u32 = 20;
+const WRONG_CODES_PER_MINUTE: u32 = 10;
+
+pub struct Hub {
+    pub id: Id,
+    pub site: Site,
+    pub store: Store,
+    /// The hash of the token in the folder.
+    pub first_owner: secret::Hash,
+    pub fleet: Fleet,
+    pub jobs: Topics<Id, Pulse>,
+    /// Pulses when the request with this number is answered.
+    pub answers: Topics<i64, ()>,
+    pub applications: Limiter<IpAddr>,
+    pub relay_ports: relay::Ports,
+    pub long_bodies: Arc<Semaphore>,
+    pub folder: Folder,
+    pub retention: Retention,
+    pub indexes: Indexes,
+    pub courier: Courier,
+    /// There may be a notice to deliver.
+    pub news: Notify,
+    wrong_codes: Limiter<()>,
+    deadlines: Notify,
+}
+
+/// Tells a job's followers that there is something new.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Pulse {
+    /// How much of the log is written, which can be more than the database counts yet.
+    pub log_bytes: u64,
+    /// Grows when the job's row changes.
+    pub revision: u64,
+}
+
+impl Hub {
+    pub fn new(
+        id: Id,
+        site: Site,
+        store: Store,
+        first_token: &str,
+        folder: Folder,
+        retention: Retention,
+        courier: Courier,
+    ) -> Self {
+        Self {
+            id,
+            site,
+            store,
+            first_owner: secret::hash(first_token),
+            fleet: Fleet::default(),
+            jobs: Topics::default(),
+            answers: Topics::default(),
+            applications: Limiter::new(APPLICATIONS_PER_MINUTE),
+            relay_ports: relay::Ports::default(),
+            long_bodies: Semaphore::new(relay::MAX_LONG_BODIES).into(),
+            wrong_codes: Limiter::new(WRONG_CODES_PER_MINUTE),
+            deadlines: Notify::new(),
+            indexes: Indexes::default(),
+            news: Notify::new(),
+            folder,
+            retention,
+            courier,
+        }
+    }
+
+    pub fn announce(&self, closed: Closed) {
+        self.answers.get(closed.seq).send_replace(());
+        closed.job.into_iter().for_each(|job| self.announce_job(job));
+    }
+
+    pub fn announce_job(&self, job: Id) {
+        self.jobs.get(job).send_modify(|pulse| pulse.revision += 1);
+        self.news.notify_one();
+    }
+}

@@ -1,0 +1,43 @@
+use maud::html;
+
+use super::{
+    Page, Visit,
+    layout::Fields,
+    parts::{self, PAGE_SIZE, href},
+};
+use crate::store::ActionFilter;
+
+pub async fn show(
+    visit: Visit,
+    Fields(ActionFilter { who, before, .. }): Fields<ActionFilter>,
+) -> Page {
+    let filter = ActionFilter { who: who.clone(), before, limit: Some(PAGE_SIZE as u32 + 1) };
+    let mut actions = visit.hub.store.run(move |db| db.actions(&filter)).await?;
+    let page =
+        |before: Option<&str>| href("activity", &[("who", who.as_deref()), ("before", before)]);
+    let next = parts::last_of_page(&mut actions).map(|last| page(Some(&last.seq.to_string())));
+    let rows = html! {
+        @for action in &actions {
+            tr {
+                td.main {
+                    @if let Some(job) = &action.job { a.name href={ "job?id=" (job) } { (action.what) } } @else { strong { (action.what) } }
+                    @if action.detail != "{}" { div.sub.clip { (action.detail) } }
+                }
+                td data-label="Who" { a href=(href("activity", &[("who", Some(&action.who))])) { (action.who) } }
+                td data-label="Machine" { (action.machine_name.as_deref().unwrap_or_default()) }
+                td.tight data-label="When" { (parts::moment(action.at)) }
+            }
+        }
+    };
+    let content = html! {
+        div.heading {
+            h1 { "Activity" }
+            @if let Some(who) = &who { a.button href="activity" { "By " (who) " ×" } } @else { p.muted { "Who did what" } }
+        }
+        div #activity data-live {
+            @if actions.is_empty() { p.empty { "Nothing yet." } } @else { div.card.flush { (parts::table(&["What", "Who", "Machine", "When"], rows)) } }
+            (parts::pager(before.map(|_| page(None)), next))
+        }
+    };
+    visit.page("Activity", "Activity", content).await
+}

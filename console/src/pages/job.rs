@@ -1,0 +1,208 @@
+//! One job: what it is, what it says, and all that can be done with it.
+
+use ac_protocol::{
+    Id,
+    coding::{self, Approval, ApprovalKind},
+    job::{self, Status},
+};
+use maud::{Markup, html};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Page, Visit,
+    conversation::Conversation,
+    jobs,
+    layout::Fields,
+    log, markdown,
+    parts::{self, Act},
+};
+use crate::types::{JobView, MachineState, Role};
+
+#[derive(Deserialize)]
+pub struct Which {
+    id: Id,
+    /// Show the part of a conversation that ends at this place in its log.
+    until: Option<u64>,
+}
+
+pub async fn show(visit: Visit, Fields(Which { id, until }): Fields<Which>) -> Page {
+    let row = visit.hub.job(id).await?;
+    let (view, job) = (&row.view, &row.view.job);
+    let conversation = match job.conversation {
+        Some(_) => Some(Conversation::read(&visit.hub, &row, until).await?),
+        None => None,
+    };
+    let content = html! {
+        // A job that has not been accepted yet can turn out to be a conversation.
+        div #job data-live data-pace=[(!job.status.is_final()).then_some("quick")] {
+            div.heading {
+                h1.label.mono[conversation.is_none()] { (jobs::title(view)) }
+                span role="status" { (parts::job_status(view)) }
+                @if visit.may(Role::Operator) { div.actions { (actions(view)) } }
+            }
+            (situation(view))
+            section.card aria-label="Facts" { (facts(view)) }
+            @if let Some(conversation) = &conversation {
+                section #conversation.card.conversation aria-label="Conversation" {
+                    div #turns { (conversation.render(&job.id)) }
+                    div #waiting { (waiting(&visit, view, &conversation.approvals)) }
+                    @if visit.may(Role::Operator) { (reply(view)) }
+                }
+            } @else {
+                (log::frame(view))
+            }
+            (changes(&visit, view))
+        }
+    };
+    visit.page("Jobs", jobs::title(view), content).await
+}
+
+/// The approvals that await an answer. `whole` may have them with their input and nothing cut.
+pub fn waiting(visit: &Visit, view: &JobView, whole: &[Approval]) -> Markup {
+    let waiting = view
+        .job
+        .conversation
+        .iter()
+        .flat_map(|it| &it.waiting)
+        .filter(|_| !view.job.status.is_final());
+    html! {
+        @for approval in waiting.map(|it| whole.iter().find(|whole| whole.id == it.id).unwrap_or(it)) {
+            @let is_question = approval.kind == ApprovalKind::Question;
+            form.ask.stack id={ "ask-" (view.job.id) "-" (approval.id) } data-api=(requests(view))
+                data-body=(verb(coding::ANSWER, json!({ "id": view.job.id, "approval": approval.id })).to_string()) {
+                p { strong { @match approval.kind {
+                    ApprovalKind::Question => "It has a question",
+                    ApprovalKind::Plan => "It wants to carry out this plan",
+                    _ => "It wants to run this",
+                } } @if let Some(deadline) = approval.deadline { span.sub { " · denied " (parts::moment(deadline)) } } }
+                @if approval.kind == ApprovalKind::Plan { div.prose { (markdown::render(&approval.title)) } } @else { pre { (approval.title) } }
+                @if !approval.input.is_null() { details { summary { "The whole request" } pre { (format!("{:#}", approval.input)) } } }
+                @if visit.may(Role::Operator) {
+                    @if is_question { textarea name="body.text" rows="2" aria-label="Your answer" placeholder="Your answer" {} }
+                    div.actions {
+                        button.primary name="body.allow" value="true" { @if is_question { "Answer" } @else { "Allow" } }
+                        button name="body.allow" value="false" { @if is_question { "Decline" } @else { "Deny" } }
+                    }
+                    @if !is_question { details { summary { "Give a reason" } textarea name="body.text" rows="2" aria-label="The reason for a denial" {} } }
+                }
+                output {}
+            }
+        }
+    }
+}
+
+fn actions(view: &JobView) -> Markup {
+    let id = &view.job.id;
+    html! {
+        @if view.job.status.is_final() {
+            (Act { label: "Run again", path: format!("jobs/{id}/rerun"), then: Some("open"), ..Act::default() })
+        } @else {
+            (Act { label: "Cancel", class: "danger", path: format!("jobs/{id}/cancel"), ..Act::default() })
+        }
+    }
+}
+
+/// Why nothing is coming, or what went wrong.
+fn situation(view: &JobView) -> Markup {
+    let (job, machine) = (&view.job, &view.machine_name);
+    html! {
+        div #situation role="status" {
+            @if let Some(fault) = job.error.as_ref().filter(|_| job.status != Status::Cancelled) {
+                p.note.bad { (fault.message) @if let Some(hint) = fault.details.get("hint").and_then(Value::as_str) { br; (parts::with_code(hint)) } }
+            }
+            @if job.conversation.as_ref().is_some_and(|it| it.missed_follow_up) { p.note { "It may have ended before its runtime was given a follow-up. Continue it with that." } }
+            @match (view.machine_state, job.status, view.wait_until) {
+                (_, status, _) if status.is_final() => {}
+                (MachineState::Revoked, ..) => p.note { (machine) " was revoked, so the result will be known only if it is paired again." },
+                (MachineState::Offline, _, Some(until)) => p.note { (machine) " is disconnected. The job is waiting for it, and expires " (parts::moment(until)) "." },
+                (MachineState::Offline, Status::Running, _) => p.note { (machine) " is disconnected. The job is still running there, output will follow." },
+                (MachineState::Offline, ..) => p.note { (machine) " is disconnected. The job was sent to it, and its output will follow." },
+                _ if job.awaiting_approval => p.note { (machine) " cannot confine this job, which waits for " code { "ac-agent jobs approve " (job.id) } " there." },
+                _ => @if let Some(other) = &job.blocked_by {
+                    p.note { "It waits for job " a href={ "job?id=" (other) } { (other) } ", which writes in the same checkout." }
+                },
+            }
+        }
+    }
+}
+
+fn facts(view: &JobView) -> Markup {
+    let job = &view.job;
+    html! {
+        dl.facts {
+            div { dt { "Machine" } dd { a href={ "machine?id=" (view.machine) } { (view.machine_name) } @if let Some(repo) = &job.repo { " / " (repo) }
+                @if let Some(tree) = &job.worktree { div.sub { (tree.branch) } } } }
+            div { dt { "Started" } dd { (parts::moment(job.created_at)) @if let Some(who) = &view.started_by { div.sub { "by " (who) } } } }
+            @if let Some(took) = parts::duration(view) {
+                div { dt { "Took" } dd { (took)
+                    @if let Some(signal) = &job.signal { div.sub { "killed by " (signal.name) } } @else if let Some(code) = job.exit_code { div.sub { "exit code " (code) } } } }
+            }
+            @if let Some(permission) = job.permission {
+                div { dt { "Permission" } dd { (permission) @if let Some(sandbox) = &job.sandbox { div.sub { "sandbox: " (sandbox) } } } }
+            }
+            @if let Some(talk) = &job.conversation {
+                div { dt { "Runtime" } dd { (talk.runtime) @if let Some(model) = &talk.model { div.sub { (model) } } } }
+                div { dt { "Cost" } dd { (parts::cost(&talk.usage)) div.sub { (parts::counted(talk.usage.tokens(), "token")) } } }
+            }
+            div { dt { "Id" } dd { (job.id)
+                @if let Some(earlier) = job.conversation.as_ref().and_then(|it| it.continues.as_ref()) { div.sub { "continues " a href={ "job?id=" (earlier) } { (earlier) } } } } }
+        }
+    }
+}
+
+/// A follow-up while the job runs, and a continuation afterwards. One form does both, so that what
+/// is being typed stays when the job ends.
+fn reply(view: &JobView) -> Markup {
+    let job = &view.job;
+    let runtime = job.conversation.as_ref().map(|it| &it.runtime);
+    let (body, field, label) = match job.status.is_final() {
+        true => (
+            verb(job::START, json!({ "continues": job.id, "runtime": runtime, "repo": job.repo })),
+            "body.prompt",
+            "Continue",
+        ),
+        false => (verb(coding::SEND, json!({ "id": job.id })), "body.text", "Send"),
+    };
+    html! {
+        form #reply.reply data-api=(requests(view)) data-body=(body.to_string()) data-then=(if job.status.is_final() { "open" } else { "say:Sent." }) {
+            textarea name=(field) rows="2" required aria-label="Follow-up" placeholder="Tell it more" {}
+            button.primary { (label) }
+            output {}
+        }
+    }
+}
+
+fn changes(visit: &Visit, view: &JobView) -> Markup {
+    let job = &view.job;
+    html! {
+        @if let Some(diff) = &job.diff {
+            section #changes.card {
+                div.heading {
+                    h2 { "Changes" }
+                    p.muted { (parts::counted(diff.file_count, "file")) " " span.good { "+" (diff.added) } " " span.bad { "−" (diff.removed) } }
+                }
+                @if !diff.left_out.is_empty() { p.note { "The patch lacks the content of " (diff.left_out.join(", ")) "." } }
+                @if let Some(error) = &diff.error { p.note { (error) } } @else if diff.file_count > 0 {
+                    div data-panel={ "machine=" (view.machine) "&kind=diff&of=" (job.id) } {}
+                }
+                @if job.worktree.is_some() && diff.file_count > 0 && visit.may(Role::Operator) {
+                    form.row data-api=(requests(view)) data-body=(verb(coding::PUBLISH, json!({ "id": job.id })).to_string()) data-then="link" {
+                        label { "Title" input name="body.title" placeholder="The start of the first prompt" maxlength="256"; }
+                        label.check { input type="checkbox" name="body.draft"; "Draft" }
+                        button.primary { "Open a pull request" }
+                        output {}
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn requests(view: &JobView) -> String {
+    format!("machines/{}/requests", view.machine)
+}
+
+fn verb(name: &str, body: Value) -> Value {
+    json!({ "verb": name, "body": body })
+}

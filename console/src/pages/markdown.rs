@@ -1,0 +1,63 @@
+//! A model's Markdown. It can format text and link to the web, and nothing else.
+
+use maud::{Markup, PreEscaped};
+use pulldown_cmark::{Event, HeadingLevel, LinkType, Options, Parser, Tag, TagEnd, html};
+
+/// Browsers cope badly with more, and no answer needs it.
+const MAX_DEPTH: usize = 32;
+
+pub fn render(text: &str) -> Markup {
+    // How each open tag is to be closed, if it was kept.
+    let mut open: Vec<Option<TagEnd>> = Vec::new();
+    let events = Parser::new_ext(text, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH)
+        .filter_map(|event| match event {
+            Event::Start(tag) => {
+                let kept = harmless(tag).filter(|_| open.len() < MAX_DEPTH);
+                open.push(kept.as_ref().map(Tag::to_end));
+                kept.map(Event::Start)
+            }
+            Event::End(_) => open.pop().flatten().map(Event::End),
+            Event::Html(text) | Event::InlineHtml(text) => Some(Event::Text(text)),
+            Event::SoftBreak => Some(Event::HardBreak),
+            other => Some(other),
+        });
+    let mut markup = String::new();
+    html::push_html(&mut markup, events);
+    PreEscaped(markup)
+}
+
+fn harmless(tag: Tag) -> Option<Tag> {
+    Some(match tag {
+        // A picture would be fetched, and so tell its server that it was seen.
+        Tag::Link { dest_url, title, id, .. } | Tag::Image { dest_url, title, id, .. } => {
+            url::Url::parse(&dest_url)
+                .ok()
+                .filter(|url| ["http", "https"].contains(&url.scheme()))?;
+            Tag::Link { link_type: LinkType::Inline, dest_url, title, id }
+        }
+        Tag::Heading { .. } => Tag::Heading {
+            level: HeadingLevel::H2,
+            id: None,
+            classes: Vec::new(),
+            attrs: Vec::new(),
+        },
+        Tag::HtmlBlock => Tag::Paragraph,
+        // A language would become a class, and an alignment a style.
+        Tag::CodeBlock(_) => Tag::CodeBlock(pulldown_cmark::CodeBlockKind::Indented),
+        Tag::Table(_) => Tag::Table(Vec::new()),
+        other => other,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn markup_scripts_and_pictures_stay_text() {
+        let text = "<script>x</script>\n\n<b onclick=y>**a**</b> [b](javascript:z) [c](/logout) ![d](https://e.invalid/\"f)";
+        let expected = "<p>&lt;script&gt;x&lt;/script&gt;\n</p>\n<p>&lt;b onclick=y&gt;<strong>a</strong>&lt;/b&gt; b c \
+                        <a href=\"https://e.invalid/%22f\">d</a></p>\n";
+        assert_eq!(render(text).into_string(), expected);
+    }
+}

@@ -1,0 +1,118 @@
+use ac_protocol::job::Permission;
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::{Page, Visit, layout::Fields};
+use crate::{
+    error::Result,
+    hub::Hub,
+    store::MachineFilter,
+    types::{Machine, Role},
+};
+
+/// Any other is chosen from its own page.
+const MAX_CHOICES: u32 = 100;
+const ANY: &str = "*";
+
+#[derive(Deserialize)]
+pub struct Which {
+    machine: Option<String>,
+    repo: Option<String>,
+}
+
+pub async fn show(visit: Visit, Fields(which): Fields<Which>) -> Page {
+    visit.session.caller.require(Role::Operator)?;
+    let is_any = which.machine.as_deref() == Some(ANY);
+    let (machines, chosen) = choices(&visit.hub, which.machine.filter(|_| !is_any)).await?;
+    let chosen = chosen.filter(|_| !is_any);
+    let content = html! {
+        div.heading { h1 { "New job" } }
+        @if machines.is_empty() { p.empty { "There is no machine yet. " a href="./" { "Add one" } "." } } @else {
+            form #new-job.card.stack {
+                label { "Machine"
+                    select name="machine" {
+                        @for it in &machines {
+                            option value=(it.id) data-os=(it.profile.os) selected[chosen.as_ref().is_some_and(|chosen| chosen.id == it.id)] {
+                                (it.name) @if !it.online { " (offline)" }
+                            }
+                        }
+                        option value=(ANY) selected[is_any] { "Any machine with labels…" }
+                    }
+                }
+                fieldset.row data-when="labels" hidden[!is_any] disabled[!is_any] {
+                    label { "Labels" input name="labels" data-as="list" placeholder="linux, gpu" autocapitalize="none"; }
+                    label.check { input type="checkbox" name="all"; "On every one that matches" }
+                }
+                div.row {
+                    label { "Repository" input name="job.repo" value=[&which.repo] list="repos" placeholder="None: a scratch folder" autocomplete="off" autocapitalize="none"; }
+                    label.check { input type="checkbox" name="job.worktree"; "In a worktree and branch of its own" }
+                }
+                datalist #repos {}
+                div #offered.stack data-live { (offered(chosen.as_ref(), &machines)) }
+                fieldset.stack data-when="command" {
+                    label { "Command" textarea.mono name="script" rows="3" required placeholder="cargo test" autocapitalize="none" spellcheck="false" {} }
+                }
+                fieldset.stack data-when="runtime" hidden disabled {
+                    label { "Prompt" textarea name="job.prompt" rows="6" required placeholder="What should it do?" {} }
+                    div.row {
+                        label { "Model" input name="job.model" placeholder="The runtime's default" autocomplete="off" autocapitalize="none"; }
+                        label { "Approvals" select name="job.approvals" {
+                            option value="ask" { "Ask me" }
+                            option value="auto" { "Allow all within the permission" }
+                            option value="deny" { "Deny all" }
+                        } }
+                    }
+                }
+                div.row {
+                    label { "Permission" select name="job.permission" {
+                        option value=(Permission::ReadOnly) { "Read only" }
+                        option value=(Permission::WorkspaceWrite) selected { "Write in its folder" }
+                        option value=(Permission::FullAccess) { "Full access, if the machine allows it" }
+                    } }
+                    label { "Timeout in minutes" input type="number" name="job.timeoutMs" data-as="minutes" min="1" placeholder="The machine's default"; }
+                }
+                div.actions { button.primary { "Run" } }
+                output {}
+            }
+        }
+    };
+    visit.page("Jobs", "New job", content).await
+}
+
+/// Machines for a menu, and the one that is named or else the first that is online.
+pub async fn choices(hub: &Hub, named: Option<String>) -> Result<(Vec<Machine>, Option<Machine>)> {
+    let mut machines = hub
+        .machines(MachineFilter { limit: Some(MAX_CHOICES), ..MachineFilter::default() })
+        .await?;
+    machines.retain(|machine| !machine.revoked);
+    let chosen = match named {
+        Some(key) => Some(hub.machine(key).await?),
+        None => machines.iter().min_by_key(|machine| !machine.online).cloned(),
+    };
+    machines.extend(chosen.clone().filter(|chosen| machines.iter().all(|it| it.id != chosen.id)));
+    Ok((machines, chosen))
+}
+
+/// What depends on the machine.
+fn offered(chosen: Option<&Machine>, all: &[Machine]) -> Markup {
+    let mut runtimes: Vec<_> = chosen
+        .map_or(all, std::slice::from_ref)
+        .iter()
+        .flat_map(|it| &it.profile.offer.runtimes)
+        .collect();
+    runtimes.sort_by_key(|runtime| &runtime.name);
+    runtimes.dedup_by_key(|runtime| &runtime.name);
+    let forbids_commands = chosen
+        .is_some_and(|it| it.profile.offer.forbidden.iter().any(|it| it == "agent.exec.command"));
+    html! {
+        label { "Run"
+            select name="job.runtime" {
+                option value="" { "A command, in the machine's shell" @if forbids_commands { " (its policy forbids this)" } }
+                @for (index, runtime) in runtimes.iter().enumerate() { option value=(runtime.name) selected[forbids_commands && index == 0] { (runtime.name) } }
+            }
+        }
+        @for runtime in &runtimes {
+            datalist id={ "models-" (runtime.name) } { @for model in &runtime.models { option value=(model) {} } }
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The parts of a page that a machine must be asked for. Each is one verb's answer, drawn.
+
+mod diff;
+mod repos;
+mod scans;
+
+pub use scans::SCANS;
+
+use std::time::Duration;
+
+use ac_protocol::{ErrorCode, Fault, Id, coding};
+use axum::{
+    Form,
+    http::StatusCode,
+    response::{Html, IntoResponse},
+};
+use maud::{Markup, html};
+use serde::Deserialize;
+use serde_json::{Value, json, value::to_raw_value};
+
+use super::{Page, Visit, parts};
+use crate::{
+    error::{Error, Result},
+    types::{NewRequest, Role},
+};
+
+/// After this the page asks again, with the same request's id.
+const HOLD: Duration = Duration::from_secs(20);
+/// A page does not wait for a machine that has gone away.
+const WAIT_MS: u64 = 5000;
+
+#[derive(Deserialize)]
+pub struct Which {
+    form_token: String,
+    request: Id,
+    machine: Id,
+    kind: String,
+    /// A repository or a job.
+    #[serde(default)]
+    of: String,
+}
+
+pub async fn show(visit: Visit, Form(which): Form<Which>) -> Page {
+    visit.check_form(&which.form_token)?;
+    let (status, markup) = match draw(&visit, &which).await {
+        Ok(Some(markup)) => (StatusCode::OK, markup),
+        Ok(None) => (StatusCode::ACCEPTED, html! {}),
+        Err(error) => {
+            let fault = error.into_fault();
+            let status = if fault.code == ErrorCode::NotGranted {
+                StatusCode::FORBIDDEN
+            } else {
+                StatusCode::CONFLICT
+            };
+            (status, html! { p.note { (parts::with_code(&fault.message)) } })
+        }
+    };
+    Ok((status, Html(markup.into_string())).into_response())
+}
+
+/// `None` while the machine has yet to answer.
+async fn draw(
+    visit: &Visit,
+    Which { request, machine, kind, of, .. }: &Which,
+) -> Result<Option<Markup>> {
+    let scan = SCANS.iter().find(|scan| scan.kind == kind);
+    let (verb, body) = match (&**kind, scan) {
+        ("repos" | "repo-names", _) => ("repos.list".into(), json!({})),
+        ("repo", _) => ("repos.status".into(), json!({ "name": of })),
+        ("diff", _) => (coding::DIFF.into(), json!({ "id": of })),
+        ("preflight", _) => ("preflight.run".into(), json!({})),
+        (_, Some(_)) => (format!("scan.{kind}"), json!({})),
+        (_, None) => return Err(Error::refused(ErrorCode::NotFound, "no such panel")),
+    };
+    let (hub, caller) = (&visit.hub, &visit.session.caller);
+    caller.require_for_verb(&verb)?;
+    let found = hub.machine(machine.to_string()).await?;
+    if !found.online {
+        return Err(Error::refused(
+            ErrorCode::Conflict,
+            format!("{} is not connected, so it cannot be asked.", found.name),
+        ));
+    }
+    let new = NewRequest {
+        id: Some(request.clone()),
+        plugin: None,
+        verb,
+        body: Some(to_raw_value(&body)?),
+        wait_ms: Some(WAIT_MS),
+        signature: None,
+    };
+    let Some(answer) =
+        hub.await_answer(hub.submit(caller, machine.to_string(), new).await?, HOLD).await?.answer
+    else {
+        return Ok(None);
+    };
+    let (kind, machine, may_act) = (kind.clone(), machine.clone(), visit.may(Role::Operator));
+    // A patch or a scan can be megabytes.
+    crate::blocking(move || {
+        let value: Value = serde_json::from_str(answer.get())?;
+        if value["ok"] == false {
+            return Err(Fault::from_body(answer.get().as_bytes())?.into());
+        }
+        Ok(Some(match (&*kind, scan) {
+            (_, Some(scan)) => scan.draw(&value["payload"]),
+            ("repos", _) => repos::list(&machine, &value, may_act),
+            ("repo-names", _) => html! { @for repo in items(&value["repos"]) { option value=(text(&repo["name"])) {} } },
+            ("repo", _) => repos::status(&value),
+            ("diff", _) => diff::draw(&serde_json::from_value(value)?),
+            _ => scans::preflight(&value),
+        }))
+    })
+    .await
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map(Vec::as_slice).unwrap_or_default()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

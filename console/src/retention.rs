@@ -1,0 +1,58 @@
+//! Keeps the console's disk within bounds.
+
+use std::{convert::Infallible, time::Duration};
+
+use crate::{blocking, error::Result, hub::Hub, log::LogFile, now};
+
+/// How long the answer of a verb that only reads is kept, which can be a whole patch.
+const READ_AGE: Duration = Duration::from_secs(3600);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_INTERVAL: Duration = Duration::from_secs(300);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Retention {
+    /// For the logs of ended jobs, and the answers to other verbs.
+    pub log_age: Duration,
+    /// For ended jobs themselves, their usage, and the record of who did what.
+    pub history_age: Duration,
+    pub max_log_bytes: u64,
+    /// Of all logs together. The oldest of ended jobs go first.
+    pub max_total_bytes: u64,
+}
+
+impl Hub {
+    pub async fn keep_within_retention(&self) -> Infallible {
+        let interval = (self.retention.log_age.min(self.retention.history_age) / 100)
+            .clamp(MIN_INTERVAL, MAX_INTERVAL);
+        loop {
+            tokio::time::sleep(interval).await;
+            if let Err(error) = self.sweep().await {
+                tracing::error!("cannot remove what is past its retention: {error}");
+            }
+        }
+    }
+
+    async fn sweep(&self) -> Result<()> {
+        let Retention { log_age, history_age, max_total_bytes, .. } = self.retention;
+        let ago =
+            |age: Duration| now().saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX));
+        let (logs, history) = (ago(log_age.min(history_age)), ago(history_age));
+        loop {
+            let expired = self.store.run(move |db| db.expired_logs(logs, max_total_bytes)).await?;
+            if expired.is_empty() {
+                break;
+            }
+            self.update_ledger().await?;
+            // The files go first, so that after a crash the next sweep finishes the work.
+            let files: Vec<_> =
+                expired.iter().map(|&job| LogFile::new(&self.folder.logs(), job)).collect();
+            blocking(move || Ok(files.iter().try_for_each(LogFile::remove)?)).await?;
+            self.store
+                .run(move |db| expired.into_iter().try_for_each(|job| db.forget_log(job)))
+                .await?;
+        }
+        let reads = ago(READ_AGE);
+        while self.store.run(move |db| db.forget_history(history, logs, reads)).await? {}
+        Ok(())
+    }
+}

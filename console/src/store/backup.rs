@@ -1,0 +1,69 @@
+//! Copying a console's folder as it was at one moment, whether or not the console runs.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::Path,
+};
+
+use rusqlite::{Connection, OpenFlags};
+
+use super::Db;
+use crate::{ConsoleError, disk, folder};
+
+/// `to` must not exist, and appears only once it is whole. Gives how many logs it has.
+pub fn backup(dir: &Path, to: &Path) -> Result<usize, ConsoleError> {
+    if to.exists() {
+        return Err(ConsoleError::io("create", to)(io::ErrorKind::AlreadyExists.into()));
+    }
+    let source = dir.join(folder::DATABASE);
+    source.metadata().map_err(ConsoleError::io("read", &source))?;
+    let parent = to.parent().unwrap_or(to);
+    let draft = fs::create_dir_all(parent)
+        .and_then(|()| tempfile::TempDir::with_prefix_in(".backup", parent));
+    let draft = draft.map_err(ConsoleError::io("write in", parent))?;
+    let (copy, logs) = (draft.path().join("copy"), Path::new(folder::LOGS));
+    disk::create_private_dir(&copy.join(logs)).map_err(ConsoleError::io("create", &copy))?;
+
+    let database = copy.join(folder::DATABASE);
+    Connection::open_with_flags(source, OpenFlags::SQLITE_OPEN_READ_ONLY)?
+        .execute("VACUUM INTO ?", [database.to_string_lossy()])?;
+    let connection = Connection::open(&database)?;
+    let marks: Vec<(i64, i64)> = connection
+        .prepare("SELECT seq, log_bytes FROM jobs WHERE log_bytes > 0")?
+        .query_map([], |row| row.try_into())?
+        .collect::<Result<_, _>>()?;
+    // A log only grows, so its start is what it was when the database was copied.
+    for &(job, len) in &marks {
+        let name = logs.join(format!("{job}.log"));
+        match copy_start(&dir.join(&name), &copy.join(&name), len.cast_unsigned()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Db(&connection)
+                    .forget_log(job)
+                    .map_err(io::Error::other)
+                    .map_err(ConsoleError::io("write", &database))?;
+            }
+            copied => copied.map_err(ConsoleError::io("copy", &dir.join(&name)))?,
+        }
+    }
+    for name in folder::SECRETS.into_iter().filter(|name| dir.join(name).exists()) {
+        copy_start(&dir.join(name), &copy.join(name), u64::MAX)
+            .map_err(ConsoleError::io("copy", &dir.join(name)))?;
+    }
+    let count = marks.len();
+    let finish = || {
+        File::options().write(true).open(&database)?.sync_all()?;
+        [&copy.join(logs), &copy].into_iter().try_for_each(|dir| disk::sync_dir(dir))?;
+        fs::rename(&copy, to)?;
+        disk::sync_dir(parent)
+    };
+    connection.close().map_err(|(_, error)| error)?;
+    finish().map(|()| count).map_err(ConsoleError::io("create", to))
+}
+
+fn copy_start(from: &Path, to: &Path, len: u64) -> io::Result<()> {
+    let (source, mut copy) = (File::open(from)?, File::create_new(to)?);
+    copy.set_permissions(source.metadata()?.permissions())?;
+    io::copy(&mut source.take(len), &mut copy)?;
+    copy.sync_all()
+}

@@ -1,0 +1,135 @@
+//! Keeping the console resident, under the same service managers as the agent.
+
+use std::{env, fs::File, path::Path, time::Duration};
+
+use ac_console::{Address, LocalConsole};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Args;
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use super::serve::Settings;
+use crate::{
+    cli::output::Format,
+    config::{Folders, Profile, VERSION},
+    journal::DaemonLock,
+    os,
+    service::{Action, Releases, Service, log::Log},
+};
+
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(100);
+const LOG_LINES_SHOWN: usize = 3;
+
+#[derive(Args)]
+pub struct Install {
+    #[command(flatten)]
+    settings: Settings,
+    /// Print the files that it would write, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+/// Where the service of the console in a folder keeps its program and its log.
+pub fn service_folders(console: &Path) -> Folders {
+    Folders {
+        config: console.join("service"),
+        state: console.join("service"),
+        profile: Profile::default(),
+    }
+}
+
+impl Install {
+    pub async fn run(self) -> Result<()> {
+        let dir = Folders::console()?;
+        let folders = service_folders(&dir);
+        let words = ["console".into(), "serve".into(), format!("--service={}", dir.display())];
+        let service =
+            Service::of_console(&folders, &[&words[..], &self.settings.flags()?].concat())?;
+        let files = service.definitions()?;
+        if self.dry_run {
+            return self.format.print(&json!({ "files": files }), |_| {
+                files.iter().try_for_each(|file| {
+                    out!("Would write {}:", file.path.display())?;
+                    file.text
+                        .lines()
+                        .try_for_each(|line| out!("{}", format!("    {line}").trim_end()))
+                })
+            });
+        }
+        if let Some(running) =
+            LocalConsole::find(&dir)?.filter(|_| DaemonLock::holder(&folders.state).is_none())
+        {
+            bail!(
+                "a console (pid {}) is serving {} in the foreground; stop it first, and no job will notice",
+                running.address.pid,
+                dir.display()
+            );
+        }
+        ensure!(
+            service.rival().await?.is_none(),
+            "the service {} is another console's; uninstall that one first",
+            service.name()
+        );
+        service.perform(Action::Check).await.context(
+            "cannot reach your service manager, which `su`, `sudo` and most containers lack; run `ac-agent console serve` in the foreground",
+        )?;
+
+        let (releases, this) = (Releases::of(&folders), env::current_exe().and_then(File::open));
+        let release = releases.add(VERSION, this.context("cannot read this program")?)?;
+        service.stop().await?;
+        releases.switch_to(&release)?;
+        service.register().await?;
+        let address = match start(&service, &dir).await {
+            Ok(address) => address,
+            Err(error) => {
+                // Or its manager would go on starting it.
+                service.stop().await?;
+                Log::of(&folders)
+                    .tail(LOG_LINES_SHOWN)
+                    .iter()
+                    .for_each(|line| note!("log: {line}"));
+                bail!("the console did not start: {error:#}");
+            }
+        };
+        releases.prune();
+        service.advice().inspect(|advice| note!("as with an agent: {advice}"));
+        let installed = json!({ "installed": true, "service": service.name(), "address": address, "log": Log::of(&folders).path() });
+        self.format.print(&installed, |_| self.settings.introduce(&address, &dir))
+    }
+}
+
+pub async fn uninstall(format: Format) -> Result<()> {
+    let dir = Folders::console()?;
+    let folders = service_folders(&dir);
+    ensure!(
+        Service::is_installed(&folders),
+        "the console in {} is not installed as a service",
+        dir.display()
+    );
+    let service = Service::of_console(&folders, &[])?;
+    service.stop().await?;
+    service.unregister().await?;
+    os::files::remove_tree(&folders.state)
+        .with_context(|| format!("cannot remove {}", folders.state.display()))?;
+    format.print(&json!({ "installed": false }), |_| {
+        out!("Removed the service. The console's data stays in {}.", dir.display())
+    })
+}
+
+async fn start(service: &Service, dir: &Path) -> Result<Address> {
+    service.perform(Action::Start).await?;
+    let answered = async {
+        loop {
+            match LocalConsole::find(dir) {
+                Ok(Some(console)) => return console.address,
+                _ => sleep(POLL).await,
+            }
+        }
+    };
+    timeout(START_TIMEOUT, answered)
+        .await
+        .map_err(|_| anyhow!("it did not answer within {} seconds", START_TIMEOUT.as_secs()))
+}
