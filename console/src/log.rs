@@ -56,6 +56,11 @@ impl Record {
         HEADER + self.kind.len() + self.data.len()
     }
 
+    /// What an event would add to a log.
+    pub(crate) fn len_of(event: &Event) -> u64 {
+        (HEADER + event.kind.as_str().len() + event.data.len()) as u64
+    }
+
     pub fn is(&self, kind: &str) -> bool {
         self.kind == kind
     }

@@ -18,7 +18,7 @@ use crate::{
     blocking,
     error::Result,
     hub::{Hub, Pulse},
-    log::LogFile,
+    log::{LogFile, Record},
     now,
     store::{Db, JobRow, LogMark},
     topics::Topic,
@@ -314,7 +314,7 @@ impl Stream {
             rejected: false,
             stalled: false,
             cap: hub.retention.max_log_bytes,
-            is_capped: false,
+            is_capped: mark.log_bytes >= hub.retention.max_log_bytes && mark.gaps > 0,
             result: None,
         }
     }
@@ -323,24 +323,30 @@ impl Stream {
         !self.stalled && self.result.is_none()
     }
 
-    /// Past the cap, one gap stands for the rest. What a model has taken is kept for the ledger.
-    fn within_cap(&mut self, mut events: Vec<Event>) -> Vec<Event> {
-        if self.written.log_bytes >= self.cap {
-            events.retain(|event| {
-                event.kind.as_str() == "usage"
-                    && self.written.log_bytes < self.cap.saturating_mul(2)
+    /// Past the cap, one gap stands for the rest. A coding job's account, approvals and answer stay.
+    fn within_cap(&mut self, events: Vec<Event>) -> Vec<Event> {
+        let (mut size, mut kept) = (self.written.log_bytes, Vec::with_capacity(events.len()));
+        for mut event in events {
+            let room = self.cap.saturating_sub(size);
+            let is_last = !self.is_capped && Record::len_of(&event) >= room;
+            let is_kept = match event.kind.as_str() {
+                "usage" | "approval" | "decision" | "final" => size < self.cap.saturating_mul(2),
+                Event::STDOUT | Event::STDERR if is_last => {
+                    event.data.0.truncate(room.try_into().unwrap_or(usize::MAX));
+                    room > 0
+                }
+                _ => !self.is_capped && room > 0,
+            };
+            self.is_capped |= is_last;
+            let gap = is_last.then(|| {
+                Event::gap(format!("this log has reached the console's cap of {} bytes", self.cap))
             });
-            if !std::mem::replace(&mut self.is_capped, true) {
-                events.insert(
-                    0,
-                    Event::gap(format!(
-                        "this log has reached the console's cap of {} bytes",
-                        self.cap
-                    )),
-                );
+            for event in is_kept.then_some(event).into_iter().chain(gap) {
+                size += Record::len_of(&event);
+                kept.push(event);
             }
         }
-        events
+        kept
     }
 
     /// Says whether the events were written. If not, the stream is stalled.
