@@ -31,6 +31,10 @@ impl Hub {
         new: NewDispatch,
     ) -> Result<Dispatched> {
         let NewDispatch { id, plugin, labels, all, job: spec } = new;
+        // As from a variable that is not set. Dropping it would widen the choice of machines.
+        if labels.iter().any(|label| label.trim().is_empty()) {
+            return Err(Error::refused(ErrorCode::Invalid, "a label is blank"));
+        }
         let (id, plugin, labels) =
             (id.unwrap_or_else(secret::new_id), caller.acting_as(plugin)?, checked_labels(labels)?);
         if spec.continues.is_some() || spec.session.is_some() {

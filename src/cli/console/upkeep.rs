@@ -101,6 +101,8 @@ struct Step {
 
 impl Upgrade {
     pub async fn run(self, client: &mut Client) -> Result<()> {
+        // A list of machines ignores it, and so would hold them all.
+        ensure!(self.label.iter().all(|label| !label.trim().is_empty()), "a label is blank");
         let machines = match &self.machine {
             Some(machine) if !self.dry_run => {
                 let now = self.upgrade(client, machine).await?;
