@@ -96,11 +96,15 @@ impl Incoming {
         self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
     }
 
-    pub fn json(mut self) -> Value {
+    pub fn json(self) -> Value {
         assert_eq!(self.header("content-type"), Some("application/json"), "{}", self.head);
+        serde_json::from_str(&self.text()).unwrap()
+    }
+
+    pub fn text(mut self) -> String {
         let mut body = vec![0; self.header("content-length").unwrap().parse().unwrap()];
         self.reader.read_exact(&mut body).unwrap();
-        serde_json::from_slice(&body).unwrap()
+        String::from_utf8(body).unwrap()
     }
 
     /// The next server-sent event as it was written, or `None` once the stream has ended.

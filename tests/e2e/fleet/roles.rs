@@ -1,0 +1,293 @@
+//! Each route against each role, and signed out.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use self::Role::{Operator, Owner, Viewer};
+use super::{Browser, Holder, cli, column};
+use crate::{
+    http::{Reply, post_form, send},
+    support::{Agent, Console, World, assert_has},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+enum Role {
+    Viewer,
+    Operator,
+    Owner,
+}
+
+const PLUGINS_TOO: bool = true;
+const PEOPLE: bool = false;
+
+/// A route, its least role, who may, a body, and its status for those who may.
+const ROUTES: [(&str, Role, bool, &str, u16); 35] = [
+    ("GET /machines", Viewer, PLUGINS_TOO, "", 200),
+    ("GET /machines/{machine}", Viewer, PLUGINS_TOO, "", 200),
+    ("POST /machines/{machine}", Owner, PEOPLE, "{}", 200),
+    ("POST /machines/{machine}/grants", Owner, PEOPLE, "{}", 200),
+    ("GET /machines/{machine}/relay", Viewer, PEOPLE, "", 200),
+    ("POST /machines/{machine}/relay", Owner, PEOPLE, "{}", 200),
+    ("GET /pairings/{code}", Owner, PEOPLE, "", 404),
+    ("POST /pairings/{code}/approve", Owner, PEOPLE, "{}", 404),
+    ("POST /pairings/{code}/deny", Owner, PEOPLE, "", 404),
+    (
+        "POST /machines/{machine}/requests",
+        Viewer,
+        PLUGINS_TOO,
+        r#"{"id":"r","verb":"repos.list"}"#,
+        200,
+    ),
+    ("GET /machines/{machine}/requests/{id}", Viewer, PLUGINS_TOO, "", 200),
+    ("POST /dispatches", Operator, PLUGINS_TOO, r#"{"job":{"command":["true"]}}"#, 200),
+    ("GET /jobs", Viewer, PLUGINS_TOO, "", 200),
+    ("GET /jobs/{id}", Viewer, PLUGINS_TOO, "", 200),
+    ("POST /jobs/{id}/cancel", Operator, PLUGINS_TOO, "", 200),
+    ("POST /jobs/{id}/rerun", Operator, PLUGINS_TOO, "", 200),
+    ("GET /jobs/{id}/log", Viewer, PLUGINS_TOO, "", 200),
+    ("GET /jobs/{id}/events", Viewer, PLUGINS_TOO, "", 200),
+    ("GET /jobs/{id}/search", Viewer, PLUGINS_TOO, "", 200),
+    ("GET /usage", Viewer, PEOPLE, "", 200),
+    ("POST /usage/rebuild", Operator, PEOPLE, "", 200),
+    ("GET /activity", Viewer, PEOPLE, "", 200),
+    ("POST /login-links", Viewer, PEOPLE, "", 200),
+    ("POST /enrolments", Owner, PEOPLE, "", 200),
+    ("POST /enrolments/revoke", Owner, PEOPLE, "", 200),
+    ("GET /tokens", Owner, PEOPLE, "", 200),
+    ("POST /tokens", Owner, PEOPLE, r#"{"name":"NAME","role":"viewer"}"#, 200),
+    ("POST /tokens/{name}/revoke", Owner, PEOPLE, "", 200),
+    ("GET /notifiers", Owner, PEOPLE, "", 200),
+    ("POST /notifiers", Owner, PEOPLE, r#"{"name":"NAME","kind":"ntfy","url":"URL"}"#, 200),
+    ("POST /notifiers/{name}/test", Owner, PEOPLE, "", 200),
+    ("POST /notifiers/{name}/remove", Owner, PEOPLE, "", 200),
+    ("GET /metrics", Viewer, PEOPLE, "", 200),
+    ("GET /openapi.json", Viewer, PLUGINS_TOO, "", 200),
+    // Last, since the others need the machine.
+    ("POST /machines/{machine}/revoke", Owner, PEOPLE, "", 200),
+];
+
+const PAGES: [(&str, Role); 12] = [
+    ("", Viewer),
+    ("machine?id=box", Viewer),
+    ("grants", Viewer),
+    ("new", Operator),
+    ("jobs", Viewer),
+    ("approvals", Viewer),
+    ("job?id=j", Viewer),
+    ("lines?id=j", Viewer),
+    ("usage", Viewer),
+    ("activity", Viewer),
+    ("settings", Owner),
+    ("device", Owner),
+];
+
+fn people(console: &Console) -> [(Role, Holder); 3] {
+    [Viewer, Operator, Owner]
+        .map(|role| (role, Holder::new(console, &format!("a-{role:?} --role {role:?}"))))
+}
+
+fn expected(is_allowed: bool, status: u16) -> u16 {
+    if is_allowed { status } else { 403 }
+}
+
+#[test]
+fn the_table_of_roles_has_every_route_of_the_openapi_document() {
+    let console = Console::new(&[]);
+    let document = cli(&console, "openapi").ok().json();
+    let mut documented = BTreeSet::new();
+    for (path, methods) in document["paths"].as_object().unwrap() {
+        for (method, it) in methods.as_object().unwrap() {
+            let role = it["x-role"].as_str().unwrap().to_owned();
+            let route = format!("{} {path}", method.to_uppercase());
+            documented.insert((route, role, it["x-plugin-tokens"] == true));
+        }
+    }
+    let tested = ROUTES.map(|(route, role, plugins, ..)| {
+        (route.to_owned(), format!("{role:?}").to_lowercase(), plugins)
+    });
+    assert_eq!(documented, tested.into());
+    assert_eq!(Holder::owner(&console).get("openapi.json").json(), document);
+}
+
+#[test]
+fn each_route_of_the_api_takes_its_role_by_token_or_by_cookie() {
+    type Send = Box<dyn Fn(&str, &str, &str) -> Reply>;
+    let (world, topic) = (World::new(), super::notifiers::Receiver::new(&[]));
+    let console = &world.console;
+    cli(console, "grant box agent.exec.command --plugin ci").ok();
+    cli(console, "run box --id of-console -- true").ok();
+    cli(console, "run box --id of-ci --plugin ci -- true").ok();
+    let mut callers: Vec<(Role, &str, Send)> = Vec::new();
+    for (role, holder) in people(console) {
+        let browser = holder.sign_in();
+        callers.push((role, "token", Box::new(move |a, b, c| holder.send(a, b, c))));
+        callers.push((role, "cookie", Box::new(move |a, b, c| browser.send(a, b, c))));
+    }
+    for role in [Viewer, Operator] {
+        let holder = Holder::new(console, &format!("ci-{role:?} --role {role:?} --plugin ci"));
+        callers.push((role, "plugin", Box::new(move |a, b, c| holder.send(a, b, c))));
+    }
+    let stranger = Holder { url: console.url(), token: "wrong".into() };
+
+    for (route, least, is_for_plugins, body, status) in ROUTES {
+        let (method, path) = route.split_once(" /").unwrap();
+        for (role, kind, send) in &callers {
+            let is_plugin = *kind == "plugin";
+            let path = path
+                .replace("{machine}", "box")
+                .replace("{code}", "BBBB-BBBB")
+                .replace("{name}", kind)
+                .replace("requests/{id}", "requests/r")
+                .replace("{id}", if is_plugin { "of-ci" } else { "of-console" });
+            let body = body.replace("NAME", kind).replace("URL", &topic.url);
+            assert_eq!(stranger.send(method, &path, &body).status, 401, "{route}");
+            let signed_out = Browser::signed_out(console).send(method, &path, &body);
+            assert_eq!(signed_out.status, 401, "{route}");
+            let reply = send(method, &path, &body);
+            let is_right_kind = match *kind {
+                "plugin" => is_for_plugins,
+                // Or a session could renew itself.
+                "cookie" => route != "POST /login-links",
+                _ => true,
+            };
+            let wanted = expected(*role >= least && is_right_kind, status);
+            assert_eq!(reply.status, wanted, "{route}, {role:?} by {kind}: {}", reply.text());
+        }
+    }
+}
+
+#[test]
+fn the_table_of_pages_has_every_page() {
+    let source = include_str!("../../../console/src/pages/mod.rs");
+    let routed = source.split(".route(").skip(1).map(|rest| rest.split('"').nth(1).unwrap());
+    let shown = PAGES.map(|(page, _)| page.split('?').next().unwrap());
+    // These have tests of their own, below.
+    let others = ["panel", "login", "logout", "assets/{name}"];
+    assert_eq!(
+        routed.map(|path| &path[1..]).collect::<BTreeSet<_>>(),
+        shown.into_iter().chain(others).collect()
+    );
+}
+
+#[test]
+fn each_page_takes_its_role_and_comes_with_a_strict_content_policy() {
+    let world = World::new();
+    cli(&world.console, "run box --id j -- echo for-members").ok();
+    let browsers = people(&world.console).map(|(role, holder)| (role, holder.sign_in()));
+    let outsider = Browser::signed_out(&world.console);
+    for (page, least) in PAGES {
+        let refusal = outsider.get(page);
+        assert_eq!(refusal.status, 401, "/{page}");
+        assert_has(refusal.text(), r#"action="login""#);
+        assert!(!refusal.text().contains("for-members"));
+        for (role, browser) in &browsers {
+            let reply = browser.get(page);
+            let wanted = expected(*role >= least, 200);
+            assert_eq!(reply.status, wanted, "/{page}, {role:?}: {}", reply.text());
+            for policy in [&reply, &refusal].map(|it| it.header("content-security-policy")) {
+                assert_has(policy, "default-src 'none'; script-src 'self';");
+                assert!(!policy.contains("unsafe") && !policy.contains('*'));
+            }
+        }
+    }
+    let statuses = ["assets/console.css", "assets/none", "login"].map(|it| outsider.get(it).status);
+    assert_eq!(statuses, [200, 404, 401]);
+}
+
+#[test]
+fn each_form_of_the_pages_takes_its_role_and_its_form_token() {
+    let (world, applicant) = (World::new(), Agent::new(""));
+    let console = &world.console;
+    let (pairing, code) = applicant.ask_to_pair(&console.url(), &[]);
+    let machine = column(&json!(console.machines()), "id").remove(0);
+    let panel = |kind| [("machine", &*machine), ("request", kind), ("kind", kind)];
+    type Fields<'a> = &'a [(&'a str, &'a str)];
+    let forms: [(&str, Fields, Role, u16); 4] = [
+        ("panel", &panel("repos"), Viewer, 200),
+        ("panel", &panel("preflight"), Operator, 200),
+        ("device", &[("user_code", &code), ("decision", "deny")], Owner, 200),
+        ("logout", &[], Viewer, 303),
+    ];
+    let browsers = people(console).map(|(role, holder)| (role, holder.sign_in()));
+    for (page, fields, least, status) in forms {
+        assert_eq!(Browser::signed_out(console).submit(page, fields).status, 401, "{page}");
+        for (role, browser) in &browsers {
+            let forged = [&[("form_token", "guessed")], fields].concat();
+            let url = format!("{}/{page}", console.url());
+            assert_eq!(post_form(&url, &browser.cookie, &forged).status, 401, "{page}");
+            let reply = crate::support::wait_for("the machine's answer", || {
+                Some(browser.submit(page, fields)).filter(|reply| reply.status != 202)
+            });
+            let wanted = expected(*role >= least, status);
+            assert_eq!(reply.status, wanted, "{page} {fields:?}, {role:?}: {}", reply.text());
+        }
+    }
+    pairing.finish().fails(1, "denied");
+    assert!(browsers.iter().all(|(_, browser)| browser.get("").status == 401));
+}
+
+#[test]
+fn a_viewer_calls_only_verbs_that_read_and_only_an_owner_upgrades() {
+    let world = World::new();
+    let verbs = [
+        ("jobs.diff", Viewer),
+        ("jobs.get", Viewer),
+        ("jobs.list", Viewer),
+        ("repos.list", Viewer),
+        ("repos.status", Viewer),
+        ("worktrees.list", Viewer),
+        ("jobs.cancel", Operator),
+        ("repos.pull", Operator),
+        ("machine.drain", Operator),
+        ("not.yet.known", Operator),
+        ("update.start", Owner),
+    ];
+    let (owner, people) = (Holder::owner(&world.console), people(&world.console));
+    for (verb, least) in verbs {
+        let request = json!({ "id": verb, "verb": verb });
+        assert_eq!(owner.post("machines/box/requests", request.clone()).status, 200, "{verb}");
+        for (role, holder) in &people {
+            let asked = holder.post("machines/box/requests", request.clone());
+            let read = holder.get(&format!("machines/box/requests/{verb}"));
+            let wanted = expected(*role >= least, 200);
+            assert_eq!([asked.status, read.status], [wanted; 2], "{verb}, {role:?}");
+        }
+    }
+    people[0].1.cli(&world.console, "run box -- true").fails(125, "takes the role operator");
+}
+
+#[test]
+fn only_an_owner_acts_as_a_plugin_or_signs_in_as_another() {
+    let world = World::new();
+    cli(&world.console, "grant box agent.exec.command --plugin ci").ok();
+    cli(&world.console, "run box --id j --plugin ci -- true").ok();
+    Holder::new(&world.console, "other --role owner");
+    let actions = [
+        ("machines/box/requests", json!({ "verb": "repos.list", "plugin": "ci" })),
+        ("machines/box/requests?plugin=ci", json!({ "verb": "repos.list" })),
+        ("dispatches", json!({ "plugin": "ci", "job": { "command": ["true"] } })),
+        ("jobs/j/rerun", json!({})),
+        ("login-links", json!({ "as": "other" })),
+    ];
+    for (role, holder) in people(&world.console) {
+        for (path, body) in &actions {
+            let status = holder.post(path, body.clone()).status;
+            assert_eq!(status, expected(role == Owner, 200), "{path}, {role:?}");
+        }
+    }
+}
+
+#[test]
+fn a_cookie_acts_only_with_its_own_sessions_form_token() {
+    let console = Console::new(&[]);
+    let [browser, other] = [(); 2].map(|()| Holder::owner(&console).sign_in());
+    let posts = ROUTES.iter().filter_map(|(route, ..)| route.strip_prefix("POST "));
+    for path in posts.map(|path| path.replace(['{', '}'], "")) {
+        let (url, cookie) = (format!("{}/api{path}", console.url()), ("cookie", &*browser.cookie));
+        for headers in [&[cookie][..], &[cookie, ("x-form-token", &other.form_token)]] {
+            assert_eq!(send("POST", &url, headers, "{}").status, 401, "{path}");
+        }
+    }
+    assert_eq!(browser.send("POST", "enrolments", "").status, 200);
+}
