@@ -5,19 +5,53 @@ import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import procfs
 from harness import Arg, Daemon, Env, flush, output
 
 
+class Console:
+    """A running console on a loopback port of its own choice. It keeps what `folder` holds."""
+
+    def __init__(self, binary: Path, folder: Path, *flags: str) -> None:
+        self._binary, self._folder, self._flags = binary, folder, flags
+        self.env: Env = {**os.environ, "AC_CONSOLE_DIR": str(folder / "console")}
+        self.database = folder / "console/console.db"
+        self.start()
+
+    def start(self) -> None:
+        serve = self.command("serve", "--listen", "127.0.0.1:0", "--json", *self._flags)
+        self._daemon = Daemon(self._folder / "console.log", *serve, env=self.env)
+        address = json.loads(self._daemon.wait_for("the console's address", self._address))
+        self.url: str = address["url"].rstrip("/")
+        self.fingerprint: str | None = address.get("fingerprint")
+        self.pid = self._daemon.pid
+
+    def stop(self) -> None:
+        self._daemon.stop()
+
+    def command(self, *argv: str) -> list[Arg]:
+        return [self._binary, "console", *argv]
+
+    def ask(self, *argv: str) -> Any:
+        """What a command prints with `--json`."""
+        return json.loads(output(*self.command(*argv, "--json"), env=self.env))
+
+    def _address(self) -> str | None:
+        lines = self._daemon.log.read_text().splitlines()
+        return next((line for line in lines if line.startswith("{") and line.endswith("}")), None)
+
+
 class AcAgent:
     """A new console and a new agent, paired over TLS, with default settings."""
 
+    CONSOLE_FLAGS: tuple[str, ...] = ("--self-signed",)
+
     def __init__(self, binary: Path, folder: Path, **variables: str) -> None:
         # A copy for each side, as on two machines: shared pages would flatter the agent's PSS.
-        self._console_binary = _copy(binary, folder / "console-bin")
+        console_binary = _copy(binary, folder / "console-bin")
         agent_binary = _copy(binary, folder / "agent-bin")
-        self.env: Env = {**os.environ, "AC_CONSOLE_DIR": str(folder / "console")}
         agent_env = {
             **os.environ,
             "AC_AGENT_CONFIG_DIR": str(folder / "config"),
@@ -28,22 +62,23 @@ class AcAgent:
         self._agent_binary, self._agent_env = agent_binary, agent_env
         self.run_flags: tuple[str, ...] = ()
 
-        serve = self._command("serve", "--listen", "127.0.0.1:0", "--self-signed", "--json")
-        self._console = Daemon(folder / "console.log", *serve, env=self.env)
-        address = json.loads(self._console.wait_for("the console's address", self._address))
+        self.console = console = Console(console_binary, folder, *self.CONSOLE_FLAGS)
+        self.env = console.env
+        pin = ["--pin", console.fingerprint] if console.fingerprint else []
         output(
-            *(agent_binary, "pair", "--console", address["url"], "--pin", address["fingerprint"]),
+            agent_binary,
+            *("pair", "--console", console.url, *pin),
             *("--name", "worker", "--allow", "agent.exec.command"),
             *("--max-permission", "full_access", "--token-stdin"),
             env=agent_env,
-            stdin=output(*self._command("enrol"), env=self.env),
+            stdin=output(*console.command("enrol"), env=self.env),
         )
         self._agent = Daemon(folder / "agent.log", agent_binary, "serve", env=agent_env)
         self._agent.wait_for("the agent to come online", self._is_online)
-        self.pid, self.console_pid = self._agent.pid, self._console.pid
+        self.pid, self.console_pid = self._agent.pid, console.pid
 
     def client(self, *argv: str) -> list[Arg]:
-        return self._command("run", "worker", *self.run_flags, "--", *argv)
+        return self.console.command("run", "worker", *self.run_flags, "--", *argv)
 
     def locally(self, *argv: str) -> str:
         """What a command prints on the agent's machine."""
@@ -60,18 +95,10 @@ class AcAgent:
 
     def stop(self) -> None:
         self._agent.stop()
-        self._console.stop()
-
-    def _command(self, *argv: str) -> list[Arg]:
-        return [self._console_binary, "console", *argv]
-
-    def _address(self) -> str | None:
-        lines = self._console.log.read_text().splitlines()
-        return next((line for line in lines if line.startswith("{") and line.endswith("}")), None)
+        self.console.stop()
 
     def _is_online(self) -> bool:
-        machines = json.loads(output(*self._command("machines", "--json"), env=self.env))
-        return any(machine["online"] for machine in machines)
+        return any(machine["online"] for machine in self.console.ask("machines"))
 
 
 def _copy(binary: Path, folder: Path) -> Path:

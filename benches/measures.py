@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pages
 import procfs
 import safety
 import verbs
@@ -29,8 +30,8 @@ FLAT_SLACK_MIB = 2
 class Bench:
     """Both workers, connected. They stay up from the first measure to the last."""
 
-    def __init__(self, binary: Path, openssh_home: Path, work: Path) -> None:
-        self.binary, self.work = binary, work
+    def __init__(self, binary: Path, openssh_home: Path, tools: Path, work: Path) -> None:
+        self.binary, self.tools, self.work = binary, tools, work
         self.agent = AcAgent(binary, work / "ac-agent")
         self.ssh = OpenSsh(openssh_home, work / "openssh")
         self.workers: tuple[Worker, Worker] = (self.agent, self.ssh)
@@ -153,5 +154,7 @@ MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
     "repos-list": lambda bench: verbs.repos_list(bench.binary, bench.work / "repos-list"),
     "sandbox": lambda bench: safety.sandbox(bench.binary, bench.work / "sandbox"),
     "masking": lambda bench: safety.masking(bench.binary, bench.work),
+    "long-log": lambda bench: pages.long_log(bench.binary, bench.tools, bench.work),
+    "lists": lambda bench: pages.lists(bench.binary, bench.work / "lists"),
     "idle": idle,
 }

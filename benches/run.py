@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import NoReturn
 
+import browser
 import harness
 import openssh
 import report
@@ -21,7 +22,12 @@ from measures import MEASURES, Bench
 SCRIPT = Path(__file__).resolve()
 PROJECT = SCRIPT.parent.parent
 MEASURE_TIMEOUT_SECONDS = 900
-NEEDED_PROGRAMS = {"scans": "jq", "repos-list": "git"}
+# Each with its Debian package.
+NEEDED_PROGRAMS = {
+    "scans": ("jq", "jq"),
+    "repos-list": ("git", "git"),
+    "long-log": ("node", "nodejs"),
+}
 
 
 def absolute(text: str) -> Path:
@@ -55,6 +61,13 @@ def parse_arguments() -> argparse.Namespace:
         metavar="DIR",
         help="where OpenSSH is unpacked and kept (default: $PEERS, or target/peers)",
     )
+    parser.add_argument(
+        "--tools",
+        type=absolute,
+        default=PROJECT / "target/tools",
+        metavar="DIR",
+        help="where tests/external/run has put Chromium and Playwright (default: target/tools)",
+    )
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     return parser.parse_args()
 
@@ -76,9 +89,11 @@ def launch(args: argparse.Namespace) -> int:
         raise BenchError(f"{args.data_dir} is not a folder; choose another --data-dir")
     if report.file_system(args.data_dir) in ("tmpfs", "ramfs"):
         raise BenchError(f"syncs cost nothing in {args.data_dir}; choose a --data-dir on a disk")
-    for name, program in NEEDED_PROGRAMS.items():
+    for name, (program, package) in NEEDED_PROGRAMS.items():
         if name in (args.only or MEASURES) and not shutil.which(program, path=harness.PATH):
-            raise BenchError(f"the measure {name} needs {program}; run `apt-get install {program}`")
+            raise BenchError(f"the measure {name} needs {program}; run `apt-get install {package}`")
+    if "long-log" in (args.only or MEASURES) and (path := browser.missing(args.tools)):
+        raise BenchError(f"the measure long-log needs {path}; run `tests/external/run`")
     binary = args.binary or build()
     if not (binary.is_file() and os.access(binary, os.X_OK)):
         raise BenchError(f"{binary} is not a program; check --binary")
@@ -89,7 +104,7 @@ def launch(args: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="ac-agent-bench-", dir=args.data_dir) as folder:
         work = Path(folder)
         work.chmod(0o755)
-        resolved = ["--binary", binary, "--peers", args.peers, "--isolated"]
+        resolved = ["--binary", binary, "--peers", args.peers, "--tools", args.tools, "--isolated"]
         return harness.run_isolated([sys.executable, SCRIPT, *sys.argv[1:], *resolved], work)
 
 
@@ -108,7 +123,7 @@ def measure(args: argparse.Namespace) -> int:
         "OpenSSH": openssh.version(openssh_home),
         **report.hardware(work),
     }
-    bench = Bench(args.binary, openssh_home, work)
+    bench = Bench(args.binary, openssh_home, args.tools, work)
     results = {}
     for name, run in MEASURES.items():
         if not args.only or name in args.only:

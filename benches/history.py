@@ -1,0 +1,79 @@
+"""Gives a stopped console a long history, by copying the rows of its one machine and one job."""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Iterable
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+Columns = dict[str, Any]
+
+FAILED_EVERY, USAGE_EVERY = 20, 10
+USAGE_DAYS, USAGE_MODEL = 28, "bench-model"
+USAGE = {"requests": 12, "inputTokens": 40_000, "outputTokens": 3_000, "microUsd": 165_000}
+
+
+def job_id(number: int) -> str:
+    return _digest("job", number).hex()[:20]
+
+
+def machine_id(number: int) -> str:
+    return _digest("machine", number).hex()[:20]
+
+
+def fill(database: Path, jobs: int, machines: int) -> None:
+    """The originals are number 1. The copies of the job go to those of the machine in turn."""
+    with closing(sqlite3.connect(database)) as db, db:
+        db.row_factory = sqlite3.Row
+        machine, credential, job = (
+            dict(db.execute(f"SELECT * FROM {table}").fetchone())
+            for table in ("machines", "credentials", "jobs")
+        )
+        requests = db.execute("SELECT * FROM requests WHERE seq = ?", [job["request"]])
+        request = dict(requests.fetchone())
+        (last_request,) = db.execute("SELECT max(seq) FROM requests").fetchone()
+        state, today = json.loads(job["job"]), datetime.now(UTC).date()
+
+        def place(n: int) -> Columns:
+            return {"id": job_id(n), "machine": machine_id(2 + n % (machines - 1))}
+
+        def copy_of_job(n: int) -> Columns:
+            status = job["status"] if n % FAILED_EVERY else "failed"
+            return {
+                **job,
+                **place(n),
+                "seq": n,
+                "request": last_request + n,
+                "status": status,
+                "words": job["words"].replace(job["id"].lower(), job_id(n)),
+                "job": json.dumps(state | {"id": job_id(n), "status": status}),
+            }
+
+        def usage(n: int) -> Columns:
+            day = today - timedelta(days=(jobs - n) * USAGE_DAYS // jobs)
+            return {"job": n, "day": str(day), "model": USAGE_MODEL, "usage": json.dumps(USAGE)}
+
+        new_machines, new_jobs = range(2, machines + 1), range(2, jobs + 1)
+        tables: dict[str, Iterable[Columns]] = {
+            "machines": (
+                machine | {"id": machine_id(n), "name": f"worker-{n:04}"} for n in new_machines
+            ),
+            "credentials": (
+                credential | {"seq": None, "hash": _digest("secret", n), "machine": machine_id(n)}
+                for n in new_machines
+            ),
+            "requests": (request | place(n) | {"seq": last_request + n} for n in new_jobs),
+            "jobs": map(copy_of_job, new_jobs),
+            "usage": (usage(n) for n in new_jobs if n % USAGE_EVERY == 0),
+        }
+        for table, rows in tables.items():
+            for row in rows:
+                sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+                db.execute(sql, list(row.values()))
+
+
+def _digest(kind: str, number: int) -> bytes:
+    return hashlib.sha256(f"{kind} {number}".encode()).digest()
