@@ -46,7 +46,8 @@ document.addEventListener("click", async ({ target }) => {
 
 document.addEventListener("keydown", ({ target, key, ctrlKey, metaKey }) => {
   if (key === "Enter" && (ctrlKey || metaKey) && target instanceof HTMLTextAreaElement) {
-    target.form?.querySelector("button")?.click();
+    const button = target.form?.querySelector(target.dataset.submit ?? "button");
+    if (button instanceof HTMLButtonElement) button.click();
   }
 });
 

@@ -57,18 +57,23 @@ export async function submit(form, path, body, then) {
   }
   tell("");
   form.setAttribute("aria-busy", "true");
+  let isLeaving = false;
   try {
     const answer = await call(path, body, tell);
     unsettled.delete(form);
     tell("");
     await conclude(form, output, then, answer);
+    // Until the next page has come, another press would start another job.
+    isLeaving = then === "open";
     return true;
   } catch (error) {
     if (error instanceof Refusal) unsettled.delete(form);
     tell(error instanceof Refusal ? error.message : "The console did not answer. Try again.", true);
     return false;
   } finally {
-    form.removeAttribute("aria-busy");
+    const free = () => form.removeAttribute("aria-busy");
+    if (isLeaving) addEventListener("pageshow", free, { once: true });
+    else free();
   }
 }
 

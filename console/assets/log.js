@@ -112,6 +112,8 @@ export class Log {
     if (numberOf(chunk) <= numberOf(last)) return false;
     this.view.append(chunk);
     if (this.#chunks.length > MAX_CHUNKS) this.#keepInPlace(last, () => this.#chunks[0]?.remove());
+    // Or the scroll event of that would pass for the reader's, and end the following.
+    if (this.#isFollowing) this.view.scrollTop = this.view.scrollHeight;
     return true;
   }
 

@@ -32,7 +32,7 @@ pub use api::openapi;
 pub use error::ConsoleError;
 pub use folder::{Address, LocalConsole};
 pub use notify::Courier;
-pub use retention::Retention;
+pub use retention::RetentionChange;
 pub use server::{Console, Options};
 pub use store::backup;
 pub use tls::Tls;

@@ -32,7 +32,7 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use crate::{
-    Address, ConsoleError, Courier, Retention, Tls, api,
+    Address, ConsoleError, Courier, RetentionChange, Tls, api,
     folder::{self, Folder},
     hub::Hub,
     link, oauth, pages, relay,
@@ -64,7 +64,7 @@ pub struct Options {
     /// Where browsers and agents reach it, ending in a slash. Its path is served as a prefix.
     pub public_url: Option<Url>,
     pub tls: Tls,
-    pub retention: Retention,
+    pub retention: RetentionChange,
     pub courier: Courier,
 }
 
@@ -93,7 +93,7 @@ impl Console {
             return Err(ConsoleError::PlainOffLoopback(listen));
         }
         let folder = Folder::lock(&dir)?;
-        let (store, id) = Store::open(&folder.path(folder::DATABASE))?;
+        let (store, id, retention) = Store::open(&folder.path(folder::DATABASE), retention)?;
         let token = folder.operator_token()?;
         let bound = TcpListener::bind(listen)
             .await

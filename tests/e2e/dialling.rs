@@ -213,7 +213,7 @@ fn console_commands_reach_a_remote_console_through_variables() {
     laptop.set("AC_CONSOLE_TOKEN", "wrong");
     machines(&laptop).fails(1, "AC_CONSOLE_PIN");
     laptop.set("AC_CONSOLE_PIN", pin_of(&console));
-    machines(&laptop).fails(1, "token is missing or wrong");
+    machines(&laptop).fails(1, "token is missing, wrong");
     laptop.set("AC_CONSOLE_TOKEN", read(console.path("data/operator-token")));
     assert_eq!(machines(&laptop).ok().json(), json!([]));
 }

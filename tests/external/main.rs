@@ -9,6 +9,7 @@ mod support;
 mod chromium;
 mod claude;
 mod coding;
+mod console;
 mod example_console;
 mod full_disk;
 mod gh;

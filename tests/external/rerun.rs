@@ -30,6 +30,11 @@ pub fn under(wrapper: &[&str], test: impl FnOnce()) {
     assert_has(ran.out() + &ran.err(), "1 passed; 0 failed");
 }
 
+/// Does `test` where loopback is the only network.
+pub fn offline(test: impl FnOnce()) {
+    under(&["unshare", "--net", "sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"], test);
+}
+
 pub fn as_ordinary_user(test: impl FnOnce()) {
     let wrapper = [
         "setpriv",

@@ -15,7 +15,7 @@ pub struct Console {
     process: Option<Process>,
     pub relay: Relay,
     pub home: Home,
-    flags: Vec<String>,
+    pub flags: Vec<String>,
     pub address: Value,
 }
 

@@ -1,4 +1,4 @@
-use ac_protocol::Id;
+use ac_protocol::{ErrorCode, Id};
 use axum::{Extension, Json, extract::State, http::HeaderMap};
 
 use super::{
@@ -6,7 +6,8 @@ use super::{
     extract::{Body, Path, Query},
 };
 use crate::{
-    error::Result,
+    access::bearer,
+    error::{Error, Result},
     ledger::LedgerQuery,
     store::ActionFilter,
     types::{
@@ -40,6 +41,10 @@ pub async fn login_link(
     headers: HeaderMap,
     Body(new): Body<NewLoginLink>,
 ) -> Result<Json<LoginLink>> {
+    if bearer(&headers).is_none() {
+        let message = "that takes a token, or a session could renew itself for ever";
+        return Err(Error::refused(ErrorCode::NotGranted, message));
+    }
     hub.login_link(who, new.name, hub.site.base(&headers)).await.map(Json)
 }
 

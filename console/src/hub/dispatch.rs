@@ -1,6 +1,10 @@
 //! Choosing machines for a job by their labels. Once chosen, a job never moves.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use ac_protocol::{
     ErrorCode, Fault, Id,
@@ -22,6 +26,10 @@ use crate::{
 /// How long a machine has to say whether it has a repository, and how many are asked at once.
 const PROBE_PATIENCE: Duration = Duration::from_secs(5);
 const PROBES_AT_ONCE: usize = 64;
+/// For one job, the least busy few are asked together.
+const PROBES_AHEAD: usize = 4;
+/// No machine is asked after this, so that the caller is answered before it gives up.
+const CHOICE_PATIENCE: Duration = Duration::from_secs(20);
 const MAX_REASONS_TOLD: usize = 5;
 
 impl Hub {
@@ -114,14 +122,21 @@ impl Hub {
                 )
             });
         }
+        let began = Instant::now();
         let judge = |machine: Machine| async move {
             match unfitness(&machine, plugin, spec) {
+                None if spec.repo.is_some() && began.elapsed() > CHOICE_PATIENCE => {
+                    (Some("was not asked in time".into()), machine)
+                }
                 None => (self.lack_of_repo(caller, plugin, spec, &machine).await, machine),
                 reason => (reason, machine),
             }
         };
-        let mut verdicts =
-            stream::iter(machines).map(judge).buffered(if all { PROBES_AT_ONCE } else { 1 });
+        let mut verdicts = stream::iter(machines).map(judge).buffered(if all {
+            PROBES_AT_ONCE
+        } else {
+            PROBES_AHEAD
+        });
         let (mut chosen, mut skipped) = (Vec::new(), BTreeMap::new());
         while (all || chosen.is_empty())
             && let Some((reason, machine)) = verdicts.next().await

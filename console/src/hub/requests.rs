@@ -4,7 +4,7 @@ use ac_protocol::{ErrorCode, Id, limits::MAX_BODY_BYTES};
 
 use super::Hub;
 use crate::{
-    access::Caller,
+    access::{Caller, READING_VERBS},
     after,
     error::{Error, Result},
     now, secret,
@@ -16,6 +16,8 @@ use crate::{
 pub(super) const DEFAULT_WAIT: Duration = Duration::from_secs(600);
 const MAX_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);
 const MAX_SIGNATURE_BYTES: usize = 16 << 10;
+/// Of a verb that a viewer may call, who must not be able to fill the disk.
+const MAX_READING_BYTES: usize = 16 << 10;
 const EXPIRY_RETRY: Duration = Duration::from_secs(1);
 /// Within the time that proxies commonly allow a silent answer.
 const MAX_HOLD: Duration = Duration::from_secs(25);
@@ -42,10 +44,12 @@ impl Hub {
         if signature.as_ref().is_some_and(|json| json.len() > MAX_SIGNATURE_BYTES) {
             return Err(Error::refused(ErrorCode::TooLarge, "the signature is too long to be one"));
         }
-        if body.len() > MAX_BODY_BYTES {
+        let is_read = READING_VERBS.contains(&&*request.verb);
+        let max_bytes = if is_read { MAX_READING_BYTES } else { MAX_BODY_BYTES };
+        if body.len() > max_bytes {
             return Err(Error::refused(
                 ErrorCode::TooLarge,
-                format!("a body may be at most {MAX_BODY_BYTES} bytes"),
+                format!("a body may be at most {max_bytes} bytes"),
             ));
         }
         let hub = self.clone();

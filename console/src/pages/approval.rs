@@ -101,7 +101,7 @@ fn approval_form(visit: &Visit, applicant: &Applicant, machines: &[Machine]) -> 
             div { dt { "System" } dd { (applicant.os) } }
             div { dt { "Asking from" } dd { (applicant.address) } }
             @if let Some(permission) = applicant.max_permission {
-                div { dt { "Jobs get at most" } dd { code { (permission) } @if permission == Permission::FullAccess { ", which is all that its owner can do" } } }
+                div.whole { dt { "Jobs get at most" } dd { code { (permission) } @if permission == Permission::FullAccess { ", which is all that its owner can do" } } }
             }
         }
         form.stack method="post" action="device" {

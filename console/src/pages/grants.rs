@@ -62,7 +62,7 @@ fn grid(machine: &Machine, extra: Option<Id>, may_change: bool) -> Markup {
                                     }
                                 }
                                 @for plugin in &plugins {
-                                    td { input type="checkbox" name=(plugin) value=(capability) aria-label={ (capability) " for " (plugin) }
+                                    td { input type="checkbox" id={ (plugin) "/" (capability) } name=(plugin) value=(capability) aria-label={ (capability) " for " (plugin) }
                                         checked[machine.grants.get(*plugin).is_some_and(|held| held.contains(capability))] disabled[!may_change]; }
                                 }
                             }

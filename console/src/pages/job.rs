@@ -19,6 +19,9 @@ use super::{
 };
 use crate::types::{JobView, MachineState, Role};
 
+/// A job's record cuts an approval's title at about a kibibyte. Nobody should allow what they cannot read.
+const MAYBE_CUT_BYTES: usize = 1000;
+
 #[derive(Deserialize)]
 pub struct Which {
     id: Id,
@@ -78,13 +81,14 @@ pub fn waiting(visit: &Visit, view: &JobView, whole: &[Approval]) -> Markup {
                 } } @if let Some(deadline) = approval.deadline { span.sub { " · denied " (parts::moment(deadline)) } } }
                 @if approval.kind == ApprovalKind::Plan { div.prose { (markdown::render(&approval.title)) } } @else { pre { (approval.title) } }
                 @if !approval.input.is_null() { details { summary { "The whole request" } pre { (format!("{:#}", approval.input)) } } }
-                @if visit.may(Role::Operator) {
+                @if whole.is_empty() { p { a href={ "job?id=" (view.job.id) "#waiting" } { "See the whole request" } } }
+                @if visit.may(Role::Operator) && !(whole.is_empty() && approval.title.len() >= MAYBE_CUT_BYTES) {
                     @if is_question { textarea name="body.text" rows="2" aria-label="Your answer" placeholder="Your answer" {} }
                     div.actions {
                         button.primary name="body.allow" value="true" { @if is_question { "Answer" } @else { "Allow" } }
                         button name="body.allow" value="false" { @if is_question { "Decline" } @else { "Deny" } }
                     }
-                    @if !is_question { details { summary { "Give a reason" } textarea name="body.text" rows="2" aria-label="The reason for a denial" {} } }
+                    @if !is_question { details { summary { "Give a reason" } textarea name="body.text" rows="2" aria-label="The reason for a denial" data-submit="[value=false]" {} } }
                 }
                 output {}
             }

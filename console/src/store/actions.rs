@@ -38,10 +38,11 @@ impl Db<'_> {
 
     /// Newest first.
     pub fn actions(self, filter: &ActionFilter) -> Result<Vec<Action>> {
-        let sql = "SELECT seq, at, who, what, name, job, detail FROM actions LEFT JOIN machines ON id = machine
-                   WHERE seq < ?1 AND (?2 IS NULL OR who = ?2) ORDER BY seq DESC LIMIT ?3";
+        let whose = if filter.who.is_some() { "who = ?2" } else { "?2 IS NULL" };
+        let sql = format!("SELECT seq, at, who, what, name, job, detail FROM actions LEFT JOIN machines ON id = machine
+                   WHERE seq < ?1 AND {whose} ORDER BY seq DESC LIMIT ?3");
         self.all(
-            sql,
+            &sql,
             (filter.before.unwrap_or(i64::MAX), &filter.who, page_size(filter.limit)?),
             |row| {
                 Ok(Action {

@@ -17,6 +17,12 @@ use crate::{
 /// Unfinished jobs that one machine may tell of, which is several times what an agent holds.
 const MAX_ADOPTED: u32 = 5000;
 
+/// A revoked machine cannot be answered.
+const IS_ASKING: &str =
+    "asks AND EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0)";
+/// The index of words knows nothing shorter.
+const MIN_INDEXED_CHARS: usize = 3;
+
 const SELECT: &str = "SELECT j.seq, request, job, j.machine, name, stream_offset, log_bytes, gaps,
         NOT EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0),
         (SELECT wait_until FROM requests WHERE seq = request AND sent = 0 AND answered = 0), started_by, log_expired
@@ -81,17 +87,28 @@ impl Db<'_> {
             .map_or(Ok(i64::MAX), |id| self.existing_job(id).map(|row| row.seq))?;
         let machine = filter.machine.as_deref().map(|key| self.machine(key)).transpose()?;
         let words = filter.q.as_ref().map(|words| words.trim().to_lowercase());
+        let indexed = words.as_ref().filter(|words| words.chars().count() >= MIN_INDEXED_CHARS);
+        let phrase =
+            indexed.map(|words| format!("\"{}\"", words.replace('"', "\"\"").replace('\0', " ")));
+        let (join, seq) = match phrase {
+            Some(_) => ("JOIN job_words ON job_words.rowid = j.seq", "job_words.rowid"),
+            None => ("", "j.seq"),
+        };
         // Each test is there only if it is wanted, so that SQLite can choose an index by it.
         let tests = [
             ("j.machine = ?", machine.as_ref().map(|machine| machine.id.as_str())),
             ("status = ?", filter.status.map(Status::as_str)),
             ("plugin = ?", filter.plugin.as_ref().map(Id::as_str)),
-            ("instr(words, ?)", words.as_deref()),
+            ("job_words MATCH ?", phrase.as_deref()),
+            ("instr(j.words, ?)", words.as_deref().filter(|_| phrase.is_none())),
         ];
         let (mut tests, values): (Vec<_>, Vec<_>) =
             tests.into_iter().filter_map(|(test, value)| Some((test, value?))).unzip();
-        tests.extend(filter.waiting.then_some("asks").into_iter().chain(["j.seq < ?"]));
-        let sql = format!("{SELECT} WHERE {} ORDER BY j.seq DESC LIMIT ?", tests.join(" AND "));
+        tests.push(if filter.waiting { IS_ASKING } else { "true" });
+        let sql = format!(
+            "{SELECT} {join} WHERE {} AND {seq} < ? ORDER BY {seq} DESC LIMIT ?",
+            tests.join(" AND ")
+        );
         let numbers = [before, page_size(filter.limit)?.into()].map(Value::Integer);
         self.all(
             &sql,
@@ -103,7 +120,7 @@ impl Db<'_> {
     }
 
     pub fn count_asking_jobs(self) -> Result<u32> {
-        self.count("SELECT count(*) FROM jobs WHERE asks", [])
+        self.count(&format!("SELECT count(*) FROM jobs AS j WHERE {IS_ASKING}"), [])
     }
 
     pub fn count_jobs_by_status(self) -> Result<Vec<(String, i64)>> {

@@ -34,6 +34,7 @@ use serde::de::DeserializeOwned;
 use crate::{
     ConsoleError, blocking, disk,
     error::{Error, Result},
+    retention::{Retention, RetentionChange},
     secret,
 };
 
@@ -49,8 +50,11 @@ pub struct Store(Arc<Mutex<Connection>>);
 pub struct Db<'a>(&'a Connection);
 
 impl Store {
-    /// Gives the console's lasting id too.
-    pub fn open(path: &Path) -> Result<(Self, Id), ConsoleError> {
+    /// Gives the console's lasting id and its retention too.
+    pub fn open(
+        path: &Path,
+        change: RetentionChange,
+    ) -> Result<(Self, Id, Retention), ConsoleError> {
         let mut connection = Connection::open(path)?;
         let stamp: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         if stamp >> 16 > FORMAT {
@@ -64,14 +68,15 @@ impl Store {
             let transaction = connection.transaction()?;
             transaction.execute_batch(include_str!("schema.sql"))?;
             transaction
-                .execute("INSERT INTO console VALUES (?, '')", [secret::new_id().as_str()])?;
+                .execute("INSERT INTO console VALUES (?, '', NULL)", [secret::new_id().as_str()])?;
             transaction.pragma_update(None, "user_version", OLDEST_READER << 16 | FORMAT)?;
             transaction.commit()?;
         }
         let place = disk::identity(path).map_err(ConsoleError::io("inspect", path))?;
         doubt_a_copy(&mut connection, &place)?;
         let id = connection.query_one("SELECT id FROM console", [], |row| id(row, 0))?;
-        Ok((Self(Arc::new(Mutex::new(connection))), id))
+        let retention = retention::settle(&connection, change)?;
+        Ok((Self(Arc::new(Mutex::new(connection))), id, retention))
     }
 
     /// Whatever `work` changes survives a power cut by the time that this returns.

@@ -15,7 +15,7 @@ const MAX_NOTIFIERS: u32 = 16;
 /// Past this many that wait, the oldest are dropped.
 const MAX_WAITING: u32 = 10_000;
 
-/// It has no command or prompt: the console has those unmasked, and a topic can be public.
+/// It lacks the job's own command or prompt, which the console has unmasked: a topic can be public.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Notice {

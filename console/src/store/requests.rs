@@ -19,6 +19,8 @@ use crate::{
 
 /// Requests that may wait for one machine. A cancel is always taken.
 const MAX_OPEN_PER_MACHINE: u32 = 10_000;
+/// So that viewers cannot take the room that jobs need.
+const MAX_OPEN_FOR_READS: u32 = MAX_OPEN_PER_MACHINE / 2;
 
 pub struct Submission {
     /// The name of the token that asks.
@@ -71,7 +73,10 @@ impl Db<'_> {
         }
         let open = self
             .count("SELECT count(*) FROM requests WHERE machine = ? AND answered = 0", [key.0])?;
-        if open >= MAX_OPEN_PER_MACHINE && new.verb != job::CANCEL {
+        let is_read = READING_VERBS.contains(&&*new.verb);
+        if open >= if is_read { MAX_OPEN_FOR_READS } else { MAX_OPEN_PER_MACHINE }
+            && new.verb != job::CANCEL
+        {
             return Err(Error::refused(
                 ErrorCode::Busy,
                 format!("{open} requests already wait for {}", machine.name),
@@ -98,7 +103,7 @@ impl Db<'_> {
                 detail: &self.submit_job(new, seq, now)?,
                 ..deed
             })?;
-        } else if !READING_VERBS.contains(&&*new.verb) {
+        } else if !is_read {
             let named = new
                 .verb
                 .starts_with("jobs.")

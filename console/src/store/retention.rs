@@ -1,12 +1,28 @@
 //! Finding and forgetting what is past its retention.
 
 use ac_protocol::Timestamp;
+use rusqlite::Connection;
 
-use super::Db;
-use crate::{access::READING_VERBS, error::Result};
+use super::{Db, json};
+use crate::{
+    access::READING_VERBS,
+    error::Result,
+    retention::{Retention, RetentionChange},
+};
 
 /// Rows of one kind in one transaction, so that other work is not held up.
 const BATCH: u32 = 1000;
+
+/// Applies a change to the stored retention, and gives the result.
+pub fn settle(connection: &Connection, change: RetentionChange) -> rusqlite::Result<Retention> {
+    let stored: Option<Retention> =
+        connection
+            .query_one("SELECT coalesce(retention, 'null') FROM console", [], |row| json(row, 0))?;
+    let retention = stored.unwrap_or_default().with(change);
+    let text = serde_json::json!(retention).to_string();
+    connection.execute("UPDATE console SET retention = ?1 WHERE retention IS NOT ?1", [text])?;
+    Ok(retention)
+}
 
 impl Db<'_> {
     pub fn log_bytes(self) -> Result<u64> {

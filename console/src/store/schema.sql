@@ -1,7 +1,8 @@
 CREATE TABLE console (
     id TEXT NOT NULL,
     -- Tells this file from a copy of it, such as a backup.
-    place TEXT NOT NULL
+    place TEXT NOT NULL,
+    retention TEXT
 ) STRICT;
 
 CREATE TABLE machines (
@@ -67,6 +68,7 @@ CREATE TABLE requests (
 ) STRICT;
 CREATE INDEX requests_open ON requests (machine, seq) WHERE answered = 0;
 CREATE INDEX requests_unsent ON requests (wait_until) WHERE answered = 0 AND sent = 0;
+CREATE INDEX requests_by_age ON requests (issued_at) WHERE verb != 'jobs.start';
 
 CREATE TABLE jobs (
     -- Names its log file.
@@ -100,6 +102,23 @@ CREATE INDEX jobs_by_status ON jobs (status);
 CREATE INDEX jobs_asking ON jobs (seq) WHERE asks;
 CREATE INDEX jobs_unread ON jobs (seq) WHERE is_coding AND ledger_bytes < log_bytes;
 CREATE INDEX jobs_with_logs ON jobs (ended_at, log_bytes) WHERE log_bytes > 0;
+CREATE INDEX jobs_by_plugin ON jobs (plugin);
+CREATE INDEX jobs_without_logs ON jobs (ended_at) WHERE ended_at IS NOT NULL AND log_bytes = 0;
+
+-- Finds any part of a job's `words`, which are in lower case already.
+CREATE VIRTUAL TABLE job_words USING fts5 (
+    words, content = jobs, content_rowid = seq, columnsize = 0, tokenize = 'trigram case_sensitive 1'
+);
+CREATE TRIGGER job_added AFTER INSERT ON jobs BEGIN
+    INSERT INTO job_words (rowid, words) VALUES (new.seq, new.words);
+END;
+CREATE TRIGGER job_reworded AFTER UPDATE OF words ON jobs WHEN new.words != old.words BEGIN
+    INSERT INTO job_words (job_words, rowid, words) VALUES ('delete', old.seq, old.words);
+    INSERT INTO job_words (rowid, words) VALUES (new.seq, new.words);
+END;
+CREATE TRIGGER job_forgotten AFTER DELETE ON jobs BEGIN
+    INSERT INTO job_words (job_words, rowid, words) VALUES ('delete', old.seq, old.words);
+END;
 
 -- These two are derived from the logs, and can be made again from them.
 CREATE TABLE usage (
@@ -138,6 +157,7 @@ CREATE TABLE actions (
     job TEXT,
     detail TEXT NOT NULL
 ) STRICT;
+CREATE INDEX actions_by_who ON actions (who);
 
 -- Where each job for "any machine" went, so that a resend does not choose again.
 CREATE TABLE dispatches (

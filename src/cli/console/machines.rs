@@ -39,7 +39,7 @@ pub enum Command {
         #[arg(long, value_name = "N", default_value_t = 1)]
         uses: u32,
         /// Make none, and void all that are still good
-        #[arg(long)]
+        #[arg(long, conflicts_with_all = ["uses", "expires", "label"])]
         revoke_all: bool,
         /// How long the token lasts [default: 1h]
         #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]

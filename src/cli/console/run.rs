@@ -32,6 +32,7 @@ use crate::{
 
 /// As a shell reports a program whose reader has left.
 const READER_LEFT: u8 = 141;
+const FOR_ONE_MACHINE: [&str; 3] = ["sign_key", "session", "wait"];
 const GO_ON: &str = "Continue where you left off.";
 
 #[derive(Args)]
@@ -44,10 +45,10 @@ pub struct Run {
     #[arg(required_unless_present_any = ["label", "all"], conflicts_with_all = ["label", "all"])]
     machine: Option<String>,
     /// Instead: the least busy online machine that has this label and can run the job
-    #[arg(long, value_name = "LABEL", value_delimiter = ',', conflicts_with_all = ["sign_key", "session"])]
+    #[arg(long, value_name = "LABEL", value_delimiter = ',', conflicts_with_all = FOR_ONE_MACHINE)]
     label: Vec<String>,
     /// Run it on every such machine, and show their output one after another
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = FOR_ONE_MACHINE)]
     all: bool,
     #[command(flatten)]
     delivery: Delivery,

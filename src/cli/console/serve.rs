@@ -4,7 +4,7 @@ use std::{
     time::Duration,
 };
 
-use ac_console::{Address, Console, Options, Retention, Tls};
+use ac_console::{Address, Console, Options, RetentionChange, Tls};
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use clap::Args;
@@ -53,18 +53,18 @@ pub struct Settings {
     /// The certificate's PEM private key
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// How long to keep an ended job's log
-    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = humantime::parse_duration)]
-    keep_logs: Duration,
-    /// How long to keep ended jobs, their usage, and who did what
-    #[arg(long, value_name = "DURATION", default_value = "365d", value_parser = humantime::parse_duration)]
-    keep_history: Duration,
-    /// Past this size, a job's log takes no more output
-    #[arg(long, value_name = "SIZE", default_value = "4GiB")]
-    max_log: ByteSize,
-    /// Past this size of all logs, the oldest of ended jobs go
-    #[arg(long, value_name = "SIZE", default_value = "20GiB")]
-    max_logs: ByteSize,
+    /// How long to keep an ended job's log [default: as before, and at first 30d]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    keep_logs: Option<Duration>,
+    /// How long to keep ended jobs, their usage, and who did what [default: as before, and at first 365d]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    keep_history: Option<Duration>,
+    /// Past this size, a job's log takes no more output [default: as before, and at first 4GiB]
+    #[arg(long, value_name = "SIZE")]
+    max_log: Option<ByteSize>,
+    /// Past this size of all logs, the oldest of ended jobs go [default: as before, and at first 20GiB]
+    #[arg(long, value_name = "SIZE")]
+    max_logs: Option<ByteSize>,
 }
 
 impl Serve {
@@ -118,13 +118,13 @@ impl Serve {
 impl Settings {
     /// As arguments that mean the same in any folder.
     pub fn flags(&self) -> Result<Vec<String>> {
-        let mut flags = vec![
-            format!("--listen={}", self.listen),
-            format!("--keep-logs={}s", self.keep_logs.as_secs()),
-            format!("--keep-history={}s", self.keep_history.as_secs()),
-            format!("--max-log={}", self.max_log.as_u64()),
-            format!("--max-logs={}", self.max_logs.as_u64()),
-        ];
+        let mut flags = vec![format!("--listen={}", self.listen)];
+        for (flag, age) in [("keep-logs", self.keep_logs), ("keep-history", self.keep_history)] {
+            flags.extend(age.map(|age| format!("--{flag}={}s", age.as_secs())));
+        }
+        for (flag, size) in [("max-log", self.max_log), ("max-logs", self.max_logs)] {
+            flags.extend(size.map(|size| format!("--{flag}={}", size.as_u64())));
+        }
         flags.extend(self.public_url.as_ref().map(|url| format!("--public-url={url}")));
         flags.extend(self.self_signed.then(|| "--self-signed".into()));
         for (flag, file) in [("tls-cert", &self.tls_cert), ("tls-key", &self.tls_key)] {
@@ -166,11 +166,11 @@ impl Settings {
             None if self.self_signed => Tls::SelfSigned,
             None => Tls::Off,
         };
-        let retention = Retention {
+        let retention = RetentionChange {
             log_age: self.keep_logs,
             history_age: self.keep_history,
-            max_log_bytes: self.max_log.as_u64(),
-            max_total_bytes: self.max_logs.as_u64(),
+            max_log_bytes: self.max_log.map(|size| size.as_u64()),
+            max_total_bytes: self.max_logs.map(|size| size.as_u64()),
         };
         Options {
             dir,

@@ -95,4 +95,5 @@ fn two_writing_jobs_never_share_a_checkout() {
     world.attach(&["--repo", "app", "--worktree"], "true").finish().ok();
     world.agent.release("first");
     assert_eq!(second.finish().ok().out(), "one\n");
+    first.finish().ok();
 }

@@ -42,11 +42,12 @@ fn old_jobs_and_activity_are_forgotten() {
 }
 
 #[test]
-fn a_log_stops_at_its_cap_with_one_gap_and_its_job_runs_to_its_end() {
+fn a_log_stops_at_its_cap_with_one_gap_even_after_a_start_without_the_flag() {
     let mut world = served_with(&["--max-log", "50KB"]);
     world.detach("j", "seq 300000; hold go; seq 300000; exit 7");
     wait_until("the cap", || world.job("j")["gaps"] == 1);
     world.console.kill();
+    world.console.flags.clear();
     world.console.start();
     world.agent.release("go");
     let log = world.follow("j").fails(7, "the console's cap of 50000 bytes");

@@ -207,7 +207,7 @@ fn an_unset_ceiling_spares_only_the_rest_pairing_and_a_set_one_binds_every_door(
         let mode_under = |policy: &str| {
             legacy.world.agent.write(
                 Agent::CONFIG,
-                format!("machine = 'box'\npolicy.unconfined = 'allow'\n{policy}"),
+                format!("machine = 'box'\njobs.probe_runtimes = false\npolicy.unconfined = 'allow'\n{policy}"),
             );
             let input =
                 json!({ "repo": "app", "prompt": "true", "permissionMode": "bypassPermissions" });

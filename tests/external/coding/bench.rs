@@ -21,8 +21,7 @@ pub struct Bench {
 
 /// Does a test in a network namespace of its own.
 pub fn on_bench(runtime: &'static str, settings: &str, test: impl FnOnce(&mut Bench)) {
-    let isolated = ["unshare", "--net", "sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"];
-    rerun::under(&isolated, || test(&mut Bench::new(runtime, settings)));
+    rerun::offline(|| test(&mut Bench::new(runtime, settings)));
 }
 
 impl Bench {

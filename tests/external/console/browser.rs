@@ -1,0 +1,117 @@
+//! A page in a headless Chromium, used by the names that a screen reader would give.
+
+use std::{
+    env,
+    io::{BufRead, BufReader, Write},
+    process::{Child, ChildStdout, Stdio},
+};
+
+use serde_json::{Value, json};
+
+use crate::support::Home;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+pub struct Browser {
+    driver: Child,
+    answers: BufReader<ChildStdout>,
+    site: String,
+    _home: Home,
+}
+
+impl Browser {
+    /// With `AC_SCREENSHOTS` set to a folder, each audited page is pictured there.
+    pub fn new(site: &str) -> Self {
+        let home = Home::new();
+        let mut command = home.program("node");
+        command.arg(format!("{ROOT}/tests/external/tools/browser.mjs"));
+        command.arg(format!("{ROOT}/target/tools")).args(env::var_os("AC_SCREENSHOTS"));
+        let mut driver = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let answers = BufReader::new(driver.stdout.take().unwrap());
+        Self { driver, answers, site: site.into(), _home: home }
+    }
+
+    #[track_caller]
+    pub fn sign_in(&mut self, token: &str) -> &mut Self {
+        self.fill("Token", token).press("Sign in").see("Sign out")
+    }
+
+    #[track_caller]
+    pub fn open(&mut self, page: &str) -> &mut Self {
+        self.act(json!(["open", format!("{}/{page}", self.site)]))
+    }
+
+    #[track_caller]
+    pub fn press(&mut self, name: &str) -> &mut Self {
+        self.act(json!(["press", name]))
+    }
+
+    #[track_caller]
+    pub fn fill(&mut self, label: &str, text: &str) -> &mut Self {
+        self.act(json!(["fill", label, text]))
+    }
+
+    #[track_caller]
+    pub fn choose(&mut self, label: &str, value: &str) -> &mut Self {
+        self.act(json!(["choose", label, value]))
+    }
+
+    #[track_caller]
+    pub fn tick(&mut self, label: &str) -> &mut Self {
+        self.act(json!(["tick", label]))
+    }
+
+    #[track_caller]
+    pub fn key(&mut self, key: &str) -> &mut Self {
+        self.act(json!(["key", key]))
+    }
+
+    /// Waits for some text to be visible.
+    #[track_caller]
+    pub fn see(&mut self, text: &str) -> &mut Self {
+        self.act(json!(["see", text]))
+    }
+
+    /// Waits for a script's expression to be true.
+    #[track_caller]
+    pub fn until(&mut self, expression: &str) -> &mut Self {
+        self.act(json!(["until", expression]))
+    }
+
+    #[track_caller]
+    pub fn read(&mut self, expression: &str) -> Value {
+        self.ask(json!(["read", expression]))
+    }
+
+    /// Fails on a serious axe-core finding, a page wider than a phone, a script's error, a breach of
+    /// the page's policy or a request to another site.
+    #[track_caller]
+    pub fn audit(&mut self, name: &str) -> &mut Self {
+        assert_eq!(self.ask(json!(["audit", name])), json!([]));
+        self
+    }
+
+    #[track_caller]
+    fn act(&mut self, step: Value) -> &mut Self {
+        self.ask(step);
+        self
+    }
+
+    #[track_caller]
+    fn ask(&mut self, step: Value) -> Value {
+        writeln!(self.driver.stdin.as_ref().unwrap(), "{step}").unwrap();
+        let mut line = String::new();
+        self.answers.read_line(&mut line).unwrap();
+        let mut answer: Value =
+            serde_json::from_str(&line).expect("the browser is missing; use tests/external/run");
+        assert!(answer["error"].is_null(), "{step}: {}", answer["error"].as_str().unwrap());
+        answer["value"].take()
+    }
+}
+
+impl Drop for Browser {
+    /// The driver closes Chromium at the end of its input, which waiting brings about.
+    fn drop(&mut self) {
+        let _ = self.driver.wait();
+    }
+}
