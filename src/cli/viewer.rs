@@ -69,6 +69,7 @@ impl Viewer {
     }
 
     /// Whether an approval has been shown, and its decision has not.
+    #[cfg(feature = "console")]
     pub fn has_shown(&self, approval: &Id) -> bool {
         self.undecided.contains(approval)
     }

@@ -90,6 +90,7 @@ impl Service {
     }
 
     /// The reference console's, which runs this program with these arguments.
+    #[cfg(feature = "console")]
     pub fn of_console(folders: &Folders, arguments: &[String]) -> Result<Self, ServiceError> {
         let mut service = Self::of(folders)?;
         // No profile's service has a name that begins so.

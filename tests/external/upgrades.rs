@@ -221,3 +221,17 @@ fn stopping_the_service_calls_a_download_off() {
         fleet.finish();
     });
 }
+
+#[test]
+fn an_upgrade_by_label_waits_for_its_machine_and_spares_the_job() {
+    inside(|| {
+        let fleet = Fleet::new();
+        let console = &fleet.world.console;
+        console.cli(&["label", "box", "ci"]).ok();
+        fleet.source.publish("3.0.1", "stable", &edition("3.0.1", &[]));
+        let steps = console.cli(&["upgrade", "--label", "ci", "--json", "3.0.1"]).ok().json();
+        assert_eq!(steps[0]["outcome"], "upgraded");
+        assert_eq!(console.machines()[0]["version"], "3.0.1");
+        fleet.finish();
+    });
+}

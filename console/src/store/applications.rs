@@ -184,7 +184,7 @@ mod tests {
 
     async fn with_application(test: fn(Db, &str, &str) -> Result<()>) {
         let dir = tempfile::tempdir().unwrap();
-        let (store, _) = Store::open(&dir.path().join("console.db")).unwrap();
+        let (store, ..) = Store::open(&dir.path().join("console.db"), Default::default()).unwrap();
         let run = move |db: Db| {
             let applicant = r#"{"userCode": "", "name": "box", "os": "linux", "address": "", "capabilities": [], "expiresAt": 0}"#;
             let mut applicant = serde_json::from_str(applicant)?;

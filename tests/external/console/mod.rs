@@ -55,7 +55,7 @@ fn a_machine_is_paired_granted_and_given_a_command_in_the_browser() {
         assert_eq!(page.read("document.querySelector('.lines .fg1').textContent"), "red");
         let first = page.audit("job").read("location.href");
         page.press("Run again").until(&format!("location.href != {first}")).see("exit code 0");
-        page.press("Jobs").until("document.querySelectorAll('#jobs tbody tr').length == 2");
+        page.press("Jobs").until("document.querySelectorAll('#jobs tbody tr').length == 3");
         page.audit("jobs").press("Activity").see("agent.exec.command").audit("activity");
 
         page.press("Settings").fill("Name", "guest").choose("Role", "viewer").press("Make a token");
