@@ -4,20 +4,20 @@ use ac_protocol::{ErrorCode, Id, limits::MAX_BODY_BYTES};
 
 use super::Hub;
 use crate::{
-    access::{Caller, READING_VERBS},
+    access::Caller,
     after,
     error::{Error, Result},
     now, secret,
     store::{Closed, Db, Submission},
-    types::{NewRequest, RequestView},
+    types::{NewRequest, RequestView, Role},
 };
 
 /// How long a request waits for an offline machine, unless it says otherwise.
 pub(super) const DEFAULT_WAIT: Duration = Duration::from_secs(600);
 const MAX_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);
 const MAX_SIGNATURE_BYTES: usize = 16 << 10;
-/// Of a verb that a viewer may call, who must not be able to fill the disk.
-const MAX_READING_BYTES: usize = 16 << 10;
+/// A request is stored, and a viewer should have no quick way to fill the disk.
+const MAX_VIEWER_BYTES: usize = 16 << 10;
 const EXPIRY_RETRY: Duration = Duration::from_secs(1);
 /// Within the time that proxies commonly allow a silent answer.
 const MAX_HOLD: Duration = Duration::from_secs(25);
@@ -44,8 +44,7 @@ impl Hub {
         if signature.as_ref().is_some_and(|json| json.len() > MAX_SIGNATURE_BYTES) {
             return Err(Error::refused(ErrorCode::TooLarge, "the signature is too long to be one"));
         }
-        let is_read = READING_VERBS.contains(&&*request.verb);
-        let max_bytes = if is_read { MAX_READING_BYTES } else { MAX_BODY_BYTES };
+        let max_bytes = if caller.role == Role::Viewer { MAX_VIEWER_BYTES } else { MAX_BODY_BYTES };
         if body.len() > max_bytes {
             return Err(Error::refused(
                 ErrorCode::TooLarge,
