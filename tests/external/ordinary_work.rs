@@ -121,10 +121,7 @@ fn claude_code_reaches_its_model_and_writes_only_in_its_repository() {
                     .any(|it| name.starts_with(it))
             });
             world.agent.home.env.extend(settings);
-            world
-                .agent
-                .home
-                .set("PATH", format!("{ROOT}/target/tools/claude/node_modules/.bin:/usr/bin:/bin"));
+            world.agent.home.set("PATH", format!("{ROOT}/target/tools/runtimes/bin:/usr/bin:/bin"));
             world.agent.write(".claude/settings.json", r#"{"permissions": {"allow": ["Bash"]}}"#);
             world.agent.write(".claude/projects/.keep", "");
             world.agent.write(".ssh/id", "the-key");
