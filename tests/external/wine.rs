@@ -245,8 +245,8 @@ fn the_console_serves_an_agent_on_windows_too() {
     let mut windows = Windows::new();
     windows.daemon = None;
     windows.home.set("AC_CONSOLE_DIR", dos(windows.home.path("console")));
-    let up =
-        windows.home.start(&mut windows.agent(&["up", "--no-browser", "--listen", "127.0.0.1:0"]));
+    let up = ["up", "--no-browser", "--unconfined", "allow", "--listen", "127.0.0.1:0"];
+    let up = windows.home.start(&mut windows.agent(&up));
     let machine = wait_for("the agent to connect", || {
         let machines = windows.cli(&["console", "machines", "--json"]);
         let machine = serde_json::from_str::<Value>(&machines.out()).ok()?.get(0)?.clone();
@@ -254,6 +254,7 @@ fn the_console_serves_an_agent_on_windows_too() {
     });
     let ran = windows.cli(&["console", "run", &machine, "--", "actor", "count", "1000"]);
     assert_eq!(ran.ok().out(), counted(1000));
+    assert!(!up.err().contains("audit log"), "{}", up.err());
 
     let parts = windows.processes("serve");
     assert_eq!(parts.len(), 2);

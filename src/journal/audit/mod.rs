@@ -136,7 +136,9 @@ impl Audit {
             if len >= self.max_file_bytes { self.rotate(head.seq) } else { Ok(()) }
         });
         // Closing alone would leave the lock with a child that is between fork and exec.
-        lock.unlock().and(appended)
+        // Wine reports a failure after it has unlocked, and the entry stands either way.
+        let _ = lock.unlock();
+        appended
     }
 
     fn append_locked(&self, event: &str, detail: Value) -> io::Result<(AuditHead, u64)> {
