@@ -4,8 +4,9 @@
 //! process of its own, and its events come back only by reading the journal. Each module imports
 //! only from those listed after it here; `docs/architecture.md` explains the whole.
 //!
-//! [`cli`], [`daemon`], [`doors`], [`gate`], [`verbs`], [`service`], [`jobs`], [`supervisor`],
-//! [`runtimes`], [`journal`], [`sandbox`], [`mask`], [`git`] and [`net`], [`config`], [`os`].
+//! [`cli`], [`daemon`], [`doors`], [`scheduler`], [`gate`], [`verbs`], [`service`], [`jobs`],
+//! [`supervisor`], [`runtimes`], [`journal`], [`sandbox`], [`mask`], [`git`] and [`net`], [`config`],
+//! [`os`].
 
 mod cli;
 mod config;
@@ -20,6 +21,7 @@ mod net;
 mod os;
 mod runtimes;
 mod sandbox;
+mod scheduler;
 mod service;
 mod supervisor;
 mod verbs;

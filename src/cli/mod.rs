@@ -24,6 +24,7 @@ mod policy;
 mod profile;
 mod publish;
 mod repos;
+mod schedule;
 mod status;
 #[cfg(feature = "console")]
 mod up;
@@ -99,6 +100,8 @@ enum Command {
     Metrics(FolderArgs),
     /// List, show, follow and cancel this machine's jobs
     Jobs(In<jobs::Jobs>),
+    /// Run jobs on a timetable, whether or not the console can be reached
+    Schedule(Box<In<schedule::Schedule>>),
     /// List and register the checkouts that a console may name
     Repos(In<repos::Repos>),
     /// List the worktrees that jobs have left, and what would be lost with each
@@ -227,6 +230,7 @@ impl Command {
                 output::line(local::metrics(&in_use(folders)?).await?.trim_end())?
             }
             Self::Jobs(it) => return it.args.run(&in_use(it.folders)?).await,
+            Self::Schedule(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Repos(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Worktrees(it) => worktrees::run(&in_use(it.folders)?, it.args).await?,
             Self::Policy(it) => it.args.run(&in_use(it.folders)?).await?,

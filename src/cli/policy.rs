@@ -20,6 +20,7 @@ Keys for `set`:
   max_permission P             read_only, workspace_write or full_access
   read_only true|false         refuse every change, and lower every job to read_only
   repos NAME...                the only repositories that a console may name
+  paths PATH...                all that the toolbox may reach, in place of the repositories
   writable PATH...             further folders that a workspace_write job may change
   hidden PATH...               what confined jobs cannot read, in place of the usual list
   network true|false           for workspace_write jobs
@@ -171,7 +172,7 @@ fn value_of(
 ) -> Result<toml_edit::Value> {
     let item: fn(String) -> Result<String> = match key {
         "allow" | "deny" | "repos" | "trusted_repos" => Ok,
-        "writable" | "hidden" => |path| {
+        "paths" | "writable" | "hidden" => |path| {
             Ok(if path.starts_with('~') {
                 path
             } else {

@@ -12,6 +12,7 @@ pub const POLICY_KEYS: &[&str] = &[
     "read_only",
     "repos",
     "trusted_repos",
+    "paths",
     "writable",
     "hidden",
     "network",

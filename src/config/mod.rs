@@ -4,6 +4,7 @@ mod credential;
 mod file;
 mod folders;
 mod format;
+mod hashed;
 mod keys;
 mod policy;
 mod profile;
@@ -12,20 +13,26 @@ mod runtimes;
 mod scans;
 mod secrets;
 mod settings;
+mod tokens;
 mod update;
 
 pub use credential::{Access, ConsoleUrl, Credential, Fingerprint, Trust};
 pub use file::{ConfigFile, Editor};
 pub use folders::Folders;
 pub use format::{Format, FormatError};
+pub use hashed::Hashed;
 pub use keys::POLICY_KEYS;
-pub use policy::{Capability, Confinement, EXEC_CLAUDE, EXEC_COMMAND, Policy, Unconfined};
+pub use policy::{
+    Capability, Confinement, EXEC_CLAUDE, EXEC_COMMAND, Policy, TOOLS_SHELL, Unconfined,
+    tools_capability,
+};
 pub use profile::Profile;
 pub use rest_pairing::{Bearer, RestPairing};
 pub use runtimes::{BUILT_IN_RUNTIMES, RuntimeSettings, WorktreeSettings, exec_capability};
 pub use scans::{LongPrompt, ModelSettings, PROMPT_BAND};
 pub use secrets::{MaskSettings, Webhook};
 pub use settings::{Config, JobSettings, Retention, home};
+pub use tokens::{Token, TokenTerms, Tokens};
 pub use update::{Channel, ReleaseKey, Source, UpdateSettings};
 
 use std::{

@@ -17,6 +17,9 @@ pub const EXEC_COMMAND: &str = "agent.exec.command";
 /// The capability to run Claude Code.
 pub const EXEC_CLAUDE: &str = "agent.exec.claude";
 
+/// The capability to run lines of shell, and to see and signal processes.
+pub const TOOLS_SHELL: &str = "agent.tools.shell";
+
 /// What a machine allows before its owner has said anything: the legacy verbs and the runtimes.
 const DEFAULT_CAPABILITIES: [&str; 16] = [
     "agent.desktop.open",
@@ -88,6 +91,7 @@ pub struct Policy {
     pub read_only: bool,
     repos: Option<Vec<String>>,
     trusted_repos: Vec<String>,
+    paths: Option<Vec<AbsolutePath>>,
     writable: Vec<AbsolutePath>,
     hidden: Option<Vec<AbsolutePath>>,
     network: Option<bool>,
@@ -137,6 +141,11 @@ pub enum Confinement {
 
 #[derive(Debug, Clone)]
 struct TrustedKey(PublicKey);
+
+/// The capability for one group of the toolbox.
+pub fn tools_capability(group: &str) -> String {
+    format!("agent.tools.{group}")
+}
 
 impl Policy {
     /// Refuses a capability that the owner has not allowed.
@@ -216,6 +225,11 @@ impl Policy {
         self.trusted_repos.iter().any(|it| it.trim() == name)
     }
 
+    /// All that the toolbox may reach, once the owner has said.
+    pub fn paths(&self) -> Option<Vec<PathBuf>> {
+        self.paths.as_ref().map(|paths| paths.iter().map(|path| path.0.clone()).collect())
+    }
+
     pub fn writable(&self) -> Vec<PathBuf> {
         self.writable.iter().map(|path| path.0.clone()).collect()
     }
@@ -250,6 +264,10 @@ impl Policy {
         self.trusted_keys.iter().map(|key| &key.0.0)
     }
 
+    pub fn trusts_key(&self, fingerprint: &str) -> bool {
+        self.trusted_keys().any(|key| key.fingerprint(HashAlg::Sha256).to_string() == fingerprint)
+    }
+
     pub fn needs_signatures(&self) -> bool {
         !self.trusted_keys.is_empty()
     }
@@ -273,6 +291,7 @@ impl Policy {
             "read_only": self.read_only,
             "repos": self.repos,
             "trusted_repos": self.trusted_repos,
+            "paths": self.paths().map(shown),
             "writable": shown(self.writable()),
             "hidden": shown(self.hidden()),
             "network": self.network(),

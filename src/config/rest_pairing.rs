@@ -7,10 +7,8 @@ use std::{path::PathBuf, time::Duration};
 
 use ac_protocol::Timestamp;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
 
-use super::{ConfigError, Folders, Format, FormatError};
+use super::{ConfigError, Folders, Format, FormatError, Hashed};
 use crate::os;
 
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
@@ -36,14 +34,14 @@ pub enum Bearer {
 #[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Stored {
-    token_hash: Option<String>,
+    token_hash: Option<Hashed>,
     pending: Option<Pending>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Pending {
-    code_hash: String,
+    code_hash: Hashed,
     expires_at: Timestamp,
     wrong_codes: u32,
 }
@@ -60,7 +58,7 @@ impl RestPairing {
     pub fn check(&self, token: &str) -> Result<Bearer, ConfigError> {
         Ok(match self.load()?.token_hash {
             None => Bearer::NotPaired,
-            Some(stored) if matches(token, &stored) => Bearer::Right,
+            Some(stored) if stored == Hashed::of(token) => Bearer::Right,
             Some(_) => Bearer::Wrong,
         })
     }
@@ -73,7 +71,7 @@ impl RestPairing {
         let code: String =
             letters.flatten().take(CODE_LENGTH).map(|&byte| char::from(byte)).collect();
         let expires_at = now + CODE_LIFETIME.as_millis() as Timestamp;
-        let pending = Pending { code_hash: hash(&code), expires_at, wrong_codes: 0 };
+        let pending = Pending { code_hash: Hashed::of(&code), expires_at, wrong_codes: 0 };
         self.change(|stored| stored.pending = Some(pending))?;
         Ok(code)
     }
@@ -83,13 +81,13 @@ impl RestPairing {
         let code = typed.replace(|c: char| c.is_whitespace() || c == '-', "").to_ascii_uppercase();
         self.change(|stored| {
             let mut pending = stored.pending.take().filter(|pending| now < pending.expires_at)?;
-            if !matches(&code, &pending.code_hash) {
+            if pending.code_hash != Hashed::of(&code) {
                 pending.wrong_codes += 1;
                 stored.pending = Some(pending).filter(|it| it.wrong_codes < MAX_WRONG_CODES);
                 return None;
             }
-            let token = format!("acr_{}", hex::encode(os::random::<32>()));
-            stored.token_hash = Some(hash(&token));
+            let (hash, token) = Hashed::mint("acr_");
+            stored.token_hash = Some(hash);
             Some(token)
         })
     }
@@ -121,14 +119,6 @@ impl RestPairing {
         }
         Ok(value)
     }
-}
-
-fn hash(secret: &str) -> String {
-    hex::encode(Sha256::digest(secret))
-}
-
-fn matches(secret: &str, stored_hash: &str) -> bool {
-    hash(secret).as_bytes().ct_eq(stored_hash.as_bytes()).into()
 }
 
 #[cfg(test)]

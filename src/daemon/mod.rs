@@ -21,6 +21,7 @@ use crate::{
     journal::{Journal, JournalError, audit::Audit},
     mask,
     os::{self, host::StopSignals, ipc},
+    scheduler,
     service::Standing,
     verbs::ClaudeDesktop,
 };
@@ -69,6 +70,7 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     standing.report_started().await;
     let gate = Arc::new(Gate::new(journal.clone(), jobs.clone(), config.clone(), standing.clone()));
     let examining = tokio::spawn(gate.runtimes().clone().follow(config.clone()));
+    let scheduling = scheduler::run(gate.clone(), journal.clone(), jobs.clone(), config.clone());
     let house = House {
         gate: gate.clone(),
         jobs: jobs.clone(),
@@ -87,6 +89,7 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     let mut dialling = tokio::spawn(link.clone().run(house.clone(), folders, rest));
     let mut listening = tokio::spawn(listening);
     let mut local = tokio::spawn(local::serve(socket, house, Doors { link, listener }));
+    let mut scheduling = tokio::spawn(scheduling);
     let detecting = tokio::spawn(desktop.watch());
     os::resident::announce_ready();
     tokio::select! {
@@ -97,11 +100,13 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
         _ = &mut table => return Err(DaemonError::Failed("job table")),
         _ = &mut dialling => return Err(DaemonError::Failed("link")),
         _ = &mut listening => return Err(DaemonError::Failed("listener")),
+        _ = &mut scheduling => return Err(DaemonError::Failed("scheduler")),
         _ = &mut local => return Err(DaemonError::Failed("local door")),
     }
     standing.report_stopping().await;
     dialling.abort();
     listening.abort();
+    scheduling.abort();
     detecting.abort();
     examining.abort();
     gate.finish(STOP_PATIENCE).await;

@@ -1,11 +1,15 @@
 //! The gate's refusals. Each comes before any side effect, and leaves no receipt.
 
+use std::sync::Arc;
+
 use ac_protocol::{CONSOLE_PLUGIN, ErrorCode, Fault, Grants, Id, frame::Request, signing};
 
-use super::Caller;
+use super::{Caller, by_size, signature, token};
 use crate::{
+    config::Config,
     journal::HeldGrants,
-    verbs::{self, Context, Need, Verb},
+    os,
+    verbs::{self, Context, Need, Replay, Verb},
 };
 
 /// Having no receipt proves that a request is new only if one would have been kept here.
@@ -39,7 +43,7 @@ pub async fn authorize(
     caller: &Caller,
     request: &Request,
     verb: &Verb,
-    grants: Option<HeldGrants>,
+    grants: Option<&HeldGrants>,
     context: &Context,
 ) -> Result<(), Fault> {
     let is_too_large = request.body.len() > verb.max_input;
@@ -49,26 +53,60 @@ pub async fn authorize(
             "only the machine's owner can do that, on the machine",
         ));
     } else if matches!(verb.need, Need::Console) {
-        if request.plugin.as_str() != CONSOLE_PLUGIN {
+        if request.plugin.as_str() != CONSOLE_PLUGIN || !caller.pairing.has_grants() {
             return Err(not_for_plugins(verb));
         }
     } else {
-        let grants = current(&request.grants_revision, grants)?;
+        let grants = caller.pairing.has_grants().then(|| current(&request.grants_revision, grants));
+        let grants = grants.transpose()?;
         if is_too_large && matches!(verb.need, Need::ByInput { .. }) {
             return Err(verbs::too_large());
         }
-        if let Some(capability) = verb.need.capability(&request.body, context).await? {
-            granted(&request.plugin, &grants, &capability, &caller.machine_name)?;
+        let capability = verb.need.capability(&request.body, context).await?;
+        if let Some(held) = &context.token {
+            token::check(held, verb, verb.replay_of(&request.body), capability.as_deref())?;
+        }
+        if let Some(capability) = capability {
+            if let Some(grants) = grants {
+                granted(&request.plugin, grants, &capability, &caller.machine_name)?;
+            }
             context.config.policy.check(&capability)?;
         }
     }
     if is_too_large { Err(verbs::too_large()) } else { Ok(()) }
 }
 
+/// The owner's limits on every caller. Gives the key that signed, where one must.
+pub async fn restrict(
+    caller: &Caller,
+    request: &Request,
+    verb: &Verb,
+    replay: Replay,
+    config: &Arc<Config>,
+) -> Result<Option<String>, Fault> {
+    // Jobs are lowered instead, and a console may still drain the machine.
+    if config.policy.read_only
+        && verb.changes(replay)
+        && replay != Replay::Job
+        && !verb.is_steering
+        && !matches!(verb.need, Need::Console)
+    {
+        let message =
+            "this machine is read-only; its owner can run `ac-agent policy set read_only false`";
+        return Err(Fault::new(ErrorCode::Policy, message));
+    }
+    if !config.policy.needs_signatures() || !verb.changes(replay) {
+        return Ok(None);
+    }
+    let (origin, signed, config) = (caller.origin.clone(), request.clone(), config.clone());
+    by_size(&request.body, move || signature::check(&config.policy, &origin, &signed, os::now()))
+        .await
+}
+
 /// A refusal under stale grants would mean nothing, so the console must push them first.
-pub fn current(revision: &str, held: Option<HeldGrants>) -> Result<Grants, Fault> {
+pub fn current<'a>(revision: &str, held: Option<&'a HeldGrants>) -> Result<&'a Grants, Fault> {
     match held {
-        Some(held) if held.grants.revision == revision => Ok(held.grants),
+        Some(held) if held.grants.revision == revision => Ok(&held.grants),
         stale => {
             let revision = stale.map(|held| held.revision());
             Err(Fault::new(ErrorCode::StaleGrants, "grants out of date").with("revision", revision))
@@ -78,7 +116,7 @@ pub fn current(revision: &str, held: Option<HeldGrants>) -> Result<Grants, Fault
 
 /// The refusal for a plugin that asks what only the console may.
 pub fn not_for_plugins(verb: &Verb) -> Fault {
-    let family = verb.name.split('.').next().unwrap_or_default();
+    let family = verb.family();
     Fault::new(ErrorCode::NotGranted, format!("{family} is the console's, not a plugin's"))
 }
 

@@ -1,15 +1,19 @@
 //! The only way to a verb: receipts first, then the console's grants, then the machine's policy.
 
+mod caller;
 mod checks;
 mod offer;
 mod rate;
 mod signature;
+mod token;
 mod trail;
 
+pub use caller::{Caller, Origin};
 pub use checks::not_for_plugins;
 pub use offer::offer;
+pub use token::void as void_token;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use ac_protocol::{
     Blob, CONSOLE_PLUGIN, ErrorCode, Fault, Id,
@@ -23,7 +27,7 @@ use tokio_util::task::TaskTracker;
 
 use self::{rate::Rate, trail::Trail};
 use crate::{
-    config::{Config, ConfigFile, describe, exec_capability},
+    config::{ConfigFile, Token, Tokens, describe, exec_capability},
     jobs::{JobHandle, Jobs, Load},
     journal::{
         Claim, Durability, HeldGrants, Journal, JournalError, PairingKey, Receipt, ReceiptKey,
@@ -33,7 +37,7 @@ use crate::{
     os,
     runtimes::Inventory,
     service::Standing,
-    verbs::{Call, Context, KeyedLocks, Need, Registry, Replay, Verb},
+    verbs::{Call, Context, Deferred, KeyedLocks, Need, Registry, Replay, Verb},
 };
 
 /// Verbs with side effects outlive the connection that asked, so they have a limit of their own.
@@ -53,18 +57,9 @@ pub struct Gate {
     /// Keeps jobs in the order that they arrived.
     admissions: Arc<Mutex<()>>,
     rate: Mutex<Rate>,
+    token_rates: Mutex<HashMap<Id, Rate>>,
     effect_slots: Arc<Semaphore>,
     effects: TaskTracker,
-}
-
-/// Who a request is from, once a door has authenticated it.
-#[derive(Debug, Clone)]
-pub struct Caller {
-    pub pairing: PairingKey,
-    /// What the caller calls this machine, for refusals.
-    pub machine_name: String,
-    /// What a signature must name this machine as. The REST pairing has no id.
-    pub machine_id: Option<Id>,
 }
 
 /// An answer, and the job that the request has just started.
@@ -85,6 +80,7 @@ impl Gate {
             requests: KeyedLocks::default(),
             admissions: Arc::default(),
             rate: Mutex::default(),
+            token_rates: Mutex::default(),
             effect_slots: Arc::new(Semaphore::new(MAX_VERBS_IN_EFFECT)),
             effects: TaskTracker::new(),
         }
@@ -92,6 +88,25 @@ impl Gate {
 
     /// Answers a request. Dropping the future abandons a verb only if it has no side effects.
     pub async fn call(&self, caller: &Caller, request: Request) -> Reply {
+        let conclude = self.verbs.get(&request.verb).ok().and_then(|verb| verb.conclude);
+        let mut reply = self.begin(caller, request).await;
+        let Some(conclude) = conclude.filter(|_| reply.answer.code.is_none()) else { return reply };
+        let Answer { id, plugin, .. } = reply.answer.clone();
+        let concluded =
+            async { conclude(self.jobs.get(Scope::of(&caller.pairing), id.clone()).await?).await };
+        match concluded.await {
+            Ok(body) => reply.answer.body = body,
+            // Any other refusal would claim that the job did not start.
+            Err(fault) => {
+                let fault = Fault::new(ErrorCode::OutcomeUnknown, fault.message);
+                reply.answer = Answer::refusal(id, plugin, &fault);
+            }
+        }
+        reply
+    }
+
+    /// As [`call`](Self::call), but a verb that would wait for its job gives the job at once.
+    pub async fn begin(&self, caller: &Caller, request: Request) -> Reply {
         // Secrets are among what is being read.
         os::environment::settled().await;
         let mut trail = Trail::new(self.audit(), self.config.current(), &caller.pairing, &request);
@@ -99,6 +114,24 @@ impl Gate {
             answer: Answer::refusal(request.id, request.plugin, &trail.refused(fault)),
             started: None,
         })
+    }
+
+    /// The verbs that a caller with no grants could call with some input.
+    pub fn verbs_for(&self, pairing: &PairingKey) -> Result<Vec<Arc<Verb>>, Fault> {
+        let (token, config) = (self.token_of(pairing)?, self.config.current());
+        let may_call = |verb: &Verb, capability: Option<&str>| {
+            capability.is_none_or(|it| config.policy.check(it).is_ok())
+                && token.as_ref().is_none_or(|token| {
+                    token::check(token, verb, verb.mildest_replay(), capability).is_ok()
+                })
+        };
+        let mut verbs = self.verbs.all();
+        verbs.retain(|verb| match &verb.need {
+            Need::Console | Need::Owner => false,
+            Need::OwnJobs => may_call(verb, None),
+            need => need.capabilities().iter().any(|it| may_call(verb, Some(it))),
+        });
+        Ok(verbs)
     }
 
     /// Runs a verb for the machine's owner, who needs no grant and is above the policy.
@@ -121,8 +154,9 @@ impl Gate {
         revision: &str,
         capability: &str,
     ) -> Result<(), Fault> {
-        let checked = checks::current(revision, self.grants(&caller.pairing).await?)
-            .and_then(|grants| checks::granted(plugin, &grants, capability, &caller.machine_name))
+        let held = self.grants(&caller.pairing).await?;
+        let checked = checks::current(revision, held.as_ref())
+            .and_then(|grants| checks::granted(plugin, grants, capability, &caller.machine_name))
             .and_then(|()| self.config.current().policy.check(capability));
         checked.inspect_err(|fault| {
             let refusal = json!({ "pairing": caller.pairing.to_string(), "plugin": plugin, "capability": capability, "error": fault });
@@ -226,16 +260,26 @@ impl Gate {
             return Ok(Reply { answer, started: None });
         }
         let verb = verb?;
-        // The REST door makes each id up, so its requests never come twice.
-        let may_be_resent = !caller.pairing.is_rest();
+        // The other doors make each id up, so their requests never come twice.
+        let may_be_resent = matches!(caller.origin, Origin::Link(_) | Origin::Schedule { .. });
         if replay != Replay::Safe && may_be_resent {
             checks::first_time(request, self.journal.id(), forgotten)?;
         }
         checks::understood(request)?;
         let scope = scope(&claim.key);
-        let context = self.context(scope.clone(), Some(claim.clone()));
-        checks::authorize(caller, request, &verb, grants, &context).await?;
-        let signer = self.restrict(caller, request, &verb, replay, context.config.clone()).await?;
+        let mut context = self.context(scope.clone(), Some(claim.clone()));
+        context.token = self.token_of(&caller.pairing)?;
+        checks::authorize(caller, request, &verb, grants.as_ref(), &context).await?;
+        if let Some(defer) = verb.defer {
+            let Deferred { verb, body } = defer(&request.body)?;
+            let (verb, mut later) = (self.verbs.get(&verb)?, request.clone());
+            later.body = body;
+            checks::authorize(caller, &later, &verb, grants.as_ref(), &context).await?;
+            drop(verb.bind(&later.body, context.clone())?);
+        }
+        self.pace(caller, &verb, &context).await?;
+        let signer = checks::restrict(caller, request, &verb, replay, &context.config).await?;
+        context.signer.clone_from(&signer);
         if replay == Replay::Job {
             self.standing.check_takes_jobs(&caller.pairing)?;
         }
@@ -265,38 +309,31 @@ impl Gate {
         Ok(reply)
     }
 
-    /// The owner's limits on every caller. Gives the key that signed, where one must.
-    async fn restrict(
-        &self,
-        caller: &Caller,
-        request: &Request,
-        verb: &Verb,
-        replay: Replay,
-        config: Arc<Config>,
-    ) -> Result<Option<String>, Fault> {
-        let policy = &config.policy;
-        if let Some(limit) = policy.max_requests_per_minute.filter(|_| verb.name != job::CANCEL) {
-            self.rate.lock().await.admit(limit, tokio::time::Instant::now())?;
+    /// The token that a pairing stands for, as it is now.
+    fn token_of(&self, pairing: &PairingKey) -> Result<Option<Arc<Token>>, Fault> {
+        let Some(id) = pairing.token_id() else { return Ok(None) };
+        let found = Tokens::of(self.journal.dir()).find(|token| token.id.as_str() == id);
+        let found = found.map_err(|error| Fault::new(ErrorCode::Internal, describe(&error)))?;
+        found.map(|token| Some(token.into())).ok_or_else(token::void)
+    }
+
+    /// Counts a request against its token's rate and the machine's.
+    async fn pace(&self, caller: &Caller, verb: &Verb, context: &Context) -> Result<(), Fault> {
+        if verb.name == job::CANCEL || matches!(caller.origin, Origin::Schedule { .. }) {
+            return Ok(());
         }
-        // Jobs are lowered instead, and a console may still drain the machine.
-        if policy.read_only
-            && verb.changes(replay)
-            && replay != Replay::Job
-            && !verb.is_steering
-            && !matches!(verb.need, Need::Console)
+        let now = tokio::time::Instant::now();
+        if let Some(token) = &context.token
+            && let Some(limit) = token.terms.max_requests_per_minute
         {
-            let message = "this machine is read-only; its owner can run `ac-agent policy set read_only false`";
-            return Err(Fault::new(ErrorCode::Policy, message));
+            let mut rates = self.token_rates.lock().await;
+            rates.retain(|_, rate| !rate.is_rested(now));
+            rates.entry(token.id.clone()).or_default().admit("token", limit, now)?;
         }
-        if !policy.needs_signatures() || !verb.changes(replay) {
-            return Ok(None);
+        match context.config.policy.max_requests_per_minute {
+            Some(limit) => self.rate.lock().await.admit("machine", limit, now),
+            None => Ok(()),
         }
-        let (machine, signed) = (caller.machine_id.clone(), request.clone());
-        by_size(&request.body, move || {
-            signature::check(&config.policy, machine.as_ref(), &signed, os::now())
-        })
-        .await
-        .map(Some)
     }
 
     fn context(&self, scope: Scope, claim: Option<Claim>) -> Context {
@@ -304,11 +341,14 @@ impl Gate {
         Context {
             config,
             state,
+            journal: self.journal.clone(),
             jobs: self.jobs.clone(),
             standing: self.standing.clone(),
             runtimes: self.runtimes.clone(),
             scope,
             claim,
+            token: None,
+            signer: None,
         }
     }
 

@@ -13,11 +13,22 @@ pub struct Rate {
 }
 
 impl Rate {
-    pub fn admit(&mut self, per_minute: NonZeroU32, now: Instant) -> Result<(), Fault> {
+    /// Whether it is as good as new.
+    pub fn is_rested(&self, now: Instant) -> bool {
+        self.paced_to.is_none_or(|at| at <= now)
+    }
+
+    /// `whose` is what a refusal says has the limit.
+    pub fn admit(
+        &mut self,
+        whose: &str,
+        per_minute: NonZeroU32,
+        now: Instant,
+    ) -> Result<(), Fault> {
         let next = self.paced_to.map_or(now, |at| at.max(now)) + MINUTE / per_minute.get();
         if next > now + MINUTE {
             let message = format!(
-                "this machine takes at most {per_minute} requests a minute; try again later"
+                "this {whose} takes at most {per_minute} requests a minute; try again later"
             );
             return Err(Fault::new(ErrorCode::Busy, message));
         }
@@ -36,7 +47,9 @@ mod tests {
             (Rate::default(), Instant::now(), NonZeroU32::new(6).unwrap());
         let mut taken = |after| {
             (0..100)
-                .filter(|_| rate.admit(limit, start + Duration::from_secs(after)).is_ok())
+                .filter(|_| {
+                    rate.admit("machine", limit, start + Duration::from_secs(after)).is_ok()
+                })
                 .count()
         };
         assert_eq!([0, 9, 10, 35, 3600].map(&mut taken), [6, 0, 1, 2, 6]);

@@ -1,27 +1,37 @@
 //! With trusted keys, a console can pass a request on and cannot make one.
 
-use ac_protocol::{ErrorCode, Fault, Id, Timestamp, frame::Request, signing::NAMESPACE};
+use ac_protocol::{ErrorCode, Fault, Timestamp, frame::Request, signing::NAMESPACE};
 use ssh_key::{HashAlg, SshSig};
 
+use super::Origin;
 use crate::config::Policy;
 
 /// A day more than a console lets a request wait.
 const MAX_LIFETIME_MS: i64 = 8 * 24 * 3600 * 1000;
 
 /// Gives the fingerprint of the trusted key that signed this very request for this machine.
+/// The owner's own requests need none.
 pub fn check(
     policy: &Policy,
-    machine: Option<&Id>,
+    origin: &Origin,
     request: &Request,
     now: Timestamp,
-) -> Result<String, Fault> {
+) -> Result<Option<String>, Fault> {
     let refuse = |why: &str| {
         Fault::new(
             ErrorCode::BadSignature,
             format!("this machine acts only on signed requests, and {why}"),
         )
     };
-    let machine = machine.ok_or_else(|| refuse("the legacy API cannot carry a signature"))?;
+    let machine = match origin {
+        Origin::Link(machine) => machine,
+        Origin::Http => return Err(refuse("neither the legacy API nor MCP can carry a signature")),
+        Origin::Local | Origin::Schedule { is_owners: true, .. } => return Ok(None),
+        Origin::Schedule { signer, .. } => {
+            let signer = signer.clone().filter(|key| policy.trusts_key(key));
+            return signer.map(Some).ok_or_else(|| refuse("no trusted key signed this schedule"));
+        }
+    };
     let signature = request
         .signature
         .as_ref()
@@ -40,5 +50,5 @@ pub fn check(
     } else if signature.expires_at.saturating_sub(signature.signed_at.min(now)) > MAX_LIFETIME_MS {
         return Err(refuse("a signature may last at most eight days"));
     }
-    Ok(fingerprint)
+    Ok(Some(fingerprint))
 }

@@ -57,11 +57,11 @@ pub async fn sandbox(
         return Ok(None);
     }
     let site = Site {
-        checkout: plan.place.working_tree(),
+        checkout: plan.place.lent(),
         scratch: plan.place.directory(job),
         temporary: job.temporary(),
     };
-    let boundary = Boundary::new(config, folders);
+    let boundary = Boundary::new(config, folders).hiding(&plan.hidden);
     let sandbox = Sandbox::new(&boundary, plan.permission, &site, mask::secret_variables(config))?;
     if !sandbox.lent().is_empty() {
         expose(config, folders, &sandbox)

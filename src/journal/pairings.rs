@@ -29,6 +29,8 @@ pub struct HeldGrants {
 
 impl PairingKey {
     const REST: &str = "rest";
+    const LOCAL: &str = "local";
+    const TOKEN_PREFIX: &str = "token:";
     const LINK_PREFIX: &str = "link:";
 
     /// The socket pairing with one console. It outlives the credential, so that pairing again
@@ -40,6 +42,25 @@ impl PairingKey {
     /// The pairing with a legacy console, whichever way its requests come.
     pub fn rest() -> Self {
         Self(Self::REST.into())
+    }
+
+    /// The owner's own programs on the machine, which need no grant and are under the policy.
+    pub fn local() -> Self {
+        Self(Self::LOCAL.into())
+    }
+
+    /// The holder of one MCP token.
+    pub fn token(id: &Id) -> Self {
+        Self(format!("{}{id}", Self::TOKEN_PREFIX).into())
+    }
+
+    pub fn token_id(&self) -> Option<&str> {
+        self.0.strip_prefix(Self::TOKEN_PREFIX)
+    }
+
+    /// Whether a console says what its plugins may do.
+    pub fn has_grants(&self) -> bool {
+        self.is_link() || self.is_rest()
     }
 
     pub fn is_link(&self) -> bool {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::JobFolder;
 use crate::{
-    config::{Confinement, EXEC_CLAUDE, EXEC_COMMAND, exec_capability},
+    config::{Confinement, EXEC_CLAUDE, EXEC_COMMAND, TOOLS_SHELL, exec_capability},
     os::tree::Tag,
 };
 
@@ -28,6 +28,9 @@ pub struct Plan {
     pub timeout: Duration,
     pub permission: Permission,
     pub confinement: Confinement,
+    /// What its caller may not reach, besides what the policy hides.
+    #[serde(default)]
+    pub hidden: Vec<PathBuf>,
 }
 
 /// Which rules a job was admitted under.
@@ -35,6 +38,7 @@ pub struct Plan {
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Work {
     Command,
+    Shell,
     Claude { rest_pairing: bool },
     Runtime(Box<Assignment>),
 }
@@ -69,6 +73,11 @@ pub enum Place {
     Kept(Tag),
     Checkout(PathBuf),
     Worktree(Box<Linked>),
+    /// A folder in one of its caller's allowed paths.
+    Within {
+        root: PathBuf,
+        directory: PathBuf,
+    },
 }
 
 /// A worktree, made or yet to be, and where it comes from.
@@ -92,6 +101,7 @@ impl Plan {
             command: Vec::new(),
             input: None,
             place: self.place.clone(),
+            hidden: Vec::new(),
             ..*self
         })
     }
@@ -121,7 +131,7 @@ impl Work {
 
     pub fn runtime(&self) -> Option<&str> {
         match self {
-            Self::Command => None,
+            Self::Command | Self::Shell => None,
             Self::Claude { .. } => Some(Self::CLAUDE),
             Self::Runtime(assignment) => Some(&assignment.runtime),
         }
@@ -130,6 +140,7 @@ impl Work {
     pub fn capability(&self) -> String {
         match self {
             Self::Command => EXEC_COMMAND.into(),
+            Self::Shell => TOOLS_SHELL.into(),
             Self::Claude { .. } => EXEC_CLAUDE.into(),
             Self::Runtime(assignment) => exec_capability(&assignment.runtime),
         }
@@ -151,7 +162,7 @@ impl Place {
         match self {
             Self::Scratch => job.scratch(),
             Self::Kept(tag) => Self::kept_dir(job.state()).join(tag.to_string()),
-            Self::Checkout(path) => path.clone(),
+            Self::Checkout(path) | Self::Within { directory: path, .. } => path.clone(),
             Self::Worktree(linked) => linked.path().into(),
         }
     }
@@ -168,10 +179,15 @@ impl Place {
 
     pub fn working_tree(&self) -> Option<&Path> {
         match self {
-            Self::Scratch | Self::Kept(_) => None,
+            Self::Scratch | Self::Kept(_) | Self::Within { .. } => None,
             Self::Checkout(path) => Some(path),
             Self::Worktree(linked) => Some(linked.path()),
         }
+    }
+
+    /// The owner's folder that `workspace_write` may change.
+    pub fn lent(&self) -> Option<&Path> {
+        if let Self::Within { root, .. } = self { Some(root) } else { self.working_tree() }
     }
 
     pub fn worktree(&self) -> Option<&Linked> {

@@ -19,6 +19,16 @@ pub enum Found {
     Shim(PathBuf),
 }
 
+/// The command that has the system's own shell run a line.
+pub fn shell_line(line: &str) -> Vec<String> {
+    let shell: &[_] = if cfg!(windows) {
+        &["powershell", "-NoProfile", "-NonInteractive", "-Command"]
+    } else {
+        &["sh", "-c"]
+    };
+    shell.iter().chain([&line]).map(ToString::to_string).collect()
+}
+
 impl SearchPath {
     /// The machine's `PATH`. A relative entry is left out, since it would name a project's folder.
     pub fn current() -> Self {

@@ -6,7 +6,7 @@ mod caches;
 mod links;
 mod places;
 
-pub use places::{Boundary, places_of};
+pub use places::{Boundary, places_of, real};
 
 use std::{
     io,
@@ -80,12 +80,12 @@ impl Sandbox {
         site: &Site,
         secret_variables: Vec<String>,
     ) -> Result<Self, Fault> {
-        let (temporary, caches) = (places::real(&site.temporary), boundary.caches());
+        let (temporary, caches) = (real(&site.temporary), boundary.caches());
         let mut rules = boundary.rules(secret_variables);
         rules.writable.push(temporary.clone());
         let own = [caches.clone()]
             .into_iter()
-            .chain(site.checkout.is_none().then(|| places::real(&site.scratch)));
+            .chain(site.checkout.is_none().then(|| real(&site.scratch)));
         let mut lent = Vec::new();
         if permission == Permission::ReadOnly {
             rules.readable.extend(own);
@@ -108,8 +108,8 @@ impl Sandbox {
 
     /// Lets a coding runtime reach its model, its login and its own records.
     pub fn admit(&mut self, needs: &Needs) {
-        self.rules.readable.extend(needs.readable.iter().map(|path| places::real(path)));
-        self.rules.writable.extend(needs.writable.iter().map(|path| places::real(path)));
+        self.rules.readable.extend(needs.readable.iter().map(|path| real(path)));
+        self.rules.writable.extend(needs.writable.iter().map(|path| real(path)));
         self.rules.withheld.retain(|name| !needs.variables.iter().any(|it| matches(it, name)));
         self.network_is_for_model = !std::mem::replace(&mut self.rules.network, true);
     }

@@ -45,6 +45,16 @@ impl Boundary {
         }
     }
 
+    /// Hides further real paths.
+    pub fn hiding(mut self, paths: &[PathBuf]) -> Self {
+        self.hidden.extend_from_slice(paths);
+        self
+    }
+
+    pub fn into_hidden(self) -> Vec<PathBuf> {
+        self.hidden
+    }
+
     pub fn hides(&self, path: &Path) -> bool {
         self.hidden.iter().any(|hidden| path.starts_with(hidden))
     }
@@ -123,7 +133,7 @@ fn pointer(path: &Path) -> Option<String> {
 }
 
 /// The path with its links resolved, as far as it exists.
-pub(super) fn real(path: &Path) -> PathBuf {
+pub fn real(path: &Path) -> PathBuf {
     match (dunce::canonicalize(path), path.parent(), path.file_name()) {
         (Ok(real), ..) => real,
         (Err(_), Some(parent), Some(name)) => real(parent).join(name),

@@ -148,7 +148,7 @@ fn prepare(
     let stop = StopSignals::listen()?;
     let listener = ipc::Listener::bind(&folder.path())?;
     let output = Output::create(folder.path(), launch)?;
-    if launch.plan.place.working_tree().is_none() {
+    if launch.plan.place.lent().is_none() {
         os::files::create_private_dir(&launch.plan.place.directory(folder))?;
     }
     folder.mark_started(&lock)?;

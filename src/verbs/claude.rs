@@ -7,10 +7,12 @@ use ac_protocol::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::IntoDeserializer};
 
-use super::{Context, Need, Replay, Verb, invalid, programs::CLAUDE, repos, start, success};
+use super::{
+    Context, Need, Replay, Restraints, Verb, invalid, programs::CLAUDE, repos, start, success,
+};
 use crate::{
     config::{Confinement, EXEC_CLAUDE},
-    jobs::{Admission, grant},
+    jobs::Admission,
     journal::{Place, Plan, Work},
 };
 
@@ -84,8 +86,9 @@ async fn start(context: Context, input: Input) -> Result<Started, Fault> {
         Mode::AcceptEdits => Permission::WorkspaceWrite,
         Mode::BypassPermissions => Permission::FullAccess,
     };
-    let (permission, confinement) = grant(&context.config, &work, asked)?;
-    start::check_workspace(&context, confinement, permission, Some(&directory))?;
+    let restraints = context.restraints(&work, asked).await?;
+    start::check_workspace(&context, &restraints, Some(&directory))?;
+    let Restraints { permission, confinement, hidden } = restraints;
 
     let (program, folder) = (CLAUDE.locate()?, directory.to_string_lossy());
     let mode = Work::claude_mode(permission);
@@ -115,6 +118,7 @@ async fn start(context: Context, input: Input) -> Result<Started, Fault> {
         timeout: context.config.policy.lower_timeout(context.config.jobs.default_timeout),
         permission,
         confinement,
+        hidden,
     };
     let admission = Admission { claim, plan, label, repo: Some(input.repo) };
     Ok(Started { job_id: context.jobs.admit(admission).await?.job().id })

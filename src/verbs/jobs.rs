@@ -82,7 +82,7 @@ async fn approve(context: Context, input: ApproveInput) -> Result<Approved, Faul
     let system_prompt =
         plan.assignment().map(|it| it.system_prompt.clone()).filter(|it| !it.is_empty());
     Ok(Approved {
-        directory: plan.place.working_tree().map(|it| it.display().to_string()),
+        directory: plan.place.lent().map(|it| it.display().to_string()),
         prompts: system_prompt.into_iter().chain(plan.input).collect(),
         command: plan.command,
     })

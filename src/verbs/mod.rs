@@ -3,58 +3,44 @@
 mod chromium;
 mod claude;
 mod coding;
+mod context;
 mod desktop;
 mod gh;
 mod jobs;
 mod locks;
 mod machine;
+mod output;
 mod preflight;
 mod programs;
 pub mod publish;
+mod reach;
 pub mod reference;
 mod repos;
 mod scan;
+mod schedules;
 mod start;
+mod toolbox;
 mod verb;
 
 pub use claude::legacy_view;
+pub use context::{Context, desks_of};
 pub use desktop::ClaudeDesktop;
 pub use locks::KeyedLocks;
-pub use verb::{Call, Need, Replay, Verb, invalid, parse, success, too_large};
+pub use reach::Reach;
+pub use verb::{Call, Deferred, Need, Replay, Verb, invalid, parse, success, too_large};
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
     sync::{Arc, PoisonError, RwLock, RwLockReadGuard},
 };
 
 use ac_protocol::{ErrorCode, Fault};
 
-use self::verb::NoInput;
-use crate::{
-    config::Config,
-    jobs::Jobs,
-    journal::{Claim, Scope},
-    runtimes::Inventory,
-    service::Standing,
-};
+use self::{context::Restraints, verb::NoInput};
 
 /// The verbs that this agent has.
 #[derive(Default)]
 pub struct Registry(RwLock<BTreeMap<String, Arc<Verb>>>);
-
-/// What a verb works with.
-pub struct Context {
-    pub config: Arc<Config>,
-    /// The agent's state folder.
-    pub state: PathBuf,
-    pub jobs: Jobs,
-    pub standing: Standing,
-    pub runtimes: Inventory,
-    pub scope: Scope,
-    /// `None` when the machine's owner asks.
-    pub claim: Option<Claim>,
-}
 
 impl Registry {
     pub fn built_in() -> Self {
@@ -66,11 +52,14 @@ impl Registry {
             gh::verbs(),
             jobs::verbs(),
             machine::verbs(),
+            output::verbs(),
             preflight::verbs(),
             publish::verbs(),
             repos::verbs(),
             scan::verbs(),
+            schedules::verbs(),
             start::verbs(),
+            toolbox::verbs(),
         ];
         for verb in families.into_iter().flatten() {
             registry.add(verb).expect("built-in verbs have distinct names");
@@ -81,7 +70,7 @@ impl Registry {
     /// Adds a verb, at any time, unless its name is taken.
     pub fn add(&self, verb: Verb) -> Result<(), Fault> {
         let mut verbs = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        if verbs.contains_key(&verb.name) {
+        if verbs.values().any(|it| it.name == verb.name || it.tool == verb.tool) {
             return Err(Fault::new(
                 ErrorCode::Conflict,
                 format!("there is already a verb {}", verb.name),
@@ -91,8 +80,11 @@ impl Registry {
         Ok(())
     }
 
+    /// Finds a verb by its name, or else by its tool's.
     pub fn get(&self, name: &str) -> Result<Arc<Verb>, Fault> {
-        self.verbs().get(name).cloned().ok_or_else(no_such_verb)
+        let verbs = self.verbs();
+        let by_tool = || verbs.values().find(|verb| verb.tool == name);
+        verbs.get(name).or_else(by_tool).cloned().ok_or_else(no_such_verb)
     }
 
     /// Sorted by name.

@@ -16,18 +16,18 @@ name ends in `?` may be absent.";
 
 pub fn as_json(verbs: &Registry) -> Value {
     let describe = |verb: &Verb| {
-        let [input, output] = (verb.schemas)();
         let route =
             verb.route.as_ref().map(|it| json!({ "method": it.method.as_str(), "path": it.path }));
         json!({
             "name": verb.name,
+            "tool": verb.tool,
             "about": verb.about,
             "capabilities": verb.need.capabilities(),
             "replaySafe": verb.replay == Replay::Safe,
             "route": route,
             "maxInputBytes": verb.max_input,
-            "input": input,
-            "output": output,
+            "input": (verb.input_schema)(),
+            "output": (verb.output_schema)(),
         })
     };
     verbs.all().iter().map(|verb| describe(verb)).collect()
@@ -43,8 +43,8 @@ pub fn as_markdown(verbs: &Registry) -> String {
     lines.extend(verbs.iter().map(|verb| summary(verb)));
     for verb in &verbs {
         lines.push(format!("\n## {}\n\n{}", verb.name, verb.about));
-        for (title, schema) in ["Input", "Output"].into_iter().zip((verb.schemas)()) {
-            let rows = fields("", schema.as_value());
+        for (title, schema) in [("Input", verb.input_schema), ("Output", verb.output_schema)] {
+            let rows = fields("", schema().as_value());
             if !rows.is_empty() {
                 lines.push(format!("\n| {title} | Type | Meaning |\n| --- | --- | --- |"));
                 lines.extend(rows);

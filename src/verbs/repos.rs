@@ -7,12 +7,13 @@ use futures_util::{StreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Context, KeyedLocks, Need, NoInput, Replay, Verb};
+use super::{Context, KeyedLocks, Need, NoInput, Replay, Verb, reach::Reach};
 use crate::{
     config::describe,
     git::{Catalog, Git, GitError, Guard, Repo, State},
     jobs,
     journal::blocking,
+    sandbox::real,
 };
 
 pub const READ: &str = "agent.git.read";
@@ -38,7 +39,10 @@ pub fn verbs() -> Vec<Verb> {
 
 /// The checkout of that name. Anything that `repos.list` would not give is refused before git runs.
 pub async fn resolve(context: &Context, name: &str) -> Result<Repo, Fault> {
-    catalog(context).await.find(name).ok_or_else(|| Fault::new(ErrorCode::NotFound, "no such repo"))
+    catalog(context)
+        .await?
+        .find(name)
+        .ok_or_else(|| Fault::new(ErrorCode::NotFound, "no such repo"))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -133,7 +137,7 @@ enum Reason {
 }
 
 async fn list(context: Context, _: NoInput) -> Result<Listing, Fault> {
-    let Catalog { root, root_missing, repos } = catalog(&context).await;
+    let Catalog { root, root_missing, repos } = catalog(&context).await?;
     let repos = stream::iter(repos).map(identify).buffered(MAX_PARALLEL_GITS).collect().await;
     Ok(Listing {
         root: root.display().to_string(),
@@ -220,9 +224,18 @@ fn local_guard(state: &State) -> Option<Reason> {
     }
 }
 
-async fn catalog(context: &Context) -> Catalog {
+/// A token has only the checkouts that its paths reach.
+async fn catalog(context: &Context) -> Result<Catalog, Fault> {
     let config = context.config.clone();
-    blocking(move || Catalog::scan(&config)).await
+    let mut catalog = blocking(move || Catalog::scan(&config)).await;
+    if context.token.is_none() {
+        return Ok(catalog);
+    }
+    Reach::with(context, move |reach| {
+        catalog.repos.retain(|repo| reach.allows(&real(&repo.path)));
+        Ok(catalog)
+    })
+    .await
 }
 
 async fn identify(Repo { name, path }: Repo) -> Identity {

@@ -8,10 +8,10 @@ use ac_protocol::{
 };
 use futures_util::FutureExt;
 
-use super::{Context, Need, Replay, Verb, coding::assign, invalid, parse, repos};
+use super::{Context, Need, Replay, Restraints, Verb, coding::assign, invalid, parse, repos};
 use crate::{
     config::{BUILT_IN_RUNTIMES, Confinement, EXEC_COMMAND, exec_capability},
-    jobs::{self, Admission, worktrees},
+    jobs::{Admission, worktrees},
     journal::{Place, Plan, Work},
     mask,
     os::tree::Tag,
@@ -24,7 +24,7 @@ pub fn verbs() -> Vec<Verb> {
     let offered =
         BUILT_IN_RUNTIMES.map(exec_capability).into_iter().chain([EXEC_COMMAND.into()]).collect();
     let need = Need::ByInput { offered, choose: |body, context| capability(body, context).boxed() };
-    vec![Verb::new(job::START, need, Replay::Job, start).about(
+    vec![Verb::new(job::START, need, Replay::Job, start).destructive().about(
         "Starts a command or a [coding runtime](runtimes.md) as a job, which takes the request's id.",
     )]
 }
@@ -52,14 +52,15 @@ pub async fn place(context: &Context, spec: &JobSpec, id: &Id) -> Result<Place, 
 /// Refuses at once what the launch would.
 pub fn check_workspace(
     context: &Context,
-    confinement: Confinement,
-    permission: Permission,
+    Restraints { permission, confinement, hidden }: &Restraints,
     checkout: Option<&Path>,
 ) -> Result<(), Fault> {
-    if (confinement, permission) == (Confinement::Sandbox, Permission::WorkspaceWrite)
+    if (*confinement, *permission) == (Confinement::Sandbox, Permission::WorkspaceWrite)
         && checkout.is_some()
     {
-        Boundary::new(&context.config, context.standing.folders()).writable(checkout)?;
+        Boundary::new(&context.config, context.standing.folders())
+            .hiding(hidden)
+            .writable(checkout)?;
     }
     Ok(())
 }
@@ -96,14 +97,15 @@ async fn start(context: Context, mut spec: JobSpec) -> Result<JobAnswer, Fault> 
         _ => plan_command(&context, &spec, &claim.key.id).await?,
     };
     plan.timeout = context.config.policy.lower_timeout(timeout.unwrap_or(plan.timeout));
-    check_workspace(&context, plan.confinement, plan.permission, plan.place.working_tree())?;
+    check_workspace(&context, &Restraints::of(&plan), plan.place.working_tree())?;
     let admission = Admission { claim, label: label(&spec), repo: spec.repo, plan };
     Ok(JobAnswer::new(context.jobs.admit(admission).await?.job()))
 }
 
 async fn plan_command(context: &Context, spec: &JobSpec, id: &Id) -> Result<Plan, Fault> {
     let asked = spec.permission.unwrap_or(Permission::FullAccess);
-    let (permission, confinement) = jobs::grant(&context.config, &Work::Command, asked)?;
+    let Restraints { permission, confinement, hidden } =
+        context.restraints(&Work::Command, asked).await?;
     if spec.command.iter().any(|word| word.contains('\0')) {
         return Err(invalid("a command cannot hold a NUL character"));
     }
@@ -125,5 +127,6 @@ async fn plan_command(context: &Context, spec: &JobSpec, id: &Id) -> Result<Plan
         timeout: context.config.jobs.default_timeout,
         permission,
         confinement,
+        hidden,
     })
 }

@@ -10,35 +10,51 @@ use schemars::{JsonSchema, Schema, generate::SchemaSettings};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::Context;
+use crate::jobs::JobHandle;
 
 /// For a job's command, this is half of what Linux takes for arguments and environment together.
 const DEFAULT_MAX_INPUT: usize = 1 << 20;
 
 pub struct Verb {
     pub name: String,
+    /// Its name as an MCP tool, where only letters, digits and `_` are safe.
+    pub tool: String,
     /// What it does, in a sentence or two.
     pub about: String,
     pub need: Need,
     pub replay: Replay,
     pub route: Option<Route>,
     pub max_input: usize,
-    /// The JSON Schemas of its input and its output.
-    pub schemas: fn() -> [Schema; 2],
+    pub input_schema: fn() -> Schema,
+    pub output_schema: fn() -> Schema,
     /// Under [`Replay::Job`], the answer to a resend.
     pub restate: fn(Job) -> Result<Blob, Fault>,
-    /// It acts only through a job, which is held to its own permission.
+    /// Under [`Replay::Job`], an answer that waits for the job, for a resend too.
+    pub conclude: Option<fn(JobHandle) -> Call>,
+    /// The request that it will make later, which its caller must be able to make now.
+    pub defer: Option<Defer>,
+    /// It can undo or overwrite what somebody wanted kept.
+    pub is_destructive: bool,
+    /// It acts only through a job, which is held to its own permission, or on its caller's own notes.
     pub is_steering: bool,
     /// It is safe to repeat, and still changes something.
     is_idempotent_change: bool,
-    only_reads: fn(&[u8]) -> bool,
+    only_reads: Option<fn(&[u8]) -> bool>,
     bind: Box<Bind>,
 }
 
 type Choose = for<'a> fn(&'a [u8], &'a Context) -> BoxFuture<'a, Result<String, Fault>>;
+type Defer = fn(&[u8]) -> Result<Deferred, Fault>;
 type Bind = dyn Fn(&[u8], Context) -> Result<Call, Fault> + Send + Sync;
 
 /// A verb with its input accepted. Nothing has happened until it is polled.
 pub type Call = BoxFuture<'static, Result<Blob, Fault>>;
+
+/// A request to be made later.
+pub struct Deferred {
+    pub verb: String,
+    pub body: Blob,
+}
 
 /// What a caller must hold, in its grants and in the machine's policy.
 pub enum Need {
@@ -98,22 +114,43 @@ impl Verb {
         };
         Self {
             name: name.to_owned(),
+            tool: name.replace(['.', '-'], "_"),
             about: String::new(),
             need,
             replay,
             route: None,
             max_input: DEFAULT_MAX_INPUT,
-            schemas: schemas::<Input, Output>,
+            input_schema: input_schema::<Input>,
+            output_schema: output_schema::<Output>,
+            conclude: None,
+            defer: None,
+            is_destructive: false,
             restate: |job| success(&JobAnswer::new(job)),
             is_steering: false,
             is_idempotent_change: false,
-            only_reads: |_| false,
+            only_reads: None,
             bind: Box::new(bind),
         }
     }
 
     pub fn about(self, about: &str) -> Self {
         Self { about: about.to_owned(), ..self }
+    }
+
+    pub fn known_as(self, tool: &str) -> Self {
+        Self { tool: tool.to_owned(), ..self }
+    }
+
+    pub fn concluding<Output: JsonSchema>(self, conclude: fn(JobHandle) -> Call) -> Self {
+        Self { conclude: Some(conclude), output_schema: output_schema::<Output>, ..self }
+    }
+
+    pub fn deferring(self, defer: Defer) -> Self {
+        Self { defer: Some(defer), ..self }
+    }
+
+    pub fn destructive(self) -> Self {
+        Self { is_destructive: true, ..self }
     }
 
     pub fn get(self, path: &str) -> Self {
@@ -126,7 +163,7 @@ impl Verb {
 
     /// Spares the inputs that change nothing a receipt, which would keep their whole answer.
     pub fn safe_when(self, only_reads: fn(&[u8]) -> bool) -> Self {
-        Self { only_reads, ..self }
+        Self { only_reads: Some(only_reads), ..self }
     }
 
     /// Marks a replay-safe verb as one that changes something all the same.
@@ -138,17 +175,28 @@ impl Verb {
         Self { is_steering: true, ..self }
     }
 
+    pub fn family(&self) -> &str {
+        self.name.split('.').next().unwrap_or_default()
+    }
+
     /// Whether a call that has this kind of replay starts or changes anything.
     pub fn changes(&self, replay: Replay) -> bool {
         replay != Replay::Safe || self.is_idempotent_change
     }
 
     pub fn replay_of(&self, body: &[u8]) -> Replay {
-        if body.len() <= self.max_input && (self.only_reads)(body) {
+        if body.len() <= self.max_input
+            && self.only_reads.is_some_and(|only_reads| only_reads(body))
+        {
             Replay::Safe
         } else {
             self.replay
         }
+    }
+
+    /// That of the input which does the least.
+    pub fn mildest_replay(&self) -> Replay {
+        if self.only_reads.is_some() { Replay::Safe } else { self.replay }
     }
 
     /// The HTTP status of a success.
@@ -217,10 +265,14 @@ pub fn too_large() -> Fault {
     Fault::new(ErrorCode::TooLarge, "request body too large")
 }
 
-fn schemas<Input: JsonSchema, Output: JsonSchema>() -> [Schema; 2] {
-    let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
-    [
-        settings.clone().for_deserialize().into_generator().into_root_schema_for::<Input>(),
-        settings.for_serialize().into_generator().into_root_schema_for::<Output>(),
-    ]
+fn input_schema<Input: JsonSchema>() -> Schema {
+    schema_settings().for_deserialize().into_generator().into_root_schema_for::<Input>()
+}
+
+fn output_schema<Output: JsonSchema>() -> Schema {
+    schema_settings().for_serialize().into_generator().into_root_schema_for::<Output>()
+}
+
+fn schema_settings() -> SchemaSettings {
+    SchemaSettings::default().with(|settings| settings.inline_subschemas = true)
 }

@@ -9,6 +9,7 @@ const ROWS: &[&[&str]] = &[
     &["cli"],
     &["daemon"],
     &["doors"],
+    &["scheduler"],
     &["gate"],
     &["verbs"],
     &["service"],

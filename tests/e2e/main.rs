@@ -65,6 +65,10 @@ mod repos;
 #[cfg(target_os = "linux")]
 mod restores;
 #[cfg(target_os = "linux")]
+mod schedules;
+#[cfg(target_os = "linux")]
+mod toolbox;
+#[cfg(target_os = "linux")]
 mod unconfined;
 #[cfg(target_os = "linux")]
 mod up;

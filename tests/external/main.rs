@@ -21,5 +21,6 @@ mod service;
 mod shipping;
 mod signatures;
 mod systemd;
+mod toolbox;
 mod upgrades;
 mod wine;

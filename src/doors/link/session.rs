@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     config::{Credential, describe},
-    gate::{Caller, Reply},
+    gate::{Caller, Origin, Reply},
     journal::{HeldGrants, PairingKey, Scope, blocking},
 };
 
@@ -49,7 +49,7 @@ pub async fn run(
     let caller = Caller {
         pairing: PairingKey::link(&credential.console_id),
         machine_name: greeted.welcome.name.clone(),
-        machine_id: Some(credential.machine_id.clone()),
+        origin: Origin::Link(credential.machine_id.clone()),
     };
     let mut session = Session {
         house,

@@ -20,7 +20,7 @@ use self::routes::{Target, VerbTarget};
 use super::{House, link::Link};
 use crate::{
     config::{Bearer, EXEC_CLAUDE, Folders, RestPairing, describe},
-    gate::{self, Caller},
+    gate::{self, Caller, Origin},
     journal::{PairingKey, Scope},
     os,
     verbs::{self, ClaudeDesktop, Need, invalid},
@@ -175,7 +175,7 @@ impl Rest {
         Caller {
             pairing: PairingKey::rest(),
             machine_name: self.house.config.current().machine_name(),
-            machine_id: None,
+            origin: Origin::Http,
         }
     }
 }

@@ -9,10 +9,9 @@ use ac_protocol::{
 use super::{check_ended, check_worktree_is_there, find_in_reach};
 use crate::{
     config::Confinement,
-    jobs,
     journal::{Assignment, Plan, Work},
     runtimes::Runtime,
-    verbs::{Context, invalid, start},
+    verbs::{Context, Restraints, invalid, start},
 };
 
 const MAX_RETRIES: u8 = 2;
@@ -55,8 +54,8 @@ pub async fn plan(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<Plan
         budget: spec.budget,
     };
     let asked = spec.permission.unwrap_or(Permission::ReadOnly);
-    let (permission, confinement) =
-        jobs::grant(config, &Work::Runtime(assignment.clone().into()), asked)?;
+    let Restraints { permission, confinement, hidden } =
+        context.restraints(&Work::Runtime(assignment.clone().into()), asked).await?;
     let usual = if confinement == Confinement::Sandbox { Approvals::Auto } else { Approvals::Ask };
     assignment.approvals = spec.approvals.unwrap_or(usual);
     assignment.is_briefed = earlier.as_ref().is_some_and(|plan| {
@@ -76,6 +75,7 @@ pub async fn plan(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<Plan
         timeout,
         permission,
         confinement,
+        hidden,
     })
 }
 

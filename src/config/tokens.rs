@@ -1,0 +1,101 @@
+//! The tokens of MCP clients. Only their hashes are stored, and only the owner's commands write them.
+
+use std::{
+    num::NonZeroU32,
+    path::{Path, PathBuf},
+};
+
+use ac_protocol::{Id, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{ConfigError, Format, hashed::Hashed};
+use crate::os;
+
+const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
+
+/// The file of tokens. It is read for each call, so that a change applies to the next.
+#[derive(Debug, Clone)]
+pub struct Tokens(PathBuf);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Token {
+    /// Names its jobs and schedules. It outlasts a rotation, and a later token never has it.
+    pub id: Id,
+    pub name: String,
+    pub hash: Hashed,
+    pub created_at: Timestamp,
+    #[serde(flatten)]
+    pub terms: TokenTerms,
+}
+
+/// What the holder of a token may do, within the machine's policy.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenTerms {
+    /// Groups, tools and capabilities. With none, it has all.
+    pub scopes: Vec<String>,
+    pub allowed_paths: Vec<PathBuf>,
+    pub denied_paths: Vec<PathBuf>,
+    /// It may start jobs, and see and signal processes.
+    pub shell: bool,
+    pub read_only: bool,
+    pub max_requests_per_minute: Option<NonZeroU32>,
+    pub expires_at: Option<Timestamp>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Stored {
+    tokens: Vec<Token>,
+}
+
+impl Tokens {
+    /// Lets a secret be told from a path, and be masked wherever it turns up.
+    pub const PREFIX: &str = "acm_";
+
+    pub fn of(state: &Path) -> Self {
+        Self(state.join("tokens.json"))
+    }
+
+    pub fn all(&self) -> Result<Vec<Token>, ConfigError> {
+        Ok(FORMAT.load::<Stored>(&self.0)?.unwrap_or_default().tokens)
+    }
+
+    /// The first token that has not expired and is wanted.
+    pub fn find(&self, is_wanted: impl Fn(&Token) -> bool) -> Result<Option<Token>, ConfigError> {
+        Ok(self.all()?.into_iter().find(|token| is_wanted(token) && !token.has_expired()))
+    }
+
+    /// Saves the change only if it succeeds. Commands take turns.
+    pub fn change<T, E: From<ConfigError>>(
+        &self,
+        change: impl FnOnce(&mut Vec<Token>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let lock = self.0.with_extension("lock");
+        let _turn = os::files::lock(&lock).map_err(ConfigError::io("lock", &lock))?;
+        let mut tokens = self.all()?;
+        let value = change(&mut tokens)?;
+        FORMAT.save(&self.0, &Stored { tokens })?;
+        Ok(value)
+    }
+}
+
+impl Token {
+    /// A token and its secret.
+    pub fn mint(name: String, terms: TokenTerms) -> (Self, String) {
+        let (hash, secret) = Hashed::mint(Tokens::PREFIX);
+        let id = Id::from_random(os::random());
+        (Self { id, name, hash, created_at: os::now(), terms }, secret)
+    }
+
+    /// Voids the secret, and gives a new one.
+    pub fn rotate(&mut self) -> String {
+        let (hash, secret) = Hashed::mint(Tokens::PREFIX);
+        self.hash = hash;
+        secret
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.terms.expires_at.is_some_and(|at| at <= os::now())
+    }
+}

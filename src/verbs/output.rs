@@ -1,0 +1,160 @@
+//! `jobs.wait` and `jobs.read`: a job's end and its output, for callers that get no stream.
+
+use std::{collections::VecDeque, time::Duration};
+
+use ac_protocol::{
+    Fault, Id,
+    job::{Event, JobAnswer, Permission, Status},
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Context, Need, Replay, Verb, invalid};
+use crate::jobs::{JobHandle, Snapshot, no_such_job};
+
+/// Clients commonly give a call up after a minute.
+const DEFAULT_WAIT_MS: u64 = 50_000;
+const MAX_WAIT_MS: u64 = 600_000;
+/// About as much as a model can make use of at once.
+const PAGE_BYTES: usize = 60_000;
+
+pub fn verbs() -> Vec<Verb> {
+    vec![
+        Verb::new("jobs.wait", Need::OwnJobs, Replay::Safe, wait).about(
+            "Gives a job once it has ended or asks for an approval, or as it is when the time is up.",
+        ),
+        Verb::new("jobs.read", Need::OwnJobs, Replay::Safe, read)
+            .about("Gives a page of about 60 KB of a job's output, as text."),
+    ]
+}
+
+/// How a job ended, with the start and the end of its output.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    /// Standard output and standard error, as they came.
+    text: String,
+    /// The job's.
+    id: Id,
+    status: Status,
+    /// Null unless the command exited by itself.
+    exit_code: Option<i32>,
+    permission: Option<Permission>,
+    /// How much of the output's middle is left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    omitted_bytes: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<Fault>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct WaitInput {
+    id: Id,
+    /// 50000 by default, and capped at 600000.
+    timeout_ms: Option<u64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct ReadInput {
+    id: Id,
+    /// 0, or the `nextOffset` of an earlier page.
+    #[serde(default)]
+    offset: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Page {
+    /// Standard output and standard error as they came. Any other event is a line `[kind] data`.
+    text: String,
+    next_offset: u64,
+    /// The job has ended, and this is the last page.
+    eof: bool,
+    status: Status,
+}
+
+impl Summary {
+    pub async fn of(handle: &JobHandle) -> Result<Self, Fault> {
+        let Snapshot { job, stream_end } = handle.snapshot();
+        let (mut start, mut end, mut total, mut offset) = (Vec::new(), VecDeque::new(), 0, 0);
+        while offset < stream_end && !handle.is_deleted {
+            let batch = handle.read(offset, PAGE_BYTES).await?;
+            let bytes = as_text(&batch.events);
+            let (early, late) = bytes.split_at(bytes.len().min(PAGE_BYTES / 2 - start.len()));
+            start.extend(early);
+            end.extend(late);
+            end.drain(..end.len().saturating_sub(PAGE_BYTES / 2));
+            (total, offset) = (total + bytes.len(), batch.end);
+        }
+        let omitted_bytes = Some(total - start.len() - end.len()).filter(|&omitted| omitted > 0);
+        start.extend(omitted_bytes.map_or("", |_| "\n[…]\n").bytes().chain(end));
+        Ok(Self {
+            text: String::from_utf8_lossy(&start).into(),
+            id: job.id,
+            status: job.status,
+            exit_code: job.exit_code,
+            permission: job.permission,
+            omitted_bytes,
+            error: job.error,
+        })
+    }
+}
+
+/// Waits until a job has ended, or cannot go on until somebody decides something.
+pub async fn await_end(handle: &mut JobHandle) {
+    let is_at_work = |handle: &JobHandle| {
+        let job = handle.job();
+        let asks = job.conversation.is_some_and(|it| !it.waiting.is_empty());
+        !job.status.is_final() && !job.awaiting_approval && !asks
+    };
+    while is_at_work(handle) && handle.changed().await {}
+}
+
+async fn wait(context: Context, input: WaitInput) -> Result<JobAnswer, Fault> {
+    let mut handle = existing(context, input.id).await?;
+    let limit = Duration::from_millis(input.timeout_ms.unwrap_or(DEFAULT_WAIT_MS).min(MAX_WAIT_MS));
+    let _ = tokio::time::timeout(limit, await_end(&mut handle)).await;
+    Ok(JobAnswer::new(handle.job()))
+}
+
+async fn read(context: Context, ReadInput { id, offset }: ReadInput) -> Result<Page, Fault> {
+    let handle = existing(context, id).await?;
+    let Snapshot { job, stream_end } = handle.snapshot();
+    if offset > stream_end {
+        return Err(invalid("the offset is past the end; give 0, or a page's `nextOffset`"));
+    }
+    let (mut bytes, mut next_offset) = (Vec::new(), offset);
+    // A character that a page would cut in two gets one more event.
+    for budget in [PAGE_BYTES, 1] {
+        let is_cut = str::from_utf8(&bytes).is_err_and(|error| error.error_len().is_none());
+        if next_offset < stream_end && (next_offset == offset || is_cut) {
+            let batch = handle.read(next_offset, budget).await?;
+            bytes.extend(as_text(&batch.events));
+            next_offset = batch.end;
+        }
+    }
+    let (text, eof) = (
+        String::from_utf8_lossy(&bytes).into(),
+        job.status.is_final() && next_offset >= stream_end,
+    );
+    Ok(Page { text, next_offset, eof, status: job.status })
+}
+
+async fn existing(context: Context, id: Id) -> Result<JobHandle, Fault> {
+    let handle = context.jobs.find(context.scope, id).await?;
+    handle.filter(|it| !it.is_deleted).ok_or_else(no_such_job)
+}
+
+fn as_text(events: &[Event]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for Event { kind, data, .. } in events {
+        if matches!(kind.as_str(), Event::STDOUT | Event::STDERR) {
+            bytes.extend_from_slice(data);
+        } else {
+            let break_first = if bytes.last().is_none_or(|&it| it == b'\n') { "" } else { "\n" };
+            bytes.extend([format!("{break_first}[{kind}] ").as_bytes(), data, b"\n"].concat());
+        }
+    }
+    bytes
+}

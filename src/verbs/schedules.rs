@@ -1,0 +1,7 @@
+//! Schedules.
+
+use crate::verbs::Verb;
+
+pub fn verbs() -> Vec<Verb> {
+    Vec::new()
+}

@@ -1,0 +1,7 @@
+//! The git tool.
+
+use crate::verbs::Verb;
+
+pub fn verbs() -> Vec<Verb> {
+    Vec::new()
+}

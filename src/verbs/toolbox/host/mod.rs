@@ -1,0 +1,7 @@
+//! Tools on the host.
+
+use crate::verbs::Verb;
+
+pub fn verbs() -> Vec<Verb> {
+    Vec::new()
+}
