@@ -58,6 +58,7 @@ const KEYS: &[(&str, &[&str])] = &[
             "max_running",
             "max_queued",
             "max_per_plugin",
+            "max_scheduled",
             "max_starting",
             "start_gap",
             "startup_timeout",

@@ -66,6 +66,7 @@ pub struct JobSettings {
     pub max_running: NonZeroUsize,
     pub max_queued: usize,
     pub max_per_plugin: Option<NonZeroUsize>,
+    pub max_scheduled: NonZeroUsize,
     pub max_starting: NonZeroUsize,
     #[serde(deserialize_with = "duration")]
     pub start_gap: Duration,
@@ -199,6 +200,7 @@ impl Default for JobSettings {
             max_running: const { NonZeroUsize::new(10).unwrap() },
             max_queued: 128,
             max_per_plugin: None,
+            max_scheduled: const { NonZeroUsize::new(4).unwrap() },
             max_starting: const { NonZeroUsize::new(4).unwrap() },
             start_gap: Duration::from_millis(500),
             startup_timeout: Duration::from_secs(120),
