@@ -12,5 +12,6 @@ mod stream;
 mod tests;
 
 pub use secrets::Secrets;
+pub use shapes::recognise;
 pub use sources::{current, refresh, remember, remember_login, secret_variables};
-pub use stream::Masker;
+pub use stream::{MARK, Masker};

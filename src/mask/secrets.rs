@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, ops::Range, sync::Arc};
 use serde_json::Value;
 
 use super::{
-    Masker, forms,
+    MARK, Masker, forms,
     shapes::{self, Extent},
 };
 
@@ -98,6 +98,29 @@ impl Secrets {
         !self.search(text, true).found.is_empty()
     }
 
+    /// Where the secrets of a whole text are.
+    pub fn spans(&self, text: &[u8]) -> impl Iterator<Item = Range<usize>> + use<> {
+        self.search(text, true).found.into_iter().map(|(span, _)| span)
+    }
+
+    /// A part of a text, with the secrets masked that the cut has made unrecognisable.
+    pub fn excerpt(&self, text: &[u8], part: Range<usize>) -> Vec<u8> {
+        let margin = self.longest.max(shapes::MAX_KEY_BYTES + shapes::MAX_PREFIX);
+        let skipped = part.start.saturating_sub(margin);
+        let text = &text[skipped..text.len().min(part.end + margin)];
+        let (start, end) = (part.start - skipped, part.end - skipped);
+        let (mut out, mut done) = (Vec::with_capacity(part.len()), start);
+        for (span, found_from) in self.search(text, true).found {
+            if span.start < end && span.end > done && (found_from < start || span.end > end) {
+                out.extend_from_slice(&text[done..span.start.max(done)]);
+                out.extend_from_slice(MARK.as_bytes());
+                done = span.end.min(end);
+            }
+        }
+        out.extend_from_slice(&text[done..end]);
+        out
+    }
+
     pub(super) fn search(&self, text: &[u8], is_end: bool) -> Findings {
         let mut found: Vec<_> =
             self.find_values(text).into_iter().map(|range| (range.clone(), range.start)).collect();
@@ -118,7 +141,8 @@ impl Secrets {
         Findings { found, certain, needed }
     }
 
-    fn find_values(&self, text: &[u8]) -> Vec<Range<usize>> {
+    /// Where the known values are, in any of their forms.
+    pub fn find_values(&self, text: &[u8]) -> Vec<Range<usize>> {
         let mut found = Vec::new();
         let mut at = if self.sieve.is_empty() { text.len() } else { 0 };
         while let Some(four) = text.get(at..).and_then(<[u8]>::first_chunk) {

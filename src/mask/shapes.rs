@@ -10,6 +10,7 @@ use std::{
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
 pub struct Shape {
+    kind: &'static str,
     prefixes: &'static [&'static str],
     rest: Rest,
 }
@@ -31,30 +32,26 @@ pub enum Extent {
 
 const SHAPES: &[Shape] = &[
     // This program's own, and its console's.
-    Shape {
-        prefixes: &["acd_", "ace_", "acl_", "acm_", "aco_", "acr_", "acs_", "act_"],
-        rest: Rest::Run(b"", 64..=64),
-    },
-    Shape { prefixes: &["ghp_", "gho_", "ghu_", "ghs_", "npm_"], rest: Rest::Run(b"", 36..=36) },
-    Shape { prefixes: &["ghr_"], rest: Rest::Run(b"", 76..=76) },
-    Shape { prefixes: &["github_pat_", "sk_live_", "rk_live_"], rest: Rest::Run(b"_", 24..=255) },
-    Shape {
-        prefixes: &[
-            "sk-ant-",
-            "sk-proj-",
-            "sk-svcacct-",
-            "glpat-",
-            "xoxb-",
-            "xoxp-",
-            "xapp-",
-            "pypi-AgE",
-        ],
-        rest: Rest::Run(b"_-", 20..=512),
-    },
-    Shape { prefixes: &["AKIA", "ASIA"], rest: Rest::Run(b"+", 16..=16) },
-    Shape { prefixes: &["AIzaSy"], rest: Rest::Run(b"_-", 33..=33) },
-    Shape { prefixes: KEY_HEADERS, rest: Rest::KeyBody },
-    Shape { prefixes: ENCODED_KEY_HEADERS, rest: Rest::KeyBody },
+    Shape::run(
+        "ac-agent token",
+        &["acd_", "ace_", "acl_", "acm_", "aco_", "acr_", "acs_", "act_"],
+        b"",
+        64..=64,
+    ),
+    Shape::run("GitHub token", &["ghp_", "gho_", "ghu_", "ghs_"], b"", 36..=36),
+    Shape::run("GitHub token", &["ghr_"], b"", 76..=76),
+    Shape::run("GitHub token", &["github_pat_"], b"_", 24..=255),
+    Shape::run("GitLab token", &["glpat-"], b"_-", 20..=512),
+    Shape::run("npm token", &["npm_"], b"", 36..=36),
+    Shape::run("PyPI token", &["pypi-AgE"], b"_-", 20..=512),
+    Shape::run("Stripe key", &["sk_live_", "rk_live_"], b"_", 24..=255),
+    Shape::run("Anthropic key", &["sk-ant-"], b"_-", 20..=512),
+    Shape::run("OpenAI key", &["sk-proj-", "sk-svcacct-"], b"_-", 20..=512),
+    Shape::run("Slack token", &["xoxb-", "xoxp-", "xapp-"], b"_-", 20..=512),
+    Shape::run("AWS access key", &["AKIA", "ASIA"], b"+", 16..=16),
+    Shape::run("Google API key", &["AIzaSy"], b"_-", 33..=33),
+    Shape { kind: "private key", prefixes: KEY_HEADERS, rest: Rest::KeyBody },
+    Shape { kind: "private key", prefixes: ENCODED_KEY_HEADERS, rest: Rest::KeyBody },
 ];
 const KEY_HEADERS: &[&str] = &[
     "BEGIN PRIVATE KEY-----",
@@ -77,7 +74,7 @@ const ENCODED_KEY_HEADERS: &[&str] = &[
 const MIN_KEY_LINE: usize = 48;
 /// What may stand between two lines of a key, such as a file's name, or before the first.
 const MAX_KEY_GAP: usize = 200;
-const MAX_KEY_BYTES: usize = 24 << 10;
+pub const MAX_KEY_BYTES: usize = 24 << 10;
 
 /// Every prefix is shorter than this.
 pub const MAX_PREFIX: usize = 40;
@@ -99,7 +96,23 @@ pub fn find(text: &[u8]) -> impl Iterator<Item = (usize, usize, &'static Shape)>
     searcher.find_iter(text).map(|found| (found.start(), found.end(), shapes[found.pattern()]))
 }
 
+/// Where each token of a known look starts in a whole text, and what kind it is.
+pub fn recognise(text: &[u8]) -> impl Iterator<Item = (usize, &'static str)> {
+    find(text).filter_map(|(start, end, shape)| {
+        matches!(shape.extent(&text[end..], true), Extent::Secret(_)).then_some((start, shape.kind))
+    })
+}
+
 impl Shape {
+    const fn run(
+        kind: &'static str,
+        prefixes: &'static [&'static str],
+        punctuation: &'static [u8],
+        lengths: RangeInclusive<usize>,
+    ) -> Self {
+        Self { kind, prefixes, rest: Rest::Run(punctuation, lengths) }
+    }
+
     pub fn extent(&self, text: &[u8], is_end: bool) -> Extent {
         let Rest::Run(punctuation, lengths) = &self.rest else { return key_body(text, is_end) };
         match run(&text[..text.len().min(lengths.end() + 1)], punctuation) {

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use super::{Secrets, secrets::Findings};
 
 /// What stands in a secret's place.
-const MARK: &str = "***";
+pub const MARK: &str = "***";
 
 /// Masks one stream. What comes out does not depend on how the stream is cut into chunks.
 pub struct Masker {

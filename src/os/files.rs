@@ -1,10 +1,13 @@
 //! Private, durable and reserved files.
 
 use std::{
+    ffi::OsStr,
     fs::{self, File},
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
+
+use cap_std::fs::{Dir, Metadata};
 
 use super::sys::files as sys;
 
@@ -52,7 +55,7 @@ pub fn open_lock(path: &Path) -> io::Result<File> {
 }
 
 /// Opens a plain file inside a folder that a job could write. No link leads out, and no pipe blocks.
-pub fn open_regular(dir: &cap_std::fs::Dir, path: &Path) -> io::Result<cap_std::fs::File> {
+pub fn open_regular(dir: &Dir, path: &Path) -> io::Result<cap_std::fs::File> {
     let mut options = cap_std::fs::OpenOptions::new();
     #[cfg(unix)]
     cap_std::fs::OpenOptionsExt::custom_flags(
@@ -65,6 +68,44 @@ pub fn open_regular(dir: &cap_std::fs::Dir, path: &Path) -> io::Result<cap_std::
     } else {
         Err(io::Error::other("it is not a plain file"))
     }
+}
+
+/// Replaces a name in an open folder, so that a crash leaves the old content or the new.
+///
+/// With no `mode` the file gets the user's default. It keeps the owner of `old` where that is allowed.
+pub fn replace_in(
+    dir: &Dir,
+    name: &OsStr,
+    content: &[u8],
+    mode: Option<u32>,
+    old: Option<&Metadata>,
+) -> io::Result<()> {
+    let draft = format!(".ac-agent-{}.tmp", hex::encode(super::random::<8>()));
+    let mut file = sys::create_in(dir, &draft, mode.is_some())?;
+    let finish = || {
+        file.write_all(content)?;
+        mode.map(|mode| sys::inherit(&file, mode, old)).transpose()?;
+        file.sync_all()?;
+        drop(file);
+        sys::rename_in(dir, &draft, name)
+    };
+    finish().inspect_err(|_| drop(dir.remove_file(&draft)))?;
+    sync_open_dir(dir)
+}
+
+/// The bits for reading, writing and running. Windows has only `0o444` and `0o666`.
+pub fn mode(file: &Metadata) -> u32 {
+    sys::mode(file)
+}
+
+/// As [`sync_dir`], by handle.
+pub fn sync_open_dir(dir: &Dir) -> io::Result<()> {
+    sys::sync_open_dir(dir)
+}
+
+/// Where the memory and the environment of processes show as files.
+pub fn process_folder() -> Option<PathBuf> {
+    cfg!(target_os = "linux").then(|| "/proc".into())
 }
 
 /// Makes a folder's entries survive a power cut.

@@ -4,7 +4,7 @@
 //! and through no link, so what is opened is what was judged, whatever was swapped in between.
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     io,
     path::{Component, Path, PathBuf},
 };
@@ -19,7 +19,10 @@ use crate::{
     config::{Config, Format, describe, home},
     git::Catalog,
     journal::blocking,
-    os::{files::is_disk_full, platform::Platform},
+    os::{
+        files::{is_disk_full, process_folder},
+        platform::Platform,
+    },
     sandbox::{Boundary, real},
 };
 
@@ -136,11 +139,13 @@ impl Reach {
         let renounced = Renounced::FORMAT
             .load::<Renounced>(&context.desk().join(Renounced::FILE))
             .map_err(|error| Fault::new(ErrorCode::Internal, describe(&error)))?;
+        let mut hidden = Boundary::new(config, context.standing.folders()).into_hidden();
+        hidden.extend(process_folder());
         Ok(Self {
             allowed,
             denied: terms.map(|it| all_real(&it.denied_paths)).unwrap_or_default(),
             renounced: renounced.unwrap_or_default().paths,
-            hidden: Boundary::new(config, context.standing.folders()).into_hidden(),
+            hidden,
         })
     }
 
@@ -170,11 +175,14 @@ impl Spot {
 
 /// Opens a folder by its real path. A link anywhere on the way is an error.
 pub fn open_folder(path: &Path) -> io::Result<Dir> {
+    descend(path, |dir, name| dir.open_dir_nofollow(name))
+}
+
+/// Goes from the top of a real path to its end, a step for each name.
+pub fn descend(path: &Path, step: impl FnMut(Dir, &OsStr) -> io::Result<Dir>) -> io::Result<Dir> {
     let top = path.ancestors().last().unwrap_or(path);
     let below = path.strip_prefix(top).map_err(io::Error::other)?;
-    below.iter().try_fold(Dir::open_ambient_dir(top, ambient_authority())?, |dir, name| {
-        dir.open_dir_nofollow(name)
-    })
+    below.iter().try_fold(Dir::open_ambient_dir(top, ambient_authority())?, step)
 }
 
 /// Words a failure on one of the caller's files.

@@ -1,9 +1,12 @@
 use std::{
+    ffi::OsStr,
     fs::{self, File, Permissions},
     io,
-    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     path::Path,
 };
+
+use cap_std::fs::{Dir, Metadata, MetadataExt as _, OpenOptions, OpenOptionsExt as _};
 
 pub use self::make_private as allow_emptying;
 pub use super::flavour::reserve;
@@ -34,6 +37,31 @@ pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
 /// On macOS, std syncs with `F_FULLFSYNC`, which empties the drive's cache too.
 pub fn sync_dir(dir: &Path) -> io::Result<()> {
     File::open(dir)?.sync_all()
+}
+
+/// The handle itself may be one that only names the folder.
+pub fn sync_open_dir(dir: &Dir) -> io::Result<()> {
+    dir.open(".")?.sync_all()
+}
+
+pub fn create_in(dir: &Dir, name: &str, is_private: bool) -> io::Result<File> {
+    let mode = if is_private { 0o600 } else { 0o666 };
+    Ok(dir.open_with(name, OpenOptions::new().write(true).create_new(true).mode(mode))?.into_std())
+}
+
+pub fn rename_in(dir: &Dir, from: &str, to: &OsStr) -> io::Result<()> {
+    dir.rename(from, dir, to)
+}
+
+pub fn mode(file: &Metadata) -> u32 {
+    file.mode() & 0o777
+}
+
+pub fn inherit(file: &File, mode: u32, old: Option<&Metadata>) -> io::Result<()> {
+    // Only root can give a file away, and only a member can give it to a group.
+    let _ = fchown(file, None, old.map(|old| old.gid()));
+    let _ = fchown(file, old.map(|old| old.uid()), None);
+    file.set_permissions(Permissions::from_mode(mode))
 }
 
 pub fn write_at(file: &File, bytes: &[u8], position: u64) -> io::Result<()> {

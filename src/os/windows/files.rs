@@ -1,4 +1,5 @@
 use std::{
+    ffi::OsStr,
     fs::{self, File},
     io,
     os::windows::{
@@ -11,6 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use cap_std::fs::{Dir, Metadata, OpenOptions};
 use windows_sys::Win32::{
     Foundation::{ERROR_ACCESS_DENIED, ERROR_SHARING_VIOLATION, GENERIC_WRITE},
     Storage::FileSystem::{
@@ -85,10 +87,38 @@ pub fn allow_emptying(dir: &Path) -> io::Result<()> {
 }
 
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    patiently(|| fs::rename(from, to))
+}
+
+pub fn rename_in(dir: &Dir, from: &str, to: &OsStr) -> io::Result<()> {
+    patiently(|| dir.rename(from, dir, to))
+}
+
+/// The file takes its folder's access list.
+pub fn create_in(dir: &Dir, name: &str, _is_private: bool) -> io::Result<File> {
+    Ok(dir.open_with(name, OpenOptions::new().write(true).create_new(true))?.into_std())
+}
+
+pub fn mode(file: &Metadata) -> u32 {
+    if file.permissions().readonly() { 0o444 } else { 0o666 }
+}
+
+pub fn inherit(file: &File, mode: u32, _old: Option<&Metadata>) -> io::Result<()> {
+    let mut permissions = file.metadata()?.permissions();
+    permissions.set_readonly(mode & 0o200 == 0);
+    file.set_permissions(permissions)
+}
+
+/// A handle that was opened for reading cannot be flushed, and NTFS journals its names.
+pub fn sync_open_dir(_dir: &Dir) -> io::Result<()> {
+    Ok(())
+}
+
+fn patiently(rename: impl Fn() -> io::Result<()>) -> io::Result<()> {
     let deadline = Instant::now() + RENAME_PATIENCE;
     let is_held = |error: &_| has_code(error, &[ERROR_ACCESS_DENIED, ERROR_SHARING_VIOLATION]);
     loop {
-        match fs::rename(from, to) {
+        match rename() {
             Err(error) if is_held(&error) && Instant::now() < deadline => {
                 thread::sleep(RENAME_RETRY);
             }

@@ -1,7 +1,88 @@
-//! Tools on files.
+//! Tools on files: the groups `filesystem`, `logs`, `security`, `project`, `planning` and `policy`.
 
-use crate::verbs::Verb;
+mod browse;
+mod change;
+mod delete;
+mod desk;
+mod edit;
+mod ignores;
+mod logs;
+mod open;
+mod plans;
+mod policy;
+mod project;
+mod read;
+mod search;
+mod secret_scan;
+mod snapshots;
+mod text;
+mod walk;
+
+use ac_protocol::Fault;
+use futures_util::{FutureExt, future::BoxFuture};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::verbs::{Context, Reach, Verb};
+
+/// The most text in one answer: about 25,000 tokens, beyond which clients cut it themselves.
+const MAX_TEXT_BYTES: usize = 100_000;
 
 pub fn verbs() -> Vec<Verb> {
-    Vec::new()
+    let groups = [
+        browse::verbs(),
+        delete::verbs(),
+        edit::verbs(),
+        logs::verbs(),
+        plans::verbs(),
+        policy::verbs(),
+        project::verbs(),
+        read::verbs(),
+        search::verbs(),
+        secret_scan::verbs(),
+        snapshots::verbs(),
+    ];
+    groups.into_iter().flatten().collect()
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct PathInput {
+    /// An absolute path, or one that starts with `~`.
+    path: String,
+}
+
+/// Lines for a reader, as many as one answer holds.
+#[derive(Default, Serialize, JsonSchema)]
+struct Page {
+    text: String,
+    /// What was left out, and how to get it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    cut: Vec<String>,
+}
+
+impl Page {
+    /// Takes lines while they fit, and says how many it took.
+    fn fill(&mut self, lines: impl IntoIterator<Item = String>, advice: &str) -> usize {
+        let mut taken = 0;
+        for line in lines {
+            if self.text.len() + line.len() >= MAX_TEXT_BYTES {
+                self.cut.push(format!("an answer holds {MAX_TEXT_BYTES} bytes; {advice}"));
+                break;
+            }
+            self.text.extend([&line, "\n"]);
+            taken += 1;
+        }
+        taken
+    }
+}
+
+/// Makes a tool of a function that works on the disk, within its caller's reach.
+fn on_disk<Input: Send + 'static, Output: Send + 'static>(
+    work: fn(&Context, &Reach, Input) -> Result<Output, Fault>,
+) -> impl Fn(Context, Input) -> BoxFuture<'static, Result<Output, Fault>> {
+    move |context, input| {
+        let own = context.clone();
+        async move { Reach::with(&context, move |reach| work(&own, reach, input)).await }.boxed()
+    }
 }

@@ -1,0 +1,88 @@
+//! What every change to a user's file goes through.
+
+use std::{
+    ffi::OsStr,
+    io,
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
+
+use ac_protocol::{ErrorCode, Fault, job::Permission};
+use cap_fs_ext::DirExt;
+use tokio::{runtime::Handle, sync::OwnedMutexGuard};
+
+use super::open::{if_present, require_plain};
+use crate::{
+    os,
+    verbs::{
+        Context, KeyedLocks,
+        reach::{Spot, descend},
+    },
+};
+
+/// Refuses a change at a resolved path, which the caller spelled as `text`.
+pub fn permit(context: &Context, text: &str, path: &Path) -> Result<(), Fault> {
+    let why = if context.config.policy.ceiling() == Permission::ReadOnly {
+        "this machine's policy is read_only, so no tool changes a file; its owner can raise \
+         `policy.max_permission`"
+    } else if Path::new(text).iter().chain(path).any(is_git_name)
+        || path.ancestors().any(is_git_folder)
+    {
+        "no tool changes `.git` or a bare repository, since git runs what its settings name; use \
+         the `git` tool"
+    } else {
+        return Ok(());
+    };
+    Err(Fault::new(ErrorCode::Policy, why))
+}
+
+/// Waits, on a blocking thread, until no other call is changing the file.
+pub fn turn(path: &Path) -> OwnedMutexGuard<()> {
+    static TURNS: LazyLock<KeyedLocks<PathBuf>> = LazyLock::new(KeyedLocks::default);
+    Handle::current().block_on(TURNS.lock(path.into()))
+}
+
+/// As [`Spot::open`], making the folders that are missing.
+pub fn make_way(path: &Path) -> io::Result<Spot> {
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+    let parent = descend(folder, |dir, name| {
+        if let Some(next) = if_present(dir.open_dir_nofollow(name))? {
+            return Ok(next);
+        }
+        match dir.create_dir(name) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+            _ => os::files::sync_open_dir(&dir)?,
+        }
+        dir.open_dir_nofollow(name)
+    })?;
+    Ok(Spot { parent, name: name.into(), path: path.into() })
+}
+
+/// Writes a plain file atomically. With no `mode`, one that exists keeps its own.
+pub fn replace(spot: &Spot, content: &[u8], mode: Option<u32>) -> io::Result<()> {
+    let old = if_present(spot.parent.symlink_metadata(&spot.name))?;
+    if let Some(old) = &old {
+        require_plain(old)?;
+        // A rename asks only the folder.
+        if old.permissions().readonly() {
+            return Err(io::Error::other("it is marked as read-only"));
+        }
+    }
+    let mode = mode.or(old.as_ref().map(os::files::mode));
+    os::files::replace_in(&spot.parent, &spot.name, content, mode, old.as_ref())
+}
+
+/// Whether some file system takes the name for `.git`.
+///
+/// NTFS drops a stream's name and final dots and spaces, and has short names. HFS+ skips joiners.
+pub fn is_git_name(name: &OsStr) -> bool {
+    let is_skipped = |c| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
+    let name = name.to_string_lossy().replace(is_skipped, "");
+    let name = name.split(':').next().unwrap_or_default().trim_end_matches(['.', ' ']);
+    name.eq_ignore_ascii_case(".git") || name.eq_ignore_ascii_case("git~1")
+}
+
+/// A `.git` file or link can lead to a folder of any name.
+pub fn is_git_folder(path: &Path) -> bool {
+    path.join("HEAD").is_file() && path.join("objects").is_dir() && path.join("refs").is_dir()
+}

@@ -1,0 +1,54 @@
+use std::fs;
+
+use serde_json::json;
+
+use super::{Bench, at};
+use crate::support::files;
+
+#[test]
+fn a_plan_outlasts_a_restart() {
+    let mut bench = Bench::new();
+    let plan = bench.ok("create_task_plan", json!({ "goal": "Ship", "steps": ["build", "test"] }));
+    let id = &plan["id"];
+    assert_eq!(bench.ok("task_status", json!({ "id": id, "done_steps": [2] }))["done"], 1);
+    bench.refuses("task_status", json!({ "id": id, "done_steps": [1, 3] }), "no step 3");
+    bench.refuses("task_status", json!({ "id": "lost" }), id.as_str().unwrap());
+    bench.refuses("create_task_plan", json!({ "goal": "", "steps": [] }), "1 to 100 steps");
+    bench.0.agent.restart();
+    bench.0.agent.await_link("connected");
+    assert_eq!(bench.text("task_status", json!({ "id": id })), "Ship\n1. [ ] build\n2. [x] test\n");
+}
+
+#[test]
+fn a_rollback_restores_all_or_nothing_and_old_snapshots_make_room() {
+    let bench = Bench::new();
+    let paths = [bench.write("a", b"\xff\0"), bench.write("dir/run", "run"), bench.path("new")];
+    bench.set_mode("dir/run", 0o700);
+    let taken = bench.ok("workspace_snapshot", json!({ "files": paths }));
+    assert_eq!(json!([taken["saved"], taken["absent"]]), json!([2, 1]));
+    let snapshot = || json!({ "id": taken["id"] });
+    bench.write("a", "changed");
+    bench.write("new", "made");
+    fs::remove_dir_all(bench.path("dir")).unwrap();
+
+    bench.ok("deny_path", at("new"));
+    bench.refuses("rollback_changes", snapshot(), "is denied");
+    bench.ok("allow_path", at("new"));
+    bench.write("other/run", "other");
+    bench.link("dir", "other");
+    bench.refuses("rollback_changes", snapshot(), "a link now leads it elsewhere");
+    assert_eq!((bench.bytes("a"), bench.bytes("other/run")), (b"changed".into(), b"other".into()));
+    fs::remove_file(bench.path("dir")).unwrap();
+
+    let tally = bench.ok("rollback_changes", snapshot());
+    assert_eq!(tally, json!({ "ok": true, "restored": 2, "removed": 1, "unchanged": 0 }));
+    assert_eq!((bench.bytes("a"), bench.mode("dir/run")), (b"\xff\0".into(), 0o700));
+    assert!(!bench.has("new"));
+    assert_eq!(bench.ok("rollback_changes", snapshot())["unchanged"], 3);
+
+    let later = (0..20).map(|_| bench.ok("workspace_snapshot", json!({ "files": [paths[0]] })));
+    assert_eq!(later.collect::<Vec<_>>()[19]["dropped"], json!([taken["id"]]));
+    bench.refuses("rollback_changes", snapshot(), "no such snapshot");
+    let kept = files(&bench.0.agent.state().join("desks"));
+    assert_eq!(kept.iter().filter(|it| it.parent().unwrap().ends_with("snapshots")).count(), 1);
+}
