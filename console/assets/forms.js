@@ -13,6 +13,8 @@ const TYPES = {
   number: Number,
   minutes: (text) => Number(text) * 60_000,
   days: (text) => Number(text) * 86_400_000,
+  sh: (text) => ["sh", "-c", text],
+  cmd: (text) => ["cmd", "/C", text],
 };
 
 /** @type {WeakMap<HTMLFormElement, {input: string, id: string}>} calls whose outcome is not known */
@@ -105,6 +107,10 @@ async function conclude(form, output, then, answer) {
   if (then.startsWith("say:")) {
     output.textContent = then.slice(4);
     for (const box of form.querySelectorAll("textarea")) box.value = "";
+  } else if (then.startsWith("panel:")) {
+    const panel = find(document, `#${then.slice(6)}`, HTMLElement);
+    form.reset();
+    void load(panel, panel.dataset.panel ?? "");
   } else if (then === "secret") {
     output.append("This is shown once: ", Object.assign(document.createElement("code"), { textContent: answer.token }));
   } else if (then === "link") {

@@ -135,6 +135,10 @@ pub struct Job {
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repo: Option<String>,
+    /// The schedule that started it, if one did.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Box<ScheduleRef>>,
     /// The permission that it got.
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -191,6 +195,16 @@ pub struct Job {
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Fault>,
+}
+
+/// A schedule on a job's machine, as it was when it started the job.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, new)]
+#[non_exhaustive]
+pub struct ScheduleRef {
+    /// Its id.
+    pub id: Id,
+    /// What it is called.
+    pub name: String,
 }
 
 /// A signal, in the numbering of the job's machine.

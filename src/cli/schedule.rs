@@ -1,13 +1,235 @@
-use anyhow::Result;
-use clap::Args;
+use std::time::Duration;
 
-use crate::config::Folders;
+use ac_protocol::{
+    Id,
+    job::{JobSpec, Permission},
+};
+use anyhow::Result;
+use clap::{ArgGroup, Args, Subcommand};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{
+    local,
+    output::{self, Format},
+};
+use crate::{
+    config::Folders,
+    journal::schedules::{Cadence, Fate, Firing, ScheduleView},
+};
 
 #[derive(Args)]
-pub struct Schedule {}
+pub struct Schedule {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Add a schedule, or replace the one of the same id
+    Add(Box<Add>),
+    /// List everybody's schedules (the default)
+    List,
+    /// Show one schedule and its firings
+    Show(Which),
+    /// Remove a schedule; a job that it has started goes on
+    Remove(Which),
+    /// Stop a schedule from firing
+    Pause(Which),
+    /// Let a paused schedule fire again
+    Resume(Which),
+    /// Run a schedule's job once now, and print the job's id
+    Run {
+        #[command(flatten)]
+        which: Which,
+        /// Name the run, so that repeating this command starts nothing more
+        #[arg(long, value_name = "ID")]
+        run_id: Option<Id>,
+    },
+}
+
+#[derive(Args, Serialize)]
+struct Which {
+    #[arg(value_name = "SCHEDULE")]
+    id: Id,
+    /// Whose it is, as `list` shows it, if several have that id
+    #[arg(long)]
+    pairing: Option<String>,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("when").required(true).multiple(true))]
+#[command(group = ArgGroup::new("what").required(true))]
+struct Add {
+    /// Its id [default: a random one]
+    #[arg(long)]
+    id: Option<Id>,
+    /// What to call it [default: its id]
+    #[arg(long)]
+    name: Option<String>,
+    /// Run at this interval, such as 15m
+    #[arg(long, group = "when", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    every: Option<Duration>,
+    /// Run each day at this time
+    #[arg(long, group = "when", value_name = "HH:MM")]
+    daily: Option<String>,
+    /// Run by a cron line, such as "0 9 * * MON-FRI"
+    #[arg(long, group = "when", value_name = "LINE")]
+    cron: Option<String>,
+    /// Run once at this time, such as 2030-01-31T09:30; with --every, begin then
+    #[arg(long, group = "when", value_name = "TIME")]
+    at: Option<String>,
+    /// Such as Europe/Berlin [default: this machine's]
+    #[arg(long, value_name = "ZONE")]
+    time_zone: Option<String>,
+    /// Keep its jobs on this machine, and report to no console
+    #[arg(long)]
+    local: bool,
+    /// Add it paused
+    #[arg(long)]
+    paused: bool,
+    /// The repository to run in [default: a scratch folder]
+    #[arg(long, value_name = "NAME")]
+    repo: Option<String>,
+    /// Give each job a branch and a worktree of its own
+    #[arg(long, requires = "repo")]
+    worktree: bool,
+    /// How long each job may run, such as 90s
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
+    /// read_only, workspace_write or full_access [default: the machine's ceiling for a command, and read_only for a runtime]
+    #[arg(long, value_name = "P")]
+    permission: Option<Permission>,
+    /// A coding runtime to run, in place of a program
+    #[arg(long, group = "what", value_name = "NAME", requires = "prompt")]
+    runtime: Option<String>,
+    /// The runtime's prompt
+    #[arg(long, value_name = "TEXT", conflicts_with = "command")]
+    prompt: Option<String>,
+    /// The runtime's model
+    #[arg(long, conflicts_with = "command")]
+    model: Option<String>,
+    /// The program and its arguments
+    #[arg(last = true, group = "what", value_name = "PROGRAM")]
+    command: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct One {
+    schedule: ScheduleView,
+    warning: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Listing {
+    schedules: Vec<ScheduleView>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Run {
+    run_id: Id,
+    job: Id,
+    firing: Option<Firing>,
+}
 
 impl Schedule {
-    pub async fn run(self, _folders: &Folders) -> Result<()> {
-        Ok(())
+    pub async fn run(self, folders: &Folders) -> Result<()> {
+        let act = async |verb, input| {
+            let One { schedule, warning } = local::call(folders, verb, input).await?;
+            warning.inspect(|why| note!("as things stand, its jobs will be refused: {why}"));
+            anyhow::Ok(schedule)
+        };
+        let format = self.format;
+        match self.action.unwrap_or(Action::List) {
+            Action::Add(add) => format.print(&act("schedules.add", add.input()).await?, say_next),
+            Action::List => {
+                let Listing { schedules } =
+                    local::call(folders, "schedules.list", json!({})).await?;
+                let heads = ["ID", "NAME", "WHEN", "NEXT", "OF", "LAST"];
+                format.print(&schedules, |all| output::headed(heads, all.iter().map(row)))
+            }
+            Action::Show(which) => format.print(&act("schedules.get", json!(which)).await?, show),
+            Action::Remove(which) => format
+                .print(&act("schedules.remove", json!(which)).await?, |it| {
+                    out!("Removed {}.", it.id)
+                }),
+            Action::Pause(which) => {
+                format.print(&act("schedules.pause", json!(which)).await?, say_next)
+            }
+            Action::Resume(which) => {
+                format.print(&act("schedules.resume", json!(which)).await?, say_next)
+            }
+            Action::Run { which: Which { id, pairing }, run_id } => {
+                let input = json!({ "id": id, "pairing": pairing, "runId": run_id });
+                let run: Run = local::call(folders, "schedules.run", input).await?;
+                if run.firing.is_none() {
+                    note!("it will start when the schedule's last job has ended");
+                }
+                format.print(&run, |run| out!("{}", run.job))
+            }
+        }
+    }
+}
+
+impl Add {
+    fn input(self) -> serde_json::Value {
+        let millis = |span: Duration| span.as_millis().try_into().unwrap_or(u64::MAX);
+        let Self { daily, cron, at, time_zone, .. } = self;
+        let when = Cadence { every_ms: self.every.map(millis), daily, cron, at, time_zone };
+        let mut job = JobSpec::default();
+        (job.command, job.runtime, job.prompt) = (self.command, self.runtime, self.prompt);
+        (job.repo, job.worktree, job.model) = (self.repo, self.worktree, self.model);
+        (job.timeout_ms, job.permission) = (self.timeout.map(millis), self.permission);
+        json!({
+            "id": self.id, "name": self.name, "when": when, "body": job,
+            "paused": self.paused.then_some(true), "local": self.local,
+        })
+    }
+}
+
+fn say_next(ScheduleView { id, next_at, paused, .. }: &ScheduleView) -> Result<()> {
+    match next_at {
+        Some(at) => out!("Schedule {id} runs next at {}.", output::time(*at)),
+        None if *paused => out!("Schedule {id} is paused."),
+        None => out!("Schedule {id} has had its only run."),
+    }
+}
+
+fn row(schedule: &ScheduleView) -> [String; 6] {
+    let ScheduleView { id, name, timetable, pairing, history, .. } = schedule;
+    let last = history.first().map(|firing| output::one_line(&outcome(firing))).unwrap_or_default();
+    [id.to_string(), name.clone(), timetable.clone(), next(schedule), pairing.clone(), last]
+}
+
+fn show(schedule: &ScheduleView) -> Result<()> {
+    let facts = [
+        ("id", schedule.id.to_string()),
+        ("name", schedule.name.clone()),
+        ("of", format!("{}, plugin {}", schedule.pairing, schedule.plugin)),
+        ("runs", format!("{} {}", schedule.verb, json!(schedule.body))),
+        ("when", schedule.timetable.clone()),
+        ("next", next(schedule)),
+    ];
+    let waiting = schedule.waiting_runs.iter().map(|run| ["waiting".into(), format!("run {run}")]);
+    let firings = schedule.history.iter().map(|it| [output::time(it.due_at), outcome(it)]);
+    let facts = facts.into_iter().map(|(label, value)| [label.into(), value]);
+    output::table(facts.chain(waiting).chain(firings))
+}
+
+fn next(schedule: &ScheduleView) -> String {
+    let none = if schedule.paused { "paused" } else { "never" };
+    schedule.next_at.map_or(none.into(), output::time)
+}
+
+fn outcome(Firing { outcome, job, status, error, .. }: &Firing) -> String {
+    let job = job.as_ref().map_or("", Id::as_str);
+    match outcome {
+        Fate::Started => format!("{} {job}", status.map_or("started", |status| status.as_str())),
+        Fate::Overlap => format!("skipped, since {job} had not ended"),
+        Fate::Missed => "missed".into(),
+        Fate::Refused => format!("refused: {}", error.as_ref().map_or("", |it| &it.message)),
     }
 }

@@ -21,7 +21,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use ac_protocol::{ErrorCode, Fault, Id, job::Job};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
 use self::table::Table;
 use crate::{
@@ -31,12 +31,15 @@ use crate::{
 
 /// Callers wait their turn beyond this many commands.
 const COMMAND_QUEUE: usize = 64;
+/// A follower that falls further behind than this is told so, and can read the journal.
+const ADMISSION_NOTICES: usize = 64;
 
 /// The way to the job table.
 #[derive(Clone)]
 pub struct Jobs {
     commands: mpsc::Sender<Command>,
     live: watch::Sender<Option<PairingKey>>,
+    admitted: broadcast::Sender<(PairingKey, Id)>,
 }
 
 /// A job that has passed the gate.
@@ -82,7 +85,8 @@ impl Jobs {
         let live = watch::Sender::new(live);
         let table =
             Table::recover(journal, config, folders.clone().into(), live.subscribe()).await?;
-        Ok((Self { commands, live }, table.run(inbox)))
+        let admitted = broadcast::Sender::new(ADMISSION_NOTICES);
+        Ok((Self { commands, live, admitted }, table.run(inbox)))
     }
 
     /// Names the one pairing whose jobs wait for acks. Other socket pairings lose their queued jobs.
@@ -90,9 +94,22 @@ impl Jobs {
         self.live.send_if_modified(|live| std::mem::replace(live, pairing.clone()) != pairing);
     }
 
+    pub fn live_pairing(&self) -> watch::Receiver<Option<PairingKey>> {
+        self.live.subscribe()
+    }
+
+    /// Tells of each job that is accepted from now on.
+    pub fn admissions(&self) -> broadcast::Receiver<(PairingKey, Id)> {
+        self.admitted.subscribe()
+    }
+
     /// Durably accepts a job, or refuses it having recorded nothing.
     pub async fn admit(&self, admission: Admission) -> Result<JobHandle, Fault> {
-        self.ask(|reply| Command::Admit(admission.into(), reply)).await
+        let key = admission.claim.key.clone();
+        let job = self.ask(|reply| Command::Admit(admission.into(), reply)).await?;
+        // While no console is connected, nobody listens.
+        let _ = self.admitted.send((key.pairing, key.id));
+        Ok(job)
     }
 
     /// Asks a job to stop. With a `tombstone`, an unknown id is barred from ever starting.

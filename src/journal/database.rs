@@ -9,6 +9,7 @@ use rusqlite::{
     types::{FromSqlError, Type},
 };
 use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::watch;
 
 use super::{DaemonLock, JournalError, blocking};
 use crate::{config::Format, os};
@@ -26,6 +27,7 @@ struct Shared {
     dir: PathBuf,
     id: Id,
     connection: Mutex<Connection>,
+    schedule_changes: watch::Sender<()>,
     _lock: DaemonLock,
 }
 
@@ -72,6 +74,7 @@ impl Journal {
             dir: dir.to_owned(),
             id,
             connection: Mutex::new(connection),
+            schedule_changes: watch::Sender::default(),
             _lock: lock,
         })))
     }
@@ -138,6 +141,19 @@ impl Journal {
         .await
     }
 
+    /// As [`write`](Self::write), and then tells whoever follows the schedules.
+    pub async fn write_schedules<T: Send + 'static>(
+        &self,
+        durability: Durability,
+        change: impl FnOnce(Db) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, JournalError> {
+        self.write(durability, change).await.inspect(|_| self.0.schedule_changes.send_replace(()))
+    }
+
+    pub fn schedule_changes(&self) -> watch::Receiver<()> {
+        self.0.schedule_changes.subscribe()
+    }
+
     async fn with_connection<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
@@ -184,6 +200,7 @@ impl Db<'_> {
         }
         self.execute("INSERT INTO journal (id, place) VALUES (?, ?)", [id.as_str(), place])?;
         self.execute("UPDATE jobs SET inherited = 1 WHERE phase = 'open'", [])?;
+        self.disown_schedules()?;
         Ok(id)
     }
 }

@@ -1,7 +1,7 @@
 //! What is on disk, and its format versions.
 //!
-//! `journal.db` holds jobs, receipts and grants, and only the daemon writes it. Each job has a
-//! [`JobFolder`] that its supervisor writes. `docs/architecture.md` describes both.
+//! `journal.db` holds jobs, receipts, grants and schedules, and only the daemon writes it. Each
+//! job has a [`JobFolder`] that its supervisor writes. `docs/architecture.md` describes both.
 
 pub mod audit;
 mod database;
@@ -12,6 +12,7 @@ mod mailbox;
 mod pairings;
 mod plan;
 mod receipts;
+pub mod schedules;
 pub mod segments;
 
 pub use database::{Db, Durability, Journal};

@@ -5,6 +5,7 @@ use rusqlite::{
     Result, ToSql,
     types::{Assign, FromSql, FromSqlResult, ValueRef},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -14,7 +15,8 @@ use super::{
 };
 
 /// Whose grants, receipts and jobs these are.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(from = "String", into = "String")]
 pub struct PairingKey(Arc<str>);
 
 /// A pairing's grants, as they were pushed.
@@ -111,6 +113,18 @@ impl ToSql for PairingKey {
 impl FromSql for PairingKey {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
         FromSql::column_result(value).map(Self)
+    }
+}
+
+impl From<String> for PairingKey {
+    fn from(text: String) -> Self {
+        Self(text.into())
+    }
+}
+
+impl From<PairingKey> for String {
+    fn from(key: PairingKey) -> Self {
+        key.to_string()
     }
 }
 

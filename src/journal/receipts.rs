@@ -65,6 +65,12 @@ impl Db<'_> {
         Ok(!self.rows(sql, (&claim.key.pairing, claim.issued_at), |_| Ok(()))?.is_empty())
     }
 
+    /// The newest issue time among a pairing's receipts that have aged out.
+    pub fn horizon(&self, pairing: &PairingKey) -> Result<Option<Timestamp>> {
+        let sql = "SELECT horizon FROM pairings WHERE key = ?";
+        Ok(self.rows(sql, [pairing], |row| row.get(0))?.pop().flatten())
+    }
+
     /// Records that a request begins. Only a tombstone's receipt can be there already.
     pub fn begin(&self, claim: &Claim, is_job: bool) -> Result<()> {
         let ReceiptKey { pairing, plugin, id } = &claim.key;

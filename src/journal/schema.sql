@@ -50,3 +50,14 @@ CREATE TABLE receipts (
     PRIMARY KEY (pairing, plugin, id)
 ) STRICT;
 CREATE INDEX receipts_by_date ON receipts (dated);
+
+CREATE TABLE schedules (
+    seq INTEGER PRIMARY KEY,
+    pairing TEXT NOT NULL,
+    plugin TEXT NOT NULL,
+    id TEXT NOT NULL,
+    -- The id of the job that it is starting just now.
+    underway TEXT,
+    schedule TEXT NOT NULL,
+    UNIQUE (pairing, id)
+) STRICT;

@@ -100,7 +100,10 @@ fn actions(view: &JobView) -> Markup {
     let id = &view.job.id;
     html! {
         @if view.job.status.is_final() {
-            (Act { label: "Run again", path: format!("jobs/{id}/rerun"), then: Some("open"), ..Act::default() })
+            // Only its machine has a scheduled job's request.
+            @if view.job.schedule.is_none() {
+                (Act { label: "Run again", path: format!("jobs/{id}/rerun"), then: Some("open"), ..Act::default() })
+            }
         } @else {
             (Act { label: "Cancel", class: "danger", path: format!("jobs/{id}/cancel"), ..Act::default() })
         }
@@ -137,7 +140,8 @@ fn facts(view: &JobView) -> Markup {
         dl.facts {
             div { dt { "Machine" } dd { a href={ "machine?id=" (view.machine) } { (view.machine_name) } @if let Some(repo) = &job.repo { " / " (repo) }
                 @if let Some(tree) = &job.worktree { div.sub { (tree.branch) } } } }
-            div { dt { "Started" } dd { (parts::moment(job.created_at)) @if let Some(who) = &view.started_by { div.sub { "by " (who) } } } }
+            div { dt { "Started" } dd { (parts::moment(job.created_at)) @if let Some(who) = &view.started_by { div.sub { "by " (who) } }
+                @if let Some(schedule) = &job.schedule { div.sub { "by the schedule " a href={ "machine?id=" (view.machine) "#schedules" } { (schedule.name) } } } } }
             @if let Some(took) = parts::duration(view) {
                 div { dt { "Took" } dd { (took)
                     @if let Some(signal) = &job.signal { div.sub { "killed by " (signal.name) } } @else if let Some(code) = job.exit_code { div.sub { "exit code " (code) } } } }

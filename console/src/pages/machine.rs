@@ -7,7 +7,7 @@ use super::{
     Page, Visit, jobs,
     layout::Fields,
     machines,
-    panels::SCANS,
+    panels::{SCANS, schedules},
     parts::{self, Act},
 };
 use crate::{
@@ -50,6 +50,7 @@ pub async fn show(visit: Visit, Fields(Which { id }): Fields<Which>) -> Page {
             h2 { "Repositories" }
             div data-panel={ "machine=" (id) "&kind=repos" } {}
         }
+        (schedules::section(&machine, visit.may(Role::Operator)))
         section.card #recent data-live {
             div.heading { h2 { "Recent jobs" } a href={ "jobs?machine=" (id) } { "All of its jobs" } }
             @if recent.is_empty() { p.muted { "None yet." } } @else { (jobs::table(&recent)) }

@@ -1,6 +1,6 @@
 //! One connection, from `welcome` to its end. Nothing of value is lost with it.
 
-use std::{convert::Infallible, sync::Arc, time::SystemTime};
+use std::{collections::HashSet, convert::Infallible, sync::Arc, time::SystemTime};
 
 use ac_protocol::{
     ErrorCode, Fault, Frame, Id, Inbox, Outbox, Received,
@@ -26,6 +26,7 @@ use crate::{
     config::{Credential, describe},
     gate::{Caller, Origin, Reply},
     journal::{HeldGrants, PairingKey, Scope, blocking},
+    verbs::Replay,
 };
 
 struct Session<'a> {
@@ -36,6 +37,8 @@ struct Session<'a> {
     streams: Streams,
     relays: Relays,
     calls: JoinSet<Reply>,
+    /// The open requests whose answers will start their jobs' streams.
+    starting: HashSet<Id>,
     offer: Offer,
 }
 
@@ -59,6 +62,7 @@ pub async fn run(
         streams: Streams::new(),
         relays: Relays::new(rest),
         calls: JoinSet::new(),
+        starting: HashSet::new(),
         offer: greeted.offer.clone(),
     };
     let Err(error) = session.serve(greeted).await;
@@ -83,6 +87,8 @@ impl Session<'_> {
         let (mut settings, mut standing) =
             (self.house.config.subscribe(), self.house.standing.subscribe());
         let mut runtimes = self.house.gate.runtimes().subscribe();
+        // Before the listing, so that no job falls between the two.
+        let mut admissions = self.house.jobs.admissions();
         self.house.standing.report_arrived().await;
         self.renew_offer();
         self.list_unsettled_jobs().await?;
@@ -104,6 +110,10 @@ impl Session<'_> {
                 Some(reply) = self.calls.join_next() => {
                     self.reply(reply.map_err(|error| Fault::new(ErrorCode::Internal, error.to_string()))?);
                 }
+                admitted = admissions.recv() => match admitted {
+                    Ok((pairing, job)) => self.announce(&pairing, job),
+                    Err(_lagged) => self.list_unsettled_jobs().await?,
+                },
                 id = self.streams.changed() => self.streams.refresh(&id, &mut self.outbox),
                 frame = self.relays.next() => self.outbox.push(frame),
                 Ok(()) = settings.changed() => self.renew_offer(),
@@ -178,14 +188,34 @@ impl Session<'_> {
             )));
         }
         let (gate, caller) = (self.house.gate.clone(), self.caller.clone());
-        self.calls.spawn(async move { gate.call(&caller, request).await });
+        let verb = gate.verbs().get(&request.verb).ok().filter(|verb| verb.replay == Replay::Job);
+        let answers_at_once = verb.is_some_and(|verb| verb.conclude.is_none());
+        if answers_at_once {
+            self.starting.insert(request.id.clone());
+        }
+        self.calls.spawn(async move {
+            let Reply { answer, started } = gate.call(&caller, request).await;
+            // Any other job was announced, and its stream may be over by now.
+            Reply { answer, started: started.filter(|_| answers_at_once) }
+        });
         Ok(())
     }
 
     fn reply(&mut self, Reply { answer, started }: Reply) {
+        self.starting.remove(&answer.id);
         self.outbox.push(Frame::Answer(answer));
         if let Some(job) = started {
             self.streams.follow(job, 0, &mut self.outbox);
+        }
+    }
+
+    /// Has the console ask for a new job that no answer is about to tell it of.
+    fn announce(&mut self, pairing: &PairingKey, job: Id) {
+        if *pairing == self.caller.pairing
+            && !self.starting.contains(&job)
+            && !self.streams.has(&job)
+        {
+            self.outbox.push(Frame::Jobs(JobList::new(vec![job])));
         }
     }
 

@@ -90,6 +90,10 @@ impl Streams {
         }
     }
 
+    pub fn has(&self, id: &Id) -> bool {
+        self.streams.contains_key(id)
+    }
+
     pub fn have_events(&self) -> bool {
         !self.turns.is_empty()
     }

@@ -27,10 +27,11 @@ impl Table {
         Admission { claim, plan, label, repo }: Admission,
     ) -> Result<JobHandle, Fault> {
         let key = claim.key.clone();
-        let (existing, backlog) = self
+        let (existing, backlog, schedule) = self
             .journal
             .read(move |db| {
-                Ok((db.job(&Scope::of(&key.pairing), &key.id)?, db.backlog(&key.pairing)?))
+                let existing = db.job(&Scope::of(&key.pairing), &key.id)?;
+                Ok((existing, db.backlog(&key.pairing)?, db.schedule_behind(&key)?))
             })
             .await?;
         let config = self.config.current();
@@ -56,6 +57,7 @@ impl Table {
             self.check_session_is_free(assignment)?;
             job.conversation = Some(assignment.opening().into());
         }
+        job.schedule = schedule.map(Box::new);
         job.worktree = plan.place.worktree().map(|linked| linked.tree.clone().into());
         os::crash_point("admitting");
         let record = JobRecord::new(claim.key.pairing.clone(), Phase::Open, job, Some(plan));

@@ -21,6 +21,7 @@ pub struct Seat {
     job: Id,
     plugin: (PairingKey, Id),
     is_coding: bool,
+    is_scheduled: bool,
     /// The real path of the working tree that it may change.
     tree: Option<PathBuf>,
     /// A legacy console expects its jobs to run side by side.
@@ -32,6 +33,7 @@ pub struct Seat {
 pub struct Taken<'a> {
     pub running: usize,
     starting: usize,
+    scheduled: usize,
     by_plugin: HashMap<&'a (PairingKey, Id), usize>,
     writers: HashMap<&'a Path, &'a Seat>,
 }
@@ -63,6 +65,7 @@ impl Seat {
             job: job.id.clone(),
             plugin: (pairing.clone(), job.plugin.clone()),
             is_coding: matches!(work, Some(Work::Runtime(_))),
+            is_scheduled: job.schedule.is_some(),
             tree: plan.as_ref().and_then(real),
             is_legacy: matches!(work, Some(Work::Claude { .. })),
         }
@@ -80,6 +83,7 @@ impl<'a> Taken<'a> {
         if !matches!(stage, Stage::Parked(_)) {
             self.running += 1;
             self.starting += usize::from(seat.is_coding && stage == Stage::Starting);
+            self.scheduled += usize::from(seat.is_scheduled);
             *self.by_plugin.entry(&seat.plugin).or_default() += 1;
         }
     }
@@ -100,6 +104,7 @@ impl<'a> Taken<'a> {
             Turn::Behind(rival.job.clone())
         } else if self.running >= limits.max_running.get()
             || limits.max_per_plugin.is_some_and(|limit| of_plugin >= limit.get())
+            || seat.is_scheduled && self.scheduled >= limits.max_scheduled.get()
             || seat.is_coding && self.starting >= limits.max_starting.get()
         {
             Turn::Later
@@ -123,6 +128,7 @@ mod tests {
             job: job.parse().unwrap(),
             plugin,
             is_coding,
+            is_scheduled: false,
             tree: tree.map(Into::into),
             is_legacy: false,
         }

@@ -3,6 +3,7 @@
 mod diff;
 mod repos;
 mod scans;
+pub mod schedules;
 
 pub use scans::SCANS;
 
@@ -67,6 +68,7 @@ async fn draw(
     let (verb, body) = match (&**kind, scan) {
         ("repos" | "repo-names", _) => ("repos.list".into(), json!({})),
         ("repo", _) => ("repos.status".into(), json!({ "name": of })),
+        ("schedules", _) => ("schedules.list".into(), json!({})),
         ("diff", _) => (coding::DIFF.into(), json!({ "id": of })),
         ("preflight", _) => ("preflight.run".into(), json!({})),
         (_, Some(_)) => (format!("scan.{kind}"), json!({})),
@@ -106,6 +108,7 @@ async fn draw(
             ("repos", _) => repos::list(&machine, &value, may_act),
             ("repo-names", _) => html! { @for repo in items(&value["repos"]) { option value=(text(&repo["name"])) {} } },
             ("repo", _) => repos::status(&value),
+            ("schedules", _) => schedules::list(&machine, &value, may_act),
             ("diff", _) => diff::draw(&serde_json::from_value(value)?),
             _ => scans::preflight(&value),
         }))

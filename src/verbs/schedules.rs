@@ -1,7 +1,0 @@
-//! Schedules.
-
-use crate::verbs::Verb;
-
-pub fn verbs() -> Vec<Verb> {
-    Vec::new()
-}
