@@ -228,6 +228,50 @@ fn each_form_of_the_pages_takes_its_role_and_its_form_token() {
 }
 
 #[test]
+fn an_operator_manages_schedules_on_the_machines_page_and_a_viewer_cannot() {
+    let world = World::with("policy.allow = ['agent.exec.command', 'agent.tools.schedule']");
+    let machine = column(&json!(world.console.machines()), "id").remove(0);
+    let [viewer, operator, _] = people(&world.console).map(|(_, holder)| holder.sign_in());
+    let act = |browser: &Browser, action: &str, body| {
+        let request = json!({ "verb": format!("schedules.{action}"), "body": body });
+        browser.send("POST", "machines/box/requests?holdMs=20000", &request.to_string())
+    };
+    let panel = |browser: &Browser, request: &str| {
+        let fields = [("machine", &*machine), ("request", request), ("kind", "schedules")];
+        browser.submit("panel", &fields).text()
+    };
+    assert_has(operator.get("machine?id=box").text(), "schedules.add");
+    let page = viewer.get("machine?id=box").text();
+    assert!(page.contains("kind=schedules") && !page.contains("schedules.add"));
+
+    let (when, job) = (json!({ "daily": "09:00" }), json!({ "command": ["echo", "<i>"] }));
+    act(
+        &operator,
+        "add",
+        json!({ "id": "s", "name": "<b>Nightly</b>", "when": when, "body": job }),
+    );
+    let job = act(&operator, "run", json!({ "id": "s" })).json()["answer"]["job"].take();
+    let link = format!("job?id={}", job.as_str().unwrap());
+    let list = panel(&operator, "first");
+    for shown in
+        ["&lt;b&gt;Nightly", "echo &lt;i&gt;", "daily at 09:00", &link, ">Pause<", ">Remove<"]
+    {
+        assert_has(&list, shown);
+    }
+    crate::support::wait_until("the job's page", || {
+        viewer.get(&link).text().contains("&lt;b&gt;Nightly")
+    });
+    assert!(!panel(&viewer, "viewers").contains("<form"));
+    for action in ["add", "run", "pause", "resume", "remove"] {
+        assert_eq!(act(&viewer, action, json!({ "id": "s" })).status, 403, "{action}");
+    }
+    act(&operator, "pause", json!({ "id": "s" }));
+    assert_has(panel(&operator, "second"), ">Resume<");
+    act(&operator, "remove", json!({ "id": "s" }));
+    assert_has(panel(&operator, "third"), "None yet.");
+}
+
+#[test]
 fn a_viewer_calls_only_verbs_that_read_and_only_an_owner_upgrades() {
     let world = World::new();
     let verbs = [
