@@ -40,7 +40,7 @@ fn firings(agent: &Agent, id: &str, outcome: &str) -> Vec<Value> {
 #[track_caller]
 fn await_last(agent: &Agent, id: &str, wanted: &str) -> Value {
     wait_for(wanted, || {
-        Some(show(agent, id)["history"][0].take()).filter(|it| it.to_string().contains(wanted))
+        Some(show(agent, id)["history"][0].clone()).filter(|it| it.to_string().contains(wanted))
     })
 }
 
