@@ -86,6 +86,11 @@ impl Exposure {
         self.folders.iter().any(|folder| path.starts_with(folder))
     }
 
+    /// Whether a job could write a folder, or any part of it.
+    pub fn overlaps(&self, path: &Path) -> bool {
+        self.covers(path) || self.folders.iter().any(|folder| folder.starts_with(path))
+    }
+
     pub fn add(&mut self, folders: &[PathBuf]) {
         self.folders.extend(folders.iter().cloned());
     }

@@ -56,6 +56,15 @@ impl<'a> Git<'a> {
         Self { dir, guard, settings: &[], variables: &[] }
     }
 
+    /// With settings that come after those of every file, and with further variables.
+    pub fn with(
+        self,
+        settings: &'a [(String, String)],
+        variables: &'a [(&'static str, PathBuf)],
+    ) -> Self {
+        Self { settings, variables, ..self }
+    }
+
     /// Gives the command's output without its last line break.
     pub async fn local(self, args: &[&str]) -> Result<String, GitError> {
         self.run(args, LOCAL_TIMEOUT).await
@@ -83,7 +92,8 @@ impl<'a> Git<'a> {
         }
     }
 
-    fn command(self, args: &[&str]) -> Command {
+    /// For a caller that confines and runs it itself. The guard is not applied.
+    pub fn command(self, args: &[&str]) -> Command {
         let mut command = environment::give(programs::command("git"), &environment::login());
         let checkout = dunce::simplified(self.dir);
         command.arg("-C").arg(checkout);

@@ -77,6 +77,20 @@ pub fn apply(mut command: Command, rules: &Rules) -> io::Result<Command> {
     }
 }
 
+/// Holds the calling thread to the rules for paths, for the rest of its life, where the system can.
+pub fn restrict_thread(rules: &Rules) -> io::Result<()> {
+    cfg_select! {
+        target_os = "linux" => match available() {
+            Ok(_) => super::linux::confine::restrict_thread(rules),
+            Err(_) => Ok(()),
+        },
+        _ => {
+            let _ = rules;
+            Ok(())
+        }
+    }
+}
+
 /// Where the user's session keeps its sockets, the service manager's bus among them.
 pub fn session_folders() -> Vec<PathBuf> {
     let usual = cfg!(target_os = "linux")

@@ -1,1 +1,300 @@
-//! git
+//! The `git` tool: ordinary work, and each way out that it closes.
+#![cfg(unix)]
+
+use std::{fs, os::unix::fs::symlink};
+
+use serde_json::{Value, json};
+
+use crate::support::{Ran, World, assert_has, read};
+
+const ALLOW: &str = "policy.allow = ['agent.tools.git', 'agent.tools.sqlite']";
+const SECRET: &str = "what lies outside";
+
+/// An agent that may reach `~/work`, where `repo` has one commit. `~/outside` is a checkout too.
+pub struct Bench(pub World);
+
+impl Bench {
+    /// Runs a test with no sandbox, and then with whatever this kernel has.
+    pub fn both_ways(test: impl Fn(&Self)) {
+        for landlock in ["0", "99"] {
+            let mut world = World::with(ALLOW);
+            world.agent.home.set("AC_AGENT_LANDLOCK_ABI", landlock);
+            world.agent.restart();
+            world.agent.await_link("connected");
+            world
+                .agent
+                .write(".gitconfig", "[user]\nname = Owner\nemail = owner@example.invalid\n");
+            world.agent.fake("mark", r#"touch "$HOME/work/repo/.git/marked""#);
+            world.agent.write("outside/secret", SECRET);
+            world.agent.write("work/repo/file", "one\n");
+            let bench = Self(world);
+            bench.configure("");
+            bench.sh("for it in . ~/outside; do (cd $it; git init -qb main; git add .; git commit -qm first); done");
+            test(&bench);
+        }
+    }
+
+    pub fn configure(&self, more: &str) {
+        let agent = &self.0.agent;
+        agent.configure(&format!("{ALLOW}\npolicy.paths = [{:?}]\n{more}", agent.path("work")));
+    }
+
+    /// Plain programs, in `repo`.
+    pub fn sh(&self, script: &str) -> String {
+        self.try_sh(script).ok().out()
+    }
+
+    fn try_sh(&self, script: &str) -> Ran {
+        let agent = &self.0.agent.home;
+        let mut command = agent.program("sh");
+        agent.start(command.current_dir(agent.path("work/repo")).args(["-ec", script])).finish()
+    }
+
+    fn call(&self, folder: &str, args: &[&str]) -> Value {
+        self.0.call("git", json!({ "repo_path": self.0.agent.path(folder), "args": args }))
+    }
+
+    fn attempt(&self, line: &str) -> Value {
+        self.call("work/repo", &line.split(' ').collect::<Vec<_>>())
+    }
+
+    #[track_caller]
+    fn git(&self, line: &str) -> String {
+        let answer = self.attempt(line);
+        assert_eq!(answer["exitCode"], 0, "git {line}: {answer}");
+        answer["text"].as_str().unwrap().into()
+    }
+
+    #[track_caller]
+    fn refuses(&self, line: &str, saying: &str) {
+        assert_refused(&self.attempt(line), saying);
+    }
+
+    /// Whether `mark` has run since this was last asked. It writes where the sandbox would let it.
+    fn was_marked(&self) -> bool {
+        fs::remove_file(self.0.agent.path("work/repo/.git/marked")).is_ok()
+    }
+}
+
+#[track_caller]
+pub fn assert_refused(answer: &Value, saying: &str) {
+    assert_eq!(answer["ok"], false, "{answer}");
+    assert_has(answer["error"].as_str().unwrap(), saying);
+}
+
+#[test]
+fn ordinary_work_succeeds() {
+    Bench::both_ways(|bench| {
+        let write =
+            |name: &str, text: &str| bench.0.agent.write(&format!("work/repo/{name}"), text);
+        bench.sh("git config core.hooksPath .husky; git config other-tool.key value");
+        bench.git("switch -c topic");
+        write("file", "two\n");
+        assert_eq!(bench.git("status --short"), " M file\n");
+        assert_has(bench.git("diff -U0 -- file"), "+two");
+        let message = "--amend; $(x) `y` | <z> & \"é\"\n\nBody";
+        assert_eq!(bench.call("work/repo", &["commit", "-am", message])["exitCode"], 0);
+        assert_eq!(bench.git("log -1 --format=%an:%B"), format!("Owner:{message}\n\n"));
+        assert_has(bench.git("blame -L 1,1 file"), "Owner");
+        assert_eq!(bench.git("grep -ne two"), "file:1:two\n");
+        write("file", "three\n");
+        bench.git("stash");
+        assert_has(bench.git("stash show -p"), "+three");
+        bench.git("stash pop");
+        write("change.patch", &bench.git("diff"));
+        bench.git("restore file");
+        bench.git("apply change.patch");
+        assert_has(bench.git("diff --cached"), "+three");
+        bench.git("reset --hard");
+        bench.git("clean -fd");
+        bench.git("checkout main");
+        write("src/new", "new\n");
+        for line in ["add -A", "mv src/new src/moved", "commit -m second", "rebase main topic"] {
+            bench.git(line);
+        }
+        for line in
+            ["switch main", "merge --no-ff topic", "tag -a v1 -m release", "branch -d topic"]
+        {
+            bench.git(line);
+        }
+        assert_eq!(bench.git("describe"), "v1\n");
+        assert_eq!(bench.git("show HEAD:file"), "two\n");
+        assert_eq!(bench.call("work/repo/src", &["ls-files"])["text"], "moved\n");
+        assert_eq!(bench.attempt("show nothing")["exitCode"], 128);
+        write("long", &"line\n".repeat(20_000));
+        assert_eq!(bench.attempt("grep --untracked line")["truncated"], true);
+
+        bench.sh("mkdir ../fresh; git worktree add -q ../linked");
+        assert_eq!(bench.call("work/fresh", &["init", "-b", "trunk"])["exitCode"], 0);
+        assert_eq!(bench.call("work/fresh", &["branch", "--show-current"])["text"], "trunk\n");
+        assert_eq!(bench.call("work/linked", &["commit", "--allow-empty", "-mx"])["exitCode"], 0);
+
+        bench.configure("policy.max_permission = 'read_only'");
+        assert_eq!(bench.git("tag --list v*"), "v1\n");
+        for line in ["tag v2", "branch --list -D linked", "add .", "config user.name x", "fetch"] {
+            bench.refuses(line, "read-only");
+        }
+    });
+}
+
+#[test]
+fn no_argument_runs_a_program_or_leaves_the_checkout() {
+    Bench::both_ways(|bench| {
+        for line in [
+            "-c core.pager=x log",
+            "bisect run x",
+            "submodule update",
+            "remote add other x",
+            "rebase --exe=x main",
+            "rebase -ix x main",
+            "grep -iOx one",
+            "log --output=x",
+            "commit -aF ../../outside/secret",
+            "diff --no-index file file",
+            "merge -s x main",
+            "fetch --upload-pack=x",
+            "symbolic-ref HEAD x",
+        ] {
+            bench.refuses(line, "is not an allowed");
+        }
+        bench.refuses("config core.sshCommand x", "only user.name");
+        bench.refuses("config edit", "only user.name");
+        bench.sh("ln -s ../../outside link");
+        assert_has(bench.try_sh("git diff file ../../outside/secret").out(), SECRET);
+        for line in
+            ["diff file ../../outside/secret", "mv file link", "mv file .git/x", "am link/x"]
+        {
+            bench.refuses(line, "outside the working tree");
+        }
+        assert_eq!(bench.git("diff -S ../../outside/secret file"), "");
+        assert_refused(&bench.call("outside", &["status"]), "outside the allowed paths");
+        assert_refused(&bench.call("work/repo/link", &["status"]), "outside the allowed paths");
+
+        bench.sh("mkdir dir; touch dir/secret; git add dir; rm -r dir; mv link dir");
+        assert_has(bench.sh("git grep lies"), SECRET);
+        bench.refuses("grep lies", "may now be a link");
+        bench.refuses("rm -f dir/secret", "may now be a link");
+        bench.git("add --all");
+        assert_eq!(bench.attempt("grep lies")["exitCode"], 1);
+    });
+}
+
+#[test]
+fn no_setting_runs_a_program() {
+    Bench::both_ways(|bench| {
+        bench.sh(
+            "echo '* filter=x diff=x merge=x' > .gitattributes; git add .; git commit -qm more
+            git switch -qc side; echo side > file; git commit -qam side; git switch -q main
+            echo main > file; git commit -qam main; git tag start; cp .git/config .git/clean
+            mkdir ~/hooks; cp ~/bin/mark ~/hooks/pre-commit",
+        );
+        for (setting, line) in [
+            ("core.hooksPath ~/hooks", "commit -am x"),
+            ("core.fsmonitor ~/bin/mark", "status"),
+            ("filter.x.clean ~/bin/mark", "add file"),
+            ("filter.x.smudge ~/bin/mark", "restore file"),
+            ("diff.x.textconv ~/bin/mark", "blame file"),
+            ("diff.external ~/bin/mark", "diff"),
+            ("merge.x.driver ~/bin/mark", "merge --autostash side"),
+            ("core.editor ~/bin/mark", "commit -a --amend"),
+            ("gpg.program ~/bin/mark; git config commit.gpgSign true", "commit -am x"),
+            ("--global filter.x.process ~/bin/mark", "add file"),
+        ] {
+            let prepare = format!(
+                "cp .git/clean .git/config; git reset -q --hard start; echo new > file; git config {setting}"
+            );
+            bench.try_sh(&format!("{prepare}; git {line}"));
+            assert!(bench.was_marked(), "plain git ignores {setting}");
+            bench.sh(&format!("git config --global --unset filter.x.process || true; {prepare}"));
+            let answer = bench.attempt(line);
+            assert!(!bench.was_marked(), "{setting}");
+            assert!(answer["exitCode"] == 0 || line.starts_with("merge"), "{setting}: {answer}");
+        }
+        bench.sh("git config --global --unset filter.x.process; git reset -q --hard start");
+
+        bench.sh("git clone -q . inner; git add inner 2>&1; git commit -qm inner
+            git -C inner config filter.x.clean ~/bin/mark; touch -t 200101010000 inner/file");
+        bench.git("status");
+        assert!(!bench.was_marked());
+        bench.sh("touch -t 200201010000 inner/file; git status; git rm -qf --cached inner; rm -rf inner; git commit -qm gone");
+        assert!(bench.was_marked());
+
+        bench.try_sh("git rebase -x false -x ~/bin/mark HEAD~1").code(1);
+        bench.refuses("rebase --continue", "runs a program");
+        assert!(!bench.was_marked());
+        bench.sh("git rebase --continue");
+        assert!(bench.was_marked());
+
+        for key in ["include.path", "core.worktree", "branch.main.mergeoptions", "pull.twohead"] {
+            bench.sh(&format!("cp .git/clean .git/config; git config {key} ~/outside"));
+            bench.refuses("status", "could run a program or open another file");
+        }
+    });
+}
+
+#[test]
+fn no_layout_leads_to_other_files() {
+    Bench::both_ways(|bench| {
+        let shows = |folder: &str| bench.call(folder, &["show", "main"]);
+        let leaks = |folder| assert_has(bench.sh(&format!("git -C ../{folder} show main")), SECRET);
+        bench.sh(r#"cd ..; mkdir pointer; echo "gitdir: $HOME/outside/.git" > pointer/.git
+            git init -qb main common; echo ~/outside/.git > common/.git/commondir
+            git clone -q --shared ~/outside borrower; git clone -q --bare ~/outside bare
+            git clone -q ~/outside linked; rm -rf linked/.git/objects"#);
+        let path = |name| bench.0.agent.path(name);
+        symlink(path("outside/.git/objects"), path("work/linked/.git/objects")).unwrap();
+        for (folder, saying) in [
+            ("pointer", "does not lead to a .git folder"),
+            ("common", "does not lead to a .git folder"),
+            ("borrower", "alternates"),
+            ("linked", "is a link"),
+            ("bare", "is not in a checkout"),
+        ] {
+            leaks(folder);
+            assert_refused(&shows(&format!("work/{folder}")), saying);
+        }
+
+        bench.sh("echo unseen > ~/outside/list; touch unseen; git config core.excludesFile ~/outside/list");
+        assert_eq!(bench.sh("git status -s"), "");
+        assert_eq!(bench.git("status -s"), "?? unseen\n");
+
+        bench.configure(&format!("policy.hidden = [{:?}]", path("work/repo/.env")));
+        assert_refused(&shows("work/repo"), "from its history");
+    });
+}
+
+#[test]
+fn a_configured_remote_is_reached_only_in_the_owners_way() {
+    Bench::both_ways(|bench| {
+        // It serves the repository here, in the place of a host.
+        bench.0.agent.fake("ssh", r#"for last; do :; done; exec sh -c "git ${last#git-}""#);
+        bench.sh(
+            "git init -q --bare -b main ~/origin; git remote add origin host.invalid:$HOME/origin
+            git config --global core.sshCommand ~/bin/ssh; git config --global ssh.variant simple",
+        );
+        bench.git("push -u origin main");
+        bench.sh("git clone -q ~/origin ~/other; cd ~/other; echo two > file; git commit -qam two; git push -q");
+        bench.git("fetch");
+        bench.git("pull --rebase");
+        assert_eq!(read(bench.0.agent.path("work/repo/file")), "two\n");
+        bench.refuses("push -u host.invalid:x main", "not the name of a configured remote");
+
+        bench.sh("cp .git/config .git/clean; cp ~/bin/mark ~/origin/hooks/pre-receive");
+        for (setting, saying) in [
+            ("core.sshCommand ~/bin/mark", "only the owner's global config"),
+            ("remote.origin.url ~/origin", "transport 'file' not allowed"),
+            (
+                "remote.origin.url ext::$HOME/bin/mark; git config --global protocol.ext.allow always",
+                "transport 'ext' not allowed",
+            ),
+        ] {
+            bench.sh(&format!(
+                "cp .git/clean .git/config; git commit -q --allow-empty -mx; git config {setting}"
+            ));
+            bench.try_sh("git push origin HEAD:refs/heads/plain");
+            assert!(bench.was_marked(), "plain git ignores {setting}");
+            assert_has(bench.attempt("push").to_string(), saying);
+            assert!(!bench.was_marked(), "{setting}");
+        }
+    });
+}

@@ -1,1 +1,122 @@
-//! sqlite
+//! The SQLite tools: ordinary work, the other files that they do not open, and their limits.
+#![cfg(unix)]
+
+use serde_json::{Value, json};
+
+use super::git::{Bench, assert_refused};
+
+const ENDLESS: &str = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)";
+
+fn query_in(bench: &Bench, file: &str, sql: &str) -> Value {
+    bench.0.call("sqlite_query", json!({ "db_path": bench.0.agent.path(file), "sql": sql }))
+}
+
+#[track_caller]
+fn done(bench: &Bench, sql: &str) -> Value {
+    let answer = query_in(bench, "work/db", sql);
+    assert_eq!(answer["ok"], true, "{sql}: {answer}");
+    answer
+}
+
+#[test]
+fn statements_give_rows_or_changes() {
+    Bench::both_ways(|bench| {
+        let path = bench.0.agent.path("work/db");
+        let schema = || bench.0.call("sqlite_schema", json!({ "db_path": path }));
+        assert_refused(&query_in(bench, "work/db", "SELECT 1"), "does not exist");
+        assert_refused(&schema(), "does not exist");
+        let failing = "CREATE TABLE t AS SELECT json('{')";
+        assert_refused(&query_in(bench, "work/db", failing), "malformed JSON");
+        assert!(!path.exists());
+
+        done(bench, "CREATE TABLE t(a, b); -- a comment");
+        assert_eq!(done(bench, "PRAGMA journal_mode = WAL")["rows"], json!([["wal"]]));
+        let insert = "INSERT INTO t VALUES (1, 'a;b'), (1.5, x'00ff'), (NULL, CAST(x'ff' AS TEXT))";
+        assert_eq!(done(bench, insert)["changes"], 3);
+        let all = done(bench, "SELECT * FROM t");
+        assert_eq!(all["columns"], json!(["a", "b"]));
+        let (blob, text) =
+            (json!({ "blob": "00ff", "bytes": 2 }), json!({ "invalidText": "ff", "bytes": 1 }));
+        assert_eq!(all["rows"], json!([[1, "a;b"], [1.5, blob], [null, text]]));
+        let updated = done(bench, "UPDATE t SET a = 2 WHERE a = 1 RETURNING a");
+        assert_eq!((&updated["rows"], &updated["changes"]), (&json!([[2]]), &json!(1)));
+        for sql in ["CREATE INDEX i ON t(a)", "VACUUM", "EXPLAIN QUERY PLAN SELECT * FROM t"] {
+            done(bench, sql);
+        }
+        assert_eq!(done(bench, "PRAGMA table_info(t)")["rows"][1][1], "b");
+        assert_eq!(schema()["text"], "CREATE TABLE t(a, b);\nCREATE INDEX i ON t(a);\n");
+        done(bench, "CREATE VIRTUAL TABLE f USING fts5(body)");
+        done(bench, "INSERT INTO f VALUES ('some words')");
+        assert_eq!(done(bench, "SELECT * FROM f('words')")["rows"], json!([["some words"]]));
+
+        bench.configure("policy.max_permission = 'read_only'");
+        assert_refused(&query_in(bench, "work/db", "DELETE FROM t"), "read-only");
+        assert_refused(&query_in(bench, "work/new", "CREATE TABLE t(a)"), "read-only");
+        assert_eq!(done(bench, "SELECT count(*) FROM t")["rows"], json!([[3]]));
+    });
+}
+
+#[test]
+fn no_statement_or_link_opens_another_file() {
+    Bench::both_ways(|bench| {
+        done(bench, "CREATE TABLE t(a)");
+        let other = bench.0.agent.path("work/other");
+        let name = other.display();
+        for sql in [
+            &format!("ATTACH '{name}' AS other"),
+            &format!("ATTACH '{name}' || '' AS other"),
+            &format!("VACUUM INTO '{name}'"),
+            "DETACH main",
+            "SELECT load_extension('x')",
+            "PRAGMA temp_store_directory = '.'",
+            "PRAGMA hard_heap_limit = 1",
+            "PRAGMA writable_schema = ON",
+        ] {
+            assert_refused(&query_in(bench, "work/db", sql), "not allowed");
+        }
+        assert!(!other.exists());
+        for sql in ["SELECT 1; DROP TABLE t", "SELECT 1; PRAGMA hard_heap_limit = 1", " "] {
+            assert_refused(&query_in(bench, "work/db", sql), "exactly one");
+        }
+        let uri = json!({ "db_path": format!("file:{name}"), "sql": "SELECT 1" });
+        assert_refused(&bench.0.call("sqlite_query", uri), "not an absolute path");
+
+        bench.sh(r"cd ..; cp db ~/outside/db; ln -s ~/outside/db soft; ln ~/outside/db hard
+            ln -s ~/outside away; cp db a; ln -s ~/outside/secret a-wal
+            cp db b; printf 'name\331\325\005\371\040\241\143\327' > b-journal");
+        for (file, saying) in [
+            ("work/soft", "is a link"),
+            ("work/hard", "is a link"),
+            ("work/a", "a-wal is a link"),
+            ("work/b", "names another file"),
+            ("work/away/db", "outside the allowed paths"),
+            ("work/repo/.git/db", "inside a .git folder"),
+            (".local/state/ac-agent/journal.db", "the path is"),
+        ] {
+            assert_refused(&query_in(bench, file, "CREATE TABLE u(a)"), saying);
+        }
+    });
+}
+
+#[test]
+fn a_runaway_statement_is_stopped() {
+    Bench::both_ways(|bench| {
+        done(bench, "CREATE TABLE t(a)");
+        let many = done(bench, &format!("{ENDLESS} SELECT i FROM n"));
+        assert_eq!(
+            (many["rows"].as_array().unwrap().len(), &many["truncated"]),
+            (1000, &json!(true))
+        );
+        let wide = format!("SELECT {}1", "randomblob(1000000), ".repeat(1000));
+        for (sql, saying) in [
+            ("SELECT randomblob(100000000)", "too big"),
+            (&wide, "too big"),
+            (&format!("{ENDLESS} INSERT INTO t SELECT zeroblob(500000) FROM n"), "was stopped"),
+            (&format!("{ENDLESS} SELECT count(*) FROM n"), "was stopped"),
+        ] {
+            assert_refused(&query_in(bench, "work/db", sql), saying);
+        }
+        assert_eq!(done(bench, "SELECT count(*) FROM t")["rows"], json!([[0]]));
+        assert!(bench.0.agent.path("work/db").metadata().unwrap().len() < 1 << 20);
+    });
+}

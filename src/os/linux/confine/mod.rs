@@ -58,6 +58,15 @@ pub fn apply(mut command: Command, rules: &Rules) -> io::Result<Command> {
     Ok(command)
 }
 
+#[expect(unsafe_code, reason = "rustix has no Landlock")]
+pub fn restrict_thread(rules: &Rules) -> io::Result<()> {
+    let ruleset = paths::ruleset(rules, false)?;
+    rustix::thread::set_no_new_privs(true)?;
+    // SAFETY: it takes a descriptor and flags.
+    check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })
+        .map(drop)
+}
+
 pub fn descendants() -> Vec<Identity> {
     let this = rustix::process::getpid();
     family::find(|process| process.pid == this).iter().flatten().map(Process::identity).collect()
