@@ -15,7 +15,7 @@ use super::open::{if_present, require_plain};
 use crate::{
     os,
     verbs::{
-        Context, KeyedLocks,
+        Context, KeyedLocks, Reach,
         reach::{Spot, descend},
     },
 };
@@ -43,7 +43,9 @@ pub fn turn(path: &Path) -> OwnedMutexGuard<()> {
 }
 
 /// As [`Spot::open`], making the folders that are missing.
-pub fn make_way(path: &Path) -> io::Result<Spot> {
+pub fn make_way(reach: &Reach, path: &Path) -> io::Result<Spot> {
+    // Those above an allowed path are not the caller's to make.
+    reach.root_of(path).and_then(Path::parent).map(Path::metadata).transpose()?;
     let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
     let parent = descend(folder, |dir, name| {
         if let Some(next) = if_present(dir.open_dir_nofollow(name))? {

@@ -78,10 +78,8 @@ fn write(context: &Context, reach: &Reach, input: WriteInput) -> Result<Written,
     let path = reach.resolve(&input.path)?;
     change::permit(context, &input.path, &path)?;
     let failed = failure("write", &path);
-    // The folders above an allowed one are not the caller's to make.
-    let has_root = reach.root_of(&path).and_then(|root| root.parent()).is_none_or(|it| it.is_dir());
     let _turn = change::turn(&path);
-    let spot = if input.mkdir && has_root { change::make_way(&path) } else { Spot::open(path) };
+    let spot = if input.mkdir { change::make_way(reach, &path) } else { Spot::open(path) };
     let spot = spot.map_err(&failed)?;
     if buries_a_secret(&spot, &input.content) {
         let message = format!(

@@ -1,5 +1,6 @@
 //! Tools on files: the groups `filesystem`, `logs`, `security`, `project`, `planning` and `policy`.
 
+mod board;
 mod browse;
 mod change;
 mod delete;

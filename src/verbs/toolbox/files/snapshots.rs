@@ -179,7 +179,7 @@ fn roll_back(context: &Context, reach: &Reach, input: RollbackInput) -> Result<R
     }
     let mut tally = RolledBack::default();
     for (path, version) in versions {
-        restore(&path, version, &mut tally).map_err(|error| {
+        restore(reach, &path, version, &mut tally).map_err(|error| {
             let mut fault = failure("restore", &path)(error);
             fault.message += "; the files before it by name are restored, and you can call again";
             fault
@@ -188,12 +188,17 @@ fn roll_back(context: &Context, reach: &Reach, input: RollbackInput) -> Result<R
     Ok(tally)
 }
 
-fn restore(path: &Path, version: Option<Version>, tally: &mut RolledBack) -> io::Result<()> {
+fn restore(
+    reach: &Reach,
+    path: &Path,
+    version: Option<Version>,
+    tally: &mut RolledBack,
+) -> io::Result<()> {
     let _turn = change::turn(path);
     if current(path).is_ok_and(|now| now == version) {
         tally.unchanged += 1;
     } else if let Some((content, mode)) = version {
-        change::replace(&change::make_way(path)?, &content, Some(mode))?;
+        change::replace(&change::make_way(reach, path)?, &content, Some(mode))?;
         tally.restored += 1;
     } else {
         let Spot { parent, name, .. } = Spot::open(path.into())?;

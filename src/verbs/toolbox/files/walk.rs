@@ -1,17 +1,12 @@
 //! Visiting a tree's plain files on several threads, by handle, with results in a fixed order.
 //!
-//! The order is by name, a folder's files before its folders. Each task has its place in that order,
-//! and threads take the earliest, so a walk that has enough results drops all that comes after them.
+//! The order is by name, a folder's files before its folders.
 
 use std::{
-    collections::BTreeMap,
     ffi::{OsStr, OsString},
     io,
     path::{Path, PathBuf},
-    sync::{
-        Arc, Condvar, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -21,6 +16,8 @@ use cap_fs_ext::DirExt;
 use cap_std::fs::Dir;
 
 use super::{
+    board::{Board, Outcome},
+    browse::shown,
     ignores::Ignores,
     open::{Plain, entries, require_plain},
 };
@@ -77,27 +74,6 @@ enum Task {
     Folder(Arc<Folder>, OsString),
 }
 
-/// A task's number among its siblings, after those of its ancestors.
-type Place = Vec<usize>;
-
-struct Board<T> {
-    tasks: BTreeMap<Place, Task>,
-    busy: usize,
-    results: BTreeMap<Place, Vec<T>>,
-    count: usize,
-    is_late: bool,
-}
-
-struct Shared<T> {
-    board: Mutex<Board<T>>,
-    changed: Condvar,
-    deadline: Instant,
-    unread: AtomicUsize,
-}
-
-/// Counts a thread as busy until it is dropped, so that one that panics holds no other up.
-struct Shift<'a, T>(&'a Shared<T>);
-
 impl Found<'_> {
     pub fn open(&self) -> io::Result<Plain> {
         Plain::listed(&self.folder.dir, self.name)
@@ -120,39 +96,25 @@ impl Walk<'_> {
     {
         let first = self.first_tasks().map_err(failure("read", self.root))?;
         let is_small = matches!(first[..], [] | [Task::Files(..)]);
-        let tasks = first.into_iter().enumerate().map(|(at, task)| (vec![at], task)).collect();
-        let board = Board { tasks, busy: 0, results: BTreeMap::new(), count: 0, is_late: false };
-        let shared = Shared {
-            board: Mutex::new(board),
-            changed: Condvar::new(),
-            deadline: Instant::now() + MAX_DURATION,
-            unread: AtomicUsize::new(0),
-        };
+        let board = Board::new(first, self.max_results, Instant::now() + MAX_DURATION);
         let threads =
             if is_small { 1 } else { thread::available_parallelism().map_or(1, usize::from) };
         thread::scope(|scope| {
             for _ in 1..threads.min(MAX_THREADS) {
                 // With fewer threads than it wanted, the walk only takes longer.
-                let _ =
-                    thread::Builder::new().spawn_scoped(scope, || self.work(&shared, visitor()));
+                let _ = thread::Builder::new().spawn_scoped(scope, || self.work(&board, visitor()));
             }
-            self.work(&shared, visitor());
+            self.work(&board, visitor());
         });
 
-        let board = shared.board.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let (has_more, unread) = (board.count > self.max_results, shared.unread.into_inner());
+        let Outcome { results, has_more, is_late, failures, first_failure } = board.finish();
         let late = format!("the walk was stopped after {MAX_DURATION:?}; name a smaller folder");
-        let skipped = format!(
-            "{unread} files or folders were unreadable, too large, or over {MAX_DEPTH} levels \
-             down; name one by itself to read it or learn why"
-        );
         // How far the other threads got past the last result is a matter of chance.
-        let gaps = [(board.is_late, late), (unread > 0 && !has_more, skipped)];
-        Ok(Walked {
-            results: board.results.into_values().flatten().take(self.max_results).collect(),
-            has_more,
-            gaps: gaps.into_iter().filter_map(|(applies, gap)| applies.then_some(gap)).collect(),
-        })
+        let unread = first_failure
+            .filter(|_| !has_more)
+            .map(|first| format!("{failures} files or folders were not read, such as {first}"));
+        let gaps = is_late.then_some(late).into_iter().chain(unread).collect();
+        Ok(Walked { results, has_more, gaps })
     }
 
     fn first_tasks(&self) -> io::Result<Vec<Task>> {
@@ -172,28 +134,28 @@ impl Walk<'_> {
 
     fn work<T>(
         &self,
-        shared: &Shared<T>,
+        board: &Board<Task, T>,
         mut visit: impl FnMut(&Found, &mut Vec<T>) -> io::Result<()>,
     ) {
-        let skip = |_: io::Error| _ = shared.unread.fetch_add(1, Relaxed);
-        while let Some((place, task, _shift)) = shared.take(self.max_results) {
+        let skip = |path: PathBuf, error| board.fail(format!("{}: {error}", shown(&path)));
+        while let Some((task, claim)) = board.take() {
             match task {
-                Task::Folder(parent, name) => {
-                    let tasks = self.enter(&parent, &name, place.len()).map_err(skip);
-                    let placed = tasks.into_iter().flatten().enumerate();
-                    let placed = placed.map(|(at, task)| ([&place[..], &[at]].concat(), task));
-                    shared.lock().tasks.extend(placed);
-                }
+                Task::Folder(parent, name) => match self.enter(&parent, &name, claim.depth()) {
+                    Ok(tasks) => claim.divide(tasks),
+                    Err(error) => skip(parent.relative.join(name), error),
+                },
                 Task::Files(folder, names) => {
                     let mut results = Vec::new();
                     for name in &names {
-                        let found = Found { folder: &folder, name, deadline: shared.deadline };
-                        visit(&found, &mut results).unwrap_or_else(skip);
+                        let found = Found { folder: &folder, name, deadline: board.deadline };
+                        if let Err(error) = visit(&found, &mut results) {
+                            skip(found.relative(), error);
+                        }
                         if results.len() > self.max_results {
                             break;
                         }
                     }
-                    shared.lock().record(place, results, self.max_results);
+                    claim.complete(results);
                 }
             }
         }
@@ -201,7 +163,9 @@ impl Walk<'_> {
 
     fn enter(&self, parent: &Folder, name: &OsStr, depth: usize) -> io::Result<Vec<Task>> {
         if depth > MAX_DEPTH {
-            return Err(io::Error::other("it is too deep"));
+            return Err(io::Error::other(format!(
+                "it is over {MAX_DEPTH} levels down; start there"
+            )));
         }
         self.list(Folder {
             dir: parent.dir.open_dir_nofollow(name)?,
@@ -229,10 +193,10 @@ impl Walk<'_> {
             folder.ignores = folder.ignores.and_those_in(&folder.dir, &folder.path);
         }
         let (mut files, mut folders) = (Vec::new(), Vec::new());
+        entries.retain(|(name, _)| !SKIPPED_NAMES.iter().any(|skipped| name == skipped));
         for (name, kind) in entries {
             let is_ignored = || folder.ignores.cover(&folder.path, &name, kind.is_dir());
-            if SKIPPED_NAMES.iter().any(|skipped| name == *skipped) {
-            } else if kind.is_dir() && !is_ignored() {
+            if kind.is_dir() && !is_ignored() {
                 folders.push(name);
             } else if kind.is_file() && (self.takes_ignored_files || !is_ignored()) {
                 files.push(name);
@@ -241,50 +205,5 @@ impl Walk<'_> {
         let folder = Arc::new(folder);
         let files = files.chunks(FILES_PER_TASK).map(|it| Task::Files(folder.clone(), it.to_vec()));
         Ok(files.chain(folders.into_iter().map(|it| Task::Folder(folder.clone(), it))).collect())
-    }
-}
-
-impl<T> Shared<T> {
-    /// The earliest task that can still matter, or `None` when the walk is over.
-    fn take(&self, max_results: usize) -> Option<(Place, Task, Shift<'_, T>)> {
-        let is_starved = |board: &mut Board<T>| board.tasks.is_empty() && board.busy > 0;
-        let mut board = self.lock();
-        loop {
-            board =
-                self.changed.wait_while(board, is_starved).unwrap_or_else(PoisonError::into_inner);
-            board.is_late |= Instant::now() > self.deadline;
-            let (place, task) = board.tasks.pop_first()?;
-            let last = board.results.last_key_value().filter(|_| board.count > max_results);
-            if board.is_late || last.is_some_and(|(last, _)| *last < place) {
-                board.tasks.clear();
-            } else {
-                board.busy += 1;
-                return Some((place, task, Shift(self)));
-            }
-        }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Board<T>> {
-        self.board.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl<T> Board<T> {
-    /// Keeps the earliest results, and just enough beyond the limit to show that there are more.
-    fn record(&mut self, place: Place, results: Vec<T>, max_results: usize) {
-        self.count += results.len();
-        self.results.extend((!results.is_empty()).then_some((place, results)));
-        while let Some(last) = self.results.last_entry()
-            && self.count - last.get().len() > max_results
-        {
-            self.count -= last.remove().len();
-        }
-    }
-}
-
-impl<T> Drop for Shift<'_, T> {
-    fn drop(&mut self) {
-        self.0.lock().busy -= 1;
-        self.0.changed.notify_all();
     }
 }

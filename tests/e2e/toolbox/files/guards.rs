@@ -56,6 +56,11 @@ fn nothing_outside_is_reached_and_nothing_blocks() {
     }
     assert_eq!(bench.text("search_code", find("", "private")), "");
 
+    bench.configure("policy.paths = ['~/absent/root', '/proc']");
+    bench.refuses("write_file", put("../absent/root/file", ""), "cannot write");
+    assert!(!bench.has("../absent"));
+    bench.refuses("file_info", at("/proc/self/status"), "is hidden");
+
     bench.configure("policy.paths = ['~']");
     bench.write("../.ssh/id", "private");
     for path in ["../.config/ac-agent/agent.toml", "../.local/state/ac-agent/new", "../.ssh/id"] {

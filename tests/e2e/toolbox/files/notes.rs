@@ -3,10 +3,10 @@ use std::fs;
 use serde_json::json;
 
 use super::{Bench, at};
-use crate::support::files;
+use crate::support::{assert_has, files};
 
 #[test]
-fn a_plan_outlasts_a_restart() {
+fn a_plan_is_its_callers_alone_and_outlasts_a_restart() {
     let mut bench = Bench::new();
     let plan = bench.ok("create_task_plan", json!({ "goal": "Ship", "steps": ["build", "test"] }));
     let id = &plan["id"];
@@ -14,6 +14,11 @@ fn a_plan_outlasts_a_restart() {
     bench.refuses("task_status", json!({ "id": id, "done_steps": [1, 3] }), "no step 3");
     bench.refuses("task_status", json!({ "id": "lost" }), id.as_str().unwrap());
     bench.refuses("create_task_plan", json!({ "goal": "", "steps": [] }), "1 to 100 steps");
+    let console = &bench.0.console;
+    console.cli(&["grant", "box", "agent.tools.planning", "--plugin", "other"]).ok();
+    let input = json!({ "id": id }).to_string();
+    let foreign = console.cli(&["call", "box", "task_status", &input, "--plugin", "other"]);
+    assert_has(foreign.out(), "no such plan; those kept, oldest first, are []");
     bench.0.agent.restart();
     bench.0.agent.await_link("connected");
     assert_eq!(bench.text("task_status", json!({ "id": id })), "Ship\n1. [ ] build\n2. [x] test\n");

@@ -82,6 +82,12 @@ fn a_search_skips_what_ripgrep_would_and_keeps_its_order() {
     let clipped = format!("minified:1:{}ghp_*** [20 more bytes]\n", " ".repeat(380));
     assert_eq!(search(find("", "ghp_")), clipped);
 
+    bench.write(&format!("deep/{}file", "d/".repeat(65)), "needle");
+    assert_has(
+        bench.ok("search_code", find("deep", "needle"))["cut"].to_string(),
+        "64 levels down",
+    );
+
     let names: Vec<_> = (0..400).map(|it| format!("{}/{:02}", it / 50, it % 50)).collect();
     names.iter().for_each(|name| drop(bench.write(&format!("many/{name}"), "pin\n")));
     let first: String = names[..100].iter().map(|name| format!("{name}:1:pin\n")).collect();
