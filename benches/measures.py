@@ -12,6 +12,7 @@ from pathlib import Path
 import pages
 import procfs
 import safety
+import toolbox
 import verbs
 from ac_agent import AcAgent
 from harness import BenchError
@@ -154,6 +155,8 @@ MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
     "repos-list": lambda bench: verbs.repos_list(bench.binary, bench.work / "repos-list"),
     "sandbox": lambda bench: safety.sandbox(bench.binary, bench.work / "sandbox"),
     "masking": lambda bench: safety.masking(bench.binary, bench.work),
+    "tool-call": lambda bench: toolbox.tool_call(bench.binary, bench.work / "tool-call"),
+    "search": lambda bench: toolbox.search(bench.binary, bench.work / "search"),
     "long-log": lambda bench: pages.long_log(bench.binary, bench.tools, bench.work),
     "lists": lambda bench: pages.lists(bench.binary, bench.work / "lists"),
     "idle": idle,

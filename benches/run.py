@@ -26,6 +26,7 @@ MEASURE_TIMEOUT_SECONDS = 900
 NEEDED_PROGRAMS = {
     "scans": ("jq", "jq"),
     "repos-list": ("git", "git"),
+    "search": ("rg", "ripgrep"),
     "long-log": ("node", "nodejs"),
 }
 

@@ -87,7 +87,8 @@ pub fn how_to_start(folders: &Folders) -> String {
     format!("start one with {} or {}", folders.command("serve"), folders.command("install"))
 }
 
-async fn ask(folders: &Folders, ask: &Ask) -> Result<Option<Told>> {
+/// `None` when no agent is running.
+pub async fn ask(folders: &Folders, ask: &Ask) -> Result<Option<Told>> {
     let Ok(mut channel) = Channel::ask(&folders.state, ask).await else { return Ok(None) };
     let told =
         tokio::time::timeout(ANSWER_TIMEOUT, channel.receive()).await.map_err(Into::into).flatten();

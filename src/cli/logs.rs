@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::{
     config::{Folders, describe},
@@ -43,12 +44,14 @@ pub fn start(service: Option<&Folders>) -> Result<()> {
         .with_max_level(level)
         .with_target(false)
         .log_internal_errors(false);
+    // The MCP library would log whole messages, and each client that leaves.
+    let own = Targets::new().with_default(level).with_target("rmcp", LevelFilter::OFF);
     match service.map(Log::of) {
         Some(log) => {
-            format.with_writer(move || Masked(log.clone())).init();
+            format.with_writer(move || Masked(log.clone())).finish().with(own).init();
             std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
         }
-        None => format.with_writer(|| Masked(io::stderr())).init(),
+        None => format.with_writer(|| Masked(io::stderr())).finish().with(own).init(),
     }
     Ok(())
 }

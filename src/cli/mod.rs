@@ -19,6 +19,7 @@ mod lifecycle;
 mod local;
 mod logs;
 mod manual;
+mod mcp;
 mod pair;
 mod policy;
 mod profile;
@@ -26,6 +27,7 @@ mod publish;
 mod repos;
 mod schedule;
 mod status;
+mod token;
 #[cfg(feature = "console")]
 mod up;
 mod upgrade;
@@ -108,6 +110,12 @@ enum Command {
     Worktrees(In<output::Format>),
     /// Show and change what consoles may do on this machine
     Policy(In<policy::Policy>),
+    /// Make, change and revoke the tokens of MCP clients
+    Token(Box<In<token::Token>>),
+    /// Print what to paste into an MCP client
+    Url(In<mcp::Url>),
+    /// Serve MCP on standard input and output, for a client that starts its own servers
+    Mcp(In<mcp::Mcp>),
     /// Show, export and import agent.toml
     Config(In<config::Config>),
     /// Search the record of every decision, or verify it
@@ -234,6 +242,9 @@ impl Command {
             Self::Repos(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Worktrees(it) => worktrees::run(&in_use(it.folders)?, it.args).await?,
             Self::Policy(it) => it.args.run(&in_use(it.folders)?).await?,
+            Self::Token(it) => it.args.run(&in_use(it.folders)?).await?,
+            Self::Url(it) => it.args.run(&in_use(it.folders)?).await?,
+            Self::Mcp(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Config(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Audit(it) => return it.args.run(&in_use(it.folders)?).await,
             Self::PublishAdopt(it) => publish::adopt(&at(it.folders)?, it.args)?,

@@ -11,7 +11,7 @@ use crate::{
         Access, Config, ConfigFile, Credential, Fingerprint, Folders, RestPairing, Trust, VERSION,
         describe,
     },
-    doors::{link::LinkStatus, rest::listener::bind_warning},
+    doors::{http::listener::bind_warning, link::LinkStatus},
     git::Catalog,
     journal::{Journal, PairingKey},
     net::{Certificate, Dialler, read_body},
@@ -36,6 +36,7 @@ pub async fn report(folders: &Folders) -> Result<Value> {
         .or(unknown_key
             .map(|key| format!("new work is refused: [policy] has the unknown key `{key}`")));
     let version = daemon.as_ref().map_or(VERSION.into(), |daemon| daemon.version.clone());
+    let mcp = daemon.as_ref().map(|daemon| daemon.mcp.clone());
     let (pid, link, listener, jobs) = match daemon {
         Some(daemon) => (Some(daemon.pid), daemon.link, Some(daemon.listener), Some(daemon.jobs)),
         None => (None, LinkStatus::stopped(Credential::load(folders)?), None, None),
@@ -80,6 +81,7 @@ pub async fn report(folders: &Folders) -> Result<Value> {
         "publishDir": settings.and_then(Config::publish_dir).map(|dir| dir.display().to_string()),
         "virtualized": package.is_some(),
         "listener": listener,
+        "mcp": mcp,
         "link": link,
         "jobs": jobs,
         "draining": standing.is_draining(),

@@ -31,6 +31,7 @@ const KEYS: &[(&str, &[&str])] = &[
         &[
             "machine",
             "port",
+            "mcp_port",
             "bind",
             "allowed_hosts",
             "repos_root",

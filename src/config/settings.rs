@@ -35,6 +35,7 @@ const MAX_DURATION: Duration = Duration::from_secs(3650 * 24 * 3600);
 pub struct Config {
     pub machine: Option<String>,
     pub(super) port: Option<u16>,
+    pub mcp_port: Option<u16>,
     bind: Option<String>,
     /// Names besides loopback's that the listener may be called by.
     pub allowed_hosts: Vec<String>,

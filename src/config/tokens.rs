@@ -50,8 +50,8 @@ struct Stored {
 }
 
 impl Tokens {
-    /// Lets a secret be told from a path, and be masked wherever it turns up.
-    pub const PREFIX: &str = "acm_";
+    /// Lets a secret be masked wherever it turns up.
+    const PREFIX: &str = "acx_";
 
     pub fn of(state: &Path) -> Self {
         Self(state.join("tokens.json"))

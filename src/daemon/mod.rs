@@ -5,6 +5,7 @@
 
 use std::{io, sync::Arc, time::Duration};
 
+use futures_util::future;
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -12,9 +13,9 @@ use crate::{
     config::{Config, ConfigError, ConfigFile, Folders, VERSION, describe},
     doors::{
         House,
+        http::{Site, listener},
         link::{Link, LinkError, Pairing},
         local::{self, Doors},
-        rest::{self, Rest},
     },
     gate::Gate,
     jobs::Jobs,
@@ -81,14 +82,15 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     };
     let link = Link::default();
     let desktop = ClaudeDesktop::default();
-    let rest = Arc::new(Rest::new(house.clone(), &folders, link.clone(), desktop.clone()));
-    let (listener, listening) = rest::listener::open(rest.clone(), folders.state.clone()).await;
+    let site = Arc::new(Site::new(house.clone(), &folders, link.clone(), desktop.clone()));
+    let (listener, listening) = listener::open_legacy(site.clone()).await;
+    let (mcp, serving_mcp) = listener::open_mcp(site.clone()).await;
     tracing::info!("ac-agent {} serves {}", VERSION, folders.state.display());
 
     let mut table = tokio::spawn(table);
-    let mut dialling = tokio::spawn(link.clone().run(house.clone(), folders, rest));
-    let mut listening = tokio::spawn(listening);
-    let mut local = tokio::spawn(local::serve(socket, house, Doors { link, listener }));
+    let mut dialling = tokio::spawn(link.clone().run(house.clone(), folders, site.clone()));
+    let mut listening = tokio::spawn(future::select(Box::pin(listening), Box::pin(serving_mcp)));
+    let mut local = tokio::spawn(local::serve(socket, house, Doors { link, listener, mcp, site }));
     let mut scheduling = tokio::spawn(scheduling);
     let detecting = tokio::spawn(desktop.watch());
     os::resident::announce_ready();

@@ -17,13 +17,14 @@ use tokio_util::codec::{Framed, LinesCodec};
 
 use super::{
     House,
+    http::{Site, listener::ListenerStatus},
     link::{Link, LinkStatus},
-    rest::listener::ListenerStatus,
+    mcp::Errand,
 };
 use crate::{
     config::VERSION,
     jobs::{Load, Snapshot},
-    journal::Scope,
+    journal::{PairingKey, Scope},
     os::{
         environment::{self, Variables},
         ipc,
@@ -41,6 +42,14 @@ pub enum Ask {
     Status,
     /// The credential has changed.
     Reload,
+    TokensChanged {
+        revoked: Option<Id>,
+    },
+    /// From `ac-agent mcp`.
+    Errand {
+        token: Option<Id>,
+        errand: Errand,
+    },
     Metrics,
     /// What a job would get if it started now.
     Environment,
@@ -75,6 +84,8 @@ pub struct DaemonStatus {
     pub config_path: String,
     pub link: LinkStatus,
     pub listener: ListenerStatus,
+    #[serde(default)]
+    pub mcp: ListenerStatus,
     pub jobs: Load,
     /// As it is in force, which a broken file does not show.
     pub policy: serde_json::Value,
@@ -86,6 +97,8 @@ pub struct DaemonStatus {
 pub struct Doors {
     pub link: Link,
     pub listener: watch::Receiver<ListenerStatus>,
+    pub mcp: watch::Receiver<ListenerStatus>,
+    pub site: Arc<Site>,
 }
 
 /// One end of a connection.
@@ -152,6 +165,20 @@ async fn answer(
             doors.link.reload();
             status(house, doors).await
         }
+        Ask::TokensChanged { revoked } => {
+            doors.site.mcp.reload();
+            if let Some(token) = revoked {
+                house.gate.dismiss(PairingKey::token(&token)).await?;
+            }
+            // The owner is about to be told the port.
+            let (mut port, is_wanted) = (doors.mcp.clone(), *doors.site.mcp.has_tokens().borrow());
+            let _ = port.wait_for(|it| is_wanted == (*it != ListenerStatus::default())).await;
+            status(house, doors).await
+        }
+        Ask::Errand { token, errand } => tokio::select! {
+            answer = doors.site.mcp.run_local(token, errand) => answer.map(|it| Told::Body(it.into())),
+            _ = channel.receive::<Ask>() => Err(left()),
+        },
         Ask::Metrics => {
             super::metrics::read(house, &doors.link).await.map(|text| Told::Body(text.into()))
         }
@@ -176,6 +203,7 @@ async fn status(house: &House, doors: &Doors) -> Result<Told, Fault> {
         config_path: house.config.path().display().to_string(),
         link: doors.link.status(),
         listener: doors.listener.borrow().clone(),
+        mcp: doors.mcp.borrow().clone(),
         jobs,
         policy,
         witnessed: house.witnessed.borrow().clone(),
@@ -189,7 +217,6 @@ async fn stream(
     mut offset: u64,
     follow: bool,
 ) -> Result<Told, Fault> {
-    let left = || Fault::new(ErrorCode::Internal, "the reader left");
     let mut handle = house.jobs.get(Scope::default(), id).await?;
     loop {
         let Snapshot { job, stream_end } = handle.snapshot();
@@ -209,4 +236,8 @@ async fn stream(
             _ = channel.receive::<Ask>() => return Err(left()),
         }
     }
+}
+
+fn left() -> Fault {
+    Fault::new(ErrorCode::Internal, "the reader left")
 }

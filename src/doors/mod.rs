@@ -1,9 +1,11 @@
 //! The ways in. A door authenticates, hands a request to the gate and translates the answer back.
 
+pub mod http;
 pub mod link;
 pub mod local;
+pub mod mcp;
 mod metrics;
-pub mod rest;
+mod rest;
 
 use std::sync::Arc;
 

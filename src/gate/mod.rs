@@ -18,7 +18,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use ac_protocol::{
     Blob, CONSOLE_PLUGIN, ErrorCode, Fault, Id,
     frame::{Answer, Offer, Request},
-    job,
+    job::{self, Status},
 };
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -189,6 +189,17 @@ impl Gate {
         self.journal
             .write(Durability::Synced, move |db| db.set_grants(&pairing, grants.as_ref()))
             .await
+    }
+
+    /// Cancels the queued jobs of a pairing that is no more. Those that run go on to their end.
+    pub async fn dismiss(&self, pairing: PairingKey) -> Result<(), Fault> {
+        let scope = Scope::of(&pairing);
+        for id in self.journal.read(move |db| db.unsettled_jobs(&pairing)).await? {
+            if self.jobs.get(scope.clone(), id.clone()).await?.job().status == Status::Queued {
+                self.jobs.cancel(scope.clone(), id, None).await?;
+            }
+        }
+        Ok(())
     }
 
     pub fn verbs(&self) -> &Registry {

@@ -115,6 +115,7 @@ fn type_of(schema: &Value) -> String {
     if names.is_empty() { "any".into() } else { names.join(", ") }
 }
 
-fn alternatives(schema: &Value) -> impl Iterator<Item = &Value> {
+/// The schemas of which a value must match one.
+pub fn alternatives(schema: &Value) -> impl Iterator<Item = &Value> {
     ["oneOf", "anyOf"].into_iter().flat_map(|key| schema[key].as_array()).flatten()
 }

@@ -179,6 +179,12 @@ impl Verb {
         self.name.split('.').next().unwrap_or_default()
     }
 
+    /// The words by which a token's scopes can name it.
+    pub fn scopes(&self) -> impl Iterator<Item = &str> {
+        let capabilities = self.need.capabilities().iter().map(String::as_str);
+        [&self.name, &self.tool, self.family()].into_iter().chain(capabilities)
+    }
+
     /// Whether a call that has this kind of replay starts or changes anything.
     pub fn changes(&self, replay: Replay) -> bool {
         replay != Replay::Safe || self.is_idempotent_change

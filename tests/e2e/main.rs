@@ -48,6 +48,8 @@ mod link;
 #[cfg(target_os = "linux")]
 mod masking;
 #[cfg(target_os = "linux")]
+mod mcp;
+#[cfg(target_os = "linux")]
 mod pages;
 #[cfg(target_os = "linux")]
 mod pairing;

@@ -14,6 +14,7 @@ mod example_console;
 mod full_disk;
 mod gh;
 mod managers;
+mod mcp;
 mod ordinary_work;
 mod rerun;
 mod sandbox;

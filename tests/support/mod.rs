@@ -6,6 +6,7 @@ mod home;
 mod https;
 #[cfg(target_os = "linux")]
 mod legacy;
+mod mcp;
 mod relay;
 mod releases;
 mod script;
@@ -24,6 +25,7 @@ pub use https::{Incoming, Pinned};
 pub use legacy::{
     Answer, CAPABILITIES, Door, Legacy, at_both_http_doors, at_every_door, publication,
 };
+pub use mcp::{Events, McpClient, Reply, ToolResult};
 pub use relay::{Relay, Verdict};
 pub use releases::{Source, edition, serve_folder, stand_in};
 pub use script::Script;

@@ -1,4 +1,4 @@
-//! Serves each machine's legacy API by carrying requests over its link.
+//! Serves each machine's legacy API and MCP by carrying requests over its link.
 //!
 //! The machine authenticates them, so nothing here is stored or needs the operator's token.
 
@@ -43,11 +43,17 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(300);
 /// Longer than the slowest verb may take.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
+const SESSION_HEADER: &str = "mcp-session-id";
 /// A proxy's cookies and tokens are not the machine's to see.
-const REQUEST_HEADERS: [&str; 6] = [
+const REQUEST_HEADERS: [&str; 11] = [
     "authorization",
     "content-length",
+    "content-type",
     "last-event-id",
+    "mcp-method",
+    "mcp-name",
+    "mcp-protocol-version",
+    SESSION_HEADER,
     "origin",
     "x-ac-grants-revision",
     "x-ac-plugin",
@@ -102,6 +108,7 @@ fn relay(head: &Parts, path: String) -> Relay {
         Some((name.into(), String::from_utf8_lossy(head.headers.get(name)?.as_bytes()).into()))
     };
     let headers = REQUEST_HEADERS.into_iter().filter_map(header).collect();
+    let path = head.uri.query().map_or(path.clone(), |query| format!("{path}?{query}"));
     Relay::new(secret::new_id(), head.method.to_string(), path, headers, Default::default())
 }
 
@@ -199,6 +206,7 @@ impl IntoResponse for Exchange {
             _ => "application/json",
         };
         let headers = [(header::CONTENT_TYPE.as_str(), content_type), ("x-accel-buffering", "no")];
+        let session_id = first.headers.get(SESSION_HEADER).map(|id| [(SESSION_HEADER, id.clone())]);
         let body = if first.more {
             let rest = stream::unfold(Some((first.id, pieces, session)), async |open| {
                 let (id, mut pieces, session) = open?;
@@ -210,7 +218,7 @@ impl IntoResponse for Exchange {
         } else {
             first.body.0.into()
         };
-        (status.unwrap_or(StatusCode::BAD_GATEWAY), headers, body).into_response()
+        (status.unwrap_or(StatusCode::BAD_GATEWAY), headers, session_id, body).into_response()
     }
 }
 

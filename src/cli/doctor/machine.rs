@@ -12,7 +12,7 @@ use super::Check;
 use crate::{
     cli::local,
     config::{Config, ConfigError, Folders, Unconfined, VERSION, describe},
-    doors::{local::DaemonStatus, rest::listener::bind_warning},
+    doors::{http::listener::bind_warning, local::DaemonStatus},
     jobs::MIN_FREE_BYTES,
     journal::Journal,
     os::{

@@ -20,7 +20,10 @@ use tokio::{
 };
 use tokio_tungstenite::tungstenite;
 
-use super::{House, rest::Rest};
+use super::{
+    House,
+    http::{Site, Site as Rest},
+};
 use crate::{
     config::{ConfigError, Credential, Folders, describe},
     journal::{Durability, Journal, JournalError, PairingKey},
@@ -75,16 +78,16 @@ pub enum LinkError {
 struct Dialling {
     house: House,
     folders: Folders,
-    rest: Arc<Rest>,
+    site: Arc<Site>,
     status: watch::Sender<LinkStatus>,
     backoff: Backoff,
 }
 
 impl Link {
     /// Keeps the link up, and never ends.
-    pub async fn run(self, house: House, folders: Folders, rest: Arc<Rest>) {
+    pub async fn run(self, house: House, folders: Folders, site: Arc<Site>) {
         let backoff = Backoff::new(house.config.current().link.max_backoff);
-        Dialling { house, folders, rest, status: self.status, backoff }.run(self.reload).await;
+        Dialling { house, folders, site, status: self.status, backoff }.run(self.reload).await;
     }
 
     pub fn status(&self) -> LinkStatus {
@@ -183,7 +186,7 @@ impl Dialling {
             tracing::warn!("{advice}");
         }
         let connected_at = Instant::now();
-        let error = session::run(&self.house, self.rest.clone(), credential, greeted).await;
+        let error = session::run(&self.house, self.site.clone(), credential, greeted).await;
         if connected_at.elapsed() >= STABLE_AFTER {
             self.restart_backoff();
         }

@@ -12,13 +12,13 @@ use tokio::sync::{Notify, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    doors::rest::{Body, Response, Rest},
+    doors::http::{Body, Entrance, Response, Site},
     verbs::invalid,
 };
 
 /// The HTTP exchanges that the console relays over one connection.
 pub struct Relays {
-    rest: Arc<Rest>,
+    site: Arc<Site>,
     open: HashMap<Id, Exchange>,
     sender: mpsc::Sender<Relayed>,
     pieces: mpsc::Receiver<Relayed>,
@@ -30,9 +30,9 @@ struct Exchange {
 }
 
 impl Relays {
-    pub fn new(rest: Arc<Rest>) -> Self {
+    pub fn new(site: Arc<Site>) -> Self {
         let (sender, pieces) = mpsc::channel(1);
-        Self { rest, open: HashMap::new(), sender, pieces }
+        Self { site, open: HashMap::new(), sender, pieces }
     }
 
     pub fn start(&mut self, relay: Relay, outbox: &mut Outbox) {
@@ -42,7 +42,7 @@ impl Relays {
         }
         let (id, pulled) = (relay.id.clone(), Arc::new(Notify::new()));
         let task =
-            tokio::spawn(serve(self.rest.clone(), relay, self.sender.clone(), pulled.clone()));
+            tokio::spawn(serve(self.site.clone(), relay, self.sender.clone(), pulled.clone()));
         self.open.insert(id, Exchange { pulled, _task: AbortOnDropHandle::new(task) });
     }
 
@@ -65,18 +65,18 @@ impl Relays {
 }
 
 async fn serve(
-    rest: Arc<Rest>,
+    site: Arc<Site>,
     relay: Relay,
     pieces: mpsc::Sender<Relayed>,
     pulled: Arc<Notify>,
 ) -> Option<()> {
     let id = relay.id.clone();
-    let Some(response) = respond(&rest, relay).await.unwrap_or_else(|fault| Some(fault.into()))
+    let Some(response) = respond(&site, relay).await.unwrap_or_else(|fault| Some(fault.into()))
     else {
         return pieces.send(Relayed::new(id, CONTINUE, Default::default())).await.ok();
     };
     pieces.send(first_piece(id.clone(), &response)).await.ok()?;
-    let Body::Events(mut chunks) = response.body else { return None };
+    let Body::Stream(mut chunks) = response.body else { return None };
     loop {
         pulled.notified().await;
         let chunk = chunks.next().await;
@@ -92,12 +92,12 @@ async fn serve(
 }
 
 /// `None` for a partial request that may be sent whole.
-async fn respond(rest: &Rest, relay: Relay) -> Result<Option<Response>, Fault> {
-    let admitted = rest.admit(&head(&relay)?).await?;
+async fn respond(site: &Site, relay: Relay) -> Result<Option<Response>, Fault> {
+    let admitted = site.admit(&head(&relay)?, Entrance::Relay).await?;
     if relay.partial {
         return admitted.check_length(relay.body.len() as u64).map(|()| None);
     }
-    Ok(Some(rest.answer(admitted, relay.body.0).await))
+    site.answer(admitted, relay.body.0).await.map(Some)
 }
 
 fn head(relay: &Relay) -> Result<Parts, Fault> {
@@ -110,10 +110,11 @@ fn head(relay: &Relay) -> Result<Parts, Fault> {
 
 fn first_piece(id: Id, response: &Response) -> Relayed {
     let mut piece = Relayed::new(id, response.status.as_u16(), Default::default());
-    piece.headers = response.headers().map(|(name, value)| (name.into(), value.into())).into();
+    piece.headers =
+        response.headers.iter().map(|(name, value)| ((*name).into(), value.clone())).collect();
     match &response.body {
-        Body::Json(bytes) | Body::Metrics(bytes) => piece.body = bytes.clone().into(),
-        Body::Events(_) => piece.more = true,
+        Body::Whole(bytes) => piece.body = bytes.clone().into(),
+        Body::Stream(_) => piece.more = true,
     }
     piece
 }

@@ -49,10 +49,10 @@ async fn after_hours_of_refusals_the_link_is_up_within_one_backoff_step() {
         },
         Link::default(),
     );
-    let rest = Arc::new(Rest::new(house.clone(), &folders, link.clone(), Default::default()));
+    let site = Arc::new(Site::new(house.clone(), &folders, link.clone(), Default::default()));
     let mut statuses = link.status.subscribe();
     tokio::spawn(table);
-    tokio::spawn(link.run(house, folders, rest));
+    tokio::spawn(link.run(house, folders, site));
 
     tokio::time::sleep(Duration::from_secs(6 * 3600)).await;
     let status =

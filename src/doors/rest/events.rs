@@ -29,10 +29,8 @@ pub fn stream(
         Follower { job, offset: 0, lines: Lines { first_wanted, ..Lines::default() }, done: false };
     let chunks =
         stream::unfold(follower, async |mut follower| Some((follower.next().await?, follower)));
-    Response {
-        status: StatusCode::OK,
-        body: Body::Events(chunks.take_while(move |_| is_allowed()).boxed()),
-    }
+    let chunks = chunks.take_while(move |_| is_allowed()).boxed();
+    Response::new(StatusCode::OK, Response::EVENTS, Body::Stream(chunks))
 }
 
 struct Follower {

@@ -1,15 +1,8 @@
-//! The legacy REST API, for the loopback [`listener`] and for what the console relays.
-//!
-//! A request is [admitted](Rest::admit) by its head, so that a stranger's body is never read, and
-//! then [answered](Rest::answer).
+//! The legacy REST API, on the loopback listener and as the console relays it.
 
 mod control;
 mod events;
-pub mod listener;
-mod response;
 mod routes;
-
-pub use response::{Body, Response};
 
 use ac_protocol::{ErrorCode, Fault, Id, frame::Request};
 use bytes::Bytes;
@@ -17,7 +10,11 @@ use futures_util::future::BoxFuture;
 use hyper::{StatusCode, header, http::request::Parts};
 
 use self::routes::{Target, VerbTarget};
-use super::{House, link::Link};
+use super::{
+    House,
+    http::{Body, Response, bearer, number, status_of, text},
+    link::Link,
+};
 use crate::{
     config::{Bearer, EXEC_CLAUDE, Folders, RestPairing, describe},
     gate::{self, Caller, Origin},
@@ -76,23 +73,16 @@ impl Rest {
             },
             Target::Health | Target::Pair | Target::Grants => (Id::console_plugin(), String::new()),
         };
-        let admitted = Admitted {
+        Ok(Admitted {
             target,
             plugin,
             revision,
             token,
             last_event_id: number(head, "last-event-id"),
-        };
-        admitted.check_length(number(head, "content-length").unwrap_or(0))?;
-        Ok(admitted)
+        })
     }
 
-    pub async fn answer(&self, admitted: Admitted, body: Bytes) -> Response {
-        self.try_answer(admitted, body).await.unwrap_or_else(Response::from)
-    }
-
-    async fn try_answer(&self, admitted: Admitted, body: Bytes) -> Result<Response, Fault> {
-        admitted.check_length(body.len() as u64)?;
+    pub async fn answer(&self, admitted: Admitted, body: Bytes) -> Result<Response, Fault> {
         let body = if body.trim_ascii().is_empty() { "{}".into() } else { body };
         match &admitted.target {
             Target::Health => self.health().await,
@@ -167,7 +157,7 @@ impl Rest {
             admitted.revision.clone(),
         );
         let answer = self.house.gate.call(&self.caller(), request).await.answer;
-        let status = answer.code.as_ref().map_or(call.verb.status(), response::status_of);
+        let status = answer.code.as_ref().map_or(call.verb.status(), status_of);
         Ok(Response::json(status, answer.body))
     }
 
@@ -181,26 +171,9 @@ impl Rest {
 }
 
 impl Admitted {
-    pub fn check_length(&self, bytes: u64) -> Result<(), Fault> {
-        if bytes > self.target.max_body() as u64 { Err(verbs::too_large()) } else { Ok(()) }
+    pub fn max_body(&self) -> usize {
+        self.target.max_body()
     }
-}
-
-fn bearer(head: &Parts) -> &str {
-    let credentials = text(head, "authorization").and_then(|value| value.split_once(' '));
-    credentials
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        .unwrap_or_default()
-        .1
-        .trim()
-}
-
-fn text<'a>(head: &'a Parts, name: &str) -> Option<&'a str> {
-    str::from_utf8(head.headers.get(name)?.as_bytes()).ok().filter(|value| !value.is_empty())
-}
-
-fn number(head: &Parts, name: &str) -> Option<u64> {
-    text(head, name)?.parse().ok()
 }
 
 fn internal(error: impl std::error::Error + 'static) -> Fault {

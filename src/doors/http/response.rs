@@ -5,29 +5,36 @@ use hyper::StatusCode;
 
 pub struct Response {
     pub status: StatusCode,
+    pub headers: Vec<(&'static str, String)>,
     pub body: Body,
 }
 
 pub enum Body {
-    Json(Bytes),
-    Metrics(Bytes),
-    /// Server-sent events.
-    Events(BoxStream<'static, Bytes>),
+    Whole(Bytes),
+    Stream(BoxStream<'static, Bytes>),
 }
 
 impl Response {
-    pub fn json(status: StatusCode, body: Blob) -> Self {
-        Self { status, body: Body::Json(body.0) }
+    pub const JSON: &str = "application/json";
+    pub const EVENTS: &str = "text/event-stream";
+
+    pub fn new(status: StatusCode, content_type: &str, body: Body) -> Self {
+        // The last keeps nginx from holding a live stream back.
+        let headers = [
+            ("content-type", content_type),
+            ("cache-control", "no-store"),
+            ("x-accel-buffering", "no"),
+        ];
+        Self { status, headers: headers.map(|(name, value)| (name, value.into())).into(), body }
     }
 
-    pub fn headers(&self) -> [(&'static str, &'static str); 3] {
-        let content_type = match self.body {
-            Body::Json(_) => "application/json",
-            Body::Metrics(_) => crate::doors::metrics::CONTENT_TYPE,
-            Body::Events(_) => "text/event-stream",
-        };
-        // The last keeps nginx from holding a live stream back.
-        [("content-type", content_type), ("cache-control", "no-store"), ("x-accel-buffering", "no")]
+    pub fn json(status: StatusCode, body: Blob) -> Self {
+        Self::new(status, Self::JSON, Body::Whole(body.0))
+    }
+
+    /// For a refusal whose code alone would give another status.
+    pub fn refusal(status: StatusCode, code: ErrorCode, message: &str) -> Self {
+        Self::json(status, Fault::new(code, message).to_body())
     }
 }
 

@@ -1,0 +1,353 @@
+//! `token`: the secrets that MCP clients hold, and what each may do.
+
+use std::{collections::BTreeSet, fs, num::NonZeroU32, path::PathBuf};
+
+use ac_protocol::Timestamp;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::{Args, Subcommand};
+use serde::Serialize;
+use serde_json::json;
+
+use super::{
+    local,
+    mcp::Directions,
+    output::{self, Format},
+};
+use crate::{
+    config::{self, Config, ConfigFile, Folders, TokenTerms, Tokens, home},
+    doors::local::Ask,
+    journal::{PairingKey, audit::Audit},
+    os,
+    verbs::{Reach, Registry, desks_of},
+};
+
+/// Each is compared with every secret that is presented.
+const MAX_TOKENS: usize = 100;
+const MAX_NAME_BYTES: usize = 32;
+const REVOKED: &str = "token.revoked";
+
+#[derive(Args)]
+pub struct Token {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Make a token, and print its secret this once
+    Add {
+        #[arg(value_parser = name, required_unless_present = "named")]
+        name: Option<String>,
+        #[arg(long = "name", hide = true, value_parser = name, conflicts_with = "name")]
+        named: Option<String>,
+        #[command(flatten)]
+        terms: Terms,
+    },
+    /// List the tokens (the default)
+    List,
+    /// Print a token's terms
+    Show { name: String },
+    /// Change a token's terms, from its next call on. A list takes the place of the old one.
+    Set {
+        name: String,
+        #[command(flatten)]
+        terms: Terms,
+    },
+    /// Give a token a new secret, and end the old one's sessions
+    Rotate { name: String },
+    /// Void a token, and drop its queued jobs and its schedules
+    Revoke { name: String },
+}
+
+#[derive(Args)]
+struct Terms {
+    /// Groups, tools or capabilities, such as filesystem,repos_list [default: all]
+    #[arg(long, visible_alias = "scope", value_name = "SCOPE", value_delimiter = ',')]
+    scopes: Option<Vec<String>>,
+    /// What it may reach [default: the policy's `paths`, or else today's repositories]
+    #[arg(long, visible_alias = "path", value_name = "PATH", value_delimiter = ',')]
+    paths: Option<Vec<String>>,
+    /// What it may not reach, even inside those
+    #[arg(long, value_name = "PATH", value_delimiter = ',')]
+    deny: Option<Vec<String>>,
+    /// Let it start jobs, and see and signal processes
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    shell: Option<bool>,
+    /// Refuse it every change
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    read_only: Option<bool>,
+    /// The most calls that it may make in a minute, or 0 for no limit
+    #[arg(long, visible_alias = "rate", value_name = "N")]
+    rpm: Option<u32>,
+    /// A duration such as 30d, a date or time such as 2027-01-31, or never
+    #[arg(long, value_name = "WHEN")]
+    expires: Option<String>,
+}
+
+/// A token without its hash.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Shown {
+    name: String,
+    created_at: Timestamp,
+    expired: bool,
+    #[serde(flatten)]
+    terms: TokenTerms,
+}
+
+#[derive(Serialize)]
+struct Issued {
+    #[serde(flatten)]
+    shown: Shown,
+    token: String,
+    #[serde(flatten)]
+    directions: Directions,
+}
+
+impl Token {
+    pub async fn run(self, folders: &Folders) -> Result<()> {
+        let tokens = Tokens::of(&folders.state);
+        let config = || Ok::<_, anyhow::Error>(ConfigFile::open(folders.config_file())?.current());
+        let (token, secret) = match self.action.unwrap_or(Action::List) {
+            Action::Add { name, named, terms: asked } => {
+                let (name, config) = (name.or(named).unwrap_or_default(), config()?);
+                let allowed_paths = Reach::usual_paths(&config);
+                let mut terms = TokenTerms { allowed_paths, ..TokenTerms::default() };
+                asked.apply(&mut terms, &config)?;
+                let (token, secret) = config::Token::mint(name, terms);
+                change(folders, "token.added", |tokens| add(tokens, token.clone())).await?;
+                advise(&token, &config);
+                (token, secret)
+            }
+            Action::Rotate { name } => rotate(folders, &name).await?,
+            Action::List => {
+                let shown: Vec<_> = tokens.all()?.iter().map(Shown::of).collect();
+                return self.format.print(&shown, |shown| list(shown));
+            }
+            Action::Show { name } => {
+                return self
+                    .format
+                    .print(&Shown::of(named(&mut tokens.all()?, &name)?), Shown::print);
+            }
+            Action::Set { name, terms } => {
+                let config = config()?;
+                let token = change(folders, "token.changed", |tokens| {
+                    let token = named(tokens, &name)?;
+                    terms.apply(&mut token.terms, &config).map(|()| token.clone())
+                });
+                let token = token.await?;
+                advise(&token, &config);
+                return self.format.print(&Shown::of(&token), Shown::print);
+            }
+            Action::Revoke { name } => {
+                let token = change(folders, REVOKED, |tokens| {
+                    let token = named(tokens, &name)?.clone();
+                    tokens.retain(|it| it.id != token.id);
+                    Ok(token)
+                });
+                let shown = Shown::of(&token.await?);
+                return self.format.print(&shown, |shown| out!("Revoked {}.", shown.name));
+            }
+        };
+        let directions = Directions::find(folders, Some(&token.name), Some(&secret)).await?;
+        let issued = Issued { shown: Shown::of(&token), token: secret, directions };
+        self.format.print(&issued, |Issued { shown, token, directions }| {
+            shown.print()?;
+            out!("")?;
+            out!("Secret, shown only now: {token}")?;
+            directions.print()
+        })
+    }
+}
+
+pub fn named<'a>(tokens: &'a mut [config::Token], name: &str) -> Result<&'a mut config::Token> {
+    let found = tokens.iter_mut().find(|token| token.name.eq_ignore_ascii_case(name.trim()));
+    found.with_context(|| format!("there is no token {name:?}; `ac-agent token list` has them"))
+}
+
+/// Gives the token and its new secret.
+pub async fn rotate(folders: &Folders, name: &str) -> Result<(config::Token, String)> {
+    let mut secret = String::new();
+    let token = change(folders, "token.rotated", |tokens| {
+        let token = named(tokens, name)?;
+        secret = token.rotate();
+        Ok(token.clone())
+    });
+    Ok((token.await?, secret))
+}
+
+/// Makes a change to one token, and tells the audit log and a running agent.
+async fn change(
+    folders: &Folders,
+    event: &str,
+    change: impl FnOnce(&mut Vec<config::Token>) -> Result<config::Token>,
+) -> Result<config::Token> {
+    let token = Tokens::of(&folders.state).change(change)?;
+    let detail = json!({ "token": token.name, "id": token.id, "terms": token.terms });
+    Audit::of(&folders.state).record(event, detail);
+    let revoked = Some(token.id.clone()).filter(|_| event == REVOKED);
+    if let Some(id) = &revoked {
+        // Most tokens never keep a plan or a snapshot.
+        let _ = fs::remove_dir_all(desks_of(&folders.state, &PairingKey::token(id)));
+    }
+    local::ask(folders, &Ask::TokensChanged { revoked }).await?;
+    Ok(token)
+}
+
+fn add(tokens: &mut Vec<config::Token>, token: config::Token) -> Result<config::Token> {
+    if named(tokens, &token.name).is_ok() {
+        bail!("there is already a token {}; `set`, `rotate` or `revoke` it", token.name);
+    }
+    ensure!(tokens.len() < MAX_TOKENS, "there are {MAX_TOKENS} tokens already; revoke one");
+    tokens.push(token.clone());
+    Ok(token)
+}
+
+/// Says what would surprise the owner of a token that seems to allow more than it does.
+fn advise(token: &config::Token, config: &Config) {
+    let (verbs, scopes) = (Registry::built_in().all(), &token.terms.scopes);
+    let in_scope = verbs.iter().filter(|verb| {
+        scopes.is_empty() || verb.scopes().any(|it| scopes.iter().any(|scope| scope == it))
+    });
+    let off: BTreeSet<_> = in_scope
+        .flat_map(|verb| verb.need.capabilities())
+        .filter(|it| it.starts_with("agent.tools.") && config.policy.check(it).is_err())
+        .map(String::as_str)
+        .collect();
+    if !off.is_empty() {
+        let off = Vec::from_iter(off).join(" ");
+        note!("these groups stay off until you name them to `ac-agent policy allow`: {off}");
+    }
+    if token.terms.allowed_paths.is_empty() {
+        note!(
+            "it can reach no file; `ac-agent token set {} --paths PATH` gives it some",
+            token.name
+        );
+    }
+}
+
+impl Terms {
+    fn apply(self, terms: &mut TokenTerms, config: &Config) -> Result<()> {
+        let filled = |words: Vec<String>| words.into_iter().filter(|it| !it.trim().is_empty());
+        if let Some(scopes) = self.scopes {
+            let scopes: Vec<_> = filled(scopes).map(|it| it.trim().to_lowercase()).collect();
+            ensure!(!scopes.is_empty(), "--scopes needs a scope, or `all`");
+            terms.scopes = if scopes == ["all"] { Vec::new() } else { known(scopes, config)? };
+        }
+        for (asked, paths) in
+            [(self.paths, &mut terms.allowed_paths), (self.deny, &mut terms.denied_paths)]
+        {
+            if let Some(asked) = asked {
+                *paths = filled(asked).map(|it| path(it.trim())).collect::<Result<_>>()?;
+            }
+        }
+        terms.shell = self.shell.unwrap_or(terms.shell);
+        terms.read_only = self.read_only.unwrap_or(terms.read_only);
+        terms.max_requests_per_minute =
+            self.rpm.map_or(terms.max_requests_per_minute, NonZeroU32::new);
+        terms.expires_at = self.expires.as_deref().map_or(Ok(terms.expires_at), expiry)?;
+        Ok(())
+    }
+}
+
+impl Shown {
+    fn of(token: &config::Token) -> Self {
+        let config::Token { name, created_at, terms, .. } = token.clone();
+        Self { name, created_at, expired: token.has_expired(), terms }
+    }
+
+    fn print(&self) -> Result<()> {
+        output::table(
+            HEADS.into_iter().zip(self.cells()).map(|(head, cell)| [head.to_lowercase(), cell]),
+        )
+    }
+
+    fn cells(&self) -> [String; HEADS.len()] {
+        let terms = &self.terms;
+        let or = |words: Vec<String>, none: &str| {
+            if words.is_empty() { none.into() } else { words.join(", ") }
+        };
+        let paths = |paths: &[PathBuf]| {
+            or(paths.iter().map(|it| it.display().to_string()).collect(), "none")
+        };
+        let flag = |is_set| if is_set { "yes" } else { "no" }.to_owned();
+        let state = if self.expired { " (expired)" } else { "" };
+        [
+            self.name.clone(),
+            or(terms.scopes.clone(), "all"),
+            flag(terms.shell),
+            flag(terms.read_only),
+            terms.max_requests_per_minute.map_or("any".into(), |it| format!("{it}/min")),
+            terms.expires_at.map_or("never".into(), |at| output::time(at) + state),
+            paths(&terms.allowed_paths),
+            paths(&terms.denied_paths),
+        ]
+    }
+}
+
+const HEADS: [&str; 8] =
+    ["NAME", "SCOPES", "SHELL", "READ-ONLY", "RATE", "EXPIRES", "PATHS", "DENIED"];
+
+fn list(tokens: &[Shown]) -> Result<()> {
+    if tokens.is_empty() {
+        note!("there are no tokens; `ac-agent token add NAME` makes one");
+        return Ok(());
+    }
+    output::headed(HEADS, tokens.iter().map(Shown::cells))
+}
+
+/// A mistyped scope would silently give nothing.
+fn known(scopes: Vec<String>, config: &Config) -> Result<Vec<String>> {
+    let verbs = Registry::built_in().all();
+    let is_known = |scope: &String| {
+        verbs.iter().any(|verb| verb.scopes().any(|it| it == scope))
+            || config.policy.check(scope).is_ok()
+    };
+    let Some(unknown) = scopes.iter().find(|scope| !is_known(scope)) else { return Ok(scopes) };
+    let groups: BTreeSet<_> = verbs.iter().map(|verb| verb.family()).collect();
+    let groups = Vec::from_iter(groups).join(", ");
+    bail!("{unknown:?} is not a tool, a capability or one of the groups {groups}")
+}
+
+fn name(text: &str) -> Result<String> {
+    let is_plain = text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    ensure!(
+        is_plain && text.len() <= MAX_NAME_BYTES,
+        "use up to {MAX_NAME_BYTES} letters, digits, `-`, `_` and `.`"
+    );
+    Ok(text.into())
+}
+
+fn path(text: &str) -> Result<PathBuf> {
+    let path = PathBuf::from(text);
+    let path = path.strip_prefix("~").map_or(path.clone(), |rest| home().join(rest));
+    if !path.exists() {
+        note!("{} does not exist yet", path.display());
+    }
+    Ok(std::path::absolute(path)?.components().collect())
+}
+
+fn expiry(text: &str) -> Result<Option<Timestamp>> {
+    let (text, now) = (text.trim(), os::now());
+    if text.eq_ignore_ascii_case("never") {
+        return Ok(None);
+    }
+    let from_now = || {
+        let millis = humantime::parse_duration(text).ok()?.as_millis();
+        now.checked_add(millis.try_into().ok()?)
+    };
+    let local = || {
+        text.parse::<jiff::civil::DateTime>()
+            .ok()?
+            .to_zoned_datetime(jiff::tz::TimeZone::system())
+            .ok()
+    };
+    let instant = || text.parse().ok().or_else(|| Some(local()?.timestamp()));
+    let at = from_now().or_else(|| instant().map(jiff::Timestamp::as_millisecond));
+    let at = at.ok_or_else(|| anyhow!("{text:?} is not like 30d, 2027-01-31 or never"))?;
+    ensure!(at > now, "{text} has passed already");
+    Ok(Some(at))
+}

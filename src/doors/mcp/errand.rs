@@ -1,0 +1,93 @@
+//! What an MCP server asks of the agent, whether it runs in the daemon or in `ac-agent mcp`.
+
+use ac_protocol::{
+    ErrorCode, Fault, Id,
+    frame::Request,
+    job::{self, JobRef},
+};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::schema;
+use crate::{
+    doors::House,
+    gate::{Caller, Origin},
+    journal::{PairingKey, Scope},
+    os,
+};
+
+/// Every MCP client is this plugin of its own pairing.
+const PLUGIN: &str = "mcp";
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Errand {
+    /// Gives an array of tools.
+    List,
+    /// Gives the verb's answer.
+    Call { id: Id, tool: String, arguments: Map<String, Value> },
+    /// Stops the job that a call has started, if it has.
+    Abandon { id: Id },
+}
+
+pub trait Runner: Send + Sync + 'static {
+    /// Gives JSON.
+    fn run(&self, errand: Errand) -> impl Future<Output = Result<Bytes, Fault>> + Send;
+}
+
+/// Takes one caller's errands to the gate.
+pub struct Attendant {
+    house: House,
+    pairing: PairingKey,
+    origin: Origin,
+}
+
+impl Attendant {
+    pub fn new(house: House, pairing: PairingKey, origin: Origin) -> Self {
+        Self { house, pairing, origin }
+    }
+
+    async fn call(&self, id: Id, verb: &str, input: Value) -> Result<Bytes, Fault> {
+        let (Self { house, pairing, origin }, now) = (self, os::now());
+        let (plugin, body) = (PLUGIN.parse().map_err(internal)?, input.to_string().into());
+        let request =
+            Request::new(id, plugin, verb, body, now, house.journal.id().clone(), String::new());
+        let caller = Caller {
+            pairing: pairing.clone(),
+            machine_name: String::new(),
+            origin: origin.clone(),
+        };
+        let answer = house.gate.call(&caller, request).await.answer;
+        match answer.code {
+            None => Ok(answer.body.0),
+            Some(_) => Err(Fault::from_body(&answer.body).map_err(internal)?),
+        }
+    }
+}
+
+impl Runner for Attendant {
+    async fn run(&self, errand: Errand) -> Result<Bytes, Fault> {
+        let House { gate, jobs, .. } = &self.house;
+        match errand {
+            Errand::List => {
+                let verbs = gate.verbs_for(&self.pairing)?;
+                let tools: Vec<_> = verbs.iter().map(|verb| schema::tool(verb)).collect();
+                Ok(json!(tools).to_string().into())
+            }
+            Errand::Call { id, tool, arguments } => {
+                let (verb, arguments) = (gate.verbs().get(&tool)?, Value::Object(arguments));
+                schema::check_arguments(&verb, &arguments)?;
+                self.call(id, &verb.name, arguments).await
+            }
+            Errand::Abandon { id } => {
+                jobs.get(Scope::of(&self.pairing), id.clone()).await?;
+                self.call(Id::from_random(os::random()), job::CANCEL, json!(JobRef::new(id))).await
+            }
+        }
+    }
+}
+
+fn internal(error: impl ToString) -> Fault {
+    Fault::new(ErrorCode::Internal, error.to_string())
+}

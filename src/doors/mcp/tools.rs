@@ -1,0 +1,128 @@
+//! The MCP server of one session, or of one request that has none.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use ac_protocol::{ErrorCode, Fault, Id};
+use rmcp::{
+    ErrorData, RoleServer, ServerHandler,
+    model::{
+        CallToolRequestParams, CallToolResponse, CallToolResult, CancelledNotificationParam,
+        ContentBlock, Implementation, ListToolsResult, PaginatedRequestParams, RequestId,
+        ServerCapabilities, ServerConfig,
+    },
+    service::{NotificationContext, RequestContext},
+};
+use serde_json::{Map, Value};
+use tokio::sync::Semaphore;
+
+use super::{Errand, MAX_OPEN_CALLS, Runner};
+use crate::{config::VERSION, os};
+
+const INSTRUCTIONS: &str = "These tools act on one machine, within what its owner has allowed. \
+    Paths are absolute. A refusal says what the owner could change; pass that on rather than \
+    working around it. Start long work with jobs_start, and follow it with jobs_wait and jobs_read.";
+
+pub struct Tools<R> {
+    runner: Arc<R>,
+    slots: Arc<Semaphore>,
+    /// The id that each open call has at the gate.
+    calls: Mutex<HashMap<RequestId, Id>>,
+}
+
+impl<R: Runner> Tools<R> {
+    /// For a client that has the server to itself.
+    pub fn alone(runner: R) -> Self {
+        Self::new(runner.into(), Semaphore::new(MAX_OPEN_CALLS).into())
+    }
+
+    pub(super) fn new(runner: Arc<R>, slots: Arc<Semaphore>) -> Self {
+        Self { runner, slots, calls: Mutex::default() }
+    }
+
+    fn calls(&self) -> MutexGuard<'_, HashMap<RequestId, Id>> {
+        self.calls.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<R: Runner> ServerHandler for Tools<R> {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("ac-agent", VERSION))
+            .with_instructions(INSTRUCTIONS)
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let listed = self.runner.run(Errand::List).await.map_err(internal)?;
+        serde_json::from_slice(&listed).map(ListToolsResult::with_all_items).map_err(internal)
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let Ok(_slot) = self.slots.try_acquire() else {
+            let message = format!("{MAX_OPEN_CALLS} calls are open already; try again later");
+            return Ok(refusal(&Fault::new(ErrorCode::Busy, message)).into());
+        };
+        let (id, tool) = (Id::from_random(os::random()), request.name.to_string());
+        self.calls().insert(context.id.clone(), id.clone());
+        let errand = Errand::Call { id, tool, arguments: request.arguments.unwrap_or_default() };
+        // A job outlives a dropped connection. Only `on_cancelled` stops it, and forgets the call.
+        let answer = context.ct.run_until_cancelled(self.runner.run(errand)).await;
+        let answer = answer.ok_or_else(|| internal("the call was given up"))?;
+        self.calls().remove(&context.id);
+        match answer {
+            Ok(body) => Ok(render(serde_json::from_slice(&body).map_err(internal)?).into()),
+            Err(Fault { code: ErrorCode::UnknownVerb, .. }) => {
+                Err(ErrorData::invalid_params(format!("unknown tool {:.128}", request.name), None))
+            }
+            Err(fault) => Ok(refusal(&fault).into()),
+        }
+    }
+
+    async fn on_cancelled(
+        &self,
+        notice: CancelledNotificationParam,
+        _: NotificationContext<RoleServer>,
+    ) {
+        if let Some(id) = notice.request_id.and_then(|request| self.calls().remove(&request)) {
+            // Most calls have no job.
+            let _ = self.runner.run(Errand::Abandon { id }).await;
+        }
+    }
+}
+
+/// One block of text: the answer's `text` as it is, and then its other fields as JSON.
+fn render(mut answer: Map<String, Value>) -> CallToolResult {
+    answer.shift_remove("ok");
+    let has_failed = answer.get("exitCode").is_some_and(|code| *code != 0);
+    let mut text = answer.get("text").and_then(Value::as_str).map(String::from);
+    if text.is_some() {
+        answer.shift_remove("text");
+    }
+    if !answer.is_empty() || text.is_none() {
+        let text = text.get_or_insert_default();
+        text.extend((!text.is_empty() && !text.ends_with('\n')).then_some('\n'));
+        text.push_str(&Value::Object(answer).to_string());
+    }
+    let content = vec![ContentBlock::text(text.unwrap_or_default())];
+    if has_failed { CallToolResult::error(content) } else { CallToolResult::success(content) }
+}
+
+fn refusal(fault: &Fault) -> CallToolResult {
+    let mut rest = fault.details.clone();
+    rest.shift_insert(0, "code".into(), serde_json::json!(fault.code));
+    CallToolResult::error(vec![ContentBlock::text(format!("{fault}\n{}", Value::Object(rest)))])
+}
+
+fn internal(error: impl ToString) -> ErrorData {
+    ErrorData::internal_error(error.to_string(), None)
+}
