@@ -51,7 +51,7 @@ pub struct Connection(SendRequest<Full<Bytes>>);
 /// The link's WebSocket.
 pub type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
 impl Dialler {
@@ -157,7 +157,7 @@ impl Connection {
         Ok(self.0.send_request(request.body(Full::new(body))?).await?)
     }
 
-    async fn over(stream: Box<dyn Stream>) -> Result<Self, DialError> {
+    pub(super) async fn over(stream: Box<dyn Stream>) -> Result<Self, DialError> {
         let (sender, driver) = http1::handshake(TokioIo::new(stream)).await?;
         // The driver ends with the connection, and its errors surface through the sender.
         tokio::spawn(driver.with_upgrades());

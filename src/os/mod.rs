@@ -7,12 +7,14 @@
 compile_error!("ac-agent can track a job's processes only on Linux, macOS and Windows");
 
 pub mod confine;
+pub mod disks;
 pub mod environment;
 pub mod files;
 pub mod host;
 pub mod ipc;
 pub mod places;
 pub mod platform;
+pub mod ports;
 pub mod process;
 pub mod programs;
 pub mod resident;
