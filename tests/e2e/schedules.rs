@@ -307,11 +307,13 @@ fn a_plugin_sees_only_its_own_schedules_and_bad_input_is_refused() {
     }
     assert_eq!(as_plugin("schedules.add", &good)["code"], "conflict");
     assert_eq!(world.call("schedules.drop", json!({ "pairing": "local" }))["code"], "policy");
+    let deep = (0..100).fold(json!(0), |inner, _| json!([inner]));
     for (field, value, code) in [
         ("verb", json!("repos.list"), "invalid"),
         ("verb", json!("no.such"), "unknown_verb"),
         ("body", json!({}), "invalid"),
         ("body", json!({ "command": ["x".repeat(70_000)] }), "too_large"),
+        ("body", json!({ "command": ["true"], "x": deep }), "invalid"),
         ("when", json!({ "every": 5 }), "invalid"),
         ("name", json!("two\nlines"), "invalid"),
         ("local", json!(true), "invalid"),
@@ -321,6 +323,19 @@ fn a_plugin_sees_only_its_own_schedules_and_bad_input_is_refused() {
         input[field] = value;
         assert_eq!(world.call("schedules.add", input)["code"], code, "{field}");
     }
+}
+
+#[test]
+fn at_the_limit_only_a_one_off_that_has_run_makes_room() {
+    let agent = unpaired("");
+    add(&agent, "spent", &format!("--at {}", from_now(0)), "true").ok();
+    await_last(&agent, "spent", "done");
+    for number in 0..100 {
+        add(&agent, &format!("s{number}"), "--every 1h", "true").ok();
+    }
+    cli(&agent, "show spent").fails(1, "no schedule");
+    add(&agent, "more", "--every 1h", "true").fails(1, "100 schedules already");
+    add(&agent, "s0", "--every 2h", "true").ok();
 }
 
 #[test]

@@ -20,6 +20,8 @@ use crate::{
 /// For each pairing. All of them are read whenever one is due.
 const MAX_SCHEDULES: usize = 100;
 const MAX_BODY_BYTES: usize = 64 << 10;
+/// A listing wraps the body further, and must stay within what a JSON parser takes.
+const MAX_BODY_DEPTH: usize = 16;
 const MAX_NAME_CHARS: usize = 100;
 /// Firings are not counted against a token's rate, so this stands in for that.
 pub const MIN_TOKEN_INTERVAL_MS: u64 = 60_000;
@@ -76,6 +78,8 @@ impl Input {
         };
         if !self.name.as_ref().is_none_or(is_plain) {
             Err(invalid(format!("a name is one line of 1 to {MAX_NAME_CHARS} characters")))
+        } else if self.body.values().any(|value| depth(value) >= MAX_BODY_DEPTH) {
+            Err(invalid(format!("`body` can be nested at most {MAX_BODY_DEPTH} deep")))
         } else if self.local && context.claim.is_some() {
             Err(invalid("only the machine's owner can make a schedule `local`"))
         } else if context.token.is_some()
@@ -124,6 +128,14 @@ pub async fn add(context: Context, input: Input) -> Result<Added, Fault> {
     let write = move |db: Db| store(&db, schedule, input.paused);
     let schedule = context.journal.write_schedules(Durability::Synced, write).await??;
     Ok(Added { schedule: view(&context, schedule, 1).await?, warning })
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
 }
 
 fn owner(context: &Context, is_local: bool) -> Owner {
