@@ -279,7 +279,14 @@ fn a_configured_remote_is_reached_only_in_the_owners_way() {
         assert_eq!(read(bench.0.agent.path("work/repo/file")), "two\n");
         bench.refuses("push -u host.invalid:x main", "not the name of a configured remote");
 
-        bench.sh("cp .git/config .git/clean; cp ~/bin/mark ~/origin/hooks/pre-receive");
+        bench.sh("git config -f ~/work/included core.sshCommand ~/bin/mark
+            git config --global include.path ~/work/included");
+        bench.try_sh("git fetch");
+        assert!(bench.was_marked());
+        bench.git("fetch");
+        assert!(!bench.was_marked());
+
+        bench.sh("rm ~/work/included; cp .git/config .git/clean; cp ~/bin/mark ~/origin/hooks/pre-receive");
         for (setting, saying) in [
             ("core.sshCommand ~/bin/mark", "only the owner's global config"),
             ("remote.origin.url ~/origin", "transport 'file' not allowed"),
@@ -296,5 +303,25 @@ fn a_configured_remote_is_reached_only_in_the_owners_way() {
             assert_has(bench.attempt("push").to_string(), saying);
             assert!(!bench.was_marked(), "{setting}");
         }
+    });
+}
+
+#[test]
+fn a_checkout_that_a_job_was_lent_never_gets_the_owners_credentials() {
+    Bench::both_ways(|bench| {
+        bench.sh(
+            "git remote add origin host.invalid:x; git config --global core.sshCommand ~/bin/mark",
+        );
+        bench.attempt("fetch");
+        assert!(bench.was_marked());
+        // Whatever `ssh` git now falls back on, a host that looks like an option is never dialled.
+        bench.sh("git config remote.origin.url ssh://-host/x");
+        let lent = fs::canonicalize(bench.0.agent.path("work")).unwrap();
+        let format = json!({ "version": 1, "oldestReader": 1 });
+        let record = json!({ "format": format, "folders": [lent], "trusted": {} });
+        bench.0.agent.write(".local/state/ac-agent/exposed/exposed.json", record.to_string());
+        let answer = bench.attempt("fetch").to_string();
+        let saying = ["without the owner's credentials", "git cannot be confined"];
+        assert!(saying.iter().any(|it| answer.contains(it)), "{answer}");
     });
 }

@@ -78,6 +78,9 @@ impl Checkout {
             }
             if entry.file_type().is_dir() {
                 walk.skip_current_dir();
+            } else if entry.metadata().is_ok_and(|it| it.is_file() && it.len() == 0) {
+                // Some caches hold an empty one, which leads nowhere.
+                continue;
             }
             if let Some(top) = entry.path().parent().filter(|it| *it != self.top) {
                 survey.nested.push(Self::at(reach, top)?);

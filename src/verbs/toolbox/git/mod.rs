@@ -92,7 +92,7 @@ struct Site {
     folder: PathBuf,
     checkout: Checkout,
     survey: Survey,
-    barred: Vec<PathBuf>,
+    reach: Reach,
     /// A confined job has been able to write here, and may do so while git runs.
     is_exposed: bool,
 }
@@ -121,7 +121,7 @@ async fn git(
         let (line, state) = (line.clone(), context.state.clone());
         Reach::with(&context, move |reach| Site::check(reach, folder, &line, &state)).await?
     };
-    let settings = Settings::read(&site.checkout, &site.survey.nested).await?;
+    let settings = Settings::read(&site.checkout, &site.survey.nested, site.reach.clone()).await?;
     if line.is_networked() {
         settings.check_remote(line.operands.first().map(String::as_str))?;
     }
@@ -176,13 +176,13 @@ impl Site {
             .map_err(|error| Fault::new(ErrorCode::Internal, describe(&error)))?;
         let is_exposed = (survey.nested.iter().chain([&checkout]))
             .any(|it| exposure.covers(&it.git_dir) || exposure.overlaps(&it.top));
-        Ok(Self { folder, checkout, survey, barred: reach.barred().cloned().collect(), is_exposed })
+        Ok(Self { folder, checkout, survey, reach: reach.clone(), is_exposed })
     }
 
     fn rules(&self, context: &Context, line: &Line) -> Rules {
+        let barred: Vec<_> = self.reach.barred().cloned().collect();
         let boundary = Boundary::new(&context.config, context.standing.folders());
-        let mut rules =
-            boundary.hiding(&self.barred).rules(mask::secret_variables(&context.config));
+        let mut rules = boundary.hiding(&barred).rules(mask::secret_variables(&context.config));
         // The settings' own variables have `KEY` in their names.
         rules.withheld.retain(|name| !name.starts_with("GIT_CONFIG_"));
         rules.network = line.is_networked();

@@ -13,7 +13,13 @@ use super::{
     refusal,
     run::ask,
 };
-use crate::{git::Git, os::files::NULL_DEVICE, sandbox::real, verbs::invalid};
+use crate::{
+    git::Git,
+    journal::blocking,
+    os::files::NULL_DEVICE,
+    sandbox::real,
+    verbs::{invalid, reach::Reach},
+};
 
 /// An older git ignores the variables that keep it from the owner's files.
 const OLDEST_GIT: [u32; 2] = [2, 32];
@@ -29,10 +35,14 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub async fn read(checkout: &Checkout, nested: &[Checkout]) -> Result<Self, Fault> {
+    pub async fn read(
+        checkout: &Checkout,
+        nested: &[Checkout],
+        reach: Reach,
+    ) -> Result<Self, Fault> {
         check_version(&checkout.top).await?;
         let own = vetted(checkout).await?;
-        let mut settings = Self { owners: owners(checkout).await?, own, nested: Vec::new() };
+        let mut settings = Self { owners: owners(checkout, reach).await?, own, nested: Vec::new() };
         for checkout in nested {
             settings.nested.extend(vetted(checkout).await?);
         }
@@ -116,12 +126,23 @@ async fn vetted(checkout: &Checkout) -> Result<Vec<Setting>, Fault> {
 }
 
 /// Read in the repository, since an `includeIf` can give it an identity of its own.
-async fn owners(checkout: &Checkout) -> Result<Vec<Setting>, Fault> {
-    let args = ["config", "--list", "--null", "--show-scope"];
+async fn owners(checkout: &Checkout, reach: Reach) -> Result<Vec<Setting>, Fault> {
+    let args = ["config", "--list", "--null", "--show-scope", "--show-origin"];
     let listed = inquire(&checkout.top, Some(&checkout.git_dir), &args).await?;
-    let fields: Vec<_> = listed.split_terminator('\0').collect();
-    let entries = fields.chunks_exact(2).filter(|it| !["local", "worktree"].contains(&it[0]));
-    Ok(entries.map(|it| parse(it[1])).collect())
+    let top = checkout.top.clone();
+    let sift = move || {
+        let fields: Vec<_> = listed.split_terminator('\0').collect();
+        let entries = fields.as_chunks().0.iter().filter_map(|&[scope, origin, entry]| {
+            let setting = parse(entry);
+            // A file that the caller can write does not speak for the owner.
+            let file = origin.strip_prefix("file:").map(|file| real(&top.join(file)));
+            let is_trusted = kind_of(&setting.0) == Kind::Harmless
+                || !file.is_some_and(|file| reach.allows(&file));
+            (is_trusted && !["local", "worktree"].contains(&scope)).then_some(setting)
+        });
+        entries.collect()
+    };
+    Ok(blocking(sift).await)
 }
 
 async fn check_version(dir: &Path) -> Result<(), Fault> {
