@@ -125,14 +125,14 @@ async fn read(context: Context, ReadInput { id, offset }: ReadInput) -> Result<P
         return Err(invalid("the offset is past the end; give 0, or a page's `nextOffset`"));
     }
     let (mut bytes, mut next_offset) = (Vec::new(), offset);
-    // A character that a page would cut in two gets one more event.
-    for budget in [PAGE_BYTES, 1] {
-        let is_cut = str::from_utf8(&bytes).is_err_and(|error| error.error_len().is_none());
-        if next_offset < stream_end && (next_offset == offset || is_cut) {
-            let batch = handle.read(next_offset, budget).await?;
-            bytes.extend(as_text(&batch.events));
-            next_offset = batch.end;
-        }
+    if offset < stream_end {
+        let batch = handle.read(offset, PAGE_BYTES).await?;
+        (bytes, next_offset) = (as_text(&batch.events), batch.end);
+    }
+    // A character belongs to the page that it starts in.
+    bytes.drain(..if offset > 0 { rest_of_character(&bytes).len() } else { 0 });
+    if next_offset < stream_end {
+        bytes.extend(rest_of_character(&as_text(&handle.read(next_offset, 1).await?.events)));
     }
     let (text, eof) = (
         String::from_utf8_lossy(&bytes).into(),
@@ -157,4 +157,10 @@ fn as_text(events: &[Event]) -> Vec<u8> {
         }
     }
     bytes
+}
+
+/// The bytes at the start that go on from a UTF-8 character before them.
+fn rest_of_character(bytes: &[u8]) -> &[u8] {
+    let count = bytes.iter().take(char::MAX_LEN_UTF8 - 1).take_while(|&&byte| byte >> 6 == 0b10);
+    &bytes[..count.count()]
 }

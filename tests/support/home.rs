@@ -177,6 +177,11 @@ impl Process {
         let _ = self.child.stdin.take().unwrap().write_all(input);
     }
 
+    /// Gives it a line, and leaves its input open.
+    pub fn type_line(&mut self, line: &str) {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
+    }
+
     pub fn first_json_line(&self) -> serde_json::Value {
         wait_for("a line of JSON", || serde_json::from_str(self.out().split_once('\n')?.0).ok())
     }

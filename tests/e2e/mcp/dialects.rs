@@ -179,7 +179,7 @@ fn a_stdio_session_outlasts_a_restart_of_the_agent() {
     let ask = |(server, id): &mut (crate::support::Process, usize), method: &str, params| {
         *id += 1;
         let message = json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params });
-        server.type_in(format!("{message}\r\n").as_bytes());
+        server.type_line(&format!("{message}\r"));
         wait_until("an answer", || server.out().matches('\n').count() == *id);
         serde_json::from_str::<serde_json::Value>(server.out().lines().last().unwrap()).unwrap()
     };
