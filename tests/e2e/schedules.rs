@@ -4,7 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use crate::support::{Agent, Home, Ran, World, assert_has, copy_tree, read, wait_for, wait_until};
+use crate::support::{
+    Agent, Home, McpClient, Ran, World, assert_has, copy_tree, read, wait_for, wait_until,
+};
 
 const ALLOW: &str =
     "policy.allow = ['agent.exec.command', 'agent.tools.schedule', 'agent.tools.shell']";
@@ -257,6 +259,24 @@ fn revoking_or_unpairing_drops_the_consoles_schedules_and_no_others() {
         };
         wait_until("the drop", || listed().len() == 1);
         assert_eq!(listed()[0]["id"], "mine");
+    }
+}
+
+#[test]
+fn a_tokens_schedule_is_held_to_the_token_as_it_is_at_each_firing() {
+    let agent = unpaired(ALLOW);
+    let client = McpClient::at(&agent.add_token("chat", &["--shell"])["local"]);
+    let input = json!({ "command": "echo hi", "run_at": from_now(0) });
+    let id = client.call("schedule_command", input).fields()["schedule"]["id"].take();
+    await_last(&agent, text(&id), "done");
+    let hasty = json!({ "when": { "everyMs": 1000 }, "body": { "command": ["true"] } });
+    client.call("schedules_add", hasty).fails("at least 60 seconds");
+    for (terms, saying) in [
+        (&["--scopes", "shell"][..], "no longer allows agent.tools.schedule"),
+        (&["--scopes", "shell,schedule", "--shell=false"], "no shell"),
+    ] {
+        agent.run(&[&["token", "set", "chat"], terms].concat()).ok();
+        cli(&agent, &format!("run {}", text(&id))).fails(1, saying);
     }
 }
 
