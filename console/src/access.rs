@@ -15,8 +15,16 @@ use crate::{
 /// The name of the token in the console's `operator-token` file.
 pub const FIRST_OWNER: &str = "owner";
 /// The verbs that a viewer may call. Nobody's call of one is recorded.
-pub const READING_VERBS: [&str; 6] =
-    [coding::DIFF, "jobs.get", "jobs.list", "repos.list", "repos.status", "worktrees.list"];
+pub const READING_VERBS: [&str; 8] = [
+    coding::DIFF,
+    "jobs.get",
+    "jobs.list",
+    "repos.list",
+    "repos.status",
+    "schedules.get",
+    "schedules.list",
+    "worktrees.list",
+];
 
 #[derive(Debug, Clone)]
 pub struct Caller {

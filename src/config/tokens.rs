@@ -5,10 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ac_protocol::{Id, Timestamp};
+use ac_protocol::{ErrorCode, Fault, Id, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{ConfigError, Format, hashed::Hashed};
+use super::{ConfigError, Format, describe, hashed::Hashed};
 use crate::os;
 
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
@@ -61,9 +61,15 @@ impl Tokens {
         Ok(FORMAT.load::<Stored>(&self.0)?.unwrap_or_default().tokens)
     }
 
-    /// The first token that has not expired and is wanted.
-    pub fn find(&self, is_wanted: impl Fn(&Token) -> bool) -> Result<Option<Token>, ConfigError> {
-        Ok(self.all()?.into_iter().find(|token| is_wanted(token) && !token.has_expired()))
+    /// The token of this id, which must not have expired.
+    pub fn require(&self, id: &str) -> Result<Token, Fault> {
+        self.find(|token| token.id.as_str() == id)
+    }
+
+    /// As [`require`](Self::require), by the token's secret.
+    pub fn authenticate(&self, secret: &str) -> Result<Token, Fault> {
+        let hash = Hashed::of(secret);
+        self.find(|token| token.hash == hash)
     }
 
     /// Saves the change only if it succeeds. Commands take turns.
@@ -77,6 +83,17 @@ impl Tokens {
         let value = change(&mut tokens)?;
         FORMAT.save(&self.0, &Stored { tokens })?;
         Ok(value)
+    }
+
+    fn find(&self, is_wanted: impl Fn(&Token) -> bool) -> Result<Token, Fault> {
+        let tokens = self.all().map_err(|error| {
+            // The caller may be a stranger, and the cause names the owner's files.
+            tracing::error!("{}", describe(&error));
+            Fault::new(ErrorCode::Internal, "the agent cannot read its tokens; see its log")
+        })?;
+        tokens.into_iter().find(|token| is_wanted(token) && !token.has_expired()).ok_or_else(|| {
+            Fault::new(ErrorCode::Unauthorized, "the token is missing, wrong, expired or revoked")
+        })
     }
 }
 

@@ -71,7 +71,7 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     standing.report_started().await;
     let gate = Arc::new(Gate::new(journal.clone(), jobs.clone(), config.clone(), standing.clone()));
     let examining = tokio::spawn(gate.runtimes().clone().follow(config.clone()));
-    let scheduling = scheduler::run(gate.clone(), journal.clone(), jobs.clone(), config.clone());
+    let scheduling = scheduler::run(gate.clone(), journal.clone(), jobs.clone());
     let house = House {
         gate: gate.clone(),
         jobs: jobs.clone(),

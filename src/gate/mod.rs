@@ -11,7 +11,6 @@ mod trail;
 pub use caller::{Caller, Origin};
 pub use checks::not_for_plugins;
 pub use offer::offer;
-pub use token::void as void_token;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -191,9 +190,10 @@ impl Gate {
             .await
     }
 
-    /// Cancels the queued jobs of a pairing that is no more. Those that run go on to their end.
+    /// Drops the schedules and the queued jobs of a pairing that is no more. Running jobs go on.
     pub async fn dismiss(&self, pairing: PairingKey) -> Result<(), Fault> {
-        let scope = Scope::of(&pairing);
+        let (scope, key) = (Scope::of(&pairing), pairing.clone());
+        self.journal.write_schedules(Durability::Synced, move |db| db.drop_schedules(&key)).await?;
         for id in self.journal.read(move |db| db.unsettled_jobs(&pairing)).await? {
             if self.jobs.get(scope.clone(), id.clone()).await?.job().status == Status::Queued {
                 self.jobs.cancel(scope.clone(), id, None).await?;
@@ -322,10 +322,8 @@ impl Gate {
 
     /// The token that a pairing stands for, as it is now.
     fn token_of(&self, pairing: &PairingKey) -> Result<Option<Arc<Token>>, Fault> {
-        let Some(id) = pairing.token_id() else { return Ok(None) };
-        let found = Tokens::of(self.journal.dir()).find(|token| token.id.as_str() == id);
-        let found = found.map_err(|error| Fault::new(ErrorCode::Internal, describe(&error)))?;
-        found.map(|token| Some(token.into())).ok_or_else(token::void)
+        let tokens = Tokens::of(self.journal.dir());
+        pairing.token_id().map(|id| tokens.require(id).map(Arc::new)).transpose()
     }
 
     /// Counts a request against its token's rate and the machine's.

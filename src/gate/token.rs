@@ -35,7 +35,3 @@ pub fn check(
     );
     Err(Fault::new(ErrorCode::NotGranted, message))
 }
-
-pub fn void() -> Fault {
-    Fault::new(ErrorCode::Unauthorized, "the token is missing, wrong, expired or revoked")
-}

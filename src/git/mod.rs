@@ -7,7 +7,7 @@ mod run;
 mod state;
 mod worktree;
 
-pub use catalog::{Catalog, Repo, is_checkout, is_valid_name};
+pub use catalog::{Catalog, Repo, is_checkout, is_git_name, is_valid_name};
 pub use changes::HeldBack;
 pub use exposure::{Exposure, Guard};
 pub use run::{Git, GitError};

@@ -18,8 +18,8 @@ use crate::{
     config::{Config, ConfigFile, Confinement, Folders, describe},
     git::Catalog,
     journal::{
-        Condition, Durability, JobFolder, Journal, JournalError, Letter, Mailbox, Outcome, Plan,
-        blocking,
+        Condition, Durability, JobFolder, Journal, JournalError, Letter, Mailbox, Outcome,
+        PairingKey, Plan, blocking,
         segments::{self, Reader},
     },
     mask,
@@ -45,6 +45,7 @@ pub struct Tender {
     pub config: Arc<ConfigFile>,
     pub folders: Arc<Folders>,
     pub folder: JobFolder,
+    pub pairing: PairingKey,
     /// `None` for a job that a copied journal inherited, which is the original's to run.
     pub plan: Option<Plan>,
     pub snapshot: watch::Sender<Snapshot>,
@@ -212,6 +213,7 @@ impl Tender {
     async fn check_still_allowed(&self, plan: &Plan) -> Result<(), Fault> {
         let (config, repo) = (self.config.current(), self.snapshot.borrow().job.repo.clone());
         terms::check_again(&config, plan)?;
+        terms::check_token(&self.folders, &self.pairing)?;
         let Some(name) = repo else { return Ok(()) };
         let found = blocking(move || Catalog::scan(&config).find(&name)).await;
         if found.as_ref().map(|repo| &*repo.path) != plan.place.checkout() {

@@ -5,9 +5,9 @@ use std::path::Path;
 use ac_protocol::{ErrorCode, Fault, job::Permission};
 
 use crate::{
-    config::{Config, ConfigError, Confinement, Folders, describe},
+    config::{Config, ConfigError, Confinement, Folders, Tokens, describe},
     git::{Catalog, Exposure, Guard},
-    journal::{JobFolder, Plan, Work},
+    journal::{JobFolder, PairingKey, Plan, Work},
     mask, os,
     runtimes::{Brief, Terms},
     sandbox::{self, Boundary, Sandbox, Site},
@@ -44,6 +44,12 @@ pub fn check_again(config: &Config, plan: &Plan) -> Result<(), Fault> {
         ));
     }
     Ok(())
+}
+
+/// A token can be revoked while no agent runs to cancel its queued jobs.
+pub fn check_token(folders: &Folders, pairing: &PairingKey) -> Result<(), Fault> {
+    let Some(id) = pairing.token_id() else { return Ok(()) };
+    Tokens::of(&folders.state).require(id).map(drop)
 }
 
 /// Draws a job's sandbox up, once git's settings in all that it could change have been noted.

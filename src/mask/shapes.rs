@@ -34,7 +34,7 @@ const SHAPES: &[Shape] = &[
     // This program's own, and its console's.
     Shape::run(
         "ac-agent token",
-        &["acd_", "ace_", "acl_", "acm_", "aco_", "acr_", "acs_", "act_"],
+        &["acd_", "ace_", "acl_", "acm_", "aco_", "acr_", "acs_", "act_", "acx_"],
         b"",
         64..=64,
     ),

@@ -1,6 +1,7 @@
 //! Which of the machine's paths are hidden from confined programs, and which may be lent to them.
 
 use std::{
+    collections::HashMap,
     fs,
     path::{Path, PathBuf},
 };
@@ -36,7 +37,9 @@ impl Boundary {
         let credentials = config.policy.hidden();
         hidden.extend(credentials.iter().flat_map(|folder| linked_files(folder)));
         hidden.extend(credentials);
-        let all_real = |paths: Vec<PathBuf>| paths.iter().map(|path| real(path)).collect();
+        let mut known = HashMap::new();
+        let mut all_real =
+            |paths: Vec<PathBuf>| paths.iter().map(|path| real_among(path, &mut known)).collect();
         Self {
             hidden: all_real(hidden),
             writable: all_real(config.policy.writable()),
@@ -139,4 +142,19 @@ pub fn real(path: &Path) -> PathBuf {
         (Err(_), Some(parent), Some(name)) => real(parent).join(name),
         _ => path.to_owned(),
     }
+}
+
+/// As [`real`], for many paths of which most share their folders and do not exist.
+fn real_among(path: &Path, known: &mut HashMap<PathBuf, PathBuf>) -> PathBuf {
+    if let Some(real) = known.get(path) {
+        return real.clone();
+    }
+    let found = match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) if path.symlink_metadata().is_err() => {
+            real_among(parent, known).join(name)
+        }
+        _ => real(path),
+    };
+    known.insert(path.into(), found.clone());
+    found
 }

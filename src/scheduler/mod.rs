@@ -13,7 +13,7 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use serde_json::json;
 
 use crate::{
-    config::{ConfigFile, Tokens},
+    config::Tokens,
     gate::Gate,
     jobs::{JobHandle, Jobs},
     journal::{Db, Durability, Journal, PairingKey, Scope, schedules::Schedule},
@@ -41,7 +41,7 @@ struct Wait {
 }
 
 /// Fires the journal's schedules, and never ends.
-pub async fn run(gate: Arc<Gate>, journal: Journal, jobs: Jobs, _config: Arc<ConfigFile>) {
+pub async fn run(gate: Arc<Gate>, journal: Journal, jobs: Jobs) {
     let (mut changes, mut pairings) = (journal.schedule_changes(), jobs.live_pairing());
     let scheduler = Scheduler { gate, journal, jobs };
     loop {

@@ -22,6 +22,7 @@ const MAX_MODEL_BYTES: usize = 64;
 pub fn verbs() -> Vec<Verb> {
     let mut verb =
         Verb::new("exec.claude", Need::Capability(EXEC_CLAUDE.into()), Replay::Job, start)
+            .destructive()
             .about("Runs `claude -p` in a repository, as a job. At most four run at once.")
             .post("/v1/exec/claude");
     verb.restate = |job| success(&Started { job_id: job.id });

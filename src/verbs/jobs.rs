@@ -17,7 +17,7 @@ const MAX_LISTED: u32 = 1000;
 
 pub fn verbs() -> Vec<Verb> {
     vec![
-        Verb::new(job::CANCEL, Need::OwnJobs, Replay::Safe, cancel)
+        Verb::new(job::CANCEL, Need::OwnJobs, Replay::Safe, cancel).destructive()
             .about("Asks a job to stop. An id that is not known yet is barred from ever starting."),
         Verb::new("jobs.get", Need::OwnJobs, Replay::Safe, get)
             .about("Gives one job. A `claude` job's status is only ever `running`, `done` or `failed`.")
@@ -25,11 +25,11 @@ pub fn verbs() -> Vec<Verb> {
         Verb::new("jobs.list", Need::OwnJobs, Replay::Safe, list)
             .about("Lists the caller's jobs, as `jobs.get` gives them.")
             .get("/v1/jobs"),
-        Verb::new("jobs.delete", Need::OwnJobs, Replay::Safe, delete)
+        Verb::new("jobs.delete", Need::OwnJobs, Replay::Safe, delete).destructive()
             .about("Removes an ended job and its output.").changing(),
         Verb::new("jobs.approve", Need::Owner, Replay::Safe, approve)
             .about("Lets a job that cannot be confined run all the same.").changing(),
-        Verb::new("jobs.clear-finished", Need::OwnJobs, Replay::Safe, clear_finished)
+        Verb::new("jobs.clear-finished", Need::OwnJobs, Replay::Safe, clear_finished).destructive()
             .about("Removes every ended job, except those whose results the console still lacks.")
             .post("/v1/jobs/clear-finished").changing(),
     ]

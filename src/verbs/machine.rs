@@ -22,6 +22,7 @@ pub fn verbs() -> Vec<Verb> {
         Verb::new("environment.refresh", Need::Console, Replay::Safe, refresh)
             .about("Reads the user's login environment again, for the jobs that start from now on.").changing(),
         Verb::new(upgrade::START, Need::Capability("agent.update".into()), Replay::Receipt, start_upgrade)
+            .destructive()
             .about("Starts to move the service to a release from the machine's own source. The offer tells how that goes."),
     ]
 }

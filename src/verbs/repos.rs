@@ -224,7 +224,7 @@ fn local_guard(state: &State) -> Option<Reason> {
     }
 }
 
-/// A token has only the checkouts that its paths reach.
+/// A token has only the checkouts that its paths reach whole, since history and diffs show all.
 async fn catalog(context: &Context) -> Result<Catalog, Fault> {
     let config = context.config.clone();
     let mut catalog = blocking(move || Catalog::scan(&config)).await;
@@ -232,7 +232,8 @@ async fn catalog(context: &Context) -> Result<Catalog, Fault> {
         return Ok(catalog);
     }
     Reach::with(context, move |reach| {
-        catalog.repos.retain(|repo| reach.allows(&real(&repo.path)));
+        let is_whole = |path: PathBuf| reach.allows(&path) && reach.barred_below(&path).is_none();
+        catalog.repos.retain(|repo| is_whole(real(&repo.path)));
         Ok(catalog)
     })
     .await

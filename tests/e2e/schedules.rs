@@ -326,7 +326,6 @@ fn a_plugin_sees_only_its_own_schedules_and_bad_input_is_refused() {
         assert_eq!(answer.json()["code"], "not_found", "{verb}");
     }
     assert_eq!(as_plugin("schedules.add", &good)["code"], "conflict");
-    assert_eq!(world.call("schedules.drop", json!({ "pairing": "local" }))["code"], "policy");
     let deep = (0..100).fold(json!(0), |inner, _| json!([inner]));
     for (field, value, code) in [
         ("verb", json!("repos.list"), "invalid"),

@@ -20,10 +20,7 @@ use tokio::{
 };
 use tokio_tungstenite::tungstenite;
 
-use super::{
-    House,
-    http::{Site, Site as Rest},
-};
+use super::{House, http::Site};
 use crate::{
     config::{ConfigError, Credential, Folders, describe},
     journal::{Durability, Journal, JournalError, PairingKey},

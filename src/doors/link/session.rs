@@ -16,7 +16,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    House, LinkError, Rest,
+    House, LinkError, Site,
     handshake::{Greeted, encode, receive},
     liveness::Liveness,
     relays::Relays,
@@ -45,7 +45,7 @@ struct Session<'a> {
 /// Serves the connection, and says why it ended.
 pub async fn run(
     house: &House,
-    rest: Arc<Rest>,
+    site: Arc<Site>,
     credential: &Credential,
     greeted: Greeted,
 ) -> LinkError {
@@ -60,7 +60,7 @@ pub async fn run(
         inbox: Inbox::default(),
         outbox: Outbox::default(),
         streams: Streams::new(),
-        relays: Relays::new(rest),
+        relays: Relays::new(site),
         calls: JoinSet::new(),
         starting: HashSet::new(),
         offer: greeted.offer.clone(),

@@ -32,7 +32,7 @@ use super::{
 };
 use crate::{
     config::{Hashed, Token, Tokens, describe},
-    gate::{Origin, void_token},
+    gate::Origin,
     journal::PairingKey,
     verbs::invalid,
 };
@@ -100,13 +100,8 @@ impl Mcp {
         {
             return Err(Fault::new(ErrorCode::Policy, "requests from this web page are refused"));
         }
-        let secret = Hashed::of(address.secret.unwrap_or_else(|| http::bearer(head)));
-        let token = self.tokens.find(|token| token.hash == secret).map_err(|error| {
-            // The caller may be a stranger, and the cause names the owner's files.
-            tracing::error!("{}", describe(&error));
-            Fault::new(ErrorCode::Internal, "the agent cannot read its tokens; see its log")
-        })?;
-        let token = token.ok_or_else(void_token)?.into();
+        let secret = address.secret.unwrap_or_else(|| http::bearer(head));
+        let token = self.tokens.authenticate(secret)?.into();
         let post_back = address.is_post_back.then(|| sse::session_named(head.uri.query()));
         let mut head = Box::new(head.clone());
         // Nothing further in has any use for the secret, so nothing can log it.

@@ -114,6 +114,7 @@ impl Table {
             config: self.config.clone(),
             folders: self.folders.clone(),
             folder,
+            pairing: entry.record.pairing.clone(),
             plan: entry.record.plan.clone().filter(|_| !entry.record.inherited),
             snapshot: entry.snapshot.clone(),
             orders: entry.orders.subscribe(),

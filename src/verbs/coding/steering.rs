@@ -23,9 +23,11 @@ const MAX_REASON_BYTES: usize = 16 << 10;
 pub fn verbs() -> Vec<Verb> {
     vec![
         Verb::new(coding::SEND, need_of_the_job(), Replay::Receipt, send)
+            .destructive()
             .about("Gives a coding job that has not ended another prompt. The job ends once it has answered them all.")
             .steering(),
         Verb::new(coding::ANSWER, need_of_the_job(), Replay::Safe, answer)
+            .destructive()
             .about("Decides an approval. The first decision stands, and giving the same one again changes nothing.")
             .changing()
             .steering(),

@@ -34,7 +34,7 @@ const QUIET: [(&str, &str); 3] =
 
 pub fn verbs() -> Vec<Verb> {
     vec![
-        Verb::new("exec.gh", Need::Capability("agent.exec.gh".into()), Replay::Receipt, exec)
+        Verb::new("exec.gh", Need::Capability("agent.exec.gh".into()), Replay::Receipt, exec).destructive()
             .about(
                 "Runs `gh` with arguments from an [allowlist](legacy-verbs.md#gh). Only a comment's \
                  answer is stored: a read that is resent runs again.",

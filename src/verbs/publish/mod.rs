@@ -34,6 +34,7 @@ const PDF: &str = "pdf";
 pub(super) fn verbs() -> Vec<Verb> {
     let need = Need::Capability("agent.publish.mirror".into());
     let mut verb = Verb::new("publish.mirror", need, Replay::Receipt, mirror)
+        .destructive()
         .about(
             "Writes reports into `publish_dir`, prints them as PDF, and prunes those that this \
              machine [owns](legacy-verbs.md#publishing). One runs at a time.",

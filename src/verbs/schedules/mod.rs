@@ -36,9 +36,6 @@ pub fn verbs() -> Vec<Verb> {
             .about("Stops a schedule from firing until it is resumed."),
         Verb::new("schedules.resume", need(), Replay::Receipt, resume)
             .about("Lets a paused schedule fire again, from its next slot on."),
-        Verb::new("schedules.drop", Need::Owner, Replay::Receipt, drop_all)
-            .destructive()
-            .about("Removes all the schedules of a pairing, such as a token that is revoked."),
     ];
     verbs.extend(tools::verbs());
     verbs
@@ -53,13 +50,6 @@ struct Which {
     pairing: Option<PairingKey>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Whose {
-    /// Such as `token:` and the token's id.
-    pairing: PairingKey,
-}
-
 #[derive(Serialize, JsonSchema)]
 struct One {
     /// The schedule at the time of the answer.
@@ -70,12 +60,6 @@ struct One {
 struct Listing {
     /// Oldest first.
     schedules: Vec<ScheduleView>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Dropped {
-    /// How many there were.
-    dropped: usize,
 }
 
 fn need() -> Need {
@@ -120,11 +104,6 @@ async fn resume(context: Context, which: Which) -> Result<One, Fault> {
         Ok(())
     });
     Ok(One { schedule: view(&context, resumed.await?, 1).await? })
-}
-
-async fn drop_all(context: Context, Whose { pairing }: Whose) -> Result<Dropped, Fault> {
-    let remove = move |db: Db| db.drop_schedules(&pairing);
-    Ok(Dropped { dropped: context.journal.write_schedules(Durability::Synced, remove).await? })
 }
 
 async fn change(

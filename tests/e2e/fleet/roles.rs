@@ -261,7 +261,8 @@ fn an_operator_manages_schedules_on_the_machines_page_and_a_viewer_cannot() {
     crate::support::wait_until("the job's page", || {
         viewer.get(&link).text().contains("&lt;b&gt;Nightly")
     });
-    assert!(!panel(&viewer, "viewers").contains("<form"));
+    let viewers = panel(&viewer, "viewers");
+    assert!(viewers.contains("&lt;b&gt;Nightly") && !viewers.contains("<form"));
     for action in ["add", "run", "pause", "resume", "remove"] {
         assert_eq!(act(&viewer, action, json!({ "id": "s" })).status, 403, "{action}");
     }

@@ -1,7 +1,6 @@
 //! What every change to a user's file goes through.
 
 use std::{
-    ffi::OsStr,
     io,
     path::{Path, PathBuf},
     sync::LazyLock,
@@ -13,6 +12,7 @@ use tokio::{runtime::Handle, sync::OwnedMutexGuard};
 
 use super::open::{if_present, require_plain};
 use crate::{
+    git::is_git_name,
     os,
     verbs::{
         Context, KeyedLocks, Reach,
@@ -72,16 +72,6 @@ pub fn replace(spot: &Spot, content: &[u8], mode: Option<u32>) -> io::Result<()>
     }
     let mode = mode.or(old.as_ref().map(os::files::mode));
     os::files::replace_in(&spot.parent, &spot.name, content, mode, old.as_ref())
-}
-
-/// Whether some file system takes the name for `.git`.
-///
-/// NTFS drops a stream's name and final dots and spaces, and has short names. HFS+ skips joiners.
-pub fn is_git_name(name: &OsStr) -> bool {
-    let is_skipped = |c| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-    let name = name.to_string_lossy().replace(is_skipped, "");
-    let name = name.split(':').next().unwrap_or_default().trim_end_matches(['.', ' ']);
-    name.eq_ignore_ascii_case(".git") || name.eq_ignore_ascii_case("git~1")
 }
 
 /// A `.git` file or link can lead to a folder of any name.

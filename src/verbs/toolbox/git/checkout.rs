@@ -1,7 +1,6 @@
 //! Finding a checkout's folders without asking git, and refusing those that lead elsewhere.
 
 use std::{
-    ffi::OsStr,
     io::{self, Read},
     path::{Component, Path, PathBuf},
 };
@@ -11,6 +10,7 @@ use walkdir::WalkDir;
 
 use super::refusal;
 use crate::{
+    git::is_git_name,
     os,
     sandbox::real,
     verbs::reach::{Reach, Spot, failure},
@@ -175,13 +175,6 @@ impl Checkout {
 
 pub fn is_in_git_folder(path: &Path) -> bool {
     path.iter().any(is_git_name)
-}
-
-/// Windows and macOS take several spellings for the one name.
-fn is_git_name(name: &OsStr) -> bool {
-    let name = name.to_string_lossy();
-    let name = name.split(':').next().unwrap_or_default().trim_end_matches(['.', ' ']);
-    name.eq_ignore_ascii_case(".git") || name.eq_ignore_ascii_case("git~1")
 }
 
 fn check_whole(reach: &Reach, top: &Path) -> Result<(), Fault> {
