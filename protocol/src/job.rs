@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Blob, ErrorCode, Fault, Id, Timestamp,
+    agents::NamedAgent,
     coding::{Approvals, Budget, Conversation, Diff, Worktree},
     is_default,
 };
@@ -44,6 +45,9 @@ pub struct JobSpec {
     /// Give the job a branch and a git worktree of its own in `repo`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub worktree: bool,
+    /// The named agent whose skills and memory a runtime gets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<NamedAgent>,
     /// Added to the runtime's own system prompt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub system_prompt: Option<String>,

@@ -16,6 +16,7 @@
 
 #![warn(missing_docs)]
 
+pub mod agents;
 mod blob;
 mod codec;
 pub mod coding;

@@ -20,6 +20,7 @@ mod local;
 mod logs;
 mod manual;
 mod mcp;
+mod memory;
 mod pair;
 mod policy;
 mod profile;
@@ -116,6 +117,8 @@ enum Command {
     Url(In<mcp::Url>),
     /// Serve MCP on standard input and output, for a client that starts its own servers
     Mcp(In<mcp::Mcp>),
+    /// Search, read and add to a named agent's memory
+    Memory(Box<In<memory::Memory>>),
     /// Show, export and import agent.toml
     Config(In<config::Config>),
     /// Search the record of every decision, or verify it
@@ -245,6 +248,10 @@ impl Command {
             Self::Token(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Url(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Mcp(it) => it.args.run(&in_use(it.folders)?).await?,
+            Self::Memory(it) => {
+                let In { args, folders } = *it;
+                args.run(|| Ok(in_use(folders)?)).await?
+            }
             Self::Config(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Audit(it) => return it.args.run(&in_use(it.folders)?).await,
             Self::PublishAdopt(it) => publish::adopt(&at(it.folders)?, it.args)?,

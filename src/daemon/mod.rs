@@ -24,7 +24,7 @@ use crate::{
     os::{self, host::StopSignals, ipc},
     scheduler,
     service::Standing,
-    verbs::ClaudeDesktop,
+    verbs::{ClaudeDesktop, Extensions, agents},
 };
 
 /// How long a stop waits for verbs that are taking effect, such as a pull.
@@ -63,8 +63,11 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     }
     let pairing = Pairing::load(&folders, &journal).await?;
     let socket = ipc::Listener::bind(&folders.state)?;
+    let extensions = Extensions::open(&folders);
+    let outfitter = agents::outfitter(&folders, extensions.clone());
     let (jobs, table) =
-        Jobs::open(journal.clone(), config.clone(), &folders, pairing.live_key()).await?;
+        Jobs::open(journal.clone(), config.clone(), &folders, pairing.live_key(), outfitter)
+            .await?;
     mask::refresh(&config.current());
     let policy_changes = audit_policy(config.subscribe(), Audit::of(&folders.state));
     let standing = Standing::new(&folders, is_service);

@@ -5,6 +5,7 @@
 
 mod changes;
 mod handle;
+mod outfit;
 mod retention;
 mod table;
 mod tender;
@@ -14,6 +15,7 @@ pub mod worktrees;
 
 pub use changes::MAX_CONTENT_BYTES;
 pub use handle::{JobHandle, Snapshot};
+pub use outfit::Outfitter;
 pub use table::MIN_FREE_BYTES;
 pub use terms::{check_again, grant, guard};
 
@@ -80,6 +82,7 @@ impl Jobs {
         config: Arc<ConfigFile>,
         folders: &Folders,
         live: Option<PairingKey>,
+        _outfitter: Arc<dyn Outfitter>,
     ) -> Result<(Self, impl Future<Output = ()> + Send + use<>), JournalError> {
         let (commands, inbox) = mpsc::channel(COMMAND_QUEUE);
         let live = watch::Sender::new(live);

@@ -1,10 +1,12 @@
 //! What can be asked of a machine. Each verb is declared once, and every door serves it alike.
 
+pub mod agents;
 mod chromium;
 mod claude;
 mod coding;
 mod context;
 mod desktop;
+pub mod extensions;
 mod gh;
 mod jobs;
 mod locks;
@@ -25,6 +27,7 @@ mod verb;
 pub use claude::legacy_view;
 pub use context::{Context, desks_of};
 pub use desktop::ClaudeDesktop;
+pub use extensions::Extensions;
 pub use locks::KeyedLocks;
 pub use reach::Reach;
 pub use verb::{Call, Deferred, Need, Replay, Verb, invalid, parse, success, too_large};
@@ -46,6 +49,7 @@ impl Registry {
     pub fn built_in() -> Self {
         let registry = Self::default();
         let families = [
+            agents::verbs(),
             claude::verbs(),
             coding::verbs(),
             desktop::verbs(),

@@ -9,6 +9,8 @@
 mod support;
 
 #[cfg(target_os = "linux")]
+mod agents;
+#[cfg(target_os = "linux")]
 mod audit;
 #[cfg(target_os = "linux")]
 mod chaos;
@@ -31,6 +33,8 @@ mod drain;
 #[cfg(target_os = "linux")]
 mod environment;
 #[cfg(target_os = "linux")]
+mod extensions;
+#[cfg(target_os = "linux")]
 mod fleet;
 #[cfg(target_os = "linux")]
 mod gate;
@@ -49,6 +53,8 @@ mod link;
 mod masking;
 #[cfg(target_os = "linux")]
 mod mcp;
+#[cfg(target_os = "linux")]
+mod memory;
 #[cfg(target_os = "linux")]
 mod pages;
 #[cfg(target_os = "linux")]

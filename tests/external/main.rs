@@ -6,11 +6,13 @@
 #[expect(unused_imports, reason = "this binary uses a part")]
 mod support;
 
+mod agents;
 mod chromium;
 mod claude;
 mod coding;
 mod console;
 mod example_console;
+mod extensions;
 mod full_disk;
 mod gh;
 mod managers;

@@ -9,6 +9,7 @@ use crate::{
     gate::Gate,
     jobs::Jobs,
     service::Standing,
+    verbs::{Extensions, agents},
 };
 
 #[tokio::test(start_paused = true)]
@@ -35,7 +36,15 @@ async fn after_hours_of_refusals_the_link_is_up_within_one_backoff_step() {
         Journal::open(dir.path()).unwrap(),
         Arc::new(ConfigFile::open(folders.config_file()).unwrap()),
     );
-    let (jobs, table) = Jobs::open(journal.clone(), config.clone(), &folders, None).await.unwrap();
+    let (jobs, table) = Jobs::open(
+        journal.clone(),
+        config.clone(),
+        &folders,
+        None,
+        agents::outfitter(&folders, Extensions::open(&folders)),
+    )
+    .await
+    .unwrap();
     let standing = Standing::new(&folders, false);
     let gate = Arc::new(Gate::new(journal.clone(), jobs.clone(), config.clone(), standing.clone()));
     let (house, link) = (

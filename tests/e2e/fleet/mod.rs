@@ -1,5 +1,6 @@
 //! The console as a server for several people and machines.
 
+mod agents;
 mod dispatch;
 mod logs;
 mod notifiers;
