@@ -29,6 +29,8 @@ document.addEventListener("change", async ({ target }) => {
       history.replaceState(null, "", `new?machine=${target.value}`);
       listRepositories();
       void refresh();
+    } else if (target.name === "agent") {
+      choice("job.permission").value = target.selectedOptions[0]?.dataset.permission ?? "";
     }
     showFields();
   }
@@ -72,13 +74,16 @@ function choice(name) {
 /** Leaves in the form for a new job only what applies. */
 function showFields() {
   if (!newJob) return;
-  const runtime = choice("job.runtime").value;
-  const applies = { labels: choice("machine").value === "*", command: !runtime, runtime: Boolean(runtime) };
+  const agent = choice("agent").selectedOptions[0]?.dataset;
+  const runtime = agent?.runtime ?? choice("job.runtime").value;
+  const applies = { labels: choice("machine").value === "*", unnamed: !agent?.runtime, command: !runtime, runtime: Boolean(runtime) };
   for (const [name, isShown] of Object.entries(applies)) {
     const fields = find(newJob, `[data-when=${name}]`, HTMLFieldSetElement);
     fields.hidden = fields.disabled = !isShown;
   }
-  find(newJob, "[name='job.model']", HTMLInputElement).setAttribute("list", `models-${runtime}`);
+  const model = find(newJob, "[name='job.model']", HTMLInputElement);
+  model.setAttribute("list", `models-${runtime}`);
+  model.placeholder = agent?.model ?? "The runtime's default";
 }
 
 function listRepositories() {
@@ -91,9 +96,9 @@ function listRepositories() {
  * @param {HTMLFormElement} form
  * @param {Record<string, any>} fields
  */
-function startJob(form, { machine, script, job, labels, all }) {
+function startJob(form, { machine, agent, script, job, labels, all }) {
   const isWindows = choice("machine").selectedOptions[0]?.dataset.os === "windows";
   if (script) job.command = isWindows ? ["cmd", "/C", script] : ["sh", "-c", script];
-  if (machine === "*") void submit(form, "dispatches", { labels, all, job }, "open");
-  else void submit(form, `machines/${machine}/requests`, { verb: "jobs.start", body: job }, "open");
+  if (machine === "*") void submit(form, "dispatches", { labels, all, agent, job }, "open");
+  else void submit(form, `machines/${machine}/requests`, { verb: "jobs.start", agent, body: job }, "open");
 }

@@ -1,6 +1,6 @@
 //! Who is asking, and what they may do. A browser's session stands for the token that opened it.
 
-use ac_protocol::{ErrorCode, Id, coding, upgrade};
+use ac_protocol::{ErrorCode, Id, agents, coding, upgrade};
 use axum::http::{HeaderMap, header};
 
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
 /// The name of the token in the console's `operator-token` file.
 pub const FIRST_OWNER: &str = "owner";
 /// The verbs that a viewer may call. Nobody's call of one is recorded.
-pub const READING_VERBS: [&str; 8] = [
+pub const READING_VERBS: [&str; 9] = [
     coding::DIFF,
     "jobs.get",
     "jobs.list",
@@ -23,6 +23,7 @@ pub const READING_VERBS: [&str; 8] = [
     "repos.status",
     "schedules.get",
     "schedules.list",
+    agents::LIST_SKILLS,
     "worktrees.list",
 ];
 

@@ -1,6 +1,7 @@
 //! The console's HTTP API, which its pages and the `console` commands both act through.
 
 mod admin;
+mod agents;
 pub mod extract;
 mod follower;
 mod logs;
@@ -123,6 +124,22 @@ fn table() -> Table {
             ANY_VIEWER,
             "Find the lines of its output that hold some text",
             logs::search,
+        )
+        .add("GET /agents", VIEWER, "List the named agents", agents::list)
+        .add("POST /agents", OPERATOR, "Save one", agents::save)
+        .add("GET /agents/{name}", VIEWER, "Show one, with its skills", agents::show)
+        .add("POST /agents/{name}/remove", OPERATOR, "Remove one and its bindings", agents::remove)
+        .add(
+            "GET /machines/{machine}/skills",
+            VIEWER,
+            "Show the skills that are bound on a machine",
+            agents::bindings,
+        )
+        .add(
+            "POST /machines/{machine}/skills",
+            OPERATOR,
+            "Bind or unbind an agent's skills there",
+            agents::change_bindings,
         )
         .add("GET /usage", VIEWER, "Add up what models have taken", admin::usage)
         .add("POST /usage/rebuild", OPERATOR, "Add it up again from the logs", admin::rebuild_usage)

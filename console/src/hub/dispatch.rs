@@ -13,7 +13,7 @@ use ac_protocol::{
 use futures_util::{StreamExt, stream};
 use serde_json::{json, value::to_raw_value};
 
-use super::{Hub, requests::DEFAULT_WAIT};
+use super::{Hub, agents, requests::DEFAULT_WAIT};
 use crate::{
     access::Caller,
     after,
@@ -38,7 +38,7 @@ impl Hub {
         caller: &Caller,
         new: NewDispatch,
     ) -> Result<Dispatched> {
-        let NewDispatch { id, plugin, labels, all, job: spec } = new;
+        let NewDispatch { id, plugin, labels, all, agent, job: spec } = new;
         // As from a variable that is not set. Dropping it would widen the choice of machines.
         if labels.iter().any(|label| label.trim().is_empty()) {
             return Err(Error::refused(ErrorCode::Invalid, "a label is blank"));
@@ -51,11 +51,23 @@ impl Hub {
                 "a session is on one machine, so name that machine",
             ));
         }
-        let (body, key) = (serde_json::to_string(&spec)?, id.clone());
-        let digest = secret::hash(&json!([plugin, labels, all, body]).to_string());
+        if agent.is_some() || spec.agent.is_some() {
+            agents::require_own(caller, &plugin)?;
+        }
+        let (name, key) = (agent.as_ref().map(|it| it.as_str().to_lowercase()), id.clone());
+        let digest = secret::hash(&json!([plugin, labels, all, name, spec]).to_string());
         if let Some(earlier) = self.store.run(move |db| db.dispatched(&key, &digest)).await? {
             return Ok(earlier);
         }
+        let agent = match agent {
+            Some(name) => Some(self.store.run(move |db| db.agent(&name)).await?),
+            None => None,
+        };
+        // The agent's runtime and permission decide which machines are fit.
+        let spec = match &agent {
+            Some(agent) => agent.apply(spec, Vec::new()),
+            None => spec,
+        };
         let filter = MachineFilter {
             label: Some(Vec::from_iter(labels).join(",")),
             ..MachineFilter::default()
@@ -89,7 +101,7 @@ impl Hub {
                     plugin: plugin.clone(),
                     id,
                     verb: job::START.into(),
-                    body: body.clone(),
+                    body: agents::job_body(db, agent.as_ref(), &machine.id, &spec)?,
                     signature: None,
                     wait_until: Some(after(now(), DEFAULT_WAIT)),
                     journal: hub.fleet.journal(&machine.id),
@@ -178,6 +190,7 @@ impl Hub {
             verb: "repos.status".into(),
             body: to_raw_value(&json!({ "name": name })).ok(),
             wait_ms: Some(0),
+            agent: None,
             signature: None,
         };
         let asked = async {

@@ -93,6 +93,7 @@ impl Hub {
             body,
             wait_ms: None,
             signature: None,
+            agent: None,
         };
         self.submit(caller, view.machine.to_string(), request).await?;
         Ok(self.job(id).await?.view)

@@ -1,5 +1,6 @@
 //! The console's shared state, and the one path to each action, which the API and the pages share.
 
+mod agents;
 mod credentials;
 mod dispatch;
 mod jobs;

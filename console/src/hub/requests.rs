@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use ac_protocol::{ErrorCode, Id, limits::MAX_BODY_BYTES};
 
-use super::Hub;
+use super::{Hub, agents};
 use crate::{
     access::Caller,
     after,
@@ -51,6 +51,10 @@ impl Hub {
                 format!("a body may be at most {max_bytes} bytes"),
             ));
         }
+        if request.agent.is_some() {
+            agents::require_own(caller, &plugin)?;
+        }
+        let body = agents::screened(caller, &plugin, &request.verb, body).await?;
         let hub = self.clone();
         self.send(move |db| {
             let machine = db.machine(&key)?.id;
@@ -65,7 +69,12 @@ impl Hub {
                 signature,
                 wait_until: Some(after(now(), wait)),
             };
-            Ok((hub.store_request(db, &submission)?, vec![submission.machine], None))
+            let machines = vec![submission.machine.clone()];
+            let seq = match &request.agent {
+                Some(name) => hub.store_agents_job(db, name, submission)?,
+                None => hub.store_request(db, &submission)?,
+            };
+            Ok((seq, machines, None))
         })
         .await
     }

@@ -7,7 +7,7 @@ use ac_protocol::{
     limits::{MAX_BODY_BYTES, MAX_OPEN_REQUESTS},
 };
 
-use super::fleet::revoked;
+use super::{binder::Binder, fleet::revoked};
 use crate::{
     MAX_BYTES_IN_PLACE,
     error::Result,
@@ -18,10 +18,12 @@ use crate::{
 
 /// The rest of the agent's limit is kept for cancels, so that slow verbs cannot hold one up.
 const MAX_OPEN_VERBS: usize = MAX_OPEN_REQUESTS - 16;
+/// One place is the [`Binder`]'s.
+const MAX_OPEN_STORED: usize = MAX_OPEN_REQUESTS - 1;
 /// An agent that stays stale through this many pushes cannot store its grants.
 const MAX_STALE_ANSWERS: u32 = 3;
 
-/// Sends a machine its grants and its open requests, each once on this connection.
+/// Sends a machine its grants, its bindings and its open requests, each once on this connection.
 pub struct Dispatch {
     hub: Arc<Hub>,
     credential: CredentialRow,
@@ -33,6 +35,7 @@ pub struct Dispatch {
     stale_answers: HashMap<i64, u32>,
     /// Some requests were left in the store for want of room.
     backlog: bool,
+    binder: Binder,
 }
 
 struct Sent {
@@ -45,6 +48,7 @@ impl Dispatch {
     pub fn new(hub: Arc<Hub>, credential: CredentialRow, hello: &Hello) -> Self {
         let (journal, pushed) = (hello.journal.clone(), hello.grants_revision.clone());
         Self {
+            binder: Binder::new(hub.store.clone(), credential.machine.clone(), journal.clone()),
             hub,
             credential,
             journal,
@@ -64,14 +68,15 @@ impl Dispatch {
             if db.is_revoked(&credential)? {
                 return Err(revoked().into());
             }
-            let grants = grants_frame(db.machine(credential.machine.as_str())?.grants)?;
+            let machine = db.machine(credential.machine.as_str())?;
+            let (bindings, grants) = (Binder::wanted(db, &machine)?, grants_frame(machine.grants)?);
             let (mut requests, mut bytes, mut backlog) = (Vec::new(), bytes, false);
             for Due { seq, is_cancel, marked_sent, size } in
                 db.due_requests(&credential.machine, now())?
             {
                 let open = sent.len() + requests.len();
                 let has_room = if is_cancel {
-                    open < MAX_OPEN_REQUESTS
+                    open < MAX_OPEN_STORED
                 } else {
                     open < MAX_OPEN_VERBS && bytes < MAX_BODY_BYTES
                 };
@@ -89,18 +94,20 @@ impl Dispatch {
                 }
             }
             let backlog = backlog || sent.len() + requests.len() >= MAX_OPEN_VERBS;
-            Ok(Some((grants, requests, backlog)))
+            Ok(Some((grants, bindings, requests, backlog)))
         };
         let (store, collect_synced) = (&self.hub.store, collect.clone());
         let mut due = store.run_unsynced(move |db| collect(db, true)).await?;
         if due.is_none() {
             due = store.run(move |db| collect_synced(db, false)).await?;
         }
-        let Some((grants, requests, backlog)) = due else { return Ok(()) };
+        let Some((grants, bindings, requests, backlog)) = due else { return Ok(()) };
         self.backlog = backlog;
-        if self.pushed.replace(grants.revision.clone()).as_ref() != Some(&grants.revision) {
+        let revision = grants.revision.clone();
+        if self.pushed.replace(revision.clone()).as_ref() != Some(&revision) {
             outbox.push(Frame::Grants(grants));
         }
+        self.binder.send_due(bindings, &revision, outbox).await?;
         for (seq, request) in requests {
             let sent =
                 Sent { seq, bytes: request.body.len(), starts_job: request.verb == job::START };
@@ -112,6 +119,9 @@ impl Dispatch {
 
     /// Stores an answer. Gives a job that the machine had accepted before, and must be asked to stream.
     pub async fn take_answer(&mut self, answer: Answer, outbox: &mut Outbox) -> Result<Option<Id>> {
+        if self.binder.take_answer(&answer).await? {
+            return self.send_due(outbox).await.map(|()| None);
+        }
         let Some(Sent { seq, starts_job, .. }) =
             self.open.remove(&(answer.plugin.clone(), answer.id.clone()))
         else {

@@ -1,5 +1,6 @@
 //! The console's end of the link: one WebSocket for each machine.
 
+mod binder;
 mod dispatch;
 mod exchanges;
 mod fleet;

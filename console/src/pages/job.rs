@@ -149,6 +149,9 @@ fn facts(view: &JobView) -> Markup {
             @if let Some(permission) = job.permission {
                 div { dt { "Permission" } dd { (permission) @if let Some(sandbox) = &job.sandbox { div.sub { "sandbox: " (sandbox) } } } }
             }
+            @if let Some(agent) = &view.agent {
+                div { dt { "Agent" } dd { a href={ "agents?agent=" (agent) "&machine=" (view.machine) } { (agent) } } }
+            }
             @if let Some(talk) = &job.conversation {
                 div { dt { "Runtime" } dd { (talk.runtime) @if let Some(model) = &talk.model { div.sub { (model) } } } }
                 div { dt { "Cost" } dd { (parts::cost(&talk.usage)) div.sub { (parts::counted(talk.usage.tokens(), "token")) } } }

@@ -14,9 +14,10 @@ use super::{Page, Problem, parts::counted};
 use crate::{access::Session, api::extract::Query, hub::Hub, types::Role};
 
 /// Each with the least role that has a use for it.
-const SECTIONS: [(&str, &str, Role); 6] = [
+const SECTIONS: [(&str, &str, Role); 7] = [
     ("Machines", "./", Role::Viewer),
     ("Jobs", "jobs", Role::Viewer),
+    ("Agents", "agents", Role::Viewer),
     ("Grants", "grants", Role::Viewer),
     ("Usage", "usage", Role::Viewer),
     ("Activity", "activity", Role::Viewer),

@@ -4,6 +4,7 @@
 //! through maud, which escapes it, and [`markdown`] is the one place that makes markup of it.
 
 mod activity;
+mod agents;
 mod approval;
 mod assets;
 mod conversation;
@@ -48,6 +49,7 @@ pub fn routes() -> Router<Arc<Hub>> {
         .route("/job", get(job::show))
         .route("/lines", get(log::chunk))
         .route("/panel", post(panels::show))
+        .route("/agents", get(agents::show))
         .route("/usage", get(usage::show))
         .route("/activity", get(activity::show))
         .route("/settings", get(settings::show))

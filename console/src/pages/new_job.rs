@@ -2,12 +2,12 @@ use ac_protocol::job::Permission;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::{Page, Visit, layout::Fields};
+use super::{Page, Visit, layout::Fields, parts};
 use crate::{
     error::Result,
     hub::Hub,
     store::MachineFilter,
-    types::{Machine, Role},
+    types::{Agent, Machine, Role},
 };
 
 /// Any other is chosen from its own page.
@@ -18,6 +18,7 @@ const ANY: &str = "*";
 pub struct Which {
     machine: Option<String>,
     repo: Option<String>,
+    agent: Option<String>,
 }
 
 pub async fn show(visit: Visit, Fields(which): Fields<Which>) -> Page {
@@ -25,6 +26,11 @@ pub async fn show(visit: Visit, Fields(which): Fields<Which>) -> Page {
     let is_any = which.machine.as_deref() == Some(ANY);
     let (machines, chosen) = choices(&visit.hub, which.machine.filter(|_| !is_any)).await?;
     let chosen = chosen.filter(|_| !is_any);
+    let agents = visit.hub.store.run(|db| db.agents()).await?;
+    let agent = which
+        .agent
+        .and_then(|name| agents.iter().find(|it| it.name.as_str().eq_ignore_ascii_case(&name)));
+    let permission = agent.map_or(Permission::WorkspaceWrite, permission_of);
     let content = html! {
         div.heading { h1 { "New job" } }
         @if machines.is_empty() { p.empty { "There is no machine yet. " a href="./" { "Add one" } "." } } @else {
@@ -48,7 +54,16 @@ pub async fn show(visit: Visit, Fields(which): Fields<Which>) -> Page {
                     label.check { input type="checkbox" name="job.worktree"; "In a worktree and branch of its own" }
                 }
                 datalist #repos {}
-                div #offered.stack data-live { (offered(chosen.as_ref(), &machines)) }
+                label hidden[agents.is_empty()] { "Agent"
+                    select name="agent" {
+                        option value="" data-permission=(Permission::WorkspaceWrite) { "None" }
+                        @for it in &agents {
+                            option value=(it.name) data-runtime=(it.runtime) data-model=[&it.model] data-permission=(permission_of(it))
+                                selected[agent.is_some_and(|agent| agent.name == it.name)] { (it.name) " (" (it.runtime) ")" }
+                        }
+                    }
+                }
+                fieldset data-when="unnamed" { div #offered.stack data-live { (offered(chosen.as_ref(), &machines)) } }
                 fieldset.stack data-when="command" {
                     label { "Command" textarea.mono name="script" rows="3" required placeholder="cargo test" autocapitalize="none" spellcheck="false" {} }
                 }
@@ -64,11 +79,7 @@ pub async fn show(visit: Visit, Fields(which): Fields<Which>) -> Page {
                     }
                 }
                 div.row {
-                    label { "Permission" select name="job.permission" {
-                        option value=(Permission::ReadOnly) { "Read only" }
-                        option value=(Permission::WorkspaceWrite) selected { "Write in its folder" }
-                        option value=(Permission::FullAccess) { "Full access, if the machine allows it" }
-                    } }
+                    label { "Permission" select name="job.permission" { (parts::permissions(permission)) } }
                     label { "Timeout in minutes" input type="number" name="job.timeoutMs" data-as="minutes" min="1" placeholder="The machine's default"; }
                 }
                 div.actions { button.primary { "Run" } }
@@ -91,6 +102,10 @@ pub async fn choices(hub: &Hub, named: Option<String>) -> Result<(Vec<Machine>, 
     };
     machines.extend(chosen.clone().filter(|chosen| machines.iter().all(|it| it.id != chosen.id)));
     Ok((machines, chosen))
+}
+
+fn permission_of(agent: &Agent) -> Permission {
+    agent.permission.unwrap_or(Permission::ReadOnly)
 }
 
 /// What depends on the machine.

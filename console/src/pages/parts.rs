@@ -2,7 +2,11 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use ac_protocol::{Timestamp, coding::Usage, job::Status};
+use ac_protocol::{
+    Timestamp,
+    coding::Usage,
+    job::{Permission, Status},
+};
 use maud::{Markup, Render, html};
 use serde_json::Value;
 
@@ -78,6 +82,16 @@ pub fn job_status(JobView { job, machine_state, .. }: &JobView) -> Markup {
 
 pub fn labels(machine: &Machine) -> Markup {
     html! { @for label in &machine.labels { a.tag href=(href("./", &[("label", Some(label))])) { (label) } " " } }
+}
+
+/// The options of a menu.
+pub fn permissions(selected: Permission) -> Markup {
+    let choices = [
+        (Permission::ReadOnly, "Read only"),
+        (Permission::WorkspaceWrite, "Write in its folder"),
+        (Permission::FullAccess, "Full access, if the machine allows it"),
+    ];
+    html! { @for (permission, name) in choices { option value=(permission) selected[permission == selected] { (name) } } }
 }
 
 /// How long ago, or how soon.

@@ -9,7 +9,7 @@ use crate::{
     types::{Notifier, NotifierKind, Role, Token},
 };
 
-const NAME: &str = r"[A-Za-z0-9][A-Za-z0-9._:\-]*";
+pub const NAME: &str = r"[A-Za-z0-9][A-Za-z0-9._:\-]*";
 
 pub async fn show(visit: Visit) -> Page {
     visit.session.caller.require(Role::Owner)?;

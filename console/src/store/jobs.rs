@@ -1,13 +1,13 @@
 use ac_protocol::{
     ErrorCode, Fault, Id, Timestamp,
-    job::{Job, Status},
+    job::{Job, JobSpec, Status},
 };
 use rusqlite::{Row, params_from_iter, types::Value};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::to_string;
 
-use super::{Db, id, json, page_size};
+use super::{Db, id, json, optional_id, page_size};
 use crate::{
     error::{Error, Result},
     now,
@@ -25,7 +25,7 @@ const MIN_INDEXED_CHARS: usize = 3;
 
 const SELECT: &str = "SELECT j.seq, request, job, j.machine, name, stream_offset, log_bytes, gaps,
         NOT EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0),
-        (SELECT wait_until FROM requests WHERE seq = request AND sent = 0 AND answered = 0), started_by, log_expired
+        (SELECT wait_until FROM requests WHERE seq = request AND sent = 0 AND answered = 0), started_by, log_expired, agent
     FROM jobs AS j JOIN machines AS m ON m.id = j.machine";
 
 /// A job. Unless its machine is revoked, that reads as offline: only the hub knows better.
@@ -174,6 +174,17 @@ impl Db<'_> {
         .map(drop)
     }
 
+    /// A continuation has the agent of the job that it continues, unless it names one.
+    pub(super) fn set_agent(self, job: &Id, spec: &JobSpec) -> Result<()> {
+        let named = spec.agent.as_ref().map(|agent| agent.name.as_str());
+        let earlier = spec.continues.as_ref().map(Id::as_str);
+        if named.or(earlier).is_some() {
+            let sql = "UPDATE jobs SET agent = coalesce(?, (SELECT agent FROM jobs WHERE id = ?)) WHERE id = ?";
+            self.execute(sql, (named, earlier, job.as_str()))?;
+        }
+        Ok(())
+    }
+
     /// Takes a job's new state, unless it has ended. What was asked for is not the machine's to restate.
     pub fn update_job(self, row: &JobRow, mut job: Job) -> Result<()> {
         let known = row.view.job.clone();
@@ -239,6 +250,7 @@ fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
         gaps: mark.gaps,
         started_by: row.get(10)?,
         log_expired: row.get(11)?,
+        agent: optional_id(row, 12)?,
     };
     Ok(JobRow { seq: row.get(0)?, request: row.get(1)?, view, mark })
 }

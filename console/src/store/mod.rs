@@ -1,8 +1,10 @@
 //! The console's database. Each function that is handed a [`Db`] runs in one transaction.
 
 mod actions;
+mod agents;
 mod applications;
 mod backup;
+mod bindings;
 mod jobs;
 mod machines;
 mod notices;
@@ -13,6 +15,7 @@ mod tokens;
 mod usage;
 
 pub use actions::{ActionFilter, Deed};
+pub use agents::MAX_SYSTEM_PROMPT_BYTES;
 pub use applications::{CODE_LIFETIME, Decision, POLL_INTERVAL};
 pub use backup::backup;
 pub use jobs::{JobFilter, JobRow, LogMark, no_such_job};

@@ -307,8 +307,9 @@ impl Db<'_> {
         match self.job(&new.id)? {
             None => {
                 let mut job = Job::new(new.id.clone(), new.plugin.clone(), Status::Pending, now);
-                (job.label, job.repo) = (label.clone(), spec.repo);
-                self.add_job(&new.machine, Some((request, &new.by)), &job).map(|()| label)
+                (job.label, job.repo) = (label.clone(), spec.repo.clone());
+                self.add_job(&new.machine, Some((request, &new.by)), &job)?;
+                self.set_agent(&new.id, &spec).map(|()| label)
             }
             // We know it from the machine alone, whose receipt will judge this request.
             Some(row) if row.request.is_none() && row.view.machine == new.machine => Ok(label),

@@ -85,6 +85,7 @@ CREATE TABLE jobs (
     words TEXT NOT NULL,
     ended_at INTEGER,
     started_by TEXT,
+    agent TEXT,
     log_expired INTEGER NOT NULL DEFAULT 0,
     -- How far the machine's stream is durably in the log, and the log's length at that point.
     stream_offset INTEGER NOT NULL DEFAULT 0,
@@ -159,7 +160,30 @@ CREATE TABLE actions (
 ) STRICT;
 CREATE INDEX actions_by_who ON actions (who);
 
--- Where each job for "any machine" went, so that a resend does not choose again.
+CREATE TABLE agents (
+    name TEXT PRIMARY KEY,
+    agent TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE bindings (
+    machine TEXT NOT NULL REFERENCES machines,
+    agent TEXT NOT NULL REFERENCES agents,
+    repo TEXT NOT NULL,
+    skill TEXT NOT NULL,
+    PRIMARY KEY (machine, agent, repo, skill)
+) STRICT;
+CREATE INDEX bindings_by_agent ON bindings (agent);
+
+-- The machines on which anything was ever bound. A row outlasts the bindings, so that an empty set is sent.
+CREATE TABLE binding_sets (
+    machine TEXT PRIMARY KEY REFERENCES machines,
+    revision INTEGER NOT NULL DEFAULT 1,
+    -- The last revision that the machine answered, and why if it refused.
+    answered INTEGER NOT NULL DEFAULT 0,
+    refusal TEXT
+) STRICT;
+
+-- The jobs whose machine or settings the console chose, so that a resend does not choose again.
 CREATE TABLE dispatches (
     id TEXT PRIMARY KEY,
     at INTEGER NOT NULL,

@@ -1,9 +1,11 @@
 //! The bodies of the HTTP API.
 
 mod access;
+mod agents;
 mod usage;
 
 pub use access::*;
+pub use agents::*;
 pub use usage::*;
 
 use std::{
@@ -97,6 +99,8 @@ pub struct JobView {
     pub gaps: u32,
     /// The name of the token that started it.
     pub started_by: Option<String>,
+    /// The named agent that it runs as.
+    pub agent: Option<Id>,
     /// Retention has removed its log.
     pub log_expired: bool,
 }
@@ -120,6 +124,8 @@ pub struct NewRequest {
     /// How long it may wait for an offline machine.
     pub wait_ms: Option<u64>,
     pub signature: Option<Signature>,
+    /// For `jobs.start`: a named agent, whose settings and skills are added to the body.
+    pub agent: Option<Id>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -229,10 +235,12 @@ pub struct NewDispatch {
     /// Run it on each such machine, and not on the least busy one.
     #[serde(default)]
     pub all: bool,
+    /// A named agent, whose settings and skills are added to the job.
+    pub agent: Option<Id>,
     pub job: JobSpec,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Dispatched {
     pub jobs: Vec<Placement>,
     /// The machines that have the labels and did not get the job, with the reason.

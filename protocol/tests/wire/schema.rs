@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use ac_protocol::{
     ErrorCode, Fault, Frame,
+    agents::{Bindings, Inventory},
     coding::{Content, FollowUp, Report, Runtimes, Sessions, Verdict},
     job::{JobAnswer, JobRef, JobSpec},
     pairing::{DeviceCode, DeviceRequest, OAuthError, RevokeRequest, Token, TokenRequest},
@@ -52,6 +53,8 @@ fn the_job_schema_is_current() {
     generator.subschema_for::<Report>();
     generator.subschema_for::<Sessions>();
     generator.subschema_for::<Runtimes>();
+    generator.subschema_for::<Bindings>();
+    generator.subschema_for::<Inventory>();
     assert_checked_in("schema/jobs.json", &bundle("Bodies of the job verbs", generator));
 }
 

@@ -133,6 +133,7 @@ fn list(jobs: &[JobView]) -> Result<()> {
 fn show(view: &JobView) -> Result<()> {
     let extras = [
         ("machine", Some(view.machine_name.clone())),
+        ("agent", view.agent.as_ref().map(Id::to_string)),
         ("by", view.started_by.clone()),
         ("note", follow::situation(view)),
         ("gaps", (view.gaps > 0).then(|| view.gaps.to_string())),

@@ -1,6 +1,7 @@
 //! `ac-agent console`: serving the reference console, and operating one through its API.
 
 mod admin;
+mod agents;
 pub mod client;
 mod coding;
 mod follow;
@@ -58,6 +59,8 @@ pub enum Command {
     Jobs(jobs::Command),
     #[command(flatten)]
     Coding(coding::Command),
+    #[command(flatten)]
+    Agents(agents::Command),
     /// Show the tokens and money that coding jobs have taken
     Usage(usage::Usage),
     /// Have a machine refuse new jobs, and finish those that it has
@@ -89,6 +92,7 @@ impl Command {
             Self::Admin(command) => command.run(&mut client().await?).await?,
             Self::Machines(command) => command.run(&mut client().await?).await?,
             Self::Coding(command) => command.run(&mut client().await?).await?,
+            Self::Agents(command) => command.run(&mut client().await?).await?,
             Self::Usage(usage) => usage.run(&mut client().await?).await?,
             Self::Drain(drain) => drain.run(&mut client().await?).await?,
             Self::Upgrade(upgrade) => upgrade.run(&mut client().await?).await?,

@@ -3,13 +3,20 @@
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use ac_console::types::{NewRequest, RequestState, RequestView};
-use ac_protocol::{Fault, Id};
+use ac_protocol::{
+    ErrorCode, Fault, Id,
+    job::{self, JobSpec},
+};
 use anyhow::{Context, Result};
 use clap::Args;
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{
+    Value, json,
+    value::{RawValue, to_raw_value},
+};
 
 use super::{
+    agents,
     client::{Client, escape},
     follow, signing,
 };
@@ -113,18 +120,40 @@ impl Target {
         verb: &str,
         input: &impl Serialize,
     ) -> Result<T> {
-        let answer = self.answer(client, verb, serde_json::value::to_raw_value(input)?).await?;
+        let answer = self.answer(client, verb, to_raw_value(input)?).await?;
         if answer["ok"] == false {
             return Err(Fault::from_body(answer.to_string().as_bytes())?.into());
         }
         serde_json::from_value(answer).context("the machine's answer has an unknown form")
     }
 
-    pub async fn submit(
+    pub async fn start_job(
+        &mut self,
+        client: &mut Client,
+        spec: &JobSpec,
+        agent: Option<Id>,
+    ) -> Result<RequestView> {
+        let (Some(name), Some(_)) = (&agent, &self.delivery.sign_key) else {
+            return self.submit(client, job::START, to_raw_value(spec)?, agent).await;
+        };
+        let spec = agents::apply(client, name, &self.machine, spec.clone()).await?;
+        let id = self.delivery.id();
+        self.submit(client, job::START, to_raw_value(&spec)?, None).await.map_err(|error| {
+            match error.downcast_ref::<Fault>().is_some_and(|it| it.code == ErrorCode::Conflict) {
+                true => error.context(format!(
+                    "if this repeats job {id}, then {name} has changed since, and `ac-agent console job {id}` shows that job"
+                )),
+                false => error,
+            }
+        })
+    }
+
+    async fn submit(
         &mut self,
         client: &mut Client,
         verb: &str,
         body: Box<RawValue>,
+        agent: Option<Id>,
     ) -> Result<RequestView> {
         let mut request = NewRequest {
             id: Some(self.delivery.id()),
@@ -133,6 +162,7 @@ impl Target {
             body: Some(body),
             wait_ms: self.delivery.wait.map(millis),
             signature: None,
+            agent,
         };
         if let Some(key) = &self.delivery.sign_key {
             request.signature = Some(signing::sign(client, key, &self.machine, &request).await?);
@@ -147,7 +177,7 @@ impl Target {
         verb: &str,
         body: Box<RawValue>,
     ) -> Result<Value> {
-        let mut view = self.submit(client, verb, body).await?;
+        let mut view = self.submit(client, verb, body, None).await?;
         self.say_if_waiting(&view);
         loop {
             if let Some(answer) = view.answer {

@@ -11,7 +11,7 @@ use ac_console::types::{Dispatched, JobView, NewDispatch, Placement};
 use ac_protocol::{
     Id,
     coding::Approvals,
-    job::{self, JobSpec, Permission},
+    job::{JobSpec, Permission},
 };
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{ArgGroup, Args};
@@ -36,9 +36,10 @@ const FOR_ONE_MACHINE: [&str; 3] = ["sign_key", "session", "wait"];
 const GO_ON: &str = "Continue where you left off.";
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("work").required(true).args(["command", "runtime"])))]
+#[command(group(ArgGroup::new("work").required(true).multiple(true).args(["command", "runtime", "agent"])))]
 #[command(override_usage = "ac-agent console run [OPTIONS] <MACHINE> -- <PROGRAM> [ARG]...
        ac-agent console run [OPTIONS] <MACHINE> --runtime <NAME> --prompt <TEXT>
+       ac-agent console run [OPTIONS] <MACHINE> --agent <NAME> --prompt <TEXT>
        ac-agent console run [OPTIONS] --label <LABEL> [--all] ...")]
 pub struct Run {
     /// Its name or id
@@ -61,13 +62,16 @@ pub struct Run {
     #[command(flatten)]
     terms: Terms,
     /// The program and its arguments. No shell reads them.
-    #[arg(last = true, value_name = "PROGRAM", conflicts_with_all = ["words", "system_prompt", "system_prompt_file", "model", "effort", "report"])]
+    #[arg(last = true, value_name = "PROGRAM", conflicts_with_all = ["runtime", "agent", "session", "words", "system_prompt", "system_prompt_file", "model", "effort", "report"])]
     command: Vec<String>,
     /// A coding runtime that the machine offers, such as claude or codex
     #[arg(long, value_name = "NAME", requires = "words", help_heading = HEADING)]
     runtime: Option<String>,
+    /// A named agent, with its skills and memory. Other flags override what is saved.
+    #[arg(long, value_name = "NAME", requires = "words", help_heading = HEADING)]
+    agent: Option<Id>,
     /// Go on with one of the sessions that `console sessions` lists
-    #[arg(long, value_name = "ID", requires_all = ["runtime", "repo"], conflicts_with = "worktree", help_heading = HEADING)]
+    #[arg(long, value_name = "ID", requires = "repo", conflicts_with = "worktree", help_heading = HEADING)]
     session: Option<String>,
     #[command(flatten)]
     brief: Brief,
@@ -150,9 +154,9 @@ impl Run {
         (spec.command, spec.repo, spec.worktree, spec.session) =
             (self.command, self.repo, self.worktree, self.session);
         spec.runtime = self.runtime.map(|name| name.trim().to_lowercase());
-        if spec.runtime.is_some() && self.terms.has_keyboard() {
+        if spec.command.is_empty() && self.terms.has_keyboard() {
             spec.approvals.get_or_insert(Approvals::Ask);
-            if self.terms.permission.is_none() {
+            if self.terms.permission.is_none() && self.agent.is_none() {
                 note!("this job is read-only; --permission workspace_write would let it edit");
             }
         }
@@ -164,11 +168,14 @@ impl Run {
                 plugin,
                 labels: self.label.into_iter().collect(),
                 all: self.all,
+                agent: self.agent,
                 job,
             };
             return self.terms.dispatch(client, &new, self.delivery).await;
         };
-        self.terms.start(client, Target { machine, delivery: self.delivery }, spec).await
+        self.terms
+            .start(client, Target { machine, delivery: self.delivery }, spec, self.agent)
+            .await
     }
 }
 
@@ -189,7 +196,7 @@ impl Continue {
         (spec.continues, spec.repo, spec.runtime) =
             (Some(job.id), job.repo, job.conversation.map(|it| it.runtime));
         self.terms
-            .start(client, Target { machine: machine_name, delivery: self.delivery }, spec)
+            .start(client, Target { machine: machine_name, delivery: self.delivery }, spec, None)
             .await
     }
 }
@@ -209,10 +216,10 @@ impl Terms {
         client: &mut Client,
         mut target: Target,
         spec: JobSpec,
+        agent: Option<Id>,
     ) -> Result<ExitCode> {
         let spec = self.bind(spec);
-        let view =
-            target.submit(client, job::START, serde_json::value::to_raw_value(&spec)?).await?;
+        let view = target.start_job(client, &spec, agent).await?;
         if self.detach {
             return target
                 .detach(client, view, Format { json: self.json })
@@ -330,7 +337,7 @@ pub fn text_or_stdin(text: String) -> Result<String> {
     io::read_to_string(io::stdin()).map(without_bom).context("cannot read stdin as UTF-8 text")
 }
 
-fn read(path: &Path) -> Result<String> {
+pub fn read(path: &Path) -> Result<String> {
     std::fs::read_to_string(path)
         .map(without_bom)
         .with_context(|| format!("cannot read {} as UTF-8 text", path.display()))

@@ -4,8 +4,10 @@ mod agents;
 mod dispatch;
 mod logs;
 mod notifiers;
+mod played;
 mod records;
 mod roles;
+mod skills;
 mod tokens;
 mod upkeep;
 

@@ -22,7 +22,7 @@ const PLUGINS_TOO: bool = true;
 const PEOPLE: bool = false;
 
 /// A route, its least role, who may, a body, and its status for those who may.
-const ROUTES: [(&str, Role, bool, &str, u16); 35] = [
+const ROUTES: [(&str, Role, bool, &str, u16); 41] = [
     ("GET /machines", Viewer, PLUGINS_TOO, "", 200),
     ("GET /machines/{machine}", Viewer, PLUGINS_TOO, "", 200),
     ("POST /machines/{machine}", Owner, PEOPLE, "{}", 200),
@@ -48,6 +48,12 @@ const ROUTES: [(&str, Role, bool, &str, u16); 35] = [
     ("GET /jobs/{id}/log", Viewer, PLUGINS_TOO, "", 200),
     ("GET /jobs/{id}/events", Viewer, PLUGINS_TOO, "", 200),
     ("GET /jobs/{id}/search", Viewer, PLUGINS_TOO, "", 200),
+    ("GET /agents", Viewer, PEOPLE, "", 200),
+    ("POST /agents", Operator, PEOPLE, r#"{"name":"NAME","runtime":"codex","replace":true}"#, 200),
+    ("GET /agents/{name}", Viewer, PEOPLE, "", 200),
+    ("GET /machines/{machine}/skills", Viewer, PEOPLE, "", 200),
+    ("POST /machines/{machine}/skills", Operator, PEOPLE, r#"{"agent":"NAME"}"#, 200),
+    ("POST /agents/{name}/remove", Operator, PEOPLE, "", 404),
     ("GET /usage", Viewer, PEOPLE, "", 200),
     ("POST /usage/rebuild", Operator, PEOPLE, "", 200),
     ("GET /activity", Viewer, PEOPLE, "", 200),
@@ -67,7 +73,7 @@ const ROUTES: [(&str, Role, bool, &str, u16); 35] = [
     ("POST /machines/{machine}/revoke", Owner, PEOPLE, "", 200),
 ];
 
-const PAGES: [(&str, Role); 12] = [
+const PAGES: [(&str, Role); 13] = [
     ("", Viewer),
     ("machine?id=box", Viewer),
     ("grants", Viewer),
@@ -76,6 +82,7 @@ const PAGES: [(&str, Role); 12] = [
     ("approvals", Viewer),
     ("job?id=j", Viewer),
     ("lines?id=j", Viewer),
+    ("agents", Viewer),
     ("usage", Viewer),
     ("activity", Viewer),
     ("settings", Owner),
@@ -137,6 +144,7 @@ fn each_route_of_the_api_takes_its_role_by_token_or_by_cookie() {
             let path = path
                 .replace("{machine}", "box")
                 .replace("{code}", "BBBB-BBBB")
+                .replace("agents/{name}/remove", "agents/none/remove")
                 .replace("{name}", kind)
                 .replace("requests/{id}", "requests/r")
                 .replace("{id}", if is_plugin { "of-ci" } else { "of-console" });
@@ -281,6 +289,7 @@ fn a_viewer_calls_only_verbs_that_read_and_only_an_owner_upgrades() {
         ("jobs.list", Viewer),
         ("repos.list", Viewer),
         ("repos.status", Viewer),
+        ("skills.list", Viewer),
         ("worktrees.list", Viewer),
         ("jobs.cancel", Operator),
         ("repos.pull", Operator),

@@ -149,6 +149,34 @@ fn a_tool_call_of_claude_code_is_approved_and_its_diff_read() {
 }
 
 #[test]
+fn an_agent_is_saved_given_a_skill_and_run_in_the_browser() {
+    on_bench("claude", "jobs.probe_runtimes = true", |bench| {
+        let skill = format!("---\nname: lint\ndescription: Finds {HOSTILE}\n---\n");
+        bench.world.agent.write("repos/app/.agents/skills/lint/SKILL.md", skill);
+        let mut page = signed_in(&bench.world.console);
+        page.see("claude").press("Agents").see("None yet.").audit("no-agents");
+        page.fill("Name", "Reviewer").fill("Runtime", "claude").fill("System prompt", HOSTILE);
+        page.press("Save").see("Saved.").press("Skills").see("Nothing is bound on box");
+        page.see(&format!("Finds {HOSTILE}")).press("Bind").see("Unbind");
+        page.until("!!document.querySelector('#skill-list .badge')").audit("agents");
+        let shown = || bench.cli(&["agent", "show", "reviewer", "--json"]).ok().json();
+        assert_eq!(shown()["machines"][0]["skills"], json!([{ "repo": "app", "name": "lint" }]));
+        page.press("Unbind").see("Nothing is bound on box");
+        page.fill("A skill by name", "app/gone").press("Bind by name");
+        page.see("Bound, but not on the machine: app/gone");
+
+        page.press("New job").choose("Agent", "reviewer").fill("Prompt", "say: looks good");
+        page.audit("new-agent-job").press("Run").see("Run again").audit("agent-job");
+        let job = bench.cli(&["jobs", "--json"]).ok().json()[0].take();
+        assert_eq!(
+            [&job["agent"], &job["permission"], &job["status"]],
+            ["reviewer", "read_only", "done"]
+        );
+        page.press("reviewer").press("Remove").see("None yet.");
+    });
+}
+
+#[test]
 fn hostile_markup_in_names_logs_and_markdown_is_shown_as_text() {
     on_bench("claude", "", |bench| {
         let (console, other) =

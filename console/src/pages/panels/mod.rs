@@ -4,12 +4,13 @@ mod diff;
 mod repos;
 mod scans;
 pub mod schedules;
+pub mod skills;
 
 pub use scans::SCANS;
 
 use std::time::Duration;
 
-use ac_protocol::{ErrorCode, Fault, Id, coding};
+use ac_protocol::{ErrorCode, Fault, Id, agents, coding};
 use axum::{
     Form,
     http::StatusCode,
@@ -36,7 +37,7 @@ pub struct Which {
     request: Id,
     machine: Id,
     kind: String,
-    /// A repository or a job.
+    /// A repository, a job or an agent.
     #[serde(default)]
     of: String,
 }
@@ -69,6 +70,7 @@ async fn draw(
         ("repos" | "repo-names", _) => ("repos.list".into(), json!({})),
         ("repo", _) => ("repos.status".into(), json!({ "name": of })),
         ("schedules", _) => ("schedules.list".into(), json!({})),
+        ("skills", _) => (agents::LIST_SKILLS.into(), json!({})),
         ("diff", _) => (coding::DIFF.into(), json!({ "id": of })),
         ("preflight", _) => ("preflight.run".into(), json!({})),
         (_, Some(_)) => (format!("scan.{kind}"), json!({})),
@@ -90,13 +92,21 @@ async fn draw(
         body: Some(to_raw_value(&body)?),
         wait_ms: Some(WAIT_MS),
         signature: None,
+        agent: None,
     };
     let Some(answer) =
         hub.await_answer(hub.submit(caller, machine.to_string(), new).await?, HOLD).await?.answer
     else {
         return Ok(None);
     };
-    let (kind, machine, may_act) = (kind.clone(), machine.clone(), visit.may(Role::Operator));
+    let bound = match of.parse::<Id>() {
+        Ok(agent) if kind == "skills" => {
+            hub.store.run(move |db| db.skills_of(&found.id, &agent)).await?
+        }
+        _ => Vec::new(),
+    };
+    let (kind, machine, of, may_act) =
+        (kind.clone(), machine.clone(), of.clone(), visit.may(Role::Operator));
     // A patch or a scan can be megabytes.
     crate::blocking(move || {
         let value: Value = serde_json::from_str(answer.get())?;
@@ -109,6 +119,10 @@ async fn draw(
             ("repo-names", _) => html! { @for repo in items(&value["repos"]) { option value=(text(&repo["name"])) {} } },
             ("repo", _) => repos::status(&value),
             ("schedules", _) => schedules::list(&machine, &value, may_act),
+            ("skills", _) => {
+                let unknown = |_| Error::refused(ErrorCode::Failed, "The machine's answer has an unknown form.");
+                skills::list(&machine, serde_json::from_value(value).map_err(unknown)?, &of, &bound, may_act)
+            }
             ("diff", _) => diff::draw(&serde_json::from_value(value)?),
             _ => scans::preflight(&value),
         }))

@@ -1,0 +1,81 @@
+//! Sends a machine its whole set of bindings, on each connection and after each change.
+//!
+//! The set is state, like grants, and sending it again is harmless. So its request is never stored.
+
+use ac_protocol::{
+    Fault, Frame, Id, Outbox,
+    agents::{BIND_SKILLS, Bindings},
+    frame::{Answer, Request},
+};
+
+use crate::{
+    error::Result,
+    now, secret,
+    store::{Db, Store},
+    types::Machine,
+};
+
+/// What has been sent on one connection.
+pub struct Binder {
+    store: Store,
+    machine: Id,
+    journal: Id,
+    revision: Option<i64>,
+    /// One at a time, so that an older set cannot overtake a newer one.
+    open: Option<Id>,
+}
+
+impl Binder {
+    pub fn new(store: Store, machine: Id, journal: Id) -> Self {
+        Self { store, machine, journal, revision: None, open: None }
+    }
+
+    /// The revision that a machine should have. The console cannot sign for one that asks it to.
+    pub fn wanted(db: Db, machine: &Machine) -> Result<Option<i64>> {
+        match machine.profile.offer.signature_required {
+            true => Ok(None),
+            false => db.bindings_revision(&machine.id),
+        }
+    }
+
+    /// A refused set is not sent again until it changes or the machine connects anew.
+    pub async fn send_due(
+        &mut self,
+        wanted: Option<i64>,
+        grants_revision: &str,
+        outbox: &mut Outbox,
+    ) -> Result<()> {
+        if wanted <= self.revision || self.open.is_some() {
+            return Ok(());
+        }
+        let machine = self.machine.clone();
+        let read = move |db: Db| Ok((db.bindings_revision(&machine)?, db.bound_agents(&machine)?));
+        let (revision, agents) = self.store.run_unsynced(read).await?;
+        let id = secret::new_id();
+        outbox.push(Frame::Request(Request::new(
+            id.clone(),
+            Id::console_plugin(),
+            BIND_SKILLS.to_owned(),
+            serde_json::to_vec(&Bindings::new(agents))?.into(),
+            now(),
+            self.journal.clone(),
+            grants_revision.to_owned(),
+        )));
+        (self.revision, self.open) = (revision, Some(id));
+        Ok(())
+    }
+
+    /// Says whether the answer was to its request.
+    pub async fn take_answer(&mut self, answer: &Answer) -> Result<bool> {
+        let (Some(_), Some(revision)) = (self.open.take_if(|id| *id == answer.id), self.revision)
+        else {
+            return Ok(false);
+        };
+        let refusal = answer.code.as_ref().map(|_| {
+            Fault::from_body(&answer.body).map_or("it gave no reason".into(), |it| it.message)
+        });
+        let machine = self.machine.clone();
+        let settle = move |db: Db| db.settle_bindings(&machine, revision, refusal.as_deref());
+        self.store.run_unsynced(settle).await.map(|()| true)
+    }
+}

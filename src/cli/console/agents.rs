@@ -1,0 +1,273 @@
+//! `console agent` and `console skills`: named agents, and the skills that are bound to them.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use ac_console::types::{
+    Agent, AgentView, BindingChange, Machine, MachineBindings, NewAgent, bounded, skill_path,
+};
+use ac_protocol::{
+    Id,
+    agents::{Inventory, LIST_SKILLS, SkillRef},
+    job::{JobSpec, Permission},
+};
+use anyhow::{Result, ensure};
+use clap::{Args, Subcommand};
+use serde_json::json;
+
+use super::{
+    client::{Client, escape},
+    requests, run,
+};
+use crate::cli::output::{self, Format};
+
+#[derive(Subcommand)]
+#[command(defer = true)]
+pub enum Command {
+    /// Save a runtime and its settings under a name, and bind skills to it
+    Agent {
+        #[command(subcommand)]
+        action: Action,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the skills in a machine's repositories, and the agents that they are bound to
+    Skills {
+        /// Its name or id
+        machine: String,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Save one, for `console run --agent`
+    Add {
+        name: Id,
+        /// Such as claude or codex
+        #[arg(long, value_name = "NAME")]
+        runtime: String,
+        /// As the runtime names it
+        #[arg(long)]
+        model: Option<String>,
+        /// Add this to the runtime's system prompt
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        system_prompt: Option<String>,
+        /// Read the system prompt from a file
+        #[arg(long, value_name = "FILE", conflicts_with = "system_prompt")]
+        system_prompt_file: Option<PathBuf>,
+        /// read_only, workspace_write or full_access [default: read_only]
+        #[arg(long, value_name = "P")]
+        permission: Option<Permission>,
+        /// Replace all the settings of an agent of this name, and keep its skills and memory
+        #[arg(long)]
+        replace: bool,
+    },
+    /// List them
+    List,
+    /// Show one, with its skills on each machine
+    Show { name: Id },
+    /// Remove one and its bindings. Its memory stays on each machine.
+    Remove { name: Id },
+    /// Give one some of a machine's skills
+    Bind(Skills),
+    /// Take them away again
+    Unbind(Skills),
+}
+
+#[derive(Args)]
+pub struct Skills {
+    name: Id,
+    /// Its name or id. It may be offline.
+    machine: String,
+    /// As `console skills` lists them
+    #[arg(required = true, value_name = "REPO/SKILL")]
+    skills: Vec<String>,
+}
+
+impl Command {
+    pub async fn run(self, client: &mut Client) -> Result<()> {
+        match self {
+            Self::Agent { action, format } => action.run(client, format).await,
+            Self::Skills { machine, format } => list_skills(client, &machine, format).await,
+        }
+    }
+}
+
+impl Action {
+    async fn run(self, client: &mut Client, format: Format) -> Result<()> {
+        match self {
+            Self::Add {
+                name,
+                runtime,
+                model,
+                system_prompt,
+                system_prompt_file,
+                permission,
+                replace,
+            } => {
+                let system_prompt =
+                    system_prompt_file.as_deref().map(run::read).transpose()?.or(system_prompt);
+                let new = NewAgent { name, runtime, model, system_prompt, permission, replace };
+                format.print(&client.post::<Agent>("agents", &new).await?, |it| {
+                    out!("Saved {}.", it.name)
+                })
+            }
+            Self::List => format.print(&client.get::<Vec<Agent>>("agents").await?, |all| {
+                let heads = ["NAME", "RUNTIME", "MODEL", "PERMISSION", "SYSTEM PROMPT"];
+                output::headed(heads, all.iter().map(row))
+            }),
+            Self::Show { name } => {
+                format.print(&client.get(&format!("agents/{name}")).await?, show)
+            }
+            Self::Remove { name } => {
+                let agent: Agent =
+                    client.post(&format!("agents/{name}/remove"), &json!({})).await?;
+                format.print(&agent, |it| out!("Removed {}.", it.name))
+            }
+            Self::Bind(Skills { name, machine, skills }) => {
+                let change = BindingChange { agent: name, add: skills, remove: Vec::new() };
+                change_bindings(client, &machine, &change, format).await
+            }
+            Self::Unbind(Skills { name, machine, skills }) => {
+                let change = BindingChange { agent: name, add: Vec::new(), remove: skills };
+                change_bindings(client, &machine, &change, format).await
+            }
+        }
+    }
+}
+
+/// Makes a job an agent's here and not at the console, so that a signature can cover all of it.
+/// The signer is told what the console has added, since a signature is there to distrust it.
+pub async fn apply(
+    client: &mut Client,
+    name: &Id,
+    machine: &str,
+    spec: JobSpec,
+) -> Result<JobSpec> {
+    let AgentView { agent, .. } = client.get(&format!("agents/{name}")).await?;
+    ensure!(
+        agent.name.as_str().eq_ignore_ascii_case(name.as_str()),
+        "the console answered for another agent than {name}"
+    );
+    let bindings: MachineBindings = client.get(&route(machine)).await?;
+    let skills = bindings.skills_of(&agent.name);
+    let spec = agent.apply(spec, skills.to_vec());
+    note!(
+        "signing for {}: runtime {}, model {}, permission {}, skills {}",
+        agent.name,
+        spec.runtime.as_deref().unwrap_or_default(),
+        spec.model.as_deref().unwrap_or("the default"),
+        spec.permission.unwrap_or(Permission::ReadOnly),
+        paths(skills)
+    );
+    spec.system_prompt
+        .iter()
+        .flat_map(|it| it.lines())
+        .for_each(|line| note!("system prompt: {line}"));
+    Ok(spec)
+}
+
+async fn change_bindings(
+    client: &mut Client,
+    key: &str,
+    change: &BindingChange,
+    format: Format,
+) -> Result<()> {
+    let machine: Machine = client.get(&format!("machines/{}", escape(key))).await?;
+    let bindings: MachineBindings = client.post(&route(key), change).await?;
+    say_if_undelivered(&machine, &bindings);
+    let agent: Id = change.agent.as_str().to_lowercase().parse()?;
+    format.print(&bindings, |it| {
+        out!("The skills of {agent} on {}: {}", machine.name, paths(it.skills_of(&agent)))
+    })
+}
+
+async fn list_skills(client: &mut Client, key: &str, format: Format) -> Result<()> {
+    let machine: Machine = client.get(&format!("machines/{}", escape(key))).await?;
+    let inventory = if machine.online {
+        let answer = requests::call(client, key, LIST_SKILLS, &json!({})).await?;
+        let inventory = serde_json::from_value(answer);
+        Some(bounded(
+            inventory.map_err(|_| anyhow::anyhow!("the machine's answer has an unknown form"))?,
+        ))
+    } else {
+        note!("{} is not connected, so this is only what is bound", machine.name);
+        None
+    };
+    let bindings: MachineBindings = client.get(&route(key)).await?;
+    say_if_undelivered(&machine, &bindings);
+    if inventory.as_ref().is_some_and(|it| it.truncated) {
+        note!("{} has more skills than these", machine.name);
+    }
+    format.print(&json!({ "inventory": inventory, "bindings": bindings }), |_| {
+        print_skills(inventory.as_ref(), &bindings)
+    })
+}
+
+/// With no inventory, or only a part, nobody knows whether a bound skill is missing.
+fn print_skills(inventory: Option<&Inventory>, bindings: &MachineBindings) -> Result<()> {
+    let unlisted =
+        if inventory.is_some_and(|it| !it.truncated) { "missing: not on the machine" } else { "" };
+    let mut rows = BTreeMap::new();
+    for skill in inventory.iter().flat_map(|it| &it.skills) {
+        let problem = skill.problem.as_ref().map(|problem| format!("unusable: {problem}"));
+        rows.insert(
+            &skill.id,
+            (Vec::new(), output::one_line(problem.as_ref().unwrap_or(&skill.description))),
+        );
+    }
+    for agent in &bindings.agents {
+        for skill in &agent.skills {
+            rows.entry(skill)
+                .or_insert_with(|| (Vec::new(), unlisted.into()))
+                .0
+                .push(agent.name.as_str());
+        }
+    }
+    let rows = rows
+        .into_iter()
+        .map(|(skill, (agents, about))| [skill_path(skill), agents.join(","), about]);
+    output::headed(["SKILL", "BOUND TO", "DESCRIPTION"], rows)
+}
+
+fn say_if_undelivered(machine: &Machine, bindings: &MachineBindings) {
+    if let Some(why) = &bindings.refusal {
+        note!("{} gets an agent's skills only with each job: {why}", machine.name);
+    } else if !bindings.delivered && !machine.online {
+        note!("{} will be told when it connects", machine.name);
+    }
+}
+
+fn show(AgentView { agent, machines }: &AgentView) -> Result<()> {
+    let settings = ["agent", "runtime", "model", "permission"].into_iter().zip(row(agent));
+    let settings =
+        settings.filter(|(_, value)| !value.is_empty()).map(|(name, value)| [name.into(), value]);
+    let skills = machines.iter().map(|it| [format!("on {}", it.machine_name), paths(&it.skills)]);
+    output::table(settings.chain(skills))?;
+    let Some(prompt) = &agent.system_prompt else { return Ok(()) };
+    [""].into_iter()
+        .chain(prompt.lines())
+        .try_for_each(|line| out!("{}", line.replace('\t', "    ")))
+}
+
+fn row(agent: &Agent) -> [String; 5] {
+    [
+        agent.name.to_string(),
+        agent.runtime.clone(),
+        agent.model.clone().unwrap_or_default(),
+        agent.permission.unwrap_or(Permission::ReadOnly).to_string(),
+        agent.system_prompt.as_deref().map(output::one_line).unwrap_or_default(),
+    ]
+}
+
+fn paths(skills: &[SkillRef]) -> String {
+    match skills {
+        [] => "none".into(),
+        _ => Vec::from_iter(skills.iter().map(skill_path)).join(", "),
+    }
+}
+
+fn route(machine: &str) -> String {
+    format!("machines/{}/skills", escape(machine))
+}
