@@ -15,7 +15,7 @@ pub mod worktrees;
 
 pub use changes::MAX_CONTENT_BYTES;
 pub use handle::{JobHandle, Snapshot};
-pub use outfit::Outfitter;
+pub use outfit::{Fitting, Outfit, Outfitter};
 pub use table::MIN_FREE_BYTES;
 pub use terms::{check_again, grant, guard};
 
@@ -82,12 +82,13 @@ impl Jobs {
         config: Arc<ConfigFile>,
         folders: &Folders,
         live: Option<PairingKey>,
-        _outfitter: Arc<dyn Outfitter>,
+        outfitter: Arc<dyn Outfitter>,
     ) -> Result<(Self, impl Future<Output = ()> + Send + use<>), JournalError> {
         let (commands, inbox) = mpsc::channel(COMMAND_QUEUE);
         let live = watch::Sender::new(live);
         let table =
-            Table::recover(journal, config, folders.clone().into(), live.subscribe()).await?;
+            Table::recover(journal, config, folders.clone().into(), live.subscribe(), outfitter)
+                .await?;
         let admitted = broadcast::Sender::new(ADMISSION_NOTICES);
         Ok((Self { commands, live, admitted }, table.run(inbox)))
     }

@@ -9,7 +9,7 @@ use tokio::{
 };
 
 use super::{
-    Snapshot,
+    Fitting, Outfit, Outfitter, Snapshot,
     changes::Changes,
     terms,
     worktrees::{self, Record},
@@ -44,6 +44,7 @@ pub struct Tender {
     pub journal: Journal,
     pub config: Arc<ConfigFile>,
     pub folders: Arc<Folders>,
+    pub outfitter: Arc<dyn Outfitter>,
     pub folder: JobFolder,
     pub pairing: PairingKey,
     /// `None` for a job that a copied journal inherited, which is the original's to run.
@@ -70,7 +71,12 @@ impl Tender {
         let (mut failed_launches, mut retry) = (Vec::new(), FIRST_RETRY);
         loop {
             match self.step(&mut failed_launches).await {
-                Ok(Step::Ended(ending)) => return *ending,
+                Ok(Step::Ended(ending)) => {
+                    if let Some(job) = self.fitting() {
+                        self.outfitter.ended(job, &ending.outcome).await;
+                    }
+                    return *ending;
+                }
                 Ok(Step::Progressed) => retry = FIRST_RETRY,
                 stuck => {
                     if let Err(error) = stuck {
@@ -225,8 +231,25 @@ impl Tender {
         Ok(())
     }
 
+    /// `None` for a job that the outfitter has no part in.
+    fn fitting(&self) -> Option<Fitting<'_>> {
+        let plan = self.plan.as_ref()?;
+        Some(Fitting {
+            order: plan.assignment()?.order.as_ref()?,
+            config: self.config.current(),
+            pairing: &self.pairing,
+            tag: self.folder.tag(),
+            plan,
+            is_scheduled: self.snapshot.borrow().job.schedule.is_some(),
+        })
+    }
+
     async fn launch(&self, plan: &Plan, standby: Option<Standby>) -> Result<(), Fault> {
         os::environment::settled().await;
+        let outfit = match self.fitting() {
+            Some(job) => self.outfitter.outfit(job).await?,
+            None => Outfit::default(),
+        };
         let config = self.config.current();
         let settings = &config.jobs;
         let (state, directory) = (&self.folders.state, plan.place.directory(&self.folder));
@@ -236,13 +259,18 @@ impl Tender {
         }
         let quarters = plan.work.runtime().map(|name| {
             Runtime::quarters(name, &config, state, &os::places::real_path(&directory))
+                .with(&outfit.readable, &outfit.annex.writable)
         });
         let sandbox = terms::sandbox(&config, &self.folders, &self.folder, plan).await?;
         let repo = self.snapshot.borrow().job.repo.clone();
         let launch = Launch {
             tag: self.folder.tag(),
             plan: plan.clone(),
-            environment: config.job_environment(),
+            environment: config
+                .job_environment()
+                .into_iter()
+                .chain(outfit.variables.clone())
+                .collect(),
             secrets: mask::refresh(&config).values().clone(),
             dialogue: terms::dialogue(
                 &config,
@@ -250,7 +278,9 @@ impl Tender {
                 plan,
                 repo.as_deref(),
                 sandbox.as_ref(),
+                &outfit,
             ),
+            notices: outfit.notices,
             sandbox,
             quarters,
             setup: setup(&config, plan).unwrap_or_default(),

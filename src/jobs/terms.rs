@@ -4,6 +4,7 @@ use std::path::Path;
 
 use ac_protocol::{ErrorCode, Fault, job::Permission};
 
+use super::Outfit;
 use crate::{
     config::{Config, ConfigError, Confinement, Folders, Tokens, describe},
     git::{Catalog, Exposure, Guard},
@@ -84,14 +85,19 @@ pub fn dialogue(
     plan: &Plan,
     repo: Option<&str>,
     sandbox: Option<&Sandbox>,
+    outfit: &Outfit,
 ) -> Option<Box<(Brief, Terms)>> {
     let (assignment, settings) = (plan.assignment()?, &config.jobs);
     // With no sandbox, a hook would take the job past its permission.
     let can_trust = sandbox.is_some() || plan.permission == Permission::FullAccess;
+    let mut instructions = vec![&*assignment.system_prompt, &outfit.instructions];
+    instructions.retain(|part| !part.is_empty());
     let brief = Brief {
         directory: os::places::real_path(&plan.place.directory(job)),
-        instructions: assignment.system_prompt.clone(),
-        is_briefed: assignment.is_briefed,
+        instructions: instructions.join("\n\n"),
+        // What is added can differ from one job to the next.
+        is_briefed: assignment.is_briefed && outfit.instructions.is_empty(),
+        annex: outfit.annex.clone(),
         model: assignment.model.clone(),
         effort: assignment.effort.clone(),
         session: assignment.session.clone(),

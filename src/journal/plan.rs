@@ -61,6 +61,9 @@ pub struct Assignment {
     pub is_briefed: bool,
     pub retries: u8,
     pub budget: Budget,
+    /// For the verbs to outfit the job by at its launch. Only they know what it means.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order: Option<serde_json::Value>,
 }
 
 /// Where a job works.

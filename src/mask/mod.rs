@@ -8,6 +8,7 @@ mod secrets;
 mod shapes;
 mod sources;
 mod stream;
+mod suspicion;
 #[cfg(test)]
 mod tests;
 
@@ -15,3 +16,4 @@ pub use secrets::Secrets;
 pub use shapes::recognise;
 pub use sources::{current, refresh, remember, remember_login, secret_variables};
 pub use stream::{MARK, Masker};
+pub use suspicion::resembles_credential;

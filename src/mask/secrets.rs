@@ -72,6 +72,12 @@ impl Secrets {
             .into_owned()
     }
 
+    /// About `bytes` from the start of a text, cut at a character, with no half of a secret.
+    pub fn mask_start(self: &Arc<Self>, text: &str, bytes: usize) -> String {
+        let start = self.excerpt(text.as_bytes(), 0..text.floor_char_boundary(bytes));
+        self.mask_text(&String::from_utf8_lossy(&start))
+    }
+
     /// Masks each string and key, and says whether that changed any.
     pub fn mask_json(self: &Arc<Self>, value: &mut Value) -> bool {
         let mask = |text: &mut String| {

@@ -46,6 +46,7 @@ pub struct Brief {
     pub instructions: String,
     /// The session to resume has had these very instructions.
     pub is_briefed: bool,
+    pub annex: Annex,
     pub model: Option<String>,
     pub effort: Option<String>,
     pub session: Option<String>,
@@ -59,6 +60,21 @@ pub struct Brief {
     pub is_trusted: bool,
     /// It is started only to be asked this.
     pub inquiry: Option<Inquiry>,
+}
+
+/// What a runtime is pointed to outside its own folder.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Annex {
+    /// It may read these without asking, as far as its sandbox lets it.
+    pub folders: Vec<PathBuf>,
+    /// These are opened to writing in whichever sandbox holds it.
+    pub writable: Vec<PathBuf>,
+    /// For Claude Code to load.
+    pub plugin: Option<PathBuf>,
+    /// For Codex to search.
+    pub root: Option<PathBuf>,
+    /// What those two hold, in words, for a runtime that would not tell its model.
+    pub summary: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -124,6 +140,11 @@ pub trait Fields {
 }
 
 impl Brief {
+    /// It must be denied every tool but those that read files.
+    pub fn may_only_read(&self) -> bool {
+        self.is_on_its_honour() && self.permission == Permission::ReadOnly
+    }
+
     /// Nothing but the runtime's own restraint holds it to its permission.
     pub fn is_on_its_honour(&self) -> bool {
         !self.is_confined && self.permission < Permission::FullAccess

@@ -8,14 +8,13 @@ use std::{io::Read, path::Path};
 use ac_protocol::job::Permission;
 use cap_std::{ambient_authority, fs::Dir};
 
-use super::{Brief, Runtime};
+use super::{Brief, Runtime, dialects::Dialect, front_matter};
 
 const INSTRUCTION_FILES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
 const SKILL_FOLDERS: [&str; 4] =
     [".agents/skills", ".claude/skills", ".codex/skills", ".opencode/skills"];
 const MAX_FILE_BYTES: u64 = 64 << 10;
 const MAX_SKILLS: usize = 100;
-const MAX_DESCRIPTION_CHARS: usize = 1024;
 const READ_ONLY: &str = "This session is read-only: you can write only in the temporary folder.";
 
 /// The brief's own instructions, and what the runtime would otherwise miss.
@@ -28,6 +27,10 @@ pub fn instructions(runtime: &Runtime, brief: &Brief) -> String {
     // One of the two is often a link to the other.
     let mut known: Vec<_> = own.into_iter().map(|(_, text)| text).collect();
     let mut parts = vec![brief.instructions.clone()];
+    // Codex tells its model only the names of what is in its root.
+    if runtime.preset().dialect != Dialect::Claude || brief.may_only_read() {
+        parts.push(brief.annex.summary.clone());
+    }
     for (name, text) in others {
         if !known.contains(&text) {
             parts.push(format!("The repository's {name} says:\n\n{text}"));
@@ -71,21 +74,9 @@ fn skills(directory: &Path) -> Vec<String> {
     found.dedup_by(|a, b| a.0 == b.0);
     let line = |(name, folder)| {
         let path = format!("{folder}/{name}/SKILL.md");
-        let description = description(&read(directory, &path)?);
-        Some(format!("- {name} ({path}): {description:.MAX_DESCRIPTION_CHARS$}"))
+        let description =
+            front_matter::description(read(directory, &path)?.as_bytes()).unwrap_or_default();
+        Some(format!("- {name} ({path}): {description}"))
     };
     found.into_iter().filter_map(line).take(MAX_SKILLS).collect()
-}
-
-/// From a skill's front matter, where it may go on over indented lines.
-fn description(skill: &str) -> String {
-    let mut lines = skill.lines().skip_while(|line| !line.starts_with("description:"));
-    let first = lines.next().and_then(|line| line.split_once(':')).unwrap_or_default().1;
-    let first = first.trim().trim_start_matches(['|', '>', '-']);
-    let all = [first].into_iter().chain(lines.take_while(|line| line.starts_with([' ', '\t'])));
-    all.flat_map(str::split_whitespace)
-        .collect::<Vec<_>>()
-        .join(" ")
-        .trim_matches(['"', '\''])
-        .into()
 }

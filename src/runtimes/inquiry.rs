@@ -117,6 +117,7 @@ async fn ask<T>(
         directory: directory.into(),
         instructions: String::new(),
         is_briefed: false,
+        annex: Default::default(),
         model: None,
         effort: None,
         session: None,

@@ -7,6 +7,7 @@ mod briefing;
 mod dialects;
 mod dialogue;
 mod failure;
+pub mod front_matter;
 mod inquiry;
 mod inventory;
 mod meter;
@@ -17,7 +18,7 @@ mod runtime;
 mod tests;
 mod wire;
 
-pub use adapter::Brief;
+pub use adapter::{Annex, Brief};
 pub use dialogue::{Act, Dialogue, Ending, Terms};
 pub use inquiry::{break_in, sessions};
 pub use inventory::Inventory;

@@ -107,6 +107,13 @@ impl Runtime {
 }
 
 impl Quarters {
+    /// With further paths, which exist.
+    pub fn with(mut self, readable: &[PathBuf], writable: &[PathBuf]) -> Self {
+        self.needs.readable.extend_from_slice(readable);
+        self.needs.writable.extend_from_slice(writable);
+        self
+    }
+
     /// Opens them to a sandbox. While the connections live, no other process removes the files
     /// beside a database, which the runtime could not make again.
     pub fn open_to(&self, sandbox: &mut Sandbox) -> io::Result<Vec<Connection>> {

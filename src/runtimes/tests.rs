@@ -35,6 +35,7 @@ impl Play {
             directory: "/home/user/repos/app".into(),
             instructions: String::new(),
             is_briefed: false,
+            annex: Default::default(),
             model: None,
             effort: None,
             session: None,

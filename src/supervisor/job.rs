@@ -41,6 +41,7 @@ impl Job<'_> {
     /// Runs the job until none of its processes is left and all of its output is written.
     pub async fn run(mut self) -> Outcome {
         let (started_at, began, plan) = (os::now(), Instant::now(), &self.launch.plan);
+        self.launch.notices.iter().for_each(|notice| self.output.notify(notice));
         let time_left = || plan.timeout.saturating_sub(began.elapsed());
         let outcome =
             match (self.set_up().await, plan.assignment().zip(self.launch.dialogue.as_deref())) {

@@ -63,6 +63,8 @@ pub struct Launch {
     /// The owner's command to run first, in a new worktree.
     pub setup: Vec<String>,
     pub dialogue: Option<Box<(Brief, Terms)>>,
+    /// For the job's caller, before anything else.
+    pub notices: Vec<String>,
     pub orders: Orders,
     pub cancel_grace: Duration,
     pub max_unacknowledged: u64,

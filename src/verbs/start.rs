@@ -109,6 +109,9 @@ async fn plan_command(context: &Context, spec: &JobSpec, id: &Id) -> Result<Plan
     if spec.command.iter().any(|word| word.contains('\0')) {
         return Err(invalid("a command cannot hold a NUL character"));
     }
+    if spec.agent.is_some() {
+        return Err(invalid("`agent` is for a runtime, not a command"));
+    }
     // A caller would count on a budget or a denial that nothing enforces.
     if spec.budget != Default::default()
         || spec.approvals.is_some()

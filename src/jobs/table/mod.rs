@@ -26,7 +26,7 @@ use tokio::{
 
 use self::turns::Seat;
 use super::{
-    Command, JobHandle, Load, Snapshot, no_such_job, retention::Janitor, tender::Ending,
+    Command, JobHandle, Load, Outfitter, Snapshot, no_such_job, retention::Janitor, tender::Ending,
     vigil::Vigil, worktrees::Sweeper,
 };
 use crate::{
@@ -49,6 +49,7 @@ pub struct Table {
     config: Arc<ConfigFile>,
     folders: Arc<Folders>,
     live: watch::Receiver<Option<PairingKey>>,
+    outfitter: Arc<dyn Outfitter>,
     janitor: Janitor,
     sweeper: Arc<Notify>,
     /// Every job whose ending is not in the database yet.
@@ -77,6 +78,7 @@ impl Table {
         config: Arc<ConfigFile>,
         folders: Arc<Folders>,
         live: watch::Receiver<Option<PairingKey>>,
+        outfitter: Arc<dyn Outfitter>,
     ) -> Result<Self, JournalError> {
         let records = journal.read(|db| db.open_jobs()).await?;
         let mut table = Self {
@@ -88,6 +90,7 @@ impl Table {
             config,
             folders,
             live,
+            outfitter,
             open: HashMap::new(),
             queue: VecDeque::new(),
             tenders: JoinSet::new(),

@@ -113,6 +113,7 @@ impl Table {
             journal: self.journal.clone(),
             config: self.config.clone(),
             folders: self.folders.clone(),
+            outfitter: self.outfitter.clone(),
             folder,
             pairing: entry.record.pairing.clone(),
             plan: entry.record.plan.clone().filter(|_| !entry.record.inherited),

@@ -53,6 +53,7 @@ enum Call {
     Initialize,
     Models,
     Sessions,
+    Roots,
     Start,
     Resume,
     Turn,
@@ -92,6 +93,10 @@ impl Codex {
         if brief.is_offline {
             config["web_search"] = "disabled".into();
         }
+        if brief.is_on_its_honour() && !brief.annex.writable.is_empty() {
+            let roots = brief.annex.writable.iter().map(|folder| folder.to_string_lossy());
+            config["sandbox_workspace_write.writable_roots"] = roots.collect();
+        }
         let mut params = json!({
             "cwd": brief.directory.to_string_lossy(),
             "sandbox": sandbox,
@@ -127,9 +132,17 @@ impl Codex {
                         });
                         self.rpc.call(Call::Sessions, "thread/list", params, out);
                     }
-                    None => self.begin(self.brief.session.clone(), out),
+                    None => match &self.brief.annex.root {
+                        Some(root) => {
+                            let params = json!({ "extraRoots": [root.to_string_lossy()] });
+                            self.rpc.call(Call::Roots, "skills/extraRoots/set", params, out);
+                        }
+                        None => self.begin(self.brief.session.clone(), out),
+                    },
                 }
             }
+            // A release that lacks the method has the summary to go by.
+            (Call::Roots, _) => self.begin(self.brief.session.clone(), out),
             (Call::Models, Ok(list)) => {
                 out.push(Effect::Models(
                     list["data"].items().filter_map(|it| it["id"].owned()).collect(),

@@ -1,18 +1,30 @@
-//! Named agents: their homes, skills and memory.
+//! Named agents: their homes, skills and memory. `docs/skills-and-memory.md` is the manual.
 
-use std::sync::Arc;
+mod bind;
+mod home;
+mod hooks;
+mod launch;
+pub mod memory;
+mod order;
+mod projection;
+mod skills;
 
-use super::{Extensions, Verb};
-use crate::{config::Folders, jobs::Outfitter};
+pub use home::Home;
+pub use launch::outfitter;
+pub(super) use order::Order;
+
+use ac_protocol::agents::{BIND_SKILLS, LIST_SKILLS};
+
+use super::{Need, Replay, Verb, repos};
 
 pub fn verbs() -> Vec<Verb> {
-    Vec::new()
-}
-
-struct Agents;
-
-impl Outfitter for Agents {}
-
-pub fn outfitter(_folders: &Folders, _extensions: Extensions) -> Arc<dyn Outfitter> {
-    Arc::new(Agents)
+    vec![
+        Verb::new(LIST_SKILLS, Need::Capability(repos::READ.into()), Replay::Safe, skills::list)
+            .about(
+                "Lists the [skills](skills-and-memory.md) in the repositories' `.agents/skills`.",
+            ),
+        Verb::new(BIND_SKILLS, Need::Console, Replay::Safe, bind::bind)
+            .changing()
+            .about("Replaces the skills of all the console's named agents."),
+    ]
 }

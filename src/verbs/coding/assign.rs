@@ -11,7 +11,7 @@ use crate::{
     config::Confinement,
     journal::{Assignment, Plan, Work},
     runtimes::Runtime,
-    verbs::{Context, Restraints, invalid, start},
+    verbs::{Context, Restraints, agents::Order, invalid, start},
 };
 
 const MAX_RETRIES: u8 = 2;
@@ -39,6 +39,10 @@ pub async fn plan(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<Plan
         None => None,
     };
     let runtime = Runtime::find(config, spec.runtime.as_deref().unwrap_or_default())?;
+    let order = match spec.agent.clone() {
+        Some(agent) => Some(Order::new(context, agent).await?.encode()?),
+        None => None,
+    };
     let mut assignment = Assignment {
         runtime: runtime.name,
         system_prompt: spec.system_prompt.clone().unwrap_or_default(),
@@ -52,6 +56,7 @@ pub async fn plan(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<Plan
         is_briefed: false,
         retries: spec.retries,
         budget: spec.budget,
+        order,
     };
     let asked = spec.permission.unwrap_or(Permission::ReadOnly);
     let Restraints { permission, confinement, hidden } =
@@ -128,6 +133,12 @@ fn inherit(spec: &mut JobSpec, job: &Job, plan: &Plan) -> Result<(), Fault> {
             "a continuation cannot have more than its job's {}",
             plan.permission
         )));
+    }
+    let agent = earlier.order.as_ref().map(Order::decode).transpose()?.map(|order| order.agent);
+    spec.agent = spec.agent.take().or(agent.clone());
+    // Its session has one agent's memory in it.
+    if spec.agent.as_ref().map(|it| &it.name) != agent.as_ref().map(|it| &it.name) {
+        return Err(invalid("a continuation keeps the agent of its job"));
     }
     spec.repo.clone_from(&job.repo);
     spec.session =

@@ -4,10 +4,7 @@ pub mod transcripts;
 
 use std::process::Command;
 
-use ac_protocol::{
-    coding::{ApprovalKind, Decision, Limit, Report},
-    job::Permission,
-};
+use ac_protocol::coding::{ApprovalKind, Decision, Limit, Report};
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -218,15 +215,18 @@ impl Claude {
 
 impl Adapter for Claude {
     fn configure(&self, command: &mut Command) {
-        let Brief { directory, model, effort, session, .. } = &self.brief;
-        command.args(FLAGS).arg("--add-dir").arg(directory);
+        let Brief { directory, model, effort, session, annex, .. } = &self.brief;
+        command.args(FLAGS).arg("--add-dir").arg(directory).args(&annex.folders);
+        if let Some(plugin) = &annex.plugin {
+            command.arg("--plugin-dir").arg(plugin);
+        }
         for (flag, value) in [("model", model), ("effort", effort), ("resume", session)] {
             command.args(value.as_ref().map(|value| format!("--{flag}={value}")));
         }
         if session.is_some() {
             command.arg("--system-prompt-snapshot=off");
         }
-        if self.brief.is_on_its_honour() && self.brief.permission == Permission::ReadOnly {
+        if self.brief.may_only_read() {
             command.arg("--tools=Read,Glob,Grep");
         }
         if self.brief.is_offline {
