@@ -12,7 +12,7 @@ use crate::{
     config::{Capability, ConfigFile, Editor, Folders, POLICY_KEYS, Unconfined, describe},
     journal::audit::Audit,
     os,
-    sandbox::Boundary,
+    sandbox::{Boundary, real},
 };
 
 const KEYS_HELP: &str = "\
@@ -172,6 +172,9 @@ fn value_of(
 ) -> Result<toml_edit::Value> {
     let item: fn(String) -> Result<String> = match key {
         "allow" | "deny" | "repos" | "trusted_repos" => Ok,
+        "paths" if words.iter().all(|it| !it.starts_with('~')) => {
+            |path| Ok(real(&std::path::absolute(path)?).display().to_string())
+        }
         "paths" | "writable" | "hidden" => |path| {
             Ok(if path.starts_with('~') {
                 path

@@ -1,6 +1,6 @@
 //! `token`: the secrets that MCP clients hold, and what each may do.
 
-use std::{collections::BTreeSet, fs, num::NonZeroU32, path::PathBuf};
+use std::{collections::BTreeSet, num::NonZeroU32, path::PathBuf};
 
 use ac_protocol::Timestamp;
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -18,6 +18,7 @@ use crate::{
     doors::local::Ask,
     journal::{PairingKey, audit::Audit},
     os,
+    sandbox::real,
     verbs::{Reach, Registry, desks_of},
 };
 
@@ -113,7 +114,7 @@ impl Token {
         let (token, secret) = match self.action.unwrap_or(Action::List) {
             Action::Add { name, named, terms: asked } => {
                 let (name, config) = (name.or(named).unwrap_or_default(), config()?);
-                let allowed_paths = Reach::usual_paths(&config);
+                let allowed_paths = Reach::usual_paths(&config).iter().map(|it| real(it)).collect();
                 let mut terms = TokenTerms { allowed_paths, ..TokenTerms::default() };
                 asked.apply(&mut terms, &config)?;
                 let (token, secret) = config::Token::mint(name, terms);
@@ -188,11 +189,11 @@ async fn change(
     let detail = json!({ "token": token.name, "id": token.id, "terms": token.terms });
     Audit::of(&folders.state).record(event, detail);
     let revoked = Some(token.id.clone()).filter(|_| event == REVOKED);
-    if let Some(id) = &revoked {
-        // Most tokens never keep a plan or a snapshot.
-        let _ = fs::remove_dir_all(desks_of(&folders.state, &PairingKey::token(id)));
+    local::ask(folders, &Ask::TokensChanged { revoked: revoked.clone() }).await?;
+    if let Some(id) = revoked {
+        // Most tokens never keep anything.
+        let _ = os::files::remove_tree(&desks_of(&folders.state, &PairingKey::token(&id)));
     }
-    local::ask(folders, &Ask::TokensChanged { revoked }).await?;
     Ok(token)
 }
 
@@ -236,12 +237,14 @@ impl Terms {
             ensure!(!scopes.is_empty(), "--scopes needs a scope, or `all`");
             terms.scopes = if scopes == ["all"] { Vec::new() } else { known(scopes, config)? };
         }
-        for (asked, paths) in
-            [(self.paths, &mut terms.allowed_paths), (self.deny, &mut terms.denied_paths)]
-        {
-            if let Some(asked) = asked {
-                *paths = filled(asked).map(|it| path(it.trim())).collect::<Result<_>>()?;
-            }
+        let paths = |words| filled(words).map(|it| path(it.trim())).collect::<Result<Vec<_>>>();
+        if let Some(allowed) = self.paths {
+            terms.allowed_paths = paths(allowed)?.iter().map(|it| real(it)).collect();
+        }
+        if let Some(denied) = self.deny {
+            // Both, so that neither removing a link nor pointing it elsewhere lifts the denial.
+            let both = paths(denied)?.into_iter().flat_map(|it| [real(&it), it]);
+            terms.denied_paths = both.collect::<BTreeSet<_>>().into_iter().collect();
         }
         terms.shell = self.shell.unwrap_or(terms.shell);
         terms.read_only = self.read_only.unwrap_or(terms.read_only);
@@ -304,6 +307,8 @@ fn known(scopes: Vec<String>, config: &Config) -> Result<Vec<String>> {
     let is_known = |scope: &String| {
         verbs.iter().any(|verb| verb.scopes().any(|it| it == scope))
             || config.policy.check(scope).is_ok()
+            // The tool of an extension.
+            || scope.contains(':')
     };
     let Some(unknown) = scopes.iter().find(|scope| !is_known(scope)) else { return Ok(scopes) };
     let groups: BTreeSet<_> = verbs.iter().map(|verb| verb.family()).collect();

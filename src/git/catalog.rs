@@ -1,6 +1,5 @@
 use std::{
     collections::BTreeMap,
-    ffi::OsStr,
     fs,
     path::{Path, PathBuf},
     sync::LazyLock,
@@ -60,16 +59,6 @@ pub fn is_valid_name(name: &str) -> bool {
 /// Whether the folder has a `.git` entry: a folder in a clone, a file in a worktree.
 pub fn is_checkout(path: &Path) -> bool {
     path.join(".git").exists()
-}
-
-/// Whether some file system takes the name for `.git`.
-///
-/// NTFS drops a stream's name and final dots and spaces, and has short names. HFS+ skips joiners.
-pub fn is_git_name(name: &OsStr) -> bool {
-    let is_skipped = |c| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-    let name = name.to_string_lossy().replace(is_skipped, "");
-    let name = name.split(':').next().unwrap_or_default().trim_end_matches(['.', ' ']);
-    name.eq_ignore_ascii_case(".git") || name.eq_ignore_ascii_case("git~1")
 }
 
 fn children(root: &Path) -> std::io::Result<BTreeMap<String, PathBuf>> {

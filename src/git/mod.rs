@@ -3,13 +3,15 @@
 mod catalog;
 mod changes;
 mod exposure;
+mod own;
 mod run;
 mod state;
 mod worktree;
 
-pub use catalog::{Catalog, Repo, is_checkout, is_git_name, is_valid_name};
+pub use catalog::{Catalog, Repo, is_checkout, is_valid_name};
 pub use changes::HeldBack;
 pub use exposure::{Exposure, Guard};
+pub use own::{is_git_folder, is_git_name, is_gits};
 pub use run::{Git, GitError};
 pub use state::{State, forge_name};
 pub use worktree::Worth;

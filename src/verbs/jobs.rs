@@ -89,10 +89,9 @@ async fn approve(context: Context, input: ApproveInput) -> Result<Approved, Faul
 }
 
 async fn cancel(context: Context, JobRef { id, .. }: JobRef) -> Result<JobAnswer, Fault> {
-    let tombstone = context.claim.map(|claim| Claim {
-        key: ReceiptKey { id: id.clone(), ..claim.key },
-        digest: None,
-        ..claim
+    // Only a console chooses ids, so only its cancel can overtake the request that it is for.
+    let tombstone = context.claim.filter(|claim| claim.key.pairing.has_grants()).map(|claim| {
+        Claim { key: ReceiptKey { id: id.clone(), ..claim.key }, digest: None, ..claim }
     });
     context.jobs.cancel(context.scope, id, tombstone).await.map(JobAnswer::new)
 }

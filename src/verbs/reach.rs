@@ -131,10 +131,12 @@ impl Reach {
     fn of(context: &Context) -> Result<Self, Fault> {
         let all_real = |paths: &[PathBuf]| paths.iter().map(|path| real(path)).collect::<Vec<_>>();
         let (config, terms) = (&context.config, context.token.as_ref().map(|token| &token.terms));
-        let allowed = match (terms.map(|it| all_real(&it.allowed_paths)), config.policy.paths()) {
-            (Some(own), Some(ceiling)) => common(&own, &all_real(&ceiling)),
+        // A token's paths were real when they were given, so a link in one has been put there since.
+        let own = terms.map(|it| it.allowed_paths.iter().filter(|root| real(root) == **root));
+        let allowed = match (own.map(|it| it.cloned().collect::<Vec<_>>()), config.policy.paths()) {
+            (Some(own), Some(ceiling)) => common(&own, &firm(&ceiling)),
             (Some(own), None) => own,
-            (None, _) => all_real(&Self::usual_paths(config)),
+            (None, _) => firm(&Self::usual_paths(config)),
         };
         let renounced = Renounced::FORMAT
             .load::<Renounced>(&context.desk().join(Renounced::FILE))
@@ -205,6 +207,18 @@ fn is_within(path: &Path, folder: &Path) -> bool {
         Platform::Linux => path.starts_with(folder),
         _ => lower(path).starts_with(lower(folder)),
     }
+}
+
+/// Where the roots really are, less any that goes through a link which a caller could have made.
+fn firm(roots: &[PathBuf]) -> Vec<PathBuf> {
+    let reals: Vec<_> = roots.iter().map(|root| real(root)).collect();
+    let is_in_a_root = |link: &Path| {
+        link.parent().map(real).is_some_and(|at| reals.iter().any(|root| at.starts_with(root)))
+    };
+    let is_firm = |(root, real): &(&PathBuf, &PathBuf)| {
+        root == real || !root.ancestors().any(|it| it.is_symlink() && is_in_a_root(it))
+    };
+    roots.iter().zip(&reals).filter(is_firm).map(|(_, real)| real.clone()).collect()
 }
 
 /// The folders that are inside both lists.

@@ -1,6 +1,9 @@
 //! `repos.*`: listing checkouts, reading their state, and fast-forwarding them.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use ac_protocol::{ErrorCode, Fault};
 use futures_util::{StreamExt, stream};
@@ -9,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Context, KeyedLocks, Need, NoInput, Replay, Verb, reach::Reach};
 use crate::{
-    config::describe,
+    config::{describe, tools_capability},
     git::{Catalog, Git, GitError, Guard, Repo, State},
     jobs,
     journal::blocking,
@@ -148,7 +151,7 @@ async fn list(context: Context, _: NoInput) -> Result<Listing, Fault> {
 
 async fn status(context: Context, input: StatusInput) -> Result<Status, Fault> {
     let repo = resolve(&context, &input.name).await?;
-    let guard = guard(&context, &repo, false)?;
+    let guard = guard(&context, &repo.path, false).await?;
     let (state, identity) =
         tokio::join!(Git::new(&repo.path, guard.as_ref()).state(), identify(repo.clone()));
     Ok(Status { identity, state: state.map_err(git_fault)? })
@@ -161,7 +164,7 @@ async fn pull(
 ) -> Result<Pulled, Fault> {
     let repo = resolve(&context, &input.name).await?;
     let _turn = pulls.lock(repo.path.clone()).await;
-    let guard = guard(&context, &repo, true)?;
+    let guard = guard(&context, &repo.path, true).await?;
     let git = Git::new(&repo.path, guard.as_ref());
     let mut state = State::default();
     let (status, reason, detail) = match fast_forward(git, input.dry_run, &mut state).await {
@@ -248,8 +251,25 @@ async fn identify(Repo { name, path }: Repo) -> Identity {
     }
 }
 
-fn guard(context: &Context, repo: &Repo, writes: bool) -> Result<Option<Guard>, Fault> {
-    jobs::guard(&context.config, context.standing.folders(), &repo.path, writes)
+/// What git needs around it in a checkout that a caller may have been able to write.
+pub async fn guard(
+    context: &Context,
+    checkout: &Path,
+    writes: bool,
+) -> Result<Option<Guard>, Fault> {
+    let guard = jobs::guard(&context.config, context.standing.folders(), checkout, writes)?;
+    let is_on = |group| context.config.policy.check(&tools_capability(group)).is_ok();
+    if guard.is_none()
+        && ["filesystem", "git"].into_iter().any(is_on)
+        && let Some(key) = Git::new(checkout, None).setting_that_leans_on_tree().await
+    {
+        let message = format!(
+            "this repository's setting {key} could have git run a file that the toolbox can write; \
+             use the `git` tool, or move the setting to the global config"
+        );
+        return Err(Fault::new(ErrorCode::Policy, message));
+    }
+    Ok(guard)
 }
 
 pub fn git_fault(error: GitError) -> Fault {

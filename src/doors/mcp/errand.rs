@@ -78,6 +78,11 @@ impl Runner for Attendant {
             Errand::Call { id, tool, arguments } => {
                 let (verb, arguments) = (gate.verbs().get(&tool)?, Value::Object(arguments));
                 schema::check_arguments(&verb, &arguments)?;
+                if let Some(defer) = verb.defer {
+                    let later = defer(arguments.to_string().as_bytes())?;
+                    let input = serde_json::from_slice(&later.body).map_err(internal)?;
+                    schema::check_arguments(&*gate.verbs().get(&later.verb)?, &input)?;
+                }
                 self.call(id, &verb.name, arguments).await
             }
             Errand::Abandon { id } => {

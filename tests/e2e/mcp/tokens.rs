@@ -152,3 +152,43 @@ fn mistakes_at_the_command_line_are_named() {
     }
     assert_eq!(read(world.agent.state().join("tokens.json")), before);
 }
+
+#[test]
+fn a_link_can_neither_widen_a_token_s_paths_nor_lift_its_denial() {
+    let world = machine("");
+    let secret = world.agent.write("outside/secret", "x");
+    let key = world.agent.write("work/real/key", "x");
+    let link = |target, name| {
+        std::os::unix::fs::symlink(world.agent.path(target), world.agent.path(name)).unwrap()
+    };
+    link("work/real", "work/current");
+    let (client, _) = client(&world, "chat", &["--paths", "work/app", "--deny", "work/current"]);
+    link("outside", "work/app");
+    std::fs::remove_file(world.agent.path("work/current")).unwrap();
+    client.call("read_file", json!({ "path": secret })).fails("outside the allowed paths");
+    client.call("read_file", json!({ "path": key })).fails("denied");
+
+    world.agent.configure(
+        "policy.allow = ['agent.tools.filesystem']\npolicy.paths = ['~/work', '~/work/app']",
+    );
+    world.console.cli(&["grant", "box", "agent.tools.filesystem"]).ok();
+    assert_eq!(world.call("read_file", note(&world))["ok"], true);
+    assert_eq!(world.call("read_file", json!({ "path": secret }))["code"], "policy");
+}
+
+#[test]
+fn writing_files_is_no_way_to_have_git_run_one() {
+    let world = machine("");
+    let set_up = "git init -q repos/app; cd repos/app; git config filter.x.clean ./clean.sh";
+    world.agent.home.start(world.agent.program("sh").args(["-ec", set_up])).finish().ok();
+    let (client, _) = client(&world, "chat", &["--paths", "repos/app"]);
+    client.call("repos_status", json!({ "name": "app" })).fails("filter.x.clean");
+
+    let write = |name: &str| {
+        client.call("write_file", json!({ "path": format!("~/work/bare/{name}"), "content": "" }))
+    };
+    for name in ["config", "objects/x", "refs/x"] {
+        write(name).ok();
+    }
+    write("HEAD").fails("bare repository");
+}

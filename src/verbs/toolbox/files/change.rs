@@ -12,7 +12,7 @@ use tokio::{runtime::Handle, sync::OwnedMutexGuard};
 
 use super::open::{if_present, require_plain};
 use crate::{
-    git::is_git_name,
+    git::{is_git_name, is_gits},
     os,
     verbs::{
         Context, KeyedLocks, Reach,
@@ -25,9 +25,7 @@ pub fn permit(context: &Context, text: &str, path: &Path) -> Result<(), Fault> {
     let why = if context.config.policy.ceiling() == Permission::ReadOnly {
         "this machine's policy is read_only, so no tool changes a file; its owner can raise \
          `policy.max_permission`"
-    } else if Path::new(text).iter().chain(path).any(is_git_name)
-        || path.ancestors().any(is_git_folder)
-    {
+    } else if Path::new(text).iter().any(is_git_name) || is_gits(path) {
         "no tool changes `.git` or a bare repository, since git runs what its settings name; use \
          the `git` tool"
     } else {
@@ -72,9 +70,4 @@ pub fn replace(spot: &Spot, content: &[u8], mode: Option<u32>) -> io::Result<()>
     }
     let mode = mode.or(old.as_ref().map(os::files::mode));
     os::files::replace_in(&spot.parent, &spot.name, content, mode, old.as_ref())
-}
-
-/// A `.git` file or link can lead to a folder of any name.
-pub fn is_git_folder(path: &Path) -> bool {
-    path.join("HEAD").is_file() && path.join("objects").is_dir() && path.join("refs").is_dir()
 }

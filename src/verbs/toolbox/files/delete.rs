@@ -14,7 +14,7 @@ use super::{
     walk::{MAX_DEPTH, MAX_DURATION},
 };
 use crate::{
-    git::is_git_name,
+    git::{is_git_folder, is_git_name},
     os,
     sandbox::real,
     verbs::{
@@ -83,7 +83,7 @@ impl Survey<'_> {
                  {MAX_DURATION:?} of checking; delete the folder in parts"
             );
             return Err(Fault::new(ErrorCode::TooLarge, message));
-        } else if is_git_name(name) || kind.is_dir() && change::is_git_folder(path) {
+        } else if is_git_name(name) || kind.is_dir() && is_git_folder(path, None) {
             return Err(refusal("it holds `.git` or a bare repository"));
         } else if kind.is_symlink() && self.bars_through(path) {
             return Err(refusal("it is or holds a link to a path that is denied or hidden"));

@@ -20,10 +20,10 @@ use super::{
 use crate::{
     config::describe,
     git::{Git, State, is_checkout},
-    jobs,
     verbs::{
         Context, Reach, Replay, Verb,
         reach::{failure, open_folder},
+        repos,
         toolbox::tool,
     },
 };
@@ -174,16 +174,14 @@ fn analyze(_: &Context, reach: &Reach, input: PathInput) -> Result<Analysis, Fau
 }
 
 async fn check_health(context: Context, input: PathInput) -> Result<Health, Fault> {
-    let own = context.clone();
-    let (Census { root, files, cut }, checkout) = Reach::with(&context, move |reach| {
+    let (Census { root, files, cut }, has_git) = Reach::with(&context, move |reach| {
         let census = Census::take(reach, &input.path)?;
         let root = &census.root;
-        let guard = || jobs::guard(&own.config, own.standing.folders(), root, false);
         let has_git = is_checkout(root) && reach.allows(&root.join(".git"));
-        let checkout = has_git.then(guard).transpose()?;
-        Ok((census, checkout))
+        Ok((census, has_git))
     })
     .await?;
+    let checkout = if has_git { Some(repos::guard(&context, &root, false).await?) } else { None };
     let git = match checkout {
         Some(guard) => Git::new(&root, guard.as_ref()).state().await.map_err(|it| describe(&it)),
         None => Err("this is not the top of a checkout".into()),

@@ -10,7 +10,7 @@ mod run;
 mod settings;
 mod table;
 
-pub(super) use checkout::is_in_git_folder;
+use self::checkout::is_in_git_folder;
 
 use std::{
     path::{Path, PathBuf},

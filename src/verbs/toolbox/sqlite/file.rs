@@ -16,12 +16,10 @@ use rusqlite::{Connection, OpenFlags};
 
 use super::{budget::scratch_folder, statement::SqlError};
 use crate::{
+    git::is_gits,
     os::{self, confine::Rules},
     sandbox::real,
-    verbs::{
-        reach::{Reach, Spot, failure, open_folder},
-        toolbox::git::is_in_git_folder,
-    },
+    verbs::reach::{Reach, Spot, failure, open_folder},
 };
 
 /// The database, and what SQLite keeps beside it.
@@ -41,8 +39,8 @@ pub enum Access {
 impl Database {
     pub fn find(reach: &Reach, text: &str) -> Result<Self, Fault> {
         let path = reach.resolve_entry(text)?;
-        if is_in_git_folder(&path) {
-            return Err(refusal(&path, "is inside a .git folder"));
+        if is_gits(&path) {
+            return Err(refusal(&path, "is inside a .git folder or a bare repository"));
         }
         let database = Self(Spot::open(path.clone()).map_err(failure("open", &path))?);
         for suffix in SUFFIXES {
