@@ -9,7 +9,7 @@ use crate::{
 };
 
 const MAX_AGENTS: u32 = 100;
-/// It names a folder on each machine.
+/// It stands in menus and tables.
 const MAX_AGENT_NAME_BYTES: usize = 64;
 const MAX_MODEL_BYTES: usize = 200;
 /// A runtime may get it as one argument, and Linux allows those 128 KiB.

@@ -174,12 +174,12 @@ impl Db<'_> {
         .map(drop)
     }
 
-    /// A continuation has the agent of the job that it continues, unless it names one.
+    /// A continuation has the agent of the job that it continues, if both are one plugin's.
     pub(super) fn set_agent(self, job: &Id, spec: &JobSpec) -> Result<()> {
         let named = spec.agent.as_ref().map(|agent| agent.name.as_str());
         let earlier = spec.continues.as_ref().map(Id::as_str);
         if named.or(earlier).is_some() {
-            let sql = "UPDATE jobs SET agent = coalesce(?, (SELECT agent FROM jobs WHERE id = ?)) WHERE id = ?";
+            let sql = "UPDATE jobs SET agent = coalesce(?, (SELECT agent FROM jobs AS earlier WHERE id = ? AND plugin = jobs.plugin)) WHERE id = ?";
             self.execute(sql, (named, earlier, job.as_str()))?;
         }
         Ok(())

@@ -174,6 +174,11 @@ fn a_real_machine_lists_and_links_skills_and_drops_one_that_was_unbound_while_it
     let run = ["run", "box", "--id", "j", "--agent", "rev", "--prompt", "do: say hello"];
     assert_eq!(console.cli(&run).ok().out(), "hello\n");
     assert_eq!(world.job("j")["agent"], "rev");
+    cli(console, "grant box agent.exec.fake --plugin ci").ok();
+    let borrowed = json!({ "verb": "jobs.start", "body": { "continues": "j", "runtime": "fake", "prompt": "do: true" } });
+    let reply =
+        Holder::new(console, "ci --plugin ci").post("machines/box/requests?holdMs=20000", borrowed);
+    assert_eq!(reply.json()["answer"]["code"], "not_found");
 
     world.agent.kill();
     await_presence(console, "box", false);
