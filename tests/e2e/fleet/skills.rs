@@ -6,7 +6,7 @@ use super::{
     Holder, await_presence, cli, column,
     played::{Played, input},
 };
-use crate::support::{Agent, Console, World, assert_has, wait_until};
+use crate::support::{Agent, Console, World, assert_has, files, wait_until};
 
 fn with_agent() -> (Console, Played) {
     let console = Console::new(&[]);
@@ -158,11 +158,8 @@ fn a_real_machine_lists_and_links_skills_and_drops_one_that_was_unbound_while_it
     agent.start();
     await_presence(&console, "box", true);
     let mut world = World { agent, console };
-    let is_linked = |agent: &Agent| {
-        let mut find = agent.program("find");
-        find.arg(agent.path("")).args(["-type", "l", "-name", "lint"]);
-        !agent.home.start(&mut find).finish().ok().out().is_empty()
-    };
+    let is_linked =
+        |agent: &Agent| files(&agent.state()).iter().any(|it| it.ends_with("skills/lint/SKILL.md"));
     let console = &world.console;
     cli(console, "agent add rev --runtime fake").ok();
     cli(console, "agent bind rev box app/lint app/gone").ok();
