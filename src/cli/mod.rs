@@ -12,6 +12,7 @@ mod console;
 mod doctor;
 mod drain;
 mod environment;
+mod extension;
 mod install;
 mod jobs;
 mod legacy_pair;
@@ -117,6 +118,8 @@ enum Command {
     Url(In<mcp::Url>),
     /// Serve MCP on standard input and output, for a client that starts its own servers
     Mcp(In<mcp::Mcp>),
+    /// Turn MCP servers into verbs of this machine
+    Extension(Box<In<extension::Extension>>),
     /// Search, read and add to a named agent's memory
     Memory(Box<In<memory::Memory>>),
     /// Show, export and import agent.toml
@@ -252,6 +255,7 @@ impl Command {
                 let In { args, folders } = *it;
                 args.run(|| Ok(in_use(folders)?)).await?
             }
+            Self::Extension(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Config(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Audit(it) => return it.args.run(&in_use(it.folders)?).await,
             Self::PublishAdopt(it) => publish::adopt(&at(it.folders)?, it.args)?,

@@ -5,6 +5,7 @@ use std::{
 };
 
 use ac_protocol::job::Permission;
+use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use toml_edit::{Array, Document, DocumentMut, Item, TableLike, Value};
 
@@ -257,11 +258,16 @@ fn parse(path: &Path, text: &str) -> Result<Config, ConfigError> {
             advice,
         });
     }
-    let mut config: Config = toml_edit::de::from_str(text)
-        .map_err(|error| invalid(path, text, error.span(), error.message()))?;
+    let mut config: Config = parse_toml(path, text)?;
     config.apply_environment()?;
     config.policy.runtimes = config.runtimes.keys().map(|name| exec_capability(name)).collect();
     Ok(config)
+}
+
+/// `path` is for the error, which also names the line.
+pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, ConfigError> {
+    toml_edit::de::from_str(text)
+        .map_err(|error| invalid(path, text, error.span(), error.message()))
 }
 
 fn invalid(

@@ -292,7 +292,7 @@ pub(super) fn positive_duration<'de, D: Deserializer<'de>>(
     Ok(duration)
 }
 
-pub(super) fn optional_duration<'de, D: Deserializer<'de>>(
+pub fn optional_duration<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<Duration>, D::Error> {
     positive_duration(deserializer).map(Some)

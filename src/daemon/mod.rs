@@ -72,7 +72,13 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     let policy_changes = audit_policy(config.subscribe(), Audit::of(&folders.state));
     let standing = Standing::new(&folders, is_service);
     standing.report_started().await;
-    let gate = Arc::new(Gate::new(journal.clone(), jobs.clone(), config.clone(), standing.clone()));
+    let gate = Arc::new(Gate::new(
+        journal.clone(),
+        jobs.clone(),
+        config.clone(),
+        standing.clone(),
+        extensions.clone(),
+    ));
     let examining = tokio::spawn(gate.runtimes().clone().follow(config.clone()));
     let scheduling = scheduler::run(gate.clone(), journal.clone(), jobs.clone());
     let house = House {
@@ -115,6 +121,8 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     detecting.abort();
     examining.abort();
     gate.finish(STOP_PATIENCE).await;
+    // Any that is left is told to stop by the end of this process.
+    let _ = tokio::time::timeout(STOP_PATIENCE, extensions.shut()).await;
     if let Ok(Ok(load)) = tokio::time::timeout(STOP_PATIENCE, jobs.load()).await {
         tracing::info!(
             "stopped; {} running jobs go on, and {} stay queued",

@@ -45,6 +45,7 @@ pub enum Ask {
     TokensChanged {
         revoked: Option<Id>,
     },
+    ExtensionsChanged,
     /// From `ac-agent mcp`.
     Errand {
         token: Option<Id>,
@@ -173,6 +174,10 @@ async fn answer(
             // The owner is about to be told the port.
             let (mut port, is_wanted) = (doors.mcp.clone(), *doors.site.mcp.has_tokens().borrow());
             let _ = port.wait_for(|it| is_wanted == (*it != ListenerStatus::default())).await;
+            status(house, doors).await
+        }
+        Ask::ExtensionsChanged => {
+            house.gate.extensions().load(house.gate.verbs());
             status(house, doors).await
         }
         Ask::Errand { token, errand } => tokio::select! {

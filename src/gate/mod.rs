@@ -36,7 +36,7 @@ use crate::{
     os,
     runtimes::Inventory,
     service::Standing,
-    verbs::{Call, Context, Deferred, KeyedLocks, Need, Registry, Replay, Verb},
+    verbs::{Call, Context, Deferred, Extensions, KeyedLocks, Need, Registry, Replay, Verb},
 };
 
 /// Verbs with side effects outlive the connection that asked, so they have a limit of their own.
@@ -51,6 +51,7 @@ pub struct Gate {
     config: Arc<ConfigFile>,
     standing: Standing,
     runtimes: Inventory,
+    extensions: Extensions,
     /// A resend waits here for the first copy, and then finds its receipt.
     requests: KeyedLocks<ReceiptKey>,
     /// Keeps jobs in the order that they arrived.
@@ -68,9 +69,18 @@ pub struct Reply {
 }
 
 impl Gate {
-    pub fn new(journal: Journal, jobs: Jobs, config: Arc<ConfigFile>, standing: Standing) -> Self {
+    pub fn new(
+        journal: Journal,
+        jobs: Jobs,
+        config: Arc<ConfigFile>,
+        standing: Standing,
+        extensions: Extensions,
+    ) -> Self {
+        let verbs = Registry::built_in();
+        extensions.load(&verbs);
         Self {
-            verbs: Registry::built_in(),
+            verbs,
+            extensions,
             runtimes: Inventory::new(journal.dir()),
             journal,
             jobs,
@@ -190,8 +200,9 @@ impl Gate {
             .await
     }
 
-    /// Drops the schedules and the queued jobs of a pairing that is no more. Running jobs go on.
+    /// Drops the schedules, conversations and queued jobs of a pairing that is no more. Running jobs go on.
     pub async fn dismiss(&self, pairing: PairingKey) -> Result<(), Fault> {
+        self.extensions.dismiss(&pairing);
         let (scope, key) = (Scope::of(&pairing), pairing.clone());
         self.journal.write_schedules(Durability::Synced, move |db| db.drop_schedules(&key)).await?;
         for id in self.journal.read(move |db| db.unsettled_jobs(&pairing)).await? {
@@ -204,6 +215,10 @@ impl Gate {
 
     pub fn verbs(&self) -> &Registry {
         &self.verbs
+    }
+
+    pub fn extensions(&self) -> &Extensions {
+        &self.extensions
     }
 
     pub fn runtimes(&self) -> &Inventory {
@@ -354,6 +369,7 @@ impl Gate {
             jobs: self.jobs.clone(),
             standing: self.standing.clone(),
             runtimes: self.runtimes.clone(),
+            extensions: self.extensions.clone(),
             scope,
             claim,
             token: None,

@@ -25,7 +25,7 @@ pub fn check(
     };
     let machine = match origin {
         Origin::Link(machine) => machine,
-        Origin::Http => return Err(refuse("neither the legacy API nor MCP can carry a signature")),
+        Origin::Http => return Err(refuse("the legacy API and MCP cannot carry a signature")),
         Origin::Local | Origin::Schedule { is_owners: true, .. } => return Ok(None),
         Origin::Schedule { signer, .. } => {
             let signer = signer.clone().filter(|key| policy.trusts_key(key));

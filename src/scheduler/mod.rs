@@ -4,6 +4,7 @@
 //! sends the request, and records the outcome. A crash in between sends the same request again, and
 //! the request's receipt keeps that from starting a second job.
 
+mod declared;
 mod request;
 
 use std::{sync::Arc, time::Duration};
@@ -40,8 +41,13 @@ struct Wait {
     jobs: Vec<JobHandle>,
 }
 
-/// Fires the journal's schedules, and never ends.
+/// Fires the journal's schedules, among them those that extensions declare, and never ends.
 pub async fn run(gate: Arc<Gate>, journal: Journal, jobs: Jobs) {
+    let declaring = declared::run(gate.clone(), journal.clone(), jobs.clone());
+    tokio::join!(declaring, fire_when_due(gate, journal, jobs));
+}
+
+async fn fire_when_due(gate: Arc<Gate>, journal: Journal, jobs: Jobs) {
     let (mut changes, mut pairings) = (journal.schedule_changes(), jobs.live_pairing());
     let scheduler = Scheduler { gate, journal, jobs };
     loop {

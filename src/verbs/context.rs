@@ -6,7 +6,7 @@ use std::{
 use ac_protocol::{Fault, job::Permission};
 use sha2::{Digest, Sha256};
 
-use super::reach::Reach;
+use super::{Extensions, reach::Reach};
 use crate::{
     config::{Config, Confinement, Token},
     jobs::{self, Jobs},
@@ -25,6 +25,7 @@ pub struct Context {
     pub jobs: Jobs,
     pub standing: Standing,
     pub runtimes: Inventory,
+    pub extensions: Extensions,
     pub scope: Scope,
     /// `None` when the machine's owner asks.
     pub claim: Option<Claim>,
@@ -74,10 +75,14 @@ impl Restraints {
 
 /// Where the [desks](Context::desk) of a pairing's plugins are.
 pub fn desks_of(state: &Path, pairing: &PairingKey) -> PathBuf {
-    state.join("desks").join(file_name(&pairing.to_string()))
+    desks(state).join(file_name(&pairing.to_string()))
+}
+
+pub fn desks(state: &Path) -> PathBuf {
+    state.join("desks")
 }
 
 /// An id can hold a colon, and can differ from another only in case.
-fn file_name(id: &str) -> String {
+pub fn file_name(id: &str) -> String {
     hex::encode(&Sha256::digest(id)[..12])
 }

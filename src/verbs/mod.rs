@@ -34,25 +34,30 @@ pub use verb::{Call, Deferred, Need, Replay, Verb, invalid, parse, success, too_
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, PoisonError, RwLock, RwLockReadGuard},
+    sync::Arc,
 };
 
 use ac_protocol::{ErrorCode, Fault};
+use tokio::sync::watch;
 
-use self::{context::Restraints, verb::NoInput};
+use self::{
+    context::{Restraints, desks},
+    verb::NoInput,
+};
 
 /// The verbs that this agent has.
-#[derive(Default)]
-pub struct Registry(RwLock<BTreeMap<String, Arc<Verb>>>);
+pub struct Registry(watch::Sender<Verbs>);
+
+type Verbs = BTreeMap<String, Arc<Verb>>;
 
 impl Registry {
     pub fn built_in() -> Self {
-        let registry = Self::default();
         let families = [
             agents::verbs(),
             claude::verbs(),
             coding::verbs(),
             desktop::verbs(),
+            extensions::verbs(),
             gh::verbs(),
             jobs::verbs(),
             machine::verbs(),
@@ -65,23 +70,20 @@ impl Registry {
             start::verbs(),
             toolbox::verbs(),
         ];
-        for verb in families.into_iter().flatten() {
-            registry.add(verb).expect("built-in verbs have distinct names");
-        }
-        registry
+        Self(watch::Sender::new(families.into_iter().flatten().map(by_name).collect()))
     }
 
-    /// Adds a verb, at any time, unless its name is taken.
-    pub fn add(&self, verb: Verb) -> Result<(), Fault> {
-        let mut verbs = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        if verbs.values().any(|it| it.name == verb.name || it.tool == verb.tool) {
-            return Err(Fault::new(
-                ErrorCode::Conflict,
-                format!("there is already a verb {}", verb.name),
-            ));
-        }
-        verbs.insert(verb.name.clone(), Arc::new(verb));
-        Ok(())
+    /// Puts these in the place of all that extensions have added, in one step.
+    pub fn replace_added(&self, added: impl Iterator<Item = Verb>) {
+        self.0.send_modify(|verbs| {
+            verbs.retain(|_, verb| !verb.is_added());
+            verbs.extend(added.map(by_name));
+        });
+    }
+
+    /// Tells of each change.
+    pub fn subscribe(&self) -> watch::Receiver<Verbs> {
+        self.0.subscribe()
     }
 
     /// Finds a verb by its name, or else by its tool's.
@@ -112,8 +114,8 @@ impl Registry {
         )
     }
 
-    fn verbs(&self) -> RwLockReadGuard<'_, BTreeMap<String, Arc<Verb>>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    fn verbs(&self) -> watch::Ref<'_, Verbs> {
+        self.0.borrow()
     }
 }
 
@@ -123,4 +125,8 @@ pub fn no_such_verb() -> Fault {
 
 fn sorted<'a>(names: impl Iterator<Item = &'a String>) -> Vec<String> {
     names.cloned().collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+fn by_name(verb: Verb) -> (String, Arc<Verb>) {
+    (verb.name.clone(), verb.into())
 }

@@ -43,8 +43,10 @@ pub fn as_markdown(verbs: &Registry) -> String {
     lines.extend(verbs.iter().map(|verb| summary(verb)));
     for verb in &verbs {
         lines.push(format!("\n## {}\n\n{}", verb.name, verb.about));
-        for (title, schema) in [("Input", verb.input_schema), ("Output", verb.output_schema)] {
-            let rows = fields("", schema().as_value());
+        for (title, schema) in
+            [("Input", (verb.input_schema)()), ("Output", (verb.output_schema)())]
+        {
+            let rows = fields("", schema.as_value());
             if !rows.is_empty() {
                 lines.push(format!("\n| {title} | Type | Meaning |\n| --- | --- | --- |"));
                 lines.extend(rows);
@@ -61,6 +63,7 @@ fn summary(verb: &Verb) -> String {
         Need::OwnJobs => "nothing".into(),
         Need::Owner => "the machine's owner".into(),
         Need::Console => "the console itself".into(),
+        Need::ByInput { .. } if verb.family() == "extensions" => "`agent.extension.<name>`".into(),
         Need::ByInput { .. } => {
             "`agent.exec.<runtime>` or `agent.exec.command`, as the input says".into()
         }

@@ -25,7 +25,7 @@ pub struct Verb {
     pub replay: Replay,
     pub route: Option<Route>,
     pub max_input: usize,
-    pub input_schema: fn() -> Schema,
+    pub input_schema: Box<dyn Fn() -> Schema + Send + Sync>,
     pub output_schema: fn() -> Schema,
     /// Under [`Replay::Job`], the answer to a resend.
     pub restate: fn(Job) -> Result<Blob, Fault>,
@@ -120,7 +120,7 @@ impl Verb {
             replay,
             route: None,
             max_input: DEFAULT_MAX_INPUT,
-            input_schema: input_schema::<Input>,
+            input_schema: Box::new(input_schema::<Input> as fn() -> Schema),
             output_schema: output_schema::<Output>,
             conclude: None,
             defer: None,
@@ -175,8 +175,14 @@ impl Verb {
         Self { is_steering: true, ..self }
     }
 
+    /// Whether an extension has added it.
+    pub fn is_added(&self) -> bool {
+        self.name.contains(':')
+    }
+
+    /// An extension can have the name of a group, whose scope must not then take it in.
     pub fn family(&self) -> &str {
-        self.name.split('.').next().unwrap_or_default()
+        if self.is_added() { "extensions" } else { self.name.split('.').next().unwrap_or_default() }
     }
 
     /// The words by which a token's scopes can name it.

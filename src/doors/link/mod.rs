@@ -148,7 +148,11 @@ impl Dialling {
     /// Returns `Ok` only when the pairing has changed. With no live pairing it waits for ever.
     async fn attempt(&mut self) -> Result<(), LinkError> {
         let pairing = Pairing::load(&self.folders, &self.house.journal).await?;
+        let former = self.house.jobs.live_pairing().borrow().clone();
         self.house.jobs.set_live_pairing(pairing.live_key());
+        if let Some(former) = former.filter(|former| Some(former) != pairing.live_key().as_ref()) {
+            self.house.gate.extensions().dismiss(&former);
+        }
         self.status.send_modify(|status| status.begin(&pairing));
         let Pairing::Live(credential) = pairing else {
             tracing::warn!("{}", self.status.borrow().advice.as_deref().unwrap_or_default());

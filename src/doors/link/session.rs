@@ -86,7 +86,8 @@ impl Session<'_> {
         let mut liveness = Liveness::new(heartbeat, Instant::now(), SystemTime::now());
         let (mut settings, mut standing) =
             (self.house.config.subscribe(), self.house.standing.subscribe());
-        let mut runtimes = self.house.gate.runtimes().subscribe();
+        let (mut runtimes, mut verbs) =
+            (self.house.gate.runtimes().subscribe(), self.house.gate.verbs().subscribe());
         // Before the listing, so that no job falls between the two.
         let mut admissions = self.house.jobs.admissions();
         self.house.standing.report_arrived().await;
@@ -118,6 +119,7 @@ impl Session<'_> {
                 frame = self.relays.next() => self.outbox.push(frame),
                 Ok(()) = settings.changed() => self.renew_offer(),
                 Ok(()) = standing.changed() => self.renew_offer(),
+                Ok(()) = verbs.changed() => self.renew_offer(),
                 Ok(()) = runtimes.changed() => self.renew_offer(),
                 () = sleep_until(liveness.timer()) => {
                     liveness.on_timer(Instant::now(), SystemTime::now())?;

@@ -46,7 +46,13 @@ async fn after_hours_of_refusals_the_link_is_up_within_one_backoff_step() {
     .await
     .unwrap();
     let standing = Standing::new(&folders, false);
-    let gate = Arc::new(Gate::new(journal.clone(), jobs.clone(), config.clone(), standing.clone()));
+    let gate = Arc::new(Gate::new(
+        journal.clone(),
+        jobs.clone(),
+        config.clone(),
+        standing.clone(),
+        Extensions::open(&folders),
+    ));
     let (house, link) = (
         House {
             gate,

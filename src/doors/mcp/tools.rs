@@ -15,6 +15,7 @@ use rmcp::{
     },
     service::{NotificationContext, RequestContext},
 };
+use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokio::sync::Semaphore;
 
@@ -101,8 +102,14 @@ impl<R: Runner> ServerHandler for Tools<R> {
 }
 
 /// One block of text: the answer's `text` as it is, and then its other fields as JSON.
+/// An extension's answer is in MCP's form already.
 fn render(mut answer: Map<String, Value>) -> CallToolResult {
     answer.shift_remove("ok");
+    if let Some(content) = answer.get("content").and_then(|it| Vec::deserialize(it).ok()) {
+        let mut result = CallToolResult::success(content);
+        result.structured_content = answer.shift_remove("structuredContent");
+        return result;
+    }
     let has_failed = answer.get("exitCode").is_some_and(|code| *code != 0);
     let mut text = answer.get("text").and_then(Value::as_str).map(String::from);
     if text.is_some() {

@@ -1,15 +1,45 @@
-//! Extensions.
+//! Extensions: stdio MCP servers whose tools become verbs. `docs/extensions.md` is their manual.
 
-use std::time::Duration;
+mod extension;
+mod launch;
+pub mod manifest;
+mod package;
+mod proposals;
+mod server;
+mod shelf;
+mod tools;
+mod upkeep;
+mod yard;
 
-use ac_protocol::Fault;
+pub use extension::{Extension, capability};
+pub use package::Package;
+pub use proposals::Proposal;
+pub use shelf::Shelf;
+pub use upkeep::{FIRE, verbs};
+
+use std::{sync::Arc, time::Duration};
+
+use ac_protocol::{ErrorCode, Fault};
+use futures_util::future::join_all;
 use serde_json::{Map, Value};
+use tokio::sync::watch;
 
-use crate::config::{Config, Folders};
+use self::yard::Yard;
+use super::{Registry, desks_of};
+use crate::{
+    config::{Config, Folders},
+    journal::PairingKey,
+};
 
+/// The daemon's enabled extensions.
 #[derive(Clone)]
-pub struct Extensions;
+pub struct Extensions {
+    shelf: Arc<Shelf>,
+    yard: Arc<Yard>,
+    enabled: watch::Sender<Vec<Arc<Extension>>>,
+}
 
+/// A tool that the agent itself calls around a named agent's job.
 #[derive(Debug, Clone, Copy)]
 pub enum Hook {
     Recall,
@@ -17,19 +47,83 @@ pub enum Hook {
 }
 
 impl Extensions {
-    pub fn open(_folders: &Folders) -> Self {
-        Self
+    /// It has none until it is [loaded](Self::load).
+    pub fn open(folders: &Folders) -> Self {
+        let yard = Arc::new(Yard::new(&folders.state));
+        let sweeping = yard.clone();
+        tokio::spawn(async move { sweeping.sweep_leftovers().await });
+        Self { shelf: Shelf::of(folders).into(), yard, enabled: watch::Sender::default() }
+    }
+
+    /// Takes up what the owner has enabled, and puts its verbs in the place of the earlier ones.
+    pub fn load(&self, registry: &Registry) {
+        let loaded = self.shelf.enabled().into_iter().filter_map(|loaded| {
+            loaded.inspect_err(|fault| tracing::warn!("an extension is left out: {fault}")).ok()
+        });
+        let enabled: Vec<_> = loaded.map(Arc::new).collect();
+        registry.replace_added(enabled.iter().flat_map(tools::verbs));
+        self.yard.close(|_, copy| enabled.iter().all(|it| it.copy != copy));
+        self.enabled.send_replace(enabled);
+    }
+
+    pub fn shelf(&self) -> &Shelf {
+        &self.shelf
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Vec<Arc<Extension>>> {
+        self.enabled.subscribe()
     }
 
     /// Calls each enabled extension that has the hook, all at once and within the time limit.
     /// Gives each one's name and its text, unmasked.
     pub async fn hook(
         &self,
-        _hook: Hook,
-        _config: &Config,
-        _arguments: Map<String, Value>,
-        _limit: Duration,
+        hook: Hook,
+        config: &Config,
+        arguments: Map<String, Value>,
+        limit: Duration,
     ) -> Vec<(String, Result<String, Fault>)> {
-        Vec::new()
+        let call = |extension: Arc<Extension>| {
+            let hooks = &extension.manifest.memory;
+            let tool = match hook {
+                Hook::Recall => hooks.recall.clone()?,
+                Hook::Capture => hooks.capture.clone()?,
+            };
+            config.policy.check(&extension.capability()).ok()?;
+            let (all, config, arguments, name) =
+                (self.clone(), config.clone(), arguments.clone(), extension.name.clone());
+            // It goes on past the limit, so that a slow starter is ready for the next job.
+            let called = tokio::spawn(async move {
+                let data = all.shelf.data(&extension.name);
+                extension.call(&all, &config, &data, &tool, arguments).await
+            });
+            Some(async move {
+                let called = tokio::time::timeout(limit, called).await.ok().and_then(Result::ok);
+                let late = || Err(Fault::new(ErrorCode::TimedOut, "it did not answer in time"));
+                (name, called.unwrap_or_else(late).map(|output| output.text()))
+            })
+        };
+        let enabled = self.enabled.borrow().clone();
+        join_all(enabled.into_iter().filter_map(call)).await
+    }
+
+    /// Stops the servers of the conversations of a pairing that is no more.
+    pub fn dismiss(&self, pairing: &PairingKey) {
+        let desks = desks_of(&self.shelf.folders.state, pairing);
+        self.yard.close(|data, _| data.starts_with(&desks));
+    }
+
+    /// Stops every server, and gives each the time to save its state.
+    pub async fn shut(&self) {
+        self.yard.shut().await;
+    }
+
+    fn find(&self, name: &str) -> Result<Arc<Extension>, Fault> {
+        let found = self.enabled.borrow().iter().find(|it| it.name == name).cloned();
+        found.ok_or_else(|| Fault::new(ErrorCode::NotFound, "no such extension is enabled"))
+    }
+
+    fn is_current(&self, extension: &Extension) -> bool {
+        self.enabled.borrow().iter().any(|it| it.copy == extension.copy)
     }
 }

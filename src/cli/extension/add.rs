@@ -1,0 +1,88 @@
+use std::{collections::BTreeMap, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use toml_edit::{Array, DocumentMut, value};
+
+use crate::{
+    config::Folders,
+    os::programs::{Found, SearchPath},
+    verbs::extensions::{Package, Shelf, manifest},
+};
+
+const BROWSER_MANIFEST: &str = include_str!("../../verbs/extensions/browser/extension.toml");
+const BROWSER_SETTINGS: &str = include_str!("../../verbs/extensions/browser/playwright.json");
+/// The release whose tools the browser's manifest names.
+const PLAYWRIGHT: [&str; 3] = ["npx", "--yes", "@playwright/mcp@0.0.86"];
+
+#[derive(Args)]
+pub struct Add {
+    #[arg(value_parser = manifest::name)]
+    name: String,
+    /// Let the server have this variable of the jobs' environment
+    #[arg(long, value_name = "NAME")]
+    env: Vec<String>,
+    /// Use the ready-made manifest for Playwright's server, as the name `browser` does
+    #[arg(long)]
+    browser: bool,
+    /// The server's program and its arguments
+    #[arg(last = true, value_name = "PROGRAM")]
+    command: Vec<String>,
+}
+
+impl Add {
+    /// Gives its name.
+    pub async fn run(self, folders: &Folders) -> Result<String> {
+        let Self { name, env, browser, mut command } = self;
+        let is_browser = browser || name == "browser";
+        if is_browser && command.is_empty() {
+            command = PLAYWRIGHT.map(String::from).into();
+        }
+        ensure!(
+            !command.is_empty(),
+            "name the server: `ac-agent extension add {name} -- PROGRAM ARG...`"
+        );
+        ensure!(
+            !env.iter().any(|it| it.contains('=')),
+            "--env takes a name; its value goes under [env] in agent.toml"
+        );
+        let mut document: DocumentMut = if is_browser { BROWSER_MANIFEST } else { "" }.parse()?;
+        let flags = document.get("command").and_then(|it| it.as_array()).into_iter().flatten();
+        let flags: Vec<_> = flags.filter_map(|it| it.as_str().map(String::from)).collect();
+        document["command"] =
+            value(anchored(&command)?.into_iter().chain(flags).collect::<Array>());
+        if !env.is_empty() {
+            document["env"] = value(Array::from_iter(env));
+        }
+        let mut files = BTreeMap::from([(manifest::FILE.to_owned(), document.to_string())]);
+        files.extend(is_browser.then(|| ("playwright.json".into(), BROWSER_SETTINGS.into())));
+        let shelf = Shelf::of(folders);
+        shelf.add(
+            &name,
+            &Package::of_texts(&files),
+            &format!("the new one of `{}`", command.join(" ")),
+        )?;
+        let enabled = super::enable(folders, &name).await;
+        enabled
+            .inspect_err(|_| drop(shelf.remove(&name)))
+            .with_context(|| format!("{name} was not added"))?;
+        Ok(name)
+    }
+}
+
+/// The words as they are meant here, for an agent that has another folder and another `PATH`.
+fn anchored(command: &[String]) -> Result<Vec<String>> {
+    let anchor = |(index, word): (usize, &String)| {
+        let is_path = word.contains(['/', '\\']) || index > 0 && word.contains('.');
+        let path = match is_path {
+            true if Path::new(word).exists() => std::path::absolute(word)?,
+            false if index == 0 => match SearchPath::current().find(word) {
+                Some(Found::Program(path) | Found::Shim(path)) => path,
+                None => anyhow::bail!("{word} is not on the PATH"),
+            },
+            _ => word.into(),
+        };
+        Ok(path.to_string_lossy().into_owned())
+    };
+    command.iter().enumerate().map(anchor).collect()
+}

@@ -1,0 +1,261 @@
+//! `extension`: the owner's say in which MCP servers become verbs.
+
+mod add;
+mod proposals;
+
+use ac_protocol::Id;
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, Subcommand};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::{
+    local,
+    output::{self, Format},
+    policy,
+};
+use crate::{
+    config::{Editor, Folders},
+    doors::{
+        local::{Ask, Channel, Told},
+        mcp::Errand,
+    },
+    journal::audit::Audit,
+    os,
+    verbs::extensions::{Package, Shelf, capability, manifest::name},
+};
+
+const SKILL: &str = include_str!("../../../docs/extensions/write-extension/SKILL.md");
+
+#[derive(Args)]
+pub struct Extension {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Write a manifest for a stdio MCP server, and enable it. `add browser` is ready-made.
+    Add(add::Add),
+    /// List the extensions and their verbs (the default)
+    List,
+    /// Trust an extension's files as they are now, and allow its capability
+    Enable {
+        #[arg(value_parser = name)]
+        name: String,
+    },
+    /// Switch it off. Calls that have begun finish.
+    Disable {
+        #[arg(value_parser = name)]
+        name: String,
+    },
+    /// Delete its folder and all that it has kept
+    Remove {
+        #[arg(value_parser = name)]
+        name: String,
+    },
+    /// Read the enabled extensions, or one, again. One that fails stays as it was.
+    Reload {
+        #[arg(value_parser = name)]
+        name: Option<String>,
+        /// Trust files that have changed, without being asked
+        #[arg(long)]
+        trust: bool,
+    },
+    /// Call one of an extension's verbs, such as notes:search
+    Call {
+        verb: String,
+        #[arg(default_value = "{}", value_name = "JSON")]
+        input: String,
+    },
+    #[command(flatten)]
+    Proposals(proposals::Action),
+    /// Print a skill that teaches a coding agent to write an extension
+    Skill,
+}
+
+#[derive(Serialize)]
+struct Listed {
+    name: String,
+    folder: String,
+    capability: String,
+    enabled: bool,
+    /// The files that differ from those that were trusted.
+    changed: Vec<String>,
+    verbs: Vec<String>,
+    problem: Option<String>,
+}
+
+impl Extension {
+    pub async fn run(self, folders: &Folders) -> Result<()> {
+        let shelf = Shelf::of(folders);
+        let existing = |name: String| {
+            ensure!(
+                shelf.names().contains(&name),
+                "there is no extension {name}; `ac-agent extension list` has them"
+            );
+            Ok(name)
+        };
+        let names = match self.action.unwrap_or(Action::List) {
+            Action::Add(add) => vec![add.run(folders).await?],
+            Action::List => shelf.names().into_iter().collect(),
+            Action::Enable { name } => {
+                enable(folders, &existing(name.clone())?).await?;
+                vec![name]
+            }
+            Action::Disable { name } => {
+                shelf.disable(&existing(name.clone())?)?;
+                tell(folders, "extension.disabled", json!({ "extension": name })).await?;
+                vec![name]
+            }
+            Action::Remove { name } => {
+                remove(folders, &existing(name.clone())?).await?;
+                return self.format.print(&json!({ "removed": name }), |_| out!("Removed {name}."));
+            }
+            Action::Reload { name, trust } => {
+                reload(folders, name.map(existing).transpose()?, trust).await?
+            }
+            Action::Call { verb, input } => return call(folders, verb, &input, self.format).await,
+            Action::Proposals(action) => return action.run(folders, self.format).await,
+            Action::Skill => return output::line(SKILL.trim_end()),
+        };
+        let listed: Vec<_> = names.into_iter().map(|name| Listed::of(&shelf, name)).collect();
+        if listed.is_empty() {
+            note!("there is none; `ac-agent extension add NAME -- PROGRAM` adds one");
+        }
+        self.format.print(&listed, |listed| listed.iter().try_for_each(Listed::print))
+    }
+}
+
+async fn enable(folders: &Folders, name: &str) -> Result<()> {
+    trust(folders, name, &Package::read(&Shelf::of(folders).source(name)?)?).await?;
+    let mut editor = Editor::open(folders.config_file())?;
+    editor.allow(&capability(name));
+    policy::apply(folders, editor).await?;
+    note!("a console needs `ac-agent console grant MACHINE {}`", capability(name));
+    Ok(())
+}
+
+async fn trust(folders: &Folders, name: &str, package: &Package) -> Result<()> {
+    let config = Editor::open(folders.config_file())?.config()?;
+    Shelf::of(folders).trust(name, package, &config).await?;
+    tell(folders, "extension.enabled", json!({ "extension": name, "hash": package.hash(&[]) }))
+        .await
+}
+
+async fn remove(folders: &Folders, name: &str) -> Result<()> {
+    let shelf = Shelf::of(folders);
+    // One whose record is damaged can still be removed.
+    let _ = shelf.disable(name);
+    tell(folders, "extension.removed", json!({ "extension": name })).await?;
+    shelf.remove(name)?;
+    let mut editor = Editor::open(folders.config_file())?;
+    let allowed = editor.policy_list("allow")?.into_iter().filter(|it| *it != capability(name));
+    editor.set_policy("allow", Some(allowed.collect::<toml_edit::Array>().into()));
+    policy::apply(folders, editor).await
+}
+
+/// Gives the names of those that were read.
+async fn reload(folders: &Folders, only: Option<String>, trusts: bool) -> Result<Vec<String>> {
+    let (shelf, mut reloaded, mut failures) = (Shelf::of(folders), Vec::new(), 0);
+    for name in only.clone().map_or_else(|| shelf.names(), |name| [name].into()) {
+        let Some(record) = shelf.record(&name)?.filter(|it| it.enabled) else {
+            ensure!(only.is_none(), "{name} is off; `ac-agent extension enable {name}` reads it");
+            continue;
+        };
+        let attempt = async {
+            let (package, trusted) =
+                (Package::read(&shelf.source(&name)?)?, shelf.trusted(&name, &record)?);
+            let changed = output::one_line(&package.differences(&trusted).join(", "));
+            if !changed.is_empty()
+                && !trusts
+                && !output::confirm(&format!(
+                    "{name} has changed: {}. Trust it?",
+                    output::harmless(&changed)
+                ))
+            {
+                bail!("these files have changed, and need --trust: {changed}");
+            }
+            trust(folders, &name, &package).await
+        };
+        match attempt.await {
+            Ok(()) => reloaded.push(name),
+            Err(error) => {
+                note!("{name} stays as it was: {error:#}");
+                failures += 1;
+            }
+        }
+    }
+    ensure!(failures == 0, "{failures} of the extensions could not be reloaded");
+    Ok(reloaded)
+}
+
+async fn call(folders: &Folders, tool: String, input: &str, format: Format) -> Result<()> {
+    ensure!(tool.contains(':'), "give the verb as NAME:TOOL; `ac-agent extension list` has them");
+    let arguments: Map<_, _> =
+        serde_json::from_str(input).context("the input must be a JSON object")?;
+    let errand = Errand::Call { id: Id::from_random(os::random()), tool, arguments };
+    let channel = Channel::ask(&folders.state, &Ask::Errand { token: None, errand }).await;
+    let told = channel.with_context(|| local::not_running(folders))?.receive().await;
+    let answer: Value =
+        match told.context("the agent stopped, so the call may or may not have taken effect")? {
+            Told::Body(body) => serde_json::from_slice(&body)?,
+            Told::Refusal(fault) => bail!(fault),
+            told => bail!("the agent said {told:?}"),
+        };
+    format.print(&answer, |answer| {
+        let blocks = answer["content"].as_array().into_iter().flatten();
+        let texts = blocks.map(|it| it["text"].as_str().unwrap_or("[not text; add --json]"));
+        texts.flat_map(str::lines).try_for_each(|line| out!("{}", line.replace('\t', "    ")))
+    })
+}
+
+/// Tells the audit log and a running agent of a change.
+async fn tell(folders: &Folders, event: &str, detail: Value) -> Result<()> {
+    Audit::of(&folders.state).record(event, detail);
+    local::ask(folders, &Ask::ExtensionsChanged).await.map(drop)
+}
+
+impl Listed {
+    fn of(shelf: &Shelf, name: String) -> Self {
+        let extension = shelf.enabled().into_iter().flatten().find(|it| it.name == name);
+        let changed = || -> Result<Vec<String>> {
+            let source = shelf.source(&name)?;
+            let package = Package::read(&source)?;
+            let Some(record) = shelf.record(&name)? else {
+                return Ok(package.manifest(&source).map(|_| Vec::new())?);
+            };
+            Ok(package
+                .differences(&shelf.trusted(&name, &record)?)
+                .into_iter()
+                .map(Into::into)
+                .collect())
+        };
+        let changed = changed();
+        Self {
+            folder: shelf.source(&name).unwrap_or_default().display().to_string(),
+            capability: capability(&name),
+            enabled: extension.is_some(),
+            problem: changed.as_ref().err().map(ToString::to_string),
+            changed: changed.unwrap_or_default(),
+            verbs: extension.map(|it| it.verb_names()).unwrap_or_default(),
+            name,
+        }
+    }
+
+    fn print(&self) -> Result<()> {
+        out!("{} is {}, in {}", self.name, if self.enabled { "on" } else { "off" }, self.folder)?;
+        let changed = output::one_line(&self.changed.join(", "));
+        let lines = [
+            ("verbs", self.verbs.join(" ")),
+            ("changed, and not trusted yet", changed),
+            ("problem", self.problem.clone().unwrap_or_default()),
+        ];
+        lines
+            .iter()
+            .filter(|(_, text)| !text.is_empty())
+            .try_for_each(|(head, text)| out!("  {head}: {text}"))
+    }
+}

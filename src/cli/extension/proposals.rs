@@ -1,0 +1,92 @@
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use serde_json::json;
+
+use crate::{
+    cli::output::{self, Format},
+    config::Folders,
+    journal::audit::Audit,
+    verbs::extensions::{Proposal, Shelf, manifest::name},
+};
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// List the extensions that callers have proposed
+    Proposals,
+    /// Print all of a proposal, and its hash
+    Preview {
+        #[arg(value_parser = name)]
+        name: String,
+    },
+    /// Put a proposal's files in place, switched off
+    Accept(Decision),
+    /// Delete a proposal
+    Reject(Decision),
+}
+
+#[derive(Args)]
+pub struct Decision {
+    #[arg(value_parser = name)]
+    name: String,
+    /// As `preview` printed it
+    hash: String,
+}
+
+impl Action {
+    pub async fn run(self, folders: &Folders, format: Format) -> Result<()> {
+        let shelf = Shelf::of(folders);
+        let (Decision { name, hash }, accepts) = match self {
+            Self::Accept(decision) => (decision, true),
+            Self::Reject(decision) => (decision, false),
+            Self::Proposals => {
+                let all = shelf.proposals()?;
+                let row = |it: &Proposal| {
+                    [it.text.name.clone(), it.by.clone(), visible(&it.text.description)]
+                };
+                let brief: Vec<_> = all.iter().map(|it| json!({ "name": it.text.name, "by": it.by, "description": it.text.description })).collect();
+                return format.print(&brief, |_| {
+                    output::headed(["NAME", "BY", "DESCRIPTION"], all.iter().map(row))
+                });
+            }
+            Self::Preview { name } => {
+                let proposal = shelf.proposal(&name)?;
+                let (text, hash) = (&proposal.text, proposal.text.hash());
+                let mut whole = json!(proposal);
+                whole["hash"] = hash.clone().into();
+                return format.print(&whole, |_| {
+                    out!("{name}, by {}: {}", proposal.by, visible(&text.description))?;
+                    for (path, content) in &text.files {
+                        out!("")?;
+                        out!("{path}")?;
+                        // The margin keeps a file's text from passing for this command's own.
+                        content
+                            .split_terminator('\n')
+                            .try_for_each(|line| out!("  | {}", visible(line)))?;
+                    }
+                    out!("")?;
+                    out!(
+                        "Once enabled, it runs as you, with no sandbox. To accept it, switched off:"
+                    )?;
+                    out!("  ac-agent extension accept {name} {hash}")
+                });
+            }
+        };
+        shelf.decide(&name, &hash, accepts)?;
+        let (event, detail) = (
+            if accepts { "accepted" } else { "rejected" },
+            json!({ "extension": name, "hash": hash }),
+        );
+        Audit::of(&folders.state).record(&format!("extension.{event}"), detail.clone());
+        format.print(&detail, |_| match accepts {
+            true => out!("Accepted {name}. It is off until `ac-agent extension enable {name}`."),
+            false => out!("Rejected {name}."),
+        })
+    }
+}
+
+/// With an escape for each character that could hide or reorder the others.
+fn visible(text: &str) -> String {
+    let show =
+        |c: char| if "\"'\\".contains(c) { c.to_string() } else { c.escape_debug().to_string() };
+    text.chars().map(show).collect()
+}

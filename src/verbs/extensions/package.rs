@@ -1,0 +1,125 @@
+//! An extension's files, read whole, so that what is hashed, shown and stored is the same bytes.
+
+use std::{collections::BTreeMap, fs, io, path::Path};
+
+use ac_protocol::{ErrorCode, Fault};
+use cap_std::{ambient_authority, fs::Dir};
+use sha2::{Digest, Sha256};
+use walkdir::WalkDir;
+
+use super::manifest::{self, Manifest};
+use crate::{
+    os,
+    verbs::{invalid, reach::failure},
+};
+
+const MAX_FILES: usize = 10_000;
+const MAX_BYTES: u64 = 128 << 20;
+/// What tools leave in a folder, and no server needs.
+const LITTER: [&str; 3] = [".DS_Store", ".git", "__pycache__"];
+
+/// By path, with `/` between its parts.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Package(pub BTreeMap<String, File>);
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct File {
+    pub content: Vec<u8>,
+    pub is_executable: bool,
+}
+
+impl Package {
+    pub fn read(folder: &Path) -> Result<Self, Fault> {
+        let (mut package, mut bytes) = (Self::default(), 0);
+        let entries = WalkDir::new(folder).min_depth(1).into_iter();
+        for entry in entries.filter_entry(|it| !LITTER.iter().any(|name| it.file_name() == *name)) {
+            let entry = entry.map_err(io::Error::from).map_err(failure("read", folder))?;
+            let (path, failed) = (entry.path(), failure("read", entry.path()));
+            if entry.file_type().is_dir() {
+                continue;
+            }
+            let name = path.strip_prefix(folder).ok().and_then(Path::to_str);
+            let Some(name) = name.filter(|_| entry.file_type().is_file()) else {
+                return Err(invalid(format!(
+                    "{} is not a plain file with a UTF-8 name; install dependencies outside the extension's folder",
+                    path.display()
+                )));
+            };
+            let metadata =
+                cap_std::fs::Metadata::from_file(&fs::File::open(path).map_err(&failed)?);
+            let metadata = metadata.map_err(&failed)?;
+            bytes += metadata.len();
+            if bytes > MAX_BYTES || package.0.len() >= MAX_FILES {
+                let message = format!(
+                    "{} has over {MAX_FILES} files or {} MiB; install dependencies outside it",
+                    folder.display(),
+                    MAX_BYTES >> 20
+                );
+                return Err(Fault::new(ErrorCode::TooLarge, message));
+            }
+            let content = fs::read(path).map_err(&failed)?;
+            let is_executable = os::files::mode(&metadata) & 0o100 != 0;
+            package.0.insert(name.replace('\\', "/"), File { content, is_executable });
+        }
+        Ok(package)
+    }
+
+    /// Text that has come from elsewhere. A file that names its interpreter can be run.
+    pub fn of_texts(texts: &BTreeMap<String, String>) -> Self {
+        let file = |text: &String| File {
+            content: text.clone().into(),
+            is_executable: text.starts_with("#!"),
+        };
+        Self(texts.iter().map(|(path, text)| (path.clone(), file(text))).collect())
+    }
+
+    /// `folder` is for messages.
+    pub fn manifest(&self, folder: &Path) -> Result<Manifest, Fault> {
+        let path = folder.join(manifest::FILE);
+        let file = self.0.get(manifest::FILE);
+        let file = file.ok_or_else(|| invalid(format!("there is no {}", path.display())))?;
+        let text = str::from_utf8(&file.content)
+            .map_err(|_| invalid(format!("{} is not UTF-8; save it as that", path.display())))?;
+        Manifest::parse(&path, text)
+    }
+
+    /// Of the words and of every file's path and content.
+    pub fn hash(&self, words: &[&str]) -> String {
+        let files = self.0.iter().flat_map(|(path, file)| [path.as_bytes(), &file.content]);
+        let parts = words.iter().map(|word| word.as_bytes()).chain(files);
+        let add = |hash: Sha256, part: &[u8]| {
+            hash.chain_update((part.len() as u64).to_be_bytes()).chain_update(part)
+        };
+        hex::encode(parts.fold(Sha256::new(), add).finalize())
+    }
+
+    /// The paths that one of the two lacks or has otherwise.
+    pub fn differences<'a>(&'a self, other: &'a Self) -> Vec<&'a str> {
+        let changed = self.0.iter().filter(|(path, file)| other.0.get(*path) != Some(file));
+        let removed = other.0.iter().filter(|(path, _)| !self.0.contains_key(*path));
+        changed.chain(removed).map(|(path, _)| path.as_str()).collect()
+    }
+
+    /// Makes a new folder of it, which appears whole or not at all.
+    pub fn write(&self, folder: &Path) -> Result<(), Fault> {
+        let write = || {
+            let parent = folder.parent().ok_or(io::ErrorKind::InvalidInput)?;
+            os::files::create_private_dir(parent)?;
+            let draft = tempfile::tempdir_in(parent)?;
+            for (path, File { content, is_executable }) in &self.0 {
+                let path = draft.path().join(path);
+                let (at, name) =
+                    path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+                os::files::create_private_dir(at)?;
+                let (at, mode) = (
+                    Dir::open_ambient_dir(at, ambient_authority())?,
+                    if *is_executable { 0o700 } else { 0o600 },
+                );
+                os::files::replace_in(&at, name, content, Some(mode), None)?;
+            }
+            fs::rename(draft.path(), folder)?;
+            os::files::sync_dir(parent)
+        };
+        write().map_err(failure("write", folder))
+    }
+}
