@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-pub use self::bench::on_bench;
+pub use self::bench::{Bench, on_bench};
 use crate::{
     sandbox::owner,
     support::{assert_has, read, wait_for},
