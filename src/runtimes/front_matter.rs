@@ -19,6 +19,8 @@ pub enum FrontMatterError {
     Unclosed,
     #[error("has invalid YAML on line {line} ({cause}); quote a value that has `: ` in it")]
     Invalid { line: usize, cause: String },
+    #[error("has a control character on line {0}")]
+    Control(usize),
     #[error("has no text under `description` in its front matter")]
     Undescribed,
     #[error("has `description` twice in its front matter")]
@@ -29,15 +31,19 @@ pub enum FrontMatterError {
 pub fn description(file: &[u8]) -> Result<String, FrontMatterError> {
     let text = file.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     let cut_short = |error| if text.len() < file.len() { FrontMatterError::NotUtf8 } else { error };
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\u{a0}', " ");
     let mut lines = text.split(['\n', '\r']).map(str::trim_end).enumerate();
     let Some((opening, FENCE)) = lines.find(|(_, line)| !line.is_empty()) else {
         return Err(cut_short(FrontMatterError::Absent));
     };
     let mut yaml = String::new();
-    for (_, line) in lines {
+    for (above, line) in lines {
         if line == FENCE {
             return find(&yaml, opening + 1);
+        }
+        // YAML forbids them, and the parser would take a NUL for the end.
+        if line.contains(|c: char| c.is_control() && c != '\t') {
+            return Err(FrontMatterError::Control(above + 1));
         }
         yaml.extend([line, "\n"]);
     }
@@ -93,6 +99,7 @@ mod tests {
     #[test]
     fn every_way_to_write_a_description_reads_alike() {
         let files = [
+            "---\ndescription:\u{a0}发布 it\n---\n",
             "---\nname: a\ndescription: 发布 it\n---\n",
             "\u{feff}---\r\ndescription: \"发布 it\"\r\n---\r\n",
             "\n--- \n\ndescription: '发布 it' # why\n\n---",
@@ -106,7 +113,8 @@ mod tests {
 
     #[test]
     fn a_malformed_file_has_its_cause_named() {
-        let files: [(&[u8], _); 6] = [
+        let files: [(&[u8], _); 7] = [
+            (b"---\ndescription: a\0b\n---\n", Control(2)),
             (b"# Title\n", Absent),
             (b"\xff\xfe-\0-\0-\0", NotUtf8),
             (b"---\ndescription: a\n", Unclosed),

@@ -194,7 +194,9 @@ fn each_caller_and_each_spelling_of_a_name_has_its_own_home() {
     run(&world, "b", json!({ "agent": { "name": "Ada" } }), "say ok").ok();
     assert_has(heard(&world), "MEMORY.md is empty");
 
-    let client = McpClient::at(&world.agent.add_token("chat", &["--paths", "repos/lib", "--shell"])["local"]);
+    let client = McpClient::at(
+        &world.agent.add_token("chat", &["--paths", "repos/lib", "--shell"])["local"],
+    );
     let listed = client.call("skills_list", json!({})).fields();
     assert_eq!(
         listed["skills"],
