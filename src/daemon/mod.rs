@@ -3,6 +3,8 @@
 //! The daemon is disposable. Jobs run under their own supervisors and everything of value is in
 //! the journal, so stopping needs little more care than a crash does.
 
+mod idle;
+
 use std::{io, sync::Arc, time::Duration};
 
 use futures_util::future;
@@ -96,6 +98,7 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     let (mcp, serving_mcp) = listener::open_mcp(site.clone()).await;
     tracing::info!("ac-agent {} serves {}", VERSION, folders.state.display());
 
+    tokio::spawn(idle::when_quiet(link.clone()));
     let mut table = tokio::spawn(table);
     let mut dialling = tokio::spawn(link.clone().run(house.clone(), folders, site.clone()));
     let mut listening = tokio::spawn(future::select(Box::pin(listening), Box::pin(serving_mcp)));

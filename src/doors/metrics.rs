@@ -12,7 +12,8 @@ pub async fn read(house: &House, link: &Link) -> Result<String, Fault> {
     let labelled = |name: &str, value: &str, count| (format!("{{{name}=\"{value}\"}}"), count);
     let jobs = [("running", load.running), ("queued", load.queued)]
         .map(|(state, count)| labelled("state", state, count as u64));
-    let events = Audit::tally().into_iter().map(|(event, count)| labelled("event", &event, count));
+    let tally = Audit::tally().borrow().clone();
+    let events = tally.into_iter().map(|(event, count)| labelled("event", &event, count));
     let free = os::files::free_space(house.journal.dir()).map(plain).unwrap_or_default();
     let families = [
         ("info", "gauge", "The agent's version.", vec![labelled("version", VERSION, 1)]),

@@ -202,14 +202,15 @@ impl Gate {
 
     /// Drops the schedules, conversations and queued jobs of a pairing that is no more. Running jobs go on.
     pub async fn dismiss(&self, pairing: PairingKey) -> Result<(), Fault> {
-        self.extensions.dismiss(&pairing);
         let (scope, key) = (Scope::of(&pairing), pairing.clone());
         self.journal.write_schedules(Durability::Synced, move |db| db.drop_schedules(&key)).await?;
-        for id in self.journal.read(move |db| db.unsettled_jobs(&pairing)).await? {
+        let key = pairing.clone();
+        for id in self.journal.read(move |db| db.unsettled_jobs(&key)).await? {
             if self.jobs.get(scope.clone(), id.clone()).await?.job().status == Status::Queued {
                 self.jobs.cancel(scope.clone(), id, None).await?;
             }
         }
+        self.extensions.dismiss(&pairing).await;
         Ok(())
     }
 

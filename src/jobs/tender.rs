@@ -219,7 +219,7 @@ impl Tender {
     async fn check_still_allowed(&self, plan: &Plan) -> Result<(), Fault> {
         let (config, repo) = (self.config.current(), self.snapshot.borrow().job.repo.clone());
         terms::check_again(&config, plan)?;
-        terms::check_token(&self.folders, &self.pairing)?;
+        terms::check_token(&self.folders, &self.pairing, plan)?;
         let Some(name) = repo else { return Ok(()) };
         let found = blocking(move || Catalog::scan(&config).find(&name)).await;
         if found.as_ref().map(|repo| &*repo.path) != plan.place.checkout() {

@@ -22,7 +22,8 @@ pub fn grant(
 ) -> Result<(Permission, Confinement), Fault> {
     let policy = &config.policy;
     policy.check(&work.capability())?;
-    if *work == (Work::Claude { rest_pairing: true }) && policy.spares_legacy_claude() {
+    let is_spared = *work == (Work::Claude { rest_pairing: true }) && policy.spares_legacy_claude();
+    if is_spared || matches!(work, Work::Errand { .. }) {
         return Ok((asked, Confinement::Off));
     }
     let permission = asked.min(policy.ceiling());
@@ -47,10 +48,18 @@ pub fn check_again(config: &Config, plan: &Plan) -> Result<(), Fault> {
     Ok(())
 }
 
-/// A token can be revoked while no agent runs to cancel its queued jobs.
-pub fn check_token(folders: &Folders, pairing: &PairingKey) -> Result<(), Fault> {
+/// The owner may have revoked or narrowed the token of a job that has waited.
+pub fn check_token(folders: &Folders, pairing: &PairingKey, plan: &Plan) -> Result<(), Fault> {
     let Some(id) = pairing.token_id() else { return Ok(()) };
-    Tokens::of(&folders.state).require(id).map(drop)
+    let terms = Tokens::of(&folders.state).require(id)?.terms;
+    let place = plan.place.checkout().or(plan.place.lent()).map(sandbox::real);
+    let reaches =
+        place.is_none_or(|it| terms.allowed_paths.iter().any(|root| it.starts_with(root)));
+    let hides = terms.denied_paths.iter().all(|path| plan.hidden.contains(&sandbox::real(path)));
+    if terms.shell && !terms.read_only && reaches && hides {
+        return Ok(());
+    }
+    Err(Fault::new(ErrorCode::NotGranted, "the job's token has changed, and no longer allows it"))
 }
 
 /// Draws a job's sandbox up, once git's settings in all that it could change have been noted.

@@ -39,7 +39,13 @@ pub struct Plan {
 pub enum Work {
     Command,
     Shell,
-    Claude { rest_pairing: bool },
+    /// The agent's own program, with arguments that the owner and no caller has chosen.
+    Errand {
+        capability: String,
+    },
+    Claude {
+        rest_pairing: bool,
+    },
     Runtime(Box<Assignment>),
 }
 
@@ -134,7 +140,7 @@ impl Work {
 
     pub fn runtime(&self) -> Option<&str> {
         match self {
-            Self::Command | Self::Shell => None,
+            Self::Command | Self::Shell | Self::Errand { .. } => None,
             Self::Claude { .. } => Some(Self::CLAUDE),
             Self::Runtime(assignment) => Some(&assignment.runtime),
         }
@@ -144,6 +150,7 @@ impl Work {
         match self {
             Self::Command => EXEC_COMMAND.into(),
             Self::Shell => TOOLS_SHELL.into(),
+            Self::Errand { capability } => capability.clone(),
             Self::Claude { .. } => EXEC_CLAUDE.into(),
             Self::Runtime(assignment) => exec_capability(&assignment.runtime),
         }

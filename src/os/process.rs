@@ -22,6 +22,14 @@ pub fn restore_name() {
     sys::restore_name();
 }
 
+/// Gives the heap's free pages back, and unmaps the program's code until it is next run.
+///
+/// The code stays in the system's cache, which can then drop it first. Only Linux does anything.
+pub fn shed_memory() {
+    #[cfg(target_os = "linux")]
+    super::linux::memory::shed();
+}
+
 /// Readies the command of a process that will call [`detach`], which on Unix is the quicker way.
 pub fn will_detach(command: &mut Command) {
     sys::will_detach(command);

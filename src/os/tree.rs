@@ -29,7 +29,7 @@ pub struct Tree(sys::Tree);
 impl Tree {
     /// Starts the tree's first process. This process must have no other children while it lasts.
     pub fn spawn(command: &mut Command, tag: Tag) -> io::Result<(Self, Child)> {
-        let (tree, child) = sys::Tree::spawn(command.env(TAG_VARIABLE, tag.to_string()), tag)?;
+        let (tree, child) = sys::Tree::spawn(tag.mark(command), tag)?;
         Ok((Self(tree), child))
     }
 
@@ -63,6 +63,11 @@ impl Tag {
     /// The tag of the job that this process belongs to, if any.
     pub fn inherited() -> Option<Self> {
         std::env::var(TAG_VARIABLE).ok()?.parse().ok()
+    }
+
+    /// Has a command, and whatever inherits its environment, carry the tag.
+    pub fn mark(self, command: &mut Command) -> &mut Command {
+        command.env(TAG_VARIABLE, self.to_string())
     }
 
     /// Kills the processes that carry the tag, with their descendants, and counts them.

@@ -3,12 +3,12 @@ use std::{
     sync::Arc,
 };
 
-use ac_protocol::{Fault, job::Permission};
+use ac_protocol::{ErrorCode, Fault, job::Permission};
 use sha2::{Digest, Sha256};
 
 use super::{Extensions, reach::Reach};
 use crate::{
-    config::{Config, Confinement, Token},
+    config::{Config, Confinement, Token, Tokens},
     jobs::{self, Jobs},
     journal::{Claim, Journal, PairingKey, Plan, Scope, Work},
     runtimes::Inventory,
@@ -49,6 +49,17 @@ impl Context {
         let key = self.claim.as_ref().map(|claim| &claim.key);
         let pairing = key.map_or_else(PairingKey::local, |key| key.pairing.clone());
         desks_of(&self.state, &pairing).join(file_name(key.map_or("", |key| key.plugin.as_str())))
+    }
+
+    /// After a wait, refuses a caller whose token or pairing has been revoked meanwhile.
+    pub fn check_still_welcome(&self) -> Result<(), Fault> {
+        let Some(pairing) = self.claim.as_ref().map(|claim| &claim.key.pairing) else {
+            return Ok(());
+        };
+        if pairing.is_link() && self.jobs.live_pairing().borrow().as_ref() != Some(pairing) {
+            return Err(Fault::new(ErrorCode::Revoked, "this console is no longer paired"));
+        }
+        pairing.token_id().map(|id| Tokens::of(&self.state).require(id)).transpose().map(drop)
     }
 
     /// A token's paths would mean nothing to a job outside the sandbox, unless they are all paths.

@@ -228,7 +228,7 @@ fn local_guard(state: &State) -> Option<Reason> {
 }
 
 /// A token has only the checkouts that its paths reach whole, since history and diffs show all.
-async fn catalog(context: &Context) -> Result<Catalog, Fault> {
+pub async fn catalog(context: &Context) -> Result<Catalog, Fault> {
     let config = context.config.clone();
     let mut catalog = blocking(move || Catalog::scan(&config)).await;
     if context.token.is_none() {

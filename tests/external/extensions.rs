@@ -3,13 +3,14 @@
 use std::{
     io::{BufRead, BufReader, Write},
     net::TcpListener,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
 use serde_json::{Value, json};
 
 use crate::{
     rerun::offline,
-    support::{McpClient, World, assert_has, copy_tree},
+    support::{McpClient, World, assert_has, copy_tree, files},
 };
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -27,7 +28,10 @@ fn text(answer: Value) -> String {
     answer["content"][0]["text"].as_str().unwrap_or_else(|| panic!("{answer}")).into()
 }
 
-/// A site whose `/login/NAME` sets a cookie for the session, and whose pages say who has that.
+/// How often `/transfer` has been asked for.
+static TRANSFERS: AtomicUsize = AtomicUsize::new(0);
+
+/// A site whose `/login?user=NAME` sets a cookie for the session, and whose pages say who has that.
 fn site() -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
@@ -37,10 +41,11 @@ fn site() -> String {
         let after = |start: &str| {
             head.iter().find_map(|line| line.split_once(start)?.1.split([' ', '&']).next())
         };
+        TRANSFERS.fetch_add(after("GET /transfer").is_some().into(), Relaxed);
         let cookie =
             after("GET /login?user=").map(|user| format!("Set-Cookie: user={user}; HttpOnly\r\n"));
         let page = format!(
-            "<h1>I am {}</h1><form action=/login><input name=user aria-label=User></form>",
+            "<h1>I am {}</h1><form action=/login><input name=user aria-label=User></form><input type=file>",
             after("Cookie: user=").unwrap_or("nobody")
         );
         let head = "HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nCache-Control: no-store\r\nConnection: close";
@@ -115,13 +120,23 @@ fn two_conversations_have_separate_logins_that_survive_a_restart() {
             assert_eq!(browse(&world, "alice", tool, input)["code"], code, "{tool}");
         }
 
+        text(browse(&world, "bob", "click", json!({ "target": "input[type=file]" })));
+        text(browse(&world, "bob", "cancel_upload", json!({})));
+        let transfer = json!({ "url": format!("{site}/transfer") });
+        text(browse(&world, "bob", "navigate", transfer.clone()));
+        text(browse(&world, "bob", "close", json!({})));
+        assert_has(visit(&world, "bob"), "I am bob");
+        text(browse(&world, "alice", "navigate", transfer));
+
         world.agent.kill();
         world.agent.await_no_job_processes();
         world.agent.start();
         for user in ["alice", "bob"] {
             assert_has(visit(&world, user), &format!("I am {user}"));
         }
-        world.agent.run(&["extension", "disable", "browser"]).ok();
+        assert_eq!(TRANSFERS.load(Relaxed), 2, "a page was loaded again");
+        world.agent.run(&["extension", "remove", "browser"]).ok();
+        assert_eq!(files(&world.agent.state().join("desks")), Vec::<std::path::PathBuf>::new());
         world.agent.await_no_job_processes();
     });
 }

@@ -11,7 +11,12 @@ use crate::{
 };
 
 const BROWSER_MANIFEST: &str = include_str!("../../verbs/extensions/browser/extension.toml");
-const BROWSER_SETTINGS: &str = include_str!("../../verbs/extensions/browser/playwright.json");
+const BROWSER_FILES: [(&str, &str); 2] = [
+    ("playwright.json", include_str!("../../verbs/extensions/browser/playwright.json")),
+    // Chromium keeps a session's cookies only if it is told to restore the session. With a file
+    // where its folder of tabs would be, it has no page to load a second time.
+    ("seed/profile/Default/Sessions", ""),
+];
 /// The release whose tools the browser's manifest names.
 const PLAYWRIGHT: [&str; 3] = ["npx", "--yes", "@playwright/mcp@0.0.86"];
 
@@ -55,17 +60,18 @@ impl Add {
             document["env"] = value(Array::from_iter(env));
         }
         let mut files = BTreeMap::from([(manifest::FILE.to_owned(), document.to_string())]);
-        files.extend(is_browser.then(|| ("playwright.json".into(), BROWSER_SETTINGS.into())));
+        let further = BROWSER_FILES.into_iter().filter(|_| is_browser);
+        files.extend(further.map(|(path, text)| (path.into(), text.into())));
         let shelf = Shelf::of(folders);
         shelf.add(
             &name,
             &Package::of_texts(&files),
             &format!("the new one of `{}`", command.join(" ")),
         )?;
-        let enabled = super::enable(folders, &name).await;
-        enabled
-            .inspect_err(|_| drop(shelf.remove(&name)))
-            .with_context(|| format!("{name} was not added"))?;
+        if let Err(error) = super::enable(folders, &name).await {
+            super::remove(folders, &name).await?;
+            return Err(error).context(format!("{name} was not added"));
+        }
         Ok(name)
     }
 }
@@ -80,6 +86,10 @@ fn anchored(command: &[String]) -> Result<Vec<String>> {
                 Some(Found::Program(path) | Found::Shim(path)) => path,
                 None => anyhow::bail!("{word} is not on the PATH"),
             },
+            false if Path::new(word).exists() => {
+                note!("{word} is passed on as a word; write ./{word} if you mean the one here");
+                word.into()
+            }
             _ => word.into(),
         };
         Ok(path.to_string_lossy().into_owned())

@@ -150,7 +150,7 @@ async fn remove(folders: &Folders, name: &str) -> Result<()> {
     // One whose record is damaged can still be removed.
     let _ = shelf.disable(name);
     tell(folders, "extension.removed", json!({ "extension": name })).await?;
-    shelf.remove(name)?;
+    shelf.remove(name).await?;
     let mut editor = Editor::open(folders.config_file())?;
     let allowed = editor.policy_list("allow")?.into_iter().filter(|it| *it != capability(name));
     editor.set_policy("allow", Some(allowed.collect::<toml_edit::Array>().into()));
@@ -166,9 +166,8 @@ async fn reload(folders: &Folders, only: Option<String>, trusts: bool) -> Result
             continue;
         };
         let attempt = async {
-            let (package, trusted) =
-                (Package::read(&shelf.source(&name)?)?, shelf.trusted(&name, &record)?);
-            let changed = output::one_line(&package.differences(&trusted).join(", "));
+            let package = Package::read(&shelf.source(&name)?)?;
+            let changed = output::one_line(&package.differences(&record.files).join(", "));
             if !changed.is_empty()
                 && !trusts
                 && !output::confirm(&format!(
@@ -227,11 +226,7 @@ impl Listed {
             let Some(record) = shelf.record(&name)? else {
                 return Ok(package.manifest(&source).map(|_| Vec::new())?);
             };
-            Ok(package
-                .differences(&shelf.trusted(&name, &record)?)
-                .into_iter()
-                .map(Into::into)
-                .collect())
+            Ok(package.differences(&record.files))
         };
         let changed = changed();
         Self {

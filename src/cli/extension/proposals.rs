@@ -84,9 +84,15 @@ impl Action {
     }
 }
 
-/// With an escape for each character that could hide or reorder the others.
+/// With a mark for each character that could hide or reorder the others, and for that mark itself.
 fn visible(text: &str) -> String {
-    let show =
-        |c: char| if "\"'\\".contains(c) { c.to_string() } else { c.escape_debug().to_string() };
+    const BLANK_LETTERS: &str = "\u{115f}\u{1160}\u{2800}\u{3164}\u{ffa0}";
+    let show = |c: char| {
+        let is_plain = c.is_ascii_graphic() || c.escape_debug().len() == 1;
+        match is_plain && c != '‹' && !BLANK_LETTERS.contains(c) {
+            true => c.to_string(),
+            false => format!("‹U+{:04X}›", u32::from(c)),
+        }
+    };
     text.chars().map(show).collect()
 }

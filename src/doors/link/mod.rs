@@ -91,6 +91,10 @@ impl Link {
         self.status.borrow().clone()
     }
 
+    pub fn subscribe(&self) -> watch::Receiver<LinkStatus> {
+        self.status.subscribe()
+    }
+
     /// Drops any connection, reads the credential again and dials at once.
     pub fn reload(&self) {
         self.reload.notify_one();
@@ -151,7 +155,7 @@ impl Dialling {
         let former = self.house.jobs.live_pairing().borrow().clone();
         self.house.jobs.set_live_pairing(pairing.live_key());
         if let Some(former) = former.filter(|former| Some(former) != pairing.live_key().as_ref()) {
-            self.house.gate.extensions().dismiss(&former);
+            self.house.gate.extensions().dismiss(&former).await;
         }
         self.status.send_modify(|status| status.begin(&pairing));
         let Pairing::Live(credential) = pairing else {

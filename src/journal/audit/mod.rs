@@ -12,17 +12,18 @@ use std::{
     fs::{self, File},
     io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
+    sync::LazyLock,
 };
 
 use ac_protocol::{Timestamp, frame::AuditHead};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use tokio::sync::watch;
 
 use crate::{mask, os};
 
-static TALLY: Mutex<BTreeMap<String, u64>> = Mutex::new(BTreeMap::new());
+static TALLY: LazyLock<watch::Sender<BTreeMap<String, u64>>> = LazyLock::new(Default::default);
 
 const FORMAT: u32 = 1;
 const MAX_FILE_BYTES: u64 = 8 << 20;
@@ -63,7 +64,7 @@ impl Audit {
 
     /// A log that cannot be written must not stop a cancel, so a failure is only reported.
     pub fn record(&self, event: &str, mut detail: Value) {
-        *TALLY.lock().unwrap_or_else(PoisonError::into_inner).entry(event.into()).or_default() += 1;
+        TALLY.send_modify(|tally| *tally.entry(event.into()).or_default() += 1);
         mask::current().mask_json(&mut detail);
         let text = detail.to_string();
         if text.len() > MAX_DETAIL_BYTES {
@@ -76,8 +77,8 @@ impl Audit {
     }
 
     /// How often this process has recorded each event.
-    pub fn tally() -> BTreeMap<String, u64> {
-        TALLY.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    pub fn tally() -> watch::Receiver<BTreeMap<String, u64>> {
+        TALLY.subscribe()
     }
 
     /// Records the rules that differ between two summaries of the policy, if any do.

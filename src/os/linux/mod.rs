@@ -1,6 +1,8 @@
 //! What Linux does its own way.
 
 pub mod confine;
+#[expect(unsafe_code, reason = "only the loader and the kernel know what is mapped")]
+pub mod memory;
 pub mod process;
 mod procfs;
 pub mod tree;

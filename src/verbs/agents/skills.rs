@@ -12,7 +12,7 @@ use ac_protocol::{
 use cap_std::{ambient_authority, fs::Dir};
 
 use crate::{
-    git::{Catalog, Repo},
+    git::Repo,
     journal::blocking,
     os,
     runtimes::front_matter::{self, FrontMatterError},
@@ -57,17 +57,8 @@ pub enum Problem {
 
 pub async fn list(context: Context, _: NoInput) -> Result<Inventory, Fault> {
     let (config, folders) = (context.config.clone(), context.standing.folders().clone());
-    let (boundary, with_skills) = blocking(move || {
-        let mut repos = Catalog::scan(&config).repos;
-        repos.retain(|repo| repo.path.join(FOLDER).is_dir());
-        (Boundary::new(&config, &folders), repos)
-    })
-    .await;
-    let mut reached = Vec::new();
-    for repo in with_skills {
-        reached.extend(repos::resolve(&context, &repo.name).await.ok());
-    }
-    Ok(blocking(move || inventory(&reached, &boundary)).await)
+    let repos = repos::catalog(&context).await?.repos;
+    Ok(blocking(move || inventory(&repos, &Boundary::new(&config, &folders))).await)
 }
 
 /// Reads a skill by handle, since a job may have written the checkout and this is not confined.

@@ -100,6 +100,11 @@ async fn list_worktrees(context: Context, _: NoInput) -> Result<Worktrees, Fault
         if !path.exists() || !(is_owner || context.config.policy.allows_repo(&record.linked.repo)) {
             continue;
         }
+        let is_anothers = context.token.is_some()
+            && context.jobs.find(context.scope.clone(), record.job.clone()).await?.is_none();
+        if is_anothers {
+            continue;
+        }
         let (state, error) = match context.jobs.user_of(path.into()).await? {
             Some(_) => (State::Busy, None),
             None => match record.worth(&context.config, context.standing.folders()).await {

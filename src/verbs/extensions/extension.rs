@@ -2,18 +2,22 @@
 
 use std::{
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use ac_protocol::{ErrorCode, Fault, Id};
 use rmcp::model::Tool;
 use serde_json::{Map, Value};
+use tokio::sync::Semaphore;
 
 use super::{
     Extensions,
+    copy::Trusted,
     manifest::Manifest,
     shelf::{children, conversations},
     tools::{Offered, Output},
+    yard::Turn,
 };
 use crate::{
     config::Config,
@@ -24,6 +28,8 @@ use crate::{
 const CONVERSATION: &str = "conversation";
 /// Of one caller with one extension.
 const MAX_CONVERSATIONS: usize = 64;
+/// Of one extension. A browser takes hundreds of megabytes.
+pub const MAX_SERVERS: usize = 8;
 const MAX_ERROR_CHARS: usize = 8000;
 
 /// It never changes. A reload makes another, and calls that have begun finish on this one.
@@ -32,8 +38,9 @@ pub struct Extension {
     pub manifest: Manifest,
     /// The owner's folder.
     pub(super) source: PathBuf,
-    /// The trusted copy of that.
-    pub(super) copy: PathBuf,
+    pub(super) copy: Trusted,
+    /// A permit for each server that may be running.
+    pub(super) room: Arc<Semaphore>,
     pub(super) tools: Vec<Offered>,
 }
 
@@ -45,13 +52,13 @@ impl Extension {
     pub(super) fn new(
         name: String,
         source: PathBuf,
-        copy: PathBuf,
+        copy: Trusted,
         manifest: Manifest,
         tools: &[Tool],
     ) -> Result<Self, Fault> {
         let tools = Offered::all(&manifest, tools)
             .map_err(|why| invalid(format!("{}: {why}", source.display())))?;
-        Ok(Self { name, manifest, source, copy, tools })
+        Ok(Self { name, manifest, source, copy, room: Semaphore::new(MAX_SERVERS).into(), tools })
     }
 
     pub fn capability(&self) -> String {
@@ -81,7 +88,9 @@ impl Extension {
             context.extensions.shelf.data(&self.name)
         };
         tool.check(&arguments)?;
-        self.call(&context.extensions, &context.config, &data, &tool.original, arguments).await
+        let turn = self.turn(&context.extensions, &data).await?;
+        context.check_still_welcome()?;
+        self.call(&context.extensions, &context.config, turn, &tool.original, arguments).await
     }
 
     /// The data folder of a caller's conversation. A caller's words choose only among its own.
@@ -98,23 +107,28 @@ impl Extension {
         Ok(conversations(&context.desk(), &self.name).join(file_name(named.map_or("", Id::as_str))))
     }
 
+    /// Waits for the earlier users of a data folder, during which the extension may be switched off.
+    pub(super) async fn turn(&self, all: &Extensions, data: &Path) -> Result<Turn, Fault> {
+        let limit = self.manifest.timeout();
+        let turn = tokio::time::timeout(limit, all.yard.turn(data)).await;
+        all.find(&self.name)?;
+        turn.map_err(|_| self.busy(limit))
+    }
+
     pub(super) async fn call(
         &self,
         all: &Extensions,
         config: &Config,
-        data: &Path,
+        turn: Turn,
         tool: &str,
         arguments: Map<String, Value>,
     ) -> Result<Output, Fault> {
-        let limit = self.manifest.timeout();
-        let turn =
-            tokio::time::timeout(limit, all.yard.turn(data)).await.map_err(|_| self.busy(limit))?;
-        let lease = all.yard.lease(self, data, config).await?;
+        let lease = all.yard.lease(self, &turn, config).await?;
         if !all.is_current(self) {
             lease.server().close();
         }
         let _turn = self.manifest.per_conversation.then_some(turn);
-        let result = lease.call(tool, arguments, limit).await?;
+        let result = lease.call(tool, arguments, self.manifest.timeout()).await?;
         let output =
             Output { content: result.content, structured_content: result.structured_content };
         if result.is_error == Some(true) {

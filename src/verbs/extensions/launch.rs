@@ -80,7 +80,7 @@ impl Launch {
         })?);
         command.args(words).env_clear().envs(variables).current_dir(folder);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        command.env("AC_AGENT_JOB_TAG", tag.to_string());
+        tag.mark(&mut command);
         Ok(Self { name: name.into(), command, idle: manifest.idle(), tag })
     }
 }

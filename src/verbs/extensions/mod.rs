@@ -1,5 +1,6 @@
 //! Extensions: stdio MCP servers whose tools become verbs. `docs/extensions.md` is their manual.
 
+mod copy;
 mod extension;
 mod launch;
 pub mod manifest;
@@ -30,6 +31,9 @@ use crate::{
     config::{Config, Folders},
     journal::PairingKey,
 };
+
+/// For a server to finish its call and save its state, within what the owner's command will wait.
+const DISMISSAL_PATIENCE: Duration = Duration::from_secs(20);
 
 /// The daemon's enabled extensions.
 #[derive(Clone)]
@@ -62,7 +66,7 @@ impl Extensions {
         });
         let enabled: Vec<_> = loaded.map(Arc::new).collect();
         registry.replace_added(enabled.iter().flat_map(tools::verbs));
-        self.yard.close(|_, copy| enabled.iter().all(|it| it.copy != copy));
+        self.yard.close(|_, copy| enabled.iter().all(|it| it.copy.folder != copy));
         self.enabled.send_replace(enabled);
     }
 
@@ -94,8 +98,8 @@ impl Extensions {
                 (self.clone(), config.clone(), arguments.clone(), extension.name.clone());
             // It goes on past the limit, so that a slow starter is ready for the next job.
             let called = tokio::spawn(async move {
-                let data = all.shelf.data(&extension.name);
-                extension.call(&all, &config, &data, &tool, arguments).await
+                let turn = extension.turn(&all, &all.shelf.data(&extension.name)).await?;
+                extension.call(&all, &config, turn, &tool, arguments).await
             });
             Some(async move {
                 let called = tokio::time::timeout(limit, called).await.ok().and_then(Result::ok);
@@ -107,10 +111,16 @@ impl Extensions {
         join_all(enabled.into_iter().filter_map(call)).await
     }
 
-    /// Stops the servers of the conversations of a pairing that is no more.
-    pub fn dismiss(&self, pairing: &PairingKey) {
+    /// Stops the servers of the conversations of a pairing that is no more, and waits a while for that.
+    pub async fn dismiss(&self, pairing: &PairingKey) {
         let desks = desks_of(&self.shelf.folders.state, pairing);
-        self.yard.close(|data, _| data.starts_with(&desks));
+        let conversations: Vec<_> = shelf::children(&desks)
+            .into_iter()
+            .flat_map(|desk| shelf::children(&shelf::conversations(&desk, "")))
+            .flat_map(|of_one| shelf::children(&of_one))
+            .collect();
+        let vacated = join_all(conversations.iter().map(|data| self.yard.vacate(data)));
+        let _ = tokio::time::timeout(DISMISSAL_PATIENCE, vacated).await;
     }
 
     /// Stops every server, and gives each the time to save its state.
@@ -124,6 +134,6 @@ impl Extensions {
     }
 
     fn is_current(&self, extension: &Extension) -> bool {
-        self.enabled.borrow().iter().any(|it| it.copy == extension.copy)
+        self.enabled.borrow().iter().any(|it| it.copy.folder == extension.copy.folder)
     }
 }

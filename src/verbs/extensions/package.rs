@@ -16,13 +16,15 @@ use crate::{
 const MAX_FILES: usize = 10_000;
 const MAX_BYTES: u64 = 128 << 20;
 /// What tools leave in a folder, and no server needs.
-const LITTER: [&str; 3] = [".DS_Store", ".git", "__pycache__"];
+pub const LITTER: [&str; 3] = [".DS_Store", ".git", "__pycache__"];
+
+/// Of each file's content, and of whether it can be run.
+pub type Digests = BTreeMap<String, String>;
 
 /// By path, with `/` between its parts.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Default)]
 pub struct Package(pub BTreeMap<String, File>);
 
-#[derive(Debug, PartialEq, Eq)]
 pub struct File {
     pub content: Vec<u8>,
     pub is_executable: bool,
@@ -93,11 +95,31 @@ impl Package {
         hex::encode(parts.fold(Sha256::new(), add).finalize())
     }
 
-    /// The paths that one of the two lacks or has otherwise.
-    pub fn differences<'a>(&'a self, other: &'a Self) -> Vec<&'a str> {
-        let changed = self.0.iter().filter(|(path, file)| other.0.get(*path) != Some(file));
-        let removed = other.0.iter().filter(|(path, _)| !self.0.contains_key(*path));
-        changed.chain(removed).map(|(path, _)| path.as_str()).collect()
+    pub fn digests(&self) -> Digests {
+        let digest = |file: &File| {
+            format!(
+                "{}{}",
+                hex::encode(Sha256::digest(&file.content)),
+                if file.is_executable { "+x" } else { "" }
+            )
+        };
+        self.0.iter().map(|(path, file)| (path.clone(), digest(file))).collect()
+    }
+
+    /// The paths that it has otherwise than some earlier package, or that either lacks.
+    pub fn differences(&self, earlier: &Digests) -> Vec<String> {
+        let now = self.digests();
+        let changed = now.iter().filter(|(path, digest)| earlier.get(*path) != Some(digest));
+        let removed = earlier.iter().filter(|(path, _)| !now.contains_key(*path));
+        changed.chain(removed).map(|(path, _)| path.clone()).collect()
+    }
+
+    /// The files below one of its folders.
+    pub fn below(self, folder: &str) -> Self {
+        let moved = |(path, file): (String, File)| {
+            Some((path.strip_prefix(folder)?.strip_prefix('/')?.into(), file))
+        };
+        Self(self.0.into_iter().filter_map(moved).collect())
     }
 
     /// Makes a new folder of it, which appears whole or not at all.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Shelf, manifest,
-    package::Package,
+    package::{LITTER, Package},
     shelf::{children, internal},
 };
 use crate::{
@@ -77,6 +77,7 @@ impl Text {
             part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
                 && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
                 && !part.ends_with('.')
+                && !LITTER.contains(&part)
         };
         // Where letter case makes no difference, one file would hide another that the owner has read.
         let paths: BTreeSet<_> = self.files.keys().map(|path| path.to_lowercase()).collect();

@@ -7,13 +7,22 @@ use std::{
     collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
 
-use ac_protocol::{ErrorCode, Fault};
+use ac_protocol::{ErrorCode, Fault, Id};
 use rmcp::model::Tool;
 use serde::{Deserialize, Serialize};
 
-use super::{Extension, launch::Launch, manifest, package::Package, server::Server, tools};
+use super::{
+    Extension,
+    copy::{self, Trusted},
+    launch::Launch,
+    manifest,
+    package::{Digests, Package},
+    server::Server,
+    tools,
+};
 use crate::{
     config::{Config, ConfigError, Folders, Format, describe},
     os,
@@ -23,8 +32,9 @@ use crate::{
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 const RECORD: &str = "trusted.json";
 const MAX_EXTENSIONS: usize = 64;
-/// Of a hash, in the name of a copy's folder.
-const COPY_NAME_CHARS: usize = 24;
+/// How long a removal waits for calls to finish and servers to stop.
+const REMOVAL_PATIENCE: Duration = Duration::from_secs(120);
+const REMOVAL_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub struct Shelf {
@@ -35,9 +45,12 @@ pub struct Shelf {
 #[derive(Serialize, Deserialize)]
 pub struct Record {
     pub enabled: bool,
-    pub hash: String,
+    /// Names the copy. Each trust makes a new one, and so new servers.
+    copy: Id,
+    pub files: Digests,
+    manifest: String,
     /// As the server listed them then, so that no server is started just to be asked.
-    pub tools: Vec<Tool>,
+    tools: Vec<Tool>,
 }
 
 impl Shelf {
@@ -82,35 +95,29 @@ impl Shelf {
         FORMAT.load(&self.home(name).join(RECORD)).map_err(internal)
     }
 
-    /// The files as the owner last trusted them.
-    pub fn trusted(&self, name: &str, record: &Record) -> Result<Package, Fault> {
-        Package::read(&self.copy(name, &record.hash))
-    }
-
     /// Runs a package's server to learn its tools, and then enables it. A failure changes nothing.
     pub async fn trust(&self, name: &str, package: &Package, config: &Config) -> Result<(), Fault> {
-        let (source, hash) = (self.source(name)?, package.hash(&[]));
-        let (manifest, copy) = (package.manifest(&source)?, self.copy(name, &hash));
-        let earlier = self.record(name)?.map(|record| self.copy(name, &record.hash));
-        if !copy.exists() {
-            package.write(&copy)?;
-        }
+        let (source, id, files) =
+            (self.source(name)?, Id::from_random(os::random()), package.digests());
+        let (manifest, folder) = (package.manifest(&source)?, self.home(name).join(id.as_str()));
         let examine = async {
-            let data = tempfile::tempdir_in(self.home(name)).map_err(failure("write in", &copy))?;
-            let launch = Launch::new(name, &manifest, &copy, data.path(), config)?;
-            let tools = Server::list_tools(launch).await?;
-            let new = Extension::new(name.into(), source, copy.clone(), manifest, &tools)?;
+            package.write(&folder)?;
+            let copy = Trusted::hold(folder.clone(), files.clone())?;
+            let trial = tempfile::tempdir().map_err(failure("write in", &std::env::temp_dir()))?;
+            let data = trial.path().join("data");
+            copy.ready(name, &data)?;
+            let tools =
+                Server::list_tools(Launch::new(name, &manifest, &folder, &data, config)?).await?;
+            let new = Extension::new(name.into(), source, copy, manifest, &tools)?;
             let others = self.enabled().into_iter().flatten().filter(|it| it.name != name);
             tools::check_names(&Registry::built_in(), others.chain([new]))?;
-            self.save(name, &Record { enabled: true, hash, tools })
+            let text = package.0.get(manifest::FILE).map(|it| String::from_utf8_lossy(&it.content));
+            let manifest = text.unwrap_or_default().into();
+            self.save(name, &Record { enabled: true, copy: id, files, manifest, tools })
         };
         let examined = examine.await;
-        // The earlier one may still have calls to finish.
-        let is_kept =
-            |it: &PathBuf| Some(it) == earlier.as_ref() || examined.is_ok() && *it == copy;
-        for stale in children(&self.home(name)).iter().filter(|it| it.is_dir() && !is_kept(it)) {
-            let _ = os::files::remove_tree(stale);
-        }
+        let current = self.record(name)?.map(|record| self.home(name).join(record.copy.as_str()));
+        copy::prune(&self.home(name), current.as_deref());
         examined
     }
 
@@ -121,8 +128,17 @@ impl Shelf {
         }
     }
 
-    /// Deletes its folder, its copies and all that its servers have kept.
-    pub fn remove(&self, name: &str) -> Result<(), Fault> {
+    /// Deletes a disabled extension's folder and all that its servers have kept, once they have stopped.
+    pub async fn remove(&self, name: &str) -> Result<(), Fault> {
+        let deadline = Instant::now() + REMOVAL_PATIENCE;
+        while copy::prune(&self.home(name), None) {
+            if Instant::now() > deadline {
+                let message =
+                    format!("{name} is off, and still has calls to finish; try again later");
+                return Err(Fault::new(ErrorCode::Busy, message));
+            }
+            tokio::time::sleep(REMOVAL_POLL).await;
+        }
         let desks = children(&desks(&self.folders.state)).into_iter().flat_map(|it| children(&it));
         let kept = desks.map(|desk| conversations(&desk, name)).chain([self.data(name)]);
         for folder in kept.chain([self.source(name)?, self.home(name)]) {
@@ -149,20 +165,15 @@ impl Shelf {
 
     fn load(&self, name: String) -> Result<Option<Extension>, Fault> {
         let Some(record) = self.record(&name)?.filter(|it| it.enabled) else { return Ok(None) };
-        let copy = self.copy(&name, &record.hash);
-        let path = copy.join(manifest::FILE);
-        let text = fs::read_to_string(&path).map_err(failure("read", &path))?;
-        let (manifest, source) =
-            (manifest::Manifest::parse(&path, &text)?, self.sources().join(&name));
+        let (source, copy) =
+            (self.sources().join(&name), self.home(&name).join(record.copy.as_str()));
+        let manifest = manifest::Manifest::parse(&source.join(manifest::FILE), &record.manifest)?;
+        let copy = Trusted::hold(copy, record.files)?;
         Extension::new(name, source, copy, manifest, &record.tools).map(Some)
     }
 
     fn save(&self, name: &str, record: &Record) -> Result<(), Fault> {
         FORMAT.save(&self.home(name).join(RECORD), record).map_err(internal)
-    }
-
-    fn copy(&self, name: &str, hash: &str) -> PathBuf {
-        self.home(name).join(format!("{hash:.COPY_NAME_CHARS$}"))
     }
 
     fn sources(&self) -> PathBuf {

@@ -135,7 +135,7 @@ async fn fire(context: Context, input: FireInput) -> Result<JobAnswer, Fault> {
     let command =
         [program.into()].into_iter().chain(words).chain(context.standing.folders().flags());
     let plan = Plan {
-        work: Work::Shell,
+        work: Work::Errand { capability: extension.capability() },
         command: command.map(|word| word.to_string_lossy().into_owned()).collect(),
         input: None,
         place: Place::Scratch,

@@ -5,29 +5,32 @@ use std::{
     fs,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
 use ac_protocol::{ErrorCode, Fault};
 use tokio::{
-    sync::{OnceCell, OwnedMutexGuard},
-    time::{Instant, sleep_until},
+    sync::{OnceCell, OwnedMutexGuard, OwnedSemaphorePermit},
+    time::{Instant, sleep_until, timeout},
 };
 use tokio_util::task::TaskTracker;
 
 use super::{
     Extension,
+    extension::MAX_SERVERS,
     launch::Launch,
     server::{self, GRACE, Lease, Server},
     shelf::children,
 };
 use crate::{
     config::Config,
+    journal::blocking,
     os::{self, tree::Tag},
     verbs::{KeyedLocks, reach::failure},
 };
 
-/// Of one extension. A browser takes hundreds of megabytes.
-const MAX_SERVERS: usize = 8;
+/// Longer than a server can take to stop.
+const ROOM_PATIENCE: Duration = GRACE.saturating_mul(3);
 
 pub struct Yard {
     /// By data folder.
@@ -39,6 +42,12 @@ pub struct Yard {
     /// Has a file for each running server's tag, by which the next agent finds what a crash left.
     tags: PathBuf,
     leftovers: (Vec<PathBuf>, Instant, OnceCell<()>),
+}
+
+/// The right to start the server of one data folder, or to make a call there.
+pub struct Turn {
+    data: PathBuf,
+    _held: OwnedMutexGuard<()>,
 }
 
 struct Running {
@@ -60,36 +69,35 @@ impl Yard {
         }
     }
 
-    /// Those who use one data folder take turns: to start its server, or for a whole call.
-    pub async fn turn(&self, data: &Path) -> OwnedMutexGuard<()> {
-        self.turns.lock(data.into()).await
+    pub async fn turn(&self, data: &Path) -> Turn {
+        Turn { data: data.into(), _held: self.turns.lock(data.into()).await }
     }
 
-    /// The server that keeps its data there, started if need be. The caller has that folder's turn.
+    /// The server of a data folder, started if need be.
     pub async fn lease(
         &self,
         extension: &Extension,
-        data: &Path,
+        turn: &Turn,
         config: &Config,
     ) -> Result<Lease, Fault> {
-        self.close(|at, copy| at == data && copy != extension.copy);
+        let (data, trusted) = (&*turn.data, extension.copy.clone());
+        self.close(|at, copy| at == data && copy != trusted.folder);
         if let Some(lease) = self.running().get(data).and_then(|it| it.server.lease()) {
             return Ok(lease);
         }
         self.sweep_leftovers().await;
-        self.make_room(extension)?;
+        let room = self.make_room(extension).await?;
         let occupied = match extension.manifest.per_conversation {
             true => Some(self.occupied.lock(data.into()).await),
             false => None,
         };
         let launch =
-            Launch::new(&extension.name, &extension.manifest, &extension.copy, data, config)?;
+            Launch::new(&extension.name, &extension.manifest, &trusted.folder, data, config)?;
+        let (name, at, checked) = (extension.name.clone(), data.to_owned(), trusted.clone());
+        blocking(move || checked.ready(&name, &at)).await?;
         let tag = self.tags.join(launch.tag.to_string());
-        let prepare = || {
-            [data, &self.tags].into_iter().try_for_each(os::files::create_private_dir)?;
-            fs::write(&tag, "")
-        };
-        prepare().map_err(failure("write in", data))?;
+        let noted = os::files::create_private_dir(&self.tags).and_then(|()| fs::write(&tag, ""));
+        noted.map_err(failure("write", &tag))?;
         // A task of its own sees the start through, and the end, even if this caller leaves.
         let (started, lease) = tokio::sync::oneshot::channel();
         self.lives.spawn(async move {
@@ -105,12 +113,14 @@ impl Yard {
                 }
                 Err(fault) => drop(started.send(Err(fault))),
             }
-            drop((fs::remove_file(tag), occupied));
+            drop((fs::remove_file(tag), occupied, room, trusted));
         });
         let lease: Lease =
             lease.await.map_err(|_| Fault::new(ErrorCode::Busy, "the agent is stopping"))??;
-        self.running()
-            .insert(data.into(), Running { copy: extension.copy.clone(), server: lease.server() });
+        self.running().insert(
+            data.into(),
+            Running { copy: extension.copy.folder.clone(), server: lease.server() },
+        );
         Ok(lease)
     }
 
@@ -124,6 +134,8 @@ impl Yard {
 
     /// Waits until a conversation's server is gone, and keeps another from starting.
     pub async fn vacate(&self, data: &Path) -> impl Send + use<> {
+        // Before the turn too, in case the wait for that is given up.
+        self.close(|at, _| at == data);
         let turn = self.turn(data).await;
         self.close(|at, _| at == data);
         (turn, self.occupied.lock(data.into()).await)
@@ -152,13 +164,15 @@ impl Yard {
         swept.get_or_init(sweep).await;
     }
 
-    fn make_room(&self, extension: &Extension) -> Result<(), Fault> {
-        let running = self.running();
-        let own: Vec<_> = running.values().filter(|it| it.copy == extension.copy).collect();
-        if own.len() < MAX_SERVERS {
-            return Ok(());
+    /// If there is none, a server that is idle gives way.
+    async fn make_room(&self, extension: &Extension) -> Result<OwnedSemaphorePermit, Fault> {
+        if let Ok(room) = extension.room.clone().try_acquire_owned() {
+            return Ok(room);
         }
-        own.iter().find(|it| it.server.is_idle()).map(|it| it.server.close()).ok_or_else(|| {
+        let is_spare = |it: &&Running| it.copy == extension.copy.folder && it.server.is_idle();
+        self.running().values().find(is_spare).inspect(|it| it.server.close());
+        let room = timeout(ROOM_PATIENCE, extension.room.clone().acquire_owned()).await;
+        room.ok().and_then(Result::ok).ok_or_else(|| {
             let message = format!(
                 "{MAX_SERVERS} conversations are using {} just now; try again later",
                 extension.name

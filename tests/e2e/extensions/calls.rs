@@ -165,3 +165,26 @@ fn a_manifest_s_schedules_fire_as_jobs_and_its_runs_happen_once() {
     world.agent.run(&["extension", "disable", "demo"]).ok();
     wait_until("its schedules to go", || !rarely(&world).0.status.success());
 }
+
+#[test]
+fn calls_that_wait_their_turn_do_not_outlast_the_extension_and_servers_are_few() {
+    let world = machine("", "per_conversation = true");
+    let wait_in = |conversation: usize| {
+        let input = json!({ "conversation": conversation.to_string() }).to_string();
+        world.console.spawn(&["console", "call", "box", "demo:wait", &input])
+    };
+    let begun: Vec<_> = (0..8).map(wait_in).collect();
+    await_calls(&world, "wait", 8);
+    let (queued, ninth) = (wait_in(0), wait_in(8));
+    assert_eq!(ninth.finish().json()["code"], "busy");
+    let removal = world.agent.spawn(&["extension", "remove", "demo"]);
+    wait_until("it to be off", || {
+        world.call("extensions.list", json!({}))["extensions"] == json!([])
+    });
+    world.agent.write("go", "");
+    assert_eq!(queued.finish().json()["code"], "not_found");
+    begun.into_iter().for_each(|call| assert_eq!(text(call.finish().json()), "one"));
+    removal.finish().ok();
+    assert!(!starts(&world).into_iter().any(is_alive));
+    assert_eq!(calls_of(&world, "wait"), 8);
+}

@@ -1,7 +1,7 @@
 use serde_json::json;
 
-use super::{FOLDER, SERVER, await_calls, echo, machine, text, write};
-use crate::support::{World, assert_has};
+use super::{FOLDER, SERVER, await_calls, echo, machine, starts, text, write};
+use crate::support::{World, assert_has, files, read};
 
 #[test]
 fn changed_files_need_trust_and_a_failed_reload_keeps_the_old_definitions() {
@@ -33,8 +33,27 @@ fn changed_files_need_trust_and_a_failed_reload_keeps_the_old_definitions() {
     world.agent.write(&format!("{FOLDER}/extension.toml"), manifest);
     world.agent.run(&["extension", "reload", "demo", "--trust"]).ok();
     assert_eq!(echo(&world), "two hi");
+    let before = starts(&world).len();
+    world.agent.run(&["extension", "reload"]).ok();
+    assert_eq!(echo(&world), "two hi");
+    assert_eq!(
+        starts(&world).len(),
+        before + 2,
+        "one server lists the tools, and a new one serves"
+    );
+    let copies = || {
+        let all = files(&world.agent.state().join("trusted-extensions"));
+        all.into_iter().filter(|path| path.ends_with("server.sh")).collect::<Vec<_>>()
+    };
+    assert!(copies().iter().any(|path| read(path) == SERVER), "a call still has the first");
     world.agent.write("go", "");
     assert_eq!(text(running.finish().ok().json()), "one");
+
+    copies().iter().for_each(|path| std::fs::write(path, SERVER).unwrap());
+    world.call("demo:crash", json!({}));
+    assert_has(world.call("demo:echo", json!({}))["error"].to_string(), "server.sh has changed");
+    world.agent.run(&["extension", "enable", "demo"]).ok();
+    assert_eq!(echo(&world), "two hi");
 }
 
 #[test]
@@ -75,8 +94,8 @@ fn a_proposal_is_inert_until_the_owner_accepts_its_hash_and_enables_it() {
     assert_eq!(propose("../demo", "x", "")["code"], "invalid");
     let extension = |args: &[&str]| world.agent.run(&[&["extension"], args].concat());
 
-    let stale = propose("demo", "server.sh", "echo \u{202e}\u{1b}[2K")["hash"].take();
-    assert_has(extension(&["preview", "demo"]).ok().out(), r"| echo \u{202e}\u{1b}[2K");
+    let stale = propose("demo", "server.sh", "echo \u{202e}\u{3164}\u{1b}[2K")["hash"].take();
+    assert_has(extension(&["preview", "demo"]).ok().out(), "| echo ‹U+202E›‹U+3164›‹U+001B›[2K");
     propose("demo", "server.sh", SERVER);
     for decision in ["accept", "reject"] {
         extension(&[decision, "demo", stale.as_str().unwrap()]).fails(1, "not the hash");

@@ -107,16 +107,17 @@ fn revoking_a_token_drops_its_queued_jobs_and_its_schedules() {
     world.detach("blocker", "until [ -e $HOME/go ]; do sleep 0.05; done");
     world.await_status("blocker", "running");
     let marker = world.agent.path("work/ran");
-    let jobs = ["online", "offline"].map(|name| {
+    let jobs = ["online", "offline", "narrowed"].map(|name| {
         let (client, _) = client(&world, name, &["--shell"]);
         client.call("schedule_command", json!({ "command": "true", "every_seconds": 60 })).ok();
         client.call("jobs_start", json!({ "command": ["touch", marker] })).fields()["job"]["id"]
             .take()
     });
     world.agent.run(&["token", "revoke", "online"]).ok();
+    world.agent.run(&["token", "set", "narrowed", "--shell=false"]).ok();
     assert_eq!(
         world.agent.run(&["schedule", "list", "--json"]).ok().out().matches("\"id\"").count(),
-        1
+        2
     );
     world.agent.kill();
     world.agent.run(&["token", "revoke", "offline"]).ok();
@@ -130,7 +131,7 @@ fn revoking_a_token_drops_its_queued_jobs_and_its_schedules() {
     }
     assert!(!marker.exists());
     wait_until("the schedules to go", || {
-        !world.agent.run(&["schedule", "list", "--json"]).ok().out().contains("\"id\"")
+        world.agent.run(&["schedule", "list", "--json"]).ok().out().matches("\"id\"").count() == 1
     });
 }
 
