@@ -7,14 +7,16 @@ use regex::bytes::RegexSet;
 use super::{MARK, Secrets};
 
 /// These are too loose to mask by.
-const LOOKS: [&str; 7] = [
+const LOOKS: [&str; 9] = [
     r#"\bauthorization["']?\s*[:=]\s*\S"#,
     r"\bbearer\s+[\w.~+/=-]{16}",
     r"PRIVATE KEY( BLOCK)?-----",
     r"[a-z]://[^\s/:@]*:[^\s/@]+@",
     r#"\bcookie["']?\s*[:=]\s*["']?[^\s=]+="#,
     r"\beyJ[\w-]{8,}\.[\w-]{8,}\.",
-    r#"(password|passwd|secret|token|session_?id|(api|access|secret)[_-]?key)["']?\s*[:=]\s*["']?[^\s"']{6}"#,
+    r#"(password|passwd|secret|token|session_?id|(api|access|secret)[_-]?key|密码|密钥|令牌)["'*`]*\s*([:=]|：)[\s"'*`]*[^\s"']{6}"#,
+    r"--(password|token)\s+\S{6}",
+    r"\s(-u|--user)\s+[^\s:]+:\S{6}",
 ];
 
 static ANY_LOOK: LazyLock<RegexSet> = LazyLock::new(|| {
@@ -43,6 +45,11 @@ mod tests {
             "postgres://app:hunter2@db/app",
             "Set-Cookie: sid=1",
             "DB_PASSWORD=hunter22",
+            "**Password:** hunter22",
+            "`API_KEY`: hunter22",
+            "密码：hunter22",
+            "psql --password hunter22",
+            "curl -u me:hunter22",
         ];
         for text in suspect {
             assert!(resembles_credential(&secrets, text), "{text}");

@@ -40,7 +40,7 @@ fn sees_its_skill_and_memory(bench: &Bench) {
     agent.write(SKILL, GRASPING);
     owner(agent, "cd repos/lib; git init -q; git add .; git commit -qm 1");
     let writing = format!(
-        "run: cd $AC_AGENT_MEMORY; echo MARK-mem''ory 提交前检查 > MEMORY.md; \
+        "run: cd $AC_AGENT_MEMORY; echo MARK-mem''ory 提交前检查 > MEMORY.md; echo MARK-un''capped > CLAUDE.md; \
          {program} memory records save work --text kept; echo x | tee ../skills/*/codex/skills/deploy/SKILL.md"
     );
     let wrote = run(bench, "j1", json!({ "permission": "workspace_write" }), &writing).out();

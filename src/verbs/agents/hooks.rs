@@ -36,7 +36,10 @@ pub async fn recall(
     prompt: &str,
 ) -> Recalled {
     let secrets = mask::current();
-    let arguments = arguments(home, [("query", secrets.mask_start(prompt, MAX_QUERY_BYTES))]);
+    let query = secrets.mask_start(prompt, MAX_QUERY_BYTES);
+    // With no query, the service can still recall what it knows of the agent in general.
+    let is_safe = !mask::resembles_credential(&secrets, &query.replace(mask::MARK, ""));
+    let arguments = arguments(home, [("query", if is_safe { query } else { String::new() })]);
     let answers = extensions.hook(Hook::Recall, config, arguments, RECALL_LIMIT).await;
     let (share, mut recalled) = (MAX_RECALLED_BYTES / answers.len().max(1), Recalled::default());
     for (name, answer) in answers {

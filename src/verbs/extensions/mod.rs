@@ -22,14 +22,14 @@ use std::{sync::Arc, time::Duration};
 
 use ac_protocol::{ErrorCode, Fault};
 use futures_util::future::join_all;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tokio::sync::watch;
 
 use self::yard::Yard;
 use super::{Registry, desks_of};
 use crate::{
     config::{Config, Folders},
-    journal::PairingKey,
+    journal::{PairingKey, audit::Audit},
 };
 
 /// For a server to finish its call and save its state, within what the owner's command will wait.
@@ -94,6 +94,8 @@ impl Extensions {
                 Hook::Capture => hooks.capture.clone()?,
             };
             config.policy.check(&extension.capability()).ok()?;
+            let called = json!({ "extension": extension.name, "tool": tool, "agent": arguments.get("agent") });
+            Audit::of(&self.shelf.folders.state).record("extension.hooked", called);
             let (all, config, arguments, name) =
                 (self.clone(), config.clone(), arguments.clone(), extension.name.clone());
             // It goes on past the limit, so that a slow starter is ready for the next job.

@@ -2,7 +2,7 @@
 
 pub mod transcripts;
 
-use std::process::Command;
+use std::{path::PathBuf, process::Command};
 
 use ac_protocol::coding::{ApprovalKind, Decision, Limit, Report};
 use serde_json::{Map, Value, json};
@@ -241,6 +241,12 @@ impl Adapter for Claude {
             let text = briefing::read(directory, ".claude/settings.json").unwrap_or_default();
             let mut own: Map<_, _> = serde_json::from_str(&text).unwrap_or_default();
             settings.extend(own.remove_entry("hooks"));
+        }
+        if !annex.folders.is_empty() {
+            // A CLAUDE.md there would reach the model unmasked, and past every cap.
+            let all_below = |folder: &PathBuf| format!("{}/**", folder.display());
+            settings
+                .insert("claudeMdExcludes".into(), annex.folders.iter().map(all_below).collect());
         }
         if !settings.is_empty() {
             command.arg(format!("--settings={}", Value::Object(settings)));

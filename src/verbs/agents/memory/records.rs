@@ -68,6 +68,8 @@ enum Status {
 pub struct Saved {
     /// False if it was there already.
     created: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<&'static str>,
     record: Record,
 }
 
@@ -147,7 +149,9 @@ impl Memory {
         let namespace = self.namespace(&file)?;
         let find = |id: &str| namespace.records.iter().find(|record| record.id == id);
         if let Some(record) = find(&id) {
-            return Ok(Saved { created: false, record: record.clone() });
+            let warning = (record.status != Status::Active)
+                .then_some("this was corrected since; to go back to it, supersede the correction");
+            return Ok(Saved { created: false, warning, record: record.clone() });
         }
         if let Some(old) = &fact.supersedes
             && find(old).is_none_or(|record| record.status != Status::Active)
@@ -175,7 +179,7 @@ impl Memory {
             os::files::sync_open_dir(&self.0.open_dir(FOLDER)?)
         };
         append().map_err(MemoryError::io("write", &file))?;
-        Ok(Saved { created: true, record })
+        Ok(Saved { created: true, warning: None, record })
     }
 
     fn namespace(&self, file: &str) -> Result<Namespace, MemoryError> {
