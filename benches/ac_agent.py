@@ -60,6 +60,7 @@ class AcAgent:
             **variables,
         }
         self._agent_binary, self._agent_env = agent_binary, agent_env
+        self._folder, self.state = folder, folder / "state"
         self.run_flags: tuple[str, ...] = ()
 
         self.console = console = Console(console_binary, folder, *self.CONSOLE_FLAGS)
@@ -67,30 +68,64 @@ class AcAgent:
         pin = ["--pin", console.fingerprint] if console.fingerprint else []
         output(
             agent_binary,
-            *("pair", "--console", console.url, *pin),
+            *("pair", "--console", self.route_to(console), *pin),
             *("--name", "worker", "--allow", "agent.exec.command"),
             *("--max-permission", "full_access", "--token-stdin"),
             env=agent_env,
             stdin=output(*console.command("enrol"), env=self.env),
         )
-        self._agent = Daemon(folder / "agent.log", agent_binary, "serve", env=agent_env)
+        self.console_pid = console.pid
+        self.start()
+        self.wait_until_online()
+
+    def route_to(self, console: Console) -> str:
+        """The URL that the agent dials."""
+        return console.url
+
+    def configure(self, table: str, **settings: int) -> None:
+        """Adds a table to `agent.toml`, which applies from the next request."""
+        lines = [f"[{table}]", *(f"{key} = {value}" for key, value in settings.items())]
+        with (self._folder / "config/agent.toml").open("a") as file:
+            file.write("\n".join(["", *lines, ""]))
+
+    def start(self) -> None:
+        log = self._folder / "agent.log"
+        self._agent = Daemon(log, self._agent_binary, "serve", env=self._agent_env)
+        self.pid = self._agent.pid
+
+    def wait_until_online(self) -> None:
         self._agent.wait_for("the agent to come online", self._is_online)
-        self.pid, self.console_pid = self._agent.pid, console.pid
+
+    def kill(self) -> None:
+        """Ends the agent as `kill -9` does. Its jobs and its console go on."""
+        self._agent.kill()
 
     def client(self, *argv: str) -> list[Arg]:
         return self.console.command("run", "worker", *self.run_flags, "--", *argv)
+
+    def detach(self, *argv: str) -> str:
+        """Starts a job, and gives its id."""
+        return output(*self.console.command("run", "worker", "--detach", "--", *argv), env=self.env)
 
     def locally(self, *argv: str) -> str:
         """What a command prints on the agent's machine."""
         return output(self._agent_binary, *argv, env=self._agent_env)
 
-    def supervisor_peak_rss_mib(self) -> float:
-        """The highest among the jobs that are running now, or zero."""
-        peak = 0.0
+    def supervisors(self) -> list[int]:
+        """Those that this run of the agent has started and that still live."""
+        pids = []
         for pid in procfs.tree(self.pid):
             with suppress(*procfs.GONE):
                 if procfs.arguments(pid)[:1] == ["supervise"]:
-                    peak = max(peak, procfs.peak_rss_mib(pid))
+                    pids.append(pid)
+        return pids
+
+    def supervisor_peak_rss_mib(self) -> float:
+        """The highest among the jobs that are running now, or zero."""
+        peak = 0.0
+        for pid in self.supervisors():
+            with suppress(*procfs.GONE):
+                peak = max(peak, procfs.peak_rss_mib(pid))
         return peak
 
     def stop(self) -> None:

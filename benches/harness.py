@@ -76,6 +76,11 @@ class Daemon:
         self._process.terminate()
         self._process.wait()
 
+    def kill(self) -> None:
+        self.check()
+        self._process.kill()
+        self._process.wait()
+
 
 def run_isolated(argv: Sequence[Arg], work: Path) -> int:
     """Runs `argv` in new network, mount, UTS and PID namespaces, and returns its exit code."""

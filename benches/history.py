@@ -70,9 +70,13 @@ def fill(database: Path, jobs: int, machines: int) -> None:
             "usage": (usage(n) for n in new_jobs if n % USAGE_EVERY == 0),
         }
         for table, rows in tables.items():
-            for row in rows:
-                sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
-                db.execute(sql, list(row.values()))
+            insert(db, table, rows)
+
+
+def insert(db: sqlite3.Connection, table: str, rows: Iterable[Columns]) -> None:
+    for row in rows:
+        sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+        db.execute(sql, list(row.values()))
 
 
 def _digest(kind: str, number: int) -> bytes:

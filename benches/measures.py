@@ -1,6 +1,5 @@
 """What is measured, and the targets. To add a measure, write a function and list it in MEASURES."""
 
-import math
 import shutil
 import statistics
 import threading
@@ -9,21 +8,25 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import crowd
+import flood
 import pages
 import procfs
 import safety
+import streaming
 import toolbox
 import verbs
 from ac_agent import AcAgent
 from harness import BenchError
 from openssh import OpenSsh
-from report import Row
+from report import Row, percentile
 from workloads import FILE_MB, Worker, lines_file, time_cat, time_true
 
 LATENCY_WARM_UP, LATENCY_BLOCKS, LATENCY_BLOCK_RUNS = 3, 10, 30
+LATENCY_SHARE_OF_SSH = 0.6
 THROUGHPUT_RUNS = 5
 FRESH_SECONDS, SETTLE_SECONDS, IDLE_SECONDS = 2, 15, 30
-IDLE_RSS_MIB = 16
+IDLE_RSS_MIB = 12
 # What "flat" allows for ten times the output, since allocators are not exact.
 FLAT_SLACK_MIB = 2
 
@@ -61,9 +64,12 @@ def latency(bench: Bench) -> list[Row]:
     bench.alternate(time_true, 1, LATENCY_WARM_UP)
     samples = bench.alternate(time_true, LATENCY_BLOCKS, LATENCY_BLOCK_RUNS)
     rows = []
-    for percent in (50, 99):
-        ours, ssh = (sorted(s)[math.ceil(len(s) * percent / 100) - 1] * 1e3 for s in samples)
-        rows.append(Row(f"Latency, p{percent}", "ms", ours, ssh, "no slower than ssh", ours <= ssh))
+    for percent, share, target in (
+        (50, LATENCY_SHARE_OF_SSH, f"{LATENCY_SHARE_OF_SSH} of ssh or less"),
+        (99, 1, "no slower than ssh"),
+    ):
+        ours, ssh = (percentile(own, percent) * 1e3 for own in samples)
+        rows.append(Row(f"Latency, p{percent}", "ms", ours, ssh, target, ours <= ssh * share))
     return rows
 
 
@@ -71,7 +77,7 @@ def throughput(bench: Bench) -> list[Row]:
     path = lines_file(bench.work)
     rates = bench.alternate(lambda worker: FILE_MB / time_cat(worker, path), THROUGHPUT_RUNS)
     ours, ssh = map(statistics.median, rates)
-    return [Row("Throughput", "MB/s", ours, ssh, "half of ssh or better", ours >= ssh / 2)]
+    return [Row("Throughput", "MB/s", ours, ssh, "ssh's rate or better", ours >= ssh)]
 
 
 def flat_memory(bench: Bench) -> list[Row]:
@@ -125,10 +131,10 @@ def _peaks(bench: Bench, copies: int) -> dict[str, float]:
 
 def idle(bench: Bench) -> list[Row]:
     time.sleep(SETTLE_SECONDS)
-    target = f"under {IDLE_RSS_MIB} MiB"
+    target = f"at most {IDLE_RSS_MIB} MiB"
     rows = []
     for when, (ours, ssh) in (("fresh", bench.fresh_memory), ("at the end", bench.memory())):
-        holds = ours.rss_mib < IDLE_RSS_MIB
+        holds = ours.rss_mib <= IDLE_RSS_MIB
         rows += [
             Row(f"Idle RSS, {when}", "MiB", ours.rss_mib, ssh.rss_mib, target, holds),
             Row(f"Idle PSS, {when}", "MiB", ours.pss_mib, ssh.pss_mib),
@@ -150,6 +156,10 @@ def idle(bench: Bench) -> list[Row]:
 MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
     "latency": latency,
     "throughput": throughput,
+    "line-delay": lambda bench: streaming.line_delay(bench.binary, bench.work / "line-delay"),
+    "flood": lambda bench: flood.flood(bench.binary, bench.work),
+    "supervisors": lambda bench: crowd.supervisors(bench.binary, bench.work / "supervisors"),
+    "restart": lambda bench: streaming.restart(bench.binary, bench.work / "restart"),
     "flat-memory": flat_memory,
     "scans": lambda bench: verbs.scans(bench.binary, bench.work / "scans"),
     "repos-list": lambda bench: verbs.repos_list(bench.binary, bench.work / "repos-list"),

@@ -54,6 +54,11 @@ def memory(root: int) -> Memory:
     )
 
 
+def pss_mib(pid: int) -> float:
+    """Of this process alone."""
+    return _total(Path(f"/proc/{pid}/smaps_rollup"), "Pss") / 1024
+
+
 def peak_rss_mib(pid: int) -> float:
     """Zero for a process that has exited and not yet been reaped."""
     return _total(Path(f"/proc/{pid}/status"), "VmHWM") / 1024

@@ -1,8 +1,10 @@
 """The results, and the machine that they come from, as Markdown or JSON."""
 
 import json
+import math
 import os
 import platform
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -17,6 +19,11 @@ class Row:
     openssh: float | None = None
     target: str | None = None
     holds: bool | None = None
+
+
+def percentile(samples: Sequence[float], percent: int) -> float:
+    """By nearest rank."""
+    return sorted(samples)[math.ceil(len(samples) * percent / 100) - 1]
 
 
 def file_system(path: Path) -> str:
@@ -58,5 +65,6 @@ def as_markdown(setting: dict[str, str], results: dict[str, list[Row]]) -> str:
 def _figure(value: float | None, unit: str) -> str:
     if value is None:
         return ""
-    number = str(value) if isinstance(value, int) else f"{value:.1f}"
+    decimals = 2 if 0 < abs(value) < 1 else 1
+    number = str(value) if isinstance(value, int) else f"{value:.{decimals}f}"
     return f"{number} {unit}".strip()

@@ -1,0 +1,107 @@
+"""How soon a verb and a cancel are answered while jobs' output fills a slow link."""
+
+import json
+import random
+import shutil
+import statistics
+import time
+from pathlib import Path
+
+from ac_agent import AcAgent, Console
+from harness import BenchError, Daemon, output, wait_for
+from report import Row
+from slow_link import BYTES_PER_SECOND, ROUND_TRIP_SECONDS, SlowLink
+from workloads import lines_file
+
+FLOODING_JOBS, QUIET_JOBS = 8, 32
+# More than a job may have unacknowledged, so that it still runs when it is cancelled.
+FILE_COPIES = 2
+ROUND_TRIPS, FULL_PERCENT = 3, 90
+
+
+class DistantAgent(AcAgent):
+    """It reaches its console through the slow link. The console's clients do not."""
+
+    def route_to(self, console: Console) -> str:
+        host, _, port = console.url.rpartition(":")
+        self.link = SlowLink(int(port))
+        return f"{host}:{self.link.port}"
+
+    def time_verb(self, verb: str, job: str) -> float:
+        """Round trips until a verb about a job is answered, the client's start included."""
+        # Requests sent back to back would fall into step with the link's acknowledgements.
+        time.sleep(random.uniform(0, ROUND_TRIP_SECONDS))
+        call = self.console.command("call", "worker", verb, json.dumps({"id": job}))
+        start = time.perf_counter()
+        answer = output(*call, env=self.env)
+        seconds = time.perf_counter() - start
+        found = json.loads(answer)["job"]
+        if found["id"] != job or found["status"] not in ("running", "cancelled"):
+            raise BenchError(f"{verb} of {job} answered {answer}")
+        return seconds / ROUND_TRIP_SECONDS
+
+    def all_are(self, status: str, jobs: list[str]) -> bool:
+        """Asked on the machine, since the console gets a result only after the job's output."""
+        shown = (json.loads(self.locally("jobs", "show", job, "--json")) for job in jobs)
+        return all(job["status"] == status for job in shown)
+
+
+def flood(binary: Path, work: Path) -> list[Row]:
+    path, folder = lines_file(work), work / "flood"
+    agent = DistantAgent(binary, folder)
+    agent.configure("jobs", max_running=FLOODING_JOBS + QUIET_JOBS)
+    quiet = [agent.detach("sleep", "infinity") for _ in range(QUIET_JOBS)]
+    wait_for("the quiet jobs to start", lambda: agent.all_are("running", quiet))
+    unloaded = statistics.median(agent.time_verb("jobs.get", job) for job in quiet)
+
+    flooding = [agent.detach("cat", *[str(path)] * FILE_COPIES) for _ in range(FLOODING_JOBS)]
+    followers = [_follow(agent, job, folder) for job in flooding]
+    wait_for("output from every job", lambda: all(_received(it) for it in followers))
+    start, carried = time.monotonic(), agent.link.up.delivered_bytes
+    received = sum(map(_received, followers))
+    verbs, cancels = [], []
+    for job in quiet + flooding:
+        verbs.append(agent.time_verb("jobs.get", job))
+        cancels.append(agent.time_verb("jobs.cancel", job))
+    capacity = (time.monotonic() - start) * BYTES_PER_SECOND
+    full = 100 * (agent.link.up.delivered_bytes - carried) / capacity
+    useful = 100 * (sum(map(_received, followers)) - received) / capacity
+
+    wait_for("the jobs to be cancelled", lambda: agent.all_are("cancelled", quiet + flooding))
+    for follower in followers:
+        follower.kill()
+        _check_output(follower.log, path)
+    agent.stop()
+    agent.link.close()
+    shutil.rmtree(folder)
+
+    unit, quick = "round trips", f"under {ROUND_TRIPS} round trips"
+    rows = [Row("A verb on the idle slow link, median", unit, unloaded)]
+    for name, times in (("A verb", verbs), ("A cancel", cancels)):
+        slowest = max(times)
+        rows += [
+            Row(f"{name} in a flood, median", unit, statistics.median(times)),
+            Row(f"{name} in a flood, slowest", unit, slowest, None, quick, slowest < ROUND_TRIPS),
+        ]
+    target = f"at least {FULL_PERCENT}%"
+    return [
+        *rows,
+        Row("Share of the link used in a flood", "%", full, None, target, full >= FULL_PERCENT),
+        Row("Share of the link that reached followers as output", "%", useful),
+    ]
+
+
+def _follow(agent: AcAgent, job: str, folder: Path) -> Daemon:
+    follow = agent.console.command("logs", job, "--follow")
+    return Daemon(folder / f"{job}.log", *follow, env=agent.env)
+
+
+def _received(follower: Daemon) -> int:
+    return follower.log.stat().st_size
+
+
+def _check_output(log: Path, original: Path) -> None:
+    received = log.read_bytes()
+    with original.open("rb") as file:
+        if received != file.read(len(received)):
+            raise BenchError(f"job {log.stem} delivered other bytes, from {received[:200]!r} on")
