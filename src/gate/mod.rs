@@ -4,6 +4,7 @@ mod caller;
 mod checks;
 mod offer;
 mod rate;
+mod receipts;
 mod signature;
 mod token;
 mod trail;
@@ -12,7 +13,7 @@ pub use caller::{Caller, Origin};
 pub use checks::not_for_plugins;
 pub use offer::offer;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use ac_protocol::{
     Blob, CONSOLE_PLUGIN, ErrorCode, Fault, Id,
@@ -20,23 +21,26 @@ use ac_protocol::{
     job::{self, Status},
 };
 use serde_json::json;
-use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::task::TaskTracker;
 
-use self::{rate::Rate, trail::Trail};
+use self::{
+    rate::Rates,
+    receipts::{claim, cut_off, with_receipt},
+    trail::Trail,
+};
 use crate::{
     config::{ConfigFile, Token, Tokens, describe, exec_capability},
     jobs::{JobHandle, Jobs, Load},
     journal::{
-        Claim, Durability, HeldGrants, Journal, JournalError, PairingKey, Receipt, ReceiptKey,
-        Scope, audit::Audit, blocking,
+        Claim, Durability, HeldGrants, Journal, JournalError, PairingKey, ReceiptKey, Scope,
+        audit::Audit, blocking,
     },
     net::webhooks,
     os,
     runtimes::Inventory,
     service::Standing,
-    verbs::{Call, Context, Deferred, Extensions, KeyedLocks, Need, Registry, Replay, Verb},
+    verbs::{Context, Deferred, Extensions, KeyedLocks, Need, Registry, Replay, Verb},
 };
 
 /// Verbs with side effects outlive the connection that asked, so they have a limit of their own.
@@ -56,8 +60,7 @@ pub struct Gate {
     requests: KeyedLocks<ReceiptKey>,
     /// Keeps jobs in the order that they arrived.
     admissions: Arc<Mutex<()>>,
-    rate: Mutex<Rate>,
-    token_rates: Mutex<HashMap<Id, Rate>>,
+    rates: Mutex<Rates>,
     effect_slots: Arc<Semaphore>,
     effects: TaskTracker,
 }
@@ -88,8 +91,7 @@ impl Gate {
             standing,
             requests: KeyedLocks::default(),
             admissions: Arc::default(),
-            rate: Mutex::default(),
-            token_rates: Mutex::default(),
+            rates: Mutex::default(),
             effect_slots: Arc::new(Semaphore::new(MAX_VERBS_IN_EFFECT)),
             effects: TaskTracker::new(),
         }
@@ -304,7 +306,9 @@ impl Gate {
             checks::authorize(caller, &later, &verb, grants.as_ref(), &context).await?;
             drop(verb.bind(&later.body, context.clone())?);
         }
-        self.pace(caller, &verb, &context).await?;
+        if verb.name != job::CANCEL && !matches!(caller.origin, Origin::Schedule { .. }) {
+            self.rates.lock().await.admit(&context, tokio::time::Instant::now())?;
+        }
         let signer = checks::restrict(caller, request, &verb, replay, &context.config).await?;
         context.signer.clone_from(&signer);
         if replay == Replay::Job {
@@ -342,25 +346,6 @@ impl Gate {
         pairing.token_id().map(|id| tokens.require(id).map(Arc::new)).transpose()
     }
 
-    /// Counts a request against its token's rate and the machine's.
-    async fn pace(&self, caller: &Caller, verb: &Verb, context: &Context) -> Result<(), Fault> {
-        if verb.name == job::CANCEL || matches!(caller.origin, Origin::Schedule { .. }) {
-            return Ok(());
-        }
-        let now = tokio::time::Instant::now();
-        if let Some(token) = &context.token
-            && let Some(limit) = token.terms.max_requests_per_minute
-        {
-            let mut rates = self.token_rates.lock().await;
-            rates.retain(|_, rate| !rate.is_rested(now));
-            rates.entry(token.id.clone()).or_default().admit("token", limit, now)?;
-        }
-        match context.config.policy.max_requests_per_minute {
-            Some(limit) => self.rate.lock().await.admit("machine", limit, now),
-            None => Ok(()),
-        }
-    }
-
     fn context(&self, scope: Scope, claim: Option<Claim>) -> Context {
         let (config, state) = (self.config.current(), self.journal.dir().to_owned());
         Context {
@@ -394,34 +379,6 @@ impl Gate {
         });
         task.await.unwrap_or_else(|_| Err(cut_off()))
     }
-
-    async fn repeat(
-        &self,
-        key: &ReceiptKey,
-        receipt: Receipt,
-        verb: Result<Arc<Verb>, Fault>,
-    ) -> Result<Answer, Fault> {
-        let (body, code) = match receipt {
-            Receipt::Mismatch => {
-                return Err(Fault::new(
-                    ErrorCode::Conflict,
-                    "this id was used for another request; choose a new one",
-                ));
-            }
-            Receipt::CutOff => return Err(cut_off()),
-            Receipt::Answered { body, code } => (body, code),
-            Receipt::Job => {
-                let found = self.jobs.get(scope(key), key.id.clone()).await;
-                let job = found
-                    .map_err(|fault| Fault::new(ErrorCode::OutcomeUnknown, fault.message))?
-                    .job();
-                ((verb.map_err(|_| cut_off())?.restate)(job)?, None)
-            }
-        };
-        let mut answer = Answer::new(key.id.clone(), key.plugin.clone(), body);
-        (answer.code, answer.replayed) = (code, true);
-        Ok(answer)
-    }
 }
 
 /// Does work on a body in place, or on another thread if the body is large.
@@ -429,49 +386,9 @@ async fn by_size<T: Send + 'static>(body: &[u8], work: impl FnOnce() -> T + Send
     if body.len() > LARGE_BODY { blocking(work).await } else { work() }
 }
 
-/// Records that the verb begins, runs it, and records its answer.
-async fn with_receipt(journal: Journal, claim: Claim, call: Call) -> Result<Blob, Fault> {
-    let key = claim.key.clone();
-    journal.write(Durability::Synced, move |db| db.begin(&claim, false)).await?;
-    os::crash_point("verb-begun");
-    let result = call.await;
-    let (body, code) = match &result {
-        Ok(body) => (body.clone(), None),
-        Err(fault) => (fault.to_body(), Some(fault.code.clone())),
-    };
-    if let Err(error) = journal
-        .write(Durability::Synced, move |db| db.store_answer(&key, &body, code.as_ref()))
-        .await
-    {
-        tracing::warn!(
-            "cannot record an answer, so a resend will get `outcome_unknown`: {}",
-            describe(&error)
-        );
-    }
-    result
-}
-
-fn claim(pairing: PairingKey, request: &Request) -> Claim {
-    let digest = Sha256::new()
-        .chain_update(&request.verb)
-        .chain_update([0])
-        .chain_update(&*request.body)
-        .finalize();
-    let key = ReceiptKey { pairing, plugin: request.plugin.clone(), id: request.id.clone() };
-    // A console could date a signed request anew, to run it again once its receipt has aged out.
-    let issued_at = request.signature.as_ref().map_or(request.issued_at, |it| it.signed_at);
-    Claim { key, digest: Some(digest.into()), issued_at }
-}
-
 /// A plugin sees the jobs that it started. The console itself sees all of its pairing's, and so
 /// does every plugin of a legacy console.
 fn scope(key: &ReceiptKey) -> Scope {
     let sees_all = key.plugin.as_str() == CONSOLE_PLUGIN || key.pairing.is_rest();
     Scope { pairing: Some(key.pairing.clone()), plugin: (!sees_all).then(|| key.plugin.clone()) }
-}
-
-fn cut_off() -> Fault {
-    let message =
-        "this request was cut off midway, so its outcome is unknown; it will not be run again";
-    Fault::new(ErrorCode::OutcomeUnknown, message)
 }

@@ -1,30 +1,48 @@
-use std::{num::NonZeroU32, time::Duration};
+use std::{collections::HashMap, num::NonZeroU32, time::Duration};
 
-use ac_protocol::{ErrorCode, Fault};
+use ac_protocol::{ErrorCode, Fault, Id};
 use tokio::time::Instant;
+
+use crate::verbs::Context;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
+/// The machine's rate, and that of each token which has one.
+#[derive(Default)]
+pub struct Rates {
+    machine: Rate,
+    tokens: HashMap<Id, Rate>,
+}
+
 /// Lets a minute's requests through at once, and then only as fast as the limit allows.
 #[derive(Default)]
-pub struct Rate {
+struct Rate {
     /// When the requests so far would have been made, at the limit's own pace.
     paced_to: Option<Instant>,
 }
 
+impl Rates {
+    /// Counts a request against both.
+    pub fn admit(&mut self, context: &Context, now: Instant) -> Result<(), Fault> {
+        self.tokens.retain(|_, rate| !rate.is_rested(now));
+        if let Some(token) = &context.token
+            && let Some(limit) = token.terms.max_requests_per_minute
+        {
+            self.tokens.entry(token.id.clone()).or_default().admit("token", limit, now)?;
+        }
+        let limit = context.config.policy.max_requests_per_minute;
+        limit.map_or(Ok(()), |limit| self.machine.admit("machine", limit, now))
+    }
+}
+
 impl Rate {
     /// Whether it is as good as new.
-    pub fn is_rested(&self, now: Instant) -> bool {
+    fn is_rested(&self, now: Instant) -> bool {
         self.paced_to.is_none_or(|at| at <= now)
     }
 
     /// `whose` is what a refusal says has the limit.
-    pub fn admit(
-        &mut self,
-        whose: &str,
-        per_minute: NonZeroU32,
-        now: Instant,
-    ) -> Result<(), Fault> {
+    fn admit(&mut self, whose: &str, per_minute: NonZeroU32, now: Instant) -> Result<(), Fault> {
         let next = self.paced_to.map_or(now, |at| at.max(now)) + MINUTE / per_minute.get();
         if next > now + MINUTE {
             let message = format!(

@@ -1,20 +1,23 @@
 //! `token`: the secrets that MCP clients hold, and what each may do.
 
-use std::{collections::BTreeSet, num::NonZeroU32, path::PathBuf};
+mod terms;
+
+use std::{collections::BTreeSet, path::PathBuf};
 
 use ac_protocol::Timestamp;
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
 use serde_json::json;
 
+use self::terms::Terms;
 use super::{
     local,
     mcp::Directions,
     output::{self, Format},
 };
 use crate::{
-    config::{self, Config, ConfigFile, Folders, TokenTerms, Tokens, home},
+    config::{self, Config, ConfigFile, Folders, TokenTerms, Tokens},
     doors::local::Ask,
     journal::{PairingKey, audit::Audit},
     os,
@@ -60,31 +63,6 @@ enum Action {
     Rotate { name: String },
     /// Void a token, and drop its queued jobs and its schedules
     Revoke { name: String },
-}
-
-#[derive(Args)]
-struct Terms {
-    /// Groups, tools or capabilities, such as filesystem,repos_list [default: all]
-    #[arg(long, visible_alias = "scope", value_name = "SCOPE", value_delimiter = ',')]
-    scopes: Option<Vec<String>>,
-    /// What it may reach [default: the policy's `paths`, or else today's repositories]
-    #[arg(long, visible_alias = "path", value_name = "PATH", value_delimiter = ',')]
-    paths: Option<Vec<String>>,
-    /// What it may not reach, even inside those
-    #[arg(long, value_name = "PATH", value_delimiter = ',')]
-    deny: Option<Vec<String>>,
-    /// Let it start jobs, and see and signal processes
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    shell: Option<bool>,
-    /// Refuse it every change
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    read_only: Option<bool>,
-    /// The most calls that it may make in a minute, or 0 for no limit
-    #[arg(long, visible_alias = "rate", value_name = "N")]
-    rpm: Option<u32>,
-    /// A duration such as 30d, a date or time such as 2027-01-31, or never
-    #[arg(long, value_name = "WHEN")]
-    expires: Option<String>,
 }
 
 /// A token without its hash.
@@ -229,32 +207,6 @@ fn advise(token: &config::Token, config: &Config) {
     }
 }
 
-impl Terms {
-    fn apply(self, terms: &mut TokenTerms, config: &Config) -> Result<()> {
-        let filled = |words: Vec<String>| words.into_iter().filter(|it| !it.trim().is_empty());
-        if let Some(scopes) = self.scopes {
-            let scopes: Vec<_> = filled(scopes).map(|it| it.trim().to_lowercase()).collect();
-            ensure!(!scopes.is_empty(), "--scopes needs a scope, or `all`");
-            terms.scopes = if scopes == ["all"] { Vec::new() } else { known(scopes, config)? };
-        }
-        let paths = |words| filled(words).map(|it| path(it.trim())).collect::<Result<Vec<_>>>();
-        if let Some(allowed) = self.paths {
-            terms.allowed_paths = paths(allowed)?.iter().map(|it| real(it)).collect();
-        }
-        if let Some(denied) = self.deny {
-            // Both, so that neither removing a link nor pointing it elsewhere lifts the denial.
-            let both = paths(denied)?.into_iter().flat_map(|it| [real(&it), it]);
-            terms.denied_paths = both.collect::<BTreeSet<_>>().into_iter().collect();
-        }
-        terms.shell = self.shell.unwrap_or(terms.shell);
-        terms.read_only = self.read_only.unwrap_or(terms.read_only);
-        terms.max_requests_per_minute =
-            self.rpm.map_or(terms.max_requests_per_minute, NonZeroU32::new);
-        terms.expires_at = self.expires.as_deref().map_or(Ok(terms.expires_at), expiry)?;
-        Ok(())
-    }
-}
-
 impl Shown {
     fn of(token: &config::Token) -> Self {
         let config::Token { name, created_at, terms, .. } = token.clone();
@@ -301,21 +253,6 @@ fn list(tokens: &[Shown]) -> Result<()> {
     output::headed(HEADS, tokens.iter().map(Shown::cells))
 }
 
-/// A mistyped scope would silently give nothing.
-fn known(scopes: Vec<String>, config: &Config) -> Result<Vec<String>> {
-    let verbs = Registry::built_in().all();
-    let is_known = |scope: &String| {
-        verbs.iter().any(|verb| verb.scopes().any(|it| it == scope))
-            || config.policy.check(scope).is_ok()
-            // The tool of an extension.
-            || scope.contains(':')
-    };
-    let Some(unknown) = scopes.iter().find(|scope| !is_known(scope)) else { return Ok(scopes) };
-    let groups: BTreeSet<_> = verbs.iter().map(|verb| verb.family()).collect();
-    let groups = Vec::from_iter(groups).join(", ");
-    bail!("{unknown:?} is not a tool, a capability or one of the groups {groups}")
-}
-
 fn name(text: &str) -> Result<String> {
     let is_plain = text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
@@ -324,35 +261,4 @@ fn name(text: &str) -> Result<String> {
         "use up to {MAX_NAME_BYTES} letters, digits, `-`, `_` and `.`"
     );
     Ok(text.into())
-}
-
-fn path(text: &str) -> Result<PathBuf> {
-    let path = PathBuf::from(text);
-    let path = path.strip_prefix("~").map_or(path.clone(), |rest| home().join(rest));
-    if !path.exists() {
-        note!("{} does not exist yet", path.display());
-    }
-    Ok(std::path::absolute(path)?.components().collect())
-}
-
-fn expiry(text: &str) -> Result<Option<Timestamp>> {
-    let (text, now) = (text.trim(), os::now());
-    if text.eq_ignore_ascii_case("never") {
-        return Ok(None);
-    }
-    let from_now = || {
-        let millis = humantime::parse_duration(text).ok()?.as_millis();
-        now.checked_add(millis.try_into().ok()?)
-    };
-    let local = || {
-        text.parse::<jiff::civil::DateTime>()
-            .ok()?
-            .to_zoned_datetime(jiff::tz::TimeZone::system())
-            .ok()
-    };
-    let instant = || text.parse().ok().or_else(|| Some(local()?.timestamp()));
-    let at = from_now().or_else(|| instant().map(jiff::Timestamp::as_millisecond));
-    let at = at.ok_or_else(|| anyhow!("{text:?} is not like 30d, 2027-01-31 or never"))?;
-    ensure!(at > now, "{text} has passed already");
-    Ok(Some(at))
 }
