@@ -15,7 +15,10 @@ use super::{
     policy,
 };
 use crate::{
-    config::{Access, Capability, Config, ConsoleUrl, Credential, Editor, Folders, Unconfined},
+    config::{
+        Access, Capability, Config, ConfigError, ConsoleUrl, Credential, Editor, Folders,
+        FormatError, Unconfined,
+    },
     gate,
     journal::{Journal, PairingKey, audit::Audit},
     net::Dialler,
@@ -127,7 +130,12 @@ impl Terms {
             request.enrolment_token = Some(read_token()?);
         }
         // A damaged credential is a reason to pair again, so it must not stand in the way.
-        let previous = Credential::load(folders).ok().flatten();
+        let previous = match Credential::load(folders) {
+            Err(newer @ ConfigError::Stored { source: FormatError::TooNew { .. }, .. }) => {
+                return Err(newer.into());
+            }
+            loaded => loaded.ok().flatten(),
+        };
         if let Some(previous) =
             previous.as_ref().filter(|previous| previous.access.url == access.url)
         {
