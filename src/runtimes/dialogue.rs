@@ -319,6 +319,8 @@ impl Dialogue {
                     .for_each(|(model, usage)| self.spend(model, usage));
             }
             Effect::Answered | Effect::Failed(_) | Effect::SessionMissing if !self.is_going() => {}
+            // Nothing has been asked yet, so this is not the job's answer.
+            Effect::Answered if !self.has_prompted => {}
             Effect::Answered => {
                 self.hear();
                 self.is_new_message = true;
