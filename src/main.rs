@@ -12,6 +12,9 @@ mod cli;
 mod config;
 mod daemon;
 mod doors;
+#[cfg(test)]
+#[path = "../protocol/tests/fuzz/mod.rs"]
+mod fuzz;
 mod gate;
 mod git;
 mod jobs;

@@ -20,6 +20,8 @@ const ROWS: &[&[&str]] = &[
     &["sandbox", "mask", "git", "net"],
     &["config"],
     &["os"],
+    // Only in tests.
+    &["fuzz"],
 ];
 
 /// Each source file's module, path and text.

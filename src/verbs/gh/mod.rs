@@ -4,6 +4,8 @@
 //! fetches, and a second one, which has no environment and no login, filters what the first printed.
 
 mod allowlist;
+#[cfg(test)]
+mod properties;
 
 use std::{io, path::Path, process::Command, time::Duration};
 

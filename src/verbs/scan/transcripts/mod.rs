@@ -7,6 +7,8 @@
 mod abridge;
 mod conversation;
 mod layout;
+#[cfg(test)]
+mod properties;
 mod records;
 
 pub use conversation::Conversation;

@@ -10,7 +10,7 @@ use serde_json::Deserializer;
 use super::abridge::Abridged;
 
 /// A line up to this long is parsed in place, and a longer one as a stream, which is slower.
-const MAX_WHOLE_LINE: usize = 256 << 10;
+pub const MAX_WHOLE_LINE: usize = 256 << 10;
 /// Small enough to stay in a core's cache between being read and being parsed.
 const READ_BYTES: usize = 64 << 10;
 const BOM: &[u8] = "\u{feff}".as_bytes();

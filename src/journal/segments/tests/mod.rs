@@ -1,3 +1,5 @@
+mod properties;
+
 use ac_protocol::job::Event;
 use tempfile::TempDir;
 

@@ -1,5 +1,7 @@
 //! The adapters against what the real runtimes said, which the external tests record.
 
+mod properties;
+
 use std::{collections::VecDeque, time::Duration};
 
 use ac_protocol::{
@@ -174,6 +176,13 @@ fn a_message_of_any_shape_is_kept_or_passed_over_and_ends_nothing() {
             "{runtime}"
         );
     }
+}
+
+#[test]
+fn a_result_that_comes_before_the_prompt_is_no_answer() {
+    let mut play = Play::new("claude", "allowed");
+    play.hear(json!({ "type": "result", "subtype": "success" }));
+    assert_eq!((play.count("final"), play.dialogue.ending()), (0, None));
 }
 
 #[test]

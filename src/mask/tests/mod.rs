@@ -1,3 +1,5 @@
+mod properties;
+
 use std::sync::Arc;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
