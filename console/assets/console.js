@@ -30,7 +30,7 @@ document.addEventListener("change", async ({ target }) => {
       listRepositories();
       void refresh();
     } else if (target.name === "agent") {
-      choice("job.permission").value = target.selectedOptions[0]?.dataset.permission ?? "";
+      takeAgentsPermission();
     }
     showFields();
   }
@@ -55,6 +55,8 @@ document.addEventListener("keydown", ({ target, key, ctrlKey, metaKey }) => {
 
 document.addEventListener("visibilitychange", () => document.hidden || void refresh());
 document.addEventListener("drawn", onDrawn);
+// On a slow link an agent can be chosen before this script is here to hear of it.
+if (newJob && choice("agent").value && !choice("agent").selectedOptions[0]?.defaultSelected) takeAgentsPermission();
 onDrawn();
 listRepositories();
 void keepLive();
@@ -69,6 +71,10 @@ function onDrawn() {
 /** @param {string} name */
 function choice(name) {
   return find(document, `#new-job [name="${name}"]`, HTMLSelectElement);
+}
+
+function takeAgentsPermission() {
+  choice("job.permission").value = choice("agent").selectedOptions[0]?.dataset.permission ?? "";
 }
 
 /** Leaves in the form for a new job only what applies. */
