@@ -31,7 +31,7 @@ pub use rest_pairing::{Bearer, RestPairing};
 pub use runtimes::{BUILT_IN_RUNTIMES, RuntimeSettings, WorktreeSettings, exec_capability};
 pub use scans::{LongPrompt, ModelSettings, PROMPT_BAND};
 pub use secrets::{MaskSettings, Webhook};
-pub use settings::{Config, JobSettings, Retention, home, optional_duration};
+pub use settings::{Config, JobSettings, Retention, expand_home, home, optional_duration};
 pub use tokens::{Token, TokenTerms, Tokens};
 pub use update::{Channel, ReleaseKey, Source, UpdateSettings};
 

@@ -3,7 +3,7 @@ use std::{
     fmt::Display,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     num::NonZeroUsize,
-    path::PathBuf,
+    path::{Path, PathBuf},
     str::FromStr,
     time::Duration,
 };
@@ -246,11 +246,8 @@ impl TryFrom<PathBuf> for AbsolutePath {
     type Error = String;
 
     fn try_from(path: PathBuf) -> Result<Self, String> {
-        match (path.strip_prefix("~"), std::env::home_dir()) {
-            (Ok(rest), Some(home)) => Ok(Self(home.join(rest))),
-            _ if path.is_absolute() => Ok(Self(path)),
-            _ => Err(format!("{path:?} is not an absolute path")),
-        }
+        let expanded = Some(expand_home(&path)).filter(|it| it.is_absolute());
+        expanded.map(Self).ok_or_else(|| format!("{path:?} is not an absolute path"))
     }
 }
 
@@ -262,6 +259,14 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
 
 pub fn home() -> PathBuf {
     std::env::home_dir().unwrap_or_else(|| "/".into())
+}
+
+/// Puts the home folder in the place of a leading `~`. With no home folder, the path stays as it is.
+pub fn expand_home(path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.into(),
+    }
 }
 
 fn default_publish_dir(

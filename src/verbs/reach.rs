@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Context, invalid};
 use crate::{
-    config::{Config, Format, describe, home},
+    config::{Config, Format, describe, expand_home},
     git::Catalog,
     journal::blocking,
     os::{
@@ -94,14 +94,12 @@ impl Reach {
 
     /// A caller's text as a path. `~` stands for the home folder.
     pub fn absolute(text: &str) -> Result<PathBuf, Fault> {
-        let path = Path::new(text);
-        match path.strip_prefix("~") {
+        match expand_home(text.as_ref()) {
             _ if text.len() > MAX_PATH_BYTES || text.contains('\0') => {
                 Err(invalid(format!("a path has at most {MAX_PATH_BYTES} bytes, and no NUL")))
             }
-            Ok(rest) => Ok(home().join(rest)),
-            Err(_) if path.is_absolute() => Ok(path.into()),
-            Err(_) => Err(invalid(format!(
+            path if path.is_absolute() => Ok(path),
+            _ => Err(invalid(format!(
                 "{text:?} is not an absolute path; `list_allowed_paths` says where to start"
             ))),
         }

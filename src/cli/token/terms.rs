@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use clap::Args;
 
 use crate::{
-    config::{Config, TokenTerms, home},
+    config::{Config, TokenTerms, expand_home},
     os,
     sandbox::real,
     verbs::Registry,
@@ -80,8 +80,7 @@ fn known(scopes: Vec<String>, config: &Config) -> Result<Vec<String>> {
 }
 
 fn path(text: &str) -> Result<PathBuf> {
-    let path = PathBuf::from(text);
-    let path = path.strip_prefix("~").map_or(path.clone(), |rest| home().join(rest));
+    let path = expand_home(text.as_ref());
     if !path.exists() {
         note!("{} does not exist yet", path.display());
     }
