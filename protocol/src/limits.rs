@@ -24,6 +24,10 @@ pub const MAX_OPEN_REQUESTS: usize = 64;
 /// Relayed HTTP exchanges that may be open on one connection.
 pub const MAX_OPEN_RELAYS: usize = 64;
 
+/// The [weight](crate::Frame::weight) of the open requests together, and likewise of the open relays.
+/// It lets a sender add any request while the others come to less than [`MAX_BODY_BYTES`].
+pub const MAX_OPEN_BYTES: usize = 160 << 20;
+
 /// The length of an [`Id`](crate::Id).
 pub const MAX_ID_BYTES: usize = 128;
 

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     config::{Editor, Folders, VERSION, path_variable},
-    doors::http::listener::bind_warning,
+    doors::site::listener::bind_warning,
     net::Certificate,
     service::{self, Action, Displaced, Releases, Service, log::Log},
 };

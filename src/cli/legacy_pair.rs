@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{local, output::Format};
 use crate::{
     config::{ConfigFile, Credential, Folders, RestPairing},
-    doors::http::listener::bind_warning,
+    doors::site::listener::bind_warning,
     journal::{PairingKey, audit::Audit},
     net::Certificate,
     os,

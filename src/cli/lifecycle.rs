@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{drain, local, output::Format, pair};
 use crate::{
     config::{Config, ConfigFile, Credential, Folders},
-    doors::{link::LinkState, local::DaemonStatus},
+    doors::{link_status::LinkState, local::DaemonStatus},
     journal::{JobFolder, Journal},
     os::tree::Tag,
     service::{self, Action, Service, log::Log},

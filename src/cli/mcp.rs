@@ -6,7 +6,7 @@ use ac_protocol::{ErrorCode, Fault, Id};
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use clap::Args;
-use rmcp::{ServiceExt, service::ServerInitializeError};
+use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde_json::json;
 
@@ -15,7 +15,7 @@ use crate::{
     config::{Credential, Folders, Tokens},
     doors::{
         local::{Ask, Channel, Told},
-        mcp::{Errand, Runner, Tools},
+        mcp::{Errand, Runner, stdio},
     },
     service::Releases,
 };
@@ -65,11 +65,7 @@ impl Mcp {
         if local::status(folders).await?.is_none() {
             bail!(local::not_running(folders));
         }
-        match Tools::alone(daemon).serve(rmcp::transport::stdio()).await {
-            Ok(server) => Ok(server.waiting().await.map(drop)?),
-            Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
-            Err(error) => Err(error).context("this command is for an MCP client to start"),
-        }
+        stdio::serve(daemon).await.context("this command is for an MCP client to start")
     }
 }
 
@@ -134,7 +130,13 @@ impl Directions {
 }
 
 impl Runner for ThroughDaemon {
-    async fn run(&self, errand: Errand) -> Result<Bytes, Fault> {
+    fn run(&self, errand: Errand) -> BoxFuture<'_, Result<Bytes, Fault>> {
+        Box::pin(self.ask(errand))
+    }
+}
+
+impl ThroughDaemon {
+    async fn ask(&self, errand: Errand) -> Result<Bytes, Fault> {
         let ask = Ask::Errand { token: self.token.clone(), errand };
         let mut channel = Channel::ask(&self.state, &ask).await.map_err(|_| {
             Fault::new(ErrorCode::Expired, "the agent is not running, so nothing was done")

@@ -11,7 +11,7 @@ use crate::{
         Access, Config, ConfigFile, Credential, Fingerprint, Folders, RestPairing, Trust, VERSION,
         describe,
     },
-    doors::{http::listener::bind_warning, link::LinkStatus},
+    doors::{link_status::LinkStatus, site::listener::bind_warning},
     git::Catalog,
     journal::{Journal, PairingKey},
     net::{Certificate, Dialler, read_body},

@@ -15,9 +15,9 @@ use crate::{
     config::{Config, ConfigError, ConfigFile, Folders, VERSION, describe},
     doors::{
         House,
-        http::{Site, listener},
         link::{Link, LinkError, Pairing},
         local::{self, Doors},
+        site::{Site, listener},
     },
     gate::Gate,
     jobs::Jobs,
@@ -93,7 +93,7 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     };
     let link = Link::default();
     let desktop = ClaudeDesktop::default();
-    let site = Arc::new(Site::new(house.clone(), &folders, link.clone(), desktop.clone()));
+    let site = Arc::new(Site::new(house.clone(), &folders, link.subscribe(), desktop.clone()));
     let (listener, listening) = listener::open_legacy(site.clone()).await;
     let (mcp, serving_mcp) = listener::open_mcp(site.clone()).await;
     tracing::info!("ac-agent {} serves {}", VERSION, folders.state.display());

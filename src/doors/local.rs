@@ -2,24 +2,29 @@
 //!
 //! A connection carries one [`Ask`] and its [`Told`]s, each a line of JSON.
 
-use std::{io, path::Path, sync::Arc, time::Duration};
+use std::{io, path::Path, sync::Arc};
 
 use ac_protocol::{
     Blob, ErrorCode, Fault, Id,
     frame::AuditHead,
     job::{Event, Job},
-    limits::MAX_PIECE_BYTES,
+    limits::{MAX_BODY_BYTES, MAX_PIECE_BYTES},
 };
-use futures_util::{SinkExt, StreamExt};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tokio::sync::{Semaphore, watch};
-use tokio_util::codec::{Framed, LinesCodec};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    sync::{Semaphore, SemaphorePermit, watch},
+    time::{sleep, timeout},
+};
 
 use super::{
     House,
-    http::{Site, listener::ListenerStatus},
-    link::{Link, LinkStatus},
+    bounds::{ACCEPT_RETRY, LARGE_BODY, MAX_LARGE_BODIES, MAX_TURNED_AWAY, SLOW_CLIENT},
+    lines,
+    link::Link,
+    link_status::LinkStatus,
     mcp::Errand,
+    site::{Site, listener::ListenerStatus},
 };
 use crate::{
     config::VERSION,
@@ -29,12 +34,12 @@ use crate::{
         environment::{self, Variables},
         ipc,
     },
+    verbs,
 };
 
 const MAX_CONNECTIONS: usize = 64;
-const MAX_LINE_BYTES: usize = 16 << 20;
-const ASK_TIMEOUT: Duration = Duration::from_secs(10);
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// Room for the longest MCP message.
+const MAX_ASK_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -103,53 +108,94 @@ pub struct Doors {
 }
 
 /// One end of a connection.
-pub struct Channel(Framed<ipc::Stream, LinesCodec>);
+pub struct Channel(BufReader<ipc::Stream>);
+
+struct Server {
+    house: House,
+    doors: Doors,
+    connections: Semaphore,
+    large_asks: Semaphore,
+}
 
 impl Channel {
     /// Asks the agent that serves a state folder. An error means that none does.
     pub async fn ask(state: &Path, ask: &Ask) -> io::Result<Self> {
-        let mut channel = Self::new(ipc::connect(state).await?);
+        let mut channel = Self(BufReader::new(ipc::connect(state).await?));
         channel.send(ask).await?;
         Ok(channel)
     }
 
-    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let line =
-            self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)?.map_err(io::Error::other)?;
-        Ok(serde_json::from_str(&line)?)
-    }
-
-    fn new(stream: ipc::Stream) -> Self {
-        Self(Framed::new(stream, LinesCodec::new_with_max_length(MAX_LINE_BYTES)))
+    pub async fn receive(&mut self) -> io::Result<Told> {
+        let mut line = Vec::new();
+        if !lines::read_within(&mut self.0, &mut line, MAX_BODY_BYTES).await? {
+            return Err(io::Error::other("the answer is too long"));
+        }
+        Ok(serde_json::from_slice(&line)?)
     }
 
     async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        self.0.send(serde_json::to_string(message)?).await.map_err(io::Error::other)
+        let mut line = serde_json::to_vec(message)?;
+        line.push(b'\n');
+        self.0.write_all(&line).await
+    }
+
+    /// A client says nothing after its ask, so whatever comes is its end.
+    async fn closed(&mut self) {
+        let _ = self.0.fill_buf().await;
     }
 }
 
 /// Serves the door, and never ends.
 pub async fn serve(listener: ipc::Listener, house: House, doors: Doors) {
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    loop {
+    let (connections, large_asks) =
+        (Semaphore::new(MAX_CONNECTIONS), Semaphore::new(MAX_LARGE_BODIES));
+    let server = Arc::new(Server { house, doors, connections, large_asks });
+    let sockets = Arc::new(Semaphore::new(MAX_CONNECTIONS + MAX_TURNED_AWAY));
+    // Any further client waits in the system's queue. Were it cut off, it would think that no agent runs.
+    while let Ok(socket) = sockets.clone().acquire_owned().await {
         let Ok(stream) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_RETRY).await;
+            sleep(ACCEPT_RETRY).await;
             continue;
         };
-        let (house, doors, slot) =
-            (house.clone(), doors.clone(), slots.clone().try_acquire_owned());
-        tokio::spawn(async move {
-            let mut channel = Channel::new(stream);
-            let ask = tokio::time::timeout(ASK_TIMEOUT, channel.receive()).await??;
-            let last = match &slot {
-                Ok(_) => answer(ask, &mut channel, &house, &doors).await,
-                Err(_) => Err(Fault::new(
-                    ErrorCode::Busy,
-                    format!("{MAX_CONNECTIONS} commands are connected already"),
-                )),
-            };
-            channel.send(&last.unwrap_or_else(Told::Refusal)).await
+        let (server, channel) = (server.clone(), Channel(BufReader::new(stream)));
+        tokio::spawn(async move { (server.converse(channel).await, socket) });
+    }
+}
+
+impl Server {
+    async fn converse(&self, mut channel: Channel) -> io::Result<()> {
+        let Ok(_slot) = self.connections.try_acquire() else {
+            let message = format!("{MAX_CONNECTIONS} commands are connected already");
+            let refusal = Told::Refusal(Fault::new(ErrorCode::Busy, message));
+            timeout(SLOW_CLIENT, lines::skip_rest(&mut channel.0)).await??;
+            return timeout(SLOW_CLIENT, channel.send(&refusal)).await?;
+        };
+        let last = match timeout(SLOW_CLIENT, self.read_ask(&mut channel)).await?? {
+            Ok((ask, _large)) => answer(ask, &mut channel, &self.house, &self.doors).await,
+            Err(fault) => Err(fault),
+        };
+        channel.send(&last.unwrap_or_else(Told::Refusal)).await
+    }
+
+    /// A large ask comes with its turn.
+    async fn read_ask(
+        &self,
+        Channel(input): &mut Channel,
+    ) -> io::Result<Result<(Ask, Option<SemaphorePermit<'_>>), Fault>> {
+        let (mut line, mut turn) = (Vec::new(), None);
+        if !lines::read_within(input, &mut line, LARGE_BODY).await? {
+            turn = self.large_asks.acquire().await.ok();
+            if !lines::read_within(input, &mut line, MAX_ASK_BYTES).await? {
+                // The client reads only once it has written.
+                return lines::skip_rest(input).await.map(|()| Err(verbs::too_large()));
+            }
+        }
+        let ask = verbs::count_values(&line).and_then(|_| {
+            serde_json::from_slice(&line).map_err(|_| {
+                verbs::invalid("the agent does not know this command; it may be of another version")
+            })
         });
+        Ok(ask.map(|ask| (ask, turn)))
     }
 }
 
@@ -182,11 +228,11 @@ async fn answer(
         }
         Ask::Errand { token, errand } => tokio::select! {
             answer = doors.site.mcp.run_local(token, errand) => answer.map(|it| Told::Body(it.into())),
-            _ = channel.receive::<Ask>() => Err(left()),
+            () = channel.closed() => Err(left()),
         },
-        Ask::Metrics => {
-            super::metrics::read(house, &doors.link).await.map(|text| Told::Body(text.into()))
-        }
+        Ask::Metrics => super::metrics::read(house, doors.link.status().connected)
+            .await
+            .map(|text| Told::Body(text.into())),
         Ask::Environment => {
             environment::settled().await;
             Ok(Told::Environment(environment::whole(house.config.current().job_environment())))
@@ -238,7 +284,7 @@ async fn stream(
         }
         tokio::select! {
             true = handle.changed() => {}
-            _ = channel.receive::<Ask>() => return Err(left()),
+            () = channel.closed() => return Err(left()),
         }
     }
 }

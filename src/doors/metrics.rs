@@ -2,12 +2,12 @@
 
 use ac_protocol::Fault;
 
-use super::{House, link::Link};
+use super::House;
 use crate::{config::VERSION, journal::audit::Audit, os};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4";
 
-pub async fn read(house: &House, link: &Link) -> Result<String, Fault> {
+pub async fn read(house: &House, is_connected: bool) -> Result<String, Fault> {
     let (load, plain) = (house.jobs.load().await?, |value: u64| vec![(String::new(), value)]);
     let labelled = |name: &str, value: &str, count| (format!("{{{name}=\"{value}\"}}"), count);
     let jobs = [("running", load.running), ("queued", load.queued)]
@@ -21,7 +21,7 @@ pub async fn read(house: &House, link: &Link) -> Result<String, Fault> {
             "connected",
             "gauge",
             "Whether the link to the console is up.",
-            plain(link.status().connected.into()),
+            plain(is_connected.into()),
         ),
         (
             "draining",

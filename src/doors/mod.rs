@@ -1,11 +1,15 @@
 //! The ways in. A door authenticates, hands a request to the gate and translates the answer back.
 
-pub mod http;
+mod bounds;
+mod http;
+mod lines;
 pub mod link;
+pub mod link_status;
 pub mod local;
 pub mod mcp;
 mod metrics;
 mod rest;
+pub mod site;
 
 use std::sync::Arc;
 

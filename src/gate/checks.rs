@@ -12,6 +12,10 @@ use crate::{
     verbs::{self, Context, Need, Replay, Verb},
 };
 
+/// Plugins and their capabilities together. Every open request holds a copy of the grants.
+const MAX_GRANTED_NAMES: usize = 8192;
+const MAX_REVISION_BYTES: usize = 256;
+
 /// Having no receipt proves that a request is new only if one would have been kept here.
 pub fn first_time(request: &Request, journal: &Id, behind_horizon: bool) -> Result<(), Fault> {
     let doubt = if request.journal != *journal {
@@ -112,6 +116,17 @@ pub fn current<'a>(revision: &str, held: Option<&'a HeldGrants>) -> Result<&'a G
             Err(Fault::new(ErrorCode::StaleGrants, "grants out of date").with("revision", revision))
         }
     }
+}
+
+pub fn modest(Grants { revision, grants, .. }: &Grants) -> Result<(), Fault> {
+    let names: usize = grants.values().map(|capabilities| 1 + capabilities.len()).sum();
+    if names <= MAX_GRANTED_NAMES && revision.len() <= MAX_REVISION_BYTES {
+        return Ok(());
+    }
+    let message = format!(
+        "grants may have {MAX_GRANTED_NAMES} names, and a revision of {MAX_REVISION_BYTES} bytes"
+    );
+    Err(Fault::new(ErrorCode::TooLarge, message))
 }
 
 /// The refusal for a plugin that asks what only the console may.

@@ -12,6 +12,7 @@ mod trail;
 pub use caller::{Caller, Origin};
 pub use checks::not_for_plugins;
 pub use offer::offer;
+pub use rate::{Limit, Rate};
 
 use std::{sync::Arc, time::Duration};
 
@@ -25,7 +26,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio_util::task::TaskTracker;
 
 use self::{
-    rate::Rates,
+    rate::{Pace, Rates},
     receipts::{claim, cut_off, with_receipt},
     trail::Trail,
 };
@@ -45,6 +46,8 @@ use crate::{
 
 /// Verbs with side effects outlive the connection that asked, so they have a limit of their own.
 const MAX_VERBS_IN_EFFECT: usize = 128;
+/// Such a verb takes a further slot for each of these in its input, which it keeps in memory.
+const BYTES_PER_SLOT: usize = 2 << 20;
 /// Hashing or parsing more than this in place would hold up heartbeats and streams.
 const LARGE_BODY: usize = 1 << 20;
 
@@ -60,6 +63,7 @@ pub struct Gate {
     requests: KeyedLocks<ReceiptKey>,
     /// Keeps jobs in the order that they arrived.
     admissions: Arc<Mutex<()>>,
+    pace: Pace,
     rates: Mutex<Rates>,
     effect_slots: Arc<Semaphore>,
     effects: TaskTracker,
@@ -91,6 +95,7 @@ impl Gate {
             standing,
             requests: KeyedLocks::default(),
             admissions: Arc::default(),
+            pace: Pace::default(),
             rates: Mutex::default(),
             effect_slots: Arc::new(Semaphore::new(MAX_VERBS_IN_EFFECT)),
             effects: TaskTracker::new(),
@@ -118,6 +123,7 @@ impl Gate {
 
     /// As [`call`](Self::call), but a verb that would wait for its job gives the job at once.
     pub async fn begin(&self, caller: &Caller, request: Request) -> Reply {
+        self.pace.await_turn().await;
         // Secrets are among what is being read.
         os::environment::settled().await;
         let mut trail = Trail::new(self.audit(), self.config.current(), &caller.pairing, &request);
@@ -189,17 +195,19 @@ impl Gate {
         &self,
         pairing: &PairingKey,
         grants: Option<HeldGrants>,
-    ) -> Result<(), JournalError> {
+    ) -> Result<(), Fault> {
         let new = grants.as_ref().map(|held| &held.grants);
+        new.map(checks::modest).transpose()?;
         // A console pushes them at each connection.
         if self.grants(pairing).await?.map(|held| held.grants).as_ref() != new {
             self.audit()
                 .record("grants.changed", json!({ "pairing": pairing.to_string(), "grants": new }));
         }
         let pairing = pairing.clone();
-        self.journal
+        Ok(self
+            .journal
             .write(Durability::Synced, move |db| db.set_grants(&pairing, grants.as_ref()))
-            .await
+            .await?)
     }
 
     /// Drops the schedules, conversations and queued jobs of a pairing that is no more. Running jobs go on.
@@ -321,12 +329,16 @@ impl Gate {
         let call = trail.follow(call);
         let body = match replay {
             Replay::Safe => call.await?,
-            Replay::Receipt if !may_be_resent => self.see_through(call, ()).await?,
+            Replay::Receipt if !may_be_resent => self.see_through(request, call, ()).await?,
             Replay::Receipt => {
-                self.see_through(with_receipt(self.journal.clone(), claim, call), request_turn)
-                    .await?
+                self.see_through(
+                    request,
+                    with_receipt(self.journal.clone(), claim, call),
+                    request_turn,
+                )
+                .await?
             }
-            Replay::Job => self.see_through(call, (request_turn, admission_turn)).await?,
+            Replay::Job => self.see_through(request, call, (request_turn, admission_turn)).await?,
         };
         let mut reply = Reply {
             answer: Answer::new(request.id.clone(), request.plugin.clone(), body),
@@ -366,10 +378,12 @@ impl Gate {
     /// Runs a verb to its end even if the caller leaves, and holds its turns until then.
     async fn see_through(
         &self,
+        request: &Request,
         call: impl Future<Output = Result<Blob, Fault>> + Send + 'static,
         turns: impl Send + 'static,
     ) -> Result<Blob, Fault> {
-        let slot = self.effect_slots.clone().try_acquire_owned();
+        let slots = u32::try_from(1 + request.body.len() / BYTES_PER_SLOT).unwrap_or(u32::MAX);
+        let slot = self.effect_slots.clone().try_acquire_many_owned(slots);
         let slot = slot.map_err(|_| {
             Fault::new(ErrorCode::Busy, "too many verbs are running; try again later")
         })?;

@@ -37,6 +37,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_ERROR_PAGE_BYTES: usize = 256 << 10;
 /// What an agent receives is mostly small, and this buffer is part of its idle memory.
 const SOCKET_READ_BUFFER: usize = 16 << 10;
+/// Replies to WebSocket pings gather there while the console does not read.
+const MAX_SOCKET_WRITE_BUFFER: usize = 4 * MAX_FRAME_BYTES;
 
 /// Reaches one console.
 #[derive(Clone)]
@@ -133,6 +135,7 @@ impl Dialler {
             )?;
         let config = WebSocketConfig::default()
             .read_buffer_size(SOCKET_READ_BUFFER)
+            .max_write_buffer_size(MAX_SOCKET_WRITE_BUFFER)
             .max_message_size(Some(MAX_FRAME_BYTES))
             .max_frame_size(Some(MAX_FRAME_BYTES));
         let upgraded = TokioIo::new(hyper::upgrade::on(response).await?);

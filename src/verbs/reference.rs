@@ -64,7 +64,9 @@ fn summary(verb: &Verb) -> String {
         Need::Owner => "the machine's owner".into(),
         Need::Console => "the console itself".into(),
         Need::ByInput { .. } if verb.family() == "extensions" => "`agent.extension.<name>`".into(),
-        Need::ByInput { .. } => {
+        Need::ByInput { .. } if verb.family() == "sessions" => "`agent.exec.<runtime>`".into(),
+        Need::ByInput { offered, .. } if offered.is_empty() => "what started the job".into(),
+        Need::ByInput { .. } if verb.family() == "jobs" => {
             "`agent.exec.<runtime>` or `agent.exec.command`, as the input says".into()
         }
         need => format!("`{}`", need.capabilities().join("` or `")),

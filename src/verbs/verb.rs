@@ -9,7 +9,7 @@ use hyper::{Method, StatusCode};
 use schemars::{JsonSchema, Schema, generate::SchemaSettings};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::Context;
+use super::{Context, count_values};
 use crate::jobs::JobHandle;
 
 /// For a job's command, this is half of what Linux takes for arguments and environment together.
@@ -260,13 +260,8 @@ pub fn success(output: &impl Serialize) -> Result<Blob, Fault> {
 }
 
 pub fn parse<Input: DeserializeOwned>(body: &[u8]) -> Result<Input, Fault> {
-    // serde would take an array for the fields in their order.
-    if !body.trim_ascii_start().starts_with(b"{") {
-        return Err(invalid("invalid input: expected a JSON object"));
-    }
-    // Its message can quote the input.
-    serde_json::from_slice(body)
-        .map_err(|error| invalid(format!("invalid input: {:.300}", error.to_string())))
+    check_object(body)?;
+    serde_json::from_slice(body).map_err(unreadable)
 }
 
 pub fn invalid(message: impl Into<String>) -> Fault {
@@ -275,6 +270,19 @@ pub fn invalid(message: impl Into<String>) -> Fault {
 
 pub fn too_large() -> Fault {
     Fault::new(ErrorCode::TooLarge, "request body too large")
+}
+
+fn check_object(body: &[u8]) -> Result<(), Fault> {
+    // serde would take an array for the fields in their order.
+    if !body.trim_ascii_start().starts_with(b"{") {
+        return Err(invalid("invalid input: expected a JSON object"));
+    }
+    count_values(body).map(drop)
+}
+
+fn unreadable(error: serde_json::Error) -> Fault {
+    // Its message can quote the input.
+    invalid(format!("invalid input: {:.300}", error.to_string()))
 }
 
 fn input_schema<Input: JsonSchema>() -> Schema {

@@ -50,6 +50,8 @@ mod layers;
 #[cfg(target_os = "linux")]
 mod legacy;
 #[cfg(target_os = "linux")]
+mod limits;
+#[cfg(target_os = "linux")]
 mod link;
 #[cfg(target_os = "linux")]
 mod masking;

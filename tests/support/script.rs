@@ -1,4 +1,5 @@
 use std::{
+    cell::Cell,
     collections::VecDeque,
     net::{TcpListener, TcpStream},
     time::{Instant, SystemTime},
@@ -19,7 +20,8 @@ pub struct Script(TcpListener);
 
 /// One connection from the agent.
 pub struct Peer {
-    socket: WebSocket<TcpStream>,
+    pub socket: WebSocket<TcpStream>,
+    codec: Codec,
     pub hello: Hello,
     /// Whether to confirm events as they come.
     pub crediting: bool,
@@ -30,10 +32,16 @@ pub struct Peer {
 impl Script {
     /// Starts an agent that is paired with a new script.
     pub fn start(settings: &str) -> (Self, Agent) {
+        Self::start_with(settings, |_| {})
+    }
+
+    /// `prepare` comes before the agent starts.
+    pub fn start_with(settings: &str, prepare: impl FnOnce(&mut Agent)) -> (Self, Agent) {
         let script = Self(TcpListener::bind("127.0.0.1:0").unwrap());
         script.0.set_nonblocking(true).unwrap();
         let mut agent = Agent::new(settings);
         script.pair(&agent);
+        prepare(&mut agent);
         agent.start();
         (script, agent)
     }
@@ -56,8 +64,11 @@ impl Script {
 
     /// Skips the connections that a dead agent left behind.
     pub fn accept_hello(&self) -> Peer {
-        let choose_codec = |_: &server::Request, mut response: server::Response| {
-            let name = Codec::MessagePack.subprotocol().parse().unwrap();
+        let codec = Cell::new(Codec::default());
+        let choose_codec = |request: &server::Request, mut response: server::Response| {
+            let offered = request.headers()["sec-websocket-protocol"].to_str().unwrap();
+            codec.set(offered.split(", ").find_map(Codec::from_subprotocol).unwrap());
+            let name = codec.get().subprotocol().parse().unwrap();
             response.headers_mut().insert("sec-websocket-protocol", name);
             Ok(response)
         };
@@ -66,12 +77,17 @@ impl Script {
             stream.set_read_timeout(Some(PATIENCE)).unwrap();
             stream.set_nodelay(true).unwrap();
             let mut socket = tungstenite::accept_hdr(stream, choose_codec).ok()?;
-            let Frame::Hello(hello) =
-                Codec::MessagePack.decode(&socket.read().ok()?.into_data()).unwrap()
+            let Frame::Hello(hello) = codec.get().decode(&socket.read().ok()?.into_data()).unwrap()
             else {
                 panic!("the first frame is not `hello`");
             };
-            Some(Peer { socket, hello: *hello, crediting: true, held: VecDeque::new() })
+            Some(Peer {
+                socket,
+                codec: codec.get(),
+                hello: *hello,
+                crediting: true,
+                held: VecDeque::new(),
+            })
         })
     }
 }
@@ -88,7 +104,12 @@ impl Peer {
     }
 
     pub fn send(&mut self, frame: Frame) {
-        self.send_bytes(Codec::MessagePack.encode(&frame).unwrap());
+        assert!(self.try_send(&frame), "the agent hung up");
+    }
+
+    /// False once the agent has hung up.
+    pub fn try_send(&mut self, frame: &Frame) -> bool {
+        self.socket.send(Message::binary(self.codec.encode(frame).unwrap())).is_ok()
     }
 
     pub fn send_bytes(&mut self, message: Vec<u8>) {
@@ -179,13 +200,13 @@ impl Peer {
     }
 
     fn read(&mut self) -> Option<Frame> {
-        let frame = Codec::MessagePack.decode(&self.socket.read().ok()?.into_data()).unwrap();
+        let frame = self.codec.decode(&self.socket.read().ok()?.into_data()).unwrap();
         let reply = match &frame {
             Frame::Ping => Frame::Pong,
             Frame::Events(events) if self.crediting => Frame::Credit(Credit::new(events.seq)),
             _ => return Some(frame),
         };
-        let _ = self.socket.send(Message::binary(Codec::MessagePack.encode(&reply).unwrap()));
+        self.try_send(&reply);
         Some(frame)
     }
 }

@@ -2,6 +2,7 @@
 
 mod inbox;
 mod outbox;
+mod weight;
 mod window;
 
 pub use inbox::{Inbox, Received};

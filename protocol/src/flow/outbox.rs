@@ -11,6 +11,10 @@ use crate::{
 const MAX_URGENT_BODY: usize = 8 << 10;
 /// A peer that leaves this many frames unread has stopped reading.
 const MAX_QUEUED_FRAMES: usize = 16_384;
+/// So has one that leaves this weight of short frames unread.
+const MAX_URGENT_WEIGHT: usize = 64 << 20;
+/// Long bodies enough to keep any link full. Whoever can hold further ones back should.
+const AMPLE_BACKLOG: usize = 16 << 20;
 
 /// Decides what one end of a connection sends next.
 ///
@@ -20,7 +24,10 @@ const MAX_QUEUED_FRAMES: usize = 16_384;
 #[derive(Debug, Default)]
 pub struct Outbox {
     urgent: VecDeque<Frame>,
+    urgent_weight: usize,
     long: VecDeque<Frame>,
+    /// The bytes of body in `long`.
+    backlog: usize,
     credit_due: Option<u64>,
     window: Window,
     events_go_next: bool,
@@ -31,9 +38,11 @@ impl Outbox {
     ///
     /// Long bodies keep their order among themselves, and so do all other frames.
     pub fn push(&mut self, mut frame: Frame) {
-        if frame.payload_len() > MAX_URGENT_BODY && body_of(&mut frame).is_some() {
+        if Self::is_long(frame.payload_len()) && body_of(&mut frame).is_some() {
+            self.backlog += frame.payload_len();
             self.long.push_back(frame);
         } else {
+            self.urgent_weight += frame.weight();
             self.urgent.push_back(frame);
         }
     }
@@ -41,6 +50,17 @@ impl Outbox {
     /// Whether so much is queued that the connection should be dropped.
     pub fn is_overflowing(&self) -> bool {
         self.urgent.len() + self.long.len() > MAX_QUEUED_FRAMES
+            || self.urgent_weight > MAX_URGENT_WEIGHT
+    }
+
+    /// Whether a body of this length travels in pieces, behind the other long ones.
+    pub fn is_long(body_len: usize) -> bool {
+        body_len > MAX_URGENT_BODY
+    }
+
+    /// Whether another [long](Self::is_long) body would only wait, and take memory meanwhile.
+    pub fn is_backed_up(&self) -> bool {
+        self.backlog >= AMPLE_BACKLOG
     }
 
     /// Whether [`poll`](Self::poll) would give a frame or the turn for events.
@@ -55,8 +75,11 @@ impl Outbox {
     ///
     /// With `events_waiting`, `None` can mean that it is their turn: see [`room`](Self::room).
     pub fn poll(&mut self, events_waiting: bool, now: Instant) -> Option<Frame> {
-        let credit = self.credit_due.take().map(|seq| Frame::Credit(Credit::new(seq)));
-        if let Some(frame) = credit.or_else(|| self.urgent.pop_front()) {
+        if let Some(seq) = self.credit_due.take() {
+            return Some(Frame::Credit(Credit::new(seq)));
+        }
+        if let Some(frame) = self.urgent.pop_front() {
+            self.urgent_weight -= frame.weight();
             return Some(frame);
         }
         let room = self.window.room()?;
@@ -65,10 +88,12 @@ impl Outbox {
         }
         let (plugin, id, body) = body_of(self.long.front_mut()?)?;
         self.events_go_next = true;
-        if body.len() <= MAX_URGENT_BODY {
+        if !Self::is_long(body.len()) {
+            self.backlog -= body.len();
             return self.long.pop_front();
         }
         let data = Blob(body.0.split_to(room.min(body.len())));
+        self.backlog -= data.len();
         let seq = self.window.send(data.len(), now);
         Some(Frame::Part(Part::new(seq, id.clone(), plugin, data)))
     }

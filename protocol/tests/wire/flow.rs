@@ -4,7 +4,7 @@ use std::{iter, time::Instant};
 
 use ac_protocol::{
     Blob, ErrorCode, Fault, Frame, Inbox, Outbox, Received,
-    frame::{Ack, Answer, Credit, Events, Part},
+    frame::{Ack, Answer, Credit, Events, JobList, Part},
     job::Event,
     limits::{MAX_BODY_BYTES, MAX_OPEN_REQUESTS, MAX_PIECE_BYTES},
 };
@@ -166,6 +166,28 @@ fn too_many_unfinished_bodies_break_the_protocol() {
         assert_eq!(begin(seq), Ok(Received::Handled));
     }
     assert_eq!(begin(MAX_OPEN_REQUESTS + 1).unwrap_err().code, ErrorCode::Protocol);
+}
+
+#[test]
+fn an_outbox_is_backed_up_only_until_its_long_bodies_have_gone() {
+    let mut sender = End::new();
+    sender.outbox.push(answer("long", vec![7; 8 * LONG]));
+    assert!(sender.outbox.is_backed_up());
+    sender.drain();
+    assert!(!sender.outbox.is_backed_up());
+}
+
+#[test]
+fn heavy_frames_overflow_an_outbox_only_while_they_are_unread() {
+    let page = Frame::Missing(JobList::new(vec![id(&"a".repeat(128)); 256]));
+    let (mut sender, count) = (End::new(), (64 << 20) / page.weight());
+    for _ in 0..2 {
+        (0..count).for_each(|_| sender.outbox.push(page.clone()));
+        assert!(!sender.outbox.is_overflowing());
+        sender.outbox.push(page.clone());
+        assert!(sender.outbox.is_overflowing());
+        sender.drain();
+    }
 }
 
 #[test]

@@ -62,6 +62,7 @@ fn it_states_every_limit_as_the_code_has_it() {
         MAX_PAGE_ENTRIES,
         MAX_OPEN_REQUESTS,
         MAX_OPEN_RELAYS,
+        MAX_OPEN_BYTES,
         MAX_ID_BYTES,
         MAX_NESTING,
         MISSED_HEARTBEATS

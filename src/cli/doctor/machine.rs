@@ -12,7 +12,7 @@ use super::Check;
 use crate::{
     cli::local,
     config::{Config, ConfigError, Folders, Unconfined, VERSION, describe},
-    doors::{http::listener::bind_warning, local::DaemonStatus},
+    doors::{local::DaemonStatus, site::listener::bind_warning},
     jobs::MIN_FREE_BYTES,
     journal::Journal,
     os::{

@@ -8,7 +8,7 @@ use ac_protocol::{
 use futures_util::{SinkExt, Stream, StreamExt};
 use tokio_tungstenite::tungstenite::{self, Message};
 
-use super::{House, LinkError};
+use super::{House, LinkError, complaints::complain};
 use crate::{
     config::{Credential, VERSION},
     journal::PairingKey,
@@ -18,6 +18,7 @@ use crate::{
 
 /// Leaves a console time to find out whether another agent with our credential still answers.
 const MIN_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_NAME_CHARS: usize = 128;
 
 /// A connection that the console has accepted.
 pub struct Greeted {
@@ -86,7 +87,7 @@ pub async fn receive(
         Ok(frame) => Ok(frame),
         // Closing would only have it sent again, and would hold up every other job.
         Err(error) => {
-            tracing::warn!("ignoring a message from the console: {:.200}", error.to_string());
+            complain(format_args!("ignoring a message from the console: {error}"));
             Ok(Frame::Unknown)
         }
     }
@@ -95,7 +96,12 @@ pub async fn receive(
 async fn await_welcome(socket: &mut Socket, codec: Codec) -> Result<Welcome, LinkError> {
     loop {
         match receive(socket, codec).await? {
-            Frame::Welcome(welcome) => return Ok(welcome),
+            Frame::Welcome(mut welcome) => {
+                // It goes to the log, the owner's terminal and every refusal.
+                let printable = welcome.name.chars().filter(|c| !c.is_control());
+                welcome.name = printable.take(MAX_NAME_CHARS).collect();
+                return Ok(welcome);
+            }
             Frame::Unknown => {}
             _ => return Err(LinkError::Protocol("it sent another frame before `welcome`".into())),
         }

@@ -1,5 +1,7 @@
 //! The one WebSocket to the paired console, and the dialling that keeps it up.
 
+mod calls;
+mod complaints;
 mod handshake;
 mod liveness;
 mod relays;
@@ -8,8 +10,6 @@ mod status;
 mod streams;
 #[cfg(test)]
 mod tests;
-
-pub use status::{LinkState, LinkStatus};
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,7 +20,11 @@ use tokio::{
 };
 use tokio_tungstenite::tungstenite;
 
-use super::{House, http::Site};
+use super::{
+    House,
+    link_status::{LinkState, LinkStatus},
+    site::Site,
+};
 use crate::{
     config::{ConfigError, Credential, Folders, describe},
     journal::{Durability, Journal, JournalError, PairingKey},

@@ -3,7 +3,7 @@ use std::{collections::HashMap, sync::Arc};
 use ac_protocol::{
     ErrorCode, Fault, Id, Outbox,
     frame::Frame,
-    limits::MAX_OPEN_RELAYS,
+    limits::{MAX_OPEN_BYTES, MAX_OPEN_RELAYS},
     relay::{CONTINUE, Relay, Relayed},
 };
 use futures_util::StreamExt;
@@ -12,7 +12,10 @@ use tokio::sync::{Notify, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    doors::http::{Body, Entrance, Response, Site},
+    doors::{
+        http::{Body, Response},
+        site::{Entrance, Site},
+    },
     verbs::invalid,
 };
 
@@ -25,6 +28,8 @@ pub struct Relays {
 }
 
 struct Exchange {
+    /// Of its request, until that is answered.
+    weight: usize,
     pulled: Arc<Notify>,
     _task: AbortOnDropHandle<Option<()>>,
 }
@@ -35,15 +40,16 @@ impl Relays {
         Self { site, open: HashMap::new(), sender, pieces }
     }
 
-    pub fn start(&mut self, relay: Relay, outbox: &mut Outbox) {
-        if self.open.len() >= MAX_OPEN_RELAYS {
+    pub fn start(&mut self, relay: Relay, weight: usize, outbox: &mut Outbox) {
+        let held: usize = self.open.values().map(|exchange| exchange.weight).sum();
+        if self.open.len() >= MAX_OPEN_RELAYS || held + weight > MAX_OPEN_BYTES {
             let refusal = Fault::new(ErrorCode::Busy, "too many relayed requests are open");
             return outbox.push(Frame::Relayed(first_piece(relay.id, &refusal.into())));
         }
         let (id, pulled) = (relay.id.clone(), Arc::new(Notify::new()));
         let task =
             tokio::spawn(serve(self.site.clone(), relay, self.sender.clone(), pulled.clone()));
-        self.open.insert(id, Exchange { pulled, _task: AbortOnDropHandle::new(task) });
+        self.open.insert(id, Exchange { weight, pulled, _task: AbortOnDropHandle::new(task) });
     }
 
     pub fn pull(&self, id: &Id) {
@@ -59,6 +65,8 @@ impl Relays {
         let piece = self.pieces.recv().await.expect("this holds a sender");
         if !piece.more {
             self.open.remove(&piece.id);
+        } else if let Some(exchange) = self.open.get_mut(&piece.id) {
+            exchange.weight = 0;
         }
         Frame::Relayed(piece)
     }

@@ -1,32 +1,32 @@
 //! One connection, from `welcome` to its end. Nothing of value is lost with it.
 
-use std::{collections::HashSet, convert::Infallible, sync::Arc, time::SystemTime};
+use std::{convert::Infallible, sync::Arc, time::SystemTime};
 
 use ac_protocol::{
-    ErrorCode, Fault, Frame, Id, Inbox, Outbox, Received,
-    frame::{Answer, AuditHead, JobList, Offer, Position, Request},
-    limits::{MAX_OPEN_REQUESTS, MAX_PAGE_ENTRIES},
+    Frame, Id, Inbox, Outbox, Received,
+    frame::{Answer, AuditHead, JobList, Offer, Position},
+    limits::MAX_PAGE_ENTRIES,
 };
 use futures_util::{SinkExt, StreamExt};
 use tokio::{
     sync::mpsc,
-    task::JoinSet,
     time::{Instant, sleep_until},
 };
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     House, LinkError, Site,
+    calls::Calls,
+    complaints::complain,
     handshake::{Greeted, encode, receive},
     liveness::Liveness,
     relays::Relays,
     streams::Streams,
 };
 use crate::{
-    config::{Credential, describe},
+    config::Credential,
     gate::{Caller, Origin, Reply},
     journal::{HeldGrants, PairingKey, Scope, blocking},
-    verbs::Replay,
 };
 
 struct Session<'a> {
@@ -36,9 +36,7 @@ struct Session<'a> {
     outbox: Outbox,
     streams: Streams,
     relays: Relays,
-    calls: JoinSet<Reply>,
-    /// The open requests whose answers will start their jobs' streams.
-    starting: HashSet<Id>,
+    calls: Calls,
     offer: Offer,
 }
 
@@ -49,20 +47,19 @@ pub async fn run(
     credential: &Credential,
     greeted: Greeted,
 ) -> LinkError {
-    let caller = Caller {
+    let caller = Arc::new(Caller {
         pairing: PairingKey::link(&credential.console_id),
         machine_name: greeted.welcome.name.clone(),
         origin: Origin::Link(credential.machine_id.clone()),
-    };
+    });
     let mut session = Session {
         house,
-        caller: Arc::new(caller),
+        calls: Calls::new(house.gate.clone(), caller.clone()),
+        caller,
         inbox: Inbox::default(),
         outbox: Outbox::default(),
         streams: Streams::new(),
         relays: Relays::new(site),
-        calls: JoinSet::new(),
-        starting: HashSet::new(),
         offer: greeted.offer.clone(),
     };
     let Err(error) = session.serve(greeted).await;
@@ -108,15 +105,13 @@ impl Session<'_> {
                         slot.send(encode(codec, &frame)?);
                     }
                 }
-                Some(reply) = self.calls.join_next() => {
-                    self.reply(reply.map_err(|error| Fault::new(ErrorCode::Internal, error.to_string()))?);
-                }
+                reply = self.calls.next(self.outbox.is_backed_up()) => self.reply(reply?),
                 admitted = admissions.recv() => match admitted {
                     Ok((pairing, job)) => self.announce(&pairing, job),
                     Err(_lagged) => self.list_unsettled_jobs().await?,
                 },
                 id = self.streams.changed() => self.streams.refresh(&id, &mut self.outbox),
-                frame = self.relays.next() => self.outbox.push(frame),
+                frame = self.relays.next(), if !self.outbox.is_backed_up() => self.outbox.push(frame),
                 Ok(()) = settings.changed() => self.renew_offer(),
                 Ok(()) = standing.changed() => self.renew_offer(),
                 Ok(()) = verbs.changed() => self.renew_offer(),
@@ -149,17 +144,17 @@ impl Session<'_> {
                 return Ok(());
             }
         };
+        let weight = frame.weight();
         match frame {
-            Frame::Request(request) => self.call(request)?,
+            Frame::Request(request) => self.calls.start(request, weight)?,
             // Awaited here, so that the requests behind it see the new grants.
             Frame::Grants(grants) => {
                 let held = Some(HeldGrants { grants, revision_is_number: false });
                 if let Err(error) = self.house.gate.replace_grants(&self.caller.pairing, held).await
                 {
-                    tracing::warn!(
-                        "cannot store the grants, so requests will be refused: {}",
-                        describe(&error)
-                    );
+                    complain(format_args!(
+                        "cannot store the grants, so requests will be refused: {error}"
+                    ));
                 }
             }
             Frame::Resume(resume) => self.resume(resume.jobs).await?,
@@ -170,11 +165,14 @@ impl Session<'_> {
                 }
             }
             Frame::Reject(reject) => {
-                tracing::warn!(job = %reject.job, "the console rejects this job's output: {:.200}", reject.reason);
+                complain(format_args!(
+                    "the console rejects the output of job {}: {}",
+                    reject.job, reject.reason
+                ));
                 self.streams.reject(&reject.job, &mut self.outbox);
                 self.settle(reject.job).await;
             }
-            Frame::Relay(relay) => self.relays.start(relay, &mut self.outbox),
+            Frame::Relay(relay) => self.relays.start(relay, weight, &mut self.outbox),
             Frame::Pull(exchange) => self.relays.pull(&exchange.id),
             Frame::Hangup(exchange) => self.relays.hang_up(&exchange.id),
             _ => {}
@@ -182,29 +180,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    fn call(&mut self, request: Request) -> Result<(), LinkError> {
-        // Not a refusal: the request may be a resend, and a refusal would say that it never ran.
-        if self.calls.len() >= MAX_OPEN_REQUESTS {
-            return Err(LinkError::Protocol(format!(
-                "it has over {MAX_OPEN_REQUESTS} requests open"
-            )));
-        }
-        let (gate, caller) = (self.house.gate.clone(), self.caller.clone());
-        let verb = gate.verbs().get(&request.verb).ok().filter(|verb| verb.replay == Replay::Job);
-        let answers_at_once = verb.is_some_and(|verb| verb.conclude.is_none());
-        if answers_at_once {
-            self.starting.insert(request.id.clone());
-        }
-        self.calls.spawn(async move {
-            let Reply { answer, started } = gate.call(&caller, request).await;
-            // Any other job was announced, and its stream may be over by now.
-            Reply { answer, started: started.filter(|_| answers_at_once) }
-        });
-        Ok(())
-    }
-
     fn reply(&mut self, Reply { answer, started }: Reply) {
-        self.starting.remove(&answer.id);
         self.outbox.push(Frame::Answer(answer));
         if let Some(job) = started {
             self.streams.follow(job, 0, &mut self.outbox);
@@ -214,7 +190,7 @@ impl Session<'_> {
     /// Has the console ask for a new job that no answer is about to tell it of.
     fn announce(&mut self, pairing: &PairingKey, job: Id) {
         if *pairing == self.caller.pairing
-            && !self.starting.contains(&job)
+            && !self.calls.is_starting(&job)
             && !self.streams.has(&job)
         {
             self.outbox.push(Frame::Jobs(JobList::new(vec![job])));

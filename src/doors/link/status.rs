@@ -1,45 +1,14 @@
+//! How the link's status follows its pairing and its connections.
+
 use std::time::{Duration, SystemTime};
 
-use ac_protocol::{Id, Timestamp, frame::Welcome};
-use serde::{Deserialize, Serialize};
+use ac_protocol::frame::Welcome;
 
-use super::Pairing;
+use super::{LinkState, LinkStatus, Pairing};
 use crate::{config::Credential, os};
 
 /// Clocks that differ by more than this are worth a word, although nothing depends on them.
 const NOTABLE_SKEW_MS: u64 = 60_000;
-
-/// The link as `status` shows it.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct LinkStatus {
-    pub state: LinkState,
-    pub paired: bool,
-    pub connected: bool,
-    pub console: Option<String>,
-    pub machine_id: Option<Id>,
-    pub machine_name: Option<String>,
-    pub connected_at: Option<Timestamp>,
-    /// The console's clock less ours.
-    pub clock_skew_ms: Option<i64>,
-    pub last_error: Option<String>,
-    pub next_try_at: Option<Timestamp>,
-    /// What the owner should do, if anything.
-    pub advice: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum LinkState {
-    Unpaired,
-    #[default]
-    Connecting,
-    Connected,
-    Waiting,
-    Revoked,
-    /// The agent is not running.
-    Stopped,
-}
 
 impl LinkStatus {
     /// What can be said with no agent to ask.

@@ -3,7 +3,7 @@ use futures_util::SinkExt;
 use tokio::net::TcpSocket;
 use tokio_tungstenite::tungstenite::handshake::server::{Request, Response};
 
-use super::{status::LinkState, *};
+use super::*;
 use crate::{
     config::{Access, ConfigFile, Trust},
     gate::Gate,
@@ -64,7 +64,7 @@ async fn after_hours_of_refusals_the_link_is_up_within_one_backoff_step() {
         },
         Link::default(),
     );
-    let site = Arc::new(Site::new(house.clone(), &folders, link.clone(), Default::default()));
+    let site = Arc::new(Site::new(house.clone(), &folders, link.subscribe(), Default::default()));
     let mut statuses = link.status.subscribe();
     tokio::spawn(table);
     tokio::spawn(link.run(house, folders, site));

@@ -6,6 +6,7 @@ use ac_protocol::{
     job::{self, JobRef},
 };
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -33,7 +34,7 @@ pub enum Errand {
 
 pub trait Runner: Send + Sync + 'static {
     /// Gives JSON.
-    fn run(&self, errand: Errand) -> impl Future<Output = Result<Bytes, Fault>> + Send;
+    fn run(&self, errand: Errand) -> BoxFuture<'_, Result<Bytes, Fault>>;
 }
 
 /// Takes one caller's errands to the gate.
@@ -64,10 +65,8 @@ impl Attendant {
             Some(_) => Err(Fault::from_body(&answer.body).map_err(internal)?),
         }
     }
-}
 
-impl Runner for Attendant {
-    async fn run(&self, errand: Errand) -> Result<Bytes, Fault> {
+    async fn attend(&self, errand: Errand) -> Result<Bytes, Fault> {
         let House { gate, jobs, .. } = &self.house;
         match errand {
             Errand::List => {
@@ -90,6 +89,12 @@ impl Runner for Attendant {
                 self.call(Id::from_random(os::random()), job::CANCEL, json!(JobRef::new(id))).await
             }
         }
+    }
+}
+
+impl Runner for Attendant {
+    fn run(&self, errand: Errand) -> BoxFuture<'_, Result<Bytes, Fault>> {
+        Box::pin(self.attend(errand))
     }
 }
 

@@ -1,18 +1,21 @@
 //! MCP: the verbs as tools, for the holders of tokens and for the owner's own clients.
 //!
-//! [`Tools`] is the server that every transport runs. Over HTTP, the shape of a request and not its
+//! `Tools` is the server that every transport runs. Over HTTP, the shape of a request and not its
 //! path says which dialect the client speaks; `docs/mcp.md` has the rules.
 
 mod address;
 mod errand;
+mod message;
+mod queues;
 mod schema;
 mod sse;
+pub mod stdio;
 mod streamable;
 mod tools;
 
 pub use address::Address;
 pub use errand::{Errand, Runner};
-pub use tools::Tools;
+pub use message::MAX_MESSAGE_BYTES;
 
 use std::{
     collections::HashMap,
@@ -22,10 +25,10 @@ use std::{
 use ac_protocol::{ErrorCode, Fault, Id};
 use bytes::Bytes;
 use hyper::{Method, StatusCode, http::request::Parts};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::{errand::Attendant, sse::Sse, streamable::Streamable};
+use self::{errand::Attendant, sse::Sse, streamable::Streamable, tools::Tools};
 use super::{
     House,
     http::{self, Response},
@@ -37,10 +40,6 @@ use crate::{
     verbs::invalid,
 };
 
-/// Room for the largest file that a tool takes, with its escapes.
-pub const MAX_MESSAGE_BYTES: usize = 12 << 20;
-/// Of one token. A client that leaves does not end its calls, so connections do not bound them.
-const MAX_OPEN_CALLS: usize = 32;
 const SESSION_HEADER: &str = "mcp-session-id";
 
 pub struct Mcp {
@@ -113,6 +112,7 @@ impl Mcp {
 
     pub async fn answer(&self, admitted: Admitted, body: Bytes) -> Result<Response, Fault> {
         let Admitted { head, token, post_back } = admitted;
+        message::check(&body)?;
         let (tenant, session) = (self.tenant(&token), http::text(&head, SESSION_HEADER));
         match (post_back, session) {
             (Some(_), _) if head.method != Method::POST => Ok(Response::refusal(
@@ -142,8 +142,8 @@ impl Mcp {
         }
         let attendant =
             Attendant::new(self.house.clone(), PairingKey::token(&token.id), Origin::Http);
-        let (attendant, calls) = (Arc::new(attendant), Arc::new(Semaphore::new(MAX_OPEN_CALLS)));
-        let tools = move || Tools::new(attendant.clone(), calls.clone());
+        let first = Arc::new(Tools::alone(attendant));
+        let tools = move || first.sibling();
         let streams = CancellationToken::new();
         let tenant = Arc::new(Tenant {
             secret: token.hash.clone(),

@@ -11,43 +11,31 @@ use ac_protocol::{ErrorCode, Fault};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use hyper::StatusCode;
-use rmcp::{
-    ServiceExt,
-    model::{ClientJsonRpcMessage, ServerJsonRpcMessage},
-    transport::sink_stream::SinkStreamTransport,
-};
-use tokio::{sync::mpsc, time::timeout};
-use tokio_util::sync::{CancellationToken, PollSender};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
-use super::{Attendant, Tools};
+use super::{
+    queues::{self, Session},
+    tools::Tools,
+};
 use crate::{
     doors::http::{Body, Response},
     os,
     verbs::invalid,
 };
 
-/// Messages that may wait in either direction.
-const QUEUE: usize = 16;
 /// Well inside the minute after which proxies commonly drop an idle connection.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// One token's sessions. Each holds a connection, and so they are as bounded as those.
 pub struct Sse {
-    tools: Box<dyn Fn() -> Tools<Attendant> + Send + Sync>,
+    tools: Box<dyn Fn() -> Tools + Send + Sync>,
     sessions: Mutex<HashMap<String, Session>>,
     end: CancellationToken,
 }
 
-struct Session {
-    to_server: mpsc::Sender<ClientJsonRpcMessage>,
-    to_client: mpsc::Sender<ServerJsonRpcMessage>,
-}
-
 impl Sse {
-    pub fn new(
-        tools: impl Fn() -> Tools<Attendant> + Send + Sync + 'static,
-        end: CancellationToken,
-    ) -> Self {
+    pub fn new(tools: impl Fn() -> Tools + Send + Sync + 'static, end: CancellationToken) -> Self {
         Self { tools: Box::new(tools), sessions: Mutex::default(), end }
     }
 
@@ -58,17 +46,14 @@ impl Sse {
     /// Starts a session, which lasts as long as the response's body.
     pub fn open(&self, post_back: &str) -> Response {
         let id = hex::encode(os::random::<16>());
-        let ((to_server, mut requests), (to_client, replies)) =
-            (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
-        let requests = stream::poll_fn(move |context| requests.poll_recv(context));
-        let transport = SinkStreamTransport::new(PollSender::new(to_client.clone()), requests);
-        self.sessions().insert(id.clone(), Session { to_server, to_client });
-        let (tools, end) = ((self.tools)(), self.end.child_token());
+        let end = self.end.child_token();
+        let (session, replies, server) = queues::open((self.tools)(), end.clone());
+        self.sessions().insert(id.clone(), session);
         let ends_with_body = end.clone().drop_guard();
         let ended = end.clone().cancelled_owned();
         tokio::spawn(async move {
-            let _ends_body = end.clone().drop_guard();
-            tools.serve_with_ct(transport, end).await.ok()?.waiting().await.ok()
+            let _ends_body = end.drop_guard();
+            server.await
         });
         let events = stream::unfold((replies, ends_with_body), async |(mut replies, guard)| {
             let event = match timeout(KEEP_ALIVE, replies.recv()).await {

@@ -22,20 +22,22 @@ use serde::Deserialize;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::{Attendant, MAX_MESSAGE_BYTES, SESSION_HEADER, Tools};
+use super::{SESSION_HEADER, message::MAX_MESSAGE_BYTES, tools::Tools};
 use crate::doors::http::{self, Body, Response};
 
 /// Of one token. Some clients open one for each call and end none, so the idlest gives way.
 const MAX_SESSIONS: usize = 200;
 const MAX_IDLE: Duration = Duration::from_secs(30 * 60);
+/// For a client that lost its connection just as an answer came. Each takes memory meanwhile.
+const ANSWER_KEPT: Duration = Duration::from_secs(5);
 /// An answer that is ready this soon goes whole, which spares the relay two round trips.
 const GATHER: Duration = Duration::from_secs(1);
 /// The first version of the protocol that has neither sessions nor streams opened by GET.
 const MODERN: &str = "2026-07-28";
 
 pub struct Streamable {
-    stateful: StreamableHttpService<Tools<Attendant>, LocalSessionManager>,
-    stateless: StreamableHttpService<Tools<Attendant>, NeverSessionManager>,
+    stateful: StreamableHttpService<Tools, LocalSessionManager>,
+    stateless: StreamableHttpService<Tools, NeverSessionManager>,
     sessions: Arc<LocalSessionManager>,
     /// The idlest first.
     by_use: Mutex<VecDeque<String>>,
@@ -43,11 +45,12 @@ pub struct Streamable {
 
 impl Streamable {
     pub fn new(
-        tools: impl Fn() -> Tools<Attendant> + Clone + Send + Sync + 'static,
+        tools: impl Fn() -> Tools + Clone + Send + Sync + 'static,
         end: CancellationToken,
     ) -> Self {
         let mut sessions = LocalSessionManager::default();
         sessions.session_config.keep_alive = Some(MAX_IDLE);
+        sessions.session_config.completed_cache_ttl = ANSWER_KEPT;
         // Older clients take the empty event that would announce a retry for a broken message.
         sessions.session_config.sse_retry = None;
         let (sessions, tools) = (Arc::new(sessions), move || Ok(tools()));

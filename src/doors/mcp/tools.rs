@@ -17,30 +17,40 @@ use rmcp::{
 };
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::{Errand, MAX_OPEN_CALLS, Runner};
+use super::errand::{Errand, Runner};
 use crate::{config::VERSION, os};
 
+/// Of one token. A client that leaves does not end its calls, so connections do not bound them.
+const MAX_OPEN_CALLS: usize = 32;
 const INSTRUCTIONS: &str = "These tools act on one machine, within what its owner has allowed. \
     Paths are absolute. A refusal says what the owner could change; pass that on rather than \
     working around it. Start long work with jobs_start, and follow it with jobs_wait and jobs_read.";
 
-pub struct Tools<R> {
-    runner: Arc<R>,
+pub struct Tools {
+    runner: Arc<dyn Runner>,
     slots: Arc<Semaphore>,
     /// The id that each open call has at the gate.
     calls: Mutex<HashMap<RequestId, Id>>,
 }
 
-impl<R: Runner> Tools<R> {
-    /// For a client that has the server to itself.
-    pub fn alone(runner: R) -> Self {
-        Self::new(runner.into(), Semaphore::new(MAX_OPEN_CALLS).into())
+impl Tools {
+    pub fn alone(runner: impl Runner) -> Self {
+        let slots = Semaphore::new(MAX_OPEN_CALLS).into();
+        Self { runner: Arc::new(runner), slots, calls: Mutex::default() }
     }
 
-    pub(super) fn new(runner: Arc<R>, slots: Arc<Semaphore>) -> Self {
-        Self { runner, slots, calls: Mutex::default() }
+    /// For another session of the same caller, which shares its limit on calls.
+    pub fn sibling(&self) -> Self {
+        Self { runner: self.runner.clone(), slots: self.slots.clone(), calls: Mutex::default() }
+    }
+
+    fn slot(&self) -> Result<SemaphorePermit<'_>, Fault> {
+        self.slots.try_acquire().map_err(|_| {
+            let message = format!("{MAX_OPEN_CALLS} calls are open already; try again later");
+            Fault::new(ErrorCode::Busy, message)
+        })
     }
 
     fn calls(&self) -> MutexGuard<'_, HashMap<RequestId, Id>> {
@@ -48,7 +58,7 @@ impl<R: Runner> Tools<R> {
     }
 }
 
-impl<R: Runner> ServerHandler for Tools<R> {
+impl ServerHandler for Tools {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("ac-agent", VERSION))
@@ -60,6 +70,7 @@ impl<R: Runner> ServerHandler for Tools<R> {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
+        let _slot = self.slot().map_err(internal)?;
         let listed = self.runner.run(Errand::List).await.map_err(internal)?;
         serde_json::from_slice(&listed).map(ListToolsResult::with_all_items).map_err(internal)
     }
@@ -69,9 +80,9 @@ impl<R: Runner> ServerHandler for Tools<R> {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let Ok(_slot) = self.slots.try_acquire() else {
-            let message = format!("{MAX_OPEN_CALLS} calls are open already; try again later");
-            return Ok(refusal(&Fault::new(ErrorCode::Busy, message)).into());
+        let _slot = match self.slot() {
+            Ok(slot) => slot,
+            Err(fault) => return Ok(refusal(&fault).into()),
         };
         let (id, tool) = (Id::from_random(os::random()), request.name.to_string());
         self.calls().insert(context.id.clone(), id.clone());

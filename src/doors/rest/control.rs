@@ -50,7 +50,7 @@ struct GrantsInput {
 
 impl Rest {
     pub(super) async fn health(&self) -> Result<Response, Fault> {
-        let (config, link) = (self.house.config.current(), self.link.status());
+        let (config, link) = (self.house.config.current(), self.link.borrow().clone());
         let mut capabilities = self.house.gate.verbs().legacy_capabilities();
         capabilities.retain(|capability| config.policy.check(capability).is_ok());
         let held = self.house.gate.grants(&PairingKey::rest()).await?;

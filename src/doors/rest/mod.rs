@@ -8,12 +8,13 @@ use ac_protocol::{ErrorCode, Fault, Id, frame::Request};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use hyper::{StatusCode, header, http::request::Parts};
+use tokio::sync::watch;
 
 use self::routes::{Target, VerbTarget};
 use super::{
     House,
     http::{Body, Response, bearer, number, status_of, text},
-    link::Link,
+    link_status::LinkStatus,
 };
 use crate::{
     config::{Bearer, EXEC_CLAUDE, Folders, RestPairing, describe},
@@ -29,7 +30,7 @@ const REVISION_HEADER: &str = "x-ac-grants-revision";
 pub struct Rest {
     house: House,
     pairing: RestPairing,
-    link: Link,
+    link: watch::Receiver<LinkStatus>,
     desktop: ClaudeDesktop,
 }
 
@@ -43,7 +44,12 @@ pub struct Admitted {
 }
 
 impl Rest {
-    pub fn new(house: House, folders: &Folders, link: Link, desktop: ClaudeDesktop) -> Self {
+    pub fn new(
+        house: House,
+        folders: &Folders,
+        link: watch::Receiver<LinkStatus>,
+        desktop: ClaudeDesktop,
+    ) -> Self {
         Self { house, pairing: RestPairing::new(folders), link, desktop }
     }
 
@@ -54,7 +60,7 @@ impl Rest {
         }
         let target = routes::find(self.house.gate.verbs(), &head.method, head.uri.path());
         let token = bearer(head).to_owned();
-        if !matches!(target, Some(Target::Health | Target::Pair)) {
+        if !target.as_ref().is_some_and(Target::needs_no_token) {
             self.authenticate(&token)?;
         }
         let target = target.ok_or_else(verbs::no_such_verb)?;
@@ -173,6 +179,10 @@ impl Rest {
 impl Admitted {
     pub fn max_body(&self) -> usize {
         self.target.max_body()
+    }
+
+    pub fn needs_no_token(&self) -> bool {
+        self.target.needs_no_token()
     }
 }
 

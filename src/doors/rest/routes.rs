@@ -46,6 +46,10 @@ pub fn find(verbs: &Registry, method: &Method, path: &str) -> Option<Target> {
 }
 
 impl Target {
+    pub fn needs_no_token(&self) -> bool {
+        matches!(self, Self::Health | Self::Pair)
+    }
+
     pub fn max_body(&self) -> usize {
         match self {
             Self::Health | Self::Pair => MAX_OPEN_BODY,

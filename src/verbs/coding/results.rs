@@ -14,6 +14,7 @@ use ac_protocol::{
 use cap_std::{ambient_authority, fs::Dir};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tokio::sync::Semaphore;
 
 use super::{check_ended, find_in_reach, need_of_the_job};
 use crate::{
@@ -24,6 +25,11 @@ use crate::{
     sandbox::Boundary,
     verbs::{Context, Replay, Verb},
 };
+
+/// Each is in memory several times over until it is an answer.
+const MAX_READS_AT_ONCE: usize = 2;
+
+static READS: Semaphore = Semaphore::const_new(MAX_READS_AT_ONCE);
 
 pub fn verbs() -> Vec<Verb> {
     vec![
@@ -52,7 +58,7 @@ async fn diff(context: Context, JobRef { id, .. }: JobRef) -> Result<Content, Fa
         Some(Some(cause)) => {
             Err(Fault::new(ErrorCode::Failed, format!("the job has no patch: {cause}")))
         }
-        Some(None) => blocking(move || content("the patch", File::open(job.folder.patch()))).await,
+        Some(None) => in_turn(move || content("the patch", File::open(job.folder.patch()))).await,
     }
 }
 
@@ -61,7 +67,7 @@ async fn artifact(
     ArtifactInput { id, path }: ArtifactInput,
 ) -> Result<Content, Fault> {
     let (job, plan) = find_in_reach(&context, &id).await?;
-    blocking(move || {
+    in_turn(move || {
         let directory = plan.place.directory(&job.folder);
         let dir = Dir::open_ambient_dir(&directory, ambient_authority());
         let file = dir.and_then(|dir| os::files::open_regular(&dir, Path::new(&path)));
@@ -75,6 +81,14 @@ async fn artifact(
         content(&format!("{path:.300}"), file.map(cap_std::fs::File::into_std))
     })
     .await
+}
+
+async fn in_turn(
+    read: impl FnOnce() -> Result<Content, Fault> + Send + 'static,
+) -> Result<Content, Fault> {
+    let turn = READS.acquire().await;
+    // The turn goes with the thread, which a caller that leaves does not stop.
+    blocking(move || (read(), turn)).await.0
 }
 
 fn content(name: &str, file: io::Result<File>) -> Result<Content, Fault> {

@@ -24,19 +24,15 @@ use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 
-use super::{Admitted, Body, Entrance, Response, Site};
+use super::{Admitted, Entrance, Site};
+use crate::doors::{
+    bounds::{ACCEPT_RETRY, LARGE_BODY, MAX_LARGE_BODIES, MAX_TURNED_AWAY, SLOW_CLIENT},
+    http::{Body, Response},
+};
 
 const MAX_CONNECTIONS: usize = 128;
-/// Connections past the limit that are told so. Any more are just closed.
-const MAX_TURNED_AWAY: usize = 32;
-/// How long a client may keep us waiting for a handshake, a head, more of a body, or room to write.
-const SLOW_CLIENT: Duration = Duration::from_secs(10);
 const BODY_TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_HEAD_BYTES: usize = 64 << 10;
-/// Only this many bodies may be longer than [`LARGE_BODY`] at once, and the others wait.
-const MAX_LARGE_BODIES: usize = 2;
-const LARGE_BODY: usize = 1 << 20;
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 struct Server {
     site: Arc<Site>,

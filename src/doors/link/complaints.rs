@@ -1,0 +1,22 @@
+//! Warnings that a console can cause at will, and must not be able to fill the log with.
+
+use std::{
+    fmt::Arguments,
+    sync::{LazyLock, Mutex, PoisonError},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use crate::gate::{Limit, Rate};
+
+const LIMIT: Limit = Limit::new(30, Duration::from_secs(60));
+const MAX_CHARS: usize = 400;
+
+static RATE: LazyLock<Mutex<Rate>> = LazyLock::new(Mutex::default);
+
+pub fn complain(complaint: Arguments) {
+    if RATE.lock().unwrap_or_else(PoisonError::into_inner).take(LIMIT, Instant::now()).is_ok() {
+        tracing::warn!("{:.MAX_CHARS$}", complaint.to_string().replace(char::is_control, " "));
+    }
+}
