@@ -4,6 +4,7 @@ use derive_new::new;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use crate::coding::Runtime;
 use crate::{
     Blob, ErrorCode, Fault, Grants, Id, Timestamp, is_default,
     job::{Event, Job, Permission},
@@ -153,26 +154,6 @@ pub struct Offer {
     /// Its newest upgrade, finished or not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upgrade: Option<Box<Upgrade>>,
-}
-
-/// A coding runtime.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, new)]
-#[non_exhaustive]
-pub struct Runtime {
-    /// What a job's `runtime` names it by.
-    pub name: String,
-    /// As its program prints it.
-    #[new(default)]
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub version: Option<String>,
-    /// What it lists for a job's `model`. It may take others.
-    #[new(default)]
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub models: Vec<String>,
-    /// Why it cannot be run.
-    #[new(default)]
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub problem: Option<String>,
 }
 
 /// An agent's limits on jobs.

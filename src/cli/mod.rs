@@ -115,7 +115,7 @@ enum Command {
     /// Make, change and revoke the tokens of MCP clients
     Token(Box<In<token::Token>>),
     /// Print what to paste into an MCP client
-    Url(In<mcp::Url>),
+    Url(In<token::Url>),
     /// Serve MCP on standard input and output, for a client that starts its own servers
     Mcp(In<mcp::Mcp>),
     /// Turn MCP servers into verbs of this machine
@@ -225,7 +225,9 @@ impl Command {
             }
             #[cfg(feature = "console")]
             Self::Up(up) => up.run().await?,
+            Self::Pair(it) if it.args.is_legacy() => it.args.run(&in_use(it.folders)?).await?,
             Self::Pair(it) => it.args.run(&at(it.folders)?).await?,
+            Self::Unpair(it) if it.args.legacy => it.args.run(&in_use(it.folders)?).await?,
             Self::Unpair(it) => it.args.run(&at(it.folders)?).await?,
             Self::Serve(it) => it.args.run(at(it.folders)?).await?,
             Self::Install(it) => it.args.run(&at(it.folders)?).await?,

@@ -73,12 +73,16 @@ pub struct Terms {
 pub struct Unpair {
     /// Void the legacy console's token instead
     #[arg(long)]
-    legacy: bool,
+    pub legacy: bool,
     #[command(flatten)]
     format: Format,
 }
 
 impl Pair {
+    pub fn is_legacy(&self) -> bool {
+        self.terms.console.is_none()
+    }
+
     pub async fn run(mut self, folders: &Folders) -> Result<()> {
         folders.claim_port()?;
         let Some(access) = self.terms.access()? else {

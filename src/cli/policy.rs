@@ -9,10 +9,14 @@ use super::{
     output::{self, Format},
 };
 use crate::{
-    config::{Capability, ConfigFile, Editor, Folders, POLICY_KEYS, Unconfined, describe},
+    config::{
+        Capability, Config, ConfigFile, Editor, Folders, POLICY_KEYS, Unconfined, describe,
+        exec_capability,
+    },
     journal::audit::Audit,
     os,
     sandbox::{Boundary, real},
+    verbs::{Registry, extensions},
 };
 
 const KEYS_HELP: &str = "\
@@ -75,9 +79,13 @@ impl Policy {
         match action {
             Action::Show => {}
             Action::Allow { capabilities } => {
+                note_unknown(&capabilities, &editor.config()?);
                 capabilities.iter().for_each(|it| editor.allow(&it.0))
             }
-            Action::Deny { capabilities } => capabilities.iter().for_each(|it| editor.deny(&it.0)),
+            Action::Deny { capabilities } => {
+                note_unknown(&capabilities, &editor.config()?);
+                capabilities.iter().for_each(|it| editor.deny(&it.0))
+            }
             Action::Unset { key } => editor.set_policy(known_key(&key)?, None),
             Action::Set { key, values, add } => {
                 let key = known_key(&key)?;
@@ -207,4 +215,17 @@ fn public_key(word: String) -> Result<String> {
     let text = fs::read_to_string(&word).with_context(|| format!("cannot read {word}"))?;
     ensure!(!text.contains("PRIVATE KEY"), "{word} is a private key; give the .pub file beside it");
     Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
+}
+
+/// A mistyped denial denies nothing. It is no error, since the name may be a later version's.
+fn note_unknown(capabilities: &[Capability], config: &Config) {
+    let mut known = Registry::built_in().capabilities();
+    known.extend(config.runtimes.keys().map(|name| exec_capability(name)));
+    for Capability(name) in capabilities {
+        if !known.contains(name) && !name.starts_with(&extensions::capability("")) {
+            note!(
+                "no verb needs {name}, so this has no effect; `ac-agent verbs` names each one's capability"
+            );
+        }
+    }
 }

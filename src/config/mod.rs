@@ -1,6 +1,7 @@
 //! `agent.toml`, the agent's folders and its credential.
 
 mod credential;
+mod editor;
 mod file;
 mod folders;
 mod format;
@@ -13,11 +14,14 @@ mod runtimes;
 mod scans;
 mod secrets;
 mod settings;
+mod siblings;
 mod tokens;
 mod update;
+mod values;
 
 pub use credential::{Access, ConsoleUrl, Credential, Fingerprint, Trust};
-pub use file::{ConfigFile, Editor, parse_toml};
+pub use editor::Editor;
+pub use file::{ConfigFile, parse_toml};
 pub use folders::Folders;
 pub use format::{Format, FormatError};
 pub use hashed::Hashed;
@@ -31,9 +35,10 @@ pub use rest_pairing::{Bearer, RestPairing};
 pub use runtimes::{BUILT_IN_RUNTIMES, RuntimeSettings, WorktreeSettings, exec_capability};
 pub use scans::{LongPrompt, ModelSettings, PROMPT_BAND};
 pub use secrets::{MaskSettings, Webhook};
-pub use settings::{Config, JobSettings, Retention, expand_home, home, optional_duration};
+pub use settings::{Config, JobSettings, Retention};
 pub use tokens::{Token, TokenTerms, Tokens};
 pub use update::{Channel, ReleaseKey, Source, UpdateSettings};
+pub use values::{expand_home, home, optional_duration};
 
 use std::{
     io,
@@ -81,7 +86,10 @@ impl ConfigError {
 /// An error and its causes on one line, for a log or an answer.
 pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |error| error.source());
-    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    let mut causes: Vec<_> = causes.map(ToString::to_string).collect();
+    // Some libraries both quote a cause and give it as the source.
+    causes.dedup_by(|cause, effect| effect.ends_with(&format!(": {cause}")));
+    causes.join(": ")
 }
 
 /// The path in an environment variable. Blank counts as unset.

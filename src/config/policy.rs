@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use ssh_key::{Algorithm, EcdsaCurve, HashAlg, PublicKey};
 
-use super::settings::{AbsolutePath, Parsed, home, optional_duration};
+use super::values::{AbsolutePath, Parsed, home, optional_duration};
 use crate::os;
 
 /// The capability to run any program.

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Deserializer, de::Error};
 
-use super::settings::AbsolutePath;
+use super::values::AbsolutePath;
 
 /// The runtimes that need no settings.
 pub const BUILT_IN_RUNTIMES: [&str; 7] =

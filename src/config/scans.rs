@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, num::NonZeroU64, time::Duration};
 
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
-use super::settings::positive_duration;
+use super::values::positive_duration;
 
 /// Scans remember prompt sizes in steps of this many tokens, so a price can change only at one.
 pub const PROMPT_BAND: u64 = 100_000;

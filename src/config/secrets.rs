@@ -9,7 +9,7 @@ use url::Url;
 
 use super::{
     ConsoleUrl,
-    settings::{AbsolutePath, Parsed},
+    values::{AbsolutePath, Parsed},
 };
 
 const MIN_SIGNING_BYTES: usize = 16;

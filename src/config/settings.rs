@@ -1,10 +1,8 @@
 use std::{
     collections::BTreeMap,
-    fmt::Display,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     num::NonZeroUsize,
-    path::{Path, PathBuf},
-    str::FromStr,
+    path::PathBuf,
     time::Duration,
 };
 
@@ -15,7 +13,9 @@ use serde_json::Value;
 
 use super::{
     ConfigError, MaskSettings, Policy, RuntimeSettings, UpdateSettings, Webhook, WorktreeSettings,
-    path_variable, runtimes, scans::ScanSettings,
+    path_variable, runtimes,
+    scans::ScanSettings,
+    values::{AbsolutePath, duration, home, positive_duration},
 };
 use crate::os::{
     self,
@@ -26,8 +26,6 @@ use crate::os::{
 const DEFAULT_PORT: u16 = 8788;
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(24 * 3600);
-/// Longer than this, a duration is a slip of the hand, and adding it to a clock could overflow.
-const MAX_DURATION: Duration = Duration::from_secs(3650 * 24 * 3600);
 
 /// What `agent.toml` says, with defaults filled in. `docs/configuration.md` explains each key.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -112,15 +110,6 @@ pub struct LinkSettings {
     #[serde(deserialize_with = "codec")]
     pub codec: Codec,
 }
-
-/// A path that does not depend on where the agent was started. `~` stands for the home folder.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "PathBuf")]
-pub(super) struct AbsolutePath(pub PathBuf);
-
-/// A value written as a string and read by its `FromStr`.
-#[derive(Debug, Clone)]
-pub(super) struct Parsed<T>(pub T);
 
 impl Config {
     pub fn machine_name(&self) -> String {
@@ -242,65 +231,12 @@ impl Default for LinkSettings {
     }
 }
 
-impl TryFrom<PathBuf> for AbsolutePath {
-    type Error = String;
-
-    fn try_from(path: PathBuf) -> Result<Self, String> {
-        let expanded = Some(expand_home(&path)).filter(|it| it.is_absolute());
-        expanded.map(Self).ok_or_else(|| format!("{path:?} is not an absolute path"))
-    }
-}
-
-impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map(Self).map_err(D::Error::custom)
-    }
-}
-
-pub fn home() -> PathBuf {
-    std::env::home_dir().unwrap_or_else(|| "/".into())
-}
-
-/// Puts the home folder in the place of a leading `~`. With no home folder, the path stays as it is.
-pub fn expand_home(path: &Path) -> PathBuf {
-    match (path.strip_prefix("~"), std::env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => path.into(),
-    }
-}
-
 fn default_publish_dir(
     platform: Platform,
     variable: impl Fn(&str) -> Option<PathBuf>,
 ) -> Option<PathBuf> {
     let onedrive = variable("OneDrive").or_else(|| variable("OneDriveConsumer"))?;
     (platform == Platform::Windows).then(|| onedrive.join("Claude-Artifacts"))
-}
-
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let expected = "expected a duration in quotes, such as \"90s\" or \"2h\"";
-    let text = String::deserialize(deserializer).map_err(|_| D::Error::custom(expected))?;
-    match humantime::parse_duration(&text) {
-        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
-        Ok(_) => Err(D::Error::custom("a duration may be at most 3650 days")),
-        Err(error) => Err(D::Error::custom(format!("{error}; {expected}"))),
-    }
-}
-
-pub(super) fn positive_duration<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Duration, D::Error> {
-    let duration = duration(deserializer)?;
-    if duration < Duration::from_millis(10) {
-        return Err(D::Error::custom("this duration must be at least 10ms"));
-    }
-    Ok(duration)
-}
-
-pub fn optional_duration<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<Duration>, D::Error> {
-    positive_duration(deserializer).map(Some)
 }
 
 /// Numbers and booleans are taken as written, since few people quote them.

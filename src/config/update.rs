@@ -7,7 +7,7 @@ use url::Url;
 
 use super::{
     ConsoleUrl,
-    settings::{AbsolutePath, Parsed, positive_duration},
+    values::{AbsolutePath, Parsed, positive_duration},
 };
 
 #[derive(Debug, Clone, Deserialize)]

@@ -3,6 +3,7 @@
 mod caller;
 mod checks;
 mod offer;
+mod pairings;
 mod rate;
 mod receipts;
 mod signature;
@@ -19,7 +20,7 @@ use std::{sync::Arc, time::Duration};
 use ac_protocol::{
     Blob, CONSOLE_PLUGIN, ErrorCode, Fault, Id,
     frame::{Answer, Offer, Request},
-    job::{self, Status},
+    job,
 };
 use serde_json::json;
 use tokio::sync::{Mutex, Semaphore};
@@ -33,10 +34,7 @@ use self::{
 use crate::{
     config::{ConfigFile, Token, Tokens, describe, exec_capability},
     jobs::{JobHandle, Jobs, Load},
-    journal::{
-        Claim, Durability, HeldGrants, Journal, JournalError, PairingKey, ReceiptKey, Scope,
-        audit::Audit, blocking,
-    },
+    journal::{Claim, Journal, PairingKey, ReceiptKey, Scope, audit::Audit, blocking},
     net::webhooks,
     os,
     runtimes::Inventory,
@@ -184,44 +182,6 @@ impl Gate {
 
     pub fn audit(&self) -> Audit {
         Audit::of(self.journal.dir())
-    }
-
-    pub async fn grants(&self, pairing: &PairingKey) -> Result<Option<HeldGrants>, JournalError> {
-        let pairing = pairing.clone();
-        self.journal.read(move |db| db.grants(&pairing)).await
-    }
-
-    pub async fn replace_grants(
-        &self,
-        pairing: &PairingKey,
-        grants: Option<HeldGrants>,
-    ) -> Result<(), Fault> {
-        let new = grants.as_ref().map(|held| &held.grants);
-        new.map(checks::modest).transpose()?;
-        // A console pushes them at each connection.
-        if self.grants(pairing).await?.map(|held| held.grants).as_ref() != new {
-            self.audit()
-                .record("grants.changed", json!({ "pairing": pairing.to_string(), "grants": new }));
-        }
-        let pairing = pairing.clone();
-        Ok(self
-            .journal
-            .write(Durability::Synced, move |db| db.set_grants(&pairing, grants.as_ref()))
-            .await?)
-    }
-
-    /// Drops the schedules, conversations and queued jobs of a pairing that is no more. Running jobs go on.
-    pub async fn dismiss(&self, pairing: PairingKey) -> Result<(), Fault> {
-        let (scope, key) = (Scope::of(&pairing), pairing.clone());
-        self.journal.write_schedules(Durability::Synced, move |db| db.drop_schedules(&key)).await?;
-        let key = pairing.clone();
-        for id in self.journal.read(move |db| db.unsettled_jobs(&key)).await? {
-            if self.jobs.get(scope.clone(), id.clone()).await?.job().status == Status::Queued {
-                self.jobs.cancel(scope.clone(), id, None).await?;
-            }
-        }
-        self.extensions.dismiss(&pairing).await;
-        Ok(())
     }
 
     pub fn verbs(&self) -> &Registry {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::{Git, GitError};
+use super::{Git, GitError, Guard, guard::Settings};
 use crate::{
     config::{ConfigError, Format},
     os::{self, confine::Rules},
@@ -26,8 +26,6 @@ const FETCH_SETTINGS: [&str; 6] =
     ["core.sshcommand", "credential.", "http.", "remote.", "ssh.", "url."];
 const ORIGIN: &str = "remote.origin.url";
 const MIRRORED: &str = "refs/heads/upstream";
-
-type Settings = Vec<(String, String)>;
 
 /// What confined jobs have been lent, ever.
 #[derive(Default, Serialize, Deserialize)]
@@ -41,14 +39,6 @@ pub struct Exposure {
 
 /// The right to change the record, among this process's tasks and among processes.
 pub struct Turn(#[expect(dead_code, reason = "held as locks")] (MutexGuard<'static, ()>, File));
-
-/// How git runs in one such checkout.
-#[derive(Debug)]
-pub struct Guard {
-    pub(super) rules: Rules,
-    mirror: PathBuf,
-    trusted: Settings,
-}
 
 impl Exposure {
     pub fn load(state: &Path) -> Result<Self, ConfigError> {
@@ -194,12 +184,6 @@ impl Git<'_> {
 }
 
 impl Guard {
-    /// Lets git write in one more folder, which must exist.
-    pub fn lend(mut self, folder: &Path) -> Self {
-        self.rules.writable.push(os::places::real_path(folder));
-        self
-    }
-
     async fn private_git(&self) -> Result<Git<'_>, GitError> {
         os::files::create_private_dir(&self.mirror)?;
         let private = Git { settings: &self.trusted, ..Git::new(&self.mirror, None) };

@@ -3,6 +3,7 @@
 mod catalog;
 mod changes;
 mod exposure;
+mod guard;
 mod own;
 mod run;
 mod state;
@@ -10,7 +11,8 @@ mod worktree;
 
 pub use catalog::{Catalog, Repo, is_checkout, is_valid_name};
 pub use changes::HeldBack;
-pub use exposure::{Exposure, Guard};
+pub use exposure::Exposure;
+pub use guard::Guard;
 pub use own::{is_git_folder, is_git_name, is_gits};
 pub use run::{Git, GitError};
 pub use state::{State, forge_name};

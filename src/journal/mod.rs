@@ -70,6 +70,14 @@ impl From<JournalError> for Fault {
 
 /// Runs disk work off the thread that serves the link. A panic in it carries over to the caller.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let value = on_another_thread(Box::new(|| Box::new(work()))).await;
+    *value.downcast().expect("it is what `work` gave")
+}
+
+type AnyValue = Box<dyn std::any::Any + Send>;
+
+/// Not generic, or each caller would get its own copy of tokio's task code.
+async fn on_another_thread(work: Box<dyn FnOnce() -> AnyValue + Send>) -> AnyValue {
     match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),

@@ -13,6 +13,8 @@ use ac_protocol::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub const MAX_SESSIONS: usize = 200;
+
 /// Speaks one dialect. It is opened once, and then given every message in order.
 pub trait Adapter: Send {
     /// Adds the arguments and variables that the job calls for.

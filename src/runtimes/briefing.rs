@@ -3,17 +3,16 @@
 //! A runtime that ignores a repository's settings ignores its instructions and skills with them.
 //! Here those reach the model as plain text, which can allow nothing and run nothing.
 
-use std::{io::Read, path::Path};
+use std::path::Path;
 
 use ac_protocol::job::Permission;
 use cap_std::{ambient_authority, fs::Dir};
 
-use super::{Brief, Runtime, dialects::Dialect, front_matter};
+use super::{Brief, Runtime, checkout::read, dialects::Dialect, front_matter};
 
 const INSTRUCTION_FILES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
 const SKILL_FOLDERS: [&str; 4] =
     [".agents/skills", ".claude/skills", ".codex/skills", ".opencode/skills"];
-const MAX_FILE_BYTES: u64 = 64 << 10;
 const MAX_SKILLS: usize = 100;
 const READ_ONLY: &str = "This session is read-only: you can write only in the temporary folder.";
 
@@ -45,18 +44,6 @@ pub fn instructions(runtime: &Runtime, brief: &Brief) -> String {
     parts.extend((brief.permission == Permission::ReadOnly).then(|| READ_ONLY.into()));
     parts.retain(|part| !part.trim().is_empty());
     parts.join("\n\n")
-}
-
-/// The start of a file in a checkout. No link is followed out of that, since this is not confined.
-pub fn read(directory: &Path, name: &str) -> Option<String> {
-    let dir = Dir::open_ambient_dir(directory, ambient_authority()).ok()?;
-    let mut bytes = Vec::new();
-    crate::os::files::open_regular(&dir, name.as_ref())
-        .ok()?
-        .take(MAX_FILE_BYTES)
-        .read_to_end(&mut bytes)
-        .ok()?;
-    Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
 }
 
 fn skills(directory: &Path) -> Vec<String> {

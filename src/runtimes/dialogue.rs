@@ -199,7 +199,7 @@ impl Dialogue {
 
     /// The runtime has left by itself, having written this last on standard error.
     pub fn on_departure(&mut self, exit: Option<ExitStatus>, last_words: &str) {
-        self.fail(failure::of_departure(&self.runtime, exit, last_words));
+        self.fail(failure::of_departure(&self.runtime.name, exit, last_words));
     }
 
     /// Whether some prompt but the first was never given to the runtime.
@@ -459,7 +459,11 @@ impl Dialogue {
         if self.ending().is_none() {
             self.withdraw(|_| true);
             self.stage = Stage::Ended(match ending {
-                Ending::Failed(fault) => Ending::Failed(failure::with_hint(fault, &self.runtime)),
+                Ending::Failed(fault) => Ending::Failed(failure::with_hint(
+                    fault,
+                    &self.runtime.name,
+                    self.runtime.preset().login,
+                )),
                 other => other,
             });
         }

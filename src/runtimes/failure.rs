@@ -5,7 +5,7 @@ use std::{process::ExitStatus, sync::LazyLock};
 use ac_protocol::{ErrorCode, Fault};
 use regex::Regex;
 
-use super::{Runtime, adapter::Effect};
+use super::adapter::Effect;
 
 /// A failure of the model or its provider. Without an HTTP status, its words must tell.
 pub fn of_model(status: Option<u64>, message: &str) -> Effect {
@@ -20,12 +20,12 @@ pub fn of_model(status: Option<u64>, message: &str) -> Effect {
 }
 
 /// For a runtime that left before it had answered.
-pub fn of_departure(runtime: &Runtime, exit: Option<ExitStatus>, last_words: &str) -> Fault {
+pub fn of_departure(name: &str, exit: Option<ExitStatus>, last_words: &str) -> Fault {
     static COLOUR: LazyLock<Regex> =
         LazyLock::new(|| Regex::new("\x1b\\[[0-9;]*m").expect("the pattern is valid"));
     let last_words = COLOUR.replace_all(last_words, "");
     let exit = exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
-    let message = format!("{} ended without an answer{exit}: {last_words}", runtime.name);
+    let message = format!("{name} ended without an answer{exit}: {last_words}");
     // Earlier lines are often a log, which can mention anything.
     let code = last_words.lines().next_back().and_then(told_by).unwrap_or(ErrorCode::Failed);
     Fault::new(code, message.trim_end_matches([':', ' ']))
@@ -43,9 +43,9 @@ fn told_by(message: &str) -> Option<ErrorCode> {
     WORDS.iter().zip(codes).find_map(|(words, code)| words.is_match(message).then_some(code))
 }
 
-pub fn with_hint(fault: Fault, runtime: &Runtime) -> Fault {
-    let name = &runtime.name;
-    let hint = match (&fault.code, runtime.preset().login) {
+/// `login` is the command that logs the runtime in, or nothing.
+pub fn with_hint(fault: Fault, name: &str, login: &str) -> Fault {
+    let hint = match (&fault.code, login) {
         (ErrorCode::NotLoggedIn, "") => {
             format!(
                 "on the machine, log {name} in as the agent's user, or give it its provider's key"

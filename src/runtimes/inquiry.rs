@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::{
     Brief, Runtime, Wire,
-    adapter::{Effect, Effects, Inquiry},
+    adapter::{Effect, Effects, Inquiry, MAX_SESSIONS},
     dialects::{Dialect, claude},
 };
 use crate::{
@@ -28,7 +28,6 @@ use crate::{
     },
 };
 
-pub const MAX_SESSIONS: usize = 200;
 const MAX_TITLE_CHARS: usize = 200;
 const MAX_MODELS: usize = 200;
 const MAX_NAME_BYTES: usize = 128;

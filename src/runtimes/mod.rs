@@ -4,12 +4,14 @@
 
 mod adapter;
 mod briefing;
+mod checkout;
 mod dialects;
 mod dialogue;
 mod failure;
 pub mod front_matter;
 mod inquiry;
 mod inventory;
+mod lines;
 mod meter;
 mod presets;
 pub mod prices;

@@ -3,30 +3,24 @@
 use std::{io, process::Command};
 
 use ac_protocol::Id;
-use bytes::{Bytes, BytesMut};
-use futures_util::{Stream, TryStreamExt};
+use futures_util::TryStreamExt;
 use serde_json::Value;
 use tokio::{
-    io::{AsyncRead, AsyncWriteExt},
+    io::AsyncWriteExt,
     process::{ChildStdin, ChildStdout},
     sync::mpsc,
 };
-use tokio_util::{
-    codec::{AnyDelimiterCodec, AnyDelimiterCodecError, Decoder, FramedRead},
-    task::AbortOnDropHandle,
-};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Runtime,
     dialects::{Dialect, opencode::http},
+    lines::{lines, parse},
 };
 use crate::os;
 
-/// A tool's result can hold whole pictures.
-pub(super) const MAX_MESSAGE_BYTES: usize = 32 << 20;
 /// A runtime that leaves this many messages unread has stopped.
 const MAX_UNREAD: usize = 1024;
-const TOO_LONG: &[u8] = b"(a message of over 32 MiB was left out)";
 
 pub struct Wire {
     outgoing: Option<mpsc::Sender<Value>>,
@@ -36,9 +30,6 @@ pub struct Wire {
 
 /// A wire to a process that is yet to be started. It holds the password, if that is a server.
 pub struct Plug(Option<String>);
-
-/// Splits lines, and stands a note in for one that is too long.
-struct Lines(AnyDelimiterCodec);
 
 impl Wire {
     pub fn prepare(runtime: &Runtime, command: &mut Command) -> Plug {
@@ -106,36 +97,4 @@ async fn read(stdout: ChildStdout, messages: mpsc::Sender<Value>) -> io::Result<
         }
     }
     Ok(())
-}
-
-pub(super) fn lines(
-    reader: impl AsyncRead + Unpin,
-) -> impl Stream<Item = io::Result<Bytes>> + Unpin {
-    let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_MESSAGE_BYTES);
-    FramedRead::new(reader, Lines(codec))
-}
-
-/// What is not JSON is kept as a string.
-pub(super) fn parse(line: &[u8]) -> Value {
-    serde_json::from_slice(line).unwrap_or_else(|_| String::from_utf8_lossy(line).trim_end().into())
-}
-
-impl Decoder for Lines {
-    type Item = Bytes;
-    type Error = io::Error;
-
-    fn decode(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Bytes>> {
-        self.0.decode(buffer).or_else(stand_in)
-    }
-
-    fn decode_eof(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Bytes>> {
-        self.0.decode_eof(buffer).or_else(stand_in)
-    }
-}
-
-fn stand_in(error: AnyDelimiterCodecError) -> io::Result<Option<Bytes>> {
-    match error {
-        AnyDelimiterCodecError::MaxChunkLengthExceeded => Ok(Some(TOO_LONG.into())),
-        AnyDelimiterCodecError::Io(error) => Err(error),
-    }
 }

@@ -67,7 +67,7 @@ impl Service {
         Definition { text: definition, ..self.definitions()?.remove(0) }.write()?;
         self.perform(Action::Register).await?;
         self.perform(Action::Start).await?;
-        super::removal::remove(&self.displaced_file())
+        super::remove(&self.displaced_file())
     }
 
     fn displaced_file(&self) -> PathBuf {

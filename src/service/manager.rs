@@ -9,12 +9,11 @@ use std::{
 
 use serde::Serialize;
 
-use super::{Releases, ServiceError, launchd::Launchd, schtasks::TaskScheduler, systemd::Systemd};
+use super::{Releases, ServiceError};
 use crate::{
     config::{ConfigError, Folders},
     os::{
         self,
-        platform::Platform,
         run::{Finished, Limits, RunError, run},
     },
 };
@@ -98,16 +97,6 @@ pub struct Step {
     words: Vec<String>,
     variable: Option<(&'static str, PathBuf)>,
     may_fail: bool,
-}
-
-pub fn native() -> Box<dyn Manager> {
-    // In a debug build, so that each manager's steps can be run against a stand-in anywhere.
-    let chosen = std::env::var("AC_AGENT_MANAGER").ok().filter(|_| cfg!(debug_assertions));
-    match (chosen.as_deref(), Platform::current()) {
-        (Some("launchd"), _) | (None, Platform::MacOs) => Box::new(Launchd),
-        (Some("schtasks"), _) | (None, Platform::Windows) => Box::new(TaskScheduler),
-        _ => Box::new(Systemd),
-    }
 }
 
 impl Spec {

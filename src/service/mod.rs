@@ -22,7 +22,7 @@ pub use schtasks::virtualizing_package;
 pub use standing::{Drainer, Standing};
 
 use std::{
-    io,
+    fs, io,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -30,11 +30,16 @@ use std::{
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
-use self::manager::{Manager, Spec};
+use self::{
+    launchd::Launchd,
+    manager::{Manager, Spec},
+    schtasks::TaskScheduler,
+    systemd::Systemd,
+};
 use crate::{
     config::{ConfigError, Folders, Format},
     journal::DaemonLock,
-    os::{self, environment::Variables, ipc},
+    os::{self, environment::Variables, ipc, platform::Platform},
 };
 
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
@@ -86,7 +91,7 @@ pub enum ServiceError {
 
 impl Service {
     pub fn of(folders: &Folders) -> Result<Self, ServiceError> {
-        Ok(Self { folders: folders.clone(), spec: Spec::new(folders)?, manager: manager::native() })
+        Ok(Self { folders: folders.clone(), spec: Spec::new(folders)?, manager: native_manager() })
     }
 
     /// The reference console's, which runs this program with these arguments.
@@ -163,7 +168,7 @@ impl Service {
     pub async fn unregister(&self) -> Result<(), ServiceError> {
         self.perform(Action::Unregister).await?;
         for Definition { path, .. } in self.definitions()? {
-            removal::remove(&path)?;
+            remove(&path)?;
         }
         self.perform(Action::Forget).await
     }
@@ -210,4 +215,24 @@ impl ServiceError {
         let path = path.to_owned();
         move |source| Self::Io { action, path, source }
     }
+}
+
+fn native_manager() -> Box<dyn Manager> {
+    // In a debug build, so that each manager's steps can be run against a stand-in anywhere.
+    let chosen = std::env::var("AC_AGENT_MANAGER").ok().filter(|_| cfg!(debug_assertions));
+    match (chosen.as_deref(), Platform::current()) {
+        (Some("launchd"), _) | (None, Platform::MacOs) => Box::new(Launchd),
+        (Some("schtasks"), _) | (None, Platform::Windows) => Box::new(TaskScheduler),
+        _ => Box::new(Systemd),
+    }
+}
+
+fn remove(path: &Path) -> Result<(), ServiceError> {
+    let removed = match fs::symlink_metadata(path) {
+        Ok(entry) if entry.is_dir() => os::files::remove_tree(path),
+        Ok(_) => fs::remove_file(path),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(error),
+    };
+    removed.map_err(ServiceError::io("remove", path))
 }

@@ -1,15 +1,15 @@
 //! Leaving nothing behind: no process, and no file of the agent's.
 
-use std::{fs, io, path::Path, time::Duration};
+use std::{fs, path::Path, time::Duration};
 
 use futures_util::future::join_all;
 use tokio::{sync::watch, time::timeout};
 
-use super::{Releases, ServiceError, displaced};
+use super::{Releases, ServiceError, displaced, remove};
 use crate::{
     config::Folders,
     journal::{Condition, Db, Durability, JobFolder, Journal},
-    os::{self, ipc, tree::Tag},
+    os::{ipc, tree::Tag},
     supervisor::control::{self, Orders, Progress},
 };
 
@@ -96,16 +96,6 @@ pub fn remove_config(folders: &Folders) -> Result<(), ServiceError> {
     remove(&folders.config_file())?;
     remove_if_empty(&folders.config, folders);
     Ok(())
-}
-
-pub(super) fn remove(path: &Path) -> Result<(), ServiceError> {
-    let removed = match fs::symlink_metadata(path) {
-        Ok(entry) if entry.is_dir() => os::files::remove_tree(path),
-        Ok(_) => fs::remove_file(path),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        Err(error) => Err(error),
-    };
-    removed.map_err(ServiceError::io("remove", path))
 }
 
 /// The last named profile takes the folders that were made to hold it along.

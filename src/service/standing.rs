@@ -9,7 +9,7 @@ use ac_protocol::{
 };
 use tokio::sync::watch;
 
-use super::{ServiceError, removal, upgrade};
+use super::{ServiceError, remove, upgrade};
 use crate::{
     config::{Folders, describe},
     journal::{PairingKey, blocking},
@@ -81,7 +81,7 @@ impl Standing {
         if drained {
             os::files::replace(&marker, b"").map_err(ServiceError::io("write", &marker))?;
         } else {
-            removal::remove(&marker)?;
+            remove(&marker)?;
         }
         self.refresh();
         Ok(())

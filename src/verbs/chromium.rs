@@ -2,7 +2,7 @@
 
 use std::{fs, io, path::PathBuf, time::Duration};
 
-use super::preflight::managers;
+use super::version_managers;
 use crate::{
     journal::blocking,
     net::Handout,
@@ -78,7 +78,7 @@ impl Chromium {
         let places = usual_places(Platform::current(), folder_variable);
         let path = places.into_iter().find(|path| is_program(path));
         let path = path.or_else(|| named_in(SearchPath::current()));
-        path.or_else(|| named_in(managers::search_path())).map(|path| Self { path })
+        path.or_else(|| named_in(version_managers::search_path())).map(|path| Self { path })
     }
 
     /// Makes a PDF of a page that is not trusted.

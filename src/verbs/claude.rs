@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::IntoDeserializer};
 
 use super::{
-    Context, Need, Replay, Restraints, Verb, invalid, programs::CLAUDE, repos, start, success,
+    Context, Need, Replay, Restraints, Verb, invalid, plans, programs::CLAUDE, repos, success,
 };
 use crate::{
     config::{Confinement, EXEC_CLAUDE},
@@ -88,7 +88,7 @@ async fn start(context: Context, input: Input) -> Result<Started, Fault> {
         Mode::BypassPermissions => Permission::FullAccess,
     };
     let restraints = context.restraints(&work, asked).await?;
-    start::check_workspace(&context, &restraints, Some(&directory))?;
+    plans::check_workspace(&context, &restraints, Some(&directory))?;
     let Restraints { permission, confinement, hidden } = restraints;
 
     let (program, folder) = (CLAUDE.locate()?, directory.to_string_lossy());
@@ -110,7 +110,7 @@ async fn start(context: Context, input: Input) -> Result<Started, Fault> {
 
     let mut spec = JobSpec::default();
     (spec.runtime, spec.prompt) = (Some(Work::CLAUDE.into()), Some(input.prompt));
-    let label = start::label(&spec);
+    let label = plans::label(&spec);
     let plan = Plan {
         work,
         command,

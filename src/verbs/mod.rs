@@ -13,6 +13,7 @@ mod json;
 mod locks;
 mod machine;
 mod output;
+mod plans;
 mod preflight;
 mod programs;
 pub mod publish;
@@ -24,6 +25,7 @@ mod schedules;
 mod start;
 mod toolbox;
 mod verb;
+mod version_managers;
 
 pub use claude::legacy_view;
 pub use context::{Context, desks_of};

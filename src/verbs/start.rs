@@ -1,6 +1,6 @@
 //! `jobs.start`: from what a caller asks for to a plan, with every name resolved.
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use ac_protocol::{
     Fault, Id,
@@ -8,14 +8,16 @@ use ac_protocol::{
 };
 use futures_util::FutureExt;
 
-use super::{Context, Need, Replay, Restraints, Verb, coding::assign, invalid, parse, repos};
+use super::{
+    Context, Need, Replay, Restraints, Verb,
+    coding::assign,
+    invalid, parse,
+    plans::{check_workspace, label, place},
+};
 use crate::{
-    config::{BUILT_IN_RUNTIMES, Confinement, EXEC_COMMAND, exec_capability},
-    jobs::{Admission, worktrees},
-    journal::{Place, Plan, Work},
-    mask,
-    os::tree::Tag,
-    sandbox::Boundary,
+    config::{BUILT_IN_RUNTIMES, EXEC_COMMAND, exec_capability},
+    jobs::Admission,
+    journal::{Plan, Work},
 };
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -27,53 +29,6 @@ pub fn verbs() -> Vec<Verb> {
     vec![Verb::new(job::START, need, Replay::Job, start).destructive().about(
         "Starts a command or a [coding runtime](runtimes.md) as a job, which takes the request's id.",
     )]
-}
-
-/// Where a new job is to work.
-pub async fn place(context: &Context, spec: &JobSpec, id: &Id) -> Result<Place, Fault> {
-    let Some(name) = &spec.repo else {
-        return match spec.runtime {
-            _ if spec.worktree => Err(invalid("a worktree needs a `repo`")),
-            Some(_) => Ok(Place::Kept(Tag::random())),
-            None => Ok(Place::Scratch),
-        };
-    };
-    let repo = repos::resolve(context, name).await?;
-    if spec.worktree {
-        let purpose =
-            label(spec).trim_start_matches(spec.runtime.as_deref().unwrap_or_default()).into();
-        return Ok(Place::Worktree(
-            worktrees::plan(&context.config, repo, id, purpose).await?.into(),
-        ));
-    }
-    Ok(Place::Checkout(repo.path))
-}
-
-/// Refuses at once what the launch would.
-pub fn check_workspace(
-    context: &Context,
-    Restraints { permission, confinement, hidden }: &Restraints,
-    checkout: Option<&Path>,
-) -> Result<(), Fault> {
-    if (*confinement, *permission) == (Confinement::Sandbox, Permission::WorkspaceWrite)
-        && checkout.is_some()
-    {
-        Boundary::new(&context.config, context.standing.folders())
-            .hiding(hidden)
-            .writable(checkout)?;
-    }
-    Ok(())
-}
-
-/// Masked before it is cut short, or half a secret would show.
-pub fn label(spec: &JobSpec) -> String {
-    let (secrets, mut masked) = (mask::current(), spec.clone());
-    masked
-        .command
-        .iter_mut()
-        .chain(&mut masked.prompt)
-        .for_each(|word| *word = secrets.mask_text(word));
-    masked.label()
 }
 
 async fn capability(body: &[u8], context: &Context) -> Result<String, Fault> {

@@ -112,6 +112,25 @@ impl Verb {
         let bind = move |body: &[u8], context| {
             Ok(run(context, parse(body)?).map(|output| success(&output?)).boxed())
         };
+        Self::erased(
+            name,
+            need,
+            replay,
+            input_schema::<Input>,
+            output_schema::<Output>,
+            Box::new(bind),
+        )
+    }
+
+    /// Apart from [`new`](Self::new), which is compiled once for each verb.
+    fn erased(
+        name: &str,
+        need: Need,
+        replay: Replay,
+        input_schema: fn() -> Schema,
+        output_schema: fn() -> Schema,
+        bind: Box<Bind>,
+    ) -> Self {
         Self {
             name: name.to_owned(),
             tool: name.replace(['.', '-'], "_"),
@@ -120,8 +139,8 @@ impl Verb {
             replay,
             route: None,
             max_input: DEFAULT_MAX_INPUT,
-            input_schema: Box::new(input_schema::<Input> as fn() -> Schema),
-            output_schema: output_schema::<Output>,
+            input_schema: Box::new(input_schema),
+            output_schema,
             conclude: None,
             defer: None,
             is_destructive: false,
@@ -129,7 +148,7 @@ impl Verb {
             is_steering: false,
             is_idempotent_change: false,
             only_reads: None,
-            bind: Box::new(bind),
+            bind,
         }
     }
 

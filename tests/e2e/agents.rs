@@ -104,6 +104,13 @@ fn calls(world: &World, file: &str) -> Vec<Value> {
 }
 
 #[test]
+fn saving_an_agent_names_a_runtime_that_no_machine_has() {
+    let console = crate::support::Console::new(&[]);
+    console.cli(&["agent", "add", "a", "--runtime", "cluade"]).fails(0, "no machine has a runtime");
+    assert_eq!(console.cli(&["agent", "add", "b", "--runtime", "claude"]).ok().err(), "");
+}
+
+#[test]
 fn the_inventory_names_each_problem_and_no_path() {
     let world = machine("policy.repos = ['app']");
     let agent = &world.agent;

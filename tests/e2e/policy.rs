@@ -17,6 +17,8 @@ fn an_edit_applies_at_once_and_a_bad_one_changes_nothing() {
     world.sh("true").fails(125, "ac-agent policy allow agent.exec.command");
     policy(&world.agent, "allow Agent.Exec.Command");
     world.sh("true").ok();
+    world.agent.run(&["policy", "deny", "agent.exec.comand"]).fails(0, "no verb needs");
+    assert_eq!(world.agent.run(&["policy", "deny", "agent.exec.codex"]).ok().err(), "");
     let before = read(world.agent.path(Agent::CONFIG));
     assert_has(&before, "# Keep me.");
     for (words, complaint) in [

@@ -15,7 +15,7 @@ use derive_new::new;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Blob, ErrorCode, Fault, Id, Timestamp, frame::Runtime, is_default};
+use crate::{Blob, ErrorCode, Fault, Id, Timestamp, is_default};
 
 /// The verb that gives a job another prompt. It takes a [`FollowUp`].
 pub const SEND: &str = "jobs.send";
@@ -191,6 +191,26 @@ pub struct Session {
 pub struct Sessions {
     /// Newest first.
     pub sessions: Vec<Session>,
+}
+
+/// A coding runtime.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, new)]
+#[non_exhaustive]
+pub struct Runtime {
+    /// What a job's `runtime` names it by.
+    pub name: String,
+    /// As its program prints it.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// What it lists for a job's `model`. It may take others.
+    #[new(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub models: Vec<String>,
+    /// Why it cannot be run.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
 }
 
 /// The answer of `runtimes.list`.

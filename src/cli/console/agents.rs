@@ -7,18 +7,22 @@ use ac_console::types::{
 };
 use ac_protocol::{
     Id,
-    agents::{Inventory, LIST_SKILLS, SkillRef},
-    job::{JobSpec, Permission},
+    agents::{Inventory, LIST_SKILLS},
+    job::Permission,
 };
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::{
+    bindings::{paths, route},
     client::{Client, escape},
-    requests, run,
+    machines, requests, run,
 };
-use crate::cli::output::{self, Format};
+use crate::{
+    cli::output::{self, Format},
+    config::BUILT_IN_RUNTIMES,
+};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -109,9 +113,9 @@ impl Action {
                 let system_prompt =
                     system_prompt_file.as_deref().map(run::read).transpose()?.or(system_prompt);
                 let new = NewAgent { name, runtime, model, system_prompt, permission, replace };
-                format.print(&client.post::<Agent>("agents", &new).await?, |it| {
-                    out!("Saved {}.", it.name)
-                })
+                let agent: Agent = client.post("agents", &new).await?;
+                say_if_unknown(client, &agent.runtime).await?;
+                format.print(&agent, |it| out!("Saved {}.", it.name))
             }
             Self::List => format.print(&client.get::<Vec<Agent>>("agents").await?, |all| {
                 let heads = ["NAME", "RUNTIME", "MODEL", "PERMISSION", "SYSTEM PROMPT"];
@@ -137,35 +141,22 @@ impl Action {
     }
 }
 
-/// Makes a job an agent's here and not at the console, so that a signature can cover all of it.
-/// The signer is told what the console has added, since a signature is there to distrust it.
-pub async fn apply(
-    client: &mut Client,
-    name: &Id,
-    machine: &str,
-    spec: JobSpec,
-) -> Result<JobSpec> {
-    let AgentView { agent, .. } = client.get(&format!("agents/{name}")).await?;
-    ensure!(
-        agent.name.as_str().eq_ignore_ascii_case(name.as_str()),
-        "the console answered for another agent than {name}"
-    );
-    let bindings: MachineBindings = client.get(&route(machine)).await?;
-    let skills = bindings.skills_of(&agent.name);
-    let spec = agent.apply(spec, skills.to_vec());
-    note!(
-        "signing for {}: runtime {}, model {}, permission {}, skills {}",
-        agent.name,
-        spec.runtime.as_deref().unwrap_or_default(),
-        spec.model.as_deref().unwrap_or("the default"),
-        spec.permission.unwrap_or(Permission::ReadOnly),
-        paths(skills)
-    );
-    spec.system_prompt
+/// It is no error, since a machine can define a runtime of its own, and be paired later.
+async fn say_if_unknown(client: &mut Client, runtime: &str) -> Result<()> {
+    if BUILT_IN_RUNTIMES.contains(&runtime) {
+        return Ok(());
+    }
+    let machines = machines::with_labels(client, &[]).await?;
+    let mut offered = machines
         .iter()
-        .flat_map(|it| it.lines())
-        .for_each(|line| note!("system prompt: {line}"));
-    Ok(spec)
+        .flat_map(|it| it.profile.offer.runtimes.iter().chain(&it.profile.offer.detected_runtimes));
+    if !offered.any(|it| it.name == runtime) {
+        note!(
+            "no machine has a runtime named {runtime}, and the built-in ones are {}; to correct it, add --replace",
+            BUILT_IN_RUNTIMES.join(", ")
+        );
+    }
+    Ok(())
 }
 
 async fn change_bindings(
@@ -259,15 +250,4 @@ fn row(agent: &Agent) -> [String; 5] {
         agent.permission.unwrap_or(Permission::ReadOnly).to_string(),
         agent.system_prompt.as_deref().map(output::one_line).unwrap_or_default(),
     ]
-}
-
-fn paths(skills: &[SkillRef]) -> String {
-    match skills {
-        [] => "none".into(),
-        _ => Vec::from_iter(skills.iter().map(skill_path)).join(", "),
-    }
-}
-
-fn route(machine: &str) -> String {
-    format!("machines/{}/skills", escape(machine))
 }

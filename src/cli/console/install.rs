@@ -8,10 +8,10 @@ use clap::Args;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::serve::Settings;
+use super::serve::{Settings, service_folders};
 use crate::{
     cli::output::Format,
-    config::{Folders, Profile, VERSION},
+    config::{Folders, VERSION},
     journal::DaemonLock,
     os,
     service::{Action, Releases, Service, log::Log},
@@ -30,15 +30,6 @@ pub struct Install {
     dry_run: bool,
     #[command(flatten)]
     format: Format,
-}
-
-/// Where the service of the console in a folder keeps its program and its log.
-pub fn service_folders(console: &Path) -> Folders {
-    Folders {
-        config: console.join("service"),
-        state: console.join("service"),
-        profile: Profile::default(),
-    }
 }
 
 impl Install {

@@ -2,6 +2,7 @@
 
 mod admin;
 mod agents;
+mod bindings;
 pub mod client;
 mod coding;
 mod follow;

@@ -16,7 +16,7 @@ use serde_json::{
 };
 
 use super::{
-    agents,
+    bindings,
     client::{Client, escape},
     follow, signing,
 };
@@ -136,7 +136,7 @@ impl Target {
         let (Some(name), Some(_)) = (&agent, &self.delivery.sign_key) else {
             return self.submit(client, job::START, to_raw_value(spec)?, agent).await;
         };
-        let spec = agents::apply(client, name, &self.machine, spec.clone()).await?;
+        let spec = bindings::apply(client, name, &self.machine, spec.clone()).await?;
         let id = self.delivery.id();
         self.submit(client, job::START, to_raw_value(&spec)?, None).await.map_err(|error| {
             match error.downcast_ref::<Fault>().is_some_and(|it| it.code == ErrorCode::Conflict) {

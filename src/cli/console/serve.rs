@@ -10,13 +10,12 @@ use bytesize::ByteSize;
 use clap::Args;
 use futures_util::FutureExt;
 
-use super::install::service_folders;
 use crate::{
     cli::{
         logs,
         output::{self, Format},
     },
-    config::{ConsoleUrl, Folders},
+    config::{ConsoleUrl, Folders, Profile},
     journal::DaemonLock,
     net::webhooks,
     os::{self, host::StopSignals},
@@ -182,5 +181,14 @@ impl Settings {
                 async move { webhooks::post(&url, headers, body).await.map(Into::into) }.boxed()
             },
         }
+    }
+}
+
+/// Where the service of the console in a folder keeps its program and its log.
+pub fn service_folders(console: &Path) -> Folders {
+    Folders {
+        config: console.join("service"),
+        state: console.join("service"),
+        profile: Profile::default(),
     }
 }

@@ -1,6 +1,9 @@
 //! `token`: the secrets that MCP clients hold, and what each may do.
 
 mod terms;
+mod url;
+
+pub use url::Url;
 
 use std::{collections::BTreeSet, path::PathBuf};
 
@@ -10,10 +13,9 @@ use clap::{Args, Subcommand};
 use serde::Serialize;
 use serde_json::json;
 
-use self::terms::Terms;
+use self::{terms::Terms, url::Directions};
 use super::{
     local,
-    mcp::Directions,
     output::{self, Format},
 };
 use crate::{
@@ -147,7 +149,7 @@ pub fn named<'a>(tokens: &'a mut [config::Token], name: &str) -> Result<&'a mut 
 }
 
 /// Gives the token and its new secret.
-pub async fn rotate(folders: &Folders, name: &str) -> Result<(config::Token, String)> {
+async fn rotate(folders: &Folders, name: &str) -> Result<(config::Token, String)> {
     let mut secret = String::new();
     let token = change(folders, "token.rotated", |tokens| {
         let token = named(tokens, name)?;

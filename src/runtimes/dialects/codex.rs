@@ -11,9 +11,10 @@ use crate::{
     config::VERSION,
     os,
     runtimes::{
-        adapter::{self, Adapter, Ask, Brief, Charge, Effect, Effects, Fields, Inquiry},
+        adapter::{
+            self, Adapter, Ask, Brief, Charge, Effect, Effects, Fields, Inquiry, MAX_SESSIONS,
+        },
         failure,
-        inquiry::MAX_SESSIONS,
     },
 };
 

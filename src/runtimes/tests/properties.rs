@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{Dialogue, Play, RUNTIMES};
 use crate::{
     fuzz::{self, Fuzzer},
-    runtimes::wire,
+    runtimes::lines,
 };
 
 /// How each dialect allows something.
@@ -24,7 +24,7 @@ fn garble(fuzzer: &mut Fuzzer, messages: &mut Vec<Value>) {
         if fuzzer.one_in(10) {
             let mut line = messages[at].to_string().into_bytes();
             fuzzer.mutate(&mut line);
-            messages[at] = wire::parse(&line);
+            messages[at] = lines::parse(&line);
         } else {
             fuzzer.mutate_json(&mut messages[at]);
         }
@@ -43,7 +43,11 @@ fn no_message_wins_consent_repeats_a_prompt_undoes_an_ending_or_unbalances_the_u
         for scene in ["allowed", "denied", "error", "login"] {
             let text = recording(runtime, scene);
             let heard = text.lines().filter_map(|line| line.strip_prefix("< "));
-            scenes.push((runtime, scene, Vec::from_iter(heard.map(|it| wire::parse(it.as_ref())))));
+            scenes.push((
+                runtime,
+                scene,
+                Vec::from_iter(heard.map(|it| lines::parse(it.as_ref()))),
+            ));
         }
     }
     fuzz::run(600, |fuzzer| {

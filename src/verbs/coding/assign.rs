@@ -11,7 +11,7 @@ use crate::{
     config::Confinement,
     journal::{Assignment, Plan, Work},
     runtimes::Runtime,
-    verbs::{Context, Restraints, agents::Order, invalid, start},
+    verbs::{Context, Restraints, agents::Order, invalid, plans},
 };
 
 const MAX_RETRIES: u8 = 2;
@@ -69,7 +69,7 @@ pub async fn plan(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<Plan
     });
     let (place, timeout) = match earlier {
         Some(plan) => (plan.place.clone(), plan.timeout),
-        None => (start::place(context, spec, id).await?, config.jobs.default_timeout),
+        None => (plans::place(context, spec, id).await?, config.jobs.default_timeout),
     };
     let work = Work::Runtime(assignment.into());
     Ok(Plan {

@@ -9,8 +9,8 @@ use std::{
 use ac_protocol::{ErrorCode, Fault};
 
 use super::{
+    folders::children,
     package::{Digests, Package},
-    shelf::children,
 };
 use crate::{os, verbs::reach::failure};
 

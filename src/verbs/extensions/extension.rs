@@ -14,8 +14,8 @@ use tokio::sync::Semaphore;
 use super::{
     Extensions,
     copy::Trusted,
+    folders::{children, conversations},
     manifest::Manifest,
-    shelf::{children, conversations},
     tools::{Offered, Output},
     yard::Turn,
 };

@@ -2,6 +2,7 @@
 
 mod copy;
 mod extension;
+mod folders;
 mod launch;
 pub mod manifest;
 mod package;
@@ -116,10 +117,10 @@ impl Extensions {
     /// Stops the servers of the conversations of a pairing that is no more, and waits a while for that.
     pub async fn dismiss(&self, pairing: &PairingKey) {
         let desks = desks_of(&self.shelf.folders.state, pairing);
-        let conversations: Vec<_> = shelf::children(&desks)
+        let conversations: Vec<_> = folders::children(&desks)
             .into_iter()
-            .flat_map(|desk| shelf::children(&shelf::conversations(&desk, "")))
-            .flat_map(|of_one| shelf::children(&of_one))
+            .flat_map(|desk| folders::children(&folders::conversations(&desk, "")))
+            .flat_map(|of_one| folders::children(&of_one))
             .collect();
         let vacated = join_all(conversations.iter().map(|data| self.yard.vacate(data)));
         let _ = tokio::time::timeout(DISMISSAL_PATIENCE, vacated).await;

@@ -11,9 +11,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Shelf, manifest,
+    Shelf,
+    folders::children,
+    manifest,
     package::{LITTER, Package},
-    shelf::{children, internal},
+    shelf::internal,
 };
 use crate::{
     config::Format,

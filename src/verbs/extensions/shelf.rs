@@ -5,7 +5,6 @@
 
 use std::{
     collections::BTreeSet,
-    fs,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
@@ -17,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Extension,
     copy::{self, Trusted},
+    folders::{children, conversations},
     launch::Launch,
     manifest,
     package::{Digests, Package},
@@ -184,17 +184,6 @@ impl Shelf {
     fn records(&self) -> PathBuf {
         self.folders.state.join("trusted-extensions")
     }
-}
-
-/// Where one caller's conversations with an extension keep their data.
-pub fn conversations(desk: &Path, name: &str) -> PathBuf {
-    desk.join("extensions").join(name)
-}
-
-/// Sorted. A folder that cannot be read has none.
-pub fn children(dir: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    Vec::from_iter(entries.map(|entry| entry.path()).collect::<BTreeSet<_>>())
 }
 
 pub fn internal(error: ConfigError) -> Fault {

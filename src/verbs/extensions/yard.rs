@@ -18,9 +18,9 @@ use tokio_util::task::TaskTracker;
 use super::{
     Extension,
     extension::MAX_SERVERS,
+    folders::children,
     launch::Launch,
     server::{self, GRACE, Lease, Server},
-    shelf::children,
 };
 use crate::{
     config::Config,

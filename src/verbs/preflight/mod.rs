@@ -1,7 +1,5 @@
 //! `preflight.run`: whether the programs that verbs need are there, and work.
 
-pub(super) mod managers;
-
 use std::{
     path::Path,
     time::{Duration, SystemTime},
@@ -16,6 +14,7 @@ use super::{
     Context, Need, NoInput, Replay, Verb,
     chromium::Chromium,
     programs::{CLAUDE, GH, Program},
+    version_managers,
 };
 use crate::{
     journal::blocking,
@@ -87,7 +86,7 @@ enum Verdict {
 
 async fn preflight(context: Context, _: NoInput) -> Result<Report, Fault> {
     let (search_path, found, browser) = blocking(|| {
-        let (path, managed) = (SearchPath::current(), managers::search_path());
+        let (path, managed) = (SearchPath::current(), version_managers::search_path());
         let found = REQUIRED.map(|(it, _)| (path.find(it.name), managed.find(it.name)));
         (path.source(), found, Chromium::find())
     })

@@ -19,8 +19,9 @@ use crate::{
     verbs::{
         Context, Replay, Verb, invalid,
         output::{self, Summary},
+        plans,
         reach::{Reach, failure, open_folder},
-        start, success,
+        success,
     },
 };
 
@@ -60,7 +61,7 @@ async fn run(context: Context, input: Input) -> Result<JobAnswer, Fault> {
     let mut restraints = context.restraints(&Work::Shell, Permission::FullAccess).await?;
     // The sandbox cannot lend a folder and hide a part of it, but it can still let it be read.
     if restraints.confinement == Confinement::Sandbox
-        && start::check_workspace(&context, &restraints, place.lent()).is_err()
+        && plans::check_workspace(&context, &restraints, place.lent()).is_err()
     {
         restraints.permission = Permission::ReadOnly;
     }
@@ -77,7 +78,7 @@ async fn run(context: Context, input: Input) -> Result<JobAnswer, Fault> {
     };
     let mut spec = JobSpec::default();
     spec.command = vec![input.command];
-    let admission = Admission { claim, label: start::label(&spec), repo: None, plan };
+    let admission = Admission { claim, label: plans::label(&spec), repo: None, plan };
     Ok(JobAnswer::new(context.jobs.admit(admission).await?.job()))
 }
 

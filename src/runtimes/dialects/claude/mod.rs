@@ -11,7 +11,7 @@ use crate::{
     os,
     runtimes::{
         adapter::{self, Adapter, Ask, Brief, Charge, Effect, Effects, Fields},
-        briefing, failure,
+        checkout, failure,
     },
 };
 
@@ -238,7 +238,7 @@ impl Adapter for Claude {
             settings.insert("sandbox".into(), json!({ "enabled": false }));
         }
         if self.brief.is_trusted {
-            let text = briefing::read(directory, ".claude/settings.json").unwrap_or_default();
+            let text = checkout::read(directory, ".claude/settings.json").unwrap_or_default();
             let mut own: Map<_, _> = serde_json::from_str(&text).unwrap_or_default();
             settings.extend(own.remove_entry("hooks"));
         }

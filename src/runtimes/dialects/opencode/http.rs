@@ -15,7 +15,7 @@ use tokio_util::io::StreamReader;
 use crate::runtimes::{
     adapter::Fields,
     dialects::rpc,
-    wire::{MAX_MESSAGE_BYTES, lines, parse},
+    lines::{MAX_MESSAGE_BYTES, lines, parse},
 };
 
 /// Without it, any program on the machine could use the server.

@@ -17,9 +17,8 @@ use serde_json::{Map, Value, json};
 
 use super::rpc::{self, Incoming, Rpc};
 use crate::runtimes::{
-    adapter::{self, Adapter, Ask, Brief, Charge, Effect, Effects, Fields, Inquiry},
+    adapter::{self, Adapter, Ask, Brief, Charge, Effect, Effects, Fields, Inquiry, MAX_SESSIONS},
     failure,
-    inquiry::MAX_SESSIONS,
 };
 
 /// Events that say nothing of the work, or repeat what others say.

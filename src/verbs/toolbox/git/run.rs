@@ -9,7 +9,7 @@ use std::{
 
 use ac_protocol::{ErrorCode, Fault};
 
-use super::{checkout::Checkout, refusal, settings::Setting};
+use super::{checkout::Checkout, refusal};
 use crate::{
     git::{Git, GitError},
     journal::blocking,
@@ -31,6 +31,9 @@ const PROTOCOLS: &str = "https:http:ssh:git";
 /// The beginnings of those of the owner's `GIT_` variables that git still gets.
 const KEPT_VARIABLES: [&str; 5] =
     ["GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_EXEC_PATH", "GIT_SSH", "GIT_SSL_"];
+
+/// The whole output of a command that a check rests on. A part of it would not do.
+pub type Setting = (String, String);
 
 pub struct Runner {
     pub checkout: Checkout,
@@ -107,7 +110,6 @@ pub async fn finish(command: Command, limits: Limits) -> Result<Finished, Fault>
     })
 }
 
-/// The whole output of a command that a check rests on. A part of it would not do.
 pub async fn ask(command: Command, output_bytes: usize) -> Result<Captured, Fault> {
     let ran = finish(command, Limits { time: INQUIRY_TIMEOUT, output_bytes }).await?;
     let why = match ran.status.success() {

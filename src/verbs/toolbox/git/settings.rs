@@ -11,7 +11,7 @@ use super::{
     checkout::Checkout,
     keys::{Kind, PINNED, kind_of},
     refusal,
-    run::ask,
+    run::{Setting, ask},
 };
 use crate::{
     git::Git,
@@ -24,8 +24,6 @@ use crate::{
 /// An older git ignores the variables that keep it from the owner's files.
 const OLDEST_GIT: [u32; 2] = [2, 32];
 const MAX_LISTING_BYTES: usize = 1 << 20;
-
-pub type Setting = (String, String);
 
 pub struct Settings {
     owners: Vec<Setting>,

@@ -12,7 +12,7 @@ use std::{
 
 use rusqlite::{Connection, config::DbConfig, limits::Limit};
 
-use super::statement::SqlError;
+use super::error::SqlError;
 use crate::os::files::free_space;
 
 const MAX_TIME: Duration = Duration::from_secs(10);

@@ -14,7 +14,7 @@ use cap_fs_ext::MetadataExt;
 use cap_std::fs::{Dir, Metadata};
 use rusqlite::{Connection, OpenFlags};
 
-use super::{budget::scratch_folder, statement::SqlError};
+use super::{budget::scratch_folder, error::SqlError};
 use crate::{
     git::is_gits,
     os::{self, confine::Rules},

@@ -2,6 +2,7 @@
 
 mod authorizer;
 mod budget;
+mod error;
 mod file;
 mod statement;
 
@@ -14,8 +15,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, oneshot};
 
 use self::{
+    error::SqlError,
     file::{Access, Database},
-    statement::{Outcome, SqlError},
+    statement::Outcome,
 };
 use super::tool;
 use crate::{

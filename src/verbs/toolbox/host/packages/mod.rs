@@ -1,6 +1,7 @@
 //! `package_list`, `package_install` and `package_remove`.
 
-mod managers;
+mod commands;
+mod manager;
 mod names;
 
 use std::time::Duration;
@@ -10,7 +11,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::Mutex, time::timeout};
 
-use self::managers::{Change, Manager, Package, UNATTENDED};
+use self::{
+    commands::{Change, Package, UNATTENDED},
+    manager::Manager,
+};
 use super::{check_may_change, check_network, runner::Runner, text};
 use crate::{
     os::run::Limits,

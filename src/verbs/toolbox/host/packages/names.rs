@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use ac_protocol::Fault;
 use regex::bytes::Regex;
 
-use super::managers::Manager;
+use super::manager::Manager;
 use crate::verbs::{
     invalid,
     toolbox::host::{refused, text::pattern},

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::names;
+use super::{manager::Manager, names};
 use crate::{
     os::platform::Platform,
     verbs::toolbox::host::{
@@ -28,16 +28,6 @@ const APT: &str = "--yes --quiet -o APT::Cmd::Pattern-Only=true -o APT::Get::Aut
     -o Dpkg::Options::=--force-confold";
 const NPM: &str = "--global --no-audit --no-fund --no-update-notifier";
 const WINGET: &str = "--accept-source-agreements --disable-interactivity";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Manager {
-    Apt,
-    Brew,
-    Winget,
-    Choco,
-    Npm,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Change {

@@ -1,0 +1,53 @@
+//! A named agent's skills on a machine, and the job that they go into.
+
+use ac_console::types::{AgentView, MachineBindings, skill_path};
+use ac_protocol::{
+    Id,
+    agents::SkillRef,
+    job::{JobSpec, Permission},
+};
+use anyhow::{Result, ensure};
+
+use super::client::{Client, escape};
+
+/// Makes a job an agent's here and not at the console, so that a signature can cover all of it.
+/// The signer is told what the console has added, since a signature is there to distrust it.
+pub async fn apply(
+    client: &mut Client,
+    name: &Id,
+    machine: &str,
+    spec: JobSpec,
+) -> Result<JobSpec> {
+    let AgentView { agent, .. } = client.get(&format!("agents/{name}")).await?;
+    ensure!(
+        agent.name.as_str().eq_ignore_ascii_case(name.as_str()),
+        "the console answered for another agent than {name}"
+    );
+    let bindings: MachineBindings = client.get(&route(machine)).await?;
+    let skills = bindings.skills_of(&agent.name);
+    let spec = agent.apply(spec, skills.to_vec());
+    note!(
+        "signing for {}: runtime {}, model {}, permission {}, skills {}",
+        agent.name,
+        spec.runtime.as_deref().unwrap_or_default(),
+        spec.model.as_deref().unwrap_or("the default"),
+        spec.permission.unwrap_or(Permission::ReadOnly),
+        paths(skills)
+    );
+    spec.system_prompt
+        .iter()
+        .flat_map(|it| it.lines())
+        .for_each(|line| note!("system prompt: {line}"));
+    Ok(spec)
+}
+
+pub fn paths(skills: &[SkillRef]) -> String {
+    match skills {
+        [] => "none".into(),
+        _ => Vec::from_iter(skills.iter().map(skill_path)).join(", "),
+    }
+}
+
+pub fn route(machine: &str) -> String {
+    format!("machines/{}/skills", escape(machine))
+}

@@ -1,0 +1,60 @@
+//! What the verbs that start jobs have in common: where a job works, and what it is called.
+
+use std::path::Path;
+
+use ac_protocol::{
+    Fault, Id,
+    job::{JobSpec, Permission},
+};
+
+use super::{Context, Restraints, invalid, repos};
+use crate::{
+    config::Confinement, jobs::worktrees, journal::Place, mask, os::tree::Tag, sandbox::Boundary,
+};
+
+/// Where a new job is to work.
+pub async fn place(context: &Context, spec: &JobSpec, id: &Id) -> Result<Place, Fault> {
+    let Some(name) = &spec.repo else {
+        return match spec.runtime {
+            _ if spec.worktree => Err(invalid("a worktree needs a `repo`")),
+            Some(_) => Ok(Place::Kept(Tag::random())),
+            None => Ok(Place::Scratch),
+        };
+    };
+    let repo = repos::resolve(context, name).await?;
+    if spec.worktree {
+        let purpose =
+            label(spec).trim_start_matches(spec.runtime.as_deref().unwrap_or_default()).into();
+        return Ok(Place::Worktree(
+            worktrees::plan(&context.config, repo, id, purpose).await?.into(),
+        ));
+    }
+    Ok(Place::Checkout(repo.path))
+}
+
+/// Refuses at once what the launch would.
+pub fn check_workspace(
+    context: &Context,
+    Restraints { permission, confinement, hidden }: &Restraints,
+    checkout: Option<&Path>,
+) -> Result<(), Fault> {
+    if (*confinement, *permission) == (Confinement::Sandbox, Permission::WorkspaceWrite)
+        && checkout.is_some()
+    {
+        Boundary::new(&context.config, context.standing.folders())
+            .hiding(hidden)
+            .writable(checkout)?;
+    }
+    Ok(())
+}
+
+/// Masked before it is cut short, or half a secret would show.
+pub fn label(spec: &JobSpec) -> String {
+    let (secrets, mut masked) = (mask::current(), spec.clone());
+    masked
+        .command
+        .iter_mut()
+        .chain(&mut masked.prompt)
+        .for_each(|word| *word = secrets.mask_text(word));
+    masked.label()
+}
