@@ -10,18 +10,20 @@ from typing import Any
 import procfs
 from harness import Arg, Daemon, Env, flush, output
 
+ANY_PORT = "127.0.0.1:0"
+
 
 class Console:
-    """A running console on a loopback port of its own choice. It keeps what `folder` holds."""
+    """A running console on a loopback port. It keeps what `folder` holds."""
 
-    def __init__(self, binary: Path, folder: Path, *flags: str) -> None:
-        self._binary, self._folder, self._flags = binary, folder, flags
+    def __init__(self, binary: Path, folder: Path, *flags: str, listen: str = ANY_PORT) -> None:
+        self._binary, self._folder, self._flags = binary, folder, ("--listen", listen, *flags)
         self.env: Env = {**os.environ, "AC_CONSOLE_DIR": str(folder / "console")}
         self.database = folder / "console/console.db"
         self.start()
 
     def start(self) -> None:
-        serve = self.command("serve", "--listen", "127.0.0.1:0", "--json", *self._flags)
+        serve = self.command("serve", "--json", *self._flags)
         self._daemon = Daemon(self._folder / "console.log", *serve, env=self.env)
         address = json.loads(self._daemon.wait_for("the console's address", self._address))
         self.url: str = address["url"].rstrip("/")
@@ -30,6 +32,9 @@ class Console:
 
     def stop(self) -> None:
         self._daemon.stop()
+
+    def kill(self) -> None:
+        self._daemon.kill()
 
     def command(self, *argv: str) -> list[Arg]:
         return [self._binary, "console", *argv]

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import crowd
+import fleet
 import flood
 import pages
 import procfs
@@ -34,8 +35,10 @@ FLAT_SLACK_MIB = 2
 class Bench:
     """Both workers, connected. They stay up from the first measure to the last."""
 
-    def __init__(self, binary: Path, openssh_home: Path, tools: Path, work: Path) -> None:
-        self.binary, self.tools, self.work = binary, tools, work
+    def __init__(
+        self, binary: Path, simulator: Path, openssh_home: Path, tools: Path, work: Path
+    ) -> None:
+        self.binary, self.simulator, self.tools, self.work = binary, simulator, tools, work
         self.agent = AcAgent(binary, work / "ac-agent")
         self.ssh = OpenSsh(openssh_home, work / "openssh")
         self.workers: tuple[Worker, Worker] = (self.agent, self.ssh)
@@ -160,6 +163,7 @@ MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
     "flood": lambda bench: flood.flood(bench.binary, bench.work),
     "supervisors": lambda bench: crowd.supervisors(bench.binary, bench.work / "supervisors"),
     "restart": lambda bench: streaming.restart(bench.binary, bench.work / "restart"),
+    "fleet": lambda bench: fleet.fleet(bench.binary, bench.simulator, bench.work / "fleet"),
     "flat-memory": flat_memory,
     "scans": lambda bench: verbs.scans(bench.binary, bench.work / "scans"),
     "repos-list": lambda bench: verbs.repos_list(bench.binary, bench.work / "repos-list"),

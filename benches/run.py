@@ -41,6 +41,9 @@ def parse_arguments() -> argparse.Namespace:
         "--binary", type=absolute, metavar="PATH", help="measure this instead of building"
     )
     parser.add_argument(
+        "--simulator", type=absolute, metavar="PATH", help="use this for fleet instead of building"
+    )
+    parser.add_argument(
         "--only",
         action="append",
         choices=MEASURES,
@@ -73,13 +76,14 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def build() -> Path:
+def build(kind: str, name: str) -> Path:
     cargo = ["cargo", "build", "--release", "--locked", "--message-format=json-render-diagnostics"]
+    messages = subprocess.check_output([*cargo, f"--{kind}={name}"], cwd=PROJECT).splitlines()
     # Cargo is asked for the path because its target folder can be configured.
-    for message in map(json.loads, subprocess.check_output(cargo, cwd=PROJECT).splitlines()):
-        if message.get("executable") and message["target"]["name"] == "ac-agent":
+    for message in map(json.loads, messages):
+        if message.get("executable") and message["target"]["name"] == name:
             return Path(message["executable"])
-    raise BenchError("cargo built no ac-agent binary")
+    raise BenchError(f"cargo built no {name}")
 
 
 def launch(args: argparse.Namespace) -> int:
@@ -95,9 +99,12 @@ def launch(args: argparse.Namespace) -> int:
             raise BenchError(f"the measure {name} needs {program}; run `apt-get install {package}`")
     if "long-log" in (args.only or MEASURES) and (path := browser.missing(args.tools)):
         raise BenchError(f"the measure long-log needs {path}; run `tests/external/run`")
-    binary = args.binary or build()
+    binary = args.binary or build("bin", "ac-agent")
     if not (binary.is_file() and os.access(binary, os.X_OK)):
         raise BenchError(f"{binary} is not a program; check --binary")
+    resolved = ["--binary", binary, "--peers", args.peers, "--tools", args.tools, "--isolated"]
+    if "fleet" in (args.only or MEASURES):
+        resolved += ["--simulator", args.simulator or build("example", "simulator")]
     openssh.install(args.peers / "openssh")
 
     # sshd's unprivileged user reads its key and the file of lines in here.
@@ -105,7 +112,6 @@ def launch(args: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="ac-agent-bench-", dir=args.data_dir) as folder:
         work = Path(folder)
         work.chmod(0o755)
-        resolved = ["--binary", binary, "--peers", args.peers, "--tools", args.tools, "--isolated"]
         return harness.run_isolated([sys.executable, SCRIPT, *sys.argv[1:], *resolved], work)
 
 
@@ -124,7 +130,7 @@ def measure(args: argparse.Namespace) -> int:
         "OpenSSH": openssh.version(openssh_home),
         **report.hardware(work),
     }
-    bench = Bench(args.binary, openssh_home, args.tools, work)
+    bench = Bench(args.binary, args.simulator, openssh_home, args.tools, work)
     results = {}
     for name, run in MEASURES.items():
         if not args.only or name in args.only:

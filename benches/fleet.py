@@ -1,0 +1,139 @@
+"""One console with thousands of machines, which the program in simulator/ plays."""
+
+import http.client
+import json
+import random
+import resource
+import shutil
+import ssl
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import procfs
+from ac_agent import AcAgent, Console
+from harness import BenchError, Daemon, output, wait_for
+from report import Row, percentile
+
+MACHINES, MEMORY_MIB = 10_000, 500
+DOWN_SECONDS, RETURN_SECONDS = 1, 30
+# With these pauses, each series spans a heartbeat of every machine.
+DISPATCHES, PAUSE_SECONDS, DISPATCH_MS = 1000, 0.015, 50
+PATIENCE_SECONDS = 300
+# Below the ports that the kernel gives to clients, so that it is free again after the restart.
+ADDRESS = "127.0.0.1:8790"
+LABEL, JOB = "pool", {"command": ["true"]}
+SPARE_DESCRIPTORS = 2000
+# What the simulator prints.
+CONNECTED, DROPPED = "all connected", "one dropped"
+
+
+class Api:
+    """The owner's client, on one open connection."""
+
+    def __init__(self, data: Path) -> None:
+        tls = ssl.create_default_context(cafile=data / "cert.pem")
+        self._connection = http.client.HTTPSConnection(ADDRESS, context=tls)
+        self._headers = {"Authorization": f"Bearer {(data / 'operator-token').read_text().strip()}"}
+
+    def call(self, path: str, body: object = None) -> bytes:
+        method, sent = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
+        self._connection.request(method, f"/api/{path}", sent, self._headers)
+        response = self._connection.getresponse()
+        answer = response.read()
+        if response.status != 200:
+            raise BenchError(f"{path} answered {response.status}: {answer[:300]!r}")
+        return answer
+
+
+def fleet(binary: Path, simulator: Path, folder: Path) -> list[Row]:
+    _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if descriptors < (needed := MACHINES + SPARE_DESCRIPTORS):
+        raise BenchError(f"{MACHINES:,} machines need `ulimit -Hn {needed}`")
+    offer = _real_offer(binary, folder / "sample")
+    console, data = Console(binary, folder, "--self-signed", listen=ADDRESS), folder / "console"
+    enrol = console.command("enrol", "--uses", str(MACHINES), "--label", f"linux,{LABEL}")
+    machines = Daemon(
+        folder / "simulator.log",
+        *("prlimit", f"--nofile={descriptors}", simulator, "--address", ADDRESS),
+        *("--certificate", data / "cert.pem", "--machines", str(MACHINES), "--offer", offer),
+        env={**console.env, "ENROLMENT_TOKEN": output(*enrol, env=console.env)},
+    )
+    _wait_for_history(machines, [CONNECTED])
+    peak_mib = procfs.peak_rss_mib(console.pid)
+
+    console.kill()
+    time.sleep(DOWN_SECONDS)
+    start = time.perf_counter()
+    console.start()
+    _wait_for_history(machines, [CONNECTED, DROPPED, CONNECTED])
+    back = time.perf_counter() - start
+
+    api, among = Api(data), f"{MACHINES:,} machines"
+    if f"ac_console_machines_online {MACHINES}\n".encode() not in api.call("metrics"):
+        raise BenchError("the console does not count every machine as online")
+    rows = [
+        *_dispatches(api, f"Dispatch by name among {among}", _by_name),
+        *_dispatches(api, f"Dispatch by label among {among}", _by_label),
+    ]
+    _wait_for_history(machines, [CONNECTED, DROPPED, CONNECTED])
+    peak_mib = max(peak_mib, procfs.peak_rss_mib(console.pid))
+    machines.stop()
+    console.stop()
+    shutil.rmtree(folder)
+    return [
+        _under(MEMORY_MIB, f"Peak RSS of the console, {among}", "MiB", peak_mib),
+        _under(RETURN_SECONDS, f"All {among} back after the console's restart", "s", back),
+        *rows,
+    ]
+
+
+def _real_offer(binary: Path, folder: Path) -> str:
+    agent = AcAgent(binary, folder)
+    [machine] = agent.console.ask("machines")
+    agent.stop()
+    return json.dumps(machine["offer"])
+
+
+def _wait_for_history(simulator: Daemon, expected: list[str]) -> None:
+    def has_happened() -> bool:
+        simulator.check()
+        history = simulator.log.read_text().splitlines()
+        if len(history) > len(expected):
+            raise BenchError(f"a machine lost its link: {history}")
+        return history == expected
+
+    wait_for("every machine to connect", has_happened, PATIENCE_SECONDS)
+
+
+def _dispatches(api: Api, name: str, dispatch: Callable[[Api, str], bytes]) -> list[Row]:
+    times = []
+    for _ in range(DISPATCHES):
+        job, start = random.randbytes(10).hex(), time.perf_counter()
+        request = dispatch(api, job)
+        times.append((time.perf_counter() - start) * 1e3)
+        if not (json.loads(request)["answer"] or {}).get("ok"):
+            raise BenchError(f"job {job} was not accepted: {request!r}")
+        printed = api.call(f"jobs/{job}/log?follow=true").decode()
+        status = json.loads(api.call(f"jobs/{job}"))["status"]
+        if (printed, status) != (f"{job}\n", "done"):
+            raise BenchError(f"job {job} printed {printed!r} and is {status}")
+        time.sleep(PAUSE_SECONDS)
+    return [
+        Row(f"{name}, p50", "ms", percentile(times, 50)),
+        _under(DISPATCH_MS, f"{name}, p99", "ms", percentile(times, 99)),
+    ]
+
+
+def _by_name(api: Api, job: str) -> bytes:
+    path = f"machines/machine-{random.randrange(MACHINES)}/requests?holdMs=25000"
+    return api.call(path, {"id": job, "verb": "jobs.start", "body": JOB})
+
+
+def _by_label(api: Api, job: str) -> bytes:
+    [placed] = json.loads(api.call("dispatches", {"id": job, "labels": [LABEL], "job": JOB}))["jobs"]
+    return api.call(f"machines/{placed['machineName']}/requests/{job}?holdMs=25000")
+
+
+def _under(limit: int, name: str, unit: str, value: float) -> Row:
+    return Row(name, unit, value, None, f"under {limit} {unit}", value < limit)
