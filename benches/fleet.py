@@ -131,7 +131,9 @@ def _by_name(api: Api, job: str) -> bytes:
 
 
 def _by_label(api: Api, job: str) -> bytes:
-    [placed] = json.loads(api.call("dispatches", {"id": job, "labels": [LABEL], "job": JOB}))["jobs"]
+    [placed] = json.loads(api.call("dispatches", {"id": job, "labels": [LABEL], "job": JOB}))[
+        "jobs"
+    ]
     return api.call(f"machines/{placed['machineName']}/requests/{job}?holdMs=25000")
 
 

@@ -1,11 +1,14 @@
 //! Who is asking, and what they may do. A browser's session stands for the token that opened it.
 
+use std::time::Instant;
+
 use ac_protocol::{ErrorCode, Id, agents, coding, upgrade};
-use axum::http::{HeaderMap, header};
+use axum::http::{Extensions, HeaderMap, header};
 
 use crate::{
     error::{Error, Result},
     hub::Hub,
+    listener::Pass,
     now,
     secret::{self, Hash},
     store::{Db, Ticket},
@@ -97,6 +100,16 @@ impl Session {
 }
 
 impl Hub {
+    /// Counts a request against its token's rate. Its connection is no longer a stranger's.
+    pub fn admit(&self, caller: &Caller, request: &Extensions) -> Result<()> {
+        if !self.calls.admit(caller.token, Instant::now()) {
+            let message = "too many requests with this token; wait a minute";
+            return Err(Error::refused(ErrorCode::Busy, message));
+        }
+        request.get::<Pass>().into_iter().for_each(Pass::vouch);
+        Ok(())
+    }
+
     pub async fn caller_with(&self, token: &str) -> Result<Option<Caller>> {
         let (first, hash) = (self.first_owner, secret::hash(token));
         if hash == first {

@@ -7,6 +7,8 @@
 
 mod access;
 mod api;
+mod body;
+mod bounds;
 mod disk;
 mod error;
 mod folder;
@@ -15,6 +17,7 @@ mod ledger;
 mod limiter;
 mod lines;
 mod link;
+mod listener;
 pub mod log;
 mod notify;
 mod oauth;

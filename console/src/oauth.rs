@@ -118,7 +118,8 @@ async fn revoke(
     form: Result<Form<RevokeRequest>, FormRejection>,
 ) -> Result<(), Refusal> {
     let Form(request) = form?;
-    if let Some(credential) = hub.store.run(move |db| db.credential(&request.token)).await? {
+    let credential = hub.store.run(move |db| db.credential(&request.token)).await?;
+    if let Some(credential) = credential.filter(|credential| !credential.revoked) {
         hub.revoke("(the machine)".into(), credential.machine.to_string(), credential.seq).await?;
     }
     Ok(())

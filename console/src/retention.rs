@@ -72,6 +72,9 @@ impl Hub {
         let ago =
             |age: Duration| now().saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX));
         let (logs, history) = (ago(log_age.min(history_age)), ago(history_age));
+        let (requests, jobs) = self.store.run(move |db| db.give_up_on_revoked(logs, now())).await?;
+        requests.into_iter().for_each(|closed| self.announce(closed));
+        jobs.into_iter().for_each(|job| self.announce_job(job));
         loop {
             let expired = self.store.run(move |db| db.expired_logs(logs, max_total_bytes)).await?;
             if expired.is_empty() {

@@ -2,50 +2,32 @@ use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     path::PathBuf,
     sync::Arc,
-    time::Duration,
 };
 
 use axum::{
     Router,
     extract::{DefaultBodyLimit, Request},
-    http::{HeaderMap, HeaderValue, StatusCode, Uri, header, uri::Authority},
+    http::{HeaderMap, HeaderValue, StatusCode, header, uri::Authority},
     middleware::{self, Next},
-    response::{IntoResponse, Redirect, Response},
+    response::{IntoResponse, Response},
     routing::get,
 };
-use hyper::{
-    server::conn::http1,
-    service::{Service, service_fn},
-};
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
-};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpListener,
-    sync::Semaphore,
-    time::timeout,
-};
+use tokio::{net::TcpListener, time::timeout};
 use tokio_rustls::TlsAcceptor;
-use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use crate::{
     Address, ConsoleError, Courier, RetentionChange, Tls, api,
     folder::{self, Folder},
     hub::Hub,
-    link, oauth, pages, relay,
+    link,
+    listener::{self, SLOW_CLIENT},
+    oauth, pages, relay,
     store::Store,
 };
 
-/// HTTP connections at once. A machine's link stops counting once it is upgraded.
-const MAX_CONNECTIONS: usize = 4096;
-/// For a TLS handshake, a request's headers, and the whole of a request that needs no token.
-const SLOW_CLIENT: Duration = Duration::from_secs(30);
 /// For every body but a verb's.
 pub(crate) const MAX_FORM_BYTES: usize = 64 << 10;
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 const SECURITY_HEADERS: [(&str, &str); 5] = [
     (
@@ -95,9 +77,8 @@ impl Console {
         let folder = Folder::lock(&dir)?;
         let (store, id, retention) = Store::open(&folder.path(folder::DATABASE), retention)?;
         let token = folder.operator_token()?;
-        let bound = TcpListener::bind(listen)
-            .await
-            .and_then(|listener| Ok((listener.local_addr()?, listener)));
+        let bound =
+            listener::bind(listen).and_then(|listener| Ok((listener.local_addr()?, listener)));
         let (mut local, listener) =
             bound.map_err(|source| ConsoleError::Listen { address: listen, source })?;
         if local.ip().is_unspecified() {
@@ -137,47 +118,14 @@ impl Console {
     /// Never ends. To stop the console, drop the future: it has nothing to save.
     pub async fn serve(self) {
         let Self { hub, listener, tls, .. } = self;
-        let serving = accept(listener, tls, router(hub.clone()), hub.site.prefix().into());
+        let serving =
+            listener::accept(listener, tls, router(hub.clone()), hub.site.prefix().into());
         tokio::join!(
             hub.expire_requests(),
             hub.keep_within_retention(),
             hub.deliver_notices(),
             serving
         );
-    }
-}
-
-/// Serves a router, with or without a prefix on its paths, and never ends. Dropping the future
-/// closes its connections.
-pub(crate) async fn accept(
-    listener: TcpListener,
-    tls: Option<TlsAcceptor>,
-    router: Router,
-    prefix: Arc<str>,
-) {
-    let (slots, closing) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), CancellationToken::new());
-    let _close_all = closing.drop_guard_ref();
-    while let Ok(slot) = slots.clone().acquire_owned().await {
-        let (stream, peer) = match listener.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(ACCEPT_RETRY).await;
-                continue;
-            }
-        };
-        let (prefix, router, tls) = (prefix.clone(), router.clone(), tls.clone());
-        tokio::spawn(closing.clone().run_until_cancelled_owned(async move {
-            let (_slot, _) = (slot, stream.set_nodelay(true));
-            match tls {
-                None => converse(stream, peer, prefix, router).await,
-                Some(tls) => {
-                    if let Ok(Ok(stream)) = timeout(SLOW_CLIENT, tls.accept(stream)).await {
-                        converse(stream, peer, prefix, router).await;
-                    }
-                }
-            }
-        }));
     }
 }
 
@@ -234,36 +182,6 @@ fn router(hub: Arc<Hub>) -> Router {
         .nest("/api", api::routes(hub.clone()))
         .merge(relay::routes());
     secured(all.layer(DefaultBodyLimit::max(MAX_FORM_BYTES)).with_state(hub))
-}
-
-async fn converse(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    peer: SocketAddr,
-    prefix: Arc<str>,
-    router: Router,
-) {
-    let router = TowerToHyperService::new(router);
-    let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
-        let prefix = &*prefix;
-        // Relative links need the slash.
-        let redirect = (request.uri().path() == prefix)
-            .then(|| Redirect::temporary(&format!("{prefix}/")).into_response());
-        // A proxy may or may not strip the prefix, so both forms are served.
-        let rest =
-            request.uri().path_and_query().and_then(|path| path.as_str().strip_prefix(prefix));
-        if let Some(uri) =
-            rest.filter(|rest| rest.starts_with('/')).and_then(|rest| rest.parse::<Uri>().ok())
-        {
-            *request.uri_mut() = uri;
-        }
-        request.extensions_mut().insert(peer);
-        let routed = router.call(request);
-        async move { if let Some(redirect) = redirect { Ok(redirect) } else { routed.await } }
-    });
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(SLOW_CLIENT);
-    // A client that breaks off is no concern of the log's.
-    let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
 }
 
 async fn hurry(request: Request, next: Next) -> Response {

@@ -185,8 +185,8 @@ async fn authenticate(State(hub): HubState, mut request: Request, next: Next) ->
             .map(|it| it.caller),
     };
     let message = "the token is missing, wrong, expired or revoked; the owner's is in the console's `operator-token` file";
-    request
-        .extensions_mut()
-        .insert(caller.ok_or_else(|| Error::refused(ErrorCode::Unauthorized, message))?);
+    let caller = caller.ok_or_else(|| Error::refused(ErrorCode::Unauthorized, message))?;
+    hub.admit(&caller, request.extensions())?;
+    request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
 }

@@ -14,7 +14,7 @@ use axum::{
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
-use super::extract::{Body, Path, Query};
+use super::extract::{Body, Path, Query, VerbBody};
 use crate::{access::Caller, error::Result, hub::Hub, types::Role};
 
 pub struct Table {
@@ -129,6 +129,12 @@ impl<T: JsonSchema> Described for Query<T> {
 impl<T: JsonSchema, const MAX_BYTES: usize> Described for Body<T, MAX_BYTES> {
     fn describe(operation: &mut Value, schemas: &mut SchemaGenerator) {
         operation["requestBody"] = json!({ "content": { "application/json": { "schema": schemas.subschema_for::<T>() } } });
+    }
+}
+
+impl<T: JsonSchema> Described for VerbBody<T> {
+    fn describe(operation: &mut Value, schemas: &mut SchemaGenerator) {
+        Body::<T>::describe(operation, schemas);
     }
 }
 

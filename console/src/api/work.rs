@@ -1,13 +1,13 @@
 use std::time::Duration;
 
-use ac_protocol::{Id, limits::MAX_BODY_BYTES};
+use ac_protocol::Id;
 use axum::{Extension, Json, extract::State};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
     HubState, Who,
-    extract::{Body, Path, Query},
+    extract::{Body, Path, Query, VerbBody},
 };
 use crate::{
     error::Result,
@@ -15,8 +15,6 @@ use crate::{
     types::{Dispatched, JobView, NewDispatch, NewRequest, RequestView, Rerun},
 };
 
-/// With room for the fields around a verb's body.
-const MAX_REQUEST_BYTES: usize = MAX_BODY_BYTES + 4096;
 /// A job's input is at most 1 MiB.
 const MAX_DISPATCH_BYTES: usize = (1 << 20) + 4096;
 
@@ -34,12 +32,12 @@ pub async fn submit(
     Extension(who): Who,
     Path(key): Path<String>,
     Query(hold): Query<Hold>,
-    Body(mut request): Body<NewRequest, MAX_REQUEST_BYTES>,
+    VerbBody(mut request, turn): VerbBody<NewRequest>,
 ) -> Result<Json<RequestView>> {
     request.plugin = request.plugin.or(hold.plugin);
-    hub.await_answer(hub.submit(&who, key, request).await?, Duration::from_millis(hold.hold_ms))
-        .await
-        .map(Json)
+    let seq = hub.submit(&who, key, request).await?;
+    drop(turn);
+    hub.await_answer(seq, Duration::from_millis(hold.hold_ms)).await.map(Json)
 }
 
 pub async fn request(

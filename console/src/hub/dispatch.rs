@@ -1,25 +1,26 @@
 //! Choosing machines for a job by their labels. Once chosen, a job never moves.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
+    hash::{BuildHasher, RandomState},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use ac_protocol::{
-    ErrorCode, Fault, Id,
+    ErrorCode, Id,
     job::{self, JobSpec},
 };
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{json, value::to_raw_value};
 
 use super::{Hub, agents, requests::DEFAULT_WAIT};
 use crate::{
     access::Caller,
-    after,
+    after, bounds,
     error::{Error, Result},
     now, secret,
-    store::{MachineFilter, Submission, checked_labels},
+    store::{Candidate, Submission, checked_labels},
     types::{Dispatched, Machine, NewDispatch, NewRequest, Placement},
 };
 
@@ -30,6 +31,8 @@ const PROBES_AT_ONCE: usize = 64;
 const PROBES_AHEAD: usize = 4;
 /// No machine is asked after this, so that the caller is answered before it gives up.
 const CHOICE_PATIENCE: Duration = Duration::from_secs(20);
+/// Machines are read only as they are needed, since the first in rank usually gets the job.
+const READ_AT_ONCE: usize = 16;
 const MAX_REASONS_TOLD: usize = 5;
 
 impl Hub {
@@ -68,12 +71,8 @@ impl Hub {
             Some(agent) => agent.apply(spec, Vec::new()),
             None => spec,
         };
-        let filter = MachineFilter {
-            label: Some(Vec::from_iter(labels).join(",")),
-            ..MachineFilter::default()
-        };
-        let (chosen, skipped) =
-            self.choose(caller, &plugin, &spec, self.machines(filter).await?, all).await?;
+        let ranked = self.rank(labels).await?;
+        let (chosen, skipped) = self.choose(caller, &plugin, &spec, &ranked, all).await?;
 
         let (hub, by) = (self.clone(), caller.name.clone());
         self.send(move |db| {
@@ -114,44 +113,47 @@ impl Hub {
         .await
     }
 
-    /// Gives the machines that are to run the job, and why others cannot.
+    /// The machines with these labels, by the share of their slots that are taken and by chance
+    /// among equals. Those that are offline come last.
+    async fn rank(&self, labels: BTreeSet<String>) -> Result<Vec<Id>> {
+        let mut candidates = self.store.run(move |db| db.candidates(&labels)).await?;
+        let chance = RandomState::new();
+        candidates.sort_by_cached_key(|Candidate { id, taken, slots }| {
+            let share = (u64::from(*taken) << 16) / u64::from(*slots).max(1);
+            (!self.fleet.is_online(id), share, chance.hash_one(id))
+        });
+        Ok(candidates.into_iter().map(|candidate| candidate.id).collect())
+    }
+
+    /// Gives the machines that are to run the job, by name, and why others cannot.
     async fn choose(
         self: &Arc<Self>,
         caller: &Caller,
         plugin: &Id,
         spec: &JobSpec,
-        mut machines: Vec<Machine>,
+        ranked: &[Id],
         all: bool,
     ) -> Result<(Vec<Machine>, BTreeMap<String, String>)> {
-        machines.retain(|machine| !machine.revoked);
-        if !all {
-            // The share of its slots that are taken, and chance among equals.
-            machines.sort_by_cached_key(|Machine { load, profile, .. }| {
-                let taken = u64::from(load.running + load.waiting) << 16;
-                (
-                    taken.checked_div(profile.offer.limits.max_running as u64).unwrap_or(taken),
-                    secret::random::<4>(),
-                )
-            });
-        }
+        let batches: Vec<_> = ranked.chunks(READ_AT_ONCE).map(<[Id]>::to_vec).collect();
+        let machines = stream::iter(batches)
+            .then(|ids| self.unrevoked_machines(ids))
+            .map_ok(|batch| stream::iter(batch).map(Ok::<_, Error>))
+            .try_flatten();
         let began = Instant::now();
         let judge = |machine: Machine| async move {
-            match unfitness(&machine, plugin, spec) {
+            Ok(match unfitness(&machine, plugin, spec) {
                 None if spec.repo.is_some() && began.elapsed() > CHOICE_PATIENCE => {
                     (Some("was not asked in time".into()), machine)
                 }
                 None => (self.lack_of_repo(caller, plugin, spec, &machine).await, machine),
                 reason => (reason, machine),
-            }
+            })
         };
-        let mut verdicts = stream::iter(machines).map(judge).buffered(if all {
-            PROBES_AT_ONCE
-        } else {
-            PROBES_AHEAD
-        });
+        let at_once = if all { PROBES_AT_ONCE } else { PROBES_AHEAD };
+        let mut verdicts = machines.map_ok(judge).try_buffered(at_once).boxed();
         let (mut chosen, mut skipped) = (Vec::new(), BTreeMap::new());
         while (all || chosen.is_empty())
-            && let Some((reason, machine)) = verdicts.next().await
+            && let Some((reason, machine)) = verdicts.try_next().await?
         {
             match reason {
                 Some(reason) => drop(skipped.insert(machine.name, reason)),
@@ -172,6 +174,7 @@ impl Hub {
             };
             return Err(Error::refused(ErrorCode::NotFound, message));
         }
+        chosen.sort_by_cached_key(|machine| machine.name.to_ascii_lowercase());
         Ok((chosen, skipped))
     }
 
@@ -203,7 +206,7 @@ impl Hub {
         let Some(answer) = asked.await.ok().and_then(|view| view.answer) else {
             return Some("does not answer".into());
         };
-        let refusal = Fault::from_body(answer.get().as_bytes()).ok()?;
+        let refusal = bounds::refusal(answer.get().as_bytes())?;
         matches!(refusal.code, ErrorCode::NotFound | ErrorCode::Expired)
             .then(|| format!("has no repository {name:.64}"))
     }

@@ -21,6 +21,13 @@ impl Hub {
         Ok(self.store.run(list).await?.into_iter().map(|it| self.with_presence(it)).collect())
     }
 
+    /// In the order given, and without their load.
+    pub(super) async fn unrevoked_machines(&self, ids: Vec<Id>) -> Result<Vec<Machine>> {
+        let read = move |db: Db| ids.iter().map(|id| db.machine(id.as_str())).collect();
+        let machines: Vec<Machine> = self.store.run(read).await?;
+        Ok(machines.into_iter().filter(|it| !it.revoked).map(|it| self.with_presence(it)).collect())
+    }
+
     pub async fn machine(&self, key: String) -> Result<Machine> {
         self.edit(move |db| db.machine(&key)).await
     }
@@ -86,9 +93,11 @@ impl Hub {
                 machine: Some(&id),
                 ..Deed::default()
             })?;
-            let withdrawn =
-                if machine.revoked { db.withdraw_requests(&id, now())? } else { Vec::new() };
-            Ok((machine, withdrawn))
+            if !machine.revoked {
+                return Ok((machine, Vec::new()));
+            }
+            db.set_revoked_at(&id, now())?;
+            Ok((machine, db.withdraw_requests(&id, now())?))
         };
         let (machine, withdrawn) = self.store.run(revoke).await?;
         withdrawn.into_iter().for_each(|closed| self.announce(closed));
@@ -131,7 +140,7 @@ impl Hub {
     }
 
     fn with_presence(&self, machine: Machine) -> Machine {
-        Machine { online: !machine.revoked && self.fleet.journal(&machine.id).is_some(), ..machine }
+        Machine { online: !machine.revoked && self.fleet.is_online(&machine.id), ..machine }
     }
 }
 

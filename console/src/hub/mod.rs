@@ -15,6 +15,7 @@ use ac_protocol::Id;
 use tokio::sync::{Notify, Semaphore};
 
 use crate::{
+    api::extract::MAX_LONG_REQUESTS,
     folder::Folder,
     limiter::Limiter,
     lines::Indexes,
@@ -29,6 +30,9 @@ use crate::{
 };
 
 const APPLICATIONS_PER_MINUTE: u32 = 20;
+const SIGN_INS_PER_MINUTE: u32 = 60;
+/// Enough to follow a job on each of 10,000 machines.
+const CALLS_PER_MINUTE: u32 = 60_000;
 const WRONG_CODES_PER_MINUTE: u32 = 10;
 
 pub struct Hub {
@@ -42,8 +46,13 @@ pub struct Hub {
     /// Pulses when the request with this number is answered.
     pub answers: Topics<i64, ()>,
     pub applications: Limiter<IpAddr>,
+    pub sign_ins: Limiter<IpAddr>,
+    /// By token.
+    pub calls: Limiter<secret::Hash>,
     pub relay_ports: relay::Ports,
+    /// Turns for the relay's long bodies, and for the API's.
     pub long_bodies: Arc<Semaphore>,
+    pub long_requests: Arc<Semaphore>,
     pub folder: Folder,
     pub retention: Retention,
     pub indexes: Indexes,
@@ -82,8 +91,11 @@ impl Hub {
             jobs: Topics::default(),
             answers: Topics::default(),
             applications: Limiter::new(APPLICATIONS_PER_MINUTE),
+            sign_ins: Limiter::new(SIGN_INS_PER_MINUTE),
+            calls: Limiter::new(CALLS_PER_MINUTE),
             relay_ports: relay::Ports::default(),
             long_bodies: Semaphore::new(relay::MAX_LONG_BODIES).into(),
+            long_requests: Semaphore::new(MAX_LONG_REQUESTS).into(),
             wrong_codes: Limiter::new(WRONG_CODES_PER_MINUTE),
             deadlines: Notify::new(),
             indexes: Indexes::default(),

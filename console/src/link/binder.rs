@@ -3,12 +3,13 @@
 //! The set is state, like grants, and sending it again is harmless. So its request is never stored.
 
 use ac_protocol::{
-    Fault, Frame, Id, Outbox,
+    Frame, Id, Outbox,
     agents::{BIND_SKILLS, Bindings},
     frame::{Answer, Request},
 };
 
 use crate::{
+    bounds,
     error::Result,
     now, secret,
     store::{Db, Store},
@@ -65,6 +66,10 @@ impl Binder {
         Ok(())
     }
 
+    pub fn awaits(&self, id: &Id) -> bool {
+        self.open.as_ref() == Some(id)
+    }
+
     /// Says whether the answer was to its request.
     pub async fn take_answer(&mut self, answer: &Answer) -> Result<bool> {
         let (Some(_), Some(revision)) = (self.open.take_if(|id| *id == answer.id), self.revision)
@@ -72,7 +77,7 @@ impl Binder {
             return Ok(false);
         };
         let refusal = answer.code.as_ref().map(|_| {
-            Fault::from_body(&answer.body).map_or("it gave no reason".into(), |it| it.message)
+            bounds::refusal(&answer.body).map_or("it gave no reason".into(), |it| it.message)
         });
         let machine = self.machine.clone();
         let settle = move |db: Db| db.settle_bindings(&machine, revision, refusal.as_deref());

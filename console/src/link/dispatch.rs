@@ -117,6 +117,10 @@ impl Dispatch {
         Ok(())
     }
 
+    pub fn awaits(&self, plugin: &Id, id: &Id) -> bool {
+        self.open.contains_key(&(plugin.clone(), id.clone())) || self.binder.awaits(id)
+    }
+
     /// Stores an answer. Gives a job that the machine had accepted before, and must be asked to stream.
     pub async fn take_answer(&mut self, answer: Answer, outbox: &mut Outbox) -> Result<Option<Id>> {
         if self.binder.take_answer(&answer).await? {

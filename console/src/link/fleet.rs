@@ -7,8 +7,11 @@ use std::{
 use ac_protocol::{ErrorCode, Fault, Id, relay::Relay};
 use tokio::sync::{Mutex as AsyncMutex, Notify, mpsc, oneshot};
 
-use super::exchanges::Opened;
-use crate::topics::{Topic, Topics};
+use super::{Allowance, exchanges::Opened};
+use crate::{
+    store::CredentialRow,
+    topics::{Topic, Topics},
+};
 
 /// How long a connected agent has to show that it is there, before another takes its place.
 const PROBE_PATIENCE: Duration = Duration::from_secs(5);
@@ -25,6 +28,9 @@ struct Seat {
     /// Held by the one newcomer that is being decided.
     door: Arc<AsyncMutex<()>>,
     occupant: Option<Occupant>,
+    allowance: Arc<Allowance>,
+    /// Apart, so that a stolen and revoked credential cannot use up the machine's.
+    revoked_allowance: Option<Arc<Allowance>>,
 }
 
 #[derive(Clone)]
@@ -46,7 +52,8 @@ pub enum Command {
     /// Ping the agent, and reply when anything comes from it.
     Probe(oneshot::Sender<()>),
     Leave(Fault),
-    Relay(Relay, Opened),
+    /// Boxed, since each machine's channel keeps room for dozens of commands.
+    Relay(Box<Relay>, Opened),
     /// Ask for more of a relayed response.
     Pull(Id),
 }
@@ -89,16 +96,31 @@ impl Fleet {
         self.occupant(machine).map(|occupant| occupant.journal)
     }
 
+    pub fn is_online(&self, machine: &Id) -> bool {
+        self.seats().get(machine).is_some_and(Seat::is_taken)
+    }
+
+    /// That of a machine which has dialled since the console started.
+    pub fn allowance(&self, machine: &Id) -> Option<Arc<Allowance>> {
+        self.seats().get(machine).map(|seat| seat.allowance.clone())
+    }
+
+    pub fn allowance_for(&self, credential: &CredentialRow) -> Arc<Allowance> {
+        let mut seats = self.seats();
+        let seat = seats.entry(credential.machine.clone()).or_default();
+        match credential.revoked {
+            true => seat.revoked_allowance.get_or_insert_default().clone(),
+            false => seat.allowance.clone(),
+        }
+    }
+
     /// The way to the session of a machine that is online.
     pub fn session(&self, machine: &Id) -> Option<mpsc::Sender<Command>> {
         self.occupant(machine).map(|occupant| occupant.commands)
     }
 
     pub fn count_online(&self) -> usize {
-        self.seats()
-            .values()
-            .filter(|seat| seat.occupant.as_ref().is_some_and(|it| !it.commands.is_closed()))
-            .count()
+        self.seats().values().filter(|seat| seat.is_taken()).count()
     }
 
     pub fn wake(&self, machine: &Id) {
@@ -124,6 +146,12 @@ impl Fleet {
 
     fn seats(&self) -> MutexGuard<'_, HashMap<Id, Seat>> {
         self.seats.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Seat {
+    fn is_taken(&self) -> bool {
+        self.occupant.as_ref().is_some_and(|occupant| !occupant.commands.is_closed())
     }
 }
 

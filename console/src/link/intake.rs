@@ -9,6 +9,7 @@ use ac_protocol::{
     limits::{MAX_EVENT_BYTES, MAX_PAGE_ENTRIES},
 };
 use tokio::{
+    sync::Semaphore,
     task::JoinSet,
     time::{Instant, sleep_until},
 };
@@ -27,6 +28,8 @@ use crate::{
 /// Output is synced once this much has gathered, or once it is this old.
 const COMMIT_BYTES: u64 = 2 << 20;
 const COMMIT_DELAY: Duration = Duration::from_millis(200);
+/// So that one machine cannot take all of the threads that wait on the disk.
+const COMMITS_AT_ONCE: usize = 8;
 /// A stream can start over only on a new connection. Other work goes on for this long first.
 const STALL_RETRY: Duration = Duration::from_secs(5);
 
@@ -36,6 +39,7 @@ pub struct Intake {
     commit_bytes: u64,
     streams: HashMap<Id, Stream>,
     commits: JoinSet<Result<Ack>>,
+    turns: Arc<Semaphore>,
     commit_at: Option<Instant>,
     reconnect_at: Option<Instant>,
 }
@@ -71,6 +75,7 @@ impl Intake {
             commit_bytes,
             streams: HashMap::new(),
             commits: JoinSet::new(),
+            turns: Semaphore::new(COMMITS_AT_ONCE).into(),
             commit_at: None,
             reconnect_at: None,
         }
@@ -271,7 +276,9 @@ impl Intake {
         let (hub, row, file, result) =
             (self.hub.clone(), stream.row.clone(), stream.file.clone(), stream.result.clone());
         stream.committing = true;
+        let turn = self.turns.clone().acquire_owned();
         self.commits.spawn(async move {
+            let _turn = turn.await;
             if mark.log_bytes > before.log_bytes {
                 blocking(move || Ok(file.sync(before.log_bytes == 0)?)).await?;
             }

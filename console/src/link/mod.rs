@@ -1,12 +1,15 @@
 //! The console's end of the link: one WebSocket for each machine.
 
+mod allowance;
 mod binder;
 mod dispatch;
 mod exchanges;
 mod fleet;
 mod intake;
+mod records;
 mod session;
 
+pub use allowance::Allowance;
 pub use fleet::{Command, Fleet};
 
 use std::{sync::Arc, time::Duration};
@@ -58,7 +61,7 @@ pub async fn upgrade(
     let token = bearer(&headers).unwrap_or_default().to_owned();
     // Not `revoked`: a console that was restored from a backup may know this machine again later.
     let unknown = "it does not know this credential; if its data was reset, pair again";
-    let credential = hub.store.run(move |db| db.credential(&token)).await?;
+    let credential = hub.store.run_unsynced(move |db| db.credential(&token)).await?;
     let credential = credential.ok_or_else(|| Error::refused(ErrorCode::Unauthorized, unknown))?;
     let offered =
         headers.get_all(header::SEC_WEBSOCKET_PROTOCOL).iter().flat_map(|value| value.to_str());
@@ -68,15 +71,29 @@ pub async fn upgrade(
     let codec = codec.ok_or_else(|| {
         Error::refused(ErrorCode::Invalid, "offer the subprotocol ac.v1.msgpack or ac.v1.json")
     })?;
+    let allowance = hub.fleet.allowance_for(&credential);
+    let slot = allowance.links.clone().try_acquire_owned().map_err(|_| {
+        Error::refused(ErrorCode::Busy, "too many of this machine's connections are open")
+    })?;
     Ok(upgrade
         .protocols([codec.subprotocol()])
         .read_buffer_size(READ_BUFFER)
         .max_message_size(MAX_FRAME_BYTES)
         .max_frame_size(MAX_FRAME_BYTES)
-        .on_upgrade(move |socket| serve(hub, credential, codec, socket)))
+        .on_upgrade(async move |socket| {
+            serve(hub, credential, allowance, codec, socket).await;
+            drop(slot);
+        }))
 }
 
-async fn serve(hub: Arc<Hub>, credential: CredentialRow, codec: Codec, socket: WebSocket) {
+async fn serve(
+    hub: Arc<Hub>,
+    credential: CredentialRow,
+    allowance: Arc<Allowance>,
+    codec: Codec,
+    socket: WebSocket,
+) {
+    allowance.spend(allowance::PROFILE_COST).await;
     let (mut sink, source) = socket.split();
     let (to_writer, mut messages) = mpsc::channel(1);
     let writer = tokio::spawn(async move {
@@ -87,7 +104,7 @@ async fn serve(hub: Arc<Hub>, credential: CredentialRow, codec: Codec, socket: W
     let mut wire = Wire { codec, source, to_writer };
     let ending = match greet(&hub, &credential, &mut wire).await {
         Ok((hello, occupancy)) => {
-            Session::new(hub, credential, *hello).run(&mut wire, occupancy).await
+            Session::new(hub, credential, allowance, *hello).run(&mut wire, occupancy).await
         }
         Err(error) => {
             let refusal = format!("refused: {error}");
@@ -132,6 +149,8 @@ async fn greet(
     }
     let occupancy =
         hub.fleet.take_seat(&credential.machine, &hello.journal, credential.seq).await?;
+    let (comer, journal) = (credential.clone(), hello.journal.clone());
+    let is_returning = hub.store.run_unsynced(move |db| db.is_returning(&comer, &journal)).await?;
     let (told, credential) = (hello.clone(), credential.clone());
     let record = move |db: Db| {
         let Hello { hostname, os, arch, version, offer, journal, machine, .. } = *told;
@@ -142,7 +161,11 @@ async fn greet(
         db.set_seen(&machine, &journal, now())?;
         db.machine(machine.as_str())
     };
-    let machine = hub.store.run(record).await?;
+    // Only a new journal or credential must outlast a power cut. Every `hello` tells the rest again.
+    let machine = match is_returning {
+        true => hub.store.run_unsynced(record).await?,
+        false => hub.store.run(record).await?,
+    };
     tracing::info!("{:?} is online", machine.name);
     let mut welcome = Welcome::new(protocol, machine.id, machine.name, now());
     welcome.audit = machine.profile.audit.map(|audit| audit.head);
@@ -162,6 +185,8 @@ impl Wire {
 
 /// A message that is not a frame reads as [`Frame::Unknown`]: closing would only have it sent again.
 async fn read_frame(source: &mut SplitStream<WebSocket>, codec: Codec) -> Result<Frame> {
+    // One read can bring hundreds of frames, and other machines must get their turns.
+    tokio::task::coop::consume_budget().await;
     match source.next().await {
         Some(Ok(message @ (Message::Text(_) | Message::Binary(_)))) => {
             Ok(codec.decode(&message.into_data()).unwrap_or(Frame::Unknown))

@@ -1,8 +1,8 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use ac_protocol::{
-    ErrorCode, Fault, Frame, Inbox, Outbox, Received,
-    frame::{Answer, Hello},
+    Blob, ErrorCode, Fault, Frame, Inbox, Outbox, Received,
+    frame::{Answer, Hello, JobResult, Update},
     limits::{MAX_PAGE_ENTRIES, MISSED_HEARTBEATS},
     relay::RelayRef,
 };
@@ -13,12 +13,13 @@ use tokio::{
 
 use super::{
     Wire,
+    allowance::{Allowance, PROFILE_COST},
     dispatch::Dispatch,
     encode,
     exchanges::Exchanges,
     fleet::{Command, Occupancy},
     intake::Intake,
-    read_frame, violation,
+    read_frame, records, violation,
 };
 use crate::{
     error::{Error, Result},
@@ -35,6 +36,7 @@ const MAX_SILENCE: Duration = Duration::from_secs(3600);
 /// One connected machine, from `welcome` on.
 pub struct Session {
     hub: Arc<Hub>,
+    allowance: Arc<Allowance>,
     hello: Hello,
     inbox: Inbox,
     outbox: Outbox,
@@ -45,15 +47,21 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(hub: Arc<Hub>, credential: CredentialRow, hello: Hello) -> Self {
+    pub fn new(
+        hub: Arc<Hub>,
+        credential: CredentialRow,
+        allowance: Arc<Allowance>,
+        hello: Hello,
+    ) -> Self {
         Self {
             dispatch: Dispatch::new(hub.clone(), credential, &hello),
             intake: Intake::new(hub.clone(), &hello),
             inbox: Inbox::default(),
             outbox: Outbox::default(),
-            exchanges: Exchanges::default(),
+            exchanges: Exchanges::new(allowance.relayed_bytes.clone()),
             probe: None,
             hub,
+            allowance,
             hello,
         }
     }
@@ -104,7 +112,7 @@ impl Session {
                         self.outbox.push(Frame::Ping);
                     }
                     Command::Leave(fault) => return Err(fault.into()),
-                    Command::Relay(relay, opened) => self.exchanges.open(relay, opened, &mut self.outbox),
+                    Command::Relay(relay, opened) => self.exchanges.open(*relay, opened, &mut self.outbox),
                     Command::Pull(id) => self.outbox.push(Frame::Pull(RelayRef::new(id))),
                 },
                 () = sleep_until(heard_at + silence) => return Err(violation("the agent went silent")),
@@ -113,7 +121,14 @@ impl Session {
         Err(violation("the agent sends but does not read"))
     }
 
-    async fn receive(&mut self, frame: Frame) -> Result<()> {
+    async fn receive(&mut self, mut frame: Frame) -> Result<()> {
+        if let Frame::Part(part) = &mut frame
+            && !self.dispatch.awaits(&part.plugin, &part.id)
+            && !self.exchanges.awaits(&part.id)
+        {
+            // It still earns its credit: it may be of an exchange that was just hung up.
+            part.data = Blob::default();
+        }
         let frame = match self.inbox.receive(frame, &mut self.outbox, std::time::Instant::now())? {
             Received::Frame(frame) => frame,
             Received::Handled => return Ok(()),
@@ -125,15 +140,13 @@ impl Session {
                 Frame::Answer(Answer::refusal(id, plugin, &fault))
             }
         };
+        let frame = self.screen(frame).await?;
         let outbox = &mut self.outbox;
         match frame {
             Frame::Answer(answer) => match self.dispatch.take_answer(answer, outbox).await? {
                 Some(job) => self.intake.resume(vec![job], outbox).await,
                 None => Ok(()),
             },
-            Frame::Jobs(list) | Frame::Missing(list) if list.jobs.len() > MAX_PAGE_ENTRIES => {
-                Err(violation("a page has too many entries"))
-            }
             Frame::Jobs(list) => self.intake.resume(list.jobs, outbox).await,
             Frame::Missing(list) => self.intake.take_missing(list.jobs).await,
             Frame::Update(update) => self.intake.take_update(*update.job, outbox).await,
@@ -158,6 +171,23 @@ impl Session {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Holds what the machine sends unasked to its bounds and to its pace.
+    async fn screen(&self, mut frame: Frame) -> Result<Frame> {
+        let cost = match &mut frame {
+            Frame::Jobs(list) | Frame::Missing(list) if list.jobs.len() > MAX_PAGE_ENTRIES => {
+                return Err(violation("a page has too many entries"));
+            }
+            Frame::Jobs(list) | Frame::Missing(list) => list.jobs.len(),
+            Frame::Update(Update { job, .. }) | Frame::Result(JobResult { job, .. }) => {
+                records::fit(&self.hub.store, &self.hello.machine, job).await?.div_ceil(1024)
+            }
+            Frame::Offer(_) | Frame::Audit(_) => PROFILE_COST,
+            _ => return Ok(frame),
+        };
+        self.allowance.spend(cost).await;
+        Ok(frame)
     }
 
     async fn edit_profile(&self, edit: impl FnOnce(&mut Profile) + Send + 'static) -> Result<()> {

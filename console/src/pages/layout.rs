@@ -110,6 +110,7 @@ impl FromRequestParts<Arc<Hub>> for Visit {
             .session(&parts.headers)
             .await?
             .ok_or_else(|| Problem::SignedOut(next().unwrap_or_default()))?;
+        hub.admit(&session.caller, &parts.extensions)?;
         Ok(Self { hub: hub.clone(), session, headers: parts.headers.clone() })
     }
 }

@@ -1,12 +1,16 @@
 //! Signing a browser in, by a token or by a one-time link.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use ac_protocol::ErrorCode;
 use axum::{
-    Form,
+    Extension, Form,
     extract::{Query, State},
-    http::{Method, StatusCode, header},
+    http::{HeaderMap, Method, StatusCode, header},
     response::{IntoResponse, Redirect, Response},
 };
 use maud::html;
@@ -79,7 +83,22 @@ pub async fn sign_in_by_link(
     }
 }
 
-pub async fn sign_in_by_token(State(hub): State<Arc<Hub>>, Form(form): Form<SignIn>) -> Page {
+pub async fn sign_in_by_token(
+    State(hub): State<Arc<Hub>>,
+    Extension(peer): Extension<SocketAddr>,
+    headers: HeaderMap,
+    Form(form): Form<SignIn>,
+) -> Page {
+    // Another site's form could sign the browser in as someone else. `Origin` cannot tell, since
+    // our referrer policy makes it `null`.
+    if headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none") {
+        let message = "Another site sent this form. Sign in on the console's own page.";
+        return Err(Error::refused(ErrorCode::NotGranted, message).into());
+    }
+    if !hub.sign_ins.admit(peer.ip(), Instant::now()) {
+        let message = "Too many attempts from this address. Wait a minute, or open the link that `ac-agent console login` prints.";
+        return Err(Error::refused(ErrorCode::Busy, message).into());
+    }
     match hub.caller_with(&form.token).await? {
         Some(caller) => open_session(&hub, caller, &form.next).await,
         None => Ok(sign_in_form(

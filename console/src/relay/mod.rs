@@ -15,7 +15,7 @@ use ac_protocol::{
 };
 use axum::{
     Router,
-    body::{Body, BodyDataStream},
+    body::Body,
     extract::{Request, State},
     http::{StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
@@ -24,11 +24,18 @@ use axum::{
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use tokio::{
-    sync::{AcquireError, OwnedSemaphorePermit, mpsc, oneshot},
-    time::{Instant, timeout, timeout_at},
+    sync::{mpsc, oneshot},
+    time::timeout,
 };
 
-use crate::{hub::Hub, link::Command, secret};
+use crate::{
+    body::{Upload, UploadError, holding},
+    error::http_status,
+    hub::Hub,
+    link::{Allowance, Command},
+    listener::Pass,
+    secret,
+};
 
 /// Below the console's URL. A machine is named by its id, which a stranger cannot guess.
 pub const PREFIX: &str = "relay";
@@ -38,8 +45,6 @@ pub const MAX_LONG_BODIES: usize = 4;
 /// How much of a body is read before the machine has said that it would take the request.
 const UNCHECKED_BYTES: usize = 64 << 10;
 const MAX_HEAD_BYTES: usize = 16 << 10;
-const SLOW_CLIENT: Duration = Duration::from_secs(10);
-const BODY_TIMEOUT: Duration = Duration::from_secs(300);
 /// Longer than the slowest verb may take.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
@@ -61,18 +66,6 @@ const REQUEST_HEADERS: [&str; 11] = [
 
 /// The console's own refusal.
 struct Refusal(StatusCode, ErrorCode, &'static str);
-
-/// A body that gives its turn up once the link has sent the last of it, however late the answer is.
-struct HeldBody {
-    bytes: Vec<u8>,
-    _turn: Option<Result<OwnedSemaphorePermit, AcquireError>>,
-}
-
-impl AsRef<[u8]> for HeldBody {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
 
 /// An exchange whose response has begun.
 struct Exchange {
@@ -96,11 +89,12 @@ pub fn routes() -> Router<Arc<Hub>> {
 
 async fn forward(hub: &Hub, machine: &Id, path: String, request: Request) -> Response {
     let (head, body) = request.into_parts();
-    let mut body = body.into_data_stream();
-    let exchange = carry(hub, machine, relay(&head, path), &mut body).await;
-    // Closing on unread data would reset the connection, refusal and all.
-    tokio::spawn(timeout(SLOW_CLIENT, async move { while let Some(Ok(_)) = body.next().await {} }));
-    exchange.into_response()
+    let upload = Upload::new(body);
+    let Some(allowance) = hub.fleet.allowance(machine) else { return offline().into_response() };
+    if let Some(pass) = head.extensions.get::<Pass>() {
+        pass.vouch_within(&allowance.visitors);
+    }
+    carry(hub, machine, &allowance, relay(&head, path), upload).await.into_response()
 }
 
 fn relay(head: &Parts, path: String) -> Relay {
@@ -115,8 +109,9 @@ fn relay(head: &Parts, path: String) -> Relay {
 async fn carry(
     hub: &Hub,
     machine: &Id,
+    allowance: &Allowance,
     mut relay: Relay,
-    body: &mut BodyDataStream,
+    mut upload: Upload,
 ) -> Result<Exchange, Refusal> {
     // A frame past its limit would end the link.
     if relay.headers.values().chain([&relay.method, &relay.path]).map(String::len).sum::<usize>()
@@ -128,60 +123,28 @@ async fn carry(
             "request head too large",
         ));
     }
-    let (deadline, mut bytes, mut turn) = (Instant::now() + BODY_TIMEOUT, Vec::new(), None);
-    if !read(body, &mut bytes, UNCHECKED_BYTES, deadline).await? {
+    let mut turns = None;
+    if !upload.read_to(UNCHECKED_BYTES).await? {
         let mut start = relay.clone();
         (start.id, start.body, start.partial) =
-            (secret::new_id(), bytes[..UNCHECKED_BYTES].to_vec().into(), true);
+            (secret::new_id(), upload.bytes[..UNCHECKED_BYTES].to_vec().into(), true);
         let checked = send(hub, machine, start).await?;
         if checked.first.status != CONTINUE {
             return Ok(checked);
         }
-        turn = Some(
-            timeout_at(deadline, hub.long_bodies.clone().acquire_owned())
-                .await
-                .map_err(|_| too_slow())?,
-        );
-        if !read(body, &mut bytes, MAX_BODY_BYTES, deadline).await? {
-            return Err(Refusal(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                ErrorCode::TooLarge,
-                "request body too large",
-            ));
-        }
+        let own = upload.await_turn(&allowance.long_bodies).await?;
+        turns = Some((own, upload.await_turn(&hub.long_bodies).await?));
+        upload.read_all(MAX_BODY_BYTES).await?;
     }
-    relay.body = Bytes::from_owner(HeldBody { bytes, _turn: turn }).into();
+    // The turns are given up once the link has sent the last of it, however late the answer is.
+    relay.body = holding(upload.into_bytes(), turns).into();
     send(hub, machine, relay).await
-}
-
-/// Reads until the body ends, which gives `true`, or is past the limit.
-async fn read(
-    body: &mut BodyDataStream,
-    bytes: &mut Vec<u8>,
-    limit: usize,
-    deadline: Instant,
-) -> Result<bool, Refusal> {
-    while bytes.len() <= limit {
-        match timeout_at(deadline.min(Instant::now() + SLOW_CLIENT), body.next()).await {
-            Ok(None) => return Ok(true),
-            Ok(Some(Ok(chunk))) => bytes.extend_from_slice(&chunk),
-            Ok(Some(Err(_))) => {
-                return Err(Refusal(
-                    StatusCode::BAD_REQUEST,
-                    ErrorCode::Invalid,
-                    "request body cut short",
-                ));
-            }
-            Err(_) => return Err(too_slow()),
-        }
-    }
-    Ok(false)
 }
 
 async fn send(hub: &Hub, machine: &Id, relay: Relay) -> Result<Exchange, Refusal> {
     let session = hub.fleet.session(machine).ok_or_else(offline)?;
     let (opened, pieces) = oneshot::channel();
-    session.send(Command::Relay(relay, opened)).await.map_err(|_| offline())?;
+    session.send(Command::Relay(relay.into(), opened)).await.map_err(|_| offline())?;
     let busy = Refusal(
         StatusCode::TOO_MANY_REQUESTS,
         ErrorCode::Busy,
@@ -238,6 +201,9 @@ fn offline() -> Refusal {
     Refusal(StatusCode::SERVICE_UNAVAILABLE, ErrorCode::Expired, "the machine is offline")
 }
 
-fn too_slow() -> Refusal {
-    Refusal(StatusCode::REQUEST_TIMEOUT, ErrorCode::TimedOut, "request body too slow")
+impl From<UploadError> for Refusal {
+    fn from(error: UploadError) -> Self {
+        let fault = Fault::new(error.code(), error.message());
+        Self(http_status(&fault), fault.code, error.message())
+    }
 }

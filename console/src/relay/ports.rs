@@ -4,7 +4,7 @@ use std::{collections::HashMap, net::SocketAddr, sync::Arc};
 
 use ac_protocol::{ErrorCode, Id};
 use axum::{Router, extract::Request, http::HeaderMap};
-use tokio::{net::TcpListener, sync::Mutex};
+use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
@@ -13,7 +13,7 @@ use crate::{
     Tls,
     error::{Error, Result},
     hub::Hub,
-    server,
+    listener, server,
     types::RelayAddress,
 };
 
@@ -89,13 +89,13 @@ impl Hub {
         // Legacy consoles pin, and a certificate from an authority would be renewed under them.
         let identity =
             Tls::self_signed(&self.folder, self.site.names()).map_err(|error| failed(&error))?;
-        let listener = TcpListener::bind(address).await.map_err(|error| failed(&error))?;
+        let listener = listener::bind(address).map_err(|error| failed(&error))?;
         let (address, hub) = (listener.local_addr()?, self.clone());
         let router = Router::new().fallback(async move |request: Request| {
             forward(&hub, &machine, request.uri().path().to_owned(), request).await
         });
         let serving =
-            server::accept(listener, Some(identity.acceptor), server::secured(router), "".into());
+            listener::accept(listener, Some(identity.acceptor), server::secured(router), "".into());
         Ok(Port {
             address,
             fingerprint: identity.fingerprint,

@@ -142,7 +142,7 @@ impl Db<'_> {
         now: Timestamp,
     ) -> Result<(Machine, String)> {
         let previous = applicant.previous.filter(|_| !approval.as_new).map(|id| id.to_string());
-        let Machine { id, mut profile, labels, .. } = match approval.replace.or(previous) {
+        let Machine { id, mut profile, .. } = match approval.replace.or(previous) {
             Some(key) => self.machine(&key)?,
             None => self.add_machine(&applicant.name, now)?,
         };
@@ -162,7 +162,7 @@ impl Db<'_> {
         self.set_profile(&id, &profile)?;
         self.change_machine(
             id.as_str(),
-            &MachineChange { name: None, labels: Some(&labels | &approval.labels) },
+            &MachineChange { add_labels: approval.labels, ..MachineChange::default() },
         )?;
         let token = self.add_credential(&id)?;
         Ok((self.change_grants(id.as_str(), GrantChange { add, ..GrantChange::default() })?, token))

@@ -133,12 +133,18 @@ impl Db<'_> {
         self.all(sql, [machine.as_str()], |row| id(row, 0))
     }
 
+    /// The size of the records of a machine's unfinished jobs.
+    pub fn unfinished_bytes(self, machine: &Id) -> Result<u32> {
+        let sql = "SELECT coalesce(sum(octet_length(job)), 0) FROM jobs INDEXED BY jobs_open WHERE machine = ? AND ended = 0";
+        self.count(sql, [machine.as_str()])
+    }
+
     /// A job that a machine speaks of, added if it is new to us. `None` if it cannot be this machine's.
     pub fn adopt_job(self, machine: &Id, id: &Id, now: Timestamp) -> Result<Option<JobRow>> {
         if let Some(row) = self.job(id)? {
             return Ok((row.view.machine == *machine).then_some(row));
         }
-        let sql = "SELECT count(*) FROM jobs WHERE machine = ? AND ended = 0 AND request IS NULL";
+        let sql = "SELECT count(*) FROM jobs INDEXED BY jobs_adopted WHERE machine = ? AND ended = 0 AND request IS NULL";
         if self.count(sql, [machine.as_str()])? < MAX_ADOPTED {
             self.add_job(
                 machine,

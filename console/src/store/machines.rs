@@ -4,13 +4,14 @@ use std::{
 };
 
 use ac_protocol::{ErrorCode, Grants, Id, Timestamp};
-use rusqlite::Row;
+use rusqlite::{Row, params_from_iter};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::to_string;
 
 use super::{Db, id, json};
 use crate::{
+    bounds,
     error::{Error, Result},
     secret,
     types::{GrantChange, LastError, Load, Machine, MachineChange, Profile},
@@ -32,6 +33,14 @@ pub struct CredentialRow {
     pub seq: i64,
     pub machine: Id,
     pub revoked: bool,
+}
+
+/// What a dispatch ranks a machine by.
+pub struct Candidate {
+    pub id: Id,
+    /// Its unfinished jobs.
+    pub taken: u32,
+    pub slots: u32,
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -63,6 +72,19 @@ impl Db<'_> {
         self.all(&sql, (after, q, to_string(&labels)?, limit.map_or(-1, i64::from)), machine)
     }
 
+    /// The machines that have all of these checked labels.
+    pub fn candidates(self, labels: &BTreeSet<String>) -> Result<Vec<Candidate>> {
+        // A label holds no quote, so it is found in the JSON without parsing that.
+        let tests = " AND instr(labels, ?)".repeat(labels.len());
+        let sql = format!(
+            "SELECT id, (SELECT count(*) FROM jobs INDEXED BY jobs_open WHERE machine = machines.id AND ended = 0), slots
+             FROM machines INDEXED BY machines_to_weigh WHERE true {tests}"
+        );
+        self.all(&sql, params_from_iter(labels.iter().map(|it| format!("\"{it}\""))), |row| {
+            Ok(Candidate { id: id(row, 0)?, taken: row.get(1)?, slots: row.get(2)? })
+        })
+    }
+
     pub fn count_machines(self) -> Result<u32> {
         self.count("SELECT count(*) FROM machines", [])
     }
@@ -79,10 +101,11 @@ impl Db<'_> {
     pub fn change_machine(
         self,
         key: &str,
-        MachineChange { name, labels }: &MachineChange,
+        MachineChange { name, labels, add_labels, remove_labels }: &MachineChange,
     ) -> Result<Machine> {
         let machine = self.machine(key)?;
-        let labels = checked_labels(labels.as_ref().unwrap_or(&machine.labels))?;
+        let labels = checked_labels(labels.as_ref().unwrap_or(&machine.labels) | add_labels)?;
+        let labels = &labels - &checked_labels(remove_labels)?;
         let (id, name) = (machine.id.as_str(), name.as_deref().unwrap_or(&machine.name).trim());
         if !is_name(name) {
             return Err(Error::refused(
@@ -137,16 +160,28 @@ impl Db<'_> {
     }
 
     pub fn set_profile(self, machine: &Id, profile: &Profile) -> Result<()> {
-        self.execute(
-            "UPDATE machines SET profile = ? WHERE id = ?",
-            (to_string(profile)?, machine.as_str()),
-        )
-        .map(drop)
+        let text = to_string(profile)?;
+        bounds::PROFILE.check(text.as_bytes())?;
+        let slots = u32::try_from(profile.offer.limits.max_running).unwrap_or(u32::MAX);
+        let sql = "UPDATE machines SET profile = ?, slots = ? WHERE id = ?";
+        self.execute(sql, (text, slots, machine.as_str())).map(drop)
+    }
+
+    /// Whether the machine last came with this journal, and has no older credential to revoke.
+    pub fn is_returning(self, credential: &CredentialRow, journal: &Id) -> Result<bool> {
+        let sql = "SELECT count(*) FROM machines WHERE id = ?1 AND journal = ?2
+                   AND NOT EXISTS (SELECT 1 FROM credentials WHERE machine = ?1 AND revoked = 0 AND seq < ?3)";
+        Ok(self.count(sql, (credential.machine.as_str(), journal.as_str(), credential.seq))? > 0)
     }
 
     pub fn set_seen(self, machine: &Id, journal: &Id, now: Timestamp) -> Result<()> {
         let sql = "UPDATE machines SET journal = ?, last_seen_at = ? WHERE id = ?";
         self.execute(sql, (journal.as_str(), now, machine.as_str())).map(drop)
+    }
+
+    pub fn set_revoked_at(self, machine: &Id, now: Timestamp) -> Result<()> {
+        let sql = "UPDATE machines SET revoked_at = ? WHERE id = ?";
+        self.execute(sql, (now, machine.as_str())).map(drop)
     }
 
     pub fn set_relay_port(self, machine: &Id, address: Option<SocketAddr>) -> Result<()> {

@@ -19,7 +19,9 @@ pub use agents::MAX_SYSTEM_PROMPT_BYTES;
 pub use applications::{CODE_LIFETIME, Decision, POLL_INTERVAL};
 pub use backup::backup;
 pub use jobs::{JobFilter, JobRow, LogMark, no_such_job};
-pub use machines::{CredentialRow, MachineFilter, checked_labels, grants_frame, is_name};
+pub use machines::{
+    Candidate, CredentialRow, MachineFilter, checked_labels, grants_frame, is_name,
+};
 pub use notices::{Notice, Parcel};
 pub use requests::{Closed, Due, Submission};
 pub use tickets::Ticket;
@@ -97,6 +99,8 @@ impl Store {
         work: impl FnOnce(Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         const UNSYNCED: &str = "PRAGMA synchronous = NORMAL";
+        // A loop of these would otherwise never let another task run.
+        tokio::task::coop::consume_budget().await;
         if let Ok(mut connection) = self.0.try_lock() {
             return transact(&mut connection, UNSYNCED, work);
         }

@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 use super::{Db, Deed, id, json};
 use crate::{
     access::READING_VERBS,
+    bounds,
     error::{Error, Result},
     secret::Hash,
     types::{Dispatched, RequestState, RequestView},
@@ -198,8 +199,8 @@ impl Db<'_> {
         let closed = self.close(seq, &answer.body)?;
         let Some(job) = &closed.job else { return Ok(closed) };
         if let Some(code) = &answer.code {
-            let fault = Fault::from_body(&answer.body)
-                .unwrap_or_else(|_| Fault::new(code.clone(), "the machine refused"));
+            let fault = bounds::refusal(&answer.body)
+                .unwrap_or_else(|| Fault::new(code.clone(), "the machine refused"));
             let status = if *code == ErrorCode::OutcomeUnknown {
                 Status::Interrupted
             } else {
@@ -210,7 +211,7 @@ impl Db<'_> {
             self.job(job)?.filter(|row| row.view.job.status == Status::Pending)
         {
             // An ending counts only when it comes as a `result`, behind the job's output.
-            let told = serde_json::from_slice::<JobAnswer>(&answer.body).map(|answer| answer.job);
+            let told = bounds::JOB.parse::<JobAnswer>(&answer.body).map(|answer| answer.job);
             let mut job =
                 told.ok().filter(|job| !job.status.is_final()).unwrap_or(row.view.job.clone());
             job.status = Status::Queued;

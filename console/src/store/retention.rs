@@ -1,9 +1,9 @@
 //! Finding and forgetting what is past its retention.
 
-use ac_protocol::Timestamp;
+use ac_protocol::{ErrorCode, Fault, Id, Timestamp, job::Status};
 use rusqlite::Connection;
 
-use super::{Db, json};
+use super::{Closed, Db, id, json};
 use crate::{
     access::READING_VERBS,
     error::Result,
@@ -41,6 +41,36 @@ impl Db<'_> {
             is_needed || ended_at < cutoff
         };
         Ok(oldest.into_iter().take_while(must_go).map(|(seq, ..)| seq).collect())
+    }
+
+    /// Ends some of what is unfinished on machines that have stayed revoked since before `cutoff`.
+    pub fn give_up_on_revoked(
+        self,
+        cutoff: Timestamp,
+        now: Timestamp,
+    ) -> Result<(Vec<Closed>, Vec<Id>)> {
+        const IS_GONE: &str = "(SELECT revoked_at FROM machines WHERE id = it.machine) < ?
+            AND NOT EXISTS (SELECT 1 FROM credentials WHERE machine = it.machine AND revoked = 0)";
+        let fault = Fault::new(
+            ErrorCode::OutcomeUnknown,
+            "the machine was revoked and not paired again, so the outcome and any further output are unknown",
+        );
+        let sql = format!(
+            "SELECT seq FROM requests AS it INDEXED BY requests_open WHERE answered = 0 AND {IS_GONE} LIMIT ?"
+        );
+        let requests = self.all(&sql, (cutoff, BATCH), |row| row.get(0))?.into_iter();
+        let closed = requests
+            .map(|seq| self.refuse(seq, fault.clone(), Status::Interrupted, now))
+            .collect::<Result<_>>()?;
+        let sql = format!(
+            "SELECT id FROM jobs AS it INDEXED BY jobs_open WHERE ended = 0 AND {IS_GONE} LIMIT ?"
+        );
+        let jobs = self.all(&sql, (cutoff, BATCH), |row| id(row, 0))?;
+        for job in &jobs {
+            let row = self.existing_job(job)?;
+            self.update_job(&row, row.ended_by(Status::Interrupted, fault.clone(), now))?;
+        }
+        Ok((closed, jobs))
     }
 
     pub fn forget_log(self, job: i64) -> Result<()> {

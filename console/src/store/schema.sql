@@ -16,9 +16,15 @@ CREATE TABLE machines (
     relay_port TEXT,
     paired_at INTEGER NOT NULL,
     last_seen_at INTEGER,
+    -- It may have been paired again since.
+    revoked_at INTEGER,
     labels TEXT NOT NULL DEFAULT '[]',
-    last_error TEXT
+    last_error TEXT,
+    -- How many jobs it runs at once, which repeats a part of `profile`.
+    slots INTEGER NOT NULL DEFAULT 0
 ) STRICT;
+-- A dispatch weighs the whole fleet, and reads only this.
+CREATE INDEX machines_to_weigh ON machines (id, labels, slots);
 
 -- A revoked credential is kept, so that its holder can be told so.
 CREATE TABLE credentials (
@@ -98,6 +104,7 @@ CREATE TABLE jobs (
 ) STRICT;
 CREATE INDEX jobs_by_machine ON jobs (machine, seq);
 CREATE INDEX jobs_open ON jobs (machine, status) WHERE ended = 0;
+CREATE INDEX jobs_adopted ON jobs (machine) WHERE ended = 0 AND request IS NULL;
 CREATE INDEX jobs_by_request ON jobs (request);
 CREATE INDEX jobs_by_status ON jobs (status);
 CREATE INDEX jobs_asking ON jobs (seq) WHERE asks;

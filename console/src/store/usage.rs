@@ -9,6 +9,11 @@ use crate::{
     types::{Dimension, LimitRow, UsageRow},
 };
 
+/// A machine chooses the names, and so could add rows without end. A row is a model on a day.
+const MAX_ROWS_PER_JOB: u32 = 256;
+const MAX_LIMITS_PER_MACHINE: u32 = 64;
+const MAX_NAME_CHARS: usize = 256;
+
 /// The part of a coding job's log that the ledger has yet to take in.
 #[derive(Debug, Clone, Copy)]
 pub struct Unread {
@@ -37,19 +42,29 @@ impl Db<'_> {
         const DAY: &str = "coalesce(date(?2 / 1000, 'unixepoch'), '')";
         for report in reports {
             if let Report::Usage(spend) = report {
-                let (model, mut usage) = (format!("{:.256}", spend.model), spend.usage);
+                let (model, mut usage) = (format!("{:.MAX_NAME_CHARS$}", spend.model), spend.usage);
                 let sql = format!(
                     "SELECT usage FROM usage WHERE job = ?1 AND day = {DAY} AND model = ?3"
                 );
                 usage += self
                     .first(&sql, (job, spend.at, &model), |row| json(row, 0))?
                     .unwrap_or_default();
-                let sql = format!("INSERT OR REPLACE INTO usage VALUES (?1, {DAY}, ?3, ?4)");
-                self.execute(&sql, (job, spend.at, &model, to_string(&usage)?))?;
-            } else if let Report::Limit(limit) = report {
-                let sql = "INSERT INTO limits SELECT machine, job ->> '$.conversation.runtime', ?, ?, ? FROM jobs WHERE seq = ?
+                let sql = format!(
+                    "INSERT OR REPLACE INTO usage SELECT ?1, {DAY}, ?3, ?4
+                     WHERE (SELECT count(*) FROM usage WHERE job = ?1 AND (day, model) != ({DAY}, ?3)) < ?5"
+                );
+                self.execute(&sql, (job, spend.at, &model, to_string(&usage)?, MAX_ROWS_PER_JOB))?;
+            } else if let Report::Limit(mut limit) = report {
+                limit.name = format!("{:.MAX_NAME_CHARS$}", limit.name);
+                let sql = "INSERT INTO limits SELECT machine, substr(job ->> '$.conversation.runtime', 1, ?5), ?1, ?2, ?3 FROM jobs
+                           WHERE seq = ?4 AND job ->> '$.conversation.runtime' NOTNULL
+                           AND (SELECT count(*) FROM limits WHERE machine = jobs.machine AND (runtime, name) != (job ->> '$.conversation.runtime', ?1)) < ?6
                            ON CONFLICT DO UPDATE SET at = excluded.at, report = excluded.report WHERE excluded.at >= at";
-                self.execute(sql, (&limit.name, limit.at, to_string(&limit)?, job))?;
+                let (report, chars) = (to_string(&limit)?, MAX_NAME_CHARS as u32);
+                self.execute(
+                    sql,
+                    (&limit.name, limit.at, report, job, chars, MAX_LIMITS_PER_MACHINE),
+                )?;
             }
         }
         Ok(())

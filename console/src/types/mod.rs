@@ -59,10 +59,13 @@ pub struct LastError {
 
 /// What is absent stays as it is.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct MachineChange {
     pub name: Option<String>,
+    /// In place of those that it has.
     pub labels: Option<BTreeSet<String>>,
+    pub add_labels: BTreeSet<String>,
+    pub remove_labels: BTreeSet<String>,
 }
 
 /// What a machine last said of itself.

@@ -167,21 +167,16 @@ impl Command {
                 format.print(&with_labels(client, &label).await?, |machines| list(machines, &label))
             }
             Self::Rename { machine, name, format } => {
-                let change = MachineChange { name: Some(name), labels: None };
+                let change = MachineChange { name: Some(name), ..MachineChange::default() };
                 let renamed: Machine =
                     client.post(&format!("machines/{}", escape(&machine)), &change).await?;
                 format.print(&renamed, |it| out!("{machine} is now {}.", it.name))
             }
             Self::Label { machine, labels, remove, format } => {
                 let path = format!("machines/{}", escape(&machine));
-                let (had, named) = (
-                    client.get::<Machine>(&path).await?.labels,
-                    labels.iter().map(|it| it.trim().to_lowercase()).collect(),
-                );
-                let change = MachineChange {
-                    name: None,
-                    labels: Some(if remove { &had - &named } else { &had | &named }),
-                };
+                let mut change = MachineChange::default();
+                let named = if remove { &mut change.remove_labels } else { &mut change.add_labels };
+                named.extend(labels);
                 let labelled: Machine = client.post(&path, &change).await?;
                 format.print(&labelled, |it| {
                     out!(

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Holder, await_presence, cli, column, join};
+use super::{Holder, await_presence, cli, column, join, played::Played};
 use crate::support::{Console, Home, assert_has, wait_until};
 
 fn jobs(console: &Console) -> Value {
@@ -46,6 +46,17 @@ fn a_label_that_is_blank_does_not_stand_for_every_machine() {
     console.cli(&["run", "--label", "", "--all", "--", "true"]).fails(125, "a label is blank");
     console.cli(&["upgrade", "--label", "", "--dry-run", "3.1.0"]).fails(1, "a label is blank");
     assert_eq!(jobs(&console), json!([]));
+}
+
+#[test]
+fn labels_that_are_changed_at_once_all_count() {
+    let console = Console::new(&[]);
+    let _machine = Played::new(&console, "box");
+    let labels = ["a", "b", "c", "d", "e", "f"];
+    let edits = labels.map(|label| console.spawn(&["console", "label", "box", label]));
+    cli(&console, "label box POOL --remove").ok();
+    edits.into_iter().for_each(|edit| drop(edit.finish().ok()));
+    assert_eq!(console.machines()[0]["labels"], json!(labels));
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 mod agents;
 mod dispatch;
+mod hostile;
+mod limits;
 mod logs;
 mod notifiers;
 mod played;
@@ -11,12 +13,16 @@ mod skills;
 mod tokens;
 mod upkeep;
 
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::Value;
 
 use crate::{
     http::{Reply, post_form, send},
-    support::{Agent, Console, Ran, World},
+    support::{Agent, Console, Ran, World, read},
 };
+
+/// What a console may allocate in the tests of its limits. Past it, the process dies.
+const MEMORY_CAP: u64 = 512 << 20;
 
 /// Someone with a token.
 struct Holder {
@@ -127,6 +133,25 @@ fn await_presence(console: &Console, name: &str, online: bool) {
 fn served_with(flags: &[&str]) -> World {
     let console = Console::new(flags);
     World { agent: join(&console, "box", "", ""), console }
+}
+
+fn capped_console() -> Console {
+    let console = Console::new(&[]);
+    let pid = Pid::from_raw(console.address["pid"].as_i64().unwrap().try_into().unwrap());
+    let cap = Rlimit { current: Some(MEMORY_CAP), maximum: Some(MEMORY_CAP) };
+    prlimit(Some(pid.unwrap()), Resource::Data, cap).unwrap();
+    console
+}
+
+/// The console still answers, has never panicked, and has never been as large as this.
+#[track_caller]
+fn assert_unharmed(console: &Console, max_mib: u64) {
+    assert_eq!(Holder::owner(console).get("machines").status, 200);
+    assert!(!console.log().contains("panicked"), "{}", console.log());
+    let status = read(format!("/proc/{}/status", console.address["pid"]));
+    let peak = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+    let mib = peak.parse::<u64>().unwrap() >> 10;
+    assert!(mib < max_mib, "its peak RSS is {mib} MiB");
 }
 
 /// One text field of each item of a list.

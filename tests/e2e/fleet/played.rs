@@ -1,13 +1,16 @@
-//! A machine that a test plays by hand, to see the bytes that the console sends it.
+//! A machine that a test plays by hand, to choose what it says and see what it is sent.
 
 use std::net::TcpStream;
 
 use ac_protocol::{
-    Codec, Frame,
-    frame::{Answer, Request},
+    Codec, Fault, Frame,
+    frame::{Answer, Credit, Request},
+    relay::Relay,
 };
 use serde_json::{Value, json};
-use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, Message, WebSocket};
+use tokio_tungstenite::tungstenite::{
+    self, ClientRequestBuilder, HandshakeError, Message, WebSocket,
+};
 
 use super::{Holder, await_presence, cli, pair};
 use crate::support::{Agent, Console, PATIENCE, read};
@@ -17,6 +20,7 @@ pub struct Played {
     credential: Value,
     socket: Option<WebSocket<TcpStream>>,
     pub offer: Value,
+    pub codec: Codec,
 }
 
 impl Played {
@@ -29,27 +33,57 @@ impl Played {
             "capabilities": ["agent.exec.claude", "agent.exec.codex"],
             "runtimes": [{ "name": "claude" }, { "name": "codex" }],
         });
-        let mut played =
-            Self { name: name.into(), credential: credential.unwrap(), socket: None, offer };
+        let mut played = Self {
+            name: name.into(),
+            credential: credential.unwrap(),
+            socket: None,
+            offer,
+            codec: Codec::Json,
+        };
         played.connect(console);
         played
     }
 
+    pub fn id(&self) -> &str {
+        self.credential["machineId"].as_str().unwrap()
+    }
+
+    pub fn token(&self) -> &str {
+        self.credential["token"].as_str().unwrap()
+    }
+
     pub fn connect(&mut self, console: &Console) {
+        self.greet(console, self.hello());
+        while !matches!(self.receive(), Frame::Welcome(_)) {}
+    }
+
+    pub fn hello(&self) -> Value {
+        json!({
+            "type": "hello", "protocol": { "min": 1, "max": 1 }, "version": "3.0.0", "journal": "j",
+            "machine": self.id(), "heartbeatMs": 600_000, "offer": self.offer,
+        })
+    }
+
+    pub fn greet(&mut self, console: &Console, hello: Value) {
         self.leave(console);
+        self.socket = Some(self.dial(console).unwrap());
+        self.send(hello);
+    }
+
+    /// Another socket, or the status of the refusal.
+    pub fn dial(&self, console: &Console) -> Result<WebSocket<TcpStream>, u16> {
         let url = format!("ws://{}/link", console.socket_address()).parse().unwrap();
-        let bearer = format!("Bearer {}", self.credential["token"].as_str().unwrap());
         let request = ClientRequestBuilder::new(url)
-            .with_header("authorization", bearer)
-            .with_sub_protocol(Codec::Json.subprotocol());
+            .with_header("authorization", format!("Bearer {}", self.token()))
+            .with_sub_protocol(self.codec.subprotocol());
         let stream = TcpStream::connect(console.socket_address()).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        self.socket = Some(tungstenite::client(request, stream).unwrap().0);
-        self.send(json!({
-            "type": "hello", "protocol": { "min": 1, "max": 1 }, "version": "3.0.0", "journal": "j",
-            "machine": self.credential["machineId"], "heartbeatMs": 600_000, "offer": self.offer,
-        }));
-        while !matches!(self.receive(), Frame::Welcome(_)) {}
+        stream.set_nodelay(true).unwrap();
+        match tungstenite::client(request, stream) {
+            Ok((socket, _)) => Ok(socket),
+            Err(HandshakeError::Failure(tungstenite::Error::Http(no))) => Err(no.status().as_u16()),
+            Err(error) => panic!("{error}"),
+        }
     }
 
     pub fn leave(&mut self, console: &Console) {
@@ -91,12 +125,53 @@ impl Played {
         self.take("repos.list");
     }
 
-    fn send(&mut self, frame: Value) {
-        self.socket.as_mut().unwrap().send(Message::text(frame.to_string())).unwrap();
+    /// Waits until the console has dealt with all that was sent, and gives what it said meanwhile.
+    pub fn settle(&mut self) -> Vec<Frame> {
+        self.send(json!(Frame::Ping));
+        std::iter::repeat_with(|| self.receive()).take_while(|it| *it != Frame::Pong).collect()
     }
 
-    fn receive(&mut self) -> Frame {
-        Codec::Json.decode(&self.socket.as_mut().unwrap().read().unwrap().into_data()).unwrap()
+    /// The next relayed request, of whose body only the last piece is kept.
+    pub fn relay(&mut self) -> Relay {
+        loop {
+            match self.receive() {
+                Frame::Relay(relay) => return relay,
+                Frame::Part(part) => self.send_frame(&Frame::Credit(Credit::new(part.seq))),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn await_bye(&mut self) -> Fault {
+        loop {
+            if let Frame::Bye(fault) = self.receive() {
+                return fault;
+            }
+        }
+    }
+
+    /// Under the JSON codec, it need not be a frame.
+    pub fn send(&mut self, frame: Value) {
+        match self.codec {
+            Codec::Json => self.send_bytes(frame.to_string().into()).unwrap(),
+            _ => self.send_frame(&serde_json::from_value(frame).unwrap()),
+        }
+    }
+
+    pub fn send_frame(&mut self, frame: &Frame) {
+        self.send_bytes(self.codec.encode(frame).unwrap()).unwrap();
+    }
+
+    pub fn send_bytes(&mut self, bytes: Vec<u8>) -> tungstenite::Result<()> {
+        let message = match self.codec {
+            Codec::Json => Message::text(String::from_utf8(bytes).unwrap()),
+            _ => Message::binary(bytes),
+        };
+        self.socket.as_mut().unwrap().send(message)
+    }
+
+    pub fn receive(&mut self) -> Frame {
+        self.codec.decode(&self.socket.as_mut().unwrap().read().unwrap().into_data()).unwrap()
     }
 }
 

@@ -1,7 +1,9 @@
 //! Retention, backups and metrics.
 
-use super::{Holder, await_presence, cli, column, served_with};
-use crate::support::{Door, Legacy, World, assert_has, counted, files, wait_until};
+use serde_json::json;
+
+use super::{Holder, await_presence, cli, column, played::Played, served_with};
+use crate::support::{Console, Door, Legacy, World, assert_has, counted, files, wait_until};
 
 fn await_expiry(world: &World, id: &str) {
     wait_until("a log to expire", || world.job(id)["logExpired"] == true);
@@ -27,6 +29,29 @@ fn an_old_log_is_removed_and_says_so_while_its_job_and_a_running_log_stay() {
     assert_eq!(cli(&world.console, "logs running").ok().out(), "early\n");
     world.agent.release("go");
     world.await_status("running", "done");
+}
+
+#[test]
+fn the_unfinished_jobs_of_a_machine_that_stays_revoked_end_and_no_others() {
+    let console = Console::new(&["--keep-logs", "1s"]);
+    let owner = Holder::owner(&console);
+    let start = |machine: &str, id: &str| {
+        let request = json!({ "id": id, "verb": "jobs.start", "body": { "command": ["true"] } });
+        assert_eq!(owner.post(&format!("machines/{machine}/requests"), request).status, 200);
+    };
+    for name in ["away", "gone"] {
+        let mut machine = Played::new(&console, name);
+        start(name, &format!("{name}-accepted"));
+        machine.take("jobs.start");
+        start(name, &format!("{name}-sent"));
+        machine.request("jobs.start");
+        machine.leave(&console);
+    }
+    cli(&console, "revoke gone").ok();
+    let statuses = || column(&owner.get("jobs").json(), "status");
+    wait_until("its jobs to end", || statuses()[..2] == ["interrupted"; 2]);
+    assert_eq!(statuses()[2..], ["pending", "queued"]);
+    assert_has(owner.get("jobs/gone-accepted").text(), "outcome_unknown");
 }
 
 #[test]

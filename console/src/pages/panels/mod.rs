@@ -22,6 +22,7 @@ use serde_json::{Value, json, value::to_raw_value};
 
 use super::{Page, Visit, parts};
 use crate::{
+    bounds,
     error::{Error, Result},
     types::{NewRequest, Role},
 };
@@ -109,7 +110,7 @@ async fn draw(
         (kind.clone(), machine.clone(), of.clone(), visit.may(Role::Operator));
     // A patch or a scan can be megabytes.
     crate::blocking(move || {
-        let value: Value = serde_json::from_str(answer.get())?;
+        let value: Value = bounds::PANEL.parse(answer.get().as_bytes())?;
         if value["ok"] == false {
             return Err(Fault::from_body(answer.get().as_bytes())?.into());
         }

@@ -1,0 +1,197 @@
+//! Takes HTTP connections, within bounds that a stranger cannot use to keep others out for long.
+
+use std::{
+    io,
+    net::SocketAddr,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use axum::{
+    Router,
+    http::Uri,
+    response::{IntoResponse, Redirect},
+};
+use hyper::{
+    server::conn::http1,
+    service::{Service, service_fn},
+};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpSocket, TcpStream},
+    sync::{AcquireError, OwnedSemaphorePermit, Semaphore, watch},
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+/// For a TLS handshake, a request's headers, and the whole of a request for a page or a pairing.
+pub const SLOW_CLIENT: Duration = Duration::from_secs(30);
+/// HTTP connections at once. A machine's link stops counting once it is upgraded.
+const MAX_CONNECTIONS: usize = 4096;
+/// Of those, the ones that have shown no credential.
+const MAX_STRANGERS: usize = 1024;
+/// While strangers fill their share, those that have been connected for this long are closed.
+const STRANGERS_GRACE: Duration = Duration::from_secs(5);
+/// Connections that wait in the kernel, as a whole fleet does after a restart.
+const BACKLOG: u32 = 4096;
+const MAX_HEAD_BYTES: usize = 32 << 10;
+/// What a connection holds of a body that nothing has asked for yet.
+const MAX_BUFFER_BYTES: usize = 64 << 10;
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// A connection's standing, which each of its requests has as an extension.
+#[derive(Clone)]
+pub struct Pass(Arc<Mutex<Standing>>);
+
+struct Standing {
+    is_stranger: bool,
+    /// Among the strangers, or among those that someone has vouched for.
+    _place: Option<OwnedSemaphorePermit>,
+}
+
+/// The connections that have shown no credential.
+struct Strangers {
+    places: Arc<Semaphore>,
+    is_crowded: watch::Sender<bool>,
+}
+
+struct Visitor {
+    peer: SocketAddr,
+    pass: Pass,
+    prefix: Arc<str>,
+    router: Router,
+}
+
+pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // On Windows this would let another process take a port that is in use.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// Serves a router, with or without a prefix on its paths, and never ends. Dropping the future
+/// closes its connections.
+pub async fn accept(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+    prefix: Arc<str>,
+) {
+    let (slots, closing) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), CancellationToken::new());
+    let strangers = Strangers {
+        places: Semaphore::new(MAX_STRANGERS).into(),
+        is_crowded: watch::Sender::new(false),
+    };
+    let _close_all = closing.drop_guard_ref();
+    while let Ok(slot) = slots.clone().acquire_owned().await
+        && let Ok(pass) = strangers.make_room().await
+    {
+        let (stream, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                sleep(ACCEPT_RETRY).await;
+                continue;
+            }
+        };
+        let eviction = pass.clone().await_eviction(strangers.is_crowded.subscribe());
+        let visitor = Visitor { peer, pass, prefix: prefix.clone(), router: router.clone() };
+        let tls = tls.clone();
+        tokio::spawn(closing.clone().run_until_cancelled_owned(async move {
+            tokio::select! {
+                () = visitor.serve(stream, tls) => {}
+                () = eviction => {}
+            }
+            drop(slot);
+        }));
+        // Handshakes that have begun go first, so that a crowd waits in the kernel and not in memory.
+        tokio::task::yield_now().await;
+    }
+}
+
+impl Pass {
+    pub fn vouch(&self) {
+        *self.standing() = Standing { is_stranger: false, _place: None };
+    }
+
+    /// Vouches for a stranger, if the one who does has a place left for it.
+    pub fn vouch_within(&self, places: &Arc<Semaphore>) {
+        let mut standing = self.standing();
+        if standing.is_stranger
+            && let Ok(place) = places.clone().try_acquire_owned()
+        {
+            *standing = Standing { is_stranger: false, _place: Some(place) };
+        }
+    }
+
+    async fn await_eviction(self, mut is_crowded: watch::Receiver<bool>) {
+        sleep(STRANGERS_GRACE).await;
+        let _ = is_crowded.wait_for(|&is_crowded| is_crowded).await;
+        if !self.standing().is_stranger {
+            std::future::pending().await
+        }
+    }
+
+    fn standing(&self) -> MutexGuard<'_, Standing> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Strangers {
+    async fn make_room(&self) -> Result<Pass, AcquireError> {
+        let crowd =
+            |now| self.is_crowded.send_if_modified(|was| std::mem::replace(was, now) != now);
+        crowd(self.places.available_permits() == 0);
+        let place = self.places.clone().acquire_owned().await?;
+        crowd(false);
+        Ok(Pass(Mutex::new(Standing { is_stranger: true, _place: Some(place) }).into()))
+    }
+}
+
+impl Visitor {
+    async fn serve(self, stream: TcpStream, tls: Option<TlsAcceptor>) {
+        let _ = stream.set_nodelay(true);
+        match tls {
+            None => self.converse(stream).await,
+            Some(tls) => {
+                if let Ok(Ok(stream)) = timeout(SLOW_CLIENT, tls.accept(stream)).await {
+                    self.converse(stream).await;
+                }
+            }
+        }
+    }
+
+    async fn converse(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+        let Self { peer, pass, prefix, router } = self;
+        let router = TowerToHyperService::new(router);
+        let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+            let prefix = &*prefix;
+            // Relative links need the slash.
+            let redirect = (request.uri().path() == prefix)
+                .then(|| Redirect::temporary(&format!("{prefix}/")).into_response());
+            // A proxy may or may not strip the prefix, so both forms are served.
+            let rest =
+                request.uri().path_and_query().and_then(|path| path.as_str().strip_prefix(prefix));
+            if let Some(uri) =
+                rest.filter(|rest| rest.starts_with('/')).and_then(|rest| rest.parse::<Uri>().ok())
+            {
+                *request.uri_mut() = uri;
+            }
+            request.extensions_mut().insert(peer);
+            request.extensions_mut().insert(pass.clone());
+            let routed = router.call(request);
+            async move { if let Some(redirect) = redirect { Ok(redirect) } else { routed.await } }
+        });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(SLOW_CLIENT);
+        http.max_header_size(MAX_HEAD_BYTES).max_buf_size(MAX_BUFFER_BYTES);
+        // A client that breaks off is no concern of the log's.
+        let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+    }
+}

@@ -1,0 +1,184 @@
+//! The limits of the console's HTTP doors, on a console whose memory is capped.
+
+use std::{
+    io::{self, BufRead, BufReader, Write},
+    net::TcpStream,
+    thread,
+};
+
+use ac_protocol::{Frame, relay::Relayed};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::json;
+
+use super::{Browser, Holder, assert_unharmed, capped_console, cli, played::Played};
+use crate::{
+    http::{post_form, send},
+    support::{Console, PATIENCE, assert_has, wait_until},
+};
+
+const FORM: &str = "content-type: application/x-www-form-urlencoded";
+
+/// A connection on which a test writes the bytes itself.
+struct Raw(BufReader<TcpStream>);
+
+impl Raw {
+    fn open(console: &Console) -> Self {
+        let stream = TcpStream::connect(console.socket_address()).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        Self(BufReader::new(stream))
+    }
+
+    fn write(&mut self, bytes: impl AsRef<[u8]>) -> io::Result<()> {
+        self.0.get_mut().write_all(bytes.as_ref())
+    }
+
+    /// `request` is a method and a path.
+    fn begin(&mut self, request: &str, headers: &[&str]) -> io::Result<()> {
+        let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
+        self.write(format!("{request} HTTP/1.1\r\nhost: console\r\n{headers}\r\n"))
+    }
+
+    /// Reads a response's head. `None` if the connection is closed.
+    fn status(&mut self) -> Option<u16> {
+        let lines = (&mut self.0).lines().map_while(Result::ok);
+        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+        head.first()?.split(' ').nth(1)?.parse().ok()
+    }
+
+    fn head(&mut self, path: &str, headers: &[&str]) -> Option<u16> {
+        self.begin(&format!("HEAD {path}"), headers).ok().and_then(|()| self.status())
+    }
+}
+
+fn bearer(holder: &Holder) -> String {
+    format!("authorization: Bearer {}", holder.token)
+}
+
+#[test]
+fn a_body_or_head_that_is_too_long_is_refused_before_its_end() {
+    let console = capped_console();
+    let (owner, viewer) = (Holder::owner(&console), Holder::new(&console, "v --role viewer"));
+    let browser = owner.sign_in();
+    let cookie = format!("cookie: {}", browser.cookie);
+    // No byte of these bodies is ever sent.
+    for (who, path, length) in [
+        (&owner, "tokens", 65 << 10),
+        (&owner, "dispatches", 2 << 20),
+        (&owner, "machines/box/requests", 73 << 20),
+        (&viewer, "machines/box/requests", 65 << 10),
+    ] {
+        let mut raw = Raw::open(&console);
+        let length = format!("content-length: {length}");
+        raw.begin(&format!("POST /api/{path}"), &[&bearer(who), &length]).unwrap();
+        assert_eq!(raw.status(), Some(413), "{path}");
+    }
+    // Nor is the last chunk of these.
+    let chunk = format!("{:x}\r\n{}\r\n", 65 << 10, "a".repeat(65 << 10));
+    for (path, status) in [
+        ("api/tokens", 413),
+        ("login", 413),
+        ("panel", 413),
+        ("oauth/device_authorization", 400),
+        ("oauth/token", 400),
+        ("oauth/revoke", 400),
+    ] {
+        let mut raw = Raw::open(&console);
+        let headers = [&bearer(&owner), &cookie, FORM, "transfer-encoding: chunked"];
+        raw.begin(&format!("POST /{path}"), &headers).unwrap();
+        raw.write(&chunk).unwrap();
+        assert_eq!(raw.status(), Some(status), "{path}");
+    }
+    let mut raw = Raw::open(&console);
+    raw.write(format!("GET /link HTTP/1.1\r\nx: {}", "a".repeat(33 << 10))).unwrap();
+    assert_eq!(raw.status(), Some(431));
+    assert_unharmed(&console, 100);
+}
+
+#[test]
+fn deep_json_is_refused_or_passed_on_unparsed() {
+    let console = capped_console();
+    let (owner, mut machine) = (Holder::owner(&console), Played::new(&console, "box"));
+    let deep = "[".repeat(4000) + &"]".repeat(4000);
+    let job = format!(r#"{{"verb": "jobs.start", "body": {{"x": {deep}}}}}"#);
+    let plugin = Holder::new(&console, "p --role operator --plugin p");
+    let refusal = plugin.send("POST", "machines/box/requests", &job);
+    assert_eq!(refusal.status, 400);
+    assert_has(refusal.text(), "recursion limit");
+    let verb = format!(r#"{{"verb": "repos.list", "body": {deep}}}"#);
+    assert_eq!(owner.send("POST", "machines/box/requests", &verb).status, 200);
+    assert_eq!(*machine.request("repos.list").body, *deep.as_bytes());
+    assert_unharmed(&console, 100);
+}
+
+#[test]
+fn long_bodies_take_turns_in_memory() {
+    let console = capped_console();
+    let (token, body) = (bearer(&Holder::owner(&console)), vec![b'x'; 32 << 20]);
+    let post = || {
+        let (mut raw, length) = (Raw::open(&console), format!("content-length: {}", body.len()));
+        raw.begin("POST /api/machines/box/requests", &[&token, &length]).unwrap();
+        raw.write(&body).unwrap();
+        assert_eq!(raw.status(), Some(400));
+    };
+    thread::scope(|scope| (0..16).for_each(|_| drop(scope.spawn(post))));
+    assert_unharmed(&console, 200);
+}
+
+#[test]
+fn the_relay_reads_a_long_body_only_if_the_machine_wants_it_and_it_fits() {
+    let console = capped_console();
+    let mut machine = Played::new(&console, "box");
+    for (verdict, status) in [(401, 401), (100, 413)] {
+        let (mut raw, request) =
+            (Raw::open(&console), format!("POST /relay/{}/v1/x", machine.id()));
+        raw.begin(&request, &["content-length: 1000000000"]).unwrap();
+        raw.write(vec![b'x'; 65 << 10]).unwrap();
+        let relay = machine.relay();
+        assert!(relay.partial);
+        machine.send(json!(Frame::Relayed(Relayed::new(relay.id, verdict, Default::default()))));
+        assert_eq!(raw.status(), Some(status));
+    }
+    assert_unharmed(&console, 100);
+}
+
+#[test]
+fn strangers_who_fill_their_share_are_closed_and_others_are_not() {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    let console = capped_console();
+    let (token, mut machine) = (bearer(&Holder::owner(&console)), Played::new(&console, "box"));
+    let (mut known, mut stranger) = (Raw::open(&console), Raw::open(&console));
+    assert_eq!(known.head("/api/machines", &[&token]), Some(200));
+    assert_eq!(stranger.head("/api/machines", &[]), Some(401));
+    let unfinished = format!("GET / HTTP/1.1\r\nx: {}", "a".repeat(30 << 10));
+    let hold = |_| {
+        let mut raw = Raw::open(&console);
+        raw.write(&unfinished).map(|()| raw).unwrap()
+    };
+    let _crowd: Vec<_> = (0..1100).map(hold).collect();
+    // Both are in use all along, so no timeout ends either.
+    wait_until("the stranger to be closed", || {
+        assert_eq!(known.head("/api/machines", &[&token]), Some(200));
+        stranger.head("/api/machines", &[]).is_none()
+    });
+    assert_eq!(known.head("/api/machines", &[&token]), Some(200));
+    machine.expect_nothing(&console);
+    assert_unharmed(&console, 200);
+}
+
+#[test]
+fn signing_in_is_refused_from_another_site_and_past_its_rate_but_a_link_still_works() {
+    let console = capped_console();
+    let (url, form) = (format!("{}/login", console.url()), format!("token={}", console.token()));
+    for (site, status) in [("cross-site", 403), ("same-site", 403), ("same-origin", 303)] {
+        let headers = [FORM.split_once(": ").unwrap(), ("sec-fetch-site", site)];
+        let reply = send("POST", &url, &headers, &form);
+        assert_eq!(reply.status, status, "{site}");
+        assert_eq!(reply.headers.contains_key("set-cookie"), status == 303);
+    }
+    // Twice the allowance, in case the minute turns meanwhile.
+    assert!((0..121).any(|_| post_form(&url, "", &[("token", "guess")]).status == 429));
+    let link = cli(&console, "login").ok().out();
+    let browser = Browser::after(&console.url(), &send("GET", link.trim(), &[], ""));
+    assert_eq!(browser.get("").status, 200);
+}
