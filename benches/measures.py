@@ -14,6 +14,7 @@ import flood
 import pages
 import procfs
 import safety
+import soak
 import streaming
 import toolbox
 import verbs
@@ -173,5 +174,8 @@ MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
     "search": lambda bench: toolbox.search(bench.binary, bench.work / "search"),
     "long-log": lambda bench: pages.long_log(bench.binary, bench.tools, bench.work),
     "lists": lambda bench: pages.lists(bench.binary, bench.work / "lists"),
+    "soak": lambda bench: soak.soak(bench.binary, bench.work / "soak"),
     "idle": idle,
 }
+# These run only when they are named, and take about this many seconds.
+LONG_MEASURES = {"soak": soak.SECONDS}

@@ -59,6 +59,23 @@ def pss_mib(pid: int) -> float:
     return _total(Path(f"/proc/{pid}/smaps_rollup"), "Pss") / 1024
 
 
+def rss_mib(pid: int) -> float:
+    return _total(Path(f"/proc/{pid}/status"), "VmRSS") / 1024
+
+
+def anonymous_mib(pid: int) -> float:
+    """The part of its RSS that is not mapped from a file."""
+    return _total(Path(f"/proc/{pid}/status"), "RssAnon") / 1024
+
+
+def descriptors(pid: int) -> int:
+    return len(list(Path(f"/proc/{pid}/fd").iterdir()))
+
+
+def threads(pid: int) -> int:
+    return _total(Path(f"/proc/{pid}/status"), "Threads")
+
+
 def peak_rss_mib(pid: int) -> float:
     """Zero for a process that has exited and not yet been reaped."""
     return _total(Path(f"/proc/{pid}/status"), "VmHWM") / 1024

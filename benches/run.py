@@ -17,7 +17,7 @@ import harness
 import openssh
 import report
 from harness import BenchError
-from measures import MEASURES, Bench
+from measures import LONG_MEASURES, MEASURES, Bench
 
 SCRIPT = Path(__file__).resolve()
 PROJECT = SCRIPT.parent.parent
@@ -116,7 +116,7 @@ def launch(args: argparse.Namespace) -> int:
 
 
 def time_out(*_: object) -> NoReturn:
-    note(f"error: the measure took over {MEASURE_TIMEOUT_SECONDS} s")
+    note(f"error: the measure is {MEASURE_TIMEOUT_SECONDS} s overdue")
     # An exception would wait for the hung client as it unwinds. The namespace ends the rest.
     os._exit(1)
 
@@ -133,9 +133,9 @@ def measure(args: argparse.Namespace) -> int:
     bench = Bench(args.binary, args.simulator, openssh_home, args.tools, work)
     results = {}
     for name, run in MEASURES.items():
-        if not args.only or name in args.only:
+        if name in (args.only or MEASURES.keys() - LONG_MEASURES):
             note(f"Measuring {name}")
-            signal.alarm(MEASURE_TIMEOUT_SECONDS)
+            signal.alarm(LONG_MEASURES.get(name, 0) + MEASURE_TIMEOUT_SECONDS)
             results[name] = run(bench)
     bench.stop()
     print((report.as_json if args.json else report.as_markdown)(setting, results))

@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import suppress
 from queue import SimpleQueue
+from weakref import WeakSet
 
 BYTES_PER_SECOND, ROUND_TRIP_SECONDS = 10e6 / 8, 0.1
 # A router's customary buffer holds one round trip of traffic.
@@ -54,9 +55,16 @@ class SlowLink:
     def __init__(self, far_port: int) -> None:
         self.up, self.down = Direction(), Direction()
         self._far_port = far_port
+        self._ends: WeakSet[socket.socket] = WeakSet()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self) -> None:
+        """Ends the present connections, with whatever is on its way."""
+        for end in list(self._ends):
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         # Closing alone would not wake the thread in `accept`.
@@ -73,6 +81,7 @@ class SlowLink:
         with near, socket.create_connection(("127.0.0.1", self._far_port)) as far:
             for end in (near, far):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self._ends.add(end)
             back = threading.Thread(target=self.down.carry, args=(far, near), daemon=True)
             back.start()
             self.up.carry(near, far)

@@ -48,6 +48,13 @@ fn after(now: ac_protocol::Timestamp, wait: std::time::Duration) -> ac_protocol:
     now.saturating_add(wait.as_millis().try_into().unwrap_or(i64::MAX))
 }
 
+/// In a debug build, ends the process on the spot when `AC_CONSOLE_CRASH_AT` names this step.
+fn crash_point(step: &str) {
+    if cfg!(debug_assertions) && std::env::var("AC_CONSOLE_CRASH_AT").is_ok_and(|at| at == step) {
+        std::process::exit(1);
+    }
+}
+
 /// A larger body is handled on a thread of its own, so that links keep their heartbeats.
 const MAX_BYTES_IN_PLACE: usize = 256 << 10;
 

@@ -52,6 +52,7 @@ pub async fn with_receipt(journal: Journal, claim: Claim, call: Call) -> Result<
     journal.write(Durability::Synced, move |db| db.begin(&claim, false)).await?;
     os::crash_point("verb-begun");
     let result = call.await;
+    os::crash_point("verb-done");
     let (body, code) = match &result {
         Ok(body) => (body.clone(), None),
         Err(fault) => (fault.to_body(), Some(fault.code.clone())),

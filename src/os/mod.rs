@@ -57,8 +57,11 @@ pub fn random<const N: usize>() -> [u8; N] {
 }
 
 /// In a debug build, dies as if by `kill -9` when `AC_AGENT_CRASH_AT` names this step.
+///
+/// It first makes the file that `AC_AGENT_CRASH_NOTE` names, so that a test can cut the power then.
 pub fn crash_point(step: &str) {
     if cfg!(debug_assertions) && std::env::var("AC_AGENT_CRASH_AT").is_ok_and(|at| at == step) {
+        let _ = std::env::var_os("AC_AGENT_CRASH_NOTE").map(std::fs::File::create);
         sys::process::kill_self();
     }
 }

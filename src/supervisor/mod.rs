@@ -129,6 +129,7 @@ pub async fn main(state: &Path) -> io::Result<()> {
         output.release_reserve();
         tokio::time::sleep(DISK_RETRY).await;
     }
+    os::crash_point("result-written");
     // The lock goes before the socket, so that the daemon finds it free when it hears us leave.
     drop(lock);
     control.abort();

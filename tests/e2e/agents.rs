@@ -26,7 +26,7 @@ done"#;
 /// A machine with the runtime `fake`, and two checkouts that each have the skill `deploy`.
 pub fn machine(settings: &str) -> World {
     let (console, mut agent) = (Console::new(&[]), Agent::new(&format!("{USUAL}{settings}")));
-    agent.fake("fake", include_str!("coding/agent.sh"));
+    agent.fake("fake", crate::support::ACP_AGENT);
     let path = format!("{}:{}", agent.path("bin").display(), std::env::var("PATH").unwrap());
     agent.home.set("PATH", path);
     agent.home.set("FAKE_API_KEY", SECRET);
@@ -105,7 +105,7 @@ fn calls(world: &World, file: &str) -> Vec<Value> {
 
 #[test]
 fn saving_an_agent_names_a_runtime_that_no_machine_has() {
-    let console = crate::support::Console::new(&[]);
+    let console = Console::new(&[]);
     console.cli(&["agent", "add", "a", "--runtime", "cluade"]).fails(0, "no machine has a runtime");
     assert_eq!(console.cli(&["agent", "add", "b", "--runtime", "claude"]).ok().err(), "");
 }

@@ -9,6 +9,9 @@
 mod support;
 
 #[cfg(target_os = "linux")]
+use support::http;
+
+#[cfg(target_os = "linux")]
 mod agents;
 #[cfg(target_os = "linux")]
 mod audit;
@@ -43,8 +46,6 @@ mod gate;
 #[cfg(target_os = "linux")]
 mod hostile_console;
 #[cfg(target_os = "linux")]
-mod http;
-#[cfg(target_os = "linux")]
 mod install;
 #[cfg(target_os = "linux")]
 mod jobs;
@@ -68,6 +69,8 @@ mod pairing;
 #[cfg(target_os = "linux")]
 mod policy;
 mod portable;
+#[cfg(target_os = "linux")]
+mod power_cuts;
 #[cfg(target_os = "linux")]
 mod processes;
 #[cfg(target_os = "linux")]

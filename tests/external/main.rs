@@ -7,6 +7,7 @@
 mod support;
 
 mod agents;
+mod chaos;
 mod chromium;
 mod claude;
 mod coding;

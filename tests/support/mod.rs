@@ -2,10 +2,14 @@
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+#[cfg(target_os = "linux")]
+pub mod chaos;
 mod home;
+pub mod http;
 mod https;
 #[cfg(target_os = "linux")]
 mod legacy;
+mod log;
 mod mcp;
 mod relay;
 mod releases;
@@ -25,12 +29,16 @@ pub use https::{Incoming, Pinned};
 pub use legacy::{
     Answer, CAPABILITIES, Door, Legacy, at_both_http_doors, at_every_door, publication,
 };
+pub use log::StoredLog;
 pub use mcp::{Events, McpClient, Reply, ToolResult};
 pub use relay::{Relay, Verdict};
 pub use releases::{Source, edition, serve_folder, stand_in};
 pub use script::{Peer, Script};
 use serde_json::Value;
 pub use world::{Agent, Console, World};
+
+/// A coding runtime whose prompts are shell scripts.
+pub const ACP_AGENT: &str = include_str!("acp_agent.sh");
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);

@@ -2,7 +2,7 @@ use std::{net::SocketAddr, ops::Deref, path::PathBuf};
 
 use serde_json::Value;
 
-use super::{Home, Process, Ran, Relay, wait_for, wait_until};
+use super::{Home, Process, Ran, Relay, http::Operator, wait_for, wait_until};
 
 /// A console, and an agent called `box` that is connected to it through a relay.
 pub struct World {
@@ -12,7 +12,7 @@ pub struct World {
 
 /// The reference console. Agents reach it through its relay, whose port survives restarts.
 pub struct Console {
-    process: Option<Process>,
+    pub process: Option<Process>,
     pub relay: Relay,
     pub home: Home,
     pub flags: Vec<String>,
@@ -121,6 +121,10 @@ impl Console {
 
     pub fn token(&self) -> String {
         super::read(self.path("data/operator-token")).trim().into()
+    }
+
+    pub fn operator(&self) -> Operator {
+        Operator::of(self)
     }
 
     pub fn log(&self) -> String {

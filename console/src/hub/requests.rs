@@ -119,6 +119,7 @@ impl Hub {
         let hub = self.clone();
         let task = tokio::spawn(async move {
             let (value, machines, closed) = hub.store.run(change).await?;
+            crate::crash_point("request-stored");
             closed.into_iter().for_each(|closed| hub.announce(closed));
             machines.iter().for_each(|machine| hub.fleet.wake(machine));
             Ok(value)

@@ -131,6 +131,7 @@ impl Dispatch {
         else {
             return Ok(None);
         };
+        crate::crash_point("answer-received");
         let stale = self.stale_answers.remove(&seq).unwrap_or(0);
         if answer.code == Some(ErrorCode::StaleGrants) && stale < MAX_STALE_ANSWERS {
             self.stale_answers.insert(seq, stale + 1);
@@ -146,6 +147,7 @@ impl Dispatch {
         } else {
             self.hub.store.run(store).await?
         };
+        crate::crash_point("answer-stored");
         self.hub.announce(closed);
         if self.backlog {
             self.send_due(outbox).await?;

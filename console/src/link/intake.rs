@@ -151,6 +151,7 @@ impl Intake {
             self.reconnect_at.get_or_insert_with(|| Instant::now() + STALL_RETRY);
             return Ok(());
         }
+        crate::crash_point("output-written");
         stream.written.stream_offset = end;
         if end - stream.committed.stream_offset >= commit_bytes {
             self.commit(&job);
@@ -167,6 +168,7 @@ impl Intake {
         if !job.status.is_final() {
             return Err(violation("a `result` must have a final status"));
         }
+        crate::crash_point("result-received");
         let id = job.id.clone();
         self.stream(&id, outbox).await?;
         self.conclude(&id, *job, end).await;
@@ -281,6 +283,7 @@ impl Intake {
             let _turn = turn.await;
             if mark.log_bytes > before.log_bytes {
                 blocking(move || Ok(file.sync(before.log_bytes == 0)?)).await?;
+                crate::crash_point("output-synced");
             }
             let ack = ack(row.view.job.id.clone(), mark, result.is_some());
             let record = move |db: Db| {
@@ -288,6 +291,7 @@ impl Intake {
                     .and_then(|()| result.map_or(Ok(()), |job| db.update_job(&row, job)))
             };
             hub.store.run(record).await?;
+            crate::crash_point(if ack.result { "result-stored" } else { "output-stored" });
             if ack.result {
                 hub.announce_job(ack.job.clone());
             }

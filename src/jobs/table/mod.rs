@@ -37,7 +37,7 @@ use crate::{
     },
     mask,
     net::webhooks,
-    os::tree::Tag,
+    os::{self, tree::Tag},
     supervisor::control::{Orders, Stage},
 };
 
@@ -212,6 +212,7 @@ impl Table {
     }
 
     async fn settle(&mut self, pairing: &PairingKey, id: Id) -> Result<(), Fault> {
+        os::crash_point("ack-received");
         let Some(record) = self.record(Scope::of(pairing), id).await? else { return Ok(()) };
         let tag = record.tag;
         if let Some(entry) = self.open.get_mut(&tag) {
@@ -223,6 +224,7 @@ impl Table {
                 .await?;
             self.janitor.shorten(&record);
         }
+        os::crash_point("ack-recorded");
         Ok(())
     }
 
@@ -250,6 +252,7 @@ impl Table {
     }
 
     async fn end(&mut self, tag: Tag, ending: Ending) {
+        os::crash_point("end-seen");
         // A job can end while it waits for a retry.
         self.queue.retain(|&queued| queued != tag);
         if let Some(entry) = self.open.get_mut(&tag) {
@@ -285,6 +288,7 @@ impl Table {
                     return tracing::warn!("cannot record a job's end yet: {}", describe(&error));
                 }
             };
+            os::crash_point("end-recorded");
             report_end(&self.config.current(), &Audit::of(self.journal.dir()), &record.job);
             entry.snapshot.send_replace(snapshot);
             self.janitor.tidy_after(&record);

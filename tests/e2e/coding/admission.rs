@@ -8,7 +8,7 @@ fn a_silent_model_fails_the_job_after_its_retries_which_go_to_the_back() {
     let world =
         machine("jobs.max_running = 1\njobs.first_output_timeout = '1s'\njobs.start_gap = '0s'");
     // Until the gate opens it cannot be ready, so the other job is in the queue before any retry.
-    world.agent.fake("fake", &format!("echo $$ > ~/pid; hold gate\n{}", include_str!("agent.sh")));
+    world.agent.fake("fake", &format!("echo $$ > ~/pid; hold gate\n{}", crate::support::ACP_AGENT));
     let job = start(&world, "j", "--retries 2", "echo attempt >> ~/order; read -r line; exit");
     pid_in(world.agent.path("pid"));
     world.detach("other", "echo other >> ~/order");

@@ -14,7 +14,7 @@ const SECRET: &str = "made-up-secret-é-1234";
 /// A machine with the runtime `fake`, and a checkout called `app` of a bare `origin.git`.
 fn machine(settings: &str) -> World {
     let (console, mut agent) = (Console::new(&[]), Agent::new(&format!("{USUAL}{settings}")));
-    agent.fake("fake", include_str!("agent.sh"));
+    agent.fake("fake", crate::support::ACP_AGENT);
     agent.home.set("PATH", format!("{}:/usr/bin:/bin", agent.path("bin").display()));
     let git = std::env::split_paths(&std::env::var_os("PATH").unwrap())
         .map(|dir| dir.join("git"))

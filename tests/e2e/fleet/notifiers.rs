@@ -115,7 +115,7 @@ fn an_ntfy_topic_gets_a_title_and_a_link_which_prefers_the_public_url() {
 fn a_waiting_approval_is_told_at_once_and_shown_on_every_page() {
     let (console, receiver) = (Console::new(&[]), Receiver::new(&[]));
     let mut agent = Agent::new("runtimes.fake.command = ['fake']\njobs.login_environment = false");
-    agent.fake("fake", include_str!("../coding/agent.sh"));
+    agent.fake("fake", crate::support::ACP_AGENT);
     agent.home.set("PATH", format!("{}:/usr/bin:/bin", agent.path("bin").display()));
     agent.enrol(&console, &console.url(), &[]).ok();
     agent.start();

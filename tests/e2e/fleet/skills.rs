@@ -147,7 +147,7 @@ fn a_hostile_inventory_stays_text_and_bounded() {
 fn a_real_machine_lists_and_links_skills_and_drops_one_that_was_unbound_while_it_was_away() {
     let settings = "runtimes.fake.command = ['fake']\njobs.login_environment = false";
     let (console, mut agent) = (Console::new(&[]), Agent::new(settings));
-    agent.fake("fake", include_str!("../coding/agent.sh"));
+    agent.fake("fake", crate::support::ACP_AGENT);
     agent.home.set("PATH", format!("{}:/usr/bin:/bin", agent.path("bin").display()));
     agent.write("repos/app/.git/HEAD", "");
     agent.write(

@@ -1,0 +1,177 @@
+//! A power cut at each step from a request to the acknowledgement of its result, and during each
+//! sync on the way. Whatever was not synced is then gone: see [`platter`].
+
+mod platter;
+mod recorder;
+mod rig;
+
+use ac_protocol::{
+    ErrorCode,
+    job::{self, Status},
+};
+use serde_json::json;
+
+use self::rig::{Moment, Request, Rig, Side, Twist};
+use crate::support::{StoredLog, World, counted, read, wait_for};
+
+const LINES: usize = 50_000;
+const EXIT_CODE: i32 = 3;
+/// The console must acknowledge several times, and the agent then keeps nothing to make up for it.
+const FORGETFUL: &str = "jobs.keep_output = 0\njobs.max_unacknowledged = '64 KiB'";
+const TWISTS: [Twist; 3] = [Twist::None, Twist::Unheard, Twist::NamesSurvive];
+
+/// What is left of a job, from least to most.
+#[derive(Debug, PartialEq, PartialOrd)]
+enum Left {
+    /// It is `interrupted`.
+    Doubt,
+    /// A gap marks the output that is gone.
+    Result,
+    Everything,
+}
+
+#[test]
+#[cfg(debug_assertions)]
+fn the_agent_loses_power_at_each_step_of_a_job() {
+    let mut rig = Rig::new(Side::Agent, "");
+    let steps: [(_, &[_]); 4] = [
+        (
+            Left::Everything,
+            &["admitting", "folder-created", "accepted", "supervisor-spawned", "locked"],
+        ),
+        (Left::Doubt, &["supervisor-told", "launched", "marked", "spawned", "exited"]),
+        (Left::Result, &["result-written", "end-seen", "end-recorded"]),
+        (Left::Everything, &["ack-received", "ack-recorded"]),
+    ];
+    for (least, steps) in steps {
+        for step in steps {
+            let (_, left) = cut_job(&mut rig, Moment::Step(step), Twist::None);
+            assert!(left >= least, "{step} leaves {left:?}");
+        }
+    }
+}
+
+#[test]
+fn the_agent_loses_power_during_each_sync_of_a_job() {
+    let mut rig = Rig::new(Side::Agent, "");
+    for twist in TWISTS {
+        let left = at_each_sync(|moment| cut_job(&mut rig, moment, twist));
+        assert_eq!(left[0], Left::Everything);
+        assert!(left.last() >= Some(&Left::Result), "{twist:?}: {left:?}");
+    }
+}
+
+#[test]
+fn the_agent_loses_power_during_a_verb_with_an_effect() {
+    let mut rig = Rig::new(
+        Side::Agent,
+        "policy.allow = ['agent.tools.filesystem']\npolicy.paths = ['~/work']",
+    );
+    for twist in TWISTS {
+        at_each_sync(|moment| cut_verb(&mut rig, moment, twist));
+    }
+    if cfg!(debug_assertions) {
+        for (step, effects) in [("verb-begun", 0), ("verb-done", 1)] {
+            assert_eq!(cut_verb(&mut rig, Moment::Step(step), Twist::None), (true, effects));
+        }
+    }
+}
+
+#[test]
+#[cfg(debug_assertions)]
+fn the_console_loses_power_at_each_step_of_a_job() {
+    let mut rig = Rig::new(Side::Console, FORGETFUL);
+    for step in [
+        "request-stored",
+        "answer-received",
+        "answer-stored",
+        "output-written",
+        "output-synced",
+        "output-stored",
+        "result-received",
+        "result-stored",
+    ] {
+        assert_eq!(cut_job(&mut rig, Moment::Step(step), Twist::None), (true, Left::Everything));
+    }
+}
+
+#[test]
+fn the_console_loses_power_during_each_sync_of_a_job() {
+    let mut rig = Rig::new(Side::Console, FORGETFUL);
+    for twist in [Twist::None, Twist::Unheard] {
+        let left = at_each_sync(|moment| cut_job(&mut rig, moment, twist));
+        assert!(left.iter().all(|it| *it == Left::Everything), "{twist:?}: {left:?}");
+    }
+}
+
+/// Cuts during the first sync, the second and so on, and last after them all.
+fn at_each_sync<T>(mut cut: impl FnMut(Moment) -> (bool, T)) -> Vec<T> {
+    let mut findings = Vec::new();
+    loop {
+        let (has_come, finding) = cut(Moment::Sync(findings.len()));
+        findings.push(finding);
+        if !has_come {
+            assert!(findings.len() > 1, "nothing was synced");
+            return findings;
+        }
+    }
+}
+
+/// Checks what must hold after any cut. Says whether the moment came, and what is left.
+fn cut_job(rig: &mut Rig, moment: Moment, twist: Twist) -> (bool, Left) {
+    let id = new_id();
+    let script = format!("echo ran >> $HOME/{id}; seq {LINES}; exit {EXIT_CODE}");
+    let request = Request {
+        id: id.clone(),
+        verb: job::START,
+        body: json!({ "command": ["sh", "-c", script] }),
+        end: format!("jobs/{id}/log?follow=true"),
+    };
+    let has_ended = |world: &World| world.agent.log().contains(&format!("failed job={id}"));
+    let has_come = rig.cut(moment, twist, &request, has_ended);
+
+    let World { agent, console } = &rig.world;
+    console.operator().get(&request.end);
+    let log = StoredLog::of(console, &id);
+    // The console may have had the result before the cut. The machine must still say the same.
+    let own = wait_for("the machine's own result", || {
+        let job = agent.run(&["jobs", "show", &id, "--json"]).ok().json();
+        serde_json::from_value::<job::Job>(job).ok().filter(|it| it.status.is_final())
+    });
+    assert_eq!((own.status, own.exit_code), (log.job.status, log.job.exit_code));
+    agent.await_no_job_processes();
+    assert!(log.is_stdout_but_for_gaps(counted(LINES).as_bytes()), "output is lost with no mark");
+
+    let runs = read(agent.path(&id)).lines().count();
+    assert!(runs <= 1, "the job ran {runs} times");
+    if log.job.status == Status::Interrupted {
+        assert_eq!(log.job.error.unwrap().code, ErrorCode::Interrupted);
+        return (has_come, Left::Doubt);
+    }
+    assert_eq!((log.job.status, log.job.exit_code, runs), (Status::Failed, Some(EXIT_CODE), 1));
+    (has_come, if log.gaps() == 0 { Left::Everything } else { Left::Result })
+}
+
+/// As [`cut_job`], and gives how often the verb took effect.
+fn cut_verb(rig: &mut Rig, moment: Moment, twist: Twist) -> (bool, usize) {
+    let id = new_id();
+    let path = rig.world.agent.write(&format!("work/{id}"), ".");
+    let effects = || read(&path).matches('x').count();
+    let request = Request {
+        id: id.clone(),
+        verb: "filesystem.edit_file",
+        body: json!({ "path": path, "old_text": ".", "new_text": "x." }),
+        end: format!("machines/box/requests/{id}?holdMs=25000"),
+    };
+    let has_come = rig.cut(moment, twist, &request, |_| effects() > 0);
+
+    let operator = rig.world.console.operator();
+    let answer = wait_for("the answer", || Some(operator.answer(&id)).filter(|it| !it.is_null()));
+    let possible = if answer["code"] == "outcome_unknown" { 0..=1 } else { 1..=1 };
+    assert!(possible.contains(&effects()), "{} effects, and the answer is {answer}", effects());
+    (has_come, effects())
+}
+
+fn new_id() -> String {
+    format!("cut{}", fastrand::u64(..))
+}

@@ -1,0 +1,233 @@
+//! One job whose output is known, from its request to the check of its result.
+
+use std::fs;
+
+use ac_protocol::{
+    ErrorCode,
+    job::{self, Event, Status},
+};
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::{approvals::Approvals, tally::Tally};
+use crate::support::{Agent, Console, Process, Ran, StoredLog, World, is_alive, kill, read};
+
+/// What `console logs` exits with when it has no exit code of the job's to give.
+const NO_EXIT_CODE: i32 = 125;
+const MAX_PAUSE_MS: u32 = 500;
+
+pub struct Job {
+    pub id: String,
+    spec: Value,
+    work: Work,
+    /// Attached from when the console has the job, through every fault.
+    follower: Option<Process>,
+    supervisor: Supervisor,
+    /// The agent's disk was full at some time in its life.
+    pub met_full_disk: bool,
+}
+
+enum Work {
+    Command { stdout: Vec<u8>, exit_code: i32 },
+    Coding(Approvals),
+}
+
+#[derive(Debug, PartialEq)]
+enum Supervisor {
+    Spared,
+    KilledMidway,
+    /// It may have recorded the result first.
+    KilledAtTheEnd,
+}
+
+impl Job {
+    /// Its script, and the traces that it leaves, are in a folder of the agent's home.
+    pub fn new(number: u64, agent: &Agent, random: &mut Rng) -> Self {
+        let id = format!("job{number}");
+        let mut script = format!("cd ~/{id}; echo {id} >> ~/runs; echo $$ $PPID > pids\n");
+        if random.bool() {
+            script += "setsid sleep 600 > /dev/null & echo $! > stray\n";
+        }
+        let pause = |random: &mut Rng| format!("sleep 0.{:03}\n", random.u32(..MAX_PAUSE_MS));
+        let (work, spec) = if random.u8(..5) == 0 {
+            let count = random.usize(1..4);
+            for _ in 0..count {
+                script += r#"ask it; echo "${reply%%\"*}" >> applied; "#;
+                script += &pause(random);
+            }
+            script += ": > ended";
+            let prompt = format!("do: . ~/{id}/script");
+            let spec = json!({ "runtime": "fake", "prompt": prompt, "permission": "full_access", "approvals": "ask" });
+            (Work::Coding(Approvals::new(count)), spec)
+        } else {
+            let (mut stdout, exit_code) = (Vec::new(), random.i32(0..4) * 30);
+            for part in 0..random.usize(1..8) {
+                let longest = [10, 5000, 600_000][random.usize(..3)];
+                let mut bytes = vec![0; random.usize(1..longest)];
+                random.fill(&mut bytes);
+                agent.write(&format!("{id}/{part}"), &bytes);
+                script += &format!("cat {part}; {}", pause(random));
+                stdout.extend(bytes);
+            }
+            script += &format!("echo {id} >&2; : > ended; exit {exit_code}");
+            let spec = json!({ "command": ["sh", agent.path(&id).join("script")] });
+            (Work::Command { stdout, exit_code }, spec)
+        };
+        agent.write(&format!("{id}/script"), script);
+        Self {
+            id,
+            spec,
+            work,
+            follower: None,
+            supervisor: Supervisor::Spared,
+            met_full_disk: false,
+        }
+    }
+
+    /// Hands the job to the console, for the first time or again. Only a full disk may refuse it.
+    pub fn submit(&mut self, console: &Console) -> bool {
+        let is_taken = console.operator().submit(&self.id, job::START, &self.spec);
+        if is_taken && self.follower.is_none() {
+            self.follow(console);
+        }
+        is_taken
+    }
+
+    pub fn is_submitted(&self) -> bool {
+        self.follower.is_some()
+    }
+
+    /// Does what its user would do just now, and says whether the job has ended.
+    pub fn tend(&mut self, World { agent, console }: &World, random: &mut Rng) -> bool {
+        let Some(follower) = &mut self.follower else { return false };
+        if !follower.has_exited() {
+            if let Work::Coding(approvals) = &mut self.work {
+                let applied = read(agent.path(&self.id).join("applied")).lines().count();
+                approvals.answer(console, &self.id, &follower.err(), applied, random);
+            }
+            return false;
+        }
+        // A command that finds no console at its very start gives up at once, as it should.
+        let said = follower.err();
+        let never_attached = said.lines().count() == 1
+            && (said.contains("no console is serving")
+                || said.contains("cannot reach the console"));
+        if never_attached {
+            self.follow(console);
+        }
+        !never_attached
+    }
+
+    /// The pid of its supervisor, while its own process runs.
+    pub fn running_under(&self, agent: &Agent) -> Option<u32> {
+        let pids = read(agent.path(&self.id).join("pids"));
+        let (shell, supervisor) = pids.strip_suffix('\n')?.split_once(' ')?;
+        let is_its_parent =
+            read(format!("/proc/{shell}/status")).contains(&format!("\nPPid:\t{supervisor}\n"));
+        (is_its_parent && self.owns(agent, shell)).then(|| supervisor.parse().unwrap())
+    }
+
+    pub fn kill_supervisor(&mut self, agent: &Agent) -> bool {
+        let Some(pid) = self.running_under(agent) else { return false };
+        kill(pid);
+        let has_ended = agent.path(&self.id).join("ended").exists();
+        self.supervisor =
+            if has_ended { Supervisor::KilledAtTheEnd } else { Supervisor::KilledMidway };
+        true
+    }
+
+    /// Checks a job that has ended, and says whether it is to have run.
+    pub fn verify(mut self, World { agent, console }: &World, tally: &mut Tally) -> bool {
+        let followed = self.follower.take().unwrap().finish();
+        let (id, log) = (&self.id, StoredLog::of(console, &self.id));
+        let (job, folder) = (&log.job, agent.path(id));
+        let error = job.error.as_ref().map(|fault| &fault.code);
+        let is_refused = error == Some(&ErrorCode::DiskFull);
+        let is_interrupted = job.status == Status::Interrupted;
+        if is_refused {
+            assert!(self.met_full_disk && job.status == Status::Failed, "{job:?}");
+            followed.code(NO_EXIT_CODE);
+            tally.outcome("jobs refused for a full disk, which never ran");
+        } else {
+            if is_interrupted {
+                assert_ne!(self.supervisor, Supervisor::Spared, "{job:?}");
+                assert_eq!(error, Some(&ErrorCode::Interrupted), "{job:?}");
+                assert!(
+                    log.gaps() == 1 && log.ends_with_a_gap(),
+                    "{id} has no gap at its end alone"
+                );
+                tally.outcome("jobs interrupted with their supervisors, with a prefix and a gap");
+            } else {
+                assert_ne!(self.supervisor, Supervisor::KilledMidway, "{job:?}");
+                assert_eq!((error, log.gaps()), (None, 0), "{job:?}");
+                tally.outcome("jobs ended with their whole output and their own exit code");
+            }
+            self.verify_output(agent, console, &log, followed, tally);
+        }
+        for trace in ["pids", "stray"].map(|name| read(folder.join(name))) {
+            let pid = trace.split_whitespace().next();
+            assert!(pid.is_none_or(|pid| !self.owns(agent, pid)), "{id} has left {pid:?} running");
+        }
+        fs::remove_dir_all(folder).unwrap();
+        !is_refused
+    }
+
+    fn verify_output(
+        &self,
+        agent: &Agent,
+        console: &Console,
+        log: &StoredLog,
+        followed: Ran,
+        tally: &mut Tally,
+    ) {
+        let (id, is_whole) = (&self.id, log.job.status != Status::Interrupted);
+        let matches =
+            |got: &[u8], all: &[u8]| if is_whole { got == all } else { all.starts_with(got) };
+        let exit_code = match &self.work {
+            Work::Command { stdout, exit_code } => {
+                let stored = log.joined(Event::STDOUT);
+                assert!(
+                    matches(&stored, stdout),
+                    "{id} has {} bytes for {}, or others",
+                    stored.len(),
+                    stdout.len()
+                );
+                assert!(matches(&log.joined(Event::STDERR), format!("{id}\n").as_bytes()), "{id}");
+                assert!(
+                    followed.0.stdout == stored,
+                    "{id}'s follower saw other bytes than are stored"
+                );
+                tally.count("bytes of output compared", stored.len());
+                *exit_code
+            }
+            Work::Coding(approvals) => {
+                let decided = approvals.verify(console, log, self.met_full_disk);
+                let applied = read(agent.path(id).join("applied"));
+                assert!(!is_whole || applied.replace('\n', "") == decided, "{id} got {applied:?}");
+                assert!(matches(&log.joined("text"), decided.as_bytes()), "{id}: not {decided}");
+                assert_eq!(followed.out().replace('\n', "").as_bytes(), log.joined("text"), "{id}");
+                tally.count(
+                    "approvals answered both ways, and applied once",
+                    log.each("decision").count(),
+                );
+                0
+            }
+        };
+        if is_whole {
+            let status = if exit_code == 0 { Status::Done } else { Status::Failed };
+            assert_eq!((log.job.status, log.job.exit_code), (status, Some(exit_code)), "{id}");
+        }
+        followed.code(if is_whole { exit_code } else { NO_EXIT_CODE });
+    }
+
+    fn follow(&mut self, console: &Console) {
+        self.follower = Some(console.spawn(&["console", "logs", &self.id, "--follow"]));
+    }
+
+    /// Whether this is a living process of the job's. In a long run, pids come round again.
+    fn owns(&self, agent: &Agent, pid: &str) -> bool {
+        let is_in_its_folder =
+            fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|it| it == agent.path(&self.id));
+        is_in_its_folder && is_alive(pid.parse().unwrap())
+    }
+}

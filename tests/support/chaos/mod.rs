@@ -1,0 +1,70 @@
+//! Jobs with known output, under random faults, on the real binaries.
+//!
+//! A run is made of [`Round`]s, each with an agent and a console of its own, and several at a time.
+//! The seed chooses the jobs and the faults. It cannot fix how processes interleave, so a failure
+//! may need a few runs to come back.
+
+#![expect(clippy::print_stdout, reason = "a run reports what it did")]
+
+mod approvals;
+mod disk;
+mod fault;
+mod job;
+mod releases;
+mod round;
+mod schedule;
+mod tally;
+
+use std::{
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    thread,
+    time::Instant,
+};
+
+pub use fault::Fault;
+
+use self::{releases::Releases, round::Round, tally::Tally};
+
+/// Their logs must fit on the console's small disk.
+const MAX_JOBS_PER_ROUND: u64 = 200;
+
+/// Runs `jobs` jobs under these kinds of fault, unless `AC_CHAOS_JOBS` asks for another number.
+pub fn run(kinds: &[Fault], jobs: u64) {
+    let setting = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
+    let (seed, jobs) = (setting("AC_CHAOS_SEED", 1), setting("AC_CHAOS_JOBS", jobs));
+    let worlds = setting("AC_CHAOS_WORLDS", 2);
+    println!("seed {seed}, {jobs} jobs, {worlds} worlds at a time");
+    let releases = kinds.contains(&Fault::Upgrade).then(Releases::publish);
+    let per_round = jobs.div_ceil(worlds).min(MAX_JOBS_PER_ROUND);
+    let (next, has_failed) = (AtomicU64::new(0), AtomicBool::new(false));
+    let (total, began) = (Mutex::new(Tally::default()), Instant::now());
+
+    let play_rounds = || {
+        while let first = next.fetch_add(per_round, Relaxed)
+            && first < jobs
+            && !has_failed.load(Relaxed)
+        {
+            let numbers = first..jobs.min(first + per_round);
+            let play = || Round::new(seed << 32 | first, kinds, releases.as_ref()).play(numbers);
+            match thread::scope(|scope| scope.spawn(play).join()) {
+                Ok(tally) => {
+                    let mut total = total.lock().unwrap();
+                    total.add(tally);
+                    println!("{} after {:.0?}", total.summary(), began.elapsed());
+                }
+                Err(_) => has_failed.store(true, Relaxed),
+            }
+        }
+    };
+    thread::scope(|scope| (0..worlds).for_each(|_| drop(scope.spawn(play_rounds))));
+
+    let total = total.into_inner().unwrap();
+    println!("{total}");
+    assert!(!has_failed.into_inner(), "a round failed, and is not counted above");
+    for kind in kinds {
+        assert!(total.has(*kind), "{kind:?} never happened");
+    }
+}

@@ -1,0 +1,262 @@
+//! One agent and one console, from their pairing to the last check.
+
+use std::{
+    fs,
+    ops::Range,
+    thread::{self, sleep},
+    time::{Duration, SystemTime},
+};
+
+use fastrand::Rng;
+use rustix::process::Signal;
+
+use super::{
+    Fault, disk::SmallDisk, fault::Deck, job::Job, releases::Releases, schedule::Schedule,
+    tally::Tally,
+};
+use crate::support::{ACP_AGENT, Agent, Console, World, assert_has, read, signal, wait_until};
+
+/// Tight limits, so that pausing, trimming and queueing all happen, and so that the agent cannot
+/// make up for a console that acknowledged what it did not keep.
+const SETTINGS: &str = "
+    link.heartbeat = '150ms'
+    jobs.max_running = 5
+    jobs.max_unacknowledged = '256 KiB'
+    jobs.keep_output = 0
+    jobs.cancel_grace = '100ms'
+    jobs.start_gap = '0s'
+    jobs.login_environment = false";
+const MAX_IN_FLIGHT: usize = 10;
+const FAULTS_PER_JOB: usize = 2;
+/// Often enough that the schedule's short history seldom drops a firing unseen.
+const JOBS_PER_REVIEW: u64 = 10;
+const AGENT_DISK_MIB: u32 = 48;
+const CONSOLE_DISK_MIB: u32 = 128;
+
+pub struct Round<'a> {
+    // Fields are dropped in this order, and a home cannot be removed from under a mount.
+    jobs: Vec<Job>,
+    agent_disk: Option<SmallDisk>,
+    console_disk: Option<SmallDisk>,
+    world: World,
+    releases: Option<&'a Releases>,
+    deck: Deck,
+    random: Rng,
+    /// The ended jobs that are to have run.
+    ran: Vec<String>,
+    tally: Tally,
+    /// Each fault with its time, to be read beside the logs.
+    trail: String,
+}
+
+impl<'a> Round<'a> {
+    pub fn new(seed: u64, kinds: &[Fault], releases: Option<&'a Releases>) -> Self {
+        let (mut console, mut agent) = (Console::new(&[]), Agent::new(""));
+        let runtime = agent.write("runtime.sh", ACP_AGENT);
+        let source = releases.map(Releases::settings).unwrap_or_default();
+        agent.configure(&format!(
+            "{SETTINGS}\nruntimes.fake.command = ['sh', '{runtime}']\n{source}"
+        ));
+        if releases.is_some() {
+            agent.home.own_binary();
+        }
+        let agent_disk = kinds
+            .contains(&Fault::FillAgentDisk)
+            .then(|| SmallDisk::mount(&agent.state(), AGENT_DISK_MIB));
+        let console_disk = kinds.contains(&Fault::FillConsoleDisk).then(|| {
+            console.kill();
+            let disk = SmallDisk::mount(&console.path("data"), CONSOLE_DISK_MIB);
+            console.start();
+            disk
+        });
+        agent.enrol(&console, &console.url(), &[]).ok();
+        agent.start();
+        agent.await_link("connected");
+        Self {
+            jobs: Vec::new(),
+            agent_disk,
+            console_disk,
+            world: World { agent, console },
+            releases,
+            deck: Deck::of(kinds),
+            random: Rng::with_seed(seed),
+            ran: Vec::new(),
+            tally: Tally::default(),
+            trail: String::new(),
+        }
+    }
+
+    pub fn play(mut self, numbers: Range<u64>) -> Tally {
+        let mut schedule = Schedule::add(&self.world.agent);
+        for number in numbers {
+            self.tend_until("room for a job", |round| round.jobs.len() < MAX_IN_FLIGHT);
+            let mut job = Job::new(number, &self.world.agent, &mut self.random);
+            job.met_full_disk = self.agent_disk.as_ref().is_some_and(SmallDisk::is_full);
+            self.jobs.push(job);
+            for _ in 0..FAULTS_PER_JOB {
+                let fault = self.deck.draw(&mut self.random);
+                self.inject(fault);
+            }
+            if number % JOBS_PER_REVIEW == 0 {
+                schedule.review(&self.world.agent);
+            }
+        }
+        self.disks().for_each(SmallDisk::free);
+        self.tend_until("the last jobs", |round| round.jobs.is_empty());
+        self.tally
+            .count("scheduled runs, each alone and delivered once", schedule.verify(&self.world));
+
+        self.world.agent.await_no_job_processes();
+        let mut runs: Vec<_> =
+            read(self.world.agent.path("runs")).lines().map(String::from).collect();
+        runs.sort();
+        self.ran.sort();
+        assert_eq!(runs, self.ran, "some job did not run exactly once");
+        std::mem::take(&mut self.tally)
+    }
+
+    fn inject(&mut self, fault: Fault) {
+        // Faults on a link that is down would mostly be lost on it, but some should overlap.
+        if self.random.u8(..4) > 0 {
+            self.await_traffic();
+        }
+        if fault == Fault::KillSupervisor {
+            self.tend_until("a job to run", |round| {
+                round.has_one_running() || round.jobs.is_empty()
+            });
+        } else if fault != Fault::LoseAnswer {
+            self.tend();
+            self.pause(120);
+        }
+        let found_one_running = self.has_one_running();
+        let now = humantime::format_rfc3339_millis(SystemTime::now());
+        self.trail += &format!("{now} {fault:?}\n");
+        if !self.jobs.is_empty() && self.strike(fault) {
+            self.tally.fault(fault, found_one_running);
+        }
+    }
+
+    /// Says whether the fault found something to strike.
+    fn strike(&mut self, fault: Fault) -> bool {
+        let World { agent, console } = &mut self.world;
+        let duration = Duration::from_millis(self.random.u64(100..600));
+        self.random.shuffle(&mut self.jobs);
+        match fault {
+            Fault::CutLink => console.relay.cut(),
+            Fault::StallLink => console.relay.stall(),
+            Fault::LoseAnswer => {
+                console.relay.stall_uploads();
+                self.tend();
+            }
+            Fault::RepeatRequest => return self.jobs[0].submit(console),
+            Fault::KillAgent | Fault::KillConsole | Fault::KillBoth => {
+                if fault != Fault::KillConsole {
+                    agent.kill();
+                }
+                if fault != Fault::KillAgent {
+                    console.kill();
+                }
+                self.start_again();
+            }
+            Fault::KillSupervisor => {
+                return self.jobs.iter_mut().any(|job| job.kill_supervisor(agent));
+            }
+            Fault::Upgrade => {
+                let start = self.releases.unwrap().install_another(agent);
+                let old = agent.process.take().unwrap();
+                signal(old.pid(), Signal::TERM);
+                old.finish().ok();
+                self.start_again();
+                assert_has(self.world.agent.log(), &start);
+            }
+            Fault::FillAgentDisk => {
+                self.agent_disk.as_mut().unwrap().fill(duration);
+                self.jobs.iter_mut().for_each(|job| job.met_full_disk = true);
+            }
+            Fault::FillConsoleDisk => self.console_disk.as_mut().unwrap().fill(duration),
+        }
+        true
+    }
+
+    /// Starts what was stopped, after a while. Neither promises to start on a full disk.
+    fn start_again(&mut self) {
+        self.pause(150);
+        if self.world.agent.process.is_none() {
+            self.agent_disk.iter_mut().for_each(SmallDisk::free);
+            self.world.agent.start();
+        }
+        if self.world.console.process.is_none() {
+            self.console_disk.iter_mut().for_each(SmallDisk::free);
+            self.world.console.start();
+        }
+    }
+
+    /// Submits the new jobs, answers approvals, and checks the jobs that have ended.
+    fn tend(&mut self) {
+        self.disks().for_each(SmallDisk::free_if_due);
+        let Self { jobs, world, random, .. } = self;
+        let is_full = self.console_disk.as_ref().is_some_and(SmallDisk::is_full);
+        for job in jobs.iter_mut().filter(|job| !job.is_submitted()) {
+            assert!(job.submit(&world.console) || is_full, "the console did not take {}", job.id);
+        }
+        // A check can wait for the console to store an answer.
+        if is_full {
+            return;
+        }
+        let ended: Vec<_> = jobs.extract_if(.., |job| job.tend(world, random)).collect();
+        for job in ended {
+            let id = job.id.clone();
+            self.ran.extend(job.verify(world, &mut self.tally).then_some(id));
+        }
+    }
+
+    #[track_caller]
+    fn tend_until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
+        wait_until(what, || {
+            holds(self) || {
+                self.tend();
+                false
+            }
+        });
+    }
+
+    fn await_traffic(&mut self) {
+        let before = self.world.console.relay.uploaded();
+        wait_until("the link to carry something", || {
+            self.disks().for_each(SmallDisk::free_if_due);
+            self.world.console.relay.uploaded() > before
+        });
+    }
+
+    fn has_one_running(&self) -> bool {
+        self.jobs.iter().any(|job| job.running_under(&self.world.agent).is_some())
+    }
+
+    fn pause(&mut self, longest_ms: u64) {
+        sleep(Duration::from_millis(self.random.u64(..longest_ms)));
+    }
+
+    fn disks(&mut self) -> impl Iterator<Item = &mut SmallDisk> {
+        self.agent_disk.iter_mut().chain(&mut self.console_disk)
+    }
+}
+
+impl Drop for Round<'_> {
+    /// Keeps both homes of a round that failed, with every log that its processes wrote.
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            return;
+        }
+        let Ok(kept) = tempfile::TempDir::with_prefix("ac-chaos-").map(|dir| dir.keep()) else {
+            return;
+        };
+        let World { agent, console } = &self.world;
+        for (name, home) in [("agent", &agent.home), ("console", &console.home)] {
+            // Files come and go meanwhile, so this may not get them all.
+            let _ = home.program("cp").arg("-aT").arg(home.path("")).arg(kept.join(name)).status();
+        }
+        let _ = fs::write(kept.join("faults"), &self.trail);
+        let in_flight: Vec<_> = self.jobs.iter().map(|job| &job.id).collect();
+        println!("the evidence is in {}; in flight were {in_flight:?}", kept.display());
+    }
+}
