@@ -27,7 +27,15 @@ pub(super) struct Window {
     in_flight: usize,
     next_seq: u64,
     sent: VecDeque<Sent>,
-    base: Option<(Duration, Instant)>,
+    base: Option<Base>,
+}
+
+/// The shortest round trip seen, and the frame that made it.
+#[derive(Debug, Clone, Copy)]
+struct Base {
+    round_trip: Duration,
+    cost: usize,
+    seen: Instant,
 }
 
 #[derive(Debug)]
@@ -35,10 +43,10 @@ struct Sent {
     seq: u64,
     cost: usize,
     at: Instant,
+    /// Itself included.
+    in_flight: usize,
     /// Only a window that was in use has shown that it may grow.
     filled_window: bool,
-    /// With nothing ahead of it, a frame measures the route and not our own queue.
-    travelled_alone: bool,
 }
 
 impl Default for Window {
@@ -62,8 +70,8 @@ impl Window {
             seq,
             cost,
             at: now,
+            in_flight: self.in_flight,
             filled_window: self.in_flight >= self.size / 2,
-            travelled_alone: self.sent.is_empty(),
         });
         seq
     }
@@ -77,15 +85,16 @@ impl Window {
 
     fn adapt(&mut self, sent: &Sent, now: Instant) {
         let round_trip = now.duration_since(sent.at).max(Duration::from_micros(1));
-        let base = match self.base {
-            Some((base, seen))
-                if base < round_trip && !(sent.travelled_alone && now - seen > BASE_LIFETIME) =>
-            {
-                base
-            }
-            _ => self.base.insert((round_trip, now)).0,
-        };
-        let goal = base + (base / 2).max(MIN_QUEUE_DELAY);
+        // With nothing ahead of it, a frame measures the route and not our own queue.
+        let is_outdated =
+            |base: &Base| sent.in_flight == sent.cost && now - base.seen > BASE_LIFETIME;
+        self.base.take_if(|base| round_trip <= base.round_trip || is_outdated(base));
+        let base = self.base.get_or_insert(Base { round_trip, cost: sent.cost, seen: now });
+        // A frame that is larger than the base's takes longer to transmit, which is no queue.
+        let excess = sent.cost.saturating_sub(base.cost) as f64 / sent.in_flight as f64;
+        let goal = base.round_trip
+            + round_trip.mul_f64(excess)
+            + (base.round_trip / 4).max(MIN_QUEUE_DELAY);
         // Summed over one window of frames, this scales the window by goal / round trip.
         let gain = (goal.div_duration_f64(round_trip) - 1.0).clamp(-0.5, 1.0);
         if gain < 0.0 || sent.filled_window {
@@ -98,17 +107,25 @@ impl Window {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::limits::MAX_EVENT_BYTES;
 
     /// Floods a simulated link for a minute. Gives the share of its rate that was used in the last
     /// 50 seconds, and the longest that a control frame would have queued in that time.
-    fn flood(bytes_per_second: f64, round_trip: Duration) -> (f64, Duration) {
+    fn flood(bytes_per_second: f64, round_trip: Duration, event_bytes: usize) -> (f64, Duration) {
         let start = Instant::now();
         let (settled, stop) = (start + Duration::from_secs(10), start + Duration::from_secs(60));
         let (mut window, mut credits) = (Window::default(), VecDeque::new());
         let (mut now, mut link_free) = (start, start);
         let (mut delivered, mut worst_queue) = (0, Duration::ZERO);
+        // A job's first line is short.
+        let first = window.send(1, now);
+        now += round_trip;
+        window.credit(first, now);
         while now < stop {
-            while let Some(payload) = window.room() {
+            // A frame holds whole events, and at least one.
+            while let Some(payload) =
+                window.room().map(|it| (it / event_bytes).max(1) * event_bytes)
+            {
                 let transmission = Duration::from_secs_f64(payload as f64 / bytes_per_second);
                 link_free = link_free.max(now) + transmission;
                 credits.push_back((window.send(payload, now), payload, link_free + round_trip));
@@ -128,9 +145,20 @@ mod tests {
     fn a_flood_fills_the_link_and_keeps_its_queue_short() {
         for (megabits, round_trip_ms) in [(10.0, 100), (2.0, 300), (100.0, 20), (300.0, 100)] {
             let round_trip = Duration::from_millis(round_trip_ms);
-            let (used, queue) = flood(megabits * 125_000.0, round_trip);
+            let (used, queue) = flood(megabits * 125_000.0, round_trip, 100);
             assert!(used > 0.9, "{megabits} Mbit/s: {used} used");
             assert!(queue < 2 * round_trip.max(MIN_QUEUE_DELAY), "{megabits} Mbit/s: {queue:?}");
+        }
+    }
+
+    #[test]
+    fn events_that_take_long_to_transmit_do_not_pass_for_a_queue() {
+        for (megabits, least_used) in [(2.0, 0.8), (5.0, 0.95), (10.0, 0.95), (20.0, 0.95)] {
+            let (rate, round_trip) = (megabits * 125_000.0, Duration::from_millis(100));
+            let (used, queue) = flood(rate, round_trip, MAX_EVENT_BYTES);
+            assert!(used > least_used, "{megabits} Mbit/s: {used} used");
+            let one_event = Duration::from_secs_f64(MAX_EVENT_BYTES as f64 / rate);
+            assert!(queue < round_trip + 2 * one_event, "{megabits} Mbit/s: {queue:?}");
         }
     }
 
