@@ -18,6 +18,8 @@ pub struct Approvals {
     /// The approval that was answered last, and when.
     newest: Option<(usize, Instant)>,
     attempts: usize,
+    /// The approvals with an answer that the console may have taken without saying so.
+    in_doubt: Vec<String>,
 }
 
 struct Answer {
@@ -28,7 +30,7 @@ struct Answer {
 
 impl Approvals {
     pub fn new(count: usize) -> Self {
-        Self { count, answers: Vec::new(), newest: None, attempts: 0 }
+        Self { count, answers: Vec::new(), newest: None, attempts: 0, in_doubt: Vec::new() }
     }
 
     /// Answers the next approval, if the job's follower has told of it.
@@ -55,6 +57,8 @@ impl Approvals {
             let verdict = json!({ "id": job, "approval": approval, "allow": allow });
             if console.operator().submit(&request, coding::ANSWER, &verdict) {
                 self.answers.push(Answer { request, approval: approval.clone(), allow });
+            } else {
+                self.in_doubt.push(approval.clone());
             }
         }
     }
@@ -69,14 +73,21 @@ impl Approvals {
             // An approval that cannot be recorded is denied.
             let is_unrecorded = met_full_disk && decision.by == Decider::Rule && !decision.allow;
             assert!(decision.by == Decider::Console || is_unrecorded, "{job}: {decision:?}");
-            for Answer { request, approval, allow } in &self.answers {
-                if approval == decision.approval.as_str() && *allow != decision.allow {
-                    let answer = wait_for(request, || {
-                        Some(console.operator().answer(request)).filter(|it| !it.is_null())
-                    });
+            let approval = decision.approval.to_string();
+            let mut is_accounted_for = is_unrecorded || self.in_doubt.contains(&approval);
+            for Answer { request, allow, .. } in
+                self.answers.iter().filter(|it| it.approval == approval)
+            {
+                let answer = wait_for(request, || {
+                    Some(console.operator().answer(request)).filter(|it| !it.is_null())
+                });
+                if *allow == decision.allow {
+                    is_accounted_for |= answer["ok"] == true || answer["code"] == "outcome_unknown";
+                } else {
                     assert_eq!(answer["ok"], false, "{request} was accepted, and not applied");
                 }
             }
+            assert!(is_accounted_for, "{job}: every answerer was refused {decision:?}");
             said += if decision.allow { "yes" } else { "no" };
         }
         if log.gaps() == 0 {

@@ -38,6 +38,10 @@ impl Schedule {
 
     /// Stops it, checks that the console has each run once, and counts them.
     pub fn verify(&mut self, World { agent, console }: &World) -> usize {
+        wait_until("the timer to start a run", || {
+            self.review(agent);
+            self.0.values().any(|fate| fate[0] == "started")
+        });
         // One task fires in turn, so when a manual run is over, no slot is under way.
         agent.run(&["schedule", "pause", "tick"]).ok();
         let last = agent.run(&["schedule", "run", "tick", "--json"]).ok().json()["job"].take();
