@@ -23,8 +23,16 @@ use crate::{
 pub struct Relays {
     site: Arc<Site>,
     open: HashMap<Id, Exchange>,
-    sender: mpsc::Sender<Relayed>,
-    pieces: mpsc::Receiver<Relayed>,
+    sender: Sender,
+    short: mpsc::Receiver<Relayed>,
+    long: mpsc::Receiver<Relayed>,
+}
+
+/// Keeps long pieces apart, so that they alone wait for a link that is backed up.
+#[derive(Clone)]
+struct Sender {
+    short: mpsc::Sender<Relayed>,
+    long: mpsc::Sender<Relayed>,
 }
 
 struct Exchange {
@@ -36,8 +44,9 @@ struct Exchange {
 
 impl Relays {
     pub fn new(site: Arc<Site>) -> Self {
-        let (sender, pieces) = mpsc::channel(1);
-        Self { site, open: HashMap::new(), sender, pieces }
+        let ((to_short, short), (to_long, long)) = (mpsc::channel(1), mpsc::channel(1));
+        let sender = Sender { short: to_short, long: to_long };
+        Self { site, open: HashMap::new(), sender, short, long }
     }
 
     pub fn start(&mut self, relay: Relay, weight: usize, outbox: &mut Outbox) {
@@ -61,8 +70,12 @@ impl Relays {
     }
 
     /// Waits for a frame to send. It is safe to abandon the wait.
-    pub async fn next(&mut self) -> Frame {
-        let piece = self.pieces.recv().await.expect("this holds a sender");
+    pub async fn next(&mut self, is_backed_up: bool) -> Frame {
+        let piece = tokio::select! {
+            piece = self.short.recv() => piece,
+            piece = self.long.recv(), if !is_backed_up => piece,
+        };
+        let piece = piece.expect("this holds the senders");
         if !piece.more {
             self.open.remove(&piece.id);
         } else if let Some(exchange) = self.open.get_mut(&piece.id) {
@@ -72,18 +85,20 @@ impl Relays {
     }
 }
 
-async fn serve(
-    site: Arc<Site>,
-    relay: Relay,
-    pieces: mpsc::Sender<Relayed>,
-    pulled: Arc<Notify>,
-) -> Option<()> {
+impl Sender {
+    async fn send(&self, piece: Relayed) -> Option<()> {
+        let queue = if Outbox::is_long(piece.body.len()) { &self.long } else { &self.short };
+        queue.send(piece).await.ok()
+    }
+}
+
+async fn serve(site: Arc<Site>, relay: Relay, pieces: Sender, pulled: Arc<Notify>) -> Option<()> {
     let id = relay.id.clone();
     let Some(response) = respond(&site, relay).await.unwrap_or_else(|fault| Some(fault.into()))
     else {
-        return pieces.send(Relayed::new(id, CONTINUE, Default::default())).await.ok();
+        return pieces.send(Relayed::new(id, CONTINUE, Default::default())).await;
     };
-    pieces.send(first_piece(id.clone(), &response)).await.ok()?;
+    pieces.send(first_piece(id.clone(), &response)).await?;
     let Body::Stream(mut chunks) = response.body else { return None };
     loop {
         pulled.notified().await;
@@ -94,7 +109,7 @@ async fn serve(
             chunk.clone().unwrap_or_default().into(),
         );
         piece.more = chunk.is_some();
-        pieces.send(piece).await.ok()?;
+        pieces.send(piece).await?;
         chunk?;
     }
 }

@@ -111,7 +111,7 @@ impl Session<'_> {
                     Err(_lagged) => self.list_unsettled_jobs().await?,
                 },
                 id = self.streams.changed() => self.streams.refresh(&id, &mut self.outbox),
-                frame = self.relays.next(), if !self.outbox.is_backed_up() => self.outbox.push(frame),
+                frame = self.relays.next(self.outbox.is_backed_up()) => self.outbox.push(frame),
                 Ok(()) = settings.changed() => self.renew_offer(),
                 Ok(()) = standing.changed() => self.renew_offer(),
                 Ok(()) = verbs.changed() => self.renew_offer(),

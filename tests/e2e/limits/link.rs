@@ -117,8 +117,11 @@ fn long_answers_that_find_no_room_are_made_again_and_all_arrive() {
     }
     let runs = || read(agent.state().join("audit/audit.jsonl")).matches("read_file").count();
     wait_until("each to have run", || runs() == COUNT);
-    // Short answers still pass.
+    // Short answers still pass, and so do short relayed ones.
     assert_serves(&mut peer);
+    let (id, path) = ("x".parse().unwrap(), "/mcp".into());
+    peer.send(Frame::Relay(Relay::new(id, "DELETE".into(), path, [].into(), Blob::default())));
+    peer.expect(|frame| matches!(frame, Frame::Relayed(_)).then_some(()));
 
     let (mut bodies, mut answered) = (BTreeMap::<Id, Vec<u8>>::new(), 0);
     while answered < COUNT {
