@@ -100,13 +100,15 @@ impl Session {
 }
 
 impl Hub {
-    /// Counts a request against its token's rate. Its connection is no longer a stranger's.
+    /// Counts a request against its token's rate, and has the token vouch for its connection.
     pub fn admit(&self, caller: &Caller, request: &Extensions) -> Result<()> {
         if !self.calls.admit(caller.token, Instant::now()) {
             let message = "too many requests with this token; wait a minute";
             return Err(Error::refused(ErrorCode::Busy, message));
         }
-        request.get::<Pass>().into_iter().for_each(Pass::vouch);
+        if let Some(pass) = request.get::<Pass>() {
+            pass.vouch_within(&self.token_places.of(caller.token));
+        }
         Ok(())
     }
 

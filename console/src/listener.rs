@@ -1,6 +1,7 @@
 //! Takes HTTP connections, within bounds that a stranger cannot use to keep others out for long.
 
 use std::{
+    collections::HashMap,
     io,
     net::SocketAddr,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -29,12 +30,16 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use crate::secret::Hash;
+
 /// For a TLS handshake, a request's headers, and the whole of a request for a page or a pairing.
 pub const SLOW_CLIENT: Duration = Duration::from_secs(30);
 /// HTTP connections at once. A machine's link stops counting once it is upgraded.
 const MAX_CONNECTIONS: usize = 4096;
 /// Of those, the ones that have shown no credential.
 const MAX_STRANGERS: usize = 1024;
+/// Those that one token may vouch for, so that it cannot keep the owner and the machines out.
+const MAX_PER_TOKEN: usize = 1024;
 /// While strangers fill their share, those that have been connected for this long are closed.
 const STRANGERS_GRACE: Duration = Duration::from_secs(5);
 /// Connections that wait in the kernel, as a whole fleet does after a restart.
@@ -51,8 +56,12 @@ pub struct Pass(Arc<Mutex<Standing>>);
 struct Standing {
     is_stranger: bool,
     /// Among the strangers, or among those that someone has vouched for.
-    _place: Option<OwnedSemaphorePermit>,
+    _place: OwnedSemaphorePermit,
 }
+
+/// The places of the tokens that have connections.
+#[derive(Default)]
+pub struct TokenPlaces(Mutex<HashMap<Hash, Arc<Semaphore>>>);
 
 /// The connections that have shown no credential.
 struct Strangers {
@@ -116,17 +125,13 @@ pub async fn accept(
 }
 
 impl Pass {
-    pub fn vouch(&self) {
-        *self.standing() = Standing { is_stranger: false, _place: None };
-    }
-
     /// Vouches for a stranger, if the one who does has a place left for it.
     pub fn vouch_within(&self, places: &Arc<Semaphore>) {
         let mut standing = self.standing();
         if standing.is_stranger
             && let Ok(place) = places.clone().try_acquire_owned()
         {
-            *standing = Standing { is_stranger: false, _place: Some(place) };
+            *standing = Standing { is_stranger: false, _place: place };
         }
     }
 
@@ -143,6 +148,16 @@ impl Pass {
     }
 }
 
+impl TokenPlaces {
+    pub fn of(&self, token: Hash) -> Arc<Semaphore> {
+        let mut places = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if !places.contains_key(&token) {
+            places.retain(|_, places| Arc::strong_count(places) > 1);
+        }
+        places.entry(token).or_insert_with(|| Semaphore::new(MAX_PER_TOKEN).into()).clone()
+    }
+}
+
 impl Strangers {
     async fn make_room(&self) -> Result<Pass, AcquireError> {
         let crowd =
@@ -150,7 +165,7 @@ impl Strangers {
         crowd(self.places.available_permits() == 0);
         let place = self.places.clone().acquire_owned().await?;
         crowd(false);
-        Ok(Pass(Mutex::new(Standing { is_stranger: true, _place: Some(place) }).into()))
+        Ok(Pass(Mutex::new(Standing { is_stranger: true, _place: place }).into()))
     }
 }
 

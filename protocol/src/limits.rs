@@ -28,6 +28,9 @@ pub const MAX_OPEN_RELAYS: usize = 64;
 /// It lets a sender add any request while the others come to less than [`MAX_BODY_BYTES`].
 pub const MAX_OPEN_BYTES: usize = 160 << 20;
 
+/// Plugins and their capabilities together, in one machine's grants.
+pub const MAX_GRANTED_NAMES: usize = 8192;
+
 /// The length of an [`Id`](crate::Id).
 pub const MAX_ID_BYTES: usize = 128;
 

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use ac_protocol::{CONSOLE_PLUGIN, ErrorCode, Fault, Grants, Id, frame::Request, signing};
+use ac_protocol::{
+    CONSOLE_PLUGIN, ErrorCode, Fault, Grants, Id, frame::Request, limits::MAX_GRANTED_NAMES,
+    signing,
+};
 
 use super::{Caller, by_size, signature, token};
 use crate::{
@@ -12,8 +15,6 @@ use crate::{
     verbs::{self, Context, Need, Replay, Verb},
 };
 
-/// Plugins and their capabilities together. Every open request holds a copy of the grants.
-const MAX_GRANTED_NAMES: usize = 8192;
 const MAX_REVISION_BYTES: usize = 256;
 
 /// Having no receipt proves that a request is new only if one would have been kept here.

@@ -20,6 +20,7 @@ use crate::{
     limiter::Limiter,
     lines::Indexes,
     link::Fleet,
+    listener::TokenPlaces,
     notify::Courier,
     relay,
     retention::Retention,
@@ -31,7 +32,7 @@ use crate::{
 
 const APPLICATIONS_PER_MINUTE: u32 = 20;
 const SIGN_INS_PER_MINUTE: u32 = 60;
-/// Enough to follow a job on each of 10,000 machines.
+/// Enough to start a job on each of 10,000 machines, and to read how it ended.
 const CALLS_PER_MINUTE: u32 = 60_000;
 const WRONG_CODES_PER_MINUTE: u32 = 10;
 
@@ -49,6 +50,7 @@ pub struct Hub {
     pub sign_ins: Limiter<IpAddr>,
     /// By token.
     pub calls: Limiter<secret::Hash>,
+    pub token_places: TokenPlaces,
     pub relay_ports: relay::Ports,
     /// Turns for the relay's long bodies, and for the API's.
     pub long_bodies: Arc<Semaphore>,
@@ -93,6 +95,7 @@ impl Hub {
             applications: Limiter::new(APPLICATIONS_PER_MINUTE),
             sign_ins: Limiter::new(SIGN_INS_PER_MINUTE),
             calls: Limiter::new(CALLS_PER_MINUTE),
+            token_places: TokenPlaces::default(),
             relay_ports: relay::Ports::default(),
             long_bodies: Semaphore::new(relay::MAX_LONG_BODIES).into(),
             long_requests: Semaphore::new(MAX_LONG_REQUESTS).into(),

@@ -27,6 +27,8 @@ use crate::{
 
 /// Output is synced once this much has gathered, or once it is this old.
 const COMMIT_BYTES: u64 = 2 << 20;
+/// However little a machine says that it can hold, it cannot have a sync for each frame.
+const MIN_COMMIT_BYTES: u64 = 16 << 10;
 const COMMIT_DELAY: Duration = Duration::from_millis(200);
 /// So that one machine cannot take all of the threads that wait on the disk.
 const COMMITS_AT_ONCE: usize = 8;
@@ -52,6 +54,8 @@ struct Stream {
     written: LogMark,
     /// What is recorded or being recorded.
     committed: LogMark,
+    /// What has arrived since then, by our count: offsets are the machine's word.
+    gathered: u64,
     committing: bool,
     rejected: bool,
     /// Its log could not be written, so it takes nothing more on this connection.
@@ -67,7 +71,7 @@ impl Intake {
         // Acks must come well before the agent would pause a job for want of them.
         let commit_bytes = match hello.offer.limits.max_unacknowledged_bytes {
             0 => COMMIT_BYTES,
-            cap => COMMIT_BYTES.min(cap / 4),
+            cap => (cap / 4).clamp(MIN_COMMIT_BYTES, COMMIT_BYTES),
         };
         Self {
             hub,
@@ -79,6 +83,11 @@ impl Intake {
             commit_at: None,
             reconnect_at: None,
         }
+    }
+
+    /// Whether a job's events can be taken without a look at the store.
+    pub fn has(&self, job: &Id) -> bool {
+        self.streams.contains_key(job)
     }
 
     pub async fn resume_unfinished(&mut self, outbox: &mut Outbox) -> Result<()> {
@@ -129,7 +138,6 @@ impl Intake {
         Events { job, offset, end, events, .. }: Events,
         outbox: &mut Outbox,
     ) -> Result<()> {
-        let commit_bytes = self.commit_bytes;
         let Some(stream) =
             self.stream(&job, outbox).await?.filter(|it| !it.rejected && it.is_open())
         else {
@@ -146,6 +154,7 @@ impl Intake {
             )));
             return Ok(());
         }
+        stream.gathered += events.iter().map(Record::len_of).sum::<u64>();
         let events = stream.within_cap(events);
         if !stream.append(events).await {
             self.reconnect_at.get_or_insert_with(|| Instant::now() + STALL_RETRY);
@@ -153,10 +162,7 @@ impl Intake {
         }
         crate::crash_point("output-written");
         stream.written.stream_offset = end;
-        if end - stream.committed.stream_offset >= commit_bytes {
-            self.commit(&job);
-        }
-        self.commit_at.get_or_insert_with(|| Instant::now() + COMMIT_DELAY);
+        self.commit_when_due(&job);
         Ok(())
     }
 
@@ -213,6 +219,7 @@ impl Intake {
         while let Some(committed) = self.commits.join_next().await {
             if let Ok(Ok(ack)) = committed {
                 self.after_commit(&ack);
+                self.commit(&ack.job);
             }
         }
     }
@@ -260,6 +267,15 @@ impl Intake {
         self.commit(id);
     }
 
+    fn commit_when_due(&mut self, id: &Id) {
+        let Some(stream) = self.streams.get(id) else { return };
+        if stream.result.is_some() || stream.gathered >= self.commit_bytes {
+            self.commit(id);
+        } else if stream.written != stream.committed {
+            self.commit_at.get_or_insert_with(|| Instant::now() + COMMIT_DELAY);
+        }
+    }
+
     fn commit_all(&mut self) {
         self.commit_at = None;
         for id in self.streams.keys().cloned().collect::<Vec<_>>() {
@@ -277,7 +293,7 @@ impl Intake {
             (stream.written, std::mem::replace(&mut stream.committed, stream.written));
         let (hub, row, file, result) =
             (self.hub.clone(), stream.row.clone(), stream.file.clone(), stream.result.clone());
-        stream.committing = true;
+        (stream.committing, stream.gathered) = (true, 0);
         let turn = self.turns.clone().acquire_owned();
         self.commits.spawn(async move {
             let _turn = turn.await;
@@ -304,7 +320,7 @@ impl Intake {
             self.streams.remove(&ack.job);
         } else if let Some(stream) = self.streams.get_mut(&ack.job) {
             stream.committing = false;
-            self.commit(&ack.job);
+            self.commit_when_due(&ack.job);
         }
     }
 }
@@ -321,6 +337,7 @@ impl Stream {
             topic,
             written: mark,
             committed: mark,
+            gathered: 0,
             committing: false,
             rejected: false,
             stalled: false,

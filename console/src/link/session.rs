@@ -183,6 +183,7 @@ impl Session {
             Frame::Update(Update { job, .. }) | Frame::Result(JobResult { job, .. }) => {
                 records::fit(&self.hub.store, &self.hello.machine, job).await?.div_ceil(1024)
             }
+            Frame::Events(events) if !self.intake.has(&events.job) => 1,
             Frame::Offer(_) | Frame::Audit(_) => PROFILE_COST,
             _ => return Ok(frame),
         };

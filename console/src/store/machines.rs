@@ -3,7 +3,7 @@ use std::{
     net::SocketAddr,
 };
 
-use ac_protocol::{ErrorCode, Grants, Id, Timestamp};
+use ac_protocol::{ErrorCode, Grants, Id, Timestamp, limits::MAX_GRANTED_NAMES};
 use rusqlite::{Row, params_from_iter};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -207,10 +207,13 @@ impl Db<'_> {
         }
         machine.grants.retain(|_, held| !held.is_empty());
         let grants = to_string(&machine.grants)?;
-        if grants.len() > MAX_GRANTS_BYTES {
+        let names = machine.grants.len() + machine.grants.values().flatten().count();
+        if grants.len() > MAX_GRANTS_BYTES || names > MAX_GRANTED_NAMES {
             return Err(Error::refused(
                 ErrorCode::TooLarge,
-                format!("a machine's grants may take {MAX_GRANTS_BYTES} bytes"),
+                format!(
+                    "a machine's grants may have {MAX_GRANTED_NAMES} names in {MAX_GRANTS_BYTES} bytes"
+                ),
             ));
         }
         self.execute("UPDATE machines SET grants = ? WHERE id = ?", (grants, machine.id.as_str()))?;

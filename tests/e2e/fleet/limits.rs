@@ -1,7 +1,7 @@
 //! The limits of the console's HTTP doors, on a console whose memory is capped.
 
 use std::{
-    io::{self, BufRead, BufReader, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     net::TcpStream,
     thread,
 };
@@ -48,6 +48,11 @@ impl Raw {
     fn head(&mut self, path: &str, headers: &[&str]) -> Option<u16> {
         self.begin(&format!("HEAD {path}"), headers).ok().and_then(|()| self.status())
     }
+}
+
+fn allow_many_files() {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
 }
 
 fn bearer(holder: &Holder) -> String {
@@ -143,8 +148,7 @@ fn the_relay_reads_a_long_body_only_if_the_machine_wants_it_and_it_fits() {
 
 #[test]
 fn strangers_who_fill_their_share_are_closed_and_others_are_not() {
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    allow_many_files();
     let console = capped_console();
     let (token, mut machine) = (bearer(&Holder::owner(&console)), Played::new(&console, "box"));
     let (mut known, mut stranger) = (Raw::open(&console), Raw::open(&console));
@@ -163,6 +167,25 @@ fn strangers_who_fill_their_share_are_closed_and_others_are_not() {
     });
     assert_eq!(known.head("/api/machines", &[&token]), Some(200));
     machine.expect_nothing(&console);
+    assert_unharmed(&console, 200);
+}
+
+#[test]
+fn one_tokens_connections_past_its_share_make_way_for_others() {
+    allow_many_files();
+    let console = capped_console();
+    let (owner, _machine) = (Holder::owner(&console), Played::new(&console, "box"));
+    cli(&console, "run box --id j --detach -- true").ok();
+    let token = bearer(&Holder::new(&console, "v --role viewer"));
+    let follow = |_| {
+        let mut raw = Raw::open(&console);
+        raw.begin("GET /api/jobs/j/log?follow=true", &[&token]).unwrap();
+        assert_eq!(raw.status(), Some(200));
+        raw
+    };
+    let mut followers: Vec<_> = (0..2048).map(follow).collect();
+    assert_eq!(owner.get("machines").status, 200);
+    assert_eq!(followers[1024].0.read(&mut [0]).unwrap(), 0, "it was not closed");
     assert_unharmed(&console, 200);
 }
 
