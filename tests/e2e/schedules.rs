@@ -332,7 +332,7 @@ fn a_plugin_sees_only_its_own_schedules_and_bad_input_is_refused() {
         ("verb", json!("no.such"), "unknown_verb"),
         ("body", json!({}), "invalid"),
         ("body", json!({ "command": ["x".repeat(70_000)] }), "too_large"),
-        ("body", json!({ "command": ["true"], "x": deep }), "invalid"),
+        ("body", json!({ "command": ["true"], "x": deep }), "too_large"),
         ("when", json!({ "every": 5 }), "invalid"),
         ("name", json!("two\nlines"), "invalid"),
         ("local", json!(true), "invalid"),

@@ -63,6 +63,7 @@ fn it_states_every_limit_as_the_code_has_it() {
         MAX_OPEN_REQUESTS,
         MAX_OPEN_RELAYS,
         MAX_OPEN_BYTES,
+        MAX_GRANTED_NAMES,
         MAX_ID_BYTES,
         MAX_NESTING,
         MISSED_HEARTBEATS
