@@ -77,11 +77,14 @@ impl Db<'_> {
         // A label holds no quote, so it is found in the JSON without parsing that.
         let tests = " AND instr(labels, ?)".repeat(labels.len());
         let sql = format!(
-            "SELECT id, (SELECT count(*) FROM jobs INDEXED BY jobs_open WHERE machine = machines.id AND ended = 0), slots
-             FROM machines INDEXED BY machines_to_weigh WHERE true {tests}"
+            "SELECT id, slots FROM machines INDEXED BY machines_to_weigh WHERE true {tests}"
         );
+        // Most machines are idle, so this is far less than a count for each.
+        let busy = "SELECT machine, count(*) FROM jobs INDEXED BY jobs_open WHERE ended = 0 GROUP BY machine";
+        let busy = BTreeMap::from_iter(self.all(busy, [], |row| Ok((id(row, 0)?, row.get(1)?)))?);
         self.all(&sql, params_from_iter(labels.iter().map(|it| format!("\"{it}\""))), |row| {
-            Ok(Candidate { id: id(row, 0)?, taken: row.get(1)?, slots: row.get(2)? })
+            let id = id(row, 0)?;
+            Ok(Candidate { taken: busy.get(&id).copied().unwrap_or(0), slots: row.get(1)?, id })
         })
     }
 
