@@ -18,6 +18,11 @@ pub async fn when_quiet(link: Link) {
         tokio::select! {
             _ = entries.changed() => {}
             _ = status.changed() => {}
+            // The kernel maps 64 KiB around each page that is run, so a heartbeat brings back megabytes.
+            () = link.heartbeat(), if quiet.is_none() => {
+                os::process::shed_memory();
+                continue;
+            }
             () = tokio::time::sleep(quiet.unwrap_or_default()), if quiet.is_some() => {
                 quiet = None;
                 os::process::shed_memory();

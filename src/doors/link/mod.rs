@@ -40,6 +40,7 @@ const STABLE_AFTER: Duration = Duration::from_secs(2);
 pub struct Link {
     status: watch::Sender<LinkStatus>,
     reload: Arc<Notify>,
+    pongs: Arc<Notify>,
 }
 
 /// What the state folder says of the socket pairing.
@@ -81,6 +82,7 @@ struct Dialling {
     folders: Folders,
     site: Arc<Site>,
     status: watch::Sender<LinkStatus>,
+    pongs: Arc<Notify>,
     backoff: Backoff,
 }
 
@@ -88,7 +90,8 @@ impl Link {
     /// Keeps the link up, and never ends.
     pub async fn run(self, house: House, folders: Folders, site: Arc<Site>) {
         let backoff = Backoff::new(house.config.current().link.max_backoff);
-        Dialling { house, folders, site, status: self.status, backoff }.run(self.reload).await;
+        let Self { status, reload, pongs } = self;
+        Dialling { house, folders, site, status, pongs, backoff }.run(reload).await;
     }
 
     pub fn status(&self) -> LinkStatus {
@@ -97,6 +100,11 @@ impl Link {
 
     pub fn subscribe(&self) -> watch::Receiver<LinkStatus> {
         self.status.subscribe()
+    }
+
+    /// Waits until the console answers a heartbeat.
+    pub async fn heartbeat(&self) {
+        self.pongs.notified().await;
     }
 
     /// Drops any connection, reads the credential again and dials at once.
@@ -195,7 +203,8 @@ impl Dialling {
             tracing::warn!("{advice}");
         }
         let connected_at = Instant::now();
-        let error = session::run(&self.house, self.site.clone(), credential, greeted).await;
+        let error =
+            session::run(&self.house, self.site.clone(), &self.pongs, credential, greeted).await;
         if connected_at.elapsed() >= STABLE_AFTER {
             self.restart_backoff();
         }

@@ -9,7 +9,7 @@ use ac_protocol::{
 };
 use futures_util::{SinkExt, StreamExt};
 use tokio::{
-    sync::mpsc,
+    sync::{Notify, mpsc},
     time::{Instant, sleep_until},
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -31,6 +31,7 @@ use crate::{
 
 struct Session<'a> {
     house: &'a House,
+    pongs: &'a Notify,
     caller: Arc<Caller>,
     inbox: Inbox,
     outbox: Outbox,
@@ -44,6 +45,7 @@ struct Session<'a> {
 pub async fn run(
     house: &House,
     site: Arc<Site>,
+    pongs: &Notify,
     credential: &Credential,
     greeted: Greeted,
 ) -> LinkError {
@@ -54,6 +56,7 @@ pub async fn run(
     });
     let mut session = Session {
         house,
+        pongs,
         calls: Calls::new(house.gate.clone(), caller.clone()),
         caller,
         inbox: Inbox::default(),
@@ -174,6 +177,7 @@ impl Session<'_> {
             }
             Frame::Relay(relay) => self.relays.start(relay, weight, &mut self.outbox),
             Frame::Pull(exchange) => self.relays.pull(&exchange.id),
+            Frame::Pong => self.pongs.notify_waiters(),
             Frame::Hangup(exchange) => self.relays.hang_up(&exchange.id),
             _ => {}
         }
