@@ -50,7 +50,8 @@ def flood(binary: Path, work: Path) -> list[Row]:
     path, folder = lines_file(work), work / "flood"
     agent = DistantAgent(binary, folder)
     agent.configure("jobs", max_running=FLOODING_JOBS + QUIET_JOBS)
-    quiet = [agent.detach("sleep", "infinity") for _ in range(QUIET_JOBS)]
+    # A short line first, as real jobs have, shows the link a quicker round trip than a flood can.
+    quiet = [agent.detach("sh", "-c", "echo; exec sleep infinity") for _ in range(QUIET_JOBS)]
     wait_for("the quiet jobs to start", lambda: agent.all_are("running", quiet))
     unloaded = statistics.median(agent.time_verb("jobs.get", job) for job in quiet)
 

@@ -26,6 +26,8 @@ from workloads import FILE_MB, Worker, lines_file, time_cat, time_true
 
 LATENCY_WARM_UP, LATENCY_BLOCKS, LATENCY_BLOCK_RUNS = 3, 10, 30
 LATENCY_SHARE_OF_SSH = 0.6
+# The agent has a supervisor ready only for a job that follows others within a second.
+LONE_RUNS, LONE_PAUSE_SECONDS = 21, 1.1
 THROUGHPUT_RUNS = 5
 FRESH_SECONDS, SETTLE_SECONDS, IDLE_SECONDS = 2, 15, 30
 IDLE_RSS_MIB = 12
@@ -74,7 +76,13 @@ def latency(bench: Bench) -> list[Row]:
     ):
         ours, ssh = (percentile(own, percent) * 1e3 for own in samples)
         rows.append(Row(f"Latency, p{percent}", "ms", ours, ssh, target, ours <= ssh * share))
-    return rows
+
+    def lone(worker: Worker) -> float:
+        time.sleep(LONE_PAUSE_SECONDS)
+        return time_true(worker) * 1e3
+
+    ours, ssh = map(statistics.median, bench.alternate(lone, LONE_RUNS))
+    return [*rows, Row("Latency after a pause, p50", "ms", ours, ssh)]
 
 
 def throughput(bench: Bench) -> list[Row]:

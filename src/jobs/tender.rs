@@ -289,7 +289,7 @@ impl Tender {
             max_unacknowledged: settings.max_unacknowledged.as_u64(),
             keep_output: settings.keep_output.as_u64(),
         };
-        standby.map_or_else(|| Standby::spawn(&self.folder), Ok)?.launch(&launch).await?;
+        standby.map_or_else(|| Standby::prepare(&self.folder, None), Ok)?.launch(&launch).await?;
         os::crash_point("launched");
         Ok(())
     }

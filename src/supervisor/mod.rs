@@ -75,15 +75,19 @@ pub struct Launch {
 pub struct Standby(Child);
 
 impl Standby {
-    /// Makes the job's folder, and starts a supervisor for it.
-    pub fn spawn(folder: &JobFolder) -> Result<Self, Fault> {
-        folder.create()?;
-        os::crash_point("folder-created");
+    pub fn spawn(state: &Path) -> Result<Self, Fault> {
         let mut command = os::process::this_program();
         os::process::will_detach(&mut command);
-        command.arg(COMMAND).arg(folder.state());
+        command.arg(COMMAND).arg(state);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         tokio::process::Command::from(command).spawn().map(Self).map_err(start_up_fault)
+    }
+
+    /// Makes a job's folder, and starts a supervisor for it unless one is at hand.
+    pub fn prepare(folder: &JobFolder, spare: Option<Self>) -> Result<Self, Fault> {
+        folder.create()?;
+        os::crash_point("folder-created");
+        spare.map_or_else(|| Self::spawn(folder.state()), Ok)
     }
 
     /// Gives it its job, and returns once it has marked that as started or has given up.

@@ -64,7 +64,8 @@ impl Table {
         // Its supervisor and its folder get ready while the acceptance is synced.
         let starts_now = self.is_turn_of(&record, &config.jobs);
         let folder = self.folder(record.tag);
-        let prepare = async { starts_now.then(|| Standby::spawn(&folder).ok()).flatten() };
+        let spare = starts_now.then(|| self.spare.take());
+        let prepare = async { Standby::prepare(&folder, spare?).ok() };
         let (record, standby) = tokio::join!(biased; self.insert(record, claim), prepare);
         let record = record.inspect_err(|_| drop(folder.remove()))?;
         os::crash_point("accepted");

@@ -3,6 +3,7 @@
 mod admission;
 mod approval;
 mod queue;
+mod spare;
 mod turns;
 
 pub use admission::MIN_FREE_BYTES;
@@ -24,7 +25,7 @@ use tokio::{
     time::Instant,
 };
 
-use self::turns::Seat;
+use self::{spare::Spare, turns::Seat};
 use super::{
     Command, JobHandle, Load, Outfitter, Snapshot, no_such_job, retention::Janitor, tender::Ending,
     vigil::Vigil, worktrees::Sweeper,
@@ -58,6 +59,7 @@ pub struct Table {
     /// When the next coding runtime may start.
     gate_opens: Instant,
     restaged: Arc<Notify>,
+    spare: Spare,
     tenders: JoinSet<(Tag, Ending)>,
     unrecorded: VecDeque<(Tag, Ending)>,
 }
@@ -86,6 +88,7 @@ impl Table {
             sweeper: Sweeper::start(journal.clone(), config.clone(), folders.clone()),
             gate_opens: Instant::now(),
             restaged: Arc::default(),
+            spare: Spare::default(),
             journal,
             config,
             folders,
@@ -132,6 +135,7 @@ impl Table {
                 () = tokio::time::sleep_until(next_start.unwrap_or(self.gate_opens)), if next_start.is_some() => {}
                 Some(command) = commands.recv() => self.obey(command).await,
                 Ok(()) = settings.changed() => {}
+                () = self.spare.expire() => {}
                 () = tokio::time::sleep(RECORD_RETRY), if !self.unrecorded.is_empty() => self.record_endings().await,
                 () = tokio::time::sleep(overdue.map_or(Duration::ZERO, |(_, left)| left)), if overdue.is_some() => overdue.into_iter().for_each(|(tag, _)| self.order_cancel(tag)),
                 else => return,
@@ -153,7 +157,10 @@ impl Table {
             }
             Command::List(scope, limit, reply) => drop(reply.send(self.list(scope, limit).await)),
             Command::Settle(pairing, id, reply) => {
-                drop(reply.send(self.settle(&pairing, id).await))
+                drop(reply.send(self.settle(&pairing, id).await));
+                if self.open.is_empty() {
+                    self.spare.on_lull(self.journal.dir());
+                }
             }
             Command::Delete(scope, id, reply) => drop(reply.send(self.delete(scope, id).await)),
             Command::ClearFinished(scope, reply) => {
