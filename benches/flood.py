@@ -1,10 +1,12 @@
 """How soon a verb and a cancel are answered while jobs' output fills a slow link."""
 
 import json
+import os
 import random
 import shutil
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ac_agent import AcAgent, Console
@@ -16,6 +18,7 @@ from workloads import lines_file
 FLOODING_JOBS, QUIET_JOBS = 8, 32
 # More than a job may have unacknowledged, so that it still runs when it is cancelled.
 FILE_COPIES = 2
+UNACKNOWLEDGED_BYTES, SPOOL_SECONDS = 256 << 20, 120
 ROUND_TRIPS, FULL_PERCENT = 3, 90
 
 
@@ -45,6 +48,16 @@ class DistantAgent(AcAgent):
         shown = (json.loads(self.locally("jobs", "show", job, "--json")) for job in jobs)
         return all(job["status"] == status for job in shown)
 
+    def wait_until_spooled(self) -> None:
+        """Until the flooding jobs are paused, and the disk has what they are ahead of the link."""
+
+        def are_paused() -> bool:
+            spooled = sum(it.stat().st_size for it in self.state.glob("jobs/*/*.events"))
+            return spooled >= FLOODING_JOBS * UNACKNOWLEDGED_BYTES
+
+        wait_for("the jobs to be paused", are_paused, SPOOL_SECONDS)
+        os.sync()
+
 
 def flood(binary: Path, work: Path) -> list[Row]:
     path, folder = lines_file(work), work / "flood"
@@ -58,6 +71,12 @@ def flood(binary: Path, work: Path) -> list[Row]:
     flooding = [agent.detach("cat", *[str(path)] * FILE_COPIES) for _ in range(FLOODING_JOBS)]
     followers = [_follow(agent, job, folder) for job in flooding]
     wait_for("output from every job", lambda: all(_received(it) for it in followers))
+    with ThreadPoolExecutor() as pool:
+        spooled, early = pool.submit(agent.wait_until_spooled), list[float]()
+        while not early or not spooled.done():
+            early.append(agent.time_verb("jobs.get", random.choice(quiet)))
+        spooled.result()
+
     start, carried = time.monotonic(), agent.link.up.delivered_bytes
     received = sum(map(_received, followers))
     verbs, cancels = [], []
@@ -78,11 +97,15 @@ def flood(binary: Path, work: Path) -> list[Row]:
 
     unit, quick = "round trips", f"under {ROUND_TRIPS} round trips"
     rows = [Row("A verb on the idle slow link, median", unit, unloaded)]
-    for name, times in (("A verb", verbs), ("A cancel", cancels)):
+    for name, times in (
+        ("A verb while a flood spools 2 GB", early),
+        ("A verb in a flood", verbs),
+        ("A cancel in a flood", cancels),
+    ):
         slowest = max(times)
         rows += [
-            Row(f"{name} in a flood, median", unit, statistics.median(times)),
-            Row(f"{name} in a flood, slowest", unit, slowest, None, quick, slowest < ROUND_TRIPS),
+            Row(f"{name}, median", unit, statistics.median(times)),
+            Row(f"{name}, slowest", unit, slowest, None, quick, slowest < ROUND_TRIPS),
         ]
     target = f"at least {FULL_PERCENT}%"
     return [

@@ -159,6 +159,7 @@ def idle(bench: Bench) -> list[Row]:
     our_cpu, ssh_cpu = (end.cpu_ms - start.cpu_ms for start, end in spans)
     return [
         *rows,
+        Row("Idle memory that no file backs", "MiB", procfs.anonymous_mib(bench.agent.pid)),
         Row(f"Context switches in {IDLE_SECONDS} idle seconds", "", our_switches, ssh_switches),
         Row(f"CPU time in {IDLE_SECONDS} idle seconds", "ms", our_cpu, ssh_cpu),
     ]

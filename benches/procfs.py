@@ -95,6 +95,12 @@ def activity(root: int) -> Activity:
     return Activity(switches, cpu_ms)
 
 
+def processor_ticks() -> tuple[int, int]:
+    """Since boot: those that a virtual machine's host has given to others, and all."""
+    ticks = [int(field) for field in Path("/proc/stat").read_text().split()[1:9]]
+    return ticks[-1], sum(ticks)
+
+
 def _total(file: Path, *keys: str) -> int:
     fields = (line.partition(":") for line in file.read_text().splitlines())
     return sum(int(value.split()[0]) for key, _, value in fields if key in keys)

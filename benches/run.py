@@ -15,6 +15,7 @@ from typing import NoReturn
 import browser
 import harness
 import openssh
+import procfs
 import report
 from harness import BenchError
 from measures import LONG_MEASURES, MEASURES, Bench
@@ -131,12 +132,14 @@ def measure(args: argparse.Namespace) -> int:
         **report.hardware(work),
     }
     bench = Bench(args.binary, args.simulator, openssh_home, args.tools, work)
-    results = {}
+    results, before = {}, procfs.processor_ticks()
     for name, run in MEASURES.items():
         if name in (args.only or MEASURES.keys() - LONG_MEASURES):
             note(f"Measuring {name}")
             signal.alarm(LONG_MEASURES.get(name, 0) + MEASURE_TIMEOUT_SECONDS)
             results[name] = run(bench)
+    stolen, ticks = (now - then for now, then in zip(procfs.processor_ticks(), before, strict=True))
+    setting["CPU time taken by the host"] = f"{stolen / ticks:.0%}"
     bench.stop()
     print((report.as_json if args.json else report.as_markdown)(setting, results))
     return 0
