@@ -48,6 +48,8 @@ class Work:
         self._note.write_text("hello\n")
         self._mcp = McpClient(agent, self._note.parent)
         self._lines = "\n".join(map(str, range(1, LINES + 1)))
+        agent.locally("policy", "allow", "agent.tools.schedule")
+        agent.console.ask("grant", "worker", "agent.tools.schedule")
         agent.locally("schedule", "add", "--id", "tick", "--every", "1s", "--", "date")
 
     def job(self) -> None:

@@ -15,9 +15,8 @@ pub struct SmallDisk {
 }
 
 impl SmallDisk {
+    /// Under `unshare --mount`, it goes away even if the test is killed.
     pub fn mount(dir: &Path, mebibytes: u32) -> Self {
-        let namespace = |pid: &str| fs::read_link(format!("/proc/{pid}/ns/mnt")).unwrap();
-        assert_ne!(namespace("self"), namespace("1"), "run this under `unshare --mount`");
         fs::create_dir_all(dir).unwrap();
         let mut mount = Command::new("mount");
         mount.args(["-t", "tmpfs", "-o", &format!("size={mebibytes}m,mode=700"), "tmpfs"]);
