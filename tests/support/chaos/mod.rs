@@ -35,7 +35,8 @@ const MAX_JOBS_PER_ROUND: u64 = 200;
 pub fn run(kinds: &[Fault], jobs: u64) {
     let setting = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
     let (seed, jobs) = (setting("AC_CHAOS_SEED", 1), setting("AC_CHAOS_JOBS", jobs));
-    let worlds = setting("AC_CHAOS_WORLDS", 2);
+    let (faults, worlds) = (setting("AC_CHAOS_FAULTS", 2 * jobs), setting("AC_CHAOS_WORLDS", 2));
+    let dealt = |number| number * faults / jobs;
     println!("seed {seed}, {jobs} jobs, {worlds} worlds at a time");
     let releases = kinds.contains(&Fault::Upgrade).then(Releases::publish);
     let per_round = jobs.div_ceil(worlds).min(MAX_JOBS_PER_ROUND);
@@ -48,7 +49,8 @@ pub fn run(kinds: &[Fault], jobs: u64) {
             && !has_failed.load(Relaxed)
         {
             let numbers = first..jobs.min(first + per_round);
-            let play = || Round::new(seed << 32 | first, kinds, releases.as_ref()).play(numbers);
+            let play =
+                || Round::new(seed << 32 | first, kinds, releases.as_ref()).play(numbers, dealt);
             match thread::scope(|scope| scope.spawn(play).join()) {
                 Ok(tally) => {
                     let mut total = total.lock().unwrap();

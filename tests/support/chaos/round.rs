@@ -27,7 +27,6 @@ const SETTINGS: &str = "
     jobs.start_gap = '0s'
     jobs.login_environment = false";
 const MAX_IN_FLIGHT: usize = 10;
-const FAULTS_PER_JOB: usize = 2;
 /// Often enough that the schedule's short history seldom drops a firing unseen.
 const JOBS_PER_REVIEW: u64 = 10;
 const AGENT_DISK_MIB: u32 = 48;
@@ -86,14 +85,15 @@ impl<'a> Round<'a> {
         }
     }
 
-    pub fn play(mut self, numbers: Range<u64>) -> Tally {
+    /// `dealt` gives how many faults come before the job with some number.
+    pub fn play(mut self, numbers: Range<u64>, dealt: impl Fn(u64) -> u64) -> Tally {
         let mut schedule = Schedule::add(&self.world.agent);
         for number in numbers {
             self.tend_until("room for a job", |round| round.jobs.len() < MAX_IN_FLIGHT);
             let mut job = Job::new(number, &self.world.agent, &mut self.random);
             job.met_full_disk = self.agent_disk.as_ref().is_some_and(SmallDisk::is_full);
             self.jobs.push(job);
-            for _ in 0..FAULTS_PER_JOB {
+            for _ in dealt(number)..dealt(number + 1) {
                 let fault = self.deck.draw(&mut self.random);
                 self.inject(fault);
             }
