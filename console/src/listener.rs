@@ -38,7 +38,7 @@ pub const SLOW_CLIENT: Duration = Duration::from_secs(30);
 const MAX_CONNECTIONS: usize = 4096;
 /// Of those, the ones that have shown no credential.
 const MAX_STRANGERS: usize = 1024;
-/// Those that one token may vouch for, so that it cannot keep the owner and the machines out.
+/// Those that one token may vouch for. Its others stay strangers, and are closed to make room.
 const MAX_PER_TOKEN: usize = 1024;
 /// While strangers fill their share, those that have been connected for this long are closed.
 const STRANGERS_GRACE: Duration = Duration::from_secs(5);

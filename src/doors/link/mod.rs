@@ -102,7 +102,7 @@ impl Link {
         self.status.subscribe()
     }
 
-    /// Waits until the console answers a heartbeat.
+    /// Waits until the console answers a heartbeat that no output has followed.
     pub async fn heartbeat(&self) {
         self.pongs.notified().await;
     }

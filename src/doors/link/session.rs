@@ -1,6 +1,6 @@
 //! One connection, from `welcome` to its end. Nothing of value is lost with it.
 
-use std::{convert::Infallible, sync::Arc, time::SystemTime};
+use std::{convert::Infallible, mem, sync::Arc, time::SystemTime};
 
 use ac_protocol::{
     Frame, Id, Inbox, Outbox, Received,
@@ -32,6 +32,8 @@ use crate::{
 struct Session<'a> {
     house: &'a House,
     pongs: &'a Notify,
+    /// A ping is unanswered, and no output has followed it.
+    awaits_quiet_pong: bool,
     caller: Arc<Caller>,
     inbox: Inbox,
     outbox: Outbox,
@@ -57,6 +59,7 @@ pub async fn run(
     let mut session = Session {
         house,
         pongs,
+        awaits_quiet_pong: false,
         calls: Calls::new(house.gate.clone(), caller.clone()),
         caller,
         inbox: Inbox::default(),
@@ -122,6 +125,7 @@ impl Session<'_> {
                 () = sleep_until(liveness.timer()) => {
                     liveness.on_timer(Instant::now(), SystemTime::now())?;
                     self.outbox.push(Frame::Ping);
+                    self.awaits_quiet_pong = true;
                     self.streams.retry(&mut self.outbox);
                     self.tell_audit_head().await;
                 }
@@ -133,7 +137,10 @@ impl Session<'_> {
     async fn next_frame(&mut self) -> Option<Frame> {
         match self.outbox.poll(self.streams.have_events(), std::time::Instant::now()) {
             Some(frame) => Some(frame),
-            None => self.streams.next_events(&mut self.outbox).await,
+            None => {
+                let events = self.streams.next_events(&mut self.outbox).await;
+                events.inspect(|_| self.awaits_quiet_pong = false)
+            }
         }
     }
 
@@ -177,7 +184,7 @@ impl Session<'_> {
             }
             Frame::Relay(relay) => self.relays.start(relay, weight, &mut self.outbox),
             Frame::Pull(exchange) => self.relays.pull(&exchange.id),
-            Frame::Pong => self.pongs.notify_waiters(),
+            Frame::Pong if mem::take(&mut self.awaits_quiet_pong) => self.pongs.notify_waiters(),
             Frame::Hangup(exchange) => self.relays.hang_up(&exchange.id),
             _ => {}
         }
