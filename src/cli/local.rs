@@ -73,11 +73,15 @@ pub fn or_that_of_up(folders: Folders) -> Folders {
 }
 
 pub fn not_running(folders: &Folders) -> String {
-    format!(
-        "no agent is serving {}; {}, or give --state-dir",
-        folders.state.display(),
-        how_to_start(folders)
-    )
+    let (state, start) = (folders.state.display(), how_to_start(folders));
+    let flags = match Folders::of_up() {
+        Ok(up) if up.state != folders.state && up.state.exists() => format!(
+            "for the agent of `ac-agent up`, give {} as --config-dir and --state-dir",
+            up.state.display()
+        ),
+        _ => "give --state-dir".into(),
+    };
+    format!("no agent is serving {state}; {start}, or {flags}")
 }
 
 pub fn how_to_start(folders: &Folders) -> String {

@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     config::{
-        Capability, Config, ConfigFile, Editor, Folders, POLICY_KEYS, Unconfined, describe,
-        exec_capability,
+        Capability, Config, ConfigError, ConfigFile, Editor, Folders, POLICY_KEYS, Unconfined,
+        describe, exec_capability,
     },
     journal::audit::Audit,
     os,
@@ -76,6 +76,7 @@ impl Policy {
             return show(folders, self.format).await;
         };
         let mut editor = Editor::open(folders.config_file())?;
+        let was_valid = editor.config().is_ok();
         match action {
             Action::Show => {}
             Action::Allow { capabilities } => {
@@ -97,7 +98,14 @@ impl Policy {
                 }
             }
         }
-        let config = editor.config().context("the policy is unchanged")?;
+        let config = match editor.config() {
+            Err(
+                ConfigError::Invalid { cause, .. } | ConfigError::Mistyped { advice: cause, .. },
+            ) if was_valid => {
+                bail!("the policy is unchanged: {cause}")
+            }
+            config => config.context("the policy is unchanged")?,
+        };
         let summary = config.policy.summary();
         apply(folders, editor).await?;
         self.format.print(&summary, |_| {

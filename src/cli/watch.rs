@@ -30,7 +30,15 @@ pub fn conclude(job: &Job) -> u8 {
     }
     if let Some(fault) = error.as_ref().filter(|_| *status != Status::Cancelled) {
         note!("job {id} {status}: {}", fault.message.replace('\n', " | "));
-        fault.details.get("hint").and_then(|hint| hint.as_str()).inspect(|hint| note!("{hint}"));
+        let detail = |name| fault.details.get(name)?.as_str();
+        detail("hint").inspect(|hint| note!("{hint}"));
+        if fault.code == ErrorCode::NotGranted
+            && let Some((capability, plugin)) = detail("capability").zip(detail("plugin"))
+        {
+            note!(
+                "an owner can run `ac-agent console grant MACHINE {capability} --plugin {plugin}`"
+            );
+        }
     }
     if job.conversation.as_ref().is_some_and(|it| it.missed_follow_up) {
         note!(

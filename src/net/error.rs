@@ -36,7 +36,7 @@ pub enum DialError {
     Tls(#[source] io::Error),
     #[error("cannot use the certificate authority: {0}")]
     Authority(String),
-    #[error("the connection failed")]
+    #[error("{}", http_advice(.0))]
     Http(#[from] hyper::Error),
     #[error("cannot build the request")]
     Request(#[from] hyper::http::Error),
@@ -66,6 +66,13 @@ impl DialError {
             (_, Ok(fault)) => Self::Refused(fault),
             _ => Self::Stranger { status },
         }
+    }
+}
+
+fn http_advice(error: &hyper::Error) -> &'static str {
+    match error.is_parse() {
+        true => "the answer is not HTTP; if the console serves TLS, start its URL with https://",
+        false => "the connection failed",
     }
 }
 

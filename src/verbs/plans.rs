@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ac_protocol::{
-    Fault, Id,
+    ErrorCode, Fault, Id,
     job::{JobSpec, Permission},
 };
 
@@ -11,6 +11,8 @@ use super::{Context, Restraints, invalid, repos};
 use crate::{
     config::Confinement, jobs::worktrees, journal::Place, mask, os::tree::Tag, sandbox::Boundary,
 };
+
+const REPO_HINT: &str = "`ac-agent repos` on the machine lists the names, and registers others";
 
 /// Where a new job is to work.
 pub async fn place(context: &Context, spec: &JobSpec, id: &Id) -> Result<Place, Fault> {
@@ -21,7 +23,10 @@ pub async fn place(context: &Context, spec: &JobSpec, id: &Id) -> Result<Place, 
             None => Ok(Place::Scratch),
         };
     };
-    let repo = repos::resolve(context, name).await?;
+    let repo = repos::resolve(context, name).await.map_err(|fault| match fault.code {
+        ErrorCode::NotFound => fault.with("hint", REPO_HINT),
+        _ => fault,
+    })?;
     if spec.worktree {
         let purpose =
             label(spec).trim_start_matches(spec.runtime.as_deref().unwrap_or_default()).into();

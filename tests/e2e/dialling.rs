@@ -82,6 +82,13 @@ fn the_consoles_own_certificate_is_kept_and_a_changed_one_is_refused() {
 }
 
 #[test]
+fn plain_http_to_a_console_with_tls_points_to_the_scheme() {
+    let (console, agent) = (Console::new(&["--self-signed"]), Agent::new(""));
+    let url = console.url().replace("https:", "http:");
+    agent.enrol(&console, &url, &[]).fails(1, "start its URL with https://");
+}
+
+#[test]
 fn a_private_authority_is_trusted_by_flag_and_its_file_is_not_needed_again() {
     let ((console, pem), mut agent) = (console_under_authority(false), Agent::new(""));
     agent.enrol(&console, &console.url(), &[]).fails(1, "--ca FILE");

@@ -26,7 +26,8 @@ fn grants_changed_while_the_machine_is_away_apply_on_its_return() {
     world.console.cli(&["ungrant", "box", "agent.exec.command"]).ok();
     let run = world.attach(&[], "true");
     world.agent.start();
-    run.finish().fails(125, "agent.exec.command is not granted to console on box");
+    let refused = run.finish().fails(125, "agent.exec.command is not granted to console on box");
+    assert_has(refused.err(), "console grant MACHINE agent.exec.command --plugin console");
 }
 
 #[test]

@@ -27,7 +27,8 @@ fn an_edit_applies_at_once_and_a_bad_one_changes_nothing() {
         (["netwerk", "true"], "is not one of"),
         (["trusted_keys", "ssh-ed25519"], "expected an SSH public key"),
     ] {
-        world.agent.run(&[&["policy", "set"], &words[..]].concat()).fails(1, complaint);
+        let refused = world.agent.run(&[&["policy", "set"], &words[..]].concat());
+        assert!(!refused.fails(1, complaint).err().contains("correct the file"));
     }
     assert_eq!(read(world.agent.path(Agent::CONFIG)), before);
     policy(&world.agent, "set hidden --add more");
@@ -50,7 +51,8 @@ fn the_allowlist_the_read_only_switch_and_the_ceilings_hold() {
     let (world, agent) = (&legacy.world, &legacy.world.agent);
     policy(agent, "set repos app");
     assert_eq!(legacy.call("repos.list", json!({})).ok()["repos"].as_array().unwrap().len(), 1);
-    world.attach(&["--repo", "private"], "true").finish().fails(125, "no such repo");
+    let refused = world.attach(&["--repo", "private"], "true").finish().fails(125, "no such repo");
+    assert_has(refused.err(), "`ac-agent repos` on the machine");
     policy(agent, "set max-timeout 50ms");
     world.attach(&["--timeout", "1h"], "hold never").finish().code(124);
     policy(agent, "set max_prompt 10");

@@ -48,6 +48,8 @@ fn up_prints_a_command_that_works_and_keeps_its_history_when_run_again() {
     assert!(
         !home.path(".config/ac-agent").exists() && !home.path(".local/state/ac-agent").exists()
     );
+    home.write(".config/ac-agent/agent.toml", "");
+    home.run(&["jobs"]).fails(1, "console/agent as --config-dir and --state-dir");
     signal(first.pid(), rustix::process::Signal::INT);
     first.finish().ok();
     assert_eq!(home.processes(), [0; 0]);

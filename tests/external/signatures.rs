@@ -36,6 +36,8 @@ fn with_trusted_keys_only_what_they_signed_changes_anything() {
     for key in &keys {
         assert_eq!(world.attach(&["--sign-key", key], "echo é").finish().ok().out(), "é\n");
     }
+    world.attach(&["--id", "signed", "--sign-key", &keys[0]], "true").finish().ok();
+    console.cli(&["rerun", "signed"]).fails(1, "console run --sign-key");
     for (verb, input) in [
         ("jobs.clear-finished", "{ }"),
         ("machine.drain", r#"{"undo": true}"#),

@@ -78,6 +78,11 @@ impl Hub {
         id: Option<Id>,
     ) -> Result<JobView> {
         let JobRow { view, request, .. } = self.job_for(caller, earlier).await?;
+        if self.machine(view.machine.to_string()).await?.profile.offer.signature_required {
+            let advice =
+                "its machine takes only signed requests; repeat it with `console run --sign-key`";
+            return Err(Error::refused(ErrorCode::BadSignature, advice));
+        }
         let unknown = || {
             Error::refused(
                 ErrorCode::Conflict,

@@ -14,7 +14,8 @@ use crate::{ConsoleError, disk, folder};
 /// `to` must not exist, and appears only once it is whole. Gives how many logs it has.
 pub fn backup(dir: &Path, to: &Path) -> Result<usize, ConsoleError> {
     if to.exists() {
-        return Err(ConsoleError::io("create", to)(io::ErrorKind::AlreadyExists.into()));
+        let taken = io::Error::new(io::ErrorKind::AlreadyExists, "it exists; name a new folder");
+        return Err(ConsoleError::io("create", to)(taken));
     }
     let source = dir.join(folder::DATABASE);
     source.metadata().map_err(ConsoleError::io("read", &source))?;

@@ -161,7 +161,8 @@ impl TokenAction {
                         &NewToken { name, role, plugin, lifetime_ms: expires.map(millis) },
                     )
                     .await?;
-                note!("this is shown once; it goes in AC_CONSOLE_TOKEN, or in the sign-in page");
+                let or_page = if token.plugin.is_none() { ", or in the sign-in page" } else { "" };
+                note!("this is shown once; it goes in AC_CONSOLE_TOKEN{or_page}");
                 format.print(&token, |it| out!("{}", it.token.as_deref().unwrap_or_default()))
             }
             Self::List => {

@@ -195,7 +195,13 @@ impl Command {
                 } else {
                     client.get(&path).await?
                 };
-                note!("the legacy console also needs a code, from `ac-agent pair` on {machine}");
+                if close {
+                    note!("{machine} has no port of its own now, and is relayed at this URL alone");
+                } else {
+                    note!(
+                        "the legacy console also needs a code, from `ac-agent pair` on {machine}"
+                    );
+                }
                 format.print(&address, |address| {
                     out!("url:         {}", address.url)?;
                     out!(

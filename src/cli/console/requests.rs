@@ -50,7 +50,7 @@ pub struct Delivery {
     wait: Option<Duration>,
     /// Sign with this SSH key, or with the key in ssh-agent that this .pub file names
     #[arg(long, value_name = "FILE", env = "AC_CONSOLE_SIGN_KEY")]
-    sign_key: Option<PathBuf>,
+    pub sign_key: Option<PathBuf>,
 }
 
 #[derive(Args)]

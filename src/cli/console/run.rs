@@ -32,7 +32,7 @@ use crate::{
 
 /// As a shell reports a program whose reader has left.
 const READER_LEFT: u8 = 141;
-const FOR_ONE_MACHINE: [&str; 3] = ["sign_key", "session", "wait"];
+const FOR_ONE_MACHINE: [&str; 2] = ["session", "wait"];
 const GO_ON: &str = "Continue where you left off.";
 
 #[derive(Args)]
@@ -161,6 +161,10 @@ impl Run {
             }
         }
         let Some(machine) = self.machine else {
+            ensure!(
+                self.delivery.sign_key.is_none(),
+                "a signature is for one machine; name one, or drop --sign-key and AC_CONSOLE_SIGN_KEY"
+            );
             let (id, plugin, job) =
                 (Some(self.delivery.id()), self.delivery.plugin.clone(), self.terms.bind(spec));
             let new = NewDispatch {

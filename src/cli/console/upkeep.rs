@@ -130,6 +130,7 @@ impl Upgrade {
                 "not tried"
             } else if self.dry_run {
                 if profile.offer.forbidden.iter().any(|it| it == "agent.update") {
+                    note!("the policy of {name} forbids agent.update");
                     "would refuse"
                 } else {
                     "would upgrade"

@@ -3,7 +3,7 @@
 mod add;
 mod proposals;
 
-use ac_protocol::Id;
+use ac_protocol::{ErrorCode, Id};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
@@ -201,6 +201,9 @@ async fn call(folders: &Folders, tool: String, input: &str, format: Format) -> R
     let answer: Value =
         match told.context("the agent stopped, so the call may or may not have taken effect")? {
             Told::Body(body) => serde_json::from_slice(&body)?,
+            Told::Refusal(fault) if fault.code == ErrorCode::UnknownVerb => {
+                bail!("no enabled extension has that tool; see `ac-agent extension list`")
+            }
             Told::Refusal(fault) => bail!(fault),
             told => bail!("the agent said {told:?}"),
         };

@@ -201,6 +201,17 @@ fn advise(token: &config::Token, config: &Config) {
         let off = Vec::from_iter(off).join(" ");
         note!("these groups stay off until you name them to `ac-agent policy allow`: {off}");
     }
+    if let Some(ceiling) = config.policy.paths() {
+        let ceiling: Vec<_> = ceiling.iter().map(|it| real(it)).collect();
+        for path in &token.terms.allowed_paths {
+            if !ceiling.iter().any(|it| path.starts_with(it) || it.starts_with(path)) {
+                note!(
+                    "{} stays out of reach until you name it to `ac-agent policy set paths --add`",
+                    path.display()
+                );
+            }
+        }
+    }
     if token.terms.allowed_paths.is_empty() {
         note!(
             "it can reach no file; `ac-agent token set {} --paths PATH` gives it some",

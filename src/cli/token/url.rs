@@ -38,7 +38,9 @@ pub struct Directions {
 impl Url {
     pub async fn run(self, folders: &Folders) -> Result<()> {
         let Some(name) = self.name else {
-            note!("a URL needs a token; {} makes one", folders.command("token add NAME"));
+            if Tokens::of(&folders.state).all()?.is_empty() {
+                note!("a URL needs a token; {} makes one", folders.command("token add NAME"));
+            }
             let directions = Directions::find(folders, None, None).await?;
             return self.format.print(&directions, Directions::print);
         };

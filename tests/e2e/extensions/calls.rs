@@ -45,6 +45,7 @@ fn a_server_becomes_verbs_under_grants_policy_masking_and_audit() {
     assert_eq!(world.call("demo:echo", json!({}))["code"], "policy");
     world.agent.run(&["extension", "disable", "demo"]).ok();
     assert_eq!(world.call("demo:echo", json!({}))["code"], "unknown_verb");
+    world.agent.run(&["extension", "call", "demo:echo"]).fails(1, "no enabled extension");
     world.agent.await_no_job_processes();
     world.agent.run(&["extension", "enable", "demo"]).ok();
     assert_eq!(echo(&world), "one hi");

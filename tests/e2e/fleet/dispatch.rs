@@ -49,6 +49,15 @@ fn a_label_that_is_blank_does_not_stand_for_every_machine() {
 }
 
 #[test]
+fn a_job_that_is_to_be_signed_is_not_sent_unsigned_by_label() {
+    let mut console = Console::new(&[]);
+    let _agent = join(&console, "box", "--label live", "");
+    console.home.set("AC_CONSOLE_SIGN_KEY", "key");
+    cli(&console, "run --label live -- true").fails(125, "AC_CONSOLE_SIGN_KEY");
+    assert_eq!(jobs(&console), json!([]));
+}
+
+#[test]
 fn labels_that_are_changed_at_once_all_count() {
     let console = Console::new(&[]);
     let _machine = Played::new(&console, "box");

@@ -152,6 +152,12 @@ fn mistakes_at_the_command_line_are_named() {
         world.agent.run(&[&["token"], args].concat()).fails(1, saying);
     }
     assert_eq!(read(world.agent.state().join("tokens.json")), before);
+    assert!(!world.agent.run(&["url"]).ok().err().contains("needs a token"));
+
+    world.agent.run(&["policy", "set", "paths", "open"]).ok();
+    let advice = |path| world.agent.run(&["token", "set", "chat", "--paths", path]).ok().err();
+    assert_has(advice("shut"), "shut stays out of reach");
+    assert!(!advice("open/inner").contains("out of reach"));
 }
 
 #[test]

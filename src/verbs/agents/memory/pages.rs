@@ -54,7 +54,9 @@ impl Memory {
         if file != INDEX && !is_note(file) {
             return Err(MemoryError::NotANote);
         }
-        let missing = || MemoryError::io("read", file)(io::ErrorKind::NotFound.into());
+        let missing = || {
+            MemoryError::io("read", file)(io::Error::new(io::ErrorKind::NotFound, "no such file"))
+        };
         let bytes = self.whole(file)?.or((file == INDEX).then(Vec::new)).ok_or_else(missing)?;
         let sha256 = hex::encode(Sha256::digest(&bytes));
         if if_hash.is_some_and(|expected| !expected.eq_ignore_ascii_case(&sha256)) {
