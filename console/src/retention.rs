@@ -3,6 +3,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
 
 use crate::{blocking, error::Result, hub::Hub, log::LogFile, now};
 
@@ -10,6 +11,8 @@ use crate::{blocking, error::Result, hub::Hub, log::LogFile, now};
 const READ_AGE: Duration = Duration::from_secs(3600);
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_INTERVAL: Duration = Duration::from_secs(300);
+/// Logs are looked at early once those that have ended since make up the total's limit over this.
+const UNSWEPT_DIVISOR: u64 = 8;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -29,7 +32,7 @@ pub struct RetentionChange {
     pub history_age: Option<Duration>,
     /// Of one log.
     pub max_log_bytes: Option<u64>,
-    /// Of all logs together. The oldest of ended jobs go first.
+    /// Of all logs together. Those of ended jobs go, from the machines that hold most, oldest first.
     pub max_total_bytes: Option<u64>,
 }
 
@@ -59,12 +62,20 @@ impl Hub {
     pub async fn keep_within_retention(&self) -> Infallible {
         let interval = (self.retention.log_age.min(self.retention.history_age) / 100)
             .clamp(MIN_INTERVAL, MAX_INTERVAL);
+        let (mut unswept, much) =
+            (self.unswept.subscribe(), self.retention.max_total_bytes / UNSWEPT_DIVISOR);
         loop {
-            tokio::time::sleep(interval).await;
+            sleep(MIN_INTERVAL).await;
+            let _ = timeout(interval - MIN_INTERVAL, unswept.wait_for(|&bytes| bytes > much)).await;
+            self.unswept.send_replace(0);
             if let Err(error) = self.sweep().await {
                 tracing::error!("cannot remove what is past its retention: {error}");
             }
         }
+    }
+
+    pub fn count_ended_log(&self, bytes: u64) {
+        self.unswept.send_modify(|unswept| *unswept = unswept.saturating_add(bytes));
     }
 
     async fn sweep(&self) -> Result<()> {

@@ -12,7 +12,7 @@ pub use credentials::use_enrolment;
 use std::{net::IpAddr, sync::Arc};
 
 use ac_protocol::Id;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Notify, Semaphore, watch};
 
 use crate::{
     api::extract::MAX_LONG_REQUESTS,
@@ -57,6 +57,8 @@ pub struct Hub {
     pub long_requests: Arc<Semaphore>,
     pub folder: Folder,
     pub retention: Retention,
+    /// The bytes of the logs that have ended since retention was last applied.
+    pub unswept: watch::Sender<u64>,
     pub indexes: Indexes,
     pub courier: Courier,
     /// There may be a notice to deliver.
@@ -105,6 +107,7 @@ impl Hub {
             news: Notify::new(),
             folder,
             retention,
+            unswept: watch::Sender::new(0),
             courier,
         }
     }

@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::violation;
+use super::{cap::Cap, violation};
 use crate::{
     blocking,
     error::Result,
@@ -60,9 +60,7 @@ struct Stream {
     rejected: bool,
     /// Its log could not be written, so it takes nothing more on this connection.
     stalled: bool,
-    /// The size past which its log takes no more output.
-    cap: u64,
-    is_capped: bool,
+    cap: Cap,
     result: Option<Job>,
 }
 
@@ -138,6 +136,8 @@ impl Intake {
         Events { job, offset, end, events, .. }: Events,
         outbox: &mut Outbox,
     ) -> Result<()> {
+        let others = self.streams.iter().filter(|(id, _)| **id != job);
+        let others = others.map(|(_, other)| other.written.log_bytes).sum();
         let Some(stream) =
             self.stream(&job, outbox).await?.filter(|it| !it.rejected && it.is_open())
         else {
@@ -155,7 +155,7 @@ impl Intake {
             return Ok(());
         }
         stream.gathered += events.iter().map(Record::len_of).sum::<u64>();
-        let events = stream.within_cap(events);
+        let events = stream.cap.admit(events, stream.written.log_bytes, others);
         if !stream.append(events).await {
             self.reconnect_at.get_or_insert_with(|| Instant::now() + STALL_RETRY);
             return Ok(());
@@ -310,6 +310,7 @@ impl Intake {
             crate::crash_point(if ack.result { "result-stored" } else { "output-stored" });
             if ack.result {
                 hub.announce_job(ack.job.clone());
+                hub.count_ended_log(mark.log_bytes);
             }
             Ok(ack)
         });
@@ -341,40 +342,13 @@ impl Stream {
             committing: false,
             rejected: false,
             stalled: false,
-            cap: hub.retention.max_log_bytes,
-            is_capped: mark.log_bytes >= hub.retention.max_log_bytes && mark.gaps > 0,
+            cap: Cap::new(&hub.retention, mark),
             result: None,
         }
     }
 
     fn is_open(&self) -> bool {
         !self.stalled && self.result.is_none()
-    }
-
-    /// Past the cap, one gap stands for the rest. A coding job's account, approvals and answer stay.
-    fn within_cap(&mut self, events: Vec<Event>) -> Vec<Event> {
-        let (mut size, mut kept) = (self.written.log_bytes, Vec::with_capacity(events.len()));
-        for mut event in events {
-            let room = self.cap.saturating_sub(size);
-            let is_last = !self.is_capped && Record::len_of(&event) >= room;
-            let is_kept = match event.kind.as_str() {
-                "usage" | "approval" | "decision" | "final" => size < self.cap.saturating_mul(2),
-                Event::STDOUT | Event::STDERR if is_last => {
-                    event.data.0.truncate(room.try_into().unwrap_or(usize::MAX));
-                    room > 0
-                }
-                _ => !self.is_capped && room > 0,
-            };
-            self.is_capped |= is_last;
-            let gap = is_last.then(|| {
-                Event::gap(format!("this log has reached the console's cap of {} bytes", self.cap))
-            });
-            for event in is_kept.then_some(event).into_iter().chain(gap) {
-                size += Record::len_of(&event);
-                kept.push(event);
-            }
-        }
-        kept
     }
 
     /// Says whether the events were written. If not, the stream is stalled.

@@ -2,6 +2,7 @@
 
 mod allowance;
 mod binder;
+mod cap;
 mod dispatch;
 mod exchanges;
 mod fleet;

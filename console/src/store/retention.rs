@@ -1,5 +1,7 @@
 //! Finding and forgetting what is past its retention.
 
+use std::collections::BTreeMap;
+
 use ac_protocol::{ErrorCode, Fault, Id, Timestamp, job::Status};
 use rusqlite::Connection;
 
@@ -32,15 +34,38 @@ impl Db<'_> {
 
     /// Some of the ended jobs whose logs are too old, or must go to keep the total within a limit.
     pub fn expired_logs(self, cutoff: Timestamp, max_bytes: u64) -> Result<Vec<i64>> {
-        let mut excess = self.log_bytes()?.saturating_sub(max_bytes);
-        let sql = "SELECT seq, ended_at, log_bytes FROM jobs WHERE log_bytes > 0 AND ended_at IS NOT NULL ORDER BY ended_at LIMIT ?";
-        let oldest: Vec<(i64, Timestamp, i64)> = self.all(sql, [BATCH], |row| row.try_into())?;
-        let must_go = |&(_, ended_at, bytes): &(_, _, i64)| {
-            let is_needed = excess > 0;
-            excess = excess.saturating_sub(bytes.cast_unsigned());
-            is_needed || ended_at < cutoff
-        };
-        Ok(oldest.into_iter().take_while(must_go).map(|(seq, ..)| seq).collect())
+        let sql =
+            "SELECT seq FROM jobs WHERE log_bytes > 0 AND ended_at < ? ORDER BY ended_at LIMIT ?";
+        let old = self.all(sql, (cutoff, BATCH), |row| row.get(0))?;
+        match self.log_bytes()?.saturating_sub(max_bytes) {
+            excess @ 1.. if old.is_empty() => self.surplus_logs(max_bytes, excess),
+            _ => Ok(old),
+        }
+    }
+
+    /// The oldest logs of the machines that hold more than their share, so that none can push out
+    /// the little that another has.
+    fn surplus_logs(self, max_bytes: u64, mut excess: u64) -> Result<Vec<i64>> {
+        let sql = "SELECT machine, total(log_bytes) FROM jobs WHERE log_bytes > 0 GROUP BY machine";
+        let held: Vec<(String, u64)> =
+            self.all(sql, [], |row| Ok((row.get(0)?, row.get::<_, f64>(1)? as u64)))?;
+        let share = equal_share(max_bytes, held.iter().map(|(_, bytes)| *bytes).collect());
+        let mut held: BTreeMap<_, _> =
+            held.into_iter().filter(|(_, bytes)| *bytes > share).collect();
+        let sql =
+            "SELECT seq, machine, log_bytes FROM jobs WHERE log_bytes > 0 AND ended_at IS NOT NULL
+                   AND machine IN (SELECT key FROM json_each(?)) ORDER BY ended_at LIMIT ?";
+        let oldest: Vec<(i64, String, i64)> =
+            self.all(sql, (serde_json::to_string(&held)?, BATCH), |row| row.try_into())?;
+        let mut surplus = Vec::new();
+        for (seq, machine, bytes) in oldest {
+            if let Some(held) = held.get_mut(&machine).filter(|held| excess > 0 && **held > share) {
+                *held = held.saturating_sub(bytes.cast_unsigned());
+                excess = excess.saturating_sub(bytes.cast_unsigned());
+                surplus.push(seq);
+            }
+        }
+        Ok(surplus)
     }
 
     /// Ends some of what is unfinished on machines that have stayed revoked since before `cutoff`.
@@ -107,5 +132,30 @@ impl Db<'_> {
         let actions = self.execute(sql, (BATCH, history))?;
         self.execute("DELETE FROM dispatches WHERE at < ?", [history])?;
         Ok([jobs.len(), requests, actions].contains(&(BATCH as usize)))
+    }
+}
+
+/// The most that anyone gets of `total`, when what the modest leave is shared among the rest.
+fn equal_share(mut total: u64, mut wants: Vec<u64>) -> u64 {
+    wants.sort_unstable();
+    for (want, sharers) in wants.iter().zip((1..=wants.len() as u64).rev()) {
+        if *want > total / sharers {
+            return total / sharers;
+        }
+        total -= want;
+    }
+    u64::MAX
+}
+
+#[cfg(test)]
+mod tests {
+    use super::equal_share;
+
+    #[test]
+    fn what_the_modest_leave_is_shared_among_the_rest() {
+        assert_eq!(equal_share(100, vec![500]), 100);
+        assert_eq!(equal_share(100, vec![500, 10, 60]), 45);
+        assert_eq!(equal_share(100, vec![500, 10, 30]), 60);
+        assert_eq!(equal_share(100, vec![70, 30]), u64::MAX);
     }
 }

@@ -237,6 +237,38 @@ fn a_flood_of_invented_jobs_is_bounded_and_another_machines_job_runs_meanwhile()
 }
 
 #[test]
+fn endless_output_is_capped_and_pushes_out_only_its_own_logs() {
+    let console = Console::new(&["--max-log", "100KB", "--max-logs", "250KB"]);
+    let [mut other, mut liar] = ["other", "liar"].map(|name| Played::new(&console, name));
+    let (owner, text) = (Holder::owner(&console), "x".repeat(60_000));
+    let field = |id: &str, name: &str| owner.get(&format!("jobs/{id}")).json()[name].take();
+    other.send(output("oldest", [0, 1], &text));
+    other.send(result("oldest", 1, json!({ "exitCode": 0 })));
+    await_end(&console, "oldest");
+
+    let invented: Vec<_> = (0..20).map(|number| format!("j{number}")).collect();
+    for id in &invented {
+        liar.send(output(id, [0, 1], &text));
+        liar.send(events(id, [1, 2], &[("final", "y".repeat(30_000))]));
+    }
+    liar.settle();
+    let stored = || -> u64 {
+        let logs = files(&console.path("data/logs"));
+        logs.iter().flat_map(|log| log.metadata()).map(|log| log.len()).sum()
+    };
+    // The other's log, twice the cap, the event that crosses it, and the gaps.
+    assert!((500_000..600_000).contains(&stored()), "{} bytes", stored());
+    liar.send(result("j19", 2, json!({ "exitCode": 0 })));
+    await_end(&console, "j19");
+    assert_has(cli(&console, "logs j19").err(), "this machine's unfinished jobs have reached");
+
+    invented[..19].iter().for_each(|id| liar.send(result(id, 2, json!({ "exitCode": 0 }))));
+    wait_until("the logs to fit", || stored() <= 250_000);
+    assert_eq!(field("oldest", "logExpired"), false);
+    assert_eq!(cli(&console, "logs oldest").ok().out(), text);
+}
+
+#[test]
 fn its_usage_reports_add_a_bounded_number_of_rows() {
     let console = capped_console();
     let mut liar = Played::new(&console, "liar");

@@ -83,8 +83,7 @@ fn a_log_stops_at_its_cap_with_one_gap_even_after_a_start_without_the_flag() {
 
 #[test]
 fn past_the_cap_on_all_logs_the_oldest_go_first() {
-    // How long logs are kept sets how often they are looked at.
-    let world = served_with(&["--max-logs", "250KB", "--keep-logs", "200s"]);
+    let world = served_with(&["--max-logs", "250KB"]);
     for id in ["a", "b", "c"] {
         cli(&world.console, &format!("run box --id {id} -- seq 20000")).ok();
     }
