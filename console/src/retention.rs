@@ -32,7 +32,7 @@ pub struct RetentionChange {
     pub history_age: Option<Duration>,
     /// Of one log.
     pub max_log_bytes: Option<u64>,
-    /// Of all logs together. Those of ended jobs go, from the machines that hold most, oldest first.
+    /// Of all logs together. The oldest of ended jobs go first.
     pub max_total_bytes: Option<u64>,
 }
 

@@ -71,7 +71,7 @@ impl DialError {
 
 fn http_advice(error: &hyper::Error) -> &'static str {
     match error.is_parse() {
-        true => "the answer is not HTTP; if the console serves TLS, start its URL with https://",
+        true => "the answer is not HTTP; if the server uses TLS, start its URL with https://",
         false => "the connection failed",
     }
 }

@@ -12,7 +12,8 @@ use crate::{
     config::Confinement, jobs::worktrees, journal::Place, mask, os::tree::Tag, sandbox::Boundary,
 };
 
-const REPO_HINT: &str = "`ac-agent repos` on the machine lists the names, and registers others";
+const REPO_HINT: &str =
+    "`ac-agent repos` on the machine lists and registers them, and policy.repos can hide some";
 
 /// Where a new job is to work.
 pub async fn place(context: &Context, spec: &JobSpec, id: &Id) -> Result<Place, Fault> {

@@ -81,7 +81,7 @@ impl Hub {
         if self.machine(view.machine.to_string()).await?.profile.offer.signature_required {
             let advice =
                 "its machine takes only signed requests; repeat it with `console run --sign-key`";
-            return Err(Error::refused(ErrorCode::BadSignature, advice));
+            return Err(Error::refused(ErrorCode::Conflict, advice));
         }
         let unknown = || {
             Error::refused(

@@ -9,8 +9,9 @@ const ESSENTIALS_FACTOR: u64 = 2;
 
 pub struct Cap {
     one_log: u64,
-    /// For a machine's unfinished logs together, which retention cannot remove.
-    unfinished: u64,
+    /// For a machine's unfinished logs that the console did not ask for, which it can invent without
+    /// end and retention cannot remove.
+    unasked: u64,
     is_reached: bool,
 }
 
@@ -19,15 +20,15 @@ impl Cap {
         let one_log = retention.max_log_bytes;
         Self {
             one_log,
-            unfinished: retention.max_total_bytes.max(one_log),
+            unasked: retention.max_total_bytes.max(one_log),
             is_reached: log.log_bytes >= one_log && log.gaps > 0,
         }
     }
 
-    /// What to append to a log of `size` bytes, while the machine's other unfinished ones hold `others`.
+    /// What to append to a log of `size` bytes, which shares its cap with `others` bytes.
     pub fn admit(&mut self, events: Vec<Event>, mut size: u64, others: u64) -> Vec<Event> {
         let cap_times = |factor: u64| {
-            let left = self.unfinished.saturating_mul(factor).saturating_sub(others);
+            let left = self.unasked.saturating_mul(factor).saturating_sub(others);
             self.one_log.saturating_mul(factor).min(left)
         };
         let (cap, essentials_cap) = (cap_times(1), cap_times(ESSENTIALS_FACTOR));
@@ -56,7 +57,7 @@ impl Cap {
     fn gap_at(&self, cap: u64) -> Event {
         let (what, bytes) = match cap == self.one_log {
             true => ("this log has", self.one_log),
-            false => ("the logs of this machine's unfinished jobs have", self.unfinished),
+            false => ("the logs of the jobs that this machine started itself have", self.unasked),
         };
         Event::gap(format!("{what} reached the console's cap of {bytes} bytes"))
     }

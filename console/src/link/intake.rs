@@ -136,8 +136,7 @@ impl Intake {
         Events { job, offset, end, events, .. }: Events,
         outbox: &mut Outbox,
     ) -> Result<()> {
-        let others = self.streams.iter().filter(|(id, _)| **id != job);
-        let others = others.map(|(_, other)| other.written.log_bytes).sum();
+        let unasked = self.unasked_bytes_beside(&job);
         let Some(stream) =
             self.stream(&job, outbox).await?.filter(|it| !it.rejected && it.is_open())
         else {
@@ -155,6 +154,7 @@ impl Intake {
             return Ok(());
         }
         stream.gathered += events.iter().map(Record::len_of).sum::<u64>();
+        let others = if stream.row.request.is_none() { unasked } else { 0 };
         let events = stream.cap.admit(events, stream.written.log_bytes, others);
         if !stream.append(events).await {
             self.reconnect_at.get_or_insert_with(|| Instant::now() + STALL_RETRY);
@@ -246,6 +246,12 @@ impl Intake {
             }
         }
         Ok(self.streams.get_mut(id))
+    }
+
+    /// The size of the other unfinished logs whose jobs the console did not ask for.
+    fn unasked_bytes_beside(&self, job: &Id) -> u64 {
+        let others = self.streams.iter().filter(|(id, it)| it.row.request.is_none() && *id != job);
+        others.map(|(_, other)| other.written.log_bytes).sum()
     }
 
     /// Takes a job's result, once, and marks its log if that may lack the last output.

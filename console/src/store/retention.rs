@@ -1,7 +1,5 @@
 //! Finding and forgetting what is past its retention.
 
-use std::collections::BTreeMap;
-
 use ac_protocol::{ErrorCode, Fault, Id, Timestamp, job::Status};
 use rusqlite::Connection;
 
@@ -14,6 +12,8 @@ use crate::{
 
 /// Rows of one kind in one transaction, so that other work is not held up.
 const BATCH: u32 = 1000;
+/// A machine's share for the logs of jobs that the console did not ask for is the total's limit over this.
+const UNASKED_DIVISOR: u64 = 4;
 
 /// Applies a change to the stored retention, and gives the result.
 pub fn settle(connection: &Connection, change: RetentionChange) -> rusqlite::Result<Retention> {
@@ -43,29 +43,26 @@ impl Db<'_> {
         }
     }
 
-    /// The oldest logs of the machines that hold more than their share, so that none can push out
-    /// the little that another has.
-    fn surplus_logs(self, max_bytes: u64, mut excess: u64) -> Result<Vec<i64>> {
-        let sql = "SELECT machine, total(log_bytes) FROM jobs WHERE log_bytes > 0 GROUP BY machine";
-        let held: Vec<(String, u64)> =
-            self.all(sql, [], |row| Ok((row.get(0)?, row.get::<_, f64>(1)? as u64)))?;
-        let share = equal_share(max_bytes, held.iter().map(|(_, bytes)| *bytes).collect());
-        let mut held: BTreeMap<_, _> =
-            held.into_iter().filter(|(_, bytes)| *bytes > share).collect();
-        let sql =
-            "SELECT seq, machine, log_bytes FROM jobs WHERE log_bytes > 0 AND ended_at IS NOT NULL
-                   AND machine IN (SELECT key FROM json_each(?)) ORDER BY ended_at LIMIT ?";
-        let oldest: Vec<(i64, String, i64)> =
-            self.all(sql, (serde_json::to_string(&held)?, BATCH), |row| row.try_into())?;
-        let mut surplus = Vec::new();
-        for (seq, machine, bytes) in oldest {
-            if let Some(held) = held.get_mut(&machine).filter(|held| excess > 0 && **held > share) {
-                *held = held.saturating_sub(bytes.cast_unsigned());
-                excess = excess.saturating_sub(bytes.cast_unsigned());
-                surplus.push(seq);
+    /// The oldest go first, but for a machine's unasked logs past their share. It can invent those
+    /// without end, so they must not push out what others have.
+    fn surplus_logs(self, max_bytes: u64, excess: u64) -> Result<Vec<i64>> {
+        let share = (max_bytes / UNASKED_DIVISOR) as f64;
+        let sql = "SELECT machine, total(log_bytes) - ? AS over FROM jobs INDEXED BY jobs_with_unasked_logs
+                   WHERE log_bytes > 0 AND request IS NULL GROUP BY machine HAVING over > 0 ORDER BY over DESC";
+        let over_share: Vec<(String, f64)> = self.all(sql, [share], |row| row.try_into())?;
+        let mut unfinished = 0;
+        for (machine, over) in over_share {
+            let sql = "SELECT seq, log_bytes FROM jobs INDEXED BY jobs_with_unasked_logs WHERE log_bytes > 0
+                       AND request IS NULL AND machine = ? AND ended_at IS NOT NULL ORDER BY ended_at LIMIT ?";
+            let oldest = self.all(sql, (machine, BATCH), |row| row.try_into())?;
+            if !oldest.is_empty() {
+                return Ok(enough_for(excess.min(over as u64), oldest));
             }
+            unfinished += over as u64;
         }
-        Ok(surplus)
+        let sql = "SELECT seq, log_bytes FROM jobs WHERE log_bytes > 0 AND ended_at IS NOT NULL ORDER BY ended_at LIMIT ?";
+        let oldest = self.all(sql, [BATCH], |row| row.try_into())?;
+        Ok(enough_for(excess.saturating_sub(unfinished), oldest))
     }
 
     /// Ends some of what is unfinished on machines that have stayed revoked since before `cutoff`.
@@ -135,27 +132,12 @@ impl Db<'_> {
     }
 }
 
-/// The most that anyone gets of `total`, when what the modest leave is shared among the rest.
-fn equal_share(mut total: u64, mut wants: Vec<u64>) -> u64 {
-    wants.sort_unstable();
-    for (want, sharers) in wants.iter().zip((1..=wants.len() as u64).rev()) {
-        if *want > total / sharers {
-            return total / sharers;
-        }
-        total -= want;
-    }
-    u64::MAX
-}
-
-#[cfg(test)]
-mod tests {
-    use super::equal_share;
-
-    #[test]
-    fn what_the_modest_leave_is_shared_among_the_rest() {
-        assert_eq!(equal_share(100, vec![500]), 100);
-        assert_eq!(equal_share(100, vec![500, 10, 60]), 45);
-        assert_eq!(equal_share(100, vec![500, 10, 30]), 60);
-        assert_eq!(equal_share(100, vec![70, 30]), u64::MAX);
-    }
+/// The first of these jobs whose logs come to `wanted` bytes.
+fn enough_for(mut wanted: u64, logs: Vec<(i64, i64)>) -> Vec<i64> {
+    let is_needed = |&(_, bytes): &(_, i64)| {
+        let before = wanted;
+        wanted = wanted.saturating_sub(bytes.cast_unsigned());
+        before > 0
+    };
+    logs.into_iter().take_while(is_needed).map(|(seq, _)| seq).collect()
 }

@@ -110,7 +110,7 @@ CREATE INDEX jobs_by_status ON jobs (status);
 CREATE INDEX jobs_asking ON jobs (seq) WHERE asks;
 CREATE INDEX jobs_unread ON jobs (seq) WHERE is_coding AND ledger_bytes < log_bytes;
 CREATE INDEX jobs_with_logs ON jobs (ended_at, log_bytes) WHERE log_bytes > 0;
-CREATE INDEX jobs_logs_by_machine ON jobs (machine, ended_at, log_bytes) WHERE log_bytes > 0;
+CREATE INDEX jobs_with_unasked_logs ON jobs (machine, ended_at, log_bytes) WHERE log_bytes > 0 AND request IS NULL;
 CREATE INDEX jobs_by_plugin ON jobs (plugin);
 CREATE INDEX jobs_without_logs ON jobs (ended_at) WHERE ended_at IS NOT NULL AND log_bytes = 0;
 

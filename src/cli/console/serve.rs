@@ -61,7 +61,7 @@ pub struct Settings {
     /// Past this size, a job's log takes no more output [default: as before, and at first 4GiB]
     #[arg(long, value_name = "SIZE")]
     max_log: Option<ByteSize>,
-    /// Past this size of all logs, the machines that hold most lose their oldest [default: as before, and at first 20GiB]
+    /// Past this size of all logs, the oldest of ended jobs go [default: as before, and at first 20GiB]
     #[arg(long, value_name = "SIZE")]
     max_logs: Option<ByteSize>,
 }

@@ -258,11 +258,15 @@ fn endless_output_is_capped_and_pushes_out_only_its_own_logs() {
     };
     // The other's log, twice the cap, the event that crosses it, and the gaps.
     assert!((500_000..600_000).contains(&stored()), "{} bytes", stored());
-    liar.send(result("j19", 2, json!({ "exitCode": 0 })));
-    await_end(&console, "j19");
-    assert_has(cli(&console, "logs j19").err(), "this machine's unfinished jobs have reached");
+    start(&console, "liar", "asked");
+    liar.take("jobs.start");
+    liar.send(output("asked", [0, 1], "whole"));
+    liar.send(result("asked", 1, json!({ "exitCode": 0 })));
+    await_end(&console, "asked");
+    assert_eq!(cli(&console, "logs asked").ok().out(), "whole");
+    assert_has(cli(&console, "logs j19").err(), "this machine started itself have reached");
 
-    invented[..19].iter().for_each(|id| liar.send(result(id, 2, json!({ "exitCode": 0 }))));
+    invented.iter().for_each(|id| liar.send(result(id, 2, json!({ "exitCode": 0 }))));
     wait_until("the logs to fit", || stored() <= 250_000);
     assert_eq!(field("oldest", "logExpired"), false);
     assert_eq!(cli(&console, "logs oldest").ok().out(), text);

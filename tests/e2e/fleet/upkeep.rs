@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Holder, await_presence, cli, column, played::Played, served_with};
+use super::{Holder, await_presence, cli, column, join, played::Played, served_with};
 use crate::support::{Console, Door, Legacy, World, assert_has, counted, files, wait_until};
 
 fn await_expiry(world: &World, id: &str) {
@@ -92,6 +92,16 @@ fn past_the_cap_on_all_logs_the_oldest_go_first() {
         assert_eq!(world.follow(id).ok().out(), counted(20_000));
     }
     assert_eq!(files(&world.console.path("data/logs")).len(), 2);
+}
+
+#[test]
+fn a_large_new_log_outlasts_the_small_old_ones_of_another_machine() {
+    let world = served_with(&["--max-logs", "250KB"]);
+    let _other = join(&world.console, "other", "", "");
+    cli(&world.console, "run other --id old -- seq 20000").ok();
+    cli(&world.console, "run box --id new -- seq 35000").ok();
+    await_expiry(&world, "old");
+    assert_eq!(world.follow("new").ok().out(), counted(35_000));
 }
 
 #[test]
