@@ -95,7 +95,7 @@ fn only_notes_of_a_bounded_size_inside_the_memory_can_be_read() {
         ("notes/../../outside.md", "can be named"),
         ("records/a.jsonl", "can be named"),
         ("notes/link.md", "cannot read"),
-        ("notes/none.md", "not found"),
+        ("notes/none.md", "cannot read notes/none.md: no such file"),
         ("notes/binary.md", "not UTF-8"),
         ("notes/big.md", "over 32 MiB"),
     ] {
