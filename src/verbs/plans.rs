@@ -12,7 +12,7 @@ use crate::{
     config::Confinement, jobs::worktrees, journal::Place, mask, os::tree::Tag, sandbox::Boundary,
 };
 
-const REPO_HINT: &str =
+pub const REPO_HINT: &str =
     "`ac-agent repos` on the machine lists and registers them, and policy.repos can hide some";
 
 /// Where a new job is to work.

@@ -238,6 +238,11 @@ fn the_owner_is_told_at_once_what_would_be_refused() {
     assert_eq!(add(&world.agent, "a", "--daily 09:00 --local", "true").ok().err(), "");
     cli(&world.agent, "show a").fails(1, "--pairing");
     cli(&world.agent, "run a --pairing local").ok();
+    let in_app = || add(&world.agent, "b", "--every 1h --local --repo app", "true").ok().err();
+    assert_has(in_app(), "no such repo: \"app\"; `ac-agent repos`");
+    world.agent.write("app/.git", "");
+    world.agent.run(&["repos", "add", "app"]).ok();
+    assert_eq!(in_app(), "");
     world.agent.configure("policy.allow = []");
     assert_has(add(&world.agent, "b", "--every 1h --local", "true").ok().err(), "policy allow");
     add(&world.agent, "c", "--daily 25:00", "true").fails(1, "HH:MM");

@@ -2,7 +2,10 @@
 
 use std::collections::VecDeque;
 
-use ac_protocol::{ErrorCode, Fault, Id, job};
+use ac_protocol::{
+    ErrorCode, Fault, Id,
+    job::{self, JobSpec},
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -14,7 +17,7 @@ use crate::{
         schedules::{Cadence, Owner, Schedule, ScheduleView},
     },
     mask, os,
-    verbs::{Context, Deferred, Registry, Replay, Verb, invalid, parse},
+    verbs::{Context, Deferred, Registry, Replay, Verb, invalid, parse, plans::REPO_HINT, repos},
 };
 
 /// For each pairing. All of them are read whenever one is due.
@@ -160,6 +163,13 @@ async fn foresee(
     let Some(capability) = verb.need.capability(body, &context).await? else { return Ok(None) };
     if let Err(fault) = context.config.policy.check(&capability) {
         return Ok(Some(fault));
+    }
+    if verb.name == job::START
+        && let Some(name) = parse::<JobSpec>(body)?.repo
+        && let Err(fault) = repos::resolve(&context, &name).await
+    {
+        let message = format!("{}: {name:?}; {REPO_HINT}", fault.message);
+        return Ok(Some(Fault::new(fault.code, message)));
     }
     let key = pairing.clone();
     let held = context.journal.read(move |db| db.grants(&key)).await?;
