@@ -1,6 +1,6 @@
 //! Asking the agent that runs on this machine.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use crate::{
     config::Folders,
     doors::local::{Ask, Channel, DaemonStatus, Told},
+    journal::DaemonLock,
     os::environment::Variables,
     service::Service,
 };
@@ -55,33 +56,33 @@ pub async fn call<T: DeserializeOwned>(
 
 /// The folders of `up`'s agent, for a user who has no other and has named none.
 pub fn or_that_of_up(folders: Folders) -> Folders {
-    let is_usual =
-        |dir: &std::path::PathBuf| Folders::platform_defaults().any(|usual| usual == *dir);
-    let is_unused = !folders.config_file().exists() && !folders.state.exists();
-    match Folders::of_up() {
-        Ok(up)
-            if is_usual(&folders.config)
-                && is_usual(&folders.state)
-                && is_unused
-                && up.state.exists() =>
-        {
-            note!("this is about the agent of `ac-agent up`, in {}", up.state.display());
-            up
-        }
-        _ => folders,
+    let is_usual = |dir: &PathBuf| Folders::platform_defaults().any(|usual| usual == *dir);
+    let is_unnamed = is_usual(&folders.config) && is_usual(&folders.state);
+    let Some(up) = other_of_up(&folders).filter(|_| is_unnamed) else { return folders };
+    if !folders.config_file().exists() && !folders.state.exists() {
+        note!("this is about the agent of `ac-agent up`, in {}", up.state.display());
+        return up;
     }
+    if DaemonLock::holder(&up.state).is_some() {
+        note!("this is about the agent in {}; {}", folders.state.display(), how_to_name(&up));
+    }
+    folders
 }
 
 pub fn not_running(folders: &Folders) -> String {
     let (state, start) = (folders.state.display(), how_to_start(folders));
-    let flags = match Folders::of_up() {
-        Ok(up) if up.state != folders.state && up.state.exists() => format!(
-            "for the agent of `ac-agent up`, give {} as --config-dir and --state-dir",
-            up.state.display()
-        ),
-        _ => "give --state-dir".into(),
-    };
+    let flags = other_of_up(folders).map_or("give --state-dir".into(), |up| how_to_name(&up));
     format!("no agent is serving {state}; {start}, or {flags}")
+}
+
+/// The agent that `up` has made, unless it is this one.
+fn other_of_up(folders: &Folders) -> Option<Folders> {
+    Folders::of_up().ok().filter(|up| up.state != folders.state && up.state.exists())
+}
+
+fn how_to_name(up: &Folders) -> String {
+    let dir = up.state.display();
+    format!("for the agent of `ac-agent up`, give {dir} as --config-dir and --state-dir")
 }
 
 pub fn how_to_start(folders: &Folders) -> String {

@@ -2,7 +2,7 @@ use serde_json::json;
 
 use crate::{
     repos::Origin,
-    support::{Home, Process, assert_has, counted, kill, signal, wait_until},
+    support::{Home, Process, assert_has, counted, kill, read, signal, wait_until},
 };
 
 fn up(home: &Home, folder: &str) -> Process {
@@ -50,8 +50,12 @@ fn up_prints_a_command_that_works_and_keeps_its_history_when_run_again() {
     );
     home.write(".config/ac-agent/agent.toml", "");
     home.run(&["jobs"]).fails(1, "console/agent as --config-dir and --state-dir");
+    let deny = || home.run(&["policy", "deny", "agent.git.pull"]).ok().err();
+    assert_has(deny(), "console/agent as --config-dir and --state-dir");
+    assert_has(read(home.path(".config/ac-agent/agent.toml")), "agent.git.pull");
     signal(first.pid(), rustix::process::Signal::INT);
     first.finish().ok();
+    assert_eq!(deny(), "");
     assert_eq!(home.processes(), [0; 0]);
 
     let _second = up(&home, "origin");
