@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{blocking, error::Result, hub::Hub, log::LogFile, now};
 
-/// How long the answer of a verb that only reads is kept, which can be a whole patch.
+/// The longest that the answer of a verb that only reads is kept, which can be a whole patch.
 const READ_AGE: Duration = Duration::from_secs(3600);
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_INTERVAL: Duration = Duration::from_secs(300);
@@ -100,7 +100,7 @@ impl Hub {
                 .run(move |db| expired.into_iter().try_for_each(|job| db.forget_log(job)))
                 .await?;
         }
-        let reads = ago(READ_AGE);
+        let reads = ago(READ_AGE).max(logs);
         while self.store.run(move |db| db.forget_history(history, logs, reads)).await? {}
         Ok(())
     }

@@ -32,6 +32,21 @@ fn an_old_log_is_removed_and_says_so_while_its_job_and_a_running_log_stay() {
 }
 
 #[test]
+fn no_answer_outlasts_the_logs_whether_its_verb_reads_or_writes() {
+    let console = Console::new(&["--keep-logs", "1s"]);
+    let (owner, mut machine) = (Holder::owner(&console), Played::new(&console, "box"));
+    // The newest request always stays, so a third follows the two.
+    for verb in ["jobs.diff", "repos.pull", "repos.list"] {
+        let request = json!({ "id": verb, "verb": verb });
+        assert_eq!(owner.post("machines/box/requests", request).status, 200);
+        machine.take(verb);
+    }
+    let status = |id: &str| owner.get(&format!("machines/box/requests/{id}")).status;
+    wait_until("the answers to go", || ["jobs.diff", "repos.pull"].map(status) == [404; 2]);
+    assert_eq!(status("repos.list"), 200);
+}
+
+#[test]
 fn the_unfinished_jobs_of_a_machine_that_stays_revoked_end_and_no_others() {
     let console = Console::new(&["--keep-logs", "1s"]);
     let owner = Holder::owner(&console);
