@@ -42,6 +42,10 @@ def wait_for(what: str, probe: Callable[[], T | None], timeout: float = 60) -> T
     raise BenchError(f"waited {timeout:g} s for {what}")
 
 
+def is_listening(*ports: int) -> bool:
+    return all(output("ss", "-Hltn", f"sport = :{port}") for port in ports)
+
+
 class Daemon:
     """A background process whose output goes to a log."""
 

@@ -12,6 +12,7 @@ import crowd
 import fleet
 import flood
 import pages
+import peers
 import procfs
 import safety
 import soak
@@ -22,14 +23,14 @@ from ac_agent import AcAgent
 from harness import BenchError
 from openssh import OpenSsh
 from report import Row, percentile
-from workloads import FILE_MB, Worker, lines_file, time_cat, time_true
+from workloads import FILE_MB, FRESH_SECONDS, Worker, lines_file, time_cat, time_true
 
 LATENCY_WARM_UP, LATENCY_BLOCKS, LATENCY_BLOCK_RUNS = 3, 10, 30
 LATENCY_SHARE_OF_SSH = 0.6
 # The agent has a supervisor ready only for a job that follows others within a second.
 LONE_RUNS, LONE_PAUSE_SECONDS = 21, 1.1
 THROUGHPUT_RUNS = 5
-FRESH_SECONDS, SETTLE_SECONDS, IDLE_SECONDS = 2, 15, 30
+SETTLE_SECONDS, IDLE_SECONDS = 15, 30
 IDLE_RSS_MIB = 12
 # What "flat" allows for ten times the output, since allocators are not exact.
 FLAT_SLACK_MIB = 2
@@ -38,12 +39,11 @@ FLAT_SLACK_MIB = 2
 class Bench:
     """Both workers, connected. They stay up from the first measure to the last."""
 
-    def __init__(
-        self, binary: Path, simulator: Path, openssh_home: Path, tools: Path, work: Path
-    ) -> None:
+    def __init__(self, binary: Path, simulator: Path, homes: Path, tools: Path, work: Path) -> None:
         self.binary, self.simulator, self.tools, self.work = binary, simulator, tools, work
+        self.homes = homes
         self.agent = AcAgent(binary, work / "ac-agent")
-        self.ssh = OpenSsh(openssh_home, work / "openssh")
+        self.ssh = OpenSsh(homes / "openssh", work / "openssh")
         self.workers: tuple[Worker, Worker] = (self.agent, self.ssh)
         time.sleep(FRESH_SECONDS)
         self.fresh_memory = self.memory()
@@ -90,6 +90,10 @@ def throughput(bench: Bench) -> list[Row]:
     rates = bench.alternate(lambda worker: FILE_MB / time_cat(worker, path), THROUGHPUT_RUNS)
     ours, ssh = map(statistics.median, rates)
     return [Row("Throughput", "MB/s", ours, ssh, "ssh's rate or better", ours >= ssh)]
+
+
+def other_systems(bench: Bench) -> list[Row]:
+    return peers.compare(bench.agent, bench.fresh_memory[0], bench.homes, bench.work)
 
 
 def flat_memory(bench: Bench) -> list[Row]:
@@ -183,6 +187,7 @@ MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
     "search": lambda bench: toolbox.search(bench.binary, bench.work / "search"),
     "long-log": lambda bench: pages.long_log(bench.binary, bench.tools, bench.work),
     "lists": lambda bench: pages.lists(bench.binary, bench.work / "lists"),
+    "peers": other_systems,
     "soak": lambda bench: soak.soak(bench.binary, bench.work / "soak"),
     "idle": idle,
 }

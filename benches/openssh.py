@@ -5,7 +5,7 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from harness import Arg, Daemon, Env, call, output, overlay
+from harness import Arg, Daemon, Env, call, is_listening, output, overlay
 
 PACKAGES = ("openssh-server", "openssh-client", "libwrap0")
 PORT = 2222
@@ -43,7 +43,7 @@ class OpenSsh:
         sshd: list[Arg] = [root / "usr/sbin/sshd", "-De", "-f", folder / "sshd_config"]
         libraries = {"LD_LIBRARY_PATH": str(next(root.glob("usr/lib/*-linux-gnu*")))}
         self._sshd = Daemon(folder / "sshd.log", *sshd, env=libraries)
-        self._sshd.wait_for("sshd", lambda: output("ss", "-Hltn", f"src 127.0.0.1:{PORT}"))
+        self._sshd.wait_for("sshd", lambda: is_listening(PORT))
         self.pid = self._sshd.pid
 
         self._master = Daemon(folder / "ssh.log", *self._ssh, "-MN", "worker")
@@ -65,6 +65,7 @@ def _configure(root: Path, folder: Path) -> None:
         "/etc/passwd",
         "root:*:0:0::/nonexistent:/bin/sh\n"
         "sshd:*:990:65534::/run/sshd:/usr/sbin/nologin\n"
+        "nobody:*:65534:65534::/nonexistent:/usr/sbin/nologin\n"
         f"bench:*:1990:65534::{folder}:/bin/sh\n",
     )
     Path("/run/sshd").mkdir()

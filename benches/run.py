@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures ac-agent beside OpenSSH. Needs root on Debian. A missed target is not an error."""
+"""Measures ac-agent beside its peers. Needs root on Debian. A missed target is not an error."""
 
 import argparse
 import json
@@ -15,6 +15,7 @@ from typing import NoReturn
 import browser
 import harness
 import openssh
+import peers
 import procfs
 import report
 from harness import BenchError
@@ -64,7 +65,7 @@ def parse_arguments() -> argparse.Namespace:
         type=absolute,
         default=os.environ.get("PEERS") or PROJECT / "target/peers",
         metavar="DIR",
-        help="where OpenSSH is unpacked and kept (default: $PEERS, or target/peers)",
+        help="where the peers are installed and kept (default: $PEERS, or target/peers)",
     )
     parser.add_argument(
         "--tools",
@@ -106,10 +107,14 @@ def launch(args: argparse.Namespace) -> int:
     resolved = ["--binary", binary, "--peers", args.peers, "--tools", args.tools, "--isolated"]
     if "fleet" in (args.only or MEASURES):
         resolved += ["--simulator", args.simulator or build("example", "simulator")]
-    openssh.install(args.peers / "openssh")
 
-    # sshd's unprivileged user reads its key and the file of lines in here.
+    # The unprivileged users of sshd and Nomad read what is made from here on.
     os.umask(0o022)
+    openssh.install(args.peers / "openssh")
+    if "peers" in (args.only or MEASURES):
+        if not shutil.which("micromamba"):
+            raise BenchError("the measure peers installs Nomad with micromamba, which is missing")
+        peers.install(args.peers)
     with tempfile.TemporaryDirectory(prefix="ac-agent-bench-", dir=args.data_dir) as folder:
         work = Path(folder)
         work.chmod(0o755)
@@ -125,13 +130,13 @@ def time_out(*_: object) -> NoReturn:
 def measure(args: argparse.Namespace) -> int:
     harness.prepare_namespaces()
     signal.signal(signal.SIGALRM, time_out)
-    work, openssh_home = Path.cwd(), args.peers / "openssh"
+    work = Path.cwd()
     setting = {
         "ac-agent": harness.output(args.binary, "--version").split()[-1],
-        "OpenSSH": openssh.version(openssh_home),
+        "OpenSSH": openssh.version(args.peers / "openssh"),
         **report.hardware(work),
     }
-    bench = Bench(args.binary, args.simulator, openssh_home, args.tools, work)
+    bench = Bench(args.binary, args.simulator, args.peers, args.tools, work)
     results, before = {}, procfs.processor_ticks()
     for name, run in MEASURES.items():
         if name in (args.only or MEASURES.keys() - LONG_MEASURES):

@@ -9,6 +9,8 @@ from typing import Protocol
 from harness import Arg, BenchError, Env, flush
 
 FILE_MB = 200
+# How long after it has connected a worker's memory counts as fresh.
+FRESH_SECONDS = 2
 
 
 class Worker(Protocol):
