@@ -2,10 +2,7 @@
 
 use std::collections::VecDeque;
 
-use ac_protocol::{
-    ErrorCode, Fault, Id,
-    job::{self, JobSpec},
-};
+use ac_protocol::{ErrorCode, Fault, Id, job};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -105,9 +102,10 @@ pub async fn add(context: Context, input: Input) -> Result<Added, Fault> {
         return Err(Fault::new(ErrorCode::TooLarge, message));
     }
     let owner = owner(&context, input.local);
+    let repo = input.body.get("repo").and_then(Value::as_str);
     // The gate has checked everybody else.
     let warning = match owner.is_machines {
-        true => foresee(&context, &owner, &verb, &body).await?.map(|fault| fault.message),
+        true => foresee(&context, &owner, &verb, &body, repo).await?.map(|fault| fault.message),
         false => None,
     };
     let id = input.id.unwrap_or_else(|| Id::from_random(os::random()));
@@ -157,6 +155,7 @@ async fn foresee(
     Owner { pairing, plugin, .. }: &Owner,
     verb: &Verb,
     body: &[u8],
+    repo: Option<&str>,
 ) -> Result<Option<Fault>, Fault> {
     let context = Context { scope: Scope::of(pairing), ..context.clone() };
     drop(verb.bind(body, context.clone())?);
@@ -164,9 +163,8 @@ async fn foresee(
     if let Err(fault) = context.config.policy.check(&capability) {
         return Ok(Some(fault));
     }
-    if verb.name == job::START
-        && let Some(name) = parse::<JobSpec>(body)?.repo
-        && let Err(fault) = repos::resolve(&context, &name).await
+    if let Some(name) = repo
+        && let Err(fault) = repos::resolve(&context, name).await
     {
         let message = format!("{}: {name:?}; {REPO_HINT}", fault.message);
         return Ok(Some(Fault::new(fault.code, message)));
