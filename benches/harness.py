@@ -43,7 +43,7 @@ def wait_for(what: str, probe: Callable[[], T | None], timeout: float = 60) -> T
 
 
 def is_listening(*ports: int) -> bool:
-    return all(output("ss", "-Hltn", f"sport = :{port}") for port in ports)
+    return all(output("ss", "-Hltn", f"src 127.0.0.1:{port}") for port in ports)
 
 
 class Daemon:

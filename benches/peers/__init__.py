@@ -84,8 +84,9 @@ def _rates(agent: Worker, peer: Peer, work: Path, folder: Path) -> tuple[float, 
         start = time.perf_counter()
         log = peer.output("cat", str(path))
         seconds = time.perf_counter() - start
-        if lines not in log:
-            raise BenchError(f"{type(peer).__name__}'s log of {len(log)} bytes lacks the file")
+        # Not byte for byte, since Buildbot adds headers and now and then repeats a chunk.
+        if missing := set(lines.splitlines()).difference(log.splitlines()):
+            raise BenchError(f"{type(peer).__name__}'s log lacks {len(missing)} lines")
         return seconds
 
     ours, theirs = _medians(partial(time_cat, agent, path), time_peer, THROUGHPUT_RUNS)

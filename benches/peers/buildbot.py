@@ -9,8 +9,6 @@ from harness import BenchError, Daemon, call, is_listening
 from peers.peer import Peer, fetch, pip_install
 
 WORKER_PORT, WEB_PORT = 9989, 8010
-# Faster than its default. It takes no address to listen on, but only loopback exists.
-PROTOCOL = "msgpack_experimental_v7"
 MASTER_CONFIG = f"""\
 from buildbot.plugins import schedulers, steps, util, worker
 
@@ -20,7 +18,7 @@ BuildmasterConfig = dict(
     workers=[worker.Worker("worker", "secret")],
     builders=[util.BuilderConfig("run", workername="worker", factory=util.BuildFactory([step]))],
     schedulers=[force],
-    protocols=dict({PROTOCOL}=dict(port={WORKER_PORT})),
+    protocols=dict(pb=dict(port="tcp:{WORKER_PORT}:interface=127.0.0.1")),
     www=dict(port="tcp:{WEB_PORT}:interface=127.0.0.1"),
     buildbotURL="http://127.0.0.1:{WEB_PORT}/",
     buildbotNetUsageData=None,
@@ -48,9 +46,7 @@ class Buildbot(Peer):
         self.controller = start(master, folder / "master")
         self.controller.wait_for("Buildbot", lambda: is_listening(WORKER_PORT, WEB_PORT))
         login = (f"127.0.0.1:{WORKER_PORT}", "worker", "secret")
-        call(
-            worker, "create-worker", "--quiet", f"--protocol={PROTOCOL}", folder / "worker", *login
-        )
+        call(worker, "create-worker", "--quiet", folder / "worker", *login)
         self.worker = start(worker, folder / "worker")
         self.worker.wait_for("its worker", lambda: _get("workers")["workers"][0]["connected_to"])
         self._endings = fetch(WEB_PORT, "sse/listen/builds/*/finished")
