@@ -14,6 +14,8 @@ Arg = str | Path
 Env = Mapping[str, str]
 
 PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+# Empty at first, and seen by the benchmark alone.
+PRIVATE = Path("/run")
 
 
 class BenchError(Exception):
@@ -89,28 +91,30 @@ class Daemon:
 def run_isolated(argv: Sequence[Arg], work: Path) -> int:
     """Runs `argv` in new network, mount, UTS and PID namespaces, and returns its exit code."""
     env = {"PATH": PATH, "LANG": "C.UTF-8", "HOME": str(work)}
-    unshare = ["unshare", "-nmupf", "--mount-proc", "--kill-child"]
-    # sh stays as PID 1 so that orphans are reaped.
-    init = ["sh", "-c", '"$@"; exit $?', "sh"]
-    return subprocess.run([*unshare, *init, *argv], cwd=work, env=env).returncode
+    unshare = ["unshare", "--net", "--uts", "--pid", "--mount-proc", "--kill-child"]
+    # Supervisors that outlive their agent pass to process 1, and Python would leave them zombies.
+    reaper = ["sh", "-c", '"$0" "$@" || exit']
+    return subprocess.run([*unshare, *reaper, *argv], cwd=work, env=env).returncode
 
 
 def prepare_namespaces() -> None:
     """The first call of a program that `run_isolated` has started."""
-    if os.getppid() != 1 or [name for _, name in socket.if_nameindex()] != ["lo"]:
+    if os.getppid() != 1 or len(socket.if_nameindex()) > 1:
         raise BenchError("not in private namespaces; start the benchmark with benches/run.py")
     call("ip", "link", "set", "lo", "up")
+    call("mount", "--types=tmpfs", "--options=mode=755", "run", PRIVATE)
+    # A lookup that left the machine's own files would wait for a name server that is not there.
     socket.sethostname("localhost")
-    call("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")
-    overlay("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")  # No DNS.
-    overlay("/etc/hosts", "127.0.0.1 localhost\n")
+    shadow_etc("hosts", "127.0.0.1 localhost\n")
+    shadow_etc(
+        "nsswitch.conf", "".join(f"{kind}: files\n" for kind in ("hosts", "passwd", "group"))
+    )
 
 
-def overlay(path: str, text: str) -> None:
-    """Replaces a file, as seen from this mount namespace only."""
-    private = Path("/run") / Path(path).name
-    private.write_text(text)
-    call("mount", "--bind", private, path)
+def shadow_etc(name: str, text: str) -> None:
+    """Gives the benchmark's processes their own `/etc/NAME`, and leaves the machine's alone."""
+    (PRIVATE / name).write_text(text)
+    call("mount", "--bind", PRIVATE / name, f"/etc/{name}")
 
 
 def flush(path: Path) -> None:

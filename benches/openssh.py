@@ -5,7 +5,7 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from harness import Arg, Daemon, Env, call, is_listening, output, overlay
+from harness import Arg, Daemon, Env, call, is_listening, output, shadow_etc
 
 PACKAGES = ("openssh-server", "openssh-client", "libwrap0")
 PORT = 2222
@@ -61,8 +61,8 @@ class OpenSsh:
 def _configure(root: Path, folder: Path) -> None:
     folder.mkdir()
     folder.chmod(0o755)
-    overlay(
-        "/etc/passwd",
+    shadow_etc(
+        "passwd",
         "root:*:0:0::/nonexistent:/bin/sh\n"
         "sshd:*:990:65534::/run/sshd:/usr/sbin/nologin\n"
         "nobody:*:65534:65534::/nonexistent:/usr/sbin/nologin\n"

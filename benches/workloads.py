@@ -9,6 +9,7 @@ from typing import Protocol
 from harness import Arg, BenchError, Env, flush
 
 FILE_MB = 200
+LINE = b"%09d" + b" log line" * 10 + b"\n"
 # How long after it has connected a worker's memory counts as fresh.
 FRESH_SECONDS = 2
 
@@ -29,13 +30,12 @@ class Worker(Protocol):
 
 
 def lines_file(folder: Path) -> Path:
-    """A page-cached file of `FILE_MB` * 10^6 bytes in distinct 100-byte lines."""
+    """What a job prints: `FILE_MB` of numbered lines, read once so that no run waits for disk."""
     path = folder / "lines.txt"
     if not path.exists():
-        with path.open("w") as file:
-            file.writelines(
-                f"{i:09d} {'log line ' * 10}"[:99] + "\n" for i in range(FILE_MB * 10**4)
-            )
+        numbers = range(FILE_MB * 10**6 // len(LINE % 0))
+        with path.open("wb") as file:
+            file.writelines(LINE % number for number in numbers)
         path.chmod(0o644)
         flush(path)
     subprocess.run(["cat", path], stdout=subprocess.DEVNULL, check=True)
