@@ -41,13 +41,14 @@ def compare(agent: Worker, fresh: procfs.Memory, homes: Path, work: Path) -> lis
         folder.mkdir()
         peer = kind(_home(homes, kind), folder)
         time.sleep(FRESH_SECONDS)
-        rss = procfs.memory(peer.worker.pid).rss_mib
+        idle = procfs.memory(peer.worker.pid)
         latencies, rates = _latencies(agent, peer), _rates(agent, peer, work, folder)
         name = f"{kind.__name__} {kind.VERSION}"
         rows += [
             _row(f"Latency beside {name}, p50", "ms", operator.lt, *latencies),
-            _row(f"Throughput beside {name}", "MB/s", operator.gt, *rates),
-            _row(f"Idle RSS beside {name}, fresh", "MiB", operator.lt, fresh.rss_mib, rss),
+            _row(f"Throughput beside {name}, {kind.OUTPUT_MB} MB", "MB/s", operator.gt, *rates),
+            _row(f"Idle RSS beside {name}, fresh", "MiB", operator.lt, fresh.rss_mib, idle.rss_mib),
+            _row(f"Idle PSS beside {name}, fresh", "MiB", operator.lt, fresh.pss_mib, idle.pss_mib),
         ]
         peer.stop()
         shutil.rmtree(folder)

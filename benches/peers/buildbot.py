@@ -33,14 +33,15 @@ class Buildbot(Peer):
 
     @classmethod
     def install(cls, home: Path) -> None:
-        parts = ("buildbot", "buildbot-www", "buildbot-worker")
-        pip_install(home, *(f"{part}=={cls.VERSION}" for part in parts))
+        # Apart, since the worker would load the master's TLS libraries and look larger than it is.
+        pip_install(home / "master", f"buildbot=={cls.VERSION}", f"buildbot-www=={cls.VERSION}")
+        pip_install(home / "worker", f"buildbot-worker=={cls.VERSION}")
 
     def __init__(self, home: Path, folder: Path) -> None:
         def start(program: Path, base: Path) -> Daemon:
             return Daemon(base.with_suffix(".log"), program, "start", "--nodaemon", base)
 
-        master, worker = home / "bin/buildbot", home / "bin/buildbot-worker"
+        master, worker = home / "master/bin/buildbot", home / "worker/bin/buildbot-worker"
         call(master, "create-master", "--quiet", folder / "master")
         (folder / "master/master.cfg").write_text(MASTER_CONFIG)
         self.controller = start(master, folder / "master")

@@ -3,10 +3,11 @@
 import json
 import os
 import shlex
+import shutil
 from pathlib import Path
 from typing import Any
 
-from harness import BenchError, Daemon, call, is_listening
+from harness import BenchError, Daemon, call, flush, is_listening
 from peers.peer import Peer, fetch
 
 SERVER_PORT, RPC_PORT, CLIENT_PORT = 4646, 4647, 5646
@@ -60,9 +61,11 @@ class Nomad(Peer):
         def start(name: str, role: dict[str, Any]) -> Daemon:
             config = folder / f"{name}.json"
             config.write_text(json.dumps({**BOTH, **role, "data_dir": str(folder / name)}))
-            nomad = (home / "bin/nomad", "agent", f"-config={config}")
+            nomad = (program, "agent", f"-config={config}")
             return Daemon(folder / f"{name}.log", *AS_NOBODY, *nomad)
 
+        # Its user may be unable to enter the checkout.
+        flush(program := Path(shutil.copy(home / "bin/nomad", folder)))
         os.chown(folder, NOBODY, NOBODY)
         self.controller = start("server", SERVER)
         self.controller.wait_for(

@@ -11,6 +11,9 @@ from urllib.request import Request, urlopen
 from harness import Daemon, call
 from workloads import FILE_MB
 
+# For any one answer of a peer.
+ANSWER_SECONDS = 180
+
 
 class Peer(ABC):
     """A running controller with one connected worker."""
@@ -49,5 +52,6 @@ def pip_install(home: Path, *requirements: str) -> None:
 def fetch(port: int, path: str, body: object = None) -> HTTPResponse:
     data = None if body is None else json.dumps(body).encode()
     headers = {"Content-Type": "application/json"}
-    response: HTTPResponse = urlopen(Request(f"http://127.0.0.1:{port}/{path}", data, headers))
+    request = Request(f"http://127.0.0.1:{port}/{path}", data, headers)
+    response: HTTPResponse = urlopen(request, timeout=ANSWER_SECONDS)
     return response

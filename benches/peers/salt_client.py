@@ -4,10 +4,13 @@ The first answer, which is empty, says that the minion is connected.
 """
 
 import json
+import signal
 import sys
 import time
+from contextlib import suppress
 
 from salt.client import LocalClient  # type: ignore[import-not-found]
+from salt.exceptions import SaltClientError  # type: ignore[import-not-found]
 
 PING_SECONDS, RUN_SECONDS, POLL_SECONDS = 3, 120, 0.05
 
@@ -18,12 +21,17 @@ def answer(text: str) -> None:
     sys.stdout.buffer.flush()
 
 
+# The alarm ends this process, which the benchmark reports.
+signal.alarm(RUN_SECONDS)
 client = LocalClient(sys.argv[1])
-while client.cmd("worker", "test.ping", timeout=PING_SECONDS).get("worker") is not True:
-    pass
+while True:
+    with suppress(SaltClientError):
+        if client.cmd("worker", "test.ping", timeout=PING_SECONDS).get("worker") is True:
+            break
 answer("")
 
 for kind, line in map(json.loads, sys.stdin):
+    signal.alarm(RUN_SECONDS)
     call, options = ("worker", "cmd.run_all", [line]), {"rstrip": False}
     if kind == "run":
         result = client.cmd(*call, kwarg=options, timeout=RUN_SECONDS)["worker"]
