@@ -21,13 +21,14 @@ mod jobs;
 mod journal;
 mod mask;
 mod net;
-mod os;
 mod runtimes;
 mod sandbox;
 mod scheduler;
 mod service;
 mod supervisor;
 mod verbs;
+
+use ac_os as os;
 
 fn main() -> std::process::ExitCode {
     os::process::initialize();

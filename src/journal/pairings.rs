@@ -3,7 +3,7 @@ use std::sync::Arc;
 use ac_protocol::{Grants, Id};
 use rusqlite::{
     Result, ToSql,
-    types::{Assign, FromSql, FromSqlResult, ValueRef},
+    types::{FromSql, FromSqlResult, ToSqlOutput, ValueRef},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -105,8 +105,8 @@ impl Db<'_> {
 }
 
 impl ToSql for PairingKey {
-    fn to_sql(&self, assign: Assign) -> Result<()> {
-        self.0.to_sql(assign)
+    fn to_sql(&self) -> Result<ToSqlOutput<'_>> {
+        self.0.to_sql()
     }
 }
 

@@ -82,8 +82,8 @@ fn a_module_imports_only_from_the_rows_below_it() {
 }
 
 #[test]
-fn only_the_os_module_knows_the_operating_system() {
-    for (_, path, text) in sources().into_iter().filter(|(module, ..)| module != "os") {
+fn only_the_os_crate_knows_the_operating_system() {
+    for (_, path, text) in sources() {
         for word in
             ["unsafe {", "target_os", "cfg(unix)", "cfg(windows)", "os::unix", "rustix", "\"/proc"]
         {

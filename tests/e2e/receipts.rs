@@ -57,6 +57,7 @@ fn a_resend_never_runs_after_deletion_ageing_out_or_a_wiped_state_folder() {
     assert_eq!(peer.call(&peer.job("newer", "true"))["ok"], true);
 
     agent.kill();
+    agent.await_no_job_processes();
     std::fs::remove_dir_all(agent.state()).unwrap();
     script.pair(&agent);
     agent.start();

@@ -48,7 +48,7 @@ fn a_job_restarts_its_own_agent_and_its_result_arrives() {
         let before = daemon_pid(&world.agent);
         let follower = world.agent.spawn(&["logs", "-f"]);
         follower.await_out("connected to");
-        assert_has(world.sh("$HOME/ac-agent restart; exit 7").code(7).out(), "Serving 3.0.0");
+        assert_has(world.sh("$HOME/ac-agent restart; exit 7").code(7).out(), "Serving 4.0.0");
         assert_ne!(daemon_pid(&world.agent), before);
         follower.await_out("stopped; 1 running jobs go on");
         world.sh("$HOME/ac-agent uninstall").fails(1, "a job cannot do this");
@@ -83,12 +83,12 @@ fn install_keeps_the_legacy_rules_and_is_safe_to_repeat() {
         fs::remove_file(agent.path(Agent::CONFIG)).unwrap();
         let first =
             agent.run(&["install", "--name", "one", "--port", "4000", "--repos-root", "/a"]).ok();
-        assert_has(first.out(), "started: now serving 3.0.0");
+        assert_has(first.out(), "started: now serving 4.0.0");
         assert_has(first.err(), "enable-linger tester");
         assert_eq!(systemctl(&agent, &["is-enabled", "ac-agent"]).out(), "enabled\n");
         let again =
             agent.run(&["install", "--name", "two", "--port", "4001", "--repos-root", "/b"]).ok();
-        assert_has(again.out(), "restarted: now serving 3.0.0");
+        assert_has(again.out(), "restarted: now serving 4.0.0");
         assert_has(again.err(), "--name is ignored: agent.toml keeps machine = one");
         assert_has(again.err(), "--port is ignored: agent.toml keeps port = 4000");
         assert_eq!(

@@ -52,7 +52,7 @@ fn the_release_script_makes_what_install_sh_verifies_and_upgrade_accepts() {
     run(&maker, &format!("{ROOT}/scripts/release"), &flags).ok();
 
     let install = || run(&user, "sh", &["-c", &format!("curl -fsSL {url}/stable/install.sh | sh")]);
-    let archive = maker.path(&format!("out/v3.0.0/ac-agent-3.0.0-{OS}-{ARCH}.tar.gz"));
+    let archive = maker.path(&format!("out/v4.0.0/ac-agent-4.0.0-{OS}-{ARCH}.tar.gz"));
     let whole = fs::read(&archive).unwrap();
     fs::write(&archive, &whole[..whole.len() - 1]).unwrap();
     install().fails(1, "cut short or altered");
@@ -63,7 +63,7 @@ fn the_release_script_makes_what_install_sh_verifies_and_upgrade_accepts() {
     let program = user.path(".local/bin/ac-agent");
     assert_eq!(
         run(&user, program.to_str().unwrap(), &["upgrade"]).ok().out(),
-        "3.0.0 is up to date.\n"
+        "4.0.0 is up to date.\n"
     );
     assert_has(read(user.path(".local/share/man/man1/ac-agent.1")), "doctor");
     assert_has(read(user.path(".local/share/man/man1/ac-agent-console-run.1")), "detach");

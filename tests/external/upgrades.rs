@@ -74,18 +74,18 @@ fn a_job_goes_on_through_a_kill_a_restart_an_upgrade_and_a_rollback_and_uninstal
         successor(agent, killed);
         agent.run(&["restart"]).ok();
 
-        fleet.source.publish("3.0.1", "stable", &edition("3.0.1", &[]));
+        fleet.source.publish("4.0.1", "stable", &edition("4.0.1", &[]));
         assert_has(
-            console.cli(&["upgrade", "box", "3.0.1"]).ok().out(),
-            "box was upgraded from 3.0.0 to 3.0.1",
+            console.cli(&["upgrade", "box", "4.0.1"]).ok().out(),
+            "box was upgraded from 4.0.0 to 4.0.1",
         );
-        assert_eq!(console.machines()[0]["version"], "3.0.1");
+        assert_eq!(console.machines()[0]["version"], "4.0.1");
         wait_until("the upgrader to leave", || fleet.upgrader().is_none());
 
-        fleet.source.publish("3.0.2", "stable", &stand_in("3.0.2"));
-        console.cli(&["upgrade", "box", "3.0.2"]).fails(1, "rolled back to 3.0.1");
-        assert_eq!(fleet.await_console("3.0.1", "rolled_back")["error"]["code"], "start_failed");
-        assert_has(console.cli(&["machines"]).out(), "upgrade to 3.0.2: rolled_back");
+        fleet.source.publish("4.0.2", "stable", &stand_in("4.0.2"));
+        console.cli(&["upgrade", "box", "4.0.2"]).fails(1, "rolled back to 4.0.1");
+        assert_eq!(fleet.await_console("4.0.1", "rolled_back")["error"]["code"], "start_failed");
+        assert_has(console.cli(&["machines"]).out(), "upgrade to 4.0.2: rolled_back");
 
         let world = fleet.finish();
         world.detach("left", "setsid sleep 600 & echo $! > $HOME/left; wait");
@@ -103,13 +103,13 @@ fn a_job_goes_on_through_a_kill_a_restart_an_upgrade_and_a_rollback_and_uninstal
 fn a_release_that_cannot_connect_where_the_old_one_can_is_rolled_back() {
     inside(|| {
         let fleet = Fleet::new();
-        fleet.source.publish("3.0.1", "stable", &edition("3.0.1", &[("ac.v1.", "ac.v9.")]));
+        fleet.source.publish("4.0.1", "stable", &edition("4.0.1", &[("ac.v1.", "ac.v9.")]));
         fleet.world.agent.run(&["upgrade"]).fails(
             1,
-            "3.0.1 cannot connect to the console, and 3.0.0 can; its log says: not connected",
+            "4.0.1 cannot connect to the console, and 4.0.0 can; its log says: not connected",
         );
-        assert_eq!(fleet.await_console("3.0.0", "rolled_back")["error"]["code"], "connect_failed");
-        assert_eq!(fleet.world.agent.run(&["--version"]).out(), "ac-agent 3.0.0\n");
+        assert_eq!(fleet.await_console("4.0.0", "rolled_back")["error"]["code"], "connect_failed");
+        assert_eq!(fleet.world.agent.run(&["--version"]).out(), "ac-agent 4.0.0\n");
         fleet.finish();
     });
 }
@@ -118,21 +118,21 @@ fn a_release_that_cannot_connect_where_the_old_one_can_is_rolled_back() {
 fn with_the_console_down_nothing_is_rolled_back_and_the_upgrade_completes_when_it_returns() {
     inside(|| {
         let mut fleet = Fleet::new();
-        fleet.source.publish("3.0.1", "stable", &edition("3.0.1", &[]));
+        fleet.source.publish("4.0.1", "stable", &edition("4.0.1", &[]));
         fleet.world.console.kill();
         let agent = &fleet.world.agent;
         assert_has(agent.run(&["upgrade"]).ok().out(), "completes when it reaches the console");
-        assert_eq!(agent.run(&["--version"]).out(), "ac-agent 3.0.1\n");
+        assert_eq!(agent.run(&["--version"]).out(), "ac-agent 4.0.1\n");
         assert_eq!(agent.run(&["status"]).json()["upgrade"]["phase"], "connecting");
         fleet.world.console.start();
-        fleet.await_console("3.0.1", "completed");
+        fleet.await_console("4.0.1", "completed");
         wait_until("the upgrader to leave", || fleet.upgrader().is_none());
 
         // The owner may go back, and the older release opens the journal.
-        fleet.source.publish("3.0.0", "stable", &edition("3.0.0", &[]));
+        fleet.source.publish("4.0.0", "stable", &edition("4.0.0", &[]));
         assert_has(
-            fleet.world.agent.run(&["upgrade", "3.0.0"]).ok().out(),
-            "Upgraded from 3.0.1 to 3.0.0",
+            fleet.world.agent.run(&["upgrade", "4.0.0"]).ok().out(),
+            "Upgraded from 4.0.1 to 4.0.0",
         );
         fleet.finish();
     });
@@ -142,7 +142,7 @@ fn with_the_console_down_nothing_is_rolled_back_and_the_upgrade_completes_when_i
 fn an_upgrade_whose_upgrader_died_is_watched_again_at_the_next_start() {
     inside(|| {
         let mut fleet = Fleet::new();
-        fleet.source.publish("3.0.1", "stable", &edition("3.0.1", &[("ac.v1.", "ac.v9.")]));
+        fleet.source.publish("4.0.1", "stable", &edition("4.0.1", &[("ac.v1.", "ac.v9.")]));
         fleet.world.console.kill();
         let command = fleet.world.agent.spawn(&["upgrade"]);
         fleet.await_phase("connecting");
@@ -150,7 +150,7 @@ fn an_upgrade_whose_upgrader_died_is_watched_again_at_the_next_start() {
         kill(fleet.upgrader().unwrap());
         fleet.world.agent.run(&["restart"]).ok();
         fleet.world.console.start();
-        fleet.await_console("3.0.0", "rolled_back");
+        fleet.await_console("4.0.0", "rolled_back");
         fleet.finish();
     });
 }
@@ -161,19 +161,19 @@ fn a_tampered_release_or_a_download_that_is_cut_off_leaves_the_daemon_alone() {
         let fleet = Fleet::new();
         let (agent, console) = (&fleet.world.agent, &fleet.world.console);
         let (daemon, releases) = (daemon_pid(agent), files(&agent.state().join("releases")));
-        fleet.source.publish("3.0.1", "stable", &stand_in("3.0.1"));
-        let archive = fleet.source.path("v3.0.1/archive");
+        fleet.source.publish("4.0.1", "stable", &stand_in("4.0.1"));
+        let archive = fleet.source.path("v4.0.1/archive");
         std::fs::write(&archive, "something else").unwrap();
-        console.cli(&["upgrade", "box", "3.0.1"]).fails(1, "cut short or altered");
-        assert_eq!(fleet.await_console("3.0.0", "failed")["error"]["code"], "bad_release");
+        console.cli(&["upgrade", "box", "4.0.1"]).fails(1, "cut short or altered");
+        assert_eq!(fleet.await_console("4.0.0", "failed")["error"]["code"], "bad_release");
 
         std::fs::remove_file(&archive).unwrap();
         agent.home.start(agent.program("mkfifo").arg(&archive)).finish().ok();
-        console.cli(&["upgrade", "box", "3.0.1", "--detach"]).ok();
-        fleet.await_console("3.0.0", "downloading");
-        console.cli(&["upgrade", "box", "3.0.1"]).fails(1, "an upgrade is in progress");
+        console.cli(&["upgrade", "box", "4.0.1", "--detach"]).ok();
+        fleet.await_console("4.0.0", "downloading");
+        console.cli(&["upgrade", "box", "4.0.1"]).fails(1, "an upgrade is in progress");
         kill(fleet.upgrader().unwrap());
-        assert_eq!(fleet.await_console("3.0.0", "failed")["error"]["code"], "interrupted");
+        assert_eq!(fleet.await_console("4.0.0", "failed")["error"]["code"], "interrupted");
         assert_eq!((daemon_pid(agent), files(&agent.state().join("releases"))), (daemon, releases));
         fleet.finish();
     });
@@ -183,7 +183,7 @@ fn a_tampered_release_or_a_download_that_is_cut_off_leaves_the_daemon_alone() {
 fn restarts_do_not_count_against_a_waiting_upgrade_and_an_install_takes_its_place() {
     inside(|| {
         let mut fleet = Fleet::new();
-        fleet.source.publish("3.0.1", "stable", &edition("3.0.1", &[]));
+        fleet.source.publish("4.0.1", "stable", &edition("4.0.1", &[]));
         fleet.world.console.kill();
         let agent = &fleet.world.agent;
         let command = agent.spawn(&["upgrade"]);
@@ -192,11 +192,11 @@ fn restarts_do_not_count_against_a_waiting_upgrade_and_an_install_takes_its_plac
         (0..6).for_each(|_| drop(agent.run(&["restart"]).ok()));
         assert_has(agent.run(&["upgrade"]).ok().out(), "completes when it reaches the console");
 
-        std::fs::write(&agent.binary, edition("3.0.2", &[])).unwrap();
+        std::fs::write(&agent.binary, edition("4.0.2", &[])).unwrap();
         agent.run(&["install"]).ok();
         assert_eq!(fleet.upgrader(), None);
         fleet.world.console.start();
-        fleet.await_console("3.0.2", "failed");
+        fleet.await_console("4.0.2", "failed");
         fleet.finish();
     });
 }
@@ -212,12 +212,12 @@ fn stopping_the_service_calls_a_download_off() {
             "policy.allow = ['agent.update']\n{source}\nupdate.key = '{}'",
             fleet.source.key()
         ));
-        fleet.world.console.cli(&["upgrade", "box", "3.0.1", "--detach"]).ok();
+        fleet.world.console.cli(&["upgrade", "box", "4.0.1", "--detach"]).ok();
         agent.run(&["stop"]).ok();
         wait_until("the upgrader to leave", || fleet.upgrader().is_none());
         assert_eq!(agent.run(&["status"]).json()["service"], "inactive");
         agent.run(&["start"]).ok();
-        assert_eq!(fleet.await_console("3.0.0", "failed")["error"]["code"], "interrupted");
+        assert_eq!(fleet.await_console("4.0.0", "failed")["error"]["code"], "interrupted");
         fleet.finish();
     });
 }
@@ -228,10 +228,10 @@ fn an_upgrade_by_label_waits_for_its_machine_and_spares_the_job() {
         let fleet = Fleet::new();
         let console = &fleet.world.console;
         console.cli(&["label", "box", "ci"]).ok();
-        fleet.source.publish("3.0.1", "stable", &edition("3.0.1", &[]));
-        let steps = console.cli(&["upgrade", "--label", "ci", "--json", "3.0.1"]).ok().json();
+        fleet.source.publish("4.0.1", "stable", &edition("4.0.1", &[]));
+        let steps = console.cli(&["upgrade", "--label", "ci", "--json", "4.0.1"]).ok().json();
         assert_eq!(steps[0]["outcome"], "upgraded");
-        assert_eq!(console.machines()[0]["version"], "3.0.1");
+        assert_eq!(console.machines()[0]["version"], "4.0.1");
         fleet.finish();
     });
 }

@@ -1,6 +1,6 @@
 use crate::support::{Agent, Source, edition};
 
-const VERSIONS: [&str; 2] = ["3.0.1", "3.0.2"];
+const VERSIONS: [&str; 2] = ["4.0.1", "4.0.2"];
 
 /// Two signed editions of the binary under test, for agents to move between.
 pub struct Releases(Source);

@@ -13,7 +13,7 @@ use landlock::{
 };
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 
-use crate::os::confine::Rules;
+use crate::confine::Rules;
 
 /// The rest of `/dev` has the user's terminals, cameras and shared memory.
 const DEVICES: [&str; 5] = ["/dev/full", "/dev/null", "/dev/random", "/dev/urandom", "/dev/zero"];

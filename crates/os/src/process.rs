@@ -48,25 +48,21 @@ pub fn outliving(command: &mut Command) {
 }
 
 /// Raises the limit on open files as far as it goes, since each machine takes a connection.
-#[cfg(feature = "console")]
 pub fn allow_many_files() {
     sys::allow_many_files();
 }
 
 /// Makes the command lead a group of its own, which the terminal's Ctrl-C does not reach.
-#[cfg(feature = "console")]
 pub fn in_new_session(command: &mut Command) {
     sys::in_new_session(command);
 }
 
 /// Has a command of [`this_program`] asked to stop when this process ends, however it ends.
-#[cfg(feature = "console")]
 pub fn stop_with_parent(command: &mut Command) {
     sys::stop_with_parent(command);
 }
 
 /// Asks a child that was started [`in_new_session`] to stop, unless it has been waited for.
-#[cfg(feature = "console")]
 pub fn ask_to_stop(child: &tokio::process::Child) {
     sys::ask_to_stop(child);
 }

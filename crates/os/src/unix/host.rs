@@ -3,7 +3,7 @@ use std::{io, process::Command};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub use super::flavour::{LAUNCHER, has_desktop, installation_id};
-use crate::os::host::BaseFolders;
+use crate::host::BaseFolders;
 
 pub fn base_folders() -> Option<BaseFolders> {
     let base = directories::BaseDirs::new()?;

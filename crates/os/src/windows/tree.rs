@@ -25,7 +25,7 @@ use super::{
     job::{Job, KILLED},
     process::{send_break, wait_for_exit},
 };
-use crate::os::{process::Force, tree::Tag};
+use crate::{process::Force, tree::Tag};
 
 /// Each read goes through another thread, which a busy machine may keep waiting.
 pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);

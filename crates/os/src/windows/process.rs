@@ -33,9 +33,8 @@ use super::{
     job::{self, Job},
     own, system_root,
 };
-#[cfg(feature = "console")]
-pub use crate::os::lineage::stop_with_parent;
-use crate::os::{lineage, process::Force};
+pub use crate::lineage::stop_with_parent;
+use crate::{lineage, process::Force};
 
 /// Handles cannot be listed, but they are small multiples of 4. This covers the first 1024.
 const LAST_HANDLE: usize = 4096;
@@ -87,15 +86,12 @@ pub fn outliving(command: &mut Command) {
     command.creation_flags(CREATE_NO_WINDOW | CREATE_NEW_PROCESS_GROUP | leave);
 }
 
-#[cfg(feature = "console")]
 pub fn allow_many_files() {}
 
-#[cfg(feature = "console")]
 pub fn in_new_session(command: &mut Command) {
     command.creation_flags(CREATE_NEW_PROCESS_GROUP);
 }
 
-#[cfg(feature = "console")]
 pub fn ask_to_stop(child: &Child) {
     if let Some(group) = child.id() {
         let _ = send_break(group);

@@ -5,7 +5,7 @@ use std::{collections::HashMap, io};
 use rustix::process::Signal;
 
 use super::{flavour::Process, process::signal_for};
-use crate::os::{
+use crate::{
     process::Force,
     tree::{TAG_VARIABLE, Tag},
 };

@@ -14,7 +14,7 @@ use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
 use tokio::signal::unix::{self, SignalKind};
 
 use super::Process;
-use crate::os::{process::Force, tree::Tag, unix::family};
+use crate::{process::Force, tree::Tag, unix::family};
 
 pub const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 

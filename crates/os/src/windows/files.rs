@@ -142,7 +142,7 @@ pub fn reserve(file: &File, offset: u64, len: u64) -> io::Result<()> {
         SetFileInformationByHandle(file.as_raw_handle(), FileAllocationInfo, input, bytes)
     };
     match check(reserved) {
-        Err(error) if crate::os::files::is_disk_full(&error) => Err(error),
+        Err(error) if crate::files::is_disk_full(&error) => Err(error),
         // File systems that cannot reserve differ in how they say so.
         _ => Ok(()),
     }

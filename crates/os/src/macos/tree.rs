@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use super::{Process, kqueue::Queue, process::Lifeline};
-use crate::os::{process::Force, tree::Tag, unix::family};
+use crate::{process::Force, tree::Tag, unix::family};
 
 pub const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 /// The least time between two censuses, since a build forks all the time.

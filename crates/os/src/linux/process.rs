@@ -19,7 +19,6 @@ pub fn restore_name() {
     let _ = rustix::thread::set_name(c"ac-agent");
 }
 
-#[cfg(feature = "console")]
 #[expect(unsafe_code, reason = "std cannot set a parent-death signal")]
 pub fn stop_with_parent(command: &mut Command) {
     use rustix::process::{Signal, set_parent_process_death_signal};

@@ -9,9 +9,8 @@ use rustix::process::{Pid, Signal};
 use tokio::process::Child;
 
 use super::kqueue::Queue;
-#[cfg(feature = "console")]
-pub use crate::os::lineage::stop_with_parent;
-use crate::os::{
+pub use crate::lineage::stop_with_parent;
+use crate::{
     lineage,
     unix::process::{outliving, pid_of},
 };

@@ -4,7 +4,7 @@ pub fn registry_path() -> Option<OsString> {
     None
 }
 
-pub fn registry_variables() -> Option<crate::os::environment::Variables> {
+pub fn registry_variables() -> Option<crate::environment::Variables> {
     None
 }
 

@@ -6,10 +6,9 @@ use std::{
 
 use rustix::process::{Pid, Signal};
 
-#[cfg(feature = "console")]
 pub use self::outliving as in_new_session;
 pub use super::flavour::process::*;
-use crate::os::process::Force;
+use crate::process::Force;
 
 /// A hook in the command would make std fork this whole process.
 pub fn will_detach(_: &mut Command) {}
@@ -25,7 +24,6 @@ pub fn outliving(command: &mut Command) {
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
 }
 
-#[cfg(feature = "console")]
 pub fn allow_many_files() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     /// macOS reports no maximum, and is sure to accept only its `OPEN_MAX`.
@@ -35,7 +33,6 @@ pub fn allow_many_files() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }
 
-#[cfg(feature = "console")]
 pub fn ask_to_stop(child: &tokio::process::Child) {
     if let Some(pid) = pid_of(child) {
         let _ = rustix::process::kill_process(pid, Signal::TERM);

@@ -25,7 +25,7 @@ use rustix::{
 };
 
 use super::Process;
-use crate::os::{
+use crate::{
     confine::{Identity, Rules},
     unix::family,
 };

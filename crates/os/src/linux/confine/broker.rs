@@ -16,7 +16,7 @@ use rustix::{
 };
 
 use super::{Process, attributes::Caller};
-use crate::os::confine::Rules;
+use crate::confine::Rules;
 
 const STACK_BYTES: usize = 128 << 10;
 

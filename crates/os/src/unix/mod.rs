@@ -10,9 +10,9 @@ pub mod programs;
 pub use flavour::tree;
 
 #[cfg(target_os = "linux")]
-use crate::os::linux as flavour;
+use crate::linux as flavour;
 #[cfg(target_os = "macos")]
-use crate::os::macos as flavour;
+use crate::macos as flavour;
 
 /// The file's mode is the protection, since a key store may be locked when a service starts.
 pub mod secrets {

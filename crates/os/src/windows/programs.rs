@@ -9,7 +9,7 @@ use std::{
 
 use windows_registry::{CURRENT_USER, Key, LOCAL_MACHINE};
 
-use crate::os::{
+use crate::{
     environment::Variables,
     programs::{Found, SearchPath},
 };

@@ -5,7 +5,7 @@ use winapi_util::sysinfo::{ComputerNameKind, get_computer_name};
 use windows_registry::LOCAL_MACHINE;
 
 use super::{process::PARENT_ENDED, system_root};
-use crate::os::{host::BaseFolders, platform::folder_variable};
+use crate::{host::BaseFolders, platform::folder_variable};
 
 pub const LAUNCHER: &str = "rundll32.exe";
 

@@ -6,7 +6,7 @@ use libc::{
     sock_filter,
 };
 
-use crate::os::confine::Rules;
+use crate::confine::Rules;
 
 /// As `AUDIT_ARCH_*` names it. Both are little-endian, which [`argument`] counts on.
 pub const ARCHITECTURE: Option<u32> = cfg_select! {

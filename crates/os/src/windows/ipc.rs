@@ -32,7 +32,7 @@ pub struct Listener {
 
 impl Listener {
     pub fn bind(dir: &Path) -> io::Result<Self> {
-        let nonce = crate::os::random::<16>();
+        let nonce = crate::random::<16>();
         let name = pipe_name(dir, &nonce)?;
         let first = create(&name, true)?;
         fs::write(dir.join(NAME_FILE), nonce)?;

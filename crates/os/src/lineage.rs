@@ -20,7 +20,6 @@ pub fn note() -> Option<u32> {
     parent.parse().ok()
 }
 
-#[cfg(feature = "console")]
 pub fn stop_with_parent(command: &mut std::process::Command) {
     command.env(PARENT_VARIABLE, std::process::id().to_string());
 }
