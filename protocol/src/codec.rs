@@ -1,7 +1,7 @@
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{
-    Frame,
+    Frame, Id,
     limits::{MAX_FRAME_BYTES, MAX_NESTING},
 };
 
@@ -66,12 +66,29 @@ impl Codec {
 
     /// Turns one message into a frame. A type from a later version gives [`Frame::Unknown`].
     pub fn decode(self, message: &[u8]) -> Result<Frame, CodecError> {
+        self.read(message)
+    }
+
+    /// The id and plugin of a `request` that does not decode, so that it can still be answered.
+    pub fn malformed_request(self, message: &[u8]) -> Option<(Id, Id)> {
+        #[derive(Deserialize)]
+        struct Head {
+            r#type: String,
+            id: Id,
+            plugin: Option<Id>,
+        }
+        let head: Head = self.read(message).ok()?;
+        (head.r#type == "request")
+            .then(|| (head.id, head.plugin.unwrap_or_else(Id::console_plugin)))
+    }
+
+    fn read<T: DeserializeOwned>(self, message: &[u8]) -> Result<T, CodecError> {
         check_size(message)?;
         match self {
             Self::MessagePack => {
                 let mut deserializer = rmp_serde::Deserializer::from_read_ref(message);
                 deserializer.set_max_depth(MAX_NESTING);
-                Frame::deserialize(&mut deserializer).map_err(malformed)
+                T::deserialize(&mut deserializer).map_err(malformed)
             }
             Self::Json => serde_json::from_slice(message).map_err(malformed),
         }

@@ -56,7 +56,7 @@ pub enum ErrorCode {
     Draining,
     /// The disk is too full to record the work. Nothing was done.
     DiskFull,
-    /// The machine stayed offline for as long as the request could wait. It was never sent.
+    /// The request did not reach its machine before its deadline. Nothing was done.
     Expired,
     /// A job's or a verb's program could not be started.
     SpawnFailed,
@@ -106,6 +106,9 @@ pub enum ErrorCode {
 }
 
 impl Fault {
+    /// The detail of a `busy` which says that the machine will take the job once others have ended.
+    pub const QUEUE_FULL: &str = "queueFull";
+
     /// A fault with no details.
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), details: Map::new() }

@@ -66,6 +66,10 @@ pub enum Frame {
     Hangup(RelayRef),
     /// From the agent: the newest entry of its audit log.
     Audit(AuditHead),
+    /// From the console: its clock now, which takes the place of the one in `welcome`.
+    Clock(Clock),
+    /// From the agent: why it has skipped one of the console's frames.
+    Warning(Fault),
     /// A type from a later version, which is ignored.
     #[serde(other)]
     #[schemars(skip)]
@@ -89,7 +93,7 @@ pub struct Hello {
     /// The protocol versions that the agent speaks.
     #[new(value = "Versions::SUPPORTED")]
     pub protocol: Versions,
-    /// The agent's release, such as `3.0.0`.
+    /// The agent's release, such as `4.0.0`.
     pub version: String,
     /// The machine that the credential was issued to.
     pub machine: Id,
@@ -167,6 +171,11 @@ pub struct JobLimits {
     pub max_queued: usize,
     /// Output that a job may have unacknowledged before it is paused.
     pub max_unacknowledged_bytes: u64,
+    /// Requests that may be open beyond [`MAX_OPEN_REQUESTS`](crate::limits::MAX_OPEN_REQUESTS),
+    /// for calls that only wait for a job.
+    #[new(default)]
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_waiting_calls: usize,
 }
 
 /// The console accepts an agent.
@@ -179,12 +188,20 @@ pub struct Welcome {
     pub machine: Id,
     /// The machine's name in the console.
     pub name: String,
-    /// The console's clock, so that the agent can report a skew. Nothing else depends on it.
+    /// The console's clock, by which the agent judges a request's `deadline`.
     pub time: Timestamp,
     /// The last `audit` that the console has from this journal.
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub audit: Option<AuditHead>,
+}
+
+/// The console's clock.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, new)]
+#[non_exhaustive]
+pub struct Clock {
+    /// The time now.
+    pub time: Timestamp,
 }
 
 /// An entry of a machine's audit log. Its hash covers every entry before it.
@@ -225,6 +242,10 @@ pub struct Request {
     #[new(default)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub requires: Vec<String>,
+    /// By the console's clock. A verb that is not safe to repeat does not start after this.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Timestamp>,
     /// For a machine that trusts keys rather than its console.
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -45,6 +45,9 @@ pub struct JobSpec {
     /// Give the job a branch and a git worktree of its own in `repo`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub worktree: bool,
+    /// Give a command one pipe for both of its outputs, which keeps their order. All of it is `stdout`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub merge_output: bool,
     /// The named agent whose skills and memory a runtime gets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<NamedAgent>,
@@ -155,6 +158,10 @@ pub struct Job {
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<String>,
+    /// What it got in place of what was asked for, such as a lower permission. Each is a sentence.
+    #[new(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// It cannot be confined, and is queued until the machine's owner approves it.
     #[new(default)]
     #[serde(default, skip_serializing_if = "is_default")]
@@ -275,6 +282,10 @@ impl Event {
 }
 
 impl JobSpec {
+    /// The fields that not every agent knows, each with the feature that a request which has it
+    /// must name in `requires`.
+    pub const FEATURES: &[(&str, &str)] = &[("mergeOutput", "merge_output")];
+
     /// Labels are listed by the hundred, and a prompt can be a whole document.
     const MAX_LABEL_CHARS: usize = 200;
 

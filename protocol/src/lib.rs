@@ -46,6 +46,12 @@ pub const LINK_PATH: &str = "link";
 /// The plugin that stands for the console's own page and command line.
 pub const CONSOLE_PLUGIN: &str = "console";
 
+/// The feature of an agent that starts nothing after a request's `deadline`.
+pub const DEADLINES: &str = "deadlines";
+
+/// The feature of an agent that refuses a request with side effects whose input has an unknown field.
+pub const STRICT_INPUT: &str = "strict_input";
+
 /// Milliseconds since the Unix epoch.
 pub type Timestamp = i64;
 

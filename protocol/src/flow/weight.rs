@@ -30,7 +30,7 @@ impl Frame {
 fn of_job(job: &Job) -> usize {
     let answer = job.conversation.iter().flat_map(|it| &it.answer);
     let files = job.diff.iter().flat_map(|it| &it.files).map(|it| &it.path);
-    size_of::<Job>() + of_texts(answer.chain(files).chain([&job.label]))
+    size_of::<Job>() + of_texts(answer.chain(files).chain(&job.warnings).chain([&job.label]))
 }
 
 fn of_texts(texts: impl Iterator<Item = impl AsRef<str>>) -> usize {

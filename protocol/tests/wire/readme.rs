@@ -76,9 +76,9 @@ fn it_states_every_limit_as_the_code_has_it() {
 }
 
 #[test]
-fn its_example_is_what_the_codec_writes() {
+fn its_examples_are_what_the_codec_writes() {
     let messages: Vec<_> =
-        section("An exchange").filter_map(|line| line.strip_prefix(['→', '←'])).collect();
+        README.lines().filter_map(|line| line.strip_prefix(['→', '←'])).collect();
     assert!(!messages.is_empty());
     for message in messages.into_iter().map(str::trim) {
         let frame = Codec::Json.decode(message.as_bytes()).unwrap();

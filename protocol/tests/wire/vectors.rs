@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use ac_protocol::{
     Codec, CodecError, ErrorCode, Fault, Frame, Grants,
     frame::{
-        Ack, Answer, AuditHead, Credit, Events, Hello, JobLimits, JobList, JobResult, Offer, Part,
-        Position, Reject, Request, Resume, Runtime, Update, Welcome,
+        Ack, Answer, AuditHead, Clock, Credit, Events, Hello, JobLimits, JobList, JobResult, Offer,
+        Part, Position, Reject, Request, Resume, Runtime, Update, Welcome,
     },
     job::{self, Event, Job, Permission, Signal, Status},
     limits::MAX_ID_BYTES,
@@ -75,6 +75,14 @@ fn request(requires: &[&str]) -> Frame {
     Frame::Request(request)
 }
 
+fn request_with_deadline() -> Frame {
+    let mut frame = request(&[]);
+    if let Frame::Request(request) = &mut frame {
+        request.deadline = Some(NOW + 600_000);
+    }
+    frame
+}
+
 fn answer(replayed: bool) -> Frame {
     let mut answer = Answer::new(id("q1"), id("console"), r#"{"ok":true,"jobs":[]}"#.into());
     answer.replayed = replayed;
@@ -134,12 +142,15 @@ fn frames() -> Vec<(&'static str, Frame)> {
         ("welcome", Frame::Welcome(Welcome::new(1, id("m1"), "laptop".into(), NOW))),
         ("bye", Frame::Bye(Fault::new(ErrorCode::Revoked, "this credential is revoked"))),
         ("bye with a detail", Frame::Bye(Fault::new(ErrorCode::Busy, "full").with("seats", 3))),
+        ("clock", Frame::Clock(Clock::new(NOW))),
+        ("warning", Frame::Warning(Fault::new(ErrorCode::Protocol, "missing field `job`"))),
         ("ping", Frame::Ping),
         ("pong", Frame::Pong),
         ("offer", Frame::Offer(offer())),
         ("grants", Frame::Grants(Grants::new("r1".into(), grants))),
         ("request", request(&[])),
         ("request that requires a feature", request(&["signatures"])),
+        ("request with a deadline", request_with_deadline()),
         ("answer", answer(false)),
         ("answer from a receipt", answer(true)),
         ("answer that refuses", refusal(&stale)),
