@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import busy
 import crowd
 import fleet
 import flood
@@ -27,7 +28,8 @@ from workloads import FILE_MB, FRESH_SECONDS, Worker, lines_file, time_cat, time
 
 LATENCY_WARM_UP, LATENCY_BLOCKS, LATENCY_BLOCK_RUNS = 3, 10, 30
 LATENCY_SHARE_OF_SSH = 0.6
-# The agent has a supervisor ready only for a job that follows others within a second.
+# A lone job finds the machine's caches cold.
+
 LONE_RUNS, LONE_PAUSE_SECONDS = 21, 1.1
 THROUGHPUT_RUNS = 5
 SETTLE_SECONDS, IDLE_SECONDS = 15, 30
@@ -174,6 +176,7 @@ MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
     "latency": latency,
     "throughput": throughput,
     "line-delay": lambda bench: streaming.line_delay(bench.binary, bench.work / "line-delay"),
+    "busy": lambda bench: busy.busy(bench.binary, bench.work / "busy"),
     "flood": lambda bench: flood.flood(bench.binary, bench.work),
     "supervisors": lambda bench: crowd.supervisors(bench.binary, bench.work / "supervisors"),
     "restart": lambda bench: streaming.restart(bench.binary, bench.work / "restart"),

@@ -88,6 +88,8 @@ export class Log {
   async #catchUp() {
     const last = this.#chunks.at(-1);
     if (!last || (!this.#isFollowing && this.#isWhole(last))) return;
+    const before = this.#chunks.at(-2);
+    if (before && !this.#isWhole(before)) update(before, await this.#fetch(numberOf(before)));
     update(last, await this.#fetch(numberOf(last)));
     if (this.#isFollowing && this.#lastNumber - numberOf(last) >= MAX_CHUNKS) {
       this.view.replaceChildren(await this.#fetch(""));
@@ -97,11 +99,11 @@ export class Log {
   }
 
   /**
-   * Whether a chunk could no longer change when it was fetched.
+   * Whether a chunk could no longer change when it was fetched. The last two lines of a log can.
    * @param {HTMLElement} chunk
    */
   #isWhole(chunk) {
-    return "ended" in chunk.dataset || Number(chunk.dataset.lines) > (numberOf(chunk) + 1) * this.chunkLines;
+    return "ended" in chunk.dataset || Number(chunk.dataset.lines) > (numberOf(chunk) + 1) * this.chunkLines + 1;
   }
 
   async #append() {

@@ -1,11 +1,12 @@
 //! Who is asking, and what they may do. A browser's session stands for the token that opened it.
 
-use std::time::Instant;
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
-use ac_protocol::{ErrorCode, Id, agents, coding, upgrade};
+use ac_protocol::{ErrorCode, Id};
 use axum::http::{Extensions, HeaderMap, header};
 
 use crate::{
+    MAX_BYTES_IN_PLACE, blocking,
     error::{Error, Result},
     hub::Hub,
     listener::Pass,
@@ -17,18 +18,6 @@ use crate::{
 
 /// The name of the token in the console's `operator-token` file.
 pub const FIRST_OWNER: &str = "owner";
-/// The verbs that a viewer may call. Nobody's call of one is recorded.
-pub const READING_VERBS: [&str; 9] = [
-    coding::DIFF,
-    "jobs.get",
-    "jobs.list",
-    "repos.list",
-    "repos.status",
-    "schedules.get",
-    "schedules.list",
-    agents::LIST_SKILLS,
-    "worktrees.list",
-];
 
 #[derive(Debug, Clone)]
 pub struct Caller {
@@ -57,14 +46,6 @@ impl Caller {
         )))
     }
 
-    pub fn require_for_verb(&self, verb: &str) -> Result<()> {
-        self.require(match verb {
-            _ if READING_VERBS.contains(&verb) => Role::Viewer,
-            upgrade::START => Role::Owner,
-            _ => Role::Operator,
-        })
-    }
-
     pub fn require_person(&self) -> Result<()> {
         match &self.plugin {
             Some(plugin) => Err(forbidden(format!(
@@ -81,6 +62,16 @@ impl Caller {
             Some(other) => self.require_person().and(self.require(Role::Owner)).map(|()| other),
             None => Ok(own),
         }
+    }
+
+    /// Refuses a plugin what only the console itself may give, which is a named agent.
+    pub fn require_console(&self, plugin: &Id) -> Result<()> {
+        if self.plugin.is_none() && *plugin == Id::console_plugin() {
+            return Ok(());
+        }
+        Err(forbidden(format!(
+            "named agents are the console's own, and not for the plugin {plugin}"
+        )))
     }
 
     pub fn sees(&self, view: &JobView) -> bool {
@@ -100,6 +91,34 @@ impl Session {
 }
 
 impl Hub {
+    /// Refuses a caller whose role is below the one that a verb declares.
+    pub fn check_role(&self, caller: &Caller, verb: &str) -> Result<()> {
+        caller.require(self.catalog.resolve(verb).role).map_err(|refusal| match self.catalog.knows(verb) {
+            true => refusal,
+            false => forbidden(format!("this console knows no verb {verb:.64}, so {refusal}; `ac-agent verbs` lists them")),
+        })
+    }
+
+    /// The one check of a request that is to be stored. Gives the features that its machine must have.
+    pub async fn authorize(
+        self: &Arc<Self>,
+        caller: &Caller,
+        plugin: &Id,
+        verb: &str,
+        body: &Arc<str>,
+    ) -> Result<BTreeSet<String>> {
+        self.check_role(caller, verb)?;
+        let (hub, name, input) = (self.clone(), verb.to_owned(), body.clone());
+        let work_out = move || Ok(hub.catalog.requirements(&name, input.as_bytes())?);
+        let needs =
+            if body.len() > MAX_BYTES_IN_PLACE { blocking(work_out).await? } else { work_out()? };
+        caller.require(needs.role)?;
+        if needs.is_console_only {
+            caller.require_console(plugin)?;
+        }
+        Ok(needs.features)
+    }
+
     /// Counts a request against its token's rate, and has the token vouch for its connection.
     pub fn admit(&self, caller: &Caller, request: &Extensions) -> Result<()> {
         if !self.calls.admit(caller.token, Instant::now()) {
@@ -117,7 +136,7 @@ impl Hub {
         if hash == first {
             return Ok(Some(first_owner(first)));
         }
-        self.store.run_unsynced(move |db| holder(db, first, hash)).await
+        self.store.read(move |db| holder(db, first, hash)).await
     }
 
     pub async fn session(&self, headers: &HeaderMap) -> Result<Option<Session>> {
@@ -133,7 +152,7 @@ impl Hub {
             let caller = issuer::<()>(db, first, Ticket::Session, &secret)?;
             Ok(caller.map(|(caller, ())| Session { caller, secret }))
         };
-        self.store.run_unsynced(find).await
+        self.store.read(find).await
     }
 
     /// Cookies ignore ports, so two consoles on one host need two names.

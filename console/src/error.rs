@@ -17,8 +17,8 @@ pub enum ConsoleError {
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error("cannot open the console's database")]
     Database(#[from] rusqlite::Error),
-    #[error("{} is in format {stored}, which is too new for this ac-agent; it was left untouched, so upgrade ac-agent", path.display())]
-    TooNew { path: PathBuf, stored: u32 },
+    #[error("cannot use {}", path.display())]
+    Open { path: PathBuf, source: ac_database::OpenError },
     #[error("{holder} is already serving {}; stop it, or set AC_CONSOLE_DIR to another folder", dir.display())]
     Held { dir: PathBuf, holder: String },
     #[error("cannot listen on {address}; choose another address with --listen")]
@@ -73,7 +73,7 @@ impl Error {
 
 pub(crate) fn http_status(fault: &Fault) -> StatusCode {
     match fault.code {
-        ErrorCode::Invalid => StatusCode::BAD_REQUEST,
+        ErrorCode::Invalid | ErrorCode::UnknownVerb => StatusCode::BAD_REQUEST,
         ErrorCode::Unauthorized => StatusCode::UNAUTHORIZED,
         ErrorCode::NotGranted => StatusCode::FORBIDDEN,
         ErrorCode::Failed => StatusCode::BAD_GATEWAY,

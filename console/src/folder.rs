@@ -1,13 +1,13 @@
 use std::{
     fs::{self, File, TryLockError},
-    io::{self, Write},
+    io,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ConsoleError, disk, secret};
+use crate::{ConsoleError, secret};
 
 pub(crate) const DATABASE: &str = "console.db";
 pub(crate) const LOGS: &str = "logs";
@@ -62,7 +62,8 @@ impl LocalConsole {
 
 impl Folder {
     pub fn lock(dir: &Path) -> Result<Self, ConsoleError> {
-        disk::create_private_dir(&dir.join(LOGS)).map_err(ConsoleError::io("create", dir))?;
+        ac_os::files::create_private_dir(&dir.join(LOGS))
+            .map_err(ConsoleError::io("create", dir))?;
         let path = dir.join(LOCK_FILE);
         let lock = File::options()
             .write(true)
@@ -119,16 +120,8 @@ impl Folder {
 
     /// Replaces a file atomically. Only the owner can read it.
     pub fn write(&self, name: &str, content: &[u8]) -> Result<(), ConsoleError> {
-        let write = || {
-            let mut file = tempfile::NamedTempFile::new_in(&self.dir)?;
-            file.write_all(content)?;
-            file.as_file().sync_all()?;
-            // Unlike `persist`, this replaces a file that a reader has open on Windows.
-            fs::rename(file.path(), self.path(name))?;
-            file.disable_cleanup(true);
-            disk::sync_dir(&self.dir)
-        };
-        write().map_err(ConsoleError::io("write", &self.path(name)))
+        let path = self.path(name);
+        ac_os::files::replace(&path, content).map_err(ConsoleError::io("write", &path))
     }
 }
 

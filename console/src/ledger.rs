@@ -3,6 +3,7 @@
 use ac_protocol::{
     ErrorCode,
     coding::{Report, Usage},
+    job::Event,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, de::IntoDeserializer};
@@ -11,7 +12,7 @@ use crate::{
     blocking,
     error::{Error, Result},
     hub::Hub,
-    log::{LogFile, Record},
+    log::JobLog,
     store::Unread,
     types::{Dimension, Ledger},
 };
@@ -42,7 +43,7 @@ impl Hub {
         }
         self.update_ledger().await?;
         self.store
-            .run(move |db| {
+            .read(move |db| {
                 let machine = query.machine.map(|key| db.machine(&key)).transpose()?;
                 let machine = machine.as_ref().map(|machine| machine.id.as_str());
                 let (rows, mut total) = (db.usage(&by, &since, machine)?, Usage::default());
@@ -57,7 +58,7 @@ impl Hub {
     }
 
     pub async fn update_ledger(&self) -> Result<()> {
-        for unread in self.store.run(|db| db.unread_logs()).await? {
+        for unread in self.store.read(|db| db.unread_logs()).await? {
             self.take_in(unread).await?;
         }
         Ok(())
@@ -65,20 +66,15 @@ impl Hub {
 
     async fn take_in(&self, Unread { job, mut from, to }: Unread) -> Result<()> {
         while from < to {
-            let file = LogFile::new(&self.folder.logs(), job);
-            let bytes = match blocking(move || Ok(file.read(from, to)?)).await {
-                Ok(bytes) => bytes,
-                Err(error) => {
-                    tracing::warn!("the ledger lacks part of a job: {error}");
-                    break;
-                }
-            };
-            let stretch = Unread { job, from, to: from + bytes.len() as u64 };
-            let report = |record: Record| {
-                let kind = ["usage", "limit"].into_iter().find(|kind| record.is(kind))?;
-                Report::from_event(kind, &record.data)
-            };
-            let reports = Record::split(bytes).filter_map(report).collect();
+            let log = JobLog::new(&self.folder.logs(), job);
+            let batch = blocking(move || Ok(log.read(from, to))).await?;
+            if batch.loss.is_some() {
+                tracing::warn!("the ledger lacks a part of log {job}, which cannot be read");
+            }
+            let stretch = Unread { job, from, to: batch.end };
+            let is_counted = |event: &&Event| matches!(event.kind.as_str(), "usage" | "limit");
+            let report = |event: &Event| Report::from_event(event.kind.as_str(), &event.data);
+            let reports = batch.events.iter().filter(is_counted).filter_map(report).collect();
             self.store.run_unsynced(move |db| db.enter(stretch, reports)).await?;
             from = stretch.to;
         }

@@ -4,6 +4,7 @@ use std::{
     sync::Arc,
 };
 
+use ac_verb::Catalog;
 use axum::{
     Router,
     extract::{DefaultBodyLimit, Request},
@@ -18,12 +19,11 @@ use url::Url;
 
 use crate::{
     Address, ConsoleError, Courier, RetentionChange, Tls, api,
-    folder::{self, Folder},
-    hub::Hub,
+    folder::Folder,
+    hub::{Hub, Storage},
     link,
     listener::{self, SLOW_CLIENT},
     oauth, pages, relay,
-    store::Store,
 };
 
 /// For every body but a verb's.
@@ -47,6 +47,8 @@ pub struct Options {
     pub public_url: Option<Url>,
     pub tls: Tls,
     pub retention: RetentionChange,
+    /// The verbs of this release, as the agent declares them.
+    pub verbs: Catalog,
     pub courier: Courier,
 }
 
@@ -69,13 +71,14 @@ pub(crate) struct Site {
 
 impl Console {
     pub async fn bind(
-        Options { dir, listen, public_url, tls, retention, courier }: Options,
+        Options { dir, listen, public_url, tls, retention, verbs, courier }: Options,
     ) -> Result<Self, ConsoleError> {
         if matches!(tls, Tls::Off) && !listen.ip().is_loopback() {
             return Err(ConsoleError::PlainOffLoopback(listen));
         }
         let folder = Folder::lock(&dir)?;
-        let (store, id, retention) = Store::open(&folder.path(folder::DATABASE), retention)?;
+        let storage = Storage::open(folder, retention).await?;
+        let folder = &storage.folder;
         let token = folder.operator_token()?;
         let bound =
             listener::bind(listen).and_then(|listener| Ok((listener.local_addr()?, listener)));
@@ -94,7 +97,7 @@ impl Console {
             is_self_signed: matches!(tls, Tls::SelfSigned),
             local,
         };
-        let identity = tls.identity(&folder, site.names())?;
+        let identity = tls.identity(folder, site.names())?;
         let (tls, fingerprint) =
             identity.map(|identity| (identity.acceptor, identity.fingerprint)).unzip();
         site.fingerprint.clone_from(&fingerprint);
@@ -104,7 +107,7 @@ impl Console {
             pid: std::process::id(),
         };
         folder.publish(&address)?;
-        let hub = Arc::new(Hub::new(id, site, store, &token, folder, retention, courier));
+        let hub = Arc::new(Hub::new(storage, site, &token, verbs, courier));
         if let Err(error) = hub.reopen_relay_ports().await {
             tracing::error!("cannot open the machines' own ports: {error}");
         }
@@ -123,6 +126,7 @@ impl Console {
         tokio::join!(
             hub.expire_requests(),
             hub.keep_within_retention(),
+            hub.keep_logs_within_total(),
             hub.deliver_notices(),
             serving
         );

@@ -46,7 +46,7 @@ enum Action {
 impl Config {
     pub async fn run(self, folders: &Folders) -> Result<()> {
         let path = folders.config_file();
-        let mut editor = Editor::open(path.clone())?;
+        let editor = Editor::open(path.clone())?;
         match self.action.unwrap_or(Action::Show) {
             Action::Show => {
                 let secrets = mask::refresh(&editor.config()?);
@@ -72,6 +72,7 @@ impl Config {
                 } else {
                     fs::read_to_string(&file)
                 };
+                let mut editor = Editor::lock(path.clone())?;
                 editor.import(
                     &file,
                     &text.with_context(|| format!("cannot read {}", file.display()))?,

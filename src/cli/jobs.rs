@@ -79,6 +79,10 @@ impl Jobs {
         matches!(self.action, Some(Action::Follow { .. } | Action::Logs { follow: true, .. }))
     }
 
+    pub fn shows_a_log(&self) -> bool {
+        matches!(self.action, Some(Action::Follow { .. } | Action::Logs { .. }))
+    }
+
     pub async fn run(self, folders: &Folders) -> Result<ExitCode> {
         let act = async |verb, id| {
             local::call(folders, verb, json!({ "id": id })).await.map(|it: JobAnswer| it.job)
@@ -99,12 +103,8 @@ impl Jobs {
             Action::Show { job } => self
                 .format
                 .print(&act("jobs.get", job).await?, |job| output::table(watch::details(job)))?,
-            Action::Logs { job, follow: false } => {
-                drop(stream(folders, job, false, self.format).await?)
-            }
-            Action::Logs { job, follow: true } | Action::Follow { job } => {
-                return Ok(watch::conclude(&stream(folders, job, true, self.format).await?).into());
-            }
+            Action::Logs { job, follow } => return stream(folders, job, follow, self.format).await,
+            Action::Follow { job } => return stream(folders, job, true, self.format).await,
             Action::Cancel { job } => {
                 self.format.print(&act(job::CANCEL, job).await?, say_cancelled)?
             }
@@ -153,8 +153,8 @@ async fn approve(folders: &Folders, job: &Id, yes: bool, format: Format) -> Resu
     format.print(&call(false).await?, |_| out!("Approved {job}."))
 }
 
-async fn stream(folders: &Folders, job: Id, follow: bool, format: Format) -> Result<Job> {
-    let mut viewer = Viewer::new(format);
+async fn stream(folders: &Folders, job: Id, follow: bool, format: Format) -> Result<ExitCode> {
+    let mut viewer = Viewer::new(format, None);
     let (mut offset, mut give_up_at) = (0, Instant::now());
     loop {
         if let Ok(mut channel) =
@@ -168,7 +168,8 @@ async fn stream(folders: &Folders, job: Id, follow: bool, format: Format) -> Res
                         })?;
                         offset = end;
                     }
-                    Told::Job(job) => return Ok(viewer.end_line().map(|()| *job)?),
+                    Told::Job(job) if follow => return Ok(viewer.conclude(&job)?.into()),
+                    Told::Job(job) => return Ok(viewer.conclude_so_far(&job)?.into()),
                     Told::Refusal(fault) => bail!(fault),
                     Told::Status(_) | Told::Environment(_) | Told::Body(_) => {}
                 }

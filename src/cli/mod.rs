@@ -15,6 +15,7 @@ mod environment;
 mod extension;
 mod install;
 mod jobs;
+mod json_lines;
 mod legacy_pair;
 mod lifecycle;
 mod local;
@@ -37,7 +38,7 @@ mod viewer;
 mod watch;
 mod worktrees;
 
-use std::{io, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
@@ -50,8 +51,9 @@ use crate::{
     verbs::{Registry, reference},
 };
 
-/// Threads that may wait on the disk at once. Each exists only while it has work.
-const MAX_BLOCKING_THREADS: usize = 32;
+/// Threads that may wait on the disk at once. Each exists only while it has work. There are more
+/// than the ways in can keep busy with slow verbs, so that the journal always finds one.
+const MAX_BLOCKING_THREADS: usize = 512;
 
 /// Lets a console run git verbs, commands and coding agents on this machine, through any firewall.
 #[derive(Parser)]
@@ -190,7 +192,7 @@ pub fn main() -> ExitCode {
         }
         _ => Cli::parse(),
     };
-    let failure = command.failure_code();
+    let (failure, shows_a_log) = (command.failure_code(), command.shows_a_log());
     let run = || {
         // The work is waiting, not computing, so one thread serves and memory stays small.
         let mut builder = tokio::runtime::Builder::new_current_thread();
@@ -200,12 +202,9 @@ pub fn main() -> ExitCode {
         result
     };
     run().unwrap_or_else(|error| {
-        // A reader that has seen enough, such as `head`, is no failure.
-        if error
-            .downcast_ref()
-            .is_some_and(|output::Closed(cause)| cause.kind() == io::ErrorKind::BrokenPipe)
-        {
-            return ExitCode::SUCCESS;
+        if output::Closed::is_by_reader(&error) {
+            // The start of a listing is a fair thing to want, but part of a log must not pass for all of it.
+            return if shows_a_log { watch::READER_LEFT.into() } else { ExitCode::SUCCESS };
         }
         note!("{error:#}");
         failure
@@ -280,6 +279,15 @@ impl Command {
             Self::Supervise(state) => supervisor::main(&state).await?,
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    fn shows_a_log(&self) -> bool {
+        match self {
+            Self::Jobs(jobs) => jobs.args.shows_a_log(),
+            #[cfg(feature = "console")]
+            Self::Console(command) => command.shows_a_log(),
+            _ => false,
+        }
     }
 
     /// A command that exits with a job's code must not fail with one that jobs commonly use.

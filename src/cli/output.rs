@@ -31,6 +31,13 @@ pub struct Format {
 #[error("cannot write the output")]
 pub struct Closed(#[from] pub io::Error);
 
+impl Closed {
+    /// The reader has left, as `head` does when it has seen enough.
+    pub fn is_by_reader(error: &anyhow::Error) -> bool {
+        error.downcast_ref().is_some_and(|Self(cause)| cause.kind() == io::ErrorKind::BrokenPipe)
+    }
+}
+
 impl Format {
     /// Prints the value as JSON, or else as `for_people` does.
     pub fn print<T: Serialize>(

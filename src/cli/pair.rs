@@ -103,14 +103,17 @@ impl Terms {
 
     /// `agent.toml` with the policy that was asked for, not yet saved.
     pub fn edit_policy(&self, folders: &Folders) -> Result<Editor> {
-        let mut editor = Editor::open(folders.config_file())?;
+        Ok(self.with_policy(Editor::open(folders.config_file())?))
+    }
+
+    fn with_policy(&self, mut editor: Editor) -> Editor {
         self.allow.iter().for_each(|capability| editor.allow(&capability.0));
         self.max_permission
             .into_iter()
             .for_each(|permission| editor.set_max_permission(permission));
         self.unconfined
             .inspect(|choice| editor.set_policy("unconfined", Some(choice.to_string().into())));
-        Ok(editor)
+        editor
     }
 
     /// Whether the machine is paired just so, and a token does not ask to pair anew.
@@ -153,7 +156,13 @@ impl Terms {
         // The policy is widened last, so that the former console never gets the benefit.
         credential.save(folders)?;
         audit(folders, "pairing.added", &credential);
-        let saved = async { policy::apply(folders, self.edit_policy(folders)?).await }.await;
+        let edit = || {
+            let is_unchanged =
+                self.allow.is_empty() && self.max_permission.is_none() && self.unconfined.is_none();
+            let open = if is_unchanged { Editor::open } else { Editor::lock };
+            open(folders.config_file()).map(|editor| self.with_policy(editor))
+        };
+        let saved = async { policy::apply(folders, edit()?).await }.await;
         local::reload(folders).await;
         saved.context("this machine is paired, but its policy is unchanged")?;
         let Credential { access: Access { url, .. }, machine_id, machine_name, .. } = &credential;

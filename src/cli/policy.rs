@@ -75,7 +75,7 @@ impl Policy {
         let Some(action) = self.action.filter(|action| !matches!(action, Action::Show)) else {
             return show(folders, self.format).await;
         };
-        let mut editor = Editor::open(folders.config_file())?;
+        let mut editor = Editor::lock(folders.config_file())?;
         let was_valid = editor.config().is_ok();
         match action {
             Action::Show => {}
@@ -151,14 +151,20 @@ pub fn settle_unconfined(
 }
 
 async fn show(folders: &Folders, format: Format) -> Result<()> {
-    let summary = match (ConfigFile::open(folders.config_file()), local::status(folders).await?) {
-        (Ok(file), _) => file.current().policy.summary(),
-        (Err(error), Some(daemon)) => {
-            note!("{}", describe(&error));
-            note!("the running agent keeps its last good policy, which is this one");
+    let file = ConfigFile::open(folders.config_file()).map(|file| file.current().policy.summary());
+    let summary = match (file, local::status(folders).await?) {
+        (file, None) => file?,
+        (file, Some(daemon)) => {
+            let kept = "the running agent keeps its last good policy, which is this one";
+            match file {
+                Err(error) => note!("{}; {kept}", describe(&error)),
+                Ok(written) if written != daemon.policy => {
+                    note!("agent.toml says otherwise, but {kept}")
+                }
+                Ok(_) => {}
+            }
             daemon.policy
         }
-        (Err(error), None) => return Err(error.into()),
     };
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
     let rows = |(key, value): (&String, &Value)| match value {

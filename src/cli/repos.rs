@@ -38,8 +38,12 @@ enum Action {
 
 impl Repos {
     pub async fn run(self, folders: &Folders) -> Result<()> {
-        let mut editor = Editor::open(folders.config_file())?;
-        let (name, done) = match self.action.unwrap_or(Action::List) {
+        let action = self.action.unwrap_or(Action::List);
+        let mut editor = match action {
+            Action::List | Action::Trust { .. } => Editor::open(folders.config_file())?,
+            Action::Add { .. } | Action::Remove { .. } => Editor::lock(folders.config_file())?,
+        };
+        let (name, done) = match action {
             Action::List => return list(Catalog::scan(&editor.config()?), self.format),
             Action::Add { path, name } => (register(&mut editor, &path, name)?, "Registered"),
             Action::Trust { name } => (trust(folders, &editor, name).await?, "Trusted"),

@@ -9,12 +9,16 @@ use std::{
 use ac_protocol::{
     Id,
     coding::{Decider, Report},
-    job::Event,
+    job::{Event, Job},
 };
-use serde_json::{Value, json};
 
-use super::output::{Closed, Format, one_line};
+use super::{
+    json_lines::JsonLines,
+    output::{Closed, Format, one_line},
+    watch,
+};
 
+const GAP: &str = "gap in the output: ";
 /// Of a tool's output.
 const SHOWN_LINES: usize = 3;
 /// More than can wait at once.
@@ -22,8 +26,10 @@ const MAX_REMEMBERED: usize = 64;
 
 #[derive(Default)]
 pub struct Viewer {
-    /// Print each event as a line of JSON instead.
-    json: bool,
+    /// Prints each event as a line of JSON instead.
+    json: Option<JsonLines>,
+    /// How many have been shown.
+    gaps: u32,
     /// The kind whose text has left a line unfinished.
     open_line: Option<&'static str>,
     is_set_apart: bool,
@@ -35,33 +41,28 @@ pub struct Viewer {
 }
 
 impl Viewer {
-    pub fn new(format: Format) -> Self {
-        Self { json: format.json, ..Self::default() }
+    /// With a `machine`, each line of JSON names it.
+    pub fn new(format: Format, machine: Option<&str>) -> Self {
+        Self { json: format.json.then(|| JsonLines::new(machine)), ..Self::default() }
     }
 
     pub fn show(&mut self, kind: &[u8], data: &[u8]) -> Result<(), Closed> {
         let (kind, text) =
             (str::from_utf8(kind).unwrap_or_default(), || String::from_utf8_lossy(data));
-        match kind {
-            _ if self.json => {
-                let is_text = [Event::STDOUT, Event::STDERR, Event::GAP, Event::NOTICE]
-                    .iter()
-                    .chain(&Report::TEXT_KINDS)
-                    .any(|it| *it == kind);
-                let parsed =
-                    (!is_text).then(|| serde_json::from_slice::<Value>(data).ok()).flatten();
-                writeln!(
-                    io::stdout(),
-                    "{}",
-                    json!({ "kind": kind, "data": parsed.unwrap_or_else(|| text().into()) })
-                )?;
+        self.gaps += u32::from(kind == Event::GAP);
+        if let Some(lines) = &mut self.json {
+            if [Event::GAP, Event::NOTICE].contains(&kind) {
+                note!("{}{}", if kind == Event::GAP { GAP } else { "" }, text());
             }
+            return lines.event(kind, data);
+        }
+        match kind {
             Event::STDOUT => {
                 let mut stdout = io::stdout().lock();
                 stdout.write_all(data).and_then(|()| stdout.flush())?;
             }
             Event::STDERR => io::stderr().write_all(data)?,
-            Event::GAP => self.end_line().map(|()| note!("gap in the output: {}", text()))?,
+            Event::GAP => self.end_line().map(|()| note!("{GAP}{}", text()))?,
             Event::NOTICE => self.end_line().map(|()| note!("{}", text()))?,
             _ => Report::from_event(kind, data).map_or(Ok(()), |report| self.report(report))?,
         }
@@ -74,7 +75,34 @@ impl Viewer {
         self.undecided.contains(approval)
     }
 
-    pub fn end_line(&mut self) -> Result<(), Closed> {
+    /// Says how a job ended and what its output lacks, and gives the code to exit with.
+    pub fn conclude(&mut self, job: &Job) -> Result<u8, Closed> {
+        self.end_line()?;
+        self.finish(job, watch::conclude(job))
+    }
+
+    /// The same, for a reader that does not wait for the job and does not take on its code.
+    pub fn conclude_so_far(&mut self, job: &Job) -> Result<u8, Closed> {
+        self.end_line()?;
+        if !job.status.is_final() {
+            note!("job {} is still {}; --follow waits for the rest", job.id, job.status);
+        }
+        self.finish(job, 0)
+    }
+
+    fn finish(&mut self, job: &Job, code: u8) -> Result<u8, Closed> {
+        if job.masked {
+            note!("secrets were masked in the output, so it is not exactly what the job wrote");
+        }
+        if self.gaps > 0 {
+            note!("the output of job {} is incomplete", job.id);
+        }
+        let code = if code == 0 && self.gaps > 0 { watch::NO_RESULT } else { code };
+        self.json.as_ref().map_or(Ok(()), |lines| lines.result(job, self.gaps, code))?;
+        Ok(code)
+    }
+
+    fn end_line(&mut self) -> Result<(), Closed> {
         self.open_line.take().map_or(Ok(()), |kind| write(kind, "\n"))
     }
 

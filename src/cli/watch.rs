@@ -8,7 +8,7 @@ use ac_protocol::{
 
 use super::output;
 
-/// The job was refused or interrupted, or its result could not be fetched.
+/// The job was refused or interrupted, or not all of its result and output could be fetched.
 pub const NO_RESULT: u8 = 125;
 /// As from `timeout`.
 const TIMED_OUT: u8 = 124;
@@ -16,6 +16,8 @@ const TIMED_OUT: u8 = 124;
 const NOT_STARTED: u8 = 127;
 /// As after Ctrl-C.
 pub const CANCELLED: u8 = 130;
+/// As a shell reports a program whose reader has left.
+pub const READER_LEFT: u8 = 141;
 
 pub const COLUMNS: [&str; 5] = ["JOB", "STATUS", "EXIT", "CREATED", "COMMAND"];
 
@@ -122,6 +124,7 @@ pub fn details(job: &Job) -> impl Iterator<Item = [String; 2]> {
         ("answer", talk(|it| it.answer.as_deref().map(output::one_line))),
         ("permission", job.permission.map(|permission| permission.to_string())),
         ("sandbox", job.sandbox.clone()),
+        ("not as asked", (!job.warnings.is_empty()).then(|| job.warnings.join("; "))),
         ("masked", job.masked.then(|| "secrets in its output".into())),
         ("plugin", Some(job.plugin.to_string())),
         ("created", Some(output::time(job.created_at))),

@@ -1,4 +1,7 @@
-use std::path::{Path, PathBuf};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+};
 
 use ac_protocol::job::Permission;
 use toml_edit::{Array, DocumentMut, Item, TableLike, Value};
@@ -9,11 +12,15 @@ use super::{
 };
 use crate::os;
 
+/// A running agent takes an empty file for a mishap.
+const NO_SETTINGS: &str = "# Every setting has its default.\n";
+
 /// Changes `agent.toml` and keeps its comments, order, line endings and unknown keys.
 pub struct Editor {
     path: PathBuf,
     original: String,
     document: DocumentMut,
+    lock: Option<File>,
 }
 
 impl Editor {
@@ -22,7 +29,19 @@ impl Editor {
         let original = read(&path)?;
         parse(&path, &original)?;
         let document = document(&path, &original)?.into_mut();
-        Ok(Self { path, original, document })
+        Ok(Self { path, original, document, lock: None })
+    }
+
+    /// As [`open`](Self::open), and has other edits wait until this one is saved or dropped, so that
+    /// both hold. It is for an edit that waits for nothing meanwhile.
+    pub fn lock(path: PathBuf) -> Result<Self, ConfigError> {
+        let lock = lock_beside(&path)?;
+        Ok(Self { lock: Some(lock), ..Self::open(path)? })
+    }
+
+    /// The file beside the settings that edits take turns on.
+    pub fn lock_file(path: &Path) -> PathBuf {
+        path.with_extension("lock")
     }
 
     /// Allows a capability, even one that was denied.
@@ -109,13 +128,20 @@ impl Editor {
         parse(&self.path, &self.text())
     }
 
-    /// Writes the file, unless nothing has changed.
+    /// Writes the file, unless nothing has changed. It refuses to overwrite an edit made since it read.
     pub fn save(self) -> Result<(), ConfigError> {
-        let text = self.text();
+        let mut text = self.text();
         if text == self.original {
             return Ok(());
         }
         self.config()?;
+        let _lock = self.lock.map_or_else(|| lock_beside(&self.path), Ok)?;
+        if read(&self.path)? != self.original {
+            return Err(ConfigError::ChangedMeanwhile(self.path));
+        }
+        if text.trim().is_empty() {
+            text = NO_SETTINGS.into();
+        }
         // Dotfile managers make the file a link, which must stay one.
         let target = dunce::canonicalize(&self.path).unwrap_or(self.path);
         os::files::replace(&target, text.as_bytes()).map_err(ConfigError::io("write", &target))
@@ -157,6 +183,11 @@ impl Editor {
         }
         item.as_table_like_mut().expect("it was made a table just above")
     }
+}
+
+fn lock_beside(path: &Path) -> Result<File, ConfigError> {
+    let lock = Editor::lock_file(path);
+    os::files::lock(&lock).map_err(ConfigError::io("lock", &lock))
 }
 
 fn merge_tables(ours: &mut dyn TableLike, theirs: &dyn TableLike) {

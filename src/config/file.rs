@@ -1,7 +1,8 @@
 use std::{
-    fs, io,
+    io::{self, Read},
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
 };
 
 use serde::de::DeserializeOwned;
@@ -9,13 +10,36 @@ use tokio::sync::watch;
 use toml_edit::Document;
 
 use super::{Config, ConfigError, describe, exec_capability, keys};
+use crate::os;
+
+/// The first half of a file can be valid too, so new text counts only once it has stood this long.
+const SETTLE_TIME: Duration = Duration::from_millis(400);
+/// The longest that a request waits for that, and a command for a writer to close the file.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// `agent.toml` as a running agent sees it. Every use looks at the file, so nothing polls.
 pub struct ConfigFile {
     path: PathBuf,
     good: watch::Sender<Arc<Config>>,
-    /// The text last read, good or bad.
-    seen: Mutex<Option<String>>,
+    seen: Mutex<Seen>,
+}
+
+struct Seen {
+    /// The text that was last judged, good or bad.
+    judged: String,
+    /// Other text that the file has had since this time.
+    new: Option<(String, Instant)>,
+    /// Why the last good settings were last said to be kept.
+    warned: Option<String>,
+}
+
+/// The file at one moment.
+struct Reading {
+    text: String,
+    /// How long ago it was changed.
+    age: Duration,
+    is_being_written: bool,
 }
 
 impl ConfigFile {
@@ -23,29 +47,22 @@ impl ConfigFile {
     pub fn open(path: PathBuf) -> Result<Self, ConfigError> {
         let text = read(&path)?;
         let good = watch::Sender::new(Arc::new(parse(&path, &text)?));
-        Ok(Self { path, good, seen: Mutex::new(Some(text)) })
+        Ok(Self { path, good, seen: Mutex::new(Seen { judged: text, new: None, warned: None }) })
     }
 
-    /// What the file says now. While it is broken, the last good settings hold.
+    /// What the file says now. While it is missing, empty, broken or being written, the last good
+    /// settings hold.
     pub fn current(&self) -> Arc<Config> {
-        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
-        let text = read(&self.path);
-        if text.as_ref().ok() != seen.as_ref() {
-            *seen = text.as_ref().ok().cloned();
-            match text.and_then(|text| parse(&self.path, &text)) {
-                Ok(config) => drop(self.good.send_replace(Arc::new(config))),
-                Err(error) => {
-                    let mistyped = matches!(error, ConfigError::Mistyped { .. });
-                    let effect = if mistyped {
-                        "refusing new work"
-                    } else {
-                        "keeping the last good settings"
-                    };
-                    tracing::warn!("{effect}: {}", describe(&error));
-                    self.good
-                        .send_modify(|config| Arc::make_mut(config).policy.mistyped |= mistyped);
-                }
-            }
+        self.refresh();
+        self.good.borrow().clone()
+    }
+
+    /// As [`current`](Self::current), after a short wait for an edit that has only just been made.
+    /// Whatever decides on a request or a job uses this, so that an edit applies to the very next.
+    pub async fn settled(&self) -> Arc<Config> {
+        let deadline = Instant::now() + SETTLE_TIMEOUT;
+        while self.refresh() && Instant::now() < deadline {
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         self.good.borrow().clone()
     }
@@ -58,12 +75,96 @@ impl ConfigFile {
     pub fn subscribe(&self) -> watch::Receiver<Arc<Config>> {
         self.good.subscribe()
     }
+
+    /// Takes new settings from the file, if it has any. Says whether an edit is still settling.
+    fn refresh(&self) -> bool {
+        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let earlier = seen.new.take();
+        let reading = match Reading::of(&self.path) {
+            Ok(reading) if reading.text == seen.judged => {
+                seen.warned = None;
+                return false;
+            }
+            Ok(reading) if reading.text.trim_start_matches('\u{feff}').trim().is_empty() => {
+                let path = self.path.display();
+                seen.warn(format!(
+                    "{path} is missing or empty; a restart would bring the defaults"
+                ));
+                return false;
+            }
+            Ok(reading) => reading,
+            Err(error) => {
+                seen.warn(describe(&error));
+                return false;
+            }
+        };
+        // Our own count too, since the file's time can be from another clock.
+        let since = earlier.filter(|(text, _)| *text == reading.text).map(|(_, since)| since);
+        let since = since.unwrap_or_else(Instant::now);
+        let is_settling = reading.age.max(since.elapsed()) < SETTLE_TIME;
+        if is_settling || reading.is_being_written {
+            if !is_settling {
+                seen.warn(format!("a program has {} open for writing", self.path.display()));
+            }
+            seen.new = Some((reading.text, since));
+            return is_settling;
+        }
+        self.judge(&reading.text);
+        *seen = Seen { judged: reading.text, new: None, warned: None };
+        false
+    }
+
+    fn judge(&self, text: &str) {
+        match parse(&self.path, text) {
+            Ok(config) => drop(self.good.send_replace(Arc::new(config))),
+            Err(error @ ConfigError::Mistyped { .. }) => {
+                tracing::warn!("refusing new work: {}", describe(&error));
+                self.good.send_modify(|config| Arc::make_mut(config).policy.mistyped = true);
+            }
+            Err(error) => tracing::warn!("keeping the last good settings: {}", describe(&error)),
+        }
+    }
 }
 
+impl Seen {
+    fn warn(&mut self, cause: String) {
+        if self.warned.as_ref() != Some(&cause) {
+            tracing::warn!("keeping the last good settings: {cause}");
+            self.warned = Some(cause);
+        }
+    }
+}
+
+impl Reading {
+    /// A missing file reads as an empty one.
+    fn of(path: &Path) -> Result<Self, ConfigError> {
+        let read = || {
+            let (mut file, is_being_written) = os::files::open_excluding_writers(path)?;
+            let mut text = String::new();
+            file.read_to_string(&mut text)?;
+            let age = file.metadata()?.modified()?.elapsed().unwrap_or_default();
+            Ok(Self { text, age, is_being_written })
+        };
+        match read() {
+            Err::<_, io::Error>(error) if error.kind() == io::ErrorKind::NotFound => {
+                Ok(Self { text: String::new(), age: Duration::MAX, is_being_written: false })
+            }
+            reading => reading.map_err(ConfigError::io("read", path)),
+        }
+    }
+}
+
+/// Reads the file once nothing is writing it.
 pub(super) fn read(path: &Path) -> Result<String, ConfigError> {
-    match fs::read_to_string(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
-        text => text.map_err(ConfigError::io("read", path)),
+    let deadline = Instant::now() + SETTLE_TIMEOUT;
+    loop {
+        let reading = Reading::of(path)?;
+        if !reading.is_being_written {
+            return Ok(reading.text);
+        } else if Instant::now() >= deadline {
+            return Err(ConfigError::BeingWritten(path.to_owned()));
+        }
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 

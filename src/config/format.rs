@@ -15,11 +15,8 @@ pub struct Format {
 
 #[derive(Debug, thiserror::Error)]
 pub enum FormatError {
-    #[error(
-        "it is in format {stored}, which is too new for this ac-agent (format {known}); \
-         it was left untouched, so upgrade ac-agent"
-    )]
-    TooNew { stored: u16, known: u16 },
+    #[error(transparent)]
+    TooNew(#[from] os::format::TooNew),
     #[error("it is damaged")]
     Damaged(#[from] serde_json::Error),
 }
@@ -32,14 +29,6 @@ struct Stamped<T> {
 }
 
 impl Format {
-    /// Checks that a reader of this format may open something in the stored one.
-    pub fn admit(self, stored: Self) -> Result<(), FormatError> {
-        if stored.oldest_reader > self.version {
-            return Err(FormatError::TooNew { stored: stored.version, known: self.version });
-        }
-        Ok(())
-    }
-
     /// A JSON object with this format as its first field.
     pub fn encode(self, content: &impl Serialize) -> serde_json::Result<Vec<u8>> {
         serde_json::to_vec(&Stamped { format: self, content })
@@ -47,7 +36,8 @@ impl Format {
 
     /// Reads what [`encode`](Self::encode) wrote, looking at the format before anything else.
     pub fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T, FormatError> {
-        self.admit(serde_json::from_slice::<Stamped<()>>(bytes)?.format)?;
+        let stored = serde_json::from_slice::<Stamped<()>>(bytes)?.format;
+        os::format::check(self.version, stored.version, stored.oldest_reader)?;
         Ok(serde_json::from_slice(bytes)?)
     }
 

@@ -59,6 +59,10 @@ pub enum ConfigError {
     Invalid { path: PathBuf, line: usize, cause: String },
     #[error("{} line {line}: {advice}; correct the file, which was left as it is", path.display())]
     Mistyped { path: PathBuf, line: usize, advice: String },
+    #[error("another program is writing {}; try again once it has finished", .0.display())]
+    BeingWritten(PathBuf),
+    #[error("{} was changed meanwhile, and is left as it is now; try again", .0.display())]
+    ChangedMeanwhile(PathBuf),
     #[error("cannot use {}", path.display())]
     Stored { path: PathBuf, source: FormatError },
     #[error(

@@ -1,5 +1,8 @@
+use std::sync::Arc;
+
 use ac_protocol::Id;
 
+use super::ConsoleClock;
 use crate::journal::PairingKey;
 
 /// Who a request is from, once a door has authenticated it.
@@ -15,7 +18,7 @@ pub struct Caller {
 #[derive(Debug, Clone)]
 pub enum Origin {
     /// The link, on which a request can be signed for the machine of this id.
-    Link(Id),
+    Link { machine: Id, clock: Arc<ConsoleClock> },
     /// A door that has no place for a signature.
     Http,
     /// A program that the owner runs on the machine.

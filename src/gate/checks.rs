@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use ac_protocol::{
     CONSOLE_PLUGIN, ErrorCode, Fault, Grants, Id, frame::Request, limits::MAX_GRANTED_NAMES,
-    signing,
 };
 
-use super::{Caller, by_size, signature, token};
+use super::{Caller, Origin, by_size, offer::features, signature, token};
 use crate::{
     config::Config,
     journal::HeldGrants,
     os,
-    verbs::{self, Context, Need, Replay, Verb},
+    verbs::{self, Context, Need, Registry, Replay, Verb},
 };
 
 const MAX_REVISION_BYTES: usize = 256;
@@ -32,14 +31,25 @@ pub fn first_time(request: &Request, journal: &Id, behind_horizon: bool) -> Resu
     ))
 }
 
-pub fn understood(request: &Request) -> Result<(), Fault> {
-    match request.requires.iter().find(|feature| *feature != signing::FEATURE) {
+pub fn understood(request: &Request, verbs: &Registry) -> Result<(), Fault> {
+    match request.requires.iter().find(|needed| !features(verbs).any(|it| it == *needed)) {
         Some(feature) => {
             let message =
                 format!("the request requires {feature:.64}, which this agent lacks; upgrade it");
             Err(Fault::new(ErrorCode::Unsupported, message))
         }
         None => Ok(()),
+    }
+}
+
+/// Refuses a request that has come too late, as one does to a machine that was frozen or asleep.
+pub fn in_time(request: &Request, origin: &Origin) -> Result<(), Fault> {
+    match (origin, request.deadline) {
+        (Origin::Link { clock, .. }, Some(deadline)) if clock.now() > deadline => Err(Fault::new(
+            ErrorCode::Expired,
+            "the request reached the machine after its deadline, so it was not run",
+        )),
+        _ => Ok(()),
     }
 }
 

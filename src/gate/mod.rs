@@ -2,6 +2,7 @@
 
 mod caller;
 mod checks;
+mod clock;
 mod offer;
 mod pairings;
 mod rate;
@@ -12,7 +13,8 @@ mod trail;
 
 pub use caller::{Caller, Origin};
 pub use checks::not_for_plugins;
-pub use offer::offer;
+pub use clock::ConsoleClock;
+pub use offer::{MAX_WAITING_CALLS, offer};
 pub use rate::{Limit, Rate};
 
 use std::{sync::Arc, time::Duration};
@@ -23,7 +25,7 @@ use ac_protocol::{
     job,
 };
 use serde_json::json;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
 use tokio_util::task::TaskTracker;
 
 use self::{
@@ -32,14 +34,14 @@ use self::{
     trail::Trail,
 };
 use crate::{
-    config::{ConfigFile, Token, Tokens, describe, exec_capability},
+    config::{Config, ConfigFile, Token, Tokens, describe, exec_capability},
     jobs::{JobHandle, Jobs, Load},
     journal::{Claim, Journal, PairingKey, ReceiptKey, Scope, audit::Audit, blocking},
     net::webhooks,
     os,
     runtimes::Inventory,
     service::Standing,
-    verbs::{Context, Deferred, Extensions, KeyedLocks, Need, Registry, Replay, Verb},
+    verbs::{Call, Context, Deferred, Extensions, KeyedLocks, Need, Registry, Replay, Verb},
 };
 
 /// Verbs with side effects outlive the connection that asked, so they have a limit of their own.
@@ -48,6 +50,9 @@ const MAX_VERBS_IN_EFFECT: usize = 128;
 const BYTES_PER_SLOT: usize = 2 << 20;
 /// Hashing or parsing more than this in place would hold up heartbeats and streams.
 const LARGE_BODY: usize = 1 << 20;
+
+/// A job that takes longer to plan, as in a repository where git hangs, lets later ones overtake it.
+const MAX_ADMISSION_TURN: Duration = Duration::from_secs(1);
 
 pub struct Gate {
     verbs: Registry,
@@ -121,19 +126,26 @@ impl Gate {
 
     /// As [`call`](Self::call), but a verb that would wait for its job gives the job at once.
     pub async fn begin(&self, caller: &Caller, request: Request) -> Reply {
-        self.pace.await_turn().await;
-        // Secrets are among what is being read.
-        os::environment::settled().await;
-        let mut trail = Trail::new(self.audit(), self.config.current(), &caller.pairing, &request);
-        self.try_call(caller, &request, &mut trail).await.unwrap_or_else(|fault| Reply {
+        // A cancel depends on no setting, and must not wait for one.
+        let config = if request.verb == job::CANCEL {
+            self.config.current()
+        } else {
+            self.pace.await_turn().await;
+            // Secrets are among what is being read.
+            os::environment::settled().await;
+            self.config.settled().await
+        };
+        let mut trail = Trail::new(self.audit(), config.clone(), &caller.pairing, &request);
+        self.try_call(caller, &request, config, &mut trail).await.unwrap_or_else(|fault| Reply {
             answer: Answer::refusal(request.id, request.plugin, &trail.refused(fault)),
             started: None,
         })
     }
 
     /// The verbs that a caller with no grants could call with some input.
-    pub fn verbs_for(&self, pairing: &PairingKey) -> Result<Vec<Arc<Verb>>, Fault> {
-        let (token, config) = (self.token_of(pairing)?, self.config.current());
+    pub async fn verbs_for(&self, pairing: &PairingKey) -> Result<Vec<Arc<Verb>>, Fault> {
+        let config = self.config.settled().await;
+        let token = self.token_of(pairing)?;
         let may_call = |verb: &Verb, capability: Option<&str>| {
             capability.is_none_or(|it| config.policy.check(it).is_ok())
                 && token.as_ref().is_none_or(|token| {
@@ -158,7 +170,8 @@ impl Gate {
                 json!({ "pairing": "owner", "verb": verb, "input": String::from_utf8_lossy(body) }),
             );
         }
-        found.bind(body, self.context(Scope::default(), None))?.await
+        let config = self.config.settled().await;
+        found.bind(body, self.context(config, Scope::default(), None))?.await
     }
 
     /// The checks on a capability alone, so that a door can refuse before it reads a body.
@@ -169,14 +182,15 @@ impl Gate {
         revision: &str,
         capability: &str,
     ) -> Result<(), Fault> {
+        let config = self.config.settled().await;
         let held = self.grants(&caller.pairing).await?;
         let checked = checks::current(revision, held.as_ref())
             .and_then(|grants| checks::granted(plugin, grants, capability, &caller.machine_name))
-            .and_then(|()| self.config.current().policy.check(capability));
+            .and_then(|()| config.policy.check(capability));
         checked.inspect_err(|fault| {
             let refusal = json!({ "pairing": caller.pairing.to_string(), "plugin": plugin, "capability": capability, "error": fault });
             self.audit().record("request.refused", refusal.clone());
-            webhooks::notify(&self.config.current(), "verb.refused", || refusal);
+            webhooks::notify(&config, "verb.refused", || refusal);
         })
     }
 
@@ -226,6 +240,7 @@ impl Gate {
         &self,
         caller: &Caller,
         request: &Request,
+        config: Arc<Config>,
         trail: &mut Trail,
     ) -> Result<Reply, Fault> {
         let verb = self.verbs.get(&request.verb);
@@ -258,13 +273,13 @@ impl Gate {
         }
         let verb = verb?;
         // The other doors make each id up, so their requests never come twice.
-        let may_be_resent = matches!(caller.origin, Origin::Link(_) | Origin::Schedule { .. });
+        let may_be_resent = matches!(caller.origin, Origin::Link { .. } | Origin::Schedule { .. });
         if replay != Replay::Safe && may_be_resent {
             checks::first_time(request, self.journal.id(), forgotten)?;
         }
-        checks::understood(request)?;
+        checks::understood(request, &self.verbs)?;
         let scope = scope(&claim.key);
-        let mut context = self.context(scope.clone(), Some(claim.clone()));
+        let mut context = self.context(config, scope.clone(), Some(claim.clone()));
         context.token = self.token_of(&caller.pairing)?;
         checks::authorize(caller, request, &verb, grants.as_ref(), &context).await?;
         if let Some(defer) = verb.defer {
@@ -285,6 +300,10 @@ impl Gate {
 
         let body = request.body.clone();
         let call = by_size(&request.body, move || verb.bind(&body, context)).await?;
+        // An earlier copy of a safe verb can have run and left no receipt, so it cannot be said not to have.
+        if replay != Replay::Safe {
+            checks::in_time(request, &caller.origin)?;
+        }
         trail.allowed(signer);
         let call = trail.follow(call);
         let body = match replay {
@@ -298,7 +317,9 @@ impl Gate {
                 )
                 .await?
             }
-            Replay::Job => self.see_through(request, call, (request_turn, admission_turn)).await?,
+            Replay::Job => {
+                self.see_through(request, in_turn(call, admission_turn), request_turn).await?
+            }
         };
         let mut reply = Reply {
             answer: Answer::new(request.id.clone(), request.plugin.clone(), body),
@@ -318,11 +339,10 @@ impl Gate {
         pairing.token_id().map(|id| tokens.require(id).map(Arc::new)).transpose()
     }
 
-    fn context(&self, scope: Scope, claim: Option<Claim>) -> Context {
-        let (config, state) = (self.config.current(), self.journal.dir().to_owned());
+    fn context(&self, config: Arc<Config>, scope: Scope, claim: Option<Claim>) -> Context {
         Context {
             config,
-            state,
+            state: self.journal.dir().to_owned(),
             journal: self.journal.clone(),
             jobs: self.jobs.clone(),
             standing: self.standing.clone(),
@@ -353,6 +373,15 @@ impl Gate {
         });
         task.await.unwrap_or_else(|_| Err(cut_off()))
     }
+}
+
+/// Runs a call that admits a job, and gives its turn up if that takes long.
+async fn in_turn(mut call: Call, turn: Option<OwnedMutexGuard<()>>) -> Result<Blob, Fault> {
+    if let Ok(result) = tokio::time::timeout(MAX_ADMISSION_TURN, &mut call).await {
+        return result;
+    }
+    drop(turn);
+    call.await
 }
 
 /// Does work on a body in place, or on another thread if the body is large.

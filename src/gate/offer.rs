@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 
 use ac_protocol::{
+    DEADLINES, STRICT_INPUT,
     frame::{JobLimits, Offer},
     signing,
 };
@@ -10,6 +11,9 @@ use crate::{
     os,
     verbs::Registry,
 };
+
+/// Each takes a few kilobytes, and no thread.
+pub const MAX_WAITING_CALLS: usize = 1024;
 
 /// What a machine with these verbs and settings tells a console that it can do.
 pub fn offer(verbs: &Registry, config: &Config) -> Offer {
@@ -22,10 +26,16 @@ pub fn offer(verbs: &Registry, config: &Config) -> Offer {
     offer.sandbox = os::confine::available().ok().map(String::from);
     offer.unconfined =
         offer.sandbox.is_none().then(|| config.policy.unconfined().unwrap_or_default().to_string());
-    (offer.features, offer.signature_required) =
-        (vec![signing::FEATURE.into()], config.policy.needs_signatures());
+    offer.features = features(verbs).map(String::from).collect();
+    offer.signature_required = config.policy.needs_signatures();
     let jobs = &config.jobs;
     offer.limits =
         JobLimits::new(jobs.max_running.get(), jobs.max_queued, jobs.max_unacknowledged.as_u64());
+    offer.limits.max_waiting_calls = MAX_WAITING_CALLS;
     offer
+}
+
+/// The names that a request's `requires` may hold.
+pub fn features(verbs: &Registry) -> impl Iterator<Item = &'static str> {
+    [signing::FEATURE, DEADLINES, STRICT_INPUT].into_iter().chain(verbs.features())
 }

@@ -24,7 +24,7 @@ pub fn check(
         )
     };
     let machine = match origin {
-        Origin::Link(machine) => machine,
+        Origin::Link { machine, .. } => machine,
         Origin::Http => return Err(refuse("the legacy API and MCP cannot carry a signature")),
         Origin::Local | Origin::Schedule { is_owners: true, .. } => return Ok(None),
         Origin::Schedule { signer, .. } => {

@@ -1,13 +1,11 @@
 use std::sync::Arc;
 
-use ac_protocol::job::Job;
+use ac_log::{Batch, Loss};
+use ac_protocol::job::{Event, Job};
 use tokio::sync::watch;
 
 use crate::{
-    journal::{
-        JobFolder, JournalError, Plan, blocking,
-        segments::{Batch, Reader},
-    },
+    journal::{JobFolder, JobRecord, JournalError, Phase, Plan, blocking, segments::Reader},
     supervisor::control::Orders,
 };
 
@@ -50,6 +48,14 @@ impl JobHandle {
         }
     }
 
+    /// The handle of a job that is not open any more.
+    pub(super) fn of_ended(folder: JobFolder, record: JobRecord) -> Self {
+        let (_, snapshot) =
+            watch::channel(Snapshot { job: record.job, stream_end: record.stream_end });
+        let handle = Self::new(folder, record.plan.as_ref(), snapshot, watch::Sender::default());
+        Self { is_deleted: record.phase == Phase::Deleted, ..handle }
+    }
+
     pub fn snapshot(&self) -> Snapshot {
         self.snapshot.borrow().clone()
     }
@@ -64,15 +70,34 @@ impl JobHandle {
     }
 
     /// Reads about `budget` bytes of events, from an offset that is before the stream's end.
+    /// Where none can be read, the one event is a gap that says why.
     pub async fn read(&self, offset: u64, budget: usize) -> Result<Batch, JournalError> {
         let (reader, limit) = (self.reader.clone(), self.snapshot.borrow().stream_end);
-        blocking(move || reader.read(offset, limit, budget)).await
+        let mut batch = blocking(move || reader.read(offset, limit, budget)).await?;
+        batch.events.extend(batch.loss.map(|loss| {
+            Event::gap(match loss {
+                Loss::Removed => "this output has aged out of the machine's journal".into(),
+                Loss::Damaged => "this output was damaged or lost on the machine's disk".into(),
+                Loss::BadOffset => format!(
+                    "the stream was resumed at {offset}, which is not the end of an event, so the rest of that event is skipped"
+                ),
+            })
+        }));
+        Ok(batch)
     }
 
     /// How many line feeds came before the end of a gap, if that is known.
     pub async fn line_feeds_before(&self, gap_end: u64) -> Option<u64> {
         let reader = self.reader.clone();
         blocking(move || reader.line_feeds_before(gap_end)).await
+    }
+
+    /// Tells the job to stop. Once this returns, no program of the job's starts any more.
+    pub(super) async fn stop(&self) {
+        self.orders.send_modify(|orders| orders.cancel = true);
+        let folder = self.folder.clone();
+        // Without a folder there is no supervisor yet, and its launch will bring it the order.
+        let _ = blocking(move || folder.mark_cancelled()).await;
     }
 
     /// Has the job's supervisor look at its mail. It does so unasked whenever a daemon connects.

@@ -5,6 +5,7 @@
 
 mod changes;
 mod handle;
+mod open;
 mod outfit;
 mod retention;
 mod table;
@@ -25,10 +26,11 @@ use ac_protocol::{ErrorCode, Fault, Id, job::Job};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
-use self::table::Table;
+use self::{open::OpenJobs, retention::Janitor, table::Table};
 use crate::{
     config::{ConfigFile, Folders},
-    journal::{Claim, Journal, JournalError, PairingKey, Plan, Scope},
+    journal::{Claim, JobFolder, Journal, JournalError, PairingKey, Phase, Plan, Scope},
+    os::tree::Tag,
 };
 
 /// Callers wait their turn beyond this many commands.
@@ -40,6 +42,9 @@ const ADMISSION_NOTICES: usize = 64;
 #[derive(Clone)]
 pub struct Jobs {
     commands: mpsc::Sender<Command>,
+    journal: Journal,
+    open: OpenJobs,
+    janitor: Janitor,
     live: watch::Sender<Option<PairingKey>>,
     admitted: broadcast::Sender<(PairingKey, Id)>,
 }
@@ -52,6 +57,8 @@ pub struct Admission {
     pub plan: Plan,
     pub label: String,
     pub repo: Option<String>,
+    /// What it gets less of than was asked for.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -67,10 +74,11 @@ enum Command {
     Cancel(Scope, Id, Option<Claim>, Reply<Job>),
     Approve(Id, bool, Reply<Plan>),
     Find(Scope, Id, Reply<Option<JobHandle>>),
-    List(Scope, u32, Reply<Vec<Job>>),
+
     Settle(PairingKey, Id, Reply<()>),
-    Delete(Scope, Id, Reply<Job>),
-    ClearFinished(Scope, Reply<usize>),
+    /// These two only mark jobs as deleted, and give those whose files are to be removed.
+    Delete(Scope, Id, Reply<(Job, Tag)>),
+    ClearFinished(Scope, Reply<Vec<Tag>>),
     Load(Reply<Load>),
     UserOf(PathBuf, Reply<Option<Id>>),
 }
@@ -86,11 +94,18 @@ impl Jobs {
     ) -> Result<(Self, impl Future<Output = ()> + Send + use<>), JournalError> {
         let (commands, inbox) = mpsc::channel(COMMAND_QUEUE);
         let live = watch::Sender::new(live);
-        let table =
-            Table::recover(journal, config, folders.clone().into(), live.subscribe(), outfitter)
-                .await?;
+        let table = Table::recover(
+            journal.clone(),
+            config,
+            folders.clone().into(),
+            live.subscribe(),
+            outfitter,
+        )
+        .await?;
         let admitted = broadcast::Sender::new(ADMISSION_NOTICES);
-        Ok((Self { commands, live, admitted }, table.run(inbox)))
+        let open = table.shared.clone();
+        let janitor = table.janitor.clone();
+        Ok((Self { commands, journal, open, janitor, live, admitted }, table.run(inbox)))
     }
 
     /// Names the one pairing whose jobs wait for acks. Other socket pairings lose their queued jobs.
@@ -123,6 +138,12 @@ impl Jobs {
         id: Id,
         tombstone: Option<Claim>,
     ) -> Result<Job, Fault> {
+        // The table may be waiting for a sync, so the job is told first and the record follows.
+        if let Some(job) = self.find(scope.clone(), id.clone()).await?
+            && !job.job().status.is_final()
+        {
+            job.stop().await;
+        }
         self.ask(|reply| Command::Cancel(scope, id, tombstone, reply)).await
     }
 
@@ -133,7 +154,21 @@ impl Jobs {
 
     /// Finds a job, even a deleted one whose receipt is still kept.
     pub async fn find(&self, scope: Scope, id: Id) -> Result<Option<JobHandle>, Fault> {
-        self.ask(|reply| Command::Find(scope, id, reply)).await
+        let key = (scope.clone(), id.clone());
+        let Some(record) = self.journal.read(move |db| db.job(&key.0, &key.1)).await? else {
+            return Ok(None);
+        };
+        match self.open.get(record.tag) {
+            Some(job) => Ok(Some(job)),
+            // It has just been accepted or has just ended, and only the table knows which.
+            None if record.phase == Phase::Open => {
+                self.ask(|reply| Command::Find(scope, id, reply)).await
+            }
+            None => Ok(Some(JobHandle::of_ended(
+                JobFolder::new(self.journal.dir(), record.tag),
+                record,
+            ))),
+        }
     }
 
     /// As [`find`](Self::find), where the job must exist.
@@ -143,7 +178,9 @@ impl Jobs {
 
     /// The newest jobs, newest first.
     pub async fn list(&self, scope: Scope, limit: u32) -> Result<Vec<Job>, Fault> {
-        self.ask(|reply| Command::List(scope, limit, reply)).await
+        let stored = self.journal.read(move |db| db.recent_jobs(&scope, limit)).await?;
+        let current = |(tag, job)| self.open.get(tag).map_or(job, |open| open.job());
+        Ok(stored.into_iter().map(current).collect())
     }
 
     /// Says that the console wants no more of a job, whether it has everything or has given up.
@@ -153,12 +190,17 @@ impl Jobs {
 
     /// Removes a settled job and its output. Its receipt stays.
     pub async fn delete(&self, scope: Scope, id: Id) -> Result<Job, Fault> {
-        self.ask(|reply| Command::Delete(scope, id, reply)).await
+        let (job, tag) = self.ask(|reply| Command::Delete(scope, id, reply)).await?;
+        self.janitor.remove_files(vec![tag]).await?;
+        Ok(job)
     }
 
     /// Deletes every job that [`delete`](Self::delete) would, and counts them.
     pub async fn clear_finished(&self, scope: Scope) -> Result<usize, Fault> {
-        self.ask(|reply| Command::ClearFinished(scope, reply)).await
+        let tags = self.ask(|reply| Command::ClearFinished(scope, reply)).await?;
+        let count = tags.len();
+        self.janitor.remove_files(tags).await?;
+        Ok(count)
     }
 
     pub async fn load(&self) -> Result<Load, Fault> {

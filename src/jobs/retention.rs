@@ -11,7 +11,7 @@ use crate::{
         Condition, Db, Durability, JobFolder, JobRecord, Journal, JournalError, PairingKey, Phase,
         Place, blocking, segments,
     },
-    os::{self, ipc, tree::Tag},
+    os::{self, ipc, thread::background, tree::Tag},
     supervisor::control::{self, Orders, Progress},
 };
 
@@ -47,7 +47,7 @@ impl Janitor {
     /// Removes an ended job's scratch folder.
     pub fn tidy_after(&self, record: &JobRecord) {
         let folder = self.folder(record.tag);
-        tokio::task::spawn_blocking(move || report(folder.remove_scratch()));
+        tokio::spawn(background(move || report(folder.remove_scratch())));
         self.wake();
     }
 
@@ -73,15 +73,29 @@ impl Janitor {
         });
     }
 
-    pub async fn delete(&self, tags: Vec<Tag>) -> Result<(), JournalError> {
-        let folders: Vec<_> = tags.iter().map(|&tag| self.folder(tag)).collect();
+    /// Takes jobs off the list for good. Their files are still to be removed.
+    pub async fn mark_deleted(&self, tags: Vec<Tag>) -> Result<(), JournalError> {
         // Synced first: a job that looked open after a power cut, with no folder, would run again.
         let mark =
             move |db: Db| tags.into_iter().try_for_each(|tag| db.set_phase(tag, Phase::Deleted));
         self.journal.write(Durability::Synced, mark).await?;
         self.wake();
-        blocking(move || folders.iter().try_for_each(JobFolder::remove)).await?;
-        self.remove_kept_folders().await
+        Ok(())
+    }
+
+    /// Removes all that it can of deleted jobs, even if the caller leaves, and gives the first failure.
+    pub async fn remove_files(&self, tags: Vec<Tag>) -> Result<(), JournalError> {
+        let this = self.clone();
+        let removal = tokio::spawn(async move {
+            let mut result = Ok(());
+            for folder in tags.into_iter().map(|tag| this.folder(tag)) {
+                let removed = background(move || folder.remove()).await;
+                result = result.and(removed.inspect_err(warn));
+            }
+            report(this.remove_kept_folders().await);
+            result
+        });
+        removal.await.unwrap_or(Ok(()))
     }
 
     /// Removes those in which no job can be continued any more.
@@ -95,17 +109,19 @@ impl Janitor {
             let tag = |folder: &fs::DirEntry| folder.file_name().to_str()?.parse().ok();
             folders.retain(|folder| tag(folder).is_some_and(|tag| !needed.contains(&tag)));
             // What cannot be removed is tried again with the next job's.
-            blocking(move || {
-                folders.iter().for_each(|it| drop(os::files::remove_tree(&it.path())))
-            })
-            .await;
+            for path in folders.iter().map(fs::DirEntry::path) {
+                if let Err(error) = background(move || os::files::remove_tree(&path)).await {
+                    tracing::warn!("cannot clean up: {error}");
+                }
+            }
         }
         Ok(())
     }
 
     async fn run(self, mut live: watch::Receiver<Option<PairingKey>>) {
         let mut settings = self.config.subscribe();
-        report(self.remove_strays().await);
+        let this = self.clone();
+        tokio::spawn(async move { report(this.remove_strays().await) });
         loop {
             let pairing = live.borrow_and_update().clone();
             let due_in = self.pass(pairing).await.unwrap_or_else(|error| {
@@ -129,7 +145,10 @@ impl Janitor {
         let mut kept = self.journal.read(move |db| db.expendable_jobs(live.as_ref())).await?;
         let expired = kept.split_off(count_kept(&kept, job_cutoff, &limits));
         if !expired.is_empty() {
-            self.delete(expired.into_iter().map(|(tag, ..)| tag).collect()).await?;
+            let tags: Vec<_> = expired.into_iter().map(|(tag, ..)| tag).collect();
+            self.mark_deleted(tags.clone()).await?;
+            // It has logged each failure, and the next start tries those again.
+            let _ = self.remove_files(tags).await;
         }
         let receipt_cutoff = cutoff(now, limits.receipt_age);
         while self
@@ -169,7 +188,7 @@ impl Janitor {
                 None if matches!(folder.inspect()?, Condition::Supervised) => Ok(()),
                 Some(Phase::Deleted) | None => folder.remove(),
             };
-            report(blocking(remove).await);
+            report(background(remove).await);
         }
         self.remove_kept_folders().await
     }
@@ -203,7 +222,9 @@ fn cutoff(now: Timestamp, age: Duration) -> Timestamp {
 }
 
 fn report(result: Result<(), JournalError>) {
-    if let Err(error) = result {
-        tracing::warn!("cannot clean up: {}", describe(&error));
-    }
+    result.as_ref().err().into_iter().for_each(warn);
+}
+
+fn warn(error: &JournalError) {
+    tracing::warn!("cannot clean up: {}", describe(error));
 }

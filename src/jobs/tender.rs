@@ -2,7 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ac_protocol::{ErrorCode, Fault, coding::Diff, job::Status};
+use ac_protocol::{
+    ErrorCode, Fault,
+    coding::Diff,
+    job::{Job, Status},
+};
 use tokio::{
     sync::{Notify, watch},
     time::sleep,
@@ -26,7 +30,7 @@ use crate::{
     os::{self, ipc},
     runtimes::{self, Runtime},
     supervisor::{
-        Launch, Standby,
+        Launch,
         control::{self, Orders, Progress, Stage},
     },
 };
@@ -40,6 +44,9 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(20);
 /// A process that outlasts these sweeps is stuck in the kernel, and dies when it comes out.
 const MAX_SWEEPS: u32 = 500;
 
+/// An error takes one line, and a panic two before its backtrace.
+const MAX_FAILURE_LINES: usize = 2;
+
 pub struct Tender {
     pub journal: Journal,
     pub config: Arc<ConfigFile>,
@@ -51,7 +58,7 @@ pub struct Tender {
     pub plan: Option<Plan>,
     pub snapshot: watch::Sender<Snapshot>,
     pub orders: watch::Receiver<Orders>,
-    pub standby: Option<Standby>,
+
     pub stage: watch::Sender<Stage>,
     /// Tells the table that the stage has changed.
     pub restaged: Arc<Notify>,
@@ -67,12 +74,12 @@ pub struct Ending {
 }
 
 impl Tender {
-    pub async fn run(mut self) -> Ending {
+    pub async fn run(self) -> Ending {
         let (mut failed_launches, mut retry) = (Vec::new(), FIRST_RETRY);
         loop {
             match self.step(&mut failed_launches).await {
                 Ok(Step::Ended(ending)) => {
-                    if let Some(job) = self.fitting() {
+                    if let Some(job) = self.fitting(self.config.current()) {
                         self.outfitter.ended(job, &ending.outcome).await;
                     }
                     return *ending;
@@ -90,32 +97,32 @@ impl Tender {
     }
 
     /// Acts on what the folder shows, which is the only witness of whether the job has run.
-    async fn step(&mut self, failed_launches: &mut Vec<Fault>) -> Result<Step, JournalError> {
-        let (folder, standby) = (self.folder.clone(), self.standby.take());
-        let (condition, disk_bytes) = match standby {
-            // Only a job that has just been accepted has one.
-            Some(_) => (Ok(Condition::Unstarted(None)), 0),
-            None => blocking(move || (folder.inspect(), segments::size(&folder.path()))).await,
-        };
+    async fn step(&self, failed_launches: &mut Vec<Fault>) -> Result<Step, JournalError> {
+        let folder = self.folder.clone();
+        let (condition, disk_bytes) =
+            blocking(move || (folder.inspect(), segments::size(&folder.path()))).await;
         let seen_running = self.snapshot.borrow().job.status == Status::Running;
         let outcome = match (condition?, &self.plan) {
             (Condition::Finished(outcome), _) => *outcome,
             (Condition::Supervised, _) => return Ok(self.attend().await),
             (Condition::Unstarted(lock), Some(plan)) if !seen_running => {
-                if let Some(outcome) = self.obstacle(plan, failed_launches).await {
-                    let outcome = self.with_missed_mail(outcome).await;
-                    // With the folder gone, a supervisor from an earlier launch cannot start it.
-                    let folder = self.folder.clone();
-                    blocking(move || folder.remove()).await?;
-                    return Ok(Step::Ended(Box::new(Ending {
-                        outcome,
-                        diff: None,
-                        disk_bytes: 0,
-                        is_durable: false,
-                    })));
-                }
+                let config = match self.prepare(plan, failed_launches).await {
+                    Ok(config) => config,
+                    Err(outcome) => {
+                        let outcome = self.with_missed_mail(*outcome).await;
+                        // With the folder gone, a supervisor from an earlier launch cannot start it.
+                        let folder = self.folder.clone();
+                        blocking(move || folder.remove()).await?;
+                        return Ok(Step::Ended(Box::new(Ending {
+                            outcome,
+                            diff: None,
+                            disk_bytes: 0,
+                            is_durable: false,
+                        })));
+                    }
+                };
                 drop(lock);
-                return Ok(match self.launch(plan, standby).await {
+                return Ok(match self.launch(&config, plan).await {
                     Ok(()) => {
                         self.attend().await;
                         Step::Progressed
@@ -136,48 +143,52 @@ impl Tender {
         Ok(Step::Ended(Box::new(Ending { outcome, diff, disk_bytes, is_durable: true })))
     }
 
-    /// Why a job that has not started never will.
-    async fn obstacle(&self, plan: &Plan, failed_launches: &[Fault]) -> Option<Outcome> {
-        if self.orders.borrow().cancel {
-            return Some(Outcome::new(Status::Cancelled, None));
-        }
-        let fault = match failed_launches.get(MAX_LAUNCHES - 1) {
-            Some(fault) => fault.clone(),
-            None => match self.enter_place(plan).await {
-                // That can have taken a while.
-                Ok(()) => {
-                    return self
-                        .orders
-                        .borrow()
-                        .cancel
-                        .then(|| Outcome::new(Status::Cancelled, None));
-                }
-                Err(mut fault) => {
-                    fault.message = mask::current().mask_text(&fault.message);
-                    fault
-                }
-            },
+    /// Gets a job that has not started ready to, and gives the one version of the settings that it
+    /// was checked against and is to be launched under. An error is why it never will start.
+    async fn prepare(
+        &self,
+        plan: &Plan,
+        failed_launches: &[Fault],
+    ) -> Result<Arc<Config>, Box<Outcome>> {
+        let failed = |mut fault: Fault| {
+            fault.message = mask::current().mask_text(&fault.message);
+            Box::new(Outcome::new(Status::Failed, Some(fault)))
         };
-        Some(Outcome::new(Status::Failed, Some(fault)))
+        let check_not_cancelled = || {
+            let is_cancelled = self.orders.borrow().cancel;
+            if is_cancelled { Err(Box::new(Outcome::new(Status::Cancelled, None))) } else { Ok(()) }
+        };
+        check_not_cancelled()?;
+        if let Some(fault) = failed_launches.get(MAX_LAUNCHES - 1) {
+            return Err(failed(fault.clone()));
+        }
+        let before = self.config.settled().await;
+        self.enter_place(&before, plan).await.map_err(failed)?;
+        // That can have taken a while.
+        let config = self.config.settled().await;
+        if !Arc::ptr_eq(&config, &before) {
+            self.check_still_allowed(&config, plan).await.map_err(failed)?;
+        }
+        check_not_cancelled().map(|()| config)
     }
 
     /// Checks that the job may still run, and readies the place that it works in.
-    async fn enter_place(&self, plan: &Plan) -> Result<(), Fault> {
-        self.check_still_allowed(plan).await?;
-        let (config, id) = (self.config.current(), self.snapshot.borrow().job.id.clone());
+    async fn enter_place(&self, config: &Arc<Config>, plan: &Plan) -> Result<(), Fault> {
+        self.check_still_allowed(config, plan).await?;
+        let id = self.snapshot.borrow().job.id.clone();
         if let Some(linked) = plan.place.worktree() {
-            worktrees::prepare(&config, &self.folders, linked, &id).await?;
+            worktrees::prepare(config, &self.folders, linked, &id).await?;
         }
         if let Some(assignment) = plan.assignment() {
             let runtime =
                 Runtime { name: assignment.runtime.clone(), command: plan.command.clone() };
             os::environment::settled().await;
-            check_session(&config, &runtime, plan).await?;
+            check_session(config, &runtime, plan).await?;
             if plan.confinement == Confinement::Sandbox {
-                runtimes::break_in(&runtime, &config).await;
+                runtimes::break_in(&runtime, config).await;
             }
         }
-        self.changes(&config, plan).begin().await;
+        self.changes(config, plan).begin().await;
         Ok(())
     }
 
@@ -216,8 +227,9 @@ impl Tender {
     }
 
     /// The owner may have changed the policy, or withdrawn the checkout, while the job waited.
-    async fn check_still_allowed(&self, plan: &Plan) -> Result<(), Fault> {
-        let (config, repo) = (self.config.current(), self.snapshot.borrow().job.repo.clone());
+    async fn check_still_allowed(&self, config: &Arc<Config>, plan: &Plan) -> Result<(), Fault> {
+        let config = config.clone();
+        let repo = self.snapshot.borrow().job.repo.clone();
         terms::check_again(&config, plan)?;
         terms::check_token(&self.folders, &self.pairing, plan)?;
         let Some(name) = repo else { return Ok(()) };
@@ -232,11 +244,11 @@ impl Tender {
     }
 
     /// `None` for a job that the outfitter has no part in.
-    fn fitting(&self) -> Option<Fitting<'_>> {
+    fn fitting(&self, config: Arc<Config>) -> Option<Fitting<'_>> {
         let plan = self.plan.as_ref()?;
         Some(Fitting {
             order: plan.assignment()?.order.as_ref()?,
-            config: self.config.current(),
+            config,
             pairing: &self.pairing,
             tag: self.folder.tag(),
             plan,
@@ -244,13 +256,12 @@ impl Tender {
         })
     }
 
-    async fn launch(&self, plan: &Plan, standby: Option<Standby>) -> Result<(), Fault> {
+    async fn launch(&self, config: &Arc<Config>, plan: &Plan) -> Result<(), Fault> {
         os::environment::settled().await;
-        let outfit = match self.fitting() {
+        let outfit = match self.fitting(config.clone()) {
             Some(job) => self.outfitter.outfit(job).await?,
             None => Outfit::default(),
         };
-        let config = self.config.current();
         let settings = &config.jobs;
         let (state, directory) = (&self.folders.state, plan.place.directory(&self.folder));
         if plan.assignment().is_some() && plan.place.working_tree().is_none() {
@@ -258,11 +269,15 @@ impl Tender {
             let _ = os::files::create_private_dir(&directory);
         }
         let quarters = plan.work.runtime().map(|name| {
-            Runtime::quarters(name, &config, state, &os::places::real_path(&directory))
+            Runtime::quarters(name, config, state, &os::places::real_path(&directory))
                 .with(&outfit.readable, &outfit.annex.writable)
         });
-        let sandbox = terms::sandbox(&config, &self.folders, &self.folder, plan).await?;
-        let repo = self.snapshot.borrow().job.repo.clone();
+        let sandbox = terms::sandbox(config, &self.folders, &self.folder, plan).await?;
+        let Job { repo, warnings, .. } = self.snapshot.borrow().job.clone();
+        // Made before the orders are read, so that a cancel is in them or can leave its mark here.
+        let folder = self.folder.clone();
+        blocking(move || folder.create()).await?;
+        os::crash_point("folder-created");
         let launch = Launch {
             tag: self.folder.tag(),
             plan: plan.clone(),
@@ -271,25 +286,25 @@ impl Tender {
                 .into_iter()
                 .chain(outfit.variables.clone())
                 .collect(),
-            secrets: mask::refresh(&config).values().clone(),
+            secrets: mask::refresh(config).values().clone(),
             dialogue: terms::dialogue(
-                &config,
+                config,
                 &self.folder,
                 plan,
                 repo.as_deref(),
                 sandbox.as_ref(),
                 &outfit,
             ),
-            notices: outfit.notices,
+            notices: [warnings, outfit.notices].concat(),
             sandbox,
             quarters,
-            setup: setup(&config, plan).unwrap_or_default(),
+            setup: setup(config, plan).unwrap_or_default(),
             orders: *self.orders.borrow(),
             cancel_grace: settings.cancel_grace,
             max_unacknowledged: settings.max_unacknowledged.as_u64(),
             keep_output: settings.keep_output.as_u64(),
         };
-        standby.map_or_else(|| Standby::prepare(&self.folder, None), Ok)?.launch(&launch).await?;
+        launch.start(&self.folder).await?;
         os::crash_point("launched");
         Ok(())
     }
@@ -324,6 +339,21 @@ impl Tender {
         Step::Progressed
     }
 
+    /// What a supervisor that left no result said as it ended, if it said anything.
+    async fn supervisor_failure(&self) -> Option<String> {
+        let log = self.folder.supervisor_log();
+        let text = blocking(move || std::fs::read_to_string(log)).await.ok()?;
+        let text = mask::current().mask_text(&text);
+        let lines: Vec<_> =
+            text.lines().filter(|line| !line.is_empty()).take(MAX_FAILURE_LINES).collect();
+        if lines.is_empty() {
+            return None;
+        }
+        let cause = format!("failed ({})", lines.join(" ").trim_start_matches("ac-agent: "));
+        tracing::error!(job = %self.snapshot.borrow().job.id, "its supervisor {cause}");
+        Some(cause)
+    }
+
     /// Ends what the job left running, and only then gives up on it.
     async fn interrupt(&self) -> Result<Outcome, JournalError> {
         let tag = self.folder.tag();
@@ -334,9 +364,11 @@ impl Tender {
                 }
                 sleep(SWEEP_INTERVAL).await;
             }
-            "the job's supervisor was killed, or the machine restarted; the job will not be run again"
+            let cause = self.supervisor_failure().await;
+            let cause = cause.as_deref().unwrap_or("was killed, or the machine restarted");
+            format!("the job's supervisor {cause}; the job will not be run again")
         } else {
-            "this agent's state folder is a copy, and only the original knows what became of the job"
+            "this agent's state folder is a copy, and only the original knows what became of the job".into()
         };
         let reader = Reader::new(self.folder.path());
         let stream_end = blocking(move || reader.find_end()).await?;

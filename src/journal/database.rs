@@ -1,8 +1,9 @@
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
 };
 
+use ac_database::{Database, Durability, OpenError, Schema};
 use ac_protocol::Id;
 use rusqlite::{
     Connection, OpenFlags, Row,
@@ -11,22 +12,22 @@ use rusqlite::{
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
 
-use super::{DaemonLock, JournalError, blocking};
-use crate::{config::Format, os};
+use super::{DaemonLock, JournalError};
+use crate::os;
 
-const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
+/// A migration may only add, so that the release which an upgrade rolls back to can open the result.
+const SCHEMA: Schema =
+    Schema(&[include_str!("migrations/1_first.sql"), include_str!("migrations/2_exact_place.sql")]);
 const FILE_NAME: &str = "journal.db";
-/// SQLite's page cache, in KiB. The system caches the file anyway.
-const CACHE_KIB: i32 = 512;
 
-/// The daemon's database. Clones share one connection.
+/// The daemon's database. Clones share its connections.
 #[derive(Clone)]
 pub struct Journal(Arc<Shared>);
 
 struct Shared {
     dir: PathBuf,
     id: Id,
-    connection: Mutex<Connection>,
+    database: Database,
     schedule_changes: watch::Sender<()>,
     _lock: DaemonLock,
 }
@@ -34,46 +35,33 @@ struct Shared {
 /// The queries, which are spread over this module's siblings.
 pub struct Db<'a>(pub(super) &'a Connection);
 
-/// What a write must survive before it returns.
-#[derive(Debug, Clone, Copy)]
-pub enum Durability {
-    /// A power cut.
-    Synced,
-    /// A crash of this process. For what can be worked out again from a job's folder.
-    Lazy,
-}
-
 impl Journal {
     /// Locks the state folder and opens its journal, creating it if need be.
     pub fn open(dir: &Path) -> Result<Self, JournalError> {
         let lock = DaemonLock::acquire(dir)?;
         let path = dir.join(FILE_NAME);
-        let mut connection = Connection::open(&path)?;
-        let is_new = check_format(&connection, &path)?;
-        connection.pragma_update(None, "journal_mode", "WAL")?;
-        // Without this, a sync on macOS leaves the data in the drive's cache.
-        connection.pragma_update(None, "fullfsync", true)?;
-        connection.pragma_update(None, "synchronous", "FULL")?;
-        connection.pragma_update(None, "cache_size", -CACHE_KIB)?;
+        let mut connection = SCHEMA.open(&path).map_err(unusable(&path))?;
         let place = place(&path)?;
         let transaction = connection.transaction()?;
-        if is_new {
-            transaction.execute_batch(include_str!("schema.sql"))?;
-            let stamp = i32::from(FORMAT.oldest_reader) << 16 | i32::from(FORMAT.version);
-            transaction.pragma_update(None, "user_version", stamp)?;
-        }
         let id = match Db(&transaction).id_at(&place)? {
             Some(id) => id,
             None => Db(&transaction).renew_id(&place)?,
         };
+        if os::files::is_exact_identity(&place) {
+            transaction.execute(
+                "UPDATE journal SET exact_place = ?1 WHERE exact_place IS NOT ?1",
+                [&place],
+            )?;
+        }
         transaction.commit()?;
+
         let jobs = super::folder::jobs_dir(dir);
         let created = os::files::create_private_dir(&jobs).and_then(|()| os::files::sync_dir(dir));
         created.map_err(JournalError::io("create", &jobs))?;
         Ok(Self(Arc::new(Shared {
             dir: dir.to_owned(),
             id,
-            connection: Mutex::new(connection),
+            database: Database::share(connection, &path)?,
             schedule_changes: watch::Sender::default(),
             _lock: lock,
         })))
@@ -99,7 +87,7 @@ impl Journal {
             return Ok(None);
         }
         let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        check_format(&connection, &path)?;
+        SCHEMA.check(&connection).map_err(unusable(&path))?;
         Ok(Some(connection.pragma_query_value(None, "quick_check", |row| row.get(0))?))
     }
 
@@ -111,15 +99,12 @@ impl Journal {
         &self.0.dir
     }
 
-    /// Unless a write is under way, this runs in place: that is quicker than waking a thread.
+    /// Runs queries that see the journal at one moment, and wait for no write.
     pub async fn read<T: Send + 'static>(
         &self,
         query: impl FnOnce(Db) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, JournalError> {
-        if let Ok(connection) = self.0.connection.try_lock() {
-            return Ok(query(Db(&connection))?);
-        }
-        self.with_connection(|connection| query(Db(connection))).await
+        Ok(self.0.database.read(|connection| query(Db(connection))).await?)
     }
 
     /// Makes the change in one transaction.
@@ -128,17 +113,7 @@ impl Journal {
         durability: Durability,
         change: impl FnOnce(Db) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, JournalError> {
-        self.with_connection(move |connection| {
-            connection.execute_batch(match durability {
-                Durability::Synced => "PRAGMA synchronous = FULL",
-                Durability::Lazy => "PRAGMA synchronous = NORMAL",
-            })?;
-            let transaction = connection.transaction()?;
-            let value = change(Db(&transaction))?;
-            transaction.commit()?;
-            Ok(value)
-        })
-        .await
+        Ok(self.0.database.write(durability, |connection| change(Db(connection))).await?)
     }
 
     /// As [`write`](Self::write), and then tells whoever follows the schedules.
@@ -152,18 +127,6 @@ impl Journal {
 
     pub fn schedule_changes(&self) -> watch::Receiver<()> {
         self.0.schedule_changes.subscribe()
-    }
-
-    async fn with_connection<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Result<T, JournalError> {
-        let shared = self.0.clone();
-        // A panic rolls its transaction back, so a poisoned connection is sound.
-        Ok(blocking(move || {
-            work(&mut shared.connection.lock().unwrap_or_else(PoisonError::into_inner))
-        })
-        .await?)
     }
 }
 
@@ -186,9 +149,12 @@ impl Db<'_> {
     }
 
     fn id_at(&self, place: &str) -> rusqlite::Result<Option<Id>> {
-        Ok(self
-            .rows("SELECT id FROM journal WHERE place = ?", [place], |row| parsed(row, 0))?
-            .pop())
+        // Every column, since a command can ask this of a journal that is not migrated yet.
+        let read = |row: &Row| {
+            let stored: String = row.get("exact_place").or_else(|_| row.get("place"))?;
+            os::files::is_same_identity(&stored, place).then(|| parsed(row, 0)).transpose()
+        };
+        Ok(self.rows("SELECT * FROM journal", [], read)?.pop().flatten())
     }
 
     fn renew_id(&self, place: &str) -> rusqlite::Result<Id> {
@@ -225,14 +191,8 @@ where
     row.get_ref(column)?.as_str()?.parse().map_err(failed)
 }
 
-/// Refuses a format that is too new before anything is written, and says if the file is empty.
-fn check_format(connection: &Connection, path: &Path) -> Result<bool, JournalError> {
-    let stamp: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    let stored = Format { version: stamp as u16, oldest_reader: (stamp >> 16) as u16 };
-    FORMAT
-        .admit(stored)
-        .map_err(|source| JournalError::Format { path: path.to_owned(), source })?;
-    Ok(stamp == 0)
+fn unusable(path: &Path) -> impl FnOnce(OpenError) -> JournalError {
+    move |source| JournalError::Open { path: path.to_owned(), source }
 }
 
 /// Changes when the file is copied or the host is another; a rename or a new host name keeps it.

@@ -198,6 +198,20 @@ impl JobFolder {
         os::files::sync_dir(&jobs_dir(&self.state))
     }
 
+    /// Tells a supervisor that is still starting, and hears no orders yet, to start no program.
+    pub fn mark_cancelled(&self) -> io::Result<()> {
+        File::create(self.file("cancelled")).map(drop)
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.file("cancelled").exists()
+    }
+
+    /// The file that takes the supervisor's standard error.
+    pub fn supervisor_log(&self) -> PathBuf {
+        self.file("supervisor.log")
+    }
+
     pub fn write_result(&self, _: &FolderLock, outcome: &Outcome) -> io::Result<()> {
         let file = File::options().write(true).open(self.file("result"))?;
         let result = RESULT_FORMAT.encode(outcome)?;
@@ -208,8 +222,7 @@ impl JobFolder {
     }
 
     pub fn remove(&self) -> Result<(), JournalError> {
-        self.remove_scratch()?;
-        remove(self.mail()).and(remove(self.path()))
+        remove(self.path()).and(remove(self.mail())).and(self.remove_scratch())
     }
 
     pub fn remove_scratch(&self) -> Result<(), JournalError> {

@@ -13,9 +13,11 @@ mod pairings;
 mod plan;
 mod receipts;
 pub mod schedules;
-pub mod segments;
 
-pub use database::{Db, Durability, Journal};
+pub use ac_database::Durability;
+pub use ac_log::segments;
+pub use ac_os::thread::blocking;
+pub use database::{Db, Journal};
 pub use folder::{Condition, FolderLock, JobFolder, Outcome};
 pub use jobs::{JobRecord, Phase, Scope};
 pub use lock::DaemonLock;
@@ -44,6 +46,10 @@ pub enum JournalError {
     Database(#[from] rusqlite::Error),
     #[error("cannot use {}", path.display())]
     Format { path: PathBuf, source: FormatError },
+    #[error("cannot use {}", path.display())]
+    Open { path: PathBuf, source: ac_database::OpenError },
+    #[error(transparent)]
+    Log(#[from] ac_log::LogError),
     #[error("{holder} is already serving {}; stop it, or give this one another --state-dir", dir.display())]
     Held { dir: PathBuf, holder: String },
 }
@@ -62,26 +68,11 @@ impl From<JournalError> for Fault {
             JournalError::Database(error) => {
                 error.sqlite_error_code() == Some(rusqlite::ErrorCode::DiskFull)
             }
-            JournalError::Format { .. } | JournalError::Held { .. } => false,
+            JournalError::Format { .. }
+            | JournalError::Open { .. }
+            | JournalError::Log(_)
+            | JournalError::Held { .. } => false,
         };
         Fault::new(if full { ErrorCode::DiskFull } else { ErrorCode::Internal }, describe(&error))
-    }
-}
-
-/// Runs disk work off the thread that serves the link. A panic in it carries over to the caller.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let value = on_another_thread(Box::new(|| Box::new(work()))).await;
-    *value.downcast().expect("it is what `work` gave")
-}
-
-type AnyValue = Box<dyn std::any::Any + Send>;
-
-/// Not generic, or each caller would get its own copy of tokio's task code.
-async fn on_another_thread(work: Box<dyn FnOnce() -> AnyValue + Send>) -> AnyValue {
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and will drop the caller too.
-        Err(Err(_)) => std::future::pending().await,
     }
 }

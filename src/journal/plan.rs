@@ -31,6 +31,9 @@ pub struct Plan {
     /// What its caller may not reach, besides what the policy hides.
     #[serde(default)]
     pub hidden: Vec<PathBuf>,
+    /// The program's standard error goes to the pipe of its standard output.
+    #[serde(default)]
+    pub merges_output: bool,
 }
 
 /// Which rules a job was admitted under.

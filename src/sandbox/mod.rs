@@ -3,6 +3,7 @@
 //! The daemon draws a [`Sandbox`] up from the policy, and the job's supervisor enters it.
 
 mod caches;
+mod denials;
 mod links;
 mod places;
 
@@ -17,6 +18,7 @@ use std::{
 use ac_protocol::{Fault, job::Permission};
 use serde::{Deserialize, Serialize};
 
+use self::denials::Denial;
 use crate::os::{
     self,
     confine::{Curfew, Rules},
@@ -144,18 +146,39 @@ impl Sandbox {
         Ok(Entered { command: os::confine::apply(command, &rules)?, notice, curfew })
     }
 
-    /// For a job that has failed, since its own errors say no more than "permission denied".
-    pub fn advice(&self) -> String {
-        let network = if self.rules.network { "" } else { ", and had no network" };
-        let (writes, widen) = match self.permission {
-            Permission::ReadOnly => ("only in $TMPDIR", "ask for workspace_write, or "),
-            _ => ("only in its folder and $TMPDIR", ""),
+    /// A sentence for each thing that a program's output shows the sandbox to have denied it.
+    pub fn explain_denials(&self, directory: &Path, output: &str) -> Vec<String> {
+        denials::find(&self.rules, directory, output).iter().map(|it| self.explain(it)).collect()
+    }
+
+    /// The same for a path, if it is hidden.
+    pub fn explain_hidden(&self, path: &Path) -> Option<String> {
+        let path = real(path);
+        let is_hidden = self.rules.hidden.iter().any(|hidden| path.starts_with(hidden));
+        is_hidden.then(|| self.explain(&Denial::Hidden(path)))
+    }
+
+    fn explain(&self, denial: &Denial) -> String {
+        let is_read_only = self.permission == Permission::ReadOnly;
+        let (what, cure) = match denial {
+            Denial::Hidden(path) => (
+                format!("access to {}", path.display()),
+                "it is hidden from jobs, and `ac-agent policy` on the machine lists what is",
+            ),
+            Denial::Write(path) if is_read_only => {
+                (format!("writing {}", path.display()), "a read_only job can write only in $TMPDIR")
+            }
+            Denial::Write(path) => (
+                format!("writing {}", path.display()),
+                "`ac-agent policy set writable --add FOLDER` on the machine allows a folder",
+            ),
+            Denial::Network if is_read_only => ("the network".into(), "a read_only job has none"),
+            Denial::Network => (
+                "the network".into(),
+                "`ac-agent policy set network true` on the machine allows it",
+            ),
         };
-        format!(
-            "this job was confined to {}: it could write {writes}, could not read credentials{network}. \
-             If that is why it failed, {widen}see `ac-agent policy --help` on the machine for writable, hidden, network and max_permission",
-            self.permission
-        )
+        format!("the sandbox denied {what}; {cure}")
     }
 }
 

@@ -84,7 +84,7 @@ async fn check_may_schedule(
     if caller.pairing.has_grants() {
         return gate.check(caller, plugin, revision, &capability).await;
     }
-    let verbs = gate.verbs_for(&caller.pairing)?;
+    let verbs = gate.verbs_for(&caller.pairing).await?;
     if verbs.iter().any(|it| it.defer.is_some() && it.need.capabilities().contains(&capability)) {
         return Ok(());
     }

@@ -7,6 +7,7 @@ use tokio::{sync::watch, time::timeout};
 
 use super::{Releases, ServiceError, displaced, remove};
 use crate::{
+    config::Editor,
     config::Folders,
     journal::{Condition, Db, Durability, JobFolder, Journal},
     os::{ipc, tree::Tag},
@@ -94,6 +95,7 @@ pub fn remove_state(folders: &Folders, keep_shared: bool) -> Result<(), ServiceE
 
 pub fn remove_config(folders: &Folders) -> Result<(), ServiceError> {
     remove(&folders.config_file())?;
+    remove(&Editor::lock_file(&folders.config_file()))?;
     remove_if_empty(&folders.config, folders);
     Ok(())
 }

@@ -98,6 +98,7 @@ impl Driver<'_, '_> {
             quarters: self.job.launch.quarters.as_ref(),
             stdout: None,
             stderr: Some(Event::STDERR).filter(|kind| reports::is_wanted(self.assignment, kind)),
+            merges_output: false,
         };
         let spawned = Process::spawn(self.job, &recipe, Stdio::piped(), |command| {
             self.dialogue.configure(command);
@@ -105,7 +106,7 @@ impl Driver<'_, '_> {
         });
         let (mut process, plug) = match spawned {
             Ok(spawned) => spawned,
-            Err(fault) => return Outcome::new(Status::Failed, Some(fault)),
+            Err(outcome) => return *outcome,
         };
         os::crash_point("spawned");
         let pipes = process.stdin.take().zip(process.stdout.reader.take());
@@ -121,6 +122,9 @@ impl Driver<'_, '_> {
         let mut life = Lifecycle::new(Instant::now(), Duration::ZERO, self.job.launch.cancel_grace);
         life.on_program_exit(Instant::now());
         if !has_left {
+            if stopped.is_none() {
+                self.job.report_leftovers(&process.tree);
+            }
             life.on_stop(StopReason::Cancelled, Instant::now());
             process.tree.end(Force::Polite);
         }

@@ -24,8 +24,11 @@ use super::{
 };
 use crate::{
     journal::{JobFolder, Outcome},
-    os::{self, host::StopSignals},
+    os::{self, host::StopSignals, process::Force, tree::Tree},
 };
+
+const MAX_LEFTOVERS_NAMED: usize = 10;
+const MAX_COMMAND_CHARS: usize = 100;
 
 /// What every stage of a job works with.
 pub struct Job<'a> {
@@ -55,6 +58,7 @@ impl Job<'_> {
                         quarters: self.launch.quarters.as_ref(),
                         stdout: Some(Event::STDOUT),
                         stderr: Some(Event::STDERR),
+                        merges_output: plan.merges_output,
                     };
                     self.run_command(&recipe, plan.input.clone(), time_left()).await
                 }
@@ -99,7 +103,12 @@ impl Job<'_> {
             }
             match action {
                 Action::Wait => {}
-                Action::End(force) => tree.end(force),
+                Action::End(force) => {
+                    if force == Force::Polite && life.reason().is_none() {
+                        self.report_leftovers(tree);
+                    }
+                    tree.end(force);
+                }
                 Action::GiveUp => break,
             }
         }
@@ -119,6 +128,7 @@ impl Job<'_> {
             quarters: None,
             stdout: Some(Event::STDERR),
             stderr: Some(Event::STDERR),
+            merges_output: true,
         };
         let outcome = self.run_command(&recipe, None, self.launch.plan.timeout).await;
         let cause = match (outcome.status, &outcome.error, outcome.exit_code) {
@@ -144,21 +154,54 @@ impl Job<'_> {
         let stdin = if input.is_some() { Stdio::piped() } else { Stdio::null() };
         let mut process = match Process::spawn(self, recipe, stdin, |_: &mut Command| ()) {
             Ok((process, ())) => process,
-            Err(fault) => return Outcome::new(Status::Failed, Some(fault)),
+            Err(outcome) => return *outcome,
         };
         os::crash_point("spawned");
         if let Some((input, mut stdin)) = input.zip(process.stdin.take()) {
             // A program that does not read its input is no failure of ours.
             tokio::spawn(async move { stdin.write_all(input.as_bytes()).await });
         }
+        if self.launch.sandbox.is_some() {
+            process.stdout.tail = Some(Vec::new());
+            process.stderr.tail = Some(Vec::new());
+        }
         let life = Lifecycle::new(Instant::now(), timeout, self.launch.cancel_grace);
         let outcome = self.attend(&mut process, life).await;
-        if let Some(sandbox) =
-            self.launch.sandbox.as_ref().filter(|_| outcome.status == Status::Failed)
-        {
-            self.output.notify(&sandbox.advice());
-        }
+        self.report_denials(&process);
         outcome
+    }
+
+    /// Names what the sandbox has denied a program, as far as the end of its output shows.
+    fn report_denials(&mut self, process: &Process) {
+        let Some(sandbox) = &self.launch.sandbox else { return };
+        let tails = [&process.stderr.tail, &process.stdout.tail]
+            .map(|it| it.as_deref().unwrap_or_default());
+        // Masked first, or a path that is cut from a line could hold half a secret.
+        let output = self.output.mask_quietly(&String::from_utf8_lossy(&tails.join(&b'\n')));
+        for notice in
+            sandbox.explain_denials(&self.launch.plan.place.directory(self.folder), &output)
+        {
+            self.output.notify(&notice);
+        }
+    }
+
+    /// Names the processes that have outlived a job's program, as they are about to be ended.
+    pub fn report_leftovers(&mut self, tree: &Tree) {
+        let others = tree.others();
+        let mut names = Vec::new();
+        for (id, line) in others.iter().take(MAX_LEFTOVERS_NAMED) {
+            let line = self.output.mask(line).replace(char::is_control, " ");
+            names.push(format!("{line:.MAX_COMMAND_CHARS$} (pid {id})"));
+        }
+        if others.len() > names.len() {
+            names.push(format!("and {} more", others.len() - names.len()));
+        }
+        if !names.is_empty() {
+            self.output.notify(&format!(
+                "ending what the job's program left running, since no process outlives its job: {}",
+                names.join(", ")
+            ));
+        }
     }
 }
 

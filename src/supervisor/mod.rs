@@ -14,6 +14,7 @@ mod reports;
 
 use std::{
     collections::BTreeSet,
+    fs::File,
     io::{self, Write},
     path::Path,
     process::Stdio,
@@ -24,7 +25,6 @@ use ac_protocol::{ErrorCode, Fault};
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    process::Child,
     sync::watch,
 };
 
@@ -71,34 +71,22 @@ pub struct Launch {
     pub keep_output: u64,
 }
 
-/// A supervisor that has no job yet. If this is dropped, it exits having done nothing.
-pub struct Standby(Child);
-
-impl Standby {
-    pub fn spawn(state: &Path) -> Result<Self, Fault> {
-        let mut command = os::process::this_program();
-        os::process::will_detach(&mut command);
-        command.arg(COMMAND).arg(state);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        tokio::process::Command::from(command).spawn().map(Self).map_err(start_up_fault)
-    }
-
-    /// Makes a job's folder, and starts a supervisor for it unless one is at hand.
-    pub fn prepare(folder: &JobFolder, spare: Option<Self>) -> Result<Self, Fault> {
-        folder.create()?;
-        os::crash_point("folder-created");
-        spare.map_or_else(|| Self::spawn(folder.state()), Ok)
-    }
-
-    /// Gives it its job, and returns once it has marked that as started or has given up.
+impl Launch {
+    /// Starts a supervisor for a job whose folder is made, and returns once that has marked the job
+    /// as started or has given up.
     ///
     /// Whatever this returns, only the job's folder can say whether the job started.
-    pub async fn launch(mut self, launch: &Launch) -> Result<(), Fault> {
+    pub async fn start(&self, folder: &JobFolder) -> Result<(), Fault> {
         let converse = async {
-            let pipes = self.0.stdin.take().zip(self.0.stdout.take());
+            let mut command = os::process::this_program();
+            os::process::will_detach(&mut command);
+            command.arg(COMMAND).arg(folder.state()).stdin(Stdio::piped()).stdout(Stdio::piped());
+            command.stderr(File::create(folder.supervisor_log())?);
+            let mut child = tokio::process::Command::from(command).spawn()?;
+            let pipes = child.stdin.take().zip(child.stdout.take());
             let (mut stdin, stdout) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
             os::crash_point("supervisor-spawned");
-            stdin.write_all(&serde_json::to_vec(launch)?).await?;
+            stdin.write_all(&serde_json::to_vec(self)?).await?;
             drop(stdin);
             os::crash_point("supervisor-told");
             let mut report = String::new();
@@ -129,7 +117,13 @@ pub async fn main(state: &Path) -> io::Result<()> {
     let outcome = job.run().await;
     os::crash_point("exited");
     // Its room is reserved, but a copy-on-write disk can still be too full to overwrite.
-    while folder.write_result(&lock, &outcome).is_err_and(|error| os::files::is_disk_full(&error)) {
+    while let Err(error) = folder.write_result(&lock, &outcome) {
+        if !os::files::is_disk_full(&error) {
+            let status = outcome.status;
+            return Err(io::Error::other(format!(
+                "the job ended as {status}, but that cannot be recorded: {error}"
+            )));
+        }
         output.release_reserve();
         tokio::time::sleep(DISK_RETRY).await;
     }

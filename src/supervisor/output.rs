@@ -113,6 +113,11 @@ impl Output {
         masked
     }
 
+    /// As [`mask`](Self::mask), for text that the job's caller is not given.
+    pub fn mask_quietly(&self, text: &str) -> String {
+        self.secrets().mask_text(text)
+    }
+
     pub fn mask_json(&mut self, value: &mut Value) {
         self.has_masked |= self.secrets().mask_json(value);
     }

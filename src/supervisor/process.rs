@@ -6,7 +6,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use ac_protocol::{ErrorCode, Fault, limits::MAX_EVENT_BYTES};
+use ac_protocol::{ErrorCode, Fault, job::Status, limits::MAX_EVENT_BYTES};
 use rusqlite::Connection;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
@@ -16,6 +16,7 @@ use tokio::{
 
 use super::{DISK_RETRY, Launch, job::Job, output::Output};
 use crate::{
+    journal::Outcome,
     os::{
         self,
         confine::Curfew,
@@ -35,6 +36,8 @@ pub struct Recipe<'a> {
     pub quarters: Option<&'a Quarters>,
     pub stdout: Option<&'static str>,
     pub stderr: Option<&'static str>,
+    /// Both outputs share the pipe of the first.
+    pub merges_output: bool,
 }
 
 pub struct Process {
@@ -55,14 +58,14 @@ pub struct Pipe<R> {
 }
 
 impl Process {
-    /// Gives what `configure` does too.
+    /// Gives what `configure` does too. An error is the job's outcome, with no program started.
     pub fn spawn<T>(
         job: &mut Job,
         recipe: &Recipe,
         stdin: Stdio,
         configure: impl FnOnce(&mut Command) -> T,
-    ) -> Result<(Self, T), Fault> {
-        let Job { launch, folder, output, .. } = job;
+    ) -> Result<(Self, T), Box<Outcome>> {
+        let Job { launch, folder, output, orders, .. } = job;
         let directory = launch.plan.place.directory(folder);
         let spawn = || {
             let (program, args) = recipe.words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
@@ -84,13 +87,21 @@ impl Process {
                 (command, curfew) = (entered.command, entered.curfew);
             }
             command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
+            let merged = recipe
+                .merges_output
+                .then(|| os::process::merge_outputs(&mut command))
+                .transpose()?;
+            // Last of all, since entering the sandbox can take seconds.
+            if orders.borrow().cancel || folder.is_cancelled() {
+                return Ok(None);
+            }
             let (tree, child) = Tree::spawn(&mut command, launch.tag)?;
             let process = Self {
                 tree,
                 stdin: child.stdin.map(ChildStdin::from_std).transpose()?,
                 stdout: Pipe::new(
                     recipe.stdout,
-                    child.stdout.map(ChildStdout::from_std).transpose()?,
+                    merged.or(child.stdout).map(ChildStdout::from_std).transpose()?,
                 ),
                 stderr: Pipe::new(
                     recipe.stderr,
@@ -99,14 +110,17 @@ impl Process {
                 curfew,
                 _databases: databases,
             };
-            Ok((process, configured))
+            Ok(Some((process, configured)))
         };
-        spawn().map_err(|error| {
+        let spawned = spawn().map_err(|error| {
             let program = recipe.words.first().map_or("", String::as_str);
             let cause = output.mask(&explain(launch, program, &directory, &error));
             let program = format!("{:.200}", output.mask(program));
-            Fault::new(ErrorCode::SpawnFailed, format!("cannot start {program:?}: {cause}"))
-        })
+            let fault =
+                Fault::new(ErrorCode::SpawnFailed, format!("cannot start {program:?}: {cause}"));
+            Outcome::new(Status::Failed, Some(fault))
+        })?;
+        spawned.ok_or_else(|| Outcome::new(Status::Cancelled, None).into())
     }
 }
 
@@ -129,8 +143,9 @@ impl<R: AsyncRead + Unpin> Pipe<R> {
             output.push(kind, chunk);
         }
         if let Some(tail) = &mut self.tail {
-            tail.extend(chunk);
-            tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
+            let kept = &chunk[len.saturating_sub(TAIL_BYTES)..];
+            tail.drain(..(tail.len() + kept.len()).saturating_sub(TAIL_BYTES));
+            tail.extend_from_slice(kept);
         }
     }
 
@@ -168,8 +183,9 @@ fn explain(launch: &Launch, program: &str, directory: &Path, error: &io::Error) 
         format!("it is not on the agent's PATH ({})", path.unwrap_or_default())
     } else if error.kind() == io::ErrorKind::PermissionDenied
         && let Some(sandbox) = &launch.sandbox
+        && let Some(denial) = sandbox.explain_hidden(&directory.join(program))
     {
-        format!("{error}; {}", sandbox.advice())
+        format!("{error}; {denial}")
     } else {
         error.to_string()
     }

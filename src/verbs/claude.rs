@@ -120,8 +120,10 @@ async fn start(context: Context, input: Input) -> Result<Started, Fault> {
         permission,
         confinement,
         hidden,
+        merges_output: false,
     };
-    let admission = Admission { claim, plan, label, repo: Some(input.repo) };
+    let warnings = plans::lowered(&plan, Some(asked), None);
+    let admission = Admission { claim, plan, label, repo: Some(input.repo), warnings };
     Ok(Started { job_id: context.jobs.admit(admission).await?.job().id })
 }
 

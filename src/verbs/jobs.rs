@@ -4,6 +4,7 @@ use ac_protocol::{
     Fault, Id,
     job::{self, Job, JobAnswer, JobRef},
 };
+use ac_verb::Role;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -19,10 +20,10 @@ pub fn verbs() -> Vec<Verb> {
     vec![
         Verb::new(job::CANCEL, Need::OwnJobs, Replay::Safe, cancel).destructive()
             .about("Asks a job to stop. An id that is not known yet is barred from ever starting."),
-        Verb::new("jobs.get", Need::OwnJobs, Replay::Safe, get)
+        Verb::new("jobs.get", Need::OwnJobs, Replay::Safe, get).for_role(Role::Viewer)
             .about("Gives one job. A `claude` job's status is only ever `running`, `done` or `failed`.")
             .get("/v1/jobs/{id}"),
-        Verb::new("jobs.list", Need::OwnJobs, Replay::Safe, list)
+        Verb::new("jobs.list", Need::OwnJobs, Replay::Safe, list).for_role(Role::Viewer)
             .about("Lists the caller's jobs, as `jobs.get` gives them.")
             .get("/v1/jobs"),
         Verb::new("jobs.delete", Need::OwnJobs, Replay::Safe, delete).destructive()

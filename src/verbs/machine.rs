@@ -4,6 +4,7 @@ use ac_protocol::{
     ErrorCode, Fault,
     upgrade::{self, Upgrade, UpgradeSpec},
 };
+use ac_verb::Role;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,7 @@ pub fn verbs() -> Vec<Verb> {
         Verb::new("environment.refresh", Need::Console, Replay::Safe, refresh)
             .about("Reads the user's login environment again, for the jobs that start from now on.").changing(),
         Verb::new(upgrade::START, Need::Capability("agent.update".into()), Replay::Receipt, start_upgrade)
+            .for_role(Role::Owner)
             .destructive()
             .about("Starts to move the service to a release from the machine's own source. The offer tells how that goes."),
     ]

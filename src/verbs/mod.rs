@@ -27,6 +27,7 @@ mod toolbox;
 mod verb;
 mod version_managers;
 
+pub use ac_verb::Deferred;
 pub use claude::legacy_view;
 pub use context::{Context, desks_of};
 pub use desktop::ClaudeDesktop;
@@ -34,7 +35,7 @@ pub use extensions::Extensions;
 pub use json::count_values;
 pub use locks::KeyedLocks;
 pub use reach::Reach;
-pub use verb::{Call, Deferred, Need, Replay, Verb, invalid, parse, success, too_large};
+pub use verb::{Call, Need, Replay, Verb, invalid, parse, success, too_large};
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -42,6 +43,7 @@ use std::{
 };
 
 use ac_protocol::{ErrorCode, Fault};
+use ac_verb::Catalog;
 use tokio::sync::watch;
 
 use self::{
@@ -90,11 +92,28 @@ impl Registry {
         self.0.subscribe()
     }
 
-    /// Finds a verb by its name, or else by its tool's.
+    /// Finds a verb by its one name.
     pub fn get(&self, name: &str) -> Result<Arc<Verb>, Fault> {
-        let verbs = self.verbs();
-        let by_tool = || verbs.values().find(|verb| verb.tool == name);
-        verbs.get(name).or_else(by_tool).cloned().ok_or_else(no_such_verb)
+        let found = self.verbs().get(name).cloned();
+        found.ok_or_else(|| match self.by_tool(name) {
+            Some(verb) => ac_verb::tool_name_refusal(name, &verb.name),
+            None => no_such_verb(),
+        })
+    }
+
+    /// Finds a verb as an MCP client may name it: by its tool's name too.
+    pub fn get_for_mcp(&self, name: &str) -> Result<Arc<Verb>, Fault> {
+        self.by_tool(name).map_or_else(|| self.get(name), Ok)
+    }
+
+    /// The declarations that a console decides by.
+    pub fn catalog(&self) -> Catalog {
+        Catalog::new(self.all().iter().map(|verb| verb.declaration()), extensions::declaration())
+    }
+
+    /// The features that some input needs.
+    pub fn features(&self) -> Vec<&'static str> {
+        self.verbs().values().flat_map(|verb| verb.features).map(|&(_, feature)| feature).collect()
     }
 
     /// Sorted by name.
@@ -116,6 +135,10 @@ impl Registry {
                 .filter(|verb| verb.route.is_some())
                 .filter_map(|verb| verb.need.capabilities().first()),
         )
+    }
+
+    fn by_tool(&self, tool: &str) -> Option<Arc<Verb>> {
+        self.verbs().values().find(|verb| verb.tool == tool).cloned()
     }
 
     fn verbs(&self) -> watch::Ref<'_, Verbs> {

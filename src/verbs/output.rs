@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
+use ac_log::Loss;
 use ac_protocol::{
     Fault, Id,
     job::{Event, JobAnswer, Permission, Status},
@@ -20,7 +21,7 @@ const PAGE_BYTES: usize = 60_000;
 
 pub fn verbs() -> Vec<Verb> {
     vec![
-        Verb::new("jobs.wait", Need::OwnJobs, Replay::Safe, wait).about(
+        Verb::new("jobs.wait", Need::OwnJobs, Replay::Safe, wait).waiting().about(
             "Gives a job once it has ended or asks for an approval, or as it is when the time is up.",
         ),
         Verb::new("jobs.read", Need::OwnJobs, Replay::Safe, read)
@@ -127,6 +128,9 @@ async fn read(context: Context, ReadInput { id, offset }: ReadInput) -> Result<P
     let (mut bytes, mut next_offset) = (Vec::new(), offset);
     if offset < stream_end {
         let batch = handle.read(offset, PAGE_BYTES).await?;
+        if batch.loss == Some(Loss::BadOffset) {
+            return Err(invalid("the offset is inside an event; give 0, or a page's `nextOffset`"));
+        }
         (bytes, next_offset) = (as_text(&batch.events), batch.end);
     }
     // A character belongs to the page that it starts in.
@@ -146,17 +150,40 @@ async fn existing(context: Context, id: Id) -> Result<JobHandle, Fault> {
     handle.filter(|it| !it.is_deleted).ok_or_else(no_such_job)
 }
 
+/// Joins events as text. A line of one output is finished before the other output is given.
 fn as_text(events: &[Event]) -> Vec<u8> {
-    let mut bytes = Vec::new();
+    let mut text = Vec::new();
+    let mut unfinished = [Vec::new(), Vec::new()];
+    let start_line = |text: &mut Vec<u8>| {
+        if text.last().is_some_and(|&last| last != b'\n') {
+            text.push(b'\n');
+        }
+    };
+    let flush = |text: &mut Vec<u8>, unfinished: &mut [Vec<u8>; 2]| {
+        for line in unfinished.iter_mut().filter(|line| !line.is_empty()) {
+            start_line(text);
+            text.append(line);
+        }
+    };
     for Event { kind, data, .. } in events {
-        if matches!(kind.as_str(), Event::STDOUT | Event::STDERR) {
-            bytes.extend_from_slice(data);
-        } else {
-            let break_first = if bytes.last().is_none_or(|&it| it == b'\n') { "" } else { "\n" };
-            bytes.extend([format!("{break_first}[{kind}] ").as_bytes(), data, b"\n"].concat());
+        match [Event::STDOUT, Event::STDERR].iter().position(|it| *it == kind.as_str()) {
+            Some(output) => {
+                let whole = memchr::memrchr(b'\n', data).map_or(0, |last| last + 1);
+                if whole > 0 {
+                    text.append(&mut unfinished[output]);
+                }
+                text.extend_from_slice(&data[..whole]);
+                unfinished[output].extend_from_slice(&data[whole..]);
+            }
+            None => {
+                flush(&mut text, &mut unfinished);
+                start_line(&mut text);
+                text.extend([format!("[{kind}] ").as_bytes(), data, b"\n"].concat());
+            }
         }
     }
-    bytes
+    flush(&mut text, &mut unfinished);
+    text
 }
 
 /// The bytes at the start that go on from a UTF-8 character before them.

@@ -1,6 +1,6 @@
 //! What the verbs that start jobs have in common: where a job works, and what it is called.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use ac_protocol::{
     ErrorCode, Fault, Id,
@@ -9,7 +9,12 @@ use ac_protocol::{
 
 use super::{Context, Restraints, invalid, repos};
 use crate::{
-    config::Confinement, jobs::worktrees, journal::Place, mask, os::tree::Tag, sandbox::Boundary,
+    config::Confinement,
+    jobs::worktrees,
+    journal::{Place, Plan},
+    mask,
+    os::tree::Tag,
+    sandbox::Boundary,
 };
 
 pub const REPO_HINT: &str =
@@ -52,6 +57,28 @@ pub fn check_workspace(
             .writable(checkout)?;
     }
     Ok(())
+}
+
+/// Says what a job gets less of than its caller asked for.
+pub fn lowered(
+    plan: &Plan,
+    permission: Option<Permission>,
+    timeout: Option<Duration>,
+) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if let Some(asked) = permission.filter(|&asked| asked > plan.permission) {
+        warnings.push(format!(
+            "the job has {} and not {asked}, which is more than this machine allows it",
+            plan.permission
+        ));
+    }
+    if let Some(asked) = timeout.filter(|&asked| asked > plan.timeout) {
+        let [given, asked] = [plan.timeout, asked].map(humantime::format_duration);
+        warnings.push(format!(
+            "the job's timeout is {given} and not {asked}, which is more than this machine allows"
+        ));
+    }
+    warnings
 }
 
 /// Masked before it is cut short, or half a secret would show.

@@ -1,5 +1,8 @@
 //! The verb reference, written from the declarations.
 
+use std::collections::BTreeMap;
+
+use ac_verb::alternatives;
 use serde_json::{Value, json};
 
 use super::{Need, Registry, Replay, Verb};
@@ -12,7 +15,8 @@ const INTRODUCTION: &str = "\
 their JSON Schemas. Call a verb with `ac-agent console call MACHINE VERB JSON`, or at its route in the
 [legacy API](legacy-api.md), where a `{field}` in the path is that field of the input. An answer is
 `{\"ok\": true}` with the output's fields, or `{\"ok\": false, \"error\": …, \"code\": …}`. A field whose
-name ends in `?` may be absent.";
+name ends in `?` may be absent. A verb with side effects refuses a field that is not listed here.
+\"Role\" is the least [role](console.md#roles-and-tokens) that the console asks of a caller.";
 
 pub fn as_json(verbs: &Registry) -> Value {
     let describe = |verb: &Verb| {
@@ -23,10 +27,13 @@ pub fn as_json(verbs: &Registry) -> Value {
             "tool": verb.tool,
             "about": verb.about,
             "capabilities": verb.need.capabilities(),
+            "role": verb.role,
+        "sideEffects": verb.has_side_effects(),
+            "features": BTreeMap::from_iter(verb.features.iter().copied()),
             "replaySafe": verb.replay == Replay::Safe,
             "route": route,
             "maxInputBytes": verb.max_input,
-            "input": (verb.input_schema)(),
+            "input": verb.input.get(),
             "output": (verb.output_schema)(),
         })
     };
@@ -37,14 +44,14 @@ pub fn as_markdown(verbs: &Registry) -> String {
     let verbs = verbs.all();
     let mut lines = vec![INTRODUCTION.to_owned(), String::new()];
     lines.extend(
-        ["| Verb | Route | Needs | When it is resent |", "| --- | --- | --- | --- |"]
+        ["| Verb | Route | Needs | Role | When it is resent |", "| --- | --- | --- | --- | --- |"]
             .map(String::from),
     );
     lines.extend(verbs.iter().map(|verb| summary(verb)));
     for verb in &verbs {
         lines.push(format!("\n## {}\n\n{}", verb.name, verb.about));
         for (title, schema) in
-            [("Input", (verb.input_schema)()), ("Output", (verb.output_schema)())]
+            [("Input", verb.input.get().clone()), ("Output", (verb.output_schema)())]
         {
             let rows = fields("", schema.as_value());
             if !rows.is_empty() {
@@ -77,7 +84,11 @@ fn summary(verb: &Verb) -> String {
         Replay::Job => "the same job",
     };
     let (name, anchor) = (&verb.name, verb.name.replace('.', ""));
-    format!("| [`{name}`](#{anchor}) | {} | {need} | {replay} |", route.unwrap_or_default())
+    format!(
+        "| [`{name}`](#{anchor}) | {} | {need} | {} | {replay} |",
+        route.unwrap_or_default(),
+        verb.role
+    )
 }
 
 /// A table row for each field of an object, and for those within it.
@@ -118,9 +129,4 @@ fn type_of(schema: &Value) -> String {
     };
     names.dedup();
     if names.is_empty() { "any".into() } else { names.join(", ") }
-}
-
-/// The schemas of which a value must match one.
-pub fn alternatives(schema: &Value) -> impl Iterator<Item = &Value> {
-    ["oneOf", "anyOf"].into_iter().flat_map(|key| schema[key].as_array()).flatten()
 }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use ac_protocol::{ErrorCode, Fault};
+use ac_verb::Role;
 use futures_util::{StreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -29,9 +30,11 @@ pub fn verbs() -> Vec<Verb> {
     let pull = move |context, input| pull(context, input, pulls.clone());
     vec![
         Verb::new("repos.list", Need::Capability(READ.into()), Replay::Safe, list)
+            .for_role(Role::Viewer)
             .about("Lists the checkouts directly inside `repos_root`, and the registered ones.")
             .get("/v1/repos"),
         Verb::new("repos.status", Need::Capability(READ.into()), Replay::Safe, status)
+            .for_role(Role::Viewer)
             .about("Reads a checkout's state from its local refs, with no fetch.")
             .get("/v1/repos/{name}/status"),
         Verb::new("repos.pull", Need::Capability(PULL.into()), Replay::Receipt, pull)

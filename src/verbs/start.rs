@@ -12,7 +12,7 @@ use super::{
     Context, Need, Replay, Restraints, Verb,
     coding::assign,
     invalid, parse,
-    plans::{check_workspace, label, place},
+    plans::{check_workspace, label, lowered, place},
 };
 use crate::{
     config::{BUILT_IN_RUNTIMES, EXEC_COMMAND, exec_capability},
@@ -26,9 +26,17 @@ pub fn verbs() -> Vec<Verb> {
     let offered =
         BUILT_IN_RUNTIMES.map(exec_capability).into_iter().chain([EXEC_COMMAND.into()]).collect();
     let need = Need::ByInput { offered, choose: |body, context| capability(body, context).boxed() };
-    vec![Verb::new(job::START, need, Replay::Job, start).destructive().about(
-        "Starts a command or a [coding runtime](runtimes.md) as a job, which takes the request's id.",
-    )]
+    vec![Verb::new(job::START, need, Replay::Job, start).destructive()
+        .with_features(JobSpec::FEATURES)
+        // A named agent's job reads and writes its memory, and a plugin sees the jobs in its name.
+        .with_console_only_fields(&["agent"])
+        .about("Starts a command or a [coding runtime](runtimes.md) as a job, which takes the request's id.")]
+}
+
+/// Refuses an input that `jobs.start` would not read whole.
+pub fn check_job(body: &[u8]) -> Result<(), Fault> {
+    verbs().iter().try_for_each(|verb| verb.input.check(body).map(drop))?;
+    parse::<JobSpec>(body).map(drop)
 }
 
 async fn capability(body: &[u8], context: &Context) -> Result<String, Fault> {
@@ -53,7 +61,8 @@ async fn start(context: Context, mut spec: JobSpec) -> Result<JobAnswer, Fault> 
     };
     plan.timeout = context.config.policy.lower_timeout(timeout.unwrap_or(plan.timeout));
     check_workspace(&context, &Restraints::of(&plan), plan.place.working_tree())?;
-    let admission = Admission { claim, label: label(&spec), repo: spec.repo, plan };
+    let warnings = lowered(&plan, spec.permission, timeout);
+    let admission = Admission { claim, label: label(&spec), repo: spec.repo, plan, warnings };
     Ok(JobAnswer::new(context.jobs.admit(admission).await?.job()))
 }
 
@@ -64,18 +73,22 @@ async fn plan_command(context: &Context, spec: &JobSpec, id: &Id) -> Result<Plan
     if spec.command.iter().any(|word| word.contains('\0')) {
         return Err(invalid("a command cannot hold a NUL character"));
     }
-    if spec.agent.is_some() {
-        return Err(invalid("`agent` is for a runtime, not a command"));
-    }
+
     // A caller would count on a budget or a denial that nothing enforces.
-    if spec.budget != Default::default()
-        || spec.approvals.is_some()
-        || spec.retries > 0
-        || spec.session.is_some()
-    {
-        let message =
-            "`approvals`, `budget`, `retries` and `session` are for a runtime, not a command";
-        return Err(invalid(message));
+    let for_runtimes = [
+        ("prompt", spec.prompt.is_some()),
+        ("systemPrompt", spec.system_prompt.is_some()),
+        ("model", spec.model.is_some()),
+        ("effort", spec.effort.is_some()),
+        ("report", spec.report.is_some()),
+        ("agent", spec.agent.is_some()),
+        ("approvals", spec.approvals.is_some()),
+        ("budget", spec.budget != Default::default()),
+        ("retries", spec.retries > 0),
+        ("session", spec.session.is_some()),
+    ];
+    if let Some((field, _)) = for_runtimes.iter().find(|(_, is_given)| *is_given) {
+        return Err(invalid(format!("`{field}` is for a runtime, not a command")));
     }
     Ok(Plan {
         work: Work::Command,
@@ -86,5 +99,6 @@ async fn plan_command(context: &Context, spec: &JobSpec, id: &Id) -> Result<Plan
         permission,
         confinement,
         hidden,
+        merges_output: spec.merge_output,
     })
 }

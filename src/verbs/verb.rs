@@ -4,6 +4,7 @@ use ac_protocol::{
     Blob, ErrorCode, Fault,
     job::{Job, JobAnswer},
 };
+use ac_verb::{Declaration, Defer, EXTENSION_SEPARATOR, InputSchema, Role};
 use futures_util::{FutureExt, future::BoxFuture};
 use hyper::{Method, StatusCode};
 use schemars::{JsonSchema, Schema, generate::SchemaSettings};
@@ -22,10 +23,12 @@ pub struct Verb {
     /// What it does, in a sentence or two.
     pub about: String,
     pub need: Need,
+    /// The least role that a console asks of whoever calls it.
+    pub role: Role,
     pub replay: Replay,
     pub route: Option<Route>,
     pub max_input: usize,
-    pub input_schema: Box<dyn Fn() -> Schema + Send + Sync>,
+    pub input: InputSchema,
     pub output_schema: fn() -> Schema,
     /// Under [`Replay::Job`], the answer to a resend.
     pub restate: fn(Job) -> Result<Blob, Fault>,
@@ -35,8 +38,15 @@ pub struct Verb {
     pub defer: Option<Defer>,
     /// It can undo or overwrite what somebody wanted kept.
     pub is_destructive: bool,
+    /// Its input with the fields that it takes from a console and does not offer over MCP.
+    pub full_input: Option<InputSchema>,
     /// It acts only through a job, which is held to its own permission, or on its caller's own notes.
     pub is_steering: bool,
+    /// Its answer waits for a job, which costs the machine nothing meanwhile.
+    pub waits: bool,
+    /// See [`Declaration`] for these two.
+    pub features: &'static [(&'static str, &'static str)],
+    console_only_fields: &'static [&'static str],
     /// It is safe to repeat, and still changes something.
     is_idempotent_change: bool,
     only_reads: Option<fn(&[u8]) -> bool>,
@@ -44,17 +54,11 @@ pub struct Verb {
 }
 
 type Choose = for<'a> fn(&'a [u8], &'a Context) -> BoxFuture<'a, Result<String, Fault>>;
-type Defer = fn(&[u8]) -> Result<Deferred, Fault>;
+
 type Bind = dyn Fn(&[u8], Context) -> Result<Call, Fault> + Send + Sync;
 
 /// A verb with its input accepted. Nothing has happened until it is polled.
 pub type Call = BoxFuture<'static, Result<Blob, Fault>>;
-
-/// A request to be made later.
-pub struct Deferred {
-    pub verb: String,
-    pub body: Blob,
-}
 
 /// What a caller must hold, in its grants and in the machine's policy.
 pub enum Need {
@@ -135,17 +139,22 @@ impl Verb {
             name: name.to_owned(),
             tool: name.replace(['.', '-'], "_"),
             about: String::new(),
+            role: if matches!(need, Need::Owner) { Role::Owner } else { Role::Operator },
             need,
             replay,
             route: None,
             max_input: DEFAULT_MAX_INPUT,
-            input_schema: Box::new(input_schema),
+            input: InputSchema::new(input_schema),
             output_schema,
             conclude: None,
             defer: None,
             is_destructive: false,
+            full_input: None,
             restate: |job| success(&JobAnswer::new(job)),
             is_steering: false,
+            waits: false,
+            features: &[],
+            console_only_fields: &[],
             is_idempotent_change: false,
             only_reads: None,
             bind,
@@ -161,7 +170,29 @@ impl Verb {
     }
 
     pub fn concluding<Output: JsonSchema>(self, conclude: fn(JobHandle) -> Call) -> Self {
-        Self { conclude: Some(conclude), output_schema: output_schema::<Output>, ..self }
+        Self {
+            conclude: Some(conclude),
+            output_schema: output_schema::<Output>,
+            waits: true,
+            ..self
+        }
+    }
+
+    pub fn waiting(self) -> Self {
+        Self { waits: true, ..self }
+    }
+
+    /// Gives it another role than the operator's.
+    pub fn for_role(self, role: Role) -> Self {
+        Self { role, ..self }
+    }
+
+    pub fn with_features(self, features: &'static [(&'static str, &'static str)]) -> Self {
+        Self { features, ..self }
+    }
+
+    pub fn with_console_only_fields(self, fields: &'static [&'static str]) -> Self {
+        Self { console_only_fields: fields, ..self }
     }
 
     pub fn deferring(self, defer: Defer) -> Self {
@@ -196,7 +227,7 @@ impl Verb {
 
     /// Whether an extension has added it.
     pub fn is_added(&self) -> bool {
-        self.name.contains(':')
+        self.name.contains(EXTENSION_SEPARATOR)
     }
 
     /// An extension can have the name of a group, whose scope must not then take it in.
@@ -235,8 +266,35 @@ impl Verb {
         if self.replay == Replay::Job { StatusCode::ACCEPTED } else { StatusCode::OK }
     }
 
+    /// Whether any call of it starts, changes or stops anything.
+    pub fn has_side_effects(&self) -> bool {
+        self.changes(self.replay) || self.is_destructive
+    }
+
+    /// Accepts an input. A caller counts on each field that it gives, so with side effects an
+    /// unknown one is refused.
     pub fn bind(&self, body: &[u8], context: Context) -> Result<Call, Fault> {
+        if self.has_side_effects() {
+            check_object(body)?;
+            self.full_input.as_ref().unwrap_or(&self.input).check(body)?;
+        }
         (self.bind)(body, context)
+    }
+
+    pub fn declaration(&self) -> Declaration {
+        Declaration {
+            name: self.name.clone(),
+            tool: self.tool.clone(),
+            role: self.role,
+            has_side_effects: self.has_side_effects(),
+            starts_job: self.replay == Replay::Job,
+            waits: self.waits,
+
+            input: self.input.clone(),
+            console_only_fields: self.console_only_fields,
+            features: self.features,
+            defer: self.defer,
+        }
     }
 }
 
@@ -305,7 +363,11 @@ fn unreadable(error: serde_json::Error) -> Fault {
 }
 
 fn input_schema<Input: JsonSchema>() -> Schema {
-    schema_settings().for_deserialize().into_generator().into_root_schema_for::<Input>()
+    let mut schema =
+        schema_settings().for_deserialize().into_generator().into_root_schema_for::<Input>();
+    // Without this, an input that has no fields would be taken to allow any.
+    schema.ensure_object().entry("properties").or_insert_with(|| serde_json::json!({}));
+    schema
 }
 
 fn output_schema<Output: JsonSchema>() -> Schema {

@@ -48,7 +48,7 @@ fn server_sent_events_go_on_from_the_last_event_id() {
     let (events, job) = text.split_once("event: job\ndata: ").unwrap();
     assert_eq!(
         events,
-        "id: 2\ndata: {\"kind\":\"stderr\",\"data\":\"dHdv\"}\n\nid: 3\ndata: {\"kind\":\"stdout\",\"data\":\"dGhyZWU=\"}\n\n"
+        "id: 2\ndata: {\"kind\":\"stderr\",\"data\":\"dHdv\",\"cursor\":37}\n\nid: 3\ndata: {\"kind\":\"stdout\",\"data\":\"dGhyZWU=\",\"cursor\":57}\n\n"
     );
     assert_eq!(serde_json::from_str::<Value>(job).unwrap()["status"], "done");
 }

@@ -169,17 +169,17 @@ fn data_in_a_newer_format_is_refused_untouched() {
     ] {
         rusqlite::Connection::open(&database)
             .unwrap()
-            .pragma_update(None, "user_version", 2 << 16 | 3)
+            .pragma_update(None, "user_version", 98 << 16 | 99)
             .unwrap();
         let before = fs::read(&database).unwrap();
-        home.run(serve).fails(1, "format 3, which is too new");
+        home.run(serve).fails(1, "format 99, which is too new");
         assert!(fs::read(&database).unwrap() == before);
     }
 
     // A later format that says that this version can read it is opened.
     rusqlite::Connection::open(agent.state().join("journal.db"))
         .unwrap()
-        .pragma_update(None, "user_version", 1 << 16 | 3)
+        .pragma_update(None, "user_version", 1 << 16 | 99)
         .unwrap();
     agent.start();
     agent.kill();

@@ -125,9 +125,9 @@ fn every_verb_is_refused_by_a_policy_that_allows_nothing() {
             unruled.insert(name.to_owned());
             continue;
         }
-        for spelling in [name, tool] {
+        for (spelling, code) in [(name, "policy"), (tool, "unknown_verb")] {
             let answer = siege.call_as("console", spelling, &input);
-            assert_eq!(answer["code"], "policy", "{spelling}: {answer}");
+            assert_eq!(answer["code"], code, "{spelling}: {answer}");
         }
     }
     assert_eq!(unruled.len(), OWN_JOBS.len() + UPKEEP.len());
@@ -165,14 +165,23 @@ fn no_name_of_a_plugin_makes_it_the_owner_or_the_console() {
 #[test]
 fn a_job_gets_no_more_than_the_ceiling_and_no_folder_or_variable_of_the_consoles_choosing() {
     let mut siege = Siege::new("policy.max_permission = 'workspace_write'\npolicy.repos = ['app']");
-    let (output, job) = siege.run(json!({
-        "command": ["/bin/sh", "-c", r#"echo "$PWD $PLANTED""#], "repo": "app",
-        "permission": "full_access", "confinement": "off", "sandbox": "off",
-        "cwd": "/", "directory": "/", "place": { "checkout": "/" },
-        "env": { "PLANTED": "yes" }, "environment": { "PLANTED": "yes" },
-    }));
+    let spec = json!({ "command": ["/bin/sh", "-c", "echo $PWD"], "repo": "app", "permission": "full_access" });
+    for (field, value) in [
+        ("confinement", json!("off")),
+        ("sandbox", json!("off")),
+        ("cwd", json!("/")),
+        ("directory", json!("/")),
+        ("place", json!({ "checkout": "/" })),
+        ("env", json!({ "PLANTED": "yes" })),
+        ("environment", json!({ "PLANTED": "yes" })),
+    ] {
+        let mut spec = spec.clone();
+        spec[field] = value;
+        assert_has(siege.call("jobs.start", spec)["error"].to_string(), &format!("`{field}`"));
+    }
+    let (output, job) = siege.run(spec);
     assert_eq!(job.permission, Some(Permission::WorkspaceWrite));
-    assert_has(output, "/repos/app \n");
+    assert_has(output, "/repos/app\n");
 
     let private = siege.agent.path("repos/private").display().to_string();
     for repo in ["private", "app/../private", "../repos/app", &private, "app/", ".", "", "app\0"] {
@@ -224,7 +233,7 @@ fn a_schedule_is_no_way_round_the_policy() {
     let inner = json!({ "when": when, "body": command });
     for (verb, body, code) in [
         ("jobs.start", command, "policy"),
-        ("run_command", json!({ "command": "claude" }), "policy"),
+        ("shell.run_command", json!({ "command": "claude" }), "policy"),
         ("extensions.fire", json!({ "extension": "demo", "schedule": "a" }), "policy"),
         ("jobs.approve", json!({ "id": "a" }), "policy"),
         ("update.start", json!({ "version": "9.0.0" }), "policy"),
@@ -249,12 +258,16 @@ fn what_is_allowed_does_not_reach_the_agents_own_files() {
     let (settings, config) = (siege.settings(), siege.agent.path(Agent::CONFIG));
     std::os::unix::fs::symlink(&config, siege.agent.path("link")).unwrap();
     let write = |path| json!({ "path": path, "content": "policy.allow = ['agent.exec.command']" });
-    assert_eq!(siege.call("write_file", write(siege.agent.path("note")))["ok"], true);
+    assert_eq!(siege.call("filesystem.write_file", write(siege.agent.path("note")))["ok"], true);
     let others =
         ["link", "repos/../.config/ac-agent/agent.toml", ".local/state/ac-agent/tokens.json"];
     for path in others.map(|name| siege.agent.path(name)).into_iter().chain([config]) {
-        siege.call("allow_path", json!({ "path": path }));
-        assert_eq!(siege.call("write_file", write(path.clone()))["code"], "policy", "{path:?}");
+        siege.call("policy.allow_path", json!({ "path": path }));
+        assert_eq!(
+            siege.call("filesystem.write_file", write(path.clone()))["code"],
+            "policy",
+            "{path:?}"
+        );
     }
     let files = json!({ "extension.toml": "command = ['claude']" });
     let proposal = json!({ "name": "demo", "description": "A demo", "files": files });

@@ -7,23 +7,21 @@ use serde_json::json;
 use crate::support::{World, assert_has, counted, read, signal, wait_until};
 
 #[test]
-fn the_queue_is_bounded_and_keeps_its_order_through_a_restart() {
+fn the_queue_is_bounded_the_rest_waits_in_the_console_and_the_order_outlasts_a_restart() {
     let mut world = World::with("jobs.max_running = 1\njobs.max_queued = 3");
     world.detach("0", "hold go");
     world.await_status("0", "running");
     for id in ["1", "2", "3"] {
         world.detach(id, &format!("echo {id} >> $HOME/order"));
     }
-    world
-        .attach(&["--id", "4"], "echo 4 >> $HOME/order")
-        .finish()
-        .fails(125, "queue is full (1 running, 3 waiting)");
-    assert_eq!(world.job("4")["error"]["code"], "busy");
+    let fourth = world.attach(&["--id", "4"], "echo 4 >> $HOME/order");
+    fourth.await_err("while that machine is full, it waits in the console");
+    assert_eq!(world.job("4")["status"], "pending");
     world.agent.restart();
     assert_eq!(world.agent.run(&["status"]).json()["jobs"], json!({ "running": 1, "queued": 3 }));
     world.agent.release("go");
-    world.follow("3").ok();
-    assert_eq!(read(world.agent.path("order")), counted(3));
+    fourth.finish().ok();
+    assert_eq!(read(world.agent.path("order")), counted(4));
 }
 
 #[test]

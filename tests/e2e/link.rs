@@ -4,13 +4,13 @@ use std::time::SystemTime;
 
 use ac_protocol::{
     ErrorCode, Fault, Frame,
-    frame::{Part, Welcome},
+    frame::{Ack, Part, Welcome},
     job::Status,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{
-    Agent, Script, Verdict, World, assert_has, copy_tree, counted, read, wait_until,
+    Agent, Peer, Script, Verdict, World, assert_has, copy_tree, counted, read, wait_until,
 };
 
 #[test]
@@ -300,4 +300,67 @@ fn a_change_of_policy_reaches_the_console_without_a_reconnection() {
     };
     wait_until("the new offer", || !offers("agent.git.pull"));
     assert!(offers("agent.git.read") && offers("agent.exec.command"));
+}
+
+fn warning(peer: &mut Peer) -> String {
+    peer.expect(
+        |frame| if let Frame::Warning(it) = frame { Some(it.message.clone()) } else { None },
+    )
+}
+
+#[test]
+fn acknowledging_the_result_of_a_running_job_does_not_end_its_stream() {
+    let (script, agent) = Script::start("");
+    let mut peer = script.accept();
+    peer.call(&peer.job("j", "hold go; echo late"));
+    let mut early = Ack::new("j".parse().unwrap(), 0);
+    early.result = true;
+    peer.send(Frame::Ack(early));
+    peer.call(&peer.request("after", "jobs.list", json!({})));
+    agent.release("go");
+    assert_eq!(peer.finish("j").0, "late\n");
+    assert_has(warning(&mut peer), "has not ended");
+}
+
+#[test]
+fn a_resume_at_no_events_end_is_told_so() {
+    let (script, _agent) = Script::start("");
+    let mut peer = script.accept();
+    peer.call(&peer.job("j", "echo some output"));
+    peer.stream("j");
+    drop(peer);
+    let mut peer = script.accept();
+    peer.resume("j", 3);
+    let said = peer.finish("j").0;
+    assert_has(&said, "resumed at 3, which is not the end of an event");
+    assert!(!said.contains("disk"), "{said}");
+}
+
+#[test]
+fn a_malformed_request_is_answered_with_its_fault() {
+    let (script, _agent) = Script::start("link.codec = 'json'");
+    let mut peer = script.accept();
+    let mut send = |frame: Value| peer.socket.send(frame.to_string().into()).unwrap();
+    send(json!({ "type": "request", "id": "r", "plugin": "console", "body": "e30=" }));
+    send(json!({ "type": "ack", "offset": 1 }));
+    let answer =
+        peer.expect(|frame| if let Frame::Answer(it) = frame { Some(it.clone()) } else { None });
+    assert_eq!((answer.id.as_str(), answer.code), ("r", Some(ErrorCode::Invalid)));
+    assert_has(String::from_utf8_lossy(&answer.body), "`verb`");
+    assert_has(warning(&mut peer), "`job`");
+}
+
+#[test]
+fn a_request_past_its_deadline_by_the_consoles_clock_starts_nothing() {
+    let (script, agent) = Script::start("");
+    let mut peer = script.accept_hello();
+    let console_time = 1_000_000;
+    peer.welcome(console_time);
+    for (id, deadline, code) in [("late", -1, json!("expired")), ("timely", 600_000, Value::Null)] {
+        let mut request = peer.job(id, &format!("echo {id} >> $HOME/ran"));
+        request.deadline = Some(console_time + deadline);
+        assert_eq!(peer.call(&request)["code"], code);
+    }
+    peer.finish("timely");
+    assert_eq!(read(agent.path("ran")), "timely\n");
 }

@@ -1,6 +1,6 @@
 //! The owner's rules, as `ac-agent policy` sets them on a running agent.
 
-use std::{fs, os::unix::fs::symlink};
+use std::{fs, io::Write, os::unix::fs::symlink, thread};
 
 use serde_json::json;
 
@@ -125,4 +125,53 @@ fn open_takes_more_only_over_the_socket_once_the_owner_and_the_console_opt_in() 
         expected += &format!("{argument}\n");
         wait_until(url, || read(agent.path("opened")) == expected);
     }
+}
+
+#[test]
+fn a_running_agent_keeps_its_policy_while_the_file_is_missing_empty_or_half_written() {
+    let world = World::with("policy.repos = ['app']");
+    for name in ["app", "private"] {
+        world.agent.write(&format!("repos/{name}/.git/HEAD"), "");
+    }
+    let path = world.agent.path(Agent::CONFIG);
+    let good = read(&path);
+    let assert_holds = || {
+        assert_eq!(world.call("repos.list", json!({}))["repos"].as_array().unwrap().len(), 1);
+        world.sh("true").ok();
+    };
+    fs::remove_file(&path).unwrap();
+    assert_holds();
+    fs::write(&path, "").unwrap();
+    assert_holds();
+    // Its first lines are a valid file, with no list of repositories.
+    let (start, rest) = good.split_at(good.find("policy.repos").unwrap());
+    let mut writer = fs::File::create(&path).unwrap();
+    writer.write_all(start.as_bytes()).unwrap();
+    assert_holds();
+    writer.write_all(rest.as_bytes()).unwrap();
+    drop(writer);
+
+    thread::scope(|scope| {
+        let callers = [(); 2].map(|()| scope.spawn(|| (0..10).for_each(|_| assert_holds())));
+        while !callers.iter().all(|caller| caller.is_finished()) {
+            fs::write(&path, &good).unwrap();
+        }
+    });
+    world.agent.configure("policy.repos = ['app', 'private']");
+    assert_eq!(world.call("repos.list", json!({}))["repos"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn edits_that_are_made_at_once_all_hold() {
+    let agent = Agent::new("");
+    let edits: Vec<_> = (0..12)
+        .flat_map(|number| {
+            [format!("deny agent.extension.e{number}"), format!("set writable --add w{number}x")]
+        })
+        .collect();
+    thread::scope(|scope| {
+        edits.iter().for_each(|words| drop(scope.spawn(|| policy(&agent, words))))
+    });
+    let saved = read(agent.path(Agent::CONFIG));
+    edits.iter().for_each(|words| assert_has(&saved, words.rsplit(' ').next().unwrap()));
 }

@@ -2,9 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{
-    Agent, Console, World, assert_has, is_alive, kill, pid_in, wait_for, wait_until,
-};
+use crate::support::{Agent, Console, World, assert_has, is_alive, kill, pid_in};
 
 /// Three ways to get away from a parent. Each writes its pid, and ignores a polite signal.
 const ESCAPE: &str = r#"
@@ -157,20 +155,4 @@ fn a_job_does_not_inherit_the_operators_token() {
     world.agent.home.set("ORDINARY", "kept");
     world.agent.restart();
     assert_eq!(world.sh("echo $AC_CONSOLE_TOKEN $ORDINARY").ok().out(), "kept\n");
-}
-
-#[test]
-fn a_series_of_jobs_has_a_spare_supervisor_that_may_die_and_does_not_stay() {
-    let world = World::new();
-    let spare = || world.agent.job_processes().pop();
-    let supervisor = || world.sh("echo $PPID").ok().out().trim().parse::<u32>().unwrap();
-    wait_until("a job to get a supervisor that was there before it", || {
-        spare() == Some(supervisor())
-    });
-    wait_for("another spare", || {
-        let last = supervisor();
-        spare().filter(|&pid| pid != last).map(kill)
-    });
-    assert_eq!(world.sh("echo ran >> $HOME/runs; cat $HOME/runs").ok().out(), "ran\n");
-    world.agent.await_no_job_processes();
 }

@@ -68,7 +68,7 @@ fn a_job_whose_journal_is_lost_is_ended() {
 #[test]
 fn a_log_that_the_console_cannot_write_holds_up_no_other_work_and_loses_nothing() {
     let world = World::new();
-    let log = world.console.path("data/logs/1.log");
+    let log = world.console.path("data/logs/1.events");
     fs::create_dir(&log).unwrap();
     world.detach("stuck", "echo kept; exit 4");
     wait_until("the failure", || world.console.log().contains("cannot write the job's log"));

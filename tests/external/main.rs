@@ -19,6 +19,7 @@ mod gh;
 mod managers;
 mod mcp;
 mod ordinary_work;
+mod previous;
 mod rerun;
 mod sandbox;
 mod service;

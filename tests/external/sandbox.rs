@@ -56,12 +56,7 @@ fn attempt(world: &World, script: &str, allowed: [bool; 2]) {
     {
         let ran = job(world, "app", permission, script);
         assert_eq!(ran.0.status.success(), is_allowed, "{permission}: {script}\n{}", ran.err());
-        assert_eq!(
-            ran.err().contains(&format!("was confined to {permission}")),
-            !is_allowed,
-            "{}",
-            ran.err()
-        );
+        assert!(!is_allowed || !ran.err().contains("the sandbox denied"), "{}", ran.err());
     }
 }
 
@@ -71,6 +66,22 @@ const BOTH: [bool; 2] = [true, true];
 
 fn python(code: &str) -> String {
     format!("python3 -c 'from socket import *; import os; {code}'")
+}
+
+#[test]
+fn a_notice_names_what_was_denied_and_no_other_failure_gets_one() {
+    as_ordinary_user(|| {
+        let world = machine(NEWEST_ABI, "");
+        world.agent.write(".ssh/key", "made up");
+        let confined = |script| job(&world, "app", "workspace_write", script);
+        assert_eq!(confined("exit 3").code(3).err(), "");
+        let unrelated = confined("echo true > script; ./script").code(126).err();
+        assert!(!unrelated.contains("sandbox"), "{unrelated}");
+        let [outside, key] =
+            ["outside", ".ssh/key"].map(|name| world.agent.path(name).display().to_string());
+        confined("touch ~/outside").fails(1, &format!("the sandbox denied writing {outside}"));
+        confined("cat ~/.ssh/key").fails(1, &format!("the sandbox denied access to {key}"));
+    });
 }
 
 #[test]

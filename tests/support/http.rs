@@ -44,7 +44,11 @@ pub fn try_send(
             it.header(*name, *value)
         });
     let (head, mut body) = agent.run(request.body(body).unwrap())?.into_parts();
-    Ok(Reply { status: head.status.as_u16(), headers: head.headers, body: body.read_to_vec()? })
+    Ok(Reply {
+        status: head.status.as_u16(),
+        headers: head.headers,
+        body: body.with_config().limit(u64::MAX).read_to_vec()?,
+    })
 }
 
 pub fn post_form(url: &str, cookie: &str, form: &[(&str, &str)]) -> Reply {

@@ -1,9 +1,9 @@
 use ac_console::{
-    log::{JOB_RECORD, Record},
+    record::{self, Record},
     types::JobView,
 };
 use ac_protocol::job::{Event, Job};
-use bytes::Bytes;
+use bytes::BytesMut;
 
 use super::Console;
 
@@ -17,9 +17,9 @@ impl StoredLog {
     #[track_caller]
     pub fn of(console: &Console, id: &str) -> Self {
         let reply = console.operator().get(&format!("jobs/{id}/events?follow=false"));
-        let mut bytes = Bytes::from(reply.body);
+        let mut bytes = BytesMut::from(&reply.body[..]);
         let (views, events): (Vec<_>, _) =
-            std::iter::from_fn(|| Record::take(&mut bytes)).partition(|it| it.is(JOB_RECORD));
+            std::iter::from_fn(|| Record::take(&mut bytes)).partition(|it| it.is(record::JOB));
         let view: JobView = serde_json::from_slice(&views.last().unwrap().data).unwrap();
         Self { job: view.job, events }
     }

@@ -20,6 +20,7 @@ use std::{
     fs,
     path::Path,
     process::{Command, Output},
+    sync::LazyLock,
     time::{Duration, Instant},
 };
 
@@ -46,6 +47,23 @@ pub const PATIENCE: Duration = Duration::from_secs(90);
 /// The program under test, or the copy of it that a test run as another user was given.
 pub fn binary() -> std::path::PathBuf {
     std::env::var_os("AC_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_ac-agent").into()).into()
+}
+
+/// The declaration of every built-in verb.
+pub fn verbs() -> &'static [Value] {
+    static VERBS: LazyLock<Vec<Value>> = LazyLock::new(|| {
+        serde_json::from_value(Home::new().run(&["verbs", "--json"]).ok().json()).unwrap()
+    });
+    &VERBS
+}
+
+/// The name of the verb that MCP offers as this tool.
+#[track_caller]
+pub fn verb_of(tool: &str) -> &'static str {
+    let found = verbs().iter().find(|verb| verb["tool"] == tool);
+    found
+        .and_then(|verb| verb["name"].as_str())
+        .unwrap_or_else(|| panic!("there is no tool {tool}"))
 }
 
 #[track_caller]

@@ -78,6 +78,11 @@ impl World {
     pub fn call(&self, verb: &str, input: Value) -> Value {
         self.console.cli(&["call", "box", verb, &input.to_string()]).json()
     }
+
+    /// Calls a verb that is given by its shorter name in MCP.
+    pub fn call_tool(&self, tool: &str, input: Value) -> Value {
+        self.call(super::verb_of(tool), input)
+    }
 }
 
 impl Console {
@@ -129,6 +134,12 @@ impl Console {
 
     pub fn log(&self) -> String {
         self.process.as_ref().unwrap().err()
+    }
+
+    /// The bytes that jobs' logs take on its disk.
+    pub fn stored_logs(&self) -> u64 {
+        let logs = super::files(&self.path("data/logs"));
+        logs.iter().flat_map(|log| log.metadata()).map(|log| log.len()).sum()
     }
 
     pub fn cli(&self, args: &[&str]) -> Ran {

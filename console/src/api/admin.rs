@@ -32,7 +32,7 @@ pub async fn activity(
     State(hub): HubState,
     Query(filter): Query<ActionFilter>,
 ) -> Result<Json<Vec<Action>>> {
-    hub.store.run(move |db| db.actions(&filter)).await.map(Json)
+    hub.store.read(move |db| db.actions(&filter)).await.map(Json)
 }
 
 pub async fn login_link(
@@ -61,7 +61,7 @@ pub async fn revoke_enrolments(State(hub): HubState, Extension(who): Who) -> Res
 }
 
 pub async fn tokens(State(hub): HubState) -> Result<Json<Vec<Token>>> {
-    hub.store.run(|db| db.tokens()).await.map(Json)
+    hub.store.read(|db| db.tokens()).await.map(Json)
 }
 
 pub async fn add_token(

@@ -15,7 +15,7 @@ use crate::{
 const MAX_AGENT_BYTES: usize = 6 * MAX_SYSTEM_PROMPT_BYTES + 4096;
 
 pub async fn list(State(hub): HubState) -> Result<Json<Vec<Agent>>> {
-    hub.store.run(|db| db.agents()).await.map(Json)
+    hub.store.read(|db| db.agents()).await.map(Json)
 }
 
 pub async fn show(State(hub): HubState, Path(name): Path<Id>) -> Result<Json<AgentView>> {
@@ -23,7 +23,7 @@ pub async fn show(State(hub): HubState, Path(name): Path<Id>) -> Result<Json<Age
         let agent = db.agent(&name)?;
         Ok(AgentView { machines: db.skills_by_machine(&agent.name)?, agent })
     };
-    hub.store.run(read).await.map(Json)
+    hub.store.read(read).await.map(Json)
 }
 
 pub async fn save(
@@ -46,7 +46,7 @@ pub async fn bindings(
     State(hub): HubState,
     Path(key): Path<String>,
 ) -> Result<Json<MachineBindings>> {
-    hub.store.run(move |db| db.bindings(&db.machine(&key)?)).await.map(Json)
+    hub.store.read(move |db| db.bindings(&db.machine(&key)?)).await.map(Json)
 }
 
 pub async fn change_bindings(

@@ -3,8 +3,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use ac_log::{Batch, Loss};
 use ac_protocol::{ErrorCode, Id, job::Event};
-use bytes::Bytes;
 use tokio::sync::watch;
 
 use crate::{
@@ -12,8 +12,8 @@ use crate::{
     blocking,
     error::{Error, Result},
     hub::{Hub, Pulse},
-    log::{EXPIRED, LogFile, Record},
-    store::JobRow,
+    log::{EXPIRED, JobLog},
+    store::{JobRow, Measure},
     topics::Topic,
     types::JobView,
 };
@@ -22,20 +22,20 @@ use crate::{
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const VOUCHING: Duration = Duration::from_secs(1);
 
-/// Reads one job's log from its start, and on as it grows.
+/// Reads one job's log from a place in it, and on as it grows.
 pub struct Follower {
     hub: Arc<Hub>,
     caller: Caller,
     /// When its token was last found to be good. A stream must not outlast that for long.
     vouched_at: Instant,
     row: JobRow,
-    file: LogFile,
-    position: u64,
+    log: JobLog,
+    cursor: u64,
     follow: bool,
     /// The job has changed since it was last given.
     untold: bool,
-    /// Its log has expired, which it has yet to say.
-    owes_gap: bool,
+    /// It has said that the log is gone.
+    has_told_removal: bool,
     seen: Pulse,
     pulse: watch::Receiver<Pulse>,
     presence: watch::Receiver<()>,
@@ -43,33 +43,33 @@ pub struct Follower {
 }
 
 pub enum Item {
-    /// Whole records.
-    Records(Bytes),
+    /// With a `loss`, the one event is a gap that the log itself does not hold.
+    Events(Batch),
     /// The job, when all of the log so far has been given. An ended job is the last item.
     Job(Box<JobView>),
 }
 
 impl Follower {
     pub async fn open(hub: Arc<Hub>, caller: Caller, id: Id, follow: bool) -> Result<Self> {
+        let seq = hub.job_for(&caller, id).await?.seq;
         // Subscribed before the row is read, so that no change falls between the two.
-        let topic = hub.jobs.get(id.clone());
+        let topic = hub.jobs.get(seq);
         let mut pulse = topic.subscribe();
         let seen = *pulse.borrow_and_update();
-        let mut row = hub.job_for(&caller, id).await?;
+        let mut row = hub.job_by_seq(seq).await?;
         let machine = hub.fleet.presence(&row.view.machine);
         let presence = machine.subscribe();
         hub.refresh_presence(&mut row.view);
-        let file = hub.log_file(&row);
         Ok(Self {
-            owes_gap: row.view.log_expired,
+            log: hub.log_of(&row),
             hub,
             caller,
             vouched_at: Instant::now(),
             row,
-            file,
-            position: 0,
+            cursor: 0,
             follow,
             untold: true,
+            has_told_removal: false,
             seen,
             pulse,
             presence,
@@ -77,38 +77,85 @@ impl Follower {
         })
     }
 
-    pub async fn next(&mut self) -> Result<Option<Item>> {
-        if std::mem::take(&mut self.owes_gap) {
-            let mut gap = Vec::new();
-            Record::put(&mut gap, Event::GAP, EXPIRED.as_bytes());
-            return Ok(Some(Item::Records(gap.into())));
+    pub fn job(&self) -> &JobView {
+        &self.row.view
+    }
+
+    /// Starts at a cursor that an earlier stream has given.
+    pub async fn seek_to(&mut self, cursor: u64) -> Result<()> {
+        self.cursor = cursor;
+        let is_bad = if cursor < self.length() {
+            self.read().await?.loss == Some(Loss::BadOffset)
+        } else {
+            // A log that is still growing can be behind its reader after a crash, and catches up.
+            cursor > self.length()
+                && self.row.view.job.status.is_final()
+                && !self.row.view.log_expired
+        };
+        if is_bad {
+            let message = "that cursor is not the end of one of this log's events";
+            return Err(Error::refused(ErrorCode::Invalid, message));
         }
+        Ok(())
+    }
+
+    /// Starts shortly before the log has had `count` of something, and gives how much it has there.
+    pub async fn seek_before(&mut self, measure: Measure, count: u64) -> Result<u64> {
+        if count == 0 {
+            return Ok(0);
+        }
+        let seq = self.row.seq;
+        let place =
+            self.hub.store.read(move |db| db.checkpoint_before(seq, measure, count)).await?;
+        self.cursor = place.cursor;
+        Ok(measure.of(&place))
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Item>> {
         loop {
             self.check_caller().await?;
-            let ended = self.row.view.job.status.is_final();
-            let recorded = self.row.mark.log_bytes;
-            let limit = if ended { recorded } else { recorded.max(self.seen.log_bytes) };
-            if self.position < limit {
-                let (file, position) = (self.file.clone(), self.position);
-                let records = blocking(move || Ok(file.read(position, limit)?)).await?;
-                self.position += records.len() as u64;
-                return Ok(Some(Item::Records(records)));
+            if self.row.view.log_expired && !std::mem::replace(&mut self.has_told_removal, true) {
+                let events = vec![Event::gap(EXPIRED)];
+                return Ok(Some(Item::Events(Batch {
+                    events,
+                    loss: Some(Loss::Removed),
+                    end: self.cursor,
+                })));
+            }
+            if self.cursor < self.length() {
+                let batch = self.read().await?;
+                self.cursor = batch.end;
+                self.has_told_removal |= batch.loss == Some(Loss::Removed);
+                return Ok(Some(Item::Events(batch)));
             }
             if std::mem::take(&mut self.untold) {
                 return Ok(Some(Item::Job(Box::new(self.row.view.clone()))));
             }
-            if ended || !self.follow {
+            if self.row.view.job.status.is_final() || !self.follow {
                 return Ok(None);
             }
             self.wait().await?;
         }
     }
 
+    fn length(&self) -> u64 {
+        let recorded = self.row.mark.end.cursor;
+        if self.row.view.job.status.is_final() {
+            recorded
+        } else {
+            recorded.max(self.seen.log_bytes)
+        }
+    }
+
+    async fn read(&mut self) -> Result<Batch> {
+        let (log, cursor, limit) = (self.log.clone(), self.cursor, self.length());
+        blocking(move || Ok(log.read(cursor, limit))).await
+    }
+
     async fn check_caller(&mut self) -> Result<()> {
         if self.vouched_at.elapsed() >= VOUCHING {
             let (first, token) = (self.hub.first_owner, self.caller.token);
-            let holder =
-                self.hub.store.run_unsynced(move |db| access::holder(db, first, token)).await?;
+            let holder = self.hub.store.read(move |db| access::holder(db, first, token)).await?;
             holder.ok_or_else(|| {
                 Error::refused(ErrorCode::Unauthorized, "the token has expired or is revoked")
             })?;
@@ -126,7 +173,7 @@ impl Follower {
         };
         self.seen = *self.pulse.borrow_and_update();
         if !only_output || self.seen.revision != before {
-            self.row = self.hub.job(self.row.view.job.id.clone()).await?;
+            self.row = self.hub.job_by_seq(self.row.seq).await?;
             self.untold = true;
         }
         Ok(())

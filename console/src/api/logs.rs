@@ -2,7 +2,8 @@
 
 use std::io::Write;
 
-use ac_protocol::{Blob, Id, job::Event};
+use ac_log::Batch;
+use ac_protocol::{ErrorCode, Id, job::Event};
 use axum::{
     Extension, Json,
     body::Body,
@@ -11,7 +12,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use futures_util::{TryStreamExt, future, stream};
+use futures_util::{StreamExt, TryStreamExt, future, stream};
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -23,10 +24,16 @@ use super::{
     table::{Described, describe_answer},
 };
 use crate::{
-    error::Result,
+    error::{Error, Result},
     lines::Matches,
-    log::{JOB_RECORD, Record},
+    record::{self, Record},
+    store::Measure,
 };
+
+/// Says in how many places raw output lacks something, as far as is known when it starts.
+const GAPS_HEADER: &str = "x-log-gaps";
+/// The whole record.
+const MAX_CURSOR_BYTES: usize = 32;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -49,7 +56,9 @@ enum Output {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EventsQuery {
-    /// Events to skip.
+    /// Where to start, as an earlier stream gave it. By default it is the log's start.
+    cursor: Option<u64>,
+    /// Events to skip from there.
     #[serde(default)]
     after: u64,
     follow: Option<bool>,
@@ -72,27 +81,38 @@ pub async fn raw(
     Path(id): Path<Id>,
     Query(query): Query<RawQuery>,
 ) -> Result<Log<false>> {
-    let wanted = move |record: &Record| match query.stream {
-        Some(Output::Stdout) => record.is(Event::STDOUT),
-        Some(Output::Stderr) => record.is(Event::STDERR),
-        None => record.is(Event::STDOUT) || record.is(Event::STDERR),
+    let (measure, kinds): (_, &[_]) = match query.stream {
+        Some(Output::Stdout) => (Measure::Stdout, &[Event::STDOUT]),
+        Some(Output::Stderr) => (Measure::Stderr, &[Event::STDERR]),
+        None => (Measure::Output, &[Event::STDOUT, Event::STDERR]),
     };
-    let mut to_skip = query.offset;
-    let render = move |item| {
-        let Item::Records(records) = item else { return Ok(Bytes::new()) };
-        let mut output = Vec::with_capacity(records.len());
-        for record in Record::split(records).filter(wanted) {
-            let skipped = to_skip.min(record.data.len() as u64);
-            to_skip -= skipped;
-            output.extend(&record.data[skipped as usize..]);
+    let mut follower = Follower::open(hub, who, id, query.follow).await?;
+    let mut to_skip = query.offset - follower.seek_before(measure, query.offset).await?;
+    let known_gaps = follower.job().gaps + u32::from(follower.job().log_expired);
+    let mut losses = 0;
+    let render = move |item| match item {
+        Item::Events(batch) => {
+            losses += u32::from(batch.loss.is_some());
+            let mut output =
+                Vec::with_capacity(batch.events.iter().map(|event| event.data.len()).sum());
+            for event in batch.events.iter().filter(|event| kinds.contains(&event.kind.as_str())) {
+                let skipped = to_skip.min(event.data.len() as u64);
+                to_skip -= skipped;
+                output.extend(&event.data[skipped as usize..]);
+            }
+            Ok(output.into())
         }
-        Ok(output.into())
+        // Raw output has no place to mark a gap, so the response is broken off at its end.
+        Item::Job(view)
+            if view.gaps + losses > known_gaps && (view.job.status.is_final() || !query.follow) =>
+        {
+            Err(Error::refused(ErrorCode::Failed, format!("that of job {} has a gap", view.job.id)))
+        }
+        Item::Job(_) => Ok(Bytes::new()),
     };
-    Ok(respond(
-        Follower::open(hub, who, id, query.follow).await?,
-        "application/octet-stream",
-        render,
-    ))
+    let mut log = respond(follower, "application/octet-stream", render);
+    log.0.headers_mut().insert(GAPS_HEADER, known_gaps.into());
+    Ok(log)
 }
 
 pub async fn events(
@@ -104,13 +124,22 @@ pub async fn events(
 ) -> Result<Log<true>> {
     let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
     let after = text("last-event-id").and_then(|id| id.parse().ok()).unwrap_or(query.after);
-    let follower = Follower::open(hub, who, id, query.follow.unwrap_or(true)).await?;
-    let mut counter = Counter { passed: 0, after };
-    Ok(if text("accept").is_some_and(|accepted| accepted.contains("text/event-stream")) {
-        respond(follower, "text/event-stream", move |item| as_server_sent(item, &mut counter))
-    } else {
-        respond(follower, "application/vnd.ac.records", move |item| as_records(item, &mut counter))
-    })
+    let mut follower = Follower::open(hub, who, id, query.follow.unwrap_or(true)).await?;
+    let passed = match query.cursor {
+        Some(cursor) => follower.seek_to(cursor).await.map(|()| 0)?,
+        None => follower.seek_before(Measure::Events, after).await?,
+    };
+    let mut counter = Counter { passed, after };
+    let accepts = |wanted| text("accept").is_some_and(|accepted| accepted.contains(wanted));
+    if accepts("text/event-stream") {
+        return Ok(respond(follower, "text/event-stream", move |item| {
+            as_server_sent(item, &mut counter)
+        }));
+    }
+    let with_cursors = accepts(record::WITH_CURSORS);
+    Ok(respond(follower, record::MEDIA_TYPE, move |item| {
+        as_records(item, &mut counter, with_cursors)
+    }))
 }
 
 pub async fn search(
@@ -130,7 +159,7 @@ impl<const EVENTS: bool> IntoResponse for Log<EVENTS> {
 
 impl<const EVENTS: bool> Described for Log<EVENTS> {
     fn describe(operation: &mut Value, _: &mut SchemaGenerator) {
-        let events = json!({ "text/event-stream": {}, "application/vnd.ac.records": {} });
+        let events = json!({ "text/event-stream": {}, record::MEDIA_TYPE: {} });
         describe_answer(
             operation,
             if EVENTS { events } else { json!({ "application/octet-stream": {} }) },
@@ -145,33 +174,50 @@ struct Counter {
 }
 
 impl Counter {
-    /// Drops the leading records that the client already has.
-    fn skip(&mut self, mut records: Bytes) -> Bytes {
-        while self.passed < self.after && Record::take(&mut records).is_some() {
-            self.passed += 1;
+    /// Drops the leading events that the client already has. It is told of a loss in any case.
+    fn skip(&mut self, batch: &mut Batch) {
+        if batch.loss.is_some() {
+            return;
         }
-        records
+        let count = self.after.saturating_sub(self.passed).min(batch.events.len() as u64);
+        batch.events.drain(..count as usize);
+        self.passed += count;
     }
 }
 
-fn as_records(item: Item, counter: &mut Counter) -> Result<Bytes> {
+fn as_records(item: Item, counter: &mut Counter, with_cursors: bool) -> Result<Bytes> {
+    let mut records = Vec::new();
     match item {
-        Item::Records(records) => Ok(counter.skip(records)),
-        Item::Job(job) => {
-            let mut record = Vec::new();
-            Record::put(&mut record, JOB_RECORD, &serde_json::to_vec(&job)?);
-            Ok(record.into())
+        Item::Events(mut batch) => {
+            counter.skip(&mut batch);
+            records.reserve(
+                batch.events.iter().map(ac_log::encoded_len).sum::<u64>() as usize
+                    + MAX_CURSOR_BYTES,
+            );
+            for event in &batch.events {
+                Record::put(&mut records, event.kind.as_str(), &event.data);
+            }
+            // A cursor among the events that are being skipped would take its reader back.
+            if with_cursors && counter.passed >= counter.after {
+                Record::put(&mut records, record::CURSOR, batch.end.to_string().as_bytes());
+            }
         }
+        Item::Job(job) => Record::put(&mut records, record::JOB, &serde_json::to_vec(&job)?),
     }
+    Ok(records.into())
 }
 
 fn as_server_sent(item: Item, counter: &mut Counter) -> Result<Bytes> {
     let mut text = Vec::new();
     match item {
-        Item::Records(records) => {
-            for Record { kind, data } in Record::split(counter.skip(records)) {
+        Item::Events(mut batch) => {
+            counter.skip(&mut batch);
+            let mut rest: u64 = batch.events.iter().map(ac_log::encoded_len).sum();
+            for event in batch.events {
                 counter.passed += 1;
-                let event = json!({ "kind": String::from_utf8_lossy(&kind), "data": Blob(data) });
+                rest -= ac_log::encoded_len(&event);
+                let event =
+                    json!({ "kind": event.kind, "data": event.data, "cursor": batch.end - rest });
                 write!(text, "id: {}\ndata: {event}\n\n", counter.passed)?;
             }
         }
@@ -191,7 +237,14 @@ fn respond<const EVENTS: bool>(
     let chunks = items
         .and_then(move |item| future::ready(render(item)))
         .try_filter(|chunk| future::ready(!chunk.is_empty()))
-        .inspect_err(|error| tracing::error!("cannot read a log: {error}"));
+        .then(async |chunk| {
+            if let Err(error) = &chunk {
+                tracing::warn!("breaking off a log: {error}");
+                // What came before is sent first.
+                tokio::task::yield_now().await;
+            }
+            chunk
+        });
     // The second header keeps nginx from holding a live stream back.
     let headers = [(header::CONTENT_TYPE.as_str(), content_type), ("x-accel-buffering", "no")];
     Log((headers, Body::from_stream(chunks)).into_response())

@@ -27,7 +27,7 @@ pub async fn read(State(hub): HubState) -> Result<Metrics> {
             db.log_bytes()?,
         ))
     };
-    let (machines, jobs, asking, requests, log_bytes) = hub.store.run(count).await?;
+    let (machines, jobs, asking, requests, log_bytes) = hub.store.read(count).await?;
     let plain = |value: u64| vec![(String::new(), value)];
     let by_status = jobs
         .into_iter()

@@ -98,7 +98,7 @@ fn table() -> Table {
         .add(
             "POST /machines/{machine}/requests",
             ANY_VIEWER,
-            "Call a verb. A viewer has only those that read, and only an owner has update.start.",
+            "Call a verb. It takes the role that the verb declares, and an unknown one the owner's.",
             work::submit,
         )
         .add(

@@ -48,9 +48,9 @@ pub async fn request(
 ) -> Result<Json<RequestView>> {
     let plugin = who.acting_as(hold.plugin)?;
     let (seq, verb) =
-        hub.store.run(move |db| db.find_request(&db.machine(&key)?.id, &plugin, &id)).await?;
+        hub.store.read(move |db| db.find_request(&db.machine(&key)?.id, &plugin, &id)).await?;
     // An answer can hold what only those who may ask are to see, such as a file.
-    who.require_for_verb(&verb)?;
+    hub.check_role(&who, &verb)?;
     hub.await_answer(seq, Duration::from_millis(hold.hold_ms)).await.map(Json)
 }
 

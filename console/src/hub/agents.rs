@@ -3,17 +3,14 @@
 use std::sync::Arc;
 
 use ac_protocol::{
-    CONSOLE_PLUGIN, ErrorCode, Id,
-    agents::BIND_SKILLS,
+    ErrorCode, Id,
     job::{self, JobSpec},
 };
-use serde::Deserialize;
-use serde_json::{Value, json};
+
+use serde_json::json;
 
 use super::Hub;
 use crate::{
-    access::Caller,
-    blocking,
     error::{Error, Result},
     now, secret,
     store::{Db, Deed, Submission},
@@ -73,7 +70,7 @@ impl Hub {
         if asked.verb != job::START || asked.signature.is_some() {
             return Err(invalid("`agent` goes only with a `jobs.start` that is not signed".into()));
         }
-        let digest = json!([asked.machine, name.as_str().to_lowercase(), asked.body]);
+        let digest = json!([asked.machine, name.as_str().to_lowercase(), &*asked.body]);
         let digest = secret::hash(&digest.to_string());
         if db.dispatched(&asked.id, &digest)?.is_some() {
             return Ok(db.find_request(&asked.machine, &asked.plugin, &asked.id)?.0);
@@ -83,7 +80,7 @@ impl Hub {
         let agent = db.agent(name)?;
         let body = job_body(db, Some(&agent), &asked.machine, &spec)?;
         db.add_dispatch(&asked.id, &digest, &Dispatched::default(), now())?;
-        self.store_request(db, &Submission { body, ..asked })
+        db.submit(&Submission { body: body.into(), ..asked }, now())
     }
 }
 
@@ -99,53 +96,4 @@ pub(super) fn job_body(
         return Err(Error::refused(ErrorCode::Invalid, "an agent takes a prompt, not a command"));
     }
     Ok(serde_json::to_string(&agent.apply(spec.clone(), db.skills_of(machine, &agent.name)?))?)
-}
-
-/// An agent's job reads and writes its memory, and a plugin sees the jobs that are in its name.
-pub(super) fn require_own(caller: &Caller, plugin: &Id) -> Result<()> {
-    if caller.plugin.is_none() && plugin.as_str() == CONSOLE_PLUGIN {
-        return Ok(());
-    }
-    let message = format!("named agents are the console's own, and not for the plugin {plugin}");
-    Err(Error::refused(ErrorCode::NotGranted, message))
-}
-
-/// Gives a request's body back, unless it is a plugin's way to an agent.
-pub(super) async fn screened(
-    caller: &Caller,
-    plugin: &Id,
-    verb: &str,
-    body: String,
-) -> Result<String> {
-    let holds_a_job = verb == job::START || verb.starts_with("schedules.");
-    match require_own(caller, plugin) {
-        Err(refusal) if verb == BIND_SKILLS => Err(refusal),
-        Err(refusal) if holds_a_job => {
-            blocking(move || match serde_json::from_str(&body) {
-                Ok(input) if names_an_agent(&input) => Err(refusal),
-                Ok(_) => Ok(body),
-                // A machine skips the fields that it does not know, and so might read this.
-                Err(error) => {
-                    Err(Error::refused(ErrorCode::Invalid, format!("invalid body: {error}")))
-                }
-            })
-            .await
-        }
-        _ => Ok(body),
-    }
-}
-
-/// At any depth, since a schedule holds its job. A machine also reads an array as a job's fields.
-fn names_an_agent(input: &Value) -> bool {
-    match input {
-        Value::Object(fields) => {
-            fields.get("agent").is_some_and(|it| !it.is_null())
-                || fields.values().any(names_an_agent)
-        }
-        Value::Array(items) => {
-            JobSpec::deserialize(input).is_ok_and(|spec| spec.agent.is_some())
-                || items.iter().any(names_an_agent)
-        }
-        _ => false,
-    }
 }

@@ -10,7 +10,7 @@ use super::Hub;
 use crate::{
     access::Caller,
     error::{Error, Result},
-    log::LogFile,
+    log::JobLog,
     now, secret,
     store::{Deed, JobFilter, JobRow, Submission, no_such_job},
     types::{JobView, MachineState, NewRequest},
@@ -22,8 +22,8 @@ impl Hub {
         let (by, cancelled) =
             (caller.name.clone(), self.job_for(caller, id.clone()).await?.view.job.id);
         self.send(move |db| {
-            let JobRow { view, request, .. } = db.existing_job(&cancelled)?;
-            if let (Some(request), Some(_)) = (request, view.wait_until) {
+            let JobRow { view, request, is_unsent, remote_id, .. } = db.existing_job(&cancelled)?;
+            if let Some(request) = request.filter(|_| is_unsent) {
                 db.record(Deed {
                     who: &by,
                     what: job::CANCEL,
@@ -39,7 +39,7 @@ impl Hub {
                     Some(db.refuse(request, fault, Status::Cancelled, now())?),
                 ));
             }
-            let body = serde_json::to_string(&JobRef::new(cancelled))?;
+            let body = serde_json::to_string(&JobRef::new(remote_id))?;
             if !view.job.status.is_final()
                 && !db.has_open_request(&view.machine, job::CANCEL, &body)?
             {
@@ -56,10 +56,11 @@ impl Hub {
                         plugin,
                         id,
                         verb,
-                        body,
+                        body: body.into(),
                         signature: None,
-                        wait_until: None,
-                        journal: None,
+                        wait: None,
+                        requires: Default::default(),
+                        is_read: false,
                     },
                     now(),
                 )?;
@@ -89,7 +90,7 @@ impl Hub {
                 "this console has only heard of that job, and lacks its request",
             )
         };
-        let body = self.store.run(move |db| db.request_body(request.ok_or_else(unknown)?)).await?;
+        let body = self.store.read(move |db| db.request_body(request.ok_or_else(unknown)?)).await?;
         let (id, body) = (id.unwrap_or_else(secret::new_id), Some(RawValue::from_string(body)?));
         let request = NewRequest {
             id: Some(id.clone()),
@@ -99,6 +100,7 @@ impl Hub {
             wait_ms: None,
             signature: None,
             agent: None,
+            requires: Vec::new(),
         };
         self.submit(caller, view.machine.to_string(), request).await?;
         Ok(self.job(id).await?.view)
@@ -111,14 +113,20 @@ impl Hub {
     }
 
     pub async fn job(&self, id: Id) -> Result<JobRow> {
-        let mut row = self.store.run_unsynced(move |db| db.existing_job(&id)).await?;
+        let mut row = self.store.read(move |db| db.existing_job(&id)).await?;
+        self.refresh_presence(&mut row.view);
+        Ok(row)
+    }
+
+    pub async fn job_by_seq(&self, seq: i64) -> Result<JobRow> {
+        let mut row = self.store.read(move |db| db.job_by_seq(seq)).await?;
         self.refresh_presence(&mut row.view);
         Ok(row)
     }
 
     pub async fn list_jobs(&self, caller: &Caller, mut filter: JobFilter) -> Result<Vec<JobView>> {
         filter.plugin = caller.plugin.clone().or(filter.plugin);
-        let rows = self.store.run(move |db| db.jobs(&filter)).await?;
+        let rows = self.store.read(move |db| db.jobs(&filter)).await?;
         let mut views: Vec<_> = rows.into_iter().map(|row| row.view).collect();
         views.iter_mut().for_each(|view| self.refresh_presence(view));
         Ok(views)
@@ -132,7 +140,7 @@ impl Hub {
         };
     }
 
-    pub fn log_file(&self, job: &JobRow) -> LogFile {
-        LogFile::new(&self.folder.logs(), job.seq)
+    pub fn log_of(&self, job: &JobRow) -> JobLog {
+        JobLog::new(&self.folder.logs(), job.seq)
     }
 }

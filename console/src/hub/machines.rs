@@ -18,18 +18,11 @@ impl Hub {
                 .map(|it| with_load(db, it))
                 .collect::<Result<Vec<_>>>()
         };
-        Ok(self.store.run(list).await?.into_iter().map(|it| self.with_presence(it)).collect())
-    }
-
-    /// In the order given, and without their load.
-    pub(super) async fn unrevoked_machines(&self, ids: Vec<Id>) -> Result<Vec<Machine>> {
-        let read = move |db: Db| ids.iter().map(|id| db.machine(id.as_str())).collect();
-        let machines: Vec<Machine> = self.store.run(read).await?;
-        Ok(machines.into_iter().filter(|it| !it.revoked).map(|it| self.with_presence(it)).collect())
+        Ok(self.store.read(list).await?.into_iter().map(|it| self.with_presence(it)).collect())
     }
 
     pub async fn machine(&self, key: String) -> Result<Machine> {
-        self.edit(move |db| db.machine(&key)).await
+        Ok(self.with_presence(self.store.read(move |db| with_load(db, db.machine(&key)?)).await?))
     }
 
     pub async fn change_machine(
@@ -139,7 +132,7 @@ impl Hub {
         Ok(self.with_presence(self.store.run(|db| with_load(db, work(db)?)).await?))
     }
 
-    fn with_presence(&self, machine: Machine) -> Machine {
+    pub(super) fn with_presence(&self, machine: Machine) -> Machine {
         Machine { online: !machine.revoked && self.fleet.is_online(&machine.id), ..machine }
     }
 }

@@ -8,25 +8,29 @@ mod machines;
 mod requests;
 
 pub use credentials::use_enrolment;
+pub use requests::DEFAULT_WAIT;
 
 use std::{net::IpAddr, sync::Arc};
 
 use ac_protocol::Id;
-use tokio::sync::{Notify, Semaphore, watch};
+use ac_verb::Catalog;
+use tokio::sync::{Notify, Semaphore};
 
 use crate::{
+    ConsoleError,
     api::extract::MAX_LONG_REQUESTS,
-    folder::Folder,
+    folder::{self, Folder},
     limiter::Limiter,
     lines::Indexes,
     link::Fleet,
     listener::TokenPlaces,
+    log::{LogSpace, convert_old_logs},
     notify::Courier,
     relay,
-    retention::Retention,
+    retention::{Retention, RetentionChange},
     secret,
     server::Site,
-    store::{Closed, Store},
+    store::{Closed, Db, Store},
     topics::Topics,
 };
 
@@ -43,7 +47,9 @@ pub struct Hub {
     /// The hash of the token in the folder.
     pub first_owner: secret::Hash,
     pub fleet: Fleet,
-    pub jobs: Topics<Id, Pulse>,
+    pub catalog: Catalog,
+    /// By the number of the job.
+    pub jobs: Topics<i64, Pulse>,
     /// Pulses when the request with this number is answered.
     pub answers: Topics<i64, ()>,
     pub applications: Limiter<IpAddr>,
@@ -57,14 +63,22 @@ pub struct Hub {
     pub long_requests: Arc<Semaphore>,
     pub folder: Folder,
     pub retention: Retention,
-    /// The bytes of the logs that have ended since retention was last applied.
-    pub unswept: watch::Sender<u64>,
+    pub log_space: LogSpace,
     pub indexes: Indexes,
     pub courier: Courier,
     /// There may be a notice to deliver.
     pub news: Notify,
     wrong_codes: Limiter<()>,
     deadlines: Notify,
+}
+
+/// The console's data, open and up to date.
+pub struct Storage {
+    pub folder: Folder,
+    store: Store,
+    id: Id,
+    retention: Retention,
+    log_space: LogSpace,
 }
 
 /// Tells a job's followers that there is something new.
@@ -76,16 +90,36 @@ pub struct Pulse {
     pub revision: u64,
 }
 
+impl Storage {
+    pub async fn open(folder: Folder, change: RetentionChange) -> Result<Self, ConsoleError> {
+        let path = folder.path(folder::DATABASE);
+        let (store, id, retention) = Store::open(&path, change)?;
+        convert_old_logs(&store, &folder.logs()).await?;
+        let measure = move |db: Db| {
+            Ok(LogSpace::new(
+                retention.max_total_bytes,
+                db.ended_log_bytes()?,
+                db.unfinished_logs()?,
+            ))
+        };
+        let log_space = store
+            .read(measure)
+            .await
+            .map_err(std::io::Error::other)
+            .map_err(ConsoleError::io("read", &path))?;
+        Ok(Self { folder, store, id, retention, log_space })
+    }
+}
+
 impl Hub {
     pub fn new(
-        id: Id,
+        storage: Storage,
         site: Site,
-        store: Store,
         first_token: &str,
-        folder: Folder,
-        retention: Retention,
+        catalog: Catalog,
         courier: Courier,
     ) -> Self {
+        let Storage { folder, store, id, retention, log_space } = storage;
         Self {
             id,
             site,
@@ -107,7 +141,8 @@ impl Hub {
             news: Notify::new(),
             folder,
             retention,
-            unswept: watch::Sender::new(0),
+            log_space,
+            catalog,
             courier,
         }
     }
@@ -117,7 +152,7 @@ impl Hub {
         closed.job.into_iter().for_each(|job| self.announce_job(job));
     }
 
-    pub fn announce_job(&self, job: Id) {
+    pub fn announce_job(&self, job: i64) {
         self.jobs.get(job).send_modify(|pulse| pulse.revision += 1);
         self.news.notify_one();
     }

@@ -1,11 +1,10 @@
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use ac_protocol::{ErrorCode, Id, limits::MAX_BODY_BYTES};
 
-use super::{Hub, agents};
+use super::Hub;
 use crate::{
     access::Caller,
-    after,
     error::{Error, Result},
     now, secret,
     store::{Closed, Db, Submission},
@@ -13,11 +12,16 @@ use crate::{
 };
 
 /// How long a request waits for an offline machine, unless it says otherwise.
-pub(super) const DEFAULT_WAIT: Duration = Duration::from_secs(600);
+pub const DEFAULT_WAIT: Duration = Duration::from_secs(600);
+/// However short its wait, a request for a connected machine has this long to get there.
+const MIN_ONLINE_WAIT: Duration = Duration::from_secs(2);
 const MAX_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);
 const MAX_SIGNATURE_BYTES: usize = 16 << 10;
 /// A request is stored, and a viewer should have no quick way to fill the disk.
 const MAX_VIEWER_BYTES: usize = 16 << 10;
+const MAX_REQUIRED_FEATURES: usize = 32;
+/// A burst of requests costs one look for the next deadline.
+const EXPIRY_INTERVAL: Duration = Duration::from_millis(100);
 const EXPIRY_RETRY: Duration = Duration::from_secs(1);
 /// Within the time that proxies commonly allow a silent answer.
 const MAX_HOLD: Duration = Duration::from_secs(25);
@@ -30,9 +34,8 @@ impl Hub {
         key: String,
         request: NewRequest,
     ) -> Result<i64> {
-        caller.require_for_verb(&request.verb)?;
         let (by, plugin) = (caller.name.clone(), caller.acting_as(request.plugin)?);
-        let body = request.body.map_or("{}".into(), |body| String::from(Box::<str>::from(body)));
+        let body: Arc<str> = request.body.map_or("{}".into(), |body| body.get().into());
         let wait = request.wait_ms.map_or(DEFAULT_WAIT, Duration::from_millis);
         if wait > MAX_WAIT || request.verb.parse::<Id>().is_err() {
             return Err(Error::refused(
@@ -51,15 +54,18 @@ impl Hub {
                 format!("a body may be at most {max_bytes} bytes"),
             ));
         }
+        let needed = self.authorize(caller, &plugin, &request.verb, &body).await?;
+        let requires = with_required(needed, &request.requires)?;
         if request.agent.is_some() {
-            agents::require_own(caller, &plugin)?;
+            caller.require_console(&plugin)?;
         }
-        let body = agents::screened(caller, &plugin, &request.verb, body).await?;
         let hub = self.clone();
         self.send(move |db| {
             let machine = db.machine(&key)?.id;
+            let wait = if hub.fleet.is_online(&machine) { wait.max(MIN_ONLINE_WAIT) } else { wait };
             let submission = Submission {
-                journal: hub.fleet.journal(&machine),
+                requires,
+                is_read: hub.catalog.resolve(&request.verb).role == Role::Viewer,
                 machine,
                 plugin,
                 by,
@@ -67,12 +73,12 @@ impl Hub {
                 verb: request.verb,
                 body,
                 signature,
-                wait_until: Some(after(now(), wait)),
+                wait: Some(wait),
             };
             let machines = vec![submission.machine.clone()];
             let seq = match &request.agent {
                 Some(name) => hub.store_agents_job(db, name, submission)?,
-                None => hub.store_request(db, &submission)?,
+                None => db.submit(&submission, now())?,
             };
             Ok((seq, machines, None))
         })
@@ -80,34 +86,45 @@ impl Hub {
     }
 
     /// The request, once it is answered or the wait is over.
-    pub async fn await_answer(&self, seq: i64, hold: Duration) -> Result<RequestView> {
+    pub async fn await_answer(self: &Arc<Self>, seq: i64, hold: Duration) -> Result<RequestView> {
         let topic = self.answers.get(seq);
         let mut answered = topic.subscribe();
-        let view = self.store.run_unsynced(move |db| db.request(seq)).await?;
+        let view = self.request(seq).await?;
         if view.answer.is_some() || hold.is_zero() {
             return Ok(view);
         }
         let _ = tokio::time::timeout(hold.min(MAX_HOLD), answered.changed()).await;
-        self.store.run(move |db| db.request(seq)).await
+        self.request(seq).await
+    }
+
+    async fn request(self: &Arc<Self>, seq: i64) -> Result<RequestView> {
+        let hub = self.clone();
+        self.store.read(move |db| db.request(seq, |machine| hub.fleet.is_online(machine))).await
     }
 
     /// Refuses each request whose wait runs out, and never ends.
     pub async fn expire_requests(&self) {
         loop {
-            let wait = match self.store.run(|db| db.expire_requests(now())).await {
-                Ok((expired, next)) => {
-                    expired.into_iter().for_each(|closed| self.announce(closed));
-                    next.map_or(MAX_WAIT, |at| {
-                        Duration::from_millis((at - now()).max(0).unsigned_abs())
-                    })
-                }
-                Err(error) => {
-                    tracing::error!("cannot expire requests: {error}");
-                    EXPIRY_RETRY
-                }
-            };
-            let _ = tokio::time::timeout(wait, self.deadlines.notified()).await;
+            let wait = self.expire_overdue().await.unwrap_or_else(|error| {
+                tracing::error!("cannot expire requests: {error}");
+                EXPIRY_RETRY
+            });
+            if tokio::time::timeout(wait, self.deadlines.notified()).await.is_ok() {
+                tokio::time::sleep(EXPIRY_INTERVAL).await;
+            }
         }
+    }
+
+    /// Says how long it is until more may be overdue.
+    async fn expire_overdue(&self) -> Result<Duration> {
+        let Some(next) = self.store.read(|db| db.next_deadline()).await? else {
+            return Ok(MAX_WAIT);
+        };
+        if next <= now() {
+            let expired = self.store.run(|db| db.expire_requests(now())).await?;
+            expired.into_iter().for_each(|closed| self.announce(closed));
+        }
+        Ok(Duration::from_millis((next - now()).max(0).unsigned_abs()))
     }
 
     /// Changes some machines' requests and tells whoever must know. It is a task of its own, so that
@@ -122,16 +139,22 @@ impl Hub {
             crate::crash_point("request-stored");
             closed.into_iter().for_each(|closed| hub.announce(closed));
             machines.iter().for_each(|machine| hub.fleet.wake(machine));
+            hub.deadlines.notify_one();
             Ok(value)
         });
         task.await.map_err(std::io::Error::other)?
     }
+}
 
-    pub(super) fn store_request(&self, db: Db, submission: &Submission) -> Result<i64> {
-        if submission.journal.is_none() {
-            // The expiry task's query waits for this transaction, and so sees the request.
-            self.deadlines.notify_one();
-        }
-        db.submit(submission, now())
+/// Adds the features that a caller names to those that its request was found to need.
+pub(super) fn with_required(
+    mut needed: BTreeSet<String>,
+    named: &[Id],
+) -> Result<BTreeSet<String>> {
+    if named.len() > MAX_REQUIRED_FEATURES {
+        let message = format!("`requires` may name at most {MAX_REQUIRED_FEATURES} features");
+        return Err(Error::refused(ErrorCode::TooLarge, message));
     }
+    needed.extend(named.iter().map(Id::to_string));
+    Ok(needed)
 }

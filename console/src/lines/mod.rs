@@ -1,6 +1,7 @@
 //! A log as numbered lines, any stretch of which can be read without reading all before it.
 //!
-//! Standard output and error run together, as on a terminal. A gap or a notice is a line of its own.
+//! Each line is wholly of standard output or of standard error, and lines are numbered in the order
+//! that they end. A gap or a notice is a line of its own.
 
 mod screen;
 
@@ -8,7 +9,6 @@ pub use screen::{Colour, Span};
 
 use std::{
     collections::VecDeque,
-    io,
     ops::{ControlFlow, Range},
     sync::{Arc, Mutex, PoisonError},
 };
@@ -18,18 +18,14 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use self::screen::Screen;
-use crate::{
-    blocking,
-    error::Result,
-    hub::Hub,
-    log::{LogFile, Record},
-    store::JobRow,
-};
+use crate::{blocking, error::Result, hub::Hub, log::JobLog, store::JobRow};
 
 /// Between two places from which a log can be read.
 const MARK_BYTES: u64 = 128 << 10;
 /// A line is ended here, so that none takes long to draw.
 const MAX_LINE_BYTES: usize = 256 << 10;
+/// So is one that this much of the other output has passed, which would have to be read to draw it.
+const MAX_LINE_SPAN: u64 = 1 << 20;
 const MAX_INDEXES: usize = 64;
 const MAX_MATCHES: usize = 10_000;
 
@@ -63,26 +59,41 @@ struct Index {
 #[derive(Debug, Clone, Copy, Default)]
 struct Cursor {
     position: u64,
-    /// How many lines have ended, and how much there is of the next.
+    /// How many lines have ended.
     ended: u64,
-    open_bytes: usize,
+    /// The unfinished lines of standard output and of standard error.
+    open: [Option<OpenLine>; 2],
+}
+
+#[derive(Debug, Clone, Copy)]
+struct OpenLine {
+    /// The position of the record that it starts in.
+    start: u64,
+    bytes: usize,
 }
 
 /// Some of a line.
 struct Piece<'a> {
-    /// From 0.
-    line: u64,
-    remark: Option<&'static str>,
+    source: Source,
     bytes: &'a [u8],
-    is_last: bool,
+    /// If the line ends with this: its number, from 0.
+    ends: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    /// By its index in a [`Cursor`].
+    Output(usize),
+    /// By its kind.
+    Remark(&'static str),
 }
 
 impl Hub {
     /// How much of a log can be read, which can be more than the database counts yet.
     pub fn log_length(&self, row: &JobRow) -> u64 {
-        let written = (!row.view.job.status.is_final())
-            .then(|| self.jobs.get(row.view.job.id.clone()).borrow().log_bytes);
-        row.mark.log_bytes.max(written.unwrap_or(0))
+        let written =
+            (!row.view.job.status.is_final()).then(|| self.jobs.get(row.seq).borrow().log_bytes);
+        row.mark.end.cursor.max(written.unwrap_or(0))
     }
 
     /// Gives how many lines there are, and those that `pick` chooses by that, counting from 0.
@@ -92,14 +103,11 @@ impl Hub {
         pick: impl FnOnce(u64) -> Range<u64> + Send + 'static,
     ) -> Result<(u64, Vec<Line>)> {
         self.with_index(row, move |index, file| {
-            let count = index.end.ended + u64::from(index.end.open_bytes > 0);
+            let count = index.end.ended + index.end.open.iter().flatten().count() as u64;
             let (wanted, mut lines) = (pick(count), Vec::new());
-            // From a mark before the line, in order to have its start and the colour that it begins in.
-            let from =
-                index.marks[..index.marks.partition_point(|mark| mark.ended < wanted.start)].last();
             draw(
                 file,
-                from.copied().unwrap_or_default(),
+                index.mark_before(wanted.start),
                 index.end.position,
                 |number, remark, screen| {
                     if wanted.contains(&number) {
@@ -111,8 +119,8 @@ impl Hub {
                         ControlFlow::Break(())
                     }
                 },
-            )?;
-            Ok((count, lines))
+            );
+            (count, lines)
         })
         .await
     }
@@ -128,15 +136,14 @@ impl Hub {
             let far_enough = index
                 .marks
                 .partition_point(|mark| mark.position.saturating_add(distance) <= position);
-            Ok(index.marks[..far_enough].last().map_or(0, |mark| mark.position))
+            index.marks[..far_enough].last().map_or(0, |mark| mark.position)
         })
         .await
     }
 
     /// Looks at each line as it is shown.
     pub async fn search_log(&self, row: &JobRow, text: String) -> Result<Matches> {
-        let (file, length, wanted) =
-            (self.log_file(row), self.log_length(row), text.to_lowercase());
+        let (file, length, wanted) = (self.log_of(row), self.log_length(row), text.to_lowercase());
         blocking(move || {
             let mut matches = Matches { lines: Vec::new(), more: false };
             draw(
@@ -150,7 +157,7 @@ impl Hub {
                     }
                     if matches.more { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
                 },
-            )?;
+            );
             Ok(matches)
         })
         .await
@@ -159,14 +166,14 @@ impl Hub {
     async fn with_index<T: Send + 'static>(
         &self,
         row: &JobRow,
-        work: impl FnOnce(&Index, &LogFile) -> io::Result<T> + Send + 'static,
+        work: impl FnOnce(&Index, &JobLog) -> T + Send + 'static,
     ) -> Result<T> {
         let (index, file, length) =
-            (self.indexes.of(row.seq), self.log_file(row), self.log_length(row));
+            (self.indexes.of(row.seq), self.log_of(row), self.log_length(row));
         blocking(move || {
             let mut index = index.lock().unwrap_or_else(PoisonError::into_inner);
-            index.extend(&file, length)?;
-            Ok(work(&index, &file)?)
+            index.extend(&file, length);
+            Ok(work(&index, &file))
         })
         .await
     }
@@ -184,77 +191,158 @@ impl Indexes {
 }
 
 impl Index {
-    fn extend(&mut self, file: &LogFile, length: u64) -> io::Result<()> {
+    fn extend(&mut self, log: &JobLog, length: u64) {
         // What was written and not recorded can be taken back, and come again in other pieces.
         if length < self.end.position {
             *self = Self::default();
         }
         while self.end.position < length {
-            for record in Record::split(file.read(self.end.position, length)?) {
-                self.end.pass(&record, |_| {});
-                if self.end.position
-                    >= self.marks.last().map_or(0, |mark| mark.position) + MARK_BYTES
-                {
+            for (event, end) in read(log, self.end.position, length) {
+                self.end.pass(&event, end, |_| {});
+                if end >= self.marks.last().map_or(0, |mark| mark.position) + MARK_BYTES {
                     self.marks.push(self.end);
                 }
             }
         }
-        Ok(())
+    }
+
+    /// A place before the start of a line and of every later one, which also gives their colours.
+    fn mark_before(&self, line: u64) -> Cursor {
+        let earlier = &self.marks[..self.marks.partition_point(|mark| mark.ended < line)];
+        let Some(last) = earlier.last() else { return Cursor::default() };
+        let start =
+            last.open.iter().flatten().map(|open| open.start).min().unwrap_or(last.position);
+        earlier.iter().rfind(|mark| mark.position <= start).copied().unwrap_or_default()
     }
 }
 
 impl Cursor {
-    fn pass(&mut self, record: &Record, mut take: impl FnMut(Piece)) {
-        self.position += record.len() as u64;
-        let mut give = |this: &mut Self, remark, bytes: &[u8], is_last| {
-            take(Piece { line: this.ended, remark, bytes, is_last });
-            (this.ended, this.open_bytes) = if is_last {
-                (this.ended + 1, 0)
-            } else {
-                (this.ended, this.open_bytes + bytes.len())
-            };
-        };
-        if let Some(kind) = [Event::GAP, Event::NOTICE].into_iter().find(|kind| record.is(kind)) {
-            if self.open_bytes > 0 {
-                give(self, None, &[], true);
+    /// Moves past an event, to `end`.
+    fn pass(&mut self, event: &Event, end: u64, mut take: impl FnMut(Piece)) {
+        let remark =
+            [Event::GAP, Event::NOTICE].into_iter().find(|kind| *kind == event.kind.as_str());
+        for output in 0..self.open.len() {
+            if self.open[output]
+                .is_some_and(|open| remark.is_some() || self.position - open.start > MAX_LINE_SPAN)
+            {
+                take(self.end_line(Source::Output(output), &[]));
             }
-            give(self, Some(kind), &record.data, true);
-        } else if record.is(Event::STDOUT) || record.is(Event::STDERR) {
+        }
+        if let Some(kind) = remark {
+            take(self.end_line(Source::Remark(kind), &event.data));
+        } else if let Some(output) =
+            [Event::STDOUT, Event::STDERR].iter().position(|kind| *kind == event.kind.as_str())
+        {
+            let source = Source::Output(output);
             let mut start = 0;
-            for end in memchr::memchr_iter(b'\n', &record.data) {
-                give(self, None, &record.data[std::mem::replace(&mut start, end + 1)..end], true);
+            for line_feed in memchr::memchr_iter(b'\n', &event.data) {
+                take(self.end_line(source, &event.data[start..line_feed]));
+                start = line_feed + 1;
             }
-            let rest = &record.data[start..];
-            if !rest.is_empty() {
-                give(self, None, rest, self.open_bytes + rest.len() >= MAX_LINE_BYTES);
+            if let bytes @ [_, ..] = &event.data[start..] {
+                let open =
+                    self.open[output].get_or_insert(OpenLine { start: self.position, bytes: 0 });
+                open.bytes += bytes.len();
+                let is_too_long = open.bytes >= MAX_LINE_BYTES;
+                take(if is_too_long {
+                    self.end_line(source, bytes)
+                } else {
+                    Piece { source, bytes, ends: None }
+                });
             }
+        }
+        self.position = end;
+    }
+
+    fn end_line<'a>(&mut self, source: Source, bytes: &'a [u8]) -> Piece<'a> {
+        if let Source::Output(output) = source {
+            self.open[output] = None;
+        }
+        self.ended += 1;
+        Piece { source, bytes, ends: Some(self.ended - 1) }
+    }
+}
+
+/// Some events, each with the position after it.
+fn read(
+    log: &JobLog,
+    mut position: u64,
+    length: u64,
+) -> impl Iterator<Item = (Event, u64)> + use<> {
+    let batch = log.read(position, length);
+    batch.events.into_iter().map(move |event| {
+        position =
+            if batch.loss.is_some() { batch.end } else { position + ac_log::encoded_len(&event) };
+        (event, position)
+    })
+}
+
+/// Draws each line from a place on, the unfinished ones last, until `look` has seen enough.
+fn draw(
+    log: &JobLog,
+    mut at: Cursor,
+    length: u64,
+    mut look: impl FnMut(u64, Option<&'static str>, &Screen) -> ControlFlow<()>,
+) {
+    let mut outputs = [Screen::default(), Screen::default()];
+    let mut remarks = Screen::default();
+    let mut is_done = false;
+    let mut show = |Piece { source, bytes, ends }: Piece| {
+        let (screen, remark) = match source {
+            Source::Output(output) => (&mut outputs[output], None),
+            Source::Remark(kind) => (&mut remarks, Some(kind)),
+        };
+        if !is_done {
+            screen.write(bytes);
+            if let Some(line) = ends {
+                is_done = look(line, remark, screen).is_break();
+                screen.next_line();
+            }
+        }
+        is_done
+    };
+    while at.position < length {
+        for (event, end) in read(log, at.position, length) {
+            let mut has_seen_enough = false;
+            at.pass(&event, end, |piece| has_seen_enough = show(piece));
+            if has_seen_enough {
+                return;
+            }
+        }
+    }
+    for output in 0..at.open.len() {
+        if at.open[output].is_some() {
+            show(at.end_line(Source::Output(output), &[]));
         }
     }
 }
 
-/// Draws each line from a place on, the unfinished last one too, until `look` has seen enough.
-fn draw(
-    file: &LogFile,
-    mut at: Cursor,
-    length: u64,
-    mut look: impl FnMut(u64, Option<&'static str>, &Screen) -> ControlFlow<()>,
-) -> io::Result<()> {
-    let (mut screen, mut flow) = (Screen::default(), ControlFlow::Continue(()));
-    while at.position < length && flow.is_continue() {
-        for record in Record::split(file.read(at.position, length)?) {
-            at.pass(&record, |Piece { line, remark, bytes, is_last }| {
-                if flow.is_continue() {
-                    screen.write(bytes);
-                    if is_last {
-                        flow = look(line, remark, &screen);
-                        screen.next_line();
-                    }
-                }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_are_whole_and_alike_from_wherever_they_are_drawn() {
+        let dir = tempfile::tempdir().unwrap();
+        let log = JobLog::new(dir.path(), 1);
+        let filler = format!("{}\n", "x".repeat(60_000));
+        let mut events = vec![Event::stderr("+ ec"), Event::stdout("a\nb")];
+        events.extend([Event::stdout("c\n"), Event::stdout(filler.clone())]);
+        events.extend(std::iter::repeat_n(Event::stdout(filler), 7));
+        events.extend([Event::stderr("ho\nopen"), Event::stdout("last")]);
+        log.write(0, &events).unwrap();
+        let mut index = Index::default();
+        index.extend(&log, log.end());
+        assert!(index.marks.len() > 1);
+
+        let drawn = |wanted: u64| {
+            let mut text = None;
+            draw(&log, index.mark_before(wanted), log.end(), |line, _, screen| {
+                text = (line == wanted).then(|| screen.spans().remove(0).text);
+                if text.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             });
-        }
+            text.unwrap()
+        };
+        assert_eq!([0, 1, 10, 11, 12].map(drawn), ["a", "bc", "+ echo", "last", "open"]);
     }
-    if at.open_bytes > 0 && flow.is_continue() {
-        let _ = look(at.ended, None, &screen);
-    }
-    Ok(())
 }

@@ -3,11 +3,12 @@
 //! The set is state, like grants, and sending it again is harmless. So its request is never stored.
 
 use ac_protocol::{
-    Frame, Id, Outbox,
+    Frame, Id,
     agents::{BIND_SKILLS, Bindings},
     frame::{Answer, Request},
 };
 
+use super::outgoing::Outgoing;
 use crate::{
     bounds,
     error::Result,
@@ -44,16 +45,16 @@ impl Binder {
         &mut self,
         wanted: Option<i64>,
         grants_revision: &str,
-        outbox: &mut Outbox,
+        out: &Outgoing,
     ) -> Result<()> {
         if wanted <= self.revision || self.open.is_some() {
             return Ok(());
         }
         let machine = self.machine.clone();
         let read = move |db: Db| Ok((db.bindings_revision(&machine)?, db.bound_agents(&machine)?));
-        let (revision, agents) = self.store.run_unsynced(read).await?;
+        let (revision, agents) = self.store.read(read).await?;
         let id = secret::new_id();
-        outbox.push(Frame::Request(Request::new(
+        out.push(Frame::Request(Request::new(
             id.clone(),
             Id::console_plugin(),
             BIND_SKILLS.to_owned(),
@@ -64,10 +65,6 @@ impl Binder {
         )));
         (self.revision, self.open) = (revision, Some(id));
         Ok(())
-    }
-
-    pub fn awaits(&self, id: &Id) -> bool {
-        self.open.as_ref() == Some(id)
     }
 
     /// Says whether the answer was to its request.

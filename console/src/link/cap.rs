@@ -1,64 +1,65 @@
 //! How much a job's log takes. Past a cap, one gap stands for the rest.
 
+use ac_log::encoded_len;
 use ac_protocol::job::Event;
 
-use crate::{log::Record, retention::Retention, store::LogMark};
+use crate::store::LogMark;
 
 /// A coding job's account, approvals and answer are kept up to this many times a cap.
 const ESSENTIALS_FACTOR: u64 = 2;
 
+/// The size that a log may grow to, and why.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cap {
-    one_log: u64,
-    /// For a machine's unfinished logs that the console did not ask for, which it can invent without
-    /// end and retention cannot remove.
-    unasked: u64,
-    is_reached: bool,
+    pub bytes: u64,
+    pub reason: Reason,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    OneLog,
+    /// Its share of the total for all logs.
+    Total,
+    /// What its machine has left for the jobs that the console did not ask for, which a machine can
+    /// invent without end.
+    Unasked,
 }
 
 impl Cap {
-    pub fn new(retention: &Retention, log: LogMark) -> Self {
-        let one_log = retention.max_log_bytes;
-        Self {
-            one_log,
-            unasked: retention.max_total_bytes.max(one_log),
-            is_reached: log.log_bytes >= one_log && log.gaps > 0,
-        }
-    }
-
-    /// What to append to a log of `size` bytes, which shares its cap with `others` bytes.
-    pub fn admit(&mut self, events: Vec<Event>, mut size: u64, others: u64) -> Vec<Event> {
-        let cap_times = |factor: u64| {
-            let left = self.unasked.saturating_mul(factor).saturating_sub(others);
-            self.one_log.saturating_mul(factor).min(left)
-        };
-        let (cap, essentials_cap) = (cap_times(1), cap_times(ESSENTIALS_FACTOR));
+    /// Gives the events to append to a log, and the log as it will be with them.
+    pub fn admit(self, events: Vec<Event>, mut log: LogMark) -> (Vec<Event>, LogMark) {
         let mut kept = Vec::with_capacity(events.len());
         for mut event in events {
-            let room = cap.saturating_sub(size);
-            let is_last = !self.is_reached && Record::len_of(&event) >= room;
+            let room = self.bytes.saturating_sub(log.end.cursor);
+            let is_last = !log.is_capped && encoded_len(&event) > room;
             let is_kept = match event.kind.as_str() {
-                "usage" | "approval" | "decision" | "final" => size < essentials_cap,
+                "usage" | "approval" | "decision" | "final" | Event::NOTICE => {
+                    log.end.cursor < self.bytes.saturating_mul(ESSENTIALS_FACTOR)
+                }
                 Event::STDOUT | Event::STDERR if is_last => {
                     event.data.0.truncate(room.try_into().unwrap_or(usize::MAX));
                     room > 0
                 }
-                _ => !self.is_reached && room > 0,
+                _ => !log.is_capped && room > 0,
             };
-            self.is_reached |= is_last;
-            let gap = is_last.then(|| self.gap_at(cap));
+            log.is_capped |= is_last;
+            let gap = is_last.then(|| self.gap());
             for event in is_kept.then_some(event).into_iter().chain(gap) {
-                size += Record::len_of(&event);
+                log.pass(&event);
                 kept.push(event);
             }
         }
-        kept
+        (kept, log)
     }
 
-    fn gap_at(&self, cap: u64) -> Event {
-        let (what, bytes) = match cap == self.one_log {
-            true => ("this log has", self.one_log),
-            false => ("the logs of the jobs that this machine started itself have", self.unasked),
-        };
-        Event::gap(format!("{what} reached the console's cap of {bytes} bytes"))
+    fn gap(self) -> Event {
+        let bytes = self.bytes;
+        Event::gap(match self.reason {
+            Reason::OneLog => format!("this log has reached the console's cap of {bytes} bytes"),
+            Reason::Total => format!(
+                "this log has reached {bytes} bytes, which is its share of the console's total for logs"
+            ),
+            Reason::Unasked => "the logs of the jobs that this machine started itself have reached their share of the console's total".into(),
+        })
     }
 }

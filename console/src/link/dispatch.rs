@@ -1,157 +1,250 @@
-use std::{collections::HashMap, sync::Arc};
+//! Sends a machine its grants, its bindings and its open requests, and stores their answers.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use ac_protocol::{
-    ErrorCode, Frame, Id, Outbox,
-    frame::{Answer, Hello},
+    ErrorCode, Fault, Frame, Id,
+    frame::{Answer, Clock, Hello, JobList},
     job,
-    limits::{MAX_BODY_BYTES, MAX_OPEN_REQUESTS},
+};
+use tokio::{
+    sync::{Notify, mpsc},
+    time::{Instant, sleep_until},
 };
 
-use super::{binder::Binder, fleet::revoked};
+use super::{
+    binder::Binder,
+    due::{self, Due},
+    outgoing::Outgoing,
+    window::{Cost, Window},
+};
 use crate::{
-    MAX_BYTES_IN_PLACE,
+    bounds,
     error::Result,
     hub::Hub,
     now,
-    store::{CredentialRow, Db, Due, grants_frame},
+    store::{CredentialRow, Db},
 };
 
-/// The rest of the agent's limit is kept for cancels, so that slow verbs cannot hold one up.
-const MAX_OPEN_VERBS: usize = MAX_OPEN_REQUESTS - 16;
-/// One place is the [`Binder`]'s.
-const MAX_OPEN_STORED: usize = MAX_OPEN_REQUESTS - 1;
-/// An agent that stays stale through this many pushes cannot store its grants.
-const MAX_STALE_ANSWERS: u32 = 3;
+/// A request that is refused this often for stale grants or a wrong clock is not sent again.
+const MAX_RESENDS: u32 = 3;
+/// After a machine has said that its queue is full, it is asked again when one of this console's
+/// jobs ends. Other callers' jobs end unseen, so it is also asked after a wait, which grows.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LAST_PAUSE: Duration = Duration::from_secs(15);
 
-/// Sends a machine its grants, its bindings and its open requests, each once on this connection.
 pub struct Dispatch {
     hub: Arc<Hub>,
+    out: Arc<Outgoing>,
     credential: CredentialRow,
     journal: Id,
     /// The revision that the agent is believed to hold.
     pushed: Option<String>,
+    window: Window,
     /// By plugin and id.
     open: HashMap<(Id, Id), Sent>,
-    stale_answers: HashMap<i64, u32>,
+    resends: HashMap<i64, u32>,
     /// Some requests were left in the store for want of room.
     backlog: bool,
+    /// The machine has answered a ping since each request up to this number was stored.
+    confirmed: i64,
+    /// What that will be once it answers the ping that is under way.
+    confirming: Option<i64>,
+    paused_until: Option<Instant>,
+    pause: Duration,
     binder: Binder,
 }
 
 struct Sent {
     seq: i64,
-    bytes: usize,
-    starts_job: bool,
+    cost: Cost,
+    deadline: Option<i64>,
+}
+
+/// What the rest of the session has for the dispatcher.
+pub struct Inputs<'a> {
+    /// Answers and pongs.
+    pub frames: mpsc::Receiver<Box<Frame>>,
+    /// Something that should be sent has changed in the store.
+    pub wake: &'a Notify,
+    /// A job has ended, or the machine's limits may have changed.
+    pub room: &'a Notify,
+    /// Takes the jobs that the machine had accepted before, and must be asked to stream.
+    pub to_intake: mpsc::Sender<Box<Frame>>,
 }
 
 impl Dispatch {
-    pub fn new(hub: Arc<Hub>, credential: CredentialRow, hello: &Hello) -> Self {
-        let (journal, pushed) = (hello.journal.clone(), hello.grants_revision.clone());
+    pub fn new(
+        hub: Arc<Hub>,
+        out: Arc<Outgoing>,
+        credential: CredentialRow,
+        hello: &Hello,
+    ) -> Self {
         Self {
-            binder: Binder::new(hub.store.clone(), credential.machine.clone(), journal.clone()),
+            binder: Binder::new(
+                hub.store.clone(),
+                credential.machine.clone(),
+                hello.journal.clone(),
+            ),
             hub,
+            out,
             credential,
-            journal,
-            pushed,
+            journal: hello.journal.clone(),
+            pushed: hello.grants_revision.clone(),
+            window: Window::new(&hello.offer.limits),
             open: HashMap::new(),
-            stale_answers: HashMap::new(),
+            resends: HashMap::new(),
             backlog: false,
+            confirmed: 0,
+            confirming: None,
+            paused_until: None,
+            pause: FIRST_PAUSE,
         }
     }
 
-    pub async fn send_due(&mut self, outbox: &mut Outbox) -> Result<()> {
-        let (credential, journal) = (self.credential.clone(), self.journal.clone());
-        let sent: Vec<i64> = self.open.values().map(|sent| sent.seq).collect();
-        let bytes: usize = self.open.values().map(|sent| sent.bytes).sum();
-        // Run in place, it gives `None` for what takes long: a sync, or the read of a large body.
-        let collect = move |db: Db, in_place: bool| {
-            if db.is_revoked(&credential)? {
-                return Err(revoked().into());
+    /// Goes on until the frames end.
+    pub async fn run(mut self, mut inputs: Inputs<'_>) -> Result<()> {
+        let mut is_due = true;
+        loop {
+            if is_due {
+                while self.send_due().await? {}
             }
-            let machine = db.machine(credential.machine.as_str())?;
-            let (bindings, grants) = (Binder::wanted(db, &machine)?, grants_frame(machine.grants)?);
-            let (mut requests, mut bytes, mut backlog) = (Vec::new(), bytes, false);
-            for Due { seq, is_cancel, marked_sent, size } in
-                db.due_requests(&credential.machine, now())?
-            {
-                let open = sent.len() + requests.len();
-                let has_room = if is_cancel {
-                    open < MAX_OPEN_STORED
-                } else {
-                    open < MAX_OPEN_VERBS && bytes < MAX_BODY_BYTES
-                };
-                backlog |= !has_room;
-                if has_room && !sent.contains(&seq) {
-                    if in_place && (!marked_sent || size > MAX_BYTES_IN_PLACE) {
-                        return Ok(None);
-                    }
-                    if !marked_sent {
-                        db.mark_sent(seq, &journal)?;
-                    }
-                    let request = db.outgoing(seq, &grants.revision)?;
-                    bytes += request.body.len();
-                    requests.push((seq, request));
+            is_due = tokio::select! {
+                frame = inputs.frames.recv() => match frame.map(|frame| *frame) {
+                    Some(Frame::Answer(answer)) => self.take_answer(answer, &inputs.to_intake).await?,
+                    Some(_) => self.take_pong(),
+                    None => return Ok(()),
+                },
+                () = inputs.wake.notified() => true,
+                () = inputs.room.notified(), if self.backlog => {
+                    self.paused_until = None;
+                    true
                 }
-            }
-            let backlog = backlog || sent.len() + requests.len() >= MAX_OPEN_VERBS;
-            Ok(Some((grants, bindings, requests, backlog)))
-        };
-        let (store, collect_synced) = (&self.hub.store, collect.clone());
-        let mut due = store.run_unsynced(move |db| collect(db, true)).await?;
-        if due.is_none() {
-            due = store.run(move |db| collect_synced(db, false)).await?;
+                () = sleep_until(self.paused_until.unwrap_or_else(Instant::now)), if self.paused_until.is_some() => {
+                    self.paused_until = None;
+                    true
+                }
+            };
         }
-        let Some((grants, bindings, requests, backlog)) = due else { return Ok(()) };
+    }
+
+    /// Says whether more may be due at once.
+    async fn send_due(&mut self) -> Result<bool> {
+        let state = due::State {
+            credential: self.credential.clone(),
+            window: self.window.clone(),
+            open: self.open.values().map(|sent| sent.seq).collect(),
+            confirmed: self.confirmed,
+            is_paused: self.paused_until.is_some(),
+        };
+        let hub = self.hub.clone();
+        let due = self.hub.store.read(move |db| due::find(db, &hub.catalog, state)).await?;
+        let Due { grants, bindings, requests, held_verbs, to_confirm, has_more, backlog } = due;
         self.backlog = backlog;
+        if let Some(seq) = to_confirm.filter(|_| self.confirming.is_none()) {
+            self.confirming = Some(seq);
+            self.out.push(Frame::Ping);
+        }
         let revision = grants.revision.clone();
         if self.pushed.replace(revision.clone()).as_ref() != Some(&revision) {
-            outbox.push(Frame::Grants(grants));
+            self.out.push(Frame::Grants(grants));
         }
-        self.binder.send_due(bindings, &revision, outbox).await?;
-        for (seq, request) in requests {
-            let sent =
-                Sent { seq, bytes: request.body.len(), starts_job: request.verb == job::START };
-            self.open.insert((request.plugin.clone(), request.id.clone()), sent);
-            outbox.push(Frame::Request(request));
+        self.binder.send_due(bindings, &revision, &self.out).await?;
+        if requests.is_empty() && held_verbs.is_empty() {
+            return Ok(false);
         }
-        Ok(())
-    }
 
-    pub fn awaits(&self, plugin: &Id, id: &Id) -> bool {
-        self.open.contains_key(&(plugin.clone(), id.clone())) || self.binder.awaits(id)
-    }
-
-    /// Stores an answer. Gives a job that the machine had accepted before, and must be asked to stream.
-    pub async fn take_answer(&mut self, answer: Answer, outbox: &mut Outbox) -> Result<Option<Id>> {
-        if self.binder.take_answer(&answer).await? {
-            return self.send_due(outbox).await.map(|()| None);
-        }
-        let Some(Sent { seq, starts_job, .. }) =
-            self.open.remove(&(answer.plugin.clone(), answer.id.clone()))
-        else {
-            return Ok(None);
+        let (machine, journal) = (self.credential.machine.clone(), self.journal.clone());
+        let confirmed = self.confirmed;
+        let claim = move |db: Db| {
+            for verb in &held_verbs {
+                db.lift_deadlines(&machine, verb, confirmed)?;
+            }
+            let mut claimed = Vec::new();
+            for (seq, cost) in requests {
+                // It can have been cancelled or have expired since it was found.
+                if db.mark_sent(seq, &journal, now())? {
+                    claimed.push((seq, cost, db.outgoing(seq, &revision)?));
+                }
+            }
+            Ok(claimed)
         };
-        crate::crash_point("answer-received");
-        let stale = self.stale_answers.remove(&seq).unwrap_or(0);
-        if answer.code == Some(ErrorCode::StaleGrants) && stale < MAX_STALE_ANSWERS {
-            self.stale_answers.insert(seq, stale + 1);
-            self.pushed = None;
-            return self.send_due(outbox).await.map(|()| None);
+        for (seq, cost, request) in self.hub.store.run(claim).await? {
+            self.window.add(&cost);
+            let sent = Sent { seq, cost, deadline: request.deadline };
+            self.open.insert((request.plugin.clone(), request.id.clone()), sent);
+            self.out.push(Frame::Request(request));
         }
-        let accepted = starts_job && answer.code.is_none();
-        let to_resume = (accepted && answer.replayed).then(|| answer.id.clone());
+        Ok(has_more)
+    }
+
+    /// Says whether something may be due now.
+    fn take_pong(&mut self) -> bool {
+        self.confirming.take().map(|seq| self.confirmed = seq).is_some()
+    }
+
+    /// Stores an answer, or arranges for its request to be sent again. Says whether something may be due.
+    async fn take_answer(
+        &mut self,
+        answer: Answer,
+        to_intake: &mpsc::Sender<Box<Frame>>,
+    ) -> Result<bool> {
+        if self.binder.take_answer(&answer).await? {
+            return Ok(true);
+        }
+        let Some(sent) = self.open.remove(&(answer.plugin.clone(), answer.id.clone())) else {
+            return Ok(false);
+        };
+        self.window.remove(&sent.cost);
+        crate::crash_point("answer-received");
+        if self.will_resend(&sent, &answer) {
+            return Ok(true);
+        }
+        let seq = sent.seq;
+        if sent.cost.starts_job && is_queue_full(&answer) {
+            self.paused_until = Some(Instant::now() + self.pause);
+            self.pause = (self.pause * 2).min(LAST_PAUSE);
+            self.hub.store.run_unsynced(move |db| db.hold_back(seq)).await?;
+            return Ok(true);
+        }
+        let is_accepted = sent.cost.verb == job::START && answer.code.is_none();
+        let to_resume = (is_accepted && answer.replayed).then(|| answer.id.clone());
         let store = move |db: Db| db.store_answer(seq, &answer, now());
         // A lost acceptance is only resent. A lost refusal could run after we have said that it did not.
-        let closed = if accepted {
+        let closed = if is_accepted {
+            self.pause = FIRST_PAUSE;
             self.hub.store.run_unsynced(store).await?
         } else {
             self.hub.store.run(store).await?
         };
         crate::crash_point("answer-stored");
         self.hub.announce(closed);
-        if self.backlog {
-            self.send_due(outbox).await?;
+        if let Some(job) = to_resume {
+            // If the intake has ended, so has the connection, and the next one resumes the job.
+            let listed = Frame::Jobs(JobList::new(vec![job]));
+            let _ = to_intake.send(listed.into()).await;
         }
-        Ok(to_resume)
+        Ok(self.backlog)
     }
+
+    /// Puts right what a refusal says is out of date on the machine, if that is all that is wrong.
+    fn will_resend(&mut self, sent: &Sent, answer: &Answer) -> bool {
+        let resends = self.resends.remove(&sent.seq).unwrap_or(0);
+        match answer.code {
+            _ if resends >= MAX_RESENDS => return false,
+            Some(ErrorCode::StaleGrants) => self.pushed = None,
+            Some(ErrorCode::Expired) if !answer.replayed && sent.deadline > Some(now()) => {
+                self.out.push(Frame::Clock(Clock::new(now())));
+            }
+            _ => return false,
+        }
+        self.resends.insert(sent.seq, resends + 1);
+        true
+    }
+}
+
+fn is_queue_full(answer: &Answer) -> bool {
+    answer.code == Some(ErrorCode::Busy)
+        && bounds::refusal(&answer.body)
+            .is_some_and(|it| it.details.contains_key(Fault::QUEUE_FULL))
 }

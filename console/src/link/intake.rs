@@ -3,7 +3,7 @@
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
 use ac_protocol::{
-    ErrorCode, Fault, Frame, Id, Outbox,
+    ErrorCode, Fault, Frame, Id,
     frame::{Ack, Events, Hello, JobResult, Position, Reject, Resume},
     job::{Event, Job, Status},
     limits::{MAX_EVENT_BYTES, MAX_PAGE_ENTRIES},
@@ -14,12 +14,16 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{cap::Cap, violation};
+use super::{
+    cap::{Cap, Reason},
+    outgoing::Outgoing,
+    violation,
+};
 use crate::{
     blocking,
     error::Result,
     hub::{Hub, Pulse},
-    log::{LogFile, Record},
+    log::JobLog,
     now,
     store::{Db, JobRow, LogMark},
     topics::Topic,
@@ -37,8 +41,10 @@ const STALL_RETRY: Duration = Duration::from_secs(5);
 
 pub struct Intake {
     hub: Arc<Hub>,
+    out: Arc<Outgoing>,
     machine: Id,
     commit_bytes: u64,
+    /// By the id that the machine knows.
     streams: HashMap<Id, Stream>,
     commits: JoinSet<Result<Ack>>,
     turns: Arc<Semaphore>,
@@ -49,7 +55,7 @@ pub struct Intake {
 /// A job that is not finished here.
 struct Stream {
     row: JobRow,
-    file: LogFile,
+    log: JobLog,
     topic: Topic<Pulse>,
     written: LogMark,
     /// What is recorded or being recorded.
@@ -60,12 +66,11 @@ struct Stream {
     rejected: bool,
     /// Its log could not be written, so it takes nothing more on this connection.
     stalled: bool,
-    cap: Cap,
     result: Option<Job>,
 }
 
 impl Intake {
-    pub fn new(hub: Arc<Hub>, hello: &Hello) -> Self {
+    pub fn new(hub: Arc<Hub>, out: Arc<Outgoing>, hello: &Hello) -> Self {
         // Acks must come well before the agent would pause a job for want of them.
         let commit_bytes = match hello.offer.limits.max_unacknowledged_bytes {
             0 => COMMIT_BYTES,
@@ -73,6 +78,7 @@ impl Intake {
         };
         Self {
             hub,
+            out,
             machine: hello.machine.clone(),
             commit_bytes,
             streams: HashMap::new(),
@@ -88,45 +94,45 @@ impl Intake {
         self.streams.contains_key(job)
     }
 
-    pub async fn resume_unfinished(&mut self, outbox: &mut Outbox) -> Result<()> {
+    pub async fn resume_unfinished(&mut self) -> Result<()> {
         let machine = self.machine.clone();
-        let jobs = self.hub.store.run(move |db| db.unfinished_jobs(&machine)).await?;
-        self.resume(jobs, outbox).await
+        let jobs = self.hub.store.read(move |db| db.unfinished_jobs(&machine)).await?;
+        self.resume(jobs).await
     }
 
     /// Asks for the streams of those jobs that are not coming in yet.
-    pub async fn resume(&mut self, jobs: Vec<Id>, outbox: &mut Outbox) -> Result<()> {
+    pub async fn resume(&mut self, jobs: Vec<Id>) -> Result<()> {
         let mut positions = Vec::new();
         for id in jobs {
             if !self.streams.contains_key(&id)
-                && let Some(stream) = self.stream(&id, outbox).await?
+                && let Some(stream) = self.stream(&id).await?
             {
                 positions.push(Position::new(id, stream.written.stream_offset));
             }
         }
         for page in positions.chunks(MAX_PAGE_ENTRIES) {
-            outbox.push(Frame::Resume(Resume::new(page.to_vec())));
+            self.out.push(Frame::Resume(Resume::new(page.to_vec())));
         }
         Ok(())
     }
 
-    pub async fn take_update(&mut self, job: Job, outbox: &mut Outbox) -> Result<()> {
+    pub async fn take_update(&mut self, job: Job) -> Result<()> {
         if !matches!(job.status, Status::Queued | Status::Running) {
             return Ok(());
         }
         let id = job.id.clone();
-        let Some(stream) = self.stream(&id, outbox).await? else { return Ok(()) };
+        let Some(stream) = self.stream(&id).await? else { return Ok(()) };
         let known = &stream.row.view.job;
         let is_news =
             (known.status, known.awaiting_approval, &known.blocked_by, &known.conversation)
                 != (job.status, job.awaiting_approval, &job.blocked_by, &job.conversation);
         if is_news || stream.row.request.is_none() {
-            let (row, known) = (stream.row.clone(), &mut stream.row.view.job);
+            let (seq, known) = (stream.row.seq, &mut stream.row.view.job);
             (known.status, known.awaiting_approval) = (job.status, job.awaiting_approval);
             (known.blocked_by, known.conversation) =
                 (job.blocked_by.clone(), job.conversation.clone());
-            self.hub.store.run_unsynced(move |db| db.update_job(&row, job)).await?;
-            self.hub.announce_job(id);
+            self.hub.store.run_unsynced(move |db| db.update_job(seq, job)).await?;
+            self.hub.announce_job(seq);
         }
         Ok(())
     }
@@ -134,11 +140,11 @@ impl Intake {
     pub async fn take_events(
         &mut self,
         Events { job, offset, end, events, .. }: Events,
-        outbox: &mut Outbox,
     ) -> Result<()> {
-        let unasked = self.unasked_bytes_beside(&job);
-        let Some(stream) =
-            self.stream(&job, outbox).await?.filter(|it| !it.rejected && it.is_open())
+        let hub = self.hub.clone();
+        let unasked_room =
+            hub.retention.unasked_share().saturating_sub(self.unasked_bytes_beside(&job));
+        let Some(stream) = self.stream(&job).await?.filter(|it| !it.rejected && it.is_open())
         else {
             return Ok(());
         };
@@ -147,16 +153,20 @@ impl Intake {
             || events.iter().any(|it| it.data.len() > MAX_EVENT_BYTES)
         {
             stream.rejected = true;
-            outbox.push(Frame::Reject(Reject::new(
+            self.out.push(Frame::Reject(Reject::new(
                 job,
                 "the events are out of place, or one is too large",
             )));
             return Ok(());
         }
-        stream.gathered += events.iter().map(Record::len_of).sum::<u64>();
-        let others = if stream.row.request.is_none() { unasked } else { 0 };
-        let events = stream.cap.admit(events, stream.written.log_bytes, others);
-        if !stream.append(events).await {
+        stream.gathered += events.iter().map(ac_log::encoded_len).sum::<u64>();
+        let mut cap = Cap { bytes: hub.retention.max_log_bytes, reason: Reason::OneLog }
+            .min(Cap { bytes: hub.log_space.share_of(stream.row.seq), reason: Reason::Total });
+        if stream.row.request.is_none() {
+            cap = cap.min(Cap { bytes: unasked_room, reason: Reason::Unasked });
+        }
+        let (events, after) = cap.admit(events, stream.written);
+        if !stream.append(&hub, events, after).await {
             self.reconnect_at.get_or_insert_with(|| Instant::now() + STALL_RETRY);
             return Ok(());
         }
@@ -166,17 +176,13 @@ impl Intake {
         Ok(())
     }
 
-    pub async fn take_result(
-        &mut self,
-        JobResult { job, end, .. }: JobResult,
-        outbox: &mut Outbox,
-    ) -> Result<()> {
+    pub async fn take_result(&mut self, JobResult { job, end, .. }: JobResult) -> Result<()> {
         if !job.status.is_final() {
             return Err(violation("a `result` must have a final status"));
         }
         crate::crash_point("result-received");
         let id = job.id.clone();
-        self.stream(&id, outbox).await?;
+        self.stream(&id).await?;
         self.conclude(&id, *job, end).await;
         Ok(())
     }
@@ -225,21 +231,18 @@ impl Intake {
     }
 
     /// The job's stream, loaded on first need. If it wants nothing of the job, the agent is told.
-    async fn stream(&mut self, id: &Id, outbox: &mut Outbox) -> Result<Option<&mut Stream>> {
+    async fn stream(&mut self, id: &Id) -> Result<Option<&mut Stream>> {
         if !self.streams.contains_key(id) {
-            let (hub, machine, job) = (self.hub.clone(), self.machine.clone(), id.clone());
-            let load = move |db: Db| {
-                Ok(db.adopt_job(&machine, &job, now())?.map(|row| Stream::open(&hub, row)))
-            };
-            match self.hub.store.run_unsynced(load).await? {
-                None => outbox.push(Frame::Reject(Reject::new(
+            match self.load(id).await? {
+                None => self.out.push(Frame::Reject(Reject::new(
                     id.clone(),
                     "this job cannot be this machine's",
                 ))),
                 Some(stream) if stream.row.view.job.status.is_final() => {
-                    outbox.push(Frame::Ack(ack(id.clone(), stream.written, true)))
+                    self.out.push(Frame::Ack(ack(id.clone(), stream.written, true)))
                 }
                 Some(stream) => {
+                    self.hub.log_space.resize(stream.row.seq, stream.written.end.cursor);
                     stream.publish();
                     self.streams.insert(id.clone(), stream);
                 }
@@ -248,10 +251,29 @@ impl Intake {
         Ok(self.streams.get_mut(id))
     }
 
+    /// `None` if the job cannot be this machine's.
+    async fn load(&self, id: &Id) -> Result<Option<Stream>> {
+        let (hub, machine, job) = (self.hub.clone(), self.machine.clone(), id.clone());
+        let find =
+            move |db: Db| Ok(db.job_of_machine(&machine, &job)?.map(|row| Stream::open(&hub, row)));
+        let Some(stream) = self.hub.store.read(find).await? else {
+            let (hub, machine, job) = (self.hub.clone(), self.machine.clone(), id.clone());
+            let adopt = move |db: Db| {
+                Ok(db.adopt_job(&machine, &job, now())?.map(|row| Stream::open(&hub, row)))
+            };
+            return self.hub.store.run_unsynced(adopt).await;
+        };
+        let (seq, mark, recorded) = (stream.row.seq, stream.written, stream.row.mark);
+        if mark != recorded {
+            self.hub.store.run(move |db| db.set_mark(seq, mark, recorded)).await?;
+        }
+        Ok(Some(stream))
+    }
+
     /// The size of the other unfinished logs whose jobs the console did not ask for.
     fn unasked_bytes_beside(&self, job: &Id) -> u64 {
         let others = self.streams.iter().filter(|(id, it)| it.row.request.is_none() && *id != job);
-        others.map(|(_, other)| other.written.log_bytes).sum()
+        others.map(|(_, other)| other.written.end.cursor).sum()
     }
 
     /// Takes a job's result, once, and marks its log if that may lack the last output.
@@ -263,11 +285,13 @@ impl Intake {
             (job.status == Status::Interrupted)
                 .then_some("the job was interrupted, so its last output may be missing")
         };
-        if let Some(cause) = gap
-            && !stream.append(vec![Event::gap(cause)]).await
-        {
-            self.reconnect_at.get_or_insert_with(|| Instant::now() + STALL_RETRY);
-            return;
+        if let Some(gap) = gap.map(Event::gap) {
+            let mut after = stream.written;
+            after.pass(&gap);
+            if !stream.append(&self.hub, vec![gap], after).await {
+                self.reconnect_at.get_or_insert_with(|| Instant::now() + STALL_RETRY);
+                return;
+            }
         }
         stream.result = Some(job);
         self.commit(id);
@@ -297,26 +321,30 @@ impl Intake {
         }
         let (mark, before) =
             (stream.written, std::mem::replace(&mut stream.committed, stream.written));
-        let (hub, row, file, result) =
-            (self.hub.clone(), stream.row.clone(), stream.file.clone(), stream.result.clone());
+        let (hub, log, result) = (self.hub.clone(), stream.log.clone(), stream.result.clone());
+        let (id, seq) = (id.clone(), stream.row.seq);
         (stream.committing, stream.gathered) = (true, 0);
         let turn = self.turns.clone().acquire_owned();
         self.commits.spawn(async move {
             let _turn = turn.await;
-            if mark.log_bytes > before.log_bytes {
-                blocking(move || Ok(file.sync(before.log_bytes == 0)?)).await?;
+            if mark.end.cursor > before.end.cursor {
+                blocking(move || Ok(log.sync(before.end.cursor == 0)?)).await?;
                 crate::crash_point("output-synced");
             }
-            let ack = ack(row.view.job.id.clone(), mark, result.is_some());
+            let ack = ack(id, mark, result.is_some());
+            let counted = hub.clone();
             let record = move |db: Db| {
-                db.set_mark(row.seq, mark)
-                    .and_then(|()| result.map_or(Ok(()), |job| db.update_job(&row, job)))
+                db.set_mark(seq, mark, before)?;
+                if let Some(job) = result {
+                    db.update_job(seq, job)?;
+                    counted.log_space.end(seq);
+                }
+                Ok(())
             };
             hub.store.run(record).await?;
             crate::crash_point(if ack.result { "result-stored" } else { "output-stored" });
             if ack.result {
-                hub.announce_job(ack.job.clone());
-                hub.count_ended_log(mark.log_bytes);
+                hub.announce_job(seq);
             }
             Ok(ack)
         });
@@ -334,13 +362,14 @@ impl Intake {
 
 impl Stream {
     fn open(hub: &Hub, row: JobRow) -> Self {
-        let file = hub.log_file(&row);
+        let log = hub.log_of(&row);
         // A log that is shorter than its record comes from an uneven backup, and is fetched anew.
-        let mark = if file.len() < row.mark.log_bytes { LogMark::default() } else { row.mark };
-        let topic = hub.jobs.get(row.view.job.id.clone());
+        let is_short = log.end() < row.mark.end.cursor && !row.view.job.status.is_final();
+        let mark = if is_short { LogMark::default() } else { row.mark };
+        let topic = hub.jobs.get(row.seq);
         Self {
             row,
-            file,
+            log,
             topic,
             written: mark,
             committed: mark,
@@ -348,7 +377,7 @@ impl Stream {
             committing: false,
             rejected: false,
             stalled: false,
-            cap: Cap::new(&hub.retention, mark),
+
             result: None,
         }
     }
@@ -357,14 +386,20 @@ impl Stream {
         !self.stalled && self.result.is_none()
     }
 
-    /// Says whether the events were written. If not, the stream is stalled.
-    async fn append(&mut self, events: Vec<Event>) -> bool {
-        let gaps = events.iter().filter(|event| event.kind.as_str() == Event::GAP).count();
-        let (file, position) = (self.file.clone(), self.written.log_bytes);
-        match blocking(move || Ok(file.write(position, &events)?)).await {
-            Ok(log_bytes) => {
-                self.written.log_bytes = log_bytes;
-                self.written.gaps = self.written.gaps.saturating_add(gaps as u32);
+    /// Writes events, with which the log is as `after` says. If that fails, the stream is stalled.
+    async fn append(&mut self, hub: &Hub, events: Vec<Event>, after: LogMark) -> bool {
+        let (log, cursor) = (self.log.clone(), self.written.end.cursor);
+        hub.log_space.resize(self.row.seq, after.end.cursor);
+        let written = if events.is_empty() {
+            Ok(())
+        } else if hub.log_space.await_room().await {
+            blocking(move || Ok(log.write(cursor, &events)?)).await
+        } else {
+            Err(io::Error::other("no room could be made within the total for logs").into())
+        };
+        match written {
+            Ok(()) => {
+                self.written = after;
                 self.publish();
             }
             Err(error) => {
@@ -376,7 +411,7 @@ impl Stream {
     }
 
     fn publish(&self) {
-        self.topic.send_modify(|pulse| pulse.log_bytes = self.written.log_bytes);
+        self.topic.send_modify(|pulse| pulse.log_bytes = self.written.end.cursor);
     }
 }
 

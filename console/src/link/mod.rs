@@ -4,11 +4,15 @@ mod allowance;
 mod binder;
 mod cap;
 mod dispatch;
+mod due;
 mod exchanges;
 mod fleet;
 mod intake;
+mod outgoing;
 mod records;
+mod reports;
 mod session;
+mod window;
 
 pub use allowance::Allowance;
 pub use fleet::{Command, Fleet};
@@ -31,7 +35,7 @@ use axum::{
 use futures_util::{SinkExt, StreamExt, stream::SplitStream};
 use tokio::{sync::mpsc, time::timeout};
 
-use self::{fleet::Occupancy, session::Session};
+use self::fleet::Occupancy;
 use crate::{
     access::bearer,
     error::{Error, Result},
@@ -62,7 +66,7 @@ pub async fn upgrade(
     let token = bearer(&headers).unwrap_or_default().to_owned();
     // Not `revoked`: a console that was restored from a backup may know this machine again later.
     let unknown = "it does not know this credential; if its data was reset, pair again";
-    let credential = hub.store.run_unsynced(move |db| db.credential(&token)).await?;
+    let credential = hub.store.read(move |db| db.credential(&token)).await?;
     let credential = credential.ok_or_else(|| Error::refused(ErrorCode::Unauthorized, unknown))?;
     let offered =
         headers.get_all(header::SEC_WEBSOCKET_PROTOCOL).iter().flat_map(|value| value.to_str());
@@ -105,7 +109,7 @@ async fn serve(
     let mut wire = Wire { codec, source, to_writer };
     let ending = match greet(&hub, &credential, &mut wire).await {
         Ok((hello, occupancy)) => {
-            Session::new(hub, credential, allowance, *hello).run(&mut wire, occupancy).await
+            session::run(hub, credential, allowance, *hello, &mut wire, occupancy).await
         }
         Err(error) => {
             let refusal = format!("refused: {error}");
@@ -151,7 +155,7 @@ async fn greet(
     let occupancy =
         hub.fleet.take_seat(&credential.machine, &hello.journal, credential.seq).await?;
     let (comer, journal) = (credential.clone(), hello.journal.clone());
-    let is_returning = hub.store.run_unsynced(move |db| db.is_returning(&comer, &journal)).await?;
+    let is_returning = hub.store.read(move |db| db.is_returning(&comer, &journal)).await?;
     let (told, credential) = (hello.clone(), credential.clone());
     let record = move |db: Db| {
         let Hello { hostname, os, arch, version, offer, journal, machine, .. } = *told;

@@ -27,7 +27,7 @@ pub async fn fit(store: &Store, machine: &Id, job: &mut Job) -> Result<usize> {
         Ok(())
     } else {
         let machine = machine.clone();
-        match store.run_unsynced(move |db| db.unfinished_bytes(&machine)).await? {
+        match store.read(move |db| db.unfinished_bytes(&machine)).await? {
             ..MAX_UNFINISHED_BYTES => UNFINISHED.check(&json),
             _ => Err(Fault::new(
                 ErrorCode::TooLarge,

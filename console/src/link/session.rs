@@ -1,137 +1,186 @@
+//! One connected machine, from `welcome` on.
+//!
+//! Three loops run side by side. This one moves frames and never waits for the disk, so heartbeats
+//! go on whatever the others do. [`Dispatch`] sends requests, and [`Reports`] stores what the
+//! machine tells, so neither a slow log nor a slow answer holds the other up.
+
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use ac_protocol::{
-    Blob, ErrorCode, Fault, Frame, Inbox, Outbox, Received,
-    frame::{Answer, Hello, JobResult, Update},
-    limits::{MAX_PAGE_ENTRIES, MISSED_HEARTBEATS},
+    Blob, ErrorCode, Fault, Frame, Inbox, Received,
+    frame::{Answer, Hello},
+    limits::MISSED_HEARTBEATS,
     relay::RelayRef,
 };
 use tokio::{
-    sync::oneshot,
+    sync::{Notify, mpsc, oneshot},
     time::{Instant, sleep_until},
 };
 
 use super::{
     Wire,
-    allowance::{Allowance, PROFILE_COST},
-    dispatch::Dispatch,
+    allowance::Allowance,
+    dispatch::{Dispatch, Inputs},
     encode,
     exchanges::Exchanges,
     fleet::{Command, Occupancy},
-    intake::Intake,
-    read_frame, records, violation,
+    outgoing::Outgoing,
+    read_frame,
+    reports::Reports,
+    violation,
 };
 use crate::{
     error::{Error, Result},
     hub::Hub,
     now,
-    store::{CredentialRow, Db},
-    types::{Audit, Profile},
+    store::CredentialRow,
 };
 
 /// The range within which an agent's own heartbeat sets how long it may be silent.
 const MIN_SILENCE: Duration = Duration::from_secs(2);
 const MAX_SILENCE: Duration = Duration::from_secs(3600);
+const MIN_HEARTBEAT: Duration = Duration::from_millis(50);
+/// Frames that wait for each of the other loops. Past that, the socket is not read.
+const QUEUED_FRAMES: usize = 2;
 
-/// One connected machine, from `welcome` on.
-pub struct Session {
-    hub: Arc<Hub>,
-    allowance: Arc<Allowance>,
-    hello: Hello,
+type Queue = mpsc::Sender<Box<Frame>>;
+
+struct Session {
+    out: Arc<Outgoing>,
     inbox: Inbox,
-    outbox: Outbox,
-    dispatch: Dispatch,
-    intake: Intake,
     exchanges: Exchanges,
+    to_dispatch: Queue,
+    to_reports: Queue,
     probe: Option<oneshot::Sender<()>>,
 }
 
+/// Serves the machine, frees its seat, and says why it ended.
+pub async fn run(
+    hub: Arc<Hub>,
+    credential: CredentialRow,
+    allowance: Arc<Allowance>,
+    hello: Hello,
+    wire: &mut Wire,
+    mut occupancy: Occupancy,
+) -> Error {
+    let (out, room) = (Arc::<Outgoing>::default(), Notify::new());
+    let (to_dispatch, answers) = mpsc::channel(QUEUED_FRAMES);
+    let (to_reports, told) = mpsc::channel(QUEUED_FRAMES);
+    let inputs = Inputs {
+        frames: answers,
+        wake: &occupancy.wake,
+        room: &room,
+        to_intake: to_reports.clone(),
+    };
+    let dispatch = Dispatch::new(hub.clone(), out.clone(), credential, &hello);
+    let exchanges = Exchanges::new(allowance.relayed_bytes.clone());
+    let reports = Reports::new(hub.clone(), out.clone(), allowance, &hello);
+    let session =
+        Session { out, inbox: Inbox::default(), exchanges, to_dispatch, to_reports, probe: None };
+
+    // None is dropped midway: each ends when its queue closes, and the first ends when either has.
+    let heartbeat = Duration::from_millis(hello.heartbeat_ms);
+    let (Err(ending), dispatched, reported) = tokio::join!(
+        session.serve(wire, &mut occupancy.commands, heartbeat),
+        dispatch.run(inputs),
+        reports.run(told, &room),
+    );
+    let ending = dispatched.and(reported).err().unwrap_or(ending);
+
+    let Hello { machine, journal, .. } = hello;
+    let (seen, cause) = (machine.clone(), ending.to_string());
+    let name = hub.store.run_unsynced(move |db| {
+        db.set_last_error(&seen, &cause, now())?;
+        db.set_seen(&seen, &journal, now()).and_then(|()| db.machine(seen.as_str()))
+    });
+    if let Ok(machine) = name.await {
+        tracing::info!("{:?} is offline: {ending}", machine.name);
+    }
+    drop(occupancy);
+    hub.fleet.announce(&machine);
+    ending
+}
+
 impl Session {
-    pub fn new(
-        hub: Arc<Hub>,
-        credential: CredentialRow,
-        allowance: Arc<Allowance>,
-        hello: Hello,
-    ) -> Self {
-        Self {
-            dispatch: Dispatch::new(hub.clone(), credential, &hello),
-            intake: Intake::new(hub.clone(), &hello),
-            inbox: Inbox::default(),
-            outbox: Outbox::default(),
-            exchanges: Exchanges::new(allowance.relayed_bytes.clone()),
-            probe: None,
-            hub,
-            allowance,
-            hello,
-        }
-    }
-
-    /// Serves the machine, frees its seat, and says why it ended.
-    pub async fn run(mut self, wire: &mut Wire, mut occupancy: Occupancy) -> Error {
-        let Err(ending) = self.serve(wire, &mut occupancy).await;
-        self.intake.finish().await;
-        let Hello { machine, journal, .. } = self.hello;
-        let (seen, cause) = (machine.clone(), ending.to_string());
-        let name = self.hub.store.run_unsynced(move |db| {
-            db.set_last_error(&seen, &cause, now())?;
-            db.set_seen(&seen, &journal, now()).and_then(|()| db.machine(seen.as_str()))
-        });
-        if let Ok(machine) = name.await {
-            tracing::info!("{:?} is offline: {ending}", machine.name);
-        }
-        drop(occupancy);
-        self.hub.fleet.announce(&machine);
-        ending
-    }
-
-    async fn serve(&mut self, wire: &mut Wire, occupancy: &mut Occupancy) -> Result<Infallible> {
-        let heartbeat = Duration::from_millis(self.hello.heartbeat_ms);
+    async fn serve(
+        mut self,
+        wire: &mut Wire,
+        commands: &mut mpsc::Receiver<Command>,
+        heartbeat: Duration,
+    ) -> Result<Infallible> {
         let silence = heartbeat.saturating_mul(MISSED_HEARTBEATS).clamp(MIN_SILENCE, MAX_SILENCE);
         let mut heard_at = Instant::now();
-        self.intake.resume_unfinished(&mut self.outbox).await?;
-        occupancy.wake.notify_one();
-
-        while !self.outbox.is_overflowing() {
+        // A frame whose queue is full.
+        let mut held: Option<Box<Frame>> = None;
+        while !self.out.outbox().is_overflowing() {
+            let is_ready = self.out.outbox().is_ready(false);
+            let is_for_dispatch = matches!(held.as_deref(), Some(Frame::Answer(_) | Frame::Pong));
+            let queue = if is_for_dispatch { &self.to_dispatch } else { &self.to_reports }.clone();
+            let patience =
+                if held.is_some() { heartbeat.clamp(MIN_HEARTBEAT, silence) } else { silence };
             tokio::select! {
-                frame = read_frame(&mut wire.source, wire.codec) => {
+                frame = read_frame(&mut wire.source, wire.codec), if held.is_none() => {
                     self.probe.take().map(|reply| reply.send(()));
-                    self.receive(frame?).await?;
-                    self.exchanges.hang_up_abandoned(&mut self.outbox);
+                    held = self.receive(frame?)?.map(Box::new);
+                    self.exchanges.hang_up_abandoned(&mut self.out.outbox());
                     heard_at = Instant::now();
                 }
-                Ok(slot) = wire.to_writer.reserve(), if self.outbox.is_ready(false) => {
-                    if let Some(frame) = self.outbox.poll(false, std::time::Instant::now()) {
+                Ok(slot) = queue.reserve(), if held.is_some() => {
+                    held.take().into_iter().zip([slot]).for_each(|(frame, slot)| slot.send(frame));
+                    heard_at = Instant::now();
+                }
+                Ok(slot) = wire.to_writer.reserve(), if is_ready => {
+                    let frame = self.out.outbox().poll(false, std::time::Instant::now());
+                    if let Some(frame) = frame {
                         slot.send(encode(wire.codec, &frame)?);
                     }
                 }
-                () = occupancy.wake.notified() => self.dispatch.send_due(&mut self.outbox).await?,
-                stored = self.intake.next_ack() => self.outbox.push(Frame::Ack(stored?)),
-                Some(command) = occupancy.commands.recv() => match command {
-                    Command::Probe(reply) => {
-                        self.probe = Some(reply);
-                        self.outbox.push(Frame::Ping);
+                () = self.out.changed() => {}
+                Some(command) = commands.recv() => self.obey(command)?,
+                () = self.to_dispatch.closed() => return Err(stopped()),
+                () = self.to_reports.closed() => return Err(stopped()),
+                () = sleep_until(heard_at + patience) => {
+                    if held.is_none() {
+                        return Err(violation("the agent went silent"));
                     }
-                    Command::Leave(fault) => return Err(fault.into()),
-                    Command::Relay(relay, opened) => self.exchanges.open(*relay, opened, &mut self.outbox),
-                    Command::Pull(id) => self.outbox.push(Frame::Pull(RelayRef::new(id))),
-                },
-                () = sleep_until(heard_at + silence) => return Err(violation("the agent went silent")),
+                    // Its pings are not being read, and it must not take that for silence.
+                    self.out.push(Frame::Pong);
+                    heard_at = Instant::now();
+                }
             }
         }
         Err(violation("the agent sends but does not read"))
     }
 
-    async fn receive(&mut self, mut frame: Frame) -> Result<()> {
+    fn obey(&mut self, command: Command) -> Result<()> {
+        match command {
+            Command::Probe(reply) => {
+                self.probe = Some(reply);
+                self.out.push(Frame::Ping);
+            }
+            Command::Leave(fault) => return Err(fault.into()),
+            Command::Relay(relay, opened) => {
+                self.exchanges.open(*relay, opened, &mut self.out.outbox())
+            }
+            Command::Pull(id) => self.out.push(Frame::Pull(RelayRef::new(id))),
+        }
+        Ok(())
+    }
+
+    /// Gives the frame back if it is for one of the other loops.
+    fn receive(&mut self, mut frame: Frame) -> Result<Option<Frame>> {
         if let Frame::Part(part) = &mut frame
-            && !self.dispatch.awaits(&part.plugin, &part.id)
+            && !self.out.awaited().contains(&(part.plugin.clone(), part.id.clone()))
             && !self.exchanges.awaits(&part.id)
         {
             // It still earns its credit: it may be of an exchange that was just hung up.
             part.data = Blob::default();
         }
-        let frame = match self.inbox.receive(frame, &mut self.outbox, std::time::Instant::now())? {
+        let received =
+            self.inbox.receive(frame, &mut self.out.outbox(), std::time::Instant::now())?;
+        let frame = match received {
             Received::Frame(frame) => frame,
-            Received::Handled => return Ok(()),
+            Received::Handled => return Ok(None),
             Received::TooLarge { id, plugin, fault } => {
                 let fault = Fault::new(
                     ErrorCode::OutcomeUnknown,
@@ -140,64 +189,25 @@ impl Session {
                 Frame::Answer(Answer::refusal(id, plugin, &fault))
             }
         };
-        let frame = self.screen(frame).await?;
-        let outbox = &mut self.outbox;
         match frame {
-            Frame::Answer(answer) => match self.dispatch.take_answer(answer, outbox).await? {
-                Some(job) => self.intake.resume(vec![job], outbox).await,
-                None => Ok(()),
-            },
-            Frame::Jobs(list) => self.intake.resume(list.jobs, outbox).await,
-            Frame::Missing(list) => self.intake.take_missing(list.jobs).await,
-            Frame::Update(update) => self.intake.take_update(*update.job, outbox).await,
-            Frame::Events(events) => self.intake.take_events(events, outbox).await,
-            Frame::Result(result) => self.intake.take_result(result, outbox).await,
-            Frame::Relayed(piece) => {
-                self.exchanges.take(piece, outbox);
-                Ok(())
+            Frame::Answer(ref answer) => {
+                let is_awaited =
+                    self.out.awaited().remove(&(answer.plugin.clone(), answer.id.clone()));
+                Ok(is_awaited.then_some(frame))
             }
-            Frame::Offer(offer) => self.edit_profile(|profile| profile.offer = offer).await,
-            Frame::Audit(mut head) => {
-                let journal = self.hello.journal.clone();
-                let keep = move |profile: &mut Profile| {
-                    head.lost =
-                        head.lost.or(profile.audit.as_ref().and_then(|audit| audit.head.lost));
-                    profile.audit = Some(Audit { journal, head });
-                };
-                self.edit_profile(keep).await
+            Frame::Relayed(piece) => {
+                self.exchanges.take(piece, &mut self.out.outbox());
+                Ok(None)
             }
             Frame::Bye(fault) => {
                 Err(violation(&format!("the agent left: {:.200?}", fault.message)))
             }
-            _ => Ok(()),
+            frame => Ok(Some(frame)),
         }
     }
+}
 
-    /// Holds what the machine sends unasked to its bounds and to its pace.
-    async fn screen(&self, mut frame: Frame) -> Result<Frame> {
-        let cost = match &mut frame {
-            Frame::Jobs(list) | Frame::Missing(list) if list.jobs.len() > MAX_PAGE_ENTRIES => {
-                return Err(violation("a page has too many entries"));
-            }
-            Frame::Jobs(list) | Frame::Missing(list) => list.jobs.len(),
-            Frame::Update(Update { job, .. }) | Frame::Result(JobResult { job, .. }) => {
-                records::fit(&self.hub.store, &self.hello.machine, job).await?.div_ceil(1024)
-            }
-            Frame::Events(events) if !self.intake.has(&events.job) => 1,
-            Frame::Offer(_) | Frame::Audit(_) => PROFILE_COST,
-            _ => return Ok(frame),
-        };
-        self.allowance.spend(cost).await;
-        Ok(frame)
-    }
-
-    async fn edit_profile(&self, edit: impl FnOnce(&mut Profile) + Send + 'static) -> Result<()> {
-        let machine = self.hello.machine.clone();
-        let update = move |db: Db| {
-            let mut profile = db.machine(machine.as_str())?.profile;
-            edit(&mut profile);
-            db.set_profile(&machine, &profile)
-        };
-        self.hub.store.run_unsynced(update).await
-    }
+/// The loop that has ended gives the true cause.
+fn stopped() -> Error {
+    Error::refused(ErrorCode::Internal, "the session has stopped")
 }

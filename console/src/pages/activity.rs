@@ -12,7 +12,7 @@ pub async fn show(
     Fields(ActionFilter { who, before, .. }): Fields<ActionFilter>,
 ) -> Page {
     let filter = ActionFilter { who: who.clone(), before, limit: Some(PAGE_SIZE as u32 + 1) };
-    let mut actions = visit.hub.store.run(move |db| db.actions(&filter)).await?;
+    let mut actions = visit.hub.store.read(move |db| db.actions(&filter)).await?;
     let page =
         |before: Option<&str>| href("activity", &[("who", who.as_deref()), ("before", before)]);
     let next = parts::last_of_page(&mut actions).map(|last| page(Some(&last.seq.to_string())));

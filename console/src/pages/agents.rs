@@ -31,7 +31,7 @@ pub async fn show(visit: Visit, Fields(which): Fields<Which>) -> Page {
     let (machines, machine) = choices(&visit.hub, which.machine).await?;
     let bound_on = machine.clone();
     let read = move |db: Db| Ok((db.agents()?, bound_on.map(|it| db.bindings(&it)).transpose()?));
-    let (agents, bindings) = visit.hub.store.run(read).await?;
+    let (agents, bindings) = visit.hub.store.read(read).await?;
     let chosen = which.agent.and_then(|name| {
         agents.iter().find(|it| it.name.as_str().eq_ignore_ascii_case(name.as_str()))
     });

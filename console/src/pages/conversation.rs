@@ -8,13 +8,7 @@ use ac_protocol::{
 use maud::{Markup, html};
 
 use super::markdown;
-use crate::{
-    blocking,
-    error::Result,
-    hub::Hub,
-    log::{EXPIRED, Record},
-    store::JobRow,
-};
+use crate::{blocking, error::Result, hub::Hub, log::EXPIRED, store::JobRow};
 
 /// Of the log that one page shows.
 const WINDOW_BYTES: u64 = 1 << 20;
@@ -48,7 +42,7 @@ enum Voice {
 
 impl Conversation {
     pub async fn read(hub: &Hub, row: &JobRow, until: Option<u64>) -> Result<Self> {
-        let (file, length) = (hub.log_file(row), hub.log_length(row));
+        let (file, length) = (hub.log_of(row), hub.log_length(row));
         let end = match until.filter(|&until| until < length) {
             Some(until) => hub.log_position_before(row, until, 0).await?,
             None => length,
@@ -69,9 +63,9 @@ impl Conversation {
         blocking(move || {
             let mut position = start;
             while position < end {
-                let records = file.read(position, end)?;
-                position += records.len() as u64;
-                Record::split(records).for_each(|record| conversation.take(&record));
+                let batch = file.read(position, end);
+                position = batch.end;
+                batch.events.iter().for_each(|event| conversation.take(event));
             }
             Ok(conversation)
         })
@@ -87,11 +81,10 @@ impl Conversation {
         }
     }
 
-    fn take(&mut self, record: &Record) {
-        let (kind, text) = (String::from_utf8_lossy(&record.kind), || {
-            String::from_utf8_lossy(&record.data).into_owned()
-        });
-        let turn = match (&*kind, Report::from_event(&kind, &record.data)) {
+    fn take(&mut self, event: &Event) {
+        let kind = event.kind.as_str();
+        let text = || String::from_utf8_lossy(&event.data).into_owned();
+        let turn = match (kind, Report::from_event(kind, &event.data)) {
             (Event::NOTICE | Event::GAP, _) => Turn::Remark(text()),
             (Event::STDOUT | Event::STDERR, _) => Turn::Words(Voice::Output, text()),
             (_, Some(Report::Prompt(text))) => {

@@ -118,13 +118,18 @@ fn situation(view: &JobView) -> Markup {
             @if let Some(fault) = job.error.as_ref().filter(|_| job.status != Status::Cancelled) {
                 p.note.bad { (fault.message) @if let Some(hint) = fault.details.get("hint").and_then(Value::as_str) { br; (parts::with_code(hint)) } }
             }
+            @for warning in &job.warnings { p.note { "Not as asked: " (warning) "." } }
+            @if job.masked { p.note { "Secrets were masked in its output, so the output is not exactly what the job wrote." } }
+            @if view.gaps > 0 { p.note { "Its log is incomplete. It has " (parts::counted(view.gaps.into(), "gap")) ", marked where output is missing." } }
             @if job.conversation.as_ref().is_some_and(|it| it.missed_follow_up) { p.note { "It may have ended before its runtime was given a follow-up. Continue it with that." } }
             @match (view.machine_state, job.status, view.wait_until) {
                 (_, status, _) if status.is_final() => {}
                 (MachineState::Revoked, ..) => p.note { (machine) " was revoked, so the result will be known only if it is paired again." },
                 (MachineState::Offline, _, Some(until)) => p.note { (machine) " is disconnected. The job is waiting for it, and expires " (parts::moment(until)) "." },
+                (MachineState::Offline, Status::Pending, None) => p.note { (machine) " is disconnected. The job is waiting for it." },
                 (MachineState::Offline, Status::Running, _) => p.note { (machine) " is disconnected. The job is still running there, output will follow." },
                 (MachineState::Offline, ..) => p.note { (machine) " is disconnected. The job was sent to it, and its output will follow." },
+                (_, Status::Pending, None) => p.note { (machine) " has not taken the job yet. While its queue is full, the job waits in the console." },
                 _ if job.awaiting_approval => p.note { (machine) " cannot confine this job, which waits for " code { "ac-agent jobs approve " (job.id) } " there." },
                 _ => @if let Some(other) = &job.blocked_by {
                     p.note { "It waits for job " a href={ "job?id=" (other) } { (other) } ", which writes in the same checkout." }

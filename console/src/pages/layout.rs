@@ -41,7 +41,7 @@ impl Visit {
 
     /// `section` is the one in the menu that the page belongs to.
     pub async fn page(&self, section: &str, title: &str, content: Markup) -> Page {
-        let asking = self.hub.store.run_unsynced(|db| db.count_asking_jobs()).await?;
+        let asking = self.hub.store.read(|db| db.count_asking_jobs()).await?;
         let caller = &self.session.caller;
         let header = html! {
             a.skip href="#main" { "Skip to the content" }

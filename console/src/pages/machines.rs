@@ -12,7 +12,7 @@ use crate::{
 
 pub async fn show(visit: Visit, Fields(filter): Fields<MachineFilter>) -> Page {
     let hub = &visit.hub;
-    let total = hub.store.run_unsynced(|db| db.count_machines()).await?;
+    let total = hub.store.read(|db| db.count_machines()).await?;
     let mut machines =
         hub.machines(MachineFilter { limit: Some(PAGE_SIZE as u32 + 1), ..filter.clone() }).await?;
     let page = |after: Option<&str>| {

@@ -26,7 +26,7 @@ pub async fn show(visit: Visit, Fields(which): Fields<Which>) -> Page {
     let is_any = which.machine.as_deref() == Some(ANY);
     let (machines, chosen) = choices(&visit.hub, which.machine.filter(|_| !is_any)).await?;
     let chosen = chosen.filter(|_| !is_any);
-    let agents = visit.hub.store.run(|db| db.agents()).await?;
+    let agents = visit.hub.store.read(|db| db.agents()).await?;
     let agent = which
         .agent
         .and_then(|name| agents.iter().find(|it| it.name.as_str().eq_ignore_ascii_case(&name)));

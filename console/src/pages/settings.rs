@@ -14,7 +14,7 @@ pub const NAME: &str = r"[A-Za-z0-9][A-Za-z0-9._:\-]*";
 pub async fn show(visit: Visit) -> Page {
     visit.session.caller.require(Role::Owner)?;
     let (tokens, notifiers) =
-        (visit.hub.store.run(|db| db.tokens()).await?, visit.hub.notifiers().await?);
+        (visit.hub.store.read(|db| db.tokens()).await?, visit.hub.notifiers().await?);
     let content = html! {
         div.heading { h1 { "Settings" } a href="api/openapi.json" { "The API's OpenAPI document" } }
         section.card.stack {

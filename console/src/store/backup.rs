@@ -8,8 +8,8 @@ use std::{
 
 use rusqlite::{Connection, OpenFlags};
 
-use super::Db;
-use crate::{ConsoleError, disk, folder};
+use super::{OldLog, SCHEMA, unusable};
+use crate::{ConsoleError, folder, log::JobLog};
 
 /// `to` must not exist, and appears only once it is whole. Gives how many logs it has.
 pub fn backup(dir: &Path, to: &Path) -> Result<usize, ConsoleError> {
@@ -24,28 +24,45 @@ pub fn backup(dir: &Path, to: &Path) -> Result<usize, ConsoleError> {
         .and_then(|()| tempfile::TempDir::with_prefix_in(".backup", parent));
     let draft = draft.map_err(ConsoleError::io("write in", parent))?;
     let (copy, logs) = (draft.path().join("copy"), Path::new(folder::LOGS));
-    disk::create_private_dir(&copy.join(logs)).map_err(ConsoleError::io("create", &copy))?;
+    ac_os::files::create_private_dir(&copy.join(logs))
+        .map_err(ConsoleError::io("create", &copy))?;
 
     let database = copy.join(folder::DATABASE);
-    Connection::open_with_flags(source, OpenFlags::SQLITE_OPEN_READ_ONLY)?
-        .execute("VACUUM INTO ?", [database.to_string_lossy()])?;
+    let original = Connection::open_with_flags(&source, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    SCHEMA.check(&original).map_err(unusable(&source))?;
+    original.execute("VACUUM INTO ?", [database.to_string_lossy()])?;
     let connection = Connection::open(&database)?;
+    // The copy is not migrated, so that one made before an upgrade is a way back from it.
+    let version = SCHEMA.check(&connection).map_err(unusable(&source))?;
+    let is_converting =
+        version > 1 && connection.prepare("SELECT 1 FROM logs_to_convert")?.exists([])?;
     let marks: Vec<(i64, i64)> = connection
         .prepare("SELECT seq, log_bytes FROM jobs WHERE log_bytes > 0")?
         .query_map([], |row| row.try_into())?
         .collect::<Result<_, _>>()?;
     // A log only grows, so its start is what it was when the database was copied.
     for &(job, len) in &marks {
-        let name = logs.join(format!("{job}.log"));
-        match copy_start(&dir.join(&name), &copy.join(&name), len.cast_unsigned()) {
+        let name = logs.join(if version > 1 {
+            JobLog::file_name(job)
+        } else {
+            OldLog { job, ..OldLog::default() }.file_name()
+        });
+        match copy_start(
+            &dir.join(&name),
+            &copy.join(&name),
+            ac_log::HEADER_BYTES + len.cast_unsigned(),
+        ) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                Db(&connection)
-                    .forget_log(job)
-                    .map_err(io::Error::other)
-                    .map_err(ConsoleError::io("write", &database))?;
+                let sql = "UPDATE jobs SET log_bytes = 0, ledger_bytes = 0, log_expired = 1 WHERE seq = ? AND ended";
+                connection.execute(sql, [job])?;
             }
             copied => copied.map_err(ConsoleError::io("copy", &dir.join(&name)))?,
         }
+    }
+    if is_converting || SCHEMA.check(&original).map_err(unusable(&source))? != version {
+        let cause =
+            io::Error::other("an upgrade is converting it; try again once the console serves");
+        return Err(ConsoleError::io("copy", dir)(cause));
     }
     for name in folder::SECRETS.into_iter().filter(|name| dir.join(name).exists()) {
         copy_start(&dir.join(name), &copy.join(name), u64::MAX)
@@ -54,9 +71,9 @@ pub fn backup(dir: &Path, to: &Path) -> Result<usize, ConsoleError> {
     let count = marks.len();
     let finish = || {
         File::options().write(true).open(&database)?.sync_all()?;
-        [&copy.join(logs), &copy].into_iter().try_for_each(|dir| disk::sync_dir(dir))?;
+        [&copy.join(logs), &copy].into_iter().try_for_each(|dir| ac_os::files::sync_dir(dir))?;
         fs::rename(&copy, to)?;
-        disk::sync_dir(parent)
+        ac_os::files::sync_dir(parent)
     };
     connection.close().map_err(|(_, error)| error)?;
     finish().map(|()| count).map_err(ConsoleError::io("create", to))

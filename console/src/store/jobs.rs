@@ -7,10 +7,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::to_string;
 
-use super::{Db, id, json, optional_id, page_size};
+use super::{
+    Db, LogMark, id, json,
+    logs::{checkpoint, unsigned},
+    optional_id, page_size,
+};
 use crate::{
     error::{Error, Result},
-    now,
+    now, secret,
     types::{JobView, MachineState},
 };
 
@@ -20,29 +24,29 @@ const MAX_ADOPTED: u32 = 5000;
 /// A revoked machine cannot be answered.
 const IS_ASKING: &str =
     "asks AND EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0)";
+/// Of what a machine says that its own job runs, or in which repository.
+const MAX_LABEL_CHARS: usize = 400;
 /// The index of words knows nothing shorter.
 const MIN_INDEXED_CHARS: usize = 3;
 
-const SELECT: &str = "SELECT j.seq, request, job, j.machine, name, stream_offset, log_bytes, gaps,
-        NOT EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0),
-        (SELECT wait_until FROM requests WHERE seq = request AND sent = 0 AND answered = 0), started_by, log_expired, agent
-    FROM jobs AS j JOIN machines AS m ON m.id = j.machine";
+const SELECT: &str = "SELECT j.seq, request, job, j.machine, name, stream_offset, log_capped, gaps,
+    NOT EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0),
+    unsent.wait_until, started_by, log_expired, agent, j.id, coalesce(remote_id, j.id), unsent.seq NOTNULL,
+    log_bytes, log_events, stdout_bytes, stderr_bytes
+    FROM jobs AS j JOIN machines AS m ON m.id = j.machine
+    LEFT JOIN requests AS unsent ON unsent.seq = request AND sent = 0 AND answered = 0";
 
 /// A job. Unless its machine is revoked, that reads as offline: only the hub knows better.
 #[derive(Debug, Clone)]
 pub struct JobRow {
     pub seq: i64,
     pub request: Option<i64>,
+    /// Its request has not left the console.
+    pub is_unsent: bool,
+    /// What its machine calls it.
+    pub remote_id: Id,
     pub view: JobView,
     pub mark: LogMark,
-}
-
-/// A place in a job's stream, and its log at that place.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct LogMark {
-    pub stream_offset: u64,
-    pub log_bytes: u64,
-    pub gaps: u32,
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -79,6 +83,13 @@ impl Db<'_> {
         self.job(id)?.ok_or_else(|| no_such_job(id))
     }
 
+    pub fn job_by_seq(self, seq: i64) -> Result<JobRow> {
+        let found = self.first(&format!("{SELECT} WHERE j.seq = ?"), [seq], job_row)?;
+        found.ok_or_else(|| {
+            Error::refused(ErrorCode::NotFound, "the console has forgotten that job")
+        })
+    }
+
     /// Newest first.
     pub fn jobs(self, filter: &JobFilter) -> Result<Vec<JobRow>> {
         let before = filter
@@ -86,11 +97,15 @@ impl Db<'_> {
             .as_ref()
             .map_or(Ok(i64::MAX), |id| self.existing_job(id).map(|row| row.seq))?;
         let machine = filter.machine.as_deref().map(|key| self.machine(key)).transpose()?;
-        let words = filter.q.as_ref().map(|words| words.trim().to_lowercase());
+        let words = filter
+            .q
+            .as_ref()
+            .map(|words| words.trim().to_lowercase())
+            .filter(|words| !words.is_empty());
         let indexed = words.as_ref().filter(|words| words.chars().count() >= MIN_INDEXED_CHARS);
         let phrase =
             indexed.map(|words| format!("\"{}\"", words.replace('"', "\"\"").replace('\0', " ")));
-        let (join, seq) = match phrase {
+        let (join, seq) = match words {
             Some(_) => ("JOIN job_words ON job_words.rowid = j.seq", "job_words.rowid"),
             None => ("", "j.seq"),
         };
@@ -98,9 +113,9 @@ impl Db<'_> {
         let tests = [
             ("j.machine = ?", machine.as_ref().map(|machine| machine.id.as_str())),
             ("status = ?", filter.status.map(Status::as_str)),
-            ("plugin = ?", filter.plugin.as_ref().map(Id::as_str)),
+            ("j.plugin = ?", filter.plugin.as_ref().map(Id::as_str)),
             ("job_words MATCH ?", phrase.as_deref()),
-            ("instr(j.words, ?)", words.as_deref().filter(|_| phrase.is_none())),
+            ("instr(words, ?)", words.as_deref().filter(|_| phrase.is_none())),
         ];
         let (mut tests, values): (Vec<_>, Vec<_>) =
             tests.into_iter().filter_map(|(test, value)| Some((test, value?))).unzip();
@@ -127,10 +142,16 @@ impl Db<'_> {
         self.tally("SELECT status, count(*) FROM jobs GROUP BY status")
     }
 
-    /// The jobs that a machine has accepted and not reported the end of.
+    /// The jobs that a machine has accepted and not reported the end of, as it calls them.
     pub fn unfinished_jobs(self, machine: &Id) -> Result<Vec<Id>> {
-        let sql = "SELECT id FROM jobs WHERE machine = ? AND ended = 0 AND status != 'pending' ORDER BY seq";
+        let sql = "SELECT coalesce(remote_id, id) FROM jobs WHERE machine = ? AND ended = 0 AND status != 'pending' ORDER BY seq";
         self.all(sql, [machine.as_str()], |row| id(row, 0))
+    }
+
+    /// How many [`unfinished_jobs`](Self::unfinished_jobs) there are.
+    pub fn count_accepted_jobs(self, machine: &Id) -> Result<u32> {
+        let sql = "SELECT count(*) FROM jobs INDEXED BY jobs_open WHERE machine = ? AND ended = 0 AND status IN ('queued', 'running')";
+        self.count(sql, [machine.as_str()])
     }
 
     /// The size of the records of a machine's unfinished jobs.
@@ -139,30 +160,57 @@ impl Db<'_> {
         self.count(sql, [machine.as_str()])
     }
 
-    /// A job that a machine speaks of, added if it is new to us. `None` if it cannot be this machine's.
-    pub fn adopt_job(self, machine: &Id, id: &Id, now: Timestamp) -> Result<Option<JobRow>> {
-        if let Some(row) = self.job(id)? {
-            return Ok((row.view.machine == *machine).then_some(row));
+    /// The job that a machine calls by this id, if the console has it.
+    pub fn job_of_machine(self, machine: &Id, id: &Id) -> Result<Option<JobRow>> {
+        match self.job(id)?.filter(|row| row.view.machine == *machine && row.remote_id == *id) {
+            None => self.first(
+                &format!("{SELECT} WHERE j.machine = ? AND remote_id = ?"),
+                [machine.as_str(), id.as_str()],
+                job_row,
+            ),
+            found => Ok(found),
         }
-        let sql = "SELECT count(*) FROM jobs INDEXED BY jobs_adopted WHERE machine = ? AND ended = 0 AND request IS NULL";
-        if self.count(sql, [machine.as_str()])? < MAX_ADOPTED {
-            self.add_job(
-                machine,
-                None,
-                &Job::new(id.clone(), Id::console_plugin(), Status::Queued, now),
-            )?;
-        }
-        self.job(id)
     }
 
-    /// `request` is the number of the one that starts it, and who made that.
+    /// A job that a machine speaks of, added if it is new to us. `None` if it cannot be this machine's.
+    pub fn adopt_job(self, machine: &Id, id: &Id, now: Timestamp) -> Result<Option<JobRow>> {
+        if let Some(row) = self.job_of_machine(machine, id)? {
+            return Ok(Some(row));
+        }
+        let holder = self.job(id)?;
+        let sql = "SELECT count(*) FROM jobs INDEXED BY jobs_adopted WHERE machine = ? AND ended = 0 AND request IS NULL";
+        if holder.as_ref().is_some_and(|row| row.request.is_some())
+            || self.count(sql, [machine.as_str()])? >= MAX_ADOPTED
+        {
+            return Ok(None);
+        }
+        // Of two machines that tell of one id, neither can keep the other's job out.
+        let own_id = if holder.is_some() { spare_id(id) } else { id.clone() };
+        let job = Job::new(own_id, Id::console_plugin(), Status::Queued, now);
+        let seq = self.add_job(machine, None, &job, "")?;
+        if holder.is_some() {
+            self.execute("UPDATE jobs SET remote_id = ? WHERE seq = ?", (id.as_str(), seq))?;
+        }
+        self.job_by_seq(seq).map(Some)
+    }
+
+    /// Gives another id to a job that only its machine has told of, so that the console can use this one.
+    pub(super) fn free_id(self, row: &JobRow) -> Result<()> {
+        let sql = "UPDATE jobs SET id = ?, remote_id = ? WHERE seq = ?";
+        self.execute(sql, (spare_id(&row.remote_id).as_str(), row.remote_id.as_str(), row.seq))
+            .map(drop)
+    }
+
+    /// Inserts a job, and gives its number. `request` is the number of the one that starts it, and
+    /// who made that. `text` is its whole command or prompt.
     pub(super) fn add_job(
         self,
         machine: &Id,
         request: Option<(i64, &str)>,
         job: &Job,
-    ) -> Result<()> {
-        let sql = "INSERT INTO jobs (id, machine, request, started_by, status, plugin, words, job) VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+        text: &str,
+    ) -> Result<i64> {
+        let sql = "INSERT INTO jobs (id, machine, request, started_by, status, plugin, job) VALUES (?, ?, ?, ?, ?, ?, ?)";
         let (request, by) = request.unzip();
         self.execute(
             sql,
@@ -173,11 +221,11 @@ impl Db<'_> {
                 by,
                 job.status.as_str(),
                 job.plugin.as_str(),
-                words(job),
                 to_string(job)?,
             ),
-        )
-        .map(drop)
+        )?;
+        let seq = self.0.last_insert_rowid();
+        self.set_words(seq, job, text).map(|()| seq)
     }
 
     /// A continuation has the agent of the job that it continues, if both are one plugin's.
@@ -192,7 +240,8 @@ impl Db<'_> {
     }
 
     /// Takes a job's new state, unless it has ended. What was asked for is not the machine's to restate.
-    pub fn update_job(self, row: &JobRow, mut job: Job) -> Result<()> {
+    pub fn update_job(self, seq: i64, mut job: Job) -> Result<()> {
+        let row = self.job_by_seq(seq)?;
         let known = row.view.job.clone();
         job.id = known.id;
         if row.request.is_some() {
@@ -200,7 +249,7 @@ impl Db<'_> {
             // A continuation need not name its repository.
             job.repo = known.repo.or(job.repo);
         }
-        let sql = "UPDATE jobs SET job = ?, ended = ?, ended_at = ?, status = ?, plugin = ?, words = ?, asks = ?, is_coding = ?
+        let sql = "UPDATE jobs SET job = ?, ended = ?, ended_at = ?, status = ?, plugin = ?, asks = ?, is_coding = ?
                    WHERE seq = ? AND ended = 0";
         let (is_final, is_coding) = (job.status.is_final(), job.conversation.is_some());
         let asks = !is_final && job.conversation.as_ref().is_some_and(|it| !it.waiting.is_empty());
@@ -210,24 +259,28 @@ impl Db<'_> {
             is_final.then(now),
             job.status.as_str(),
             job.plugin.as_str(),
-            words(&job),
             asks,
             is_coding,
             row.seq,
         );
-        if self.execute(sql, row_values)? > 0 {
-            self.post_notices(&row.view, &job)?;
+        if self.execute(sql, row_values)? == 0 {
+            return Ok(());
         }
-        Ok(())
+        let before = &row.view.job;
+        if row.request.is_none() && (&before.repo, &before.label) != (&job.repo, &job.label) {
+            self.set_words(seq, &job, &format!("{:.MAX_LABEL_CHARS$}", job.label))?;
+        } else if before.repo != job.repo {
+            let sql = "UPDATE job_words SET words = words || ' ' || ? WHERE rowid = ?";
+            self.execute(sql, (repo_words(&job), seq))?;
+        }
+        self.post_notices(&row.view, &job)
     }
 
-    pub fn set_mark(self, seq: i64, mark: LogMark) -> Result<()> {
-        let sql = "UPDATE jobs SET stream_offset = ?, log_bytes = ?, gaps = ? WHERE seq = ?";
-        self.execute(
-            sql,
-            (mark.stream_offset.cast_signed(), mark.log_bytes.cast_signed(), mark.gaps, seq),
-        )
-        .map(drop)
+    /// Sets what a search finds a job by.
+    fn set_words(self, seq: i64, job: &Job, text: &str) -> Result<()> {
+        let words = format!("{} {} {text}", job.id, repo_words(job)).to_lowercase();
+        self.execute("INSERT OR REPLACE INTO job_words (rowid, words) VALUES (?, ?)", (seq, words))
+            .map(drop)
     }
 }
 
@@ -238,17 +291,26 @@ pub fn no_such_job(id: &Id) -> Error {
     )
 }
 
-fn words(job: &Job) -> String {
-    format!("{} {} {:.400}", job.id, job.repo.as_deref().unwrap_or_default(), job.label)
-        .to_lowercase()
+fn repo_words(job: &Job) -> String {
+    format!("{:.MAX_LABEL_CHARS$}", job.repo.as_deref().unwrap_or_default()).to_lowercase()
+}
+
+/// An id that starts as this one does, and that nobody can have guessed.
+fn spare_id(id: &Id) -> Id {
+    format!("{id:.100}:{}", secret::new_id()).parse().unwrap_or_else(|_| secret::new_id())
 }
 
 fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
-    let (stream_offset, log_bytes) =
-        (row.get::<_, i64>(5)?.cast_unsigned(), row.get::<_, i64>(6)?.cast_unsigned());
-    let mark = LogMark { stream_offset, log_bytes, gaps: row.get(7)? };
+    let mark = LogMark {
+        stream_offset: unsigned(row, 5)?,
+        end: checkpoint(row, 16)?,
+        gaps: row.get(7)?,
+        is_capped: row.get(6)?,
+    };
+    let mut job: Job = json(row, 2)?;
+    job.id = id(row, 13)?;
     let view = JobView {
-        job: json(row, 2)?,
+        job,
         machine: id(row, 3)?,
         machine_name: row.get(4)?,
         machine_state: if row.get(8)? { MachineState::Revoked } else { MachineState::Offline },
@@ -258,5 +320,12 @@ fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
         log_expired: row.get(11)?,
         agent: optional_id(row, 12)?,
     };
-    Ok(JobRow { seq: row.get(0)?, request: row.get(1)?, view, mark })
+    Ok(JobRow {
+        seq: row.get(0)?,
+        request: row.get(1)?,
+        is_unsent: row.get(15)?,
+        remote_id: id(row, 14)?,
+        view,
+        mark,
+    })
 }

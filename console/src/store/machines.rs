@@ -244,7 +244,7 @@ impl Db<'_> {
     }
 
     pub fn is_revoked(self, credential: &CredentialRow) -> Result<bool> {
-        Ok(self.count("SELECT revoked FROM credentials WHERE seq = ?", [credential.seq])? > 0)
+        Ok(self.count("SELECT NOT revoked FROM credentials WHERE seq = ?", [credential.seq])? == 0)
     }
 
     /// The machine that this token was issued to, if it comes with that machine's own journal.
@@ -256,9 +256,8 @@ impl Db<'_> {
 
     /// Revokes a machine's credentials that are older than `seq`.
     pub fn revoke_before(self, machine: &Id, seq: i64) -> Result<()> {
-        let sql =
-            "UPDATE credentials SET revoked = 1 WHERE machine = ? AND revoked = 0 AND seq < ?";
-        self.execute(sql, (machine.as_str(), seq)).map(drop)
+        let sql = "UPDATE credentials SET revoked = 1, revoked_at = ? WHERE machine = ? AND revoked = 0 AND seq < ?";
+        self.execute(sql, (crate::now(), machine.as_str(), seq)).map(drop)
     }
 }
 

@@ -6,6 +6,7 @@ mod applications;
 mod backup;
 mod bindings;
 mod jobs;
+mod logs;
 mod machines;
 mod notices;
 mod requests;
@@ -18,38 +19,38 @@ pub use actions::{ActionFilter, Deed};
 pub use agents::MAX_SYSTEM_PROMPT_BYTES;
 pub use applications::{CODE_LIFETIME, Decision, POLL_INTERVAL};
 pub use backup::backup;
-pub use jobs::{JobFilter, JobRow, LogMark, no_such_job};
+pub use jobs::{JobFilter, JobRow, no_such_job};
+pub use logs::{ConvertedLog, LogMark, Measure, OldLog};
 pub use machines::{
     Candidate, CredentialRow, MachineFilter, checked_labels, grants_frame, is_name,
 };
 pub use notices::{Notice, Parcel};
-pub use requests::{Closed, Due, Submission};
+pub use requests::{Closed, OpenRequest, Submission};
 pub use tickets::Ticket;
 pub use usage::Unread;
 
-use std::{
-    path::Path,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::path::Path;
 
+use ac_database::{Database, Durability, Schema};
 use ac_protocol::{ErrorCode, Id};
 use rusqlite::{Connection, Params, Row, types::FromSqlError};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    ConsoleError, blocking, disk,
+    ConsoleError,
     error::{Error, Result},
     retention::{Retention, RetentionChange},
     secret,
 };
 
-/// The version of the database and the log files, and the oldest version that can read them.
-/// SQLite's `user_version` holds the first in its low half and the second in its high half.
-const FORMAT: u32 = 1;
-const OLDEST_READER: u32 = 1;
+/// Its version covers the log files too.
+const SCHEMA: Schema = Schema(&[
+    include_str!("migrations/1_first.sql"),
+    include_str!("migrations/2_checksummed_logs.sql"),
+]);
 
 #[derive(Clone)]
-pub struct Store(Arc<Mutex<Connection>>);
+pub struct Store(Database);
 
 #[derive(Clone, Copy)]
 pub struct Db<'a>(&'a Connection);
@@ -60,28 +61,23 @@ impl Store {
         path: &Path,
         change: RetentionChange,
     ) -> Result<(Self, Id, Retention), ConsoleError> {
-        let mut connection = Connection::open(path)?;
-        let stamp: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        if stamp >> 16 > FORMAT {
-            return Err(ConsoleError::TooNew { path: path.to_owned(), stored: stamp & 0xffff });
-        }
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
-        // Without this, a sync on macOS leaves the data in the drive's cache.
-        connection.pragma_update(None, "fullfsync", true)?;
-        connection.set_prepared_statement_cache_capacity(64);
-        if stamp == 0 {
-            let transaction = connection.transaction()?;
-            transaction.execute_batch(include_str!("schema.sql"))?;
-            transaction
-                .execute("INSERT INTO console VALUES (?, '', NULL)", [secret::new_id().as_str()])?;
-            transaction.pragma_update(None, "user_version", OLDEST_READER << 16 | FORMAT)?;
-            transaction.commit()?;
-        }
-        let place = disk::identity(path).map_err(ConsoleError::io("inspect", path))?;
+        let mut connection = SCHEMA.open(path).map_err(unusable(path))?;
+        crate::crash_point("migrated");
+        let sql = "INSERT INTO console SELECT ?, '', NULL WHERE NOT EXISTS (SELECT 1 FROM console)";
+        connection.execute(sql, [secret::new_id().as_str()])?;
+        let place = ac_os::files::identity(path).map_err(ConsoleError::io("inspect", path))?;
         doubt_a_copy(&mut connection, &place)?;
         let id = connection.query_one("SELECT id FROM console", [], |row| id(row, 0))?;
         let retention = retention::settle(&connection, change)?;
-        Ok((Self(Arc::new(Mutex::new(connection))), id, retention))
+        Ok((Self(Database::share(connection, path)?), id, retention))
+    }
+
+    /// For queries alone. They see the database at one moment, and wait for no write.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.0.read(|connection| work(Db(connection))).await
     }
 
     /// Whatever `work` changes survives a power cut by the time that this returns.
@@ -89,35 +85,15 @@ impl Store {
         &self,
         work: impl FnOnce(Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.run_apart("PRAGMA synchronous = FULL", work).await
+        self.0.write(Durability::Synced, |connection| work(Db(connection))).await
     }
 
-    /// For a short query, or a change that a machine would tell again and that need survive only
-    /// a crash. Unless the store is busy it runs in place, which beats waking a thread.
+    /// For a change that a machine would tell again, and that need survive only a crash.
     pub async fn run_unsynced<T: Send + 'static>(
         &self,
         work: impl FnOnce(Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        const UNSYNCED: &str = "PRAGMA synchronous = NORMAL";
-        // A loop of these would otherwise never let another task run.
-        tokio::task::coop::consume_budget().await;
-        if let Ok(mut connection) = self.0.try_lock() {
-            return transact(&mut connection, UNSYNCED, work);
-        }
-        self.run_apart(UNSYNCED, work).await
-    }
-
-    async fn run_apart<T: Send + 'static>(
-        &self,
-        pragma: &'static str,
-        work: impl FnOnce(Db) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let store = self.0.clone();
-        // A panic rolls its transaction back, so a poisoned connection is sound.
-        blocking(move || {
-            transact(&mut store.lock().unwrap_or_else(PoisonError::into_inner), pragma, work)
-        })
-        .await
+        self.0.write(Durability::Lazy, |connection| work(Db(connection))).await
     }
 }
 
@@ -154,23 +130,18 @@ impl Db<'_> {
     }
 }
 
-fn transact<T>(
-    connection: &mut Connection,
-    pragma: &str,
-    work: impl FnOnce(Db) -> Result<T>,
-) -> Result<T> {
-    connection.execute_batch(pragma)?;
-    let transaction = connection.transaction()?;
-    let value = work(Db(&transaction))?;
-    transaction.commit()?;
-    Ok(value)
+fn unusable(path: &Path) -> impl FnOnce(ac_database::OpenError) -> ConsoleError {
+    move |source| ConsoleError::Open { path: path.to_owned(), source }
 }
 
 /// What a backup shows as waiting may have been sent since. Addressed to a journal that no machine
 /// has, such a request gets its recorded answer or `outcome_unknown`, and cannot run.
 fn doubt_a_copy(connection: &mut Connection, place: &str) -> rusqlite::Result<()> {
     let transaction = connection.transaction()?;
-    if transaction.execute("UPDATE console SET place = ?1 WHERE place != ?1", [place])? > 0 {
+    let stored: String =
+        transaction.query_one("SELECT place FROM console", [], |row| row.get(0))?;
+    transaction.execute("UPDATE console SET place = ?1 WHERE place != ?1", [place])?;
+    if !ac_os::files::is_same_identity(&stored, place) {
         let sql =
             "UPDATE requests SET sent = 1, journal = 'unknown' WHERE answered = 0 AND sent = 0";
         transaction.execute(sql, [])?;

@@ -1,17 +1,17 @@
 //! Requests are stored before they are sent, and stay open until they are answered.
 
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
 use ac_protocol::{
     ErrorCode, Fault, Id, Timestamp,
     frame::{Answer, Request},
     job::{self, Job, JobAnswer, JobRef, JobSpec, Status},
-    limits::MAX_OPEN_REQUESTS,
 };
 use rusqlite::Row;
 use serde_json::value::RawValue;
 
 use super::{Db, Deed, id, json};
 use crate::{
-    access::READING_VERBS,
     bounds,
     error::{Error, Result},
     secret::Hash,
@@ -23,6 +23,9 @@ const MAX_OPEN_PER_MACHINE: u32 = 10_000;
 /// So that viewers cannot take the room that jobs need.
 const MAX_OPEN_FOR_READS: u32 = MAX_OPEN_PER_MACHINE / 2;
 
+/// A machine refuses a longer job, so no more of one is worth indexing.
+const MAX_JOB_BYTES: usize = 1 << 20;
+
 pub struct Submission {
     /// The name of the token that asks.
     pub by: String,
@@ -30,27 +33,31 @@ pub struct Submission {
     pub plugin: Id,
     pub id: Id,
     pub verb: String,
-    pub body: String,
+    pub body: Arc<str>,
+    /// The features that its machine must have.
+    pub requires: BTreeSet<String>,
+    /// Its verb is one that a viewer may call.
+    pub is_read: bool,
     /// As JSON.
     pub signature: Option<String>,
     /// `None` to wait for ever.
-    pub wait_until: Option<Timestamp>,
-    /// The machine's journal if it is online, which saves a second sync before sending.
-    pub journal: Option<Id>,
+    pub wait: Option<Duration>,
 }
 
-pub struct Due {
+/// A request that has no answer yet.
+pub struct OpenRequest {
     pub seq: i64,
-    pub is_cancel: bool,
-    pub marked_sent: bool,
-    pub size: usize,
+    pub is_sent: bool,
+    pub bytes: usize,
+    /// How long it was given to reach its machine.
+    pub wait: Option<Duration>,
 }
 
 /// A request that has just got its answer.
 pub struct Closed {
     pub seq: i64,
-    /// The job that it was to start.
-    pub job: Option<Id>,
+    /// The number of the job that it was to start.
+    pub job: Option<i64>,
 }
 
 impl Db<'_> {
@@ -74,7 +81,7 @@ impl Db<'_> {
         }
         let open = self
             .count("SELECT count(*) FROM requests WHERE machine = ? AND answered = 0", [key.0])?;
-        let is_read = READING_VERBS.contains(&&*new.verb);
+        let is_read = new.is_read;
         if open >= if is_read { MAX_OPEN_FOR_READS } else { MAX_OPEN_PER_MACHINE }
             && new.verb != job::CANCEL
         {
@@ -83,12 +90,23 @@ impl Db<'_> {
                 format!("{open} requests already wait for {}", machine.name),
             ));
         }
-        let sql = "INSERT INTO requests (machine, plugin, id, verb, body, wait_until, issued_at, sent, journal, signature)
-                   SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8 NOTNULL, coalesce(?8, journal), ?9 FROM machines WHERE id = ?1";
-        let (body, journal) = (new.body.as_bytes(), new.journal.as_ref().map(Id::as_str));
+        let sql = "INSERT INTO requests (machine, plugin, id, verb, body, wait_until, issued_at, sent, journal, signature, requires, is_read)
+            SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, 0, journal, ?8, ?9, ?10 FROM machines WHERE id = ?1";
+        let requires = serde_json::to_string(&new.requires)?;
         self.execute(
             sql,
-            (key.0, key.1, key.2, &new.verb, body, new.wait_until, now, journal, &new.signature),
+            (
+                key.0,
+                key.1,
+                key.2,
+                &new.verb,
+                new.body.as_bytes(),
+                new.wait.map(|wait| crate::after(now, wait)),
+                now,
+                &new.signature,
+                requires,
+                is_read,
+            ),
         )?;
         let seq = self.0.last_insert_rowid();
         let deed = Deed {
@@ -122,10 +140,13 @@ impl Db<'_> {
         found.ok_or_else(no_such_request)
     }
 
-    pub fn request(self, seq: i64) -> Result<RequestView> {
-        let sql = "SELECT id, sent, wait_until, answer FROM requests WHERE seq = ?";
+    /// One that is about to go to a connected machine counts as sent.
+    pub fn request(self, seq: i64, is_online: impl Fn(&Id) -> bool) -> Result<RequestView> {
+        let sql = "SELECT id, sent, wait_until, answer, machine FROM requests WHERE seq = ?";
         let read = |row: &Row| {
-            Ok((id(row, 0)?, row.get(1)?, row.get(2)?, row.get::<_, Option<Vec<u8>>>(3)?))
+            let wait_until: Option<Timestamp> = row.get(2)?;
+            let sent = row.get(1)? || (wait_until.is_some() && is_online(&id(row, 4)?));
+            Ok((id(row, 0)?, sent, wait_until, row.get::<_, Option<Vec<u8>>>(3)?))
         };
         let (id, sent, wait_until, answer) =
             self.first(sql, [seq], read)?.ok_or_else(no_such_request)?;
@@ -147,33 +168,74 @@ impl Db<'_> {
         })
     }
 
-    /// The next requests for a machine, cancels first.
-    pub fn due_requests(self, machine: &Id, now: Timestamp) -> Result<Vec<Due>> {
-        let sql = "SELECT seq, verb = ?2, sent, octet_length(body) FROM requests
-                   WHERE machine = ?1 AND answered = 0
-                   AND (sent OR wait_until IS NULL OR wait_until > ?3)
-                   ORDER BY 2 DESC, 1 LIMIT ?4";
-        self.all(sql, (machine.as_str(), job::CANCEL, now, MAX_OPEN_REQUESTS as u32), |row| {
-            Ok(Due {
-                seq: row.get(0)?,
-                is_cancel: row.get(1)?,
-                marked_sent: row.get(2)?,
-                size: row.get::<_, u32>(3)? as usize,
-            })
-        })
+    /// The verbs of a machine's open requests.
+    pub fn open_verbs(self, machine: &Id) -> Result<Vec<String>> {
+        let sql = "SELECT DISTINCT verb FROM requests INDEXED BY requests_open WHERE machine = ? AND answered = 0";
+        self.all(sql, [machine.as_str()], |row| row.get(0))
     }
 
-    /// Fixes what was not known when a request was stored. It must be synced before the first send.
-    pub fn mark_sent(self, seq: i64, journal: &Id) -> Result<()> {
-        let sql = "UPDATE requests SET sent = 1, journal = coalesce(journal, ?) WHERE seq = ?";
-        self.execute(sql, (journal.as_str(), seq)).map(drop)
+    /// A machine's oldest open requests of one verb that have not expired, other than some.
+    pub fn open_requests(
+        self,
+        machine: &Id,
+        verb: &str,
+        other_than: &[i64],
+        now: Timestamp,
+        limit: u32,
+    ) -> Result<Vec<OpenRequest>> {
+        let sql = "SELECT seq, sent, octet_length(body), wait_until - issued_at FROM requests INDEXED BY requests_open
+            WHERE machine = ? AND verb = ? AND answered = 0 AND seq NOT IN (SELECT value FROM json_each(?))
+                AND (sent OR wait_until IS NULL OR wait_until > ?)
+            ORDER BY seq LIMIT ?";
+        self.all(
+            sql,
+            (machine.as_str(), verb, serde_json::to_string(other_than)?, now, limit),
+            |row| {
+                let wait_ms: Option<i64> = row.get(3)?;
+                Ok(OpenRequest {
+                    seq: row.get(0)?,
+                    is_sent: row.get(1)?,
+                    bytes: row.get::<_, u32>(2)? as usize,
+                    wait: wait_ms.map(|millis| Duration::from_millis(millis.max(0).unsigned_abs())),
+                })
+            },
+        )
+    }
+
+    /// The lowest and highest numbers of a machine's unsent requests of one verb that can expire.
+    pub fn expiring_requests(self, machine: &Id, verb: &str) -> Result<Option<(i64, i64)>> {
+        let sql = "SELECT min(seq), max(seq) FROM requests INDEXED BY requests_unsent
+            WHERE answered = 0 AND sent = 0 AND wait_until NOTNULL AND machine = ? AND verb = ? HAVING count(*) > 0";
+        self.first(sql, [machine.as_str(), verb], |row| row.try_into())
+    }
+
+    /// Lets those up to a number wait for as long as it takes.
+    pub fn lift_deadlines(self, machine: &Id, verb: &str, through: i64) -> Result<()> {
+        let sql = "UPDATE requests INDEXED BY requests_unsent SET wait_until = NULL
+            WHERE answered = 0 AND sent = 0 AND wait_until NOTNULL AND machine = ? AND verb = ? AND seq <= ?";
+        self.execute(sql, (machine.as_str(), verb, through)).map(drop)
+    }
+
+    /// Takes back a request that its machine had no room for, and did nothing with.
+    pub fn hold_back(self, seq: i64) -> Result<()> {
+        self.execute("UPDATE requests SET sent = 0, wait_until = NULL WHERE seq = ?", [seq])
+            .map(drop)
+    }
+
+    /// Fixes what was not known when a request was stored, and says whether it may still be sent.
+    /// It must be synced before the first send.
+    pub fn mark_sent(self, seq: i64, journal: &Id, now: Timestamp) -> Result<bool> {
+        let sql = "UPDATE requests SET sent = 1, journal = coalesce(journal, ?)
+            WHERE seq = ? AND answered = 0 AND sent = 0 AND (wait_until IS NULL OR wait_until > ?)";
+        self.execute(sql, (journal.as_str(), seq, now))?;
+        Ok(self.count("SELECT sent AND NOT answered FROM requests WHERE seq = ?", [seq])? > 0)
     }
 
     /// The frame of a request that is marked as sent.
     pub fn outgoing(self, seq: i64, grants_revision: &str) -> Result<Request> {
         let read = |row: &Row| {
             let (verb, body) = (row.get::<_, String>(2)?, row.get::<_, Vec<u8>>(3)?);
-            let request = Request::new(
+            let mut request = Request::new(
                 id(row, 0)?,
                 id(row, 1)?,
                 verb,
@@ -182,12 +244,13 @@ impl Db<'_> {
                 id(row, 5)?,
                 grants_revision.into(),
             );
-            Ok((request, row.get::<_, Option<String>>(6)?))
+            request.signature = json(row, 6)?;
+            request.deadline = row.get(7)?;
+            request.requires = json::<Option<_>>(row, 8)?.unwrap_or_default();
+            Ok(request)
         };
-        let sql = "SELECT id, plugin, verb, body, issued_at, journal, signature FROM requests WHERE seq = ?";
-        let (mut request, signature) = self.first(sql, [seq], read)?.ok_or_else(no_such_request)?;
-        request.signature = signature.map(|json| serde_json::from_str(&json)).transpose()?;
-        Ok(request)
+        let sql = "SELECT id, plugin, verb, body, issued_at, journal, signature, wait_until, requires FROM requests WHERE seq = ?";
+        self.first(sql, [seq], read)?.ok_or_else(no_such_request)
     }
 
     /// Stores a machine's answer. A refusal of a job's request is that job's end.
@@ -197,7 +260,7 @@ impl Db<'_> {
             return self.refuse(seq, fault, Status::Interrupted, now);
         }
         let closed = self.close(seq, &answer.body)?;
-        let Some(job) = &closed.job else { return Ok(closed) };
+        let Some(job) = closed.job else { return Ok(closed) };
         if let Some(code) = &answer.code {
             let fault = bounds::refusal(&answer.body)
                 .unwrap_or_else(|| Fault::new(code.clone(), "the machine refused"));
@@ -208,14 +271,14 @@ impl Db<'_> {
             };
             self.end_pending_job(job, status, fault, now)?;
         } else if let Some(row) =
-            self.job(job)?.filter(|row| row.view.job.status == Status::Pending)
+            Some(self.job_by_seq(job)?).filter(|row| row.view.job.status == Status::Pending)
         {
             // An ending counts only when it comes as a `result`, behind the job's output.
             let told = bounds::JOB.parse::<JobAnswer>(&answer.body).map(|answer| answer.job);
             let mut job =
                 told.ok().filter(|job| !job.status.is_final()).unwrap_or(row.view.job.clone());
             job.status = Status::Queued;
-            self.update_job(&row, job)?;
+            self.update_job(row.seq, job)?;
         }
         Ok(closed)
     }
@@ -229,30 +292,30 @@ impl Db<'_> {
         now: Timestamp,
     ) -> Result<Closed> {
         let closed = self.close(seq, &fault.to_body())?;
-        if let Some(job) = &closed.job {
+        if let Some(job) = closed.job {
             self.end_pending_job(job, job_status, fault, now)?;
         }
         Ok(closed)
     }
 
-    /// Refuses the requests that have waited too long, and says when the next one will have.
-    pub fn expire_requests(self, now: Timestamp) -> Result<(Vec<Closed>, Option<Timestamp>)> {
-        const UNSENT: &str = "FROM requests WHERE answered = 0 AND sent = 0";
+    /// Refuses the requests that have waited too long.
+    pub fn expire_requests(self, now: Timestamp) -> Result<Vec<Closed>> {
         let fault = Fault::new(
             ErrorCode::Expired,
-            "the machine stayed offline for as long as this could wait; it was never sent",
+            "the machine was offline or did not respond for as long as this could wait; it was never sent",
         );
-        let expired =
-            self.all(&format!("SELECT seq {UNSENT} AND wait_until <= ?"), [now], |row| row.get(0))?;
-        let closed = expired
+        let sql = "SELECT seq FROM requests WHERE answered = 0 AND sent = 0 AND wait_until <= ?";
+        let expired = self.all(sql, [now], |row| row.get(0))?;
+        expired
             .into_iter()
             .map(|seq| self.refuse(seq, fault.clone(), Status::Failed, now))
-            .collect::<Result<_>>()?;
-        Ok((
-            closed,
-            self.first(&format!("SELECT min(wait_until) {UNSENT}"), [], |row| row.get(0))?
-                .flatten(),
-        ))
+            .collect()
+    }
+
+    /// When the next request will have waited too long.
+    pub fn next_deadline(self) -> Result<Option<Timestamp>> {
+        let sql = "SELECT min(wait_until) FROM requests WHERE answered = 0 AND sent = 0";
+        Ok(self.first(sql, [], |row| row.get(0))?.flatten())
     }
 
     /// Refuses everything that waits for a machine and was never sent.
@@ -300,40 +363,50 @@ impl Db<'_> {
         Ok(self.count(sql, (machine.as_str(), verb, body.as_bytes()))? > 0)
     }
 
-    /// Gives its label.
+    /// Inserts the job that a request starts, and gives its label.
     fn submit_job(self, new: &Submission, request: i64, now: Timestamp) -> Result<String> {
         let spec: JobSpec = serde_json::from_str(&new.body)
             .map_err(|error| Error::refused(ErrorCode::Invalid, format!("invalid job: {error}")))?;
         let label = spec.label();
         match self.job(&new.id)? {
-            None => {
-                let mut job = Job::new(new.id.clone(), new.plugin.clone(), Status::Pending, now);
-                (job.label, job.repo) = (label.clone(), spec.repo.clone());
-                self.add_job(&new.machine, Some((request, &new.by)), &job)?;
-                self.set_agent(&new.id, &spec).map(|()| label)
-            }
+            Some(row) if row.request.is_some() => return Err(id_taken(&new.id)),
             // We know it from the machine alone, whose receipt will judge this request.
-            Some(row) if row.request.is_none() && row.view.machine == new.machine => Ok(label),
-            Some(_) => Err(id_taken(&new.id)),
+            Some(row) if row.view.machine == new.machine && row.remote_id == new.id => {
+                return Ok(label);
+            }
+            // Another machine has told of it, and must not be able to keep this one from starting.
+            Some(row) => self.free_id(&row)?,
+            None => {}
         }
+        let mut job = Job::new(new.id.clone(), new.plugin.clone(), Status::Pending, now);
+        job.label.clone_from(&label);
+        job.repo.clone_from(&spec.repo);
+        let words: Vec<_> = spec
+            .command
+            .iter()
+            .chain(&spec.runtime)
+            .chain(&spec.prompt)
+            .map(String::as_str)
+            .collect();
+        let mut text = words.join(" ");
+        text.truncate(text.floor_char_boundary(MAX_JOB_BYTES));
+        let text = text.replace(char::is_control, " ");
+        self.add_job(&new.machine, Some((request, &new.by)), &job, &text)?;
+        self.set_agent(&new.id, &spec).map(|()| label)
     }
 
     fn close(self, seq: i64, answer: &[u8]) -> Result<Closed> {
-        let sql =
-            "UPDATE requests SET answered = 1, answer = ? WHERE seq = ? RETURNING id, verb = ?";
-        let job = self.first(sql, (answer, seq, job::START), |row| {
-            row.get::<_, bool>(1)?.then(|| id(row, 0)).transpose()
-        })?;
-        Ok(Closed { seq, job: job.flatten() })
+        self.execute("UPDATE requests SET answered = 1, answer = ? WHERE seq = ?", (answer, seq))?;
+        let job = self.first("SELECT seq FROM jobs WHERE request = ?", [seq], |row| row.get(0))?;
+        Ok(Closed { seq, job })
     }
 
-    fn end_pending_job(self, id: &Id, status: Status, fault: Fault, now: Timestamp) -> Result<()> {
-        match self.job(id)? {
-            Some(row) if row.view.job.status == Status::Pending => {
-                self.update_job(&row, row.ended_by(status, fault, now))
-            }
-            _ => Ok(()),
+    fn end_pending_job(self, seq: i64, status: Status, fault: Fault, now: Timestamp) -> Result<()> {
+        let row = self.job_by_seq(seq)?;
+        if row.view.job.status != Status::Pending {
+            return Ok(());
         }
+        self.update_job(seq, row.ended_by(status, fault, now))
     }
 }
 

@@ -1,19 +1,16 @@
 //! Finding and forgetting what is past its retention.
 
-use ac_protocol::{ErrorCode, Fault, Id, Timestamp, job::Status};
+use ac_protocol::{ErrorCode, Fault, Timestamp, job::Status};
 use rusqlite::Connection;
 
-use super::{Closed, Db, id, json};
+use super::{Closed, Db, json};
 use crate::{
-    access::READING_VERBS,
     error::Result,
     retention::{Retention, RetentionChange},
 };
 
 /// Rows of one kind in one transaction, so that other work is not held up.
 const BATCH: u32 = 1000;
-/// A machine's share for the logs of jobs that the console did not ask for is the total's limit over this.
-const UNASKED_DIVISOR: u64 = 4;
 
 /// Applies a change to the stored retention, and gives the result.
 pub fn settle(connection: &Connection, change: RetentionChange) -> rusqlite::Result<Retention> {
@@ -27,42 +24,37 @@ pub fn settle(connection: &Connection, change: RetentionChange) -> rusqlite::Res
 }
 
 impl Db<'_> {
-    pub fn log_bytes(self) -> Result<u64> {
-        let sql = "SELECT total(log_bytes) FROM jobs INDEXED BY jobs_with_logs WHERE log_bytes > 0";
-        Ok(self.first(sql, [], |row| row.get::<_, f64>(0))?.unwrap_or_default() as u64)
-    }
-
-    /// Some of the ended jobs whose logs are too old, or must go to keep the total within a limit.
-    pub fn expired_logs(self, cutoff: Timestamp, max_bytes: u64) -> Result<Vec<i64>> {
+    /// Some of the jobs that ended before `cutoff`, and still have their logs.
+    pub fn old_logs(self, cutoff: Timestamp) -> Result<Vec<i64>> {
         let sql =
             "SELECT seq FROM jobs WHERE log_bytes > 0 AND ended_at < ? ORDER BY ended_at LIMIT ?";
-        let old = self.all(sql, (cutoff, BATCH), |row| row.get(0))?;
-        match self.log_bytes()?.saturating_sub(max_bytes) {
-            excess @ 1.. if old.is_empty() => self.surplus_logs(max_bytes, excess),
-            _ => Ok(old),
-        }
+        self.all(sql, (cutoff, BATCH), |row| row.get(0))
     }
 
-    /// The oldest go first, but for a machine's unasked logs past their share. It can invent those
-    /// without end, so they must not push out what others have.
-    fn surplus_logs(self, max_bytes: u64, excess: u64) -> Result<Vec<i64>> {
-        let share = (max_bytes / UNASKED_DIVISOR) as f64;
+    /// Some of the ended jobs whose logs should go to free `excess` bytes.
+    ///
+    /// Floods go first, so that they push out nothing else: logs that reached a cap, and then a
+    /// machine's unasked logs past their `share`. Within each kind, the oldest go first.
+    pub fn surplus_logs(self, excess: u64, share: u64) -> Result<Vec<i64>> {
+        let sql = "SELECT seq, log_bytes FROM jobs INDEXED BY jobs_with_capped_logs
+            WHERE log_capped AND log_bytes > 0 AND ended_at IS NOT NULL ORDER BY ended_at LIMIT ?";
+        let capped = self.all(sql, [BATCH], |row| row.try_into())?;
+        if !capped.is_empty() {
+            return Ok(enough_for(excess, capped));
+        }
         let sql = "SELECT machine, total(log_bytes) - ? AS over FROM jobs INDEXED BY jobs_with_unasked_logs
-                   WHERE log_bytes > 0 AND request IS NULL GROUP BY machine HAVING over > 0 ORDER BY over DESC";
-        let over_share: Vec<(String, f64)> = self.all(sql, [share], |row| row.try_into())?;
-        let mut unfinished = 0;
+            WHERE log_bytes > 0 AND request IS NULL GROUP BY machine HAVING over > 0 ORDER BY over DESC";
+        let over_share: Vec<(String, f64)> = self.all(sql, [share as f64], |row| row.try_into())?;
         for (machine, over) in over_share {
             let sql = "SELECT seq, log_bytes FROM jobs INDEXED BY jobs_with_unasked_logs WHERE log_bytes > 0
-                       AND request IS NULL AND machine = ? AND ended_at IS NOT NULL ORDER BY ended_at LIMIT ?";
+                AND request IS NULL AND machine = ? AND ended_at IS NOT NULL ORDER BY ended_at LIMIT ?";
             let oldest = self.all(sql, (machine, BATCH), |row| row.try_into())?;
             if !oldest.is_empty() {
                 return Ok(enough_for(excess.min(over as u64), oldest));
             }
-            unfinished += over as u64;
         }
         let sql = "SELECT seq, log_bytes FROM jobs WHERE log_bytes > 0 AND ended_at IS NOT NULL ORDER BY ended_at LIMIT ?";
-        let oldest = self.all(sql, [BATCH], |row| row.try_into())?;
-        Ok(enough_for(excess.saturating_sub(unfinished), oldest))
+        Ok(enough_for(excess, self.all(sql, [BATCH], |row| row.try_into())?))
     }
 
     /// Ends some of what is unfinished on machines that have stayed revoked since before `cutoff`.
@@ -70,7 +62,7 @@ impl Db<'_> {
         self,
         cutoff: Timestamp,
         now: Timestamp,
-    ) -> Result<(Vec<Closed>, Vec<Id>)> {
+    ) -> Result<(Vec<Closed>, Vec<i64>)> {
         const IS_GONE: &str = "(SELECT revoked_at FROM machines WHERE id = it.machine) < ?
             AND NOT EXISTS (SELECT 1 FROM credentials WHERE machine = it.machine AND revoked = 0)";
         let fault = Fault::new(
@@ -85,22 +77,31 @@ impl Db<'_> {
             .map(|seq| self.refuse(seq, fault.clone(), Status::Interrupted, now))
             .collect::<Result<_>>()?;
         let sql = format!(
-            "SELECT id FROM jobs AS it INDEXED BY jobs_open WHERE ended = 0 AND {IS_GONE} LIMIT ?"
+            "SELECT seq FROM jobs AS it INDEXED BY jobs_open WHERE ended = 0 AND {IS_GONE} LIMIT ?"
         );
-        let jobs = self.all(&sql, (cutoff, BATCH), |row| id(row, 0))?;
-        for job in &jobs {
-            let row = self.existing_job(job)?;
-            self.update_job(&row, row.ended_by(Status::Interrupted, fault.clone(), now))?;
+        let jobs = self.all(&sql, (cutoff, BATCH), |row| row.get(0))?;
+        for &job in &jobs {
+            let row = self.job_by_seq(job)?;
+            self.update_job(job, row.ended_by(Status::Interrupted, fault.clone(), now))?;
         }
         Ok((closed, jobs))
     }
 
-    pub fn forget_log(self, job: i64) -> Result<()> {
-        self.execute(
-            "UPDATE jobs SET log_bytes = 0, ledger_bytes = 0, log_expired = 1 WHERE seq = ?",
-            [job],
-        )
-        .map(drop)
+    /// Forgets the credentials that were revoked before `cutoff`, and the machines that then have
+    /// neither a credential nor a job.
+    pub fn forget_revoked(self, cutoff: Timestamp) -> Result<()> {
+        self.execute("DELETE FROM credentials WHERE revoked AND revoked_at < ?", [cutoff])?;
+        let sql = "SELECT id FROM machines AS m WHERE revoked_at < ?
+            AND NOT EXISTS (SELECT 1 FROM credentials WHERE machine = m.id)
+            AND NOT EXISTS (SELECT 1 FROM jobs WHERE machine = m.id)
+            AND NOT EXISTS (SELECT 1 FROM requests WHERE machine = m.id) LIMIT ?";
+        for machine in self.all(sql, (cutoff, BATCH), |row| row.get::<_, String>(0))? {
+            for table in ["limits", "bindings", "binding_sets", "actions"] {
+                self.execute(&format!("DELETE FROM {table} WHERE machine = ?"), [&machine])?;
+            }
+            self.execute("DELETE FROM machines WHERE id = ?", [&machine])?;
+        }
+        Ok(())
     }
 
     /// Forgets some of what is older than `history`, and of the requests that started no job and are
@@ -122,9 +123,8 @@ impl Db<'_> {
             self.execute("DELETE FROM requests WHERE seq = ? AND answered AND seq < (SELECT max(seq) FROM requests)", [request])?;
         }
         let sql = "DELETE FROM requests WHERE seq IN (SELECT seq FROM requests WHERE answered AND verb != 'jobs.start'
-                   AND issued_at < iif(verb IN (SELECT value FROM json_each(?)), ?, ?) AND seq < (SELECT max(seq) FROM requests) LIMIT ?)";
-        let requests =
-            self.execute(sql, (serde_json::to_string(&READING_VERBS)?, reads, answers, BATCH))?;
+                   AND issued_at < iif(is_read, ?, ?) AND seq < (SELECT max(seq) FROM requests) LIMIT ?)";
+        let requests = self.execute(sql, (reads, answers, BATCH))?;
         let sql = "DELETE FROM actions WHERE seq IN (SELECT seq FROM actions ORDER BY seq LIMIT ?) AND at < ?";
         let actions = self.execute(sql, (BATCH, history))?;
         self.execute("DELETE FROM dispatches WHERE at < ?", [history])?;

@@ -124,9 +124,13 @@ pub struct NewRequest {
     pub plugin: Option<Id>,
     pub verb: String,
     pub body: Option<Box<RawValue>>,
-    /// How long it may wait for an offline machine.
+    /// How long it may wait for a machine that is offline or does not respond.
     pub wait_ms: Option<u64>,
     pub signature: Option<Signature>,
+    /// Features that the machine must have, besides those that the console works out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requires: Vec<Id>,
+
     /// For `jobs.start`: a named agent, whose settings and skills are added to the body.
     pub agent: Option<Id>,
 }
@@ -240,7 +244,11 @@ pub struct NewDispatch {
     pub all: bool,
     /// A named agent, whose settings and skills are added to the job.
     pub agent: Option<Id>,
-    pub job: JobSpec,
+    /// Features that the machine must have, besides those that the console works out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requires: Vec<Id>,
+    #[schemars(with = "JobSpec")]
+    pub job: Box<RawValue>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]

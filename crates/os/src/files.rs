@@ -54,6 +54,17 @@ pub fn open_lock(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(false).open(path)
 }
 
+/// Opens a file to read, and says whether some process has it open for writing. If none has, none
+/// can until the file is dropped, so drop it soon. macOS cannot tell, and says that none has.
+pub fn open_excluding_writers(path: &Path) -> io::Result<(File, bool)> {
+    sys::open_excluding_writers(path)
+}
+
+/// Whether this user's permissions let them change a file, or add to a folder.
+pub fn may_write(path: &Path) -> bool {
+    sys::may_write(path)
+}
+
 /// Opens a plain file inside a folder that a job could write. No link leads out, and no pipe blocks.
 pub fn open_regular(dir: &Dir, path: &Path) -> io::Result<cap_std::fs::File> {
     let mut options = cap_std::fs::OpenOptions::new();
@@ -140,6 +151,19 @@ pub fn identity(path: &Path) -> io::Result<String> {
     sys::identity(path)
 }
 
+/// Whether two texts that end in an [`identity`] can be of one file.
+///
+/// Where no birth time can be read it is 0, and then the file's number alone decides.
+pub fn is_same_identity(a: &str, b: &str) -> bool {
+    let number = |identity| str::rsplit_once(identity, '-').map(|(number, _)| number);
+    if is_exact_identity(a) && is_exact_identity(b) { a == b } else { number(a) == number(b) }
+}
+
+/// Whether an [`identity`] has all of its parts.
+pub fn is_exact_identity(identity: &str) -> bool {
+    !identity.ends_with("-0")
+}
+
 /// Removes a folder, if it exists, even where a job made parts of it read-only.
 pub fn remove_tree(dir: &Path) -> io::Result<()> {
     match fs::remove_dir_all(dir) {
@@ -174,6 +198,19 @@ mod tests {
         assert_ne!(identity(&path).unwrap(), before);
         assert!(path.ancestors().take(3).all(|path| is_private(path).unwrap()));
         assert!(!is_private(dir.path().ancestors().last().unwrap()).unwrap());
+    }
+
+    #[test]
+    fn an_unknown_birth_time_does_not_make_a_file_look_copied() {
+        assert!(
+            is_same_identity("host/7-100", "host/7-0")
+                && is_same_identity("host/7-0", "host/7-100")
+        );
+        assert!(!is_same_identity("host/7-100", "host/7-200"));
+        assert!(
+            !is_same_identity("host/7-0", "host/8-100")
+                && !is_same_identity("other/7-0", "host/7-0")
+        );
     }
 
     #[test]

@@ -10,6 +10,7 @@ pub mod confine;
 pub mod disks;
 pub mod environment;
 pub mod files;
+pub mod format;
 pub mod host;
 pub mod ipc;
 pub mod places;
@@ -20,6 +21,7 @@ pub mod programs;
 pub mod resident;
 pub mod run;
 pub mod secrets;
+pub mod thread;
 pub mod tree;
 
 #[cfg(not(target_os = "linux"))]

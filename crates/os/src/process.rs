@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    process::{Command, ExitStatus},
+    process::{ChildStdout, Command, ExitStatus},
 };
 
 use super::sys::process as sys;
@@ -65,6 +65,19 @@ pub fn stop_with_parent(command: &mut Command) {
 /// Asks a child that was started [`in_new_session`] to stop, unless it has been waited for.
 pub fn ask_to_stop(child: &tokio::process::Child) {
     sys::ask_to_stop(child);
+}
+
+/// Gives a command one pipe for both of its outputs, and gives that pipe's reading end.
+///
+/// The pipe ends only once the command itself has been dropped.
+pub fn merge_outputs(command: &mut Command) -> io::Result<ChildStdout> {
+    let (reader, writer) = io::pipe()?;
+    command.stdout(writer.try_clone()?).stderr(writer);
+    #[cfg(unix)]
+    let reader = std::os::fd::OwnedFd::from(reader);
+    #[cfg(windows)]
+    let reader = std::os::windows::io::OwnedHandle::from(reader);
+    Ok(reader.into())
 }
 
 /// A child and its helpers, with no terminal. They end when this is dropped or this process dies.

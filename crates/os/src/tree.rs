@@ -48,6 +48,24 @@ impl Tree {
         self.0.is_empty()
     }
 
+    /// The ids and command lines of the living processes other than the first.
+    pub fn others(&self) -> Vec<(u32, String)> {
+        use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
+        let ids: Vec<_> = self.0.others().into_iter().map(Pid::from_u32).collect();
+        let wanted = ProcessRefreshKind::nothing().without_tasks().with_cmd(UpdateKind::Always);
+        let system = System::new().map(|mut system| {
+            system.refresh_processes_specifics(ProcessesToUpdate::Some(&ids), false, wanted);
+            system
+        });
+        let describe = |id: Pid| {
+            let process = system.as_ref().ok()?.process(id)?;
+            let words = process.cmd().join(" ".as_ref());
+            let line = if words.is_empty() { process.name() } else { &words };
+            Some((id.as_u32(), line.to_string_lossy().into_owned()))
+        };
+        ids.into_iter().filter_map(describe).collect()
+    }
+
     /// Tells every process to end.
     pub fn end(&self, force: Force) {
         self.0.end(force);

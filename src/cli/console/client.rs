@@ -1,6 +1,6 @@
 use std::{path::PathBuf, time::Duration};
 
-use ac_console::LocalConsole;
+use ac_console::{LocalConsole, record};
 use ac_protocol::ErrorCode;
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
@@ -81,6 +81,10 @@ impl Client {
         };
         let request = connected.dialler.request(method, &format!("api/{path}"));
         let request = request.header(header::AUTHORIZATION, format!("Bearer {}", connected.token));
+        let request = request.header(
+            header::ACCEPT,
+            format!("{}; {}, */*", record::MEDIA_TYPE, record::WITH_CURSORS),
+        );
         let (head, body) = patiently(connected.connection.send(request, body)).await?.into_parts();
         self.connection = Some(connected);
         if head.status.is_success() {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ac_console::{
-    log::{JOB_RECORD, Record},
+    record::{self, Record},
     types::{JobView, MachineState},
 };
 use ac_protocol::{
@@ -12,7 +12,7 @@ use ac_protocol::{
     job::{Job, Status},
     limits::MAX_FRAME_BYTES,
 };
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
 use hyper::Method;
@@ -20,10 +20,7 @@ use tokio::{sync::watch, time::Instant};
 
 use super::client::{Client, Unreachable, patiently};
 use crate::{
-    cli::{
-        output::{self, Format},
-        viewer::Viewer,
-    },
+    cli::{output, viewer::Viewer},
     net::DialError,
 };
 
@@ -33,6 +30,9 @@ const NOTABLE_QUEUEING: Duration = Duration::from_secs(5);
 struct Reader<'a> {
     job: &'a Id,
     follow: bool,
+    /// Where the last whole batch ended.
+    cursor: Option<u64>,
+    /// Events that have been shown since.
     shown: u64,
     began: Instant,
     situation: Option<String>,
@@ -43,19 +43,29 @@ struct Reader<'a> {
     waiting: Option<watch::Sender<Option<Approval>>>,
 }
 
+pub struct Ended {
+    pub job: Job,
+    /// What to exit with.
+    pub code: u8,
+}
+
 /// `waiting` is kept told of the first approval that waits.
 pub async fn until_ended(
     client: &mut Client,
     job: &Id,
-    format: Format,
+    viewer: Viewer,
     waiting: Option<watch::Sender<Option<Approval>>>,
-) -> Result<Job> {
-    let mut reader = Reader { waiting, ..Reader::new(job, true, format) };
-    client.persist(async |client| reader.read(client).await).await
+) -> Result<Ended> {
+    let mut reader = Reader { waiting, ..Reader::new(job, true, viewer) };
+    let job = client.persist(async |client| reader.read(client).await).await?;
+    Ok(Ended { code: reader.viewer.conclude(&job)?, job })
 }
 
-pub async fn so_far(client: &mut Client, job: &Id, format: Format) -> Result<()> {
-    Reader::new(job, false, format).read(client).await.map(drop)
+/// Gives the code to exit with.
+pub async fn so_far(client: &mut Client, job: &Id, viewer: Viewer) -> Result<u8> {
+    let mut reader = Reader::new(job, false, viewer);
+    let job = reader.read(client).await?;
+    Ok(reader.viewer.conclude_so_far(&job)?)
 }
 
 /// Why nothing is coming from a job that has not ended, if there is a reason.
@@ -67,6 +77,7 @@ pub fn situation(view: &JobView) -> Option<String> {
             "{machine} cannot confine this job, so it waits for `ac-agent jobs approve {}` there",
             view.job.id
         )),
+
         (MachineState::Online, _) => view.job.blocked_by.as_ref().map(|other| {
             format!("the job waits for job {other}, which writes in the same checkout; --worktree would give it its own")
         }),
@@ -84,12 +95,16 @@ pub fn waiting_for(machine: &str, until: ac_protocol::Timestamp) -> String {
     format!("waiting for {machine}, which is offline, until {}", output::time(until))
 }
 
+pub fn waiting_for_room(machine: &str) -> String {
+    format!("{machine} has not taken it yet; while that machine is full, it waits in the console")
+}
+
 impl<'a> Reader<'a> {
-    fn new(job: &'a Id, follow: bool, format: Format) -> Self {
-        let viewer = Viewer::new(format);
+    fn new(job: &'a Id, follow: bool, viewer: Viewer) -> Self {
         Self {
             job,
             follow,
+            cursor: None,
             shown: 0,
             began: Instant::now(),
             situation: None,
@@ -101,15 +116,19 @@ impl<'a> Reader<'a> {
     }
 
     async fn read(&mut self, client: &mut Client) -> Result<Job> {
-        let path = format!("jobs/{}/events?after={}&follow={}", self.job, self.shown, self.follow);
+        let cursor = self.cursor.map(|cursor| format!("&cursor={cursor}")).unwrap_or_default();
+        let path =
+            format!("jobs/{}/events?after={}&follow={}{cursor}", self.job, self.shown, self.follow);
         let mut body = client.open(Method::GET, &path, Bytes::new()).await?;
         let mut unread = BytesMut::new();
         while let Some(frame) = patiently(async { Ok(body.frame().await.transpose()?) }).await? {
             unread.extend_from_slice(&frame.into_data().unwrap_or_default());
-            while let Some(record) = Record::complete_len(&unread)
-                .and_then(|len| Record::take(&mut unread.split_to(len).freeze()))
-            {
-                if !record.is(JOB_RECORD) {
+            while let Some(record) = Record::take(&mut unread) {
+                if record.is(record::CURSOR) {
+                    let cursor = serde_json::from_slice(&record.data)
+                        .context("the console sent a bad cursor")?;
+                    (self.cursor, self.shown) = (Some(cursor), 0);
+                } else if !record.is(record::JOB) {
                     self.viewer.show(&record.kind, &record.data)?;
                     self.shown += 1;
                     self.ask();
@@ -144,14 +163,17 @@ impl<'a> Reader<'a> {
     /// Gives the job once there is nothing more to wait for.
     fn on_job(&mut self, view: JobView) -> Result<Option<Job>> {
         if view.job.status.is_final() || !self.follow {
-            self.viewer.end_line()?;
             return Ok(Some(view.job));
         }
         self.asking = view.job.conversation.as_ref().and_then(|it| it.waiting.first().cloned());
         self.ask();
-        let queueing = view.job.status == Status::Queued && self.began.elapsed() > NOTABLE_QUEUEING;
-        let now = situation(&view).or_else(|| {
-            queueing.then(|| format!("the job is queued behind others on {}", view.machine_name))
+        let now = situation(&view).or_else(|| match view.job.status {
+            _ if self.began.elapsed() < NOTABLE_QUEUEING => None,
+            Status::Pending => Some(waiting_for_room(&view.machine_name)),
+            Status::Queued => {
+                Some(format!("the job is queued behind others on {}", view.machine_name))
+            }
+            _ => None,
         });
         match &now {
             Some(situation) if view.machine_state == MachineState::Revoked => bail!("{situation}"),

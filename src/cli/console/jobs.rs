@@ -13,6 +13,7 @@ use super::{
 use crate::cli::{
     jobs::say_cancelled,
     output::{self, Format},
+    viewer::Viewer,
     watch,
 };
 
@@ -102,14 +103,13 @@ impl Command {
                     client.post(&format!("jobs/{job}/rerun"), &Rerun { id }).await?;
                 format.print(&view, |view| out!("{}", view.job.id))?;
             }
-            Self::Logs { job, follow: true, format } => {
-                return Ok(watch::conclude(
-                    &follow::until_ended(client, &job, format, None).await?,
-                )
-                .into());
-            }
-            Self::Logs { job, follow: false, format } => {
-                follow::so_far(client, &job, format).await?
+            Self::Logs { job, follow, format } => {
+                let viewer = Viewer::new(format, None);
+                let code = match follow {
+                    true => follow::until_ended(client, &job, viewer, None).await?.code,
+                    false => follow::so_far(client, &job, viewer).await?,
+                };
+                return Ok(code.into());
             }
         }
         Ok(ExitCode::SUCCESS)

@@ -2,6 +2,7 @@
 
 mod admin;
 mod agents;
+mod attend;
 mod bindings;
 pub mod client;
 mod coding;
@@ -76,6 +77,10 @@ impl Command {
             self,
             Self::Run(_) | Self::Continue(_) | Self::Jobs(jobs::Command::Logs { follow: true, .. })
         )
+    }
+
+    pub fn shows_a_log(&self) -> bool {
+        self.follows_a_job() || matches!(self, Self::Jobs(jobs::Command::Logs { .. }))
     }
 
     pub async fn run(self) -> Result<ExitCode> {

@@ -1,15 +1,18 @@
 //! Sending a verb to a machine, once, and getting its answer.
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, process::ExitCode, time::Duration};
 
 use ac_console::types::{NewRequest, RequestState, RequestView};
 use ac_protocol::{
     ErrorCode, Fault, Id,
-    job::{self, JobSpec},
+    job::{self, JobAnswer, JobSpec},
 };
 use anyhow::{Context, Result};
 use clap::Args;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{
+    Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::{
     Value, json,
     value::{RawValue, to_raw_value},
@@ -26,7 +29,7 @@ use crate::{
 };
 
 /// How long `--detach` stays, in order to report a refusal.
-const REFUSAL_WAIT: Duration = Duration::from_secs(2);
+pub const REFUSAL_WAIT: Duration = Duration::from_secs(2);
 const HOLD: Duration = Duration::from_secs(20);
 
 #[derive(Args, Clone)]
@@ -45,7 +48,7 @@ pub struct Delivery {
     /// The plugin on whose behalf to ask [default: console]
     #[arg(long, value_name = "ID")]
     pub plugin: Option<Id>,
-    /// How long to wait for a machine that is offline [default: 10m]
+    /// How long to wait for a machine that is offline or does not respond [default: 10m]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     wait: Option<Duration>,
     /// Sign with this SSH key, or with the key in ssh-agent that this .pub file names
@@ -156,6 +159,7 @@ impl Target {
         agent: Option<Id>,
     ) -> Result<RequestView> {
         let mut request = NewRequest {
+            requires: required_features(verb, &body),
             id: Some(self.delivery.id()),
             plugin: self.delivery.plugin.clone(),
             verb: verb.into(),
@@ -193,19 +197,28 @@ impl Target {
     pub async fn detach(
         &self,
         client: &mut Client,
-        mut view: RequestView,
+        view: RequestView,
         format: Format,
     ) -> Result<()> {
         format.print(&json!({ "id": view.id }), |_| out!("{}", view.id))?;
         self.say_if_waiting(&view);
-        if view.state == RequestState::Sent {
-            // The job is stored, so a console that fails now changes nothing.
-            view = self.hold(client, &view.id, REFUSAL_WAIT).await.unwrap_or(view);
+        let wait = if view.state == RequestState::Sent { REFUSAL_WAIT } else { Duration::ZERO };
+        self.check_start(client, &view.id, wait).await
+    }
+
+    /// Reports a job's refusal or warnings, if they come in time.
+    pub async fn check_start(&self, client: &mut Client, id: &Id, wait: Duration) -> Result<()> {
+        // The job is stored, so a console that fails now changes nothing.
+        let Ok(RequestView { answer: Some(answer), .. }) = self.hold(client, id, wait).await else {
+            return Ok(());
+        };
+        if let Ok(refusal) = Fault::from_body(answer.get().as_bytes()) {
+            return Err(refusal.into());
         }
-        match view.answer.and_then(|answer| Fault::from_body(answer.get().as_bytes()).ok()) {
-            Some(refusal) => Err(refusal.into()),
-            None => Ok(()),
+        if let Ok(JobAnswer { job, .. }) = serde_json::from_str(answer.get()) {
+            job.warnings.iter().for_each(|warning| note!("{warning}"));
         }
+        Ok(())
     }
 
     async fn hold(&self, client: &mut Client, id: &Id, hold: Duration) -> Result<RequestView> {
@@ -221,10 +234,24 @@ impl Target {
     }
 
     fn say_if_waiting(&self, view: &RequestView) {
-        if let Some(until) = view.wait_until {
-            note!("{}", follow::waiting_for(&self.machine, until));
+        match view.wait_until {
+            Some(until) => note!("{}", follow::waiting_for(&self.machine, until)),
+            None if view.state == RequestState::Waiting => {
+                note!("{}", follow::waiting_for_room(&self.machine))
+            }
+            None => {}
         }
     }
+}
+
+/// A console works these out by itself, unless it is older than the fields. Named, they have such a
+/// console refuse the request, where it would pass it to an agent that ignores them.
+pub fn required_features(verb: &str, body: &RawValue) -> Vec<Id> {
+    let given: BTreeMap<String, IgnoredAny> = serde_json::from_str(body.get()).unwrap_or_default();
+    let needed = JobSpec::FEATURES
+        .iter()
+        .filter(|(field, _)| verb == job::START && given.contains_key(*field));
+    needed.filter_map(|(_, feature)| feature.parse().ok()).collect()
 }
 
 pub fn millis(duration: Duration) -> u64 {

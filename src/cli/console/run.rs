@@ -1,37 +1,33 @@
-//! `console run` and `console continue`: starting a job, and staying with it.
+//! `console run` and `console continue`: starting a job.
 
 use std::{
+    collections::BTreeMap,
     io::{self, IsTerminal},
     path::{Path, PathBuf},
     process::ExitCode,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use ac_console::types::{Dispatched, JobView, NewDispatch, Placement};
 use ac_protocol::{
     Id,
     coding::Approvals,
-    job::{JobSpec, Permission},
+    job::{self, JobSpec, Permission},
 };
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
-use tokio::sync::watch::channel;
+use serde_json::value::to_raw_value;
 
 use super::{
+    attend::{Attendance, Fleet},
     client::Client,
-    follow, jobs, keyboard,
-    requests::{Delivery, Target, millis},
+    requests::{Delivery, REFUSAL_WAIT, Target, millis, required_features},
 };
-use crate::{
-    cli::{
-        output::{self, Closed, Format},
-        watch,
-    },
-    os::host::StopSignals,
+use crate::cli::{
+    output::{self, Format},
+    watch,
 };
 
-/// As a shell reports a program whose reader has left.
-const READER_LEFT: u8 = 141;
 const FOR_ONE_MACHINE: [&str; 2] = ["session", "wait"];
 const GO_ON: &str = "Continue where you left off.";
 
@@ -48,7 +44,7 @@ pub struct Run {
     /// Instead: the least busy online machine that has this label and can run the job
     #[arg(long, value_name = "LABEL", value_delimiter = ',', conflicts_with_all = FOR_ONE_MACHINE)]
     label: Vec<String>,
-    /// Run it on every such machine, and show their output one after another
+    /// Run it on every such machine, show their output one after another, and fail if one is left out
     #[arg(long, conflicts_with_all = FOR_ONE_MACHINE)]
     all: bool,
     #[command(flatten)]
@@ -61,6 +57,9 @@ pub struct Run {
     worktree: bool,
     #[command(flatten)]
     terms: Terms,
+    /// Give the program one pipe for stdout and stderr, which keeps their order
+    #[arg(long, requires = "command")]
+    merge_output: bool,
     /// The program and its arguments. No shell reads them.
     #[arg(last = true, value_name = "PROGRAM", conflicts_with_all = ["runtime", "agent", "session", "words", "system_prompt", "system_prompt_file", "model", "effort", "report"])]
     command: Vec<String>,
@@ -100,7 +99,7 @@ struct Terms {
     /// read_only, workspace_write or full_access [default: the machine's ceiling for a command, and read_only for a runtime]
     #[arg(long, value_name = "P")]
     permission: Option<Permission>,
-    /// Print JSON: the id with --detach, and else a line for each event
+    /// Print JSON: the id with --detach, and else a line for each event and one for the result
     #[arg(long)]
     json: bool,
 }
@@ -153,6 +152,7 @@ impl Run {
         let mut spec = self.brief.spec()?;
         (spec.command, spec.repo, spec.worktree, spec.session) =
             (self.command, self.repo, self.worktree, self.session);
+        spec.merge_output = self.merge_output;
         spec.runtime = self.runtime.map(|name| name.trim().to_lowercase());
         if spec.command.is_empty() && self.terms.has_keyboard() {
             spec.approvals.get_or_insert(Approvals::Ask);
@@ -165,17 +165,18 @@ impl Run {
                 self.delivery.sign_key.is_none(),
                 "a signature is for one machine; name one, or drop --sign-key and AC_CONSOLE_SIGN_KEY"
             );
-            let (id, plugin, job) =
-                (Some(self.delivery.id()), self.delivery.plugin.clone(), self.terms.bind(spec));
+            let spec = self.terms.bind(spec);
+            let job = to_raw_value(&spec)?;
             let new = NewDispatch {
-                id,
-                plugin,
+                id: Some(self.delivery.id()),
+                plugin: self.delivery.plugin.clone(),
+                requires: required_features(job::START, &job),
                 labels: self.label.into_iter().collect(),
                 all: self.all,
                 agent: self.agent,
                 job,
             };
-            return self.terms.dispatch(client, &new, self.delivery).await;
+            return self.terms.dispatch(client, &new, &spec, self.delivery).await;
         };
         self.terms
             .start(client, Target { machine, delivery: self.delivery }, spec, self.agent)
@@ -230,90 +231,47 @@ impl Terms {
                 .await
                 .map(|()| ExitCode::SUCCESS);
         }
-        self.attend(client, &[(view.id, target)], &spec, false).await
+        self.attendance(vec![(view.id, target)], &spec).run(client).await
     }
 
     async fn dispatch(
         self,
         client: &mut Client,
         new: &NewDispatch,
+        spec: &JobSpec,
         delivery: Delivery,
     ) -> Result<ExitCode> {
         let placed: Dispatched =
             client.persist(async |client| client.post("dispatches", new).await).await?;
-        placed
-            .skipped
-            .iter()
-            .filter(|_| new.all)
-            .for_each(|(name, reason)| note!("skipping {name}, which {reason}"));
-        if self.detach {
-            Format { json: self.json }
-                .print(&placed, |it| it.jobs.iter().try_for_each(|job| out!("{}", job.id)))?;
-            return Ok(ExitCode::SUCCESS);
-        }
-        let way = |job: Placement| {
-            (job.id, Target { machine: job.machine_name, delivery: delivery.clone() })
+        let skipped = if new.all { placed.skipped.clone() } else { BTreeMap::new() };
+        skipped.iter().for_each(|(name, reason)| note!("skipping {name}, which {reason}"));
+        let format = Format { json: self.json };
+        let way = |job: &Placement| {
+            (
+                job.id.clone(),
+                Target { machine: job.machine_name.clone(), delivery: delivery.clone() },
+            )
         };
-        self.attend(client, &placed.jobs.into_iter().map(way).collect::<Vec<_>>(), &new.job, true)
-            .await
+        let jobs: Vec<_> = placed.jobs.iter().map(way).collect();
+        if !self.detach {
+            let fleet = Some(Fleet { skipped, is_summed_up: new.all });
+            return Attendance { fleet, ..self.attendance(jobs, spec) }.run(client).await;
+        }
+        format.print(&placed, |it| it.jobs.iter().try_for_each(|job| out!("{}", job.id)))?;
+        let (mut is_whole, until) = (skipped.is_empty(), Instant::now() + REFUSAL_WAIT);
+        for (id, target) in jobs {
+            let wait = until.saturating_duration_since(Instant::now());
+            if let Err(refusal) = target.check_start(client, &id, wait).await {
+                note!("{}: {refusal:#}", target.machine);
+                is_whole = false;
+            }
+        }
+        Ok(if is_whole { ExitCode::SUCCESS } else { watch::NO_RESULT.into() })
     }
 
-    /// Shows each job to its end, and gives the first code that is not 0.
-    async fn attend(
-        &self,
-        client: &mut Client,
-        jobs: &[(Id, Target)],
-        spec: &JobSpec,
-        names_machines: bool,
-    ) -> Result<ExitCode> {
-        let cancel = async || {
-            let mut client = Client::connect().await?;
-            for (id, _) in jobs {
-                jobs::cancel(&mut client, id).await.context("cannot cancel the job")?;
-            }
-            anyhow::Ok(())
-        };
-        let mut stop = StopSignals::listen()?;
-        let interruptions = async {
-            stop.recv().await;
-            jobs.iter()
-                .for_each(|(id, _)| note!("cancelling job {id}; interrupt again to stop waiting"));
-            cancel().await?;
-            stop.recv().await;
-            anyhow::Ok(watch::CANCELLED)
-        };
+    fn attendance(&self, jobs: Vec<(Id, Target)>, spec: &JobSpec) -> Attendance {
         let is_steered = jobs.len() == 1 && spec.command.is_empty() && self.has_keyboard();
-        let show = async {
-            let mut codes = Vec::new();
-            for (id, target) in jobs {
-                if names_machines {
-                    note!("job {id} on {}", target.machine);
-                }
-                let ((waiting, asked), format) = (channel(None), Format { json: self.json });
-                let ended = tokio::select! {
-                    ended = follow::until_ended(client, id, format, is_steered.then_some(waiting)) => ended,
-                    never = keyboard::steer(target, id, asked), if is_steered => match never {},
-                };
-                codes.push(watch::conclude(&ended.map_err(
-                    |error| match error.is::<Closed>() {
-                        true => error,
-                        false => anyhow!(
-                            "{error:#}; to look again, run `ac-agent console logs {id} --follow`"
-                        ),
-                    },
-                )?));
-            }
-            Ok(codes.into_iter().find(|&code| code != 0).unwrap_or(0))
-        };
-        let code = tokio::select! {
-            code = show => code,
-            code = interruptions => code,
-        };
-        match code {
-            // As over ssh, `yes | head` must end the `yes`.
-            Err(error) if error.is::<Closed>() => cancel().await.map(|()| READER_LEFT.into()),
-            code => code.map(Into::into),
-        }
+        Attendance { jobs, fleet: None, is_steered, format: Format { json: self.json } }
     }
 }
 

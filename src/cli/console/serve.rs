@@ -5,7 +5,7 @@ use std::{
 };
 
 use ac_console::{Address, Console, Options, RetentionChange, Tls};
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bytesize::ByteSize;
 use clap::Args;
 use futures_util::FutureExt;
@@ -20,6 +20,7 @@ use crate::{
     net::webhooks,
     os::{self, host::StopSignals},
     service::Service,
+    verbs::Registry,
 };
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8790";
@@ -61,7 +62,7 @@ pub struct Settings {
     /// Past this size, a job's log takes no more output [default: as before, and at first 4GiB]
     #[arg(long, value_name = "SIZE")]
     max_log: Option<ByteSize>,
-    /// Past this size of all logs, the oldest of ended jobs go [default: as before, and at first 20GiB]
+    /// The most that all logs take. Near it, the oldest of ended jobs go [default: as before, and at first 20GiB]
     #[arg(long, value_name = "SIZE")]
     max_logs: Option<ByteSize>,
 }
@@ -82,9 +83,6 @@ impl Serve {
         os::process::allow_many_files();
         let mut stop = StopSignals::listen()?;
         let dir = self.service.clone().map_or_else(Folders::console, Ok)?;
-        // On Windows the console would let a new folder inherit its permissions.
-        os::files::create_private_dir(&dir)
-            .with_context(|| format!("cannot create {}", dir.display()))?;
         // By this the service's commands tell whether it runs.
         let _lock = service.map(|folders| DaemonLock::acquire(&folders.state)).transpose()?;
         let console = Console::bind(self.settings.options(dir.clone())).await?;
@@ -177,6 +175,7 @@ impl Settings {
             public_url: self.public_url.as_ref().map(|url| url.as_url().clone()),
             tls,
             retention,
+            verbs: Registry::built_in().catalog(),
             courier: |url, headers, body| {
                 async move { webhooks::post(&url, headers, body).await.map(Into::into) }.boxed()
             },

@@ -131,7 +131,7 @@ impl Extension {
 
 async fn enable(folders: &Folders, name: &str) -> Result<()> {
     trust(folders, name, &Package::read(&Shelf::of(folders).source(name)?)?).await?;
-    let mut editor = Editor::open(folders.config_file())?;
+    let mut editor = Editor::lock(folders.config_file())?;
     editor.allow(&capability(name));
     policy::apply(folders, editor).await?;
     note!("a console needs `ac-agent console grant MACHINE {}`", capability(name));
@@ -151,7 +151,7 @@ async fn remove(folders: &Folders, name: &str) -> Result<()> {
     let _ = shelf.disable(name);
     tell(folders, "extension.removed", json!({ "extension": name })).await?;
     shelf.remove(name).await?;
-    let mut editor = Editor::open(folders.config_file())?;
+    let mut editor = Editor::lock(folders.config_file())?;
     let allowed = editor.policy_list("allow")?.into_iter().filter(|it| *it != capability(name));
     editor.set_policy("allow", Some(allowed.collect::<toml_edit::Array>().into()));
     policy::apply(folders, editor).await

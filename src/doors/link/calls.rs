@@ -8,13 +8,16 @@ use ac_protocol::{
     frame::Request,
     limits::{MAX_OPEN_BYTES, MAX_OPEN_REQUESTS},
 };
-use tokio::task::JoinSet;
+use futures_util::future::OptionFuture;
+use tokio::{sync::Semaphore, task::JoinSet};
 
 use super::LinkError;
 use crate::{
-    gate::{Caller, Gate, Reply},
+    gate::{Caller, Gate, MAX_WAITING_CALLS, Reply},
     verbs::Replay,
 };
+
+const MAX_OPEN: usize = MAX_OPEN_REQUESTS + MAX_WAITING_CALLS;
 
 /// The requests on one connection that await their answers.
 ///
@@ -30,6 +33,8 @@ pub struct Calls {
     weight: usize,
     /// Those whose answers will start their jobs' streams.
     starting: HashSet<Id>,
+    /// For the calls that do more than wait, whatever a console uses its room for.
+    workers: Arc<Semaphore>,
 }
 
 struct Call {
@@ -48,14 +53,15 @@ impl Calls {
             is_repeating: false,
             weight: 0,
             starting: HashSet::new(),
+            workers: Semaphore::new(MAX_OPEN_REQUESTS).into(),
         }
     }
 
     /// Past a limit there is no refusal: the request may be a resend, and one would say that it never ran.
     pub fn start(&mut self, request: Request, weight: usize) -> Result<(), LinkError> {
         self.weight += weight;
-        let excess = if self.running.len() + self.postponed.len() >= MAX_OPEN_REQUESTS {
-            format!("{MAX_OPEN_REQUESTS} requests")
+        let excess = if self.running.len() + self.postponed.len() >= MAX_OPEN {
+            format!("{MAX_OPEN} requests")
         } else if self.weight > MAX_OPEN_BYTES {
             format!("{} MiB of requests", MAX_OPEN_BYTES >> 20)
         } else {
@@ -98,14 +104,15 @@ impl Calls {
 
     fn spawn(&mut self, call: Call) {
         let (gate, caller) = (self.gate.clone(), self.caller.clone());
-        let answers_at_once = gate
-            .verbs()
-            .get(&call.request.verb)
-            .is_ok_and(|verb| verb.replay == Replay::Job && verb.conclude.is_none());
+        let verb = gate.verbs().get(&call.request.verb).ok();
+        let answers_at_once =
+            verb.as_ref().is_some_and(|verb| verb.replay == Replay::Job && !verb.waits);
+        let worker = verb.filter(|verb| !verb.waits).map(|_| self.workers.clone().acquire_owned());
         if answers_at_once {
             self.starting.insert(call.request.id.clone());
         }
         self.running.spawn(async move {
+            let _worker = OptionFuture::from(worker).await;
             let Reply { answer, started } = gate.call(&caller, call.request.clone()).await;
             // Any other job was announced, and its stream may be over by now.
             (call, Reply { answer, started: started.filter(|_| answers_at_once) })

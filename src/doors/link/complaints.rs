@@ -15,8 +15,12 @@ const MAX_CHARS: usize = 400;
 
 static RATE: LazyLock<Mutex<Rate>> = LazyLock::new(Mutex::default);
 
-pub fn complain(complaint: Arguments) {
-    if RATE.lock().unwrap_or_else(PoisonError::into_inner).take(LIMIT, Instant::now()).is_ok() {
+/// Logs a complaint, unless there have been too many. Says whether it did.
+pub fn complain(complaint: Arguments) -> bool {
+    let has_room =
+        RATE.lock().unwrap_or_else(PoisonError::into_inner).take(LIMIT, Instant::now()).is_ok();
+    if has_room {
         tracing::warn!("{:.MAX_CHARS$}", complaint.to_string().replace(char::is_control, " "));
     }
+    has_room
 }

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use ac_protocol::{
-    Codec, Frame,
-    frame::{Hello, Offer, Versions, Welcome},
+    Codec, ErrorCode, Fault, Frame,
+    frame::{Answer, Hello, Offer, Versions, Welcome},
     limits::MISSED_HEARTBEATS,
 };
 use futures_util::{SinkExt, Stream, StreamExt};
@@ -27,6 +27,13 @@ pub struct Greeted {
     pub heartbeat: Duration,
     pub offer: Offer,
     pub welcome: Welcome,
+}
+
+/// One message from the console.
+pub enum Incoming {
+    Frame(Frame),
+    /// It is no frame, and this is the reply that says why.
+    Malformed(Frame),
 }
 
 pub async fn connect(house: &House, credential: &Credential) -> Result<Greeted, LinkError> {
@@ -72,23 +79,34 @@ pub fn encode(codec: Codec, frame: &Frame) -> Result<Message, LinkError> {
     })
 }
 
-/// The next frame. A `bye` is an error, and a message that is not a frame is [`Frame::Unknown`].
+/// The next message. A `bye` is an error.
 pub async fn receive(
     socket: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
     codec: Codec,
-) -> Result<Frame, LinkError> {
+) -> Result<Incoming, LinkError> {
     let bytes = match socket.next().await.transpose()? {
         Some(message @ (Message::Text(_) | Message::Binary(_))) => message.into_data(),
         Some(Message::Close(_)) | None => return Err(LinkError::Closed),
-        Some(_) => return Ok(Frame::Unknown),
+        Some(_) => return Ok(Incoming::Frame(Frame::Unknown)),
     };
     match codec.decode(&bytes) {
         Ok(Frame::Bye(fault)) => Err(LinkError::Bye(fault)),
-        Ok(frame) => Ok(frame),
+        Ok(frame) => Ok(Incoming::Frame(frame)),
         // Closing would only have it sent again, and would hold up every other job.
         Err(error) => {
-            complain(format_args!("ignoring a message from the console: {error}"));
-            Ok(Frame::Unknown)
+            // The decoder's message can quote the frame.
+            let cause = format!("{:.300}", error.to_string());
+            let is_logged = complain(format_args!("ignoring a message from the console: {cause}"));
+            Ok(match codec.malformed_request(&bytes) {
+                Some((id, plugin)) => {
+                    let fault = Fault::new(ErrorCode::Invalid, cause);
+                    Incoming::Malformed(Frame::Answer(Answer::refusal(id, plugin, &fault)))
+                }
+                None if is_logged => {
+                    Incoming::Malformed(Frame::Warning(Fault::new(ErrorCode::Protocol, cause)))
+                }
+                None => Incoming::Frame(Frame::Unknown),
+            })
         }
     }
 }
@@ -96,14 +114,17 @@ pub async fn receive(
 async fn await_welcome(socket: &mut Socket, codec: Codec) -> Result<Welcome, LinkError> {
     loop {
         match receive(socket, codec).await? {
-            Frame::Welcome(mut welcome) => {
+            Incoming::Frame(Frame::Welcome(mut welcome)) => {
                 // It goes to the log, the owner's terminal and every refusal.
                 let printable = welcome.name.chars().filter(|c| !c.is_control());
                 welcome.name = printable.take(MAX_NAME_CHARS).collect();
                 return Ok(welcome);
             }
-            Frame::Unknown => {}
-            _ => return Err(LinkError::Protocol("it sent another frame before `welcome`".into())),
+            Incoming::Frame(Frame::Unknown) => {}
+            Incoming::Malformed(reply) => socket.send(encode(codec, &reply)?).await?,
+            Incoming::Frame(_) => {
+                return Err(LinkError::Protocol("it sent another frame before `welcome`".into()));
+            }
         }
     }
 }

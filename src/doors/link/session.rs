@@ -1,16 +1,16 @@
 //! One connection, from `welcome` to its end. Nothing of value is lost with it.
 
-use std::{convert::Infallible, mem, sync::Arc, time::SystemTime};
+use std::{convert::Infallible, mem, pin::pin, sync::Arc, time::SystemTime};
 
 use ac_protocol::{
-    Frame, Id, Inbox, Outbox, Received,
-    frame::{Answer, AuditHead, JobList, Offer, Position},
+    ErrorCode, Fault, Frame, Id, Inbox, Outbox, Received,
+    frame::{Ack, Answer, AuditHead, JobList, Offer, Position},
     limits::MAX_PAGE_ENTRIES,
 };
 use futures_util::{SinkExt, StreamExt};
 use tokio::{
     sync::{Notify, mpsc},
-    time::{Instant, sleep_until},
+    time::{Instant, sleep_until, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -18,16 +18,20 @@ use super::{
     House, LinkError, Site,
     calls::Calls,
     complaints::complain,
-    handshake::{Greeted, encode, receive},
+    handshake::{Greeted, Incoming, encode, receive},
     liveness::Liveness,
     relays::Relays,
     streams::Streams,
 };
 use crate::{
     config::Credential,
-    gate::{Caller, Origin, Reply},
+    gate::{Caller, ConsoleClock, Origin, Reply},
+    jobs::Jobs,
     journal::{HeldGrants, PairingKey, Scope, blocking},
 };
+
+/// More results than a console can have left unacknowledged.
+const MAX_UNRECORDED_ACKS: usize = 2048;
 
 struct Session<'a> {
     house: &'a House,
@@ -41,6 +45,9 @@ struct Session<'a> {
     relays: Relays,
     calls: Calls,
     offer: Offer,
+    clock: Arc<ConsoleClock>,
+    /// The jobs that the console wants no more of. Another task records that, which can wait for the disk.
+    to_settle: mpsc::Sender<Id>,
 }
 
 /// Serves the connection, and says why it ended.
@@ -51,11 +58,14 @@ pub async fn run(
     credential: &Credential,
     greeted: Greeted,
 ) -> LinkError {
+    let clock = Arc::new(ConsoleClock::new(greeted.welcome.time));
     let caller = Arc::new(Caller {
         pairing: PairingKey::link(&credential.console_id),
         machine_name: greeted.welcome.name.clone(),
-        origin: Origin::Link(credential.machine_id.clone()),
+        origin: Origin::Link { machine: credential.machine_id.clone(), clock: clock.clone() },
     });
+    let (to_settle, settled) = mpsc::channel(MAX_UNRECORDED_ACKS);
+    tokio::spawn(record_settled(house.jobs.clone(), caller.pairing.clone(), settled));
     let mut session = Session {
         house,
         pongs,
@@ -67,6 +77,8 @@ pub async fn run(
         streams: Streams::new(),
         relays: Relays::new(site),
         offer: greeted.offer.clone(),
+        clock,
+        to_settle,
     };
     let Err(error) = session.serve(greeted).await;
     error
@@ -101,8 +113,15 @@ impl Session<'_> {
 
         while !self.outbox.is_overflowing() {
             tokio::select! {
-                frame = receive(&mut source, codec) => {
-                    self.receive(frame?).await?;
+                incoming = receive(&mut source, codec) => {
+                    let mut handled = pin!(self.receive(incoming?));
+                    // Storing grants waits for a sync, and the console must not take that for silence.
+                    loop {
+                        match timeout(heartbeat, &mut handled).await {
+                            Ok(result) => break result?,
+                            Err(_) => drop(to_writer.try_send(encode(codec, &Frame::Ping)?)),
+                        }
+                    }
                     liveness.heard(Instant::now());
                 }
                 // After a failed write, reading goes on: it finds a `bye` or the same failure.
@@ -144,7 +163,14 @@ impl Session<'_> {
         }
     }
 
-    async fn receive(&mut self, frame: Frame) -> Result<(), LinkError> {
+    async fn receive(&mut self, incoming: Incoming) -> Result<(), LinkError> {
+        let frame = match incoming {
+            Incoming::Frame(frame) => frame,
+            Incoming::Malformed(reply) => {
+                self.outbox.push(reply);
+                return Ok(());
+            }
+        };
         let received = self.inbox.receive(frame, &mut self.outbox, std::time::Instant::now());
         let frame = match received.map_err(|fault| LinkError::Protocol(fault.message))? {
             Received::Frame(frame) => frame,
@@ -168,19 +194,15 @@ impl Session<'_> {
                 }
             }
             Frame::Resume(resume) => self.resume(resume.jobs).await?,
-            Frame::Ack(ack) => {
-                self.streams.acknowledge(&ack);
-                if ack.result {
-                    self.settle(ack.job).await;
-                }
-            }
+            Frame::Clock(clock) => self.clock.set(clock.time),
+            Frame::Ack(ack) => self.acknowledge(ack).await?,
             Frame::Reject(reject) => {
                 complain(format_args!(
                     "the console rejects the output of job {}: {}",
                     reject.job, reject.reason
                 ));
                 self.streams.reject(&reject.job, &mut self.outbox);
-                self.settle(reject.job).await;
+                self.settle(reject.job);
             }
             Frame::Relay(relay) => self.relays.start(relay, weight, &mut self.outbox),
             Frame::Pull(exchange) => self.relays.pull(&exchange.id),
@@ -236,11 +258,30 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn settle(&self, job: Id) {
-        // The job stays listed as unacknowledged, and the next connection settles it.
-        if let Err(fault) = self.house.jobs.settle(self.caller.pairing.clone(), job).await {
-            tracing::warn!("cannot record an acknowledgement: {fault}");
+    async fn acknowledge(
+        &mut self,
+        Ack { job: id, offset, result, .. }: Ack,
+    ) -> Result<(), LinkError> {
+        self.streams.acknowledge(&id, offset);
+        if !result {
+            return Ok(());
         }
+        let job = self.house.jobs.find(Scope::of(&self.caller.pairing), id.clone()).await?;
+        if job.is_some_and(|job| !job.job().status.is_final()) {
+            let cause = format!("job {id} has not ended, so `result` in its `ack` is ignored");
+            if complain(format_args!("{cause}")) {
+                self.outbox.push(Frame::Warning(Fault::new(ErrorCode::Protocol, cause)));
+            }
+        } else {
+            self.streams.remove(&id);
+            self.settle(id);
+        }
+        Ok(())
+    }
+
+    fn settle(&self, job: Id) {
+        // With no room the job stays listed as unacknowledged, and the next connection settles it.
+        let _ = self.to_settle.try_send(job);
     }
 
     /// Gives the console the audit log's head, if that has moved since it was last told.
@@ -260,6 +301,14 @@ impl Session<'_> {
         if offer != self.offer {
             self.offer = offer.clone();
             self.outbox.push(Frame::Offer(offer));
+        }
+    }
+}
+
+async fn record_settled(jobs: Jobs, pairing: PairingKey, mut settled: mpsc::Receiver<Id>) {
+    while let Some(job) = settled.recv().await {
+        if let Err(fault) = jobs.settle(pairing.clone(), job).await {
+            tracing::warn!("cannot record an acknowledgement: {fault}");
         }
     }
 }

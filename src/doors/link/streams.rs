@@ -2,7 +2,7 @@ use std::collections::{HashMap, VecDeque, hash_map::Entry};
 
 use ac_protocol::{
     Frame, Id, Outbox,
-    frame::{Ack, Events, JobResult, Update},
+    frame::{Events, JobResult, Update},
     job::Job,
 };
 use tokio::sync::mpsc;
@@ -120,12 +120,9 @@ impl Streams {
         Some(frame)
     }
 
-    pub fn acknowledge(&mut self, ack: &Ack) {
-        if let Some(stream) = self.streams.get(&ack.job) {
-            stream.job.acknowledge(ack.offset.min(stream.offset));
-        }
-        if ack.result {
-            self.remove(&ack.job);
+    pub fn acknowledge(&self, job: &Id, offset: u64) {
+        if let Some(stream) = self.streams.get(job) {
+            stream.job.acknowledge(offset.min(stream.offset));
         }
     }
 
@@ -152,7 +149,7 @@ impl Streams {
         }
     }
 
-    fn remove(&mut self, id: &Id) {
+    pub fn remove(&mut self, id: &Id) {
         self.streams.remove(id);
         self.turns.retain(|waiting| waiting != id);
     }

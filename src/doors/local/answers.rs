@@ -64,7 +64,9 @@ pub async fn answer(
             .map(|text| Told::Body(text.into())),
         Ask::Environment => {
             environment::settled().await;
-            Ok(Told::Environment(environment::whole(house.config.current().job_environment())))
+            Ok(Told::Environment(environment::whole(
+                house.config.settled().await.job_environment(),
+            )))
         }
         Ask::Call { verb, body } => house.gate.call_as_owner(&verb, &body).await.map(Told::Body),
         Ask::Stream { job, offset, follow } => stream(channel, house, job, offset, follow).await,
@@ -73,7 +75,7 @@ pub async fn answer(
 
 async fn status(house: &House, doors: &Doors) -> Result<Told, Fault> {
     // The owner who has just changed a file expects it to be in force by now.
-    let policy = house.config.current().policy.summary();
+    let policy = house.config.settled().await.policy.summary();
     house.standing.refresh();
     let jobs = house.gate.load().await?;
     Ok(Told::Status(Box::new(DaemonStatus {

@@ -70,18 +70,16 @@ impl Attendant {
         let House { gate, jobs, .. } = &self.house;
         match errand {
             Errand::List => {
-                let verbs = gate.verbs_for(&self.pairing)?;
+                let verbs = gate.verbs_for(&self.pairing).await?;
                 let tools: Vec<_> = verbs.iter().map(|verb| schema::tool(verb)).collect();
                 Ok(json!(tools).to_string().into())
             }
             Errand::Call { id, tool, arguments } => {
-                let (verb, arguments) = (gate.verbs().get(&tool)?, Value::Object(arguments));
-                schema::check_arguments(&verb, &arguments)?;
-                if let Some(defer) = verb.defer {
-                    let later = defer(arguments.to_string().as_bytes())?;
-                    let input = serde_json::from_slice(&later.body).map_err(internal)?;
-                    schema::check_arguments(&*gate.verbs().get(&later.verb)?, &input)?;
-                }
+                let verb = gate.verbs().get_for_mcp(&tool)?;
+                let arguments = Value::Object(arguments);
+                // The gate lets a console add a field to a verb that only reads. A model that
+                // makes one up counts on its effect.
+                verb.input.check(arguments.to_string().as_bytes())?;
                 self.call(id, &verb.name, arguments).await
             }
             Errand::Abandon { id } => {

@@ -11,7 +11,6 @@ use crate::{
     jobs::{Admission, JobHandle, Load},
     journal::{Assignment, JobRecord, Phase, Scope, Work},
     os,
-    supervisor::Standby,
 };
 
 /// Below this much free space new jobs are refused, so that running ones can still be recorded.
@@ -24,7 +23,7 @@ const MAX_CLAUDE_JOBS: usize = 4;
 impl Table {
     pub(super) async fn admit(
         &mut self,
-        Admission { claim, plan, label, repo }: Admission,
+        Admission { claim, plan, label, repo, warnings }: Admission,
     ) -> Result<JobHandle, Fault> {
         let key = claim.key.clone();
         let (existing, backlog, schedule) = self
@@ -57,26 +56,19 @@ impl Table {
             self.check_session_is_free(assignment)?;
             job.conversation = Some(assignment.opening().into());
         }
+        job.warnings = warnings;
         job.schedule = schedule.map(Box::new);
         job.worktree = plan.place.worktree().map(|linked| linked.tree.clone().into());
         os::crash_point("admitting");
         let record = JobRecord::new(claim.key.pairing.clone(), Phase::Open, job, Some(plan));
-        // Its supervisor and its folder get ready while the acceptance is synced.
-        let starts_now = self.is_turn_of(&record, &config.jobs);
-        let folder = self.folder(record.tag);
-        let spare = starts_now.then(|| self.spare.take());
-        let prepare = async { Standby::prepare(&folder, spare?).ok() };
-        let (record, standby) = tokio::join!(biased; self.insert(record, claim), prepare);
-        let record = record.inspect_err(|_| drop(folder.remove()))?;
+        let record = self.insert(record, claim).await?;
         os::crash_point("accepted");
         tracing::info!(job = %record.job.id, "accepted");
         self.enqueue(record.clone());
         if !self.is_live(&record.pairing) {
             self.follow_live_pairing();
         }
-        if starts_now {
-            self.start(record.tag, standby, &config.jobs);
-        }
+
         Ok(self.handle(record))
     }
 
@@ -87,13 +79,13 @@ impl Table {
             let message = format!(
                 "the machine's queue is full ({running} running, {queued} waiting); try again later"
             );
-            return Err(Fault::new(ErrorCode::Busy, message));
+            return Err(Fault::new(ErrorCode::Busy, message).with(Fault::QUEUE_FULL, true));
         }
         if results >= MAX_BACKLOG || bytes > config.retention.max_disk.as_u64() {
             let message = format!(
                 "the console has yet to acknowledge {results} jobs of {bytes} bytes; try again later"
             );
-            return Err(Fault::new(ErrorCode::Busy, message));
+            return Err(Fault::new(ErrorCode::Busy, message).with(Fault::QUEUE_FULL, true));
         }
         if os::files::free_space(self.journal.dir()).is_ok_and(|free| free < MIN_FREE_BYTES) {
             let message =

@@ -3,7 +3,7 @@
 mod admission;
 mod approval;
 mod queue;
-mod spare;
+
 mod turns;
 
 pub use admission::MIN_FREE_BYTES;
@@ -25,10 +25,10 @@ use tokio::{
     time::Instant,
 };
 
-use self::{spare::Spare, turns::Seat};
+use self::turns::Seat;
 use super::{
-    Command, JobHandle, Load, Outfitter, Snapshot, no_such_job, retention::Janitor, tender::Ending,
-    vigil::Vigil, worktrees::Sweeper,
+    Command, JobHandle, Load, Outfitter, Snapshot, no_such_job, open::OpenJobs, retention::Janitor,
+    tender::Ending, vigil::Vigil, worktrees::Sweeper,
 };
 use crate::{
     config::{Config, ConfigFile, Folders, describe},
@@ -51,7 +51,9 @@ pub struct Table {
     folders: Arc<Folders>,
     live: watch::Receiver<Option<PairingKey>>,
     outfitter: Arc<dyn Outfitter>,
-    janitor: Janitor,
+    pub janitor: Janitor,
+    /// The handles of the jobs in `open`.
+    pub shared: OpenJobs,
     sweeper: Arc<Notify>,
     /// Every job whose ending is not in the database yet.
     open: HashMap<Tag, Entry>,
@@ -59,7 +61,7 @@ pub struct Table {
     /// When the next coding runtime may start.
     gate_opens: Instant,
     restaged: Arc<Notify>,
-    spare: Spare,
+
     tenders: JoinSet<(Tag, Ending)>,
     unrecorded: VecDeque<(Tag, Ending)>,
 }
@@ -88,7 +90,7 @@ impl Table {
             sweeper: Sweeper::start(journal.clone(), config.clone(), folders.clone()),
             gate_opens: Instant::now(),
             restaged: Arc::default(),
-            spare: Spare::default(),
+            shared: OpenJobs::default(),
             journal,
             config,
             folders,
@@ -107,7 +109,7 @@ impl Table {
                 (record.tag, had_turn || record.cancel_requested || record.inherited);
             table.enqueue(record);
             if skips_queue {
-                table.tend(tag, None);
+                table.tend(tag);
             }
         }
         table.follow_live_pairing();
@@ -135,7 +137,7 @@ impl Table {
                 () = tokio::time::sleep_until(next_start.unwrap_or(self.gate_opens)), if next_start.is_some() => {}
                 Some(command) = commands.recv() => self.obey(command).await,
                 Ok(()) = settings.changed() => {}
-                () = self.spare.expire() => {}
+
                 () = tokio::time::sleep(RECORD_RETRY), if !self.unrecorded.is_empty() => self.record_endings().await,
                 () = tokio::time::sleep(overdue.map_or(Duration::ZERO, |(_, left)| left)), if overdue.is_some() => overdue.into_iter().for_each(|(tag, _)| self.order_cancel(tag)),
                 else => return,
@@ -155,12 +157,9 @@ impl Table {
                 let found = self.record(scope, id).await;
                 drop(reply.send(found.map(|record| record.map(|record| self.handle(record)))));
             }
-            Command::List(scope, limit, reply) => drop(reply.send(self.list(scope, limit).await)),
+
             Command::Settle(pairing, id, reply) => {
                 drop(reply.send(self.settle(&pairing, id).await));
-                if self.open.is_empty() {
-                    self.spare.on_lull(self.journal.dir());
-                }
             }
             Command::Delete(scope, id, reply) => drop(reply.send(self.delete(scope, id).await)),
             Command::ClearFinished(scope, reply) => {
@@ -198,7 +197,8 @@ impl Table {
             return Ok(self.insert(JobRecord::tombstone(&claim.key), claim).await?.job);
         };
         let tag = record.tag;
-        if self.open.contains_key(&tag) {
+        if let Some(job) = self.shared.get(tag) {
+            job.stop().await;
             let recorded =
                 self.journal.write(Durability::Synced, move |db| db.request_cancel(tag)).await;
             // A supervisor remembers its own cancel, so a full disk cannot stop that one.
@@ -208,14 +208,6 @@ impl Table {
             self.order_cancel(tag);
         }
         Ok(self.handle(record).job())
-    }
-
-    async fn list(&self, scope: Scope, limit: u32) -> Result<Vec<Job>, Fault> {
-        let stored = self.journal.read(move |db| db.recent_jobs(&scope, limit)).await?;
-        let current = |(tag, job)| {
-            self.open.get(&tag).map_or(job, |entry| entry.snapshot.borrow().job.clone())
-        };
-        Ok(stored.into_iter().map(current).collect())
     }
 
     async fn settle(&mut self, pairing: &PairingKey, id: Id) -> Result<(), Fault> {
@@ -235,7 +227,7 @@ impl Table {
         Ok(())
     }
 
-    async fn delete(&mut self, scope: Scope, id: Id) -> Result<Job, Fault> {
+    async fn delete(&mut self, scope: Scope, id: Id) -> Result<(Job, Tag), Fault> {
         let record = self.record(scope, id).await?.ok_or_else(no_such_job)?;
         let refusal = match record.phase {
             Phase::Open => "the job has not ended; cancel it first",
@@ -243,19 +235,18 @@ impl Table {
                 "the console does not have the job's result yet"
             }
             Phase::Ended | Phase::Settled | Phase::Deleted => {
-                self.janitor.delete(vec![record.tag]).await?;
-                return Ok(record.job);
+                self.janitor.mark_deleted(vec![record.tag]).await?;
+                return Ok((record.job, record.tag));
             }
         };
         Err(Fault::new(ErrorCode::Conflict, refusal))
     }
 
-    async fn clear_finished(&self, scope: Scope) -> Result<usize, Fault> {
+    async fn clear_finished(&self, scope: Scope) -> Result<Vec<Tag>, Fault> {
         let live = self.live.borrow().clone();
         let finished = self.journal.read(move |db| db.finished_jobs(&scope, live.as_ref())).await?;
-        let count = finished.len();
-        self.janitor.delete(finished).await?;
-        Ok(count)
+        self.janitor.mark_deleted(finished.clone()).await?;
+        Ok(finished)
     }
 
     async fn end(&mut self, tag: Tag, ending: Ending) {
@@ -301,6 +292,7 @@ impl Table {
             self.janitor.tidy_after(&record);
             record.job.worktree.inspect(|_| self.sweeper.notify_one());
             self.open.remove(&record.tag);
+            self.shared.remove(record.tag);
             self.unrecorded.pop_front();
         }
     }
@@ -326,7 +318,7 @@ impl Table {
     fn order_cancel(&mut self, tag: Tag) {
         if let Some(entry) = self.open.get(&tag) {
             entry.orders.send_modify(|orders| orders.cancel = true);
-            self.tend(tag, None);
+            self.tend(tag);
         }
     }
 
@@ -343,19 +335,8 @@ impl Table {
     }
 
     fn handle(&self, record: JobRecord) -> JobHandle {
-        let (folder, plan) = (self.folder(record.tag), record.plan.as_ref());
-        match self.open.get(&record.tag) {
-            Some(entry) => {
-                JobHandle::new(folder, plan, entry.snapshot.subscribe(), entry.orders.clone())
-            }
-            None => {
-                let (_, snapshot) =
-                    watch::channel(Snapshot { job: record.job, stream_end: record.stream_end });
-                let mut handle = JobHandle::new(folder, plan, snapshot, watch::Sender::default());
-                handle.is_deleted = record.phase == Phase::Deleted;
-                handle
-            }
-        }
+        let open = self.shared.get(record.tag);
+        open.unwrap_or_else(|| JobHandle::of_ended(self.folder(record.tag), record))
     }
 
     fn folder(&self, tag: Tag) -> JobFolder {

@@ -8,13 +8,10 @@ use super::{
 };
 use crate::{
     config::JobSettings,
-    jobs::{Snapshot, tender::Tender},
+    jobs::{JobHandle, Snapshot, tender::Tender},
     journal::JobRecord,
     os::tree::Tag,
-    supervisor::{
-        Standby,
-        control::{Orders, Stage},
-    },
+    supervisor::control::{Orders, Stage},
 };
 
 impl Table {
@@ -36,7 +33,15 @@ impl Table {
             seat,
             stage: None,
         };
-        self.open.insert(entry.record.tag, entry);
+        let Entry { record, snapshot, orders, .. } = &entry;
+        let folder = self.folder(record.tag);
+        self.shared.add(JobHandle::new(
+            folder,
+            record.plan.as_ref(),
+            snapshot.subscribe(),
+            orders.clone(),
+        ));
+        self.open.insert(record.tag, entry);
     }
 
     /// Starts, in their order, the jobs whose turn has come. Says when another's will, if time will do.
@@ -58,19 +63,10 @@ impl Table {
             let is_in_line = |entry: &&Entry| !entry.snapshot.borrow().job.awaiting_approval;
             let next = self.queued().filter(is_in_line).find(is_next);
             match next.map(|entry| entry.record.tag) {
-                Some(tag) => self.start(tag, None, limits),
+                Some(tag) => self.start(tag, limits),
                 None => return due,
             }
         }
-    }
-
-    /// Whether a job that is not in the queue yet would leave it at once. All in it must wait.
-    pub(super) fn is_turn_of(&self, record: &JobRecord, limits: &JobSettings) -> bool {
-        let (seat, now) = (Seat::of(record), Instant::now());
-        let is_overtaking = seat.is_coding() && !self.queue.is_empty();
-        !record.job.awaiting_approval
-            && !is_overtaking
-            && self.taken().turn(&seat, limits, self.gate_opens, now) == Turn::Now
     }
 
     /// Sends the jobs that want another attempt to the back of the queue.
@@ -82,15 +78,15 @@ impl Table {
         }
     }
 
-    pub(super) fn start(&mut self, tag: Tag, standby: Option<Standby>, limits: &JobSettings) {
+    fn start(&mut self, tag: Tag, limits: &JobSettings) {
         if self.open.get(&tag).is_some_and(|entry| entry.seat.is_coding()) {
             self.gate_opens = Instant::now() + limits.start_gap;
         }
-        self.tend(tag, standby);
+        self.tend(tag);
     }
 
     /// Takes a job out of the queue, if it is there, and gives it a tender or its next attempt.
-    pub(super) fn tend(&mut self, tag: Tag, standby: Option<Standby>) {
+    pub(super) fn tend(&mut self, tag: Tag) {
         let (place, folder) =
             (self.queue.iter().position(|&queued| queued == tag), self.folder(tag));
         let Some(entry) = place.and_then(|place| self.open.get_mut(&self.queue.remove(place)?))
@@ -119,7 +115,6 @@ impl Table {
             plan: entry.record.plan.clone().filter(|_| !entry.record.inherited),
             snapshot: entry.snapshot.clone(),
             orders: entry.orders.subscribe(),
-            standby,
             stage,
             restaged: self.restaged.clone(),
         };

@@ -81,6 +81,7 @@ pub async fn plan(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<Plan
         permission,
         confinement,
         hidden,
+        merges_output: false,
     })
 }
 
@@ -105,6 +106,8 @@ fn check(spec: &JobSpec) -> Result<(), Fault> {
         && (spec.repo.is_none() || spec.worktree || spec.continues.is_some())
     {
         "a `session` needs its `repo`, and goes with neither `worktree` nor `continues`"
+    } else if spec.merge_output {
+        "`mergeOutput` is for a command, not a runtime"
     } else if spec.retries > MAX_RETRIES {
         "`retries` may be at most 2"
     } else if !spec.report.iter().flatten().all(|kind| Report::OPTIONAL_KINDS.contains(&&**kind)) {

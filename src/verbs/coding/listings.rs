@@ -4,6 +4,7 @@ use ac_protocol::{
     Fault, Id, Timestamp,
     coding::{Runtimes, Sessions, Worktree},
 };
+use ac_verb::Role;
 use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -29,7 +30,7 @@ pub fn verbs() -> Vec<Verb> {
             .about("Lists the installed coding runtimes, with their versions and models."),
         Verb::new("sessions.list", of_the_runtime, Replay::Safe, list_sessions)
             .about("Lists a runtime's newest 200 sessions in a repository, those begun in a terminal included."),
-        Verb::new("worktrees.list", Need::Capability(repos::READ.into()), Replay::Safe, list_worktrees)
+        Verb::new("worktrees.list", Need::Capability(repos::READ.into()), Replay::Safe, list_worktrees).for_role(Role::Viewer)
             .about("Lists the worktrees that jobs have left, and what would be lost with each."),
     ]
 }

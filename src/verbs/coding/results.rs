@@ -11,6 +11,7 @@ use ac_protocol::{
     coding::{self, Content},
     job::JobRef,
 };
+use ac_verb::Role;
 use cap_std::{ambient_authority, fs::Dir};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -33,7 +34,7 @@ static READS: Semaphore = Semaphore::const_new(MAX_READS_AT_ONCE);
 
 pub fn verbs() -> Vec<Verb> {
     vec![
-        Verb::new(coding::DIFF, need_of_the_job(), Replay::Safe, diff)
+        Verb::new(coding::DIFF, need_of_the_job(), Replay::Safe, diff).for_role(Role::Viewer)
             .about("Gives an ended job's patch, of at most 32 MiB, for `git apply`."),
         Verb::new(coding::ARTIFACT, need_of_the_job(), Replay::Safe, artifact)
             .about("Gives a file of at most 32 MiB from the folder of a coding job or a worktree, as it is now."),

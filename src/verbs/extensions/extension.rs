@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// The argument by which a console tells its conversations apart.
-const CONVERSATION: &str = "conversation";
+pub(super) const CONVERSATION: &str = "conversation";
 /// Of one caller with one extension.
 const MAX_CONVERSATIONS: usize = 64;
 /// Of one extension. A browser takes hundreds of megabytes.

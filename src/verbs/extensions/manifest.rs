@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use ac_protocol::{Fault, Id, Timestamp, job::JobSpec};
+use ac_protocol::{Fault, Id, Timestamp};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -14,6 +14,7 @@ use crate::{
     config::{describe, optional_duration, parse_toml},
     journal::schedules::Cadence,
     verbs::invalid,
+    verbs::start::check_job,
 };
 
 pub const FILE: &str = "extension.toml";
@@ -168,9 +169,8 @@ impl Schedule {
         self.cadence().timetable().map_err(|error| error.to_string())?;
         match (&self.tool, self.job.clone()) {
             (Some(_), None) => Ok(()),
-            (None, Some(job)) => serde_json::from_value::<JobSpec>(job.into())
-                .map(drop)
-                .map_err(|error| format!("`job`: {error}")),
+            (None, Some(job)) => check_job(Value::from(job).to_string().as_bytes())
+                .map_err(|fault| format!("`job`: {fault}")),
             _ => Err("give either `tool` or `job`".into()),
         }
     }

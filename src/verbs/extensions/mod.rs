@@ -17,6 +17,7 @@ pub use extension::{Extension, capability};
 pub use package::Package;
 pub use proposals::Proposal;
 pub use shelf::Shelf;
+pub use tools::declaration;
 pub use upkeep::{FIRE, verbs};
 
 use std::{sync::Arc, time::Duration};

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use ac_protocol::{ErrorCode, Fault};
+use ac_verb::{Declaration, InputSchema};
 use rmcp::model::{ContentBlock, Tool};
 use schemars::{JsonSchema, Schema};
 use serde::Serialize;
@@ -10,6 +11,7 @@ use serde_json::{Map, Value};
 
 use super::{
     Extension,
+    extension::CONVERSATION,
     manifest::{Manifest, Rules},
 };
 use crate::verbs::{Need, Registry, Replay, Verb, invalid};
@@ -81,7 +83,7 @@ impl Offered {
         if let Some(allowed) = &self.rules.arguments
             && let Some(name) = arguments.keys().find(|name| !allowed.contains(name))
         {
-            return Err(invalid(format!("unknown argument `{name:.64}`; expected {allowed:?}")));
+            return Err(invalid(format!("unknown field `{name:.64}`; expected {allowed:?}")));
         }
         for (name, value) in arguments.iter().filter(|(name, _)| self.rules.urls.contains(name)) {
             // The server's parser may differ from ours, so the text itself must start plainly.
@@ -146,9 +148,22 @@ pub fn verbs(extension: &Arc<Extension>) -> impl Iterator<Item = Verb> {
         let mut verb =
             Verb::new(&name, need, replay, call).known_as(&known_as).about(&tool.description);
         let schema = Schema::from(tool.schema.clone());
-        verb.input_schema = Box::new(move || schema.clone());
+        if extension.manifest.per_conversation {
+            let mut full = schema.clone();
+            if let Some(Value::Object(fields)) = full.get_mut("properties") {
+                fields.insert(CONVERSATION.into(), true.into());
+            }
+            verb.full_input = Some(InputSchema::new(move || full));
+        }
+        verb.input = InputSchema::new(move || schema);
         if read_only { verb } else { verb.changing().destructive() }
     })
+}
+
+/// What a console, which knows no machine's extensions, goes by for each of their verbs.
+pub fn declaration() -> Declaration {
+    let call = async |_, _: Map<String, Value>| Ok(());
+    Verb::new("", Need::Capability(String::new()), Replay::Receipt, call).declaration()
 }
 
 /// Refuses two tools that callers could not tell apart.

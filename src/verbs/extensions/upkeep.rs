@@ -96,10 +96,10 @@ struct Forgotten {}
 async fn list(context: Context, _: NoInput) -> Result<Listing, Fault> {
     let mut enabled = context.extensions.enabled.borrow().clone();
     enabled.retain(|it| context.config.policy.check(&it.capability()).is_ok());
-    let verb = |Verb { name, about, input_schema, .. }| ListedVerb {
+    let verb = |Verb { name, about, input, .. }| ListedVerb {
         name,
         about,
-        input: input_schema().into(),
+        input: input.get().clone().into(),
     };
     let listed = enabled.iter().map(|it| Listed {
         name: it.name.clone(),
@@ -143,7 +143,8 @@ async fn fire(context: Context, input: FireInput) -> Result<JobAnswer, Fault> {
         permission: Permission::FullAccess,
         confinement: Confinement::Off,
         hidden: Vec::new(),
+        merges_output: false,
     };
-    let admission = Admission { claim, plan, label: verb, repo: None };
+    let admission = Admission { claim, plan, label: verb, repo: None, warnings: Vec::new() };
     Ok(JobAnswer::new(context.jobs.admit(admission).await?.job()))
 }

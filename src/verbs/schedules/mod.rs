@@ -5,6 +5,7 @@ mod run;
 mod tools;
 
 use ac_protocol::{ErrorCode, Fault, Id};
+use ac_verb::Role;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -26,8 +27,10 @@ pub fn verbs() -> Vec<Verb> {
         add::verb(),
         run::verb(),
         Verb::new("schedules.list", need(), Replay::Safe, list)
+            .for_role(Role::Viewer)
             .about("Lists the caller's [schedules](schedules.md), each with its last firing."),
         Verb::new("schedules.get", need(), Replay::Safe, get)
+            .for_role(Role::Viewer)
             .about("Gives one schedule, with its last 50 firings."),
         Verb::new("schedules.remove", need(), Replay::Receipt, remove)
             .destructive()

@@ -75,10 +75,12 @@ async fn run(context: Context, input: Input) -> Result<JobAnswer, Fault> {
         permission: restraints.permission,
         confinement: restraints.confinement,
         hidden: restraints.hidden,
+        merges_output: true,
     };
     let mut spec = JobSpec::default();
     spec.command = vec![input.command];
-    let admission = Admission { claim, label: plans::label(&spec), repo: None, plan };
+    let admission =
+        Admission { warnings: Vec::new(), claim, label: plans::label(&spec), repo: None, plan };
     Ok(JobAnswer::new(context.jobs.admit(admission).await?.job()))
 }
 

@@ -62,6 +62,7 @@ fn events(world: &World, id: &str) -> Vec<Value> {
         .out()
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
+        .filter(|line: &Value| line["kind"] != "result")
         .collect()
 }
 

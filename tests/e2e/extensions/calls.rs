@@ -38,7 +38,7 @@ fn a_server_becomes_verbs_under_grants_policy_masking_and_audit() {
     let client = |name, flags| McpClient::at(&world.agent.add_token(name, flags)["local"]);
     let (chat, reader) = (client("chat", &[]), client("reader", &["--read-only"]));
     assert_eq!(chat.call("demo__echo", json!({ "text": "you" })).ok(), "one you");
-    chat.call("demo__echo", json!({ "txt": "you" })).fails("unknown argument");
+    chat.call("demo__echo", json!({ "txt": "you" })).fails("unknown field");
     reader.call("demo__echo", json!({})).fails("read-only");
 
     world.agent.run(&["policy", "deny", "agent.extension.demo"]).ok();

@@ -134,12 +134,12 @@ fn a_dispatch_goes_where_the_agents_runtime_is_with_each_machines_own_skills() {
     unfit.offer["runtimes"] = json!([{ "name": "codex" }]);
     unfit.connect(&console);
     let dispatch = "run --label pool --all --id d --agent rev --prompt go --detach --json";
-    let placed = cli(&console, dispatch).ok().json();
+    let placed = cli(&console, dispatch).code(125).json();
     assert_eq!(placed["skipped"], json!({ "unfit": "cannot run claude" }));
     assert_eq!(machine.take("jobs.start"), saved_spec());
     assert_eq!(bare.take("jobs.start")["agent"], json!({ "name": "rev" }));
     cli(&console, "agent remove rev").ok();
-    assert_eq!(cli(&console, dispatch).ok().json(), placed);
+    assert_eq!(cli(&console, dispatch).code(125).json(), placed);
     bare.expect_nothing(&console);
 }
 
@@ -207,8 +207,10 @@ fn a_plugin_has_no_way_to_an_agent() {
     for (path, mut body) in [
         (requests, json!({ "verb": "jobs.start", "body": plain, "agent": "rev" })),
         (requests, json!({ "verb": "jobs.start", "body": named })),
-        (requests, json!({ "verb": "jobs.start", "body": by_position })),
-        (requests, json!({ "verb": "schedules.add", "body": { "body": named } })),
+        (
+            requests,
+            json!({ "verb": "schedules.add", "body": { "when": { "daily": "09:00" }, "body": named } }),
+        ),
         (requests, json!({ "verb": "skills.bind", "body": { "agents": [] } })),
         ("dispatches", json!({ "job": plain, "agent": "rev" })),
         ("dispatches", json!({ "job": named })),
@@ -217,6 +219,10 @@ fn a_plugin_has_no_way_to_an_agent() {
         body["plugin"] = "ci".into();
         assert_eq!(owner.post(path, body.clone()).status, 403, "{body}");
     }
+    assert_eq!(
+        plugin.post(requests, json!({ "verb": "jobs.start", "body": by_position })).status,
+        400
+    );
     let unreadable = r#"{"verb":"jobs.start","body":{"x":1e999,"agent":{"name":"rev"}}}"#;
     assert_eq!(plugin.send("POST", requests, unreadable).status, 400);
     assert_eq!(plugin.post(requests, json!({ "verb": "jobs.start", "body": plain })).status, 200);

@@ -1,5 +1,7 @@
 //! Which machine gets a job.
 
+use std::{sync::Barrier, thread};
+
 use serde_json::{Value, json};
 
 use super::{Holder, await_presence, cli, column, join, played::Played};
@@ -25,7 +27,7 @@ fn a_job_goes_only_to_online_machines_that_have_every_label_and_can_run_it() {
     for _ in 0..4 {
         assert_eq!(cli(&console, "run --label EU --label gpu -- echo hi").ok().out(), "hi\n");
     }
-    let all = cli(&console, "run --label gpu,eu --all --detach --json -- true").ok().json();
+    let all = cli(&console, "run --label gpu,eu --all --detach --json -- true").code(125).json();
     let skipped = json!({
         "away": "is offline",
         "drained": "is draining",
@@ -143,4 +145,44 @@ fn a_rolling_upgrade_can_be_rehearsed_and_stops_at_its_first_failure() {
     assert_eq!(column(&rolled.json(), "outcome"), ["offline", "failed", "not tried"]);
     assert_eq!(asked(), ["b"]);
     assert_has(cli(&console, "upgrade --label none 99.0.0").code(1).err(), "no machine has");
+}
+
+#[test]
+fn all_fails_when_a_machine_is_left_out_and_says_what_happened_on_each() {
+    let console = Console::new(&[]);
+    let [_here, mut away] = ["here", "away"].map(|name| join(&console, name, "--label pool", ""));
+    away.kill();
+    await_presence(&console, "away", false);
+    let ran = cli(&console, "run --label pool --all -- echo hi")
+        .fails(125, "succeeded on 1 of 2 machines");
+    ran.fails(125, "here: done, exit 0").fails(125, "away: skipped, since it is offline");
+
+    let lines = cli(&console, "run --label pool --all --json -- echo hi").code(125).out();
+    let sum_up = |line| {
+        let line: Value = serde_json::from_str(line).unwrap();
+        json!([line["machine"], line["kind"], line["data"]["exit"]])
+    };
+    assert_eq!(
+        json!(lines.lines().map(sum_up).collect::<Vec<_>>()),
+        json!([["here", "stdout", null], ["here", "result", 0], ["away", "result", 125]])
+    );
+}
+
+#[test]
+fn a_burst_by_label_is_spread_evenly() {
+    let console = Console::new(&[]);
+    let _machines = ["a", "b", "c", "d"].map(|name| Played::new(&console, name));
+    let (owner, start) = (Holder::owner(&console), Barrier::new(40));
+    let dispatch = json!({ "labels": ["pool"], "job": { "runtime": "claude", "prompt": "go" } });
+    thread::scope(|scope| {
+        for _ in 0..40 {
+            scope.spawn(|| {
+                start.wait();
+                assert_eq!(owner.post("dispatches", dispatch.clone()).status, 200);
+            });
+        }
+    });
+    let mut names = column(&jobs(&console), "machineName");
+    names.sort();
+    assert_eq!(names, ["a", "b", "c", "d"].map(|name| [name; 10]).concat());
 }

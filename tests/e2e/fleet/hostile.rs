@@ -132,7 +132,7 @@ fn ids_that_are_paths_and_absurd_numbers_reach_no_file() {
     assert_eq!(column(&owner.get("jobs").json(), "id"), ["vast", "oversize", "backwards", "ahead"]);
     assert_eq!(owner.get("jobs/vast/log").text(), "x");
     assert_eq!(owner.sign_in().get("job?id=vast").status, 200);
-    assert_eq!(files(&console.path("data/logs")), [console.path("data/logs/4.log")]);
+    assert_eq!(files(&console.path("data/logs")), [console.path("data/logs/4.events")]);
     assert!(files(&console.path("")).iter().all(|file| !file.ends_with("escape")));
     assert_unharmed(&console, 100);
 }
@@ -252,12 +252,9 @@ fn endless_output_is_capped_and_pushes_out_only_its_own_logs() {
         liar.send(events(id, [1, 2], &[("final", "y".repeat(30_000))]));
     }
     liar.settle();
-    let stored = || -> u64 {
-        let logs = files(&console.path("data/logs"));
-        logs.iter().flat_map(|log| log.metadata()).map(|log| log.len()).sum()
-    };
-    // The other's log, twice the cap, the event that crosses it, and the gaps.
-    assert!((500_000..600_000).contains(&stored()), "{} bytes", stored());
+    let stored = || console.stored_logs();
+    // The other's log, twice the liar's quarter, the event that crosses that, and the gaps.
+    assert!((120_000..220_000).contains(&stored()), "{} bytes", stored());
     start(&console, "liar", "asked");
     liar.take("jobs.start");
     liar.send(output("asked", [0, 1], "whole"));
@@ -267,7 +264,8 @@ fn endless_output_is_capped_and_pushes_out_only_its_own_logs() {
     assert_has(cli(&console, "logs j19").err(), "this machine started itself have reached");
 
     invented.iter().for_each(|id| liar.send(result(id, 2, json!({ "exitCode": 0 }))));
-    wait_until("the logs to fit", || stored() <= 250_000);
+    await_end(&console, "j19");
+    assert!(stored() <= 250_000);
     assert_eq!(field("oldest", "logExpired"), false);
     assert_eq!(cli(&console, "logs oldest").ok().out(), text);
 }
@@ -366,4 +364,19 @@ fn markup_in_any_field_stays_text_on_every_page() {
         let html = html.replace("<p>\"'", "<p>");
         assert!(!html.contains("<evil") && !html.contains("\"'&gt;"), "{page}: {html}");
     }
+}
+
+#[test]
+fn it_cannot_take_an_id_that_is_meant_for_another_machines_job() {
+    let console = Console::new(&[]);
+    let [mut victim, mut liar] = ["victim", "liar"].map(|name| Played::new(&console, name));
+    liar.send(output("nightly", [0, 6], "forged"));
+    liar.send(result("nightly", 6, json!({ "exitCode": 0 })));
+    await_end(&console, "nightly");
+    start(&console, "victim", "nightly");
+    victim.take("jobs.start");
+    victim.send(output("nightly", [0, 4], "true"));
+    victim.send(result("nightly", 4, json!({ "exitCode": 0 })));
+    assert_eq!(cli(&console, "logs nightly --follow").ok().out(), "true");
+    assert_eq!(await_end(&console, "nightly")["machineName"], "victim");
 }

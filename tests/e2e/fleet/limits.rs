@@ -104,11 +104,11 @@ fn deep_json_is_refused_or_passed_on_unparsed() {
     let console = capped_console();
     let (owner, mut machine) = (Holder::owner(&console), Played::new(&console, "box"));
     let deep = "[".repeat(4000) + &"]".repeat(4000);
-    let job = format!(r#"{{"verb": "jobs.start", "body": {{"x": {deep}}}}}"#);
+    let job = format!(r#"{{"verb": "jobs.start", "body": {{"command": {deep}}}}}"#);
     let plugin = Holder::new(&console, "p --role operator --plugin p");
     let refusal = plugin.send("POST", "machines/box/requests", &job);
     assert_eq!(refusal.status, 400);
-    assert_has(refusal.text(), "recursion limit");
+    assert_has(refusal.text(), "invalid job");
     let verb = format!(r#"{{"verb": "repos.list", "body": {deep}}}"#);
     assert_eq!(owner.send("POST", "machines/box/requests", &verb).status, 200);
     assert_eq!(*machine.request("repos.list").body, *deep.as_bytes());

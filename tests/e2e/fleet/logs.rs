@@ -65,3 +65,18 @@ fn the_lines_of_a_running_job_grow_and_an_unfinished_one_is_redrawn() {
     assert_has(lines(), r#"data-lines="3" data-ended"#);
     assert!(lines().contains(">done<") && !lines().contains("wait"));
 }
+
+#[test]
+fn a_line_of_one_output_is_never_spliced_with_a_line_of_the_other() {
+    let world = World::new();
+    world.detach("j", r"printf 'half a '; hold a; echo '+ traced' >&2; hold b; echo line");
+    let browser = Holder::owner(&world.console).sign_in();
+    let lines = || browser.get("lines?id=j").text();
+    for (shown, gate) in [("half a", "a"), ("traced", "b")] {
+        wait_until(shown, || lines().contains(shown));
+        world.agent.release(gate);
+    }
+    world.follow("j").ok();
+    assert_has(lines(), ">half a line<");
+    assert_has(lines(), ">+ traced<");
+}

@@ -2,16 +2,20 @@
 
 mod agents;
 mod dispatch;
+mod features;
+mod gaps;
 mod hostile;
 mod limits;
 mod logs;
 mod notifiers;
 mod played;
 mod records;
+mod retention;
 mod roles;
 mod skills;
 mod tokens;
 mod upkeep;
+mod verb_roles;
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::Value;

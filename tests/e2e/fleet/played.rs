@@ -127,6 +127,8 @@ impl Played {
 
     /// Waits until the console has dealt with all that was sent, and gives what it said meanwhile.
     pub fn settle(&mut self) -> Vec<Frame> {
+        // A ping is answered as soon as it is read, and the console reads only a few frames ahead.
+        (0..8).for_each(|_| self.send(json!({ "type": "missing", "jobs": [] })));
         self.send(json!(Frame::Ping));
         std::iter::repeat_with(|| self.receive()).take_while(|it| *it != Frame::Pong).collect()
     }

@@ -79,3 +79,14 @@ fn activity_tells_who_did_what_and_leaves_out_reads_and_refusals() {
     assert_eq!(older.json()[0], hers[1]);
     assert_has(cli(console, "activity").ok().out(), "ci: +agent.git.read");
 }
+
+#[test]
+fn a_search_finds_a_word_anywhere_in_a_long_command() {
+    let world = World::new();
+    cli(&world.console, &format!("run box --id long -- true {} Needle", "word ".repeat(500))).ok();
+    cli(&world.console, "run box --id other -- true").ok();
+    assert_eq!(
+        column(&cli(&world.console, "jobs --search needle --json").ok().json(), "id"),
+        ["long"]
+    );
+}

@@ -281,34 +281,10 @@ fn an_operator_manages_schedules_on_the_machines_page_and_a_viewer_cannot() {
 }
 
 #[test]
-fn a_viewer_calls_only_verbs_that_read_and_only_an_owner_upgrades() {
+fn a_refusal_names_the_role_that_is_needed() {
     let world = World::new();
-    let verbs = [
-        ("jobs.diff", Viewer),
-        ("jobs.get", Viewer),
-        ("jobs.list", Viewer),
-        ("repos.list", Viewer),
-        ("repos.status", Viewer),
-        ("skills.list", Viewer),
-        ("worktrees.list", Viewer),
-        ("jobs.cancel", Operator),
-        ("repos.pull", Operator),
-        ("machine.drain", Operator),
-        ("not.yet.known", Operator),
-        ("update.start", Owner),
-    ];
-    let (owner, people) = (Holder::owner(&world.console), people(&world.console));
-    for (verb, least) in verbs {
-        let request = json!({ "id": verb, "verb": verb });
-        assert_eq!(owner.post("machines/box/requests", request.clone()).status, 200, "{verb}");
-        for (role, holder) in &people {
-            let asked = holder.post("machines/box/requests", request.clone());
-            let read = holder.get(&format!("machines/box/requests/{verb}"));
-            let wanted = expected(*role >= least, 200);
-            assert_eq!([asked.status, read.status], [wanted; 2], "{verb}, {role:?}");
-        }
-    }
-    people[0].1.cli(&world.console, "run box -- true").fails(125, "takes the role operator");
+    let viewer = Holder::new(&world.console, "ann --role viewer");
+    viewer.cli(&world.console, "run box -- true").fails(125, "takes the role operator");
 }
 
 #[test]

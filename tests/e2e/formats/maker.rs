@@ -61,7 +61,7 @@ fn make(fixture: &Path) -> String {
     });
     edit(&tokens, |it| it["tokens"][0]["hash"] = json!(hex::encode(Sha256::digest(MCP_TOKEN))));
     let changes = format!(
-        "UPDATE journal SET place = 'elsewhere';
+        "UPDATE journal SET place = 'elsewhere', exact_place = 'elsewhere';
          UPDATE jobs SET ended_at = {YEAR_3000};
          UPDATE receipts SET dated = {YEAR_3000}"
     );

@@ -1,6 +1,7 @@
 //! Data that earlier releases stored must open whole, and data of later ones must stay untouched.
 
 mod maker;
+mod migrations;
 mod newer;
 mod opening;
 
@@ -13,6 +14,8 @@ use serde_json::{Value, json};
 
 use crate::support::{Agent, Console, World, copy_tree, read};
 
+/// The fixture that release 3.0.0 wrote.
+const FIRST_RELEASE: &str = "journal1-segments1-credential1-tokens1-console1";
 const SETTINGS: &str = "policy.allow = ['agent.exec.command', 'agent.tools.schedule']";
 
 // What every fixture holds. The old ones cannot change, so neither can these.
@@ -26,12 +29,17 @@ fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/e2e/formats/fixtures")
 }
 
-/// A running console and a stopped agent, each on a copy of its part of a fixture.
-fn restore(fixture: &Path) -> World {
+fn stopped_console(fixture: &Path) -> Console {
     let mut console = Console::new(&[]);
     console.kill();
     fs::remove_dir_all(console.path("data")).unwrap();
     copy_tree(&fixture.join("console"), &console.path("data"));
+    console
+}
+
+/// A running console and a stopped agent, each on a copy of its part of a fixture.
+fn restore(fixture: &Path) -> World {
+    let mut console = stopped_console(fixture);
     console.start();
     let agent = Agent::new(SETTINGS);
     restore_agent(fixture, &agent, &console.url());

@@ -6,7 +6,7 @@ use ac_protocol::{Frame, frame::Welcome};
 use serde_json::{Value, json};
 
 use super::{JOB, MCP_TOKEN, SCHEDULE, SETTINGS, fixtures, json_in, restore, restore_agent};
-use crate::support::{McpClient, Ran, Script, World, assert_has};
+use crate::support::{Console, McpClient, Ran, Script, World, assert_has};
 
 #[test]
 fn every_fixture_opens_whole() {
@@ -17,7 +17,7 @@ fn every_fixture_opens_whole() {
 
 pub fn assert_whole(fixture: &Path) {
     let mut world = restore(fixture);
-    assert_console_has_its_records(&world);
+    assert_console_has_its_records(&world.console);
     world.agent.start();
     // The credential is good on both sides, and so are the grants.
     world.agent.await_link("connected");
@@ -26,11 +26,15 @@ pub fn assert_whole(fixture: &Path) {
     assert_receipts_answer(fixture);
 }
 
-fn assert_console_has_its_records(world: &World) {
-    let machines = world.console.machines();
+pub fn assert_console_has_its_records(console: &Console) {
+    let machines = console.machines();
     assert_eq!((machines.len(), &machines[0]["name"]), (1, &json!("box")));
-    assert_is_the_job(&world.job("j"), world.follow("j"));
-    let ada = world.console.cli(&["agent", "show", "ada", "--json"]).ok().json();
+    assert_is_the_job(
+        &console.cli(&["job", "j", "--json"]).ok().json(),
+        console.cli(&["logs", "j", "--follow"]),
+    );
+    assert_has(console.cli(&["jobs", "--search", "printf"]).ok().out(), "failed");
+    let ada = console.cli(&["agent", "show", "ada", "--json"]).ok().json();
     assert_eq!([&ada["runtime"], &ada["systemPrompt"]], ["claude", "Be brief."]);
 }
 

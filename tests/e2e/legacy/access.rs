@@ -155,7 +155,9 @@ fn each_verb_needs_its_own_capability() {
                 needs.into_iter().chain(jobs.into_iter().filter(|_| over_http))
             {
                 let error = format!("{capability} is not granted to reports on box");
-                let refusal = legacy.call(verb, name.clone()).refused(403, &error);
+                // Only a route needs the fields of its path.
+                let input = if over_http { name.clone() } else { json!({}) };
+                let refusal = legacy.call(verb, input).refused(403, &error);
                 assert_eq!(
                     (&refusal["capability"], &refusal["plugin"]),
                     (&json!(capability), &json!("reports"))
@@ -234,7 +236,7 @@ fn a_body_past_its_limit_is_refused_whether_or_not_its_length_is_declared() {
         |legacy| {
             let long = "x".repeat(3 << 20);
             legacy
-                .call("repos.pull", json!({ "name": "x", "padding": long }))
+                .call("repos.pull", json!({ "name": "x", "dryRun": long }))
                 .refused(413, "request body too large");
             if legacy.door != Door::Socket {
                 let chunked = format!("{:x}\r\n{long}\r\n0\r\n\r\n", long.len());

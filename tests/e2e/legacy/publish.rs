@@ -195,7 +195,7 @@ fn more_than_the_limits_is_refused() {
     at_every_door(prepare, |legacy| {
         publish(legacy, &[("a.html", &content)], &[], &[]).refused_saying(400, "at most 48 MiB");
         let too_large = if legacy.door == Door::Socket {
-            legacy.call("publish.mirror", json!({ "padding": "x".repeat(66 << 20) }))
+            legacy.call("publish.mirror", json!({ "wanted": ["x".repeat(66 << 20)] }))
         } else {
             let length = ((66 << 20) + 1).to_string();
             let (headers, start) = ([("content-length", &*length)], vec![b' '; 128 << 10]);

@@ -71,7 +71,8 @@ fn too_many_or_too_heavy_open_requests_end_the_connection_and_refuse_nothing() {
     let (mut peer, capped) = (script.accept(), Capped::agent(&agent));
     let is_answer = |frame: &Frame| matches!(frame, Frame::Answer(_));
     let wait = endless_wait(&mut peer);
-    (0..=MAX_OPEN_REQUESTS).for_each(|_| peer.send(Frame::Request(wait.clone())));
+    let most = MAX_OPEN_REQUESTS + peer.hello.offer.limits.max_waiting_calls;
+    (0..=most).for_each(|_| peer.send(Frame::Request(wait.clone())));
     assert!(!peer.drain().iter().any(is_answer));
 
     // Each copy waits behind the first, with its body.
@@ -83,7 +84,7 @@ fn too_many_or_too_heavy_open_requests_end_the_connection_and_refuse_nothing() {
     }
     assert!(!peer.drain().iter().any(is_answer));
     assert_serves(&mut script.accept());
-    assert_has(agent.log(), "over 64 requests open");
+    assert_has(agent.log(), &format!("over {most} requests open"));
     assert_has(agent.log(), "over 160 MiB of requests open");
     capped.grew_at_most(260);
 }

@@ -179,8 +179,8 @@ fn a_link_can_neither_widen_a_token_s_paths_nor_lift_its_denial() {
         "policy.allow = ['agent.tools.filesystem']\npolicy.paths = ['~/work', '~/work/app']",
     );
     world.console.cli(&["grant", "box", "agent.tools.filesystem"]).ok();
-    assert_eq!(world.call("read_file", note(&world))["ok"], true);
-    assert_eq!(world.call("read_file", json!({ "path": secret }))["code"], "policy");
+    assert_eq!(world.call_tool("read_file", note(&world))["ok"], true);
+    assert_eq!(world.call_tool("read_file", json!({ "path": secret }))["code"], "policy");
 }
 
 #[test]

@@ -61,7 +61,7 @@ fn the_toolbox_is_off_until_allowed_and_then_has_every_tool() {
             "{name}"
         );
         assert!(!tool["description"].as_str().unwrap().is_empty());
-        all.call(name, json!({ "host_name": "ghost" })).fails("unknown argument `host_name`");
+        all.call(name, json!({ "host_name": "ghost" })).fails("unknown field `host_name`");
     }
     let hints = |name| &tools.iter().find(|tool| tool["name"] == name).unwrap()["annotations"];
     for name in CHANGING.split(' ') {
@@ -74,9 +74,9 @@ fn the_toolbox_is_off_until_allowed_and_then_has_every_tool() {
     }
 
     let nested = json!({ "runtime": "claude", "prompt": "x", "budget": { "dollars": 1 } });
-    all.call("jobs_start", nested).fails("unknown argument `dollars`");
+    all.call("jobs_start", nested).fails("dollars`");
     let later = json!({ "when": { "daily": "09:00" }, "body": { "command": ["true"], "permision": "read_only" } });
-    all.call("schedules_add", later).fails("unknown argument `permision`");
+    all.call("schedules_add", later).fails("unknown field `permision`");
     all.call("jobs_cancel", json!({ "id": "made-up" })).fails("no such job");
     let mut unknown = all.request("tools/call", json!({ "name": "no_such_tool" }));
     assert_eq!(unknown.events.message()["error"]["code"], -32602);

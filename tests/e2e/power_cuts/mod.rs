@@ -11,6 +11,7 @@ use ac_protocol::{
 };
 use serde_json::json;
 
+pub use self::recorder::Recorder;
 use self::rig::{Moment, Request, Rig, Side, Twist};
 use crate::support::{StoredLog, World, counted, read, wait_for};
 
@@ -125,7 +126,7 @@ fn cut_job(rig: &mut Rig, moment: Moment, twist: Twist) -> (bool, Left) {
         id: id.clone(),
         verb: job::START,
         body: json!({ "command": ["sh", "-c", script] }),
-        end: format!("jobs/{id}/log?follow=true"),
+        end: format!("jobs/{id}/events"),
     };
     let has_ended = |world: &World| world.agent.log().contains(&format!("failed job={id}"));
     let has_come = rig.cut(moment, twist, &request, has_ended);

@@ -51,7 +51,7 @@ impl Bench {
     }
 
     fn call(&self, folder: &str, args: &[&str]) -> Value {
-        self.0.call("git", json!({ "repo_path": self.0.agent.path(folder), "args": args }))
+        self.0.call_tool("git", json!({ "repo_path": self.0.agent.path(folder), "args": args }))
     }
 
     fn attempt(&self, line: &str) -> Value {

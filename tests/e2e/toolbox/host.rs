@@ -24,7 +24,7 @@ fn confine(world: &World, settings: &str) {
 
 #[track_caller]
 fn refuses(world: &World, verb: &str, input: Value, code: &str, saying: &str) {
-    let answer = world.call(verb, input.clone());
+    let answer = world.call_tool(verb, input.clone());
     assert_eq!(answer["code"], code, "{input}: {answer}");
     assert_has(answer["error"].as_str().unwrap(), saying);
 }
@@ -40,7 +40,8 @@ fn a_process_is_listed_and_signalled_unless_the_agent_needs_it() {
     let world = World::with(ALLOW);
     let sleeper = world.agent.home.start(world.agent.program("sleep").arg("600"));
     let pid = sleeper.pid();
-    let listed = find(&world.call("process_list", json!({}))["processes"], |it| it["pid"] == pid);
+    let listed =
+        find(&world.call_tool("process_list", json!({}))["processes"], |it| it["pid"] == pid);
     assert_eq!(listed["command"], "sleep 600");
     assert_eq!(listed["parent"], std::process::id());
 
@@ -59,7 +60,7 @@ fn a_process_is_listed_and_signalled_unless_the_agent_needs_it() {
     world.agent.release("go");
     world.await_status("held", "done");
 
-    assert_eq!(world.call("kill_process", json!({ "pid": pid }))["signal"], "SIGTERM");
+    assert_eq!(world.call_tool("kill_process", json!({ "pid": pid }))["signal"], "SIGTERM");
     assert_eq!(sleeper.finish().0.status.signal(), Some(15));
 }
 
@@ -73,21 +74,26 @@ fn the_machine_is_described_and_its_secrets_are_not() {
     );
     confine(&world, &settings);
 
-    let info = world.call("system_info", json!({}));
+    let info = world.call_tool("system_info", json!({}));
     assert_eq!(info["kernel"], read("/proc/sys/kernel/osrelease").trim());
     assert!(info["cpus"].as_u64() > Some(0) && info["memoryBytes"].as_u64() > Some(1 << 20));
-    let interfaces = &world.call("network_interfaces", json!({}))["interfaces"];
+    let interfaces = &world.call_tool("network_interfaces", json!({}))["interfaces"];
     find(&find(interfaces, |it| it["name"] == "lo")["addresses"], |it| it == "127.0.0.1/8");
 
     let file = world.agent.write("work/file", "");
     let size = rustix::fs::statvfs(&file).map(|it| it.f_blocks * it.f_frsize).unwrap();
-    assert_eq!(world.call("disk_usage", json!({ "path": file }))["disks"][0]["totalBytes"], size);
-    find(&world.call("disk_usage", json!({}))["disks"], |it| it["totalBytes"].as_u64() > Some(0));
+    assert_eq!(
+        world.call_tool("disk_usage", json!({ "path": file }))["disks"][0]["totalBytes"],
+        size
+    );
+    find(&world.call_tool("disk_usage", json!({}))["disks"], |it| {
+        it["totalBytes"].as_u64() > Some(0)
+    });
     refuses(&world, "disk_usage", json!({ "path": world.agent.path("bin") }), "policy", "outside");
 
     let (tcp, udp) = (TcpListener::bind("127.0.0.1:0"), UdpSocket::bind("127.0.0.1:0"));
     let (tcp, udp) = (tcp.unwrap(), udp.unwrap());
-    let ports = &world.call("port_scan_local", json!({}))["ports"];
+    let ports = &world.call_tool("port_scan_local", json!({}))["ports"];
     for (protocol, bound) in [("tcp", tcp.local_addr()), ("udp", udp.local_addr())] {
         let port = bound.unwrap().port();
         let found = find(ports, |it| it["protocol"] == protocol && it["port"] == port);
@@ -95,7 +101,7 @@ fn the_machine_is_described_and_its_secrets_are_not() {
         assert!(found["pid"].is_number() && found["process"].is_string(), "{found}");
     }
 
-    let variables = &world.call("environment_inspect", json!({}))["variables"];
+    let variables = &world.call_tool("environment_inspect", json!({}))["variables"];
     assert_eq!(variables["PLAIN"], "seen");
     assert_eq!(variables["MY_PASSWORD"], "***");
     assert_eq!(variables["DB"], "db://me:***@host");
@@ -161,7 +167,7 @@ fn a_refused_name_or_change_starts_no_program() {
     }
     assert_eq!(read(world.agent.path("ran")), "");
 
-    assert_eq!(world.call("journal", json!({ "unit": "demo", "lines": 9999 }))["ok"], true);
+    assert_eq!(world.call_tool("journal", json!({ "unit": "demo", "lines": 9999 }))["ok"], true);
     assert_has(read(world.agent.path("ran")), "--unit=demo --user-unit=demo --lines=500");
 }
 
@@ -179,7 +185,7 @@ fn nginx_sites_are_shown_without_their_credentials() {
     agent.write("nginx/sites-available/old", "");
     symlink(agent.write(".ssh/id", "key"), agent.path("nginx/conf.d/link.conf")).unwrap();
 
-    let all = world.call("nginx_inspect", json!({}));
+    let all = world.call_tool("nginx_inspect", json!({}));
     assert_eq!((&all["text"], &all["version"]), (&json!("events {}\n"), &json!("1.2")));
     let names = ["a.example", "b.example"];
     assert_eq!(
@@ -187,7 +193,7 @@ fn nginx_sites_are_shown_without_their_credentials() {
         json!({ "name": "shop.conf", "enabled": true, "serverNames": names, "listen": ["80"] })
     );
     assert_eq!(find(&all["sites"], |it| it["name"] == "old")["enabled"], false);
-    let shop = world.call("nginx_inspect", json!({ "site": "shop" }));
+    let shop = world.call_tool("nginx_inspect", json!({ "site": "shop" }));
     assert_eq!(shop["text"], site.replace("\"Basic aGk=\"", "***"));
     refuses(&world, "nginx_inspect", json!({ "site": "../nginx.conf" }), "invalid", "no path");
     refuses(&world, "nginx_inspect", json!({ "site": "htpasswd" }), "not_found", "no site");

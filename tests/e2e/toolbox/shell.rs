@@ -6,7 +6,7 @@ use crate::support::{World, assert_has, counted, read};
 fn run_command_is_a_job_that_answers_with_its_output() {
     let world = World::with("policy.allow = ['agent.tools.shell']\npolicy.paths = ['~/work']");
     world.agent.write("work/sub/.keep", "");
-    let run = |input| world.call("run_command", input);
+    let run = |input| world.call_tool("run_command", input);
 
     let ran = run(json!({ "command": "pwd; exit 3", "cwd": "~/work/sub" }));
     assert_eq!(ran["text"], format!("{}\n", world.agent.path("work/sub").display()));

@@ -8,7 +8,7 @@ use super::git::{Bench, assert_refused};
 const ENDLESS: &str = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)";
 
 fn query_in(bench: &Bench, file: &str, sql: &str) -> Value {
-    bench.0.call("sqlite_query", json!({ "db_path": bench.0.agent.path(file), "sql": sql }))
+    bench.0.call_tool("sqlite_query", json!({ "db_path": bench.0.agent.path(file), "sql": sql }))
 }
 
 #[track_caller]
@@ -22,7 +22,7 @@ fn done(bench: &Bench, sql: &str) -> Value {
 fn statements_give_rows_or_changes() {
     Bench::both_ways(|bench| {
         let path = bench.0.agent.path("work/db");
-        let schema = || bench.0.call("sqlite_schema", json!({ "db_path": path }));
+        let schema = || bench.0.call_tool("sqlite_schema", json!({ "db_path": path }));
         assert_refused(&query_in(bench, "work/db", "SELECT 1"), "does not exist");
         assert_refused(&schema(), "does not exist");
         let failing = "CREATE TABLE t AS SELECT json('{')";
@@ -79,7 +79,7 @@ fn no_statement_or_link_opens_another_file() {
             assert_refused(&query_in(bench, "work/db", sql), "exactly one");
         }
         let uri = json!({ "db_path": format!("file:{name}"), "sql": "SELECT 1" });
-        assert_refused(&bench.0.call("sqlite_query", uri), "not an absolute path");
+        assert_refused(&bench.0.call_tool("sqlite_query", uri), "not an absolute path");
 
         bench.sh(r"cd ..; cp db ~/outside/db; ln -s ~/outside/db soft; ln ~/outside/db hard
             ln -s ~/outside away; cp db a; ln -s ~/outside/secret a-wal

@@ -78,7 +78,7 @@ async fn draw(
         (_, None) => return Err(Error::refused(ErrorCode::NotFound, "no such panel")),
     };
     let (hub, caller) = (&visit.hub, &visit.session.caller);
-    caller.require_for_verb(&verb)?;
+    visit.hub.check_role(caller, &verb)?;
     let found = hub.machine(machine.to_string()).await?;
     if !found.online {
         return Err(Error::refused(
@@ -87,6 +87,7 @@ async fn draw(
         ));
     }
     let new = NewRequest {
+        requires: Vec::new(),
         id: Some(request.clone()),
         plugin: None,
         verb,
@@ -102,7 +103,7 @@ async fn draw(
     };
     let bound = match of.parse::<Id>() {
         Ok(agent) if kind == "skills" => {
-            hub.store.run(move |db| db.skills_of(&found.id, &agent)).await?
+            hub.store.read(move |db| db.skills_of(&found.id, &agent)).await?
         }
         _ => Vec::new(),
     };

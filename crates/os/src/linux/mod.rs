@@ -24,6 +24,8 @@ use std::{
 pub use procfs::Process;
 use rustix::{fs::FallocateFlags, io::Errno};
 
+/// libc lacks it.
+const F_SETSIG: libc::c_int = 10;
 pub const LAUNCHER: &str = "xdg-open";
 
 /// A short name for a folder: its descriptor.
@@ -46,6 +48,33 @@ pub fn installation_id() -> String {
 /// With no desktop, xdg-open would start a text browser on our terminal.
 pub fn has_desktop() -> bool {
     ["DISPLAY", "WAYLAND_DISPLAY", "BROWSER"].iter().any(|name| env::var_os(name).is_some())
+}
+
+/// In milliseconds. With musl, std does not ask the kernel for it.
+pub fn birth_time(path: &Path) -> Option<i64> {
+    use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+    let file = statx(CWD, path, AtFlags::empty(), StatxFlags::BTIME).ok()?;
+    let is_known = file.stx_mask & StatxFlags::BTIME.bits() != 0;
+    is_known.then(|| file.stx_btime.tv_sec * 1000 + i64::from(file.stx_btime.tv_nsec / 1_000_000))
+}
+
+/// Takes a read lease on a file. `false` means that a process has it open for writing.
+#[expect(unsafe_code, reason = "neither std nor rustix can take a lease")]
+pub fn exclude_writers(file: &File) -> bool {
+    // A writer that comes breaks the lease with a signal. The usual one, SIGIO, would end us.
+    // SAFETY: the descriptor is open, and both commands take one integer.
+    let has_failed = unsafe {
+        libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG) == -1
+            || libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) == -1
+    };
+    // Another user's file gives no lease, and a network file system can refuse one with no writer.
+    let is_refused = has_failed && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock;
+    !is_refused || rustix::fs::fstatfs(file).is_ok_and(|disk| is_remote(disk.f_type as u32))
+}
+
+/// By the magic numbers of NFS, CIFS and SMB 2.
+fn is_remote(file_system: u32) -> bool {
+    [0x6969, 0xff53_4d42, 0xfe53_4d42].contains(&file_system)
 }
 
 pub fn reserve(file: &File, offset: u64, len: u64) -> io::Result<()> {

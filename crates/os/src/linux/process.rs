@@ -29,14 +29,12 @@ pub fn stop_with_parent(command: &mut Command) {
 
 #[expect(unsafe_code, reason = "neither std nor rustix can have a pipe raise a signal")]
 pub fn spawn_group(mut command: Command) -> io::Result<(tokio::process::Child, Lifeline)> {
-    /// Linux's `F_SETSIG`, which libc lacks.
-    const SET_SIGNAL: libc::c_int = 10;
     let (reader, lifeline) = io::pipe()?;
     let arm = move || {
         let group = rustix::process::setsid()?.as_raw_pid();
         let settings = [
             (libc::F_SETOWN, -group),
-            (SET_SIGNAL, libc::SIGTERM),
+            (super::F_SETSIG, libc::SIGTERM),
             (libc::F_SETFL, libc::O_ASYNC),
             (libc::F_SETFD, 0),
         ];

@@ -65,9 +65,12 @@ impl Tree {
         self.empty
     }
 
+    pub fn others(&self) -> Vec<u32> {
+        family::ids_without(&descendants(), self.leader)
+    }
+
     pub fn end(&self, force: Force) {
-        let this = rustix::process::getpid();
-        family::end(&family::find(|process| process.pid == this).unwrap_or_default(), force);
+        family::end(&descendants(), force);
     }
 }
 
@@ -75,6 +78,11 @@ pub fn sweep(tag: Tag) -> io::Result<usize> {
     family::kill(|process| {
         soft_lock_limit(process) == Some(tag.0) || family::has_tag(&process.file("environ"), tag)
     })
+}
+
+fn descendants() -> Vec<Process> {
+    let this = rustix::process::getpid();
+    family::find(|process| process.pid == this).unwrap_or_default()
 }
 
 fn soft_lock_limit(process: &Process) -> Option<u64> {

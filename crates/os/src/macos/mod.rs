@@ -53,6 +53,16 @@ impl Shortcut {
     }
 }
 
+/// The system has no leases.
+pub fn exclude_writers(_: &std::fs::File) -> bool {
+    true
+}
+
+/// In milliseconds.
+pub fn birth_time(path: &Path) -> Option<i64> {
+    path.metadata().ok()?.created().ok().map(ac_protocol::timestamp)
+}
+
 /// The hardware's UUID.
 pub fn installation_id() -> String {
     let (mut id, patience) = ([0; 16], libc::timespec { tv_sec: 5, tv_nsec: 0 });

@@ -95,6 +95,10 @@ impl Tree {
         self.empty
     }
 
+    pub fn others(&self) -> Vec<u32> {
+        family::ids_without(self.find(true).as_ref().unwrap_or(&self.members), self.leader)
+    }
+
     pub fn end(&self, force: Force) {
         family::end(self.find(true).as_ref().unwrap_or(&self.members), force);
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, io};
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 
 use super::{flavour::Process, process::signal_for};
 use crate::{
@@ -28,6 +28,11 @@ pub fn find(is_root: impl Fn(&Process) -> bool) -> io::Result<Vec<Process>> {
     }
     found.retain(|process| process.pid != rustix::process::getpid());
     Ok(found)
+}
+
+pub fn ids_without(processes: &[Process], left_out: Pid) -> Vec<u32> {
+    let others = processes.iter().filter(|process| process.pid != left_out);
+    others.map(|process| process.pid.as_raw_pid().cast_unsigned()).collect()
 }
 
 pub fn end(processes: &[Process], force: Force) {

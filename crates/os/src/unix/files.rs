@@ -30,6 +30,16 @@ pub fn is_private(path: &Path) -> io::Result<bool> {
     Ok(metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & 0o077 == 0)
 }
 
+pub fn open_excluding_writers(path: &Path) -> io::Result<(File, bool)> {
+    let file = File::open(path)?;
+    let has_writer = !super::flavour::exclude_writers(&file);
+    Ok((file, has_writer))
+}
+
+pub fn may_write(path: &Path) -> bool {
+    rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok()
+}
+
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)
 }
@@ -75,7 +85,6 @@ pub fn free_space(dir: &Path) -> io::Result<u64> {
 
 pub fn identity(path: &Path) -> io::Result<String> {
     // The device number is left out because it can change at a reboot.
-    let metadata = fs::metadata(path)?;
-    let born = metadata.created().map_or(0, ac_protocol::timestamp);
-    Ok(format!("{}-{born}", metadata.ino()))
+    let number = fs::metadata(path)?.ino();
+    Ok(format!("{number}-{}", super::flavour::birth_time(path).unwrap_or(0)))
 }

@@ -182,3 +182,20 @@ fn long_name(path: &Path) -> io::Result<Vec<u16>> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::NotFound)?;
     Ok(wide(fs::canonicalize(parent)?.join(name)))
 }
+
+pub fn open_excluding_writers(path: &Path) -> io::Result<(File, bool)> {
+    use windows_sys::Win32::{
+        Foundation::ERROR_SHARING_VIOLATION,
+        Storage::FileSystem::{FILE_SHARE_DELETE, FILE_SHARE_READ},
+    };
+    match File::options().read(true).share_mode(FILE_SHARE_READ | FILE_SHARE_DELETE).open(path) {
+        Err(error) if error.raw_os_error() == Some(ERROR_SHARING_VIOLATION.cast_signed()) => {
+            Ok((File::open(path)?, true))
+        }
+        file => Ok((file?, false)),
+    }
+}
+
+pub fn may_write(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| !file.permissions().readonly())
+}

@@ -13,8 +13,8 @@ use windows_sys::Win32::{
             AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE,
             JOBOBJECT_BASIC_ACCOUNTING_INFORMATION as Accounts,
             JOBOBJECT_EXTENDED_LIMIT_INFORMATION as Limits, JobObjectBasicAccountingInformation,
-            JobObjectExtendedLimitInformation, OpenJobObjectW, QueryInformationJobObject,
-            SetInformationJobObject, TerminateJobObject,
+            JobObjectBasicProcessIdList, JobObjectExtendedLimitInformation, OpenJobObjectW,
+            QueryInformationJobObject, SetInformationJobObject, TerminateJobObject,
         },
         Threading::{GetCurrentProcess, TerminateProcess},
     },
@@ -97,6 +97,31 @@ impl Job {
         // SAFETY: the buffer is this class's structure.
         check(unsafe { QueryInformationJobObject(self.handle(), class, out, bytes, null_mut()) })?;
         Ok(accounts.ActiveProcesses as usize)
+    }
+
+    /// The ids of its first few processes.
+    pub fn members(&self) -> Vec<u32> {
+        const MAX_LISTED: usize = 256;
+        /// `JOBOBJECT_BASIC_PROCESS_ID_LIST`, with room for the ids.
+        #[repr(C)]
+        struct List {
+            assigned: u32,
+            listed: u32,
+            ids: [usize; MAX_LISTED],
+        }
+        let mut list = List { assigned: 0, listed: 0, ids: [0; MAX_LISTED] };
+        let (out, bytes) = ((&raw mut list).cast(), size_of::<List>() as u32);
+        // SAFETY: the buffer is this class's structure. With more ids than room, it is filled.
+        unsafe {
+            QueryInformationJobObject(
+                self.handle(),
+                JobObjectBasicProcessIdList,
+                out,
+                bytes,
+                null_mut(),
+            )
+        };
+        list.ids.iter().take(list.listed as usize).map(|&id| id as u32).collect()
     }
 
     fn handle(&self) -> HANDLE {

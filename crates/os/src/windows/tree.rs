@@ -86,6 +86,10 @@ impl Tree {
         self.empty
     }
 
+    pub fn others(&self) -> Vec<u32> {
+        self.job.members().into_iter().filter(|&id| id != self.group).collect()
+    }
+
     pub fn end(&self, force: Force) {
         // With nobody to ask, there is nothing to wait for.
         if force == Force::Firm || send_break(self.group).is_err() {

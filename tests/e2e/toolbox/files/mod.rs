@@ -61,7 +61,7 @@ impl Bench {
         if let Some(path) = input.get_mut("path") {
             *path = self.path(path.as_str().unwrap()).into();
         }
-        self.0.call(tool, input)
+        self.0.call_tool(tool, input)
     }
 
     #[track_caller]

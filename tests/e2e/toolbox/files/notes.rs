@@ -17,7 +17,8 @@ fn a_plan_is_its_callers_alone_and_outlasts_a_restart() {
     let console = &bench.0.console;
     console.cli(&["grant", "box", "agent.tools.planning", "--plugin", "other"]).ok();
     let input = json!({ "id": id }).to_string();
-    let foreign = console.cli(&["call", "box", "task_status", &input, "--plugin", "other"]);
+    let foreign =
+        console.cli(&["call", "box", "planning.task_status", &input, "--plugin", "other"]);
     assert_has(foreign.out(), "no such plan; those kept, oldest first, are []");
     bench.0.agent.restart();
     bench.0.agent.await_link("connected");

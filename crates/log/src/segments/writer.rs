@@ -4,19 +4,16 @@ use std::{
     path::PathBuf,
 };
 
-use ac_protocol::limits::MAX_EVENT_BYTES;
-
-use super::{FILE_HEADER, FORMAT, MAGIC, MAX_RECORD, checksum, path};
-use crate::os;
+use crate::{HEADER_BYTES, file::header, record};
 
 /// Disk space that is always set aside ahead of the end: one read, and what two pipes and two
 /// maskers still hold.
 /// With it, a job that is cancelled on a full disk ends with its output whole.
-const RESERVE: u64 = 5 * MAX_RECORD as u64;
+const RESERVE: u64 = 5 * record::MAX_BYTES as u64;
 /// Set aside in steps, to save system calls.
 const RESERVE_STEP: u64 = 1 << 20;
 
-/// Appends to a stream. It never syncs: only a power cut can cost output, and a reader marks that.
+/// Appends to a log. It never syncs: only a power cut can cost output, and a reader marks that.
 pub struct Writer {
     dir: PathBuf,
     segment_bytes: u64,
@@ -33,7 +30,7 @@ struct Segment {
 }
 
 impl Writer {
-    /// Starts an empty stream, in files of about `segment_bytes`.
+    /// Starts an empty log, in files of about `segment_bytes`.
     pub fn create(dir: PathBuf, segment_bytes: u64) -> io::Result<Self> {
         let segment = Segment::create(&dir, 0, 0)?;
         Ok(Self { dir, segment_bytes, segment, end: 0, line_feeds: 0, record: Vec::new() })
@@ -53,24 +50,17 @@ impl Writer {
         }
         let position = self.position();
         if self.segment.reserved_to < position + RESERVE {
-            os::files::reserve(&self.segment.file, position, RESERVE_STEP)?;
+            ac_os::files::reserve(&self.segment.file, position, RESERVE_STEP)?;
             self.segment.reserved_to = position + RESERVE_STEP;
         }
         Ok(())
     }
 
-    /// Appends one record. After an error the stream is as it was, and the call can be repeated.
+    /// Appends one record. After an error the log is as it was, and the call can be repeated.
     pub fn append(&mut self, kind: &'static str, data: &[u8]) -> io::Result<()> {
-        assert!(data.len() <= MAX_EVENT_BYTES, "callers read at most one event's worth");
         self.record.clear();
-        self.record.extend([0; 4]);
-        self.record.extend((data.len() as u32).to_le_bytes());
-        self.record.push(kind.len() as u8);
-        self.record.extend(kind.as_bytes());
-        self.record.extend(data);
-        let crc = checksum(self.end, &self.record[4..]);
-        self.record[..4].copy_from_slice(&crc);
-        os::files::write_at(&self.segment.file, &self.record, self.position())?;
+        record::encode(&mut self.record, self.end, kind, data);
+        ac_os::files::write_at(&self.segment.file, &self.record, self.position())?;
         self.end += self.record.len() as u64;
         self.line_feeds += memchr::memchr_iter(b'\n', data).count() as u64;
         Ok(())
@@ -84,24 +74,17 @@ impl Writer {
     }
 
     fn position(&self) -> u64 {
-        FILE_HEADER + self.end - self.segment.base
+        HEADER_BYTES + self.end - self.segment.base
     }
 }
 
 impl Segment {
     fn create(dir: &std::path::Path, base: u64, line_feeds: u64) -> io::Result<Self> {
-        let path = path(dir, base);
+        let path = super::file(dir, base).path().to_owned();
         let file = File::create(&path)?;
-        let header = [
-            &MAGIC[..],
-            &FORMAT.version.to_le_bytes(),
-            &FORMAT.oldest_reader.to_le_bytes(),
-            &line_feeds.to_le_bytes(),
-        ]
-        .concat();
-        let reserved_to = FILE_HEADER + RESERVE;
-        if let Err(error) = os::files::reserve(&file, 0, reserved_to)
-            .and_then(|()| os::files::write_at(&file, &header, 0))
+        let reserved_to = HEADER_BYTES + RESERVE;
+        if let Err(error) = ac_os::files::reserve(&file, 0, reserved_to)
+            .and_then(|()| ac_os::files::write_at(&file, &header(line_feeds), 0))
         {
             // The old file goes on growing, and this one would hide its tail from readers.
             fs::remove_file(&path)?;

@@ -1,10 +1,12 @@
-CREATE TABLE journal (
+-- A journal of version 1 has these tables, and no record of having had this migration.
+
+CREATE TABLE IF NOT EXISTS journal (
     -- Renewed when `place` no longer describes this file.
     id TEXT NOT NULL,
     place TEXT NOT NULL
 ) STRICT;
 
-CREATE TABLE pairings (
+CREATE TABLE IF NOT EXISTS pairings (
     key TEXT PRIMARY KEY,
     grants TEXT,
     -- The newest issue time among the receipts that have aged out, by the console's clock.
@@ -13,7 +15,7 @@ CREATE TABLE pairings (
     revoked TEXT
 ) STRICT;
 
-CREATE TABLE jobs (
+CREATE TABLE IF NOT EXISTS jobs (
     seq INTEGER PRIMARY KEY,
     -- Marks the job's processes and names its folders.
     tag TEXT NOT NULL UNIQUE,
@@ -32,9 +34,9 @@ CREATE TABLE jobs (
     ended_at INTEGER,
     UNIQUE (id, pairing)
 ) STRICT;
-CREATE INDEX jobs_by_phase ON jobs (phase);
+CREATE INDEX IF NOT EXISTS jobs_by_phase ON jobs (phase);
 
-CREATE TABLE receipts (
+CREATE TABLE IF NOT EXISTS receipts (
     pairing TEXT NOT NULL,
     plugin TEXT NOT NULL,
     id TEXT NOT NULL,
@@ -49,9 +51,9 @@ CREATE TABLE receipts (
     code TEXT,
     PRIMARY KEY (pairing, plugin, id)
 ) STRICT;
-CREATE INDEX receipts_by_date ON receipts (dated);
+CREATE INDEX IF NOT EXISTS receipts_by_date ON receipts (dated);
 
-CREATE TABLE schedules (
+CREATE TABLE IF NOT EXISTS schedules (
     seq INTEGER PRIMARY KEY,
     pairing TEXT NOT NULL,
     plugin TEXT NOT NULL,
@@ -61,3 +63,5 @@ CREATE TABLE schedules (
     schedule TEXT NOT NULL,
     UNIQUE (pairing, id)
 ) STRICT;
+
+PRAGMA user_version = 0x00010001;

@@ -1,11 +1,13 @@
-CREATE TABLE console (
+-- A database of version 1 has these tables, and no record of having had this migration.
+
+CREATE TABLE IF NOT EXISTS console (
     id TEXT NOT NULL,
     -- Tells this file from a copy of it, such as a backup.
     place TEXT NOT NULL,
     retention TEXT
 ) STRICT;
 
-CREATE TABLE machines (
+CREATE TABLE IF NOT EXISTS machines (
     id TEXT PRIMARY KEY,
     name TEXT NOT NULL UNIQUE COLLATE NOCASE,
     profile TEXT NOT NULL,
@@ -24,18 +26,18 @@ CREATE TABLE machines (
     slots INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 -- A dispatch weighs the whole fleet, and reads only this.
-CREATE INDEX machines_to_weigh ON machines (id, labels, slots);
+CREATE INDEX IF NOT EXISTS machines_to_weigh ON machines (id, labels, slots);
 
 -- A revoked credential is kept, so that its holder can be told so.
-CREATE TABLE credentials (
+CREATE TABLE IF NOT EXISTS credentials (
     seq INTEGER PRIMARY KEY,
     hash BLOB NOT NULL UNIQUE,
     machine TEXT NOT NULL REFERENCES machines,
     revoked INTEGER NOT NULL DEFAULT 0
 ) STRICT;
-CREATE INDEX credentials_by_machine ON credentials (machine, revoked);
+CREATE INDEX IF NOT EXISTS credentials_by_machine ON credentials (machine, revoked);
 
-CREATE TABLE applications (
+CREATE TABLE IF NOT EXISTS applications (
     device_hash BLOB PRIMARY KEY,
     user_code TEXT NOT NULL UNIQUE,
     applicant TEXT NOT NULL,
@@ -46,7 +48,7 @@ CREATE TABLE applications (
 ) STRICT;
 
 -- Enrolment tokens, sign-in links and browser sessions.
-CREATE TABLE tickets (
+CREATE TABLE IF NOT EXISTS tickets (
     hash BLOB PRIMARY KEY,
     kind TEXT NOT NULL,
     content TEXT NOT NULL,
@@ -55,7 +57,7 @@ CREATE TABLE tickets (
     expires_at INTEGER NOT NULL
 ) STRICT;
 
-CREATE TABLE requests (
+CREATE TABLE IF NOT EXISTS requests (
     seq INTEGER PRIMARY KEY,
     machine TEXT NOT NULL REFERENCES machines,
     plugin TEXT NOT NULL,
@@ -72,11 +74,11 @@ CREATE TABLE requests (
     answer BLOB,
     UNIQUE (machine, plugin, id)
 ) STRICT;
-CREATE INDEX requests_open ON requests (machine, seq) WHERE answered = 0;
-CREATE INDEX requests_unsent ON requests (wait_until) WHERE answered = 0 AND sent = 0;
-CREATE INDEX requests_by_age ON requests (issued_at) WHERE verb != 'jobs.start';
+CREATE INDEX IF NOT EXISTS requests_open ON requests (machine, seq) WHERE answered = 0;
+CREATE INDEX IF NOT EXISTS requests_unsent ON requests (wait_until) WHERE answered = 0 AND sent = 0;
+CREATE INDEX IF NOT EXISTS requests_by_age ON requests (issued_at) WHERE verb != 'jobs.start';
 
-CREATE TABLE jobs (
+CREATE TABLE IF NOT EXISTS jobs (
     -- Names its log file.
     seq INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
@@ -102,35 +104,35 @@ CREATE TABLE jobs (
     is_coding INTEGER NOT NULL DEFAULT 0,
     job TEXT NOT NULL
 ) STRICT;
-CREATE INDEX jobs_by_machine ON jobs (machine, seq);
-CREATE INDEX jobs_open ON jobs (machine, status) WHERE ended = 0;
-CREATE INDEX jobs_adopted ON jobs (machine) WHERE ended = 0 AND request IS NULL;
-CREATE INDEX jobs_by_request ON jobs (request);
-CREATE INDEX jobs_by_status ON jobs (status);
-CREATE INDEX jobs_asking ON jobs (seq) WHERE asks;
-CREATE INDEX jobs_unread ON jobs (seq) WHERE is_coding AND ledger_bytes < log_bytes;
-CREATE INDEX jobs_with_logs ON jobs (ended_at, log_bytes) WHERE log_bytes > 0;
-CREATE INDEX jobs_with_unasked_logs ON jobs (machine, ended_at, log_bytes) WHERE log_bytes > 0 AND request IS NULL;
-CREATE INDEX jobs_by_plugin ON jobs (plugin);
-CREATE INDEX jobs_without_logs ON jobs (ended_at) WHERE ended_at IS NOT NULL AND log_bytes = 0;
+CREATE INDEX IF NOT EXISTS jobs_by_machine ON jobs (machine, seq);
+CREATE INDEX IF NOT EXISTS jobs_open ON jobs (machine, status) WHERE ended = 0;
+CREATE INDEX IF NOT EXISTS jobs_adopted ON jobs (machine) WHERE ended = 0 AND request IS NULL;
+CREATE INDEX IF NOT EXISTS jobs_by_request ON jobs (request);
+CREATE INDEX IF NOT EXISTS jobs_by_status ON jobs (status);
+CREATE INDEX IF NOT EXISTS jobs_asking ON jobs (seq) WHERE asks;
+CREATE INDEX IF NOT EXISTS jobs_unread ON jobs (seq) WHERE is_coding AND ledger_bytes < log_bytes;
+CREATE INDEX IF NOT EXISTS jobs_with_logs ON jobs (ended_at, log_bytes) WHERE log_bytes > 0;
+CREATE INDEX IF NOT EXISTS jobs_with_unasked_logs ON jobs (machine, ended_at, log_bytes) WHERE log_bytes > 0 AND request IS NULL;
+CREATE INDEX IF NOT EXISTS jobs_by_plugin ON jobs (plugin);
+CREATE INDEX IF NOT EXISTS jobs_without_logs ON jobs (ended_at) WHERE ended_at IS NOT NULL AND log_bytes = 0;
 
 -- Finds any part of a job's `words`, which are in lower case already.
-CREATE VIRTUAL TABLE job_words USING fts5 (
+CREATE VIRTUAL TABLE IF NOT EXISTS job_words USING fts5 (
     words, content = jobs, content_rowid = seq, columnsize = 0, tokenize = 'trigram case_sensitive 1'
 );
-CREATE TRIGGER job_added AFTER INSERT ON jobs BEGIN
+CREATE TRIGGER IF NOT EXISTS job_added AFTER INSERT ON jobs BEGIN
     INSERT INTO job_words (rowid, words) VALUES (new.seq, new.words);
 END;
-CREATE TRIGGER job_reworded AFTER UPDATE OF words ON jobs WHEN new.words != old.words BEGIN
+CREATE TRIGGER IF NOT EXISTS job_reworded AFTER UPDATE OF words ON jobs WHEN new.words != old.words BEGIN
     INSERT INTO job_words (job_words, rowid, words) VALUES ('delete', old.seq, old.words);
     INSERT INTO job_words (rowid, words) VALUES (new.seq, new.words);
 END;
-CREATE TRIGGER job_forgotten AFTER DELETE ON jobs BEGIN
+CREATE TRIGGER IF NOT EXISTS job_forgotten AFTER DELETE ON jobs BEGIN
     INSERT INTO job_words (job_words, rowid, words) VALUES ('delete', old.seq, old.words);
 END;
 
 -- These two are derived from the logs, and can be made again from them.
-CREATE TABLE usage (
+CREATE TABLE IF NOT EXISTS usage (
     job INTEGER NOT NULL REFERENCES jobs,
     -- In UTC.
     day TEXT NOT NULL,
@@ -139,9 +141,9 @@ CREATE TABLE usage (
     PRIMARY KEY (job, day, model)
 ) STRICT;
 
-CREATE INDEX usage_by_day ON usage (day);
+CREATE INDEX IF NOT EXISTS usage_by_day ON usage (day);
 
-CREATE TABLE limits (
+CREATE TABLE IF NOT EXISTS limits (
     machine TEXT NOT NULL REFERENCES machines,
     runtime TEXT NOT NULL,
     name TEXT NOT NULL,
@@ -150,14 +152,14 @@ CREATE TABLE limits (
     PRIMARY KEY (machine, runtime, name)
 ) STRICT;
 
-CREATE TABLE tokens (
+CREATE TABLE IF NOT EXISTS tokens (
     name TEXT PRIMARY KEY COLLATE NOCASE,
     hash BLOB NOT NULL UNIQUE,
     token TEXT NOT NULL
 ) STRICT;
 
 -- Who did what.
-CREATE TABLE actions (
+CREATE TABLE IF NOT EXISTS actions (
     seq INTEGER PRIMARY KEY,
     at INTEGER NOT NULL,
     who TEXT NOT NULL,
@@ -166,24 +168,24 @@ CREATE TABLE actions (
     job TEXT,
     detail TEXT NOT NULL
 ) STRICT;
-CREATE INDEX actions_by_who ON actions (who);
+CREATE INDEX IF NOT EXISTS actions_by_who ON actions (who);
 
-CREATE TABLE agents (
+CREATE TABLE IF NOT EXISTS agents (
     name TEXT PRIMARY KEY,
     agent TEXT NOT NULL
 ) STRICT;
 
-CREATE TABLE bindings (
+CREATE TABLE IF NOT EXISTS bindings (
     machine TEXT NOT NULL REFERENCES machines,
     agent TEXT NOT NULL REFERENCES agents,
     repo TEXT NOT NULL,
     skill TEXT NOT NULL,
     PRIMARY KEY (machine, agent, repo, skill)
 ) STRICT;
-CREATE INDEX bindings_by_agent ON bindings (agent);
+CREATE INDEX IF NOT EXISTS bindings_by_agent ON bindings (agent);
 
 -- The machines on which anything was ever bound. A row outlasts the bindings, so that an empty set is sent.
-CREATE TABLE binding_sets (
+CREATE TABLE IF NOT EXISTS binding_sets (
     machine TEXT PRIMARY KEY REFERENCES machines,
     revision INTEGER NOT NULL DEFAULT 1,
     -- The last revision that the machine answered, and why if it refused.
@@ -192,24 +194,26 @@ CREATE TABLE binding_sets (
 ) STRICT;
 
 -- The jobs whose machine or settings the console chose, so that a resend does not choose again.
-CREATE TABLE dispatches (
+CREATE TABLE IF NOT EXISTS dispatches (
     id TEXT PRIMARY KEY,
     at INTEGER NOT NULL,
     digest BLOB NOT NULL,
     outcome TEXT NOT NULL
 ) STRICT;
 
-CREATE TABLE notifiers (
+CREATE TABLE IF NOT EXISTS notifiers (
     name TEXT PRIMARY KEY COLLATE NOCASE,
     notifier TEXT NOT NULL,
     last_error TEXT
 ) STRICT;
 
 -- Written with the change that they tell of, so that a restart loses none.
-CREATE TABLE notices (
+CREATE TABLE IF NOT EXISTS notices (
     id TEXT PRIMARY KEY,
     notifier TEXT NOT NULL COLLATE NOCASE REFERENCES notifiers ON DELETE CASCADE,
     due_at INTEGER NOT NULL,
     attempts INTEGER NOT NULL DEFAULT 0,
     notice TEXT NOT NULL
 ) STRICT;
+
+PRAGMA user_version = 0x00010001;

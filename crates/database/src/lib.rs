@@ -1,0 +1,160 @@
+//! SQLite as the agent and the console use it: migrated when it is opened, with one writer and a
+//! few readers. No statement runs on the thread that serves connections, and no read waits for a
+//! write, so a slow sync holds up only the changes behind it.
+
+mod schema;
+
+pub use schema::{OpenError, Schema};
+
+use std::{
+    path::Path,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use ac_os::thread::blocking;
+use rusqlite::{Connection, OpenFlags};
+use tokio::sync::{Mutex as AsyncMutex, Semaphore};
+
+const READERS: usize = 3;
+/// SQLite's page cache for each connection, in KiB. The system caches the file anyway.
+const CACHE_KIB: i32 = 512;
+const CACHED_STATEMENTS: usize = 64;
+
+/// An open database. Clones share its connections.
+#[derive(Clone)]
+pub struct Database {
+    /// An async lock, so that writers wait in their order and hold no thread meanwhile.
+    writer: Arc<AsyncMutex<Connection>>,
+    readers: Arc<Readers>,
+}
+
+/// What a write must survive before it returns.
+#[derive(Debug, Clone, Copy)]
+pub enum Durability {
+    /// A power cut.
+    Synced,
+    /// A crash of this process. For what can be learned again.
+    Lazy,
+}
+
+struct Readers {
+    idle: Mutex<Vec<Connection>>,
+    permits: Arc<Semaphore>,
+}
+
+impl Database {
+    /// Starts to share a connection that [`Schema::open`] has given for this path.
+    pub fn share(writer: Connection, path: &Path) -> rusqlite::Result<Self> {
+        let open = |_| {
+            let reader = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+            tune(&reader).map(|()| reader)
+        };
+        let idle = Mutex::new((0..READERS).map(open).collect::<Result<_, _>>()?);
+        let readers = Readers { idle, permits: Semaphore::new(READERS).into() };
+        Ok(Self { writer: AsyncMutex::new(writer).into(), readers: readers.into() })
+    }
+
+    /// Runs queries that all see the database at one moment.
+    pub async fn read<T, E>(
+        &self,
+        query: impl FnOnce(&Connection) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, E>
+    where
+        T: Send + 'static,
+        E: From<rusqlite::Error> + Send + 'static,
+    {
+        let readers = self.readers.clone();
+        let permit = readers.permits.clone().acquire_owned().await;
+        blocking(move || {
+            let _permit = permit;
+            let lease = Lease::take(&readers);
+            let transaction = lease.connection().unchecked_transaction()?;
+            query(&transaction)
+        })
+        .await
+    }
+
+    /// Makes a change in one transaction. Once it has begun, dropping the future does not stop it.
+    pub async fn write<T, E>(
+        &self,
+        durability: Durability,
+        change: impl FnOnce(&Connection) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, E>
+    where
+        T: Send + 'static,
+        E: From<rusqlite::Error> + Send + 'static,
+    {
+        let mut connection = self.writer.clone().lock_owned().await;
+        blocking(move || {
+            connection.execute_batch(match durability {
+                Durability::Synced => "PRAGMA synchronous = FULL",
+                Durability::Lazy => "PRAGMA synchronous = NORMAL",
+            })?;
+            let transaction = connection.transaction()?;
+            let value = change(&transaction)?;
+            transaction.commit()?;
+            Ok(value)
+        })
+        .await
+    }
+}
+
+/// A reader that goes back to the others when it is dropped, after a panic too.
+struct Lease<'a> {
+    readers: &'a Readers,
+    connection: Option<Connection>,
+}
+
+impl<'a> Lease<'a> {
+    fn take(readers: &'a Readers) -> Self {
+        let connection = readers.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        Self { readers, connection }
+    }
+
+    fn connection(&self) -> &Connection {
+        self.connection.as_ref().expect("there is a reader for each permit")
+    }
+}
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        let mut idle = self.readers.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        idle.extend(self.connection.take());
+    }
+}
+
+fn tune(connection: &Connection) -> rusqlite::Result<()> {
+    connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+    connection.pragma_update(None, "cache_size", -CACHE_KIB)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_read_does_not_wait_for_a_write_or_see_half_of_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("test.db");
+        let schema = Schema(&["CREATE TABLE notes (text TEXT)"]);
+        let database = Database::share(schema.open(&path).unwrap(), &path).unwrap();
+        let count = |db: &Connection| -> rusqlite::Result<u32> {
+            db.query_one("SELECT count(*) FROM notes", [], |row| row.get(0))
+        };
+        let (began, has_begun) = tokio::sync::oneshot::channel();
+        let (release, is_released) = std::sync::mpsc::channel();
+        let write = database.write(Durability::Synced, move |db| -> rusqlite::Result<()> {
+            db.execute("INSERT INTO notes VALUES ('a')", [])?;
+            began.send(()).unwrap();
+            is_released.recv().unwrap();
+            Ok(())
+        });
+        let read = async {
+            has_begun.await.unwrap();
+            assert_eq!(database.read(count).await.unwrap(), 0);
+            release.send(()).unwrap();
+        };
+        tokio::join!(write, read).0.unwrap();
+        assert_eq!(database.read(count).await.unwrap(), 1);
+    }
+}

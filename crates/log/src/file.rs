@@ -1,0 +1,162 @@
+//! One file of a log.
+
+use std::{
+    fs::File,
+    io::{self, Read, Seek, SeekFrom},
+    path::{Path, PathBuf},
+};
+
+use ac_protocol::{job::Event, limits::MAX_EVENTS_PER_FRAME};
+use bytes::Bytes;
+
+use crate::{Batch, LogError, Loss, encoded_len, record};
+
+pub const HEADER_BYTES: u64 = 16;
+const MAGIC: &[u8; 4] = b"ACEV";
+const VERSION: u16 = 1;
+const OLDEST_READER: u16 = 1;
+/// Read beyond the budget, so that record headers do not push a last full record out of a batch.
+const HEADER_ALLOWANCE: usize = 256;
+/// How much is searched at a time for the first sound record after some damage.
+const SEARCH_BYTES: usize = 1 << 20;
+
+/// A file that holds a log from the offset `base` on. It is not kept open between calls.
+#[derive(Debug, Clone)]
+pub struct LogFile {
+    path: PathBuf,
+    base: u64,
+}
+
+impl LogFile {
+    pub fn new(path: PathBuf, base: u64) -> Self {
+        Self { path, base }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The offset at which the file ends. That of a missing file is its base.
+    pub fn end(&self) -> u64 {
+        self.base + self.path.metadata().map_or(0, |file| file.len().saturating_sub(HEADER_BYTES))
+    }
+
+    /// Reads from `offset` towards `limit`, until the events hold about `budget` bytes.
+    ///
+    /// Where no record can be read, it gives the loss and the offset of the next sound record,
+    /// or `limit` if there is none.
+    pub fn read(&self, offset: u64, limit: u64, budget: usize) -> Result<Batch, LogError> {
+        let mut file = match File::open(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Ok(Batch::lost(Loss::Removed, limit));
+            }
+            file => file.map_err(LogError::io(&self.path))?,
+        };
+        self.check_format(&mut file)?;
+        let wanted = (budget + HEADER_ALLOWANCE).max(record::MAX_BYTES);
+        let batch = parse(&self.read_bytes(&mut file, offset, limit, wanted)?, offset, budget);
+        if batch.events.is_empty() { self.skip_loss(&mut file, offset, limit) } else { Ok(batch) }
+    }
+
+    /// Writes events at an offset, over whatever is there, and gives the offset after them.
+    pub fn write(&self, offset: u64, events: &[Event]) -> io::Result<u64> {
+        let len: u64 = events.iter().map(encoded_len).sum();
+        let mut buffer = Vec::with_capacity(len as usize);
+        for event in events {
+            let at = offset + buffer.len() as u64;
+            record::encode(&mut buffer, at, event.kind.as_str(), &event.data);
+        }
+        let file = File::options().write(true).create(true).truncate(false).open(&self.path)?;
+        if offset == self.base {
+            ac_os::files::write_at(&file, &header(0), 0)?;
+        }
+        ac_os::files::write_at(&file, &buffer, self.position_of(offset))?;
+        Ok(offset + len)
+    }
+
+    /// Makes what was written survive a power cut. A new file's folder needs a sync too.
+    pub fn sync(&self) -> io::Result<()> {
+        File::options().write(true).open(&self.path)?.sync_data()
+    }
+
+    /// How many line feeds the earlier files of the log held.
+    pub(crate) fn line_feeds_before(&self) -> Option<u64> {
+        let mut header = [0; HEADER_BYTES as usize];
+        File::open(&self.path).and_then(|mut file| file.read_exact(&mut header)).ok()?;
+        header.last_chunk().copied().map(u64::from_le_bytes)
+    }
+
+    fn position_of(&self, offset: u64) -> u64 {
+        (offset - self.base).saturating_add(HEADER_BYTES)
+    }
+
+    fn check_format(&self, file: &mut File) -> Result<(), LogError> {
+        let mut header = Vec::with_capacity(HEADER_BYTES as usize);
+        file.take(HEADER_BYTES).read_to_end(&mut header).map_err(LogError::io(&self.path))?;
+        let Some(&[v0, v1, r0, r1, ..]) = header.strip_prefix(MAGIC) else { return Ok(()) };
+        let version = u16::from_le_bytes([v0, v1]);
+        // No writer names a reader that is newer than itself, so that is damage and says nothing.
+        let oldest_reader = u16::from_le_bytes([r0, r1]).min(version);
+        ac_os::format::check(VERSION, version, oldest_reader)
+            .map_err(|source| LogError::TooNew { path: self.path.clone(), source })
+    }
+
+    /// Finds the first sound record that ends after an offset at which none starts.
+    fn skip_loss(&self, file: &mut File, offset: u64, limit: u64) -> Result<Batch, LogError> {
+        let mut start = offset.saturating_sub(record::MAX_BYTES as u64).max(self.base);
+        loop {
+            let bytes = self.read_bytes(file, start, limit, SEARCH_BYTES + record::MAX_BYTES)?;
+            if bytes.is_empty() {
+                return Ok(Batch::lost(Loss::Damaged, limit));
+            }
+            for index in 0..bytes.len().min(SEARCH_BYTES) {
+                let at = start + index as u64;
+                let Some(event) = record::decode(&bytes, index, at) else { continue };
+                let end = at + encoded_len(&event);
+                if at > offset {
+                    return Ok(Batch::lost(Loss::Damaged, at));
+                } else if end > offset {
+                    return Ok(Batch::lost(Loss::BadOffset, end));
+                }
+            }
+            start += SEARCH_BYTES as u64;
+        }
+    }
+
+    fn read_bytes(
+        &self,
+        file: &mut File,
+        offset: u64,
+        limit: u64,
+        wanted: usize,
+    ) -> Result<Bytes, LogError> {
+        let len = limit.saturating_sub(offset).min(wanted as u64);
+        let mut bytes = Vec::with_capacity(len as usize);
+        file.seek(SeekFrom::Start(self.position_of(offset)))
+            .and_then(|_| file.take(len).read_to_end(&mut bytes))
+            .map_err(LogError::io(&self.path))?;
+        Ok(bytes.into())
+    }
+}
+
+/// The count of line feeds lets a viewer number lines alike before and after earlier files go.
+pub(crate) fn header(line_feeds_before: u64) -> Vec<u8> {
+    let versions = [VERSION, OLDEST_READER].map(u16::to_le_bytes);
+    [MAGIC, versions.as_flattened(), &line_feeds_before.to_le_bytes()].concat()
+}
+
+fn parse(bytes: &Bytes, offset: u64, budget: usize) -> Batch {
+    let mut batch = Batch { events: Vec::new(), loss: None, end: offset };
+    let mut spent = 0;
+    while batch.events.len() < MAX_EVENTS_PER_FRAME
+        && let Some(event) = record::decode(bytes, (batch.end - offset) as usize, batch.end)
+    {
+        spent += event.data.len();
+        if spent > budget && !batch.events.is_empty() {
+            break;
+        }
+        batch.end += encoded_len(&event);
+        batch.events.push(event);
+    }
+    batch
+}

@@ -1,0 +1,36 @@
+//! Work that would block the thread which serves connections.
+
+use std::any::Any;
+
+use tokio::sync::Semaphore;
+
+type AnyValue = Box<dyn Any + Send>;
+
+/// Runs blocking work on another thread. A panic in it carries over to the caller.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let value = on_another_thread(Box::new(|| Box::new(work()))).await;
+    *value.downcast().expect("it is what `work` gave")
+}
+
+/// As [`blocking`], for clean-up that can take minutes. Only a few run at once, so that however
+/// many are due, other work still finds a thread and the disk.
+pub async fn background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    const MAX_AT_ONCE: usize = 2;
+    static PERMITS: Semaphore = Semaphore::const_new(MAX_AT_ONCE);
+    let permit = PERMITS.acquire().await;
+    blocking(move || {
+        let _permit = permit;
+        work()
+    })
+    .await
+}
+
+/// Not generic, or each caller would get its own copy of tokio's task code.
+async fn on_another_thread(work: Box<dyn FnOnce() -> AnyValue + Send>) -> AnyValue {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and will drop the caller too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
