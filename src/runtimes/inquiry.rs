@@ -73,7 +73,7 @@ pub async fn break_in(runtime: &Runtime, config: &Config) {
         .iter()
         .filter_map(|home| Some(home.path(&environment).join(home.first_made?)));
     if marks.any(|mark| !mark.exists())
-        && let Ok(empty) = tempfile::tempdir()
+        && let Ok(empty) = os::files::TempDir::new()
     {
         let _ = models(runtime, config, empty.path()).await;
     }
@@ -128,8 +128,8 @@ async fn ask<T>(
         inquiry: Some(inquiry),
     });
     // This is not confined, so it does not run where a job has been able to write.
-    let empty =
-        tempfile::tempdir().map_err(|error| failed(format!("has nowhere to run: {error}")))?;
+    let empty = os::files::TempDir::new()
+        .map_err(|error| failed(format!("has nowhere to run: {error}")))?;
     let mut command = command(&runtime.command, config, empty.path());
     adapter.configure(&mut command);
     let plug = Wire::prepare(runtime, &mut command);

@@ -122,7 +122,7 @@ impl Inventory {
 
 async fn examine(runtime: &Runtime, config: &Config) -> frame::Runtime {
     let mut entry = frame::Runtime::new(runtime.name.clone());
-    let Ok(empty) = tempfile::tempdir() else { return entry };
+    let Ok(empty) = os::files::TempDir::new() else { return entry };
     entry.version = inquiry::version(runtime, config, empty.path()).await;
     match inquiry::models(runtime, config, empty.path()).await {
         Ok(models) => entry.models = models,

@@ -83,7 +83,10 @@ impl Census {
     /// With no root, only further names of known files count.
     fn count(&mut self, dir: &Dir, root: Option<usize>, path: &mut PathBuf) -> io::Result<()> {
         if path.components().count() > MAX_DEPTH {
-            return Err(io::Error::other(format!("its folders are more than {MAX_DEPTH} deep")));
+            return Err(io::Error::other(format!(
+                "{:.200}… in it is more than {MAX_DEPTH} folders deep; delete it on the machine",
+                path.to_string_lossy()
+            )));
         }
         for entry in dir.entries()? {
             let entry = entry?;
@@ -128,8 +131,8 @@ impl Census {
 fn replace_with_copy(root: &Dir, name: &Path) -> io::Result<()> {
     let draft = name.with_file_name(format!(".ac-agent-{}", hex::encode(os::random::<8>())));
     let replace = || {
-        let (mut original, mut copy) =
-            (root.open(name)?.into_std(), root.create(&draft)?.into_std());
+        let mut original = os::files::open_regular(root, name)?.into_std();
+        let mut copy = root.create(&draft)?.into_std();
         io::copy(&mut original, &mut copy)?;
         let metadata = original.metadata()?;
         copy.set_permissions(metadata.permissions())?;

@@ -89,11 +89,11 @@ impl Chromium {
         let (is_utf8, html) = blocking(move || (str::from_utf8(&html).is_ok(), html)).await;
         let content_type = if is_utf8 { "text/html; charset=utf-8" } else { "text/html" };
         let page = Handout::open(content_type, html.into()).await?;
-        let scratch = tempfile::tempdir()?;
+        let scratch = os::files::TempDir::new()?;
         let pdf = scratch.path().join("page.pdf");
 
         let mut command = os::environment::command(&self.path);
-        command.args(FLAGS).current_dir(&scratch).env("CHROME_CONFIG_HOME", scratch.path());
+        command.args(FLAGS).current_dir(scratch.path()).env("CHROME_CONFIG_HOME", scratch.path());
         // Its sandbox refuses to start as root.
         command.args(os::host::is_root().then_some("--no-sandbox")).args([
             format!("--user-data-dir={}", scratch.path().join("profile").display()),

@@ -3,6 +3,7 @@
 //! Most need `sh`, signals and `/proc`, and so run on Linux only.
 
 #![expect(clippy::unwrap_used, reason = "a failed step should fail its test")]
+#![allow(clippy::disallowed_methods, reason = "a test knows the trees that it removes")]
 
 #[path = "../support/mod.rs"]
 #[expect(unused_imports, reason = "this binary uses a part")]

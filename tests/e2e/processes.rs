@@ -1,9 +1,11 @@
 //! Nothing is left behind, and output is bytes.
 
+use std::path::Path;
+
 use serde_json::json;
 
 use crate::support::{
-    Agent, Console, World, assert_has, is_alive, kill, pid_in, wait_for, wait_until,
+    Agent, Console, World, assert_has, is_alive, kill, pid_in, read, wait_for, wait_until,
 };
 
 /// Three ways to get away from a parent. Each writes its pid, and ignores a polite signal.
@@ -173,4 +175,25 @@ fn a_series_of_jobs_has_a_spare_supervisor_that_may_die_and_does_not_stay() {
     });
     assert_eq!(world.sh("echo ran >> $HOME/runs; cat $HOME/runs").ok().out(), "ran\n");
     world.agent.await_no_job_processes();
+}
+
+#[test]
+fn folders_of_any_depth_that_a_job_leaves_are_removed() {
+    const NEST: &str = r#"
+        levels=$(printf 'd/%.0s' $(seq 1000))
+        mkdir top && mkfifo top/pipe && ln -s "$HOME/kept" top/link
+        for round in $(seq 14); do mkdir -p new/$levels && mv top new/$levels && mv new top; done
+        pwd"#;
+    // With many descriptors a recursive walk runs out of stack, and with few it runs out of those.
+    for open_files in ["$(ulimit -Hn)", "128"] {
+        let mut world = World::new();
+        let kept = world.agent.write("kept/file", "kept");
+        world.agent.start_after(&format!("ulimit -Sn {open_files}"));
+        let scratch = world.sh(NEST).ok().out();
+        wait_until("the scratch folder to go", || {
+            assert!(!world.agent.process.as_mut().unwrap().has_exited());
+            !Path::new(scratch.trim()).exists()
+        });
+        assert_eq!(read(kept), "kept");
+    }
 }

@@ -1,6 +1,7 @@
 //! The real binary with other programs, which `run` beside this file installs.
 
 #![expect(clippy::unwrap_used, reason = "a failed step should fail its test")]
+#![allow(clippy::disallowed_methods, reason = "a test knows the trees that it removes")]
 
 #[path = "../support/mod.rs"]
 #[expect(unused_imports, reason = "this binary uses a part")]
@@ -16,6 +17,7 @@ mod example_console;
 mod extensions;
 mod full_disk;
 mod gh;
+mod leftovers;
 mod managers;
 mod mcp;
 mod ordinary_work;

@@ -198,6 +198,16 @@ impl Agent {
         self.process = Some(process);
     }
 
+    /// Starts it again, from a shell that has run `setup`.
+    pub fn start_after(&mut self, setup: &str) {
+        self.kill();
+        let mut shell = self.program("sh");
+        shell.args(["-c", &format!("{setup}\nexec \"$0\" serve")]).arg(&self.binary);
+        let process = self.home.start(&mut shell);
+        process.await_err(" serves ");
+        self.process = Some(process);
+    }
+
     pub fn kill(&mut self) {
         self.process = None;
     }

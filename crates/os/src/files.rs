@@ -2,14 +2,21 @@
 
 use std::{
     ffi::OsStr,
-    fs::{self, File},
+    fs::File,
     io::{self, Write},
     path::{Path, PathBuf},
 };
 
-use cap_std::fs::{Dir, Metadata};
+use cap_std::{
+    ambient_authority,
+    fs::{Dir, Metadata},
+};
 
-use super::sys::files as sys;
+pub use super::walk::Outcome;
+use super::{
+    sys::files as sys,
+    walk::{Action, walk},
+};
 
 /// A path that holds nothing, and under which nobody can put anything.
 pub const NULL_DEVICE: &str = sys::NULL_DEVICE;
@@ -140,27 +147,67 @@ pub fn identity(path: &Path) -> io::Result<String> {
     sys::identity(path)
 }
 
-/// Removes a folder, if it exists, even where a job made parts of it read-only.
+/// Removes whatever is at a path, at any depth, even where a job made parts of it read-only.
+///
+/// It follows no link and enters no other mount. If an entry cannot be removed, all the others are,
+/// and the error names that entry.
 pub fn remove_tree(dir: &Path) -> io::Result<()> {
-    match fs::remove_dir_all(dir) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            let mut pending = vec![dir.to_owned()];
-            while let Some(dir) = pending.pop() {
-                sys::allow_emptying(&dir)?;
-                for entry in fs::read_dir(dir)? {
-                    let entry = entry?;
-                    pending.extend(entry.file_type()?.is_dir().then(|| entry.path()));
-                }
-            }
-            fs::remove_dir_all(dir)
+    #[cfg(windows)]
+    #[expect(clippy::disallowed_methods, reason = "here it does not recurse, and takes any name")]
+    if std::fs::remove_dir_all(dir).is_ok() {
+        return Ok(());
+    }
+    walk_from_parent(dir, Action::ForceRemove)?.result
+}
+
+/// As [`remove_tree`] for the entry `path` of an open folder, but it changes no permissions.
+pub fn remove_tree_in(parent: &Dir, path: &Path) -> io::Result<()> {
+    walk(parent, path, Action::Remove)?.result
+}
+
+/// Adds up the disk space of a tree. The outcome says if a part could not be read.
+pub fn measure_tree(dir: &Path) -> io::Result<Outcome> {
+    walk_from_parent(dir, Action::Measure)
+}
+
+/// A temporary folder for another program to write in. Dropping it calls [`remove_tree`].
+pub struct TempDir(PathBuf);
+
+impl TempDir {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(tempfile::tempdir()?.keep()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for TempDir {
+    fn drop(&mut self) {
+        if let Err(error) = remove_tree(&self.0) {
+            tracing::warn!("cannot remove a temporary folder: {error}");
         }
-        result => result,
+    }
+}
+
+/// A path that does not exist counts as an empty tree.
+fn walk_from_parent(path: &Path, action: Action) -> io::Result<Outcome> {
+    let path = std::path::absolute(path)?;
+    let parent = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    let parent = Dir::open_ambient_dir(parent, ambient_authority());
+    match parent.and_then(|parent| walk(&parent, &path, action)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            Ok(Outcome { bytes: 0, result: Ok(()) })
+        }
+        outcome => outcome,
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]
@@ -197,5 +244,38 @@ mod tests {
         }
         remove_tree(&dir.path().join("top")).unwrap();
         assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn folders_of_several_batches_are_measured_and_removed_whole() {
+        let dir = TempDir::new().unwrap();
+        let top = dir.path().join("top");
+        for number in 0..81 {
+            let folder = top.join((number / 9).to_string());
+            fs::create_dir_all(&folder).unwrap();
+            fs::write(folder.join(number.to_string()), crate::random::<65_536>()).unwrap();
+        }
+        let measured = measure_tree(&top).unwrap();
+        measured.result.unwrap();
+        assert_eq!(measured.bytes / 65_536, 81);
+        remove_tree(&top).unwrap();
+        assert!(!top.exists());
+        remove_tree(&top.join("missing")).unwrap();
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn links_are_removed_and_their_targets_stay() {
+        let dir = TempDir::new().unwrap();
+        let [kept, top, link] = ["kept", "top", "link"].map(|name| dir.path().join(name));
+        replace(&kept.join("file"), b"").unwrap();
+        fs::create_dir(&top).unwrap();
+        for link in [&link, &top.join("link")] {
+            std::os::unix::fs::symlink(&kept, link).unwrap();
+        }
+        remove_tree(&top).unwrap();
+        remove_tree(&link).unwrap();
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+        assert!(kept.join("file").exists());
     }
 }

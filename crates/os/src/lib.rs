@@ -32,6 +32,7 @@ mod macos;
 mod seatbelt;
 #[cfg(unix)]
 mod unix;
+mod walk;
 #[cfg(windows)]
 mod windows;
 

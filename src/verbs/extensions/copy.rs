@@ -37,10 +37,9 @@ impl Trusted {
 
     /// Checks that it still has what was trusted, and makes a server's data folder if that is new.
     pub fn ready(&self, name: &str, data: &Path) -> Result<(), Fault> {
-        let package = Package::read(&self.folder)?;
-        // A server may leave files of its own where it runs.
-        let changed = package.differences(&self.digests);
-        if let Some(path) = changed.iter().find(|path| self.digests.contains_key(*path)) {
+        // A server may leave anything where it runs, so only the trusted files are read.
+        let package = Package::read_listed(&self.folder, self.digests.keys())?;
+        if let Some(path) = package.differences(&self.digests).first() {
             let message = format!(
                 "{path} has changed since it was trusted; the machine's owner can run `ac-agent extension enable {name}`"
             );

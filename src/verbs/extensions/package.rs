@@ -1,6 +1,11 @@
 //! An extension's files, read whole, so that what is hashed, shown and stored is the same bytes.
 
-use std::{collections::BTreeMap, fs, io, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{self, Read},
+    path::Path,
+};
 
 use ac_protocol::{ErrorCode, Fault};
 use cap_std::{ambient_authority, fs::Dir};
@@ -62,6 +67,30 @@ impl Package {
             let content = fs::read(path).map_err(&failed)?;
             let is_executable = os::files::mode(&metadata) & 0o100 != 0;
             package.0.insert(name.replace('\\', "/"), File { content, is_executable });
+        }
+        Ok(package)
+    }
+
+    /// Reads these files of a folder. One that is missing, or is no plain file, is left out.
+    pub fn read_listed<'a>(
+        folder: &Path,
+        paths: impl Iterator<Item = &'a String>,
+    ) -> Result<Self, Fault> {
+        let dir = Dir::open_ambient_dir(folder, ambient_authority());
+        let dir = dir.map_err(failure("read", folder))?;
+        let mut package = Self::default();
+        let mut room = MAX_BYTES;
+        for path in paths.filter(|path| dir.symlink_metadata(path).is_ok_and(|it| it.is_file())) {
+            let read = || {
+                let file = os::files::open_regular(&dir, path.as_ref())?;
+                let is_executable = os::files::mode(&file.metadata()?) & 0o100 != 0;
+                let mut content = Vec::new();
+                file.take(room).read_to_end(&mut content)?;
+                Ok(File { content, is_executable })
+            };
+            let file = read().map_err(failure("read", &folder.join(path)))?;
+            room -= file.content.len() as u64;
+            package.0.insert(path.clone(), file);
         }
         Ok(package)
     }

@@ -103,7 +103,8 @@ impl Shelf {
         let examine = async {
             package.write(&folder)?;
             let copy = Trusted::hold(folder.clone(), files.clone())?;
-            let trial = tempfile::tempdir().map_err(failure("write in", &std::env::temp_dir()))?;
+            let trial =
+                os::files::TempDir::new().map_err(failure("write in", &std::env::temp_dir()))?;
             let data = trial.path().join("data");
             copy.ready(name, &data)?;
             let tools =
@@ -141,10 +142,14 @@ impl Shelf {
         }
         let desks = children(&desks(&self.folders.state)).into_iter().flat_map(|it| children(&it));
         let kept = desks.map(|desk| conversations(&desk, name)).chain([self.data(name)]);
-        for folder in kept.chain([self.source(name)?, self.home(name)]) {
-            os::files::remove_tree(&folder).map_err(failure("remove", &folder))?;
+        let remove =
+            |folder: &Path| os::files::remove_tree(folder).map_err(failure("remove", folder));
+        let mut result = Ok(());
+        for folder in kept.chain([self.source(name)?]) {
+            result = result.and(remove(&folder));
         }
-        Ok(())
+        // The record stays after a failure, so that the command can be run again.
+        result.and_then(|()| remove(&self.home(name)))
     }
 
     /// Each enabled extension, or why it cannot be had.

@@ -9,6 +9,8 @@ use std::{
 
 use cap_std::fs::{Dir, Metadata, OpenOptions};
 
+use crate::os;
+
 /// Paths within a tree, with `/` between their segments.
 pub type Names = BTreeSet<String>;
 
@@ -65,7 +67,7 @@ impl Tree {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
         let mut content = Vec::with_capacity(len as usize);
-        self.0.open(name)?.take(len).read_to_end(&mut content)?;
+        os::files::open_regular(&self.0, name.as_ref())?.take(len).read_to_end(&mut content)?;
         Ok(content)
     }
 

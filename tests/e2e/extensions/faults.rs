@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::{await_calls, echo, machine, starts, text};
+use super::{SERVER, await_calls, echo, machine, starts, text, write};
 use crate::support::{World, assert_has, is_alive, pid_in, wait_until};
 
 #[test]
@@ -52,4 +52,13 @@ fn what_is_not_an_mcp_server_is_not_added() {
     }
     assert_eq!(world.agent.run(&["extension", "list", "--json"]).ok().json(), json!([]));
     world.agent.await_no_job_processes();
+}
+
+#[test]
+fn a_server_starts_whatever_an_earlier_one_left_in_its_folder() {
+    let world = World::new();
+    write(&world, &SERVER.replace("VERSION=one", "VERSION=one; mkfifo pipe; ln -s / link"), "");
+    world.agent.run(&["extension", "enable", "demo"]).ok();
+    world.console.cli(&["grant", "box", "agent.extension.demo"]).ok();
+    assert_eq!(echo(&world), "one hi");
 }

@@ -15,14 +15,19 @@ unsafe extern "C" {}
 
 use std::{
     env,
+    ffi::OsStr,
     fs::{self, File},
     io,
     os::fd::AsRawFd,
     path::{Path, PathBuf},
 };
 
+use cap_std::fs::Dir;
 pub use procfs::Process;
-use rustix::{fs::FallocateFlags, io::Errno};
+use rustix::{
+    fs::{AtFlags, FallocateFlags, Mode, OFlags, StatxFlags},
+    io::Errno,
+};
 
 pub const LAUNCHER: &str = "xdg-open";
 
@@ -46,6 +51,19 @@ pub fn installation_id() -> String {
 /// With no desktop, xdg-open would start a text browser on our terminal.
 pub fn has_desktop() -> bool {
     ["DISPLAY", "WAYLAND_DISPLAY", "BROWSER"].iter().any(|name| env::var_os(name).is_some())
+}
+
+/// Unlike the device number, this tells a bind mount from its source. Linux has it since 5.8.
+pub fn mount_id(dir: &Dir) -> Option<u64> {
+    let status = rustix::fs::statx(dir, c"", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).ok()?;
+    (status.stx_mask & StatxFlags::MNT_ID.bits() != 0).then_some(status.stx_mnt_id)
+}
+
+/// Goes through a descriptor, since `fchmodat` would follow a link.
+pub fn make_private_in(parent: &Dir, name: &OsStr) -> io::Result<()> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let folder = rustix::fs::openat(parent, name, flags, Mode::empty())?;
+    Ok(rustix::fs::chmod(format!("/proc/self/fd/{}", folder.as_raw_fd()), Mode::RWXU)?)
 }
 
 pub fn reserve(file: &File, offset: u64, len: u64) -> io::Result<()> {

@@ -9,6 +9,7 @@ pub mod tree;
 
 use std::{
     env,
+    ffi::OsStr,
     fs::{File, Permissions},
     io,
     os::{
@@ -18,13 +19,15 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
+use cap_std::fs::Dir;
 pub use libproc::Process;
+use rustix::fs::{AtFlags, Mode};
 use tempfile::TempDir;
+
+use crate::unix::files::BLOCK_BYTES;
 
 pub const LAUNCHER: &str = "/usr/bin/open";
 
-/// The unit of a file's `blocks`.
-const BLOCK_BYTES: u64 = 512;
 /// Leaves room for a socket's name within the 104 bytes of an address.
 const MAX_DIRECT_BYTES: usize = 88;
 
@@ -63,6 +66,15 @@ pub fn installation_id() -> String {
 
 pub fn has_desktop() -> bool {
     env::var_os("SSH_CONNECTION").is_none()
+}
+
+/// Each mount has a device number of its own.
+pub fn mount_id(_: &Dir) -> Option<u64> {
+    None
+}
+
+pub fn make_private_in(parent: &Dir, name: &OsStr) -> io::Result<()> {
+    Ok(rustix::fs::chmodat(parent, name, Mode::RWXU, AtFlags::SYMLINK_NOFOLLOW)?)
 }
 
 pub fn reserve(file: &File, offset: u64, len: u64) -> io::Result<()> {

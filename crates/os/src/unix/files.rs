@@ -8,10 +8,13 @@ use std::{
 
 use cap_std::fs::{Dir, Metadata, MetadataExt as _, OpenOptions, OpenOptionsExt as _};
 
-pub use self::make_private as allow_emptying;
 pub use super::flavour::reserve;
+use super::flavour::{make_private_in, mount_id};
+use crate::walk::FolderId;
 
 pub const NULL_DEVICE: &str = "/dev/null";
+/// The unit of a file's `blocks`.
+pub const BLOCK_BYTES: u64 = 512;
 
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
@@ -23,6 +26,21 @@ pub fn create_private_file(path: &Path) -> io::Result<File> {
 
 pub fn make_private(dir: &Path) -> io::Result<()> {
     fs::set_permissions(dir, Permissions::from_mode(0o700))
+}
+
+pub fn allow_emptying(parent: &Dir, name: &OsStr) -> io::Result<()> {
+    let is_open = parent.symlink_metadata(name)?.mode() & 0o700 == 0o700;
+    if is_open { Ok(()) } else { make_private_in(parent, name) }
+}
+
+pub fn folder_id(dir: &Dir) -> io::Result<FolderId> {
+    let metadata = dir.dir_metadata()?;
+    let device = metadata.dev();
+    Ok(FolderId { mount: mount_id(dir).unwrap_or(device), device, inode: metadata.ino() })
+}
+
+pub fn disk_bytes(file: &Metadata) -> u64 {
+    file.blocks().saturating_mul(BLOCK_BYTES)
 }
 
 pub fn is_private(path: &Path) -> io::Result<bool> {

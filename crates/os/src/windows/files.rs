@@ -12,6 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata, OpenOptions};
 use windows_sys::Win32::{
     Foundation::{ERROR_ACCESS_DENIED, ERROR_SHARING_VIOLATION, GENERIC_WRITE},
@@ -27,6 +28,7 @@ use super::{
     security::{Access, OwnerOnly},
     wide,
 };
+use crate::walk::FolderId;
 
 /// Git would take `/dev/null` for a folder on the current drive, which any user can create.
 pub const NULL_DEVICE: &str = "NUL";
@@ -73,17 +75,33 @@ pub fn is_private(path: &Path) -> io::Result<bool> {
 }
 
 /// Git, for one, marks its objects as read-only.
-#[expect(clippy::permissions_set_readonly_false, reason = "here it only clears an attribute")]
-pub fn allow_emptying(dir: &Path) -> io::Result<()> {
-    for entry in fs::read_dir(dir)? {
-        let entry = entry?;
-        let mut permissions = entry.metadata()?.permissions();
-        if permissions.readonly() {
-            permissions.set_readonly(false);
-            fs::set_permissions(entry.path(), permissions)?;
+pub fn allow_emptying(parent: &Dir, name: &OsStr) -> io::Result<()> {
+    let clear = |dir: &Dir, name: &OsStr| {
+        let metadata = dir.symlink_metadata(name)?;
+        let mut permissions = metadata.permissions();
+        if metadata.is_symlink() || !permissions.readonly() {
+            return Ok(());
         }
+        permissions.set_readonly(false);
+        dir.set_permissions(name, permissions)
+    };
+    let dir = parent.open_dir_nofollow(name)?;
+    for entry in dir.entries()? {
+        // Removing it reports the failure, if it matters.
+        let _ = clear(&dir, &entry?.file_name());
     }
-    Ok(())
+    clear(parent, name)
+}
+
+/// A volume that is mounted in a folder shows as a link, and so is never entered.
+pub fn folder_id(dir: &Dir) -> io::Result<FolderId> {
+    let folder = winapi_util::file::information(dir.try_clone()?.into_std_file())?;
+    let device = folder.volume_serial_number();
+    Ok(FolderId { mount: device, device, inode: folder.file_index() })
+}
+
+pub fn disk_bytes(file: &Metadata) -> u64 {
+    file.len()
 }
 
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! `delete_path`: all of a tree, or none of it.
+//! `delete_path`. It checks the whole tree against the policy before it deletes any of it.
 
 use std::{ffi::OsStr, path::Path, time::Instant};
 
@@ -61,9 +61,16 @@ fn delete(context: &Context, reach: &Reach, input: PathInput) -> Result<Deleted,
     let kind = parent.symlink_metadata(&name).map_err(&failed)?.file_type();
     let mut survey = Survey { reach, deadline: Instant::now() + MAX_DURATION, entries: 0 };
     survey.check(&parent, &name, kind, &path, 0)?;
-    if kind.is_dir() { parent.remove_dir_all(&name) } else { parent.remove_file_or_symlink(&name) }
-        .and_then(|()| os::files::sync_open_dir(&parent))
-        .map_err(failed)?;
+    let removed = os::files::remove_tree_in(&parent, &path);
+    let synced = os::files::sync_open_dir(&parent);
+    removed.map_err(|error| {
+        let mut fault = failed(error);
+        if kind.is_dir() {
+            fault.message += "; all else that could be deleted is gone";
+        }
+        fault
+    })?;
+    synced.map_err(failed)?;
     Ok(Deleted { deleted: survey.entries })
 }
 
