@@ -48,6 +48,7 @@ pub enum DaemonError {
 
 /// Serves until a signal says to stop. `is_service` says that the service manager started it.
 pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError> {
+    os::process::isolate_children();
     let mut stop = StopSignals::listen()?;
     let config = Arc::new(ConfigFile::open(folders.config_file())?);
     if let Some(key) = config.current().policy.unknown_key() {

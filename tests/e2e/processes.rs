@@ -1,6 +1,9 @@
 //! Nothing is left behind, and output is bytes.
 
-use std::path::Path;
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use serde_json::json;
 
@@ -177,6 +180,15 @@ fn a_series_of_jobs_has_a_spare_supervisor_that_may_die_and_does_not_stay() {
     world.agent.await_no_job_processes();
 }
 
+/// After a failure, the home's own removal would overflow the stack and end all tests.
+struct RemovedOnDrop(PathBuf);
+
+impl Drop for RemovedOnDrop {
+    fn drop(&mut self) {
+        let _ = Command::new("rm").arg("-rf").arg(&self.0).status();
+    }
+}
+
 #[test]
 fn folders_of_any_depth_that_a_job_leaves_are_removed() {
     const NEST: &str = r#"
@@ -187,8 +199,9 @@ fn folders_of_any_depth_that_a_job_leaves_are_removed() {
     // With many descriptors a recursive walk runs out of stack, and with few it runs out of those.
     for open_files in ["$(ulimit -Hn)", "128"] {
         let mut world = World::new();
+        let _cleanup = RemovedOnDrop(world.agent.state().join("scratch"));
         let kept = world.agent.write("kept/file", "kept");
-        world.agent.start_after(&format!("ulimit -Sn {open_files}"));
+        world.agent.start_by(&format!(r#"ulimit -Sn {open_files} && exec "$@""#));
         let scratch = world.sh(NEST).ok().out();
         wait_until("the scratch folder to go", || {
             assert!(!world.agent.process.as_mut().unwrap().has_exited());
@@ -196,4 +209,32 @@ fn folders_of_any_depth_that_a_job_leaves_are_removed() {
         });
         assert_eq!(read(kept), "kept");
     }
+}
+
+#[test]
+fn children_get_default_signals_and_no_descriptor_while_the_agent_survives_a_hangup() {
+    /// The C library keeps the two signals above these for itself.
+    const STANDARD_SIGNALS: u64 = (1 << 31) - 1;
+    let assert_clean = |report: String| {
+        for field in ["SigBlk:\t", "SigIgn:\t"] {
+            let mask = report.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+            assert_eq!(u64::from_str_radix(mask, 16).unwrap() & STANDARD_SIGNALS, 0, "{field}");
+        }
+    };
+    let mut world = World::with("jobs.login_environment = false");
+    world.agent.write("repos/app/.git/HEAD", "");
+    world.agent.fake("git", "exec cat /proc/self/status > $HOME/git-status");
+    world.agent.start_by(
+        r#"PATH=$HOME/bin:$PATH exec env --ignore-signal=HUP,QUIT --block-signal=USR1 "$@" 7> leaked"#,
+    );
+    let run = |words: &[&str]| world.console.cli(&[&["run", "box", "--"], words].concat()).ok();
+    assert_clean(run(&["cat", "/proc/self/status"]).out());
+    assert!(!run(&["ls", "-l", "/proc/self/fd"]).out().contains("leaked"));
+    world.call("repos.list", json!({}));
+    assert_clean(read(world.agent.path("git-status")));
+
+    let agent = world.agent.process.as_ref().unwrap().pid();
+    crate::support::signal(agent, rustix::process::Signal::HUP);
+    crate::support::signal(agent, rustix::process::Signal::USR1);
+    run(&["true"]);
 }

@@ -198,11 +198,11 @@ impl Agent {
         self.process = Some(process);
     }
 
-    /// Starts it again, from a shell that has run `setup`.
-    pub fn start_after(&mut self, setup: &str) {
+    /// Starts it again by a line of shell, in which `"$@"` is its command.
+    pub fn start_by(&mut self, line: &str) {
         self.kill();
         let mut shell = self.program("sh");
-        shell.args(["-c", &format!("{setup}\nexec \"$0\" serve")]).arg(&self.binary);
+        shell.args(["-c", line, "sh"]).arg(&self.binary).arg("serve");
         let process = self.home.start(&mut shell);
         process.await_err(" serves ");
         self.process = Some(process);

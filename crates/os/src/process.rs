@@ -12,6 +12,18 @@ pub fn initialize() {
     sys::initialize();
 }
 
+/// Has every later child start with default signals, and with no descriptor that this process inherited.
+///
+/// A signal that was ignored or blocked, as under `nohup`, still does not end this process. This must
+/// run before any thread is started. On Windows, [`initialize`] has done all that is needed.
+pub fn isolate_children() {
+    #[cfg(unix)]
+    {
+        super::unix::inherited::reset_signals();
+        super::unix::inherited::close_descriptors_on_exec();
+    }
+}
+
 /// A command that runs this very build, even after an upgrade has switched to another.
 pub fn this_program() -> Command {
     sys::this_program()

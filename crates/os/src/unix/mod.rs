@@ -3,6 +3,7 @@
 pub mod family;
 pub mod files;
 pub mod host;
+pub mod inherited;
 pub mod ipc;
 pub mod process;
 pub mod programs;
