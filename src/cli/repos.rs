@@ -71,8 +71,7 @@ pub fn register(editor: &mut Editor, path: &Path, name: Option<String>) -> Resul
             (None, Some(repo)) => return Ok(repo.name.clone()),
             (None, None) => {
                 let folder = path.file_name().unwrap_or_default().to_string_lossy();
-                let plain =
-                    folder.replace(|c: char| !c.is_ascii_alphanumeric() && !"._".contains(c), "-");
+                let plain = folder.trim().replace(|c: char| c.is_control() || c == '\\', "-");
                 let numbered = (2..).map(|number| format!("{plain}-{number}"));
                 std::iter::once(plain.clone())
                     .chain(numbered)
@@ -82,7 +81,7 @@ pub fn register(editor: &mut Editor, path: &Path, name: Option<String>) -> Resul
         };
     ensure!(
         git::is_valid_name(&name),
-        "a repository's name has only letters, digits and . _ -; give one with --name"
+        "a repository's name is one line with no slash and no space at either end; give one with --name"
     );
     if let Some(other) = taken(&name) {
         bail!("{name} is already the name of {}; give another with --name", other.path.display());

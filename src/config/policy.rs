@@ -217,12 +217,14 @@ impl Policy {
     }
 
     pub fn allows_repo(&self, name: &str) -> bool {
-        self.repos.as_ref().is_none_or(|names| names.iter().any(|it| it.trim() == name))
+        self.repos
+            .as_ref()
+            .is_none_or(|names| names.iter().any(|it| it == name || it.trim() == name))
     }
 
     /// Whether a coding runtime may run the hooks that a repository's own settings name.
     pub fn trusts_repo(&self, name: &str) -> bool {
-        self.trusted_repos.iter().any(|it| it.trim() == name)
+        self.trusted_repos.iter().any(|it| it == name || it.trim() == name)
     }
 
     /// All that the toolbox may reach, once the owner has said.

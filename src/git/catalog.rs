@@ -2,10 +2,7 @@ use std::{
     collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
-    sync::LazyLock,
 };
-
-use regex::Regex;
 
 use crate::config::Config;
 
@@ -45,15 +42,14 @@ impl Catalog {
     }
 
     pub fn find(self, name: &str) -> Option<Repo> {
-        self.repos.into_iter().find(|repo| repo.name == name && is_valid_name(name))
+        self.repos.into_iter().find(|repo| repo.name == name)
     }
 }
 
-/// Whether a request may use this as a repository's name.
+/// Whether a checkout may be registered under this name, which a URL and `REPO/SKILL` must be able to hold.
 pub fn is_valid_name(name: &str) -> bool {
-    static NAME: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new("^[A-Za-z0-9._-]+$").expect("the pattern is valid"));
-    NAME.is_match(name) && !matches!(name, "." | "..")
+    let is_barred = |c: char| c.is_control() || c == '/' || c == '\\';
+    !matches!(name, "" | "." | "..") && name == name.trim() && !name.contains(is_barred)
 }
 
 /// Whether the folder has a `.git` entry: a folder in a clone, a file in a worktree.

@@ -279,3 +279,32 @@ fn only_the_request_and_answer_of_a_clean_success_are_captured() {
         [json!({ "agent": agent, "request": "do: . ~/script", "answer": "last" })]
     );
 }
+
+#[test]
+fn a_repository_of_any_name_serves_jobs_worktrees_skills_and_the_policy() {
+    let world = machine("");
+    let agent = &world.agent;
+    world.console.cli(&["agent", "add", "ada", "--runtime", "fake"]).ok();
+    for (number, name) in ["a b", "é", "$(touch ran):'x'"].into_iter().enumerate() {
+        let checkout = agent.path(&format!("elsewhere/{name}"));
+        fs::create_dir_all(&checkout).unwrap();
+        crate::support::copy_tree(&agent.path("repos/app"), &checkout);
+        let added = agent.run(&["repos", "add", checkout.to_str().unwrap(), "--json"]).ok().json();
+        assert_eq!(added["name"], name);
+        agent.run(&["policy", "set", "repos", name]).ok();
+
+        let here = world.attach(&["--repo", name], "pwd").finish().ok().out();
+        assert_eq!(here.trim_end(), checkout.to_str().unwrap());
+        let script = "git branch --show-current";
+        let branch = world.attach(&["--repo", name, "--worktree"], script).finish().ok().out();
+        assert!(branch.starts_with("ac/"), "{branch}");
+        assert_eq!(world.call("worktrees.list", json!({}))["worktrees"][0]["repo"], name);
+
+        let skill = format!("{name}/deploy");
+        world.console.cli(&["agent", "bind", "ada", "box", &skill]).ok();
+        assert_has(world.console.cli(&["skills", "box"]).ok().out(), &skill);
+        run(&world, &format!("j{number}"), json!({ "agent": ada(&[&skill]) }), "say ok").ok();
+        assert_has(heard(&world), &format!("{name}/.agents/skills/deploy/SKILL.md"));
+    }
+    assert!(!files(&agent.path("")).iter().any(|path| path.ends_with("ran")));
+}

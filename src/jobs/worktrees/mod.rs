@@ -22,7 +22,7 @@ use tokio::sync::{Mutex, MutexGuard};
 use super::guard;
 use crate::{
     config::{Config, Folders, Format, describe},
-    git::{Git, Repo, Worth},
+    git::{Git, Repo, Worth, is_valid_name},
     journal::{Linked, blocking},
     os,
     sandbox::Boundary,
@@ -61,7 +61,7 @@ pub async fn plan(config: &Config, repo: Repo, job: &Id, purpose: String) -> Res
     })?;
     let id = job.as_str().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
     let name = format!("{id:.MAX_ID_CHARS$}-{}", hex::encode(os::random::<3>()));
-    let path = config.worktrees_dir().join(&repo.name).join(&name);
+    let path = config.worktrees_dir().join(folder_name(&repo.name)).join(&name);
     let tree = Worktree::new(path.to_string_lossy().into(), format!("{BRANCH_PREFIX}{name}"), base);
     Ok(Linked { repo: repo.name, checkout: repo.path, base_branch, purpose, tree })
 }
@@ -178,6 +178,12 @@ fn hash(tree: &Path, name: &str) -> Option<String> {
         reader.consume(len);
     }
     Some(hex::encode(digest.finalize()))
+}
+
+/// A name can hold anything, and git would split a list of paths at a colon in it.
+fn folder_name(repo: &str) -> String {
+    let name = repo.replace(|c: char| !c.is_alphanumeric() && !"._-".contains(c), "-");
+    if is_valid_name(&name) { name } else { "-".into() }
 }
 
 fn file(state: &Path, linked: &Linked) -> PathBuf {

@@ -50,3 +50,21 @@ fn repositories_are_listed_read_and_pulled() {
         },
     );
 }
+
+#[test]
+fn a_repository_that_is_listed_can_be_named_at_every_door() {
+    at_every_door(
+        |_| {},
+        |legacy| {
+            let origin = Origin::new(&legacy.world.agent);
+            for name in ["a b", "é", "-x", "100% $(a);'b'?#+"] {
+                let clone = origin.clone_as("new");
+                std::fs::rename(&clone, clone.with_file_name(name)).unwrap();
+                origin.commit();
+                assert_eq!(legacy.call("repos.status", json!({ "name": name })).ok()["name"], name);
+                let pulled = legacy.call("repos.pull", json!({ "name": name })).ok();
+                assert_eq!(pulled["row"]["status"], "updated");
+            }
+        },
+    );
+}
