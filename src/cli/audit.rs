@@ -13,6 +13,7 @@ use crate::{
     config::Folders,
     journal::audit::{self, Entry},
     os,
+    verbs::Registry,
 };
 
 const TAMPERED: u8 = 2;
@@ -24,7 +25,7 @@ pub struct Audit {
     /// Only events that begin so, such as request.refused, job or policy
     #[arg(long)]
     event: Option<String>,
-    /// Only this verb
+    /// Only this verb, by its own name or its tool's
     #[arg(long)]
     verb: Option<String>,
     /// Only this plugin
@@ -81,12 +82,23 @@ impl Audit {
     }
 
     fn list(&self, log: &audit::Audit) -> Result<()> {
+        let spellings = self.verb.as_deref().map(spellings);
+        let is_wanted = |entry: &Entry| {
+            let verb = entry.detail["verb"].as_str().map(as_tool);
+            self.wants(entry)
+                && spellings.as_ref().is_none_or(|all| verb.is_some_and(|it| all.contains(&it)))
+        };
         let mut newest = VecDeque::new();
+        let mut matches = 0;
         for (_, line) in log.lines() {
-            if let Some(entry) = Entry::parse(&line).filter(|entry| self.wants(entry)) {
+            if let Some(entry) = Entry::parse(&line).filter(is_wanted) {
+                matches += 1;
                 newest.push_back((line, entry));
                 newest.drain(..newest.len().saturating_sub(self.limit));
             }
+        }
+        if matches > newest.len() {
+            note!("these are the newest {} of {matches} entries; -n gives more", newest.len());
         }
         if self.format.json {
             let entries: Vec<Value> =
@@ -103,13 +115,25 @@ impl Audit {
             wanted.iter().all(|it| keys.iter().any(|key| detail[key] == **it))
         };
         self.event.iter().all(|start| event.starts_with(&start.to_lowercase()))
-            && has(&self.verb, &["verb"])
             && has(&self.plugin, &["plugin"])
             && has(&self.id, &["id", "job"])
             && self
                 .since
                 .is_none_or(|age| i128::from(os::now() - at) <= age.as_millis().cast_signed())
     }
+}
+
+/// The log has a verb as its caller named it, which can be either of its two names.
+fn spellings(name: &str) -> Vec<String> {
+    match Registry::built_in().get(name) {
+        Ok(verb) => vec![as_tool(&verb.name), verb.tool.clone()],
+        Err(_) => vec![as_tool(name)],
+    }
+}
+
+/// The usual name of a verb's tool, an extension's included.
+fn as_tool(verb: &str) -> String {
+    verb.replace(':', "__").replace(['.', '-'], "_")
 }
 
 fn parse_head(text: &str) -> Result<AuditHead, &'static str> {

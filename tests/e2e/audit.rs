@@ -93,3 +93,17 @@ fn a_cut_tail_shows_on_the_machine_and_at_the_console_however_the_log_goes_on() 
     assert_has(world.console.cli(&["machines"]).out(), "its audit log has lost entry");
     assert_has(world.agent.run(&["audit", "verify"]).code(2).out(), "cut off");
 }
+
+#[test]
+fn a_verb_is_found_by_either_of_its_names_and_a_cut_list_says_so() {
+    let world = World::with("policy.allow = ['agent.tools.shell']");
+    let names = ["run_command", "shell.run_command"];
+    for name in names {
+        world.call(name, json!({ "command": "true" }));
+    }
+    world.call("repos.list", json!({}));
+    for name in names {
+        assert_eq!(entries(&world.agent, &["--verb", name]).len(), 2, "{name}");
+    }
+    world.agent.run(&["audit", "--verb", "run_command", "-n", "1"]).fails(0, "newest 1 of 2");
+}

@@ -19,12 +19,17 @@ pub enum Found {
     Shim(PathBuf),
 }
 
-/// The command that has the system's own shell run a line.
+/// The command that has a shell run a line: PowerShell on Windows, and elsewhere bash or else `sh`.
 pub fn shell_line(line: &str) -> Vec<String> {
-    let shell: &[_] = if cfg!(windows) {
-        &["powershell", "-NoProfile", "-NonInteractive", "-Command"]
-    } else {
-        &["sh", "-c"]
+    let bash = match SearchPath::current().find("bash") {
+        Some(Found::Program(path)) => path.into_os_string().into_string().ok(),
+        Some(Found::Shim(_)) | None => None,
+    };
+    let shell: &[&str] = match &bash {
+        _ if cfg!(windows) => &["powershell", "-NoProfile", "-NonInteractive", "-Command"],
+        // Bash reads `.bashrc` even with `-c` when the environment says that sshd started it.
+        Some(bash) => &[bash, "--norc", "-c"],
+        None => &["sh", "-c"],
     };
     shell.iter().chain([&line]).map(ToString::to_string).collect()
 }

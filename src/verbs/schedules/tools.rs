@@ -38,7 +38,7 @@ pub fn verbs() -> Vec<Verb> {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Command {
-    /// For `sh`, or on Windows for PowerShell.
+    /// For bash, or for `sh` on a machine without it. On Windows it is for PowerShell.
     command: String,
     /// An ISO 8601 time for the only run, or the first. With no offset it is the machine's time.
     run_at: Option<String>,

@@ -44,7 +44,7 @@ pub fn verbs() -> Vec<Verb> {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Input {
-    /// For `sh`, or on Windows for PowerShell.
+    /// For bash, or for `sh` on a machine without it. On Windows it is for PowerShell.
     command: String,
     /// An allowed folder. By default it is the first allowed path, or with none a scratch folder.
     cwd: Option<String>,

@@ -45,3 +45,15 @@ fn run_command_runs_once_and_is_answered_across_a_crash() {
     assert_eq!(call.finish().ok().json()["text"], "end\n");
     assert_eq!(read(world.agent.path("work/runs")).lines().count(), 1);
 }
+
+#[test]
+fn run_command_uses_bash_where_there_is_one() {
+    let mut world =
+        World::with("policy.allow = ['agent.tools.shell']\njobs.login_environment = false");
+    world.agent.write("settings", "word=bash");
+    let command = "source ~/settings && [[ $word == b* ]] && echo $word";
+    assert_eq!(world.call("run_command", json!({ "command": command }))["text"], "bash\n");
+
+    world.agent.start_by(r#"mkdir only && ln -s /bin/sh only && PATH=$HOME/only exec "$@""#);
+    assert_eq!(world.call("run_command", json!({ "command": "echo $0" }))["text"], "sh\n");
+}
