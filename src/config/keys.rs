@@ -76,7 +76,15 @@ const KEYS: &[(&str, &[&str])] = &[
     ),
     (
         "retention",
-        &["job_age", "max_jobs", "max_disk", "receipt_age", "max_receipts", "worktree_age"],
+        &[
+            "job_age",
+            "max_jobs",
+            "max_disk",
+            "max_cache",
+            "receipt_age",
+            "max_receipts",
+            "worktree_age",
+        ],
     ),
     ("link", &["heartbeat", "max_backoff", "codec"]),
     ("update", &["source", "key", "channel", "patience"]),

@@ -93,6 +93,7 @@ pub struct Retention {
     pub job_age: Duration,
     pub max_jobs: u32,
     pub max_disk: ByteSize,
+    pub max_cache: ByteSize,
     #[serde(deserialize_with = "duration")]
     pub receipt_age: Duration,
     pub max_receipts: u32,
@@ -213,6 +214,7 @@ impl Default for Retention {
             job_age: 7 * DAY,
             max_jobs: 1000,
             max_disk: ByteSize::gib(2),
+            max_cache: ByteSize::gib(10),
             receipt_age: 30 * DAY,
             max_receipts: 100_000,
             worktree_age: 7 * DAY,

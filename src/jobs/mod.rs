@@ -3,6 +3,7 @@
 //! One task, the [`table`], owns this state, and [`Jobs`] sends it commands. Each job that is past
 //! the queue has a [`tender`] task, and [`retention`] and [`worktrees`] have one each.
 
+mod caches;
 mod changes;
 mod handle;
 mod outfit;
@@ -84,6 +85,7 @@ impl Jobs {
         live: Option<PairingKey>,
         outfitter: Arc<dyn Outfitter>,
     ) -> Result<(Self, impl Future<Output = ()> + Send + use<>), JournalError> {
+        caches::start(journal.clone(), config.clone());
         let (commands, inbox) = mpsc::channel(COMMAND_QUEUE);
         let live = watch::Sender::new(live);
         let table =

@@ -76,6 +76,7 @@ pub async fn sandbox(
         checkout: plan.place.lent(),
         scratch: plan.place.directory(job),
         temporary: job.temporary(),
+        caches: super::caches::lease(job).await?,
     };
     let boundary = Boundary::new(config, folders).hiding(&plan.hidden);
     let sandbox = Sandbox::new(&boundary, plan.permission, &site, mask::secret_variables(config))?;

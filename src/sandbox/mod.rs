@@ -67,9 +67,10 @@ pub struct Entered {
 pub struct Site<'a> {
     /// `None` when it has a scratch folder.
     pub checkout: Option<&'a Path>,
-    /// These two are in the state folder.
+    /// These three are in the state folder.
     pub scratch: PathBuf,
     pub temporary: PathBuf,
+    pub caches: PathBuf,
 }
 
 impl Sandbox {
@@ -80,7 +81,8 @@ impl Sandbox {
         site: &Site,
         secret_variables: Vec<String>,
     ) -> Result<Self, Fault> {
-        let (temporary, caches) = (real(&site.temporary), boundary.caches());
+        let temporary = real(&site.temporary);
+        let caches = real(&site.caches);
         let mut rules = boundary.rules(secret_variables);
         rules.writable.push(temporary.clone());
         let own = [caches.clone()]

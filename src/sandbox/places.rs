@@ -20,7 +20,6 @@ const MAX_POINTER_BYTES: u64 = 8 << 10;
 pub struct Boundary {
     hidden: Vec<PathBuf>,
     writable: Vec<PathBuf>,
-    state: PathBuf,
     network: bool,
 }
 
@@ -43,7 +42,6 @@ impl Boundary {
         Self {
             hidden: all_real(hidden),
             writable: all_real(config.policy.writable()),
-            state: real(&folders.state),
             network: config.policy.network(),
         }
     }
@@ -76,10 +74,6 @@ impl Boundary {
             checkout.into_iter().chain(shared).chain(self.writable.clone()).collect();
         folders.iter().try_for_each(|folder| self.check(folder))?;
         Ok(folders)
-    }
-
-    pub(super) fn caches(&self) -> PathBuf {
-        self.state.join("job-caches")
     }
 
     fn check(&self, folder: &Path) -> Result<(), Fault> {

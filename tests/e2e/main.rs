@@ -23,6 +23,8 @@ mod coding;
 #[cfg(target_os = "linux")]
 mod config;
 #[cfg(target_os = "linux")]
+mod confined;
+#[cfg(target_os = "linux")]
 mod console_api;
 #[cfg(target_os = "linux")]
 mod crashes;
