@@ -8,7 +8,7 @@ use super::Outfit;
 use crate::{
     config::{Config, ConfigError, Confinement, Folders, Tokens, describe},
     git::{Catalog, Exposure, Guard},
-    journal::{JobFolder, PairingKey, Plan, Work},
+    journal::{JobFolder, PairingKey, Place, Plan, Work},
     mask, os,
     runtimes::{Brief, Terms},
     sandbox::{self, Boundary, Sandbox, Site},
@@ -80,6 +80,13 @@ pub async fn sandbox(
     };
     let boundary = Boundary::new(config, folders).hiding(&plan.hidden);
     let sandbox = Sandbox::new(&boundary, plan.permission, &site, mask::secret_variables(config))?;
+    // It was a real path at admission, and a job that was lent a wider folder can replace it.
+    if let Place::Within { root, .. } = &plan.place
+        && sandbox.lent().first().is_some_and(|lent| lent != root)
+    {
+        let message = format!("{} became a link while the job waited", root.display());
+        return Err(Fault::new(ErrorCode::Policy, message));
+    }
     if !sandbox.lent().is_empty() {
         expose(config, folders, &sandbox)
             .await

@@ -76,16 +76,18 @@ impl Boundary {
         Ok(folders)
     }
 
+    /// Why a confined job may not write in a real path, if it may not.
+    pub fn why_unwritable(&self, folder: &Path) -> Option<String> {
+        if real(&home()).starts_with(folder) {
+            return Some("it holds the whole home folder".into());
+        }
+        let overlaps = |hidden: &&PathBuf| hidden.starts_with(folder) || folder.starts_with(hidden);
+        let hidden = self.hidden.iter().find(overlaps)?;
+        Some(format!("it overlaps {}, which is hidden from jobs", hidden.display()))
+    }
+
     fn check(&self, folder: &Path) -> Result<(), Fault> {
-        let overlap = self
-            .hidden
-            .iter()
-            .find(|hidden| hidden.starts_with(folder) || folder.starts_with(hidden));
-        let reason = match overlap {
-            _ if real(&home()).starts_with(folder) => "it holds the whole home folder".into(),
-            Some(hidden) => format!("it overlaps {}, which is hidden from jobs", hidden.display()),
-            None => return Ok(()),
-        };
+        let Some(reason) = self.why_unwritable(folder) else { return Ok(()) };
         let message = format!(
             "a confined job may not write in {}, because {reason}; use read_only, or another folder",
             folder.display()

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{McpClient, World, assert_has, read, wait_for, wait_until};
 
@@ -44,4 +44,87 @@ fn full_caches_are_replaced_on_a_busy_machine_and_stay_for_the_jobs_that_use_the
     assert_has(filler.finish().ok().out(), "2000000");
     wait_until("the full caches to go", || !full.exists());
     assert_eq!(read(fresh.join("small")), "kept\n");
+}
+
+const SHELL: &str =
+    "policy.allow = ['agent.tools.shell']\npolicy.max_permission = 'workspace_write'";
+
+#[test]
+fn a_token_with_the_home_folder_writes_in_the_project_of_its_cwd() {
+    let Some(world) = machine(SHELL) else { return };
+    let agent = &world.agent;
+    for file in ["code/app/.git/HEAD", "code/app/src/a", "notes/2026/a", ".local/bin/a"] {
+        agent.write(file, "");
+    }
+    let client = McpClient::at(&agent.add_token("t", &["--paths", "~", "--shell"])["local"]);
+    for (cwd, file, is_written) in [
+        ("~/code/app/src", "code/app/new", true),
+        ("~/code/app/src", "code/new", false),
+        ("~/notes/2026", "notes/new", true),
+        ("~/.local/bin", ".local/bin/new", false),
+        ("~", "new", false),
+    ] {
+        let ran =
+            client.call("run_command", json!({ "command": format!("touch ~/{file}"), "cwd": cwd }));
+        assert_eq!(agent.path(file).exists(), is_written, "{file}: {}", ran.text);
+    }
+
+    agent.run(&["token", "set", "t", "--paths", "~,~/.local/bin"]).ok();
+    client.call("run_command", json!({ "command": "touch new", "cwd": "~/.local/bin" })).ok();
+
+    let saying = "is read-only and has no network, because it";
+    agent.run(&["token", "add", "home", "--paths", "~", "--shell"]).fails(0, saying);
+    assert!(!agent.run(&["token", "set", "home", "--paths", "~/code"]).ok().err().contains(saying));
+    agent.run(&["token", "set", "home", "--deny", "~/code/app"]).fails(0, saying);
+}
+
+#[test]
+fn a_project_that_becomes_a_link_while_its_command_waits_is_not_lent() {
+    let Some(world) = machine(&format!("{SHELL}\npolicy.paths = ['~']\njobs.max_running = 1"))
+    else {
+        return;
+    };
+    let agent = &world.agent;
+    agent.write("code/app/.git/HEAD", "");
+    agent.write("bin/a", "");
+    let call = |id, input: Value| {
+        world.console.spawn(&[
+            "console",
+            "call",
+            "box",
+            "run_command",
+            &input.to_string(),
+            "--id",
+            id,
+        ])
+    };
+    let swap = "touch started; until [ -e go ]; do sleep 0.02; done; mv app old; ln -s ../bin app";
+    let _first = call("first", json!({ "command": swap, "cwd": "~/code" }));
+    wait_until("the first command to start", || agent.path("code/started").exists());
+    let second = call("second", json!({ "command": "touch new", "cwd": "~/code/app" }));
+    wait_until("the second to be queued", || agent.run(&["jobs"]).ok().out().contains("second"));
+    agent.release("code/go");
+    assert_has(second.finish().out(), "became a link");
+    assert!(!agent.path("bin/new").exists());
+}
+
+#[test]
+#[ignore = "run_command does not yet pass its warnings to the job's admission"]
+fn run_command_says_why_its_permission_or_timeout_was_lowered() {
+    let Some(world) = machine(&format!("{SHELL}\npolicy.paths = ['~']")) else { return };
+    world.agent.write("app/a", "");
+    let run = |cwd: &str, timeout_ms: u64| {
+        let input = json!({ "command": "true", "cwd": cwd, "timeout_ms": timeout_ms });
+        world.call("run_command", input).to_string()
+    };
+    assert!(!run("~/app", 60_000).contains("since"));
+    assert_has(run("~", 60_000), "cannot be made writable: it holds the whole home folder");
+    assert_has(run("~/app", 3_600_000), "timeout is 10m and not 1h, since run_command allows");
+    world.agent.configure(
+        "policy.allow = ['agent.tools.shell']\npolicy.paths = ['~']\n\
+         policy.max_permission = 'read_only'\npolicy.max_timeout = '30s'",
+    );
+    let answer = run("~/app", 60_000);
+    assert_has(&answer, "read_only and has no network, since this machine's policy");
+    assert_has(&answer, "timeout is 30s and not 1m, since this machine's policy.max_timeout");
 }

@@ -7,7 +7,7 @@ pub use url::Url;
 
 use std::{collections::BTreeSet, path::PathBuf};
 
-use ac_protocol::Timestamp;
+use ac_protocol::{Timestamp, job::Permission};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
@@ -23,7 +23,7 @@ use crate::{
     doors::local::Ask,
     journal::{PairingKey, audit::Audit},
     os,
-    sandbox::real,
+    sandbox::{Boundary, real},
     verbs::{Reach, Registry, desks_of},
 };
 
@@ -99,7 +99,7 @@ impl Token {
                 asked.apply(&mut terms, &config)?;
                 let (token, secret) = config::Token::mint(name, terms);
                 change(folders, "token.added", |tokens| add(tokens, token.clone())).await?;
-                advise(&token, &config);
+                advise(&token, &config, folders);
                 (token, secret)
             }
             Action::Rotate { name } => rotate(folders, &name).await?,
@@ -119,7 +119,7 @@ impl Token {
                     terms.apply(&mut token.terms, &config).map(|()| token.clone())
                 });
                 let token = token.await?;
-                advise(&token, &config);
+                advise(&token, &config, folders);
                 return self.format.print(&Shown::of(&token), Shown::print);
             }
             Action::Revoke { name } => {
@@ -187,7 +187,7 @@ fn add(tokens: &mut Vec<config::Token>, token: config::Token) -> Result<config::
 }
 
 /// Says what would surprise the owner of a token that seems to allow more than it does.
-fn advise(token: &config::Token, config: &Config) {
+fn advise(token: &config::Token, config: &Config, folders: &Folders) {
     let (verbs, scopes) = (Registry::built_in().all(), &token.terms.scopes);
     let in_scope = verbs.iter().filter(|verb| {
         scopes.is_empty() || verb.scopes().any(|it| scopes.iter().any(|scope| scope == it))
@@ -212,11 +212,39 @@ fn advise(token: &config::Token, config: &Config) {
             }
         }
     }
+    if token.terms.shell && !token.terms.read_only {
+        advise_on_shell(&token.terms, config, folders);
+    }
     if token.terms.allowed_paths.is_empty() {
         note!(
             "it can reach no file; `ac-agent token set {} --paths PATH` gives it some",
             token.name
         );
+    }
+}
+
+/// Says where a token's commands will not be able to write.
+fn advise_on_shell(terms: &TokenTerms, config: &Config, folders: &Folders) {
+    let ceiling = config.policy.ceiling();
+    if ceiling == Permission::ReadOnly {
+        return note!(
+            "its commands are read-only and have no network, since the policy allows no more"
+        );
+    }
+    let has_all =
+        terms.denied_paths.is_empty() && terms.allowed_paths.iter().any(|it| it.parent().is_none());
+    if os::confine::available().is_err() || has_all && ceiling == Permission::FullAccess {
+        return;
+    }
+    let boundary = Boundary::new(config, folders).hiding(&terms.denied_paths);
+    for path in &terms.allowed_paths {
+        if let Some(why) = boundary.why_unwritable(path) {
+            note!(
+                "a command that runs in {} itself is read-only and has no network, because {why}; \
+                 a command whose `cwd` is in a project below it can write in that project",
+                path.display()
+            );
+        }
     }
 }
 

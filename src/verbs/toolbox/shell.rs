@@ -1,6 +1,9 @@
 //! `run_command`: a line of shell as a job, answered with its output once it has ended.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use ac_protocol::{
     Blob, Fault,
@@ -12,10 +15,12 @@ use serde::Deserialize;
 
 use super::tool;
 use crate::{
-    config::Confinement,
+    config::{Confinement, home},
+    git::is_checkout,
     jobs::{Admission, JobHandle},
     journal::{Place, Plan, Work},
     os,
+    sandbox::{Boundary, places_of, real},
     verbs::{
         Context, Replay, Verb, invalid,
         output::{self, Summary},
@@ -25,8 +30,10 @@ use crate::{
     },
 };
 
-const DEFAULT_TIMEOUT_MS: u64 = 120_000;
-const MAX_TIMEOUT_MS: u64 = 600_000;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_TIMEOUT: Duration = Duration::from_secs(600);
+/// In the home folder, besides those whose names begin with a dot.
+const PROGRAM_FOLDERS: [&str; 3] = ["Applications", "Library", "bin"];
 
 pub fn verbs() -> Vec<Verb> {
     vec![
@@ -36,7 +43,8 @@ pub fn verbs() -> Vec<Verb> {
             .about(
                 "Runs a line of shell as a job, and gives its exit code and up to 60 KB of output: \
                  the start and the end. `jobs_read` has all of it. Below `full_access` it is \
-                 confined, and can write only in the allowed path that holds `cwd`.",
+                 confined, and can write only in the allowed path that holds `cwd`. If that path is \
+                 the home folder or holds something denied, it can write in the project that holds `cwd`.",
             ),
     ]
 }
@@ -52,44 +60,159 @@ struct Input {
     timeout_ms: Option<u64>,
 }
 
+/// Where a command works.
+struct Site {
+    place: Place,
+    why_read_only: Option<String>,
+}
+
 async fn run(context: Context, input: Input) -> Result<JobAnswer, Fault> {
     let claim = context.claim.clone().ok_or_else(|| invalid("only a caller starts jobs"))?;
     if input.command.trim().is_empty() || input.command.contains('\0') {
         return Err(invalid("a command cannot be empty or hold a NUL character"));
     }
-    let place = Reach::with(&context, move |reach| place(reach, input.cwd.as_deref())).await?;
     let mut restraints = context.restraints(&Work::Shell, Permission::FullAccess).await?;
-    // The sandbox cannot lend a folder and hide a part of it, but it can still let it be read.
-    if restraints.confinement == Confinement::Sandbox
-        && plans::check_workspace(&context, &restraints, place.lent()).is_err()
-    {
+    let mut warnings = Vec::from_iter(explain_permission(&context, restraints.permission));
+    let writes_confined = restraints.confinement == Confinement::Sandbox
+        && restraints.permission == Permission::WorkspaceWrite;
+    let own = context.clone();
+    let hidden = restraints.hidden.clone();
+    let line = input.command.clone();
+    let (site, command) = Reach::with(&context, move |reach| {
+        let boundary = writes_confined
+            .then(|| Boundary::new(&own.config, own.standing.folders()).hiding(&hidden));
+        let site = Site::choose(reach, input.cwd.as_deref(), boundary.as_ref())?;
+        Ok((site, os::programs::shell_line(&line)))
+    })
+    .await?;
+    if let Some(why) = site.why_read_only {
         restraints.permission = Permission::ReadOnly;
+        warnings.push(format!(
+            "the command is read_only and has no network, since {why}; to write, give a project's folder as `cwd`"
+        ));
     }
-    let timeout = input.timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS).clamp(1, MAX_TIMEOUT_MS);
+    let (timeout, lowered) = timeout(&context, input.timeout_ms)?;
+    warnings.extend(lowered);
     let plan = Plan {
         work: Work::Shell,
-        command: os::programs::shell_line(&input.command),
+        command,
         input: None,
-        place,
-        timeout: context.config.policy.lower_timeout(Duration::from_millis(timeout)),
+        place: site.place,
+        timeout,
         permission: restraints.permission,
         confinement: restraints.confinement,
         hidden: restraints.hidden,
     };
     let mut spec = JobSpec::default();
     spec.command = vec![input.command];
+    warnings.iter().for_each(|warning| tracing::info!(job = %claim.key.id, "{warning}"));
     let admission = Admission { claim, label: plans::label(&spec), repo: None, plan };
     Ok(JobAnswer::new(context.jobs.admit(admission).await?.job()))
 }
 
-fn place(reach: &Reach, cwd: Option<&str>) -> Result<Place, Fault> {
-    let first = || reach.allowed.iter().find(|root| reach.allows(root) && root.is_dir()).cloned();
-    let chosen: Option<PathBuf> = cwd.map(|cwd| reach.resolve(cwd)).transpose()?;
-    let Some(directory) = chosen.or_else(first) else { return Ok(Place::Scratch) };
-    open_folder(&directory).map_err(failure("work in", &directory))?;
-    // The root and not the folder is lent, since a job could put a link in the folder's place.
-    let root = reach.root_of(&directory).unwrap_or(&directory).to_owned();
-    Ok(Place::Within { root, directory })
+/// Says why a command gets less than the policy's ceiling, or cannot write at all.
+fn explain_permission(context: &Context, given: Permission) -> Option<String> {
+    let ceiling = context.config.policy.ceiling();
+    if given < ceiling {
+        Some(format!(
+            "the command has {given} and not {ceiling}, which a token gets only if its paths are / with nothing denied"
+        ))
+    } else if given == Permission::ReadOnly {
+        Some("the command is read_only and has no network, since this machine's policy allows no more".into())
+    } else {
+        None
+    }
+}
+
+/// Gives the timeout, and says why if that is less than the caller expects.
+fn timeout(context: &Context, asked_ms: Option<u64>) -> Result<(Duration, Option<String>), Fault> {
+    let asked = asked_ms.map_or(DEFAULT_TIMEOUT, Duration::from_millis);
+    if asked.is_zero() {
+        return Err(invalid("`timeout_ms` must be at least 1"));
+    }
+    let given = context.config.policy.lower_timeout(asked.min(MAX_TIMEOUT));
+    let why = if given == MAX_TIMEOUT {
+        "run_command allows no more; `jobs_start` runs longer work"
+    } else {
+        "this machine's policy.max_timeout allows no more"
+    };
+    let warning = (given < asked).then(|| {
+        let [given, asked] = [given, asked].map(humantime::format_duration);
+        format!("the command's timeout is {given} and not {asked}, since {why}")
+    });
+    Ok((given, warning))
+}
+
+impl Site {
+    /// `boundary` is given for a command that is to write from inside the sandbox.
+    fn choose(
+        reach: &Reach,
+        cwd: Option<&str>,
+        boundary: Option<&Boundary>,
+    ) -> Result<Self, Fault> {
+        let first =
+            || reach.allowed.iter().find(|root| reach.allows(root) && root.is_dir()).cloned();
+        let chosen: Option<PathBuf> = cwd.map(|cwd| reach.resolve(cwd)).transpose()?;
+        let Some(directory) = chosen.or_else(first) else {
+            return Ok(Self { place: Place::Scratch, why_read_only: None });
+        };
+        open_folder(&directory).map_err(failure("work in", &directory))?;
+        let mut root = reach.root_of(&directory).unwrap_or(&directory).to_owned();
+        let mut why_read_only = None;
+        // The sandbox cannot lend a folder and hide a part of it, but it can still let it be read.
+        if let Some(boundary) = boundary.filter(|it| it.why_unwritable(&root).is_some()) {
+            match project(reach, boundary, &root, &directory) {
+                Ok(project) => root = project,
+                Err(why) => why_read_only = Some(why),
+            }
+        }
+        Ok(Self { place: Place::Within { root, directory }, why_read_only })
+    }
+}
+
+/// The folder to lend in place of `root`, or why there is none.
+///
+/// Of the folders around `directory` that can be lent, it is the outermost allowed path, or else the
+/// outermost checkout, or else the outermost of all.
+fn project(
+    reach: &Reach,
+    boundary: &Boundary,
+    root: &Path,
+    directory: &Path,
+) -> Result<PathBuf, String> {
+    let around = || directory.ancestors().take_while(|folder| folder.starts_with(root));
+    let allowed = around().filter(|folder| reach.allowed.iter().any(|path| path == folder));
+    if let Some(path) = allowed.filter(|path| boundary.why_unwritable(path).is_none()).last() {
+        return Ok(path.into());
+    }
+    let obstacle = |folder: &Path| {
+        let [_, git_folder] = places_of(folder);
+        let why = match boundary.why_unwritable(folder) {
+            Some(why) => why,
+            None if may_hold_programs(root, folder) => {
+                "it may hold programs or their settings, and is not itself an allowed path".into()
+            }
+            None if !reach.allows(&git_folder) => "its git folder is out of reach".into(),
+            None => return None,
+        };
+        Some(format!("{} cannot be made writable: {why}", folder.display()))
+    };
+    if let Some(why) = obstacle(directory) {
+        return Err(why);
+    }
+    let lendable: Vec<_> = around().take_while(|folder| obstacle(folder).is_none()).collect();
+    let checkout = lendable.iter().rfind(|folder| is_checkout(folder));
+    Ok(checkout.or(lendable.last()).map_or(directory, |folder| folder).to_owned())
+}
+
+/// Whether a folder under `root` is the system's, or is in a part of the home folder that is not for projects.
+///
+/// What a command wrote there would later run outside the sandbox.
+fn may_hold_programs(root: &Path, folder: &Path) -> bool {
+    let home = real(&home());
+    let Ok(below) = folder.strip_prefix(&home) else { return home.starts_with(root) };
+    let top = below.iter().next().unwrap_or_default().to_string_lossy();
+    top.starts_with('.') || PROGRAM_FOLDERS.contains(&&*top)
 }
 
 async fn conclude(mut job: JobHandle) -> Result<Blob, Fault> {
