@@ -131,7 +131,7 @@ async fn trust(folders: &Folders, editor: &Editor, name: String) -> Result<Strin
         repo.with_context(|| format!("there is no repository {name}; see `ac-agent repos`"))?;
     let (mut exposure, turn) = git::Exposure::open(&folders.state).await?;
     let keys = exposure.trust(&repo.path).await?;
-    exposure.save(turn)?;
+    exposure.save(turn).await?;
     note!("a pull now uses these of its settings with your credentials: {}", keys.join(", "));
     Audit::of(&folders.state).record("repo.trusted", json!({ "repo": name, "settings": keys }));
     Ok(name)

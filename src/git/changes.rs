@@ -2,18 +2,20 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufRead, BufReader},
+    io::{self, BufRead, BufReader, Read},
     path::{Path, PathBuf},
 };
 
 use ac_protocol::coding::{Diff, FileChange};
 use cap_std::{ambient_authority, fs::Dir};
 
-use super::{Git, GitError};
+use super::{Git, GitError, blocking};
 use crate::os;
 
 const MAX_LISTED_FILES: usize = 100;
 const MAX_PATH_CHARS: usize = 300;
+/// Enough for millions of files. A job can put a file of any size in the index's place.
+const MAX_INDEX_BYTES: u64 = 1 << 30;
 
 /// Paths that are to stay as a commit has them, whatever the working tree has.
 #[derive(Debug, Clone, Copy, Default)]
@@ -32,15 +34,10 @@ impl Git<'_> {
     ) -> Result<(String, Vec<String>), GitError> {
         let variables = self.redirection(scratch).await?;
         let git_dir = self.local(&["rev-parse", "--absolute-git-dir"]).await?;
-        for stale in ["index", "index.lock"] {
-            let _ = fs::remove_file(scratch.join(stale));
-        }
-        // With the real index git reads only the files that have changed. It tells by the index's time.
-        if let Ok(mut real) = open_in(git_dir.as_ref(), "index") {
-            let mut copy = File::create_new(scratch.join("index"))?;
-            io::copy(&mut real, &mut copy)?;
-            copy.set_modified(real.metadata()?.modified()?)?;
-        }
+        let own = scratch.to_owned();
+        blocking(move || copy_index(git_dir.as_ref(), &own)).await.map_err(|error| {
+            GitError::Failed(format!("cannot copy the repository's index: {error}"))
+        })?;
         let git = Git { variables: &variables, ..self };
         let skipped = git.add_all(held).await?;
         Ok((git.local(&["write-tree"]).await?, skipped))
@@ -63,24 +60,8 @@ impl Git<'_> {
             Git { variables: &variables, ..self }.networked(&args).await?;
             Ok::<_, GitError>(open_in(scratch, name)?)
         };
-        let (mut diff, mut binaries) = (Diff::default(), Vec::new());
-        for entry in BufReader::new(write("counts", ["--numstat", "-z"]).await?).split(0) {
-            let entry = String::from_utf8_lossy(&entry?).into_owned();
-            let mut fields = entry.splitn(3, '\t');
-            let [added, removed] =
-                [(); 2].map(|()| fields.next().and_then(|it| it.parse().ok()).unwrap_or(0));
-            let path = format!("{:.MAX_PATH_CHARS$}", fields.next().unwrap_or_default());
-            diff.file_count += 1;
-            (diff.added, diff.removed) =
-                (diff.added.saturating_add(added), diff.removed.saturating_add(removed));
-            binaries.extend(
-                (entry.starts_with('-') && binaries.len() < MAX_LISTED_FILES).then(|| path.clone()),
-            );
-            diff.files.extend(
-                (diff.files.len() < MAX_LISTED_FILES)
-                    .then(|| FileChange::new(path, added, removed)),
-            );
-        }
+        let counts = write("counts", ["--numstat", "-z"]).await?;
+        let (mut diff, binaries) = blocking(move || read_counts(counts)).await?;
         if !binaries.is_empty() {
             let plain = write("plain", ["--patch", "--text"]).await?;
             if tokio::task::spawn_blocking(move || has_secret(plain)).await.unwrap_or(true) {
@@ -140,6 +121,43 @@ impl Git<'_> {
             ("GIT_ALTERNATE_OBJECT_DIRECTORIES", super::run::quoted(&real)),
         ])
     }
+}
+
+/// With the real index git reads only the files that have changed. It tells by the index's time.
+fn copy_index(git_dir: &Path, scratch: &Path) -> io::Result<()> {
+    for stale in ["index", "index.lock"] {
+        let _ = fs::remove_file(scratch.join(stale));
+    }
+    let Ok(real) = open_in(git_dir, "index") else { return Ok(()) };
+    let metadata = real.metadata()?;
+    if metadata.len() > MAX_INDEX_BYTES {
+        return Err(io::Error::other(format!("it is over {} GiB", MAX_INDEX_BYTES >> 30)));
+    }
+    let mut copy = File::create_new(scratch.join("index"))?;
+    io::copy(&mut real.take(metadata.len()), &mut copy)?;
+    copy.set_modified(metadata.modified()?)
+}
+
+/// Sums up what `--numstat -z` wrote, and names the first binary files.
+fn read_counts(counts: File) -> io::Result<(Diff, Vec<String>)> {
+    let (mut diff, mut binaries) = (Diff::default(), Vec::new());
+    for entry in BufReader::new(counts).split(0) {
+        let entry = String::from_utf8_lossy(&entry?).into_owned();
+        let mut fields = entry.splitn(3, '\t');
+        let [added, removed] =
+            [(); 2].map(|()| fields.next().and_then(|it| it.parse().ok()).unwrap_or(0));
+        let path = format!("{:.MAX_PATH_CHARS$}", fields.next().unwrap_or_default());
+        diff.file_count += 1;
+        (diff.added, diff.removed) =
+            (diff.added.saturating_add(added), diff.removed.saturating_add(removed));
+        binaries.extend(
+            (entry.starts_with('-') && binaries.len() < MAX_LISTED_FILES).then(|| path.clone()),
+        );
+        diff.files.extend(
+            (diff.files.len() < MAX_LISTED_FILES).then(|| FileChange::new(path, added, removed)),
+        );
+    }
+    Ok((diff, binaries))
 }
 
 /// A program that a job has named in git's settings can have put a link or a pipe there.

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::{Git, GitError, Guard, guard::Settings};
+use super::{Git, GitError, Guard, blocking, guard::Settings};
 use crate::{
     config::{ConfigError, Format},
     os::{self, confine::Rules},
@@ -50,17 +50,27 @@ impl Exposure {
     /// As [`load`](Self::load), in order to change it.
     pub async fn open(state: &Path) -> Result<(Self, Turn), ConfigError> {
         static TASKS: Mutex<()> = Mutex::const_new(());
-        let (task, path) = (TASKS.lock().await, state.join("exposed").join("exposed.lock"));
-        let file = os::files::lock(&path).map_err(|source| ConfigError::Io {
-            action: "lock",
-            path,
-            source,
-        })?;
-        Ok((Self::load(state)?, Turn((task, file))))
+        let task = TASKS.lock().await;
+        let state = state.to_owned();
+        // Another process may hold the lock for as long as a git of its own runs.
+        blocking(move || {
+            let path = state.join("exposed").join("exposed.lock");
+            let file = os::files::lock(&path).map_err(|source| ConfigError::Io {
+                action: "lock",
+                path,
+                source,
+            })?;
+            Ok((Self::load(&state)?, Turn((task, file))))
+        })
+        .await
     }
 
-    pub fn save(&self, _: Turn) -> Result<(), ConfigError> {
-        FORMAT.save(&self.dir.join("exposed.json"), self)
+    pub async fn save(self, turn: Turn) -> Result<(), ConfigError> {
+        blocking(move || {
+            let _turn = turn;
+            FORMAT.save(&self.dir.join("exposed.json"), &self)
+        })
+        .await
     }
 
     pub fn is_empty(&self) -> bool {

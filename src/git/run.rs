@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::Guard;
+use super::{Guard, blocking};
 use crate::os::{
     confine, environment,
     files::NULL_DEVICE,
@@ -76,14 +76,15 @@ impl<'a> Git<'a> {
     }
 
     async fn run(self, args: &[&str], time: Duration) -> Result<String, GitError> {
-        let command = match self.guard {
-            Some(guard) => confine::apply(self.command(args), &guard.rules).map_err(|error| {
+        let mut command = self.command(args);
+        if let Some(rules) = self.guard.map(|guard| guard.rules.clone()) {
+            // Drawing the rules up lists folders.
+            command = blocking(move || confine::apply(command, &rules)).await.map_err(|error| {
                 GitError::Failed(format!(
                     "a confined job has worked here, and git cannot be confined: {error}"
                 ))
-            })?,
-            None => self.command(args),
-        };
+            })?;
+        }
         match run(command, Limits { time, output_bytes: MAX_OUTPUT_BYTES }).await {
             Ok(ran) if ran.status.success() => Ok(ran.stdout.text().trim_end().to_owned()),
             Ok(ran) => Err(GitError::Failed(ran.stderr.text().trim_end().to_owned())),

@@ -6,6 +6,7 @@
 mod caches;
 mod changes;
 mod handle;
+mod locks;
 mod outfit;
 mod retention;
 mod table;
@@ -16,6 +17,7 @@ pub mod worktrees;
 
 pub use changes::MAX_CONTENT_BYTES;
 pub use handle::{JobHandle, Snapshot};
+pub use locks::KeyedLocks;
 pub use outfit::{Fitting, Outfit, Outfitter};
 pub use table::MIN_FREE_BYTES;
 pub use terms::{check_again, grant, guard};

@@ -171,5 +171,5 @@ async fn expose(config: &Config, folders: &Folders, sandbox: &Sandbox) -> Result
             let _ = exposure.trust(&repo.path).await;
         }
     }
-    exposure.save(turn)
+    exposure.save(turn).await
 }

@@ -32,7 +32,7 @@ pub struct Inventory {
     turn: Arc<Mutex<()>>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Cache {
     runtimes: BTreeMap<String, Examined>,
 }
@@ -112,7 +112,8 @@ impl Inventory {
                 };
                 cache.runtimes.insert(runtime.name.clone(), examined);
                 list(&cache);
-                if let Err(error) = FORMAT.save(&self.file, &cache) {
+                let (file, saved) = (self.file.clone(), cache.clone());
+                if let Err(error) = blocking(move || FORMAT.save(&file, &saved)).await {
                     tracing::warn!("{}", describe(&error));
                 }
             }

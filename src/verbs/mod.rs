@@ -10,7 +10,6 @@ pub mod extensions;
 mod gh;
 mod jobs;
 mod json;
-mod locks;
 mod machine;
 mod output;
 mod plans;
@@ -32,7 +31,6 @@ pub use context::{Context, desks_of};
 pub use desktop::ClaudeDesktop;
 pub use extensions::Extensions;
 pub use json::count_values;
-pub use locks::KeyedLocks;
 pub use reach::Reach;
 pub use verb::{Call, Deferred, Need, Replay, Verb, invalid, parse, success, too_large};
 
@@ -48,6 +46,7 @@ use self::{
     context::{Restraints, desks},
     verb::NoInput,
 };
+pub use crate::jobs::KeyedLocks;
 
 /// The verbs that this agent has.
 pub struct Registry(watch::Sender<Verbs>);

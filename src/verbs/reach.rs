@@ -13,6 +13,7 @@ use ac_protocol::{ErrorCode, Fault};
 use cap_fs_ext::DirExt;
 use cap_std::{ambient_authority, fs::Dir};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
 use super::{Context, invalid};
 use crate::{
@@ -28,6 +29,10 @@ use crate::{
 
 /// Linux takes no longer one.
 const MAX_PATH_BYTES: usize = 4096;
+/// Half of the threads that may wait on the disk, so that slow walks leave some for jobs and their output.
+const MAX_THREADS: usize = 16;
+
+static THREADS: Semaphore = Semaphore::const_new(MAX_THREADS);
 
 /// Every path here is real: absolute, and with no link in it.
 #[derive(Debug, Clone)]
@@ -67,7 +72,13 @@ impl Reach {
         work: impl FnOnce(&Self) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Fault> {
         let context = context.clone();
-        blocking(move || work(&Self::of(&context)?)).await
+        let permit = THREADS.acquire().await;
+        blocking(move || {
+            // It goes with the thread, which a caller that leaves does not stop.
+            let _permit = permit;
+            work(&Self::of(&context)?)
+        })
+        .await
     }
 
     /// What a token gets unless the owner names paths, and what a console gets.

@@ -14,7 +14,7 @@ use super::{Context, KeyedLocks, Need, NoInput, Replay, Verb, reach::Reach};
 use crate::{
     config::{describe, tools_capability},
     git::{Catalog, Git, GitError, Guard, Repo, State},
-    jobs,
+    jobs::worktrees::load_guard,
     journal::blocking,
     sandbox::real,
 };
@@ -257,7 +257,7 @@ pub async fn guard(
     checkout: &Path,
     writes: bool,
 ) -> Result<Option<Guard>, Fault> {
-    let guard = jobs::guard(&context.config, context.standing.folders(), checkout, writes)?;
+    let guard = load_guard(&context.config, context.standing.folders(), checkout, writes).await?;
     let is_on = |group| context.config.policy.check(&tools_capability(group)).is_ok();
     if guard.is_none()
         && ["filesystem", "git"].into_iter().any(is_on)

@@ -1,6 +1,6 @@
 //! Jobs in the sandbox. On a kernel that has none, these tests do nothing.
 
-use std::path::PathBuf;
+use std::{fs::File, path::PathBuf};
 
 use serde_json::{Value, json};
 
@@ -127,4 +127,21 @@ fn run_command_says_why_its_permission_or_timeout_was_lowered() {
     let answer = run("~/app", 60_000);
     assert_has(&answer, "read_only and has no network, since this machine's policy");
     assert_has(&answer, "timeout is 30s and not 1m, since this machine's policy.max_timeout");
+}
+
+#[test]
+fn a_job_that_waits_for_another_programs_lock_holds_up_nothing_else() {
+    let Some(world) = machine("") else { return };
+    world.agent.write("repos/app/.git/HEAD", "");
+    // As `repos trust` holds it while its git runs.
+    let lock =
+        File::create(world.agent.write(".local/state/ac-agent/exposed/exposed.lock", "")).unwrap();
+    lock.lock().unwrap();
+    let waiting = world.attach(&[&CONFINED[..], &["--repo", "app"]].concat(), "true");
+    let agent = world.agent.process.as_ref().unwrap().pid().to_string();
+    let is_waiter = |line: &str| line.contains("->") && line.split(' ').any(|word| word == agent);
+    wait_until("the agent to wait for the lock", || read("/proc/locks").lines().any(is_waiter));
+    assert_eq!(world.sh("echo fine").ok().out(), "fine\n");
+    lock.unlock().unwrap();
+    waiting.finish().ok();
 }

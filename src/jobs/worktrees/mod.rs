@@ -11,18 +11,19 @@ use std::{
     fs,
     io::{self, BufRead},
     path::{Path, PathBuf},
+    sync::LazyLock,
 };
 
 use ac_protocol::{ErrorCode, Fault, Id, Timestamp, coding::Worktree};
 use cap_std::{ambient_authority, fs::Dir};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::OwnedMutexGuard;
 
-use super::guard;
+use super::{KeyedLocks, guard};
 use crate::{
     config::{Config, Folders, Format, describe},
-    git::{Git, Repo, Worth, is_valid_name},
+    git::{Git, Guard, Repo, Worth, is_valid_name},
     journal::{Linked, blocking},
     os,
     sandbox::Boundary,
@@ -31,9 +32,6 @@ use crate::{
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 const BRANCH_PREFIX: &str = "ac/";
 const MAX_ID_CHARS: usize = 20;
-
-/// Held to make or remove one, so that none goes just as a job begins to use it.
-static TURN: Mutex<()> = Mutex::const_new(());
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -48,9 +46,23 @@ pub struct Record {
     copies: BTreeMap<String, String>,
 }
 
-/// Keeps any job from beginning in a worktree, for as long as this is held.
-pub async fn hold() -> MutexGuard<'static, ()> {
-    TURN.lock().await
+/// Keeps a worktree from being made, removed or entered by a new job, for as long as this is held.
+pub async fn lock(linked: &Linked) -> OwnedMutexGuard<()> {
+    static WORKTREES: LazyLock<KeyedLocks<PathBuf>> = LazyLock::new(KeyedLocks::default);
+    WORKTREES.lock(linked.path().into()).await
+}
+
+/// As [`guard`], off the thread that serves the link.
+pub async fn load_guard(
+    config: &Config,
+    folders: &Folders,
+    checkout: &Path,
+    writes: bool,
+) -> Result<Option<Guard>, Fault> {
+    let config = config.clone();
+    let folders = folders.clone();
+    let checkout = checkout.to_owned();
+    blocking(move || guard(&config, &folders, &checkout, writes)).await
 }
 
 /// Names a new worktree, at the commit that a checkout is on.
@@ -73,43 +85,35 @@ pub async fn prepare(
     linked: &Linked,
     job: &Id,
 ) -> Result<(), Fault> {
-    let _turn = TURN.lock().await;
-    let known = Record::load(&folders.state, linked)?;
-    let path = linked.path();
-    // One whose record went with an earlier state folder may hold work.
-    let is_half_made = known.as_ref().is_some_and(|record| !record.is_ready);
-    let is_ready =
-        !is_half_made && fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some());
-    let copies = known.map(|record| record.copies).unwrap_or_default();
-    let mut record =
-        Record { linked: linked.clone(), job: job.clone(), used_at: os::now(), is_ready, copies };
-    record.save(&folders.state)?;
-    if is_ready {
+    let _lock = lock(linked).await;
+    let state = folders.state.clone();
+    let (own, job) = (linked.clone(), job.clone());
+    let mut record = blocking(move || begin(&state, own, job)).await?;
+    if record.is_ready {
         return Ok(());
     }
-    let unmade =
-        |cause: String| failed(format!("cannot make the worktree {}: {cause}", path.display()));
-    os::files::remove_tree(path)
-        .and_then(|()| fs::create_dir_all(path))
-        .map_err(|error| unmade(error.to_string()))?;
-    let around = guard(config, folders, &linked.checkout, true)?.map(|guard| guard.lend(path));
+    let around = load_guard(config, folders, &linked.checkout, true).await?;
+    let around = around.map(|guard| guard.lend(linked.path()));
+    let list_lock = lock_list(linked).await;
     let added = Git::new(&linked.checkout, around.as_ref()).add_worktree(&linked.tree).await;
-    added.map_err(|error| unmade(describe(&error)))?;
+    drop(list_lock);
+    added.map_err(|error| unmade(linked, describe(&error)))?;
 
-    let wanted = config.worktrees.get(&linked.repo).map(|it| it.copy.clone()).unwrap_or_default();
-    let (boundary, from, to) =
-        (Boundary::new(config, folders), linked.checkout.clone(), path.to_owned());
-    let copy_one = move |name: String| match copy(&boundary, &from, &to, &name) {
-        Ok(()) => {
-            hash(&to, &name).filter(|_| from.join(&name).exists()).map(|hash| Ok((name, hash)))
+    let config = config.clone();
+    let folders = folders.clone();
+    blocking(move || {
+        let linked = &record.linked;
+        let boundary = Boundary::new(&config, &folders);
+        record.copies.clear();
+        for name in config.worktrees.get(&linked.repo).into_iter().flat_map(|it| &it.copy) {
+            copy(&boundary, &linked.checkout, linked.path(), name)
+                .map_err(|error| unmade(linked, format!("cannot copy {name}: {error}")))?;
+            let copied = hash(linked.path(), name).filter(|_| linked.checkout.join(name).exists());
+            record.copies.extend(copied.map(|hash| (name.clone(), hash)));
         }
-        Err(error) => Some(Err(format!("cannot copy {name}: {error}"))),
-    };
-    record.copies =
-        blocking(move || wanted.into_iter().filter_map(copy_one).collect::<Result<_, _>>())
-            .await
-            .map_err(unmade)?;
-    Record { is_ready: true, ..record }.save(&folders.state)
+        Record { is_ready: true, ..record }.save(&folders.state)
+    })
+    .await
 }
 
 impl Record {
@@ -141,12 +145,36 @@ impl Record {
         if blocking(is_edited).await {
             return Ok(Worth::Dirty);
         }
-        let guard = guard(config, folders, self.linked.path(), false)?;
+        let guard = load_guard(config, folders, self.linked.path(), false).await?;
         let worth = Git::new(self.linked.path(), guard.as_ref())
             .worth(&self.linked.tree, BRANCH_PREFIX, &self.copies())
             .await;
         worth.map_err(|error| Fault::new(ErrorCode::Failed, describe(&error)))
     }
+}
+
+/// Records that a job uses a worktree, and leaves an empty folder for one that has yet to be made.
+fn begin(state: &Path, linked: Linked, job: Id) -> Result<Record, Fault> {
+    let known = Record::load(state, &linked)?;
+    // One whose record went with an earlier state folder may hold work.
+    let is_half_made = known.as_ref().is_some_and(|record| !record.is_ready);
+    let has_files = fs::read_dir(linked.path()).is_ok_and(|mut entries| entries.next().is_some());
+    let is_ready = has_files && !is_half_made;
+    let copies = known.map(|record| record.copies).unwrap_or_default();
+    let record = Record { linked, job, used_at: os::now(), is_ready, copies };
+    record.save(state)?;
+    if !is_ready {
+        os::files::remove_tree(record.linked.path())
+            .and_then(|()| fs::create_dir_all(record.linked.path()))
+            .map_err(|error| unmade(&record.linked, error.to_string()))?;
+    }
+    Ok(record)
+}
+
+/// Held while git changes a checkout's list of worktrees, since it fails on a half-written entry.
+async fn lock_list(linked: &Linked) -> OwnedMutexGuard<()> {
+    static CHECKOUTS: LazyLock<KeyedLocks<PathBuf>> = LazyLock::new(KeyedLocks::default);
+    CHECKOUTS.lock(linked.checkout.clone()).await
 }
 
 /// Copies a plain file that the checkout may or may not have. A job can have made it a link.
@@ -189,6 +217,10 @@ fn folder_name(repo: &str) -> String {
 fn file(state: &Path, linked: &Linked) -> PathBuf {
     let name = linked.tree.branch.trim_start_matches(BRANCH_PREFIX);
     state.join("worktrees").join(format!("{name}.json"))
+}
+
+fn unmade(linked: &Linked, cause: String) -> Fault {
+    failed(format!("cannot make the worktree {}: {cause}", linked.tree.path))
 }
 
 fn failed(message: String) -> Fault {

@@ -5,11 +5,10 @@ use std::{collections::HashMap, fs, sync::Arc, time::Duration};
 use ac_protocol::{ErrorCode, Fault, Timestamp};
 use tokio::{sync::Notify, time::Instant};
 
-use super::{Record, TURN, file};
+use super::{Record, file, load_guard, lock, lock_list};
 use crate::{
     config::{Config, ConfigFile, Folders, describe},
     git::{Exposure, Git, Worth},
-    jobs::guard,
     journal::{Journal, blocking},
     os,
 };
@@ -68,7 +67,8 @@ impl Sweeper {
 
     /// Says whether it is gone.
     async fn remove(&self, config: &Config, record: &Record) -> Result<bool, Fault> {
-        let (_turn, linked) = (TURN.lock().await, &record.linked);
+        let linked = &record.linked;
+        let _lock = lock(linked).await;
         let failed = |error: &(dyn std::error::Error + 'static)| {
             Fault::new(ErrorCode::Failed, describe(error))
         };
@@ -85,17 +85,19 @@ impl Sweeper {
                 return Ok(false);
             }
             let path = os::places::real_path(linked.path());
-            let (doomed, around) =
-                (path.clone(), guard(config, &self.folders, &linked.checkout, true)?);
+            let around = load_guard(config, &self.folders, &linked.checkout, true).await?;
+            let doomed = path.clone();
             blocking(move || os::files::remove_tree(&doomed)).await.map_err(|it| failed(&it))?;
+            let list_lock = lock_list(linked).await;
             Git::new(&linked.checkout, around.as_ref())
                 .forget_worktree(&linked.tree)
                 .await
                 .map_err(|it| failed(&it))?;
+            drop(list_lock);
             let (mut exposure, turn) =
                 Exposure::open(&self.folders.state).await.map_err(|it| failed(&it))?;
             exposure.forget(&path);
-            exposure.save(turn).map_err(|it| failed(&it))?;
+            exposure.save(turn).await.map_err(|it| failed(&it))?;
             tracing::info!("removed the worktree {}", path.display());
         }
         fs::remove_file(file(&self.folders.state, linked)).map(|()| true).map_err(|it| failed(&it))

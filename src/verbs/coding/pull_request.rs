@@ -9,10 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{check_ended, check_worktree_is_there, find_in_reach};
 use crate::{
     git::{Git, HeldBack, forge_name},
-    jobs::{
-        self,
-        worktrees::{self, Record},
-    },
+    jobs::worktrees::{self, Record, load_guard},
     journal::Linked,
     verbs::{Context, KeyedLocks, Need, Replay, Verb, gh, invalid, programs::GH, repos::git_fault},
 };
@@ -81,14 +78,15 @@ async fn publish(
     }
     let program = GH.locate()?;
     let _turn = turns.lock(linked.path().into()).await;
-    let stillness = worktrees::hold().await;
+    let stillness = worktrees::lock(linked).await;
     if let Some(other) =
         context.jobs.user_of(linked.path().into()).await?.filter(|id| *id != job.id)
     {
         return Err(conflict(&format!("job {other} is working in that worktree")));
     }
 
-    let guard = jobs::guard(&context.config, context.standing.folders(), &linked.checkout, false)?;
+    let guard =
+        load_guard(&context.config, context.standing.folders(), &linked.checkout, false).await?;
     let (checkout, branch) =
         (Git::new(&linked.checkout, guard.as_ref()), linked.tree.branch.clone());
     let origin = checkout.origin().await.map_err(git_fault)?;
@@ -136,7 +134,8 @@ async fn publish(
 
 /// Gives the commit that the job's branch is on afterwards.
 async fn commit(context: &Context, linked: &Linked, message: &str) -> Result<String, Fault> {
-    let guard = jobs::guard(&context.config, context.standing.folders(), linked.path(), true)?;
+    let guard =
+        load_guard(&context.config, context.standing.folders(), linked.path(), true).await?;
     let git = Git::new(linked.path(), guard.as_ref());
     if git.head().await.map_err(git_fault)?.1.as_ref() != Some(&linked.tree.branch) {
         return Err(conflict(&format!(

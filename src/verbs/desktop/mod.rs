@@ -16,6 +16,7 @@ use url::Url;
 
 use super::{Context, Need, Replay, Verb, invalid, parse};
 use crate::{
+    journal::blocking,
     os::host::{self, LAUNCHER},
     sandbox::Boundary,
 };
@@ -65,7 +66,8 @@ async fn open(context: Context, input: Input) -> Result<Opened, Fault> {
     let target = match documents::path_in(&input.url) {
         _ if !takes_more(&context) => argument(&input.url, &LEGACY_SCHEMES)?,
         Some(path) => {
-            documents::openable(&path, &Boundary::new(&context.config, context.standing.folders()))?
+            let boundary = move || Boundary::new(&context.config, context.standing.folders());
+            blocking(move || documents::openable(&path, &boundary())).await?
         }
         None => argument(&input.url, &["https", "claude", "http", "mailto"])?,
     };

@@ -184,3 +184,25 @@ fn a_patch_leaves_out_a_binary_with_a_secret_and_a_repository_with_no_commit() {
         world.console.cli(&["diff", "j"]).fails(0, "lacks the content of data, inner/").out();
     assert!(patch.contains("+++ b/text") && !patch.contains("GIT binary patch"), "{patch}");
 }
+
+#[test]
+fn a_worktree_that_is_slow_to_make_holds_up_no_other_repository() {
+    let world = machine("");
+    world.agent.fake("smudge", "touch $HOME/checking-out; hold go; cat");
+    sh(
+        &world.agent,
+        "git clone -q origin.git repos/slow; cd repos/slow; git config filter.slow.smudge smudge; echo '* filter=slow' > .git/info/attributes",
+    );
+    let slow = world.attach(&["--repo", "slow", "--worktree"], "true");
+    wait_until("the slow checkout to begin", || world.agent.path("checking-out").exists());
+    world.attach(&["--repo", "app", "--worktree"], "true").finish().ok();
+    world.agent.release("go");
+    slow.finish().ok();
+}
+
+#[test]
+fn a_huge_file_in_the_place_of_the_index_is_not_copied() {
+    let world = machine("");
+    run(&world, "j", OWN, "truncate -s 1025M $(git rev-parse --git-dir)/index").ok();
+    world.console.cli(&["diff", "j"]).fails(1, "index: it is over 1 GiB");
+}

@@ -33,6 +33,7 @@ use super::tool;
 use crate::{
     config::describe,
     git::Exposure,
+    journal::blocking,
     mask,
     os::{
         confine::{self, Rules},
@@ -128,8 +129,16 @@ async fn git(
     // The sandbox hides the owner's keys. It gives way only where no job can have been.
     let signs_in = line.is_networked() && !site.is_exposed;
     let is_confined = site.is_exposed || (!signs_in && confine::available().is_ok());
+    let (site, rules) = {
+        let (context, line) = (context.clone(), line.clone());
+        blocking(move || {
+            let rules = is_confined.then(|| site.rules(&context, &line));
+            (site, rules)
+        })
+        .await
+    };
     let runner = Runner {
-        rules: is_confined.then(|| site.rules(&context, &line)),
+        rules,
         settings: settings.overrides(signs_in),
         is_networked: line.is_networked(),
         checkout: site.checkout,

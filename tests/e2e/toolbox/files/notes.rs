@@ -2,8 +2,8 @@ use std::fs;
 
 use serde_json::json;
 
-use super::{Bench, at};
-use crate::support::{assert_has, files};
+use super::{Bench, GROUPS, at};
+use crate::support::{assert_has, files, read, wait_until};
 
 #[test]
 fn a_plan_is_its_callers_alone_and_outlasts_a_restart() {
@@ -56,4 +56,28 @@ fn a_rollback_restores_all_or_nothing_and_old_snapshots_make_room() {
     bench.refuses("rollback_changes", snapshot(), "no such snapshot");
     let kept = files(&bench.0.agent.state().join("desks"));
     assert_eq!(kept.iter().filter(|it| it.parent().unwrap().ends_with("snapshots")).count(), 1);
+}
+
+#[test]
+fn tools_that_wait_on_the_disk_do_not_hold_jobs_up() {
+    const CALLS: usize = 32;
+    let bench = Bench::new();
+    let world = &bench.0;
+    world.agent.configure(&format!(
+        "{}\npolicy.paths = ['~/work']",
+        GROUPS.replace('[', "['agent.exec.command', ")
+    ));
+    world.console.cli(&["grant", "box", "agent.exec.command"]).ok();
+    // Every call reads this file, so a pipe in its place stands for a disk that hangs.
+    bench.ok("deny_path", at("private"));
+    let notes = files(&world.agent.state().join("desks")).remove(0);
+    fs::remove_file(&notes).unwrap();
+    assert!(world.agent.program("mkfifo").arg(notes).status().unwrap().success());
+    let call = ["console", "call", "box", "list_allowed_paths"];
+    let _calls: Vec<_> = (0..CALLS).map(|_| world.console.spawn(&call)).collect();
+    wait_until("the calls to begin", || {
+        read(world.agent.state().join("audit/audit.jsonl")).matches("list_allowed_paths").count()
+            == CALLS
+    });
+    assert_eq!(world.sh("echo fine").ok().out(), "fine\n");
 }
