@@ -1,7 +1,11 @@
 //! What the machine is in the middle of: draining, or an upgrade. Both are files, which other
 //! processes write too, and this is the daemon's view of them.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
 use ac_protocol::{
     ErrorCode, Fault,
@@ -67,6 +71,9 @@ impl Standing {
     }
 
     pub fn refresh(&self) {
+        // Or one thread could publish what it read before another's change.
+        static LOCK: Mutex<()> = Mutex::new(());
+        let _lock = LOCK.lock().unwrap_or_else(PoisonError::into_inner);
         let fresh = Now {
             drained_by_owner: self.marker(Drainer::Owner).exists(),
             drained_by_console: self.marker(Drainer::Console).exists(),

@@ -87,6 +87,35 @@ pub fn replace_in(
     mode: Option<u32>,
     old: Option<&Metadata>,
 ) -> io::Result<()> {
+    replace_after(dir, name, content, mode, old, || Ok(()))
+}
+
+/// As [`replace_in`] for content that was made from the file as it was at `read`.
+///
+/// It fails if another program has changed the file since, which it checks just before the rename.
+pub fn replace_unchanged_in(
+    dir: &Dir,
+    name: &OsStr,
+    content: &[u8],
+    read: &Metadata,
+) -> io::Result<()> {
+    let version = |file: &Metadata| (file.len(), file.modified().ok());
+    replace_after(dir, name, content, Some(mode(read)), Some(read), || {
+        if version(&dir.symlink_metadata(name)?) == version(read) {
+            return Ok(());
+        }
+        Err(io::Error::other("another program changed it meanwhile; try again"))
+    })
+}
+
+fn replace_after(
+    dir: &Dir,
+    name: &OsStr,
+    content: &[u8],
+    mode: Option<u32>,
+    old: Option<&Metadata>,
+    check: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
     let draft = format!(".ac-agent-{}.tmp", hex::encode(super::random::<8>()));
     let mut file = sys::create_in(dir, &draft, mode.is_some())?;
     let finish = || {
@@ -94,6 +123,7 @@ pub fn replace_in(
         mode.map(|mode| sys::inherit(&file, mode, old)).transpose()?;
         file.sync_all()?;
         drop(file);
+        check()?;
         sys::rename_in(dir, &draft, name)
     };
     finish().inspect_err(|_| drop(dir.remove_file(&draft)))?;

@@ -106,7 +106,8 @@ impl Extension {
                 vec![name]
             }
             Action::Disable { name } => {
-                shelf.disable(&existing(name.clone())?)?;
+                let _lock = shelf.lock(&existing(name.clone())?)?;
+                shelf.disable(&name)?;
                 tell(folders, "extension.disabled", json!({ "extension": name })).await?;
                 vec![name]
             }
@@ -130,6 +131,7 @@ impl Extension {
 }
 
 async fn enable(folders: &Folders, name: &str) -> Result<()> {
+    let _lock = Shelf::of(folders).lock(name)?;
     trust(folders, name, &Package::read(&Shelf::of(folders).source(name)?)?).await?;
     let mut editor = Editor::open(folders.config_file())?;
     editor.allow(&capability(name));
@@ -147,6 +149,7 @@ async fn trust(folders: &Folders, name: &str, package: &Package) -> Result<()> {
 
 async fn remove(folders: &Folders, name: &str) -> Result<()> {
     let shelf = Shelf::of(folders);
+    let _lock = shelf.lock(name)?;
     // One whose record is damaged can still be removed.
     let _ = shelf.disable(name);
     tell(folders, "extension.removed", json!({ "extension": name })).await?;
@@ -161,11 +164,15 @@ async fn remove(folders: &Folders, name: &str) -> Result<()> {
 async fn reload(folders: &Folders, only: Option<String>, trusts: bool) -> Result<Vec<String>> {
     let (shelf, mut reloaded, mut failures) = (Shelf::of(folders), Vec::new(), 0);
     for name in only.clone().map_or_else(|| shelf.names(), |name| [name].into()) {
-        let Some(record) = shelf.record(&name)?.filter(|it| it.enabled) else {
-            ensure!(only.is_none(), "{name} is off; `ac-agent extension enable {name}` reads it");
-            continue;
-        };
         let attempt = async {
+            let _lock = shelf.lock(&name)?;
+            let Some(record) = shelf.record(&name)?.filter(|it| it.enabled) else {
+                ensure!(
+                    only.is_none(),
+                    "{name} is off; `ac-agent extension enable {name}` reads it"
+                );
+                return Ok(false);
+            };
             let package = Package::read(&shelf.source(&name)?)?;
             let changed = output::one_line(&package.differences(&record.files).join(", "));
             if !changed.is_empty()
@@ -177,10 +184,11 @@ async fn reload(folders: &Folders, only: Option<String>, trusts: bool) -> Result
             {
                 bail!("these files have changed, and need --trust: {changed}");
             }
-            trust(folders, &name, &package).await
+            trust(folders, &name, &package).await.map(|()| true)
         };
         match attempt.await {
-            Ok(()) => reloaded.push(name),
+            Ok(true) => reloaded.push(name),
+            Ok(false) => {}
             Err(error) => {
                 note!("{name} stays as it was: {error:#}");
                 failures += 1;

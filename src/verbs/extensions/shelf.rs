@@ -5,6 +5,7 @@
 
 use std::{
     collections::BTreeSet,
+    fs::{File, TryLockError},
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
@@ -91,6 +92,23 @@ impl Shelf {
         package.write(&folder).map(|()| folder)
     }
 
+    /// Keeps other commands from changing an extension until the file is dropped.
+    pub fn lock(&self, name: &str) -> Result<File, Fault> {
+        let path = self.records().join(format!("{name}.lock"));
+        let file = os::files::create_private_dir(&self.records())
+            .and_then(|()| os::files::open_lock(&path));
+        let file = file.map_err(failure("open", &path))?;
+        match file.try_lock() {
+            Ok(()) => Ok(file),
+            Err(TryLockError::WouldBlock) => {
+                let message =
+                    format!("another command is changing {name}; try again when it has ended");
+                Err(Fault::new(ErrorCode::Busy, message))
+            }
+            Err(TryLockError::Error(error)) => Err(failure("lock", &path)(error)),
+        }
+    }
+
     pub fn record(&self, name: &str) -> Result<Option<Record>, Fault> {
         FORMAT.load(&self.home(name).join(RECORD)).map_err(internal)
     }
@@ -168,7 +186,8 @@ impl Shelf {
         self.records().join(name)
     }
 
-    fn load(&self, name: String) -> Result<Option<Extension>, Fault> {
+    /// `None` if it is off.
+    pub fn load(&self, name: String) -> Result<Option<Extension>, Fault> {
         let Some(record) = self.record(&name)?.filter(|it| it.enabled) else { return Ok(None) };
         let (source, copy) =
             (self.sources().join(&name), self.home(&name).join(record.copy.as_str()));

@@ -62,3 +62,19 @@ fn a_server_starts_whatever_an_earlier_one_left_in_its_folder() {
     world.console.cli(&["grant", "box", "agent.extension.demo"]).ok();
     assert_eq!(echo(&world), "one hi");
 }
+
+#[test]
+fn a_reload_does_not_undo_a_disable_that_succeeded() {
+    let world = World::new();
+    let pause = r#"while [ -e "$HOME/pause" ]; do touch "$HOME/paused"; sleep 0.02; done"#;
+    write(&world, &format!("{pause}\n{SERVER}"), "");
+    let agent = &world.agent;
+    agent.run(&["extension", "enable", "demo"]).ok();
+    let pause = agent.write("pause", "");
+    let reload = agent.spawn(&["extension", "reload"]);
+    wait_until("the reload to start the server", || agent.path("paused").exists());
+    let is_disabled = agent.run(&["extension", "disable", "demo"]).0.status.success();
+    std::fs::remove_file(pause).unwrap();
+    reload.finish().ok();
+    assert_eq!(agent.run(&["extension", "list", "--json"]).json()[0]["enabled"], !is_disabled);
+}

@@ -8,6 +8,7 @@ use std::{
 
 use ac_protocol::{ErrorCode, Fault, job::Permission};
 use cap_fs_ext::DirExt;
+use cap_std::fs::Metadata;
 use tokio::{runtime::Handle, sync::OwnedMutexGuard};
 
 use super::open::{if_present, require_plain};
@@ -61,13 +62,22 @@ pub fn make_way(reach: &Reach, path: &Path) -> io::Result<Spot> {
 /// Writes a plain file atomically. With no `mode`, one that exists keeps its own.
 pub fn replace(spot: &Spot, content: &[u8], mode: Option<u32>) -> io::Result<()> {
     let old = if_present(spot.parent.symlink_metadata(&spot.name))?;
-    if let Some(old) = &old {
-        require_plain(old)?;
-        // A rename asks only the folder.
-        if old.permissions().readonly() {
-            return Err(io::Error::other("it is marked as read-only"));
-        }
-    }
+    old.as_ref().map(require_writable).transpose()?;
     let mode = mode.or(old.as_ref().map(os::files::mode));
     os::files::replace_in(&spot.parent, &spot.name, content, mode, old.as_ref())
+}
+
+/// Writes what was made from the file as it was at `read`, unless it has changed since.
+pub fn replace_unchanged(spot: &Spot, content: &[u8], read: &Metadata) -> io::Result<()> {
+    require_writable(read)?;
+    os::files::replace_unchanged_in(&spot.parent, &spot.name, content, read)
+}
+
+fn require_writable(file: &Metadata) -> io::Result<()> {
+    require_plain(file)?;
+    // A rename asks only the folder.
+    if file.permissions().readonly() {
+        return Err(io::Error::other("it is marked as read-only"));
+    }
+    Ok(())
 }

@@ -99,10 +99,14 @@ fn edit(context: &Context, reach: &Reach, input: EditInput) -> Result<Edited, Fa
     let failed = failure("edit", &path);
     let _turn = change::turn(&path);
     let spot = Spot::open(path).map_err(&failed)?;
-    let bytes = Plain::at(&spot).and_then(|it| it.content(MAX_FILE_BYTES)).map_err(&failed)?;
+    let plain = Plain::at(&spot).map_err(&failed)?;
+    let bytes = plain.content(MAX_FILE_BYTES).map_err(&failed)?;
+    // Windows cannot replace a file that is open.
+    drop(plain.file);
     let old = Decoded::exactly(&bytes).map_err(io::Error::other).map_err(&failed)?;
     let (new, replacements) = substitute(&old.text, &input)?;
-    change::replace(&spot, &old.encoding.encode(&new), None).map_err(failed)?;
+    change::replace_unchanged(&spot, &old.encoding.encode(&new), &plain.metadata)
+        .map_err(failed)?;
     Ok(Edited { replacements })
 }
 
