@@ -13,7 +13,7 @@ use super::{drain, local, output::Format, pair};
 use crate::{
     config::{Config, ConfigFile, Credential, Folders},
     doors::{link_status::LinkState, local::DaemonStatus},
-    journal::{JobFolder, Journal},
+    journal::{JobFolder, Journal, JournalError},
     os::tree::Tag,
     service::{self, Action, Service, log::Log},
 };
@@ -102,7 +102,9 @@ impl Stop {
         refuse_foreground(folders).await?;
         let jobs = if self.cancel_jobs {
             refuse_own_job(folders)?;
-            stop_with_jobs(folders, Some(&service)).await?
+            let (jobs, recorded) = stop_with_jobs(folders, Some(&service)).await?;
+            recorded.context("the agent is stopped, but its queued jobs are not cancelled")?;
+            jobs
         } else {
             service.stop().await?;
             open_jobs(folders)
@@ -147,7 +149,8 @@ impl Uninstall {
         let is_registered = is_installed && !has_rival;
         refuse_own_job(folders)?;
         service::upgrade::call_off(folders).await?;
-        let cancelled = stop_with_jobs(folders, is_registered.then_some(&service)).await?;
+        // The journal is about to go, so it need not have recorded the cancels.
+        let (cancelled, _) = stop_with_jobs(folders, is_registered.then_some(&service)).await?;
         if is_registered {
             service.unregister().await?;
         }
@@ -186,7 +189,12 @@ impl Uninstall {
 }
 
 /// Ends every job, through the daemon while there is one so that the console hears of it.
-async fn stop_with_jobs(folders: &Folders, service: Option<&Service>) -> Result<Vec<Job>> {
+///
+/// Gives the jobs, and whether the journal has recorded the cancels.
+async fn stop_with_jobs(
+    folders: &Folders,
+    service: Option<&Service>,
+) -> Result<(Vec<Job>, Result<(), JournalError>)> {
     let config = ConfigFile::open(folders.config_file())
         .map_or_else(|_| Config::default().into(), |it| it.current());
     let (jobs, patience) = (open_jobs(folders), config.jobs.cancel_grace + CANCEL_MARGIN);
@@ -200,8 +208,7 @@ async fn stop_with_jobs(folders: &Folders, service: Option<&Service>) -> Result<
     if let Some(service) = service {
         service.stop().await?;
     }
-    service::end_jobs(folders, patience).await;
-    Ok(jobs)
+    Ok((jobs, service::end_jobs(folders, patience).await))
 }
 
 /// Oldest first. With no daemon, some may have ended unnoticed.

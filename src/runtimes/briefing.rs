@@ -54,7 +54,7 @@ fn skills(directory: &Path) -> Vec<String> {
             .into_iter()
             .flatten()
             .filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-        names.take(MAX_SKILLS).map(move |name| (name, folder))
+        names.take(MAX_SKILLS + 1).map(move |name| (name, folder))
     };
     let mut found: Vec<_> = SKILL_FOLDERS.into_iter().flat_map(in_folder).collect();
     found.sort();
@@ -65,5 +65,10 @@ fn skills(directory: &Path) -> Vec<String> {
             front_matter::description(read(directory, &path)?.as_bytes()).unwrap_or_default();
         Some(format!("- {name} ({path}): {description}"))
     };
-    found.into_iter().filter_map(line).take(MAX_SKILLS).collect()
+    let has_more = found.len() > MAX_SKILLS;
+    let mut lines: Vec<_> = found.into_iter().filter_map(line).take(MAX_SKILLS).collect();
+    if has_more && !lines.is_empty() {
+        lines.push(format!("- There may be more in {}.", SKILL_FOLDERS.join(", ")));
+    }
+    lines
 }

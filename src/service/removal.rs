@@ -8,7 +8,7 @@ use tokio::{sync::watch, time::timeout};
 use super::{Releases, ServiceError, displaced, remove};
 use crate::{
     config::Folders,
-    journal::{Condition, Db, Durability, JobFolder, Journal},
+    journal::{Condition, Db, Durability, JobFolder, Journal, JournalError},
     os::{ipc, tree::Tag},
     supervisor::control::{self, Orders, Progress},
 };
@@ -31,27 +31,40 @@ const FILES: &[&str] = &[
     "publish.lock",
     "rest-pairing.json",
     "rest-pairing.lock",
+    "runtimes.json",
     super::RECORD_FILE,
+    "tokens.json",
+    "tokens.lock",
 ];
 /// Each with the test of which names in it are ours.
 const FOLDERS: &[(&str, IsOurs)] = &[
     ("audit", |name| name.starts_with("audit")),
+    ("conversations", is_tag),
+    ("desks", |name| name.len() == DESK_NAME_LEN && hex::decode(name).is_ok()),
     ("exposed", |name| name.starts_with("exposed.") || name.ends_with(".git")),
+    ("extension-data", |_| true),
+    ("extension-tags", is_tag),
     ("jobs", is_tag),
     ("job-caches", |_| true),
     ("tmp", is_tag),
     ("logs", |name| name.starts_with("agent.") && name.ends_with(".log")),
+    ("mail", is_tag),
+    ("proposals", |name| name == "lock" || name.ends_with(".json")),
     ("releases", Releases::is_ours),
+    ("runtime-data", |_| true),
     ("scans", |name| name.ends_with(".json")),
     ("scratch", is_tag),
+    ("trusted-extensions", |_| true),
     ("upgrade", |name| ["record.json", "record.lock", "upgrader.lock"].contains(&name)),
+    ("worktrees", |name| name.ends_with(".json")),
 ];
+const DESK_NAME_LEN: usize = 24;
 type IsOurs = fn(&str) -> bool;
 /// What a displaced version 2 would go on using.
 const SHARED: &[&str] = &["cert.pem", "key.pem", "published-ledger.json", displaced::FILE];
 
 /// Cancels the jobs that no daemon is looking after, and kills those that outlast `patience`.
-pub async fn end_jobs(folders: &Folders, patience: Duration) {
+pub async fn end_jobs(folders: &Folders, patience: Duration) -> Result<(), JournalError> {
     let end = async |folder: JobFolder| {
         if let Ok(stream) = ipc::connect(&folder.path()).await {
             let (_orders, cancel) = watch::channel(Orders { cancel: true, ..Orders::default() });
@@ -63,13 +76,11 @@ pub async fn end_jobs(folders: &Folders, patience: Duration) {
     };
     join_all(JobFolder::all(&folders.state).into_iter().map(end)).await;
     // With no daemon to hold the journal, this keeps the next one from starting what was queued.
-    if Journal::peek(&folders.state, |db| db.open_jobs()).is_some_and(|open| !open.is_empty())
-        && let Ok(journal) = Journal::open(&folders.state)
-    {
-        let cancel_all =
-            |db: Db| db.open_jobs()?.iter().try_for_each(|job| db.request_cancel(job.tag));
-        let _ = journal.write(Durability::Synced, cancel_all).await;
+    if Journal::peek(&folders.state, |db| db.open_jobs()).is_none_or(|open| open.is_empty()) {
+        return Ok(());
     }
+    let cancel_all = |db: Db| db.open_jobs()?.iter().try_for_each(|job| db.request_cancel(job.tag));
+    Journal::open(&folders.state)?.write(Durability::Synced, cancel_all).await
 }
 
 /// `keep_shared` spares what a displaced service needs.

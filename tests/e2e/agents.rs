@@ -308,3 +308,15 @@ fn a_repository_of_any_name_serves_jobs_worktrees_skills_and_the_policy() {
     }
     assert!(!files(&agent.path("")).iter().any(|path| path.ends_with("ran")));
 }
+
+#[test]
+fn a_model_is_told_when_a_repositorys_instructions_or_skills_are_cut() {
+    let world = machine("");
+    world.agent.write("repos/app/CLAUDE.md", "Be brief.\n".repeat(7000));
+    for number in 0..101 {
+        write_skill(&world.agent, "app", &format!("s{number}"), "description: One of many");
+    }
+    run(&world, "j", json!({ "repo": "app" }), "say ok").ok();
+    assert_has(heard(&world), "That is only the first 64 KiB");
+    assert_has(heard(&world), "There may be more in .agents/skills");
+}

@@ -100,3 +100,26 @@ fn uninstall_leaves_another_programs_service_and_the_owners_own_files() {
     assert_eq!(left, own);
     assert!(agent.path(Agent::CONFIG).exists());
 }
+
+#[test]
+fn uninstall_removes_tokens_and_all_that_callers_and_extensions_kept() {
+    let agent = machine();
+    agent.add_token("chat", &[]);
+    let (tag, desk) = ("473a2dbf1c3c7fac", "0123456789abcdef01234567");
+    for name in [
+        "journal.db",
+        "runtimes.json",
+        &format!("conversations/{tag}/file"),
+        &format!("desks/{desk}/agents/ada/memory/MEMORY.md"),
+        "extension-data/browser/cookies",
+        &format!("mail/{tag}/letters"),
+        "proposals/notes.json",
+        "runtime-data/opencode/file",
+        "trusted-extensions/browser/trusted.json",
+        "worktrees/j-0a1b2c.json",
+    ] {
+        agent.write(&format!(".local/state/ac-agent/{name}"), "");
+    }
+    agent.run(&["uninstall"]).ok();
+    assert_eq!(files(&agent.state()), [""; 0].map(std::path::PathBuf::from));
+}

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use ac_console::types::{JobView, Machine};
-use ac_protocol::upgrade::{self, UpgradeSpec};
+use ac_protocol::{
+    job::Status,
+    upgrade::{self, UpgradeSpec},
+};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde::Serialize;
@@ -68,15 +71,7 @@ impl Drain {
             !undo || answer["draining"] == false,
             "the owner of {machine} has drained it, and only they can undo that"
         );
-        let path = format!("jobs?limit=1000&machine={}", escape(&machine));
-        let is_open = |view: &JobView| !view.job.status.is_final();
-        while wait
-            && client
-                .persist(async |client| client.get::<Vec<_>>(&path).await)
-                .await?
-                .iter()
-                .any(is_open)
-        {
+        while wait && has_open_job(client, &machine).await? {
             sleep(POLL).await;
         }
         format.print(&json!({ "draining": !undo }), |_| match (undo, wait) {
@@ -89,6 +84,18 @@ impl Drain {
             ),
         })
     }
+}
+
+/// Asks in the order that a job passes through its statuses, so that none slips between two questions.
+async fn has_open_job(client: &mut Client, machine: &str) -> Result<bool> {
+    for status in [Status::Queued, Status::Running] {
+        let path = format!("jobs?limit=1&status={status}&machine={}", escape(machine));
+        if !client.persist(async |client| client.get::<Vec<JobView>>(&path).await).await?.is_empty()
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// What became of one machine of a rolling upgrade.

@@ -215,6 +215,9 @@ async fn call(folders: &Folders, tool: String, input: &str, format: Format) -> R
             Told::Refusal(fault) => bail!(fault),
             told => bail!("the agent said {told:?}"),
         };
+    if answer["masked"] == true {
+        note!("a secret in the answer is masked");
+    }
     format.print(&answer, |answer| {
         let blocks = answer["content"].as_array().into_iter().flatten();
         let texts = blocks.map(|it| it["text"].as_str().unwrap_or("[not text; add --json]"));
@@ -230,7 +233,9 @@ async fn tell(folders: &Folders, event: &str, detail: Value) -> Result<()> {
 
 impl Listed {
     fn of(shelf: &Shelf, name: String) -> Self {
-        let extension = shelf.enabled().into_iter().flatten().find(|it| it.name == name);
+        let loaded = shelf.load(name.clone());
+        let unusable = loaded.as_ref().err().map(ToString::to_string);
+        let extension = loaded.ok().flatten();
         let changed = || -> Result<Vec<String>> {
             let source = shelf.source(&name)?;
             let package = Package::read(&source)?;
@@ -244,7 +249,7 @@ impl Listed {
             folder: shelf.source(&name).unwrap_or_default().display().to_string(),
             capability: capability(&name),
             enabled: extension.is_some(),
-            problem: changed.as_ref().err().map(ToString::to_string),
+            problem: unusable.or_else(|| changed.as_ref().err().map(ToString::to_string)),
             changed: changed.unwrap_or_default(),
             verbs: extension.map(|it| it.verb_names()).unwrap_or_default(),
             name,

@@ -171,8 +171,8 @@ async fn change(
     let revoked = Some(token.id.clone()).filter(|_| event == REVOKED);
     local::ask(folders, &Ask::TokensChanged { revoked: revoked.clone() }).await?;
     if let Some(id) = revoked {
-        // Most tokens never keep anything.
-        let _ = os::files::remove_tree(&desks_of(&folders.state, &PairingKey::token(&id)));
+        os::files::remove_tree(&desks_of(&folders.state, &PairingKey::token(&id)))
+            .context("the token is revoked, but not all that it kept is deleted")?;
     }
     Ok(token)
 }

@@ -133,7 +133,8 @@ impl Extension {
             Output { content: result.content, structured_content: result.structured_content };
         if result.is_error == Some(true) {
             let text = crate::mask::current().mask_text(&output.text());
-            return Err(Fault::new(ErrorCode::Failed, format!("{text:.MAX_ERROR_CHARS$}")));
+            let mark = if text.chars().count() > MAX_ERROR_CHARS { "… (cut)" } else { "" };
+            return Err(Fault::new(ErrorCode::Failed, format!("{text:.MAX_ERROR_CHARS$}{mark}")));
         }
         Ok(output)
     }

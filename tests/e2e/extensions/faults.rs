@@ -78,3 +78,11 @@ fn a_reload_does_not_undo_a_disable_that_succeeded() {
     reload.finish().ok();
     assert_eq!(agent.run(&["extension", "list", "--json"]).json()[0]["enabled"], !is_disabled);
 }
+
+#[test]
+fn a_damaged_extension_does_not_keep_the_others_from_being_reloaded() {
+    let world = machine("", "");
+    world.agent.write(".local/state/ac-agent/trusted-extensions/broken/trusted.json", "{");
+    world.agent.run(&["extension", "reload"]).fails(1, "broken");
+    assert_eq!(starts(&world).len(), 2);
+}

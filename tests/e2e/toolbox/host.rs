@@ -193,3 +193,20 @@ fn nginx_sites_are_shown_without_their_credentials() {
     refuses(&world, "nginx_inspect", json!({ "site": "htpasswd" }), "not_found", "no site");
     refuses(&world, "nginx_inspect", json!({ "site": "link" }), "policy", "denied");
 }
+
+#[test]
+fn a_host_tool_says_what_it_left_out() {
+    let world = World::with(ALLOW);
+    confine(&world, "");
+    let agent = &world.agent;
+    agent.fake("journalctl", "echo entry");
+    let entries = world.call("journal", json!({ "unit": "app", "lines": 501 }));
+    assert_eq!(entries["notice"], "`lines` is capped at 500");
+
+    let main = agent.write("nginx/nginx.conf", "");
+    agent.fake("nginx", &format!("echo 'nginx/1.2 --conf-path={main}' >&2"));
+    for number in 0..501 {
+        agent.write(&format!("nginx/conf.d/{number}.conf"), "");
+    }
+    assert_eq!(world.call("nginx_inspect", json!({}))["total"], 501);
+}

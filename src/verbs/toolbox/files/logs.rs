@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    MAX_TEXT_BYTES, Page, on_disk,
+    MAX_TEXT_BYTES, Page, more_than, on_disk,
     open::Plain,
     search::{MAX_LINE_BYTES, MAX_RESULTS, Matches, Timed, matcher},
     text::{Encoding, clip, excerpt},
@@ -109,6 +109,9 @@ fn search(_: &Context, reach: &Reach, input: SearchInput) -> Result<Matches, Fau
         found: Matches { page: Page::default(), matches: 0 },
         max_results: input.max_results.map_or(DEFAULT_RESULTS, usize::from).min(MAX_RESULTS),
     };
+    if context < input.context {
+        collector.found.page.cut.push(format!("`context` is capped at {MAX_CONTEXT} lines"));
+    }
     let mut builder = SearcherBuilder::new();
     builder.before_context(context).after_context(context).heap_limit(Some(MAX_LINE_BYTES));
     match builder.build().search_reader(matcher, reader, &mut collector) {
@@ -133,8 +136,9 @@ impl Sink for Collector {
 
     fn matched(&mut self, _: &Searcher, line: &SinkMatch) -> io::Result<bool> {
         if self.found.matches == self.max_results {
-            let advice = "there are more matches; raise `max_results`, or narrow `pattern`";
-            self.found.page.cut.push(advice.into());
+            let advice = "narrow `pattern`";
+            let more = more_than(self.max_results, MAX_RESULTS, "matches", "max_results", advice);
+            self.found.page.cut.push(more);
             return Ok(false);
         }
         let is_shown = self.add(line.line_number(), ':', line.bytes());

@@ -78,6 +78,15 @@ impl Page {
     }
 }
 
+/// Says that a limit has left something out, and how to get it. `limit` is the value that `field` had.
+fn more_than(limit: usize, max: usize, what: &str, field: &str, advice: &str) -> String {
+    if limit < max {
+        format!("there are more {what}; raise `{field}`, or {advice}")
+    } else {
+        format!("there are more {what}, and `{field}` is capped at {max}; {advice}")
+    }
+}
+
 /// Makes a tool of a function that works on the disk, within its caller's reach.
 fn on_disk<Input: Send + 'static, Output: Send + 'static>(
     work: fn(&Context, &Reach, Input) -> Result<Output, Fault>,

@@ -58,6 +58,9 @@ struct Progress {
     id: String,
     done: usize,
     steps: usize,
+    /// The older plans that made room.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    dropped: Vec<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -91,8 +94,8 @@ fn create(context: &Context, CreateInput { goal, steps }: CreateInput) -> Result
     let mut notes = Notes::<Plans>::open(context, FILE, FORMAT)?;
     let plans = &mut notes.content.plans;
     plans.push(plan);
-    plans.drain(..plans.len().saturating_sub(MAX_PLANS));
-    notes.save().map(|()| progress)
+    let dropped = plans.drain(..plans.len().saturating_sub(MAX_PLANS)).map(|it| it.id).collect();
+    notes.save().map(|()| Progress { dropped, ..progress })
 }
 
 fn status(context: &Context, input: StatusInput) -> Result<Progress, Fault> {
@@ -124,6 +127,7 @@ impl Plan {
             id: self.id.clone(),
             done: self.steps.iter().filter(|step| step.done).count(),
             steps: self.steps.len(),
+            dropped: Vec::new(),
         }
     }
 }

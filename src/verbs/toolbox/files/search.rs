@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Page,
     browse::shown,
-    on_disk,
+    more_than, on_disk,
     text::clip,
     walk::{Found, Walk},
 };
@@ -115,7 +115,7 @@ fn search(_: &Context, reach: &Reach, input: Input) -> Result<Matches, Fault> {
     let advice = "narrow `path`, `pattern` or `include`";
     let matches = page.fill(walked.results, advice);
     if walked.has_more {
-        page.cut.push(format!("there are more matches; raise `max_results`, or {advice}"));
+        page.cut.push(more_than(max_results, MAX_RESULTS, "matches", "max_results", advice));
     }
     Ok(Matches { page, matches })
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Page,
     browse::shown,
-    on_disk,
+    more_than, on_disk,
     text::Decoded,
     walk::{Found, Walk},
 };
@@ -92,7 +92,13 @@ fn scan(_: &Context, reach: &Reach, input: Input) -> Result<Report, Fault> {
     let (files, mut page) = (walked.results, Page { cut: walked.gaps, ..Page::default() });
     page.fill(files.iter().flat_map(Scanned::lines), "scan a smaller folder");
     if walked.has_more {
-        page.cut.push("there are more files; raise `max_files`, or scan a smaller folder".into());
+        page.cut.push(more_than(
+            max_results,
+            MAX_FILES,
+            "files",
+            "max_files",
+            "scan a smaller folder",
+        ));
     }
     let findings = files.iter().map(|file| file.findings).sum();
     Ok(Report { page, findings, files_scanned: files.len() })

@@ -39,7 +39,7 @@ struct Input {
 struct Entries {
     text: String,
     truncated: bool,
-    /// What the log's reader had to say, such as that the agent's user cannot see all of it.
+    /// What the log's reader had to say, such as that the agent's user cannot see all of it, and whether `lines` was capped.
     #[serde(skip_serializing_if = "String::is_empty")]
     notice: String,
 }
@@ -75,6 +75,9 @@ async fn read(context: Context, input: Input) -> Result<Entries, Fault> {
         }
     };
     let (text, truncated) = text::end(&log, MAX_TEXT_BYTES);
-    let (notice, _) = text::end(notice.trim(), MAX_TEXT_BYTES);
+    let (mut notice, _) = text::end(notice.trim(), MAX_TEXT_BYTES);
+    if input.lines.is_some_and(|asked| asked > MAX_LINES) {
+        notice = format!("`lines` is capped at {MAX_LINES}\n{notice}").trim_end().into();
+    }
     Ok(Entries { text, truncated: truncated || is_cut, notice })
 }

@@ -61,7 +61,10 @@ struct Inspection {
     path: String,
     truncated: bool,
     version: Option<String>,
+    /// The first 500 by name.
     sites: Vec<Site>,
+    /// How many sites there are, listed or not.
+    total: usize,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -96,8 +99,16 @@ async fn inspect(context: Context, input: Input) -> Result<Inspection, Fault> {
             path = files.first().ok_or_else(unknown)?.path.clone();
         }
         let (text, truncated) = read(reach, &path)?;
+        let total = files.len();
         let sites = files.into_iter().take(MAX_SITES).map(|file| file.summary(reach)).collect();
-        Ok(Inspection { text, path: path.to_string_lossy().into(), truncated, version, sites })
+        Ok(Inspection {
+            text,
+            path: path.to_string_lossy().into(),
+            truncated,
+            version,
+            sites,
+            total,
+        })
     })
     .await
 }

@@ -54,9 +54,14 @@ impl Runner {
         self.locate(program).is_some()
     }
 
-    /// What a program that only reports prints, if it succeeds.
+    /// What a program that only reports prints, if it succeeds and all of that was kept.
     pub async fn query(&self, program: &'static str, arguments: &[&str]) -> Result<String, Fault> {
-        Ok(self.run(program, arguments, QUERY).await?.succeeded()?.stdout)
+        let ran = self.run(program, arguments, QUERY).await?.succeeded()?;
+        if ran.truncated {
+            let message = format!("{program} printed over {} MiB", QUERY.output_bytes >> 20);
+            return Err(Fault::new(ErrorCode::TooLarge, message));
+        }
+        Ok(ran.stdout)
     }
 
     /// Whatever a caller gave must have been checked to hold no quote.

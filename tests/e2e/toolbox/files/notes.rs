@@ -81,3 +81,19 @@ fn tools_that_wait_on_the_disk_do_not_hold_jobs_up() {
     });
     assert_eq!(world.sh("echo fine").ok().out(), "fine\n");
 }
+
+#[test]
+fn an_answer_says_which_number_was_capped_and_which_plan_was_dropped() {
+    let bench = Bench::new();
+    bench.write("log", "x\n".repeat(2001));
+    let many = json!({ "path": "log", "pattern": "x", "max_results": 5000 });
+    for tool in ["search_code", "search_logs"] {
+        assert_has(bench.ok(tool, many.clone())["cut"].to_string(), "is capped at 2000");
+    }
+    let wide = json!({ "path": "log", "pattern": "y", "context": 51 });
+    assert_eq!(bench.ok("search_logs", wide)["cut"], json!(["`context` is capped at 50 lines"]));
+
+    let plan = json!({ "goal": "Ship", "steps": ["build"] });
+    let plans: Vec<_> = (0..51).map(|_| bench.ok("create_task_plan", plan.clone())).collect();
+    assert_eq!(plans[50]["dropped"], json!([plans[0]["id"]]));
+}
