@@ -40,3 +40,24 @@ fn a_console_drains_waits_and_undoes_and_a_plugin_cannot() {
     world.console.cli(&["drain", "box", "--undo"]).ok();
     world.sh("true").ok();
 }
+
+#[test]
+fn a_console_waits_for_a_job_that_a_thousand_others_have_followed() {
+    let world = World::new();
+    world.detach("old", "hold go");
+    world.console.cli(&["drain", "box"]).ok();
+    let operator = world.console.operator();
+    for number in 0..1000 {
+        let id = format!("refused-{number}");
+        assert!(operator.submit(&id, "jobs.start", &json!({ "command": ["true"] })));
+        wait_until("its refusal", || !operator.answer(&id).is_null());
+    }
+    let mut drain = world.console.spawn(&["console", "drain", "box", "--wait"]);
+    // These take far longer than its first look at the jobs does.
+    for _ in 0..10 {
+        world.console.cli(&["drain", "box"]).ok();
+    }
+    assert!(!drain.has_exited());
+    world.agent.release("go");
+    drain.finish().ok();
+}

@@ -88,7 +88,7 @@ impl Drain {
 
 /// Asks in the order that a job passes through its statuses, so that none slips between two questions.
 async fn has_open_job(client: &mut Client, machine: &str) -> Result<bool> {
-    for status in [Status::Queued, Status::Running] {
+    for status in [Status::Pending, Status::Queued, Status::Running] {
         let path = format!("jobs?limit=1&status={status}&machine={}", escape(machine));
         if !client.persist(async |client| client.get::<Vec<JobView>>(&path).await).await?.is_empty()
         {

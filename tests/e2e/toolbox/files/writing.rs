@@ -91,11 +91,11 @@ fn an_edit_does_not_undo_what_another_program_writes_meanwhile() {
     let input = json!({ "path": path, "old_text": "old", "new_text": "new" }).to_string();
     let mut edit = bench.0.console.spawn(&["console", "call", "box", "edit_file", &input]);
     // The file has been read by the time that its replacement is being written.
-    let has_draft = || std::fs::read_dir(bench.path("")).unwrap().count() > 1;
+    let has_draft = || fs::read_dir(bench.path("")).unwrap().count() > 1;
     while !has_draft() && !edit.has_exited() {
-        std::thread::yield_now();
+        thread::yield_now();
     }
-    let mut file = std::fs::File::options().append(true).open(&path).unwrap();
+    let mut file = fs::File::options().append(true).open(&path).unwrap();
     std::io::Write::write_all(&mut file, b"theirs").unwrap();
     let is_done = edit.finish().json()["ok"] == true;
     let content = bench.bytes("big");
