@@ -303,6 +303,7 @@ fn a_repository_of_any_name_serves_jobs_worktrees_skills_and_the_policy() {
         let skill = format!("{name}/deploy");
         world.console.cli(&["agent", "bind", "ada", "box", &skill]).ok();
         assert_has(world.console.cli(&["skills", "box"]).ok().out(), &skill);
+        world.console.cli(&["agent", "unbind", "ada", "box", &skill]).ok();
         run(&world, &format!("j{number}"), json!({ "agent": ada(&[&skill]) }), "say ok").ok();
         assert_has(heard(&world), &format!("{name}/.agents/skills/deploy/SKILL.md"));
     }

@@ -82,6 +82,7 @@ fn a_name_is_an_allowlist_entry_and_never_a_path() {
     let origin = Origin::new(&world.agent);
     let app = origin.clone_as("app");
     origin.clone_as("a;b");
+    assert_eq!(world.call("repos.status", json!({ "name": "a;b" }))["name"], "a;b");
     symlink(world.agent.path("origin"), world.agent.path("repos/outside")).unwrap();
     for name in [
         "",
@@ -91,7 +92,7 @@ fn a_name_is_an_allowlist_entry_and_never_a_path() {
         "app/",
         "app/.",
         "APP",
-        "a;b",
+        "app;b",
         "outside",
         app.to_str().unwrap(),
     ] {
