@@ -3,8 +3,10 @@
 //! One task, the [`table`], owns this state, and [`Jobs`] sends it commands. Each job that is past
 //! the queue has a [`tender`] task, and [`retention`] and [`worktrees`] have one each.
 
+mod caches;
 mod changes;
 mod handle;
+mod locks;
 mod open;
 mod outfit;
 mod retention;
@@ -16,6 +18,7 @@ pub mod worktrees;
 
 pub use changes::MAX_CONTENT_BYTES;
 pub use handle::{JobHandle, Snapshot};
+pub use locks::KeyedLocks;
 pub use outfit::{Fitting, Outfit, Outfitter};
 pub use table::MIN_FREE_BYTES;
 pub use terms::{check_again, grant, guard};
@@ -92,6 +95,7 @@ impl Jobs {
         live: Option<PairingKey>,
         outfitter: Arc<dyn Outfitter>,
     ) -> Result<(Self, impl Future<Output = ()> + Send + use<>), JournalError> {
+        caches::start(journal.clone(), config.clone());
         let (commands, inbox) = mpsc::channel(COMMAND_QUEUE);
         let live = watch::Sender::new(live);
         let table = Table::recover(

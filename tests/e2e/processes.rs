@@ -1,8 +1,13 @@
 //! Nothing is left behind, and output is bytes.
 
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
+
 use serde_json::json;
 
-use crate::support::{Agent, Console, World, assert_has, is_alive, kill, pid_in};
+use crate::support::{Agent, Console, World, assert_has, is_alive, kill, pid_in, read, wait_until};
 
 /// Three ways to get away from a parent. Each writes its pid, and ignores a polite signal.
 const ESCAPE: &str = r#"
@@ -155,4 +160,63 @@ fn a_job_does_not_inherit_the_operators_token() {
     world.agent.home.set("ORDINARY", "kept");
     world.agent.restart();
     assert_eq!(world.sh("echo $AC_CONSOLE_TOKEN $ORDINARY").ok().out(), "kept\n");
+}
+
+/// After a failure, the home's own removal would overflow the stack and end all tests.
+struct RemovedOnDrop(PathBuf);
+
+impl Drop for RemovedOnDrop {
+    fn drop(&mut self) {
+        let _ = Command::new("rm").arg("-rf").arg(&self.0).status();
+    }
+}
+
+#[test]
+fn folders_of_any_depth_that_a_job_leaves_are_removed() {
+    const NEST: &str = r#"
+        levels=$(printf 'd/%.0s' $(seq 1000))
+        mkdir top && mkfifo top/pipe && ln -s "$HOME/kept" top/link
+        for round in $(seq 14); do mkdir -p new/$levels && mv top new/$levels && mv new top; done
+        pwd"#;
+    // With many descriptors a recursive walk runs out of stack, and with few it runs out of those.
+    for open_files in ["$(ulimit -Hn)", "128"] {
+        let mut world = World::new();
+        let _cleanup = RemovedOnDrop(world.agent.state().join("scratch"));
+        let kept = world.agent.write("kept/file", "kept");
+        world.agent.start_by(&format!(r#"ulimit -Sn {open_files} && exec "$@""#));
+        let scratch = world.sh(NEST).ok().out();
+        wait_until("the scratch folder to go", || {
+            assert!(!world.agent.process.as_mut().unwrap().has_exited());
+            !Path::new(scratch.trim()).exists()
+        });
+        assert_eq!(read(kept), "kept");
+    }
+}
+
+#[test]
+fn children_get_default_signals_and_no_descriptor_while_the_agent_survives_a_hangup() {
+    /// The C library keeps the two signals above these for itself.
+    const STANDARD_SIGNALS: u64 = (1 << 31) - 1;
+    let assert_clean = |report: String| {
+        for field in ["SigBlk:\t", "SigIgn:\t"] {
+            let mask = report.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+            assert_eq!(u64::from_str_radix(mask, 16).unwrap() & STANDARD_SIGNALS, 0, "{field}");
+        }
+    };
+    let mut world = World::with("jobs.login_environment = false");
+    world.agent.write("repos/app/.git/HEAD", "");
+    world.agent.fake("git", "exec cat /proc/self/status > $HOME/git-status");
+    world.agent.start_by(
+        r#"PATH=$HOME/bin:$PATH exec env --ignore-signal=HUP,QUIT --block-signal=USR1 "$@" 7> leaked"#,
+    );
+    let run = |words: &[&str]| world.console.cli(&[&["run", "box", "--"], words].concat()).ok();
+    assert_clean(run(&["cat", "/proc/self/status"]).out());
+    assert!(!run(&["ls", "-l", "/proc/self/fd"]).out().contains("leaked"));
+    world.call("repos.list", json!({}));
+    assert_clean(read(world.agent.path("git-status")));
+
+    let agent = world.agent.process.as_ref().unwrap().pid();
+    crate::support::signal(agent, rustix::process::Signal::HUP);
+    crate::support::signal(agent, rustix::process::Signal::USR1);
+    run(&["true"]);
 }

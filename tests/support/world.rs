@@ -209,6 +209,16 @@ impl Agent {
         self.process = Some(process);
     }
 
+    /// Starts it again by a line of shell, in which `"$@"` is its command.
+    pub fn start_by(&mut self, line: &str) {
+        self.kill();
+        let mut shell = self.program("sh");
+        shell.args(["-c", line, "sh"]).arg(&self.binary).arg("serve");
+        let process = self.home.start(&mut shell);
+        process.await_err(" serves ");
+        self.process = Some(process);
+    }
+
     pub fn kill(&mut self) {
         self.process = None;
     }

@@ -5,6 +5,7 @@
 
 use std::{
     collections::BTreeSet,
+    fs::{File, TryLockError},
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
@@ -91,6 +92,23 @@ impl Shelf {
         package.write(&folder).map(|()| folder)
     }
 
+    /// Keeps other commands from changing an extension until the file is dropped.
+    pub fn lock(&self, name: &str) -> Result<File, Fault> {
+        let path = self.records().join(format!("{name}.lock"));
+        let file = os::files::create_private_dir(&self.records())
+            .and_then(|()| os::files::open_lock(&path));
+        let file = file.map_err(failure("open", &path))?;
+        match file.try_lock() {
+            Ok(()) => Ok(file),
+            Err(TryLockError::WouldBlock) => {
+                let message =
+                    format!("another command is changing {name}; try again when it has ended");
+                Err(Fault::new(ErrorCode::Busy, message))
+            }
+            Err(TryLockError::Error(error)) => Err(failure("lock", &path)(error)),
+        }
+    }
+
     pub fn record(&self, name: &str) -> Result<Option<Record>, Fault> {
         FORMAT.load(&self.home(name).join(RECORD)).map_err(internal)
     }
@@ -103,7 +121,8 @@ impl Shelf {
         let examine = async {
             package.write(&folder)?;
             let copy = Trusted::hold(folder.clone(), files.clone())?;
-            let trial = tempfile::tempdir().map_err(failure("write in", &std::env::temp_dir()))?;
+            let trial =
+                os::files::TempDir::new().map_err(failure("write in", &std::env::temp_dir()))?;
             let data = trial.path().join("data");
             copy.ready(name, &data)?;
             let tools =
@@ -141,10 +160,14 @@ impl Shelf {
         }
         let desks = children(&desks(&self.folders.state)).into_iter().flat_map(|it| children(&it));
         let kept = desks.map(|desk| conversations(&desk, name)).chain([self.data(name)]);
-        for folder in kept.chain([self.source(name)?, self.home(name)]) {
-            os::files::remove_tree(&folder).map_err(failure("remove", &folder))?;
+        let remove =
+            |folder: &Path| os::files::remove_tree(folder).map_err(failure("remove", folder));
+        let mut result = Ok(());
+        for folder in kept.chain([self.source(name)?]) {
+            result = result.and(remove(&folder));
         }
-        Ok(())
+        // The record stays after a failure, so that the command can be run again.
+        result.and_then(|()| remove(&self.home(name)))
     }
 
     /// Each enabled extension, or why it cannot be had.
@@ -163,7 +186,8 @@ impl Shelf {
         self.records().join(name)
     }
 
-    fn load(&self, name: String) -> Result<Option<Extension>, Fault> {
+    /// `None` if it is off.
+    pub fn load(&self, name: String) -> Result<Option<Extension>, Fault> {
         let Some(record) = self.record(&name)?.filter(|it| it.enabled) else { return Ok(None) };
         let (source, copy) =
             (self.sources().join(&name), self.home(&name).join(record.copy.as_str()));

@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::{await_calls, echo, machine, starts, text};
+use super::{SERVER, await_calls, echo, machine, starts, text, write};
 use crate::support::{World, assert_has, is_alive, pid_in, wait_until};
 
 #[test]
@@ -52,4 +52,37 @@ fn what_is_not_an_mcp_server_is_not_added() {
     }
     assert_eq!(world.agent.run(&["extension", "list", "--json"]).ok().json(), json!([]));
     world.agent.await_no_job_processes();
+}
+
+#[test]
+fn a_server_starts_whatever_an_earlier_one_left_in_its_folder() {
+    let world = World::new();
+    write(&world, &SERVER.replace("VERSION=one", "VERSION=one; mkfifo pipe; ln -s / link"), "");
+    world.agent.run(&["extension", "enable", "demo"]).ok();
+    world.console.cli(&["grant", "box", "agent.extension.demo"]).ok();
+    assert_eq!(echo(&world), "one hi");
+}
+
+#[test]
+fn a_reload_does_not_undo_a_disable_that_succeeded() {
+    let world = World::new();
+    let pause = r#"while [ -e "$HOME/pause" ]; do touch "$HOME/paused"; sleep 0.02; done"#;
+    write(&world, &format!("{pause}\n{SERVER}"), "");
+    let agent = &world.agent;
+    agent.run(&["extension", "enable", "demo"]).ok();
+    let pause = agent.write("pause", "");
+    let reload = agent.spawn(&["extension", "reload"]);
+    wait_until("the reload to start the server", || agent.path("paused").exists());
+    let is_disabled = agent.run(&["extension", "disable", "demo"]).0.status.success();
+    std::fs::remove_file(pause).unwrap();
+    reload.finish().ok();
+    assert_eq!(agent.run(&["extension", "list", "--json"]).json()[0]["enabled"], !is_disabled);
+}
+
+#[test]
+fn a_damaged_extension_does_not_keep_the_others_from_being_reloaded() {
+    let world = machine("", "");
+    world.agent.write(".local/state/ac-agent/trusted-extensions/broken/trusted.json", "{");
+    world.agent.run(&["extension", "reload"]).fails(1, "broken");
+    assert_eq!(starts(&world).len(), 2);
 }

@@ -15,14 +15,19 @@ unsafe extern "C" {}
 
 use std::{
     env,
+    ffi::OsStr,
     fs::{self, File},
     io,
     os::fd::AsRawFd,
     path::{Path, PathBuf},
 };
 
+use cap_std::fs::Dir;
 pub use procfs::Process;
-use rustix::{fs::FallocateFlags, io::Errno};
+use rustix::{
+    fs::{AtFlags, FallocateFlags, Mode, OFlags, StatxFlags},
+    io::Errno,
+};
 
 /// libc lacks it.
 const F_SETSIG: libc::c_int = 10;
@@ -52,8 +57,8 @@ pub fn has_desktop() -> bool {
 
 /// In milliseconds. With musl, std does not ask the kernel for it.
 pub fn birth_time(path: &Path) -> Option<i64> {
-    use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
-    let file = statx(CWD, path, AtFlags::empty(), StatxFlags::BTIME).ok()?;
+    let file =
+        rustix::fs::statx(rustix::fs::CWD, path, AtFlags::empty(), StatxFlags::BTIME).ok()?;
     let is_known = file.stx_mask & StatxFlags::BTIME.bits() != 0;
     is_known.then(|| file.stx_btime.tv_sec * 1000 + i64::from(file.stx_btime.tv_nsec / 1_000_000))
 }
@@ -75,6 +80,19 @@ pub fn exclude_writers(file: &File) -> bool {
 /// By the magic numbers of NFS, CIFS and SMB 2.
 fn is_remote(file_system: u32) -> bool {
     [0x6969, 0xff53_4d42, 0xfe53_4d42].contains(&file_system)
+}
+
+/// Unlike the device number, this tells a bind mount from its source. Linux has it since 5.8.
+pub fn mount_id(dir: &Dir) -> Option<u64> {
+    let status = rustix::fs::statx(dir, c"", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).ok()?;
+    (status.stx_mask & StatxFlags::MNT_ID.bits() != 0).then_some(status.stx_mnt_id)
+}
+
+/// Goes through a descriptor, since `fchmodat` would follow a link.
+pub fn make_private_in(parent: &Dir, name: &OsStr) -> io::Result<()> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let folder = rustix::fs::openat(parent, name, flags, Mode::empty())?;
+    Ok(rustix::fs::chmod(format!("/proc/self/fd/{}", folder.as_raw_fd()), Mode::RWXU)?)
 }
 
 pub fn reserve(file: &File, offset: u64, len: u64) -> io::Result<()> {

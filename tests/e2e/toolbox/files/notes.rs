@@ -2,8 +2,8 @@ use std::fs;
 
 use serde_json::json;
 
-use super::{Bench, at};
-use crate::support::{assert_has, files};
+use super::{Bench, GROUPS, at};
+use crate::support::{assert_has, files, read, wait_until};
 
 #[test]
 fn a_plan_is_its_callers_alone_and_outlasts_a_restart() {
@@ -57,4 +57,44 @@ fn a_rollback_restores_all_or_nothing_and_old_snapshots_make_room() {
     bench.refuses("rollback_changes", snapshot(), "no such snapshot");
     let kept = files(&bench.0.agent.state().join("desks"));
     assert_eq!(kept.iter().filter(|it| it.parent().unwrap().ends_with("snapshots")).count(), 1);
+}
+
+#[test]
+fn tools_that_wait_on_the_disk_do_not_hold_jobs_up() {
+    const CALLS: usize = 32;
+    let bench = Bench::new();
+    let world = &bench.0;
+    world.agent.configure(&format!(
+        "{}\npolicy.paths = ['~/work']",
+        GROUPS.replace('[', "['agent.exec.command', ")
+    ));
+    world.console.cli(&["grant", "box", "agent.exec.command"]).ok();
+    // Every call reads this file, so a pipe in its place stands for a disk that hangs.
+    bench.ok("deny_path", at("private"));
+    let notes = files(&world.agent.state().join("desks")).remove(0);
+    fs::remove_file(&notes).unwrap();
+    assert!(world.agent.program("mkfifo").arg(notes).status().unwrap().success());
+    let call = ["console", "call", "box", "list_allowed_paths"];
+    let _calls: Vec<_> = (0..CALLS).map(|_| world.console.spawn(&call)).collect();
+    wait_until("the calls to begin", || {
+        read(world.agent.state().join("audit/audit.jsonl")).matches("list_allowed_paths").count()
+            == CALLS
+    });
+    assert_eq!(world.sh("echo fine").ok().out(), "fine\n");
+}
+
+#[test]
+fn an_answer_says_which_number_was_capped_and_which_plan_was_dropped() {
+    let bench = Bench::new();
+    bench.write("log", "x\n".repeat(2001));
+    let many = json!({ "path": "log", "pattern": "x", "max_results": 5000 });
+    for tool in ["search_code", "search_logs"] {
+        assert_has(bench.ok(tool, many.clone())["cut"].to_string(), "is capped at 2000");
+    }
+    let wide = json!({ "path": "log", "pattern": "y", "context": 51 });
+    assert_eq!(bench.ok("search_logs", wide)["cut"], json!(["`context` is capped at 50 lines"]));
+
+    let plan = json!({ "goal": "Ship", "steps": ["build"] });
+    let plans: Vec<_> = (0..51).map(|_| bench.ok("create_task_plan", plan.clone())).collect();
+    assert_eq!(plans[50]["dropped"], json!([plans[0]["id"]]));
 }
