@@ -39,7 +39,7 @@ mod worktrees;
 
 use std::{io, path::PathBuf, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
 
 use crate::{
@@ -192,6 +192,9 @@ pub fn main() -> ExitCode {
     };
     let failure = command.failure_code();
     let run = || {
+        if command.keeps_running() {
+            os::process::fork_init_if_first().context("cannot start under an init process")?;
+        }
         // The work is waiting, not computing, so one thread serves and memory stays small.
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime = builder.enable_all().max_blocking_threads(MAX_BLOCKING_THREADS).build()?;
@@ -280,6 +283,16 @@ impl Command {
             Self::Supervise(state) => supervisor::main(&state).await?,
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// Whether it runs until it is stopped, and so may be a container's first process.
+    fn keeps_running(&self) -> bool {
+        match self {
+            Self::Serve(_) => true,
+            #[cfg(feature = "console")]
+            Self::Up(_) | Self::Console(console::Command::Serve(_)) => true,
+            _ => false,
+        }
     }
 
     /// A command that exits with a job's code must not fail with one that jobs commonly use.

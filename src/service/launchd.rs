@@ -60,7 +60,7 @@ impl Manager for Launchd {
         format!("<string>{}</string>", escape_xml(&spec.program))
     }
 
-    fn advice(&self) -> Option<String> {
+    fn advice(&self, _: &Spec) -> Option<String> {
         Some("a LaunchAgent runs while you are logged in at the desktop, and not before".into())
     }
 }

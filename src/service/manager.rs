@@ -48,7 +48,7 @@ pub trait Manager: Send + Sync {
     /// What this service's first definition has, and one for another state folder has not.
     fn mark(&self, spec: &Spec) -> String;
 
-    fn advice(&self) -> Option<String> {
+    fn advice(&self, _: &Spec) -> Option<String> {
         None
     }
 }

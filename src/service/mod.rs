@@ -141,7 +141,7 @@ impl Service {
 
     /// What the owner should know for the service to stay up.
     pub fn advice(&self) -> Option<String> {
-        self.manager.advice()
+        self.manager.advice(&self.spec)
     }
 
     /// The manager's own word for it, such as `active`, if the manager can be asked.

@@ -49,21 +49,27 @@ impl Manager for Systemd {
         quote(&spec.program)
     }
 
-    fn advice(&self) -> Option<String> {
+    fn advice(&self, _: &Spec) -> Option<String> {
+        // A static build cannot look up the users of a directory service.
+        let user = os::resident::account().or_else(|_| std::env::var("USER"));
+        let user = user.unwrap_or_else(|_| os::resident::user_id().to_string());
+        let lingers = Path::new("/var/lib/systemd/linger").join(&user).exists();
+        let mut advice = Vec::new();
+        if !lingers {
+            let sudo = if os::host::is_root() { "" } else { "sudo " };
+            advice.push(format!(
+                "the agent and its jobs end when you log out, and it does not start at boot, \
+                 until you run `{sudo}loginctl enable-linger {user}`"
+            ));
+        }
         if os::host::is_root() {
-            return Some(
+            advice.push(
                 "as root, every job runs as root and the agent's files are in root's home; \
                  install it from a login of the user whose work it is to do"
                     .into(),
             );
         }
-        let user = std::env::var("USER").ok()?;
-        (!Path::new("/var/lib/systemd/linger").join(&user).exists()).then(|| {
-            format!(
-                "the agent and its jobs end when you log out, and it does not start at boot, \
-                 until you run `sudo loginctl enable-linger {user}`"
-            )
-        })
+        (!advice.is_empty()).then(|| advice.join("; also, "))
     }
 }
 

@@ -1,8 +1,8 @@
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use serde_json::Value;
 
-use crate::support::{Agent, Console, Door, Legacy, Relay, Verdict, assert_has, files};
+use crate::support::{Agent, Console, Door, Legacy, Relay, Verdict, assert_has, files, wait_until};
 
 /// A sound machine, with nothing on its `PATH` but basic tools.
 fn machine() -> Legacy {
@@ -37,6 +37,22 @@ fn on_a_new_machine_it_says_what_to_run_and_writes_nothing() {
     assert_has(&printed, "fix: run `ac-agent install`");
     assert_has(&printed, "fix: run `ac-agent pair --console URL`");
     assert!(!agent.state().exists() && files(&agent.path(".config")).len() == 1);
+}
+
+#[test]
+fn a_user_without_linger_is_told_so_even_root_and_whatever_the_environment_says() {
+    let mut agent = Agent::new("");
+    let user = agent.home.start(agent.program("id").arg("-un")).finish().ok().out();
+    agent.fake("systemctl", "echo active");
+    agent.home.set("PATH", agent.path("bin"));
+    let record = r#"{"format": {"version": 1, "oldestReader": 1}, "environment": {}}"#;
+    agent.write(".local/state/ac-agent/service.json", record);
+    let _service = agent.spawn(&["serve", "--service"]);
+    wait_until("the agent", || agent.run(&["status"]).out().contains("\"running\": true"));
+    let lingers = Path::new("/var/lib/systemd/linger").join(user.trim()).exists();
+    let printed = agent.run(&["doctor"]).out();
+    let advice = format!("loginctl enable-linger {}`", user.trim());
+    assert_eq!(printed.contains(&advice), !lingers, "{printed}");
 }
 
 #[test]

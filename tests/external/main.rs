@@ -12,6 +12,7 @@ mod chromium;
 mod claude;
 mod coding;
 mod console;
+mod container;
 mod example_console;
 mod extensions;
 mod full_disk;

@@ -12,6 +12,17 @@ pub fn initialize() {
     sys::initialize();
 }
 
+/// If this is process 1, as in a container, goes on in a child and leaves an init in its place.
+///
+/// The init reaps orphans, passes signals on, and exits with the child's code. This must run before
+/// any thread is started.
+pub fn fork_init_if_first() -> io::Result<()> {
+    cfg_select! {
+        target_os = "linux" => super::linux::init::fork_if_first(),
+        _ => Ok(()),
+    }
+}
+
 /// A command that runs this very build, even after an upgrade has switched to another.
 pub fn this_program() -> Command {
     sys::this_program()

@@ -30,6 +30,11 @@ pub fn user_id() -> u32 {
     }
 }
 
+/// What the system calls this user, whatever the environment says: the login name, or on Windows the SID.
+pub fn account() -> io::Result<String> {
+    super::sys::host::account()
+}
+
 /// Holds idle sleep off until it is dropped or this process ends. It returns only if it cannot.
 #[cfg(unix)]
 pub async fn stay_awake() -> io::Error {

@@ -1,6 +1,8 @@
 //! What Linux does its own way.
 
 pub mod confine;
+#[expect(unsafe_code, reason = "neither std nor rustix can fork or wait for a signal")]
+pub mod init;
 #[expect(unsafe_code, reason = "only the loader and the kernel know what is mapped")]
 pub mod memory;
 pub mod process;
@@ -40,7 +42,9 @@ impl Shortcut {
 }
 
 pub fn installation_id() -> String {
-    fs::read_to_string("/etc/machine-id").unwrap_or_default().trim().to_owned()
+    let id = fs::read_to_string("/etc/machine-id").unwrap_or_default();
+    // An image that has never booted has no file, an empty one, or this word, and all mean the same.
+    if id.trim() == "uninitialized" { String::new() } else { id.trim().to_owned() }
 }
 
 /// With no desktop, xdg-open would start a text browser on our terminal.

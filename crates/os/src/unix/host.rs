@@ -1,4 +1,4 @@
-use std::{io, process::Command};
+use std::{ffi::CStr, io, mem::MaybeUninit, process::Command, ptr};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -20,6 +20,22 @@ pub fn name() -> String {
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
+}
+
+#[expect(unsafe_code, reason = "neither std nor rustix reads the user database")]
+pub fn account() -> io::Result<String> {
+    const MAX_ENTRY_BYTES: usize = 16 << 10;
+    let user = crate::resident::user_id();
+    let mut entry = MaybeUninit::uninit();
+    let mut text = vec![0; MAX_ENTRY_BYTES];
+    let mut found = ptr::null_mut();
+    // SAFETY: the length is the buffer's. An entry that is found has its name in that buffer.
+    unsafe {
+        libc::getpwuid_r(user, entry.as_mut_ptr(), text.as_mut_ptr(), text.len(), &mut found);
+        let entry =
+            found.as_ref().ok_or_else(|| io::Error::other(format!("user {user} has no name")))?;
+        Ok(CStr::from_ptr(entry.pw_name).to_string_lossy().into_owned())
+    }
 }
 
 pub fn launcher() -> Command {

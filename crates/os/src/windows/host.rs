@@ -4,6 +4,7 @@ use tokio::signal::windows::{self as signal, CtrlBreak, CtrlC, CtrlClose, CtrlSh
 use winapi_util::sysinfo::{ComputerNameKind, get_computer_name};
 use windows_registry::LOCAL_MACHINE;
 
+pub use super::security::this_user as account;
 use super::{process::PARENT_ENDED, system_root};
 use crate::{host::BaseFolders, platform::folder_variable};
 

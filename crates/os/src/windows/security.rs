@@ -134,7 +134,7 @@ impl Access {
     }
 }
 
-fn this_user() -> io::Result<String> {
+pub fn this_user() -> io::Result<String> {
     #[repr(C)]
     struct Answer(TOKEN_USER, [u8; SECURITY_MAX_SID_SIZE as usize]);
     let mut answer = Answer(TOKEN_USER::default(), [0; _]);
