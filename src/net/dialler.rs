@@ -29,7 +29,10 @@ use tokio_tungstenite::{
 use tower_service::Service;
 
 use super::{DialError, tls};
-use crate::config::{Access, PRODUCT, Trust};
+use crate::{
+    config::{Access, PRODUCT, Trust},
+    os::platform::Platform,
+};
 
 /// Covers name lookup, a proxy and TLS on a poor link.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -185,7 +188,7 @@ async fn tcp(peer: &Uri) -> Result<Box<dyn Stream>, DialError> {
     connector.set_nodelay(true);
     match connector.call(peer.clone()).await {
         Ok(stream) => Ok(Box::new(stream.into_inner())),
-        Err(error) => Err(DialError::Connect { peer: address(peer), source: error.into() }),
+        Err(error) => Err(DialError::connecting(address(peer), error.into(), Platform::current())),
     }
 }
 

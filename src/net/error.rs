@@ -3,7 +3,12 @@ use std::{io, time::Duration};
 use ac_protocol::Fault;
 use hyper::{StatusCode, header, http::response::Parts};
 
-use crate::config::Fingerprint;
+use crate::{config::Fingerprint, os::platform::Platform};
+
+/// In the message of a connection that macOS may have blocked. `doctor` looks for it in the agent's.
+pub const LOCAL_NETWORK_PRIVACY: &str = "Local Network privacy";
+pub const ALLOW_LOCAL_NETWORK: &str =
+    "allow ac-agent under System Settings > Privacy & Security > Local Network";
 
 /// One attempt to reach a console failed. No message holds a secret.
 #[derive(Debug, thiserror::Error)]
@@ -54,6 +59,26 @@ pub enum DialError {
 }
 
 impl DialError {
+    /// Names the cause of a TCP connection that could not be made.
+    pub fn connecting(
+        peer: String,
+        source: Box<dyn std::error::Error + Send + Sync>,
+        platform: Platform,
+    ) -> Self {
+        let first: &(dyn std::error::Error + 'static) = &*source;
+        let has_no_route = std::iter::successors(Some(first), |error| error.source())
+            .filter_map(|error| error.downcast_ref::<io::Error>())
+            .any(|error| error.kind() == io::ErrorKind::HostUnreachable);
+        if platform != Platform::MacOs || !has_no_route {
+            return Self::Connect { peer, source };
+        }
+        let cause = format!(
+            "no route to host, which macOS also says when {LOCAL_NETWORK_PRIVACY} blocks a program; \
+             if the host is up, {ALLOW_LOCAL_NETWORK}"
+        );
+        Self::Connect { peer, source: cause.into() }
+    }
+
     /// Names the cause of an answer that the caller did not expect.
     pub fn unexpected(head: &Parts, body: &[u8]) -> Self {
         let status = head.status;
@@ -88,5 +113,24 @@ fn stranger_advice(status: StatusCode) -> &'static str {
         401 | 403 => "if an access proxy guards it, give that its headers with --header-file FILE",
         500.. => "a proxy in front of it probably cannot reach it",
         _ => "check the URL, and that any proxy in front of the console passes WebSocket upgrades",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::describe;
+
+    #[test]
+    fn on_macos_no_route_to_host_names_local_network_privacy_and_the_step() {
+        let said = |kind: io::ErrorKind, platform| {
+            // The connector too gives the system's error as a cause.
+            let source = Box::new(DialError::Tls(kind.into()));
+            describe(&DialError::connecting("console:443".into(), source, platform))
+        };
+        let blocked = said(io::ErrorKind::HostUnreachable, Platform::MacOs);
+        assert!(blocked.contains(LOCAL_NETWORK_PRIVACY) && blocked.contains("System Settings"));
+        assert!(!said(io::ErrorKind::HostUnreachable, Platform::Linux).contains("macOS"));
+        assert!(!said(io::ErrorKind::ConnectionRefused, Platform::MacOs).contains("macOS"));
     }
 }

@@ -18,7 +18,7 @@ pub use certificate::Certificate;
 pub use dialler::Connection;
 pub use dialler::{Dialler, Socket, read_body};
 pub use download::{DownloadError, download};
-pub use error::DialError;
+pub use error::{ALLOW_LOCAL_NETWORK, DialError, LOCAL_NETWORK_PRIVACY};
 pub use handout::Handout;
 pub use headers::parse_header_file;
 pub use tls::check_authority;

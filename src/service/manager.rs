@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::{FutureExt, future::BoxFuture};
 use serde::Serialize;
 
 use super::{Releases, ServiceError};
@@ -24,6 +25,11 @@ const STEP_LIMITS: Limits = Limits { time: Duration::from_secs(90), output_bytes
 pub trait Manager: Send + Sync {
     /// The files to write. The first is the one that the manager reads.
     fn definitions(&self, spec: &Spec) -> Result<Vec<Definition>, ServiceError>;
+
+    /// Fits the written definition to the user's login sessions, before it is registered or started.
+    fn choose_session<'a>(&'a self, _: &'a Spec) -> BoxFuture<'a, Result<(), ServiceError>> {
+        async { Ok(()) }.boxed()
+    }
 
     fn steps(&self, spec: &Spec, action: Action) -> Vec<Step>;
 

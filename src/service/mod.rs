@@ -199,6 +199,9 @@ impl Service {
     }
 
     pub async fn perform(&self, action: Action) -> Result<(), ServiceError> {
+        if matches!(action, Action::Register | Action::Start) {
+            self.manager.choose_session(&self.spec).await?;
+        }
         for step in self.steps(action) {
             step.run().await?;
         }

@@ -54,3 +54,30 @@ fn each_keeps_the_agent_up_and_its_job_going_and_lets_it_stop() {
         );
     }
 }
+
+#[test]
+fn a_mac_with_nobody_at_the_desktop_runs_the_agent_in_the_background_session() {
+    let agent = machine("launchd");
+    let no_desktop = agent.write("no-desktop", "");
+    let world = install(agent);
+    let agent = &world.agent;
+    let domain = || read(agent.path("manager/domain"));
+    assert_eq!(domain(), "user");
+    assert_has(agent.run(&["doctor"]).out(), "cannot use the Keychain");
+
+    // A login at the desktop starts no second agent, and the next restart moves this one there.
+    std::fs::remove_file(&no_desktop).unwrap();
+    agent.run(&["start"]).ok();
+    assert_eq!(domain(), "user");
+    assert_eq!(agent.run(&["status"]).json()["service"], "running");
+    agent.run(&["restart"]).ok();
+    assert_eq!(domain(), "gui");
+
+    agent.run(&["stop"]).ok();
+    agent.write("no-desktop", "");
+    agent.run(&["start"]).ok();
+    assert_eq!(domain(), "user");
+    assert_eq!(world.sh("echo ran").ok().out(), "ran\n");
+    agent.run(&["uninstall", "--purge"]).ok();
+    agent.await_no_job_processes();
+}

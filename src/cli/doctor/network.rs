@@ -10,7 +10,7 @@ use crate::{
     cli::pair,
     config::{Config, Credential, Folders, RestPairing, describe},
     doors::local::DaemonStatus,
-    net::{DialError, Dialler},
+    net::{ALLOW_LOCAL_NETWORK, DialError, Dialler, LOCAL_NETWORK_PRIVACY},
 };
 
 const NAMES: [&str; 5] = ["dns", "proxy", "tls", "pairing", "clock"];
@@ -60,6 +60,11 @@ async fn dial(
         folders.command("install")
     );
     let connected = dialler.connect().await.map(drop);
+    let agents_error = daemon.and_then(|daemon| daemon.link.last_error.as_deref());
+    if let Some(blocked) = local_network(&hop, connected.is_ok(), agents_error) {
+        checks.push(blocked);
+        return checks;
+    }
     checks.push(match &connected {
         Err(error @ (DialError::Proxy { .. } | DialError::ProxyScheme(_))) => {
             Check::fail("proxy", describe(error), recapture)
@@ -98,6 +103,21 @@ async fn dial(
         }
     }
     checks
+}
+
+/// macOS lets a terminal's commands reach the local network, so only the agent's own error shows a block.
+fn local_network(hop: &str, is_reachable: bool, agents_error: Option<&str>) -> Option<Check> {
+    if !is_reachable || !agents_error?.contains(LOCAL_NETWORK_PRIVACY) {
+        return None;
+    }
+    let detail =
+        format!("this command reaches {hop}, but {LOCAL_NETWORK_PRIVACY} keeps the agent from it");
+    let fix = format!(
+        "{ALLOW_LOCAL_NETWORK}; if it is not listed there, run `sudo defaults write \
+         com.apple.network.local-network AllowedEthernetLocalNetworkAddresses -array-add ADDRESS/32`, \
+         or AllowedWiFiLocalNetworkAddresses for Wi-Fi, and restart the Mac"
+    );
+    Some(Check::fail("proxy", detail, fix))
 }
 
 async fn dns(hop: &str) -> Check {
@@ -154,5 +174,24 @@ fn clock(daemon: Option<&DaemonStatus>) -> Check {
         }
         Some((skew, None)) => Check::ok("clock", format!("{} ms from the console's", skew.abs())),
         None => Check::skip("clock", "it is measured while the agent is connected"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Error, ErrorKind};
+
+    use super::*;
+    use crate::os::platform::Platform;
+
+    #[test]
+    fn a_console_that_only_the_agent_has_no_route_to_is_blamed_on_local_network_privacy() {
+        let hop = "console:443";
+        let no_route = Error::from(ErrorKind::HostUnreachable).into();
+        let blocked = describe(&DialError::connecting(hop.into(), no_route, Platform::MacOs));
+        let check = local_network(hop, true, Some(&blocked)).unwrap();
+        assert!(check.status == Verdict::Fail && check.fix.unwrap().contains("System Settings"));
+        assert!(local_network(hop, false, Some(&blocked)).is_none(), "the host is down");
+        assert!(local_network(hop, true, Some("connection refused")).is_none());
     }
 }

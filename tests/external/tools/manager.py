@@ -18,6 +18,8 @@ from xml.etree import ElementTree
 
 STATE = Path.home() / "manager"
 KEEPER, TASK = STATE / "keeper", STATE / "task"
+DOMAIN = STATE / "domain"
+NO_DESKTOP = Path.home() / "no-desktop"
 SCRIPT_HOST = r"""
 const fs = require("fs"), { spawnSync } = require("child_process"), environment = {};
 const local = (path) => path.replaceAll("\\", "/").replace(/\.exe$/, "");
@@ -54,17 +56,25 @@ def stop(kill):
     KEEPER.unlink()
 
 
-def launchctl(verb, _target, plist=None):
-    if verb == "bootstrap" and not KEEPER.exists():
+def launchctl(verb, target, plist=None):
+    domain, _user, *service = target.split("/")
+    if domain == "gui" and NO_DESKTOP.exists():
+        sys.exit(125)
+    is_loaded = KEEPER.exists() and DOMAIN.read_text() == domain
+    if verb == "bootstrap" and not is_loaded:
         definition = plistlib.loads(Path(plist).read_bytes())
         assert definition["RunAtLoad"] and definition["KeepAlive"]
+        assert definition.get("LimitLoadToSessionType", "Aqua") == {"gui": "Aqua", "user": "Background"}[domain]
+        DOMAIN.write_text(domain)
         start([sys.executable, __file__, "--keep-alive", *definition["ProgramArguments"]])
+    elif verb in ("enable", "print-disabled") or (verb == "print" and not service):
+        pass
+    elif verb == "bootstrap" or not is_loaded:
+        sys.exit(113)
     elif verb == "bootout":
         stop(os.killpg)
-    elif verb == "print" and KEEPER.exists():
+    elif verb == "print":
         print("ac-agent = {\n\tstate = running\n}")
-    elif verb in ("bootstrap", "print") or (verb == "kickstart" and not KEEPER.exists()):
-        sys.exit(113)
 
 
 def schtasks(verb, _flag, _name, *rest):
