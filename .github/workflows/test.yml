@@ -37,3 +37,23 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy
       - run: cargo clippy --locked --all-targets -- --deny warnings
       - run: cargo test --locked --no-fail-fast
+      # tests/external has the real systemd, and only stand-ins for these two managers.
+      - name: Install, restart and remove the service
+        if: runner.os != 'Linux'
+        run: |
+          export USERDOMAIN=WORKGROUP # As over ssh on Windows.
+          for command in install restart uninstall; do target/debug/ac-agent "$command"; done
+      - name: The same as a user who is not at the desktop
+        if: runner.os == 'macOS'
+        run: |
+          sudo sysadminctl -addUser headless -password "$(uuidgen)"
+          sudo createhomedir -c -u headless
+          user=$(id -u headless)
+          cp target/debug/ac-agent /Users/Shared/ && cd /Users/Shared
+          # A login over ssh makes this domain.
+          sudo launchctl print "user/$user" >/dev/null || sudo launchctl bootstrap "user/$user"
+          agent() { sudo launchctl asuser "$user" sudo -i -u headless /Users/Shared/ac-agent "$@"; }
+          agent install
+          sudo launchctl print "user/$user/ac-agent"
+          agent restart
+          agent uninstall

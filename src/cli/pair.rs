@@ -146,6 +146,8 @@ impl Terms {
             (request.previous_token, request.journal) =
                 (Some(previous.token.clone()), Journal::peek_id(&folders.state));
         }
+        // The console spends an enrolment token, and may replace the earlier credential, as it answers.
+        Credential::check_can_save(folders).context("the console was not asked to pair")?;
         let show =
             |codes: &DeviceCode| show_codes(codes, format, self.token_stdin, self.no_browser);
         let credential = obtain(access, &request, show).await?;

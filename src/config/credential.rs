@@ -1,4 +1,8 @@
-use std::{fmt, fs, io, str::FromStr};
+use std::{
+    fmt, fs,
+    io::{self, Write},
+    str::FromStr,
+};
 
 use ac_protocol::Id;
 use serde::{Deserialize, Serialize};
@@ -62,10 +66,23 @@ impl Credential {
         unsealed.map_err(|source| ConfigError::Sealed { path, source })
     }
 
+    /// Fails if [`save`](Self::save) would, and leaves nothing behind.
+    pub fn check_can_save(folders: &Folders) -> Result<(), ConfigError> {
+        const SAMPLE: &str = "sample";
+        let sealed = os::secrets::seal(SAMPLE);
+        sealed.and_then(|it| os::secrets::unseal(&it)).map_err(ConfigError::Unsealable)?;
+        let existing = folders.state.ancestors().find(|path| path.exists());
+        let write = || {
+            let mut file = tempfile::tempfile_in(existing.ok_or(io::ErrorKind::NotFound)?)?;
+            file.write_all(SAMPLE.as_bytes())
+        };
+        write().map_err(ConfigError::io("write in", &folders.state))
+    }
+
     pub fn save(&self, folders: &Folders) -> Result<(), ConfigError> {
         let path = folders.credential_file();
         let sealed = self.clone().map_secrets(os::secrets::seal);
-        FORMAT.save(&path, &sealed.map_err(ConfigError::io("encrypt the secrets for", &path))?)
+        FORMAT.save(&path, &sealed.map_err(ConfigError::Unsealable)?)
     }
 
     pub fn remove(folders: &Folders) -> Result<(), ConfigError> {

@@ -62,10 +62,15 @@ pub enum ConfigError {
     #[error("cannot use {}", path.display())]
     Stored { path: PathBuf, source: FormatError },
     #[error(
-        "cannot decrypt {}, which only the user who paired this machine can; \
-         delete it and run `ac-agent pair` again", path.display()
+        "cannot decrypt {}, which only the user who paired this machine can, and not over ssh with a key; \
+         log in as that user with a password, or delete it and run `ac-agent pair` again", path.display()
     )]
     Sealed { path: PathBuf, source: io::Error },
+    #[error(
+        "cannot encrypt a credential in this login, as happens on Windows over ssh with a key; \
+         log in with a password or at the desktop"
+    )]
+    Unsealable(#[source] io::Error),
     #[error("{name} must be an absolute path, but is {value:?}")]
     Relative { name: &'static str, value: PathBuf },
     #[error("AC_AGENT_PORT must be a port number, but is {0:?}")]

@@ -83,6 +83,8 @@ pub enum ServiceError {
     Step { step: String, said: String },
     #[error("a service cannot use the path {0:?}, because {1}; choose another folder")]
     Path(PathBuf, &'static str),
+    #[error("cannot tell which user this is")]
+    Account(#[source] io::Error),
     #[error("the agent is not installed as a service; run {0}")]
     NotInstalled(String),
     #[error("the agent did not stop within {} seconds", STOP_TIMEOUT.as_secs())]

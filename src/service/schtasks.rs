@@ -9,7 +9,10 @@ use super::{
     ServiceError,
     manager::{Action, Definition, Manager, Spec, Step, escape_xml, text},
 };
-use crate::{journal::DaemonLock, os::platform::folder_variable};
+use crate::{
+    journal::DaemonLock,
+    os::{self, platform::folder_variable},
+};
 
 const TASK: &str = include_str!("../../service-templates/task.xml");
 const LAUNCHER: &str = include_str!("../../service-templates/launcher.js");
@@ -39,8 +42,9 @@ impl Manager for TaskScheduler {
                 "Task Scheduler would expand a variable in it",
             ));
         }
-        let user = ["USERDOMAIN", "USERNAME"].into_iter().flat_map(env::var).collect::<Vec<_>>();
-        let (user, launcher_text) = (escape_xml(&user.join("\\")), escape_xml(&launcher_text));
+        // The SID, since over ssh USERDOMAIN can be WORKGROUP, which names no account.
+        let user = escape_xml(&os::resident::account().map_err(ServiceError::Account)?);
+        let launcher_text = escape_xml(&launcher_text);
         let values = [("profile", &*spec.profile), ("user", &user), ("launcher", &launcher_text)];
         let task = Definition::fill(task_file(spec), TASK, &values);
         let (releases, arguments) = (

@@ -2,7 +2,7 @@
 
 use std::net::TcpStream;
 
-use crate::support::{Process, World};
+use crate::support::{Agent, Console, Home, Process, World, assert_has};
 
 const SERVE: [&str; 5] = ["console", "serve", "--listen", "127.0.0.1:0", "--json"];
 
@@ -47,4 +47,32 @@ fn a_job_whose_supervisor_dies_is_interrupted() {
     world.agent.restart();
     attach(&world, "server", &SERVE).finish().code(125);
     assert_eq!(world.job("server")["status"], "interrupted");
+}
+
+#[test]
+fn an_enrolment_token_is_not_spent_where_the_credential_cannot_be_stored() {
+    let console = Console::new(&[]);
+    let agent = Agent::new("");
+    let token = console.cli(&["enrol"]).ok().0.stdout;
+    let pair = |state: &str| {
+        let args = ["pair", "--console", &console.url(), "--token-stdin", "--state-dir", state];
+        agent.run_with_input(&args, &token)
+    };
+    agent.write("file", "");
+    let refused = pair("file/state").code(1);
+    assert!(console.machines().is_empty());
+    assert_has(refused.err(), "the console was not asked");
+    pair("folder/state").ok();
+}
+
+#[test]
+fn a_logon_task_names_its_user_as_the_system_does_and_not_by_variables() {
+    let mut home = Home::new();
+    home.set("AC_AGENT_MANAGER", "schtasks");
+    home.set("PATH", home.path("bin"));
+    home.set("USERDOMAIN", "WORKGROUP");
+    home.set("USERNAME", "someone");
+    let printed = home.run(&["install", "--dry-run"]).ok().out();
+    assert!(!printed.contains("WORKGROUP"), "{printed}");
+    assert_has(printed, if cfg!(windows) { "<UserId>S-1-" } else { "<UserId>" });
 }
