@@ -12,10 +12,7 @@ use hyper::{
     upgrade::Upgraded,
 };
 use hyper_util::{
-    client::{
-        legacy::connect::HttpConnector,
-        proxy::matcher::{Intercept, Matcher},
-    },
+    client::{legacy::connect::HttpConnector, proxy::matcher::Intercept},
     rt::TokioIo,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -28,7 +25,7 @@ use tokio_tungstenite::{
 };
 use tower_service::Service;
 
-use super::{DialError, tls};
+use super::{DialError, proxy, tls};
 use crate::{
     config::{Access, PRODUCT, Trust},
     os::platform::Platform,
@@ -147,7 +144,7 @@ impl Dialler {
 
     fn route(&self) -> Result<(Uri, Option<Intercept>), DialError> {
         let target = self.access.url.as_url().as_str().parse().map_err(hyper::http::Error::from)?;
-        let proxy = self.use_proxy.then(|| Matcher::from_env().intercept(&target)).flatten();
+        let proxy = self.use_proxy.then(|| proxy::for_server(&target)).flatten();
         Ok((target, proxy))
     }
 }

@@ -8,6 +8,7 @@ mod error;
 mod handout;
 mod headers;
 mod pairing;
+mod proxy;
 pub mod public;
 mod tls;
 pub mod webhooks;

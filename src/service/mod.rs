@@ -58,6 +58,8 @@ const CAPTURED: [&str; 10] = [
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
 ];
+/// Kept likewise, for jobs alone. Where the shell had none, what the service manager sets stands.
+const CAPTURED_FOR_JOBS: [&str; 2] = ["HTTP_PROXY", "http_proxy"];
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(100);
 
@@ -122,8 +124,10 @@ impl Service {
     /// Gives this process the variables that `install` captured. It must have no other thread yet.
     pub fn adopt_environment(folders: &Folders) -> Result<(), ConfigError> {
         if let Some(Record { environment }) = FORMAT.load(&folders.state.join(RECORD_FILE))? {
+            let kept = |name| (name, environment.get(name).map(String::as_str));
+            os::environment::adopt(CAPTURED.map(kept));
             os::environment::adopt(
-                CAPTURED.map(|name| (name, environment.get(name).map(String::as_str))),
+                CAPTURED_FOR_JOBS.map(kept).into_iter().filter(|it| it.1.is_some()),
             );
         }
         Ok(())
@@ -159,8 +163,8 @@ impl Service {
 
     /// Writes the definitions and registers them, with the shell's variables as they are now.
     pub async fn register(&self) -> Result<(), ServiceError> {
-        let captured =
-            CAPTURED.iter().filter_map(|&name| Some((name.into(), std::env::var(name).ok()?)));
+        let names = CAPTURED.iter().chain(&CAPTURED_FOR_JOBS);
+        let captured = names.filter_map(|&name| Some((name.into(), std::env::var(name).ok()?)));
         let record = Record { environment: captured.collect() };
         FORMAT.save(&self.folders.state.join(RECORD_FILE), &record)?;
         self.definitions()?.iter().try_for_each(Definition::write)?;

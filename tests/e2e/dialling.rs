@@ -152,6 +152,33 @@ fn a_connect_proxy_with_a_password_serves_pairing_and_the_socket_until_no_proxy(
 }
 
 #[test]
+fn no_proxy_may_name_a_port_or_a_wildcard() {
+    let console = Console::new(&["--self-signed"]);
+    let proxy = Relay::new();
+    proxy.guard(|_| Verdict::Answer("403 Forbidden".into()));
+    proxy.point_at(Some(console.relay.address));
+    let port = console.relay.address.port();
+    for (list, host, is_direct) in [
+        (format!("127.0.0.1:{port}"), "127.0.0.1", true),
+        (format!("localhost:{port}"), "localhost", true),
+        ("*.localhost".into(), "localhost", true),
+        ("*".into(), "127.0.0.1", true),
+        ("localhost:443".into(), "localhost", false),
+    ] {
+        let mut agent = Agent::new("");
+        agent.home.set("HTTPS_PROXY", format!("http://{}", proxy.address));
+        agent.home.set("NO_PROXY", &list);
+        let url = format!("https://{host}:{port}");
+        let pairing = agent.enrol(&console, &url, &["--pin", &pin_of(&console)]);
+        if is_direct {
+            pairing.ok()
+        } else {
+            pairing.fails(1, "the proxy")
+        };
+    }
+}
+
+#[test]
 fn plain_http_never_goes_to_a_proxy_or_off_loopback() {
     let (console, mut agent, proxy) = (Console::new(&[]), Agent::new(""), Relay::new());
     proxy.guard(|_| Verdict::Answer("500 The credential came here".into()));

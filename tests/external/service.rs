@@ -167,6 +167,18 @@ fn the_service_gets_the_users_path_and_doctor_checks_the_services() {
 }
 
 #[test]
+fn jobs_get_the_http_proxy_of_the_shell_that_installed_the_service_or_else_the_managers() {
+    inside(|| {
+        let mut agent = machine("");
+        agent.home.set("HTTP_PROXY", "http://shell.invalid");
+        let drop_in = "[Service]\nEnvironment=http_proxy=http://manager.invalid";
+        agent.write(&format!("{UNIT}.d/proxy.conf"), drop_in);
+        let printed = install(agent).sh("echo $HTTP_PROXY $http_proxy").ok().out();
+        assert_eq!(printed, "http://shell.invalid http://manager.invalid\n");
+    });
+}
+
+#[test]
 fn a_legacy_install_is_replaced_only_when_asked_and_can_be_brought_back() {
     inside(|| {
         let agent = machine("bind = '0.0.0.0'");

@@ -1,0 +1,88 @@
+//! Which proxy the environment names for a server.
+
+use std::{env, net::IpAddr};
+
+use hyper::Uri;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use ipnet::IpNet;
+
+const HTTPS_PORT: u16 = 443;
+
+/// The proxy for an `https` server, unless `NO_PROXY` lists the server.
+pub fn for_server(server: &Uri) -> Option<Intercept> {
+    let port = server.port_u16().unwrap_or(HTTPS_PORT);
+    // The library's own reading of the list knows neither wildcards nor ports.
+    if is_listed(&variable("NO_PROXY"), server.host()?, port) {
+        return None;
+    }
+    let proxies = Matcher::builder().https(variable("HTTPS_PROXY")).all(variable("ALL_PROXY"));
+    proxies.build().intercept(server)
+}
+
+/// In upper case, or else in lower. An empty one counts as unset.
+fn variable(name: &str) -> String {
+    let mut values = [name.to_owned(), name.to_lowercase()].into_iter().flat_map(env::var);
+    values.find(|value| !value.trim().is_empty()).unwrap_or_default()
+}
+
+fn is_listed(list: &str, host: &str, port: u16) -> bool {
+    let host = normalize(host);
+    list.split(|c: char| c == ',' || c == ';' || c.is_whitespace()).any(|entry| {
+        let (pattern, only_port) = split_port(entry);
+        only_port.is_none_or(|only| only.parse() == Ok(port)) && matches(&normalize(pattern), &host)
+    })
+}
+
+/// An IPv6 address has a port only after brackets.
+fn split_port(entry: &str) -> (&str, Option<&str>) {
+    match entry.rsplit_once(':') {
+        Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, Some(port)),
+        _ => (entry, None),
+    }
+}
+
+fn normalize(host: &str) -> String {
+    host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase()
+}
+
+fn matches(pattern: &str, host: &str) -> bool {
+    if pattern == "*" {
+        return true;
+    }
+    if let Ok(address) = host.parse::<IpAddr>() {
+        let first_octets = pattern.strip_suffix(".*").map(|start| start.trim_end_matches(".*"));
+        return pattern.parse() == Ok(address)
+            || pattern.parse().is_ok_and(|network: IpNet| network.contains(&address))
+            || first_octets.is_some_and(|start| host.starts_with(&format!("{start}.")));
+    }
+    let domain = pattern.trim_start_matches('*').trim_start_matches('.');
+    host == domain || host.ends_with(&format!(".{domain}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_proxy_takes_domains_wildcards_networks_and_ports() {
+        for (list, listed, unlisted) in [
+            ("corp", "a.b.corp", "notcorp"),
+            (".corp", "corp", "corp.example"),
+            ("*.Corp.", "console.corp.", "notcorp"),
+            ("a.corp:8790,b.corp:443", "a.corp", "b.corp"),
+            ("*.corp:8790, b.example:x", "a.corp", "b.example"),
+            ("one two;three,,", "three", "four"),
+            ("10.0.0.1:8790", "10.0.0.1", "110.0.0.1"),
+            ("10.0.0.0/8, 0.0.1", "10.1.2.3", "11.0.0.1"),
+            ("10.1.*.*", "10.1.2.3", "10.12.2.3"),
+            ("10.*", "10.1.2.3", "10.example"),
+            ("::1", "[::1]", "[::2]"),
+            ("[::1]:8790 [::2]:443", "[::1]", "[::2]"),
+            ("fd00::/8", "[fd00::1]", "[fe00::1]"),
+        ] {
+            assert!(is_listed(list, listed, 8790), "{list} has {listed}");
+            assert!(!is_listed(list, unlisted, 8790), "{list} lacks {unlisted}");
+        }
+        assert!(is_listed("*", "10.0.0.1", 443) && !is_listed("", "console", 443));
+    }
+}
