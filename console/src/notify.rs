@@ -4,7 +4,10 @@ use std::{convert::Infallible, time::Duration};
 
 use ac_protocol::{ErrorCode, Id, coding::ApprovalKind};
 use axum::http::HeaderMap;
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD},
+};
 use futures_util::future::{BoxFuture, join_all};
 use ring::hmac;
 use serde_json::json;
@@ -239,7 +242,10 @@ fn wrap(
         return (headers, lines.join("\n").trim().into());
     }
     let mut body = json!(notice);
-    (body["text"], body["url"]) = (format!("{title} {link}").into(), link.into());
+    // Slack shows `text` and Discord `content`, and each refuses a body without its own.
+    body["text"] = format!("{title} {link}").into();
+    body["content"] = body["text"].clone();
+    body["url"] = link.into();
     let (body, seconds) = (body.to_string(), now() / 1000);
     let mut headers = vec![
         ("content-type", "application/json".into()),
@@ -254,11 +260,14 @@ fn wrap(
     (headers, body)
 }
 
-/// `whsec_` marks base64, as Standard Webhooks has it.
+/// `whsec_` marks base64, as Standard Webhooks has it. Its libraries do not insist on padding.
 fn signing_key(secret: &str) -> Vec<u8> {
-    secret
-        .strip_prefix("whsec_")
-        .map_or(secret.into(), |encoded| BASE64_STANDARD.decode(encoded).unwrap_or_default())
+    match secret.strip_prefix("whsec_") {
+        Some(encoded) => {
+            BASE64_STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).unwrap_or_default()
+        }
+        None => secret.into(),
+    }
 }
 
 fn matches(pattern: &str, event: &str) -> bool {

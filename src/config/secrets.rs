@@ -3,7 +3,7 @@
 use std::{path::PathBuf, str::FromStr};
 
 use ac_protocol::job::Status;
-use base64::{Engine, engine::general_purpose::STANDARD};
+use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use serde::Deserialize;
 use url::Url;
 
@@ -86,12 +86,12 @@ impl FromStr for Endpoint {
 impl FromStr for SigningSecret {
     type Err = String;
 
-    /// `whsec_` marks base64, as Standard Webhooks has it.
+    /// `whsec_` marks base64, as Standard Webhooks has it. Its libraries do not insist on padding.
     fn from_str(text: &str) -> Result<Self, String> {
         let key = match text.strip_prefix("whsec_") {
-            Some(encoded) => {
-                STANDARD.decode(encoded).map_err(|_| "what follows whsec_ must be base64")?
-            }
+            Some(encoded) => STANDARD_NO_PAD
+                .decode(encoded.trim_end_matches('='))
+                .map_err(|_| "what follows whsec_ must be base64")?,
             None => text.into(),
         };
         if key.len() < MIN_SIGNING_BYTES {

@@ -32,6 +32,8 @@ const MAX_UNDER_WAY: usize = 256;
 /// An event that is just like one this recent is not sent.
 const REPEAT_WINDOW: Duration = Duration::from_secs(10);
 const MAX_REMEMBERED: usize = 256;
+/// Keeps a summary far below the 2,000 characters that Discord takes.
+const MAX_NAME_CHARS: usize = 128;
 
 static SLOTS: Semaphore = Semaphore::const_new(MAX_UNDER_WAY);
 static RECENT: Mutex<VecDeque<(Instant, [u8; 32])>> = Mutex::new(VecDeque::new());
@@ -47,6 +49,10 @@ pub fn notify(config: &Config, event: &str, data: impl FnOnce() -> Value) {
         return;
     }
     payload["at"] = os::now().into();
+    // Slack shows `text` and Discord `content`, and each refuses a body without its own.
+    let summary = summarize(&config.machine_name(), event, &payload["data"]);
+    payload["text"] = summary.clone().into();
+    payload["content"] = summary.into();
     let id = format!("msg_{}", hex::encode(os::random::<16>()));
     for hook in hooks {
         let (id, body) = (id.clone(), payload.to_string());
@@ -63,6 +69,19 @@ pub fn notify(config: &Config, event: &str, data: impl FnOnce() -> Value) {
             drop(slot);
         });
     }
+}
+
+/// One line for a chat, such as `box: job build-7 timed out`.
+fn summarize(machine: &str, event: &str, data: &Value) -> String {
+    // A caller chooses a verb's name, and a chat would act on a mention or a link in it.
+    let plain = |name: &str| -> String {
+        let is_plain = |c: &char| c.is_alphanumeric() || " .:_-".contains(*c);
+        name.chars().filter(is_plain).take(MAX_NAME_CHARS).collect()
+    };
+    let (kind, outcome) = event.split_once('.').unwrap_or((event, ""));
+    let name = ["id", "verb", "capability"].into_iter().find_map(|key| data[key].as_str());
+    let name = plain(name.unwrap_or_default());
+    format!("{}: {kind} {name} {}", plain(machine), outcome.replace('_', " "))
 }
 
 fn is_repeat(digest: [u8; 32]) -> bool {
@@ -115,4 +134,16 @@ pub async fn post(
         .fold(dialler.request(Method::POST, path), |it, (name, value)| it.header(name, value));
     let sent = async { dialler.connect().await?.send(request, body.into()).await };
     sent.await.map(|response| response.status()).map_err(|error| describe(&error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_summary_is_short_and_mentions_nobody() {
+        let summary = |verb: &str| summarize("box", "verb.refused", &json!({ "verb": verb }));
+        assert_eq!(summary("@everyone <!here>"), "box: verb everyone here refused");
+        assert!(summary(&"a".repeat(5000)).len() < 200);
+    }
 }

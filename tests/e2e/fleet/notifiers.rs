@@ -95,6 +95,21 @@ fn a_webhook_gets_its_events_signed_with_a_link_and_again_after_a_failure() {
 }
 
 #[test]
+fn a_webhook_takes_a_standard_secret_and_has_a_line_for_slack_and_discord() {
+    let console = Console::new(&[]);
+    let receiver = Receiver::new(&[]);
+    let padded = format!("whsec_{}", STANDARD.encode(SECRET));
+    for (name, secret) in [("padded", &*padded), ("unpadded", padded.trim_end_matches('='))] {
+        let add = ["console", "notify", "add", name, "--secret-stdin", "--webhook", &receiver.url];
+        console.run_with_input(&add, secret.as_bytes()).ok();
+        console.cli(&["notify", "test", name]).ok();
+        let body = receiver.next().verified();
+        assert_has(body["text"].as_str().unwrap(), "A test from the ac-agent console");
+        assert_eq!(body["content"], body["text"]);
+    }
+}
+
+#[test]
 fn an_ntfy_topic_gets_a_title_and_a_link_which_prefers_the_public_url() {
     let (world, receiver) = (World::new(), Receiver::new(&[]));
     receiver.subscribe(&world.console, "--ntfy");
