@@ -68,6 +68,12 @@ class Session:
         self._connection.request("GET", f"{link.path}?{link.query}")
         response = self._connection.getresponse()
         response.read()
+        cookie = response.getheader("Set-Cookie", "").partition(";")[0]
+        form = f"{link.query}&form_token={cookie.partition('=')[2]}"
+        headers = {"Cookie": cookie, "Content-Type": "application/x-www-form-urlencoded"}
+        self._connection.request("POST", link.path, form, headers)
+        response = self._connection.getresponse()
+        response.read()
         self._headers = {"Cookie": response.getheader("Set-Cookie", "").partition(";")[0]}
 
     def time_page(self, path: str, text: str, times: int) -> float:
@@ -95,6 +101,8 @@ def long_log(binary: Path, tools: Path, work: Path) -> list[Row]:
             console.stop()
             console.start()
         browser.step("open", console.ask("login")["url"])
+        browser.step("press", "Sign in")
+        browser.step("see", "Sign out")
         start = time.perf_counter()
         browser.step("open", f"{console.url}/job?id={job['id']}")
         browser.step("until", f"document.getElementById('L{LOG_LINES}') !== null")

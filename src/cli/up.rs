@@ -111,7 +111,8 @@ impl Up {
         let work = repo.map_or("-- uname -a".into(), |repo| format!("--repo={repo} -- git status"));
         out!("  {} console run {name} {work}", own_command())?;
         if !self.no_browser {
-            pair::open_page(&link.url);
+            // With this fragment the page signs in by itself. The printed link may be pasted anywhere.
+            pair::open_page(&format!("{}#now", link.url));
         }
 
         let result = tokio::select! {

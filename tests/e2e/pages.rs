@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::{
-    http::{Reply, post_form, send},
+    http::{Reply, SignInForm, post_form, send, use_link},
     support::{Agent, Console, World, assert_has},
 };
 
@@ -17,7 +17,7 @@ fn cookie_of(reply: &Reply) -> String {
 }
 
 fn sign_in(console: &Console) -> String {
-    cookie_of(&get(console.cli(&["login"]).ok().out().trim(), ""))
+    cookie_of(&use_link(&console.cli(&["login"]).ok().out()))
 }
 
 fn form_token(page: &Reply) -> String {
@@ -43,11 +43,11 @@ fn only_a_signed_in_operator_sees_and_approves_a_machine() {
     assert!(signed_out.status == 401 && !signed_out.text().contains("agent.git"));
     assert_eq!(approve("", ""), 401);
 
-    let login = format!("{}/login", console.url());
-    assert_eq!(post_form(&login, "", &[("token", "wrong")]).status, 401);
+    let form = SignInForm::at(link.as_str().unwrap());
+    assert_eq!(form.submit(&[("token", "wrong")], &[]).status, 401);
     let next = format!("device?user_code={code}");
     assert_has(signed_out.text(), &format!(r#"name="next" value="{next}""#));
-    let signed_in = post_form(&login, "", &[("token", &console.token()), ("next", &next)]);
+    let signed_in = form.submit(&[("token", &console.token())], &[]);
     assert_eq!(signed_in.header("location"), next);
     let cookie = cookie_of(&signed_in);
     let page = get(link.as_str().unwrap(), &cookie);
@@ -98,9 +98,9 @@ fn the_page_denies_and_replaces() {
 fn a_sign_in_link_works_once_and_a_session_ends_with_sign_out_or_a_new_token() {
     let mut console = Console::new(&[]);
     let (link, home) = (console.cli(&["login"]).ok().out(), format!("{}/", console.url()));
-    assert!(!send("HEAD", link.trim(), &[], "").headers.contains_key("set-cookie"));
-    let cookie = cookie_of(&get(link.trim(), ""));
-    assert_eq!(get(link.trim(), "").status, 401);
+    let form = SignInForm::at(&link);
+    let cookie = cookie_of(&form.submit(&[], &[]));
+    assert_eq!([get(link.trim(), "").status, form.submit(&[], &[]).status], [401; 2]);
     post_form(
         &format!("{home}logout"),
         &cookie,
@@ -116,6 +116,39 @@ fn a_sign_in_link_works_once_and_a_session_ends_with_sign_out_or_a_new_token() {
     std::fs::remove_file(console.path("data/operator-token")).unwrap();
     console.start();
     assert_eq!(get(&home, &cookie).status, 401);
+}
+
+#[test]
+fn a_preview_of_a_sign_in_link_neither_signs_in_nor_uses_it_up() {
+    let console = Console::new(&[]);
+    let link = console.cli(&["login"]).ok().out();
+    let home = format!("{}/", console.url());
+    for method in ["GET", "HEAD", "GET"] {
+        let preview = send(method, link.trim(), &[], "");
+        assert_eq!(get(&home, &cookie_of(&preview)).status, 401);
+    }
+    assert_eq!(get(&home, &cookie_of(&use_link(&link))).status, 200);
+}
+
+#[test]
+fn a_sign_in_needs_the_form_that_this_browser_was_given() {
+    let console = Console::new(&[]);
+    let login = format!("{}/login", console.url());
+    let token = console.token();
+    assert_eq!(post_form(&login, "", &[("token", &token)]).status, 403);
+    let link = console.cli(&["login"]).ok().out();
+    for (page, typed) in [(&login, &[("token", &*token)][..]), (&link, &[])] {
+        let mut form = SignInForm::at(page);
+        let own = form.cookie.clone();
+        for other in [String::new(), SignInForm::at(&login).cookie] {
+            form.cookie = other;
+            let refusal = form.submit(typed, &[]);
+            assert!(refusal.status == 403 && !refusal.headers.contains_key("set-cookie"));
+        }
+        // A second tab does not spoil the first one's form.
+        form.cookie = cookie_of(&get(&login, &own));
+        assert_eq!(form.submit(typed, &[]).status, 303);
+    }
 }
 
 #[test]

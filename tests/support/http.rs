@@ -52,6 +52,46 @@ pub fn post_form(url: &str, cookie: &str, form: &[(&str, &str)]) -> Reply {
     send("POST", url, &headers, &serde_urlencoded::to_string(form).unwrap())
 }
 
+/// A page with a sign-in form, as a browser holds it.
+pub struct SignInForm {
+    pub page: Reply,
+    pub cookie: String,
+    /// The hidden ones.
+    pub fields: Vec<(String, String)>,
+    action: String,
+}
+
+impl SignInForm {
+    pub fn at(url: &str) -> Self {
+        let page = send("GET", url.trim(), &[], "");
+        let text = page.text();
+        let field = |rest: &str| {
+            let parts: Vec<_> = rest.split('"').collect();
+            (parts[0].to_owned(), parts[2].to_owned())
+        };
+        Self {
+            cookie: page.header("set-cookie").split_once(';').unwrap().0.into(),
+            fields: text.split(r#"type="hidden" name=""#).skip(1).map(field).collect(),
+            action: url::Url::parse(url).unwrap().join("login").unwrap().into(),
+            page,
+        }
+    }
+
+    pub fn submit(&self, typed: &[(&str, &str)], headers: &[(&str, &str)]) -> Reply {
+        let hidden = self.fields.iter().map(|(name, value)| (&**name, &**value));
+        let form: Vec<_> = hidden.chain(typed.iter().copied()).collect();
+        let usual =
+            [("content-type", "application/x-www-form-urlencoded"), ("cookie", &self.cookie)];
+        let body = serde_urlencoded::to_string(form).unwrap();
+        send("POST", &self.action, &[&usual, headers].concat(), &body)
+    }
+}
+
+/// Opens a sign-in link, and presses its button.
+pub fn use_link(link: &str) -> Reply {
+    SignInForm::at(link).submit(&[], &[])
+}
+
 /// Calls the API as the operator.
 pub fn api(
     console: &Console,

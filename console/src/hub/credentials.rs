@@ -108,6 +108,13 @@ impl Hub {
         })
     }
 
+    /// Whom a sign-in link would sign in. It stays good.
+    pub async fn check_login_link(&self, code: String) -> Result<Option<Caller>> {
+        let first = self.first_owner;
+        let find = move |db: Db| access::issuer(db, first, Ticket::LoginLink, &code);
+        Ok(self.store.run_unsynced(find).await?.map(|(caller, ())| caller))
+    }
+
     /// Uses a sign-in link up, and gives whom it signs in.
     pub async fn use_login_link(&self, code: String) -> Result<Option<Caller>> {
         let first = self.first_owner;

@@ -10,7 +10,7 @@ macro_rules! assets {
     };
 }
 
-const ASSETS: [(&str, &str, &str); 8] = assets![
+const ASSETS: [(&str, &str, &str); 9] = assets![
     "console.css": "text/css; charset=utf-8",
     "icon.svg": "image/svg+xml",
     "console.js": "text/javascript",
@@ -18,7 +18,8 @@ const ASSETS: [(&str, &str, &str); 8] = assets![
     "forms.js": "text/javascript",
     "live.js": "text/javascript",
     "log.js": "text/javascript",
-    "panels.js": "text/javascript"
+    "panels.js": "text/javascript",
+    "sign-in.js": "text/javascript"
 ];
 
 pub async fn serve(Path(wanted): Path<String>) -> Response {

@@ -10,7 +10,7 @@ use axum::{
 use maud::{DOCTYPE, Markup, html};
 use serde::de::DeserializeOwned;
 
-use super::{Page, Problem, parts::counted};
+use super::{Page, Problem, parts::counted, session::sign_in_form};
 use crate::{access::Session, api::extract::Query, hub::Hub, types::Role};
 
 /// Each with the least role that has a use for it.
@@ -104,12 +104,11 @@ impl FromRequestParts<Arc<Hub>> for Visit {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, hub: &Arc<Hub>) -> Result<Self, Problem> {
-        let next =
-            || parts.uri.path_and_query().map(|it| it.as_str().trim_start_matches('/').to_owned());
-        let session = hub
-            .session(&parts.headers)
-            .await?
-            .ok_or_else(|| Problem::SignedOut(next().unwrap_or_default()))?;
+        let Some(session) = hub.session(&parts.headers).await? else {
+            let next =
+                parts.uri.path_and_query().map_or("", |it| it.as_str().trim_start_matches('/'));
+            return Err(Problem::SignedOut(sign_in_form(hub, &parts.headers, next, None).into()));
+        };
         hub.admit(&session.caller, &parts.extensions)?;
         Ok(Self { hub: hub.clone(), session, headers: parts.headers.clone() })
     }

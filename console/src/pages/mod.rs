@@ -54,7 +54,7 @@ pub fn routes() -> Router<Arc<Hub>> {
         .route("/activity", get(activity::show))
         .route("/settings", get(settings::show))
         .route("/device", get(approval::show).post(approval::decide))
-        .route("/login", get(session::sign_in_by_link).post(session::sign_in_by_token))
+        .route("/login", get(session::show).post(session::sign_in))
         .route("/logout", post(session::sign_out))
         .route("/assets/{name}", get(assets::serve))
 }
@@ -62,8 +62,8 @@ pub fn routes() -> Router<Arc<Hub>> {
 /// Why a page is not shown.
 pub enum Problem {
     Failed(Error),
-    /// With the page to go on to afterwards.
-    SignedOut(String),
+    /// With the sign-in form.
+    SignedOut(Box<Response>),
 }
 
 type Page = Result<Response, Problem>;
@@ -77,7 +77,7 @@ impl From<Error> for Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let fault = match self {
-            Self::SignedOut(next) => return session::sign_in_form(&next, None),
+            Self::SignedOut(form) => return *form,
             Self::Failed(error) => error.into_fault(),
         };
         let content = html! {

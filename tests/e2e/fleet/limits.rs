@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::{Browser, Holder, assert_unharmed, capped_console, cli, played::Played};
 use crate::{
-    http::{post_form, send},
+    http::{SignInForm, use_link},
     support::{Console, PATIENCE, assert_has, wait_until},
 };
 
@@ -192,16 +192,15 @@ fn one_tokens_connections_past_its_share_make_way_for_others() {
 #[test]
 fn signing_in_is_refused_from_another_site_and_past_its_rate_but_a_link_still_works() {
     let console = capped_console();
-    let (url, form) = (format!("{}/login", console.url()), format!("token={}", console.token()));
+    let form = SignInForm::at(&format!("{}/login", console.url()));
     for (site, status) in [("cross-site", 403), ("same-site", 403), ("same-origin", 303)] {
-        let headers = [FORM.split_once(": ").unwrap(), ("sec-fetch-site", site)];
-        let reply = send("POST", &url, &headers, &form);
+        let reply = form.submit(&[("token", &console.token())], &[("sec-fetch-site", site)]);
         assert_eq!(reply.status, status, "{site}");
         assert_eq!(reply.headers.contains_key("set-cookie"), status == 303);
     }
     // Twice the allowance, in case the minute turns meanwhile.
-    assert!((0..121).any(|_| post_form(&url, "", &[("token", "guess")]).status == 429));
+    assert!((0..121).any(|_| form.submit(&[("token", "guess")], &[]).status == 429));
     let link = cli(&console, "login").ok().out();
-    let browser = Browser::after(&console.url(), &send("GET", link.trim(), &[], ""));
+    let browser = Browser::after(&console.url(), &use_link(&link));
     assert_eq!(browser.get("").status, 200);
 }

@@ -17,7 +17,7 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::Value;
 
 use crate::{
-    http::{Reply, post_form, send},
+    http::{Reply, SignInForm, post_form, send},
     support::{Agent, Console, Ran, World, read},
 };
 
@@ -69,7 +69,7 @@ impl Holder {
     }
 
     fn try_sign_in(&self) -> Reply {
-        post_form(&format!("{}/login", self.url), "", &[("token", &self.token)])
+        SignInForm::at(&format!("{}/login", self.url)).submit(&[("token", &self.token)], &[])
     }
 
     fn sign_in(&self) -> Browser {

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Browser, Holder, cli, column, pair};
 use crate::{
-    http::send,
+    http::{send, use_link},
     support::{Agent, Console, World, assert_has, files, wait_until},
 };
 
@@ -93,7 +93,7 @@ fn behind_an_https_public_url_the_cookie_is_secure_and_links_name_that_url() {
     assert_has(cookie(&console), "HttpOnly; SameSite=Lax; Secure");
     let link = cli(&console, "login").ok().out();
     let path = link.trim().strip_prefix("https://console.example").unwrap();
-    let reply = send("GET", &format!("{}{path}", console.url()), &[], "");
+    let reply = use_link(&format!("{}{path}", console.url()));
     let browser = Browser::after(&format!("{}/fleet", console.url()), &reply);
     assert_eq!(browser.get("settings").status, 200);
 }
@@ -108,7 +108,7 @@ fn a_qr_code_holds_a_link_that_signs_in_as_the_named_token() {
     let (drawing, link) = out.trim_end().rsplit_once('\n').unwrap();
     let code = qrcode::QrCode::with_error_correction_level(link, qrcode::EcLevel::L).unwrap();
     assert_eq!(drawing, code.render::<qrcode::render::unicode::Dense1x2>().build());
-    let browser = Browser::after(&console.url(), &send("GET", link, &[], ""));
+    let browser = Browser::after(&console.url(), &use_link(link));
     assert_eq!([browser.get("jobs").status, browser.get("new").status], [200, 403]);
 }
 

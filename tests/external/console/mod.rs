@@ -210,3 +210,21 @@ fn hostile_markup_in_names_logs_and_markdown_is_shown_as_text() {
         );
     });
 }
+
+#[test]
+fn a_sign_in_link_waits_for_its_button_unless_up_opened_it() {
+    rerun::offline(|| {
+        let console = Console::new(&[]);
+        console.cli(&["token", "add", "guest", "--role", "viewer"]).ok();
+        let link = |flags: &[&str]| {
+            let printed = console.cli(&[&["login"], flags].concat()).ok().out();
+            printed.trim().rsplit_once('/').unwrap().1.to_owned()
+        };
+        let mut page = Browser::new(&console.url());
+        page.open(&link(&[])).see("signs you in as owner").audit("sign-in-link");
+        page.press("Sign in").press("Sign out owner").see("enter your token");
+        page.open(&format!("{}#now", link(&["--as", "guest"]))).audit("guest-link");
+        page.see("signs you in as guest").press("Sign in").see("Sign out guest");
+        page.open(&format!("{}#now", link(&[]))).see("Sign out owner").audit("signed-in");
+    });
+}
