@@ -49,9 +49,10 @@ async fn device(
         let message = "a machine's name and system have 1 to 64 printable characters";
         return Err(Refusal::new(OAuthErrorCode::InvalidRequest, message));
     }
+    let client = hub.site.proxies.client(peer, &headers);
     // An enrolment token cannot be guessed and stores nothing unless it is right, and a whole
     // fleet may enrol from behind one address.
-    if request.enrolment_token.is_none() && !hub.applications.admit(peer.ip(), Instant::now()) {
+    if request.enrolment_token.is_none() && !hub.applications.admit(client, Instant::now()) {
         return Err(Error::refused(
             ErrorCode::Busy,
             "too many pairing requests from this address; wait a minute",
@@ -73,7 +74,7 @@ async fn device(
             user_code: String::new(),
             name: request.name.trim().to_owned(),
             os: request.os,
-            address: peer.ip().to_string(),
+            address: client.to_string(),
             capabilities,
             max_permission: request.max_permission,
             previous: previous.transpose()?.flatten(),

@@ -17,12 +17,14 @@ use tokio_rustls::TlsAcceptor;
 use url::Url;
 
 use crate::{
-    Address, ConsoleError, Courier, RetentionChange, Tls, api,
+    Address, ConsoleError, Courier, RetentionChange, Tls, TrustedProxy, api,
     folder::{self, Folder},
     hub::Hub,
     link,
     listener::{self, SLOW_CLIENT},
-    oauth, pages, relay,
+    oauth, pages,
+    proxies::Proxies,
+    relay,
     store::Store,
 };
 
@@ -46,6 +48,7 @@ pub struct Options {
     /// Where browsers and agents reach it, ending in a slash. Its path is served as a prefix.
     pub public_url: Option<Url>,
     pub tls: Tls,
+    pub trusted_proxies: Vec<TrustedProxy>,
     pub retention: RetentionChange,
     pub courier: Courier,
 }
@@ -63,13 +66,14 @@ pub(crate) struct Site {
     public_url: Option<Url>,
     /// Of its certificate, when it serves TLS.
     pub fingerprint: Option<String>,
+    pub proxies: Proxies,
     is_self_signed: bool,
     local: SocketAddr,
 }
 
 impl Console {
     pub async fn bind(
-        Options { dir, listen, public_url, tls, retention, courier }: Options,
+        Options { dir, listen, public_url, tls, trusted_proxies, retention, courier }: Options,
     ) -> Result<Self, ConsoleError> {
         if matches!(tls, Tls::Off) && !listen.ip().is_loopback() {
             return Err(ConsoleError::PlainOffLoopback(listen));
@@ -91,6 +95,7 @@ impl Console {
         let mut site = Site {
             public_url,
             fingerprint: None,
+            proxies: Proxies { named: trusted_proxies, trusts_loopback: matches!(tls, Tls::Off) },
             is_self_signed: matches!(tls, Tls::SelfSigned),
             local,
         };

@@ -88,8 +88,12 @@ pub async fn set_relay_port(
     Ok(Json(address))
 }
 
-pub async fn applicant(State(hub): HubState, Path(code): Path<String>) -> Result<Json<Applicant>> {
-    hub.use_code(code, None).await.map(Json)
+pub async fn applicant(
+    State(hub): HubState,
+    Extension(who): Who,
+    Path(code): Path<String>,
+) -> Result<Json<Applicant>> {
+    hub.use_code(who.token, code, None).await.map(Json)
 }
 
 pub async fn approve(
@@ -98,7 +102,7 @@ pub async fn approve(
     Path(code): Path<String>,
     Body(approval): Body<Approval>,
 ) -> Result<Json<Applicant>> {
-    hub.use_code(code, Some((who.name, Decision::Approve(approval)))).await.map(Json)
+    hub.use_code(who.token, code, Some((who.name, Decision::Approve(approval)))).await.map(Json)
 }
 
 pub async fn deny(
@@ -106,7 +110,7 @@ pub async fn deny(
     Extension(who): Who,
     Path(code): Path<String>,
 ) -> Result<Json<Applicant>> {
-    hub.use_code(code, Some((who.name, Decision::Deny))).await.map(Json)
+    hub.use_code(who.token, code, Some((who.name, Decision::Deny))).await.map(Json)
 }
 
 /// A plugin is not told of other plugins.

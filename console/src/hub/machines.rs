@@ -6,6 +6,7 @@ use super::Hub;
 use crate::{
     error::{Error, Result},
     now,
+    secret::Hash,
     store::{Db, Decision, Deed, MachineFilter},
     types::{Applicant, GrantChange, Machine, MachineChange},
 };
@@ -106,13 +107,14 @@ impl Hub {
         Ok(machine)
     }
 
-    /// Looks a user code up, and decides it if someone's decision is given. Wrong codes are rate-limited.
+    /// Looks a user code up, and decides it if someone's decision is given. Each token may get only a few wrong.
     pub async fn use_code(
         &self,
+        token: Hash,
         typed: String,
         decision: Option<(String, Decision)>,
     ) -> Result<Applicant> {
-        if !self.wrong_codes.admit((), Instant::now()) {
+        if !self.wrong_codes.admit(token, Instant::now()) {
             return Err(Error::refused(ErrorCode::Busy, "too many wrong codes; wait a minute"));
         }
         let work = move |db: Db| match decision {
@@ -129,7 +131,7 @@ impl Hub {
             }
             None => db.applicant(&typed, now()),
         };
-        self.store.run(work).await.inspect(|_| self.wrong_codes.refund(&()))
+        self.store.run(work).await.inspect(|_| self.wrong_codes.refund(&token))
     }
 
     async fn edit(

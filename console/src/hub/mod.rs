@@ -63,7 +63,8 @@ pub struct Hub {
     pub courier: Courier,
     /// There may be a notice to deliver.
     pub news: Notify,
-    wrong_codes: Limiter<()>,
+    /// By token.
+    wrong_codes: Limiter<secret::Hash>,
     deadlines: Notify,
 }
 

@@ -23,7 +23,7 @@ pub async fn show(visit: Visit, Fields(Code { user_code }): Fields<Code>) -> Pag
     visit.session.caller.require(Role::Owner)?;
     let form = match user_code {
         Some(code) => {
-            let applicant = visit.hub.use_code(code, None).await?;
+            let applicant = visit.hub.use_code(visit.session.caller.token, code, None).await?;
             let mut machines = visit
                 .hub
                 .machines(MachineFilter { limit: Some(MAX_TO_REPLACE), ..MachineFilter::default() })
@@ -54,7 +54,8 @@ pub async fn decide(visit: Visit, Form(form): Form<Vec<(String, String)>>) -> Pa
     let value = |wanted| values(wanted).next().unwrap_or_default();
     visit.check_form(&value("form_token"))?;
     visit.session.caller.require(Role::Owner)?;
-    let applicant = visit.hub.use_code(value("user_code"), None).await?;
+    let applicant =
+        visit.hub.use_code(visit.session.caller.token, value("user_code"), None).await?;
     let (decision, title, sequel) = if value("decision") == "approve" {
         let replace = Some(value("replace")).filter(|machine| !machine.is_empty());
         let withhold = applicant
@@ -71,7 +72,11 @@ pub async fn decide(visit: Visit, Form(form): Form<Vec<(String, String)>>) -> Pa
     };
     visit
         .hub
-        .use_code(applicant.user_code, Some((visit.session.caller.name.clone(), decision)))
+        .use_code(
+            visit.session.caller.token,
+            applicant.user_code,
+            Some((visit.session.caller.name.clone(), decision)),
+        )
         .await?;
     let content = html! {
         section.card.narrow {

@@ -106,9 +106,10 @@ pub async fn sign_in(
         let message = "This form is out of date, or another site sent it. Allow this site's cookies, and load its page again.";
         return Err(Error::refused(ErrorCode::NotGranted, message).into());
     }
+    let client = hub.site.proxies.client(peer, &headers);
     let (caller, complaint) = match form.code {
         Some(code) => (hub.use_login_link(code).await?, LINK_IS_VOID),
-        None if hub.sign_ins.admit(peer.ip(), Instant::now()) => {
+        None if hub.sign_ins.admit(client, Instant::now()) => {
             (hub.caller_with(&form.token).await?, TOKEN_IS_VOID)
         }
         None => {

@@ -4,7 +4,7 @@ use std::{
     time::Duration,
 };
 
-use ac_console::{Address, Console, Options, RetentionChange, Tls};
+use ac_console::{Address, Console, Options, RetentionChange, Tls, TrustedProxy};
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use clap::Args;
@@ -52,6 +52,10 @@ pub struct Settings {
     /// The certificate's PEM private key
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+    /// Take clients' addresses from the X-Forwarded-For of a proxy at this address or network.
+    /// Without TLS, one on loopback is always trusted.
+    #[arg(long, value_name = "IP[/BITS]", value_delimiter = ',')]
+    trusted_proxy: Vec<TrustedProxy>,
     /// How long to keep an ended job's log [default: as before, and at first 30d]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     keep_logs: Option<Duration>,
@@ -125,6 +129,7 @@ impl Settings {
             flags.extend(size.map(|size| format!("--{flag}={}", size.as_u64())));
         }
         flags.extend(self.public_url.as_ref().map(|url| format!("--public-url={url}")));
+        flags.extend(self.trusted_proxy.iter().map(|proxy| format!("--trusted-proxy={}", proxy.0)));
         flags.extend(self.self_signed.then(|| "--self-signed".into()));
         for (flag, file) in [("tls-cert", &self.tls_cert), ("tls-key", &self.tls_key)] {
             let file = file.as_ref().map(std::path::absolute).transpose()?;
@@ -176,6 +181,7 @@ impl Settings {
             listen: self.listen,
             public_url: self.public_url.as_ref().map(|url| url.as_url().clone()),
             tls,
+            trusted_proxies: self.trusted_proxy.clone(),
             retention,
             courier: |url, headers, body| {
                 async move { webhooks::post(&url, headers, body).await.map(Into::into) }.boxed()

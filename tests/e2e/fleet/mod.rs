@@ -7,6 +7,7 @@ mod limits;
 mod logs;
 mod notifiers;
 mod played;
+mod proxies;
 mod records;
 mod roles;
 mod skills;

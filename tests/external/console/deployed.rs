@@ -35,6 +35,21 @@ fn the_agent_and_the_page_work_through_nginx_as_the_manual_sets_it_up() {
         let _nginx = console.home.start(&mut nginx);
         wait_until("nginx to listen", || TcpStream::connect(NGINX).is_ok());
 
+        let mut curl = console.program("curl");
+        curl.args([
+            "--silent",
+            "--interface",
+            "127.0.0.7",
+            "--header",
+            "X-Forwarded-For: 192.0.2.9",
+        ]);
+        curl.args(["--data", "client_id=ac-agent&name=other&os=linux&scope="]);
+        curl.arg(format!("{url}/oauth/device_authorization"));
+        let other = console.home.start(&mut curl).finish().ok().json();
+        let asked =
+            console.operator().get(&format!("pairings/{}", other["user_code"].as_str().unwrap()));
+        assert_eq!(asked.json()["address"], "127.0.0.7");
+
         let (pairing, code) = agent.ask_to_pair(&url, &[]);
         let link = format!("device?user_code={code}");
         assert_eq!(pairing.first_json_line()["verificationUrl"], format!("{url}/{link}"));
