@@ -3,7 +3,8 @@
 //!
 //! Everything that the console has acknowledged is in SQLite or in a log file, so it can be killed
 //! at any moment. Its tasks are one for each HTTP connection, one session for each connected
-//! machine, and one that expires requests, applies retention and delivers notices.
+//! machine, and one that expires requests, applies retention, delivers notices and loads a
+//! renewed certificate.
 
 mod access;
 mod api;

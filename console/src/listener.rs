@@ -30,7 +30,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use crate::secret::Hash;
+use crate::{secret::Hash, tls::Identity};
 
 /// For a TLS handshake, a request's headers, and the whole of a request for a page or a pairing.
 pub const SLOW_CLIENT: Duration = Duration::from_secs(30);
@@ -88,7 +88,7 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 /// closes its connections.
 pub async fn accept(
     listener: TcpListener,
-    tls: Option<TlsAcceptor>,
+    tls: Option<watch::Receiver<Identity>>,
     router: Router,
     prefix: Arc<str>,
 ) {
@@ -111,7 +111,7 @@ pub async fn accept(
         };
         let eviction = pass.clone().await_eviction(strangers.is_crowded.subscribe());
         let visitor = Visitor { peer, pass, prefix: prefix.clone(), router: router.clone() };
-        let tls = tls.clone();
+        let tls = tls.as_ref().map(|identity| identity.borrow().acceptor.clone());
         tokio::spawn(closing.clone().run_until_cancelled_owned(async move {
             tokio::select! {
                 () = visitor.serve(stream, tls) => {}

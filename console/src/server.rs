@@ -12,8 +12,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use tokio::{net::TcpListener, time::timeout};
-use tokio_rustls::TlsAcceptor;
+use tokio::{net::TcpListener, sync::watch, time::timeout};
 use url::Url;
 
 use crate::{
@@ -26,6 +25,7 @@ use crate::{
     proxies::Proxies,
     relay,
     store::Store,
+    tls::Identity,
 };
 
 /// For every body but a verb's.
@@ -57,15 +57,15 @@ pub struct Options {
 pub struct Console {
     hub: Arc<Hub>,
     listener: TcpListener,
-    tls: Option<TlsAcceptor>,
+    tls: Tls,
     address: Address,
 }
 
 /// How the outside world names this console.
 pub(crate) struct Site {
     public_url: Option<Url>,
-    /// Of its certificate, when it serves TLS.
-    pub fingerprint: Option<String>,
+    /// The certificate in use, when it serves TLS.
+    identity: Option<watch::Sender<Identity>>,
     pub proxies: Proxies,
     is_self_signed: bool,
     local: SocketAddr,
@@ -94,18 +94,15 @@ impl Console {
         }
         let mut site = Site {
             public_url,
-            fingerprint: None,
+            identity: None,
             proxies: Proxies { named: trusted_proxies, trusts_loopback: matches!(tls, Tls::Off) },
             is_self_signed: matches!(tls, Tls::SelfSigned),
             local,
         };
-        let identity = tls.identity(&folder, site.names())?;
-        let (tls, fingerprint) =
-            identity.map(|identity| (identity.acceptor, identity.fingerprint)).unzip();
-        site.fingerprint.clone_from(&fingerprint);
+        site.identity = tls.identity(&folder, site.names())?.map(watch::Sender::new);
         let address = Address {
             url: format!("{}://{local}", site.scheme()),
-            fingerprint,
+            fingerprint: site.fingerprint(),
             pid: std::process::id(),
         };
         folder.publish(&address)?;
@@ -122,10 +119,16 @@ impl Console {
 
     /// Never ends. To stop the console, drop the future: it has nothing to save.
     pub async fn serve(self) {
-        let Self { hub, listener, tls, .. } = self;
-        let serving =
-            listener::accept(listener, tls, router(hub.clone()), hub.site.prefix().into());
+        let Self { hub, listener, tls, address } = self;
+        let identity = hub.site.identity.as_ref();
+        let serving = listener::accept(
+            listener,
+            identity.map(watch::Sender::subscribe),
+            router(hub.clone()),
+            hub.site.prefix().into(),
+        );
         tokio::join!(
+            tls.follow_renewals(identity, &hub.folder, &address),
             hub.expire_requests(),
             hub.keep_within_retention(),
             hub.deliver_notices(),
@@ -160,17 +163,22 @@ impl Site {
         )
     }
 
+    /// Of its certificate, when it serves TLS.
+    pub fn fingerprint(&self) -> Option<String> {
+        self.identity.as_ref().map(|identity| identity.borrow().fingerprint.clone())
+    }
+
     /// What a machine needs in order to trust it, if no authority vouches for it.
-    pub fn pin(&self) -> Option<&str> {
-        self.fingerprint.as_deref().filter(|_| self.is_self_signed)
+    pub fn pin(&self) -> Option<String> {
+        self.fingerprint().filter(|_| self.is_self_signed)
     }
 
     pub fn is_secure(&self) -> bool {
-        self.public_url.as_ref().map_or(self.fingerprint.is_some(), |url| url.scheme() == "https")
+        self.public_url.as_ref().map_or(self.identity.is_some(), |url| url.scheme() == "https")
     }
 
     fn scheme(&self) -> &'static str {
-        if self.fingerprint.is_some() { "https" } else { "http" }
+        if self.identity.is_some() { "https" } else { "http" }
     }
 
     fn prefix(&self) -> &str {

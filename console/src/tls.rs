@@ -1,6 +1,7 @@
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use rustls::{
@@ -8,9 +9,14 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use sha2::{Digest, Sha256};
+use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 use tokio_rustls::TlsAcceptor;
 
-use crate::{ConsoleError, folder::Folder};
+use crate::{Address, ConsoleError, folder::Folder};
+
+/// How often the files are read. A change must last from one reading to the next, since a chain
+/// that is half written can look whole.
+const RENEWAL_POLL: Duration = Duration::from_secs(2);
 
 /// Where the console's certificate comes from.
 #[derive(Debug, Clone)]
@@ -19,15 +25,20 @@ pub enum Tls {
     Off,
     /// `cert.pem` and `key.pem` in the data folder, made on first need and then kept.
     SelfSigned,
-    Files {
-        certificate: PathBuf,
-        key: PathBuf,
-    },
+    /// Read again when they change.
+    Files { certificate: PathBuf, key: PathBuf },
 }
 
 pub(crate) struct Identity {
     pub acceptor: TlsAcceptor,
     pub fingerprint: String,
+}
+
+/// A certificate's chain and its key, as their files hold them.
+#[derive(Clone, PartialEq, Eq)]
+struct Pem {
+    chain: String,
+    key: String,
 }
 
 impl Tls {
@@ -57,6 +68,58 @@ impl Tls {
         }
         load(&certificate, &key)
     }
+
+    /// Serves each renewal of the files, and publishes its fingerprint. It never ends.
+    pub(crate) async fn follow_renewals(
+        &self,
+        served: Option<&watch::Sender<Identity>>,
+        folder: &Folder,
+        address: &Address,
+    ) {
+        let (Self::Files { certificate, key }, Some(served)) = (self, served) else {
+            return std::future::pending().await;
+        };
+        let renew = |pem: &Pem| {
+            let identity = parse(pem, certificate, key)?;
+            if identity.fingerprint != served.borrow().fingerprint {
+                let fingerprint = Some(identity.fingerprint.clone());
+                folder.publish(&Address { fingerprint, ..address.clone() })?;
+                tracing::info!("serving the renewed certificate {}", identity.fingerprint);
+            }
+            served.send_replace(identity);
+            Ok::<_, ConsoleError>(())
+        };
+        let mut previous = None;
+        let mut loaded = None;
+        let mut complaint = None;
+        loop {
+            sleep(RENEWAL_POLL).await;
+            let paths = (certificate.clone(), key.clone());
+            let Ok(found) = spawn_blocking(move || Pem::read(&paths.0, &paths.1)).await else {
+                continue;
+            };
+            let is_steady = found.as_ref().ok() == previous.as_ref();
+            previous = found.as_ref().ok().cloned();
+            if !is_steady || loaded.is_some() && previous == loaded {
+                continue;
+            }
+            let error = found.and_then(|pem| renew(&pem)).err().map(|error| error.to_string());
+            match &error {
+                None => loaded.clone_from(&previous),
+                Some(cause) if error != complaint => {
+                    tracing::warn!("the certificate in use stays: {cause}");
+                }
+                Some(_) => {}
+            }
+            complaint = error;
+        }
+    }
+}
+
+impl Pem {
+    fn read(certificate: &Path, key: &Path) -> Result<Self, ConsoleError> {
+        Ok(Self { chain: read(certificate)?, key: read(key)? })
+    }
 }
 
 /// P-256, because every command makes a handshake and P-384 takes ten times as long.
@@ -68,14 +131,18 @@ fn self_sign(names: Vec<String>) -> Result<(String, String), rcgen::Error> {
 }
 
 fn load(certificate: &Path, key: &Path) -> Result<Identity, ConsoleError> {
-    let chain: Result<Vec<_>, _> =
-        CertificateDer::pem_slice_iter(read(certificate)?.as_bytes()).collect();
+    parse(&Pem::read(certificate, key)?, certificate, key)
+}
+
+/// Fails unless the key is the certificate's. The paths are for its errors.
+fn parse(pem: &Pem, certificate: &Path, key: &Path) -> Result<Identity, ConsoleError> {
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.chain.as_bytes()).collect();
     let chain = chain.map_err(unusable(certificate))?;
     let leaf =
         chain.first().ok_or("there is no PEM certificate in it").map_err(unusable(certificate))?;
     let fingerprint =
         Sha256::digest(leaf).iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":");
-    let private = PrivateKeyDer::from_pem_slice(read(key)?.as_bytes());
+    let private = PrivateKeyDer::from_pem_slice(pem.key.as_bytes());
     let private = private
         .map_err(|_| "there is no unencrypted PEM private key in it")
         .map_err(unusable(key))?;

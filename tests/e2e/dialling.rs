@@ -2,8 +2,9 @@
 
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
-use crate::support::{Agent, Console, Home, Relay, Verdict, World, assert_has, read};
+use crate::support::{Agent, Console, Home, Relay, Verdict, World, assert_has, read, wait_until};
 
 /// Pairs with these flags, and runs a job over the socket.
 fn pair_and_run(console: Console, mut agent: Agent, url: &str, flags: &[&str]) -> World {
@@ -116,6 +117,30 @@ fn a_certificate_outside_its_dates_points_to_the_clock() {
     agent
         .enrol(&console, &console.url(), &["--ca", &agent.write("ca", pem)])
         .fails(1, "this machine's clock");
+}
+
+#[test]
+fn a_renewed_certificate_is_served_without_a_restart_once_its_key_is_there_too() {
+    let files = Home::new();
+    let [old, new] =
+        [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
+    let certificate = files.write("cert", old.cert.pem());
+    let key = files.write("key", old.signing_key.serialize_pem());
+    let console = Console::new(&["--tls-cert", &certificate, "--tls-key", &key]);
+    let url = console.url();
+    let old_pin = pin_of(&console);
+    let world = pair_and_run(console, Agent::new(""), &url, &["--pin", &old_pin]);
+    let console = &world.console;
+
+    files.write("cert", new.cert.pem());
+    wait_until("a complaint", || console.log().contains("the certificate in use stays"));
+    Agent::new("machine = 'old'").enrol(console, &url, &["--pin", &old_pin]).ok();
+
+    files.write("key", new.signing_key.serialize_pem());
+    wait_until("the renewal", || console.log().contains("serving the renewed certificate"));
+    let new_pin = hex::encode(Sha256::digest(new.cert.der()));
+    Agent::new("machine = 'new'").enrol(console, &url, &["--pin", &new_pin]).ok();
+    assert_eq!(world.sh("echo still").ok().out(), "still\n");
 }
 
 #[test]

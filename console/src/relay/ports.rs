@@ -4,7 +4,7 @@ use std::{collections::HashMap, net::SocketAddr, sync::Arc};
 
 use ac_protocol::{ErrorCode, Id};
 use axum::{Router, extract::Request, http::HeaderMap};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
@@ -71,7 +71,7 @@ impl Hub {
         let Some(Port { address, fingerprint, .. }) = ports.get(machine) else {
             return RelayAddress {
                 url: format!("{base}{PREFIX}/{machine}"),
-                fingerprint: self.site.fingerprint.clone(),
+                fingerprint: self.site.fingerprint(),
             };
         };
         let host = Url::parse(&base).ok().and_then(|url| url.host_str().map(String::from));
@@ -94,12 +94,13 @@ impl Hub {
         let router = Router::new().fallback(async move |request: Request| {
             forward(&hub, &machine, request.uri().path().to_owned(), request).await
         });
-        let serving =
-            listener::accept(listener, Some(identity.acceptor), server::secured(router), "".into());
-        Ok(Port {
-            address,
-            fingerprint: identity.fingerprint,
-            serving: AbortOnDropHandle::new(tokio::spawn(serving)),
-        })
+        let fingerprint = identity.fingerprint.clone();
+        let serving = listener::accept(
+            listener,
+            Some(watch::channel(identity).1),
+            server::secured(router),
+            "".into(),
+        );
+        Ok(Port { address, fingerprint, serving: AbortOnDropHandle::new(tokio::spawn(serving)) })
     }
 }

@@ -18,6 +18,9 @@ use crate::{
 const SILENCE: Duration = Duration::from_secs(50);
 /// How long a command that waits for a job rides out a console that has gone away.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(15 * 60);
+/// A local console may renew its certificate just after its fingerprint was read.
+const RENEWAL_RETRIES: u32 = 3;
+const RENEWAL_RETRY_DELAY: Duration = Duration::from_millis(200);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
 const MAX_ANSWER_BYTES: usize = 80 << 20;
 
@@ -138,11 +141,16 @@ impl Unreachable {
 
 impl Connected {
     async fn new(remote_url: Option<String>) -> Result<Self> {
-        let (dialler, token) = match remote_url {
-            Some(url) => remote(&url)?,
-            None => local()?,
-        };
-        Ok(Self { connection: dialler.connect().await.map_err(Unreachable::from)?, dialler, token })
+        let mut retries = if remote_url.is_none() { RENEWAL_RETRIES } else { 0 };
+        loop {
+            let (dialler, token) = remote_url.as_deref().map_or_else(local, remote)?;
+            match dialler.connect().await {
+                Ok(connection) => return Ok(Self { dialler, token, connection }),
+                Err(DialError::WrongPin { .. }) if retries > 0 => retries -= 1,
+                Err(error) => return Err(Unreachable::from(error).into()),
+            }
+            sleep(RENEWAL_RETRY_DELAY).await;
+        }
     }
 }
 
