@@ -34,7 +34,7 @@ while (files.FolderExists(releases)) {
     try {
         serve();
     } catch (error) {
-        // A release that cannot be started is rolled back by the one before it.
+        // The next round tries again.
         void error;
     }
     WScript.Sleep(1000);

@@ -45,7 +45,10 @@ use clap::{Args, Parser, Subcommand};
 use crate::{
     config::{Folders, Profile, VERSION},
     daemon, os,
-    service::{Releases, Service, upgrade::upgrader},
+    service::{
+        Releases, Service,
+        upgrade::{hand_over, upgrader},
+    },
     supervisor,
     verbs::{Registry, reference},
 };
@@ -309,6 +312,9 @@ impl Command {
 impl Serve {
     async fn run(self, folders: Folders) -> Result<()> {
         logs::start(self.service.then_some(&folders))?;
+        if self.service {
+            hand_over(&folders).await.inspect_err(logs::last_word)?;
+        }
         let serve = async {
             if self.service {
                 Service::adopt_environment(&folders)?;

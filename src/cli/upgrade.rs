@@ -54,7 +54,7 @@ impl Upgrade {
         editor.save()?;
 
         let releases = Releases::of(folders);
-        let serving = releases.current().filter(|_| Service::is_installed(folders));
+        let serving = releases.serving().filter(|_| Service::is_installed(folders));
         let (from, to) = (
             parse_version(serving.as_deref().map_or(VERSION, Releases::version_of))?,
             &manifest.version,
@@ -134,7 +134,7 @@ pub fn conclude(
 
 /// Makes this command the service's release, if that was just moved or is newer.
 fn catch_up(releases: &Releases, was_moved: bool) -> Result<()> {
-    let current = releases.current().context("the service has no release")?;
+    let current = releases.serving().context("the service has no release")?;
     let (serving, own) = (parse_version(Releases::version_of(&current))?, parse_version(VERSION)?);
     let is_a_release =
         env::current_exe()?.canonicalize()?.starts_with(releases.dir().canonicalize()?);

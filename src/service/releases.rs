@@ -1,4 +1,6 @@
 //! The builds that a service can run, each in a folder that never changes, and which is current.
+//!
+//! During an upgrade a second pointer names the release that is on trial.
 
 use std::{
     cmp::Reverse,
@@ -13,9 +15,10 @@ use sha2::{Digest, Sha256};
 use super::ServiceError;
 use crate::{config::Folders, os};
 
-/// Besides the current one, and any that a process still runs.
+/// Besides the current one, one on trial, and any that a process still runs.
 const KEPT: usize = 3;
 const POINTER: &str = "current";
+const TRIAL_POINTER: &str = "trial";
 const DRAFT: &str = ".ac-agent-draft";
 /// Far past any build of ours.
 pub const MAX_PROGRAM_BYTES: u64 = 1 << 30;
@@ -45,12 +48,14 @@ impl Releases {
         name.rsplit_once('_').map_or(name, |(version, _)| version)
     }
 
-    /// Whether an entry of the folder is a release, the pointer, or a draft of either.
+    /// Whether an entry of the folder is a release, a pointer, or a draft of either.
     pub fn is_ours(name: &str) -> bool {
         let is_release = name.rsplit_once('_').is_some_and(|(version, digest)| {
             semver::Version::parse(version).is_ok() && hex::decode(digest).is_ok()
         });
-        is_release || name.starts_with(DRAFT) || [POINTER, "current.new"].contains(&name)
+        is_release
+            || name.starts_with(DRAFT)
+            || [POINTER, TRIAL_POINTER].contains(&name.trim_end_matches(".new"))
     }
 
     pub fn dir(&self) -> &Path {
@@ -59,6 +64,15 @@ impl Releases {
 
     pub fn current(&self) -> Option<String> {
         os::resident::pointee(&self.0.join(POINTER))
+    }
+
+    pub fn trial(&self) -> Option<String> {
+        os::resident::pointee(&self.0.join(TRIAL_POINTER))
+    }
+
+    /// The release on trial, or else the current one.
+    pub fn serving(&self) -> Option<String> {
+        self.trial().or_else(|| self.current())
     }
 
     pub fn program(&self, name: &str) -> PathBuf {
@@ -96,31 +110,50 @@ impl Releases {
         add().map_err(ServiceError::io("add a release to", &self.0))
     }
 
+    /// Makes a release the current one, and ends any trial.
     pub fn switch_to(&self, name: &str) -> Result<(), ServiceError> {
-        os::resident::point(&self.0.join(POINTER), name)
-            .map_err(ServiceError::io("switch", &self.0))
+        self.point(POINTER, name)?;
+        self.end_trial()
+    }
+
+    pub fn begin_trial(&self, name: &str) -> Result<(), ServiceError> {
+        self.point(TRIAL_POINTER, name)
+    }
+
+    /// This needs no sync, since a pointer that comes back is judged by the upgrade's record.
+    pub fn end_trial(&self) -> Result<(), ServiceError> {
+        super::remove(&self.0.join(TRIAL_POINTER))
     }
 
     /// Removes the oldest releases. What cannot be removed now goes the next time.
     pub fn prune(&self) {
-        let current = self.current();
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
         let names = folders.filter_map(|entry| entry.file_name().into_string().ok());
         let mut others: Vec<_> =
-            names.filter(|name| Self::is_ours(name) && Some(name) != current.as_ref()).collect();
+            names.filter(|name| Self::is_ours(name) && !self.is_pointed_at(name)).collect();
         others.sort_by_cached_key(|name| {
             Reverse(self.program(name).metadata().and_then(|it| it.modified()).ok())
         });
         others.iter().skip(KEPT).for_each(|name| self.discard(name));
     }
 
-    /// Removes a release, unless it is current or a process still runs it.
+    /// Removes a release, unless it is current or on trial, or a process still runs it.
     pub fn discard(&self, name: &str) {
         let is_in_use = File::open(self.program(name)).is_ok_and(|file| file.try_lock().is_err());
-        if !is_in_use && self.current().as_deref() != Some(name) {
+        if !is_in_use && !self.is_pointed_at(name) {
             let _ = os::files::remove_tree(&self.0.join(name));
         }
+    }
+
+    fn point(&self, pointer: &str, name: &str) -> Result<(), ServiceError> {
+        os::resident::point(&self.0.join(pointer), name)
+            .map_err(ServiceError::io("switch", &self.0))
+    }
+
+    /// The trial is read first, because its release becomes current before it ends.
+    fn is_pointed_at(&self, name: &str) -> bool {
+        self.trial().as_deref() == Some(name) || self.current().as_deref() == Some(name)
     }
 }
 

@@ -156,6 +156,57 @@ fn an_upgrade_whose_upgrader_died_is_watched_again_at_the_next_start() {
 }
 
 #[test]
+fn a_release_that_cannot_start_is_rolled_back_after_a_power_cut_at_the_switch() {
+    inside(|| {
+        let fleet = Fleet::new();
+        let agent = &fleet.world.agent;
+        let old = fleet.world.console.machines()[0]["version"].take();
+        // Its first start hangs, which leaves time for the cut, and each later one fails.
+        let broken = "#!/bin/sh\n[ $1 = --version ] && exec echo ac-agent 4.0.1\n\
+                      [ -e $HOME/started ] && exit 1\necho $$ > $HOME/started; exec sleep 600";
+        fleet.source.publish("4.0.1", "stable", broken.as_bytes());
+        fleet.world.console.cli(&["upgrade", "box", "4.0.1", "--detach"]).ok();
+        let started = pid_in(agent.path("started"));
+        kill(fleet.upgrader().unwrap());
+        kill(started);
+        let upgrade = fleet.await_console(old.as_str().unwrap(), "rolled_back");
+        assert_eq!(upgrade["error"]["code"], "start_failed");
+        fleet.finish();
+    });
+}
+
+#[test]
+fn a_sound_release_goes_on_after_a_power_cut_and_is_current_only_once_it_has_connected() {
+    inside(|| {
+        let mut fleet = Fleet::new();
+        fleet.source.publish("4.0.1", "stable", &edition("4.0.1", &[]));
+        fleet.world.console.kill();
+        let agent = &fleet.world.agent;
+        let releases = agent.state().join("releases");
+        let current =
+            || std::fs::read_link(releases.join("current")).unwrap().display().to_string();
+        let command = agent.spawn(&["upgrade"]);
+        fleet.await_phase("connecting");
+        drop(command);
+        let first = daemon_pid(agent);
+        kill(fleet.upgrader().unwrap());
+        kill(first);
+        assert_eq!(successor(agent, first)["version"], "4.0.1");
+        assert_has(current(), "4.0.0_");
+        let upgrader = fleet.upgrader().unwrap();
+
+        fleet.world.console.start();
+        fleet.await_console("4.0.1", "completed");
+        wait_until("the upgrader to be reaped", || {
+            read(format!("/proc/{upgrader}/stat")).is_empty()
+        });
+        assert_has(current(), "4.0.1_");
+        assert!(!releases.join("trial").exists());
+        fleet.finish();
+    });
+}
+
+#[test]
 fn a_tampered_release_or_a_download_that_is_cut_off_leaves_the_daemon_alone() {
     inside(|| {
         let fleet = Fleet::new();

@@ -58,6 +58,26 @@ pub fn outliving(command: &mut Command) {
     sys::outliving(command);
 }
 
+/// As [`outliving`], and on Unix its process is not this one's child, so nothing here need reap it.
+///
+/// What `spawn` gives is then a go-between that exits at once.
+pub fn orphaned(command: &mut Command) {
+    sys::orphaned(command);
+}
+
+/// Runs the command in this process's place, and returns only if it cannot.
+///
+/// Windows cannot replace a process, so there this one waits, and exits with the command's code.
+pub fn exec(mut command: Command) -> io::Error {
+    cfg_select! {
+        unix => std::os::unix::process::CommandExt::exec(&mut command),
+        _ => match command.status() {
+            Ok(status) => std::process::exit(status.code().unwrap_or(1)),
+            Err(error) => error,
+        },
+    }
+}
+
 /// Raises the limit on open files as far as it goes, since each machine takes a connection.
 pub fn allow_many_files() {
     sys::allow_many_files();

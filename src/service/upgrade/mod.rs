@@ -1,13 +1,16 @@
 //! Moving a service to another release, and back if that one does not come up.
 //!
 //! The work is the [`upgrader`]'s: a detached process of the release that is being left, which is
-//! the one known to run here. It and the daemons share one durable [`record`].
+//! the one known to run here. It and the daemons share one durable [`record`]. The new release
+//! becomes the current one only after its [`trial`].
 
 pub mod fetch;
 mod record;
+mod trial;
 pub mod upgrader;
 
-pub use record::{forgive, interrupt, newest, report_arrived, report_started};
+pub use record::{forgive, interrupt, newest, report_started};
+pub use trial::hand_over;
 
 use std::{
     io,
@@ -32,8 +35,16 @@ const MAX_REPORT_BYTES: u64 = 16 << 10;
 
 /// Starts an upgrade of an installed service, and returns once that is recorded.
 pub async fn start(folders: &Folders, version: &Version) -> Result<Upgrade, Fault> {
+    trial::settle(folders);
     let current = Releases::of(folders).current().unwrap_or_default();
     launch(folders, &current, Some(version)).await
+}
+
+/// Completes an upgrade to this release.
+pub fn report_arrived(folders: &Folders) -> Result<(), ServiceError> {
+    record::report_arrived(folders)?;
+    trial::settle(folders);
+    Ok(())
 }
 
 /// Gives an unfinished upgrade an upgrader again, if a crash or a reboot has taken it.
@@ -55,6 +66,7 @@ pub async fn resume(folders: &Folders) {
 
 /// Ends any unfinished upgrade, and gives its upgrader a while to leave.
 pub async fn call_off(folders: &Folders) -> Result<(), ServiceError> {
+    trial::settle(folders);
     record::supersede(folders)?;
     let left = async {
         while record::load(folders).is_some() && matches!(record::try_claim(folders), Ok(None)) {
@@ -84,11 +96,14 @@ async fn launch(folders: &Folders, release: &str, to: Option<&Version>) -> Resul
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::null());
-    os::process::outliving(&mut command);
+    // A child would be left as a zombie by a process that goes on to hand over to another release.
+    os::process::orphaned(&mut command);
     let hear = async {
-        let stdout = tokio::process::Command::from(command).spawn()?.stdout.take();
-        let (stdout, mut report) = (stdout.ok_or(io::ErrorKind::BrokenPipe)?, String::new());
+        let mut child = tokio::process::Command::from(command).spawn()?;
+        let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        let mut report = String::new();
         BufReader::new(stdout.take(MAX_REPORT_BYTES)).read_line(&mut report).await?;
+        child.try_wait()?;
         serde_json::from_str(&report).map_err(|_| io::Error::other("it ended without a word"))
     };
     let report = tokio::time::timeout(REPORT_TIMEOUT, hear).await.map_err(io::Error::from);

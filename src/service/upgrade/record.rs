@@ -101,11 +101,16 @@ pub fn change(
     if unfinished().is_none() {
         return Ok(false);
     }
-    let path = dir(folders).join("record.lock");
-    let _lock = os::files::lock(&path).map_err(ServiceError::io("lock", &path))?;
+    let _lock = lock(folders)?;
     let Some(mut record) = unfinished() else { return Ok(false) };
     edit(&mut record)?;
     save(folders, &record).map(|()| true)
+}
+
+/// The right to change the record, and the pointers that follow it.
+pub fn lock(folders: &Folders) -> Result<File, ServiceError> {
+    let path = dir(folders).join("record.lock");
+    os::files::lock(&path).map_err(ServiceError::io("lock", &path))
 }
 
 /// The right to be the upgrader, or `None` while another process has it.

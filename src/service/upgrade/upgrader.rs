@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     fetch::Fetcher,
     record::{self, Record},
+    trial,
 };
 use crate::{
     config::{Config, ConfigFile, Credential, Folders, VERSION, describe},
@@ -58,14 +59,14 @@ pub async fn main(folders: Folders, to: Option<Version>) -> Result<(), ServiceEr
         Some(version) => tokio::select! {
             () = upgrader.until_called_off() => return Ok(()),
             staged = upgrader.stage(&version) => match staged {
-                Ok(name) => upgrader.switch_and_watch(&name).await,
+                Ok(name) => upgrader.start_trial_and_watch(&name).await,
                 Err(fault) => return upgrader.fail(fault),
             },
         },
         None if record.upgrade.phase == Phase::Downloading => {
             return record::interrupt(&upgrader.folders);
         }
-        None if upgrader.releases.current() == Some(record.previous) => {
+        None if upgrader.releases.serving() == Some(record.previous) => {
             return upgrader
                 .fail(Fault::new(ErrorCode::Interrupted, "the upgrade was cut off; try again"));
         }
@@ -75,7 +76,10 @@ pub async fn main(folders: Folders, to: Option<Version>) -> Result<(), ServiceEr
         }
     };
     match outcome {
-        Ok(()) => upgrader.releases.prune(),
+        Ok(()) => {
+            trial::settle(&upgrader.folders);
+            upgrader.releases.prune();
+        }
         Err(fault) => upgrader.roll_back(fault).await?,
     }
     Ok(())
@@ -89,6 +93,7 @@ impl Upgrader {
         let record = match to {
             Some(version) => {
                 Fetcher::new(&folders, &config.update)?;
+                trial::settle(&folders);
                 let upgrade = Upgrade::new(
                     VERSION.into(),
                     version.to_string(),
@@ -98,6 +103,8 @@ impl Upgrader {
                 let record =
                     Record { upgrade, previous: releases.current().unwrap_or_default(), starts: 0 };
                 record::save(&folders, &record)?;
+                // This takes the place of any upgrade that was left unfinished.
+                releases.end_trial()?;
                 tracing::info!("upgrading from {VERSION} to {version}");
                 record
             }
@@ -118,14 +125,14 @@ impl Upgrader {
         fetcher.stage(&fetcher.manifest(Some(version)).await?, &self.releases).await
     }
 
-    async fn switch_and_watch(&self, name: &str) -> Result<(), Fault> {
-        // Recorded first, so that a crash in between cannot leave a switch that nobody watches.
+    async fn start_trial_and_watch(&self, name: &str) -> Result<(), Fault> {
+        // Recorded first, so that a crash in between cannot leave a trial that nobody watches.
         let announce = |record: &mut Record| {
             record.upgrade.phase = Phase::Restarting;
             Ok(())
         };
-        let switch = |_: &mut Record| self.releases.switch_to(name);
-        if !record::change(&self.folders, announce)? || !record::change(&self.folders, switch)? {
+        let begin = |_: &mut Record| self.releases.begin_trial(name);
+        if !record::change(&self.folders, announce)? || !record::change(&self.folders, begin)? {
             self.releases.discard(name);
             return Ok(());
         }
@@ -184,13 +191,15 @@ impl Upgrader {
     async fn roll_back(&self, fault: Fault) -> Result<(), ServiceError> {
         let back = |record: &mut Record| {
             tracing::warn!("going back to {VERSION}: {fault}");
-            (record.upgrade.phase, record.upgrade.error) = (Phase::RolledBack, Some(fault));
-            self.releases.switch_to(&record.previous)
+            record.upgrade.phase = Phase::RolledBack;
+            record.upgrade.error = Some(fault);
+            self.releases.end_trial()
         };
         // The new release may have completed at the last moment.
         if record::change(&self.folders, back)? {
             self.service.restart().await?;
         }
+        trial::settle(&self.folders);
         Ok(())
     }
 

@@ -24,6 +24,19 @@ pub fn outliving(command: &mut Command) {
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
 }
 
+#[expect(unsafe_code, reason = "std cannot fork twice")]
+pub fn orphaned(command: &mut Command) {
+    outliving(command);
+    // SAFETY: the closure runs in a child with one thread, and makes only async-signal-safe calls.
+    unsafe {
+        command.pre_exec(|| match libc::fork() {
+            -1 => Err(io::Error::last_os_error()),
+            0 => Ok(()),
+            _ => libc::_exit(0),
+        })
+    };
+}
+
 pub fn allow_many_files() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     /// macOS reports no maximum, and is sure to accept only its `OPEN_MAX`.

@@ -27,7 +27,7 @@ use windows_sys::Win32::{
     },
 };
 
-pub use self::outliving as will_detach;
+pub use self::{outliving as orphaned, outliving as will_detach};
 use super::{
     check,
     job::{self, Job},
