@@ -22,16 +22,18 @@ fn shown_address(console: &Console, forwarded_for: &str) -> serde_json::Value {
 #[test]
 fn each_client_behind_a_local_proxy_has_its_own_limits_and_cannot_choose_its_address() {
     let console = Console::new(&[]);
+    let disguised = |number| format!("198.51.100.{number}, 192.0.2.1");
+    // Twice the allowance, in case the minute turns meanwhile.
+    assert!((0..41).any(|number| ask_to_pair(&console, &disguised(number)).status == 429));
+    assert_eq!(ask_to_pair(&console, "192.0.2.2").status, 200);
+    assert_eq!(shown_address(&console, "192.0.2.2"), "192.0.2.2");
+
     let form = SignInForm::at(&format!("{}/login", console.url()));
     let sign_in = |token: &str, from: &str| {
         form.submit(&[("token", token)], &[("x-forwarded-for", from)]).status
     };
-    let disguised = |number| format!("198.51.100.{number}, 192.0.2.1");
-    // Twice the allowance, in case the minute turns meanwhile.
     assert!((0..121).any(|number| sign_in("guess", &disguised(number)) == 429));
     assert_eq!(sign_in(&console.token(), "192.0.2.2"), 303);
-    assert!((0..41).any(|number| ask_to_pair(&console, &disguised(number)).status == 429));
-    assert_eq!(shown_address(&console, "192.0.2.2"), "192.0.2.2");
 }
 
 #[test]
