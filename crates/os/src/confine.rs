@@ -22,7 +22,6 @@ pub struct Rules {
     /// Environment variables that the command does not get.
     pub withheld: Vec<String>,
     #[serde(skip)]
-    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux enforces one"))]
     pub curfew: Option<Curfew>,
 }
 
