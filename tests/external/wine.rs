@@ -11,8 +11,8 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::support::{
-    Console, Home, Process, Ran, assert_has, counted, files, is_alive, kill, read, wait_for,
-    wait_until,
+    Console, Home, Process, Ran, assert_has, counted, edition_of, files, is_alive, kill, read,
+    wait_for, wait_until,
 };
 
 const CROSS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/cross");
@@ -271,4 +271,41 @@ fn a_job_gets_the_registrys_variables_after_a_refresh() {
         windows.attach("echo", &["cmd", "/c", "echo %AC_TEST_FRESH%"]).finish().ok().out(),
         "in C:",
     );
+}
+
+#[test]
+fn the_logon_task_names_its_user_by_sid() {
+    let windows = Windows::new();
+    assert_has(windows.cli(&["install", "--dry-run"]).ok().out(), "<UserId>S-1-5-21-");
+}
+
+#[test]
+fn the_current_release_runs_the_one_on_trial_and_ends_with_it() {
+    const OLD: &str = env!("CARGO_PKG_VERSION");
+    let mut windows = Windows::new();
+    windows.daemon = None;
+    windows.console.await_online(false);
+    let state = app_data("Local");
+    let write = |name: &str, content: &[u8]| {
+        fs::create_dir_all(state.join(name).parent().unwrap()).unwrap();
+        fs::write(state.join(name), content).unwrap();
+    };
+    // What a power cut leaves just after the trial has begun.
+    let built = PathBuf::from(format!("{CROSS}/x86_64-pc-windows-gnu/debug/ac-agent.exe"));
+    for (pointer, version) in [("current", OLD), ("trial", "9.9.9")] {
+        write(&format!("releases/{version}_00/ac-agent.exe"), &edition_of(&built, version, &[]));
+        write(&format!("releases/{pointer}"), format!("{version}_00").as_bytes());
+    }
+    let format = json!({ "version": 1, "oldestReader": 1 });
+    write("service.json", json!({ "format": format, "environment": {} }).to_string().as_bytes());
+    let upgrade = json!({ "from": OLD, "to": "9.9.9", "phase": "restarting", "startedAt": 0 });
+    let record = json!({ "format": format, "upgrade": upgrade, "previous": format!("{OLD}_00"), "starts": 0 });
+    write("upgrade/record.json", record.to_string().as_bytes());
+
+    let mut service = windows.home.start(&mut windows.agent(&["serve", "--service"]));
+    wait_until("the trial to pass", || read(state.join("releases/current")) == "9.9.9_00");
+    assert_eq!(windows.console.machines()[0]["version"], "9.9.9");
+    assert!(!service.has_exited());
+    kill(windows.processes("--service").into_iter().find(|&pid| pid != service.pid()).unwrap());
+    service.finish();
 }

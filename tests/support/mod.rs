@@ -32,7 +32,7 @@ pub use legacy::{
 pub use log::StoredLog;
 pub use mcp::{Events, McpClient, Reply, ToolResult};
 pub use relay::{Relay, Verdict};
-pub use releases::{Source, edition, serve_folder, stand_in};
+pub use releases::{Source, edition, edition_of, serve_folder, stand_in};
 pub use script::{Peer, Script};
 use serde_json::Value;
 pub use world::{Agent, Console, World};

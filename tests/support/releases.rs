@@ -5,7 +5,7 @@ use std::{
     fs,
     io::{BufRead, BufReader, Write},
     net::TcpListener,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use flate2::{Compression, write::GzEncoder};
@@ -69,7 +69,11 @@ pub fn stand_in(version: &str) -> Vec<u8> {
 
 /// The real binary as another version, with further texts replaced by others of their length.
 pub fn edition(version: &str, edits: &[(&str, &str)]) -> Vec<u8> {
-    let mut program = fs::read(super::binary()).unwrap();
+    edition_of(&super::binary(), version, edits)
+}
+
+pub fn edition_of(binary: &Path, version: &str, edits: &[(&str, &str)]) -> Vec<u8> {
+    let mut program = fs::read(binary).unwrap();
     let (old, new) =
         (concat!("ac-agent/", env!("CARGO_PKG_VERSION")), format!("ac-agent/{version}"));
     for (old, new) in [(old, &*new)].iter().chain(edits) {

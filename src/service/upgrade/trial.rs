@@ -43,7 +43,7 @@ pub async fn hand_over(folders: &Folders) -> Result<(), ServiceError> {
 pub fn settle(folders: &Folders) -> Option<String> {
     let releases = Releases::of(folders);
     releases.trial()?;
-    let _lock = record::lock(folders).inspect_err(|error| complain(error)).ok()?;
+    let _lock = record::lock(folders).inspect_err(complain).ok()?;
     let trial = releases.trial()?;
     let verdict = match (record::load(folders), releases.current()) {
         (Some(record), Some(current)) => judge(&record, &current, &trial),

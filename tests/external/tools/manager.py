@@ -64,7 +64,8 @@ def launchctl(verb, target, plist=None):
     if verb == "bootstrap" and not is_loaded:
         definition = plistlib.loads(Path(plist).read_bytes())
         assert definition["RunAtLoad"] and definition["KeepAlive"]
-        assert definition.get("LimitLoadToSessionType", "Aqua") == {"gui": "Aqua", "user": "Background"}[domain]
+        session = {"gui": "Aqua", "user": "Background"}[domain]
+        assert definition.get("LimitLoadToSessionType", "Aqua") == session
         DOMAIN.write_text(domain)
         start([sys.executable, __file__, "--keep-alive", *definition["ProgramArguments"]])
     elif verb in ("enable", "print-disabled") or (verb == "print" and not service):
