@@ -3,7 +3,8 @@
 //!
 //! Everything that the console has acknowledged is in SQLite or in a log file, so it can be killed
 //! at any moment. Its tasks are one for each HTTP connection, one session for each connected
-//! machine, and one that expires requests, applies retention and delivers notices.
+//! machine, and one that expires requests, applies retention, delivers notices and loads a
+//! renewed certificate.
 
 mod access;
 mod api;
@@ -22,6 +23,7 @@ mod log;
 mod notify;
 mod oauth;
 mod pages;
+mod proxies;
 pub mod record;
 mod relay;
 mod retention;
@@ -36,6 +38,7 @@ pub use api::openapi;
 pub use error::ConsoleError;
 pub use folder::{Address, LocalConsole};
 pub use notify::Courier;
+pub use proxies::TrustedProxy;
 pub use retention::RetentionChange;
 pub use server::{Console, Options};
 pub use store::backup;

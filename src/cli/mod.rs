@@ -40,13 +40,16 @@ mod worktrees;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
 
 use crate::{
     config::{Folders, Profile, VERSION},
     daemon, os,
-    service::{Releases, Service, upgrade::upgrader},
+    service::{
+        Releases, Service,
+        upgrade::{hand_over, upgrader},
+    },
     supervisor,
     verbs::{Registry, reference},
 };
@@ -194,6 +197,9 @@ pub fn main() -> ExitCode {
     };
     let (failure, shows_a_log) = (command.failure_code(), command.shows_a_log());
     let run = || {
+        if command.keeps_running() {
+            os::process::fork_init_if_first().context("cannot start under an init process")?;
+        }
         // The work is waiting, not computing, so one thread serves and memory stays small.
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime = builder.enable_all().max_blocking_threads(MAX_BLOCKING_THREADS).build()?;
@@ -290,6 +296,16 @@ impl Command {
         }
     }
 
+    /// Whether it runs until it is stopped, and so may be a container's first process.
+    fn keeps_running(&self) -> bool {
+        match self {
+            Self::Serve(_) => true,
+            #[cfg(feature = "console")]
+            Self::Up(_) | Self::Console(console::Command::Serve(_)) => true,
+            _ => false,
+        }
+    }
+
     /// A command that exits with a job's code must not fail with one that jobs commonly use.
     fn failure_code(&self) -> ExitCode {
         match self {
@@ -304,6 +320,9 @@ impl Command {
 impl Serve {
     async fn run(self, folders: Folders) -> Result<()> {
         logs::start(self.service.then_some(&folders))?;
+        if self.service {
+            hand_over(&folders).await.inspect_err(logs::last_word)?;
+        }
         let serve = async {
             if self.service {
                 Service::adopt_environment(&folders)?;

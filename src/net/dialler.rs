@@ -12,10 +12,7 @@ use hyper::{
     upgrade::Upgraded,
 };
 use hyper_util::{
-    client::{
-        legacy::connect::HttpConnector,
-        proxy::matcher::{Intercept, Matcher},
-    },
+    client::{legacy::connect::HttpConnector, proxy::matcher::Intercept},
     rt::TokioIo,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -28,8 +25,11 @@ use tokio_tungstenite::{
 };
 use tower_service::Service;
 
-use super::{DialError, tls};
-use crate::config::{Access, PRODUCT, Trust};
+use super::{DialError, proxy, tls};
+use crate::{
+    config::{Access, PRODUCT, Trust},
+    os::platform::Platform,
+};
 
 /// Covers name lookup, a proxy and TLS on a poor link.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -144,7 +144,7 @@ impl Dialler {
 
     fn route(&self) -> Result<(Uri, Option<Intercept>), DialError> {
         let target = self.access.url.as_url().as_str().parse().map_err(hyper::http::Error::from)?;
-        let proxy = self.use_proxy.then(|| Matcher::from_env().intercept(&target)).flatten();
+        let proxy = self.use_proxy.then(|| proxy::for_server(&target)).flatten();
         Ok((target, proxy))
     }
 }
@@ -185,7 +185,7 @@ async fn tcp(peer: &Uri) -> Result<Box<dyn Stream>, DialError> {
     connector.set_nodelay(true);
     match connector.call(peer.clone()).await {
         Ok(stream) => Ok(Box::new(stream.into_inner())),
-        Err(error) => Err(DialError::Connect { peer: address(peer), source: error.into() }),
+        Err(error) => Err(DialError::connecting(address(peer), error.into(), Platform::current())),
     }
 }
 

@@ -88,7 +88,7 @@ fn a_project_that_becomes_a_link_while_its_command_waits_is_not_lent() {
             "console",
             "call",
             "box",
-            "run_command",
+            "shell.run_command",
             &input.to_string(),
             "--id",
             id,
@@ -110,7 +110,7 @@ fn run_command_says_why_its_permission_or_timeout_was_lowered() {
     world.agent.write("app/a", "");
     let run = |cwd: &str, timeout_ms: u64| {
         let input = json!({ "command": "true", "cwd": cwd, "timeout_ms": timeout_ms });
-        world.call("run_command", input).to_string()
+        world.call_tool("run_command", input).to_string()
     };
     assert!(!run("~/app", 60_000).contains("since"));
     assert_has(run("~", 60_000), "cannot be made writable: it holds the whole home folder");

@@ -14,6 +14,7 @@ mod claude;
 mod coding;
 mod confined;
 mod console;
+mod container;
 mod example_console;
 mod extensions;
 mod full_disk;

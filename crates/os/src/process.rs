@@ -24,6 +24,17 @@ pub fn isolate_children() {
     }
 }
 
+/// If this is process 1, as in a container, goes on in a child and leaves an init in its place.
+///
+/// The init reaps orphans, passes signals on, and exits with the child's code. This must run before
+/// any thread is started.
+pub fn fork_init_if_first() -> io::Result<()> {
+    cfg_select! {
+        target_os = "linux" => super::linux::init::fork_if_first(),
+        _ => Ok(()),
+    }
+}
+
 /// A command that runs this very build, even after an upgrade has switched to another.
 pub fn this_program() -> Command {
     sys::this_program()
@@ -57,6 +68,26 @@ pub fn detach() -> io::Result<()> {
 /// The caller chooses its stdio and its folder. A systemd unit needs `KillMode=process` too.
 pub fn outliving(command: &mut Command) {
     sys::outliving(command);
+}
+
+/// As [`outliving`], and on Unix its process is not this one's child, so nothing here need reap it.
+///
+/// What `spawn` gives is then a go-between that exits at once.
+pub fn orphaned(command: &mut Command) {
+    sys::orphaned(command);
+}
+
+/// Runs the command in this process's place, and returns only if it cannot.
+///
+/// Windows cannot replace a process, so there this one waits, and exits with the command's code.
+pub fn exec(mut command: Command) -> io::Error {
+    cfg_select! {
+        unix => std::os::unix::process::CommandExt::exec(&mut command),
+        _ => match command.status() {
+            Ok(status) => std::process::exit(status.code().unwrap_or(1)),
+            Err(error) => error,
+        },
+    }
 }
 
 /// Raises the limit on open files as far as it goes, since each machine takes a connection.

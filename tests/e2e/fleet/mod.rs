@@ -9,6 +9,7 @@ mod limits;
 mod logs;
 mod notifiers;
 mod played;
+mod proxies;
 mod records;
 mod retention;
 mod roles;
@@ -21,7 +22,7 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::Value;
 
 use crate::{
-    http::{Reply, post_form, send},
+    http::{Reply, SignInForm, post_form, send},
     support::{Agent, Console, Ran, World, read},
 };
 
@@ -73,7 +74,7 @@ impl Holder {
     }
 
     fn try_sign_in(&self) -> Reply {
-        post_form(&format!("{}/login", self.url), "", &[("token", &self.token)])
+        SignInForm::at(&format!("{}/login", self.url)).submit(&[("token", &self.token)], &[])
     }
 
     fn sign_in(&self) -> Browser {

@@ -25,10 +25,13 @@ const FOR_OWNERS: [&str; 3] = ["jobs.approve", "update.start", "not.yet.known"];
 const FOR_NO_PLUGIN: [&str; 1] = ["skills.bind"];
 const REQUESTS: &str = "machines/box/requests";
 
+/// Takes a method, a path and a body.
+type Send = dyn Fn(&str, &str, &str) -> Reply;
+
 struct Caller {
     role: Role,
     way: &'static str,
-    send: Box<dyn Fn(&str, &str, &str) -> Reply>,
+    send: Box<Send>,
 }
 
 fn callers(console: &Console) -> Vec<Caller> {
