@@ -108,7 +108,8 @@ impl Up {
         )?;
         out!("")?;
         out!("Leave this running, and in another terminal try:")?;
-        let work = repo.map_or("-- uname -a".into(), |repo| format!("--repo={repo} -- git status"));
+        let work = repo
+            .map_or("-- uname -a".into(), |repo| format!("--repo={} -- git status", quote(&repo)));
         out!("  {} console run {name} {work}", own_command())?;
         if !self.no_browser {
             // With this fragment the page signs in by itself. The printed link may be pasted anywhere.

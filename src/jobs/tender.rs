@@ -210,14 +210,15 @@ impl Tender {
     /// Gives what the job changed.
     async fn leave_place(&self) -> Option<Diff> {
         let (config, plan) = (self.config.current(), self.plan.as_ref()?);
-        let record = plan
-            .place
-            .worktree()
-            .and_then(|linked| Record::load(&self.folders.state, linked).ok()?);
-        if let Some(mut record) = record {
-            record.used_at = os::now();
+        if let Some(linked) = plan.place.worktree().cloned() {
+            let state = self.folders.state.clone();
+            let note_use = move || {
+                let mut record = Record::load(&state, &linked).ok()??;
+                record.used_at = os::now();
+                record.save(&state).ok()
+            };
             // Failing this, its retention counts from the job's start.
-            let _ = record.save(&self.folders.state);
+            blocking(note_use).await;
         }
         self.changes(&config, plan).conclude().await
     }

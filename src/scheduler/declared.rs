@@ -20,7 +20,7 @@ const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 const PREFIX: &str = "extension:";
 
 /// An extension's runs that have been asked for, which never are again.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Spent {
     runs: BTreeSet<Id>,
 }
@@ -145,7 +145,8 @@ impl Keeper {
                     Ok(()) => {}
                 }
                 spent.runs.insert(run.id.clone());
-                FORMAT.save(&file, &spent).map_err(failed)?;
+                let (file, spent) = (file.clone(), spent.clone());
+                os::thread::blocking(move || FORMAT.save(&file, &spent)).await.map_err(failed)?;
             }
         }
         Ok(later.into_iter().min())

@@ -41,6 +41,9 @@ pub struct Summary {
     /// Null unless the command exited by itself.
     exit_code: Option<i32>,
     permission: Option<Permission>,
+    /// What the job got in place of what was asked for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
     /// How much of the output's middle is left out.
     #[serde(skip_serializing_if = "Option::is_none")]
     omitted_bytes: Option<usize>,
@@ -80,7 +83,12 @@ impl Summary {
         let Snapshot { job, stream_end } = handle.snapshot();
         let (mut start, mut end, mut total, mut offset) = (Vec::new(), VecDeque::new(), 0, 0);
         while offset < stream_end && !handle.is_deleted {
-            let batch = handle.read(offset, PAGE_BYTES).await?;
+            let mut batch = handle.read(offset, PAGE_BYTES).await?;
+            // These have a field of their own, so that the text is the command's.
+            batch.events.retain(|it| {
+                it.kind.as_str() != Event::NOTICE
+                    || job.warnings.iter().all(|text| *it.data != *text.as_bytes())
+            });
             let bytes = as_text(&batch.events);
             let (early, late) = bytes.split_at(bytes.len().min(PAGE_BYTES / 2 - start.len()));
             start.extend(early);
@@ -96,6 +104,7 @@ impl Summary {
             status: job.status,
             exit_code: job.exit_code,
             permission: job.permission,
+            warnings: job.warnings,
             omitted_bytes,
             error: job.error,
         })

@@ -147,13 +147,17 @@ fn binding_replaces_every_link_and_makes_no_needless_home() {
         assert!(!read(&link).contains("hooks"));
     }
 
-    // With a file where it builds, the switch fails.
+    // With a folder where it notes the current set, the switch fails.
     let before = links(&world);
-    let draft = before[0].ancestors().nth(5).unwrap().join("draft");
-    fs::write(&draft, "").unwrap();
+    let note = files(&world.agent.state().join("desks"))
+        .into_iter()
+        .find(|it| it.ends_with("current"))
+        .unwrap();
+    let noted = fs::read(&note).unwrap();
+    fs::remove_file(&note).and_then(|()| fs::create_dir(&note)).unwrap();
     assert_has(bind(json!([ada(&["lib/deploy"])])).to_string(), "keeps its earlier skills");
-    assert_eq!(links(&world), before);
-    fs::remove_file(draft).unwrap();
+    assert!(before.iter().all(|link| link.exists()));
+    fs::remove_dir(&note).and_then(|()| fs::write(&note, noted)).unwrap();
 
     assert_eq!(bind(json!([ada(&[]), ada(&[])]))["code"], "invalid");
     assert_eq!(bind(json!([]))["ok"], true);

@@ -25,11 +25,11 @@ fn pid_of(up: &Process, part: &str) -> u32 {
 fn up_prints_a_command_that_works_and_keeps_its_history_when_run_again() {
     let home = Home::new();
     let origin = Origin::new(&home);
-    origin.git(&home.path(""), "clone -q origin my+app");
-    home.write("my+app/sub/file", "");
-    let first = up(&home, "my+app/sub");
+    origin.git(&home.path(""), "clone -q origin my&app");
+    home.write("my&app/sub/file", "");
+    let first = up(&home, "my&app/sub");
     let pasted = first.out().lines().last().unwrap().to_owned();
-    assert_has(&pasted, "--repo=my-app");
+    assert_has(&pasted, "--repo='my&app'");
     assert_has(
         home.start(home.program("sh").args(["-c", &pasted])).finish().ok().out(),
         "On branch trunk",
@@ -40,7 +40,7 @@ fn up_prints_a_command_that_works_and_keeps_its_history_when_run_again() {
         "the agent of `ac-agent up`",
     );
     assert_eq!(
-        home.run(&["console", "call", "local", "repos.pull", r#"{"name": "my-app"}"#]).json()["code"],
+        home.run(&["console", "call", "local", "repos.pull", r#"{"name": "my&app"}"#]).json()["code"],
         "policy"
     );
     home.run(&["up"]).fails(1, "already up");
@@ -62,7 +62,7 @@ fn up_prints_a_command_that_works_and_keeps_its_history_when_run_again() {
     assert_eq!(home.run(&["console", "machines", "--json"]).json().as_array().unwrap().len(), 1);
     assert_eq!(home.run(&["console", "jobs", "--json"]).json()[0]["status"], "done");
     let repos = home.run(&["console", "call", "local", "repos.list"]).ok().json()["repos"].take();
-    assert_eq!([&repos[0]["name"], &repos[1]["name"]], [&json!("my-app"), &json!("origin")]);
+    assert_eq!([&repos[0]["name"], &repos[1]["name"]], [&json!("my&app"), &json!("origin")]);
 }
 
 #[test]

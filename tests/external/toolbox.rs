@@ -61,8 +61,9 @@ fn a_users_service_is_controlled_unless_something_protected_would_feel_it() {
         agent.start();
         agent.await_link("connected");
         let world = World { agent, console };
-        let act =
-            |action, unit| world.call("service_action", json!({ "unit": unit, "action": action }));
+        let act = |action, unit| {
+            world.call_tool("service_action", json!({ "unit": unit, "action": action }))
+        };
 
         assert_eq!(act("status", "demo")["state"], "inactive");
         let started = act("start", "demo");
@@ -84,7 +85,7 @@ fn a_users_service_is_controlled_unless_something_protected_would_feel_it() {
             assert_refused(act(action, unit), "policy", "ac-agent-work.service");
         }
         assert_refused(act("start", "leaver"), "policy", "exit.target");
-        let spared = world.call("service_status", json!({ "unit": "harmless" }));
+        let spared = world.call_tool("service_status", json!({ "unit": "harmless" }));
         assert_eq!(spared["unit"], "ac-agent-work.service");
         assert_eq!(spared["state"], "active");
     });
@@ -108,7 +109,7 @@ fn the_real_journal_and_nginx_are_read() {
             log first demo; log second demo; log foreign other; log third demo",
         );
         let text = wait_for("the entries", || {
-            let answer = world.call("journal", json!({ "unit": "demo", "lines": 2 }));
+            let answer = world.call_tool("journal", json!({ "unit": "demo", "lines": 2 }));
             let text = answer["text"].as_str().unwrap_or_else(|| panic!("{answer}"));
             text.contains("third").then(|| text.to_owned())
         });
@@ -120,7 +121,7 @@ fn the_real_journal_and_nginx_are_read() {
             "cd /etc/nginx; mkdir sites-enabled; echo 'events {}' >nginx.conf
             echo 'server { server_name a.example; set $token abc; }' >sites-enabled/shop",
         );
-        let shop = world.call("nginx_inspect", json!({ "site": "shop" }));
+        let shop = world.call_tool("nginx_inspect", json!({ "site": "shop" }));
         assert_eq!(shop["text"], "server { server_name a.example; set $token ***; }\n");
         assert_has(sh(agent, "/usr/sbin/nginx -v").err(), shop["version"].as_str().unwrap());
     });
@@ -158,14 +159,14 @@ fn apt_installs_and_removes_in_a_private_root_and_spares_what_is_protected() {
             echo "deb [trusted=yes] file:$HOME/repo ./" >root/etc/apt/sources.list
             APT_CONFIG=$HOME/apt.conf apt-get update"#,
         );
-        let change = |verb, name| world.call(verb, json!({ "name": name }));
+        let change = |verb, name| world.call_tool(verb, json!({ "name": name }));
 
         for name in ["demo", "openssh-demo"] {
             let installed = change("package_install", name);
             assert_eq!(installed["exitCode"], 0, "{installed}");
         }
         assert_eq!(read(root.join("opt/demo")), "demo\n");
-        let listed = world.call("package_list", json!({ "filter": "DEMO", "limit": 1 }));
+        let listed = world.call_tool("package_list", json!({ "filter": "DEMO", "limit": 1 }));
         assert_eq!(
             listed["packages"],
             json!([{ "name": "demo", "version": "1.0", "manager": "apt" }])
@@ -200,14 +201,14 @@ fn npm_installs_in_a_private_prefix_and_runs_scripts_only_with_full_access() {
         agent.write("registry/demo", index.to_string());
         agent.write(".npmrc", format!("prefix=${{HOME}}/prefix\nregistry={registry}\n"));
         let change = |verb| {
-            let answer = world.call(verb, json!({ "name": "demo", "kind": "npm" }));
+            let answer = world.call_tool(verb, json!({ "name": "demo", "kind": "npm" }));
             assert_eq!(answer["exitCode"], 0, "{answer}");
         };
 
         agent.configure(&format!("{ALLOW}\npolicy.max_permission = 'workspace_write'"));
         change("package_install");
         assert!(!agent.path("script-ran").exists());
-        let listed = world.call("package_list", json!({ "filter": "demo" }));
+        let listed = world.call_tool("package_list", json!({ "filter": "demo" }));
         let demo = json!({ "name": "demo", "version": "1.0.0", "manager": "npm" });
         assert!(listed["packages"].as_array().unwrap().contains(&demo), "{listed}");
         change("package_remove");

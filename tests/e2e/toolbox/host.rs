@@ -206,7 +206,7 @@ fn a_host_tool_says_what_it_left_out() {
     confine(&world, "");
     let agent = &world.agent;
     agent.fake("journalctl", "echo entry");
-    let entries = world.call("journal", json!({ "unit": "app", "lines": 501 }));
+    let entries = world.call_tool("journal", json!({ "unit": "app", "lines": 501 }));
     assert_eq!(entries["notice"], "`lines` is capped at 500");
 
     let main = agent.write("nginx/nginx.conf", "");
@@ -214,5 +214,5 @@ fn a_host_tool_says_what_it_left_out() {
     for number in 0..501 {
         agent.write(&format!("nginx/conf.d/{number}.conf"), "");
     }
-    assert_eq!(world.call("nginx_inspect", json!({}))["total"], 501);
+    assert_eq!(world.call_tool("nginx_inspect", json!({}))["total"], 501);
 }

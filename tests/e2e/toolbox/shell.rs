@@ -52,8 +52,8 @@ fn run_command_uses_bash_where_there_is_one() {
         World::with("policy.allow = ['agent.tools.shell']\njobs.login_environment = false");
     world.agent.write("settings", "word=bash");
     let command = "source ~/settings && [[ $word == b* ]] && echo $word";
-    assert_eq!(world.call("run_command", json!({ "command": command }))["text"], "bash\n");
+    assert_eq!(world.call_tool("run_command", json!({ "command": command }))["text"], "bash\n");
 
     world.agent.start_by(r#"mkdir only && ln -s /bin/sh only && PATH=$HOME/only exec "$@""#);
-    assert_eq!(world.call("run_command", json!({ "command": "echo $0" }))["text"], "sh\n");
+    assert_eq!(world.call_tool("run_command", json!({ "command": "echo $0" }))["text"], "sh\n");
 }

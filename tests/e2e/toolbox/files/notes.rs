@@ -61,7 +61,8 @@ fn a_rollback_restores_all_or_nothing_and_old_snapshots_make_room() {
 
 #[test]
 fn tools_that_wait_on_the_disk_do_not_hold_jobs_up() {
-    const CALLS: usize = 32;
+    // As many as the console sends of one verb.
+    const CALLS: usize = 24;
     let bench = Bench::new();
     let world = &bench.0;
     world.agent.configure(&format!(
@@ -74,7 +75,7 @@ fn tools_that_wait_on_the_disk_do_not_hold_jobs_up() {
     let notes = files(&world.agent.state().join("desks")).remove(0);
     fs::remove_file(&notes).unwrap();
     assert!(world.agent.program("mkfifo").arg(notes).status().unwrap().success());
-    let call = ["console", "call", "box", "list_allowed_paths"];
+    let call = ["console", "call", "box", "policy.list_allowed_paths"];
     let _calls: Vec<_> = (0..CALLS).map(|_| world.console.spawn(&call)).collect();
     wait_until("the calls to begin", || {
         read(world.agent.state().join("audit/audit.jsonl")).matches("list_allowed_paths").count()
