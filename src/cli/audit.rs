@@ -125,7 +125,7 @@ impl Audit {
 
 /// The log has a verb as its caller named it, which can be either of its two names.
 fn spellings(name: &str) -> Vec<String> {
-    match Registry::built_in().get(name) {
+    match Registry::built_in().get_for_mcp(name) {
         Ok(verb) => vec![as_tool(&verb.name), verb.tool.clone()],
         Err(_) => vec![as_tool(name)],
     }
