@@ -106,8 +106,8 @@ pub enum ErrorCode {
 }
 
 impl Fault {
-    /// The detail of a `busy` which says that the machine will take the job once others have ended.
-    pub const QUEUE_FULL: &str = "queueFull";
+    /// The detail of a `busy` which says that the machine will take the same request later.
+    pub const RETRY: &str = "retry";
 
     /// A fault with no details.
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {

@@ -242,7 +242,7 @@ pub struct Request {
     #[new(default)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub requires: Vec<String>,
-    /// By the console's clock. A verb that is not safe to repeat does not start after this.
+    /// By the console's clock. A verb with side effects, other than a cancel, does not start after this.
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deadline: Option<Timestamp>,

@@ -284,7 +284,9 @@ impl Event {
 impl JobSpec {
     /// The fields that not every agent knows, each with the feature that a request which has it
     /// must name in `requires`.
-    pub const FEATURES: &[(&str, &str)] = &[("mergeOutput", "merge_output")];
+    pub const FEATURES: &[(&str, &str)] = &[("mergeOutput", Self::MERGE_OUTPUT)];
+    /// The feature that [`merge_output`](Self::merge_output) needs.
+    pub const MERGE_OUTPUT: &str = "merge_output";
 
     /// Labels are listed by the hundred, and a prompt can be a whole document.
     const MAX_LABEL_CHARS: usize = 200;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    config::Folders,
+    config::{Editor, Folders},
     doors::local::{Ask, Channel, DaemonStatus, Told},
     journal::DaemonLock,
     os::environment::Variables,
@@ -21,6 +21,20 @@ pub async fn status(folders: &Folders) -> Result<Option<DaemonStatus>> {
         Some(Told::Status(status)) => Ok(Some(*status)),
         _ => Ok(None),
     }
+}
+
+/// Saves an edit, unless the running agent would take it for all of its settings.
+pub async fn save(folders: &Folders, editor: Editor) -> Result<()> {
+    let path = folders.config_file().display().to_string();
+    if editor.starts_from_nothing()
+        && status(folders).await?.is_some_and(|it| it.has_settings && it.config_path == path)
+    {
+        bail!(
+            "{path} is missing or empty, and the running agent keeps the settings that it had, which this edit would \
+             drop; put the file back, or restart the agent to begin from the defaults"
+        );
+    }
+    Ok(editor.save()?)
 }
 
 /// What a job would get. `None` when no agent is running.

@@ -121,7 +121,7 @@ impl Policy {
 pub async fn apply(folders: &Folders, editor: Editor) -> Result<()> {
     let old = ConfigFile::open(folders.config_file()).map(|file| file.current().policy.summary());
     let new = editor.config()?.policy.summary();
-    editor.save()?;
+    local::save(folders, editor).await?;
     if local::status(folders).await?.is_none() {
         Audit::of(&folders.state).record_policy_change(&old.unwrap_or_default(), &new);
     }

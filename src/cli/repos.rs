@@ -49,7 +49,7 @@ impl Repos {
             Action::Trust { name } => (trust(folders, &editor, name).await?, "Trusted"),
             Action::Remove { path } => (unregister(&mut editor, &path)?, "Forgot"),
         };
-        editor.save()?;
+        super::local::save(folders, editor).await?;
         self.format.print(&json!({ "name": name }), |_| out!("{done} {name}."))
     }
 }

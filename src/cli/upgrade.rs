@@ -51,7 +51,7 @@ impl Upgrade {
         let fetcher = Fetcher::new(folders, &config.update)?;
         let manifest = fetcher.manifest(self.to.as_ref()).await?;
         // Only now, so that a mistyped source or key is not kept.
-        editor.save()?;
+        local::save(folders, editor).await?;
 
         let releases = Releases::of(folders);
         let serving = releases.serving().filter(|_| Service::is_installed(folders));

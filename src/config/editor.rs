@@ -8,7 +8,7 @@ use toml_edit::{Array, DocumentMut, Item, TableLike, Value};
 
 use super::{
     Config, ConfigError,
-    file::{document, parse, read},
+    file::{document, is_blank, parse, read},
 };
 use crate::os;
 
@@ -21,6 +21,8 @@ pub struct Editor {
     original: String,
     document: DocumentMut,
     lock: Option<File>,
+    /// All of the text is from another file.
+    is_replaced: bool,
 }
 
 impl Editor {
@@ -29,7 +31,7 @@ impl Editor {
         let original = read(&path)?;
         parse(&path, &original)?;
         let document = document(&path, &original)?.into_mut();
-        Ok(Self { path, original, document, lock: None })
+        Ok(Self { path, original, document, lock: None, is_replaced: false })
     }
 
     /// As [`open`](Self::open), and has other edits wait until this one is saved or dropped, so that
@@ -80,7 +82,7 @@ impl Editor {
         if merge {
             merge_tables(self.document.as_table_mut(), other.as_table());
         } else {
-            self.document = other;
+            (self.document, self.is_replaced) = (other, true);
         }
         Ok(())
     }
@@ -126,6 +128,11 @@ impl Editor {
     /// What the file would say if it were saved now.
     pub fn config(&self) -> Result<Config, ConfigError> {
         parse(&self.path, &self.text())
+    }
+
+    /// Whether saving would put an edit alone in the place of a file that is missing or empty.
+    pub fn starts_from_nothing(&self) -> bool {
+        is_blank(&self.original) && !self.is_replaced && self.text() != self.original
     }
 
     /// Writes the file, unless nothing has changed. It refuses to overwrite an edit made since it read.

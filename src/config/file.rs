@@ -23,6 +23,8 @@ pub struct ConfigFile {
     path: PathBuf,
     good: watch::Sender<Arc<Config>>,
     seen: Mutex<Seen>,
+    /// It is fair, so requests that wait for an edit go on in the order that they came.
+    turn: tokio::sync::Mutex<()>,
 }
 
 struct Seen {
@@ -47,7 +49,12 @@ impl ConfigFile {
     pub fn open(path: PathBuf) -> Result<Self, ConfigError> {
         let text = read(&path)?;
         let good = watch::Sender::new(Arc::new(parse(&path, &text)?));
-        Ok(Self { path, good, seen: Mutex::new(Seen { judged: text, new: None, warned: None }) })
+        Ok(Self {
+            path,
+            good,
+            turn: Default::default(),
+            seen: Mutex::new(Seen { judged: text, new: None, warned: None }),
+        })
     }
 
     /// What the file says now. While it is missing, empty, broken or being written, the last good
@@ -61,10 +68,16 @@ impl ConfigFile {
     /// Whatever decides on a request or a job uses this, so that an edit applies to the very next.
     pub async fn settled(&self) -> Arc<Config> {
         let deadline = Instant::now() + SETTLE_TIMEOUT;
+        let _turn = self.turn.lock().await;
         while self.refresh() && Instant::now() < deadline {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
         self.good.borrow().clone()
+    }
+
+    /// Whether the settings in force came from the file, and are not just the defaults.
+    pub fn has_settings(&self) -> bool {
+        !is_blank(&self.seen.lock().unwrap_or_else(PoisonError::into_inner).judged)
     }
 
     pub fn path(&self) -> &Path {
@@ -85,7 +98,7 @@ impl ConfigFile {
                 seen.warned = None;
                 return false;
             }
-            Ok(reading) if reading.text.trim_start_matches('\u{feff}').trim().is_empty() => {
+            Ok(reading) if is_blank(&reading.text) => {
                 let path = self.path.display();
                 seen.warn(format!(
                     "{path} is missing or empty; a restart would bring the defaults"
@@ -152,6 +165,10 @@ impl Reading {
             reading => reading.map_err(ConfigError::io("read", path)),
         }
     }
+}
+
+pub(super) fn is_blank(text: &str) -> bool {
+    text.trim_start_matches('\u{feff}').trim().is_empty()
 }
 
 /// Reads the file once nothing is writing it.

@@ -43,14 +43,20 @@ pub fn understood(request: &Request, verbs: &Registry) -> Result<(), Fault> {
 }
 
 /// Refuses a request that has come too late, as one does to a machine that was frozen or asleep.
-pub fn in_time(request: &Request, origin: &Origin) -> Result<(), Fault> {
-    match (origin, request.deadline) {
-        (Origin::Link { clock, .. }, Some(deadline)) if clock.now() > deadline => Err(Fault::new(
-            ErrorCode::Expired,
-            "the request reached the machine after its deadline, so it was not run",
-        )),
-        _ => Ok(()),
-    }
+pub fn in_time(request: &Request, origin: &Origin, replay: Replay) -> Result<(), Fault> {
+    let Origin::Link { clock, .. } = origin else { return Ok(()) };
+    let (code, outcome) = match replay {
+        _ if request.deadline.is_none_or(|deadline| clock.now() <= deadline) => return Ok(()),
+        // It leaves no receipt.
+        Replay::Safe => {
+            (ErrorCode::OutcomeUnknown, "now, though an earlier copy of it may have been")
+        }
+        Replay::Job | Replay::Receipt => (ErrorCode::Expired, "at all"),
+    };
+    Err(Fault::new(
+        code,
+        format!("the request reached the machine after its deadline, so it was not run {outcome}"),
+    ))
 }
 
 /// The console's grants, and then the machine's policy.

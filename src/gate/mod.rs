@@ -298,11 +298,12 @@ impl Gate {
             self.standing.check_takes_jobs(&caller.pairing)?;
         }
 
+        let has_deadline =
+            verb.name != job::CANCEL && (verb.changes(replay) || verb.is_destructive);
         let body = request.body.clone();
         let call = by_size(&request.body, move || verb.bind(&body, context)).await?;
-        // An earlier copy of a safe verb can have run and left no receipt, so it cannot be said not to have.
-        if replay != Replay::Safe {
-            checks::in_time(request, &caller.origin)?;
+        if has_deadline {
+            checks::in_time(request, &caller.origin, replay)?;
         }
         trail.allowed(signer);
         let call = trail.follow(call);

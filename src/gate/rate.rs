@@ -91,7 +91,7 @@ impl Rate {
             let message = format!(
                 "this {whose} takes at most {per_minute} requests a minute; try again later"
             );
-            Fault::new(ErrorCode::Busy, message)
+            Fault::new(ErrorCode::Busy, message).with(Fault::RETRY, true)
         })
     }
 }

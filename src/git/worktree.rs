@@ -31,9 +31,24 @@ impl Git<'_> {
     pub async fn add_worktree(self, tree: &Worktree) -> Result<(), GitError> {
         let Worktree { path, branch, base, .. } = tree;
         let _ = self.local(&["update-ref", &format!("refs/heads/{branch}"), base, ""]).await;
-        self.networked(&["worktree", "add", "--quiet", "--force", "--force", "--", path, branch])
-            .await
-            .map(drop)
+        self.networked(&[
+            "worktree",
+            "add",
+            "--quiet",
+            "--no-checkout",
+            "--force",
+            "--force",
+            "--",
+            path,
+            branch,
+        ])
+        .await
+        .map(drop)
+    }
+
+    /// In a worktree that has just been added. Writes its files.
+    pub async fn fill_worktree(self) -> Result<(), GitError> {
+        self.networked(&["reset", "--quiet", "--hard", "--no-recurse-submodules"]).await.map(drop)
     }
 
     /// In the checkout, once the worktree's folder is gone.

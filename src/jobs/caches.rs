@@ -1,6 +1,6 @@
 //! Keeps the confined jobs' shared caches within `retention.max_cache`.
 //!
-//! `job-caches/` holds numbered generations, and a job is given the newest. Once that one is over
+//! `shared-caches/` holds numbered generations, and a job is given the newest. Once that one is over
 //! the limit, a new one is begun. An older one is deleted when no open job has been given it.
 
 use std::{
@@ -19,7 +19,9 @@ use crate::{
     os,
 };
 
-const FOLDER: &str = "job-caches";
+const FOLDER: &str = "shared-caches";
+/// Release 3.0.0 let jobs write in all of this one, so nothing in it is used.
+const OLD_FOLDER: &str = "job-caches";
 /// In a job's own folder. It names the generation that the job was given.
 const LEASE: &str = "cache";
 /// The pause after a check is this many times as long as its measuring, within the next two.
@@ -93,7 +95,11 @@ async fn remove_unused(journal: &Journal, root: PathBuf) -> Result<(), Fault> {
     let old = blocking(move || {
         let _lock = lock_generations();
         let newest = newest(&root).map(|number| root.join(number.to_string()));
-        entries(&root).filter(|path| Some(path) != newest.as_ref()).collect::<Vec<_>>()
+        let earlier = Some(root.with_file_name(OLD_FOLDER)).filter(|it| it.exists());
+        entries(&root)
+            .filter(|path| Some(path) != newest.as_ref())
+            .chain(earlier)
+            .collect::<Vec<_>>()
     });
     let mut old = old.await;
     if old.is_empty() {

@@ -163,7 +163,12 @@ impl Tender {
             return Err(failed(fault.clone()));
         }
         let before = self.config.settled().await;
-        self.enter_place(&before, plan).await.map_err(failed)?;
+        let mut orders = self.orders.clone();
+        let cancelled = async move { orders.wait_for(|orders| orders.cancel).await.is_ok() };
+        tokio::select! {
+            entered = self.enter_place(&before, plan) => entered.map_err(failed)?,
+            true = cancelled => check_not_cancelled()?,
+        }
         // That can have taken a while.
         let config = self.config.settled().await;
         if !Arc::ptr_eq(&config, &before) {

@@ -9,6 +9,7 @@ use rusqlite::{Result, Row, types::FromSqlError};
 use super::{
     Db, PairingKey, Plan, ReceiptKey,
     database::{from_json, parsed, to_json},
+    plan::StoredPlan,
 };
 use crate::os::{self, tree::Tag};
 
@@ -116,9 +117,10 @@ impl Db<'_> {
         let JobRecord { tag, pairing, phase, job, plan, .. } = record;
         let sql = "INSERT OR REPLACE INTO jobs (tag, pairing, id, phase, job, plan, ended_at) VALUES (?, ?, ?, ?, ?, ?, ?)";
         let (id, json) = (job.id.as_str(), to_json(job)?);
+        let plan = plan.clone().map(StoredPlan::from);
         self.execute(
             sql,
-            (tag.to_string(), pairing, id, phase.as_str(), json, to_json(plan)?, job.ended_at),
+            (tag.to_string(), pairing, id, phase.as_str(), json, to_json(&plan)?, job.ended_at),
         )
         .map(drop)
     }
@@ -238,7 +240,7 @@ fn record(row: &Row) -> Result<JobRecord> {
         pairing: row.get(1)?,
         phase: phase(row, 2)?,
         job: from_json(row, 3)?,
-        plan: from_json(row, 4)?,
+        plan: from_json::<Option<StoredPlan>>(row, 4)?.map(Plan::from),
         cancel_requested: row.get(5)?,
         inherited: row.get(6)?,
         stream_end: row.get::<_, i64>(7)?.cast_unsigned(),

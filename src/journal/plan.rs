@@ -6,7 +6,7 @@ use std::{
 use ac_protocol::{
     Id,
     coding::{Approvals, Budget, Conversation, Worktree},
-    job::Permission,
+    job::{JobSpec, Permission},
 };
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +34,47 @@ pub struct Plan {
     /// The program's standard error goes to the pipe of its standard output.
     #[serde(default)]
     pub merges_output: bool,
+}
+
+/// A plan as the journal holds it.
+///
+/// An older release ignores what it does not know, and after a rollback it may be the one to launch
+/// the job. So where a plan needs a feature, such a release finds a program that cannot be started.
+#[derive(Serialize, Deserialize)]
+pub(super) struct StoredPlan {
+    #[serde(flatten)]
+    plan: Plan,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    withheld: Option<Withheld>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Withheld {
+    requires: Vec<String>,
+    command: Vec<String>,
+}
+
+impl From<Plan> for StoredPlan {
+    fn from(mut plan: Plan) -> Self {
+        let is_asked = plan.merges_output && plan.work == Work::Command;
+        let requires = Vec::from_iter(is_asked.then(|| JobSpec::MERGE_OUTPUT.to_owned()));
+        let withheld = (!requires.is_empty()).then(|| {
+            let refusal = format!("(a job for a later ac-agent, with {})", requires.join(" and "));
+            Withheld { command: std::mem::replace(&mut plan.command, vec![refusal]), requires }
+        });
+        Self { plan, withheld }
+    }
+}
+
+impl From<StoredPlan> for Plan {
+    fn from(StoredPlan { mut plan, withheld }: StoredPlan) -> Self {
+        let is_known =
+            |needed: &String| JobSpec::FEATURES.iter().any(|(_, feature)| feature == needed);
+        if let Some(withheld) = withheld.filter(|it| it.requires.iter().all(is_known)) {
+            plan.command = withheld.command;
+        }
+        plan
+    }
 }
 
 /// Which rules a job was admitted under.

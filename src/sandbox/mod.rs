@@ -167,9 +167,10 @@ impl Sandbox {
                 format!("access to {}", path.display()),
                 "it is hidden from jobs, and `ac-agent policy` on the machine lists what is",
             ),
-            Denial::Write(path) if is_read_only => {
-                (format!("writing {}", path.display()), "a read_only job can write only in $TMPDIR")
-            }
+            Denial::Write(path) if is_read_only => (
+                format!("writing {}", path.display()),
+                "a read_only job can write only in $TMPDIR, so ask for workspace_write",
+            ),
             Denial::Write(path) => (
                 format!("writing {}", path.display()),
                 "`ac-agent policy set writable --add FOLDER` on the machine allows a folder",

@@ -57,15 +57,16 @@ async fn attempt(
     if !owner.is_machines {
         check_may_schedule(gate, &caller, &owner.plugin, &revision).await?;
     }
-    let request = Request::new(
+    let mut request = Request::new(
         occurrence.job.clone(),
         owner.plugin.clone(),
-        verb.clone(),
+        verb.name.clone(),
         Value::Object(body.clone()).to_string().into(),
         occurrence.issued_at,
         journal.clone(),
         revision,
     );
+    request.requires.clone_from(&verb.requires);
     let answer = gate.begin(&caller, request).await.answer;
     match answer.code {
         Some(code) => Err(Fault::from_body(&answer.body).unwrap_or(Fault::new(code, "refused"))),

@@ -47,6 +47,7 @@ const FOLDERS: &[(&str, IsOurs)] = &[
     ("extension-tags", is_tag),
     ("jobs", is_tag),
     ("job-caches", |_| true),
+    ("shared-caches", |_| true),
     ("tmp", is_tag),
     ("logs", |name| name.starts_with("agent.") && name.ends_with(".log")),
     ("mail", is_tag),

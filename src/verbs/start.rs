@@ -36,7 +36,8 @@ pub fn verbs() -> Vec<Verb> {
 /// Refuses an input that `jobs.start` would not read whole.
 pub fn check_job(body: &[u8]) -> Result<(), Fault> {
     verbs().iter().try_for_each(|verb| verb.input.check(body).map(drop))?;
-    parse::<JobSpec>(body).map(drop)
+    let spec: JobSpec = parse(body)?;
+    if spec.command.is_empty() { Ok(()) } else { check_command(&spec) }
 }
 
 async fn capability(body: &[u8], context: &Context) -> Result<String, Fault> {
@@ -66,14 +67,7 @@ async fn start(context: Context, mut spec: JobSpec) -> Result<JobAnswer, Fault> 
     Ok(JobAnswer::new(context.jobs.admit(admission).await?.job()))
 }
 
-async fn plan_command(context: &Context, spec: &JobSpec, id: &Id) -> Result<Plan, Fault> {
-    let asked = spec.permission.unwrap_or(Permission::FullAccess);
-    let Restraints { permission, confinement, hidden } =
-        context.restraints(&Work::Command, asked).await?;
-    if spec.command.iter().any(|word| word.contains('\0')) {
-        return Err(invalid("a command cannot hold a NUL character"));
-    }
-
+fn check_command(spec: &JobSpec) -> Result<(), Fault> {
     // A caller would count on a budget or a denial that nothing enforces.
     let for_runtimes = [
         ("prompt", spec.prompt.is_some()),
@@ -90,6 +84,18 @@ async fn plan_command(context: &Context, spec: &JobSpec, id: &Id) -> Result<Plan
     if let Some((field, _)) = for_runtimes.iter().find(|(_, is_given)| *is_given) {
         return Err(invalid(format!("`{field}` is for a runtime, not a command")));
     }
+    Ok(())
+}
+
+async fn plan_command(context: &Context, spec: &JobSpec, id: &Id) -> Result<Plan, Fault> {
+    let asked = spec.permission.unwrap_or(Permission::FullAccess);
+    let Restraints { permission, confinement, hidden } =
+        context.restraints(&Work::Command, asked).await?;
+    if spec.command.iter().any(|word| word.contains('\0')) {
+        return Err(invalid("a command cannot hold a NUL character"));
+    }
+
+    check_command(spec)?;
     Ok(Plan {
         work: Work::Command,
         command: spec.command.clone(),

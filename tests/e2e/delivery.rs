@@ -215,7 +215,7 @@ fn a_job_that_waited_too_long_or_was_cancelled_meanwhile_is_never_sent() {
     let mut world = World::new();
     world.agent.kill();
     world.console.await_online(false);
-    world.attach(&["--wait", "200ms"], "true").finish().fails(125, "it was never sent");
+    world.attach(&["--wait", "200ms"], "true").finish().fails(125, "nothing was done");
     let call = world
         .console
         .cli(&["call", "box", "repos.list", "--wait", "200ms"])

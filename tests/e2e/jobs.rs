@@ -15,7 +15,7 @@ fn the_queue_is_bounded_the_rest_waits_in_the_console_and_the_order_outlasts_a_r
         world.detach(id, &format!("echo {id} >> $HOME/order"));
     }
     let fourth = world.attach(&["--id", "4"], "echo 4 >> $HOME/order");
-    fourth.await_err("while that machine is full, it waits in the console");
+    fourth.await_err("waits in the console until there is room");
     assert_eq!(world.job("4")["status"], "pending");
     world.agent.restart();
     assert_eq!(world.agent.run(&["status"]).json()["jobs"], json!({ "running": 1, "queued": 3 }));

@@ -363,4 +363,8 @@ fn a_request_past_its_deadline_by_the_consoles_clock_starts_nothing() {
     }
     peer.finish("timely");
     assert_eq!(read(agent.path("ran")), "timely\n");
+    let mut deletion = peer.request("delete", "jobs.delete", json!({ "id": "timely" }));
+    deletion.deadline = Some(console_time - 1);
+    assert_eq!(peer.call(&deletion)["code"], "outcome_unknown");
+    assert_eq!(agent.run(&["jobs", "logs", "timely"]).ok().err(), "");
 }

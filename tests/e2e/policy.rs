@@ -2,9 +2,10 @@
 
 use std::{fs, io::Write, os::unix::fs::symlink, thread};
 
+use ac_protocol::Frame;
 use serde_json::json;
 
-use crate::support::{Agent, Door, Legacy, World, assert_has, read, wait_until};
+use crate::support::{Agent, Door, Legacy, Script, World, assert_has, counted, read, wait_until};
 
 fn policy(agent: &Agent, words: &str) {
     agent.run(&[&["policy"], &words.split(' ').collect::<Vec<_>>()[..]].concat()).ok();
@@ -141,7 +142,12 @@ fn a_running_agent_keeps_its_policy_while_the_file_is_missing_empty_or_half_writ
     };
     fs::remove_file(&path).unwrap();
     assert_holds();
+    world.agent.run(&["policy", "deny", "agent.update"]).fails(1, "put the file back");
     fs::write(&path, "").unwrap();
+    world
+        .agent
+        .run(&["repos", "add", "repos/app", "--name", "other"])
+        .fails(1, "put the file back");
     assert_holds();
     // Its first lines are a valid file, with no list of repositories.
     let (start, rest) = good.split_at(good.find("policy.repos").unwrap());
@@ -174,4 +180,20 @@ fn edits_that_are_made_at_once_all_hold() {
     });
     let saved = read(agent.path(Agent::CONFIG));
     edits.iter().for_each(|words| assert_has(&saved, words.rsplit(' ').next().unwrap()));
+}
+
+#[test]
+fn jobs_that_come_just_after_an_edit_keep_their_order() {
+    let (script, agent) = Script::start("");
+    let mut peer = script.accept();
+    agent.configure("jobs.max_running = 1");
+    for number in 1..=30 {
+        peer.send(Frame::Request(
+            peer.job(&format!("j{number}"), &format!("echo {number} >> $HOME/order")),
+        ));
+        // Spread over the time that the edit takes to settle.
+        agent.run(&["--version"]).ok();
+    }
+    wait_until("all to run", || read(agent.path("order")).lines().count() == 30);
+    assert_eq!(read(agent.path("order")), counted(30));
 }

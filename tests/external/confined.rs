@@ -24,7 +24,11 @@ fn full_caches_are_replaced_on_a_busy_machine_and_stay_for_the_jobs_that_use_the
         PathBuf::from(ran.out().trim())
     };
     let stray = PathBuf::from(world.agent.write(".local/state/ac-agent/job-caches/npm/old", ""));
+    // A confined job of 3.0.0 could write in that folder, so nothing in it is to be trusted.
+    std::os::unix::fs::symlink(world.agent.path(""), stray.ancestors().nth(2).unwrap().join("99"))
+        .unwrap();
     let full = cache_of_a_new_job(&world);
+    assert!(full.starts_with(world.agent.state()));
     let fill = "mkdir $XDG_CACHE_HOME && cd $XDG_CACHE_HOME && head -c 2000000 /dev/urandom > big";
     let filler = world.attach(&CONFINED, &format!("{fill}; echo filled; hold go; wc -c < big"));
     filler.await_out("filled");
@@ -52,14 +56,32 @@ const SHELL: &str =
 fn a_token_with_the_home_folder_writes_in_the_project_of_its_cwd() {
     let world = machine(SHELL);
     let agent = &world.agent;
-    for file in ["code/app/.git/HEAD", "code/app/src/a", "notes/2026/a", ".local/bin/a"] {
+    for file in [
+        "code/app/.git/HEAD",
+        "code/app/src/a",
+        "notes/2026/a",
+        ".local/bin/a",
+        "dotfiles/.git/HEAD",
+        "dotfiles/bashrc",
+        "editor/init",
+        "go/bin/tool",
+    ] {
         agent.write(file, "");
     }
+    for (target, link) in [("dotfiles/bashrc", ".bashrc"), ("editor", ".config/editor")] {
+        std::os::unix::fs::symlink(agent.path(target), agent.path(link)).unwrap();
+    }
+    let path = format!("{}:/usr/bin:/bin", agent.path("go/bin").display());
+    agent.configure(&format!("{SHELL}\nenv.PATH = {path:?}"));
     let client = McpClient::at(&agent.add_token("t", &["--paths", "~", "--shell"])["local"]);
     for (cwd, file, is_written) in [
         ("~/code/app/src", "code/app/new", true),
         ("~/code/app/src", "code/new", false),
-        ("~/notes/2026", "notes/new", true),
+        ("~/notes/2026", "notes/2026/new", true),
+        ("~/notes/2026", "notes/new", false),
+        ("~/dotfiles", "dotfiles/new", false),
+        ("~/editor", "editor/new", false),
+        ("~/go", "go/bin/new", false),
         ("~/.local/bin", ".local/bin/new", false),
         ("~", "new", false),
     ] {

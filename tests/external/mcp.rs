@@ -132,6 +132,7 @@ fn a_token_s_command_is_confined_to_its_paths_whatever_the_ceiling() {
 
         world.agent.run(&["token", "set", "chat", "--deny", "work/private"]).ok();
         run("cat ../private/key").fails("Permission denied");
-        assert_eq!(run("cat ../made").fields()["permission"], "read_only");
+        run("touch ../beside").fails("Permission denied");
+        run("cat ../made && touch within").ok();
     });
 }

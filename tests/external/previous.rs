@@ -2,10 +2,12 @@
 
 use std::{fs, path::PathBuf};
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Agent, Console, McpClient, World, assert_has, binary, counted, files, pid_in, wait_until,
+    Agent, Console, McpClient, World, assert_has, binary, counted, files, pid_in, signal,
+    wait_until,
 };
 
 const SETTINGS: &str = "policy.allow = ['agent.exec.command', 'agent.tools.schedule']";
@@ -128,24 +130,30 @@ fn a_job_of_the_old_release_is_adopted_and_ends_with_its_whole_log_and_so_does_o
 
     world.detach("new", "seq 1 1000; hold c; seq 1001 2000; exit 4");
     world.await_status("new", "running");
+    world.agent.configure(&format!("{SETTINGS}\njobs.max_running = 1"));
+    world.attach(&["--detach", "--id", "later", "--merge-output"], "touch $HOME/ran").finish().ok();
+    world.await_status("later", "queued");
+    let job = json!({ "command": ["touch", world.agent.path("ran")], "mergeOutput": true });
+    world.call("schedules.add", json!({ "id": "s", "when": { "cron": "0 3 1 1 *" }, "body": job }));
     switch_agent(&mut world, previous());
     world.agent.release("c");
     assert_eq!(world.follow("new").code(4).out(), counted(2000));
     assert_eq!(world.agent.run(&["jobs", "show", "old", "--json"]).ok().json()["exitCode"], 3);
+    // What has a setting that the old release would ignore does not run there.
+    world.follow("later").fails(127, "merge_output");
+    let run_schedule = |world: &World| world.call("schedules.run", json!({ "id": "s" }));
+    assert_has(run_schedule(&world).to_string(), "unknown_verb");
+    assert!(!world.agent.path("ran").exists());
     switch_agent(&mut world, binary());
-    assert_eq!(world.sh("echo again").ok().out(), "again\n");
+    assert_eq!(run_schedule(&world)["ok"], true);
+    wait_until("the schedule's job", || world.agent.path("ran").exists());
 }
 
 /// What both releases print alike.
 fn records(world: &World) -> Value {
-    let of_console = ["jobs", "token list", "agent list", "notify list", "activity", "grants box"]
-        .map(|words| {
-            world
-                .console
-                .cli(&[words, "--json"].join(" ").split(' ').collect::<Vec<_>>())
-                .ok()
-                .json()
-        });
+    let of_console = ["jobs", "token list", "agent list", "notify list", "activity"].map(|words| {
+        world.console.cli(&[words, "--json"].join(" ").split(' ').collect::<Vec<_>>()).ok().json()
+    });
     let of_agent = ["jobs", "schedule list", "token list"].map(|words| {
         world.agent.run(&[words, "--json"].join(" ").split(' ').collect::<Vec<_>>()).ok().json()
     });
@@ -189,4 +197,17 @@ fn all_that_the_old_release_stored_opens_whole_and_it_refuses_the_new_console_da
     assert_eq!(files(&world.console.path("data/logs")), logs);
     switch_console(&mut world, binary());
     assert!(world.follow("long").ok().0 == stored);
+}
+
+#[test]
+fn an_old_agent_that_has_frozen_is_sent_no_job_that_it_could_start_too_late() {
+    let world = world(previous(), binary());
+    let agent = world.agent.process.as_ref().unwrap().pid();
+    signal(agent, Signal::STOP);
+    world.detach("j", "touch $HOME/ran");
+    // Only a job that was never sent ends at once.
+    assert_has(world.console.cli(&["cancel", "j"]).ok().out(), "has ended");
+    signal(agent, Signal::CONT);
+    world.sh("true").ok();
+    assert!(!world.agent.path("ran").exists());
 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use ac_log::Batch;
+use ac_log::{Batch, Loss};
 use ac_protocol::{ErrorCode, Id, job::Event};
 use axum::{
     Extension, Json,
@@ -89,8 +89,10 @@ pub async fn raw(
     let mut follower = Follower::open(hub, who, id, query.follow).await?;
     let mut to_skip = query.offset - follower.seek_before(measure, query.offset).await?;
     let known_gaps = follower.job().gaps + u32::from(follower.job().log_expired);
-    let mut losses = 0;
+    let (mut losses, name) = (0, follower.job().job.id.clone());
     let render = move |item| match item {
+        // What is lost has no known length, so the offset could not be found beyond it.
+        Item::Events(Batch { loss: Some(Loss::Damaged), .. }) if to_skip > 0 => Err(has_gap(&name)),
         Item::Events(batch) => {
             losses += u32::from(batch.loss.is_some());
             let mut output =
@@ -106,13 +108,17 @@ pub async fn raw(
         Item::Job(view)
             if view.gaps + losses > known_gaps && (view.job.status.is_final() || !query.follow) =>
         {
-            Err(Error::refused(ErrorCode::Failed, format!("that of job {} has a gap", view.job.id)))
+            Err(has_gap(&name))
         }
         Item::Job(_) => Ok(Bytes::new()),
     };
     let mut log = respond(follower, "application/octet-stream", render);
     log.0.headers_mut().insert(GAPS_HEADER, known_gaps.into());
     Ok(log)
+}
+
+fn has_gap(job: &Id) -> Error {
+    Error::refused(ErrorCode::Failed, format!("that of job {job} has a gap"))
 }
 
 pub async fn events(

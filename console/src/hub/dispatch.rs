@@ -23,7 +23,7 @@ use crate::{
     bounds,
     error::{Error, Result},
     now, secret,
-    store::{Candidate, Closed, Db, Submission, checked_labels},
+    store::{Candidate, Changed, Db, Submission, checked_labels},
     types::{Agent, Dispatched, Machine, NewDispatch, NewRequest, Placement},
 };
 
@@ -144,7 +144,7 @@ impl Hub {
         db: Db,
         order: &Order,
         answers: &RepoAnswers,
-    ) -> Result<(Step, Vec<Id>, Option<Closed>)> {
+    ) -> Result<(Step, Vec<Id>, Option<Changed>)> {
         if let Some(earlier) = db.dispatched(&order.id, &order.digest)? {
             return Ok((Step::Placed(earlier), Vec::new(), None));
         }
@@ -224,8 +224,11 @@ impl Hub {
             return Some("does not answer".into());
         };
         let refusal = bounds::refusal(answer.get().as_bytes())?;
-        matches!(refusal.code, ErrorCode::NotFound | ErrorCode::Expired)
-            .then(|| format!("has no repository {name:.64}"))
+        match refusal.code {
+            ErrorCode::NotFound => Some(format!("has no repository {name:.64}")),
+            ErrorCode::Expired => Some("does not answer".into()),
+            _ => None,
+        }
     }
 }
 

@@ -30,7 +30,7 @@ use crate::{
     retention::{Retention, RetentionChange},
     secret,
     server::Site,
-    store::{Closed, Db, Store},
+    store::{Changed, Db, Store},
     topics::Topics,
 };
 
@@ -70,7 +70,7 @@ pub struct Hub {
     pub news: Notify,
     /// By token.
     wrong_codes: Limiter<secret::Hash>,
-    deadlines: Notify,
+    pub deadlines: Notify,
 }
 
 /// The console's data, open and up to date.
@@ -148,7 +148,7 @@ impl Hub {
         }
     }
 
-    pub fn announce(&self, closed: Closed) {
+    pub fn announce(&self, closed: Changed) {
         self.answers.get(closed.seq).send_replace(());
         closed.job.into_iter().for_each(|job| self.announce_job(job));
     }

@@ -7,7 +7,7 @@ use crate::{
     access::Caller,
     error::{Error, Result},
     now, secret,
-    store::{Closed, Db, Submission},
+    store::{Changed, Db, Submission},
     types::{NewRequest, RequestView, Role},
 };
 
@@ -131,7 +131,7 @@ impl Hub {
     /// a client that hangs up midway cannot leave a stored request unsent.
     pub(super) async fn send<T: Send + 'static>(
         self: &Arc<Self>,
-        change: impl FnOnce(Db) -> Result<(T, Vec<Id>, Option<Closed>)> + Send + 'static,
+        change: impl FnOnce(Db) -> Result<(T, Vec<Id>, Option<Changed>)> + Send + 'static,
     ) -> Result<T> {
         let hub = self.clone();
         let task = tokio::spawn(async move {

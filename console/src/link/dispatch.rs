@@ -28,7 +28,7 @@ use crate::{
 
 /// A request that is refused this often for stale grants or a wrong clock is not sent again.
 const MAX_RESENDS: u32 = 3;
-/// After a machine has said that its queue is full, it is asked again when one of this console's
+/// After a machine has said that it has no room for a job, it is asked again when one of this console's
 /// jobs ends. Other callers' jobs end unseen, so it is also asked after a wait, which grows.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LAST_PAUSE: Duration = Duration::from_secs(15);
@@ -157,8 +157,9 @@ impl Dispatch {
         let (machine, journal) = (self.credential.machine.clone(), self.journal.clone());
         let confirmed = self.confirmed;
         let claim = move |db: Db| {
+            let mut held = Vec::new();
             for verb in &held_verbs {
-                db.lift_deadlines(&machine, verb, confirmed)?;
+                held.extend(db.lift_deadlines(&machine, verb, confirmed)?);
             }
             let mut claimed = Vec::new();
             for (seq, cost) in requests {
@@ -167,9 +168,11 @@ impl Dispatch {
                     claimed.push((seq, cost, db.outgoing(seq, &revision)?));
                 }
             }
-            Ok(claimed)
+            Ok((held, claimed))
         };
-        for (seq, cost, request) in self.hub.store.run(claim).await? {
+        let (held, claimed) = self.hub.store.run(claim).await?;
+        held.into_iter().for_each(|changed| self.hub.announce(changed));
+        for (seq, cost, request) in claimed {
             self.window.add(&cost);
             let sent = Sent { seq, cost, deadline: request.deadline };
             self.open.insert((request.plugin.clone(), request.id.clone()), sent);
@@ -201,10 +204,13 @@ impl Dispatch {
             return Ok(true);
         }
         let seq = sent.seq;
-        if sent.cost.starts_job && is_queue_full(&answer) {
+        // A job with no deadline has been waiting here, and a drain must not cost it its place.
+        let outlasts_drain = answer.code == Some(ErrorCode::Draining) && sent.deadline.is_none();
+        if sent.cost.starts_job && (may_retry(&answer) || outlasts_drain) {
             self.paused_until = Some(Instant::now() + self.pause);
             self.pause = (self.pause * 2).min(LAST_PAUSE);
-            self.hub.store.run_unsynced(move |db| db.hold_back(seq)).await?;
+            self.hub.announce(self.hub.store.run_unsynced(move |db| db.hold_back(seq)).await?);
+            self.hub.deadlines.notify_one();
             return Ok(true);
         }
         let is_accepted = sent.cost.verb == job::START && answer.code.is_none();
@@ -243,8 +249,7 @@ impl Dispatch {
     }
 }
 
-fn is_queue_full(answer: &Answer) -> bool {
+fn may_retry(answer: &Answer) -> bool {
     answer.code == Some(ErrorCode::Busy)
-        && bounds::refusal(&answer.body)
-            .is_some_and(|it| it.details.contains_key(Fault::QUEUE_FULL))
+        && bounds::refusal(&answer.body).is_some_and(|it| it.details.contains_key(Fault::RETRY))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ac_protocol::{Grants, job};
+use ac_protocol::{DEADLINES, Grants, job};
 use ac_verb::Catalog;
 
 use super::{
@@ -62,7 +62,8 @@ pub fn find(db: Db, catalog: &Catalog, mut state: State) -> Result<Due> {
     waiting.sort_by_key(|(request, verb)| (verb != job::CANCEL, request.seq));
 
     let accepted = if waiting.is_empty() { 0 } else { db.count_accepted_jobs(&machine.id)? };
-    let limits = &machine.profile.offer.limits;
+    let offer = &machine.profile.offer;
+    let keeps_deadlines = offer.features.iter().any(|it| it == DEADLINES);
     let (mut requests, mut held, mut to_confirm) = (Vec::new(), BTreeSet::new(), None);
     let newest = waiting.iter().map(|(request, _)| request.seq).max();
     let count = waiting.len();
@@ -74,11 +75,18 @@ pub fn find(db: Db, catalog: &Catalog, mut state: State) -> Result<Due> {
             waits: declared.waits,
             starts_job: declared.starts_job,
         };
-        let has_place =
-            !state.is_paused && state.window.has_room_for_job(limits, accepted as usize);
+        let has_place = match offer.draining {
+            // A new job is sent, to be refused. One that was waiting here outlasts the drain.
+            true => request.wait.is_some(),
+            false => {
+                !state.is_paused && state.window.has_room_for_job(&offer.limits, accepted as usize)
+            }
+        };
         if cost.starts_job && !request.is_sent && !has_place {
             held.insert(cost.verb);
-        } else if declared.has_side_effects && needs_confirming(&request, state.confirmed) {
+        } else if declared.has_side_effects
+            && needs_confirming(&request, state.confirmed, keeps_deadlines)
+        {
             // Later requests keep their place behind it.
             to_confirm = newest;
             break;
@@ -106,9 +114,10 @@ pub fn find(db: Db, catalog: &Catalog, mut state: State) -> Result<Due> {
 }
 
 /// A machine that has frozen looks connected for a while, and once it has been sent a request only
-/// it can say what became of that. So one with a short wait is kept until the machine shows life.
-fn needs_confirming(request: &OpenRequest, confirmed: i64) -> bool {
+/// it can say what became of that. So one is kept until the machine shows life, if its wait is
+/// short or the machine would start it after its deadline.
+fn needs_confirming(request: &OpenRequest, confirmed: i64, keeps_deadlines: bool) -> bool {
     !request.is_sent
         && request.seq > confirmed
-        && request.wait.is_some_and(|wait| wait < DEFAULT_WAIT)
+        && request.wait.is_some_and(|wait| wait < DEFAULT_WAIT || !keeps_deadlines)
 }

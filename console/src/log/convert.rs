@@ -64,16 +64,22 @@ fn convert_batch(folder: &Path, old: &[OldLog]) -> Result<Vec<ConvertedLog>, Con
 
 fn convert(path: &Path, old: &OldLog, new: &JobLog) -> io::Result<ConvertedLog> {
     let mut log = ConvertedLog { old: *old, ..ConvertedLog::default() };
-    let mut source: Box<dyn Read> = match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Box::new(io::empty()),
-        file => Box::new(file?.take(old.bytes)),
+    let mut source = File::open(path).map(|file| file.take(old.bytes));
+    // One log that cannot be read must not keep the console from starting.
+    let mut read = |chunk: &mut [u8]| {
+        let read =
+            source.as_mut().map_err(|error| error.kind().into()).and_then(|it| it.read(chunk));
+        read.unwrap_or_else(|error: io::Error| {
+            tracing::error!("cannot read {}: {error}", path.display());
+            0
+        })
     };
     let mut unread = BytesMut::new();
     let mut chunk = vec![0; READ_BYTES];
     let mut position = 0;
     // No sound record is as long as a chunk, so more than that unread is damage.
     while unread.len() < READ_BYTES
-        && let len @ 1.. = source.read(&mut chunk)?
+        && let len @ 1.. = read(&mut chunk)
     {
         unread.extend_from_slice(&chunk[..len]);
         let start = log.end;
@@ -95,6 +101,7 @@ fn convert(path: &Path, old: &OldLog, new: &JobLog) -> io::Result<ConvertedLog> 
         new.write(log.end.cursor, std::slice::from_ref(&gap))?;
         log.end.pass(&gap);
         log.is_damaged = true;
+        tracing::error!("not all of {} could be converted, so it is left as it is", path.display());
     }
     Ok(log)
 }

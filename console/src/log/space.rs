@@ -1,8 +1,9 @@
 //! How the total for logs is shared.
 //!
 //! The logs of unfinished jobs cannot be removed, so they get a pool: what ended jobs' logs leave
-//! free, and at least half of the total. One log may take half of what the others leave of that
-//! pool. So the pool never fills, and one flood pushes out at most a quarter of the total.
+//! free, and at least half of the total. An eighth of that pool is kept for the start of each log.
+//! Of the rest, one log may take half of what the others leave. So floods never fill the pool, and
+//! one pushes out at most a quarter of the total.
 
 use std::{
     collections::HashMap,
@@ -15,6 +16,10 @@ use tokio::sync::{Notify, watch};
 const HEADROOM_DIVISOR: u64 = 16;
 /// They go until this part more is free, so that each new log does not cost a search.
 const BATCH_DIVISOR: u64 = 64;
+
+const RESERVE_DIVISOR: u64 = 8;
+/// What a log may take of the reserve, and at most an eighth of that.
+const MAX_START_BYTES: u64 = 1 << 20;
 
 /// The bytes that logs take now, which can be more than the database counts yet.
 pub struct LogSpace {
@@ -104,7 +109,9 @@ impl Usage {
     fn share_of(&self, job: i64) -> u64 {
         let pool = self.soft_limit() - self.ended.min(self.soft_limit() / 2);
         let others = self.unfinished_sum - self.unfinished.get(&job).unwrap_or(&0);
-        pool.saturating_sub(others) / 2
+        let reserve = pool / RESERVE_DIVISOR;
+        let start = MAX_START_BYTES.min(reserve / RESERVE_DIVISOR).min(pool.saturating_sub(others));
+        start.max((pool - reserve).saturating_sub(others) / 2)
     }
 
     fn resize(&mut self, job: i64, size: u64) {
@@ -153,6 +160,15 @@ mod tests {
             let spared = ended.min(usage.soft_limit() / 2);
             assert!(usage.unfinished_sum + spared <= usage.soft_limit(), "{usage:?}");
         }
+    }
+
+    #[test]
+    fn floods_that_come_one_after_another_leave_a_start_for_the_next_job() {
+        let mut usage = Usage { total: 20 << 30, ..usage(20 << 30) };
+        for job in 0..1000 {
+            usage.resize(job, usage.share_of(job));
+        }
+        assert_eq!(usage.share_of(1000), MAX_START_BYTES);
     }
 
     #[test]

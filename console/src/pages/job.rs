@@ -129,7 +129,7 @@ fn situation(view: &JobView) -> Markup {
                 (MachineState::Offline, Status::Pending, None) => p.note { (machine) " is disconnected. The job is waiting for it." },
                 (MachineState::Offline, Status::Running, _) => p.note { (machine) " is disconnected. The job is still running there, output will follow." },
                 (MachineState::Offline, ..) => p.note { (machine) " is disconnected. The job was sent to it, and its output will follow." },
-                (_, Status::Pending, None) => p.note { (machine) " has not taken the job yet. While its queue is full, the job waits in the console." },
+                _ if view.held => p.note { (machine) " is full or draining. The job waits in the console until there is room." },
                 _ if job.awaiting_approval => p.note { (machine) " cannot confine this job, which waits for " code { "ac-agent jobs approve " (job.id) } " there." },
                 _ => @if let Some(other) = &job.blocked_by {
                     p.note { "It waits for job " a href={ "job?id=" (other) } { (other) } ", which writes in the same checkout." }

@@ -309,12 +309,14 @@ fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
     };
     let mut job: Job = json(row, 2)?;
     job.id = id(row, 13)?;
+    let (wait_until, is_unsent): (Option<_>, _) = (row.get(9)?, row.get(15)?);
     let view = JobView {
         job,
         machine: id(row, 3)?,
         machine_name: row.get(4)?,
         machine_state: if row.get(8)? { MachineState::Revoked } else { MachineState::Offline },
-        wait_until: row.get(9)?,
+        wait_until,
+        held: is_unsent && wait_until.is_none(),
         gaps: mark.gaps,
         started_by: row.get(10)?,
         log_expired: row.get(11)?,
@@ -323,7 +325,7 @@ fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
     Ok(JobRow {
         seq: row.get(0)?,
         request: row.get(1)?,
-        is_unsent: row.get(15)?,
+        is_unsent,
         remote_id: id(row, 14)?,
         view,
         mark,

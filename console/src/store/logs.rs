@@ -150,7 +150,7 @@ impl Db<'_> {
         self.execute(sql, (log.ledger_bytes.cast_signed(), log.is_damaged, job))?;
         log.checkpoints.iter().try_for_each(|&place| self.add_checkpoint(job, place))?;
         self.execute("DELETE FROM logs_to_convert WHERE job = ?", [job])?;
-        self.remove_later(&log.old.file_name())
+        if log.is_damaged { Ok(()) } else { self.remove_later(&log.old.file_name()) }
     }
 
     fn set_log_end(self, job: i64, end: Checkpoint) -> Result<()> {

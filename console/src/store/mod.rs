@@ -25,7 +25,7 @@ pub use machines::{
     Candidate, CredentialRow, MachineFilter, checked_labels, grants_frame, is_name,
 };
 pub use notices::{Notice, Parcel};
-pub use requests::{Closed, OpenRequest, Submission};
+pub use requests::{Changed, OpenRequest, Submission};
 pub use tickets::Ticket;
 pub use usage::Unread;
 

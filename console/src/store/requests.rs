@@ -53,8 +53,8 @@ pub struct OpenRequest {
     pub wait: Option<Duration>,
 }
 
-/// A request that has just got its answer.
-pub struct Closed {
+/// A request that has just got its answer, or begun to wait for room.
+pub struct Changed {
     pub seq: i64,
     /// The number of the job that it was to start.
     pub job: Option<i64>,
@@ -202,24 +202,35 @@ impl Db<'_> {
         )
     }
 
-    /// The lowest and highest numbers of a machine's unsent requests of one verb that can expire.
+    /// The lowest and highest numbers of a machine's unsent requests of one verb whose deadlines can be lifted.
     pub fn expiring_requests(self, machine: &Id, verb: &str) -> Result<Option<(i64, i64)>> {
         let sql = "SELECT min(seq), max(seq) FROM requests INDEXED BY requests_unsent
-            WHERE answered = 0 AND sent = 0 AND wait_until NOTNULL AND machine = ? AND verb = ? HAVING count(*) > 0";
+            WHERE answered = 0 AND sent = 0 AND wait_until NOTNULL AND signature ISNULL AND machine = ? AND verb = ? HAVING count(*) > 0";
         self.first(sql, [machine.as_str(), verb], |row| row.try_into())
     }
 
-    /// Lets those up to a number wait for as long as it takes.
-    pub fn lift_deadlines(self, machine: &Id, verb: &str, through: i64) -> Result<()> {
+    /// Lets those up to a number wait for as long as it takes. A signed one keeps its deadline, since
+    /// its signature lasts little longer.
+    pub fn lift_deadlines(self, machine: &Id, verb: &str, through: i64) -> Result<Vec<Changed>> {
         let sql = "UPDATE requests INDEXED BY requests_unsent SET wait_until = NULL
-            WHERE answered = 0 AND sent = 0 AND wait_until NOTNULL AND machine = ? AND verb = ? AND seq <= ?";
-        self.execute(sql, (machine.as_str(), verb, through)).map(drop)
+            WHERE answered = 0 AND sent = 0 AND wait_until NOTNULL AND signature ISNULL AND machine = ? AND verb = ? AND seq <= ?
+            RETURNING seq";
+        let lifted = self.all(sql, (machine.as_str(), verb, through), |row| row.get(0))?;
+        lifted.into_iter().map(|seq| self.changed(seq)).collect()
     }
 
     /// Takes back a request that its machine had no room for, and did nothing with.
-    pub fn hold_back(self, seq: i64) -> Result<()> {
-        self.execute("UPDATE requests SET sent = 0, wait_until = NULL WHERE seq = ?", [seq])
-            .map(drop)
+    pub fn hold_back(self, seq: i64) -> Result<Changed> {
+        let sql = "UPDATE requests SET sent = 0, wait_until = iif(signature ISNULL, NULL, wait_until) WHERE seq = ?";
+        self.execute(sql, [seq])?;
+        self.changed(seq)
+    }
+
+    fn changed(self, seq: i64) -> Result<Changed> {
+        Ok(Changed {
+            seq,
+            job: self.first("SELECT seq FROM jobs WHERE request = ?", [seq], |row| row.get(0))?,
+        })
     }
 
     /// Fixes what was not known when a request was stored, and says whether it may still be sent.
@@ -254,7 +265,7 @@ impl Db<'_> {
     }
 
     /// Stores a machine's answer. A refusal of a job's request is that job's end.
-    pub fn store_answer(self, seq: i64, answer: &Answer, now: Timestamp) -> Result<Closed> {
+    pub fn store_answer(self, seq: i64, answer: &Answer, now: Timestamp) -> Result<Changed> {
         if serde_json::from_slice::<&RawValue>(&answer.body).is_err() {
             let fault = Fault::new(ErrorCode::OutcomeUnknown, "the machine's answer is not JSON");
             return self.refuse(seq, fault, Status::Interrupted, now);
@@ -290,7 +301,7 @@ impl Db<'_> {
         fault: Fault,
         job_status: Status,
         now: Timestamp,
-    ) -> Result<Closed> {
+    ) -> Result<Changed> {
         let closed = self.close(seq, &fault.to_body())?;
         if let Some(job) = closed.job {
             self.end_pending_job(job, job_status, fault, now)?;
@@ -299,10 +310,10 @@ impl Db<'_> {
     }
 
     /// Refuses the requests that have waited too long.
-    pub fn expire_requests(self, now: Timestamp) -> Result<Vec<Closed>> {
+    pub fn expire_requests(self, now: Timestamp) -> Result<Vec<Changed>> {
         let fault = Fault::new(
             ErrorCode::Expired,
-            "the machine was offline or did not respond for as long as this could wait; it was never sent",
+            "the machine was offline, did not respond or had no room for as long as this could wait; nothing was done",
         );
         let sql = "SELECT seq FROM requests WHERE answered = 0 AND sent = 0 AND wait_until <= ?";
         let expired = self.all(sql, [now], |row| row.get(0))?;
@@ -319,7 +330,7 @@ impl Db<'_> {
     }
 
     /// Refuses everything that waits for a machine and was never sent.
-    pub fn withdraw_requests(self, machine: &Id, now: Timestamp) -> Result<Vec<Closed>> {
+    pub fn withdraw_requests(self, machine: &Id, now: Timestamp) -> Result<Vec<Changed>> {
         let sql = "SELECT seq FROM requests WHERE machine = ? AND answered = 0 AND sent = 0 AND verb != ?";
         let fault = Fault::new(ErrorCode::Revoked, "the machine was revoked before this was sent");
         let unsent = self.all(sql, [machine.as_str(), job::CANCEL], |row| row.get(0))?;
@@ -395,10 +406,10 @@ impl Db<'_> {
         self.set_agent(&new.id, &spec).map(|()| label)
     }
 
-    fn close(self, seq: i64, answer: &[u8]) -> Result<Closed> {
+    fn close(self, seq: i64, answer: &[u8]) -> Result<Changed> {
         self.execute("UPDATE requests SET answered = 1, answer = ? WHERE seq = ?", (answer, seq))?;
         let job = self.first("SELECT seq FROM jobs WHERE request = ?", [seq], |row| row.get(0))?;
-        Ok(Closed { seq, job })
+        Ok(Changed { seq, job })
     }
 
     fn end_pending_job(self, seq: i64, status: Status, fault: Fault, now: Timestamp) -> Result<()> {

@@ -3,7 +3,7 @@
 use ac_protocol::{ErrorCode, Fault, Timestamp, job::Status};
 use rusqlite::Connection;
 
-use super::{Closed, Db, json};
+use super::{Changed, Db, json};
 use crate::{
     error::Result,
     retention::{Retention, RetentionChange},
@@ -62,7 +62,7 @@ impl Db<'_> {
         self,
         cutoff: Timestamp,
         now: Timestamp,
-    ) -> Result<(Vec<Closed>, Vec<i64>)> {
+    ) -> Result<(Vec<Changed>, Vec<i64>)> {
         const IS_GONE: &str = "(SELECT revoked_at FROM machines WHERE id = it.machine) < ?
             AND NOT EXISTS (SELECT 1 FROM credentials WHERE machine = it.machine AND revoked = 0)";
         let fault = Fault::new(

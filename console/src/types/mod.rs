@@ -98,6 +98,9 @@ pub struct JobView {
     pub machine_state: MachineState,
     /// Until it is first sent: when the console stops waiting for the machine.
     pub wait_until: Option<Timestamp>,
+    /// It waits in the console, for as long as that takes, until its machine has room.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held: bool,
     /// How many gaps its log has.
     pub gaps: u32,
     /// The name of the token that started it.

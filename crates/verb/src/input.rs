@@ -63,7 +63,12 @@ fn visit(
     // An extension's schema can name further fields in these ways, and its server then judges them.
     let is_open =
         ["$ref", "allOf", "patternProperties"].iter().any(|key| !inner(&schemas, key).is_empty());
-    if !value.get().starts_with('{') || is_open || (properties.is_empty() && others.is_empty()) {
+    let is_free_form = !prefix.is_empty() && schemas.iter().any(|schema| is_free_form(schema));
+    if !value.get().starts_with('{')
+        || is_open
+        || is_free_form
+        || (properties.is_empty() && others.is_empty())
+    {
         return Ok(());
     }
     let fields: BTreeMap<String, &RawValue> = serde_json::from_str(value.get()).map_err(invalid)?;
@@ -79,6 +84,14 @@ fn visit(
         }
     }
     Ok(())
+}
+
+/// Whether a schema takes an object, and says nothing of its fields.
+fn is_free_form(schema: &Value) -> bool {
+    schema["type"] == "object"
+        && schema["properties"].as_object().is_none_or(serde_json::Map::is_empty)
+        && schema.get("additionalProperties").is_none()
+        && alternatives(schema).next().is_none()
 }
 
 fn inner<'a>(schemas: &[&'a Value], key: &str) -> Vec<&'a Value> {
@@ -111,10 +124,17 @@ mod tests {
                 "files": { "items": { "properties": { "path": {} } } },
                 "hosts": { "additionalProperties": { "properties": { "port": {} } } },
                 "anything": true,
+                "meta": { "type": "object", "properties": {} },
+                "either": { "anyOf": [{ "properties": { "known": {} } }, { "type": "object" }] },
             } })
         });
         let field = |fault: Fault| fault.details["field"].as_str().unwrap().to_owned();
         schema.check(body.as_bytes()).map(Vec::from_iter).map_err(field)
+    }
+
+    #[test]
+    fn an_object_whose_fields_are_not_named_takes_any() {
+        assert_eq!(check(r#"{"meta": {"a": 1}, "either": {"b": 2}}"#).unwrap(), ["either", "meta"]);
     }
 
     #[test]

@@ -73,7 +73,8 @@ pub fn situation(view: &JobView) -> Option<String> {
     let machine = &view.machine_name;
     match (view.machine_state, view.wait_until) {
         _ if view.job.status.is_final() => None,
-        (MachineState::Online, _) if view.job.awaiting_approval => Some(format!(
+        (MachineState::Online, _) if view.held => Some(waiting_for_room(machine)),
+(MachineState::Online, _) if view.job.awaiting_approval => Some(format!(
             "{machine} cannot confine this job, so it waits for `ac-agent jobs approve {}` there",
             view.job.id
         )),
@@ -96,7 +97,7 @@ pub fn waiting_for(machine: &str, until: ac_protocol::Timestamp) -> String {
 }
 
 pub fn waiting_for_room(machine: &str) -> String {
-    format!("{machine} has not taken it yet; while that machine is full, it waits in the console")
+    format!("{machine} is full or draining, so this waits in the console until there is room")
 }
 
 impl<'a> Reader<'a> {
@@ -167,13 +168,9 @@ impl<'a> Reader<'a> {
         }
         self.asking = view.job.conversation.as_ref().and_then(|it| it.waiting.first().cloned());
         self.ask();
-        let now = situation(&view).or_else(|| match view.job.status {
-            _ if self.began.elapsed() < NOTABLE_QUEUEING => None,
-            Status::Pending => Some(waiting_for_room(&view.machine_name)),
-            Status::Queued => {
-                Some(format!("the job is queued behind others on {}", view.machine_name))
-            }
-            _ => None,
+        let queueing = view.job.status == Status::Queued && self.began.elapsed() > NOTABLE_QUEUEING;
+        let now = situation(&view).or_else(|| {
+            queueing.then(|| format!("the job is queued behind others on {}", view.machine_name))
         });
         match &now {
             Some(situation) if view.machine_state == MachineState::Revoked => bail!("{situation}"),

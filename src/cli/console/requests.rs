@@ -187,9 +187,12 @@ impl Target {
             if let Some(answer) = view.answer {
                 return Ok(serde_json::from_str(answer.get())?);
             }
+            let before = view.state;
             view = client.persist(async |client| self.hold(client, &view.id, HOLD).await).await?;
             if view.state == RequestState::Sent {
                 note!("{} has not answered request {} yet; waiting", self.machine, view.id);
+            } else if view.state != before {
+                self.say_if_waiting(&view);
             }
         }
     }
@@ -201,17 +204,16 @@ impl Target {
         format: Format,
     ) -> Result<()> {
         format.print(&json!({ "id": view.id }), |_| out!("{}", view.id))?;
-        self.say_if_waiting(&view);
         let wait = if view.state == RequestState::Sent { REFUSAL_WAIT } else { Duration::ZERO };
         self.check_start(client, &view.id, wait).await
     }
 
-    /// Reports a job's refusal or warnings, if they come in time.
+    /// Reports a job's wait, refusal or warnings, if they come in time.
     pub async fn check_start(&self, client: &mut Client, id: &Id, wait: Duration) -> Result<()> {
         // The job is stored, so a console that fails now changes nothing.
-        let Ok(RequestView { answer: Some(answer), .. }) = self.hold(client, id, wait).await else {
-            return Ok(());
-        };
+        let Ok(view) = self.hold(client, id, wait).await else { return Ok(()) };
+        self.say_if_waiting(&view);
+        let Some(answer) = view.answer else { return Ok(()) };
         if let Ok(refusal) = Fault::from_body(answer.get().as_bytes()) {
             return Err(refusal.into());
         }

@@ -74,6 +74,11 @@ impl Drain {
         while wait && has_open_job(client, &machine).await? {
             sleep(POLL).await;
         }
+        let held =
+            jobs_of(client, &machine, Status::Pending).await?.iter().filter(|job| job.held).count();
+        if held > 0 && !undo {
+            note!("{held} jobs wait in the console until the drain is undone");
+        }
         format.print(&json!({ "draining": !undo }), |_| match (undo, wait) {
             (true, _) => out!("{machine} takes jobs again."),
             (_, true) => out!("{machine} is drained."),
@@ -89,13 +94,17 @@ impl Drain {
 /// Asks in the order that a job passes through its statuses, so that none slips between two questions.
 async fn has_open_job(client: &mut Client, machine: &str) -> Result<bool> {
     for status in [Status::Pending, Status::Queued, Status::Running] {
-        let path = format!("jobs?limit=1&status={status}&machine={}", escape(machine));
-        if !client.persist(async |client| client.get::<Vec<JobView>>(&path).await).await?.is_empty()
-        {
+        if jobs_of(client, machine, status).await?.iter().any(|job| !job.held) {
             return Ok(true);
         }
     }
     Ok(false)
+}
+
+/// The newest thousand.
+async fn jobs_of(client: &mut Client, machine: &str, status: Status) -> Result<Vec<JobView>> {
+    let path = format!("jobs?limit=1000&status={status}&machine={}", escape(machine));
+    client.persist(async |client| client.get(&path).await).await
 }
 
 /// What became of one machine of a rolling upgrade.

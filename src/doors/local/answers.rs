@@ -83,6 +83,7 @@ async fn status(house: &House, doors: &Doors) -> Result<Told, Fault> {
         version: VERSION.into(),
         is_service: house.standing.is_service(),
         config_path: house.config.path().display().to_string(),
+        has_settings: house.config.has_settings(),
         link: doors.link.status(),
         listener: doors.listener.borrow().clone(),
         mcp: doors.mcp.borrow().clone(),

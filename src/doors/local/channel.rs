@@ -64,6 +64,9 @@ pub struct DaemonStatus {
     pub version: String,
     pub is_service: bool,
     pub config_path: String,
+    /// What is in force came from that file, whatever has become of it.
+    #[serde(default)]
+    pub has_settings: bool,
     pub link: LinkStatus,
     pub listener: ListenerStatus,
     #[serde(default)]

@@ -79,13 +79,13 @@ impl Table {
             let message = format!(
                 "the machine's queue is full ({running} running, {queued} waiting); try again later"
             );
-            return Err(Fault::new(ErrorCode::Busy, message).with(Fault::QUEUE_FULL, true));
+            return Err(Fault::new(ErrorCode::Busy, message).with(Fault::RETRY, true));
         }
         if results >= MAX_BACKLOG || bytes > config.retention.max_disk.as_u64() {
             let message = format!(
                 "the console has yet to acknowledge {results} jobs of {bytes} bytes; try again later"
             );
-            return Err(Fault::new(ErrorCode::Busy, message).with(Fault::QUEUE_FULL, true));
+            return Err(Fault::new(ErrorCode::Busy, message).with(Fault::RETRY, true));
         }
         if os::files::free_space(self.journal.dir()).is_ok_and(|free| free < MIN_FREE_BYTES) {
             let message =

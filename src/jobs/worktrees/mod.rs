@@ -98,6 +98,8 @@ pub async fn prepare(
     let added = Git::new(&linked.checkout, around.as_ref()).add_worktree(&linked.tree).await;
     drop(list_lock);
     added.map_err(|error| unmade(linked, describe(&error)))?;
+    let filled = Git::new(linked.path(), around.as_ref()).fill_worktree().await;
+    filled.map_err(|error| unmade(linked, describe(&error)))?;
 
     let config = config.clone();
     let folders = folders.clone();

@@ -8,7 +8,7 @@ mod tests;
 mod view;
 
 pub use cadence::{Cadence, CadenceError, Timetable};
-pub use schedule::{Fate, Firing, Occurrence, Owner, Schedule};
+pub use schedule::{Fate, Firing, JobVerb, Occurrence, Owner, Schedule};
 pub use view::ScheduleView;
 
 use ac_protocol::{ErrorCode, Fault, Id, job::ScheduleRef};

@@ -28,7 +28,7 @@ pub struct Schedule {
     pub owner: Owner,
     /// The fingerprint of the trusted key that signed the request which made it.
     pub signer: Option<String>,
-    pub verb: String,
+    pub verb: JobVerb,
     pub body: Map<String, Value>,
     pub cadence: Cadence,
     pub paused: bool,
@@ -43,6 +43,29 @@ pub struct Schedule {
     pub underway: Option<Occurrence>,
     /// Newest first.
     pub history: VecDeque<Firing>,
+}
+
+/// The verb that starts a schedule's jobs, and the features that its input needs.
+///
+/// It is stored as `VERB+FEATURE`. A release that would ignore part of the input then finds no such verb.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub struct JobVerb {
+    pub name: String,
+    pub requires: Vec<String>,
+}
+
+impl From<String> for JobVerb {
+    fn from(stored: String) -> Self {
+        let mut parts = stored.split('+').map(String::from);
+        Self { name: parts.next().unwrap_or_default(), requires: parts.collect() }
+    }
+}
+
+impl From<JobVerb> for String {
+    fn from(JobVerb { name, requires }: JobVerb) -> Self {
+        [vec![name], requires].concat().join("+")
+    }
 }
 
 /// Whose requests a schedule makes.

@@ -34,7 +34,7 @@ fn schedule(when: Value, now: Timestamp) -> Schedule {
         name: String::new(),
         owner: Owner { pairing: PairingKey::local(), plugin, is_machines: true },
         signer: None,
-        verb: String::new(),
+        verb: Default::default(),
         body: Default::default(),
         next_at: Some(Schedule::first_slot(&cadence, now).unwrap()),
         cadence,

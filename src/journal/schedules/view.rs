@@ -49,7 +49,7 @@ impl ScheduleView {
             pairing: schedule.owner.pairing.to_string(),
             plugin: schedule.owner.plugin,
             by_owner: schedule.owner.is_machines,
-            verb: schedule.verb,
+            verb: schedule.verb.name,
             body: schedule.body,
             timetable: schedule.cadence.to_string(),
             when: schedule.cadence,

@@ -122,6 +122,16 @@ impl Manifest {
         self.timeout.unwrap_or(USUAL_TIMEOUT)
     }
 
+    /// For a manifest that is yet to be trusted. One that is trusted already keeps its tools, and
+    /// only the schedule is refused.
+    pub fn check_jobs(&self) -> Result<(), String> {
+        self.schedules.iter().try_for_each(|Schedule { id, job, .. }| {
+            let Some(job) = job.clone() else { return Ok(()) };
+            check_job(Value::from(job).to_string().as_bytes())
+                .map_err(|fault| format!("schedule {id}: `job`: {fault}"))
+        })
+    }
+
     fn check(&self) -> Result<(), String> {
         if self.command.first().is_none_or(|program| program.trim().is_empty()) {
             return Err("`command` needs a program, and then its arguments".into());
@@ -167,10 +177,8 @@ impl Schedule {
             return Err(format!("its id may have {} characters", Self::MAX_ID_BYTES));
         }
         self.cadence().timetable().map_err(|error| error.to_string())?;
-        match (&self.tool, self.job.clone()) {
-            (Some(_), None) => Ok(()),
-            (None, Some(job)) => check_job(Value::from(job).to_string().as_bytes())
-                .map_err(|fault| format!("`job`: {fault}")),
+        match (&self.tool, &self.job) {
+            (Some(_), None) | (None, Some(_)) => Ok(()),
             _ => Err("give either `tool` or `job`".into()),
         }
     }

@@ -111,7 +111,9 @@ impl Package {
         let file = file.ok_or_else(|| invalid(format!("there is no {}", path.display())))?;
         let text = str::from_utf8(&file.content)
             .map_err(|_| invalid(format!("{} is not UTF-8; save it as that", path.display())))?;
-        Manifest::parse(&path, text)
+        let manifest = Manifest::parse(&path, text)?;
+        manifest.check_jobs().map_err(|why| invalid(format!("{}: {why}", path.display())))?;
+        Ok(manifest)
     }
 
     /// Of the words and of every file's path and content.

@@ -11,7 +11,7 @@ use super::{need, view};
 use crate::{
     journal::{
         Db, Durability, PairingKey, Scope,
-        schedules::{Cadence, Owner, Schedule, ScheduleView},
+        schedules::{Cadence, JobVerb, Owner, Schedule, ScheduleView},
     },
     mask, os,
     verbs::{Context, Deferred, Registry, Replay, Verb, invalid, parse, plans::REPO_HINT, repos},
@@ -101,6 +101,12 @@ pub async fn add(context: Context, input: Input) -> Result<Added, Fault> {
         let message = format!("a schedule's job can have at most {MAX_BODY_BYTES} bytes");
         return Err(Fault::new(ErrorCode::TooLarge, message));
     }
+    if verb.name == job::START {
+        crate::verbs::start::check_job(&body)?;
+    }
+    let given = verb.input.check(&body)?;
+    let needed = verb.features.iter().filter(|(field, _)| given.contains(*field));
+    let requires = needed.map(|&(_, feature)| feature.into()).collect();
     let owner = owner(&context, input.local);
     let repo = input.body.get("repo").and_then(Value::as_str);
     // The gate has checked everybody else.
@@ -115,7 +121,7 @@ pub async fn add(context: Context, input: Input) -> Result<Added, Fault> {
         id,
         owner,
         signer: context.signer.clone(),
-        verb: verb.name.clone(),
+        verb: JobVerb { name: verb.name.clone(), requires },
         body: input.body,
         cadence: input.when,
         paused: false,

@@ -4,6 +4,7 @@
 mod files;
 mod git;
 mod host;
+mod project;
 mod shell;
 mod sqlite;
 

@@ -1,9 +1,6 @@
 //! `run_command`: a line of shell as a job, answered with its output once it has ended.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 use ac_protocol::{
     Blob, Fault,
@@ -13,14 +10,13 @@ use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::tool;
+use super::{project::project, tool};
 use crate::{
-    config::{Confinement, home},
-    git::is_checkout,
+    config::{Config, Confinement},
     jobs::{Admission, JobHandle},
     journal::{Place, Plan, Work},
     os,
-    sandbox::{Boundary, places_of, real},
+    sandbox::Boundary,
     verbs::{
         Context, Replay, Verb, invalid,
         output::{self, Summary},
@@ -32,8 +28,6 @@ use crate::{
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_TIMEOUT: Duration = Duration::from_secs(600);
-/// In the home folder, besides those whose names begin with a dot.
-const PROGRAM_FOLDERS: [&str; 3] = ["Applications", "Library", "bin"];
 
 pub fn verbs() -> Vec<Verb> {
     vec![
@@ -81,7 +75,7 @@ async fn run(context: Context, input: Input) -> Result<JobAnswer, Fault> {
     let (site, command) = Reach::with(&context, move |reach| {
         let boundary = writes_confined
             .then(|| Boundary::new(&own.config, own.standing.folders()).hiding(&hidden));
-        let site = Site::choose(reach, input.cwd.as_deref(), boundary.as_ref())?;
+        let site = Site::choose(&own.config, reach, input.cwd.as_deref(), boundary.as_ref())?;
         Ok((site, os::programs::shell_line(&line)))
     })
     .await?;
@@ -146,6 +140,7 @@ fn timeout(context: &Context, asked_ms: Option<u64>) -> Result<(Duration, Option
 impl Site {
     /// `boundary` is given for a command that is to write from inside the sandbox.
     fn choose(
+        config: &Config,
         reach: &Reach,
         cwd: Option<&str>,
         boundary: Option<&Boundary>,
@@ -161,58 +156,13 @@ impl Site {
         let mut why_read_only = None;
         // The sandbox cannot lend a folder and hide a part of it, but it can still let it be read.
         if let Some(boundary) = boundary.filter(|it| it.why_unwritable(&root).is_some()) {
-            match project(reach, boundary, &root, &directory) {
+            match project(config, reach, boundary, &root, &directory) {
                 Ok(project) => root = project,
                 Err(why) => why_read_only = Some(why),
             }
         }
         Ok(Self { place: Place::Within { root, directory }, why_read_only })
     }
-}
-
-/// The folder to lend in place of `root`, or why there is none.
-///
-/// Of the folders around `directory` that can be lent, it is the outermost allowed path, or else the
-/// outermost checkout, or else the outermost of all.
-fn project(
-    reach: &Reach,
-    boundary: &Boundary,
-    root: &Path,
-    directory: &Path,
-) -> Result<PathBuf, String> {
-    let around = || directory.ancestors().take_while(|folder| folder.starts_with(root));
-    let allowed = around().filter(|folder| reach.allowed.iter().any(|path| path == folder));
-    if let Some(path) = allowed.filter(|path| boundary.why_unwritable(path).is_none()).last() {
-        return Ok(path.into());
-    }
-    let obstacle = |folder: &Path| {
-        let [_, git_folder] = places_of(folder);
-        let why = match boundary.why_unwritable(folder) {
-            Some(why) => why,
-            None if may_hold_programs(root, folder) => {
-                "it may hold programs or their settings, and is not itself an allowed path".into()
-            }
-            None if !reach.allows(&git_folder) => "its git folder is out of reach".into(),
-            None => return None,
-        };
-        Some(format!("{} cannot be made writable: {why}", folder.display()))
-    };
-    if let Some(why) = obstacle(directory) {
-        return Err(why);
-    }
-    let lendable: Vec<_> = around().take_while(|folder| obstacle(folder).is_none()).collect();
-    let checkout = lendable.iter().rfind(|folder| is_checkout(folder));
-    Ok(checkout.or(lendable.last()).map_or(directory, |folder| folder).to_owned())
-}
-
-/// Whether a folder under `root` is the system's, or is in a part of the home folder that is not for projects.
-///
-/// What a command wrote there would later run outside the sandbox.
-fn may_hold_programs(root: &Path, folder: &Path) -> bool {
-    let home = real(&home());
-    let Ok(below) = folder.strip_prefix(&home) else { return home.starts_with(root) };
-    let top = below.iter().next().unwrap_or_default().to_string_lossy();
-    top.starts_with('.') || PROGRAM_FOLDERS.contains(&&*top)
 }
 
 async fn conclude(mut job: JobHandle) -> Result<Blob, Fault> {

@@ -186,18 +186,21 @@ fn a_patch_leaves_out_a_binary_with_a_secret_and_a_repository_with_no_commit() {
 }
 
 #[test]
-fn a_worktree_that_is_slow_to_make_holds_up_no_other_repository() {
+fn a_worktree_that_is_slow_to_make_holds_up_no_other_and_not_its_own_cancel() {
     let world = machine("");
     world.agent.fake("smudge", "touch $HOME/checking-out; hold go; cat");
     sh(
         &world.agent,
         "git clone -q origin.git repos/slow; cd repos/slow; git config filter.slow.smudge smudge; echo '* filter=slow' > .git/info/attributes",
     );
-    let slow = world.attach(&["--repo", "slow", "--worktree"], "true");
+    let slow = world.attach(&["--repo", "slow", "--worktree", "--id", "slow"], "true");
     wait_until("the slow checkout to begin", || world.agent.path("checking-out").exists());
     world.attach(&["--repo", "app", "--worktree"], "true").finish().ok();
-    world.agent.release("go");
-    slow.finish().ok();
+    world.agent.fake("smudge", "cat");
+    world.attach(&["--repo", "slow", "--worktree"], "true").finish().ok();
+    world.console.cli(&["cancel", "slow"]).ok();
+    slow.finish().code(130);
+    world.agent.await_no_job_processes();
 }
 
 #[test]

@@ -32,6 +32,7 @@ impl Played {
         let offer = json!({
             "capabilities": ["agent.exec.claude", "agent.exec.codex"],
             "runtimes": [{ "name": "claude" }, { "name": "codex" }],
+            "features": ["deadlines"],
         });
         let mut played = Self {
             name: name.into(),

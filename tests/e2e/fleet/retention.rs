@@ -95,15 +95,15 @@ fn a_log_stops_at_its_cap_with_one_gap_even_after_a_start_without_the_flag() {
 
 #[test]
 fn past_the_cap_on_all_logs_the_oldest_go_first() {
-    let world = served_with(&["--max-logs", "500KB"]);
-    for id in ["a", "b", "c", "d", "e"] {
+    let world = served_with(&["--max-logs", "600KB"]);
+    for id in ["a", "b", "c", "d", "e", "f"] {
         cli(&world.console, &format!("run box --id {id} -- seq 20000")).ok();
     }
     await_expiry(&world, "a");
-    for id in ["b", "c", "d", "e"] {
+    for id in ["b", "c", "d", "e", "f"] {
         assert_eq!(world.follow(id).ok().out(), counted(20_000));
     }
-    assert_eq!(files(&world.console.path("data/logs")).len(), 4);
+    assert_eq!(files(&world.console.path("data/logs")).len(), 5);
 }
 
 #[test]

@@ -35,3 +35,13 @@ fn an_old_log_that_is_cut_short_keeps_its_start_and_marks_the_gap() {
     let shown = console.cli(&["logs", "j"]).fails(125, "damaged or missing on the console's disk");
     assert_eq!(shown.0.stdout, b"out\n\xff");
 }
+
+#[test]
+fn an_old_log_that_cannot_be_read_is_a_gap_and_is_left_where_it_is() {
+    let mut console = stopped_console(&fixtures().join(FIRST_RELEASE));
+    let log = console.path("data/logs/1.log");
+    fs::remove_file(&log).and_then(|()| fs::create_dir(&log)).unwrap();
+    console.start();
+    console.cli(&["logs", "j"]).fails(125, "damaged or missing on the console's disk");
+    assert!(log.exists() && console.log().contains("is left as it is"));
+}

@@ -59,7 +59,7 @@ fn a_job_for_a_frozen_machine_does_not_start_after_its_wait() {
     let world = World::new();
     let agent = world.agent.process.as_ref().unwrap().pid();
     signal(agent, Signal::STOP);
-    world.attach(&["--wait", "2s"], "touch $HOME/ran").finish().fails(125, "did not");
+    world.attach(&["--wait", "2s"], "touch $HOME/ran").finish().fails(125, "did not respond");
     signal(agent, Signal::CONT);
     world.sh("true").ok();
     assert!(!world.agent.path("ran").exists());
@@ -93,4 +93,33 @@ fn other_jobs_and_cancels_go_on_while_a_job_with_many_files_is_deleted() {
     assert_eq!(peer.call(&peer.job("new", "true"))["ok"], true);
     assert!(folder.path().exists(), "they waited for the deletion");
     wait_until("the deletion to end", || !folder.path().exists());
+}
+
+#[test]
+fn a_backlog_says_that_it_waits_and_outlasts_a_drain() {
+    let world = World::with("jobs.max_running = 1\njobs.max_queued = 1");
+    world.detach("running", "hold go");
+    world.detach("queued", "true");
+    world
+        .attach(&["--detach", "--id", "held"], "echo ran")
+        .finish()
+        .fails(0, "waits in the console");
+    assert_eq!(world.job("held")["held"], true);
+    world.console.cli(&["drain", "box"]).fails(0, "1 jobs wait in the console");
+    world.sh("true").fails(125, "draining");
+    world.agent.release("go");
+    world.console.cli(&["drain", "box", "--wait"]).ok();
+    assert_eq!([&world.job("queued")["status"], &world.job("held")["status"]], ["done", "pending"]);
+    world.console.cli(&["drain", "box", "--undo"]).ok();
+    assert_eq!(world.follow("held").ok().out(), "ran\n");
+}
+
+#[test]
+fn a_job_past_the_machines_rate_waits_in_the_console() {
+    let world = World::with("policy.max_requests_per_minute = 1");
+    world.sh("true").ok();
+    let second = world.attach(&[], "echo ran");
+    second.await_err("waits in the console");
+    world.agent.configure("");
+    assert_eq!(second.finish().ok().out(), "ran\n");
 }
