@@ -37,6 +37,13 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy
       - run: cargo clippy --locked --all-targets -- --deny warnings
       - run: cargo test --locked --no-fail-fast
+      # Releases for Linux are built with musl. The tests that are left out preload a library.
+      - name: Test the build for musl
+        if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update && sudo apt-get install --yes musl-tools
+          rustup target add x86_64-unknown-linux-musl
+          cargo test --locked --target x86_64-unknown-linux-musl -- --skip power_cuts --skip slow_disk
       # tests/external has the real systemd, and only stand-ins for these two managers.
       - name: Install, restart and remove the service
         if: runner.os != 'Linux'

@@ -106,6 +106,7 @@ impl Registry {
     }
 
     /// The declarations that a console decides by.
+    #[cfg_attr(not(feature = "console"), expect(dead_code))]
     pub fn catalog(&self) -> Catalog {
         Catalog::new(self.all().iter().map(|verb| verb.declaration()), extensions::declaration())
     }

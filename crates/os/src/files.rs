@@ -278,6 +278,17 @@ mod tests {
     }
 
     #[test]
+    #[cfg(target_os = "linux")]
+    fn an_identity_has_the_birth_time_that_the_kernel_knows_whatever_the_c_library() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut stat = std::process::Command::new("stat");
+        let seconds = stat.args(["-c", "%W"]).arg(file.path()).output().unwrap().stdout;
+        let identity = identity(file.path()).unwrap();
+        let millis: i64 = identity.rsplit_once('-').unwrap().1.parse().unwrap();
+        assert_eq!(format!("{}\n", millis / 1000).into_bytes(), seconds);
+    }
+
+    #[test]
     fn an_unknown_birth_time_does_not_make_a_file_look_copied() {
         assert!(
             is_same_identity("host/7-100", "host/7-0")
