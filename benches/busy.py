@@ -7,7 +7,6 @@ import sqlite3
 import statistics
 import subprocess
 from contextlib import closing
-
 from pathlib import Path
 
 from ac_agent import AcAgent
@@ -31,9 +30,9 @@ def busy(binary: Path, folder: Path) -> list[Row]:
 
     waits = [_call(agent, "jobs.wait", id=awaited, timeoutMs=600_000) for _ in range(WAITING_CALLS)]
     wait_for("the calls to be open", lambda: _open_requests(agent) == WAITING_CALLS)
-    parts = len(os.listdir(large))
+    parts = len(list(large.iterdir()))
     deletion = _call(agent, "jobs.delete", id="large")
-    wait_for("the deletion to begin", lambda: len(os.listdir(large)) < parts)
+    wait_for("the deletion to begin", lambda: len(list(large.iterdir())) < parts)
     loaded = []
     while large.exists():
         loaded.append(time_true(agent))
@@ -48,7 +47,8 @@ def busy(binary: Path, folder: Path) -> list[Row]:
     shutil.rmtree(folder)
 
     usual, slowed = statistics.median(idle) * 1e3, statistics.median(loaded) * 1e3
-    name = f"Latency with {WAITING_CALLS} waiting calls and {FOLDERS * FILES_EACH:,} files being deleted"
+    files = FOLDERS * FILES_EACH
+    name = f"Latency with {WAITING_CALLS} waiting calls and {files:,} files being deleted"
     target = f"within {SLOWDOWN} times its idle {usual:.1f} ms"
     return [
         Row(f"{name}, p50", "ms", slowed, None, target, slowed <= usual * SLOWDOWN),
@@ -72,4 +72,5 @@ def _call(agent: AcAgent, verb: str, **fields: str | int) -> subprocess.Popen[by
 
 def _open_requests(agent: AcAgent) -> int:
     with closing(sqlite3.connect(f"file:{agent.console.database}?mode=ro", uri=True)) as db:
-        return int(db.execute("SELECT count(*) FROM requests WHERE sent AND NOT answered").fetchone()[0])
+        query = "SELECT count(*) FROM requests WHERE sent AND NOT answered"
+        return int(db.execute(query).fetchone()[0])

@@ -4,6 +4,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use ac_net::Backoff;
 use ac_protocol::{
     Codec, Frame, Inbox, LINK_PATH, Outbox, Received,
     frame::{Answer, AuditHead, Events, Hello, JobResult, Offer, Request, Update},
@@ -25,7 +26,7 @@ use tokio_tungstenite::{
     tungstenite::{ClientRequestBuilder, Message, protocol::WebSocketConfig},
 };
 
-use crate::{backoff::Backoff, dialler::Dialler};
+use crate::dialler::Dialler;
 
 /// The agent's defaults.
 const HEARTBEAT: Duration = Duration::from_secs(15);

@@ -3,8 +3,6 @@
 //! Each pairs by an enrolment token and holds a link as an agent does, but runs no job: it prints
 //! the job's id as the job's output. A line goes to stdout whenever all of them are connected.
 
-#[path = "../../src/net/backoff.rs"]
-mod backoff;
 mod dialler;
 mod machine;
 mod pairing;

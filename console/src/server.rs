@@ -4,7 +4,7 @@ use std::{
     sync::Arc,
 };
 
-use ac_verb::Catalog;
+use ac_catalog::Catalog;
 use axum::{
     Router,
     extract::{DefaultBodyLimit, Request},

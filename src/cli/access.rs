@@ -5,13 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use ac_config::{Access, ConsoleUrl, Fingerprint, Trust};
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-
-use crate::{
-    config::{Access, ConsoleUrl, Fingerprint, Trust},
-    net,
-};
 
 #[derive(Args, Clone)]
 pub struct AccessArgs {
@@ -33,13 +29,13 @@ impl AccessArgs {
             (Some(fingerprint), _) => Trust::Pin(fingerprint),
             (None, Some(path)) => {
                 let pem = read(&path)?;
-                net::check_authority(&pem).with_context(|| path.display().to_string())?;
+                ac_net::check_authority(&pem).with_context(|| path.display().to_string())?;
                 Trust::Authority(pem)
             }
             (None, None) => Trust::Public,
         };
         let headers = match self.header_file {
-            Some(path) => net::parse_header_file(&read(&path)?)
+            Some(path) => ac_net::parse_header_file(&read(&path)?)
                 .map_err(|cause| anyhow!("{}: {cause}", path.display()))?,
             None => Vec::new(),
         };

@@ -1,20 +1,13 @@
 use std::{collections::VecDeque, process::ExitCode, time::Duration};
 
+use ac_config::Folders;
+use ac_journal::{audit, audit::Entry};
 use ac_protocol::frame::AuditHead;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::Value;
 
-use super::{
-    local,
-    output::{self, Format},
-};
-use crate::{
-    config::Folders,
-    journal::audit::{self, Entry},
-    os,
-    verbs::Registry,
-};
+use super::{local, output, output::Format};
 
 const TAMPERED: u8 = 2;
 
@@ -119,13 +112,13 @@ impl Audit {
             && has(&self.id, &["id", "job"])
             && self
                 .since
-                .is_none_or(|age| i128::from(os::now() - at) <= age.as_millis().cast_signed())
+                .is_none_or(|age| i128::from(ac_os::now() - at) <= age.as_millis().cast_signed())
     }
 }
 
 /// The log has a verb as its caller named it, which can be either of its two names.
 fn spellings(name: &str) -> Vec<String> {
-    match Registry::built_in().get_for_mcp(name) {
+    match crate::verbs::built_in().get_for_mcp(name) {
         Ok(verb) => vec![as_tool(&verb.name), verb.tool.clone()],
         Err(_) => vec![as_tool(name)],
     }

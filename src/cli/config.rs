@@ -3,18 +3,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use ac_config::{Editor, Folders, masking};
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use super::{
-    output::{self, Format},
-    policy,
-};
-use crate::{
-    config::{Editor, Folders},
-    mask, os,
-};
+use super::{output, output::Format, policy};
 
 #[derive(Args)]
 pub struct Config {
@@ -49,7 +43,7 @@ impl Config {
         let editor = Editor::open(path.clone())?;
         match self.action.unwrap_or(Action::Show) {
             Action::Show => {
-                let secrets = mask::refresh(&editor.config()?);
+                let secrets = masking::refresh(&editor.config()?);
                 let mut settings: Value = toml_edit::de::from_str(editor.original())?;
                 secrets.mask_json(&mut settings);
                 redact(&mut settings);
@@ -63,7 +57,7 @@ impl Config {
             Action::Export { file: None } => output::line(editor.original().trim_end()),
             Action::Export { file: Some(file) } => {
                 let written = std::path::absolute(&file)
-                    .and_then(|file| os::files::replace(&file, editor.original().as_bytes()));
+                    .and_then(|file| ac_os::files::replace(&file, editor.original().as_bytes()));
                 written.with_context(|| format!("cannot write {}", file.display()))
             }
             Action::Import { file, merge } => {

@@ -1,15 +1,13 @@
 use std::time::Duration;
 
+use ac_config::Folders;
+use ac_jobs::Load;
+use ac_service::{Drainer, Maintenance};
 use anyhow::{Context, Result};
 use clap::Args;
 use serde_json::json;
 
 use super::{local, output::Format};
-use crate::{
-    config::Folders,
-    jobs::Load,
-    service::{Drainer, Standing},
-};
 
 const WAIT_POLL: Duration = Duration::from_millis(200);
 
@@ -27,10 +25,10 @@ pub struct Drain {
 
 impl Drain {
     pub async fn run(self, folders: &Folders) -> Result<()> {
-        let standing = Standing::new(folders, false);
-        standing.set_drained(Drainer::Owner, !self.undo)?;
+        let maintenance = Maintenance::new(folders, false);
+        maintenance.set_drained(Drainer::Owner, !self.undo)?;
         if self.undo {
-            standing.set_drained(Drainer::Console, false)?;
+            maintenance.set_drained(Drainer::Console, false)?;
         }
         let mut load = local::status(folders).await?.map(|daemon| daemon.jobs);
         if self.wait {

@@ -1,10 +1,10 @@
+use ac_config::Folders;
 use anyhow::{Context, Result};
 use clap::Args;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{local, output::Format};
-use crate::config::Folders;
 
 #[derive(Args)]
 pub struct Environment {

@@ -2,21 +2,15 @@
 
 use std::{env, fs::File, path::PathBuf};
 
+use ac_config::{Editor, Folders, VERSION, path_variable};
+use ac_net::Certificate;
+use ac_service::{Action, PreviousService, Releases, Service, log::Log};
+use ac_transport::http::listener::bind_warning;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::json;
 
-use super::{
-    lifecycle, local,
-    output::{self, Format},
-    pair::Terms,
-};
-use crate::{
-    config::{Editor, Folders, VERSION, path_variable},
-    doors::site::listener::bind_warning,
-    net::Certificate,
-    service::{self, Action, Displaced, Releases, Service, log::Log},
-};
+use super::{lifecycle, local, output, output::Format, pair::Terms};
 
 #[derive(Args)]
 pub struct Install {
@@ -143,7 +137,7 @@ impl Install {
         &self,
         folders: &Folders,
         service: &Service,
-        rival: Option<&Displaced>,
+        rival: Option<&PreviousService>,
     ) -> Result<()> {
         let steps =
             [Action::Stop, Action::Register, Action::Start].map(|action| service.steps(action));
@@ -171,7 +165,7 @@ impl Install {
 async fn check_machine(folders: &Folders, service: &Service) -> Result<()> {
     if let Some(package) = [&folders.state, &folders.config]
         .into_iter()
-        .find_map(|dir| service::virtualizing_package(dir))
+        .find_map(|dir| ac_service::virtualizing_package(dir))
     {
         bail!(
             "this shell runs inside a packaged app ({package}), which keeps what is written to AppData \
@@ -191,8 +185,12 @@ async fn check_machine(folders: &Folders, service: &Service) -> Result<()> {
 }
 
 /// Puts this build in the place of whatever served before, and starts it.
-async fn replace(folders: &Folders, service: &Service, rival: Option<Displaced>) -> Result<()> {
-    service::upgrade::call_off(folders).await?;
+async fn replace(
+    folders: &Folders,
+    service: &Service,
+    rival: Option<PreviousService>,
+) -> Result<()> {
+    ac_service::upgrade::call_off(folders).await?;
     let (releases, this) = (Releases::of(folders), env::current_exe().and_then(File::open));
     let (before, release) =
         (releases.current(), releases.add(VERSION, this.context("cannot read this program")?)?);
@@ -219,7 +217,7 @@ async fn replace(folders: &Folders, service: &Service, rival: Option<Displaced>)
     Err(error)
 }
 
-fn changes(folders: &Folders, service: &Service, rival: &Displaced) -> Vec<String> {
+fn changes(folders: &Folders, service: &Service, rival: &PreviousService) -> Vec<String> {
     let mut changes = vec![format!(
         "there is a service {} already, which will be stopped and replaced",
         service.name()

@@ -1,9 +1,11 @@
 use std::{process::ExitCode, time::Duration};
 
+use ac_config::Folders;
 use ac_protocol::{
     Id, coding,
     job::{self, Job, JobAnswer},
 };
+use ac_transport::admin::{AdminRequest, AdminResponse, Channel};
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde::Deserialize;
@@ -12,18 +14,14 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     answer::{Answer, Decided},
-    local,
-    output::{self, Format},
+    local, output,
+    output::Format,
     viewer::Viewer,
     watch,
 };
-use crate::{
-    config::Folders,
-    doors::local::{Ask, Channel, Told},
-};
 
 /// How long a follower waits for an agent that is restarting.
-const RESTART_PATIENCE: Duration = Duration::from_secs(600);
+const RESTART_TIMEOUT: Duration = Duration::from_secs(600);
 const DEFAULT_LISTED: u32 = 100;
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -158,24 +156,27 @@ async fn stream(folders: &Folders, job: Id, follow: bool, format: Format) -> Res
     let (mut offset, mut give_up_at) = (0, Instant::now());
     loop {
         if let Ok(mut channel) =
-            Channel::ask(&folders.state, &Ask::Stream { job: job.clone(), offset, follow }).await
+            Channel::ask(&folders.state, &AdminRequest::Stream { job: job.clone(), offset, follow })
+                .await
         {
             while let Ok(told) = channel.receive().await {
                 match told {
-                    Told::Events { events, end } => {
+                    AdminResponse::Events { events, end } => {
                         events.iter().try_for_each(|event| {
                             viewer.show(event.kind.as_str().as_bytes(), &event.data)
                         })?;
                         offset = end;
                     }
-                    Told::Job(job) if follow => return Ok(viewer.conclude(&job)?.into()),
-                    Told::Job(job) => return Ok(viewer.conclude_so_far(&job)?.into()),
-                    Told::Refusal(fault) => bail!(fault),
-                    Told::Status(_) | Told::Environment(_) | Told::Body(_) => {}
+                    AdminResponse::Job(job) if follow => return Ok(viewer.conclude(&job)?.into()),
+                    AdminResponse::Job(job) => return Ok(viewer.conclude_so_far(&job)?.into()),
+                    AdminResponse::Refusal(fault) => bail!(fault),
+                    AdminResponse::Status(_)
+                    | AdminResponse::Environment(_)
+                    | AdminResponse::Body(_) => {}
                 }
             }
             note!("the agent has stopped; the job goes on, and this waits for the agent to return");
-            give_up_at = Instant::now() + RESTART_PATIENCE;
+            give_up_at = Instant::now() + RESTART_TIMEOUT;
         } else if Instant::now() >= give_up_at {
             bail!(local::not_running(folders));
         }

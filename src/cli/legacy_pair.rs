@@ -1,16 +1,13 @@
 //! Pairing with a legacy console, which is given a code, a URL and a fingerprint.
 
+use ac_config::{ConfigFile, Credential, Folders, RestPairing};
+use ac_journal::{Principal, audit::Audit};
+use ac_net::Certificate;
+use ac_transport::http::listener::bind_warning;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::{local, output::Format};
-use crate::{
-    config::{ConfigFile, Credential, Folders, RestPairing},
-    doors::site::listener::bind_warning,
-    journal::{PairingKey, audit::Audit},
-    net::Certificate,
-    os,
-};
 
 pub async fn pair(folders: &Folders, force: bool, format: Format) -> Result<()> {
     let config = ConfigFile::open(folders.config_file())?.current();
@@ -28,7 +25,7 @@ pub async fn pair(folders: &Folders, force: bool, format: Format) -> Result<()> 
         local::how_to_start(folders)
     );
     let url = url.unwrap_or_else(|| format!("https://{}", config.listen_address()));
-    let code = pairing.offer_code(os::now())?;
+    let code = pairing.offer_code(ac_os::now())?;
     format.print(&json!({ "code": code, "url": url, "fingerprint": fingerprint }), |_| {
         out!("code:        {code}")?;
         out!("url:         {url}")?;
@@ -57,6 +54,6 @@ pub fn unpair(folders: &Folders, format: Format) -> Result<()> {
         "no legacy console is paired, so there is nothing to undo"
     );
     Audit::of(&folders.state)
-        .record("pairing.removed", json!({ "pairing": PairingKey::rest().to_string() }));
+        .record("pairing.removed", json!({ "pairing": Principal::rest().to_string() }));
     format.print(&json!({ "paired": false }), |_| out!("The legacy console's token is void."))
 }

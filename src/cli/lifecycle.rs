@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
+use ac_config::{Config, ConfigFile, Credential, Folders};
+use ac_journal::{JobFolder, Journal, JournalError};
+use ac_os::tree::JobTag;
 use ac_protocol::job::{self, Job};
+use ac_service::{Action, Service, log::Log};
+use ac_transport::{admin::DaemonStatus, link_status::LinkState};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use serde::de::IgnoredAny;
@@ -10,13 +15,6 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{drain, local, output::Format, pair};
-use crate::{
-    config::{Config, ConfigFile, Credential, Folders},
-    doors::{link_status::LinkState, local::DaemonStatus},
-    journal::{JobFolder, Journal, JournalError},
-    os::tree::Tag,
-    service::{self, Action, Service, log::Log},
-};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// The service is up either way; this is only for saying how its link is.
@@ -148,7 +146,7 @@ impl Uninstall {
         // Another install may have taken the service's name since, and then that is not ours to remove.
         let is_registered = is_installed && !has_rival;
         refuse_own_job(folders)?;
-        service::upgrade::call_off(folders).await?;
+        ac_service::upgrade::call_off(folders).await?;
         // The journal is about to go, so it need not have recorded the cancels.
         let (cancelled, _) = stop_with_jobs(folders, is_registered.then_some(&service)).await?;
         if is_registered {
@@ -158,7 +156,7 @@ impl Uninstall {
             pair::take_leave(credential).await;
         }
         let keeps_way_back = displaced.is_some() && !self.purge;
-        let removed = service::remove_state(folders, keeps_way_back);
+        let removed = ac_service::remove_state(folders, keeps_way_back);
         match displaced {
             Some(displaced) if self.restore => service.restore(displaced).await?,
             Some(_) if keeps_way_back => note!(
@@ -168,7 +166,7 @@ impl Uninstall {
             _ => {}
         }
         if self.purge {
-            service::remove_config(folders)?;
+            ac_service::remove_config(folders)?;
         }
         removed
             .context("the service is gone, but one of its files is not; remove that yourself")?;
@@ -208,7 +206,7 @@ async fn stop_with_jobs(
     if let Some(service) = service {
         service.stop().await?;
     }
-    Ok((jobs, service::end_jobs(folders, patience).await))
+    Ok((jobs, ac_service::end_jobs(folders, patience).await))
 }
 
 /// Oldest first. With no daemon, some may have ended unnoticed.
@@ -241,7 +239,7 @@ async fn own_service(folders: &Folders) -> Result<Service> {
 
 fn refuse_own_job(folders: &Folders) -> Result<()> {
     let is_own =
-        Tag::inherited().is_some_and(|tag| JobFolder::new(&folders.state, tag).path().exists());
+        JobTag::inherited().is_some_and(|tag| JobFolder::new(&folders.state, tag).path().exists());
     ensure!(
         !is_own,
         "a job cannot do this, because it would end itself midway; run it on the machine"

@@ -2,23 +2,20 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use ac_config::{Editor, Folders};
+use ac_journal::DaemonLock;
+use ac_os::environment::Variables;
+use ac_service::Service;
+use ac_transport::admin::{AdminRequest, AdminResponse, Channel, DaemonStatus};
 use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
-
-use crate::{
-    config::{Editor, Folders},
-    doors::local::{Ask, Channel, DaemonStatus, Told},
-    journal::DaemonLock,
-    os::environment::Variables,
-    service::Service,
-};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// `None` when no agent is running.
 pub async fn status(folders: &Folders) -> Result<Option<DaemonStatus>> {
-    match ask(folders, &Ask::Status).await? {
-        Some(Told::Status(status)) => Ok(Some(*status)),
+    match ask(folders, &AdminRequest::Status).await? {
+        Some(AdminResponse::Status(status)) => Ok(Some(*status)),
         _ => Ok(None),
     }
 }
@@ -39,22 +36,22 @@ pub async fn save(folders: &Folders, editor: Editor) -> Result<()> {
 
 /// What a job would get. `None` when no agent is running.
 pub async fn environment(folders: &Folders) -> Result<Option<Variables>> {
-    match ask(folders, &Ask::Environment).await? {
-        Some(Told::Environment(variables)) => Ok(Some(variables)),
+    match ask(folders, &AdminRequest::Environment).await? {
+        Some(AdminResponse::Environment(variables)) => Ok(Some(variables)),
         _ => Ok(None),
     }
 }
 
 pub async fn metrics(folders: &Folders) -> Result<String> {
-    match ask(folders, &Ask::Metrics).await? {
-        Some(Told::Body(text)) => Ok(String::from_utf8_lossy(&text).into()),
+    match ask(folders, &AdminRequest::Metrics).await? {
+        Some(AdminResponse::Body(text)) => Ok(String::from_utf8_lossy(&text).into()),
         _ => bail!(not_running(folders)),
     }
 }
 
 /// Has a running agent read its credential again, and says whether there is one.
 pub async fn reload(folders: &Folders) -> bool {
-    matches!(ask(folders, &Ask::Reload).await, Ok(Some(_)))
+    matches!(ask(folders, &AdminRequest::Reload).await, Ok(Some(_)))
 }
 
 pub async fn call<T: DeserializeOwned>(
@@ -62,8 +59,10 @@ pub async fn call<T: DeserializeOwned>(
     verb: &str,
     input: serde_json::Value,
 ) -> Result<T> {
-    match ask(folders, &Ask::Call { verb: verb.into(), body: input.to_string().into() }).await? {
-        Some(Told::Body(body)) => Ok(serde_json::from_slice(&body)?),
+    match ask(folders, &AdminRequest::Call { verb: verb.into(), body: input.to_string().into() })
+        .await?
+    {
+        Some(AdminResponse::Body(body)) => Ok(serde_json::from_slice(&body)?),
         _ => bail!(not_running(folders)),
     }
 }
@@ -107,12 +106,12 @@ pub fn how_to_start(folders: &Folders) -> String {
 }
 
 /// `None` when no agent is running.
-pub async fn ask(folders: &Folders, ask: &Ask) -> Result<Option<Told>> {
+pub async fn ask(folders: &Folders, ask: &AdminRequest) -> Result<Option<AdminResponse>> {
     let Ok(mut channel) = Channel::ask(&folders.state, ask).await else { return Ok(None) };
     let told =
         tokio::time::timeout(ANSWER_TIMEOUT, channel.receive()).await.map_err(Into::into).flatten();
     match told.context("the agent did not answer; see its log")? {
-        Told::Refusal(fault) => Err(fault.into()),
+        AdminResponse::Refusal(fault) => Err(fault.into()),
         told => Ok(Some(told)),
     }
 }

@@ -7,17 +7,14 @@ use std::{
     time::Duration,
 };
 
+use ac_config::{Folders, masking};
+use ac_mask::Masker;
+use ac_os::describe;
+use ac_service::log::Log;
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
-
-use crate::{
-    config::{Folders, describe},
-    mask::{self, Masker},
-    os,
-    service::log::Log,
-};
 
 const FOLLOW_POLL: Duration = Duration::from_millis(200);
 
@@ -61,7 +58,7 @@ struct Masked<W>(W);
 
 impl<W: Write> Write for Masked<W> {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.0.write_all(&Masker::new(mask::current()).finish_with(line)).map(|()| line.len())
+        self.0.write_all(&Masker::new(masking::current()).finish_with(line)).map(|()| line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -84,7 +81,7 @@ impl Logs {
             path.display()
         );
         let open = || {
-            Ok::<_, io::Error>((os::files::identity(&path)?, BufReader::new(File::open(&path)?)))
+            Ok::<_, io::Error>((ac_os::files::identity(&path)?, BufReader::new(File::open(&path)?)))
         };
         let (mut identity, mut file) = open()?;
         file.seek(SeekFrom::End(0))?;

@@ -2,20 +2,16 @@
 
 use std::path::PathBuf;
 
+use ac_config::{Folders, Tokens};
+use ac_mcp::{McpBackend, McpOp, stdio};
 use ac_protocol::{ErrorCode, Fault, Id};
+use ac_transport::admin::{AdminRequest, AdminResponse, Channel};
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use clap::Args;
 use futures_util::future::BoxFuture;
 
 use super::{local, token};
-use crate::{
-    config::{Folders, Tokens},
-    doors::{
-        local::{Ask, Channel, Told},
-        mcp::{Errand, Runner, stdio},
-    },
-};
 
 #[derive(Args)]
 pub struct Mcp {
@@ -42,21 +38,21 @@ impl Mcp {
     }
 }
 
-impl Runner for ThroughDaemon {
-    fn run(&self, errand: Errand) -> BoxFuture<'_, Result<Bytes, Fault>> {
+impl McpBackend for ThroughDaemon {
+    fn run(&self, errand: McpOp) -> BoxFuture<'_, Result<Bytes, Fault>> {
         Box::pin(self.ask(errand))
     }
 }
 
 impl ThroughDaemon {
-    async fn ask(&self, errand: Errand) -> Result<Bytes, Fault> {
-        let ask = Ask::Errand { token: self.token.clone(), errand };
+    async fn ask(&self, errand: McpOp) -> Result<Bytes, Fault> {
+        let ask = AdminRequest::McpOp { token: self.token.clone(), errand };
         let mut channel = Channel::ask(&self.state, &ask).await.map_err(|_| {
             Fault::new(ErrorCode::Expired, "the agent is not running, so nothing was done")
         })?;
         match channel.receive().await {
-            Ok(Told::Body(body)) => Ok(body.0),
-            Ok(Told::Refusal(fault)) => Err(fault),
+            Ok(AdminResponse::Body(body)) => Ok(body.0),
+            Ok(AdminResponse::Refusal(fault)) => Err(fault),
             _ => Err(Fault::new(
                 ErrorCode::OutcomeUnknown,
                 "the agent stopped before it answered; jobs_list shows any job that the call started",

@@ -2,22 +2,20 @@
 
 use std::{num::NonZeroUsize, path::PathBuf};
 
+use ac_config::{Folders, path_variable};
+use ac_named_agents::{
+    AgentDir, memory,
+    memory::{
+        INDEX, VARIABLE,
+        records::{Fact, Selection},
+    },
+};
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
 use serde::Serialize;
 use serde_json::json;
 
-use super::output::{self, Format};
-use crate::{
-    config::{Folders, path_variable},
-    verbs::agents::{
-        Home,
-        memory::{
-            self, INDEX, VARIABLE,
-            records::{Fact, Selection},
-        },
-    },
-};
+use super::{output, output::Format};
 
 #[derive(Args)]
 pub struct Memory {
@@ -195,7 +193,7 @@ impl Records {
 }
 
 fn list(folders: &Folders, format: Format) -> Result<()> {
-    let rows = Home::all(&folders.state).into_iter().map(|home| {
+    let rows = AgentDir::all(&folders.state).into_iter().map(|home| {
         let path = home.memory().to_string_lossy().into_owned();
         [home.name.to_string(), home.key(), home.pairing.to_string(), path]
     });
@@ -214,8 +212,8 @@ fn folder(agent: Option<&str>, folders: impl FnOnce() -> Result<Folders>) -> Res
     }
 }
 
-fn home(folders: &Folders, name: &str) -> Result<Home> {
-    let mut homes = Home::all(&folders.state);
+fn home(folders: &Folders, name: &str) -> Result<AgentDir> {
+    let mut homes = AgentDir::all(&folders.state);
     homes.retain(|home| home.name.as_str() == name || home.key() == name);
     let list = folders.command("memory list");
     match &homes[..] {

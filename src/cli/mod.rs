@@ -34,25 +34,22 @@ mod token;
 #[cfg(feature = "console")]
 mod up;
 mod upgrade;
+mod verb_reference;
 mod viewer;
 mod watch;
 mod worktrees;
 
 use std::{path::PathBuf, process::ExitCode};
 
+use ac_config::{Folders, Profile, VERSION};
+use ac_service::{
+    Releases, Service,
+    upgrade::{hand_over, upgrader},
+};
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
 
-use crate::{
-    config::{Folders, Profile, VERSION},
-    daemon, os,
-    service::{
-        Releases, Service,
-        upgrade::{hand_over, upgrader},
-    },
-    supervisor,
-    verbs::{Registry, reference},
-};
+use crate::daemon;
 
 /// Threads that may wait on the disk at once. Each exists only while it has work. There are more
 /// than the ways in can keep busy with slow verbs, so that the journal always finds one.
@@ -186,11 +183,11 @@ struct FolderArgs {
 }
 
 pub fn main() -> ExitCode {
-    os::process::restore_name();
+    ac_os::process::restore_name();
     let _in_use = Releases::hold_own();
     let Cli { profile, command } = match &std::env::args_os().collect::<Vec<_>>()[..] {
         // This is on the path of every job, so it does without the parser.
-        [_, first, state] if first == supervisor::COMMAND => {
+        [_, first, state] if first == ac_config::SUPERVISOR_COMMAND => {
             Cli { profile: None, command: Command::Supervise(state.into()) }
         }
         _ => Cli::parse(),
@@ -198,7 +195,7 @@ pub fn main() -> ExitCode {
     let (failure, shows_a_log) = (command.failure_code(), command.shows_a_log());
     let run = || {
         if command.keeps_running() {
-            os::process::fork_init_if_first().context("cannot start under an init process")?;
+            ac_os::process::fork_init_if_first().context("cannot start under an init process")?;
         }
         // The work is waiting, not computing, so one thread serves and memory stays small.
         let mut builder = tokio::runtime::Builder::new_current_thread();
@@ -267,9 +264,9 @@ impl Command {
             Self::Audit(it) => return it.args.run(&in_use(it.folders)?).await,
             Self::PublishAdopt(it) => publish::adopt(&at(it.folders)?, it.args)?,
             Self::Verbs(format) => {
-                let verbs = Registry::built_in();
-                format.print(&reference::as_json(&verbs), |_| {
-                    output::line(&reference::as_markdown(&verbs))
+                let verbs = crate::verbs::built_in();
+                format.print(&verb_reference::as_json(&verbs), |_| {
+                    output::line(&verb_reference::as_markdown(&verbs))
                 })?;
             }
             #[cfg(feature = "console")]
@@ -282,7 +279,7 @@ impl Command {
                 Service::adopt_environment(&folders)?;
                 upgrader::main(folders, it.args.to).await.inspect_err(logs::last_word)?;
             }
-            Self::Supervise(state) => supervisor::main(&state).await?,
+            Self::Supervise(state) => ac_supervisor::main(&state).await?,
         }
         Ok(ExitCode::SUCCESS)
     }

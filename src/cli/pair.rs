@@ -1,5 +1,11 @@
 use std::io::{BufRead, Read};
 
+use ac_config::{
+    Access, Capability, Config, ConfigError, ConsoleUrl, Credential, Editor, Folders, FormatError,
+    Unconfined,
+};
+use ac_journal::{Journal, Principal, audit::Audit};
+use ac_net::Dialler;
 use ac_protocol::{
     job::Permission,
     pairing::{DeviceCode, DeviceRequest},
@@ -8,23 +14,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
 use serde_json::json;
 
-use super::{
-    access::AccessArgs,
-    legacy_pair, local,
-    output::{self, Format},
-    policy,
-};
-use crate::{
-    config::{
-        Access, Capability, Config, ConfigError, ConsoleUrl, Credential, Editor, Folders,
-        FormatError, Unconfined,
-    },
-    gate,
-    journal::{Journal, PairingKey, audit::Audit},
-    net::Dialler,
-    os,
-    verbs::Registry,
-};
+use super::{access::AccessArgs, legacy_pair, local, output, output::Format, policy};
 
 const MAX_TOKEN_BYTES: u64 = 4096;
 
@@ -127,7 +117,7 @@ impl Terms {
             policy::settle_unconfined(&mut self.edit_policy(folders)?, self.unconfined)?;
         let config = self.edit_policy(folders)?.config()?;
         let mut request = device_request(&config, self.name.clone());
-        let offered = Registry::built_in().capabilities();
+        let offered = crate::verbs::built_in().capabilities();
         for Capability(unknown) in
             self.allow.iter().filter(|capability| !offered.contains(&capability.0))
         {
@@ -208,7 +198,7 @@ impl Unpair {
 
 pub fn audit(folders: &Folders, event: &str, credential: &Credential) {
     let (pairing, console) =
-        (PairingKey::link(&credential.console_id).to_string(), credential.access.url.to_string());
+        (Principal::link(&credential.console_id).to_string(), credential.access.url.to_string());
     Audit::of(&folders.state).record(
         event,
         json!({ "pairing": pairing, "console": console, "machine": credential.machine_id }),
@@ -232,7 +222,7 @@ pub fn is_revoked(folders: &Folders, credential: &Credential) -> bool {
 }
 
 pub fn device_request(config: &Config, name: Option<String>) -> DeviceRequest {
-    let offer = gate::offer(&Registry::built_in(), config);
+    let offer = ac_dispatch::offer(&crate::verbs::built_in(), config);
     let name = name.unwrap_or_else(|| config.machine_name());
     let mut request =
         DeviceRequest::new(name, std::env::consts::OS.into(), offer.capabilities.join(" "));
@@ -266,7 +256,7 @@ pub fn open_page(link: &str) {
         url::Url::parse(link).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
     {
         // The link has been printed, so a machine with no desktop loses nothing.
-        let _ = os::host::open_in_browser(&url);
+        let _ = ac_os::host::open_in_browser(&url);
     }
 }
 

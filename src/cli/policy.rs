@@ -1,23 +1,17 @@
 use std::{fs, path::Path};
 
+use ac_config::{
+    Capability, Config, ConfigError, ConfigFile, Editor, Folders, POLICY_KEYS, Unconfined,
+    exec_capability,
+};
+use ac_journal::audit::Audit;
+use ac_os::describe;
+use ac_sandbox::{PathPolicy, real};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde_json::Value;
 
-use super::{
-    local,
-    output::{self, Format},
-};
-use crate::{
-    config::{
-        Capability, Config, ConfigError, ConfigFile, Editor, Folders, POLICY_KEYS, Unconfined,
-        describe, exec_capability,
-    },
-    journal::audit::Audit,
-    os,
-    sandbox::{Boundary, real},
-    verbs::{Registry, extensions},
-};
+use super::{local, output, output::Format};
 
 const KEYS_HELP: &str = "\
 Keys for `set`:
@@ -94,7 +88,7 @@ impl Policy {
                     value_of(key, values, add.then(|| editor.policy_list(key)).transpose()?)?;
                 editor.set_policy(key, Some(value));
                 if key == "writable" {
-                    Boundary::new(&editor.config()?, folders).writable(None)?;
+                    PathPolicy::new(&editor.config()?, folders).writable(None)?;
                 }
             }
         }
@@ -134,7 +128,7 @@ pub fn settle_unconfined(
     flag: Option<Unconfined>,
 ) -> Result<Option<Unconfined>> {
     let policy = editor.config()?.policy;
-    let choice = match os::confine::available() {
+    let choice = match ac_os::confine::available() {
         Err(lack) if flag.is_none() && policy.unconfined().is_none() && output::has_terminal() => {
             note!(
                 "this machine cannot confine jobs: {lack}. An unconfined job can do all that you can."
@@ -233,10 +227,10 @@ fn public_key(word: String) -> Result<String> {
 
 /// A mistyped denial denies nothing. It is no error, since the name may be a later version's.
 fn note_unknown(capabilities: &[Capability], config: &Config) {
-    let mut known = Registry::built_in().capabilities();
+    let mut known = crate::verbs::built_in().capabilities();
     known.extend(config.runtimes.keys().map(|name| exec_capability(name)));
     for Capability(name) in capabilities {
-        if !known.contains(name) && !name.starts_with(&extensions::capability("")) {
+        if !known.contains(name) && !name.starts_with(&ac_extensions::capability("")) {
             note!(
                 "no verb needs {name}, so this has no effect; `ac-agent verbs` names each one's capability"
             );

@@ -1,17 +1,10 @@
+use ac_config::{ConfigFile, Credential, Folders, Profile};
+use ac_service::Service;
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
 
-use super::{
-    lifecycle::Uninstall,
-    local,
-    output::{self, Format},
-    status,
-};
-use crate::{
-    config::{ConfigFile, Credential, Folders, Profile},
-    service::Service,
-};
+use super::{lifecycle::Uninstall, local, output, output::Format, status};
 
 #[derive(Args)]
 #[command(after_help = "`ac-agent --profile NAME install` or `pair` makes one.")]

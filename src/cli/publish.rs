@@ -1,10 +1,8 @@
+use ac_config::{ConfigFile, Folders};
+use ac_v2_verbs::publish;
 use anyhow::{Context, Result};
 
 use super::output::Format;
-use crate::{
-    config::{ConfigFile, Folders},
-    verbs::publish,
-};
 
 pub fn adopt(folders: &Folders, format: Format) -> Result<()> {
     let file = folders.config_file();

@@ -1,15 +1,13 @@
 use std::path::{Path, PathBuf};
 
+use ac_config::{Editor, Folders};
+use ac_git::Catalog;
+use ac_journal::audit::Audit;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::output::{self, Format};
-use crate::{
-    config::{Editor, Folders},
-    git::{self, Catalog},
-    journal::audit::Audit,
-};
+use super::{output, output::Format};
 
 #[derive(Args)]
 pub struct Repos {
@@ -59,7 +57,7 @@ pub fn register(editor: &mut Editor, path: &Path, name: Option<String>) -> Resul
     let path =
         dunce::canonicalize(path).with_context(|| format!("cannot find {}", path.display()))?;
     ensure!(
-        git::is_checkout(&path),
+        ac_git::is_checkout(&path),
         "{} has no .git; give the top folder of a checkout",
         path.display()
     );
@@ -67,24 +65,27 @@ pub fn register(editor: &mut Editor, path: &Path, name: Option<String>) -> Resul
         .to_str()
         .context("agent.toml cannot hold a path that is not UTF-8; rename the folder")?;
     let known = Catalog::unfiltered(&editor.config()?).repos;
-    let is_this = |repo: &git::Repo| dunce::canonicalize(&repo.path).is_ok_and(|real| real == path);
+    let is_this =
+        |repo: &ac_git::Repo| dunce::canonicalize(&repo.path).is_ok_and(|real| real == path);
     let taken = |name: &str| known.iter().find(|repo| repo.name == name && !is_this(repo));
-    let name =
-        match (name, known.iter().find(|repo| is_this(repo) && git::is_valid_name(&repo.name))) {
-            (Some(name), _) => name,
-            (None, Some(repo)) => return Ok(repo.name.clone()),
-            (None, None) => {
-                let folder = path.file_name().unwrap_or_default().to_string_lossy();
-                let plain = folder.trim().replace(|c: char| c.is_control() || c == '\\', "-");
-                let numbered = (2..).map(|number| format!("{plain}-{number}"));
-                std::iter::once(plain.clone())
-                    .chain(numbered)
-                    .find(|name| taken(name).is_none())
-                    .unwrap_or(plain)
-            }
-        };
+    let name = match (
+        name,
+        known.iter().find(|repo| is_this(repo) && ac_git::is_valid_name(&repo.name)),
+    ) {
+        (Some(name), _) => name,
+        (None, Some(repo)) => return Ok(repo.name.clone()),
+        (None, None) => {
+            let folder = path.file_name().unwrap_or_default().to_string_lossy();
+            let plain = folder.trim().replace(|c: char| c.is_control() || c == '\\', "-");
+            let numbered = (2..).map(|number| format!("{plain}-{number}"));
+            std::iter::once(plain.clone())
+                .chain(numbered)
+                .find(|name| taken(name).is_none())
+                .unwrap_or(plain)
+        }
+    };
     ensure!(
-        git::is_valid_name(&name),
+        ac_git::is_valid_name(&name),
         "a repository's name is one line with no slash and no space at either end; give one with --name"
     );
     if let Some(other) = taken(&name) {
@@ -133,7 +134,7 @@ async fn trust(folders: &Folders, editor: &Editor, name: String) -> Result<Strin
     let repo = Catalog::unfiltered(&editor.config()?).find(&name);
     let repo =
         repo.with_context(|| format!("there is no repository {name}; see `ac-agent repos`"))?;
-    let (mut exposure, turn) = git::Exposure::open(&folders.state).await?;
+    let (mut exposure, turn) = ac_git::TaintedRepos::open(&folders.state).await?;
     let keys = exposure.trust(&repo.path).await?;
     exposure.save(turn).await?;
     note!("a pull now uses these of its settings with your credentials: {}", keys.join(", "));

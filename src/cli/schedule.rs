@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use ac_config::Folders;
+use ac_journal::schedules::{Firing, FiringOutcome, ScheduleExpr, ScheduleView};
 use ac_protocol::{
     Id,
     job::{JobSpec, Permission},
@@ -9,14 +11,7 @@ use clap::{ArgGroup, Args, Subcommand};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{
-    local,
-    output::{self, Format},
-};
-use crate::{
-    config::Folders,
-    journal::schedules::{Cadence, Fate, Firing, ScheduleView},
-};
+use super::{local, output, output::Format};
 
 #[derive(Args)]
 pub struct Schedule {
@@ -178,7 +173,7 @@ impl Add {
     fn input(self) -> serde_json::Value {
         let millis = |span: Duration| span.as_millis().try_into().unwrap_or(u64::MAX);
         let Self { daily, cron, at, time_zone, .. } = self;
-        let when = Cadence { every_ms: self.every.map(millis), daily, cron, at, time_zone };
+        let when = ScheduleExpr { every_ms: self.every.map(millis), daily, cron, at, time_zone };
         let mut job = JobSpec::default();
         (job.command, job.runtime, job.prompt) = (self.command, self.runtime, self.prompt);
         (job.repo, job.worktree, job.model) = (self.repo, self.worktree, self.model);
@@ -227,9 +222,13 @@ fn next(schedule: &ScheduleView) -> String {
 fn outcome(Firing { outcome, job, status, error, .. }: &Firing) -> String {
     let job = job.as_ref().map_or("", Id::as_str);
     match outcome {
-        Fate::Started => format!("{} {job}", status.map_or("started", |status| status.as_str())),
-        Fate::Overlap => format!("skipped, since {job} had not ended"),
-        Fate::Missed => "missed".into(),
-        Fate::Refused => format!("refused: {}", error.as_ref().map_or("", |it| &it.message)),
+        FiringOutcome::Started => {
+            format!("{} {job}", status.map_or("started", |status| status.as_str()))
+        }
+        FiringOutcome::Overlap => format!("skipped, since {job} had not ended"),
+        FiringOutcome::Missed => "missed".into(),
+        FiringOutcome::Refused => {
+            format!("refused: {}", error.as_ref().map_or("", |it| &it.message))
+        }
     }
 }

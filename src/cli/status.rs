@@ -1,22 +1,20 @@
 use std::time::Duration;
 
+use ac_config::{
+    Access, Config, ConfigFile, Credential, Fingerprint, Folders, RestPairing, Trust, VERSION,
+};
+use ac_git::Catalog;
+use ac_journal::{Journal, Principal};
+use ac_net::{Certificate, Dialler, read_body};
+use ac_os::describe;
+use ac_service::{Maintenance, Service};
+use ac_transport::{http::listener::bind_warning, link_status::LinkStatus};
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use hyper::Method;
 use serde_json::{Value, json};
 
 use super::local;
-use crate::{
-    config::{
-        Access, Config, ConfigFile, Credential, Fingerprint, Folders, RestPairing, Trust, VERSION,
-        describe,
-    },
-    doors::{link_status::LinkStatus, site::listener::bind_warning},
-    git::Catalog,
-    journal::{Journal, PairingKey},
-    net::{Certificate, Dialler, read_body},
-    service::{self, Service, Standing},
-};
 
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_HEALTH_BYTES: usize = 64 << 10;
@@ -48,9 +46,9 @@ pub async fn report(folders: &Folders) -> Result<Value> {
             Some(url) => health(&url, fingerprint).await,
             None => Err(anyhow!("the port is not known")),
         };
-    let held = Journal::peek(&folders.state, |db| db.grants(&PairingKey::rest())).flatten();
+    let held = Journal::peek(&folders.state, |db| db.grants(&Principal::rest())).flatten();
     settings.and_then(bind_warning).into_iter().for_each(|warning| note!("{warning}"));
-    let package = service::virtualizing_package(&folders.state);
+    let package = ac_service::virtualizing_package(&folders.state);
     if let Some(package) = &package {
         note!(
             "this shell's AppData is private to {package}, so a service cannot see {}",
@@ -61,7 +59,7 @@ pub async fn report(folders: &Folders) -> Result<Value> {
         Ok(service) => service.state().await,
         Err(_) => None,
     };
-    let standing = Standing::new(folders, false).now();
+    let maintenance = Maintenance::new(folders, false).now();
     Ok(json!({
         "version": version,
         "profile": folders.profile.to_string(),
@@ -84,8 +82,8 @@ pub async fn report(folders: &Folders) -> Result<Value> {
         "mcp": mcp,
         "link": link,
         "jobs": jobs,
-        "draining": standing.is_draining(),
-        "upgrade": standing.upgrade,
+        "draining": maintenance.is_draining(),
+        "upgrade": maintenance.upgrade,
     }))
 }
 

@@ -8,10 +8,12 @@ use std::{
     time::Duration,
 };
 
+use ac_config::{Config, ConsoleUrl, Credential, EXEC_COMMAND, Editor, Folders, Unconfined};
 use ac_console::{
     LocalConsole,
     types::{Approval, Enrolment, LoginLink, Machine, NewEnrolment},
 };
+use ac_os::host::StopSignals;
 use ac_protocol::job::Permission;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
@@ -22,16 +24,8 @@ use tokio::{
 };
 
 use super::{
-    console::{
-        client::{self, Client},
-        serve::DEFAULT_ADDRESS,
-    },
+    console::{client, client::Client, serve::DEFAULT_ADDRESS},
     local, pair, policy, repos,
-};
-use crate::{
-    config::{Config, ConsoleUrl, Credential, EXEC_COMMAND, Editor, Folders, Unconfined},
-    git,
-    os::{self, host::StopSignals},
 };
 
 const MACHINE_NAME: &str = "local";
@@ -129,11 +123,11 @@ impl Up {
 
 impl Part {
     fn start(name: &'static str, args: Vec<OsString>) -> Result<Self> {
-        let mut command = os::process::this_program();
+        let mut command = ac_os::process::this_program();
         command.args(&args).stdin(Stdio::null()).stdout(Stdio::null());
         // Ctrl-C then reaches us alone, and the parts stop in order.
-        os::process::in_new_session(&mut command);
-        os::process::stop_with_parent(&mut command);
+        ac_os::process::in_new_session(&mut command);
+        ac_os::process::stop_with_parent(&mut command);
         let child = tokio::process::Command::from(command)
             .spawn()
             .with_context(|| format!("cannot start the {name}"))?;
@@ -164,7 +158,7 @@ impl Part {
     async fn keep_running(&mut self) -> Result<()> {
         loop {
             let status = self.child.wait().await?;
-            let Some(signal) = os::process::fatal_signal(status) else {
+            let Some(signal) = ac_os::process::fatal_signal(status) else {
                 ensure!(status.success(), "the {} failed; its message is above", self.name);
                 return Ok(());
             };
@@ -180,7 +174,7 @@ impl Part {
     }
 
     async fn stop(&mut self) {
-        os::process::ask_to_stop(&self.child);
+        ac_os::process::ask_to_stop(&self.child);
         if timeout(STOP_TIMEOUT, self.child.wait()).await.is_err() {
             let _ = self.child.kill().await;
         }
@@ -210,7 +204,7 @@ fn configure(
         );
     }
     let here = std::env::current_dir().context("cannot find the current folder")?;
-    let checkout = here.ancestors().find(|folder| git::is_checkout(folder));
+    let checkout = here.ancestors().find(|folder| ac_git::is_checkout(folder));
     let repo = checkout.map(|checkout| repos::register(&mut editor, checkout, None)).transpose()?;
     let config = editor.config()?;
     editor.save()?;

@@ -2,7 +2,12 @@
 
 use std::{env, path::Path, time::Duration};
 
+use ac_config::{Channel, Config, Editor, Folders, ReleaseKey, Source, VERSION};
 use ac_protocol::upgrade::{self as wire, Phase};
+use ac_service::{
+    Releases, Service, upgrade,
+    upgrade::{fetch::Fetcher, parse_version},
+};
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use semver::Version;
@@ -10,13 +15,6 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{local, output::Format};
-use crate::{
-    config::{Channel, Config, Editor, Folders, ReleaseKey, Source, VERSION},
-    service::{
-        Releases, Service,
-        upgrade::{self, fetch::Fetcher, parse_version},
-    },
-};
 
 const POLL: Duration = Duration::from_millis(100);
 

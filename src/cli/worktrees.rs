@@ -1,11 +1,8 @@
+use ac_config::Folders;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{
-    local,
-    output::{self, Format},
-};
-use crate::config::Folders;
+use super::{local, output, output::Format};
 
 pub const LIST: &str = "worktrees.list";
 

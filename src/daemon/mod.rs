@@ -3,34 +3,38 @@
 //! The daemon is disposable. Jobs run under their own supervisors and everything of value is in
 //! the journal, so stopping needs little more care than a crash does.
 
-mod idle;
+use ac_config::masking;
+use ac_dispatch::Parts;
+use ac_journal::Principal;
+use ac_named_agents::NamedAgents;
+use ac_transport::admin;
+
+use self::memory::MemoryExtensions;
+mod memory;
+#[cfg(test)]
+mod tests;
 
 use std::{io, sync::Arc, time::Duration};
 
+use ac_config::{Config, ConfigError, ConfigFile, Folders, VERSION};
+use ac_dispatch::{AppState, Dispatcher, scheduler};
+use ac_extensions::Extensions;
+use ac_jobs::Jobs;
+use ac_journal::{Journal, JournalError, audit::Audit};
+use ac_os::{describe, host::StopSignals, ipc};
+use ac_service::Maintenance;
+use ac_transport::{
+    admin::Transports,
+    http::{HttpServer, listener},
+    link::{Link, LinkError, Pairing},
+};
+use ac_v2_verbs::ClaudeDesktop;
 use futures_util::future;
 use serde_json::json;
 use tokio::sync::watch;
 
-use crate::{
-    config::{Config, ConfigError, ConfigFile, Folders, VERSION, describe},
-    doors::{
-        House,
-        link::{Link, LinkError, Pairing},
-        local::{self, Doors},
-        site::{Site, listener},
-    },
-    gate::Gate,
-    jobs::Jobs,
-    journal::{Journal, JournalError, audit::Audit},
-    mask,
-    os::{self, host::StopSignals, ipc},
-    scheduler,
-    service::Standing,
-    verbs::{ClaudeDesktop, Extensions, agents},
-};
-
 /// How long a stop waits for verbs that are taking effect, such as a pull.
-const STOP_PATIENCE: Duration = Duration::from_secs(5);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum DaemonError {
@@ -48,7 +52,7 @@ pub enum DaemonError {
 
 /// Serves until a signal says to stop. `is_service` says that the service manager started it.
 pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError> {
-    os::process::isolate_children();
+    ac_os::process::isolate_children();
     let mut stop = StopSignals::listen()?;
     let config = Arc::new(ConfigFile::open(folders.config_file())?);
     if let Some(key) = config.current().policy.unknown_key() {
@@ -61,73 +65,55 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     if config.current().jobs.login_environment {
         // Spawned first, so that whatever needs the environment finds it being read, and waits.
         tokio::spawn(async {
-            os::environment::reload().await.inspect_err(|it| tracing::warn!("{}", describe(it)))
+            ac_os::environment::reload().await.inspect_err(|it| tracing::warn!("{}", describe(it)))
         });
     }
     let pairing = Pairing::load(&folders, &journal).await?;
     let socket = ipc::Listener::bind(&folders.state)?;
-    let extensions = Extensions::open(&folders);
-    let outfitter = agents::outfitter(&folders, extensions.clone());
-    let (jobs, table) =
-        Jobs::open(journal.clone(), config.clone(), &folders, pairing.live_key(), outfitter)
-            .await?;
-    mask::refresh(&config.current());
+    let (app, table) =
+        open(&folders, config.clone(), journal, pairing.live_key(), is_service).await?;
+    let AppState { dispatcher, jobs, journal, maintenance, .. } = app.clone();
+    masking::refresh(&config.current());
     let policy_changes = audit_policy(config.subscribe(), Audit::of(&folders.state));
-    let standing = Standing::new(&folders, is_service);
-    standing.report_started().await;
-    let gate = Arc::new(Gate::new(
-        journal.clone(),
-        jobs.clone(),
-        config.clone(),
-        standing.clone(),
-        extensions.clone(),
-    ));
-    let examining = tokio::spawn(gate.runtimes().clone().follow(config.clone()));
-    let scheduling = scheduler::run(gate.clone(), journal.clone(), jobs.clone());
-    let house = House {
-        gate: gate.clone(),
-        jobs: jobs.clone(),
-        journal,
-        config,
-        standing: standing.clone(),
-        witnessed: watch::Sender::default(),
-    };
+    maintenance.report_started().await;
+    let examining = tokio::spawn(dispatcher.runtimes().clone().follow(config.clone()));
+    let scheduling = scheduler::run(dispatcher.clone(), journal, jobs.clone());
     let link = Link::default();
     let desktop = ClaudeDesktop::default();
-    let site = Arc::new(Site::new(house.clone(), &folders, link.subscribe(), desktop.clone()));
+    let site = Arc::new(HttpServer::new(app.clone(), &folders, link.subscribe(), desktop.clone()));
     let (listener, listening) = listener::open_legacy(site.clone()).await;
     let (mcp, serving_mcp) = listener::open_mcp(site.clone()).await;
     tracing::info!("ac-agent {} serves {}", VERSION, folders.state.display());
 
-    tokio::spawn(idle::when_quiet(link.clone()));
     let mut table = tokio::spawn(table);
-    let mut dialling = tokio::spawn(link.clone().run(house.clone(), folders, site.clone()));
+    let mut dialling = tokio::spawn(link.clone().run(app.clone(), folders, site.clone()));
     let mut listening = tokio::spawn(future::select(Box::pin(listening), Box::pin(serving_mcp)));
-    let mut local = tokio::spawn(local::serve(socket, house, Doors { link, listener, mcp, site }));
+    let mut local =
+        tokio::spawn(admin::serve(socket, app, Transports { link, listener, mcp, site }));
     let mut scheduling = tokio::spawn(scheduling);
     let detecting = tokio::spawn(desktop.watch());
-    os::resident::announce_ready();
+    ac_os::service::announce_ready();
     tokio::select! {
         () = stop.recv() => {}
         () = policy_changes => return Err(DaemonError::Failed("view of its policy")),
         () = feed_watchdog(&jobs) => return Err(DaemonError::Failed("job table")),
-        () = standing.clone().follow() => return Err(DaemonError::Failed("view of upgrades")),
+        () = maintenance.clone().follow() => return Err(DaemonError::Failed("view of upgrades")),
         _ = &mut table => return Err(DaemonError::Failed("job table")),
         _ = &mut dialling => return Err(DaemonError::Failed("link")),
         _ = &mut listening => return Err(DaemonError::Failed("listener")),
         _ = &mut scheduling => return Err(DaemonError::Failed("scheduler")),
         _ = &mut local => return Err(DaemonError::Failed("local door")),
     }
-    standing.report_stopping().await;
+    maintenance.report_stopping().await;
     dialling.abort();
     listening.abort();
     scheduling.abort();
     detecting.abort();
     examining.abort();
-    gate.finish(STOP_PATIENCE).await;
+    dispatcher.finish(STOP_TIMEOUT).await;
     // Any that is left is told to stop by the end of this process.
-    let _ = tokio::time::timeout(STOP_PATIENCE, extensions.shut()).await;
-    if let Ok(Ok(load)) = tokio::time::timeout(STOP_PATIENCE, jobs.load()).await {
+    let _ = tokio::time::timeout(STOP_TIMEOUT, dispatcher.extensions().shut()).await;
+    if let Ok(Ok(load)) = tokio::time::timeout(STOP_TIMEOUT, jobs.load()).await {
         tracing::info!(
             "stopped; {} running jobs go on, and {} stay queued",
             load.running,
@@ -137,11 +123,36 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     Ok(())
 }
 
+/// Opens what the transports share. The future manages the jobs, and ends only if that fails.
+async fn open(
+    folders: &Folders,
+    config: Arc<ConfigFile>,
+    journal: Journal,
+    live: Option<Principal>,
+    is_service: bool,
+) -> Result<(AppState, impl Future<Output = ()> + Send + use<>), JournalError> {
+    let extensions = Extensions::open(folders);
+    let named_agents = NamedAgents::new(folders, Arc::new(MemoryExtensions(extensions.clone())));
+    let (jobs, table) =
+        Jobs::open(journal.clone(), config.clone(), folders, live, named_agents.into()).await?;
+    let dispatcher = Dispatcher::new(Parts {
+        folders: folders.clone().into(),
+        config,
+        journal,
+        jobs,
+        maintenance: Maintenance::new(folders, is_service),
+        extensions,
+        verbs: crate::verbs::built_in(),
+        remote_job_view: ac_v2_verbs::legacy_view,
+    });
+    Ok((AppState::new(dispatcher), table))
+}
+
 /// Vouches for the daemon to its service manager, for as long as the job table answers.
 async fn feed_watchdog(jobs: &Jobs) {
-    let Some(limit) = os::resident::watchdog() else { return std::future::pending().await };
+    let Some(limit) = ac_os::service::watchdog() else { return std::future::pending().await };
     while jobs.load().await.is_ok() {
-        os::resident::announce_alive();
+        ac_os::service::announce_alive();
         tokio::time::sleep(limit / 2).await;
     }
 }

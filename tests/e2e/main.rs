@@ -51,7 +51,7 @@ mod hostile_console;
 mod install;
 #[cfg(target_os = "linux")]
 mod jobs;
-mod layers;
+mod layout;
 #[cfg(target_os = "linux")]
 mod legacy;
 #[cfg(target_os = "linux")]

@@ -12,8 +12,8 @@ pub use requests::DEFAULT_WAIT;
 
 use std::{net::IpAddr, sync::Arc};
 
+use ac_catalog::Catalog;
 use ac_protocol::Id;
-use ac_verb::Catalog;
 use tokio::sync::{Notify, Semaphore};
 
 use crate::{

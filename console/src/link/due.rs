@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use ac_catalog::Catalog;
 use ac_protocol::{DEADLINES, Grants, job};
-use ac_verb::Catalog;
 
 use super::{
     binder::Binder,

@@ -1,5 +1,5 @@
+pub use ac_catalog::Role;
 use ac_protocol::{Id, Timestamp};
-pub use ac_verb::Role;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

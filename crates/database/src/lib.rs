@@ -4,8 +4,6 @@
 
 mod schema;
 
-pub use schema::{OpenError, Schema};
-
 use std::{
     path::Path,
     sync::{Arc, Mutex, PoisonError},
@@ -13,6 +11,7 @@ use std::{
 
 use ac_os::thread::blocking;
 use rusqlite::{Connection, OpenFlags};
+pub use schema::{OpenError, Schema};
 use tokio::sync::{Mutex as AsyncMutex, Semaphore};
 
 const READERS: usize = 3;

@@ -12,17 +12,10 @@
 //! everything after the CRC, so a reader can find the next sound record after any damage.
 
 mod file;
-#[cfg(test)]
-#[expect(dead_code, reason = "this crate uses a part")]
-#[path = "../../../protocol/tests/fuzz/mod.rs"]
-mod fuzz;
 mod record;
 pub mod segments;
 #[cfg(test)]
 mod tests;
-
-pub use file::{HEADER_BYTES, LogFile};
-pub use record::encoded_len;
 
 use std::{
     io,
@@ -31,6 +24,8 @@ use std::{
 
 use ac_os::format::TooNew;
 use ac_protocol::job::Event;
+pub use file::{HEADER_BYTES, LogFile};
+pub use record::encoded_len;
 
 /// What one read gives.
 #[derive(Debug, PartialEq, Eq)]

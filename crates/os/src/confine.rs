@@ -22,19 +22,19 @@ pub struct Rules {
     /// Environment variables that the command does not get.
     pub withheld: Vec<String>,
     #[serde(skip)]
-    pub curfew: Option<Curfew>,
+    pub curfew: Option<ChildNetworkBlock>,
 }
 
 /// Ends the network for processes that start later, and leaves it to those that run already.
 ///
 /// That is how a coding runtime reaches its model while its commands reach nothing.
 #[derive(Debug, Clone, Default)]
-pub struct Curfew(Arc<OnceLock<Vec<Identity>>>);
+pub struct ChildNetworkBlock(Arc<OnceLock<Vec<Identity>>>);
 
 /// A process's id and its start time.
 pub(super) type Identity = (u32, u64);
 
-impl Curfew {
+impl ChildNetworkBlock {
     /// Whether this system can enforce one.
     pub const WORKS: bool = cfg!(target_os = "linux");
 
@@ -93,7 +93,7 @@ pub fn restrict_thread(rules: &Rules) -> io::Result<()> {
 /// Where the user's session keeps its sockets, the service manager's bus among them.
 pub fn session_folders() -> Vec<PathBuf> {
     let usual = cfg!(target_os = "linux")
-        .then(|| format!("/run/user/{}", super::resident::user_id()).into());
+        .then(|| format!("/run/user/{}", super::service::user_id()).into());
     usual.into_iter().chain(super::platform::folder_variable("XDG_RUNTIME_DIR")).collect()
 }
 
@@ -111,7 +111,7 @@ pub fn hard_links(file: &cap_std::fs::Metadata) -> Option<([u64; 2], u64)> {
 /// Whether this user owns a folder, and so could make it readable.
 pub fn is_own(folder: &cap_std::fs::Metadata) -> bool {
     cfg_select! {
-        unix => cap_std::fs::MetadataExt::uid(folder) == super::resident::user_id(),
+        unix => cap_std::fs::MetadataExt::uid(folder) == super::service::user_id(),
         _ => folder.is_dir(),
     }
 }

@@ -13,17 +13,18 @@ pub mod files;
 pub mod format;
 pub mod host;
 pub mod ipc;
-pub mod places;
+pub mod paths;
 pub mod platform;
 pub mod ports;
 pub mod process;
 pub mod programs;
-pub mod resident;
 pub mod run;
 pub mod secrets;
+pub mod service;
 pub mod thread;
 pub mod tree;
 
+mod keyed_locks;
 #[cfg(not(target_os = "linux"))]
 mod lineage;
 #[cfg(target_os = "linux")]
@@ -41,6 +42,8 @@ mod windows;
 use std::time::SystemTime;
 
 use ac_protocol::Timestamp;
+pub use keyed_locks::KeyedLocks;
+pub use thread::blocking;
 
 #[cfg(unix)]
 use self::unix as sys;
@@ -57,6 +60,15 @@ pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).expect("the kernel's random generator does not fail");
     bytes
+}
+
+/// An error and its causes on one line, for a log or an answer.
+pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    let mut causes: Vec<_> = causes.map(ToString::to_string).collect();
+    // Some libraries both quote a cause and give it as the source.
+    causes.dedup_by(|cause, effect| effect.ends_with(&format!(": {cause}")));
+    causes.join(": ")
 }
 
 /// In a debug build, dies as if by `kill -9` when `AC_AGENT_CRASH_AT` names this step.

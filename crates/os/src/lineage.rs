@@ -6,7 +6,7 @@ const PARENT_VARIABLE: &str = "AC_AGENT_STOP_WITH";
 
 /// This build's file. Its links are resolved once, so that switching one later changes nothing.
 pub static PROGRAM: LazyLock<PathBuf> =
-    LazyLock::new(|| super::places::real_path(&env::current_exe().unwrap_or_default()));
+    LazyLock::new(|| super::paths::real_path(&env::current_exe().unwrap_or_default()));
 
 /// Notes [`PROGRAM`], and gives the id of the process that this one is to stop with.
 ///

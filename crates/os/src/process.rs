@@ -45,14 +45,6 @@ pub fn restore_name() {
     sys::restore_name();
 }
 
-/// Gives the heap's free pages back, and unmaps the program's code until it is next run.
-///
-/// The code stays in the system's cache, which can then drop it first. Only Linux does anything.
-pub fn shed_memory() {
-    #[cfg(target_os = "linux")]
-    super::linux::memory::shed();
-}
-
 /// Readies the command of a process that will call [`detach`], which on Unix is the quicker way.
 pub fn will_detach(command: &mut Command) {
     sys::will_detach(command);
@@ -137,24 +129,24 @@ impl Group {
     }
 
     /// On Windows the group shares no console with us, so it cannot be asked, and ends at once.
-    pub fn end(&self, force: Force) {
+    pub fn end(&self, force: Stop) {
         sys::end_group(&self.leader, &self.lifeline, force);
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
-        self.end(Force::Firm);
+        self.end(Stop::Kill);
     }
 }
 
 /// How a process is told to end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Force {
+pub enum Stop {
     /// It may clean up first, or ignore the request.
-    Polite,
+    Terminate,
     /// It ends at once.
-    Firm,
+    Kill,
 }
 
 /// The signal that ended a process, if one did.

@@ -11,7 +11,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::process::{Force, Group};
+use super::process::{Group, Stop};
 
 /// Lets a program remove its lock files after a timeout.
 const CLEAN_UP_GRACE: Duration = Duration::from_secs(2);
@@ -68,7 +68,7 @@ pub async fn run(mut command: Command, limits: Limits) -> Result<Finished, RunEr
         }
     };
     let Ok(status) = timeout(limits.time, finish).await else {
-        group.end(Force::Polite);
+        group.end(Stop::Terminate);
         let _ = timeout(CLEAN_UP_GRACE, group.leader.wait()).await;
         return Err(RunError::Timeout(limits.time));
     };

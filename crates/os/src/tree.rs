@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{process::Force, sys::tree as sys};
+use super::{process::Stop, sys::tree as sys};
 
 /// How long to read an empty tree's pipe. One outlives the job when its end was handed to another
 /// process, as `ssh` multiplexing does.
@@ -21,14 +21,14 @@ pub(super) const TAG_VARIABLE: &str = "AC_AGENT_JOB_TAG";
 ///
 /// Being random, a tag cannot match a stranger after a reboot or a reuse of ids.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Tag(pub(super) u64);
+pub struct JobTag(pub(super) u64);
 
 /// A program and every process that it starts.
 pub struct Tree(sys::Tree);
 
 impl Tree {
     /// Starts the tree's first process. This process must have no other children while it lasts.
-    pub fn spawn(command: &mut Command, tag: Tag) -> io::Result<(Self, Child)> {
+    pub fn spawn(command: &mut Command, tag: JobTag) -> io::Result<(Self, Child)> {
         let (tree, child) = sys::Tree::spawn(tag.mark(command), tag)?;
         Ok((Self(tree), child))
     }
@@ -67,12 +67,12 @@ impl Tree {
     }
 
     /// Tells every process to end.
-    pub fn end(&self, force: Force) {
+    pub fn end(&self, force: Stop) {
         self.0.end(force);
     }
 }
 
-impl Tag {
+impl JobTag {
     /// A fresh tag. It stays clear of both small limits and "unlimited".
     pub fn random() -> Self {
         Self(u64::from_ne_bytes(super::random()) >> 2 | 1 << 62)
@@ -96,13 +96,13 @@ impl Tag {
     }
 }
 
-impl fmt::Display for Tag {
+impl fmt::Display for JobTag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}", self.0)
     }
 }
 
-impl FromStr for Tag {
+impl FromStr for JobTag {
     type Err = std::num::ParseIntError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {

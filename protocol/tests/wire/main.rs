@@ -7,9 +7,6 @@
 mod codecs;
 mod flow;
 mod frozen;
-#[path = "../fuzz/mod.rs"]
-#[expect(dead_code, reason = "the agent's tests use the rest")]
-mod fuzz;
 mod properties;
 mod readme;
 mod schema;

@@ -13,7 +13,7 @@ use ac_protocol::{
 };
 use serde_json::Value;
 
-use crate::{frozen, fuzz, id};
+use crate::{frozen, id};
 
 fn vectors() -> Vec<[(Codec, Vec<u8>); 2]> {
     frozen::messages(&Path::new(env!("CARGO_MANIFEST_DIR")).join("vectors/frames.json"))
@@ -28,7 +28,7 @@ fn assert_round_trips(frame: &Frame) {
 #[test]
 fn a_damaged_message_is_refused_or_is_a_frame_that_round_trips() {
     let messages = vectors().concat();
-    fuzz::run(10_000, |fuzzer| {
+    ac_fuzz::run(10_000, |fuzzer| {
         let (codec, mut message) = fuzzer.pick(&messages);
         fuzzer.mutate(&mut message);
         if let Ok(frame) = codec.decode(&message) {
@@ -41,7 +41,7 @@ fn a_damaged_message_is_refused_or_is_a_frame_that_round_trips() {
 fn what_is_a_frame_in_json_is_the_same_frame_in_messagepack() {
     let parse = |[(_, json), _]: [(Codec, Vec<u8>); 2]| serde_json::from_slice(&json).unwrap();
     let values: Vec<Value> = vectors().into_iter().map(parse).collect();
-    fuzz::run(3000, |fuzzer| {
+    ac_fuzz::run(3000, |fuzzer| {
         let mut value = fuzzer.pick(&values);
         fuzzer.mutate_json(&mut value);
         if let Ok(frame) = Codec::Json.decode(value.to_string().as_bytes()) {
@@ -55,7 +55,7 @@ fn what_is_a_frame_in_json_is_the_same_frame_in_messagepack() {
 #[test]
 fn a_body_is_its_own_pieces_in_order_however_they_mix_with_others() {
     let names = ["a", "b", "c"].map(id);
-    fuzz::run(300, |fuzzer| {
+    ac_fuzz::run(300, |fuzzer| {
         let (mut inbox, mut outbox) = (Inbox::default(), Outbox::default());
         let mut unfinished = HashMap::<_, Vec<u8>>::new();
         for seq in 1..40 {
@@ -77,7 +77,7 @@ fn a_body_is_its_own_pieces_in_order_however_they_mix_with_others() {
 
 #[test]
 fn every_body_arrives_whole_and_once_whatever_the_delays_and_false_credits() {
-    fuzz::run(200, |fuzzer| {
+    ac_fuzz::run(200, |fuzzer| {
         let [(mut outbox, mut inbox), (mut far_outbox, mut far_inbox)] =
             <[(Outbox, Inbox); 2]>::default();
         let mut awaited = Vec::new();

@@ -6,9 +6,11 @@ use std::{
     time::Duration,
 };
 
+use ac_config::Folders;
 use ac_console::types::{
     Action, LoginLink, NewLoginLink, NewNotifier, NewToken, Notifier, NotifierKind, Role, Token,
 };
+use ac_os::blocking;
 use ac_protocol::Id;
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Subcommand};
@@ -19,11 +21,7 @@ use super::{
     client::{Client, escape},
     requests::millis,
 };
-use crate::{
-    cli::output::{self, Format},
-    config::Folders,
-    journal::blocking,
-};
+use crate::cli::{output, output::Format};
 
 #[derive(Subcommand)]
 #[command(defer = true)]

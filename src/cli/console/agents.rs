@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use ac_config::BUILT_IN_RUNTIMES;
 use ac_console::types::{
     Agent, AgentView, BindingChange, Machine, MachineBindings, NewAgent, bounded, skill_path,
 };
@@ -19,10 +20,7 @@ use super::{
     client::{Client, escape},
     machines, requests, run,
 };
-use crate::{
-    cli::output::{self, Format},
-    config::BUILT_IN_RUNTIMES,
-};
+use crate::cli::{output, output::Format};
 
 #[derive(Subcommand)]
 #[command(defer = true)]

@@ -2,24 +2,17 @@
 
 use std::{collections::BTreeMap, process::ExitCode};
 
+use ac_os::host::StopSignals;
 use ac_protocol::Id;
 use anyhow::{Context, Result};
 use tokio::sync::watch::channel;
 
-use super::{
-    client::Client,
-    follow::{self, Ended},
-    jobs, keyboard,
-    requests::Target,
-};
-use crate::{
-    cli::{
-        json_lines::JsonLines,
-        output::{Closed, Format},
-        viewer::Viewer,
-        watch,
-    },
-    os::host::StopSignals,
+use super::{client::Client, follow, follow::Ended, jobs, keyboard, requests::Target};
+use crate::cli::{
+    json_lines::JsonLines,
+    output::{Closed, Format},
+    viewer::Viewer,
+    watch,
 };
 
 pub struct Attendance {

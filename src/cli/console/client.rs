@@ -1,6 +1,8 @@
 use std::{path::PathBuf, time::Duration};
 
+use ac_config::{Access, Folders};
 use ac_console::{LocalConsole, record};
+use ac_net::{Backoff, Connection, DialError, Dialler, read_body};
 use ac_protocol::ErrorCode;
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
@@ -8,16 +10,12 @@ use hyper::{Method, body::Incoming, header};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{
-    cli::access::AccessArgs,
-    config::{Access, Folders},
-    net::{Backoff, Connection, DialError, Dialler, read_body},
-};
+use crate::cli::access::AccessArgs;
 
 /// Longer than the console ever holds an answer or leaves a stream silent.
 const SILENCE: Duration = Duration::from_secs(50);
 /// How long a command that waits for a job rides out a console that has gone away.
-const OUTAGE_PATIENCE: Duration = Duration::from_secs(15 * 60);
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// A local console may renew its certificate just after its fingerprint was read.
 const RENEWAL_RETRIES: u32 = 3;
 const RENEWAL_RETRY_DELAY: Duration = Duration::from_millis(200);
@@ -118,7 +116,7 @@ impl Client {
                 note!("lost the console; the work goes on, and this waits up to 15 minutes for it to return");
                 (Instant::now(), Backoff::new(MAX_RETRY_DELAY))
             });
-            if since.elapsed() > OUTAGE_PATIENCE {
+            if since.elapsed() > OUTAGE_TIMEOUT {
                 return Err(error);
             }
             sleep(backoff.next_delay()).await;

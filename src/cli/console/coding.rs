@@ -24,7 +24,8 @@ use super::{
 };
 use crate::cli::{
     answer::{Answer, Decided},
-    output::{self, Closed, Format},
+    output,
+    output::{Closed, Format},
     worktrees,
 };
 

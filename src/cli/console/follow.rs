@@ -6,6 +6,7 @@ use ac_console::{
     record::{self, Record},
     types::{JobView, MachineState},
 };
+use ac_net::DialError;
 use ac_protocol::{
     Id,
     coding::Approval,
@@ -19,10 +20,7 @@ use hyper::Method;
 use tokio::{sync::watch, time::Instant};
 
 use super::client::{Client, Unreachable, patiently};
-use crate::{
-    cli::{output, viewer::Viewer},
-    net::DialError,
-};
+use crate::cli::{output, viewer::Viewer};
 
 /// Every job is queued for a moment, which is not worth a word.
 const NOTABLE_QUEUEING: Duration = Duration::from_secs(5);

@@ -2,20 +2,17 @@
 
 use std::{env, fs::File, path::Path, time::Duration};
 
+use ac_config::{Folders, VERSION};
 use ac_console::{Address, LocalConsole};
+use ac_journal::DaemonLock;
+use ac_service::{Action, Releases, Service, log::Log};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::serve::{Settings, service_folders};
-use crate::{
-    cli::output::Format,
-    config::{Folders, VERSION},
-    journal::DaemonLock,
-    os,
-    service::{Action, Releases, Service, log::Log},
-};
+use crate::cli::output::Format;
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(100);
@@ -103,7 +100,7 @@ pub async fn uninstall(format: Format) -> Result<()> {
     let service = Service::of_console(&folders, &[])?;
     service.stop().await?;
     service.unregister().await?;
-    os::files::remove_tree(&folders.state)
+    ac_os::files::remove_tree(&folders.state)
         .with_context(|| format!("cannot remove {}", folders.state.display()))?;
     format.print(&json!({ "installed": false }), |_| {
         out!("Removed the service. The console's data stays in {}.", dir.display())

@@ -10,12 +10,7 @@ use super::{
     client::{Client, escape},
     follow,
 };
-use crate::cli::{
-    jobs::say_cancelled,
-    output::{self, Format},
-    viewer::Viewer,
-    watch,
-};
+use crate::cli::{jobs::say_cancelled, output, output::Format, viewer::Viewer, watch};
 
 #[derive(Subcommand)]
 #[command(defer = true)]

@@ -13,7 +13,7 @@ use super::{
     client::{Client, escape},
     requests::millis,
 };
-use crate::cli::output::{self, Format};
+use crate::cli::{output, output::Format};
 
 #[derive(Subcommand)]
 #[command(defer = true)]

@@ -24,7 +24,7 @@ use anyhow::Result;
 use clap::Subcommand;
 
 use self::client::Client;
-use super::output::{self, Format};
+use super::{output, output::Format};
 
 #[derive(Subcommand)]
 #[command(defer = true)]

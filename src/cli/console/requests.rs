@@ -23,10 +23,7 @@ use super::{
     client::{Client, escape},
     follow, signing,
 };
-use crate::{
-    cli::output::{self, Format},
-    os,
-};
+use crate::cli::{output, output::Format};
 
 /// How long `--detach` stays, in order to report a refusal.
 pub const REFUSAL_WAIT: Duration = Duration::from_secs(2);
@@ -103,7 +100,7 @@ impl Call {
 impl Delivery {
     /// It is chosen here, so that sending the request again is safe.
     pub fn id(&mut self) -> Id {
-        self.id.get_or_insert_with(|| Id::from_random(os::random())).clone()
+        self.id.get_or_insert_with(|| Id::from_random(ac_os::random())).clone()
     }
 }
 

@@ -23,10 +23,7 @@ use super::{
     client::Client,
     requests::{Delivery, REFUSAL_WAIT, Target, millis, required_features},
 };
-use crate::cli::{
-    output::{self, Format},
-    watch,
-};
+use crate::cli::{output, output::Format, watch};
 
 const FOR_ONE_MACHINE: [&str; 2] = ["session", "wait"];
 const GO_ON: &str = "Continue where you left off.";

@@ -4,24 +4,18 @@ use std::{
     time::Duration,
 };
 
+use ac_config::{ConsoleUrl, Folders, Profile};
 use ac_console::{Address, Console, Options, RetentionChange, Tls, TrustedProxy};
+use ac_journal::DaemonLock;
+use ac_net::webhooks;
+use ac_os::host::StopSignals;
+use ac_service::Service;
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::Args;
 use futures_util::FutureExt;
 
-use crate::{
-    cli::{
-        logs,
-        output::{self, Format},
-    },
-    config::{ConsoleUrl, Folders, Profile},
-    journal::DaemonLock,
-    net::webhooks,
-    os::{self, host::StopSignals},
-    service::Service,
-    verbs::Registry,
-};
+use crate::cli::{logs, output, output::Format};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8790";
 
@@ -84,7 +78,7 @@ impl Serve {
 
     async fn serve(&self, service: Option<&Folders>) -> Result<()> {
         service.map(Service::adopt_environment).transpose()?;
-        os::process::allow_many_files();
+        ac_os::process::allow_many_files();
         let mut stop = StopSignals::listen()?;
         let dir = self.service.clone().map_or_else(Folders::console, Ok)?;
         // By this the service's commands tell whether it runs.
@@ -98,14 +92,16 @@ impl Serve {
             (None, false) => self.settings.introduce(console.address(), &dir)?,
         }
         let feed_watchdog = async {
-            let Some(limit) = os::resident::watchdog() else { return std::future::pending().await };
+            let Some(limit) = ac_os::service::watchdog() else {
+                return std::future::pending().await;
+            };
             loop {
-                os::resident::announce_alive();
+                ac_os::service::announce_alive();
                 tokio::time::sleep(limit / 2).await;
             }
         };
         if service.is_some() {
-            os::resident::announce_ready();
+            ac_os::service::announce_ready();
         }
         tokio::select! {
             () = console.serve() => {}
@@ -154,7 +150,7 @@ impl Settings {
             None if self.listen.ip().is_unspecified() => {
                 format!(
                     "https://{}:{}",
-                    os::host::name(),
+                    ac_os::host::name(),
                     address.url.rsplit(':').next().unwrap_or_default()
                 )
             }
@@ -181,7 +177,10 @@ impl Settings {
             tls,
             trusted_proxies: self.trusted_proxy.clone(),
             retention,
-            verbs: Registry::built_in().catalog(),
+            verbs: ac_catalog::Catalog::new(
+                crate::verbs::declarations(),
+                ac_extensions::declaration(),
+            ),
             courier: |url, headers, body| {
                 async move { webhooks::post(&url, headers, body).await.map(Into::into) }.boxed()
             },

@@ -14,7 +14,6 @@ use anyhow::{Context, Result, ensure};
 use tokio::io::AsyncWriteExt;
 
 use super::client::{Client, escape};
-use crate::os;
 
 /// As long as the console lets a request wait by default.
 const DEFAULT_WAIT_MS: u64 = 10 * 60_000;
@@ -36,7 +35,7 @@ pub async fn sign(
         "the console answered for another machine than {machine}"
     );
     let (now, lifetime) =
-        (os::now(), request.wait_ms.unwrap_or(DEFAULT_WAIT_MS).saturating_add(MARGIN_MS));
+        (ac_os::now(), request.wait_ms.unwrap_or(DEFAULT_WAIT_MS).saturating_add(MARGIN_MS));
     let mut signature = Signature::new(now, now.saturating_add_unsigned(lifetime));
     let (id, body) = request
         .id

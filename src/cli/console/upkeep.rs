@@ -7,6 +7,7 @@ use ac_protocol::{
     job::Status,
     upgrade::{self, UpgradeSpec},
 };
+use ac_service::upgrade::parse_version;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde::Serialize;
@@ -17,16 +18,10 @@ use super::{
     client::{Client, escape},
     machines, requests,
 };
-use crate::{
-    cli::{
-        output::{self, Format},
-        upgrade::conclude,
-    },
-    service::upgrade::parse_version,
-};
+use crate::cli::{output, output::Format, upgrade::conclude};
 
 const POLL: Duration = Duration::from_millis(250);
-const UPGRADE_PATIENCE: Duration = Duration::from_secs(30 * 60);
+const UPGRADE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Args)]
 pub struct Drain {
@@ -175,7 +170,7 @@ impl Upgrade {
                 .await?;
         let mut now: upgrade::Upgrade = serde_json::from_value(answer["upgrade"].take())?;
         let (path, deadline) =
-            (format!("machines/{}", escape(machine)), Instant::now() + UPGRADE_PATIENCE);
+            (format!("machines/{}", escape(machine)), Instant::now() + UPGRADE_TIMEOUT);
         while !self.detach && conclude(&now)?.is_none() {
             now = loop {
                 sleep(POLL).await;

@@ -5,10 +5,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::client::{Client, escape};
-use crate::cli::{
-    output::{self, Format},
-    watch,
-};
+use crate::cli::{output, output::Format, watch};
 
 #[derive(Args)]
 pub struct Usage {

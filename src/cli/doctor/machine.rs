@@ -2,27 +2,25 @@
 
 use std::{env, path::Path, time::Duration};
 
+use ac_config::{Config, ConfigError, Folders, Unconfined, VERSION};
+use ac_jobs::MIN_FREE_BYTES;
+use ac_journal::Journal;
+use ac_os::{
+    describe, environment,
+    environment::Variables,
+    programs::{Found, SearchPath},
+    run::{Limits, run},
+};
 use ac_protocol::{coding::Runtimes, frame::Runtime};
+use ac_service::Service;
+use ac_transport::{admin::DaemonStatus, http::listener::bind_warning};
 use anyhow::Result;
 use bytesize::ByteSize;
 use futures_util::future::join_all;
 use serde_json::json;
 
 use super::Check;
-use crate::{
-    cli::local,
-    config::{Config, ConfigError, Folders, Unconfined, VERSION, describe},
-    doors::{local::DaemonStatus, site::listener::bind_warning},
-    jobs::MIN_FREE_BYTES,
-    journal::Journal,
-    os::{
-        self,
-        environment::{self, Variables},
-        programs::{Found, SearchPath},
-        run::{Limits, run},
-    },
-    service::{self, Service},
-};
+use crate::cli::local;
 
 const LOW_DISK_BYTES: u64 = 1 << 30;
 const PROBE: Limits = Limits { time: Duration::from_secs(15), output_bytes: 4096 };
@@ -59,7 +57,7 @@ pub fn config(folders: &Folders, config: Result<&Config, &ConfigError>) -> Check
 
 pub fn modes(folders: &Folders) -> Check {
     let secrets = [folders.state.clone(), folders.credential_file(), folders.state.join("key.pem")];
-    match secrets.iter().find(|path| os::files::is_private(path).is_ok_and(|private| !private)) {
+    match secrets.iter().find(|path| ac_os::files::is_private(path).is_ok_and(|private| !private)) {
         Some(open) => Check::fail(
             "modes",
             format!("other users have access to {}", open.display()),
@@ -71,7 +69,7 @@ pub fn modes(folders: &Folders) -> Check {
 
 pub async fn service(folders: &Folders, daemon: &Result<Option<DaemonStatus>>) -> Check {
     let [install, logs] = ["install", "logs"].map(|words| folders.command(words));
-    if let Some(package) = service::virtualizing_package(&folders.state) {
+    if let Some(package) = ac_service::virtualizing_package(&folders.state) {
         let detail = format!(
             "this shell's AppData is private to {package}, so it is not what a service sees"
         );
@@ -130,7 +128,7 @@ pub async fn service(folders: &Folders, daemon: &Result<Option<DaemonStatus>>) -
 }
 
 pub fn sandbox(folders: &Folders, config: &Config) -> Check {
-    let lack = match os::confine::available() {
+    let lack = match ac_os::confine::available() {
         Ok(name) => {
             return Check::ok(
                 "sandbox",
@@ -180,7 +178,7 @@ fn damaged(folders: &Folders, detail: &str) -> Check {
 }
 
 pub fn disk(folders: &Folders) -> Check {
-    let free = folders.state.ancestors().find_map(|dir| os::files::free_space(dir).ok());
+    let free = folders.state.ancestors().find_map(|dir| ac_os::files::free_space(dir).ok());
     let Some(free) = free else { return Check::skip("disk", "its free space cannot be read") };
     let detail = format!("{} is free for {}", ByteSize(free), folders.state.display());
     let fix = "free some space, or lower max_disk under [retention] in agent.toml";

@@ -5,15 +5,13 @@ mod network;
 
 use std::process::ExitCode;
 
+use ac_config::{Config, ConfigFile, Folders};
+use ac_service::Service;
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
 use super::{local, output::Format};
-use crate::{
-    config::{Config, ConfigFile, Folders},
-    service::Service,
-};
 
 #[derive(Serialize)]
 struct Check {

@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
+use ac_config::{Config, Credential, Folders, RestPairing};
+use ac_net::{ALLOW_LOCAL_NETWORK, DialError, Dialler, LOCAL_NETWORK_PRIVACY};
+use ac_os::describe;
 use ac_protocol::ErrorCode;
+use ac_transport::admin::DaemonStatus;
 use tokio::{net::lookup_host, time::timeout};
 
 use super::{Check, Verdict};
-use crate::{
-    cli::pair,
-    config::{Config, Credential, Folders, RestPairing, describe},
-    doors::local::DaemonStatus,
-    net::{ALLOW_LOCAL_NETWORK, DialError, Dialler, LOCAL_NETWORK_PRIVACY},
-};
+use crate::cli::pair;
 
 const NAMES: [&str; 5] = ["dns", "proxy", "tls", "pairing", "clock"];
 const STEP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -181,8 +180,9 @@ fn clock(daemon: Option<&DaemonStatus>) -> Check {
 mod tests {
     use std::io::{Error, ErrorKind};
 
+    use ac_os::platform::Platform;
+
     use super::*;
-    use crate::os::platform::Platform;
 
     #[test]
     fn a_console_that_only_the_agent_has_no_route_to_is_blamed_on_local_network_privacy() {

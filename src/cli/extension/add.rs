@@ -1,18 +1,16 @@
 use std::{collections::BTreeMap, path::Path};
 
+use ac_config::Folders;
+use ac_extensions::{ExtensionStore, Package, manifest};
+use ac_os::programs::{Found, SearchPath};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use toml_edit::{Array, DocumentMut, value};
 
-use crate::{
-    config::Folders,
-    os::programs::{Found, SearchPath},
-    verbs::extensions::{Package, Shelf, manifest},
-};
-
-const BROWSER_MANIFEST: &str = include_str!("../../verbs/extensions/browser/extension.toml");
+const BROWSER_MANIFEST: &str =
+    include_str!("../../../crates/extensions/src/browser/extension.toml");
 const BROWSER_FILES: [(&str, &str); 2] = [
-    ("playwright.json", include_str!("../../verbs/extensions/browser/playwright.json")),
+    ("playwright.json", include_str!("../../../crates/extensions/src/browser/playwright.json")),
     // Chromium keeps a session's cookies only if it is told to restore the session. With a file
     // where its folder of tabs would be, it has no page to load a second time.
     ("seed/profile/Default/Sessions", ""),
@@ -62,8 +60,8 @@ impl Add {
         let mut files = BTreeMap::from([(manifest::FILE.to_owned(), document.to_string())]);
         let further = BROWSER_FILES.into_iter().filter(|_| is_browser);
         files.extend(further.map(|(path, text)| (path.into(), text.into())));
-        let shelf = Shelf::of(folders);
-        shelf.add(
+        let store = ExtensionStore::of(folders);
+        store.add(
             &name,
             &Package::of_texts(&files),
             &format!("the new one of `{}`", command.join(" ")),

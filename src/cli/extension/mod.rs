@@ -3,27 +3,18 @@
 mod add;
 mod proposals;
 
+use ac_config::{Editor, Folders};
+use ac_extensions::{ExtensionStore, Package, capability, manifest::name};
+use ac_journal::audit::Audit;
+use ac_mcp::McpOp;
 use ac_protocol::{ErrorCode, Id};
+use ac_transport::admin::{AdminRequest, AdminResponse, Channel};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::{
-    local,
-    output::{self, Format},
-    policy,
-};
-use crate::{
-    config::{Editor, Folders},
-    doors::{
-        local::{Ask, Channel, Told},
-        mcp::Errand,
-    },
-    journal::audit::Audit,
-    os,
-    verbs::extensions::{Package, Shelf, capability, manifest::name},
-};
+use super::{local, output, output::Format, policy};
 
 const SKILL: &str = include_str!("../../../docs/extensions/write-extension/SKILL.md");
 
@@ -90,24 +81,24 @@ struct Listed {
 
 impl Extension {
     pub async fn run(self, folders: &Folders) -> Result<()> {
-        let shelf = Shelf::of(folders);
+        let store = ExtensionStore::of(folders);
         let existing = |name: String| {
             ensure!(
-                shelf.names().contains(&name),
+                store.names().contains(&name),
                 "there is no extension {name}; `ac-agent extension list` has them"
             );
             Ok(name)
         };
         let names = match self.action.unwrap_or(Action::List) {
             Action::Add(add) => vec![add.run(folders).await?],
-            Action::List => shelf.names().into_iter().collect(),
+            Action::List => store.names().into_iter().collect(),
             Action::Enable { name } => {
                 enable(folders, &existing(name.clone())?).await?;
                 vec![name]
             }
             Action::Disable { name } => {
-                let _lock = shelf.lock(&existing(name.clone())?)?;
-                shelf.disable(&name)?;
+                let _lock = store.lock(&existing(name.clone())?)?;
+                store.disable(&name)?;
                 tell(folders, "extension.disabled", json!({ "extension": name })).await?;
                 vec![name]
             }
@@ -122,7 +113,7 @@ impl Extension {
             Action::Proposals(action) => return action.run(folders, self.format).await,
             Action::Skill => return output::line(SKILL.trim_end()),
         };
-        let listed: Vec<_> = names.into_iter().map(|name| Listed::of(&shelf, name)).collect();
+        let listed: Vec<_> = names.into_iter().map(|name| Listed::of(&store, name)).collect();
         if listed.is_empty() {
             note!("there is none; `ac-agent extension add NAME -- PROGRAM` adds one");
         }
@@ -131,8 +122,8 @@ impl Extension {
 }
 
 async fn enable(folders: &Folders, name: &str) -> Result<()> {
-    let _lock = Shelf::of(folders).lock(name)?;
-    trust(folders, name, &Package::read(&Shelf::of(folders).source(name)?)?).await?;
+    let _lock = ExtensionStore::of(folders).lock(name)?;
+    trust(folders, name, &Package::read(&ExtensionStore::of(folders).source(name)?)?).await?;
     let mut editor = Editor::lock(folders.config_file())?;
     editor.allow(&capability(name));
     policy::apply(folders, editor).await?;
@@ -142,18 +133,20 @@ async fn enable(folders: &Folders, name: &str) -> Result<()> {
 
 async fn trust(folders: &Folders, name: &str, package: &Package) -> Result<()> {
     let config = Editor::open(folders.config_file())?.config()?;
-    Shelf::of(folders).trust(name, package, &config).await?;
+    ExtensionStore::of(folders)
+        .trust(name, package, &config, &crate::verbs::declarations())
+        .await?;
     tell(folders, "extension.enabled", json!({ "extension": name, "hash": package.hash(&[]) }))
         .await
 }
 
 async fn remove(folders: &Folders, name: &str) -> Result<()> {
-    let shelf = Shelf::of(folders);
-    let _lock = shelf.lock(name)?;
+    let store = ExtensionStore::of(folders);
+    let _lock = store.lock(name)?;
     // One whose record is damaged can still be removed.
-    let _ = shelf.disable(name);
+    let _ = store.disable(name);
     tell(folders, "extension.removed", json!({ "extension": name })).await?;
-    shelf.remove(name).await?;
+    store.remove(name).await?;
     let mut editor = Editor::lock(folders.config_file())?;
     let allowed = editor.policy_list("allow")?.into_iter().filter(|it| *it != capability(name));
     editor.set_policy("allow", Some(allowed.collect::<toml_edit::Array>().into()));
@@ -162,18 +155,18 @@ async fn remove(folders: &Folders, name: &str) -> Result<()> {
 
 /// Gives the names of those that were read.
 async fn reload(folders: &Folders, only: Option<String>, trusts: bool) -> Result<Vec<String>> {
-    let (shelf, mut reloaded, mut failures) = (Shelf::of(folders), Vec::new(), 0);
-    for name in only.clone().map_or_else(|| shelf.names(), |name| [name].into()) {
+    let (store, mut reloaded, mut failures) = (ExtensionStore::of(folders), Vec::new(), 0);
+    for name in only.clone().map_or_else(|| store.names(), |name| [name].into()) {
         let attempt = async {
-            let _lock = shelf.lock(&name)?;
-            let Some(record) = shelf.record(&name)?.filter(|it| it.enabled) else {
+            let _lock = store.lock(&name)?;
+            let Some(record) = store.record(&name)?.filter(|it| it.enabled) else {
                 ensure!(
                     only.is_none(),
                     "{name} is off; `ac-agent extension enable {name}` reads it"
                 );
                 return Ok(false);
             };
-            let package = Package::read(&shelf.source(&name)?)?;
+            let package = Package::read(&store.source(&name)?)?;
             let changed = output::one_line(&package.differences(&record.files).join(", "));
             if !changed.is_empty()
                 && !trusts
@@ -203,16 +196,16 @@ async fn call(folders: &Folders, tool: String, input: &str, format: Format) -> R
     ensure!(tool.contains(':'), "give the verb as NAME:TOOL; `ac-agent extension list` has them");
     let arguments: Map<_, _> =
         serde_json::from_str(input).context("the input must be a JSON object")?;
-    let errand = Errand::Call { id: Id::from_random(os::random()), tool, arguments };
-    let channel = Channel::ask(&folders.state, &Ask::Errand { token: None, errand }).await;
+    let errand = McpOp::Call { id: Id::from_random(ac_os::random()), tool, arguments };
+    let channel = Channel::ask(&folders.state, &AdminRequest::McpOp { token: None, errand }).await;
     let told = channel.with_context(|| local::not_running(folders))?.receive().await;
     let answer: Value =
         match told.context("the agent stopped, so the call may or may not have taken effect")? {
-            Told::Body(body) => serde_json::from_slice(&body)?,
-            Told::Refusal(fault) if fault.code == ErrorCode::UnknownVerb => {
+            AdminResponse::Body(body) => serde_json::from_slice(&body)?,
+            AdminResponse::Refusal(fault) if fault.code == ErrorCode::UnknownVerb => {
                 bail!("no enabled extension has that tool; see `ac-agent extension list`")
             }
-            Told::Refusal(fault) => bail!(fault),
+            AdminResponse::Refusal(fault) => bail!(fault),
             told => bail!("the agent said {told:?}"),
         };
     if answer["masked"] == true {
@@ -228,25 +221,25 @@ async fn call(folders: &Folders, tool: String, input: &str, format: Format) -> R
 /// Tells the audit log and a running agent of a change.
 async fn tell(folders: &Folders, event: &str, detail: Value) -> Result<()> {
     Audit::of(&folders.state).record(event, detail);
-    local::ask(folders, &Ask::ExtensionsChanged).await.map(drop)
+    local::ask(folders, &AdminRequest::ExtensionsChanged).await.map(drop)
 }
 
 impl Listed {
-    fn of(shelf: &Shelf, name: String) -> Self {
-        let loaded = shelf.load(name.clone());
+    fn of(store: &ExtensionStore, name: String) -> Self {
+        let loaded = store.load(name.clone());
         let unusable = loaded.as_ref().err().map(ToString::to_string);
         let extension = loaded.ok().flatten();
         let changed = || -> Result<Vec<String>> {
-            let source = shelf.source(&name)?;
+            let source = store.source(&name)?;
             let package = Package::read(&source)?;
-            let Some(record) = shelf.record(&name)? else {
+            let Some(record) = store.record(&name)? else {
                 return Ok(package.manifest(&source).map(|_| Vec::new())?);
             };
             Ok(package.differences(&record.files))
         };
         let changed = changed();
         Self {
-            folder: shelf.source(&name).unwrap_or_default().display().to_string(),
+            folder: store.source(&name).unwrap_or_default().display().to_string(),
             capability: capability(&name),
             enabled: extension.is_some(),
             problem: unusable.or_else(|| changed.as_ref().err().map(ToString::to_string)),

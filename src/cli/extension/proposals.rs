@@ -1,13 +1,11 @@
+use ac_config::Folders;
+use ac_extensions::{ExtensionStore, Proposal, manifest::name};
+use ac_journal::audit::Audit;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use crate::{
-    cli::output::{self, Format},
-    config::Folders,
-    journal::audit::Audit,
-    verbs::extensions::{Proposal, Shelf, manifest::name},
-};
+use crate::cli::{output, output::Format};
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -34,12 +32,12 @@ pub struct Decision {
 
 impl Action {
     pub async fn run(self, folders: &Folders, format: Format) -> Result<()> {
-        let shelf = Shelf::of(folders);
+        let store = ExtensionStore::of(folders);
         let (Decision { name, hash }, accepts) = match self {
             Self::Accept(decision) => (decision, true),
             Self::Reject(decision) => (decision, false),
             Self::Proposals => {
-                let all = shelf.proposals()?;
+                let all = store.proposals()?;
                 let row = |it: &Proposal| {
                     [it.text.name.clone(), it.by.clone(), visible(&it.text.description)]
                 };
@@ -49,7 +47,7 @@ impl Action {
                 });
             }
             Self::Preview { name } => {
-                let proposal = shelf.proposal(&name)?;
+                let proposal = store.proposal(&name)?;
                 let (text, hash) = (&proposal.text, proposal.text.hash());
                 let mut whole = json!(proposal);
                 whole["hash"] = hash.clone().into();
@@ -71,7 +69,7 @@ impl Action {
                 });
             }
         };
-        shelf.decide(&name, &hash, accepts)?;
+        store.decide(&name, &hash, accepts)?;
         let (event, detail) = (
             if accepts { "accepted" } else { "rejected" },
             json!({ "extension": name, "hash": hash }),

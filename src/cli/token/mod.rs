@@ -3,29 +3,22 @@
 mod terms;
 mod url;
 
-pub use url::Url;
-
 use std::{collections::BTreeSet, path::PathBuf};
 
+use ac_config::{Config, ConfigFile, Folders, TokenScope, Tokens};
+use ac_journal::{Principal, audit::Audit, caller_dirs};
 use ac_protocol::{Timestamp, job::Permission};
+use ac_sandbox::{PathPolicy, real};
+use ac_transport::admin::AdminRequest;
+use ac_verb::PathScope;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
 use serde_json::json;
+pub use url::Url;
 
 use self::{terms::Terms, url::Directions};
-use super::{
-    local,
-    output::{self, Format},
-};
-use crate::{
-    config::{self, Config, ConfigFile, Folders, TokenTerms, Tokens},
-    doors::local::Ask,
-    journal::{PairingKey, audit::Audit},
-    os,
-    sandbox::{Boundary, real},
-    verbs::{Reach, Registry, desks_of},
-};
+use super::{local, output, output::Format};
 
 /// Each is compared with every secret that is presented.
 const MAX_TOKENS: usize = 100;
@@ -75,7 +68,7 @@ struct Shown {
     created_at: Timestamp,
     expired: bool,
     #[serde(flatten)]
-    terms: TokenTerms,
+    terms: TokenScope,
 }
 
 #[derive(Serialize)]
@@ -94,10 +87,11 @@ impl Token {
         let (token, secret) = match self.action.unwrap_or(Action::List) {
             Action::Add { name, named, terms: asked } => {
                 let (name, config) = (name.or(named).unwrap_or_default(), config()?);
-                let allowed_paths = Reach::usual_paths(&config).iter().map(|it| real(it)).collect();
-                let mut terms = TokenTerms { allowed_paths, ..TokenTerms::default() };
+                let allowed_paths =
+                    PathScope::usual_paths(&config).iter().map(|it| real(it)).collect();
+                let mut terms = TokenScope { allowed_paths, ..TokenScope::default() };
                 asked.apply(&mut terms, &config)?;
-                let (token, secret) = config::Token::mint(name, terms);
+                let (token, secret) = ac_config::Token::mint(name, terms);
                 change(folders, "token.added", |tokens| add(tokens, token.clone())).await?;
                 advise(&token, &config, folders);
                 (token, secret)
@@ -143,13 +137,16 @@ impl Token {
     }
 }
 
-pub fn named<'a>(tokens: &'a mut [config::Token], name: &str) -> Result<&'a mut config::Token> {
+pub fn named<'a>(
+    tokens: &'a mut [ac_config::Token],
+    name: &str,
+) -> Result<&'a mut ac_config::Token> {
     let found = tokens.iter_mut().find(|token| token.name.eq_ignore_ascii_case(name.trim()));
     found.with_context(|| format!("there is no token {name:?}; `ac-agent token list` has them"))
 }
 
 /// Gives the token and its new secret.
-async fn rotate(folders: &Folders, name: &str) -> Result<(config::Token, String)> {
+async fn rotate(folders: &Folders, name: &str) -> Result<(ac_config::Token, String)> {
     let mut secret = String::new();
     let token = change(folders, "token.rotated", |tokens| {
         let token = named(tokens, name)?;
@@ -163,21 +160,21 @@ async fn rotate(folders: &Folders, name: &str) -> Result<(config::Token, String)
 async fn change(
     folders: &Folders,
     event: &str,
-    change: impl FnOnce(&mut Vec<config::Token>) -> Result<config::Token>,
-) -> Result<config::Token> {
+    change: impl FnOnce(&mut Vec<ac_config::Token>) -> Result<ac_config::Token>,
+) -> Result<ac_config::Token> {
     let token = Tokens::of(&folders.state).change(change)?;
     let detail = json!({ "token": token.name, "id": token.id, "terms": token.terms });
     Audit::of(&folders.state).record(event, detail);
     let revoked = Some(token.id.clone()).filter(|_| event == REVOKED);
-    local::ask(folders, &Ask::TokensChanged { revoked: revoked.clone() }).await?;
+    local::ask(folders, &AdminRequest::TokensChanged { revoked: revoked.clone() }).await?;
     if let Some(id) = revoked {
-        os::files::remove_tree(&desks_of(&folders.state, &PairingKey::token(&id)))
+        ac_os::files::remove_tree(&caller_dirs::of_pairing(&folders.state, &Principal::token(&id)))
             .context("the token is revoked, but not all that it kept is deleted")?;
     }
     Ok(token)
 }
 
-fn add(tokens: &mut Vec<config::Token>, token: config::Token) -> Result<config::Token> {
+fn add(tokens: &mut Vec<ac_config::Token>, token: ac_config::Token) -> Result<ac_config::Token> {
     if named(tokens, &token.name).is_ok() {
         bail!("there is already a token {}; `set`, `rotate` or `revoke` it", token.name);
     }
@@ -187,8 +184,8 @@ fn add(tokens: &mut Vec<config::Token>, token: config::Token) -> Result<config::
 }
 
 /// Says what would surprise the owner of a token that seems to allow more than it does.
-fn advise(token: &config::Token, config: &Config, folders: &Folders) {
-    let (verbs, scopes) = (Registry::built_in().all(), &token.terms.scopes);
+fn advise(token: &ac_config::Token, config: &Config, folders: &Folders) {
+    let (verbs, scopes) = (crate::verbs::built_in().all(), &token.terms.scopes);
     let in_scope = verbs.iter().filter(|verb| {
         scopes.is_empty() || verb.scopes().any(|it| scopes.iter().any(|scope| scope == it))
     });
@@ -224,7 +221,7 @@ fn advise(token: &config::Token, config: &Config, folders: &Folders) {
 }
 
 /// Says where a token's commands will not be able to write.
-fn advise_on_shell(terms: &TokenTerms, config: &Config, folders: &Folders) {
+fn advise_on_shell(terms: &TokenScope, config: &Config, folders: &Folders) {
     let ceiling = config.policy.ceiling();
     if ceiling == Permission::ReadOnly {
         return note!(
@@ -233,12 +230,12 @@ fn advise_on_shell(terms: &TokenTerms, config: &Config, folders: &Folders) {
     }
     let has_all =
         terms.denied_paths.is_empty() && terms.allowed_paths.iter().any(|it| it.parent().is_none());
-    if os::confine::available().is_err() || has_all && ceiling == Permission::FullAccess {
+    if ac_os::confine::available().is_err() || has_all && ceiling == Permission::FullAccess {
         return;
     }
-    let boundary = Boundary::new(config, folders).hiding(&terms.denied_paths);
+    let path_policy = PathPolicy::new(config, folders).hiding(&terms.denied_paths);
     for path in &terms.allowed_paths {
-        if let Some(why) = boundary.why_unwritable(path) {
+        if let Some(why) = path_policy.why_unwritable(path) {
             note!(
                 "a command that runs in {} itself is read-only and has no network, because {why}; \
                  a command whose `cwd` is in a project below it can write in that project",
@@ -249,8 +246,8 @@ fn advise_on_shell(terms: &TokenTerms, config: &Config, folders: &Folders) {
 }
 
 impl Shown {
-    fn of(token: &config::Token) -> Self {
-        let config::Token { name, created_at, terms, .. } = token.clone();
+    fn of(token: &ac_config::Token) -> Self {
+        let ac_config::Token { name, created_at, terms, .. } = token.clone();
         Self { name, created_at, expired: token.has_expired(), terms }
     }
 

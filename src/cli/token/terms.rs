@@ -2,16 +2,11 @@
 
 use std::{collections::BTreeSet, num::NonZeroU32, path::PathBuf};
 
+use ac_config::{Config, TokenScope, expand_home};
 use ac_protocol::Timestamp;
+use ac_sandbox::real;
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::Args;
-
-use crate::{
-    config::{Config, TokenTerms, expand_home},
-    os,
-    sandbox::real,
-    verbs::Registry,
-};
 
 #[derive(Args)]
 pub struct Terms {
@@ -39,7 +34,7 @@ pub struct Terms {
 }
 
 impl Terms {
-    pub fn apply(self, terms: &mut TokenTerms, config: &Config) -> Result<()> {
+    pub fn apply(self, terms: &mut TokenScope, config: &Config) -> Result<()> {
         let filled = |words: Vec<String>| words.into_iter().filter(|it| !it.trim().is_empty());
         if let Some(scopes) = self.scopes {
             let scopes: Vec<_> = filled(scopes).map(|it| it.trim().to_lowercase()).collect();
@@ -66,7 +61,7 @@ impl Terms {
 
 /// A mistyped scope would silently give nothing.
 fn known(scopes: Vec<String>, config: &Config) -> Result<Vec<String>> {
-    let verbs = Registry::built_in().all();
+    let verbs = crate::verbs::built_in().all();
     let is_known = |scope: &String| {
         verbs.iter().any(|verb| verb.scopes().any(|it| it == scope))
             || config.policy.check(scope).is_ok()
@@ -88,7 +83,7 @@ fn path(text: &str) -> Result<PathBuf> {
 }
 
 fn expiry(text: &str) -> Result<Option<Timestamp>> {
-    let (text, now) = (text.trim(), os::now());
+    let (text, now) = (text.trim(), ac_os::now());
     if text.eq_ignore_ascii_case("never") {
         return Ok(None);
     }

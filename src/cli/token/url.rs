@@ -1,15 +1,13 @@
 //! `url`: telling an MCP client where to go.
 
+use ac_config::{Credential, Folders, Tokens};
+use ac_service::Releases;
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{
-    cli::{local, output::Format},
-    config::{Credential, Folders, Tokens},
-    service::Releases,
-};
+use crate::cli::{local, output::Format};
 
 #[derive(Args)]
 pub struct Url {

@@ -1,6 +1,6 @@
 //! Every verb, by every way in, for every role.
 
-use ac_verb::Role::{self, Operator, Owner, Viewer};
+use ac_catalog::Role::{self, Operator, Owner, Viewer};
 use serde_json::{Value, json};
 
 use super::{Holder, played::Played};

@@ -178,7 +178,7 @@ impl Bench {
                 }
                 format!("{direction}{message}\n")
             };
-            let path = format!("{ROOT}/src/runtimes/recorded/{}-{scene}.txt", self.runtime);
+            let path = format!("{ROOT}/crates/runtimes/src/recorded/{}-{scene}.txt", self.runtime);
             fs::write(path, text.lines().map(line).collect::<String>()).unwrap();
         }
         fs::remove_file(wire).unwrap();

@@ -3,10 +3,10 @@
 mod reader;
 mod writer;
 
+use std::{fs, io, path::Path};
+
 pub use reader::Reader;
 pub use writer::Writer;
-
-use std::{fs, io, path::Path};
 
 use crate::LogFile;
 

@@ -6,7 +6,7 @@ use ac_protocol::job::Event;
 
 use super::{path, write};
 use crate::{
-    HEADER_BYTES, LogError, Loss, fuzz,
+    HEADER_BYTES, LogError, Loss,
     segments::{Reader, bases},
 };
 
@@ -15,7 +15,7 @@ const VERSIONS: std::ops::Range<usize> = 4..8;
 
 #[test]
 fn damage_costs_exactly_the_records_that_it_touches_and_alters_no_byte() {
-    fuzz::run(300, |fuzzer| {
+    ac_fuzz::run(300, |fuzzer| {
         let most = fuzzer.pick(&[2, 40, 3000]);
         let chunks: Vec<_> = (0..=fuzzer.below(12)).map(|_| fuzzer.bytes(most)).collect();
         let (dir, ends) = write(&chunks, (30 + fuzzer.below(most * 8)) as u64);

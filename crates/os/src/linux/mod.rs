@@ -3,8 +3,6 @@
 pub mod confine;
 #[expect(unsafe_code, reason = "neither std nor rustix can fork or wait for a signal")]
 pub mod init;
-#[expect(unsafe_code, reason = "only the loader and the kernel know what is mapped")]
-pub mod memory;
 pub mod process;
 mod procfs;
 pub mod tree;

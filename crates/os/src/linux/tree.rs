@@ -14,7 +14,7 @@ use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
 use tokio::signal::unix::{self, SignalKind};
 
 use super::Process;
-use crate::{process::Force, tree::Tag, unix::family};
+use crate::{process::Stop, tree::JobTag, unix::family};
 
 pub const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 
@@ -27,7 +27,7 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn spawn(command: &mut Command, tag: Tag) -> io::Result<(Self, Child)> {
+    pub fn spawn(command: &mut Command, tag: JobTag) -> io::Result<(Self, Child)> {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         let exits = unix::signal(SignalKind::child())?;
         // This fails under a lowered hard limit, and the variable then has to do alone.
@@ -69,12 +69,12 @@ impl Tree {
         family::ids_without(&descendants(), self.leader)
     }
 
-    pub fn end(&self, force: Force) {
+    pub fn end(&self, force: Stop) {
         family::end(&descendants(), force);
     }
 }
 
-pub fn sweep(tag: Tag) -> io::Result<usize> {
+pub fn sweep(tag: JobTag) -> io::Result<usize> {
     family::kill(|process| {
         soft_lock_limit(process) == Some(tag.0) || family::has_tag(&process.file("environ"), tag)
     })

@@ -57,7 +57,7 @@ impl Shortcut {
 }
 
 /// The system has no leases.
-pub fn exclude_writers(_: &std::fs::File) -> bool {
+pub fn exclude_writers(_: &File) -> bool {
     true
 }
 

@@ -18,14 +18,14 @@ use tokio::{
 };
 
 use super::{Process, kqueue::Queue, process::Lifeline};
-use crate::{process::Force, tree::Tag, unix::family};
+use crate::{process::Stop, tree::JobTag, unix::family};
 
 pub const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 /// The least time between two censuses, since a build forks all the time.
 const CENSUS_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Tree {
-    tag: Tag,
+    tag: JobTag,
     leader: Pid,
     leader_status: Option<ExitStatus>,
     members: Vec<Process>,
@@ -40,7 +40,7 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn spawn(command: &mut Command, tag: Tag) -> io::Result<(Self, Child)> {
+    pub fn spawn(command: &mut Command, tag: JobTag) -> io::Result<(Self, Child)> {
         let exits = unix::signal(SignalKind::child())?;
         // SAFETY: the queue owns its descriptor, and never changes it.
         let forks = unsafe { AsyncFd::register_with_interest(Queue::new()?, Interest::READABLE) }?;
@@ -99,7 +99,7 @@ impl Tree {
         family::ids_without(self.find(true).as_ref().unwrap_or(&self.members), self.leader)
     }
 
-    pub fn end(&self, force: Force) {
+    pub fn end(&self, force: Stop) {
         family::end(self.find(true).as_ref().unwrap_or(&self.members), force);
     }
 
@@ -136,6 +136,6 @@ impl Tree {
     }
 }
 
-pub fn sweep(tag: Tag) -> io::Result<usize> {
+pub fn sweep(tag: JobTag) -> io::Result<usize> {
     family::kill(|process| family::has_tag(&process.environment(), tag))
 }

@@ -6,8 +6,8 @@ use rustix::process::{Pid, Signal};
 
 use super::{flavour::Process, process::signal_for};
 use crate::{
-    process::Force,
-    tree::{TAG_VARIABLE, Tag},
+    process::Stop,
+    tree::{JobTag, TAG_VARIABLE},
 };
 
 /// The processes that `is_root` picks and all their descendants, without this one.
@@ -35,7 +35,7 @@ pub fn ids_without(processes: &[Process], left_out: Pid) -> Vec<u32> {
     others.map(|process| process.pid.as_raw_pid().cast_unsigned()).collect()
 }
 
-pub fn end(processes: &[Process], force: Force) {
+pub fn end(processes: &[Process], force: Stop) {
     for process in processes {
         process.signal(signal_for(force));
         // A stopped process would sit on a polite signal until the firm one.
@@ -49,7 +49,7 @@ pub fn kill(is_root: impl Fn(&Process) -> bool) -> io::Result<usize> {
 }
 
 /// Whether one of these NUL-separated variables is the tag.
-pub fn has_tag(environment: &[u8], tag: Tag) -> bool {
+pub fn has_tag(environment: &[u8], tag: JobTag) -> bool {
     let variable = format!("{TAG_VARIABLE}={tag}");
     environment.split(|&byte| byte == 0).any(|it| it == variable.as_bytes())
 }

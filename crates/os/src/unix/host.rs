@@ -25,7 +25,7 @@ pub fn is_root() -> bool {
 #[expect(unsafe_code, reason = "neither std nor rustix reads the user database")]
 pub fn account() -> io::Result<String> {
     const MAX_ENTRY_BYTES: usize = 16 << 10;
-    let user = crate::resident::user_id();
+    let user = crate::service::user_id();
     let mut entry = MaybeUninit::uninit();
     let mut text = vec![0; MAX_ENTRY_BYTES];
     let mut found = ptr::null_mut();

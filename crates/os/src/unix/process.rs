@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal};
 
 pub use self::outliving as in_new_session;
 pub use super::flavour::process::*;
-use crate::process::Force;
+use crate::process::Stop;
 
 /// A hook in the command would make std fork this whole process.
 pub fn will_detach(_: &mut Command) {}
@@ -52,7 +52,7 @@ pub fn ask_to_stop(child: &tokio::process::Child) {
     }
 }
 
-pub fn end_group(leader: &tokio::process::Child, _: &Lifeline, force: Force) {
+pub fn end_group(leader: &tokio::process::Child, _: &Lifeline, force: Stop) {
     if let Some(pid) = pid_of(leader) {
         let _ = rustix::process::kill_process_group(pid, signal_for(force));
     }
@@ -62,10 +62,10 @@ pub fn kill_self() {
     let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::KILL);
 }
 
-pub fn signal_for(force: Force) -> Signal {
+pub fn signal_for(force: Stop) -> Signal {
     match force {
-        Force::Polite => Signal::TERM,
-        Force::Firm => Signal::KILL,
+        Stop::Terminate => Signal::TERM,
+        Stop::Kill => Signal::KILL,
     }
 }
 

@@ -34,7 +34,7 @@ use crate::walk::FolderId;
 pub const NULL_DEVICE: &str = "NUL";
 
 /// A virus scanner or an indexer holds a file for a moment after it is written.
-const RENAME_PATIENCE: Duration = Duration::from_secs(2);
+const RENAME_TIMEOUT: Duration = Duration::from_secs(2);
 const RENAME_RETRY: Duration = Duration::from_millis(20);
 
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
@@ -133,7 +133,7 @@ pub fn sync_open_dir(_dir: &Dir) -> io::Result<()> {
 }
 
 fn patiently(rename: impl Fn() -> io::Result<()>) -> io::Result<()> {
-    let deadline = Instant::now() + RENAME_PATIENCE;
+    let deadline = Instant::now() + RENAME_TIMEOUT;
     let is_held = |error: &_| has_code(error, &[ERROR_ACCESS_DENIED, ERROR_SHARING_VIOLATION]);
     loop {
         match rename() {

@@ -19,7 +19,7 @@ use super::{
 /// Holds the random part of the pipe's name.
 const NAME_FILE: &str = "control.pipe";
 /// A pipe is busy from one client's arrival until the listener has made its next instance.
-const BUSY_PATIENCE: Duration = Duration::from_secs(5);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 const BUSY_RETRY: Duration = Duration::from_millis(5);
 
 pub type Stream = Either<NamedPipeServer, NamedPipeClient>;
@@ -49,7 +49,7 @@ impl Listener {
 
 pub async fn connect(dir: &Path) -> io::Result<Stream> {
     let name = pipe_name(dir, &fs::read(dir.join(NAME_FILE))?)?;
-    let deadline = Instant::now() + BUSY_PATIENCE;
+    let deadline = Instant::now() + BUSY_TIMEOUT;
     let client = loop {
         // These options let the server identify us, and not act as us.
         match ClientOptions::new().open(&name) {

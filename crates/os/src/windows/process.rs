@@ -34,7 +34,7 @@ use super::{
     own, system_root,
 };
 pub use crate::lineage::stop_with_parent;
-use crate::{lineage, process::Force};
+use crate::{lineage, process::Stop};
 
 /// Handles cannot be listed, but they are small multiples of 4. This covers the first 1024.
 const LAST_HANDLE: usize = 4096;
@@ -107,7 +107,7 @@ pub fn spawn_group(mut command: Command) -> io::Result<(Child, Lifeline)> {
     Ok((leader, job))
 }
 
-pub fn end_group(_: &Child, job: &Lifeline, _: Force) {
+pub fn end_group(_: &Child, job: &Lifeline, _: Stop) {
     job.kill();
 }
 

@@ -25,7 +25,7 @@ use super::{
     job::{Job, KILLED},
     process::{send_break, wait_for_exit},
 };
-use crate::{process::Force, tree::Tag};
+use crate::{process::Stop, tree::JobTag};
 
 /// Each read goes through another thread, which a busy machine may keep waiting.
 pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -44,7 +44,7 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn spawn(command: &mut Command, tag: Tag) -> io::Result<(Self, Child)> {
+    pub fn spawn(command: &mut Command, tag: JobTag) -> io::Result<(Self, Child)> {
         Job::create(Some(&job_name(tag)))?.enter()?;
         let job = Job::create(None)?;
         // It shares our hidden console, through which its group can be asked to stop.
@@ -90,16 +90,16 @@ impl Tree {
         self.job.members().into_iter().filter(|&id| id != self.group).collect()
     }
 
-    pub fn end(&self, force: Force) {
+    pub fn end(&self, force: Stop) {
         // With nobody to ask, there is nothing to wait for.
-        if force == Force::Firm || send_break(self.group).is_err() {
+        if force == Stop::Kill || send_break(self.group).is_err() {
             self.job.kill();
         }
     }
 }
 
 /// The supervisor's death has closed the job and killed them all, unless one holds it open.
-pub fn sweep(tag: Tag) -> io::Result<usize> {
+pub fn sweep(tag: JobTag) -> io::Result<usize> {
     let Some(job) = Job::open(&job_name(tag))? else { return Ok(0) };
     let count = job.population();
     job.kill();
@@ -107,6 +107,6 @@ pub fn sweep(tag: Tag) -> io::Result<usize> {
 }
 
 /// Global, since the next daemon may run in another logon session.
-fn job_name(tag: Tag) -> String {
+fn job_name(tag: JobTag) -> String {
     format!(r"Global\ac-agent-job-{tag}")
 }

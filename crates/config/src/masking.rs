@@ -1,0 +1,144 @@
+//! Which values are secrets.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::{Path, PathBuf},
+    sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError},
+};
+
+use ac_mask::Secrets;
+use ac_os::{environment, environment::Variables};
+use percent_encoding::percent_decode_str;
+use regex::bytes::Regex;
+
+use crate::{Config, Credential};
+
+/// A variable looks secret if one of the words of its name ends in one of these.
+const SECRET_WORDS: [&str; 11] = [
+    "AUTH",
+    "COOKIE",
+    "CREDENTIAL",
+    "CREDENTIALS",
+    "KEY",
+    "PASS",
+    "PASSPHRASE",
+    "PASSWD",
+    "PASSWORD",
+    "SECRET",
+    "TOKEN",
+];
+/// Unless its last word says that it only tells of a secret.
+const PLAIN_ENDINGS: [&str; 10] =
+    ["DIR", "FILE", "HOST", "METHOD", "NAME", "PATH", "SOCK", "TYPE", "URL", "USER"];
+/// More than any key, and a bound on what a masker holds back.
+const MAX_VALUE_BYTES: usize = 16 << 10;
+const MAX_LOGIN_BYTES: u64 = 1 << 20;
+
+#[derive(Default)]
+struct Known {
+    secrets: Arc<Secrets>,
+    credential: Vec<String>,
+    logins: BTreeMap<PathBuf, Vec<String>>,
+}
+
+static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
+
+pub fn current() -> Arc<Secrets> {
+    known().secrets.clone()
+}
+
+/// Makes a credential's values secrets, from the next [`refresh`] on.
+pub fn remember(credential: &Credential) {
+    let headers = credential.access.headers.iter().map(|(_, value)| value);
+    // `Bearer TOKEN` hides the token too.
+    known().credential = headers
+        .chain([&credential.token])
+        .filter_map(|it| it.split(' ').next_back())
+        .map(String::from)
+        .collect();
+}
+
+/// Makes the keys and tokens in a runtime's own file secrets, from the next [`refresh`] on.
+pub fn remember_login(path: &Path) {
+    // It fits JSON, TOML, YAML and .env alike.
+    static SETTING: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern =
+            r#"(?i-u)(?:token|key|secret|access|refresh)["']?\s*[:=]\s*["']?([\w.+/=~-]{16,})"#;
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    let is_small = path.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_LOGIN_BYTES);
+    let Some(Ok(text)) = is_small.then(|| fs::read(path)) else { return };
+    let values =
+        SETTING.captures_iter(&text).map(|found| String::from_utf8_lossy(&found[1]).into_owned());
+    // Such as `env_key = "SOME_PROVIDER_API_KEY"`.
+    let is_a_name = |value: &String| value.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+    known().logins.insert(path.to_owned(), values.filter(|it| !is_a_name(it)).collect());
+}
+
+/// Looks at the environment and the settings again.
+pub fn refresh(config: &Config) -> Arc<Secrets> {
+    let variables = environment::whole(config.job_environment());
+    let in_urls = variables.values().filter_map(|value| password_in(value));
+    let named = variables
+        .iter()
+        .filter(|(name, value)| is_secret(config, name, value))
+        .map(|(_, value)| value.clone());
+    let is_small = |path: &&PathBuf| {
+        path.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_VALUE_BYTES as u64)
+    };
+    let files = config
+        .mask
+        .files()
+        .filter(is_small)
+        .flat_map(fs::read_to_string)
+        .map(|text| text.replace('\u{feff}', ""));
+    let mut values: BTreeSet<_> =
+        in_urls.chain(named).chain(files).chain(config.mask.values.clone()).collect();
+    values.extend(config.webhooks.iter().map(|hook| hook.secret().to_owned()));
+    let mut known = known();
+    values.extend(known.credential.iter().chain(known.logins.values().flatten()).cloned());
+    values.retain(|value| value.len() <= MAX_VALUE_BYTES);
+    if *known.secrets.values() != values {
+        known.secrets = Arc::new(Secrets::new(values));
+    }
+    known.secrets.clone()
+}
+
+/// The variables that hold secrets, but for those that the owner has set for jobs in `[env]`.
+pub fn secret_variables(config: &Config) -> Vec<String> {
+    let variables: Variables = environment::whole(environment::login());
+    // Without its proxy, a job could download nothing.
+    let has_password = |name: &str, value| {
+        password_in(value).is_some() && !name.to_lowercase().ends_with("_proxy")
+    };
+    let secret = variables
+        .iter()
+        .filter(|(name, value)| is_secret(config, name, value) || has_password(name, value));
+    secret.map(|(name, _)| name.clone()).filter(|name| !config.env.contains_key(name)).collect()
+}
+
+fn is_secret(config: &Config, name: &str, value: &str) -> bool {
+    let upper = name.to_ascii_uppercase();
+    let words: Vec<_> = upper.split('_').collect();
+    let is_telling = |word: &&str| SECRET_WORDS.iter().any(|it| word.ends_with(it));
+    let only_tells = words.last().is_some_and(|last| PLAIN_ENDINGS.contains(last))
+        || upper.starts_with("GIT_CONFIG_KEY_")
+        || is_a_path(value);
+    words.iter().any(is_telling) && !only_tells
+        || config.mask.variables.iter().any(|it| it.trim().eq_ignore_ascii_case(name))
+}
+
+/// A secret in base64 can begin with a slash too.
+fn is_a_path(value: &str) -> bool {
+    Path::new(value).is_absolute() && Path::new(value).exists()
+}
+
+fn password_in(value: &str) -> Option<String> {
+    let url = url::Url::parse(Some(value).filter(|it| it.contains('@'))?).ok()?;
+    Some(percent_decode_str(url.password()?).decode_utf8_lossy().into_owned())
+}
+
+fn known() -> MutexGuard<'static, Known> {
+    KNOWN.lock().unwrap_or_else(PoisonError::into_inner)
+}

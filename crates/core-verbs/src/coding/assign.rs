@@ -1,0 +1,162 @@
+//! The plan of a coding job, new or continued.
+
+use ac_config::Confinement;
+use ac_journal::{CodingSpec, Plan, Work};
+use ac_protocol::{
+    Fault, Id,
+    coding::{Approvals, Report},
+    job::{Job, JobSpec, Permission},
+};
+use ac_runtimes::Runtime;
+use ac_verb::{JobPolicy, invalid};
+
+use super::{check_ended, check_worktree_is_there, find_in_reach};
+use crate::{Context, start};
+
+const MAX_RETRIES: u8 = 2;
+const MAX_NAME_BYTES: usize = 128;
+
+/// For a continuation, `spec` is filled in from the earlier job.
+pub async fn plan(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<Plan, Fault> {
+    let config = &context.config;
+    check(spec)?;
+    config.policy.check_prompt(
+        &[&spec.system_prompt, &spec.prompt].map(|it| it.as_deref().unwrap_or_default()).concat(),
+    )?;
+    let mut is_unchecked = spec.session.is_some();
+    let earlier = match spec.continues.clone() {
+        Some(earlier) => {
+            let (job, plan) = find_in_reach(context, &earlier).await?;
+            inherit(spec, &job.job(), &plan)?;
+            check_ended(&job)?;
+            let never_opened = job.job().conversation.is_none_or(|it| it.session.is_none());
+            is_unchecked = never_opened && plan.assignment().is_some_and(|it| it.is_unchecked);
+            // One that never started has not made it yet.
+            job.job().started_at.map(|_| check_worktree_is_there(&plan)).transpose()?;
+            Some(plan)
+        }
+        None => None,
+    };
+    let runtime = Runtime::find(config, spec.runtime.as_deref().unwrap_or_default())?;
+    let agent = match spec.agent.clone() {
+        Some(agent) => {
+            Some(ac_named_agents::resolve(agent, &ac_verb::repos::catalog(context).await?)?)
+        }
+        None => None,
+    };
+    let mut assignment = CodingSpec {
+        runtime: runtime.name,
+        system_prompt: spec.system_prompt.clone().unwrap_or_default(),
+        model: spec.model.clone(),
+        effort: spec.effort.clone(),
+        approvals: Approvals::Ask,
+        report: spec.report.clone(),
+        continues: spec.continues.clone(),
+        session: spec.session.clone(),
+        is_unchecked,
+        is_briefed: false,
+        retries: spec.retries,
+        budget: spec.budget,
+        agent,
+    };
+    let asked = spec.permission.unwrap_or(Permission::ReadOnly);
+    let JobPolicy { permission, confinement, hidden } =
+        context.job_policy(&Work::Runtime(assignment.clone().into()), asked).await?;
+    let usual = if confinement == Confinement::Sandbox { Approvals::Auto } else { Approvals::Ask };
+    assignment.approvals = spec.approvals.unwrap_or(usual);
+    assignment.is_briefed = earlier.as_ref().is_some_and(|plan| {
+        plan.permission == permission
+            && plan.assignment().is_some_and(|it| it.system_prompt == assignment.system_prompt)
+    });
+    let (place, timeout) = match earlier {
+        Some(plan) => (plan.place.clone(), plan.timeout),
+        None => (start::place(context, spec, id).await?, config.jobs.default_timeout),
+    };
+    let work = Work::Runtime(assignment.into());
+    Ok(Plan {
+        work,
+        command: runtime.command,
+        input: spec.prompt.clone(),
+        place,
+        timeout,
+        permission,
+        confinement,
+        hidden,
+        merges_output: false,
+    })
+}
+
+fn check(spec: &JobSpec) -> Result<(), Fault> {
+    // These are the only words of a caller's that become arguments.
+    let is_name = |name: &Option<String>, marks: &str| {
+        name.iter().all(|name| {
+            name.len() <= MAX_NAME_BYTES
+                && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+        })
+    };
+    let refusal = if spec.prompt.as_deref().is_none_or(|prompt| prompt.trim().is_empty()) {
+        "a runtime needs a `prompt` that is not empty"
+    } else if !is_name(&spec.model, "._-:/@[]") {
+        "a `model` has at most 128 letters, digits and any of ._-:/@[]"
+    } else if !is_name(&spec.effort, "_-") {
+        "an `effort` is a word, such as low or high"
+    } else if !is_name(&spec.session, "._-:") {
+        "a `session` is one of the ids that sessions.list gives"
+    } else if spec.session.is_some()
+        && (spec.repo.is_none() || spec.worktree || spec.continues.is_some())
+    {
+        "a `session` needs its `repo`, and goes with neither `worktree` nor `continues`"
+    } else if spec.merge_output {
+        "`mergeOutput` is for a command, not a runtime"
+    } else if spec.retries > MAX_RETRIES {
+        "`retries` may be at most 2"
+    } else if !spec.report.iter().flatten().all(|kind| Report::OPTIONAL_KINDS.contains(&&**kind)) {
+        return Err(invalid(format!(
+            "`report` chooses among {}",
+            Report::OPTIONAL_KINDS.join(", ")
+        )));
+    } else {
+        return Ok(());
+    };
+    Err(invalid(refusal))
+}
+
+fn inherit(spec: &mut JobSpec, job: &Job, plan: &Plan) -> Result<(), Fault> {
+    let earlier = plan.assignment().ok_or_else(|| invalid("only a coding job can be continued"))?;
+    if *spec.runtime.get_or_insert_with(|| earlier.runtime.clone()) != earlier.runtime
+        || spec.repo.is_some() && spec.repo != job.repo
+        || spec.worktree && job.worktree.is_none()
+    {
+        return Err(invalid(
+            "a continuation keeps the runtime, repository and worktree of its job",
+        ));
+    }
+    if *spec.permission.get_or_insert(plan.permission) > plan.permission {
+        return Err(invalid(format!(
+            "a continuation cannot have more than its job's {}",
+            plan.permission
+        )));
+    }
+    let agent = earlier.agent.as_ref().map(|spec| spec.agent.clone());
+    spec.agent = spec.agent.take().or(agent.clone());
+    // Its session has one agent's memory in it.
+    if spec.agent.as_ref().map(|it| &it.name) != agent.as_ref().map(|it| &it.name) {
+        return Err(invalid("a continuation keeps the agent of its job"));
+    }
+    spec.repo.clone_from(&job.repo);
+    spec.session =
+        job.conversation.as_ref().and_then(|it| it.session.clone()).or(earlier.session.clone());
+    spec.system_prompt.get_or_insert_with(|| earlier.system_prompt.clone());
+    spec.approvals.get_or_insert(earlier.approvals);
+    spec.model = spec.model.take().or(earlier.model.clone());
+    spec.effort = spec.effort.take().or(earlier.effort.clone());
+    spec.report = spec.report.take().or(earlier.report.clone());
+    spec.budget.tokens = spec.budget.tokens.or(earlier.budget.tokens);
+    spec.budget.micro_usd = spec.budget.micro_usd.or(earlier.budget.micro_usd);
+    spec.budget.tool_calls = spec.budget.tool_calls.or(earlier.budget.tool_calls);
+    if spec.retries == 0 {
+        spec.retries = earlier.retries;
+    }
+    Ok(())
+}

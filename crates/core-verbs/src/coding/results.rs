@@ -1,0 +1,111 @@
+//! `jobs.diff` and `jobs.artifact`: what a job has left.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+use ac_catalog::Role;
+use ac_config::masking;
+use ac_jobs::MAX_CONTENT_BYTES;
+use ac_mask::Masker;
+use ac_os::blocking;
+use ac_protocol::{
+    ErrorCode, Fault, Id,
+    coding::{self, Content},
+    job::JobRef,
+};
+use ac_sandbox::PathPolicy;
+use ac_verb::Idempotency;
+use cap_std::{ambient_authority, fs::Dir};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+
+use super::{capability_of, check_ended, find_in_reach};
+use crate::{Context, Verb};
+
+/// Each is in memory several times over until it is an answer.
+const MAX_READS_AT_ONCE: usize = 2;
+
+static READS: Semaphore = Semaphore::const_new(MAX_READS_AT_ONCE);
+
+pub fn verbs() -> Vec<Verb> {
+    vec![
+        Verb::by_input(coding::DIFF, Vec::new(), |context, input: &JobRef| capability_of(context, input.id.clone()), Idempotency::Safe, diff).for_role(Role::Viewer)
+            .about("Gives an ended job's patch, of at most 32 MiB, for `git apply`."),
+        Verb::by_input(coding::ARTIFACT, Vec::new(), |context, input: &ArtifactInput| capability_of(context, input.id.clone()), Idempotency::Safe, artifact)
+            .about("Gives a file of at most 32 MiB from the folder of a coding job or a worktree, as it is now."),
+    ]
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct ArtifactInput {
+    id: Id,
+    /// From the top of the job's folder. No link is followed out of that.
+    path: String,
+}
+
+async fn diff(context: Context, JobRef { id, .. }: JobRef) -> Result<Content, Fault> {
+    let (job, _) = find_in_reach(&context, &id).await?;
+    check_ended(&job)?;
+    match job.job().diff.map(|diff| diff.error) {
+        None => Err(Fault::new(
+            ErrorCode::NotFound,
+            "the job has no diff, since it could not write in a repository",
+        )),
+        Some(Some(cause)) => {
+            Err(Fault::new(ErrorCode::Failed, format!("the job has no patch: {cause}")))
+        }
+        Some(None) => in_turn(move || content("the patch", File::open(job.folder.patch()))).await,
+    }
+}
+
+async fn artifact(
+    context: Context,
+    ArtifactInput { id, path }: ArtifactInput,
+) -> Result<Content, Fault> {
+    let (job, plan) = find_in_reach(&context, &id).await?;
+    in_turn(move || {
+        let directory = plan.place.directory(&job.folder);
+        let dir = Dir::open_ambient_dir(&directory, ambient_authority());
+        let file = dir.and_then(|dir| ac_os::files::open_regular(&dir, Path::new(&path)));
+        // A folder of the job's own is in the state folder, all of which is hidden.
+        let path_policy = PathPolicy::new(&context.config, &context.folders);
+        if plan.place.working_tree().is_some()
+            && path_policy.hides(&ac_os::paths::real_path(&directory.join(&path)))
+        {
+            return Err(Fault::new(ErrorCode::Policy, "that file is hidden from jobs"));
+        }
+        content(&format!("{path:.300}"), file.map(cap_std::fs::File::into_std))
+    })
+    .await
+}
+
+async fn in_turn(
+    read: impl FnOnce() -> Result<Content, Fault> + Send + 'static,
+) -> Result<Content, Fault> {
+    let turn = READS.acquire().await;
+    // The turn goes with the thread, which a caller that leaves does not stop.
+    blocking(move || (read(), turn)).await.0
+}
+
+fn content(name: &str, file: io::Result<File>) -> Result<Content, Fault> {
+    let mut bytes = Vec::new();
+    file.and_then(|file| file.take(MAX_CONTENT_BYTES + 1).read_to_end(&mut bytes)).map_err(
+        |error| {
+            let code = if error.kind() == io::ErrorKind::NotFound {
+                ErrorCode::NotFound
+            } else {
+                ErrorCode::Invalid
+            };
+            Fault::new(code, format!("cannot read {name}: {error}"))
+        },
+    )?;
+    if bytes.len() as u64 > MAX_CONTENT_BYTES {
+        return Err(Fault::new(ErrorCode::TooLarge, format!("{name} is over 32 MiB")));
+    }
+    let mut masker = Masker::new(masking::current());
+    Ok(Content::new(masker.finish_with(&bytes).into(), masker.has_masked()))
+}

@@ -1,0 +1,137 @@
+//! `jobs.send` and `jobs.answer`: writing to a coding job's mailbox.
+
+use std::io;
+
+use ac_jobs::JobHandle;
+use ac_journal::{InputMessage, InputQueue};
+use ac_os::blocking;
+use ac_protocol::{
+    ErrorCode, Fault,
+    coding::{self, Decider, Decision, FollowUp, Verdict},
+    job::JobAnswer,
+};
+use ac_verb::{Idempotency, invalid};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{capability_of, find};
+use crate::{Context, Verb};
+
+const MAX_REASON_BYTES: usize = 16 << 10;
+
+pub fn verbs() -> Vec<Verb> {
+    vec![
+        Verb::by_input(coding::SEND, Vec::new(), |context, input: &FollowUp| capability_of(context, input.id.clone()), Idempotency::Recorded, send)
+            .destructive()
+            .about("Gives a coding job that has not ended another prompt. The job ends once it has answered them all.")
+            .allow_read_only(),
+        Verb::by_input(coding::ANSWER, Vec::new(), |context, input: &Verdict| capability_of(context, input.id.clone()), Idempotency::Safe, answer)
+            .destructive()
+            .about("Decides an approval. The first decision stands, and giving the same one again changes nothing.")
+            .changing()
+            .allow_read_only(),
+    ]
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Decided {
+    decision: Decision,
+}
+
+async fn send(context: Context, FollowUp { id, text, .. }: FollowUp) -> Result<JobAnswer, Fault> {
+    if text.trim().is_empty() {
+        return Err(invalid("a follow-up needs a `text` that is not empty"));
+    }
+    context.config.policy.check_prompt(&text)?;
+    let (job, plan) = find(&context, &id).await?;
+    plan.assignment().ok_or_else(|| invalid("only a coding job takes follow-ups"))?;
+    ac_journal::check_again(&context.config, &plan)?;
+    if job.job().awaiting_approval {
+        return Err(Fault::new(
+            ErrorCode::Conflict,
+            "the machine's owner has yet to approve the job as it is",
+        ));
+    }
+    with_mailbox(&job, move |input_queue, is_closed| {
+        if is_closed {
+            return Err(Fault::new(
+                ErrorCode::Conflict,
+                "the job has ended or is ending; continue it instead",
+            ));
+        } else if !input_queue.has_room_for(&text) {
+            return Err(Fault::new(
+                ErrorCode::TooLarge,
+                "the job has had 16 MiB of follow-ups; continue it once it ends",
+            ));
+        }
+        input_queue.post(InputMessage::FollowUp(text)).map_err(unrecorded)
+    })
+    .await?;
+    Ok(JobAnswer::new(job.job()))
+}
+
+async fn answer(context: Context, verdict: Verdict) -> Result<Decided, Fault> {
+    if verdict.text.as_ref().is_some_and(|text| text.len() > MAX_REASON_BYTES) {
+        return Err(Fault::new(ErrorCode::TooLarge, "an answer's `text` may be at most 16 KiB"));
+    }
+    let (job, plan) = find(&context, &verdict.id).await?;
+    if verdict.allow {
+        // The owner may have lowered the ceiling since the job began.
+        ac_journal::check_again(&context.config, &plan)?;
+    }
+    let by = if context.identity.is_some() { Decider::Console } else { Decider::Owner };
+    let decision = Decision::new(
+        verdict.approval,
+        verdict.allow,
+        by,
+        verdict.text.filter(|it| !it.trim().is_empty()),
+    );
+    let decide = move |input_queue: &mut InputQueue, is_closed| match input_queue
+        .decision(&decision.approval)
+    {
+        Some(first) if (first.allow, &first.text) == (decision.allow, &decision.text) => {
+            Ok(first.clone())
+        }
+        Some(first) => {
+            let message = format!(
+                "that approval has been {} already",
+                if first.allow { "allowed" } else { "denied" }
+            );
+            Err(Fault::new(ErrorCode::Conflict, message).with("by", serde_json::json!(first.by)))
+        }
+        None if !input_queue
+            .messages()
+            .contains(&InputMessage::Asked(decision.approval.clone())) =>
+        {
+            Err(Fault::new(ErrorCode::NotFound, "the job has not asked for that approval"))
+        }
+        None if is_closed => Err(Fault::new(ErrorCode::Conflict, "the job has ended")),
+        None => input_queue
+            .post(InputMessage::Decision(decision.clone()))
+            .map(|()| decision)
+            .map_err(unrecorded),
+    };
+    Ok(Decided { decision: with_mailbox(&job, decide).await? })
+}
+
+/// `work` is told whether the supervisor reads no more.
+async fn with_mailbox<T: Send + 'static>(
+    job: &JobHandle,
+    work: impl FnOnce(&mut InputQueue, bool) -> Result<T, Fault> + Send + 'static,
+) -> Result<T, Fault> {
+    let held = job.clone();
+    blocking(move || {
+        let mut input_queue = InputQueue::open(&held.folder).map_err(unrecorded)?;
+        let is_closed =
+            held.job().status.is_final() || input_queue.messages().contains(&InputMessage::Closed);
+        work(&mut input_queue, is_closed)
+    })
+    .await
+    .inspect(|_| job.ring())
+}
+
+fn unrecorded(error: io::Error) -> Fault {
+    let code =
+        if ac_os::files::is_disk_full(&error) { ErrorCode::DiskFull } else { ErrorCode::Internal };
+    Fault::new(code, format!("cannot record that for the job: {error}"))
+}

@@ -1,0 +1,124 @@
+//! `jobs.start`: from what a caller asks for to a plan, with every name resolved.
+
+use std::time::Duration;
+
+use ac_config::{BUILT_IN_RUNTIMES, EXEC_COMMAND, exec_capability};
+use ac_jobs::worktrees;
+use ac_journal::{Plan, Work, Workspace};
+use ac_os::tree::JobTag;
+use ac_protocol::{
+    ErrorCode, Fault, Id,
+    job::{self, JobSpec, Permission},
+};
+use ac_verb::{
+    Idempotency, JobPolicy, NewJob, invalid,
+    new_job::{check_command, check_workspace, label, lowered},
+    repos,
+};
+use futures_util::FutureExt;
+
+use crate::{Context, Verb, coding::assign};
+
+const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+
+pub fn verbs() -> Vec<Verb> {
+    let offered =
+        BUILT_IN_RUNTIMES.map(exec_capability).into_iter().chain([EXEC_COMMAND.into()]).collect();
+    let choose = |context, spec: &JobSpec| capability(context, Program::of(spec));
+    vec![Verb::by_input(job::START, offered, choose, Idempotency::Job, start).destructive()
+        .with_features(JobSpec::FEATURES)
+        // A named agent's job reads and writes its memory, and a plugin sees the jobs in its name.
+        .with_console_only_fields(&["agent"])
+        .about("Starts a command or a [coding runtime](runtimes.md) as a job, which takes the request's id.")]
+}
+
+/// What a job is to run, as far as that decides the capability.
+enum Program {
+    Command,
+    Runtime(String),
+    /// The runtime of the job that it continues.
+    SameAs(Id),
+}
+
+impl Program {
+    fn of(spec: &JobSpec) -> Result<Self, Fault> {
+        match (&spec.command[..], &spec.runtime, &spec.continues) {
+            ([_, ..], None, None) => Ok(Self::Command),
+            ([], _, Some(earlier)) => Ok(Self::SameAs(earlier.clone())),
+            ([], Some(runtime), None) => Ok(Self::Runtime(runtime.clone())),
+            _ => Err(invalid("give either `command`, with the program first, or `runtime`")),
+        }
+    }
+}
+
+async fn capability(context: Context, program: Result<Program, Fault>) -> Result<String, Fault> {
+    match program? {
+        Program::Command => Ok(EXEC_COMMAND.into()),
+        Program::Runtime(name) => crate::coding::capability_to_run(&context, &name),
+        Program::SameAs(earlier) => crate::coding::capability_of(context, earlier).await,
+    }
+}
+
+async fn start(context: Context, mut spec: JobSpec) -> Result<NewJob, Fault> {
+    let identity = context.identity.clone().ok_or_else(|| invalid("only a console starts jobs"))?;
+    let timeout = spec.timeout_ms.map(Duration::from_millis);
+    if timeout.is_some_and(|timeout| timeout.is_zero() || timeout > MAX_TIMEOUT) {
+        return Err(invalid("a timeout must be between 1 ms and 365 days"));
+    }
+    let mut plan = match &spec.command[..] {
+        [] => assign::plan(&context, &mut spec, &identity.key.id).await?,
+        _ => plan_command(&context, &spec, &identity.key.id).await?,
+    };
+    plan.timeout = context.config.policy.lower_timeout(timeout.unwrap_or(plan.timeout));
+    check_workspace(&context, &JobPolicy::of(&plan), plan.place.working_tree())?;
+    let warnings = lowered(&plan, spec.permission, timeout);
+    Ok(NewJob { label: label(&spec), repo: spec.repo, plan, warnings })
+}
+
+async fn plan_command(context: &Context, spec: &JobSpec, id: &Id) -> Result<Plan, Fault> {
+    let asked = spec.permission.unwrap_or(Permission::FullAccess);
+    let JobPolicy { permission, confinement, hidden } =
+        context.job_policy(&Work::Command, asked).await?;
+    if spec.command.iter().any(|word| word.contains('\0')) {
+        return Err(invalid("a command cannot hold a NUL character"));
+    }
+
+    check_command(spec)?;
+    Ok(Plan {
+        work: Work::Command,
+        command: spec.command.clone(),
+        input: None,
+        place: place(context, spec, id).await?,
+        timeout: context.config.jobs.default_timeout,
+        permission,
+        confinement,
+        hidden,
+        merges_output: spec.merge_output,
+    })
+}
+
+/// Where a new job is to work.
+pub async fn place(context: &Context, spec: &JobSpec, id: &Id) -> Result<Workspace, Fault> {
+    let Some(name) = &spec.repo else {
+        return match spec.runtime {
+            _ if spec.worktree => Err(invalid("a worktree needs a `repo`")),
+            Some(_) => Ok(Workspace::Kept(JobTag::random())),
+            None => Ok(Workspace::Scratch),
+        };
+    };
+    let repo = repos::resolve(context, name).await.map_err(|fault| match fault.code {
+        ErrorCode::NotFound => fault.with("hint", REPO_HINT),
+        _ => fault,
+    })?;
+    if spec.worktree {
+        let purpose =
+            label(spec).trim_start_matches(spec.runtime.as_deref().unwrap_or_default()).into();
+        return Ok(Workspace::Worktree(
+            worktrees::plan(&context.config, repo, id, purpose).await?.into(),
+        ));
+    }
+    Ok(Workspace::Checkout(repo.path))
+}
+
+pub const REPO_HINT: &str =
+    "`ac-agent repos` on the machine lists and registers them, and policy.repos can hide some";

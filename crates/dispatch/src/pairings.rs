@@ -1,0 +1,52 @@
+//! A pairing's grants, and what goes when the pairing does.
+
+use ac_journal::{Durability, HeldGrants, JournalError, Principal, Scope};
+use ac_protocol::{Fault, job::Status};
+use serde_json::json;
+
+use crate::{Dispatcher, checks};
+
+impl Dispatcher {
+    pub async fn grants(&self, pairing: &Principal) -> Result<Option<HeldGrants>, JournalError> {
+        let pairing = pairing.clone();
+        self.parts.journal.read(move |db| db.grants(&pairing)).await
+    }
+
+    pub async fn replace_grants(
+        &self,
+        pairing: &Principal,
+        grants: Option<HeldGrants>,
+    ) -> Result<(), Fault> {
+        let new = grants.as_ref().map(|held| &held.grants);
+        new.map(checks::check_grant_size).transpose()?;
+        // A console pushes them at each connection.
+        if self.grants(pairing).await?.map(|held| held.grants).as_ref() != new {
+            self.audit()
+                .record("grants.changed", json!({ "pairing": pairing.to_string(), "grants": new }));
+        }
+        let pairing = pairing.clone();
+        Ok(self
+            .parts
+            .journal
+            .write(Durability::Synced, move |db| db.set_grants(&pairing, grants.as_ref()))
+            .await?)
+    }
+
+    /// Drops the schedules, conversations and queued jobs of a pairing that is no more. Running jobs go on.
+    pub async fn dismiss(&self, pairing: Principal) -> Result<(), Fault> {
+        let (scope, key) = (Scope::of(&pairing), pairing.clone());
+        self.parts
+            .journal
+            .write_schedules(Durability::Synced, move |db| db.drop_schedules(&key))
+            .await?;
+        let key = pairing.clone();
+        for id in self.parts.journal.read(move |db| db.unsettled_jobs(&key)).await? {
+            if self.parts.jobs.get(scope.clone(), id.clone()).await?.job().status == Status::Queued
+            {
+                self.parts.jobs.cancel(scope.clone(), id, None).await?;
+            }
+        }
+        self.parts.extensions.dismiss(&pairing).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,35 @@
+//! A token's terms, which stand where a console's grants would.
+
+use ac_config::{TOOLS_SHELL, Token};
+use ac_core_verbs::Verb;
+use ac_protocol::{ErrorCode, Fault};
+use ac_verb::{Idempotency, Requirement};
+
+/// Refuses a call that has this kind of replay and needs this capability, unless the token has it.
+pub fn check(
+    token: &Token,
+    verb: &Verb,
+    idempotency: Idempotency,
+    capability: Option<&str>,
+) -> Result<(), Fault> {
+    let Token { name, terms, .. } = token;
+    let names = [Some(verb.name.as_str()), Some(&verb.tool), Some(verb.family()), capability];
+    let is_named = |scope: &String| names.contains(&Some(scope));
+    // Whoever could start a job can follow and stop it.
+    let is_in_scope = terms.scopes.is_empty()
+        || terms.scopes.iter().any(is_named)
+        || terms.shell && matches!(verb.need, Requirement::OwnJobs);
+    let (lack, cure) = if !is_in_scope {
+        (format!("does not have {} among its scopes", verb.tool), "--scopes")
+    } else if terms.read_only && verb.changes(idempotency) && !verb.allowed_read_only {
+        ("is read-only".into(), "--read-only=false")
+    } else if !terms.shell && (idempotency == Idempotency::Job || capability == Some(TOOLS_SHELL)) {
+        ("has no shell".into(), "--shell")
+    } else {
+        return Ok(());
+    };
+    let message = format!(
+        "this token {lack}; the machine's owner can run `ac-agent token set {name} {cure}`"
+    );
+    Err(Fault::new(ErrorCode::NotGranted, message))
+}

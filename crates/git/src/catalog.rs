@@ -1,0 +1,69 @@
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use ac_config::Config;
+
+/// The checkouts that requests may name. A name is looked up here and never joined to a path.
+pub struct Catalog {
+    pub root: PathBuf,
+    pub root_missing: bool,
+    /// Sorted by name.
+    pub repos: Vec<Repo>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Repo {
+    pub name: String,
+    pub path: PathBuf,
+}
+
+impl Catalog {
+    /// The checkouts that the policy lets requests name.
+    pub fn scan(config: &Config) -> Self {
+        let mut catalog = Self::unfiltered(config);
+        catalog.repos.retain(|repo| config.policy.allows_repo(&repo.name));
+        catalog
+    }
+
+    /// Lists the root's children that are checkouts inside it, and the registered checkouts.
+    /// Where a name is both, the registered one stands.
+    pub fn unfiltered(config: &Config) -> Self {
+        let root = config.repos_root();
+        let children = children(&root);
+        let root_missing = children.is_err();
+        let mut found = children.unwrap_or_default();
+        let registered = config.registered_repos().filter(|(_, path)| is_checkout(path));
+        found.extend(registered.map(|(name, path)| (name.clone(), path.clone())));
+        let repos = found.into_iter().map(|(name, path)| Repo { name, path }).collect();
+        Self { root, root_missing, repos }
+    }
+
+    pub fn find(self, name: &str) -> Option<Repo> {
+        self.repos.into_iter().find(|repo| repo.name == name)
+    }
+}
+
+/// Whether a checkout may be registered under this name, which a URL and `REPO/SKILL` must be able to hold.
+pub fn is_valid_name(name: &str) -> bool {
+    let is_barred = |c: char| c.is_control() || c == '/' || c == '\\';
+    !matches!(name, "" | "." | "..") && name == name.trim() && !name.contains(is_barred)
+}
+
+/// Whether the folder has a `.git` entry: a folder in a clone, a file in a worktree.
+pub fn is_checkout(path: &Path) -> bool {
+    path.join(".git").exists()
+}
+
+fn children(root: &Path) -> std::io::Result<BTreeMap<String, PathBuf>> {
+    let real_root = fs::canonicalize(root)?;
+    let inside =
+        |path: &Path| fs::canonicalize(path).is_ok_and(|real| real.starts_with(&real_root));
+    Ok(fs::read_dir(root)?
+        .flatten()
+        .filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path())))
+        .filter(|(_, path)| is_checkout(path) && inside(path))
+        .collect())
+}

@@ -1,0 +1,143 @@
+use std::{path::Path, sync::LazyLock};
+
+use regex::Regex;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::{Git, GitError};
+
+/// What git leaves in its folder while an operation waits for a person.
+pub(super) const IN_PROGRESS_MARKS: [&str; 7] = [
+    "MERGE_HEAD",
+    "CHERRY_PICK_HEAD",
+    "REVERT_HEAD",
+    "BISECT_LOG",
+    "rebase-merge",
+    "rebase-apply",
+    "sequencer",
+];
+
+/// A checkout as its local refs show it, with no fetch.
+#[derive(Debug, Clone, Default, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct State {
+    /// Null when HEAD is detached.
+    pub branch: Option<String>,
+    pub default_branch: Option<String>,
+    /// Null when there is none, or its ref is gone.
+    pub upstream: Option<String>,
+    pub ahead: u64,
+    pub behind: u64,
+    /// There are changed or untracked files.
+    pub dirty: bool,
+    /// A merge, a rebase or the like waits for a person.
+    pub in_progress: bool,
+    #[serde(skip)]
+    pub commit: Option<String>,
+}
+
+impl Git<'_> {
+    pub async fn state(self) -> Result<State, GitError> {
+        let (status, git_dir, default_branch) = tokio::try_join!(
+            self.local(&[
+                "status",
+                "--porcelain=v2",
+                "--branch",
+                "--ahead-behind",
+                "--untracked-files=normal"
+            ]),
+            self.local(&["rev-parse", "--absolute-git-dir"]),
+            self.default_branch(),
+        )?;
+        let in_progress =
+            IN_PROGRESS_MARKS.iter().any(|mark| Path::new(&git_dir).join(mark).exists());
+        Ok(State { default_branch, in_progress, ..parse_status(&status) })
+    }
+
+    /// `owner/name` when `origin` is on GitHub.
+    pub async fn owner_name(self) -> Option<String> {
+        parse_remote(&self.local(&["remote", "get-url", "origin"]).await.ok()?)
+    }
+
+    /// What `origin/HEAD` points to or, where a clone has none, `main` or `master`.
+    async fn default_branch(self) -> Result<Option<String>, GitError> {
+        const CANDIDATES: [(&str, &str); 5] = [
+            ("refs/remotes/origin/HEAD", ""),
+            ("refs/remotes/origin/main", "main"),
+            ("refs/remotes/origin/master", "master"),
+            ("refs/heads/main", "main"),
+            ("refs/heads/master", "master"),
+        ];
+        let mut args = vec!["for-each-ref", "--format=%(refname) %(symref:lstrip=3)"];
+        args.extend(CANDIDATES.map(|(name, _)| name));
+        let refs = self.local(&args).await?;
+        Ok(CANDIDATES.iter().find_map(|&(name, branch)| {
+            let mut words = refs
+                .lines()
+                .map(str::split_whitespace)
+                .find(|it| it.clone().next() == Some(name))?;
+            Some(words.nth(1).unwrap_or(branch).to_owned()).filter(|branch| !branch.is_empty())
+        }))
+    }
+}
+
+fn parse_status(status: &str) -> State {
+    let header = |name: &str| {
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("# branch.")?.strip_prefix(name)?.strip_prefix(' '))
+    };
+    let counts = header("ab").and_then(|counts| {
+        let (ahead, behind) = counts.split_once(" -")?;
+        Some((ahead.parse().ok()?, behind.parse().ok()?))
+    });
+    let (ahead, behind) = counts.unwrap_or_default();
+    State {
+        branch: header("head").filter(|&head| head != "(detached)").map(Into::into),
+        upstream: counts.and(header("upstream")).map(Into::into),
+        ahead,
+        behind,
+        dirty: status.lines().any(|line| !line.starts_with('#')),
+        commit: header("oid").filter(|&oid| oid != "(initial)").map(Into::into),
+        ..State::default()
+    }
+}
+
+fn parse_remote(url: &str) -> Option<String> {
+    let name = forge_name(url)?;
+    let (host, owner_name) = name.split_once('/')?;
+    host.eq_ignore_ascii_case("github.com").then(|| owner_name.into())
+}
+
+/// A remote's `host/owner/name`, without the password that a URL may hold.
+pub fn forge_name(url: &str) -> Option<String> {
+    static URL: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"(?i-u)^(?:[a-z+]+://)?(?:[!-.0-?A-~]+@)?(?:www\.|ssh\.)?(\w[\w.-]*)(?::\d+/|:/?|/)([\w.-]+/[\w.-]+?)(?:\.git)?/*$";
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    URL.captures(url).map(|parts| format!("{}/{}", &parts[1], &parts[2]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_github_remote_has_an_owner_name() {
+        for url in [
+            "https://github.com/acme/my.repo.git",
+            "https://user:token@GitHub.com/acme/my.repo/",
+            "git@github.com:acme/my.repo.git",
+            "ssh://git@ssh.github.com:443/acme/my.repo",
+        ] {
+            assert_eq!(parse_remote(url).as_deref(), Some("acme/my.repo"), "{url}");
+        }
+        for url in [
+            "https://example.com/acme/repo",
+            "/srv/github.com/acme/repo",
+            "https://github.com/acme",
+        ] {
+            assert_eq!(parse_remote(url), None, "{url}");
+        }
+    }
+}

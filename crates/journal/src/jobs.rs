@@ -1,0 +1,258 @@
+use std::collections::HashSet;
+
+use ac_os::tree::JobTag;
+use ac_protocol::{
+    Id, Timestamp,
+    job::{Job, Status},
+};
+use rusqlite::{Result, Row, types::FromSqlError};
+
+use crate::{
+    Db, IdempotencyKey, Plan, Principal,
+    database::{from_json, parsed, to_json},
+    plan::StoredPlan,
+};
+
+const COLUMNS: &str =
+    "tag, pairing, phase, job, plan, cancel_requested, inherited, stream_end, disk_bytes";
+
+/// One row of the job table.
+#[derive(Debug, Clone)]
+pub struct JobRecord {
+    pub tag: JobTag,
+    pub pairing: Principal,
+    pub phase: Phase,
+    pub job: Job,
+    /// Whole while the job is open, and then its [`remainder`](Plan::remainder).
+    pub plan: Option<Plan>,
+    pub cancel_requested: bool,
+    /// The job was open when the journal was copied, so it is the original's to run.
+    pub inherited: bool,
+    pub stream_end: u64,
+    pub disk_bytes: u64,
+}
+
+/// How far a job is on its way out of the journal.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// It has no result yet.
+    Open,
+    /// Its result is not acknowledged.
+    Ended,
+    /// Nobody waits for anything of it.
+    Settled,
+    /// Its output is gone, and the row stays only as its receipt's answer.
+    Deleted,
+}
+
+/// The jobs that a caller may see.
+#[derive(Debug, Clone, Default)]
+pub struct Scope {
+    /// `None` for every pairing's.
+    pub pairing: Option<Principal>,
+    /// `None` for every plugin's.
+    pub plugin: Option<Id>,
+}
+
+impl JobRecord {
+    pub fn new(pairing: Principal, phase: Phase, job: Job, plan: Option<Plan>) -> Self {
+        let tag = JobTag::random();
+        Self {
+            tag,
+            pairing,
+            phase,
+            job,
+            plan,
+            cancel_requested: false,
+            inherited: false,
+            stream_end: 0,
+            disk_bytes: 0,
+        }
+    }
+
+    /// Stands for a job that was cancelled before its request arrived.
+    pub fn tombstone(key: &IdempotencyKey) -> Self {
+        let mut job = Job::new(key.id.clone(), key.plugin.clone(), Status::Cancelled, ac_os::now());
+        job.ended_at = Some(job.created_at);
+        Self::new(key.pairing.clone(), Phase::Deleted, job, None)
+    }
+
+    /// Every job that was accepted got a permission.
+    pub fn is_tombstone(&self) -> bool {
+        self.job.permission.is_none()
+    }
+
+    /// Whether this is a tombstone from someone who may cancel that plugin's jobs.
+    pub fn bars(&self, plugin: &Id) -> bool {
+        self.is_tombstone() && [plugin, &Id::console_plugin()].contains(&&self.job.plugin)
+    }
+}
+
+impl Scope {
+    pub fn of(pairing: &Principal) -> Self {
+        Self { pairing: Some(pairing.clone()), plugin: None }
+    }
+
+    const FILTER: &str = "(?1 IS NULL OR pairing = ?1) AND (?2 IS NULL OR job ->> 'plugin' = ?2)";
+
+    fn plugin(&self) -> Option<&str> {
+        self.plugin.as_ref().map(Id::as_str)
+    }
+}
+
+impl Phase {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Open => "open",
+            Self::Ended => "ended",
+            Self::Settled => "settled",
+            Self::Deleted => "deleted",
+        }
+    }
+}
+
+impl Db<'_> {
+    /// Takes the place of another plugin's tombstone, which is all that can have the same id.
+    pub fn insert_job(&self, record: &JobRecord) -> Result<()> {
+        let JobRecord { tag, pairing, phase, job, plan, .. } = record;
+        let sql = "INSERT OR REPLACE INTO jobs (tag, pairing, id, phase, job, plan, ended_at) VALUES (?, ?, ?, ?, ?, ?, ?)";
+        let (id, json) = (job.id.as_str(), to_json(job)?);
+        let plan = plan.clone().map(StoredPlan::from);
+        self.execute(
+            sql,
+            (tag.to_string(), pairing, id, phase.as_str(), json, to_json(&plan)?, job.ended_at),
+        )
+        .map(drop)
+    }
+
+    /// The newest job of that id, deleted or not.
+    pub fn job(&self, scope: &Scope, id: &Id) -> Result<Option<JobRecord>> {
+        let sql =
+            format!("SELECT {COLUMNS} FROM jobs WHERE id = ?3 AND {} ORDER BY seq", Scope::FILTER);
+        Ok(self.rows(&sql, (&scope.pairing, scope.plugin(), id.as_str()), record)?.pop())
+    }
+
+    /// The newest jobs that are not deleted, newest first.
+    pub fn recent_jobs(&self, scope: &Scope, limit: u32) -> Result<Vec<(JobTag, Job)>> {
+        let filter = Scope::FILTER;
+        let sql = format!(
+            "SELECT tag, job FROM jobs WHERE phase != 'deleted' AND {filter} ORDER BY seq DESC LIMIT ?3"
+        );
+        self.rows(&sql, (&scope.pairing, scope.plugin(), limit), |row| {
+            Ok((parsed(row, 0)?, from_json(row, 1)?))
+        })
+    }
+
+    /// The ended jobs, less those that the live pairing has yet to acknowledge.
+    pub fn finished_jobs(&self, scope: &Scope, live: Option<&Principal>) -> Result<Vec<JobTag>> {
+        let filter = Scope::FILTER;
+        let sql = format!(
+            "SELECT tag FROM jobs WHERE (phase = 'settled' OR phase = 'ended' AND pairing IS NOT ?3) AND {filter}"
+        );
+        self.rows(&sql, (&scope.pairing, scope.plugin(), live), |row| parsed(row, 0))
+    }
+
+    /// The jobs with no result, in the order that they were accepted.
+    pub fn open_jobs(&self) -> Result<Vec<JobRecord>> {
+        self.rows(
+            &format!("SELECT {COLUMNS} FROM jobs WHERE phase = 'open' ORDER BY seq"),
+            [],
+            record,
+        )
+    }
+
+    pub fn unsettled_jobs(&self, pairing: &Principal) -> Result<Vec<Id>> {
+        let sql =
+            "SELECT id FROM jobs WHERE phase IN ('open', 'ended') AND pairing = ? ORDER BY seq";
+        self.rows(sql, [pairing], |row| parsed(row, 0))
+    }
+
+    /// The number and size of the ended jobs that a console has yet to acknowledge.
+    pub fn backlog(&self, pairing: &Principal) -> Result<(u32, u64)> {
+        let sql =
+            "SELECT count(*), total(disk_bytes) FROM jobs WHERE phase = 'ended' AND pairing = ?";
+        let totals =
+            self.rows(sql, [pairing], |row| Ok((row.get(0)?, row.get::<_, f64>(1)? as u64)));
+        Ok(totals?.pop().unwrap_or_default())
+    }
+
+    pub fn update_open_job(&self, tag: JobTag, job: &Job) -> Result<()> {
+        let sql = "UPDATE jobs SET job = ? WHERE tag = ? AND phase = 'open'";
+        self.execute(sql, (to_json(job)?, tag.to_string())).map(drop)
+    }
+
+    pub fn request_cancel(&self, tag: JobTag) -> Result<()> {
+        self.execute("UPDATE jobs SET cancel_requested = 1 WHERE tag = ?", [tag.to_string()])
+            .map(drop)
+    }
+
+    pub fn end_job(&self, record: &JobRecord) -> Result<()> {
+        let JobRecord { tag, phase, job, plan, stream_end, disk_bytes, .. } = record;
+        let plan = plan.as_ref().and_then(Plan::remainder).as_ref().map(to_json).transpose()?;
+        let sql = "UPDATE jobs SET phase = ?, job = ?, plan = ?, stream_end = ?, disk_bytes = ?, ended_at = ?
+                   WHERE tag = ?";
+        let (end, bytes) = (stream_end.cast_signed(), disk_bytes.cast_signed());
+        self.execute(
+            sql,
+            (phase.as_str(), to_json(job)?, plan, end, bytes, job.ended_at, tag.to_string()),
+        )
+        .map(drop)
+    }
+
+    pub fn set_phase(&self, tag: JobTag, phase: Phase) -> Result<()> {
+        let sql =
+            "UPDATE jobs SET phase = ?1, plan = iif(?1 = 'deleted', NULL, plan) WHERE tag = ?2";
+        self.execute(sql, (phase.as_str(), tag.to_string())).map(drop)
+    }
+
+    /// The [kept folders](super::Workspace::Kept) that some job could still be continued in.
+    pub fn kept_folders(&self) -> Result<HashSet<JobTag>> {
+        let sql = "SELECT plan -> '$.place.kept' AS kept FROM jobs WHERE kept IS NOT NULL";
+        Ok(self.rows(sql, [], |row| from_json(row, 0))?.into_iter().collect())
+    }
+
+    pub fn set_disk_bytes(&self, tag: JobTag, bytes: u64) -> Result<()> {
+        let sql = "UPDATE jobs SET disk_bytes = ? WHERE tag = ?";
+        self.execute(sql, (bytes.cast_signed(), tag.to_string())).map(drop)
+    }
+
+    /// The jobs that retention may delete, last ended first: their tags, end times and sizes.
+    /// Only the live pairing's unacknowledged jobs are exempt.
+    pub fn expendable_jobs(
+        &self,
+        live: Option<&Principal>,
+    ) -> Result<Vec<(JobTag, Timestamp, u64)>> {
+        let sql = "SELECT tag, ended_at, disk_bytes FROM jobs
+                   WHERE phase IN ('ended', 'settled') AND (phase = 'settled' OR pairing IS NOT ?)
+                   ORDER BY ended_at DESC, seq DESC";
+        self.rows(sql, [live], |row| {
+            Ok((parsed(row, 0)?, row.get(1)?, row.get::<_, i64>(2)?.cast_unsigned()))
+        })
+    }
+
+    pub fn phase_of(&self, tag: JobTag) -> Result<Option<Phase>> {
+        Ok(self
+            .rows("SELECT phase FROM jobs WHERE tag = ?", [tag.to_string()], |row| phase(row, 0))?
+            .pop())
+    }
+}
+
+fn record(row: &Row) -> Result<JobRecord> {
+    Ok(JobRecord {
+        tag: parsed(row, 0)?,
+        pairing: row.get(1)?,
+        phase: phase(row, 2)?,
+        job: from_json(row, 3)?,
+        plan: from_json::<Option<StoredPlan>>(row, 4)?.map(Plan::from),
+        cancel_requested: row.get(5)?,
+        inherited: row.get(6)?,
+        stream_end: row.get::<_, i64>(7)?.cast_unsigned(),
+        disk_bytes: row.get::<_, i64>(8)?.cast_unsigned(),
+    })
+}
+
+fn phase(row: &Row, column: usize) -> Result<Phase> {
+    let name = row.get_ref(column)?.as_str()?;
+    let all = [Phase::Open, Phase::Ended, Phase::Settled, Phase::Deleted];
+    Ok(all.into_iter().find(|phase| phase.as_str() == name).ok_or(FromSqlError::InvalidType)?)
+}

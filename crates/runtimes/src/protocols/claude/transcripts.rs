@@ -1,0 +1,79 @@
+//! Claude Code cannot be asked for its sessions, so they are read from its transcripts.
+
+use std::{
+    fs::{self, File},
+    io::{BufRead, BufReader, Read},
+    path::{Path, PathBuf},
+    time::UNIX_EPOCH,
+};
+
+use ac_protocol::coding::Session;
+use serde_json::Value;
+
+use crate::adapter::Fields;
+
+/// Past this, Claude Code cuts a project's name and adds a hash of its own.
+const MAX_PROJECT_CHARS: usize = 200;
+/// The first prompt is near the top.
+const MAX_HEAD_BYTES: u64 = 1 << 20;
+
+/// The narrowest folder that is sure to hold the transcripts of work in a directory.
+pub fn writable_folder(home: &Path, directory: &Path) -> PathBuf {
+    let (projects, name) = (home.join("projects"), project(directory));
+    if name.len() <= MAX_PROJECT_CHARS { projects.join(name) } else { projects }
+}
+
+/// The newest sessions that were begun in a directory.
+pub fn sessions(home: &Path, directory: &Path, limit: usize) -> Vec<Session> {
+    let name = project(directory);
+    let name = &name[..name.len().min(MAX_PROJECT_CHARS)];
+    let entries = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten();
+    let mut files: Vec<_> = entries(home.join("projects"))
+        .filter(|folder| {
+            folder
+                .file_name()
+                .to_string_lossy()
+                .get(..MAX_PROJECT_CHARS)
+                .map_or(folder.file_name() == name, |start| start == name)
+        })
+        .flat_map(|folder| entries(folder.path()))
+        .filter_map(|file| {
+            let metadata = file.metadata().ok().filter(fs::Metadata::is_file)?;
+            let id = file.file_name().to_str()?.strip_suffix(".jsonl")?.to_owned();
+            let modified = metadata.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
+            Some((modified.as_millis().try_into().ok(), id, file.path()))
+        })
+        .collect();
+    files.sort_unstable_by(|a, b| b.cmp(a));
+    let session = |(updated_at, id, path): (_, _, PathBuf)| {
+        Some(Session::new(id, first_prompt(&path, directory)?, updated_at))
+    };
+    files.into_iter().filter_map(session).take(limit).collect()
+}
+
+/// Two directories can have one project's name, so the transcript's own is checked.
+fn first_prompt(transcript: &Path, directory: &Path) -> Option<String> {
+    let lines = BufReader::new(File::open(transcript).ok()?.take(MAX_HEAD_BYTES)).split(b'\n');
+    let record = lines
+        .map_while(Result::ok)
+        .filter_map(|line| serde_json::from_slice::<Value>(&line).ok())
+        .find(|it| it["type"] == "user" && it["isMeta"] != true)
+        .filter(|it| it["isSidechain"] != true && Path::new(it["cwd"].text()) == directory)?;
+    let content = &record["message"]["content"];
+    Some(
+        content
+            .owned()
+            .or_else(|| content.items().find_map(|it| it["text"].owned()))
+            .unwrap_or_default(),
+    )
+}
+
+/// It replaces UTF-16 units, as JavaScript does.
+fn project(directory: &Path) -> String {
+    let plain = |unit| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric);
+    directory
+        .to_string_lossy()
+        .encode_utf16()
+        .map(|unit| plain(unit).map_or('-', char::from))
+        .collect()
+}

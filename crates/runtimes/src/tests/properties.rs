@@ -1,0 +1,89 @@
+//! What holds whatever a runtime says, tried on its recordings with changes.
+
+use ac_fuzz::Fuzzer;
+use ac_protocol::coding::{Report, Usage};
+use serde_json::Value;
+
+use super::{CodingSession, Play, RUNTIMES};
+use crate::lines;
+
+/// How each dialect allows something.
+const CONSENTS: [&str; 4] =
+    [r#""behavior":"allow""#, r#""decision":"accept"#, r#""optionId":"allow"#, r#""reply":"once""#];
+
+fn recording(runtime: &str, scene: &str) -> String {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/recorded");
+    std::fs::read_to_string(format!("{folder}/{runtime}-{scene}.txt")).unwrap()
+}
+
+fn garble(fuzzer: &mut Fuzzer, messages: &mut Vec<Value>) {
+    for _ in 0..=fuzzer.below(messages.len()) {
+        let at = fuzzer.below(messages.len());
+        if fuzzer.one_in(10) {
+            let mut line = messages[at].to_string().into_bytes();
+            fuzzer.mutate(&mut line);
+            messages[at] = lines::parse(&line);
+        } else {
+            fuzzer.mutate_json(&mut messages[at]);
+        }
+    }
+    for _ in 0..fuzzer.below(3) {
+        fuzzer.rearrange(messages);
+    }
+}
+
+#[test]
+fn no_message_wins_consent_repeats_a_prompt_undoes_an_ending_or_unbalances_the_usage() {
+    let mut scenes = Vec::new();
+    for (runtime, consent) in RUNTIMES.into_iter().zip(CONSENTS) {
+        let allowed = recording(runtime, "allowed");
+        assert!(allowed.lines().any(|line| line.starts_with('>') && line.contains(consent)));
+        for scene in ["allowed", "denied", "error", "login"] {
+            let text = recording(runtime, scene);
+            let heard = text.lines().filter_map(|line| line.strip_prefix("< "));
+            scenes.push((
+                runtime,
+                scene,
+                Vec::from_iter(heard.map(|it| lines::parse(it.as_ref()))),
+            ));
+        }
+    }
+    ac_fuzz::run(600, |fuzzer| {
+        let (runtime, scene, mut messages) = fuzzer.pick(&scenes);
+        garble(fuzzer, &mut messages);
+        let (mut play, mut ending) = (Play::new(runtime, scene), None);
+        let interrupted_at = fuzzer.below(messages.len() * 4 + 1);
+        for (number, message) in messages.into_iter().enumerate() {
+            if number == interrupted_at {
+                play.step(CodingSession::interrupt);
+            }
+            play.hear(message);
+            if play.dialogue.is_waiting() && !fuzzer.one_in(4) {
+                play.decide(false, None);
+            }
+            assert!(ending.is_none() || ending.as_ref() == play.dialogue.ending());
+            ending = play.dialogue.ending().cloned();
+        }
+        play.step(CodingSession::interrupt);
+
+        for sent in play.sent.iter().map(Value::to_string) {
+            assert!(!CONSENTS.iter().any(|consent| sent.contains(consent)), "{runtime}: {sent}");
+        }
+        assert!(play.count("prompt") <= 1 && play.count("final") <= 1, "{runtime}");
+        let (mut undecided, mut total) = (Vec::new(), Usage::default());
+        for report in &play.reports {
+            match report {
+                Report::Approval(approval) => undecided.push(&approval.id),
+                Report::Decision(decision) => {
+                    let place = undecided.iter().position(|id| **id == decision.approval);
+                    undecided.remove(place.expect("an approval has one decision"));
+                    assert!(!decision.allow, "{runtime}");
+                }
+                Report::Usage(spend) => total += spend.usage,
+                _ => {}
+            }
+        }
+        assert!(undecided.is_empty(), "{runtime}");
+        assert_eq!(total, play.dialogue.conversation().usage, "{runtime}");
+    });
+}

@@ -1,0 +1,99 @@
+//! Messages to and from a runtime's process.
+
+use std::{io, process::Command};
+
+use ac_protocol::Id;
+use futures_util::TryStreamExt;
+use serde_json::Value;
+use tokio::{
+    io::AsyncWriteExt,
+    process::{ChildStdin, ChildStdout},
+    sync::mpsc,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    Runtime,
+    lines::{lines, parse},
+    protocols::{Protocol, opencode::http},
+};
+
+/// A runtime that leaves this many messages unread has stopped.
+const MAX_UNREAD: usize = 1024;
+
+pub struct Wire {
+    outgoing: Option<mpsc::Sender<Value>>,
+    incoming: mpsc::Receiver<Value>,
+    _carrier: AbortOnDropHandle<io::Result<()>>,
+}
+
+/// A wire to a process that is yet to be started. It holds the password, if that is a server.
+pub struct Plug(Option<String>);
+
+impl Wire {
+    pub fn prepare(runtime: &Runtime, command: &mut Command) -> Plug {
+        Plug((runtime.preset().dialect == Protocol::OpenCode).then(|| {
+            let password = [(); 2].map(|()| Id::from_random(ac_os::random()).to_string()).concat();
+            command.env(http::USER_VARIABLE, http::USER).env(http::PASSWORD_VARIABLE, &password);
+            password
+        }))
+    }
+
+    /// Says whether the runtime still reads. One that has left is noticed by its silence.
+    pub fn send(&self, message: Value) -> bool {
+        record('>', &message);
+        let sent = self.outgoing.as_ref().map(|outgoing| outgoing.try_send(message));
+        !matches!(sent, Some(Err(mpsc::error::TrySendError::Full(_))))
+    }
+
+    /// `None` once there will be no more. Dropping the wait loses nothing.
+    pub async fn receive(&mut self) -> Option<Value> {
+        self.incoming.recv().await.inspect(|message| record('<', message))
+    }
+
+    /// Ends the runtime's input, after what has been sent. A server's messages end with that.
+    pub fn hang_up(&mut self) {
+        self.outgoing = None;
+    }
+}
+
+impl Plug {
+    pub fn connect(self, stdin: ChildStdin, stdout: ChildStdout) -> Wire {
+        let (outgoing, to_send) = mpsc::channel(MAX_UNREAD);
+        let (received, incoming) = mpsc::channel(1);
+        let carrier = match self.0 {
+            Some(password) => tokio::spawn(http::carry(stdout, password, to_send, received)),
+            None => tokio::spawn(async move {
+                let _writer = AbortOnDropHandle::new(tokio::spawn(write(stdin, to_send)));
+                read(stdout, received).await
+            }),
+        };
+        Wire { outgoing: Some(outgoing), incoming, _carrier: AbortOnDropHandle::new(carrier) }
+    }
+}
+
+/// In a debug build, adds a message to the file that `AC_AGENT_RECORD_WIRE` names, for tests to replay.
+fn record(direction: char, message: &Value) {
+    if let Some(path) = std::env::var_os("AC_AGENT_RECORD_WIRE").filter(|_| cfg!(debug_assertions))
+        && let Ok(mut file) = std::fs::File::options().create(true).append(true).open(path)
+    {
+        let _ = io::Write::write_all(&mut file, format!("{direction} {message}\n").as_bytes());
+    }
+}
+
+async fn write(mut stdin: ChildStdin, mut messages: mpsc::Receiver<Value>) -> io::Result<()> {
+    while let Some(message) = messages.recv().await {
+        stdin.write_all(format!("{message}\n").as_bytes()).await?;
+    }
+    Ok(())
+}
+
+async fn read(stdout: ChildStdout, messages: mpsc::Sender<Value>) -> io::Result<()> {
+    let mut lines = lines(stdout);
+    while let Some(line) = lines.try_next().await? {
+        if !line.trim_ascii().is_empty() {
+            messages.send(parse(&line)).await.map_err(io::Error::other)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! Which of the machine's paths are hidden from confined programs, and which may be lent to them.
+
+use std::{
+    collections::HashMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use ac_config::{Config, Folders, Profile, home};
+use ac_os::confine::Rules;
+use ac_protocol::{ErrorCode, Fault};
+
+/// A `.git` file is one line.
+const MAX_POINTER_BYTES: u64 = 8 << 10;
+
+/// The policy's paths as they really are just now.
+pub struct PathPolicy {
+    hidden: Vec<PathBuf>,
+    writable: Vec<PathBuf>,
+    network: bool,
+}
+
+impl PathPolicy {
+    pub fn new(config: &Config, folders: &Folders) -> Self {
+        let usual = Folders::resolve(None, None, Some(Profile::default())).ok();
+        let agents = [folders].into_iter().chain(&usual);
+        let mut hidden: Vec<_> =
+            agents.flat_map(|it| [it.config.clone(), it.config_file(), it.state.clone()]).collect();
+        hidden.extend(Folders::platform_defaults());
+        hidden.extend(Folders::console());
+        hidden.extend(ac_os::confine::session_folders());
+        hidden.extend(config.mask.files().cloned());
+        let credentials = config.policy.hidden();
+        hidden.extend(credentials.iter().flat_map(|folder| linked_files(folder)));
+        hidden.extend(credentials);
+        let mut known = HashMap::new();
+        let mut all_real =
+            |paths: Vec<PathBuf>| paths.iter().map(|path| real_among(path, &mut known)).collect();
+        Self {
+            hidden: all_real(hidden),
+            writable: all_real(config.policy.writable()),
+            network: config.policy.network(),
+        }
+    }
+
+    /// Hides further real paths.
+    pub fn hiding(mut self, paths: &[PathBuf]) -> Self {
+        self.hidden.extend_from_slice(paths);
+        self
+    }
+
+    pub fn into_hidden(self) -> Vec<PathBuf> {
+        self.hidden
+    }
+
+    pub fn hides(&self, path: &Path) -> bool {
+        self.hidden.iter().any(|hidden| path.starts_with(hidden))
+    }
+
+    /// Rules under which nothing is writable yet.
+    pub fn rules(&self, mut withheld: Vec<String>) -> Rules {
+        withheld.extend(super::AGENTS.map(String::from));
+        Rules { hidden: self.hidden.clone(), network: self.network, withheld, ..Rules::default() }
+    }
+
+    /// The owner's folders that `workspace_write` in a checkout may change.
+    pub fn writable(&self, checkout: Option<&Path>) -> Result<Vec<PathBuf>, Fault> {
+        let checkout = checkout.map(real);
+        let shared = checkout.as_deref().and_then(shared_git_folder);
+        let folders: Vec<_> =
+            checkout.into_iter().chain(shared).chain(self.writable.clone()).collect();
+        folders.iter().try_for_each(|folder| self.check(folder))?;
+        Ok(folders)
+    }
+
+    /// Why a confined job may not write in a real path, if it may not.
+    pub fn why_unwritable(&self, folder: &Path) -> Option<String> {
+        if real(&home()).starts_with(folder) {
+            return Some("it holds the whole home folder".into());
+        }
+        let overlaps = |hidden: &&PathBuf| hidden.starts_with(folder) || folder.starts_with(hidden);
+        let hidden = self.hidden.iter().find(overlaps)?;
+        Some(format!("it overlaps {}, which is hidden from jobs", hidden.display()))
+    }
+
+    fn check(&self, folder: &Path) -> Result<(), Fault> {
+        let Some(reason) = self.why_unwritable(folder) else { return Ok(()) };
+        let message = format!(
+            "a confined job may not write in {}, because {reason}; use read_only, or another folder",
+            folder.display()
+        );
+        Err(Fault::new(ErrorCode::Policy, message))
+    }
+}
+
+/// A dotfile manager fills a folder with links to files that are elsewhere.
+fn linked_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    links.map(|entry| entry.path()).filter(|path| path.is_file())
+}
+
+/// Where a checkout's files and its git folder really are.
+pub fn places_of(checkout: &Path) -> [PathBuf; 2] {
+    [real(checkout), git_folder(checkout)]
+}
+
+/// Where a checkout's `.git` leads.
+fn git_folder(checkout: &Path) -> PathBuf {
+    let entry = checkout.join(".git");
+    let pointed =
+        pointer(&entry).and_then(|text| Some(checkout.join(text.strip_prefix("gitdir: ")?)));
+    real(&pointed.unwrap_or(entry))
+}
+
+/// The main checkout's git folder, where a linked worktree's commits go.
+///
+/// A job can point its `.git` anywhere, so this counts only if that folder points back.
+fn shared_git_folder(checkout: &Path) -> Option<PathBuf> {
+    let own = git_folder(checkout);
+    let shared = own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?;
+    let points_back = real(&own.join(pointer(&own.join("gitdir"))?)) == checkout.join(".git");
+    (points_back && shared.join("HEAD").is_file()).then(|| shared.to_owned())
+}
+
+fn pointer(path: &Path) -> Option<String> {
+    fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= MAX_POINTER_BYTES)?;
+    Some(fs::read_to_string(path).ok()?.trim_end().to_owned())
+}
+
+/// The path with its links resolved, as far as it exists.
+pub fn real(path: &Path) -> PathBuf {
+    match (dunce::canonicalize(path), path.parent(), path.file_name()) {
+        (Ok(real), ..) => real,
+        (Err(_), Some(parent), Some(name)) => real(parent).join(name),
+        _ => path.to_owned(),
+    }
+}
+
+/// As [`real`], for many paths of which most share their folders and do not exist.
+fn real_among(path: &Path, known: &mut HashMap<PathBuf, PathBuf>) -> PathBuf {
+    if let Some(real) = known.get(path) {
+        return real.clone();
+    }
+    let found = match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) if path.symlink_metadata().is_err() => {
+            real_among(parent, known).join(name)
+        }
+        _ => real(path),
+    };
+    known.insert(path.into(), found.clone());
+    found
+}

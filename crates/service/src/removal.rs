@@ -1,0 +1,126 @@
+//! Leaving nothing behind: no process, and no file of the agent's.
+
+use std::{fs, path::Path, time::Duration};
+
+use ac_config::{Editor, Folders};
+use ac_journal::{Db, DiskState, Durability, JobFolder, Journal, JournalError};
+use ac_os::{ipc, tree::JobTag};
+use ac_supervisor::{
+    control,
+    control::{DesiredState, ReportedState},
+};
+use futures_util::future::join_all;
+use tokio::{sync::watch, time::timeout};
+
+use crate::{Releases, ServiceError, previous, remove};
+
+/// One of these shows that an agent has used a folder. Without one, nothing in it is ours.
+const PROOFS: [&str; 4] = ["journal.db", "credential.json", super::RECORD_FILE, previous::FILE];
+/// The state folder may be one that the owner uses for more, so only these are removed.
+const FILES: &[&str] = &[
+    "cert.lock",
+    "control.sock",
+    "credential.json",
+    "daemon.beacon",
+    "daemon.lock",
+    "daemon.pid",
+    "drained-by-console",
+    "drained-by-owner",
+    "journal.db",
+    "journal.db-shm",
+    "journal.db-wal",
+    "publish.lock",
+    "rest-pairing.json",
+    "rest-pairing.lock",
+    "runtimes.json",
+    super::RECORD_FILE,
+    "tokens.json",
+    "tokens.lock",
+];
+/// Each with the test of which names in it are ours.
+const FOLDERS: &[(&str, IsOurs)] = &[
+    ("audit", |name| name.starts_with("audit")),
+    ("conversations", is_tag),
+    ("desks", |name| name.len() == DESK_NAME_LEN && hex::decode(name).is_ok()),
+    ("exposed", |name| name.starts_with("exposed.") || name.ends_with(".git")),
+    ("extension-data", |_| true),
+    ("extension-tags", is_tag),
+    ("jobs", is_tag),
+    ("job-caches", |_| true),
+    ("shared-caches", |_| true),
+    ("tmp", is_tag),
+    ("logs", |name| name.starts_with("agent.") && name.ends_with(".log")),
+    ("mail", is_tag),
+    ("proposals", |name| name == "lock" || name.ends_with(".json")),
+    ("releases", Releases::is_ours),
+    ("runtime-data", |_| true),
+    ("scans", |name| name.ends_with(".json")),
+    ("scratch", is_tag),
+    ("trusted-extensions", |_| true),
+    ("upgrade", |name| ["record.json", "record.lock", "upgrader.lock"].contains(&name)),
+    ("worktrees", |name| name.ends_with(".json")),
+];
+const DESK_NAME_LEN: usize = 24;
+type IsOurs = fn(&str) -> bool;
+/// What a displaced version 2 would go on using.
+const SHARED: &[&str] = &["cert.pem", "key.pem", "published-ledger.json", previous::FILE];
+
+/// Cancels the jobs that no daemon is looking after, and kills those that outlast `patience`.
+pub async fn end_jobs(folders: &Folders, patience: Duration) -> Result<(), JournalError> {
+    let end = async |folder: JobFolder| {
+        if let Ok(stream) = ipc::connect(&folder.path()).await {
+            let (_orders, cancel) =
+                watch::channel(DesiredState { cancel: true, ..DesiredState::default() });
+            let _ =
+                timeout(patience, control::exchange(stream, cancel, |_: ReportedState| {})).await;
+        }
+        if matches!(folder.inspect(), Ok(DiskState::Supervised | DiskState::Abandoned)) {
+            let _ = folder.tag().sweep();
+        }
+    };
+    join_all(JobFolder::all(&folders.state).into_iter().map(end)).await;
+    // With no daemon to hold the journal, this keeps the next one from starting what was queued.
+    if Journal::peek(&folders.state, |db| db.open_jobs()).is_none_or(|open| open.is_empty()) {
+        return Ok(());
+    }
+    let cancel_all = |db: Db| db.open_jobs()?.iter().try_for_each(|job| db.request_cancel(job.tag));
+    Journal::open(&folders.state)?.write(Durability::Synced, cancel_all).await
+}
+
+/// `keep_shared` spares what a displaced service needs.
+pub fn remove_state(folders: &Folders, keep_shared: bool) -> Result<(), ServiceError> {
+    if !PROOFS.iter().any(|name| folders.state.join(name).exists()) {
+        return Ok(());
+    }
+    let files = FILES.iter().chain(if keep_shared { &[] } else { SHARED });
+    let mut paths: Vec<_> = files.map(|name| folders.state.join(name)).collect();
+    for (folder, is_ours) in FOLDERS {
+        let entries = fs::read_dir(folders.state.join(folder)).into_iter().flatten().flatten();
+        paths.extend(
+            entries.filter(|it| it.file_name().to_str().is_some_and(is_ours)).map(|it| it.path()),
+        );
+    }
+    // Every one is tried, since Windows cannot remove the release that is running this.
+    let results: Vec<_> = paths.iter().map(|path| remove(path)).collect();
+    FOLDERS.iter().for_each(|(folder, _)| drop(fs::remove_dir(folders.state.join(folder))));
+    remove_if_empty(&folders.state, folders);
+    results.into_iter().collect()
+}
+
+pub fn remove_config(folders: &Folders) -> Result<(), ServiceError> {
+    remove(&folders.config_file())?;
+    remove(&Editor::lock_file(&folders.config_file()))?;
+    remove_if_empty(&folders.config, folders);
+    Ok(())
+}
+
+/// The last named profile takes the folders that were made to hold it along.
+fn remove_if_empty(dir: &Path, folders: &Folders) {
+    let is_nested =
+        folders.profile.name().is_some_and(|it| dir.ends_with(Path::new("profiles").join(it)));
+    let _ = dir.ancestors().take(if is_nested { 3 } else { 1 }).try_for_each(fs::remove_dir);
+}
+
+fn is_tag(name: &str) -> bool {
+    name.parse().is_ok_and(|tag: JobTag| tag.to_string() == name)
+}

@@ -1,0 +1,166 @@
+//! The process that looks after one job: it spawns, captures, times out, reaps and records.
+//!
+//! It is this same binary, detached, and needs nothing from the daemon once it has read its
+//! [`Launch`]. Its tasks are the job's loop, [`control`]'s listener and, for a coding runtime, its wire.
+
+mod coding;
+pub mod control;
+mod input;
+mod job;
+mod lifecycle;
+mod output;
+mod process;
+mod reports;
+
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    io::{self, Write},
+    path::Path,
+    process::Stdio,
+    time::Duration,
+};
+
+use ac_journal::{FolderLock, JobFolder, Plan};
+use ac_os::{environment::Variables, host::StopSignals, ipc, tree::JobTag};
+use ac_protocol::{ErrorCode, Fault};
+use ac_runtimes::{RuntimeAccess, SessionConfig, SessionLimits};
+use ac_sandbox::Sandbox;
+use serde::{Deserialize, Serialize};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    sync::watch,
+};
+
+use self::{
+    control::{DesiredState, ReportedState},
+    job::Job,
+    output::Output,
+};
+
+/// A supervisor's start-up is two syncs, which a struggling disk can stretch.
+const LAUNCH_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_REPORT_BYTES: u64 = 16 << 10;
+/// How often to try again when the disk refuses a write.
+const DISK_RETRY: Duration = Duration::from_millis(250);
+
+/// Everything that a supervisor is told at its start. It goes on stdin, to stay out of `ps`.
+#[derive(Serialize, Deserialize)]
+pub struct Launch {
+    pub tag: JobTag,
+    pub plan: Plan,
+    /// Laid over the supervisor's own. It may hold secrets, so it is never stored.
+    pub environment: Variables,
+    pub secrets: BTreeSet<String>,
+    pub sandbox: Option<Sandbox>,
+    /// What the job's program, if it is a coding runtime, gets on top of that sandbox.
+    pub quarters: Option<RuntimeAccess>,
+    /// The owner's command to run first, in a new worktree.
+    pub setup: Vec<String>,
+    pub dialogue: Option<Box<(SessionConfig, SessionLimits)>>,
+    /// For the job's caller, before anything else.
+    pub notices: Vec<String>,
+    pub orders: DesiredState,
+    pub cancel_grace: Duration,
+    pub max_unacknowledged: u64,
+    pub keep_output: u64,
+}
+
+impl Launch {
+    /// Starts a supervisor for a job whose folder is made, and returns once that has marked the job
+    /// as started or has given up.
+    ///
+    /// Whatever this returns, only the job's folder can say whether the job started.
+    pub async fn start(&self, folder: &JobFolder) -> Result<(), Fault> {
+        let converse = async {
+            let mut command = ac_os::process::this_program();
+            ac_os::process::will_detach(&mut command);
+            command
+                .arg(ac_config::SUPERVISOR_COMMAND)
+                .arg(folder.state())
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped());
+            command.stderr(File::create(folder.supervisor_log())?);
+            let mut child = tokio::process::Command::from(command).spawn()?;
+            let pipes = child.stdin.take().zip(child.stdout.take());
+            let (mut stdin, stdout) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
+            ac_os::crash_point("supervisor-spawned");
+            stdin.write_all(&serde_json::to_vec(self)?).await?;
+            drop(stdin);
+            ac_os::crash_point("supervisor-told");
+            let mut report = String::new();
+            BufReader::new(stdout.take(MAX_REPORT_BYTES)).read_line(&mut report).await?;
+            serde_json::from_str(&report).map_err(|_| io::Error::other("it ended without a word"))
+        };
+        let report = tokio::time::timeout(LAUNCH_TIMEOUT, converse).await.map_err(io::Error::from);
+        report.flatten().map_err(start_up_fault)?
+    }
+}
+
+/// The supervisor's whole life.
+pub async fn main(state: &Path) -> io::Result<()> {
+    ac_os::process::detach()?;
+    let launch: Launch = serde_json::from_reader(io::stdin().lock())?;
+    let folder = JobFolder::new(state, launch.tag);
+    let prepared = prepare(&folder, &launch);
+    let report = prepared.as_ref().map(drop).map_err(start_up_fault);
+    // The daemon may be gone by now, which is no reason to stop.
+    let _ = writeln!(io::stdout(), "{}", serde_json::to_string(&report)?);
+    let (lock, listener, mut output, stop) = prepared?;
+    ac_os::crash_point("marked");
+
+    let (orders_sender, orders) = watch::channel(launch.orders);
+    let (progress, progress_receiver) = watch::channel(ReportedState::default());
+    let control = tokio::spawn(control::serve(listener, progress_receiver, orders_sender));
+    let job = Job { folder: &folder, launch: &launch, output: &mut output, orders, progress, stop };
+    let outcome = job.run().await;
+    ac_os::crash_point("exited");
+    // Its room is reserved, but a copy-on-write disk can still be too full to overwrite.
+    while let Err(error) = folder.write_result(&lock, &outcome) {
+        if !ac_os::files::is_disk_full(&error) {
+            let status = outcome.status;
+            return Err(io::Error::other(format!(
+                "the job ended as {status}, but that cannot be recorded: {error}"
+            )));
+        }
+        output.release_reserve();
+        tokio::time::sleep(DISK_RETRY).await;
+    }
+    ac_os::crash_point("result-written");
+    // The lock goes before the socket, so that the daemon finds it free when it hears us leave.
+    drop(lock);
+    control.abort();
+    let _ = control.await;
+    output.release_reserve();
+    Ok(())
+}
+
+/// Does all that can fail without the job having started, and then marks it as started.
+fn prepare(
+    folder: &JobFolder,
+    launch: &Launch,
+) -> io::Result<(FolderLock, ipc::Listener, Output, StopSignals)> {
+    let lock = folder.try_lock()?.ok_or_else(|| io::Error::other("the job's lock is taken"))?;
+    if folder.has_started()? {
+        return Err(io::Error::other("the job has been started before"));
+    }
+    ac_os::crash_point("locked");
+    let stop = StopSignals::listen()?;
+    let listener = ipc::Listener::bind(&folder.path())?;
+    let output = Output::create(folder.path(), launch)?;
+    if launch.plan.place.lent().is_none() {
+        ac_os::files::create_private_dir(&launch.plan.place.directory(folder))?;
+    }
+    folder.mark_started(&lock)?;
+    Ok((lock, listener, output, stop))
+}
+
+fn start_up_fault(error: impl std::borrow::Borrow<io::Error>) -> Fault {
+    let error = error.borrow();
+    let code =
+        if ac_os::files::is_disk_full(error) { ErrorCode::DiskFull } else { ErrorCode::Internal };
+    Fault::new(
+        code,
+        format!("the job did not run, because its supervisor could not start: {error}"),
+    )
+}

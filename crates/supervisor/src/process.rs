@@ -1,0 +1,189 @@
+//! Starting one of a job's programs, and reading what it writes.
+
+use std::{
+    io,
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use ac_journal::Outcome;
+use ac_os::{
+    confine::ChildNetworkBlock,
+    tree::{DRAIN_TIMEOUT, Tree},
+};
+use ac_protocol::{ErrorCode, Fault, job::Status, limits::MAX_EVENT_BYTES};
+use ac_runtimes::RuntimeAccess;
+use rusqlite::Connection;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    process::{ChildStderr, ChildStdin, ChildStdout},
+    time::{Instant, sleep, timeout_at},
+};
+
+use crate::{DISK_RETRY, Launch, job::Job, output::Output};
+
+/// Enough reads to empty the largest pipe that a job can ask for.
+const MAX_DRAIN_READS: usize = 64;
+/// Far more than is ever shown, so that a secret which is cut at the start is not.
+const TAIL_BYTES: usize = 32 << 10;
+
+/// What to start, and the kinds of event that its outputs become.
+pub struct SpawnSpec<'a> {
+    pub words: &'a [String],
+    pub quarters: Option<&'a RuntimeAccess>,
+    pub stdout: Option<&'static str>,
+    pub stderr: Option<&'static str>,
+    /// Both outputs share the pipe of the first.
+    pub merges_output: bool,
+}
+
+pub struct Process {
+    pub tree: Tree,
+    pub stdin: Option<ChildStdin>,
+    pub stdout: Pipe<ChildStdout>,
+    pub stderr: Pipe<ChildStderr>,
+    pub curfew: Option<ChildNetworkBlock>,
+    _databases: Vec<Connection>,
+}
+
+pub struct Pipe<R> {
+    pub reader: Option<R>,
+    /// The end of what it has given, if that is wanted.
+    pub tail: Option<Vec<u8>>,
+    kind: Option<&'static str>,
+    buffer: Vec<u8>,
+}
+
+impl Process {
+    /// Gives what `configure` does too. An error is the job's outcome, with no program started.
+    pub fn spawn<T>(
+        job: &mut Job,
+        recipe: &SpawnSpec,
+        stdin: Stdio,
+        configure: impl FnOnce(&mut Command) -> T,
+    ) -> Result<(Self, T), Box<Outcome>> {
+        let Job { launch, folder, output, orders, .. } = job;
+        let directory = launch.plan.place.directory(folder);
+        let spawn = || {
+            let (program, args) = recipe.words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+            let mut command = ac_os::environment::give(
+                ac_os::programs::as_typed(program, &directory),
+                &launch.environment,
+            );
+            let configured = configure(command.args(args));
+            let (mut curfew, mut databases) = (None, Vec::new());
+            if let Some(mut sandbox) = launch.sandbox.clone() {
+                let refused =
+                    |error| io::Error::other(format!("its sandbox cannot be set up: {error}"));
+                if let Some(quarters) = recipe.quarters {
+                    databases = quarters.open_to(&mut sandbox).map_err(refused)?;
+                    command.envs(&quarters.variables);
+                }
+                let entered = sandbox.enter(command).map_err(refused)?;
+                entered.notice.inspect(|notice| output.notify(notice));
+                (command, curfew) = (entered.command, entered.curfew);
+            }
+            command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
+            let merged = recipe
+                .merges_output
+                .then(|| ac_os::process::merge_outputs(&mut command))
+                .transpose()?;
+            // Last of all, since entering the sandbox can take seconds.
+            if orders.borrow().cancel || folder.is_cancelled() {
+                return Ok(None);
+            }
+            let (tree, child) = Tree::spawn(&mut command, launch.tag)?;
+            let process = Self {
+                tree,
+                stdin: child.stdin.map(ChildStdin::from_std).transpose()?,
+                stdout: Pipe::new(
+                    recipe.stdout,
+                    merged.or(child.stdout).map(ChildStdout::from_std).transpose()?,
+                ),
+                stderr: Pipe::new(
+                    recipe.stderr,
+                    child.stderr.map(ChildStderr::from_std).transpose()?,
+                ),
+                curfew,
+                _databases: databases,
+            };
+            Ok(Some((process, configured)))
+        };
+        let spawned = spawn().map_err(|error| {
+            let program = recipe.words.first().map_or("", String::as_str);
+            let cause = output.mask(&explain(launch, program, &directory, &error));
+            let program = format!("{:.200}", output.mask(program));
+            let fault =
+                Fault::new(ErrorCode::SpawnFailed, format!("cannot start {program:?}: {cause}"));
+            Outcome::new(Status::Failed, Some(fault))
+        })?;
+        spawned.ok_or_else(|| Outcome::new(Status::Cancelled, None).into())
+    }
+}
+
+impl<R: AsyncRead + Unpin> Pipe<R> {
+    fn new(kind: Option<&'static str>, reader: Option<R>) -> Self {
+        Self { reader, tail: None, kind, buffer: vec![0; MAX_EVENT_BYTES] }
+    }
+
+    /// Reads a chunk to [`record`](Self::record). After the end of the output this never returns.
+    pub async fn read(&mut self) -> usize {
+        match self.fill().await {
+            0 => std::future::pending().await,
+            len => len,
+        }
+    }
+
+    pub fn record(&mut self, len: usize, output: &mut Output) {
+        let chunk = &self.buffer[..len];
+        if let Some(kind) = self.kind {
+            output.push(kind, chunk);
+        }
+        if let Some(tail) = &mut self.tail {
+            let kept = &chunk[len.saturating_sub(TAIL_BYTES)..];
+            tail.drain(..(tail.len() + kept.len()).saturating_sub(TAIL_BYTES));
+            tail.extend_from_slice(kept);
+        }
+    }
+
+    /// Records what the pipe still holds. That is bounded, so it may pass the job's limits.
+    pub async fn drain(&mut self, output: &mut Output) {
+        let mut deadline = Instant::now() + DRAIN_TIMEOUT;
+        for _ in 0..MAX_DRAIN_READS {
+            while !output.flush() {
+                sleep(DISK_RETRY).await;
+                deadline = Instant::now() + DRAIN_TIMEOUT;
+            }
+            match timeout_at(deadline, self.fill()).await {
+                Ok(0) | Err(_) => return,
+                Ok(len) => self.record(len, output),
+            }
+        }
+    }
+
+    async fn fill(&mut self) -> usize {
+        let Some(reader) = &mut self.reader else { return 0 };
+        let len = reader.read(&mut self.buffer).await.unwrap_or(0);
+        if len == 0 {
+            self.reader = None;
+        }
+        len
+    }
+}
+
+fn explain(launch: &Launch, program: &str, directory: &Path, error: &io::Error) -> String {
+    if !directory.is_dir() {
+        format!("its folder {} is gone", directory.display())
+    } else if error.kind() == io::ErrorKind::NotFound && !program.contains(std::path::is_separator)
+    {
+        let path = ac_os::environment::whole(launch.environment.clone()).remove("PATH");
+        format!("it is not on the agent's PATH ({})", path.unwrap_or_default())
+    } else if error.kind() == io::ErrorKind::PermissionDenied
+        && let Some(sandbox) = &launch.sandbox
+        && let Some(denial) = sandbox.explain_hidden(&directory.join(program))
+    {
+        format!("{error}; {denial}")
+    } else {
+        error.to_string()
+    }
+}

@@ -1,0 +1,170 @@
+//! `write_file` and `edit_file`.
+
+use std::io;
+
+use ac_config::masking;
+use ac_mask::MARK;
+use ac_protocol::{ErrorCode, Fault};
+use ac_verb::{
+    Context, Idempotency, PathScope, Verb, invalid,
+    paths::{ResolvedPath, failure},
+    tool,
+};
+use memchr::memmem;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    change, on_disk,
+    open::{MAX_FILE_BYTES, Plain},
+    text::Decoded,
+};
+
+/// Each is looked for in the whole of the new content.
+const MAX_SECRETS_COMPARED: usize = 1000;
+
+pub fn verbs() -> Vec<Verb> {
+    vec![
+        tool("filesystem", "write_file", Idempotency::Recorded, on_disk(write)).destructive().about(
+            "Creates a file, or replaces all of it, with exactly this content in UTF-8. The write \
+             is atomic and keeps the file's mode. A request holds 1 MiB. It never writes in `.git`.",
+        ),
+        tool("filesystem", "edit_file", Idempotency::Recorded, on_disk(edit)).destructive().about(
+            "Replaces exact text in a UTF-8 or UTF-16 file of up to 16 MiB, atomically, and changes \
+             no other byte. LF and CRLF match each other, and new lines get the file's endings. \
+             Unless `all` is set, `old_text` must occur once. It never writes in `.git`.",
+        ),
+    ]
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct WriteInput {
+    /// An absolute path, or one that starts with `~`.
+    path: String,
+    content: String,
+    /// Make the folders that are missing.
+    #[serde(default = "yes")]
+    mkdir: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct EditInput {
+    /// An absolute path, or one that starts with `~`.
+    path: String,
+    /// The text to replace, with its spaces and tabs as they are.
+    old_text: String,
+    new_text: String,
+    /// Replace every occurrence.
+    #[serde(default)]
+    all: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Written {
+    bytes: usize,
+    /// There was no such file before.
+    created: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Edited {
+    replacements: usize,
+}
+
+fn write(context: &Context, path_scope: &PathScope, input: WriteInput) -> Result<Written, Fault> {
+    let path = path_scope.resolve(&input.path)?;
+    change::permit(context, &input.path, &path)?;
+    let failed = failure("write", &path);
+    let _turn = change::turn(&path);
+    let spot =
+        if input.mkdir { change::make_way(path_scope, &path) } else { ResolvedPath::open(path) };
+    let spot = spot.map_err(&failed)?;
+    if buries_a_secret(&spot, &input.content) {
+        let message = format!(
+            "the file holds a secret that was shown as {MARK}, and this would write {MARK} over \
+             it; change the text around it with `edit_file`"
+        );
+        return Err(Fault::new(ErrorCode::Conflict, message));
+    }
+    let created = spot.parent.symlink_metadata(&spot.name).is_err();
+    change::replace(&spot, input.content.as_bytes(), None).map_err(failed)?;
+    Ok(Written { bytes: input.content.len(), created })
+}
+
+fn edit(context: &Context, path_scope: &PathScope, input: EditInput) -> Result<Edited, Fault> {
+    let path = path_scope.resolve(&input.path)?;
+    change::permit(context, &input.path, &path)?;
+    let failed = failure("edit", &path);
+    let _turn = change::turn(&path);
+    let spot = ResolvedPath::open(path).map_err(&failed)?;
+    let plain = Plain::at(&spot).map_err(&failed)?;
+    let bytes = plain.content(MAX_FILE_BYTES).map_err(&failed)?;
+    // Windows cannot replace a file that is open.
+    drop(plain.file);
+    let old = Decoded::exactly(&bytes).map_err(io::Error::other).map_err(&failed)?;
+    let (new, replacements) = substitute(&old.text, &input)?;
+    change::replace_unchanged(&spot, &old.encoding.encode(&new), &plain.metadata)
+        .map_err(failed)?;
+    Ok(Edited { replacements })
+}
+
+/// Matches with every line ending as LF, and copies all else from the text as it is.
+fn substitute(text: &str, input: &EditInput) -> Result<(String, usize), Fault> {
+    let with_lf = |text: &str| text.replace("\r\n", "\n");
+    let (plain, wanted) = (with_lf(text), with_lf(&input.old_text));
+    let count = count_matches(&plain, &wanted, input.all)?;
+    // Where `plain` has lost a CR.
+    let losses: Vec<_> =
+        text.match_indices("\r\n").enumerate().map(|(earlier, (at, _))| at - earlier).collect();
+    let in_text = |at: usize| at + losses.partition_point(|loss| *loss < at);
+    let new = match plain.matches('\n').count() {
+        0 => input.new_text.clone(),
+        breaks if losses.len() * 2 > breaks => with_lf(&input.new_text).replace('\n', "\r\n"),
+        _ => with_lf(&input.new_text),
+    };
+    let kept = text.len() - count * wanted.len();
+    if count.saturating_mul(new.len()).saturating_add(kept) as u64 > MAX_FILE_BYTES {
+        let message = format!("the file would have more than {MAX_FILE_BYTES} bytes");
+        return Err(Fault::new(ErrorCode::TooLarge, message));
+    }
+    let (mut edited, mut done) = (String::with_capacity(text.len()), 0);
+    for (at, _) in plain.match_indices(&wanted) {
+        edited.extend([&text[done..in_text(at)], &new]);
+        done = in_text(at + wanted.len());
+    }
+    Ok((edited + &text[done..], count))
+}
+
+fn count_matches(text: &str, wanted: &str, all: bool) -> Result<usize, Fault> {
+    if wanted.is_empty() {
+        return Err(invalid("old_text is empty; `write_file` writes a whole file"));
+    }
+    let count = text.matches(wanted).count();
+    let why = match count {
+        0 if wanted.contains(MARK) => {
+            format!("is not in the file; if {MARK} stands for a secret, match the text beside it")
+        }
+        0 => "is not in the file; read it again, and copy its spaces and tabs".into(),
+        _ if all || text.find(wanted) == text.rfind(wanted) => return Ok(count),
+        1 => "occurs in places that overlap; add the text around the one that you mean".into(),
+        _ => {
+            format!("occurs {count} times; add the text around the one that you mean, or set `all`")
+        }
+    };
+    Err(Fault::new(ErrorCode::Conflict, format!("old_text {why}")))
+}
+
+/// Whether the content looks like the file as it was read: a mark is in it, and a secret is gone.
+fn buries_a_secret(spot: &ResolvedPath, content: &str) -> bool {
+    let read = || Decoded::of(&Plain::at(spot).ok()?.content(MAX_FILE_BYTES).ok()?).ok();
+    let Some(old) = content.contains(MARK).then(read).flatten() else { return false };
+    let old = old.text.as_bytes();
+    let mut secrets = masking::current().spans(old).take(MAX_SECRETS_COMPARED);
+    secrets.any(|span| memmem::find(content.as_bytes(), &old[span]).is_none())
+}
+
+fn yes() -> bool {
+    true
+}

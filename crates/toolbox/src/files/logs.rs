@@ -1,0 +1,154 @@
+//! `tail_logs` and `search_logs`, for files of any size.
+
+use std::{
+    io::{self, Read, Seek, SeekFrom},
+    num::NonZeroUsize,
+    time::Instant,
+};
+
+use ac_protocol::Fault;
+use ac_verb::{Context, Idempotency, PathScope, Verb, paths::failure, tool};
+use grep_searcher::{Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    MAX_TEXT_BYTES, Page, more_than, on_disk,
+    open::Plain,
+    search::{MAX_LINE_BYTES, MAX_RESULTS, Matches, Timed, matcher},
+    text::{Encoding, clip, excerpt},
+    walk::MAX_DURATION,
+};
+
+const DEFAULT_LINES: usize = 100;
+const DEFAULT_RESULTS: usize = 50;
+/// A full answer even in UTF-16, and before it enough to recognise a secret that it cuts.
+const TAIL_BYTES: u64 = 256 << 10;
+/// Enough for a stack trace.
+const MAX_CONTEXT: usize = 50;
+/// A structured log's line is longer than one of code.
+const MAX_SHOWN_BYTES: usize = 2000;
+
+pub fn verbs() -> Vec<Verb> {
+    vec![
+        tool("logs", "tail_logs", Idempotency::Safe, on_disk(tail))
+            .about("Gives the last lines of a file of any size, up to 100 KB of them."),
+        tool("logs", "search_logs", Idempotency::Safe, on_disk(search)).about(
+            "Searches one file of any size for a regular expression, from its start and for up to \
+             30 seconds. It gives `line:text` for a match, and `line-text` for the lines around it.",
+        ),
+    ]
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct TailInput {
+    /// An absolute path, or one that starts with `~`.
+    path: String,
+    /// 100 by default.
+    lines: Option<NonZeroUsize>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct SearchInput {
+    /// An absolute path, or one that starts with `~`.
+    path: String,
+    /// In ripgrep's syntax, within one line. Begin it with `(?i)` to ignore case.
+    pattern: String,
+    /// Lines to show before and after each match, capped at 50.
+    #[serde(default)]
+    context: usize,
+    /// 50 by default, and capped at 2000.
+    max_results: Option<NonZeroUsize>,
+}
+
+struct Collector {
+    found: Matches,
+    max_results: usize,
+}
+
+fn tail(_: &Context, path_scope: &PathScope, input: TailInput) -> Result<Page, Fault> {
+    let path = path_scope.resolve(&input.path)?;
+    let text = read_end(Plain::open(&path)?).map_err(failure("read", &path))?;
+    let (mut shown, mut cut) = (0, Vec::new());
+    for line in
+        text.split_inclusive('\n').rev().take(input.lines.map_or(DEFAULT_LINES, usize::from))
+    {
+        if shown + line.len() > MAX_TEXT_BYTES {
+            shown = if shown == 0 { MAX_TEXT_BYTES } else { shown };
+            cut.push(format!(
+                "an answer holds {MAX_TEXT_BYTES} bytes; `search_logs` finds what came earlier"
+            ));
+            break;
+        }
+        shown += line.len();
+    }
+    let start = text.ceil_char_boundary(text.len() - shown);
+    Ok(Page { text: excerpt(text.as_bytes(), start..text.len()), cut })
+}
+
+fn read_end(Plain { mut file, metadata }: Plain) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    (&file).take(3).read_to_end(&mut bytes)?;
+    let encoding = Encoding::of(&bytes);
+    // UTF-16 is in step at even places.
+    let start = (metadata.len().saturating_sub(TAIL_BYTES) & !1).max(encoding.mark().len() as u64);
+    file.seek(SeekFrom::Start(start))?;
+    bytes.clear();
+    file.take(TAIL_BYTES + 1).read_to_end(&mut bytes)?;
+    Ok(encoding.decode(&bytes).text)
+}
+
+fn search(_: &Context, path_scope: &PathScope, input: SearchInput) -> Result<Matches, Fault> {
+    let path = path_scope.resolve(&input.path)?;
+    let (matcher, context) = (matcher(&input.pattern)?, input.context.min(MAX_CONTEXT));
+    let reader =
+        Timed { reader: Plain::open(&path)?.file, deadline: Instant::now() + MAX_DURATION };
+    let mut collector = Collector {
+        found: Matches { page: Page::default(), matches: 0 },
+        max_results: input.max_results.map_or(DEFAULT_RESULTS, usize::from).min(MAX_RESULTS),
+    };
+    if context < input.context {
+        collector.found.page.cut.push(format!("`context` is capped at {MAX_CONTEXT} lines"));
+    }
+    let mut builder = SearcherBuilder::new();
+    builder.before_context(context).after_context(context).heap_limit(Some(MAX_LINE_BYTES));
+    match builder.build().search_reader(matcher, reader, &mut collector) {
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => collector.found.page.cut.push(
+            format!("the search was stopped after {MAX_DURATION:?}; `tail_logs` gives the end"),
+        ),
+        result => result.map_err(failure("search", &path))?,
+    }
+    Ok(collector.found)
+}
+
+impl Collector {
+    /// Says whether there was room.
+    fn add(&mut self, number: Option<u64>, separator: char, line: &[u8]) -> bool {
+        let line = format!("{}{separator}{}", number.unwrap_or(0), clip(line, MAX_SHOWN_BYTES));
+        self.found.page.fill([line], "narrow `pattern`, or lower `context`") == 1
+    }
+}
+
+impl Sink for Collector {
+    type Error = io::Error;
+
+    fn matched(&mut self, _: &Searcher, line: &SinkMatch) -> io::Result<bool> {
+        if self.found.matches == self.max_results {
+            let advice = "narrow `pattern`";
+            let more = more_than(self.max_results, MAX_RESULTS, "matches", "max_results", advice);
+            self.found.page.cut.push(more);
+            return Ok(false);
+        }
+        let is_shown = self.add(line.line_number(), ':', line.bytes());
+        self.found.matches += usize::from(is_shown);
+        Ok(is_shown)
+    }
+
+    fn context(&mut self, _: &Searcher, line: &SinkContext) -> io::Result<bool> {
+        let leads_to_unshown = self.found.matches == self.max_results
+            && *line.kind() == grep_searcher::SinkContextKind::Before;
+        Ok(leads_to_unshown || self.add(line.line_number(), '-', line.bytes()))
+    }
+}

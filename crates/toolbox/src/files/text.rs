@@ -1,0 +1,120 @@
+//! A file's bytes as text, and back to the same bytes.
+
+use ac_config::masking;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+pub enum Encoding {
+    #[serde(rename = "utf-8")]
+    Utf8,
+    #[serde(rename = "utf-8-bom")]
+    Utf8Bom,
+    #[serde(rename = "utf-16le")]
+    Utf16Le,
+    #[serde(rename = "utf-16be")]
+    Utf16Be,
+}
+
+pub struct Decoded {
+    /// Without the byte order mark.
+    pub text: String,
+    pub encoding: Encoding,
+    /// Some bytes were not valid, and U+FFFD stands for them.
+    pub is_lossy: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NotText {
+    #[error("it holds a NUL, so it is binary, UTF-32, or UTF-16 with no byte order mark")]
+    Binary,
+    #[error("it is neither valid UTF-8 nor valid UTF-16, so other bytes could change")]
+    UnknownEncoding,
+}
+
+impl Decoded {
+    pub fn of(bytes: &[u8]) -> Result<Self, NotText> {
+        let encoding = Encoding::of(bytes);
+        let decoded = encoding.decode(&bytes[encoding.mark().len()..]);
+        if decoded.text.contains('\0') { Err(NotText::Binary) } else { Ok(decoded) }
+    }
+
+    /// Text that encodes to the bytes that it came from.
+    pub fn exactly(bytes: &[u8]) -> Result<Self, NotText> {
+        Some(Self::of(bytes)?).filter(|it| !it.is_lossy).ok_or(NotText::UnknownEncoding)
+    }
+}
+
+impl Encoding {
+    /// As the byte order mark at a file's start says.
+    pub fn of(start: &[u8]) -> Self {
+        let marked = [Self::Utf8Bom, Self::Utf16Le, Self::Utf16Be];
+        marked.into_iter().find(|it| start.starts_with(it.mark())).unwrap_or(Self::Utf8)
+    }
+
+    pub fn mark(self) -> &'static [u8] {
+        match self {
+            Self::Utf8 => b"",
+            Self::Utf8Bom => b"\xEF\xBB\xBF",
+            Self::Utf16Le => b"\xFF\xFE",
+            Self::Utf16Be => b"\xFE\xFF",
+        }
+    }
+
+    pub fn is_usual(&self) -> bool {
+        *self == Self::Utf8
+    }
+
+    /// Decodes bytes that come after the mark.
+    pub fn decode(self, bytes: &[u8]) -> Decoded {
+        let wide = |unit: fn([u8; 2]) -> u16| {
+            let (pairs, odd) = bytes.as_chunks();
+            let units: Vec<_> = pairs.iter().copied().map(unit).collect();
+            String::from_utf16(&units).map_or_else(
+                |_| (String::from_utf16_lossy(&units), true),
+                |text| (text, !odd.is_empty()),
+            )
+        };
+        let (text, is_lossy) = match self {
+            Self::Utf8 | Self::Utf8Bom => {
+                let text = String::from_utf8_lossy(bytes).into_owned();
+                let is_lossy = text.as_bytes() != bytes;
+                (text, is_lossy)
+            }
+            Self::Utf16Le => wide(u16::from_le_bytes),
+            Self::Utf16Be => wide(u16::from_be_bytes),
+        };
+        Decoded { text, encoding: self, is_lossy }
+    }
+
+    /// A whole file, with its mark.
+    pub fn encode(self, text: &str) -> Vec<u8> {
+        let mut bytes = self.mark().to_vec();
+        match self {
+            Self::Utf8 | Self::Utf8Bom => bytes.extend(text.as_bytes()),
+            Self::Utf16Le => bytes.extend(text.encode_utf16().flat_map(u16::to_le_bytes)),
+            Self::Utf16Be => bytes.extend(text.encode_utf16().flat_map(u16::to_be_bytes)),
+        }
+        bytes
+    }
+}
+
+/// A part of a text. The gate masks whole secrets, and could not tell half of one.
+pub fn excerpt(text: &[u8], part: std::ops::Range<usize>) -> String {
+    String::from_utf8_lossy(&masking::current().excerpt(text, part)).into_owned()
+}
+
+/// A line without its ending, shortened if it is longer than `max_bytes`.
+pub fn clip(line: &[u8], max_bytes: usize) -> String {
+    let line = line.strip_suffix(b"\n").unwrap_or(line);
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    if line.len() <= max_bytes {
+        return String::from_utf8_lossy(line).into_owned();
+    }
+    format!("{} [{} more bytes]", excerpt(line, 0..max_bytes), line.len() - max_bytes)
+}
+
+pub fn count_lines(text: &[u8]) -> usize {
+    memchr::memchr_iter(b'\n', text).count()
+        + usize::from(text.last().is_some_and(|it| *it != b'\n'))
+}

@@ -1,0 +1,145 @@
+//! One transcript as a list of the model's messages, each counted once.
+
+use std::{
+    collections::HashMap,
+    hash::BuildHasher,
+    io::{self, Read},
+};
+
+use ac_runtimes::prices::Tokens;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    abridge::MAX_STRING_BYTES,
+    records,
+    records::{Record, Usage},
+};
+
+/// About 20 MiB of memory, and several gigabytes of transcript.
+const MAX_MESSAGES: usize = 200_000;
+const MAX_MODELS: usize = 64;
+
+#[derive(Default)]
+pub struct Conversation {
+    pub outline: Outline,
+    pub agent_type: Option<String>,
+    pub models: Vec<String>,
+    /// In the order of their first lines.
+    pub messages: Vec<Message>,
+    pub compactions: usize,
+    /// Where each message is, by a hash of its id, since an id can be of any length.
+    positions: HashMap<u64, usize>,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Outline {
+    /// The folder that it started in.
+    cwd: Option<String>,
+    /// The earliest time on its lines.
+    started_at: Option<String>,
+    /// The latest.
+    ended_at: Option<String>,
+    /// The model's messages.
+    messages: usize,
+    /// Lines that are neither blank nor a record, such as one that is half written.
+    pub skipped_lines: u64,
+}
+
+pub struct Message {
+    /// An index into the conversation's models.
+    pub model: usize,
+    pub tokens: Tokens,
+    pub compactions_before: usize,
+}
+
+impl Conversation {
+    pub fn read(content: impl Read, stop: &CancellationToken) -> io::Result<Self> {
+        let mut conversation = Self::default();
+        let skipped = records::for_each(Stoppable(content, stop), |it| conversation.add(it))?;
+        conversation.outline.skipped_lines = skipped;
+        conversation.outline.messages = conversation.messages.len();
+        Ok(conversation)
+    }
+
+    fn add(&mut self, record: Record) -> io::Result<()> {
+        let outline = &mut self.outline;
+        outline.cwd = outline.cwd.take().or(worth_keeping(record.cwd));
+        self.agent_type = self.agent_type.take().or(worth_keeping(record.attribution_agent));
+        // Claude Code writes every time in UTC and in one form, so they sort as text.
+        if let time @ Some(_) = worth_keeping(record.timestamp) {
+            if outline.started_at.is_none() || time < outline.started_at {
+                outline.started_at.clone_from(&time);
+            }
+            outline.ended_at = time.max(outline.ended_at.take());
+        }
+        match (record.kind.as_deref(), record.subtype.as_deref(), record.message) {
+            (Some("system"), Some("compact_boundary"), _) => self.compactions += 1,
+            (Some("assistant"), _, Some(message)) => self.add_message(message)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn add_message(&mut self, line: records::Message) -> io::Result<()> {
+        // Claude Code writes its own notices, such as an API error, as messages with no tokens.
+        let Some(tokens) = line.usage.map(Tokens::from).filter(|it| it.total() > 0) else {
+            return Ok(());
+        };
+        let name = worth_keeping(line.model).unwrap_or_else(|| "unknown".into());
+        let model = self.models.iter().position(|known| *known == name).unwrap_or_else(|| {
+            self.models.push(name);
+            self.models.len() - 1
+        });
+        let next = self.messages.len();
+        let id = worth_keeping(line.id).map(|id| self.positions.hasher().hash_one(id));
+        let position = id.map_or(next, |id| *self.positions.entry(id).or_insert(next));
+        match self.messages.get_mut(position) {
+            // A message has a line for each block of content, and the last has its final usage.
+            Some(message) => (message.model, message.tokens) = (model, tokens),
+            None => {
+                self.messages.push(Message { model, tokens, compactions_before: self.compactions })
+            }
+        }
+        if self.messages.len() > MAX_MESSAGES || self.models.len() > MAX_MODELS {
+            let excess = format!("it has over {MAX_MESSAGES} messages or {MAX_MODELS} models");
+            return Err(io::Error::other(excess));
+        }
+        Ok(())
+    }
+}
+
+impl From<Usage> for Tokens {
+    fn from(usage: Usage) -> Self {
+        let written = usage.cache_creation_input_tokens.unwrap_or(0);
+        let for_an_hour = usage.cache_creation.and_then(|it| it.ephemeral_1h_input_tokens);
+        let cache_write_1h = for_an_hour.unwrap_or(0).min(written);
+        Self {
+            input: usage.input_tokens.unwrap_or(0),
+            output: usage.output_tokens.unwrap_or(0),
+            cache_read: usage.cache_read_input_tokens.unwrap_or(0),
+            cache_write_5m: written - cache_write_1h,
+            cache_write_1h,
+        }
+    }
+}
+
+/// Drops what a long line would have lost, so that a line's length never changes its meaning.
+fn worth_keeping(text: Option<String>) -> Option<String> {
+    text.filter(|text| (1..=MAX_STRING_BYTES).contains(&text.len()))
+}
+
+/// Fails once the scan is stopped, even in the middle of a line.
+struct Stoppable<'a, R>(R, &'a CancellationToken);
+
+impl<R: Read> Read for Stoppable<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.1.is_cancelled() {
+            Err(io::ErrorKind::TimedOut.into())
+        } else {
+            self.0.read(buffer)
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! What the verbs that start jobs have in common.
+
+use std::{path::Path, time::Duration};
+
+use ac_catalog::InputSchema;
+use ac_config::{Confinement, masking};
+use ac_journal::Plan;
+use ac_protocol::{
+    Fault,
+    job::{JobSpec, Permission},
+};
+use ac_sandbox::PathPolicy;
+
+use crate::{Context, JobPolicy, declaration::input_schema, invalid, parse};
+
+/// A job that a verb has planned, and that has yet to be admitted.
+#[derive(Debug)]
+pub struct NewJob {
+    pub plan: Plan,
+    pub label: String,
+    pub repo: Option<String>,
+    /// What the job gets less of than its caller asked for.
+    pub warnings: Vec<String>,
+}
+
+/// Refuses an input that `jobs.start` would not read whole.
+pub fn check_job_spec(body: &[u8]) -> Result<(), Fault> {
+    InputSchema::new(input_schema::<JobSpec>).check(body)?;
+    let spec: JobSpec = parse(body)?;
+    if spec.command.is_empty() { Ok(()) } else { check_command(&spec) }
+}
+
+/// Refuses the settings that only a coding runtime has.
+pub fn check_command(spec: &JobSpec) -> Result<(), Fault> {
+    // A caller would count on a budget or a denial that nothing enforces.
+    let for_runtimes = [
+        ("prompt", spec.prompt.is_some()),
+        ("systemPrompt", spec.system_prompt.is_some()),
+        ("model", spec.model.is_some()),
+        ("effort", spec.effort.is_some()),
+        ("report", spec.report.is_some()),
+        ("agent", spec.agent.is_some()),
+        ("approvals", spec.approvals.is_some()),
+        ("budget", spec.budget != Default::default()),
+        ("retries", spec.retries > 0),
+        ("session", spec.session.is_some()),
+    ];
+    if let Some((field, _)) = for_runtimes.iter().find(|(_, is_given)| *is_given) {
+        return Err(invalid(format!("`{field}` is for a runtime, not a command")));
+    }
+    Ok(())
+}
+
+/// Refuses at once what the launch would.
+pub fn check_workspace(
+    context: &Context,
+    JobPolicy { permission, confinement, hidden }: &JobPolicy,
+    checkout: Option<&Path>,
+) -> Result<(), Fault> {
+    if (*confinement, *permission) == (Confinement::Sandbox, Permission::WorkspaceWrite)
+        && checkout.is_some()
+    {
+        PathPolicy::new(&context.config, &context.folders).hiding(hidden).writable(checkout)?;
+    }
+    Ok(())
+}
+
+/// Says what a job gets less of than its caller asked for.
+pub fn lowered(
+    plan: &Plan,
+    permission: Option<Permission>,
+    timeout: Option<Duration>,
+) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if let Some(asked) = permission.filter(|&asked| asked > plan.permission) {
+        warnings.push(format!(
+            "the job has {} and not {asked}, which is more than this machine allows it",
+            plan.permission
+        ));
+    }
+    if let Some(asked) = timeout.filter(|&asked| asked > plan.timeout) {
+        let [given, asked] = [plan.timeout, asked].map(humantime::format_duration);
+        warnings.push(format!(
+            "the job's timeout is {given} and not {asked}, which is more than this machine allows"
+        ));
+    }
+    warnings
+}
+
+/// Masked before it is cut short, or half a secret would show.
+pub fn label(spec: &JobSpec) -> String {
+    let (secrets, mut masked) = (masking::current(), spec.clone());
+    masked
+        .command
+        .iter_mut()
+        .chain(&mut masked.prompt)
+        .for_each(|word| *word = secrets.mask_text(word));
+    masked.label()
+}
