@@ -52,6 +52,7 @@ class AcAgent:
     """A new console and a new agent, paired over TLS, with default settings."""
 
     CONSOLE_FLAGS: tuple[str, ...] = ("--self-signed",)
+    PAIR_FLAGS: tuple[str, ...] = ()
 
     def __init__(self, binary: Path, folder: Path, **variables: str) -> None:
         # A copy for each side, as on two machines: shared pages would flatter the agent's PSS.
@@ -75,7 +76,7 @@ class AcAgent:
             agent_binary,
             *("pair", "--console", self.route_to(console), *pin),
             *("--name", "worker", "--allow", "agent.exec.command"),
-            *("--max-permission", "full_access", "--token-stdin"),
+            *("--token-stdin", *self.PAIR_FLAGS),
             env=agent_env,
             stdin=output(*console.command("enrol"), env=self.env),
         )

@@ -29,11 +29,12 @@ from workloads import FILE_MB, FRESH_SECONDS, Worker, lines_file, time_cat, time
 LATENCY_WARM_UP, LATENCY_BLOCKS, LATENCY_BLOCK_RUNS = 3, 10, 30
 LATENCY_SHARE_OF_SSH = 0.6
 # A lone job finds the machine's caches cold.
-
 LONE_RUNS, LONE_PAUSE_SECONDS = 21, 1.1
 THROUGHPUT_RUNS = 5
 SETTLE_SECONDS, IDLE_SECONDS = 15, 30
-IDLE_RSS_MIB = 12
+IDLE_PSS_MIB = 12
+SAMPLE_SECONDS = 0.02
+AT_WORK_COPIES = 5
 # What "flat" allows for ten times the output, since allocators are not exact.
 FLAT_SLACK_MIB = 2
 
@@ -50,8 +51,8 @@ class Bench:
         time.sleep(FRESH_SECONDS)
         self.fresh_memory = self.memory()
 
-    def memory(self) -> list[procfs.Memory]:
-        return [procfs.memory(worker.pid) for worker in self.workers]
+    def memory(self) -> list[float]:
+        return [procfs.tree_pss_mib(worker.pid) for worker in self.workers]
 
     def alternate(
         self, once: Callable[[Worker], float], blocks: int, runs: int = 1
@@ -94,6 +95,23 @@ def throughput(bench: Bench) -> list[Row]:
     return [Row("Throughput", "MB/s", ours, ssh, "ssh's rate or better", ours >= ssh)]
 
 
+def memory_at_work(bench: Bench) -> list[Row]:
+    path = lines_file(bench.work)
+
+    def peak_pss(worker: Worker) -> float:
+        peak = 0.0
+        with ThreadPoolExecutor() as pool:
+            job = pool.submit(time_cat, worker, path, AT_WORK_COPIES)
+            while not job.done():
+                peak = max(peak, procfs.tree_pss_mib(worker.pid))
+                time.sleep(SAMPLE_SECONDS)
+            job.result()
+        return peak
+
+    ours, ssh = map(peak_pss, bench.workers)
+    return [Row("Highest PSS at work, the job's own processes included", "MiB", ours, ssh)]
+
+
 def other_systems(bench: Bench) -> list[Row]:
     return peers.compare(bench.agent, bench.fresh_memory[0], bench.homes, bench.work)
 
@@ -125,7 +143,7 @@ def _peaks(bench: Bench, copies: int) -> dict[str, float]:
     def watch_supervisor() -> float:
         # It ends with its job, so its peak must be read while the job runs.
         peak = 0.0
-        while not done.wait(0.02):
+        while not done.wait(SAMPLE_SECONDS):
             peak = max(peak, agent.supervisor_peak_rss_mib())
         return peak
 
@@ -149,14 +167,11 @@ def _peaks(bench: Bench, copies: int) -> dict[str, float]:
 
 def idle(bench: Bench) -> list[Row]:
     time.sleep(SETTLE_SECONDS)
-    target = f"at most {IDLE_RSS_MIB} MiB"
+    target = f"at most {IDLE_PSS_MIB} MiB"
     rows = []
     for when, (ours, ssh) in (("fresh", bench.fresh_memory), ("at the end", bench.memory())):
-        holds = ours.rss_mib <= IDLE_RSS_MIB
-        rows += [
-            Row(f"Idle RSS, {when}", "MiB", ours.rss_mib, ssh.rss_mib, target, holds),
-            Row(f"Idle PSS, {when}", "MiB", ours.pss_mib, ssh.pss_mib),
-        ]
+        holds = ours <= IDLE_PSS_MIB
+        rows.append(Row(f"Idle PSS, {when}", "MiB", ours, ssh, target, holds))
 
     before = [procfs.activity(worker.pid) for worker in bench.workers]
     time.sleep(IDLE_SECONDS)
@@ -175,6 +190,7 @@ def idle(bench: Bench) -> list[Row]:
 MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
     "latency": latency,
     "throughput": throughput,
+    "at-work": memory_at_work,
     "line-delay": lambda bench: streaming.line_delay(bench.binary, bench.work / "line-delay"),
     "busy": lambda bench: busy.busy(bench.binary, bench.work / "busy"),
     "flood": lambda bench: flood.flood(bench.binary, bench.work),

@@ -10,12 +10,6 @@ GONE = (FileNotFoundError, ProcessLookupError)
 
 
 @dataclass(frozen=True)
-class Memory:
-    rss_mib: float
-    pss_mib: float
-
-
-@dataclass(frozen=True)
 class Activity:
     """Running totals, of which only differences mean anything."""
 
@@ -45,13 +39,13 @@ def arguments(pid: int) -> list[str]:
     return Path(f"/proc/{pid}/cmdline").read_text().split("\0")[1:]
 
 
-def memory(root: int) -> Memory:
-    """Summed over the process tree."""
-    files = [Path(f"/proc/{pid}/smaps_rollup") for pid in tree(root)]
-    return Memory(
-        rss_mib=sum(_total(file, "Rss") for file in files) / 1024,
-        pss_mib=sum(_total(file, "Pss") for file in files) / 1024,
-    )
+def tree_pss_mib(root: int) -> float:
+    """Summed over the process tree, less any process that ends meanwhile."""
+    total = 0.0
+    for pid in tree(root):
+        with suppress(*GONE):
+            total += pss_mib(pid)
+    return total
 
 
 def pss_mib(pid: int) -> float:

@@ -79,7 +79,8 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def build(kind: str, name: str) -> Path:
-    cargo = ["cargo", "build", "--release", "--locked", "--message-format=json-render-diagnostics"]
+    cargo = ["cargo", "build", "--profile=dist", "--locked"]
+    cargo.append("--message-format=json-render-diagnostics")
     messages = subprocess.check_output([*cargo, f"--{kind}={name}"], cwd=PROJECT).splitlines()
     # Cargo is asked for the path because its target folder can be configured.
     for message in map(json.loads, messages):

@@ -17,8 +17,14 @@ SANDBOX_MS = 2
 SECRETS, MASKING_RUNS, MASKING_PERCENT = 100, 11, 15
 
 
+class TrustingAgent(AcAgent):
+    """An agent that also runs jobs outside the sandbox."""
+
+    PAIR_FLAGS = ("--max-permission", "full_access")
+
+
 def sandbox(binary: Path, folder: Path) -> list[Row]:
-    agent = AcAgent(binary, folder, AC_AGENT_REPOS_ROOT=str(folder / "repos"))
+    agent = TrustingAgent(binary, folder, AC_AGENT_REPOS_ROOT=str(folder / "repos"))
     rows = []
     for name, files, runs in WORKSPACES:
         _write_workspace(folder / "repos" / name, files)

@@ -27,13 +27,13 @@ jobs:
       - if: runner.os == 'Linux'
         run: sudo apt-get update && sudo apt-get install --yes musl-tools
       - run: rustup toolchain install 1.95.0 --profile minimal --target ${{ matrix.target }}
-      - run: cargo +1.95.0 build --locked --release --target ${{ matrix.target }}
+      - run: cargo +1.95.0 build --locked --profile dist --target ${{ matrix.target }}
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.system }}
           path: |
-            target/${{ matrix.target }}/release/ac-agent
-            target/${{ matrix.target }}/release/ac-agent.exe
+            target/${{ matrix.target }}/dist/ac-agent
+            target/${{ matrix.target }}/dist/ac-agent.exe
 
   publish:
     needs: build

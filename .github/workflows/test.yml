@@ -35,6 +35,7 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy
+      - uses: Swatinem/rust-cache@v2
       - run: cargo clippy --locked --all-targets -- --deny warnings
       - run: cargo test --locked --no-fail-fast
       # Releases for Linux are built with musl. The tests that are left out preload a library.

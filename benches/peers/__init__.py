@@ -34,21 +34,20 @@ def install(homes: Path) -> None:
             mark.touch()
 
 
-def compare(agent: Worker, fresh: procfs.Memory, homes: Path, work: Path) -> list[Row]:
+def compare(agent: Worker, fresh: float, homes: Path, work: Path) -> list[Row]:
     rows = []
     for kind in PEERS:
         folder = work / kind.__name__.lower()
         folder.mkdir()
         peer = kind(_home(homes, kind), folder)
         time.sleep(FRESH_SECONDS)
-        idle = procfs.memory(peer.worker.pid)
+        idle = procfs.tree_pss_mib(peer.worker.pid)
         latencies, rates = _latencies(agent, peer), _rates(agent, peer, work, folder)
         name = f"{kind.__name__} {kind.VERSION}"
         rows += [
             _row(f"Latency beside {name}, p50", "ms", operator.lt, *latencies),
             _row(f"Throughput beside {name}, {kind.OUTPUT_MB} MB", "MB/s", operator.gt, *rates),
-            _row(f"Idle RSS beside {name}, fresh", "MiB", operator.lt, fresh.rss_mib, idle.rss_mib),
-            _row(f"Idle PSS beside {name}, fresh", "MiB", operator.lt, fresh.pss_mib, idle.pss_mib),
+            _row(f"Idle PSS beside {name}, fresh", "MiB", operator.lt, fresh, idle),
         ]
         peer.stop()
         shutil.rmtree(folder)

@@ -57,7 +57,9 @@ impl Machine {
         dialler: Dialler,
         connected: watch::Sender<usize>,
     ) -> Self {
-        let (grants_revision, audited, witnessed) = (None, 1, 0);
+        let grants_revision = None;
+        let audited = 1;
+        let witnessed = 0;
         Self { credential, offer, dialler, connected, grants_revision, audited, witnessed }
     }
 
@@ -98,14 +100,16 @@ impl Machine {
             HEARTBEAT.as_millis().try_into()?,
             Offer::clone(&self.offer),
         );
-        (hello.hostname, hello.os, hello.arch) =
-            (machine_name.clone(), "linux".into(), "x86_64".into());
+        hello.hostname = machine_name.clone();
+        hello.os = "linux".into();
+        hello.arch = "x86_64".into();
         hello.grants_revision.clone_from(&self.grants_revision);
         Ok(hello)
     }
 
     async fn serve(&mut self, mut socket: Socket) -> Result<Infallible> {
-        let (mut inbox, mut outbox) = (Inbox::default(), Outbox::default());
+        let mut inbox = Inbox::default();
+        let mut outbox = Outbox::default();
         let mut heard_at = Instant::now();
         let mut heartbeat = interval_at(heard_at + HEARTBEAT, HEARTBEAT);
         self.tell_audit_head(&mut outbox);
@@ -141,7 +145,8 @@ impl Machine {
         let accepted = json!({ "ok": true, "job": job }).to_string();
         outbox.push(Frame::Answer(Answer::new(id.clone(), plugin, accepted.into())));
 
-        (job.status, job.started_at) = (Status::Running, Some(now));
+        job.status = Status::Running;
+        job.started_at = Some(now);
         outbox.push(Frame::Update(Update::new(job.clone().into())));
         let output = Event::stdout(format!("{id}\n"));
         let end = output.data.len() as u64;
@@ -149,7 +154,9 @@ impl Machine {
         let events = outbox.stamp(events, Instant::now().into_std());
         outbox.push(events);
 
-        (job.status, job.ended_at, job.exit_code) = (Status::Done, Some(now), Some(0));
+        job.status = Status::Done;
+        job.ended_at = Some(now);
+        job.exit_code = Some(0);
         outbox.push(Frame::Result(JobResult::new(job.into(), end)));
         self.audited += 1;
         Ok(())

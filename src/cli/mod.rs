@@ -52,7 +52,7 @@ use clap::{Args, Parser, Subcommand};
 use crate::daemon;
 
 /// Threads that may wait on the disk at once. Each exists only while it has work. There are more
-/// than the ways in can keep busy with slow verbs, so that the journal always finds one.
+/// than the transports can keep busy with slow verbs, so that the journal always finds one.
 const MAX_BLOCKING_THREADS: usize = 512;
 
 /// Lets a console run git verbs, commands and coding agents on this machine, through any firewall.
@@ -141,6 +141,9 @@ enum Command {
     /// Write the manual pages to a folder
     #[command(hide = true)]
     Manual { dir: PathBuf },
+    /// Print the command-line reference, as Markdown
+    #[command(hide = true)]
+    Reference,
     #[command(name = upgrader::COMMAND, hide = true)]
     RunUpgrade(In<RunUpgrade>),
     #[command(skip)]
@@ -192,7 +195,8 @@ pub fn main() -> ExitCode {
         }
         _ => Cli::parse(),
     };
-    let (failure, shows_a_log) = (command.failure_code(), command.shows_a_log());
+    let failure = command.failure_code();
+    let shows_a_log = command.shows_a_log();
     let run = || {
         if command.keeps_running() {
             ac_os::process::fork_init_if_first().context("cannot start under an init process")?;
@@ -273,6 +277,7 @@ impl Command {
             Self::Console(command) => return command.run().await,
             Self::Completions { shell } => manual::completions(shell)?,
             Self::Manual { dir } => manual::write_pages(&dir)?,
+            Self::Reference => output::line(manual::reference().trim_end())?,
             Self::RunUpgrade(it) => {
                 let folders = at(it.folders)?;
                 logs::start(Some(&folders))?;

@@ -89,7 +89,8 @@ fn summary(verb: &Verb) -> String {
         Idempotency::Recorded => "the stored answer",
         Idempotency::Job => "the same job",
     };
-    let (name, anchor) = (&verb.name, verb.name.replace('.', ""));
+    let name = &verb.name;
+    let anchor = name.replace('.', "");
     format!(
         "| [`{name}`](#{anchor}) | {} | {need} | {} | {idempotency} |",
         route.unwrap_or_default(),

@@ -47,8 +47,8 @@ impl Viewer {
     }
 
     pub fn show(&mut self, kind: &[u8], data: &[u8]) -> Result<(), Closed> {
-        let (kind, text) =
-            (str::from_utf8(kind).unwrap_or_default(), || String::from_utf8_lossy(data));
+        let kind = str::from_utf8(kind).unwrap_or_default();
+        let text = || String::from_utf8_lossy(data);
         self.gaps += u32::from(kind == Event::GAP);
         if let Some(lines) = &mut self.json {
             if [Event::GAP, Event::NOTICE].contains(&kind) {

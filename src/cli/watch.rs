@@ -136,8 +136,8 @@ pub fn details(job: &Job) -> impl Iterator<Item = [String; 2]> {
 
 /// `~` marks a cost that is partly from the machine's own price list.
 pub fn cost(usage: &Usage) -> String {
-    let (mark, dollars) =
-        (if usage.estimated_micro_usd > 0 { "~" } else { "" }, usage.micro_usd as f64 / 1e6);
+    let mark = if usage.estimated_micro_usd > 0 { "~" } else { "" };
+    let dollars = usage.micro_usd as f64 / 1e6;
     match usage.unpriced_requests {
         ..=0 => format!("{mark}${dollars:.4}"),
         count if usage.micro_usd == 0 => format!("{count} unpriced"),

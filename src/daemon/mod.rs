@@ -33,7 +33,7 @@ use futures_util::future;
 use serde_json::json;
 use tokio::sync::watch;
 
-/// How long a stop waits for verbs that are taking effect, such as a pull.
+/// How long a stop waits for verbs with side effects, such as a pull.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -70,13 +70,13 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     }
     let pairing = Pairing::load(&folders, &journal).await?;
     let socket = ipc::Listener::bind(&folders.state)?;
-    let (app, table) =
+    let (app, job_manager) =
         open(&folders, config.clone(), journal, pairing.live_key(), is_service).await?;
     let AppState { dispatcher, jobs, journal, maintenance, .. } = app.clone();
     masking::refresh(&config.current());
     let policy_changes = audit_policy(config.subscribe(), Audit::of(&folders.state));
     maintenance.report_started().await;
-    let examining = tokio::spawn(dispatcher.runtimes().clone().follow(config.clone()));
+    let runtime_probes = tokio::spawn(dispatcher.runtimes().clone().follow(config.clone()));
     let scheduling = scheduler::run(dispatcher.clone(), journal, jobs.clone());
     let link = Link::default();
     let desktop = ClaudeDesktop::default();
@@ -85,8 +85,8 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     let (mcp, serving_mcp) = listener::open_mcp(site.clone()).await;
     tracing::info!("ac-agent {} serves {}", VERSION, folders.state.display());
 
-    let mut table = tokio::spawn(table);
-    let mut dialling = tokio::spawn(link.clone().run(app.clone(), folders, site.clone()));
+    let mut job_manager = tokio::spawn(job_manager);
+    let mut link_task = tokio::spawn(link.clone().run(app.clone(), folders, site.clone()));
     let mut listening = tokio::spawn(future::select(Box::pin(listening), Box::pin(serving_mcp)));
     let mut local =
         tokio::spawn(admin::serve(socket, app, Transports { link, listener, mcp, site }));
@@ -96,20 +96,20 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     tokio::select! {
         () = stop.recv() => {}
         () = policy_changes => return Err(DaemonError::Failed("view of its policy")),
-        () = feed_watchdog(&jobs) => return Err(DaemonError::Failed("job table")),
+        () = notify_watchdog(&jobs) => return Err(DaemonError::Failed("job manager")),
         () = maintenance.clone().follow() => return Err(DaemonError::Failed("view of upgrades")),
-        _ = &mut table => return Err(DaemonError::Failed("job table")),
-        _ = &mut dialling => return Err(DaemonError::Failed("link")),
+        _ = &mut job_manager => return Err(DaemonError::Failed("job manager")),
+        _ = &mut link_task => return Err(DaemonError::Failed("link")),
         _ = &mut listening => return Err(DaemonError::Failed("listener")),
         _ = &mut scheduling => return Err(DaemonError::Failed("scheduler")),
-        _ = &mut local => return Err(DaemonError::Failed("local door")),
+        _ = &mut local => return Err(DaemonError::Failed("admin socket")),
     }
     maintenance.report_stopping().await;
-    dialling.abort();
+    link_task.abort();
     listening.abort();
     scheduling.abort();
     detecting.abort();
-    examining.abort();
+    runtime_probes.abort();
     dispatcher.finish(STOP_TIMEOUT).await;
     // Any that is left is told to stop by the end of this process.
     let _ = tokio::time::timeout(STOP_TIMEOUT, dispatcher.extensions().shut()).await;
@@ -133,7 +133,7 @@ async fn open(
 ) -> Result<(AppState, impl Future<Output = ()> + Send + use<>), JournalError> {
     let extensions = Extensions::open(folders);
     let named_agents = NamedAgents::new(folders, Arc::new(MemoryExtensions(extensions.clone())));
-    let (jobs, table) =
+    let (jobs, job_manager) =
         Jobs::open(journal.clone(), config.clone(), folders, live, named_agents.into()).await?;
     let dispatcher = Dispatcher::new(Parts {
         folders: folders.clone().into(),
@@ -145,11 +145,11 @@ async fn open(
         verbs: crate::verbs::built_in(),
         remote_job_view: ac_v2_verbs::legacy_view,
     });
-    Ok((AppState::new(dispatcher), table))
+    Ok((AppState::new(dispatcher), job_manager))
 }
 
-/// Vouches for the daemon to its service manager, for as long as the job table answers.
-async fn feed_watchdog(jobs: &Jobs) {
+/// Tells the service manager that the daemon is alive, for as long as the job manager answers.
+async fn notify_watchdog(jobs: &Jobs) {
     let Some(limit) = ac_os::service::watchdog() else { return std::future::pending().await };
     while jobs.load().await.is_ok() {
         ac_os::service::announce_alive();

@@ -27,16 +27,14 @@ async fn after_hours_of_refusals_the_link_is_up_within_one_backoff_step() {
         machine_name: "box".into(),
     };
     credential.save(&folders).unwrap();
-    let (journal, config) = (
-        Journal::open(dir.path()).unwrap(),
-        Arc::new(ConfigFile::open(folders.config_file()).unwrap()),
-    );
-    let (app, table) = open(&folders, config.clone(), journal, None, false).await.unwrap();
+    let journal = Journal::open(dir.path()).unwrap();
+    let config = Arc::new(ConfigFile::open(folders.config_file()).unwrap());
+    let (app, job_manager) = open(&folders, config.clone(), journal, None, false).await.unwrap();
     let link = Link::default();
     let site =
         Arc::new(HttpServer::new(app.clone(), &folders, link.subscribe(), Default::default()));
     let mut statuses = link.subscribe();
-    tokio::spawn(table);
+    tokio::spawn(job_manager);
     tokio::spawn(link.run(app, folders, site));
 
     tokio::time::sleep(Duration::from_secs(6 * 3600)).await;

@@ -83,6 +83,7 @@ mod processes;
 mod profiles;
 #[cfg(target_os = "linux")]
 mod receipts;
+mod reference;
 #[cfg(target_os = "linux")]
 mod repos;
 #[cfg(target_os = "linux")]

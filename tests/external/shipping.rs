@@ -79,8 +79,10 @@ fn cargo_installs_it_from_a_git_url() {
     let commit = r#"git init --quiet clone && git -C "$0" ls-files -z | tar -C "$0" --null -T - -cf - | tar -C clone -xf - &&
         cd clone && git add . && git -c user.name=test -c user.email=test@example.com commit --quiet -m all"#;
     home.start(home.program("sh").args(["-c", commit, ROOT])).finish().ok();
-    // Unoptimised, which takes a third of the time. It needs the real home, for the registry.
+    // Unoptimised, which takes a third of the time. It needs the real home, for the registry,
+    // and reuses the dependencies that are built already.
     let mut install = Command::new(env!("CARGO"));
+    install.env("CARGO_BUILD_BUILD_DIR", format!("{ROOT}/target"));
     install
         .args(["install", "--locked", "--debug", "ac-agent", "--git"])
         .arg(format!("file://{}", home.path("clone").display()));

@@ -77,7 +77,8 @@ async fn refresh(context: Context, _: NoInput) -> Result<Refreshed, Fault> {
 }
 
 async fn start_upgrade(context: Context, spec: UpgradeSpec) -> Result<Started, Fault> {
-    let (wanted, running) = (parse_version(&spec.version)?, parse_version(VERSION)?);
+    let wanted = parse_version(&spec.version)?;
+    let running = parse_version(VERSION)?;
     let folders = &context.folders;
     let (code, refusal) = if wanted == running {
         (ErrorCode::Conflict, format!("the machine runs {running} already"))

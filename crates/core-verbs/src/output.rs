@@ -61,7 +61,10 @@ struct Page {
 pub async fn summarize(mut handle: JobHandle) -> Result<JobSummary, Fault> {
     await_end(&mut handle).await;
     let Snapshot { job, stream_end } = handle.snapshot();
-    let (mut start, mut end, mut total, mut offset) = (Vec::new(), VecDeque::new(), 0, 0);
+    let mut start = Vec::new();
+    let mut end = VecDeque::new();
+    let mut total = 0;
+    let mut offset = 0;
     while offset < stream_end && !handle.is_deleted {
         let mut batch = handle.read(offset, PAGE_BYTES).await?;
         // These have a field of their own, so that the text is the command's.
@@ -74,7 +77,8 @@ pub async fn summarize(mut handle: JobHandle) -> Result<JobSummary, Fault> {
         start.extend(early);
         end.extend(late);
         end.drain(..end.len().saturating_sub(PAGE_BYTES / 2));
-        (total, offset) = (total + bytes.len(), batch.end);
+        total = total + bytes.len();
+        offset = batch.end;
     }
     let omitted_bytes = Some(total - start.len() - end.len()).filter(|&omitted| omitted > 0);
     start.extend(omitted_bytes.map_or("", |_| "\n[…]\n").bytes().chain(end));
@@ -113,23 +117,23 @@ async fn read(context: Context, ReadInput { id, offset }: ReadInput) -> Result<P
     if offset > stream_end {
         return Err(invalid("the offset is past the end; give 0, or a page's `nextOffset`"));
     }
-    let (mut bytes, mut next_offset) = (Vec::new(), offset);
+    let mut bytes = Vec::new();
+    let mut next_offset = offset;
     if offset < stream_end {
         let batch = handle.read(offset, PAGE_BYTES).await?;
         if batch.loss == Some(Loss::BadOffset) {
             return Err(invalid("the offset is inside an event; give 0, or a page's `nextOffset`"));
         }
-        (bytes, next_offset) = (as_text(&batch.events), batch.end);
+        bytes = as_text(&batch.events);
+        next_offset = batch.end;
     }
     // A character belongs to the page that it starts in.
     bytes.drain(..if offset > 0 { rest_of_character(&bytes).len() } else { 0 });
     if next_offset < stream_end {
         bytes.extend(rest_of_character(&as_text(&handle.read(next_offset, 1).await?.events)));
     }
-    let (text, eof) = (
-        String::from_utf8_lossy(&bytes).into(),
-        job.status.is_final() && next_offset >= stream_end,
-    );
+    let text = String::from_utf8_lossy(&bytes).into();
+    let eof = job.status.is_final() && next_offset >= stream_end;
     Ok(Page { text, next_offset, eof, status: job.status })
 }
 

@@ -153,7 +153,7 @@ async fn pull(
     pulls: Arc<KeyedLocks<PathBuf>>,
 ) -> Result<Pulled, Fault> {
     let repo = resolve(&context, &input.name).await?;
-    let _turn = pulls.lock(repo.path.clone()).await;
+    let _lock = pulls.lock(repo.path.clone()).await;
     let guard = guard(&context, &repo.path, true).await?;
     let git = Git::new(&repo.path, guard.as_ref());
     let mut state = State::default();

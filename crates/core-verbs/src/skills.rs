@@ -54,7 +54,8 @@ struct Agent {
 }
 
 pub async fn list(context: Context, _: NoInput) -> Result<Inventory, Fault> {
-    let (config, folders) = (context.config.clone(), context.folders.clone());
+    let config = context.config.clone();
+    let folders = context.folders.clone();
     let repos = repos::catalog(&context).await?.repos;
     Ok(blocking(move || inventory(&repos, &PathPolicy::new(&config, &folders))).await)
 }
@@ -73,7 +74,8 @@ pub async fn bind(context: Context, bindings: Bindings) -> Result<Bound, Fault> 
     blocking(move || {
         let now = SkillSources::new(&context.config, &context.folders);
         // One home's failure must not leave the others as they were.
-        let (mut agents, mut results) = (Vec::new(), Vec::new());
+        let mut agents = Vec::new();
+        let mut results = Vec::new();
         for home in AgentDir::all_of(&context.folders.state, &pairing) {
             results.extend((!names.contains(&home.name)).then(|| project(&home, &[])));
         }

@@ -15,16 +15,17 @@ use ac_verb::{
     new_job::{check_command, check_workspace, label, lowered},
     repos,
 };
-use futures_util::FutureExt;
 
-use crate::{Context, Verb, coding::assign};
+use crate::{Context, Verb, coding::plan};
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub fn verbs() -> Vec<Verb> {
     let offered =
         BUILT_IN_RUNTIMES.map(exec_capability).into_iter().chain([EXEC_COMMAND.into()]).collect();
-    let choose = |context, spec: &JobSpec| capability(context, Program::of(spec));
+    let choose = |context, given: ac_verb::Given<JobSpec>| {
+        capability(context, given.whole().and_then(Program::of))
+    };
     vec![Verb::by_input(job::START, offered, choose, Idempotency::Job, start).destructive()
         .with_features(JobSpec::FEATURES)
         // A named agent's job reads and writes its memory, and a plugin sees the jobs in its name.
@@ -66,7 +67,7 @@ async fn start(context: Context, mut spec: JobSpec) -> Result<NewJob, Fault> {
         return Err(invalid("a timeout must be between 1 ms and 365 days"));
     }
     let mut plan = match &spec.command[..] {
-        [] => assign::plan(&context, &mut spec, &identity.key.id).await?,
+        [] => plan::for_runtime(&context, &mut spec, &identity.key.id).await?,
         _ => plan_command(&context, &spec, &identity.key.id).await?,
     };
     plan.timeout = context.config.policy.lower_timeout(timeout.unwrap_or(plan.timeout));

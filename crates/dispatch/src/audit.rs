@@ -1,4 +1,4 @@
-//! What is told of a request: to the audit log, to webhooks, and, with its secrets masked, to its caller.
+//! Reports one request to the audit log and to webhooks, and masks the secrets in its answer.
 
 use std::sync::Arc;
 
@@ -7,7 +7,6 @@ use ac_journal::{Principal, audit::Audit};
 use ac_mask::{Masker, Secrets};
 use ac_net::webhooks;
 use ac_protocol::{Blob, Fault, frame::Request};
-use futures_util::FutureExt;
 use serde_json::{Value, json};
 
 /// How much of a request's input the audit log keeps.
@@ -85,7 +84,7 @@ impl RequestAudit {
         self.is_decided = true;
     }
 
-    /// Without the request's id, so that a caller that repeats itself is told of once.
+    /// Sends a webhook. It leaves the request's id out, so that repeats can be merged into one.
     fn notify(&self, event: &str, error: Option<&Fault>) {
         webhooks::notify(&self.config, event, || {
             let [pairing, plugin, verb, input] =
@@ -96,7 +95,7 @@ impl RequestAudit {
         });
     }
 
-    /// Within its strings, so that it stays JSON, and flagged if anything was masked.
+    /// Masks inside the answer's strings, so that it stays JSON, and sets `masked` if any changed.
     fn mask_answer(&self, body: Blob) -> Blob {
         let parsed =
             self.secrets.are_in(&body).then(|| serde_json::from_slice(&body).ok()).flatten();

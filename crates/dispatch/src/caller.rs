@@ -5,7 +5,7 @@ use ac_protocol::Id;
 
 use crate::ConsoleClock;
 
-/// Who a request is from, once a door has authenticated it.
+/// Who a request is from, once a transport has authenticated it.
 #[derive(Debug, Clone)]
 pub struct Caller {
     pub pairing: Principal,
@@ -14,12 +14,12 @@ pub struct Caller {
     pub origin: Origin,
 }
 
-/// What stands behind a request where the policy wants a signature.
+/// Where a request came from. That decides whether it can be resent, and how it can be signed.
 #[derive(Debug, Clone)]
 pub enum Origin {
     /// The link, on which a request can be signed for the machine of this id.
     Link { machine: Id, clock: Arc<ConsoleClock> },
-    /// A door that has no place for a signature.
+    /// The REST API or MCP, which cannot carry a signature.
     Http,
     /// A program that the owner runs on the machine.
     Local,

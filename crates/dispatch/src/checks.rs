@@ -1,4 +1,4 @@
-//! The gate's refusals. Each comes before any side effect, and leaves no receipt.
+//! The checks that can refuse a request. Each comes before any side effect, and leaves no record.
 
 use std::sync::Arc;
 
@@ -19,11 +19,11 @@ const MAX_REVISION_BYTES: usize = 256;
 pub fn check_not_replayed(
     request: &Request,
     journal: &Id,
-    behind_horizon: bool,
+    may_be_pruned: bool,
 ) -> Result<(), Fault> {
     let doubt = if request.journal != *journal {
         "this request was meant for a journal that the machine does not have"
-    } else if behind_horizon {
+    } else if may_be_pruned {
         "this request is older than the machine's oldest receipt"
     } else {
         return Ok(());
@@ -54,7 +54,7 @@ pub fn check_deadline(
     let Origin::Link { clock, .. } = origin else { return Ok(()) };
     let (code, outcome) = match idempotency {
         _ if request.deadline.is_none_or(|deadline| clock.now() <= deadline) => return Ok(()),
-        // It leaves no receipt.
+        // Such a verb leaves no record, so an earlier copy may have run.
         Idempotency::Safe => {
             (ErrorCode::OutcomeUnknown, "now, though an earlier copy of it may have been")
         }
@@ -66,7 +66,7 @@ pub fn check_deadline(
     ))
 }
 
-/// The console's grants, and then the machine's policy.
+/// Checks the console's grants or the token's scope, and then the machine's policy.
 pub async fn authorize(
     caller: &Caller,
     request: &Request,
@@ -136,14 +136,17 @@ pub async fn check_signature(
     if !config.policy.needs_signatures() || !verb.changes(idempotency) {
         return Ok(None);
     }
-    let (origin, signed, config) = (caller.origin.clone(), request.clone(), config.clone());
+    let origin = caller.origin.clone();
+    let signed = request.clone();
+    let config = config.clone();
     offload_if_large(&request.body, move || {
         signature::check(&config.policy, &origin, &signed, ac_os::now())
     })
     .await
 }
 
-/// A refusal under stale grants would mean nothing, so the console must push them first.
+/// Gives the stored grants if the request was made under them. Otherwise the console must push
+/// its own first, since a refusal under stale grants would mean nothing.
 pub fn current<'a>(revision: &str, held: Option<&'a HeldGrants>) -> Result<&'a Grants, Fault> {
     match held {
         Some(held) if held.grants.revision == revision => Ok(&held.grants),

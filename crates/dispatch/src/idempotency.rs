@@ -1,4 +1,4 @@
-//! Recording that a request has taken effect, and answering its resends from that record.
+//! Records that a request has run, and answers its resends from that record.
 
 use std::sync::Arc;
 
@@ -13,30 +13,30 @@ use ac_protocol::{
 };
 use sha2::{Digest, Sha256};
 
-use crate::{Dispatcher, plan::scope};
+use crate::{Dispatcher, rules::scope};
 
 impl Dispatcher {
     pub(super) async fn repeat(
         &self,
         key: &IdempotencyKey,
-        receipt: IdempotencyRecord,
+        record: IdempotencyRecord,
         verb: Result<Arc<Verb>, Fault>,
     ) -> Result<Answer, Fault> {
-        let (body, code) = match receipt {
+        let (body, code) = match record {
             IdempotencyRecord::Mismatch => {
                 return Err(Fault::new(
                     ErrorCode::Conflict,
                     "this id was used for another request; choose a new one",
                 ));
             }
-            IdempotencyRecord::CutOff => return Err(cut_off()),
+            IdempotencyRecord::CutOff => return Err(outcome_unknown()),
             IdempotencyRecord::Answered { body, code } => (body, code),
             IdempotencyRecord::Job => {
                 let found = self.parts.jobs.get(scope(key), key.id.clone()).await;
                 let job = found
                     .map_err(|fault| Fault::new(ErrorCode::OutcomeUnknown, fault.message))?
                     .job();
-                (verb.map_err(|_| cut_off())?.job_reply.first_answer(job)?, None)
+                (verb.map_err(|_| outcome_unknown())?.job_reply.first_answer(job)?, None)
             }
         };
         let mut answer = Answer::new(key.id.clone(), key.plugin.clone(), body);
@@ -47,7 +47,7 @@ impl Dispatcher {
 }
 
 /// Records that the verb begins, runs it, and records its answer.
-pub async fn with_receipt(
+pub async fn run_recorded(
     journal: Journal,
     identity: RequestIdentity,
     call: impl Future<Output = Result<Blob, Fault>>,
@@ -80,12 +80,12 @@ pub fn identity(pairing: Principal, request: &Request) -> RequestIdentity {
         .chain_update(&*request.body)
         .finalize();
     let key = IdempotencyKey { pairing, plugin: request.plugin.clone(), id: request.id.clone() };
-    // A console could date a signed request anew, to run it again once its receipt has aged out.
+    // A console could date a signed request anew, to run it again once its record has been pruned.
     let issued_at = request.signature.as_ref().map_or(request.issued_at, |it| it.signed_at);
     RequestIdentity { key, digest: Some(digest.into()), issued_at }
 }
 
-pub fn cut_off() -> Fault {
+pub fn outcome_unknown() -> Fault {
     let message =
         "this request was cut off midway, so its outcome is unknown; it will not be run again";
     Fault::new(ErrorCode::OutcomeUnknown, message)

@@ -14,9 +14,9 @@ mod clock;
 mod idempotency;
 mod offer;
 mod pairings;
-mod plan;
 mod rate;
 mod request;
+mod rules;
 pub mod scheduler;
 mod signature;
 mod state;
@@ -49,7 +49,7 @@ use tokio_util::task::TaskTracker;
 use self::rate::{Rates, Throttle};
 
 /// Verbs with side effects outlive the connection that asked, so they have a limit of their own.
-const MAX_VERBS_IN_EFFECT: usize = 128;
+const MAX_DETACHED_VERBS: usize = 128;
 /// A listener that falls further behind than this is told so, and can read the journal.
 const MAX_ANNOUNCEMENTS: usize = 64;
 
@@ -78,8 +78,8 @@ pub struct Dispatcher {
     announcements: tokio::sync::broadcast::Sender<(Principal, Id)>,
     throttle: Throttle,
     rates: Mutex<Rates>,
-    effect_slots: Arc<Semaphore>,
-    effects: TaskTracker,
+    detached_slots: Arc<Semaphore>,
+    detached: TaskTracker,
 }
 
 impl Dispatcher {
@@ -92,8 +92,8 @@ impl Dispatcher {
             announcements: tokio::sync::broadcast::Sender::new(MAX_ANNOUNCEMENTS),
             throttle: Throttle::default(),
             rates: Mutex::default(),
-            effect_slots: Arc::new(Semaphore::new(MAX_VERBS_IN_EFFECT)),
-            effects: TaskTracker::new(),
+            detached_slots: Arc::new(Semaphore::new(MAX_DETACHED_VERBS)),
+            detached: TaskTracker::new(),
         };
         dispatcher.reload_extensions();
         dispatcher
@@ -109,7 +109,7 @@ impl Dispatcher {
         self.announcements.subscribe()
     }
 
-    /// The verbs that a caller with no grants could call with some input.
+    /// Lists the verbs that a caller without grants, such as a token, could call with some input.
     pub async fn verbs_for(&self, pairing: &Principal) -> Result<Vec<Arc<Verb>>, Fault> {
         let config = self.parts.config.settled().await;
         let token = self.token_of(pairing)?;
@@ -145,7 +145,7 @@ impl Dispatcher {
         request::body_of(ac_verb::Input::new(found, body.to_vec().into()).bind(context)?.await?)
     }
 
-    /// The checks on a capability alone, so that a door can refuse before it reads a body.
+    /// Checks a capability alone, so that a transport can refuse before it reads a body.
     pub async fn check(
         &self,
         caller: &Caller,
@@ -191,25 +191,27 @@ impl Dispatcher {
             .now()
             .into_iter()
             .filter(|it| offer.capabilities.contains(&exec_capability(&it.name)));
-        (offer.runtimes, offer.detected_runtimes) = allowed.partition(|it| it.problem.is_none());
+        let (usable, unusable) = allowed.partition(|it| it.problem.is_none());
+        offer.runtimes = usable;
+        offer.detected_runtimes = unusable;
         offer
     }
 
-    /// Counts the jobs, those that are passing through just now included.
+    /// Counts the jobs, including those that are being admitted just now.
     pub async fn load(&self) -> Result<Load, Fault> {
         let _admissions = self.admissions.lock().await;
         self.parts.jobs.load().await
     }
 
-    /// Gives the verbs that are taking effect some time to finish and be recorded.
-    pub async fn finish(&self, patience: Duration) {
-        self.effects.close();
-        if tokio::time::timeout(patience, self.effects.wait()).await.is_err() {
+    /// Waits a limited time for the running verbs with side effects to finish and be recorded.
+    pub async fn finish(&self, timeout: Duration) {
+        self.detached.close();
+        if tokio::time::timeout(timeout, self.detached.wait()).await.is_err() {
             tracing::warn!("stopping in the middle of a verb, whose outcome will be unknown");
         }
     }
 
-    /// The token that a pairing stands for, as it is now.
+    /// Reads the token of a caller that is one.
     fn token_of(&self, pairing: &Principal) -> Result<Option<Arc<Token>>, Fault> {
         let tokens = Tokens::of(self.parts.journal.dir());
         pairing.token_id().map(|id| tokens.require(id).map(Arc::new)).transpose()

@@ -16,8 +16,10 @@ pub fn offer(verbs: &Registry, config: &Config) -> Offer {
     let mut offer = Offer::default();
     let own = config.runtimes.keys().map(|name| exec_capability(name));
     let all: BTreeSet<_> = own.chain(verbs.capabilities()).collect();
-    (offer.capabilities, offer.forbidden) =
+    let (allowed, forbidden) =
         all.into_iter().partition(|capability| config.policy.check(capability).is_ok());
+    offer.capabilities = allowed;
+    offer.forbidden = forbidden;
     offer.max_permission = Some(config.policy.ceiling());
     offer.sandbox = ac_os::confine::available().ok().map(String::from);
     offer.unconfined =

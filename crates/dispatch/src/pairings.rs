@@ -1,4 +1,4 @@
-//! A pairing's grants, and what goes when the pairing does.
+//! Stores a pairing's grants, and cleans up after a pairing that has ended.
 
 use ac_journal::{Durability, HeldGrants, JournalError, Principal, Scope};
 use ac_protocol::{Fault, job::Status};
@@ -32,9 +32,10 @@ impl Dispatcher {
             .await?)
     }
 
-    /// Drops the schedules, conversations and queued jobs of a pairing that is no more. Running jobs go on.
+    /// Drops the schedules, conversations and queued jobs of a pairing that has ended. Running jobs go on.
     pub async fn dismiss(&self, pairing: Principal) -> Result<(), Fault> {
-        let (scope, key) = (Scope::of(&pairing), pairing.clone());
+        let scope = Scope::of(&pairing);
+        let key = pairing.clone();
         self.parts
             .journal
             .write_schedules(Durability::Synced, move |db| db.drop_schedules(&key))

@@ -101,8 +101,9 @@ mod tests {
 
     #[test]
     fn a_burst_is_taken_and_then_the_pace() {
-        let (mut rate, start, limit) =
-            (Rate::default(), Instant::now(), NonZeroU32::new(6).unwrap());
+        let mut rate = Rate::default();
+        let start = Instant::now();
+        let limit = NonZeroU32::new(6).unwrap();
         let mut taken = |after| {
             (0..100)
                 .filter(|_| {
@@ -115,7 +116,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_flood_is_slowed_and_keeps_its_order() {
-        let (throttle, start) = (Throttle::default(), Instant::now());
+        let throttle = Throttle::default();
+        let start = Instant::now();
         for _ in 0..PACE.count {
             throttle.await_turn().await;
         }

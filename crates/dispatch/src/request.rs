@@ -21,8 +21,8 @@ use crate::{
     Caller, Dispatcher,
     audit::RequestAudit,
     checks,
-    idempotency::{cut_off, identity, with_receipt},
-    plan::{Execution, Rules, scope},
+    idempotency::{identity, outcome_unknown, run_recorded},
+    rules::{Execution, Rules, scope},
 };
 
 /// A verb with side effects takes a further slot for each of these in its input, which it keeps in memory.
@@ -41,7 +41,7 @@ pub struct Reply {
 
 /// What the journal knows about a request before it runs.
 struct History {
-    receipt: Option<IdempotencyRecord>,
+    record: Option<IdempotencyRecord>,
     /// The request is older than the oldest record that is kept.
     may_be_pruned: bool,
     grants: Option<HeldGrants>,
@@ -117,8 +117,8 @@ impl Dispatcher {
         let request_lock = self.requests.lock(identity.key.clone()).await;
 
         let history = self.history(identity.clone()).await?;
-        if let Some(receipt) = history.receipt {
-            let answer = self.repeat(&identity.key, receipt, verb).await?;
+        if let Some(record) = history.record {
+            let answer = self.repeat(&identity.key, record, verb).await?;
             request_audit.replayed();
             return Ok(Reply { answer, started: None });
         }
@@ -157,7 +157,7 @@ impl Dispatcher {
                 self.run_detached(request, answer_of(call, request_audit), ()).await?
             }
             Execution::Recorded => {
-                let run = with_receipt(
+                let run = run_recorded(
                     self.parts.journal.clone(),
                     identity,
                     answer_of(call, request_audit),
@@ -184,7 +184,7 @@ impl Dispatcher {
     async fn history(&self, identity: RequestIdentity) -> Result<History, Fault> {
         let history = self.parts.journal.read(move |db| {
             Ok(History {
-                receipt: db.receipt(&identity)?,
+                record: db.receipt(&identity)?,
                 may_be_pruned: db.may_be_pruned(&identity)?,
                 grants: db.grants(&identity.key.pairing)?,
             })
@@ -237,7 +237,7 @@ impl Dispatcher {
             Ok(body)
         };
         let body = self.run_detached(request, run, request_lock).await?;
-        Ok((body, job.await.map_err(|_| cut_off())?))
+        Ok((body, job.await.map_err(|_| outcome_unknown())?))
     }
 
     /// Waits for a job's summary. A resent request has started nothing, so its job is looked up.
@@ -262,7 +262,7 @@ impl Dispatcher {
         locks: impl Send + 'static,
     ) -> Result<Blob, Fault> {
         let slots = u32::try_from(1 + request.body.len() / BYTES_PER_SLOT).unwrap_or(u32::MAX);
-        let slot = self.effect_slots.clone().try_acquire_many_owned(slots);
+        let slot = self.detached_slots.clone().try_acquire_many_owned(slots);
         let slot = slot.map_err(|_| {
             Fault::new(ErrorCode::Busy, "too many verbs are running; try again later")
         })?;
@@ -270,7 +270,7 @@ impl Dispatcher {
             let _held = (slot, locks);
             call.await
         };
-        self.effects.spawn(run.in_current_span()).await.unwrap_or_else(|_| Err(cut_off()))
+        self.detached.spawn(run.in_current_span()).await.unwrap_or_else(|_| Err(outcome_unknown()))
     }
 }
 

@@ -1,4 +1,5 @@
-//! With trusted keys, a console can pass a request on and cannot make one.
+//! Checks requests' signatures. On a machine with trusted keys, a console can forward a request
+//! but cannot make one up.
 
 use ac_config::Policy;
 use ac_protocol::{ErrorCode, Fault, Timestamp, frame::Request, signing::NAMESPACE};

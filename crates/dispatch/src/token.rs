@@ -1,11 +1,11 @@
-//! A token's terms, which stand where a console's grants would.
+//! Checks an MCP token's scope, which takes the place of a console's grants.
 
 use ac_config::{TOOLS_SHELL, Token};
 use ac_core_verbs::Verb;
 use ac_protocol::{ErrorCode, Fault};
 use ac_verb::{Idempotency, Requirement};
 
-/// Refuses a call that has this kind of replay and needs this capability, unless the token has it.
+/// Refuses a call that is outside the token's scope.
 pub fn check(
     token: &Token,
     verb: &Verb,
@@ -19,7 +19,7 @@ pub fn check(
     let is_in_scope = terms.scopes.is_empty()
         || terms.scopes.iter().any(is_named)
         || terms.shell && matches!(verb.need, Requirement::OwnJobs);
-    let (lack, cure) = if !is_in_scope {
+    let (problem, flag) = if !is_in_scope {
         (format!("does not have {} among its scopes", verb.tool), "--scopes")
     } else if terms.read_only && verb.changes(idempotency) && !verb.allowed_read_only {
         ("is read-only".into(), "--read-only=false")
@@ -29,7 +29,7 @@ pub fn check(
         return Ok(());
     };
     let message = format!(
-        "this token {lack}; the machine's owner can run `ac-agent token set {name} {cure}`"
+        "this token {problem}; the machine's owner can run `ac-agent token set {name} {flag}`"
     );
     Err(Fault::new(ErrorCode::NotGranted, message))
 }

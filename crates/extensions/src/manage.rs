@@ -7,7 +7,6 @@ use ac_journal::{Plan, Work, Workspace};
 use ac_os::blocking;
 use ac_protocol::{ErrorCode, Fault, Id, job::Permission};
 use ac_verb::{Idempotency, NewJob, NoInput, Requirement, paths::failure};
-use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -19,21 +18,31 @@ pub const FIRE: &str = "extensions.fire";
 const FIRING_ALLOWANCE: Duration = Duration::from_secs(180);
 
 pub fn verbs() -> Vec<Verb> {
-    let need_of = |extension: &str| {
-        std::future::ready(manifest::name(extension).map(|name| capability(&name)))
-    };
     vec![
         Verb::new("extensions.list", Requirement::Console, Idempotency::Safe, list)
             .about("Lists the enabled [extensions](extensions.md) that the policy allows, with their verbs."),
-        Verb::by_input("extensions.forget", Vec::new(), move |_, input: &ForgetInput| need_of(&input.extension), Idempotency::Safe, forget)
+        Verb::by_input("extensions.forget", Vec::new(), capability_of_named, Idempotency::Safe, forget)
             .changing()
             .destructive()
             .about("Ends one of the caller's conversations with an extension, and deletes its data, logins included."),
-        Verb::by_input(FIRE, Vec::new(), move |_, input: &FireInput| need_of(&input.extension), Idempotency::Job, fire)
+        Verb::by_input(FIRE, Vec::new(), capability_of_named, Idempotency::Job, fire)
             .destructive()
             .about("Makes the tool call of one of an extension's own schedules, as a job."),
         proposals::verb(),
     ]
+}
+
+/// The capability of the extension that the input names.
+fn capability_of_named<T>(
+    _: Context,
+    given: ac_verb::Given<T>,
+) -> std::future::Ready<Result<String, Fault>> {
+    #[derive(Deserialize)]
+    struct Named {
+        extension: String,
+    }
+    let name = given.part().and_then(|Named { extension }| manifest::name(&extension));
+    std::future::ready(name.map(|name| capability(&name)))
 }
 
 #[derive(Deserialize, JsonSchema)]

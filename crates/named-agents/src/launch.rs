@@ -14,7 +14,6 @@ use ac_protocol::{
     job::{Permission, Status},
 };
 use ac_sandbox::real;
-use futures_util::FutureExt;
 
 use crate::{
     AgentJob, LaunchExtras, MemoryServices,

@@ -14,7 +14,6 @@ use ac_verb::{
     paths::{PathScope, failure, open_folder},
     tool,
 };
-use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 

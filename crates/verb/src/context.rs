@@ -26,7 +26,7 @@ pub struct Context {
     pub live_pairing: watch::Receiver<Option<Principal>>,
 }
 
-/// What one caller's job is held to.
+/// The permission that one caller's job gets, and how that is enforced.
 pub struct JobPolicy {
     pub permission: Permission,
     pub confinement: Confinement,
@@ -58,9 +58,11 @@ impl Context {
             .map(drop)
     }
 
-    /// A token's paths would mean nothing to a job outside the sandbox, unless they are all paths.
+    /// Works out what a job may do. Only the sandbox can hold a job to a token's paths, so a token
+    /// that cannot reach every path gets at most `workspace_write`.
     pub async fn job_policy(&self, work: &Work, asked: Permission) -> Result<JobPolicy, Fault> {
-        let (mut hidden, mut ceiling) = (Vec::new(), Permission::FullAccess);
+        let mut hidden = Vec::new();
+        let mut ceiling = Permission::FullAccess;
         if self.token.is_some() {
             let path_scope = PathScope::with(self, |path_scope| Ok(path_scope.clone())).await?;
             hidden = [path_scope.denied, path_scope.renounced].concat();

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     Context, JobSummary, Output,
-    handler::{Handler, Parsed},
+    handler::{Given, Handler, Parsed},
     parse, success,
 };
 
@@ -46,7 +46,8 @@ pub struct Verb<C = Context> {
     pub is_destructive: bool,
     /// Its input with the fields that it takes from a console and does not offer over MCP.
     pub full_input: Option<InputSchema>,
-    /// It acts only through a job, which is held to its own permission, or on its caller's own notes.
+    /// A read-only machine or token allows it, since it acts only on its caller's own notes or
+    /// through a job, which has a permission of its own.
     pub allowed_read_only: bool,
     /// Its answer waits for a job, which costs the machine nothing meanwhile.
     pub waits: bool,
@@ -94,18 +95,18 @@ pub enum Requirement {
     Owner,
 }
 
-/// What happens when a request comes twice.
+/// What happens when a request arrives twice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Idempotency {
     /// It runs again, which does no harm.
     Safe,
-    /// The gate records a receipt before it runs, and repeats its answer.
+    /// The dispatcher records the request before it runs, and repeats the stored answer.
     Recorded,
-    /// The verb returns a job, whose record and receipt are one transaction.
+    /// The verb returns a job, which is stored in one transaction with the request's record.
     Job,
 }
 
-/// Where the legacy API serves a verb.
+/// Where version 2's REST API serves a verb.
 #[derive(Debug, Clone)]
 pub struct Route {
     pub method: Method,
@@ -157,7 +158,7 @@ impl<C: 'static> Verb<C> {
     pub fn by_input<Input, Chosen, Run, Out>(
         name: &str,
         offered: Vec<String>,
-        choose: impl Fn(C, &Input) -> Chosen + Send + Sync + 'static,
+        choose: impl Fn(C, Given<Input>) -> Chosen + Send + Sync + 'static,
         idempotency: Idempotency,
         run: impl Fn(C, Input) -> Run + Send + Sync + 'static,
     ) -> Self
@@ -168,7 +169,8 @@ impl<C: 'static> Verb<C> {
         Run: Future<Output = Result<Out, Fault>> + Send + 'static,
         Out: Output,
     {
-        let choose = move |context: &C, input: &Input| Some(choose(context.clone(), input).boxed());
+        let choose =
+            move |context: &C, given: Given<Input>| Some(choose(context.clone(), given).boxed());
         Self::typed(name, Requirement::ByInput { offered }, choose, idempotency, run)
     }
 
@@ -176,8 +178,8 @@ impl<C: 'static> Verb<C> {
     pub fn adapt<Larger: 'static>(self, narrow: fn(&Larger) -> C) -> Verb<Larger> {
         let inner = self.handler;
         let handler = move |body: &[u8], context: &Larger| {
-            let Parsed { capability, run } = inner(body, &narrow(context))?;
-            Ok(Parsed { capability, run: Box::new(move |context| run(narrow(&context))) })
+            let Parsed { capability, run } = inner(body, &narrow(context));
+            Parsed { capability, run: Box::new(move |context| run(narrow(&context))) }
         };
         Verb {
             name: self.name,
@@ -207,7 +209,7 @@ impl<C: 'static> Verb<C> {
     fn typed<Input, Run, Out>(
         name: &str,
         need: Requirement,
-        choose: impl Fn(&C, &Input) -> Choice + Send + Sync + 'static,
+        choose: impl Fn(&C, Given<Input>) -> Choice + Send + Sync + 'static,
         idempotency: Idempotency,
         run: impl Fn(C, Input) -> Run + Send + Sync + 'static,
     ) -> Self
@@ -218,12 +220,13 @@ impl<C: 'static> Verb<C> {
     {
         let run = Arc::new(run);
         let handler = move |body: &[u8], context: &C| {
-            let input: Input = parse(body)?;
-            let capability = choose(context, &input);
+            let input = parse(body);
+            let capability = choose(context, Given { body, input: &input });
             let run = run.clone();
-            let run =
-                move |context| run(context, input).map(|output| output?.into_outcome()).boxed();
-            Ok(Parsed { capability, run: Box::new(run) })
+            let run = move |context| {
+                Ok(run(context, input?).map(|output| output?.into_outcome()).boxed())
+            };
+            Parsed { capability, run: Box::new(run) }
         };
         Self::erased(
             name,
@@ -328,12 +331,12 @@ impl<C> Verb<C> {
         Self { route: Some(Route { method: Method::POST, path: path.to_owned() }), ..self }
     }
 
-    /// Spares the inputs that change nothing a receipt, which would keep their whole answer.
+    /// Says which inputs only read. Those are not recorded, since a record keeps the whole answer.
     pub fn safe_when(self, only_reads: fn(&[u8]) -> bool) -> Self {
         Self { only_reads: Some(only_reads), ..self }
     }
 
-    /// Marks a replay-safe verb as one that changes something all the same.
+    /// Marks an [`Idempotency::Safe`] verb as one that changes something all the same.
     pub fn changing(self) -> Self {
         Self { is_idempotent_change: true, ..self }
     }
@@ -347,7 +350,8 @@ impl<C> Verb<C> {
         self.name.contains(EXTENSION_SEPARATOR)
     }
 
-    /// An extension can have the name of a group, whose scope must not then take it in.
+    /// The part of its name before the dot. An extension's verbs are all of the family `extensions`,
+    /// so that a token's scope for a built-in family never covers an extension of the same name.
     pub fn family(&self) -> &str {
         if self.is_added() { "extensions" } else { self.name.split('.').next().unwrap_or_default() }
     }
@@ -358,7 +362,7 @@ impl<C> Verb<C> {
         [&self.name, &self.tool, self.family()].into_iter().chain(capabilities)
     }
 
-    /// Whether a call that has this kind of replay starts or changes anything.
+    /// Whether a call with this idempotency starts or changes anything.
     pub fn changes(&self, idempotency: Idempotency) -> bool {
         idempotency != Idempotency::Safe || self.is_idempotent_change
     }
@@ -373,7 +377,7 @@ impl<C> Verb<C> {
         }
     }
 
-    /// That of the input which does the least.
+    /// The idempotency of the input that does the least.
     pub fn mildest_idempotency(&self) -> Idempotency {
         if self.only_reads.is_some() { Idempotency::Safe } else { self.idempotency }
     }

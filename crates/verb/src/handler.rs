@@ -61,13 +61,33 @@ pub struct Input<C> {
 }
 
 /// Parses a body into the verb's own input type.
-pub(crate) type Handler<C> = dyn Fn(&[u8], &C) -> Result<Parsed<C>, Fault> + Send + Sync;
+pub(crate) type Handler<C> = dyn Fn(&[u8], &C) -> Parsed<C> + Send + Sync;
 
 /// A parsed input, with its type hidden in the two things that can be done with it.
 pub(crate) struct Parsed<C> {
     /// For [`Requirement::ByInput`].
     pub capability: Option<BoxFuture<'static, Result<String, Fault>>>,
-    pub run: Box<dyn FnOnce(C) -> Call + Send>,
+    /// It fails if the input was invalid.
+    pub run: Box<dyn FnOnce(C) -> Result<Call, Fault> + Send>,
+}
+
+/// What a verb chooses its capability by. The input may be invalid, since a caller that lacks
+/// the capability is told that first.
+pub struct Given<'a, T> {
+    pub(crate) body: &'a [u8],
+    pub(crate) input: &'a Result<T, Fault>,
+}
+
+impl<T> Given<'_, T> {
+    /// The whole input, as the verb will get it.
+    pub fn whole(&self) -> Result<&T, Fault> {
+        self.input.as_ref().map_err(Fault::clone)
+    }
+
+    /// Only the fields of `Part`, whatever is wrong with the others.
+    pub fn part<Part: serde::de::DeserializeOwned>(&self) -> Result<Part, Fault> {
+        crate::parse(self.body)
+    }
 }
 
 impl<C: 'static> Input<C> {
@@ -81,7 +101,7 @@ impl<C: 'static> Input<C> {
             Requirement::Capability(capability) => Ok(Some(capability.clone())),
             Requirement::OwnJobs | Requirement::Console | Requirement::Owner => Ok(None),
             Requirement::ByInput { .. } => {
-                let parsed = self.parse(context)?;
+                let parsed = self.parse(context);
                 let choice = self.parsed.insert(parsed).capability.take();
                 choice.expect("`Verb::by_input` gives each such verb a choice").await.map(Some)
             }
@@ -95,14 +115,11 @@ impl<C: 'static> Input<C> {
             check_object(&self.body)?;
             self.verb.full_input.as_ref().unwrap_or(&self.verb.input).check(&self.body)?;
         }
-        let parsed = match self.parsed.take() {
-            Some(parsed) => parsed,
-            None => self.parse(&context)?,
-        };
-        Ok((parsed.run)(context))
+        let parsed = self.parsed.take().unwrap_or_else(|| self.parse(&context));
+        (parsed.run)(context)
     }
 
-    fn parse(&self, context: &C) -> Result<Parsed<C>, Fault> {
+    fn parse(&self, context: &C) -> Parsed<C> {
         (self.verb.handler)(&self.body, context)
     }
 }

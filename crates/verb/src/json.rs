@@ -1,23 +1,27 @@
-//! Limits on JSON from outside, checked before anything is built from it.
+//! Reads verbs' input and writes their answers. Input is checked against limits before it is parsed.
 //!
 //! Its length alone is no bound: `0,` is two bytes of text, and over seventy as a parsed value.
 
 use ac_protocol::{Blob, ErrorCode, Fault};
 use serde::{Serialize, de::DeserializeOwned};
 
-/// Well under the depth at which the parser gives up, so that a door can wrap what passes.
+/// Well under the depth at which the parser gives up, so that a transport can wrap what passes.
 const MAX_DEPTH: usize = 64;
 /// Room for the longest list that a verb takes.
 const MAX_VALUES: usize = 1 << 17;
 
 /// Gives about how many values the text has. Whether it is JSON at all is for the parser to say.
 pub fn count_values(mut text: &[u8]) -> Result<usize, Fault> {
-    let (mut depth, mut values) = (0_usize, 0);
+    let mut depth = 0_usize;
+    let mut values = 0;
     while let Some((byte, rest)) = text.split_first() {
         text = rest;
         match byte {
             b'"' => text = after_string(text),
-            b'[' | b'{' => (depth, values) = (depth + 1, values + 1),
+            b'[' | b'{' => {
+                depth += 1;
+                values += 1;
+            }
             b']' | b'}' => depth = depth.saturating_sub(1),
             b',' => values += 1,
             _ => {}

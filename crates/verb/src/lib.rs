@@ -22,7 +22,7 @@ mod summary;
 pub use ac_catalog::Deferred;
 pub use context::{Context, JobPolicy};
 pub use declaration::{Idempotency, JobReply, Requirement, Route, Verb, tool};
-pub use handler::{Call, Input, NoArguments, NoInput, Outcome, Output};
+pub use handler::{Call, Given, Input, NoArguments, NoInput, Outcome, Output};
 pub use json::{count_values, invalid, parse, success, too_large};
 pub use new_job::NewJob;
 pub use paths::PathScope;

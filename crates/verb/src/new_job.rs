@@ -51,7 +51,7 @@ pub fn check_command(spec: &JobSpec) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Refuses at once what the launch would.
+/// Refuses a checkout that the sandbox could not make writable, without waiting for the launch.
 pub fn check_workspace(
     context: &Context,
     JobPolicy { permission, confinement, hidden }: &JobPolicy,
@@ -87,13 +87,12 @@ pub fn lowered(
     warnings
 }
 
-/// Masked before it is cut short, or half a secret would show.
+/// Makes a job's label. It is masked before it is cut short, or half a secret would show.
 pub fn label(spec: &JobSpec) -> String {
-    let (secrets, mut masked) = (masking::current(), spec.clone());
-    masked
-        .command
-        .iter_mut()
-        .chain(&mut masked.prompt)
-        .for_each(|word| *word = secrets.mask_text(word));
+    let secrets = masking::current();
+    let mut masked = spec.clone();
+    for word in masked.command.iter_mut().chain(&mut masked.prompt) {
+        *word = secrets.mask_text(word);
+    }
     masked.label()
 }

@@ -64,7 +64,7 @@ impl Renounced {
 }
 
 impl PathScope {
-    /// Does work on the disk, off the thread that serves the link.
+    /// Works out the caller's scope and runs `work` with it, on a thread that may block.
     pub async fn with<T: Send + 'static>(
         context: &Context,
         work: impl FnOnce(&Self) -> Result<T, Fault> + Send + 'static,
@@ -72,7 +72,7 @@ impl PathScope {
         let context = context.clone();
         let permit = THREADS.acquire().await;
         blocking(move || {
-            // It goes with the thread, which a caller that leaves does not stop.
+            // The thread holds the permit, since it goes on even if the caller leaves.
             let _permit = permit;
             work(&Self::of(&context)?)
         })
@@ -137,13 +137,14 @@ impl PathScope {
 
     fn of(context: &Context) -> Result<Self, Fault> {
         let all_real = |paths: &[PathBuf]| paths.iter().map(|path| real(path)).collect::<Vec<_>>();
-        let (config, terms) = (&context.config, context.token.as_ref().map(|token| &token.terms));
+        let config = &context.config;
+        let terms = context.token.as_ref().map(|token| &token.terms);
         // A token's paths were real when they were given, so a link in one has been put there since.
         let own = terms.map(|it| it.allowed_paths.iter().filter(|root| real(root) == **root));
         let allowed = match (own.map(|it| it.cloned().collect::<Vec<_>>()), config.policy.paths()) {
-            (Some(own), Some(ceiling)) => common(&own, &firm(&ceiling)),
+            (Some(own), Some(ceiling)) => intersection(&own, &trusted_roots(&ceiling)),
             (Some(own), None) => own,
-            (None, _) => firm(&Self::usual_paths(config)),
+            (None, _) => trusted_roots(&Self::usual_paths(config)),
         };
         let renounced = Renounced::FORMAT
             .load::<Renounced>(&context.caller_dir().join(Renounced::FILE))
@@ -161,13 +162,15 @@ impl PathScope {
     fn admit(&self, path: PathBuf) -> Result<PathBuf, Fault> {
         // A `..` is left only after a folder that does not exist.
         let is_plain = !path.components().any(|it| it == Component::ParentDir);
-        let why = match () {
-            () if is_plain && self.allows(&path) => return Ok(path),
-            () if !is_plain || self.root_of(&path).is_none() => "is outside the allowed paths",
-            () if self.hidden.iter().any(|it| is_within(&path, it)) => {
-                "is hidden, as the agent's own folders and the owner's credentials are"
-            }
-            () => "is denied",
+        if is_plain && self.allows(&path) {
+            return Ok(path);
+        }
+        let why = if !is_plain || self.root_of(&path).is_none() {
+            "is outside the allowed paths"
+        } else if self.hidden.iter().any(|it| is_within(&path, it)) {
+            "is hidden, as the agent's own folders and the owner's credentials are"
+        } else {
+            "is denied"
         };
         let message = format!("the path {why}; `list_allowed_paths` says what can be reached");
         Err(Fault::new(ErrorCode::Policy, message))
@@ -194,7 +197,7 @@ pub fn descend(path: &Path, step: impl FnMut(Dir, &OsStr) -> io::Result<Dir>) ->
     below.iter().try_fold(Dir::open_ambient_dir(top, ambient_authority())?, step)
 }
 
-/// Words a failure on one of the caller's files.
+/// Makes the error for a failure on one of the caller's files.
 pub fn failure(action: &'static str, path: &Path) -> impl Fn(io::Error) -> Fault + use<> {
     let path = path.to_owned();
     move |error| {
@@ -216,20 +219,20 @@ fn is_within(path: &Path, folder: &Path) -> bool {
     }
 }
 
-/// Where the roots really are, less any that goes through a link which a caller could have made.
-fn firm(roots: &[PathBuf]) -> Vec<PathBuf> {
+/// Resolves the roots, and drops any that goes through a link which a caller could have made.
+fn trusted_roots(roots: &[PathBuf]) -> Vec<PathBuf> {
     let reals: Vec<_> = roots.iter().map(|root| real(root)).collect();
     let is_in_a_root = |link: &Path| {
         link.parent().map(real).is_some_and(|at| reals.iter().any(|root| at.starts_with(root)))
     };
-    let is_firm = |(root, real): &(&PathBuf, &PathBuf)| {
+    let is_trusted = |(root, real): &(&PathBuf, &PathBuf)| {
         root == real || !root.ancestors().any(|it| it.is_symlink() && is_in_a_root(it))
     };
-    roots.iter().zip(&reals).filter(is_firm).map(|(_, real)| real.clone()).collect()
+    roots.iter().zip(&reals).filter(is_trusted).map(|(_, real)| real.clone()).collect()
 }
 
 /// The folders that are inside both lists.
-fn common(one: &[PathBuf], other: &[PathBuf]) -> Vec<PathBuf> {
+fn intersection(one: &[PathBuf], other: &[PathBuf]) -> Vec<PathBuf> {
     let inside = |paths: &[PathBuf], roots: &[PathBuf]| {
         let is_inside = |path: &&PathBuf| roots.iter().any(|root| path.starts_with(root));
         paths.iter().filter(is_inside).cloned().collect::<Vec<_>>()

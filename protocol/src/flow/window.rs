@@ -63,7 +63,8 @@ impl Window {
 
     /// Counts a frame as in flight and gives its `seq`.
     pub(super) fn send(&mut self, payload: usize, now: Instant) -> u64 {
-        let (seq, cost) = (self.next_seq, payload + FRAME_OVERHEAD);
+        let seq = self.next_seq;
+        let cost = payload + FRAME_OVERHEAD;
         self.next_seq += 1;
         self.in_flight += cost;
         self.sent.push_back(Sent {
@@ -113,10 +114,14 @@ mod tests {
     /// 50 seconds, and the longest that a control frame would have queued in that time.
     fn flood(bytes_per_second: f64, round_trip: Duration, event_bytes: usize) -> (f64, Duration) {
         let start = Instant::now();
-        let (settled, stop) = (start + Duration::from_secs(10), start + Duration::from_secs(60));
-        let (mut window, mut credits) = (Window::default(), VecDeque::new());
-        let (mut now, mut link_free) = (start, start);
-        let (mut delivered, mut worst_queue) = (0, Duration::ZERO);
+        let settled = start + Duration::from_secs(10);
+        let stop = start + Duration::from_secs(60);
+        let mut window = Window::default();
+        let mut credits = VecDeque::new();
+        let mut now = start;
+        let mut link_free = start;
+        let mut delivered = 0;
+        let mut worst_queue = Duration::ZERO;
         // A job's first line is short.
         let first = window.send(1, now);
         now += round_trip;
@@ -154,7 +159,8 @@ mod tests {
     #[test]
     fn events_that_take_long_to_transmit_do_not_pass_for_a_queue() {
         for (megabits, least_used) in [(2.0, 0.8), (5.0, 0.95), (10.0, 0.95), (20.0, 0.95)] {
-            let (rate, round_trip) = (megabits * 125_000.0, Duration::from_millis(100));
+            let rate = megabits * 125_000.0;
+            let round_trip = Duration::from_millis(100);
             let (used, queue) = flood(rate, round_trip, MAX_EVENT_BYTES);
             assert!(used > least_used, "{megabits} Mbit/s: {used} used");
             let one_event = Duration::from_secs_f64(MAX_EVENT_BYTES as f64 / rate);
@@ -164,7 +170,8 @@ mod tests {
 
     #[test]
     fn a_trickle_does_not_inflate_the_window() {
-        let (mut window, mut now) = (Window::default(), Instant::now());
+        let mut window = Window::default();
+        let mut now = Instant::now();
         for _ in 0..100_000 {
             let seq = window.send(80, now);
             now += Duration::from_millis(1);
@@ -175,7 +182,8 @@ mod tests {
 
     #[test]
     fn a_credit_for_frames_never_sent_frees_only_what_was_sent() {
-        let (mut window, now) = (Window::default(), Instant::now());
+        let mut window = Window::default();
+        let now = Instant::now();
         window.credit(u64::MAX, now);
         window.send(MAX_PIECE_BYTES, now);
         assert_eq!(window.room(), None);

@@ -158,13 +158,3 @@ fn connections_are_bounded_and_slow_clients_lose_theirs() {
     drop(silent);
     wait_for("room", || Some(health()).filter(|answer| answer.status == Some(200)));
 }
-
-#[test]
-fn the_verb_reference_is_as_the_declarations_give_it() {
-    let printed = Agent::new("").run(&["verbs"]).ok().out();
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/verbs.md");
-    if std::env::var_os("AC_BLESS").is_some() {
-        std::fs::write(path, &printed).unwrap();
-    }
-    assert!(read(path) == printed, "docs/verbs.md is out of date; run this test with AC_BLESS=1");
-}

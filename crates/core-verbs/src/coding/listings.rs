@@ -10,7 +10,6 @@ use ac_protocol::{
 };
 use ac_runtimes::Runtime;
 use ac_verb::{Idempotency, NoInput, Requirement, repos};
-use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -18,8 +17,10 @@ use super::capability_to_run;
 use crate::{Context, Verb};
 
 pub fn verbs() -> Vec<Verb> {
-    let of_the_runtime = |context, input: &SessionsInput| {
-        std::future::ready(capability_to_run(&context, &input.runtime))
+    let of_the_runtime = |context, given: ac_verb::Given<SessionsInput>| {
+        std::future::ready(
+            given.whole().and_then(|input| capability_to_run(&context, &input.runtime)),
+        )
     };
     vec![
         Verb::new("runtimes.list", Requirement::Console, Idempotency::Safe, list_runtimes)
@@ -91,9 +92,11 @@ async fn list_sessions(context: Context, input: SessionsInput) -> Result<Session
 }
 
 async fn list_worktrees(context: Context, _: NoInput) -> Result<Worktrees, Fault> {
-    let (state, mut worktrees) = (context.folders.state.clone(), Vec::new());
+    let state = context.folders.state.clone();
+    let mut worktrees = Vec::new();
     for record in blocking(move || Record::all(&state)).await {
-        let (path, is_owner) = (record.linked.path(), context.identity.is_none());
+        let path = record.linked.path();
+        let is_owner = context.identity.is_none();
         if !path.exists() || !(is_owner || context.config.policy.allows_repo(&record.linked.repo)) {
             continue;
         }

@@ -1,10 +1,10 @@
 //! The verbs around coding jobs. Each that names a job needs the capability that started it.
 
-pub mod assign;
+mod input;
 mod listings;
+pub mod plan;
 mod pull_request;
 mod results;
-mod steering;
 
 use std::sync::Arc;
 
@@ -13,12 +13,11 @@ use ac_jobs::{JobHandle, no_such_job};
 use ac_journal::Plan;
 use ac_protocol::{ErrorCode, Fault, Id};
 use ac_verb::repos;
-use futures_util::FutureExt;
 
 use crate::{Context, Verb};
 
 pub fn verbs() -> Vec<Verb> {
-    [listings::verbs(), pull_request::verbs(), results::verbs(), steering::verbs()]
+    [listings::verbs(), pull_request::verbs(), results::verbs(), input::verbs()]
         .into_iter()
         .flatten()
         .collect()
@@ -42,7 +41,16 @@ pub async fn capability_of(context: Context, job: Id) -> Result<String, Fault> {
     Ok(plan.work.capability())
 }
 
-/// One of the caller's jobs that ran a coding runtime or had a worktree.
+/// The capability that started the job whose `id` the input has.
+fn capability_of_named_job<T>(
+    context: Context,
+    given: ac_verb::Given<T>,
+) -> impl Future<Output = Result<String, Fault>> + use<T> {
+    let job = given.part::<ac_protocol::job::JobRef>();
+    async { capability_of(context, job?.id).await }
+}
+
+/// Finds one of the caller's jobs that ran a coding runtime or had a worktree.
 async fn find(context: &Context, id: &Id) -> Result<(JobHandle, Arc<Plan>), Fault> {
     let job = context.jobs.get(context.scope.clone(), id.clone()).await?;
     match job.plan.clone() {
@@ -55,8 +63,8 @@ async fn find(context: &Context, id: &Id) -> Result<(JobHandle, Arc<Plan>), Faul
     }
 }
 
-/// As [`find`], for what reaches into its repository, which the owner may have withdrawn since.
-async fn find_in_reach(context: &Context, id: &Id) -> Result<(JobHandle, Arc<Plan>), Fault> {
+/// As [`find`], and checks that the owner has not withdrawn the job's repository since.
+async fn find_with_repo(context: &Context, id: &Id) -> Result<(JobHandle, Arc<Plan>), Fault> {
     let (job, plan) = find(context, id).await?;
     if let Some(name) = job.job().repo
         && Some(&*repos::resolve(context, &name).await?.path) != plan.place.checkout()

@@ -11,7 +11,7 @@ use ac_verb::{Idempotency, Requirement, gh, invalid, programs::GH, repos::git_fa
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{check_ended, check_worktree_is_there, find_in_reach};
+use super::{check_ended, check_worktree_is_there, find_with_repo};
 use crate::{Context, Verb};
 
 const MAX_TITLE_CHARS: usize = 256;
@@ -19,8 +19,8 @@ const USUAL_TITLE_CHARS: usize = 72;
 const MAX_BODY_BYTES: usize = 64 << 10;
 
 pub fn verbs() -> Vec<Verb> {
-    let turns = Arc::new(KeyedLocks::default());
-    let publish = move |context, input| publish(context, input, turns.clone());
+    let locks = Arc::new(KeyedLocks::default());
+    let publish = move |context, input| publish(context, input, locks.clone());
     vec![Verb::new(coding::PUBLISH, Requirement::Capability("agent.git.publish".into()), Idempotency::Recorded, publish).about(
         "Commits an ended job's worktree, pushes its own branch to `origin`, never by force, and opens a pull request with `gh`.",
     )]
@@ -52,9 +52,9 @@ struct Published {
 async fn publish(
     context: Context,
     input: Input,
-    turns: Arc<KeyedLocks<PathBuf>>,
+    locks: Arc<KeyedLocks<PathBuf>>,
 ) -> Result<Published, Fault> {
-    let (job, plan) = find_in_reach(&context, &input.id).await?;
+    let (job, plan) = find_with_repo(&context, &input.id).await?;
     let linked = plan
         .place
         .worktree()
@@ -77,8 +77,8 @@ async fn publish(
         return Err(invalid("a `body` has at most 64 KiB, and a `base` is a branch's name"));
     }
     let program = GH.locate()?;
-    let _turn = turns.lock(linked.path().into()).await;
-    let stillness = worktrees::lock(linked).await;
+    let _lock = locks.lock(linked.path().into()).await;
+    let worktree_lock = worktrees::lock(linked).await;
     if let Some(other) =
         context.jobs.user_of(linked.path().into()).await?.filter(|id| *id != job.id)
     {
@@ -86,11 +86,11 @@ async fn publish(
     }
 
     let guard = load_guard(&context.config, &context.folders, &linked.checkout, false).await?;
-    let (checkout, branch) =
-        (Git::new(&linked.checkout, guard.as_ref()), linked.tree.branch.clone());
+    let checkout = Git::new(&linked.checkout, guard.as_ref());
+    let branch = linked.tree.branch.clone();
     let origin = checkout.origin().await.map_err(git_fault)?;
     let commit = commit(&context, linked, &title).await?;
-    drop(stillness);
+    drop(worktree_lock);
     checkout.push(&commit, &branch).await.map_err(git_fault)?;
 
     // Outside the checkout, gh runs no git there, and so none of what a job has named in its settings.
@@ -113,18 +113,20 @@ async fn publish(
         .args(forge_name(&origin).map(|name| format!("--repo={name}")))
         .args(input.draft.then_some("--draft"));
     let ran = gh::finish(command, gh::PLAIN).await?;
-    let (said, complained, created) = (ran.stdout.text(), ran.stderr.text(), ran.status.success());
+    let stdout = ran.stdout.text();
+    let stderr = ran.stderr.text();
+    let created = ran.status.success();
     let url = if created {
-        Some(&*said)
+        Some(&*stdout)
     } else {
-        complained.split_once("already exists:").map(|(_, url)| url)
+        stderr.split_once("already exists:").map(|(_, url)| url)
     };
     match url {
         Some(url) => Ok(Published { branch, commit, url: url.trim().into(), created }),
         None => {
             let message = format!(
                 "{branch} is pushed, but gh opened no pull request: {:.1000}",
-                complained.trim()
+                stderr.trim()
             );
             Err(Fault::new(ErrorCode::Failed, message).with("branch", branch))
         }

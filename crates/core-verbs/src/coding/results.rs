@@ -23,7 +23,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
-use super::{capability_of, check_ended, find_in_reach};
+use super::{capability_of_named_job, check_ended, find_with_repo};
 use crate::{Context, Verb};
 
 /// Each is in memory several times over until it is an answer.
@@ -33,9 +33,9 @@ static READS: Semaphore = Semaphore::const_new(MAX_READS_AT_ONCE);
 
 pub fn verbs() -> Vec<Verb> {
     vec![
-        Verb::by_input(coding::DIFF, Vec::new(), |context, input: &JobRef| capability_of(context, input.id.clone()), Idempotency::Safe, diff).for_role(Role::Viewer)
+        Verb::by_input(coding::DIFF, Vec::new(), capability_of_named_job, Idempotency::Safe, diff).for_role(Role::Viewer)
             .about("Gives an ended job's patch, of at most 32 MiB, for `git apply`."),
-        Verb::by_input(coding::ARTIFACT, Vec::new(), |context, input: &ArtifactInput| capability_of(context, input.id.clone()), Idempotency::Safe, artifact)
+        Verb::by_input(coding::ARTIFACT, Vec::new(), capability_of_named_job, Idempotency::Safe, artifact)
             .about("Gives a file of at most 32 MiB from the folder of a coding job or a worktree, as it is now."),
     ]
 }
@@ -48,7 +48,7 @@ struct ArtifactInput {
 }
 
 async fn diff(context: Context, JobRef { id, .. }: JobRef) -> Result<Content, Fault> {
-    let (job, _) = find_in_reach(&context, &id).await?;
+    let (job, _) = find_with_repo(&context, &id).await?;
     check_ended(&job)?;
     match job.job().diff.map(|diff| diff.error) {
         None => Err(Fault::new(
@@ -58,7 +58,9 @@ async fn diff(context: Context, JobRef { id, .. }: JobRef) -> Result<Content, Fa
         Some(Some(cause)) => {
             Err(Fault::new(ErrorCode::Failed, format!("the job has no patch: {cause}")))
         }
-        Some(None) => in_turn(move || content("the patch", File::open(job.folder.patch()))).await,
+        Some(None) => {
+            read_limited(move || content("the patch", File::open(job.folder.patch()))).await
+        }
     }
 }
 
@@ -66,8 +68,8 @@ async fn artifact(
     context: Context,
     ArtifactInput { id, path }: ArtifactInput,
 ) -> Result<Content, Fault> {
-    let (job, plan) = find_in_reach(&context, &id).await?;
-    in_turn(move || {
+    let (job, plan) = find_with_repo(&context, &id).await?;
+    read_limited(move || {
         let directory = plan.place.directory(&job.folder);
         let dir = Dir::open_ambient_dir(&directory, ambient_authority());
         let file = dir.and_then(|dir| ac_os::files::open_regular(&dir, Path::new(&path)));
@@ -83,12 +85,16 @@ async fn artifact(
     .await
 }
 
-async fn in_turn(
+async fn read_limited(
     read: impl FnOnce() -> Result<Content, Fault> + Send + 'static,
 ) -> Result<Content, Fault> {
-    let turn = READS.acquire().await;
-    // The turn goes with the thread, which a caller that leaves does not stop.
-    blocking(move || (read(), turn)).await.0
+    let permit = READS.acquire().await;
+    blocking(move || {
+        // The thread holds the permit, since it goes on even if the caller leaves.
+        let _permit = permit;
+        read()
+    })
+    .await
 }
 
 fn content(name: &str, file: io::Result<File>) -> Result<Content, Fault> {

@@ -1,4 +1,4 @@
-//! `schedules.add`: a new schedule, or new terms for one that is there.
+//! `schedules.add`: a new schedule, or new settings for one that is there.
 
 use std::collections::VecDeque;
 
@@ -108,16 +108,15 @@ pub async fn add(context: Context, input: Input) -> Result<Added, Fault> {
     let requires = needed.map(|&(_, feature)| feature.into()).collect();
     let owner = owner(&context, input.local);
     let repo = input.body.get("repo").and_then(Value::as_str);
-    // The gate has checked everybody else.
-    let warning = match owner.is_machines {
-        true => {
-            foresee(&context, &owner, &verb, body.clone(), repo).await?.map(|fault| fault.message)
-        }
-        false => None,
+    // The dispatcher has checked this for every caller but the owner.
+    let warning = if owner.is_machines {
+        check_ahead(&context, &owner, &verb, body.clone(), repo).await?.map(|fault| fault.message)
+    } else {
+        None
     };
     let id = input.id.unwrap_or_else(|| Id::from_random(ac_os::random()));
     let schedule = Schedule {
-        // Its jobs carry it to where no answer's masking reaches.
+        // The name goes into each job's record, which is not masked as an answer is.
         name: masking::current().mask_text(input.name.as_deref().unwrap_or(id.as_str())),
         id,
         owner,
@@ -148,7 +147,8 @@ fn depth(value: &Value) -> usize {
 
 fn owner(context: &Context, is_local: bool) -> Owner {
     if let Some(identity) = &context.identity {
-        let (pairing, plugin) = (identity.key.pairing.clone(), identity.key.plugin.clone());
+        let pairing = identity.key.pairing.clone();
+        let plugin = identity.key.plugin.clone();
         return Owner { pairing, plugin, is_machines: false };
     }
     let console = context.jobs.live_pairing().borrow().clone().filter(|_| !is_local);
@@ -156,8 +156,9 @@ fn owner(context: &Context, is_local: bool) -> Owner {
     Owner { pairing, plugin: Id::console_plugin(), is_machines: true }
 }
 
-/// Refuses a job that makes no sense, and gives the refusal that one which does would meet now.
-async fn foresee(
+/// Checks an owner's schedule. An invalid job is an error. For a valid one, this gives the refusal
+/// that a firing would meet now, if any.
+async fn check_ahead(
     context: &Context,
     Owner { pairing, plugin, .. }: &Owner,
     verb: &std::sync::Arc<Verb>,
@@ -199,7 +200,7 @@ fn store(
     let all = db.schedules(&Scope::of(&new.owner.pairing), None)?;
     let earlier = all.iter().find(|it| it.id == new.id).cloned();
     let is_full = earlier.is_none() && all.len() >= MAX_SCHEDULES;
-    let schedule = match succeed(earlier, new, paused) {
+    let schedule = match replace(earlier, new, paused) {
         Ok(schedule) => schedule,
         refused => return Ok(refused),
     };
@@ -215,8 +216,8 @@ fn store(
     db.put_schedule(&schedule).map(|()| Ok(schedule))
 }
 
-/// The new terms, with all that the schedule of the same id has been through.
-fn succeed(
+/// Gives the new settings, with the history and the deadline of the schedule that they replace.
+fn replace(
     earlier: Option<Schedule>,
     new: Schedule,
     paused: Option<bool>,

@@ -44,7 +44,7 @@ pub fn verbs() -> Vec<Verb> {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Which {
+struct ScheduleRef {
     /// The schedule.
     id: Id,
     /// For the machine's owner, when several pairings have a schedule of that id.
@@ -52,7 +52,7 @@ struct Which {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct One {
+struct Answer {
     /// The schedule at the time of the answer.
     schedule: ScheduleView,
 }
@@ -68,48 +68,49 @@ fn need() -> Requirement {
 }
 
 async fn list(context: Context, _: NoArguments) -> Result<Listing, Fault> {
-    let (scope, mut schedules) = (context.scope.clone(), Vec::new());
+    let scope = context.scope.clone();
+    let mut schedules = Vec::new();
     for schedule in context.journal.read(move |db| db.schedules(&scope, None)).await? {
         schedules.push(view(&context, schedule, 1).await?);
     }
     Ok(Listing { schedules })
 }
 
-async fn get(context: Context, which: Which) -> Result<One, Fault> {
+async fn get(context: Context, which: ScheduleRef) -> Result<Answer, Fault> {
     let scope = context.scope.clone();
     let schedule = context.journal.read(move |db| which.find(&db, &scope)).await??;
-    Ok(One { schedule: view(&context, schedule, usize::MAX).await? })
+    Ok(Answer { schedule: view(&context, schedule, usize::MAX).await? })
 }
 
-async fn remove(context: Context, which: Which) -> Result<One, Fault> {
+async fn remove(context: Context, which: ScheduleRef) -> Result<Answer, Fault> {
     let scope = context.scope.clone();
     let remove = move |db: Db| match which.find(&db, &scope)? {
         Ok(schedule) => db.remove_schedule(&schedule).map(|()| Ok(schedule)),
         refused => Ok(refused),
     };
     let schedule = context.journal.write_schedules(Durability::Synced, remove).await??;
-    Ok(One { schedule: view(&context, Schedule { next_at: None, ..schedule }, 1).await? })
+    Ok(Answer { schedule: view(&context, Schedule { next_at: None, ..schedule }, 1).await? })
 }
 
-async fn pause(context: Context, which: Which) -> Result<One, Fault> {
+async fn pause(context: Context, which: ScheduleRef) -> Result<Answer, Fault> {
     let paused = change(&context, which, |schedule| {
         schedule.paused = true;
         Ok(())
     });
-    Ok(One { schedule: view(&context, paused.await?, 1).await? })
+    Ok(Answer { schedule: view(&context, paused.await?, 1).await? })
 }
 
-async fn resume(context: Context, which: Which) -> Result<One, Fault> {
+async fn resume(context: Context, which: ScheduleRef) -> Result<Answer, Fault> {
     let resumed = change(&context, which, |schedule| {
         schedule.resume(ac_os::now());
         Ok(())
     });
-    Ok(One { schedule: view(&context, resumed.await?, 1).await? })
+    Ok(Answer { schedule: view(&context, resumed.await?, 1).await? })
 }
 
 async fn change(
     context: &Context,
-    which: Which,
+    which: ScheduleRef,
     change: impl FnOnce(&mut Schedule) -> Result<(), Fault> + Send + 'static,
 ) -> Result<Schedule, Fault> {
     let scope = context.scope.clone();
@@ -147,7 +148,7 @@ async fn add_status(
     Ok(())
 }
 
-impl Which {
+impl ScheduleRef {
     fn find(&self, db: &Db, scope: &Scope) -> rusqlite::Result<Result<Schedule, Fault>> {
         let mut found = db.schedules(scope, Some(&self.id))?;
         found.retain(|it| self.pairing.as_ref().is_none_or(|wanted| it.owner.pairing == *wanted));

@@ -1,4 +1,4 @@
-//! `schedules.run`: one occurrence out of turn, which the scheduler fires like any other.
+//! `schedules.run`: one extra occurrence, which the scheduler fires like any other.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use ac_verb::Idempotency;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Which, add_status, change, need};
+use super::{ScheduleRef, add_status, change, need};
 use crate::{Context, Verb};
 
 const MAX_WAITING_RUNS: usize = 8;
@@ -51,7 +51,7 @@ struct Output {
 async fn run(context: Context, Input { id, run_id, pairing }: Input) -> Result<Output, Fault> {
     let run_id = run_id.unwrap_or_else(|| Id::from_random(ac_os::random()));
     let run = run_id.clone();
-    let schedule = change(&context, Which { id, pairing }, |it| enqueue(it, run)).await?;
+    let schedule = change(&context, ScheduleRef { id, pairing }, |it| enqueue(it, run)).await?;
     let fired = tokio::time::timeout(FIRING_TIMEOUT, await_firing(&context, &schedule, &run_id));
     let mut firing = fired.await.unwrap_or(Ok(None))?;
     if let Some(firing) = &mut firing {
@@ -61,7 +61,7 @@ async fn run(context: Context, Input { id, run_id, pairing }: Input) -> Result<O
     Ok(Output { job: schedule.job_of_run(&run_id), run_id, firing })
 }
 
-/// A run that has left the history is still barred, by its job's receipt.
+/// A run that has left the history still cannot start twice, since its job has the same id.
 fn enqueue(schedule: &mut Schedule, run: Id) -> Result<(), Fault> {
     let underway = schedule.underway.iter().filter_map(|it| it.run.as_ref());
     let fired = schedule.history.iter().filter_map(|it| it.run.as_ref());
@@ -85,11 +85,12 @@ async fn await_firing(
 ) -> Result<Option<Firing>, Fault> {
     let mut changes = context.journal.schedule_changes();
     loop {
-        let (pairing, id) = (schedule.owner.pairing.clone(), schedule.id.clone());
+        let pairing = schedule.owner.pairing.clone();
+        let id = schedule.id.clone();
         let scope = context.scope.clone();
         let look = move |db: Db| {
             let unended = db.unended_job_of(&pairing, &id)?;
-            Ok((Which { id, pairing: Some(pairing) }.find(&db, &scope)?, unended))
+            Ok((ScheduleRef { id, pairing: Some(pairing) }.find(&db, &scope)?, unended))
         };
         let (found, unended) = context.journal.read(look).await?;
         let Schedule { history, runs, .. } = found?;

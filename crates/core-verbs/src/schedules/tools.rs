@@ -7,13 +7,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Map;
 
-use super::{GROUP, Which, add, add::MIN_TOKEN_INTERVAL_MS, list, remove};
+use super::{GROUP, ScheduleRef, add, add::MIN_TOKEN_INTERVAL_MS, list, remove};
 use crate::Verb;
 
 pub fn verbs() -> Vec<Verb> {
     let schedule =
         |context, input: Command| async move { add::add(context, input.into_schedule()?).await };
-    let cancel = |context, Task { id }| remove(context, Which { id, pairing: None });
+    let cancel = |context, Task { id }| remove(context, ScheduleRef { id, pairing: None });
     vec![
         tool(GROUP, "schedule_command", Idempotency::Recorded, schedule)
         .deferring(|body| Ok(parse::<Command>(body)?.into_schedule()?.deferred()))

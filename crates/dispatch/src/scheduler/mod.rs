@@ -1,10 +1,10 @@
-//! Sends requests through the gate on a timetable.
+//! Sends requests through the dispatcher on a timetable.
 //!
 //! One task does it all, one firing at a time: it records the occurrence and the next deadline,
 //! sends the request, and records the outcome. A crash in between sends the same request again, and
-//! the request's receipt keeps that from starting a second job.
+//! the request's id keeps that from starting a second job.
 
-mod declared;
+mod extensions;
 mod request;
 
 use std::{sync::Arc, time::Duration};
@@ -19,8 +19,8 @@ use serde_json::json;
 use crate::Dispatcher;
 
 /// Timers stand still while the machine sleeps, and know nothing of a wall clock that is set. So a
-/// wait for a deadline looks at the wall clock this often, which is well within a slot's grace.
-const MAX_NAP: Duration = Duration::from_secs(30);
+/// wait for a deadline looks at the wall clock this often, which is well within the delay that a firing may have.
+const MAX_SLEEP: Duration = Duration::from_secs(30);
 /// How soon to try again when the journal fails, as on a full disk.
 const RETRY: Duration = Duration::from_secs(5);
 
@@ -33,26 +33,27 @@ struct Scheduler {
 /// What there is to wait for, besides a change to the schedules or the pairing.
 #[derive(Default)]
 struct Wait {
-    nap: Option<Duration>,
+    sleep: Option<Duration>,
     /// The jobs that manual runs wait behind.
     jobs: Vec<JobHandle>,
 }
 
 /// Fires the journal's schedules, among them those that extensions declare, and never ends.
 pub async fn run(dispatcher: Arc<Dispatcher>, journal: Journal, jobs: Jobs) {
-    let declaring = declared::run(dispatcher.clone(), journal.clone(), jobs.clone());
+    let declaring = extensions::run(dispatcher.clone(), journal.clone(), jobs.clone());
     tokio::join!(declaring, fire_when_due(dispatcher, journal, jobs));
 }
 
 async fn fire_when_due(dispatcher: Arc<Dispatcher>, journal: Journal, jobs: Jobs) {
-    let (mut changes, mut pairings) = (journal.schedule_changes(), jobs.live_pairing());
+    let mut changes = journal.schedule_changes();
+    let mut pairings = jobs.live_pairing();
     let scheduler = Scheduler { dispatcher, journal, jobs };
     loop {
         changes.mark_unchanged();
         let live = pairings.borrow_and_update().clone();
-        let Wait { nap, jobs } = scheduler.pass(live.as_ref()).await.unwrap_or_else(|fault| {
+        let Wait { sleep, jobs } = scheduler.pass(live.as_ref()).await.unwrap_or_else(|fault| {
             tracing::warn!("cannot run the schedules just now: {fault}");
-            Wait { nap: Some(RETRY), jobs: Vec::new() }
+            Wait { sleep: Some(RETRY), jobs: Vec::new() }
         });
         let end = |mut job: JobHandle| async move { while job.changed().await {} };
         let mut ends: FuturesUnordered<_> = jobs.into_iter().map(end).collect();
@@ -60,7 +61,7 @@ async fn fire_when_due(dispatcher: Arc<Dispatcher>, journal: Journal, jobs: Jobs
             _ = changes.changed() => {}
             _ = pairings.changed() => {}
             Some(()) = ends.next() => {}
-            () = tokio::time::sleep(nap.unwrap_or_default()), if nap.is_some() => {}
+            () = tokio::time::sleep(sleep.unwrap_or_default()), if sleep.is_some() => {}
         }
     }
 }
@@ -69,9 +70,11 @@ impl Scheduler {
     /// Does what is due. Any change that it makes is announced, and so brings another pass.
     async fn pass(&self, live: Option<&Principal>) -> Result<Wait, Fault> {
         let schedules = self.journal.read(|db| db.schedules(&Scope::default(), None)).await?;
-        let (mut wait, mut deadlines) = (Wait::default(), Vec::new());
-        for schedule in self.without_orphans(schedules, live).await? {
-            let (pairing, id) = (schedule.owner.pairing.clone(), schedule.id.clone());
+        let mut wait = Wait::default();
+        let mut deadlines = Vec::new();
+        for schedule in self.drop_orphans(schedules, live).await? {
+            let pairing = schedule.owner.pairing.clone();
+            let id = schedule.id.clone();
             let unended = self.journal.read(move |db| db.unended_job_of(&pairing, &id)).await?;
             // Tried on a copy, so that a pass with nothing to do writes nothing.
             let mut advanced = schedule.clone();
@@ -86,12 +89,13 @@ impl Scheduler {
             }
         }
         let left = deadlines.into_iter().min().map(|at| (at - ac_os::now()).max(0).unsigned_abs());
-        wait.nap = left.map(|left| Duration::from_millis(left).min(MAX_NAP));
+        wait.sleep = left.map(|left| Duration::from_millis(left).min(MAX_SLEEP));
         Ok(wait)
     }
 
     async fn fire(&self, Schedule { owner, id, .. }: Schedule) -> Result<(), Fault> {
-        let (pairing, key) = (owner.pairing.clone(), id.clone());
+        let pairing = owner.pairing.clone();
+        let key = id.clone();
         let begin = move |db: Db| advance(&db, &pairing, &key);
         let begun = self.journal.write_schedules(Durability::Synced, begin).await?;
         let Some((schedule, occurrence)) =
@@ -116,7 +120,7 @@ impl Scheduler {
     }
 
     /// Drops the schedules of a console that is no longer paired, and of a token that is gone.
-    async fn without_orphans(
+    async fn drop_orphans(
         &self,
         mut schedules: Vec<Schedule>,
         live: Option<&Principal>,
@@ -145,8 +149,9 @@ impl Scheduler {
 }
 
 fn advance(db: &Db, pairing: &Principal, id: &Id) -> rusqlite::Result<Option<Schedule>> {
-    let (now, unended) = (ac_os::now(), db.unended_job_of(pairing, id)?);
-    // The horizon is by the console's clock, and must not make a new request look forgotten.
+    let now = ac_os::now();
+    let unended = db.unended_job_of(pairing, id)?;
+    // The pruning watermark is by the console's clock, and must not make a new request look old.
     let issued_at = db.horizon(pairing)?.map_or(now, |at| now.max(at.saturating_add(1)));
     db.change_schedule(pairing, id, |schedule| schedule.advance(now, unended, issued_at))
 }

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::{Caller, Dispatcher, Origin};
 
-/// A console can push grants between our reading their revision and the gate's.
+/// A console can push grants between our reading their revision and the dispatcher's check.
 const MAX_STALE_RETRIES: usize = 2;
 
 /// Starts the occurrence's job, unless it has started before.
@@ -72,7 +72,7 @@ async fn attempt(
     }
 }
 
-/// The gate checks the job's own capability. This checks the one that made the schedule.
+/// Checks that the schedule's owner may still have schedules. The dispatcher checks the job itself.
 async fn check_may_schedule(
     dispatcher: &Dispatcher,
     caller: &Caller,

@@ -10,7 +10,6 @@ use ac_os::{blocking, host, host::LAUNCHER};
 use ac_protocol::{ErrorCode, Fault};
 use ac_sandbox::PathPolicy;
 use ac_verb::{Context, Idempotency, Verb, invalid};
-use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -24,7 +23,9 @@ const LEGACY_SCHEMES: [&str; 2] = ["https", "claude"];
 
 pub fn verbs() -> Vec<Verb> {
     let offered = vec![OPEN.into(), OPEN_MORE.into()];
-    let choose = |context, input: &Input| std::future::ready(Ok(capability(&context, input)));
+    let choose = |context, given: ac_verb::Given<Input>| {
+        std::future::ready(Ok(capability(&context, given.whole().ok())))
+    };
     vec![
         Verb::by_input("desktop.open", offered, choose, Idempotency::Recorded, open)
             .about("Hands a URL to the desktop. Success means only that the launcher started.")
@@ -42,8 +43,9 @@ struct Input {
 #[derive(Serialize, JsonSchema)]
 struct Opened {}
 
-fn capability(context: &Context, input: &Input) -> String {
-    let is_more = takes_more(context) && argument(&input.url, &LEGACY_SCHEMES).is_err();
+fn capability(context: &Context, input: Option<&Input>) -> String {
+    let is_more = takes_more(context)
+        && input.is_some_and(|input| argument(&input.url, &LEGACY_SCHEMES).is_err());
     if is_more { OPEN_MORE } else { OPEN }.into()
 }
 

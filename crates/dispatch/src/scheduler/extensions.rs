@@ -1,4 +1,5 @@
-//! Keeps the schedules and one-off runs that manifests declare in step with the journal's.
+//! Keeps the journal's schedules in step with those that extensions declare, and starts their
+//! one-off runs.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -11,36 +12,37 @@ use ac_protocol::{ErrorCode, Fault, Id, Timestamp, job};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::MAX_NAP;
+use super::MAX_SLEEP;
 use crate::Dispatcher;
 
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 const PREFIX: &str = "extension:";
 
-/// An extension's runs that have been asked for, which never are again.
+/// The one-off runs of an extension that have been requested. None is requested twice.
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Spent {
+struct RequestedRuns {
     runs: BTreeSet<Id>,
 }
 
-struct Keeper {
+struct ExtensionSchedules {
     dispatcher: Arc<Dispatcher>,
     journal: Journal,
     extensions: Extensions,
 }
 
-/// Never ends.
+/// Follows the enabled extensions and the pairing. It never ends.
 pub async fn run(dispatcher: Arc<Dispatcher>, journal: Journal, jobs: Jobs) {
     let extensions = dispatcher.extensions().clone();
-    let (mut enabled, mut pairings) = (extensions.subscribe(), jobs.live_pairing());
-    let keeper = Keeper { dispatcher, journal, extensions };
+    let mut enabled = extensions.subscribe();
+    let mut pairings = jobs.live_pairing();
+    let schedules = ExtensionSchedules { dispatcher, journal, extensions };
     loop {
-        let (now, live) =
-            (enabled.borrow_and_update().clone(), pairings.borrow_and_update().clone());
+        let now = enabled.borrow_and_update().clone();
+        let live = pairings.borrow_and_update().clone();
         let keep = async {
-            while let Err(fault) = keeper.keep(&now, live.as_ref()).await {
+            while let Err(fault) = schedules.keep(&now, live.as_ref()).await {
                 tracing::warn!("cannot keep the schedules of extensions just now: {fault}");
-                tokio::time::sleep(MAX_NAP).await;
+                tokio::time::sleep(MAX_SLEEP).await;
             }
             std::future::pending().await
         };
@@ -52,8 +54,8 @@ pub async fn run(dispatcher: Arc<Dispatcher>, journal: Journal, jobs: Jobs) {
     }
 }
 
-impl Keeper {
-    /// Ends once no run is left to wait for.
+impl ExtensionSchedules {
+    /// Updates the schedules, and then starts each run when it is due.
     async fn keep(
         &self,
         enabled: &[Arc<Extension>],
@@ -62,7 +64,7 @@ impl Keeper {
         self.reconcile(enabled, live).await?;
         while let Some(due) = self.start_runs(enabled).await? {
             let left = Duration::from_millis((due - ac_os::now()).max(0).unsigned_abs());
-            tokio::time::sleep(left.min(MAX_NAP)).await;
+            tokio::time::sleep(left.min(MAX_SLEEP)).await;
         }
         Ok(())
     }
@@ -98,7 +100,8 @@ impl Keeper {
                 Some(job) => (job::START, json!(job)),
                 None => (FIRE, json!({ "extension": extension.name, "schedule": schedule.id })),
             };
-            let (id, when) = (id_of(extension, &schedule.id), schedule.cadence());
+            let id = id_of(extension, &schedule.id);
+            let when = schedule.cadence();
             let name = format!(
                 "{} of {}{}",
                 schedule.id,
@@ -111,7 +114,8 @@ impl Keeper {
                     == (&id, &name, &when, &pairing_of(schedule))
                     && json!(it.body) == body
             });
-            let (paused, local) = (schedule.paused, !schedule.report);
+            let paused = schedule.paused;
+            let local = !schedule.report;
             let input = json!({ "id": id, "name": name, "when": when, "verb": verb, "body": body, "paused": paused, "local": local });
             if !is_same && let Err(fault) = self.call("schedules.add", input).await {
                 tracing::warn!(schedule = %id, "cannot be added: {fault}");
@@ -126,9 +130,10 @@ impl Keeper {
         let mut later = Vec::new();
         for extension in enabled.iter().filter(|it| !it.manifest.runs.is_empty()) {
             let file = self.extensions.store().home(&extension.name).join("runs.json");
-            let mut spent: Spent = FORMAT.load(&file).map_err(failed)?.unwrap_or_default();
+            let mut requested: RequestedRuns =
+                FORMAT.load(&file).map_err(failed)?.unwrap_or_default();
             for run in &extension.manifest.runs {
-                let Some(due) = run.due().filter(|_| !spent.runs.contains(&run.id)) else {
+                let Some(due) = run.due().filter(|_| !requested.runs.contains(&run.id)) else {
                     continue;
                 };
                 if due > ac_os::now() {
@@ -142,9 +147,10 @@ impl Keeper {
                     Err(fault) => tracing::warn!(run = %run.id, "refused: {fault}"),
                     Ok(()) => {}
                 }
-                spent.runs.insert(run.id.clone());
-                let (file, spent) = (file.clone(), spent.clone());
-                ac_os::thread::blocking(move || FORMAT.save(&file, &spent))
+                requested.runs.insert(run.id.clone());
+                let file = file.clone();
+                let requested = requested.clone();
+                ac_os::thread::blocking(move || FORMAT.save(&file, &requested))
                     .await
                     .map_err(failed)?;
             }

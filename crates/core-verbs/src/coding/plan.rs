@@ -10,14 +10,14 @@ use ac_protocol::{
 use ac_runtimes::Runtime;
 use ac_verb::{JobPolicy, invalid};
 
-use super::{check_ended, check_worktree_is_there, find_in_reach};
+use super::{check_ended, check_worktree_is_there, find_with_repo};
 use crate::{Context, start};
 
 const MAX_RETRIES: u8 = 2;
 const MAX_NAME_BYTES: usize = 128;
 
-/// For a continuation, `spec` is filled in from the earlier job.
-pub async fn plan(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<Plan, Fault> {
+/// Plans a coding job. For a continuation, `spec` is filled in from the earlier job.
+pub async fn for_runtime(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<Plan, Fault> {
     let config = &context.config;
     check(spec)?;
     config.policy.check_prompt(
@@ -26,13 +26,15 @@ pub async fn plan(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<Plan
     let mut is_unchecked = spec.session.is_some();
     let earlier = match spec.continues.clone() {
         Some(earlier) => {
-            let (job, plan) = find_in_reach(context, &earlier).await?;
+            let (job, plan) = find_with_repo(context, &earlier).await?;
             inherit(spec, &job.job(), &plan)?;
             check_ended(&job)?;
             let never_opened = job.job().conversation.is_none_or(|it| it.session.is_none());
             is_unchecked = never_opened && plan.assignment().is_some_and(|it| it.is_unchecked);
-            // One that never started has not made it yet.
-            job.job().started_at.map(|_| check_worktree_is_there(&plan)).transpose()?;
+            // A job that never started has not made its worktree yet.
+            if job.job().started_at.is_some() {
+                check_worktree_is_there(&plan)?;
+            }
             Some(plan)
         }
         None => None,
@@ -62,8 +64,9 @@ pub async fn plan(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<Plan
     let asked = spec.permission.unwrap_or(Permission::ReadOnly);
     let JobPolicy { permission, confinement, hidden } =
         context.job_policy(&Work::Runtime(assignment.clone().into()), asked).await?;
-    let usual = if confinement == Confinement::Sandbox { Approvals::Auto } else { Approvals::Ask };
-    assignment.approvals = spec.approvals.unwrap_or(usual);
+    let default_approvals =
+        if confinement == Confinement::Sandbox { Approvals::Auto } else { Approvals::Ask };
+    assignment.approvals = spec.approvals.unwrap_or(default_approvals);
     assignment.is_briefed = earlier.as_ref().is_some_and(|plan| {
         plan.permission == permission
             && plan.assignment().is_some_and(|it| it.system_prompt == assignment.system_prompt)

@@ -1,4 +1,4 @@
-//! `jobs.send` and `jobs.answer`: writing to a coding job's mailbox.
+//! `jobs.send` and `jobs.answer`: writing to a coding job's input queue.
 
 use std::io;
 
@@ -14,18 +14,18 @@ use ac_verb::{Idempotency, invalid};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{capability_of, find};
+use super::{capability_of_named_job, find};
 use crate::{Context, Verb};
 
 const MAX_REASON_BYTES: usize = 16 << 10;
 
 pub fn verbs() -> Vec<Verb> {
     vec![
-        Verb::by_input(coding::SEND, Vec::new(), |context, input: &FollowUp| capability_of(context, input.id.clone()), Idempotency::Recorded, send)
+        Verb::by_input(coding::SEND, Vec::new(), capability_of_named_job, Idempotency::Recorded, send)
             .destructive()
             .about("Gives a coding job that has not ended another prompt. The job ends once it has answered them all.")
             .allow_read_only(),
-        Verb::by_input(coding::ANSWER, Vec::new(), |context, input: &Verdict| capability_of(context, input.id.clone()), Idempotency::Safe, answer)
+        Verb::by_input(coding::ANSWER, Vec::new(), capability_of_named_job, Idempotency::Safe, answer)
             .destructive()
             .about("Decides an approval. The first decision stands, and giving the same one again changes nothing.")
             .changing()
@@ -52,7 +52,7 @@ async fn send(context: Context, FollowUp { id, text, .. }: FollowUp) -> Result<J
             "the machine's owner has yet to approve the job as it is",
         ));
     }
-    with_mailbox(&job, move |input_queue, is_closed| {
+    with_input_queue(&job, move |input_queue, is_closed| {
         if is_closed {
             return Err(Fault::new(
                 ErrorCode::Conflict,
@@ -86,48 +86,48 @@ async fn answer(context: Context, verdict: Verdict) -> Result<Decided, Fault> {
         by,
         verdict.text.filter(|it| !it.trim().is_empty()),
     );
-    let decide = move |input_queue: &mut InputQueue, is_closed| match input_queue
-        .decision(&decision.approval)
-    {
-        Some(first) if (first.allow, &first.text) == (decision.allow, &decision.text) => {
-            Ok(first.clone())
-        }
-        Some(first) => {
-            let message = format!(
-                "that approval has been {} already",
-                if first.allow { "allowed" } else { "denied" }
-            );
-            Err(Fault::new(ErrorCode::Conflict, message).with("by", serde_json::json!(first.by)))
-        }
-        None if !input_queue
-            .messages()
-            .contains(&InputMessage::Asked(decision.approval.clone())) =>
-        {
-            Err(Fault::new(ErrorCode::NotFound, "the job has not asked for that approval"))
-        }
-        None if is_closed => Err(Fault::new(ErrorCode::Conflict, "the job has ended")),
-        None => input_queue
-            .post(InputMessage::Decision(decision.clone()))
-            .map(|()| decision)
-            .map_err(unrecorded),
-    };
-    Ok(Decided { decision: with_mailbox(&job, decide).await? })
+    let decide = move |queue: &mut InputQueue, is_closed| record(queue, decision, is_closed);
+    Ok(Decided { decision: with_input_queue(&job, decide).await? })
 }
 
-/// `work` is told whether the supervisor reads no more.
-async fn with_mailbox<T: Send + 'static>(
+/// Records a decision, unless the approval has one already. The first decision stands.
+fn record(queue: &mut InputQueue, decision: Decision, is_closed: bool) -> Result<Decision, Fault> {
+    if let Some(first) = queue.decision(&decision.approval) {
+        if first.allow == decision.allow && first.text == decision.text {
+            return Ok(first.clone());
+        }
+        let outcome = if first.allow { "allowed" } else { "denied" };
+        let message = format!("that approval has been {outcome} already");
+        return Err(
+            Fault::new(ErrorCode::Conflict, message).with("by", serde_json::json!(first.by))
+        );
+    }
+    if !queue.messages().contains(&InputMessage::Asked(decision.approval.clone())) {
+        return Err(Fault::new(ErrorCode::NotFound, "the job has not asked for that approval"));
+    }
+    if is_closed {
+        return Err(Fault::new(ErrorCode::Conflict, "the job has ended"));
+    }
+    queue.post(InputMessage::Decision(decision.clone())).map_err(unrecorded)?;
+    Ok(decision)
+}
+
+/// Runs `work` on a job's locked input queue, telling it whether the queue is closed, and then
+/// notifies the supervisor.
+async fn with_input_queue<T: Send + 'static>(
     job: &JobHandle,
     work: impl FnOnce(&mut InputQueue, bool) -> Result<T, Fault> + Send + 'static,
 ) -> Result<T, Fault> {
     let held = job.clone();
-    blocking(move || {
+    let result = blocking(move || {
         let mut input_queue = InputQueue::open(&held.folder).map_err(unrecorded)?;
         let is_closed =
             held.job().status.is_final() || input_queue.messages().contains(&InputMessage::Closed);
         work(&mut input_queue, is_closed)
     })
-    .await
-    .inspect(|_| job.ring())
+    .await?;
+    job.ring();
+    Ok(result)
 }
 
 fn unrecorded(error: io::Error) -> Fault {
