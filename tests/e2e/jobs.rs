@@ -50,6 +50,32 @@ fn a_queued_job_is_cancelled_without_running() {
 }
 
 #[test]
+fn debug_logs_follow_a_job_by_its_id_and_quote_none_of_it() {
+    let mut world = World::new();
+    let supervisor_logs = |world: &World, name: &str| -> String {
+        let files = crate::support::files(&world.agent.state().join("jobs"));
+        files.into_iter().filter(|path| path.ends_with(name)).map(read).collect()
+    };
+    world.sh("true").ok();
+    assert_eq!(supervisor_logs(&world, "supervisor-debug.log"), "");
+
+    world.agent.home.set("AC_AGENT_LOG", "debug");
+    world.agent.restart();
+    world.agent.await_link("connected");
+    world.attach(&["--id", "traced"], "echo private-word").finish().ok();
+    let line = |step: &str| format!("request{{id=traced}}: {step}");
+    for step in ["admitted", "queued", "launched", "ended", "acknowledged"] {
+        wait_until(step, || world.agent.log().contains(&line(step)));
+    }
+    let log = supervisor_logs(&world, "supervisor-debug.log");
+    for step in ["spawned", "exited", "result synced"] {
+        assert!(log.contains(&line(step)), "{log}");
+    }
+    assert!(!log.contains("private-word"), "{log}");
+    assert_eq!(supervisor_logs(&world, "supervisor.log"), "");
+}
+
+#[test]
 fn a_timeout_ends_a_job_while_the_agent_is_down() {
     let mut world = World::new();
     let run = world.attach(&["--id", "j", "--timeout", "1s"], "echo began; sleep 300");

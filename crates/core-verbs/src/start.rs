@@ -78,14 +78,14 @@ async fn start(context: Context, mut spec: JobSpec) -> Result<NewJob, Fault> {
 async fn plan_command(context: &Context, spec: &JobSpec, id: &Id) -> Result<Plan, Fault> {
     let asked = spec.permission.unwrap_or(Permission::FullAccess);
     let JobPolicy { permission, confinement, hidden } =
-        context.job_policy(&Work::Command, asked).await?;
+        context.job_policy(&Work::new(EXEC_COMMAND), asked).await?;
     if spec.command.iter().any(|word| word.contains('\0')) {
         return Err(invalid("a command cannot hold a NUL character"));
     }
 
     check_command(spec)?;
     Ok(Plan {
-        work: Work::Command,
+        work: Work::new(EXEC_COMMAND),
         command: spec.command.clone(),
         input: None,
         place: place(context, spec, id).await?,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ac_config::Confinement;
-use ac_journal::{Plan, Work, Workspace};
+use ac_journal::{Plan, SandboxRule, Work, Workspace};
 use ac_os::blocking;
 use ac_protocol::{ErrorCode, Fault, Id, job::Permission};
 use ac_verb::{Idempotency, NewJob, NoInput, Requirement, paths::failure};
@@ -119,7 +119,7 @@ async fn fire(context: Context, input: FireInput) -> Result<NewJob, Fault> {
     let words = ["extension", "call", &verb, &arguments.to_string()].map(Into::into);
     let command = [program.into()].into_iter().chain(words).chain(context.folders.flags());
     let plan = Plan {
-        work: Work::Errand { capability: extension.capability() },
+        work: Work { sandbox: SandboxRule::Never, ..Work::new(extension.capability()) },
         command: command.map(|word| word.to_string_lossy().into_owned()).collect(),
         input: None,
         place: Workspace::Scratch,

@@ -1,7 +1,7 @@
 //! Keeps the confined jobs' shared caches within `retention.max_cache`.
 //!
-//! `shared-caches/` holds numbered generations, and a job is given the newest. Once that one is over
-//! the limit, a new one is begun. An older one is deleted when no open job has been given it.
+//! `shared-caches/` holds numbered generations, and a job is given the newest. Once that one is
+//! over the limit, a new one is begun. An older one is deleted when no open job has been given it.
 
 use std::{
     fs, io,
@@ -19,9 +19,9 @@ use tokio::{sync::Notify, time::Instant};
 const FOLDER: &str = "shared-caches";
 /// Release 3.0.0 let jobs write in all of this one, so nothing in it is used.
 const OLD_FOLDER: &str = "job-caches";
-/// In a job's own folder. It names the generation that the job was given.
+/// The file in a job's folder that names the generation that the job was given.
 const LEASE: &str = "cache";
-/// The pause after a check is this many times as long as its measuring, within the next two.
+/// The pause after a check is this many times as long as the check, within the two bounds below.
 const PAUSE_FACTOR: u32 = 50;
 const MIN_PAUSE: Duration = Duration::from_secs(5);
 const MAX_PAUSE: Duration = Duration::from_secs(600);
@@ -31,7 +31,7 @@ static LEASED: Notify = Notify::const_new();
 /// Gives a job the newest generation, which then stays until the job has ended.
 pub async fn lease(job: &JobFolder) -> Result<PathBuf, Fault> {
     let job = job.clone();
-    let leased = blocking(move || {
+    let leased = blocking(move || -> Result<PathBuf, Fault> {
         job.create()?;
         let root = job.state().join(FOLDER);
         let _lock = lock_generations();
@@ -42,10 +42,13 @@ pub async fn lease(job: &JobFolder) -> Result<PathBuf, Fault> {
             .map_err(|error| failed("prepare", &generation, &error))?;
         Ok(generation)
     });
-    leased.await.inspect(|_| LEASED.notify_one())
+    let generation = leased.await?;
+    LEASED.notify_one();
+    Ok(generation)
 }
 
-/// Checks the caches now, and then again and again while confined jobs are open.
+/// Starts the task that checks the caches: once now, and then repeatedly while confined jobs are
+/// open.
 pub fn start(journal: Journal, config: Arc<ConfigFile>) {
     tokio::spawn(async move {
         let root = journal.dir().join(FOLDER);
@@ -53,7 +56,7 @@ pub fn start(journal: Journal, config: Arc<ConfigFile>) {
         loop {
             let limit = config.current().retention.max_cache.as_u64();
             settings.mark_unchanged();
-            // Asked first, so that the last measuring comes after the last job's end.
+            // Read first, so that the last measurement comes after the last job's end.
             let was_busy = confined_jobs(&journal).await.is_ok_and(|jobs| !jobs.is_empty());
             let began = Instant::now();
             let measured = root.clone();
@@ -76,9 +79,10 @@ fn rotate_if_full(root: &Path, limit: u64) -> Result<(), Fault> {
     let current = root.join(number.to_string());
     let measured = ac_os::files::measure_tree(&current)
         .map_err(|error| failed("measure", &current, &error))?;
-    // A folder that a job has closed can hold any amount.
-    let is_closed = measured.result.is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied);
-    if measured.bytes <= limit && !is_closed {
+    // A folder that a job has made unreadable can hold any amount.
+    let is_unreadable =
+        measured.result.is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied);
+    if measured.bytes <= limit && !is_unreadable {
         return Ok(());
     }
     tracing::info!("the jobs' caches are over retention.max_cache, so new jobs get empty ones");

@@ -15,7 +15,7 @@ use ac_protocol::{Fault, coding::Diff};
 
 use crate::worktrees::Record;
 
-/// In base64 it must still fit in one answer.
+/// The largest patch or artifact. In base64 it must still fit in one answer.
 pub const MAX_CONTENT_BYTES: u64 = 32 << 20;
 
 pub struct Changes<'a> {
@@ -26,13 +26,15 @@ pub struct Changes<'a> {
 }
 
 impl Changes<'_> {
-    /// Notes how the tree stands before the job. If that fails, the job runs and has no patch.
-    pub async fn begin(&self) {
-        let Some(tree) = self.tree().filter(|_| self.plan.place.worktree().is_none()) else {
+    /// Records the tree's state before the job. If that fails, the job runs and has no patch.
+    pub async fn record_baseline(&self) {
+        let Some(tree) = self.tree() else { return };
+        if self.plan.place.worktree().is_some() {
+            // Its baseline is the commit that it was made from.
             return;
-        };
+        }
         let note = async {
-            let guard = self.guard(tree)?;
+            let guard = self.git_sandbox(tree)?;
             let (baseline, _) = Git::new(tree, guard.as_ref())
                 .snapshot(&self.job.git_scratch(), HeldBack::default())
                 .await?;
@@ -43,8 +45,8 @@ impl Changes<'_> {
         }
     }
 
-    /// Works the diff out once, and gives the same one ever after.
-    pub async fn conclude(&self) -> Option<Diff> {
+    /// Computes the diff and stores it, so that a later call returns the same one.
+    pub async fn diff(&self) -> Option<Diff> {
         let tree = self.tree()?;
         if let Some(known) = self.job.diff() {
             return Some(known);
@@ -64,30 +66,32 @@ impl Changes<'_> {
         {
             *text = format!("{:.1000}", secrets.mask_text(text));
         }
-        let (job, stored) = (self.job.clone(), diff.clone());
-        if let Err(error) = blocking(move || {
-            (job.write_diff(&stored), ac_os::files::remove_tree(&job.git_scratch())).0
-        })
-        .await
-        {
+        let job = self.job.clone();
+        let stored = diff.clone();
+        let store = move || {
+            let written = job.write_diff(&stored);
+            let _ = ac_os::files::remove_tree(&job.git_scratch());
+            written
+        };
+        if let Err(error) = blocking(store).await {
             tracing::warn!("{}", describe(&error));
         }
         Some(diff)
     }
 
     fn tree(&self) -> Option<&Path> {
-        let place = &self.plan.place;
-        place
-            .worktree()
-            .map(|linked| linked.path())
-            .or(self.plan.assignment().and(self.plan.written_tree()))
+        match self.plan.place.worktree() {
+            Some(worktree) => Some(worktree.path()),
+            None if self.plan.assignment().is_some() => self.plan.written_tree(),
+            None => None,
+        }
     }
 
     async fn compare(&self, tree: &Path) -> Result<Diff, GitError> {
         let (from, copies) = match self.plan.place.worktree() {
-            Some(linked) => {
-                let record = Record::load(&self.folders.state, linked).map_err(refused)?;
-                (linked.tree.base.clone(), record.map(|it| it.copies()).unwrap_or_default())
+            Some(worktree) => {
+                let record = Record::load(&self.folders.state, worktree).map_err(refused)?;
+                (worktree.tree.base.clone(), record.map(|it| it.copies()).unwrap_or_default())
             }
             None => {
                 let unknown = |_| {
@@ -99,7 +103,8 @@ impl Changes<'_> {
                 (fs::read_to_string(self.baseline()).map_err(unknown)?, Vec::new())
             }
         };
-        let (guard, scratch) = (self.guard(tree)?, self.job.git_scratch());
+        let guard = self.git_sandbox(tree)?;
+        let scratch = self.job.git_scratch();
         let git = Git::new(tree, guard.as_ref());
         let (to, skipped) =
             git.snapshot(&scratch, HeldBack { base: &from, paths: &copies }).await?;
@@ -119,13 +124,13 @@ impl Changes<'_> {
         Ok(diff)
     }
 
-    fn guard(&self, tree: &Path) -> Result<Option<GitSandbox>, GitError> {
+    fn git_sandbox(&self, tree: &Path) -> Result<Option<GitSandbox>, GitError> {
         ac_os::files::create_private_dir(&self.job.git_scratch())?;
         let guard = ac_git::guard_for(self.config, self.folders, tree, false).map_err(refused)?;
         Ok(guard.map(|guard| guard.lend(&self.job.git_scratch())))
     }
 
-    /// Not in git's own folder, which what runs under the guard can write.
+    /// The baseline's file. It is outside git's scratch folder, which git's sandbox can write.
     fn baseline(&self) -> std::path::PathBuf {
         self.job.git_scratch().with_extension("baseline")
     }
@@ -136,13 +141,16 @@ fn refused(fault: Fault) -> GitError {
 }
 
 fn may_have_secret(file: fs::File) -> bool {
-    let (mut masker, mut reader) = (Masker::new(masking::current()), io::BufReader::new(file));
+    let mut masker = Masker::new(masking::current());
+    let mut reader = io::BufReader::new(file);
     while !masker.has_masked() {
-        match reader.fill_buf().map(|chunk| (masker.push(chunk), chunk.len()).1) {
-            Ok(0) => break,
-            Ok(len) => reader.consume(len),
-            Err(_) => return true,
+        let Ok(chunk) = reader.fill_buf() else { return true };
+        if chunk.is_empty() {
+            break;
         }
+        masker.push(chunk);
+        let len = chunk.len();
+        reader.consume(len);
     }
     masker.finish_with(&[]);
     masker.has_masked()

@@ -12,12 +12,12 @@ use tokio::sync::watch;
 pub struct JobHandle {
     /// It is kept only to answer a resend of its request.
     pub is_deleted: bool,
-    /// The [`remainder`](Plan::remainder) of its plan.
+    /// The part of its plan that [`Plan::retained`] keeps.
     pub plan: Option<Arc<Plan>>,
     pub folder: JobFolder,
     reader: Reader,
     snapshot: watch::Receiver<Snapshot>,
-    orders: watch::Sender<DesiredState>,
+    desired: watch::Sender<DesiredState>,
 }
 
 /// A job at one moment.
@@ -33,16 +33,16 @@ impl JobHandle {
         folder: JobFolder,
         plan: Option<&Plan>,
         snapshot: watch::Receiver<Snapshot>,
-        orders: watch::Sender<DesiredState>,
+        desired: watch::Sender<DesiredState>,
     ) -> Self {
-        let plan = plan.and_then(Plan::remainder).map(Arc::new);
+        let plan = plan.and_then(Plan::retained).map(Arc::new);
         Self {
             is_deleted: false,
             plan,
             reader: Reader::new(folder.path()),
             folder,
             snapshot,
-            orders,
+            desired,
         }
     }
 
@@ -92,22 +92,22 @@ impl JobHandle {
 
     /// Tells the job to stop. Once this returns, no program of the job's starts any more.
     pub(super) async fn stop(&self) {
-        self.orders.send_modify(|orders| orders.cancel = true);
+        self.desired.send_modify(|desired| desired.cancel = true);
         let folder = self.folder.clone();
-        // Without a folder there is no supervisor yet, and its launch will bring it the order.
+        // Without a folder there is no supervisor yet, and the launch will carry the cancel.
         let _ = blocking(move || folder.mark_cancelled()).await;
     }
 
-    /// Has the job's supervisor look at its mail. It does so unasked whenever a daemon connects.
+    /// Makes the supervisor check its input queue. It also does so whenever a daemon connects.
     pub fn ring(&self) {
-        self.orders.send_modify(|_| {});
+        self.desired.send_modify(|_| {});
     }
 
     /// Lets the stream before the offset age out, and a paused job go on.
     pub fn acknowledge(&self, offset: u64) {
-        self.orders.send_if_modified(|orders| {
-            let advanced = offset > orders.acknowledged;
-            orders.acknowledged = orders.acknowledged.max(offset);
+        self.desired.send_if_modified(|desired| {
+            let advanced = offset > desired.acknowledged;
+            desired.acknowledged = desired.acknowledged.max(offset);
             advanced
         });
     }

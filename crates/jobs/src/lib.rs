@@ -1,12 +1,14 @@
-//! Admission, the queue, and launching and re-adopting supervisors.
+//! Admits jobs, queues them, launches their supervisors, and adopts those after a restart.
 //!
-//! One task, the [`table`], owns this state, and [`Jobs`] sends it commands. Each job that is past
-//! the queue has a [`tender`] task, and [`retention`] and [`worktrees`] have one each.
+//! [`Jobs`] is the entry point. The background tasks are:
+//! - the `manager`, which owns the open jobs and the queue, and takes commands from [`Jobs`];
+//! - one `monitor` for each job that has left the queue;
+//! - three garbage collectors: for ended jobs (`retention`), [`worktrees`] and shared `caches`;
+//! - the `sleep_inhibitor`, while a job runs.
 
 mod caches;
 mod changes;
 mod handle;
-mod launch;
 mod manager;
 mod monitor;
 mod open;
@@ -14,45 +16,51 @@ mod retention;
 mod sleep_inhibitor;
 pub mod worktrees;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use ac_config::{ConfigFile, Folders};
 use ac_journal::{
     JobFolder, Journal, JournalError, Phase, Plan, Principal, RequestIdentity, Scope,
 };
 use ac_named_agents::NamedAgents;
-use ac_os::tree::JobTag;
-use ac_protocol::{ErrorCode, Fault, Id, job::Job};
+use ac_protocol::{ErrorCode, Fault, Id, Timestamp, job::Job};
 pub use changes::MAX_CONTENT_BYTES;
 pub use handle::{JobHandle, Snapshot};
 pub use manager::MIN_FREE_BYTES;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use self::{manager::JobManager, open::OpenJobs, retention::JobGc};
+use self::{
+    manager::{
+        JobManager,
+        commands::{Command, Reply},
+    },
+    open::OpenJobs,
+    retention::JobGc,
+};
 
-/// Callers wait their turn beyond this many commands.
+/// Callers wait while the manager has this many commands queued.
 const COMMAND_QUEUE: usize = 64;
 
-/// The way to the job table.
+/// A handle to the job manager.
 #[derive(Clone)]
 pub struct Jobs {
     commands: mpsc::Sender<Command>,
     journal: Journal,
     open: OpenJobs,
-    janitor: JobGc,
+    job_gc: JobGc,
     live: watch::Sender<Option<Principal>>,
 }
 
-/// A job that has passed the gate.
+/// An authorised request to start a job.
 #[derive(Debug)]
 pub struct Admission {
-    /// The request's receipt, which is recorded in one transaction with the job.
+    /// Becomes the request's idempotency record, in the same transaction as the job.
     pub identity: RequestIdentity,
     pub plan: Plan,
     pub label: String,
     pub repo: Option<String>,
-    /// What it gets less of than was asked for.
+    /// Tells the caller where the job gets less than was asked for.
     pub warnings: Vec<String>,
 }
 
@@ -62,24 +70,8 @@ pub struct Load {
     pub queued: usize,
 }
 
-type Reply<T> = oneshot::Sender<Result<T, Fault>>;
-
-enum Command {
-    Admit(Box<Admission>, Reply<JobHandle>),
-    Cancel(Scope, Id, Option<RequestIdentity>, Reply<Job>),
-    Approve(Id, bool, Reply<Plan>),
-    Find(Scope, Id, Reply<Option<JobHandle>>),
-
-    Settle(Principal, Id, Reply<()>),
-    /// These two only mark jobs as deleted, and give those whose files are to be removed.
-    Delete(Scope, Id, Reply<(Job, JobTag)>),
-    ClearFinished(Scope, Reply<Vec<JobTag>>),
-    Load(Reply<Load>),
-    UserOf(PathBuf, Reply<Option<Id>>),
-}
-
 impl Jobs {
-    /// Takes up the journal's open jobs. The future does the work, and ends only if that fails.
+    /// Recovers the journal's open jobs. The future runs the manager, and ends only if that fails.
     pub async fn open(
         journal: Journal,
         config: Arc<ConfigFile>,
@@ -90,7 +82,7 @@ impl Jobs {
         caches::start(journal.clone(), config.clone());
         let (commands, inbox) = mpsc::channel(COMMAND_QUEUE);
         let live = watch::Sender::new(live);
-        let table = JobManager::recover(
+        let manager = JobManager::recover(
             journal.clone(),
             config,
             folders.clone().into(),
@@ -99,12 +91,12 @@ impl Jobs {
         )
         .await?;
 
-        let open = table.shared.clone();
-        let janitor = table.janitor.clone();
-        Ok((Self { commands, journal, open, janitor, live }, table.run(inbox)))
+        let open = manager.handles.clone();
+        let job_gc = manager.job_gc.clone();
+        Ok((Self { commands, journal, open, job_gc, live }, manager.run(inbox)))
     }
 
-    /// Names the one pairing whose jobs wait for acks. Other socket pairings lose their queued jobs.
+    /// Sets the one pairing whose jobs wait for acks. Other consoles' queued jobs are cancelled.
     pub fn set_live_pairing(&self, pairing: Option<Principal>) {
         self.live.send_if_modified(|live| std::mem::replace(live, pairing.clone()) != pairing);
     }
@@ -113,43 +105,47 @@ impl Jobs {
         self.live.subscribe()
     }
 
-    /// Durably accepts a job, or refuses it having recorded nothing.
+    /// Durably accepts a job, or refuses it and records nothing.
     pub async fn admit(&self, admission: Admission) -> Result<JobHandle, Fault> {
-        self.ask(|reply| Command::Admit(admission.into(), reply)).await
+        self.ask(|reply| Command::Admit { admission: admission.into(), reply }).await
     }
 
-    /// Asks a job to stop. With a `tombstone`, an unknown id is barred from ever starting.
+    /// Asks a job to stop. With a `tombstone`, a job that has not arrived yet will never start.
     pub async fn cancel(
         &self,
         scope: Scope,
         id: Id,
         tombstone: Option<RequestIdentity>,
     ) -> Result<Job, Fault> {
-        // The table may be waiting for a sync, so the job is told first and the record follows.
+        // The manager may be waiting for an fsync, so the job is told first and the record follows.
         if let Some(job) = self.find(scope.clone(), id.clone()).await?
             && !job.job().status.is_final()
         {
             job.stop().await;
         }
-        self.ask(|reply| Command::Cancel(scope, id, tombstone, reply)).await
+        self.ask(|reply| Command::Cancel { scope, id, tombstone, reply }).await
     }
 
-    /// Gives what a job that awaits the owner's approval would run and, with `go`, lets it.
-    pub async fn approve(&self, id: Id, go: bool) -> Result<Plan, Fault> {
-        self.ask(|reply| Command::Approve(id, go, reply)).await
+    /// Returns the plan of a job that awaits the owner's approval. With `commit`, approves it too.
+    pub async fn approve(&self, id: Id, commit: bool) -> Result<Plan, Fault> {
+        self.ask(|reply| Command::Approve { id, commit, reply }).await
     }
 
-    /// Finds a job, even a deleted one whose receipt is still kept.
+    /// Finds a job, even a deleted one whose idempotency record is still kept.
     pub async fn find(&self, scope: Scope, id: Id) -> Result<Option<JobHandle>, Fault> {
-        let key = (scope.clone(), id.clone());
-        let Some(record) = self.journal.read(move |db| db.job(&key.0, &key.1)).await? else {
+        let read = {
+            let scope = scope.clone();
+            let id = id.clone();
+            self.journal.read(move |db| db.job(&scope, &id))
+        };
+        let Some(record) = read.await? else {
             return Ok(None);
         };
         match self.open.get(record.tag) {
             Some(job) => Ok(Some(job)),
-            // It has just been accepted or has just ended, and only the table knows which.
+            // It has just been accepted or has just ended, and only the manager knows which.
             None if record.phase == Phase::Open => {
-                self.ask(|reply| Command::Find(scope, id, reply)).await
+                self.ask(|reply| Command::Find { scope, id, reply }).await
             }
             None => Ok(Some(JobHandle::of_ended(
                 JobFolder::new(self.journal.dir(), record.tag),
@@ -170,33 +166,33 @@ impl Jobs {
         Ok(stored.into_iter().map(current).collect())
     }
 
-    /// Says that the console wants no more of a job, whether it has everything or has given up.
+    /// Records that the console needs no more of a job, because it has the result or has given up.
     pub async fn settle(&self, pairing: Principal, id: Id) -> Result<(), Fault> {
-        self.ask(|reply| Command::Settle(pairing, id, reply)).await
+        self.ask(|reply| Command::AckResult { pairing, id, reply }).await
     }
 
-    /// Removes a settled job and its output. Its receipt stays.
+    /// Removes an ended job and its output. Its idempotency record stays.
     pub async fn delete(&self, scope: Scope, id: Id) -> Result<Job, Fault> {
-        let (job, tag) = self.ask(|reply| Command::Delete(scope, id, reply)).await?;
-        self.janitor.remove_files(vec![tag]).await?;
+        let (job, tag) = self.ask(|reply| Command::Delete { scope, id, reply }).await?;
+        self.job_gc.remove_files(vec![tag]).await?;
         Ok(job)
     }
 
     /// Deletes every job that [`delete`](Self::delete) would, and counts them.
     pub async fn clear_finished(&self, scope: Scope) -> Result<usize, Fault> {
-        let tags = self.ask(|reply| Command::ClearFinished(scope, reply)).await?;
+        let tags = self.ask(|reply| Command::ClearFinished { scope, reply }).await?;
         let count = tags.len();
-        self.janitor.remove_files(tags).await?;
+        self.job_gc.remove_files(tags).await?;
         Ok(count)
     }
 
     pub async fn load(&self) -> Result<Load, Fault> {
-        self.ask(Command::Load).await
+        self.ask(|reply| Command::Load { reply }).await
     }
 
-    /// A job that has not ended, and works in this worktree.
+    /// Finds an open job that works in this worktree.
     pub async fn user_of(&self, worktree: PathBuf) -> Result<Option<Id>, Fault> {
-        self.ask(|reply| Command::UserOf(worktree, reply)).await
+        self.ask(|reply| Command::JobInWorktree { worktree, reply }).await
     }
 
     async fn ask<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Fault> {
@@ -206,11 +202,30 @@ impl Jobs {
         {
             return answer;
         }
-        // The daemon is stopping. Whether the command took effect is for its successor to say.
+        // The daemon is stopping. Only the next one can say whether the command took effect.
         std::future::pending().await
     }
 }
 
 pub fn no_such_job() -> Fault {
     Fault::new(ErrorCode::NotFound, "no such job")
+}
+
+/// Returns the span that all of one job's events share. A job's id is its request's id.
+fn request_span(id: &Id) -> tracing::Span {
+    // The manager can start one job while it handles another's request, so this has no parent.
+    tracing::info_span!(parent: None, "request", id = %id)
+}
+
+/// Sleeps for the duration, or for ever if there is none.
+async fn sleep_or_pend(duration: Option<Duration>) {
+    match duration {
+        Some(duration) => tokio::time::sleep(duration).await,
+        None => std::future::pending().await,
+    }
+}
+
+/// Returns the time between two readings of the wall clock, or zero if the clock has gone back.
+fn elapsed(since: Timestamp, now: Timestamp) -> Duration {
+    Duration::from_millis(now.saturating_sub(since).try_into().unwrap_or(0))
 }

@@ -1,4 +1,4 @@
-//! The jobs that have not ended, for callers that must not wait for the job table's syncs.
+//! The handles of the open jobs, for callers that must not wait for the manager's fsyncs.
 
 use std::{
     collections::HashMap,
@@ -9,7 +9,7 @@ use ac_os::tree::JobTag;
 
 use crate::JobHandle;
 
-/// Only the table adds and removes jobs.
+/// Only the manager adds and removes jobs.
 #[derive(Clone, Default)]
 pub struct OpenJobs(Arc<Mutex<HashMap<JobTag, JobHandle>>>);
 

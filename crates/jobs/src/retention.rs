@@ -1,11 +1,11 @@
-//! Bounds the disk: old jobs, their scratch folders and old receipts go.
+//! Bounds the use of the disk, by removing old jobs, scratch folders and idempotency records.
 
 use std::{fs, sync::Arc, time::Duration};
 
 use ac_config::{ConfigFile, Retention};
 use ac_journal::{
-    Db, DiskState, Durability, JobFolder, JobRecord, Journal, JournalError, Phase, Principal,
-    Workspace, segments,
+    Db, DiskState, Durability, EndedJob, JobFolder, JobRecord, Journal, JournalError, Phase,
+    Principal, Workspace, segments,
 };
 use ac_os::{blocking, describe, ipc, thread::background, tree::JobTag};
 use ac_protocol::Timestamp;
@@ -15,7 +15,9 @@ use ac_supervisor::{
 };
 use tokio::sync::{Notify, watch};
 
-/// A burst of endings costs one pass.
+use crate::sleep_or_pend;
+
+/// The pause before a pass, so that a burst of ended jobs costs only one.
 const PASS_DELAY: Duration = Duration::from_secs(1);
 /// The longest sleep while anything is kept. The timer stands still while a laptop sleeps.
 const MAX_SLEEP: Duration = Duration::from_secs(3600);
@@ -35,9 +37,9 @@ impl JobGc {
         config: Arc<ConfigFile>,
         live: watch::Receiver<Option<Principal>>,
     ) -> Self {
-        let janitor = Self { journal, config, wake: Arc::default() };
-        tokio::spawn(janitor.clone().run(live));
-        janitor
+        let job_gc = Self { journal, config, wake: Arc::default() };
+        tokio::spawn(job_gc.clone().run(live));
+        job_gc
     }
 
     pub fn wake(&self) {
@@ -45,35 +47,36 @@ impl JobGc {
     }
 
     /// Removes an ended job's scratch folder.
-    pub fn tidy_after(&self, record: &JobRecord) {
+    pub fn remove_scratch(&self, record: &JobRecord) {
         let folder = self.folder(record.tag);
         tokio::spawn(background(move || report(folder.remove_scratch())));
         self.wake();
     }
 
-    /// Cuts a job whose output the console has down to the tail that is kept.
-    pub fn shorten(&self, record: &JobRecord) {
+    /// Trims an acknowledged job's output to the tail that is kept.
+    pub fn trim_output(&self, record: &JobRecord) {
         let keep = self.config.current().jobs.keep_output.as_u64();
-        let (this, tag, before) =
-            (self.clone(), record.tag, record.stream_end.saturating_sub(keep));
-        let is_long = record.disk_bytes > keep;
+        if record.disk_bytes <= keep {
+            return self.wake();
+        }
+        let this = self.clone();
+        let tag = record.tag;
+        let dir = self.folder(tag).path();
+        let before = record.stream_end.saturating_sub(keep);
+        let trim = move || {
+            // What cannot be trimmed still counts towards the limit on disk.
+            let _ = segments::trim(&dir, before);
+            segments::size(&dir)
+        };
         tokio::spawn(async move {
-            if is_long {
-                let dir = this.folder(tag).path();
-                // What cannot be trimmed still counts towards the limit on disk.
-                let bytes =
-                    blocking(move || (segments::trim(&dir, before), segments::size(&dir)).1).await;
-                report(
-                    this.journal
-                        .write(Durability::Lazy, move |db| db.set_disk_bytes(tag, bytes))
-                        .await,
-                );
-            }
+            let bytes = blocking(trim).await;
+            let update = move |db: Db| db.set_disk_bytes(tag, bytes);
+            report(this.journal.write(Durability::Lazy, update).await);
             this.wake();
         });
     }
 
-    /// Takes jobs off the list for good. Their files are still to be removed.
+    /// Durably marks jobs as deleted. Their files are still to be removed.
     pub async fn mark_deleted(&self, tags: Vec<JobTag>) -> Result<(), JournalError> {
         // Synced first: a job that looked open after a power cut, with no folder, would run again.
         let mark =
@@ -83,7 +86,7 @@ impl JobGc {
         Ok(())
     }
 
-    /// Removes all that it can of deleted jobs, even if the caller leaves, and gives the first failure.
+    /// Removes deleted jobs' files, even if the caller leaves, and returns the first failure.
     pub async fn remove_files(&self, tags: Vec<JobTag>) -> Result<(), JournalError> {
         let this = self.clone();
         let removal = tokio::spawn(async move {
@@ -92,20 +95,20 @@ impl JobGc {
                 let removed = background(move || folder.remove()).await;
                 result = result.and(removed.inspect_err(warn));
             }
-            report(this.remove_kept_folders().await);
+            report(this.remove_persistent_workspaces().await);
             result
         });
         removal.await.unwrap_or(Ok(()))
     }
 
-    /// Removes those in which no job can be continued any more.
-    async fn remove_kept_folders(&self) -> Result<(), JournalError> {
+    /// Removes the persistent workspaces in which no job can be continued any more.
+    async fn remove_persistent_workspaces(&self) -> Result<(), JournalError> {
         // Listed first, since a folder is made only after its job is recorded.
-        let dir = Workspace::kept_dir(self.journal.dir());
+        let dir = Workspace::persistent_dir(self.journal.dir());
         let mut folders: Vec<_> =
             blocking(move || fs::read_dir(dir).into_iter().flatten().flatten().collect()).await;
         if !folders.is_empty() {
-            let needed = self.journal.read(|db| db.kept_folders()).await?;
+            let needed = self.journal.read(|db| db.persistent_workspaces()).await?;
             let tag = |folder: &fs::DirEntry| folder.file_name().to_str()?.parse().ok();
             folders.retain(|folder| tag(folder).is_some_and(|tag| !needed.contains(&tag)));
             // What cannot be removed is tried again with the next job's.
@@ -121,7 +124,7 @@ impl JobGc {
     async fn run(self, mut live: watch::Receiver<Option<Principal>>) {
         let mut settings = self.config.subscribe();
         let this = self.clone();
-        tokio::spawn(async move { report(this.remove_strays().await) });
+        tokio::spawn(async move { report(this.remove_leftovers().await) });
         loop {
             let pairing = live.borrow_and_update().clone();
             let due_in = self.pass(pairing).await.unwrap_or_else(|error| {
@@ -129,7 +132,7 @@ impl JobGc {
                 Some(MAX_SLEEP)
             });
             tokio::select! {
-                () = tokio::time::sleep(due_in.unwrap_or_default().min(MAX_SLEEP)), if due_in.is_some() => {}
+                () = sleep_or_pend(due_in.map(|wait| wait.min(MAX_SLEEP))) => {}
                 () = self.wake.notified() => {}
                 Ok(()) = live.changed() => {}
                 Ok(()) = settings.changed() => {}
@@ -140,29 +143,26 @@ impl JobGc {
 
     /// Removes what is due, and says how long it is until more will be.
     async fn pass(&self, live: Option<Principal>) -> Result<Option<Duration>, JournalError> {
-        let (limits, now) = (self.config.current().retention.clone(), ac_os::now());
+        let limits = self.config.current().retention.clone();
+        let now = ac_os::now();
         let job_cutoff = cutoff(now, limits.job_age);
-        let mut kept = self.journal.read(move |db| db.expendable_jobs(live.as_ref())).await?;
+        let mut kept = self.journal.read(move |db| db.deletable_jobs(live.as_ref())).await?;
         let expired = kept.split_off(count_kept(&kept, job_cutoff, &limits));
         if !expired.is_empty() {
-            let tags: Vec<_> = expired.into_iter().map(|(tag, ..)| tag).collect();
+            let tags: Vec<_> = expired.into_iter().map(|job| job.tag).collect();
             self.mark_deleted(tags.clone()).await?;
             // It has logged each failure, and the next start tries those again.
             let _ = self.remove_files(tags).await;
         }
-        let receipt_cutoff = cutoff(now, limits.receipt_age);
-        while self
-            .journal
-            .write(Durability::Lazy, move |db| {
-                db.prune_receipts(receipt_cutoff, limits.max_receipts)
-            })
-            .await?
-        {}
-        let next_receipt =
-            self.journal.read(move |db| db.next_receipt_date(receipt_cutoff)).await?;
+        let record_cutoff = cutoff(now, limits.receipt_age);
+        let max_records = limits.max_receipts;
+        let prune = move |db: Db| db.prune_idempotency_records(record_cutoff, max_records);
+        while self.journal.write(Durability::Lazy, prune).await? {}
+        let next_record =
+            self.journal.read(move |db| db.next_idempotency_record_date(record_cutoff)).await?;
         let waits = [
-            kept.last().map(|(_, ended, _)| ended - job_cutoff),
-            next_receipt.map(|date| date - receipt_cutoff),
+            kept.last().map(|job| job.ended_at - job_cutoff),
+            next_record.map(|date| date - record_cutoff),
         ];
         Ok(waits
             .into_iter()
@@ -172,7 +172,7 @@ impl JobGc {
     }
 
     /// Finishes the removals that a crash cut short.
-    async fn remove_strays(&self) -> Result<(), JournalError> {
+    async fn remove_leftovers(&self) -> Result<(), JournalError> {
         let state = self.journal.dir().to_owned();
         for folder in blocking(move || JobFolder::all(&state)).await {
             let tag = folder.tag();
@@ -183,14 +183,14 @@ impl JobGc {
             }
             let remove = move || match phase {
                 Some(Phase::Open) => Ok(()),
-                Some(Phase::Ended | Phase::Settled) => folder.remove_scratch(),
+                Some(Phase::Ended | Phase::Acked) => folder.remove_scratch(),
                 // It is slow to end, and the next start will remove it.
                 None if matches!(folder.inspect()?, DiskState::Supervised) => Ok(()),
                 Some(Phase::Deleted) | None => folder.remove(),
             };
             report(background(remove).await);
         }
-        self.remove_kept_folders().await
+        self.remove_persistent_workspaces().await
     }
 
     fn folder(&self, tag: JobTag) -> JobFolder {
@@ -201,20 +201,20 @@ impl JobGc {
 /// Cancels the job in a folder, if one runs there, and waits for its supervisor to leave.
 async fn cancel(folder: &JobFolder) {
     if let Ok(stream) = ipc::connect(&folder.path()).await {
-        let (_, orders) = watch::channel(DesiredState { cancel: true, ..DesiredState::default() });
-        let cancelled = control::exchange(stream, orders, |_: ReportedState| {});
+        let (_, desired) = watch::channel(DesiredState { cancel: true, ..DesiredState::default() });
+        let cancelled = control::exchange(stream, desired, |_: ReportedState| {});
         let _ = tokio::time::timeout(CANCEL_TIMEOUT, cancelled).await;
     }
 }
 
-/// How many of the jobs, last ended first, are within every limit.
-fn count_kept(jobs: &[(JobTag, Timestamp, u64)], cutoff: Timestamp, limits: &Retention) -> usize {
+/// Counts how many of the jobs, last ended first, are within every limit.
+fn count_kept(jobs: &[EndedJob], cutoff: Timestamp, limits: &Retention) -> usize {
     let mut total = 0;
-    let within = |&&(_, ended, bytes): &&(JobTag, Timestamp, u64)| {
-        total += bytes;
-        ended > cutoff && total <= limits.max_disk.as_u64()
+    let is_within = |job: &&EndedJob| {
+        total += job.disk_bytes;
+        job.ended_at > cutoff && total <= limits.max_disk.as_u64()
     };
-    jobs.iter().take(limits.max_jobs as usize).take_while(within).count()
+    jobs.iter().take(limits.max_jobs as usize).take_while(is_within).count()
 }
 
 fn cutoff(now: Timestamp, age: Duration) -> Timestamp {
@@ -222,7 +222,9 @@ fn cutoff(now: Timestamp, age: Duration) -> Timestamp {
 }
 
 fn report(result: Result<(), JournalError>) {
-    result.as_ref().err().into_iter().for_each(warn);
+    if let Err(error) = result {
+        warn(&error);
+    }
 }
 
 fn warn(error: &JournalError) {

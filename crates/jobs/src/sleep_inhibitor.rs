@@ -2,7 +2,7 @@ use std::{sync::Once, time::Duration};
 
 use tokio_util::task::AbortOnDropHandle;
 
-/// No machine dozes off this soon, so short jobs are spared the cost.
+/// No machine goes to sleep this soon, so short jobs need not pay for an inhibitor.
 const DELAY: Duration = Duration::from_secs(3);
 
 /// Keeps the machine from idle sleep until it is dropped.
@@ -10,12 +10,11 @@ pub struct SleepInhibitor(#[expect(dead_code, reason = "held for its task")] Abo
 
 impl SleepInhibitor {
     pub fn begin() -> Self {
-        static COMPLAINT: Once = Once::new();
+        static LOGGED: Once = Once::new();
         Self(AbortOnDropHandle::new(tokio::spawn(async {
             tokio::time::sleep(DELAY).await;
             let error = ac_os::service::stay_awake().await;
-            COMPLAINT
-                .call_once(|| tracing::info!("cannot hold idle sleep off during jobs ({error})"));
+            LOGGED.call_once(|| tracing::info!("cannot hold idle sleep off during jobs ({error})"));
         })))
     }
 }

@@ -1,3 +1,5 @@
+//! Opening `journal.db`, and running transactions on it.
+
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
@@ -14,7 +16,8 @@ use tokio::sync::watch;
 
 use crate::{DaemonLock, JournalError};
 
-/// A migration may only add, so that the release which an upgrade rolls back to can open the result.
+/// A migration may only add, so that the release which an upgrade rolls back to can open the
+/// result.
 const SCHEMA: Schema =
     Schema(&[include_str!("migrations/1_first.sql"), include_str!("migrations/2_exact_place.sql")]);
 const FILE_NAME: &str = "journal.db";
@@ -31,7 +34,7 @@ struct Shared {
     _lock: DaemonLock,
 }
 
-/// The queries, which are spread over this module's siblings.
+/// A transaction. Each table's module adds its queries to this type.
 pub struct Db<'a>(pub(super) &'a Connection);
 
 impl Journal {
@@ -40,16 +43,16 @@ impl Journal {
         let lock = DaemonLock::acquire(dir)?;
         let path = dir.join(FILE_NAME);
         let mut connection = SCHEMA.open(&path).map_err(unusable(&path))?;
-        let place = place(&path)?;
+        let location = location(&path)?;
         let transaction = connection.transaction()?;
-        let id = match Db(&transaction).id_at(&place)? {
+        let id = match Db(&transaction).id_at(&location)? {
             Some(id) => id,
-            None => Db(&transaction).renew_id(&place)?,
+            None => Db(&transaction).renew_id(&location)?,
         };
-        if ac_os::files::is_exact_identity(&place) {
+        if ac_os::files::is_exact_identity(&location) {
             transaction.execute(
                 "UPDATE journal SET exact_place = ?1 WHERE exact_place IS NOT ?1",
-                [&place],
+                [&location],
             )?;
         }
         transaction.commit()?;
@@ -69,8 +72,8 @@ impl Journal {
 
     /// The id of a folder's journal. A copy has none until it is served.
     pub fn peek_id(dir: &Path) -> Option<Id> {
-        let place = place(&dir.join(FILE_NAME)).ok()?;
-        Self::peek(dir, |db| db.id_at(&place))?
+        let location = location(&dir.join(FILE_NAME)).ok()?;
+        Self::peek(dir, |db| db.id_at(&location))?
     }
 
     /// Reads a folder's journal without its lock, whether or not an agent serves it.
@@ -80,7 +83,7 @@ impl Journal {
         query(Db(&connection.ok()?)).ok()
     }
 
-    /// What SQLite finds wrong with a folder's journal, which is `ok` for nothing, if there is one.
+    /// Runs SQLite's integrity check, which says `ok` for a sound file. `None` means no journal.
     pub fn examine(dir: &Path) -> Result<Option<String>, JournalError> {
         let path = dir.join(FILE_NAME);
         if !path.exists() {
@@ -99,7 +102,7 @@ impl Journal {
         &self.0.dir
     }
 
-    /// Runs queries that see the journal at one moment, and wait for no write.
+    /// Runs queries on one snapshot of the journal, without waiting for a write.
     pub async fn read<T: Send + 'static>(
         &self,
         query: impl FnOnce(Db) -> rusqlite::Result<T> + Send + 'static,
@@ -116,13 +119,15 @@ impl Journal {
         Ok(self.0.database.write(durability, |connection| change(Db(connection))).await?)
     }
 
-    /// As [`write`](Self::write), and then tells whoever follows the schedules.
+    /// As [`write`](Self::write), and then notifies [`schedule_changes`](Self::schedule_changes).
     pub async fn write_schedules<T: Send + 'static>(
         &self,
         durability: Durability,
         change: impl FnOnce(Db) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, JournalError> {
-        self.write(durability, change).await.inspect(|_| self.0.schedule_changes.send_replace(()))
+        let result = self.write(durability, change).await?;
+        self.0.schedule_changes.send_replace(());
+        Ok(result)
     }
 
     pub fn schedule_changes(&self) -> watch::Receiver<()> {
@@ -148,25 +153,25 @@ impl Db<'_> {
         self.0.prepare_cached(sql)?.query_map(params, read)?.collect()
     }
 
-    fn id_at(&self, place: &str) -> rusqlite::Result<Option<Id>> {
-        // Every column, since a command can ask this of a journal that is not migrated yet.
+    fn id_at(&self, location: &str) -> rusqlite::Result<Option<Id>> {
+        // This selects every column, since the journal may not be migrated yet.
         let read = |row: &Row| {
             let stored: String = row.get("exact_place").or_else(|_| row.get("place"))?;
-            ac_os::files::is_same_identity(&stored, place).then(|| parsed(row, 0)).transpose()
+            ac_os::files::is_same_identity(&stored, location).then(|| parsed(row, 0)).transpose()
         };
         Ok(self.rows("SELECT * FROM journal", [], read)?.pop().flatten())
     }
 
-    fn renew_id(&self, place: &str) -> rusqlite::Result<Id> {
+    fn renew_id(&self, location: &str) -> rusqlite::Result<Id> {
         let id = Id::from_random(ac_os::random());
         if self.execute("DELETE FROM journal", [])? > 0 {
             tracing::warn!(
                 "the state folder is a copy or on another host, so its journal has a new id"
             );
         }
-        self.execute("INSERT INTO journal (id, place) VALUES (?, ?)", [id.as_str(), place])?;
+        self.execute("INSERT INTO journal (id, place) VALUES (?, ?)", [id.as_str(), location])?;
         self.execute("UPDATE jobs SET inherited = 1 WHERE phase = 'open'", [])?;
-        self.disown_schedules()?;
+        self.pause_copied_schedules()?;
         Ok(id)
     }
 }
@@ -195,8 +200,8 @@ fn unusable(path: &Path) -> impl FnOnce(OpenError) -> JournalError {
     move |source| JournalError::Open { path: path.to_owned(), source }
 }
 
-/// Changes when the file is copied or the host is another; a rename or a new host name keeps it.
-fn place(path: &Path) -> Result<String, JournalError> {
+/// Identifies the file and its host. A copy differs; a rename or a new host name changes nothing.
+fn location(path: &Path) -> Result<String, JournalError> {
     let file = ac_os::files::identity(path).map_err(JournalError::io("inspect", path))?;
     Ok(format!("{}/{file}", ac_os::host::installation_id()))
 }

@@ -1,3 +1,5 @@
+//! A job's files, and what they show about it after a crash.
+
 use std::{
     fs::{self, File, TryLockError},
     io::{self, Read},
@@ -17,8 +19,8 @@ use crate::JournalError;
 
 const RESULT_FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 /// The result is written over this much padding, so that it needs no new disk space.
-const RESULT_ROOM: usize = 4096;
-/// Ends the padding once the result is synced, which spares the reader a sync of its own.
+const RESULT_RESERVED_BYTES: usize = 4096;
+/// Written at the end of the padding after the result's fsync, so that a reader can skip its own.
 const SYNCED_MARK: &[u8] = b"\n";
 /// A message can quote a job's own text, and the result must still fit in a frame.
 const MAX_ERROR_BYTES: usize = 2048;
@@ -40,8 +42,9 @@ pub struct FolderLock(File);
 /// What a job's folder shows.
 #[derive(Debug)]
 pub enum DiskState {
-    /// Nothing was ever spawned, and nothing can be while this is held.
+    /// Nothing was ever spawned, and nothing can be while this lock is held.
     Unstarted(Option<FolderLock>),
+    /// A supervisor holds the lock.
     Supervised,
     Finished(Box<Outcome>),
     /// The job may have run, and its supervisor died.
@@ -66,7 +69,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// An ending, now, with no exit status and no output.
+    /// Makes an outcome dated now, with no exit status and no output.
     pub fn new(status: Status, mut error: Option<Fault>) -> Self {
         if let Some(Fault { message, .. }) = &mut error {
             message.truncate(message.floor_char_boundary(MAX_ERROR_BYTES));
@@ -92,10 +95,11 @@ impl JobFolder {
 
     /// The jobs that have a folder of any kind.
     pub fn all(state: &Path) -> Vec<Self> {
-        let entries = [jobs_dir(state), scratch_dir(state), temporary_dir(state), mail_dir(state)]
-            .into_iter()
-            .flat_map(fs::read_dir)
-            .flatten();
+        let entries =
+            [jobs_dir(state), scratch_dir(state), temporary_dir(state), inputs_dir(state)]
+                .into_iter()
+                .flat_map(fs::read_dir)
+                .flatten();
         let tags = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
         tags.map(|tag| Self::new(state, tag)).collect()
     }
@@ -112,7 +116,8 @@ impl JobFolder {
         jobs_dir(&self.state).join(self.tag.to_string())
     }
 
-    /// Where a job with no repository runs. It is apart from the records, which a job must not touch.
+    /// Where a job with no repository runs. It is apart from the records, which a job must not
+    /// touch.
     pub fn scratch(&self) -> PathBuf {
         scratch_dir(&self.state).join(self.tag.to_string())
     }
@@ -122,9 +127,9 @@ impl JobFolder {
         temporary_dir(&self.state).join(self.tag.to_string())
     }
 
-    /// Apart from the rest, since a job gets mail before it has had its turn.
-    pub(super) fn mail(&self) -> PathBuf {
-        mail_dir(&self.state).join(self.tag.to_string())
+    /// The folder of the input queue. It is separate, since a queued job can get input.
+    pub(super) fn input_dir(&self) -> PathBuf {
+        inputs_dir(&self.state).join(self.tag.to_string())
     }
 
     /// What the job changed in its working tree.
@@ -132,7 +137,7 @@ impl JobFolder {
         self.file("patch")
     }
 
-    /// Where git keeps what it needs to work the patch out.
+    /// Where git keeps what it needs to compute the patch.
     pub fn git_scratch(&self) -> PathBuf {
         self.file("git")
     }
@@ -145,7 +150,7 @@ impl JobFolder {
         RESULT_FORMAT.save(&self.file("diff.json"), diff)
     }
 
-    /// As it stood when its session began, for a job that is interrupted and then continued.
+    /// The conversation at the start of its session, so that an interrupted job can be continued.
     pub fn conversation(&self) -> Option<Conversation> {
         RESULT_FORMAT.load(&self.file("conversation.json")).ok()?
     }
@@ -188,15 +193,15 @@ impl JobFolder {
         self.file("started").try_exists()
     }
 
-    /// Reserves the result's room, and records for good that the job may run.
+    /// Reserves disk space for the result, and durably records that the job may run.
     pub fn mark_started(&self, _: &FolderLock) -> io::Result<()> {
-        fs::write(self.file("result"), [b' '; RESULT_ROOM])?;
+        fs::write(self.file("result"), [b' '; RESULT_RESERVED_BYTES])?;
         File::create_new(self.file("started"))?;
         ac_os::files::sync_dir(&self.path())?;
         ac_os::files::sync_dir(&jobs_dir(&self.state))
     }
 
-    /// Tells a supervisor that is still starting, and hears no orders yet, to start no program.
+    /// Tells a supervisor that is not reading its control socket yet to start no program.
     pub fn mark_cancelled(&self) -> io::Result<()> {
         File::create(self.file("cancelled")).map(drop)
     }
@@ -210,18 +215,27 @@ impl JobFolder {
         self.file("supervisor.log")
     }
 
+    /// The file that takes the supervisor's `debug` events, if they are enabled.
+    pub fn supervisor_debug_log(&self) -> PathBuf {
+        self.file("supervisor-debug.log")
+    }
+
+    /// Writes the result over its reserved space, and fsyncs it.
     pub fn write_result(&self, _: &FolderLock, outcome: &Outcome) -> io::Result<()> {
         let file = File::options().write(true).open(self.file("result"))?;
         let result = RESULT_FORMAT.encode(outcome)?;
         ac_os::files::write_at(&file, &result, 0)?;
         file.sync_data()?;
-        let _ =
-            ac_os::files::write_at(&file, SYNCED_MARK, result.len().max(RESULT_ROOM - 1) as u64);
+        let _ = ac_os::files::write_at(
+            &file,
+            SYNCED_MARK,
+            result.len().max(RESULT_RESERVED_BYTES - 1) as u64,
+        );
         Ok(())
     }
 
     pub fn remove(&self) -> Result<(), JournalError> {
-        remove(self.path()).and(remove(self.mail())).and(self.remove_scratch())
+        remove(self.path()).and(remove(self.input_dir())).and(self.remove_scratch())
     }
 
     pub fn remove_scratch(&self) -> Result<(), JournalError> {
@@ -234,7 +248,8 @@ impl JobFolder {
         // Windows syncs only a file that is open for writing.
         let read = File::options().read(true).write(true).open(&path).and_then(|mut file| {
             file.read_to_end(&mut bytes)?;
-            // The supervisor may have died between its write and its sync, and we are about to tell.
+            // The supervisor may have died before its fsync, and the result is about to be
+            // announced.
             if bytes.ends_with(SYNCED_MARK) { Ok(()) } else { file.sync_data() }
         });
         match read {
@@ -272,7 +287,7 @@ fn temporary_dir(state: &Path) -> PathBuf {
     state.join("tmp")
 }
 
-fn mail_dir(state: &Path) -> PathBuf {
+fn inputs_dir(state: &Path) -> PathBuf {
     state.join("mail")
 }
 

@@ -1,3 +1,7 @@
+//! Idempotency records, which keep a resent request from taking effect twice.
+//!
+//! Their table and their settings call them receipts.
+
 use ac_protocol::{Blob, ErrorCode, Id, Timestamp};
 use rusqlite::{Result, Row};
 
@@ -6,7 +10,7 @@ use crate::{
     database::{from_json, to_json},
 };
 
-/// Receipts that one transaction ages out, so that it stays short.
+/// How many records one transaction prunes, so that it stays short.
 const PRUNE_BATCH: u32 = 2000;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -20,7 +24,7 @@ pub struct IdempotencyKey {
 #[derive(Debug, Clone)]
 pub struct RequestIdentity {
     pub key: IdempotencyKey,
-    /// Of its verb and body. A tombstone, which stands for a request not seen yet, has none.
+    /// The hash of the verb and body. A tombstone has none, since its request has not arrived.
     pub digest: Option<[u8; 32]>,
     pub issued_at: Timestamp,
 }
@@ -58,19 +62,19 @@ impl Db<'_> {
         Ok(self.rows(sql, (pairing, plugin.as_str(), id.as_str(), identity.digest), read)?.pop())
     }
 
-    /// Whether a receipt for this request could have aged out.
+    /// Whether a record of this request could have been pruned.
     pub fn may_be_pruned(&self, identity: &RequestIdentity) -> Result<bool> {
         let sql = "SELECT 1 FROM pairings WHERE key = ? AND horizon >= ?";
         Ok(!self.rows(sql, (&identity.key.pairing, identity.issued_at), |_| Ok(()))?.is_empty())
     }
 
-    /// The newest issue time among a pairing's receipts that have aged out.
+    /// The newest issue time among a pairing's pruned records.
     pub fn horizon(&self, pairing: &Principal) -> Result<Option<Timestamp>> {
         let sql = "SELECT horizon FROM pairings WHERE key = ?";
         Ok(self.rows(sql, [pairing], |row| row.get(0))?.pop().flatten())
     }
 
-    /// Records that a request begins. Only a tombstone's receipt can be there already.
+    /// Records that a request begins. Only a tombstone's record can have its key already.
     pub fn begin(&self, identity: &RequestIdentity, is_job: bool) -> Result<()> {
         let IdempotencyKey { pairing, plugin, id } = &identity.key;
         let sql = "INSERT INTO receipts (pairing, plugin, id, digest, issued_at, dated, is_job)
@@ -104,9 +108,10 @@ impl Db<'_> {
         .map(drop)
     }
 
-    /// Drops a batch of the receipts dated before `cutoff` or past the newest `keep`, and moves the
-    /// horizons over them. A job's receipt stays as long as the job. Says whether more may be due.
-    pub fn prune_receipts(&self, cutoff: Timestamp, keep: u32) -> Result<bool> {
+    /// Prunes a batch of the records dated before `cutoff` or past the newest `keep`, and advances
+    /// each pairing's watermark. A job's record stays as long as the job. Returns whether more may
+    /// be due.
+    pub fn prune_idempotency_records(&self, cutoff: Timestamp, keep: u32) -> Result<bool> {
         let sql = "DELETE FROM receipts WHERE rowid IN (
                        SELECT rowid FROM receipts AS r
                        WHERE dated <= max(?1, coalesce(
@@ -127,8 +132,8 @@ impl Db<'_> {
         Ok(pruned.len() == PRUNE_BATCH as usize)
     }
 
-    /// The date of the oldest receipt after `cutoff`.
-    pub fn next_receipt_date(&self, cutoff: Timestamp) -> Result<Option<Timestamp>> {
+    /// The date of the oldest record after `cutoff`.
+    pub fn next_idempotency_record_date(&self, cutoff: Timestamp) -> Result<Option<Timestamp>> {
         let sql = "SELECT min(dated) FROM receipts WHERE dated > ?";
         Ok(self.rows(sql, [cutoff], |row| row.get(0))?.pop().flatten())
     }

@@ -1,7 +1,8 @@
 //! Follow-ups and decisions on their way to a coding job.
 //!
-//! The daemon and the supervisor both append to one file, under one lock. So its order settles each
-//! race: of two decisions the first stands, and a follow-up is either before the closing or refused.
+//! The daemon and the supervisor both append to one file, under one lock, so its order decides
+//! every race. The first decision on an approval wins. A follow-up that comes after `Closed` is
+//! refused.
 
 use std::{
     fs::{self, File},
@@ -14,8 +15,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::JobFolder;
 
-/// Past this it takes no more follow-ups.
+/// A queue of this size takes no more follow-ups.
 const MAX_BYTES: usize = 16 << 20;
+const FILE_NAME: &str = "letters";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,30 +30,36 @@ pub enum InputMessage {
     Closed,
 }
 
-/// One job's letters. Nobody else reads or posts any until this is dropped.
+/// One job's messages. They are locked until this is dropped.
 pub struct InputQueue {
     messages: Vec<InputMessage>,
     file: File,
-    /// Of the whole lines. A crash can leave part of one more.
+    /// The length of the complete lines. A crash can leave a partial line after them.
     len: usize,
     dir: PathBuf,
     _lock: File,
 }
 
+impl InputMessage {
+    pub fn is_follow_up(&self) -> bool {
+        matches!(self, Self::FollowUp(_))
+    }
+}
+
 impl InputQueue {
     pub fn open(job: &JobFolder) -> io::Result<Self> {
-        let dir = job.mail();
+        let dir = job.input_dir();
         let lock = ac_os::files::lock(&dir.join("lock"))?;
         let mut file = File::options()
             .read(true)
             .write(true)
             .create(true)
             .truncate(false)
-            .open(dir.join("letters"))?;
+            .open(dir.join(FILE_NAME))?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         let len = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
-        // A later version's letters are not for this one.
+        // A message that only a later version understands is skipped.
         let messages = bytes[..len]
             .split(|&byte| byte == b'\n')
             .filter_map(|line| serde_json::from_slice(line).ok())
@@ -59,9 +67,9 @@ impl InputQueue {
         Ok(Self { messages, file, len, dir, _lock: lock })
     }
 
-    /// Changes with each letter, and takes no lock.
+    /// The file's size, which changes with each message. This takes no lock.
     pub fn size(job: &JobFolder) -> u64 {
-        fs::metadata(job.mail().join("letters")).map_or(0, |file| file.len())
+        fs::metadata(job.input_dir().join(FILE_NAME)).map_or(0, |file| file.len())
     }
 
     /// Oldest first.
@@ -70,7 +78,7 @@ impl InputQueue {
     }
 
     pub fn decision(&self, approval: &Id) -> Option<&Decision> {
-        self.messages.iter().find_map(|letter| match letter {
+        self.messages.iter().find_map(|message| match message {
             InputMessage::Decision(decision) if decision.approval == *approval => Some(decision),
             _ => None,
         })
@@ -80,9 +88,9 @@ impl InputQueue {
         self.len + text.len() <= MAX_BYTES
     }
 
-    /// Once this returns, the letter survives a power cut.
-    pub fn post(&mut self, letter: InputMessage) -> io::Result<()> {
-        let mut line = serde_json::to_vec(&letter)?;
+    /// Appends a message, and fsyncs it.
+    pub fn post(&mut self, message: InputMessage) -> io::Result<()> {
+        let mut line = serde_json::to_vec(&message)?;
         line.push(b'\n');
         self.file.set_len(self.len as u64)?;
         ac_os::files::write_at(&self.file, &line, self.len as u64)?;
@@ -91,7 +99,7 @@ impl InputQueue {
             self.dir.ancestors().take(3).try_for_each(ac_os::files::sync_dir)?;
         }
         self.len += line.len();
-        self.messages.push(letter);
+        self.messages.push(message);
         Ok(())
     }
 }
@@ -103,12 +111,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn half_a_letter_is_not_read_and_spoils_no_other() {
+    fn half_a_message_is_not_read_and_spoils_no_other() {
         let state = tempfile::tempdir().unwrap();
         let job = JobFolder::new(state.path(), JobTag::random());
         let first = InputMessage::FollowUp("one\ntwo".into());
         InputQueue::open(&job).unwrap().post(first.clone()).unwrap();
-        let file = File::options().write(true).open(job.mail().join("letters")).unwrap();
+        let file = File::options().write(true).open(job.input_dir().join(FILE_NAME)).unwrap();
         ac_os::files::write_at(
             &file,
             br#"{"followUp":"cut off in the midd"#,

@@ -1,3 +1,5 @@
+//! The `jobs` table.
+
 use std::collections::HashSet;
 
 use ac_os::tree::JobTag;
@@ -23,10 +25,10 @@ pub struct JobRecord {
     pub pairing: Principal,
     pub phase: Phase,
     pub job: Job,
-    /// Whole while the job is open, and then its [`remainder`](Plan::remainder).
+    /// The whole plan while the job is open, and then [`Plan::retained`].
     pub plan: Option<Plan>,
     pub cancel_requested: bool,
-    /// The job was open when the journal was copied, so it is the original's to run.
+    /// The job was open when the journal was copied, so only the original may run it.
     pub inherited: bool,
     pub stream_end: u64,
     pub disk_bytes: u64,
@@ -39,10 +41,24 @@ pub enum Phase {
     Open,
     /// Its result is not acknowledged.
     Ended,
-    /// Nobody waits for anything of it.
-    Settled,
-    /// Its output is gone, and the row stays only as its receipt's answer.
+    /// Its result is acknowledged, or needs no acknowledgement.
+    Acked,
+    /// Its output is gone. The row stays only to answer a resend of its request.
     Deleted,
+}
+
+/// The ended jobs that a console has yet to acknowledge.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Backlog {
+    pub results: u32,
+    pub bytes: u64,
+}
+
+/// What retention needs to know of an ended job.
+pub struct EndedJob {
+    pub tag: JobTag,
+    pub ended_at: Timestamp,
+    pub disk_bytes: u64,
 }
 
 /// The jobs that a caller may see.
@@ -56,9 +72,8 @@ pub struct Scope {
 
 impl JobRecord {
     pub fn new(pairing: Principal, phase: Phase, job: Job, plan: Option<Plan>) -> Self {
-        let tag = JobTag::random();
         Self {
-            tag,
+            tag: JobTag::random(),
             pairing,
             phase,
             job,
@@ -70,20 +85,20 @@ impl JobRecord {
         }
     }
 
-    /// Stands for a job that was cancelled before its request arrived.
+    /// Makes the record of a job that was cancelled before its request arrived.
     pub fn tombstone(key: &IdempotencyKey) -> Self {
         let mut job = Job::new(key.id.clone(), key.plugin.clone(), Status::Cancelled, ac_os::now());
         job.ended_at = Some(job.created_at);
         Self::new(key.pairing.clone(), Phase::Deleted, job, None)
     }
 
-    /// Every job that was accepted got a permission.
+    /// Tells a tombstone by its lack of a permission, which every accepted job has.
     pub fn is_tombstone(&self) -> bool {
         self.job.permission.is_none()
     }
 
     /// Whether this is a tombstone from someone who may cancel that plugin's jobs.
-    pub fn bars(&self, plugin: &Id) -> bool {
+    pub fn is_tombstone_for(&self, plugin: &Id) -> bool {
         self.is_tombstone() && [plugin, &Id::console_plugin()].contains(&&self.job.plugin)
     }
 }
@@ -105,18 +120,20 @@ impl Phase {
         match self {
             Self::Open => "open",
             Self::Ended => "ended",
-            Self::Settled => "settled",
+            Self::Acked => "settled",
             Self::Deleted => "deleted",
         }
     }
 }
 
 impl Db<'_> {
-    /// Takes the place of another plugin's tombstone, which is all that can have the same id.
+    /// Inserts a job. It replaces a row with the same id, which can only be another plugin's
+    /// tombstone.
     pub fn insert_job(&self, record: &JobRecord) -> Result<()> {
         let JobRecord { tag, pairing, phase, job, plan, .. } = record;
         let sql = "INSERT OR REPLACE INTO jobs (tag, pairing, id, phase, job, plan, ended_at) VALUES (?, ?, ?, ?, ?, ?, ?)";
-        let (id, json) = (job.id.as_str(), to_json(job)?);
+        let id = job.id.as_str();
+        let json = to_json(job)?;
         let plan = plan.clone().map(StoredPlan::from);
         self.execute(
             sql,
@@ -143,7 +160,7 @@ impl Db<'_> {
         })
     }
 
-    /// The ended jobs, less those that the live pairing has yet to acknowledge.
+    /// The ended jobs, except those that the live pairing has yet to acknowledge.
     pub fn finished_jobs(&self, scope: &Scope, live: Option<&Principal>) -> Result<Vec<JobTag>> {
         let filter = Scope::FILTER;
         let sql = format!(
@@ -167,13 +184,12 @@ impl Db<'_> {
         self.rows(sql, [pairing], |row| parsed(row, 0))
     }
 
-    /// The number and size of the ended jobs that a console has yet to acknowledge.
-    pub fn backlog(&self, pairing: &Principal) -> Result<(u32, u64)> {
+    pub fn backlog(&self, pairing: &Principal) -> Result<Backlog> {
         let sql =
             "SELECT count(*), total(disk_bytes) FROM jobs WHERE phase = 'ended' AND pairing = ?";
-        let totals =
-            self.rows(sql, [pairing], |row| Ok((row.get(0)?, row.get::<_, f64>(1)? as u64)));
-        Ok(totals?.pop().unwrap_or_default())
+        let read =
+            |row: &Row| Ok(Backlog { results: row.get(0)?, bytes: row.get::<_, f64>(1)? as u64 });
+        Ok(self.rows(sql, [pairing], read)?.pop().unwrap_or_default())
     }
 
     pub fn update_open_job(&self, tag: JobTag, job: &Job) -> Result<()> {
@@ -188,10 +204,11 @@ impl Db<'_> {
 
     pub fn end_job(&self, record: &JobRecord) -> Result<()> {
         let JobRecord { tag, phase, job, plan, stream_end, disk_bytes, .. } = record;
-        let plan = plan.as_ref().and_then(Plan::remainder).as_ref().map(to_json).transpose()?;
+        let plan = plan.as_ref().and_then(Plan::retained).as_ref().map(to_json).transpose()?;
         let sql = "UPDATE jobs SET phase = ?, job = ?, plan = ?, stream_end = ?, disk_bytes = ?, ended_at = ?
                    WHERE tag = ?";
-        let (end, bytes) = (stream_end.cast_signed(), disk_bytes.cast_signed());
+        let end = stream_end.cast_signed();
+        let bytes = disk_bytes.cast_signed();
         self.execute(
             sql,
             (phase.as_str(), to_json(job)?, plan, end, bytes, job.ended_at, tag.to_string()),
@@ -206,7 +223,7 @@ impl Db<'_> {
     }
 
     /// The [kept folders](super::Workspace::Kept) that some job could still be continued in.
-    pub fn kept_folders(&self) -> Result<HashSet<JobTag>> {
+    pub fn persistent_workspaces(&self) -> Result<HashSet<JobTag>> {
         let sql = "SELECT plan -> '$.place.kept' AS kept FROM jobs WHERE kept IS NOT NULL";
         Ok(self.rows(sql, [], |row| from_json(row, 0))?.into_iter().collect())
     }
@@ -216,17 +233,18 @@ impl Db<'_> {
         self.execute(sql, (bytes.cast_signed(), tag.to_string())).map(drop)
     }
 
-    /// The jobs that retention may delete, last ended first: their tags, end times and sizes.
+    /// The jobs that retention may delete, last ended first.
     /// Only the live pairing's unacknowledged jobs are exempt.
-    pub fn expendable_jobs(
-        &self,
-        live: Option<&Principal>,
-    ) -> Result<Vec<(JobTag, Timestamp, u64)>> {
+    pub fn deletable_jobs(&self, live: Option<&Principal>) -> Result<Vec<EndedJob>> {
         let sql = "SELECT tag, ended_at, disk_bytes FROM jobs
                    WHERE phase IN ('ended', 'settled') AND (phase = 'settled' OR pairing IS NOT ?)
                    ORDER BY ended_at DESC, seq DESC";
         self.rows(sql, [live], |row| {
-            Ok((parsed(row, 0)?, row.get(1)?, row.get::<_, i64>(2)?.cast_unsigned()))
+            Ok(EndedJob {
+                tag: parsed(row, 0)?,
+                ended_at: row.get(1)?,
+                disk_bytes: row.get::<_, i64>(2)?.cast_unsigned(),
+            })
         })
     }
 
@@ -253,6 +271,6 @@ fn record(row: &Row) -> Result<JobRecord> {
 
 fn phase(row: &Row, column: usize) -> Result<Phase> {
     let name = row.get_ref(column)?.as_str()?;
-    let all = [Phase::Open, Phase::Ended, Phase::Settled, Phase::Deleted];
+    let all = [Phase::Open, Phase::Ended, Phase::Acked, Phase::Deleted];
     Ok(all.into_iter().find(|phase| phase.as_str() == name).ok_or(FromSqlError::InvalidType)?)
 }

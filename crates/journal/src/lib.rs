@@ -1,7 +1,13 @@
-//! What is on disk, and its format versions.
+//! What the agent keeps on disk, and the formats of it.
 //!
-//! `journal.db` holds jobs, receipts, grants and schedules, and only the daemon writes it. Each
-//! job has a [`JobFolder`] that its supervisor writes. `docs/architecture.md` describes both.
+//! - [`Journal`] is `journal.db`: jobs, idempotency records, grants and schedules. Only the daemon
+//!   writes it.
+//! - Each job has a [`JobFolder`] that its supervisor writes, and a coding job has an
+//!   [`InputQueue`].
+//! - [`audit`] is the hash-chained audit log.
+//! - A [`Plan`] says what a job runs, and [`grant`] applies the machine's policy to one.
+//!
+//! This crate has no background tasks.
 
 pub mod audit;
 pub mod caller_dirs;
@@ -11,9 +17,9 @@ mod idempotency;
 mod input_queue;
 mod jobs;
 mod lock;
-mod pairings;
 mod permission;
 mod plan;
+mod principals;
 pub mod schedules;
 
 use std::{
@@ -30,11 +36,11 @@ pub use database::{Db, Journal};
 pub use folder::{DiskState, FolderLock, JobFolder, Outcome};
 pub use idempotency::{IdempotencyKey, IdempotencyRecord, RequestIdentity};
 pub use input_queue::{InputMessage, InputQueue};
-pub use jobs::{JobRecord, Phase, Scope};
+pub use jobs::{Backlog, EndedJob, JobRecord, Phase, Scope};
 pub use lock::DaemonLock;
-pub use pairings::{HeldGrants, Principal};
 pub use permission::{check_again, grant};
-pub use plan::{AgentSpec, CodingSpec, Plan, Work, Workspace, WorktreeSpec};
+pub use plan::{AgentSpec, CodingSpec, JobKind, Plan, SandboxRule, Work, Workspace, WorktreeSpec};
+pub use principals::{HeldGrants, Principal};
 
 #[derive(Debug, thiserror::Error)]
 pub enum JournalError {

@@ -1,3 +1,5 @@
+//! The lock that lets only one daemon serve a state folder.
+
 use std::{
     fs::{self, File, TryLockError},
     io,
@@ -6,16 +8,17 @@ use std::{
 
 use crate::JournalError;
 
-/// Decides who serves. Only a starting daemon tries it, so a refusal always means a rival.
+/// Decides which daemon serves. Only starting daemons try it, so a refusal means that one is
+/// running.
 const LOCK_FILE: &str = "daemon.lock";
-/// Locked by the daemon that has won, for others to test. It waits for them, and so cannot lose.
-const BEACON_FILE: &str = "daemon.beacon";
-/// Written before the beacon is locked, and believed only while it is.
+/// Locked by the serving daemon, for other commands to probe. The daemon waits out a probe.
+const PROBE_FILE: &str = "daemon.beacon";
+/// Written before the probe file is locked, and valid only while that is locked.
 const PID_FILE: &str = "daemon.pid";
 
 /// The right to write one state folder. The system releases it when its process ends.
 pub struct DaemonLock {
-    _beacon: Option<File>,
+    _probe: Option<File>,
     _lock: File,
 }
 
@@ -27,8 +30,8 @@ impl DaemonLock {
         let path = dir.join(LOCK_FILE);
         let file = ac_os::files::open_lock(&path).map_err(JournalError::io("open", &path))?;
         match file.try_lock() {
-            // The beacon only informs, so a full disk must not stop us here.
-            Ok(()) => Ok(Self { _beacon: light_beacon(dir).ok(), _lock: file }),
+            // The probe file only informs others, so a full disk must not stop the start.
+            Ok(()) => Ok(Self { _probe: lock_probe_file(dir).ok(), _lock: file }),
             Err(TryLockError::WouldBlock) => {
                 let holder = Self::holder(dir)
                     .map_or("another ac-agent".into(), |pid| format!("ac-agent (pid {pid})"));
@@ -40,19 +43,19 @@ impl DaemonLock {
 
     /// The pid of the daemon that serves a folder right now. Asking changes nothing.
     pub fn holder(dir: &Path) -> Option<u32> {
-        let beacon = File::open(dir.join(BEACON_FILE)).ok()?;
-        if let Err(TryLockError::WouldBlock) = beacon.try_lock_shared() {
+        let probe = File::open(dir.join(PROBE_FILE)).ok()?;
+        if let Err(TryLockError::WouldBlock) = probe.try_lock_shared() {
             return fs::read_to_string(dir.join(PID_FILE)).ok()?.parse().ok();
         }
         // Closing alone would leave the lock with a child that is between fork and exec.
-        let _ = beacon.unlock();
+        let _ = probe.unlock();
         None
     }
 }
 
-fn light_beacon(dir: &Path) -> io::Result<File> {
+fn lock_probe_file(dir: &Path) -> io::Result<File> {
     fs::write(dir.join(PID_FILE), std::process::id().to_string())?;
-    ac_os::files::lock(&dir.join(BEACON_FILE))
+    ac_os::files::lock(&dir.join(PROBE_FILE))
 }
 
 #[cfg(test)]
@@ -63,7 +66,7 @@ mod tests {
     fn the_holder_is_named_only_while_it_holds() {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join(PID_FILE), "1").unwrap();
-        fs::write(dir.path().join(BEACON_FILE), "").unwrap();
+        fs::write(dir.path().join(PROBE_FILE), "").unwrap();
         assert_eq!(DaemonLock::holder(dir.path()), None);
         let _lock = DaemonLock::acquire(dir.path()).unwrap();
         assert_eq!(DaemonLock::holder(dir.path()), Some(std::process::id()));
@@ -74,7 +77,7 @@ mod tests {
     #[test]
     fn someone_who_is_asking_does_not_make_a_start_fail() {
         let dir = tempfile::tempdir().unwrap();
-        let asker = File::create(dir.path().join(BEACON_FILE)).unwrap();
+        let asker = File::create(dir.path().join(PROBE_FILE)).unwrap();
         asker.lock_shared().unwrap();
         std::thread::scope(|scope| {
             let start = scope.spawn(|| DaemonLock::acquire(dir.path()));

@@ -1,28 +1,31 @@
-//! What the machine's policy allows a piece of work.
+//! What the machine's policy allows a job.
 
 use ac_config::{Config, Confinement};
 use ac_protocol::{ErrorCode, Fault, job::Permission};
 
-use crate::{Plan, Work};
+use crate::{Plan, SandboxRule, Work};
 
-/// The permission that a piece of work gets, and what holds it to that.
+/// Returns the permission that a job gets, and how that permission is enforced.
 pub fn grant(
     config: &Config,
     work: &Work,
     asked: Permission,
 ) -> Result<(Permission, Confinement), Fault> {
     let policy = &config.policy;
-    policy.check(&work.capability())?;
-    let is_spared = *work == (Work::Claude { rest_pairing: true }) && policy.spares_legacy_claude();
-    if is_spared || matches!(work, Work::Errand { .. }) {
+    policy.check(&work.capability)?;
+    let is_exempt = match work.sandbox {
+        SandboxRule::Always => false,
+        SandboxRule::OnceCeilingIsSet => policy.spares_legacy_claude(),
+        SandboxRule::Never => true,
+    };
+    if is_exempt {
         return Ok((asked, Confinement::Off));
     }
     let permission = asked.min(policy.ceiling());
-    // A legacy console has no way to say that a job waits.
-    Ok((permission, policy.confinement(permission, !matches!(work, Work::Claude { .. }))?))
+    Ok((permission, policy.confinement(permission, work.can_await_approval)?))
 }
 
-/// The owner may have tightened the policy since the job was accepted.
+/// Checks that the policy still allows a plan. The owner may have tightened it since admission.
 pub fn check_again(config: &Config, plan: &Plan) -> Result<(), Fault> {
     let (permission, confinement) = grant(config, &plan.work, plan.permission)?;
     let still_holds = confinement == plan.confinement

@@ -1,4 +1,4 @@
-//! Drives a coding runtime's [`CodingSession`]: its processes, its mail, its clock and its events.
+//! Drives a coding runtime's [`CodingSession`]: its processes, input, timers and events.
 
 use std::{process::Stdio, time::Duration};
 
@@ -16,8 +16,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::{
     DISK_RETRY,
-    control::Stage,
-    input::Mail,
+    control::{ReportedState, Stage},
+    input::Input,
     job,
     job::Job,
     lifecycle::{Lifecycle, StopReason},
@@ -26,44 +26,46 @@ use crate::{
     reports,
 };
 
-/// How long a runtime has to end its turn, and then as long to leave, before it is signalled.
-const COURTESY: Duration = Duration::from_secs(2);
-/// A runtime that has exited can have left its output to a helper, which may never close it.
-const LAST_WORD: Duration = Duration::from_secs(1);
-/// Of what a runtime that gave no reason wrote last on standard error.
-const MAX_LAST_WORDS_BYTES: usize = 1000;
+/// How long a runtime has to end its turn, and then again to exit, before it is signalled.
+const EXIT_GRACE: Duration = Duration::from_secs(2);
+/// How long to read after a runtime's exit. A child of it may hold its output open for ever.
+const READ_AFTER_EXIT: Duration = Duration::from_secs(1);
+/// How much of the end of stderr is quoted, for a runtime that exits without giving a reason.
+const MAX_STDERR_QUOTE_BYTES: usize = 1000;
 
 struct Driver<'a, 'b> {
     job: &'a mut Job<'b>,
-    assignment: &'b CodingSpec,
-    dialogue: CodingSession,
-    mail: Mail<'b>,
-    /// It runs down only while a runtime works.
+    spec: &'b CodingSpec,
+    session: CodingSession,
+    input: Input<'b>,
+    /// The rest of the job's timeout. It counts only the time in which a runtime works.
     time_left: Duration,
-    /// The session that the job's folder knows of.
+    /// The session id that was last written to the job's folder.
     saved_session: Option<String>,
 }
 
 pub async fn run<'b>(
     job: &mut Job<'b>,
-    assignment: &'b CodingSpec,
-    (brief, terms): (SessionConfig, SessionLimits),
+    spec: &'b CodingSpec,
+    (config, limits): (SessionConfig, SessionLimits),
     time_left: Duration,
 ) -> Outcome {
-    let (plan, mail) = (&job.launch.plan, Mail::new(job.folder));
-    let runtime = Runtime { name: assignment.runtime.clone(), command: plan.command.clone() };
-    if brief.is_offline && !ChildNetworkBlock::WORKS {
+    let plan = &job.launch.plan;
+    let input = Input::new(job.folder);
+    let runtime = Runtime { name: spec.runtime.clone(), command: plan.command.clone() };
+    if config.is_offline && !ChildNetworkBlock::WORKS {
         job.output.notify(
             "this system cannot tell a runtime from its commands, so they have the network too",
         );
     }
     let prompt = plan.input.clone().unwrap_or_default();
-    let dialogue = CodingSession::new(runtime.clone(), brief, terms, assignment.opening(), prompt);
-    let mut driver = Driver { job, assignment, dialogue, mail, time_left, saved_session: None };
+    let session =
+        CodingSession::new(runtime.clone(), config, limits, spec.initial_conversation(), prompt);
+    let mut driver = Driver { job, spec, session, input, time_left, saved_session: None };
     let outcome = driver.run(&runtime).await;
-    let is_late = driver.mail.close(false).iter().any(|it| matches!(it, InputMessage::FollowUp(_)));
-    let mut conversation = reports::presentable(driver.dialogue.conversation(), driver.job.output);
-    conversation.missed_follow_up = is_late || driver.dialogue.has_unsent_follow_up();
+    let is_late = driver.input.close().iter().any(InputMessage::is_follow_up);
+    let mut conversation = reports::sanitize(driver.session.conversation(), driver.job.output);
+    conversation.missed_follow_up = is_late || driver.session.has_unsent_follow_up();
     Outcome { conversation: Some(conversation), ..outcome }
 }
 
@@ -71,116 +73,118 @@ impl Driver<'_, '_> {
     async fn run(&mut self, runtime: &Runtime) -> Outcome {
         loop {
             let outcome = self.attempt(runtime).await;
-            let retries = self.dialogue.conversation().retries;
-            let mut fault = match self.dialogue.ending() {
+            let retries = self.session.conversation().retries;
+            let mut fault = match self.session.ending() {
                 _ if outcome.status != Status::Done => return outcome,
                 Some(Ending::SessionMissing) => {
-                    self.dialogue.restart();
+                    self.session.restart();
                     continue;
                 }
                 Some(Ending::Failed(fault)) => fault.clone(),
                 Some(Ending::Answered) | None => return Outcome { exit_code: Some(0), ..outcome },
             };
             fault.message = self.job.output.mask(&fault.message);
-            if fault.code != ErrorCode::NoOutput || retries >= self.assignment.retries {
+            if fault.code != ErrorCode::NoOutput || retries >= self.spec.retries {
                 return Outcome { exit_code: Some(1), ..Outcome::new(Status::Failed, Some(fault)) };
             }
-            self.dialogue.restart();
-            if let Some(reason) = self.queue_again(Retry::new(retries + 1, fault.message)).await {
+            self.session.restart();
+            if let Some(reason) = self.await_retry(Retry::new(retries + 1, fault.message)).await {
                 return job::outcome(Some(reason), None, true);
             }
         }
     }
 
-    /// Runs one process of the runtime's. `Done` leaves it to the dialogue to say how that went.
+    /// Runs the runtime once. `Done` means that the session's ending says how it went.
     async fn attempt(&mut self, runtime: &Runtime) -> Outcome {
-        let recipe = SpawnSpec {
-            words: &runtime.command,
-            quarters: self.job.launch.quarters.as_ref(),
+        let spawn_spec = SpawnSpec {
+            argv: &runtime.command,
+            runtime_access: self.job.launch.runtime_access.as_ref(),
             stdout: None,
-            stderr: Some(Event::STDERR).filter(|kind| reports::is_wanted(self.assignment, kind)),
+            stderr: Some(Event::STDERR).filter(|kind| reports::is_wanted(self.spec, kind)),
             merges_output: false,
         };
-        let spawned = Process::spawn(self.job, &recipe, Stdio::piped(), |command| {
-            self.dialogue.configure(command);
+        let spawned = Process::spawn(self.job, &spawn_spec, Stdio::piped(), |command| {
+            self.session.configure(command);
             Wire::prepare(runtime, command)
         });
-        let (mut process, plug) = match spawned {
+        let (mut process, connector) = match spawned {
             Ok(spawned) => spawned,
             Err(outcome) => return *outcome,
         };
         ac_os::crash_point("spawned");
         let pipes = process.stdin.take().zip(process.stdout.reader.take());
         let (stdin, stdout) = pipes.expect("both were asked for as pipes");
-        let mut wire = plug.connect(stdin, stdout);
+        let mut wire = connector.connect(stdin, stdout);
         process.stderr.tail = Some(Vec::new());
 
-        self.dialogue.open(Instant::now());
-        let stopped = self.converse(&mut process, &mut wire).await;
-        let has_left = stopped.is_none() && self.dialogue.ending().is_none();
-        self.part(&mut process, &mut wire).await;
+        self.session.open(Instant::now());
+        let stopped = self.exchange(&mut process, &mut wire).await;
+        let exited_by_itself = stopped.is_none() && self.session.ending().is_none();
+        self.shut_down(&mut process, &mut wire).await;
 
-        let mut life = Lifecycle::new(Instant::now(), Duration::ZERO, self.job.launch.cancel_grace);
-        life.on_program_exit(Instant::now());
-        if !has_left {
+        let mut lifecycle =
+            Lifecycle::new(Instant::now(), Duration::ZERO, self.job.launch.cancel_grace);
+        lifecycle.on_program_exit(Instant::now());
+        if !exited_by_itself {
             if stopped.is_none() {
                 self.job.report_leftovers(&process.tree);
             }
-            life.on_stop(StopReason::Cancelled, Instant::now());
+            lifecycle.on_stop(StopReason::Cancelled, Instant::now());
             process.tree.end(Stop::Terminate);
         }
-        self.job.attend(&mut process, life).await;
-        if has_left {
-            self.explain_departure(&process);
+        self.job.run_to_end(&mut process, lifecycle).await;
+        if exited_by_itself {
+            self.explain_exit(&process);
         }
         let outcome = job::outcome(stopped, None, process.tree.is_empty());
         Outcome { status: if stopped.is_some() { outcome.status } else { Status::Done }, ..outcome }
     }
 
-    /// Goes on until the dialogue ends, the runtime leaves, or the job is stopped.
-    async fn converse(&mut self, process: &mut Process, wire: &mut Wire) -> Option<StopReason> {
+    /// Exchanges messages until the session ends, the runtime exits, or the job is stopped.
+    async fn exchange(&mut self, process: &mut Process, wire: &mut Wire) -> Option<StopReason> {
         loop {
-            let messages = match self.dialogue.ending() {
-                Some(Ending::Answered) => self.mail.close(true),
+            let messages = match self.session.ending() {
+                Some(Ending::Answered) => self.input.close_unless_followed_up(),
                 Some(_) => Vec::new(),
-                None => self.mail.take(),
+                None => self.input.take(),
             };
-            for letter in messages {
-                match letter {
-                    InputMessage::FollowUp(text) => self.dialogue.follow_up(text, Instant::now()),
+            for message in messages {
+                match message {
+                    InputMessage::FollowUp(text) => self.session.follow_up(text, Instant::now()),
                     InputMessage::Decision(decision) => {
-                        self.dialogue.decide(decision, Instant::now())
+                        self.session.decide(decision, Instant::now())
                     }
                     InputMessage::Asked(_) | InputMessage::Closed => {}
                 }
             }
-            self.act(process, wire);
-            if self.dialogue.ending().is_some() {
+            self.apply_effects(process, wire);
+            if self.session.ending().is_some() {
                 return None;
-            } else if self.job.orders.borrow_and_update().cancel {
+            } else if self.job.desired.borrow_and_update().cancel {
                 return Some(StopReason::Cancelled);
             } else if self.time_left.is_zero() {
                 return Some(StopReason::TimedOut);
             }
 
-            let (flow, since, is_waiting) =
-                (self.job.flow(), Instant::now(), self.dialogue.is_waiting());
-            let (is_open, has_exited) =
-                (flow == Flow::Open, process.tree.leader_status().is_some());
+            let flow = self.job.flow();
+            let since = Instant::now();
+            let is_waiting = self.session.is_waiting();
+            let is_open = flow == Flow::Open;
+            let has_exited = process.tree.leader_status().is_some();
             // A runtime that is not being read cannot be blamed for its silence.
-            let deadline = self.dialogue.deadline().filter(|_| is_open || is_waiting);
+            let deadline = self.session.deadline().filter(|_| is_open || is_waiting);
             tokio::select! {
-                message = wire.receive(), if is_open => self.dialogue.receive(message?, Instant::now()),
+                message = wire.receive(), if is_open => self.session.receive(message?, Instant::now()),
                 len = process.stderr.read(), if is_open => process.stderr.record(len, self.job.output),
                 () = sleep(DISK_RETRY), if flow == Flow::AwaitingDisk => {}
                 () = process.tree.changed(), if !has_exited => {}
-                () = sleep(LAST_WORD), if has_exited && is_open => return None,
-                Ok(()) = self.job.orders.changed() => {}
+                () = sleep(READ_AFTER_EXIT), if has_exited && is_open => return None,
+                Ok(()) = self.job.desired.changed() => {}
                 () = self.job.stop.recv() => return Some(StopReason::Shutdown),
                 () = sleep(self.time_left), if !is_waiting => {}
                 () = sleep_until(deadline.unwrap_or(since)), if deadline.is_some() => {
-                    if let Some(denial) = self.dialogue.on_deadline() {
-                        self.dialogue.decide(self.mail.propose(denial), Instant::now());
+                    if let Some(denial) = self.session.on_deadline() {
+                        self.session.decide(self.input.propose(denial), Instant::now());
                     }
                 }
             }
@@ -190,42 +194,43 @@ impl Driver<'_, '_> {
         }
     }
 
-    /// Asks the runtime to leave, and hears it out, since its last words tell what it has spent.
-    async fn part(&mut self, process: &mut Process, wire: &mut Wire) {
-        self.dialogue.interrupt(Instant::now());
-        let mut until = Instant::now() + COURTESY;
+    /// Asks the runtime to exit, and reads its last messages, which report its usage.
+    async fn shut_down(&mut self, process: &mut Process, wire: &mut Wire) {
+        self.session.interrupt(Instant::now());
+        let mut until = Instant::now() + EXIT_GRACE;
         let mut has_hung_up = false;
         loop {
-            self.act(process, wire);
-            if !has_hung_up && (!self.dialogue.is_mid_turn() || Instant::now() >= until) {
+            self.apply_effects(process, wire);
+            if !has_hung_up && (!self.session.is_mid_turn() || Instant::now() >= until) {
                 wire.hang_up();
-                (has_hung_up, until) = (true, Instant::now() + COURTESY);
+                has_hung_up = true;
+                until = Instant::now() + EXIT_GRACE;
             }
             tokio::select! {
                 message = wire.receive() => match message {
-                    Some(message) => self.dialogue.receive(message, Instant::now()),
+                    Some(message) => self.session.receive(message, Instant::now()),
                     None => break,
                 },
                 len = process.stderr.read() => process.stderr.record(len, self.job.output),
                 () = sleep_until(until) => if has_hung_up { break },
             }
         }
-        self.dialogue.on_last_word();
-        self.act(process, wire);
+        self.session.on_last_word();
+        self.apply_effects(process, wire);
     }
 
-    /// Does what the dialogue has left to be done.
-    fn act(&mut self, process: &Process, wire: &Wire) {
+    /// Carries out the session's pending effects.
+    fn apply_effects(&mut self, process: &Process, wire: &Wire) {
         loop {
-            let acts = self.dialogue.take();
-            if acts.is_empty() {
+            let effects = self.session.take();
+            if effects.is_empty() {
                 break;
             }
-            for act in acts {
-                match act {
+            for effect in effects {
+                match effect {
                     SessionEffect::Send(message) => {
                         if !wire.send(message) {
-                            self.dialogue.fail(Fault::new(
+                            self.session.fail(Fault::new(
                                 ErrorCode::Failed,
                                 "the runtime has stopped reading",
                             ));
@@ -236,70 +241,75 @@ impl Driver<'_, '_> {
                 }
             }
         }
-        self.publish(if self.dialogue.is_starting() { Stage::Starting } else { Stage::Working });
+        self.publish(if self.session.is_starting() { Stage::Starting } else { Stage::Working });
     }
 
     fn report(&mut self, report: Report, process: &Process) {
         match &report {
-            // Whatever starts from now on is the model's doing.
-            Report::Prompt(_) => process.curfew.iter().for_each(ChildNetworkBlock::begin),
+            // Any process that starts from now on is one of the model's commands.
+            Report::Prompt(_) => process.network_block.iter().for_each(ChildNetworkBlock::begin),
             Report::Approval(approval) if approval.deadline.is_some() => {
-                if let Err(error) = self.mail.post(InputMessage::Asked(approval.id.clone())) {
+                if let Err(error) = self.input.post(InputMessage::Asked(approval.id.clone())) {
                     let text = format!("The request could not be recorded: {error}");
-                    self.dialogue.decide(
+                    self.session.decide(
                         Decision::new(approval.id.clone(), false, Decider::Rule, Some(text)),
                         Instant::now(),
                     );
                 }
             }
             Report::Decision(decision) if decision.by == Decider::Withdrawn => {
-                drop(self.mail.propose(decision.clone()))
+                drop(self.input.propose(decision.clone()))
             }
             _ => {}
         }
-        reports::record(report, self.assignment, self.job.output);
+        reports::record(report, self.spec, self.job.output);
     }
 
+    /// Reports the job's state to the daemon, if it has changed.
     fn publish(&mut self, stage: Stage) {
-        let mut conversation = self.dialogue.conversation();
+        let mut conversation = self.session.conversation();
         conversation.answer = None;
-        let conversation = reports::presentable(conversation, self.job.output);
+        let conversation = reports::sanitize(conversation, self.job.output);
         if conversation.session != self.saved_session {
             self.saved_session.clone_from(&conversation.session);
-            // Without it, only a continuation after a power cut would start cold.
+            // If this fails, only a continuation after a power cut loses the session.
             let _ = self.job.folder.write_conversation(&conversation);
         }
-        let now = (self.job.output.end(), Some(stage), Some(conversation));
-        self.job.progress.send_if_modified(|told| {
-            let before = (told.stream_end, told.stage, told.conversation.take());
-            (told.stream_end, told.stage, told.conversation) = now.clone();
-            before != now
-        });
+        let state = ReportedState {
+            stream_end: self.job.output.end(),
+            stage: Some(stage),
+            conversation: Some(conversation),
+        };
+        if *self.job.reported.borrow() != state {
+            self.job.reported.send_replace(state);
+        }
     }
 
-    /// Waits for another turn, unless the job is stopped first.
-    async fn queue_again(&mut self, retry: Retry) -> Option<StopReason> {
+    /// Waits until the daemon grants a retry, or returns why the job was stopped first.
+    async fn await_retry(&mut self, retry: Retry) -> Option<StopReason> {
         let number = retry.number;
-        reports::record(Report::Retry(retry), self.assignment, self.job.output);
-        self.publish(Stage::Parked(number));
+        reports::record(Report::Retry(retry), self.spec, self.job.output);
+        self.publish(Stage::AwaitingRetry(number));
+        tracing::debug!(retry = number, "awaiting a retry");
         tokio::select! {
-            orders = self.job.orders.wait_for(|it| it.cancel || it.retries_granted >= number) => {
-                orders.is_ok_and(|it| it.cancel).then_some(StopReason::Cancelled)
+            desired = self.job.desired.wait_for(|it| it.cancel || it.retries_granted >= number) => {
+                desired.is_ok_and(|it| it.cancel).then_some(StopReason::Cancelled)
             }
             () = self.job.stop.recv() => Some(StopReason::Shutdown),
         }
     }
 
-    fn explain_departure(&mut self, process: &Process) {
+    /// Tells the session and the caller about a runtime that has exited by itself.
+    fn explain_exit(&mut self, process: &Process) {
         let tail = String::from_utf8_lossy(process.stderr.tail.as_deref().unwrap_or_default());
         let tail = self.job.output.mask(tail.trim());
-        let last_words =
-            &tail[tail.ceil_char_boundary(tail.len().saturating_sub(MAX_LAST_WORDS_BYTES))..];
-        self.dialogue.on_departure(process.tree.leader_status(), last_words);
+        let quote =
+            &tail[tail.ceil_char_boundary(tail.len().saturating_sub(MAX_STDERR_QUOTE_BYTES))..];
+        self.session.on_departure(process.tree.leader_status(), quote);
         if self.job.launch.sandbox.is_some()
-            && matches!(self.dialogue.ending(), Some(Ending::Failed(fault)) if fault.code == ErrorCode::Failed)
+            && matches!(self.session.ending(), Some(Ending::Failed(fault)) if fault.code == ErrorCode::Failed)
         {
-            let name = &self.assignment.runtime;
+            let name = &self.spec.runtime;
             self.job.output.notify(&format!(
                     "{name} was confined; if it lacked a file or a key, see readable, writable and variables under [runtimes.{name}] in the machine's agent.toml"
                 ));

@@ -15,7 +15,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 const MAX_LINE_BYTES: usize = 256 << 10;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// What the daemon wants of a supervisor. Orders that say nothing new have it look at its mail.
+/// What the daemon wants of a supervisor. Each line, changed or not, makes it check for input.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DesiredState {
@@ -24,11 +24,11 @@ pub struct DesiredState {
     /// Pause the job rather than drop output that is not acknowledged.
     pub wait_for_acks: bool,
     pub cancel: bool,
-    /// How many of its retries have had their turn in the queue.
+    /// How many of the job's retries have been given a slot.
     pub retries_granted: u8,
 }
 
-/// How far a job has come.
+/// What a supervisor reports about its job.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReportedState {
@@ -40,50 +40,54 @@ pub struct ReportedState {
     pub conversation: Option<Box<Conversation>>,
 }
 
-/// What a coding job takes of the machine.
+/// The stage of a coding job, which decides the limits that it counts towards.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Stage {
     Starting,
     Working,
-    /// It runs nothing until this retry is granted.
-    Parked(u8),
+    /// The job runs nothing until the retry of this number is granted.
+    #[serde(rename = "parked")]
+    AwaitingRetry(u8),
 }
 
-/// Keeps the peer told of `ours`, and passes on what it tells, until the connection ends.
+/// Sends each change of `ours`, and passes the peer's states to `on_state`, until the connection
+/// ends.
 pub async fn exchange<Ours: Serialize, Theirs: DeserializeOwned>(
     stream: ipc::Stream,
     mut ours: watch::Receiver<Ours>,
-    mut heard: impl FnMut(Theirs),
+    mut on_state: impl FnMut(Theirs),
 ) {
     let (reader, mut writer) = tokio::io::split(stream);
-    let tell = async {
+    let send = async {
         ours.mark_changed();
         while ours.changed().await.is_ok() {
             let mut line = serde_json::to_vec(&*ours.borrow_and_update())?;
             line.push(b'\n');
             writer.write_all(&line).await?;
         }
-        // There is no more to tell, but hanging up would look like this process ending.
+        // There is no more to send, but disconnecting would look like this process ending.
         std::future::pending::<std::io::Result<()>>().await
     };
-    let listen = async {
+    let receive = async {
         let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
         while let Some(Ok(line)) = lines.next().await {
-            serde_json::from_str(&line).into_iter().for_each(&mut heard);
+            if let Ok(state) = serde_json::from_str(&line) {
+                on_state(state);
+            }
         }
     };
     tokio::select! {
-        _ = tell => {}
-        () = listen => {}
+        _ = send => {}
+        () = receive => {}
     }
 }
 
-/// The supervisor's side. There is one daemon at a time, so one connection at a time is enough.
+/// Serves the supervisor's control socket. There is only one daemon, so one connection is enough.
 pub(super) async fn serve(
     listener: ipc::Listener,
-    progress: watch::Receiver<ReportedState>,
-    orders: watch::Sender<DesiredState>,
+    reported: watch::Receiver<ReportedState>,
+    desired: watch::Sender<DesiredState>,
 ) {
     loop {
         let Ok(stream) = listener.accept().await else {
@@ -92,13 +96,13 @@ pub(super) async fn serve(
         };
         // A new daemon starts from nothing, and must not take back an ack or a cancel.
         let merge = |new: DesiredState| {
-            orders.send_modify(|orders| {
-                orders.acknowledged = orders.acknowledged.max(new.acknowledged);
-                orders.cancel |= new.cancel;
-                orders.retries_granted = orders.retries_granted.max(new.retries_granted);
-                orders.wait_for_acks = new.wait_for_acks;
+            desired.send_modify(|desired| {
+                desired.acknowledged = desired.acknowledged.max(new.acknowledged);
+                desired.cancel |= new.cancel;
+                desired.retries_granted = desired.retries_granted.max(new.retries_granted);
+                desired.wait_for_acks = new.wait_for_acks;
             });
         };
-        exchange(stream, progress.clone(), merge).await;
+        exchange(stream, reported.clone(), merge).await;
     }
 }

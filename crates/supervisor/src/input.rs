@@ -5,57 +5,67 @@ use std::io;
 use ac_journal::{InputMessage, InputQueue, JobFolder};
 use ac_protocol::coding::Decision;
 
-pub struct Mail<'a> {
+pub struct Input<'a> {
     job: &'a JobFolder,
-    /// How many letters have been taken, and the mailbox's size then.
-    taken: (usize, u64),
+    /// How many messages have been taken.
+    taken: usize,
+    /// The queue's size when they were.
+    size_when_taken: u64,
 }
 
-impl<'a> Mail<'a> {
+impl<'a> Input<'a> {
     pub fn new(job: &'a JobFolder) -> Self {
-        Self { job, taken: (0, 0) }
+        Self { job, taken: 0, size_when_taken: 0 }
     }
 
-    /// The letters that have come since the last were taken.
+    /// Returns the messages that have not been taken yet.
     pub fn take(&mut self) -> Vec<InputMessage> {
-        if InputQueue::size(self.job) == self.taken.1 {
+        if InputQueue::size(self.job) == self.size_when_taken {
             return Vec::new();
         }
-        InputQueue::open(self.job)
-            .map(|input_queue| self.take_from(&input_queue))
-            .unwrap_or_default()
+        InputQueue::open(self.job).map(|queue| self.take_from(&queue)).unwrap_or_default()
     }
 
-    /// As [`take`](Self::take), and closes the mailbox unless there is a follow-up to `spare` it for.
-    pub fn close(&mut self, spare: bool) -> Vec<InputMessage> {
-        let Ok(mut input_queue) = InputQueue::open(self.job) else { return Vec::new() };
-        let messages = self.take_from(&input_queue);
-        let is_spared = spare && messages.iter().any(|it| matches!(it, InputMessage::FollowUp(_)));
-        if !is_spared && !input_queue.messages().contains(&InputMessage::Closed) {
-            // Failing this, the job's end closes it a moment later.
-            let _ = input_queue.post(InputMessage::Closed);
+    /// Takes the remaining messages, and closes the queue.
+    pub fn close(&mut self) -> Vec<InputMessage> {
+        self.close_unless(|_| false)
+    }
+
+    /// As [`close`](Self::close), but the queue stays open if a follow-up has arrived.
+    pub fn close_unless_followed_up(&mut self) -> Vec<InputMessage> {
+        self.close_unless(InputMessage::is_follow_up)
+    }
+
+    pub fn post(&self, message: InputMessage) -> io::Result<()> {
+        InputQueue::open(self.job)?.post(message)
+    }
+
+    /// Returns the decision that counts: this one, unless another was first.
+    pub fn propose(&self, decision: Decision) -> Decision {
+        let Ok(mut queue) = InputQueue::open(self.job) else { return decision };
+        if let Some(first) = queue.decision(&decision.approval) {
+            return first.clone();
+        }
+        // The stream records it in any case. This only lets a late answer be told why it is
+        // refused.
+        let _ = queue.post(InputMessage::Decision(decision.clone()));
+        decision
+    }
+
+    fn close_unless(&mut self, keeps_open: fn(&InputMessage) -> bool) -> Vec<InputMessage> {
+        let Ok(mut queue) = InputQueue::open(self.job) else { return Vec::new() };
+        let messages = self.take_from(&queue);
+        if !messages.iter().any(keeps_open) && !queue.messages().contains(&InputMessage::Closed) {
+            // If this fails, the job's end closes the queue a moment later.
+            let _ = queue.post(InputMessage::Closed);
         }
         messages
     }
 
-    pub fn post(&self, letter: InputMessage) -> io::Result<()> {
-        InputQueue::open(self.job)?.post(letter)
-    }
-
-    /// Gives the decision that stands: this one, unless another was first.
-    pub fn propose(&self, decision: Decision) -> Decision {
-        let Ok(mut input_queue) = InputQueue::open(self.job) else { return decision };
-        input_queue.decision(&decision.approval).cloned().unwrap_or_else(|| {
-            // The stream has it in any case. This only tells a late answer why it is refused.
-            let _ = input_queue.post(InputMessage::Decision(decision.clone()));
-            decision
-        })
-    }
-
-    fn take_from(&mut self, input_queue: &InputQueue) -> Vec<InputMessage> {
-        let messages = input_queue.messages();
-        let (taken, _) =
-            std::mem::replace(&mut self.taken, (messages.len(), InputQueue::size(self.job)));
-        messages.get(taken..).unwrap_or_default().to_vec()
+    fn take_from(&mut self, queue: &InputQueue) -> Vec<InputMessage> {
+        let new = queue.messages().get(self.taken..).unwrap_or_default().to_vec();
+        self.taken = queue.messages().len();
+        self.size_when_taken = InputQueue::size(self.job);
+        new
     }
 }

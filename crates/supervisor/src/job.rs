@@ -33,34 +33,19 @@ pub struct Job<'a> {
     pub folder: &'a JobFolder,
     pub launch: &'a Launch,
     pub output: &'a mut Output,
-    pub orders: watch::Receiver<DesiredState>,
-    pub progress: watch::Sender<ReportedState>,
+    pub desired: watch::Receiver<DesiredState>,
+    pub reported: watch::Sender<ReportedState>,
     pub stop: StopSignals,
 }
 
 impl Job<'_> {
     /// Runs the job until none of its processes is left and all of its output is written.
     pub async fn run(mut self) -> Outcome {
-        let (started_at, began, plan) = (ac_os::now(), Instant::now(), &self.launch.plan);
-        self.launch.notices.iter().for_each(|notice| self.output.notify(notice));
-        let time_left = || plan.timeout.saturating_sub(began.elapsed());
-        let outcome =
-            match (self.set_up().await, plan.assignment().zip(self.launch.dialogue.as_deref())) {
-                (Some(failure), _) => failure,
-                (None, Some((assignment, dialogue))) => {
-                    coding::run(&mut self, assignment, dialogue.clone(), time_left()).await
-                }
-                (None, None) => {
-                    let recipe = SpawnSpec {
-                        words: &plan.command,
-                        quarters: self.launch.quarters.as_ref(),
-                        stdout: Some(Event::STDOUT),
-                        stderr: Some(Event::STDERR),
-                        merges_output: plan.merges_output,
-                    };
-                    self.run_command(&recipe, plan.input.clone(), time_left()).await
-                }
-            };
+        let started_at = ac_os::now();
+        for notice in &self.launch.notices {
+            self.output.notify(notice);
+        }
+        let outcome = self.run_programs().await;
         while !self.output.flush() {
             sleep(DISK_RETRY).await;
         }
@@ -72,16 +57,19 @@ impl Job<'_> {
         }
     }
 
-    /// Tells the daemon how far the stream has come, and says whether more may be taken.
+    /// Reports the stream's end to the daemon, and returns whether more output may be read.
     pub fn flow(&mut self) -> Flow {
-        let flow = self.output.flow(*self.orders.borrow());
+        let flow = self.output.flow(*self.desired.borrow());
         let end = self.output.end();
-        self.progress.send_if_modified(|told| std::mem::replace(&mut told.stream_end, end) != end);
+        if self.reported.borrow().stream_end != end {
+            self.reported.send_modify(|reported| reported.stream_end = end);
+        }
         flow
     }
 
-    /// Stays with a program until none of its processes is left, and all that they wrote is taken.
-    pub async fn attend(&mut self, process: &mut Process, mut life: Lifecycle) -> Outcome {
+    /// Records a program's output until none of its processes is left, and stops them when that is
+    /// due.
+    pub async fn run_to_end(&mut self, process: &mut Process, mut lifecycle: Lifecycle) -> Outcome {
         let Process { tree, stdout, stderr, .. } = process;
         while !tree.is_empty() {
             let flow = self.flow();
@@ -91,21 +79,26 @@ impl Job<'_> {
                 len = stderr.read(), if flow == Flow::Open => stderr.record(len, self.output),
                 () = sleep(DISK_RETRY), if flow == Flow::AwaitingDisk => {}
                 () = tree.changed() => if tree.leader_status().is_some() {
-                    life.on_program_exit(Instant::now());
+                    lifecycle.on_program_exit(Instant::now());
                 },
-                Ok(()) = self.orders.changed() => if self.orders.borrow().cancel {
-                    action = life.on_stop(StopReason::Cancelled, Instant::now());
+                Ok(()) = self.desired.changed() => if self.desired.borrow().cancel {
+                    action = lifecycle.on_stop(StopReason::Cancelled, Instant::now());
                 },
-                () = self.stop.recv() => action = life.on_stop(StopReason::Shutdown, Instant::now()),
-                () = sleep_until(life.deadline()) => action = life.on_deadline(Instant::now(), flow != Flow::Open),
+                () = self.stop.recv() => {
+                    action = lifecycle.on_stop(StopReason::Shutdown, Instant::now());
+                }
+                () = sleep_until(lifecycle.deadline()) => {
+                    action = lifecycle.on_deadline(Instant::now(), flow != Flow::Open);
+                }
             }
             match action {
                 Action::Wait => {}
-                Action::End(force) => {
-                    if force == Stop::Terminate && life.reason().is_none() {
+                Action::End(stop) => {
+                    tracing::debug!(?stop, reason = ?lifecycle.reason(), "stopping processes");
+                    if stop == Stop::Terminate && lifecycle.reason().is_none() {
                         self.report_leftovers(tree);
                     }
-                    tree.end(force);
+                    tree.end(stop);
                 }
                 Action::GiveUp => break,
             }
@@ -113,24 +106,50 @@ impl Job<'_> {
         stdout.drain(self.output).await;
         stderr.drain(self.output).await;
         self.output.end_streams(|_| true);
-        outcome(life.reason(), tree.leader_status(), tree.is_empty())
+        outcome(lifecycle.reason(), tree.leader_status(), tree.is_empty())
     }
 
-    /// Gives the job's outcome, if it is not to go on.
+    /// Runs the set-up command, if there is one, and then the job's own program.
+    async fn run_programs(&mut self) -> Outcome {
+        let began = Instant::now();
+        if let Some(failure) = self.set_up().await {
+            return failure;
+        }
+        let Launch { plan, session, runtime_access, .. } = self.launch;
+        let time_left = plan.timeout.saturating_sub(began.elapsed());
+        if let Some(spec) = plan.assignment()
+            && let Some(session) = session.as_deref()
+        {
+            return coding::run(self, spec, session.clone(), time_left).await;
+        }
+        let spawn_spec = SpawnSpec {
+            argv: &plan.command,
+            runtime_access: runtime_access.as_ref(),
+            stdout: Some(Event::STDOUT),
+            stderr: Some(Event::STDERR),
+            merges_output: plan.merges_output,
+        };
+        self.run_command(&spawn_spec, plan.input.clone(), time_left).await
+    }
+
+    /// Runs the worktree's set-up command. Returns the job's outcome if the job must end there.
     async fn set_up(&mut self) -> Option<Outcome> {
-        let words = Some(&self.launch.setup).filter(|words| !words.is_empty())?;
-        self.output.notify(&format!("setting the worktree up: {}", words.join(" ")));
+        let argv = &self.launch.setup;
+        if argv.is_empty() {
+            return None;
+        }
+        self.output.notify(&format!("setting the worktree up: {}", argv.join(" ")));
         // Standard output is for what the caller asked for.
-        let recipe = SpawnSpec {
-            words,
-            quarters: None,
+        let spawn_spec = SpawnSpec {
+            argv,
+            runtime_access: None,
             stdout: Some(Event::STDERR),
             stderr: Some(Event::STDERR),
             merges_output: true,
         };
-        let outcome = self.run_command(&recipe, None, self.launch.plan.timeout).await;
+        let outcome = self.run_command(&spawn_spec, None, self.launch.plan.timeout).await;
         let cause = match (outcome.status, &outcome.error, outcome.exit_code) {
-            (Status::Done, ..) if self.orders.borrow().cancel => {
+            (Status::Done, ..) if self.desired.borrow().cancel => {
                 return Some(Outcome::new(Status::Cancelled, None));
             }
             (Status::Done, ..) => return None,
@@ -145,26 +164,26 @@ impl Job<'_> {
 
     async fn run_command(
         &mut self,
-        recipe: &SpawnSpec<'_>,
+        spawn_spec: &SpawnSpec<'_>,
         input: Option<String>,
         timeout: Duration,
     ) -> Outcome {
         let stdin = if input.is_some() { Stdio::piped() } else { Stdio::null() };
-        let mut process = match Process::spawn(self, recipe, stdin, |_: &mut Command| ()) {
+        let mut process = match Process::spawn(self, spawn_spec, stdin, |_: &mut Command| ()) {
             Ok((process, ())) => process,
             Err(outcome) => return *outcome,
         };
         ac_os::crash_point("spawned");
         if let Some((input, mut stdin)) = input.zip(process.stdin.take()) {
-            // A program that does not read its input is no failure of ours.
+            // The program need not read its input, so a failed write is ignored.
             tokio::spawn(async move { stdin.write_all(input.as_bytes()).await });
         }
         if self.launch.sandbox.is_some() {
             process.stdout.tail = Some(Vec::new());
             process.stderr.tail = Some(Vec::new());
         }
-        let life = Lifecycle::new(Instant::now(), timeout, self.launch.cancel_grace);
-        let outcome = self.attend(&mut process, life).await;
+        let lifecycle = Lifecycle::new(Instant::now(), timeout, self.launch.cancel_grace);
+        let outcome = self.run_to_end(&mut process, lifecycle).await;
         self.report_denials(&process);
         outcome
     }
@@ -203,6 +222,7 @@ impl Job<'_> {
     }
 }
 
+/// Makes a job's outcome from why it was stopped, if it was, and how its program exited.
 pub fn outcome(reason: Option<StopReason>, exit: Option<ExitStatus>, all_ended: bool) -> Outcome {
     let status = match reason {
         None if exit.is_some_and(|exit| exit.success()) => Status::Done,

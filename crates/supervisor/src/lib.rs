@@ -1,10 +1,13 @@
-//! The process that looks after one job: it spawns, captures, times out, reaps and records.
+//! The process that runs one job: it spawns the program, records its output, enforces its timeout,
+//! reaps its processes and writes its result.
 //!
-//! It is this same binary, detached, and needs nothing from the daemon once it has read its
-//! [`Launch`]. Its tasks are the job's loop, [`control`]'s listener and, for a coding runtime, its wire.
+//! A supervisor is this same binary, detached. It needs nothing from the daemon once it has read
+//! its [`Launch`]. Its tasks are the job's loop, the [`control`] socket's listener and, for a
+//! coding job, the connection to the runtime.
 
 mod coding;
 pub mod control;
+mod debug_log;
 mod input;
 mod job;
 mod lifecycle;
@@ -23,7 +26,7 @@ use std::{
 
 use ac_journal::{FolderLock, JobFolder, Plan};
 use ac_os::{environment::Variables, host::StopSignals, ipc, tree::JobTag};
-use ac_protocol::{ErrorCode, Fault};
+use ac_protocol::{ErrorCode, Fault, Id};
 use ac_runtimes::{RuntimeAccess, SessionConfig, SessionLimits};
 use ac_sandbox::Sandbox;
 use serde::{Deserialize, Serialize};
@@ -31,6 +34,7 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     sync::watch,
 };
+use tracing::Instrument;
 
 use self::{
     control::{DesiredState, ReportedState},
@@ -38,7 +42,7 @@ use self::{
     output::Output,
 };
 
-/// A supervisor's start-up is two syncs, which a struggling disk can stretch.
+/// A supervisor's start-up takes two fsyncs, which can be slow on a busy disk.
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REPORT_BYTES: u64 = 16 << 10;
 /// How often to try again when the disk refuses a write.
@@ -48,31 +52,37 @@ const DISK_RETRY: Duration = Duration::from_millis(250);
 #[derive(Serialize, Deserialize)]
 pub struct Launch {
     pub tag: JobTag,
+    /// For the debug log. An older daemon does not send it.
+    pub job_id: Option<Id>,
     pub plan: Plan,
-    /// Laid over the supervisor's own. It may hold secrets, so it is never stored.
+    /// Added to the supervisor's own variables. It may hold secrets, so it is never stored.
     pub environment: Variables,
     pub secrets: BTreeSet<String>,
     pub sandbox: Option<Sandbox>,
-    /// What the job's program, if it is a coding runtime, gets on top of that sandbox.
-    pub quarters: Option<RuntimeAccess>,
+    /// What a coding runtime may use in addition to what the sandbox allows.
+    #[serde(rename = "quarters")]
+    pub runtime_access: Option<RuntimeAccess>,
     /// The owner's command to run first, in a new worktree.
     pub setup: Vec<String>,
-    pub dialogue: Option<Box<(SessionConfig, SessionLimits)>>,
-    /// For the job's caller, before anything else.
+    /// Set for a coding job.
+    #[serde(rename = "dialogue")]
+    pub session: Option<Box<(SessionConfig, SessionLimits)>>,
+    /// The notices that begin the job's stream.
     pub notices: Vec<String>,
-    pub orders: DesiredState,
+    #[serde(rename = "orders")]
+    pub desired: DesiredState,
     pub cancel_grace: Duration,
     pub max_unacknowledged: u64,
     pub keep_output: u64,
 }
 
 impl Launch {
-    /// Starts a supervisor for a job whose folder is made, and returns once that has marked the job
-    /// as started or has given up.
+    /// Starts a supervisor, and waits until it has marked the job as started or has given up.
+    /// The job's folder must exist.
     ///
     /// Whatever this returns, only the job's folder can say whether the job started.
     pub async fn start(&self, folder: &JobFolder) -> Result<(), Fault> {
-        let converse = async {
+        let handshake = async {
             let mut command = ac_os::process::this_program();
             ac_os::process::will_detach(&mut command);
             command
@@ -92,30 +102,38 @@ impl Launch {
             BufReader::new(stdout.take(MAX_REPORT_BYTES)).read_line(&mut report).await?;
             serde_json::from_str(&report).map_err(|_| io::Error::other("it ended without a word"))
         };
-        let report = tokio::time::timeout(LAUNCH_TIMEOUT, converse).await.map_err(io::Error::from);
-        report.flatten().map_err(start_up_fault)?
+        let report = tokio::time::timeout(LAUNCH_TIMEOUT, handshake).await.map_err(io::Error::from);
+        report.flatten().map_err(|error| start_up_fault(&error))?
     }
 }
 
-/// The supervisor's whole life.
+/// Runs this process as a supervisor, for the job whose [`Launch`] is on stdin.
 pub async fn main(state: &Path) -> io::Result<()> {
     ac_os::process::detach()?;
     let launch: Launch = serde_json::from_reader(io::stdin().lock())?;
     let folder = JobFolder::new(state, launch.tag);
-    let prepared = prepare(&folder, &launch);
+    debug_log::start(&folder);
+    let id = launch.job_id.as_ref().map_or("unknown", Id::as_str);
+    supervise(&folder, &launch).instrument(tracing::info_span!("request", id = %id)).await
+}
+
+async fn supervise(folder: &JobFolder, launch: &Launch) -> io::Result<()> {
+    let prepared = prepare(folder, launch);
     let report = prepared.as_ref().map(drop).map_err(start_up_fault);
     // The daemon may be gone by now, which is no reason to stop.
     let _ = writeln!(io::stdout(), "{}", serde_json::to_string(&report)?);
-    let (lock, listener, mut output, stop) = prepared?;
+    let Prepared { lock, listener, mut output, stop } = prepared?;
     ac_os::crash_point("marked");
+    tracing::debug!(pid = std::process::id(), "marked as started");
 
-    let (orders_sender, orders) = watch::channel(launch.orders);
-    let (progress, progress_receiver) = watch::channel(ReportedState::default());
-    let control = tokio::spawn(control::serve(listener, progress_receiver, orders_sender));
-    let job = Job { folder: &folder, launch: &launch, output: &mut output, orders, progress, stop };
+    let (desired_sender, desired) = watch::channel(launch.desired);
+    let (reported, reported_receiver) = watch::channel(ReportedState::default());
+    let control = tokio::spawn(control::serve(listener, reported_receiver, desired_sender));
+    let job = Job { folder, launch, output: &mut output, desired, reported, stop };
     let outcome = job.run().await;
+    tracing::debug!(status = %outcome.status, exit_code = outcome.exit_code, "exited");
     ac_os::crash_point("exited");
-    // Its room is reserved, but a copy-on-write disk can still be too full to overwrite.
+    // The result's space is reserved, but a copy-on-write disk can still be too full to overwrite.
     while let Err(error) = folder.write_result(&lock, &outcome) {
         if !ac_os::files::is_disk_full(&error) {
             let status = outcome.status;
@@ -127,7 +145,9 @@ pub async fn main(state: &Path) -> io::Result<()> {
         tokio::time::sleep(DISK_RETRY).await;
     }
     ac_os::crash_point("result-written");
-    // The lock goes before the socket, so that the daemon finds it free when it hears us leave.
+    tracing::debug!("result synced");
+    // Unlock before closing the socket, so that the daemon finds the lock free when it is
+    // disconnected.
     drop(lock);
     control.abort();
     let _ = control.await;
@@ -135,11 +155,15 @@ pub async fn main(state: &Path) -> io::Result<()> {
     Ok(())
 }
 
+struct Prepared {
+    lock: FolderLock,
+    listener: ipc::Listener,
+    output: Output,
+    stop: StopSignals,
+}
+
 /// Does all that can fail without the job having started, and then marks it as started.
-fn prepare(
-    folder: &JobFolder,
-    launch: &Launch,
-) -> io::Result<(FolderLock, ipc::Listener, Output, StopSignals)> {
+fn prepare(folder: &JobFolder, launch: &Launch) -> io::Result<Prepared> {
     let lock = folder.try_lock()?.ok_or_else(|| io::Error::other("the job's lock is taken"))?;
     if folder.has_started()? {
         return Err(io::Error::other("the job has been started before"));
@@ -152,11 +176,10 @@ fn prepare(
         ac_os::files::create_private_dir(&launch.plan.place.directory(folder))?;
     }
     folder.mark_started(&lock)?;
-    Ok((lock, listener, output, stop))
+    Ok(Prepared { lock, listener, output, stop })
 }
 
-fn start_up_fault(error: impl std::borrow::Borrow<io::Error>) -> Fault {
-    let error = error.borrow();
+fn start_up_fault(error: &io::Error) -> Fault {
     let code =
         if ac_os::files::is_disk_full(error) { ErrorCode::DiskFull } else { ErrorCode::Internal };
     Fault::new(

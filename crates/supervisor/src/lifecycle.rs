@@ -1,18 +1,21 @@
+//! When to stop a job's processes. This module is given the time and does no I/O.
+
 use std::time::Duration;
 
 use ac_os::process::Stop;
 use tokio::time::Instant;
 
-/// How long what a program left behind may go on, to finish writing, before it is ended.
+/// How long the processes that outlive a program get to finish writing.
 const LINGER: Duration = Duration::from_secs(1);
 /// Processes can fork while they are being killed, so killing is repeated.
 const KILL_INTERVAL: Duration = Duration::from_millis(50);
 /// A process that outlasts this belongs to another user or is stuck in the kernel.
 const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Decides when a job's processes are told to end, and why. It is handed the time and does no I/O.
+/// Decides when a job's processes are told to end, and why.
 ///
-/// Call [`on_deadline`](Self::on_deadline) at each [`deadline`](Self::deadline) until no process is left.
+/// Call [`on_deadline`](Self::on_deadline) at each [`deadline`](Self::deadline) until no process is
+/// left.
 #[derive(Debug)]
 pub struct Lifecycle {
     phase: Phase,
@@ -41,9 +44,12 @@ pub enum Action {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Running,
+    /// The program has exited, and has left other processes.
     Lingering,
-    Asked,
-    Killing { since: Instant },
+    Terminating,
+    Killing {
+        since: Instant,
+    },
 }
 
 impl Lifecycle {
@@ -70,32 +76,35 @@ impl Lifecycle {
         match self.phase {
             Phase::Running => self.reason = Some(reason),
             Phase::Lingering => {}
-            Phase::Asked | Phase::Killing { .. } => return Action::Wait,
+            Phase::Terminating | Phase::Killing { .. } => return Action::Wait,
         }
-        (self.phase, self.deadline) = (Phase::Asked, now + self.grace);
+        self.phase = Phase::Terminating;
+        self.deadline = now + self.grace;
         Action::End(Stop::Terminate)
     }
 
     pub fn on_program_exit(&mut self, now: Instant) {
         if self.phase == Phase::Running {
-            (self.phase, self.deadline) = (Phase::Lingering, now + LINGER);
+            self.phase = Phase::Lingering;
+            self.deadline = now + LINGER;
         }
     }
 
     /// `paused` says that the job's output is being held back.
     pub fn on_deadline(&mut self, now: Instant, paused: bool) -> Action {
         let since = match self.phase {
-            // They may be waiting only for us, and ending them would lose what they have to write.
+            // They may only be blocked on a full pipe, and ending them would lose their output.
             Phase::Lingering if paused && now < self.timeout_at => {
                 self.deadline = now + LINGER;
                 return Action::Wait;
             }
             Phase::Running | Phase::Lingering => return self.on_stop(StopReason::TimedOut, now),
-            Phase::Asked => now,
+            Phase::Terminating => now,
             Phase::Killing { since } if now - since < KILL_TIMEOUT => since,
             Phase::Killing { .. } => return Action::GiveUp,
         };
-        (self.phase, self.deadline) = (Phase::Killing { since }, now + KILL_INTERVAL);
+        self.phase = Phase::Killing { since };
+        self.deadline = now + KILL_INTERVAL;
         Action::End(Stop::Kill)
     }
 }
@@ -108,7 +117,7 @@ mod tests {
     const GRACE: Duration = Duration::from_secs(10);
 
     #[test]
-    fn a_timeout_asks_then_kills_then_gives_up() {
+    fn a_timeout_terminates_then_kills_then_gives_up() {
         let start = Instant::now();
         let mut job = Lifecycle::new(start, TIMEOUT, GRACE);
         assert_eq!(job.on_deadline(job.deadline(), true), Action::End(Stop::Terminate));

@@ -1,3 +1,5 @@
+//! Masks a job's output, writes it to its segments, and applies backpressure.
+
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     io,
@@ -17,7 +19,7 @@ const SEGMENTS_KEPT: u64 = 4;
 const MIN_SEGMENT_BYTES: u64 = 64 << 10;
 const MAX_SEGMENT_BYTES: u64 = 8 << 20;
 
-/// A job's stream, masked, with the rules for when to take more and what to let go of.
+/// A job's masked stream, and the rules for when to pause the job and what to trim.
 pub struct Output {
     dir: PathBuf,
     writer: Writer,
@@ -65,17 +67,17 @@ impl Output {
         self.writer.end()
     }
 
-    /// Ages out what may go, and says whether [`push`](Self::push) may be called.
-    pub fn flow(&mut self, orders: DesiredState) -> Flow {
+    /// Trims old output, and returns whether [`push`](Self::push) may be called.
+    pub fn flow(&mut self, desired: DesiredState) -> Flow {
         let needed_from =
-            if orders.wait_for_acks { orders.acknowledged.min(self.end()) } else { self.end() };
+            if desired.wait_for_acks { desired.acknowledged.min(self.end()) } else { self.end() };
         let keep_from = needed_from.min(self.end().saturating_sub(self.keep));
         if keep_from >= self.trimmed_to + self.segment_bytes {
             self.trim(keep_from);
         }
         if !self.flush() || self.writer.make_room().is_err() {
-            // What the console has is worth less than the job's progress.
-            self.trim(orders.acknowledged);
+            // Free disk space by dropping the output that the console already has.
+            self.trim(desired.acknowledged);
             Flow::AwaitingDisk
         } else if self.end() - needed_from > self.max_unacknowledged {
             Flow::AwaitingAcks
@@ -91,9 +93,9 @@ impl Output {
         self.write(kind, &masked);
     }
 
-    /// Lets go of the tails, of some kinds, that turned out to be no secrets.
-    pub fn end_streams(&mut self, is_it: impl Fn(&str) -> bool) {
-        let ended: Vec<_> = self.maskers.extract_if(.., |kind, _| is_it(kind)).collect();
+    /// Ends the streams of some kinds, and writes the bytes that their maskers were holding back.
+    pub fn end_streams(&mut self, has_kind: impl Fn(&str) -> bool) {
+        let ended: Vec<_> = self.maskers.extract_if(.., |kind, _| has_kind(kind)).collect();
         for (kind, mut masker) in ended {
             self.write(kind, &masker.finish_with(&[]));
             self.has_masked |= masker.has_masked();
@@ -120,27 +122,28 @@ impl Output {
         self.has_masked |= self.secrets().mask_json(value);
     }
 
-    /// Takes what is masked already. If that needs several events, no character is split.
+    /// Writes data that is already masked. If that takes several events, no character is split.
     pub fn write(&mut self, kind: &'static str, mut data: &[u8]) {
         while !data.is_empty() {
-            let is_between = |&at: &usize| data.get(at).is_none_or(|byte| byte & 0xC0 != 0x80);
+            let is_char_boundary =
+                |&at: &usize| data.get(at).is_none_or(|byte| byte & 0xC0 != 0x80);
             let len = (MAX_EVENT_BYTES - 3..=MAX_EVENT_BYTES)
-                .rfind(is_between)
+                .rfind(is_char_boundary)
                 .unwrap_or(MAX_EVENT_BYTES);
-            let piece;
-            (piece, data) = data.split_at(len.min(data.len()));
+            let (piece, rest) = data.split_at(len.min(data.len()));
+            data = rest;
             if !self.unwritten.is_empty() || self.writer.append(kind, piece).is_err() {
                 self.unwritten.push_back((kind, piece.to_vec()));
             }
         }
     }
 
-    /// Of the streams, only those that have ended count.
+    /// Whether anything was masked. A stream counts only after it has ended.
     pub fn has_masked(&self) -> bool {
         self.has_masked
     }
 
-    /// Says whether everything pushed is written.
+    /// Retries the writes that the disk refused, and returns whether all are done.
     pub fn flush(&mut self) -> bool {
         while let Some((kind, data)) = self.unwritten.front()
             && self.writer.append(kind, data).is_ok()

@@ -24,16 +24,16 @@ use crate::{DISK_RETRY, Launch, job::Job, output::Output};
 
 /// Enough reads to empty the largest pipe that a job can ask for.
 const MAX_DRAIN_READS: usize = 64;
-/// Far more than is ever shown, so that a secret which is cut at the start is not.
+/// Far more than is ever shown, so that a secret that is cut at the tail's start is not shown.
 const TAIL_BYTES: usize = 32 << 10;
 
 /// What to start, and the kinds of event that its outputs become.
 pub struct SpawnSpec<'a> {
-    pub words: &'a [String],
-    pub quarters: Option<&'a RuntimeAccess>,
+    pub argv: &'a [String],
+    pub runtime_access: Option<&'a RuntimeAccess>,
     pub stdout: Option<&'static str>,
     pub stderr: Option<&'static str>,
-    /// Both outputs share the pipe of the first.
+    /// Standard error goes to the pipe of standard output.
     pub merges_output: bool,
 }
 
@@ -42,75 +42,84 @@ pub struct Process {
     pub stdin: Option<ChildStdin>,
     pub stdout: Pipe<ChildStdout>,
     pub stderr: Pipe<ChildStderr>,
-    pub curfew: Option<ChildNetworkBlock>,
+    pub network_block: Option<ChildNetworkBlock>,
+    /// The runtime's SQLite databases, held open while it runs.
     _databases: Vec<Connection>,
 }
 
 pub struct Pipe<R> {
     pub reader: Option<R>,
-    /// The end of what it has given, if that is wanted.
+    /// The last bytes that were read. They are kept only while this is `Some`.
     pub tail: Option<Vec<u8>>,
     kind: Option<&'static str>,
     buffer: Vec<u8>,
 }
 
 impl Process {
-    /// Gives what `configure` does too. An error is the job's outcome, with no program started.
+    /// Starts a program, and also returns the result of `configure`.
+    ///
+    /// An error is the job's outcome, and means that no program was started.
     pub fn spawn<T>(
         job: &mut Job,
-        recipe: &SpawnSpec,
+        spawn_spec: &SpawnSpec,
         stdin: Stdio,
         configure: impl FnOnce(&mut Command) -> T,
     ) -> Result<(Self, T), Box<Outcome>> {
-        let Job { launch, folder, output, orders, .. } = job;
+        let Job { launch, folder, output, desired, .. } = job;
         let directory = launch.plan.place.directory(folder);
         let spawn = || {
-            let (program, args) = recipe.words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+            let (program, args) =
+                spawn_spec.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
             let mut command = ac_os::environment::give(
                 ac_os::programs::as_typed(program, &directory),
                 &launch.environment,
             );
             let configured = configure(command.args(args));
-            let (mut curfew, mut databases) = (None, Vec::new());
+            let mut network_block = None;
+            let mut databases = Vec::new();
             if let Some(mut sandbox) = launch.sandbox.clone() {
                 let refused =
                     |error| io::Error::other(format!("its sandbox cannot be set up: {error}"));
-                if let Some(quarters) = recipe.quarters {
-                    databases = quarters.open_to(&mut sandbox).map_err(refused)?;
-                    command.envs(&quarters.variables);
+                if let Some(runtime_access) = spawn_spec.runtime_access {
+                    databases = runtime_access.open_to(&mut sandbox).map_err(refused)?;
+                    command.envs(&runtime_access.variables);
                 }
                 let entered = sandbox.enter(command).map_err(refused)?;
-                entered.notice.inspect(|notice| output.notify(notice));
-                (command, curfew) = (entered.command, entered.curfew);
+                if let Some(notice) = &entered.notice {
+                    output.notify(notice);
+                }
+                command = entered.command;
+                network_block = entered.curfew;
             }
             command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
-            let merged = recipe
-                .merges_output
-                .then(|| ac_os::process::merge_outputs(&mut command))
-                .transpose()?;
-            // Last of all, since entering the sandbox can take seconds.
-            if orders.borrow().cancel || folder.is_cancelled() {
+            let mut merged = None;
+            if spawn_spec.merges_output {
+                merged = Some(ac_os::process::merge_outputs(&mut command)?);
+            }
+            // Checked last, since entering the sandbox can take seconds.
+            if desired.borrow().cancel || folder.is_cancelled() {
                 return Ok(None);
             }
             let (tree, child) = Tree::spawn(&mut command, launch.tag)?;
+            tracing::debug!(pid = child.id(), "spawned");
             let process = Self {
                 tree,
                 stdin: child.stdin.map(ChildStdin::from_std).transpose()?,
                 stdout: Pipe::new(
-                    recipe.stdout,
+                    spawn_spec.stdout,
                     merged.or(child.stdout).map(ChildStdout::from_std).transpose()?,
                 ),
                 stderr: Pipe::new(
-                    recipe.stderr,
+                    spawn_spec.stderr,
                     child.stderr.map(ChildStderr::from_std).transpose()?,
                 ),
-                curfew,
+                network_block,
                 _databases: databases,
             };
             Ok(Some((process, configured)))
         };
         let spawned = spawn().map_err(|error| {
-            let program = recipe.words.first().map_or("", String::as_str);
+            let program = spawn_spec.argv.first().map_or("", String::as_str);
             let cause = output.mask(&explain(launch, program, &directory, &error));
             let program = format!("{:.200}", output.mask(program));
             let fault =
@@ -171,6 +180,7 @@ impl<R: AsyncRead + Unpin> Pipe<R> {
     }
 }
 
+/// Explains why a program could not be started.
 fn explain(launch: &Launch, program: &str, directory: &Path, error: &io::Error) -> String {
     if !directory.is_dir() {
         format!("its folder {} is gone", directory.display())

@@ -1,4 +1,4 @@
-//! What a runtime says, made fit to leave the machine: masked first, and then cut to size.
+//! Prepares a runtime's reports to leave the machine: masks them first, and then truncates them.
 
 use ac_journal::CodingSpec;
 use ac_protocol::{
@@ -16,21 +16,21 @@ const MAX_NAME_BYTES: usize = 256;
 /// The lengths that an event's strings and lists are cut to, one after another, until it fits.
 const CUTS: [usize; 5] = [usize::MAX, 48 << 10, 16 << 10, 1 << 10, 64];
 
-pub fn is_wanted(assignment: &CodingSpec, kind: &str) -> bool {
-    match &assignment.report {
+pub fn is_wanted(spec: &CodingSpec, kind: &str) -> bool {
+    match &spec.report {
         Some(kinds) => kinds.iter().any(|it| it == kind) || !Report::OPTIONAL_KINDS.contains(&kind),
         None => kind != Event::STDERR,
     }
 }
 
-pub fn record(report: Report, assignment: &CodingSpec, output: &mut Output) {
+pub fn record(report: Report, spec: &CodingSpec, output: &mut Output) {
     let kind = report.kind();
-    // The model has stopped speaking, so no secret goes on from here.
+    // The model's text has ended, so no secret can continue in a later chunk.
     if matches!(report, Report::ToolCall(_) | Report::Approval(_) | Report::Final(_)) {
         output.end_streams(|kind| Report::TEXT_KINDS.contains(&kind));
     }
     let data = match report {
-        _ if !is_wanted(assignment, kind) => return,
+        _ if !is_wanted(spec, kind) => return,
         Report::Text(more) | Report::Reasoning(more) => return output.push(kind, more.as_bytes()),
         Report::Prompt(whole) | Report::Final(whole) => output.mask(&whole),
         report => {
@@ -42,7 +42,8 @@ pub fn record(report: Report, assignment: &CodingSpec, output: &mut Output) {
     output.write(kind, data.as_bytes());
 }
 
-pub fn presentable(mut conversation: Conversation, output: &mut Output) -> Box<Conversation> {
+/// Masks and truncates a conversation's texts.
+pub fn sanitize(mut conversation: Conversation, output: &mut Output) -> Box<Conversation> {
     let Conversation { model, session, waiting, answer, answer_truncated, .. } = &mut conversation;
     let names = model.iter_mut().chain(session).map(|name| (name, MAX_NAME_BYTES));
     for (text, limit) in names.chain(waiting.iter_mut().map(|it| (&mut it.title, MAX_TITLE_BYTES)))
@@ -58,6 +59,7 @@ pub fn presentable(mut conversation: Conversation, output: &mut Output) -> Box<C
     conversation.into()
 }
 
+/// Serializes an event's data, truncated to fit in one event.
 fn fit(data: Value) -> String {
     let within = |limit| {
         let mut data = data.clone();
@@ -66,7 +68,8 @@ fn fit(data: Value) -> String {
     };
     CUTS.into_iter().find_map(within).unwrap_or_else(|| {
         // Only a part in the runtime's own form can have this many fields.
-        let (mut data, note) = (data, json!("(too long, and left out)"));
+        let mut data = data;
+        let note = json!("(too long, and left out)");
         match data.get_mut("input").filter(|input| input.is_object() || input.is_array()) {
             Some(input) => {
                 *input = note;

@@ -58,7 +58,8 @@ async fn run(context: Context, input: Input) -> Result<NewJob, Fault> {
     if input.command.trim().is_empty() || input.command.contains('\0') {
         return Err(invalid("a command cannot be empty or hold a NUL character"));
     }
-    let mut job_policy = context.job_policy(&Work::Shell, Permission::FullAccess).await?;
+    let mut job_policy =
+        context.job_policy(&Work::new(ac_config::TOOLS_SHELL), Permission::FullAccess).await?;
     let mut warnings = Vec::from_iter(explain_permission(&context, job_policy.permission));
     let writes_confined = job_policy.confinement == Confinement::Sandbox
         && job_policy.permission == Permission::WorkspaceWrite;
@@ -82,7 +83,7 @@ async fn run(context: Context, input: Input) -> Result<NewJob, Fault> {
     let (timeout, lowered) = timeout(&context, input.timeout_ms)?;
     warnings.extend(lowered);
     let plan = Plan {
-        work: Work::Shell,
+        work: Work::new(ac_config::TOOLS_SHELL),
         command,
         input: None,
         place: site.place,

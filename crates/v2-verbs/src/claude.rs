@@ -1,7 +1,7 @@
 //! `exec.claude`: one prompt to Claude Code, as a job whose output is plain text.
 
 use ac_config::{Confinement, EXEC_CLAUDE};
-use ac_journal::{Plan, Work, Workspace};
+use ac_journal::{JobKind, Plan, SandboxRule, Work, Workspace};
 use ac_protocol::{
     ErrorCode, Fault, Id,
     job::{Job, JobSpec, Permission, Status},
@@ -13,6 +13,9 @@ use ac_verb::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::IntoDeserializer};
 
+/// The `kind` of these jobs, and the name of their runtime.
+const KIND: &str = "claude";
+const MAX_OPEN_JOBS: usize = 4;
 const MAX_PROMPT_BYTES: usize = 8 << 10;
 const MAX_MODEL_BYTES: usize = 64;
 
@@ -30,9 +33,9 @@ pub fn verbs() -> Vec<Verb> {
     vec![verb]
 }
 
-/// A `claude` job with one of the three statuses that legacy consoles know. Other jobs are kept.
+/// Gives a `claude` job one of the three statuses that legacy consoles know. Others are unchanged.
 pub fn legacy_view(mut job: Job) -> Job {
-    if job.kind.as_deref() != Some(Work::CLAUDE) {
+    if job.kind.as_deref() != Some(KIND) {
         return job;
     }
     job.started_at.get_or_insert(job.created_at);
@@ -81,8 +84,17 @@ async fn start(context: Context, input: Input) -> Result<NewJob, Fault> {
     input.check()?;
     context.config.policy.check_prompt(&input.prompt)?;
     let directory = repos::resolve(&context, &input.repo).await?.path;
-    let rest_pairing = context.scope.pairing.as_ref().is_some_and(|pairing| pairing.is_rest());
-    let work = Work::Claude { rest_pairing };
+    let is_rest = context.scope.pairing.as_ref().is_some_and(|pairing| pairing.is_rest());
+    let mut work = Work {
+        // Version 2 had no sandbox, and its consoles' jobs go on working until the owner chooses
+        // one.
+        sandbox: if is_rest { SandboxRule::OnceCeilingIsSet } else { SandboxRule::Always },
+        // A legacy console cannot show that a job waits, and expects its jobs to run side by side.
+        can_await_approval: false,
+        shares_checkout: true,
+        runtime: Some(KIND.into()),
+        ..Work::new(EXEC_CLAUDE)
+    };
     let asked = match input.permission_mode {
         Mode::Plan => Permission::ReadOnly,
         Mode::AcceptEdits => Permission::WorkspaceWrite,
@@ -92,8 +104,11 @@ async fn start(context: Context, input: Input) -> Result<NewJob, Fault> {
     new_job::check_workspace(&context, &job_policy, Some(&directory))?;
     let JobPolicy { permission, confinement, hidden } = job_policy;
 
-    let (program, folder) = (CLAUDE.locate()?, directory.to_string_lossy());
-    let mode = Work::claude_mode(permission);
+    let mode = permission_mode(permission);
+    work.kind = Some(JobKind { name: KIND, permission_mode: mode, max_open: MAX_OPEN_JOBS });
+
+    let program = CLAUDE.locate()?;
+    let folder = directory.to_string_lossy();
     let mut command: Vec<_> =
         [&*program.to_string_lossy(), "-p", "--permission-mode", mode, "--add-dir", &folder]
             .map(String::from)
@@ -110,7 +125,8 @@ async fn start(context: Context, input: Input) -> Result<NewJob, Fault> {
     }
 
     let mut spec = JobSpec::default();
-    (spec.runtime, spec.prompt) = (Some(Work::CLAUDE.into()), Some(input.prompt));
+    spec.runtime = Some(KIND.into());
+    spec.prompt = Some(input.prompt);
     let label = new_job::label(&spec);
     let plan = Plan {
         work,
@@ -127,7 +143,16 @@ async fn start(context: Context, input: Input) -> Result<NewJob, Fault> {
     Ok(NewJob { plan, label, repo: Some(input.repo), warnings })
 }
 
-/// serde would also take `{"plan": null}`.
+/// Returns the mode in which Claude Code keeps to a permission.
+fn permission_mode(permission: Permission) -> &'static str {
+    match permission {
+        Permission::ReadOnly => "plan",
+        Permission::WorkspaceWrite => "acceptEdits",
+        Permission::FullAccess => "bypassPermissions",
+    }
+}
+
+/// Reads a mode from a string only. By itself, serde would also take `{"plan": null}`.
 fn from_string<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Mode, D::Error> {
     Mode::deserialize(String::deserialize(deserializer)?.into_deserializer())
 }

@@ -61,7 +61,7 @@ pub async fn plan(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<Plan
     };
     let asked = spec.permission.unwrap_or(Permission::ReadOnly);
     let JobPolicy { permission, confinement, hidden } =
-        context.job_policy(&Work::Runtime(assignment.clone().into()), asked).await?;
+        context.job_policy(&Work::coding(assignment.clone()), asked).await?;
     let usual = if confinement == Confinement::Sandbox { Approvals::Auto } else { Approvals::Ask };
     assignment.approvals = spec.approvals.unwrap_or(usual);
     assignment.is_briefed = earlier.as_ref().is_some_and(|plan| {
@@ -72,7 +72,7 @@ pub async fn plan(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<Plan
         Some(plan) => (plan.place.clone(), plan.timeout),
         None => (start::place(context, spec, id).await?, config.jobs.default_timeout),
     };
-    let work = Work::Runtime(assignment.into());
+    let work = Work::coding(assignment);
     Ok(Plan {
         work,
         command: runtime.command,

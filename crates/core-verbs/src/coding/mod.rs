@@ -39,7 +39,7 @@ pub fn capability_to_run(context: &Context, runtime: &str) -> Result<String, Fau
 /// The capability that started a job.
 pub async fn capability_of(context: Context, job: Id) -> Result<String, Fault> {
     let (_, plan) = find(&context, &job).await?;
-    Ok(plan.work.capability())
+    Ok(plan.work.capability.clone())
 }
 
 /// One of the caller's jobs that ran a coding runtime or had a worktree.

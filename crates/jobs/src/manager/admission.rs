@@ -1,94 +1,90 @@
-//! Accepting a job for good, or refusing it having recorded nothing.
+//! Whether a new job is accepted. This module is given the time and does no I/O.
 
-use ac_config::{Config, Confinement};
-use ac_journal::{CodingSpec, JobRecord, Phase, Scope, Work};
+use ac_config::{Confinement, JobSettings, Retention};
+use ac_journal::{Backlog, CodingSpec, JobKind, JobRecord, Plan};
 use ac_protocol::{
-    ErrorCode, Fault,
-    job::{Job, Status},
+    ErrorCode, Fault, Timestamp,
+    job::{Job, ScheduleRef, Status},
 };
 
-use super::{Entry, JobManager};
-use crate::{Admission, JobHandle, Load};
+use crate::{Admission, Load};
 
 /// Below this much free space new jobs are refused, so that running ones can still be recorded.
 pub const MIN_FREE_BYTES: u64 = 4 << 20;
-/// Results that a console may leave unacknowledged before its new jobs are refused.
+/// How many results a console may leave unacknowledged before its new jobs are refused.
 const MAX_BACKLOG: u32 = 1000;
-/// Of `exec.claude`, from all pairings together.
-const MAX_CLAUDE_JOBS: usize = 4;
 
-impl JobManager {
-    pub(super) async fn admit(
-        &mut self,
-        Admission { identity, plan, label, repo, warnings }: Admission,
-    ) -> Result<JobHandle, Fault> {
-        let key = identity.key.clone();
-        let (existing, backlog, schedule) = self
-            .journal
-            .read(move |db| {
-                let existing = db.job(&Scope::of(&key.pairing), &key.id)?;
-                Ok((existing, db.backlog(&key.pairing)?, db.schedule_behind(&key)?))
-            })
-            .await?;
-        let config = self.config.current();
-        match existing {
-            // The request has no receipt, so this is the tombstone of a cancel that overtook it.
-            Some(record) if record.bars(&identity.key.plugin) => return Ok(self.handle(record)),
-            Some(record) if !record.is_tombstone() => {
-                return Err(Fault::new(ErrorCode::Conflict, "another plugin's job has this id"));
-            }
-            _ => self.check_room(&config, backlog)?,
-        }
-        let mut job = Job::new(
-            identity.key.id.clone(),
-            identity.key.plugin.clone(),
-            Status::Queued,
-            ac_os::now(),
-        );
-        (job.label, job.repo, job.permission) = (label, repo, Some(plan.permission));
-        (job.sandbox, job.awaiting_approval) =
-            (plan.confinement.name(), plan.confinement == Confinement::Approval);
-        if matches!(plan.work, Work::Claude { .. }) {
-            self.check_claude_room()?;
-            job.kind = Some(Work::CLAUDE.into());
-            job.permission_mode = Some(Work::claude_mode(plan.permission).into());
-        }
-        if let Some(assignment) = plan.assignment() {
-            self.check_session_is_free(assignment)?;
-            job.conversation = Some(assignment.opening().into());
-        }
-        job.warnings = warnings;
-        job.schedule = schedule.map(Box::new);
-        job.worktree = plan.place.worktree().map(|linked| linked.tree.clone().into());
-        ac_os::crash_point("admitting");
-        let record = JobRecord::new(identity.key.pairing.clone(), Phase::Open, job, Some(plan));
-        let record = self.insert(record, identity).await?;
-        ac_os::crash_point("accepted");
-        tracing::info!(job = %record.job.id, "accepted");
-        self.enqueue(record.clone());
-        if !self.is_live(&record.pairing) {
-            self.follow_live_pairing();
-        }
+/// What the journal says about a request and its caller.
+#[derive(Default)]
+pub struct Stored {
+    /// The caller's job or tombstone with the same id.
+    pub existing: Option<JobRecord>,
+    pub backlog: Backlog,
+    /// The schedule that makes the request.
+    pub schedule: Option<ScheduleRef>,
+}
 
-        Ok(self.handle(record))
+/// The machine's limits, and how much of them is in use.
+pub struct Capacity<'a> {
+    pub limits: &'a JobSettings,
+    pub retention: &'a Retention,
+    pub load: Load,
+    /// The free space for the state folder, if the system can tell.
+    pub free_bytes: Option<u64>,
+    /// Every caller's open jobs, in their current state.
+    pub open: Vec<(&'a Job, Option<&'a Plan>)>,
+}
+
+#[derive(Debug)]
+pub enum Decision {
+    /// Record this job and queue it.
+    Accept(Box<Job>),
+    /// A cancel overtook the request, and left this tombstone.
+    AlreadyCancelled(Box<JobRecord>),
+}
+
+/// Decides on a request that has no idempotency record, and so is not a resend.
+pub fn decide(
+    admission: &Admission,
+    stored: Stored,
+    capacity: &Capacity,
+    now: Timestamp,
+) -> Result<Decision, Fault> {
+    if let Some(existing) = stored.existing {
+        if existing.is_tombstone_for(&admission.identity.key.plugin) {
+            return Ok(Decision::AlreadyCancelled(existing.into()));
+        }
+        if !existing.is_tombstone() {
+            return Err(Fault::new(ErrorCode::Conflict, "another plugin's job has this id"));
+        }
     }
+    capacity.check_room(stored.backlog)?;
+    if let Some(kind) = &admission.plan.work.kind {
+        capacity.check_room_for_kind(kind)?;
+    }
+    if let Some(coding) = admission.plan.assignment() {
+        capacity.check_session_is_free(coding)?;
+    }
+    Ok(Decision::Accept(new_job(admission, stored.schedule, now).into()))
+}
 
-    fn check_room(&self, config: &Config, (results, bytes): (u32, u64)) -> Result<(), Fault> {
-        let Load { running, queued } = self.load();
-        if running + queued >= config.jobs.max_running.get().saturating_add(config.jobs.max_queued)
-        {
+impl Capacity<'_> {
+    fn check_room(&self, Backlog { results, bytes }: Backlog) -> Result<(), Fault> {
+        let Load { running, queued } = self.load;
+        let max_open = self.limits.max_running.get().saturating_add(self.limits.max_queued);
+        if running + queued >= max_open {
             let message = format!(
                 "the machine's queue is full ({running} running, {queued} waiting); try again later"
             );
             return Err(Fault::new(ErrorCode::Busy, message).with(Fault::RETRY, true));
         }
-        if results >= MAX_BACKLOG || bytes > config.retention.max_disk.as_u64() {
+        if results >= MAX_BACKLOG || bytes > self.retention.max_disk.as_u64() {
             let message = format!(
                 "the console has yet to acknowledge {results} jobs of {bytes} bytes; try again later"
             );
             return Err(Fault::new(ErrorCode::Busy, message).with(Fault::RETRY, true));
         }
-        if ac_os::files::free_space(self.journal.dir()).is_ok_and(|free| free < MIN_FREE_BYTES) {
+        if self.free_bytes.is_some_and(|free| free < MIN_FREE_BYTES) {
             let message =
                 "the disk of the machine's state folder is full; free some space and try again";
             return Err(Fault::new(ErrorCode::DiskFull, message));
@@ -96,38 +92,199 @@ impl JobManager {
         Ok(())
     }
 
-    fn check_claude_room(&self) -> Result<(), Fault> {
-        let running = self.open.values().filter(|entry| {
-            let job = &entry.snapshot.borrow().job;
-            job.kind.as_deref() == Some(Work::CLAUDE) && !job.status.is_final()
-        });
-        if running.count() >= MAX_CLAUDE_JOBS {
+    fn check_room_for_kind(&self, kind: &JobKind) -> Result<(), Fault> {
+        let same_kind = self.unfinished().filter(|(job, _)| job.kind.as_deref() == Some(kind.name));
+        if same_kind.count() >= kind.max_open {
             return Err(Fault::new(ErrorCode::Busy, "too many running jobs"));
         }
         Ok(())
     }
 
-    /// Two processes in one session would each write a history that lacks the other's.
+    /// Refuses a session that is in use. Two processes would each write a history without the
+    /// other's.
     fn check_session_is_free(&self, wanted: &CodingSpec) -> Result<(), Fault> {
-        let uses_it = |entry: &&Entry| {
-            let job = &entry.snapshot.borrow().job;
-            let Some(theirs) = entry.record.plan.as_ref().and_then(|plan| plan.assignment()) else {
-                return false;
-            };
-            let present = job.conversation.as_ref().map(|conversation| &conversation.session);
-            !job.status.is_final()
-                && theirs.runtime == wanted.runtime
-                && (theirs.session == wanted.session || present == Some(&wanted.session))
-        };
-        match self.open.values().find(uses_it).filter(|_| wanted.session.is_some()) {
-            Some(Entry { record: JobRecord { job, .. }, .. }) => {
+        if wanted.session.is_none() {
+            return Ok(());
+        }
+        for (job, plan) in self.unfinished() {
+            let Some(theirs) = plan.and_then(Plan::assignment) else { continue };
+            let resumes_it = theirs.session == wanted.session;
+            let opened_it =
+                job.conversation.as_ref().is_some_and(|it| it.session == wanted.session);
+            if theirs.runtime == wanted.runtime && (resumes_it || opened_it) {
                 let message = format!(
                     "job {} is using that session; send it a follow-up, or wait for its end",
                     job.id
                 );
-                Err(Fault::new(ErrorCode::Conflict, message).with("job", job.id.as_str()))
+                return Err(Fault::new(ErrorCode::Conflict, message).with("job", job.id.as_str()));
             }
-            None => Ok(()),
+        }
+        Ok(())
+    }
+
+    /// A job stays open for a moment after its end is announced.
+    fn unfinished(&self) -> impl Iterator<Item = (&Job, Option<&Plan>)> {
+        self.open.iter().copied().filter(|(job, _)| !job.status.is_final())
+    }
+}
+
+fn new_job(admission: &Admission, schedule: Option<ScheduleRef>, now: Timestamp) -> Job {
+    let Admission { identity, plan, label, repo, warnings } = admission;
+    let mut job =
+        Job::new(identity.key.id.clone(), identity.key.plugin.clone(), Status::Queued, now);
+    job.label.clone_from(label);
+    job.repo.clone_from(repo);
+    job.warnings.clone_from(warnings);
+    job.permission = Some(plan.permission);
+    job.sandbox = plan.confinement.name();
+    job.awaiting_approval = plan.confinement == Confinement::Approval;
+    job.schedule = schedule.map(Box::new);
+    job.worktree = plan.place.worktree().map(|worktree| worktree.tree.clone().into());
+    job.conversation = plan.assignment().map(|coding| coding.initial_conversation().into());
+    if let Some(kind) = &plan.work.kind {
+        job.kind = Some(kind.name.into());
+        job.permission_mode = Some(kind.permission_mode.into());
+    }
+    job
+}
+
+#[cfg(test)]
+mod tests {
+    use ac_journal::{IdempotencyKey, RequestIdentity};
+
+    use super::*;
+    use crate::manager::fixtures::{coding, command, console, id, record};
+
+    const NOW: Timestamp = 1234;
+
+    fn key(plugin: &str) -> IdempotencyKey {
+        IdempotencyKey { pairing: console(), plugin: id(plugin), id: id("new") }
+    }
+
+    /// Decides on the job `new` of the plugin `p`, on a machine that is idle but for `open`.
+    fn decide_with(
+        plan: Plan,
+        stored: Stored,
+        open: &[JobRecord],
+        change: impl FnOnce(&mut Capacity),
+    ) -> Result<Decision, Fault> {
+        let identity = RequestIdentity { key: key("p"), digest: None, issued_at: NOW };
+        let admission =
+            Admission { identity, plan, label: "label".into(), repo: None, warnings: Vec::new() };
+        let mut capacity = Capacity {
+            limits: &JobSettings::default(),
+            retention: &Retention::default(),
+            load: Load { running: 0, queued: 0 },
+            free_bytes: None,
+            open: open.iter().map(|record| (&record.job, record.plan.as_ref())).collect(),
+        };
+        change(&mut capacity);
+        decide(&admission, stored, &capacity, NOW)
+    }
+
+    fn decide_beside(plan: Plan, open: &[JobRecord]) -> Result<Decision, Fault> {
+        decide_with(plan, Stored::default(), open, |_| {})
+    }
+
+    #[track_caller]
+    fn accepted(decision: Result<Decision, Fault>) -> Job {
+        let Ok(Decision::Accept(job)) = decision else { panic!("{decision:?}") };
+        *job
+    }
+
+    #[track_caller]
+    fn assert_refused(decision: Result<Decision, Fault>, code: ErrorCode, saying: &str) {
+        let fault = decision.unwrap_err();
+        assert!(fault.code == code && fault.message.contains(saying), "{fault:?}");
+    }
+
+    fn fill_queue(capacity: &mut Capacity) {
+        capacity.load.running = capacity.limits.max_running.get();
+        capacity.load.queued = capacity.limits.max_queued;
+    }
+
+    #[test]
+    fn an_accepted_job_is_queued_and_awaits_approval_only_if_its_plan_says_so() {
+        let job = accepted(decide_beside(command(), &[]));
+        assert_eq!((job.status, job.created_at), (Status::Queued, NOW));
+        assert!(!job.awaiting_approval && job.kind.is_none() && job.conversation.is_none());
+        let unconfined = Plan { confinement: Confinement::Approval, ..command() };
+        assert!(accepted(decide_beside(unconfined, &[])).awaiting_approval);
+    }
+
+    #[test]
+    fn the_queue_takes_jobs_up_to_its_last_place() {
+        accepted(decide_with(command(), Stored::default(), &[], |capacity| {
+            fill_queue(capacity);
+            capacity.load.running -= 1;
+        }));
+        let decision = decide_with(command(), Stored::default(), &[], fill_queue);
+        assert_refused(decision, ErrorCode::Busy, "queue is full");
+    }
+
+    #[test]
+    fn a_backlog_of_too_many_results_or_bytes_stops_new_jobs() {
+        let with_backlog = |results, bytes| {
+            let stored = Stored { backlog: Backlog { results, bytes }, ..Stored::default() };
+            decide_with(command(), stored, &[], |_| {})
+        };
+        let max_bytes = Retention::default().max_disk.as_u64();
+        accepted(with_backlog(MAX_BACKLOG - 1, max_bytes));
+        assert_refused(with_backlog(MAX_BACKLOG, 0), ErrorCode::Busy, "yet to acknowledge");
+        assert_refused(with_backlog(1, max_bytes + 1), ErrorCode::Busy, "yet to acknowledge");
+    }
+
+    #[test]
+    fn a_nearly_full_disk_stops_new_jobs() {
+        let with_free = |bytes| {
+            decide_with(command(), Stored::default(), &[], |it| it.free_bytes = Some(bytes))
+        };
+        accepted(with_free(MIN_FREE_BYTES));
+        assert_refused(with_free(MIN_FREE_BYTES - 1), ErrorCode::DiskFull, "is full");
+    }
+
+    #[test]
+    fn a_tombstone_stops_a_job_only_if_its_sender_could_have_cancelled_that_job() {
+        let existing = |record| Stored { existing: Some(record), ..Stored::default() };
+        for plugin in ["p", "console"] {
+            let stored = existing(JobRecord::tombstone(&key(plugin)));
+            let decision = decide_with(command(), stored, &[], fill_queue);
+            assert!(matches!(decision, Ok(Decision::AlreadyCancelled(_))), "{decision:?}");
+        }
+        let stored = existing(JobRecord::tombstone(&key("other")));
+        accepted(decide_with(command(), stored, &[], |_| {}));
+        let decision = decide_with(command(), existing(record("new", command())), &[], |_| {});
+        assert_refused(decision, ErrorCode::Conflict, "has this id");
+    }
+
+    #[test]
+    fn a_kind_is_shown_on_its_jobs_and_limits_only_them() {
+        let mut plan = command();
+        plan.work.kind = Some(JobKind { name: "rare", permission_mode: "mode", max_open: 1 });
+        let mut open = [record("plain", command()), record("rare", command())];
+        open[1].job = accepted(decide_beside(plan.clone(), &open));
+        assert_eq!(open[1].job.kind.as_deref(), Some("rare"));
+        assert_eq!(open[1].job.permission_mode.as_deref(), Some("mode"));
+        assert_refused(decide_beside(plan.clone(), &open), ErrorCode::Busy, "too many");
+        accepted(decide_beside(command(), &open));
+        open[1].job.status = Status::Done;
+        accepted(decide_beside(plan, &open));
+    }
+
+    #[test]
+    fn a_session_has_one_job_at_a_time() {
+        let mut opener = record("opener", coding("fake", None));
+        opener.job = accepted(decide_beside(coding("fake", None), &[]));
+        opener.job.conversation.as_mut().unwrap().session = Some("s".into());
+        for user in [opener, record("resumer", coding("fake", Some("s")))] {
+            let mut open = [user];
+            let decision = decide_beside(coding("fake", Some("s")), &open);
+            assert_refused(decision, ErrorCode::Conflict, "is using that session");
+            accepted(decide_beside(coding("fake", Some("t")), &open));
+            accepted(decide_beside(coding("other", Some("s")), &open));
+            accepted(decide_beside(coding("fake", None), &open));
+            open[0].job.status = Status::Done;
+            accepted(decide_beside(coding("fake", Some("s")), &open));
         }
     }
 }

@@ -1,29 +1,32 @@
-//! The one owner of the open jobs and their queue.
+//! The task that owns the open jobs and their queue.
+//!
+//! [`admission`], [`queue`], [`slots`] and [`state`] make the decisions, and do no I/O. This module
+//! and [`commands`] drive them: they read the journal, the clock and the disk, and act on the
+//! result.
 
 mod admission;
-mod approval;
+pub mod commands;
+#[cfg(test)]
+pub mod fixtures;
 mod queue;
-
 mod slots;
+pub mod state;
 
 use std::{
     collections::{HashMap, VecDeque},
+    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
 
-use ac_config::{Config, ConfigFile, Folders, masking};
+use ac_config::{Config, ConfigFile, Folders, JobSettings, masking};
 use ac_journal::{
-    Db, Durability, JobFolder, JobRecord, Journal, JournalError, Phase, Principal, RequestIdentity,
-    Scope, audit::Audit,
+    Db, Durability, JobFolder, JobRecord, Journal, JournalError, Plan, Principal, audit::Audit,
 };
 use ac_named_agents::NamedAgents;
 use ac_net::webhooks;
 use ac_os::{describe, tree::JobTag};
-use ac_protocol::{
-    ErrorCode, Fault, Id,
-    job::{Job, Status},
-};
+use ac_protocol::job::Job;
 use ac_supervisor::control::{DesiredState, Stage};
 pub use admission::MIN_FREE_BYTES;
 use serde_json::json;
@@ -32,48 +35,59 @@ use tokio::{
     task::JoinSet,
     time::Instant,
 };
+use tracing::Instrument;
 
-use self::slots::SlotRequest;
+use self::{
+    commands::Command,
+    queue::{Queue, Start},
+    slots::QueueDecision,
+    state::ResultAck,
+};
 use crate::{
-    Command, JobHandle, Load, Snapshot, monitor::Ending, no_such_job, open::OpenJobs,
-    retention::JobGc, sleep_inhibitor::SleepInhibitor, worktrees::WorktreeGc,
+    JobHandle, Snapshot,
+    monitor::{Ending, JobMonitor},
+    open::OpenJobs,
+    request_span,
+    retention::JobGc,
+    sleep_inhibitor::SleepInhibitor,
+    sleep_or_pend,
+    worktrees::WorktreeGc,
 };
 
-/// How often to try again to record an ending.
+/// How often to retry recording a job's end.
 const RECORD_RETRY: Duration = Duration::from_secs(1);
 
 pub struct JobManager {
     journal: Journal,
     config: Arc<ConfigFile>,
     folders: Arc<Folders>,
+    /// The pairing with the current console.
     live: watch::Receiver<Option<Principal>>,
     named_agents: Arc<NamedAgents>,
-    pub janitor: JobGc,
+    pub job_gc: JobGc,
+    wake_worktree_gc: Arc<Notify>,
+    /// Every job whose end is not in the database yet.
+    open: HashMap<JobTag, OpenJob>,
     /// The handles of the jobs in `open`.
-    pub shared: OpenJobs,
-    sweeper: Arc<Notify>,
-    /// Every job whose ending is not in the database yet.
-    open: HashMap<JobTag, Entry>,
-    queue: VecDeque<JobTag>,
-    /// When the next coding runtime may start.
-    gate_opens: Instant,
-    restaged: Arc<Notify>,
-
-    tenders: JoinSet<(JobTag, Ending)>,
+    pub handles: OpenJobs,
+    queue: Queue,
+    monitors: JoinSet<(JobTag, Ending)>,
+    stage_changed: Arc<Notify>,
+    /// The ends that are still to be written to the database, oldest first.
     unrecorded: VecDeque<(JobTag, Ending)>,
 }
 
-struct Entry {
+/// An open job's record, and the channels to its monitor and its handles.
+struct OpenJob {
     record: JobRecord,
+    ack: ResultAck,
     snapshot: watch::Sender<Snapshot>,
-    orders: watch::Sender<DesiredState>,
-    settled: bool,
-    seat: SlotRequest,
-    /// While it has a tender.
-    stage: Option<watch::Receiver<Stage>>,
+    desired: watch::Sender<DesiredState>,
+    stage: watch::Sender<Stage>,
 }
 
 impl JobManager {
+    /// Takes over the jobs that the journal has as open.
     pub async fn recover(
         journal: Journal,
         config: Arc<ConfigFile>,
@@ -82,202 +96,204 @@ impl JobManager {
         named_agents: Arc<NamedAgents>,
     ) -> Result<Self, JournalError> {
         let records = journal.read(|db| db.open_jobs()).await?;
-        let mut table = Self {
-            janitor: JobGc::start(journal.clone(), config.clone(), live.clone()),
-            sweeper: WorktreeGc::start(journal.clone(), config.clone(), folders.clone()),
-            gate_opens: Instant::now(),
-            restaged: Arc::default(),
-            shared: OpenJobs::default(),
+        let mut manager = Self {
+            job_gc: JobGc::start(journal.clone(), config.clone(), live.clone()),
+            wake_worktree_gc: WorktreeGc::start(journal.clone(), config.clone(), folders.clone()),
             journal,
             config,
             folders,
             live,
             named_agents,
             open: HashMap::new(),
-            queue: VecDeque::new(),
-            tenders: JoinSet::new(),
+            handles: OpenJobs::default(),
+            queue: Queue::new(Instant::now()),
+            monitors: JoinSet::new(),
+            stage_changed: Arc::default(),
             unrecorded: VecDeque::new(),
         };
         for record in records {
-            // A job with a folder had its turn before, whatever the limit on running jobs is now.
-            let had_turn =
-                record.job.status == Status::Running || table.folder(record.tag).path().exists();
-            let (tag, skips_queue) =
-                (record.tag, had_turn || record.cancel_requested || record.inherited);
-            table.enqueue(record);
+            let tag = record.tag;
+            let has_folder = manager.folder(tag).path().exists();
+            let skips_queue = state::skips_queue_at_recovery(&record, has_folder);
+            manager.enqueue(record);
             if skips_queue {
-                table.tend(tag);
+                manager.skip_queue(tag);
             }
         }
-        table.follow_live_pairing();
-        Ok(table)
+        manager.apply_live_pairing();
+        Ok(manager)
     }
 
+    /// Runs the manager. It returns only if a monitor panics.
     pub async fn run(mut self, mut commands: mpsc::Receiver<Command>) {
         let mut settings = self.config.subscribe();
-        let (mut vigil, restaged) = (None, self.restaged.clone());
+        let stage_changed = self.stage_changed.clone();
+        let mut sleep_inhibitor = None;
         loop {
             let config = settings.borrow_and_update().clone();
-            let next_start = self.advance(&config.jobs);
-            let overdue = self.next_overdue();
-            let is_needed = !self.tenders.is_empty() && config.jobs.keep_awake;
-            vigil = is_needed.then(|| vigil.unwrap_or_else(SleepInhibitor::begin));
+            let next_start = self.start_due_jobs(&config.jobs);
+            if config.jobs.keep_awake && !self.monitors.is_empty() {
+                sleep_inhibitor.get_or_insert_with(SleepInhibitor::begin);
+            } else {
+                drop(sleep_inhibitor.take());
+            }
+            let next_record = (!self.unrecorded.is_empty()).then_some(RECORD_RETRY);
+            let approval_timeout = self.queue.next_approval_timeout(ac_os::now());
             tokio::select! {
                 biased;
-                Ok(()) = self.live.changed() => self.follow_live_pairing(),
-                Some(ended) = self.tenders.join_next() => match ended {
+                Ok(()) = self.live.changed() => self.apply_live_pairing(),
+                Some(ended) = self.monitors.join_next() => match ended {
                     Ok((tag, ending)) => self.end(tag, ending).await,
-                    // The journal is intact, so the next daemon can do better than this one.
-                    Err(error) => return tracing::error!("a job's tender failed: {error}"),
+                    // The journal is intact, so the next daemon can recover the job.
+                    Err(error) => return tracing::error!("a job's monitor failed: {error}"),
                 },
-                () = restaged.notified() => self.requeue_parked(),
-                () = tokio::time::sleep_until(next_start.unwrap_or(self.gate_opens)), if next_start.is_some() => {}
-                Some(command) = commands.recv() => self.obey(command).await,
+                () = stage_changed.notified() => self.read_stages(),
+                () = sleep_or_pend(next_start) => {}
+                Some(command) = commands.recv() => self.handle(command).await,
                 Ok(()) = settings.changed() => {}
-
-                () = tokio::time::sleep(RECORD_RETRY), if !self.unrecorded.is_empty() => self.record_endings().await,
-                () = tokio::time::sleep(overdue.map_or(Duration::ZERO, |(_, left)| left)), if overdue.is_some() => overdue.into_iter().for_each(|(tag, _)| self.order_cancel(tag)),
-                else => return,
+                () = sleep_or_pend(next_record) => self.record_endings().await,
+                tag = timed_out(approval_timeout) => self.cancel_open_job(tag),
             }
         }
     }
 
-    async fn obey(&mut self, command: Command) {
-        // A caller that has left needs no answer.
-        match command {
-            Command::Admit(admission, reply) => drop(reply.send(self.admit(*admission).await)),
-            Command::Cancel(scope, id, tombstone, reply) => {
-                drop(reply.send(self.cancel(scope, id, tombstone).await))
-            }
-            Command::Approve(id, go, reply) => drop(reply.send(self.approve(&id, go))),
-            Command::Find(scope, id, reply) => {
-                let found = self.record(scope, id).await;
-                drop(reply.send(found.map(|record| record.map(|record| self.handle(record)))));
-            }
+    fn enqueue(&mut self, record: JobRecord) {
+        tracing::debug!(parent: &request_span(&record.job.id), "queued");
+        let ack = ResultAck::initial(&record.pairing);
+        let desired = watch::Sender::new(DesiredState {
+            wait_for_acks: ack.waits_for_acks(self.is_live(&record.pairing)),
+            cancel: record.cancel_requested,
+            ..DesiredState::default()
+        });
+        let snapshot = watch::Sender::new(Snapshot { job: record.job.clone(), stream_end: 0 });
+        let plan = record.plan.as_ref();
+        let folder = self.folder(record.tag);
+        self.handles.add(JobHandle::new(folder, plan, snapshot.subscribe(), desired.clone()));
+        self.queue.push(&record, plan.and_then(real_written_tree));
+        let stage = watch::Sender::new(Stage::Starting);
+        self.open.insert(record.tag, OpenJob { record, ack, snapshot, desired, stage });
+    }
 
-            Command::Settle(pairing, id, reply) => {
-                drop(reply.send(self.settle(&pairing, id).await));
+    /// Starts every job that may start. Returns the wait until the next, if only time holds it up.
+    fn start_due_jobs(&mut self, limits: &JobSettings) -> Option<Duration> {
+        let now = Instant::now();
+        while let Some((tag, start)) = self.queue.start_next(limits, now) {
+            self.start(tag, start);
+        }
+        let mut wait = None;
+        for (tag, decision) in self.queue.decisions(limits, now) {
+            let mut blocker = None;
+            match decision {
+                QueueDecision::Behind(job) => blocker = Some(job),
+                QueueDecision::At(time) => wait = Some(time - now),
+                QueueDecision::Now | QueueDecision::Later => {}
             }
-            Command::Delete(scope, id, reply) => drop(reply.send(self.delete(scope, id).await)),
-            Command::ClearFinished(scope, reply) => {
-                drop(reply.send(self.clear_finished(scope).await))
+            if let Some(job) = self.open.get(&tag)
+                && job.snapshot.borrow().job.blocked_by != blocker
+            {
+                job.snapshot.send_modify(|snapshot| snapshot.job.blocked_by = blocker);
             }
-            Command::Load(reply) => drop(reply.send(Ok(self.load()))),
-            Command::UserOf(worktree, reply) => {
-                let is_there = |entry: &&Entry| {
-                    entry.record.plan.as_ref().and_then(|plan| plan.place.working_tree())
-                        == Some(&worktree)
-                };
-                drop(reply.send(Ok(
-                    self.open.values().find(is_there).map(|entry| entry.record.job.id.clone()),
-                )));
-            }
+        }
+        wait
+    }
+
+    fn skip_queue(&mut self, tag: JobTag) {
+        if let Some(start) = self.queue.skip(tag) {
+            self.start(tag, start);
         }
     }
 
-    fn load(&self) -> Load {
-        Load { running: self.taken().running, queued: self.queue.len() }
-    }
-
-    async fn cancel(
-        &mut self,
-        scope: Scope,
-        id: Id,
-        tombstone: Option<RequestIdentity>,
-    ) -> Result<Job, Fault> {
-        let Some(record) = self.record(scope, id.clone()).await? else {
-            let identity = tombstone.ok_or_else(no_such_job)?;
-            if self.record(Scope::of(&identity.key.pairing), id.clone()).await?.is_some() {
-                return Err(no_such_job());
-            }
-            self.janitor.wake();
-            return Ok(self.insert(JobRecord::tombstone(&identity.key), identity).await?.job);
+    fn start(&mut self, tag: JobTag, start: Start) {
+        let Some(job) = self.open.get(&tag) else { return };
+        job.snapshot.send_if_modified(|Snapshot { job, .. }| {
+            let showed_a_wait = job.awaiting_approval || job.blocked_by.is_some();
+            job.awaiting_approval = false;
+            job.blocked_by = None;
+            showed_a_wait
+        });
+        let span = request_span(&job.record.job.id);
+        if let Start::GrantRetry(retry) = start {
+            tracing::debug!(parent: &span, retry, "retry granted");
+            job.desired.send_modify(|desired| desired.retries_granted = retry);
+            return;
+        }
+        let monitor = JobMonitor {
+            journal: self.journal.clone(),
+            config: self.config.clone(),
+            folders: self.folders.clone(),
+            named_agents: self.named_agents.clone(),
+            folder: self.folder(tag),
+            pairing: job.record.pairing.clone(),
+            plan: if job.record.inherited { None } else { job.record.plan.clone() },
+            snapshot: job.snapshot.clone(),
+            desired: job.desired.subscribe(),
+            stage: job.stage.clone(),
+            stage_changed: self.stage_changed.clone(),
         };
-        let tag = record.tag;
-        if let Some(job) = self.shared.get(tag) {
-            job.stop().await;
-            let recorded =
-                self.journal.write(Durability::Synced, move |db| db.request_cancel(tag)).await;
-            // A supervisor remembers its own cancel, so a full disk cannot stop that one.
-            if self.queue.contains(&tag) {
-                recorded?;
-            }
-            self.order_cancel(tag);
+        self.monitors.spawn(async move { (tag, monitor.run().await) }.instrument(span));
+    }
+
+    fn read_stages(&mut self) {
+        for (tag, job) in &self.open {
+            self.queue.report(*tag, *job.stage.borrow());
         }
-        Ok(self.handle(record).job())
     }
 
-    async fn settle(&mut self, pairing: &Principal, id: Id) -> Result<(), Fault> {
-        ac_os::crash_point("ack-received");
-        let Some(record) = self.record(Scope::of(pairing), id).await? else { return Ok(()) };
-        let tag = record.tag;
-        if let Some(entry) = self.open.get_mut(&tag) {
-            entry.settled = true;
-            entry.orders.send_modify(|orders| orders.wait_for_acks = false);
-        } else if record.phase == Phase::Ended {
-            self.journal
-                .write(Durability::Lazy, move |db| db.set_phase(tag, Phase::Settled))
-                .await?;
-            self.janitor.shorten(&record);
+    /// Cancels a job. One that waits leaves the queue, since only its monitor can end it.
+    fn cancel_open_job(&mut self, tag: JobTag) {
+        if let Some(job) = self.open.get(&tag) {
+            job.desired.send_modify(|desired| desired.cancel = true);
+            self.skip_queue(tag);
         }
-        ac_os::crash_point("ack-recorded");
-        Ok(())
     }
 
-    async fn delete(&mut self, scope: Scope, id: Id) -> Result<(Job, JobTag), Fault> {
-        let record = self.record(scope, id).await?.ok_or_else(no_such_job)?;
-        let refusal = match record.phase {
-            Phase::Open => "the job has not ended; cancel it first",
-            Phase::Ended if self.is_live(&record.pairing) => {
-                "the console does not have the job's result yet"
+    /// Makes only the live pairing's jobs wait for acks, and cancels a former console's queued
+    /// jobs.
+    fn apply_live_pairing(&mut self) {
+        let mut orphans = Vec::new();
+        for (&tag, job) in &self.open {
+            let is_live = self.is_live(&job.record.pairing);
+            let wait = job.ack.waits_for_acks(is_live);
+            if job.desired.borrow().wait_for_acks != wait {
+                job.desired.send_modify(|desired| desired.wait_for_acks = wait);
             }
-            Phase::Ended | Phase::Settled | Phase::Deleted => {
-                self.janitor.mark_deleted(vec![record.tag]).await?;
-                return Ok((record.job, record.tag));
+            if !is_live && job.record.pairing.is_link() && self.queue.is_waiting(tag) {
+                orphans.push(tag);
             }
-        };
-        Err(Fault::new(ErrorCode::Conflict, refusal))
-    }
-
-    async fn clear_finished(&self, scope: Scope) -> Result<Vec<JobTag>, Fault> {
-        let live = self.live.borrow().clone();
-        let finished = self.journal.read(move |db| db.finished_jobs(&scope, live.as_ref())).await?;
-        self.janitor.mark_deleted(finished.clone()).await?;
-        Ok(finished)
+        }
+        for tag in orphans {
+            self.cancel_open_job(tag);
+        }
     }
 
     async fn end(&mut self, tag: JobTag, ending: Ending) {
         ac_os::crash_point("end-seen");
-        // A job can end while it waits for a retry.
-        self.queue.retain(|&queued| queued != tag);
-        if let Some(entry) = self.open.get_mut(&tag) {
-            entry.stage = None;
-            if ending.is_durable {
-                entry.snapshot.send_replace(entry.ended(&ending));
-            }
+        self.queue.end(tag);
+        if ending.is_durable
+            && let Some(job) = self.open.get(&tag)
+        {
+            job.snapshot.send_replace(job.final_snapshot(&ending));
         }
         self.unrecorded.push_back((tag, ending));
         self.record_endings().await;
     }
 
+    /// Writes ended jobs to the database, announces them, and forgets them.
     async fn record_endings(&mut self) {
         while let Some((tag, ending)) = self.unrecorded.front()
-            && let Some(entry) = self.open.get(tag)
+            && let Some(job) = self.open.get(tag)
         {
-            let snapshot = entry.ended(ending);
+            let snapshot = job.final_snapshot(ending);
             let record = JobRecord {
-                phase: if entry.settled { Phase::Settled } else { Phase::Ended },
+                phase: job.ack.phase_at_end(),
                 job: snapshot.job.clone(),
                 stream_end: snapshot.stream_end,
                 disk_bytes: ending.disk_bytes,
-                ..entry.record.clone()
+                ..job.record.clone()
             };
             let durability = if ending.is_durable { Durability::Lazy } else { Durability::Synced };
-            let record = match self
-                .journal
-                .write(durability, move |db| db.end_job(&record).map(|()| record))
-                .await
-            {
+            let write = move |db: Db| db.end_job(&record).map(|()| record);
+            let record = match self.journal.write(durability, write).await {
                 Ok(record) => record,
                 Err(error) => {
                     return tracing::warn!("cannot record a job's end yet: {}", describe(&error));
@@ -285,59 +301,15 @@ impl JobManager {
             };
             ac_os::crash_point("end-recorded");
             report_end(&self.config.current(), &Audit::of(self.journal.dir()), &record.job);
-            entry.snapshot.send_replace(snapshot);
-            self.janitor.tidy_after(&record);
-            record.job.worktree.inspect(|_| self.sweeper.notify_one());
+            job.snapshot.send_replace(snapshot);
+            self.job_gc.remove_scratch(&record);
+            if record.job.worktree.is_some() {
+                self.wake_worktree_gc.notify_one();
+            }
             self.open.remove(&record.tag);
-            self.shared.remove(record.tag);
+            self.handles.remove(record.tag);
             self.unrecorded.pop_front();
         }
-    }
-
-    /// Makes only the live pairing's jobs wait for acks, and drops a former console's queued jobs.
-    fn follow_live_pairing(&mut self) {
-        let mut orphans = Vec::new();
-        for (tag, entry) in &self.open {
-            let live = self.is_live(&entry.record.pairing);
-            let wait = live && !entry.settled;
-            entry.orders.send_if_modified(|orders| {
-                std::mem::replace(&mut orders.wait_for_acks, wait) != wait
-            });
-            if !live && entry.record.pairing.is_link() && self.queue.contains(tag) {
-                orphans.push(*tag);
-            }
-        }
-        for tag in orphans {
-            self.order_cancel(tag);
-        }
-    }
-
-    fn order_cancel(&mut self, tag: JobTag) {
-        if let Some(entry) = self.open.get(&tag) {
-            entry.orders.send_modify(|orders| orders.cancel = true);
-            self.tend(tag);
-        }
-    }
-
-    async fn insert(
-        &self,
-        record: JobRecord,
-        identity: RequestIdentity,
-    ) -> Result<JobRecord, JournalError> {
-        let insert = move |db: Db| {
-            db.begin(&identity, true)?;
-            db.insert_job(&record).map(|()| record)
-        };
-        self.journal.write(Durability::Synced, insert).await
-    }
-
-    async fn record(&self, scope: Scope, id: Id) -> Result<Option<JobRecord>, Fault> {
-        Ok(self.journal.read(move |db| db.job(&scope, &id)).await?)
-    }
-
-    fn handle(&self, record: JobRecord) -> JobHandle {
-        let open = self.shared.get(record.tag);
-        open.unwrap_or_else(|| JobHandle::of_ended(self.folder(record.tag), record))
     }
 
     fn folder(&self, tag: JobTag) -> JobFolder {
@@ -349,23 +321,27 @@ impl JobManager {
     }
 }
 
-impl Entry {
-    fn ended(&self, Ending { outcome, diff, .. }: &Ending) -> Snapshot {
-        let mut job = self.snapshot.borrow().job.clone();
-        job.status = outcome.status;
-        job.started_at = outcome.started_at.or(job.started_at);
-        job.ended_at = Some(outcome.ended_at);
-        (job.exit_code, job.masked, job.awaiting_approval) =
-            (outcome.exit_code, outcome.masked, false);
-        job.signal.clone_from(&outcome.signal);
-        job.error.clone_from(&outcome.error);
-        (job.diff, job.blocked_by) = (diff.clone().map(Box::new), None);
-        job.conversation = outcome.conversation.clone().or(job.conversation);
-        job.conversation.iter_mut().for_each(|conversation| conversation.waiting.clear());
-        Snapshot { job, stream_end: outcome.stream_end }
+impl OpenJob {
+    fn final_snapshot(&self, ending: &Ending) -> Snapshot {
+        state::apply_ending(self.snapshot.borrow().job.clone(), ending)
     }
 }
 
+/// Resolves the working tree that a job may change, so that two names for one tree compare equal.
+fn real_written_tree(plan: &Plan) -> Option<PathBuf> {
+    let tree = plan.written_tree()?;
+    // A worktree may not exist yet, and is always named by the same path.
+    Some(if plan.place.worktree().is_some() { tree.into() } else { ac_os::paths::real_path(tree) })
+}
+
+/// Returns the job once its time is up. Without a job this never returns.
+async fn timed_out(timeout: Option<(JobTag, Duration)>) -> JobTag {
+    let Some((tag, left)) = timeout else { return std::future::pending().await };
+    tokio::time::sleep(left).await;
+    tag
+}
+
+/// Reports a job's end to the log, the audit log and the webhooks.
 fn report_end(config: &Config, audit: &Audit, job: &Job) {
     let Job { id, status, exit_code, error, .. } = job;
     tracing::info!(job = %id, "{status}");

@@ -19,7 +19,7 @@ use ac_os::{KeyedLocks, blocking, describe};
 use ac_protocol::{ErrorCode, Fault, Id, Timestamp, coding::Worktree};
 use ac_sandbox::PathPolicy;
 use cap_std::{ambient_authority, fs::Dir};
-pub use gc::WorktreeGc;
+pub(crate) use gc::WorktreeGc;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::sync::OwnedMutexGuard;
@@ -35,16 +35,16 @@ pub struct Record {
     /// The last job in it, and when that began or ended.
     pub job: Id,
     pub used_at: Timestamp,
-    /// Until this is so, it holds nothing of value.
+    /// The worktree is completely made. Until then it holds nothing of value.
     is_ready: bool,
     /// The owner's files that were copied in, with their hashes. They are not the job's work.
     copies: BTreeMap<String, String>,
 }
 
 /// Keeps a worktree from being made, removed or entered by a new job, for as long as this is held.
-pub async fn lock(linked: &WorktreeSpec) -> OwnedMutexGuard<()> {
+pub async fn lock(spec: &WorktreeSpec) -> OwnedMutexGuard<()> {
     static WORKTREES: LazyLock<KeyedLocks<PathBuf>> = LazyLock::new(KeyedLocks::default);
-    WORKTREES.lock(linked.path().into()).await
+    WORKTREES.lock(spec.path().into()).await
 }
 
 /// Names a new worktree, at the commit that a checkout is on.
@@ -54,7 +54,7 @@ pub async fn plan(
     job: &Id,
     purpose: String,
 ) -> Result<WorktreeSpec, Fault> {
-    // Reading a ref runs nothing, so this needs no guard.
+    // Reading a ref runs nothing, so this needs no sandbox.
     let (base, base_branch) = Git::new(&repo.path, None).head().await.map_err(|error| {
         failed(format!("{} has no commit to branch from: {}", repo.name, describe(&error)))
     })?;
@@ -66,38 +66,39 @@ pub async fn plan(
 }
 
 /// Makes the worktree unless it is there, and notes that a job uses it.
-pub async fn prepare(
+pub(crate) async fn prepare(
     config: &Config,
     folders: &Folders,
-    linked: &WorktreeSpec,
+    spec: &WorktreeSpec,
     job: &Id,
 ) -> Result<(), Fault> {
-    let _lock = lock(linked).await;
+    let _lock = lock(spec).await;
     let state = folders.state.clone();
-    let (own, job) = (linked.clone(), job.clone());
-    let mut record = blocking(move || begin(&state, own, job)).await?;
+    let own = spec.clone();
+    let job = job.clone();
+    let mut record = blocking(move || record_use(&state, own, job)).await?;
     if record.is_ready {
         return Ok(());
     }
-    let around = load_guard(config, folders, &linked.checkout, true).await?;
-    let around = around.map(|guard| guard.lend(linked.path()));
-    let list_lock = lock_list(linked).await;
-    let added = Git::new(&linked.checkout, around.as_ref()).add_worktree(&linked.tree).await;
+    let git_sandbox = load_guard(config, folders, &spec.checkout, true).await?;
+    let git_sandbox = git_sandbox.map(|guard| guard.lend(spec.path()));
+    let list_lock = lock_list(spec).await;
+    let added = Git::new(&spec.checkout, git_sandbox.as_ref()).add_worktree(&spec.tree).await;
     drop(list_lock);
-    added.map_err(|error| unmade(linked, describe(&error)))?;
-    let filled = Git::new(linked.path(), around.as_ref()).fill_worktree().await;
-    filled.map_err(|error| unmade(linked, describe(&error)))?;
+    added.map_err(|error| creation_failed(spec, describe(&error)))?;
+    let filled = Git::new(spec.path(), git_sandbox.as_ref()).fill_worktree().await;
+    filled.map_err(|error| creation_failed(spec, describe(&error)))?;
 
     let config = config.clone();
     let folders = folders.clone();
     blocking(move || {
-        let linked = &record.linked;
+        let spec = &record.linked;
         let path_policy = PathPolicy::new(&config, &folders);
         record.copies.clear();
-        for name in config.worktrees.get(&linked.repo).into_iter().flat_map(|it| &it.copy) {
-            copy(&path_policy, &linked.checkout, linked.path(), name)
-                .map_err(|error| unmade(linked, format!("cannot copy {name}: {error}")))?;
-            let copied = hash(linked.path(), name).filter(|_| linked.checkout.join(name).exists());
+        for name in config.worktrees.get(&spec.repo).into_iter().flat_map(|it| &it.copy) {
+            copy(&path_policy, &spec.checkout, spec.path(), name)
+                .map_err(|error| creation_failed(spec, format!("cannot copy {name}: {error}")))?;
+            let copied = hash(spec.path(), name).filter(|_| spec.checkout.join(name).exists());
             record.copies.extend(copied.map(|hash| (name.clone(), hash)));
         }
         Record { is_ready: true, ..record }.save(&folders.state)
@@ -106,7 +107,7 @@ pub async fn prepare(
 }
 
 impl Record {
-    /// Oldest first.
+    /// Loads every record, least recently used first.
     pub fn all(state: &Path) -> Vec<Self> {
         let files = fs::read_dir(state.join("worktrees")).into_iter().flatten().flatten();
         let mut all: Vec<Self> = files.filter_map(|file| FORMAT.load(&file.path()).ok()?).collect();
@@ -114,8 +115,8 @@ impl Record {
         all
     }
 
-    pub fn load(state: &Path, linked: &WorktreeSpec) -> Result<Option<Self>, Fault> {
-        FORMAT.load(&file(state, linked)).map_err(|error| failed(describe(&error)))
+    pub fn load(state: &Path, spec: &WorktreeSpec) -> Result<Option<Self>, Fault> {
+        FORMAT.load(&file(state, spec)).map_err(|error| failed(describe(&error)))
     }
 
     pub fn copies(&self) -> Vec<String> {
@@ -126,8 +127,10 @@ impl Record {
         FORMAT.save(&file(state, &self.linked), self).map_err(|error| failed(describe(&error)))
     }
 
+    /// Finds out whether the worktree holds work that removing it would lose.
     pub async fn worth(&self, config: &Config, folders: &Folders) -> Result<WorktreeState, Fault> {
-        let (path, copies) = (self.linked.path().to_owned(), self.copies.clone());
+        let path = self.linked.path().to_owned();
+        let copies = self.copies.clone();
         let is_edited = move || {
             copies.iter().any(|(name, copied)| hash(&path, name).is_some_and(|now| now != *copied))
         };
@@ -143,32 +146,34 @@ impl Record {
 }
 
 /// Records that a job uses a worktree, and leaves an empty folder for one that has yet to be made.
-fn begin(state: &Path, linked: WorktreeSpec, job: Id) -> Result<Record, Fault> {
-    let known = Record::load(state, &linked)?;
-    // One whose record went with an earlier state folder may hold work.
+fn record_use(state: &Path, spec: WorktreeSpec, job: Id) -> Result<Record, Fault> {
+    let known = Record::load(state, &spec)?;
+    // A worktree that has files and no record is from an earlier state folder, and may hold work.
     let is_half_made = known.as_ref().is_some_and(|record| !record.is_ready);
-    let has_files = fs::read_dir(linked.path()).is_ok_and(|mut entries| entries.next().is_some());
+    let has_files = fs::read_dir(spec.path()).is_ok_and(|mut entries| entries.next().is_some());
     let is_ready = has_files && !is_half_made;
     let copies = known.map(|record| record.copies).unwrap_or_default();
-    let record = Record { linked, job, used_at: ac_os::now(), is_ready, copies };
+    let record = Record { linked: spec, job, used_at: ac_os::now(), is_ready, copies };
     record.save(state)?;
     if !is_ready {
         ac_os::files::remove_tree(record.linked.path())
             .and_then(|()| fs::create_dir_all(record.linked.path()))
-            .map_err(|error| unmade(&record.linked, error.to_string()))?;
+            .map_err(|error| creation_failed(&record.linked, error.to_string()))?;
     }
     Ok(record)
 }
 
-/// Held while git changes a checkout's list of worktrees, since it fails on a half-written entry.
-async fn lock_list(linked: &WorktreeSpec) -> OwnedMutexGuard<()> {
+/// Locks a checkout's list of worktrees, since git fails on an entry that is half written.
+async fn lock_list(spec: &WorktreeSpec) -> OwnedMutexGuard<()> {
     static CHECKOUTS: LazyLock<KeyedLocks<PathBuf>> = LazyLock::new(KeyedLocks::default);
-    CHECKOUTS.lock(linked.checkout.clone()).await
+    CHECKOUTS.lock(spec.checkout.clone()).await
 }
 
-/// Copies a plain file that the checkout may or may not have. A job can have made it a link.
+/// Copies a file from the checkout, if it exists. It must be regular, since a job could plant a
+/// link.
 fn copy(path_policy: &PathPolicy, from: &Path, to: &Path, name: &str) -> io::Result<()> {
-    let (name, authority) = (Path::new(name), ambient_authority());
+    let name = Path::new(name);
+    let authority = ambient_authority();
     let mut source =
         match ac_os::files::open_regular(&Dir::open_ambient_dir(from, authority)?, name) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
@@ -189,7 +194,8 @@ fn hash(tree: &Path, name: &str) -> Option<String> {
         &Dir::open_ambient_dir(tree, ambient_authority()).ok()?,
         name.as_ref(),
     );
-    let (mut reader, mut digest) = (io::BufReader::new(file.ok()?), Sha256::new());
+    let mut reader = io::BufReader::new(file.ok()?);
+    let mut digest = Sha256::new();
     while let chunk @ [_, ..] = reader.fill_buf().ok()? {
         digest.update(chunk);
         let len = chunk.len();
@@ -198,19 +204,19 @@ fn hash(tree: &Path, name: &str) -> Option<String> {
     Some(hex::encode(digest.finalize()))
 }
 
-/// A name can hold anything, and git would split a list of paths at a colon in it.
+/// Makes a repository's name safe for a folder. Git would split a list of paths at a colon.
 fn folder_name(repo: &str) -> String {
     let name = repo.replace(|c: char| !c.is_alphanumeric() && !"._-".contains(c), "-");
     if is_valid_name(&name) { name } else { "-".into() }
 }
 
-fn file(state: &Path, linked: &WorktreeSpec) -> PathBuf {
-    let name = linked.tree.branch.trim_start_matches(BRANCH_PREFIX);
+fn file(state: &Path, spec: &WorktreeSpec) -> PathBuf {
+    let name = spec.tree.branch.trim_start_matches(BRANCH_PREFIX);
     state.join("worktrees").join(format!("{name}.json"))
 }
 
-fn unmade(linked: &WorktreeSpec, cause: String) -> Fault {
-    failed(format!("cannot make the worktree {}: {cause}", linked.tree.path))
+fn creation_failed(spec: &WorktreeSpec, cause: String) -> Fault {
+    failed(format!("cannot make the worktree {}: {cause}", spec.tree.path))
 }
 
 fn failed(message: String) -> Fault {

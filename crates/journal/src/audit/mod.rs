@@ -21,12 +21,13 @@ use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 pub use verify::verify;
 
-static TALLY: LazyLock<watch::Sender<BTreeMap<String, u64>>> = LazyLock::new(Default::default);
+static EVENT_COUNTS: LazyLock<watch::Sender<BTreeMap<String, u64>>> =
+    LazyLock::new(Default::default);
 
 const FORMAT: u32 = 1;
 const MAX_FILE_BYTES: u64 = 8 << 20;
 const KEPT_FILES: usize = 16;
-/// What an entry may say of its event.
+/// A longer detail is replaced by its start and its hash.
 const MAX_DETAIL_BYTES: usize = 24 << 10;
 /// Most lines are far shorter than they may be, so a small read comes first.
 const TAIL_READS: [u64; 2] = [4 << 10, 64 << 10];
@@ -60,9 +61,9 @@ impl Audit {
         Self { dir: state.join("audit"), max_file_bytes: MAX_FILE_BYTES }
     }
 
-    /// A log that cannot be written must not stop a cancel, so a failure is only reported.
+    /// Appends an entry. A failure is only logged, since a full disk must not stop a cancel.
     pub fn record(&self, event: &str, mut detail: Value) {
-        TALLY.send_modify(|tally| *tally.entry(event.into()).or_default() += 1);
+        EVENT_COUNTS.send_modify(|tally| *tally.entry(event.into()).or_default() += 1);
         masking::current().mask_json(&mut detail);
         let text = detail.to_string();
         if text.len() > MAX_DETAIL_BYTES {
@@ -76,7 +77,7 @@ impl Audit {
 
     /// How often this process has recorded each event.
     pub fn tally() -> watch::Receiver<BTreeMap<String, u64>> {
-        TALLY.subscribe()
+        EVENT_COUNTS.subscribe()
     }
 
     /// Records the rules that differ between two summaries of the policy, if any do.
@@ -94,9 +95,9 @@ impl Audit {
         self.files().iter().rev().find_map(|path| last_entry(&mut File::open(path).ok()?).ok()?.0)
     }
 
-    /// The head, saying so if the log has lost an entry that a console was told of.
-    pub fn head_after(&self, witnessed: Option<&AuditHead>) -> Option<AuditHead> {
-        let lost = witnessed.filter(|head| !self.holds(head)).map(|head| head.seq);
+    /// Returns the head, marked if the log has lost the entry that was `reported` to a console.
+    pub fn head_after(&self, reported: Option<&AuditHead>) -> Option<AuditHead> {
+        let lost = reported.filter(|head| !self.holds(head)).map(|head| head.seq);
         if let Some(seq) = lost {
             tracing::error!(
                 "the audit log has been cut or rewritten: it lacks entry {seq}, which the console was told of"
@@ -110,7 +111,7 @@ impl Audit {
 
     /// Whether the log has this entry, or has aged past it.
     pub fn holds(&self, head: &AuditHead) -> bool {
-        if self.head().is_some_and(|own| (own.seq, own.hash) == (head.seq, head.hash.clone())) {
+        if self.head().is_some_and(|own| own.seq == head.seq && own.hash == head.hash) {
             return true;
         }
         let ending = format!("{HASH_KEY}{}\"}}", head.hash);
@@ -120,7 +121,7 @@ impl Audit {
         files.iter().rev().any(has_it) || oldest().is_some_and(|entry| entry.seq > head.seq)
     }
 
-    /// Oldest first, with the file that each is in.
+    /// The log's lines, oldest first, each with its file.
     pub fn lines(&self) -> impl Iterator<Item = (PathBuf, Vec<u8>)> + use<> {
         self.files().into_iter().flat_map(|path| lines(&path).map(move |line| (path.clone(), line)))
     }
@@ -155,7 +156,7 @@ impl Audit {
         line.pop();
         let hash = hex::encode(Sha256::digest(&line));
         line += &format!("{HASH_KEY}{hash}\"}}\n");
-        // Half a line is what a crash or a full disk left, and no entry.
+        // Cut off a partial line that a crash or a full disk has left.
         if file.seek(SeekFrom::End(0))? != whole {
             file.set_len(whole)?;
             file.seek(SeekFrom::Start(whole))?;
@@ -176,7 +177,7 @@ impl Audit {
         Ok(())
     }
 
-    /// Oldest first. A hyphen sorts before a dot, so the current one is last.
+    /// The log's files, oldest first. A hyphen sorts before a dot, so the current one is last.
     fn files(&self) -> Vec<PathBuf> {
         let paths =
             fs::read_dir(&self.dir).into_iter().flatten().flatten().map(|entry| entry.path());
@@ -205,9 +206,11 @@ fn lines(path: &Path) -> impl Iterator<Item = Vec<u8>> + use<> {
 
 /// A file's last entry, and where its last whole line ends.
 fn last_entry(file: &mut File) -> io::Result<(Option<AuditHead>, u64)> {
-    let (len, mut whole) = (file.seek(SeekFrom::End(0))?, 0);
+    let len = file.seek(SeekFrom::End(0))?;
+    let mut whole = 0;
     for size in TAIL_READS {
-        let (start, mut tail) = (file.seek(SeekFrom::Start(len.saturating_sub(size)))?, Vec::new());
+        let start = file.seek(SeekFrom::Start(len.saturating_sub(size)))?;
+        let mut tail = Vec::new();
         file.read_to_end(&mut tail)?;
         let end = memchr::memrchr(b'\n', &tail).map_or(0, |at| at + 1);
         whole = start + end as u64;

@@ -1,3 +1,5 @@
+//! Checks the audit log's hash chain.
+
 use ac_protocol::frame::AuditHead;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
@@ -12,11 +14,11 @@ pub struct Verdict {
     pub fault: Option<String>,
 }
 
-/// Walks the chain. `witnessed` are entries that it must have, which shows a tail that was cut.
-pub fn verify(audit: &Audit, witnessed: &[AuditHead]) -> Verdict {
+/// Verifies the chain. It must hold each entry `reported` to a console, or its end was cut off.
+pub fn verify(audit: &Audit, reported: &[AuditHead]) -> Verdict {
     let mut verdict = Verdict::default();
     verdict.fault = walk(audit, &mut verdict).err().or_else(|| {
-        let missing = witnessed.iter().find(|head| !audit.holds(head))?;
+        let missing = reported.iter().find(|head| !audit.holds(head))?;
         Some(format!(
             "entry {} was told to the console, and has been cut off or rewritten",
             missing.seq
@@ -26,7 +28,7 @@ pub fn verify(audit: &Audit, witnessed: &[AuditHead]) -> Verdict {
 }
 
 fn walk(audit: &Audit, verdict: &mut Verdict) -> Result<(), String> {
-    // The entry before the first, while nothing has said that it aged out.
+    // The hash that the first entry follows, until an entry records that it was pruned.
     let mut unexplained = None;
     for (file, line) in audit.lines() {
         let after = verdict.head.as_ref().map_or(0, |head| head.seq);
@@ -54,8 +56,8 @@ fn walk(audit: &Audit, verdict: &mut Verdict) -> Result<(), String> {
                 entry.seq, entry.detail["seq"]
             ));
         }
-        (verdict.entries, verdict.head) =
-            (verdict.entries + 1, Some(AuditHead::new(entry.seq, entry.hash)));
+        verdict.entries = verdict.entries + 1;
+        verdict.head = Some(AuditHead::new(entry.seq, entry.hash));
     }
     unexplained.map_or(Ok(()), |_| Err("the oldest entries have been deleted".into()))
 }
@@ -75,7 +77,8 @@ mod tests {
         audit.record("first", json!({}));
         let first = audit.head().unwrap();
         (0..200).for_each(|number| audit.record("test", json!({ "number": number })));
-        let (files, verdict) = (audit.files(), verify(&audit, &[first]));
+        let files = audit.files();
+        let verdict = verify(&audit, &[first]);
         assert_eq!((verdict.fault, verdict.head), (None, audit.head()));
         assert!(files.len() <= 17 && verdict.entries < 200);
         for file in [&files[0], &files[5]] {

@@ -1,4 +1,4 @@
-//! When a schedule's slots are. This is handed the time and never reads a clock.
+//! Computes a schedule's slots, which are the times when it is due. It never reads a clock.
 
 use std::time::Duration;
 
@@ -43,7 +43,7 @@ pub struct ScheduleExpr {
     pub time_zone: Option<String>,
 }
 
-/// A [`ScheduleExpr`] that has been understood.
+/// A parsed [`ScheduleExpr`].
 #[derive(Debug)]
 pub enum Timetable {
     Interval { every_ms: i64, first: Option<Timestamp> },
@@ -116,7 +116,8 @@ impl std::fmt::Display for ScheduleExpr {
 }
 
 impl Timetable {
-    /// The first slot later than `after`. An interval's slots keep in step with `known`, one of them.
+    /// The first slot later than `after`. An interval's slots keep in step with `known`, one of
+    /// them.
     pub fn slot_after(&self, after: Timestamp, known: Timestamp) -> Option<Timestamp> {
         match self {
             Self::Interval { first: Some(first), .. } if after < *first => Some(*first),
@@ -129,7 +130,7 @@ impl Timetable {
                 let next = |local: &DateTime| cron.find_next_occurrence(local, false).ok();
                 std::iter::successors(next(&zone.to_datetime(second)), next)
                     .take(MAX_REPEATED_SLOTS)
-                    .map_while(|local| moment_of(local, zone))
+                    .map_while(|local| timestamp_of(local, zone))
                     .find(|slot| *slot > after)
             }
             Self::Once(at) => Some(*at).filter(|at| *at > after),
@@ -137,9 +138,10 @@ impl Timetable {
     }
 }
 
-/// A local time that comes twice is the first of the two. One that the clocks skip is the moment
-/// at which they do, so that later local times are never earlier moments.
-fn moment_of(local: DateTime, zone: &TimeZone) -> Option<Timestamp> {
+/// Converts a local time to a timestamp, so that a later local time is never an earlier timestamp.
+///
+/// A repeated time means its first occurrence. A skipped time means the moment of the clock change.
+fn timestamp_of(local: DateTime, zone: &TimeZone) -> Option<Timestamp> {
     let candidates = zone.to_ambiguous_timestamp(local);
     let is_skipped = matches!(candidates.offset(), AmbiguousOffset::Gap { .. });
     let earlier = candidates.earlier().ok()?;
@@ -151,7 +153,7 @@ fn parse_time(text: &str, zone: &TimeZone) -> Result<Timestamp, ScheduleExprErro
     let text = text.trim();
     let absolute = text.parse().ok().map(jiff::Timestamp::as_millisecond);
     // A local time would parse with its `[zone]`, and ignore it.
-    let local = || moment_of(text.parse().ok().filter(|_| !text.contains('['))?, zone);
+    let local = || timestamp_of(text.parse().ok().filter(|_| !text.contains('['))?, zone);
     absolute.or_else(local).ok_or_else(|| ScheduleExprError::Time(text.into()))
 }
 

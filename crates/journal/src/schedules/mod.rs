@@ -19,7 +19,7 @@ use crate::{
 };
 
 impl Db<'_> {
-    /// Oldest first. With an id, there can still be one for each pairing.
+    /// Lists schedules, oldest first. An id can match one schedule of each pairing.
     pub fn schedules(&self, scope: &Scope, id: Option<&Id>) -> Result<Vec<Schedule>> {
         let sql = "SELECT schedule FROM schedules
                    WHERE (?1 IS NULL OR pairing = ?1) AND (?2 IS NULL OR plugin = ?2)
@@ -37,7 +37,7 @@ impl Db<'_> {
             .map(drop)
     }
 
-    /// Changes a schedule, if it is still there, and gives it as it then is.
+    /// Changes a schedule, if it is still there, and returns the changed schedule.
     pub fn change_schedule(
         &self,
         pairing: &Principal,
@@ -62,7 +62,7 @@ impl Db<'_> {
     }
 
     /// The schedule that is making this request, if one is.
-    pub fn schedule_behind(&self, key: &IdempotencyKey) -> Result<Option<ScheduleRef>> {
+    pub fn schedule_of_request(&self, key: &IdempotencyKey) -> Result<Option<ScheduleRef>> {
         let sql = "SELECT id, schedule ->> 'name' FROM schedules
                    WHERE pairing = ? AND plugin = ? AND underway = ?";
         let params = (&key.pairing, key.plugin.as_str(), key.id.as_str());
@@ -76,8 +76,9 @@ impl Db<'_> {
         Ok(self.rows(sql, (pairing, schedule.as_str()), |row| parsed(row, 0))?.pop())
     }
 
-    /// A copy cannot know what the original has fired since, or whether that still does.
-    pub(super) fn disown_schedules(&self) -> Result<()> {
+    /// Pauses a copied journal's schedules, since the original may have fired them or still fire
+    /// them.
+    pub(super) fn pause_copied_schedules(&self) -> Result<()> {
         let reason = Fault::new(
             ErrorCode::Conflict,
             "it was paused because the state folder is a copy, or on another host; \
@@ -87,7 +88,8 @@ impl Db<'_> {
             if schedule.deadline().is_some() {
                 schedule.halt(&reason, ac_os::now());
             }
-            (schedule.salt, schedule.underway) = (Id::from_random(ac_os::random()), None);
+            schedule.salt = Id::from_random(ac_os::random());
+            schedule.underway = None;
             schedule.runs.clear();
             self.put_schedule(&schedule)?;
         }

@@ -1,4 +1,4 @@
-//! One schedule, and how it moves on as time passes. This is handed the time and does no I/O.
+//! One schedule, and how it moves on as time passes. This module is given the time and does no I/O.
 
 use std::collections::VecDeque;
 
@@ -12,12 +12,13 @@ use super::{ScheduleExpr, ScheduleExprError, Timetable};
 use crate::Principal;
 
 /// How late a slot may still start. It covers a restart, and a wait that a sleep has stretched.
-pub const GRACE_MS: i64 = 120_000;
-/// A clock that goes back by less is waited for. By more, it was wrong when the deadline was set.
+pub(super) const GRACE_MS: i64 = 120_000;
+/// If the clock goes back by more than this, it was wrong before, and the deadline is computed
+/// again.
 pub(super) const MAX_SETBACK_MS: i64 = 3 * 3600 * 1000;
 pub(super) const MAX_HISTORY: usize = 50;
 const MAX_ERROR_CHARS: usize = 400;
-/// Of a schedule's id, at the start of its jobs' ids.
+/// How much of a schedule's id begins the ids of its jobs.
 const JOB_PREFIX_CHARS: usize = 40;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -47,7 +48,8 @@ pub struct Schedule {
 
 /// The verb that starts a schedule's jobs, and the features that its input needs.
 ///
-/// It is stored as `VERB+FEATURE`. A release that would ignore part of the input then finds no such verb.
+/// It is stored as `VERB+FEATURE`. A release that would ignore part of the input then finds no such
+/// verb.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct JobVerb {
@@ -120,7 +122,7 @@ pub enum FiringOutcome {
 }
 
 impl Schedule {
-    /// The first deadline of a cadence that is set now.
+    /// Returns the first deadline of a schedule that is created now.
     pub fn first_slot(
         cadence: &ScheduleExpr,
         now: Timestamp,
@@ -142,18 +144,19 @@ impl Schedule {
         if self.underway.is_some() {
             return;
         }
-        let (job, due_at, run) = match (self.take_slot(now), unended) {
-            (Some(slot), None) => (self.job_id(&format!("slot {slot}")), slot, None),
-            (Some(slot), job) => {
-                return self.record(Firing { job, ..Firing::new(slot, FiringOutcome::Overlap) });
+        if let Some(slot) = self.take_slot(now) {
+            if unended.is_some() {
+                self.record(Firing { job: unended, ..Firing::new(slot, FiringOutcome::Overlap) });
+            } else {
+                let job = self.job_id(&format!("slot {slot}"));
+                self.underway = Some(Occurrence { job, due_at: slot, issued_at, run: None });
             }
-            (None, Some(_)) => return,
-            (None, None) => {
-                let Some(run) = self.runs.pop_front() else { return };
-                (self.job_of_run(&run), now, Some(run))
-            }
-        };
-        self.underway = Some(Occurrence { job, due_at, issued_at, run });
+        } else if unended.is_none()
+            && let Some(run) = self.runs.pop_front()
+        {
+            let job = self.job_of_run(&run);
+            self.underway = Some(Occurrence { job, due_at: now, issued_at, run: Some(run) });
+        }
     }
 
     /// Records what became of an occurrence, unless the schedule is not the one that it came from.
@@ -168,9 +171,11 @@ impl Schedule {
         });
     }
 
-    /// The slots that passed during the pause are not owed, but a one-off's is.
+    /// Ends a pause. The slots that passed during it are skipped, except that of a one-off.
     pub fn resume(&mut self, now: Timestamp) {
-        if std::mem::take(&mut self.paused)
+        let was_paused = self.paused;
+        self.paused = false;
+        if was_paused
             && let Some(passed) = self.next_at.filter(|at| *at <= now)
             && let Ok(timetable) = self.cadence.timetable()
             && !matches!(timetable, Timetable::Once(_))
@@ -185,7 +190,7 @@ impl Schedule {
         self.record(Firing::refused(now, reason));
     }
 
-    /// When it is next to fire unasked.
+    /// When the schedule next fires by itself.
     pub fn deadline(&self) -> Option<Timestamp> {
         self.next_at.filter(|_| !self.paused)
     }
@@ -227,7 +232,7 @@ impl Schedule {
         slot
     }
 
-    /// The same occurrence always has the same id, so its receipt bars a second start.
+    /// Derives an occurrence's job id. It is always the same, which makes the start idempotent.
     fn job_id(&self, occurrence: &str) -> Id {
         let digest = Sha256::digest(format!("{} {occurrence}", self.salt));
         let unique = Id::from_random(std::array::from_fn(|at| digest[at]));

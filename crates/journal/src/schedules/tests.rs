@@ -15,20 +15,21 @@ fn time(text: &str) -> Timestamp {
     text.parse::<jiff::Timestamp>().unwrap().as_millisecond()
 }
 
-fn cadence(when: Value) -> ScheduleExpr {
+fn expr(when: Value) -> ScheduleExpr {
     serde_json::from_value(when).unwrap()
 }
 
 #[track_caller]
 fn assert_slots(when: Value, after: &str, expected: &[&str]) {
-    let timetable = cadence(when).timetable_in(TimeZone::posix(NEW_YORK).unwrap()).unwrap();
+    let timetable = expr(when).timetable_in(TimeZone::posix(NEW_YORK).unwrap()).unwrap();
     let slots = std::iter::successors(Some(time(after)), |slot| timetable.slot_after(*slot, *slot));
     let expected: Vec<_> = expected.iter().copied().map(time).collect();
     assert_eq!(slots.skip(1).take(expected.len()).collect::<Vec<_>>(), expected);
 }
 
 fn schedule(when: Value, now: Timestamp) -> Schedule {
-    let (cadence, plugin) = (cadence(when), Id::console_plugin());
+    let cadence = expr(when);
+    let plugin = Id::console_plugin();
     Schedule {
         id: "s".parse().unwrap(),
         name: String::new(),
@@ -53,7 +54,7 @@ fn fire(schedule: &mut Schedule, now: Timestamp) -> Option<Occurrence> {
     schedule.underway.clone().inspect(|it| schedule.conclude(&it.job, None))
 }
 
-fn fates(schedule: &Schedule) -> Vec<(FiringOutcome, Timestamp)> {
+fn outcomes(schedule: &Schedule) -> Vec<(FiringOutcome, Timestamp)> {
     schedule.history.iter().rev().map(|firing| (firing.outcome, firing.due_at)).collect()
 }
 
@@ -93,7 +94,7 @@ fn an_interval_ignores_the_clocks_and_cron_knows_the_calendar() {
 }
 
 #[test]
-fn a_cadence_that_makes_no_sense_says_why() {
+fn an_expression_that_makes_no_sense_says_why() {
     for (when, saying) in [
         (json!({}), "give one of"),
         (json!({ "daily": "09:00", "everyMs": HOUR }), "give one of"),
@@ -108,7 +109,7 @@ fn a_cadence_that_makes_no_sense_says_why() {
         (json!({ "at": "2020-01-01T00:00Z" }), "has passed"),
         (json!({ "daily": "09:00", "timeZone": "Mars/Olympus" }), "time zone"),
     ] {
-        let error = Schedule::first_slot(&cadence(when), time("2030-01-01T00:00Z")).unwrap_err();
+        let error = Schedule::first_slot(&expr(when), time("2030-01-01T00:00Z")).unwrap_err();
         assert!(error.to_string().contains(saying), "{error}");
     }
 }
@@ -120,9 +121,10 @@ fn after_a_sleep_the_missed_slots_are_skipped_and_the_rest_keep_in_step() {
     assert!(fire(&mut hourly, HOUR + GRACE_MS).is_some());
     assert_eq!(fire(&mut hourly, 9 * HOUR + GRACE_MS + 1), None);
     assert!(fire(&mut hourly, 12 * HOUR + 5).is_some());
-    let (started, missed) = (FiringOutcome::Started, FiringOutcome::Missed);
+    let started = FiringOutcome::Started;
+    let missed = FiringOutcome::Missed;
     let expected = [(started, HOUR), (missed, 2 * HOUR), (missed, 10 * HOUR), (started, 12 * HOUR)];
-    assert_eq!((fates(&hourly), hourly.next_at), (expected.into(), Some(13 * HOUR)));
+    assert_eq!((outcomes(&hourly), hourly.next_at), (expected.into(), Some(13 * HOUR)));
 }
 
 #[test]
@@ -150,17 +152,21 @@ fn a_clock_that_goes_back_repeats_no_job_and_strands_no_schedule() {
 
 #[test]
 fn a_slot_is_skipped_and_a_manual_run_waits_while_a_job_has_not_ended() {
-    let (mut hourly, job) = (schedule(json!({ "everyMs": HOUR }), 0), "j".parse().ok());
+    let mut hourly = schedule(json!({ "everyMs": HOUR }), 0);
+    let job = "j".parse().ok();
     hourly.runs.push_back("trial".parse().unwrap());
     hourly.advance(HOUR, job.clone(), HOUR);
     hourly.advance(HOUR + 1, job, HOUR);
-    assert_eq!((fates(&hourly), &hourly.underway), (vec![(FiringOutcome::Overlap, HOUR)], &None));
+    assert_eq!(
+        (outcomes(&hourly), &hourly.underway),
+        (vec![(FiringOutcome::Overlap, HOUR)], &None)
+    );
     assert!(fire(&mut hourly, HOUR + 2).unwrap().run.is_some());
     assert_eq!(hourly.next_at, Some(2 * HOUR));
 }
 
 #[test]
-fn the_history_is_bounded_and_a_pause_owes_nothing() {
+fn the_history_is_bounded_and_a_pause_skips_its_slots() {
     let mut hourly = schedule(json!({ "everyMs": HOUR }), 0);
     for hour in 1..=60 {
         hourly.advance(hour * HOUR, None, 0);

@@ -1,3 +1,5 @@
+//! The callers that own jobs, and the `pairings` table with their grants.
+
 use std::sync::Arc;
 
 use ac_protocol::{Grants, Id};
@@ -14,7 +16,7 @@ use crate::{
     database::{from_json, to_json},
 };
 
-/// Whose grants, receipts and jobs these are.
+/// A caller that owns grants, idempotency records and jobs.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "String", into = "String")]
 pub struct Principal(Arc<str>);
@@ -35,8 +37,8 @@ impl Principal {
     const TOKEN_PREFIX: &str = "token:";
     const LINK_PREFIX: &str = "link:";
 
-    /// The socket pairing with one console. It outlives the credential, so that pairing again
-    /// with the same console keeps the jobs.
+    /// The pairing with one console over the link. It outlives the credential, so that pairing
+    /// again with the same console keeps the jobs.
     pub fn link(console: &Id) -> Self {
         Self(format!("{}{console}", Self::LINK_PREFIX).into())
     }
@@ -60,7 +62,7 @@ impl Principal {
         self.0.strip_prefix(Self::TOKEN_PREFIX)
     }
 
-    /// Whether a console says what its plugins may do.
+    /// Whether this is a console, whose grants say what its plugins may do.
     pub fn has_grants(&self) -> bool {
         self.is_link() || self.is_rest()
     }

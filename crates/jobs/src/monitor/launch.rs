@@ -1,0 +1,182 @@
+//! Builds a job's [`Launch`] from the current settings, and starts its supervisor.
+
+use std::sync::Arc;
+
+use ac_config::{Config, ConfigError, Confinement, Folders, masking};
+use ac_git::{Catalog, TaintedRepos};
+use ac_journal::{JobFolder, Plan, Workspace};
+use ac_named_agents::LaunchExtras;
+use ac_os::{blocking, describe};
+use ac_protocol::{
+    ErrorCode, Fault,
+    job::{Job, Permission},
+};
+use ac_runtimes::{Runtime, SessionConfig, SessionLimits};
+use ac_sandbox::{JobDirs, PathPolicy, Sandbox};
+use ac_supervisor::Launch;
+
+use super::JobMonitor;
+use crate::caches;
+
+impl JobMonitor {
+    pub(super) async fn launch(&self, config: &Arc<Config>, plan: &Plan) -> Result<(), Fault> {
+        ac_os::environment::settled().await;
+        let extras = match self.named_agent_job(config.clone()) {
+            Some(job) => self.named_agents.prepare(job).await?,
+            None => LaunchExtras::default(),
+        };
+        let directory = plan.place.directory(&self.folder);
+        if plan.assignment().is_some() && plan.place.working_tree().is_none() {
+            // A runtime stores its sessions under the folder's real path, so the folder must exist.
+            let _ = ac_os::files::create_private_dir(&directory);
+        }
+        let runtime_access = plan.work.runtime.as_ref().map(|name| {
+            let directory = ac_os::paths::real_path(&directory);
+            Runtime::quarters(name, config, &self.folders.state, &directory)
+                .with(&extras.readable, &extras.annex.writable)
+        });
+        let sandbox = build_sandbox(config, &self.folders, &self.folder, plan).await?;
+        let Job { id, repo, warnings, .. } = self.snapshot.borrow().job.clone();
+        // Created before `desired` is read, so that a cancel is either in it or marks the folder.
+        let folder = self.folder.clone();
+        blocking(move || folder.create()).await?;
+        ac_os::crash_point("folder-created");
+        let session = session_settings(
+            config,
+            &self.folder,
+            plan,
+            repo.as_deref(),
+            sandbox.as_ref(),
+            &extras,
+        );
+        let mut environment = config.job_environment();
+        environment.extend(extras.variables);
+        let launch = Launch {
+            tag: self.folder.tag(),
+            job_id: Some(id),
+            plan: plan.clone(),
+            environment,
+            secrets: masking::refresh(config).values().clone(),
+            session,
+            notices: [warnings, extras.notices].concat(),
+            sandbox,
+            runtime_access,
+            setup: setup_command(config, plan).unwrap_or_default(),
+            desired: *self.desired.borrow(),
+            cancel_grace: config.jobs.cancel_grace,
+            max_unacknowledged: config.jobs.max_unacknowledged.as_u64(),
+            keep_output: config.jobs.keep_output.as_u64(),
+        };
+        launch.start(&self.folder).await?;
+        ac_os::crash_point("launched");
+        tracing::debug!(tag = %launch.tag, "launched");
+        Ok(())
+    }
+}
+
+/// Builds a confined job's sandbox, and marks the repositories that it can write as tainted.
+async fn build_sandbox(
+    config: &Config,
+    folders: &Folders,
+    job: &JobFolder,
+    plan: &Plan,
+) -> Result<Option<Sandbox>, Fault> {
+    if plan.confinement != Confinement::Sandbox {
+        return Ok(None);
+    }
+    let dirs = JobDirs {
+        checkout: plan.place.lent(),
+        scratch: plan.place.directory(job),
+        temporary: job.temporary(),
+        caches: caches::lease(job).await?,
+    };
+    let path_policy = PathPolicy::new(config, folders).hiding(&plan.hidden);
+    let sandbox =
+        Sandbox::new(&path_policy, plan.permission, &dirs, masking::secret_variables(config))?;
+    // The root was a real path at admission, but a job that can write its parent can replace it.
+    if let Workspace::Within { root, .. } = &plan.place
+        && sandbox.lent().first().is_some_and(|writable| writable != root)
+    {
+        let message = format!("{} became a link while the job waited", root.display());
+        return Err(Fault::new(ErrorCode::Policy, message));
+    }
+    if !sandbox.lent().is_empty() {
+        mark_tainted(config, folders, &sandbox)
+            .await
+            .map_err(|error| Fault::new(ErrorCode::Internal, describe(&error)))?;
+    }
+    Ok(Some(sandbox))
+}
+
+/// Returns the settings and limits of a coding job's session.
+fn session_settings(
+    config: &Config,
+    job: &JobFolder,
+    plan: &Plan,
+    repo: Option<&str>,
+    sandbox: Option<&Sandbox>,
+    extras: &LaunchExtras,
+) -> Option<Box<(SessionConfig, SessionLimits)>> {
+    let coding = plan.assignment()?;
+    // With no sandbox, a repository's hook could take the job past its permission.
+    let can_trust = sandbox.is_some() || plan.permission == Permission::FullAccess;
+    let mut instructions = vec![&*coding.system_prompt, &extras.instructions];
+    instructions.retain(|part| !part.is_empty());
+    let session = SessionConfig {
+        directory: ac_os::paths::real_path(&plan.place.directory(job)),
+        instructions: instructions.join("\n\n"),
+        // The extra instructions can differ from one job to the next.
+        is_briefed: coding.is_briefed && extras.instructions.is_empty(),
+        annex: extras.annex.clone(),
+        model: coding.model.clone(),
+        effort: coding.effort.clone(),
+        session: coding.session.clone(),
+        permission: plan.permission,
+        approvals: coding.approvals,
+        is_confined: sandbox.is_some(),
+        is_offline: sandbox.is_some_and(|sandbox| !sandbox.has_network()),
+        is_trusted: can_trust && repo.is_some_and(|name| config.policy.trusts_repo(name)),
+        inquiry: None,
+    };
+    let limits = SessionLimits {
+        budget: coding.budget,
+        startup_timeout: config.jobs.startup_timeout,
+        first_output_timeout: config.jobs.first_output_timeout,
+        approval_timeout: config.jobs.approval_timeout,
+        prices: config.scans.models.clone(),
+    };
+    Some(Box::new((session, limits)))
+}
+
+/// Returns the owner's set-up command, for a job that may write in a worktree and resumes no
+/// session.
+fn setup_command(config: &Config, plan: &Plan) -> Option<Vec<String>> {
+    let worktree = plan.place.worktree()?;
+    let resumes = plan.assignment().is_some_and(|coding| coding.session.is_some());
+    if resumes || plan.written_tree().is_none() {
+        return None;
+    }
+    Some(config.worktrees.get(&worktree.repo)?.setup.clone())
+}
+
+/// Records the folders that a sandbox can write, and the git settings in them before it does.
+async fn mark_tainted(
+    config: &Config,
+    folders: &Folders,
+    sandbox: &Sandbox,
+) -> Result<(), ConfigError> {
+    let (mut tainted, lock) = TaintedRepos::open(&folders.state).await?;
+    if sandbox.lent().iter().all(|folder| tainted.covers(folder)) {
+        return Ok(());
+    }
+    let mut untouched = Catalog::unfiltered(config).repos;
+    untouched.retain(|repo| !tainted.reaches(&ac_sandbox::places_of(&repo.path)));
+    tainted.add(sandbox.lent());
+    for repo in untouched {
+        if tainted.reaches(&ac_sandbox::places_of(&repo.path)) {
+            // A repository whose settings cannot be read now is not trusted later.
+            let _ = tainted.trust(&repo.path).await;
+        }
+    }
+    tainted.save(lock).await
+}

@@ -1,0 +1,290 @@
+//! The task that takes one job from the queue to its end, even if an earlier daemon launched it.
+//!
+//! It inspects the job's folder, has [`step`] choose what to do, does that, and repeats.
+
+mod launch;
+mod preflight;
+mod step;
+
+use std::{sync::Arc, time::Duration};
+
+use ac_config::{Config, ConfigFile, Folders, masking};
+use ac_journal::{
+    Db, Durability, InputMessage, InputQueue, JobFolder, Journal, JournalError, Outcome, Plan,
+    Principal, segments, segments::Reader,
+};
+use ac_named_agents::{AgentJob, NamedAgents};
+use ac_os::{blocking, describe, ipc};
+use ac_protocol::{ErrorCode, Fault, Id, coding::Diff, job::Status};
+use ac_supervisor::{
+    control,
+    control::{DesiredState, ReportedState, Stage},
+};
+use tokio::{
+    sync::{Notify, watch},
+    time::sleep,
+};
+
+use self::step::{Known, Step, Unstarted};
+use crate::{Snapshot, changes::Changes, manager::state, worktrees::Record};
+
+/// The first wait is short, since a supervisor that does not answer is just starting or ending.
+const MIN_BACKOFF: Duration = Duration::from_millis(2);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
+const KILL_INTERVAL: Duration = Duration::from_millis(20);
+/// A process that outlasts this many kills is stuck in the kernel, and dies when it comes out.
+const MAX_KILL_ROUNDS: u32 = 500;
+/// How much of a supervisor's stderr is quoted. An error takes one line, and a panic two.
+const MAX_FAILURE_LINES: usize = 2;
+
+pub struct JobMonitor {
+    pub journal: Journal,
+    pub config: Arc<ConfigFile>,
+    pub folders: Arc<Folders>,
+    pub named_agents: Arc<NamedAgents>,
+    pub folder: JobFolder,
+    pub pairing: Principal,
+    /// `None` for a job that came with a copied journal. Only the original may run it.
+    pub plan: Option<Plan>,
+    pub snapshot: watch::Sender<Snapshot>,
+    pub desired: watch::Receiver<DesiredState>,
+    pub stage: watch::Sender<Stage>,
+    /// Wakes the manager after a change to `stage`.
+    pub stage_changed: Arc<Notify>,
+}
+
+#[derive(Debug)]
+pub struct Ending {
+    pub outcome: Outcome,
+    pub diff: Option<Diff>,
+    pub disk_bytes: u64,
+    /// The job's folder gives this same ending after any crash, so it may be announced at once.
+    pub is_durable: bool,
+}
+
+/// What came of one step.
+enum Progress {
+    Ended(Box<Ending>),
+    /// Take the next step at once.
+    Made,
+    /// Back off before the next step.
+    Stuck,
+}
+
+impl JobMonitor {
+    pub async fn run(self) -> Ending {
+        let mut failed_launches = Vec::new();
+        let mut backoff = MIN_BACKOFF;
+        let ending = loop {
+            let progress = self.take_step(&mut failed_launches).await.unwrap_or_else(|error| {
+                tracing::warn!(job = %self.job_id(), "{}", describe(&error));
+                Progress::Stuck
+            });
+            match progress {
+                Progress::Ended(ending) => break *ending,
+                Progress::Made => backoff = MIN_BACKOFF,
+                Progress::Stuck => {
+                    sleep(backoff).await;
+                    backoff = (backoff * 2).min(MAX_BACKOFF);
+                }
+            }
+        };
+        tracing::debug!(status = %ending.outcome.status, "ended");
+        if let Some(job) = self.named_agent_job(self.config.current()) {
+            self.named_agents.finish(job, &ending.outcome).await;
+        }
+        ending
+    }
+
+    async fn take_step(&self, failed_launches: &mut Vec<Fault>) -> Result<Progress, JournalError> {
+        let folder = self.folder.clone();
+        let (disk, output_bytes) =
+            blocking(move || (folder.inspect(), segments::size(&folder.path()))).await;
+        let known = Known {
+            plan: self.plan.as_ref(),
+            status: self.snapshot.borrow().job.status,
+            is_cancelled: self.desired.borrow().cancel,
+            failed_launches,
+        };
+        match step::next(disk?, &known) {
+            Step::Launch(plan, lock) => {
+                let config = match self.preflight(plan).await {
+                    Ok(config) => config,
+                    Err(reason) => return self.end_unstarted(reason).await,
+                };
+                drop(lock);
+                if let Err(fault) = self.launch(&config, plan).await {
+                    tracing::debug!(code = ?fault.code, "launch failed");
+                    failed_launches.push(fault);
+                    return Ok(Progress::Stuck);
+                }
+                if let Ok(stream) = ipc::connect(&self.folder.path()).await {
+                    self.watch_supervisor(stream).await;
+                }
+                Ok(Progress::Made)
+            }
+            Step::Adopt => {
+                let Ok(stream) = ipc::connect(&self.folder.path()).await else {
+                    return Ok(Progress::Stuck);
+                };
+                tracing::debug!(tag = %self.folder.tag(), "adopted");
+                self.watch_supervisor(stream).await;
+                Ok(Progress::Made)
+            }
+            Step::EndUnstarted(reason, _lock) => self.end_unstarted(reason).await,
+            Step::Finish(outcome) => Ok(self.finish(*outcome, output_bytes).await),
+            Step::Interrupt => {
+                let outcome = self.note_missed_follow_up(self.interrupt().await?).await;
+                Ok(self.finish(outcome, output_bytes).await)
+            }
+        }
+    }
+
+    /// Exchanges state with the supervisor until it disconnects.
+    async fn watch_supervisor(&self, stream: ipc::Stream) {
+        control::exchange(stream, self.desired.clone(), |report| self.on_report(report)).await;
+    }
+
+    fn on_report(&self, report: ReportedState) {
+        if let Some(stage) = report.stage
+            && self.stage.send_replace(stage) != stage
+        {
+            self.stage_changed.notify_one();
+        }
+        self.snapshot.send_modify(|snapshot| {
+            if state::apply_report(snapshot, report, ac_os::now()) {
+                let journal = self.journal.clone();
+                let tag = self.folder.tag();
+                let job = snapshot.job.clone();
+                // If this write is lost, the folder still shows that the job has started.
+                let update = move |db: Db| db.update_open_job(tag, &job);
+                tokio::spawn(async move { journal.write(Durability::Lazy, update).await });
+            }
+        });
+    }
+
+    /// Ends a job that has never run. The caller must hold the folder's lock, if there is one.
+    async fn end_unstarted(&self, reason: Unstarted) -> Result<Progress, JournalError> {
+        let outcome = match reason {
+            Unstarted::Cancelled => Outcome::new(Status::Cancelled, None),
+            Unstarted::Failed(mut fault) => {
+                fault.message = masking::current().mask_text(&fault.message);
+                Outcome::new(Status::Failed, Some(fault))
+            }
+        };
+        let outcome = self.note_missed_follow_up(outcome).await;
+        // With the folder gone, a supervisor from an earlier launch cannot start the job.
+        let folder = self.folder.clone();
+        blocking(move || folder.remove()).await?;
+        Ok(Progress::Ended(Ending { outcome, diff: None, disk_bytes: 0, is_durable: false }.into()))
+    }
+
+    /// Ends a job that has run, or may have.
+    async fn finish(&self, outcome: Outcome, mut disk_bytes: u64) -> Progress {
+        let diff = self.finish_workspace().await;
+        if diff.is_some() {
+            disk_bytes += self.folder.patch().metadata().map_or(0, |patch| patch.len());
+        }
+        Progress::Ended(Ending { outcome, diff, disk_bytes, is_durable: true }.into())
+    }
+
+    /// Records the last use of the job's worktree, and returns what the job changed.
+    async fn finish_workspace(&self) -> Option<Diff> {
+        let config = self.config.current();
+        let plan = self.plan.as_ref()?;
+        if let Some(worktree) = plan.place.worktree().cloned() {
+            let state = self.folders.state.clone();
+            let record_use = move || {
+                let mut record = Record::load(&state, &worktree).ok()??;
+                record.used_at = ac_os::now();
+                record.save(&state).ok()
+            };
+            // If this fails, the worktree's retention counts from the job's start.
+            blocking(record_use).await;
+        }
+        self.changes(&config, plan).diff().await
+    }
+
+    /// Kills what a job without a supervisor left running, and returns its `interrupted` outcome.
+    async fn interrupt(&self) -> Result<Outcome, JournalError> {
+        let message = if self.plan.is_some() {
+            self.kill_leftovers().await;
+            let cause = self.supervisor_failure().await;
+            let cause = cause.as_deref().unwrap_or("was killed, or the machine restarted");
+            format!("the job's supervisor {cause}; the job will not be run again")
+        } else {
+            "this agent's state folder is a copy, and only the original knows what became of the job".into()
+        };
+        let reader = Reader::new(self.folder.path());
+        let stream_end = blocking(move || reader.find_end()).await?;
+        let reported =
+            self.snapshot.borrow().job.conversation.clone().filter(|it| it.session.is_some());
+        Ok(Outcome {
+            stream_end,
+            conversation: reported.or_else(|| self.folder.conversation().map(Box::new)),
+            ..Outcome::new(Status::Interrupted, Some(Fault::new(ErrorCode::Interrupted, message)))
+        })
+    }
+
+    async fn kill_leftovers(&self) {
+        let tag = self.folder.tag();
+        for _ in 0..MAX_KILL_ROUNDS {
+            if blocking(move || tag.sweep()).await.is_ok_and(|killed| killed == 0) {
+                break;
+            }
+            sleep(KILL_INTERVAL).await;
+        }
+    }
+
+    /// Quotes the stderr of a supervisor that left no result, if it wrote any.
+    async fn supervisor_failure(&self) -> Option<String> {
+        let log = self.folder.supervisor_log();
+        let text = blocking(move || std::fs::read_to_string(log)).await.ok()?;
+        let text = masking::current().mask_text(&text);
+        let lines: Vec<_> =
+            text.lines().filter(|line| !line.is_empty()).take(MAX_FAILURE_LINES).collect();
+        if lines.is_empty() {
+            return None;
+        }
+        let cause = format!("failed ({})", lines.join(" ").trim_start_matches("ac-agent: "));
+        tracing::error!(job = %self.job_id(), "its supervisor {cause}");
+        Some(cause)
+    }
+
+    /// Counts any follow-up as missed, since no supervisor can say that it was delivered.
+    async fn note_missed_follow_up(&self, mut outcome: Outcome) -> Outcome {
+        if outcome.conversation.is_none() {
+            outcome.conversation = self.snapshot.borrow().job.conversation.clone();
+        }
+        if let Some(conversation) = &mut outcome.conversation {
+            let folder = self.folder.clone();
+            let has_follow_up = move || {
+                InputQueue::open(&folder)
+                    .is_ok_and(|queue| queue.messages().iter().any(InputMessage::is_follow_up))
+            };
+            conversation.missed_follow_up = blocking(has_follow_up).await;
+        }
+        outcome
+    }
+
+    /// Returns `None` unless the job runs as a named agent.
+    fn named_agent_job(&self, config: Arc<Config>) -> Option<AgentJob<'_>> {
+        let plan = self.plan.as_ref()?;
+        Some(AgentJob {
+            spec: plan.assignment()?.agent.as_ref()?,
+            config,
+            pairing: &self.pairing,
+            tag: self.folder.tag(),
+            plan,
+            is_scheduled: self.snapshot.borrow().job.schedule.is_some(),
+        })
+    }
+
+    fn changes<'a>(&'a self, config: &'a Config, plan: &'a Plan) -> Changes<'a> {
+        Changes { config, folders: &self.folders, job: &self.folder, plan }
+    }
+
+    fn job_id(&self) -> Id {
+        self.snapshot.borrow().job.id.clone()
+    }
+}

@@ -1,0 +1,102 @@
+//! The checks and the set-up between a job's leaving the queue and its launch.
+
+use std::sync::Arc;
+
+use ac_config::{Config, Confinement, Folders, Tokens};
+use ac_git::Catalog;
+use ac_journal::{Plan, Principal};
+use ac_os::blocking;
+use ac_protocol::{ErrorCode, Fault};
+use ac_runtimes::Runtime;
+
+use super::{JobMonitor, step::Unstarted};
+use crate::worktrees;
+
+impl JobMonitor {
+    /// Checks that the job may still run, and prepares its workspace.
+    ///
+    /// Returns the settings that it was checked against, which its launch must use too.
+    pub(super) async fn preflight(&self, plan: &Plan) -> Result<Arc<Config>, Unstarted> {
+        let before = self.config.settled().await;
+        let prepare = async {
+            self.check_still_allowed(&before, plan).await?;
+            self.prepare_workspace(&before, plan).await
+        };
+        let mut desired = self.desired.clone();
+        let cancelled = async move { desired.wait_for(|desired| desired.cancel).await.is_ok() };
+        tokio::select! {
+            prepared = prepare => prepared.map_err(Unstarted::Failed)?,
+            true = cancelled => return Err(Unstarted::Cancelled),
+        }
+        // Preparing can take long enough for the settings to change.
+        let config = self.config.settled().await;
+        if !Arc::ptr_eq(&config, &before) {
+            self.check_still_allowed(&config, plan).await.map_err(Unstarted::Failed)?;
+        }
+        if self.desired.borrow().cancel {
+            return Err(Unstarted::Cancelled);
+        }
+        Ok(config)
+    }
+
+    /// Checks again what the owner may have changed while the job waited: policy, token and
+    /// checkout.
+    async fn check_still_allowed(&self, config: &Arc<Config>, plan: &Plan) -> Result<(), Fault> {
+        ac_journal::check_again(config, plan)?;
+        check_token(&self.folders, &self.pairing, plan)?;
+        let Some(name) = self.snapshot.borrow().job.repo.clone() else { return Ok(()) };
+        let config = config.clone();
+        let found = blocking(move || Catalog::scan(&config).find(&name)).await;
+        if found.as_ref().map(|repo| &*repo.path) != plan.place.checkout() {
+            let message = "the job's repository was removed while it waited";
+            return Err(Fault::new(ErrorCode::NotFound, message));
+        }
+        Ok(())
+    }
+
+    async fn prepare_workspace(&self, config: &Arc<Config>, plan: &Plan) -> Result<(), Fault> {
+        if let Some(worktree) = plan.place.worktree() {
+            worktrees::prepare(config, &self.folders, worktree, &self.job_id()).await?;
+        }
+        if let Some(coding) = plan.assignment() {
+            let runtime = Runtime { name: coding.runtime.clone(), command: plan.command.clone() };
+            ac_os::environment::settled().await;
+            check_session(config, &runtime, plan).await?;
+            if plan.confinement == Confinement::Sandbox {
+                ac_runtimes::initialize(&runtime, config).await;
+            }
+        }
+        self.changes(config, plan).record_baseline().await;
+        Ok(())
+    }
+}
+
+/// Refuses a job whose MCP token has been revoked or narrowed.
+fn check_token(folders: &Folders, pairing: &Principal, plan: &Plan) -> Result<(), Fault> {
+    let Some(id) = pairing.token_id() else { return Ok(()) };
+    let scope = Tokens::of(&folders.state).require(id)?.terms;
+    let folder = plan.place.checkout().or(plan.place.lent()).map(ac_sandbox::real);
+    let is_in_allowed_path =
+        folder.is_none_or(|it| scope.allowed_paths.iter().any(|root| it.starts_with(root)));
+    let hides_denied_paths =
+        scope.denied_paths.iter().all(|path| plan.hidden.contains(&ac_sandbox::real(path)));
+    if scope.shell && !scope.read_only && is_in_allowed_path && hides_denied_paths {
+        return Ok(());
+    }
+    Err(Fault::new(ErrorCode::NotGranted, "the job's token has changed, and no longer allows it"))
+}
+
+/// Refuses a session that a caller named and that is not this repository's, since it could leak
+/// others.
+async fn check_session(config: &Config, runtime: &Runtime, plan: &Plan) -> Result<(), Fault> {
+    let named = plan.assignment().filter(|it| it.is_unchecked).and_then(|it| it.session.as_ref());
+    let Some((session, checkout)) = named.zip(plan.place.checkout()) else { return Ok(()) };
+    if ac_runtimes::sessions(runtime, config, checkout).await?.iter().any(|it| it.id == *session) {
+        return Ok(());
+    }
+    let message = format!(
+        "{} has no session {session} in this repository; `ac-agent console sessions` lists them",
+        runtime.name
+    );
+    Err(Fault::new(ErrorCode::NotFound, message))
+}

@@ -1,0 +1,193 @@
+//! What a job is to run, and where.
+
+mod stored;
+mod work;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use ac_config::{Confinement, Format};
+use ac_os::tree::JobTag;
+use ac_protocol::{
+    Id,
+    agents::NamedAgent,
+    coding::{Approvals, Budget, Conversation, Worktree},
+    job::Permission,
+};
+use serde::{Deserialize, Serialize};
+pub(crate) use stored::StoredPlan;
+pub use work::{JobKind, SandboxRule, Work};
+
+use crate::JobFolder;
+
+/// What a job is to run, with every name resolved.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    pub work: Work,
+    pub command: Vec<String>,
+    /// What the program reads on stdin, or a runtime's prompt.
+    pub input: Option<String>,
+    pub place: Workspace,
+    pub timeout: Duration,
+    pub permission: Permission,
+    pub confinement: Confinement,
+    /// The paths that are hidden from the job's caller, besides those that the policy hides.
+    #[serde(default)]
+    pub hidden: Vec<PathBuf>,
+    /// The program's standard error goes to the pipe of its standard output.
+    #[serde(default)]
+    pub merges_output: bool,
+}
+
+/// What a coding job carries besides its prompt.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CodingSpec {
+    pub runtime: String,
+    pub system_prompt: String,
+    pub model: Option<String>,
+    pub effort: Option<String>,
+    pub approvals: Approvals,
+    pub report: Option<Vec<String>>,
+    pub continues: Option<Id>,
+    pub session: Option<String>,
+    /// A caller named the session, and it must be checked to be one of the repository's.
+    pub is_unchecked: bool,
+    /// The session has already been given this system prompt, at this permission.
+    pub is_briefed: bool,
+    pub retries: u8,
+    pub budget: Budget,
+    /// The named agent that the job runs as.
+    #[serde(rename = "order", default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentSpec>,
+}
+
+/// A named agent as a caller asked for it, with the checkouts that this caller may use.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AgentSpec {
+    pub format: Format,
+    pub agent: NamedAgent,
+    /// By the repository's name.
+    pub checkouts: BTreeMap<String, PathBuf>,
+}
+
+impl AgentSpec {
+    pub const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
+}
+
+/// Where a job works.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Workspace {
+    /// A folder that is removed when the job ends.
+    Scratch,
+    /// A folder that is kept while any job that used it is, since runtimes find sessions by folder.
+    Kept(JobTag),
+    Checkout(PathBuf),
+    Worktree(Box<WorktreeSpec>),
+    /// A folder in one of the caller's allowed paths.
+    Within {
+        root: PathBuf,
+        directory: PathBuf,
+    },
+}
+
+/// A worktree, which may not exist yet, and the checkout that it comes from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorktreeSpec {
+    pub repo: String,
+    pub checkout: PathBuf,
+    /// The branch that the checkout was on.
+    pub base_branch: Option<String>,
+    /// The start of its first job's prompt or command, masked.
+    pub purpose: String,
+    pub tree: Worktree,
+}
+
+impl Plan {
+    /// Returns what must be kept after the job's end, to continue it or to use its worktree.
+    pub fn retained(&self) -> Option<Self> {
+        if self.assignment().is_none() && self.place.worktree().is_none() {
+            return None;
+        }
+        Some(Self {
+            work: self.work.clone(),
+            command: Vec::new(),
+            input: None,
+            place: self.place.clone(),
+            hidden: Vec::new(),
+            ..*self
+        })
+    }
+
+    pub fn assignment(&self) -> Option<&CodingSpec> {
+        self.work.coding.as_deref()
+    }
+
+    /// The working tree that the job may change.
+    pub fn written_tree(&self) -> Option<&Path> {
+        self.place.working_tree().filter(|_| self.permission > Permission::ReadOnly)
+    }
+}
+
+impl CodingSpec {
+    /// Returns the state of the conversation before the runtime starts.
+    pub fn initial_conversation(&self) -> Conversation {
+        let mut conversation = Conversation::new(self.runtime.clone(), self.approvals);
+        conversation.continues.clone_from(&self.continues);
+        conversation.model.clone_from(&self.model);
+        if self.continues.is_some() && self.session.is_none() {
+            conversation.resumed = Some(false);
+        }
+        conversation
+    }
+}
+
+impl Workspace {
+    pub fn directory(&self, job: &JobFolder) -> PathBuf {
+        match self {
+            Self::Scratch => job.scratch(),
+            Self::Kept(tag) => Self::persistent_dir(job.state()).join(tag.to_string()),
+            Self::Checkout(path) | Self::Within { directory: path, .. } => path.clone(),
+            Self::Worktree(worktree) => worktree.path().into(),
+        }
+    }
+
+    /// The parent of every [`Workspace::Kept`] folder.
+    pub fn persistent_dir(state: &Path) -> PathBuf {
+        state.join("conversations")
+    }
+
+    /// The owner's checkout that this workspace is, or is a worktree of.
+    pub fn checkout(&self) -> Option<&Path> {
+        self.worktree().map(|worktree| &*worktree.checkout).or(self.working_tree())
+    }
+
+    pub fn working_tree(&self) -> Option<&Path> {
+        match self {
+            Self::Scratch | Self::Kept(_) | Self::Within { .. } => None,
+            Self::Checkout(path) => Some(path),
+            Self::Worktree(worktree) => Some(worktree.path()),
+        }
+    }
+
+    /// The owner's folder that `workspace_write` may change.
+    pub fn lent(&self) -> Option<&Path> {
+        if let Self::Within { root, .. } = self { Some(root) } else { self.working_tree() }
+    }
+
+    pub fn worktree(&self) -> Option<&WorktreeSpec> {
+        if let Self::Worktree(worktree) = self { Some(worktree) } else { None }
+    }
+}
+
+impl WorktreeSpec {
+    pub fn path(&self) -> &Path {
+        self.tree.path.as_ref()
+    }
+}
