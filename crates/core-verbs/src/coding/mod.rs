@@ -38,7 +38,7 @@ pub fn capability_to_run(context: &Context, runtime: &str) -> Result<String, Fau
 /// The capability that started a job.
 pub async fn capability_of(context: Context, job: Id) -> Result<String, Fault> {
     let (_, plan) = find(&context, &job).await?;
-    Ok(plan.work.capability())
+    Ok(plan.work.capability.clone())
 }
 
 /// The capability that started the job whose `id` the input has.

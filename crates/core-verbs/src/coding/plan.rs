@@ -63,7 +63,7 @@ pub async fn for_runtime(context: &Context, spec: &mut JobSpec, id: &Id) -> Resu
     };
     let asked = spec.permission.unwrap_or(Permission::ReadOnly);
     let JobPolicy { permission, confinement, hidden } =
-        context.job_policy(&Work::Runtime(assignment.clone().into()), asked).await?;
+        context.job_policy(&Work::coding(assignment.clone()), asked).await?;
     let default_approvals =
         if confinement == Confinement::Sandbox { Approvals::Auto } else { Approvals::Ask };
     assignment.approvals = spec.approvals.unwrap_or(default_approvals);
@@ -75,7 +75,7 @@ pub async fn for_runtime(context: &Context, spec: &mut JobSpec, id: &Id) -> Resu
         Some(plan) => (plan.place.clone(), plan.timeout),
         None => (start::place(context, spec, id).await?, config.jobs.default_timeout),
     };
-    let work = Work::Runtime(assignment.into());
+    let work = Work::coding(assignment);
     Ok(Plan {
         work,
         command: runtime.command,
