@@ -1,3 +1,5 @@
+//! The machine's credential for its console, and how to reach and trust that console.
+
 use std::{
     fmt, fs,
     io::{self, Write},
@@ -13,7 +15,7 @@ use crate::{ConfigError, Folders, Format};
 
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 
-/// The socket pairing: one console, and the secret that names this machine to it.
+/// The pairing for the link: one console, and the secret that identifies this machine to it.
 ///
 /// It has no `Debug`, so that it cannot reach a log.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,11 +41,11 @@ pub struct Access {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Trust {
-    /// Those under the bundled or the system's roots.
+    /// Those issued under the bundled or the system's root certificates.
     Public,
-    /// Those under the authorities in this PEM text, and no others.
+    /// Only those issued under the certificate authorities in this PEM text.
     Authority(String),
-    /// This one alone, whatever its names and dates.
+    /// Only the certificate with this fingerprint, whatever its names and dates.
     Pin(Fingerprint),
 }
 
@@ -65,7 +67,7 @@ impl Credential {
         unsealed.map_err(|source| ConfigError::Sealed { path, source })
     }
 
-    /// Fails if [`save`](Self::save) would, and leaves nothing behind.
+    /// Checks that [`save`](Self::save) would work, without leaving a file.
     pub fn check_can_save(folders: &Folders) -> Result<(), ConfigError> {
         const SAMPLE: &str = "sample";
         let sealed = ac_os::secrets::seal(SAMPLE);
@@ -90,7 +92,7 @@ impl Credential {
         removed.map_err(ConfigError::io("remove", &path))
     }
 
-    /// Names the token without revealing it.
+    /// A hash that identifies the token without revealing it.
     pub fn digest(&self) -> String {
         hex::encode(Sha256::digest(&self.token))
     }

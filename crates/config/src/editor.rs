@@ -1,3 +1,5 @@
+//! Changing `agent.toml` in place.
+
 use std::{
     fs::File,
     path::{Path, PathBuf},
@@ -11,7 +13,7 @@ use crate::{
     file::{document, is_blank, parse, read},
 };
 
-/// A running agent takes an empty file for a mishap.
+/// Written in place of an empty file, which a running daemon would ignore as an accident.
 const NO_SETTINGS: &str = "# Every setting has its default.\n";
 
 /// Changes `agent.toml` and keeps its comments, order, line endings and unknown keys.
@@ -20,12 +22,13 @@ pub struct Editor {
     original: String,
     document: DocumentMut,
     lock: Option<File>,
-    /// All of the text is from another file.
+    /// The whole document was imported from another file.
     is_replaced: bool,
 }
 
 impl Editor {
-    /// Refuses a file that the agent would refuse, so that a bad file is never rewritten.
+    /// Reads the file. It refuses one that the daemon would refuse, so that a bad file is never
+    /// rewritten.
     pub fn open(path: PathBuf) -> Result<Self, ConfigError> {
         let original = read(&path)?;
         parse(&path, &original)?;
@@ -33,14 +36,14 @@ impl Editor {
         Ok(Self { path, original, document, lock: None, is_replaced: false })
     }
 
-    /// As [`open`](Self::open), and has other edits wait until this one is saved or dropped, so that
-    /// both hold. It is for an edit that waits for nothing meanwhile.
+    /// Like [`open`](Self::open), but other editors wait until this one is saved or dropped, so
+    /// that no edit is lost. Do not hold it across a prompt or a network call.
     pub fn lock(path: PathBuf) -> Result<Self, ConfigError> {
         let lock = lock_beside(&path)?;
         Ok(Self { lock: Some(lock), ..Self::open(path)? })
     }
 
-    /// The file beside the settings that edits take turns on.
+    /// The lock file that serialises edits.
     pub fn lock_file(path: &Path) -> PathBuf {
         path.with_extension("lock")
     }
@@ -66,7 +69,7 @@ impl Editor {
         })
     }
 
-    /// With no value, the key goes back to its default.
+    /// Sets a key under `[policy]`. `None` restores its default.
     pub fn set_policy(&mut self, key: &str, value: Option<Value>) {
         match value {
             Some(value) => set(self.table("policy"), key, value),
@@ -74,14 +77,16 @@ impl Editor {
         }
     }
 
-    /// Takes another file's text for this one's or, to merge, its values over this one's.
+    /// Replaces this file with another's text. With `merge`, only the values in that text are
+    /// replaced.
     pub fn import(&mut self, name: &Path, text: &str, merge: bool) -> Result<(), ConfigError> {
         parse(name, text)?;
         let other = document(name, text)?.into_mut();
         if merge {
             merge_tables(self.document.as_table_mut(), other.as_table());
         } else {
-            (self.document, self.is_replaced) = (other, true);
+            self.document = other;
+            self.is_replaced = true;
         }
         Ok(())
     }
@@ -129,7 +134,8 @@ impl Editor {
         parse(&self.path, &self.text())
     }
 
-    /// Whether saving would put an edit alone in the place of a file that is missing or empty.
+    /// Whether the file was missing or empty, so that saving would leave nothing in it but this
+    /// edit.
     pub fn starts_from_nothing(&self) -> bool {
         is_blank(&self.original) && !self.is_replaced && self.text() != self.original
     }

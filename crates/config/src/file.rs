@@ -1,3 +1,5 @@
+//! Reading and parsing `agent.toml`, and following changes to it.
+
 use std::{
     io::{self, Read},
     path::{Path, PathBuf},
@@ -12,32 +14,33 @@ use toml_edit::Document;
 
 use crate::{Config, ConfigError, exec_capability, keys};
 
-/// The first half of a file can be valid too, so new text counts only once it has stood this long.
+/// How long new text must stay unchanged before it is used, since half of a file can be valid too.
 const SETTLE_TIME: Duration = Duration::from_millis(400);
-/// The longest that a request waits for that, and a command for a writer to close the file.
+/// The longest that a request waits for an edit to settle, or a command for a writer to close the
+/// file.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// `agent.toml` as a running agent sees it. Every use looks at the file, so nothing polls.
+/// `agent.toml` as a running daemon sees it. Every use rereads the file, so nothing polls.
 pub struct ConfigFile {
     path: PathBuf,
-    good: watch::Sender<Arc<Config>>,
-    seen: Mutex<Seen>,
-    /// It is fair, so requests that wait for an edit go on in the order that they came.
-    turn: tokio::sync::Mutex<()>,
+    last_good: watch::Sender<Arc<Config>>,
+    reload: Mutex<ReloadState>,
+    /// A fair lock, so that requests which wait for an edit continue in their order of arrival.
+    settle_lock: tokio::sync::Mutex<()>,
 }
 
-struct Seen {
-    /// The text that was last judged, good or bad.
-    judged: String,
-    /// Other text that the file has had since this time.
+struct ReloadState {
+    /// The text that was last parsed, valid or not.
+    parsed: String,
+    /// Different text that has not settled yet, and when it was first seen.
     new: Option<(String, Instant)>,
-    /// Why the last good settings were last said to be kept.
+    /// The last warning that was logged, so that it is not repeated.
     warned: Option<String>,
 }
 
 /// The file at one moment.
-struct Reading {
+struct Snapshot {
     text: String,
     /// How long ago it was changed.
     age: Duration,
@@ -48,98 +51,98 @@ impl ConfigFile {
     /// Reads the file. A missing one means the defaults.
     pub fn open(path: PathBuf) -> Result<Self, ConfigError> {
         let text = read(&path)?;
-        let good = watch::Sender::new(Arc::new(parse(&path, &text)?));
+        let last_good = watch::Sender::new(Arc::new(parse(&path, &text)?));
         Ok(Self {
             path,
-            good,
-            turn: Default::default(),
-            seen: Mutex::new(Seen { judged: text, new: None, warned: None }),
+            last_good,
+            settle_lock: Default::default(),
+            reload: Mutex::new(ReloadState { parsed: text, new: None, warned: None }),
         })
     }
 
-    /// What the file says now. While it is missing, empty, broken or being written, the last good
-    /// settings hold.
+    /// The current settings. While the file is missing, empty, invalid or being written, these are
+    /// the last good ones.
     pub fn current(&self) -> Arc<Config> {
         self.refresh();
-        self.good.borrow().clone()
+        self.last_good.borrow().clone()
     }
 
-    /// As [`current`](Self::current), after a short wait for an edit that has only just been made.
-    /// Whatever decides on a request or a job uses this, so that an edit applies to the very next.
+    /// Like [`current`](Self::current), but first waits briefly for a fresh edit to settle.
+    /// Decisions on requests and jobs use this, so that an edit applies to the very next one.
     pub async fn settled(&self) -> Arc<Config> {
         let deadline = Instant::now() + SETTLE_TIMEOUT;
-        let _turn = self.turn.lock().await;
+        let _guard = self.settle_lock.lock().await;
         while self.refresh() && Instant::now() < deadline {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
-        self.good.borrow().clone()
+        self.last_good.borrow().clone()
     }
 
     /// Whether the settings in force came from the file, and are not just the defaults.
     pub fn has_settings(&self) -> bool {
-        !is_blank(&self.seen.lock().unwrap_or_else(PoisonError::into_inner).judged)
+        !is_blank(&self.reload.lock().unwrap_or_else(PoisonError::into_inner).parsed)
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Tells of each change that [`current`](Self::current) comes upon.
+    /// Subscribes to the changes that [`current`](Self::current) finds.
     pub fn subscribe(&self) -> watch::Receiver<Arc<Config>> {
-        self.good.subscribe()
+        self.last_good.subscribe()
     }
 
-    /// Takes new settings from the file, if it has any. Says whether an edit is still settling.
+    /// Loads new settings if the file has changed. Returns whether an edit is still settling.
     fn refresh(&self) -> bool {
-        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
-        let earlier = seen.new.take();
-        let reading = match Reading::of(&self.path) {
-            Ok(reading) if reading.text == seen.judged => {
-                seen.warned = None;
+        let mut reload = self.reload.lock().unwrap_or_else(PoisonError::into_inner);
+        let earlier = reload.new.take();
+        let snapshot = match Snapshot::of(&self.path) {
+            Ok(snapshot) if snapshot.text == reload.parsed => {
+                reload.warned = None;
                 return false;
             }
-            Ok(reading) if is_blank(&reading.text) => {
+            Ok(snapshot) if is_blank(&snapshot.text) => {
                 let path = self.path.display();
-                seen.warn(format!(
+                reload.warn(format!(
                     "{path} is missing or empty; a restart would bring the defaults"
                 ));
                 return false;
             }
-            Ok(reading) => reading,
+            Ok(snapshot) => snapshot,
             Err(error) => {
-                seen.warn(describe(&error));
+                reload.warn(describe(&error));
                 return false;
             }
         };
-        // Our own count too, since the file's time can be from another clock.
-        let since = earlier.filter(|(text, _)| *text == reading.text).map(|(_, since)| since);
+        // Measure the age with our own clock too, since the file's time can come from another.
+        let since = earlier.filter(|(text, _)| *text == snapshot.text).map(|(_, since)| since);
         let since = since.unwrap_or_else(Instant::now);
-        let is_settling = reading.age.max(since.elapsed()) < SETTLE_TIME;
-        if is_settling || reading.is_being_written {
+        let is_settling = snapshot.age.max(since.elapsed()) < SETTLE_TIME;
+        if is_settling || snapshot.is_being_written {
             if !is_settling {
-                seen.warn(format!("a program has {} open for writing", self.path.display()));
+                reload.warn(format!("a program has {} open for writing", self.path.display()));
             }
-            seen.new = Some((reading.text, since));
+            reload.new = Some((snapshot.text, since));
             return is_settling;
         }
-        self.judge(&reading.text);
-        *seen = Seen { judged: reading.text, new: None, warned: None };
+        self.load(&snapshot.text);
+        *reload = ReloadState { parsed: snapshot.text, new: None, warned: None };
         false
     }
 
-    fn judge(&self, text: &str) {
+    fn load(&self, text: &str) {
         match parse(&self.path, text) {
-            Ok(config) => drop(self.good.send_replace(Arc::new(config))),
+            Ok(config) => drop(self.last_good.send_replace(Arc::new(config))),
             Err(error @ ConfigError::Mistyped { .. }) => {
                 tracing::warn!("refusing new work: {}", describe(&error));
-                self.good.send_modify(|config| Arc::make_mut(config).policy.mistyped = true);
+                self.last_good.send_modify(|config| Arc::make_mut(config).policy.mistyped = true);
             }
             Err(error) => tracing::warn!("keeping the last good settings: {}", describe(&error)),
         }
     }
 }
 
-impl Seen {
+impl ReloadState {
     fn warn(&mut self, cause: String) {
         if self.warned.as_ref() != Some(&cause) {
             tracing::warn!("keeping the last good settings: {cause}");
@@ -148,7 +151,7 @@ impl Seen {
     }
 }
 
-impl Reading {
+impl Snapshot {
     /// A missing file reads as an empty one.
     fn of(path: &Path) -> Result<Self, ConfigError> {
         let read = || {
@@ -162,7 +165,7 @@ impl Reading {
             Err::<_, io::Error>(error) if error.kind() == io::ErrorKind::NotFound => {
                 Ok(Self { text: String::new(), age: Duration::MAX, is_being_written: false })
             }
-            reading => reading.map_err(ConfigError::io("read", path)),
+            snapshot => snapshot.map_err(ConfigError::io("read", path)),
         }
     }
 }
@@ -175,9 +178,9 @@ pub(super) fn is_blank(text: &str) -> bool {
 pub(super) fn read(path: &Path) -> Result<String, ConfigError> {
     let deadline = Instant::now() + SETTLE_TIMEOUT;
     loop {
-        let reading = Reading::of(path)?;
-        if !reading.is_being_written {
-            return Ok(reading.text);
+        let snapshot = Snapshot::of(path)?;
+        if !snapshot.is_being_written {
+            return Ok(snapshot.text);
         } else if Instant::now() >= deadline {
             return Err(ConfigError::BeingWritten(path.to_owned()));
         }
@@ -203,7 +206,7 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<Config, ConfigError> {
     Ok(config)
 }
 
-/// `path` is for the error, which also names the line.
+/// Parses TOML. An error names `path` and the line.
 pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, ConfigError> {
     toml_edit::de::from_str(text)
         .map_err(|error| invalid(path, text, error.span(), error.message()))

@@ -1,3 +1,5 @@
+//! Where each profile keeps its files.
+
 use std::{ffi::OsString, path::PathBuf};
 
 use ac_os::{host, host::BaseFolders};
@@ -6,19 +8,20 @@ use crate::{ConfigError, Profile, path_variable, profile::PROFILES_DIR};
 
 const NAME: &str = "ac-agent";
 
-/// Where one agent keeps its files.
+/// Where one profile keeps its files.
 #[derive(Debug, Clone)]
 pub struct Folders {
     /// What the owner edits.
     pub config: PathBuf,
-    /// What the agent writes: its credential and its journal.
+    /// What the daemon writes: its credential and its journal.
     pub state: PathBuf,
     pub profile: Profile,
 }
 
 impl Folders {
-    /// A flag names a folder itself. Otherwise the variable, or the platform's convention, names
-    /// the default profile's, and another profile's is below that.
+    /// Finds a profile's folders. A flag gives a folder exactly. Without one, the environment
+    /// variable or the platform's convention gives the default profile's, and a named profile's is
+    /// below that.
     pub fn resolve(
         config: Option<PathBuf>,
         state: Option<PathBuf>,
@@ -75,13 +78,13 @@ impl Folders {
         choose(None, "AC_CONSOLE_DIR", |base| base.data.join(NAME).join("console"))
     }
 
-    /// Those of the agent that `up` runs, which are apart from any other agent's.
+    /// The folders of the daemon that `up` runs, which are separate from every profile's.
     pub fn of_up() -> Result<Self, ConfigError> {
         let dir = Self::console()?.join("agent");
         Ok(Self { config: dir.clone(), state: dir, profile: Profile::default() })
     }
 
-    /// Where agents and a console keep their files when no flag or variable says otherwise.
+    /// The folders that daemons and consoles use when no flag or variable says otherwise.
     pub fn platform_defaults() -> impl Iterator<Item = PathBuf> {
         host::base_folders()
             .into_iter()

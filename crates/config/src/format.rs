@@ -1,3 +1,5 @@
+//! JSON files that carry their format's version.
+
 use std::{fs, io, path::Path};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -28,7 +30,7 @@ struct Stamped<T> {
 }
 
 impl Format {
-    /// A JSON object with this format as its first field.
+    /// Serialises content as a JSON object whose first field is this format.
     pub fn encode(self, content: &impl Serialize) -> serde_json::Result<Vec<u8>> {
         serde_json::to_vec(&Stamped { format: self, content })
     }
@@ -57,7 +59,7 @@ impl Format {
         }
     }
 
-    /// Replaces a file durably, for its owner alone.
+    /// Replaces a file atomically and durably. Only its owner can read it.
     pub fn save(self, path: &Path, content: &impl Serialize) -> Result<(), ConfigError> {
         let write = || ac_os::files::replace(path, &self.encode(content)?);
         write().map_err(ConfigError::io("write", path))

@@ -1,8 +1,10 @@
+//! Storing a secret as its hash.
+
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-/// What is stored in the place of a secret. Comparing two takes the same time wherever they differ.
+/// The SHA-256 of a secret. Comparisons take constant time.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Hashed(String);
 
@@ -11,7 +13,7 @@ impl Hashed {
         Self(hex::encode(Sha256::digest(secret)))
     }
 
-    /// A new secret's hash, and the secret.
+    /// Generates a secret, and returns its hash and the secret.
     pub fn mint(prefix: &str) -> (Self, String) {
         let secret = format!("{prefix}{}", hex::encode(ac_os::random::<32>()));
         (Self::of(&secret), secret)

@@ -1,5 +1,6 @@
-//! Tells a key from a later version, which is kept, from a known key that was mistyped or
-//! misplaced. Ignoring `[Policy]` or a top-level `deny` would drop the owner's rules in silence.
+//! Detects known keys that are mistyped or in the wrong table. Other unknown keys may be from a
+//! later version and are kept, but ignoring `[Policy]` or a top-level `deny` would silently drop
+//! the owner's rules.
 
 use std::ops::Range;
 
@@ -109,7 +110,7 @@ const NAMED: [(&[&str], &[&str]); 3] = [
     (&["worktrees"], &["copy", "setup"]),
 ];
 
-/// Where the first such key is, and what to do about it.
+/// Finds the first mistyped or misplaced key, and returns its position and how to correct it.
 pub fn find_mistake(root: &dyn TableLike) -> Option<(Option<Range<usize>>, String)> {
     let in_a_table = KEYS.iter().find_map(|&(name, known)| {
         let table = if name.is_empty() { root } else { root.get(name)?.as_table_like()? };
@@ -130,33 +131,35 @@ fn find_named_mistake(
     let named = path.iter().try_fold(root, |table, name| table.get(name)?.as_table_like())?;
     named.iter().filter_map(|(_, table)| table.as_table_like()).find_map(|table| {
         table.iter().find_map(|(key, _)| {
-            let known = keys.iter().find(|it| **it != key && plain(it) == plain(key))?;
+            let known = keys.iter().find(|it| **it != key && normalized(it) == normalized(key))?;
             Some((table.key(key)?.span(), format!("`{key}` must be spelled `{known}`")))
         })
     })
 }
 
-fn plain(key: &str) -> String {
+fn normalized(key: &str) -> String {
     key.trim().to_lowercase().replace(['_', '-', ' '], "")
 }
 
 fn advice(table: &str, key: &str, value: &Item) -> Option<String> {
     // Two tables have a `repos`, so the key's own is tried first.
-    let mut tables = KEYS.iter().filter(|(home, _)| *home == table).chain(KEYS);
-    let meant = tables.find_map(|&(home, known)| {
-        Some((home, known.iter().find(|known| plain(known) == plain(key))?))
+    let mut tables = KEYS.iter().filter(|(owner_table, _)| *owner_table == table).chain(KEYS);
+    let meant = tables.find_map(|&(owner_table, known)| {
+        Some((owner_table, known.iter().find(|known| normalized(known) == normalized(key))?))
     });
     match meant {
-        Some((home, known)) if home == table => Some(format!("`{key}` must be spelled `{known}`")),
+        Some((owner_table, known)) if owner_table == table => {
+            Some(format!("`{key}` must be spelled `{known}`"))
+        }
         Some(("", known)) => {
             Some(format!("`{known}` belongs at the top of the file, before any [table]"))
         }
-        Some((home, known)) => Some(format!("`{known}` belongs under [{home}]")),
+        Some((owner_table, known)) => Some(format!("`{known}` belongs under [{owner_table}]")),
         None if table.is_empty() => {
             let inner = value.as_table_like()?;
             let has_lists = inner.contains_key("allow") || inner.contains_key("deny");
-            let is_policy =
-                has_lists && plain(key).starts_with('p') || inner.contains_key("max_permission");
+            let is_policy = has_lists && normalized(key).starts_with('p')
+                || inner.contains_key("max_permission");
             is_policy.then(|| format!("[{key}] must be spelled [policy]"))
         }
         None => None,

@@ -1,4 +1,8 @@
-//! `agent.toml`, the agent's folders and its credential.
+//! The daemon's configuration: `agent.toml` and its policy, the folders of each profile, the
+//! console's credential, the tokens of MCP and legacy clients, and the set of secrets to mask.
+//!
+//! There are no background tasks. [`ConfigFile`] rereads the file when it is used, and an
+//! [`Editor`] changes it.
 
 mod credential;
 mod editor;
@@ -48,13 +52,14 @@ pub use values::{expand_home, home, optional_duration};
 
 /// This build, as it names itself to servers.
 pub const PRODUCT: &str = concat!("ac-agent/", env!("CARGO_PKG_VERSION"));
-/// Cut from [`PRODUCT`], so that the tests can make another release by editing that in a binary.
+/// This build's version. It is sliced from [`PRODUCT`], so that tests can make another release by
+/// patching that one string in a binary.
 pub const VERSION: &str = PRODUCT.split_at("ac-agent/".len()).1;
 
-/// A file that the agent needs could not be used. The message says what to do.
 /// The hidden subcommand that a job's supervisor runs as.
 pub const SUPERVISOR_COMMAND: &str = "supervise";
 
+/// A file that the daemon needs could not be used. The message says what to do.
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error("cannot {action} {}", path.display())]

@@ -1,4 +1,5 @@
-//! Which values are secrets.
+//! Collects the values to mask, from the environment, the settings, the credential and runtimes'
+//! logins. The set is global to the process.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -28,10 +29,10 @@ const SECRET_WORDS: [&str; 11] = [
     "SECRET",
     "TOKEN",
 ];
-/// Unless its last word says that it only tells of a secret.
+/// A name with one of these as its last word only describes a secret, and does not hold one.
 const PLAIN_ENDINGS: [&str; 10] =
     ["DIR", "FILE", "HOST", "METHOD", "NAME", "PATH", "SOCK", "TYPE", "URL", "USER"];
-/// More than any key, and a bound on what a masker holds back.
+/// Longer than any key. It bounds how much output a masker holds back.
 const MAX_VALUE_BYTES: usize = 16 << 10;
 const MAX_LOGIN_BYTES: u64 = 1 << 20;
 
@@ -44,11 +45,12 @@ struct Known {
 
 static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
 
+/// The secrets as of the last [`refresh`].
 pub fn current() -> Arc<Secrets> {
     known().secrets.clone()
 }
 
-/// Makes a credential's values secrets, from the next [`refresh`] on.
+/// Masks a credential's values from the next [`refresh`] on.
 pub fn remember(credential: &Credential) {
     let headers = credential.access.headers.iter().map(|(_, value)| value);
     // `Bearer TOKEN` hides the token too.
@@ -59,7 +61,7 @@ pub fn remember(credential: &Credential) {
         .collect();
 }
 
-/// Makes the keys and tokens in a runtime's own file secrets, from the next [`refresh`] on.
+/// Masks the keys and tokens in a runtime's login file from the next [`refresh`] on.
 pub fn remember_login(path: &Path) {
     // It fits JSON, TOML, YAML and .env alike.
     static SETTING: LazyLock<Regex> = LazyLock::new(|| {
@@ -68,7 +70,10 @@ pub fn remember_login(path: &Path) {
         Regex::new(pattern).expect("the pattern is valid")
     });
     let is_small = path.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_LOGIN_BYTES);
-    let Some(Ok(text)) = is_small.then(|| fs::read(path)) else { return };
+    if !is_small {
+        return;
+    }
+    let Ok(text) = fs::read(path) else { return };
     let values =
         SETTING.captures_iter(&text).map(|found| String::from_utf8_lossy(&found[1]).into_owned());
     // Such as `env_key = "SOME_PROVIDER_API_KEY"`.
@@ -76,7 +81,7 @@ pub fn remember_login(path: &Path) {
     known().logins.insert(path.to_owned(), values.filter(|it| !is_a_name(it)).collect());
 }
 
-/// Looks at the environment and the settings again.
+/// Collects the secrets again, and returns them.
 pub fn refresh(config: &Config) -> Arc<Secrets> {
     let variables = environment::whole(config.job_environment());
     let in_urls = variables.values().filter_map(|value| password_in(value));
@@ -105,7 +110,8 @@ pub fn refresh(config: &Config) -> Arc<Secrets> {
     known.secrets.clone()
 }
 
-/// The variables that hold secrets, but for those that the owner has set for jobs in `[env]`.
+/// The names of the variables that hold secrets, except those that the owner set for jobs in
+/// `[env]`.
 pub fn secret_variables(config: &Config) -> Vec<String> {
     let variables: Variables = environment::whole(environment::login());
     // Without its proxy, a job could download nothing.
@@ -121,11 +127,11 @@ pub fn secret_variables(config: &Config) -> Vec<String> {
 fn is_secret(config: &Config, name: &str, value: &str) -> bool {
     let upper = name.to_ascii_uppercase();
     let words: Vec<_> = upper.split('_').collect();
-    let is_telling = |word: &&str| SECRET_WORDS.iter().any(|it| word.ends_with(it));
-    let only_tells = words.last().is_some_and(|last| PLAIN_ENDINGS.contains(last))
+    let names_a_secret = |word: &&str| SECRET_WORDS.iter().any(|it| word.ends_with(it));
+    let only_describes = words.last().is_some_and(|last| PLAIN_ENDINGS.contains(last))
         || upper.starts_with("GIT_CONFIG_KEY_")
         || is_a_path(value);
-    words.iter().any(is_telling) && !only_tells
+    words.iter().any(names_a_secret) && !only_describes
         || config.mask.variables.iter().any(|it| it.trim().eq_ignore_ascii_case(name))
 }
 
@@ -135,7 +141,10 @@ fn is_a_path(value: &str) -> bool {
 }
 
 fn password_in(value: &str) -> Option<String> {
-    let url = url::Url::parse(Some(value).filter(|it| it.contains('@'))?).ok()?;
+    if !value.contains('@') {
+        return None;
+    }
+    let url = url::Url::parse(value).ok()?;
     Some(percent_decode_str(url.password()?).decode_utf8_lossy().into_owned())
 }
 

@@ -1,4 +1,4 @@
-//! Finding a user's other profiles, and keeping clear of their ports.
+//! Listing a user's profiles, and choosing a port that none of them uses.
 
 use std::{
     collections::BTreeSet,
@@ -9,7 +9,7 @@ use std::{
 
 use crate::{ConfigError, Editor, Folders, Profile, profile::PROFILES_DIR};
 
-/// Clear of the default profile's port and the console's.
+/// The ports for named profiles. The default profile's and the console's are outside this range.
 const PORTS: Range<u16> = 8801..9000;
 
 impl Profile {
@@ -23,7 +23,7 @@ impl Profile {
 }
 
 impl Folders {
-    /// Gives a named profile that has no port one that nothing else has.
+    /// Assigns a free port to a named profile that has none, and saves it.
     pub fn claim_port(&self) -> Result<(), ConfigError> {
         if self.profile.name().is_none() {
             return Ok(());

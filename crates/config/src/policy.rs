@@ -1,3 +1,5 @@
+//! `[policy]`: the machine's own rules about what callers may do.
+
 use std::{
     collections::BTreeMap, fmt, num::NonZeroU32, path::PathBuf, str::FromStr, time::Duration,
 };
@@ -19,7 +21,7 @@ pub const EXEC_CLAUDE: &str = "agent.exec.claude";
 /// The capability to run lines of shell, and to see and signal processes.
 pub const TOOLS_SHELL: &str = "agent.tools.shell";
 
-/// What a machine allows before its owner has said anything: the legacy verbs and the runtimes.
+/// The capabilities that are allowed by default: the legacy verbs and the runtimes.
 const DEFAULT_CAPABILITIES: [&str; 16] = [
     "agent.desktop.open",
     "agent.exec.claude",
@@ -79,7 +81,7 @@ const DEFAULT_HIDDEN: [&str; 36] = [
     "Library/Keychains",
 ];
 
-/// `[policy]`: the owner's ceiling on what any console may do.
+/// The owner's limits on what any caller may do.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Policy {
@@ -116,7 +118,7 @@ pub struct Policy {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Capability(pub String);
 
-/// What becomes of a job below `full_access` on a machine that cannot confine it.
+/// What happens to a job below `full_access` on a machine that has no sandbox.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Unconfined {
     Allow,
@@ -125,16 +127,16 @@ pub enum Unconfined {
     Refuse,
 }
 
-/// What holds one job to its permission.
+/// How one job's permission is enforced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Confinement {
-    /// None is called for.
+    /// The job has `full_access`, so there is nothing to enforce.
     Off,
     Sandbox,
-    /// Nothing, as the policy allows.
+    /// There is no sandbox, and the policy lets the job run without one.
     Waived,
-    /// Nothing, once the owner has approved this very job.
+    /// There is no sandbox, and the job runs only after the owner approves it.
     Approval,
 }
 
@@ -171,37 +173,37 @@ impl Policy {
         Err(Fault::new(ErrorCode::Policy, message).with("capability", capability))
     }
 
-    /// The most that a job may be permitted.
+    /// The highest permission that a job may have.
     pub fn ceiling(&self) -> Permission {
-        match &self.max_permission {
-            _ if self.read_only => Permission::ReadOnly,
-            Some(Parsed(permission)) => *permission,
-            None => Permission::WorkspaceWrite,
+        if self.read_only {
+            return Permission::ReadOnly;
         }
+        self.max_permission.as_ref().map_or(Permission::WorkspaceWrite, |permission| permission.0)
     }
 
-    /// The REST pairing's `exec.claude` runs as it always did, until the owner sets a ceiling.
+    /// Whether the REST pairing's `exec.claude` runs unconfined, as in version 2. That holds until
+    /// the owner sets `max_permission` or `read_only`.
     pub fn spares_legacy_claude(&self) -> bool {
         self.max_permission.is_none() && !self.read_only
     }
 
-    /// How a job would be held to a permission, if this machine would run it at all.
+    /// Decides how a job's permission would be enforced, or refuses the job. `can_wait` says
+    /// whether it may wait for the owner's approval.
     pub fn confinement(
         &self,
         permission: Permission,
         can_wait: bool,
     ) -> Result<Confinement, Fault> {
-        let lack = match ac_os::confine::available() {
-            _ if permission == Permission::FullAccess => return Ok(Confinement::Off),
-            Ok(_) => return Ok(Confinement::Sandbox),
-            Err(lack) => lack,
-        };
+        if permission == Permission::FullAccess {
+            return Ok(Confinement::Off);
+        }
+        let Err(reason) = ac_os::confine::available() else { return Ok(Confinement::Sandbox) };
         match self.unconfined().unwrap_or_default() {
             Unconfined::Allow if !self.read_only => Ok(Confinement::Waived),
             Unconfined::Allow | Unconfined::Approve if can_wait => Ok(Confinement::Approval),
             _ => {
                 let message = format!(
-                    "this machine cannot hold a job to {permission} ({lack}), so it was not run; \
+                    "this machine cannot hold a job to {permission} ({reason}), so it was not run; \
                      its owner can run `ac-agent policy set unconfined allow`"
                 );
                 Err(Fault::new(ErrorCode::Unenforceable, message)
@@ -210,7 +212,7 @@ impl Policy {
         }
     }
 
-    /// `None` until the owner has said.
+    /// The `unconfined` setting, if the owner has set it.
     pub fn unconfined(&self) -> Option<Unconfined> {
         self.unconfined.as_ref().map(|choice| choice.0)
     }
@@ -226,7 +228,7 @@ impl Policy {
         self.trusted_repos.iter().any(|it| it == name || it.trim() == name)
     }
 
-    /// All that the toolbox may reach, once the owner has said.
+    /// The only paths that the toolbox may reach, if the owner has set them.
     pub fn paths(&self) -> Option<Vec<PathBuf>> {
         self.paths.as_ref().map(|paths| paths.iter().map(|path| path.0.clone()).collect())
     }
@@ -242,7 +244,7 @@ impl Policy {
         }
     }
 
-    /// Whether a `workspace_write` job may use it.
+    /// Whether a `workspace_write` job may use the network.
     pub fn network(&self) -> bool {
         self.network.unwrap_or(true)
     }
@@ -277,7 +279,7 @@ impl Policy {
         self.unknown.keys().next().map(String::as_str)
     }
 
-    /// Every rule as it is in force, under its key.
+    /// Every rule's effective value, under its key.
     pub fn summary(&self) -> Value {
         let mut capabilities: Vec<_> = self.capabilities().collect();
         capabilities.sort_unstable();
@@ -318,7 +320,7 @@ impl Policy {
 }
 
 impl Confinement {
-    /// For a job's `sandbox`.
+    /// The value of a job's `sandbox` field.
     pub fn name(self) -> Option<String> {
         match self {
             Self::Off => None,

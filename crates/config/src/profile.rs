@@ -1,8 +1,8 @@
-//! Profiles: several agents for one user, each with its own folders, service and port.
+//! Profiles: several daemons for one user, each with its own folders, service and port.
 
 use std::{fmt, str::FromStr};
 
-/// Where the default profile's two folders keep the other profiles'.
+/// The subfolder of the default profile's folders that holds the other profiles.
 pub(super) const PROFILES_DIR: &str = "profiles";
 const MAX_NAME_BYTES: usize = 32;
 

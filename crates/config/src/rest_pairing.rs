@@ -22,7 +22,7 @@ pub struct RestPairing {
     path: PathBuf,
 }
 
-/// What a request's token turned out to be.
+/// The result of checking a request's bearer token.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Bearer {
     NotPaired,
@@ -62,13 +62,13 @@ impl RestPairing {
         })
     }
 
-    /// Mints a code in the place of any earlier one. The old token works until the code is used.
+    /// Generates a code that replaces any earlier one. The old token works until the code is used.
     pub fn offer_code(&self, now: Timestamp) -> Result<String, ConfigError> {
         // A byte past the alphabet is dropped, since wrapping it round would favour some letters.
-        let messages =
+        let letters =
             std::iter::repeat_with(|| ALPHABET.get(usize::from(ac_os::random::<1>()[0] % 32)));
         let code: String =
-            messages.flatten().take(CODE_LENGTH).map(|&byte| char::from(byte)).collect();
+            letters.flatten().take(CODE_LENGTH).map(|&byte| char::from(byte)).collect();
         let expires_at = now + CODE_LIFETIME.as_millis() as Timestamp;
         let pending = Pending { code_hash: Hashed::of(&code), expires_at, wrong_codes: 0 };
         self.change(|stored| stored.pending = Some(pending))?;
@@ -91,14 +91,14 @@ impl RestPairing {
         })
     }
 
-    /// Voids the token and any code, and says whether there was a token.
+    /// Deletes the token and any code, and returns whether there was a token.
     pub fn remove(&self) -> Result<bool, ConfigError> {
         self.change(|stored| std::mem::take(stored).token_hash.is_some())
     }
 
     fn load(&self) -> Result<Stored, ConfigError> {
         match FORMAT.load(&self.path) {
-            // Pairing again is the cure, so this must not stand in its way.
+            // A damaged file must not prevent pairing again, which repairs it.
             Err(ConfigError::Stored { source: FormatError::Damaged(_), .. }) => {
                 Ok(Stored::default())
             }
@@ -106,10 +106,10 @@ impl RestPairing {
         }
     }
 
-    /// `pair` and the agent both write the file, so they take turns.
+    /// Changes the file under a lock, since `pair` and the daemon both write it.
     fn change<T>(&self, change: impl FnOnce(&mut Stored) -> T) -> Result<T, ConfigError> {
         let lock = self.path.with_extension("lock");
-        let _turn = ac_os::files::lock(&lock).map_err(ConfigError::io("lock", &lock))?;
+        let _lock = ac_os::files::lock(&lock).map_err(ConfigError::io("lock", &lock))?;
         let before = self.load()?;
         let mut after = before.clone();
         let value = change(&mut after);

@@ -12,11 +12,11 @@ use crate::values::AbsolutePath;
 /// The runtimes that need no settings.
 pub const BUILT_IN_RUNTIMES: [&str; 7] =
     ["claude", "codex", "deepseek-harness", "gemini", "hermes", "kimi", "opencode"];
-/// Their capabilities would be those of other verbs.
+/// Names that no runtime may have, because other verbs use their capabilities.
 const RESERVED: [&str; 2] = ["command", "gh"];
 const MAX_NAME_BYTES: usize = 32;
 
-/// What the owner adds to a built-in runtime, or all there is to know of another ACP agent.
+/// The owner's additions to a built-in runtime, or the whole definition of another ACP runtime.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct RuntimeSettings {
@@ -27,7 +27,7 @@ pub struct RuntimeSettings {
     writable: Vec<AbsolutePath>,
 }
 
-/// How one repository's new worktrees are made ready.
+/// How one repository's new worktrees are set up.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct WorktreeSettings {

@@ -12,13 +12,13 @@ pub const PROMPT_BAND: u64 = 100_000;
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct ScanSettings {
-    /// Replaces each scan's own.
+    /// Overrides each scan's default time limit.
     #[serde(deserialize_with = "time_limit")]
     pub time_limit: Option<Duration>,
     pub models: BTreeMap<String, ModelSettings>,
 }
 
-/// What the owner says of a model. The rest comes from the built-in table.
+/// The owner's overrides of a model's prices and window. The rest comes from the built-in table.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct ModelSettings {
     pub input: Option<Rate>,
@@ -47,8 +47,11 @@ impl TryFrom<f64> for Rate {
     type Error = &'static str;
 
     fn try_from(rate: f64) -> Result<Self, Self::Error> {
-        let is_sound = (0.0..=1e6).contains(&rate);
-        is_sound.then_some(Self(rate)).ok_or("expected a number from 0 to 1000000")
+        if (0.0..=1e6).contains(&rate) {
+            Ok(Self(rate))
+        } else {
+            Err("expected a number from 0 to 1000000")
+        }
     }
 }
 
@@ -63,6 +66,9 @@ fn time_limit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Durat
 }
 
 fn whole_bands<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
-    let tokens = Some(u64::deserialize(deserializer)?).filter(|it| it.is_multiple_of(PROMPT_BAND));
-    tokens.ok_or_else(|| D::Error::custom(format!("expected a multiple of {PROMPT_BAND}")))
+    let tokens = u64::deserialize(deserializer)?;
+    if !tokens.is_multiple_of(PROMPT_BAND) {
+        return Err(D::Error::custom(format!("expected a multiple of {PROMPT_BAND}")));
+    }
+    Ok(tokens)
 }

@@ -14,7 +14,7 @@ use crate::{
 
 const MIN_SIGNING_BYTES: usize = 16;
 
-/// What to mask, besides what the agent finds by itself.
+/// What to mask, besides what the daemon finds by itself.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct MaskSettings {

@@ -1,3 +1,5 @@
+//! The tables of `agent.toml`, and their defaults.
+
 use std::{
     collections::BTreeMap,
     net::{IpAddr, Ipv4Addr, SocketAddr},
@@ -31,7 +33,7 @@ pub struct Config {
     pub(super) port: Option<u16>,
     pub mcp_port: Option<u16>,
     bind: Option<String>,
-    /// Names besides loopback's that the listener may be called by.
+    /// Host names, besides loopback's, that the listener accepts in a request.
     pub allowed_hosts: Vec<String>,
     pub(super) repos_root: Option<AbsolutePath>,
     pub(super) claude_projects_dir: Option<AbsolutePath>,
@@ -147,7 +149,7 @@ impl Config {
         self.publish_dir.as_ref().map(|dir| dir.0.clone()).or_else(default)
     }
 
-    /// What is laid over the agent's own environment for a job that starts now.
+    /// The variables that override the daemon's own for a job that starts now.
     pub fn job_environment(&self) -> Variables {
         ac_os::environment::login().into_iter().chain(self.env.clone()).collect()
     }
@@ -159,7 +161,9 @@ impl Config {
             ("AC_AGENT_CLAUDE_PROJECTS_DIR", &mut self.claude_projects_dir),
             ("AC_AGENT_PUBLISH_DIR", &mut self.publish_dir),
         ] {
-            *setting = path_variable(name)?.map(AbsolutePath).or(setting.take());
+            if let Some(path) = path_variable(name)? {
+                *setting = Some(AbsolutePath(path));
+            }
         }
         let port = std::env::var("AC_AGENT_PORT").unwrap_or_default();
         if !port.trim().is_empty() {
@@ -237,7 +241,7 @@ fn default_publish_dir(
     (platform == Platform::Windows).then(|| onedrive.join("Claude-Artifacts"))
 }
 
-/// Numbers and booleans are taken as written, since few people quote them.
+/// Parses `[env]`. Integers and booleans become text, since few people quote them.
 fn variables<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Variables, D::Error> {
     let variable = |(name, value): (String, Value)| {
         let value = match value {
@@ -265,7 +269,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_windows_publishes_to_onedrive_unasked() {
+    fn only_windows_publishes_to_onedrive_by_default() {
         let default = |platform, set: &[&str]| {
             default_publish_dir(platform, |name| set.contains(&name).then(|| name.into()))
         };

@@ -20,7 +20,7 @@ pub struct Tokens(PathBuf);
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Token {
-    /// Names its jobs and schedules. It outlasts a rotation, and a later token never has it.
+    /// Identifies the owner of its jobs and schedules. It survives a rotation, and is never reused.
     pub id: Id,
     pub name: String,
     pub hash: Hashed,
@@ -50,7 +50,7 @@ struct Stored {
 }
 
 impl Tokens {
-    /// Lets a secret be masked wherever it turns up.
+    /// The prefix by which the masker recognises a token's secret.
     const PREFIX: &str = "acx_";
 
     pub fn of(state: &Path) -> Self {
@@ -66,19 +66,19 @@ impl Tokens {
         self.find(|token| token.id.as_str() == id)
     }
 
-    /// As [`require`](Self::require), by the token's secret.
+    /// Like [`require`](Self::require), by the token's secret.
     pub fn authenticate(&self, secret: &str) -> Result<Token, Fault> {
         let hash = Hashed::of(secret);
         self.find(|token| token.hash == hash)
     }
 
-    /// Saves the change only if it succeeds. Commands take turns.
+    /// Changes the tokens under a lock, and saves them only if the change succeeds.
     pub fn change<T, E: From<ConfigError>>(
         &self,
         change: impl FnOnce(&mut Vec<Token>) -> Result<T, E>,
     ) -> Result<T, E> {
         let lock = self.0.with_extension("lock");
-        let _turn = ac_os::files::lock(&lock).map_err(ConfigError::io("lock", &lock))?;
+        let _lock = ac_os::files::lock(&lock).map_err(ConfigError::io("lock", &lock))?;
         let mut tokens = self.all()?;
         let value = change(&mut tokens)?;
         FORMAT.save(&self.0, &Stored { tokens })?;
@@ -87,7 +87,7 @@ impl Tokens {
 
     fn find(&self, is_wanted: impl Fn(&Token) -> bool) -> Result<Token, Fault> {
         let tokens = self.all().map_err(|error| {
-            // The caller may be a stranger, and the cause names the owner's files.
+            // The caller may be unauthenticated, and the cause names the owner's files.
             tracing::error!("{}", describe(&error));
             Fault::new(ErrorCode::Internal, "the agent cannot read its tokens; see its log")
         })?;
@@ -98,14 +98,14 @@ impl Tokens {
 }
 
 impl Token {
-    /// A token and its secret.
+    /// Creates a token, and returns it with its secret.
     pub fn mint(name: String, terms: TokenScope) -> (Self, String) {
         let (hash, secret) = Hashed::mint(Tokens::PREFIX);
         let id = Id::from_random(ac_os::random());
         (Self { id, name, hash, created_at: ac_os::now(), terms }, secret)
     }
 
-    /// Voids the secret, and gives a new one.
+    /// Replaces the secret, and returns the new one.
     pub fn rotate(&mut self) -> String {
         let (hash, secret) = Hashed::mint(Tokens::PREFIX);
         self.hash = hash;

@@ -17,8 +17,8 @@ pub struct UpdateSettings {
     key: Option<Parsed<ReleaseKey>>,
     channel: Parsed<Channel>,
     /// How long a new release has to start, and then to reach a console that is up.
-    #[serde(deserialize_with = "positive_duration")]
-    pub patience: Duration,
+    #[serde(rename = "patience", deserialize_with = "positive_duration")]
+    pub trial_timeout: Duration,
 }
 
 #[derive(Debug, Clone)]
@@ -40,6 +40,7 @@ pub struct ReleaseKey {
 pub struct Channel(String);
 
 impl UpdateSettings {
+    /// The source and its signing key, if both are set.
     pub fn origin(&self) -> Option<(&Source, &ReleaseKey)> {
         Some((&self.source.as_ref()?.0, &self.key.as_ref()?.0))
     }
@@ -52,15 +53,15 @@ impl UpdateSettings {
 impl Default for UpdateSettings {
     fn default() -> Self {
         let channel = Parsed(Channel(Channel::STABLE.into()));
-        Self { source: None, key: None, channel, patience: Duration::from_secs(30) }
+        Self { source: None, key: None, channel, trial_timeout: Duration::from_secs(30) }
     }
 }
 
 impl Channel {
     const STABLE: &str = "stable";
 
-    /// A machine on any channel takes stable releases too.
-    pub fn takes(&self, other: &str) -> bool {
+    /// Whether this channel accepts a release of another. Every channel accepts stable releases.
+    pub fn accepts(&self, other: &str) -> bool {
         [&self.0, Self::STABLE].contains(&other)
     }
 }

@@ -9,10 +9,10 @@ use std::{
 
 use serde::{Deserialize, Deserializer, de::Error};
 
-/// Longer than this, a duration is a slip of the hand, and adding it to a clock could overflow.
+/// A longer duration is surely a typo, and adding it to a clock could overflow.
 const MAX_DURATION: Duration = Duration::from_secs(3650 * 24 * 3600);
 
-/// A path that does not depend on where the agent was started. `~` stands for the home folder.
+/// A path that does not depend on where the daemon was started. `~` stands for the home folder.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "PathBuf")]
 pub(super) struct AbsolutePath(pub PathBuf);
@@ -40,7 +40,7 @@ pub fn home() -> PathBuf {
     std::env::home_dir().unwrap_or_else(|| "/".into())
 }
 
-/// Puts the home folder in the place of a leading `~`. With no home folder, the path stays as it is.
+/// Replaces a leading `~` with the home folder, if there is one.
 pub fn expand_home(path: &Path) -> PathBuf {
     match (path.strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),

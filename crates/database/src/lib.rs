@@ -1,6 +1,8 @@
-//! SQLite as the agent and the console use it: migrated when it is opened, with one writer and a
-//! few readers. No statement runs on the thread that serves connections, and no read waits for a
-//! write, so a slow sync holds up only the changes behind it.
+//! SQLite as the daemon and the console use it: migrated when it is opened, with one writer and a
+//! few readers.
+//!
+//! Every statement runs on tokio's blocking pool, and there are no background tasks. No read waits
+//! for a write, so a slow fsync delays only the writes queued behind it.
 
 mod schema;
 
@@ -32,7 +34,7 @@ pub struct Database {
 pub enum Durability {
     /// A power cut.
     Synced,
-    /// A crash of this process. For what can be learned again.
+    /// A crash of this process, but not a power cut. Use it for data that can be learned again.
     Lazy,
 }
 
@@ -42,7 +44,7 @@ struct Readers {
 }
 
 impl Database {
-    /// Starts to share a connection that [`Schema::open`] has given for this path.
+    /// Wraps a connection that [`Schema::open`] returned for this path, and opens the readers.
     pub fn share(writer: Connection, path: &Path) -> rusqlite::Result<Self> {
         let open = |_| {
             let reader = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
@@ -53,7 +55,7 @@ impl Database {
         Ok(Self { writer: AsyncMutex::new(writer).into(), readers: readers.into() })
     }
 
-    /// Runs queries that all see the database at one moment.
+    /// Runs queries in one read transaction, so that they see a consistent snapshot.
     pub async fn read<T, E>(
         &self,
         query: impl FnOnce(&Connection) -> Result<T, E> + Send + 'static,
@@ -66,8 +68,8 @@ impl Database {
         let permit = readers.permits.clone().acquire_owned().await;
         blocking(move || {
             let _permit = permit;
-            let lease = Lease::take(&readers);
-            let transaction = lease.connection().unchecked_transaction()?;
+            let reader = PooledReader::take(&readers);
+            let transaction = reader.connection().unchecked_transaction()?;
             query(&transaction)
         })
         .await
@@ -98,13 +100,13 @@ impl Database {
     }
 }
 
-/// A reader that goes back to the others when it is dropped, after a panic too.
-struct Lease<'a> {
+/// A reader that returns to the pool when it is dropped, even after a panic.
+struct PooledReader<'a> {
     readers: &'a Readers,
     connection: Option<Connection>,
 }
 
-impl<'a> Lease<'a> {
+impl<'a> PooledReader<'a> {
     fn take(readers: &'a Readers) -> Self {
         let connection = readers.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         Self { readers, connection }
@@ -115,7 +117,7 @@ impl<'a> Lease<'a> {
     }
 }
 
-impl Drop for Lease<'_> {
+impl Drop for PooledReader<'_> {
     fn drop(&mut self) {
         let mut idle = self.readers.idle.lock().unwrap_or_else(PoisonError::into_inner);
         idle.extend(self.connection.take());

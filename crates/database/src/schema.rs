@@ -37,7 +37,8 @@ impl Schema {
         Ok(connection)
     }
 
-    /// Gives the database's version, unless that is too new for these migrations. It writes nothing.
+    /// Returns the database's version, or an error if it is too new for these migrations. It writes
+    /// nothing.
     pub fn check(self, connection: &Connection) -> Result<u16, OpenError> {
         let stamp: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         let version = stamp as u16;
@@ -52,9 +53,9 @@ impl Schema {
         Runner::new(&migrations)
             // Otherwise a migration and the note that it was applied are two transactions.
             .set_grouped(true)
-            // A later release's migrations are no fault: `check` has said that we can read them.
+            // Accept a later release's migrations, since `check` has found the result readable.
             .set_abort_missing(false)
-            // Nor is a reworded comment.
+            // Accept a migration whose text has changed, such as by a reworded comment.
             .set_abort_divergent(false)
             .run(connection)
             .map(drop)

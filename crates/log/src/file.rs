@@ -17,7 +17,7 @@ const VERSION: u16 = 1;
 const OLDEST_READER: u16 = 1;
 /// Read beyond the budget, so that record headers do not push a last full record out of a batch.
 const HEADER_ALLOWANCE: usize = 256;
-/// How much is searched at a time for the first sound record after some damage.
+/// How much is searched at a time for the first valid record after some damage.
 const SEARCH_BYTES: usize = 1 << 20;
 
 /// A file that holds a log from the offset `base` on. It is not kept open between calls.
@@ -43,8 +43,8 @@ impl LogFile {
 
     /// Reads from `offset` towards `limit`, until the events hold about `budget` bytes.
     ///
-    /// Where no record can be read, it gives the loss and the offset of the next sound record,
-    /// or `limit` if there is none.
+    /// Where no record can be read, it returns the loss and the offset of the next valid record, or
+    /// `limit` if there is none.
     pub fn read(&self, offset: u64, limit: u64, budget: usize) -> Result<Batch, LogError> {
         let mut file = match File::open(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -74,7 +74,7 @@ impl LogFile {
         Ok(offset + len)
     }
 
-    /// Makes what was written survive a power cut. A new file's folder needs a sync too.
+    /// Fsyncs the file. A new file's folder needs an fsync too.
     pub fn sync(&self) -> io::Result<()> {
         File::options().write(true).open(&self.path)?.sync_data()
     }
@@ -95,13 +95,13 @@ impl LogFile {
         file.take(HEADER_BYTES).read_to_end(&mut header).map_err(LogError::io(&self.path))?;
         let Some(&[v0, v1, r0, r1, ..]) = header.strip_prefix(MAGIC) else { return Ok(()) };
         let version = u16::from_le_bytes([v0, v1]);
-        // No writer names a reader that is newer than itself, so that is damage and says nothing.
+        // An oldest reader above the file's own version can only be damage, so ignore it.
         let oldest_reader = u16::from_le_bytes([r0, r1]).min(version);
         ac_os::format::check(VERSION, version, oldest_reader)
             .map_err(|source| LogError::TooNew { path: self.path.clone(), source })
     }
 
-    /// Finds the first sound record that ends after an offset at which none starts.
+    /// Skips from an offset at which no valid record starts to the next record boundary.
     fn skip_loss(&self, file: &mut File, offset: u64, limit: u64) -> Result<Batch, LogError> {
         let mut start = offset.saturating_sub(record::MAX_BYTES as u64).max(self.base);
         loop {
@@ -139,7 +139,8 @@ impl LogFile {
     }
 }
 
-/// The count of line feeds lets a viewer number lines alike before and after earlier files go.
+/// Encodes a file's header. The count of line feeds keeps line numbers stable after earlier files
+/// are removed.
 pub(crate) fn header(line_feeds_before: u64) -> Vec<u8> {
     let versions = [VERSION, OLDEST_READER].map(u16::to_le_bytes);
     [MAGIC, versions.as_flattened(), &line_feeds_before.to_le_bytes()].concat()

@@ -1,7 +1,8 @@
 //! A job's log: its events as append-only, checksummed records.
 //!
-//! The console keeps each log in one [`LogFile`]. The agent keeps it in a row of such files, the
-//! [`segments`], so that the oldest can be removed. A file holds a header, and then whole records:
+//! The console keeps each log in one [`LogFile`]. A supervisor writes it as a series of such files,
+//! the [`segments`], so that the oldest can be removed. All I/O is blocking, and there are no
+//! background tasks. A file holds a header, and then whole records:
 //!
 //! ```text
 //! header: "ACEV"  version u16  oldest reader u16  line feeds in earlier files u64
@@ -9,7 +10,7 @@
 //! ```
 //!
 //! An offset counts the bytes of all records before it. The CRC covers the record's offset and
-//! everything after the CRC, so a reader can find the next sound record after any damage.
+//! everything after the CRC, so a reader can find the next valid record after any damage.
 
 mod file;
 mod record;
@@ -27,7 +28,7 @@ use ac_protocol::job::Event;
 pub use file::{HEADER_BYTES, LogFile};
 pub use record::encoded_len;
 
-/// What one read gives.
+/// The result of one read.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Batch {
     /// At least one event, unless there is a `loss`.
@@ -45,7 +46,7 @@ pub enum Loss {
     Removed,
     /// Its records are cut short, or fail their checksums.
     Damaged,
-    /// The log is sound, and the offset is in the middle of a record.
+    /// The log is intact, but the offset is in the middle of a record.
     BadOffset,
 }
 

@@ -28,7 +28,7 @@ pub fn encode(buffer: &mut Vec<u8>, offset: u64, kind: &str, data: &[u8]) {
     buffer[start..start + CRC_BYTES].copy_from_slice(&crc);
 }
 
-/// The event whose sound record starts at index `at` of the bytes, and at `offset` of its log.
+/// Decodes the record at index `at` of the bytes, if it is valid for position `offset` in its log.
 pub fn decode(bytes: &Bytes, at: usize, offset: u64) -> Option<Event> {
     let record = bytes.get(at..)?;
     let &[c0, c1, c2, c3, l0, l1, l2, l3, kind_len] = record.first_chunk::<HEADER_BYTES>()?;
@@ -40,8 +40,8 @@ pub fn decode(bytes: &Bytes, at: usize, offset: u64) -> Option<Event> {
     let data_start = HEADER_BYTES + usize::from(kind_len);
     let kind = str::from_utf8(record.get(HEADER_BYTES..data_start)?).ok()?.parse().ok()?;
     let len = data_start + data_len;
-    let is_sound = checksum(offset, record.get(CRC_BYTES..len)?) == [c0, c1, c2, c3];
-    is_sound.then(|| Event::new(kind, bytes.slice(at + data_start..at + len).into()))
+    let is_valid = checksum(offset, record.get(CRC_BYTES..len)?) == [c0, c1, c2, c3];
+    is_valid.then(|| Event::new(kind, bytes.slice(at + data_start..at + len).into()))
 }
 
 fn checksum(offset: u64, record_after_crc: &[u8]) -> [u8; CRC_BYTES] {

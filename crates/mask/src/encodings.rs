@@ -1,4 +1,4 @@
-//! The ways in which programs write a value out.
+//! The encodings in which programs print a value: JSON, URL and base64.
 
 use std::collections::BTreeSet;
 
@@ -8,9 +8,10 @@ use base64::{
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-/// Anything shorter turns up in ordinary output.
+/// The shortest text that is masked. Anything shorter turns up in ordinary output.
 pub const MIN_BYTES: usize = 8;
-/// As RFC 3986, JavaScript's `encodeURIComponent` and Python's `quote` leave characters alone.
+/// The characters that RFC 3986, JavaScript's `encodeURIComponent` and Python's `quote` each
+/// escape.
 const URL_SETS: [&AsciiSet; 3] = [
     UNRESERVED,
     &UNRESERVED.remove(b'!').remove(b'*').remove(b'\'').remove(b'(').remove(b')'),
@@ -20,27 +21,32 @@ const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove
 /// Where `base64` and OpenSSL break their lines.
 const LINE_WIDTHS: [usize; 2] = [76, 64];
 
+/// Every encoding of a value that is long enough to mask.
 pub fn of(value: &str) -> BTreeSet<Vec<u8>> {
     let value = value.trim();
     if value.len() < MIN_BYTES {
         return BTreeSet::new();
     }
-    let mut forms = BTreeSet::new();
+    let mut encodings = BTreeSet::new();
     let unix = value.replace("\r\n", "\n");
     for text in BTreeSet::from([unix.replace('\n', "\r\n"), unix, value.to_owned()]) {
-        forms.extend(
+        encodings.extend(
             in_json(&text).into_iter().chain(in_urls(&text)).chain(in_base64(text.as_bytes())),
         );
-        forms.insert(text);
+        encodings.insert(text);
     }
-    // Indented or prefixed, a value of several lines is in none of those forms.
-    forms.extend(
+    // Mask each line by itself too, since a value of several lines may be indented or prefixed.
+    encodings.extend(
         value.lines().map(str::trim).filter(|line| !line.starts_with("-----")).map(String::from),
     );
-    forms.into_iter().map(String::into_bytes).filter(|form| form.len() >= MIN_BYTES).collect()
+    encodings
+        .into_iter()
+        .map(String::into_bytes)
+        .filter(|encoding| encoding.len() >= MIN_BYTES)
+        .collect()
 }
 
-/// As serde, PHP and Python write it.
+/// The text as serde, PHP and Python each escape it in JSON.
 fn in_json(text: &str) -> [String; 3] {
     let quoted = serde_json::Value::from(text).to_string();
     let plain = &quoted[1..quoted.len() - 1];
@@ -61,17 +67,18 @@ fn in_urls(text: &str) -> Vec<String> {
     [lower, encoded[0].replace("%20", "+")].into_iter().chain(encoded).collect()
 }
 
-/// The characters that the value alone decides, at each of the three places where it can begin.
+/// The base64 characters that depend only on the value, for each of its three possible alignments.
 fn in_base64(bytes: &[u8]) -> Vec<String> {
-    let mut forms = Vec::new();
+    let mut encodings = Vec::new();
     for engine in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {
         for shift in 0..3 {
             let encoded = engine.encode([&[0; 2][..shift], bytes].concat());
-            forms.push(encoded[(shift * 8).div_ceil(6)..(shift + bytes.len()) * 8 / 6].to_owned());
+            encodings
+                .push(encoded[(shift * 8).div_ceil(6)..(shift + bytes.len()) * 8 / 6].to_owned());
         }
     }
     let wrap = |width| {
-        forms[0]
+        encodings[0]
             .as_bytes()
             .chunks(width)
             .map(String::from_utf8_lossy)
@@ -79,6 +86,6 @@ fn in_base64(bytes: &[u8]) -> Vec<String> {
             .join("\n")
     };
     let wrapped = LINE_WIDTHS.map(wrap);
-    forms.extend(wrapped);
-    forms
+    encodings.extend(wrapped);
+    encodings
 }

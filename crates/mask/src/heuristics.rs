@@ -1,4 +1,4 @@
-//! Whether a text might hold a credential, for when keeping all of it back costs little.
+//! A loose test for credentials, for callers that can afford to withhold a whole text.
 
 use std::sync::LazyLock;
 
@@ -6,8 +6,8 @@ use regex::bytes::RegexSet;
 
 use crate::{MARK, Secrets};
 
-/// These are too loose to mask by.
-const LOOKS: [&str; 9] = [
+/// Patterns that suggest a credential. They have too many false positives to mask by.
+const HINTS: [&str; 9] = [
     r#"\bauthorization["']?\s*[:=]\s*\S"#,
     r"\bbearer\s+[\w.~+/=-]{16}",
     r"PRIVATE KEY( BLOCK)?-----",
@@ -19,13 +19,14 @@ const LOOKS: [&str; 9] = [
     r"\s(-u|--user)\s+[^\s:]+:\S{6}",
 ];
 
-static ANY_LOOK: LazyLock<RegexSet> = LazyLock::new(|| {
-    RegexSet::new(LOOKS.map(|look| format!("(?i-u){look}"))).expect("the patterns are valid")
+static ANY_HINT: LazyLock<RegexSet> = LazyLock::new(|| {
+    RegexSet::new(HINTS.map(|hint| format!("(?i-u){hint}"))).expect("the patterns are valid")
 });
 
-/// A text that has been masked counts, since what stood beside the secret may be as private.
+/// Whether a text might hold a credential. A masked text counts, since what stood beside the secret
+/// may be as private.
 pub fn resembles_credential(secrets: &Secrets, text: &str) -> bool {
-    text.contains(MARK) || secrets.are_in(text.as_bytes()) || ANY_LOOK.is_match(text.as_bytes())
+    text.contains(MARK) || secrets.are_in(text.as_bytes()) || ANY_HINT.is_match(text.as_bytes())
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! Masking secrets in streams, answers and logs.
 //!
 //! [`Secrets`] holds the values to hide, and a [`Masker`] hides them in a stream, even where one is
-//! split between two writes. Which values are secrets is up to the caller.
+//! split between two writes. The caller decides which values are secrets. The crate does no I/O and
+//! has no background tasks.
 
 mod encodings;
 mod heuristics;

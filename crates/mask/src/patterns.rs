@@ -1,4 +1,5 @@
-//! Tokens that can be told by their look: a known prefix, and then a run of certain characters.
+//! Tokens that are recognised by their format: a known prefix, and then a run of certain
+//! characters.
 //!
 //! The prefix is no secret and is left in place, so it is never held back.
 
@@ -9,7 +10,7 @@ use std::{
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
-pub struct Shape {
+pub struct TokenPattern {
     kind: &'static str,
     prefixes: &'static [&'static str],
     rest: Rest,
@@ -22,36 +23,36 @@ enum Rest {
     KeyBody,
 }
 
-/// What follows a prefix.
+/// Whether the text after a prefix is a secret.
 pub enum Extent {
     Secret(Range<usize>),
-    /// More text will tell, and a secret would begin no sooner than here.
+    /// More text is needed to decide. A secret would begin at this offset or later.
     Undecided(usize),
     Nothing,
 }
 
-const SHAPES: &[Shape] = &[
+const PATTERNS: &[TokenPattern] = &[
     // This program's own, and its console's.
-    Shape::run(
+    TokenPattern::run(
         "ac-agent token",
         &["acd_", "ace_", "acl_", "acm_", "aco_", "acr_", "acs_", "act_", "acx_"],
         b"",
         64..=64,
     ),
-    Shape::run("GitHub token", &["ghp_", "gho_", "ghu_", "ghs_"], b"", 36..=36),
-    Shape::run("GitHub token", &["ghr_"], b"", 76..=76),
-    Shape::run("GitHub token", &["github_pat_"], b"_", 24..=255),
-    Shape::run("GitLab token", &["glpat-"], b"_-", 20..=512),
-    Shape::run("npm token", &["npm_"], b"", 36..=36),
-    Shape::run("PyPI token", &["pypi-AgE"], b"_-", 20..=512),
-    Shape::run("Stripe key", &["sk_live_", "rk_live_"], b"_", 24..=255),
-    Shape::run("Anthropic key", &["sk-ant-"], b"_-", 20..=512),
-    Shape::run("OpenAI key", &["sk-proj-", "sk-svcacct-"], b"_-", 20..=512),
-    Shape::run("Slack token", &["xoxb-", "xoxp-", "xapp-"], b"_-", 20..=512),
-    Shape::run("AWS access key", &["AKIA", "ASIA"], b"+", 16..=16),
-    Shape::run("Google API key", &["AIzaSy"], b"_-", 33..=33),
-    Shape { kind: "private key", prefixes: KEY_HEADERS, rest: Rest::KeyBody },
-    Shape { kind: "private key", prefixes: ENCODED_KEY_HEADERS, rest: Rest::KeyBody },
+    TokenPattern::run("GitHub token", &["ghp_", "gho_", "ghu_", "ghs_"], b"", 36..=36),
+    TokenPattern::run("GitHub token", &["ghr_"], b"", 76..=76),
+    TokenPattern::run("GitHub token", &["github_pat_"], b"_", 24..=255),
+    TokenPattern::run("GitLab token", &["glpat-"], b"_-", 20..=512),
+    TokenPattern::run("npm token", &["npm_"], b"", 36..=36),
+    TokenPattern::run("PyPI token", &["pypi-AgE"], b"_-", 20..=512),
+    TokenPattern::run("Stripe key", &["sk_live_", "rk_live_"], b"_", 24..=255),
+    TokenPattern::run("Anthropic key", &["sk-ant-"], b"_-", 20..=512),
+    TokenPattern::run("OpenAI key", &["sk-proj-", "sk-svcacct-"], b"_-", 20..=512),
+    TokenPattern::run("Slack token", &["xoxb-", "xoxp-", "xapp-"], b"_-", 20..=512),
+    TokenPattern::run("AWS access key", &["AKIA", "ASIA"], b"+", 16..=16),
+    TokenPattern::run("Google API key", &["AIzaSy"], b"_-", 33..=33),
+    TokenPattern { kind: "private key", prefixes: KEY_HEADERS, rest: Rest::KeyBody },
+    TokenPattern { kind: "private key", prefixes: ENCODED_KEY_HEADERS, rest: Rest::KeyBody },
 ];
 const KEY_HEADERS: &[&str] = &[
     "BEGIN PRIVATE KEY-----",
@@ -79,31 +80,32 @@ pub const MAX_KEY_BYTES: usize = 24 << 10;
 /// Every prefix is shorter than this.
 pub const MAX_PREFIX: usize = 40;
 
-static PREFIXES: LazyLock<(AhoCorasick, Vec<&Shape>)> = LazyLock::new(|| {
-    let (prefixes, shapes): (Vec<&str>, _) = SHAPES
+static PREFIXES: LazyLock<(AhoCorasick, Vec<&TokenPattern>)> = LazyLock::new(|| {
+    let (prefixes, patterns): (Vec<&str>, _) = PATTERNS
         .iter()
-        .flat_map(|shape| shape.prefixes.iter().map(move |prefix| (*prefix, shape)))
+        .flat_map(|pattern| pattern.prefixes.iter().map(move |prefix| (*prefix, pattern)))
         .unzip();
     let mut builder = AhoCorasick::builder();
     // The quickest kind to build, since each job does. Its SIMD prefilter does the searching.
     builder.kind(Some(AhoCorasickKind::NoncontiguousNFA)).match_kind(MatchKind::LeftmostFirst);
-    (builder.build(prefixes).expect("the prefixes are few and short"), shapes)
+    (builder.build(prefixes).expect("the prefixes are few and short"), patterns)
 });
 
-/// Each prefix in the text: where it starts, where it ends, and its shape.
-pub fn find(text: &[u8]) -> impl Iterator<Item = (usize, usize, &'static Shape)> {
-    let (searcher, shapes) = &*PREFIXES;
-    searcher.find_iter(text).map(|found| (found.start(), found.end(), shapes[found.pattern()]))
+/// Finds each known prefix in the text.
+pub fn find(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &'static TokenPattern)> {
+    let (searcher, patterns) = &*PREFIXES;
+    searcher.find_iter(text).map(|found| (found.range(), patterns[found.pattern()]))
 }
 
-/// Where each token of a known look starts in a whole text, and what kind it is.
+/// Finds each recognisable token in a complete text, and returns its start and its kind.
 pub fn recognise(text: &[u8]) -> impl Iterator<Item = (usize, &'static str)> {
-    find(text).filter_map(|(start, end, shape)| {
-        matches!(shape.extent(&text[end..], true), Extent::Secret(_)).then_some((start, shape.kind))
+    find(text).filter_map(|(prefix, pattern)| {
+        let is_secret = matches!(pattern.extent(&text[prefix.end..], true), Extent::Secret(_));
+        is_secret.then_some((prefix.start, pattern.kind))
     })
 }
 
-impl Shape {
+impl TokenPattern {
     const fn run(
         kind: &'static str,
         prefixes: &'static [&'static str],
@@ -125,11 +127,13 @@ impl Shape {
     }
 }
 
-/// From the first long line to the closing line or, if there is none, to the last long one.
+/// Finds a key's body: from its first long line to the closing line or, without one, to the last
+/// long line.
 fn key_body(text: &[u8], is_end: bool) -> Extent {
-    let (text, is_end) =
-        (&text[..text.len().min(MAX_KEY_BYTES)], is_end || text.len() >= MAX_KEY_BYTES);
-    let (mut body, mut at) = (None::<Range<usize>>, 0);
+    let is_end = is_end || text.len() >= MAX_KEY_BYTES;
+    let text = &text[..text.len().min(MAX_KEY_BYTES)];
+    let mut body = None::<Range<usize>>;
+    let mut at = 0;
     while at <= body.as_ref().map_or(0, |body| body.end) + MAX_KEY_GAP {
         let end = at + run(&text[at..], b"+/=\\");
         if let Some(before) =

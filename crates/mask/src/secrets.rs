@@ -6,57 +6,68 @@ use serde_json::Value;
 
 use crate::{MARK, Masker, encodings, patterns, patterns::Extent};
 
-/// Every form is long enough to cover four bytes that start at a multiple of this. So only every
-/// fifth place is looked at, where an automaton would step through each byte.
+/// The search looks only at offsets that are multiples of this, where an automaton would visit
+/// every byte. Every encoding is long enough to cover the four bytes at one such offset.
 const STRIDE: usize = encodings::MIN_BYTES - 3;
-const SIEVE_BITS: u32 = 18;
+const FILTER_BITS: u32 = 18;
 
 #[derive(Default)]
 pub struct Secrets {
     values: BTreeSet<String>,
-    /// Sorted.
-    forms: Vec<Vec<u8>>,
+    /// Every encoding of every value, sorted.
+    encoded: Vec<Vec<u8>>,
     longest: usize,
-    /// Sorted: four bytes of a form, how far into it they are, and which form that is.
-    anchors: Vec<(u32, usize, usize)>,
-    /// A bit for the hash of each anchor.
-    sieve: Vec<u64>,
+    /// Sorted.
+    anchors: Vec<Anchor>,
+    /// A Bloom filter of the anchors' bytes, with one hash function.
+    filter: Vec<u64>,
 }
 
-/// What is in a stretch of a stream.
+/// Four bytes near the start of an encoding, by which the search finds it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Anchor {
+    bytes: u32,
+    /// Where the bytes are in the encoding.
+    offset: usize,
+    /// The encoding's index.
+    index: usize,
+}
+
+/// The result of searching part of a stream.
 pub(super) struct Findings {
-    /// Sorted by where the secret starts. Each has the place from which it can be found again.
+    /// Each secret's range, sorted by start, with the offset from which a search would find it
+    /// again.
     pub found: Vec<(Range<usize>, usize)>,
     /// Up to here, more text cannot turn a byte into part of a secret.
     pub certain: usize,
-    /// From here on, the text is needed to judge more text.
+    /// The text from here on must be kept for the next search.
     pub needed: usize,
 }
 
 impl Secrets {
     pub fn new(values: BTreeSet<String>) -> Self {
-        let forms: Vec<_> = values
+        let encoded: Vec<_> = values
             .iter()
             .flat_map(|value| encodings::of(value))
             .collect::<BTreeSet<_>>()
             .into_iter()
             .collect();
-        let mut sieve = vec![0; if forms.is_empty() { 0 } else { 1 << (SIEVE_BITS - 6) }];
+        let mut filter = vec![0; if encoded.is_empty() { 0 } else { 1 << (FILTER_BITS - 6) }];
         let mut anchors = Vec::new();
-        for (number, form) in forms.iter().enumerate() {
-            for (offset, four) in form.array_windows().take(STRIDE).enumerate() {
+        for (index, encoding) in encoded.iter().enumerate() {
+            for (offset, four) in encoding.array_windows().take(STRIDE).enumerate() {
                 let anchor = u32::from_le_bytes(*four);
-                sieve[bit(anchor) / 64] |= 1 << (bit(anchor) % 64);
-                anchors.push((anchor, offset, number));
+                filter[bit(anchor) / 64] |= 1 << (bit(anchor) % 64);
+                anchors.push(Anchor { bytes: anchor, offset, index });
             }
         }
         anchors.sort_unstable();
         Self {
-            longest: forms.iter().map(Vec::len).max().unwrap_or(0),
+            longest: encoded.iter().map(Vec::len).max().unwrap_or(0),
             values,
-            forms,
+            encoded,
             anchors,
-            sieve,
+            filter,
         }
     }
 
@@ -69,7 +80,8 @@ impl Secrets {
             .into_owned()
     }
 
-    /// About `bytes` from the start of a text, cut at a character, with no half of a secret.
+    /// Masks about the first `bytes` of a text, cut at a character boundary, without showing half
+    /// of a secret.
     pub fn mask_start(self: &Arc<Self>, text: &str, bytes: usize) -> String {
         let start = self.excerpt(text.as_bytes(), 0..text.floor_char_boundary(bytes));
         self.mask_text(&String::from_utf8_lossy(&start))
@@ -106,13 +118,15 @@ impl Secrets {
         self.search(text, true).found.into_iter().map(|(span, _)| span)
     }
 
-    /// A part of a text, with the secrets masked that the cut has made unrecognisable.
+    /// Cuts a part out of a text, and masks the secrets that the cut would make unrecognisable.
     pub fn excerpt(&self, text: &[u8], part: Range<usize>) -> Vec<u8> {
         let margin = self.longest.max(patterns::MAX_KEY_BYTES + patterns::MAX_PREFIX);
         let skipped = part.start.saturating_sub(margin);
         let text = &text[skipped..text.len().min(part.end + margin)];
-        let (start, end) = (part.start - skipped, part.end - skipped);
-        let (mut out, mut done) = (Vec::with_capacity(part.len()), start);
+        let start = part.start - skipped;
+        let end = part.end - skipped;
+        let mut out = Vec::with_capacity(part.len());
+        let mut done = start;
         for (span, found_from) in self.search(text, true).found {
             if span.start < end && span.end > done && (found_from < start || span.end > end) {
                 out.extend_from_slice(&text[done..span.start.max(done)]);
@@ -129,13 +143,15 @@ impl Secrets {
             self.find_values(text).into_iter().map(|range| (range.clone(), range.start)).collect();
         let mut certain = if is_end { text.len() } else { self.unfinished_value(text) };
         let mut needed = certain.min(text.len().saturating_sub(patterns::MAX_PREFIX));
-        for (prefix, start, shape) in patterns::find(text) {
-            match shape.extent(&text[start..], is_end) {
+        for (prefix, pattern) in patterns::find(text) {
+            let start = prefix.end;
+            match pattern.extent(&text[start..], is_end) {
                 Extent::Undecided(from) => {
-                    (certain, needed) = (certain.min(start + from), needed.min(prefix))
+                    certain = certain.min(start + from);
+                    needed = needed.min(prefix.start);
                 }
                 Extent::Secret(range) => {
-                    found.push((start + range.start..start + range.end, prefix))
+                    found.push((start + range.start..start + range.end, prefix.start))
                 }
                 Extent::Nothing => {}
             }
@@ -144,21 +160,21 @@ impl Secrets {
         Findings { found, certain, needed }
     }
 
-    /// Where the known values are, in any of their forms.
+    /// Finds the known values, in any of their encodings.
     pub fn find_values(&self, text: &[u8]) -> Vec<Range<usize>> {
         let mut found = Vec::new();
-        let mut at = if self.sieve.is_empty() { text.len() } else { 0 };
+        let mut at = if self.filter.is_empty() { text.len() } else { 0 };
         while let Some(four) = text.get(at..).and_then(<[u8]>::first_chunk) {
             let anchor = u32::from_le_bytes(*four);
-            if self.sieve[bit(anchor) / 64] >> (bit(anchor) % 64) & 1 == 1 {
-                let first = self.anchors.partition_point(|entry| entry.0 < anchor);
-                for &(_, offset, number) in
-                    self.anchors[first..].iter().take_while(|entry| entry.0 == anchor)
+            if self.filter[bit(anchor) / 64] >> (bit(anchor) % 64) & 1 == 1 {
+                let first = self.anchors.partition_point(|entry| entry.bytes < anchor);
+                for &Anchor { offset, index, .. } in
+                    self.anchors[first..].iter().take_while(|entry| entry.bytes == anchor)
                 {
-                    let form = &self.forms[number];
+                    let encoding = &self.encoded[index];
                     let start =
-                        at.checked_sub(offset).filter(|&start| text[start..].starts_with(form));
-                    found.extend(start.map(|start| start..start + form.len()));
+                        at.checked_sub(offset).filter(|&start| text[start..].starts_with(encoding));
+                    found.extend(start.map(|start| start..start + encoding.len()));
                 }
             }
             at += STRIDE;
@@ -166,18 +182,18 @@ impl Secrets {
         found
     }
 
-    /// Where the longest end of the text begins that is the start of some form.
+    /// The start of the longest suffix of the text that could be the beginning of an encoded value.
     fn unfinished_value(&self, text: &[u8]) -> usize {
         let begins_one = |&start: &usize| {
             let end = &text[start..];
-            self.forms
-                .get(self.forms.partition_point(|form| **form <= *end))
-                .is_some_and(|form| form.starts_with(end))
+            self.encoded
+                .get(self.encoded.partition_point(|encoding| **encoding <= *end))
+                .is_some_and(|encoding| encoding.starts_with(end))
         };
         (text.len().saturating_sub(self.longest)..text.len()).find(begins_one).unwrap_or(text.len())
     }
 }
 
 fn bit(anchor: u32) -> usize {
-    (anchor.wrapping_mul(0x9E37_79B1) >> (32 - SIEVE_BITS)) as usize
+    (anchor.wrapping_mul(0x9E37_79B1) >> (32 - FILTER_BITS)) as usize
 }

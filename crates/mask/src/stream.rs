@@ -1,3 +1,5 @@
+//! Masking a stream that arrives in chunks.
+
 use std::sync::Arc;
 
 use crate::{Secrets, secrets::Findings};
@@ -8,9 +10,9 @@ pub const MARK: &str = "***";
 /// Masks one stream. What comes out does not depend on how the stream is cut into chunks.
 pub struct Masker {
     secrets: Arc<Secrets>,
-    /// The end of the stream so far.
+    /// The buffered tail of the stream.
     text: Vec<u8>,
-    /// How much of that has gone out, as it is or under a mark.
+    /// How much of `text` has been emitted, plain or masked.
     done: usize,
     has_masked: bool,
 }
@@ -20,12 +22,12 @@ impl Masker {
         Self { secrets, text: Vec::new(), done: 0, has_masked: false }
     }
 
-    /// Gives what can go out now, which is all but a tail that could begin a secret.
+    /// Adds a chunk, and returns what can be emitted now: all but a tail that could begin a secret.
     pub fn push(&mut self, chunk: &[u8]) -> Vec<u8> {
         self.advance(chunk, false)
     }
 
-    /// As [`push`](Self::push), for the last chunk.
+    /// Like [`push`](Self::push), for the last chunk.
     pub fn finish_with(&mut self, chunk: &[u8]) -> Vec<u8> {
         self.advance(chunk, true)
     }

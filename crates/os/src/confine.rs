@@ -1,4 +1,4 @@
-//! Having the kernel hold a command, and all that it starts, to a set of rules.
+//! The kernel's sandbox for a command and all of its descendants.
 
 use std::{
     io,
@@ -9,52 +9,54 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-/// A command may read all but what is hidden, and write only what is writable. It cannot signal or
-/// inspect other processes, or reach their local sockets. Every path is absolute and has no link.
+/// What a sandboxed command may do.
+///
+/// It may read everything except `hidden`, and write only `writable`. It cannot signal or inspect
+/// other processes, or reach their local sockets. Every path is absolute, with no symbolic links.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Rules {
     pub hidden: Vec<PathBuf>,
-    /// Exceptions to what is hidden.
+    /// Paths that may be read even if they are under a hidden one.
     pub readable: Vec<PathBuf>,
-    /// These are exceptions to what is hidden too.
+    /// Paths that may be read and written, even if they are under a hidden one.
     pub writable: Vec<PathBuf>,
     pub network: bool,
     /// Environment variables that the command does not get.
     pub withheld: Vec<String>,
     #[serde(skip)]
-    pub curfew: Option<ChildNetworkBlock>,
+    pub network_block: Option<ChildNetworkBlock>,
 }
 
-/// Ends the network for processes that start later, and leaves it to those that run already.
+/// Blocks the network for processes that start later, while those already running keep it.
 ///
-/// That is how a coding runtime reaches its model while its commands reach nothing.
+/// This lets a coding runtime reach its model while the commands that it runs have no network.
 #[derive(Debug, Clone, Default)]
-pub struct ChildNetworkBlock(Arc<OnceLock<Vec<Identity>>>);
+pub struct ChildNetworkBlock(Arc<OnceLock<Vec<ProcessIdentity>>>);
 
 /// A process's id and its start time.
-pub(super) type Identity = (u32, u64);
+pub(super) type ProcessIdentity = (u32, u64);
 
 impl ChildNetworkBlock {
-    /// Whether this system can enforce one.
+    /// Whether this system can enforce the block.
     pub const WORKS: bool = cfg!(target_os = "linux");
 
-    /// Exempts this process's present descendants, and no others from now on.
+    /// Starts the block. Only this process's current descendants are exempt.
     pub fn begin(&self) {
         self.0.get_or_init(|| {
             cfg_select! {
-                target_os = "linux" => super::linux::confine::descendants(),
+                target_os = "linux" => super::linux::confine::descendant_identities(),
                 _ => Vec::new(),
             }
         });
     }
 
     #[cfg(target_os = "linux")]
-    pub(super) fn admits(&self, process: impl FnOnce() -> Option<Identity>) -> bool {
+    pub(super) fn allows(&self, process: impl FnOnce() -> Option<ProcessIdentity>) -> bool {
         self.0.get().is_none_or(|exempt| process().is_some_and(|it| exempt.contains(&it)))
     }
 }
 
-/// The name of what enforces rules here, or what this machine lacks for that.
+/// Returns the name of this machine's sandbox, or the reason why it has none.
 pub fn available() -> Result<&'static str, String> {
     cfg_select! {
         target_os = "linux" => super::linux::confine::available(),
@@ -63,7 +65,7 @@ pub fn available() -> Result<&'static str, String> {
     }
 }
 
-/// Gives a command that runs this one under the rules. Its stdio is to be set afterwards.
+/// Returns a command that runs `command` under the rules. Set its stdio afterwards.
 pub fn apply(mut command: Command, rules: &Rules) -> io::Result<Command> {
     available().map_err(io::Error::other)?;
     for name in &rules.withheld {
@@ -76,7 +78,7 @@ pub fn apply(mut command: Command, rules: &Rules) -> io::Result<Command> {
     }
 }
 
-/// Holds the calling thread to the rules for paths, for the rest of its life, where the system can.
+/// Applies the path rules to the calling thread for the rest of its life, where the system can.
 pub fn restrict_thread(rules: &Rules) -> io::Result<()> {
     cfg_select! {
         target_os = "linux" => match available() {
@@ -90,14 +92,17 @@ pub fn restrict_thread(rules: &Rules) -> io::Result<()> {
     }
 }
 
-/// Where the user's session keeps its sockets, the service manager's bus among them.
+/// The folders that hold the sockets of the user's session, including the service manager's bus.
 pub fn session_folders() -> Vec<PathBuf> {
-    let usual = cfg!(target_os = "linux")
-        .then(|| format!("/run/user/{}", super::service::user_id()).into());
-    usual.into_iter().chain(super::platform::folder_variable("XDG_RUNTIME_DIR")).collect()
+    let mut folders = Vec::new();
+    if cfg!(target_os = "linux") {
+        folders.push(format!("/run/user/{}", super::service::user_id()).into());
+    }
+    folders.extend(super::platform::folder_variable("XDG_RUNTIME_DIR"));
+    folders
 }
 
-/// For a file with several names: what tells it from other files, and how many names it has.
+/// For a file with several hard links, returns its device and inode, and its link count.
 pub fn hard_links(file: &cap_std::fs::Metadata) -> Option<([u64; 2], u64)> {
     cfg_select! {
         unix => {
@@ -116,7 +121,7 @@ pub fn is_own(folder: &cap_std::fs::Metadata) -> bool {
     }
 }
 
-/// Makes a symbolic link inside a folder, which may lead out of it.
+/// Creates a symbolic link inside a folder. Its target may be outside.
 pub fn link(dir: &cap_std::fs::Dir, name: &str, to: &std::path::Path) -> io::Result<()> {
     cfg_select! {
         unix => dir.symlink_contents(to, name),

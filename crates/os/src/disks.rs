@@ -1,4 +1,4 @@
-//! The room on the machine's file systems.
+//! The size and free space of the machine's file systems.
 
 use std::{
     io,
@@ -12,11 +12,11 @@ pub struct Volume {
     pub path: PathBuf,
     pub file_system: Option<String>,
     pub total: u64,
-    /// To an ordinary user.
+    /// The bytes that an unprivileged user can still write.
     pub available: u64,
 }
 
-/// The local disks, by mount point. A network mount is left out, since asking it can hang.
+/// Lists the local disks. Network mounts are left out, since querying one can hang.
 pub fn all() -> io::Result<Vec<Volume>> {
     let disks = Disks::new_with_refreshed_list_specifics(DiskRefreshKind::nothing().with_storage());
     let disks = disks.map_err(|error| io::Error::other(error.to_string()))?;

@@ -1,7 +1,7 @@
-//! The environment that the agent's programs get: this process's, under the user's login one.
+//! The environment of the programs that the daemon starts.
 //!
-//! A service manager starts the agent with next to nothing, so the variables that the user's shell
-//! would set are read once, and laid over each command.
+//! A service manager gives the daemon very few variables. So the user's login environment is read
+//! from their shell once, and overrides the daemon's own in each command.
 
 use std::{
     collections::BTreeMap,
@@ -16,9 +16,9 @@ use super::run::{Limits, RunError, run};
 
 pub type Variables = BTreeMap<String, String>;
 
-/// With the first, a program could act as the console's operator. The rest are the service
-/// manager's words to the agent, which a program would take as meant for itself.
-const PRIVATE: [&str; 7] = [
+/// Variables that no child inherits. The first two would let it act as the console's operator. The
+/// rest are from the service manager, and a child would take them as meant for itself.
+const PRIVATE_VARIABLES: [&str; 7] = [
     "AC_CONSOLE_TOKEN",
     "AC_CONSOLE_HEADER_FILE",
     "INVOCATION_ID",
@@ -27,9 +27,9 @@ const PRIVATE: [&str; 7] = [
     "WATCHDOG_PID",
     "WATCHDOG_USEC",
 ];
-/// A coding runtime that started the agent describes its own session with these. A job's runtime
-/// would take itself for a part of that session, and leave its login to it.
-const OF_A_PARENT_RUNTIME: [&str; 14] = [
+/// Variables in which a coding runtime that started the daemon describes its own session. A job's
+/// runtime would think itself part of that session, and would not use its own login.
+const PARENT_RUNTIME_VARIABLES: [&str; 14] = [
     "CLAUDECODE",
     "CLAUDE_AGENT_SDK_VERSION",
     "CLAUDE_CODE_CHILD_SESSION",
@@ -45,11 +45,11 @@ const OF_A_PARENT_RUNTIME: [&str; 14] = [
     "OPENCODE",
     "OPENCODE_PID",
 ];
-/// Lets a start-up file skip what is slow or needs a person.
-const READING: &str = "AC_AGENT_READING_ENVIRONMENT";
-/// These describe the shell that was asked, and not the user's wishes.
-const OF_THE_SHELL: [&str; 6] = ["_", "OLDPWD", "PS1", "PWD", "SHLVL", READING];
-/// Parts the variables from whatever the start-up files print.
+/// Set while the shell is read, so that a start-up file can skip slow or interactive steps.
+const READING_VARIABLE: &str = "AC_AGENT_READING_ENVIRONMENT";
+/// Variables that only describe the shell that was read.
+const SHELL_VARIABLES: [&str; 6] = ["_", "OLDPWD", "PS1", "PWD", "SHLVL", READING_VARIABLE];
+/// Separates the variables from whatever the start-up files print.
 const MARK: &str = "ac-agent-environment-follows";
 const SHELL_LIMITS: Limits = Limits { time: Duration::from_secs(5), output_bytes: 1 << 20 };
 
@@ -60,16 +60,16 @@ static LOADING: tokio::sync::RwLock<()> = tokio::sync::RwLock::const_new(());
 pub enum LoginError {
     #[error("cannot read the login environment from {}", .0.display())]
     Shell(OsString, #[source] RunError),
-    #[error("{} did not print its environment; have its start-up files stop early when {READING} is set", .0.display())]
+    #[error("{} did not print its environment; have its start-up files stop early when {READING_VARIABLE} is set", .0.display())]
     Silent(OsString),
 }
 
-/// A command with the login environment, and without the agent's own variables.
+/// Creates a command with the login environment, and without the daemon's private variables.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     give(Command::new(program), &login())
 }
 
-/// Sets these variables for a command, and withholds the agent's own.
+/// Sets these variables on a command, and removes the daemon's private ones.
 pub fn give(mut command: Command, variables: &Variables) -> Command {
     command.envs(variables);
     for name in withheld() {
@@ -78,11 +78,12 @@ pub fn give(mut command: Command, variables: &Variables) -> Command {
     command
 }
 
+/// The login environment as it was last read.
 pub fn login() -> Variables {
     LOGIN.read().unwrap_or_else(PoisonError::into_inner).clone()
 }
 
-/// All that [`give`] gives a program.
+/// The complete environment that a program would have after [`give`].
 pub fn whole(variables: Variables) -> Variables {
     let text = |text: OsString| text.to_string_lossy().into_owned();
     let own = env::vars_os().map(|(name, value)| (text(name), text(value)));
@@ -95,7 +96,7 @@ pub fn variable(name: &str) -> Option<OsString> {
     login.get(name).map(OsString::from).or_else(|| env::var_os(name))
 }
 
-/// Reads the login environment. If that fails, the one read before stays.
+/// Reads the login environment and returns its number of variables. On failure the old one stays.
 pub async fn reload() -> Result<usize, LoginError> {
     let _loading = LOADING.write().await;
     let variables = read_login().await?;
@@ -112,19 +113,19 @@ pub async fn settled() {
 /// Sets or unsets this process's own variables. It must have no other thread yet.
 #[expect(unsafe_code, reason = "libraries read the proxy variables from the process")]
 pub fn adopt<'a>(variables: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) {
-    for variable in variables {
+    for (name, value) in variables {
         // SAFETY: with one thread, nothing reads the environment meanwhile.
         unsafe {
-            match variable {
-                (name, Some(value)) => env::set_var(name, value),
-                (name, None) => env::remove_var(name),
+            match value {
+                Some(value) => env::set_var(name, value),
+                None => env::remove_var(name),
             }
         }
     }
 }
 
 fn withheld() -> impl Iterator<Item = &'static str> {
-    PRIVATE.into_iter().chain(OF_A_PARENT_RUNTIME)
+    PRIVATE_VARIABLES.into_iter().chain(PARENT_RUNTIME_VARIABLES)
 }
 
 async fn read_login() -> Result<Variables, LoginError> {
@@ -134,7 +135,7 @@ async fn read_login() -> Result<Variables, LoginError> {
     let Some(shell) = env::var_os("SHELL").filter(|shell| !shell.is_empty()) else {
         return Ok(Variables::new());
     };
-    let mut command = give(Command::new(&shell), &[(READING.into(), "1".into())].into());
+    let mut command = give(Command::new(&shell), &[(READING_VARIABLE.into(), "1".into())].into());
     // Version managers hook into the files that only an interactive shell reads.
     command.args(["-l", "-i", "-c", &format!("echo {MARK}; exec /usr/bin/env -0")]);
     command.current_dir(env::home_dir().unwrap_or_else(|| "/".into()));
@@ -152,11 +153,11 @@ fn parse(output: &[u8]) -> Option<Variables> {
     let listing = &output[memchr::memmem::find(output, mark.as_bytes())? + mark.len()..];
     let entries = listing.split(|&byte| byte == 0).filter_map(|entry| str::from_utf8(entry).ok());
     let variables = entries.filter_map(|entry| entry.split_once('='));
-    let wanted = variables.filter(|(name, _)| !name.is_empty() && !OF_THE_SHELL.contains(name));
+    let wanted = variables.filter(|(name, _)| !name.is_empty() && !SHELL_VARIABLES.contains(name));
     Some(wanted.map(|(name, value)| (name.into(), value.into())).collect())
 }
 
-/// A system's profile often resets `PATH`, which would lose what the agent was started with.
+/// Appends our `PATH` to the login shell's, because a system's profile often resets it.
 fn merge_paths(login: &str, own: &str) -> String {
     let mut folders = Vec::new();
     for folder in login.split(':').chain(own.split(':')) {

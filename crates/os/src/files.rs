@@ -18,15 +18,15 @@ use super::{
     walk::{Action, walk},
 };
 
-/// A path that holds nothing, and under which nobody can put anything.
+/// A path that is always empty, and under which nobody can create a file.
 pub const NULL_DEVICE: &str = sys::NULL_DEVICE;
 
-/// Creates a folder and its missing parents for the owner alone.
+/// Creates a folder and its missing parents, accessible only to the owner.
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
     sys::create_private_dir(path)
 }
 
-/// Closes a folder that may have been made by something else to all but its owner.
+/// Restricts an existing folder to its owner.
 pub fn make_private(dir: &Path) -> io::Result<()> {
     if is_private(dir)? { Ok(()) } else { sys::make_private(dir) }
 }
@@ -36,7 +36,7 @@ pub fn is_private(path: &Path) -> io::Result<bool> {
     sys::is_private(path)
 }
 
-/// Replaces a file, so that a crash leaves the old content or the new. Only the owner can read it.
+/// Replaces a file atomically and durably. Only the owner can read the new one.
 pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     create_private_dir(dir)?;
@@ -48,9 +48,12 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     sync_dir(dir)
 }
 
-/// Waits for a lock that other processes hold only briefly. It is released when the file is dropped.
+/// Takes an exclusive lock, waiting for other processes, which hold it only briefly. Dropping the
+/// file releases it.
 pub fn lock(path: &Path) -> io::Result<File> {
-    path.parent().map(create_private_dir).transpose()?;
+    if let Some(dir) = path.parent() {
+        create_private_dir(dir)?;
+    }
     let file = open_lock(path)?;
     file.lock()?;
     Ok(file)
@@ -61,8 +64,10 @@ pub fn open_lock(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(false).open(path)
 }
 
-/// Opens a file to read, and says whether some process has it open for writing. If none has, none
-/// can until the file is dropped, so drop it soon. macOS cannot tell, and says that none has.
+/// Opens a file for reading, and returns whether some process has it open for writing.
+///
+/// If none has, writers are blocked until the file is dropped, so drop it soon. macOS cannot tell,
+/// and always returns `false`.
 pub fn open_excluding_writers(path: &Path) -> io::Result<(File, bool)> {
     sys::open_excluding_writers(path)
 }
@@ -72,7 +77,8 @@ pub fn may_write(path: &Path) -> bool {
     sys::may_write(path)
 }
 
-/// Opens a plain file inside a folder that a job could write. No link leads out, and no pipe blocks.
+/// Opens a regular file in a folder that a job can write. It follows no link out of the folder, and
+/// does not block on a pipe.
 pub fn open_regular(dir: &Dir, path: &Path) -> io::Result<cap_std::fs::File> {
     let mut options = cap_std::fs::OpenOptions::new();
     #[cfg(unix)]
@@ -88,7 +94,7 @@ pub fn open_regular(dir: &Dir, path: &Path) -> io::Result<cap_std::fs::File> {
     }
 }
 
-/// Replaces a name in an open folder, so that a crash leaves the old content or the new.
+/// Replaces a file in an open folder atomically and durably.
 ///
 /// With no `mode` the file gets the user's default. It keeps the owner of `old` where that is allowed.
 pub fn replace_in(
@@ -98,10 +104,10 @@ pub fn replace_in(
     mode: Option<u32>,
     old: Option<&Metadata>,
 ) -> io::Result<()> {
-    replace_after(dir, name, content, mode, old, || Ok(()))
+    replace_if(dir, name, content, mode, old, || Ok(()))
 }
 
-/// As [`replace_in`] for content that was made from the file as it was at `read`.
+/// Like [`replace_in`], for content derived from the file when its metadata was `read`.
 ///
 /// It fails if another program has changed the file since, which it checks just before the rename.
 pub fn replace_unchanged_in(
@@ -111,7 +117,7 @@ pub fn replace_unchanged_in(
     read: &Metadata,
 ) -> io::Result<()> {
     let version = |file: &Metadata| (file.len(), file.modified().ok());
-    replace_after(dir, name, content, Some(mode(read)), Some(read), || {
+    replace_if(dir, name, content, Some(mode(read)), Some(read), || {
         if version(&dir.symlink_metadata(name)?) == version(read) {
             return Ok(());
         }
@@ -119,7 +125,7 @@ pub fn replace_unchanged_in(
     })
 }
 
-fn replace_after(
+fn replace_if(
     dir: &Dir,
     name: &OsStr,
     content: &[u8],
@@ -127,41 +133,43 @@ fn replace_after(
     old: Option<&Metadata>,
     check: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<()> {
-    let draft = format!(".ac-agent-{}.tmp", hex::encode(super::random::<8>()));
-    let mut file = sys::create_in(dir, &draft, mode.is_some())?;
+    let temporary = format!(".ac-agent-{}.tmp", hex::encode(super::random::<8>()));
+    let mut file = sys::create_in(dir, &temporary, mode.is_some())?;
     let finish = || {
         file.write_all(content)?;
-        mode.map(|mode| sys::inherit(&file, mode, old)).transpose()?;
+        if let Some(mode) = mode {
+            sys::set_owner_and_mode(&file, mode, old)?;
+        }
         file.sync_all()?;
         drop(file);
         check()?;
-        sys::rename_in(dir, &draft, name)
+        sys::rename_in(dir, &temporary, name)
     };
-    finish().inspect_err(|_| drop(dir.remove_file(&draft)))?;
+    finish().inspect_err(|_| drop(dir.remove_file(&temporary)))?;
     sync_open_dir(dir)
 }
 
-/// The bits for reading, writing and running. Windows has only `0o444` and `0o666`.
+/// A file's permission bits. Windows has only `0o444` and `0o666`.
 pub fn mode(file: &Metadata) -> u32 {
     sys::mode(file)
 }
 
-/// As [`sync_dir`], by handle.
+/// Like [`sync_dir`], for an open folder.
 pub fn sync_open_dir(dir: &Dir) -> io::Result<()> {
     sys::sync_open_dir(dir)
 }
 
-/// Where the memory and the environment of processes show as files.
+/// The folder that exposes processes' memory and environments as files, if there is one.
 pub fn process_folder() -> Option<PathBuf> {
     cfg!(target_os = "linux").then(|| "/proc".into())
 }
 
-/// Makes a folder's entries survive a power cut.
+/// Fsyncs a folder, so that its entries survive a power cut.
 pub fn sync_dir(dir: &Path) -> io::Result<()> {
     sys::sync_dir(dir)
 }
 
-/// Sets disk space aside past a file's end, without changing its length.
+/// Preallocates disk space past a file's end, without changing its length.
 ///
 /// On a file system that cannot, this does nothing, and a full disk shows when writing.
 pub fn reserve(file: &File, offset: u64, len: u64) -> io::Result<()> {
@@ -178,25 +186,25 @@ pub fn free_space(dir: &Path) -> io::Result<u64> {
     sys::free_space(dir)
 }
 
-/// Whether freeing disk space would cure the error.
+/// Whether the error means that a disk or a quota is full.
 pub fn is_disk_full(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
-/// Text that stays the same when a file is renamed, and differs for a copy of it.
+/// Identifies a file. The text stays the same after a rename, and differs for a copy.
 pub fn identity(path: &Path) -> io::Result<String> {
     sys::identity(path)
 }
 
-/// Whether two texts that end in an [`identity`] can be of one file.
+/// Whether two texts that end in an [`identity`] may refer to the same file.
 ///
-/// Where no birth time can be read it is 0, and then the file's number alone decides.
+/// An unknown birth time is written as 0, and then only the inode numbers are compared.
 pub fn is_same_identity(a: &str, b: &str) -> bool {
     let number = |identity| str::rsplit_once(identity, '-').map(|(number, _)| number);
     if is_exact_identity(a) && is_exact_identity(b) { a == b } else { number(a) == number(b) }
 }
 
-/// Whether an [`identity`] has all of its parts.
+/// Whether an [`identity`] includes a birth time.
 pub fn is_exact_identity(identity: &str) -> bool {
     !identity.ends_with("-0")
 }
@@ -214,7 +222,7 @@ pub fn remove_tree(dir: &Path) -> io::Result<()> {
     walk_from_parent(dir, Action::ForceRemove)?.result
 }
 
-/// As [`remove_tree`] for the entry `path` of an open folder, but it changes no permissions.
+/// Like [`remove_tree`] for the entry `path` of an open folder, but changes no permissions.
 pub fn remove_tree_in(parent: &Dir, path: &Path) -> io::Result<()> {
     walk(parent, path, Action::Remove)?.result
 }

@@ -1,6 +1,6 @@
 //! The rule that every stored format follows: a reader refuses what is too new for it.
 
-/// Something stored needs a later release.
+/// Stored data was written by a later release, in a format that this one cannot read.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "it is in format {stored}, which is too new for this ac-agent (format {known}); \

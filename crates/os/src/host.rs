@@ -24,7 +24,7 @@ pub fn name() -> String {
     sys::name()
 }
 
-/// What tells this installation from another, whatever it is named. Empty where there is none.
+/// An id of this installation of the system, independent of its host name. Empty if there is none.
 pub fn installation_id() -> String {
     sys::installation_id()
 }
@@ -46,7 +46,7 @@ pub fn open_in_browser(url: &url::Url) -> io::Result<()> {
 pub fn open(url: &str) -> io::Result<()> {
     let mut command = environment::give(sys::launcher(), &environment::login());
     command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    super::process::outliving(&mut command);
+    super::process::outlive_parent(&mut command);
     tokio::process::Command::from(command).spawn().map(drop)
 }
 
@@ -54,12 +54,12 @@ pub fn open(url: &str) -> io::Result<()> {
 pub struct StopSignals(sys::StopSignals);
 
 impl StopSignals {
-    /// From here on, those signals no longer end the process by themselves.
+    /// Installs handlers, so that those signals no longer end the process.
     pub fn listen() -> io::Result<Self> {
         sys::StopSignals::listen().map(Self)
     }
 
-    /// Waits for the next one.
+    /// Waits for the next signal.
     pub async fn recv(&mut self) {
         self.0.recv().await;
     }

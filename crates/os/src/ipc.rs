@@ -1,4 +1,5 @@
-//! Connections between this user's processes, named by a folder that only the user can enter.
+//! Local connections between this user's processes. The address is a folder that only the user can
+//! enter.
 
 use std::{io, path::Path};
 
@@ -11,7 +12,7 @@ pub type Stream = sys::Stream;
 pub struct Listener(sys::Listener);
 
 impl Listener {
-    /// Takes the folder's address over. The caller must hold the folder's lock.
+    /// Listens in a folder, replacing any earlier listener. The caller must hold the folder's lock.
     pub fn bind(dir: &Path) -> io::Result<Self> {
         sys::Listener::bind(dir).map(Self)
     }

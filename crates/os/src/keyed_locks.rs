@@ -1,3 +1,5 @@
+//! Async locks by key.
+
 use std::{
     collections::HashMap,
     hash::Hash,

@@ -1,7 +1,10 @@
 //! Everything that depends on the operating system, behind small portable functions.
 //!
-//! The public modules say what is promised. `unix` and `windows` keep those promises, and `unix`
-//! leaves to `linux` and `macos` what differs between them. `docs/platforms.md` compares the three.
+//! The public modules define the portable behaviour. `unix` and `windows` implement it, and `unix`
+//! calls `linux` or `macos` where those differ. `docs/platforms.md` compares the three.
+//!
+//! The crate starts threads only for a caller's work: the seccomp broker of each sandboxed command
+//! on Linux, and on macOS and Windows one that waits for the parent process to exit.
 
 #[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
 compile_error!("ac-agent can track a job's processes only on Linux, macOS and Windows");
@@ -25,12 +28,12 @@ pub mod thread;
 pub mod tree;
 
 mod keyed_locks;
-#[cfg(not(target_os = "linux"))]
-mod lineage;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
+#[cfg(not(target_os = "linux"))]
+mod parent;
 #[cfg(any(target_os = "macos", all(test, unix)))]
 mod seatbelt;
 #[cfg(unix)]
@@ -50,7 +53,7 @@ use self::unix as sys;
 #[cfg(windows)]
 use self::windows as sys;
 
-/// The wall clock. It dates records; timers use the monotonic clock.
+/// Reads the wall clock. Use it to date records; timers use the monotonic clock.
 pub fn now() -> Timestamp {
     ac_protocol::timestamp(SystemTime::now())
 }
@@ -62,7 +65,7 @@ pub fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
-/// An error and its causes on one line, for a log or an answer.
+/// Formats an error and its causes on one line, for a log or an answer.
 pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |error| error.source());
     let mut causes: Vec<_> = causes.map(ToString::to_string).collect();
@@ -73,7 +76,8 @@ pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
 
 /// In a debug build, dies as if by `kill -9` when `AC_AGENT_CRASH_AT` names this step.
 ///
-/// It first makes the file that `AC_AGENT_CRASH_NOTE` names, so that a test can cut the power then.
+/// It first creates the file that `AC_AGENT_CRASH_NOTE` names, so that a test can simulate a power
+/// cut at that moment.
 pub fn crash_point(step: &str) {
     if cfg!(debug_assertions) && std::env::var("AC_AGENT_CRASH_AT").is_ok_and(|at| at == step) {
         let _ = std::env::var_os("AC_AGENT_CRASH_NOTE").map(std::fs::File::create);

@@ -1,4 +1,4 @@
-//! Where each operating system keeps other programs' things.
+//! Where other programs keep their files on each operating system.
 
 use std::{
     env::{self, consts::OS},
@@ -26,13 +26,17 @@ pub fn claude_user_dir() -> PathBuf {
 
 /// The launcher of WSL. Elsewhere than on Windows, a program of that name is something else.
 pub fn wsl() -> Option<PathBuf> {
-    match (OS == "windows").then(|| SearchPath::current().find("wsl"))?? {
+    if OS != "windows" {
+        return None;
+    }
+    match SearchPath::current().find("wsl")? {
         Found::Program(path) => Some(path),
         Found::Shim(_) => None,
     }
 }
 
-/// The path with its links resolved, as other programs would write it, or else as it is.
+/// Resolves a path's links, without the `\\?\` prefix on Windows. On failure it returns the path
+/// unchanged.
 pub fn real_path(path: &Path) -> PathBuf {
     dunce::canonicalize(path).unwrap_or_else(|_| path.to_owned())
 }

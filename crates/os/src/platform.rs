@@ -1,4 +1,4 @@
-//! The family of the operating system as a value, so that each family's rules are tested on all.
+//! The operating system as a value, so that the rules for each can be tested on any.
 
 use std::{env, path::PathBuf};
 

@@ -46,7 +46,8 @@ fn from_procfs() -> io::Result<Vec<Listener>> {
     // The kernel's numbers for the states `LISTEN` and `CLOSE`, which is UDP with no peer.
     const TABLES: [(&str, &str, &str); 4] =
         [("tcp", "tcp", "0A"), ("tcp6", "tcp", "0A"), ("udp", "udp", "07"), ("udp6", "udp", "07")];
-    let (owners, mut listeners) = (socket_owners(), Vec::new());
+    let owners = socket_owners();
+    let mut listeners = Vec::new();
     for (table, protocol, listening) in TABLES {
         let file = match File::open(format!("/proc/net/{table}")) {
             Err(_) if table.ends_with('6') => continue,
@@ -66,7 +67,7 @@ fn from_procfs() -> io::Result<Vec<Listener>> {
     Ok(listeners)
 }
 
-/// A process for each socket's inode.
+/// Maps each socket's inode to a process that has it open.
 fn socket_owners() -> HashMap<String, u32> {
     let entries = |path: String| fs::read_dir(path).into_iter().flatten().flatten();
     let pids = entries("/proc".into()).filter_map(|it| it.file_name().to_str()?.parse().ok());
@@ -79,7 +80,7 @@ fn socket_owners() -> HashMap<String, u32> {
     pids.flat_map(sockets_of).collect()
 }
 
-/// The address is in hex, as words of four bytes in the machine's own order.
+/// Parses an address in hex, written as 32-bit words in the machine's byte order.
 fn procfs_address(text: &str) -> Option<SocketAddr> {
     let (address, port) = text.split_once(':')?;
     let words = hex::decode(address).ok()?;
@@ -92,7 +93,7 @@ fn procfs_address(text: &str) -> Option<SocketAddr> {
     Some((address, u16::from_str_radix(port, 16).ok()?).into())
 }
 
-/// A state's name is translated, so a listener is known by having no peer.
+/// Parses `netstat -ano`. State names are localised, so a listener is recognised by having no peer.
 fn from_netstat(text: &str) -> Vec<Listener> {
     let parse = |line: &str| {
         let fields: Vec<_> = line.split_whitespace().collect();
@@ -106,9 +107,12 @@ fn from_netstat(text: &str) -> Vec<Listener> {
     text.lines().filter_map(parse).collect()
 }
 
-/// Each line is a field, named by its first letter. A socket's last is its address.
+/// Parses `lsof -F`. Each line is a field named by its first letter, and a socket's last is its
+/// address.
 fn from_lsof(text: &str) -> Vec<Listener> {
-    let (mut pid, mut protocol, mut any) = (None, "tcp", IpAddr::from(Ipv4Addr::UNSPECIFIED));
+    let mut pid = None;
+    let mut protocol = "tcp";
+    let mut any = IpAddr::from(Ipv4Addr::UNSPECIFIED);
     let mut listeners = Vec::new();
     for field in text.lines().filter_map(|line| line.split_at_checked(1)) {
         match field {

@@ -7,12 +7,13 @@ use std::{
 
 use super::sys::process as sys;
 
-/// Notes and tidies what this process inherited. It must run before any thread is started.
+/// Records and cleans up what this process inherited. It must run before any thread is started.
 pub fn initialize() {
     sys::initialize();
 }
 
-/// Has every later child start with default signals, and with no descriptor that this process inherited.
+/// Makes every later child start with default signal handling, and without our inherited
+/// descriptors.
 ///
 /// A signal that was ignored or blocked, as under `nohup`, still does not end this process. This must
 /// run before any thread is started. On Windows, [`initialize`] has done all that is needed.
@@ -24,7 +25,8 @@ pub fn isolate_children() {
     }
 }
 
-/// If this is process 1, as in a container, goes on in a child and leaves an init in its place.
+/// If this is process 1, as in a container, forks. The child continues, and the parent acts as
+/// init.
 ///
 /// The init reaps orphans, passes signals on, and exits with the child's code. This must run before
 /// any thread is started.
@@ -45,12 +47,13 @@ pub fn restore_name() {
     sys::restore_name();
 }
 
-/// Readies the command of a process that will call [`detach`], which on Unix is the quicker way.
+/// Prepares the command of a process that will call [`detach`]. On Unix that is faster than
+/// detaching it at spawn.
 pub fn will_detach(command: &mut Command) {
     sys::will_detach(command);
 }
 
-/// Cuts this process off from the terminal and the signals of the one that started it.
+/// Detaches this process from its parent's terminal and signals.
 pub fn detach() -> io::Result<()> {
     sys::detach()
 }
@@ -58,13 +61,13 @@ pub fn detach() -> io::Result<()> {
 /// Makes the command outlive this process and its service, with no window or terminal.
 ///
 /// The caller chooses its stdio and its folder. A systemd unit needs `KillMode=process` too.
-pub fn outliving(command: &mut Command) {
-    sys::outliving(command);
+pub(crate) fn outlive_parent(command: &mut Command) {
+    sys::outlive_parent(command);
 }
 
-/// As [`outliving`], and on Unix its process is not this one's child, so nothing here need reap it.
+/// Like `outlive_parent`, and on Unix it forks twice, so that nothing here has to reap the process.
 ///
-/// What `spawn` gives is then a go-between that exits at once.
+/// `spawn` then returns an intermediate process that exits at once.
 pub fn orphaned(command: &mut Command) {
     sys::orphaned(command);
 }
@@ -92,7 +95,8 @@ pub fn in_new_session(command: &mut Command) {
     sys::in_new_session(command);
 }
 
-/// Has a command of [`this_program`] asked to stop when this process ends, however it ends.
+/// Makes a command of [`this_program`] get a request to stop when this process ends, however it
+/// ends.
 pub fn stop_with_parent(command: &mut Command) {
     sys::stop_with_parent(command);
 }
@@ -102,9 +106,9 @@ pub fn ask_to_stop(child: &tokio::process::Child) {
     sys::ask_to_stop(child);
 }
 
-/// Gives a command one pipe for both of its outputs, and gives that pipe's reading end.
+/// Sends a command's stdout and stderr to one pipe, and returns the reading end.
 ///
-/// The pipe ends only once the command itself has been dropped.
+/// The pipe reaches EOF only after the command itself has been dropped.
 pub fn merge_outputs(command: &mut Command) -> io::Result<ChildStdout> {
     let (reader, writer) = io::pipe()?;
     command.stdout(writer.try_clone()?).stderr(writer);
@@ -119,18 +123,18 @@ pub fn merge_outputs(command: &mut Command) -> io::Result<ChildStdout> {
 pub struct Group {
     pub leader: tokio::process::Child,
     /// When this closes, however that happens, the group ends.
-    lifeline: sys::Lifeline,
+    guard: sys::GroupGuard,
 }
 
 impl Group {
     pub fn spawn(command: Command) -> io::Result<Self> {
-        let (leader, lifeline) = sys::spawn_group(command)?;
-        Ok(Self { leader, lifeline })
+        let (leader, guard) = sys::spawn_group(command)?;
+        Ok(Self { leader, guard })
     }
 
-    /// On Windows the group shares no console with us, so it cannot be asked, and ends at once.
-    pub fn end(&self, force: Stop) {
-        sys::end_group(&self.leader, &self.lifeline, force);
+    /// Stops the group. On Windows it shares no console with us, so it is always killed at once.
+    pub fn end(&self, how: Stop) {
+        sys::end_group(&self.leader, &self.guard, how);
     }
 }
 

@@ -11,7 +11,7 @@ use super::sys::programs as sys;
 #[derive(Debug, Clone)]
 pub struct SearchPath(pub Vec<PathBuf>);
 
-/// What a name stands for.
+/// The file that a program's name resolves to.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Found {
     Program(PathBuf),
@@ -19,7 +19,8 @@ pub enum Found {
     Shim(PathBuf),
 }
 
-/// The command that has a shell run a line: PowerShell on Windows, and elsewhere bash or else `sh`.
+/// The arguments that run a line in a shell: PowerShell on Windows, and elsewhere bash or else
+/// `sh`.
 pub fn shell_line(line: &str) -> Vec<String> {
     let bash = match SearchPath::current().find("bash") {
         Some(Found::Program(path)) => path.into_os_string().into_string().ok(),
@@ -50,7 +51,8 @@ impl SearchPath {
         if sys::registry_path().is_some() { "registry" } else { "process" }
     }
 
-    /// The first match, even if it is a shim and a program comes later: it is what a user would get.
+    /// Finds the first match, as a shell would, even if it is a shim and a native program comes
+    /// later.
     pub fn find(&self, name: &str) -> Option<Found> {
         let names = sys::file_names(name);
         let mut paths = self.0.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
@@ -69,12 +71,12 @@ pub fn is_program(path: &Path) -> bool {
     sys::is_program(path)
 }
 
-/// A command for a program that is found by name, even if installed since we started. Never a shim.
+/// Creates a command for a native program, found by name even if it was installed after we started.
 pub fn command(name: &str) -> Command {
     sys::command(name)
 }
 
-/// A command for what a user would get by typing `program` in a folder, which may be a shim.
+/// Creates the command that a user would get by typing `program` in a folder. It may be a shim.
 ///
 /// For a shim, std escapes each argument for `cmd.exe`, and refuses one that it cannot escape.
 pub fn as_typed(program: &str, directory: &Path) -> Command {

@@ -1,4 +1,4 @@
-//! Running a short-lived program to its end: with no terminal, within limits, leaving nothing.
+//! Running a short-lived program to completion, with no terminal, within limits of time and output.
 
 use std::{
     io,
@@ -13,9 +13,10 @@ use tokio::{
 
 use super::process::{Group, Stop};
 
-/// Lets a program remove its lock files after a timeout.
+/// How long a program that timed out has to remove its lock files.
 const CLEAN_UP_GRACE: Duration = Duration::from_secs(2);
-/// A pipe outlives its program when a helper that stays, such as an `ssh` master, inherits it.
+/// How long to read after the program exits. A helper, such as an `ssh` master, can keep the pipe
+/// open.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy)]
@@ -50,13 +51,15 @@ pub enum RunError {
 pub async fn run(mut command: Command, limits: Limits) -> Result<Finished, RunError> {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut group = Group::spawn(command)?;
-    let pipes = (group.leader.stdout.take(), group.leader.stderr.take());
-    let (mut stdout, mut stderr) = (Captured::default(), Captured::default());
+    let stdout_pipe = group.leader.stdout.take();
+    let stderr_pipe = group.leader.stderr.take();
+    let mut stdout = Captured::default();
+    let mut stderr = Captured::default();
     let finish = async {
         let mut capture = std::pin::pin!(async {
             tokio::join!(
-                stdout.fill(pipes.0, limits.output_bytes),
-                stderr.fill(pipes.1, limits.output_bytes)
+                stdout.fill(stdout_pipe, limits.output_bytes),
+                stderr.fill(stderr_pipe, limits.output_bytes)
             )
         });
         tokio::select! {

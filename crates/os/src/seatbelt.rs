@@ -1,11 +1,13 @@
-//! Rules as a profile for macOS's `sandbox-exec`. In a profile, the last rule that matches wins.
+//! Translates rules to a profile for macOS's `sandbox-exec`. In a profile, the last matching rule
+//! wins.
 
 use std::{ffi::OsString, io, path::PathBuf, process::Command};
 
 use super::confine::Rules;
 
 const PROGRAM: &str = "/usr/bin/sandbox-exec";
-/// All that is not named is denied, which takes in hard links, launchd, and other programs' services.
+/// Denies everything that it does not name, including hard links, launchd and other programs'
+/// services.
 const BASE: &str = r#"(version 1)
 (deny default)
 (allow process-exec process-fork sysctl-read ipc-posix-sem file-read*)
@@ -37,9 +39,11 @@ pub fn available() -> Result<&'static str, String> {
     }
 }
 
-/// Paths are parameters, so that none can be read as part of the profile.
+/// Wraps a command in `sandbox-exec`. Paths are passed as parameters, so that none can inject a
+/// rule.
 pub fn apply(command: &Command, rules: &Rules) -> io::Result<Command> {
-    let (mut wrapper, mut profile) = (Command::new(PROGRAM), BASE.to_owned());
+    let mut wrapper = Command::new(PROGRAM);
+    let mut profile = BASE.to_owned();
     let groups: [(&str, &[PathBuf], &str); 3] = [
         ("HIDDEN", &rules.hidden, "deny file-read-data file-read-xattr"),
         ("READABLE", &rules.readable, "allow file-read*"),
@@ -54,7 +58,9 @@ pub fn apply(command: &Command, rules: &Rules) -> io::Result<Command> {
         }
     }
     profile += "(deny file-link)\n";
-    profile += if rules.network { NETWORK } else { "" };
+    if rules.network {
+        profile += NETWORK;
+    }
     wrapper.args(["-p", &profile, "--"]).arg(command.get_program()).args(command.get_args());
     for (name, value) in command.get_envs() {
         match value {
@@ -79,7 +85,8 @@ mod tests {
             Rules { hidden: vec!["/h".into()], writable: vec![odd.into()], ..Rules::default() };
         let wrapper = apply(Command::new("make").arg("-p").env("A", "1"), &rules).unwrap();
         let args: Vec<_> = wrapper.get_args().map(|arg| arg.to_str().unwrap()).collect();
-        let (writable, profile) = (format!("WRITABLE0={odd}"), args[5]);
+        let writable = format!("WRITABLE0={odd}");
+        let profile = args[5];
         assert_eq!(args, ["-D", "HIDDEN0=/h", "-D", &writable, "-p", profile, "--", "make", "-p"]);
         assert!(profile.find("HIDDEN0").unwrap() < profile.find("WRITABLE0").unwrap());
         assert!(!profile.contains("allow default") && !profile.contains("remote ip"));

@@ -1,15 +1,15 @@
-//! Secrets in the form that goes into a private file: on Windows, encrypted for this user.
+//! Preparing secrets for a private file. On Windows they are encrypted for this user.
 
 use std::io;
 
 use super::sys::secrets as sys;
 
-/// The text to store. After an error, the secret must not be stored at all.
+/// Returns the text to store. After an error, the secret must not be stored at all.
 pub fn seal(secret: &str) -> io::Result<String> {
     sys::seal(secret)
 }
 
-/// The secret that [`seal`] was given.
+/// Recovers the secret from what [`seal`] returned.
 pub fn unseal(stored: &str) -> io::Result<String> {
     sys::unseal(stored)
 }

@@ -1,15 +1,16 @@
-//! What a process that stays needs from the system: its service manager's ear, a machine that is
-//! awake, and a name that can be switched from one release to the next.
+//! What a service needs from the system: notifying its service manager, preventing sleep, and a
+//! pointer that can be switched atomically from one release to the next.
 
 use std::{fs, io, path::Path, time::Duration};
 
-/// Tells systemd, if it started this process, that the agent answers.
+/// Tells systemd, if it started this process, that the daemon is ready.
 pub fn announce_ready() {
     #[cfg(target_os = "linux")]
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
 }
 
-/// How long the service manager lets pass between two calls of [`announce_alive`], if it asks.
+/// The longest allowed gap between calls of [`announce_alive`], if the service manager has a
+/// watchdog.
 pub fn watchdog() -> Option<Duration> {
     cfg_select! {
         target_os = "linux" => sd_notify::watchdog_enabled(),
@@ -17,12 +18,13 @@ pub fn watchdog() -> Option<Duration> {
     }
 }
 
+/// Resets the service manager's watchdog.
 pub fn announce_alive() {
     #[cfg(target_os = "linux")]
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Watchdog]);
 }
 
-/// The user's number, where there is one.
+/// The user's uid, or 0 on Windows.
 pub fn user_id() -> u32 {
     cfg_select! {
         unix => rustix::process::getuid().as_raw(),
@@ -35,29 +37,31 @@ pub fn account() -> io::Result<String> {
     super::sys::host::account()
 }
 
-/// Holds idle sleep off until it is dropped or this process ends. It returns only if it cannot.
+/// Prevents idle sleep until the future is dropped or this process ends. It returns only on
+/// failure.
 #[cfg(unix)]
 pub async fn stay_awake() -> io::Error {
     use std::process::{Command, Stdio};
-    let words: &[_] = if cfg!(target_os = "macos") {
+    let argv: &[_] = if cfg!(target_os = "macos") {
         &["/usr/bin/caffeinate", "-i"]
     } else {
         &["systemd-inhibit", "--what=idle", "--who=ac-agent", "--why=A job is running"]
     };
-    let mut command = Command::new(words[0]);
+    let mut command = Command::new(argv[0]);
     // `cat` ends when its pipe closes, however this process ends.
-    command.args(&words[1..]).arg("cat");
+    command.args(&argv[1..]).arg("cat");
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
     let hold = async {
         let mut child = tokio::process::Command::from(command).spawn()?;
-        let _lifeline = child.stdin.take();
+        let _stdin = child.stdin.take();
         child.wait().await
     };
     let ending = hold.await.map_or_else(|error| error.to_string(), |status| status.to_string());
-    io::Error::other(format!("{}: {ending}", words[0]))
+    io::Error::other(format!("{}: {ending}", argv[0]))
 }
 
-/// Holds idle sleep off until it is dropped, on this same thread. It returns only if it cannot.
+/// Prevents idle sleep until the future is dropped, which must be on this thread. It returns only
+/// on failure.
 #[cfg(windows)]
 #[expect(unsafe_code, reason = "std has no power management")]
 pub async fn stay_awake() -> io::Error {
@@ -79,30 +83,30 @@ pub async fn stay_awake() -> io::Error {
     std::future::pending().await
 }
 
-/// Makes `pointer` stand for its sibling `name`, in one step. It is a link where a user may make
-/// one, and on Windows a file that holds the name.
-pub fn point(pointer: &Path, name: &str) -> io::Result<()> {
+/// Atomically points `pointer` at `name` in the same folder. It is a symbolic link on Unix, and on
+/// Windows a file that holds the name.
+pub fn write_pointer(pointer: &Path, name: &str) -> io::Result<()> {
     cfg_select! {
         unix => {
-            let draft = pointer.with_extension("new");
-            let _ = fs::remove_file(&draft);
-            std::os::unix::fs::symlink(name, &draft)?;
-            fs::rename(draft, pointer)?;
+            let temporary = pointer.with_extension("new");
+            let _ = fs::remove_file(&temporary);
+            std::os::unix::fs::symlink(name, &temporary)?;
+            fs::rename(temporary, pointer)?;
             super::files::sync_dir(pointer.parent().ok_or(io::ErrorKind::InvalidInput)?)
         }
         _ => super::files::replace(pointer, name.as_bytes()),
     }
 }
 
-/// The name that [`point`] gave.
-pub fn pointee(pointer: &Path) -> Option<String> {
+/// Reads the name that [`write_pointer`] stored.
+pub fn read_pointer(pointer: &Path) -> Option<String> {
     cfg_select! {
         unix => fs::read_link(pointer).ok()?.into_os_string().into_string().ok(),
         _ => fs::read_to_string(pointer).ok(),
     }
 }
 
-/// Creates a file that can be run.
+/// Creates an executable file.
 pub fn create_program(path: &Path) -> io::Result<fs::File> {
     let mut options = fs::File::options();
     #[cfg(unix)]

@@ -6,14 +6,14 @@ use tokio::sync::Semaphore;
 
 type AnyValue = Box<dyn Any + Send>;
 
-/// Runs blocking work on another thread. A panic in it carries over to the caller.
+/// Runs blocking work on another thread. A panic in it propagates to the caller.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     let value = on_another_thread(Box::new(|| Box::new(work()))).await;
     *value.downcast().expect("it is what `work` gave")
 }
 
-/// As [`blocking`], for clean-up that can take minutes. Only a few run at once, so that however
-/// many are due, other work still finds a thread and the disk.
+/// Like [`blocking`], for clean-up that can take minutes. Only a few run at once, so that they
+/// cannot starve other work of threads or of the disk.
 pub async fn background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     const MAX_AT_ONCE: usize = 2;
     static PERMITS: Semaphore = Semaphore::const_new(MAX_AT_ONCE);

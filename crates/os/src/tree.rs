@@ -11,29 +11,29 @@ use serde::{Deserialize, Serialize};
 
 use super::{process::Stop, sys::tree as sys};
 
-/// How long to read an empty tree's pipe. One outlives the job when its end was handed to another
-/// process, as `ssh` multiplexing does.
+/// How long to keep reading a job's output after its last process has exited. The pipe stays open
+/// if it was passed to another process, as `ssh` multiplexing does.
 pub const DRAIN_TIMEOUT: Duration = sys::DRAIN_TIMEOUT;
 
 pub(super) const TAG_VARIABLE: &str = "AC_AGENT_JOB_TAG";
 
 /// A random mark on every process of one job, by which they are found if its supervisor dies.
 ///
-/// Being random, a tag cannot match a stranger after a reboot or a reuse of ids.
+/// Being random, a tag cannot match an unrelated process after a reboot or a reuse of ids.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct JobTag(pub(super) u64);
 
 /// A program and every process that it starts.
-pub struct Tree(sys::Tree);
+pub struct Tree(sys::ProcessTree);
 
 impl Tree {
     /// Starts the tree's first process. This process must have no other children while it lasts.
     pub fn spawn(command: &mut Command, tag: JobTag) -> io::Result<(Self, Child)> {
-        let (tree, child) = sys::Tree::spawn(tag.mark(command), tag)?;
+        let (tree, child) = sys::ProcessTree::spawn(tag.mark(command), tag)?;
         Ok((Self(tree), child))
     }
 
-    /// Waits until some process may have ended, and takes note. Dropping the wait loses nothing.
+    /// Waits until some process may have exited, and updates the state. It is cancel safe.
     pub async fn changed(&mut self) {
         self.0.changed().await;
     }
@@ -59,21 +59,22 @@ impl Tree {
         });
         let describe = |id: Pid| {
             let process = system.as_ref().ok()?.process(id)?;
-            let words = process.cmd().join(" ".as_ref());
-            let line = if words.is_empty() { process.name() } else { &words };
+            let argv = process.cmd().join(" ".as_ref());
+            let line = if argv.is_empty() { process.name() } else { &argv };
             Some((id.as_u32(), line.to_string_lossy().into_owned()))
         };
         ids.into_iter().filter_map(describe).collect()
     }
 
     /// Tells every process to end.
-    pub fn end(&self, force: Stop) {
-        self.0.end(force);
+    pub fn end(&self, how: Stop) {
+        self.0.end(how);
     }
 }
 
 impl JobTag {
-    /// A fresh tag. It stays clear of both small limits and "unlimited".
+    /// A new tag. It doubles as a resource limit, so it is far from both small values and
+    /// "unlimited".
     pub fn random() -> Self {
         Self(u64::from_ne_bytes(super::random()) >> 2 | 1 << 62)
     }
@@ -83,14 +84,14 @@ impl JobTag {
         std::env::var(TAG_VARIABLE).ok()?.parse().ok()
     }
 
-    /// Has a command, and whatever inherits its environment, carry the tag.
+    /// Sets the tag in a command's environment.
     pub fn mark(self, command: &mut Command) -> &mut Command {
         command.env(TAG_VARIABLE, self.to_string())
     }
 
     /// Kills the processes that carry the tag, with their descendants, and counts them.
     ///
-    /// They can fork meanwhile, so repeat this until it gives 0.
+    /// They can fork meanwhile, so repeat this until it returns 0.
     pub fn sweep(self) -> io::Result<usize> {
         sys::sweep(self)
     }

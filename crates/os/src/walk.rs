@@ -38,7 +38,7 @@ pub struct Outcome {
     pub result: io::Result<()>,
 }
 
-/// Tells one open folder from all others.
+/// Identifies an open folder.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct FolderId {
     pub mount: u64,
@@ -87,10 +87,10 @@ pub fn walk(parent: &Dir, path: &Path, action: Action) -> io::Result<Outcome> {
             walk.begin(&entry);
         } else if walk.level.has_more {
             let listed = walk.level.list(&walk.dir);
-            walk.note(None, listed);
+            walk.record_failure(None, listed);
         } else if let Some(above) = walk.ancestors.pop() {
             if let Err(error) = walk.climb(above) {
-                walk.note(None, Err(error));
+                walk.record_failure(None, Err(error));
                 return Ok(walk.outcome);
             }
         } else {
@@ -105,7 +105,7 @@ impl Walk {
         match result {
             // A folder that cannot be entered can still be removed if it is empty.
             Err(_) if entry.is_folder && self.removes() && self.finish(entry).is_ok() => {}
-            result => self.note(Some(&entry.name), result),
+            result => self.record_failure(Some(&entry.name), result),
         }
     }
 
@@ -146,7 +146,7 @@ impl Walk {
         self.path.pop();
         let entry = Entry { name, is_folder: true };
         let result = self.finish(&entry);
-        self.note(Some(&entry.name), result);
+        self.record_failure(Some(&entry.name), result);
         Ok(())
     }
 
@@ -165,7 +165,7 @@ impl Walk {
     }
 
     /// Records a failure at an entry of the current folder, or at that folder.
-    fn note(&mut self, name: Option<&OsStr>, result: io::Result<()>) {
+    fn record_failure(&mut self, name: Option<&OsStr>, result: io::Result<()>) {
         let Some(error) = result.err().filter(|it| it.kind() != io::ErrorKind::NotFound) else {
             return;
         };

@@ -1,4 +1,4 @@
-//! What every dialect is turned into.
+//! The interface that every runtime protocol is translated to.
 
 use std::{path::PathBuf, process::Command};
 
@@ -15,7 +15,7 @@ use serde_json::Value;
 
 pub const MAX_SESSIONS: usize = 200;
 
-/// Speaks one dialect. It is opened once, and then given every message in order.
+/// Speaks one protocol. It is opened once, and then given every message in order.
 pub trait Adapter: Send {
     /// Adds the arguments and variables that the job calls for.
     fn configure(&self, _: &mut Command) {}
@@ -29,9 +29,9 @@ pub trait Adapter: Send {
 
     fn prompt(&mut self, text: &str, out: &mut Effects);
 
-    fn decide(&mut self, ask: &Ask, decision: &Decision, out: &mut Effects);
+    fn decide(&mut self, request: &ApprovalRequest, decision: &Decision, out: &mut Effects);
 
-    /// Whether a denial takes its reason to the model.
+    /// Whether the protocol can pass a denial's reason to the model.
     fn passes_reasons(&self) -> bool {
         false
     }
@@ -40,42 +40,47 @@ pub trait Adapter: Send {
     fn interrupt(&mut self, out: &mut Effects);
 }
 
-/// What a runtime is started for.
+/// The settings of one run of a runtime. They are serialised for the job's supervisor, which may be
+/// of another version.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SessionConfig {
     pub directory: PathBuf,
-    /// Added to its own system prompt.
+    /// Appended to the runtime's own system prompt.
     pub instructions: String,
-    /// The session to resume has had these very instructions.
+    /// The session to resume already has these same instructions.
+    #[serde(rename = "is_briefed")]
     pub is_briefed: bool,
+    #[serde(rename = "annex")]
     pub annex: ExtraDirs,
     pub model: Option<String>,
     pub effort: Option<String>,
     pub session: Option<String>,
     pub permission: Permission,
     pub approvals: Approvals,
-    /// Our sandbox holds it to its permission.
+    /// Our sandbox enforces the permission.
     pub is_confined: bool,
-    /// Only its model is to be reached.
+    /// The runtime may use the network only to reach its model.
     pub is_offline: bool,
     /// The repository's hooks may run.
     pub is_trusted: bool,
-    /// It is started only to be asked this.
+    /// The runtime is started only to answer this query.
+    #[serde(rename = "inquiry")]
     pub inquiry: Option<Probe>,
 }
 
-/// What a runtime is pointed to outside its own folder.
+/// The folders that a runtime is given besides its working directory.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ExtraDirs {
-    /// It may read these without asking, as far as its sandbox lets it.
+    /// Folders that it may read without asking, as far as its sandbox allows.
     pub folders: Vec<PathBuf>,
-    /// These are opened to writing in whichever sandbox holds it.
+    /// Folders that it may write, in our sandbox or in its own.
     pub writable: Vec<PathBuf>,
-    /// For Claude Code to load.
+    /// A plugin folder for Claude Code to load.
     pub plugin: Option<PathBuf>,
-    /// For Codex to search.
+    /// A folder of skills for Codex to search.
     pub root: Option<PathBuf>,
-    /// What those two hold, in words, for a runtime that would not tell its model.
+    /// A description of `plugin` and `root`, for a runtime that would not tell its model about
+    /// them.
     pub summary: String,
 }
 
@@ -88,6 +93,7 @@ pub enum Probe {
 #[derive(Debug, Default)]
 pub struct Effects(pub Vec<Effect>);
 
+/// What an adapter asks its session to do, or tells it.
 #[derive(Debug)]
 pub enum Effect {
     Send(Value),
@@ -95,19 +101,19 @@ pub enum Effect {
     Notice(String),
     /// The model has sent something that is not reported.
     Alive,
-    /// The text that follows is apart from the text before it.
+    /// The text that follows begins a new message.
     NewMessage,
-    Ask(Ask),
-    /// The runtime no longer waits for the [`Ask`] of this key.
+    ApprovalRequested(ApprovalRequest),
+    /// The runtime no longer waits for the [`ApprovalRequest`] of this key.
     Withdrawn(Value),
-    /// Tokens not told of before.
-    Spent(Charge),
-    /// All that a turn took, what has been told of included.
-    Settled(Vec<Charge>),
+    /// Tokens that have not been reported before.
+    Usage(Charge),
+    /// A turn's total usage, including what was reported already.
+    TurnTotals(Vec<Charge>),
     /// Every prompt so far is answered.
     Answered,
     Failed(Fault),
-    /// It lacks the session, and must be started again without.
+    /// The runtime does not have the session to resume, and must be restarted without it.
     SessionMissing,
     Models(Vec<String>),
     Sessions(Vec<Session>),
@@ -115,7 +121,7 @@ pub enum Effect {
 
 /// A runtime's request for approval.
 #[derive(Debug, Clone)]
-pub struct Ask {
+pub struct ApprovalRequest {
     /// The runtime's own id for it.
     pub key: Value,
     /// The runtime's own name for this sort of request.
@@ -142,13 +148,13 @@ pub trait Fields {
 }
 
 impl SessionConfig {
-    /// It must be denied every tool but those that read files.
+    /// Whether the runtime must be denied every tool except those that read files.
     pub fn may_only_read(&self) -> bool {
-        self.is_on_its_honour() && self.permission == Permission::ReadOnly
+        self.is_self_enforced() && self.permission == Permission::ReadOnly
     }
 
-    /// Nothing but the runtime's own restraint holds it to its permission.
-    pub fn is_on_its_honour(&self) -> bool {
+    /// Whether only the runtime itself enforces the permission, because our sandbox does not.
+    pub fn is_self_enforced(&self) -> bool {
         !self.is_confined && self.permission < Permission::FullAccess
     }
 }
@@ -189,7 +195,7 @@ impl Effects {
         self.report(Report::ToolResult(ToolResult::new(id.text().into(), output, failed)));
     }
 
-    /// `key` names a step's text.
+    /// Reports a plan. `key` is the field that holds each step's text.
     pub fn plan(&mut self, steps: &Value, key: &str) {
         let step = |step: &Value| {
             Step::new(
@@ -204,23 +210,23 @@ impl Effects {
         self.report(Report::Unknown(message));
     }
 
-    /// A failure of the runtime's own, and not of its model.
+    /// Reports a failure of the runtime itself, and not of its model.
     pub fn fail(&mut self, message: impl Into<String>) {
         self.push(Effect::Failed(Fault::new(ErrorCode::Failed, message)));
     }
 }
 
 impl Charge {
-    /// One request, from its tokens read afresh, written, read from the cache and written to it.
+    /// The charge for one request. `tokens` are: uncached input, output, cache reads and cache
+    /// writes.
     pub fn of_request(model: &str, tokens: [u64; 4]) -> Self {
+        let [input, output, cache_read, cache_write] = tokens;
         let mut usage = Usage::default();
         usage.requests = 1;
-        [
-            usage.input_tokens,
-            usage.output_tokens,
-            usage.cache_read_tokens,
-            usage.cache_write_tokens,
-        ] = tokens;
+        usage.input_tokens = input;
+        usage.output_tokens = output;
+        usage.cache_read_tokens = cache_read;
+        usage.cache_write_tokens = cache_write;
         Self { model: model.into(), usage, cost: None }
     }
 }
@@ -245,7 +251,7 @@ impl Fields for Value {
 
 /// What a tool works on, from the arguments that tools commonly have.
 pub fn subject(input: &Value) -> Option<String> {
-    const TELLING: [&str; 9] = [
+    const SUBJECT_KEYS: [&str; 9] = [
         "command",
         "file_path",
         "filePath",
@@ -256,7 +262,7 @@ pub fn subject(input: &Value) -> Option<String> {
         "path",
         "description",
     ];
-    TELLING.iter().find_map(|key| input[key].owned())
+    SUBJECT_KEYS.iter().find_map(|key| input[key].owned())
 }
 
 /// The questions in a request, a line each with their choices.
@@ -271,7 +277,8 @@ pub fn questions(list: &Value) -> String {
     list.items().map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// Each question with its own line of the answer or, if the lines do not match, with all of it.
+/// Pairs each question with its own line of the answer or, if the line count differs, with the
+/// whole answer.
 pub fn answers<'a>(
     list: &'a Value,
     decision: &'a Decision,

@@ -1,4 +1,4 @@
-//! Reading a file that a repository, and so anyone, has written.
+//! Reading an untrusted file from a repository.
 
 use std::{io::Read, path::Path};
 

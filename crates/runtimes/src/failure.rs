@@ -1,4 +1,4 @@
-//! Telling a model's failures apart, and saying what to do about each.
+//! Classifying the failures of models and runtimes, and suggesting a fix for each.
 
 use std::{process::ExitStatus, sync::LazyLock};
 
@@ -7,31 +7,31 @@ use regex::Regex;
 
 use crate::adapter::Effect;
 
-/// A failure of the model or its provider. Without an HTTP status, its words must tell.
+/// A failure of the model or its provider. Without an HTTP status, it is classified by its message.
 pub fn of_model(status: Option<u64>, message: &str) -> Effect {
     let code = match status {
         Some(401) => ErrorCode::NotLoggedIn,
         Some(402 | 429) => ErrorCode::RateLimited,
         Some(_) => ErrorCode::ModelError,
-        None => told_by(message).unwrap_or(ErrorCode::ModelError),
+        None => classify(message).unwrap_or(ErrorCode::ModelError),
     };
     let message = Some(message.trim()).filter(|it| !it.is_empty());
     Effect::Failed(Fault::new(code, message.unwrap_or("the model failed, and gave no reason")))
 }
 
-/// For a runtime that left before it had answered.
-pub fn of_departure(name: &str, exit: Option<ExitStatus>, last_words: &str) -> Fault {
+/// The failure of a runtime that exited before it answered.
+pub fn of_exit(name: &str, exit: Option<ExitStatus>, stderr_tail: &str) -> Fault {
     static COLOUR: LazyLock<Regex> =
         LazyLock::new(|| Regex::new("\x1b\\[[0-9;]*m").expect("the pattern is valid"));
-    let last_words = COLOUR.replace_all(last_words, "");
+    let stderr_tail = COLOUR.replace_all(stderr_tail, "");
     let exit = exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
-    let message = format!("{name} ended without an answer{exit}: {last_words}");
+    let message = format!("{name} ended without an answer{exit}: {stderr_tail}");
     // Earlier lines are often a log, which can mention anything.
-    let code = last_words.lines().next_back().and_then(told_by).unwrap_or(ErrorCode::Failed);
+    let code = stderr_tail.lines().next_back().and_then(classify).unwrap_or(ErrorCode::Failed);
     Fault::new(code, message.trim_end_matches([':', ' ']))
 }
 
-fn told_by(message: &str) -> Option<ErrorCode> {
+fn classify(message: &str) -> Option<ErrorCode> {
     static WORDS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
         [
             r"\b401\b|unauthori[sz]ed|authenticat|not logged in|api[ _-]?key|/login|no \w+ provider",
@@ -43,7 +43,7 @@ fn told_by(message: &str) -> Option<ErrorCode> {
     WORDS.iter().zip(codes).find_map(|(words, code)| words.is_match(message).then_some(code))
 }
 
-/// `login` is the command that logs the runtime in, or nothing.
+/// Adds a hint on what to do next. `login` is the command that logs the runtime in, or empty.
 pub fn with_hint(fault: Fault, name: &str, login: &str) -> Fault {
     let hint = match (&fault.code, login) {
         (ErrorCode::NotLoggedIn, "") => {

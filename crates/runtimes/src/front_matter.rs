@@ -50,10 +50,14 @@ pub fn description(file: &[u8]) -> Result<String, FrontMatterError> {
     Err(cut_short(FrontMatterError::Unclosed))
 }
 
-/// Goes by events, since loading a document would expand its aliases without bound.
+/// Finds the description in the parser's events, since loading a document would expand its aliases
+/// without bound.
 fn find(yaml: &str, lines_above: usize) -> Result<String, FrontMatterError> {
     let mut parser = Parser::new_from_str(yaml);
-    let (mut depth, mut nodes, mut is_wanted, mut found) = (0, 0, false, None);
+    let mut depth = 0;
+    let mut nodes = 0;
+    let mut is_wanted = false;
+    let mut found = None;
     loop {
         let (event, _) = parser.next_token().map_err(|error| FrontMatterError::Invalid {
             line: lines_above + error.marker().line(),
@@ -75,7 +79,7 @@ fn find(yaml: &str, lines_above: usize) -> Result<String, FrontMatterError> {
             _ => continue,
         };
         if depth == 1 {
-            // Keys and values take turns.
+            // Keys and values alternate.
             if nodes % 2 == 0 {
                 is_wanted = text == KEY;
             } else if is_wanted && found.replace(text).is_some() {

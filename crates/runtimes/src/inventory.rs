@@ -16,9 +16,9 @@ use tokio::sync::{Mutex, watch};
 use crate::{Runtime, names, probe};
 
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
-/// How often to look for programs that have come, gone or changed. Looking starts none.
-const LOOK_INTERVAL: Duration = Duration::from_secs(600);
-/// How long a program that has not changed is taken to have the same models.
+/// How often to check for programs that were installed, removed or changed. The check runs none.
+const SCAN_INTERVAL: Duration = Duration::from_secs(600);
+/// How long a probe's result is reused while the program is unchanged.
 const FRESH_MILLIS: Timestamp = 24 * 3600 * 1000;
 
 /// The installed runtimes. One with a `problem` is not known to run.
@@ -26,16 +26,16 @@ const FRESH_MILLIS: Timestamp = 24 * 3600 * 1000;
 pub struct Inventory {
     file: PathBuf,
     listed: watch::Sender<Vec<frame::Runtime>>,
-    turn: Arc<Mutex<()>>,
+    refresh_lock: Arc<Mutex<()>>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Cache {
-    runtimes: BTreeMap<String, Examined>,
+    runtimes: BTreeMap<String, Probed>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Examined {
+struct Probed {
     /// Changes with the command and with its program's file.
     stamp: String,
     at: Timestamp,
@@ -47,7 +47,7 @@ impl Inventory {
         Self {
             file: state.join("runtimes.json"),
             listed: watch::Sender::default(),
-            turn: Arc::default(),
+            refresh_lock: Arc::default(),
         }
     }
 
@@ -59,20 +59,22 @@ impl Inventory {
         self.listed.subscribe()
     }
 
-    /// Never ends.
+    /// Refreshes the list periodically and when the settings change. It never returns.
     pub async fn follow(self, config: Arc<ConfigFile>) {
         let mut settings = config.subscribe();
         loop {
             self.refresh(config.current(), false).await;
-            let _ = tokio::time::timeout(LOOK_INTERVAL, settings.changed()).await;
+            let _ = tokio::time::timeout(SCAN_INTERVAL, settings.changed()).await;
         }
     }
 
-    /// Lists what is installed at once, and then examines, one at a time, what is new or `all`.
+    /// Publishes what is installed at once, and then probes the runtimes one at a time: those that
+    /// are new or stale, or with `all` every one.
     pub async fn refresh(&self, config: Arc<Config>, all: bool) {
-        let _turn = self.turn.lock().await;
+        let _guard = self.refresh_lock.lock().await;
         ac_os::environment::settled().await;
-        let (file, settings) = (self.file.clone(), config.clone());
+        let file = self.file.clone();
+        let settings = config.clone();
         let (mut cache, installed) = blocking(move || {
             let found =
                 names(&settings).into_iter().filter_map(|name| Runtime::find(&settings, name).ok());
@@ -95,21 +97,25 @@ impl Inventory {
             self.listed.send_if_modified(|old| std::mem::replace(old, listed.clone()) != listed);
         };
         list(&cache);
-        for (stamp, runtime) in installed.iter().filter(|_| probes) {
-            let is_fresh = |it: &Examined| {
+        if !probes {
+            return;
+        }
+        for (stamp, runtime) in &installed {
+            let is_fresh = |it: &Probed| {
                 it.stamp == *stamp && (0..FRESH_MILLIS).contains(&(ac_os::now() - it.at))
             };
             let is_allowed =
                 config.policy.check(&ac_config::exec_capability(&runtime.name)).is_ok();
             if is_allowed && (all || !cache.runtimes.get(&runtime.name).is_some_and(is_fresh)) {
-                let examined = Examined {
+                let probed = Probed {
                     stamp: stamp.clone(),
                     at: ac_os::now(),
-                    runtime: examine(runtime, &config).await,
+                    runtime: probe_runtime(runtime, &config).await,
                 };
-                cache.runtimes.insert(runtime.name.clone(), examined);
+                cache.runtimes.insert(runtime.name.clone(), probed);
                 list(&cache);
-                let (file, saved) = (self.file.clone(), cache.clone());
+                let file = self.file.clone();
+                let saved = cache.clone();
                 if let Err(error) = blocking(move || FORMAT.save(&file, &saved)).await {
                     tracing::warn!("{}", describe(&error));
                 }
@@ -118,7 +124,7 @@ impl Inventory {
     }
 }
 
-async fn examine(runtime: &Runtime, config: &Config) -> frame::Runtime {
+async fn probe_runtime(runtime: &Runtime, config: &Config) -> frame::Runtime {
     let mut entry = frame::Runtime::new(runtime.name.clone());
     let Ok(empty) = ac_os::files::TempDir::new() else { return entry };
     entry.version = probe::version(runtime, config, empty.path()).await;

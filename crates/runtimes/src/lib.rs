@@ -1,12 +1,17 @@
-//! Coding runtimes: finding them, speaking their dialects, and turning those into one set of events.
+//! Coding runtimes: finding them, speaking their protocols, and translating those into one set of
+//! events.
 //!
-//! An [`adapter`] and the [`CodingSession`] around it do no I/O. A supervisor joins them to a [`Wire`].
+//! Each protocol has an [`adapter`]. An adapter and the [`CodingSession`] around it are state
+//! machines, and a supervisor passes their messages over a [`Wire`] to the runtime's process.
+//!
+//! Background tasks: the daemon runs [`Inventory::follow`], and each [`Wire`] has tasks that read
+//! from and write to its process.
 
 mod adapter;
-mod briefing;
 mod checkout;
 mod failure;
 pub mod front_matter;
+mod instructions;
 mod inventory;
 mod lines;
 mod meter;

@@ -13,7 +13,7 @@ pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
 const TOO_LONG: &[u8] = b"(a message of over 32 MiB was left out)";
 
-/// Splits lines, and stands a note in for one that is too long.
+/// Splits lines, and replaces one that is too long with a note.
 struct Lines(AnyDelimiterCodec);
 
 pub fn lines(reader: impl AsyncRead + Unpin) -> impl Stream<Item = io::Result<Bytes>> + Unpin {
@@ -21,7 +21,7 @@ pub fn lines(reader: impl AsyncRead + Unpin) -> impl Stream<Item = io::Result<By
     FramedRead::new(reader, Lines(codec))
 }
 
-/// What is not JSON is kept as a string.
+/// Parses a line as JSON, or else keeps it as a string.
 pub fn parse(line: &[u8]) -> Value {
     serde_json::from_slice(line).unwrap_or_else(|_| String::from_utf8_lossy(line).trim_end().into())
 }
@@ -31,15 +31,15 @@ impl Decoder for Lines {
     type Error = io::Error;
 
     fn decode(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Bytes>> {
-        self.0.decode(buffer).or_else(stand_in)
+        self.0.decode(buffer).or_else(replace_too_long)
     }
 
     fn decode_eof(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Bytes>> {
-        self.0.decode_eof(buffer).or_else(stand_in)
+        self.0.decode_eof(buffer).or_else(replace_too_long)
     }
 }
 
-fn stand_in(error: AnyDelimiterCodecError) -> io::Result<Option<Bytes>> {
+fn replace_too_long(error: AnyDelimiterCodecError) -> io::Result<Option<Bytes>> {
     match error {
         AnyDelimiterCodecError::MaxChunkLengthExceeded => Ok(Some(TOO_LONG.into())),
         AnyDelimiterCodecError::Io(error) => Err(error),

@@ -1,4 +1,4 @@
-//! Turns what a runtime says it took into usage events that can simply be added up.
+//! Turns a runtime's usage reports into events that can simply be added up.
 
 use std::collections::BTreeMap;
 
@@ -13,49 +13,58 @@ use crate::{
 #[derive(Default)]
 pub struct Meter {
     prices: BTreeMap<String, ModelSettings>,
-    /// What has been told of since the last settlement, by model.
-    unsettled: BTreeMap<String, Usage>,
+    /// The usage that was reported since the last turn's totals, by model.
+    unreconciled: BTreeMap<String, Usage>,
 }
 
 impl Meter {
     pub fn new(prices: BTreeMap<String, ModelSettings>) -> Self {
-        Self { prices, unsettled: BTreeMap::new() }
+        Self { prices, unreconciled: BTreeMap::new() }
     }
 
-    /// The runtime's own price stands, then ours, and else the requests count as unpriced.
+    /// Prices and records a charge. It uses the runtime's own price, or else our estimate, or else
+    /// counts the requests as unpriced.
     pub fn spend(&mut self, Charge { model, mut usage, cost }: Charge) -> (String, Usage) {
         match (cost, self.estimate(&model, &usage)) {
             (Some(cost), _) => usage.micro_usd = micro(cost),
-            (None, Some(cost)) => (usage.micro_usd, usage.estimated_micro_usd) = (cost, cost),
+            (None, Some(cost)) => {
+                usage.micro_usd = cost;
+                usage.estimated_micro_usd = cost;
+            }
             (None, None) => usage.unpriced_requests = usage.requests.cast_signed(),
         }
-        *self.unsettled.entry(model.clone()).or_default() += usage;
+        *self.unreconciled.entry(model.clone()).or_default() += usage;
         (model, usage)
     }
 
-    /// Gives what a turn's totals have beyond what was told of, such as a subagent's tokens.
-    pub fn settle(&mut self, totals: Vec<Charge>) -> Vec<(String, Usage)> {
-        let mut told = std::mem::take(&mut self.unsettled);
+    /// Returns the part of a turn's totals that was not reported yet, such as a subagent's tokens.
+    pub fn reconcile(&mut self, totals: Vec<Charge>) -> Vec<(String, Usage)> {
+        let mut reported = std::mem::take(&mut self.unreconciled);
         // A gateway can answer under another name than was asked for, and nothing may count twice.
         let mut renamed = Usage::default();
-        told.extract_if(.., |name, _| totals.iter().all(|it| it.model != *name))
+        reported
+            .extract_if(.., |name, _| totals.iter().all(|it| it.model != *name))
             .for_each(|(_, it)| renamed += it);
-        let settle = |Charge { model, usage, cost }: Charge| {
-            let told = told.remove(&model).unwrap_or_else(|| std::mem::take(&mut renamed));
-            let mut rest = usage.above(told);
+        let reconcile = |Charge { model, usage, cost }: Charge| {
+            let reported = reported.remove(&model).unwrap_or_else(|| std::mem::take(&mut renamed));
+            let mut rest = usage.above(reported);
             rest.requests = (rest.tokens() > 0).into();
-            let is_priced = told.unpriced_requests == 0 && self.estimate(&model, &rest).is_some();
+            let is_priced =
+                reported.unpriced_requests == 0 && self.estimate(&model, &rest).is_some();
             let cost = cost.filter(|&cost| cost > 0.0 && !is_priced);
             let (model, mut rest) = self.spend(Charge { model, usage: rest, cost });
             if cost.is_some() {
-                rest.micro_usd = rest.micro_usd.saturating_sub(told.micro_usd);
-                rest.unpriced_requests = -told.unpriced_requests;
+                rest.micro_usd = rest.micro_usd.saturating_sub(reported.micro_usd);
+                rest.unpriced_requests = -reported.unpriced_requests;
             }
             (model, rest)
         };
-        let rests =
-            totals.into_iter().map(settle).filter(|(_, rest)| *rest != Usage::default()).collect();
-        self.unsettled.clear();
+        let rests = totals
+            .into_iter()
+            .map(reconcile)
+            .filter(|(_, rest)| *rest != Usage::default())
+            .collect();
+        self.unreconciled.clear();
         rests
     }
 

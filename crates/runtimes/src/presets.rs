@@ -1,4 +1,4 @@
-//! What is known of each runtime besides its dialect.
+//! The built-in runtimes: how to start each, and which files and variables it needs.
 
 use std::time::Duration;
 
@@ -6,8 +6,8 @@ use crate::protocols::Protocol;
 
 pub struct Preset {
     pub name: &'static str,
-    pub dialect: Protocol,
-    /// What follows the program, unless the owner gives a command.
+    pub protocol: Protocol,
+    /// The program's arguments, unless the owner gives a command.
     pub args: Option<&'static [&'static str]>,
     /// What the owner runs to log it in.
     pub login: &'static str,
@@ -15,97 +15,99 @@ pub struct Preset {
     pub reads: &'static [&'static str],
     /// The secret variables that it keeps when confined.
     pub variables: &'static [&'static str],
-    pub homes: &'static [Home],
+    pub dirs: &'static [RuntimeDir],
     /// How long it will wait for an approval.
-    pub patience: Duration,
-    /// When it is confined, this variable leads it to a lasting folder apart from the owner's.
+    pub max_approval_wait: Duration,
+    /// When it is confined, this variable points it to a persistent folder separate from the
+    /// owner's.
     pub own_data: Option<&'static str>,
 }
 
-/// A folder of a runtime's own. A confined one may read all of it, and write only what is listed:
-/// never its settings, which name programs that the owner's next session would run.
-pub struct Home {
-    /// It is `below` this variable's folder, or else `below` `default` in the home folder.
+/// A runtime's own folder. A confined runtime may read all of it, but write only what is listed.
+/// That never includes its settings, which name programs that the owner's next session would run.
+pub struct RuntimeDir {
+    /// The folder is `$variable/below` or, if the variable is unset, `~/default/below`.
     pub variable: &'static str,
     pub default: &'static str,
     pub below: &'static str,
     pub folders: &'static [&'static str],
     pub files: &'static [&'static str],
-    /// SQLite's, each with two files beside it.
+    /// SQLite databases, each with its `-wal` and `-shm` files.
     pub databases: &'static [&'static str],
-    /// Its first start makes this, and other things that a confined one could not.
-    pub first_made: Option<&'static str>,
+    /// A file that shows that the runtime has initialised this folder, which it cannot do while
+    /// confined.
+    pub initialized_marker: Option<&'static str>,
     /// The keys and tokens in these are masked.
     pub logins: &'static [&'static str],
 }
 
 const PROVIDER_KEYS: &[&str] = &["*_API_KEY"];
-const HOME: Home = Home {
+const EMPTY_DIR: RuntimeDir = RuntimeDir {
     variable: "",
     default: "",
     below: "",
     folders: &[],
     files: &[],
     databases: &[],
-    first_made: None,
+    initialized_marker: None,
     logins: &[],
 };
 
-/// For an agent that only `agent.toml` knows.
+/// For an ACP runtime that is defined only in `agent.toml`.
 pub const ANY_ACP: Preset = Preset {
     name: "",
-    dialect: Protocol::Acp,
+    protocol: Protocol::Acp,
     args: None,
     login: "",
     reads: &[],
     variables: PROVIDER_KEYS,
-    homes: &[],
-    patience: Duration::MAX,
+    dirs: &[],
+    max_approval_wait: Duration::MAX,
     own_data: None,
 };
 
 pub static PRESETS: [Preset; 7] = [
     Preset {
         name: "claude",
-        dialect: Protocol::Claude,
+        protocol: Protocol::Claude,
         args: Some(&[]),
         login: "claude auth login",
         reads: &["CLAUDE.md"],
         variables: &["ANTHROPIC_*", "CLAUDE_*"],
-        homes: &[Home {
+        dirs: &[RuntimeDir {
             variable: "CLAUDE_CONFIG_DIR",
             default: ".claude",
             folders: &["plans", "tasks", "todos"],
             files: &[".credentials.json"],
             logins: &[".credentials.json"],
-            ..HOME
+            ..EMPTY_DIR
         }],
         ..ANY_ACP
     },
     Preset {
         name: "codex",
-        dialect: Protocol::Codex,
+        protocol: Protocol::Codex,
         args: Some(&["app-server"]),
         login: "codex login",
         variables: &["*_API_KEY", "CODEX_*"],
-        homes: &[Home {
+        dirs: &[RuntimeDir {
             variable: "CODEX_HOME",
             default: ".codex",
             folders: &["log", "sessions", "thread-writer-locks", "tmp"],
             files: &["auth.json", "installation_id", "models_cache.json", "session_index.jsonl"],
-            first_made: Some("installation_id"),
+            initialized_marker: Some("installation_id"),
             logins: &["auth.json", "config.toml"],
-            ..HOME
+            ..EMPTY_DIR
         }],
         own_data: Some("CODEX_SQLITE_HOME"),
         ..ANY_ACP
     },
-    Preset { name: "deepseek-harness", dialect: Protocol::DeepseekHarness, ..ANY_ACP },
+    Preset { name: "deepseek-harness", protocol: Protocol::DeepseekHarness, ..ANY_ACP },
     Preset {
         name: "gemini",
         args: Some(&["--acp"]),
         login: "gemini",
-        homes: &[Home {
+        dirs: &[RuntimeDir {
             variable: "GEMINI_CLI_HOME",
             below: ".gemini",
             folders: &["history", "tmp"],
@@ -116,19 +118,19 @@ pub static PRESETS: [Preset; 7] = [
                 "projects.json",
             ],
             logins: &[".env", "oauth_creds.json"],
-            ..HOME
+            ..EMPTY_DIR
         }],
         ..ANY_ACP
     },
     Preset {
         name: "hermes",
-        dialect: Protocol::Hermes,
+        protocol: Protocol::Hermes,
         args: Some(&["acp"]),
         login: "hermes model",
-        // After a minute it takes the silence for a denial, and says nothing of that.
-        patience: Duration::from_secs(58),
+        // After a minute without an answer, it silently assumes a denial.
+        max_approval_wait: Duration::from_secs(58),
         reads: &["AGENTS.md"],
-        homes: &[Home {
+        dirs: &[RuntimeDir {
             variable: "HERMES_HOME",
             default: ".hermes",
             folders: &[
@@ -142,9 +144,9 @@ pub static PRESETS: [Preset; 7] = [
             ],
             files: &["auth.json", "auth.lock"],
             databases: &["state.db", "verification_evidence.db"],
-            first_made: Some("SOUL.md"),
+            initialized_marker: Some("SOUL.md"),
             logins: &[".env", "auth.json", "config.yaml"],
-            ..HOME
+            ..EMPTY_DIR
         }],
         ..ANY_ACP
     },
@@ -153,24 +155,24 @@ pub static PRESETS: [Preset; 7] = [
         args: Some(&["acp"]),
         login: "kimi login",
         reads: &["AGENTS.md"],
-        homes: &[Home {
+        dirs: &[RuntimeDir {
             variable: "KIMI_SHARE_DIR",
             default: ".kimi",
             folders: &["credentials", "logs", "sessions", "user-history"],
             files: &["kimi.json"],
             logins: &["config.toml", "credentials/kimi-code.json"],
-            ..HOME
+            ..EMPTY_DIR
         }],
         ..ANY_ACP
     },
     Preset {
         name: "opencode",
-        dialect: Protocol::OpenCode,
+        protocol: Protocol::OpenCode,
         args: Some(&["serve"]),
         login: "opencode auth login",
         variables: &["*_API_KEY", "OPENCODE_*"],
-        homes: &[
-            Home {
+        dirs: &[
+            RuntimeDir {
                 variable: "XDG_DATA_HOME",
                 default: ".local/share",
                 below: "opencode",
@@ -178,21 +180,21 @@ pub static PRESETS: [Preset; 7] = [
                 files: &["auth.json"],
                 databases: &["opencode.db"],
                 logins: &["auth.json"],
-                ..HOME
+                ..EMPTY_DIR
             },
-            Home {
+            RuntimeDir {
                 variable: "XDG_STATE_HOME",
                 default: ".local/state",
                 below: "opencode",
                 folders: &["locks"],
-                ..HOME
+                ..EMPTY_DIR
             },
-            Home {
+            RuntimeDir {
                 variable: "XDG_CONFIG_HOME",
                 default: ".config",
                 below: "opencode",
                 logins: &["opencode.json", "opencode.jsonc"],
-                ..HOME
+                ..EMPTY_DIR
             },
         ],
         ..ANY_ACP

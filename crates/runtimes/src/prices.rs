@@ -136,8 +136,8 @@ impl Tokens {
     }
 }
 
-/// A model's name without what a snapshot or a cloud adds. No prefix is ever matched, since the
-/// next model of a family may have another price.
+/// A model's name without a snapshot's date or a cloud's additions. Names must then match exactly,
+/// since the next model of a family may have another price.
 fn plain_name(model: &str) -> String {
     let model = model.trim().to_ascii_lowercase();
     let Some(start) = model.find("claude-") else { return model };

@@ -1,4 +1,4 @@
-//! Starting a runtime only to ask it something. It gets no prompt, and none of a repository's settings.
+//! Starting a runtime only to query it. It gets no prompt, and none of a repository's settings.
 
 use std::{
     path::Path,
@@ -29,7 +29,7 @@ const MAX_TITLE_CHARS: usize = 200;
 const MAX_MODELS: usize = 200;
 const MAX_NAME_BYTES: usize = 128;
 /// Some take seconds to start, and longer on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The runtime's newest sessions in a checkout, whoever began them.
 pub async fn sessions(
@@ -37,15 +37,16 @@ pub async fn sessions(
     config: &Config,
     checkout: &Path,
 ) -> Result<Vec<Session>, Fault> {
-    let (preset, checkout) = (runtime.preset(), ac_os::paths::real_path(checkout));
-    let mut sessions = match preset.homes {
-        [home] if preset.dialect == Protocol::Claude => {
-            let home = home.path(&ac_os::environment::whole(config.job_environment()));
-            blocking(move || claude::transcripts::sessions(&home, &checkout, MAX_SESSIONS)).await
+    let preset = runtime.preset();
+    let checkout = ac_os::paths::real_path(checkout);
+    let mut sessions = match preset.dirs {
+        [dir] if preset.protocol == Protocol::Claude => {
+            let dir = dir.path(&ac_os::environment::whole(config.job_environment()));
+            blocking(move || claude::transcripts::sessions(&dir, &checkout, MAX_SESSIONS)).await
         }
         _ => {
             let pick = |effect| if let Effect::Sessions(it) = effect { Some(it) } else { None };
-            ask(runtime, config, &checkout, Probe::Sessions, pick).await?
+            query(runtime, config, &checkout, Probe::Sessions, pick).await?
         }
     };
     sessions.sort_by_key(|session| std::cmp::Reverse(session.updated_at));
@@ -61,15 +62,16 @@ pub async fn sessions(
     Ok(sessions)
 }
 
-/// Lets a runtime that has never been started make its own folder. A job tells of what fails here.
+/// Lets a runtime that has never been started create its own folder. A failure is left for the job
+/// to report.
 pub async fn initialize(runtime: &Runtime, config: &Config) {
     let environment = ac_os::environment::whole(config.job_environment());
-    let mut marks = runtime
+    let mut markers = runtime
         .preset()
-        .homes
+        .dirs
         .iter()
-        .filter_map(|home| Some(home.path(&environment).join(home.first_made?)));
-    if marks.any(|mark| !mark.exists())
+        .filter_map(|dir| Some(dir.path(&environment).join(dir.initialized_marker?)));
+    if markers.any(|marker| !marker.exists())
         && let Ok(empty) = ac_os::files::TempDir::new()
     {
         let _ = models(runtime, config, empty.path()).await;
@@ -82,18 +84,22 @@ pub(super) async fn models(
     empty: &Path,
 ) -> Result<Vec<String>, Fault> {
     let pick = |effect| if let Effect::Models(it) = effect { Some(it) } else { None };
-    let models = ask(runtime, config, empty, Probe::Models, pick).await?.into_iter();
+    let models = query(runtime, config, empty, Probe::Models, pick).await?.into_iter();
     Ok(models.filter(|name| name.len() <= MAX_NAME_BYTES).take(MAX_MODELS).collect())
 }
 
-/// The first word that looks like one, in what `--version` prints.
+/// The first word that looks like a version in the output of `--version`.
 pub(super) async fn version(runtime: &Runtime, config: &Config, empty: &Path) -> Option<String> {
     // An owner's command may begin with a launcher, so only the arguments that serve are dropped.
     let serving = runtime.preset().args?;
-    let words = runtime.command.split_at(runtime.command.len().checked_sub(serving.len())?);
-    let mut command = command(Some(words.0).filter(|_| words.1 == serving)?, config, empty);
+    let (program, args) =
+        runtime.command.split_at(runtime.command.len().checked_sub(serving.len())?);
+    if args != serving {
+        return None;
+    }
+    let mut command = command(program, config, empty);
     command.arg("--version");
-    let ran = run(command, Limits { time: PATIENCE, output_bytes: 4096 }).await.ok()?;
+    let ran = run(command, Limits { time: PROBE_TIMEOUT, output_bytes: 4096 }).await.ok()?;
     let text = ran.stdout.text();
     let mut words = text.split_whitespace().map(|word| word.trim_start_matches('v'));
     let word =
@@ -101,15 +107,15 @@ pub(super) async fn version(runtime: &Runtime, config: &Config, empty: &Path) ->
     Some(format!("{word:.32}"))
 }
 
-async fn ask<T>(
+async fn query<T>(
     runtime: &Runtime,
     config: &Config,
     directory: &Path,
-    inquiry: Probe,
+    probe: Probe,
     pick: fn(Effect) -> Option<T>,
 ) -> Result<T, Fault> {
     let failed = |cause: String| Fault::new(ErrorCode::Failed, format!("{} {cause}", runtime.name));
-    let mut adapter = runtime.preset().dialect.adapter(SessionConfig {
+    let mut adapter = runtime.preset().protocol.adapter(SessionConfig {
         directory: directory.into(),
         instructions: String::new(),
         is_briefed: false,
@@ -122,14 +128,14 @@ async fn ask<T>(
         is_confined: false,
         is_offline: false,
         is_trusted: false,
-        inquiry: Some(inquiry),
+        inquiry: Some(probe),
     });
     // This is not confined, so it does not run where a job has been able to write.
     let empty = ac_os::files::TempDir::new()
         .map_err(|error| failed(format!("has nowhere to run: {error}")))?;
     let mut command = command(&runtime.command, config, empty.path());
     adapter.configure(&mut command);
-    let plug = Wire::prepare(runtime, &mut command);
+    let pending = Wire::prepare(runtime, &mut command);
     command
         .env("PWD", empty.path())
         .stdin(Stdio::piped())
@@ -139,9 +145,9 @@ async fn ask<T>(
         Group::spawn(command).map_err(|error| failed(format!("cannot be started: {error}")))?;
     let pipes = group.leader.stdin.take().zip(group.leader.stdout.take());
     let mut wire = pipes
-        .map(|(stdin, stdout)| plug.connect(stdin, stdout))
+        .map(|(stdin, stdout)| pending.connect(stdin, stdout))
         .ok_or_else(|| failed("has no pipes".into()))?;
-    let converse = async {
+    let exchange = async {
         let mut out = Effects::default();
         adapter.open(&mut out);
         loop {
@@ -166,7 +172,7 @@ async fn ask<T>(
             adapter.receive(message, &mut out);
         }
     };
-    timeout(PATIENCE, converse)
+    timeout(PROBE_TIMEOUT, exchange)
         .await
         .map_err(|_| failed("did not answer within a minute".into()))?
 }

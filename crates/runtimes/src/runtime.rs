@@ -1,4 +1,4 @@
-//! One runtime as this machine has it.
+//! One runtime as it is installed on this machine.
 
 use std::{
     collections::BTreeSet,
@@ -12,12 +12,12 @@ use ac_os::{
     programs::{Found, SearchPath},
 };
 use ac_protocol::{ErrorCode, Fault};
-use ac_sandbox::{Needs, Sandbox};
+use ac_sandbox::{RuntimeNeeds, Sandbox};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    presets::{ANY_ACP, Home, PRESETS, Preset},
+    presets::{ANY_ACP, PRESETS, Preset, RuntimeDir},
     protocols::{Protocol, claude},
 };
 
@@ -28,11 +28,11 @@ pub struct Runtime {
     pub command: Vec<String>,
 }
 
-/// What a confined runtime has of the owner's.
+/// The owner's files and variables that a confined runtime gets.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct RuntimeAccess {
-    needs: Needs,
-    /// A sandbox can lend only what exists, so these are made first.
+    needs: RuntimeNeeds,
+    /// Folders to create first, since a sandbox can allow only paths that exist.
     folders: Vec<PathBuf>,
     databases: Vec<PathBuf>,
     pub variables: Variables,
@@ -57,7 +57,7 @@ impl Runtime {
         })?;
         let program = &mut command[0];
         let path = config.env.get("PATH").map_or_else(SearchPath::current, SearchPath::of);
-        // Nothing that a caller wrote is an argument but checked names, so a shim will do.
+        // A shim is safe, since the only arguments from a caller are validated names.
         let Some(Found::Program(found) | Found::Shim(found)) = path.find(program) else {
             return Err(absent(format!("{program} is not on the agent's PATH")));
         };
@@ -65,36 +65,38 @@ impl Runtime {
         Ok(Self { name: name.into(), command })
     }
 
-    /// What it needs in order to work in a folder. From now on its logins are masked.
+    /// Computes what a runtime needs in order to work in a folder, and registers its logins for
+    /// masking.
     pub fn quarters(name: &str, config: &Config, state: &Path, directory: &Path) -> RuntimeAccess {
-        let (preset, mut quarters) = (preset(name), RuntimeAccess::default());
+        let preset = preset(name);
+        let mut access = RuntimeAccess::default();
         let environment = ac_os::environment::whole(config.job_environment());
-        for home in preset.homes {
-            let root = home.path(&environment);
+        for dir in preset.dirs {
+            let root = dir.path(&environment);
             let inside =
                 |names: &[&str]| names.iter().map(|name| root.join(name)).collect::<Vec<_>>();
-            inside(home.logins).iter().for_each(|file| masking::remember_login(file));
-            quarters.lend(inside(home.folders));
-            quarters.needs.writable.extend(inside(home.files));
-            quarters.databases.extend(inside(home.databases));
-            if preset.dialect == Protocol::Claude {
-                quarters.lend([claude::transcripts::writable_folder(&root, directory)]);
-                quarters.needs.readable.push(self::home().join(".claude.json"));
+            inside(dir.logins).iter().for_each(|file| masking::remember_login(file));
+            access.add_writable(inside(dir.folders));
+            access.needs.writable.extend(inside(dir.files));
+            access.databases.extend(inside(dir.databases));
+            if preset.protocol == Protocol::Claude {
+                access.add_writable([claude::transcripts::writable_folder(&root, directory)]);
+                access.needs.readable.push(home().join(".claude.json"));
             }
-            quarters.needs.readable.push(root.clone());
-            quarters.folders.push(root);
+            access.needs.readable.push(root.clone());
+            access.folders.push(root);
         }
         if let Some(variable) = preset.own_data {
             let folder = state.join("runtime-data").join(name);
-            quarters.variables.insert(variable.into(), folder.to_string_lossy().into_owned());
-            quarters.lend([folder]);
+            access.variables.insert(variable.into(), folder.to_string_lossy().into_owned());
+            access.add_writable([folder]);
         }
         let own = config.runtimes.get(name).cloned().unwrap_or_default();
-        quarters.needs.readable.extend(own.readable());
-        quarters.needs.writable.extend(own.writable());
-        quarters.needs.variables =
+        access.needs.readable.extend(own.readable());
+        access.needs.writable.extend(own.writable());
+        access.needs.variables =
             preset.variables.iter().map(|&name| name.into()).chain(own.variables).collect();
-        quarters
+        access
     }
 
     pub(super) fn preset(&self) -> &'static Preset {
@@ -103,15 +105,16 @@ impl Runtime {
 }
 
 impl RuntimeAccess {
-    /// With further paths, which exist.
+    /// Adds further paths, which must exist.
     pub fn with(mut self, readable: &[PathBuf], writable: &[PathBuf]) -> Self {
         self.needs.readable.extend_from_slice(readable);
         self.needs.writable.extend_from_slice(writable);
         self
     }
 
-    /// Opens them to a sandbox. While the connections live, no other process removes the files
-    /// beside a database, which the runtime could not make again.
+    /// Allows all of this in a sandbox. Keep the returned connections open: they stop other
+    /// processes from removing a database's `-wal` and `-shm` files, which a confined runtime could
+    /// not recreate.
     pub fn open_to(&self, sandbox: &mut Sandbox) -> io::Result<Vec<Connection>> {
         self.folders.iter().try_for_each(|folder| ac_os::files::create_private_dir(folder))?;
         let mut needs = self.needs.clone();
@@ -122,11 +125,11 @@ impl RuntimeAccess {
             Ok(connection)
         };
         let held = self.databases.iter().map(hold).collect::<rusqlite::Result<_>>();
-        sandbox.admit(&needs);
+        sandbox.allow_runtime(&needs);
         held.map_err(io::Error::other)
     }
 
-    fn lend(&mut self, folders: impl IntoIterator<Item = PathBuf>) {
+    fn add_writable(&mut self, folders: impl IntoIterator<Item = PathBuf>) {
         for folder in folders {
             self.needs.writable.push(folder.clone());
             self.folders.push(folder);
@@ -134,7 +137,7 @@ impl RuntimeAccess {
     }
 }
 
-impl Home {
+impl RuntimeDir {
     pub(super) fn path(&self, environment: &Variables) -> PathBuf {
         let chosen =
             environment.get(self.variable).map(PathBuf::from).filter(|it| it.is_absolute());

@@ -1,4 +1,4 @@
-//! One run of a runtime's process: prompts, approvals, budgets and watchdogs, for any dialect.
+//! One run of a runtime's process: prompts, approvals, budgets and timeouts, for any protocol.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -13,7 +13,6 @@ use ac_protocol::{
         Approval, ApprovalKind, Approvals, Budget, Conversation, Decider, Decision, Report, Spend,
         Usage,
     },
-    job::Permission,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -21,43 +20,45 @@ use tokio::time::Instant;
 
 use crate::{
     Runtime, SessionConfig,
-    adapter::{Adapter, Ask, Effect, Effects},
-    briefing, failure,
+    adapter::{Adapter, ApprovalRequest, Effect, Effects},
+    failure, instructions,
     meter::Meter,
 };
 
 /// Approvals that may wait at once. More are denied.
 const MAX_WAITING: usize = 16;
 const MAX_ANSWER_BYTES: usize = 1 << 20;
-const NOBODY: &str = "Nobody is there to answer. Use your own judgement, and say what you assumed.";
+const NOBODY_TO_ASK: &str =
+    "Nobody is there to answer. Use your own judgement, and say what you assumed.";
 
-/// It is handed the time, and leaves [`SessionEffect`]s for its driver to [`take`](Self::take) after each call.
+/// The state machine of a coding job. Each call is given the time, and queues [`SessionEffect`]s
+/// for the driver to [`take`](Self::take).
 pub struct CodingSession {
     runtime: Runtime,
-    brief: SessionConfig,
-    terms: SessionLimits,
+    config: SessionConfig,
+    limits: SessionLimits,
     adapter: Box<dyn Adapter>,
     meter: Meter,
     conversation: Conversation,
     stage: Stage,
-    /// Not yet given to the runtime.
+    /// Prompts that have not been sent to the runtime.
     unsent: VecDeque<String>,
-    /// Given, with nothing heard from the model yet, so that another run would need them too.
-    unheard: Vec<String>,
-    waiting: Vec<(Approval, Ask, Instant)>,
-    asked: u64,
+    /// Prompts that were sent before the model's first output. A restart sends them again.
+    unanswered: Vec<String>,
+    waiting: Vec<PendingApproval>,
+    approvals_requested: u64,
     tool_calls: u64,
     answer: String,
     is_new_message: bool,
     has_prompted: bool,
-    is_parting: bool,
+    is_interrupted: bool,
     is_mid_turn: bool,
-    /// The model has done something since its runtime last told what that took.
+    /// The model has produced output since the runtime last reported usage.
     has_unmetered_work: bool,
-    acts: Vec<SessionEffect>,
+    effects: Vec<SessionEffect>,
 }
 
-/// The limits on a dialogue.
+/// The limits on a session.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SessionLimits {
     pub budget: Budget,
@@ -76,16 +77,23 @@ pub enum SessionEffect {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Ending {
-    /// A follow-up takes this back.
+    /// Every prompt is answered. A follow-up reopens the session.
     Answered,
     Failed(Fault),
     /// It must be [`restart`](CodingSession::restart)ed.
     SessionMissing,
 }
 
+/// An approval that waits for a decision.
+struct PendingApproval {
+    approval: Approval,
+    request: ApprovalRequest,
+    deadline: Instant,
+}
+
 enum Stage {
     Starting { until: Instant },
-    Unheard { until: Instant },
+    AwaitingOutput { until: Instant },
     Working,
     Ended(Ending),
 }
@@ -93,32 +101,32 @@ enum Stage {
 impl CodingSession {
     pub fn new(
         runtime: Runtime,
-        mut brief: SessionConfig,
-        terms: SessionLimits,
+        mut config: SessionConfig,
+        limits: SessionLimits,
         conversation: Conversation,
         prompt: String,
     ) -> Self {
-        brief.instructions = briefing::instructions(&runtime, &brief);
+        config.instructions = instructions::compose(&runtime, &config);
         Self {
-            adapter: runtime.preset().dialect.adapter(brief.clone()),
-            meter: Meter::new(terms.prices.clone()),
+            adapter: runtime.preset().protocol.adapter(config.clone()),
+            meter: Meter::new(limits.prices.clone()),
             runtime,
-            brief,
-            terms,
+            config,
+            limits,
             conversation,
             stage: Stage::Working,
             unsent: [prompt].into(),
-            unheard: Vec::new(),
+            unanswered: Vec::new(),
             waiting: Vec::new(),
-            asked: 0,
+            approvals_requested: 0,
             tool_calls: 0,
             answer: String::new(),
             is_new_message: false,
             has_prompted: false,
-            is_parting: false,
+            is_interrupted: false,
             is_mid_turn: false,
             has_unmetered_work: false,
-            acts: Vec::new(),
+            effects: Vec::new(),
         }
     }
 
@@ -126,22 +134,24 @@ impl CodingSession {
         self.adapter.configure(command);
     }
 
-    /// Begins, once the process has been started.
+    /// Opens the session, once the process has been started.
     pub fn open(&mut self, now: Instant) {
-        self.stage = Stage::Starting { until: now + self.terms.startup_timeout };
+        self.stage = Stage::Starting { until: now + self.limits.startup_timeout };
         self.drive(now, |adapter, out| adapter.open(out));
     }
 
-    /// Gets ready for another process, which is given the same prompts.
+    /// Prepares for a new process, which is given the same prompts.
     pub fn restart(&mut self) {
         if self.ending() == Some(&Ending::SessionMissing) {
-            (self.brief.session, self.conversation.resumed) = (None, Some(false));
+            self.config.session = None;
+            self.conversation.resumed = Some(false);
         } else {
             self.conversation.retries += 1;
         }
-        (self.has_prompted, self.is_parting) = (false, false);
-        self.unsent = self.unheard.drain(..).chain(self.unsent.drain(..)).collect();
-        self.adapter = self.runtime.preset().dialect.adapter(self.brief.clone());
+        self.has_prompted = false;
+        self.is_interrupted = false;
+        self.unsent = self.unanswered.drain(..).chain(self.unsent.drain(..)).collect();
+        self.adapter = self.runtime.preset().protocol.adapter(self.config.clone());
     }
 
     pub fn receive(&mut self, message: Value, now: Instant) {
@@ -158,37 +168,38 @@ impl CodingSession {
 
     /// Applies a decision, unless its approval has had one.
     pub fn decide(&mut self, decision: Decision, now: Instant) {
-        let found =
-            self.waiting.extract_if(.., |(approval, ..)| approval.id == decision.approval).next();
-        if let Some((_, ask, _)) = found {
-            self.acts.push(SessionEffect::Report(Report::Decision(decision.clone())));
-            let is_a_persons =
-                matches!(decision.by, Decider::Console | Decider::Owner) && !decision.allow;
-            if let Some(reason) =
-                decision.text.as_ref().filter(|_| is_a_persons && !self.adapter.passes_reasons())
-            {
-                self.unsent
-                    .push_back(format!("I denied your request ({:.200}): {reason}", ask.title));
-            }
-            self.drive(now, |adapter, out| adapter.decide(&ask, &decision, out));
+        let found = self.waiting.extract_if(.., |it| it.approval.id == decision.approval).next();
+        let Some(PendingApproval { request, .. }) = found else { return };
+        self.effects.push(SessionEffect::Report(Report::Decision(decision.clone())));
+        let is_denied_by_person =
+            matches!(decision.by, Decider::Console | Decider::Owner) && !decision.allow;
+        if is_denied_by_person
+            && !self.adapter.passes_reasons()
+            && let Some(reason) = &decision.text
+        {
+            self.unsent
+                .push_back(format!("I denied your request ({:.200}): {reason}", request.title));
         }
+        self.drive(now, |adapter, out| adapter.decide(&request, &decision, out));
     }
 
-    /// Asks the runtime to stop, unless it has answered. It gets no more prompts, and what it says
-    /// from now on does not change how the dialogue ended.
+    /// Asks the runtime to stop, unless it has answered. It gets no more prompts, and its later
+    /// messages do not change how the session ended.
     pub fn interrupt(&mut self, now: Instant) {
-        self.is_parting = true;
+        self.is_interrupted = true;
         if self.ending() != Some(&Ending::Answered) {
             self.drive(now, |adapter, out| adapter.interrupt(out));
         }
         self.withdraw(|_| true);
     }
 
-    /// Work that a stopped runtime never accounted for counts as a request of unknown size.
+    /// Call this after the runtime's last message. Work whose usage it never reported counts as one
+    /// unpriced request.
     pub fn on_last_word(&mut self) {
         if std::mem::take(&mut self.has_unmetered_work) {
             let mut usage = Usage::default();
-            (usage.requests, usage.unpriced_requests) = (1, 1);
+            usage.requests = 1;
+            usage.unpriced_requests = 1;
             self.spend(self.conversation.model.clone().unwrap_or_default(), usage);
         }
     }
@@ -197,9 +208,9 @@ impl CodingSession {
         self.is_mid_turn
     }
 
-    /// The runtime has left by itself, having written this last on standard error.
-    pub fn on_departure(&mut self, exit: Option<ExitStatus>, last_words: &str) {
-        self.fail(failure::of_departure(&self.runtime.name, exit, last_words));
+    /// Fails the session because the runtime exited by itself, quoting the end of its stderr.
+    pub fn on_departure(&mut self, exit: Option<ExitStatus>, stderr_tail: &str) {
+        self.fail(failure::of_exit(&self.runtime.name, exit, stderr_tail));
     }
 
     /// Whether some prompt but the first was never given to the runtime.
@@ -207,35 +218,38 @@ impl CodingSession {
         self.unsent.len() > usize::from(!self.has_prompted)
     }
 
-    /// Ends it for a cause that the driver has found, unless it has ended.
+    /// Fails the session for a cause that the driver has found, unless it has ended.
     pub fn fail(&mut self, fault: Fault) {
         self.end(Ending::Failed(fault));
     }
 
     pub fn deadline(&self) -> Option<Instant> {
         match self.stage {
-            Stage::Starting { until } | Stage::Unheard { until } => Some(until),
-            Stage::Working | Stage::Ended(_) => self.waiting.first().map(|(.., until)| *until),
+            Stage::Starting { until } | Stage::AwaitingOutput { until } => Some(until),
+            Stage::Working | Stage::Ended(_) => self.waiting.first().map(|it| it.deadline),
         }
     }
 
-    /// Gives a denial for the driver to [`decide`](Self::decide) on, unless an answer beats it.
+    /// Handles the deadline. For an approval that timed out, it returns a denial for the driver to
+    /// pass to [`decide`](Self::decide), unless an answer arrives first.
     pub fn on_deadline(&mut self) -> Option<Decision> {
-        let (name, after) = (&self.runtime.name, humantime::format_duration);
+        let name = &self.runtime.name;
+        let after = humantime::format_duration;
         let fault = match self.stage {
             Stage::Starting { .. } => Fault::new(
                 ErrorCode::StartupTimeout,
-                format!("{name} was not ready within {}", after(self.terms.startup_timeout)),
+                format!("{name} was not ready within {}", after(self.limits.startup_timeout)),
             ),
-            Stage::Unheard { .. } => Fault::new(
+            Stage::AwaitingOutput { .. } => Fault::new(
                 ErrorCode::NoOutput,
                 format!(
                     "{name}'s model said nothing within {}",
-                    after(self.terms.first_output_timeout)
+                    after(self.limits.first_output_timeout)
                 ),
             ),
             Stage::Working | Stage::Ended(_) => {
-                let (id, text) = (self.waiting.first()?.0.id.clone(), "Nobody answered in time.");
+                let id = self.waiting.first()?.approval.id.clone();
+                let text = "Nobody answered in time.";
                 return Some(Decision::new(id, false, Decider::Deadline, Some(text.into())));
             }
         };
@@ -244,7 +258,7 @@ impl CodingSession {
     }
 
     pub fn take(&mut self) -> Vec<SessionEffect> {
-        std::mem::take(&mut self.acts)
+        std::mem::take(&mut self.effects)
     }
 
     pub fn is_starting(&self) -> bool {
@@ -259,10 +273,10 @@ impl CodingSession {
         if let Stage::Ended(ending) = &self.stage { Some(ending) } else { None }
     }
 
-    /// It has no answer until the dialogue has ended with one.
+    /// The conversation so far. It has an answer only once the session has ended with one.
     pub fn conversation(&self) -> Conversation {
         let mut conversation = self.conversation.clone();
-        conversation.waiting = self.waiting.iter().map(|(approval, ..)| approval.clone()).collect();
+        conversation.waiting = self.waiting.iter().map(|it| it.approval.clone()).collect();
         conversation.answer =
             (self.ending() == Some(&Ending::Answered)).then(|| self.answer.clone());
         conversation
@@ -272,15 +286,16 @@ impl CodingSession {
         let mut out = Effects::default();
         step(&mut *self.adapter, &mut out);
         out.0.drain(..).for_each(|effect| self.apply(effect, now));
-        while self.is_going()
+        while self.is_active()
             && self.adapter.takes_prompt()
             && let Some(prompt) = self.unsent.pop_front()
         {
             if !matches!(self.stage, Stage::Working) {
-                self.unheard.push(prompt.clone());
+                self.unanswered.push(prompt.clone());
             }
-            (self.has_prompted, self.is_mid_turn) = (true, true);
-            self.acts.push(SessionEffect::Report(Report::Prompt(prompt.clone())));
+            self.has_prompted = true;
+            self.is_mid_turn = true;
+            self.effects.push(SessionEffect::Report(Report::Prompt(prompt.clone())));
             self.adapter.prompt(&prompt, &mut out);
             out.0.drain(..).for_each(|effect| self.apply(effect, now));
         }
@@ -291,40 +306,39 @@ impl CodingSession {
             Effect::Report(Report::Text(_) | Report::Reasoning(_) | Report::ToolCall(_)) => {
                 self.has_unmetered_work = true
             }
-            Effect::Spent(_) | Effect::Settled(_) => self.has_unmetered_work = false,
-            // A failure of its own can be told as text, which took nothing.
+            Effect::Usage(_) | Effect::TurnTotals(_) => self.has_unmetered_work = false,
+            // A runtime can report its own failure as text, which used no tokens.
             Effect::Answered | Effect::Failed(_) | Effect::SessionMissing => {
                 self.is_mid_turn = false;
-                self.has_unmetered_work &= self.is_parting;
+                self.has_unmetered_work &= self.is_interrupted;
             }
             _ => {}
         }
         match effect {
-            Effect::Send(message) => self.acts.push(SessionEffect::Send(message)),
-            Effect::Notice(text) => self.acts.push(SessionEffect::Notice(text)),
+            Effect::Send(message) => self.effects.push(SessionEffect::Send(message)),
+            Effect::Notice(text) => self.effects.push(SessionEffect::Notice(text)),
             Effect::Report(report) => self.report(report, now),
-            Effect::Alive => self.hear(),
+            Effect::Alive => self.on_model_output(),
             Effect::NewMessage => self.is_new_message = true,
-            Effect::Ask(ask) => self.ask(ask, now),
-            Effect::Withdrawn(key) => self.withdraw(|ask| ask.key == key),
-            Effect::Spent(charge) => {
+            Effect::ApprovalRequested(request) => self.on_approval_request(request, now),
+            Effect::Withdrawn(key) => self.withdraw(|request| request.key == key),
+            Effect::Usage(charge) => {
                 self.check_budget();
                 let (model, usage) = self.meter.spend(charge);
                 self.spend(model, usage);
             }
-            Effect::Settled(totals) => {
-                self.meter
-                    .settle(totals)
-                    .into_iter()
-                    .for_each(|(model, usage)| self.spend(model, usage));
+            Effect::TurnTotals(totals) => {
+                for (model, usage) in self.meter.reconcile(totals) {
+                    self.spend(model, usage);
+                }
             }
-            Effect::Answered | Effect::Failed(_) | Effect::SessionMissing if !self.is_going() => {}
+            Effect::Answered | Effect::Failed(_) | Effect::SessionMissing if !self.is_active() => {}
             // Nothing has been asked yet, so this is not the job's answer.
             Effect::Answered if !self.has_prompted => {}
             Effect::Answered => {
-                self.hear();
+                self.on_model_output();
                 self.is_new_message = true;
-                self.acts.push(SessionEffect::Report(Report::Final(self.answer.clone())));
+                self.effects.push(SessionEffect::Report(Report::Final(self.answer.clone())));
                 if self.unsent.is_empty() {
                     self.end(Ending::Answered);
                 } else {
@@ -342,97 +356,109 @@ impl CodingSession {
             Report::Ready(ready) => {
                 let conversation = &mut self.conversation;
                 ready.resumed = ready.resumed.or(conversation.resumed);
-                (conversation.session, conversation.resumed) =
-                    (Some(ready.session.clone()), ready.resumed);
+                conversation.session = Some(ready.session.clone());
+                conversation.resumed = ready.resumed;
                 conversation.model = ready.model.clone().or(conversation.model.take());
                 if ready.resumed == Some(false) {
                     let text = format!(
                         "{} does not have the earlier session, so this job starts without its history",
                         self.runtime.name
                     );
-                    self.acts.push(SessionEffect::Notice(text));
+                    self.effects.push(SessionEffect::Notice(text));
                 }
                 if self.is_starting() {
-                    self.stage = Stage::Unheard { until: now + self.terms.first_output_timeout };
+                    self.stage =
+                        Stage::AwaitingOutput { until: now + self.limits.first_output_timeout };
                 }
             }
             Report::Text(text) | Report::Reasoning(text) if text.is_empty() => return,
             Report::Text(text) => {
-                self.hear();
-                if std::mem::take(&mut self.is_new_message)
-                    && !std::mem::take(&mut self.answer).is_empty()
-                {
-                    self.acts.push(SessionEffect::Report(Report::Text("\n\n".into())));
+                self.on_model_output();
+                if std::mem::take(&mut self.is_new_message) && !self.answer.is_empty() {
+                    self.answer.clear();
+                    self.effects.push(SessionEffect::Report(Report::Text("\n\n".into())));
                 }
                 let room = MAX_ANSWER_BYTES.saturating_sub(self.answer.len());
                 self.answer.push_str(&text[..text.floor_char_boundary(room)]);
             }
             Report::ToolCall(_) => {
-                self.hear();
-                (self.tool_calls, self.is_new_message) = (self.tool_calls + 1, true);
+                self.on_model_output();
+                self.tool_calls += 1;
+                self.is_new_message = true;
                 self.check_budget();
             }
             Report::ToolResult(_) => self.check_budget(),
-            Report::Reasoning(_) | Report::Plan(_) => self.hear(),
+            Report::Reasoning(_) | Report::Plan(_) => self.on_model_output(),
             _ => {}
         }
-        self.acts.push(SessionEffect::Report(report));
+        self.effects.push(SessionEffect::Report(report));
     }
 
-    fn ask(&mut self, ask: Ask, now: Instant) {
-        self.hear();
-        self.asked += 1;
-        let id: Id = format!("a{}", self.asked).parse().expect("a letter and digits are an id");
-        let mut approval =
-            Approval::new(id.clone(), ask.kind.clone(), ask.title.clone(), ask.input.clone());
-        let could_write =
-            self.brief.is_on_its_honour() && self.brief.permission == Permission::ReadOnly;
-        let ruling = match (&ask.kind, self.brief.approvals) {
-            _ if !self.is_going() => Some((false, Decider::Withdrawn, Some("The job is ending."))),
-            (ApprovalKind::Tool, _) if could_write => {
-                Some((false, Decider::Ceiling, Some("This job is read-only.")))
-            }
-            (_, Approvals::Ask) if self.waiting.len() < MAX_WAITING => None,
-            (_, Approvals::Ask) => {
-                Some((false, Decider::Rule, Some("Too many requests are waiting.")))
-            }
-            (ApprovalKind::Question, _) => Some((false, Decider::Rule, Some(NOBODY))),
-            (_, Approvals::Auto) => Some((true, Decider::Rule, None)),
-            (_, Approvals::Deny) => {
-                Some((false, Decider::Rule, Some("This job denies all that needs approval.")))
-            }
-        };
-        let timeout = self.terms.approval_timeout.min(self.runtime.preset().patience);
+    fn on_approval_request(&mut self, request: ApprovalRequest, now: Instant) {
+        self.on_model_output();
+        self.approvals_requested += 1;
+        let id: Id = format!("a{}", self.approvals_requested)
+            .parse()
+            .expect("a letter and digits are an id");
+        let mut approval = Approval::new(
+            id.clone(),
+            request.kind.clone(),
+            request.title.clone(),
+            request.input.clone(),
+        );
+        let decision = self.decide_by_rule(&id, &request.kind);
+        let timeout = self.limits.approval_timeout.min(self.runtime.preset().max_approval_wait);
         approval.deadline =
-            ruling.is_none().then(|| ac_os::now().saturating_add(timeout.as_millis() as i64));
-        self.acts.push(SessionEffect::Report(Report::Approval(approval.clone())));
+            decision.is_none().then(|| ac_os::now().saturating_add(timeout.as_millis() as i64));
+        self.effects.push(SessionEffect::Report(Report::Approval(approval.clone())));
         approval.input = Value::Null;
-        self.waiting.push((approval, ask, now + timeout));
-        if let Some((allow, by, text)) = ruling {
-            self.decide(Decision::new(id, allow, by, text.map(Into::into)), now);
+        self.waiting.push(PendingApproval { approval, request, deadline: now + timeout });
+        if let Some(decision) = decision {
+            self.decide(decision, now);
         }
     }
 
-    fn withdraw(&mut self, is_it: impl Fn(&Ask) -> bool) {
-        for (approval, ..) in self.waiting.extract_if(.., |(_, ask, _)| is_it(ask)) {
+    /// Decides an approval that needs no person, or that no person may allow.
+    fn decide_by_rule(&self, id: &Id, kind: &ApprovalKind) -> Option<Decision> {
+        let deny = |by, text: &str| Some(Decision::new(id.clone(), false, by, Some(text.into())));
+        if !self.is_active() {
+            return deny(Decider::Withdrawn, "The job is ending.");
+        }
+        if *kind == ApprovalKind::Tool && self.config.may_only_read() {
+            return deny(Decider::Ceiling, "This job is read-only.");
+        }
+        match (kind, self.config.approvals) {
+            (_, Approvals::Ask) if self.waiting.len() < MAX_WAITING => None,
+            (_, Approvals::Ask) => deny(Decider::Rule, "Too many requests are waiting."),
+            (ApprovalKind::Question, _) => deny(Decider::Rule, NOBODY_TO_ASK),
+            (_, Approvals::Auto) => Some(Decision::new(id.clone(), true, Decider::Rule, None)),
+            (_, Approvals::Deny) => deny(Decider::Rule, "This job denies all that needs approval."),
+        }
+    }
+
+    fn withdraw(&mut self, is_it: impl Fn(&ApprovalRequest) -> bool) {
+        for PendingApproval { approval, .. } in self.waiting.extract_if(.., |it| is_it(&it.request))
+        {
             let decision = Decision::new(approval.id, false, Decider::Withdrawn, None);
-            self.acts.push(SessionEffect::Report(Report::Decision(decision)));
+            self.effects.push(SessionEffect::Report(Report::Decision(decision)));
         }
     }
 
     fn spend(&mut self, model: String, usage: Usage) {
         self.conversation.usage += usage;
         self.conversation.model.get_or_insert_with(|| model.clone());
-        self.acts.push(SessionEffect::Report(Report::Usage(Spend::new(
+        self.effects.push(SessionEffect::Report(Report::Usage(Spend::new(
             ac_os::now(),
             model,
             usage,
         ))));
     }
 
-    /// Called when the work goes on, so that an answer which has been paid for is not thrown away.
+    /// Fails the session if it is over budget. This is called only when work continues, so that an
+    /// answer which has been paid for is not thrown away.
     fn check_budget(&mut self) {
-        let (budget, usage) = (self.terms.budget, self.conversation.usage);
+        let budget = self.limits.budget;
+        let usage = self.conversation.usage;
         let passed = |limit: Option<u64>, used| limit.filter(|&limit| used > limit);
         let cause = if let Some(limit) = passed(budget.tool_calls, self.tool_calls) {
             format!("the job passed its budget of {limit} tool calls")
@@ -448,14 +474,14 @@ impl CodingSession {
         self.fail(Fault::new(ErrorCode::OverBudget, cause));
     }
 
-    fn is_going(&self) -> bool {
-        self.ending().is_none() && !self.is_parting
+    fn is_active(&self) -> bool {
+        self.ending().is_none() && !self.is_interrupted
     }
 
-    fn hear(&mut self) {
-        if self.is_going() {
+    fn on_model_output(&mut self) {
+        if self.is_active() {
             self.stage = Stage::Working;
-            self.unheard.clear();
+            self.unanswered.clear();
         }
     }
 

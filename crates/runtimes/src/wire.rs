@@ -18,57 +18,64 @@ use crate::{
     protocols::{Protocol, opencode::http},
 };
 
-/// A runtime that leaves this many messages unread has stopped.
+/// A runtime that leaves this many messages unread is considered stuck.
 const MAX_UNREAD: usize = 1024;
 
+/// The connection to a runtime's process, over its stdio or its local HTTP server.
 pub struct Wire {
     outgoing: Option<mpsc::Sender<Value>>,
     incoming: mpsc::Receiver<Value>,
-    _carrier: AbortOnDropHandle<io::Result<()>>,
+    _task: AbortOnDropHandle<io::Result<()>>,
 }
 
-/// A wire to a process that is yet to be started. It holds the password, if that is a server.
-pub struct Plug(Option<String>);
+/// A [`Wire`] whose process has not been started yet.
+pub struct PendingWire {
+    /// The password, if the runtime is an HTTP server.
+    password: Option<String>,
+}
 
 impl Wire {
-    pub fn prepare(runtime: &Runtime, command: &mut Command) -> Plug {
-        Plug((runtime.preset().dialect == Protocol::OpenCode).then(|| {
-            let password = [(); 2].map(|()| Id::from_random(ac_os::random()).to_string()).concat();
-            command.env(http::USER_VARIABLE, http::USER).env(http::PASSWORD_VARIABLE, &password);
-            password
-        }))
+    pub fn prepare(runtime: &Runtime, command: &mut Command) -> PendingWire {
+        if runtime.preset().protocol != Protocol::OpenCode {
+            return PendingWire { password: None };
+        }
+        let password = [(); 2].map(|()| Id::from_random(ac_os::random()).to_string()).concat();
+        command.env(http::USER_VARIABLE, http::USER).env(http::PASSWORD_VARIABLE, &password);
+        PendingWire { password: Some(password) }
     }
 
-    /// Says whether the runtime still reads. One that has left is noticed by its silence.
+    /// Queues a message, and returns `false` if the runtime has stopped reading. A runtime that has
+    /// exited is noticed by [`receive`](Self::receive).
     pub fn send(&self, message: Value) -> bool {
         record('>', &message);
         let sent = self.outgoing.as_ref().map(|outgoing| outgoing.try_send(message));
         !matches!(sent, Some(Err(mpsc::error::TrySendError::Full(_))))
     }
 
-    /// `None` once there will be no more. Dropping the wait loses nothing.
+    /// Waits for a message, and returns `None` once there will be no more. It is cancel safe.
     pub async fn receive(&mut self) -> Option<Value> {
         self.incoming.recv().await.inspect(|message| record('<', message))
     }
 
-    /// Ends the runtime's input, after what has been sent. A server's messages end with that.
+    /// Closes the runtime's input after the queued messages. For an HTTP server, that ends its
+    /// events too.
     pub fn hang_up(&mut self) {
         self.outgoing = None;
     }
 }
 
-impl Plug {
+impl PendingWire {
     pub fn connect(self, stdin: ChildStdin, stdout: ChildStdout) -> Wire {
         let (outgoing, to_send) = mpsc::channel(MAX_UNREAD);
         let (received, incoming) = mpsc::channel(1);
-        let carrier = match self.0 {
+        let task = match self.password {
             Some(password) => tokio::spawn(http::carry(stdout, password, to_send, received)),
             None => tokio::spawn(async move {
                 let _writer = AbortOnDropHandle::new(tokio::spawn(write(stdin, to_send)));
                 read(stdout, received).await
             }),
         };
-        Wire { outgoing: Some(outgoing), incoming, _carrier: AbortOnDropHandle::new(carrier) }
+        Wire { outgoing: Some(outgoing), incoming, _task: AbortOnDropHandle::new(task) }
     }
 }
 

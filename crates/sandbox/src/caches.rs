@@ -1,4 +1,4 @@
-//! Lasting folders for what package managers download, apart from the owner's own, which a
+//! Persistent caches for jobs' package managers. They are separate from the owner's, which a
 //! confined job could otherwise poison.
 
 use std::{
@@ -24,7 +24,8 @@ const CACHES: [(&str, &str); 11] = [
 ];
 const TEMPORARY: [&str; 5] = ["CLAUDE_CODE_TMPDIR", "TEMP", "TMP", "TMPDIR", "XDG_RUNTIME_DIR"];
 
-/// Gives the variables that lead a job's tools to these folders and to the owner's registries.
+/// Creates the folders, and returns the variables that point a job's tools at them and at the
+/// owner's registries.
 pub fn prepare(
     caches: &Path,
     temporary: &Path,
@@ -33,11 +34,11 @@ pub fn prepare(
     ac_os::files::create_private_dir(caches)?;
     // Jobs write here, so no link of theirs may be followed out of it.
     let dir = Dir::open_ambient_dir(caches, ambient_authority())?;
-    let owners =
+    let owners_config =
         cargo_home.map_or_else(|| home().join(".cargo"), Path::to_owned).join("config.toml");
-    if owners.exists() {
+    if owners_config.exists() {
         let _ = dir.create_dir("cargo");
-        let _ = ac_os::confine::link(&dir, "cargo/config.toml", &owners);
+        let _ = ac_os::confine::link(&dir, "cargo/config.toml", &owners_config);
     }
     let mut variables: Vec<_> = CACHES.map(|(name, folder)| (name, caches.join(folder))).into();
     variables.extend(TEMPORARY.map(|name| (name, temporary.to_owned())));
@@ -48,7 +49,7 @@ pub fn prepare(
     Ok(variables)
 }
 
-/// The lines that say where packages come from.
+/// Keeps only the lines of an `.npmrc` that say where packages come from.
 fn without_credentials(npmrc: &str) -> String {
     let is_plain = |line: &&str| {
         line.split_once('=').is_some_and(|(key, value)| {

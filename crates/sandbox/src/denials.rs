@@ -89,7 +89,8 @@ mod tests {
             network: true,
             ..Rules::default()
         };
-        let (keys_text, notes_text) = (keys.display(), notes.display());
+        let keys_text = keys.display();
+        let notes_text = notes.display();
         for line in [
             format!("touch: cannot touch '{notes_text}': Permission denied"),
             format!("sh: 1: cannot create {notes_text}: Permission denied"),

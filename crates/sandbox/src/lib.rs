@@ -1,6 +1,8 @@
 //! What a job below `full_access` may touch. `docs/security.md` has the reasons and the limits.
 //!
-//! The daemon draws a [`Sandbox`] up from the policy, and the job's supervisor enters it.
+//! The daemon builds a [`Sandbox`] from the policy and sends it to the job's supervisor, which
+//! applies it to the job's command. `ac_os::confine` does the enforcing. There are no background
+//! tasks.
 
 mod caches;
 mod denials;
@@ -20,8 +22,9 @@ use serde::{Deserialize, Serialize};
 
 use self::denials::Denial;
 
-/// Variables that lead to a program that would act for the job.
-const AGENTS: [&str; 6] = [
+/// Variables that point to a service, such as ssh-agent or Docker, which would act for the job
+/// outside its sandbox.
+const SERVICE_VARIABLES: [&str; 6] = [
     "DBUS_SESSION_BUS_ADDRESS",
     "DISPLAY",
     "DOCKER_HOST",
@@ -30,22 +33,25 @@ const AGENTS: [&str; 6] = [
     "WAYLAND_DISPLAY",
 ];
 
+/// One job's sandbox. It is serialised for the job's supervisor, which may be of another version.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Sandbox {
     rules: Rules,
     permission: Permission,
     /// The owner's own folders among those that are writable.
-    lent: Vec<PathBuf>,
+    #[serde(rename = "lent")]
+    writable_roots: Vec<PathBuf>,
     temporary: PathBuf,
     caches: PathBuf,
-    /// The owner's.
+    /// The owner's `CARGO_HOME`.
     cargo_home: Option<PathBuf>,
+    /// The network is on only so that a coding runtime can reach its model.
     network_is_for_model: bool,
 }
 
 /// What a coding runtime cannot work without.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Needs {
+pub struct RuntimeNeeds {
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
     /// Names of secret variables, which may begin or end with `*`.
@@ -53,11 +59,11 @@ pub struct Needs {
 }
 
 /// A command that will run confined.
-pub struct Entered {
+pub struct SandboxedCommand {
     pub command: Command,
-    /// Something that the job's caller should hear.
+    /// A message for the job's caller.
     pub notice: Option<String>,
-    /// To be begun once a runtime has started all that is its own.
+    /// Begin this once the runtime has started its own helper processes.
     pub curfew: Option<ChildNetworkBlock>,
 }
 
@@ -76,29 +82,31 @@ impl Sandbox {
     pub fn new(
         path_policy: &PathPolicy,
         permission: Permission,
-        site: &JobDirs,
+        dirs: &JobDirs,
         secret_variables: Vec<String>,
     ) -> Result<Self, Fault> {
-        let temporary = real(&site.temporary);
-        let caches = real(&site.caches);
+        let temporary = real(&dirs.temporary);
+        let caches = real(&dirs.caches);
         let mut rules = path_policy.rules(secret_variables);
         rules.writable.push(temporary.clone());
-        let own = [caches.clone()]
-            .into_iter()
-            .chain(site.checkout.is_none().then(|| real(&site.scratch)));
-        let mut lent = Vec::new();
+        let mut own = vec![caches.clone()];
+        if dirs.checkout.is_none() {
+            own.push(real(&dirs.scratch));
+        }
+        let mut writable_roots = Vec::new();
         if permission == Permission::ReadOnly {
             rules.readable.extend(own);
             rules.network = false;
         } else {
-            lent = path_policy.writable(site.checkout)?;
-            rules.writable.extend(own.chain(lent.clone()));
+            writable_roots = path_policy.writable(dirs.checkout)?;
+            rules.writable.extend(own);
+            rules.writable.extend(writable_roots.clone());
         }
         let cargo_home = ac_os::environment::variable("CARGO_HOME").map(PathBuf::from);
         Ok(Self {
             rules,
             permission,
-            lent,
+            writable_roots,
             temporary,
             caches,
             cargo_home,
@@ -107,11 +115,12 @@ impl Sandbox {
     }
 
     /// Lets a coding runtime reach its model, its login and its own records.
-    pub fn admit(&mut self, needs: &Needs) {
+    pub fn allow_runtime(&mut self, needs: &RuntimeNeeds) {
         self.rules.readable.extend(needs.readable.iter().map(|path| real(path)));
         self.rules.writable.extend(needs.writable.iter().map(|path| real(path)));
         self.rules.withheld.retain(|name| !needs.variables.iter().any(|it| matches(it, name)));
-        self.network_is_for_model = !std::mem::replace(&mut self.rules.network, true);
+        self.network_is_for_model = !self.rules.network;
+        self.rules.network = true;
     }
 
     /// Whether the job's commands may use the network.
@@ -119,19 +128,20 @@ impl Sandbox {
         self.rules.network && !self.network_is_for_model
     }
 
+    /// The owner's folders that the job may write.
     pub fn lent(&self) -> &[PathBuf] {
-        &self.lent
+        &self.writable_roots
     }
 
-    /// Readies the folders, and confines the command.
-    pub fn enter(&self, mut command: Command) -> io::Result<Entered> {
+    /// Creates the job's folders, and returns the command in its sandbox.
+    pub fn enter(&self, mut command: Command) -> io::Result<SandboxedCommand> {
         ac_os::files::create_private_dir(&self.temporary)?;
         command.envs(caches::prepare(&self.caches, &self.temporary, self.cargo_home.as_deref())?);
         if self.permission == Permission::ReadOnly {
-            // The lasting one cannot be written, and runtimes give up without one that can.
+            // The persistent cache is read-only here, and runtimes fail without a writable one.
             command.env("XDG_CACHE_HOME", self.temporary.join("cache"));
         }
-        let copied = links::detach(&self.lent, &self.caches)?;
+        let copied = links::detach(&self.writable_roots, &self.caches)?;
         let notice = copied.first().map(|first| {
             format!(
                 "{} files, such as {}, were hard links to files outside the job's folders, and are now copies",
@@ -139,17 +149,21 @@ impl Sandbox {
                 first.display()
             )
         });
-        let curfew = self.network_is_for_model.then(ChildNetworkBlock::default);
-        let rules = Rules { curfew: curfew.clone(), ..self.rules.clone() };
-        Ok(Entered { command: ac_os::confine::apply(command, &rules)?, notice, curfew })
+        let block = self.network_is_for_model.then(ChildNetworkBlock::default);
+        let rules = Rules { network_block: block.clone(), ..self.rules.clone() };
+        Ok(SandboxedCommand {
+            command: ac_os::confine::apply(command, &rules)?,
+            notice,
+            curfew: block,
+        })
     }
 
-    /// A sentence for each thing that a program's output shows the sandbox to have denied it.
+    /// Explains each denial by the sandbox that a program's output shows, in a sentence.
     pub fn explain_denials(&self, directory: &Path, output: &str) -> Vec<String> {
         denials::find(&self.rules, directory, output).iter().map(|it| self.explain(it)).collect()
     }
 
-    /// The same for a path, if it is hidden.
+    /// Explains that a path is hidden, if it is.
     pub fn explain_hidden(&self, path: &Path) -> Option<String> {
         let path = real(path);
         let is_hidden = self.rules.hidden.iter().any(|hidden| path.starts_with(hidden));
@@ -158,7 +172,7 @@ impl Sandbox {
 
     fn explain(&self, denial: &Denial) -> String {
         let is_read_only = self.permission == Permission::ReadOnly;
-        let (what, cure) = match denial {
+        let (what, fix) = match denial {
             Denial::Hidden(path) => (
                 format!("access to {}", path.display()),
                 "it is hidden from jobs, and `ac-agent policy` on the machine lists what is",
@@ -177,7 +191,7 @@ impl Sandbox {
                 "`ac-agent policy set network true` on the machine allows it",
             ),
         };
-        format!("the sandbox denied {what}; {cure}")
+        format!("the sandbox denied {what}; {fix}")
     }
 }
 

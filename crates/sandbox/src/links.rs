@@ -1,5 +1,7 @@
-//! Hard links. The kernel judges a write by the name that it goes through, so a file that also has
-//! a name outside would be changed there. A confined job cannot make such a link, but may find one.
+//! Breaks hard links that lead out of the sandbox.
+//!
+//! The kernel checks a write by the path that it uses, so a job could change a file outside through
+//! a hard link inside. A confined job cannot create such a link, but may find one.
 
 use std::{
     collections::HashMap,
@@ -13,20 +15,21 @@ use cap_std::{ambient_authority, fs::Dir};
 const MAX_COPIED_BYTES: u64 = 4 << 30;
 const MAX_DEPTH: usize = 256;
 
-struct Linked {
-    /// Those of its names that have not been seen.
+struct LinkedFile {
+    /// How many of its links have not been found.
     elsewhere: u64,
     bytes: u64,
-    /// Each as the number of a root, and a path below that.
+    /// The links that were found, each as the index of a root and a path below it.
     names: Vec<(usize, PathBuf)>,
 }
 
 #[derive(Default)]
-struct Census(HashMap<[u64; 2], Linked>);
+struct LinkCounts(HashMap<[u64; 2], LinkedFile>);
 
-/// Replaces each file in the folders that has a name outside them with a copy, and names those.
+/// Replaces each file in the folders that has a hard link outside them with a copy, and returns
+/// their paths.
 ///
-/// Package managers link from `caches`, which is no way out.
+/// Links to `caches` are kept: package managers make them, and the job can write there anyway.
 pub fn detach(folders: &[PathBuf], caches: &Path) -> io::Result<Vec<PathBuf>> {
     // A folder within another would have its names counted twice.
     let is_outermost = |(index, folder): &(usize, &PathBuf)| {
@@ -45,14 +48,14 @@ pub fn detach(folders: &[PathBuf], caches: &Path) -> io::Result<Vec<PathBuf>> {
     // Another job may be at work in them, so nothing here follows a link out.
     let open = |folder: &Path| Dir::open_ambient_dir(folder, ambient_authority());
     let roots = folders.iter().map(|folder| open(folder)).collect::<io::Result<Vec<_>>>()?;
-    let mut census = Census::default();
+    let mut counts = LinkCounts::default();
     for (number, root) in roots.iter().enumerate() {
-        census.count(root, Some(number), &mut PathBuf::new())?;
+        counts.count(root, Some(number), &mut PathBuf::new())?;
     }
-    if census.0.values().any(|file| file.elsewhere > 0) {
-        census.count(&open(caches)?, None, &mut PathBuf::new())?;
+    if counts.0.values().any(|file| file.elsewhere > 0) {
+        counts.count(&open(caches)?, None, &mut PathBuf::new())?;
     }
-    let shared: Vec<_> = census.0.into_values().filter(|file| file.elsewhere > 0).collect();
+    let shared: Vec<_> = counts.0.into_values().filter(|file| file.elsewhere > 0).collect();
     if shared.iter().map(|file| file.bytes * file.names.len() as u64).sum::<u64>()
         > MAX_COPIED_BYTES
     {
@@ -77,8 +80,9 @@ pub fn detach(folders: &[PathBuf], caches: &Path) -> io::Result<Vec<PathBuf>> {
     shared.into_iter().flat_map(|file| file.names).map(copy).collect()
 }
 
-impl Census {
-    /// With no root, only further names of known files count.
+impl LinkCounts {
+    /// Counts the links below a folder. With no `root`, it counts only further links of known
+    /// files.
     fn count(&mut self, dir: &Dir, root: Option<usize>, path: &mut PathBuf) -> io::Result<()> {
         if path.components().count() > MAX_DEPTH {
             return Err(io::Error::other(format!(
@@ -112,7 +116,7 @@ impl Census {
             } else if let Some((id, names)) = ac_os::confine::hard_links(&metadata)
                 && (root.is_some() || self.0.contains_key(&id))
             {
-                let file = self.0.entry(id).or_insert(Linked {
+                let file = self.0.entry(id).or_insert(LinkedFile {
                     elsewhere: names,
                     bytes: metadata.len(),
                     names: Vec::new(),
@@ -127,15 +131,15 @@ impl Census {
 
 /// Keeps the content, the mode and the time, so that neither git nor a build sees a change.
 fn replace_with_copy(root: &Dir, name: &Path) -> io::Result<()> {
-    let draft = name.with_file_name(format!(".ac-agent-{}", hex::encode(ac_os::random::<8>())));
+    let temporary = name.with_file_name(format!(".ac-agent-{}", hex::encode(ac_os::random::<8>())));
     let replace = || {
         let mut original = ac_os::files::open_regular(root, name)?.into_std();
-        let mut copy = root.create(&draft)?.into_std();
+        let mut copy = root.create(&temporary)?.into_std();
         io::copy(&mut original, &mut copy)?;
         let metadata = original.metadata()?;
         copy.set_permissions(metadata.permissions())?;
         copy.set_modified(metadata.modified()?)?;
-        root.rename(&draft, root, name)
+        root.rename(&temporary, root, name)
     };
-    replace().inspect_err(|_| drop(root.remove_file(&draft)))
+    replace().inspect_err(|_| drop(root.remove_file(&temporary)))
 }

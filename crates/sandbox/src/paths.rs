@@ -1,4 +1,4 @@
-//! Which of the machine's paths are hidden from confined programs, and which may be lent to them.
+//! Which of the machine's paths are hidden from confined programs, and which they may write.
 
 use std::{
     collections::HashMap,
@@ -13,7 +13,7 @@ use ac_protocol::{ErrorCode, Fault};
 /// A `.git` file is one line.
 const MAX_POINTER_BYTES: u64 = 8 << 10;
 
-/// The policy's paths as they really are just now.
+/// The policy's paths, with their links resolved as they are now.
 pub struct PathPolicy {
     hidden: Vec<PathBuf>,
     writable: Vec<PathBuf>,
@@ -23,9 +23,10 @@ pub struct PathPolicy {
 impl PathPolicy {
     pub fn new(config: &Config, folders: &Folders) -> Self {
         let usual = Folders::resolve(None, None, Some(Profile::default())).ok();
-        let agents = [folders].into_iter().chain(&usual);
-        let mut hidden: Vec<_> =
-            agents.flat_map(|it| [it.config.clone(), it.config_file(), it.state.clone()]).collect();
+        let profiles = [folders].into_iter().chain(&usual);
+        let mut hidden: Vec<_> = profiles
+            .flat_map(|it| [it.config.clone(), it.config_file(), it.state.clone()])
+            .collect();
         hidden.extend(Folders::platform_defaults());
         hidden.extend(Folders::console());
         hidden.extend(ac_os::confine::session_folders());
@@ -59,7 +60,7 @@ impl PathPolicy {
 
     /// Rules under which nothing is writable yet.
     pub fn rules(&self, mut withheld: Vec<String>) -> Rules {
-        withheld.extend(super::AGENTS.map(String::from));
+        withheld.extend(super::SERVICE_VARIABLES.map(String::from));
         Rules { hidden: self.hidden.clone(), network: self.network, withheld, ..Rules::default() }
     }
 
@@ -93,14 +94,14 @@ impl PathPolicy {
     }
 }
 
-/// A dotfile manager fills a folder with links to files that are elsewhere.
+/// The links to files in a folder. A dotfile manager keeps the real files elsewhere.
 fn linked_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
     links.map(|entry| entry.path()).filter(|path| path.is_file())
 }
 
-/// Where a checkout's files and its git folder really are.
+/// The real paths of a checkout and of its git folder.
 pub fn places_of(checkout: &Path) -> [PathBuf; 2] {
     [real(checkout), git_folder(checkout)]
 }
@@ -137,7 +138,7 @@ pub fn real(path: &Path) -> PathBuf {
     }
 }
 
-/// As [`real`], for many paths of which most share their folders and do not exist.
+/// Like [`real`], with a cache, for many paths that share their parents and mostly do not exist.
 fn real_among(path: &Path, known: &mut HashMap<PathBuf, PathBuf>) -> PathBuf {
     if let Some(real) = known.get(path) {
         return real.clone();

@@ -1,6 +1,6 @@
 //! A LaunchAgent, in the user's desktop session if there is one, and otherwise in the background one.
 //!
-//! The plist allows only one of the two, or a later login at the desktop would load a second agent.
+//! The plist allows only one of the two, or a later login at the desktop would load a second daemon.
 //! It is changed only while it is unloaded, so it also says which domain the service is in.
 
 use std::{fs, path::PathBuf};
@@ -9,7 +9,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 
 use crate::{
     ServiceError,
-    manager::{Action, Definition, Manager, Spec, Step, escape_xml},
+    manager::{Action, Definition, ManagerCommand, ServiceManager, ServiceSpec, escape_xml},
 };
 
 const TEMPLATE: &str = include_str!("../../../service-templates/ac-agent.plist");
@@ -19,8 +19,8 @@ const BACKGROUND_ONLY: &str =
 
 pub struct Launchd;
 
-impl Manager for Launchd {
-    fn definitions(&self, spec: &Spec) -> Result<Vec<Definition>, ServiceError> {
+impl ServiceManager for Launchd {
+    fn definitions(&self, spec: &ServiceSpec) -> Result<Vec<Definition>, ServiceError> {
         let words = spec.command().map(|word| format!("    <string>{}</string>", escape_xml(word)));
         let command = words.collect::<Vec<_>>().join("\n");
         Ok(vec![Definition::fill(
@@ -31,12 +31,16 @@ impl Manager for Launchd {
     }
 
     /// The desktop session is preferred, because only there can jobs use the Keychain.
-    fn choose_session<'a>(&'a self, spec: &'a Spec) -> BoxFuture<'a, Result<(), ServiceError>> {
+    fn choose_session<'a>(
+        &'a self,
+        spec: &'a ServiceSpec,
+    ) -> BoxFuture<'a, Result<(), ServiceError>> {
         let choose = async {
             if self.state_query(spec).run().await.is_ok() {
                 return Ok(());
             }
-            let desktop = Step::new(["launchctl", "print", &desktop_domain()]).run().await;
+            let desktop =
+                ManagerCommand::new(["launchctl", "print", &desktop_domain()]).run().await;
             let path = plist(spec);
             let written = fs::read_to_string(&path).map_err(ServiceError::io("read", &path))?;
             let mut text = written.replace(BACKGROUND_ONLY, "");
@@ -48,26 +52,29 @@ impl Manager for Launchd {
         choose.boxed()
     }
 
-    fn steps(&self, spec: &Spec, action: Action) -> Vec<Step> {
+    fn commands(&self, spec: &ServiceSpec, action: Action) -> Vec<ManagerCommand> {
         let domain = domain(spec);
         let target = target(spec);
         let plist = plist(spec);
         match action {
-            Action::Check => vec![Step::new(["launchctl", "print-disabled", &background_domain()])],
-            Action::Register => vec![Step::new(["launchctl", "enable", &target])],
+            Action::Check => {
+                vec![ManagerCommand::new(["launchctl", "print-disabled", &background_domain()])]
+            }
+            Action::Register => vec![ManagerCommand::new(["launchctl", "enable", &target])],
             Action::Start => vec![
                 // This fails if it is loaded already, and the next step fails if it is not.
-                Step::new(["launchctl", "bootstrap", &domain, &plist.to_string_lossy()]).may_fail(),
-                Step::new(["launchctl", "kickstart", &target]),
+                ManagerCommand::new(["launchctl", "bootstrap", &domain, &plist.to_string_lossy()])
+                    .may_fail(),
+                ManagerCommand::new(["launchctl", "kickstart", &target]),
             ],
-            // Merely killing it would have `KeepAlive` bring it back.
-            Action::Stop => vec![Step::new(["launchctl", "bootout", &target]).may_fail()],
-            Action::Evict | Action::Unregister | Action::Forget => Vec::new(),
+            // Merely killing it would make `KeepAlive` restart it.
+            Action::Stop => vec![ManagerCommand::new(["launchctl", "bootout", &target]).may_fail()],
+            Action::KillLeftovers | Action::Unregister | Action::Reload => Vec::new(),
         }
     }
 
-    fn state_query(&self, spec: &Spec) -> Step {
-        Step::new(["launchctl", "print", &target(spec)])
+    fn state_query(&self, spec: &ServiceSpec) -> ManagerCommand {
+        ManagerCommand::new(["launchctl", "print", &target(spec)])
     }
 
     fn read_state(&self, printed: &str) -> Option<String> {
@@ -83,11 +90,11 @@ impl Manager for Launchd {
         true
     }
 
-    fn mark(&self, spec: &Spec) -> String {
+    fn marker(&self, spec: &ServiceSpec) -> String {
         format!("<string>{}</string>", escape_xml(&spec.program))
     }
 
-    fn advice(&self, spec: &Spec) -> Option<String> {
+    fn advice(&self, spec: &ServiceSpec) -> Option<String> {
         let advice = if is_in_background(spec) {
             "nobody was logged in at the desktop, so the agent runs in your background session, \
              where jobs cannot use the Keychain; after a reboot, log in and run `ac-agent start`"
@@ -98,19 +105,19 @@ impl Manager for Launchd {
     }
 }
 
-fn plist(spec: &Spec) -> PathBuf {
+fn plist(spec: &ServiceSpec) -> PathBuf {
     spec.home.join("Library").join("LaunchAgents").join(format!("{}.plist", spec.name))
 }
 
-fn is_in_background(spec: &Spec) -> bool {
+fn is_in_background(spec: &ServiceSpec) -> bool {
     fs::read_to_string(plist(spec)).is_ok_and(|text| text.contains(BACKGROUND_ONLY))
 }
 
-fn target(spec: &Spec) -> String {
+fn target(spec: &ServiceSpec) -> String {
     format!("{}/{}", domain(spec), spec.name)
 }
 
-fn domain(spec: &Spec) -> String {
+fn domain(spec: &ServiceSpec) -> String {
     if is_in_background(spec) { background_domain() } else { desktop_domain() }
 }
 

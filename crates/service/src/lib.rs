@@ -1,7 +1,10 @@
-//! Keeping the agent resident under the system's service manager, and moving it between releases.
+//! Running the daemon under the system's service manager, and upgrading it.
 //!
 //! A [`Service`] is one profile's registration. Its program is whichever of the [`Releases`] is
 //! current, so an [`upgrade`] switches a pointer and restarts, and never rewrites a definition.
+//!
+//! The daemon runs one background task from this crate, [`Maintenance::follow`]. An upgrade runs in
+//! a process of its own.
 
 mod launchd;
 pub mod log;
@@ -24,7 +27,7 @@ use ac_config::{ConfigError, Folders, Format};
 use ac_journal::DaemonLock;
 use ac_os::{environment::Variables, ipc, platform::Platform};
 pub use maintenance::{Drainer, Maintenance};
-pub use manager::{Action, Definition, Step};
+pub use manager::{Action, Definition, ManagerCommand};
 pub use previous::PreviousService;
 pub use releases::Releases;
 pub use removal::{end_jobs, remove_config, remove_state};
@@ -34,15 +37,15 @@ use tokio::time::{sleep, timeout};
 
 use self::{
     launchd::Launchd,
-    manager::{Manager, Spec},
+    manager::{ServiceManager, ServiceSpec},
     schtasks::TaskScheduler,
     systemd::Systemd,
 };
 
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 const RECORD_FILE: &str = "service.json";
-/// What the service takes from the shell that installs it. A proxy's URL can hold a password, so
-/// these are kept in a private file and not in the definition.
+/// The variables that the service gets from the shell that installs it. A proxy's URL can hold a
+/// password, so they are kept in a private file and not in the definition.
 const CAPTURED: [&str; 10] = [
     "PATH",
     "SHELL",
@@ -55,20 +58,21 @@ const CAPTURED: [&str; 10] = [
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
 ];
-/// Kept likewise, for jobs alone. Where the shell had none, what the service manager sets stands.
+/// Captured in the same way, but only for jobs. Where the shell had none, the service manager's
+/// value stays.
 const CAPTURED_FOR_JOBS: [&str; 2] = ["HTTP_PROXY", "http_proxy"];
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(100);
 
 pub struct Service {
     folders: Folders,
-    spec: Spec,
-    manager: Box<dyn Manager>,
+    spec: ServiceSpec,
+    manager: Box<dyn ServiceManager>,
 }
 
-/// Its presence says that this state folder has a service.
+/// The content of `service.json`, whose presence means that this state folder has a service.
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct InstallRecord {
     environment: Variables,
 }
 
@@ -78,8 +82,8 @@ pub enum ServiceError {
     Config(#[from] ConfigError),
     #[error("cannot {action} {}", path.display())]
     Io { action: &'static str, path: PathBuf, source: io::Error },
-    #[error("`{step}` failed: {said}")]
-    Step { step: String, said: String },
+    #[error("`{command}` failed: {output}")]
+    Command { command: String, output: String },
     #[error("a service cannot use the path {0:?}, because {1}; choose another folder")]
     Path(PathBuf, &'static str),
     #[error("cannot tell which user this is")]
@@ -92,20 +96,25 @@ pub enum ServiceError {
 
 impl Service {
     pub fn of(folders: &Folders) -> Result<Self, ServiceError> {
-        Ok(Self { folders: folders.clone(), spec: Spec::new(folders)?, manager: native_manager() })
+        Ok(Self {
+            folders: folders.clone(),
+            spec: ServiceSpec::new(folders)?,
+            manager: native_manager(),
+        })
     }
 
-    /// The reference console's, which runs this program with these arguments.
+    /// The reference console's service, which runs this program with these arguments.
     pub fn of_console(folders: &Folders, arguments: &[String]) -> Result<Self, ServiceError> {
         let mut service = Self::of(folders)?;
-        // No profile's service has a name that begins so.
-        (service.spec.name, service.spec.profile) = ("ac-console".into(), "console".into());
+        // This cannot collide, since every profile's service name begins with `ac-agent`.
+        service.spec.name = "ac-console".into();
+        service.spec.profile = "console".into();
         service.spec.arguments =
             arguments.iter().map(|word| manager::text(word.as_ref())).collect::<Result<_, _>>()?;
         Ok(service)
     }
 
-    /// As [`of`](Self::of), where it must be installed.
+    /// Like [`of`](Self::of), but fails unless the service is installed.
     pub fn installed(folders: &Folders) -> Result<Self, ServiceError> {
         if !Self::is_installed(folders) {
             return Err(ServiceError::NotInstalled(folders.command("install")));
@@ -119,7 +128,9 @@ impl Service {
 
     /// Gives this process the variables that `install` captured. It must have no other thread yet.
     pub fn adopt_environment(folders: &Folders) -> Result<(), ConfigError> {
-        if let Some(Record { environment }) = FORMAT.load(&folders.state.join(RECORD_FILE))? {
+        if let Some(InstallRecord { environment }) =
+            FORMAT.load(&folders.state.join(RECORD_FILE))?
+        {
             let kept = |name| (name, environment.get(name).map(String::as_str));
             ac_os::environment::adopt(CAPTURED.map(kept));
             ac_os::environment::adopt(
@@ -137,8 +148,8 @@ impl Service {
         self.manager.definitions(&self.spec)
     }
 
-    pub fn steps(&self, action: Action) -> Vec<Step> {
-        self.manager.steps(&self.spec, action)
+    pub fn commands(&self, action: Action) -> Vec<ManagerCommand> {
+        self.manager.commands(&self.spec, action)
     }
 
     /// What the owner should know for the service to stay up.
@@ -146,14 +157,15 @@ impl Service {
         self.manager.advice(&self.spec)
     }
 
-    /// The manager's own word for it, such as `active`, if the manager can be asked.
+    /// The service's state in the manager's own words, such as `active`, if the manager can be
+    /// reached.
     pub async fn state(&self) -> Option<String> {
         let ran = self.manager.state_query(&self.spec).capture().await.ok()?;
         self.manager.read_state(&ran.stdout.text())
     }
 
-    /// Someone stopped it, so the manager will not start it again.
-    pub async fn is_stopped(&self) -> bool {
+    /// Whether the service was stopped on purpose, so that the manager will not restart it.
+    async fn is_stopped(&self) -> bool {
         self.state().await.is_some_and(|state| state == self.manager.stopped_state())
     }
 
@@ -161,7 +173,7 @@ impl Service {
     pub async fn register(&self) -> Result<(), ServiceError> {
         let names = CAPTURED.iter().chain(&CAPTURED_FOR_JOBS);
         let captured = names.filter_map(|&name| Some((name.into(), std::env::var(name).ok()?)));
-        let record = Record { environment: captured.collect() };
+        let record = InstallRecord { environment: captured.collect() };
         FORMAT.save(&self.folders.state.join(RECORD_FILE), &record)?;
         self.definitions()?.iter().try_for_each(Definition::write)?;
         self.perform(Action::Register).await
@@ -172,19 +184,19 @@ impl Service {
         for Definition { path, .. } in self.definitions()? {
             remove(&path)?;
         }
-        self.perform(Action::Forget).await
+        self.perform(Action::Reload).await
     }
 
-    /// Returns once the daemon is gone. Its jobs go on.
+    /// Stops the service, and waits until the daemon has exited. Its jobs keep running.
     pub async fn stop(&self) -> Result<(), ServiceError> {
         upgrade::interrupt(&self.folders)?;
-        upgrade::forgive(&self.folders)?;
+        upgrade::reset_starts(&self.folders)?;
         let stop = async {
             // A manager may have started the daemon again just before it was told to stop.
             loop {
                 self.perform(Action::Stop).await?;
                 let is_up =
-                    self.answers().await || DaemonLock::holder(&self.folders.state).is_some();
+                    self.is_answering().await || DaemonLock::holder(&self.folders.state).is_some();
                 if !is_up && (!self.manager.stops_in_background() || self.is_stopped().await) {
                     return Ok(());
                 }
@@ -194,7 +206,7 @@ impl Service {
         timeout(STOP_TIMEOUT, stop).await.map_err(|_| ServiceError::StillRunning)?
     }
 
-    /// A job may be the caller, since jobs outlive the daemon.
+    /// Restarts the service. A job may call this, since jobs outlive the daemon.
     pub async fn restart(&self) -> Result<(), ServiceError> {
         self.stop().await?;
         self.perform(Action::Start).await
@@ -204,13 +216,13 @@ impl Service {
         if matches!(action, Action::Register | Action::Start) {
             self.manager.choose_session(&self.spec).await?;
         }
-        for step in self.steps(action) {
-            step.run().await?;
+        for command in self.commands(action) {
+            command.run().await?;
         }
         Ok(())
     }
 
-    async fn answers(&self) -> bool {
+    async fn is_answering(&self) -> bool {
         ipc::connect(&self.folders.state).await.is_ok()
     }
 }
@@ -222,8 +234,8 @@ impl ServiceError {
     }
 }
 
-fn native_manager() -> Box<dyn Manager> {
-    // In a debug build, so that each manager's steps can be run against a stand-in anywhere.
+fn native_manager() -> Box<dyn ServiceManager> {
+    // A debug build lets tests run any manager's commands against a fake, on any system.
     let chosen = std::env::var("AC_AGENT_MANAGER").ok().filter(|_| cfg!(debug_assertions));
     match (chosen.as_deref(), Platform::current()) {
         (Some("launchd"), _) | (None, Platform::MacOs) => Box::new(Launchd),

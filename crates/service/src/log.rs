@@ -27,14 +27,15 @@ impl Log {
         self.file(0)
     }
 
-    /// The last lines, oldest first.
+    /// Reads the last lines, oldest first.
     pub fn tail(&self, count: usize) -> Vec<String> {
         let mut lines = Vec::new();
         for age in 0..FILES {
-            if lines.len() < count {
-                let bytes = fs::read(self.file(age)).unwrap_or_default();
-                lines.extend(String::from_utf8_lossy(&bytes).lines().rev().map(String::from));
+            if lines.len() >= count {
+                break;
             }
+            let bytes = fs::read(self.file(age)).unwrap_or_default();
+            lines.extend(String::from_utf8_lossy(&bytes).lines().rev().map(String::from));
         }
         lines.into_iter().take(count).rev().collect()
     }

@@ -1,5 +1,5 @@
-//! What the machine is in the middle of: draining, or an upgrade. Both are files, which other
-//! processes write too, and this is the daemon's view of them.
+//! The daemon's view of drains and upgrades. Both are stored in files, which other processes write
+//! too.
 
 use std::{
     path::PathBuf,
@@ -18,7 +18,7 @@ use tokio::sync::watch;
 
 use crate::{ServiceError, remove, upgrade};
 
-/// The upgrader is another process, so its record is watched while it works, and only then.
+/// How often to reread the upgrade's record while a download is in progress.
 const UPGRADE_POLL: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
@@ -35,8 +35,8 @@ pub struct MaintenanceState {
     pub upgrade: Option<Upgrade>,
 }
 
-/// The owner's drain holds for every caller, and no console can undo it. A console's holds for
-/// that console alone.
+/// Who drained the machine. The owner's drain applies to every caller, and no console can undo it.
+/// A console's applies only to that console.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Drainer {
     Owner,
@@ -68,8 +68,9 @@ impl Maintenance {
         self.now.subscribe()
     }
 
+    /// Rereads the files, and notifies subscribers of any change.
     pub fn refresh(&self) {
-        // Or one thread could publish what it read before another's change.
+        // Without the lock, a thread could publish a stale reading over a newer one.
         static LOCK: Mutex<()> = Mutex::new(());
         let _lock = LOCK.lock().unwrap_or_else(PoisonError::into_inner);
         let fresh = MaintenanceState {
@@ -80,7 +81,7 @@ impl Maintenance {
         self.now.send_if_modified(|now| std::mem::replace(now, fresh.clone()) != fresh);
     }
 
-    /// A drain lasts through restarts, until it is undone.
+    /// Starts or ends a drain. A drain survives restarts.
     pub fn set_drained(&self, by: Drainer, drained: bool) -> Result<(), ServiceError> {
         let marker = self.marker(by);
         if drained {
@@ -105,7 +106,8 @@ impl Maintenance {
         Err(Fault::new(ErrorCode::Draining, message))
     }
 
-    /// Tells an upgrade to this release that it has started, and sees that one has an upgrader.
+    /// If an upgrade to this release is in progress, records that it has started, and makes sure
+    /// that an upgrader is running.
     pub async fn report_started(&self) {
         if self.is_service {
             self.report(upgrade::report_started).await;
@@ -122,10 +124,10 @@ impl Maintenance {
     }
 
     pub async fn report_stopping(&self) {
-        self.report(upgrade::forgive).await;
+        self.report(upgrade::reset_starts).await;
     }
 
-    /// Keeps the view of an upgrade fresh, and never ends.
+    /// Polls the record during each upgrade's download. It never returns.
     pub async fn follow(self) {
         let mut now = self.subscribe();
         let is_downloading = |now: &MaintenanceState| {

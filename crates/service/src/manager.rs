@@ -1,4 +1,5 @@
-//! What the three service managers have in common. Each only says what to write and what to run.
+//! What the three service managers have in common. Each describes only the files to write and the
+//! commands to run.
 
 use std::{
     fmt,
@@ -14,26 +15,27 @@ use serde::Serialize;
 
 use crate::{Releases, ServiceError};
 
-/// Longer than a manager waits for the agent to start.
-const STEP_LIMITS: Limits = Limits { time: Duration::from_secs(90), output_bytes: 256 << 10 };
+/// The timeout is longer than any manager waits for the daemon to start.
+const COMMAND_LIMITS: Limits = Limits { time: Duration::from_secs(90), output_bytes: 256 << 10 };
 
-pub trait Manager: Send + Sync {
+pub trait ServiceManager: Send + Sync {
     /// The files to write. The first is the one that the manager reads.
-    fn definitions(&self, spec: &Spec) -> Result<Vec<Definition>, ServiceError>;
+    fn definitions(&self, spec: &ServiceSpec) -> Result<Vec<Definition>, ServiceError>;
 
-    /// Fits the written definition to the user's login sessions, before it is registered or started.
-    fn choose_session<'a>(&'a self, _: &'a Spec) -> BoxFuture<'a, Result<(), ServiceError>> {
+    /// Adapts the written definition to the user's login sessions, before it is registered or
+    /// started.
+    fn choose_session<'a>(&'a self, _: &'a ServiceSpec) -> BoxFuture<'a, Result<(), ServiceError>> {
         async { Ok(()) }.boxed()
     }
 
-    fn steps(&self, spec: &Spec, action: Action) -> Vec<Step>;
+    fn commands(&self, spec: &ServiceSpec, action: Action) -> Vec<ManagerCommand>;
 
-    /// Prints the definition that has this name, where that is not a file of the user's.
-    fn export(&self, _: &Spec) -> Option<Step> {
+    /// A command that prints the registered definition, if that is not a file of the user's.
+    fn export(&self, _: &ServiceSpec) -> Option<ManagerCommand> {
         None
     }
 
-    fn state_query(&self, spec: &Spec) -> Step;
+    fn state_query(&self, spec: &ServiceSpec) -> ManagerCommand;
 
     fn read_state(&self, printed: &str) -> Option<String> {
         Some(printed.trim().to_owned()).filter(|state| !state.is_empty())
@@ -41,21 +43,21 @@ pub trait Manager: Send + Sync {
 
     fn stopped_state(&self) -> &'static str;
 
-    /// It cannot be started again until its state says that it has stopped.
+    /// Whether stopping is asynchronous, so that a start must wait for the stopped state.
     fn stops_in_background(&self) -> bool {
         false
     }
 
-    /// What this service's first definition has, and one for another state folder has not.
-    fn mark(&self, spec: &Spec) -> String;
+    /// Text that is in this service's first definition, and in no other state folder's.
+    fn marker(&self, spec: &ServiceSpec) -> String;
 
-    fn advice(&self, _: &Spec) -> Option<String> {
+    fn advice(&self, _: &ServiceSpec) -> Option<String> {
         None
     }
 }
 
 /// What a service runs, as text that a definition can hold.
-pub struct Spec {
+pub struct ServiceSpec {
     pub name: String,
     pub profile: String,
     pub home: PathBuf,
@@ -63,7 +65,7 @@ pub struct Spec {
     pub settings: PathBuf,
     pub state: PathBuf,
     pub releases: String,
-    /// Through the link to the current release.
+    /// The program's path, through the link to the current release.
     pub program: String,
     pub arguments: Vec<String>,
 }
@@ -72,16 +74,16 @@ pub struct Spec {
 pub enum Action {
     /// Fails if the manager cannot be reached.
     Check,
-    /// After the definitions are written.
+    /// Registers the definitions, after they are written.
     Register,
     Start,
     Stop,
-    /// Ends what stopping a displaced service leaves running.
-    Evict,
-    /// Before the definitions are removed.
+    /// Kills what a replaced service leaves running when it is stopped.
+    KillLeftovers,
+    /// Unregisters the definitions, before they are removed.
     Unregister,
-    /// After they are.
-    Forget,
+    /// Makes the manager notice that the definitions were removed.
+    Reload,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -92,15 +94,15 @@ pub struct Definition {
     pub utf16: bool,
 }
 
-/// One run of a manager's program.
+/// One command to a service manager.
 #[derive(Debug, Clone)]
-pub struct Step {
-    words: Vec<String>,
+pub struct ManagerCommand {
+    argv: Vec<String>,
     variable: Option<(&'static str, PathBuf)>,
     may_fail: bool,
 }
 
-impl Spec {
+impl ServiceSpec {
     pub fn new(folders: &Folders) -> Result<Self, ServiceError> {
         let user = directories::BaseDirs::new().ok_or(ConfigError::NoHome)?;
         let releases = Releases::of(folders);
@@ -147,16 +149,12 @@ impl Definition {
     }
 }
 
-impl Step {
-    pub fn new<'a>(words: impl IntoIterator<Item = &'a str>) -> Self {
-        Self {
-            words: words.into_iter().map(String::from).collect(),
-            variable: None,
-            may_fail: false,
-        }
+impl ManagerCommand {
+    pub fn new<'a>(argv: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { argv: argv.into_iter().map(String::from).collect(), variable: None, may_fail: false }
     }
 
-    /// For a step that fails when there is nothing for it to do.
+    /// Ignores a failure, for a command that fails when it has nothing to do.
     pub fn may_fail(self) -> Self {
         Self { may_fail: true, ..self }
     }
@@ -167,26 +165,26 @@ impl Step {
     }
 
     pub(super) async fn capture(&self) -> Result<Finished, RunError> {
-        let mut command = Command::new(&self.words[0]);
-        command.args(&self.words[1..]).envs(self.variable.clone());
-        run(command, STEP_LIMITS).await
+        let mut command = Command::new(&self.argv[0]);
+        command.args(&self.argv[1..]).envs(self.variable.clone());
+        run(command, COMMAND_LIMITS).await
     }
 
     pub(super) async fn run(&self) -> Result<(), ServiceError> {
-        let said = match self.capture().await {
+        let output = match self.capture().await {
             Ok(ran) if ran.status.success() || self.may_fail => return Ok(()),
             Ok(ran) => [ran.stderr.text(), ran.stdout.text(), ran.status.to_string()].join(" "),
             Err(_) if self.may_fail => return Ok(()),
             Err(error) => error.to_string(),
         };
-        let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
-        Err(ServiceError::Step { step: self.to_string(), said })
+        let output = output.split_whitespace().collect::<Vec<_>>().join(" ");
+        Err(ServiceError::Command { command: self.to_string(), output })
     }
 }
 
-impl fmt::Display for Step {
+impl fmt::Display for ManagerCommand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.words.join(" "))
+        f.write_str(&self.argv.join(" "))
     }
 }
 

@@ -1,4 +1,4 @@
-//! A service that had this one's name before it, such as version 2's, and the way back to it.
+//! A service that had this one's name before `install`, such as version 2's, and how to restore it.
 
 use std::path::PathBuf;
 
@@ -10,7 +10,7 @@ use crate::{Action, Definition, Service, ServiceError};
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 pub(super) const FILE: &str = "displaced.json";
 
-/// Its program and its other files are left where they are, so this is all that going back takes.
+/// What is needed to restore a replaced service. Its program and its other files are left in place.
 #[derive(Serialize, Deserialize)]
 pub struct PreviousService {
     definition: String,
@@ -19,17 +19,17 @@ pub struct PreviousService {
 }
 
 impl PreviousService {
-    /// It is one of ours, for other folders.
+    /// Whether version 3 installed it, for other folders.
     pub fn is_version_3(&self) -> bool {
         self.definition.contains("Written by `ac-agent install`")
     }
 }
 
 impl Service {
-    /// What has this service's name and is not this service.
+    /// Finds a different service that is registered under this one's name.
     pub async fn rival(&self) -> Result<Option<PreviousService>, ServiceError> {
         let definition = match self.manager.export(&self.spec) {
-            Some(step) => step
+            Some(command) => command
                 .capture()
                 .await
                 .ok()
@@ -40,23 +40,24 @@ impl Service {
         let config = std::fs::read_to_string(self.folders.config_file()).ok();
         Ok(definition
             .filter(|text| {
-                !text.trim().is_empty() && !text.contains(&self.manager.mark(&self.spec))
+                !text.trim().is_empty() && !text.contains(&self.manager.marker(&self.spec))
             })
             .map(|definition| PreviousService { definition, config }))
     }
 
-    /// Keeps the way back to a rival, and stops it.
-    pub async fn displace(&self, rival: &PreviousService) -> Result<(), ServiceError> {
-        FORMAT.save(&self.displaced_file(), rival)?;
+    /// Saves what is needed to restore another service, and stops that service.
+    pub async fn replace_previous(&self, previous: &PreviousService) -> Result<(), ServiceError> {
+        FORMAT.save(&self.previous_file(), previous)?;
         self.perform(Action::Stop).await?;
-        self.perform(Action::Evict).await
+        self.perform(Action::KillLeftovers).await
     }
 
-    pub fn displaced(&self) -> Result<Option<PreviousService>, ServiceError> {
-        Ok(FORMAT.load(&self.displaced_file())?)
+    /// The service that `install` replaced, if any.
+    pub fn previous(&self) -> Result<Option<PreviousService>, ServiceError> {
+        Ok(FORMAT.load(&self.previous_file())?)
     }
 
-    /// Puts a displaced service back and starts it. This one must be unregistered.
+    /// Restores a replaced service and starts it. This one must be unregistered.
     pub async fn restore(
         &self,
         PreviousService { definition, config }: PreviousService,
@@ -67,10 +68,10 @@ impl Service {
         Definition { text: definition, ..self.definitions()?.remove(0) }.write()?;
         self.perform(Action::Register).await?;
         self.perform(Action::Start).await?;
-        super::remove(&self.displaced_file())
+        super::remove(&self.previous_file())
     }
 
-    fn displaced_file(&self) -> PathBuf {
+    fn previous_file(&self) -> PathBuf {
         self.folders.state.join(FILE)
     }
 }

@@ -1,4 +1,5 @@
-//! The builds that a service can run, each in a folder that never changes, and which is current.
+//! The releases that a service can run, each in an immutable folder, and a pointer to the current
+//! one.
 //!
 //! During an upgrade a second pointer names the release that is on trial.
 
@@ -15,12 +16,12 @@ use sha2::{Digest, Sha256};
 
 use crate::ServiceError;
 
-/// Besides the current one, one on trial, and any that a process still runs.
+/// How many old releases to keep, besides the current one, one on trial, and any that are running.
 const KEPT: usize = 3;
 const POINTER: &str = "current";
 const TRIAL_POINTER: &str = "trial";
 const DRAFT: &str = ".ac-agent-draft";
-/// Far past any build of ours.
+/// Far larger than any build of ours.
 pub const MAX_PROGRAM_BYTES: u64 = 1 << 30;
 
 pub struct Releases(PathBuf);
@@ -39,17 +40,17 @@ impl Releases {
         File::open(env::current_exe().ok()?).ok().filter(|file| file.try_lock_shared().is_ok())
     }
 
-    pub fn program_name() -> String {
+    pub(crate) fn program_name() -> String {
         format!("ac-agent{EXE_SUFFIX}")
     }
 
-    /// A release's name is its version and the start of its checksum.
+    /// The version in a release's name, which is the version and the start of the checksum.
     pub fn version_of(name: &str) -> &str {
         name.rsplit_once('_').map_or(name, |(version, _)| version)
     }
 
     /// Whether an entry of the folder is a release, a pointer, or a draft of either.
-    pub fn is_ours(name: &str) -> bool {
+    pub(crate) fn is_ours(name: &str) -> bool {
         let is_release = name.rsplit_once('_').is_some_and(|(version, digest)| {
             semver::Version::parse(version).is_ok() && hex::decode(digest).is_ok()
         });
@@ -63,11 +64,11 @@ impl Releases {
     }
 
     pub fn current(&self) -> Option<String> {
-        ac_os::service::pointee(&self.0.join(POINTER))
+        ac_os::service::read_pointer(&self.0.join(POINTER))
     }
 
     pub fn trial(&self) -> Option<String> {
-        ac_os::service::pointee(&self.0.join(TRIAL_POINTER))
+        ac_os::service::read_pointer(&self.0.join(TRIAL_POINTER))
     }
 
     /// The release on trial, or else the current one.
@@ -79,7 +80,7 @@ impl Releases {
         self.0.join(name).join(Self::program_name())
     }
 
-    /// The current program by a path that never changes, where the pointer is a link.
+    /// A stable path to the current program, on systems where the pointer is a link.
     pub fn linked_program(&self) -> PathBuf {
         self.program(POINTER)
     }
@@ -91,7 +92,8 @@ impl Releases {
             let draft = tempfile::TempDir::with_prefix_in(DRAFT, &self.0)?;
             let mut file =
                 ac_os::service::create_program(&draft.path().join(Self::program_name()))?;
-            let (mut program, mut digest) = (program.take(MAX_PROGRAM_BYTES), Sha256::new());
+            let mut program = program.take(MAX_PROGRAM_BYTES);
+            let mut digest = Sha256::new();
             let mut chunk = vec![0; 256 << 10];
             while let len @ 1.. = program.read(&mut chunk)? {
                 digest.update(&chunk[..len]);
@@ -117,12 +119,13 @@ impl Releases {
         self.end_trial()
     }
 
-    pub fn begin_trial(&self, name: &str) -> Result<(), ServiceError> {
+    pub(crate) fn begin_trial(&self, name: &str) -> Result<(), ServiceError> {
         self.point(TRIAL_POINTER, name)
     }
 
-    /// This needs no sync, since a pointer that comes back is judged by the upgrade's record.
-    pub fn end_trial(&self) -> Result<(), ServiceError> {
+    /// Removes the trial pointer. No fsync is needed: if a crash restores it, the upgrade's record
+    /// decides.
+    pub(crate) fn end_trial(&self) -> Result<(), ServiceError> {
         super::remove(&self.0.join(TRIAL_POINTER))
     }
 
@@ -148,11 +151,11 @@ impl Releases {
     }
 
     fn point(&self, pointer: &str, name: &str) -> Result<(), ServiceError> {
-        ac_os::service::point(&self.0.join(pointer), name)
+        ac_os::service::write_pointer(&self.0.join(pointer), name)
             .map_err(ServiceError::io("switch", &self.0))
     }
 
-    /// The trial is read first, because its release becomes current before it ends.
+    /// The trial pointer is read first, because a release becomes current before its trial ends.
     fn is_pointed_at(&self, name: &str) -> bool {
         self.trial().as_deref() == Some(name) || self.current().as_deref() == Some(name)
     }

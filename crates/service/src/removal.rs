@@ -1,4 +1,4 @@
-//! Leaving nothing behind: no process, and no file of the agent's.
+//! Uninstalling: ending every job, and removing the daemon's files.
 
 use std::{fs, path::Path, time::Duration};
 
@@ -14,8 +14,9 @@ use tokio::{sync::watch, time::timeout};
 
 use crate::{Releases, ServiceError, previous, remove};
 
-/// One of these shows that an agent has used a folder. Without one, nothing in it is ours.
-const PROOFS: [&str; 4] = ["journal.db", "credential.json", super::RECORD_FILE, previous::FILE];
+/// One of these shows that a daemon has used a folder. Without one, nothing in it is ours.
+const MARKER_FILES: [&str; 4] =
+    ["journal.db", "credential.json", super::RECORD_FILE, previous::FILE];
 /// The state folder may be one that the owner uses for more, so only these are removed.
 const FILES: &[&str] = &[
     "cert.lock",
@@ -37,11 +38,11 @@ const FILES: &[&str] = &[
     "tokens.json",
     "tokens.lock",
 ];
-/// Each with the test of which names in it are ours.
+/// Subfolders of the state folder, each with a test of which names in it are ours.
 const FOLDERS: &[(&str, IsOurs)] = &[
     ("audit", |name| name.starts_with("audit")),
     ("conversations", is_tag),
-    ("desks", |name| name.len() == DESK_NAME_LEN && hex::decode(name).is_ok()),
+    ("desks", |name| name.len() == CALLER_DIR_NAME_LEN && hex::decode(name).is_ok()),
     ("exposed", |name| name.starts_with("exposed.") || name.ends_with(".git")),
     ("extension-data", |_| true),
     ("extension-tags", is_tag),
@@ -60,26 +61,25 @@ const FOLDERS: &[(&str, IsOurs)] = &[
     ("upgrade", |name| ["record.json", "record.lock", "upgrader.lock"].contains(&name)),
     ("worktrees", |name| name.ends_with(".json")),
 ];
-const DESK_NAME_LEN: usize = 24;
+const CALLER_DIR_NAME_LEN: usize = 24;
 type IsOurs = fn(&str) -> bool;
-/// What a displaced version 2 would go on using.
+/// Files that version 2 would use again if it were restored.
 const SHARED: &[&str] = &["cert.pem", "key.pem", "published-ledger.json", previous::FILE];
 
-/// Cancels the jobs that no daemon is looking after, and kills those that outlast `patience`.
-pub async fn end_jobs(folders: &Folders, patience: Duration) -> Result<(), JournalError> {
+/// Cancels the jobs while no daemon is running, and kills those that are still there after `grace`.
+pub async fn end_jobs(folders: &Folders, grace: Duration) -> Result<(), JournalError> {
     let end = async |folder: JobFolder| {
         if let Ok(stream) = ipc::connect(&folder.path()).await {
-            let (_orders, cancel) =
+            let (_sender, cancel) =
                 watch::channel(DesiredState { cancel: true, ..DesiredState::default() });
-            let _ =
-                timeout(patience, control::exchange(stream, cancel, |_: ReportedState| {})).await;
+            let _ = timeout(grace, control::exchange(stream, cancel, |_: ReportedState| {})).await;
         }
         if matches!(folder.inspect(), Ok(DiskState::Supervised | DiskState::Abandoned)) {
             let _ = folder.tag().sweep();
         }
     };
     join_all(JobFolder::all(&folders.state).into_iter().map(end)).await;
-    // With no daemon to hold the journal, this keeps the next one from starting what was queued.
+    // Cancel the queued jobs too, or the next daemon would start them.
     if Journal::peek(&folders.state, |db| db.open_jobs()).is_none_or(|open| open.is_empty()) {
         return Ok(());
     }
@@ -87,9 +87,10 @@ pub async fn end_jobs(folders: &Folders, patience: Duration) -> Result<(), Journ
     Journal::open(&folders.state)?.write(Durability::Synced, cancel_all).await
 }
 
-/// `keep_shared` spares what a displaced service needs.
+/// Removes the daemon's files from the state folder. `keep_shared` keeps those that a replaced
+/// service needs.
 pub fn remove_state(folders: &Folders, keep_shared: bool) -> Result<(), ServiceError> {
-    if !PROOFS.iter().any(|name| folders.state.join(name).exists()) {
+    if !MARKER_FILES.iter().any(|name| folders.state.join(name).exists()) {
         return Ok(());
     }
     let files = FILES.iter().chain(if keep_shared { &[] } else { SHARED });
@@ -114,7 +115,8 @@ pub fn remove_config(folders: &Folders) -> Result<(), ServiceError> {
     Ok(())
 }
 
-/// The last named profile takes the folders that were made to hold it along.
+/// Removes a folder if it is empty, and for the last named profile also the parents that were made
+/// for it.
 fn remove_if_empty(dir: &Path, folders: &Folders) {
     let is_nested =
         folders.profile.name().is_some_and(|it| dir.ends_with(Path::new("profiles").join(it)));

@@ -1,4 +1,4 @@
-//! A Task Scheduler task at logon, which runs a script that runs the agent.
+//! A Task Scheduler task at logon, which runs a script that runs the daemon.
 
 use std::{
     env, fs,
@@ -10,7 +10,7 @@ use ac_os::platform::folder_variable;
 
 use crate::{
     ServiceError,
-    manager::{Action, Definition, Manager, Spec, Step, escape_xml, text},
+    manager::{Action, Definition, ManagerCommand, ServiceManager, ServiceSpec, escape_xml, text},
 };
 
 const TASK: &str = include_str!("../../../service-templates/task.xml");
@@ -25,8 +25,8 @@ const END_NODE: &str = "Get-CimInstance Win32_Process | \
 
 pub struct TaskScheduler;
 
-impl Manager for TaskScheduler {
-    fn definitions(&self, spec: &Spec) -> Result<Vec<Definition>, ServiceError> {
+impl ServiceManager for TaskScheduler {
+    fn definitions(&self, spec: &ServiceSpec) -> Result<Vec<Definition>, ServiceError> {
         let launcher = spec.state.join(LAUNCHER_FILE);
         let launcher_text = text(&launcher)?;
         let between_percents = launcher_text.split('%').skip(1).collect::<Vec<_>>();
@@ -46,14 +46,13 @@ impl Manager for TaskScheduler {
         let launcher_text = escape_xml(&launcher_text);
         let values = [("profile", &*spec.profile), ("user", &user), ("launcher", &launcher_text)];
         let task = Definition::fill(task_file(spec), TASK, &values);
-        let (releases, arguments) = (
-            escape_script(&spec.releases),
-            spec.arguments
-                .iter()
-                .map(|word| escape_script(word))
-                .collect::<Vec<_>>()
-                .join("\", \""),
-        );
+        let releases = escape_script(&spec.releases);
+        let arguments = spec
+            .arguments
+            .iter()
+            .map(|word| escape_script(word))
+            .collect::<Vec<_>>()
+            .join("\", \"");
         let script = Definition::fill(
             launcher,
             LAUNCHER,
@@ -62,28 +61,29 @@ impl Manager for TaskScheduler {
         Ok(vec![Definition { utf16: true, ..task }, script])
     }
 
-    fn steps(&self, spec: &Spec, action: Action) -> Vec<Step> {
+    fn commands(&self, spec: &ServiceSpec, action: Action) -> Vec<ManagerCommand> {
         match action {
             Action::Register => {
                 vec![schtasks(spec, "/Create", &["/XML", &task_file(spec).to_string_lossy(), "/F"])]
             }
             Action::Start => vec![schtasks(spec, "/Run", &[])],
-            // The script goes first, or it would start the daemon again.
+            // End the script first, or it would restart the daemon.
             Action::Stop => {
-                let kill =
-                    |pid: u32| Step::new(["taskkill", "/F", "/PID", &pid.to_string()]).may_fail();
+                let kill = |pid: u32| {
+                    ManagerCommand::new(["taskkill", "/F", "/PID", &pid.to_string()]).may_fail()
+                };
                 let end = schtasks(spec, "/End", &[]).may_fail();
                 [end].into_iter().chain(DaemonLock::holder(&spec.state).map(kill)).collect()
             }
-            Action::Evict => {
+            Action::KillLeftovers => {
                 vec![powershell(END_NODE).with_variable("AC_STATE", &spec.state).may_fail()]
             }
             Action::Unregister => vec![schtasks(spec, "/Delete", &["/F"]).may_fail()],
-            Action::Check | Action::Forget => Vec::new(),
+            Action::Check | Action::Reload => Vec::new(),
         }
     }
 
-    fn export(&self, spec: &Spec) -> Option<Step> {
+    fn export(&self, spec: &ServiceSpec) -> Option<ManagerCommand> {
         // schtasks would print it in the console's code page.
         let export =
             format!("Export-ScheduledTask -TaskPath '{TASK_FOLDER}' -TaskName '{}'", spec.name);
@@ -93,14 +93,14 @@ impl Manager for TaskScheduler {
     }
 
     /// schtasks would print it in the user's language.
-    fn state_query(&self, spec: &Spec) -> Step {
+    fn state_query(&self, spec: &ServiceSpec) -> ManagerCommand {
         powershell(&format!(
             "(Get-ScheduledTask -TaskPath '{TASK_FOLDER}' -TaskName '{}').State",
             spec.name
         ))
     }
 
-    fn mark(&self, spec: &Spec) -> String {
+    fn marker(&self, spec: &ServiceSpec) -> String {
         escape_xml(&spec.state.join(LAUNCHER_FILE).to_string_lossy())
     }
 
@@ -109,7 +109,8 @@ impl Manager for TaskScheduler {
     }
 }
 
-/// The packaged app, if any, in whose private storage this process's writes to a folder land.
+/// Finds the packaged app, if any, whose private storage receives this process's writes to a
+/// folder.
 ///
 /// A logon task cannot see them there. A fresh file is looked for, since old ones prove nothing.
 pub fn virtualizing_package(dir: &Path) -> Option<String> {
@@ -129,17 +130,17 @@ fn probe(dir: &Path, root: &Path, packages: &Path, kind: &str) -> Option<String>
     Some(package.file_name().to_string_lossy().into_owned())
 }
 
-fn task_file(spec: &Spec) -> PathBuf {
+fn task_file(spec: &ServiceSpec) -> PathBuf {
     spec.state.join("task.xml")
 }
 
-fn schtasks(spec: &Spec, verb: &str, rest: &[&str]) -> Step {
+fn schtasks(spec: &ServiceSpec, verb: &str, rest: &[&str]) -> ManagerCommand {
     let name = format!("{TASK_FOLDER}{}", spec.name);
-    Step::new(["schtasks", verb, "/TN", &name].iter().chain(rest).copied())
+    ManagerCommand::new(["schtasks", verb, "/TN", &name].iter().chain(rest).copied())
 }
 
-fn powershell(script: &str) -> Step {
-    Step::new(["powershell", "-NoProfile", "-NonInteractive", "-Command", script])
+fn powershell(script: &str) -> ManagerCommand {
+    ManagerCommand::new(["powershell", "-NoProfile", "-NonInteractive", "-Command", script])
 }
 
 /// The inside of a JScript string, in ASCII because the host reads a file in the system's code page.

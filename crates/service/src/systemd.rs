@@ -4,15 +4,15 @@ use std::path::Path;
 
 use crate::{
     ServiceError,
-    manager::{Action, Definition, Manager, Spec, Step},
+    manager::{Action, Definition, ManagerCommand, ServiceManager, ServiceSpec},
 };
 
 const TEMPLATE: &str = include_str!("../../../service-templates/ac-agent.service");
 
 pub struct Systemd;
 
-impl Manager for Systemd {
-    fn definitions(&self, spec: &Spec) -> Result<Vec<Definition>, ServiceError> {
+impl ServiceManager for Systemd {
+    fn definitions(&self, spec: &ServiceSpec) -> Result<Vec<Definition>, ServiceError> {
         let command = spec.command().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
         let path = spec.settings.join("systemd").join("user").join(unit(spec));
         Ok(vec![Definition::fill(
@@ -22,7 +22,7 @@ impl Manager for Systemd {
         )])
     }
 
-    fn steps(&self, spec: &Spec, action: Action) -> Vec<Step> {
+    fn commands(&self, spec: &ServiceSpec, action: Action) -> Vec<ManagerCommand> {
         let unit = unit(spec);
         let on_unit = |verb| systemctl(&[verb, &unit]);
         match action {
@@ -30,13 +30,13 @@ impl Manager for Systemd {
             Action::Register => vec![systemctl(&["daemon-reload"]), on_unit("enable")],
             Action::Start => vec![on_unit("start")],
             Action::Stop => vec![on_unit("stop").may_fail(), on_unit("reset-failed").may_fail()],
-            Action::Evict => Vec::new(),
+            Action::KillLeftovers => Vec::new(),
             Action::Unregister => vec![on_unit("disable").may_fail()],
-            Action::Forget => vec![systemctl(&["daemon-reload"])],
+            Action::Reload => vec![systemctl(&["daemon-reload"])],
         }
     }
 
-    fn state_query(&self, spec: &Spec) -> Step {
+    fn state_query(&self, spec: &ServiceSpec) -> ManagerCommand {
         systemctl(&["is-active", &unit(spec)])
     }
 
@@ -44,11 +44,11 @@ impl Manager for Systemd {
         "inactive"
     }
 
-    fn mark(&self, spec: &Spec) -> String {
+    fn marker(&self, spec: &ServiceSpec) -> String {
         quote(&spec.program)
     }
 
-    fn advice(&self, _: &Spec) -> Option<String> {
+    fn advice(&self, _: &ServiceSpec) -> Option<String> {
         // A static build cannot look up the users of a directory service.
         let user = ac_os::service::account().or_else(|_| std::env::var("USER"));
         let user = user.unwrap_or_else(|_| ac_os::service::user_id().to_string());
@@ -72,15 +72,15 @@ impl Manager for Systemd {
     }
 }
 
-fn unit(spec: &Spec) -> String {
+fn unit(spec: &ServiceSpec) -> String {
     format!("{}.service", spec.name)
 }
 
-fn systemctl(words: &[&str]) -> Step {
-    Step::new(["systemctl", "--user"].iter().chain(words).copied())
+fn systemctl(words: &[&str]) -> ManagerCommand {
+    ManagerCommand::new(["systemctl", "--user"].iter().chain(words).copied())
 }
 
-/// One word of a command line, with neither specifiers nor variables.
+/// Quotes one word of a command line, escaping systemd's specifiers and variables.
 fn quote(word: &str) -> String {
     let escaped =
         word.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%").replace('$', "$$");

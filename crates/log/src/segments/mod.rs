@@ -1,4 +1,4 @@
-//! A log as a row of files in one folder, each named for its first offset.
+//! A log as a series of files in one folder, each named for its first offset.
 
 mod reader;
 mod writer;
@@ -10,7 +10,7 @@ pub use writer::Writer;
 
 use crate::LogFile;
 
-/// Removes the files that lie wholly before an offset. One that cannot go does not stop the rest.
+/// Removes the files that lie wholly before an offset. It continues after a failure.
 pub fn trim(dir: &Path, before: u64) -> io::Result<()> {
     let mut result = Ok(());
     for pair in bases(dir)?.windows(2).take_while(|pair| pair[1] <= before) {

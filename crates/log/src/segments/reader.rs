@@ -16,7 +16,7 @@ impl Reader {
         Self { dir }
     }
 
-    /// As [`LogFile::read`](crate::LogFile::read). The writer must have reached `limit`.
+    /// Like [`LogFile::read`](crate::LogFile::read). The writer must have reached `limit`.
     pub fn read(&self, offset: u64, limit: u64, budget: usize) -> Result<Batch, LogError> {
         let bases = bases(&self.dir).map_err(LogError::io(&self.dir))?;
         let (earlier, later) = bases.split_at(bases.partition_point(|&base| base <= offset));
@@ -32,7 +32,7 @@ impl Reader {
         file(&self.dir, offset).line_feeds_before()
     }
 
-    /// The offset after the last sound record, for a log whose writer died.
+    /// Finds the offset after the last valid record, for a log whose writer died.
     pub fn find_end(&self) -> Result<u64, LogError> {
         let Some(base) = bases(&self.dir).map_err(LogError::io(&self.dir))?.pop() else {
             return Ok(0);

@@ -6,14 +6,14 @@ use std::{
 
 use crate::{HEADER_BYTES, file::header, record};
 
-/// Disk space that is always set aside ahead of the end: one read, and what two pipes and two
-/// maskers still hold.
-/// With it, a job that is cancelled on a full disk ends with its output whole.
+/// Disk space that is always preallocated past the end, so that a job which is cancelled on a full
+/// disk loses no output. It covers one read, and what two pipes and two maskers can still hold.
 const RESERVE: u64 = 5 * record::MAX_BYTES as u64;
-/// Set aside in steps, to save system calls.
+/// Space is preallocated in steps, to save system calls.
 const RESERVE_STEP: u64 = 1 << 20;
 
-/// Appends to a log. It never syncs: only a power cut can cost output, and a reader marks that.
+/// Appends to a log. It never fsyncs, so a power cut can lose output, which a reader reports as a
+/// loss.
 pub struct Writer {
     dir: PathBuf,
     segment_bytes: u64,
@@ -41,7 +41,8 @@ impl Writer {
         self.end
     }
 
-    /// Tops the reserve up, in a new file if one is due. An error means: take no more input yet.
+    /// Refills the reserve, in a new file if one is due. After an error, accept no more input until
+    /// it succeeds.
     pub fn make_room(&mut self) -> io::Result<()> {
         if self.end - self.segment.base >= self.segment_bytes {
             let next = Segment::create(&self.dir, self.end, self.line_feeds)?;

@@ -19,7 +19,8 @@ fn damage_costs_exactly_the_records_that_it_touches_and_alters_no_byte() {
         let most = fuzzer.pick(&[2, 40, 3000]);
         let chunks: Vec<_> = (0..=fuzzer.below(12)).map(|_| fuzzer.bytes(most)).collect();
         let (dir, ends) = write(&chunks, (30 + fuzzer.below(most * 8)) as u64);
-        let (starts, limit) = (bases(dir.path()).unwrap(), ends[ends.len() - 1]);
+        let starts = bases(dir.path()).unwrap();
+        let limit = ends[ends.len() - 1];
 
         let base = fuzzer.pick(&starts);
         let file = path(dir.path(), base);

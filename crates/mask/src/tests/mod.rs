@@ -27,7 +27,7 @@ fn pem() -> String {
 }
 
 #[test]
-fn each_form_is_masked_wherever_it_is_split() {
+fn each_encoding_is_masked_wherever_it_is_split() {
     let secrets = secrets(&[SECRET]);
     let forms = [
         SECRET,
@@ -53,7 +53,7 @@ fn each_form_is_masked_wherever_it_is_split() {
 }
 
 #[test]
-fn a_private_key_is_masked_in_every_form_whether_or_not_it_is_known() {
+fn a_private_key_is_masked_in_every_encoding_whether_or_not_it_is_known() {
     let key = pem();
     let encoded = STANDARD.encode(&key);
     let wrapped: Vec<_> = encoded.as_bytes().chunks(76).map(String::from_utf8_lossy).collect();
@@ -94,7 +94,7 @@ fn a_private_key_is_masked_in_every_form_whether_or_not_it_is_known() {
 }
 
 #[test]
-fn a_token_is_told_by_its_shape_and_look_alikes_are_left() {
+fn a_token_is_recognised_by_its_pattern_and_look_alikes_are_left() {
     let none = secrets(&[]);
     let token = format!("ghp_{}", "aB3".repeat(12));
     assert_eq!(none.mask_text(&format!("x={token}\n")), "x=ghp_***\n");
@@ -125,7 +125,8 @@ fn any_chunking_gives_what_a_plain_search_of_the_whole_does() {
                 .map(|_| if random.u8(..4) == 0 { '2' } else { '1' })
                 .collect::<String>()
         };
-        let (values, text) = ([word(8..10), word(8..14), word(12..30)], word(0..200));
+        let values = [word(8..10), word(8..14), word(12..30)];
+        let text = word(0..200);
         let mut spans = Vec::new();
         for start in 0..text.len() {
             spans.extend(
@@ -135,7 +136,8 @@ fn any_chunking_gives_what_a_plain_search_of_the_whole_does() {
                     .map(|it| (start, start + it.len())),
             );
         }
-        let (mut expected, mut done) = (String::new(), 0);
+        let mut expected = String::new();
+        let mut done = 0;
         for (start, end) in spans {
             expected +=
                 &text.get(done..start).map(|plain| format!("{plain}***")).unwrap_or_default();
@@ -153,7 +155,8 @@ fn any_chunking_gives_what_a_plain_search_of_the_whole_does() {
 
 #[test]
 fn any_chunking_of_tokens_and_values_gives_the_same() {
-    let (token, key) = (format!("ghp_{}", "a".repeat(36)), pem());
+    let token = format!("ghp_{}", "a".repeat(36));
+    let key = pem();
     let pieces = [&token, &key, "ghp_", "aaaaaaaa", "a", " ", "\n", "p_aaaaaaab", "AKIA", "BEGIN "];
     let secrets = secrets(&["p_aaaaaaab", "aaaa ghp_a"]);
     for seed in 0..2000 {
@@ -168,7 +171,8 @@ fn any_chunking_of_tokens_and_values_gives_the_same() {
 }
 
 fn chunked(secrets: &Arc<Secrets>, text: &str, random: &mut Rng) -> Vec<u8> {
-    let (mut rest, longest) = (text.as_bytes(), random.usize(1..60));
+    let mut rest = text.as_bytes();
+    let longest = random.usize(1..60);
     let next = || {
         rest.split_off(..random.usize(1..=longest).min(rest.len()))
             .filter(|chunk| !chunk.is_empty())

@@ -16,11 +16,13 @@ fn any_secret(fuzzer: &mut Fuzzer) -> String {
 
 #[test]
 fn no_split_lets_a_secret_through_or_changes_what_comes_out() {
-    let (run, key) = ("aB3".repeat(12), pem());
+    let run = "aB3".repeat(12);
+    let key = pem();
     let key_line = key.lines().nth(2).unwrap();
     ac_fuzz::run(300, |fuzzer| {
         let secret = any_secret(fuzzer);
-        let (quoted, encoded) = (serde_json::json!(secret).to_string(), STANDARD.encode(&secret));
+        let quoted = serde_json::json!(secret).to_string();
+        let encoded = STANDARD.encode(&secret);
         let in_url = utf8_percent_encode(&secret, NON_ALPHANUMERIC).to_string();
         // A text, and the part of it that must not come out.
         let (text, hidden) = fuzzer.pick(&[
@@ -36,7 +38,8 @@ fn no_split_lets_a_secret_through_or_changes_what_comes_out() {
             fuzzer.mutate(&mut bytes);
             bytes
         };
-        let (before, after) = (near_miss(fuzzer), near_miss(fuzzer));
+        let before = near_miss(fuzzer);
+        let after = near_miss(fuzzer);
         let stream = [&before, text.as_bytes(), &after].concat();
 
         let secrets = secrets(&[&secret]);

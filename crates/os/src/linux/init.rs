@@ -1,7 +1,7 @@
 //! The duties of process 1: reaping orphans, and passing signals on.
 //!
-//! They belong to a parent of their own, because a process that waits for any child would take
-//! the exit statuses of those that tokio waits for.
+//! They run in a separate parent process, because waiting for any child here would steal the exit
+//! statuses that tokio waits for.
 
 use std::{
     io,
@@ -16,7 +16,7 @@ use rustix::process::{Pid, WaitOptions};
 /// A terminal sends these to the whole process group, so the child has its own already.
 const FROM_A_TERMINAL: [libc::c_int; 6] =
     [libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGWINCH];
-/// A shell reports death by a signal as this plus its number. Process 1 cannot die of its own.
+/// A shell reports death by a signal as this plus its number. Process 1 cannot re-raise the signal.
 const SIGNAL_EXIT_BASE: i32 = 128;
 
 pub fn fork_if_first() -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! What Linux does its own way.
+//! The parts that are specific to Linux.
 
 pub mod confine;
 #[expect(unsafe_code, reason = "neither std nor rustix can fork or wait for a signal")]
@@ -33,10 +33,10 @@ use rustix::{
 const F_SETSIG: libc::c_int = 10;
 pub const LAUNCHER: &str = "xdg-open";
 
-/// A short name for a folder: its descriptor.
-pub struct Shortcut(File);
+/// A short path to a folder, through its descriptor in `/proc`.
+pub struct ShortPath(File);
 
-impl Shortcut {
+impl ShortPath {
     pub fn to(dir: &Path) -> io::Result<Self> {
         File::open(dir).map(Self)
     }
@@ -57,7 +57,7 @@ pub fn has_desktop() -> bool {
     ["DISPLAY", "WAYLAND_DISPLAY", "BROWSER"].iter().any(|name| env::var_os(name).is_some())
 }
 
-/// In milliseconds. With musl, std does not ask the kernel for it.
+/// A file's creation time in milliseconds. With musl, std does not ask the kernel for it.
 pub fn birth_time(path: &Path) -> Option<i64> {
     let file =
         rustix::fs::statx(rustix::fs::CWD, path, AtFlags::empty(), StatxFlags::BTIME).ok()?;
@@ -68,8 +68,7 @@ pub fn birth_time(path: &Path) -> Option<i64> {
 /// Takes a read lease on a file. `false` means that a process has it open for writing.
 #[expect(unsafe_code, reason = "neither std nor rustix can take a lease")]
 pub fn exclude_writers(file: &File) -> bool {
-    // A writer that comes breaks the lease with a signal. The usual one, SIGIO, would end us.
-    // SAFETY: the descriptor is open, and both commands take one integer.
+    // A new writer breaks the lease with a signal. The default, SIGIO, would kill us.
     let has_failed = unsafe {
         libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG) == -1
             || libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) == -1
@@ -79,18 +78,19 @@ pub fn exclude_writers(file: &File) -> bool {
     !is_refused || rustix::fs::fstatfs(file).is_ok_and(|disk| is_remote(disk.f_type as u32))
 }
 
-/// By the magic numbers of NFS, CIFS and SMB 2.
+/// Whether a magic number is that of NFS, CIFS or SMB 2.
 fn is_remote(file_system: u32) -> bool {
     [0x6969, 0xff53_4d42, 0xfe53_4d42].contains(&file_system)
 }
 
-/// Unlike the device number, this tells a bind mount from its source. Linux has it since 5.8.
+/// A folder's mount id, from Linux 5.8 on. Unlike the device number, it tells a bind mount from its
+/// source.
 pub fn mount_id(dir: &Dir) -> Option<u64> {
     let status = rustix::fs::statx(dir, c"", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).ok()?;
     (status.stx_mask & StatxFlags::MNT_ID.bits() != 0).then_some(status.stx_mnt_id)
 }
 
-/// Goes through a descriptor, since `fchmodat` would follow a link.
+/// Sets a subfolder's mode to 0700 through a descriptor, since `fchmodat` would follow a link.
 pub fn make_private_in(parent: &Dir, name: &OsStr) -> io::Result<()> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let folder = rustix::fs::openat(parent, name, flags, Mode::empty())?;

@@ -5,7 +5,7 @@ use std::{
 };
 
 /// When this closes, the kernel sends the group `SIGTERM`.
-pub type Lifeline = io::PipeWriter;
+pub type GroupGuard = io::PipeWriter;
 
 pub fn initialize() {}
 
@@ -22,14 +22,14 @@ pub fn restore_name() {
 #[expect(unsafe_code, reason = "std cannot set a parent-death signal")]
 pub fn stop_with_parent(command: &mut Command) {
     use rustix::process::{Signal, set_parent_process_death_signal};
-    let ask = || Ok(set_parent_process_death_signal(Some(Signal::TERM))?);
+    let set_signal = || Ok(set_parent_process_death_signal(Some(Signal::TERM))?);
     // SAFETY: the closure makes one async-signal-safe system call and does not allocate.
-    unsafe { command.pre_exec(ask) };
+    unsafe { command.pre_exec(set_signal) };
 }
 
 #[expect(unsafe_code, reason = "neither std nor rustix can have a pipe raise a signal")]
-pub fn spawn_group(mut command: Command) -> io::Result<(tokio::process::Child, Lifeline)> {
-    let (reader, lifeline) = io::pipe()?;
+pub fn spawn_group(mut command: Command) -> io::Result<(tokio::process::Child, GroupGuard)> {
+    let (reader, guard) = io::pipe()?;
     let arm = move || {
         let group = rustix::process::setsid()?.as_raw_pid();
         let settings = [
@@ -46,5 +46,5 @@ pub fn spawn_group(mut command: Command) -> io::Result<(tokio::process::Child, L
     };
     // SAFETY: the closure makes only async-signal-safe system calls and does not allocate.
     unsafe { command.pre_exec(arm) };
-    Ok((tokio::process::Command::from(command).spawn()?, lifeline))
+    Ok((tokio::process::Command::from(command).spawn()?, guard))
 }

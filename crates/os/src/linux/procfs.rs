@@ -64,11 +64,15 @@ impl Process {
         // The name before these fields may hold anything, brackets included.
         let after_name = stat.rsplit(|&byte| byte == b')').next()?;
         let fields: Vec<_> = str::from_utf8(after_name).ok()?.split_whitespace().collect();
-        let (state, parent, threads, started) =
-            (*fields.first()?, fields.get(1)?, *fields.get(17)?, fields.get(19)?);
+        let state = *fields.first()?;
+        let parent = fields.get(1)?;
+        let threads = *fields.get(17)?;
+        let started = fields.get(19)?;
         // A process whose main thread has exited shows as a zombie while its other threads run.
-        let dead = matches!(state, "Z" | "X") && threads == "1";
-        (!dead).then_some(Self {
+        if matches!(state, "Z" | "X") && threads == "1" {
+            return None;
+        }
+        Some(Self {
             pid,
             parent: Pid::from_raw(parent.parse().ok()?),
             started: started.parse().ok()?,

@@ -1,7 +1,7 @@
-//! A job is the descendants of a subreaper.
+//! A job's processes are the descendants of its supervisor, which is a subreaper.
 //!
-//! Its tag is also set as the soft `RLIMIT_LOCKS`. The kernel no longer enforces that limit but
-//! still hands it down, so it survives `env -i` and `setsid` and needs no privilege.
+//! The job's tag is also set as the soft `RLIMIT_LOCKS`. The kernel no longer enforces that limit
+//! but children still inherit it, so it survives `env -i` and `setsid` and needs no privilege.
 
 use std::{
     io,
@@ -14,23 +14,23 @@ use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
 use tokio::signal::unix::{self, SignalKind};
 
 use super::Process;
-use crate::{process::Stop, tree::JobTag, unix::family};
+use crate::{process::Stop, tree::JobTag, unix::descendants};
 
 pub const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// The descendants of this process, which adopts their orphans.
-pub struct Tree {
+pub struct ProcessTree {
     leader: Pid,
     leader_status: Option<ExitStatus>,
     empty: bool,
     exits: unix::Signal,
 }
 
-impl Tree {
+impl ProcessTree {
     pub fn spawn(command: &mut Command, tag: JobTag) -> io::Result<(Self, Child)> {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         let exits = unix::signal(SignalKind::child())?;
-        // This fails under a lowered hard limit, and the variable then has to do alone.
+        // This fails under a lowered hard limit, and then only the variable carries the tag.
         let maximum = rustix::process::getrlimit(Resource::Locks).maximum;
         let _ =
             rustix::process::setrlimit(Resource::Locks, Rlimit { current: Some(tag.0), maximum });
@@ -52,7 +52,10 @@ impl Tree {
                 Ok(Some(_)) => {}
                 Ok(None) => return,
                 // Orphans come to us, so having no child means having no descendant.
-                Err(errno) => return self.empty = errno == rustix::io::Errno::CHILD,
+                Err(errno) => {
+                    self.empty = errno == rustix::io::Errno::CHILD;
+                    return;
+                }
             }
         }
     }
@@ -66,23 +69,24 @@ impl Tree {
     }
 
     pub fn others(&self) -> Vec<u32> {
-        family::ids_without(&descendants(), self.leader)
+        descendants::ids_without(&own_descendants(), self.leader)
     }
 
-    pub fn end(&self, force: Stop) {
-        family::end(&descendants(), force);
+    pub fn end(&self, how: Stop) {
+        descendants::end(&own_descendants(), how);
     }
 }
 
 pub fn sweep(tag: JobTag) -> io::Result<usize> {
-    family::kill(|process| {
-        soft_lock_limit(process) == Some(tag.0) || family::has_tag(&process.file("environ"), tag)
+    descendants::kill(|process| {
+        soft_lock_limit(process) == Some(tag.0)
+            || descendants::has_tag(&process.file("environ"), tag)
     })
 }
 
-fn descendants() -> Vec<Process> {
+fn own_descendants() -> Vec<Process> {
     let this = rustix::process::getpid();
-    family::find(|process| process.pid == this).unwrap_or_default()
+    descendants::find(|process| process.pid == this).unwrap_or_default()
 }
 
 fn soft_lock_limit(process: &Process) -> Option<u64> {

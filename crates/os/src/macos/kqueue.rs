@@ -1,4 +1,4 @@
-//! Hearing that a process has forked or ended.
+//! Notifications that a process has forked or exited.
 
 use std::{
     io,
@@ -10,7 +10,7 @@ use rustix::process::Pid;
 
 use super::check;
 
-/// It is readable while it holds an event.
+/// A kqueue. Its descriptor is readable while it holds an event.
 pub struct Queue(OwnedFd);
 
 impl Queue {
@@ -46,7 +46,8 @@ impl Queue {
     }
 
     fn take(&self, timeout: Option<&libc::timespec>) -> io::Result<libc::c_int> {
-        let (mut event, timeout) = (NO_EVENT, timeout.map_or(ptr::null(), ptr::from_ref));
+        let mut event = NO_EVENT;
+        let timeout = timeout.map_or(ptr::null(), ptr::from_ref);
         // SAFETY: there is room for one event, and the timeout is null or valid.
         check(unsafe { libc::kevent(self.as_raw_fd(), ptr::null(), 0, &mut event, 1, timeout) })
     }

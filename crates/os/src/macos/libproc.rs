@@ -46,7 +46,7 @@ impl Process {
         unsafe { libc::getsid(self.pid.as_raw_pid()) == leader.as_raw_pid() }
     }
 
-    /// The variables that it started with, NUL-separated. The system hides some programs' ones.
+    /// The process's initial environment, NUL-separated. The system hides it for some programs.
     pub fn environment(&self) -> Vec<u8> {
         let strings = self.strings();
         let Some((count, strings)) = strings.split_first_chunk() else { return Vec::new() };
@@ -54,10 +54,11 @@ impl Process {
         after_path.skip(u32::from_ne_bytes(*count) as usize).collect::<Vec<_>>().join(&0)
     }
 
-    /// The count of arguments, the program's path, padding, the arguments and the variables.
+    /// Reads `KERN_PROCARGS2`: the argument count, the program's path, padding, the arguments and
+    /// the variables.
     fn strings(&self) -> Vec<u8> {
         let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, self.pid.as_raw_pid()];
-        let mut ask = |buffer: &mut [u8]| {
+        let mut query = |buffer: &mut [u8]| {
             let mut len = buffer.len();
             let out = if len == 0 { ptr::null_mut() } else { buffer.as_mut_ptr().cast() };
             // SAFETY: the name has three parts, and `out` is null or has `len` bytes.
@@ -65,8 +66,8 @@ impl Process {
                 .map_or(0, |_| len)
         };
         // Some releases leave the leading count of arguments out of the size that they report.
-        let mut strings = vec![0; ask(&mut []) + 2 * size_of::<usize>()];
-        let len = ask(&mut strings);
+        let mut strings = vec![0; query(&mut []) + 2 * size_of::<usize>()];
+        let len = query(&mut strings);
         strings.truncate(len);
         strings
     }
@@ -74,7 +75,8 @@ impl Process {
     fn read(pid: Pid) -> Option<Self> {
         // SAFETY: the structure is all integers.
         let mut info: libc::proc_bsdinfo = unsafe { mem::zeroed() };
-        let (out, size) = ((&raw mut info).cast(), size_of_val(&info) as libc::c_int);
+        let out = (&raw mut info).cast();
+        let size = size_of_val(&info) as libc::c_int;
         // SAFETY: the buffer is this flavour's structure.
         let len =
             unsafe { libc::proc_pidinfo(pid.as_raw_pid(), libc::PROC_PIDTBSDINFO, 0, out, size) };

@@ -1,4 +1,4 @@
-//! What macOS does its own way.
+//! The parts that are specific to macOS.
 
 #![expect(unsafe_code, reason = "these calls have no safe wrapper")]
 
@@ -31,13 +31,13 @@ pub const LAUNCHER: &str = "/usr/bin/open";
 /// Leaves room for a socket's name within the 104 bytes of an address.
 const MAX_DIRECT_BYTES: usize = 88;
 
-/// A short name for a folder: itself, or else a link to it in a private temporary folder.
-pub struct Shortcut {
+/// A short path to a folder: its own, or else that of a link in a private temporary folder.
+pub struct ShortPath {
     path: PathBuf,
     _link_folder: Option<TempDir>,
 }
 
-impl Shortcut {
+impl ShortPath {
     pub fn to(dir: &Path) -> io::Result<Self> {
         if dir.as_os_str().len() <= MAX_DIRECT_BYTES {
             return Ok(Self { path: dir.to_owned(), _link_folder: None });
@@ -61,16 +61,17 @@ pub fn exclude_writers(_: &File) -> bool {
     true
 }
 
-/// In milliseconds.
+/// A file's creation time in milliseconds.
 pub fn birth_time(path: &Path) -> Option<i64> {
     path.metadata().ok()?.created().ok().map(ac_protocol::timestamp)
 }
 
 /// The hardware's UUID.
 pub fn installation_id() -> String {
-    let (mut id, patience) = ([0; 16], libc::timespec { tv_sec: 5, tv_nsec: 0 });
+    let mut id = [0; 16];
+    let timeout = libc::timespec { tv_sec: 5, tv_nsec: 0 };
     // SAFETY: the buffer has the 16 bytes of a UUID.
-    let found = unsafe { libc::gethostuuid(id.as_mut_ptr(), &patience) } == 0;
+    let found = unsafe { libc::gethostuuid(id.as_mut_ptr(), &timeout) } == 0;
     if found { hex::encode(id) } else { String::new() }
 }
 

@@ -9,17 +9,18 @@ use rustix::process::{Pid, Signal};
 use tokio::process::Child;
 
 use super::kqueue::Queue;
-pub use crate::lineage::stop_with_parent;
+pub use crate::parent::stop_with_parent;
 use crate::{
-    lineage,
-    unix::process::{outliving, pid_of},
+    parent,
+    unix::process::{outlive_parent, pid_of},
 };
 
 /// A shell that signals a process group once its input closes, as it does when we die.
-pub struct Lifeline(Child);
+pub struct GroupGuard(Child);
 
-impl Lifeline {
-    /// The shell joins a group of our own session, which keeps the group's id from being reused.
+impl GroupGuard {
+    /// Guards a group in our own session. The shell joins it, which keeps the group's id from being
+    /// reused.
     pub fn within(group: Pid) -> io::Result<Self> {
         Self::spawn("KILL", group, group.as_raw_pid())
     }
@@ -39,12 +40,13 @@ impl Lifeline {
 }
 
 pub fn initialize() {
-    let Some(parent) = lineage::note().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) else {
+    let Some(parent_id) = parent::initialize().and_then(|pid| Pid::from_raw(pid.try_into().ok()?))
+    else {
         return;
     };
     thread::spawn(move || {
         let Ok(queue) = Queue::new() else { return };
-        if queue.watch(parent, libc::NOTE_EXIT).is_ok() {
+        if queue.watch(parent_id, libc::NOTE_EXIT).is_ok() {
             queue.wait();
         }
         let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::TERM);
@@ -52,19 +54,19 @@ pub fn initialize() {
 }
 
 pub fn this_program() -> Command {
-    let mut command = Command::new(&*lineage::PROGRAM);
+    let mut command = Command::new(&*parent::PROGRAM);
     command.arg0("ac-agent");
     command
 }
 
 pub fn restore_name() {}
 
-pub fn spawn_group(mut command: Command) -> io::Result<(Child, Lifeline)> {
-    outliving(&mut command);
+pub fn spawn_group(mut command: Command) -> io::Result<(Child, GroupGuard)> {
+    outlive_parent(&mut command);
     let leader = tokio::process::Command::from(command).spawn()?;
     let group = pid_of(&leader).ok_or(io::ErrorKind::NotFound)?;
-    let lifeline = Lifeline::spawn("TERM", group, 0).inspect_err(|_| {
+    let guard = GroupGuard::spawn("TERM", group, 0).inspect_err(|_| {
         let _ = rustix::process::kill_process_group(group, Signal::KILL);
     })?;
-    Ok((leader, lifeline))
+    Ok((leader, guard))
 }

@@ -1,7 +1,8 @@
-//! There is no subreaper here, so a job's processes are found by a census, taken after each fork.
+//! macOS has no subreaper, so a job's processes are found by scanning the process table after each
+//! fork.
 //!
-//! A process counts if it is in the supervisor's session, carries the tag, was counted before, or
-//! descends from one that counts. To escape, it must lose all four between two censuses.
+//! A process is a member if it is in the supervisor's session, carries the tag, was a member
+//! before, or descends from a member. To escape, it must lose all four between two scans.
 
 use std::{
     io,
@@ -17,29 +18,29 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Process, kqueue::Queue, process::Lifeline};
-use crate::{process::Stop, tree::JobTag, unix::family};
+use super::{Process, kqueue::Queue, process::GroupGuard};
+use crate::{process::Stop, tree::JobTag, unix::descendants};
 
 pub const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
-/// The least time between two censuses, since a build forks all the time.
-const CENSUS_INTERVAL: Duration = Duration::from_millis(100);
+/// The least time between two scans, since a build forks all the time.
+const SCAN_INTERVAL: Duration = Duration::from_millis(100);
 
-pub struct Tree {
+pub struct ProcessTree {
     tag: JobTag,
     leader: Pid,
     leader_status: Option<ExitStatus>,
     members: Vec<Process>,
     empty: bool,
-    next_census: Instant,
-    /// A member found in the last census may have forked before it was watched.
-    has_newcomers: bool,
+    next_scan: Instant,
+    /// The last scan found a new member, which may have forked before it was watched.
+    has_new_members: bool,
     exits: unix::Signal,
     forks: AsyncFd<Queue>,
     /// Kills the leader's group if the supervisor is killed. `None` if the group ended first.
-    lifeline: Option<Lifeline>,
+    guard: Option<GroupGuard>,
 }
 
-impl Tree {
+impl ProcessTree {
     pub fn spawn(command: &mut Command, tag: JobTag) -> io::Result<(Self, Child)> {
         let exits = unix::signal(SignalKind::child())?;
         // SAFETY: the queue owns its descriptor, and never changes it.
@@ -53,20 +54,21 @@ impl Tree {
             leader_status: None,
             members: Vec::new(),
             empty: false,
-            next_census: Instant::now(),
-            has_newcomers: true,
+            next_scan: Instant::now(),
+            has_new_members: true,
             exits,
             forks,
-            lifeline: Lifeline::within(leader).ok(),
+            guard: GroupGuard::within(leader).ok(),
         };
         Ok((tree, child))
     }
 
     pub async fn changed(&mut self) {
         let due = async {
-            sleep_until(self.next_census).await;
-            // What outlasts the leader is about to be ended, so that polling is brief.
-            if !self.has_newcomers
+            sleep_until(self.next_scan).await;
+            // Poll once the leader has exited. That is brief, since the rest is about to be
+            // stopped.
+            if !self.has_new_members
                 && self.leader_status.is_none()
                 && let Ok(mut ready) = self.forks.readable().await
             {
@@ -84,7 +86,7 @@ impl Tree {
         {
             self.leader_status = Some(ExitStatus::from_raw(status.as_raw()));
         }
-        self.take_census();
+        self.scan();
     }
 
     pub fn leader_status(&self) -> Option<ExitStatus> {
@@ -96,38 +98,41 @@ impl Tree {
     }
 
     pub fn others(&self) -> Vec<u32> {
-        family::ids_without(self.find(true).as_ref().unwrap_or(&self.members), self.leader)
+        descendants::ids_without(self.find(true).as_ref().unwrap_or(&self.members), self.leader)
     }
 
-    pub fn end(&self, force: Stop) {
-        family::end(self.find(true).as_ref().unwrap_or(&self.members), force);
+    pub fn end(&self, how: Stop) {
+        descendants::end(self.find(true).as_ref().unwrap_or(&self.members), how);
     }
 
-    fn take_census(&mut self) {
-        self.next_census = Instant::now() + CENSUS_INTERVAL;
+    fn scan(&mut self) {
+        self.next_scan = Instant::now() + SCAN_INTERVAL;
         let Ok(mut found) = self.find(false) else { return };
         if found.is_empty() && self.leader_status.is_some() {
             // Looking again also finds the child of a process that ended during the first look.
             let Ok(tagged) = self.find(true) else { return };
-            (self.empty, found) = (tagged.is_empty(), tagged);
+            self.empty = tagged.is_empty();
+            found = tagged;
         }
-        let newcomers: Vec<_> = found.iter().filter(|process| !self.knows(process)).collect();
-        for process in &newcomers {
+        let new_members: Vec<_> = found.iter().filter(|process| !self.knows(process)).collect();
+        for process in &new_members {
             let _ = self.forks.get_ref().watch(process.pid, libc::NOTE_FORK);
         }
-        (self.has_newcomers, self.members) = (!newcomers.is_empty(), found);
+        self.has_new_members = !new_members.is_empty();
+        self.members = found;
     }
 
-    /// Reading every environment is slow, and a tag can wait, so that is left until the end.
+    /// Scans for members. Reading every environment is slow, so tags are checked only at the job's
+    /// end.
     fn find(&self, by_tag_too: bool) -> io::Result<Vec<Process>> {
         let supervisor = rustix::process::getpid();
-        let mut found = family::find(|process| {
+        let mut found = descendants::find(|process| {
             process.is_in_session_of(supervisor)
                 || self.knows(process)
-                || (by_tag_too && family::has_tag(&process.environment(), self.tag))
+                || (by_tag_too && descendants::has_tag(&process.environment(), self.tag))
         })?;
-        let lifeline = self.lifeline.as_ref().and_then(Lifeline::pid);
-        found.retain(|process| Some(process.pid) != lifeline);
+        let guard = self.guard.as_ref().and_then(GroupGuard::pid);
+        found.retain(|process| Some(process.pid) != guard);
         Ok(found)
     }
 
@@ -137,5 +142,5 @@ impl Tree {
 }
 
 pub fn sweep(tag: JobTag) -> io::Result<usize> {
-    family::kill(|process| family::has_tag(&process.environment(), tag))
+    descendants::kill(|process| descendants::has_tag(&process.environment(), tag))
 }

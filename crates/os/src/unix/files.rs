@@ -8,8 +8,8 @@ use std::{
 
 use cap_std::fs::{Dir, Metadata, MetadataExt as _, OpenOptions, OpenOptionsExt as _};
 
-pub use super::flavour::reserve;
-use super::flavour::{make_private_in, mount_id};
+pub use super::native::reserve;
+use super::native::{make_private_in, mount_id};
 use crate::walk::FolderId;
 
 pub const NULL_DEVICE: &str = "/dev/null";
@@ -50,7 +50,7 @@ pub fn is_private(path: &Path) -> io::Result<bool> {
 
 pub fn open_excluding_writers(path: &Path) -> io::Result<(File, bool)> {
     let file = File::open(path)?;
-    let has_writer = !super::flavour::exclude_writers(&file);
+    let has_writer = !super::native::exclude_writers(&file);
     Ok((file, has_writer))
 }
 
@@ -67,7 +67,7 @@ pub fn sync_dir(dir: &Path) -> io::Result<()> {
     File::open(dir)?.sync_all()
 }
 
-/// The handle itself may be one that only names the folder.
+/// Opens the folder again, since the handle may be `O_PATH`, which cannot be fsynced.
 pub fn sync_open_dir(dir: &Dir) -> io::Result<()> {
     dir.open(".")?.sync_all()
 }
@@ -85,7 +85,7 @@ pub fn mode(file: &Metadata) -> u32 {
     file.mode() & 0o777
 }
 
-pub fn inherit(file: &File, mode: u32, old: Option<&Metadata>) -> io::Result<()> {
+pub fn set_owner_and_mode(file: &File, mode: u32, old: Option<&Metadata>) -> io::Result<()> {
     // Only root can give a file away, and only a member can give it to a group.
     let _ = fchown(file, None, old.map(|old| old.gid()));
     let _ = fchown(file, old.map(|old| old.uid()), None);
@@ -104,5 +104,5 @@ pub fn free_space(dir: &Path) -> io::Result<u64> {
 pub fn identity(path: &Path) -> io::Result<String> {
     // The device number is left out because it can change at a reboot.
     let number = fs::metadata(path)?.ino();
-    Ok(format!("{number}-{}", super::flavour::birth_time(path).unwrap_or(0)))
+    Ok(format!("{number}-{}", super::native::birth_time(path).unwrap_or(0)))
 }

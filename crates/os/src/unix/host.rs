@@ -2,7 +2,7 @@ use std::{ffi::CStr, io, mem::MaybeUninit, process::Command, ptr};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-pub use super::flavour::{LAUNCHER, has_desktop, installation_id};
+pub use super::native::{LAUNCHER, has_desktop, installation_id};
 use crate::host::BaseFolders;
 
 pub fn base_folders() -> Option<BaseFolders> {

@@ -1,4 +1,4 @@
-//! Keeping what this process inherited from the programs that it starts.
+//! Keeping this process's inherited signal settings and descriptors from its children.
 
 #![expect(unsafe_code, reason = "std can neither set a signal's action nor list descriptors")]
 
@@ -13,8 +13,10 @@ const RECURRING: [c_int; 6] =
     [libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSEGV, libc::SIGTTIN, libc::SIGTTOU];
 const FIRST_AFTER_STDIO: c_int = 3;
 
-/// `exec` keeps a signal ignored or blocked, but resets a handler. So a handler that does nothing
-/// protects this process as before, and no child.
+/// Replaces each ignored or blocked signal with a handler that does nothing.
+///
+/// `exec` keeps a signal ignored or blocked, but resets a handler. So this process stays protected,
+/// and its children get the defaults.
 pub fn reset_signals() {
     extern "C" fn do_nothing(_: c_int) {}
 
@@ -47,7 +49,8 @@ pub fn reset_signals() {
     }
 }
 
-/// They stay open here, since whoever passed one may be waiting on it or holding a lock by it.
+/// Sets close-on-exec on inherited descriptors. They stay open here, since whoever passed one may
+/// be waiting on it or holding a lock through it.
 pub fn close_descriptors_on_exec() {
     let folder = if cfg!(target_os = "linux") { "/proc/self/fd" } else { "/dev/fd" };
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();

@@ -3,7 +3,7 @@ use std::{io, path::Path};
 use tokio::net::{UnixListener, UnixStream};
 
 // A socket's whole path may be only about 100 bytes long.
-use super::flavour::Shortcut;
+use super::native::ShortPath;
 
 const SOCKET_NAME: &str = "control.sock";
 
@@ -13,7 +13,7 @@ pub struct Listener(UnixListener);
 
 impl Listener {
     pub fn bind(dir: &Path) -> io::Result<Self> {
-        let dir = Shortcut::to(dir)?;
+        let dir = ShortPath::to(dir)?;
         let _ = std::fs::remove_file(dir.join(SOCKET_NAME));
         UnixListener::bind(dir.join(SOCKET_NAME)).map(Self)
     }
@@ -24,6 +24,6 @@ impl Listener {
 }
 
 pub async fn connect(dir: &Path) -> io::Result<Stream> {
-    let dir = Shortcut::to(dir)?;
+    let dir = ShortPath::to(dir)?;
     UnixStream::connect(dir.join(SOCKET_NAME)).await
 }

@@ -1,6 +1,6 @@
 //! What Linux and macOS share.
 
-pub mod family;
+pub mod descendants;
 pub mod files;
 pub mod host;
 pub mod inherited;
@@ -8,14 +8,15 @@ pub mod ipc;
 pub mod process;
 pub mod programs;
 
-pub use flavour::tree;
+pub use native::tree;
 
 #[cfg(target_os = "linux")]
-use crate::linux as flavour;
+use crate::linux as native;
 #[cfg(target_os = "macos")]
-use crate::macos as flavour;
+use crate::macos as native;
 
-/// The file's mode is the protection, since a key store may be locked when a service starts.
+/// Stores secrets as plain text, protected by the file's mode. A key store may be locked when a
+/// service starts.
 pub mod secrets {
     use std::io;
 

@@ -6,11 +6,11 @@ use std::{
 
 use rustix::process::{Pid, Signal};
 
-pub use self::outliving as in_new_session;
-pub use super::flavour::process::*;
+pub use self::outlive_parent as in_new_session;
+pub use super::native::process::*;
 use crate::process::Stop;
 
-/// A hook in the command would make std fork this whole process.
+/// Does nothing, because a `pre_exec` hook would make std fork this whole process.
 pub fn will_detach(_: &mut Command) {}
 
 pub fn detach() -> io::Result<()> {
@@ -19,14 +19,14 @@ pub fn detach() -> io::Result<()> {
 }
 
 #[expect(unsafe_code, reason = "std has no stable setsid")]
-pub fn outliving(command: &mut Command) {
+pub fn outlive_parent(command: &mut Command) {
     // SAFETY: the closure makes one async-signal-safe system call and does not allocate.
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
 }
 
 #[expect(unsafe_code, reason = "std cannot fork twice")]
 pub fn orphaned(command: &mut Command) {
-    outliving(command);
+    outlive_parent(command);
     // SAFETY: the closure runs in a child with one thread, and makes only async-signal-safe calls.
     unsafe {
         command.pre_exec(|| match libc::fork() {
@@ -52,9 +52,9 @@ pub fn ask_to_stop(child: &tokio::process::Child) {
     }
 }
 
-pub fn end_group(leader: &tokio::process::Child, _: &Lifeline, force: Stop) {
+pub fn end_group(leader: &tokio::process::Child, _: &GroupGuard, how: Stop) {
     if let Some(pid) = pid_of(leader) {
-        let _ = rustix::process::kill_process_group(pid, signal_for(force));
+        let _ = rustix::process::kill_process_group(pid, signal_for(how));
     }
 }
 
@@ -62,8 +62,8 @@ pub fn kill_self() {
     let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::KILL);
 }
 
-pub fn signal_for(force: Stop) -> Signal {
-    match force {
+pub fn signal_for(how: Stop) -> Signal {
+    match how {
         Stop::Terminate => Signal::TERM,
         Stop::Kill => Signal::KILL,
     }

@@ -41,7 +41,8 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
     let path = path::absolute(path)?;
     let missing: Vec<_> = path.ancestors().take_while(|dir| !dir.is_dir()).collect();
     for dir in missing.into_iter().rev() {
-        let (name, security) = (long_name(dir)?, OwnerOnly::folder()?);
+        let name = long_name(dir)?;
+        let security = OwnerOnly::folder()?;
         // SAFETY: the name ends in a NUL, and the descriptor outlives the call.
         let created = check(unsafe { CreateDirectoryW(name.as_ptr(), &security.attributes()) });
         created.or_else(|error| if dir.is_dir() { Ok(()) } else { Err(error) })?;
@@ -50,7 +51,8 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
 }
 
 pub fn create_private_file(path: &Path) -> io::Result<File> {
-    let (name, security) = (long_name(path)?, OwnerOnly::file()?);
+    let name = long_name(path)?;
+    let security = OwnerOnly::file()?;
     // SAFETY: the name ends in a NUL, the descriptor outlives the call, and the handle is new.
     let handle = unsafe {
         HandleOrInvalid::from_raw_handle(CreateFileW(
@@ -74,7 +76,7 @@ pub fn is_private(path: &Path) -> io::Result<bool> {
     Access::of(&open(path, READ_CONTROL)?)?.is_private()
 }
 
-/// Git, for one, marks its objects as read-only.
+/// Clears the read-only attribute of a folder and its entries. Git sets it on its objects.
 pub fn allow_emptying(parent: &Dir, name: &OsStr) -> io::Result<()> {
     let clear = |dir: &Dir, name: &OsStr| {
         let metadata = dir.symlink_metadata(name)?;
@@ -105,11 +107,11 @@ pub fn disk_bytes(file: &Metadata) -> u64 {
 }
 
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
-    patiently(|| fs::rename(from, to))
+    retry_while_locked(|| fs::rename(from, to))
 }
 
 pub fn rename_in(dir: &Dir, from: &str, to: &OsStr) -> io::Result<()> {
-    patiently(|| dir.rename(from, dir, to))
+    retry_while_locked(|| dir.rename(from, dir, to))
 }
 
 /// The file takes its folder's access list.
@@ -121,18 +123,18 @@ pub fn mode(file: &Metadata) -> u32 {
     if file.permissions().readonly() { 0o444 } else { 0o666 }
 }
 
-pub fn inherit(file: &File, mode: u32, _old: Option<&Metadata>) -> io::Result<()> {
+pub fn set_owner_and_mode(file: &File, mode: u32, _old: Option<&Metadata>) -> io::Result<()> {
     let mut permissions = file.metadata()?.permissions();
     permissions.set_readonly(mode & 0o200 == 0);
     file.set_permissions(permissions)
 }
 
-/// A handle that was opened for reading cannot be flushed, and NTFS journals its names.
+/// Does nothing: a handle that was opened for reading cannot be flushed, and NTFS journals renames.
 pub fn sync_open_dir(_dir: &Dir) -> io::Result<()> {
     Ok(())
 }
 
-fn patiently(rename: impl Fn() -> io::Result<()>) -> io::Result<()> {
+fn retry_while_locked(rename: impl Fn() -> io::Result<()>) -> io::Result<()> {
     let deadline = Instant::now() + RENAME_TIMEOUT;
     let is_held = |error: &_| has_code(error, &[ERROR_ACCESS_DENIED, ERROR_SHARING_VIOLATION]);
     loop {
@@ -154,7 +156,8 @@ pub fn reserve(file: &File, offset: u64, len: u64) -> io::Result<()> {
     // Asking for less than the file's length would cut it.
     let size = (offset + len).max(file.metadata()?.len());
     let request = FILE_ALLOCATION_INFO { AllocationSize: size.cast_signed() };
-    let (input, bytes) = ((&raw const request).cast(), size_of_val(&request) as u32);
+    let input = (&raw const request).cast();
+    let bytes = size_of_val(&request) as u32;
     // SAFETY: the handle is open, and the input is this class's structure.
     let reserved = unsafe {
         SetFileInformationByHandle(file.as_raw_handle(), FileAllocationInfo, input, bytes)
@@ -170,7 +173,10 @@ pub fn write_at(file: &File, mut bytes: &[u8], mut position: u64) -> io::Result<
     while !bytes.is_empty() {
         match file.seek_write(bytes, position)? {
             0 => return Err(io::ErrorKind::WriteZero.into()),
-            len => (bytes, position) = (&bytes[len..], position + len as u64),
+            len => {
+                bytes = &bytes[len..];
+                position += len as u64;
+            }
         }
     }
     Ok(())
@@ -178,7 +184,8 @@ pub fn write_at(file: &File, mut bytes: &[u8], mut position: u64) -> io::Result<
 
 pub fn free_space(dir: &Path) -> io::Result<u64> {
     // A share's name is accepted only with a final backslash.
-    let (name, mut free) = (wide(dir.join("")), 0);
+    let name = wide(dir.join(""));
+    let mut free = 0;
     // SAFETY: the name ends in a NUL, and the other two answers are optional.
     check(unsafe { GetDiskFreeSpaceExW(name.as_ptr(), &mut free, null_mut(), null_mut()) })?;
     Ok(free)

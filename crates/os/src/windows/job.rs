@@ -20,7 +20,7 @@ use windows_sys::Win32::{
     },
 };
 
-use super::{check, check_code, has_code, own, security::OwnerOnly, wide};
+use super::{check, check_code, has_code, owned_handle, security::OwnerOnly, wide};
 
 /// The exit code of what we kill, as a shell reports `SIGKILL`. Closing a job would give 0.
 pub const KILLED: u32 = 137;
@@ -34,18 +34,20 @@ unsafe extern "system" {
     fn NtResumeProcess(process: HANDLE) -> NTSTATUS;
 }
 
-/// Its processes cannot leave it, and die when its last handle closes.
+/// A Job Object. Its processes cannot leave it, and are killed when its last handle closes.
 pub struct Job(OwnedHandle);
 
 impl Job {
     pub fn create(name: Option<&str>) -> io::Result<Self> {
-        let (name, security) = (name.map(wide), OwnerOnly::object()?);
+        let name = name.map(wide);
+        let security = OwnerOnly::object()?;
         let name = name.as_ref().map_or(null(), |name| name.as_ptr());
         // SAFETY: the name is null or ends in a NUL, and the handle is new.
-        let job = Self(unsafe { own(CreateJobObjectW(&security.attributes(), name)) }?);
+        let job = Self(unsafe { owned_handle(CreateJobObjectW(&security.attributes(), name)) }?);
         let mut limits = Limits::default();
         limits.BasicLimitInformation.LimitFlags = JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE;
-        let (input, bytes) = ((&raw const limits).cast(), size_of::<Limits>() as u32);
+        let input = (&raw const limits).cast();
+        let bytes = size_of::<Limits>() as u32;
         // SAFETY: the input is this class's structure.
         check(unsafe {
             SetInformationJobObject(job.handle(), JobObjectExtendedLimitInformation, input, bytes)
@@ -54,15 +56,16 @@ impl Job {
     }
 
     pub fn open(name: &str) -> io::Result<Option<Self>> {
-        let (name, access) = (wide(name), JOB_OBJECT_QUERY | JOB_OBJECT_TERMINATE);
+        let name = wide(name);
+        let access = JOB_OBJECT_QUERY | JOB_OBJECT_TERMINATE;
         // SAFETY: the name ends in a NUL, and the handle is new.
-        match unsafe { own(OpenJobObjectW(access, 0, name.as_ptr())) } {
+        match unsafe { owned_handle(OpenJobObjectW(access, 0, name.as_ptr())) } {
             Err(error) if has_code(&error, &[ERROR_FILE_NOT_FOUND]) => Ok(None),
             handle => handle.map(Self).map(Some),
         }
     }
 
-    /// Puts this process in the job for good, so that its later children are born there.
+    /// Puts this process in the job permanently, so that its later children start there.
     pub fn enter(self) -> io::Result<()> {
         // SAFETY: both handles are valid.
         check(unsafe { AssignProcessToJobObject(self.handle(), GetCurrentProcess()) })?;
@@ -71,7 +74,7 @@ impl Job {
         Ok(())
     }
 
-    /// Takes in a child that was created suspended, and lets it run. After an error it is dead.
+    /// Adds a child that was created suspended, and resumes it. On failure the child is killed.
     ///
     /// # Safety
     ///
@@ -90,9 +93,10 @@ impl Job {
         unsafe { TerminateJobObject(self.handle(), KILLED) };
     }
 
-    pub fn population(&self) -> io::Result<usize> {
+    pub fn process_count(&self) -> io::Result<usize> {
         let mut accounts = Accounts::default();
-        let (out, bytes) = ((&raw mut accounts).cast(), size_of::<Accounts>() as u32);
+        let out = (&raw mut accounts).cast();
+        let bytes = size_of::<Accounts>() as u32;
         let class = JobObjectBasicAccountingInformation;
         // SAFETY: the buffer is this class's structure.
         check(unsafe { QueryInformationJobObject(self.handle(), class, out, bytes, null_mut()) })?;
@@ -110,7 +114,8 @@ impl Job {
             ids: [usize; MAX_LISTED],
         }
         let mut list = List { assigned: 0, listed: 0, ids: [0; MAX_LISTED] };
-        let (out, bytes) = ((&raw mut list).cast(), size_of::<List>() as u32);
+        let out = (&raw mut list).cast();
+        let bytes = size_of::<List>() as u32;
         // SAFETY: the buffer is this class's structure. With more ids than room, it is filled.
         unsafe {
             QueryInformationJobObject(
@@ -132,7 +137,8 @@ impl Job {
 /// The `JOB_OBJECT_LIMIT_*` flags of the job that this process is in. With no job, none is set.
 pub fn own_limits() -> u32 {
     let mut limits = Limits::default();
-    let (out, bytes) = ((&raw mut limits).cast(), size_of::<Limits>() as u32);
+    let out = (&raw mut limits).cast();
+    let bytes = size_of::<Limits>() as u32;
     let class = JobObjectExtendedLimitInformation;
     // SAFETY: null names our own job, and the buffer is this class's structure.
     unsafe { QueryInformationJobObject(null_mut(), class, out, bytes, null_mut()) };

@@ -48,7 +48,7 @@ fn check(succeeded: BOOL) -> io::Result<()> {
     if succeeded == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// For the calls that return their error.
+/// Checks the result of a call that returns its error code.
 fn check_code(code: u32) -> io::Result<()> {
     if code == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(code.cast_signed())) }
 }
@@ -57,12 +57,12 @@ fn has_code(error: &io::Error, codes: &[u32]) -> bool {
     error.raw_os_error().is_some_and(|code| codes.contains(&code.cast_unsigned()))
 }
 
-/// Takes the result of a call that gives null when it fails.
+/// Takes ownership of the handle from a call that returns null on failure.
 ///
 /// # Safety
 ///
 /// The handle must be null, or open and owned by nothing else.
-unsafe fn own(handle: HANDLE) -> io::Result<OwnedHandle> {
+unsafe fn owned_handle(handle: HANDLE) -> io::Result<OwnedHandle> {
     // SAFETY: the caller promises it.
     let handle = unsafe { HandleOrNull::from_raw_handle(handle) };
     handle.try_into().map_err(|_| io::Error::last_os_error())

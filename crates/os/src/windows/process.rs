@@ -27,48 +27,51 @@ use windows_sys::Win32::{
     },
 };
 
-pub use self::{outliving as orphaned, outliving as will_detach};
+pub use self::{outlive_parent as orphaned, outlive_parent as will_detach};
 use super::{
     check,
     job::{self, Job},
-    own, system_root,
+    owned_handle, system_root,
 };
-pub use crate::lineage::stop_with_parent;
-use crate::{lineage, process::Stop};
+pub use crate::parent::stop_with_parent;
+use crate::{parent, process::Stop};
 
 /// Handles cannot be listed, but they are small multiples of 4. This covers the first 1024.
 const LAST_HANDLE: usize = 4096;
 
-/// Told when the process that this one is to stop with has ended.
+/// Notified when the parent that this process must stop with has exited.
 pub(super) static PARENT_ENDED: Notify = Notify::const_new();
 
-pub type Lifeline = Job;
+pub type GroupGuard = Job;
 
 pub fn initialize() {
     keep_inherited_handles_from_children();
-    if let Some(parent) = lineage::note() {
+    if let Some(parent_id) = parent::initialize() {
         // SAFETY: the handle is new.
-        let parent = unsafe { own(OpenProcess(PROCESS_SYNCHRONIZE, 0, parent)) };
+        let process = unsafe { owned_handle(OpenProcess(PROCESS_SYNCHRONIZE, 0, parent_id)) };
         thread::spawn(move || {
-            parent.iter().for_each(wait_for_exit);
+            if let Ok(process) = &process {
+                wait_for_exit(process);
+            }
             PARENT_ENDED.notify_one();
         });
     }
 }
 
 pub fn this_program() -> Command {
-    Command::new(&*lineage::PROGRAM)
+    Command::new(&*parent::PROGRAM)
 }
 
 pub fn restore_name() {}
 
-/// The rest was done when this process was created. A current folder cannot be deleted.
+/// Leaves the current folder, which could otherwise not be deleted. The creation flags did the
+/// rest.
 pub fn detach() -> io::Result<()> {
     env::set_current_dir(system_root())
 }
 
 /// The child gets a console with no window, so that its own children do not open one either.
-pub fn outliving(command: &mut Command) {
+pub fn outlive_parent(command: &mut Command) {
     static WARNING: Once = Once::new();
     let limits = job::own_limits();
     // Asking to leave a job that forbids it would fail the spawn.
@@ -98,7 +101,7 @@ pub fn ask_to_stop(child: &Child) {
     }
 }
 
-pub fn spawn_group(mut command: Command) -> io::Result<(Child, Lifeline)> {
+pub fn spawn_group(mut command: Command) -> io::Result<(Child, GroupGuard)> {
     let job = Job::create(None)?;
     command.creation_flags(CREATE_SUSPENDED | CREATE_NO_WINDOW);
     let leader = tokio::process::Command::from(command).spawn()?;
@@ -107,7 +110,7 @@ pub fn spawn_group(mut command: Command) -> io::Result<(Child, Lifeline)> {
     Ok((leader, job))
 }
 
-pub fn end_group(_: &Child, job: &Lifeline, _: Stop) {
+pub fn end_group(_: &Child, job: &GroupGuard, _: Stop) {
     job.kill();
 }
 

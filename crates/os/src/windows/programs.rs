@@ -24,7 +24,8 @@ const MAX_EXPANSION_DEPTH: usize = 4;
 /// The `PATH` that a new logon would get. Our own is as old as this process.
 pub fn registry_path() -> Option<OsString> {
     let registry = Registry::open();
-    let (machine, user) = (read(&registry.machine, "Path")?, read(&registry.user, "Path"));
+    let machine = read(&registry.machine, "Path")?;
+    let user = read(&registry.user, "Path");
     Some(registry.expand(&[machine, user.unwrap_or_default()].join(";")).into())
 }
 
@@ -97,7 +98,8 @@ pub fn command(name: &str) -> Command {
 
 pub fn as_typed(program: &str, directory: &Path) -> Command {
     // `cmd.exe` refuses a current folder that starts with `\\?\`.
-    let (directory, path) = (dunce::simplified(directory), full_path());
+    let directory = dunce::simplified(directory);
+    let path = full_path();
     let (found, as_given) = if program.contains(path::is_separator) {
         (SearchPath(vec![directory.to_owned()]).find(program), directory.join(program))
     } else {

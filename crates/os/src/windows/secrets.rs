@@ -1,4 +1,4 @@
-//! DPAPI, whose key follows from the user's logon.
+//! Encrypts secrets with DPAPI, whose key is derived from the user's logon.
 
 use std::{
     io,

@@ -22,7 +22,7 @@ use windows_sys::Win32::{
     System::Threading::{GetCurrentProcess, OpenProcessToken},
 };
 
-use super::{Local, check, check_code, own, wide};
+use super::{Local, check, check_code, owned_handle, wide};
 
 const SYSTEM: &str = "S-1-5-18";
 const ADMINISTRATORS: &str = "S-1-5-32-544";
@@ -67,9 +67,12 @@ impl OwnerOnly {
 
     /// Replaces the permissions of an existing path, and those that its contents inherit.
     pub fn apply_to(&self, path: &std::path::Path) -> io::Result<()> {
-        let (mut present, mut list, mut defaulted) = (0, null_mut(), 0);
+        let mut present = 0;
+        let mut list = null_mut();
+        let mut defaulted = 0;
         let what = DACL_SECURITY_INFORMATION | PROTECTED_DACL_SECURITY_INFORMATION;
-        let (path, none) = (wide(path), null_mut());
+        let path = wide(path);
+        let none = null_mut();
         // SAFETY: the descriptor is valid, and outlives the list that points into it.
         unsafe {
             check(GetSecurityDescriptorDacl(self.0.0, &mut present, &mut list, &mut defaulted))?;
@@ -105,7 +108,9 @@ impl OwnerOnly {
 
 impl Access {
     pub fn of(object: &impl AsHandle) -> io::Result<Self> {
-        let (mut owner, mut list, mut descriptor) = (null_mut(), null_mut(), Local::null());
+        let mut owner = null_mut();
+        let mut list = null_mut();
+        let mut descriptor = Local::null();
         // SAFETY: the handle is open. The owner and the list point into the descriptor.
         unsafe {
             check_code(GetSecurityInfo(
@@ -138,11 +143,13 @@ pub fn this_user() -> io::Result<String> {
     #[repr(C)]
     struct Answer(TOKEN_USER, [u8; SECURITY_MAX_SID_SIZE as usize]);
     let mut answer = Answer(TOKEN_USER::default(), [0; _]);
-    let (mut token, mut len): (HANDLE, _) = (null_mut(), size_of::<Answer>() as u32);
+    let mut token: HANDLE = null_mut();
+    let mut len = size_of::<Answer>() as u32;
     // SAFETY: the token is new, and the answer has room for the SID that it points to.
     unsafe {
         check(OpenProcessToken(GetCurrentProcess(), TOKEN_QUERY, &mut token))?;
-        let (token, out) = (own(token)?, (&raw mut answer).cast());
+        let token = owned_handle(token)?;
+        let out = (&raw mut answer).cast();
         check(GetTokenInformation(token.as_raw_handle(), TokenUser, out, len, &mut len))?;
         sid_text(answer.0.User.Sid)
     }

@@ -1,7 +1,8 @@
-//! A job is a Job Object, inside another that is named for its tag and holds the supervisor too.
+//! A job's processes are in a Job Object, nested in an outer one that is named for the job's tag
+//! and also holds the supervisor.
 //!
-//! The inner one can be counted and killed. The outer one has each process from its birth, so even
-//! a supervisor that is killed while spawning leaves nothing.
+//! The inner one can be counted and killed. The outer one contains each process from its creation,
+//! so even a supervisor that is killed while spawning leaves nothing behind.
 
 use std::{
     io,
@@ -32,7 +33,7 @@ pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// Windows does not promise to tell when a job empties. This runs only after the leader has ended.
 const COUNT_INTERVAL: Duration = Duration::from_millis(10);
 
-pub struct Tree {
+pub struct ProcessTree {
     job: Job,
     group: u32,
     /// Keeps the leader's id, which is the group's, from being reused.
@@ -43,14 +44,14 @@ pub struct Tree {
     empty: bool,
 }
 
-impl Tree {
+impl ProcessTree {
     pub fn spawn(command: &mut Command, tag: JobTag) -> io::Result<(Self, Child)> {
         Job::create(Some(&job_name(tag)))?.enter()?;
         let job = Job::create(None)?;
         // It shares our hidden console, through which its group can be asked to stop.
         let child = command.creation_flags(CREATE_SUSPENDED | CREATE_NEW_PROCESS_GROUP).spawn()?;
-        let (pin, leader) =
-            (child.as_handle().try_clone_to_owned()?, child.as_handle().try_clone_to_owned()?);
+        let pin = child.as_handle().try_clone_to_owned()?;
+        let leader = child.as_handle().try_clone_to_owned()?;
         // SAFETY: the child keeps its handle open.
         unsafe { job.start(child.as_raw_handle()) }?;
         let exit = tokio::task::spawn_blocking(move || {
@@ -60,7 +61,8 @@ impl Tree {
             unsafe { GetExitCodeProcess(leader.as_raw_handle(), &mut code) };
             code
         });
-        let (group, next_count) = (child.id(), Instant::now());
+        let group = child.id();
+        let next_count = Instant::now();
         Ok((
             Self { job, group, _pin: pin, exit, leader_status: None, next_count, empty: false },
             child,
@@ -75,7 +77,7 @@ impl Tree {
             sleep_until(self.next_count).await;
         }
         self.next_count = Instant::now() + COUNT_INTERVAL;
-        self.empty = self.job.population().is_ok_and(|count| count == 0);
+        self.empty = self.job.process_count().is_ok_and(|count| count == 0);
     }
 
     pub fn leader_status(&self) -> Option<ExitStatus> {
@@ -90,18 +92,19 @@ impl Tree {
         self.job.members().into_iter().filter(|&id| id != self.group).collect()
     }
 
-    pub fn end(&self, force: Stop) {
-        // With nobody to ask, there is nothing to wait for.
-        if force == Stop::Kill || send_break(self.group).is_err() {
+    pub fn end(&self, how: Stop) {
+        // If Ctrl-Break cannot be delivered, there is no point in waiting.
+        if how == Stop::Kill || send_break(self.group).is_err() {
             self.job.kill();
         }
     }
 }
 
-/// The supervisor's death has closed the job and killed them all, unless one holds it open.
+/// Kills a tag's processes. The supervisor's death has done so already, unless one holds the job
+/// open.
 pub fn sweep(tag: JobTag) -> io::Result<usize> {
     let Some(job) = Job::open(&job_name(tag))? else { return Ok(0) };
-    let count = job.population();
+    let count = job.process_count();
     job.kill();
     count
 }

@@ -15,28 +15,28 @@ use super::{
 };
 use crate::{
     adapter,
-    adapter::{Adapter, Ask, Charge, Effect, Effects, Fields, Probe, SessionConfig},
+    adapter::{Adapter, ApprovalRequest, Charge, Effect, Effects, Fields, Probe, SessionConfig},
     failure,
 };
 
 const AUTHENTICATION_REQUIRED: i32 = -32000;
-/// Enough of a turn's text to tell what went wrong.
-const MAX_EXCUSE_BYTES: usize = 1024;
-/// Tool calls that have had no result. Past this, the oldest are forgotten.
+/// How much of a turn's text is kept to recognise an error in it.
+const MAX_TURN_TEXT_BYTES: usize = 1024;
+/// The most tool calls to track while they await a result. Past this, all are forgotten.
 const MAX_OPEN_TOOLS: usize = 1024;
 
 pub struct Acp {
-    dialect: Protocol,
-    brief: SessionConfig,
+    protocol: Protocol,
+    config: SessionConfig,
     rpc: Rpc<Call>,
     session: Option<String>,
     model: Option<String>,
-    /// The session is being loaded, and this says whether any history has been replayed.
+    /// `Some` while the session is being loaded: whether any history has been replayed.
     replay: Option<bool>,
     /// There is no system prompt, so the instructions go before the next prompt.
     owes_instructions: bool,
     open_tools: HashSet<String>,
-    said: String,
+    turn_text: String,
     total: Usage,
 }
 
@@ -51,42 +51,42 @@ enum Call {
 }
 
 impl Acp {
-    pub fn new(dialect: Protocol, brief: SessionConfig) -> Self {
+    pub fn new(protocol: Protocol, config: SessionConfig) -> Self {
         Self {
-            dialect,
-            brief,
+            protocol,
+            config,
             rpc: Rpc::new(),
             session: None,
             model: None,
             replay: None,
             owes_instructions: true,
             open_tools: HashSet::new(),
-            said: String::new(),
+            turn_text: String::new(),
             total: Usage::default(),
         }
     }
 
     fn begin(&mut self, call: Call, out: &mut Effects) {
         let (method, session) = match call {
-            Call::Load => ("session/load", self.brief.session.as_ref()),
-            Call::Resume => ("session/resume", self.brief.session.as_ref()),
+            Call::Load => ("session/load", self.config.session.as_ref()),
+            Call::Resume => ("session/resume", self.config.session.as_ref()),
             _ => ("session/new", None),
         };
         self.replay = session.map(|_| false);
-        let params = json!({ "sessionId": session, "cwd": self.brief.directory.to_string_lossy(), "mcpServers": [] });
+        let params = json!({ "sessionId": session, "cwd": self.config.directory.to_string_lossy(), "mcpServers": [] });
         self.rpc.call(call, method, params, out);
     }
 
-    fn on_initialized(&mut self, can: &Value, out: &mut Effects) {
-        let has = |what: &str| can["sessionCapabilities"][what].is_object();
-        match (self.brief.inquiry, &self.brief.session) {
+    fn on_initialized(&mut self, capabilities: &Value, out: &mut Effects) {
+        let has = |what: &str| capabilities["sessionCapabilities"][what].is_object();
+        match (self.config.inquiry, &self.config.session) {
             (Some(Probe::Sessions), _) if has("list") => {
-                let params = json!({ "cwd": self.brief.directory.to_string_lossy() });
+                let params = json!({ "cwd": self.config.directory.to_string_lossy() });
                 self.rpc.call(Call::Sessions, "session/list", params, out);
             }
             (Some(Probe::Sessions), _) => out.fail("it cannot list its sessions"),
             // Only a load shows, by what it replays, that the history is there.
-            (_, Some(_)) if can["loadSession"] == true => self.begin(Call::Load, out),
+            (_, Some(_)) if capabilities["loadSession"] == true => self.begin(Call::Load, out),
             (_, Some(_)) if has("resume") => self.begin(Call::Resume, out),
             _ => self.begin(Call::New, out),
         }
@@ -101,10 +101,10 @@ impl Acp {
         out.push(Effect::Models(listed.chain(offered).filter_map(Fields::owned).collect()));
 
         let session =
-            if resumed { self.brief.session.clone() } else { opened["sessionId"].owned() };
+            if resumed { self.config.session.clone() } else { opened["sessionId"].owned() };
         let Some(session) = session else { return out.fail("it gave its session no id") };
         for (category, value) in
-            [("model", &self.brief.model), ("thought_level", &self.brief.effort)]
+            [("model", &self.config.model), ("thought_level", &self.config.effort)]
         {
             match (option(category), value) {
                 (_, None) => {}
@@ -125,9 +125,9 @@ impl Acp {
         let current = opened["models"]["currentModelId"]
             .owned()
             .or_else(|| option("model")?["currentValue"].owned());
-        self.model = self.brief.model.clone().or(current);
-        self.owes_instructions = !(resumed && self.brief.is_briefed);
-        out.ready(&session, self.model.clone(), self.brief.session.as_ref().map(|_| resumed));
+        self.model = self.config.model.clone().or(current);
+        self.owes_instructions = !(resumed && self.config.is_briefed);
+        out.ready(&session, self.model.clone(), self.config.session.as_ref().map(|_| resumed));
         self.session = Some(session);
     }
 
@@ -138,7 +138,7 @@ impl Acp {
             }
             (Call::Initialize, Ok(agent)) => self.on_initialized(&agent["agentCapabilities"], out),
             (Call::Sessions, Ok(list)) => {
-                let here = |it: &&Value| self.brief.directory.as_os_str() == it["cwd"].text();
+                let here = |it: &&Value| self.config.directory.as_os_str() == it["cwd"].text();
                 out.push(Effect::Sessions(
                     list["sessions"].items().filter(here).map(session).collect(),
                 ));
@@ -162,13 +162,14 @@ impl Acp {
     }
 
     fn on_turn_ended(&mut self, turn: &Value, out: &mut Effects) {
-        let (usage, said) = (&turn["usage"], std::mem::take(&mut self.said));
+        let usage = &turn["usage"];
+        let turn_text = std::mem::take(&mut self.turn_text);
         let tokens = ["inputTokens", "outputTokens", "cachedReadTokens", "cachedWriteTokens"];
         let mut charge = Charge::of_request(
             self.model.as_deref().unwrap_or_default(),
             tokens.map(|key| usage[key].count()),
         );
-        if self.dialect == Protocol::Hermes {
+        if self.protocol == Protocol::Hermes {
             // Its input includes what was cached.
             charge.usage.input_tokens =
                 charge.usage.input_tokens.saturating_sub(charge.usage.cache_read_tokens);
@@ -176,29 +177,30 @@ impl Acp {
             self.total += charge.usage;
             charge.usage.requests = 1;
         }
-        let took_nothing = charge.usage.tokens() == 0;
-        if !took_nothing {
-            out.push(Effect::Spent(charge));
+        let used_no_tokens = charge.usage.tokens() == 0;
+        if !used_no_tokens {
+            out.push(Effect::Usage(charge));
         }
-        let is_excuse =
-            self.dialect == Protocol::Hermes && (took_nothing || is_hermes_error(&said));
+        let is_failure =
+            self.protocol == Protocol::Hermes && (used_no_tokens || is_hermes_error(&turn_text));
         out.push(match turn["stopReason"].text() {
-            "end_turn" if is_excuse => failure::of_model(None, &said),
+            "end_turn" if is_failure => failure::of_model(None, &turn_text),
             "end_turn" => Effect::Answered,
             reason => failure::of_model(None, &format!("the model stopped early: {reason}")),
         });
     }
 
     fn on_update(&mut self, update: &Value, out: &mut Effects) {
-        let (kind, text) = (update["sessionUpdate"].text(), update["content"]["text"].text());
+        let kind = update["sessionUpdate"].text();
+        let text = update["content"]["text"].text();
         if let Some(has_replayed) = &mut self.replay {
             *has_replayed |= kind.ends_with("message_chunk");
             return;
         }
         match kind {
             "agent_message_chunk" => {
-                let room = MAX_EXCUSE_BYTES.saturating_sub(self.said.len());
-                self.said.push_str(&text[..text.floor_char_boundary(room)]);
+                let room = MAX_TURN_TEXT_BYTES.saturating_sub(self.turn_text.len());
+                self.turn_text.push_str(&text[..text.floor_char_boundary(room)]);
                 out.text(text);
             }
             "agent_thought_chunk" => out.reasoning(text),
@@ -220,7 +222,7 @@ impl Acp {
             self.open_tools.clear();
         }
         if tool["sessionUpdate"] == "tool_call" && self.open_tools.insert(id.text().into()) {
-            self.said.clear();
+            self.turn_text.clear();
             let name = tool["kind"].as_str().unwrap_or("other");
             out.tool_call(id, name, tool["title"].text().into(), &tool["rawInput"]);
         }
@@ -239,9 +241,9 @@ impl Acp {
 
 impl Adapter for Acp {
     fn configure(&self, command: &mut Command) {
-        if self.dialect == Protocol::DeepseekHarness {
-            let mode = match self.brief.permission {
-                _ if !self.brief.is_on_its_honour() => "danger-full-access",
+        if self.protocol == Protocol::DeepseekHarness {
+            let mode = match self.config.permission {
+                _ if !self.config.is_self_enforced() => "danger-full-access",
                 Permission::ReadOnly => "read-only",
                 Permission::WorkspaceWrite | Permission::FullAccess => "workspace-write",
             };
@@ -257,7 +259,7 @@ impl Adapter for Acp {
     }
 
     fn receive(&mut self, message: Value, out: &mut Effects) {
-        match self.rpc.sort(&message) {
+        match self.rpc.classify(&message) {
             Incoming::Reply(call, reply) => self.on_reply(call, reply, out),
             Incoming::Request { id, method: method @ "session/request_permission", params } => {
                 let tool = &params["toolCall"];
@@ -270,7 +272,7 @@ impl Adapter for Acp {
                     .owned()
                     .or_else(|| adapter::subject(&tool["rawInput"]))
                     .unwrap_or_default();
-                out.push(Effect::Ask(Ask {
+                out.push(Effect::ApprovalRequested(ApprovalRequest {
                     key: id.clone(),
                     method: method.into(),
                     kind,
@@ -286,16 +288,21 @@ impl Adapter for Acp {
         }
     }
 
-    /// Agents differ on what a prompt in the middle of a turn means, so it waits for the end.
+    /// Runtimes differ on what a prompt in the middle of a turn means, so a prompt waits for the
+    /// turn's end.
     fn takes_prompt(&self) -> bool {
         self.session.is_some() && !self.rpc.awaits(|_| true)
     }
 
     fn prompt(&mut self, text: &str, out: &mut Effects) {
-        let instructions = &self.brief.instructions;
-        let first = (std::mem::take(&mut self.owes_instructions) && !instructions.is_empty())
-            .then(|| format!("<instructions>\n{instructions}\n</instructions>\n\n"));
-        let block = json!({ "type": "text", "text": first.unwrap_or_default() + text });
+        let instructions = &self.config.instructions;
+        let owes_instructions = std::mem::take(&mut self.owes_instructions);
+        let text = if owes_instructions && !instructions.is_empty() {
+            format!("<instructions>\n{instructions}\n</instructions>\n\n{text}")
+        } else {
+            text.to_owned()
+        };
+        let block = json!({ "type": "text", "text": text });
         self.rpc.call(
             Call::Prompt,
             "session/prompt",
@@ -304,14 +311,14 @@ impl Adapter for Acp {
         );
     }
 
-    fn decide(&mut self, ask: &Ask, decision: &Decision, out: &mut Effects) {
-        // Never one that lasts: an answer is for one request.
+    fn decide(&mut self, request: &ApprovalRequest, decision: &Decision, out: &mut Effects) {
+        // Never choose an "always" option: an answer is for one request.
         let kind = if decision.allow { "allow_once" } else { "reject_once" };
-        let outcome = match ask.input["options"].items().find(|option| option["kind"] == kind) {
+        let outcome = match request.input["options"].items().find(|option| option["kind"] == kind) {
             Some(option) => json!({ "outcome": "selected", "optionId": option["optionId"] }),
             None => json!({ "outcome": "cancelled" }),
         };
-        out.send(rpc::reply(&ask.key, json!({ "outcome": outcome })));
+        out.send(rpc::reply(&request.key, json!({ "outcome": outcome })));
     }
 
     fn interrupt(&mut self, out: &mut Effects) {
@@ -319,12 +326,14 @@ impl Adapter for Acp {
     }
 }
 
-/// A request that fails after others of the turn have worked leaves only these words to tell by.
-fn is_hermes_error(said: &str) -> bool {
+/// Recognises an error in Hermes's text. If earlier requests of the turn worked, nothing else shows
+/// it.
+fn is_hermes_error(turn_text: &str) -> bool {
     let has_status = |rest: &str| {
         rest.split_once(':').is_some_and(|(code, _)| matches!(code.parse(), Ok(400..600u16)))
     };
-    said.strip_prefix("HTTP ").is_some_and(has_status) || said.starts_with("API call failed after ")
+    turn_text.strip_prefix("HTTP ").is_some_and(has_status)
+        || turn_text.starts_with("API call failed after ")
 }
 
 fn session(listed: &Value) -> Session {

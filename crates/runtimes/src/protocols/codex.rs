@@ -13,12 +13,15 @@ use super::{
 };
 use crate::{
     adapter,
-    adapter::{Adapter, Ask, Charge, Effect, Effects, Fields, MAX_SESSIONS, Probe, SessionConfig},
+    adapter::{
+        Adapter, ApprovalRequest, Charge, Effect, Effects, Fields, MAX_SESSIONS, Probe,
+        SessionConfig,
+    },
     failure,
 };
 
 /// Notifications that say nothing of the work, or repeat what others say.
-const NOISE: [&str; 12] = [
+const IGNORED_PREFIXES: [&str; 12] = [
     "account/",
     "configWarning",
     "deprecationNotice",
@@ -34,7 +37,7 @@ const NOISE: [&str; 12] = [
 ];
 
 pub struct Codex {
-    brief: SessionConfig,
+    config: SessionConfig,
     rpc: Rpc<Call>,
     thread: Option<String>,
     model: String,
@@ -62,9 +65,9 @@ enum Call {
 }
 
 impl Codex {
-    pub fn new(brief: SessionConfig) -> Self {
+    pub fn new(config: SessionConfig) -> Self {
         Self {
-            brief,
+            config,
             rpc: Rpc::new(),
             thread: None,
             model: String::new(),
@@ -77,38 +80,40 @@ impl Codex {
     }
 
     fn begin(&mut self, session: Option<String>, out: &mut Effects) {
-        let brief = &self.brief;
-        // What is approved runs outside Codex's own sandbox, so where that is the only one, nothing is.
-        let (sandbox, asks) = match brief.permission {
-            _ if !brief.is_on_its_honour() => {
-                ("danger-full-access", brief.approvals != Approvals::Auto)
+        let config = &self.config;
+        // An approved command runs outside Codex's own sandbox. So if that is the only one, never
+        // ask.
+        let (sandbox, asks) = match config.permission {
+            _ if !config.is_self_enforced() => {
+                ("danger-full-access", config.approvals != Approvals::Auto)
             }
             Permission::ReadOnly => ("read-only", false),
             Permission::WorkspaceWrite | Permission::FullAccess => ("workspace-write", false),
         };
         // Left unsaid, Codex would trust the repository, and write that into the owner's settings.
-        let trust = if brief.is_trusted { "trusted" } else { "untrusted" };
-        let mut config =
-            json!({ "projects": { brief.directory.to_string_lossy(): { "trust_level": trust } } });
-        if brief.is_offline {
-            config["web_search"] = "disabled".into();
+        let trust = if config.is_trusted { "trusted" } else { "untrusted" };
+        let mut overrides =
+            json!({ "projects": { config.directory.to_string_lossy(): { "trust_level": trust } } });
+        if config.is_offline {
+            overrides["web_search"] = "disabled".into();
         }
-        if brief.is_on_its_honour() && !brief.annex.writable.is_empty() {
-            let roots = brief.annex.writable.iter().map(|folder| folder.to_string_lossy());
-            config["sandbox_workspace_write.writable_roots"] = roots.collect();
+        if config.is_self_enforced() && !config.annex.writable.is_empty() {
+            let roots = config.annex.writable.iter().map(|folder| folder.to_string_lossy());
+            overrides["sandbox_workspace_write.writable_roots"] = roots.collect();
         }
         let mut params = json!({
-            "cwd": brief.directory.to_string_lossy(),
+            "cwd": config.directory.to_string_lossy(),
             "sandbox": sandbox,
             "approvalPolicy": if asks { "untrusted" } else { "never" },
             "approvalsReviewer": "user",
-            "model": brief.model,
-            "config": config,
-            "developerInstructions": Some(&brief.instructions).filter(|it| !it.is_empty()),
+            "model": config.model,
+            "config": overrides,
+            "developerInstructions": Some(&config.instructions).filter(|it| !it.is_empty()),
         });
         match session {
             Some(session) => {
-                (params["threadId"], params["excludeTurns"]) = (session.into(), true.into());
+                params["threadId"] = session.into();
+                params["excludeTurns"] = true.into();
                 self.rpc.call(Call::Resume, "thread/resume", params, out);
             }
             None => self.rpc.call(Call::Start, "thread/start", params, out),
@@ -119,30 +124,31 @@ impl Codex {
         match (call, reply) {
             (Call::Initialize, Ok(_)) => {
                 out.send(rpc::notification("initialized", json!({})));
-                match self.brief.inquiry {
+                match self.config.inquiry {
                     Some(Probe::Models) => {
                         self.rpc.call(Call::Models, "model/list", json!({}), out)
                     }
                     Some(Probe::Sessions) => {
                         let params = json!({
-                            "cwd": self.brief.directory.to_string_lossy(),
+                            "cwd": self.config.directory.to_string_lossy(),
                             "limit": MAX_SESSIONS,
                             "sortKey": "updated_at",
                             "sourceKinds": ["cli", "vscode", "exec", "appServer"],
                         });
                         self.rpc.call(Call::Sessions, "thread/list", params, out);
                     }
-                    None => match &self.brief.annex.root {
+                    None => match &self.config.annex.root {
                         Some(root) => {
                             let params = json!({ "extraRoots": [root.to_string_lossy()] });
                             self.rpc.call(Call::Roots, "skills/extraRoots/set", params, out);
                         }
-                        None => self.begin(self.brief.session.clone(), out),
+                        None => self.begin(self.config.session.clone(), out),
                     },
                 }
             }
-            // A release that lacks the method has the summary to go by.
-            (Call::Roots, _) => self.begin(self.brief.session.clone(), out),
+            // If this release lacks the method, its model still has the summary in its
+            // instructions.
+            (Call::Roots, _) => self.begin(self.config.session.clone(), out),
             (Call::Models, Ok(list)) => {
                 out.push(Effect::Models(
                     list["data"].items().filter_map(|it| it["id"].owned()).collect(),
@@ -161,36 +167,40 @@ impl Codex {
                 self.begin(None, out);
             }
             (call @ (Call::Start | Call::Resume), Ok(opened)) => {
-                let (thread, resumed) =
-                    (opened["thread"]["id"].text(), matches!(call, Call::Resume));
+                let thread = opened["thread"]["id"].text();
+                let resumed = matches!(call, Call::Resume);
                 // A resumed thread ignores new instructions, unless they are added to its history.
-                if resumed && !self.brief.is_briefed && !self.brief.instructions.is_empty() {
+                if resumed && !self.config.is_briefed && !self.config.instructions.is_empty() {
                     let content =
-                        json!([{ "type": "input_text", "text": self.brief.instructions }]);
+                        json!([{ "type": "input_text", "text": self.config.instructions }]);
                     let item =
                         json!({ "type": "message", "role": "developer", "content": content });
                     let params = json!({ "threadId": thread, "items": [item] });
                     self.rpc.call(Call::Other, "thread/inject_items", params, out);
                 }
-                (self.thread, self.model) = (Some(thread.into()), opened["model"].text().into());
+                self.thread = Some(thread.into());
+                self.model = opened["model"].text().into();
                 out.ready(
                     thread,
                     opened["model"].owned(),
-                    self.brief.session.as_ref().map(|_| resumed),
+                    self.config.session.as_ref().map(|_| resumed),
                 );
             }
             (Call::Turn, Ok(started)) => self.turn = started["turn"]["id"].owned(),
             (Call::Steer(text), reply) => {
-                self.late.extend(reply.is_err().then_some(text));
-                self.go_on(out);
+                if reply.is_err() {
+                    self.late.push(text);
+                }
+                self.continue_or_finish(out);
             }
             (Call::Other, _) => {}
             (_, Err(error)) => out.fail(rpc::explain(error)),
         }
     }
 
-    /// After a turn: starts one for what came too late, or says that all is answered.
-    fn go_on(&mut self, out: &mut Effects) {
+    /// After a turn, starts another for the late follow-ups, or reports that every prompt is
+    /// answered.
+    fn continue_or_finish(&mut self, out: &mut Effects) {
         if !self.is_idle || self.rpc.awaits(|call| matches!(call, Call::Steer(_))) {
             return;
         }
@@ -200,7 +210,7 @@ impl Codex {
         }
     }
 
-    fn on_request(&self, id: &Value, method: &str, params: &Value) -> Option<Ask> {
+    fn on_request(&self, id: &Value, method: &str, params: &Value) -> Option<ApprovalRequest> {
         let mut input = params.clone();
         let (kind, title) = match method {
             "item/commandExecution/requestApproval" => {
@@ -218,10 +228,10 @@ impl Codex {
             }
             _ => return None,
         };
-        Some(Ask { key: id.clone(), method: method.into(), kind, title, input })
+        Some(ApprovalRequest { key: id.clone(), method: method.into(), kind, title, input })
     }
 
-    /// Says whether the notification is a known one.
+    /// Handles a notification, and returns whether it is a known one.
     fn on_notification(&mut self, method: &str, params: &Value, out: &mut Effects) -> bool {
         // A subagent has a thread of its own, of which only the tools and the tokens count.
         let is_ours = params["threadId"].as_str() == self.thread.as_deref();
@@ -244,7 +254,7 @@ impl Codex {
                     ["inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens"]
                         .map(|key| params["tokenUsage"]["last"][key].count());
                 let fresh = input.saturating_sub(read).saturating_sub(written);
-                out.push(Effect::Spent(Charge::of_request(
+                out.push(Effect::Usage(Charge::of_request(
                     &self.model,
                     [fresh, output, read, written],
                 )));
@@ -263,10 +273,10 @@ impl Codex {
             "turn/completed" if !is_ours => {}
             "turn/completed" if params["turn"]["status"] == "completed" => {
                 self.is_idle = true;
-                self.go_on(out);
+                self.continue_or_finish(out);
             }
             "turn/completed" => out.push(failed(&params["turn"]["error"])),
-            _ => return NOISE.iter().any(|start| method.starts_with(start)),
+            _ => return IGNORED_PREFIXES.iter().any(|start| method.starts_with(start)),
         }
         true
     }
@@ -291,7 +301,7 @@ impl Codex {
 
     fn on_item_completed(&self, item: &Value, is_ours: bool, out: &mut Effects) {
         if is_tool(item) {
-            let said = [
+            let outputs = [
                 &item["aggregatedOutput"],
                 &item["error"]["message"],
                 &item["result"]["content"][0]["text"],
@@ -299,7 +309,7 @@ impl Codex {
             let failed = matches!(item["status"].text(), "failed" | "declined");
             out.tool_result(
                 &item["id"],
-                said.into_iter().find_map(Fields::owned).unwrap_or_default(),
+                outputs.into_iter().find_map(Fields::owned).unwrap_or_default(),
                 failed,
             );
         } else if is_ours && item["type"] == "agentMessage" && !self.has_streamed {
@@ -317,10 +327,10 @@ impl Adapter for Codex {
     }
 
     fn receive(&mut self, message: Value, out: &mut Effects) {
-        match self.rpc.sort(&message) {
+        match self.rpc.classify(&message) {
             Incoming::Reply(call, reply) => self.on_reply(call, reply, out),
             Incoming::Request { id, method, params } => match self.on_request(id, method, params) {
-                Some(ask) => out.push(Effect::Ask(ask)),
+                Some(request) => out.push(Effect::ApprovalRequested(request)),
                 None => rpc::refuse(&message, out),
             },
             Incoming::Notification { method, params }
@@ -337,7 +347,7 @@ impl Adapter for Codex {
         let mut params =
             json!({ "threadId": self.thread, "input": [{ "type": "text", "text": text }] });
         if std::mem::take(&mut self.is_idle) {
-            params["effort"] = json!(self.brief.effort);
+            params["effort"] = json!(self.config.effort);
             self.rpc.call(Call::Turn, "turn/start", params, out);
         } else {
             params["expectedTurnId"] = json!(self.turn);
@@ -345,11 +355,11 @@ impl Adapter for Codex {
         }
     }
 
-    fn decide(&mut self, ask: &Ask, decision: &Decision, out: &mut Effects) {
+    fn decide(&mut self, request: &ApprovalRequest, decision: &Decision, out: &mut Effects) {
         let verdict = if decision.allow { "accept" } else { "decline" };
-        let result = match &*ask.method {
+        let result = match &*request.method {
             "item/tool/requestUserInput" => {
-                let answers = adapter::answers(&ask.input["questions"], decision);
+                let answers = adapter::answers(&request.input["questions"], decision);
                 let answers = answers
                     .map(|(question, text)| (question["id"].text(), json!({ "answers": [text] })));
                 json!({ "answers": answers.collect::<Value>() })
@@ -359,7 +369,7 @@ impl Adapter for Codex {
             }
             _ => json!({ "decision": verdict }),
         };
-        out.send(rpc::reply(&ask.key, result));
+        out.send(rpc::reply(&request.key, result));
     }
 
     fn interrupt(&mut self, out: &mut Effects) {

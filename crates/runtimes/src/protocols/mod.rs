@@ -1,4 +1,4 @@
-//! One adapter for each way that runtimes are spoken to.
+//! One adapter for each protocol that runtimes speak.
 
 mod acp;
 pub mod claude;
@@ -15,20 +15,20 @@ pub enum Protocol {
     OpenCode,
     /// The Agent Client Protocol.
     Acp,
-    /// ACP, with running totals for usage, and a failure told as an answer that took nothing.
+    /// ACP, but usage is a running total, and a failure arrives as an answer that used no tokens.
     Hermes,
     /// ACP, with the permission in a variable.
     DeepseekHarness,
 }
 
 impl Protocol {
-    pub fn adapter(self, brief: SessionConfig) -> Box<dyn Adapter> {
+    pub fn adapter(self, config: SessionConfig) -> Box<dyn Adapter> {
         match self {
-            Self::Claude => Box::new(claude::Claude::new(brief)),
-            Self::Codex => Box::new(codex::Codex::new(brief)),
-            Self::OpenCode => Box::new(opencode::OpenCode::new(brief)),
+            Self::Claude => Box::new(claude::Claude::new(config)),
+            Self::Codex => Box::new(codex::Codex::new(config)),
+            Self::OpenCode => Box::new(opencode::OpenCode::new(config)),
             Self::Acp | Self::Hermes | Self::DeepseekHarness => {
-                Box::new(acp::Acp::new(self, brief))
+                Box::new(acp::Acp::new(self, config))
             }
         }
     }

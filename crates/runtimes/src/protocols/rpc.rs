@@ -26,7 +26,7 @@ impl<Purpose> Rpc<Purpose> {
         Self { sent: 0, open: BTreeMap::new() }
     }
 
-    /// Parameters that are null are left out.
+    /// Sends a request. Null parameters are left out.
     pub fn call(&mut self, purpose: Purpose, method: &str, mut params: Value, out: &mut Effects) {
         if let Value::Object(fields) = &mut params {
             fields.retain(|_, value| !value.is_null());
@@ -40,7 +40,7 @@ impl<Purpose> Rpc<Purpose> {
         self.open.values().any(is_it)
     }
 
-    pub fn sort<'a>(&mut self, message: &'a Value) -> Incoming<'a, Purpose> {
+    pub fn classify<'a>(&mut self, message: &'a Value) -> Incoming<'a, Purpose> {
         let params = &message["params"];
         match (message.get("id"), message["method"].as_str()) {
             (Some(id), Some(method)) => Incoming::Request { id, method, params },

@@ -16,24 +16,24 @@ use super::{CodingSession, Ending, Runtime, SessionConfig, SessionEffect, Sessio
 
 const RUNTIMES: [&str; 4] = ["claude", "codex", "hermes", "opencode"];
 
-struct Play {
-    dialogue: CodingSession,
+struct Harness {
+    session: CodingSession,
     sent: VecDeque<Value>,
     reports: Vec<Report>,
 }
 
-impl Play {
-    fn new(runtime: &str, scene: &str) -> Self {
-        let (prompt, permission, approvals) = match scene {
+impl Harness {
+    fn new(runtime: &str, scenario: &str) -> Self {
+        let (prompt, permission, approvals) = match scenario {
             "error" => ("fail: 400".into(), Permission::ReadOnly, Approvals::Auto),
             "login" => ("fail: 401".into(), Permission::ReadOnly, Approvals::Auto),
             _ => (
-                format!("write: /home/user/repos/app/{scene} hello"),
+                format!("write: /home/user/repos/app/{scenario} hello"),
                 Permission::WorkspaceWrite,
                 Approvals::Ask,
             ),
         };
-        let brief = SessionConfig {
+        let config = SessionConfig {
             directory: "/home/user/repos/app".into(),
             instructions: String::new(),
             is_briefed: false,
@@ -49,7 +49,7 @@ impl Play {
             inquiry: None,
         };
         let minute = Duration::from_secs(60);
-        let terms = SessionLimits {
+        let limits = SessionLimits {
             budget: Budget::default(),
             startup_timeout: minute,
             first_output_timeout: minute,
@@ -58,53 +58,53 @@ impl Play {
         };
         let conversation = Conversation::new(runtime.into(), approvals);
         let runtime = Runtime { name: runtime.into(), command: Vec::new() };
-        let mut play = Self {
-            dialogue: CodingSession::new(runtime, brief, terms, conversation, prompt),
+        let mut harness = Self {
+            session: CodingSession::new(runtime, config, limits, conversation, prompt),
             sent: [].into(),
             reports: Vec::new(),
         };
-        play.step(CodingSession::open);
-        play
+        harness.step(CodingSession::open);
+        harness
     }
 
     /// Replays a recording up to the first line that has `until`, and checks all that is sent.
-    fn replay(runtime: &str, scene: &str, until: Option<&str>) -> Self {
-        let path = format!("{}/src/recorded/{runtime}-{scene}.txt", env!("CARGO_MANIFEST_DIR"));
-        let (mut play, recording) =
-            (Self::new(runtime, scene), std::fs::read_to_string(path).unwrap());
+    fn replay(runtime: &str, scenario: &str, until: Option<&str>) -> Self {
+        let path = format!("{}/src/recorded/{runtime}-{scenario}.txt", env!("CARGO_MANIFEST_DIR"));
+        let mut harness = Self::new(runtime, scenario);
+        let recording = std::fs::read_to_string(path).unwrap();
         for line in recording.lines().take_while(|line| until.is_none_or(|it| !line.contains(it))) {
             let mut message: Value = serde_json::from_str(&line[2..]).unwrap();
             if line.starts_with('<') {
-                play.hear(message);
+                harness.receive(message);
                 continue;
             }
-            if play.sent.is_empty() && play.dialogue.is_waiting() {
-                play.decide(scene == "allowed", None);
-            } else if play.sent.is_empty() {
-                play.step(CodingSession::interrupt);
+            if harness.sent.is_empty() && harness.session.is_waiting() {
+                harness.decide(scenario == "allowed", None);
+            } else if harness.sent.is_empty() {
+                harness.step(CodingSession::interrupt);
             }
             if let Some(version) = message.pointer_mut("/params/clientInfo/version") {
                 *version = ac_config::VERSION.into();
             }
-            assert_eq!(play.sent.pop_front(), Some(message), "{runtime}-{scene}");
+            assert_eq!(harness.sent.pop_front(), Some(message), "{runtime}-{scenario}");
         }
-        play
+        harness
     }
 
-    fn hear(&mut self, message: Value) {
-        self.step(|dialogue, now| dialogue.receive(message, now));
+    fn receive(&mut self, message: Value) {
+        self.step(|session, now| session.receive(message, now));
     }
 
     fn decide(&mut self, allow: bool, text: Option<&str>) {
-        let approval = self.dialogue.conversation().waiting.remove(0).id;
+        let approval = self.session.conversation().waiting.remove(0).id;
         let decision = Decision::new(approval, allow, Decider::Console, text.map(Into::into));
-        self.step(|dialogue, now| dialogue.decide(decision, now));
+        self.step(|session, now| session.decide(decision, now));
     }
 
     fn step(&mut self, step: impl FnOnce(&mut CodingSession, Instant)) {
-        step(&mut self.dialogue, Instant::now());
-        for act in self.dialogue.take() {
-            match act {
+        step(&mut self.session, Instant::now());
+        for effect in self.session.take() {
+            match effect {
                 SessionEffect::Send(message) => self.sent.push_back(message),
                 SessionEffect::Report(report) => self.reports.push(report),
                 SessionEffect::Notice(_) => {}
@@ -117,7 +117,7 @@ impl Play {
     }
 
     fn failure(&self) -> Option<ErrorCode> {
-        if let Some(Ending::Failed(fault)) = self.dialogue.ending() {
+        if let Some(Ending::Failed(fault)) = self.session.ending() {
             Some(fault.code.clone())
         } else {
             None
@@ -126,33 +126,40 @@ impl Play {
 }
 
 #[test]
-fn every_dialect_gives_the_same_events_for_an_approved_or_denied_edit() {
-    for (runtime, scene) in RUNTIMES.into_iter().flat_map(|it| [(it, "allowed"), (it, "denied")]) {
-        let play = Play::replay(runtime, scene, None);
+fn every_protocol_gives_the_same_events_for_an_approved_or_denied_edit() {
+    for (runtime, scenario) in RUNTIMES.into_iter().flat_map(|it| [(it, "allowed"), (it, "denied")])
+    {
+        let harness = Harness::replay(runtime, scenario, None);
         let counts = ["ready", "prompt", "tool_call", "approval", "decision", "final", "unknown"]
-            .map(|it| play.count(it));
-        assert_eq!(counts, [1, 1, 1, 1, 1, 1, 0], "{runtime}-{scene}");
-        let Conversation { answer, usage, session, .. } = play.dialogue.conversation();
+            .map(|it| harness.count(it));
+        assert_eq!(counts, [1, 1, 1, 1, 1, 1, 0], "{runtime}-{scenario}");
+        let Conversation { answer, usage, session, .. } = harness.session.conversation();
         assert!(
             answer.unwrap().trim().starts_with("done: ") && session.is_some(),
-            "{runtime}-{scene}"
+            "{runtime}-{scenario}"
         );
         // Hermes has the model look at an edit twice more.
-        let requests = if (runtime, scene) == ("hermes", "allowed") { 4 } else { 2 };
+        let requests = if (runtime, scenario) == ("hermes", "allowed") { 4 } else { 2 };
         assert_eq!(
             [usage.input_tokens, usage.output_tokens],
             [100 * requests, 7 * requests],
-            "{runtime}-{scene}"
+            "{runtime}-{scenario}"
         );
     }
 }
 
 #[test]
-fn a_failure_has_its_type_however_it_is_dressed() {
+fn a_failure_has_the_same_code_in_every_protocol() {
     for runtime in RUNTIMES {
-        for (scene, code) in [("error", ErrorCode::ModelError), ("login", ErrorCode::NotLoggedIn)] {
-            let play = Play::replay(runtime, scene, None);
-            assert_eq!((play.failure(), play.count("final")), (Some(code), 0), "{runtime}-{scene}");
+        for (scenario, code) in
+            [("error", ErrorCode::ModelError), ("login", ErrorCode::NotLoggedIn)]
+        {
+            let harness = Harness::replay(runtime, scenario, None);
+            assert_eq!(
+                (harness.failure(), harness.count("final")),
+                (Some(code), 0),
+                "{runtime}-{scenario}"
+            );
         }
     }
 }
@@ -160,7 +167,7 @@ fn a_failure_has_its_type_however_it_is_dressed() {
 #[test]
 fn a_message_of_any_shape_is_kept_or_passed_over_and_ends_nothing() {
     for runtime in RUNTIMES {
-        let mut play = Play::replay(runtime, "allowed", Some("done: "));
+        let mut harness = Harness::replay(runtime, "allowed", Some("done: "));
         let strange = [
             json!({ "type": "new", "method": "new" }),
             json!("words"),
@@ -168,9 +175,9 @@ fn a_message_of_any_shape_is_kept_or_passed_over_and_ends_nothing() {
             json!(null),
             json!({ "id": 99 }),
         ];
-        strange.iter().for_each(|message| play.hear(message.clone()));
+        strange.iter().for_each(|message| harness.receive(message.clone()));
         assert_eq!(
-            (play.count("unknown"), play.dialogue.ending()),
+            (harness.count("unknown"), harness.session.ending()),
             (strange.len(), None),
             "{runtime}"
         );
@@ -179,20 +186,20 @@ fn a_message_of_any_shape_is_kept_or_passed_over_and_ends_nothing() {
 
 #[test]
 fn a_result_that_comes_before_the_prompt_is_no_answer() {
-    let mut play = Play::new("claude", "allowed");
-    play.hear(json!({ "type": "result", "subtype": "success" }));
-    assert_eq!((play.count("final"), play.dialogue.ending()), (0, None));
+    let mut harness = Harness::new("claude", "allowed");
+    harness.receive(json!({ "type": "result", "subtype": "success" }));
+    assert_eq!((harness.count("final"), harness.session.ending()), (0, None));
 }
 
 #[test]
 fn claudes_questions_plans_thoughts_and_limits_are_reported() {
-    let mut play = Play::replay("claude", "allowed", Some("can_use_tool"));
+    let mut harness = Harness::replay("claude", "allowed", Some("can_use_tool"));
     let request = |tool, input| json!({ "type": "control_request", "request_id": "r", "request": { "subtype": "can_use_tool", "tool_name": tool, "input": input } });
     let questions = json!([{ "question": "Which?", "options": [{ "label": "A" }, { "label": "B" }] }, { "question": "Why?" }]);
-    play.hear(request("AskUserQuestion", json!({ "questions": questions })));
-    play.hear(request("ExitPlanMode", json!({ "plan": "Do it" })));
+    harness.receive(request("AskUserQuestion", json!({ "questions": questions })));
+    harness.receive(request("ExitPlanMode", json!({ "plan": "Do it" })));
     let asked: Vec<_> =
-        play.dialogue.conversation().waiting.into_iter().map(|it| (it.kind, it.title)).collect();
+        harness.session.conversation().waiting.into_iter().map(|it| (it.kind, it.title)).collect();
     assert_eq!(
         asked,
         [
@@ -200,24 +207,24 @@ fn claudes_questions_plans_thoughts_and_limits_are_reported() {
             (ApprovalKind::Plan, "Do it".into())
         ]
     );
-    play.decide(true, Some("B\nSpeed"));
-    let answers = &play.sent[0]["response"]["response"]["updatedInput"]["answers"];
+    harness.decide(true, Some("B\nSpeed"));
+    let answers = &harness.sent[0]["response"]["response"]["updatedInput"]["answers"];
     assert_eq!(*answers, json!({ "Which?": "B", "Why?": "Speed" }));
 
-    play.hear(json!({ "type": "stream_event", "event": { "delta": { "type": "thinking_delta", "thinking": "Hm" } } }));
-    play.hear(json!({ "type": "rate_limit_event", "rate_limit_info": { "rateLimitType": "five_hour", "utilization": 0.5 } }));
-    play.hear(json!({ "type": "result", "subtype": "success", "is_error": true, "api_error_status": 429 }));
-    assert_eq!(["reasoning", "limit", "decision"].map(|it| play.count(it)), [1, 1, 2]);
-    assert_eq!(play.failure(), Some(ErrorCode::RateLimited));
+    harness.receive(json!({ "type": "stream_event", "event": { "delta": { "type": "thinking_delta", "thinking": "Hm" } } }));
+    harness.receive(json!({ "type": "rate_limit_event", "rate_limit_info": { "rateLimitType": "five_hour", "utilization": 0.5 } }));
+    harness.receive(json!({ "type": "result", "subtype": "success", "is_error": true, "api_error_status": 429 }));
+    assert_eq!(["reasoning", "limit", "decision"].map(|it| harness.count(it)), [1, 1, 2]);
+    assert_eq!(harness.failure(), Some(ErrorCode::RateLimited));
 }
 
 #[test]
 fn opencode_going_idle_with_no_answer_is_a_failure_even_if_no_error_follows() {
-    let mut play = Play::replay("opencode", "error", Some("session.error"));
-    let session = play.dialogue.conversation().session;
-    play.hear(json!({ "method": "session.idle", "params": { "sessionID": session } }));
-    assert_eq!(play.dialogue.ending(), None);
-    let pause = play.sent.pop_back().unwrap();
-    play.hear(json!({ "id": pause["id"], "result": {} }));
-    assert_eq!(play.failure(), Some(ErrorCode::Failed));
+    let mut harness = Harness::replay("opencode", "error", Some("session.error"));
+    let session = harness.session.conversation().session;
+    harness.receive(json!({ "method": "session.idle", "params": { "sessionID": session } }));
+    assert_eq!(harness.session.ending(), None);
+    let pause = harness.sent.pop_back().unwrap();
+    harness.receive(json!({ "id": pause["id"], "result": {} }));
+    assert_eq!(harness.failure(), Some(ErrorCode::Failed));
 }

@@ -4,16 +4,16 @@ use ac_fuzz::Fuzzer;
 use ac_protocol::coding::{Report, Usage};
 use serde_json::Value;
 
-use super::{CodingSession, Play, RUNTIMES};
+use super::{CodingSession, Harness, RUNTIMES};
 use crate::lines;
 
-/// How each dialect allows something.
+/// How each protocol allows a request.
 const CONSENTS: [&str; 4] =
     [r#""behavior":"allow""#, r#""decision":"accept"#, r#""optionId":"allow"#, r#""reply":"once""#];
 
-fn recording(runtime: &str, scene: &str) -> String {
+fn recording(runtime: &str, scenario: &str) -> String {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/recorded");
-    std::fs::read_to_string(format!("{folder}/{runtime}-{scene}.txt")).unwrap()
+    std::fs::read_to_string(format!("{folder}/{runtime}-{scenario}.txt")).unwrap()
 }
 
 fn garble(fuzzer: &mut Fuzzer, messages: &mut Vec<Value>) {
@@ -34,44 +34,46 @@ fn garble(fuzzer: &mut Fuzzer, messages: &mut Vec<Value>) {
 
 #[test]
 fn no_message_wins_consent_repeats_a_prompt_undoes_an_ending_or_unbalances_the_usage() {
-    let mut scenes = Vec::new();
+    let mut scenarios = Vec::new();
     for (runtime, consent) in RUNTIMES.into_iter().zip(CONSENTS) {
         let allowed = recording(runtime, "allowed");
         assert!(allowed.lines().any(|line| line.starts_with('>') && line.contains(consent)));
-        for scene in ["allowed", "denied", "error", "login"] {
-            let text = recording(runtime, scene);
+        for scenario in ["allowed", "denied", "error", "login"] {
+            let text = recording(runtime, scenario);
             let heard = text.lines().filter_map(|line| line.strip_prefix("< "));
-            scenes.push((
+            scenarios.push((
                 runtime,
-                scene,
+                scenario,
                 Vec::from_iter(heard.map(|it| lines::parse(it.as_ref()))),
             ));
         }
     }
     ac_fuzz::run(600, |fuzzer| {
-        let (runtime, scene, mut messages) = fuzzer.pick(&scenes);
+        let (runtime, scenario, mut messages) = fuzzer.pick(&scenarios);
         garble(fuzzer, &mut messages);
-        let (mut play, mut ending) = (Play::new(runtime, scene), None);
+        let mut harness = Harness::new(runtime, scenario);
+        let mut ending = None;
         let interrupted_at = fuzzer.below(messages.len() * 4 + 1);
         for (number, message) in messages.into_iter().enumerate() {
             if number == interrupted_at {
-                play.step(CodingSession::interrupt);
+                harness.step(CodingSession::interrupt);
             }
-            play.hear(message);
-            if play.dialogue.is_waiting() && !fuzzer.one_in(4) {
-                play.decide(false, None);
+            harness.receive(message);
+            if harness.session.is_waiting() && !fuzzer.one_in(4) {
+                harness.decide(false, None);
             }
-            assert!(ending.is_none() || ending.as_ref() == play.dialogue.ending());
-            ending = play.dialogue.ending().cloned();
+            assert!(ending.is_none() || ending.as_ref() == harness.session.ending());
+            ending = harness.session.ending().cloned();
         }
-        play.step(CodingSession::interrupt);
+        harness.step(CodingSession::interrupt);
 
-        for sent in play.sent.iter().map(Value::to_string) {
+        for sent in harness.sent.iter().map(Value::to_string) {
             assert!(!CONSENTS.iter().any(|consent| sent.contains(consent)), "{runtime}: {sent}");
         }
-        assert!(play.count("prompt") <= 1 && play.count("final") <= 1, "{runtime}");
-        let (mut undecided, mut total) = (Vec::new(), Usage::default());
-        for report in &play.reports {
+        assert!(harness.count("prompt") <= 1 && harness.count("final") <= 1, "{runtime}");
+        let mut undecided = Vec::new();
+        let mut total = Usage::default();
+        for report in &harness.reports {
             match report {
                 Report::Approval(approval) => undecided.push(&approval.id),
                 Report::Decision(decision) => {
@@ -84,6 +86,6 @@ fn no_message_wins_consent_repeats_a_prompt_undoes_an_ending_or_unbalances_the_u
             }
         }
         assert!(undecided.is_empty(), "{runtime}");
-        assert_eq!(total, play.dialogue.conversation().usage, "{runtime}");
+        assert_eq!(total, harness.session.conversation().usage, "{runtime}");
     });
 }

@@ -1,4 +1,4 @@
-//! Getting a release from the machine's source. Nothing of it is read or run before it is verified.
+//! Downloading a release from the machine's source. Nothing is parsed or run before it is verified.
 //!
 //! A source holds `vVERSION/` for each release, with its signed manifest and its archives, and
 //! `CHANNEL/` with a copy of the newest manifest of that channel.
@@ -29,8 +29,8 @@ use crate::{Releases, releases::MAX_PROGRAM_BYTES};
 
 const MANIFEST: &str = "manifest.json";
 const MAX_MANIFEST_BYTES: u64 = 64 << 10;
-/// A virus scanner can hold a new program's first start up for long.
-const TRIAL_LIMITS: Limits = Limits { time: Duration::from_secs(60), output_bytes: 1024 };
+/// A virus scanner can delay a new program's first start for a long time.
+const SMOKE_TEST_LIMITS: Limits = Limits { time: Duration::from_secs(60), output_bytes: 1024 };
 
 pub struct Fetcher {
     source: Source,
@@ -72,10 +72,11 @@ impl Fetcher {
         })
     }
 
-    /// The manifest of a version, or of the newest in the machine's channel.
+    /// Downloads and verifies the manifest of a version, or of the newest in the machine's channel.
     pub async fn manifest(&self, version: Option<&Version>) -> Result<Manifest, Fault> {
         let folder = version.map_or_else(|| self.channel.to_string(), |it| format!("v{it}"));
-        let (mut text, mut signature) = (Vec::new(), Vec::new());
+        let mut text = Vec::new();
+        let mut signature = Vec::new();
         self.get(&folder, MANIFEST, MAX_MANIFEST_BYTES, &mut text).await?;
         self.get(&folder, &format!("{MANIFEST}.minisig"), MAX_MANIFEST_BYTES, &mut signature)
             .await?;
@@ -93,8 +94,9 @@ impl Fetcher {
                 manifest.name, manifest.version
             )));
         }
-        if !self.channel.takes(&manifest.channel) {
-            let (Manifest { version, channel, .. }, ours) = (&manifest, &self.channel);
+        if !self.channel.accepts(&manifest.channel) {
+            let Manifest { version, channel, .. } = &manifest;
+            let ours = &self.channel;
             let message =
                 format!("{version} is a {channel} release, and this machine's channel is {ours}");
             return Err(Fault::new(ErrorCode::Policy, message));
@@ -102,9 +104,10 @@ impl Fetcher {
         Ok(manifest)
     }
 
-    /// Adds the release once it has shown that it runs here, and gives its name.
+    /// Downloads a release, checks that it runs here, and returns its name among `releases`.
     pub async fn stage(&self, manifest: &Manifest, releases: &Releases) -> Result<String, Fault> {
-        let (system, version) = (format!("{OS}-{ARCH}"), manifest.version.to_string());
+        let system = format!("{OS}-{ARCH}");
+        let version = manifest.version.to_string();
         let archive = manifest.archives.get(&system).ok_or_else(|| {
             Fault::new(
                 ErrorCode::Unsupported,
@@ -115,14 +118,14 @@ impl Fetcher {
             Fault::new(ErrorCode::DownloadFailed, format!("cannot keep the download: {error}"))
         };
         let mut download =
-            Hashed { file: tempfile::tempfile().map_err(failed)?, digest: Sha256::new() };
+            HashingFile { file: tempfile::tempfile().map_err(failed)?, digest: Sha256::new() };
         let limit = archive.size.min(MAX_PROGRAM_BYTES);
         self.get(&format!("v{version}"), &archive.file, limit, &mut download).await?;
         if !hex::encode(download.digest.finalize()).eq_ignore_ascii_case(&archive.sha256) {
             return Err(bad(format!("{} is cut short or altered", archive.file)));
         }
         let name = unpack(download.file, &version, releases)?;
-        try_out(releases, &name, &version).await.inspect_err(|_| releases.discard(&name))?;
+        smoke_test(releases, &name, &version).await.inspect_err(|_| releases.discard(&name))?;
         Ok(name)
     }
 
@@ -169,7 +172,7 @@ impl Fetcher {
     }
 }
 
-/// Takes the program alone, so that no path in an archive is ever written to.
+/// Extracts only the program, so that no path from the archive is ever written to.
 fn unpack(mut file: File, version: &str, releases: &Releases) -> Result<String, Fault> {
     let unreadable = |error: io::Error| bad(format!("its archive is unreadable ({error})"));
     file.rewind().map_err(unreadable)?;
@@ -184,10 +187,10 @@ fn unpack(mut file: File, version: &str, releases: &Releases) -> Result<String, 
     Err(bad("its archive holds no program".into()))
 }
 
-async fn try_out(releases: &Releases, name: &str, version: &str) -> Result<(), Fault> {
+async fn smoke_test(releases: &Releases, name: &str, version: &str) -> Result<(), Fault> {
     let mut command = Command::new(releases.program(name));
     command.arg("--version");
-    let cause = match run(command, TRIAL_LIMITS).await {
+    let cause = match run(command, SMOKE_TEST_LIMITS).await {
         Ok(ran) if ran.stdout.text().trim() == format!("ac-agent {version}") => return Ok(()),
         Ok(ran) if ran.status.success() => {
             return Err(bad(format!("its program says that it is {:?}", ran.stdout.text().trim())));
@@ -205,12 +208,12 @@ fn bad(cause: String) -> Fault {
     Fault::new(ErrorCode::BadRelease, format!("the release was refused, because {cause}"))
 }
 
-struct Hashed {
+struct HashingFile {
     file: File,
     digest: Sha256,
 }
 
-impl Write for Hashed {
+impl Write for HashingFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.file.write(bytes).inspect(|&len| self.digest.update(&bytes[..len]))
     }

@@ -1,8 +1,8 @@
-//! Moving a service to another release, and back if that one does not come up.
+//! Upgrading a service to another release, and rolling back if that one does not come up.
 //!
-//! The work is the [`upgrader`]'s: a detached process of the release that is being left, which is
-//! the one known to run here. It and the daemons share one durable [`record`]. The new release
-//! becomes the current one only after its [`trial`].
+//! The [`upgrader`] does the work. It is a detached process of the old release, which is known to
+//! run here. It and the daemons share one durable [`record`]. The new release becomes the current
+//! one only after its [`trial`].
 
 pub mod fetch;
 mod record;
@@ -18,7 +18,8 @@ use std::{
 use ac_config::Folders;
 use ac_os::describe;
 use ac_protocol::{ErrorCode, Fault, upgrade::Upgrade};
-pub use record::{forgive, interrupt, newest, report_started};
+pub use record::newest;
+pub(crate) use record::{interrupt, report_started, reset_starts};
 use semver::Version;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 pub use trial::hand_over;
@@ -26,30 +27,30 @@ pub use trial::hand_over;
 use crate::{Releases, ServiceError};
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(30);
-const LEAVE_TIMEOUT: Duration = Duration::from_secs(15);
-const LEAVE_POLL: Duration = Duration::from_millis(50);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(15);
+const EXIT_POLL: Duration = Duration::from_millis(50);
 const MAX_REPORT_BYTES: u64 = 16 << 10;
 
 /// Starts an upgrade of an installed service, and returns once that is recorded.
 pub async fn start(folders: &Folders, version: &Version) -> Result<Upgrade, Fault> {
-    trial::settle(folders);
+    trial::sync_pointers(folders);
     let current = Releases::of(folders).current().unwrap_or_default();
     launch(folders, &current, Some(version)).await
 }
 
 /// Completes an upgrade to this release.
-pub fn report_arrived(folders: &Folders) -> Result<(), ServiceError> {
+pub(crate) fn report_arrived(folders: &Folders) -> Result<(), ServiceError> {
     record::report_arrived(folders)?;
-    trial::settle(folders);
+    trial::sync_pointers(folders);
     Ok(())
 }
 
-/// Gives an unfinished upgrade an upgrader again, if a crash or a reboot has taken it.
+/// Starts an upgrader for an unfinished upgrade that lost its own to a crash or a reboot.
 pub async fn resume(folders: &Folders) {
     let Some(record) = record::load(folders).filter(|it| !it.upgrade.phase.is_final()) else {
         return;
     };
-    if matches!(record::try_claim(folders), Ok(None)) {
+    if matches!(record::try_lock_upgrader(folders), Ok(None)) {
         return;
     }
     match launch(folders, &record.previous, None).await {
@@ -61,16 +62,18 @@ pub async fn resume(folders: &Folders) {
     }
 }
 
-/// Ends any unfinished upgrade, and gives its upgrader a while to leave.
-pub async fn call_off(folders: &Folders) -> Result<(), ServiceError> {
-    trial::settle(folders);
+/// Cancels any unfinished upgrade, and waits a while for its upgrader to exit.
+pub async fn cancel(folders: &Folders) -> Result<(), ServiceError> {
+    trial::sync_pointers(folders);
     record::supersede(folders)?;
-    let left = async {
-        while record::load(folders).is_some() && matches!(record::try_claim(folders), Ok(None)) {
-            tokio::time::sleep(LEAVE_POLL).await;
+    let exited = async {
+        while record::load(folders).is_some()
+            && matches!(record::try_lock_upgrader(folders), Ok(None))
+        {
+            tokio::time::sleep(EXIT_POLL).await;
         }
     };
-    let _ = tokio::time::timeout(LEAVE_TIMEOUT, left).await;
+    let _ = tokio::time::timeout(EXIT_TIMEOUT, exited).await;
     Ok(())
 }
 
@@ -93,9 +96,9 @@ async fn launch(folders: &Folders, release: &str, to: Option<&Version>) -> Resul
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::null());
-    // A child would be left as a zombie by a process that goes on to hand over to another release.
+    // A direct child would become a zombie if this process then execs another release.
     ac_os::process::orphaned(&mut command);
-    let hear = async {
+    let read_report = async {
         let mut child = tokio::process::Command::from(command).spawn()?;
         let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
         let mut report = String::new();
@@ -103,9 +106,10 @@ async fn launch(folders: &Folders, release: &str, to: Option<&Version>) -> Resul
         child.try_wait()?;
         serde_json::from_str(&report).map_err(|_| io::Error::other("it ended without a word"))
     };
-    let report = tokio::time::timeout(REPORT_TIMEOUT, hear).await.map_err(io::Error::from);
+    let report = tokio::time::timeout(REPORT_TIMEOUT, read_report).await.map_err(io::Error::from);
     report.flatten().map_err(|error| {
-        let (program, install) = (program.display(), folders.command("install"));
+        let program = program.display();
+        let install = folders.command("install");
         Fault::new(
             ErrorCode::SpawnFailed,
             format!("cannot run {program}: {error}; repair it with {install}"),

@@ -1,4 +1,4 @@
-//! The newest upgrade, on disk. Two releases read and write it, so its format only grows.
+//! The record of the newest upgrade. Two releases read and write it, so fields may only be added.
 
 use std::{
     fs::{File, TryLockError},
@@ -18,7 +18,7 @@ use crate::ServiceError;
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Record {
+pub struct UpgradeRecord {
     pub upgrade: Upgrade,
     /// The name of the release to go back to.
     pub previous: String,
@@ -32,7 +32,8 @@ pub fn newest(folders: &Folders) -> Option<Upgrade> {
 
 pub fn report_started(folders: &Folders) -> Result<(), ServiceError> {
     advance(folders, |record| {
-        (record.upgrade.phase, record.starts) = (Phase::Connecting, record.starts + 1)
+        record.upgrade.phase = Phase::Connecting;
+        record.starts += 1;
     })
 }
 
@@ -40,9 +41,9 @@ pub fn report_arrived(folders: &Folders) -> Result<(), ServiceError> {
     advance(folders, |record| record.upgrade.phase = Phase::Completed)
 }
 
-/// The new release was stopped on purpose, which says nothing against it.
-pub fn forgive(folders: &Folders) -> Result<(), ServiceError> {
-    let reset = |record: &mut Record| {
+/// Resets the count of starts, after the new release was stopped on purpose.
+pub fn reset_starts(folders: &Folders) -> Result<(), ServiceError> {
+    let reset = |record: &mut UpgradeRecord| {
         record.starts = 0;
         Ok(())
     };
@@ -62,25 +63,25 @@ pub fn supersede(folders: &Folders) -> Result<(), ServiceError> {
 }
 
 fn end(folders: &Folders, why: &str, applies: fn(&Phase) -> bool) -> Result<(), ServiceError> {
-    let end = |Record { upgrade, .. }: &mut Record| {
+    let end = |UpgradeRecord { upgrade, .. }: &mut UpgradeRecord| {
         if applies(&upgrade.phase) {
-            (upgrade.phase, upgrade.error) =
-                (Phase::Failed, Some(Fault::new(ErrorCode::Interrupted, why)));
+            upgrade.phase = Phase::Failed;
+            upgrade.error = Some(Fault::new(ErrorCode::Interrupted, why));
         }
         Ok(())
     };
     change(folders, end).map(drop)
 }
 
-/// A damaged record is as good as none: it only reports, and the next upgrade replaces it.
-pub fn load(folders: &Folders) -> Option<Record> {
+/// Reads the record. A damaged one counts as none, and the next upgrade replaces it.
+pub fn load(folders: &Folders) -> Option<UpgradeRecord> {
     FORMAT.load(&file(folders)).ok()?
 }
 
-pub fn save(folders: &Folders, record: &Record) -> Result<(), ServiceError> {
-    let is_news = newest(folders).as_ref() != Some(&record.upgrade);
+pub fn save(folders: &Folders, record: &UpgradeRecord) -> Result<(), ServiceError> {
+    let has_changed = newest(folders).as_ref() != Some(&record.upgrade);
     FORMAT.save(&file(folders), record)?;
-    if is_news {
+    if has_changed {
         Audit::of(&folders.state).record(
             &format!("upgrade.{}", record.upgrade.phase.as_str()),
             serde_json::json!(record.upgrade),
@@ -89,10 +90,10 @@ pub fn save(folders: &Folders, record: &Record) -> Result<(), ServiceError> {
     Ok(())
 }
 
-/// Edits an unfinished record, while no other process can, and says whether there was one.
+/// Edits the record of an unfinished upgrade under its lock, and returns whether there was one.
 pub fn change(
     folders: &Folders,
-    edit: impl FnOnce(&mut Record) -> Result<(), ServiceError>,
+    edit: impl FnOnce(&mut UpgradeRecord) -> Result<(), ServiceError>,
 ) -> Result<bool, ServiceError> {
     let unfinished = || load(folders).filter(|record| !record.upgrade.phase.is_final());
     if unfinished().is_none() {
@@ -104,16 +105,16 @@ pub fn change(
     save(folders, &record).map(|()| true)
 }
 
-/// The right to change the record, and the pointers that follow it.
+/// Locks the record, and the release pointers that follow it.
 pub fn lock(folders: &Folders) -> Result<File, ServiceError> {
     let path = dir(folders).join("record.lock");
     ac_os::files::lock(&path).map_err(ServiceError::io("lock", &path))
 }
 
-/// The right to be the upgrader, or `None` while another process has it.
-pub fn try_claim(folders: &Folders) -> Result<Option<File>, ServiceError> {
+/// Takes the lock that an upgrader holds, or returns `None` if another process has it.
+pub fn try_lock_upgrader(folders: &Folders) -> Result<Option<File>, ServiceError> {
     let path = dir(folders).join("upgrader.lock");
-    let claim = || {
+    let lock = || {
         ac_os::files::create_private_dir(&dir(folders))?;
         let file = ac_os::files::open_lock(&path)?;
         match file.try_lock() {
@@ -122,12 +123,12 @@ pub fn try_claim(folders: &Folders) -> Result<Option<File>, ServiceError> {
             Err(TryLockError::Error(error)) => Err(error),
         }
     };
-    claim().map_err(ServiceError::io("lock", &path))
+    lock().map_err(ServiceError::io("lock", &path))
 }
 
-/// Only the release that is being moved to can say how it is getting on.
-fn advance(folders: &Folders, edit: impl FnOnce(&mut Record)) -> Result<(), ServiceError> {
-    let edit = |record: &mut Record| {
+/// Edits the record if this is the new release, since only that one can report its progress.
+fn advance(folders: &Folders, edit: impl FnOnce(&mut UpgradeRecord)) -> Result<(), ServiceError> {
+    let edit = |record: &mut UpgradeRecord| {
         if record.upgrade.to == VERSION && record.upgrade.phase != Phase::Downloading {
             edit(record);
         }

@@ -1,4 +1,5 @@
-//! A new release's time on trial, from its first start until it has completed its upgrade.
+//! A new release's trial: the time from its first start until the upgrade completes or is rolled
+//! back.
 //!
 //! The service manager always starts the current release, which is known to run here, and that
 //! hands over to the one on trial. So a new release that cannot start has an upgrader to roll it
@@ -10,19 +11,19 @@ use ac_config::{Folders, VERSION};
 use ac_os::describe;
 use ac_protocol::upgrade::Phase;
 
-use super::{record, record::Record};
+use super::{record, record::UpgradeRecord};
 use crate::{Releases, ServiceError};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Verdict {
+enum TrialStatus {
     Pending,
     Passed,
     Failed,
 }
 
-/// Runs the release on trial in this process's place. It returns only if this one is to serve.
+/// Replaces this process with the release on trial. It returns only if this release should serve.
 pub async fn hand_over(folders: &Folders) -> Result<(), ServiceError> {
-    let other = || settle(folders).filter(|name| Releases::version_of(name) != VERSION);
+    let other = || sync_pointers(folders).filter(|name| Releases::version_of(name) != VERSION);
     if other().is_none() {
         return Ok(());
     }
@@ -35,39 +36,43 @@ pub async fn hand_over(folders: &Folders) -> Result<(), ServiceError> {
     Err(ServiceError::io("run", &program)(ac_os::process::exec(command)))
 }
 
-/// Ends the trial of an upgrade that has ended, and gives its release unless that has failed.
+/// Makes the release pointers agree with the upgrade's record. Returns the release that was on
+/// trial, unless it has failed.
 ///
-/// The record decides and the pointers follow, so whoever comes next repairs a crash in between.
-pub fn settle(folders: &Folders) -> Option<String> {
+/// The record is written first and the pointers after it, so the next caller repairs a crash
+/// between the two.
+pub fn sync_pointers(folders: &Folders) -> Option<String> {
     let releases = Releases::of(folders);
     releases.trial()?;
-    let _lock = record::lock(folders).inspect_err(complain).ok()?;
+    let _lock = record::lock(folders).inspect_err(warn).ok()?;
     let trial = releases.trial()?;
-    let verdict = match (record::load(folders), releases.current()) {
-        (Some(record), Some(current)) => judge(&record, &current, &trial),
-        _ => Verdict::Failed,
+    let status = match (record::load(folders), releases.current()) {
+        (Some(record), Some(current)) => trial_status(&record, &current, &trial),
+        _ => TrialStatus::Failed,
     };
-    let moved = match verdict {
-        Verdict::Pending => Ok(()),
-        Verdict::Passed => releases.switch_to(&trial),
-        Verdict::Failed => releases.end_trial(),
+    let moved = match status {
+        TrialStatus::Pending => Ok(()),
+        TrialStatus::Passed => releases.switch_to(&trial),
+        TrialStatus::Failed => releases.end_trial(),
     };
-    moved.unwrap_or_else(|error| complain(&error));
-    (verdict != Verdict::Failed).then_some(trial)
+    if let Err(error) = moved {
+        warn(&error);
+    }
+    (status != TrialStatus::Failed).then_some(trial)
 }
 
-fn judge(record: &Record, current: &str, trial: &str) -> Verdict {
+fn trial_status(record: &UpgradeRecord, current: &str, trial: &str) -> TrialStatus {
     if record.previous != current || record.upgrade.to != Releases::version_of(trial) {
-        return Verdict::Failed;
+        return TrialStatus::Failed;
     }
     match record.upgrade.phase {
-        Phase::Completed => Verdict::Passed,
-        Phase::Downloading | Phase::Failed | Phase::RolledBack => Verdict::Failed,
-        _ => Verdict::Pending,
+        Phase::Completed => TrialStatus::Passed,
+        Phase::Downloading | Phase::Failed | Phase::RolledBack => TrialStatus::Failed,
+        _ => TrialStatus::Pending,
     }
 }
 
-fn complain(error: &ServiceError) {
+fn warn(error: &ServiceError) {
     tracing::warn!("cannot settle which release is current: {}", describe(error));
 }
 
@@ -102,8 +107,8 @@ mod tests {
             releases.switch_to(&old).unwrap();
             releases.begin_trial(&new).unwrap();
             let upgrade = Upgrade::new("1.0.0".into(), to.into(), phase.clone(), 0);
-            record::save(&folders, &Record { upgrade, previous: old, starts: 0 }).unwrap();
-            assert_eq!(settle(&folders).is_some(), serving == "2.0.0", "{phase:?}");
+            record::save(&folders, &UpgradeRecord { upgrade, previous: old, starts: 0 }).unwrap();
+            assert_eq!(sync_pointers(&folders).is_some(), serving == "2.0.0", "{phase:?}");
             let found = [releases.current().unwrap(), releases.serving().unwrap()];
             assert_eq!(
                 found.each_ref().map(|it| Releases::version_of(it)),

@@ -1,4 +1,5 @@
-//! The process that carries one upgrade out, and stays until the new release has proved itself.
+//! The process that performs one upgrade, and watches the new release until it works or is rolled
+//! back.
 
 use std::{
     fs::File,
@@ -17,14 +18,15 @@ use ac_protocol::{
 use semver::Version;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{fetch::Fetcher, record, record::Record, trial};
+use super::{fetch::Fetcher, record, record::UpgradeRecord, trial};
 use crate::{Releases, Service, ServiceError, log::Log};
 
-/// Its first argument. A later release runs this one's upgrader, so the arguments only grow.
+/// The upgrader's hidden subcommand. A later release may run it, so arguments may only be added.
 pub const COMMAND: &str = "run-upgrade";
 
-/// Others take the claim for a moment, to see whether it is free.
-const CLAIM_TRIES: u32 = 10;
+/// Other processes take the upgrader's lock briefly to see whether it is free, so try several
+/// times.
+const LOCK_TRIES: u32 = 10;
 const POLL: Duration = Duration::from_millis(100);
 /// A release that starts this often without completing is crashing.
 const MAX_STARTS: u32 = 5;
@@ -37,10 +39,10 @@ struct Upgrader {
     config: Arc<Config>,
     service: Service,
     releases: Releases,
-    _claim: File,
+    _lock: File,
 }
 
-/// Upgrades to a version, or with none goes on with the unfinished upgrade.
+/// Upgrades to a version or, with `None`, resumes the unfinished upgrade.
 ///
 /// It first prints one line of JSON: the upgrade as recorded, or why there is none.
 pub async fn main(folders: Folders, to: Option<Version>) -> Result<(), ServiceError> {
@@ -51,7 +53,7 @@ pub async fn main(folders: Folders, to: Option<Version>) -> Result<(), ServiceEr
     let Ok((upgrader, record)) = begun else { return Ok(()) };
     let outcome = match to {
         Some(version) => tokio::select! {
-            () = upgrader.until_called_off() => return Ok(()),
+            () = upgrader.until_cancelled() => return Ok(()),
             staged = upgrader.stage(&version) => match staged {
                 Ok(name) => upgrader.start_trial_and_watch(&name).await,
                 Err(fault) => return upgrader.fail(fault),
@@ -65,13 +67,13 @@ pub async fn main(folders: Folders, to: Option<Version>) -> Result<(), ServiceEr
                 .fail(Fault::new(ErrorCode::Interrupted, "the upgrade was cut off; try again"));
         }
         None => {
-            record::forgive(&upgrader.folders)?;
+            record::reset_starts(&upgrader.folders)?;
             upgrader.watch().await
         }
     };
     match outcome {
         Ok(()) => {
-            trial::settle(&upgrader.folders);
+            trial::sync_pointers(&upgrader.folders);
             upgrader.releases.prune();
         }
         Err(fault) => upgrader.roll_back(fault).await?,
@@ -80,22 +82,26 @@ pub async fn main(folders: Folders, to: Option<Version>) -> Result<(), ServiceEr
 }
 
 impl Upgrader {
-    async fn begin(folders: Folders, to: Option<&Version>) -> Result<(Self, Record), Fault> {
+    async fn begin(folders: Folders, to: Option<&Version>) -> Result<(Self, UpgradeRecord), Fault> {
         let service = Service::installed(&folders)?;
         let config = ConfigFile::open(folders.config_file()).map_err(ServiceError::from)?.current();
-        let (releases, _claim) = (Releases::of(&folders), claim(&folders).await?);
+        let releases = Releases::of(&folders);
+        let _lock = lock_upgrader(&folders).await?;
         let record = match to {
             Some(version) => {
                 Fetcher::new(&folders, &config.update)?;
-                trial::settle(&folders);
+                trial::sync_pointers(&folders);
                 let upgrade = Upgrade::new(
                     VERSION.into(),
                     version.to_string(),
                     Phase::Downloading,
                     ac_os::now(),
                 );
-                let record =
-                    Record { upgrade, previous: releases.current().unwrap_or_default(), starts: 0 };
+                let record = UpgradeRecord {
+                    upgrade,
+                    previous: releases.current().unwrap_or_default(),
+                    starts: 0,
+                };
                 record::save(&folders, &record)?;
                 // This takes the place of any upgrade that was left unfinished.
                 releases.end_trial()?;
@@ -105,10 +111,10 @@ impl Upgrader {
             None => record::load(&folders)
                 .ok_or_else(|| Fault::new(ErrorCode::NotFound, "there is no upgrade"))?,
         };
-        Ok((Self { folders, config, service, releases, _claim }, record))
+        Ok((Self { folders, config, service, releases, _lock }, record))
     }
 
-    async fn until_called_off(&self) {
+    async fn until_cancelled(&self) {
         while record::newest(&self.folders).is_some_and(|upgrade| !upgrade.phase.is_final()) {
             sleep(POLL).await;
         }
@@ -121,11 +127,11 @@ impl Upgrader {
 
     async fn start_trial_and_watch(&self, name: &str) -> Result<(), Fault> {
         // Recorded first, so that a crash in between cannot leave a trial that nobody watches.
-        let announce = |record: &mut Record| {
+        let announce = |record: &mut UpgradeRecord| {
             record.upgrade.phase = Phase::Restarting;
             Ok(())
         };
-        let begin = |_: &mut Record| self.releases.begin_trial(name);
+        let begin = |_: &mut UpgradeRecord| self.releases.begin_trial(name);
         if !record::change(&self.folders, announce)? || !record::change(&self.folders, begin)? {
             self.releases.discard(name);
             return Ok(());
@@ -134,46 +140,50 @@ impl Upgrader {
         self.watch().await
     }
 
-    /// Ends without a fault when the upgrade completes, or when the owner stops the service.
+    /// Watches the new release. Returns `Ok` when the upgrade completes, or when the owner stops
+    /// the service.
     async fn watch(&self) -> Result<(), Fault> {
-        let (patience, begun) = (self.config.update.patience, Instant::now());
-        let (mut alive_at, mut probe_at, mut console_was_up) = (begun, begun + patience, false);
-        while let Some(Record { upgrade, starts, .. }) = record::load(&self.folders)
+        let trial_timeout = self.config.update.trial_timeout;
+        let begun = Instant::now();
+        let mut alive_at = begun;
+        let mut probe_at = begun + trial_timeout;
+        let mut console_was_up = false;
+        while let Some(UpgradeRecord { upgrade, starts, .. }) = record::load(&self.folders)
             && !upgrade.phase.is_final()
             && begun.elapsed() < MAX_WATCH
         {
-            if upgrade.phase == Phase::Connecting && self.service.answers().await {
+            if upgrade.phase == Phase::Connecting && self.service.is_answering().await {
                 alive_at = Instant::now();
             }
             if starts >= MAX_STARTS {
                 return Err(self.start_failure("it keeps stopping"));
-            } else if alive_at.elapsed() > patience {
-                let is_wanted = !self.service.is_stopped().await;
-                return if is_wanted {
-                    Err(self.start_failure("it does not answer"))
-                } else {
-                    Ok(())
-                };
+            } else if alive_at.elapsed() > trial_timeout {
+                if self.service.is_stopped().await {
+                    return Ok(());
+                }
+                return Err(self.start_failure("it does not answer"));
             } else if Instant::now() >= probe_at {
                 let is_up = self.reaches_console().await;
                 if is_up && console_was_up {
                     let message = format!(
                         "{} cannot connect to the console, and {VERSION} can{}",
                         upgrade.to,
-                        self.last_words()
+                        self.last_log_error()
                     );
                     return Err(Fault::new(ErrorCode::ConnectFailed, message));
                 }
-                // A console that has just come back is owed one of the new release's redials.
+                // If the console has only just come back, give the new release time to redial.
                 let redial = if is_up { self.config.link.max_backoff } else { Duration::ZERO };
-                (console_was_up, probe_at) = (is_up, Instant::now() + patience + redial);
+                console_was_up = is_up;
+                probe_at = Instant::now() + trial_timeout + redial;
             }
             sleep(POLL).await;
         }
         Ok(())
     }
 
-    /// Opens a socket and says nothing on it, so that it cannot take the daemon's place.
+    /// Whether the console accepts a connection. It sends no hello, so it cannot displace the
+    /// daemon's link.
     async fn reaches_console(&self) -> bool {
         let Ok(Some(credential)) = Credential::load(&self.folders) else { return false };
         let dialler = Dialler::new(credential.access);
@@ -183,7 +193,7 @@ impl Upgrader {
     }
 
     async fn roll_back(&self, fault: Fault) -> Result<(), ServiceError> {
-        let back = |record: &mut Record| {
+        let back = |record: &mut UpgradeRecord| {
             tracing::warn!("going back to {VERSION}: {fault}");
             record.upgrade.phase = Phase::RolledBack;
             record.upgrade.error = Some(fault);
@@ -193,14 +203,15 @@ impl Upgrader {
         if record::change(&self.folders, back)? {
             self.service.restart().await?;
         }
-        trial::settle(&self.folders);
+        trial::sync_pointers(&self.folders);
         Ok(())
     }
 
     fn fail(&self, fault: Fault) -> Result<(), ServiceError> {
         tracing::warn!("the upgrade failed: {fault}");
-        let end = |record: &mut Record| {
-            (record.upgrade.phase, record.upgrade.error) = (Phase::Failed, Some(fault));
+        let end = |record: &mut UpgradeRecord| {
+            record.upgrade.phase = Phase::Failed;
+            record.upgrade.error = Some(fault);
             Ok(())
         };
         record::change(&self.folders, end).map(drop)
@@ -209,28 +220,25 @@ impl Upgrader {
     fn start_failure(&self, cause: &str) -> Fault {
         Fault::new(
             ErrorCode::StartFailed,
-            format!("the new release did not come up: {cause:.500}{}", self.last_words()),
+            format!("the new release did not come up: {cause:.500}{}", self.last_log_error()),
         )
     }
 
-    /// The last complaint that the log has from since this upgrade began.
-    fn last_words(&self) -> String {
+    /// Quotes the last warning or error that was logged since this upgrade began.
+    fn last_log_error(&self) -> String {
         const LINES_SEARCHED: usize = 20;
         let lines = Log::of(&self.folders).tail(LINES_SEARCHED);
         let since = lines.iter().rev().take_while(|line| !line.contains(" upgrading from "));
-        let mut complaints =
+        let mut errors =
             since.filter_map(|line| line.split_once(" ERROR ").or(line.split_once(" WARN ")));
-        complaints
-            .next()
-            .map(|(_, words)| format!("; its log says: {words:.500}"))
-            .unwrap_or_default()
+        errors.next().map(|(_, words)| format!("; its log says: {words:.500}")).unwrap_or_default()
     }
 }
 
-async fn claim(folders: &Folders) -> Result<File, Fault> {
-    for _ in 0..CLAIM_TRIES {
-        match record::try_claim(folders)? {
-            Some(claim) => return Ok(claim),
+async fn lock_upgrader(folders: &Folders) -> Result<File, Fault> {
+    for _ in 0..LOCK_TRIES {
+        match record::try_lock_upgrader(folders)? {
+            Some(lock) => return Ok(lock),
             None => sleep(POLL).await,
         }
     }

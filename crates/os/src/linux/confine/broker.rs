@@ -1,4 +1,4 @@
-//! The thread that answers the calls which the seccomp program cannot judge by itself.
+//! The thread that answers the system calls which the seccomp filter cannot decide by itself.
 
 use std::{
     io::{self, IoSliceMut},
@@ -54,7 +54,8 @@ fn receive(socket: &UnixStream) -> Option<OwnedFd> {
     descriptors.next()
 }
 
-/// Either call fails if the process has been interrupted or killed, and then nobody waits.
+/// Receives one notification and responds to it. Either step fails if the process was interrupted
+/// or killed, and then no response is needed.
 #[expect(unsafe_code, reason = "rustix has no seccomp")]
 fn answer_one(listener: &OwnedFd, rules: &Rules) {
     // SAFETY: it is plain numbers, and the kernel wants it zeroed.
@@ -65,11 +66,12 @@ fn answer_one(listener: &OwnedFd, rules: &Rules) {
     {
         return;
     }
-    let (number, mut flags) = (call.data.nr.into(), 0);
-    let done = match &rules.curfew {
-        Some(curfew) if number == libc::SYS_socket => {
-            if curfew.admits(|| Process::of_thread(call.pid).as_ref().map(Process::identity)) {
-                // The judgement rests on nothing that the caller could still change.
+    let number = call.data.nr.into();
+    let mut flags = 0;
+    let done = match &rules.network_block {
+        Some(block) if number == libc::SYS_socket => {
+            if block.allows(|| Process::of_thread(call.pid).as_ref().map(Process::identity)) {
+                // Continuing is safe, since the decision used no memory that the caller can change.
                 flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
                 Ok(())
             } else {

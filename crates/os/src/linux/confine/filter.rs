@@ -1,4 +1,4 @@
-//! The seccomp program: the system calls that Landlock does not judge.
+//! The seccomp filter, for the system calls that Landlock does not cover.
 
 use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W, EACCES, ENOSYS,
@@ -14,13 +14,14 @@ pub const ARCHITECTURE: Option<u32> = cfg_select! {
     target_arch = "aarch64" => Some(0xC000_00B7),
     _ => None,
 };
-/// Calls from this number on are newer than this list, and a C library does without them.
+/// Calls from this number on are newer than this filter. They get `ENOSYS`, and a C library falls
+/// back.
 const FIRST_UNKNOWN: u32 = 463;
 const FCHMODAT2: c_long = 452;
 /// `FS_IOC_SETFLAGS`, `FS_IOC_FSSETXATTR` and `FS_IOC_ENABLE_VERITY` change a file that is open for reading.
 const CHANGING_IOCTLS: [u32; 3] = [0x4008_6602, 0x401c_5820, 0x4080_6685];
 
-/// x86-64 alone still has the calls that take a bare path.
+/// The legacy `chmod`, `chown` and `utime` calls, which only x86-64 has.
 #[cfg(target_arch = "x86_64")]
 const OLD_CALLS: [&[c_long]; 3] = [
     &[libc::SYS_chmod],
@@ -38,7 +39,7 @@ const XATTR_CALLS: [c_long; 6] = [
     libc::SYS_lremovexattr,
     libc::SYS_fremovexattr,
 ];
-/// Keyrings, other programs' shared memory and queues, and ways to make calls that this would not see.
+/// Keyrings, other programs' shared memory and queues, and ways to bypass this filter.
 const FORBIDDEN: [c_long; 18] = [
     libc::SYS_add_key,
     libc::SYS_keyctl,
@@ -60,17 +61,23 @@ const FORBIDDEN: [c_long; 18] = [
     libc::SYS_bpf,
 ];
 
-/// With these, a process under a curfew could act through one that is exempt.
-const MEDDLING: [c_long; 3] =
+/// With these, a process whose network is blocked could act through one that is exempt.
+const PROCESS_ACCESS_CALLS: [c_long; 3] =
     [libc::SYS_ptrace, libc::SYS_process_vm_writev, libc::SYS_pidfd_getfd];
 
 type Block = Vec<sock_filter>;
 
 pub fn program(rules: &Rules, local_sockets: bool) -> Block {
-    let (network, has_curfew) = (rules.network, rules.curfew.is_some());
+    let network = rules.network;
+    let has_network_block = rules.network_block.is_some();
     let [old_chmod, old_chown, old_utime] = OLD_CALLS;
-    let mut families = Vec::from_iter(local_sockets.then_some(libc::AF_UNIX));
-    families.extend([libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK].iter().filter(|_| network));
+    let mut families = Vec::new();
+    if local_sockets {
+        families.push(libc::AF_UNIX);
+    }
+    if network {
+        families.extend([libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]);
+    }
     let families: Vec<_> = families.into_iter().map(c_int::cast_unsigned).collect();
     // One end of a pair of datagram sockets can still send to any path.
     let connected = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET].map(c_int::cast_unsigned);
@@ -79,29 +86,30 @@ pub fn program(rules: &Rules, local_sockets: bool) -> Block {
         if local_sockets { allow() } else { choose(kind, &connected, allow(), fail(EACCES)) };
 
     let mut sockets = allow();
-    if has_curfew {
+    if has_network_block {
         let local = [libc::AF_UNIX.cast_unsigned()];
-        sockets = choose(Vec::new(), &local, sockets, give(SECCOMP_RET_USER_NOTIF));
+        sockets = choose(Vec::new(), &local, sockets, return_action(SECCOMP_RET_USER_NOTIF));
     }
 
     let rules: [(&[c_long], Block); 10] = [
         (
             &[&[libc::SYS_fchmod, libc::SYS_fchmodat, libc::SYS_utimensat], old_chmod].concat(),
-            give(SECCOMP_RET_USER_NOTIF),
+            return_action(SECCOMP_RET_USER_NOTIF),
         ),
         (&[&[FCHMODAT2], old_utime].concat(), fail(ENOSYS)),
         // A user can change no file's owner anyway, and `tar` and `cp -p` give up if told so.
         (&[&[libc::SYS_fchown, libc::SYS_fchownat], old_chown].concat(), fail(0)),
         (&XATTR_CALLS, fail(ENOTSUP)),
         (&FORBIDDEN, fail(EPERM)),
-        (if has_curfew { &MEDDLING } else { &[] }, fail(EPERM)),
+        (if has_network_block { &PROCESS_ACCESS_CALLS } else { &[] }, fail(EPERM)),
         (&[libc::SYS_socket], choose(vec![argument(0)], &families, sockets, fail(EACCES))),
         (&[libc::SYS_socketpair], pairs),
         (&[libc::SYS_ioctl], choose(vec![argument(1)], &CHANGING_IOCTLS, fail(EPERM), allow())),
         // Lowering another process's limits kills it as well as a signal does.
         (&[libc::SYS_prlimit64], choose(vec![argument(0)], &[0], allow(), fail(EPERM))),
     ];
-    let (number, architecture) = (load(0), load(4));
+    let number = load(0);
+    let architecture = load(4);
     let mut program = vec![architecture, jump(BPF_JEQ, ARCHITECTURE.unwrap_or_default(), 1, 0)];
     program.extend(fail(ENOSYS));
     program.extend([number, jump(BPF_JGE, FIRST_UNKNOWN, 0, 1)]);
@@ -118,7 +126,8 @@ pub fn program(rules: &Rules, local_sockets: bool) -> Block {
     program
 }
 
-/// Runs `then` if what `loading` leaves is one of the values. That must return, and `otherwise` may go on.
+/// Runs `then` if the value that `loading` loads is among `values`, and else `otherwise`. `then`
+/// must return; `otherwise` may fall through.
 fn choose(mut loading: Block, values: &[u32], then: Block, otherwise: Block) -> Block {
     for (index, &value) in values.iter().enumerate() {
         loading.push(jump(BPF_JEQ, value, values.len() - index, 0));
@@ -137,14 +146,14 @@ fn load(offset: u32) -> sock_filter {
 }
 
 fn allow() -> Block {
-    give(SECCOMP_RET_ALLOW)
+    return_action(SECCOMP_RET_ALLOW)
 }
 
 fn fail(errno: c_int) -> Block {
-    give(SECCOMP_RET_ERRNO | errno.cast_unsigned())
+    return_action(SECCOMP_RET_ERRNO | errno.cast_unsigned())
 }
 
-fn give(action: u32) -> Block {
+fn return_action(action: u32) -> Block {
     vec![statement(BPF_RET, action)]
 }
 

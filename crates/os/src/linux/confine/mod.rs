@@ -26,8 +26,8 @@ use rustix::{
 
 use super::Process;
 use crate::{
-    confine::{Identity, Rules},
-    unix::family,
+    confine::{ProcessIdentity, Rules},
+    unix::descendants,
 };
 
 /// From Linux 6.12, Landlock keeps signals and abstract sockets inside the sandbox.
@@ -67,12 +67,16 @@ pub fn restrict_thread(rules: &Rules) -> io::Result<()> {
         .map(drop)
 }
 
-pub fn descendants() -> Vec<Identity> {
+pub fn descendant_identities() -> Vec<ProcessIdentity> {
     let this = rustix::process::getpid();
-    family::find(|process| process.pid == this).iter().flatten().map(Process::identity).collect()
+    descendants::find(|process| process.pid == this)
+        .iter()
+        .flatten()
+        .map(Process::identity)
+        .collect()
 }
 
-/// Confines this process, and hands the parent the listener for the calls that it is to judge.
+/// Sandboxes this process, and sends the seccomp listener to the broker in the parent.
 #[expect(unsafe_code, reason = "rustix has neither Landlock nor seccomp")]
 fn enter(ruleset: &OwnedFd, program: &[libc::sock_filter], parent: &UnixStream) -> io::Result<()> {
     let none = CapabilitySet::empty();
@@ -86,8 +90,8 @@ fn enter(ruleset: &OwnedFd, program: &[libc::sock_filter], parent: &UnixStream) 
     check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })?;
     let program =
         libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
-    let (operation, flags) =
-        (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    let operation = libc::SECCOMP_SET_MODE_FILTER;
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
     // SAFETY: the kernel only reads the program, and the descriptor that it returns is new.
     let listener = unsafe {
         OwnedFd::from_raw_fd(check(libc::syscall(
@@ -97,8 +101,8 @@ fn enter(ruleset: &OwnedFd, program: &[libc::sock_filter], parent: &UnixStream) 
             &raw const program,
         ))? as i32)
     };
-    let (mut space, descriptors) =
-        ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [listener.as_fd()]);
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let descriptors = [listener.as_fd()];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&descriptors));
     rustix::net::sendmsg(parent, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;

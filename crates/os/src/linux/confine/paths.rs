@@ -1,4 +1,5 @@
-//! Rules as a Landlock ruleset, which can only allow. To hide a path, all beside it is allowed.
+//! Translates rules to a Landlock ruleset. Landlock can only allow, so a path is hidden by allowing
+//! all of its siblings.
 
 use std::{
     collections::BTreeSet,
@@ -25,7 +26,8 @@ struct Builder {
 
 pub fn ruleset(rules: &Rules, covers_socket_paths: bool) -> io::Result<OwnedFd> {
     let abi = if covers_socket_paths { ABI::V9 } else { ABI::V6 };
-    let (all, read) = (AccessFs::from_all(abi), AccessFs::from_read(abi));
+    let all = AccessFs::from_all(abi);
+    let read = AccessFs::from_read(abi);
     let ruleset =
         Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(all);
     let ruleset = ruleset
@@ -54,7 +56,8 @@ pub fn ruleset(rules: &Rules, covers_socket_paths: bool) -> io::Result<OwnedFd> 
 }
 
 impl Builder {
-    /// Allows nothing through a link, which another job may just have put there, nor what is gone.
+    /// Allows access below a path. It skips a missing path, and one with a symbolic link, which
+    /// another job may just have planted.
     fn allow(&mut self, path: &Path, mut access: BitFlags<AccessFs>) -> io::Result<()> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         let Ok(file) =

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     adapter,
-    adapter::{Adapter, Ask, Charge, Effect, Effects, Fields, SessionConfig},
+    adapter::{Adapter, ApprovalRequest, Charge, Effect, Effects, Fields, SessionConfig},
     checkout, failure,
 };
 
@@ -28,11 +28,12 @@ const FLAGS: [&str; 9] = [
 const OPENING: &str = "open";
 
 pub struct Claude {
-    brief: SessionConfig,
+    config: SessionConfig,
     is_open: bool,
     session: Option<String>,
-    /// Prompts that it has not echoed. One that arrives in the middle of a turn may join that turn.
-    unheard: usize,
+    /// How many prompts it has not echoed yet. One that arrives in the middle of a turn may join
+    /// that turn.
+    unechoed: usize,
     has_echoed: bool,
     /// The message that is being streamed, with its usage so far.
     streaming: Value,
@@ -41,12 +42,12 @@ pub struct Claude {
 }
 
 impl Claude {
-    pub fn new(brief: SessionConfig) -> Self {
+    pub fn new(config: SessionConfig) -> Self {
         Self {
-            brief,
+            config,
             is_open: false,
             session: None,
-            unheard: 0,
+            unechoed: 0,
             has_echoed: false,
             streaming: Value::Null,
             error: String::new(),
@@ -63,13 +64,15 @@ impl Claude {
     }
 
     fn on_request(message: Value, out: &mut Effects) {
-        let (key, request) = (message["request_id"].clone(), &message["request"]);
+        let key = message["request_id"].clone();
+        let request = &message["request"];
         if request["subtype"] != "can_use_tool" {
             let response = json!({ "subtype": "error", "request_id": key, "error": "this client does not offer that" });
             out.send(json!({ "type": "control_response", "response": response }));
             return out.unknown(message);
         }
-        let (tool, input) = (request["tool_name"].text(), request["input"].clone());
+        let tool = request["tool_name"].text();
+        let input = request["input"].clone();
         let (kind, title) = match tool {
             "AskUserQuestion" => (ApprovalKind::Question, adapter::questions(&input["questions"])),
             "ExitPlanMode" => (ApprovalKind::Plan, input["plan"].text().into()),
@@ -78,7 +81,13 @@ impl Claude {
                 format!("{tool} {}", adapter::subject(&input).unwrap_or_else(|| input.to_string())),
             ),
         };
-        out.push(Effect::Ask(Ask { key, method: tool.into(), kind, title, input }));
+        out.push(Effect::ApprovalRequested(ApprovalRequest {
+            key,
+            method: tool.into(),
+            kind,
+            title,
+            input,
+        }));
     }
 
     fn on_system(&mut self, message: Value, out: &mut Effects) {
@@ -89,7 +98,7 @@ impl Claude {
                 let session = message["session_id"].text();
                 let is_first = self.session.replace(session.into()).is_none();
                 let resumed = self
-                    .brief
+                    .config
                     .session
                     .as_ref()
                     .filter(|_| is_first)
@@ -125,7 +134,7 @@ impl Claude {
                     "cache_creation_input_tokens",
                 ]
                 .map(|key| event["usage"][key].count().max(self.streaming["usage"][key].count()));
-                out.push(Effect::Spent(Charge::of_request(self.streaming["model"].text(), tokens)));
+                out.push(Effect::Usage(Charge::of_request(self.streaming["model"].text(), tokens)));
             }
             _ => {}
         }
@@ -147,7 +156,8 @@ impl Claude {
                 }
                 "thinking" if is_new => out.reasoning(block["thinking"].text()),
                 "tool_use" => {
-                    let (name, input) = (block["name"].text(), &block["input"]);
+                    let name = block["name"].text();
+                    let input = &block["input"];
                     out.tool_call(
                         &block["id"],
                         name,
@@ -165,7 +175,8 @@ impl Claude {
 
     fn on_user(&mut self, line: &Value, out: &mut Effects) {
         if line["isReplay"] == true {
-            (self.unheard, self.has_echoed) = (self.unheard.saturating_sub(1), true);
+            self.unechoed = self.unechoed.saturating_sub(1);
+            self.has_echoed = true;
         }
         for block in line["message"]["content"].items().filter(|it| it["type"] == "tool_result") {
             let content = &block["content"];
@@ -192,10 +203,10 @@ impl Claude {
             let charge = Charge::of_request(model, tokens.map(|key| total[key].count()));
             Charge { cost: total["costUSD"].as_f64(), ..charge }
         };
-        out.push(Effect::Settled(totals.map(charge).collect()));
+        out.push(Effect::TurnTotals(totals.map(charge).collect()));
         // A slash command is not echoed.
         if !std::mem::take(&mut self.has_echoed) {
-            self.unheard = self.unheard.saturating_sub(1);
+            self.unechoed = self.unechoed.saturating_sub(1);
         }
         // A failure's subtype can be `success`.
         if result["is_error"] == true || result["subtype"] != "success" {
@@ -205,7 +216,7 @@ impl Claude {
                 _ => result["api_error_status"].as_u64(),
             };
             out.push(failure::of_model(status, &result["result"].owned().unwrap_or(errors)));
-        } else if self.unheard == 0 {
+        } else if self.unechoed == 0 {
             out.push(Effect::Answered);
         }
     }
@@ -213,7 +224,7 @@ impl Claude {
 
 impl Adapter for Claude {
     fn configure(&self, command: &mut Command) {
-        let SessionConfig { directory, model, effort, session, annex, .. } = &self.brief;
+        let SessionConfig { directory, model, effort, session, annex, .. } = &self.config;
         command.args(FLAGS).arg("--add-dir").arg(directory).args(&annex.folders);
         if let Some(plugin) = &annex.plugin {
             command.arg("--plugin-dir").arg(plugin);
@@ -224,18 +235,18 @@ impl Adapter for Claude {
         if session.is_some() {
             command.arg("--system-prompt-snapshot=off");
         }
-        if self.brief.may_only_read() {
+        if self.config.may_only_read() {
             command.arg("--tools=Read,Glob,Grep");
         }
-        if self.brief.is_offline {
+        if self.config.is_offline {
             command.arg("--disallowedTools=WebFetch,WebSearch");
         }
         let mut settings = Map::new();
-        if self.brief.is_confined {
+        if self.config.is_confined {
             // Its own sandbox cannot start inside ours.
             settings.insert("sandbox".into(), json!({ "enabled": false }));
         }
-        if self.brief.is_trusted {
+        if self.config.is_trusted {
             let text = checkout::read(directory, ".claude/settings.json").unwrap_or_default();
             let mut own: Map<_, _> = serde_json::from_str(&text).unwrap_or_default();
             settings.extend(own.remove_entry("hooks"));
@@ -256,7 +267,7 @@ impl Adapter for Claude {
 
     fn open(&mut self, out: &mut Effects) {
         let request =
-            json!({ "subtype": "initialize", "appendSystemPrompt": self.brief.instructions });
+            json!({ "subtype": "initialize", "appendSystemPrompt": self.config.instructions });
         out.send(json!({ "type": "control_request", "request_id": OPENING, "request": request }));
     }
 
@@ -281,7 +292,9 @@ impl Adapter for Claude {
                     info["resetsAt"].as_i64().map(|seconds| seconds.saturating_mul(1000));
                 let name = info["rateLimitType"].owned();
                 let limit = name.map(|name| Limit::new(ac_os::now(), name, used, resets_at));
-                limit.into_iter().for_each(|limit| out.report(Report::Limit(limit)));
+                if let Some(limit) = limit {
+                    out.report(Report::Limit(limit));
+                }
             }
             "control_response" | "keep_alive" | "stream_event" | "tool_progress" => {}
             _ => out.unknown(message),
@@ -293,14 +306,14 @@ impl Adapter for Claude {
     }
 
     fn prompt(&mut self, text: &str, out: &mut Effects) {
-        self.unheard += 1;
+        self.unechoed += 1;
         out.send(json!({ "type": "user", "message": { "role": "user", "content": text } }));
     }
 
-    fn decide(&mut self, ask: &Ask, decision: &Decision, out: &mut Effects) {
-        let mut input = ask.input.clone();
-        if let (ApprovalKind::Question, Some(fields)) = (&ask.kind, input.as_object_mut()) {
-            let answers = adapter::answers(&ask.input["questions"], decision);
+    fn decide(&mut self, request: &ApprovalRequest, decision: &Decision, out: &mut Effects) {
+        let mut input = request.input.clone();
+        if let (ApprovalKind::Question, Some(fields)) = (&request.kind, input.as_object_mut()) {
+            let answers = adapter::answers(&request.input["questions"], decision);
             let answers = answers.map(|(question, answer)| (question["question"].text(), answer));
             fields.insert("answers".into(), answers.collect());
         }
@@ -309,7 +322,8 @@ impl Adapter for Claude {
         } else {
             json!({ "behavior": "deny", "message": adapter::reason(decision) })
         };
-        let response = json!({ "subtype": "success", "request_id": ask.key, "response": verdict });
+        let response =
+            json!({ "subtype": "success", "request_id": request.key, "response": verdict });
         out.send(json!({ "type": "control_response", "response": response }));
     }
 

@@ -19,7 +19,8 @@ const MAX_HEAD_BYTES: u64 = 1 << 20;
 
 /// The narrowest folder that is sure to hold the transcripts of work in a directory.
 pub fn writable_folder(home: &Path, directory: &Path) -> PathBuf {
-    let (projects, name) = (home.join("projects"), project(directory));
+    let projects = home.join("projects");
+    let name = project(directory);
     if name.len() <= MAX_PROJECT_CHARS { projects.join(name) } else { projects }
 }
 
@@ -68,7 +69,8 @@ fn first_prompt(transcript: &Path, directory: &Path) -> Option<String> {
     )
 }
 
-/// It replaces UTF-16 units, as JavaScript does.
+/// The name of a directory's project folder. Each other UTF-16 unit becomes a hyphen, as in
+/// JavaScript.
 fn project(directory: &Path) -> String {
     let plain = |unit| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric);
     directory

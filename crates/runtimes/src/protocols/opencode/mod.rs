@@ -21,12 +21,15 @@ use super::{
 };
 use crate::{
     adapter,
-    adapter::{Adapter, Ask, Charge, Effect, Effects, Fields, MAX_SESSIONS, Probe, SessionConfig},
+    adapter::{
+        Adapter, ApprovalRequest, Charge, Effect, Effects, Fields, MAX_SESSIONS, Probe,
+        SessionConfig,
+    },
     failure,
 };
 
 /// Events that say nothing of the work, or repeat what others say.
-const NOISE: [&str; 12] = [
+const IGNORED_PREFIXES: [&str; 12] = [
     "catalog.",
     "file.",
     "installation.",
@@ -45,7 +48,7 @@ const SETTINGS_VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
 const MAX_REMEMBERED: usize = 100_000;
 
 pub struct OpenCode {
-    brief: SessionConfig,
+    config: SessionConfig,
     rpc: Rpc<Call>,
     session: Option<String>,
     is_busy: bool,
@@ -62,7 +65,7 @@ enum Call {
     Find,
     Create,
     Prompt,
-    /// Gives an error that follows the end of its turn the time to arrive.
+    /// A round trip that gives an error which follows the turn's end time to arrive.
     Pause,
     Other,
 }
@@ -76,9 +79,9 @@ enum Part {
 }
 
 impl OpenCode {
-    pub fn new(brief: SessionConfig) -> Self {
+    pub fn new(config: SessionConfig) -> Self {
         Self {
-            brief,
+            config,
             rpc: Rpc::new(),
             session: None,
             is_busy: false,
@@ -89,12 +92,12 @@ impl OpenCode {
     }
 
     fn permissions(&self) -> Map<String, Value> {
-        let brief = &self.brief;
-        let changing = match brief.permission {
-            Permission::ReadOnly if brief.is_on_its_honour() => Some("deny"),
-            _ => (brief.approvals != Approvals::Auto).then_some("ask"),
+        let config = &self.config;
+        let changing = match config.permission {
+            Permission::ReadOnly if config.is_self_enforced() => Some("deny"),
+            _ => (config.approvals != Approvals::Auto).then_some("ask"),
         };
-        let fetching = if brief.is_offline { Some("deny") } else { changing };
+        let fetching = if config.is_offline { Some("deny") } else { changing };
         let rules = [
             ("bash", changing),
             ("edit", changing),
@@ -107,7 +110,11 @@ impl OpenCode {
     /// A session's rules come after those of a trusted repository's settings.
     fn rules(&self) -> Value {
         let rule = |(tool, action)| json!({ "permission": tool, "pattern": "*", "action": action });
-        self.permissions().into_iter().filter(|_| self.brief.is_trusted).map(rule).collect()
+        if self.config.is_trusted {
+            self.permissions().into_iter().map(rule).collect()
+        } else {
+            json!([])
+        }
     }
 
     fn create(&mut self, out: &mut Effects) {
@@ -117,10 +124,10 @@ impl OpenCode {
     }
 
     fn on_connected(&mut self, out: &mut Effects) {
-        let (call, path) = match (self.brief.inquiry, &self.brief.session) {
+        let (call, path) = match (self.config.inquiry, &self.config.session) {
             (Some(Probe::Models), _) => (Call::Models, "config/providers".into()),
             (Some(Probe::Sessions), _) => {
-                let directory = escape(&self.brief.directory.to_string_lossy());
+                let directory = escape(&self.config.directory.to_string_lossy());
                 (
                     Call::Sessions,
                     format!("session?roots=true&limit={MAX_SESSIONS}&directory={directory}"),
@@ -153,8 +160,9 @@ impl OpenCode {
             }
             (Call::Find, Err(error)) if error["code"] == 404 => self.create(out),
             (call @ (Call::Find | Call::Create), Ok(session)) => {
-                let (id, resumed) = (session["id"].text(), matches!(call, Call::Find));
-                if resumed && self.brief.is_trusted {
+                let id = session["id"].text();
+                let resumed = matches!(call, Call::Find);
+                if resumed && self.config.is_trusted {
                     let method = format!("PATCH /session/{}", escape(id));
                     self.rpc.call(
                         Call::Prompt,
@@ -166,8 +174,8 @@ impl OpenCode {
                 self.session = Some(id.into());
                 out.ready(
                     id,
-                    self.brief.model.clone(),
-                    self.brief.session.as_ref().map(|_| resumed),
+                    self.config.model.clone(),
+                    self.config.session.as_ref().map(|_| resumed),
                 );
             }
             (Call::Pause, _) => out.fail("opencode ended its turn without an answer"),
@@ -176,12 +184,12 @@ impl OpenCode {
         }
     }
 
-    /// Says whether the event is a known one.
+    /// Handles an event, and returns whether it is a known one.
     fn on_event(&mut self, name: &str, event: &Value, out: &mut Effects) -> bool {
         // A subagent has a session of its own, of which only the tools, requests and tokens count.
         let is_ours = event["sessionID"].as_str() == self.session.as_deref();
-        let ask = |kind, title| {
-            Effect::Ask(Ask {
+        let request = |kind, title| {
+            Effect::ApprovalRequested(ApprovalRequest {
                 key: event["id"].clone(),
                 method: name.into(),
                 kind,
@@ -190,7 +198,8 @@ impl OpenCode {
             })
         };
         if self.models.len() + self.parts.len() > MAX_REMEMBERED {
-            (self.models, self.parts) = Default::default();
+            self.models.clear();
+            self.parts.clear();
         }
         match name {
             "server.connected" => self.on_connected(out),
@@ -208,13 +217,13 @@ impl OpenCode {
                 let patterns =
                     || event["patterns"].items().map(Fields::text).collect::<Vec<_>>().join(", ");
                 let subject = adapter::subject(&event["metadata"]).unwrap_or_else(patterns);
-                out.push(ask(
+                out.push(request(
                     ApprovalKind::Tool,
                     format!("{} {subject}", event["permission"].text()),
                 ));
             }
             "question.asked" => {
-                out.push(ask(ApprovalKind::Question, adapter::questions(&event["questions"])))
+                out.push(request(ApprovalKind::Question, adapter::questions(&event["questions"])))
             }
             "permission.replied" | "question.replied" | "question.rejected" => {
                 out.push(Effect::Withdrawn(event["requestID"].clone()));
@@ -228,7 +237,8 @@ impl OpenCode {
             // It compacts the session and goes on.
             "session.error" if event["error"]["name"] == "ContextOverflowError" => {}
             "session.error" if is_ours => {
-                let (name, data) = (event["error"]["name"].text(), &event["error"]["data"]);
+                let name = event["error"]["name"].text();
+                let data = &event["error"]["data"];
                 let status =
                     data["statusCode"].as_u64().or((name == "ProviderAuthError").then_some(401));
                 out.push(failure::of_model(status, data["message"].as_str().unwrap_or(name)));
@@ -237,17 +247,19 @@ impl OpenCode {
                 self.rpc.call(Call::Pause, "GET /session/status", Value::Null, out);
             }
             "session.idle" if is_ours && std::mem::take(&mut self.is_busy) => {
-                (self.models, self.parts) = Default::default();
+                self.models.clear();
+                self.parts.clear();
                 out.push(Effect::Answered);
             }
-            _ => return NOISE.iter().any(|start| name.starts_with(start)),
+            _ => return IGNORED_PREFIXES.iter().any(|start| name.starts_with(start)),
         }
         true
     }
 
     fn on_part(&mut self, part: &Value, is_ours: bool, out: &mut Effects) {
         let Some(model) = self.models.get(part["messageID"].text()) else { return };
-        let (id, state) = (part["id"].text(), &part["state"]);
+        let id = part["id"].text();
+        let state = &part["state"];
         let known = self.parts.get(id).copied();
         match part["type"].text() {
             kind @ ("text" | "reasoning") if is_ours => {
@@ -258,13 +270,14 @@ impl OpenCode {
                         Part::Text { bytes: 0, is_reasoning: kind == "reasoning" },
                     );
                 }
-                let told = if let Some(Part::Text { bytes, .. }) = known { bytes } else { 0 };
-                self.on_text(id, part["text"].text().get(told..).unwrap_or_default(), out);
+                let reported = if let Some(Part::Text { bytes, .. }) = known { bytes } else { 0 };
+                self.on_text(id, part["text"].text().get(reported..).unwrap_or_default(), out);
             }
             "tool" if state["status"] == "pending" => out.push(Effect::Alive),
             _ if known == Some(Part::Finished) => {}
             "tool" => {
-                let (call, input) = (&part["callID"], &state["input"]);
+                let call = &part["callID"];
+                let input = &state["input"];
                 if known.is_none() {
                     out.tool_call(
                         call,
@@ -285,7 +298,8 @@ impl OpenCode {
             }
             "step-finish" => {
                 self.has_concluded |= is_ours && part["reason"] != "tool-calls";
-                let (tokens, cache) = (&part["tokens"], &part["tokens"]["cache"]);
+                let tokens = &part["tokens"];
+                let cache = &tokens["cache"];
                 let output = tokens["output"].count().saturating_add(tokens["reasoning"].count());
                 let charge = Charge::of_request(
                     model,
@@ -297,7 +311,7 @@ impl OpenCode {
                     ],
                 );
                 // It says 0 for a model whose price it does not know.
-                out.push(Effect::Spent(Charge {
+                out.push(Effect::Usage(Charge {
                     cost: part["cost"].as_f64().filter(|&it| it > 0.0),
                     ..charge
                 }));
@@ -321,9 +335,9 @@ impl OpenCode {
 
 impl Adapter for OpenCode {
     fn configure(&self, command: &mut Command) {
-        command.args(["--hostname=127.0.0.1", "--port=0"]).env("PWD", &self.brief.directory);
+        command.args(["--hostname=127.0.0.1", "--port=0"]).env("PWD", &self.config.directory);
         command.env("OPENCODE_PERMISSION", Value::Object(self.permissions()).to_string());
-        if self.brief.is_confined {
+        if self.config.is_confined {
             // Its snapshots are git folders, whose settings the owner's next session would obey.
             let given = command.get_envs().find(|(name, _)| *name == SETTINGS_VARIABLE);
             let own = given.map_or_else(
@@ -337,7 +351,7 @@ impl Adapter for OpenCode {
                 command.env(SETTINGS_VARIABLE, Value::Object(settings).to_string());
             }
         }
-        if !self.brief.is_trusted {
+        if !self.config.is_trusted {
             command.env("OPENCODE_DISABLE_PROJECT_CONFIG", "1");
         }
     }
@@ -346,7 +360,7 @@ impl Adapter for OpenCode {
     fn open(&mut self, _: &mut Effects) {}
 
     fn receive(&mut self, message: Value, out: &mut Effects) {
-        match self.rpc.sort(&message) {
+        match self.rpc.classify(&message) {
             Incoming::Reply(call, reply) => self.on_reply(call, reply, out),
             Incoming::Notification { method, params } if self.on_event(method, params, out) => {}
             Incoming::Request { .. } | Incoming::Notification { .. } | Incoming::Other => {
@@ -361,7 +375,7 @@ impl Adapter for OpenCode {
     }
 
     fn prompt(&mut self, text: &str, out: &mut Effects) {
-        let SessionConfig { instructions, model, effort, .. } = &self.brief;
+        let SessionConfig { instructions, model, effort, .. } = &self.config;
         let model = match model.as_ref().map(|name| name.split_once('/')) {
             Some(None) => {
                 return out.push(failure::of_model(
@@ -374,16 +388,17 @@ impl Adapter for OpenCode {
                 .map(|(provider, model)| json!({ "providerID": provider, "modelID": model })),
         };
         let body = json!({ "parts": [{ "type": "text", "text": text }], "system": instructions, "model": model, "variant": effort });
-        (self.is_busy, self.has_concluded) = (true, false);
+        self.is_busy = true;
+        self.has_concluded = false;
         let session = self.session.clone().unwrap_or_default();
         self.post(Call::Prompt, ["session", &session, "prompt_async"], body, out);
     }
 
-    fn decide(&mut self, ask: &Ask, decision: &Decision, out: &mut Effects) {
-        let (kind, body) = if ask.kind == ApprovalKind::Question {
+    fn decide(&mut self, request: &ApprovalRequest, decision: &Decision, out: &mut Effects) {
+        let (kind, body) = if request.kind == ApprovalKind::Question {
             // A rejected question would end the turn with no answer.
-            let answers =
-                adapter::answers(&ask.input["questions"], decision).map(|(_, text)| json!([text]));
+            let answers = adapter::answers(&request.input["questions"], decision)
+                .map(|(_, text)| json!([text]));
             ("question", json!({ "answers": answers.collect::<Value>() }))
         } else if decision.allow {
             ("permission", json!({ "reply": "once" }))
@@ -391,7 +406,7 @@ impl Adapter for OpenCode {
             // So would a rejection with no message.
             ("permission", json!({ "reply": "reject", "message": adapter::reason(decision) }))
         };
-        self.post(Call::Other, [kind, ask.key.text(), "reply"], body, out);
+        self.post(Call::Other, [kind, request.key.text(), "reply"], body, out);
     }
 
     fn passes_reasons(&self) -> bool {

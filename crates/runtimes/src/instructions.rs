@@ -1,4 +1,4 @@
-//! What a model is told of its job besides the prompt.
+//! The instructions that a model gets besides the prompt.
 //!
 //! A runtime that ignores a repository's settings ignores its instructions and skills with them.
 //! Here those reach the model as plain text, which can allow nothing and run nothing.
@@ -16,19 +16,19 @@ const SKILL_FOLDERS: [&str; 4] =
 const MAX_SKILLS: usize = 100;
 const READ_ONLY: &str = "This session is read-only: you can write only in the temporary folder.";
 
-/// The brief's own instructions, and what the runtime would otherwise miss.
-pub fn instructions(runtime: &Runtime, brief: &SessionConfig) -> String {
-    let directory = &brief.directory;
+/// Joins the session's own instructions with those that the runtime would otherwise miss.
+pub fn compose(runtime: &Runtime, config: &SessionConfig) -> String {
+    let directory = &config.directory;
     let (own, others): (Vec<_>, Vec<_>) = INSTRUCTION_FILES
         .iter()
         .filter_map(|name| Some((name, read(directory, name)?)))
         .partition(|(name, _)| runtime.preset().reads.contains(name));
     // One of the two is often a link to the other.
     let mut known: Vec<_> = own.into_iter().map(|(_, text)| text).collect();
-    let mut parts = vec![brief.instructions.clone()];
+    let mut parts = vec![config.instructions.clone()];
     // Codex tells its model only the names of what is in its root.
-    if runtime.preset().dialect != Protocol::Claude || brief.may_only_read() {
-        parts.push(brief.annex.summary.clone());
+    if runtime.preset().protocol != Protocol::Claude || config.may_only_read() {
+        parts.push(config.annex.summary.clone());
     }
     for (name, text) in others {
         if !known.contains(&text) {
@@ -41,7 +41,9 @@ pub fn instructions(runtime: &Runtime, brief: &SessionConfig) -> String {
         let list = skills.join("\n");
         parts.push(format!("The repository has these skills. When one fits the task, read its file and follow it.\n\n{list}"));
     }
-    parts.extend((brief.permission == Permission::ReadOnly).then(|| READ_ONLY.into()));
+    if config.permission == Permission::ReadOnly {
+        parts.push(READ_ONLY.into());
+    }
     parts.retain(|part| !part.trim().is_empty());
     parts.join("\n\n")
 }

@@ -1,10 +1,10 @@
-//! Picking processes out of the process table, and ending them.
+//! Finding processes and their descendants in the process table, and stopping them.
 
 use std::{collections::HashMap, io};
 
 use rustix::process::{Pid, Signal};
 
-use super::{flavour::Process, process::signal_for};
+use super::{native::Process, process::signal_for};
 use crate::{
     process::Stop,
     tree::{JobTag, TAG_VARIABLE},
@@ -35,15 +35,15 @@ pub fn ids_without(processes: &[Process], left_out: Pid) -> Vec<u32> {
     others.map(|process| process.pid.as_raw_pid().cast_unsigned()).collect()
 }
 
-pub fn end(processes: &[Process], force: Stop) {
+pub fn end(processes: &[Process], how: Stop) {
     for process in processes {
-        process.signal(signal_for(force));
-        // A stopped process would sit on a polite signal until the firm one.
+        process.signal(signal_for(how));
+        // A stopped process would not handle SIGTERM until it was continued.
         process.signal(Signal::CONT);
     }
 }
 
-/// Kills what [`find`] gives, and counts it.
+/// Kills the processes that [`find`] returns, and counts them.
 pub fn kill(is_root: impl Fn(&Process) -> bool) -> io::Result<usize> {
     Ok(find(is_root)?.iter().filter(|process| process.signal(Signal::KILL)).count())
 }

@@ -1,18 +1,19 @@
-//! What a process must note at its start, where there is no `/proc/self` or parent-death signal.
+//! Tracking our parent and our own executable, on systems without a parent-death signal or
+//! `/proc/self`.
 
 use std::{env, path::PathBuf, sync::LazyLock};
 
 const PARENT_VARIABLE: &str = "AC_AGENT_STOP_WITH";
 
-/// This build's file. Its links are resolved once, so that switching one later changes nothing.
+/// This executable. Its links are resolved once, so that an upgrade cannot change what it names.
 pub static PROGRAM: LazyLock<PathBuf> =
     LazyLock::new(|| super::paths::real_path(&env::current_exe().unwrap_or_default()));
 
-/// Notes [`PROGRAM`], and gives the id of the process that this one is to stop with.
+/// Initialises [`PROGRAM`], and returns the id of the parent that this process must stop with.
 ///
 /// It must run before any thread is started.
 #[expect(unsafe_code, reason = "std makes changing the environment unsafe")]
-pub fn note() -> Option<u32> {
+pub fn initialize() -> Option<u32> {
     LazyLock::force(&PROGRAM);
     let parent = env::var(PARENT_VARIABLE).ok()?;
     // SAFETY: there is no other thread to read it. Supervisors must not inherit it.
