@@ -1,4 +1,4 @@
-//! How to trust a console, and how to get past what guards it.
+//! The flags that say which certificate to trust for a console, and which headers its proxy needs.
 
 use std::{
     fs,
@@ -11,13 +11,14 @@ use clap::Args;
 
 #[derive(Args, Clone)]
 pub struct AccessArgs {
-    /// Trust only certificates under the authority in this PEM file
+    /// Trust only certificates issued by the certificate authority in this PEM file
     #[arg(long, value_name = "FILE", conflicts_with = "pin")]
     pub ca: Option<PathBuf>,
-    /// Trust only the certificate with this SHA-256
+    /// Trust only the certificate with this SHA-256 fingerprint
     #[arg(long, value_name = "FINGERPRINT")]
     pub pin: Option<Fingerprint>,
-    /// Send the `Name: value` lines of this file as headers, for an access proxy
+    /// Send the `Name: value` lines of this file as HTTP headers, for an access proxy in front of
+    /// the console
     #[arg(long, value_name = "FILE")]
     pub header_file: Option<PathBuf>,
 }

@@ -1,4 +1,4 @@
-//! Deciding a coding job's approval, the same from a console as on the machine.
+//! Answering a coding job's approval, for both `jobs answer` and `console answer`.
 
 use ac_protocol::{
     Id,
@@ -13,16 +13,17 @@ use serde::{Deserialize, Serialize};
 #[group(skip)]
 #[command(group(ArgGroup::new("verdict").required(true).args(["allow", "deny"])))]
 pub struct Answer {
+    /// The job's id
     pub job: Id,
-    /// Such as a1 [default: the one that waits]
+    /// The approval's id, such as a1 [default: the only one that is waiting]
     approval: Option<Id>,
-    /// Allow it, or with --text, answer the question
+    /// Allow the request. To answer a question, add --text
     #[arg(long)]
     allow: bool,
-    /// Deny it
+    /// Deny the request
     #[arg(long)]
     deny: bool,
-    /// The reason for a denial, or a question's answer
+    /// The reason for a denial, or the answer to a question
     #[arg(long)]
     text: Option<String>,
 }

@@ -1,3 +1,5 @@
+//! `ac-agent audit`: searching and verifying the audit log.
+
 use std::{collections::VecDeque, process::ExitCode, time::Duration};
 
 use ac_config::Folders;
@@ -15,22 +17,22 @@ const TAMPERED: u8 = 2;
 pub struct Audit {
     #[command(subcommand)]
     action: Option<Action>,
-    /// Only events that begin so, such as request.refused, job or policy
+    /// Show only events whose name starts with this, such as request.refused, job or policy
     #[arg(long)]
     event: Option<String>,
-    /// Only this verb, by its own name or its tool's
+    /// Show only this verb, given by its name or by its MCP tool's name
     #[arg(long)]
     verb: Option<String>,
-    /// Only this plugin
+    /// Show only requests from this plugin
     #[arg(long, value_name = "ID")]
     plugin: Option<String>,
-    /// Only this request or job
+    /// Show only the request or job with this id
     #[arg(long)]
     id: Option<String>,
-    /// Only what is this recent, such as 2h
+    /// Show only entries newer than this, such as 2h
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     since: Option<Duration>,
-    /// How many of the newest to print
+    /// How many of the newest entries to print
     #[arg(short = 'n', long, value_name = "N", default_value_t = 100)]
     limit: usize,
     #[command(flatten)]
@@ -39,9 +41,10 @@ pub struct Audit {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Check the hash chain, and exit with 2 if it has been tampered with
+    /// Check the log's hash chain, and exit with 2 if the log has been tampered with
     Verify {
-        /// An entry that the log must have, from `ac-agent console machines --json`
+        /// Also check that the log contains this entry, as reported by `ac-agent console machines
+        /// --json`
         #[arg(long, value_name = "SEQ:HASH", value_parser = parse_head)]
         head: Option<AuditHead>,
     },
@@ -53,8 +56,8 @@ impl Audit {
         let Some(Action::Verify { head }) = &self.action else {
             return self.list(&log).map(|()| ExitCode::SUCCESS);
         };
-        let told = local::status(folders).await?.and_then(|daemon| daemon.witnessed);
-        let witnessed: Vec<_> = told.into_iter().chain(head.clone()).collect();
+        let reported = local::status(folders).await?.and_then(|daemon| daemon.witnessed);
+        let witnessed: Vec<_> = reported.into_iter().chain(head.clone()).collect();
         let verdict = audit::verify(&log, &witnessed);
         self.format.print(&verdict, |verdict| match (&verdict.fault, &verdict.head) {
             (Some(fault), _) => out!("The audit log has been tampered with: {fault}."),
@@ -68,7 +71,7 @@ impl Audit {
         })?;
         if verdict.fault.is_none() && witnessed.is_empty() {
             note!(
-                "a cut tail shows only while the agent is connected to its console, or with --head"
+                "entries removed from the end of the log can be detected only while the agent is connected to its console, or with --head"
             );
         }
         Ok(if verdict.fault.is_some() { TAMPERED.into() } else { ExitCode::SUCCESS })
@@ -116,7 +119,7 @@ impl Audit {
     }
 }
 
-/// The log has a verb as its caller named it, which can be either of its two names.
+/// Both names of a verb, since the log has whichever one the caller used.
 fn spellings(name: &str) -> Vec<String> {
     match crate::verbs::built_in().get_for_mcp(name) {
         Ok(verb) => vec![as_tool(&verb.name), verb.tool.clone()],

@@ -1,3 +1,5 @@
+//! `ac-agent config`: showing, exporting and importing `agent.toml`.
+
 use std::{
     fs, io,
     path::{Path, PathBuf},
@@ -22,16 +24,17 @@ pub struct Config {
 enum Action {
     /// Print the settings with their secrets masked (the default)
     Show,
-    /// Write the file out as it is, secrets included. It holds no pairing.
+    /// Write out agent.toml as it is, including its secrets. Pairings are stored elsewhere, and are
+    /// not exported
     Export {
-        /// [default: stdout]
+        /// The file to write [default: stdout]
         file: Option<PathBuf>,
     },
-    /// Take another file's settings, if they are valid
+    /// Replace agent.toml with another file, if its settings are valid
     Import {
-        /// Or - for stdin
+        /// The file to read, or - for stdin
         file: PathBuf,
-        /// Keep the settings that it lacks. Its lists replace yours.
+        /// Keep your settings that the file does not have. A list in the file replaces yours
         #[arg(long)]
         merge: bool,
     },

@@ -1,3 +1,5 @@
+//! `ac-agent drain`: refusing new jobs while the others finish.
+
 use std::time::Duration;
 
 use ac_config::Folders;
@@ -13,10 +15,10 @@ const WAIT_POLL: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 pub struct Drain {
-    /// Return only when no job is running or queued
+    /// Wait until no job is running or queued
     #[arg(long)]
     wait: bool,
-    /// Take jobs again
+    /// End the drain, and accept new jobs again
     #[arg(long, conflicts_with = "wait")]
     undo: bool,
     #[command(flatten)]
@@ -48,13 +50,16 @@ impl Drain {
 }
 
 pub async fn until_idle(folders: &Folders) -> Result<Load> {
-    let mut told = 0;
+    let mut last_reported = 0;
     loop {
         let load = local::status(folders).await?.with_context(|| local::not_running(folders))?.jobs;
-        match load.running + load.queued {
-            0 => return Ok(load),
-            left if left != std::mem::replace(&mut told, left) => note!("jobs yet to end: {left}"),
-            _ => {}
+        let left = load.running + load.queued;
+        if left == 0 {
+            return Ok(load);
+        }
+        if left != last_reported {
+            note!("jobs yet to end: {left}");
+            last_reported = left;
         }
         tokio::time::sleep(WAIT_POLL).await;
     }

@@ -1,3 +1,5 @@
+//! `ac-agent env`: the environment that a job gets.
+
 use ac_config::Folders;
 use anyhow::{Context, Result};
 use clap::Args;
@@ -8,7 +10,7 @@ use super::{local, output::Format};
 
 #[derive(Args)]
 pub struct Environment {
-    /// First have the agent read your login environment again
+    /// Make the agent read your login environment again first, for example after you install a tool
     #[arg(long)]
     refresh: bool,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! `ac-agent install`: from a binary anywhere to a service that answers.
+//! `ac-agent install`: copies this program into the state folder, and runs it as a service.
 
 use std::{env, fs::File, path::PathBuf};
 
@@ -10,19 +10,19 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::json;
 
-use super::{lifecycle, local, output, output::Format, pair::Terms};
+use super::{lifecycle, local, output, output::Format, pair::PairOptions};
 
 #[derive(Args)]
 pub struct Install {
     #[command(flatten)]
-    terms: Terms,
-    /// The legacy API's port, unless agent.toml has one [default: 8788]
+    options: PairOptions,
+    /// The port of the legacy API. Ignored if agent.toml sets one [default: 8788]
     #[arg(long)]
     port: Option<u16>,
-    /// The folder whose checkouts are the machine's repositories [default: ~/repos]
+    /// The absolute path of the folder in which the agent finds repositories [default: ~/repos]
     #[arg(long, value_name = "ABSOLUTE")]
     repos_root: Option<String>,
-    /// Print the files and the commands, and change nothing
+    /// Print the files that would be written and the commands that would run, and change nothing
     #[arg(long)]
     dry_run: bool,
     /// Replace another service of this name, such as version 2, without asking
@@ -34,42 +34,46 @@ pub struct Install {
 
 impl Install {
     pub async fn run(mut self, folders: &Folders) -> Result<()> {
-        let (service, access) = (Service::of(folders)?, self.terms.access()?);
-        // All that can be refused is refused before anything changes.
+        let service = Service::of(folders)?;
+        let access = self.options.access()?;
+        // Validate everything before changing anything.
         self.settings(folders)?;
         service.definitions()?;
-        let rival = service.rival().await?;
+        let other = service.rival().await?;
         if self.dry_run {
-            return self.preview(folders, &service, rival.as_ref());
+            return self.preview(folders, &service, other.as_ref());
         }
         check_machine(folders, &service).await?;
-        if let Some(rival) = &rival {
-            changes(folders, &service, rival).iter().for_each(|change| note!("{change}"));
+        if let Some(other) = &other {
+            changes(folders, &service, other).iter().for_each(|change| note!("{change}"));
             ensure!(
                 self.yes || output::confirm("Go ahead?"),
                 "nothing was changed; to go ahead, add --yes"
             );
         }
 
-        if let Some(access) = access.filter(|access| !self.terms.is_met(folders, access)) {
-            self.terms.pair(folders, access, self.format).await?;
+        if let Some(access) =
+            access.filter(|access| !self.options.is_already_paired(folders, access))
+        {
+            self.options.pair(folders, access, self.format).await?;
         }
-        self.say_what_is_kept(folders)?;
+        self.note_ignored_flags(folders)?;
         self.settings(folders)?.save()?;
-        self.terms.edit_policy(folders)?.save()?;
+        self.options.edit_policy(folders)?.save()?;
         folders.claim_port()?;
         let fingerprint = Certificate::load_or_create(&folders.state)?.fingerprint;
         let was_running = local::status(folders).await?.is_some();
-        replace(folders, &service, rival).await?;
+        replace(folders, &service, other).await?;
         let daemon = lifecycle::until_connected(folders).await?;
 
         let warning = bind_warning(&self.settings(folders)?.config()?);
         let listener_error = daemon.listener.error.clone();
-        [warning, listener_error, service.advice()]
-            .into_iter()
-            .flatten()
-            .for_each(|it| note!("{it}"));
-        let (config, state, log) = (folders.config_file(), &folders.state, Log::of(folders).path());
+        for message in [warning, listener_error, service.advice()].into_iter().flatten() {
+            note!("{message}");
+        }
+        let config = folders.config_file();
+        let state = &folders.state;
+        let log = Log::of(folders).path();
         if self.format.json {
             let installed = json!({
                 "installed": true, "service": service.name(), "version": daemon.version, "pid": daemon.pid,
@@ -99,7 +103,7 @@ impl Install {
             editor.set_repos_root(root);
         }
         if editor.written("machine").is_none() {
-            let name = self.terms.name.clone().unwrap_or(editor.config()?.machine_name());
+            let name = self.options.name.clone().unwrap_or(editor.config()?.machine_name());
             editor.set_machine(&name);
         }
         if let Some(port) = self.port.filter(|_| editor.written("port").is_none()) {
@@ -108,10 +112,10 @@ impl Install {
         Ok(editor)
     }
 
-    fn say_what_is_kept(&self, folders: &Folders) -> Result<()> {
+    fn note_ignored_flags(&self, folders: &Folders) -> Result<()> {
         let editor = Editor::open(folders.config_file())?;
         let asked = [
-            ("--name", "machine", self.terms.name.clone()),
+            ("--name", "machine", self.options.name.clone()),
             ("--port", "port", self.port.map(|it| it.to_string())),
         ];
         for (flag, key, asked) in asked {
@@ -137,18 +141,19 @@ impl Install {
         &self,
         folders: &Folders,
         service: &Service,
-        rival: Option<&PreviousService>,
+        other: Option<&PreviousService>,
     ) -> Result<()> {
         let steps =
-            [Action::Stop, Action::Register, Action::Start].map(|action| service.steps(action));
+            [Action::Stop, Action::Register, Action::Start].map(|action| service.commands(action));
         let steps: Vec<_> = steps.iter().flatten().map(ToString::to_string).collect();
-        let changes = rival.map(|rival| changes(folders, service, rival)).unwrap_or_default();
-        let (files, releases) = (service.definitions()?, Releases::of(folders));
+        let changes = other.map(|other| changes(folders, service, other)).unwrap_or_default();
+        let files = service.definitions()?;
+        let releases = Releases::of(folders);
         let plan = json!({ "releases": releases.dir(), "files": files, "commands": steps, "changes": changes });
         self.format.print(&plan, |_| {
             changes.iter().for_each(|change| note!("{change}"));
             out!("Would copy this program into {}.", releases.dir().display())?;
-            if let Some(console) = &self.terms.console {
+            if let Some(console) = &self.options.console {
                 out!("Would pair with {console}.")?;
             }
             for file in &files {
@@ -184,18 +189,19 @@ async fn check_machine(folders: &Folders, service: &Service) -> Result<()> {
     )
 }
 
-/// Puts this build in the place of whatever served before, and starts it.
+/// Replaces whatever served before with this build, and starts it.
 async fn replace(
     folders: &Folders,
     service: &Service,
-    rival: Option<PreviousService>,
+    other: Option<PreviousService>,
 ) -> Result<()> {
-    ac_service::upgrade::call_off(folders).await?;
-    let (releases, this) = (Releases::of(folders), env::current_exe().and_then(File::open));
-    let (before, release) =
-        (releases.current(), releases.add(VERSION, this.context("cannot read this program")?)?);
-    match &rival {
-        Some(rival) => service.displace(rival).await?,
+    ac_service::upgrade::cancel(folders).await?;
+    let releases = Releases::of(folders);
+    let this = env::current_exe().and_then(File::open);
+    let before = releases.current();
+    let release = releases.add(VERSION, this.context("cannot read this program")?)?;
+    match &other {
+        Some(other) => service.replace_previous(other).await?,
         None => service.stop().await?,
     }
     releases.switch_to(&release)?;
@@ -211,18 +217,18 @@ async fn replace(
             .await
             .with_context(|| format!("{error:#}; nor does the release before it start"))?;
         bail!("{error:#}; the service runs {} again", Releases::version_of(&before));
-    } else if rival.is_some() {
+    } else if other.is_some() {
         bail!("{error:#}; to go back, run {}", folders.command("uninstall --restore"));
     }
     Err(error)
 }
 
-fn changes(folders: &Folders, service: &Service, rival: &PreviousService) -> Vec<String> {
+fn changes(folders: &Folders, service: &Service, other: &PreviousService) -> Vec<String> {
     let mut changes = vec![format!(
         "there is a service {} already, which will be stopped and replaced",
         service.name()
     )];
-    if !rival.is_version_3() {
+    if !other.is_version_3() {
         let for_version_2 = [
             "its jobs will end; its agent.toml and its certificate will be used as they are",
             "the agent will listen on loopback only, so a console on another host needs the relay",

@@ -1,3 +1,5 @@
+//! `ac-agent jobs`: this machine's jobs, through the admin socket.
+
 use std::{process::ExitCode, time::Duration};
 
 use ac_config::Folders;
@@ -20,7 +22,7 @@ use super::{
     watch,
 };
 
-/// How long a follower waits for an agent that is restarting.
+/// How long a follower waits for a daemon that is restarting.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(600);
 const DEFAULT_LISTED: u32 = 100;
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(200);
@@ -37,34 +39,49 @@ pub struct Jobs {
 enum Action {
     /// List the newest jobs (the default)
     List {
-        /// How many [default: 100]
+        /// How many jobs to list [default: 100]
         #[arg(long)]
         limit: Option<u32>,
     },
-    /// Show one job
-    Show { job: Id },
-    /// Print the output that the machine still holds of a job
-    Logs {
+    /// Show a job's status and details
+    Show {
+        /// The job's id
         job: Id,
-        /// Go on until the job ends, and exit with its code
+    },
+    /// Print a job's output, as far as the machine still has it
+    Logs {
+        /// The job's id
+        job: Id,
+        /// Keep printing until the job ends, and exit with the job's exit code
         #[arg(short, long)]
         follow: bool,
     },
-    /// The same as `logs --follow`
-    Follow { job: Id },
-    /// Stop a job and all of its processes
-    Cancel { job: Id },
-    /// Let a job that cannot be confined run, after showing exactly what it is
-    Approve {
+    /// Print a job's output until it ends, like `logs --follow`
+    Follow {
+        /// The job's id
         job: Id,
-        /// Do not ask
+    },
+    /// Stop a job and all of its processes
+    Cancel {
+        /// The job's id
+        job: Id,
+    },
+    /// Let a waiting job run without a sandbox, on a machine that has none. Shows the job's command
+    /// first
+    Approve {
+        /// The job's id
+        job: Id,
+        /// Do not ask for confirmation
         #[arg(short, long)]
         yes: bool,
     },
-    /// Allow or deny what a coding job asks
+    /// Allow or deny a coding job's request for approval, or answer its question
     Answer(Answer),
-    /// Remove an ended job and its output
-    Delete { job: Id },
+    /// Delete a job that has ended, and its output
+    Delete {
+        /// The job's id
+        job: Id,
+    },
 }
 
 #[derive(Deserialize)]
@@ -153,14 +170,15 @@ async fn approve(folders: &Folders, job: &Id, yes: bool, format: Format) -> Resu
 
 async fn stream(folders: &Folders, job: Id, follow: bool, format: Format) -> Result<ExitCode> {
     let mut viewer = Viewer::new(format, None);
-    let (mut offset, mut give_up_at) = (0, Instant::now());
+    let mut offset = 0;
+    let mut give_up_at = Instant::now();
     loop {
         if let Ok(mut channel) =
             Channel::ask(&folders.state, &AdminRequest::Stream { job: job.clone(), offset, follow })
                 .await
         {
-            while let Ok(told) = channel.receive().await {
-                match told {
+            while let Ok(response) = channel.receive().await {
+                match response {
                     AdminResponse::Events { events, end } => {
                         events.iter().try_for_each(|event| {
                             viewer.show(event.kind.as_str().as_bytes(), &event.data)

@@ -55,5 +55,5 @@ pub fn unpair(folders: &Folders, format: Format) -> Result<()> {
     );
     Audit::of(&folders.state)
         .record("pairing.removed", json!({ "pairing": Principal::rest().to_string() }));
-    format.print(&json!({ "paired": false }), |_| out!("The legacy console's token is void."))
+    format.print(&json!({ "paired": false }), |_| out!("The legacy console's token is revoked."))
 }

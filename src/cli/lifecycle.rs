@@ -17,16 +17,16 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{drain, local, output::Format, pair};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
-/// The service is up either way; this is only for saying how its link is.
+/// How long to wait for the link, only in order to report its state.
 const CONNECT_WAIT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(25);
-/// Past a job's own grace, for its supervisor to kill it and record that.
+/// Added to a job's grace period, for its supervisor to kill it and record that.
 const CANCEL_MARGIN: Duration = Duration::from_secs(10);
 const LOG_LINES_SHOWN: usize = 3;
 
 #[derive(Args)]
 pub struct Stop {
-    /// End every running and queued job too
+    /// Also cancel every running and queued job
     #[arg(long)]
     cancel_jobs: bool,
     #[command(flatten)]
@@ -35,10 +35,10 @@ pub struct Stop {
 
 #[derive(Args)]
 pub struct Uninstall {
-    /// Remove agent.toml too, and the way back to a service that `install` replaced
+    /// Also remove agent.toml, and the saved copy of any service that `install` replaced
     #[arg(long)]
     purge: bool,
-    /// Bring back the service that `install` replaced, such as version 2
+    /// Restore the service that `install` replaced, such as version 2
     #[arg(long, conflicts_with = "purge")]
     restore: bool,
     #[command(flatten)]
@@ -53,14 +53,14 @@ pub async fn start(folders: &Folders, format: Format) -> Result<()> {
 
 pub async fn restart(folders: &Folders, format: Format) -> Result<()> {
     let service = own_service(folders).await?;
-    // Stopping an agent that could not come back would cut the machine off.
+    // Stopping a daemon that could not start again would cut the machine off.
     ConfigFile::open(folders.config_file()).context("the agent was not restarted")?;
     refuse_foreground(folders).await?;
     service.stop().await?;
     start(folders, format).await
 }
 
-/// Succeeds only once the agent answers.
+/// Starts the service, and waits until the daemon answers.
 pub async fn start_and_wait(folders: &Folders, service: &Service) -> Result<DaemonStatus> {
     refuse_foreground(folders).await?;
     let start = async {
@@ -80,14 +80,18 @@ pub async fn start_and_wait(folders: &Folders, service: &Service) -> Result<Daem
     })
 }
 
-/// Gives a started agent a while to reach its console, and says what came of that.
+/// Waits a while for the daemon to reach its console, and prints why if it has not.
 pub async fn until_connected(folders: &Folders) -> Result<DaemonStatus> {
     let deadline = Instant::now() + CONNECT_WAIT;
     loop {
         let daemon = local::status(folders).await?.with_context(|| local::not_running(folders))?;
         if daemon.link.state != LinkState::Connecting || Instant::now() >= deadline {
-            daemon.link.last_error.iter().for_each(|error| note!("not connected yet: {error}"));
-            daemon.link.advice.iter().for_each(|advice| note!("{advice}"));
+            if let Some(error) = &daemon.link.last_error {
+                note!("not connected yet: {error}");
+            }
+            if let Some(advice) = &daemon.link.advice {
+                note!("{advice}");
+            }
             return Ok(daemon);
         }
         sleep(POLL).await;
@@ -107,17 +111,18 @@ impl Stop {
             service.stop().await?;
             open_jobs(folders)
         };
-        let (key, fate) = if self.cancel_jobs {
+        let (key, outcome) = if self.cancel_jobs {
             ("cancelled", "was cancelled")
         } else {
             ("continuing", "goes on")
         };
         self.format.print(&json!({ "running": false, key: jobs }), |_| {
-            jobs.iter().try_for_each(|Job { id, status, label, .. }| out!("Job {id} ({status}) {fate}: {label}"))?;
+            jobs.iter().try_for_each(|Job { id, status, label, .. }| out!("Job {id} ({status}) {outcome}: {label}"))?;
             if jobs.is_empty() || self.cancel_jobs {
                 return out!("Stopped.");
             }
-            let (start, cancel) = (folders.command("start"), folders.command("stop --cancel-jobs"));
+let start = folders.command("start");
+let cancel = folders.command("stop --cancel-jobs");
             out!("Stopped. {start} delivers their results and starts those that are queued; {cancel} ends them.")
         })
     }
@@ -131,35 +136,36 @@ impl Uninstall {
     pub async fn run(self, folders: &Folders) -> Result<()> {
         let service = Service::of(folders)?;
         refuse_foreground(folders).await?;
-        let (displaced, has_rival) = (service.displaced()?, service.rival().await?.is_some());
+        let previous = service.previous()?;
+        let has_other = service.rival().await?.is_some();
         let is_installed = Service::is_installed(folders);
         ensure!(
-            !self.restore || displaced.is_some(),
+            !self.restore || previous.is_some(),
             "`install` replaced no service here, so there is none to restore"
         );
         ensure!(
-            !has_rival || is_installed && !self.restore,
+            !has_other || is_installed && !self.restore,
             "the service {} was not installed by this version for {}, so nothing was changed",
             service.name(),
             folders.state.display()
         );
         // Another install may have taken the service's name since, and then that is not ours to remove.
-        let is_registered = is_installed && !has_rival;
+        let is_registered = is_installed && !has_other;
         refuse_own_job(folders)?;
-        ac_service::upgrade::call_off(folders).await?;
+        ac_service::upgrade::cancel(folders).await?;
         // The journal is about to go, so it need not have recorded the cancels.
         let (cancelled, _) = stop_with_jobs(folders, is_registered.then_some(&service)).await?;
         if is_registered {
             service.unregister().await?;
         }
         if let Ok(Some(credential)) = Credential::load(folders) {
-            pair::take_leave(credential).await;
+            pair::revoke_at_console(credential).await;
         }
-        let keeps_way_back = displaced.is_some() && !self.purge;
-        let removed = ac_service::remove_state(folders, keeps_way_back);
-        match displaced {
-            Some(displaced) if self.restore => service.restore(displaced).await?,
-            Some(_) if keeps_way_back => note!(
+        let keeps_previous = previous.is_some() && !self.purge;
+        let removed = ac_service::remove_state(folders, keeps_previous);
+        match previous {
+            Some(previous) if self.restore => service.restore(previous).await?,
+            Some(_) if keeps_previous => note!(
                 "{} brings back the service that was here before",
                 folders.command("uninstall --restore")
             ),
@@ -186,30 +192,32 @@ impl Uninstall {
     }
 }
 
-/// Ends every job, through the daemon while there is one so that the console hears of it.
+/// Cancels every job and stops the service. Cancels go through a running daemon, so that the
+/// console hears of them.
 ///
-/// Gives the jobs, and whether the journal has recorded the cancels.
+/// Returns the jobs, and whether the journal recorded the cancels.
 async fn stop_with_jobs(
     folders: &Folders,
     service: Option<&Service>,
 ) -> Result<(Vec<Job>, Result<(), JournalError>)> {
     let config = ConfigFile::open(folders.config_file())
         .map_or_else(|_| Config::default().into(), |it| it.current());
-    let (jobs, patience) = (open_jobs(folders), config.jobs.cancel_grace + CANCEL_MARGIN);
+    let jobs = open_jobs(folders);
+    let grace = config.jobs.cancel_grace + CANCEL_MARGIN;
     if local::status(folders).await.is_ok_and(|daemon| daemon.is_some()) {
         // The newest first, so that a queued job does not start in a cancelled one's place.
         for Job { id, .. } in jobs.iter().rev() {
             let _ = local::call::<IgnoredAny>(folders, job::CANCEL, json!({ "id": id })).await;
         }
-        let _ = timeout(patience, drain::until_idle(folders)).await;
+        let _ = timeout(grace, drain::until_idle(folders)).await;
     }
     if let Some(service) = service {
         service.stop().await?;
     }
-    Ok((jobs, ac_service::end_jobs(folders, patience).await))
+    Ok((jobs, ac_service::end_jobs(folders, grace).await))
 }
 
-/// Oldest first. With no daemon, some may have ended unnoticed.
+/// The jobs that have not ended, oldest first. With no daemon, some may have ended unnoticed.
 fn open_jobs(folders: &Folders) -> Vec<Job> {
     let records = Journal::peek(&folders.state, |db| db.open_jobs()).unwrap_or_default();
     records.into_iter().map(|record| record.job).collect()
@@ -229,7 +237,8 @@ async fn refuse_foreground(folders: &Folders) -> Result<()> {
 
 async fn own_service(folders: &Folders) -> Result<Service> {
     let service = Service::installed(folders)?;
-    let (name, install) = (service.name(), folders.command("install"));
+    let name = service.name();
+    let install = folders.command("install");
     ensure!(
         service.rival().await?.is_none(),
         "the service {name} now serves other folders; {install} takes it back"

@@ -1,4 +1,4 @@
-//! Asking the agent that runs on this machine.
+//! Requests to this machine's daemon, over its admin socket.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// `None` when no agent is running.
+/// Returns `None` when no daemon is running.
 pub async fn status(folders: &Folders) -> Result<Option<DaemonStatus>> {
     match ask(folders, &AdminRequest::Status).await? {
         Some(AdminResponse::Status(status)) => Ok(Some(*status)),
@@ -20,7 +20,8 @@ pub async fn status(folders: &Folders) -> Result<Option<DaemonStatus>> {
     }
 }
 
-/// Saves an edit, unless the running agent would take it for all of its settings.
+/// Saves an edit, unless the file is missing and the edit would replace all of the running daemon's
+/// settings.
 pub async fn save(folders: &Folders, editor: Editor) -> Result<()> {
     let path = folders.config_file().display().to_string();
     if editor.starts_from_nothing()
@@ -34,7 +35,7 @@ pub async fn save(folders: &Folders, editor: Editor) -> Result<()> {
     Ok(editor.save()?)
 }
 
-/// What a job would get. `None` when no agent is running.
+/// The environment that a job would get. Returns `None` when no daemon is running.
 pub async fn environment(folders: &Folders) -> Result<Option<Variables>> {
     match ask(folders, &AdminRequest::Environment).await? {
         Some(AdminResponse::Environment(variables)) => Ok(Some(variables)),
@@ -49,7 +50,7 @@ pub async fn metrics(folders: &Folders) -> Result<String> {
     }
 }
 
-/// Has a running agent read its credential again, and says whether there is one.
+/// Makes the daemon reread its credential, and returns whether one is running.
 pub async fn reload(folders: &Folders) -> bool {
     matches!(ask(folders, &AdminRequest::Reload).await, Ok(Some(_)))
 }
@@ -67,7 +68,7 @@ pub async fn call<T: DeserializeOwned>(
     }
 }
 
-/// The folders of `up`'s agent, for a user who has no other and has named none.
+/// Falls back to the folders of `up`'s daemon, if the user has no other and has named none.
 pub fn or_that_of_up(folders: Folders) -> Folders {
     let is_usual = |dir: &PathBuf| Folders::platform_defaults().any(|usual| usual == *dir);
     let is_unnamed = is_usual(&folders.config) && is_usual(&folders.state);
@@ -83,12 +84,13 @@ pub fn or_that_of_up(folders: Folders) -> Folders {
 }
 
 pub fn not_running(folders: &Folders) -> String {
-    let (state, start) = (folders.state.display(), how_to_start(folders));
+    let state = folders.state.display();
+    let start = how_to_start(folders);
     let flags = other_of_up(folders).map_or("give --state-dir".into(), |up| how_to_name(&up));
     format!("no agent is serving {state}; {start}, or {flags}")
 }
 
-/// The agent that `up` has made, unless it is this one.
+/// The folders that `up` has created, unless they are these.
 fn other_of_up(folders: &Folders) -> Option<Folders> {
     Folders::of_up().ok().filter(|up| up.state != folders.state && up.state.exists())
 }
@@ -105,13 +107,13 @@ pub fn how_to_start(folders: &Folders) -> String {
     format!("start one with {} or {}", folders.command("serve"), folders.command("install"))
 }
 
-/// `None` when no agent is running.
-pub async fn ask(folders: &Folders, ask: &AdminRequest) -> Result<Option<AdminResponse>> {
-    let Ok(mut channel) = Channel::ask(&folders.state, ask).await else { return Ok(None) };
-    let told =
+/// Returns `None` when no daemon is running.
+pub async fn ask(folders: &Folders, request: &AdminRequest) -> Result<Option<AdminResponse>> {
+    let Ok(mut channel) = Channel::ask(&folders.state, request).await else { return Ok(None) };
+    let response =
         tokio::time::timeout(ANSWER_TIMEOUT, channel.receive()).await.map_err(Into::into).flatten();
-    match told.context("the agent did not answer; see its log")? {
+    match response.context("the agent did not answer; see its log")? {
         AdminResponse::Refusal(fault) => Err(fault.into()),
-        told => Ok(Some(told)),
+        response => Ok(Some(response)),
     }
 }

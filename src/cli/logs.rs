@@ -1,4 +1,4 @@
-//! The agent's own log: writing it, and printing it.
+//! The daemon's own log: writing it, and printing it.
 
 use std::{
     error::Error,
@@ -20,7 +20,7 @@ const FOLLOW_POLL: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 pub struct Logs {
-    /// Go on printing what is added
+    /// Keep printing lines as they are added
     #[arg(short, long)]
     follow: bool,
     /// How many of the last lines to print
@@ -66,7 +66,7 @@ impl<W: Write> Write for Masked<W> {
     }
 }
 
-/// Logs why a process ends whose stderr nobody reads.
+/// Logs the error that ends a process whose stderr nobody reads.
 pub fn last_word(error: &(impl Error + 'static)) {
     tracing::error!("{}", describe(error));
 }
@@ -90,7 +90,7 @@ impl Logs {
             return Ok(());
         }
         loop {
-            // Looked at first, so that the old file is read to its true end.
+            // Check for rotation before reading, so that the old file is read to its end.
             let next = open().ok().filter(|(now, _)| *now != identity);
             for line in (&mut file).split(b'\n') {
                 out!("{}", String::from_utf8_lossy(&line?))?;

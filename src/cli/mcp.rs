@@ -1,4 +1,4 @@
-//! `mcp`: serving a client that starts its own server.
+//! `ac-agent mcp`: an MCP server on stdio, which forwards each operation to the daemon.
 
 use std::path::PathBuf;
 
@@ -15,13 +15,14 @@ use super::{local, token};
 
 #[derive(Args)]
 pub struct Mcp {
-    /// Keep to the terms of the token of this name [default: all that the policy allows]
+    /// Limit the client to what the MCP token of this name may do [default: all that the policy
+    /// allows]
     #[arg(long, value_name = "NAME")]
     token: Option<String>,
 }
 
-/// Asks the daemon anew for each errand, so that a client's session outlasts a restart.
-struct ThroughDaemon {
+/// Connects to the daemon for each operation, so that a client's session survives a restart.
+struct DaemonBackend {
     state: PathBuf,
     token: Option<Id>,
 }
@@ -30,7 +31,7 @@ impl Mcp {
     pub async fn run(self, folders: &Folders) -> Result<()> {
         let mut tokens = Tokens::of(&folders.state).all()?;
         let token = self.token.map(|name| token::named(&mut tokens, &name).map(|it| it.id.clone()));
-        let daemon = ThroughDaemon { state: folders.state.clone(), token: token.transpose()? };
+        let daemon = DaemonBackend { state: folders.state.clone(), token: token.transpose()? };
         if local::status(folders).await?.is_none() {
             bail!(local::not_running(folders));
         }
@@ -38,13 +39,13 @@ impl Mcp {
     }
 }
 
-impl McpBackend for ThroughDaemon {
+impl McpBackend for DaemonBackend {
     fn run(&self, errand: McpOp) -> BoxFuture<'_, Result<Bytes, Fault>> {
         Box::pin(self.ask(errand))
     }
 }
 
-impl ThroughDaemon {
+impl DaemonBackend {
     async fn ask(&self, errand: McpOp) -> Result<Bytes, Fault> {
         let ask = AdminRequest::McpOp { token: self.token.clone(), errand };
         let mut channel = Channel::ask(&self.state, &ask).await.map_err(|_| {

@@ -21,7 +21,8 @@ use super::{output, output::Format};
 pub struct Memory {
     #[command(subcommand)]
     action: Action,
-    /// Whose memory, by its name or its key in `memory list`. A job has its own agent's
+    /// The named agent, by its name or by its key from `memory list` [default: the one whose job
+    /// runs this command]
     #[arg(long, global = true, value_name = "NAME")]
     agent: Option<String>,
     #[command(flatten)]
@@ -30,119 +31,124 @@ pub struct Memory {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Find the lines of a file that have some text, in either case
+    /// Find the lines of a memory file that contain some text, ignoring case
     Search {
+        /// The text to find
         #[arg(long, allow_hyphen_values = true)]
         query: String,
-        /// The last page's nextAfterLine
+        /// Start after this line. For the next page, give the last page's nextAfterLine
         #[arg(long, default_value_t = 0, value_name = "LINE")]
         after_line: usize,
         #[command(flatten)]
-        source: Source,
+        source: FileArgs,
     },
-    /// Print a page of a file
+    /// Print one page of a memory file
     Read {
-        /// In Unicode characters, such as the last page's nextOffset
+        /// Start at this Unicode character. For the next page, give the last page's nextOffset
         #[arg(long, default_value_t = 0)]
         offset: usize,
-        /// The most characters to give
+        /// The most characters to print
         #[arg(long, default_value = "2000")]
         limit: NonZeroUsize,
         #[command(flatten)]
-        source: Source,
+        source: FileArgs,
     },
     /// Load, search and save structured records
     #[command(subcommand)]
     Records(Records),
-    /// List the named agents that have a home on this machine
+    /// List the named agents that have a home (memory and skills) on this machine
     List,
-    /// Print the folder that holds a memory
+    /// Print the folder that holds a named agent's memory
     Path,
-    /// Delete an agent's home, with all that it remembers
+    /// Delete a named agent's home on this machine, with all of its memory
     Forget {
-        /// Do not ask first
+        /// Do not ask for confirmation
         #[arg(long)]
         yes: bool,
     },
 }
 
 #[derive(Args)]
-struct Source {
-    /// MEMORY.md, or a Markdown file under notes/
+struct FileArgs {
+    /// The file: MEMORY.md, or a Markdown file under notes/
     #[arg(long, default_value = INDEX)]
     file: String,
-    /// Stop unless the file still has this hash, from an earlier page
+    /// Fail if the file no longer has this hash, which an earlier page gave
     #[arg(long, value_name = "SHA256")]
     if_hash: Option<String>,
 }
 
 #[derive(Subcommand)]
 enum Records {
-    /// List the namespaces
+    /// List the namespaces that hold records
     Namespaces,
-    /// Print a page of records
-    Load(Among),
-    /// Find the records that have some text, or have it as a subject
+    /// Print one page of records
+    Load(RecordFilter),
+    /// Find the records that contain some text, or have it as a subject
     Search {
+        /// The text to find
         #[arg(long, allow_hyphen_values = true)]
         query: String,
         #[command(flatten)]
-        among: Among,
+        filter: RecordFilter,
     },
-    /// Add a record, unless the same one is there
+    /// Add a record, unless an identical one exists
     Save(Save),
 }
 
 #[derive(Args)]
-struct Among {
-    /// [default: all of them]
+struct RecordFilter {
+    /// The namespace to look in [default: all of them]
     namespace: Option<String>,
-    /// Include those that have been superseded
+    /// Include records that a later one has superseded
     #[arg(long)]
     history: bool,
-    /// The last page's nextOffset
+    /// Skip this many records. For the next page, give the last page's nextOffset
     #[arg(long, default_value_t = 0)]
     offset: usize,
 }
 
 #[derive(Args)]
 struct Save {
+    /// The namespace to save the record in
     namespace: String,
+    /// What to remember
     #[arg(long, allow_hyphen_values = true)]
     text: String,
-    /// Such as fact, preference or decision
+    /// The kind of record, such as fact, preference or decision
     #[arg(long, default_value = "fact")]
     kind: String,
-    /// Who or what it is about; may be repeated
+    /// Who or what the record is about; may be repeated
     #[arg(long = "subject", value_name = "SUBJECT")]
     subjects: Vec<String>,
-    /// Where it was learned
+    /// Where the information came from
     #[arg(long)]
     source: Option<String>,
     /// The day that it happened, if that is known
     #[arg(long, value_name = "YYYY-MM-DD")]
     event_date: Option<String>,
-    /// From 0 to 1
+    /// How important the record is, from 0 to 1
     #[arg(long, default_value_t = 0.5)]
     importance: f64,
-    /// From 0 to 1
+    /// How certain the record is, from 0 to 1
     #[arg(long, default_value_t = 1.0)]
     confidence: f64,
-    /// The record that this one corrects
+    /// The id of an earlier record that this one corrects
     #[arg(long, value_name = "ID")]
     supersedes: Option<String>,
 }
 
 impl Memory {
-    /// A job cannot read the agent's folders, so they are looked for only on the owner's behalf.
+    /// A job cannot read the daemon's folders, so `folders` is called only for the owner's
+    /// commands.
     pub async fn run(self, folders: impl FnOnce() -> Result<Folders>) -> Result<()> {
         let agent = self.agent.as_deref();
         let open = |folders| anyhow::Ok(memory::Memory::open(&folder(agent, folders)?)?);
         match self.action {
-            Action::Search { query, after_line, source: Source { file, if_hash } } => page(
+            Action::Search { query, after_line, source: FileArgs { file, if_hash } } => page(
                 &open(folders)?.document(&file, if_hash.as_deref())?.search(&query, after_line)?,
             ),
-            Action::Read { offset, limit, source: Source { file, if_hash } } => page(
+            Action::Read { offset, limit, source: FileArgs { file, if_hash } } => page(
                 &open(folders)?.document(&file, if_hash.as_deref())?.read(offset, limit.get())?,
             ),
             Action::Records(records) => records.run(&open(folders)?),
@@ -150,7 +156,10 @@ impl Memory {
             Action::Path if self.format.json => page(&json!({ "path": folder(agent, folders)? })),
             Action::Path => output::line(&folder(agent, folders)?.to_string_lossy()),
             Action::Forget { yes } => {
-                let home = home(&folders()?, agent.context("say whose, with --agent NAME")?)?;
+                let home = home(
+                    &folders()?,
+                    agent.context("say whose memory to delete with --agent NAME")?,
+                )?;
                 if !yes && !output::confirm(&format!("Delete all that {} remembers?", home.name)) {
                     bail!("nothing was deleted; pass --yes to go ahead without being asked");
                 }
@@ -162,19 +171,20 @@ impl Memory {
 
 impl Records {
     fn run(self, memory: &memory::Memory) -> Result<()> {
-        let select = |among: Among, query: Option<&str>| {
-            let (namespace, offset) = (among.namespace.as_deref(), among.offset);
+        let select = |filter: RecordFilter, query: Option<&str>| {
+            let namespace = filter.namespace.as_deref();
+            let offset = filter.offset;
             page(&memory.records(&Selection {
                 namespace,
                 query,
-                with_history: among.history,
+                with_history: filter.history,
                 offset,
             })?)
         };
         match self {
             Self::Namespaces => page(&json!({ "namespaces": memory.namespaces()? })),
-            Self::Load(among) => select(among, None),
-            Self::Search { query, among } => select(among, Some(&query)),
+            Self::Load(filter) => select(filter, None),
+            Self::Search { query, filter } => select(filter, Some(&query)),
             Self::Save(save) => {
                 let fact = Fact {
                     text: save.text,
@@ -223,7 +233,7 @@ fn home(folders: &Folders, name: &str) -> Result<AgentDir> {
     }
 }
 
-/// On one line, since a page's limit counts what is printed.
+/// Prints JSON on one line, since a page's limit counts what is printed.
 fn page(value: &impl Serialize) -> Result<()> {
     output::line(&serde_json::to_string(value)?)
 }

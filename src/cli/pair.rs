@@ -1,3 +1,5 @@
+//! `ac-agent pair` and `unpair`, and the pairing flags that `install` shares.
+
 use std::io::{BufRead, Read};
 
 use ac_config::{
@@ -22,8 +24,8 @@ const MAX_TOKEN_BYTES: u64 = 4096;
 #[command(group(ArgGroup::new("asked").multiple(true).requires("console").args(["name", "allow", "max_permission", "unconfined"])))]
 pub struct Pair {
     #[command(flatten)]
-    terms: Terms,
-    /// Print a code for a legacy console even though one is paired
+    options: PairOptions,
+    /// Print a pairing code for a legacy console, even if one is already paired
     #[arg(long, conflicts_with = "console")]
     force: bool,
     #[command(flatten)]
@@ -33,35 +35,37 @@ pub struct Pair {
 // What `pair` and `install` both take.
 #[derive(Args)]
 #[command(group(ArgGroup::new("way").multiple(true).requires("console").args(["ca", "pin", "header_file", "token_stdin"])))]
-pub struct Terms {
-    /// The address of the console to pair with
+pub struct PairOptions {
+    /// The URL of the console to pair with
     #[arg(long, value_name = "URL")]
     pub console: Option<ConsoleUrl>,
     /// What consoles should call this machine [default: its host name]
     #[arg(long)]
     pub name: Option<String>,
-    /// Allow a capability in this machine's policy, such as agent.exec.command
+    /// Allow a capability in this machine's policy, such as agent.exec.command; may be repeated
     #[arg(long, value_name = "CAPABILITY")]
     allow: Vec<Capability>,
-    /// Set the policy's ceiling: read_only, workspace_write or full_access
+    /// The highest permission that a job may have here: read_only, workspace_write or full_access
     #[arg(long, value_name = "P")]
     max_permission: Option<Permission>,
-    /// If this machine cannot confine jobs: allow, approve or refuse them [default: ask]
+    /// What to do with jobs if this machine has no sandbox: allow, approve (each waits for `jobs
+    /// approve`) or refuse [default: ask]
     #[arg(long, value_name = "CHOICE")]
     unconfined: Option<Unconfined>,
     #[command(flatten)]
     access: AccessArgs,
-    /// Do not open the approval page
+    /// Do not open the approval page in a browser
     #[arg(long)]
     no_browser: bool,
-    /// Read a token from `ac-agent console enrol` on stdin, and need no approval
+    /// Read an enrolment token (from `ac-agent console enrol`) on stdin, so that nobody has to
+    /// approve the pairing
     #[arg(long)]
     token_stdin: bool,
 }
 
 #[derive(Args)]
 pub struct Unpair {
-    /// Void the legacy console's token instead
+    /// Unpair the legacy console instead, by revoking its token
     #[arg(long)]
     pub legacy: bool,
     #[command(flatten)]
@@ -70,15 +74,15 @@ pub struct Unpair {
 
 impl Pair {
     pub fn is_legacy(&self) -> bool {
-        self.terms.console.is_none()
+        self.options.console.is_none()
     }
 
     pub async fn run(mut self, folders: &Folders) -> Result<()> {
         folders.claim_port()?;
-        let Some(access) = self.terms.access()? else {
+        let Some(access) = self.options.access()? else {
             return legacy_pair::pair(folders, self.force, self.format).await;
         };
-        self.terms.pair(folders, access, self.format).await?;
+        self.options.pair(folders, access, self.format).await?;
         if local::status(folders).await?.is_none() {
             note!("no agent is running yet; {}", local::how_to_start(folders));
         }
@@ -86,7 +90,7 @@ impl Pair {
     }
 }
 
-impl Terms {
+impl PairOptions {
     pub fn access(&self) -> Result<Option<Access>> {
         self.console.clone().map(|url| self.access.clone().resolve(url)).transpose()
     }
@@ -98,16 +102,18 @@ impl Terms {
 
     fn with_policy(&self, mut editor: Editor) -> Editor {
         self.allow.iter().for_each(|capability| editor.allow(&capability.0));
-        self.max_permission
-            .into_iter()
-            .for_each(|permission| editor.set_max_permission(permission));
-        self.unconfined
-            .inspect(|choice| editor.set_policy("unconfined", Some(choice.to_string().into())));
+        if let Some(permission) = self.max_permission {
+            editor.set_max_permission(permission);
+        }
+        if let Some(choice) = self.unconfined {
+            editor.set_policy("unconfined", Some(choice.to_string().into()));
+        }
         editor
     }
 
-    /// Whether the machine is paired just so, and a token does not ask to pair anew.
-    pub fn is_met(&self, folders: &Folders, access: &Access) -> bool {
+    /// Whether the machine is already paired with this access, and no enrolment token asks to pair
+    /// again.
+    pub fn is_already_paired(&self, folders: &Folders, access: &Access) -> bool {
         let held = Credential::load(folders).ok().flatten().filter(|held| held.access == *access);
         !self.token_stdin && held.is_some_and(|held| !is_revoked(folders, &held))
     }
@@ -136,8 +142,8 @@ impl Terms {
         if let Some(previous) =
             previous.as_ref().filter(|previous| previous.access.url == access.url)
         {
-            (request.previous_token, request.journal) =
-                (Some(previous.token.clone()), Journal::peek_id(&folders.state));
+            request.previous_token = Some(previous.token.clone());
+            request.journal = Journal::peek_id(&folders.state);
         }
         // The console spends an enrolment token, and may replace the earlier credential, as it answers.
         Credential::check_can_save(folders).context("the console was not asked to pair")?;
@@ -183,13 +189,12 @@ impl Unpair {
         }
         let credential = Credential::load(folders)?
             .context("this machine is not paired with a console; for a legacy one, add --legacy")?;
-        // Ours goes first: the owner's word must not wait on the console.
+        // Remove the credential first, so that unpairing does not depend on the console.
         Credential::remove(folders)?;
         audit(folders, "pairing.removed", &credential);
         local::reload(folders).await;
         let url = credential.access.url.to_string();
-        let result =
-            json!({ "paired": false, "console": url, "consoleTold": take_leave(credential).await });
+        let result = json!({ "paired": false, "console": url, "consoleTold": revoke_at_console(credential).await });
         self.format.print(&result, |_| {
             out!("Unpaired from {url}. To pair again, run `ac-agent pair --console {url}`.")
         })
@@ -197,16 +202,16 @@ impl Unpair {
 }
 
 pub fn audit(folders: &Folders, event: &str, credential: &Credential) {
-    let (pairing, console) =
-        (Principal::link(&credential.console_id).to_string(), credential.access.url.to_string());
+    let pairing = Principal::link(&credential.console_id).to_string();
+    let console = credential.access.url.to_string();
     Audit::of(&folders.state).record(
         event,
         json!({ "pairing": pairing, "console": console, "machine": credential.machine_id }),
     );
 }
 
-/// Has the console revoke a credential, and says whether it could be told.
-pub async fn take_leave(Credential { access, token, machine_id, .. }: Credential) -> bool {
+/// Asks the console to revoke a credential, and returns whether it could be reached.
+pub async fn revoke_at_console(Credential { access, token, machine_id, .. }: Credential) -> bool {
     let revoked = Dialler::new(access).revoke(token).await.map_err(anyhow::Error::from);
     if let Err(error) = &revoked {
         note!(
@@ -216,7 +221,7 @@ pub async fn take_leave(Credential { access, token, machine_id, .. }: Credential
     revoked.is_ok()
 }
 
-/// Whether the console has said so to an agent that served these folders.
+/// Whether the console has told a daemon in these folders that the credential is revoked.
 pub fn is_revoked(folders: &Folders, credential: &Credential) -> bool {
     Journal::peek(&folders.state, |db| db.is_revoked(&credential.digest())).unwrap_or(false)
 }
@@ -261,10 +266,8 @@ pub fn open_page(link: &str) {
 }
 
 fn show_codes(codes: &DeviceCode, format: Format, approved: bool, no_browser: bool) -> Result<()> {
-    let (code, link) = (
-        &codes.user_code,
-        codes.verification_uri_complete.as_ref().unwrap_or(&codes.verification_uri),
-    );
+    let code = &codes.user_code;
+    let link = codes.verification_uri_complete.as_ref().unwrap_or(&codes.verification_uri);
     if format.json {
         output::line(
             &json!({ "userCode": code, "verificationUrl": link, "expiresIn": codes.expires_in })

@@ -1,3 +1,5 @@
+//! `ac-agent policy`: showing and changing `[policy]` in `agent.toml`.
+
 use std::{fs, path::Path};
 
 use ac_config::{
@@ -15,17 +17,20 @@ use super::{local, output, output::Format};
 
 const KEYS_HELP: &str = "\
 Keys for `set`:
-  max_permission P             read_only, workspace_write or full_access
+  max_permission P             the highest permission of a job: read_only, workspace_write or full_access
   read_only true|false         refuse every change, and lower every job to read_only
   repos NAME...                the only repositories that a console may name
-  paths PATH...                all that the toolbox may reach, in place of the repositories
-  writable PATH...             further folders that a workspace_write job may change
-  hidden PATH...               what confined jobs cannot read, in place of the usual list
-  network true|false           for workspace_write jobs
-  unconfined allow|approve|refuse   for a machine that has no sandbox
-  max_timeout DURATION, max_prompt SIZE, max_requests_per_minute N
+  trusted_repos NAME...        repositories whose own hooks a coding runtime may run
+  paths PATH...                the only paths that the toolbox may reach, in place of the repositories
+  writable PATH...             more folders that a workspace_write job may change
+  hidden PATH...               what sandboxed jobs cannot read, in place of the default list
+  network true|false           whether workspace_write jobs may use the network
+  unconfined CHOICE            allow, approve or refuse jobs on a machine that has no sandbox
+  max_timeout DURATION         lower any longer timeout of a job to this
+  max_prompt SIZE              refuse a longer prompt
+  max_requests_per_minute N    limit the requests of all callers together
   trusted_keys FILE.pub...     act only on requests that one of these SSH keys has signed
-  allow_downgrade true|false";
+  allow_downgrade true|false   whether a console may move this machine to an older release";
 
 #[derive(Args)]
 #[command(after_help = KEYS_HELP)]
@@ -38,30 +43,38 @@ pub struct Policy {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Print every rule as it is in force (the default)
+    /// Print the current value of every rule (the default)
     Show,
-    /// Allow capabilities
+    /// Allow capabilities, such as agent.exec.command. `ac-agent verbs` shows which one each verb
+    /// needs
     Allow {
+        /// The full names of the capabilities
         #[arg(required = true, value_name = "CAPABILITY")]
         capabilities: Vec<Capability>,
     },
     /// Deny capabilities, even those that are allowed by default
     Deny {
+        /// The full names of the capabilities
         #[arg(required = true, value_name = "CAPABILITY")]
         capabilities: Vec<Capability>,
     },
     /// Set a rule
     #[command(after_help = KEYS_HELP)]
     Set {
+        /// The rule's key, from the list below
         key: String,
+        /// Its new value, or the items of a list
         #[arg(required = true, value_name = "VALUE")]
         values: Vec<String>,
         /// Add to a list, rather than replace it
         #[arg(long)]
         add: bool,
     },
-    /// Put a rule back to its default
-    Unset { key: String },
+    /// Reset a rule to its default
+    Unset {
+        /// The rule's key, as for `set`
+        key: String,
+    },
 }
 
 impl Policy {
@@ -111,7 +124,7 @@ impl Policy {
     }
 }
 
-/// Saves an edit, and sees that a running agent has it and that the audit log does.
+/// Saves an edit. A running daemon records the change in the audit log; without one, this does.
 pub async fn apply(folders: &Folders, editor: Editor) -> Result<()> {
     let old = ConfigFile::open(folders.config_file()).map(|file| file.current().policy.summary());
     let new = editor.config()?.policy.summary();
@@ -122,16 +135,19 @@ pub async fn apply(folders: &Folders, editor: Editor) -> Result<()> {
     Ok(())
 }
 
-/// On a machine with no sandbox, what its owner has not said yet: by a flag, or else when asked.
+/// Sets `unconfined` from the flag. Without the flag, it asks the owner if the machine has no
+/// sandbox and the key is unset.
 pub fn settle_unconfined(
     editor: &mut Editor,
     flag: Option<Unconfined>,
 ) -> Result<Option<Unconfined>> {
     let policy = editor.config()?.policy;
     let choice = match ac_os::confine::available() {
-        Err(lack) if flag.is_none() && policy.unconfined().is_none() && output::has_terminal() => {
+        Err(reason)
+            if flag.is_none() && policy.unconfined().is_none() && output::has_terminal() =>
+        {
             note!(
-                "this machine cannot confine jobs: {lack}. An unconfined job can do all that you can."
+                "this machine cannot confine jobs: {reason}. An unconfined job can do all that you can."
             );
             let allows = output::confirm(
                 "Run jobs unconfined? If not, each waits for `ac-agent jobs approve`.",
@@ -140,7 +156,9 @@ pub fn settle_unconfined(
         }
         _ => flag,
     };
-    choice.inspect(|choice| editor.set_policy("unconfined", Some(choice.to_string().into())));
+    if let Some(choice) = choice {
+        editor.set_policy("unconfined", Some(choice.to_string().into()));
+    }
     Ok(choice)
 }
 
@@ -167,6 +185,9 @@ async fn show(folders: &Folders, format: Format) -> Result<()> {
             keys.zip(items).map(|(key, item)| [key, text(item)]).collect()
         }
         Value::Array(_) => vec![[key.clone(), "none".into()]],
+        Value::Null if key == "paths" => {
+            vec![[key.clone(), "the repositories (an MCP token has its own paths)".into()]]
+        }
         Value::Null => vec![[key.clone(), "no limit".into()]],
         value => vec![[key.clone(), text(value)]],
     };
@@ -225,7 +246,8 @@ fn public_key(word: String) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
 }
 
-/// A mistyped denial denies nothing. It is no error, since the name may be a later version's.
+/// Warns of capabilities that no verb needs, since a mistyped denial denies nothing. It is not an
+/// error, because the name may be from a later version.
 fn note_unknown(capabilities: &[Capability], config: &Config) {
     let mut known = crate::verbs::built_in().capabilities();
     known.extend(config.runtimes.keys().map(|name| exec_capability(name)));

@@ -1,3 +1,5 @@
+//! `ac-agent profile`: listing, showing and removing a user's profiles.
+
 use ac_config::{ConfigFile, Credential, Folders, Profile};
 use ac_service::Service;
 use anyhow::{Result, ensure};
@@ -7,7 +9,9 @@ use serde::Serialize;
 use super::{lifecycle::Uninstall, local, output, output::Format, status};
 
 #[derive(Args)]
-#[command(after_help = "`ac-agent --profile NAME install` or `pair` makes one.")]
+#[command(
+    after_help = "To create a profile, run `ac-agent --profile NAME install` or `ac-agent --profile NAME pair`."
+)]
 pub struct Profiles {
     #[command(subcommand)]
     action: Option<Action>,
@@ -19,12 +23,16 @@ pub struct Profiles {
 enum Action {
     /// List the profiles (the default)
     List,
-    /// Print one profile's status, as JSON. It holds no secret.
-    Show { name: Option<Profile> },
-    /// End a profile's jobs, and remove its service, pairings and files
+    /// Print one profile's status as JSON, with no secrets
+    Show {
+        /// The profile's name [default: the one that --profile selects]
+        name: Option<Profile>,
+    },
+    /// Cancel a profile's jobs, and remove its service, pairings and files
     Remove {
+        /// The profile's name
         name: Profile,
-        /// Do not ask
+        /// Do not ask for confirmation
         #[arg(short, long)]
         yes: bool,
     },

@@ -1,3 +1,5 @@
+//! `ac-agent publish-adopt`: taking over the files in the report mirror.
+
 use ac_config::{ConfigFile, Folders};
 use ac_v2_verbs::publish;
 use anyhow::{Context, Result};
@@ -10,7 +12,8 @@ pub fn adopt(folders: &Folders, format: Format) -> Result<()> {
         format!("publish target not configured; set publish_dir in {}", file.display())
     })?;
     format.print(&publish::adopt(&dest, &folders.state)?, |adopted| {
-        let (html, pdf) = (adopted.html, adopted.pdf);
+        let html = adopted.html;
+        let pdf = adopted.pdf;
         out!("This machine now owns the {html} HTML and {pdf} PDF files in {}.", adopted.dest)
     })
 }

@@ -1,3 +1,5 @@
+//! `ac-agent repos`: listing and registering repositories.
+
 use std::path::{Path, PathBuf};
 
 use ac_config::{Editor, Folders};
@@ -19,19 +21,27 @@ pub struct Repos {
 
 #[derive(Subcommand)]
 enum Action {
-    /// List them (the default)
+    /// List the repositories (the default)
     List,
-    /// Register a checkout that is outside the repos root
+    /// Register a git checkout that is outside the repos root
     Add {
+        /// The checkout's top folder
         path: PathBuf,
-        /// What a console calls it [default: its folder's name]
+        /// The name by which callers refer to it [default: its folder's name]
         #[arg(long)]
         name: Option<String>,
     },
-    /// Forget a registered checkout, by its path or its name. Its files stay.
-    Remove { path: PathBuf },
-    /// Vouch for a checkout's remotes as they are now, after confined jobs have worked in it
-    Trust { name: String },
+    /// Unregister a checkout. Its files are not deleted
+    Remove {
+        /// The checkout's path or name
+        path: PathBuf,
+    },
+    /// Trust a repository's current remote settings, which sandboxed jobs may have changed, so that
+    /// pulls use them with your credentials
+    Trust {
+        /// The repository's name
+        name: String,
+    },
 }
 
 impl Repos {
@@ -52,7 +62,8 @@ impl Repos {
     }
 }
 
-/// Gives the checkout's name. With none asked for, one that it has already stands.
+/// Registers a checkout, and returns its name. Unless a name is given, it keeps the one that it
+/// has.
 pub fn register(editor: &mut Editor, path: &Path, name: Option<String>) -> Result<String> {
     let path =
         dunce::canonicalize(path).with_context(|| format!("cannot find {}", path.display()))?;
@@ -134,9 +145,9 @@ async fn trust(folders: &Folders, editor: &Editor, name: String) -> Result<Strin
     let repo = Catalog::unfiltered(&editor.config()?).find(&name);
     let repo =
         repo.with_context(|| format!("there is no repository {name}; see `ac-agent repos`"))?;
-    let (mut exposure, turn) = ac_git::TaintedRepos::open(&folders.state).await?;
-    let keys = exposure.trust(&repo.path).await?;
-    exposure.save(turn).await?;
+    let (mut tainted, lock) = ac_git::TaintedRepos::open(&folders.state).await?;
+    let keys = tainted.trust(&repo.path).await?;
+    tainted.save(lock).await?;
     note!("a pull now uses these of its settings with your credentials: {}", keys.join(", "));
     Audit::of(&folders.state).record("repo.trusted", json!({ "repo": name, "settings": keys }));
     Ok(name)

@@ -1,3 +1,5 @@
+//! `ac-agent schedule`: managing schedules through the admin socket.
+
 use std::time::Duration;
 
 use ac_config::Folders;
@@ -25,31 +27,33 @@ pub struct Schedule {
 enum Action {
     /// Add a schedule, or replace the one of the same id
     Add(Box<Add>),
-    /// List everybody's schedules (the default)
+    /// List the schedules of every pairing (the default)
     List,
-    /// Show one schedule and its firings
-    Show(Which),
-    /// Remove a schedule; a job that it has started goes on
-    Remove(Which),
-    /// Stop a schedule from firing
-    Pause(Which),
-    /// Let a paused schedule fire again
-    Resume(Which),
+    /// Show a schedule and its recent firings
+    Show(ScheduleRef),
+    /// Remove a schedule. A job that it has already started keeps running
+    Remove(ScheduleRef),
+    /// Pause a schedule, so that it starts no jobs
+    Pause(ScheduleRef),
+    /// Resume a paused schedule
+    Resume(ScheduleRef),
     /// Run a schedule's job once now, and print the job's id
     Run {
         #[command(flatten)]
-        which: Which,
-        /// Name the run, so that repeating this command starts nothing more
+        schedule: ScheduleRef,
+        /// An id for this run. Repeating the command with the same id starts no second job
         #[arg(long, value_name = "ID")]
         run_id: Option<Id>,
     },
 }
 
 #[derive(Args, Serialize)]
-struct Which {
+struct ScheduleRef {
+    /// The schedule's id
     #[arg(value_name = "SCHEDULE")]
     id: Id,
-    /// Whose it is, as `list` shows it, if several have that id
+    /// The pairing that owns the schedule, from the PAIRING column of `list`. Needed only if
+    /// several pairings use this id
     #[arg(long)]
     pairing: Option<String>,
 }
@@ -58,10 +62,10 @@ struct Which {
 #[command(group = ArgGroup::new("when").required(true).multiple(true))]
 #[command(group = ArgGroup::new("what").required(true))]
 struct Add {
-    /// Its id [default: a random one]
+    /// The schedule's id [default: a random one]
     #[arg(long)]
     id: Option<Id>,
-    /// What to call it [default: its id]
+    /// A name to show for the schedule [default: its id]
     #[arg(long)]
     name: Option<String>,
     /// Run at this interval, such as 15m
@@ -70,19 +74,19 @@ struct Add {
     /// Run each day at this time
     #[arg(long, group = "when", value_name = "HH:MM")]
     daily: Option<String>,
-    /// Run by a cron line, such as "0 9 * * MON-FRI"
+    /// Run at the times of a cron expression, such as "0 9 * * MON-FRI"
     #[arg(long, group = "when", value_name = "LINE")]
     cron: Option<String>,
-    /// Run once at this time, such as 2030-01-31T09:30; with --every, begin then
+    /// Run once at this time, such as 2030-01-31T09:30. With --every, the time of the first run
     #[arg(long, group = "when", value_name = "TIME")]
     at: Option<String>,
-    /// Such as Europe/Berlin [default: this machine's]
+    /// The time zone of those times, such as Europe/Berlin [default: this machine's]
     #[arg(long, value_name = "ZONE")]
     time_zone: Option<String>,
-    /// Keep its jobs on this machine, and report to no console
+    /// Keep the schedule and its jobs on this machine, and report them to no console
     #[arg(long)]
     local: bool,
-    /// Add it paused
+    /// Add the schedule paused
     #[arg(long)]
     paused: bool,
     /// The repository to run in [default: a scratch folder]
@@ -94,7 +98,8 @@ struct Add {
     /// How long each job may run, such as 90s
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
-    /// read_only, workspace_write or full_access [default: the machine's ceiling for a command, and read_only for a runtime]
+    /// The jobs' permission: read_only, workspace_write or full_access [default: the policy's
+    /// max_permission for a command, and read_only for a runtime]
     #[arg(long, value_name = "P")]
     permission: Option<Permission>,
     /// A coding runtime to run, in place of a program
@@ -112,7 +117,7 @@ struct Add {
 }
 
 #[derive(Deserialize)]
-struct One {
+struct ScheduleAnswer {
     schedule: ScheduleView,
     warning: Option<String>,
 }
@@ -133,8 +138,10 @@ struct Run {
 impl Schedule {
     pub async fn run(self, folders: &Folders) -> Result<()> {
         let act = async |verb, input| {
-            let One { schedule, warning } = local::call(folders, verb, input).await?;
-            warning.inspect(|why| note!("as things stand, its jobs will be refused: {why}"));
+            let ScheduleAnswer { schedule, warning } = local::call(folders, verb, input).await?;
+            if let Some(why) = warning {
+                note!("with the current settings, its jobs will be refused: {why}");
+            }
             anyhow::Ok(schedule)
         };
         let format = self.format;
@@ -143,21 +150,23 @@ impl Schedule {
             Action::List => {
                 let Listing { schedules } =
                     local::call(folders, "schedules.list", json!({})).await?;
-                let heads = ["ID", "NAME", "WHEN", "NEXT", "OF", "LAST"];
+                let heads = ["ID", "NAME", "WHEN", "NEXT", "PAIRING", "LAST"];
                 format.print(&schedules, |all| output::headed(heads, all.iter().map(row)))
             }
-            Action::Show(which) => format.print(&act("schedules.get", json!(which)).await?, show),
-            Action::Remove(which) => format
-                .print(&act("schedules.remove", json!(which)).await?, |it| {
+            Action::Show(schedule) => {
+                format.print(&act("schedules.get", json!(schedule)).await?, show)
+            }
+            Action::Remove(schedule) => format
+                .print(&act("schedules.remove", json!(schedule)).await?, |it| {
                     out!("Removed {}.", it.id)
                 }),
-            Action::Pause(which) => {
-                format.print(&act("schedules.pause", json!(which)).await?, say_next)
+            Action::Pause(schedule) => {
+                format.print(&act("schedules.pause", json!(schedule)).await?, say_next)
             }
-            Action::Resume(which) => {
-                format.print(&act("schedules.resume", json!(which)).await?, say_next)
+            Action::Resume(schedule) => {
+                format.print(&act("schedules.resume", json!(schedule)).await?, say_next)
             }
-            Action::Run { which: Which { id, pairing }, run_id } => {
+            Action::Run { schedule: ScheduleRef { id, pairing }, run_id } => {
                 let input = json!({ "id": id, "pairing": pairing, "runId": run_id });
                 let run: Run = local::call(folders, "schedules.run", input).await?;
                 if run.firing.is_none() {
@@ -175,9 +184,14 @@ impl Add {
         let Self { daily, cron, at, time_zone, .. } = self;
         let when = ScheduleExpr { every_ms: self.every.map(millis), daily, cron, at, time_zone };
         let mut job = JobSpec::default();
-        (job.command, job.runtime, job.prompt) = (self.command, self.runtime, self.prompt);
-        (job.repo, job.worktree, job.model) = (self.repo, self.worktree, self.model);
-        (job.timeout_ms, job.permission) = (self.timeout.map(millis), self.permission);
+        job.command = self.command;
+        job.runtime = self.runtime;
+        job.prompt = self.prompt;
+        job.repo = self.repo;
+        job.worktree = self.worktree;
+        job.model = self.model;
+        job.timeout_ms = self.timeout.map(millis);
+        job.permission = self.permission;
         json!({
             "id": self.id, "name": self.name, "when": when, "body": job,
             "paused": self.paused.then_some(true), "local": self.local,
@@ -203,7 +217,7 @@ fn show(schedule: &ScheduleView) -> Result<()> {
     let facts = [
         ("id", schedule.id.to_string()),
         ("name", schedule.name.clone()),
-        ("of", format!("{}, plugin {}", schedule.pairing, schedule.plugin)),
+        ("pairing", format!("{}, plugin {}", schedule.pairing, schedule.plugin)),
         ("runs", format!("{} {}", schedule.verb, json!(schedule.body))),
         ("when", schedule.timetable.clone()),
         ("next", next(schedule)),

@@ -1,3 +1,5 @@
+//! `ac-agent status`: the state of the daemon, its link and its jobs, as JSON.
+
 use std::time::Duration;
 
 use ac_config::{
@@ -21,7 +23,7 @@ const MAX_HEALTH_BYTES: usize = 64 << 10;
 
 pub async fn report(folders: &Folders) -> Result<Value> {
     let daemon = local::status(folders).await?;
-    // A running agent may have been given another folder than this command.
+    // A running daemon may have been given another config folder than this command.
     let path =
         daemon.as_ref().map_or_else(|| folders.config_file(), |it| it.config_path.clone().into());
     let config = ConfigFile::open(path.clone());
@@ -47,7 +49,9 @@ pub async fn report(folders: &Folders) -> Result<Value> {
             None => Err(anyhow!("the port is not known")),
         };
     let held = Journal::peek(&folders.state, |db| db.grants(&Principal::rest())).flatten();
-    settings.and_then(bind_warning).into_iter().for_each(|warning| note!("{warning}"));
+    if let Some(warning) = settings.and_then(bind_warning) {
+        note!("{warning}");
+    }
     let package = ac_service::virtualizing_package(&folders.state);
     if let Some(package) = &package {
         note!(
@@ -87,7 +91,8 @@ pub async fn report(folders: &Folders) -> Result<Value> {
     }))
 }
 
-/// Asks the listener as a console would, so that only the holder of this agent's key can answer.
+/// Calls the listener's health route with the certificate pinned, so that only this daemon can
+/// answer.
 async fn health(url: &str, pin: Option<Fingerprint>) -> Result<Value> {
     let trust = Trust::Pin(pin.context("there is no certificate yet")?);
     let url = url.parse().map_err(|cause| anyhow!("{cause}"))?;

@@ -1,4 +1,4 @@
-//! `ac-agent upgrade`: the service if there is one, and this command's own file.
+//! `ac-agent upgrade`: upgrades the service if there is one, and this command's own executable.
 
 use std::{env, path::Path, time::Duration};
 
@@ -20,19 +20,19 @@ const POLL: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub struct Upgrade {
-    /// An exact version, newer or older [default: the channel's newest]
+    /// The exact version to install, newer or older [default: the newest in the channel]
     #[arg(value_name = "VERSION", value_parser = parse_version)]
     to: Option<Version>,
-    /// Only say what is available
+    /// Report whether a release is available, without installing it
     #[arg(long)]
     check: bool,
-    /// From now on, take releases from this URL or folder
+    /// Download releases from this URL or folder. Saved in agent.toml
     #[arg(long, value_name = "URL|DIR")]
     source: Option<Source>,
-    /// From now on, take only releases signed with this minisign public key
+    /// Accept only releases signed with this minisign public key. Saved in agent.toml
     #[arg(long)]
     key: Option<ReleaseKey>,
-    /// From now on, follow this channel [default: stable]
+    /// Follow this release channel. Saved in agent.toml [default: stable]
     #[arg(long)]
     channel: Option<Channel>,
     #[command(flatten)]
@@ -42,22 +42,26 @@ pub struct Upgrade {
 impl Upgrade {
     pub async fn run(self, folders: &Folders) -> Result<()> {
         let mut editor = Editor::open(folders.config_file())?;
-        self.source.iter().for_each(|source| editor.set_update("source", source));
-        self.key.iter().for_each(|key| editor.set_update("key", key));
-        self.channel.iter().for_each(|channel| editor.set_update("channel", channel));
+        if let Some(source) = &self.source {
+            editor.set_update("source", source);
+        }
+        if let Some(key) = &self.key {
+            editor.set_update("key", key);
+        }
+        if let Some(channel) = &self.channel {
+            editor.set_update("channel", channel);
+        }
         let config = editor.config()?;
         let fetcher = Fetcher::new(folders, &config.update)?;
         let manifest = fetcher.manifest(self.to.as_ref()).await?;
-        // Only now, so that a mistyped source or key is not kept.
+        // Save only now, so that a mistyped source or key is not kept.
         local::save(folders, editor).await?;
 
         let releases = Releases::of(folders);
         let serving = releases.serving().filter(|_| Service::is_installed(folders));
-        let (from, to) = (
-            parse_version(serving.as_deref().map_or(VERSION, Releases::version_of))?,
-            &manifest.version,
-        );
-        // An old manifest stays signed, so only the owner's own word moves a machine backwards.
+        let from = parse_version(serving.as_deref().map_or(VERSION, Releases::version_of))?;
+        let to = &manifest.version;
+        // An old manifest stays validly signed, so downgrade only if the owner names a version.
         let is_due = if self.to.is_some() { *to != from } else { *to > from };
         let phase = match serving {
             _ if self.check => None,
@@ -81,7 +85,7 @@ impl Upgrade {
             None => None,
         };
         if !self.check && Service::is_installed(folders) {
-            catch_up(&releases, is_due).unwrap_or_else(|error| note!("{error:#}"));
+            update_own_executable(&releases, is_due).unwrap_or_else(|error| note!("{error:#}"));
         }
         let result = json!({ "from": from, "to": to, "available": is_due, "phase": phase });
         self.format.print(&result, |_| match phase {
@@ -96,13 +100,14 @@ impl Upgrade {
 /// Reports an upgrade's phases until it ends, or until all that it lacks is a console.
 async fn follow(folders: &Folders, config: &Config, started: wire::Upgrade) -> Result<Phase> {
     // Long enough for the upgrader to have rolled back a release that cannot connect.
-    let verdict_within = config.update.patience * 3 + config.link.max_backoff;
-    let (mut told, mut since) = (None, Instant::now());
+    let verdict_within = config.update.trial_timeout * 3 + config.link.max_backoff;
+    let mut last_phase = None;
+    let mut since = Instant::now();
     loop {
         let now = upgrade::newest(folders).filter(|it| it.started_at == started.started_at);
         let now = now.context("the agent was uninstalled or upgraded again meanwhile")?;
-        if told.replace(now.phase.clone()).as_ref() != Some(&now.phase) {
-            // This also has the daemon look, and tell its console.
+        if last_phase.replace(now.phase.clone()).as_ref() != Some(&now.phase) {
+            // Asking for the status also makes the daemon reread the record and tell its console.
             let _ = local::status(folders).await;
             since = Instant::now();
             if let Some(phase) = conclude(&now)? {
@@ -116,7 +121,8 @@ async fn follow(folders: &Folders, config: &Config, started: wire::Upgrade) -> R
     }
 }
 
-/// Says that an upgrade has reached a phase, and gives that if it is success.
+/// Reports an upgrade's phase. Returns the phase if the upgrade has completed, and an error if it
+/// has failed.
 pub fn conclude(
     wire::Upgrade { from, to, phase, error, .. }: &wire::Upgrade,
 ) -> Result<Option<Phase>> {
@@ -130,10 +136,12 @@ pub fn conclude(
     Ok(None)
 }
 
-/// Makes this command the service's release, if that was just moved or is newer.
-fn catch_up(releases: &Releases, was_moved: bool) -> Result<()> {
+/// Replaces this command's executable with the service's release, if that has just changed or is
+/// newer.
+fn update_own_executable(releases: &Releases, was_moved: bool) -> Result<()> {
     let current = releases.serving().context("the service has no release")?;
-    let (serving, own) = (parse_version(Releases::version_of(&current))?, parse_version(VERSION)?);
+    let serving = parse_version(Releases::version_of(&current))?;
+    let own = parse_version(VERSION)?;
     let is_a_release =
         env::current_exe()?.canonicalize()?.starts_with(releases.dir().canonicalize()?);
     if !is_a_release && (serving > own || was_moved && serving != own) {

@@ -1,3 +1,5 @@
+//! `ac-agent worktrees`: listing the worktrees that jobs have left.
+
 use ac_config::Folders;
 use anyhow::Result;
 use serde_json::{Value, json};

@@ -42,6 +42,14 @@ fn an_edit_applies_at_once_and_a_bad_one_changes_nothing() {
 }
 
 #[test]
+fn unset_paths_are_shown_as_the_repositories_and_are_null_in_json() {
+    let world = World::with("");
+    let shown = world.agent.run(&["policy", "show"]).ok();
+    assert_has(shown.out(), "the repositories (an MCP token has its own paths)");
+    assert_eq!(world.agent.run(&["policy", "--json"]).json().get("paths"), Some(&json!(null)));
+}
+
+#[test]
 fn the_allowlist_the_read_only_switch_and_the_ceilings_hold() {
     let legacy = Legacy::new(Door::Listener, |agent| {
         ["app", "private"]

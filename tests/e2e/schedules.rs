@@ -247,7 +247,9 @@ fn the_owner_is_told_at_once_what_would_be_refused() {
     assert_has(add(&world.agent, "b", "--every 1h --local", "true").ok().err(), "policy allow");
     add(&world.agent, "c", "--daily 25:00", "true").fails(1, "HH:MM");
     add(&world.agent, "c", "--at 2020-01-01T09:00", "true").fails(1, "has passed");
-    assert_has(world.agent.run(&["schedule"]).ok().out(), "daily at 09:00");
+    let listed = world.agent.run(&["schedule"]).ok();
+    assert_has(listed.out(), "daily at 09:00");
+    assert_has(listed.out(), "PAIRING");
 }
 
 #[test]

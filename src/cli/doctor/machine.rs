@@ -24,7 +24,7 @@ use crate::cli::local;
 
 const LOW_DISK_BYTES: u64 = 1 << 30;
 const PROBE: Limits = Limits { time: Duration::from_secs(15), output_bytes: 4096 };
-/// Each with what goes without it. Only git is needed by every machine.
+/// Each tool, and what needs it. Only git is needed by every machine.
 const TOOLS: [(&str, &str); 3] =
     [("git", "repositories"), ("gh", "exec.gh"), ("claude", "exec.claude")];
 
@@ -61,7 +61,7 @@ pub fn modes(folders: &Folders) -> Check {
         Some(open) => Check::fail(
             "modes",
             format!("other users have access to {}", open.display()),
-            "take it away, with `chmod go=` or in its Security tab, and pair again if one may have used it",
+            "remove their access with `chmod go=` or in its Security tab, and pair again if someone may have read it",
         ),
         None => Check::ok("modes", "only you can reach the credential, the key and the journal"),
     }
@@ -107,7 +107,7 @@ pub async fn service(folders: &Folders, daemon: &Result<Option<DaemonStatus>>) -
             );
             let skew = (daemon.version != VERSION).then(|| {
                 format!(
-                    "this command is {VERSION}; {} or {install} makes them alike",
+                    "this command is {VERSION}; run {} or {install} to put both on one version",
                     folders.command("upgrade")
                 )
             });
@@ -128,16 +128,16 @@ pub async fn service(folders: &Folders, daemon: &Result<Option<DaemonStatus>>) -
 }
 
 pub fn sandbox(folders: &Folders, config: &Config) -> Check {
-    let lack = match ac_os::confine::available() {
+    let reason = match ac_os::confine::available() {
         Ok(name) => {
             return Check::ok(
                 "sandbox",
                 format!("{name} holds jobs to read_only and workspace_write"),
             );
         }
-        Err(lack) => lack,
+        Err(reason) => reason,
     };
-    let fate = match config.policy.unconfined().unwrap_or_default() {
+    let consequence = match config.policy.unconfined().unwrap_or_default() {
         Unconfined::Allow => "run unconfined",
         Unconfined::Approve => "wait for `ac-agent jobs approve`",
         Unconfined::Refuse => "are refused",
@@ -145,7 +145,7 @@ pub fn sandbox(folders: &Folders, config: &Config) -> Check {
     let choose = folders.command("policy set unconfined allow|approve|refuse");
     Check::warn(
         "sandbox",
-        format!("{lack}, so jobs below full_access {fate}"),
+        format!("{reason}, so jobs below full_access {consequence}"),
         format!("to choose otherwise, run {choose}"),
     )
 }
@@ -162,8 +162,10 @@ pub fn listener(daemon: Option<&DaemonStatus>) -> Option<Check> {
 
 pub fn journal(folders: &Folders) -> Check {
     match Journal::examine(&folders.state) {
-        Ok(None) => Check::skip("journal", "there is none until the agent first runs"),
-        Ok(Some(findings)) if findings == "ok" => Check::ok("journal", "its database is whole"),
+        Ok(None) => Check::skip("journal", "there is no journal until the agent first runs"),
+        Ok(Some(findings)) if findings == "ok" => {
+            Check::ok("journal", "its database passed the integrity check")
+        }
         Ok(Some(findings)) => damaged(folders, &findings),
         Err(error) => damaged(folders, &describe(&error)),
     }
@@ -212,11 +214,11 @@ pub async fn tools(folders: &Folders, config: &Config) -> Vec<Check> {
     checks
 }
 
-/// As the running agent last found them. To run each here would take seconds.
+/// Reports the runtimes as the daemon last found them, since running each here would take seconds.
 pub async fn runtimes(folders: &Folders) -> Vec<Check> {
     let Ok(Runtimes { runtimes, .. }) = local::call(folders, "runtimes.list", json!({})).await
     else {
-        return vec![Check::skip("runtimes", "only a running agent examines them")];
+        return vec![Check::skip("runtimes", "they are checked only while the agent is running")];
     };
     if runtimes.is_empty() {
         return vec![Check::skip("runtimes", "no coding runtime is on the agent's PATH")];

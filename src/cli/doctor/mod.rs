@@ -1,4 +1,4 @@
-//! `ac-agent doctor`: looks at everything as the service sees it, and changes nothing.
+//! `ac-agent doctor`: checks everything in the service's environment, and changes nothing.
 
 mod machine;
 mod network;
@@ -16,19 +16,19 @@ use super::{local, output::Format};
 #[derive(Serialize)]
 struct Check {
     name: &'static str,
-    status: Verdict,
+    status: CheckStatus,
     detail: String,
     fix: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Verdict {
+enum CheckStatus {
     Ok,
     /// Worth knowing, and no reason to fail.
     Warn,
     Fail,
-    /// It does not apply, or an earlier fault is in its way.
+    /// The check does not apply, or an earlier failure prevents it.
     Skip,
 }
 
@@ -52,36 +52,36 @@ pub async fn run(folders: &Folders, format: Format) -> Result<ExitCode> {
     checks.extend(machine::tools(folders, &config).await);
     checks.extend(machine::runtimes(folders).await);
 
-    let is_sound = checks.iter().all(|check| check.status != Verdict::Fail);
-    format.print(&json!({ "ok": is_sound, "checks": checks }), |_| {
+    let is_ok = checks.iter().all(|check| check.status != CheckStatus::Fail);
+    format.print(&json!({ "ok": is_ok, "checks": checks }), |_| {
         checks.iter().try_for_each(Check::print)
     })?;
-    Ok(if is_sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if is_ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 impl Check {
     fn ok(name: &'static str, detail: impl Into<String>) -> Self {
-        Self { name, status: Verdict::Ok, detail: detail.into(), fix: None }
+        Self { name, status: CheckStatus::Ok, detail: detail.into(), fix: None }
     }
 
     fn skip(name: &'static str, detail: &str) -> Self {
-        Self { status: Verdict::Skip, ..Self::ok(name, detail) }
+        Self { status: CheckStatus::Skip, ..Self::ok(name, detail) }
     }
 
     fn warn(name: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { name, status: Verdict::Warn, detail: detail.into(), fix: Some(fix.into()) }
+        Self { name, status: CheckStatus::Warn, detail: detail.into(), fix: Some(fix.into()) }
     }
 
     fn fail(name: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { status: Verdict::Fail, ..Self::warn(name, detail, fix) }
+        Self { status: CheckStatus::Fail, ..Self::warn(name, detail, fix) }
     }
 
     fn print(&self) -> Result<()> {
         let word = match self.status {
-            Verdict::Ok => "ok",
-            Verdict::Warn => "warn",
-            Verdict::Fail => "FAIL",
-            Verdict::Skip => "-",
+            CheckStatus::Ok => "ok",
+            CheckStatus::Warn => "warn",
+            CheckStatus::Fail => "FAIL",
+            CheckStatus::Skip => "-",
         };
         out!("{word:5} {:9} {}", self.name, self.detail)?;
         self.fix.iter().try_for_each(|fix| out!("{:15} fix: {fix}", ""))

@@ -1,4 +1,4 @@
-//! The way to the console, one hop at a time, so that a fault is named where it is.
+//! Checks the connection to the console one step at a time, so that a failure names its step.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use ac_protocol::ErrorCode;
 use ac_transport::admin::DaemonStatus;
 use tokio::{net::lookup_host, time::timeout};
 
-use super::{Check, Verdict};
+use super::{Check, CheckStatus};
 use crate::cli::pair;
 
 const NAMES: [&str; 5] = ["dns", "proxy", "tls", "pairing", "clock"];
@@ -25,16 +25,18 @@ pub async fn checks(
         Ok(Some(credential)) => {
             (dial(folders, config, &credential, daemon).await, "the console was not reached")
         }
-        Ok(None) if RestPairing::new(folders).is_paired().is_ok_and(|paired| paired) => {
-            (vec![Check::ok("pairing", "with a legacy console only")], "no console is dialled")
-        }
+        Ok(None) if RestPairing::new(folders).is_paired().is_ok_and(|paired| paired) => (
+            vec![Check::ok("pairing", "with a legacy console only")],
+            "there is no console to connect to",
+        ),
         Ok(None) => (
             vec![Check::fail("pairing", "the machine is not paired", pair)],
-            "no console is dialled",
+            "there is no console to connect to",
         ),
-        Err(error) => {
-            (vec![Check::fail("pairing", describe(&error), pair)], "no console is dialled")
-        }
+        Err(error) => (
+            vec![Check::fail("pairing", describe(&error), pair)],
+            "there is no console to connect to",
+        ),
     };
     let mut found: Vec<_> = found.into_iter().map(Some).collect();
     let mut take =
@@ -48,10 +50,11 @@ async fn dial(
     credential: &Credential,
     daemon: Option<&DaemonStatus>,
 ) -> Vec<Check> {
-    let (dialler, url) = (Dialler::new(credential.access.clone()), &credential.access.url);
+    let dialler = Dialler::new(credential.access.clone());
+    let url = &credential.access.url;
     let (hop, is_proxy) = dialler.first_hop().unwrap_or_default();
     let mut checks = vec![dns(&hop).await];
-    if checks[0].status == Verdict::Fail {
+    if checks[0].status == CheckStatus::Fail {
         return checks;
     }
     let recapture = format!(
@@ -59,8 +62,8 @@ async fn dial(
         folders.command("install")
     );
     let connected = dialler.connect().await.map(drop);
-    let agents_error = daemon.and_then(|daemon| daemon.link.last_error.as_deref());
-    if let Some(blocked) = local_network(&hop, connected.is_ok(), agents_error) {
+    let daemon_error = daemon.and_then(|daemon| daemon.link.last_error.as_deref());
+    if let Some(blocked) = local_network(&hop, connected.is_ok(), daemon_error) {
         checks.push(blocked);
         return checks;
     }
@@ -71,14 +74,14 @@ async fn dial(
         Err(error @ (DialError::Connect { .. } | DialError::Timeout(_))) => Check::fail(
             "proxy",
             describe(error),
-            format!("see that {hop} is up; if the way there needs another proxy, {recapture}"),
+            format!("check that {hop} is up; if reaching it needs another proxy, {recapture}"),
         ),
         _ if is_proxy => Check::ok("proxy", format!("through {hop}")),
         _ => Check::ok("proxy", "none is used, and the console's port is open"),
     });
     let pair_again = format!("run {}", folders.command(&format!("pair --console {url}")));
     match connected {
-        Err(_) if checks[1].status == Verdict::Fail => {}
+        Err(_) if checks[1].status == CheckStatus::Fail => {}
         Err(error) => checks.push(Check::fail(
             "tls",
             describe(&error),
@@ -94,7 +97,7 @@ async fn dial(
             let name = &credential.machine_name;
             checks.push(match refusal(folders, config, &dialler, credential, daemon).await {
                 Some(detail) => {
-                    Check::fail("pairing", detail, format!("if that lasts, {pair_again}"))
+                    Check::fail("pairing", detail, format!("if this persists, {pair_again}"))
                 }
                 None => Check::ok("pairing", format!("with {url} as {name}")),
             });
@@ -104,9 +107,10 @@ async fn dial(
     checks
 }
 
-/// macOS lets a terminal's commands reach the local network, so only the agent's own error shows a block.
-fn local_network(hop: &str, is_reachable: bool, agents_error: Option<&str>) -> Option<Check> {
-    if !is_reachable || !agents_error?.contains(LOCAL_NETWORK_PRIVACY) {
+/// Detects macOS's local network block. It exempts a terminal's commands, so only the daemon's own
+/// error shows it.
+fn local_network(hop: &str, is_reachable: bool, daemon_error: Option<&str>) -> Option<Check> {
+    if !is_reachable || !daemon_error?.contains(LOCAL_NETWORK_PRIVACY) {
         return None;
     }
     let detail =
@@ -138,7 +142,8 @@ async fn dns(hop: &str) -> Check {
     }
 }
 
-/// Why the console does not take this machine. A socket that says nothing disturbs no daemon.
+/// Why the console refuses this machine, if it does. The probe sends no hello, so it cannot
+/// displace the daemon's link.
 async fn refusal(
     folders: &Folders,
     config: &Config,
@@ -185,12 +190,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_console_that_only_the_agent_has_no_route_to_is_blamed_on_local_network_privacy() {
+    fn a_console_that_only_the_daemon_has_no_route_to_is_blamed_on_local_network_privacy() {
         let hop = "console:443";
         let no_route = Error::from(ErrorKind::HostUnreachable).into();
         let blocked = describe(&DialError::connecting(hop.into(), no_route, Platform::MacOs));
         let check = local_network(hop, true, Some(&blocked)).unwrap();
-        assert!(check.status == Verdict::Fail && check.fix.unwrap().contains("System Settings"));
+        assert!(
+            check.status == CheckStatus::Fail && check.fix.unwrap().contains("System Settings")
+        );
         assert!(local_network(hop, false, Some(&blocked)).is_none(), "the host is down");
         assert!(local_network(hop, true, Some("connection refused")).is_none());
     }

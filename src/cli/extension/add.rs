@@ -1,3 +1,5 @@
+//! `ac-agent extension add`: writing a manifest for an MCP server.
+
 use std::{collections::BTreeMap, path::Path};
 
 use ac_config::Folders;
@@ -20,12 +22,13 @@ const PLAYWRIGHT: [&str; 3] = ["npx", "--yes", "@playwright/mcp@0.0.86"];
 
 #[derive(Args)]
 pub struct Add {
+    /// A name for the extension. Its verbs are called NAME:TOOL
     #[arg(value_parser = manifest::name)]
     name: String,
-    /// Let the server have this variable of the jobs' environment
+    /// Pass this variable from the jobs' environment to the server; may be repeated
     #[arg(long, value_name = "NAME")]
     env: Vec<String>,
-    /// Use the ready-made manifest for Playwright's server, as the name `browser` does
+    /// Use the built-in manifest for Playwright's browser server. The name `browser` implies this
     #[arg(long)]
     browser: bool,
     /// The server's program and its arguments
@@ -34,7 +37,7 @@ pub struct Add {
 }
 
 impl Add {
-    /// Gives its name.
+    /// Adds and enables the extension, and returns its name.
     pub async fn run(self, folders: &Folders) -> Result<String> {
         let Self { name, env, browser, mut command } = self;
         let is_browser = browser || name == "browser";
@@ -53,7 +56,7 @@ impl Add {
         let flags = document.get("command").and_then(|it| it.as_array()).into_iter().flatten();
         let flags: Vec<_> = flags.filter_map(|it| it.as_str().map(String::from)).collect();
         document["command"] =
-            value(anchored(&command)?.into_iter().chain(flags).collect::<Array>());
+            value(with_absolute_paths(&command)?.into_iter().chain(flags).collect::<Array>());
         if !env.is_empty() {
             document["env"] = value(Array::from_iter(env));
         }
@@ -74,9 +77,10 @@ impl Add {
     }
 }
 
-/// The words as they are meant here, for an agent that has another folder and another `PATH`.
-fn anchored(command: &[String]) -> Result<Vec<String>> {
-    let anchor = |(index, word): (usize, &String)| {
+/// Makes the command's paths absolute, since the daemon has another working folder and another
+/// `PATH`.
+fn with_absolute_paths(command: &[String]) -> Result<Vec<String>> {
+    let resolve = |(index, word): (usize, &String)| {
         let is_path = word.contains(['/', '\\']) || index > 0 && word.contains('.');
         let path = match is_path {
             true if Path::new(word).exists() => std::path::absolute(word)?,
@@ -92,5 +96,5 @@ fn anchored(command: &[String]) -> Result<Vec<String>> {
         };
         Ok(path.to_string_lossy().into_owned())
     };
-    command.iter().enumerate().map(anchor).collect()
+    command.iter().enumerate().map(resolve).collect()
 }

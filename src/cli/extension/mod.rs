@@ -1,4 +1,4 @@
-//! `extension`: the owner's say in which MCP servers become verbs.
+//! `ac-agent extension`: managing the MCP servers whose tools become verbs.
 
 mod add;
 mod proposals;
@@ -28,36 +28,43 @@ pub struct Extension {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Write a manifest for a stdio MCP server, and enable it. `add browser` is ready-made.
+    /// Add a stdio MCP server as an extension, and enable it. `add browser` needs no program
     Add(add::Add),
     /// List the extensions and their verbs (the default)
     List,
-    /// Trust an extension's files as they are now, and allow its capability
+    /// Enable an extension: trust its files as they are now, and allow its capability in the policy
     Enable {
+        /// The extension's name
         #[arg(value_parser = name)]
         name: String,
     },
-    /// Switch it off. Calls that have begun finish.
+    /// Disable an extension. Calls that have begun still finish
     Disable {
+        /// The extension's name
         #[arg(value_parser = name)]
         name: String,
     },
-    /// Delete its folder and all that it has kept
+    /// Delete an extension's folder and all of its data
     Remove {
+        /// The extension's name
         #[arg(value_parser = name)]
         name: String,
     },
-    /// Read the enabled extensions, or one, again. One that fails stays as it was.
+    /// Reload one enabled extension, or all of them. One that fails to load keeps its previous
+    /// version
     Reload {
+        /// The extension's name [default: every enabled one]
         #[arg(value_parser = name)]
         name: Option<String>,
-        /// Trust files that have changed, without being asked
+        /// Trust files that have changed, without asking
         #[arg(long)]
         trust: bool,
     },
     /// Call one of an extension's verbs, such as notes:search
     Call {
+        /// The verb, as NAME:TOOL
         verb: String,
+        /// The verb's input, as a JSON object
         #[arg(default_value = "{}", value_name = "JSON")]
         input: String,
     },
@@ -85,7 +92,7 @@ impl Extension {
         let existing = |name: String| {
             ensure!(
                 store.names().contains(&name),
-                "there is no extension {name}; `ac-agent extension list` has them"
+                "there is no extension {name}; see `ac-agent extension list`"
             );
             Ok(name)
         };
@@ -99,7 +106,7 @@ impl Extension {
             Action::Disable { name } => {
                 let _lock = store.lock(&existing(name.clone())?)?;
                 store.disable(&name)?;
-                tell(folders, "extension.disabled", json!({ "extension": name })).await?;
+                record_change(folders, "extension.disabled", json!({ "extension": name })).await?;
                 vec![name]
             }
             Action::Remove { name } => {
@@ -115,7 +122,7 @@ impl Extension {
         };
         let listed: Vec<_> = names.into_iter().map(|name| Listed::of(&store, name)).collect();
         if listed.is_empty() {
-            note!("there is none; `ac-agent extension add NAME -- PROGRAM` adds one");
+            note!("there are no extensions; `ac-agent extension add NAME -- PROGRAM` adds one");
         }
         self.format.print(&listed, |listed| listed.iter().try_for_each(Listed::print))
     }
@@ -136,8 +143,12 @@ async fn trust(folders: &Folders, name: &str, package: &Package) -> Result<()> {
     ExtensionStore::of(folders)
         .trust(name, package, &config, &crate::verbs::declarations())
         .await?;
-    tell(folders, "extension.enabled", json!({ "extension": name, "hash": package.hash(&[]) }))
-        .await
+    record_change(
+        folders,
+        "extension.enabled",
+        json!({ "extension": name, "hash": package.hash(&[]) }),
+    )
+    .await
 }
 
 async fn remove(folders: &Folders, name: &str) -> Result<()> {
@@ -145,7 +156,7 @@ async fn remove(folders: &Folders, name: &str) -> Result<()> {
     let _lock = store.lock(name)?;
     // One whose record is damaged can still be removed.
     let _ = store.disable(name);
-    tell(folders, "extension.removed", json!({ "extension": name })).await?;
+    record_change(folders, "extension.removed", json!({ "extension": name })).await?;
     store.remove(name).await?;
     let mut editor = Editor::lock(folders.config_file())?;
     let allowed = editor.policy_list("allow")?.into_iter().filter(|it| *it != capability(name));
@@ -153,9 +164,11 @@ async fn remove(folders: &Folders, name: &str) -> Result<()> {
     policy::apply(folders, editor).await
 }
 
-/// Gives the names of those that were read.
+/// Reloads the enabled extensions, or one, and returns the names of those that were reloaded.
 async fn reload(folders: &Folders, only: Option<String>, trusts: bool) -> Result<Vec<String>> {
-    let (store, mut reloaded, mut failures) = (ExtensionStore::of(folders), Vec::new(), 0);
+    let store = ExtensionStore::of(folders);
+    let mut reloaded = Vec::new();
+    let mut failures = 0;
     for name in only.clone().map_or_else(|| store.names(), |name| [name].into()) {
         let attempt = async {
             let _lock = store.lock(&name)?;
@@ -193,21 +206,22 @@ async fn reload(folders: &Folders, only: Option<String>, trusts: bool) -> Result
 }
 
 async fn call(folders: &Folders, tool: String, input: &str, format: Format) -> Result<()> {
-    ensure!(tool.contains(':'), "give the verb as NAME:TOOL; `ac-agent extension list` has them");
+    ensure!(tool.contains(':'), "give the verb as NAME:TOOL; see `ac-agent extension list`");
     let arguments: Map<_, _> =
         serde_json::from_str(input).context("the input must be a JSON object")?;
     let errand = McpOp::Call { id: Id::from_random(ac_os::random()), tool, arguments };
     let channel = Channel::ask(&folders.state, &AdminRequest::McpOp { token: None, errand }).await;
-    let told = channel.with_context(|| local::not_running(folders))?.receive().await;
-    let answer: Value =
-        match told.context("the agent stopped, so the call may or may not have taken effect")? {
-            AdminResponse::Body(body) => serde_json::from_slice(&body)?,
-            AdminResponse::Refusal(fault) if fault.code == ErrorCode::UnknownVerb => {
-                bail!("no enabled extension has that tool; see `ac-agent extension list`")
-            }
-            AdminResponse::Refusal(fault) => bail!(fault),
-            told => bail!("the agent said {told:?}"),
-        };
+    let response = channel.with_context(|| local::not_running(folders))?.receive().await;
+    let answer: Value = match response
+        .context("the agent stopped, so the call may or may not have taken effect")?
+    {
+        AdminResponse::Body(body) => serde_json::from_slice(&body)?,
+        AdminResponse::Refusal(fault) if fault.code == ErrorCode::UnknownVerb => {
+            bail!("no enabled extension has that tool; see `ac-agent extension list`")
+        }
+        AdminResponse::Refusal(fault) => bail!(fault),
+        response => bail!("the agent said {response:?}"),
+    };
     if answer["masked"] == true {
         note!("a secret in the answer is masked");
     }
@@ -218,8 +232,8 @@ async fn call(folders: &Folders, tool: String, input: &str, format: Format) -> R
     })
 }
 
-/// Tells the audit log and a running agent of a change.
-async fn tell(folders: &Folders, event: &str, detail: Value) -> Result<()> {
+/// Records a change in the audit log, and notifies a running daemon.
+async fn record_change(folders: &Folders, event: &str, detail: Value) -> Result<()> {
     Audit::of(&folders.state).record(event, detail);
     local::ask(folders, &AdminRequest::ExtensionsChanged).await.map(drop)
 }

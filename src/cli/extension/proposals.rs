@@ -1,3 +1,5 @@
+//! The `extension` subcommands that review what callers have proposed.
+
 use ac_config::Folders;
 use ac_extensions::{ExtensionStore, Proposal, manifest::name};
 use ac_journal::audit::Audit;
@@ -11,12 +13,13 @@ use crate::cli::{output, output::Format};
 pub enum Action {
     /// List the extensions that callers have proposed
     Proposals,
-    /// Print all of a proposal, and its hash
+    /// Print a proposal's files, and the hash that `accept` and `reject` need
     Preview {
+        /// The proposal's name
         #[arg(value_parser = name)]
         name: String,
     },
-    /// Put a proposal's files in place, switched off
+    /// Install a proposal as an extension, which stays disabled until you enable it
     Accept(Decision),
     /// Delete a proposal
     Reject(Decision),
@@ -24,9 +27,10 @@ pub enum Action {
 
 #[derive(Args)]
 pub struct Decision {
+    /// The proposal's name
     #[arg(value_parser = name)]
     name: String,
-    /// As `preview` printed it
+    /// The proposal's hash, from `preview`
     hash: String,
 }
 
@@ -41,14 +45,15 @@ impl Action {
                 let row = |it: &Proposal| {
                     [it.text.name.clone(), it.by.clone(), visible(&it.text.description)]
                 };
-                let brief: Vec<_> = all.iter().map(|it| json!({ "name": it.text.name, "by": it.by, "description": it.text.description })).collect();
-                return format.print(&brief, |_| {
+                let summaries: Vec<_> = all.iter().map(|it| json!({ "name": it.text.name, "by": it.by, "description": it.text.description })).collect();
+                return format.print(&summaries, |_| {
                     output::headed(["NAME", "BY", "DESCRIPTION"], all.iter().map(row))
                 });
             }
             Self::Preview { name } => {
                 let proposal = store.proposal(&name)?;
-                let (text, hash) = (&proposal.text, proposal.text.hash());
+                let text = &proposal.text;
+                let hash = proposal.text.hash();
                 let mut whole = json!(proposal);
                 whole["hash"] = hash.clone().into();
                 return format.print(&whole, |_| {
@@ -70,26 +75,28 @@ impl Action {
             }
         };
         store.decide(&name, &hash, accepts)?;
-        let (event, detail) = (
-            if accepts { "accepted" } else { "rejected" },
-            json!({ "extension": name, "hash": hash }),
-        );
+        let event = if accepts { "accepted" } else { "rejected" };
+        let detail = json!({ "extension": name, "hash": hash });
         Audit::of(&folders.state).record(&format!("extension.{event}"), detail.clone());
-        format.print(&detail, |_| match accepts {
-            true => out!("Accepted {name}. It is off until `ac-agent extension enable {name}`."),
-            false => out!("Rejected {name}."),
+        format.print(&detail, |_| {
+            if accepts {
+                out!("Accepted {name}. It is off until `ac-agent extension enable {name}`.")
+            } else {
+                out!("Rejected {name}.")
+            }
         })
     }
 }
 
-/// With a mark for each character that could hide or reorder the others, and for that mark itself.
+/// Escapes each character that could hide or reorder the others, and the escape mark itself.
 fn visible(text: &str) -> String {
     const BLANK_LETTERS: &str = "\u{115f}\u{1160}\u{2800}\u{3164}\u{ffa0}";
     let show = |c: char| {
         let is_plain = c.is_ascii_graphic() || c.escape_debug().len() == 1;
-        match is_plain && c != '‹' && !BLANK_LETTERS.contains(c) {
-            true => c.to_string(),
-            false => format!("‹U+{:04X}›", u32::from(c)),
+        if is_plain && c != '‹' && !BLANK_LETTERS.contains(c) {
+            c.to_string()
+        } else {
+            format!("‹U+{:04X}›", u32::from(c))
         }
     };
     text.chars().map(show).collect()

@@ -1,6 +1,6 @@
-//! `token`: the secrets that MCP clients hold, and what each may do.
+//! `ac-agent token`: the tokens of MCP clients, and what each may do.
 
-mod terms;
+mod scope;
 mod url;
 
 use std::{collections::BTreeSet, path::PathBuf};
@@ -17,10 +17,10 @@ use serde::Serialize;
 use serde_json::json;
 pub use url::Url;
 
-use self::{terms::Terms, url::Directions};
+use self::{scope::ScopeArgs, url::Endpoints};
 use super::{local, output, output::Format};
 
-/// Each is compared with every secret that is presented.
+/// Bounded because each is compared with every secret that a client presents.
 const MAX_TOKENS: usize = 100;
 const MAX_NAME_BYTES: usize = 32;
 const REVOKED: &str = "token.revoked";
@@ -35,49 +35,61 @@ pub struct Token {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Make a token, and print its secret this once
+    /// Create a token, and print its secret. The secret is shown only once
     Add {
+        /// A name for the token, such as that of the client which will use it
         #[arg(value_parser = name, required_unless_present = "named")]
         name: Option<String>,
         #[arg(long = "name", hide = true, value_parser = name, conflicts_with = "name")]
         named: Option<String>,
         #[command(flatten)]
-        terms: Terms,
+        scope: ScopeArgs,
     },
     /// List the tokens (the default)
     List,
-    /// Print a token's terms
-    Show { name: String },
-    /// Change a token's terms, from its next call on. A list takes the place of the old one.
+    /// Show what a token may do: its scopes, paths and limits
+    Show {
+        /// The token's name
+        name: String,
+    },
+    /// Change what a token may do, from its next call on. A list that you give replaces the old
+    /// list
     Set {
+        /// The token's name
         name: String,
         #[command(flatten)]
-        terms: Terms,
+        scope: ScopeArgs,
     },
-    /// Give a token a new secret, and end the old one's sessions
-    Rotate { name: String },
-    /// Void a token, and drop its queued jobs and its schedules
-    Revoke { name: String },
+    /// Give a token a new secret, and end the sessions that use the old one
+    Rotate {
+        /// The token's name
+        name: String,
+    },
+    /// Revoke a token, and remove its queued jobs and its schedules
+    Revoke {
+        /// The token's name
+        name: String,
+    },
 }
 
 /// A token without its hash.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Shown {
+struct TokenView {
     name: String,
     created_at: Timestamp,
     expired: bool,
     #[serde(flatten)]
-    terms: TokenScope,
+    scope: TokenScope,
 }
 
 #[derive(Serialize)]
 struct Issued {
     #[serde(flatten)]
-    shown: Shown,
+    view: TokenView,
     token: String,
     #[serde(flatten)]
-    directions: Directions,
+    endpoints: Endpoints,
 }
 
 impl Token {
@@ -85,36 +97,37 @@ impl Token {
         let tokens = Tokens::of(&folders.state);
         let config = || Ok::<_, anyhow::Error>(ConfigFile::open(folders.config_file())?.current());
         let (token, secret) = match self.action.unwrap_or(Action::List) {
-            Action::Add { name, named, terms: asked } => {
-                let (name, config) = (name.or(named).unwrap_or_default(), config()?);
+            Action::Add { name, named, scope: asked } => {
+                let name = name.or(named).unwrap_or_default();
+                let config = config()?;
                 let allowed_paths =
                     PathScope::usual_paths(&config).iter().map(|it| real(it)).collect();
-                let mut terms = TokenScope { allowed_paths, ..TokenScope::default() };
-                asked.apply(&mut terms, &config)?;
-                let (token, secret) = ac_config::Token::mint(name, terms);
+                let mut scope = TokenScope { allowed_paths, ..TokenScope::default() };
+                asked.apply(&mut scope, &config)?;
+                let (token, secret) = ac_config::Token::mint(name, scope);
                 change(folders, "token.added", |tokens| add(tokens, token.clone())).await?;
                 advise(&token, &config, folders);
                 (token, secret)
             }
             Action::Rotate { name } => rotate(folders, &name).await?,
             Action::List => {
-                let shown: Vec<_> = tokens.all()?.iter().map(Shown::of).collect();
-                return self.format.print(&shown, |shown| list(shown));
+                let view: Vec<_> = tokens.all()?.iter().map(TokenView::of).collect();
+                return self.format.print(&view, |view| list(view));
             }
             Action::Show { name } => {
                 return self
                     .format
-                    .print(&Shown::of(named(&mut tokens.all()?, &name)?), Shown::print);
+                    .print(&TokenView::of(named(&mut tokens.all()?, &name)?), TokenView::print);
             }
-            Action::Set { name, terms } => {
+            Action::Set { name, scope } => {
                 let config = config()?;
                 let token = change(folders, "token.changed", |tokens| {
                     let token = named(tokens, &name)?;
-                    terms.apply(&mut token.terms, &config).map(|()| token.clone())
+                    scope.apply(&mut token.terms, &config).map(|()| token.clone())
                 });
                 let token = token.await?;
                 advise(&token, &config, folders);
-                return self.format.print(&Shown::of(&token), Shown::print);
+                return self.format.print(&TokenView::of(&token), TokenView::print);
             }
             Action::Revoke { name } => {
                 let token = change(folders, REVOKED, |tokens| {
@@ -122,17 +135,17 @@ impl Token {
                     tokens.retain(|it| it.id != token.id);
                     Ok(token)
                 });
-                let shown = Shown::of(&token.await?);
-                return self.format.print(&shown, |shown| out!("Revoked {}.", shown.name));
+                let view = TokenView::of(&token.await?);
+                return self.format.print(&view, |view| out!("Revoked {}.", view.name));
             }
         };
-        let directions = Directions::find(folders, Some(&token.name), Some(&secret)).await?;
-        let issued = Issued { shown: Shown::of(&token), token: secret, directions };
-        self.format.print(&issued, |Issued { shown, token, directions }| {
-            shown.print()?;
+        let endpoints = Endpoints::find(folders, Some(&token.name), Some(&secret)).await?;
+        let issued = Issued { view: TokenView::of(&token), token: secret, endpoints };
+        self.format.print(&issued, |Issued { view, token, endpoints }| {
+            view.print()?;
             out!("")?;
             out!("Secret, shown only now: {token}")?;
-            directions.print()
+            endpoints.print()
         })
     }
 }
@@ -142,10 +155,10 @@ pub fn named<'a>(
     name: &str,
 ) -> Result<&'a mut ac_config::Token> {
     let found = tokens.iter_mut().find(|token| token.name.eq_ignore_ascii_case(name.trim()));
-    found.with_context(|| format!("there is no token {name:?}; `ac-agent token list` has them"))
+    found.with_context(|| format!("there is no token {name:?}; see `ac-agent token list`"))
 }
 
-/// Gives the token and its new secret.
+/// Replaces a token's secret, and returns the token and the new secret.
 async fn rotate(folders: &Folders, name: &str) -> Result<(ac_config::Token, String)> {
     let mut secret = String::new();
     let token = change(folders, "token.rotated", |tokens| {
@@ -156,7 +169,7 @@ async fn rotate(folders: &Folders, name: &str) -> Result<(ac_config::Token, Stri
     Ok((token.await?, secret))
 }
 
-/// Makes a change to one token, and tells the audit log and a running agent.
+/// Changes one token, records that in the audit log, and notifies a running daemon.
 async fn change(
     folders: &Folders,
     event: &str,
@@ -183,9 +196,10 @@ fn add(tokens: &mut Vec<ac_config::Token>, token: ac_config::Token) -> Result<ac
     Ok(token)
 }
 
-/// Says what would surprise the owner of a token that seems to allow more than it does.
+/// Warns where the policy allows less than a token's own settings suggest.
 fn advise(token: &ac_config::Token, config: &Config, folders: &Folders) {
-    let (verbs, scopes) = (crate::verbs::built_in().all(), &token.terms.scopes);
+    let verbs = crate::verbs::built_in().all();
+    let scopes = &token.terms.scopes;
     let in_scope = verbs.iter().filter(|verb| {
         scopes.is_empty() || verb.scopes().any(|it| scopes.iter().any(|scope| scope == it))
     });
@@ -220,8 +234,8 @@ fn advise(token: &ac_config::Token, config: &Config, folders: &Folders) {
     }
 }
 
-/// Says where a token's commands will not be able to write.
-fn advise_on_shell(terms: &TokenScope, config: &Config, folders: &Folders) {
+/// Warns of the paths in which a token's commands will not be able to write.
+fn advise_on_shell(scope: &TokenScope, config: &Config, folders: &Folders) {
     let ceiling = config.policy.ceiling();
     if ceiling == Permission::ReadOnly {
         return note!(
@@ -229,12 +243,12 @@ fn advise_on_shell(terms: &TokenScope, config: &Config, folders: &Folders) {
         );
     }
     let has_all =
-        terms.denied_paths.is_empty() && terms.allowed_paths.iter().any(|it| it.parent().is_none());
+        scope.denied_paths.is_empty() && scope.allowed_paths.iter().any(|it| it.parent().is_none());
     if ac_os::confine::available().is_err() || has_all && ceiling == Permission::FullAccess {
         return;
     }
-    let path_policy = PathPolicy::new(config, folders).hiding(&terms.denied_paths);
-    for path in &terms.allowed_paths {
+    let path_policy = PathPolicy::new(config, folders).hiding(&scope.denied_paths);
+    for path in &scope.allowed_paths {
         if let Some(why) = path_policy.why_unwritable(path) {
             note!(
                 "a command that runs in {} itself is read-only and has no network, because {why}; \
@@ -245,10 +259,10 @@ fn advise_on_shell(terms: &TokenScope, config: &Config, folders: &Folders) {
     }
 }
 
-impl Shown {
+impl TokenView {
     fn of(token: &ac_config::Token) -> Self {
-        let ac_config::Token { name, created_at, terms, .. } = token.clone();
-        Self { name, created_at, expired: token.has_expired(), terms }
+        let ac_config::Token { name, created_at, terms: scope, .. } = token.clone();
+        Self { name, created_at, expired: token.has_expired(), scope }
     }
 
     fn print(&self) -> Result<()> {
@@ -258,7 +272,7 @@ impl Shown {
     }
 
     fn cells(&self) -> [String; HEADS.len()] {
-        let terms = &self.terms;
+        let scope = &self.scope;
         let or = |words: Vec<String>, none: &str| {
             if words.is_empty() { none.into() } else { words.join(", ") }
         };
@@ -269,13 +283,13 @@ impl Shown {
         let state = if self.expired { " (expired)" } else { "" };
         [
             self.name.clone(),
-            or(terms.scopes.clone(), "all"),
-            flag(terms.shell),
-            flag(terms.read_only),
-            terms.max_requests_per_minute.map_or("any".into(), |it| format!("{it}/min")),
-            terms.expires_at.map_or("never".into(), |at| output::time(at) + state),
-            paths(&terms.allowed_paths),
-            paths(&terms.denied_paths),
+            or(scope.scopes.clone(), "all"),
+            flag(scope.shell),
+            flag(scope.read_only),
+            scope.max_requests_per_minute.map_or("any".into(), |it| format!("{it}/min")),
+            scope.expires_at.map_or("never".into(), |at| output::time(at) + state),
+            paths(&scope.allowed_paths),
+            paths(&scope.denied_paths),
         ]
     }
 }
@@ -283,12 +297,12 @@ impl Shown {
 const HEADS: [&str; 8] =
     ["NAME", "SCOPES", "SHELL", "READ-ONLY", "RATE", "EXPIRES", "PATHS", "DENIED"];
 
-fn list(tokens: &[Shown]) -> Result<()> {
+fn list(tokens: &[TokenView]) -> Result<()> {
     if tokens.is_empty() {
         note!("there are no tokens; `ac-agent token add NAME` makes one");
         return Ok(());
     }
-    output::headed(HEADS, tokens.iter().map(Shown::cells))
+    output::headed(HEADS, tokens.iter().map(TokenView::cells))
 }
 
 fn name(text: &str) -> Result<String> {

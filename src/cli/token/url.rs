@@ -1,4 +1,4 @@
-//! `url`: telling an MCP client where to go.
+//! `ac-agent url`: printing how an MCP client can connect.
 
 use ac_config::{Credential, Folders, Tokens};
 use ac_service::Releases;
@@ -11,21 +11,21 @@ use crate::cli::{local, output::Format};
 
 #[derive(Args)]
 pub struct Url {
-    /// A token's name
+    /// The token that the client will use
     name: Option<String>,
-    /// Give the token a new secret, and print the URLs with that in them
+    /// Give the token a new secret, and print the URLs with the secret in them
     #[arg(long, requires = "name")]
     rotate: bool,
     #[command(flatten)]
     format: Format,
 }
 
-/// The ways in, for one token or for any.
+/// The ways to connect, for one token or for any.
 #[derive(Serialize)]
-pub struct Directions {
+pub struct Endpoints {
     /// The program and its arguments.
     stdio: Vec<String>,
-    /// Null while the agent does not listen.
+    /// Null while the daemon is not listening.
     local: Option<String>,
     /// Null unless the machine is paired.
     console: Option<String>,
@@ -39,8 +39,8 @@ impl Url {
             if Tokens::of(&folders.state).all()?.is_empty() {
                 note!("a URL needs a token; {} makes one", folders.command("token add NAME"));
             }
-            let directions = Directions::find(folders, None, None).await?;
-            return self.format.print(&directions, Directions::print);
+            let endpoints = Endpoints::find(folders, None, None).await?;
+            return self.format.print(&endpoints, Endpoints::print);
         };
         let secret = if self.rotate {
             Some(super::rotate(folders, &name).await?.1)
@@ -49,12 +49,12 @@ impl Url {
             note!("only the secret's hash is kept; if you have lost it, add --rotate");
             None
         };
-        let directions = Directions::find(folders, Some(&name), secret.as_deref()).await?;
-        self.format.print(&directions, Directions::print)
+        let endpoints = Endpoints::find(folders, Some(&name), secret.as_deref()).await?;
+        self.format.print(&endpoints, Endpoints::print)
     }
 }
 
-impl Directions {
+impl Endpoints {
     pub async fn find(
         folders: &Folders,
         token: Option<&str>,

@@ -1,4 +1,4 @@
-//! A token's terms as the owner types them.
+//! The flags that say what a token may do.
 
 use std::{collections::BTreeSet, num::NonZeroU32, path::PathBuf};
 
@@ -9,57 +9,59 @@ use anyhow::{Result, anyhow, bail, ensure};
 use clap::Args;
 
 #[derive(Args)]
-pub struct Terms {
-    /// Groups, tools or capabilities, such as filesystem,repos_list [default: all]
+pub struct ScopeArgs {
+    /// The groups of tools, single tools or capabilities that the token may use, such as
+    /// filesystem,repos_list [default: all]
     #[arg(long, visible_alias = "scope", value_name = "SCOPE", value_delimiter = ',')]
     scopes: Option<Vec<String>>,
-    /// What it may reach [default: the policy's `paths`, or else today's repositories]
+    /// The files and folders that the token may reach [default: the policy's `paths`, or else the
+    /// repositories that exist now]
     #[arg(long, visible_alias = "path", value_name = "PATH", value_delimiter = ',')]
     paths: Option<Vec<String>>,
-    /// What it may not reach, even inside those
+    /// Files and folders that the token may not reach, even inside its paths
     #[arg(long, value_name = "PATH", value_delimiter = ',')]
     deny: Option<Vec<String>>,
-    /// Let it start jobs, and see and signal processes
+    /// Let the token start jobs, and see and signal processes
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     shell: Option<bool>,
-    /// Refuse it every change
+    /// Refuse every call that would change something
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     read_only: Option<bool>,
-    /// The most calls that it may make in a minute, or 0 for no limit
+    /// The most calls that the token may make in a minute, or 0 for no limit
     #[arg(long, visible_alias = "rate", value_name = "N")]
     rpm: Option<u32>,
-    /// A duration such as 30d, a date or time such as 2027-01-31, or never
+    /// When the token expires: a duration such as 30d, a date or time such as 2027-01-31, or never
     #[arg(long, value_name = "WHEN")]
     expires: Option<String>,
 }
 
-impl Terms {
-    pub fn apply(self, terms: &mut TokenScope, config: &Config) -> Result<()> {
+impl ScopeArgs {
+    pub fn apply(self, scope: &mut TokenScope, config: &Config) -> Result<()> {
         let filled = |words: Vec<String>| words.into_iter().filter(|it| !it.trim().is_empty());
         if let Some(scopes) = self.scopes {
             let scopes: Vec<_> = filled(scopes).map(|it| it.trim().to_lowercase()).collect();
             ensure!(!scopes.is_empty(), "--scopes needs a scope, or `all`");
-            terms.scopes = if scopes == ["all"] { Vec::new() } else { known(scopes, config)? };
+            scope.scopes = if scopes == ["all"] { Vec::new() } else { known(scopes, config)? };
         }
         let paths = |words| filled(words).map(|it| path(it.trim())).collect::<Result<Vec<_>>>();
         if let Some(allowed) = self.paths {
-            terms.allowed_paths = paths(allowed)?.iter().map(|it| real(it)).collect();
+            scope.allowed_paths = paths(allowed)?.iter().map(|it| real(it)).collect();
         }
         if let Some(denied) = self.deny {
             // Both, so that neither removing a link nor pointing it elsewhere lifts the denial.
             let both = paths(denied)?.into_iter().flat_map(|it| [real(&it), it]);
-            terms.denied_paths = both.collect::<BTreeSet<_>>().into_iter().collect();
+            scope.denied_paths = both.collect::<BTreeSet<_>>().into_iter().collect();
         }
-        terms.shell = self.shell.unwrap_or(terms.shell);
-        terms.read_only = self.read_only.unwrap_or(terms.read_only);
-        terms.max_requests_per_minute =
-            self.rpm.map_or(terms.max_requests_per_minute, NonZeroU32::new);
-        terms.expires_at = self.expires.as_deref().map_or(Ok(terms.expires_at), expiry)?;
+        scope.shell = self.shell.unwrap_or(scope.shell);
+        scope.read_only = self.read_only.unwrap_or(scope.read_only);
+        scope.max_requests_per_minute =
+            self.rpm.map_or(scope.max_requests_per_minute, NonZeroU32::new);
+        scope.expires_at = self.expires.as_deref().map_or(Ok(scope.expires_at), expiry)?;
         Ok(())
     }
 }
 
-/// A mistyped scope would silently give nothing.
+/// Refuses an unknown scope, since a mistyped one would silently allow nothing.
 fn known(scopes: Vec<String>, config: &Config) -> Result<Vec<String>> {
     let verbs = crate::verbs::built_in().all();
     let is_known = |scope: &String| {
@@ -83,7 +85,8 @@ fn path(text: &str) -> Result<PathBuf> {
 }
 
 fn expiry(text: &str) -> Result<Option<Timestamp>> {
-    let (text, now) = (text.trim(), ac_os::now());
+    let text = text.trim();
+    let now = ac_os::now();
     if text.eq_ignore_ascii_case("never") {
         return Ok(None);
     }
