@@ -1,3 +1,5 @@
+//! Finds the machine's checkouts by name.
+
 use std::{
     collections::BTreeMap,
     fs,
@@ -21,15 +23,15 @@ pub struct Repo {
 }
 
 impl Catalog {
-    /// The checkouts that the policy lets requests name.
+    /// Lists the checkouts that the policy allows.
     pub fn scan(config: &Config) -> Self {
         let mut catalog = Self::unfiltered(config);
         catalog.repos.retain(|repo| config.policy.allows_repo(&repo.name));
         catalog
     }
 
-    /// Lists the root's children that are checkouts inside it, and the registered checkouts.
-    /// Where a name is both, the registered one stands.
+    /// Lists the checkouts directly inside the repos root, and the registered ones. A registered
+    /// checkout wins if both have the same name.
     pub fn unfiltered(config: &Config) -> Self {
         let root = config.repos_root();
         let children = children(&root);
@@ -46,10 +48,10 @@ impl Catalog {
     }
 }
 
-/// Whether a checkout may be registered under this name, which a URL and `REPO/SKILL` must be able to hold.
+/// Whether a checkout may be registered under this name. It must fit in a URL and in `REPO/SKILL`.
 pub fn is_valid_name(name: &str) -> bool {
-    let is_barred = |c: char| c.is_control() || c == '/' || c == '\\';
-    !matches!(name, "" | "." | "..") && name == name.trim() && !name.contains(is_barred)
+    let is_forbidden = |c: char| c.is_control() || c == '/' || c == '\\';
+    !matches!(name, "" | "." | "..") && name == name.trim() && !name.contains(is_forbidden)
 }
 
 /// Whether the folder has a `.git` entry: a folder in a clone, a file in a worktree.

@@ -1,4 +1,4 @@
-//! What has changed in a working tree, found without touching its index or its objects.
+//! Finds what has changed in a working tree, without touching its index or its objects.
 
 use std::{
     fs::{self, File},
@@ -14,10 +14,10 @@ use crate::{Git, GitError};
 
 const MAX_LISTED_FILES: usize = 100;
 const MAX_PATH_CHARS: usize = 300;
-/// Enough for millions of files. A job can put a file of any size in the index's place.
+/// Enough for millions of files. A job can replace the index with a file of any size.
 const MAX_INDEX_BYTES: u64 = 1 << 30;
 
-/// Paths that are to stay as a commit has them, whatever the working tree has.
+/// Paths that keep their content from the commit `base`, whatever the working tree has.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct HeldBack<'a> {
     pub base: &'a str,
@@ -25,39 +25,41 @@ pub struct HeldBack<'a> {
 }
 
 impl Git<'_> {
-    /// Gives a tree of all that is not ignored or held back, and the paths that git cannot take.
-    /// What is new in the tree is kept in `scratch`.
+    /// Writes a tree of all files that are not ignored or held back. Returns its id, and the paths
+    /// that git could not add. New objects are stored in `scratch`.
     pub async fn snapshot(
         self,
         scratch: &Path,
         held: HeldBack<'_>,
     ) -> Result<(String, Vec<String>), GitError> {
-        let variables = self.redirection(scratch).await?;
+        let variables = self.scratch_variables(scratch).await?;
         let git_dir = self.local(&["rev-parse", "--absolute-git-dir"]).await?;
-        let own = scratch.to_owned();
-        blocking(move || copy_index(git_dir.as_ref(), &own)).await.map_err(|error| {
+        let destination = scratch.to_owned();
+        blocking(move || copy_index(git_dir.as_ref(), &destination)).await.map_err(|error| {
             GitError::Failed(format!("cannot copy the repository's index: {error}"))
         })?;
-        let git = Git { variables: &variables, ..self };
+        let git = self.with_variables(&variables);
         let skipped = git.add_all(held).await?;
         Ok((git.local(&["write-tree"]).await?, skipped))
     }
 
-    /// Compares two trees that are in the repository or in `scratch`, and gives the patch too.
+    /// Compares two trees that are in the repository or in `scratch`. Returns a summary and the
+    /// patch.
     ///
-    /// A patch has binary files compressed, where no mask can see a secret. So if `has_secret` finds
-    /// one, it only names them.
+    /// A patch holds binary files compressed, where masking cannot see a secret. So if `has_secret`
+    /// finds one, the patch only names the binary files.
     pub async fn compare(
         self,
         scratch: &Path,
         [from, to]: [&str; 2],
         has_secret: fn(File) -> bool,
     ) -> Result<(Diff, File), GitError> {
-        let variables = self.redirection(scratch).await?;
-        let write = async |name: &str, form: [&str; 2]| {
+        let variables = self.scratch_variables(scratch).await?;
+        let write = async |name: &str, options: [&str; 2]| {
             let output = format!("--output={}", scratch.join(name).display());
-            let args = ["diff-tree", "-r", form[0], form[1], &output, "--end-of-options", from, to];
-            Git { variables: &variables, ..self }.networked(&args).await?;
+            let args =
+                ["diff-tree", "-r", options[0], options[1], &output, "--end-of-options", from, to];
+            self.with_variables(&variables).networked(&args).await?;
             Ok::<_, GitError>(open_in(scratch, name)?)
         };
         let counts = write("counts", ["--numstat", "-z"]).await?;
@@ -68,13 +70,14 @@ impl Git<'_> {
                 diff.left_out = binaries;
             }
         }
-        let form = if diff.left_out.is_empty() { "--binary" } else { "--full-index" };
-        Ok((diff, write("patch", ["--patch", form]).await?))
+        let options = if diff.left_out.is_empty() { "--binary" } else { "--full-index" };
+        Ok((diff, write("patch", ["--patch", options]).await?))
     }
 
-    /// Stages all that is not ignored or held back, and gives the paths that git cannot take.
+    /// Stages all files that are not ignored or held back. Returns the paths that git could not
+    /// add.
     pub(super) async fn add_all(self, held: HeldBack<'_>) -> Result<Vec<String>, GitError> {
-        let unborn = |line: &str| {
+        let repo_without_commit = |line: &str| {
             let path = line
                 .strip_prefix("error: '")?
                 .strip_suffix("' does not have a commit checked out")?;
@@ -84,22 +87,23 @@ impl Git<'_> {
             .networked(&["-c", "core.splitIndex=false", "add", "--all", "--ignore-errors"])
             .await
         {
-            // A repository inside this one that has no commit, as a project's scaffolding leaves.
-            Err(GitError::Failed(said))
-                if !said.contains("fatal:") && said.lines().any(|it| unborn(it).is_some()) =>
+            // Project scaffolding often leaves a nested repository that has no commit.
+            Err(GitError::Failed(stderr))
+                if !stderr.contains("fatal:")
+                    && stderr.lines().any(|it| repo_without_commit(it).is_some()) =>
             {
-                said.lines().filter_map(unborn).take(MAX_LISTED_FILES).collect()
+                stderr.lines().filter_map(repo_without_commit).take(MAX_LISTED_FILES).collect()
             }
             added => added.map(|_| Vec::new())?,
         };
-        // Not merely left out above, since the job may have staged or committed them itself.
+        // Leaving them out of `add` is not enough, since the job may have staged or committed them.
         if !held.paths.is_empty() {
             self.on_paths(&["reset", "--quiet", held.base], "literal", held.paths).await?;
         }
         Ok(skipped)
     }
 
-    /// Runs a command on some paths, each with this magic.
+    /// Runs a command on some paths, each with this pathspec magic.
     pub(super) async fn on_paths(
         self,
         args: &[&str],
@@ -112,7 +116,11 @@ impl Git<'_> {
         self.networked(&args).await
     }
 
-    async fn redirection(self, scratch: &Path) -> Result<[(&'static str, PathBuf); 3], GitError> {
+    /// Returns the variables that make git write its index and new objects into `scratch`.
+    async fn scratch_variables(
+        self,
+        scratch: &Path,
+    ) -> Result<[(&'static str, PathBuf); 3], GitError> {
         let real = self.dir.join(self.local(&["rev-parse", "--git-path", "objects"]).await?);
         Dir::open_ambient_dir(scratch, ambient_authority())?.create_dir_all("objects")?;
         Ok([
@@ -123,7 +131,7 @@ impl Git<'_> {
     }
 }
 
-/// With the real index git reads only the files that have changed. It tells by the index's time.
+/// Copies the index with its modification time, so that git reads only the files that have changed.
 fn copy_index(git_dir: &Path, scratch: &Path) -> io::Result<()> {
     for stale in ["index", "index.lock"] {
         let _ = fs::remove_file(scratch.join(stale));
@@ -138,29 +146,32 @@ fn copy_index(git_dir: &Path, scratch: &Path) -> io::Result<()> {
     copy.set_modified(metadata.modified()?)
 }
 
-/// Sums up what `--numstat -z` wrote, and names the first binary files.
+/// Sums up the output of `--numstat -z`, and lists the first binary files.
 fn read_counts(counts: File) -> io::Result<(Diff, Vec<String>)> {
-    let (mut diff, mut binaries) = (Diff::default(), Vec::new());
+    let mut diff = Diff::default();
+    let mut binaries = Vec::new();
     for entry in BufReader::new(counts).split(0) {
         let entry = String::from_utf8_lossy(&entry?).into_owned();
         let mut fields = entry.splitn(3, '\t');
-        let [added, removed] =
-            [(); 2].map(|()| fields.next().and_then(|it| it.parse().ok()).unwrap_or(0));
+        let mut count = || fields.next().and_then(|it| it.parse().ok()).unwrap_or(0);
+        let added = count();
+        let removed = count();
         let path = format!("{:.MAX_PATH_CHARS$}", fields.next().unwrap_or_default());
         diff.file_count += 1;
-        (diff.added, diff.removed) =
-            (diff.added.saturating_add(added), diff.removed.saturating_add(removed));
-        binaries.extend(
-            (entry.starts_with('-') && binaries.len() < MAX_LISTED_FILES).then(|| path.clone()),
-        );
-        diff.files.extend(
-            (diff.files.len() < MAX_LISTED_FILES).then(|| FileChange::new(path, added, removed)),
-        );
+        diff.added = diff.added.saturating_add(added);
+        diff.removed = diff.removed.saturating_add(removed);
+        if entry.starts_with('-') && binaries.len() < MAX_LISTED_FILES {
+            binaries.push(path.clone());
+        }
+        if diff.files.len() < MAX_LISTED_FILES {
+            diff.files.push(FileChange::new(path, added, removed));
+        }
     }
     Ok((diff, binaries))
 }
 
-/// A program that a job has named in git's settings can have put a link or a pipe there.
+/// Opens a regular file. A program that a job named in git's config may have put a symlink or a
+/// pipe there.
 fn open_in(dir: &Path, name: &str) -> io::Result<File> {
     let dir = Dir::open_ambient_dir(dir, ambient_authority())?;
     Ok(ac_os::files::open_regular(&dir, name.as_ref())?.into_std())

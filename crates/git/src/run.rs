@@ -1,3 +1,5 @@
+//! Builds and runs every git command: its environment, its settings, its sandbox and its limits.
+
 use std::{
     io,
     path::{Path, PathBuf},
@@ -6,40 +8,64 @@ use std::{
 };
 
 use ac_os::{
-    confine, environment,
+    confine::{self, Rules},
+    environment,
     files::NULL_DEVICE,
     programs,
-    run::{Limits, RunError, run},
+    run::{Finished, Limits, RunError, run},
     thread::blocking,
 };
 
 use crate::GitSandbox;
 
 /// For work on the local disk, where a large checkout can take a while.
-const LOCAL_TIMEOUT: Duration = Duration::from_secs(60);
+pub const LOCAL_TIMEOUT: Duration = Duration::from_secs(60);
 /// For a fetch, or a merge that may fetch large files through a filter.
-const NETWORK_TIMEOUT: Duration = Duration::from_secs(300);
+pub const NETWORK_TIMEOUT: Duration = Duration::from_secs(300);
 /// Callers read a few lines; the rest is discarded.
 const MAX_OUTPUT_BYTES: usize = 256 << 10;
-
-/// Variables that would point git at another repository than the folder's.
-const REDIRECTING_VARIABLES: [&str; 6] = [
+/// Variables that would point git at another repository, or at another config file.
+const REDIRECTING_VARIABLES: [&str; 7] = [
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_INDEX_FILE",
     "GIT_COMMON_DIR",
     "GIT_OBJECT_DIRECTORY",
     "GIT_NAMESPACE",
+    "GIT_CONFIG",
 ];
+/// The prefixes of the owner's `GIT_` variables that an isolated git still gets.
+const KEPT_VARIABLES: [&str; 5] =
+    ["GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_EXEC_PATH", "GIT_SSH", "GIT_SSL_"];
+/// The protocols of an isolated git. A local path would run that repository's hooks, and any other
+/// scheme would run a helper program of that name.
+const REMOTE_PROTOCOLS: &str = "https:http:ssh:git";
 
-/// Runs git in one checkout: with no prompt, no hook, a time limit, and no process left behind.
+/// A config key and its value.
+pub type Setting = (String, String);
+
+/// Runs git in one folder, with no prompts and no hooks, within a timeout, leaving no process.
 #[derive(Debug, Clone, Copy)]
 pub struct Git<'a> {
-    pub(super) dir: &'a Path,
-    /// For a checkout that a confined job has been able to write.
-    pub(super) guard: Option<&'a GitSandbox>,
-    pub(super) settings: &'a [(String, String)],
-    pub(super) variables: &'a [(&'static str, PathBuf)],
+    pub(crate) dir: &'a Path,
+    /// Set for a tainted checkout.
+    pub(crate) sandbox: Option<&'a GitSandbox>,
+    /// `None` where git runs outside the sandbox.
+    rules: Option<&'a Rules>,
+    isolation: Option<Isolation<'a>>,
+    settings: &'a [Setting],
+    variables: &'a [(&'static str, PathBuf)],
+}
+
+/// Pins git to one repository, for a command whose arguments come from a caller.
+///
+/// Git then ignores the system and global config and most of the owner's `GIT_` variables, and
+/// starts no editor or pager.
+#[derive(Debug, Clone, Copy)]
+pub struct Isolation<'a> {
+    pub git_dir: &'a Path,
+    pub work_tree: &'a Path,
+    pub allows_remotes: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -48,56 +74,67 @@ pub enum GitError {
     Unavailable(#[from] io::Error),
     #[error("git did not finish within {}", humantime::format_duration(*.0))]
     Timeout(Duration),
-    /// What git said.
+    /// Git's error output, or why the operation was refused.
     #[error("{0}")]
     Failed(String),
 }
 
 impl<'a> Git<'a> {
-    pub fn new(dir: &'a Path, guard: Option<&'a GitSandbox>) -> Self {
-        Self { dir, guard, settings: &[], variables: &[] }
+    pub fn new(dir: &'a Path, sandbox: Option<&'a GitSandbox>) -> Self {
+        let rules = sandbox.map(|sandbox| &sandbox.rules);
+        Self { dir, sandbox, rules, isolation: None, settings: &[], variables: &[] }
     }
 
-    /// With settings that come after those of every file, and with further variables.
-    pub fn with(
-        self,
-        settings: &'a [(String, String)],
-        variables: &'a [(&'static str, PathBuf)],
-    ) -> Self {
-        Self { settings, variables, ..self }
+    /// Makes a git that is isolated, and that runs in the sandbox if `rules` are given.
+    pub fn isolated(dir: &'a Path, isolation: Isolation<'a>, rules: Option<&'a Rules>) -> Self {
+        Self { rules, isolation: Some(isolation), ..Self::new(dir, None) }
     }
 
-    /// Gives the command's output without its last line break.
+    /// Sets settings that override those of every config file.
+    pub fn with_settings(self, settings: &'a [Setting]) -> Self {
+        Self { settings, ..self }
+    }
+
+    /// Sets extra environment variables.
+    pub fn with_variables(self, variables: &'a [(&'static str, PathBuf)]) -> Self {
+        Self { variables, ..self }
+    }
+
+    /// Runs a command that must succeed, and returns its stdout without trailing whitespace.
     pub async fn local(self, args: &[&str]) -> Result<String, GitError> {
-        self.run(args, LOCAL_TIMEOUT).await
+        self.stdout(args, LOCAL_TIMEOUT).await
     }
 
-    /// As [`local`](Self::local), for a command that may use the network or a whole tree.
+    /// As [`local`](Self::local), with a timeout for the network or for a whole working tree.
     pub async fn networked(self, args: &[&str]) -> Result<String, GitError> {
-        self.run(args, NETWORK_TIMEOUT).await
+        self.stdout(args, NETWORK_TIMEOUT).await
     }
 
-    async fn run(self, args: &[&str], time: Duration) -> Result<String, GitError> {
-        let mut command = self.command(args);
-        if let Some(rules) = self.guard.map(|guard| guard.rules.clone()) {
-            // Drawing the rules up lists folders.
-            command = blocking(move || confine::apply(command, &rules)).await.map_err(|error| {
-                GitError::Failed(format!(
-                    "a confined job has worked here, and git cannot be confined: {error}"
-                ))
-            })?;
-        }
-        match run(command, Limits { time, output_bytes: MAX_OUTPUT_BYTES }).await {
-            Ok(ran) if ran.status.success() => Ok(ran.stdout.text().trim_end().to_owned()),
-            Ok(ran) => Err(GitError::Failed(ran.stderr.text().trim_end().to_owned())),
-            Err(RunError::Timeout(limit)) => Err(GitError::Timeout(limit)),
-            Err(RunError::Start(error)) => Err(error.into()),
-        }
+    /// Runs a command, and returns its exit status and output whether or not it succeeds.
+    pub async fn run(self, args: &[&str], limits: Limits) -> Result<Finished, GitError> {
+        let command = self.confine(self.command(args)).await?;
+        run(command, limits).await.map_err(|error| match error {
+            RunError::Timeout(limit) => GitError::Timeout(limit),
+            RunError::Start(error) => error.into(),
+        })
     }
 
-    /// For a caller that confines and runs it itself. The guard is not applied.
-    pub fn command(self, args: &[&str]) -> Command {
+    async fn stdout(self, args: &[&str], time: Duration) -> Result<String, GitError> {
+        let finished = self.run(args, Limits { time, output_bytes: MAX_OUTPUT_BYTES }).await?;
+        if !finished.status.success() {
+            return Err(GitError::Failed(finished.stderr.text().trim_end().to_owned()));
+        }
+        Ok(finished.stdout.text().trim_end().to_owned())
+    }
+
+    fn command(self, args: &[&str]) -> Command {
         let mut command = environment::give(programs::command("git"), &environment::login());
+        for variable in REDIRECTING_VARIABLES {
+            command.env_remove(variable);
+        }
+        if let Some(isolation) = self.isolation {
+            isolation.apply(&mut command);
+        }
         let checkout = dunce::simplified(self.dir);
         command.arg("-C").arg(checkout);
         for setting in [
@@ -108,15 +145,11 @@ impl<'a> Git<'a> {
         ] {
             command.args(["-c", setting]);
         }
-        // Not arguments, since a URL or a header can hold a password.
+        // These are not arguments, since a URL or a header can hold a password.
         for (index, (key, value)) in self.settings.iter().enumerate() {
-            command
-                .env(format!("GIT_CONFIG_KEY_{index}"), key)
-                .env(format!("GIT_CONFIG_VALUE_{index}"), value);
+            command.env(format!("GIT_CONFIG_KEY_{index}"), key);
+            command.env(format!("GIT_CONFIG_VALUE_{index}"), value);
             command.env("GIT_CONFIG_COUNT", (index + 1).to_string());
-        }
-        for variable in REDIRECTING_VARIABLES {
-            command.env_remove(variable);
         }
         command
             .args(args)
@@ -133,9 +166,49 @@ impl<'a> Git<'a> {
             ]);
         command
     }
+
+    async fn confine(self, command: Command) -> Result<Command, GitError> {
+        let Some(mut rules) = self.rules.cloned() else { return Ok(command) };
+        if self.isolation.is_some() {
+            // The variables that carry the settings have `KEY` in their names, as secrets do.
+            rules.withheld.retain(|name| !name.starts_with("GIT_CONFIG_"));
+        }
+        // Applying the rules lists folders.
+        blocking(move || confine::apply(command, &rules)).await.map_err(|error| {
+            let why =
+                if self.sandbox.is_some() { "a confined job has worked here, and " } else { "" };
+            GitError::Failed(format!("{why}git cannot be confined: {error}"))
+        })
+    }
 }
 
-/// A path as one entry of a list of them, whatever separators it holds.
-pub(super) fn quoted(path: &Path) -> PathBuf {
+impl Isolation<'_> {
+    fn apply(self, command: &mut Command) {
+        for name in environment::whole(environment::login()).into_keys() {
+            let is_kept = KEPT_VARIABLES.iter().any(|prefix| name.starts_with(prefix));
+            if name.starts_with("GIT_") && !is_kept {
+                command.env_remove(name);
+            }
+        }
+        command.env("GIT_DIR", self.git_dir).env("GIT_WORK_TREE", self.work_tree).envs([
+            ("GIT_CONFIG_GLOBAL", NULL_DEVICE),
+            ("GIT_CONFIG_NOSYSTEM", "1"),
+            ("GIT_ALLOW_PROTOCOL", if self.allows_remotes { REMOTE_PROTOCOLS } else { "none" }),
+            // Git treats `:` and `cat` specially, and starts no program for them.
+            ("GIT_EDITOR", ":"),
+            ("GIT_SEQUENCE_EDITOR", ":"),
+            ("GIT_PAGER", "cat"),
+        ]);
+    }
+}
+
+/// Parses one entry of `git config --list --null`.
+pub fn parse_setting(entry: &str) -> Setting {
+    let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
+    (key.into(), value.into())
+}
+
+/// Quotes a path as one entry of a list of paths, whatever separators it holds.
+pub(crate) fn quoted(path: &Path) -> PathBuf {
     format!("\"{}\"", path.to_string_lossy().replace('\\', r"\\").replace('"', "\\\"")).into()
 }

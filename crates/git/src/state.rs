@@ -1,3 +1,5 @@
+//! Reads a checkout's branch, status and remote.
+
 use std::{path::Path, sync::LazyLock};
 
 use regex::Regex;
@@ -6,8 +8,8 @@ use serde::Serialize;
 
 use crate::{Git, GitError};
 
-/// What git leaves in its folder while an operation waits for a person.
-pub(super) const IN_PROGRESS_MARKS: [&str; 7] = [
+/// The files that git leaves in its folder during an unfinished merge, rebase or the like.
+pub(super) const IN_PROGRESS_FILES: [&str; 7] = [
     "MERGE_HEAD",
     "CHERRY_PICK_HEAD",
     "REVERT_HEAD",
@@ -50,16 +52,16 @@ impl Git<'_> {
             self.default_branch(),
         )?;
         let in_progress =
-            IN_PROGRESS_MARKS.iter().any(|mark| Path::new(&git_dir).join(mark).exists());
+            IN_PROGRESS_FILES.iter().any(|marker| Path::new(&git_dir).join(marker).exists());
         Ok(State { default_branch, in_progress, ..parse_status(&status) })
     }
 
-    /// `owner/name` when `origin` is on GitHub.
+    /// Returns `owner/name` if `origin` is on GitHub.
     pub async fn owner_name(self) -> Option<String> {
         parse_remote(&self.local(&["remote", "get-url", "origin"]).await.ok()?)
     }
 
-    /// What `origin/HEAD` points to or, where a clone has none, `main` or `master`.
+    /// Returns the branch that `origin/HEAD` points to, falling back to `main` or `master`.
     async fn default_branch(self) -> Result<Option<String>, GitError> {
         const CANDIDATES: [(&str, &str); 5] = [
             ("refs/remotes/origin/HEAD", ""),
@@ -109,7 +111,7 @@ fn parse_remote(url: &str) -> Option<String> {
     host.eq_ignore_ascii_case("github.com").then(|| owner_name.into())
 }
 
-/// A remote's `host/owner/name`, without the password that a URL may hold.
+/// Returns a remote's `host/owner/name`, without any password that its URL holds.
 pub fn forge_name(url: &str) -> Option<String> {
     static URL: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r"(?i-u)^(?:[a-z+]+://)?(?:[!-.0-?A-~]+@)?(?:www\.|ssh\.)?(\w[\w.-]*)(?::\d+/|:/?|/)([\w.-]+/[\w.-]+?)(?:\.git)?/*$";

@@ -1,4 +1,4 @@
-//! The git side of a job's worktree: making it, committing in it, judging it and removing it.
+//! The git commands that create, commit in, inspect and remove a job's worktree.
 
 use std::path::Path;
 
@@ -6,19 +6,19 @@ use ac_protocol::coding::Worktree;
 
 use crate::{Git, GitError, HeldBack};
 
-/// What would be lost with a worktree.
+/// Whether removing a worktree would lose work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WorktreeState {
-    /// Nothing.
+    /// Nothing would be lost.
     Clean,
     /// It has changes or new files, an operation is under way in it, or it is locked.
     Dirty,
-    /// It has commits that no branch but a job's has.
+    /// It has commits that only jobs' branches contain.
     Unmerged,
 }
 
 impl Git<'_> {
-    /// The commit that a checkout is on, and its branch.
+    /// Returns the current commit and branch.
     pub async fn head(self) -> Result<(String, Option<String>), GitError> {
         let (commit, branch) = tokio::join!(
             self.local(&["rev-parse", "--verify", "HEAD^{commit}"]),
@@ -27,7 +27,8 @@ impl Git<'_> {
         Ok((commit?, branch.ok().and_then(|it| Some(it.strip_prefix("refs/heads/")?.into()))))
     }
 
-    /// In the checkout. It also mends what an attempt that was cut off has left.
+    /// Adds an empty worktree to this checkout. It also repairs what an interrupted attempt has
+    /// left.
     pub async fn add_worktree(self, tree: &Worktree) -> Result<(), GitError> {
         let Worktree { path, branch, base, .. } = tree;
         let _ = self.local(&["update-ref", &format!("refs/heads/{branch}"), base, ""]).await;
@@ -46,29 +47,23 @@ impl Git<'_> {
         .map(drop)
     }
 
-    /// In a worktree that has just been added. Writes its files.
+    /// Checks out the files of this worktree, which has just been added.
     pub async fn fill_worktree(self) -> Result<(), GitError> {
         self.networked(&["reset", "--quiet", "--hard", "--no-recurse-submodules"]).await.map(drop)
     }
 
-    /// In the checkout, once the worktree's folder is gone.
+    /// Unregisters a worktree from this checkout and deletes its branch, once its folder is gone.
     pub async fn forget_worktree(self, tree: &Worktree) -> Result<(), GitError> {
         self.local(&["worktree", "remove", "--", &tree.path]).await?;
         self.local(&["update-ref", "-d", &format!("refs/heads/{}", tree.branch)]).await.map(drop)
     }
 
-    /// In the worktree. Commits all that is not ignored or held back, if there is anything.
+    /// Commits this worktree's changes, if it has any, except ignored and held-back files.
     pub async fn commit_all(self, message: &str, held: HeldBack<'_>) -> Result<(), GitError> {
         let since = format!("{}..HEAD", held.base);
+        let touching = ["rev-list", "--max-count=1", "--full-history", &since];
         if !held.paths.is_empty()
-            && !self
-                .on_paths(
-                    &["rev-list", "--max-count=1", "--full-history", &since],
-                    "literal",
-                    held.paths,
-                )
-                .await?
-                .is_empty()
+            && !self.on_paths(&touching, "literal", held.paths).await?.is_empty()
         {
             let paths = held.paths.join(", ");
             return Err(GitError::Failed(format!(
@@ -84,15 +79,15 @@ impl Git<'_> {
             return Ok(());
         }
         let message = format!("--message={message}");
-        // A guard keeps git from the owner's keys.
-        let args: Vec<_> = ["commit", "--quiet", &message]
-            .into_iter()
-            .chain(self.guard.map(|_| "--no-gpg-sign"))
-            .collect();
+        let mut args = vec!["commit", "--quiet", &message];
+        // The sandbox hides the owner's signing keys.
+        if self.sandbox.is_some() {
+            args.push("--no-gpg-sign");
+        }
         self.local(&args).await.map(drop)
     }
 
-    /// In the worktree. The branches of jobs begin with `prefix`.
+    /// Says whether removing this worktree would lose work. Jobs' branches begin with `prefix`.
     pub async fn worth(
         self,
         tree: &Worktree,
@@ -102,17 +97,15 @@ impl Git<'_> {
         let git_dir = self.local(&["rev-parse", "--absolute-git-dir"]).await?;
         let status = ["status", "--porcelain", "--untracked-files=all", "--ignore-submodules=none"];
         // A submodule's own commits are kept in `modules`.
-        let mut marks = ["locked", "modules"].iter().chain(&super::state::IN_PROGRESS_MARKS);
-        if marks.any(|mark| Path::new(&git_dir).join(mark).exists())
+        let mut markers = ["locked", "modules"].iter().chain(&super::state::IN_PROGRESS_FILES);
+        if markers.any(|marker| Path::new(&git_dir).join(marker).exists())
             || !self.on_paths(&status, "exclude,literal", left_out).await?.is_empty()
         {
             return Ok(WorktreeState::Dirty);
         }
-        let (own, local, remote) = (
-            format!("refs/heads/{}", tree.branch),
-            format!("--exclude={prefix}*"),
-            format!("--exclude=*/{prefix}*"),
-        );
+        let own = format!("refs/heads/{}", tree.branch);
+        let local = format!("--exclude={prefix}*");
+        let remote = format!("--exclude=*/{prefix}*");
         let unmerged = [
             "rev-list",
             "--max-count=1",

@@ -1,12 +1,14 @@
-//! The machine toolbox: small verbs on files, processes and the host, in the shapes that MCP
-//! clients know. `docs/toolbox.md` has the guards and their reasons.
+//! The toolbox: the built-in verbs for files, commands, git, SQLite, HTTP and the host.
+//!
+//! Each is named and shaped as MCP clients expect, and is limited to its caller's allowed paths.
+//! `docs/toolbox.md` lists the guards and their reasons. The crate has no background tasks.
 
 mod files;
 mod git;
 mod host;
-mod project;
 mod shell;
 mod sqlite;
+mod writable_root;
 
 use ac_verb::Verb;
 

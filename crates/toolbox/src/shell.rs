@@ -14,11 +14,10 @@ use ac_verb::{
     paths::{PathScope, failure, open_folder},
     tool,
 };
-use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::project::project;
+use crate::writable_root;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_TIMEOUT: Duration = Duration::from_secs(600);
@@ -48,9 +47,9 @@ struct Input {
     timeout_ms: Option<u64>,
 }
 
-/// Where a command works.
-struct Site {
-    place: Workspace,
+/// Where a command runs, and whether it can write there.
+struct WorkingDir {
+    workspace: Workspace,
     why_read_only: Option<String>,
 }
 
@@ -62,18 +61,18 @@ async fn run(context: Context, input: Input) -> Result<NewJob, Fault> {
     let mut warnings = Vec::from_iter(explain_permission(&context, job_policy.permission));
     let writes_confined = job_policy.confinement == Confinement::Sandbox
         && job_policy.permission == Permission::WorkspaceWrite;
-    let own = context.clone();
+    let Context { config, folders, .. } = context.clone();
     let hidden = job_policy.hidden.clone();
     let line = input.command.clone();
-    let (site, command) = PathScope::with(&context, move |path_scope| {
+    let (working_dir, command) = PathScope::with(&context, move |path_scope| {
         let path_policy =
-            writes_confined.then(|| PathPolicy::new(&own.config, &own.folders).hiding(&hidden));
-        let site =
-            Site::choose(&own.config, path_scope, input.cwd.as_deref(), path_policy.as_ref())?;
-        Ok((site, ac_os::programs::shell_line(&line)))
+            writes_confined.then(|| PathPolicy::new(&config, &folders).hiding(&hidden));
+        let working_dir =
+            WorkingDir::choose(&config, path_scope, input.cwd.as_deref(), path_policy.as_ref())?;
+        Ok((working_dir, ac_os::programs::shell_line(&line)))
     })
     .await?;
-    if let Some(why) = site.why_read_only {
+    if let Some(why) = working_dir.why_read_only {
         job_policy.permission = Permission::ReadOnly;
         warnings.push(format!(
             "the command is read_only and has no network, since {why}; to write, give a project's folder as `cwd`"
@@ -85,7 +84,7 @@ async fn run(context: Context, input: Input) -> Result<NewJob, Fault> {
         work: Work::Shell,
         command,
         input: None,
-        place: site.place,
+        place: working_dir.workspace,
         timeout,
         permission: job_policy.permission,
         confinement: job_policy.confinement,
@@ -111,7 +110,7 @@ fn explain_permission(context: &Context, given: Permission) -> Option<String> {
     }
 }
 
-/// Gives the timeout, and says why if that is less than the caller expects.
+/// Returns the timeout, with a warning if it is less than the caller asked for.
 fn timeout(context: &Context, asked_ms: Option<u64>) -> Result<(Duration, Option<String>), Fault> {
     let asked = asked_ms.map_or(DEFAULT_TIMEOUT, Duration::from_millis);
     if asked.is_zero() {
@@ -130,8 +129,9 @@ fn timeout(context: &Context, asked_ms: Option<u64>) -> Result<(Duration, Option
     Ok((given, warning))
 }
 
-impl Site {
-    /// `boundary` is given for a command that is to write from inside the sandbox.
+impl WorkingDir {
+    /// Chooses the folder. `path_policy` is given for a command that may write from inside the
+    /// sandbox.
     fn choose(
         config: &Config,
         path_scope: &PathScope,
@@ -143,18 +143,19 @@ impl Site {
         };
         let chosen: Option<PathBuf> = cwd.map(|cwd| path_scope.resolve(cwd)).transpose()?;
         let Some(directory) = chosen.or_else(first) else {
-            return Ok(Self { place: Workspace::Scratch, why_read_only: None });
+            return Ok(Self { workspace: Workspace::Scratch, why_read_only: None });
         };
         open_folder(&directory).map_err(failure("work in", &directory))?;
         let mut root = path_scope.root_of(&directory).unwrap_or(&directory).to_owned();
         let mut why_read_only = None;
-        // The sandbox cannot lend a folder and hide a part of it, but it can still let it be read.
+        // The sandbox cannot make a folder writable and hide a part of it, but it can make it
+        // readable.
         if let Some(path_policy) = path_policy.filter(|it| it.why_unwritable(&root).is_some()) {
-            match project(config, path_scope, path_policy, &root, &directory) {
+            match writable_root::choose(config, path_scope, path_policy, &root, &directory) {
                 Ok(project) => root = project,
                 Err(why) => why_read_only = Some(why),
             }
         }
-        Ok(Self { place: Workspace::Within { root, directory }, why_read_only })
+        Ok(Self { workspace: Workspace::Within { root, directory }, why_read_only })
     }
 }

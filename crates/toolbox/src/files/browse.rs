@@ -38,7 +38,7 @@ struct Listing {
 struct Info {
     /// With the links before its last name resolved.
     path: String,
-    kind: Kind,
+    kind: FileKind,
     bytes: u64,
     /// In octal.
     mode: String,
@@ -54,7 +54,7 @@ struct Info {
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-enum Kind {
+enum FileKind {
     File,
     Directory,
     Symlink,
@@ -62,13 +62,16 @@ enum Kind {
     Special,
 }
 
-impl Kind {
+impl FileKind {
     fn of(kind: FileType) -> Self {
-        match () {
-            () if kind.is_symlink() => Self::Symlink,
-            () if kind.is_dir() => Self::Directory,
-            () if kind.is_file() => Self::File,
-            () => Self::Special,
+        if kind.is_symlink() {
+            Self::Symlink
+        } else if kind.is_dir() {
+            Self::Directory
+        } else if kind.is_file() {
+            Self::File
+        } else {
+            Self::Special
         }
     }
 }
@@ -87,12 +90,12 @@ fn list(_: &Context, path_scope: &PathScope, input: PathInput) -> Result<Listing
 }
 
 fn line(dir: &Dir, name: &OsStr, kind: FileType) -> String {
-    let shown = shown(Path::new(name));
-    match Kind::of(kind) {
-        Kind::Directory => format!("{shown}/"),
-        Kind::Symlink => format!("{shown} -> {}", target(dir, name).unwrap_or_default()),
-        Kind::Special => format!("{shown}\t(special)"),
-        Kind::File => match dir.symlink_metadata(name) {
+    let shown = display_path(Path::new(name));
+    match FileKind::of(kind) {
+        FileKind::Directory => format!("{shown}/"),
+        FileKind::Symlink => format!("{shown} -> {}", target(dir, name).unwrap_or_default()),
+        FileKind::Special => format!("{shown}\t(special)"),
+        FileKind::File => match dir.symlink_metadata(name) {
             Ok(file) => format!("{shown}\t{}", file.len()),
             Err(_) => shown,
         },
@@ -109,7 +112,7 @@ fn info(_: &Context, path_scope: &PathScope, input: PathInput) -> Result<Info, F
     };
     Ok(Info {
         path: path.display().to_string(),
-        kind: Kind::of(metadata.file_type()),
+        kind: FileKind::of(metadata.file_type()),
         bytes: metadata.len(),
         mode: format!("{:03o}", ac_os::files::mode(&metadata)),
         modified: time(metadata.modified()),
@@ -119,11 +122,12 @@ fn info(_: &Context, path_scope: &PathScope, input: PathInput) -> Result<Info, F
 }
 
 fn target(dir: &Dir, name: &OsStr) -> Option<String> {
-    dir.read_link_contents(name).ok().map(|target| shown(&target))
+    dir.read_link_contents(name).ok().map(|target| display_path(&target))
 }
 
-/// A path for a line of text. One that could pass for two lines is quoted.
-pub fn shown(path: &Path) -> String {
+/// Formats a path for a line of text. A path with a control character is quoted, so that it cannot
+/// forge another line.
+pub fn display_path(path: &Path) -> String {
     let text = path.to_string_lossy();
     if text.contains(char::is_control) { format!("{text:?}") } else { text.into_owned() }
 }

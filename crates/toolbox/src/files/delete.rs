@@ -37,8 +37,8 @@ struct Deleted {
     deleted: usize,
 }
 
-/// A look at everything that would go, before anything does.
-struct Survey<'a> {
+/// Checks everything that would be deleted, before anything is.
+struct DeleteCheck<'a> {
     path_scope: &'a PathScope,
     deadline: Instant,
     entries: usize,
@@ -46,18 +46,19 @@ struct Survey<'a> {
 
 fn delete(context: &Context, path_scope: &PathScope, input: PathInput) -> Result<Deleted, Fault> {
     let path = path_scope.resolve_entry(&input.path)?;
-    change::permit(context, &input.path, &path)?;
+    change::check_allowed(context, &input.path, &path)?;
     if path_scope.allowed.iter().any(|root| root.starts_with(&path)) {
         return Err(refusal("it is or holds one of the allowed paths"));
     } else if path_scope.barred_below(&path).is_some() {
         return Err(refusal("it holds a path that is denied or hidden"));
     }
     let failed = failure("delete", &path);
-    let _turn = change::turn(&path);
+    let _lock = change::lock(&path);
     let ResolvedPath { parent, name, path } = ResolvedPath::open(path).map_err(&failed)?;
     let kind = parent.symlink_metadata(&name).map_err(&failed)?.file_type();
-    let mut survey = Survey { path_scope, deadline: Instant::now() + MAX_DURATION, entries: 0 };
-    survey.check(&parent, &name, kind, &path, 0)?;
+    let mut delete_check =
+        DeleteCheck { path_scope, deadline: Instant::now() + MAX_DURATION, entries: 0 };
+    delete_check.check(&parent, &name, kind, &path, 0)?;
     let removed = ac_os::files::remove_tree_in(&parent, &path);
     let synced = ac_os::files::sync_open_dir(&parent);
     removed.map_err(|error| {
@@ -68,10 +69,10 @@ fn delete(context: &Context, path_scope: &PathScope, input: PathInput) -> Result
         fault
     })?;
     synced.map_err(failed)?;
-    Ok(Deleted { deleted: survey.entries })
+    Ok(Deleted { deleted: delete_check.entries })
 }
 
-impl Survey<'_> {
+impl DeleteCheck<'_> {
     fn check(
         &mut self,
         parent: &Dir,
@@ -89,7 +90,7 @@ impl Survey<'_> {
             return Err(Fault::new(ErrorCode::TooLarge, message));
         } else if is_git_name(name) || kind.is_dir() && is_git_folder(path, None) {
             return Err(refusal("it holds `.git` or a bare repository"));
-        } else if kind.is_symlink() && self.bars_through(path) {
+        } else if kind.is_symlink() && self.leads_to_denied(path) {
             return Err(refusal("it is or holds a link to a path that is denied or hidden"));
         } else if kind.is_dir() {
             let dir = parent.open_dir_nofollow(name).map_err(failure("look into", path))?;
@@ -100,11 +101,13 @@ impl Survey<'_> {
         Ok(())
     }
 
-    /// The owner may have named what is barred by this link, and without it the bar would lift.
-    fn bars_through(&self, link: &Path) -> bool {
-        let (path_scope, target) = (self.path_scope, real(link));
-        let is_given = |barred: &Path| path_scope.root_of(barred).is_some();
-        path_scope.barred().any(|barred| barred.starts_with(&target) && is_given(barred))
+    /// Whether a symlink leads to a denied path. The owner may have denied that path by the link's
+    /// name, so deleting the link would lift the denial.
+    fn leads_to_denied(&self, link: &Path) -> bool {
+        let path_scope = self.path_scope;
+        let target = real(link);
+        let is_allowed = |denied: &Path| path_scope.root_of(denied).is_some();
+        path_scope.barred().any(|denied| denied.starts_with(&target) && is_allowed(denied))
     }
 }
 

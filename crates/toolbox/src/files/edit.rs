@@ -16,11 +16,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     change, on_disk,
-    open::{MAX_FILE_BYTES, Plain},
+    open::{MAX_FILE_BYTES, RegularFile},
     text::Decoded,
 };
 
-/// Each is looked for in the whole of the new content.
+/// Each secret costs a search of the whole new content.
 const MAX_SECRETS_COMPARED: usize = 1000;
 
 pub fn verbs() -> Vec<Verb> {
@@ -75,53 +75,58 @@ struct Edited {
 
 fn write(context: &Context, path_scope: &PathScope, input: WriteInput) -> Result<Written, Fault> {
     let path = path_scope.resolve(&input.path)?;
-    change::permit(context, &input.path, &path)?;
+    change::check_allowed(context, &input.path, &path)?;
     let failed = failure("write", &path);
-    let _turn = change::turn(&path);
-    let spot =
-        if input.mkdir { change::make_way(path_scope, &path) } else { ResolvedPath::open(path) };
-    let spot = spot.map_err(&failed)?;
-    if buries_a_secret(&spot, &input.content) {
+    let _lock = change::lock(&path);
+    let resolved = if input.mkdir {
+        change::create_parents(path_scope, &path)
+    } else {
+        ResolvedPath::open(path)
+    };
+    let resolved = resolved.map_err(&failed)?;
+    if overwrites_secret_with_mask(&resolved, &input.content) {
         let message = format!(
             "the file holds a secret that was shown as {MARK}, and this would write {MARK} over \
              it; change the text around it with `edit_file`"
         );
         return Err(Fault::new(ErrorCode::Conflict, message));
     }
-    let created = spot.parent.symlink_metadata(&spot.name).is_err();
-    change::replace(&spot, input.content.as_bytes(), None).map_err(failed)?;
+    let created = resolved.parent.symlink_metadata(&resolved.name).is_err();
+    change::replace(&resolved, input.content.as_bytes(), None).map_err(failed)?;
     Ok(Written { bytes: input.content.len(), created })
 }
 
 fn edit(context: &Context, path_scope: &PathScope, input: EditInput) -> Result<Edited, Fault> {
     let path = path_scope.resolve(&input.path)?;
-    change::permit(context, &input.path, &path)?;
+    change::check_allowed(context, &input.path, &path)?;
     let failed = failure("edit", &path);
-    let _turn = change::turn(&path);
-    let spot = ResolvedPath::open(path).map_err(&failed)?;
-    let plain = Plain::at(&spot).map_err(&failed)?;
-    let bytes = plain.content(MAX_FILE_BYTES).map_err(&failed)?;
+    let _lock = change::lock(&path);
+    let resolved = ResolvedPath::open(path).map_err(&failed)?;
+    let opened = RegularFile::open_resolved(&resolved).map_err(&failed)?;
+    let bytes = opened.content(MAX_FILE_BYTES).map_err(&failed)?;
     // Windows cannot replace a file that is open.
-    drop(plain.file);
+    drop(opened.file);
     let old = Decoded::exactly(&bytes).map_err(io::Error::other).map_err(&failed)?;
     let (new, replacements) = substitute(&old.text, &input)?;
-    change::replace_unchanged(&spot, &old.encoding.encode(&new), &plain.metadata)
+    change::replace_unchanged(&resolved, &old.encoding.encode(&new), &opened.metadata)
         .map_err(failed)?;
     Ok(Edited { replacements })
 }
 
-/// Matches with every line ending as LF, and copies all else from the text as it is.
+/// Makes the replacements, and counts them. Matching treats CRLF as LF, and all other text is
+/// copied unchanged.
 fn substitute(text: &str, input: &EditInput) -> Result<(String, usize), Fault> {
     let with_lf = |text: &str| text.replace("\r\n", "\n");
-    let (plain, wanted) = (with_lf(text), with_lf(&input.old_text));
-    let count = count_matches(&plain, &wanted, input.all)?;
-    // Where `plain` has lost a CR.
-    let losses: Vec<_> =
+    let normalized = with_lf(text);
+    let wanted = with_lf(&input.old_text);
+    let count = count_matches(&normalized, &wanted, input.all)?;
+    // The offsets in `normalized` at which a CR was removed.
+    let removed_crs: Vec<_> =
         text.match_indices("\r\n").enumerate().map(|(earlier, (at, _))| at - earlier).collect();
-    let in_text = |at: usize| at + losses.partition_point(|loss| *loss < at);
-    let new = match plain.matches('\n').count() {
+    let in_text = |at: usize| at + removed_crs.partition_point(|offset| *offset < at);
+    let new = match normalized.matches('\n').count() {
         0 => input.new_text.clone(),
-        breaks if losses.len() * 2 > breaks => with_lf(&input.new_text).replace('\n', "\r\n"),
+        breaks if removed_crs.len() * 2 > breaks => with_lf(&input.new_text).replace('\n', "\r\n"),
         _ => with_lf(&input.new_text),
     };
     let kept = text.len() - count * wanted.len();
@@ -129,8 +134,9 @@ fn substitute(text: &str, input: &EditInput) -> Result<(String, usize), Fault> {
         let message = format!("the file would have more than {MAX_FILE_BYTES} bytes");
         return Err(Fault::new(ErrorCode::TooLarge, message));
     }
-    let (mut edited, mut done) = (String::with_capacity(text.len()), 0);
-    for (at, _) in plain.match_indices(&wanted) {
+    let mut edited = String::with_capacity(text.len());
+    let mut done = 0;
+    for (at, _) in normalized.match_indices(&wanted) {
         edited.extend([&text[done..in_text(at)], &new]);
         done = in_text(at + wanted.len());
     }
@@ -156,9 +162,12 @@ fn count_matches(text: &str, wanted: &str, all: bool) -> Result<usize, Fault> {
     Err(Fault::new(ErrorCode::Conflict, format!("old_text {why}")))
 }
 
-/// Whether the content looks like the file as it was read: a mark is in it, and a secret is gone.
-fn buries_a_secret(spot: &ResolvedPath, content: &str) -> bool {
-    let read = || Decoded::of(&Plain::at(spot).ok()?.content(MAX_FILE_BYTES).ok()?).ok();
+/// Whether the content seems to be a masked copy of the file: it has a mask, and lacks one of the
+/// file's secrets.
+fn overwrites_secret_with_mask(resolved: &ResolvedPath, content: &str) -> bool {
+    let read = || {
+        Decoded::of(&RegularFile::open_resolved(resolved).ok()?.content(MAX_FILE_BYTES).ok()?).ok()
+    };
     let Some(old) = content.contains(MARK).then(read).flatten() else { return false };
     let old = old.text.as_bytes();
     let mut secrets = masking::current().spans(old).take(MAX_SECRETS_COMPARED);

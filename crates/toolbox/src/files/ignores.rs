@@ -7,19 +7,19 @@ use ac_verb::{PathScope, paths::open_folder};
 use cap_std::fs::Dir;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::{open::Plain, text::Decoded};
+use super::{open::RegularFile, text::Decoded};
 
-/// A larger one is passed over, since its patterns are compiled.
+/// A larger file is skipped, since its patterns would have to be compiled.
 const MAX_FILE_BYTES: u64 = 256 << 10;
 
-/// From the outermost to the innermost, which has the last word.
+/// Ordered from the outermost to the innermost, which takes precedence.
 #[derive(Clone, Default)]
 pub struct Ignores(Vec<Arc<Gitignore>>);
 
 impl Ignores {
     pub const FILE: &str = ".gitignore";
 
-    /// Those in the folders above, as far as the checkout and the caller's reach go.
+    /// Reads the files in the folders above, up to the top of the checkout or of the allowed path.
     pub fn above(path_scope: &PathScope, folder: &Path) -> Self {
         let steps = folder.ancestors().zip(folder.ancestors().skip(1));
         let steps = steps.take_while(|(inner, outer)| {
@@ -27,17 +27,17 @@ impl Ignores {
         });
         let outers: Vec<_> = steps.map(|(_, outer)| outer).collect();
         outers.into_iter().rfold(Self::default(), |ignores, path| match open_folder(path) {
-            Ok(dir) => ignores.and_those_in(&dir, path),
+            Ok(dir) => ignores.with_file_in(&dir, path),
             Err(_) => ignores,
         })
     }
 
-    pub fn and_those_in(mut self, dir: &Dir, path: &Path) -> Self {
+    pub fn with_file_in(mut self, dir: &Dir, path: &Path) -> Self {
         self.0.extend(read(dir, path).map(Arc::new));
         self
     }
 
-    pub fn cover(&self, folder: &Path, name: &OsStr, is_dir: bool) -> bool {
+    pub fn is_ignored(&self, folder: &Path, name: &OsStr, is_dir: bool) -> bool {
         !self.0.is_empty() && {
             let path = folder.join(name);
             let mut verdicts = self.0.iter().rev().map(|file| file.matched(&path, is_dir));
@@ -47,10 +47,11 @@ impl Ignores {
 }
 
 fn read(dir: &Dir, path: &Path) -> Option<Gitignore> {
-    let bytes = Plain::listed(dir, Ignores::FILE.as_ref()).ok()?.content(MAX_FILE_BYTES).ok()?;
+    let bytes =
+        RegularFile::open_listed(dir, Ignores::FILE.as_ref()).ok()?.content(MAX_FILE_BYTES).ok()?;
     let mut builder = GitignoreBuilder::new(path);
     for line in Decoded::of(&bytes).ok()?.text.lines() {
-        // Git too passes over a line that is no pattern.
+        // Git also skips a line that is not a valid pattern.
         let _ = builder.add_line(None, line);
     }
     builder.build().ok()

@@ -14,15 +14,16 @@ use serde::Deserialize;
 
 use super::{
     MAX_TEXT_BYTES, Page, more_than, on_disk,
-    open::Plain,
-    search::{MAX_LINE_BYTES, MAX_RESULTS, Matches, Timed, matcher},
-    text::{Encoding, clip, excerpt},
+    open::RegularFile,
+    search::{DeadlineReader, MAX_LINE_BYTES, MAX_RESULTS, Matches, matcher},
+    text::{Encoding, excerpt, truncate_line},
     walk::MAX_DURATION,
 };
 
 const DEFAULT_LINES: usize = 100;
 const DEFAULT_RESULTS: usize = 50;
-/// A full answer even in UTF-16, and before it enough to recognise a secret that it cuts.
+/// Enough for a full answer even in UTF-16, plus enough before it to recognise a secret that the
+/// answer cuts.
 const TAIL_BYTES: u64 = 256 << 10;
 /// Enough for a stack trace.
 const MAX_CONTEXT: usize = 50;
@@ -70,8 +71,9 @@ struct Collector {
 
 fn tail(_: &Context, path_scope: &PathScope, input: TailInput) -> Result<Page, Fault> {
     let path = path_scope.resolve(&input.path)?;
-    let text = read_end(Plain::open(&path)?).map_err(failure("read", &path))?;
-    let (mut shown, mut cut) = (0, Vec::new());
+    let text = read_end(RegularFile::open(&path)?).map_err(failure("read", &path))?;
+    let mut shown = 0;
+    let mut cut = Vec::new();
     for line in
         text.split_inclusive('\n').rev().take(input.lines.map_or(DEFAULT_LINES, usize::from))
     {
@@ -88,12 +90,12 @@ fn tail(_: &Context, path_scope: &PathScope, input: TailInput) -> Result<Page, F
     Ok(Page { text: excerpt(text.as_bytes(), start..text.len()), cut })
 }
 
-fn read_end(Plain { mut file, metadata }: Plain) -> io::Result<String> {
+fn read_end(RegularFile { mut file, metadata }: RegularFile) -> io::Result<String> {
     let mut bytes = Vec::new();
     (&file).take(3).read_to_end(&mut bytes)?;
     let encoding = Encoding::of(&bytes);
-    // UTF-16 is in step at even places.
-    let start = (metadata.len().saturating_sub(TAIL_BYTES) & !1).max(encoding.mark().len() as u64);
+    // UTF-16 must start at an even offset.
+    let start = (metadata.len().saturating_sub(TAIL_BYTES) & !1).max(encoding.bom().len() as u64);
     file.seek(SeekFrom::Start(start))?;
     bytes.clear();
     file.take(TAIL_BYTES + 1).read_to_end(&mut bytes)?;
@@ -102,9 +104,12 @@ fn read_end(Plain { mut file, metadata }: Plain) -> io::Result<String> {
 
 fn search(_: &Context, path_scope: &PathScope, input: SearchInput) -> Result<Matches, Fault> {
     let path = path_scope.resolve(&input.path)?;
-    let (matcher, context) = (matcher(&input.pattern)?, input.context.min(MAX_CONTEXT));
-    let reader =
-        Timed { reader: Plain::open(&path)?.file, deadline: Instant::now() + MAX_DURATION };
+    let matcher = matcher(&input.pattern)?;
+    let context = input.context.min(MAX_CONTEXT);
+    let reader = DeadlineReader {
+        reader: RegularFile::open(&path)?.file,
+        deadline: Instant::now() + MAX_DURATION,
+    };
     let mut collector = Collector {
         found: Matches { page: Page::default(), matches: 0 },
         max_results: input.max_results.map_or(DEFAULT_RESULTS, usize::from).min(MAX_RESULTS),
@@ -124,9 +129,10 @@ fn search(_: &Context, path_scope: &PathScope, input: SearchInput) -> Result<Mat
 }
 
 impl Collector {
-    /// Says whether there was room.
+    /// Adds a line, and returns whether there was room for it.
     fn add(&mut self, number: Option<u64>, separator: char, line: &[u8]) -> bool {
-        let line = format!("{}{separator}{}", number.unwrap_or(0), clip(line, MAX_SHOWN_BYTES));
+        let line =
+            format!("{}{separator}{}", number.unwrap_or(0), truncate_line(line, MAX_SHOWN_BYTES));
         self.found.page.fill([line], "narrow `pattern`, or lower `context`") == 1
     }
 }

@@ -1,7 +1,7 @@
 //! Tools on files: the groups `filesystem`, `logs`, `security`, `project`, `planning` and `policy`.
 
 mod browse;
-mod caller_dir;
+mod caller_file;
 mod change;
 mod delete;
 mod edit;
@@ -17,7 +17,6 @@ mod secret_scan;
 mod snapshots;
 mod text;
 mod walk;
-mod work_queue;
 
 use ac_protocol::Fault;
 use ac_verb::{Context, PathScope, Verb};
@@ -62,7 +61,7 @@ struct Page {
 }
 
 impl Page {
-    /// Takes lines while they fit, and says how many it took.
+    /// Appends lines while they fit, and returns how many it appended.
     fn fill(&mut self, lines: impl IntoIterator<Item = String>, advice: &str) -> usize {
         let mut taken = 0;
         for line in lines {
@@ -86,12 +85,16 @@ fn more_than(limit: usize, max: usize, what: &str, field: &str, advice: &str) ->
     }
 }
 
-/// Makes a tool of a function that works on the disk, within its caller's reach.
+/// Turns a blocking function into a tool's handler, and gives it the caller's allowed paths.
 fn on_disk<Input: Send + 'static, Output: Send + 'static>(
     work: fn(&Context, &PathScope, Input) -> Result<Output, Fault>,
 ) -> impl Fn(Context, Input) -> BoxFuture<'static, Result<Output, Fault>> {
     move |context, input| {
-        let own = context.clone();
-        async move { PathScope::with(&context, move |path_scope| work(&own, path_scope, input)).await }.boxed()
+        let work_context = context.clone();
+        async move {
+            PathScope::with(&context, move |path_scope| work(&work_context, path_scope, input))
+                .await
+        }
+        .boxed()
     }
 }

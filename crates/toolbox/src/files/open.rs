@@ -1,4 +1,4 @@
-//! Opening and reading by handle: through no link, and never anything that could block.
+//! Opens and reads files by handle. It follows no symlink, and opens nothing that could block.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -16,33 +16,33 @@ pub const MAX_FILE_BYTES: u64 = 16 << 20;
 /// A folder's names are held in memory to be sorted.
 pub const MAX_FOLDER_ENTRIES: usize = 200_000;
 
-/// An open plain file.
-pub struct Plain {
+/// An open regular file.
+pub struct RegularFile {
     pub file: File,
     pub metadata: Metadata,
 }
 
-impl Plain {
-    /// Opens a path that the caller's reach has resolved.
+impl RegularFile {
+    /// Opens a path that the caller's `PathScope` has resolved.
     pub fn open(path: &Path) -> Result<Self, Fault> {
         ResolvedPath::open(path.into())
-            .and_then(|spot| Self::at(&spot))
+            .and_then(|resolved| Self::open_resolved(&resolved))
             .map_err(failure("read", path))
     }
 
-    /// Looks first, since merely opening a device can set it going.
-    pub fn at(spot: &ResolvedPath) -> io::Result<Self> {
-        require_plain(&spot.parent.symlink_metadata(&spot.name)?)?;
-        Self::listed(&spot.parent, &spot.name)
+    /// Checks the file's type and then opens it, since opening a device can have side effects.
+    pub fn open_resolved(resolved: &ResolvedPath) -> io::Result<Self> {
+        require_regular(&resolved.parent.symlink_metadata(&resolved.name)?)?;
+        Self::open_listed(&resolved.parent, &resolved.name)
     }
 
-    /// Opens what was a plain file a moment ago.
-    pub fn listed(dir: &Dir, name: &OsStr) -> io::Result<Self> {
+    /// Opens an entry that was just listed as a regular file.
+    pub fn open_listed(dir: &Dir, name: &OsStr) -> io::Result<Self> {
         let mut options = OpenOptions::new();
         options.read(true).follow(FollowSymlinks::No).nonblock(true);
         let file = dir.open_with(name, &options)?;
         let metadata = file.metadata()?;
-        require_plain(&metadata)?;
+        require_regular(&metadata)?;
         Ok(Self { file, metadata })
     }
 
@@ -61,7 +61,7 @@ impl Plain {
     }
 }
 
-/// A folder's entries, sorted by name.
+/// Lists a folder's entries, sorted by name.
 pub fn entries(dir: &Dir) -> io::Result<Vec<(OsString, FileType)>> {
     let mut entries = Vec::new();
     for entry in dir.entries()? {
@@ -82,7 +82,7 @@ pub fn entries(dir: &Dir) -> io::Result<Vec<(OsString, FileType)>> {
     Ok(entries)
 }
 
-/// Makes "not found" an answer.
+/// Turns a not-found error into `None`.
 pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -90,7 +90,7 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-pub fn require_plain(metadata: &Metadata) -> io::Result<()> {
+pub fn require_regular(metadata: &Metadata) -> io::Result<()> {
     let what = match metadata.file_type() {
         kind if kind.is_file() => return Ok(()),
         kind if kind.is_dir() => "a folder",

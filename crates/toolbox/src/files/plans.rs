@@ -7,11 +7,11 @@ use ac_verb::{Context, Idempotency, Verb, invalid, parse, tool};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::caller_dir::{Notes, new_id, no_such};
+use super::caller_file::{CallerFile, new_id, no_such};
 
 const FILE: &str = "plans.json";
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
-/// With the next two, this keeps the file at a few megabytes.
+/// Together, these three limits keep the file at a few megabytes.
 const MAX_PLANS: usize = 50;
 const MAX_STEPS: usize = 100;
 /// For the goal and the steps together.
@@ -50,7 +50,7 @@ struct StatusInput {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Progress {
+struct PlanStatus {
     /// The goal, and a numbered line for each step.
     text: String,
     id: String,
@@ -64,11 +64,11 @@ struct Progress {
 #[derive(Default, Serialize, Deserialize)]
 struct Plans {
     /// Oldest first.
-    plans: Vec<Plan>,
+    plans: Vec<TaskPlan>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Plan {
+struct TaskPlan {
     id: String,
     goal: String,
     steps: Vec<Step>,
@@ -80,25 +80,29 @@ struct Step {
     done: bool,
 }
 
-fn create(context: &Context, CreateInput { goal, steps }: CreateInput) -> Result<Progress, Fault> {
+fn create(
+    context: &Context,
+    CreateInput { goal, steps }: CreateInput,
+) -> Result<PlanStatus, Fault> {
     let bytes: usize = steps.iter().chain([&goal]).map(String::len).sum();
     if !(1..=MAX_STEPS).contains(&steps.len()) || bytes > MAX_PLAN_BYTES {
         let limits = format!("1 to {MAX_STEPS} steps, and at most {MAX_PLAN_BYTES} bytes");
         return Err(invalid(format!("a plan has {limits}")));
     }
     let steps = steps.into_iter().map(|text| Step { text, done: false }).collect();
-    let plan = Plan { id: new_id("plan"), goal, steps };
+    let plan = TaskPlan { id: new_id("plan"), goal, steps };
     let progress = plan.progress();
-    let mut notes = Notes::<Plans>::open(context, FILE, FORMAT)?;
-    let plans = &mut notes.content.plans;
+    let mut file = CallerFile::<Plans>::open(context, FILE, FORMAT)?;
+    let plans = &mut file.content.plans;
     plans.push(plan);
     let dropped = plans.drain(..plans.len().saturating_sub(MAX_PLANS)).map(|it| it.id).collect();
-    notes.save().map(|()| Progress { dropped, ..progress })
+    file.save()?;
+    Ok(PlanStatus { dropped, ..progress })
 }
 
-fn status(context: &Context, input: StatusInput) -> Result<Progress, Fault> {
-    let mut notes = Notes::<Plans>::open(context, FILE, FORMAT)?;
-    let plans = &mut notes.content.plans;
+fn status(context: &Context, input: StatusInput) -> Result<PlanStatus, Fault> {
+    let mut file = CallerFile::<Plans>::open(context, FILE, FORMAT)?;
+    let plans = &mut file.content.plans;
     let Some(plan) = plans.iter_mut().find(|plan| plan.id == input.id) else {
         return Err(no_such("plan", plans.iter().map(|plan| plan.id.as_str())));
     };
@@ -110,17 +114,17 @@ fn status(context: &Context, input: StatusInput) -> Result<Progress, Fault> {
     }
     let progress = plan.progress();
     if !input.done_steps.is_empty() {
-        notes.save()?;
+        file.save()?;
     }
     Ok(progress)
 }
 
-impl Plan {
-    fn progress(&self) -> Progress {
+impl TaskPlan {
+    fn progress(&self) -> PlanStatus {
         let lines = self.steps.iter().zip(1..).map(|(Step { text, done }, number)| {
             format!("{number}. [{}] {text}\n", if *done { 'x' } else { ' ' })
         });
-        Progress {
+        PlanStatus {
             text: format!("{}\n{}", self.goal, lines.collect::<String>()),
             id: self.id.clone(),
             done: self.steps.iter().filter(|step| step.done).count(),

@@ -1,4 +1,5 @@
-//! The group `policy`: a caller can see its reach, narrow it, and undo its own narrowing.
+//! The group `policy`: a caller can list its allowed paths, deny itself some, and undo its own
+//! denials.
 
 use std::path::PathBuf;
 
@@ -11,7 +12,7 @@ use ac_verb::{
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{PathInput, caller_dir::Notes, on_disk};
+use super::{PathInput, caller_file::CallerFile, on_disk};
 
 /// Every call compares its paths with each.
 const MAX_RENOUNCED: usize = 100;
@@ -62,12 +63,13 @@ fn list(context: &Context, path_scope: &PathScope, _: NoArguments) -> Result<Pat
 
 fn deny(context: &Context, path_scope: &PathScope, input: PathInput) -> Result<Paths, Fault> {
     let path = real(&PathScope::absolute(&input.path)?);
-    // Only a path within reach is resolved aloud, or this would tell where any link leads.
-    let is_settled = path_scope.renounced.contains(&path);
-    if !is_settled && !path_scope.allowed.iter().any(|root| root.starts_with(&path)) {
-        as_given(path_scope).resolve(&input.path)?;
+    // Only an allowed path may be resolved in the answer, or this would reveal where any symlink
+    // leads.
+    let is_renounced = path_scope.renounced.contains(&path);
+    if !is_renounced && !path_scope.allowed.iter().any(|root| root.starts_with(&path)) {
+        without_renounced(path_scope).resolve(&input.path)?;
     }
-    revise(context, path_scope, |renounced| {
+    update_renounced(context, path_scope, |renounced| {
         renounced.retain(|other| *other != path);
         if renounced.len() >= MAX_RENOUNCED {
             return Err(invalid(format!(
@@ -82,17 +84,18 @@ fn deny(context: &Context, path_scope: &PathScope, input: PathInput) -> Result<P
 fn allow(context: &Context, path_scope: &PathScope, input: PathInput) -> Result<Paths, Fault> {
     let spelled = PathScope::absolute(&input.path)?;
     let path = if path_scope.renounced.contains(&spelled) { spelled } else { real(&spelled) };
-    if !path_scope.renounced.contains(&path) && !as_given(path_scope).allows(&path) {
+    if !path_scope.renounced.contains(&path) && !without_renounced(path_scope).allows(&path) {
         let message = "the machine's owner has not given you that path, and `allow_path` only takes \
                        back your own `deny_path`";
         return Err(Fault::new(ErrorCode::Policy, message));
     }
-    revise(context, path_scope, |renounced| {
+    update_renounced(context, path_scope, |renounced| {
         renounced.retain(|other| !other.starts_with(&path));
-        renounced.iter().find(|wider| path.starts_with(wider)).map_or(Ok(()), |wider| {
+        if let Some(wider) = renounced.iter().find(|wider| path.starts_with(wider)) {
             let message = format!("you gave up all of {}; allow that instead", wider.display());
-            Err(Fault::new(ErrorCode::Conflict, message))
-        })
+            return Err(Fault::new(ErrorCode::Conflict, message));
+        }
+        Ok(())
     })
 }
 
@@ -101,22 +104,22 @@ async fn shell_enabled(context: Context, _: NoArguments) -> Result<Shell, Fault>
     Ok(Shell { enabled: by_token && context.config.policy.check(TOOLS_SHELL).is_ok() })
 }
 
-/// The reach before the caller gave anything up.
-fn as_given(path_scope: &PathScope) -> PathScope {
+/// Returns the scope without the caller's own denials.
+fn without_renounced(path_scope: &PathScope) -> PathScope {
     let mut given = path_scope.clone();
     given.renounced.clear();
     given
 }
 
-fn revise(
+fn update_renounced(
     context: &Context,
     path_scope: &PathScope,
     change: impl FnOnce(&mut Vec<PathBuf>) -> Result<(), Fault>,
 ) -> Result<Paths, Fault> {
-    let mut notes = Notes::<Renounced>::open(context, Renounced::FILE, Renounced::FORMAT)?;
-    change(&mut notes.content.paths)?;
-    notes.save()?;
-    Ok(Paths { renounced: texts(&notes.content.paths), ..Paths::of(context, path_scope) })
+    let mut file = CallerFile::<Renounced>::open(context, Renounced::FILE, Renounced::FORMAT)?;
+    change(&mut file.content.paths)?;
+    file.save()?;
+    Ok(Paths { renounced: texts(&file.content.paths), ..Paths::of(context, path_scope) })
 }
 
 impl Paths {

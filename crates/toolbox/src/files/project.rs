@@ -1,4 +1,5 @@
-//! `analyze_project` and `project_health_check`: two views of one census of a folder's files.
+//! `analyze_project` and `project_health_check`: two reports from the same statistics of a folder's
+//! files.
 
 use std::{
     cmp::Reverse,
@@ -22,7 +23,7 @@ use serde::Serialize;
 use super::{
     PathInput, on_disk,
     text::count_lines,
-    walk::{Found, Walk},
+    walk::{Walk, WalkEntry},
 };
 
 const MAX_FILES: usize = 50_000;
@@ -30,8 +31,8 @@ const MAX_FILES: usize = 50_000;
 const MAX_FILE_BYTES: u64 = 2 << 20;
 /// For each list in an answer.
 const MAX_LISTED: usize = 30;
-/// More notes than this in a thousand lines earn a warning.
-const USUAL_TODO_DENSITY: f64 = 5.0;
+/// More TODO notes than this per thousand lines cause a warning.
+const MAX_TODO_DENSITY: f64 = 5.0;
 
 const MANIFESTS: [&str; 17] = [
     "CMakeLists.txt",
@@ -78,7 +79,7 @@ struct Analysis {
     #[serde(flatten)]
     totals: Totals,
     /// Those with the most lines.
-    extensions: Vec<Extension>,
+    extensions: Vec<ExtensionTotals>,
     /// The nearest to the top, as the entry points are.
     manifests: Vec<String>,
     entry_points: Vec<String>,
@@ -96,7 +97,7 @@ struct Totals {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Extension {
+struct ExtensionTotals {
     /// Empty for files that have none.
     extension: String,
     #[serde(flatten)]
@@ -120,13 +121,13 @@ struct Health {
     cut: Vec<String>,
 }
 
-struct Census {
+struct ProjectStats {
     root: PathBuf,
-    files: Vec<Counted>,
+    files: Vec<FileStats>,
     cut: Vec<String>,
 }
 
-struct Counted {
+struct FileStats {
     /// From the project's top.
     path: PathBuf,
     bytes: u64,
@@ -135,8 +136,9 @@ struct Counted {
 }
 
 fn analyze(_: &Context, path_scope: &PathScope, input: PathInput) -> Result<Analysis, Fault> {
-    let Census { files, mut cut, .. } = Census::take(path_scope, &input.path)?;
-    let (mut totals, mut by_extension) = (Totals::default(), BTreeMap::<_, Totals>::new());
+    let ProjectStats { files, mut cut, .. } = ProjectStats::collect(path_scope, &input.path)?;
+    let mut totals = Totals::default();
+    let mut by_extension = BTreeMap::<_, Totals>::new();
     for file in &files {
         let extension = file.path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         for sum in [&mut totals, by_extension.entry(extension).or_default()] {
@@ -147,7 +149,7 @@ fn analyze(_: &Context, path_scope: &PathScope, input: PathInput) -> Result<Anal
     }
     let mut extensions: Vec<_> = by_extension
         .into_iter()
-        .map(|(extension, totals)| Extension { extension, totals })
+        .map(|(extension, totals)| ExtensionTotals { extension, totals })
         .collect();
     extensions.sort_by_key(|it| Reverse(it.totals.lines));
     let nearest = |is_wanted: fn(&Path) -> bool| {
@@ -171,13 +173,14 @@ fn analyze(_: &Context, path_scope: &PathScope, input: PathInput) -> Result<Anal
 }
 
 async fn check_health(context: Context, input: PathInput) -> Result<Health, Fault> {
-    let (Census { root, files, cut }, has_git) = PathScope::with(&context, move |path_scope| {
-        let census = Census::take(path_scope, &input.path)?;
-        let root = &census.root;
-        let has_git = is_checkout(root) && path_scope.allows(&root.join(".git"));
-        Ok((census, has_git))
-    })
-    .await?;
+    let (ProjectStats { root, files, cut }, has_git) =
+        PathScope::with(&context, move |path_scope| {
+            let stats = ProjectStats::collect(path_scope, &input.path)?;
+            let root = &stats.root;
+            let has_git = is_checkout(root) && path_scope.allows(&root.join(".git"));
+            Ok((stats, has_git))
+        })
+        .await?;
     let checkout = if has_git { Some(repos::guard(&context, &root, false).await?) } else { None };
     let git = match checkout {
         Some(guard) => Git::new(&root, guard.as_ref()).state().await.map_err(|it| describe(&it)),
@@ -187,7 +190,8 @@ async fn check_health(context: Context, input: PathInput) -> Result<Health, Faul
     let lower: Vec<_> = files.iter().map(|it| it.path.to_string_lossy().to_lowercase()).collect();
     let has =
         |starts: &[&str]| lower.iter().any(|path| starts.iter().any(|it| path.starts_with(it)));
-    let (has_readme, has_license) = (has(&["readme"]), has(&["license", "licence", "copying"]));
+    let has_readme = has(&["readme"]);
+    let has_license = has(&["license", "licence", "copying"]);
     let mut words = lower.iter().flat_map(|path| path.split(['/', '\\', '.', '_', '-']));
     let has_tests = words.any(|word| matches!(word, "test" | "tests" | "spec"));
     let todos: usize = files.iter().map(|file| file.todos).sum();
@@ -201,7 +205,7 @@ async fn check_health(context: Context, input: PathInput) -> Result<Health, Faul
         (!has_readme, "there is no README"),
         (!has_license, "there is no licence"),
         (!has_tests, "no file is named as a test"),
-        (density > USUAL_TODO_DENSITY, "there are many TODO notes"),
+        (density > MAX_TODO_DENSITY, "there are many TODO notes"),
     ];
     let warnings = flaws.into_iter().filter(|(applies, _)| *applies).map(|(_, flaw)| flaw.into());
     let no_git = git.as_ref().err().map(|why| format!("there is no git state: {why:.300}"));
@@ -217,21 +221,21 @@ async fn check_health(context: Context, input: PathInput) -> Result<Health, Faul
     })
 }
 
-impl Census {
-    fn take(path_scope: &PathScope, path: &str) -> Result<Self, Fault> {
+impl ProjectStats {
+    fn collect(path_scope: &PathScope, path: &str) -> Result<Self, Fault> {
         static TODO: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r"(?-u)\b(?:TODO|FIXME|HACK|XXX)\b").expect("the pattern is valid")
         });
         let root = path_scope.resolve(path)?;
         open_folder(&root).map_err(failure("look into", &root))?;
         let walk =
-            Walk { path_scope, root: &root, takes_ignored_files: false, max_results: MAX_FILES };
+            Walk { path_scope, root: &root, includes_ignored_files: false, max_results: MAX_FILES };
         let walked = walk.run(|| {
-            |found: &Found, files: &mut Vec<Counted>| {
+            |found: &WalkEntry, files: &mut Vec<FileStats>| {
                 let file = found.open()?;
                 let text = file.content(MAX_FILE_BYTES).ok().filter(|it| !it.contains(&0));
                 let text = text.unwrap_or_default();
-                files.push(Counted {
+                files.push(FileStats {
                     path: found.relative(),
                     bytes: file.metadata.len(),
                     lines: count_lines(&text),

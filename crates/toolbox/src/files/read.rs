@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     MAX_TEXT_BYTES, Page, on_disk,
-    open::{MAX_FILE_BYTES, Plain},
+    open::{MAX_FILE_BYTES, RegularFile},
     text::{Decoded, Encoding, count_lines, excerpt},
 };
 
@@ -52,24 +52,30 @@ struct Window {
 
 fn read(_: &Context, path_scope: &PathScope, input: Input) -> Result<Window, Fault> {
     let path = path_scope.resolve(&input.path)?;
-    let content = Plain::open(&path)?.content(MAX_FILE_BYTES);
+    let content = RegularFile::open(&path)?.content(MAX_FILE_BYTES);
     let Decoded { text, encoding, is_lossy } = content
         .and_then(|bytes| Decoded::of(&bytes).map_err(io::Error::other))
         .map_err(failure("read", &path))?;
-    let (first, total) = (input.offset.map_or(1, usize::from), count_lines(text.as_bytes()));
+    let first = input.offset.map_or(1, usize::from);
+    let total = count_lines(text.as_bytes());
     if first > total.max(1) {
         return Err(invalid(format!("offset {first} is past the end: the file has {total} lines")));
     }
 
     let mut lengths = text.split_inclusive('\n').map(str::len);
     let start = lengths.by_ref().take(first - 1).sum();
-    let (mut end, mut next, mut cut) = (start, first, Vec::new());
+    let mut end = start;
+    let mut next = first;
+    let mut cut = Vec::new();
     for length in lengths.take(input.limit.map_or(usize::MAX, usize::from)) {
         if end - start + length <= MAX_TEXT_BYTES {
-            (end, next) = (end + length, next + 1);
+            end += length;
+            next += 1;
             continue;
-        } else if next == first {
-            (end, next) = (text.floor_char_boundary(start + MAX_TEXT_BYTES), next + 1);
+        }
+        if next == first {
+            end = text.floor_char_boundary(start + MAX_TEXT_BYTES);
+            next += 1;
             cut.push(format!("line {first} has {length} bytes, and this is only its start"));
         } else {
             cut.push(format!("an answer holds {MAX_TEXT_BYTES} bytes; go on with offset {next}"));

@@ -16,10 +16,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Page,
-    browse::shown,
+    browse::display_path,
     more_than, on_disk,
-    text::clip,
-    walk::{Found, Walk},
+    text::truncate_line,
+    walk::{Walk, WalkEntry},
 };
 
 const DEFAULT_RESULTS: usize = 100;
@@ -64,8 +64,8 @@ pub struct Matches {
     pub matches: usize,
 }
 
-/// Fails once its time is up, which a search notices even where nothing matches.
-pub struct Timed<R> {
+/// A reader that fails after a deadline, which stops a search even where nothing matches.
+pub struct DeadlineReader<R> {
     pub reader: R,
     pub deadline: Instant,
 }
@@ -91,26 +91,29 @@ fn search(_: &Context, path_scope: &PathScope, input: Input) -> Result<Matches, 
     let matcher = matcher(&input.pattern)?;
     let include = &input.include.as_deref().map(Include::new).transpose()?;
     let max_results = input.max_results.map_or(DEFAULT_RESULTS, usize::from).min(MAX_RESULTS);
-    let walked = Walk { path_scope, root, takes_ignored_files: false, max_results }.run(|| {
-        // A copy has caches of its own, which threads would otherwise queue for.
-        let matcher = matcher.clone();
-        let mut searcher = SearcherBuilder::new()
-            .binary_detection(BinaryDetection::quit(0))
-            .heap_limit(Some(MAX_LINE_BYTES))
-            .build();
-        move |found: &Found, lines: &mut Vec<String>| {
-            if include.as_ref().is_some_and(|include| !include.takes(found)) {
-                return Ok(());
+    let walked =
+        Walk { path_scope, root, includes_ignored_files: false, max_results }.run(|| {
+            // A clone has its own caches, which the threads would otherwise contend for.
+            let matcher = matcher.clone();
+            let mut searcher = SearcherBuilder::new()
+                .binary_detection(BinaryDetection::quit(0))
+                .heap_limit(Some(MAX_LINE_BYTES))
+                .build();
+            move |found: &WalkEntry, lines: &mut Vec<String>| {
+                if include.as_ref().is_some_and(|include| !include.matches(found)) {
+                    return Ok(());
+                }
+                let reader =
+                    DeadlineReader { reader: found.open()?.file, deadline: found.deadline };
+                let keep = sinks::Bytes(|number, line| {
+                    let path = display_path(&found.relative());
+                    let line = truncate_line(line, MAX_SHOWN_BYTES);
+                    lines.push(format!("{path}:{number}:{line}"));
+                    Ok(lines.len() <= max_results)
+                });
+                searcher.search_reader(&matcher, reader, keep)
             }
-            let reader = Timed { reader: found.open()?.file, deadline: found.deadline };
-            let keep = sinks::Bytes(|number, line| {
-                let (path, line) = (shown(&found.relative()), clip(line, MAX_SHOWN_BYTES));
-                lines.push(format!("{path}:{number}:{line}"));
-                Ok(lines.len() <= max_results)
-            });
-            searcher.search_reader(&matcher, reader, keep)
-        }
-    })?;
+        })?;
     let mut page = Page { cut: walked.gaps, ..Page::default() };
     let advice = "narrow `path`, `pattern` or `include`";
     let matches = page.fill(walked.results, advice);
@@ -137,7 +140,7 @@ impl Include {
         Ok(Self { glob: glob?.compile_matcher(), is_for_path })
     }
 
-    fn takes(&self, found: &Found) -> bool {
+    fn matches(&self, found: &WalkEntry) -> bool {
         if self.is_for_path {
             self.glob.is_match(found.relative())
         } else {
@@ -146,7 +149,7 @@ impl Include {
     }
 }
 
-impl<R: Read> Read for Timed<R> {
+impl<R: Read> Read for DeadlineReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if Instant::now() > self.deadline {
             return Err(io::ErrorKind::TimedOut.into());

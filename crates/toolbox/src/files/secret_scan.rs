@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Page,
-    browse::shown,
+    browse::display_path,
     more_than, on_disk,
     text::Decoded,
-    walk::{Found, Walk},
+    walk::{Walk, WalkEntry},
 };
 
 const DEFAULT_FILES: usize = 2000;
@@ -25,7 +25,7 @@ const MAX_FILE_BYTES: u64 = 2 << 20;
 /// Enough to show that a file needs a look.
 const MAX_FINDINGS_PER_FILE: usize = 20;
 
-/// Told by their surroundings, which is too loose a test to mask by.
+/// Secrets that are recognised by their context. These patterns are too loose for masking.
 const PATTERNS: [(&str, &str); 4] = [
     ("JSON web token", r"\beyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}"),
     ("bearer token", r"(?i)\bbearer +[\w.~+/-]{20,}"),
@@ -63,7 +63,7 @@ struct Report {
     files_scanned: usize,
 }
 
-/// One text file.
+/// The findings in one text file.
 struct Scanned {
     path: String,
     /// The first lines, with the kind of secret in each.
@@ -72,23 +72,26 @@ struct Scanned {
 }
 
 fn scan(_: &Context, path_scope: &PathScope, input: Input) -> Result<Report, Fault> {
-    let (root, secrets) = (&path_scope.resolve(&input.path)?, &masking::current());
+    let root = &path_scope.resolve(&input.path)?;
+    let secrets = &masking::current();
     let max_results = input.max_files.map_or(DEFAULT_FILES, usize::from).min(MAX_FILES);
-    let walked = Walk { path_scope, root, takes_ignored_files: true, max_results }.run(|| {
-        |found: &Found, files: &mut Vec<Scanned>| {
-            if let Ok(file) = Decoded::of(&found.open()?.content(MAX_FILE_BYTES)?) {
-                let all = findings(file.text.as_bytes(), secrets);
-                let first = all.iter().take(MAX_FINDINGS_PER_FILE).copied().collect();
-                files.push(Scanned {
-                    path: shown(&found.relative()),
-                    shown: first,
-                    findings: all.len(),
-                });
+    let walked =
+        Walk { path_scope, root, includes_ignored_files: true, max_results }.run(|| {
+            |found: &WalkEntry, files: &mut Vec<Scanned>| {
+                if let Ok(file) = Decoded::of(&found.open()?.content(MAX_FILE_BYTES)?) {
+                    let all = findings(file.text.as_bytes(), secrets);
+                    let first = all.iter().take(MAX_FINDINGS_PER_FILE).copied().collect();
+                    files.push(Scanned {
+                        path: display_path(&found.relative()),
+                        shown: first,
+                        findings: all.len(),
+                    });
+                }
+                Ok(())
             }
-            Ok(())
-        }
-    })?;
-    let (files, mut page) = (walked.results, Page { cut: walked.gaps, ..Page::default() });
+        })?;
+    let files = walked.results;
+    let mut page = Page { cut: walked.gaps, ..Page::default() };
     page.fill(files.iter().flat_map(Scanned::lines), "scan a smaller folder");
     if walked.has_more {
         page.cut.push(more_than(
@@ -105,13 +108,14 @@ fn scan(_: &Context, path_scope: &PathScope, input: Input) -> Result<Report, Fau
 
 impl Scanned {
     fn lines(&self) -> impl Iterator<Item = String> {
-        let (path, more) = (&self.path, self.findings - self.shown.len());
+        let path = &self.path;
+        let more = self.findings - self.shown.len();
         let lines = self.shown.iter().map(move |(line, kind)| format!("{path}:{line}: {kind}"));
         lines.chain((more > 0).then(|| format!("{path}: and {more} more")))
     }
 }
 
-/// The lines that hold a secret, each with the most exact kind that fits it.
+/// Returns the lines that hold a secret, each with the most specific kind that matches.
 fn findings(text: &[u8], secrets: &Secrets) -> Vec<(usize, &'static str)> {
     static COMPILED: LazyLock<[(&str, Regex); PATTERNS.len()]> = LazyLock::new(|| {
         let compile = |pattern| Regex::new(&format!("(?-u){pattern}"));
@@ -125,7 +129,10 @@ fn findings(text: &[u8], secrets: &Secrets) -> Vec<(usize, &'static str)> {
     let mut found: Vec<_> = ac_mask::recognise(text).chain(known).chain(guessed).collect();
     if !found.is_empty() {
         let ends: Vec<_> = memchr::memchr_iter(b'\n', text).collect();
-        found.iter_mut().for_each(|(at, _)| *at = 1 + ends.partition_point(|end| end < at));
+        // Turn each byte offset into a line number.
+        for (at, _) in &mut found {
+            *at = 1 + ends.partition_point(|end| end < at);
+        }
     }
     found.sort_by_key(|(line, _)| *line);
     found.dedup_by_key(|(line, _)| *line);

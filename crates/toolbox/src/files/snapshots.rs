@@ -1,7 +1,7 @@
 //! `workspace_snapshot` and `rollback_changes`.
 //!
-//! A caller's desk has an index of its snapshots, and a copy of each content under its hash. Copies
-//! are written before the index names them, and swept once it no longer does.
+//! A caller's folder has an index of its snapshots, and a copy of each file's content under its
+//! hash. A copy is written before the index names it, and is deleted once the index no longer does.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,19 +21,19 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{
-    caller_dir::{Notes, new_id, no_such},
+    caller_file::{CallerFile, new_id, no_such},
     change, on_disk,
-    open::{MAX_FILE_BYTES, Plain, if_present, require_plain},
+    open::{MAX_FILE_BYTES, RegularFile, if_present, require_regular},
 };
 
 const INDEX: &str = "snapshots.json";
 const COPIES: &str = "snapshots";
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
-/// Each is synced to the disk by itself.
+/// Each file costs an fsync.
 const MAX_FILES: usize = 200;
-/// A rollback holds all of one in memory, so as to check it before it changes anything.
+/// A rollback loads a whole snapshot into memory, to check it before it changes anything.
 const MAX_SNAPSHOT_BYTES: u64 = 32 << 20;
-/// With the next, what one caller keeps. The oldest make room.
+/// These two limit what one caller keeps. The oldest snapshots are dropped first.
 const MAX_SNAPSHOTS: usize = 20;
 const MAX_KEPT_BYTES: u64 = 128 << 20;
 
@@ -65,7 +65,7 @@ struct RollbackInput {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Taken {
+struct SnapshotOutput {
     id: String,
     saved: usize,
     /// Files that do not exist, and that a rollback removes.
@@ -94,41 +94,43 @@ struct Snapshot {
     id: String,
     bytes: u64,
     /// By real path, with `None` for a file that did not exist.
-    files: BTreeMap<String, Option<Saved>>,
+    files: BTreeMap<String, Option<SavedFile>>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Saved {
+struct SavedFile {
     hash: String,
     mode: u32,
 }
 
 /// A file's bytes and mode.
-type Version = (Vec<u8>, u32);
+type FileVersion = (Vec<u8>, u32);
 
 fn snapshot(
     context: &Context,
     path_scope: &PathScope,
     input: SnapshotInput,
-) -> Result<Taken, Fault> {
+) -> Result<SnapshotOutput, Fault> {
     if !(1..=MAX_FILES).contains(&input.files.len()) {
         return Err(invalid(format!("a snapshot has 1 to {MAX_FILES} files")));
     }
     let resolve = |text: &String| {
         let path = path_scope.resolve(text)?;
-        // What could not be rolled back is better refused now.
-        change::permit(context, text, &path).map(|()| path)
+        // Refuse now what could not be rolled back later.
+        change::check_allowed(context, text, &path).map(|()| path)
     };
     let paths = input.files.iter().map(resolve).collect::<Result<_, _>>()?;
-    let (mut notes, copies) =
-        (Notes::<Index>::open(context, INDEX, FORMAT)?, context.caller_dir().join(COPIES));
-    let new = save(paths, &copies).inspect_err(|_| notes.content.sweep(&copies))?;
+    let mut index = CallerFile::<Index>::open(context, INDEX, FORMAT)?;
+    let copies = context.caller_dir().join(COPIES);
+    let new = save(paths, &copies).inspect_err(|_| index.content.remove_unused_copies(&copies))?;
     let saved = new.files.values().flatten().count();
-    let (id, absent, bytes) = (new.id.clone(), new.files.len() - saved, new.bytes);
-    let dropped = notes.content.add(new);
-    notes.save()?;
-    notes.content.sweep(&copies);
-    Ok(Taken { id, saved, absent, bytes, dropped })
+    let id = new.id.clone();
+    let absent = new.files.len() - saved;
+    let bytes = new.bytes;
+    let dropped = index.content.add(new);
+    index.save()?;
+    index.content.remove_unused_copies(&copies);
+    Ok(SnapshotOutput { id, saved, absent, bytes, dropped })
 }
 
 fn save(paths: BTreeSet<PathBuf>, copies: &Path) -> Result<Snapshot, Fault> {
@@ -142,9 +144,9 @@ fn save(paths: BTreeSet<PathBuf>, copies: &Path) -> Result<Snapshot, Fault> {
             let message = format!("a snapshot holds {MAX_SNAPSHOT_BYTES} bytes; take several");
             return Err(Fault::new(ErrorCode::TooLarge, message));
         }
-        let keep = |(content, mode): Version| {
+        let keep = |(content, mode): FileVersion| {
             let hash = hash(&content);
-            ac_os::files::replace(&copies.join(&hash), &content).map(|()| Saved { hash, mode })
+            ac_os::files::replace(&copies.join(&hash), &content).map(|()| SavedFile { hash, mode })
         };
         let saved = version.map(keep).transpose().map_err(failure("save", &path))?;
         snapshot.files.insert(name.into(), saved);
@@ -157,16 +159,16 @@ fn roll_back(
     path_scope: &PathScope,
     input: RollbackInput,
 ) -> Result<RolledBack, Fault> {
-    let (notes, copies) =
-        (Notes::<Index>::open(context, INDEX, FORMAT)?, context.caller_dir().join(COPIES));
-    let all = &notes.content.snapshots;
+    let index = CallerFile::<Index>::open(context, INDEX, FORMAT)?;
+    let copies = context.caller_dir().join(COPIES);
+    let all = &index.content.snapshots;
     let snapshot = all.iter().find(|it| it.id == input.id);
     let snapshot =
         snapshot.ok_or_else(|| no_such("snapshot", all.iter().map(|it| it.id.as_str())))?;
     let mut versions = Vec::new();
     for (name, saved) in &snapshot.files {
         let path = path_scope.resolve(name)?;
-        change::permit(context, name, &path)?;
+        change::check_allowed(context, name, &path)?;
         let prepare = || {
             if path != Path::new(name) {
                 return Err(io::Error::other("a link now leads it elsewhere"));
@@ -175,53 +177,56 @@ fn roll_back(
                 ResolvedPath::open(path.clone()).and_then(|it| it.parent.symlink_metadata(it.name)),
             )?
             .as_ref()
-            .map_or(Ok(()), require_plain)?;
+            .map_or(Ok(()), require_regular)?;
             saved.as_ref().map(|saved| saved.load(&copies)).transpose()
         };
         let version = prepare().map_err(failure("restore", Path::new(name)))?;
         versions.push((path, version));
     }
-    let mut tally = RolledBack::default();
+    let mut counts = RolledBack::default();
     for (path, version) in versions {
-        restore(path_scope, &path, version, &mut tally).map_err(|error| {
+        restore(path_scope, &path, version, &mut counts).map_err(|error| {
             let mut fault = failure("restore", &path)(error);
             fault.message += "; the files before it by name are restored, and you can call again";
             fault
         })?;
     }
-    Ok(tally)
+    Ok(counts)
 }
 
 fn restore(
     path_scope: &PathScope,
     path: &Path,
-    version: Option<Version>,
-    tally: &mut RolledBack,
+    version: Option<FileVersion>,
+    counts: &mut RolledBack,
 ) -> io::Result<()> {
-    let _turn = change::turn(path);
+    let _lock = change::lock(path);
     if current(path).is_ok_and(|now| now == version) {
-        tally.unchanged += 1;
+        counts.unchanged += 1;
     } else if let Some((content, mode)) = version {
-        change::replace(&change::make_way(path_scope, path)?, &content, Some(mode))?;
-        tally.restored += 1;
+        change::replace(&change::create_parents(path_scope, path)?, &content, Some(mode))?;
+        counts.restored += 1;
     } else {
         let ResolvedPath { parent, name, .. } = ResolvedPath::open(path.into())?;
         parent.remove_file(name)?;
         ac_os::files::sync_open_dir(&parent)?;
-        tally.removed += 1;
+        counts.removed += 1;
     }
     Ok(())
 }
 
-fn current(path: &Path) -> io::Result<Option<Version>> {
-    let file = if_present(ResolvedPath::open(path.into()).and_then(|spot| Plain::at(&spot)))?;
+fn current(path: &Path) -> io::Result<Option<FileVersion>> {
+    let file = if_present(
+        ResolvedPath::open(path.into()).and_then(|resolved| RegularFile::open_resolved(&resolved)),
+    )?;
     file.map(|it| Ok((it.content(MAX_FILE_BYTES)?, ac_os::files::mode(&it.metadata)))).transpose()
 }
 
 impl Index {
-    /// Gives the ids of those that made room.
+    /// Adds a snapshot, and returns the ids of those that were dropped to make room.
     fn add(&mut self, new: Snapshot) -> Vec<String> {
-        let (all, mut dropped) = (&mut self.snapshots, Vec::new());
+        let all = &mut self.snapshots;
+        let mut dropped = Vec::new();
         all.push(new);
         while all.len() > MAX_SNAPSHOTS
             || all.iter().map(|it| it.bytes).sum::<u64>() > MAX_KEPT_BYTES
@@ -231,17 +236,20 @@ impl Index {
         dropped
     }
 
-    /// Removes the copies that no snapshot names. The next sweep gets any that this one cannot.
-    fn sweep(&self, copies: &Path) {
+    /// Deletes the copies that no snapshot names. A copy that cannot be deleted is retried next
+    /// time.
+    fn remove_unused_copies(&self, copies: &Path) {
         let saved = self.snapshots.iter().flat_map(|it| it.files.values().flatten());
         let named: BTreeSet<_> = saved.map(|it| copies.join(&it.hash)).collect();
         let present = fs::read_dir(copies).into_iter().flatten().flatten().map(|it| it.path());
-        present.filter(|path| !named.contains(path)).for_each(|path| drop(fs::remove_file(path)));
+        for path in present.filter(|path| !named.contains(path)) {
+            let _ = fs::remove_file(path);
+        }
     }
 }
 
-impl Saved {
-    fn load(&self, copies: &Path) -> io::Result<Version> {
+impl SavedFile {
+    fn load(&self, copies: &Path) -> io::Result<FileVersion> {
         let content = if_present(fs::read(copies.join(&self.hash)))?;
         let content = content.filter(|content| hash(content) == self.hash);
         Ok((content.ok_or_else(|| io::Error::other("its saved copy is damaged"))?, self.mode))

@@ -1,4 +1,4 @@
-//! A file's bytes as text, and back to the same bytes.
+//! Decodes a file's bytes as text, and encodes text back to the same bytes.
 
 use ac_config::masking;
 use schemars::JsonSchema;
@@ -35,24 +35,24 @@ pub enum NotText {
 impl Decoded {
     pub fn of(bytes: &[u8]) -> Result<Self, NotText> {
         let encoding = Encoding::of(bytes);
-        let decoded = encoding.decode(&bytes[encoding.mark().len()..]);
+        let decoded = encoding.decode(&bytes[encoding.bom().len()..]);
         if decoded.text.contains('\0') { Err(NotText::Binary) } else { Ok(decoded) }
     }
 
-    /// Text that encodes to the bytes that it came from.
+    /// Decodes bytes, and fails unless encoding the text again would give the same bytes.
     pub fn exactly(bytes: &[u8]) -> Result<Self, NotText> {
         Some(Self::of(bytes)?).filter(|it| !it.is_lossy).ok_or(NotText::UnknownEncoding)
     }
 }
 
 impl Encoding {
-    /// As the byte order mark at a file's start says.
+    /// Detects the encoding from the byte order mark at a file's start.
     pub fn of(start: &[u8]) -> Self {
         let marked = [Self::Utf8Bom, Self::Utf16Le, Self::Utf16Be];
-        marked.into_iter().find(|it| start.starts_with(it.mark())).unwrap_or(Self::Utf8)
+        marked.into_iter().find(|it| start.starts_with(it.bom())).unwrap_or(Self::Utf8)
     }
 
-    pub fn mark(self) -> &'static [u8] {
+    pub fn bom(self) -> &'static [u8] {
         match self {
             Self::Utf8 => b"",
             Self::Utf8Bom => b"\xEF\xBB\xBF",
@@ -87,9 +87,9 @@ impl Encoding {
         Decoded { text, encoding: self, is_lossy }
     }
 
-    /// A whole file, with its mark.
+    /// Encodes a whole file, with its byte order mark.
     pub fn encode(self, text: &str) -> Vec<u8> {
-        let mut bytes = self.mark().to_vec();
+        let mut bytes = self.bom().to_vec();
         match self {
             Self::Utf8 | Self::Utf8Bom => bytes.extend(text.as_bytes()),
             Self::Utf16Le => bytes.extend(text.encode_utf16().flat_map(u16::to_le_bytes)),
@@ -99,13 +99,13 @@ impl Encoding {
     }
 }
 
-/// A part of a text. The gate masks whole secrets, and could not tell half of one.
+/// Returns a part of a text, masked. Masking it later would miss a secret that is cut in half.
 pub fn excerpt(text: &[u8], part: std::ops::Range<usize>) -> String {
     String::from_utf8_lossy(&masking::current().excerpt(text, part)).into_owned()
 }
 
-/// A line without its ending, shortened if it is longer than `max_bytes`.
-pub fn clip(line: &[u8], max_bytes: usize) -> String {
+/// Returns a line without its ending, truncated to `max_bytes`.
+pub fn truncate_line(line: &[u8], max_bytes: usize) -> String {
     let line = line.strip_suffix(b"\n").unwrap_or(line);
     let line = line.strip_suffix(b"\r").unwrap_or(line);
     if line.len() <= max_bytes {

@@ -1,9 +1,9 @@
-//! What each of git's settings can do, as far as the allowed subcommands go.
+//! Classifies git's config keys by what they can make the allowed subcommands do.
 
 use ac_os::files::NULL_DEVICE;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum KeyKind {
     /// It names no program and no file.
     Harmless,
     /// No allowed subcommand acts on it, or [`PINNED`] or a forced option overrides it.
@@ -17,7 +17,7 @@ pub enum Kind {
     Unknown,
 }
 
-/// These hold whatever any file says. Hooks, `fsmonitor` and upkeep are off in all the agent's git.
+/// These override every config file. `ac_git` itself turns off hooks, `fsmonitor` and maintenance.
 pub const PINNED: [(&str, &str); 17] = [
     ("commit.gpgsign", "false"),
     ("commit.template", NULL_DEVICE),
@@ -38,7 +38,8 @@ pub const PINNED: [(&str, &str); 17] = [
     ("tag.gpgsign", "false"),
 ];
 
-/// A section, then its keys. `section.*` has those under a subsection, and a lone section has all.
+/// Each entry is a section and then its keys. `section.*` means the keys under any subsection, and
+/// a section alone means all of its keys.
 const HARMLESS: &[&str] = &[
     "advice",
     "am keepcr threeway",
@@ -60,7 +61,7 @@ const HARMLESS: &[&str] = &[
     "extensions objectformat refstorage worktreeconfig partialclone preciousobjects relativeworktrees",
     "feature manyfiles",
     "fetch prune prunetags parallel fsckobjects writecommitgraph",
-    // So that a file which needs its filter is refused, and not stored raw.
+    // With this key, a file that needs its filter is refused instead of being stored unfiltered.
     "filter.* required",
     "format pretty",
     "grep linenumber patterntype extendedregexp",
@@ -128,30 +129,31 @@ const TRANSPORT: &[&str] = &[
     "url",
 ];
 
-/// `key` is as git lists it, with its section and its last part in lower case.
-pub fn kind_of(key: &str) -> Kind {
+/// Classifies a key, which must be as git lists it: with its section and last part in lower case.
+pub fn kind_of(key: &str) -> KeyKind {
     let (section, rest) = key.split_once('.').unwrap_or((key, ""));
-    let (place, name) = match rest.rsplit_once('.') {
+    let (prefix, name) = match rest.rsplit_once('.') {
         Some((_, name)) => (format!("{section}.*"), name),
         None => (section.to_owned(), rest),
     };
     let covers = |entry: &&str| match entry.split_once(' ') {
-        Some((head, names)) => head == place && names.split(' ').any(|it| it == name),
-        None => *entry == section || *entry == place,
+        Some((head, names)) => head == prefix && names.split(' ').any(|it| it == name),
+        None => *entry == section || *entry == prefix,
     };
     if PINNED.iter().any(|(pinned, _)| *pinned == key) {
-        return Kind::Unused;
+        return KeyKind::Unused;
     }
-    // It can hold any option of `merge`. Editors keep notes of their own under a branch.
+    // This can hold any option of `merge`. Other keys under a branch are harmless, and editors add
+    // their own.
     if name == "mergeoptions" {
-        return Kind::Unknown;
+        return KeyKind::Unknown;
     }
     let lists = [
-        (HARMLESS, Kind::Harmless),
-        (UNUSED, Kind::Unused),
-        (PROGRAMS, Kind::Program),
-        (FILES, Kind::File),
-        (TRANSPORT, Kind::Transport),
+        (HARMLESS, KeyKind::Harmless),
+        (UNUSED, KeyKind::Unused),
+        (PROGRAMS, KeyKind::Program),
+        (FILES, KeyKind::File),
+        (TRANSPORT, KeyKind::Transport),
     ];
-    lists.into_iter().find(|(list, _)| list.iter().any(covers)).map_or(Kind::Unknown, |it| it.1)
+    lists.into_iter().find(|(list, _)| list.iter().any(covers)).map_or(KeyKind::Unknown, |it| it.1)
 }

@@ -1,12 +1,12 @@
-//! `git`: the everyday subcommands, held to the caller's paths and running no other program.
+//! The `git` tool: the everyday subcommands, limited to the caller's paths and running no other
+//! program.
 //!
-//! The arguments, the checkout's layout and its settings are each checked before git starts. The
-//! sandbox, where there is one, stands behind those checks.
+//! The arguments, the checkout's layout and its settings are each checked here, and then
+//! [`ac_git::Git`] runs the command. The sandbox, where there is one, is a second line of defence.
 
 mod checkout;
+mod command_line;
 mod keys;
-mod line;
-mod run;
 mod settings;
 mod table;
 
@@ -17,45 +17,45 @@ use std::{
 };
 
 use ac_config::masking;
-use ac_git::TaintedRepos;
+use ac_git::{Git, Isolation, LOCAL_TIMEOUT, NETWORK_TIMEOUT, TaintedRepos};
 use ac_os::{KeyedLocks, blocking, confine, confine::Rules, describe, run::Limits};
 use ac_protocol::{ErrorCode, Fault, job::Permission};
 use ac_sandbox::PathPolicy;
 use ac_verb::{
     Context, Idempotency, Verb, invalid,
     paths::{PathScope, failure, open_folder},
+    repos::git_fault,
     tool,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::{
-    checkout::{Checkout, Survey, is_in_git_folder},
-    line::Line,
-    run::Runner,
+    checkout::{Checkout, TreeContents, is_in_git_folder},
+    command_line::CommandLine,
     settings::Settings,
     table::Operands,
 };
 
-const LOCAL_TIMEOUT: Duration = Duration::from_secs(60);
-const NETWORK_TIMEOUT: Duration = Duration::from_secs(300);
-/// Of each stream. About as much as a model can make use of at once.
+/// For the git commands that the checks run.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
+/// For each of stdout and stderr. It is about as much as a model can use at once.
 const MAX_OUTPUT_BYTES: usize = 60_000;
-/// These never go through a link to a tracked file, and are the way to settle one.
-const WARY_OF_LINKS: [&str; 4] = ["add", "log", "reset", "status"];
-/// These take up the steps of an operation that has stopped.
+/// These never follow a symlink to a tracked file, and they are how a caller repairs one.
+const SYMLINK_SAFE: [&str; 4] = ["add", "log", "reset", "status"];
+/// These can resume an operation that has stopped.
 const RESUMING: [&str; 3] = ["cherry-pick", "rebase", "revert"];
 
 pub fn verbs() -> Vec<Verb> {
-    let turns = Arc::new(KeyedLocks::default());
+    let locks = Arc::new(KeyedLocks::default());
     let about = format!(
         "Runs git in a checkout, with no shell, and gives its exit code and the first 60 KB of its \
          output. It has 60 s, or 300 s with a remote. Options must be spelled in full, and a \
          refusal lists those allowed. No hook, filter, editor or signing runs, so give messages \
          with -m. Remotes must be configured already. The subcommands are: {}.",
-        line::subcommands()
+        command_line::subcommands()
     );
-    let run = move |context, input| git(context, input, turns.clone());
+    let run = move |context, input| git(context, input, locks.clone());
     vec![tool("git", "git", Idempotency::Recorded, run).destructive().about(&about)]
 }
 
@@ -79,23 +79,25 @@ struct Output {
     truncated: bool,
 }
 
-/// Where git is to run, once all that needs no git has been checked.
-struct Site {
+/// Where git is to run, after the checks that need no git.
+struct GitTarget {
     folder: PathBuf,
     checkout: Checkout,
-    survey: Survey,
+    contents: TreeContents,
     path_scope: PathScope,
-    /// A confined job has been able to write here, and may do so while git runs.
-    is_exposed: bool,
+    /// A sandboxed job has had write access here, and may write while git runs.
+    is_tainted: bool,
 }
 
 async fn git(
     context: Context,
     input: Input,
-    turns: Arc<KeyedLocks<PathBuf>>,
+    locks: Arc<KeyedLocks<PathBuf>>,
 ) -> Result<Output, Fault> {
-    let line = Arc::new(Line::parse(&input.args).map_err(|error| invalid(error.to_string()))?);
-    let (policy, name) = (&context.config.policy, line.row.name);
+    let line =
+        Arc::new(CommandLine::parse(&input.args).map_err(|error| invalid(error.to_string()))?);
+    let policy = &context.config.policy;
+    let name = line.subcommand.name;
     if line.writes && policy.ceiling() == Permission::ReadOnly {
         return Err(refusal(format!("this machine is read-only, and this `git {name}` writes")));
     }
@@ -107,45 +109,52 @@ async fn git(
         Ok((folder.clone(), path_scope.root_of(&folder).map_or(folder.clone(), PathBuf::from)))
     })
     .await?;
-    // Another call could check a link out between this one's checks and its run.
-    let _turn = turns.lock(root).await;
-    let site = {
-        let (line, state) = (line.clone(), context.folders.state.clone());
-        PathScope::with(&context, move |path_scope| Site::check(path_scope, folder, &line, &state))
-            .await?
+    // Another call could check out a symlink between this call's checks and its command.
+    let _lock = locks.lock(root).await;
+    let target = {
+        let line = line.clone();
+        let state = context.folders.state.clone();
+        PathScope::with(&context, move |path_scope| {
+            GitTarget::check(path_scope, folder, &line, &state)
+        })
+        .await?
     };
     let settings =
-        Settings::read(&site.checkout, &site.survey.nested, site.path_scope.clone()).await?;
+        Settings::read(&target.checkout, &target.contents.nested, target.path_scope.clone())
+            .await?;
     if line.is_networked() {
         settings.check_remote(line.operands.first().map(String::as_str))?;
     }
-    // The sandbox hides the owner's keys. It gives way only where no job can have been.
-    let signs_in = line.is_networked() && !site.is_exposed;
-    let is_confined = site.is_exposed || (!signs_in && confine::available().is_ok());
-    let (site, rules) = {
-        let (context, line) = (context.clone(), line.clone());
+    // The sandbox hides the owner's keys, so remote commands run outside it unless the checkout is
+    // tainted.
+    let uses_credentials = line.is_networked() && !target.is_tainted;
+    let is_confined = target.is_tainted || (!uses_credentials && confine::available().is_ok());
+    let (target, rules) = {
+        let context = context.clone();
+        let line = line.clone();
         blocking(move || {
-            let rules = is_confined.then(|| site.rules(&context, &line));
-            (site, rules)
+            let rules = is_confined.then(|| target.rules(&context, &line));
+            (target, rules)
         })
         .await
     };
-    let runner = Runner {
-        rules,
-        settings: settings.overrides(signs_in),
-        is_networked: line.is_networked(),
-        checkout: site.checkout,
+    let overrides = settings.overrides(uses_credentials);
+    let isolation = Isolation {
+        git_dir: &target.checkout.git_dir,
+        work_tree: &target.checkout.top,
+        allows_remotes: line.is_networked(),
     };
-    if site.survey.has_links && !WARY_OF_LINKS.contains(&name) {
-        runner.check_tracked_folders().await?;
+    let git_in = |dir| Git::isolated(dir, isolation, rules.as_ref()).with_settings(&overrides);
+    if target.contents.has_links && !SYMLINK_SAFE.contains(&name) {
+        target.checkout.check_tracked_folders(git_in(&target.checkout.top)).await?;
     }
     let args: Vec<_> = line.args.iter().map(String::as_str).collect();
     let time =
         policy.lower_timeout(if line.is_networked() { NETWORK_TIMEOUT } else { LOCAL_TIMEOUT });
-    let command = runner.command(&site.folder, &args).await?;
-    let ran = run::finish(command, Limits { time, output_bytes: MAX_OUTPUT_BYTES }).await?;
+    let limits = Limits { time, output_bytes: MAX_OUTPUT_BYTES };
+    let ran = git_in(&target.folder).run(&args, limits).await.map_err(git_fault)?;
     let mut text = ran.stdout.text() + &ran.stderr.text();
-    if line.is_networked() && !signs_in && !ran.status.success() {
+    if line.is_networked() && !uses_credentials && !ran.status.success() {
         text += "\nA confined job has worked here, so git ran without the owner's credentials. \
                  repos.pull and jobs.publish have them.\n";
     }
@@ -153,52 +162,66 @@ async fn git(
     Ok(Output { text, exit_code: ran.status.code(), truncated })
 }
 
-impl Site {
+impl GitTarget {
     fn check(
         path_scope: &PathScope,
         folder: PathBuf,
-        line: &Line,
+        line: &CommandLine,
         state: &Path,
     ) -> Result<Self, Fault> {
         open_folder(&folder).map_err(failure("work in", &folder))?;
         if is_in_git_folder(&folder) {
             return Err(refusal("repo_path is inside a .git folder; name the checkout"));
         }
-        let (checkout, survey) = if line.row.name == "init" {
-            (Checkout::planned(path_scope, &folder)?, Survey::default())
+        let (checkout, contents) = if line.subcommand.name == "init" {
+            (Checkout::planned(path_scope, &folder)?, TreeContents::default())
         } else {
-            let checkout = Checkout::holding(path_scope, &folder)?;
-            let survey = checkout.survey(path_scope)?;
-            (checkout, survey)
+            let checkout = Checkout::containing(path_scope, &folder)?;
+            let contents = checkout.scan_tree(path_scope)?;
+            (checkout, contents)
         };
-        if let kind @ (Operands::Paths | Operands::Patches) = line.row.operands {
+        if let kind @ (Operands::Paths | Operands::Patches) = line.subcommand.operands {
             for operand in &line.operands {
                 checkout.check_path(&folder, operand, kind == Operands::Patches)?;
             }
         }
-        if RESUMING.contains(&line.row.name) {
+        if RESUMING.contains(&line.subcommand.name) {
             checkout.check_pending_steps()?;
         }
-        let exposure = TaintedRepos::load(state)
+        let tainted = TaintedRepos::load(state)
             .map_err(|error| Fault::new(ErrorCode::Internal, describe(&error)))?;
-        let is_exposed = (survey.nested.iter().chain([&checkout]))
-            .any(|it| exposure.covers(&it.git_dir) || exposure.overlaps(&it.top));
-        Ok(Self { folder, checkout, survey, path_scope: path_scope.clone(), is_exposed })
+        let is_tainted = (contents.nested.iter().chain([&checkout]))
+            .any(|it| tainted.covers(&it.git_dir) || tainted.overlaps(&it.top));
+        Ok(Self { folder, checkout, contents, path_scope: path_scope.clone(), is_tainted })
     }
 
-    fn rules(&self, context: &Context, line: &Line) -> Rules {
-        let barred: Vec<_> = self.path_scope.barred().cloned().collect();
+    fn rules(&self, context: &Context, line: &CommandLine) -> Rules {
+        let denied: Vec<_> = self.path_scope.barred().cloned().collect();
         let path_policy = PathPolicy::new(&context.config, &context.folders);
         let mut rules =
-            path_policy.hiding(&barred).rules(masking::secret_variables(&context.config));
-        // The settings' own variables have `KEY` in their names.
-        rules.withheld.retain(|name| !name.starts_with("GIT_CONFIG_"));
+            path_policy.hiding(&denied).rules(masking::secret_variables(&context.config));
+
         rules.network = line.is_networked();
         if line.writes {
             rules.writable = vec![self.checkout.top.clone(), self.checkout.common_dir.clone()];
         }
         rules
     }
+}
+
+/// Runs a git command for a check, and returns its stdout. Truncated output is an error, since the
+/// check would miss a part.
+async fn query(git: Git<'_>, args: &[&str], output_bytes: usize) -> Result<String, Fault> {
+    let limits = Limits { time: QUERY_TIMEOUT, output_bytes };
+    let ran = git.run(args, limits).await.map_err(git_fault)?;
+    let why = if !ran.status.success() {
+        format!("{:.500}", ran.stderr.text().trim_end())
+    } else if ran.stdout.truncated {
+        "its settings or its index are too large".into()
+    } else {
+        return Ok(ran.stdout.text());
+    };
+    Err(Fault::new(ErrorCode::Failed, format!("cannot check the repository: {why}")))
 }
 
 fn refusal(message: impl Into<String>) -> Fault {

@@ -5,13 +5,13 @@
 
 use Effect::{Lists, Reads, Writes};
 
-pub struct Row {
+pub struct Subcommand {
     /// One word, or two where the second picks an action.
     pub name: &'static str,
     pub effect: Effect,
     pub options: &'static [&'static str],
     pub operands: Operands,
-    /// Put before the caller's options.
+    /// Options that are always put before the caller's.
     pub forced: &'static str,
 }
 
@@ -69,7 +69,7 @@ const PLAIN_DIFF: &str = "--no-ext-diff --no-textconv";
 const NO_SUBMODULES: &str = "--no-recurse-submodules";
 
 #[rustfmt::skip]
-pub const TABLE: &[Row] = &[
+pub const TABLE: &[Subcommand] = &[
     row("add", Writes, &["-A -u -f -n -v -N --all --update --force --dry-run --verbose --intent-to-add --ignore-errors"]),
     row("am", Writes, &[RESUMING, "-3 -q -s -k --3way --quiet --signoff --keep --keep-cr"]).taking(Operands::Patches),
     // Without the index, a patch can copy from any path.
@@ -118,7 +118,7 @@ pub const TABLE: &[Row] = &[
     row("rebase", Writes, &[RESUMING, "-q -v -i -f -X= --quiet --verbose --interactive --onto= --root --keep-base --autosquash --no-autosquash --autostash --no-autostash --force-rebase --no-ff --signoff --empty= --strategy-option= --no-verify"]),
     row("reflog", Reads, &[WALK, PRETTY]).taking(Operands::AtMost(0)),
     row("reflog show", Reads, &[WALK, PRETTY]),
-    // Changing a remote would steer the agent's own fetches, which have the owner's credentials.
+    // Changing a remote would redirect the agent's own fetches, which use the owner's credentials.
     row("remote", Reads, &["-v --verbose"]).taking(Operands::AtMost(0)),
     row("remote get-url", Reads, &["--push --all"]),
     row("reset", Writes, &["-q -N --quiet --soft --mixed --hard --merge --keep"]),
@@ -148,11 +148,11 @@ pub const TABLE: &[Row] = &[
     row("worktree list", Reads, &["-v -z --verbose --porcelain"]),
 ];
 
-const fn row(name: &'static str, effect: Effect, options: &'static [&'static str]) -> Row {
-    Row { name, effect, options, operands: Operands::Any, forced: "" }
+const fn row(name: &'static str, effect: Effect, options: &'static [&'static str]) -> Subcommand {
+    Subcommand { name, effect, options, operands: Operands::Any, forced: "" }
 }
 
-impl Row {
+impl Subcommand {
     const fn taking(self, operands: Operands) -> Self {
         Self { operands, ..self }
     }
@@ -162,12 +162,16 @@ impl Row {
     }
 
     /// The options that make a listing subcommand change something.
-    pub fn changing(&self) -> impl Iterator<Item = &'static str> {
-        if let Lists(options) = self.effect { options } else { "" }.split_whitespace()
+    pub fn writing_options(&self) -> impl Iterator<Item = &'static str> {
+        let options = match self.effect {
+            Lists(options) => options,
+            Reads | Writes => "",
+        };
+        options.split_whitespace()
     }
 
-    /// Where an option comes twice, the last one stands.
+    /// Returns every allowed option. If one is listed twice, the last entry counts.
     pub fn all_options(&self) -> impl Iterator<Item = &'static str> {
-        self.options.iter().flat_map(|set| set.split_whitespace()).chain(self.changing())
+        self.options.iter().flat_map(|set| set.split_whitespace()).chain(self.writing_options())
     }
 }

@@ -9,7 +9,8 @@ use serde::Serialize;
 use super::text;
 
 const MAX_VALUE_BYTES: usize = 500;
-/// Wider than what is masked in a job's output, since hiding too much costs little here.
+/// Parts of a name that suggest a secret. This is broader than the masking of a job's output, since
+/// hiding too much costs little here.
 const SECRET_PARTS: [&str; 8] =
     ["AUTH", "COOKIE", "CREDENTIAL", "KEY", "PASS", "PRIVATE", "SECRET", "TOKEN"];
 

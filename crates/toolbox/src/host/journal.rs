@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    runner::{QUERY, Runner},
+    runner::{QUERY_LIMITS, Runner},
     services::UnitName,
     text,
 };
@@ -52,12 +52,12 @@ async fn read(context: Context, input: Input) -> Result<Entries, Fault> {
                 "Get-WinEvent -ProviderName '{unit}' -MaxEvents {lines} | Sort-Object TimeCreated \
                  | ForEach-Object {{ $_.TimeCreated.ToString('s') + ' ' + $_.Message }}"
             );
-            (runner.powershell(&script, QUERY).await?, String::new(), false)
+            (runner.powershell(&script, QUERY_LIMITS).await?, String::new(), false)
         }
         Platform::MacOs => {
             let wanted = format!("process == '{unit}' OR subsystem == '{unit}'");
             let arguments = ["show", "--style", "compact", "--last", "1h", "--predicate", &wanted];
-            let ran = runner.run("log", &arguments, QUERY).await?.succeeded()?;
+            let ran = runner.run("log", &arguments, QUERY_LIMITS).await?.succeeded()?;
             let all: Vec<_> = ran.stdout.split_inclusive('\n').collect();
             (all[all.len().saturating_sub(lines)..].concat(), ran.stderr, ran.truncated)
         }
@@ -68,7 +68,7 @@ async fn read(context: Context, input: Input) -> Result<Entries, Fault> {
                 format!("--lines={lines}"),
             ];
             let arguments = ["--no-pager", "--output=short-iso", &system, &user, &lines];
-            let ran = runner.run("journalctl", &arguments, QUERY).await?.succeeded()?;
+            let ran = runner.run("journalctl", &arguments, QUERY_LIMITS).await?.succeeded()?;
             (ran.stdout, ran.stderr, ran.truncated)
         }
     };

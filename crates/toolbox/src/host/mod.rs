@@ -1,4 +1,4 @@
-//! Tools on the host: its processes, disks, services and packages, and the internet as it sees it.
+//! Tools for the host: its processes, disks, services and packages, and HTTP requests from it.
 
 mod environment;
 mod http;
@@ -29,7 +29,8 @@ pub fn verbs() -> Vec<Verb> {
     groups.into_iter().flatten().collect()
 }
 
-/// These tools run in no sandbox, so they must heed the ceiling themselves.
+/// Refuses a change on a read-only machine. These tools run outside the sandbox, so they must
+/// check.
 fn check_may_change(config: &Config) -> Result<(), Fault> {
     if config.policy.ceiling() == Permission::ReadOnly {
         return Err(refused("this machine's `policy.max_permission` is read_only"));

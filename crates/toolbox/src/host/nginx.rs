@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     refused,
-    runner::{QUERY, Runner},
+    runner::{QUERY_LIMITS, Runner},
     text,
 };
 
@@ -60,14 +60,14 @@ struct Inspection {
     truncated: bool,
     version: Option<String>,
     /// The first 500 by name.
-    sites: Vec<Site>,
+    sites: Vec<NginxSite>,
     /// How many sites there are, listed or not.
     total: usize,
 }
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct Site {
+struct NginxSite {
     name: String,
     enabled: bool,
     server_names: Vec<String>,
@@ -81,9 +81,11 @@ struct SiteFile {
 }
 
 async fn inspect(context: Context, input: Input) -> Result<Inspection, Fault> {
-    input.site.as_deref().map(check_name).transpose()?;
+    if let Some(site) = &input.site {
+        check_name(site)?;
+    }
     let runner = Runner::new(&context).await;
-    let build = runner.run("nginx", &["-V"], QUERY).await?.succeeded()?.stderr;
+    let build = runner.run("nginx", &["-V"], QUERY_LIMITS).await?.succeeded()?.stderr;
     let word = |start: &str| build.split_whitespace().find_map(|word| word.strip_prefix(start));
     let version = word("nginx/").map(String::from);
     let main = Path::new(word("--prefix=").unwrap_or("/usr/local/nginx"))
@@ -121,12 +123,13 @@ fn check_name(name: &str) -> Result<(), Fault> {
     Err(invalid("a site's name has only letters, digits, `.`, `_` and `-`, and is no path"))
 }
 
-/// A caller's name is looked for in this list, and never joined to a path.
+/// Lists the sites' files. A caller's name is looked up in this list, and never joined to a path.
 fn site_files(root: &Path) -> Vec<SiteFile> {
     let mut files = Vec::new();
     for (folder, is_included) in SITE_FOLDERS {
         for entry in fs::read_dir(root.join(folder)).into_iter().flatten().flatten() {
-            let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let path = entry.path();
             // Keys and password files are often kept beside the sites in these.
             let is_site = !folder.ends_with(".d") || name.ends_with(".conf");
             if is_site && check_name(&name).is_ok() && path.is_file() {
@@ -139,14 +142,16 @@ fn site_files(root: &Path) -> Vec<SiteFile> {
     files
 }
 
-/// The masked text, and whether it was cut. A link cannot lead to what the caller is denied.
+/// Returns a file's masked text, and whether it was truncated. It refuses a symlink to a denied
+/// path.
 fn read(path_scope: &PathScope, path: &Path) -> Result<(String, bool), Fault> {
     let target = real(path);
-    if path_scope.barred().any(|barred| target.starts_with(barred)) {
+    if path_scope.barred().any(|denied| target.starts_with(denied)) {
         return Err(refused(format!("{} leads to a path that is denied", path.display())));
     }
     let start = || -> io::Result<_> {
-        let (mut file, mut bytes) = (File::open(&target)?, Vec::new());
+        let mut file = File::open(&target)?;
+        let mut bytes = Vec::new();
         file.by_ref().take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
         Ok((bytes, file.metadata()?.len() > MAX_FILE_BYTES))
     };
@@ -170,8 +175,8 @@ fn without_credentials(config: &str) -> String {
 }
 
 impl SiteFile {
-    /// A file that cannot be read is still named.
-    fn summary(self, path_scope: &PathScope) -> Site {
+    /// Summarises the site. One whose file cannot be read is still listed by name.
+    fn summary(self, path_scope: &PathScope) -> NginxSite {
         let (config, _) = read(path_scope, &self.path).unwrap_or_default();
         let code: Vec<_> = config.lines().filter_map(|line| line.split('#').next()).collect();
         let code = code.join(" ");
@@ -182,7 +187,7 @@ impl SiteFile {
             })
         };
         let names = values("server_name").flat_map(str::split_whitespace);
-        Site {
+        NginxSite {
             server_names: names.map(String::from).collect(),
             listen: values("listen").map(String::from).collect(),
             name: self.name,

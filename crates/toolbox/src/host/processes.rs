@@ -45,14 +45,14 @@ pub fn verbs() -> Vec<Verb> {
 
 #[derive(Serialize, JsonSchema)]
 struct Listing {
-    processes: Vec<Entry>,
+    processes: Vec<ProcessInfo>,
     /// How many there are, listed or not.
     total: usize,
 }
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct Entry {
+struct ProcessInfo {
     pid: u32,
     parent: Option<u32>,
     name: String,
@@ -80,14 +80,15 @@ struct Signalled {
     signal: &'static str,
 }
 
-/// What decides whether a process may be signalled.
-struct Agent<'a> {
+/// Identifies the agent's own processes, which may not be signalled.
+struct OwnProcesses<'a> {
     pid: u32,
     parent: Option<u32>,
     state: &'a Path,
 }
 
-/// Processes and no threads: a signal to a thread's id would reach its whole process.
+/// Reads the process table. It leaves out threads, since a signal to a thread's id would reach its
+/// whole process.
 pub fn table() -> Result<System, Fault> {
     let mut system = System::new().map_err(cannot("list the processes"))?;
     let wanted = ProcessRefreshKind::nothing().without_tasks().with_memory().with_cpu();
@@ -100,21 +101,22 @@ fn list() -> Result<Listing, Fault> {
     let table = table()?;
     let mut all: Vec<_> = table.processes().values().collect();
     all.sort_by_key(|process| (Reverse(process.memory()), process.pid()));
-    let processes = all.iter().copied().take(MAX_PROCESSES).map(Entry::of).collect();
+    let processes = all.iter().copied().take(MAX_PROCESSES).map(ProcessInfo::of).collect();
     Ok(Listing { processes, total: all.len() })
 }
 
 fn kill(context: &Context, input: Kill) -> Result<Signalled, Fault> {
     check_may_change(&context.config)?;
     let (name, signal) = signal_named(input.signal.as_deref().unwrap_or("SIGTERM"))?;
-    let (pid, table) = (single_process(input.pid)?, table()?);
+    let pid = single_process(input.pid)?;
+    let table = table()?;
     let process = table.process(Pid::from_u32(pid)).ok_or_else(|| {
         Fault::new(ErrorCode::NotFound, format!("no process has the id {pid}; a thread is not one"))
     })?;
     let own = std::process::id();
     let parent = table.process(Pid::from_u32(own)).and_then(Process::parent).map(Pid::as_u32);
     if let Some(what) =
-        (Agent { pid: own, parent, state: &context.folders.state }).role(pid, process.cmd())
+        (OwnProcesses { pid: own, parent, state: &context.folders.state }).role(pid, process.cmd())
     {
         return Err(refused(format!("process {pid} is protected: it is {what}")));
     }
@@ -129,7 +131,7 @@ fn kill(context: &Context, input: Kill) -> Result<Signalled, Fault> {
     }
 }
 
-/// To the system, 0 and the negative ids stand for whole groups.
+/// Checks that an id names one process. To the system, 0 and negative ids name whole groups.
 fn single_process(pid: i64) -> Result<u32, Fault> {
     match u32::try_from(pid) {
         Ok(1) => Err(refused("process 1 is protected: the machine cannot run without it")),
@@ -149,7 +151,7 @@ fn signal_named(text: &str) -> Result<(&'static str, Signal), Fault> {
     }
 }
 
-impl Agent<'_> {
+impl OwnProcesses<'_> {
     fn role(&self, pid: u32, command: &[OsString]) -> Option<&'static str> {
         // Another profile's supervisors have another folder, but the same program.
         let is_ours = |program: &OsString, state: &OsString| {
@@ -168,7 +170,7 @@ impl Agent<'_> {
     }
 }
 
-impl Entry {
+impl ProcessInfo {
     fn of(process: &Process) -> Self {
         let command = process.cmd().join(" ".as_ref());
         Self {
@@ -199,7 +201,7 @@ mod tests {
 
     #[test]
     fn the_agent_its_parent_and_supervisors_have_a_role() {
-        let agent = Agent { pid: 20, parent: Some(10), state: Path::new("/state") };
+        let agent = OwnProcesses { pid: 20, parent: Some(10), state: Path::new("/state") };
         let role = |pid, line: &str| {
             agent.role(pid, &line.split(' ').map(OsString::from).collect::<Vec<_>>())
         };

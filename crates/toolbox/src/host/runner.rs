@@ -1,4 +1,4 @@
-//! Running the host's own programs: with no shell, in a job's environment, and within limits.
+//! Runs the host's own programs, with no shell, in a job's environment, and within limits.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -15,19 +15,20 @@ use ac_verb::Context;
 use super::text;
 
 /// For a program that only reports. A list of every package fits.
-pub const QUERY: Limits = Limits { time: Duration::from_secs(60), output_bytes: 4 << 20 };
+pub const QUERY_LIMITS: Limits = Limits { time: Duration::from_secs(60), output_bytes: 4 << 20 };
 /// How much of a failed program's output goes into the error.
-const MAX_COMPLAINT_BYTES: usize = 2000;
+const MAX_ERROR_BYTES: usize = 2000;
 /// A user's `PATH` often lacks these.
 const SYSTEM_FOLDERS: [&str; 3] = ["/usr/local/sbin", "/usr/sbin", "/sbin"];
 
 pub struct Runner {
     variables: Variables,
-    /// No caller can write here, so no file of theirs is taken for a setting or a package.
+    /// The working directory. No caller can write here, so no program can mistake a caller's file
+    /// for a setting or a package.
     directory: PathBuf,
 }
 
-pub struct Ran {
+pub struct ProgramOutput {
     program: &'static str,
     /// `None` if a signal ended it.
     pub code: Option<i32>,
@@ -56,17 +57,17 @@ impl Runner {
         self.locate(program).is_some()
     }
 
-    /// What a program that only reports prints, if it succeeds and all of that was kept.
+    /// Runs a read-only program, and returns its stdout. A failure or truncated output is an error.
     pub async fn query(&self, program: &'static str, arguments: &[&str]) -> Result<String, Fault> {
-        let ran = self.run(program, arguments, QUERY).await?.succeeded()?;
+        let ran = self.run(program, arguments, QUERY_LIMITS).await?.succeeded()?;
         if ran.truncated {
-            let message = format!("{program} printed over {} MiB", QUERY.output_bytes >> 20);
+            let message = format!("{program} printed over {} MiB", QUERY_LIMITS.output_bytes >> 20);
             return Err(Fault::new(ErrorCode::TooLarge, message));
         }
         Ok(ran.stdout)
     }
 
-    /// Whatever a caller gave must have been checked to hold no quote.
+    /// Runs a PowerShell script. Any caller's text in it must have been checked to hold no quote.
     pub async fn powershell(&self, script: &str, limits: Limits) -> Result<String, Fault> {
         let script = format!("$ErrorActionPreference = 'Stop'; {script}");
         let arguments = ["-NoProfile", "-NonInteractive", "-Command", &script];
@@ -78,7 +79,7 @@ impl Runner {
         program: &'static str,
         arguments: &[&str],
         limits: Limits,
-    ) -> Result<Ran, Fault> {
+    ) -> Result<ProgramOutput, Fault> {
         let missing = || Fault::new(ErrorCode::SpawnFailed, format!("{program} not found on PATH"));
         let path = self.locate(program).ok_or_else(missing)?;
         let command = programs::as_typed(&path.to_string_lossy(), &self.directory);
@@ -94,7 +95,7 @@ impl Runner {
         let truncated = finished.stdout.truncated;
         let [stdout, stderr] =
             [finished.stdout, finished.stderr].map(|it| text::decode(&it.bytes, it.truncated));
-        Ok(Ran { program, code: finished.status.code(), stdout, stderr, truncated })
+        Ok(ProgramOutput { program, code: finished.status.code(), stdout, stderr, truncated })
     }
 
     fn locate(&self, program: &str) -> Option<PathBuf> {
@@ -106,13 +107,13 @@ impl Runner {
     }
 }
 
-impl Ran {
+impl ProgramOutput {
     pub fn succeeded(self) -> Result<Self, Fault> {
         if self.code == Some(0) {
             return Ok(self);
         }
-        let said = if self.stderr.trim().is_empty() { &self.stdout } else { &self.stderr };
-        let (complaint, _) = text::end(said.trim(), MAX_COMPLAINT_BYTES);
-        Err(Fault::new(ErrorCode::Failed, format!("{} failed: {complaint}", self.program)))
+        let output = if self.stderr.trim().is_empty() { &self.stdout } else { &self.stderr };
+        let (tail, _) = text::end(output.trim(), MAX_ERROR_BYTES);
+        Err(Fault::new(ErrorCode::Failed, format!("{} failed: {tail}", self.program)))
     }
 }

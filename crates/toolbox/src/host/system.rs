@@ -58,13 +58,13 @@ struct Info {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Where {
+struct DiskUsageInput {
     /// An allowed path.
     path: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Usage {
+struct DiskUsage {
     disks: Vec<Disk>,
 }
 
@@ -135,7 +135,7 @@ fn info() -> Result<Info, Fault> {
     })
 }
 
-async fn disk_usage(context: Context, input: Where) -> Result<Usage, Fault> {
+async fn disk_usage(context: Context, input: DiskUsageInput) -> Result<DiskUsage, Fault> {
     let volumes = match input.path {
         None => blocking(disks::all).await.map_err(cannot("list the disks"))?,
         Some(path) => {
@@ -152,7 +152,7 @@ async fn disk_usage(context: Context, input: Where) -> Result<Usage, Fault> {
         total_bytes: volume.total,
         available_bytes: volume.available,
     });
-    Ok(Usage { disks: disks.collect() })
+    Ok(DiskUsage { disks: disks.collect() })
 }
 
 fn interfaces() -> Result<Interfaces, Fault> {

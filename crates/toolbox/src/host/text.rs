@@ -1,4 +1,4 @@
-//! Shortening text. It is masked first, since half of a secret would no longer be recognised.
+//! Truncates text. It is masked first, since half of a secret would no longer be recognised.
 
 use std::sync::LazyLock;
 
@@ -8,7 +8,7 @@ use regex::bytes::Regex;
 
 pub const MASK: &str = "***";
 
-/// At most `limit` bytes from the start, and a mark if there was more.
+/// Returns at most `limit` bytes from the start, with an ellipsis if there was more.
 pub fn start(text: &str, limit: usize) -> String {
     let mut text = masking::current().mask_text(&without_url_passwords(text));
     if text.len() > limit {
@@ -18,14 +18,14 @@ pub fn start(text: &str, limit: usize) -> String {
     text
 }
 
-/// At most `limit` bytes from the end, and whether there was more.
+/// Returns at most `limit` bytes from the end, and whether there was more.
 pub fn end(text: &str, limit: usize) -> (String, bool) {
     let mut text = masking::current().mask_text(text);
     let cut = text.ceil_char_boundary(text.len().saturating_sub(limit));
     (text.split_off(cut), cut > 0)
 }
 
-/// Bytes as text. Where they were cut short, what may be the start of a secret is dropped.
+/// Decodes bytes. If they were truncated, an ending that may be the start of a secret is dropped.
 pub fn decode(bytes: &[u8], is_cut: bool) -> String {
     if is_cut {
         String::from_utf8_lossy(&Masker::new(masking::current()).push(bytes)).into_owned()
@@ -39,7 +39,7 @@ pub fn without_url_passwords(text: &str) -> String {
     String::from_utf8_lossy(&PASSWORD.replace_all(text.as_bytes(), b"${1}***@")).into_owned()
 }
 
-/// One of our own patterns, which are in ASCII and ignore case.
+/// Compiles a built-in pattern, as ASCII and ignoring case.
 pub fn pattern(source: &str) -> Regex {
     Regex::new(&format!("(?i-u){source}")).expect("the pattern is valid")
 }

@@ -1,4 +1,4 @@
-//! What a statement may ask of SQLite.
+//! The SQLite authorizer, which decides what a statement may do.
 
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 
@@ -10,17 +10,18 @@ const PRAGMAS: &str = "analysis_limit application_id foreign_key_check foreign_k
 const READABLE_PRAGMAS: &str = "auto_vacuum busy_timeout cache_size collation_list compile_options \
     data_version database_list encoding foreign_keys freelist_count function_list journal_mode \
     max_page_count module_list page_count page_size pragma_list schema_version synchronous";
-/// The others keep the journal in memory, or keep none.
+/// The other modes keep the rollback journal in memory, or keep none.
 const JOURNAL_MODES: [&str; 2] = ["delete", "wal"];
 /// They load code, or take a pointer.
 const FORBIDDEN_FUNCTIONS: [&str; 2] = ["load_extension", "fts3_tokenizer"];
 
-/// A plain `VACUUM` attaches a nameless scratch database, so it is known by its text.
+/// Recognises a plain `VACUUM` by its text. It must be allowed to attach a nameless scratch
+/// database.
 pub fn is_plain_vacuum(sql: &str) -> bool {
     sql.trim().trim_end_matches(';').trim_end().eq_ignore_ascii_case("vacuum")
 }
 
-pub fn judge(context: AuthContext, is_vacuum: bool) -> Authorization {
+pub fn authorize(context: AuthContext, is_vacuum: bool) -> Authorization {
     let is_in = |list: &str, name: &str| list.split(' ').any(|it| it.eq_ignore_ascii_case(name));
     let is_allowed = match context.action {
         AuthAction::Attach { filename } => is_vacuum && filename.is_empty(),

@@ -1,7 +1,7 @@
-//! Opening a caller's database, and no other file in its place.
+//! Opens a caller's database, and makes sure that no other file is opened in its place.
 //!
 //! SQLite opens files by name. So the names are checked through the folder's handle before and
-//! after, SQLite is told to follow no link, and the sandbox holds its thread to that folder.
+//! after, SQLite is told to follow no symlink, and the sandbox limits its thread to that folder.
 
 use std::{
     ffi::OsString,
@@ -9,7 +9,7 @@ use std::{
     path::Path,
 };
 
-use ac_git::is_gits;
+use ac_git::is_git_internal;
 use ac_os::confine::Rules;
 use ac_protocol::{ErrorCode, Fault};
 use ac_sandbox::real;
@@ -18,11 +18,12 @@ use cap_fs_ext::MetadataExt;
 use cap_std::fs::{Dir, Metadata};
 use rusqlite::{Connection, OpenFlags};
 
-use super::{budget::scratch_folder, error::SqlError};
+use super::{error::SqlError, limits::scratch_folder};
 
 /// The database, and what SQLite keeps beside it.
 const SUFFIXES: [&str; 4] = ["", "-journal", "-wal", "-shm"];
-/// A journal that ends so names another file, which SQLite reads and deletes when it rolls back.
+/// A journal that ends with these bytes names another file, which SQLite reads and deletes when it
+/// rolls back.
 const SUPER_JOURNAL_MARK: [u8; 8] = [0xd9, 0xd5, 0x05, 0xf9, 0x20, 0xa1, 0x63, 0xd7];
 
 pub struct Database(ResolvedPath);
@@ -37,7 +38,7 @@ pub enum Access {
 impl Database {
     pub fn find(path_scope: &PathScope, text: &str) -> Result<Self, Fault> {
         let path = path_scope.resolve_entry(text)?;
-        if is_gits(&path) {
+        if is_git_internal(&path) {
             return Err(refusal(&path, "is inside a .git folder or a bare repository"));
         }
         let database = Self(ResolvedPath::open(path.clone()).map_err(failure("open", &path))?);
@@ -75,7 +76,7 @@ impl Database {
         }
     }
 
-    /// The path is absolute, so SQLite cannot take it for a URI.
+    /// Opens the database. The path is absolute, so SQLite cannot mistake it for a URI.
     pub fn open(&self, access: Access) -> Result<Connection, Fault> {
         let mode = match access {
             Access::Read => OpenFlags::SQLITE_OPEN_READ_ONLY,
@@ -94,14 +95,15 @@ impl Database {
         Ok(connection)
     }
 
-    /// Takes back the file that a failed first statement has left.
+    /// Removes the empty file that a failed first statement has left.
     pub fn remove_if_empty(&self) {
         if self.metadata("").is_ok_and(|file| file.len() == 0) {
             let _ = self.0.parent.remove_file(&self.0.name);
         }
     }
 
-    /// This never opens the database, since closing it would drop another connection's locks.
+    /// Checks that the database's files are safe to open. It never opens the database itself, since
+    /// closing it would drop another connection's locks.
     fn check_files(&self) -> Result<(), Fault> {
         for suffix in SUFFIXES {
             let path = self.0.path.with_file_name(self.name(suffix));

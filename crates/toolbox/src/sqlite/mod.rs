@@ -1,9 +1,9 @@
 //! `sqlite_query` and `sqlite_schema`: one statement on one database file, within limits.
 
 mod authorizer;
-mod budget;
 mod error;
 mod file;
+mod limits;
 mod statement;
 
 use std::thread;
@@ -19,11 +19,11 @@ use tokio::sync::{Semaphore, oneshot};
 use self::{
     error::SqlError,
     file::{Access, Database},
-    statement::Outcome,
+    statement::QueryOutput,
 };
 
-/// Each has a budget of memory, so their number bounds the whole.
-const MAX_AT_ONCE: usize = 2;
+/// Each statement has a memory limit, so this bounds the total.
+const MAX_CONCURRENT: usize = 2;
 /// SQLite's parser and planner recurse.
 const STACK_BYTES: usize = 8 << 20;
 const SCHEMA: &str = "SELECT sql FROM sqlite_schema WHERE sql IS NOT NULL AND name NOT GLOB 'sqlite_*' \
@@ -68,7 +68,7 @@ struct Schema {
     truncated: bool,
 }
 
-async fn query(context: Context, input: QueryInput) -> Result<Outcome, Fault> {
+async fn query(context: Context, input: QueryInput) -> Result<QueryOutput, Fault> {
     let may_write = context.config.policy.ceiling() > Permission::ReadOnly;
     on_database(&context, input.db_path, move |database| {
         let sql = &input.sql;
@@ -76,7 +76,7 @@ async fn query(context: Context, input: QueryInput) -> Result<Outcome, Fault> {
             let access = if may_write { Access::Write } else { Access::Read };
             return Ok(statement::run(database.open(access)?, database, sql, may_write)?);
         }
-        // A missing database is an empty one, so the statement is judged against one of those.
+        // A missing database counts as empty, so the statement is checked against an empty one.
         let empty = Connection::open_in_memory().map_err(SqlError::from)?;
         match statement::writes(empty, database, sql) {
             Ok(true) if may_write => {}
@@ -106,24 +106,24 @@ async fn schema(context: Context, input: SchemaInput) -> Result<Schema, Fault> {
     .await
 }
 
-/// Works on a thread of its own, since one that has been confined stays so.
+/// Runs `work` on a new, sandboxed thread. A pooled thread would stay sandboxed afterwards.
 async fn on_database<T: Send + 'static>(
     context: &Context,
     path: String,
     work: impl FnOnce(&Database) -> Result<T, Fault> + Send + 'static,
 ) -> Result<T, Fault> {
-    static TURNS: Semaphore = Semaphore::const_new(MAX_AT_ONCE);
+    static SLOTS: Semaphore = Semaphore::const_new(MAX_CONCURRENT);
     let internal = |error: &dyn std::fmt::Display| {
         Fault::new(ErrorCode::Internal, format!("cannot run the statement: {error}"))
     };
-    let turn = TURNS.acquire().await;
+    let slot = SLOTS.acquire().await;
     let database =
         PathScope::with(context, move |path_scope| Database::find(path_scope, &path)).await?;
     let (answer, answered) = oneshot::channel();
     let confined = move || {
         let entered = confine::restrict_thread(&database.rules()).map_err(|it| internal(&it));
         let _ = answer.send(entered.and_then(|()| work(&database)));
-        drop(turn);
+        drop(slot);
     };
     let thread = thread::Builder::new().name("sqlite".into()).stack_size(STACK_BYTES);
     thread.spawn(confined).map_err(|error| internal(&error))?;

@@ -1,11 +1,11 @@
-//! Running one statement, and turning its rows into JSON.
+//! Runs one statement, and turns its rows into JSON.
 
 use rusqlite::{Connection, Statement, hooks::AuthContext, limits::Limit, types::ValueRef};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{authorizer, budget, budget::Watch, error::SqlError, file::Database};
+use super::{authorizer, error::SqlError, file::Database, limits, limits::Watchdog};
 
 const MAX_ROWS: usize = 1000;
 /// About as much as a model can make use of at once.
@@ -16,7 +16,7 @@ const MAX_SHOWN_BLOB_BYTES: usize = 1 << 10;
 
 #[derive(Default, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Outcome {
+pub struct QueryOutput {
     /// For a statement that gives rows.
     #[serde(skip_serializing_if = "Option::is_none")]
     columns: Option<Vec<String>>,
@@ -37,8 +37,8 @@ pub fn run(
     database: &Database,
     sql: &str,
     may_write: bool,
-) -> Result<Outcome, SqlError> {
-    let watch = restrain(&mut connection, database, sql)?;
+) -> Result<QueryOutput, SqlError> {
+    let watchdog = restrict(&mut connection, database, sql)?;
     let attempt = || {
         let mut statement = prepare(&connection, sql)?;
         let writes = !statement.readonly() && statement.is_explain() == 0;
@@ -46,13 +46,13 @@ pub fn run(
             return Err(SqlError::ReadOnly);
         }
         if statement.is_explain() == 0 {
-            budget::share_memory(&connection, sql)?;
+            limits::share_memory(&connection, sql)?;
         }
         let mut outcome = collect(&mut statement, writes)?;
         outcome.changes = (writes || outcome.rows.is_none()).then(|| connection.changes());
         Ok(outcome)
     };
-    attempt().map_err(|error| watch.explain(error))
+    attempt().map_err(|error| watchdog.explain(error))
 }
 
 /// Whether a statement would write, found without running it.
@@ -61,26 +61,27 @@ pub fn writes(
     database: &Database,
     sql: &str,
 ) -> Result<bool, SqlError> {
-    let watch = restrain(&mut connection, database, sql)?;
-    let statement = prepare(&connection, sql).map_err(|error| watch.explain(error))?;
+    let watchdog = restrict(&mut connection, database, sql)?;
+    let statement = prepare(&connection, sql).map_err(|error| watchdog.explain(error))?;
     Ok(!statement.readonly() && statement.is_explain() == 0)
 }
 
-/// Comes before anything of the caller's is compiled, since that is when some pragmas act.
-fn restrain(
+/// Applies the limits and the authorizer. This must precede compiling the caller's SQL, since some
+/// pragmas act at that point.
+fn restrict(
     connection: &mut Connection,
     database: &Database,
     sql: &str,
-) -> Result<Watch, SqlError> {
+) -> Result<Watchdog, SqlError> {
     if sql.contains('\0') {
         return Err(SqlError::NotOne);
     }
-    let watch = Watch::start(connection, database.folder())?;
-    budget::limit_pages(connection)?;
+    let watchdog = Watchdog::start(connection, database.folder())?;
+    limits::limit_pages(connection)?;
     let is_vacuum = authorizer::is_plain_vacuum(sql);
     connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, is_vacuum.into())?;
-    connection.authorizer(Some(move |it: AuthContext<'_>| authorizer::judge(it, is_vacuum)))?;
-    Ok(watch)
+    connection.authorizer(Some(move |it: AuthContext<'_>| authorizer::authorize(it, is_vacuum)))?;
+    Ok(watchdog)
 }
 
 fn prepare<'a>(connection: &'a Connection, sql: &str) -> Result<Statement<'a>, SqlError> {
@@ -93,9 +94,11 @@ fn prepare<'a>(connection: &'a Connection, sql: &str) -> Result<Statement<'a>, S
     }
 }
 
-fn collect(statement: &mut Statement, writes: bool) -> Result<Outcome, SqlError> {
+fn collect(statement: &mut Statement, writes: bool) -> Result<QueryOutput, SqlError> {
     let columns: Vec<String> = statement.column_names().map(Into::into).collect();
-    let (mut kept, mut bytes, mut truncated) = (Vec::new(), 0, false);
+    let mut kept = Vec::new();
+    let mut bytes = 0;
+    let mut truncated = false;
     let mut rows = statement.query([])?;
     while let Some(row) = rows.next()? {
         if !truncated {
@@ -103,7 +106,9 @@ fn collect(statement: &mut Statement, writes: bool) -> Result<Outcome, SqlError>
             let values = values.collect::<Result<Vec<_>, _>>()?;
             bytes += values.iter().map(|value| value.to_string().len() + 1).sum::<usize>();
             truncated = kept.len() == MAX_ROWS || bytes > MAX_ANSWER_BYTES;
-            kept.extend((!truncated).then_some(values));
+            if !truncated {
+                kept.push(values);
+            }
         }
         // A write commits at its last step, and that can fail.
         if truncated && !writes {
@@ -111,9 +116,9 @@ fn collect(statement: &mut Statement, writes: bool) -> Result<Outcome, SqlError>
         }
     }
     if columns.is_empty() {
-        return Ok(Outcome::default());
+        return Ok(QueryOutput::default());
     }
-    Ok(Outcome { columns: Some(columns), rows: Some(kept), truncated, changes: None })
+    Ok(QueryOutput { columns: Some(columns), rows: Some(kept), truncated, changes: None })
 }
 
 fn show(value: ValueRef) -> Value {

@@ -1,4 +1,4 @@
-//! `http_request`, `web_fetch` and `port_check`, which reach the public internet alone.
+//! `http_request`, `web_fetch` and `port_check`. They connect only to the public internet.
 
 #[cfg(test)]
 mod tests;
@@ -142,7 +142,8 @@ async fn request(
 }
 
 async fn web_fetch(network: &impl Network, config: &Config, input: Fetch) -> Result<Page, Fault> {
-    let (url, headers) = (url(&input.url)?, HeaderMap::new());
+    let url = url(&input.url)?;
+    let headers = HeaderMap::new();
     let ask = Ask { method: Method::GET, url, headers, body: Default::default() };
     let limit = input.max_bytes.unwrap_or(DEFAULT_BODY_BYTES).min(MAX_BODY_BYTES);
     Ok(Page::of(&fetch(network, config, ask, limit).await?))
@@ -156,13 +157,14 @@ async fn port_check(
     check_network(config)?;
     let host = input.host.parse::<Ipv6Addr>().map(Host::Ipv6).or_else(|_| Host::parse(&input.host));
     let host = host.map_err(|error| invalid(format!("`host` is no name or address: {error}")))?;
-    let patience = input.timeout_ms.unwrap_or(DEFAULT_CHECK_MS).clamp(1, MAX_CHECK_MS);
-    let (started, dial) = (Instant::now(), public::dial(network, &host, input.port.get()));
-    let (address, reason) = match timeout(Duration::from_millis(patience), dial).await {
+    let timeout_ms = input.timeout_ms.unwrap_or(DEFAULT_CHECK_MS).clamp(1, MAX_CHECK_MS);
+    let started = Instant::now();
+    let dial = public::dial(network, &host, input.port.get());
+    let (address, reason) = match timeout(Duration::from_millis(timeout_ms), dial).await {
         Ok(Ok((_, address))) => (Some(address.to_string()), None),
         Ok(Err(PublicError::Connect(_, cause))) => (None, Some(cause.to_string())),
         Ok(Err(error)) => return Err(fault(error)),
-        Err(_) => (None, Some(format!("no answer within {patience} ms"))),
+        Err(_) => (None, Some(format!("no answer within {timeout_ms} ms"))),
     };
     let elapsed_ms = started.elapsed().as_millis();
     Ok(Checked { open: address.is_some(), address, reason, elapsed_ms })
@@ -212,7 +214,7 @@ fn url(text: &str) -> Result<Url, Fault> {
     text.parse().map_err(|error| invalid(format!("`url` is not a URL: {error}")))
 }
 
-/// An error does not repeat a value, which may be a credential.
+/// Parses headers. An error never repeats a value, which may be a credential.
 fn header_map(headers: BTreeMap<String, String>) -> Result<HeaderMap, Fault> {
     if headers.len() > MAX_HEADERS {
         return Err(invalid(format!("a request has at most {MAX_HEADERS} headers")));

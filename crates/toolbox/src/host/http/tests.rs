@@ -1,4 +1,4 @@
-//! The tools over a pretended network, in which every connection ends at the test's own server.
+//! Tests the tools over a fake network, in which every connection ends at the test's own server.
 
 use std::{
     convert::Infallible,
@@ -22,13 +22,13 @@ use super::*;
 const CLOSED_PORT: u16 = 81;
 const SILENT_PORT: u16 = 82;
 
-struct Pretended {
+struct FakeNetwork {
     certificate: Certificate,
     is_trusted: bool,
     dialled: Mutex<Vec<String>>,
 }
 
-impl Network for Pretended {
+impl Network for FakeNetwork {
     async fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
         let addresses = match name {
             "one.example" => "11.0.0.1",
@@ -51,7 +51,8 @@ impl Network for Pretended {
         }
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let client = TcpStream::connect(listener.local_addr()?).await?;
-        let (stream, acceptor) = (listener.accept().await?.0, self.certificate.acceptor.clone());
+        let stream = listener.accept().await?.0;
+        let acceptor = self.certificate.acceptor.clone();
         tokio::spawn(async move {
             let server = http1::Builder::new();
             if peer.port() != 443 {
@@ -68,7 +69,7 @@ impl Network for Pretended {
     }
 }
 
-impl Pretended {
+impl FakeNetwork {
     fn new() -> Self {
         let certificate = Certificate::load_or_create(tempfile::tempdir().unwrap().path()).unwrap();
         Self { certificate, is_trusted: true, dialled: Mutex::default() }
@@ -115,8 +116,8 @@ async fn serve(
 }
 
 #[tokio::test]
-async fn a_request_goes_whole_to_the_address_that_was_judged() {
-    let network = Pretended::new();
+async fn a_request_goes_whole_to_the_address_that_was_checked() {
+    let network = FakeNetwork::new();
     let input = json!({
         "url": "https://one.example/", "method": "put", "headers": { "X-A": "b" }, "body": "hello",
     });
@@ -130,7 +131,7 @@ async fn a_request_goes_whole_to_the_address_that_was_judged() {
 
 #[tokio::test]
 async fn an_unknown_certificate_is_refused() {
-    let network = Pretended { is_trusted: false, ..Pretended::new() };
+    let network = FakeNetwork { is_trusted: false, ..FakeNetwork::new() };
     let refusal = network.get(json!({ "url": "https://one.example/" })).await.unwrap_err();
     assert!(refusal.message.starts_with("TLS failed: the certificate is not trusted"), "{refusal}");
 }
@@ -140,7 +141,8 @@ async fn a_private_host_is_never_dialled_however_it_is_written() {
     let hosts = "127.0.0.1 2130706433 0x7f.1 0177.0.0.1 0 [::1] [::ffff:10.0.0.1] 169.254.169.254 \
         [64:ff9b::a9fe:a9fe] LOCALHOST. metadata.google.internal inner.example mixed.example";
     for host in hosts.split_whitespace() {
-        let (network, url) = (Pretended::new(), format!("http://{host}/"));
+        let network = FakeNetwork::new();
+        let url = format!("http://{host}/");
         let refusals = [
             network.request(json!({ "url": url })).await.unwrap_err(),
             network.get(json!({ "url": url })).await.unwrap_err(),
@@ -156,8 +158,8 @@ async fn a_private_host_is_never_dialled_however_it_is_written() {
 }
 
 #[tokio::test]
-async fn a_name_that_turns_private_is_judged_again() {
-    let network = Pretended::new();
+async fn a_name_that_turns_private_is_checked_again() {
+    let network = FakeNetwork::new();
     let refusal = network.get(json!({ "url": "http://rebinding.example/307?/" })).await;
     assert_eq!(refusal.unwrap_err().code, ErrorCode::Policy);
     assert_eq!(network.dialled(), ["11.0.0.3:80"]);
@@ -173,7 +175,7 @@ async fn credentials_follow_a_redirect_only_within_their_origin() {
         ("https://two.example/302?https://one.example/", 0),
     ] {
         let input = json!({ "url": format!("https://one.example/302?{next}"), "headers": headers });
-        let page = Pretended::new().request(input).await.unwrap().page;
+        let page = FakeNetwork::new().request(input).await.unwrap().page;
         assert_eq!((page.status, page.text.matches("s3cret").count()), (201, kept), "{next}");
     }
 }
@@ -183,14 +185,15 @@ async fn a_redirect_keeps_the_method_only_where_its_status_says_so() {
     for (status, method, body) in [(302, "GET", ""), (303, "GET", ""), (307, "POST", "x")] {
         let url = format!("http://one.example/{status}?/");
         let input = json!({ "url": url, "method": "POST", "body": "x" });
-        let text = Pretended::new().request(input).await.unwrap().page.text;
+        let text = FakeNetwork::new().request(input).await.unwrap().page.text;
         assert!(text.starts_with(method) && text.ends_with(&format!("b{body:?}")), "{text}");
     }
 }
 
 #[tokio::test]
 async fn bodies_and_redirects_are_bounded() {
-    let (network, long) = (Pretended::new(), "http://one.example/long");
+    let network = FakeNetwork::new();
+    let long = "http://one.example/long";
     for (asked, got) in [(json!(null), 100_000), (json!(10), 10), (json!(1 << 30), 1_000_000)] {
         let page = network.get(json!({ "url": long, "max_bytes": asked })).await.unwrap();
         assert_eq!((page.text.len(), page.truncated), (got, true));
@@ -204,12 +207,13 @@ async fn bodies_and_redirects_are_bounded() {
 #[tokio::test(start_paused = true)]
 async fn a_silent_server_runs_out_of_time() {
     let input = json!({ "url": format!("http://one.example:{SILENT_PORT}/") });
-    assert_eq!(Pretended::new().get(input).await.unwrap_err().code, ErrorCode::TimedOut);
+    assert_eq!(FakeNetwork::new().get(input).await.unwrap_err().code, ErrorCode::TimedOut);
 }
 
 #[tokio::test]
 async fn a_malformed_request_is_refused_before_anything_is_dialled() {
-    let (network, url) = (Pretended::new(), "http://one.example/");
+    let network = FakeNetwork::new();
+    let url = "http://one.example/";
     for input in [
         json!({ "url": "ftp://one.example/" }),
         json!({ "url": "one.example" }),
@@ -226,14 +230,14 @@ async fn a_malformed_request_is_refused_before_anything_is_dialled() {
 
 #[tokio::test]
 async fn a_port_is_open_closed_or_silent() {
-    let network = Pretended::new();
+    let network = FakeNetwork::new();
     let open = network.check(json!({ "host": "2a00::1", "port": 80 })).await.unwrap();
     assert_eq!((open.open, open.address.as_deref()), (true, Some("2a00::1")));
-    for (port, patience, reason) in
+    for (port, timeout_ms, reason) in
         [(CLOSED_PORT, 5000, "connection refused"), (SILENT_PORT, 5, "no answer within 5 ms")]
     {
-        let input = json!({ "host": "one.example", "port": port, "timeout_ms": patience });
-        let shut = network.check(input).await.unwrap();
-        assert_eq!((shut.open, shut.reason.as_deref()), (false, Some(reason)));
+        let input = json!({ "host": "one.example", "port": port, "timeout_ms": timeout_ms });
+        let closed = network.check(input).await.unwrap();
+        assert_eq!((closed.open, closed.reason.as_deref()), (false, Some(reason)));
     }
 }

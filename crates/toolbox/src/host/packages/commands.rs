@@ -1,4 +1,4 @@
-//! How each package manager is asked, with no prompt and no `sudo`.
+//! The command lines of each package manager, with no prompts and no `sudo`.
 
 use ac_os::platform::Platform;
 use ac_protocol::{ErrorCode, Fault};
@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{manager::Manager, names};
 use crate::host::{
     refused,
-    runner::{QUERY, Runner},
+    runner::{QUERY_LIMITS, Runner},
 };
 
 pub const UNATTENDED: [(&str, &str); 5] = [
@@ -20,7 +20,8 @@ pub const UNATTENDED: [(&str, &str); 5] = [
     ("NEEDRESTART_MODE", "l"),
     ("NONINTERACTIVE", "1"),
 ];
-/// With these a name is never a regular expression, and nothing unused goes along.
+/// With these options a name is never a regular expression, and unused packages are not removed
+/// too.
 const APT: &str = "--yes --quiet -o APT::Cmd::Pattern-Only=true -o APT::Get::AutomaticRemove=false \
     -o DPkg::Lock::Timeout=60 -o Dpkg::Use-Pty=false -o Dpkg::Options::=--force-confdef \
     -o Dpkg::Options::=--force-confold";
@@ -78,7 +79,8 @@ impl Manager {
         parts.iter().flat_map(|part| part.split_whitespace()).chain([name]).collect()
     }
 
-    /// apt alone removes what depends on a package, so it is asked first what it would do.
+    /// Refuses a removal that would take a protected package with it. Only apt removes dependents,
+    /// so it simulates the removal first.
     pub async fn check_removal(self, runner: &Runner, name: &str) -> Result<(), Fault> {
         if self != Self::Apt {
             return Ok(());
@@ -112,7 +114,7 @@ impl Manager {
             }
             Self::Npm => {
                 let arguments = ["ls", "--global", "--json", "--depth=0", "--no-update-notifier"];
-                let ran = runner.run("npm", &arguments, QUERY).await?;
+                let ran = runner.run("npm", &arguments, QUERY_LIMITS).await?;
                 // It fails over one broken package or an empty prefix, and still lists the rest.
                 if ran.stdout.starts_with('{') { ran.stdout } else { ran.succeeded()?.stdout }
             }
@@ -148,7 +150,8 @@ impl Manager {
     }
 }
 
-/// A title has spaces and characters of any width, so the id is found by its shape, from the right.
+/// Parses a row's id and version. A title has spaces and characters of any width, so the id is
+/// found by its shape, from the right.
 fn winget_row(row: &str) -> Option<(&str, &str)> {
     let words: Vec<_> = row.split_whitespace().filter(|it| !matches!(*it, "<" | ">")).collect();
     let is_id = |word: &str| {

@@ -21,13 +21,13 @@ use super::{check_may_change, check_network, runner::Runner, text};
 
 const DEFAULT_LISTED: usize = 200;
 const MAX_LISTED: usize = 5000;
-const CHANGE: Limits = Limits { time: Duration::from_secs(600), output_bytes: 4 << 20 };
+const CHANGE_LIMITS: Limits = Limits { time: Duration::from_secs(600), output_bytes: 4 << 20 };
 /// How long a change waits for the one before it.
-const MAX_WAIT: Duration = Duration::from_secs(60);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_TEXT_BYTES: usize = 16 << 10;
 
 /// Two changes at once could each pass a check that the other makes untrue.
-static TURN: Mutex<()> = Mutex::const_new(());
+static CHANGE_LOCK: Mutex<()> = Mutex::const_new(());
 
 pub fn verbs() -> Vec<Verb> {
     vec![
@@ -57,7 +57,7 @@ pub fn verbs() -> Vec<Verb> {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Query {
+struct ListInput {
     /// A part of the name, in any case.
     filter: Option<String>,
     /// 200 by default, and capped at 5000.
@@ -73,16 +73,16 @@ struct Listing {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Order {
+struct ChangeInput {
     /// For npm and brew, `@version` may follow.
     name: String,
     /// `auto` by default: the system's manager, or npm for a scoped name or where there is none.
-    kind: Option<Kind>,
+    kind: Option<ManagerChoice>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Kind {
+enum ManagerChoice {
     Auto,
     System,
     Npm,
@@ -98,7 +98,7 @@ struct Changed {
     truncated: bool,
 }
 
-async fn list(context: Context, query: Query) -> Result<Listing, Fault> {
+async fn list(context: Context, query: ListInput) -> Result<Listing, Fault> {
     let runner = Runner::new(&context).await;
     let npm = runner.has("npm").then_some(Manager::Npm);
     let managers: Vec<_> = Manager::of_system(&runner).into_iter().chain(npm).collect();
@@ -116,14 +116,15 @@ async fn list(context: Context, query: Query) -> Result<Listing, Fault> {
     Ok(Listing { packages, total })
 }
 
-async fn change(context: Context, order: Order, change: Change) -> Result<Changed, Fault> {
+async fn change(context: Context, input: ChangeInput, change: Change) -> Result<Changed, Fault> {
     check_may_change(&context.config)?;
     let runner = Runner::new(&context).await.with(&UNATTENDED);
-    let (name, system) = (order.name.as_str(), Manager::of_system(&runner));
-    let manager = match order.kind.unwrap_or(Kind::Auto) {
-        Kind::Auto => system.filter(|_| !name.starts_with('@')).unwrap_or(Manager::Npm),
-        Kind::System => system.ok_or_else(no_manager)?,
-        Kind::Npm => Manager::Npm,
+    let name = input.name.as_str();
+    let system = Manager::of_system(&runner);
+    let manager = match input.kind.unwrap_or(ManagerChoice::Auto) {
+        ManagerChoice::Auto => system.filter(|_| !name.starts_with('@')).unwrap_or(Manager::Npm),
+        ManagerChoice::System => system.ok_or_else(no_manager)?,
+        ManagerChoice::Npm => Manager::Npm,
     };
     names::check(manager, name)?;
     match change {
@@ -131,18 +132,18 @@ async fn change(context: Context, order: Order, change: Change) -> Result<Change
         Change::Remove => names::check_removable(manager, name)?,
     }
     let busy = |_| Fault::new(ErrorCode::Busy, "another package is being changed; try again later");
-    let _turn = timeout(MAX_WAIT, TURN.lock()).await.map_err(busy)?;
+    let _lock = timeout(LOCK_TIMEOUT, CHANGE_LOCK.lock()).await.map_err(busy)?;
     if change == Change::Remove {
         manager.check_removal(&runner, name).await?;
     }
     let mut arguments = manager.arguments(change, name);
     // Anybody can publish to npm, and a package's scripts would run in no sandbox.
-    let is_unbound =
+    let has_full_access =
         context.config.policy.ceiling() == Permission::FullAccess && context.token.is_none();
-    if manager == Manager::Npm && !is_unbound {
+    if manager == Manager::Npm && !has_full_access {
         arguments.push("--ignore-scripts");
     }
-    let ran = runner.run(manager.program(), &arguments, CHANGE).await?;
+    let ran = runner.run(manager.program(), &arguments, CHANGE_LIMITS).await?;
     let Some(exit_code) = ran.code else {
         return Err(Fault::new(ErrorCode::Failed, format!("a signal ended {}", manager.program())));
     };

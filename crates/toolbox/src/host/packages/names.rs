@@ -1,4 +1,4 @@
-//! What a package may be called, and which packages stay.
+//! Validates package names, and lists the protected packages.
 
 use std::sync::LazyLock;
 
@@ -9,14 +9,14 @@ use regex::bytes::Regex;
 use super::manager::Manager;
 use crate::host::{refused, text::pattern};
 
-/// npm takes no longer one.
+/// The longest name that npm accepts.
 const MAX_NAME_BYTES: usize = 214;
 const PROTECTED: &str = "ac-agent appinstaller apt ca-certificates chocolatey dbus dpkg libc6 node \
     nodejs npm remote-access-mcp ssh sudo";
 /// These, and the packages that continue their names after a `-`.
 const PROTECTED_FAMILIES: [&str; 3] = ["nginx", "openssh", "systemd"];
 
-/// Refuses what its manager would read as an option, a file, a URL, a pattern or an order.
+/// Refuses a name that its manager would read as an option, a file, a URL, a pattern or a command.
 pub fn check(manager: Manager, name: &str) -> Result<(), Fault> {
     static PLAIN: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[a-z0-9][\w.+-]*$"));
     static VERSIONED: LazyLock<Regex> =

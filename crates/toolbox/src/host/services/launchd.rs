@@ -2,7 +2,7 @@
 
 use ac_protocol::Fault;
 
-use super::{Action, CHANGE, Service, UnitName};
+use super::{Action, CHANGE_LIMITS, Service, UnitName};
 use crate::host::{refused, runner::Runner};
 
 pub async fn act(runner: &Runner, label: &UnitName, action: Action) -> Result<Service, Fault> {
@@ -27,7 +27,7 @@ pub async fn act(runner: &Runner, label: &UnitName, action: Action) -> Result<Se
         Action::Stop => &["kill", "SIGTERM"],
         Action::Reload => &["kill", "SIGHUP"],
     };
-    runner.run("launchctl", &[words, &[&target]].concat(), CHANGE).await?.succeeded()?;
+    runner.run("launchctl", &[words, &[&target]].concat(), CHANGE_LIMITS).await?.succeeded()?;
     status().await
 }
 

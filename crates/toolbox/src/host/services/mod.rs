@@ -17,16 +17,18 @@ use serde::{Deserialize, Serialize};
 use super::{check_may_change, runner::Runner};
 
 /// systemd gives a service 90 seconds to stop, and as many to start.
-const CHANGE: Limits = Limits { time: Duration::from_secs(200), output_bytes: 64 << 10 };
+const CHANGE_LIMITS: Limits = Limits { time: Duration::from_secs(200), output_bytes: 64 << 10 };
 
 pub fn verbs() -> Vec<Verb> {
     vec![
-        tool("services", "service_status", Idempotency::Safe, |context, Named { unit }| {
-            act(context, Order { unit, action: Action::Status })
+        tool("services", "service_status", Idempotency::Safe, |context, StatusInput { unit }| {
+            act(context, ActionInput { unit, action: Action::Status })
         })
         .about("Gives the state of a service of the agent's user, or else of the system."),
         tool("services", "service_action", Idempotency::Recorded, act)
-            .safe_when(|body| parse::<Order>(body).is_ok_and(|it| it.action == Action::Status))
+            .safe_when(|body| {
+                parse::<ActionInput>(body).is_ok_and(|it| it.action == Action::Status)
+            })
             .destructive()
             .about(
                 "Starts, stops, restarts or reloads a service, and gives its state afterwards. \
@@ -38,14 +40,14 @@ pub fn verbs() -> Vec<Verb> {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Named {
+struct StatusInput {
     /// A systemd unit, a launchd label or the name of a Windows service.
     unit: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Order {
+struct ActionInput {
     /// A systemd unit, a launchd label or the name of a Windows service.
     unit: String,
     action: Action,
@@ -77,7 +79,10 @@ struct Service {
     startup: Option<String>,
 }
 
-async fn act(context: Context, Order { unit, action }: Order) -> Result<Service, Fault> {
+async fn act(
+    context: Context,
+    ActionInput { unit, action }: ActionInput,
+) -> Result<Service, Fault> {
     let unit = UnitName::new(&unit)?;
     if action != Action::Status {
         check_may_change(&context.config)?;

@@ -1,4 +1,4 @@
-//! What a service may be called, and which services are left alone.
+//! Validates service names, and lists the protected services.
 
 use std::{fmt, ops::Deref};
 
@@ -7,20 +7,21 @@ use ac_verb::invalid;
 
 use crate::host::refused;
 
-/// systemd takes no longer one.
+/// The longest name that systemd accepts.
 const MAX_NAME_BYTES: usize = 255;
 /// The kinds of unit that can be changed. The others hold mounts, devices and whole logins.
 const KINDS: [&str; 5] = ["path", "service", "socket", "target", "timer"];
 const OTHER_KINDS: [&str; 6] = ["automount", "device", "mount", "scope", "slice", "swap"];
-/// Each of these, and what continues it after `-` or `.`, keeps the machine within reach.
+/// The services that keep the machine reachable. A name that continues one after `-` or `.` counts
+/// too.
 const FAMILIES: &str = "ac-agent ac-console com.apple com.openssh dbus networkmanager openssh \
     remote-access-mcp ssh sshd systemd";
 const UNIX: &str = "connman dhcpcd dropbear getty iwd network networkd networking polkit \
     serial-getty tailscaled user user-runtime-dir wpa_supplicant";
 const WINDOWS: &str = "bfe dcomlaunch dhcp dnscache eventlog lanmanserver lanmanworkstation lsm \
     mpssvc netlogon nsi rpceptmapper rpcss samss schedule termservice windefend winmgmt winrm";
-/// The targets that all services rest on.
-const FOUNDATIONS: &str = "basic default graphical local-fs multi-user network-online paths \
+/// The targets that all services depend on.
+const BASE_TARGETS: &str = "basic default graphical local-fs multi-user network-online paths \
     remote-fs sockets sysinit timers";
 /// Starting one of these ends or suspends the machine, or its user's manager.
 const HALTING: &str = "ctrl-alt-del emergency exit factory-reset final halt hibernate hybrid-sleep \
@@ -55,7 +56,7 @@ pub fn is_protected(name: &str) -> bool {
     let stem = stem(name);
     let mut rests = FAMILIES.split_whitespace().filter_map(|family| stem.strip_prefix(family));
     rests.any(|rest| rest.is_empty() || rest.starts_with(['-', '.']))
-        || [UNIX, WINDOWS, FOUNDATIONS, HALTING].iter().any(|list| lists(list, &stem))
+        || [UNIX, WINDOWS, BASE_TARGETS, HALTING].iter().any(|list| lists(list, &stem))
 }
 
 pub fn is_halting(name: &str) -> bool {
@@ -63,7 +64,7 @@ pub fn is_halting(name: &str) -> bool {
     lists(HALTING, stem.strip_prefix("systemd-").unwrap_or(&stem))
 }
 
-/// In lower case, with no kind and no instance.
+/// Returns a name in lower case, without its unit type and instance.
 fn stem(name: &str) -> String {
     let name = name.to_ascii_lowercase();
     let bare = name.rsplit_once('.').filter(|(_, kind)| KINDS.contains(kind));

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ac_protocol::{ErrorCode, Fault};
 
-use super::{Action, CHANGE, Service, UnitName, names};
+use super::{Action, CHANGE_LIMITS, Service, UnitName, names};
 use crate::host::{refused, runner::Runner};
 
-const FACTS: &str = "Id,Names,Description,LoadState,ActiveState,SubState,MainPID,UnitFileState,\
+const PROPERTIES: &str = "Id,Names,Description,LoadState,ActiveState,SubState,MainPID,UnitFileState,\
     SuccessAction";
 /// The units that stop or restart when this one does.
 const STOPPED_WITH: &str = "RequiredBy,RequisiteOf,BoundBy,ConsistsOf,PropagatesStopTo";
@@ -36,11 +36,12 @@ pub async fn act(runner: &Runner, name: &UnitName, action: Action) -> Result<Ser
     };
     manager.check(&unit, action).await?;
     let arguments = [&manager.flag(), "--no-ask-password", verb, "--", unit.get("Id")];
-    runner.run("systemctl", &arguments, CHANGE).await?.succeeded()?;
-    Ok(manager.known(name).await?.unwrap_or(unit).service(manager))
+    runner.run("systemctl", &arguments, CHANGE_LIMITS).await?.succeeded()?;
+    Ok(manager.lookup(name).await?.unwrap_or(unit).service(manager))
 }
 
-/// The user's manager comes first. Anybody may ask the system's, and only root may command it.
+/// Finds a unit, trying the user's manager first. Anybody may query the system's manager, but only
+/// root may change its units.
 async fn find<'a>(
     runner: &'a Runner,
     name: &str,
@@ -48,7 +49,7 @@ async fn find<'a>(
 ) -> Result<(Manager<'a>, Unit), Fault> {
     let [user, system] = ["user", "system"].map(|scope| Manager { runner, scope });
     let unknown = |by| Fault::new(ErrorCode::NotFound, format!("{by} has no unit {name}"));
-    let of_user = user.known(name).await;
+    let of_user = user.lookup(name).await;
     if let Ok(Some(unit)) = of_user {
         return Ok((user, unit));
     }
@@ -57,7 +58,7 @@ async fn find<'a>(
             .err()
             .unwrap_or_else(|| unknown("the agent is not root, and its user")));
     }
-    match system.known(name).await {
+    match system.lookup(name).await {
         Ok(Some(unit)) => Ok((system, unit)),
         Err(fault) if of_user.is_err() => Err(fault),
         _ => Err(unknown("systemd")),
@@ -68,13 +69,16 @@ impl Manager<'_> {
     async fn check(self, unit: &Unit, action: Action) -> Result<(), Fault> {
         unit.words("Names").try_for_each(names::check_unprotected)?;
         let refusal = |what: &str, other: &Unit| {
-            let (id, other) = (unit.get("Id"), other.get("Id"));
+            let id = unit.get("Id");
+            let other = other.get("Id");
             Err(refused(format!("{id} is protected: that would {what} {other}")))
         };
         if action != Action::Start {
             let links = if action == Action::Reload { "PropagatesReloadTo" } else { STOPPED_WITH };
-            if let Some(vital) = self.related(unit, links).await?.iter().find(|it| it.is_vital()) {
-                return refusal("disturb", vital);
+            if let Some(protected) =
+                self.related(unit, links).await?.iter().find(|it| it.is_protected())
+            {
+                return refusal("disturb", protected);
             }
         }
         if matches!(action, Action::Start | Action::Restart) {
@@ -83,21 +87,23 @@ impl Manager<'_> {
                 return refusal("halt the machine, through", halting);
             }
             // Every service conflicts with shutting down, which is no loss.
-            let rivals = started.iter().flat_map(|it| it.words("Conflicts,ConflictedBy"));
-            let rivals: BTreeSet<_> = rivals.filter(|name| !names::is_halting(name)).collect();
-            let rivals = self.show(rivals, "").await?;
-            let is_lost = |it: &&Unit| it.is_vital() && it.get("ActiveState") == "active";
-            if let Some(vital) = rivals.iter().find(is_lost) {
-                return refusal("stop", vital);
+            let conflicting = started.iter().flat_map(|it| it.words("Conflicts,ConflictedBy"));
+            let conflicting: BTreeSet<_> =
+                conflicting.filter(|name| !names::is_halting(name)).collect();
+            let conflicting = self.show(conflicting, "").await?;
+            let is_lost = |it: &&Unit| it.is_protected() && it.get("ActiveState") == "active";
+            if let Some(protected) = conflicting.iter().find(is_lost) {
+                return refusal("stop", protected);
             }
         }
         Ok(())
     }
 
-    /// The unit, and all that these properties lead to from it.
+    /// Returns the unit, and every unit that these properties lead to from it.
     async fn related(self, unit: &Unit, links: &str) -> Result<Vec<Unit>, Fault> {
         let mut next = BTreeSet::from([unit.get("Id").to_owned()]);
-        let (mut seen, mut all) = (next.clone(), Vec::new());
+        let mut seen = next.clone();
+        let mut all = Vec::new();
         let wanted = format!("{links},Conflicts,ConflictedBy");
         while !next.is_empty() {
             if seen.len() > MAX_RELATED_UNITS {
@@ -111,7 +117,7 @@ impl Manager<'_> {
         Ok(all)
     }
 
-    async fn known(self, name: &str) -> Result<Option<Unit>, Fault> {
+    async fn lookup(self, name: &str) -> Result<Option<Unit>, Fault> {
         // A bare number would be taken for a job's.
         let is_number = name.bytes().all(|byte| byte.is_ascii_digit());
         let name = if is_number { format!("{name}.service") } else { name.into() };
@@ -125,7 +131,8 @@ impl Manager<'_> {
         if units.is_empty() {
             return Ok(Vec::new());
         }
-        let (flag, properties) = (self.flag(), format!("--property={FACTS},{more}"));
+        let flag = self.flag();
+        let properties = format!("--property={PROPERTIES},{more}");
         let mut arguments = vec![&flag, "show", properties.trim_end_matches(','), "--"];
         arguments.extend(units);
         let shown = self.runner.query("systemctl", &arguments).await?;
@@ -154,8 +161,9 @@ impl Unit {
         properties.split(',').flat_map(|property| self.get(property).split_whitespace())
     }
 
-    /// The owner may have given the agent a unit of any name.
-    fn is_vital(&self) -> bool {
+    /// Whether the unit is protected. The agent's own unit is found by its pid, since it can have
+    /// any name.
+    fn is_protected(&self) -> bool {
         self.words("Names").any(names::is_protected) || self.pid() == Some(std::process::id())
     }
 

@@ -2,8 +2,8 @@
 
 use ac_protocol::{ErrorCode, Fault};
 
-use super::{Action, CHANGE, Service, UnitName, names};
-use crate::host::runner::{QUERY, Runner};
+use super::{Action, CHANGE_LIMITS, Service, UnitName, names};
+use crate::host::runner::{QUERY_LIMITS, Runner};
 
 pub async fn act(runner: &Runner, name: &UnitName, action: Action) -> Result<Service, Fault> {
     let before = status(runner, name).await?;
@@ -20,7 +20,7 @@ pub async fn act(runner: &Runner, name: &UnitName, action: Action) -> Result<Ser
     };
     // A service answers to its display name too.
     names::check_unprotected(&before.unit)?;
-    runner.powershell(&format!("{cmdlet} -Name '{name}'"), CHANGE).await?;
+    runner.powershell(&format!("{cmdlet} -Name '{name}'"), CHANGE_LIMITS).await?;
     status(runner, name).await
 }
 
@@ -29,7 +29,7 @@ async fn status(runner: &Runner, name: &UnitName) -> Result<Service, Fault> {
         "$it = Get-Service -Name '{name}'; \
          $it.ServiceName, $it.Status, $it.StartType, $it.DisplayName -join [char]10"
     );
-    let printed = runner.powershell(&script, QUERY).await?;
+    let printed = runner.powershell(&script, QUERY_LIMITS).await?;
     let mut lines = printed.lines().map(String::from);
     Ok(Service {
         unit: lines.next().unwrap_or_default(),

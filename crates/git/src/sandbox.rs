@@ -1,3 +1,5 @@
+//! Decides whether git must run in the sandbox in a checkout, and with which rules.
+
 use std::path::{Path, PathBuf};
 
 use ac_config::{Config, Folders, masking};
@@ -5,16 +7,16 @@ use ac_os::{blocking, confine::Rules, describe};
 use ac_protocol::{ErrorCode, Fault};
 use ac_sandbox::PathPolicy;
 
-use crate::TaintedRepos;
+use crate::{Setting, TaintedRepos};
 
-pub(super) type Settings = Vec<(String, String)>;
-
-/// How git runs in a checkout that a confined job has been able to write.
+/// How git runs in a tainted checkout.
 #[derive(Debug)]
 pub struct GitSandbox {
     pub(super) rules: Rules,
+    /// The private bare repository through which fetches and pushes go.
     pub(super) mirror: PathBuf,
-    pub(super) trusted: Settings,
+    /// The fetch settings from before the checkout was tainted.
+    pub(super) trusted: Vec<Setting>,
 }
 
 impl GitSandbox {
@@ -25,7 +27,7 @@ impl GitSandbox {
     }
 }
 
-/// As [`guard`], off the thread that serves the link.
+/// Runs [`guard_for`] on a blocking thread.
 pub async fn load_guard(
     config: &Config,
     folders: &Folders,
@@ -38,16 +40,16 @@ pub async fn load_guard(
     blocking(move || guard_for(&config, &folders, &checkout, writes)).await
 }
 
-/// What git needs around it in a checkout, if a confined job has been able to write that.
+/// Returns the sandbox that git needs in a checkout, or `None` if the checkout is not tainted.
 pub fn guard_for(
     config: &Config,
     folders: &Folders,
     checkout: &Path,
     writes: bool,
 ) -> Result<Option<GitSandbox>, Fault> {
-    let exposure = TaintedRepos::load(&folders.state)
+    let tainted = TaintedRepos::load(&folders.state)
         .map_err(|error| Fault::new(ErrorCode::Internal, describe(&error)))?;
-    if exposure.is_empty() || !exposure.reaches(&ac_sandbox::places_of(checkout)) {
+    if tainted.is_empty() || !tainted.reaches(&ac_sandbox::places_of(checkout)) {
         return Ok(None);
     }
     let path_policy = PathPolicy::new(config, folders);
@@ -57,5 +59,5 @@ pub fn guard_for(
     } else {
         rules.network = false;
     }
-    Ok(Some(exposure.guard(checkout, rules)))
+    Ok(Some(tainted.sandbox(checkout, rules)))
 }

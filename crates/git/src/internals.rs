@@ -1,4 +1,4 @@
-//! Telling git's own files, whose settings can name programs, from those of a working tree.
+//! Tells git's internal files, whose settings can name programs, from the files of a working tree.
 
 use std::{ffi::OsStr, path::Path};
 
@@ -8,7 +8,9 @@ use crate::Git;
 const KNOWN_FILTERS: [&str; 2] = ["git-lfs ", "\"git-crypt\" "];
 
 impl Git<'_> {
-    /// An include or a filter in the repository's own config. Reading that runs nothing.
+    /// Returns the key of an include or an unknown filter in the repository's config. Either could
+    /// make git run a program that a file in the working tree controls. Reading the config runs
+    /// nothing.
     pub async fn setting_that_leans_on_tree(self) -> Option<String> {
         let keys = r"^(include.*\.path|filter\..*\.(clean|smudge|process))$";
         let found = self.local(&["config", "--local", "--get-regexp", keys]).await.ok()?;
@@ -19,8 +21,8 @@ impl Git<'_> {
     }
 }
 
-/// Whether a real path is in a git folder, or would complete one by existing.
-pub fn is_gits(path: &Path) -> bool {
+/// Whether a real path is in a git folder, or would turn its parent into one if it were created.
+pub fn is_git_internal(path: &Path) -> bool {
     path.iter().any(is_git_name)
         || is_git_folder(path, None)
         || path
@@ -28,17 +30,18 @@ pub fn is_gits(path: &Path) -> bool {
             .any(|it| it.parent().is_some_and(|at| is_git_folder(at, it.file_name())))
 }
 
-/// Whether git would take a folder of any name for a repository, once it had the `coming` entry.
-pub fn is_git_folder(folder: &Path, coming: Option<&OsStr>) -> bool {
+/// Whether git would treat a folder of any name as a repository, once `new_entry` is added to it.
+pub fn is_git_folder(folder: &Path, new_entry: Option<&OsStr>) -> bool {
     let has = |name: &str| {
-        coming.is_some_and(|it| it.eq_ignore_ascii_case(name)) || folder.join(name).exists()
+        new_entry.is_some_and(|it| it.eq_ignore_ascii_case(name)) || folder.join(name).exists()
     };
     has("HEAD") && (has("commondir") || has("objects") && has("refs"))
 }
 
-/// Whether some file system takes the name for `.git`.
+/// Whether some file system treats the name as `.git`.
 ///
-/// NTFS drops a stream's name and final dots and spaces, and has short names. HFS+ skips joiners.
+/// NTFS drops a stream name and trailing dots and spaces, and has short names. HFS+ ignores
+/// zero-width and directional characters.
 pub fn is_git_name(name: &OsStr) -> bool {
     let is_skipped = |c| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
     let name = name.to_string_lossy().replace(is_skipped, "");

@@ -28,17 +28,17 @@ const MAX_INSTRUCTIONS: usize = 50_000;
 const MAX_SCRATCH_TABLES: usize = 64;
 const SCRATCH_OPCODES: [&str; 3] = ["OpenAutoindex", "OpenEphemeral", "SorterOpen"];
 const MAX_GROWTH_BYTES: i64 = 256 << 20;
-/// For journals and sorts, which SQLite does not count. The disk's free space stands in for them.
+/// For journals and sorts, which SQLite does not count. It is measured as the fall in free space.
 const MAX_DISK_BYTES: u64 = 1 << 30;
 /// The agent's journal may be on the same disk.
-const SPARED_DISK_BYTES: u64 = 64 << 20;
+const RESERVED_DISK_BYTES: u64 = 64 << 20;
 const DISK_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 const INSTRUCTIONS_PER_CHECK: i32 = 50;
 
-/// Says why a statement was interrupted.
-pub struct Watch(Arc<OnceLock<String>>);
+/// Interrupts a statement that runs too long or fills the disk, and records why.
+pub struct Watchdog(Arc<OnceLock<String>>);
 
-impl Watch {
+impl Watchdog {
     /// Hardens a new connection, and starts its clock.
     pub fn start(connection: &mut Connection, folder: &Path) -> rusqlite::Result<Self> {
         connection.busy_timeout(BUSY_TIMEOUT)?;
@@ -50,10 +50,12 @@ impl Watch {
         connection.set_limit(Limit::SQLITE_LIMIT_LIKE_PATTERN_LENGTH, 1000)?;
         let floors = [folder.to_owned(), scratch_folder()].map(|disk| {
             let free = free_space(&disk).unwrap_or(0);
-            (disk, free.saturating_sub(MAX_DISK_BYTES).max(SPARED_DISK_BYTES.min(free / 2)))
+            (disk, free.saturating_sub(MAX_DISK_BYTES).max(RESERVED_DISK_BYTES.min(free / 2)))
         });
-        let (reason, started) = (Arc::new(OnceLock::new()), Instant::now());
-        let (watch, mut checked) = (Self(reason.clone()), started);
+        let reason = Arc::new(OnceLock::new());
+        let started = Instant::now();
+        let watchdog = Self(reason.clone());
+        let mut checked = started;
         let must_stop = move || {
             if started.elapsed() > MAX_TIME {
                 reason.get_or_init(|| format!("it ran for over {} s", MAX_TIME.as_secs()));
@@ -66,7 +68,7 @@ impl Watch {
             reason.get().is_some()
         };
         connection.progress_handler(INSTRUCTIONS_PER_CHECK, Some(must_stop))?;
-        Ok(watch)
+        Ok(watchdog)
     }
 
     pub fn explain(&self, error: SqlError) -> SqlError {
@@ -87,7 +89,8 @@ pub fn limit_pages(connection: &Connection) -> rusqlite::Result<()> {
 pub fn share_memory(connection: &Connection, sql: &str) -> Result<(), SqlError> {
     let sql = sql.trim_start_matches(|it: char| it == ';' || it.is_whitespace());
     let mut listing = connection.prepare(&format!("EXPLAIN {sql}"))?;
-    let (mut instructions, mut scratch_tables) = (0, 0);
+    let mut instructions = 0;
+    let mut scratch_tables = 0;
     for opcode in listing.query_map([], |row| row.get::<_, String>(1))? {
         instructions += 1;
         scratch_tables += usize::from(SCRATCH_OPCODES.contains(&opcode?.as_str()));

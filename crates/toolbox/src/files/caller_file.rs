@@ -1,4 +1,4 @@
-//! A file of one caller's own notes.
+//! A JSON file in a caller's own folder, such as its plans or its index of snapshots.
 
 use std::path::PathBuf;
 
@@ -11,20 +11,20 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::change;
 
-/// No other call opens the same notes until these are dropped.
-pub struct Notes<T> {
+/// The file's content. It stays locked against other calls until this is dropped.
+pub struct CallerFile<T> {
     pub content: T,
     path: PathBuf,
     format: Format,
-    _turn: OwnedMutexGuard<()>,
+    _lock: OwnedMutexGuard<()>,
 }
 
-impl<T: Default + Serialize + DeserializeOwned> Notes<T> {
+impl<T: Default + Serialize + DeserializeOwned> CallerFile<T> {
     pub fn open(context: &Context, file: &str, format: Format) -> Result<Self, Fault> {
         let path = context.caller_dir().join(file);
-        let turn = change::turn(&path);
+        let lock = change::lock(&path);
         let content = format.load(&path).map_err(internal)?.unwrap_or_default();
-        Ok(Self { content, path, format, _turn: turn })
+        Ok(Self { content, path, format, _lock: lock })
     }
 
     pub fn save(&self) -> Result<(), Fault> {
@@ -32,12 +32,12 @@ impl<T: Default + Serialize + DeserializeOwned> Notes<T> {
     }
 }
 
-/// Short enough for a model to copy.
+/// Makes a random id that is short enough for a model to copy.
 pub fn new_id(kind: &str) -> String {
     format!("{kind}-{}", hex::encode(ac_os::random::<5>()))
 }
 
-/// Names the ids that there are, for a caller that has lost its own.
+/// Makes a not-found error that lists the existing ids, for a caller that has lost its id.
 pub fn no_such<'a>(kind: &str, ids: impl Iterator<Item = &'a str>) -> Fault {
     let ids: Vec<_> = ids.collect();
     Fault::new(
