@@ -16,11 +16,11 @@ use tokio::sync::Semaphore;
 
 use crate::{
     Context, Extensions,
-    copy::Trusted,
     folders::{children, conversations},
     manifest::Manifest,
-    pool::Turn,
-    tools::{Offered, Output},
+    pool::DataLock,
+    tools::{OfferedTool, Output},
+    trusted_copy::TrustedCopy,
 };
 
 /// The argument by which a console tells its conversations apart.
@@ -31,16 +31,17 @@ const MAX_CONVERSATIONS: usize = 64;
 pub const MAX_SERVERS: usize = 8;
 const MAX_ERROR_CHARS: usize = 8000;
 
-/// It never changes. A reload makes another, and calls that have begun finish on this one.
+/// An enabled extension. It is immutable: a reload makes a new one, and calls that have begun
+/// finish on the old one.
 pub struct Extension {
     pub name: String,
     pub manifest: Manifest,
     /// The owner's folder.
     pub(super) source: PathBuf,
-    pub(super) copy: Trusted,
+    pub(super) copy: TrustedCopy,
     /// A permit for each server that may be running.
-    pub(super) room: Arc<Semaphore>,
-    pub(super) tools: Vec<Offered>,
+    pub(super) slots: Arc<Semaphore>,
+    pub(super) tools: Vec<OfferedTool>,
 }
 
 pub fn capability(name: &str) -> String {
@@ -51,13 +52,13 @@ impl Extension {
     pub(super) fn new(
         name: String,
         source: PathBuf,
-        copy: Trusted,
+        copy: TrustedCopy,
         manifest: Manifest,
         tools: &[Tool],
     ) -> Result<Self, Fault> {
-        let tools = Offered::all(&manifest, tools)
+        let tools = OfferedTool::all(&manifest, tools)
             .map_err(|why| invalid(format!("{}: {why}", source.display())))?;
-        Ok(Self { name, manifest, source, copy, room: Semaphore::new(MAX_SERVERS).into(), tools })
+        Ok(Self { name, manifest, source, copy, slots: Semaphore::new(MAX_SERVERS).into(), tools })
     }
 
     pub fn capability(&self) -> String {
@@ -69,11 +70,11 @@ impl Extension {
         self.tools.iter().map(|tool| format!("{}:{}", self.name, tool.name)).collect()
     }
 
-    /// Answers a caller.
+    /// Checks a caller's arguments, and calls the tool.
     pub(super) async fn serve(
         &self,
         context: &Context,
-        tool: &Offered,
+        tool: &OfferedTool,
         mut arguments: Map<String, Value>,
     ) -> Result<Output, Fault> {
         let data = if self.manifest.per_conversation {
@@ -81,24 +82,26 @@ impl Extension {
                 arguments.shift_remove(CONVERSATION).map(serde_json::from_value).transpose();
             let named = named.map_err(|error| invalid(format!("`{CONVERSATION}`: {error}")))?;
             let data = self.conversation(context, named.as_ref())?;
-            check_room(&data)?;
+            check_conversation_limit(&data)?;
             data
         } else {
             context.extensions.store.data(&self.name)
         };
         tool.check(&arguments)?;
-        let turn = self.turn(&context.extensions, &data).await?;
+        let data_lock = self.lock_data(&context.extensions, &data).await?;
         context.check_not_revoked()?;
-        self.call(&context.extensions, &context.config, turn, &tool.original, arguments).await
+        self.call(&context.extensions, &context.config, data_lock, &tool.original, arguments).await
     }
 
-    /// The data folder of a caller's conversation. A caller's words choose only among its own.
+    /// Returns the data folder of a caller's conversation. A caller can name only its own
+    /// conversations.
     pub(super) fn conversation(
         &self,
         context: &Context,
         named: Option<&Id>,
     ) -> Result<PathBuf, Fault> {
-        // At the other doors a model writes the arguments, and the token is the conversation.
+        // Over the other transports a model writes the arguments, so the token identifies the
+        // conversation.
         if named.is_some()
             && !context.identity.as_ref().is_some_and(|it| it.key.pairing.has_grants())
         {
@@ -108,27 +111,34 @@ impl Extension {
             .join(file_name(named.map_or("", Id::as_str))))
     }
 
-    /// Waits for the earlier users of a data folder, during which the extension may be switched off.
-    pub(super) async fn turn(&self, all: &Extensions, data: &Path) -> Result<Turn, Fault> {
+    /// Locks a data folder. It fails if the extension was disabled during the wait.
+    pub(super) async fn lock_data(
+        &self,
+        extensions: &Extensions,
+        data: &Path,
+    ) -> Result<DataLock, Fault> {
         let limit = self.manifest.timeout();
-        let turn = tokio::time::timeout(limit, all.pool.turn(data)).await;
-        all.find(&self.name)?;
-        turn.map_err(|_| self.busy(limit))
+        let data_lock = tokio::time::timeout(limit, extensions.pool.lock_data(data)).await;
+        extensions.find(&self.name)?;
+        data_lock.map_err(|_| self.busy(limit))
     }
 
     pub(super) async fn call(
         &self,
-        all: &Extensions,
+        extensions: &Extensions,
         config: &Config,
-        turn: Turn,
+        data_lock: DataLock,
         tool: &str,
         arguments: Map<String, Value>,
     ) -> Result<Output, Fault> {
-        let lease = all.pool.lease(self, &turn, config).await?;
-        if !all.is_current(self) {
+        let lease = extensions.pool.lease(self, &data_lock, config).await?;
+        if !extensions.is_current(self) {
             lease.server().close();
         }
-        let _turn = self.manifest.per_conversation.then_some(turn);
+        // A conversation's calls run one at a time. Calls to a shared server may overlap.
+        if !self.manifest.per_conversation {
+            drop(data_lock);
+        }
         let result = lease.call(tool, arguments, self.manifest.timeout()).await?;
         let output =
             Output { content: result.content, structured_content: result.structured_content };
@@ -149,9 +159,9 @@ impl Extension {
     }
 }
 
-fn check_room(conversation: &Path) -> Result<(), Fault> {
+fn check_conversation_limit(conversation: &Path) -> Result<(), Fault> {
     if conversation.exists()
-        || conversation.parent().map_or(0, |all| children(all).len()) < MAX_CONVERSATIONS
+        || conversation.parent().map_or(0, |parent| children(parent).len()) < MAX_CONVERSATIONS
     {
         return Ok(());
     }

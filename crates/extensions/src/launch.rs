@@ -1,3 +1,5 @@
+//! Builds the command that starts an extension's server.
+
 use std::{
     path::Path,
     process::{Command, Stdio},
@@ -13,8 +15,8 @@ use ac_protocol::{ErrorCode, Fault};
 
 use crate::manifest::Manifest;
 
-/// What any program needs in order to run, and nothing that is a secret.
-const USUAL_VARIABLES: [&str; 17] = [
+/// The variables that any program needs in order to run. None holds a secret.
+const BASE_VARIABLES: [&str; 17] = [
     "APPDATA",
     "COMSPEC",
     "HOME",
@@ -34,16 +36,17 @@ const USUAL_VARIABLES: [&str; 17] = [
     "USERPROFILE",
 ];
 
-/// All that it takes to start a server.
-pub struct Launch {
+/// Everything needed to start a server.
+pub struct ServerCommand {
     pub name: String,
     pub command: Command,
     pub idle: Duration,
     pub tag: JobTag,
 }
 
-impl Launch {
-    /// `{folder}` and `{data}` in the manifest's command and variables stand for these two.
+impl ServerCommand {
+    /// Builds the command, replacing `{folder}` and `{data}` in the manifest's command and
+    /// variables.
     pub fn new(
         name: &str,
         manifest: &Manifest,
@@ -57,13 +60,14 @@ impl Launch {
         };
         let mut variables = ac_os::environment::whole(config.job_environment());
         variables.retain(|name, _| {
-            USUAL_VARIABLES.contains(&&*name.to_uppercase()) || manifest.env.contains(name)
+            BASE_VARIABLES.contains(&&*name.to_uppercase()) || manifest.env.contains(name)
         });
         variables
             .extend(manifest.variables.iter().map(|(name, value)| (name.clone(), fill(value))));
         variables.insert("AC_EXTENSION_DATA".into(), data.to_string_lossy().into());
-        let (mut words, tag) = (manifest.command.iter().map(fill), JobTag::random());
-        let program = words.next().unwrap_or_default();
+        let mut argv = manifest.command.iter().map(fill);
+        let tag = JobTag::random();
+        let program = argv.next().unwrap_or_default();
         let search = variables.get("PATH").map_or_else(SearchPath::current, SearchPath::of);
         let found = match Path::new(&program).components().count() {
             1 => search.find(&program).map(|(Found::Program(path) | Found::Shim(path))| path),
@@ -75,7 +79,7 @@ impl Launch {
                 format!("extension {name} cannot start: {program} is not on the PATH"),
             )
         })?);
-        command.args(words).env_clear().envs(variables).current_dir(folder);
+        command.args(argv).env_clear().envs(variables).current_dir(folder);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         tag.mark(&mut command);
         Ok(Self { name: name.into(), command, idle: manifest.idle(), tag })

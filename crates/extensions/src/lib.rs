@@ -1,6 +1,9 @@
 //! Extensions: stdio MCP servers whose tools become verbs. `docs/extensions.md` is their manual.
+//!
+//! [`ExtensionStore`] keeps what the owner has installed and trusted, and [`Extensions`] serves the
+//! enabled ones. Each running server has two background tasks: one stops it when it is idle or
+//! closed, and one reads its stderr. At startup, one task kills servers that a crashed agent left.
 
-mod copy;
 mod extension;
 mod folders;
 mod launch;
@@ -12,6 +15,7 @@ mod proposals;
 mod server;
 mod store;
 mod tools;
+mod trusted_copy;
 
 use std::{sync::Arc, time::Duration};
 
@@ -31,8 +35,9 @@ pub use tools::declaration;
 
 use self::pool::ServerPool;
 
-/// For a server to finish its call and save its state, within what the owner's command will wait.
-const DISMISSAL_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a removed pairing's servers get to finish their calls and save their state. It is less
+/// than the owner's command waits.
+const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The daemon's enabled extensions.
 #[derive(Clone)]
@@ -67,20 +72,23 @@ pub enum Hook {
 }
 
 impl Extensions {
-    /// It has none until it is [loaded](Self::load).
+    /// Opens the store. No extension is enabled until [`load`](Self::load) is called.
     pub fn open(folders: &Folders) -> Self {
         let pool = Arc::new(ServerPool::new(&folders.state));
         let sweeping = pool.clone();
-        tokio::spawn(async move { sweeping.sweep_leftovers().await });
+        tokio::spawn(async move { sweeping.kill_leftovers().await });
         Self { store: ExtensionStore::of(folders).into(), pool, enabled: watch::Sender::default() }
     }
 
-    /// Takes up what the owner has enabled, and puts its verbs in the place of the earlier ones.
+    /// Loads the enabled extensions, and replaces the previously loaded verbs with theirs.
     pub fn load<C>(&self, registry: &Registry<C>, adapt: fn(Verb) -> ac_verb::Verb<C>) {
-        let loaded = self.store.enabled().into_iter().filter_map(|loaded| {
-            loaded.inspect_err(|fault| tracing::warn!("an extension is left out: {fault}")).ok()
-        });
-        let enabled: Vec<_> = loaded.map(Arc::new).collect();
+        let mut enabled = Vec::new();
+        for loaded in self.store.enabled() {
+            match loaded {
+                Ok(extension) => enabled.push(Arc::new(extension)),
+                Err(fault) => tracing::warn!("an extension is left out: {fault}"),
+            }
+        }
         registry.replace_added(enabled.iter().flat_map(tools::verbs).map(adapt));
         self.pool.close(|_, copy| enabled.iter().all(|it| it.copy.folder != copy));
         self.enabled.send_replace(enabled);
@@ -94,8 +102,8 @@ impl Extensions {
         self.enabled.subscribe()
     }
 
-    /// Calls each enabled extension that has the hook, all at once and within the time limit.
-    /// Gives each one's name and its text, unmasked.
+    /// Calls each enabled extension that has the hook, concurrently and within the timeout. Returns
+    /// each one's name and its text, unmasked.
     pub async fn hook(
         &self,
         hook: Hook,
@@ -112,12 +120,15 @@ impl Extensions {
             config.policy.check(&extension.capability()).ok()?;
             let called = json!({ "extension": extension.name, "tool": tool, "agent": arguments.get("agent") });
             Audit::of(&self.store.folders.state).record("extension.hooked", called);
-            let (all, config, arguments, name) =
-                (self.clone(), config.clone(), arguments.clone(), extension.name.clone());
-            // It goes on past the limit, so that a slow starter is ready for the next job.
+            let all = self.clone();
+            let config = config.clone();
+            let arguments = arguments.clone();
+            let name = extension.name.clone();
+            // The call outlives the timeout, so that a server that starts slowly is ready for the
+            // next job.
             let called = tokio::spawn(async move {
-                let turn = extension.turn(&all, &all.store.data(&extension.name)).await?;
-                extension.call(&all, &config, turn, &tool, arguments).await
+                let data_lock = extension.lock_data(&all, &all.store.data(&extension.name)).await?;
+                extension.call(&all, &config, data_lock, &tool, arguments).await
             });
             Some(async move {
                 let called = tokio::time::timeout(limit, called).await.ok().and_then(Result::ok);
@@ -129,16 +140,16 @@ impl Extensions {
         join_all(enabled.into_iter().filter_map(call)).await
     }
 
-    /// Stops the servers of the conversations of a pairing that is no more, and waits a while for that.
+    /// Stops the servers of a removed pairing's conversations, and waits a limited time for them.
     pub async fn dismiss(&self, pairing: &Principal) {
-        let desks = caller_dirs::of_pairing(&self.store.folders.state, pairing);
-        let conversations: Vec<_> = folders::children(&desks)
+        let pairing_dir = caller_dirs::of_pairing(&self.store.folders.state, pairing);
+        let conversations: Vec<_> = folders::children(&pairing_dir)
             .into_iter()
             .flat_map(|caller_dir| folders::children(&folders::conversations(&caller_dir, "")))
             .flat_map(|of_one| folders::children(&of_one))
             .collect();
-        let vacated = join_all(conversations.iter().map(|data| self.pool.vacate(data)));
-        let _ = tokio::time::timeout(DISMISSAL_TIMEOUT, vacated).await;
+        let stopped = join_all(conversations.iter().map(|data| self.pool.stop_and_lock(data)));
+        let _ = tokio::time::timeout(STOP_TIMEOUT, stopped).await;
     }
 
     /// Stops every server, and gives each the time to save its state.

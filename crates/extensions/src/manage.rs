@@ -1,4 +1,4 @@
-//! `extensions.*`: the verbs about extensions, as opposed to those of them.
+//! `extensions.*`: the verbs that manage extensions. The verbs for their tools are in `tools`.
 
 use std::time::Duration;
 
@@ -7,7 +7,6 @@ use ac_journal::{Plan, Work, Workspace};
 use ac_os::blocking;
 use ac_protocol::{ErrorCode, Fault, Id, job::Permission};
 use ac_verb::{Idempotency, NewJob, NoInput, Requirement, paths::failure};
-use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,21 +14,22 @@ use serde_json::Value;
 use crate::{Context, Verb, capability, manifest, proposals};
 
 pub const FIRE: &str = "extensions.fire";
-/// A call may wait its turn, and then for its server to start.
-const FIRING_ALLOWANCE: Duration = Duration::from_secs(180);
+/// Extra time for a scheduled call, which may wait for earlier calls and then for its server to
+/// start.
+const SCHEDULED_CALL_EXTRA_TIME: Duration = Duration::from_secs(180);
 
 pub fn verbs() -> Vec<Verb> {
-    let need_of = |extension: &str| {
+    let capability_of = |extension: &str| {
         std::future::ready(manifest::name(extension).map(|name| capability(&name)))
     };
     vec![
         Verb::new("extensions.list", Requirement::Console, Idempotency::Safe, list)
             .about("Lists the enabled [extensions](extensions.md) that the policy allows, with their verbs."),
-        Verb::by_input("extensions.forget", Vec::new(), move |_, input: &ForgetInput| need_of(&input.extension), Idempotency::Safe, forget)
+        Verb::by_input("extensions.forget", Vec::new(), move |_, input: &ForgetInput| capability_of(&input.extension), Idempotency::Safe, forget)
             .changing()
             .destructive()
             .about("Ends one of the caller's conversations with an extension, and deletes its data, logins included."),
-        Verb::by_input(FIRE, Vec::new(), move |_, input: &FireInput| need_of(&input.extension), Idempotency::Job, fire)
+        Verb::by_input(FIRE, Vec::new(), move |_, input: &FireInput| capability_of(&input.extension), Idempotency::Job, fire)
             .destructive()
             .about("Makes the tool call of one of an extension's own schedules, as a job."),
         proposals::verb(),
@@ -100,12 +100,13 @@ async fn list(context: Context, _: NoInput) -> Result<Listing, Fault> {
 async fn forget(context: Context, input: ForgetInput) -> Result<Forgotten, Fault> {
     let extension = context.extensions.find(&input.extension)?;
     let data = extension.conversation(&context, input.conversation.as_ref())?;
-    let _vacant = context.extensions.pool.vacate(&data).await;
+    let _locks = context.extensions.pool.stop_and_lock(&data).await;
     blocking(move || ac_os::files::remove_tree(&data).map_err(failure("remove", &data))).await?;
     Ok(Forgotten {})
 }
 
-/// The job is this program, which makes the call through the gate as the owner's commands do.
+/// Plans a job that runs `ac-agent extension call`, so that the call is dispatched like the owner's
+/// own.
 async fn fire(context: Context, input: FireInput) -> Result<NewJob, Fault> {
     let extension = context.extensions.find(&input.extension)?;
     let schedule = extension.manifest.schedules.iter().find(|it| it.id == input.schedule);
@@ -116,14 +117,14 @@ async fn fire(context: Context, input: FireInput) -> Result<NewJob, Fault> {
         })?;
     let program = std::env::current_exe().map_err(failure("find", "this program".as_ref()))?;
     let verb = format!("{}:{tool}", extension.name);
-    let words = ["extension", "call", &verb, &arguments.to_string()].map(Into::into);
-    let command = [program.into()].into_iter().chain(words).chain(context.folders.flags());
+    let args = ["extension", "call", &verb, &arguments.to_string()].map(Into::into);
+    let command = [program.into()].into_iter().chain(args).chain(context.folders.flags());
     let plan = Plan {
         work: Work::Errand { capability: extension.capability() },
         command: command.map(|word| word.to_string_lossy().into_owned()).collect(),
         input: None,
         place: Workspace::Scratch,
-        timeout: extension.manifest.timeout() * 2 + FIRING_ALLOWANCE,
+        timeout: extension.manifest.timeout() * 2 + SCHEDULED_CALL_EXTRA_TIME,
         permission: Permission::FullAccess,
         confinement: Confinement::Off,
         hidden: Vec::new(),

@@ -18,10 +18,10 @@ pub const FILE: &str = "extension.toml";
 const MAX_NAME_BYTES: usize = 24;
 const MAX_SCHEDULES: usize = 20;
 const MAX_RUNS: usize = 100;
-const USUAL_IDLE: Duration = Duration::from_secs(300);
-const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
+const DEFAULT_IDLE: Duration = Duration::from_secs(300);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// An unknown key is refused, since it may be a restriction that is mistyped.
+/// An extension's settings. An unknown key is refused, since it may be a mistyped restriction.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
@@ -42,30 +42,30 @@ pub struct Manifest {
     #[serde(default)]
     pub only_listed: bool,
     #[serde(default)]
-    pub tools: BTreeMap<String, Rules>,
+    pub tools: BTreeMap<String, ToolRules>,
     #[serde(default)]
     pub memory: Hooks,
     #[serde(default)]
     pub schedules: Vec<Schedule>,
     #[serde(default)]
-    pub runs: Vec<Run>,
+    pub runs: Vec<ExtraRun>,
 }
 
 /// What the manifest says of one tool.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Rules {
+pub struct ToolRules {
     /// The server's own name for it, if that differs.
     pub from: Option<String>,
     pub read_only: bool,
     pub replay_safe: bool,
-    /// The only ones that a caller may give.
+    /// The only arguments that a caller may give.
     pub arguments: Option<Vec<String>>,
     /// The arguments that must be HTTP or HTTPS URLs.
     pub urls: Vec<String>,
 }
 
-/// By the server's own names for the tools.
+/// The tools to call around a named agent's job, by the server's own names for them.
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Hooks {
@@ -94,17 +94,17 @@ pub struct Schedule {
     pub report: bool,
 }
 
-/// One occurrence of a schedule, out of turn.
+/// One extra run of a schedule, outside its timetable.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Run {
+pub struct ExtraRun {
     pub id: Id,
     pub schedule: Id,
     at: String,
 }
 
 impl Manifest {
-    /// `path` is for messages.
+    /// Parses and checks a manifest. `path` is used only in messages.
     pub fn parse(path: &Path, text: &str) -> Result<Self, Fault> {
         let manifest: Self = parse_toml(path, text).map_err(|error| invalid(describe(&error)))?;
         manifest.check().map_err(|why| invalid(format!("{}: {why}", path.display())))?;
@@ -112,15 +112,15 @@ impl Manifest {
     }
 
     pub fn idle(&self) -> Duration {
-        self.idle.unwrap_or(USUAL_IDLE)
+        self.idle.unwrap_or(DEFAULT_IDLE)
     }
 
     pub fn timeout(&self) -> Duration {
-        self.timeout.unwrap_or(USUAL_TIMEOUT)
+        self.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
 
-    /// For a manifest that is yet to be trusted. One that is trusted already keeps its tools, and
-    /// only the schedule is refused.
+    /// Checks the schedules' jobs, before a manifest is trusted. In a manifest that is already
+    /// trusted, a bad job disables only its schedule.
     pub fn check_jobs(&self) -> Result<(), String> {
         self.schedules.iter().try_for_each(|Schedule { id, job, .. }| {
             let Some(job) = job.clone() else { return Ok(()) };
@@ -135,17 +135,23 @@ impl Manifest {
         } else if self.schedules.len() > MAX_SCHEDULES || self.runs.len() > MAX_RUNS {
             return Err(format!("it may have {MAX_SCHEDULES} schedules and {MAX_RUNS} runs"));
         }
-        let (mut schedules, mut runs) = (BTreeSet::new(), BTreeSet::new());
+        let mut schedules = BTreeSet::new();
+        let mut runs = BTreeSet::new();
         for schedule @ Schedule { id, .. } in &self.schedules {
             schedule.check().map_err(|why| format!("schedule {id}: {why}"))?;
-            schedules.insert(id).then_some(()).ok_or(format!("two schedules have the id {id}"))?;
+            if !schedules.insert(id) {
+                return Err(format!("two schedules have the id {id}"));
+            }
         }
-        for run @ Run { id, schedule, .. } in &self.runs {
-            let why = match run.due() {
-                _ if !runs.insert(id) => "another has the same id",
-                _ if !schedules.contains(schedule) => "it names no schedule of this manifest",
-                None => "`at` is \"now\", or a time with its offset such as \"2030-01-31T09:30Z\"",
-                Some(_) => continue,
+        for run @ ExtraRun { id, schedule, .. } in &self.runs {
+            let why = if !runs.insert(id) {
+                "another has the same id"
+            } else if !schedules.contains(schedule) {
+                "it names no schedule of this manifest"
+            } else if run.due().is_none() {
+                "`at` is \"now\", or a time with its offset such as \"2030-01-31T09:30Z\""
+            } else {
+                continue;
             };
             return Err(format!("run {id}: {why}"));
         }
@@ -154,7 +160,7 @@ impl Manifest {
 }
 
 impl Schedule {
-    /// With the extension's name, its id must fit in that of the schedule which stands for it.
+    /// The extension's name and this id together must fit in the id of the agent's schedule.
     const MAX_ID_BYTES: usize = 64;
 
     pub fn cadence(&self) -> ScheduleExpr {
@@ -181,8 +187,8 @@ impl Schedule {
     }
 }
 
-impl Run {
-    /// `None` for a time that cannot be read.
+impl ExtraRun {
+    /// Returns when the run is due, or `None` if `at` cannot be parsed.
     pub fn due(&self) -> Option<Timestamp> {
         match self.at.trim() {
             now if now.eq_ignore_ascii_case("now") => Some(0),
@@ -191,7 +197,8 @@ impl Run {
     }
 }
 
-/// An extension's name as it is typed, in the form that is safe in a path, a verb and a tool's name.
+/// Validates and normalises an extension's name, so that it is safe in a path, a verb and a tool's
+/// name.
 pub fn name(text: &str) -> Result<String, Fault> {
     let name = text.trim().to_ascii_lowercase();
     let is_plain = name.starts_with(|c: char| c.is_ascii_alphabetic())

@@ -17,13 +17,13 @@ use crate::{manifest, manifest::Manifest};
 
 const MAX_FILES: usize = 10_000;
 const MAX_BYTES: u64 = 128 << 20;
-/// What tools leave in a folder, and no server needs.
-pub const LITTER: [&str; 3] = [".DS_Store", ".git", "__pycache__"];
+/// Files that development tools leave in a folder, and that no server needs.
+pub const IGNORED_NAMES: [&str; 3] = [".DS_Store", ".git", "__pycache__"];
 
-/// Of each file's content, and of whether it can be run.
+/// The digest of each file's content and executable bit, by path.
 pub type Digests = BTreeMap<String, String>;
 
-/// By path, with `/` between its parts.
+/// An extension's files, by path, with `/` between the segments.
 #[derive(Default)]
 pub struct Package(pub BTreeMap<String, File>);
 
@@ -34,11 +34,15 @@ pub struct File {
 
 impl Package {
     pub fn read(folder: &Path) -> Result<Self, Fault> {
-        let (mut package, mut bytes) = (Self::default(), 0);
+        let mut package = Self::default();
+        let mut bytes = 0;
         let entries = WalkDir::new(folder).min_depth(1).into_iter();
-        for entry in entries.filter_entry(|it| !LITTER.iter().any(|name| it.file_name() == *name)) {
+        for entry in
+            entries.filter_entry(|it| !IGNORED_NAMES.iter().any(|name| it.file_name() == *name))
+        {
             let entry = entry.map_err(io::Error::from).map_err(failure("read", folder))?;
-            let (path, failed) = (entry.path(), failure("read", entry.path()));
+            let path = entry.path();
+            let failed = failure("read", entry.path());
             if entry.file_type().is_dir() {
                 continue;
             }
@@ -76,23 +80,23 @@ impl Package {
         let dir = Dir::open_ambient_dir(folder, ambient_authority());
         let dir = dir.map_err(failure("read", folder))?;
         let mut package = Self::default();
-        let mut room = MAX_BYTES;
+        let mut bytes_left = MAX_BYTES;
         for path in paths.filter(|path| dir.symlink_metadata(path).is_ok_and(|it| it.is_file())) {
             let read = || {
                 let file = ac_os::files::open_regular(&dir, path.as_ref())?;
                 let is_executable = ac_os::files::mode(&file.metadata()?) & 0o100 != 0;
                 let mut content = Vec::new();
-                file.take(room).read_to_end(&mut content)?;
+                file.take(bytes_left).read_to_end(&mut content)?;
                 Ok(File { content, is_executable })
             };
             let file = read().map_err(failure("read", &folder.join(path)))?;
-            room -= file.content.len() as u64;
+            bytes_left -= file.content.len() as u64;
             package.0.insert(path.clone(), file);
         }
         Ok(package)
     }
 
-    /// Text that has come from elsewhere. A file that names its interpreter can be run.
+    /// Makes a package from texts. A file that starts with `#!` is executable.
     pub fn of_texts(texts: &BTreeMap<String, String>) -> Self {
         let file = |text: &String| File {
             content: text.clone().into(),
@@ -101,7 +105,7 @@ impl Package {
         Self(texts.iter().map(|(path, text)| (path.clone(), file(text))).collect())
     }
 
-    /// `folder` is for messages.
+    /// Parses and checks the package's manifest. `folder` is used only in messages.
     pub fn manifest(&self, folder: &Path) -> Result<Manifest, Fault> {
         let path = folder.join(manifest::FILE);
         let file = self.0.get(manifest::FILE);
@@ -113,7 +117,7 @@ impl Package {
         Ok(manifest)
     }
 
-    /// Of the words and of every file's path and content.
+    /// Hashes `words`, and every file's path and content.
     pub fn hash(&self, words: &[&str]) -> String {
         let files = self.0.iter().flat_map(|(path, file)| [path.as_bytes(), &file.content]);
         let parts = words.iter().map(|word| word.as_bytes()).chain(files);
@@ -134,7 +138,7 @@ impl Package {
         self.0.iter().map(|(path, file)| (path.clone(), digest(file))).collect()
     }
 
-    /// The paths that it has otherwise than some earlier package, or that either lacks.
+    /// Returns the paths that were changed, added or removed since an earlier package.
     pub fn differences(&self, earlier: &Digests) -> Vec<String> {
         let now = self.digests();
         let changed = now.iter().filter(|(path, digest)| earlier.get(*path) != Some(digest));
@@ -142,7 +146,7 @@ impl Package {
         changed.chain(removed).map(|(path, _)| path.clone()).collect()
     }
 
-    /// The files below one of its folders.
+    /// Returns the files below one of its folders, with paths relative to that folder.
     pub fn below(self, folder: &str) -> Self {
         let moved = |(path, file): (String, File)| {
             Some((path.strip_prefix(folder)?.strip_prefix('/')?.into(), file))
@@ -150,7 +154,7 @@ impl Package {
         Self(self.0.into_iter().filter_map(moved).collect())
     }
 
-    /// Makes a new folder of it, which appears whole or not at all.
+    /// Writes the package to a new folder, atomically.
     pub fn write(&self, folder: &Path) -> Result<(), Fault> {
         let write = || {
             let parent = folder.parent().ok_or(io::ErrorKind::InvalidInput)?;
@@ -161,10 +165,8 @@ impl Package {
                 let (at, name) =
                     path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
                 ac_os::files::create_private_dir(at)?;
-                let (at, mode) = (
-                    Dir::open_ambient_dir(at, ambient_authority())?,
-                    if *is_executable { 0o700 } else { 0o600 },
-                );
+                let at = Dir::open_ambient_dir(at, ambient_authority())?;
+                let mode = if *is_executable { 0o700 } else { 0o600 };
                 ac_os::files::replace_in(&at, name, content, Some(mode), None)?;
             }
             fs::rename(draft.path(), folder)?;

@@ -1,4 +1,4 @@
-//! The servers that are running. Each starts on first use, and has a data folder that names it.
+//! The running servers. Each starts on first use, and is identified by its data folder.
 
 use std::{
     collections::HashMap,
@@ -22,33 +22,42 @@ use crate::{
     Extension,
     extension::MAX_SERVERS,
     folders::children,
-    launch::Launch,
+    launch::ServerCommand,
     server,
-    server::{GRACE, Lease, Server},
+    server::{Lease, STOP_GRACE, Server},
 };
 
 /// Longer than a server can take to stop.
-const ROOM_TIMEOUT: Duration = GRACE.saturating_mul(3);
+const SLOT_TIMEOUT: Duration = STOP_GRACE.saturating_mul(3);
 
 pub struct ServerPool {
     /// By data folder.
-    running: Mutex<HashMap<PathBuf, Running>>,
-    turns: KeyedLocks<PathBuf>,
+    running: Mutex<HashMap<PathBuf, RunningServer>>,
+    data_locks: KeyedLocks<PathBuf>,
     /// Held for as long as a conversation's server has any process.
-    occupied: KeyedLocks<PathBuf>,
-    lives: TaskTracker,
-    /// Has a file for each running server's tag, by which the next agent finds what a crash left.
+    process_locks: KeyedLocks<PathBuf>,
+    monitors: TaskTracker,
+    /// A folder with a file for each running server's tag, so that the next agent can find what a
+    /// crash left.
     tags: PathBuf,
-    leftovers: (Vec<PathBuf>, Instant, OnceCell<()>),
+    leftovers: Leftovers,
 }
 
-/// The right to start the server of one data folder, or to make a call there.
-pub struct Turn {
+/// The servers that were running when the previous agent died.
+struct Leftovers {
+    tag_files: Vec<PathBuf>,
+    /// Until then they may still be saving their state.
+    kill_at: Instant,
+    killed: OnceCell<()>,
+}
+
+/// Locks one data folder, in order to start its server or to call it.
+pub struct DataLock {
     data: PathBuf,
-    _held: OwnedMutexGuard<()>,
+    _guard: OwnedMutexGuard<()>,
 }
 
-struct Running {
+struct RunningServer {
     /// The trusted copy that it was started from.
     copy: PathBuf,
     server: Arc<Server>,
@@ -59,99 +68,115 @@ impl ServerPool {
         let tags = state.join("extension-tags");
         Self {
             running: Mutex::default(),
-            turns: KeyedLocks::default(),
-            occupied: KeyedLocks::default(),
-            lives: TaskTracker::new(),
-            leftovers: (children(&tags), Instant::now() + GRACE, OnceCell::new()),
+            data_locks: KeyedLocks::default(),
+            process_locks: KeyedLocks::default(),
+            monitors: TaskTracker::new(),
+            leftovers: Leftovers {
+                tag_files: children(&tags),
+                kill_at: Instant::now() + STOP_GRACE,
+                killed: OnceCell::new(),
+            },
             tags,
         }
     }
 
-    pub async fn turn(&self, data: &Path) -> Turn {
-        Turn { data: data.into(), _held: self.turns.lock(data.into()).await }
+    pub async fn lock_data(&self, data: &Path) -> DataLock {
+        DataLock { data: data.into(), _guard: self.data_locks.lock(data.into()).await }
     }
 
-    /// The server of a data folder, started if need be.
+    /// Leases a data folder's server, and starts it if necessary.
     pub async fn lease(
         &self,
         extension: &Extension,
-        turn: &Turn,
+        data_lock: &DataLock,
         config: &Config,
     ) -> Result<Lease, Fault> {
-        let (data, trusted) = (&*turn.data, extension.copy.clone());
+        let data = &*data_lock.data;
+        let trusted = extension.copy.clone();
         self.close(|at, copy| at == data && copy != trusted.folder);
         if let Some(lease) = self.running().get(data).and_then(|it| it.server.lease()) {
             return Ok(lease);
         }
-        self.sweep_leftovers().await;
-        let room = self.make_room(extension).await?;
-        let occupied = match extension.manifest.per_conversation {
-            true => Some(self.occupied.lock(data.into()).await),
-            false => None,
+        self.kill_leftovers().await;
+        let slot = self.acquire_slot(extension).await?;
+        let process_lock = if extension.manifest.per_conversation {
+            Some(self.process_locks.lock(data.into()).await)
+        } else {
+            None
         };
-        let launch =
-            Launch::new(&extension.name, &extension.manifest, &trusted.folder, data, config)?;
-        let (name, at, checked) = (extension.name.clone(), data.to_owned(), trusted.clone());
-        blocking(move || checked.ready(&name, &at)).await?;
+        let launch = ServerCommand::new(
+            &extension.name,
+            &extension.manifest,
+            &trusted.folder,
+            data,
+            config,
+        )?;
+        let name = extension.name.clone();
+        let at = data.to_owned();
+        let checked = trusted.clone();
+        blocking(move || checked.prepare(&name, &at)).await?;
         let tag = self.tags.join(launch.tag.to_string());
-        let noted = ac_os::files::create_private_dir(&self.tags).and_then(|()| fs::write(&tag, ""));
-        noted.map_err(failure("write", &tag))?;
-        // A task of its own sees the start through, and the end, even if this caller leaves.
+        let written =
+            ac_os::files::create_private_dir(&self.tags).and_then(|()| fs::write(&tag, ""));
+        written.map_err(failure("write", &tag))?;
+        // A separate task starts and monitors the server, so that it is cleaned up even if this
+        // caller is cancelled.
         let (started, lease) = tokio::sync::oneshot::channel();
-        self.lives.spawn(async move {
+        self.monitors.spawn(async move {
             match Server::start(launch).await {
-                Ok((lease, life)) => {
-                    started
-                        .send(Ok(lease))
-                        .err()
-                        .into_iter()
-                        .flatten()
-                        .for_each(|it| it.server().close());
-                    life.await;
+                Ok((lease, monitor)) => {
+                    if let Err(Ok(unwanted)) = started.send(Ok(lease)) {
+                        unwanted.server().close();
+                    }
+                    monitor.await;
                 }
                 Err(fault) => drop(started.send(Err(fault))),
             }
-            drop((fs::remove_file(tag), occupied, room, trusted));
+            let _ = fs::remove_file(tag);
+            drop(process_lock);
+            drop(slot);
+            drop(trusted);
         });
         let lease: Lease =
             lease.await.map_err(|_| Fault::new(ErrorCode::Busy, "the agent is stopping"))??;
         self.running().insert(
             data.into(),
-            Running { copy: extension.copy.folder.clone(), server: lease.server() },
+            RunningServer { copy: extension.copy.folder.clone(), server: lease.server() },
         );
         Ok(lease)
     }
 
-    /// Has some servers, chosen by data folder and copy, stop once their calls are done.
+    /// Tells the servers chosen by data folder and copy to stop once their calls are done.
     pub fn close(&self, is_chosen: impl Fn(&Path, &Path) -> bool) {
         let mut running = self.running();
-        running
-            .extract_if(|data, it| is_chosen(data, &it.copy))
-            .for_each(|(_, it)| it.server.close());
+        for (_, chosen) in running.extract_if(|data, it| is_chosen(data, &it.copy)) {
+            chosen.server.close();
+        }
     }
 
-    /// Waits until a conversation's server is gone, and keeps another from starting.
-    pub async fn vacate(&self, data: &Path) -> impl Send + use<> {
-        // Before the turn too, in case the wait for that is given up.
+    /// Stops a conversation's server. No other starts until the returned guard is dropped.
+    pub async fn stop_and_lock(&self, data: &Path) -> impl Send + use<> {
+        // Close it before locking too, in case the wait for the lock is cancelled.
         self.close(|at, _| at == data);
-        let turn = self.turn(data).await;
+        let data_lock = self.lock_data(data).await;
         self.close(|at, _| at == data);
-        (turn, self.occupied.lock(data.into()).await)
+        (data_lock, self.process_locks.lock(data.into()).await)
     }
 
-    /// Closes every server, and waits for their ends.
+    /// Closes every server, and waits until they have stopped.
     pub async fn shut(&self) {
         self.close(|_, _| true);
-        self.lives.close();
-        self.lives.wait().await;
+        self.monitors.close();
+        self.monitors.wait().await;
     }
 
-    /// An agent's death tells its servers to stop. Any that has not done so by now is killed.
-    pub async fn sweep_leftovers(&self) {
-        let (files, due, swept) = &self.leftovers;
+    /// Kills the previous agent's servers. Its death closed their stdin, so most have already
+    /// stopped.
+    pub async fn kill_leftovers(&self) {
+        let Leftovers { tag_files, kill_at, killed } = &self.leftovers;
         let sweep = async || {
-            for file in files {
-                sleep_until(*due).await;
+            for file in tag_files {
+                sleep_until(*kill_at).await;
                 if let Some(tag) =
                     file.file_name().and_then(|it| it.to_str()?.parse::<JobTag>().ok())
                 {
@@ -160,18 +185,20 @@ impl ServerPool {
                 let _ = fs::remove_file(file);
             }
         };
-        swept.get_or_init(sweep).await;
+        killed.get_or_init(sweep).await;
     }
 
-    /// If there is none, a server that is idle gives way.
-    async fn make_room(&self, extension: &Extension) -> Result<OwnedSemaphorePermit, Fault> {
-        if let Ok(room) = extension.room.clone().try_acquire_owned() {
-            return Ok(room);
+    /// Takes a slot for a new server. If none is free, it closes an idle server.
+    async fn acquire_slot(&self, extension: &Extension) -> Result<OwnedSemaphorePermit, Fault> {
+        if let Ok(slot) = extension.slots.clone().try_acquire_owned() {
+            return Ok(slot);
         }
-        let is_spare = |it: &&Running| it.copy == extension.copy.folder && it.server.is_idle();
-        self.running().values().find(is_spare).inspect(|it| it.server.close());
-        let room = timeout(ROOM_TIMEOUT, extension.room.clone().acquire_owned()).await;
-        room.ok().and_then(Result::ok).ok_or_else(|| {
+        let is_idle = |it: &&RunningServer| it.copy == extension.copy.folder && it.server.is_idle();
+        if let Some(idle) = self.running().values().find(is_idle) {
+            idle.server.close();
+        }
+        let slot = timeout(SLOT_TIMEOUT, extension.slots.clone().acquire_owned()).await;
+        slot.ok().and_then(Result::ok).ok_or_else(|| {
             let message = format!(
                 "{MAX_SERVERS} conversations are using {} just now; try again later",
                 extension.name
@@ -180,7 +207,7 @@ impl ServerPool {
         })
     }
 
-    fn running(&self) -> MutexGuard<'_, HashMap<PathBuf, Running>> {
+    fn running(&self) -> MutexGuard<'_, HashMap<PathBuf, RunningServer>> {
         let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
         running.retain(|_, it| !it.server.is_closed());
         running

@@ -17,7 +17,7 @@ use crate::{
     Context, ExtensionStore, Verb,
     folders::children,
     manifest,
-    package::{LITTER, Package},
+    package::{IGNORED_NAMES, Package},
     store::internal,
 };
 
@@ -30,8 +30,8 @@ const MAX_DESCRIPTION_CHARS: usize = 500;
 const MAX_PENDING: usize = 20;
 
 pub fn verb() -> Verb {
-    let need = Requirement::Capability("agent.extensions.propose".into());
-    let mut verb = Verb::new("extensions.propose", need, Idempotency::Recorded, propose).about(
+    let requirement = Requirement::Capability("agent.extensions.propose".into());
+    let mut verb = Verb::new("extensions.propose", requirement, Idempotency::Recorded, propose).about(
         "Proposes an [extension](extensions.md): up to 32 text files and 256 KiB, among them an \
          `extension.toml` with the `command` of a stdio MCP server. Nothing runs unless the \
          machine's owner accepts and enables it.",
@@ -42,7 +42,7 @@ pub fn verb() -> Verb {
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Text {
+pub struct ProposalContent {
     /// A letter, and up to 24 letters, digits, `-` and `_` in all.
     pub name: String,
     /// What it is for, in up to 500 characters.
@@ -56,7 +56,7 @@ pub struct Proposal {
     /// The pairing and plugin that made it.
     pub by: String,
     #[serde(flatten)]
-    pub text: Text,
+    pub text: ProposalContent,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -66,7 +66,7 @@ struct Proposed {
     hash: String,
 }
 
-impl Text {
+impl ProposalContent {
     pub fn hash(&self) -> String {
         Package::of_texts(&self.files).hash(&[&self.name, &self.description])
     }
@@ -76,16 +76,17 @@ impl Text {
             part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
                 && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
                 && !part.ends_with('.')
-                && !LITTER.contains(&part)
+                && !IGNORED_NAMES.contains(&part)
         };
-        // Where letter case makes no difference, one file would hide another that the owner has read.
+        // On a case-insensitive file system, one file could overwrite another that the owner has
+        // reviewed.
         let paths: BTreeSet<_> = self.files.keys().map(|path| path.to_lowercase()).collect();
-        let is_clear = |path: &&String| {
+        let is_valid = |path: &&String| {
             path.len() <= MAX_PATH_BYTES
                 && path.split('/').all(is_plain)
                 && !paths.iter().any(|other| other.starts_with(&(path.to_lowercase() + "/")))
         };
-        if let Some(path) = self.files.keys().find(|path| !is_clear(path)) {
+        if let Some(path) = self.files.keys().find(|path| !is_valid(path)) {
             Err(invalid(format!("{path:.100?} is not a plain relative path of a file")))
         } else if paths.len() != self.files.len() || paths.len() > MAX_FILES {
             Err(invalid(format!(
@@ -115,9 +116,10 @@ impl ExtensionStore {
         })
     }
 
-    /// Decides a proposal, if it still is what has this hash. An accepted one is switched off.
+    /// Accepts or rejects a proposal, provided that it still has this hash. An accepted extension
+    /// starts disabled.
     pub fn decide(&self, name: &str, hash: &str, accepts: bool) -> Result<(), Fault> {
-        let _turn = self.proposals_turn()?;
+        let _lock = self.lock_proposals()?;
         let Proposal { by, text } = self.proposal(name)?;
         if !text.hash().eq_ignore_ascii_case(hash.trim()) {
             let message = format!(
@@ -134,7 +136,8 @@ impl ExtensionStore {
     }
 
     fn propose(&self, proposal: &Proposal) -> Result<(), Fault> {
-        let (_turn, name) = (self.proposals_turn()?, &proposal.text.name);
+        let _lock = self.lock_proposals()?;
+        let name = &proposal.text.name;
         let mut others = self.proposals()?;
         others.retain(|it| it.text.name != *name || it.by != proposal.by);
         if self.names().contains(name) || others.iter().any(|it| it.text.name == *name) {
@@ -152,7 +155,7 @@ impl ExtensionStore {
         }
     }
 
-    fn proposals_turn(&self) -> Result<fs::File, Fault> {
+    fn lock_proposals(&self) -> Result<fs::File, Fault> {
         let lock = self.proposals_folder().join("lock");
         ac_os::files::lock(&lock).map_err(failure("lock", &lock))
     }
@@ -166,7 +169,7 @@ impl ExtensionStore {
     }
 }
 
-async fn propose(context: Context, mut text: Text) -> Result<Proposed, Fault> {
+async fn propose(context: Context, mut text: ProposalContent) -> Result<Proposed, Fault> {
     text.name = manifest::name(&text.name)?;
     text.check()?;
     let key = context.identity.as_ref().map(|identity| &identity.key);

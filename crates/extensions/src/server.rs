@@ -1,4 +1,4 @@
-//! One running MCP server. Whatever it does, it costs the agent a bounded amount.
+//! One running MCP server. Its time and its output are bounded, however it behaves.
 
 use std::{
     collections::VecDeque,
@@ -31,35 +31,36 @@ use tokio::{
 };
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead, FramedWrite, LinesCodec};
 
-use crate::launch::Launch;
+use crate::launch::ServerCommand;
 
 /// A server's first start may download it.
-const STARTUP: Duration = Duration::from_secs(120);
-/// For it to save its state, once its input has closed and again once it has been told to stop.
-pub const GRACE: Duration = Duration::from_secs(3);
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(120);
+/// The time that a server gets to save its state: after its stdin closes, and again after it is
+/// told to terminate.
+pub const STOP_GRACE: Duration = Duration::from_secs(3);
 const MAX_MESSAGE_BYTES: usize = 8 << 20;
 /// What a server may send between two calls besides its answers, counting a line as at least 1 KiB.
-const MAX_UNASKED_BYTES: usize = 16 << 20;
+const MAX_UNSOLICITED_BYTES: usize = 16 << 20;
 const MAX_TOOLS: usize = 200;
-const LAST_WORDS_BYTES: usize = 2 << 10;
-/// After each read of its error output, which holds a flood there to a few megabytes a second.
+const STDERR_TAIL_BYTES: usize = 2 << 10;
+/// The pause after each read of stderr, which limits a flood to a few megabytes a second.
 const STDERR_PAUSE: Duration = Duration::from_millis(5);
 
 pub struct Server {
     peer: Peer<RoleClient>,
-    shared: Arc<Shared>,
+    state: Arc<ServerState>,
 }
 
 /// Keeps a server from stopping while a call is made.
 pub struct Lease(Arc<Server>);
 
-struct Shared {
+struct ServerState {
     name: String,
     usage: watch::Sender<Usage>,
-    unasked_bytes: Mutex<usize>,
-    last_words: Mutex<VecDeque<u8>>,
-    /// Why the agent stopped listening to it.
-    offence: OnceLock<&'static str>,
+    unsolicited_bytes: Mutex<usize>,
+    stderr_tail: Mutex<VecDeque<u8>>,
+    /// The output limit that it broke, if any.
+    violation: OnceLock<&'static str>,
 }
 
 #[derive(Default)]
@@ -70,9 +71,12 @@ struct Usage {
 }
 
 impl Server {
-    /// Starts it, with a lease for the first call. The future lives as long as its processes.
-    pub async fn start(launch: Launch) -> Result<(Lease, impl Future<Output = ()> + Send), Fault> {
-        let Launch { name, command, idle, tag } = launch;
+    /// Starts a server. Returns a lease for the first call, and a future that ends once its
+    /// processes have.
+    pub async fn start(
+        launch: ServerCommand,
+    ) -> Result<(Lease, impl Future<Output = ()> + Send), Fault> {
+        let ServerCommand { name, command, idle, tag } = launch;
         let program = command.get_program().to_string_lossy().into_owned();
         let mut group = Group::spawn(command).map_err(|error| {
             Fault::new(
@@ -80,18 +84,18 @@ impl Server {
                 format!("extension {name} cannot start {program}: {error}"),
             )
         })?;
-        let shared = Arc::new(Shared {
+        let state = Arc::new(ServerState {
             name,
             usage: watch::Sender::new(Usage { calls: 1, is_closed: false }),
-            unasked_bytes: Mutex::default(),
-            last_words: Mutex::default(),
-            offence: OnceLock::new(),
+            unsolicited_bytes: Mutex::default(),
+            stderr_tail: Mutex::default(),
+            violation: OnceLock::new(),
         });
         let child = &mut group.leader;
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((stdin, stdout), stderr) =
-            pipes.ok_or_else(|| shared.fault(ErrorCode::Internal, "has no pipes"))?;
-        let listening = tokio::spawn(shared.clone().keep_last_words(stderr));
+            pipes.ok_or_else(|| state.fault(ErrorCode::Internal, "has no pipes"))?;
+        let stderr_task = tokio::spawn(state.clone().read_stderr(stderr));
         let requests = SinkExt::<String>::sink_map_err(
             FramedWrite::new(stdin, LinesCodec::new()),
             io::Error::other,
@@ -99,60 +103,60 @@ impl Server {
         .with(|message: ClientJsonRpcMessage| {
             future::ready(serde_json::to_string(&message).map_err(io::Error::other))
         });
-        let transport = SinkStreamTransport::new(requests, shared.clone().messages(stdout).boxed());
-        let running = match timeout(STARTUP, ().serve(transport)).await {
+        let transport = SinkStreamTransport::new(requests, state.clone().messages(stdout).boxed());
+        let running = match timeout(STARTUP_TIMEOUT, ().serve(transport)).await {
             Ok(Ok(running)) => running,
             failed => {
                 stop(group, tag).await;
-                let _ = timeout(GRACE, listening).await;
+                let _ = timeout(STOP_GRACE, stderr_task).await;
                 let what = if failed.is_err() {
                     "did not become ready in time"
                 } else {
                     "did not start as an MCP server"
                 };
-                return Err(shared.fault(ErrorCode::SpawnFailed, what));
+                return Err(state.fault(ErrorCode::SpawnFailed, what));
             }
         };
-        let server = Self { peer: running.peer().clone(), shared: shared.clone() };
-        Ok((Lease(server.into()), shared.keep(running, group, tag, idle)))
+        let server = Self { peer: running.peer().clone(), state: state.clone() };
+        Ok((Lease(server.into()), state.monitor(running, group, tag, idle)))
     }
 
     /// Starts a server just to ask it for its tools.
-    pub async fn list_tools(launch: Launch) -> Result<Vec<Tool>, Fault> {
-        let (lease, life) = Self::start(launch).await?;
+    pub async fn list_tools(launch: ServerCommand) -> Result<Vec<Tool>, Fault> {
+        let (lease, monitor) = Self::start(launch).await?;
         let list = async move {
-            let Self { peer, shared } = &*lease.0;
+            let Self { peer, state } = &*lease.0;
             lease.0.close();
-            match timeout(STARTUP, peer.list_all_tools_with_max_pages(MAX_TOOLS)).await {
+            match timeout(STARTUP_TIMEOUT, peer.list_all_tools_with_max_pages(MAX_TOOLS)).await {
                 Ok(Ok(tools)) if tools.items.len() <= MAX_TOOLS => Ok(tools.items),
                 Ok(Ok(_)) => {
-                    Err(shared.fault(ErrorCode::TooLarge, &format!("has over {MAX_TOOLS} tools")))
+                    Err(state.fault(ErrorCode::TooLarge, &format!("has over {MAX_TOOLS} tools")))
                 }
-                _ => Err(shared.fault(ErrorCode::Failed, "did not list its tools")),
+                _ => Err(state.fault(ErrorCode::Failed, "did not list its tools")),
             }
         };
-        tokio::join!(list, life).0
+        tokio::join!(list, monitor).0
     }
 
-    /// `None` once it is closed.
+    /// Takes a lease, unless the server is closed.
     pub fn lease(self: &Arc<Self>) -> Option<Lease> {
         let take = |usage: &mut Usage| {
             usage.calls += usize::from(!usage.is_closed);
             !usage.is_closed
         };
-        self.shared.usage.send_if_modified(take).then(|| Lease(self.clone()))
+        self.state.usage.send_if_modified(take).then(|| Lease(self.clone()))
     }
 
     pub fn close(&self) {
-        self.shared.close();
+        self.state.close();
     }
 
     pub fn is_closed(&self) -> bool {
-        self.shared.usage.borrow().is_closed
+        self.state.usage.borrow().is_closed
     }
 
     pub fn is_idle(&self) -> bool {
-        self.shared.usage.borrow().calls == 0
+        self.state.usage.borrow().calls == 0
     }
 }
 
@@ -167,8 +171,8 @@ impl Lease {
         arguments: Map<String, Value>,
         limit: Duration,
     ) -> Result<CallToolResult, Fault> {
-        let Server { peer, shared } = &*self.0;
-        *lock(&shared.unasked_bytes) = 0;
+        let Server { peer, state } = &*self.0;
+        *lock(&state.unsolicited_bytes) = 0;
         let mut request = CallToolRequestParams::new(tool.to_owned());
         request.arguments = Some(arguments);
         let (code, what) = match timeout(limit, peer.call_tool(request)).await {
@@ -182,25 +186,25 @@ impl Lease {
                 format!("gave no answer within {}", humantime::format_duration(limit)),
             ),
         };
-        // The next call gets a new one.
-        shared.close();
+        // The next call starts a new server.
+        state.close();
         sleep(STDERR_PAUSE * 2).await;
-        Err(shared.fault(code, &format!("{what}, so the call may or may not have taken effect")))
+        Err(state.fault(code, &format!("{what}, so the call may or may not have taken effect")))
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.0.shared.usage.send_modify(|usage| usage.calls -= 1);
+        self.0.state.usage.send_modify(|usage| usage.calls -= 1);
     }
 }
 
-impl Shared {
+impl ServerState {
     fn close(&self) {
         self.usage.send_modify(|usage| usage.is_closed = true);
     }
 
-    async fn keep(
+    async fn monitor(
         self: Arc<Self>,
         running: RunningService<RoleClient, ()>,
         mut group: Group,
@@ -209,15 +213,14 @@ impl Shared {
     ) {
         tokio::select! {
             _ = running.waiting() => {}
-            // A helper of its own may hold the pipe open, and a last answer may be in that pipe.
-            () = async { drop(group.leader.wait().await); sleep(GRACE).await } => {}
-            () = self.await_disuse(idle) => {}
+            () = wait_for_exit(&mut group) => {}
+            () = self.wait_until_unused(idle) => {}
         }
         self.close();
         stop(group, tag).await;
     }
 
-    async fn await_disuse(&self, idle: Duration) {
+    async fn wait_until_unused(&self, idle: Duration) {
         let mut usage = self.usage.subscribe();
         while usage.wait_for(|it| it.calls == 0).await.is_ok_and(|it| !it.is_closed) {
             if timeout(idle, usage.changed()).await.is_err() {
@@ -226,16 +229,17 @@ impl Shared {
         }
     }
 
-    /// Its answers and its requests. The stream ends when the server floods it.
+    /// Parses the server's responses and requests. The stream ends if the server breaks an output
+    /// limit.
     fn messages(self: Arc<Self>, stdout: ChildStdout) -> impl Stream<Item = ServerJsonRpcMessage> {
         let lines =
             AnyDelimiterCodec::new_with_max_length(vec![b'\n'], Vec::new(), MAX_MESSAGE_BYTES);
-        let hear = move |(): &mut (), line: Result<bytes::Bytes, _>| {
-            let mut unasked = lock(&self.unasked_bytes);
-            let allowed = MAX_UNASKED_BYTES + self.usage.borrow().calls * MAX_MESSAGE_BYTES;
-            let offence = match line {
-                Ok(line) if *unasked <= allowed => {
-                    *unasked += line.len().max(1 << 10);
+        let parse = move |(): &mut (), line: Result<bytes::Bytes, _>| {
+            let mut unsolicited = lock(&self.unsolicited_bytes);
+            let allowed = MAX_UNSOLICITED_BYTES + self.usage.borrow().calls * MAX_MESSAGE_BYTES;
+            let violation = match line {
+                Ok(line) if *unsolicited <= allowed => {
+                    *unsolicited += line.len().max(1 << 10);
                     let message = serde_json::from_slice(&line).ok();
                     let message =
                         message.filter(|it| !matches!(it, ServerJsonRpcMessage::Notification(_)));
@@ -244,59 +248,67 @@ impl Shared {
                 Ok(_) => "it flooded its output",
                 Err(_) => "it sent a message of over 8 MiB",
             };
-            self.offence.get_or_init(|| offence);
+            self.violation.get_or_init(|| violation);
             future::ready(None)
         };
-        FramedRead::new(stdout, lines).scan((), hear).filter_map(future::ready)
+        FramedRead::new(stdout, lines).scan((), parse).filter_map(future::ready)
     }
 
-    async fn keep_last_words(self: Arc<Self>, mut stderr: ChildStderr) {
+    async fn read_stderr(self: Arc<Self>, mut stderr: ChildStderr) {
         let mut chunk = vec![0; 16 << 10];
         while let Ok(len @ 1..) = stderr.read(&mut chunk).await {
             {
-                let mut words = lock(&self.last_words);
-                words.extend(&chunk[..len]);
-                let excess = words.len().saturating_sub(LAST_WORDS_BYTES);
-                words.drain(..excess);
+                let mut tail = lock(&self.stderr_tail);
+                tail.extend(&chunk[..len]);
+                let excess = tail.len().saturating_sub(STDERR_TAIL_BYTES);
+                tail.drain(..excess);
             }
             sleep(STDERR_PAUSE).await;
         }
     }
 
     fn fault(&self, code: ErrorCode, what: &str) -> Fault {
-        let mut words = lock(&self.last_words);
-        let is_cut = words.len() == LAST_WORDS_BYTES;
-        let words = String::from_utf8_lossy(words.make_contiguous()).into_owned();
-        // Half of a secret would not be masked, so a word that was cut goes.
-        let words =
-            if is_cut { words.trim_start_matches(|c: char| !c.is_whitespace()) } else { &words };
-        let why = match (self.offence.get(), words.trim()) {
-            (Some(offence), _) => format!(": {offence}"),
+        let mut tail = lock(&self.stderr_tail);
+        let is_cut = tail.len() == STDERR_TAIL_BYTES;
+        let tail = String::from_utf8_lossy(tail.make_contiguous()).into_owned();
+        // Half of a secret would not be masked, so a word that was cut is dropped.
+        let tail =
+            if is_cut { tail.trim_start_matches(|c: char| !c.is_whitespace()) } else { &tail };
+        let why = match (self.violation.get(), tail.trim()) {
+            (Some(violation), _) => format!(": {violation}"),
             (None, "") => String::new(),
-            (None, words) => format!("; it said: {}", words.replace('\n', " ")),
+            (None, tail) => format!("; it said: {}", tail.replace('\n', " ")),
         };
         Fault::new(code, format!("extension {} {what}{why}", self.name))
     }
 }
 
-/// Its input has been closed, which a well-made server takes as the word to stop.
+/// Waits for a server's main process to exit, and then briefly for a last answer in its pipe.
+/// The end of the pipe is not enough, since a helper process may hold it open.
+async fn wait_for_exit(group: &mut Group) {
+    let _ = group.leader.wait().await;
+    sleep(STOP_GRACE).await;
+}
+
+/// Stops a server whose stdin has been closed, which a well-behaved server takes as the signal to
+/// exit.
 async fn stop(mut group: Group, tag: JobTag) {
-    if timeout(GRACE, group.leader.wait()).await.is_err() {
+    if timeout(STOP_GRACE, group.leader.wait()).await.is_err() {
         group.end(Stop::Terminate);
-        let _ = timeout(GRACE, group.leader.wait()).await;
+        let _ = timeout(STOP_GRACE, group.leader.wait()).await;
     }
     drop(group);
     sweep(tag).await;
 }
 
-/// Kills what a server has left, however that has detached itself.
+/// Kills every process that a server has left, even a detached one.
 pub async fn sweep(tag: JobTag) {
     let sweep = async {
         while blocking(move || tag.sweep()).await.is_ok_and(|count| count > 0) {
             sleep(STDERR_PAUSE).await;
         }
     };
-    let _ = timeout(GRACE, sweep).await;
+    let _ = timeout(STOP_GRACE, sweep).await;
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {

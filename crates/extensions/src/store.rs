@@ -1,7 +1,7 @@
 //! Extensions on disk: the owner's folders, and the copies of them that the owner has trusted.
 //!
-//! A server runs from the copy, so an edit does nothing until it is trusted in turn. Only the
-//! owner's commands write here, and the daemon reads.
+//! A server runs from the copy, so an edit has no effect until it is trusted too. Only the owner's
+//! commands write here, and the daemon reads.
 
 use std::{
     collections::BTreeSet,
@@ -20,18 +20,18 @@ use rmcp::model::Tool;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Extension, copy,
-    copy::Trusted,
+    Extension,
     folders::{children, conversations},
-    launch::Launch,
+    launch::ServerCommand,
     manifest,
     package::{Digests, Package},
     server::Server,
     tools,
+    trusted_copy::{self, TrustedCopy},
 };
 
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
-const RECORD: &str = "trusted.json";
+const RECORD_FILE: &str = "trusted.json";
 const MAX_EXTENSIONS: usize = 64;
 /// How long a removal waits for calls to finish and servers to stop.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(120);
@@ -44,13 +44,13 @@ pub struct ExtensionStore {
 
 /// What the owner last trusted.
 #[derive(Serialize, Deserialize)]
-pub struct Record {
+pub struct TrustRecord {
     pub enabled: bool,
-    /// Names the copy. Each trust makes a new one, and so new servers.
+    /// The copy's folder name. Trusting again makes a new copy, which restarts the servers.
     copy: Id,
     pub files: Digests,
     manifest: String,
-    /// As the server listed them then, so that no server is started just to be asked.
+    /// The tools as the server listed them then, so that no server is started just to list them.
     tools: Vec<Tool>,
 }
 
@@ -59,7 +59,7 @@ impl ExtensionStore {
         Self { folders: folders.clone() }
     }
 
-    /// Of every folder and every record.
+    /// Lists the names of all extensions that have a folder or a trust record.
     pub fn names(&self) -> BTreeSet<String> {
         let folders = [self.sources(), self.records()].map(|dir| children(&dir)).concat();
         folders.iter().filter_map(|path| name_of(path)).collect()
@@ -92,7 +92,7 @@ impl ExtensionStore {
         package.write(&folder).map(|()| folder)
     }
 
-    /// Keeps other commands from changing an extension until the file is dropped.
+    /// Locks an extension against other commands, until the file is dropped.
     pub fn lock(&self, name: &str) -> Result<File, Fault> {
         let path = self.records().join(format!("{name}.lock"));
         let file = ac_os::files::create_private_dir(&self.records())
@@ -109,8 +109,8 @@ impl ExtensionStore {
         }
     }
 
-    pub fn record(&self, name: &str) -> Result<Option<Record>, Fault> {
-        FORMAT.load(&self.home(name).join(RECORD)).map_err(internal)
+    pub fn record(&self, name: &str) -> Result<Option<TrustRecord>, Fault> {
+        FORMAT.load(&self.home(name).join(RECORD_FILE)).map_err(internal)
     }
 
     /// Runs a package's server to learn its tools, and then enables it. A failure changes nothing.
@@ -121,34 +121,37 @@ impl ExtensionStore {
         config: &Config,
         built_in: &[Declaration],
     ) -> Result<(), Fault> {
-        let (source, id, files) =
-            (self.source(name)?, Id::from_random(ac_os::random()), package.digests());
-        let (manifest, folder) = (package.manifest(&source)?, self.home(name).join(id.as_str()));
-        let examine = async {
+        let source = self.source(name)?;
+        let id = Id::from_random(ac_os::random());
+        let files = package.digests();
+        let manifest = package.manifest(&source)?;
+        let folder = self.home(name).join(id.as_str());
+        let try_trust = async {
             package.write(&folder)?;
-            let copy = Trusted::hold(folder.clone(), files.clone())?;
+            let copy = TrustedCopy::hold(folder.clone(), files.clone())?;
             let trial =
                 ac_os::files::TempDir::new().map_err(failure("write in", &std::env::temp_dir()))?;
             let data = trial.path().join("data");
-            copy.ready(name, &data)?;
+            copy.prepare(name, &data)?;
             let tools =
-                Server::list_tools(Launch::new(name, &manifest, &folder, &data, config)?).await?;
+                Server::list_tools(ServerCommand::new(name, &manifest, &folder, &data, config)?)
+                    .await?;
             let new = Extension::new(name.into(), source, copy, manifest, &tools)?;
             let others = self.enabled().into_iter().flatten().filter(|it| it.name != name);
             tools::check_names(built_in, others.chain([new]))?;
             let text = package.0.get(manifest::FILE).map(|it| String::from_utf8_lossy(&it.content));
             let manifest = text.unwrap_or_default().into();
-            self.save(name, &Record { enabled: true, copy: id, files, manifest, tools })
+            self.save(name, &TrustRecord { enabled: true, copy: id, files, manifest, tools })
         };
-        let examined = examine.await;
+        let result = try_trust.await;
         let current = self.record(name)?.map(|record| self.home(name).join(record.copy.as_str()));
-        copy::prune(&self.home(name), current.as_deref());
-        examined
+        trusted_copy::prune(&self.home(name), current.as_deref());
+        result
     }
 
     pub fn disable(&self, name: &str) -> Result<(), Fault> {
         match self.record(name)? {
-            Some(record) => self.save(name, &Record { enabled: false, ..record }),
+            Some(record) => self.save(name, &TrustRecord { enabled: false, ..record }),
             None => Ok(()),
         }
     }
@@ -156,7 +159,7 @@ impl ExtensionStore {
     /// Deletes a disabled extension's folder and all that its servers have kept, once they have stopped.
     pub async fn remove(&self, name: &str) -> Result<(), Fault> {
         let deadline = Instant::now() + REMOVAL_TIMEOUT;
-        while copy::prune(&self.home(name), None) {
+        while trusted_copy::prune(&self.home(name), None) {
             if Instant::now() > deadline {
                 let message =
                     format!("{name} is off, and still has calls to finish; try again later");
@@ -164,11 +167,12 @@ impl ExtensionStore {
             }
             tokio::time::sleep(REMOVAL_POLL).await;
         }
-        let desks = children(&caller_dirs::root(&self.folders.state))
+        let all_caller_dirs = children(&caller_dirs::root(&self.folders.state))
             .into_iter()
             .flat_map(|it| children(&it));
-        let kept =
-            desks.map(|caller_dir| conversations(&caller_dir, name)).chain([self.data(name)]);
+        let kept = all_caller_dirs
+            .map(|caller_dir| conversations(&caller_dir, name))
+            .chain([self.data(name)]);
         let remove =
             |folder: &Path| ac_os::files::remove_tree(folder).map_err(failure("remove", folder));
         let mut result = Ok(());
@@ -179,41 +183,42 @@ impl ExtensionStore {
         result.and_then(|()| remove(&self.home(name)))
     }
 
-    /// Each enabled extension, or why it cannot be had.
+    /// Loads each enabled extension.
     pub fn enabled(&self) -> Vec<Result<Extension, Fault>> {
         let names = children(&self.records()).into_iter().filter_map(|path| name_of(&path));
         names.filter_map(|name| self.load(name).transpose()).collect()
     }
 
-    /// What the servers of an extension keep, unless each conversation has its own.
+    /// Returns an extension's data folder, for one that has no folder per conversation.
     pub(super) fn data(&self, name: &str) -> PathBuf {
         self.folders.state.join("extension-data").join(name)
     }
 
-    /// Where its record and its copies are.
+    /// Returns the folder of an extension's trust record and copies.
     pub fn home(&self, name: &str) -> PathBuf {
         self.records().join(name)
     }
 
-    /// `None` if it is off.
+    /// Loads an extension. Returns `None` if it is disabled.
     pub fn load(&self, name: String) -> Result<Option<Extension>, Fault> {
         let Some(record) = self.record(&name)?.filter(|it| it.enabled) else { return Ok(None) };
-        let (source, copy) =
-            (self.sources().join(&name), self.home(&name).join(record.copy.as_str()));
+        let source = self.sources().join(&name);
+        let copy = self.home(&name).join(record.copy.as_str());
         let manifest = manifest::Manifest::parse(&source.join(manifest::FILE), &record.manifest)?;
-        let copy = Trusted::hold(copy, record.files)?;
+        let copy = TrustedCopy::hold(copy, record.files)?;
         Extension::new(name, source, copy, manifest, &record.tools).map(Some)
     }
 
-    fn save(&self, name: &str, record: &Record) -> Result<(), Fault> {
-        FORMAT.save(&self.home(name).join(RECORD), record).map_err(internal)
+    fn save(&self, name: &str, record: &TrustRecord) -> Result<(), Fault> {
+        FORMAT.save(&self.home(name).join(RECORD_FILE), record).map_err(internal)
     }
 
     fn sources(&self) -> PathBuf {
         self.folders.config.join("extensions")
     }
 
-    /// Its name differs from that of the sources, since the two folders can be one.
+    /// Returns the folder of all trust records. Its name differs from that of the sources, since
+    /// the config and state folders can be the same.
     fn records(&self) -> PathBuf {
         self.folders.state.join("trusted-extensions")
     }

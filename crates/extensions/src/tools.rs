@@ -1,4 +1,4 @@
-//! A server's tools as its manifest lets them be used, and the verbs that stand for them.
+//! A server's tools, restricted by its manifest, and the verbs that call them.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -13,22 +13,22 @@ use serde_json::{Map, Value};
 use crate::{
     Extension, Verb,
     extension::CONVERSATION,
-    manifest::{Manifest, Rules},
+    manifest::{Manifest, ToolRules},
 };
 
-/// What the strictest clients take.
+/// The longest name that the strictest clients accept.
 const MAX_TOOL_NAME_BYTES: usize = 64;
 const MAX_DESCRIPTION_CHARS: usize = 4000;
 
 /// One tool that callers are offered.
 #[derive(Debug, Clone)]
-pub struct Offered {
+pub struct OfferedTool {
     pub name: String,
     /// The server's name for it.
     pub original: String,
     description: String,
     schema: Map<String, Value>,
-    rules: Rules,
+    rules: ToolRules,
 }
 
 /// What a tool gave.
@@ -42,8 +42,9 @@ pub struct Output {
     pub structured_content: Option<Value>,
 }
 
-impl Offered {
-    /// Everything that a manifest names must exist, or a restriction could silently miss its mark.
+impl OfferedTool {
+    /// Returns the tools to offer. Everything that the manifest names must exist, or a mistyped
+    /// restriction would silently not apply.
     pub fn all(manifest: &Manifest, tools: &[Tool]) -> Result<Vec<Self>, String> {
         let find = |name: &str| {
             tools
@@ -59,13 +60,13 @@ impl Offered {
                 rules.clone(),
             )?);
         }
-        // A caller could otherwise read and write the memory of any agent.
+        // Hooks are not offered, or a caller could read and write any named agent's memory.
         let hooks = [&manifest.memory.recall, &manifest.memory.capture].into_iter().flatten();
         let hooks = hooks.map(|name| find(name)).collect::<Result<Vec<_>, _>>()?;
         let listed: Vec<_> = offered.iter().map(|it| it.original.clone()).collect();
         for tool in tools.iter().filter(|_| !manifest.only_listed) {
             if !listed.iter().any(|name| tool.name == *name) && !hooks.contains(&tool) {
-                offered.push(Self::new(&tool.name, tool, Rules::default())?);
+                offered.push(Self::new(&tool.name, tool, ToolRules::default())?);
             }
         }
         match manifest
@@ -100,7 +101,7 @@ impl Offered {
         Ok(())
     }
 
-    fn new(name: &str, tool: &Tool, rules: Rules) -> Result<Self, String> {
+    fn new(name: &str, tool: &Tool, rules: ToolRules) -> Result<Self, String> {
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
         {
             return Err(format!(
@@ -135,19 +136,20 @@ impl Output {
 
 pub fn verbs(extension: &Arc<Extension>) -> impl Iterator<Item = Verb> {
     extension.tools.iter().map(|tool| {
-        // The server's own hints are not the owner's word.
-        let Rules { read_only, replay_safe, .. } = tool.rules;
+        // Only the manifest counts here, since the server's own hints are not trusted.
+        let ToolRules { read_only, replay_safe, .. } = tool.rules;
         let idempotency =
             if read_only || replay_safe { Idempotency::Safe } else { Idempotency::Recorded };
         let (name, known_as) = names(&extension.name, tool);
-        let (need, bound) =
-            (Requirement::Capability(extension.capability()), (extension.clone(), tool.clone()));
+        let requirement = Requirement::Capability(extension.capability());
+        let bound = (extension.clone(), tool.clone());
         let call = move |context: crate::Context, arguments| {
             let (extension, tool) = bound.clone();
             async move { extension.serve(&context, &tool, arguments).await }
         };
-        let mut verb =
-            Verb::new(&name, need, idempotency, call).known_as(&known_as).about(&tool.description);
+        let mut verb = Verb::new(&name, requirement, idempotency, call)
+            .known_as(&known_as)
+            .about(&tool.description);
         let schema = Schema::from(tool.schema.clone());
         if extension.manifest.per_conversation {
             let mut full = schema.clone();
@@ -161,7 +163,8 @@ pub fn verbs(extension: &Arc<Extension>) -> impl Iterator<Item = Verb> {
     })
 }
 
-/// What a console, which knows no machine's extensions, goes by for each of their verbs.
+/// Returns the declaration that a console assumes for any extension's verb, since it does not know
+/// a machine's extensions.
 pub fn declaration() -> Declaration {
     let call = async |_: crate::Context, _: Map<String, Value>| Ok(());
     Verb::new("", Requirement::Capability(String::new()), Idempotency::Recorded, call).declaration()
@@ -199,7 +202,7 @@ pub fn collision(name: &str, one: &str, other: &str) -> Fault {
     )
 }
 
-/// Its verb's name, and its name for MCP clients.
-fn names(owner: &str, tool: &Offered) -> (String, String) {
+/// Returns a tool's verb name, and its name for MCP clients.
+fn names(owner: &str, tool: &OfferedTool) -> (String, String) {
     (format!("{owner}:{}", tool.name), format!("{owner}__{}", tool.name).replace(['.', '-'], "_"))
 }

@@ -17,15 +17,15 @@ use crate::{
 /// The folder of a package whose files a new data folder starts with.
 const SEED: &str = "seed";
 
-/// While one of these lives, in any process, the copy is not deleted.
+/// A handle on a trusted copy. The copy is not deleted while any process holds a handle.
 #[derive(Clone)]
-pub struct Trusted {
+pub struct TrustedCopy {
     pub folder: PathBuf,
     digests: Arc<Digests>,
     _in_use: Arc<File>,
 }
 
-impl Trusted {
+impl TrustedCopy {
     pub fn hold(folder: PathBuf, digests: Digests) -> Result<Self, Fault> {
         let hold = || {
             let lock = ac_os::files::open_lock(&lock_of(&folder))?;
@@ -35,8 +35,9 @@ impl Trusted {
         Ok(Self { folder, digests: digests.into(), _in_use: lock.into() })
     }
 
-    /// Checks that it still has what was trusted, and makes a server's data folder if that is new.
-    pub fn ready(&self, name: &str, data: &Path) -> Result<(), Fault> {
+    /// Checks that the copy is unchanged since it was trusted, and creates the server's data folder
+    /// if it is missing.
+    pub fn prepare(&self, name: &str, data: &Path) -> Result<(), Fault> {
         // A server may leave anything where it runs, so only the trusted files are read.
         let package = Package::read_listed(&self.folder, self.digests.keys())?;
         if let Some(path) = package.differences(&self.digests).first() {
@@ -49,20 +50,23 @@ impl Trusted {
     }
 }
 
-/// Deletes the copies in a folder that are neither `kept` nor in use, and says whether any is in use.
-pub fn prune(home: &Path, kept: Option<&Path>) -> bool {
-    let mut copies = children(home);
+/// Deletes the copies in a folder that are neither `kept` nor in use. Returns whether any is in
+/// use.
+pub fn prune(folder: &Path, kept: Option<&Path>) -> bool {
+    let mut copies = children(folder);
     copies.retain(|copy| copy.is_dir() && Some(&**copy) != kept);
-    let delete = |copy: &&PathBuf| {
-        let lock = lock_of(copy);
+    let mut is_any_in_use = false;
+    for copy in copies {
+        let lock = lock_of(&copy);
         let is_free = ac_os::files::open_lock(&lock).is_ok_and(|file| file.try_lock().is_ok());
         if is_free {
-            // What is left now goes the next time.
-            let _ = ac_os::files::remove_tree(copy).and_then(|()| std::fs::remove_file(lock));
+            // A copy that cannot be deleted is retried next time.
+            let _ = ac_os::files::remove_tree(&copy).and_then(|()| std::fs::remove_file(lock));
+        } else {
+            is_any_in_use = true;
         }
-        is_free
-    };
-    copies.iter().filter(delete).count() < copies.len()
+    }
+    is_any_in_use
 }
 
 fn lock_of(copy: &Path) -> PathBuf {

@@ -19,8 +19,8 @@ use crate::memory::NOTES;
 /// For one pairing, so that no caller can use up another's.
 pub const MAX_HOMES: usize = 256;
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
-const HOMES: &str = "agents";
-const NAMEPLATE: &str = "home.json";
+const AGENTS_FOLDER: &str = "agents";
+const METADATA_FILE: &str = "home.json";
 const LOCK: &str = "lock";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -32,35 +32,39 @@ pub struct AgentDir {
 }
 
 impl AgentDir {
-    /// It may not exist. Being among the pairing's desks, it goes when a token is revoked.
+    /// Returns a named agent's folder, which may not exist yet. It is inside the pairing's folder,
+    /// so it is deleted when a token is revoked.
     pub fn of(state: &Path, pairing: &Principal, name: &Id) -> Self {
-        let mut home = Self { name: name.clone(), pairing: pairing.clone(), path: PathBuf::new() };
-        home.path = caller_dirs::of_pairing(&real(state), pairing).join(HOMES).join(home.key());
-        home
+        let mut agent_dir =
+            Self { name: name.clone(), pairing: pairing.clone(), path: PathBuf::new() };
+        agent_dir.path = caller_dirs::of_pairing(&real(state), pairing)
+            .join(AGENTS_FOLDER)
+            .join(agent_dir.key());
+        agent_dir
     }
 
-    /// Those of every pairing, by name.
+    /// Lists the folders of every pairing's named agents, sorted by name.
     pub fn all(state: &Path) -> Vec<Self> {
-        let any_desks = caller_dirs::of_pairing(&real(state), &Principal::local());
-        let pairings = any_desks.parent().into_iter().flat_map(children);
-        let mut homes: Vec<_> = pairings.flat_map(|desks| Self::among(&desks)).collect();
-        homes.sort_by(|a, b| a.path.file_name().cmp(&b.path.file_name()));
-        homes
+        let pairings = children(&caller_dirs::root(&real(state)));
+        let mut agent_dirs: Vec<_> =
+            pairings.flat_map(|pairing_dir| Self::list_in(&pairing_dir)).collect();
+        agent_dirs.sort_by(|a, b| a.path.file_name().cmp(&b.path.file_name()));
+        agent_dirs
     }
 
     pub fn all_of(state: &Path, pairing: &Principal) -> Vec<Self> {
-        Self::among(&caller_dirs::of_pairing(&real(state), pairing)).collect()
+        Self::list_in(&caller_dirs::of_pairing(&real(state), pairing)).collect()
     }
 
-    /// Tells it from every other pairing's, and is a file name on every system: a name itself can
-    /// hold a colon, or differ from another only in case.
+    /// Returns a key that is unique across pairings and is a valid file name on every system. The
+    /// name itself can hold a colon, or differ from another only in case.
     pub fn key(&self) -> String {
         let digest = Sha256::digest(format!("{} {}", self.pairing, self.name));
         let readable = self.name.as_str().to_ascii_lowercase().replace(['.', ':'], "-");
         format!("{readable:.32}-{}", hex::encode(&digest[..10]))
     }
 
-    /// The only part that a job can write.
+    /// Returns the memory folder, which is the only part that a job can write.
     pub fn memory(&self) -> PathBuf {
         self.path.join("memory")
     }
@@ -70,47 +74,50 @@ impl AgentDir {
     }
 
     pub fn exists(&self) -> bool {
-        self.path.join(NAMEPLATE).exists()
+        self.path.join(METADATA_FILE).exists()
     }
 
-    /// Makes it, unless it exists.
+    /// Creates the folder, unless it exists.
     pub fn establish(&self) -> Result<(), Fault> {
         let failed = |error: &(dyn std::error::Error + 'static)| {
             let message = format!("cannot open the home of {}: {}", self.name, describe(error));
             Fault::new(ErrorCode::Internal, message)
         };
-        let (homes, nameplate) = (self.path.with_file_name(""), self.path.join(NAMEPLATE));
-        let _turn = ac_os::files::lock(&homes.join(LOCK)).map_err(|error| failed(&error))?;
-        if FORMAT.load::<Self>(&nameplate).map_err(|error| failed(&error))?.is_none() {
-            if children(&homes).filter(|it| it.join(NAMEPLATE).exists()).count() >= MAX_HOMES {
+        let agent_dirs = self.path.with_file_name("");
+        let metadata_file = self.path.join(METADATA_FILE);
+        let _lock = ac_os::files::lock(&agent_dirs.join(LOCK)).map_err(|error| failed(&error))?;
+        if FORMAT.load::<Self>(&metadata_file).map_err(|error| failed(&error))?.is_none() {
+            if children(&agent_dirs).filter(|it| it.join(METADATA_FILE).exists()).count()
+                >= MAX_HOMES
+            {
                 let message = format!(
                     "this machine keeps at most {MAX_HOMES} named agents for one caller; its owner \
                      can delete one with `ac-agent memory forget`"
                 );
                 return Err(Fault::new(ErrorCode::TooLarge, message));
             }
-            FORMAT.save(&nameplate, self).map_err(|error| failed(&error))?;
+            FORMAT.save(&metadata_file, self).map_err(|error| failed(&error))?;
         }
         ac_os::files::create_private_dir(&self.memory()).map_err(|error| failed(&error))?;
-        // A job may have put something else there, which is its own loss.
+        // This fails if a job has put something else there, which affects only its own notes.
         let _ = fs::create_dir(self.memory().join(NOTES));
         Ok(())
     }
 
-    /// Deletes it with all that it holds.
+    /// Deletes the folder and everything in it.
     pub fn remove(&self) -> io::Result<()> {
         ac_os::files::remove_tree(&self.path)
     }
 
-    /// No confined job can open this lock, so none can hold it.
+    /// Locks the folder. A sandboxed job cannot open the lock file, so it cannot hold the lock.
     pub fn lock(&self) -> io::Result<File> {
         ac_os::files::lock(&self.path.join(LOCK))
     }
 
-    fn among(desks: &Path) -> impl Iterator<Item = Self> + use<> {
-        children(&desks.join(HOMES)).filter_map(|path| {
-            let home: Self = FORMAT.load(&path.join(NAMEPLATE)).ok()??;
-            Some(Self { path, ..home })
+    fn list_in(pairing_dir: &Path) -> impl Iterator<Item = Self> + use<> {
+        children(&pairing_dir.join(AGENTS_FOLDER)).filter_map(|path| {
+            let agent_dir: Self = FORMAT.load(&path.join(METADATA_FILE)).ok()??;
+            Some(Self { path, ..agent_dir })
         })
     }
 }

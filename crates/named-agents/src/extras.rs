@@ -19,12 +19,12 @@ pub struct AgentJob<'a> {
 
 #[derive(Default)]
 pub struct LaunchExtras {
-    /// Follows the job's system prompt.
+    /// Text to append to the job's system prompt.
     pub instructions: String,
     /// Exceptions to what the sandbox hides. No job may be able to redirect these paths.
     pub readable: Vec<PathBuf>,
     pub variables: Variables,
-    /// For the job's caller.
+    /// Warnings for the job's caller.
     pub notices: Vec<String>,
     pub annex: ExtraDirs,
 }

@@ -1,4 +1,4 @@
-//! Outside memory services. No failure of theirs fails a job.
+//! Calls external memory services before and after a job. Their failures never fail the job.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,8 +10,8 @@ use serde_json::{Map, Value};
 use crate::agent_dir::AgentDir;
 
 /// The job's start waits for this.
-const RECALL_LIMIT: Duration = Duration::from_secs(3);
-const CAPTURE_LIMIT: Duration = Duration::from_secs(10);
+const RECALL_TIMEOUT: Duration = Duration::from_secs(3);
+const CAPTURE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_QUERY_BYTES: usize = 4 << 10;
 /// From all extensions together.
 const MAX_RECALLED_BYTES: usize = 8 << 10;
@@ -50,16 +50,17 @@ pub struct Recalled {
 pub async fn recall(
     services: &Arc<dyn MemoryServices>,
     config: &Config,
-    home: &AgentDir,
+    agent_dir: &AgentDir,
     prompt: &str,
 ) -> Recalled {
     let secrets = masking::current();
     let query = secrets.mask_start(prompt, MAX_QUERY_BYTES);
     // With no query, the service can still recall what it knows of the agent in general.
     let is_safe = !ac_mask::resembles_credential(&secrets, &query.replace(ac_mask::MARK, ""));
-    let arguments = arguments(home, [("query", if is_safe { query } else { String::new() })]);
-    let answers = services.recall(config, arguments, RECALL_LIMIT).await;
-    let (share, mut recalled) = (MAX_RECALLED_BYTES / answers.len().max(1), Recalled::default());
+    let arguments = arguments(agent_dir, [("query", if is_safe { query } else { String::new() })]);
+    let answers = services.recall(config, arguments, RECALL_TIMEOUT).await;
+    let share = MAX_RECALLED_BYTES / answers.len().max(1);
+    let mut recalled = Recalled::default();
     for (name, answer) in answers {
         match answer {
             Ok(text) if text.trim().is_empty() => {}
@@ -77,11 +78,12 @@ pub async fn recall(
     recalled
 }
 
-/// Goes on in the background, so that the job's result does not wait.
+/// Sends a job's request and answer to the services. It runs in the background, so that the job's
+/// result does not wait.
 pub fn capture(
     services: &Arc<dyn MemoryServices>,
     config: Arc<Config>,
-    home: &AgentDir,
+    agent_dir: &AgentDir,
     request: &str,
     answer: &str,
 ) {
@@ -90,10 +92,10 @@ pub fn capture(
         return;
     }
     let cut = |text: &str| text[..text.floor_char_boundary(MAX_CAPTURED_BYTES)].to_owned();
-    let arguments = arguments(home, [("request", cut(request)), ("answer", cut(answer))]);
+    let arguments = arguments(agent_dir, [("request", cut(request)), ("answer", cut(answer))]);
     let services = services.clone();
     tokio::spawn(async move {
-        for (name, result) in services.capture(&config, arguments, CAPTURE_LIMIT).await {
+        for (name, result) in services.capture(&config, arguments, CAPTURE_TIMEOUT).await {
             if let Err(fault) = result {
                 let cause = secrets.mask_start(&fault.message, MAX_CAUSE_BYTES);
                 tracing::warn!("{name} did not capture a job's answer: {cause}");
@@ -102,12 +104,16 @@ pub fn capture(
     });
 }
 
-fn arguments<const N: usize>(home: &AgentDir, rest: [(&str, String); N]) -> Map<String, Value> {
-    let all = [("agent", home.key())].into_iter().chain(rest);
+fn arguments<const N: usize>(
+    agent_dir: &AgentDir,
+    rest: [(&str, String); N],
+) -> Map<String, Value> {
+    let all = [("agent", agent_dir.key())].into_iter().chain(rest);
     all.map(|(name, text)| (name.into(), text.into())).collect()
 }
 
-/// One line, on which the text can end neither its quotes nor a tag that a runtime puts around it.
+/// Quotes text as one line of JSON, so that it cannot close its quotes or a tag that a runtime puts
+/// around it.
 fn quoted(text: &str) -> String {
     let is_odd = |c: char| c.is_control() && c != '\n' || matches!(c, '\u{2028}' | '\u{2029}');
     Value::from(text.replace(is_odd, " ")).to_string().replace('<', r"\u003c")

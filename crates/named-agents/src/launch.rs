@@ -1,4 +1,4 @@
-//! What a named agent's job gets at its launch, and what follows its end.
+//! Prepares a named agent's job for its launch, and cleans up after its end.
 
 use std::{
     env,
@@ -14,7 +14,6 @@ use ac_protocol::{
     job::{Permission, Status},
 };
 use ac_sandbox::real;
-use futures_util::FutureExt;
 
 use crate::{
     AgentJob, LaunchExtras, MemoryServices,
@@ -30,7 +29,7 @@ use crate::{
 pub struct NamedAgents {
     folders: Folders,
     services: Arc<dyn MemoryServices>,
-    /// Found at the start, since an upgrade may later replace the file.
+    /// This program's path. It is found at startup, since an upgrade may later replace the file.
     program: Option<PathBuf>,
 }
 
@@ -40,7 +39,8 @@ impl NamedAgents {
         Self { folders: folders.clone(), services, program }
     }
 
-    /// Gives what a job gets at its launch. After a failed launch or a crash it is called again.
+    /// Returns what to add to a job at its launch. It is called again after a failed launch or a
+    /// crash.
     pub async fn prepare(&self, job: AgentJob<'_>) -> Result<LaunchExtras, Fault> {
         let spec = job.spec.clone();
         AgentSpec::FORMAT.check_reads(spec.format).map_err(|error| {
@@ -49,41 +49,52 @@ impl NamedAgents {
                 format!("the record of the job's agent cannot be used: {error}"),
             )
         })?;
-        let home = AgentDir::of(&self.folders.state, job.pairing, &spec.agent.name);
+        let agent_dir = AgentDir::of(&self.folders.state, job.pairing, &spec.agent.name);
         masking::refresh(&job.config);
         let prompt = job.plan.input.as_deref().unwrap_or_default();
-        // First, so that the skills and the preview are as fresh as they can be.
-        let recalled = hooks::recall(&self.services, &job.config, &home, prompt).await;
-        let (folders, program, tag) = (self.folders.clone(), self.program.clone(), job.tag);
-        let (config, can_write) = (job.config, job.plan.permission > Permission::ReadOnly);
+        // Recall first, since it can be slow, and the skills and the preview should be fresh.
+        let recalled = hooks::recall(&self.services, &job.config, &agent_dir, prompt).await;
+        let folders = self.folders.clone();
+        let program = self.program.clone();
+        let tag = job.tag;
+        let config = job.config;
+        let can_write = job.plan.permission > Permission::ReadOnly;
         blocking(move || {
-            home.establish()?;
+            agent_dir.establish()?;
             let mut extras = LaunchExtras { notices: recalled.notices, ..LaunchExtras::default() };
             let (found, left_out) = find_skills(&spec, &SkillSources::new(&config, &folders));
             extras.notices.extend(left_out.into_iter().map(|LeftOut { skill, problem }| {
                 let name = format!("{}/{}", skill.repo, skill.name);
                 format!("the skill {} is left out: {problem}", name.escape_debug())
             }));
-            add_skills(&mut extras, &home, tag, &found)?;
-            add_memory(&mut extras, &home, program.as_deref(), can_write);
+            add_skills(&mut extras, &agent_dir, tag, &found)?;
+            add_memory(&mut extras, &agent_dir, program.as_deref(), can_write);
             extras.instructions += &recalled.text;
             Ok(extras)
         })
         .await
     }
 
-    /// Releases an ended job's skills, and has its answer remembered. It need not have been launched.
+    /// Releases an ended job's skills, and captures its answer. The job need not have been
+    /// launched.
     pub async fn finish(&self, job: AgentJob<'_>, outcome: &Outcome) -> Option<()> {
-        let (home, tag) =
-            (AgentDir::of(&self.folders.state, job.pairing, &job.spec.agent.name), job.tag);
-        // An ending can be heard again after a crash, and must not be captured again.
-        let home = blocking(move || {
-            (home.exists() && SkillDirs::open(&home).ok()?.release(tag)).then_some(home)
+        let agent_dir = AgentDir::of(&self.folders.state, job.pairing, &job.spec.agent.name);
+        let tag = job.tag;
+        // A job's end can be reported again after a crash, and must not be captured twice.
+        let agent_dir = blocking(move || {
+            (agent_dir.exists() && SkillDirs::open(&agent_dir).ok()?.release(tag))
+                .then_some(agent_dir)
         })
         .await?;
         if outcome.status == Status::Done && !job.is_scheduled {
             let answer = outcome.conversation.as_ref()?.answer.as_deref()?;
-            hooks::capture(&self.services, job.config, &home, job.plan.input.as_deref()?, answer);
+            hooks::capture(
+                &self.services,
+                job.config,
+                &agent_dir,
+                job.plan.input.as_deref()?,
+                answer,
+            );
         }
         Some(())
     }
@@ -91,24 +102,27 @@ impl NamedAgents {
 
 fn add_skills(
     extras: &mut LaunchExtras,
-    home: &AgentDir,
+    agent_dir: &AgentDir,
     job: JobTag,
     skills: &[Found],
 ) -> Result<(), Fault> {
-    let mut project = || {
-        let projections = SkillDirs::open(home)?;
-        if let Err(error) = projections.switch(skills) {
-            extras.notices.push(format!("{} keeps its earlier skills: {error}", home.name));
+    let mut hold_skills = || {
+        let skill_dirs = SkillDirs::open(agent_dir)?;
+        if let Err(error) = skill_dirs.switch(skills) {
+            extras.notices.push(format!("{} keeps its earlier skills: {error}", agent_dir.name));
         }
-        projections.lend(job)
+        skill_dirs.hold_for(job)
     };
-    let projection = project().map_err(|error| {
-        Fault::new(ErrorCode::Internal, format!("cannot use the home of {}: {error}", home.name))
+    let skill_dir = hold_skills().map_err(|error| {
+        Fault::new(
+            ErrorCode::Internal,
+            format!("cannot use the home of {}: {error}", agent_dir.name),
+        )
     })?;
-    if let Some(projection) = projection {
-        extras.annex.plugin = Some(projection.claude_plugin());
-        extras.annex.root = Some(projection.codex_root());
-        extras.readable.push(projection.0);
+    if let Some(skill_dir) = skill_dir {
+        extras.annex.plugin = Some(skill_dir.claude_plugin());
+        extras.annex.root = Some(skill_dir.codex_root());
+        extras.readable.push(skill_dir.0);
     }
     if !skills.is_empty() {
         extras.annex.summary =
@@ -122,9 +136,14 @@ fn add_skills(
     Ok(())
 }
 
-fn add_memory(extras: &mut LaunchExtras, home: &AgentDir, program: Option<&Path>, can_write: bool) {
-    let folder = home.memory();
-    extras.instructions = briefing::guide(&home.name, &folder, program, can_write);
+fn add_memory(
+    extras: &mut LaunchExtras,
+    agent_dir: &AgentDir,
+    program: Option<&Path>,
+    can_write: bool,
+) {
+    let folder = agent_dir.memory();
+    extras.instructions = briefing::guide(&agent_dir.name, &folder, program, can_write);
     match briefing::preview(&folder) {
         Ok(preview) => extras.instructions += &preview,
         Err(error) => extras.notices.push(format!("the memory is not shown: {error}")),
@@ -132,6 +151,8 @@ fn add_memory(extras: &mut LaunchExtras, home: &AgentDir, program: Option<&Path>
     extras.variables.insert(memory::VARIABLE.into(), folder.to_string_lossy().into());
     // An installed program is in the state folder, which is hidden.
     extras.readable.extend(program.map(Path::to_owned).into_iter().chain([folder.clone()]));
-    extras.annex.writable.extend(can_write.then(|| folder.clone()));
+    if can_write {
+        extras.annex.writable.push(folder.clone());
+    }
     extras.annex.folders.push(folder);
 }

@@ -1,7 +1,8 @@
 //! Named agents: saved coding profiles, each with its own folder, skills and memory.
 //!
-//! A coding job can run in a named agent's name. [`NamedAgents`] then adds the skills and the
-//! memory to the job at its launch. `docs/skills-and-memory.md` is the manual.
+//! A coding job can run as a named agent. [`NamedAgents`] then adds the skills and the memory to
+//! the job at its launch. `docs/skills-and-memory.md` is the manual. The only background task sends
+//! a finished job's answer to the [`MemoryServices`].
 
 mod agent_dir;
 mod extras;

@@ -1,10 +1,12 @@
-//! An agent's skills, laid out in its home as Claude Code and Codex look for them.
+//! A named agent's skills, laid out in its folder as Claude Code and Codex expect.
 //!
-//! Each skill gets a link: a `SKILL.md` of our own, with its description and where to read the rest.
-//! A runtime never parses the repository's front matter, so that can add no hook and allow no tool.
+//! Each skill gets a stub: a generated `SKILL.md` with its description and the path of the real
+//! file. A runtime never parses the repository's front matter, so that cannot add a hook or allow a
+//! tool.
 //!
-//! A projection is named by its content and never changed. It lasts while it is the home's current
-//! one or a job's, so no job sees half a switch, or loses its skills to another's.
+//! A [`SkillDir`] is named by its content and never changes. It is kept while it is the current one
+//! or a job holds it. So no job sees a half-made change, or loses its skills to another job's
+//! change.
 
 use std::{
     fs::{self, File},
@@ -30,7 +32,7 @@ const CODEX: &str = "codex";
 const PLUGIN_NAME: &str = "project";
 const CURRENT: &str = "current";
 
-/// One home's projections, locked.
+/// The skill folders of one named agent, locked.
 pub struct SkillDirs {
     folder: PathBuf,
     /// A file for each job that runs, and one for [`CURRENT`].
@@ -42,13 +44,15 @@ pub struct SkillDir(pub PathBuf);
 
 #[derive(Serialize, Deserialize)]
 struct Hold {
-    projection: Option<String>,
+    #[serde(rename = "projection")]
+    skill_dir: Option<String>,
 }
 
 impl SkillDirs {
-    pub fn open(home: &AgentDir) -> io::Result<Self> {
-        let (folder, holds) = (home.path().join("skills"), home.path().join("holds"));
-        Ok(Self { folder, holds, _lock: home.lock()? })
+    pub fn open(agent_dir: &AgentDir) -> io::Result<Self> {
+        let folder = agent_dir.path().join("skills");
+        let holds = agent_dir.path().join("holds");
+        Ok(Self { folder, holds, _lock: agent_dir.lock()? })
     }
 
     /// Makes these the current skills. If that fails, the earlier ones stay.
@@ -57,21 +61,22 @@ impl SkillDirs {
         if name != held(&self.holds.join(CURRENT)) {
             self.hold(CURRENT, name)?;
         }
-        self.sweep();
+        self.remove_unused();
         Ok(())
     }
 
-    /// Keeps the current one for a job, until that is [released](Self::release).
-    pub fn lend(&self, job: JobTag) -> io::Result<Option<SkillDir>> {
+    /// Holds the current skill folder for a job, until the job is [released](Self::release).
+    pub(crate) fn hold_for(&self, job: JobTag) -> io::Result<Option<SkillDir>> {
         let name = held(&self.holds.join(CURRENT));
         self.hold(&job.to_string(), name.clone())?;
         Ok(name.map(|name| SkillDir(self.folder.join(name))))
     }
 
-    /// True once for each job that was launched.
-    pub fn release(&self, job: JobTag) -> bool {
+    /// Releases a job's hold, and returns whether it had one. That is true once for each launched
+    /// job.
+    pub(crate) fn release(&self, job: JobTag) -> bool {
         let was_held = fs::remove_file(self.holds.join(job.to_string())).is_ok();
-        self.sweep();
+        self.remove_unused();
         was_held
     }
 
@@ -80,11 +85,12 @@ impl SkillDirs {
         let mut files = vec![(format!("{CLAUDE}/.claude-plugin/plugin.json"), manifest)];
         for skill in skills {
             let paths = [CLAUDE, CODEX].map(|it| format!("{it}/skills/{}/{FILE}", skill.name));
-            files.extend(paths.map(|path| (path, link(skill))));
+            files.extend(paths.map(|path| (path, stub(skill))));
         }
         let name = hex::encode(&Sha256::digest(json!(files).to_string())[..8]);
-        let (finished, draft) = (self.folder.join(&name), self.folder.join("draft"));
-        // Comparing costs less than syncing each file, and mends what a power cut has left.
+        let finished = self.folder.join(&name);
+        let draft = self.folder.join("draft");
+        // Comparing costs less than an fsync of each file, and repairs what a power cut has left.
         let is_there = |(path, text): &(String, String)| {
             fs::read(finished.join(path)).is_ok_and(|bytes| bytes == text.as_bytes())
         };
@@ -92,7 +98,9 @@ impl SkillDirs {
             ac_os::files::remove_tree(&draft)?;
             for (path, text) in files {
                 let path = draft.join(path);
-                path.parent().map(ac_os::files::create_private_dir).transpose()?;
+                if let Some(parent) = path.parent() {
+                    ac_os::files::create_private_dir(parent)?;
+                }
                 fs::write(path, text)?;
             }
             ac_os::files::remove_tree(&finished)?;
@@ -101,16 +109,16 @@ impl SkillDirs {
         Ok(name)
     }
 
-    fn hold(&self, holder: &str, projection: Option<String>) -> io::Result<()> {
-        ac_os::files::replace(&self.holds.join(holder), &FORMAT.encode(&Hold { projection })?)
+    fn hold(&self, holder: &str, skill_dir: Option<String>) -> io::Result<()> {
+        ac_os::files::replace(&self.holds.join(holder), &FORMAT.encode(&Hold { skill_dir })?)
     }
 
-    fn sweep(&self) {
+    fn remove_unused(&self) {
         let kept: Vec<_> = children(&self.holds).filter_map(|hold| held(&hold)).collect();
         for unused in
             children(&self.folder).filter(|it| !kept.iter().any(|name| it.ends_with(name)))
         {
-            // The next sweep tries again.
+            // A folder that cannot be deleted is retried next time.
             let _ = ac_os::files::remove_tree(&unused);
         }
     }
@@ -127,10 +135,10 @@ impl SkillDir {
 }
 
 fn held(hold: &Path) -> Option<String> {
-    FORMAT.load::<Hold>(hold).ok()??.projection
+    FORMAT.load::<Hold>(hold).ok()??.skill_dir
 }
 
-fn link(Found { name, description, folder }: &Found) -> String {
+fn stub(Found { name, description, folder }: &Found) -> String {
     // A JSON string is one in YAML too. Some readers end the front matter at any three hyphens.
     let quoted = |text: &str| Value::from(text).to_string().replace("---", r"-\u002d-");
     // Claude Code runs what a skill has in backticks after a `!`, and a link can lead to any name.

@@ -1,4 +1,4 @@
-//! A named agent as a caller asked for it, with the repositories that this caller may reach.
+//! Resolves the skills that a named agent is bound to, in the repositories that its caller may use.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,14 +15,14 @@ use serde::Serialize;
 
 use crate::{
     skills,
-    skills::{Found, Problem},
+    skills::{Found, SkillError},
 };
 
 const MAX_SKILLS: usize = 100;
 /// No file system has a longer name.
 const MAX_NAME_BYTES: usize = 255;
 
-/// What the policy allows just now.
+/// The repositories and paths that the policy currently allows.
 pub struct SkillSources {
     catalog: Catalog,
     path_policy: PathPolicy,
@@ -52,35 +52,36 @@ pub fn resolve(agent: NamedAgent, catalog: &Catalog) -> Result<AgentSpec, Fault>
     Ok(AgentSpec { format: AgentSpec::FORMAT, agent, checkouts })
 }
 
-/// Gives the skills that can be used now, and those that cannot.
-/// Of two skills with one name, that of the first repository by name stands.
-pub fn find_skills(spec: &AgentSpec, now: &SkillSources) -> (Vec<Found>, Vec<LeftOut>) {
-    let (mut found, mut left_out) = (Vec::new(), Vec::new());
+/// Returns the skills that can be used now, and those that cannot. If two have the same name, the
+/// one whose repository sorts first wins.
+pub fn find_skills(spec: &AgentSpec, sources: &SkillSources) -> (Vec<Found>, Vec<LeftOut>) {
+    let mut found = Vec::new();
+    let mut left_out = Vec::new();
     let mut taken = BTreeMap::<String, &String>::new();
     for skill in spec.agent.skills.iter().collect::<BTreeSet<_>>() {
         // They become folders, on a file system that may ignore case.
         let folded = skill.name.to_lowercase();
-        match (find(spec, skill, now), taken.get(&folded)) {
+        match (find(spec, skill, sources), taken.get(&folded)) {
             (Ok(usable), None) => {
                 taken.insert(folded, &skill.repo);
                 found.push(usable);
             }
-            (Ok(_), Some(&repo)) => left_out.push((skill, Problem::Shared(repo.clone()))),
+            (Ok(_), Some(&repo)) => left_out.push((skill, SkillError::Shared(repo.clone()))),
             (Err(problem), _) => left_out.push((skill, problem)),
         }
     }
-    let explain = |(skill, problem): (&SkillRef, Problem)| LeftOut {
+    let explain = |(skill, problem): (&SkillRef, SkillError)| LeftOut {
         skill: skill.clone(),
         problem: problem.to_string(),
     };
     (found, left_out.into_iter().map(explain).collect())
 }
 
-fn find(spec: &AgentSpec, skill: &SkillRef, now: &SkillSources) -> Result<Found, Problem> {
+fn find(spec: &AgentSpec, skill: &SkillRef, sources: &SkillSources) -> Result<Found, SkillError> {
     let checkout = spec.checkouts.get(&skill.repo).filter(|&path| {
-        now.catalog.repos.iter().any(|repo| repo.name == skill.repo && repo.path == *path)
+        sources.catalog.repos.iter().any(|repo| repo.name == skill.repo && repo.path == *path)
     });
-    skills::find(checkout.ok_or(Problem::NoRepo)?, &skill.name, &now.path_policy)
+    skills::find(checkout.ok_or(SkillError::NoRepo)?, &skill.name, &sources.path_policy)
 }
 
 impl SkillSources {

@@ -27,9 +27,9 @@ pub struct Found {
     pub folder: PathBuf,
 }
 
-/// These go to the console, so none names a path.
+/// Why a skill cannot be used. These messages go to the console, so none names a path.
 #[derive(Debug, thiserror::Error)]
-pub enum Problem {
+pub enum SkillError {
     #[error("its repository is not among those that this machine offers")]
     NoRepo,
     #[error("its repository has no such skill")]
@@ -37,7 +37,7 @@ pub enum Problem {
     #[error("a skill's name has at most {MAX_NAME_CHARS} letters, digits and any of ._-")]
     Misnamed,
     #[error("it links out of its repository, or may not be read")]
-    Barred,
+    Denied,
     #[error("its {FILE} is not a plain file that can be read")]
     Unreadable,
     #[error("its {FILE} {0}")]
@@ -46,26 +46,27 @@ pub enum Problem {
     Shared(String),
 }
 
-/// Reads a skill by handle, since a job may have written the checkout and this is not confined.
-pub fn find(checkout: &Path, name: &str, path_policy: &PathPolicy) -> Result<Found, Problem> {
+/// Reads a skill. It opens files by handle, since a job may have written the checkout and this code
+/// runs outside the sandbox.
+pub fn find(checkout: &Path, name: &str, path_policy: &PathPolicy) -> Result<Found, SkillError> {
     if !is_valid_name(name) {
-        return Err(Problem::Misnamed);
+        return Err(SkillError::Misnamed);
     }
     let inside = Path::new(FOLDER).join(name);
     let read = || {
         let repo = Dir::open_ambient_dir(checkout, ambient_authority())?;
-        let (file, mut start) =
-            (ac_os::files::open_regular(&repo, &inside.join(FILE))?, Vec::new());
+        let file = ac_os::files::open_regular(&repo, &inside.join(FILE))?;
+        let mut start = Vec::new();
         file.take(MAX_FRONT_MATTER_BYTES).read_to_end(&mut start).map(|_| start)
     };
     let start = read().map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Problem::Missing,
-        io::ErrorKind::PermissionDenied => Problem::Barred,
-        _ => Problem::Unreadable,
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => SkillError::Missing,
+        io::ErrorKind::PermissionDenied => SkillError::Denied,
+        _ => SkillError::Unreadable,
     })?;
     let folder = real(&checkout.join(inside));
     if !folder.starts_with(real(checkout)) || path_policy.hides(&real(&folder.join(FILE))) {
-        return Err(Problem::Barred);
+        return Err(SkillError::Denied);
     }
     Ok(Found { name: name.into(), description: front_matter::description(&start)?, folder })
 }
@@ -80,7 +81,7 @@ pub fn inventory(repos: &[Repo], path_policy: &PathPolicy) -> Inventory {
         for name in names {
             let (description, problem) = match find(&repo.path, &name, path_policy) {
                 Ok(found) => (found.description, None),
-                Err(Problem::Missing) => continue,
+                Err(SkillError::Missing) => continue,
                 Err(problem) => (String::new(), Some(problem.to_string())),
             };
             if inventory.skills.len() == MAX_LISTED {

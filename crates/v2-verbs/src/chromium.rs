@@ -1,4 +1,4 @@
-//! Finding a browser of the Chromium family, and printing a page with it.
+//! Finds a browser of the Chromium family, and prints a page to PDF with it.
 
 use std::{fs, io, path::PathBuf, time::Duration};
 
@@ -12,7 +12,7 @@ use ac_os::{
 
 use crate::version_managers;
 
-const PRINT: Limits = Limits { time: Duration::from_secs(60), output_bytes: 64 << 10 };
+const PRINT_LIMITS: Limits = Limits { time: Duration::from_secs(60), output_bytes: 64 << 10 };
 const MAX_PDF_BYTES: u64 = 256 << 20;
 
 const NAMES: [&str; 8] = [
@@ -31,16 +31,16 @@ const FLAGS: [&str; 15] = [
     "--disable-gpu",
     "--no-first-run",
     "--no-pdf-header-footer",
-    // The page's scripts get ten seconds of a clock that skips ahead whenever they are idle.
+    // The page's scripts get ten seconds of virtual time, which skips ahead while they are idle.
     "--virtual-time-budget=10000",
-    // It asks the desktop's keyring for nothing.
+    // The browser must not use the desktop's keyring.
     "--password-store=basic",
     "--use-mock-keychain",
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-extensions",
     "--disable-sync",
-    // Nothing goes around the proxy, to this machine or to another.
+    // No request may bypass the proxy, whether to this machine or to another.
     "--proxy-bypass-list=<-loopback>",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
@@ -57,7 +57,7 @@ pub enum PrintError {
     Io(#[from] io::Error),
     #[error("the browser failed")]
     Run(#[from] RunError),
-    /// The last thing that the browser said.
+    /// The browser's last line of error output.
     #[error("the browser made no PDF of it: {0:.300}")]
     NoPdf(String),
     #[error("its PDF is over {} MiB", MAX_PDF_BYTES >> 20)]
@@ -73,16 +73,16 @@ impl Chromium {
                 Found::Shim(_) => None,
             })
         };
-        let places = usual_places(Platform::current(), folder_variable);
-        let path = places.into_iter().find(|path| is_program(path));
+        let installed = install_paths(Platform::current(), folder_variable);
+        let path = installed.into_iter().find(|path| is_program(path));
         let path = path.or_else(|| named_in(SearchPath::current()));
         path.or_else(|| named_in(version_managers::search_path())).map(|path| Self { path })
     }
 
-    /// Makes a PDF of a page that is not trusted.
+    /// Prints an untrusted page to PDF.
     ///
     /// A page opened as a file could frame other files, and any page could frame a local service.
-    /// So this one comes over HTTP, from a proxy that has nothing else to give.
+    /// So the page is served over HTTP, by a proxy that serves nothing else.
     pub async fn print(&self, html: Vec<u8>) -> Result<Vec<u8>, PrintError> {
         let (is_utf8, html) = blocking(move || (str::from_utf8(&html).is_ok(), html)).await;
         let content_type = if is_utf8 { "text/html; charset=utf-8" } else { "text/html" };
@@ -93,32 +93,36 @@ impl Chromium {
         let mut command = ac_os::environment::command(&self.path);
         command.args(FLAGS).current_dir(scratch.path()).env("CHROME_CONFIG_HOME", scratch.path());
         // Its sandbox refuses to start as root.
-        command.args(ac_os::host::is_root().then_some("--no-sandbox")).args([
+        if ac_os::host::is_root() {
+            command.arg("--no-sandbox");
+        }
+        command.args([
             format!("--user-data-dir={}", scratch.path().join("profile").display()),
             format!("--proxy-server={}", page.address),
             format!("--print-to-pdf={}", pdf.display()),
             format!("http://{}/{}", page.address, page.secret),
         ]);
-        let ran = run(command, PRINT).await;
+        let ran = run(command, PRINT_LIMITS).await;
 
         let saw_the_page = page.was_taken();
         blocking(move || {
-            // Removing a profile is disk work too.
-            let (_scratch, ran) = (scratch, ran?);
+            // The scratch folder is dropped here, since removing it blocks.
+            let _scratch = scratch;
+            let ran = ran?;
             if fs::metadata(&pdf).is_ok_and(|file| file.len() > MAX_PDF_BYTES) {
                 return Err(PrintError::TooLarge);
             }
-            let is_whole = |pdf: &Vec<u8>| pdf.trim_ascii_end().ends_with(b"%%EOF");
-            fs::read(pdf).ok().filter(|pdf| saw_the_page && is_whole(pdf)).ok_or_else(|| {
-                let said = ran.stderr.text().trim_end().lines().last().map(String::from);
-                PrintError::NoPdf(said.unwrap_or_else(|| ran.status.to_string()))
+            let is_complete = |pdf: &Vec<u8>| pdf.trim_ascii_end().ends_with(b"%%EOF");
+            fs::read(pdf).ok().filter(|pdf| saw_the_page && is_complete(pdf)).ok_or_else(|| {
+                let last_line = ran.stderr.text().trim_end().lines().last().map(String::from);
+                PrintError::NoPdf(last_line.unwrap_or_else(|| ran.status.to_string()))
             })
         })
         .await
     }
 }
 
-fn usual_places(platform: Platform, variable: impl Fn(&str) -> Option<PathBuf>) -> Vec<PathBuf> {
+fn install_paths(platform: Platform, variable: impl Fn(&str) -> Option<PathBuf>) -> Vec<PathBuf> {
     match platform {
         Platform::Windows => {
             let roots = ["ProgramFiles", "ProgramFiles(x86)", "LOCALAPPDATA"].map(variable);

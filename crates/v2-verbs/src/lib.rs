@@ -1,7 +1,7 @@
-//! The verbs that ac-agent took over from version 2, apart from those on repositories and jobs.
+//! The verbs kept from version 2: `exec.claude`, `exec.gh`, `desktop.open`, `preflight.run`,
+//! `publish.mirror` and the scans. `docs/legacy-verbs.md` and `docs/scans.md` describe them.
 //!
-//! `docs/legacy-verbs.md` and `docs/scans.md` describe them. One background task,
-//! [`ClaudeDesktop::watch`], looks now and then for Claude Desktop.
+//! There is one background task: [`ClaudeDesktop::watch`] periodically checks for Claude Desktop.
 
 mod chromium;
 mod claude;

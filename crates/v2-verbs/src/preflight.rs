@@ -21,7 +21,7 @@ use serde::Serialize;
 
 use crate::{chromium::Chromium, version_managers};
 
-const PROBE: Limits = Limits { time: Duration::from_secs(15), output_bytes: 64 << 10 };
+const PROBE_LIMITS: Limits = Limits { time: Duration::from_secs(15), output_bytes: 64 << 10 };
 const MAX_LINE_CHARS: usize = 500;
 
 /// Each with what it is needed for.
@@ -42,18 +42,18 @@ pub fn verbs() -> Vec<Verb> {
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct Report {
+struct PreflightReport {
     machine: String,
     /// An RFC 3339 time.
     checked_at: String,
     /// Where the `PATH` came from: `process` or `registry`.
     search_path: &'static str,
     /// `git`, `gh`, `node`, `claude` and `chromium`, in that order.
-    rows: Vec<Row>,
+    rows: Vec<ProgramCheck>,
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Row {
+struct ProgramCheck {
     cmd: &'static str,
     /// The product's name.
     label: &'static str,
@@ -80,26 +80,27 @@ enum Verdict {
     Unauthenticated,
 }
 
-async fn preflight(context: Context, _: NoInput) -> Result<Report, Fault> {
+async fn preflight(context: Context, _: NoInput) -> Result<PreflightReport, Fault> {
     let (search_path, found, browser) = blocking(|| {
-        let (path, managed) = (SearchPath::current(), version_managers::search_path());
+        let path = SearchPath::current();
+        let managed = version_managers::search_path();
         let found = REQUIRED.map(|(it, _)| (path.find(it.name), managed.find(it.name)));
         (path.source(), found, Chromium::find())
     })
     .await;
     let checks = REQUIRED.into_iter().zip(found);
     let checks = checks.map(|((program, why), (on_path, managed))| async move {
-        Row::missing(program, why).check(program, on_path, managed).await
+        ProgramCheck::missing(program, why).check(program, on_path, managed).await
     });
     let mut rows = join_all(checks).await;
     let chromium = Program { name: "chromium", product: "Chromium" };
-    rows.push(Row {
+    rows.push(ProgramCheck {
         status: if browser.is_some() { Verdict::Ok } else { Verdict::Missing },
         required: false,
         path: browser.map(|browser| browser.path.display().to_string()),
-        ..Row::missing(chromium, "prints published reports as PDF")
+        ..ProgramCheck::missing(chromium, "prints published reports as PDF")
     });
-    Ok(Report {
+    Ok(PreflightReport {
         machine: context.config.machine_name(),
         checked_at: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
         search_path,
@@ -107,7 +108,7 @@ async fn preflight(context: Context, _: NoInput) -> Result<Report, Fault> {
     })
 }
 
-impl Row {
+impl ProgramCheck {
     fn missing(program: Program, why: &'static str) -> Self {
         Self {
             cmd: program.name,
@@ -142,21 +143,22 @@ impl Row {
             }
             (None, None) => return self,
         };
-        (self.path, (self.status, self.detail)) = (Some(path.display().to_string()), verdict);
+        self.path = Some(path.display().to_string());
+        (self.status, self.detail) = verdict;
         self
     }
 
-    /// Notes the version, and gives the verdict with its detail.
+    /// Runs the program and records its version. Returns the verdict and its detail.
     async fn execute(&mut self, path: &Path) -> (Verdict, String) {
         match probe(path, &["--version"]).await {
             Ok(stdout) => self.version = stdout.into_iter().next().unwrap_or_default(),
-            Err(mut said) => return (Verdict::Broken, said.pop().unwrap_or_default()),
+            Err(mut output) => return (Verdict::Broken, output.pop().unwrap_or_default()),
         }
         if self.cmd == GH.name
-            && let Err(said) = probe(path, &["auth", "status"]).await
+            && let Err(output) = probe(path, &["auth", "status"]).await
         {
             // gh marks what is wrong with an X, below the host's name and above its advice.
-            let cause = said.iter().find(|line| line.starts_with("X ")).or(said.last());
+            let cause = output.iter().find(|line| line.starts_with("X ")).or(output.last());
             let cause = cause.map(|line| format!(" -- {line}")).unwrap_or_default();
             return (Verdict::Unauthenticated, format!("run gh auth login{cause}"));
         }
@@ -164,12 +166,13 @@ impl Row {
     }
 }
 
-/// The lines of stdout, or on failure those of stdout and then stderr.
+/// Runs a program, and returns the lines of stdout. On failure, the lines of stderr follow them.
 async fn probe(program: &Path, args: &[&str]) -> Result<Vec<String>, Vec<String>> {
     let mut command = environment::command(program);
-    // A version manager's launcher would take its orders from a project's folder.
+    // Run in the root folder, since a version manager's launcher reads settings from a project's
+    // folder.
     command.args(args).current_dir(program.ancestors().last().unwrap_or(program));
-    match run(command, PROBE).await {
+    match run(command, PROBE_LIMITS).await {
         Ok(ran) if ran.status.success() => Ok(lines(&ran.stdout)),
         Ok(ran) => Err([lines(&ran.stdout), lines(&ran.stderr)].concat()),
         Err(error) => Err(vec![error.to_string()]),
@@ -187,8 +190,9 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_shim_is_broken_and_its_row_names_the_cure() {
-        let row = Row::missing(GH, "").check(GH, Some(Found::Shim("gh.cmd".into())), None).await;
+    async fn a_shim_is_broken_and_its_row_names_the_fix() {
+        let row =
+            ProgramCheck::missing(GH, "").check(GH, Some(Found::Shim("gh.cmd".into())), None).await;
         let advice = "gh.cmd: gh is a .cmd shim; install the native GitHub CLI binary";
         assert_eq!((row.status, &*row.detail), (Verdict::Broken, advice));
     }
@@ -196,7 +200,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     #[cfg_attr(windows, ignore = "it needs POSIX programs")]
     async fn a_program_that_hangs_gets_fifteen_seconds() {
-        let said = probe(Path::new("/bin/sh"), &["-c", "sleep 300"]).await.unwrap_err();
-        assert_eq!(said, ["it did not finish within 15s"]);
+        let output = probe(Path::new("/bin/sh"), &["-c", "sleep 300"]).await.unwrap_err();
+        assert_eq!(output, ["it did not finish within 15s"]);
     }
 }

@@ -1,4 +1,5 @@
-//! Where version managers keep programs. They reach a login shell's `PATH`, but not a service's.
+//! Finds where version managers keep programs. Those folders are on a login shell's `PATH`, but not
+//! on a service's.
 
 use std::{
     cmp::Reverse,
@@ -11,25 +12,41 @@ use ac_os::{platform::folder_variable, programs::SearchPath};
 /// Of the versions or tools in one folder.
 const MAX_ENTRIES: usize = 256;
 
-/// The variable that moves a manager, its usual places in the home folder, and its `bin` folders.
-const MANAGERS: [(&str, &[&str], &[&str]); 4] = [
-    (
-        "FNM_DIR",
-        &[".local/share/fnm", ".fnm", "Library/Application Support/fnm"],
-        &["aliases/default/bin", "node-versions/*/installation/bin"],
-    ),
-    ("NVM_DIR", &[".nvm", ".config/nvm"], &["versions/node/*/bin"]),
-    ("VOLTA_HOME", &[".volta"], &["bin"]),
-    ("ASDF_DATA_DIR", &[".asdf"], &["shims", "installs/*/*/bin"]),
+struct VersionManager {
+    /// The variable that overrides its root folder.
+    variable: &'static str,
+    /// Its default root folders, in the home folder.
+    roots: &'static [&'static str],
+    /// Its folders of programs, below a root.
+    patterns: &'static [&'static str],
+}
+
+const MANAGERS: [VersionManager; 4] = [
+    VersionManager {
+        variable: "FNM_DIR",
+        roots: &[".local/share/fnm", ".fnm", "Library/Application Support/fnm"],
+        patterns: &["aliases/default/bin", "node-versions/*/installation/bin"],
+    },
+    VersionManager {
+        variable: "NVM_DIR",
+        roots: &[".nvm", ".config/nvm"],
+        patterns: &["versions/node/*/bin"],
+    },
+    VersionManager { variable: "VOLTA_HOME", roots: &[".volta"], patterns: &["bin"] },
+    VersionManager {
+        variable: "ASDF_DATA_DIR",
+        roots: &[".asdf"],
+        patterns: &["shims", "installs/*/*/bin"],
+    },
 ];
 
-/// Every manager's folders, with its newest versions first.
+/// Returns every manager's folders, with its newest versions first.
 pub fn search_path() -> SearchPath {
     let home = std::env::home_dir();
     let mut folders = Vec::new();
-    for (variable, places, patterns) in MANAGERS {
-        let usual = places.iter().filter_map(|place| Some(home.as_ref()?.join(place)));
-        for root in folder_variable(variable).into_iter().chain(usual) {
+    for VersionManager { variable, roots, patterns } in MANAGERS {
+        let defaults = roots.iter().filter_map(|root| Some(home.as_ref()?.join(root)));
+        for root in folder_variable(variable).into_iter().chain(defaults) {
             folders.extend(patterns.iter().flat_map(|pattern| expand(&root, pattern)));
         }
     }

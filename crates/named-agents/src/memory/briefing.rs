@@ -1,4 +1,4 @@
-//! What a model is told of its memory.
+//! The instructions that tell a model about its memory.
 
 use std::{io, path::Path};
 
@@ -12,7 +12,7 @@ const MAX_PREVIEW_BYTES: usize = 8 << 10;
 const READ_BYTES: u64 = 64 << 10;
 
 pub fn guide(name: &Id, folder: &Path, program: Option<&Path>, can_write: bool) -> String {
-    // By its whole path, since a runtime's login shell may reset PATH.
+    // Use the full path, since a runtime's login shell may reset PATH.
     let program = program.map_or("ac-agent".into(), |path| path.to_string_lossy());
     let is_plain = program.chars().all(|c| c.is_alphanumeric() || r"/\:._-".contains(c));
     let program =
@@ -39,9 +39,9 @@ pub fn guide(name: &Id, folder: &Path, program: Option<&Path>, can_write: bool) 
     text
 }
 
-/// The start of the index, masked, to follow the [`guide`].
+/// Returns the start of the index, masked, to append to the [`guide`].
 pub fn preview(folder: &Path) -> Result<String, MemoryError> {
-    let (bytes, length) = match Memory::open(folder)?.start_of(INDEX, READ_BYTES) {
+    let (bytes, length) = match Memory::open(folder)?.read_start(INDEX, READ_BYTES) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => (Vec::new(), 0),
         read => read.map_err(MemoryError::io("read", INDEX))?,
     };

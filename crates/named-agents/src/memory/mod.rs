@@ -16,12 +16,12 @@ use ac_config::FormatError;
 use cap_std::{ambient_authority, fs::Dir};
 use serde::Serialize;
 
-/// Names the folder to a job.
+/// The variable that gives a job the folder's path.
 pub const VARIABLE: &str = "AC_AGENT_MEMORY";
 pub const INDEX: &str = "MEMORY.md";
 pub(super) const NOTES: &str = "notes";
 const MAX_FILE_BYTES: u64 = 32 << 20;
-/// Of JSON with its newline. Runtimes cut a longer output short.
+/// The size of one page of JSON, with its newline. Runtimes truncate longer output.
 const MAX_PAGE_BYTES: usize = 12 << 10;
 const MAX_QUERY_CHARS: usize = 200;
 
@@ -53,7 +53,7 @@ pub enum MemoryError {
     Busy,
 }
 
-/// Literal text, in either case.
+/// A case-insensitive search for literal text.
 struct Query(String);
 
 impl Memory {
@@ -62,17 +62,18 @@ impl Memory {
         dir.map(Self).map_err(MemoryError::io("open", &folder.to_string_lossy()))
     }
 
-    /// At most `limit` bytes from a file's start, and its length.
-    fn start_of(&self, name: &str, limit: u64) -> io::Result<(Vec<u8>, u64)> {
-        let (file, mut bytes) = (ac_os::files::open_regular(&self.0, name.as_ref())?, Vec::new());
+    /// Reads at most `limit` bytes from a file's start, and returns them with the file's length.
+    fn read_start(&self, name: &str, limit: u64) -> io::Result<(Vec<u8>, u64)> {
+        let file = ac_os::files::open_regular(&self.0, name.as_ref())?;
+        let mut bytes = Vec::new();
         let length = file.metadata()?.len();
         file.take(limit).read_to_end(&mut bytes)?;
         Ok((bytes, length))
     }
 
-    /// `None` if there is no such file.
-    fn whole(&self, name: &str) -> Result<Option<Vec<u8>>, MemoryError> {
-        match self.start_of(name, MAX_FILE_BYTES + 1) {
+    /// Reads a whole file. Returns `None` if it does not exist.
+    fn read_all(&self, name: &str) -> Result<Option<Vec<u8>>, MemoryError> {
+        match self.read_start(name, MAX_FILE_BYTES + 1) {
             Ok((bytes, _)) if bytes.len() as u64 > MAX_FILE_BYTES => {
                 Err(MemoryError::TooLarge(name.into()))
             }
@@ -96,20 +97,20 @@ impl Query {
         is_valid.then(|| Self(fold(text))).ok_or(MemoryError::BadQuery)
     }
 
-    /// How many characters come before the first match.
+    /// Returns the character offset of the first match.
     fn find(&self, text: &str) -> Option<usize> {
         let folded = fold(text);
         folded.find(&self.0).map(|at| folded[..at].chars().count())
     }
 }
 
-/// Keeps the number of characters, which `to_lowercase` does not.
+/// Lower-cases text without changing its number of characters, which `to_lowercase` can do.
 fn fold(text: &str) -> String {
     text.chars().map(|c| c.to_lowercase().next().unwrap_or(c)).collect()
 }
 
-/// What is left of a page that has these fields, allowing for its numbers to grow.
-fn room_beside(fields: &impl Serialize) -> usize {
+/// Returns the bytes left on a page that has these fields, allowing for its numbers to grow.
+fn bytes_left_on_page(fields: &impl Serialize) -> usize {
     const SLACK_BYTES: usize = 64;
     MAX_PAGE_BYTES.saturating_sub(json_bytes(fields) + SLACK_BYTES)
 }

@@ -1,11 +1,11 @@
-//! Reading and searching a Markdown file, a page at a time. Offsets count Unicode characters.
+//! Reads and searches a Markdown file, a page at a time. Offsets count Unicode characters.
 
 use std::io;
 
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::{INDEX, Memory, MemoryError, NOTES, Query, json_bytes, room_beside};
+use super::{INDEX, Memory, MemoryError, NOTES, Query, bytes_left_on_page, json_bytes};
 
 const MAX_NAME_BYTES: usize = 512;
 /// Long enough for the longest query and what leads up to it.
@@ -49,7 +49,8 @@ struct Hit {
 }
 
 impl Memory {
-    /// With a hash, only that very version will do. An index that was never written is empty.
+    /// Reads a Markdown file. With `if_hash`, it fails if the file has changed. A missing index
+    /// counts as empty.
     pub fn document(&self, file: &str, if_hash: Option<&str>) -> Result<Document, MemoryError> {
         if file != INDEX && !is_note(file) {
             return Err(MemoryError::NotANote);
@@ -57,7 +58,7 @@ impl Memory {
         let missing = || {
             MemoryError::io("read", file)(io::Error::new(io::ErrorKind::NotFound, "no such file"))
         };
-        let bytes = self.whole(file)?.or((file == INDEX).then(Vec::new)).ok_or_else(missing)?;
+        let bytes = self.read_all(file)?.or((file == INDEX).then(Vec::new)).ok_or_else(missing)?;
         let sha256 = hex::encode(Sha256::digest(&bytes));
         if if_hash.is_some_and(|expected| !expected.eq_ignore_ascii_case(&sha256)) {
             return Err(MemoryError::Changed(file.into()));
@@ -74,20 +75,24 @@ impl Document {
         let start =
             starts.nth(offset).ok_or_else(|| MemoryError::PastTheEnd(text.chars().count()))?;
         let mut page = Page { file, sha256, offset, next_offset: offset, eof: false, text: "" };
-        let (mut room, mut end) = (room_beside(&page), start);
+        let mut bytes_left = bytes_left_on_page(&page);
+        let mut end = start;
         for c in text[start..].chars().take(limit) {
-            let Some(left) = room.checked_sub(json_bytes(&c) - r#""""#.len()) else { break };
-            (room, end) = (left, end + c.len_utf8());
+            let Some(left) = bytes_left.checked_sub(json_bytes(&c) - r#""""#.len()) else { break };
+            bytes_left = left;
+            end = end + c.len_utf8();
             page.next_offset += 1;
         }
         Ok(Page { text: &text[start..end], eof: end == text.len(), ..page })
     }
 
-    /// Each line that has the query, with the text around its first match.
+    /// Finds each line that has the query, with the text around its first match.
     pub fn search(&self, query: &str, after_line: usize) -> Result<Hits<'_>, MemoryError> {
-        let (Self { file, sha256, text }, query) = (self, Query::new(query)?);
+        let Self { file, sha256, text } = self;
+        let query = Query::new(query)?;
         let mut hits = Hits { file, sha256, matches: Vec::new(), next_after_line: None, eof: true };
-        let (mut room, mut line_start) = (room_beside(&hits), 0);
+        let mut bytes_left = bytes_left_on_page(&hits);
+        let mut line_start = 0;
         for (line, content) in (1..).zip(text.split_inclusive('\n')) {
             if line > after_line
                 && let Some(column) = query.find(content)
@@ -96,11 +101,11 @@ impl Document {
                 let excerpt = content.trim_end_matches(['\r', '\n']).chars().skip(skipped);
                 let excerpt = excerpt.take(EXCERPT_CHARS).collect();
                 let hit = Hit { line, offset: line_start + skipped, excerpt };
-                let Some(left) = room.checked_sub(json_bytes(&hit) + ",".len()) else {
+                let Some(left) = bytes_left.checked_sub(json_bytes(&hit) + ",".len()) else {
                     let next_after_line = hits.matches.last().map(|hit| hit.line);
                     return Ok(Hits { next_after_line, eof: false, ..hits });
                 };
-                room = left;
+                bytes_left = left;
                 hits.matches.push(hit);
             }
             line_start += content.chars().count();

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::{MAX_FILE_BYTES, Memory, MemoryError, Query, json_bytes, room_beside};
+use super::{MAX_FILE_BYTES, Memory, MemoryError, Query, bytes_left_on_page, json_bytes};
 
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 const FOLDER: &str = "records";
@@ -44,19 +44,19 @@ pub struct Fact {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct MemoryRecord {
     id: String,
     namespace: String,
     created_at: String,
     /// A stored line stays `active`: it is a later line that supersedes it.
-    status: Status,
+    status: RecordStatus,
     #[serde(flatten)]
     fact: Fact,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-enum Status {
+enum RecordStatus {
     Active,
     Superseded,
 }
@@ -67,7 +67,7 @@ pub struct Saved {
     created: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     warning: Option<&'static str>,
-    record: Record,
+    record: MemoryRecord,
 }
 
 #[derive(Default)]
@@ -82,7 +82,7 @@ pub struct Selection<'a> {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Listing {
-    records: Vec<Record>,
+    records: Vec<MemoryRecord>,
     next_offset: usize,
     eof: bool,
     /// Lines that were passed over, such as one that a crash cut short.
@@ -91,10 +91,10 @@ pub struct Listing {
 
 #[derive(Default)]
 struct Namespace {
-    records: Vec<Record>,
+    records: Vec<MemoryRecord>,
     damaged_lines: usize,
     bytes: usize,
-    is_torn: bool,
+    has_partial_line: bool,
 }
 
 impl Memory {
@@ -111,26 +111,26 @@ impl Memory {
         if names.len() > MAX_NAMESPACES { Err(too_many_namespaces()) } else { Ok(names) }
     }
 
-    /// A page of records, by namespace and then oldest first.
+    /// Returns a page of records, by namespace and then oldest first.
     pub fn records(&self, selection: &Selection) -> Result<Listing, MemoryError> {
         let query = selection.query.map(Query::new).transpose()?;
-        let is_selected = |Record { status, fact, .. }: &Record| {
+        let is_selected = |MemoryRecord { status, fact, .. }: &MemoryRecord| {
             let mut texts = [&fact.text].into_iter().chain(&fact.subjects);
-            (selection.with_history || *status == Status::Active)
+            (selection.with_history || *status == RecordStatus::Active)
                 && query.as_ref().is_none_or(|query| texts.any(|it| query.find(it).is_some()))
         };
         let names = selection.namespace.map_or_else(|| self.namespaces(), |it| Ok(vec![it.into()]));
         let mut listing = Listing::default();
-        let mut room = room_beside(&listing);
+        let mut bytes_left = bytes_left_on_page(&listing);
         for name in names? {
             let namespace = self.namespace(&file_of(&name)?)?;
             listing.damaged_lines += namespace.damaged_lines;
             for record in namespace.records.into_iter().filter(is_selected) {
                 if listing.next_offset >= selection.offset {
-                    let Some(left) = room.checked_sub(json_bytes(&record) + ",".len()) else {
+                    let Some(left) = bytes_left.checked_sub(json_bytes(&record) + ",".len()) else {
                         return Ok(listing);
                     };
-                    room = left;
+                    bytes_left = left;
                     listing.records.push(record);
                 }
                 listing.next_offset += 1;
@@ -140,18 +140,19 @@ impl Memory {
     }
 
     pub fn save(&self, name: &str, fact: Fact) -> Result<Saved, MemoryError> {
-        let (file, fact) = (file_of(name)?, fact.normalised()?);
+        let file = file_of(name)?;
+        let fact = fact.normalised()?;
         let id = hex::encode(&Sha256::digest(json!([name, fact]).to_string())[..10]);
-        let _turn = self.lock_records()?;
+        let _lock = self.lock_records()?;
         let namespace = self.namespace(&file)?;
         let find = |id: &str| namespace.records.iter().find(|record| record.id == id);
         if let Some(record) = find(&id) {
-            let warning = (record.status != Status::Active)
+            let warning = (record.status != RecordStatus::Active)
                 .then_some("this was corrected since; to go back to it, supersede the correction");
             return Ok(Saved { created: false, warning, record: record.clone() });
         }
         if let Some(old) = &fact.supersedes
-            && find(old).is_none_or(|record| record.status != Status::Active)
+            && find(old).is_none_or(|record| record.status != RecordStatus::Active)
         {
             return Err(MemoryError::Refused(format!(
                 "{name} has no active record {old}; load it, and correct the newest one"
@@ -161,11 +162,17 @@ impl Memory {
             return Err(too_many_namespaces());
         }
         let created_at = format!("{:.0}", jiff::Timestamp::now());
-        let record =
-            Record { id, namespace: name.into(), created_at, status: Status::Active, fact };
+        let record = MemoryRecord {
+            id,
+            namespace: name.into(),
+            created_at,
+            status: RecordStatus::Active,
+            fact,
+        };
         let json =
             FORMAT.encode(&record).map_err(|it| MemoryError::Stored(file.clone(), it.into()))?;
-        let line = [if namespace.is_torn { &b"\n"[..] } else { b"" }, &json, b"\n"].concat();
+        let line =
+            [if namespace.has_partial_line { &b"\n"[..] } else { b"" }, &json, b"\n"].concat();
         if (namespace.bytes + line.len()) as u64 > MAX_FILE_BYTES {
             return Err(MemoryError::Refused(format!("{name} is full; use another namespace")));
         }
@@ -180,12 +187,13 @@ impl Memory {
     }
 
     fn namespace(&self, file: &str) -> Result<Namespace, MemoryError> {
-        let bytes = self.whole(file)?.unwrap_or_default();
-        let is_torn = bytes.last().is_some_and(|&last| last != b'\n');
-        let mut namespace = Namespace { bytes: bytes.len(), is_torn, ..Namespace::default() };
+        let bytes = self.read_all(file)?.unwrap_or_default();
+        let has_partial_line = bytes.last().is_some_and(|&last| last != b'\n');
+        let mut namespace =
+            Namespace { bytes: bytes.len(), has_partial_line, ..Namespace::default() };
         for line in bytes.split(|&byte| byte == b'\n').filter(|it| !it.trim_ascii().is_empty()) {
-            match FORMAT.decode::<Record>(line) {
-                Ok(record) if json_bytes(&record) < room_beside(&Listing::default()) => {
+            match FORMAT.decode::<MemoryRecord>(line) {
+                Ok(record) if json_bytes(&record) < bytes_left_on_page(&Listing::default()) => {
                     namespace.records.push(record);
                 }
                 Ok(_) | Err(FormatError::Damaged(_)) => namespace.damaged_lines += 1,
@@ -195,15 +203,17 @@ impl Memory {
         let corrected: HashSet<_> =
             namespace.records.iter().filter_map(|it| it.fact.supersedes.clone()).collect();
         for record in namespace.records.iter_mut().filter(|it| corrected.contains(&it.id)) {
-            record.status = Status::Superseded;
+            record.status = RecordStatus::Superseded;
         }
         Ok(namespace)
     }
 
-    /// Readers take no lock, since all that they can meet is an unfinished last line.
+    /// Takes the writers' lock. Readers need none, since the worst that they can see is an
+    /// unfinished last line.
     fn lock_records(&self) -> Result<File, MemoryError> {
         let file = self.0.create_dir_all(FOLDER).and_then(|()| self.open_to_append(LOCK));
-        let (file, began) = (file.map_err(MemoryError::io("write", FOLDER))?, Instant::now());
+        let file = file.map_err(MemoryError::io("write", FOLDER))?;
+        let began = Instant::now();
         loop {
             match file.try_lock() {
                 Ok(()) => return Ok(file),
@@ -216,17 +226,21 @@ impl Memory {
         }
     }
 
-    /// It is opened to read as well, so that a pipe in its place does not block.
+    /// Opens a file for appending. It is opened for reading too, so that a pipe in its place does
+    /// not block.
     fn open_to_append(&self, name: &str) -> io::Result<File> {
         let file =
             self.0.open_with(name, OpenOptions::new().read(true).append(true).create(true))?;
         let is_plain = file.metadata()?.is_file();
-        is_plain.then(|| file.into_std()).ok_or_else(|| io::Error::other("it is not a plain file"))
+        if !is_plain {
+            return Err(io::Error::other("it is not a plain file"));
+        }
+        Ok(file.into_std())
     }
 }
 
 impl Fact {
-    /// Checked, and spelled in one way, so that the same fact has the same id.
+    /// Validates and normalises a fact, so that the same fact always has the same id.
     fn normalised(mut self) -> Result<Self, MemoryError> {
         self.text = self.text.trim().into();
         self.subjects.sort();

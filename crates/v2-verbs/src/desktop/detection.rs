@@ -1,4 +1,4 @@
-//! Looking for a registered `claude:` handler, by queries that change nothing.
+//! Detects a registered `claude:` URL handler, with read-only queries.
 
 use std::{io, path::PathBuf, time::Duration};
 
@@ -8,26 +8,26 @@ use ac_os::{
     run::{Limits, RunError, run},
 };
 
-const QUERY: Limits = Limits { time: Duration::from_secs(5), output_bytes: 256 << 10 };
+const QUERY_LIMITS: Limits = Limits { time: Duration::from_secs(5), output_bytes: 256 << 10 };
 const MAX_PACKAGES: usize = 5;
 
 const REG: &str = "reg.exe";
 const CLASSIC_KEYS: [&str; 2] = [r"HKCU\Software\Classes\claude", r"HKLM\Software\Classes\claude"];
 const PACKAGES_KEY: &str = r"HKCU\Software\Classes\Local Settings\Software\Microsoft\Windows\CurrentVersion\AppModel\Repository\Packages";
 
-/// Why there is no answer either way.
+/// Why a detection gave neither yes nor no.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Inconclusive(pub String);
 
-pub trait Runner {
-    /// What the program printed. It is `None` if the program fails or is absent, which is a "no".
+pub trait QueryRunner {
+    /// Runs a program, and returns its stdout. `None` means "no": the program failed or is absent.
     async fn query(&self, program: &str, args: &[&str]) -> Result<Option<String>, Inconclusive>;
 }
 
 /// Runs the machine's own programs.
-pub struct System;
+pub struct SystemRunner;
 
-pub async fn detect(platform: Platform, runner: &impl Runner) -> Result<bool, Inconclusive> {
+pub async fn detect(platform: Platform, runner: &impl QueryRunner) -> Result<bool, Inconclusive> {
     match platform {
         Platform::Linux => {
             let handler =
@@ -39,12 +39,13 @@ pub async fn detect(platform: Platform, runner: &impl Runner) -> Result<bool, In
     }
 }
 
-/// A packaged app's own registry writes can be private to it, so its manifest's keys are read too.
-async fn in_registry(runner: &impl Runner) -> Result<bool, Inconclusive> {
+/// Searches the Windows registry. A packaged app's registry writes can be private to it, so the
+/// keys from its manifest are read too.
+async fn in_registry(runner: &impl QueryRunner) -> Result<bool, Inconclusive> {
     // A query that fails does not end the search, since a later "yes" settles the matter.
     let mut otherwise = Ok(false);
     let mut answered = |reply: Result<Option<String>, Inconclusive>| {
-        reply.map_err(|doubt| otherwise = Err(doubt)).ok().flatten()
+        reply.map_err(|error| otherwise = Err(error)).ok().flatten()
     };
     for key in CLASSIC_KEYS {
         if answered(runner.query(REG, &["query", key, "/v", "URL Protocol"]).await).is_some() {
@@ -67,7 +68,8 @@ fn claude_packages(listing: &str) -> Vec<&str> {
     listing.lines().map(str::trim_end).filter(is_claude).take(MAX_PACKAGES).collect()
 }
 
-/// Under each key's line come its values, indented: name, type and data, four spaces apart.
+/// Whether a `reg query` listing associates the `claude` scheme. Each key's values follow it,
+/// indented: name, type and data, four spaces apart.
 fn associates_the_scheme(listing: &str) -> bool {
     let mut key = None;
     listing.lines().map(str::trim_end).any(|line| {
@@ -81,18 +83,18 @@ fn associates_the_scheme(listing: &str) -> bool {
     })
 }
 
-/// A key's own name in lower case. Other lines, such as the localized trailer, have none.
+/// Returns a key's last name in lower case. Other lines, such as the localized trailer, have none.
 fn leaf(line: &str) -> Option<String> {
     Some(line.strip_prefix("HKEY_")?.rsplit_once('\\')?.1.to_ascii_lowercase())
 }
 
-impl Runner for System {
+impl QueryRunner for SystemRunner {
     async fn query(&self, program: &str, args: &[&str]) -> Result<Option<String>, Inconclusive> {
         let system = folder_variable("SystemRoot").filter(|_| program == REG);
         let folder = system.map_or_else(PathBuf::new, |root| root.join("System32"));
         let mut command = environment::command(folder.join(program));
         command.args(args);
-        match run(command, QUERY).await {
+        match run(command, QUERY_LIMITS).await {
             Ok(ran) => Ok(ran.status.success().then(|| ran.stdout.text())),
             Err(RunError::Start(error)) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(Inconclusive(format!("{program}: {error}"))),
@@ -114,7 +116,7 @@ mod tests {
     /// Answers a command with the first reply whose text is in it, and fails any other.
     struct Scripted<'a>(&'a [(&'a str, &'a str)], RefCell<Vec<String>>);
 
-    impl Runner for Scripted<'_> {
+    impl QueryRunner for Scripted<'_> {
         async fn query(&self, name: &str, args: &[&str]) -> Result<Option<String>, Inconclusive> {
             let command = format!("{name} {}", args.join(" "));
             let reply = self.0.iter().find(|(part, _)| command.contains(part));

@@ -1,4 +1,4 @@
-//! Which local paths may be handed to the desktop, which would run a program as readily as show a page.
+//! Decides which local paths may be opened on the desktop, whose launcher would also run a program.
 
 use std::path::{Component, Path, PathBuf, Prefix};
 
@@ -15,7 +15,7 @@ const LAUNCHABLE: &str = "action apk app appimage application appref-ms appx app
     rdp reg rpm run saver scf scpt scptd scr search-ms settingcontent-ms sh snap terminal tool url vb vbe vbs vhd vhdx webloc \
     workflow ws wsc wsf wsh xll zsh";
 
-/// The path that a `file:` URL or an absolute path names.
+/// Returns the path that a `file:` URL or an absolute path names.
 pub fn path_in(text: &str) -> Option<PathBuf> {
     if Path::new(text).is_absolute() {
         return Some(text.into());
@@ -23,9 +23,9 @@ pub fn path_in(text: &str) -> Option<PathBuf> {
     Url::parse(text).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok()
 }
 
-/// The path as the launcher is to get it, if it is a plain document or folder.
+/// Returns the path to give the launcher, if it is a plain document or folder.
 pub fn openable(path: &Path, path_policy: &PathPolicy) -> Result<String, Fault> {
-    // Even looking at a share would sign in to it.
+    // Even reading a network share's metadata would send it the user's credentials.
     let is_local = |path: &Path| !matches!(path.components().next(), Some(Component::Prefix(it)) if !matches!(it.kind(), Prefix::Disk(_)));
     let real = is_local(path).then(|| dunce::canonicalize(path).ok()).flatten();
     let real = real.filter(|real| is_local(real) && !path_policy.hides(real));

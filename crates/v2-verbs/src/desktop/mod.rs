@@ -10,7 +10,6 @@ use ac_os::{blocking, host, host::LAUNCHER};
 use ac_protocol::{ErrorCode, Fault};
 use ac_sandbox::PathPolicy;
 use ac_verb::{Context, Idempotency, Verb, invalid};
-use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -43,19 +42,20 @@ struct Input {
 struct Opened {}
 
 fn capability(context: &Context, input: &Input) -> String {
-    let is_more = takes_more(context) && argument(&input.url, &LEGACY_SCHEMES).is_err();
+    let is_more = allows_more_schemes(context) && argument(&input.url, &LEGACY_SCHEMES).is_err();
     if is_more { OPEN_MORE } else { OPEN }.into()
 }
 
-/// Until the owner opts in, and always at the legacy route, the verb is as it was.
-fn takes_more(context: &Context) -> bool {
+/// Whether the extra schemes are allowed. They need the owner's opt-in, and the legacy route never
+/// has them.
+fn allows_more_schemes(context: &Context) -> bool {
     context.config.policy.check(OPEN_MORE).is_ok()
         && context.identity.as_ref().is_some_and(|it| it.key.pairing.is_link())
 }
 
 async fn open(context: Context, input: Input) -> Result<Opened, Fault> {
     let target = match documents::path_in(&input.url) {
-        _ if !takes_more(&context) => argument(&input.url, &LEGACY_SCHEMES)?,
+        _ if !allows_more_schemes(&context) => argument(&input.url, &LEGACY_SCHEMES)?,
         Some(path) => {
             let path_policy = move || PathPolicy::new(&context.config, &context.folders);
             blocking(move || documents::openable(&path, &path_policy())).await?
@@ -71,7 +71,7 @@ async fn open(context: Context, input: Input) -> Result<Opened, Fault> {
     })
 }
 
-/// The URL as it was understood here, so that the launcher cannot read it another way.
+/// Checks a URL and returns it normalised, so that the launcher cannot parse it differently.
 fn argument(text: &str, schemes: &[&str]) -> Result<String, Fault> {
     if text.contains(char::is_control) {
         return Err(invalid("url must have no control character"));

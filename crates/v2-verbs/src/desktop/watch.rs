@@ -1,4 +1,4 @@
-//! The answer that health gives about Claude Desktop, and the timer that renews it.
+//! Caches whether Claude Desktop is installed, for the health route, and refreshes that on a timer.
 
 use std::{
     sync::{Arc, Mutex, PoisonError},
@@ -8,17 +8,17 @@ use std::{
 use ac_os::platform::Platform;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use super::detection::{Inconclusive, System, detect};
+use super::detection::{Inconclusive, SystemRunner, detect};
 
 const INTERVAL: Duration = Duration::from_secs(5 * 60);
-const DEADLINE: Duration = Duration::from_secs(15);
+const DETECTION_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Whether a `claude:` handler is registered. Asking never starts or awaits a detection.
 #[derive(Clone, Default)]
-pub struct ClaudeDesktop(Arc<Mutex<Held>>);
+pub struct ClaudeDesktop(Arc<Mutex<DetectionState>>);
 
 #[derive(Default)]
-struct Held {
+struct DetectionState {
     answer: Option<bool>,
     is_failing: bool,
 }
@@ -29,9 +29,9 @@ impl ClaudeDesktop {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).answer
     }
 
-    /// Detects now and at each interval, for ever.
+    /// Runs a detection now and at each interval. It never returns.
     pub async fn watch(self) {
-        self.watch_with(|| detect(Platform::current(), &System)).await;
+        self.watch_with(|| detect(Platform::current(), &SystemRunner)).await;
     }
 
     async fn watch_with<Detection>(self, mut detect: impl FnMut() -> Detection)
@@ -42,19 +42,20 @@ impl ClaudeDesktop {
         timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             timer.tick().await;
-            // Boxed, so that an idle agent does not hold the memory of a detection.
-            let found = timeout(DEADLINE, Box::pin(detect())).await;
+            let found = timeout(DETECTION_TIMEOUT, detect()).await;
             let found = found.unwrap_or_else(|_| Err(Inconclusive("it took too long".into())));
-            if let Some(news) = self.0.lock().unwrap_or_else(PoisonError::into_inner).take(found) {
-                tracing::info!("claude desktop: {news}");
+            if let Some(change) =
+                self.0.lock().unwrap_or_else(PoisonError::into_inner).update(found)
+            {
+                tracing::info!("claude desktop: {change}");
             }
         }
     }
 }
 
-impl Held {
-    /// Gives what to log, if anything has changed.
-    fn take(&mut self, found: Result<bool, Inconclusive>) -> Option<String> {
+impl DetectionState {
+    /// Stores a detection's result, and returns a message to log if anything has changed.
+    fn update(&mut self, found: Result<bool, Inconclusive>) -> Option<String> {
         let was_failing = std::mem::replace(&mut self.is_failing, found.is_err());
         match found {
             Ok(answer) => (self.answer.replace(answer) != Some(answer))
@@ -75,7 +76,7 @@ mod tests {
     #[test]
     fn only_changes_are_logged_and_a_failure_keeps_the_answer() {
         let failed = Some("detection is inconclusive: slow");
-        let mut held = Held::default();
+        let mut state = DetectionState::default();
         for (found, logged, answer) in [
             (None, failed, None),
             (None, None, None),
@@ -85,8 +86,8 @@ mod tests {
             (None, failed, Some(true)),
             (Some(true), None, Some(true)),
         ] {
-            let news = held.take(found.ok_or(Inconclusive("slow".into())));
-            assert_eq!((news.as_deref(), held.answer), (logged, answer));
+            let change = state.update(found.ok_or(Inconclusive("slow".into())));
+            assert_eq!((change.as_deref(), state.answer), (logged, answer));
         }
     }
 
@@ -101,10 +102,10 @@ mod tests {
                 Ok(answer)
             }
         }));
-        for (seconds, held) in [(313, None), (2, Some(false)), (584, Some(false)), (2, Some(true))]
+        for (seconds, state) in [(313, None), (2, Some(false)), (584, Some(false)), (2, Some(true))]
         {
             sleep(Duration::from_secs(seconds)).await;
-            assert_eq!(desktop.is_installed(), held);
+            assert_eq!(desktop.is_installed(), state);
         }
     }
 }

@@ -6,29 +6,29 @@ const MAX_ARGUMENTS: usize = 32;
 const MAX_ARGUMENT_BYTES: usize = 4 << 10;
 const MAX_BODY_BYTES: usize = 64 << 10;
 
-const REPO: Flag = ("--repo", Shape::Repo);
-const JSON: Flag = ("--json", Shape::Fields);
-const JQ: Flag = ("--jq", Shape::Line);
-const LIMIT: Flag = ("--limit", Shape::Limit);
-const LABEL: Flag = ("--label", Shape::Line);
-const AUTHOR: Flag = ("--author", Shape::Line);
-const SEARCH: Flag = ("--search", Shape::Line);
-const ISSUE_STATE: Flag = ("--state", Shape::OneOf(&["open", "closed", "all"]));
-const PR_STATE: Flag = ("--state", Shape::OneOf(&["open", "closed", "merged", "all"]));
-const BODY: Flag = ("--body", Shape::Body);
-const METHOD: Flag = ("--method", Shape::OneOf(&["GET"]));
+const REPO: Flag = ("--repo", ValueKind::Repo);
+const JSON: Flag = ("--json", ValueKind::Fields);
+const JQ: Flag = ("--jq", ValueKind::Line);
+const LIMIT: Flag = ("--limit", ValueKind::Limit);
+const LABEL: Flag = ("--label", ValueKind::Line);
+const AUTHOR: Flag = ("--author", ValueKind::Line);
+const SEARCH: Flag = ("--search", ValueKind::Line);
+const ISSUE_STATE: Flag = ("--state", ValueKind::OneOf(&["open", "closed", "all"]));
+const PR_STATE: Flag = ("--state", ValueKind::OneOf(&["open", "closed", "merged", "all"]));
+const BODY: Flag = ("--body", ValueKind::Body);
+const METHOD: Flag = ("--method", ValueKind::OneOf(&["GET"]));
 
 #[rustfmt::skip]
-const TABLE: [Row; 9] = [
-    reads(&["issue", "view"], Some(Shape::Number), &[REPO, JSON, JQ]),
+const TABLE: [Subcommand; 9] = [
+    reads(&["issue", "view"], Some(ValueKind::Number), &[REPO, JSON, JQ]),
     reads(&["issue", "list"], None, &[REPO, JSON, JQ, LIMIT, LABEL, AUTHOR, SEARCH, ISSUE_STATE]),
-    writes(&["issue", "comment"], Some(Shape::Number), &[REPO, BODY]),
-    reads(&["pr", "view"], Some(Shape::Number), &[REPO, JSON, JQ]),
+    writes(&["issue", "comment"], Some(ValueKind::Number), &[REPO, BODY]),
+    reads(&["pr", "view"], Some(ValueKind::Number), &[REPO, JSON, JQ]),
     reads(&["pr", "list"], None, &[REPO, JSON, JQ, LIMIT, LABEL, AUTHOR, SEARCH, PR_STATE]),
-    reads(&["pr", "checks"], Some(Shape::Number), &[REPO, JSON, JQ]),
-    writes(&["pr", "comment"], Some(Shape::Number), &[REPO, BODY]),
-    reads(&["release", "view"], Some(Shape::Tag), &[REPO]),
-    reads(&["api"], Some(Shape::ApiPath), &[JQ, METHOD]),
+    reads(&["pr", "checks"], Some(ValueKind::Number), &[REPO, JSON, JQ]),
+    writes(&["pr", "comment"], Some(ValueKind::Number), &[REPO, BODY]),
+    reads(&["release", "view"], Some(ValueKind::Tag), &[REPO]),
+    reads(&["api"], Some(ValueKind::ApiPath), &[JQ, METHOD]),
 ];
 
 /// A command line that the table allows.
@@ -40,17 +40,17 @@ pub struct Allowed {
     pub writes: bool,
 }
 
-struct Row {
+struct Subcommand {
     words: &'static [&'static str],
-    positional: Option<Shape>,
+    positional: Option<ValueKind>,
     flags: &'static [Flag],
     writes: bool,
 }
 
-type Flag = (&'static str, Shape);
+type Flag = (&'static str, ValueKind);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Shape {
+enum ValueKind {
     Number,
     Tag,
     ApiPath,
@@ -62,19 +62,21 @@ enum Shape {
     Body,
 }
 
-/// The error names the token that is refused, and why.
+/// Checks a command line against the table. The error names the refused argument, and says why.
 pub fn check(args: &[String]) -> Result<Allowed, String> {
     if args.is_empty() || args.len() > MAX_ARGUMENTS {
         return Err(format!("args must have 1 to {MAX_ARGUMENTS} entries"));
     }
-    let begins_with = |row: &&Row| args.get(..row.words.len()).is_some_and(|it| it == row.words);
+    let begins_with =
+        |row: &&Subcommand| args.get(..row.words.len()).is_some_and(|it| it == row.words);
     let row = TABLE.iter().find(begins_with).ok_or_else(|| {
         refusal(&args[..args.len().min(2)].join(" "), "is not an allowed subcommand")
     })?;
     let name = row.words.join(" ");
     let (words, rest) = args.split_at(row.words.len());
     let mut allowed = Allowed { args: words.to_vec(), filter: None, writes: row.writes };
-    let (mut rest, mut positional) = (rest.iter(), row.positional);
+    let mut rest = rest.iter();
+    let mut positional = row.positional;
     while let Some(token) = rest.next() {
         if !token.starts_with('-') {
             let surplus = || refusal(token, format_args!("is one argument too many for {name}"));
@@ -84,12 +86,11 @@ pub fn check(args: &[String]) -> Result<Allowed, String> {
         }
         let (flag, joined) = token.split_once('=').map_or((&**token, None), |(a, b)| (a, Some(b)));
         let known = row.flags.iter().find(|(known, _)| *known == flag);
-        let (_, shape) =
-            known.ok_or_else(|| refusal(flag, format!("is not allowed for {name}")))?;
+        let (_, kind) = known.ok_or_else(|| refusal(flag, format!("is not allowed for {name}")))?;
         let apart = if joined.is_none() { rest.next() } else { None };
         let value = joined.or(apart.map(String::as_str));
         let value = value.ok_or_else(|| refusal(flag, "needs a value"))?;
-        shape.check(value, flag)?;
+        kind.check(value, flag)?;
         if flag == JQ.0 {
             // As in gh, the last one counts, and an empty one is none.
             allowed.filter = Some(value.to_owned()).filter(|filter| !filter.is_empty());
@@ -103,7 +104,7 @@ pub fn check(args: &[String]) -> Result<Allowed, String> {
     }
 }
 
-impl Shape {
+impl ValueKind {
     fn check(self, value: &str, of: &str) -> Result<(), String> {
         let (max_bytes, controls) = match self {
             Self::Body => (MAX_BODY_BYTES, "\n\t"),
@@ -165,21 +166,22 @@ impl Shape {
 
 const fn reads(
     words: &'static [&'static str],
-    positional: Option<Shape>,
+    positional: Option<ValueKind>,
     flags: &'static [Flag],
-) -> Row {
-    Row { words, positional, flags, writes: false }
+) -> Subcommand {
+    Subcommand { words, positional, flags, writes: false }
 }
 
 const fn writes(
     words: &'static [&'static str],
-    positional: Option<Shape>,
+    positional: Option<ValueKind>,
     flags: &'static [Flag],
-) -> Row {
-    Row { writes: true, ..reads(words, positional, flags) }
+) -> Subcommand {
+    Subcommand { writes: true, ..reads(words, positional, flags) }
 }
 
-/// `.` and `..` are left out, since they would lead to a path that the table does not have.
+/// Whether the text is one path segment. `.` and `..` are refused, since they could lead to a path
+/// that is not allowed.
 fn is_segment(text: &str) -> bool {
     !matches!(text, "." | "..")
         && is_made_of(text, |c| c.is_ascii_alphanumeric() || "._-".contains(c))
@@ -189,7 +191,7 @@ fn is_made_of(text: &str, is_allowed: impl Fn(char) -> bool) -> bool {
     !text.is_empty() && text.chars().all(is_allowed)
 }
 
-/// The token is cut short and escaped, since this goes into the log.
+/// Formats a refusal. The argument is truncated and escaped, since this goes into the log.
 fn refusal(token: &str, why: impl Display) -> String {
     format!("{:?} {why}", format!("{token:.80}"))
 }
@@ -204,7 +206,8 @@ mod tests {
 
     #[test]
     fn each_shape_takes_its_edge_cases_and_nothing_past_them() {
-        let (tag, long_tag) = (format!("v1{}", "a".repeat(63)), format!("1{}", "a".repeat(64)));
+        let tag = format!("v1{}", "a".repeat(63));
+        let long_tag = format!("1{}", "a".repeat(64));
         let cases: [(&str, &[&str], &[&str]); 8] = [
             ("pr view ", &["0", "123456789"], &["", "1234567890", "1a", "+1", "٣", "main"]),
             ("release view ", &["1", "v2.0-rc_1", &tag], &["v", "vv1", "latest", "1/2", &long_tag]),

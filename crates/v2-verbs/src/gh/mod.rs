@@ -21,9 +21,10 @@ use ac_verb::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// A filter is how a caller gets a short answer out of a long one.
-const BEFORE_FILTER: Limits = Limits { output_bytes: 16 << 20, ..PLAIN };
-const FILTER: Limits = Limits { time: Duration::from_secs(15), ..PLAIN };
+/// The limits for output that will be filtered. It may be large, since a filter is how a caller
+/// shortens it.
+const UNFILTERED_LIMITS: Limits = Limits { output_bytes: 16 << 20, ..PLAIN };
+const FILTER_LIMITS: Limits = Limits { time: Duration::from_secs(15), ..PLAIN };
 
 /// Hides even the few variables that the second gh has. The line break keeps the columns in gh's
 /// messages right.
@@ -66,7 +67,7 @@ struct Output {
     truncated: bool,
 }
 
-/// A request that will be refused changes nothing either.
+/// Whether a request changes nothing. That includes one that will be refused.
 fn only_reads(body: &[u8]) -> bool {
     !parse(body).is_ok_and(|Input { args }| allowlist::check(&args).is_ok_and(|it| it.writes))
 }
@@ -85,9 +86,9 @@ async fn exec(_: Context, input: Input) -> Result<Output, Fault> {
         return finish(command, PLAIN).await.map(Output::from);
     };
 
-    // The filter that changes nothing leaves it to gh to say where a filter is out of place.
+    // With the identity filter, gh itself reports a command that takes no filter.
     command.arg("--jq=.");
-    let fetched = finish(command, BEFORE_FILTER).await?;
+    let fetched = finish(command, UNFILTERED_LIMITS).await?;
     if !fetched.status.success() || fetched.stdout.bytes.is_empty() {
         return Ok(fetched.into());
     }
@@ -95,12 +96,17 @@ async fn exec(_: Context, input: Input) -> Result<Output, Fault> {
         let message = "gh printed over 16 MiB for --jq to filter; ask for fewer fields or rows";
         return Err(Fault::new(ErrorCode::Failed, message));
     }
-    let mut filtered = apply(&gh, &filter, fetched.stdout.bytes, scratch.path()).await?;
+    let mut filtered = apply_filter(&gh, &filter, fetched.stdout.bytes, scratch.path()).await?;
     filtered.stderr.bytes.splice(..0, fetched.stderr.bytes);
     Ok(filtered.into())
 }
 
-async fn apply(gh: &Path, filter: &str, json: Vec<u8>, home: &Path) -> Result<Finished, Fault> {
+async fn apply_filter(
+    gh: &Path,
+    filter: &str,
+    json: Vec<u8>,
+    home: &Path,
+) -> Result<Finished, Fault> {
     let one_shot =
         OneShotServer::open("application/json", json.into()).await.map_err(cannot_start)?;
     let server = format!("http://{}", one_shot.address);
@@ -117,7 +123,7 @@ async fn apply(gh: &Path, filter: &str, json: Vec<u8>, home: &Path) -> Result<Fi
     ]);
     // Windows opens no socket for a process that lacks this.
     command.envs(std::env::var_os("SystemRoot").map(|folder| ("SystemRoot", folder)));
-    finish(command, FILTER).await
+    finish(command, FILTER_LIMITS).await
 }
 
 impl From<Finished> for Output {

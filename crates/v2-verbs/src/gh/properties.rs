@@ -1,4 +1,4 @@
-//! Whatever the allowlist accepts, read again as gh would read it.
+//! Property tests that parse whatever the allowlist accepts as gh would, and check that it is safe.
 
 use super::allowlist::{Allowed, check};
 
@@ -13,14 +13,15 @@ const LINES: [&str; 8] = [
     "api repos/o/r/pulls --method GET --jq .a",
 ];
 /// Each of these writes, reads a file, leaves for another host or shifts the later arguments.
-const INTRUDERS: &str = "-X -XPOST POST --method --method=DELETE -f -F --field=a=@b --raw-field \
+const UNSAFE_ARGUMENTS: &str = "-X -XPOST POST --method --method=DELETE -f -F --field=a=@b --raw-field \
     --input --body-file --body-file=x -H --hostname --web -w --editor --template -q --jq -R \
     --repo=host/o/r -- - --search --body merge delete graphql repos/../user https://host/repos";
-/// Apart from the table, so that a change to it has to be made twice. Each takes a value.
+/// Kept separately from the table, so that a change has to be made in both. Each takes a value.
 const SAFE_FLAGS: &str = "--repo --json --limit --label --author --search --state --body --method";
 
 fn assert_safe(Allowed { args, writes, .. }: &Allowed) {
-    let (mut words, mut rest) = (Vec::new(), args.iter().map(String::as_str));
+    let mut words = Vec::new();
+    let mut rest = args.iter().map(String::as_str);
     while let Some(token) = rest.next() {
         if !token.starts_with('-') {
             words.push(token);
@@ -52,7 +53,7 @@ fn assert_safe(Allowed { args, writes, .. }: &Allowed) {
 
 #[test]
 fn nothing_accepted_has_a_forbidden_flag_and_no_refusal_can_forge_a_log_line() {
-    let intruders: Vec<_> = INTRUDERS.split(' ').collect();
+    let unsafe_arguments: Vec<_> = UNSAFE_ARGUMENTS.split(' ').collect();
     ac_fuzz::run(20_000, |fuzzer| {
         let mut args: Vec<_> = fuzzer.pick(&LINES).split(' ').map(String::from).collect();
         assert!(check(&args).is_ok());
@@ -60,9 +61,9 @@ fn nothing_accepted_has_a_forbidden_flag_and_no_refusal_can_forge_a_log_line() {
             let at = fuzzer.below(args.len() + 1);
             match (fuzzer.below(4), args.get_mut(at)) {
                 (0, Some(arg)) => fuzzer.mutate_text(arg),
-                (1, Some(arg)) => *arg = fuzzer.pick(&intruders).into(),
+                (1, Some(arg)) => *arg = fuzzer.pick(&unsafe_arguments).into(),
                 (2, _) => fuzzer.rearrange(&mut args),
-                _ => args.insert(at, fuzzer.pick(&intruders).into()),
+                _ => args.insert(at, fuzzer.pick(&unsafe_arguments).into()),
             }
         }
         match check(&args) {

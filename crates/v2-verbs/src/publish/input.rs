@@ -1,4 +1,4 @@
-//! What a publish asks for. A value of these types has passed its checks.
+//! The input of `publish.mirror`, which is validated as it is parsed.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -18,7 +18,7 @@ const MAX_HREF_BYTES: usize = 1024;
 #[derive(Deserialize, JsonSchema)]
 pub struct Input {
     /// The reports that have changed: at most 1000, and 48 MiB in all once decoded.
-    pub files: Vec<Report>,
+    pub files: Vec<ReportFile>,
     /// The `href` of every report that should be in the mirror, changed or not.
     pub wanted: BTreeSet<Href>,
     /// Keep a PDF of each wanted report.
@@ -28,7 +28,7 @@ pub struct Input {
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Report {
+pub struct ReportFile {
     /// A relative POSIX path that ends in `.html`, with no empty, `.` or `..` segment.
     pub href: Href,
     /// The file's content.
@@ -61,7 +61,7 @@ impl Href {
         &self.0
     }
 
-    /// The path of its PDF. An index page has none.
+    /// Returns the path of the report's PDF. An index page has none.
     pub fn pdf(&self) -> Option<String> {
         (self.0.rsplit('/').next() != Some("index.html")).then(|| format!("{}.pdf", self.0))
     }

@@ -1,4 +1,5 @@
-//! Which files in a shared mirror are this machine's. It may delete no others.
+//! The ledger: the list of the files in a shared mirror that this machine owns. It may delete no
+//! others.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -10,15 +11,16 @@ use ac_os::describe;
 use ac_protocol::{ErrorCode, Fault};
 use serde::{Deserialize, Serialize};
 
-use super::{failed, tree::Names};
+use super::{failed, mirror_dir::Names};
 
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
-/// Mirrors that this machine published to before, whose claims are kept in case it returns.
+/// How many earlier mirrors' lists are kept, in case this machine publishes to one again.
 const MAX_FORMER_MIRRORS: usize = 8;
 
-/// Holding the ledger is the turn to change the mirror, among all of this machine's processes.
+/// The loaded ledger. It holds a lock, so only one process on this machine changes the mirror at a
+/// time.
 pub struct Ledger {
-    pub claims: Claims,
+    pub files: OwnedFiles,
     /// There was no ledger of this mirror.
     pub is_new: bool,
     path: PathBuf,
@@ -26,34 +28,35 @@ pub struct Ledger {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Claims {
-    /// The mirror that they are in. A ledger from the legacy agent does not say.
+pub struct OwnedFiles {
+    /// The mirror that the files are in. A ledger from version 2 does not say.
     dest: Option<String>,
     pub html: Names,
     #[serde(default)]
     pub pdf: Names,
-    /// Newest first.
+    /// The lists for earlier mirrors, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    former: Vec<Claims>,
+    former: Vec<OwnedFiles>,
 }
 
 impl Ledger {
     pub fn open(state: &Path, dest: &Path) -> Result<Self, Fault> {
-        let lock = take_turn(state)?;
-        let (path, dest) = (state.join("published-ledger.json"), dest.display().to_string());
+        let lock = lock_ledger(state)?;
+        let path = state.join("published-ledger.json");
+        let dest = dest.display().to_string();
         // The same names in another mirror may be another machine's.
-        let is_of_dest = |claims: &Claims| {
-            claims.dest.as_ref().is_none_or(|held| Path::new(held) == Path::new(&dest))
+        let is_of_dest = |files: &OwnedFiles| {
+            files.dest.as_ref().is_none_or(|held| Path::new(held) == Path::new(&dest))
         };
         let mut latest = load(&path)?;
         let earlier = latest.as_mut().map(|it| std::mem::take(&mut it.former)).unwrap_or_default();
         let (ours, mut former): (Vec<_>, _) =
             latest.into_iter().chain(earlier).partition(is_of_dest);
         former.truncate(MAX_FORMER_MIRRORS);
-        let claims = ours.into_iter().next();
-        let is_new = claims.is_none();
+        let files = ours.into_iter().next();
+        let is_new = files.is_none();
         Ok(Self {
-            claims: Claims { dest: Some(dest), former, ..claims.unwrap_or_default() },
+            files: OwnedFiles { dest: Some(dest), former, ..files.unwrap_or_default() },
             is_new,
             path,
             lock,
@@ -61,18 +64,19 @@ impl Ledger {
     }
 
     pub fn save(&self) -> Result<(), Fault> {
-        FORMAT.save(&self.path, &self.claims).map_err(unusable)
+        FORMAT.save(&self.path, &self.files).map_err(unusable)
     }
 }
 
 impl Drop for Ledger {
     fn drop(&mut self) {
-        // Closing would not do while a child that is just starting shares the file.
+        // Closing the file would not unlock it while a child process that is just starting shares
+        // it.
         let _ = self.lock.unlock();
     }
 }
 
-fn take_turn(state: &Path) -> Result<File, Fault> {
+fn lock_ledger(state: &Path) -> Result<File, Fault> {
     let path = state.join("publish.lock");
     let file =
         ac_os::files::create_private_dir(state).and_then(|()| ac_os::files::open_lock(&path));
@@ -86,18 +90,19 @@ fn take_turn(state: &Path) -> Result<File, Fault> {
     }
 }
 
-fn load(path: &Path) -> Result<Option<Claims>, Fault> {
+fn load(path: &Path) -> Result<Option<OwnedFiles>, Fault> {
     match FORMAT.load(path) {
         Err(ConfigError::Stored { source: FormatError::Damaged(_), .. }) => load_unversioned(path),
         loaded => loaded.map_err(unusable),
     }
 }
 
-/// Takes plain `html` and `pdf` lists. Anything else is put aside, which can only mean less pruning.
-fn load_unversioned(path: &Path) -> Result<Option<Claims>, Fault> {
+/// Loads a ledger that has only `html` and `pdf` lists. Any other file is renamed, which can only
+/// mean less pruning.
+fn load_unversioned(path: &Path) -> Result<Option<OwnedFiles>, Fault> {
     let bytes = fs::read(path).map_err(failed("read", path))?;
-    let claims = serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes)).ok();
-    if claims.is_none() {
+    let files = serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes)).ok();
+    if files.is_none() {
         let aside = path.with_extension("json.unread");
         fs::rename(path, &aside).map_err(failed("move", path))?;
         tracing::warn!(
@@ -106,7 +111,7 @@ fn load_unversioned(path: &Path) -> Result<Option<Claims>, Fault> {
             aside.display()
         );
     }
-    Ok(claims)
+    Ok(files)
 }
 
 fn unusable(error: ConfigError) -> Fault {

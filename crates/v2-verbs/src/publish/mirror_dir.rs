@@ -1,4 +1,4 @@
-//! One folder of the mirror, `html` or `pdf`. No path, through a link or not, leads out of it.
+//! One folder of the mirror, `html` or `pdf`. No path can lead out of it, even through a symlink.
 
 use std::{
     collections::BTreeSet,
@@ -9,32 +9,35 @@ use std::{
 
 use cap_std::fs::{Dir, Metadata, OpenOptions};
 
-/// Paths within a tree, with `/` between their segments.
+/// Paths within the folder, with `/` between their segments.
 pub type Names = BTreeSet<String>;
 
 /// Other machines write to the mirror too, so what is found there has its own limits.
 const MAX_READ_BYTES: u64 = 64 << 20;
 const MAX_LISTED: usize = 1_000_000;
 
-pub struct Tree(Dir);
+pub struct MirrorDir(Dir);
 
-impl Tree {
+impl MirrorDir {
     /// Opens the folder of that name, and makes it if need be.
     pub fn create(root: &Dir, name: &str) -> io::Result<Self> {
         root.create_dir_all(name)?;
         root.open_dir(name).map(Self)
     }
 
-    /// Every plain file. Links are neither listed nor followed.
+    /// Lists every regular file. Symlinks are neither listed nor followed.
     pub fn list(&self) -> io::Result<Names> {
-        let (mut files, mut pending) = (Names::new(), vec![String::new()]);
+        let mut files = Names::new();
+        let mut pending = vec![String::new()];
         while let Some(folder) = pending.pop() {
             for entry in self.0.read_dir(format!("./{folder}"))? {
                 let entry = entry?;
                 let Ok(name) = entry.file_name().into_string() else { continue };
                 match entry.file_type()? {
                     kind if kind.is_dir() => pending.push(format!("{folder}{name}/")),
-                    kind if kind.is_file() => drop(files.insert(format!("{folder}{name}"))),
+                    kind if kind.is_file() => {
+                        files.insert(format!("{folder}{name}"));
+                    }
                     _ => {}
                 }
                 if files.len() + pending.len() > MAX_LISTED {
@@ -54,7 +57,7 @@ impl Tree {
         self.plain_file(name).is_some()
     }
 
-    pub fn holds(&self, name: &str, content: &[u8]) -> bool {
+    pub fn has_content(&self, name: &str, content: &[u8]) -> bool {
         self.plain_file(name).is_some_and(|file| file.len() == content.len() as u64)
             && self.read(name).is_ok_and(|held| held == content)
     }

@@ -2,9 +2,9 @@
 
 mod input;
 mod ledger;
+mod mirror_dir;
 mod pdf;
 mod prune;
-mod tree;
 
 use std::{
     collections::BTreeSet,
@@ -21,19 +21,19 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use self::{
-    input::{Href, Input, MAX_BODY_BYTES, Report},
+    input::{Href, Input, MAX_BODY_BYTES, ReportFile},
     ledger::Ledger,
-    pdf::{Batch, PdfTally, Trees},
+    mirror_dir::{MirrorDir, Names},
+    pdf::{MirrorDirs, PdfBatch, PdfCounts},
     prune::{Pruning, prune},
-    tree::{Names, Tree},
 };
 
 const HTML: &str = "html";
 const PDF: &str = "pdf";
 
 pub(super) fn verbs() -> Vec<Verb> {
-    let need = Requirement::Capability("agent.publish.mirror".into());
-    let mut verb = Verb::new("publish.mirror", need, Idempotency::Recorded, mirror)
+    let requirement = Requirement::Capability("agent.publish.mirror".into());
+    let mut verb = Verb::new("publish.mirror", requirement, Idempotency::Recorded, mirror)
         .destructive()
         .about(
             "Writes reports into `publish_dir`, prints them as PDF, and prunes those that this \
@@ -44,7 +44,7 @@ pub(super) fn verbs() -> Vec<Verb> {
     vec![verb]
 }
 
-/// How many files a machine has claimed.
+/// How many files [`adopt`] has recorded as this machine's.
 #[derive(Serialize)]
 pub struct Adopted {
     pub dest: String,
@@ -52,16 +52,17 @@ pub struct Adopted {
     pub pdf: usize,
 }
 
-/// Claims every file that is in the mirror now.
+/// Records every file that is in the mirror now as this machine's.
 pub fn adopt(dest: &Path, state: &Path) -> Result<Adopted, Fault> {
     let mut ledger = Ledger::open(state, dest)?;
     let root = Dir::open_ambient_dir(dest, ambient_authority()).map_err(failed("open", dest))?;
-    for (name, owned) in [(HTML, &mut ledger.claims.html), (PDF, &mut ledger.claims.pdf)] {
-        let present = root.exists(name).then(|| Tree::create(&root, name)?.list()).transpose();
+    for (name, owned) in [(HTML, &mut ledger.files.html), (PDF, &mut ledger.files.pdf)] {
+        let present = root.exists(name).then(|| MirrorDir::create(&root, name)?.list()).transpose();
         *owned = present.map_err(failed("list", &dest.join(name)))?.unwrap_or_default();
     }
     ledger.save()?;
-    let (html, pdf) = (ledger.claims.html.len(), ledger.claims.pdf.len());
+    let html = ledger.files.html.len();
+    let pdf = ledger.files.pdf.len();
     Ok(Adopted { dest: dest.display().to_string(), html, pdf })
 }
 
@@ -69,12 +70,12 @@ pub fn adopt(dest: &Path, state: &Path) -> Result<Adopted, Fault> {
 struct Output {
     /// The machine's `publish_dir`.
     dest: String,
-    html: HtmlTally,
-    pdf: PdfTally,
+    html: HtmlCounts,
+    pdf: PdfCounts,
 }
 
 #[derive(Default, Serialize, JsonSchema)]
-struct HtmlTally {
+struct HtmlCounts {
     written: usize,
     /// Files that already had this content, and were not touched.
     unchanged: usize,
@@ -84,16 +85,16 @@ struct HtmlTally {
     pruning: Pruning,
 }
 
-/// One publish, while it holds the machine's turn.
-struct Run {
+/// One run of `publish.mirror`, which holds the ledger's lock.
+struct Publisher {
     dest: PathBuf,
     root: Dir,
-    html: Arc<Tree>,
+    html: Arc<MirrorDir>,
     ledger: Ledger,
     wanted: BTreeSet<Href>,
     prunes: bool,
     written: Names,
-    tally: HtmlTally,
+    counts: HtmlCounts,
 }
 
 async fn mirror(context: Context, input: Input) -> Result<Output, Fault> {
@@ -101,19 +102,21 @@ async fn mirror(context: Context, input: Input) -> Result<Output, Fault> {
     let unset = || Fault::new(ErrorCode::Conflict, "publish target not configured");
     let dest = context.config.publish_dir().ok_or_else(unset)?;
     let wants_pdfs = input.pdf;
-    let (mut run, pdfs) = blocking(move || {
-        let mut run = Run::begin(dest, &context.folders.state, input.wanted, input.prune)?;
-        run.mirror_html(input.files)?;
-        let pdfs = wants_pdfs.then(|| run.plan_pdfs()).transpose()?;
-        Ok::<_, Fault>((run, pdfs))
+    let (mut publisher, pdfs) = blocking(move || {
+        let mut publisher =
+            Publisher::begin(dest, &context.folders.state, input.wanted, input.prune)?;
+        publisher.mirror_html(input.files)?;
+        let pdfs = wants_pdfs.then(|| publisher.plan_pdfs()).transpose()?;
+        Ok::<_, Fault>((publisher, pdfs))
     })
     .await?;
-    let Some((trees, batch)) = pdfs else { return Ok(run.end(PdfTally::default())) };
-    let mut tally = batch.print(&trees, &mut run.ledger.claims.pdf).await;
-    blocking(move || run.settle_pdfs(&trees.pdf, &mut tally).map(|()| run.end(tally))).await
+    let Some((dirs, batch)) = pdfs else { return Ok(publisher.end(PdfCounts::default())) };
+    let mut counts = batch.print(&dirs, &mut publisher.ledger.files.pdf).await;
+    blocking(move || publisher.finish_pdfs(&dirs.pdf, &mut counts).map(|()| publisher.end(counts)))
+        .await
 }
 
-impl Run {
+impl Publisher {
     fn begin(
         dest: PathBuf,
         state: &Path,
@@ -124,27 +127,29 @@ impl Run {
         let root = std::fs::create_dir_all(&dest)
             .and_then(|()| Dir::open_ambient_dir(&dest, ambient_authority()))
             .map_err(failed("open", &dest))?;
-        let html = Tree::create(&root, HTML).map_err(failed("open", &dest.join(HTML)))?.into();
-        let (written, tally) = Default::default();
-        Ok(Self { dest, root, html, ledger, wanted, prunes, written, tally })
+        let html = MirrorDir::create(&root, HTML).map_err(failed("open", &dest.join(HTML)))?.into();
+        let written = Names::new();
+        let counts = HtmlCounts::default();
+        Ok(Self { dest, root, html, ledger, wanted, prunes, written, counts })
     }
 
-    fn mirror_html(&mut self, files: Vec<Report>) -> Result<(), Fault> {
-        let (owned, tally) = (&mut self.ledger.claims.html, &mut self.tally);
-        for Report { href, content } in files {
+    fn mirror_html(&mut self, files: Vec<ReportFile>) -> Result<(), Fault> {
+        let owned = &mut self.ledger.files.html;
+        let counts = &mut self.counts;
+        for ReportFile { href, content } in files {
             let name = href.as_str();
-            if self.html.holds(name, &content) {
-                // It may well be another machine's.
-                tally.unchanged += 1;
+            if self.html.has_content(name, &content) {
+                // An unchanged file may be another machine's, so only a new ledger adopts it.
+                counts.unchanged += 1;
                 if !self.ledger.is_new {
                     continue;
                 }
             } else if let Err(error) = self.html.write(name, &content) {
                 tracing::warn!("cannot publish {name:?}: {error}");
-                tally.failed += 1;
+                counts.failed += 1;
                 continue;
             } else {
-                tally.written += 1;
+                counts.written += 1;
                 self.written.insert(name.into());
             }
             owned.insert(name.into());
@@ -154,36 +159,37 @@ impl Run {
             owned.extend(wanted.iter().filter(|name| self.html.has(name)).cloned());
         }
         if self.prunes && wanted.is_empty() {
-            tally.pruning = Pruning::vetoed("wanted is empty");
+            counts.pruning = Pruning::vetoed("wanted is empty");
         } else if self.prunes {
-            tally.pruning = prune(&self.html, owned, &wanted, &mut tally.failed);
+            counts.pruning = prune(&self.html, owned, &wanted, &mut counts.failed);
         }
         self.ledger.save()
     }
 
-    fn plan_pdfs(&self) -> Result<(Trees, Batch), Fault> {
-        let pdf = Tree::create(&self.root, PDF).map_err(failed("open", &self.dest.join(PDF)))?;
-        let trees = Trees { html: self.html.clone(), pdf: pdf.into() };
-        let batch = Batch::plan(&trees, &self.wanted, &self.written);
-        Ok((trees, batch))
+    fn plan_pdfs(&self) -> Result<(MirrorDirs, PdfBatch), Fault> {
+        let pdf =
+            MirrorDir::create(&self.root, PDF).map_err(failed("open", &self.dest.join(PDF)))?;
+        let dirs = MirrorDirs { html: self.html.clone(), pdf: pdf.into() };
+        let batch = PdfBatch::plan(&dirs, &self.wanted, &self.written);
+        Ok((dirs, batch))
     }
 
-    fn settle_pdfs(&mut self, tree: &Tree, tally: &mut PdfTally) -> Result<(), Fault> {
-        let claims = &mut self.ledger.claims;
-        // A PDF that was there already goes with its report.
-        let owned_reports = self.wanted.iter().filter(|href| claims.html.contains(href.as_str()));
-        claims.pdf.extend(owned_reports.filter_map(Href::pdf).filter(|name| tree.has(name)));
-        if let Some(reason) = &self.tally.pruning.veto {
-            tally.pruning = Pruning::vetoed(reason);
+    fn finish_pdfs(&mut self, mirror_dir: &MirrorDir, counts: &mut PdfCounts) -> Result<(), Fault> {
+        let files = &mut self.ledger.files;
+        // An existing PDF belongs to the machine that owns its report.
+        let owned_reports = self.wanted.iter().filter(|href| files.html.contains(href.as_str()));
+        files.pdf.extend(owned_reports.filter_map(Href::pdf).filter(|name| mirror_dir.has(name)));
+        if let Some(reason) = &self.counts.pruning.veto {
+            counts.pruning = Pruning::vetoed(reason);
         } else if self.prunes {
             let wanted = self.wanted.iter().filter_map(Href::pdf).collect();
-            tally.pruning = prune(tree, &mut claims.pdf, &wanted, &mut tally.failed);
+            counts.pruning = prune(mirror_dir, &mut files.pdf, &wanted, &mut counts.failed);
         }
         self.ledger.save()
     }
 
-    fn end(self, pdf: PdfTally) -> Output {
-        Output { dest: self.dest.display().to_string(), html: self.tally, pdf }
+    fn end(self, pdf: PdfCounts) -> Output {
+        Output { dest: self.dest.display().to_string(), html: self.counts, pdf }
     }
 }
 

@@ -1,12 +1,12 @@
-//! Deleting this machine's files that are no longer wanted, unless that looks like an accident.
+//! Deletes this machine's files that are no longer wanted, unless that looks like an accident.
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::tree::{Names, Tree};
+use super::mirror_dir::{MirrorDir, Names};
 
-/// Fewer deletions than this are never many, however small the mirror.
-const MANY: usize = 5;
+/// A prune of fewer files than this is never vetoed, however small the mirror.
+const MIN_VETOED: usize = 5;
 
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Pruning {
@@ -22,37 +22,43 @@ impl Pruning {
     }
 }
 
-/// Gives up the claim on each file that is gone, and counts those that will not go in `failed`.
-pub fn prune(tree: &Tree, owned: &mut Names, wanted: &Names, failed: &mut usize) -> Pruning {
-    let present = match tree.list() {
+/// Deletes the owned files that are not wanted, and removes them from `owned`. `failed` counts
+/// those that cannot be deleted.
+pub fn prune(
+    mirror_dir: &MirrorDir,
+    owned: &mut Names,
+    wanted: &Names,
+    failed: &mut usize,
+) -> Pruning {
+    let present = match mirror_dir.list() {
         Ok(present) => present,
         Err(error) => return Pruning::vetoed(format!("cannot list the mirror: {error}")),
     };
-    // Where letter case does not count, a wanted file may be listed under its earlier spelling.
-    let respelled = wanted.difference(&present).filter(|name| tree.has(name));
+    // On a case-insensitive file system, a wanted file may be listed under its earlier spelling.
+    let respelled = wanted.difference(&present).filter(|name| mirror_dir.has(name));
     let respelled: Names = respelled.map(|name| name.to_lowercase()).collect();
     let unwanted =
         owned.difference(wanted).filter(|name| !respelled.contains(&name.to_lowercase()));
     let unwanted: Names = unwanted.cloned().collect();
 
-    let (doomed, all) = (unwanted.intersection(&present).count(), present.len());
-    if doomed >= MANY && doomed * 2 > all {
+    let to_delete = unwanted.intersection(&present).count();
+    let all = present.len();
+    if to_delete >= MIN_VETOED && to_delete * 2 > all {
         return Pruning::vetoed(format!(
-            "it would delete {doomed} of {all} files, which is over half"
+            "it would delete {to_delete} of {all} files, which is over half"
         ));
     }
     let mut pruning = Pruning::default();
     for name in unwanted {
-        match present.contains(&name).then(|| tree.remove(&name)) {
-            Some(Err(error)) => {
+        if present.contains(&name) {
+            if let Err(error) = mirror_dir.remove(&name) {
                 tracing::warn!("cannot prune {name:?}: {error}");
                 *failed += 1;
+                continue;
             }
-            removed => {
-                pruning.pruned += usize::from(removed.is_some());
-                owned.remove(&name);
-            }
+            pruning.pruned += 1;
         }
+        owned.remove(&name);
     }
     pruning
 }

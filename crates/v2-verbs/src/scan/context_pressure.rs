@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Run, ScanError, transcripts,
+    ScanContext, ScanError, transcripts,
     transcripts::{Conversation, Coverage, Digest, Layout, Origin, Transcript},
 };
 
@@ -47,14 +47,22 @@ struct Session {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Pressure {
-    /// For each model, since which peak is the fullest depends on windows that can be changed.
+    /// The peak for each model. Which is the fullest depends on window sizes, which the owner can
+    /// change.
     peaks: BTreeMap<String, u64>,
     final_tokens: u64,
     compactions: usize,
     unmarked_drops: usize,
 }
 
-pub fn scan(run: &Run) -> Result<Payload, ScanError> {
+/// The largest prompt that a session sent to one model.
+struct Peak {
+    model: String,
+    tokens: u64,
+    window: Option<u64>,
+}
+
+pub fn scan(run: &ScanContext) -> Result<Payload, ScanError> {
     let (coverage, found) = transcripts::digest::<Pressure>(run)?;
     let models = Models::new(&run.config.scans.models);
     let used = found.iter().flat_map(|it| it.digest.peaks.keys());
@@ -70,20 +78,21 @@ fn session(
     models: &Models,
 ) -> Option<Session> {
     let Pressure { peaks, final_tokens, compactions, unmarked_drops } = digest;
-    let peaks = peaks.into_iter().map(|(model, peak)| (models.window(&model, peak), peak, model));
-    // A window that is not known is taken to be the smallest that is, to choose between models.
-    let peaks: Vec<_> = peaks.collect();
-    let smallest = peaks.iter().filter_map(|peak| peak.0).min().unwrap_or(1);
-    let share = |window: Option<u64>, peak| peak as f64 / window.unwrap_or(smallest) as f64;
-    let (window_tokens, peak_tokens, model) =
-        peaks.into_iter().max_by(|a, b| share(a.0, a.1).total_cmp(&share(b.0, b.1)))?;
-    let peak_percent =
-        window_tokens.map(|_| (share(window_tokens, peak_tokens) * 1e3).round() / 10.0);
+    let peaks: Vec<_> = peaks
+        .into_iter()
+        .map(|(model, tokens)| Peak { window: models.window(&model, tokens), tokens, model })
+        .collect();
+    // To choose between models, an unknown window counts as the smallest known one.
+
+    let smallest = peaks.iter().filter_map(|peak| peak.window).min().unwrap_or(1);
+    let share = |peak: &Peak| peak.tokens as f64 / peak.window.unwrap_or(smallest) as f64;
+    let peak = peaks.into_iter().max_by(|a, b| share(a).total_cmp(&share(b)))?;
+    let peak_percent = peak.window.map(|_| (share(&peak) * 1e3).round() / 10.0);
     Some(Session {
         origin,
-        model,
-        peak_tokens,
-        window_tokens,
+        model: peak.model,
+        peak_tokens: peak.tokens,
+        window_tokens: peak.window,
         peak_percent,
         final_tokens,
         compactions,

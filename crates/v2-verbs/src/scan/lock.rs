@@ -1,4 +1,4 @@
-//! One run at a time, within a time limit, whether or not its caller stays.
+//! Runs one scan of a kind at a time, within a timeout, even if its caller disconnects.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -11,18 +11,18 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::ScanError;
 
-/// How many more time limits a run that has timed out may hold the turn for.
-const LIMITS_UNTIL_ABANDONED: u32 = 5;
+/// A scan that has timed out keeps the lock for this many more timeouts, and is then abandoned.
+const TIMEOUTS_UNTIL_ABANDONED: u32 = 5;
 
-/// The right to run one kind of scan. While it is taken, it has the running scan's stop signal.
+/// The lock for one kind of scan. While it is held, it has the running scan's cancellation token.
 #[derive(Clone, Default)]
-pub struct Turn(Arc<Mutex<Option<CancellationToken>>>);
+pub struct ScanLock(Arc<Mutex<Option<CancellationToken>>>);
 
-/// Frees the turn when dropped.
-struct Held(Turn);
+/// Releases the lock when dropped.
+struct ScanGuard(ScanLock);
 
-impl Turn {
-    /// Starts the work unless an earlier run has the turn. Its token is cancelled at the limit.
+impl ScanLock {
+    /// Runs the work, unless an earlier run holds the lock. Its token is cancelled at the timeout.
     pub async fn run<T, Work>(
         self,
         limit: Duration,
@@ -33,34 +33,34 @@ impl Turn {
         Work: Future<Output = Result<T, ScanError>> + Send + 'static,
     {
         let stop = CancellationToken::new();
-        let held = self.take(stop.clone())?;
+        let guard = self.try_lock(stop.clone())?;
         let mut work = AbortOnDropHandle::new(tokio::spawn(start(stop.clone())));
         let (caller, answer) = oneshot::channel();
         tokio::spawn(async move {
             if let Ok(ended) = timeout(limit, &mut work).await {
-                // First, so that a caller who has its answer can always scan again.
-                drop(held);
+                // Unlock first, so that a caller who has its answer can always scan again.
+                drop(guard);
                 let _ = caller.send(ended.unwrap_or(Err(ScanError::Crashed)).map_err(Fault::from));
                 return;
             }
             stop.cancel();
             let message = format!("scan timed out after {} ms", limit.as_millis());
             let _ = caller.send(Err(Fault::new(ErrorCode::TimedOut, message)));
-            if timeout(limit * LIMITS_UNTIL_ABANDONED, work).await.is_err() {
+            if timeout(limit * TIMEOUTS_UNTIL_ABANDONED, work).await.is_err() {
                 tracing::warn!("abandoned a scan that did not stop at its time limit");
             }
         });
         answer.await.unwrap_or_else(|_| Err(ScanError::Stopped.into()))
     }
 
-    fn take(&self, stop: CancellationToken) -> Result<Held, Fault> {
+    fn try_lock(&self, stop: CancellationToken) -> Result<ScanGuard, Fault> {
         let mut holder = self.holder();
         let refusal = match holder.as_ref().map(CancellationToken::is_cancelled) {
             Some(false) => "scan already running",
             Some(true) => "scan already running (timed out, still finishing)",
             None => {
                 *holder = Some(stop);
-                return Ok(Held(self.clone()));
+                return Ok(ScanGuard(self.clone()));
             }
         };
         Err(Fault::new(ErrorCode::Conflict, refusal))
@@ -71,7 +71,7 @@ impl Turn {
     }
 }
 
-impl Drop for Held {
+impl Drop for ScanGuard {
     fn drop(&mut self) {
         *self.0.holder() = None;
     }
@@ -87,65 +87,69 @@ mod tests {
     const RUNNING: &str = "scan already running";
     const FINISHING: &str = "scan already running (timed out, still finishing)";
 
-    /// A run that takes this many seconds, whatever it is told.
-    async fn deaf(turn: &Turn, seconds: u64) -> Result<(), Fault> {
+    /// A run that takes this many seconds, and ignores cancellation.
+    async fn run_ignoring_stop(lock: &ScanLock, seconds: u64) -> Result<(), Fault> {
         let work = move |_| async move {
             sleep(Duration::from_secs(seconds)).await;
             Ok(())
         };
-        turn.clone().run(LIMIT, work).await
+        lock.clone().run(LIMIT, work).await
     }
 
-    async fn after(turn: &Turn, seconds: u64) -> String {
+    async fn after(lock: &ScanLock, seconds: u64) -> String {
         sleep(Duration::from_secs(seconds)).await;
-        deaf(turn, 0).await.map_or_else(|fault| fault.message, |()| "free".into())
+        run_ignoring_stop(lock, 0).await.map_or_else(|fault| fault.message, |()| "free".into())
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_run_holds_its_turn_after_its_caller_has_left() {
-        let turn = Turn::default();
-        timeout(Duration::from_secs(1), deaf(&turn, 5)).await.unwrap_err();
-        assert_eq!(after(&turn, 3).await, RUNNING);
-        assert_eq!(after(&turn, 2).await, "free");
-        assert_eq!(after(&turn, 0).await, "free");
+    async fn a_run_holds_the_lock_after_its_caller_has_left() {
+        let lock = ScanLock::default();
+        timeout(Duration::from_secs(1), run_ignoring_stop(&lock, 5)).await.unwrap_err();
+        assert_eq!(after(&lock, 3).await, RUNNING);
+        assert_eq!(after(&lock, 2).await, "free");
+        assert_eq!(after(&lock, 0).await, "free");
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_late_run_is_answered_at_the_limit_and_holds_its_turn_until_it_ends() {
-        let (turn, started) = (Turn::default(), Instant::now());
-        let fault = deaf(&turn, 25).await.unwrap_err();
+    async fn a_late_run_is_answered_at_the_limit_and_holds_the_lock_until_it_ends() {
+        let lock = ScanLock::default();
+        let started = Instant::now();
+        let fault = run_ignoring_stop(&lock, 25).await.unwrap_err();
         assert_eq!(fault, Fault::new(ErrorCode::TimedOut, "scan timed out after 10000 ms"));
         assert_eq!(started.elapsed(), LIMIT);
-        assert_eq!(after(&turn, 14).await, FINISHING);
-        assert_eq!(after(&turn, 2).await, "free");
+        assert_eq!(after(&lock, 14).await, FINISHING);
+        assert_eq!(after(&lock, 2).await, "free");
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_run_is_told_to_stop_at_the_limit() {
-        let turn = Turn::default();
-        let obedient = |stop: CancellationToken| async move {
+        let lock = ScanLock::default();
+        let stops_when_told = |stop: CancellationToken| async move {
             stop.cancelled().await;
             Err::<(), _>(ScanError::Stopped)
         };
-        assert_eq!(turn.clone().run(LIMIT, obedient).await.unwrap_err().code, ErrorCode::TimedOut);
-        assert_eq!(after(&turn, 1).await, "free");
+        assert_eq!(
+            lock.clone().run(LIMIT, stops_when_told).await.unwrap_err().code,
+            ErrorCode::TimedOut
+        );
+        assert_eq!(after(&lock, 1).await, "free");
     }
 
     #[tokio::test(start_paused = true)]
-    async fn an_abandoned_run_frees_its_turn_and_never_the_next_one() {
-        let turn = Turn::default();
-        deaf(&turn, 63).await.unwrap_err();
-        assert_eq!(after(&turn, 49).await, FINISHING);
+    async fn an_abandoned_run_releases_its_own_lock_and_never_the_next_runs() {
+        let lock = ScanLock::default();
+        run_ignoring_stop(&lock, 63).await.unwrap_err();
+        assert_eq!(after(&lock, 49).await, FINISHING);
         sleep(Duration::from_secs(2)).await;
-        let (next, third) = tokio::join!(deaf(&turn, 9), after(&turn, 5));
+        let (next, third) = tokio::join!(run_ignoring_stop(&lock, 9), after(&lock, 5));
         assert_eq!((next, &*third), (Ok(()), RUNNING));
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_crash_is_a_failure_that_frees_the_turn() {
-        let turn = Turn::default();
-        let fault = turn.clone().run::<(), _>(LIMIT, |_| async { panic!("a bug") }).await;
+    async fn a_crash_is_a_failure_that_releases_the_lock() {
+        let lock = ScanLock::default();
+        let fault = lock.clone().run::<(), _>(LIMIT, |_| async { panic!("a bug") }).await;
         assert_eq!(fault.unwrap_err().code, ErrorCode::Failed);
-        assert_eq!(after(&turn, 0).await, "free");
+        assert_eq!(after(&lock, 0).await, "free");
     }
 }

@@ -11,14 +11,14 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use walkdir::WalkDir;
 
-use super::{Run, ScanError, Unreadable};
+use super::{ScanContext, ScanError, Unreadable};
 
 const BYTES_PER_TOKEN: u64 = 4;
 /// How much of `MEMORY.md` Claude Code loads.
 const AUTO_MEMORY_LINES: u64 = 200;
 /// Past this, Claude Code cuts the name of a project's folder and adds a hash.
 const MAX_PROJECT_NAME: usize = 200;
-/// No window holds a tenth of this.
+/// Far more than any context window holds.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 /// Stops the walk of a rules folder that links to a large tree.
 const MAX_RULES_ENTRIES: usize = 10_000;
@@ -69,7 +69,7 @@ struct Layer {
     truncated: bool,
 }
 
-enum Source {
+enum LayerSource {
     File(PathBuf),
     /// The first lines of a file.
     Head(PathBuf, u64),
@@ -77,55 +77,56 @@ enum Source {
     Rules(PathBuf),
 }
 
-struct Survey<'a> {
-    run: &'a Run,
+struct FootprintReader<'a> {
+    run: &'a ScanContext,
     unreadable: Vec<Unreadable>,
 }
 
-pub fn scan(run: &Run) -> Result<Payload, ScanError> {
-    let mut survey = Survey { run, unreadable: Vec::new() };
+pub fn scan(run: &ScanContext) -> Result<Payload, ScanError> {
+    let mut reader = FootprintReader { run, unreadable: Vec::new() };
     let user = ac_os::paths::claude_user_dir();
-    let global = survey.footprint([
-        ("enterprise", Source::File(ac_os::paths::claude_policy_dir().join("CLAUDE.md"))),
-        ("user", Source::File(user.join("CLAUDE.md"))),
-        ("user-rules", Source::Rules(user.join("rules"))),
+    let global = reader.footprint([
+        ("enterprise", LayerSource::File(ac_os::paths::claude_policy_dir().join("CLAUDE.md"))),
+        ("user", LayerSource::File(user.join("CLAUDE.md"))),
+        ("user-rules", LayerSource::Rules(user.join("rules"))),
     ])?;
     let projects = run.config.claude_projects_dir();
     let mut repos = Vec::new();
     for Repo { name, path } in Catalog::scan(&run.config).repos {
         let memory = project_folder(&projects, &path).join("memory").join("MEMORY.md");
-        let own = survey.footprint([
-            ("project", Source::File(path.join("CLAUDE.md"))),
-            ("project-alt", Source::File(path.join(".claude").join("CLAUDE.md"))),
-            ("project-rules", Source::Rules(path.join(".claude").join("rules"))),
-            ("project-local", Source::File(path.join("CLAUDE.local.md"))),
-            ("auto-memory", Source::Head(memory, AUTO_MEMORY_LINES)),
+        let own = reader.footprint([
+            ("project", LayerSource::File(path.join("CLAUDE.md"))),
+            ("project-alt", LayerSource::File(path.join(".claude").join("CLAUDE.md"))),
+            ("project-rules", LayerSource::Rules(path.join(".claude").join("rules"))),
+            ("project-local", LayerSource::File(path.join("CLAUDE.local.md"))),
+            ("auto-memory", LayerSource::Head(memory, AUTO_MEMORY_LINES)),
         ])?;
-        let (path, session_tokens) = (path.display().to_string(), global.tokens + own.tokens);
+        let path = path.display().to_string();
+        let session_tokens = global.tokens + own.tokens;
         repos.push(RepoFootprint { repo: name.clone(), name, path, own, session_tokens });
     }
-    Ok(Payload { estimated: true, global, repos, unreadable: survey.unreadable })
+    Ok(Payload { estimated: true, global, repos, unreadable: reader.unreadable })
 }
 
-impl Survey<'_> {
+impl FootprintReader<'_> {
     fn footprint(
         &mut self,
-        sources: impl IntoIterator<Item = (&'static str, Source)>,
+        sources: impl IntoIterator<Item = (&'static str, LayerSource)>,
     ) -> Result<Footprint, ScanError> {
         let layers = sources.into_iter().map(|(name, source)| self.layer(name, &source));
         let layers: Vec<_> = layers.collect::<Result<_, _>>()?;
         Ok(Footprint { tokens: layers.iter().map(|layer| layer.tokens).sum(), layers })
     }
 
-    fn layer(&mut self, name: &'static str, source: &Source) -> Result<Layer, ScanError> {
+    fn layer(&mut self, name: &'static str, source: &LayerSource) -> Result<Layer, ScanError> {
         let (path, files, max_lines) = match source {
-            Source::File(path) => (path, vec![path.clone()], u64::MAX),
-            Source::Head(path, lines) => (path, vec![path.clone()], *lines),
-            Source::Rules(folder) => (folder, self.rules(folder), u64::MAX),
+            LayerSource::File(path) => (path, vec![path.clone()], u64::MAX),
+            LayerSource::Head(path, lines) => (path, vec![path.clone()], *lines),
+            LayerSource::Rules(folder) => (folder, self.rules(folder), u64::MAX),
         };
         let mut layer = Layer { layer: name, path: path.display().to_string(), ..Layer::default() };
         for file in files {
-            self.run.go_on()?;
+            self.run.check_not_stopped()?;
             if let Err(error) = layer.add(&file, max_lines) {
                 self.unreadable.extend(Unreadable::new(&file, &error));
             }
@@ -161,11 +162,13 @@ impl Layer {
             return Err(io::Error::other("it is not a regular file of at most 64 MiB"));
         }
         let mut file = BufReader::new(File::open(path)?.take(metadata.len()));
-        let (mut bytes, mut lines) = (0, 0);
+        let mut bytes = 0;
+        let mut lines = 0;
         while lines < max_lines
             && let length @ 1.. = file.skip_until(b'\n')?
         {
-            (bytes, lines) = (bytes + length as u64, lines + 1);
+            bytes += length as u64;
+            lines += 1;
         }
         self.files += 1;
         self.bytes += bytes;
@@ -175,7 +178,8 @@ impl Layer {
     }
 }
 
-/// Where Claude Code keeps a checkout's memory: under its real path, with `-` for each sign.
+/// Returns the folder of a checkout's memory. Claude Code names it by the real path, with `-` for
+/// each character that is not a letter or a digit.
 fn project_folder(projects: &Path, checkout: &Path) -> PathBuf {
     let checkout = main_checkout(checkout).unwrap_or_else(|| checkout.to_owned());
     let plain = |unit| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric);
@@ -193,7 +197,7 @@ fn project_folder(projects: &Path, checkout: &Path) -> PathBuf {
     shortened().unwrap_or_else(|| projects.join(&name))
 }
 
-/// The checkout that a worktree belongs to, and shares its memory with.
+/// Returns the checkout that a worktree belongs to. The two share their memory.
 fn main_checkout(worktree: &Path) -> Option<PathBuf> {
     let pointer = Some(worktree.join(".git")).filter(|path| path.is_file())?;
     let pointer = io::read_to_string(File::open(pointer).ok()?.take(MAX_POINTER_BYTES)).ok()?;

@@ -1,11 +1,11 @@
 //! `scan.*`: reports on this machine's Claude Code sessions, memory files and tools.
 
 mod context_pressure;
+mod lock;
 mod memory_footprint;
 mod subagent_cost;
 mod toolchain;
 mod transcripts;
-mod turn;
 
 use std::{
     io,
@@ -24,31 +24,31 @@ use serde::Serialize;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use self::turn::Turn;
+use self::lock::ScanLock;
 
 /// A first scan may read gigabytes from a slow disk.
-const TRANSCRIPTS_LIMIT: Duration = Duration::from_secs(900);
-const MEMORY_LIMIT: Duration = Duration::from_secs(60);
-const TOOLCHAIN_LIMIT: Duration = Duration::from_secs(600);
+const TRANSCRIPTS_TIMEOUT: Duration = Duration::from_secs(900);
+const MEMORY_TIMEOUT: Duration = Duration::from_secs(60);
+const TOOLCHAIN_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub fn verbs() -> Vec<Verb> {
     vec![
-        declare("context-pressure", TRANSCRIPTS_LIMIT, |run| run.on_thread(context_pressure::scan))
-            .about(
-                "How full each Claude Code session's context window got. See [Scans](scans.md).",
-            ),
-        declare("subagent-cost", TRANSCRIPTS_LIMIT, |run| run.on_thread(subagent_cost::scan))
+        declare("context-pressure", TRANSCRIPTS_TIMEOUT, |run| {
+            run.on_thread(context_pressure::scan)
+        })
+        .about("How full each Claude Code session's context window got. See [Scans](scans.md)."),
+        declare("subagent-cost", TRANSCRIPTS_TIMEOUT, |run| run.on_thread(subagent_cost::scan))
             .about("Each subagent's tokens, and their cost at list prices. See [Scans](scans.md)."),
-        declare("memory-footprint", MEMORY_LIMIT, |run| run.on_thread(memory_footprint::scan))
+        declare("memory-footprint", MEMORY_TIMEOUT, |run| run.on_thread(memory_footprint::scan))
             .about("The size of what Claude Code loads into each session. See [Scans](scans.md)."),
-        declare("toolchain-inventory", TOOLCHAIN_LIMIT, toolchain::scan)
+        declare("toolchain-inventory", TOOLCHAIN_TIMEOUT, toolchain::scan)
             .about("The developer tools on the `PATH`, with versions. See [Scans](scans.md)."),
     ]
 }
 
 /// What one run of a scan works with.
 #[derive(Clone)]
-struct Run {
+struct ScanContext {
     kind: &'static str,
     config: Arc<Config>,
     /// `<state>/scans`, which may not exist yet.
@@ -88,29 +88,35 @@ struct Unreadable {
     error: String,
 }
 
-fn declare<Payload, Work>(kind: &'static str, limit: Duration, scan: fn(Run) -> Work) -> Verb
+fn declare<Payload, Work>(
+    kind: &'static str,
+    limit: Duration,
+    scan: fn(ScanContext) -> Work,
+) -> Verb
 where
     Payload: Serialize + JsonSchema + Send + 'static,
     Work: Future<Output = Result<Payload, ScanError>> + Send + 'static,
 {
-    let turn = Turn::default();
+    let lock = ScanLock::default();
     let answer = move |Context { config, folders, .. }, _: NoInput| {
         let state = folders.state.clone();
         let limit = config.scans.time_limit.unwrap_or(limit);
-        turn.clone().run(limit, move |stop| async move {
+        lock.clone().run(limit, move |stop| async move {
             let started = Instant::now();
-            let payload = scan(Run { kind, config, folder: state.join("scans"), stop }).await?;
+            let payload =
+                scan(ScanContext { kind, config, folder: state.join("scans"), stop }).await?;
             let duration_ms = started.elapsed().as_millis();
             Ok(Report { kind, generated_at: now(), duration_ms, payload })
         })
     };
-    let need = Requirement::Capability(format!("agent.scan.{kind}"));
-    Verb::new(&format!("scan.{kind}"), need, Idempotency::Safe, answer)
+    let requirement = Requirement::Capability(format!("agent.scan.{kind}"));
+    Verb::new(&format!("scan.{kind}"), requirement, Idempotency::Safe, answer)
         .post(&format!("/v1/scan/{kind}"))
 }
 
-impl Run {
-    /// Not in the shared pool, where scans stuck on a dead mount would starve the journal.
+impl ScanContext {
+    /// Runs the work on a new thread. In the shared pool, scans stuck on a dead mount would starve
+    /// the journal.
     async fn on_thread<T: Send + 'static>(
         self,
         work: fn(&Self) -> Result<T, ScanError>,
@@ -121,7 +127,7 @@ impl Run {
         result.await.unwrap_or(Err(ScanError::Crashed))
     }
 
-    fn go_on(&self) -> Result<(), ScanError> {
+    fn check_not_stopped(&self) -> Result<(), ScanError> {
         if self.stop.is_cancelled() { Err(ScanError::Stopped) } else { Ok(()) }
     }
 }
@@ -140,7 +146,7 @@ impl From<ScanError> for Fault {
 }
 
 impl Unreadable {
-    /// `None` for what does not exist, since files come and go while a scan runs.
+    /// Returns `None` for a path that does not exist, since files come and go while a scan runs.
     fn new(path: &Path, error: &io::Error) -> Option<Self> {
         let is_gone =
             matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory);

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{
-    Run, ScanError, transcripts,
+    ScanContext, ScanError, transcripts,
     transcripts::{Conversation, Coverage, Digest, Layout, Origin, Transcript},
 };
 
@@ -50,7 +50,7 @@ struct Subagent {
 struct Spend {
     tokens: Tokens,
     /// At the API's list prices, which a subscription does not pay.
-    #[serde(serialize_with = "to_the_millionth")]
+    #[serde(serialize_with = "round_to_millionths")]
     cost_usd: f64,
     /// The tokens that `costUsd` leaves out.
     unpriced_tokens: u64,
@@ -58,14 +58,14 @@ struct Spend {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Usage {
+struct SubagentUsage {
     agent_type: Option<String>,
     /// By model and band of prompt size, which is all that a price depends on.
     tokens: Vec<(String, u64, Tokens)>,
 }
 
-pub fn scan(run: &Run) -> Result<Payload, ScanError> {
-    let (coverage, found) = transcripts::digest::<Usage>(run)?;
+pub fn scan(run: &ScanContext) -> Result<Payload, ScanError> {
+    let (coverage, found) = transcripts::digest::<SubagentUsage>(run)?;
     let models = Models::new(&run.config.scans.models);
     let mut payload = Payload {
         coverage,
@@ -84,7 +84,11 @@ pub fn scan(run: &Run) -> Result<Payload, ScanError> {
 }
 
 impl Payload {
-    fn add(&mut self, Transcript { key, origin, digest }: Transcript<Usage>, models: &Models) {
+    fn add(
+        &mut self,
+        Transcript { key, origin, digest }: Transcript<SubagentUsage>,
+        models: &Models,
+    ) {
         let (workflow, agent_id) = transcripts::subagent_of(&key);
         let mut subagent = Subagent {
             origin,
@@ -100,7 +104,9 @@ impl Payload {
             for spend in [&mut subagent.spend, &mut self.totals, of_model] {
                 spend.add(&tokens, cost);
             }
-            self.unpriced_models.extend(cost.is_none().then(|| model.clone()));
+            if cost.is_none() {
+                self.unpriced_models.insert(model.clone());
+            }
             subagent.models.insert(model);
         }
         self.subagents.push(subagent);
@@ -117,7 +123,7 @@ impl Spend {
     }
 }
 
-impl Digest for Usage {
+impl Digest for SubagentUsage {
     const LAYOUT: Layout = Layout::Subagents;
 
     fn of(conversation: &Conversation) -> Self {
@@ -134,6 +140,6 @@ impl Digest for Usage {
     }
 }
 
-fn to_the_millionth<S: Serializer>(dollars: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+fn round_to_millionths<S: Serializer>(dollars: &f64, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_f64((dollars * 1e6).round() / 1e6)
 }

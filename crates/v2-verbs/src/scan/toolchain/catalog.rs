@@ -17,14 +17,14 @@ pub const CATALOG: &[Probe] = &[
     probe("language", "bun"),
     probe("language", "python").run_as(&["python3", "python"]),
     probe("language", "rustc"),
-    probe("language", "go").asked("version"),
-    probe("language", "java").asked("-version"),
+    probe("language", "go").with_arguments("version"),
+    probe("language", "java").with_arguments("-version"),
     probe("language", "dotnet"),
     probe("language", "ruby"),
     probe("language", "perl"),
     probe("language", "php"),
-    probe("language", "lua").asked("-v"),
-    probe("language", "zig").asked("version"),
+    probe("language", "lua").with_arguments("-v"),
+    probe("language", "zig").with_arguments("version"),
     probe("language", "julia"),
     probe("language", "tsc"),
     probe("package-manager", "npm"),
@@ -62,12 +62,12 @@ pub const CATALOG: &[Probe] = &[
     probe("vcs", "gh"),
     probe("container", "docker"),
     probe("container", "podman"),
-    probe("container", "kubectl").asked("version --client"),
-    probe("container", "helm").asked("version --short"),
+    probe("container", "kubectl").with_arguments("version --client"),
+    probe("container", "helm").with_arguments("version --short"),
     probe("cloud", "aws"),
-    probe("cloud", "az").asked("version"),
+    probe("cloud", "az").with_arguments("version"),
     probe("cloud", "gcloud"),
-    probe("cloud", "terraform").asked("version"),
+    probe("cloud", "terraform").with_arguments("version"),
     probe("cloud", "ansible"),
     probe("ai", "claude"),
     probe("ai", "codex"),
@@ -80,8 +80,8 @@ pub const CATALOG: &[Probe] = &[
     probe("shell", "zsh"),
     probe("shell", "pwsh"),
     probe("utility", "curl"),
-    probe("utility", "ssh").asked("-V"),
-    probe("utility", "openssl").asked("version"),
+    probe("utility", "ssh").with_arguments("-V"),
+    probe("utility", "openssl").with_arguments("version"),
     probe("utility", "jq"),
     probe("utility", "ripgrep").run_as(&["rg"]),
     probe("utility", "fd").run_as(&["fd", "fdfind"]),
@@ -102,7 +102,7 @@ impl Probe {
         Self { aliases, ..self }
     }
 
-    const fn asked(self, arguments: &'static str) -> Self {
+    const fn with_arguments(self, arguments: &'static str) -> Self {
         Self { arguments, ..self }
     }
 }

@@ -24,10 +24,10 @@ use serde::Serialize;
 
 use self::{
     catalog::{CATALOG, Probe},
-    source::Source,
+    source::InstallSource,
     wsl::Wsl,
 };
-use super::{Run, ScanError, now};
+use super::{ScanContext, ScanError, now};
 
 /// A JVM or a cloud's CLI can take seconds to start. If every probe hung, a side would take 5 min.
 const PROBE_LIMITS: Limits = Limits { time: Duration::from_secs(15), output_bytes: 8 << 10 };
@@ -35,7 +35,7 @@ const MAX_PARALLEL_PROBES: usize = 4;
 const MAX_PROGRAMS: usize = 50_000;
 const MAX_UNCATALOGUED: usize = 1000;
 
-/// Asking for a version must not make a launcher download one, or call home.
+/// These stop launchers from downloading a version or sending telemetry.
 const QUIET: [(&str, &str); 12] = [
     ("AZURE_CORE_COLLECT_TELEMETRY", "0"),
     ("CHECKPOINT_DISABLE", "1"),
@@ -88,7 +88,7 @@ struct Tool {
     version: String,
     path: String,
     /// What installed it, judged by its path. Empty if that does not say.
-    source: Source,
+    source: InstallSource,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -110,7 +110,7 @@ struct Program {
     real_path: String,
 }
 
-pub async fn scan(run: Run) -> Result<Payload, ScanError> {
+pub async fn scan(run: ScanContext) -> Result<Payload, ScanError> {
     let programs = run.clone().on_thread(prepare).await?;
     let inspect_all = async {
         let start = |path: &str| probe_command(path.as_ref(), &run.folder);
@@ -134,25 +134,25 @@ pub async fn scan(run: Run) -> Result<Payload, ScanError> {
 }
 
 /// Makes the folder that probes run in, and lists the machine's own programs.
-fn prepare(run: &Run) -> Result<Programs, ScanError> {
+fn prepare(run: &ScanContext) -> Result<Programs, ScanError> {
     ac_os::files::create_private_dir(&run.folder).map_err(ScanError::io("create", &run.folder))?;
     let home = std::env::home_dir().unwrap_or_default().display().to_string();
     let mut programs = Programs { home, ..Programs::default() };
     let folders = SearchPath::current().0.into_iter().flat_map(fs::read_dir);
     let files = folders.flatten().flatten().map(|entry| entry.path());
     for path in files.filter(|path| is_program(path)) {
-        run.go_on()?;
+        run.check_not_stopped()?;
         programs.add(&path.to_string_lossy(), &ac_os::paths::real_path(&path).to_string_lossy());
     }
     Ok(programs)
 }
 
-/// `start` gives the command that runs the program at a path on this side.
+/// Probes the catalog's tools on one side. `start` returns the command that runs a program there.
 async fn inspect(side: String, programs: &Programs, start: impl Fn(&str) -> Command) -> Side {
     let mut probes = Vec::new();
     for probe in CATALOG {
         if let Some(program) = probe.programs().find_map(|name| programs.by_name.get(name)) {
-            probes.push(ask(probe, start(&program.path), program, programs.source(program)));
+            probes.push(run_probe(probe, start(&program.path), program, programs.source(program)));
         }
     }
     let mut tools: Vec<_> =
@@ -162,23 +162,30 @@ async fn inspect(side: String, programs: &Programs, start: impl Fn(&str) -> Comm
     let is_catalogued = |name: &str| CATALOG.iter().flat_map(Probe::programs).any(|it| it == name);
     let uncatalogued = (programs.by_name.iter())
         .filter(|(name, program)| {
-            !is_catalogued(name) && programs.source(program) != Source::System
+            !is_catalogued(name) && programs.source(program) != InstallSource::System
         })
         .map(|(name, program)| Uncatalogued { name: name.clone(), path: program.path.clone() });
     Side { side, tools, uncatalogued: uncatalogued.take(MAX_UNCATALOGUED).collect(), error: None }
 }
 
-async fn ask(probe: &Probe, mut command: Command, program: &Program, source: Source) -> Tool {
+async fn run_probe(
+    probe: &Probe,
+    mut command: Command,
+    program: &Program,
+    source: InstallSource,
+) -> Tool {
     command.args(probe.arguments.split(' '));
     // A failure's message often has a version in it, such as the one that a shim cannot find.
     let ran = run(command, PROBE_LIMITS).await.ok().filter(|ran| ran.status.success());
     let version =
         ran.and_then(|ran| version_in(&ran.stdout.text()).or(version_in(&ran.stderr.text())));
-    let (version, path) = (version.unwrap_or_default(), program.path.clone());
+    let version = version.unwrap_or_default();
+    let path = program.path.clone();
     Tool { name: probe.name, category: probe.category, version, path, source }
 }
 
-/// In a project's folder, `pnpm --version` may rewrite the lock file, and a shim picks its pin.
+/// Makes a command that runs in a neutral folder. In a project's folder, `pnpm --version` may
+/// rewrite the lock file, and a shim would use the project's pinned version.
 fn probe_command(program: &Path, folder: &Path) -> Command {
     let mut command = ac_os::environment::command(program);
     command.current_dir(folder).env("PWD", folder).envs(QUIET);
@@ -209,8 +216,8 @@ impl Programs {
         }
     }
 
-    fn source(&self, program: &Program) -> Source {
-        Source::of(&program.path, &program.real_path, &self.home)
+    fn source(&self, program: &Program) -> InstallSource {
+        InstallSource::of(&program.path, &program.real_path, &self.home)
     }
 }
 

@@ -1,11 +1,11 @@
-//! What installed a program, judged by where it is.
+//! Infers what installed a program from its path.
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Source {
+pub enum InstallSource {
     Cargo,
     #[serde(rename = "pip/pipx")]
     Pip,
@@ -23,29 +23,29 @@ pub enum Source {
     Unknown,
 }
 
-/// Parts of a path that give a package manager away, wherever they are.
-const MANAGERS: [(Source, &[&str]); 7] = [
-    (Source::Scoop, &["/scoop/"]),
-    (Source::Choco, &["/chocolatey/"]),
-    (Source::Winget, &["/winget/", "/windowsapps/"]),
-    (Source::Snap, &["/snap/"]),
-    (Source::Cargo, &["/.cargo/", "/cargo/bin/", "/.rustup/"]),
-    (Source::Nvm, &["/.nvm/", "/nvm/", "/nvm4w/"]),
-    (Source::Pip, &["/pipx/", "/uv/tools/", "/site-packages/"]),
+/// Parts of a path that identify a package manager, wherever they occur.
+const MANAGERS: [(InstallSource, &[&str]); 7] = [
+    (InstallSource::Scoop, &["/scoop/"]),
+    (InstallSource::Choco, &["/chocolatey/"]),
+    (InstallSource::Winget, &["/winget/", "/windowsapps/"]),
+    (InstallSource::Snap, &["/snap/"]),
+    (InstallSource::Cargo, &["/.cargo/", "/cargo/bin/", "/.rustup/"]),
+    (InstallSource::Nvm, &["/.nvm/", "/nvm/", "/nvm4w/"]),
+    (InstallSource::Pip, &["/pipx/", "/uv/tools/", "/site-packages/"]),
 ];
 
 /// How a path starts, after any drive letter.
-const PLACES: [(Source, &[&str]); 2] = [
-    (Source::Installer, &["/usr/local/", "/opt/", "/applications/", "/program files"]),
-    (Source::System, &["/usr/", "/bin/", "/sbin/", "/lib/", "/system/", "/windows/"]),
+const PREFIXES: [(InstallSource, &[&str]); 2] = [
+    (InstallSource::Installer, &["/usr/local/", "/opt/", "/applications/", "/program files"]),
+    (InstallSource::System, &["/usr/", "/bin/", "/sbin/", "/lib/", "/system/", "/windows/"]),
 ];
 
-impl Source {
+impl InstallSource {
     pub fn of(path: &str, real_path: &str, home: &str) -> Self {
-        let [path, real_path, home] = [path, real_path, home].map(comparable);
+        let [path, real_path, home] = [path, real_path, home].map(normalize);
         // Both count: a snap is a link to `/usr/bin/snap`, and pipx links into `~/.local/bin`.
         let is_marked = |mark: &&str| path.contains(mark) || real_path.contains(mark);
-        let is_place = |start: &&str| real_path.starts_with(start);
+        let is_prefix = |start: &&str| real_path.starts_with(start);
         if let Some((manager, _)) = MANAGERS.iter().find(|(_, marks)| marks.iter().any(is_marked)) {
             *manager
         } else if path.contains("/python") && path.contains("/scripts/") {
@@ -55,14 +55,14 @@ impl Source {
         } else if !home.is_empty() && real_path.starts_with(&format!("{home}/")) {
             Self::UserInstall
         } else {
-            let place = PLACES.iter().find(|(_, starts)| starts.iter().any(is_place));
-            place.map_or(Self::Unknown, |(source, _)| *source)
+            let prefix = PREFIXES.iter().find(|(_, starts)| starts.iter().any(is_prefix));
+            prefix.map_or(Self::Unknown, |(source, _)| *source)
         }
     }
 }
 
-/// In lower case, with forward slashes and no drive letter.
-fn comparable(path: &str) -> String {
+/// Returns a path in lower case, with forward slashes and no drive letter.
+fn normalize(path: &str) -> String {
     let path = path.to_lowercase().replace('\\', "/");
     path[path.find('/').unwrap_or(0)..].trim_end_matches('/').to_owned()
 }
@@ -74,32 +74,39 @@ mod tests {
     #[test]
     fn a_path_tells_its_source_on_linux() {
         for (path, real_path, source) in [
-            ("/bin/git", "/usr/bin/git", Source::System),
-            ("/snap/bin/go", "/usr/bin/snap", Source::Snap),
-            ("/home/u/.local/bin/ruff", "/home/u/.local/pipx/venvs/ruff/bin/ruff", Source::Pip),
-            ("/home/u/.cargo/bin/rg", "/home/u/.cargo/bin/rg", Source::Cargo),
-            ("/usr/bin/pwsh", "/opt/microsoft/pwsh", Source::Installer),
-            ("/home/u/bin/just", "/home/u/bin/just", Source::UserInstall),
-            ("/home/uma/just", "/home/uma/just", Source::Unknown),
+            ("/bin/git", "/usr/bin/git", InstallSource::System),
+            ("/snap/bin/go", "/usr/bin/snap", InstallSource::Snap),
+            (
+                "/home/u/.local/bin/ruff",
+                "/home/u/.local/pipx/venvs/ruff/bin/ruff",
+                InstallSource::Pip,
+            ),
+            ("/home/u/.cargo/bin/rg", "/home/u/.cargo/bin/rg", InstallSource::Cargo),
+            ("/usr/bin/pwsh", "/opt/microsoft/pwsh", InstallSource::Installer),
+            ("/home/u/bin/just", "/home/u/bin/just", InstallSource::UserInstall),
+            ("/home/uma/just", "/home/uma/just", InstallSource::Unknown),
         ] {
-            assert_eq!(Source::of(path, real_path, "/home/u"), source, "{path}");
+            assert_eq!(InstallSource::of(path, real_path, "/home/u"), source, "{path}");
         }
     }
 
     #[test]
     fn a_path_tells_its_source_on_windows() {
         for (path, source) in [
-            (r"C:\Users\U\scoop\shims\jq.exe", Source::Scoop),
-            (r"C:\ProgramData\chocolatey\bin\make.exe", Source::Choco),
-            (r"C:\Users\U\AppData\Local\Microsoft\WindowsApps\pwsh.exe", Source::Winget),
-            (r"C:\Users\U\AppData\Roaming\Python\Python312\Scripts\uv.exe", Source::Pip),
-            (r"C:\Users\U\AppData\Local\Programs\Python\Python312\python.exe", Source::Installer),
-            (r"C:\nvm4w\nodejs\node.exe", Source::Nvm),
-            (r"D:\Program Files (x86)\Git\git.exe", Source::Installer),
-            (r"C:\WINDOWS\system32\curl.exe", Source::System),
-            (r"c:\users\u\.local\bin\claude.exe", Source::UserInstall),
+            (r"C:\Users\U\scoop\shims\jq.exe", InstallSource::Scoop),
+            (r"C:\ProgramData\chocolatey\bin\make.exe", InstallSource::Choco),
+            (r"C:\Users\U\AppData\Local\Microsoft\WindowsApps\pwsh.exe", InstallSource::Winget),
+            (r"C:\Users\U\AppData\Roaming\Python\Python312\Scripts\uv.exe", InstallSource::Pip),
+            (
+                r"C:\Users\U\AppData\Local\Programs\Python\Python312\python.exe",
+                InstallSource::Installer,
+            ),
+            (r"C:\nvm4w\nodejs\node.exe", InstallSource::Nvm),
+            (r"D:\Program Files (x86)\Git\git.exe", InstallSource::Installer),
+            (r"C:\WINDOWS\system32\curl.exe", InstallSource::System),
+            (r"c:\users\u\.local\bin\claude.exe", InstallSource::UserInstall),
         ] {
-            assert_eq!(Source::of(path, path, r"C:\Users\U"), source, "{path}");
+            assert_eq!(InstallSource::of(path, path, r"C:\Users\U"), source, "{path}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The sides that a Windows machine has in its WSL distributions.
+//! Lists the tools in each WSL distribution of a Windows machine.
 
 use std::{path::Path, process::Command, time::Duration};
 
@@ -12,11 +12,11 @@ use super::{Programs, QUIET, Side, inspect, probe_command};
 /// A distribution that is not running has to boot first.
 const LIMITS: Limits = Limits { time: Duration::from_secs(60), output_bytes: 4 << 20 };
 const MAX_DISTRIBUTIONS: usize = 8;
-/// Container engines keep distributions of their own, in which nobody works.
-const APPLIANCES: [&str; 3] = ["docker-desktop", "rancher-desktop", "podman-"];
+/// Container engines have their own distributions, which are skipped.
+const CONTAINER_ENGINES: [&str; 3] = ["docker-desktop", "rancher-desktop", "podman-"];
 
-/// Prints tagged lines, which a profile's greeting cannot be taken for. Windows' own folders,
-/// which WSL adds to the `PATH` below `/mnt`, belong to the other side.
+/// Lists the programs on the `PATH`. Each line is tagged, so that a profile's greeting cannot be
+/// mistaken for one. It skips the Windows folders that WSL adds below `/mnt`.
 const LIST_PROGRAMS: &str = r#"
 IFS=:
 printf '\nhome\t%s\n' "$HOME"
@@ -64,11 +64,12 @@ impl Wsl<'_> {
             bytes.as_chunks().0.iter().map(|pair| u16::from_le_bytes(*pair)).collect();
         let text = String::from_utf16_lossy(&units);
         let names = text.trim_start_matches('\u{feff}').split_whitespace();
-        let used = names.filter(|name| !APPLIANCES.iter().any(|start| name.starts_with(start)));
+        let used =
+            names.filter(|name| !CONTAINER_ENGINES.iter().any(|start| name.starts_with(start)));
         used.take(MAX_DISTRIBUTIONS).map(String::from).collect()
     }
 
-    /// What a login shell finds, and the `PATH` that it finds it on.
+    /// Returns the programs that a login shell finds, and that shell's `PATH`.
     async fn programs(&self, distribution: &str) -> Result<(Programs, String), String> {
         let mut command = self.within(distribution);
         command.args(["sh", "-lc", LIST_PROGRAMS]);
@@ -76,8 +77,9 @@ impl Wsl<'_> {
         if !ran.status.success() {
             return Err(format!("wsl failed ({}); try `wsl -d {distribution}`", ran.status));
         }
-        let (listing, mut programs, mut folders) =
-            (ran.stdout.text(), Programs::default(), Vec::new());
+        let listing = ran.stdout.text();
+        let mut programs = Programs::default();
+        let mut folders = Vec::new();
         for line in listing.lines() {
             match line.split('\t').collect::<Vec<_>>()[..] {
                 ["home", home] => programs.home = home.to_owned(),

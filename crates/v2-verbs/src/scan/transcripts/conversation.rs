@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    abridge::MAX_STRING_BYTES,
     records,
-    records::{Record, Usage},
+    records::{TranscriptLine, Usage},
+    truncate_json::MAX_STRING_BYTES,
 };
 
 /// About 20 MiB of memory, and several gigabytes of transcript.
@@ -64,12 +64,12 @@ impl Conversation {
         Ok(conversation)
     }
 
-    fn add(&mut self, record: Record) -> io::Result<()> {
+    fn add(&mut self, record: TranscriptLine) -> io::Result<()> {
         let outline = &mut self.outline;
-        outline.cwd = outline.cwd.take().or(worth_keeping(record.cwd));
-        self.agent_type = self.agent_type.take().or(worth_keeping(record.attribution_agent));
+        outline.cwd = outline.cwd.take().or(if_short(record.cwd));
+        self.agent_type = self.agent_type.take().or(if_short(record.attribution_agent));
         // Claude Code writes every time in UTC and in one form, so they sort as text.
-        if let time @ Some(_) = worth_keeping(record.timestamp) {
+        if let time @ Some(_) = if_short(record.timestamp) {
             if outline.started_at.is_none() || time < outline.started_at {
                 outline.started_at.clone_from(&time);
             }
@@ -88,17 +88,20 @@ impl Conversation {
         let Some(tokens) = line.usage.map(Tokens::from).filter(|it| it.total() > 0) else {
             return Ok(());
         };
-        let name = worth_keeping(line.model).unwrap_or_else(|| "unknown".into());
+        let name = if_short(line.model).unwrap_or_else(|| "unknown".into());
         let model = self.models.iter().position(|known| *known == name).unwrap_or_else(|| {
             self.models.push(name);
             self.models.len() - 1
         });
         let next = self.messages.len();
-        let id = worth_keeping(line.id).map(|id| self.positions.hasher().hash_one(id));
+        let id = if_short(line.id).map(|id| self.positions.hasher().hash_one(id));
         let position = id.map_or(next, |id| *self.positions.entry(id).or_insert(next));
         match self.messages.get_mut(position) {
             // A message has a line for each block of content, and the last has its final usage.
-            Some(message) => (message.model, message.tokens) = (model, tokens),
+            Some(message) => {
+                message.model = model;
+                message.tokens = tokens;
+            }
             None => {
                 self.messages.push(Message { model, tokens, compactions_before: self.compactions })
             }
@@ -126,12 +129,13 @@ impl From<Usage> for Tokens {
     }
 }
 
-/// Drops what a long line would have lost, so that a line's length never changes its meaning.
-fn worth_keeping(text: Option<String>) -> Option<String> {
+/// Drops an empty or overlong string. A streamed line loses those too, so a line's length never
+/// changes its meaning.
+fn if_short(text: Option<String>) -> Option<String> {
     text.filter(|text| (1..=MAX_STRING_BYTES).contains(&text.len()))
 }
 
-/// Fails once the scan is stopped, even in the middle of a line.
+/// A reader that fails once the scan is stopped, even in the middle of a line.
 struct Stoppable<'a, R>(R, &'a CancellationToken);
 
 impl<R: Read> Read for Stoppable<'_, R> {

@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use walkdir::{DirEntry, WalkDir};
 
-use crate::scan::{Run, ScanError, Unreadable};
+use crate::scan::{ScanContext, ScanError, Unreadable};
 
 /// Keeps the cache, and an answer with a row for each, within a message's size.
 const MAX_TRANSCRIPTS: usize = 100_000;
@@ -27,28 +27,28 @@ pub enum Layout {
     Subagents,
 }
 
-pub struct Found {
+pub struct TranscriptFile {
     pub key: String,
     pub path: PathBuf,
-    pub stamp: Stamp,
+    pub stamp: FileStamp,
 }
 
 /// A file with the same stamp is taken to have the same content.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Stamp {
+pub struct FileStamp {
     modified_ns: u64,
     pub size: u64,
 }
 
 impl Layout {
-    /// The transcripts below the root, or `None` if there is no root.
+    /// Lists the transcripts below the root. Returns `None` if the root does not exist.
     pub(super) fn find(
         self,
         root: &Path,
-        run: &Run,
+        run: &ScanContext,
         unreadable: &mut Vec<Unreadable>,
-    ) -> Result<Option<Vec<Found>>, ScanError> {
+    ) -> Result<Option<Vec<TranscriptFile>>, ScanError> {
         let projects = match projects(root) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             projects => projects.map_err(ScanError::io("list", root))?,
@@ -61,17 +61,18 @@ impl Layout {
         for project in projects {
             let walk = WalkDir::new(project).max_depth(deepest).into_iter();
             for entry in walk.filter_entry(|it| it.depth() != 2 || it.file_name() == "subagents") {
-                run.go_on()?;
+                run.check_not_stopped()?;
                 match entry {
-                    Ok(entry) if entry.depth() < shallowest || !self.holds(&entry) => {}
-                    Ok(entry) => match Found::new(root, entry.path()) {
+                    Ok(entry) if entry.depth() < shallowest || !self.matches(&entry) => {}
+                    Ok(entry) => match TranscriptFile::new(root, entry.path()) {
                         Ok(file) => found.push(file),
                         Err(error) => unreadable.extend(Unreadable::new(entry.path(), &error)),
                     },
                     Err(error) => unreadable.extend(Unreadable::in_walk(&error)),
                 }
                 if found.len() > MAX_TRANSCRIPTS {
-                    let (path, limit) = (root.to_owned(), MAX_TRANSCRIPTS);
+                    let path = root.to_owned();
+                    let limit = MAX_TRANSCRIPTS;
                     return Err(ScanError::TooMany { path, limit, what: "transcripts" });
                 }
             }
@@ -79,7 +80,7 @@ impl Layout {
         Ok(Some(found))
     }
 
-    fn holds(self, entry: &DirEntry) -> bool {
+    fn matches(self, entry: &DirEntry) -> bool {
         let name = entry.file_name().to_string_lossy();
         // Old versions kept subagents' transcripts beside the sessions.
         name.ends_with(EXTENSION)
@@ -87,7 +88,7 @@ impl Layout {
     }
 }
 
-impl Found {
+impl TranscriptFile {
     fn new(root: &Path, path: &Path) -> io::Result<Self> {
         let metadata = fs::metadata(path)?;
         // Opening a pipe would wait for ever.
@@ -99,7 +100,7 @@ impl Found {
         Ok(Self {
             key: parts.map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/"),
             path: path.to_owned(),
-            stamp: Stamp { modified_ns: modified.as_nanos() as u64, size: metadata.len() },
+            stamp: FileStamp { modified_ns: modified.as_nanos() as u64, size: metadata.len() },
         })
     }
 }
@@ -117,10 +118,13 @@ pub fn subagent_of(key: &str) -> (Option<&str>, &str) {
     (folders, file.strip_prefix(AGENT_PREFIX).unwrap_or(file).trim_end_matches(EXTENSION))
 }
 
-/// The root's folders, each once: after moving a project, people link its old name to the new.
+/// Lists the root's folders, each only once. After moving a project, people often symlink its old
+/// name to the new one.
 fn projects(root: &Path) -> io::Result<Vec<PathBuf>> {
     let real_root = fs::canonicalize(root)?;
-    let (mut folders, mut links, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    let mut folders = Vec::new();
+    let mut links = Vec::new();
+    let mut seen = HashSet::new();
     for entry in fs::read_dir(root)? {
         let entry = entry?;
         if entry.file_type()?.is_dir() {

@@ -1,15 +1,15 @@
-//! Claude Code's transcripts, each read once and then remembered by its time and size.
+//! Reads Claude Code's transcripts, and caches each by its modification time and size.
 //!
 //! [`layout`] finds the files, [`records`] picks a few fields from each line, and [`conversation`]
-//! joins the lines into messages. A scan reduces those to its [`Digest`], which is what the cache
-//! keeps. A digest holds tokens and never a price or a window, so that those can change freely.
+//! joins the lines into messages. A scan reduces those to its [`Digest`], which the cache keeps. A
+//! digest holds token counts but no prices or window sizes, so that those can change freely.
 
-mod abridge;
 mod conversation;
 mod layout;
 #[cfg(test)]
 mod properties;
 mod records;
+mod truncate_json;
 
 use std::{
     collections::BTreeMap,
@@ -29,12 +29,12 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use self::{
     conversation::Outline,
-    layout::{Found, Stamp},
+    layout::{FileStamp, TranscriptFile},
 };
-use super::{Run, ScanError, Unreadable};
+use super::{ScanContext, ScanError, Unreadable};
 
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
-/// More would take the machine from its owner, and outrun most disks.
+/// More threads would slow the machine down for its owner, and outrun most disks.
 const MAX_READERS: usize = 4;
 
 /// What a scan keeps of one transcript.
@@ -82,18 +82,18 @@ pub struct Coverage {
 #[derive(Serialize, Deserialize)]
 struct Cache<D> {
     root: String,
-    files: BTreeMap<String, Entry<D>>,
+    files: BTreeMap<String, CacheEntry<D>>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Entry<D> {
-    stamp: Stamp,
+struct CacheEntry<D> {
+    stamp: FileStamp,
     outline: Outline,
     digest: D,
 }
 
 /// The digest of every transcript in the layout, in the order of their paths.
-pub fn digest<D: Digest>(run: &Run) -> Result<(Coverage, Vec<Transcript<D>>), ScanError> {
+pub fn digest<D: Digest>(run: &ScanContext) -> Result<(Coverage, Vec<Transcript<D>>), ScanError> {
     let root = run.config.claude_projects_dir();
     let mut coverage = Coverage { root: root.display().to_string(), ..Coverage::default() };
     let Some(found) = D::LAYOUT.find(&root, run, &mut coverage.unreadable)? else {
@@ -133,7 +133,7 @@ pub fn digest<D: Digest>(run: &Run) -> Result<(Coverage, Vec<Transcript<D>>), Sc
     {
         tracing::warn!("the next scan will read these transcripts again: {}", describe(&error));
     }
-    run.go_on()?;
+    run.check_not_stopped()?;
     coverage.unreadable.sort_by(|a, b| a.path.cmp(&b.path));
     coverage.skipped_lines = cache.files.values().map(|entry| entry.outline.skipped_lines).sum();
     Ok((coverage, cache.files.into_iter().map(Transcript::new).collect()))
@@ -141,15 +141,16 @@ pub fn digest<D: Digest>(run: &Run) -> Result<(Coverage, Vec<Transcript<D>>), Sc
 
 /// Reads the files in parallel, until the run is stopped.
 fn read_all<'a, D: Digest>(
-    files: &'a mut [Found],
-    run: &Run,
-) -> Vec<(&'a Found, io::Result<Entry<D>>)> {
+    files: &'a mut [TranscriptFile],
+    run: &ScanContext,
+) -> Vec<(&'a TranscriptFile, io::Result<CacheEntry<D>>)> {
     // The largest first, so that the readers end together.
     files.sort_by_key(|file| std::cmp::Reverse(file.stamp.size));
-    let (files, next) = (&*files, AtomicUsize::new(0));
+    let files = &*files;
+    let next = AtomicUsize::new(0);
     let reader = || -> Vec<_> {
         std::iter::from_fn(|| files.get(next.fetch_add(1, Ordering::Relaxed)))
-            .take_while(|_| run.go_on().is_ok())
+            .take_while(|_| run.check_not_stopped().is_ok())
             .map(|file| (file, read(file, run)))
             .collect()
     };
@@ -165,15 +166,19 @@ fn read_all<'a, D: Digest>(
     })
 }
 
-fn read<D: Digest>(file: &Found, run: &Run) -> io::Result<Entry<D>> {
-    // What is appended meanwhile waits for the next scan, which finds another stamp.
+fn read<D: Digest>(file: &TranscriptFile, run: &ScanContext) -> io::Result<CacheEntry<D>> {
+    // Whatever is appended meanwhile is left for the next scan, which sees a new stamp.
     let content = io::Read::take(File::open(&file.path)?, file.stamp.size);
     let conversation = Conversation::read(content, &run.stop)?;
-    Ok(Entry { stamp: file.stamp, digest: D::of(&conversation), outline: conversation.outline })
+    Ok(CacheEntry {
+        stamp: file.stamp,
+        digest: D::of(&conversation),
+        outline: conversation.outline,
+    })
 }
 
 impl<D> Transcript<D> {
-    fn new((key, Entry { outline, digest, .. }): (String, Entry<D>)) -> Self {
+    fn new((key, CacheEntry { outline, digest, .. }): (String, CacheEntry<D>)) -> Self {
         let (project, session_id) = layout::session_of(&key);
         let origin = Origin { project: project.into(), session_id: session_id.into(), outline };
         Self { key, origin, digest }

@@ -1,4 +1,4 @@
-//! What holds for a transcript with any lines.
+//! Property tests of reading transcripts with arbitrary lines.
 
 use std::io::{self, Read};
 
@@ -8,10 +8,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Conversation, records,
-    records::{MAX_WHOLE_LINE, Record},
+    records::{MAX_WHOLE_LINE, TranscriptLine},
 };
 
-/// A sound line, or one of another shape, or a damaged one. It has no line feed.
+/// Makes a line that is valid, of another shape, or damaged. It has no line feed.
 fn any_line(fuzzer: &mut Fuzzer) -> Vec<u8> {
     let mut record = json!({
         "type": fuzzer.pick(&["assistant", "assistant", "user", "system"]),
@@ -45,7 +45,7 @@ fn any_line(fuzzer: &mut Fuzzer) -> Vec<u8> {
 /// Each record's type and time, and the number of lines skipped.
 fn records(content: impl Read) -> (Vec<[Option<String>; 2]>, u64) {
     let mut all = Vec::new();
-    let note = |record: Record| {
+    let note = |record: TranscriptLine| {
         all.push([record.kind, record.timestamp]);
         Ok(())
     };
@@ -74,7 +74,8 @@ impl Read for Chunks<'_> {
 #[test]
 fn a_damaged_line_costs_only_itself_wherever_the_reads_end() {
     ac_fuzz::run(300, |fuzzer| {
-        let (mut content, mut expected) = (Vec::new(), (Vec::new(), 0));
+        let mut content = Vec::new();
+        let mut expected = (Vec::new(), 0);
         for _ in 0..6 {
             // The line feed comes first, so that no damage looks like the mark of UTF-16.
             let line = [b"\n", &*any_line(fuzzer)].concat();

@@ -7,7 +7,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use serde::Deserialize;
 use serde_json::Deserializer;
 
-use super::abridge::Abridged;
+use super::truncate_json::TruncatedJson;
 
 /// A line up to this long is parsed in place, and a longer one as a stream, which is slower.
 pub const MAX_WHOLE_LINE: usize = 256 << 10;
@@ -17,7 +17,7 @@ const BOM: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct TranscriptLine {
     #[serde(rename = "type")]
     pub kind: Option<String>,
     pub subtype: Option<String>,
@@ -48,45 +48,47 @@ pub struct CacheCreation {
     pub ephemeral_1h_input_tokens: Option<u64>,
 }
 
-/// Hands over each record, and gives the number of lines that were neither a record nor blank.
+/// Calls `take` with each record, and returns the number of lines that were neither a record nor
+/// blank.
 pub fn for_each(
     content: impl Read,
-    mut take: impl FnMut(Record) -> io::Result<()>,
+    mut take: impl FnMut(TranscriptLine) -> io::Result<()>,
 ) -> io::Result<u64> {
     let mut content = BufReader::with_capacity(READ_BYTES, content);
     if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = content.fill_buf()? {
         return Err(io::Error::other("it is in UTF-16; save it as UTF-8"));
     }
-    let (mut line, mut skipped) = (Vec::new(), 0);
+    let mut line = Vec::new();
+    let mut skipped = 0;
     loop {
         let buffered = content.fill_buf()?;
-        let is_sound = if buffered.is_empty() {
+        let is_valid = if buffered.is_empty() {
             return Ok(skipped);
         } else if let Some(end) = memchr::memchr(b'\n', buffered) {
-            let is_sound = parse(Deserializer::from_slice(unmarked(&buffered[..end])), &mut take)?;
+            let is_valid = parse(Deserializer::from_slice(strip_bom(&buffered[..end])), &mut take)?;
             content.consume(end + 1);
-            is_sound
+            is_valid
         } else {
             line.clear();
             content.by_ref().take(MAX_WHOLE_LINE as u64).read_until(b'\n', &mut line)?;
             if line.len() < MAX_WHOLE_LINE || line.ends_with(b"\n") {
-                parse(Deserializer::from_slice(unmarked(&line)), &mut take)?
+                parse(Deserializer::from_slice(strip_bom(&line)), &mut take)?
             } else {
-                let mut long = Abridged::new(unmarked(&line).chain(&mut content));
+                let mut long = TruncatedJson::new(strip_bom(&line).chain(&mut content));
                 let stream = Deserializer::from_reader(BufReader::new(&mut long));
-                let is_sound = parse(stream, &mut take)?;
+                let is_valid = parse(stream, &mut take)?;
                 long.skip_rest()?;
-                is_sound
+                is_valid
             }
         };
-        skipped += u64::from(!is_sound);
+        skipped += u64::from(!is_valid);
     }
 }
 
-/// Whether the line held nothing but records.
+/// Parses a line, and returns whether it held only records.
 fn parse<'a>(
     line: Deserializer<impl serde_json::de::Read<'a>>,
-    take: &mut impl FnMut(Record) -> io::Result<()>,
+    take: &mut impl FnMut(TranscriptLine) -> io::Result<()>,
 ) -> io::Result<bool> {
     for record in line.into_iter() {
         match record {
@@ -98,8 +100,8 @@ fn parse<'a>(
     Ok(true)
 }
 
-/// Any line may have a byte order mark, in files that were joined.
-fn unmarked(line: &[u8]) -> &[u8] {
+/// Strips a byte order mark. Any line may have one, in files that were concatenated.
+fn strip_bom(line: &[u8]) -> &[u8] {
     line.strip_prefix(BOM).unwrap_or(line)
 }
 
@@ -109,7 +111,7 @@ mod tests {
 
     fn kinds(content: &str) -> (Vec<String>, u64) {
         let mut kinds = Vec::new();
-        let note = |record: Record| {
+        let note = |record: TranscriptLine| {
             kinds.extend(record.kind);
             Ok(())
         };

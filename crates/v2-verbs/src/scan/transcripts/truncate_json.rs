@@ -9,7 +9,7 @@ pub const MAX_STRING_BYTES: usize = 4096;
 const MAX_DEPTH: usize = 4096;
 
 /// Reads one line, with every long string emptied. A line that nests too deeply is cut short.
-pub struct Abridged<R> {
+pub struct TruncatedJson<R> {
     source: R,
     ready: Cursor<Vec<u8>>,
     lexer: Lexer,
@@ -18,14 +18,14 @@ pub struct Abridged<R> {
 
 #[derive(Default)]
 struct Lexer {
-    place: Place,
+    state: LexerState,
     /// The open string, up to one byte past the limit.
     string: Vec<u8>,
     depth: usize,
 }
 
 #[derive(Default, Clone, Copy)]
-enum Place {
+enum LexerState {
     #[default]
     Outside,
     InString,
@@ -33,7 +33,7 @@ enum Place {
     TooDeep,
 }
 
-impl<R: BufRead> Abridged<R> {
+impl<R: BufRead> TruncatedJson<R> {
     pub fn new(source: R) -> Self {
         Self { source, ready: Cursor::default(), lexer: Lexer::default(), line_has_ended: false }
     }
@@ -47,7 +47,7 @@ impl<R: BufRead> Abridged<R> {
     }
 }
 
-impl<R: BufRead> Read for Abridged<R> {
+impl<R: BufRead> Read for TruncatedJson<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.ready.fill_buf()?.is_empty() && !self.line_has_ended {
             let chunk = self.source.fill_buf()?;
@@ -67,25 +67,25 @@ impl Lexer {
     fn feed(&mut self, mut input: &[u8], output: &mut Vec<u8>) {
         while let Some(&byte) = input.first() {
             let mut used = 1;
-            match (self.place, byte) {
-                (Place::TooDeep, _) => return,
-                (Place::Outside, _) => {
+            match (self.state, byte) {
+                (LexerState::TooDeep, _) => return,
+                (LexerState::Outside, _) => {
                     output.push(byte);
                     self.step_outside(byte);
                 }
-                (Place::InString, b'"') => {
+                (LexerState::InString, b'"') => {
                     if self.string.len() <= MAX_STRING_BYTES {
                         output.extend(&self.string);
                     }
                     output.push(byte);
                     self.string.clear();
-                    self.place = Place::Outside;
+                    self.state = LexerState::Outside;
                 }
-                (Place::InString, b'\\') => self.keep(&[byte], Place::AfterBackslash),
-                (Place::AfterBackslash, _) => self.keep(&[byte], Place::InString),
-                (Place::InString, _) => {
+                (LexerState::InString, b'\\') => self.keep(&[byte], LexerState::AfterBackslash),
+                (LexerState::AfterBackslash, _) => self.keep(&[byte], LexerState::InString),
+                (LexerState::InString, _) => {
                     used = memchr::memchr2(b'"', b'\\', input).unwrap_or(input.len());
-                    self.keep(&input[..used], Place::InString);
+                    self.keep(&input[..used], LexerState::InString);
                 }
             }
             input = &input[used..];
@@ -94,17 +94,17 @@ impl Lexer {
 
     fn step_outside(&mut self, byte: u8) {
         match byte {
-            b'"' => self.place = Place::InString,
-            b'[' | b'{' if self.depth == MAX_DEPTH => self.place = Place::TooDeep,
+            b'"' => self.state = LexerState::InString,
+            b'[' | b'{' if self.depth == MAX_DEPTH => self.state = LexerState::TooDeep,
             b'[' | b'{' => self.depth += 1,
             b']' | b'}' => self.depth = self.depth.saturating_sub(1),
             _ => {}
         }
     }
 
-    fn keep(&mut self, text: &[u8], next: Place) {
+    fn keep(&mut self, text: &[u8], next: LexerState) {
         let room = MAX_STRING_BYTES + 1 - self.string.len();
         self.string.extend(&text[..text.len().min(room)]);
-        self.place = next;
+        self.state = next;
     }
 }
