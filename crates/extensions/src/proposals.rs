@@ -42,6 +42,7 @@ pub fn verb() -> Verb {
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Text")]
 pub struct ProposalContent {
     /// A letter, and up to 24 letters, digits, `-` and `_` in all.
     pub name: String,

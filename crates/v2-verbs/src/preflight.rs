@@ -42,6 +42,7 @@ pub fn verbs() -> Vec<Verb> {
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Report")]
 struct PreflightReport {
     machine: String,
     /// An RFC 3339 time.

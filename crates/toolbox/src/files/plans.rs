@@ -50,6 +50,7 @@ struct StatusInput {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Progress")]
 struct PlanStatus {
     /// The goal, and a numbered line for each step.
     text: String,

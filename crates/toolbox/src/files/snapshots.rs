@@ -65,6 +65,7 @@ struct RollbackInput {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Taken")]
 struct SnapshotOutput {
     id: String,
     saved: usize,

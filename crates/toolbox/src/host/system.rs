@@ -58,12 +58,14 @@ struct Info {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Where")]
 struct DiskUsageInput {
     /// An allowed path.
     path: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Usage")]
 struct DiskUsage {
     disks: Vec<Disk>,
 }

@@ -16,6 +16,7 @@ const MAX_SHOWN_BLOB_BYTES: usize = 1 << 10;
 
 #[derive(Default, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "Outcome")]
 pub struct QueryOutput {
     /// For a statement that gives rows.
     #[serde(skip_serializing_if = "Option::is_none")]

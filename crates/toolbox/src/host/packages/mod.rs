@@ -57,6 +57,7 @@ pub fn verbs() -> Vec<Verb> {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Query")]
 struct ListInput {
     /// A part of the name, in any case.
     filter: Option<String>,
@@ -73,6 +74,7 @@ struct Listing {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Order")]
 struct ChangeInput {
     /// For npm and brew, `@version` may follow.
     name: String,

@@ -40,6 +40,7 @@ pub fn verbs() -> Vec<Verb> {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Named")]
 struct StatusInput {
     /// A systemd unit, a launchd label or the name of a Windows service.
     unit: String,
@@ -47,6 +48,7 @@ struct StatusInput {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Order")]
 struct ActionInput {
     /// A systemd unit, a launchd label or the name of a Windows service.
     unit: String,
