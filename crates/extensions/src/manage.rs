@@ -1,4 +1,4 @@
-//! `extensions.*`: the verbs about extensions, as opposed to those of them.
+//! `extensions.*`: the verbs that manage extensions. The verbs for their tools are in `tools`.
 
 use std::time::Duration;
 
@@ -14,8 +14,9 @@ use serde_json::Value;
 use crate::{Context, Verb, capability, manifest, proposals};
 
 pub const FIRE: &str = "extensions.fire";
-/// A call may wait its turn, and then for its server to start.
-const FIRING_ALLOWANCE: Duration = Duration::from_secs(180);
+/// Extra time for a scheduled call, which may wait for earlier calls and then for its server to
+/// start.
+const SCHEDULED_CALL_EXTRA_TIME: Duration = Duration::from_secs(180);
 
 pub fn verbs() -> Vec<Verb> {
     vec![
@@ -109,12 +110,13 @@ async fn list(context: Context, _: NoInput) -> Result<Listing, Fault> {
 async fn forget(context: Context, input: ForgetInput) -> Result<Forgotten, Fault> {
     let extension = context.extensions.find(&input.extension)?;
     let data = extension.conversation(&context, input.conversation.as_ref())?;
-    let _vacant = context.extensions.pool.vacate(&data).await;
+    let _locks = context.extensions.pool.stop_and_lock(&data).await;
     blocking(move || ac_os::files::remove_tree(&data).map_err(failure("remove", &data))).await?;
     Ok(Forgotten {})
 }
 
-/// The job is this program, which makes the call through the gate as the owner's commands do.
+/// Plans a job that runs `ac-agent extension call`, so that the call is dispatched like the owner's
+/// own.
 async fn fire(context: Context, input: FireInput) -> Result<NewJob, Fault> {
     let extension = context.extensions.find(&input.extension)?;
     let schedule = extension.manifest.schedules.iter().find(|it| it.id == input.schedule);
@@ -125,14 +127,14 @@ async fn fire(context: Context, input: FireInput) -> Result<NewJob, Fault> {
         })?;
     let program = std::env::current_exe().map_err(failure("find", "this program".as_ref()))?;
     let verb = format!("{}:{tool}", extension.name);
-    let words = ["extension", "call", &verb, &arguments.to_string()].map(Into::into);
-    let command = [program.into()].into_iter().chain(words).chain(context.folders.flags());
+    let args = ["extension", "call", &verb, &arguments.to_string()].map(Into::into);
+    let command = [program.into()].into_iter().chain(args).chain(context.folders.flags());
     let plan = Plan {
         work: Work { sandbox: SandboxRule::Never, ..Work::new(extension.capability()) },
         command: command.map(|word| word.to_string_lossy().into_owned()).collect(),
         input: None,
         place: Workspace::Scratch,
-        timeout: extension.manifest.timeout() * 2 + FIRING_ALLOWANCE,
+        timeout: extension.manifest.timeout() * 2 + SCHEDULED_CALL_EXTRA_TIME,
         permission: Permission::FullAccess,
         confinement: Confinement::Off,
         hidden: Vec::new(),
