@@ -46,7 +46,7 @@ impl McpBackend for ThroughDaemon {
 
 impl ThroughDaemon {
     async fn ask(&self, errand: McpOp) -> Result<Bytes, Fault> {
-        let ask = AdminRequest::McpOp { token: self.token.clone(), errand };
+        let ask = AdminRequest::McpOp { token: self.token.clone(), op: errand };
         let mut channel = Channel::ask(&self.state, &ask).await.map_err(|_| {
             Fault::new(ErrorCode::Expired, "the agent is not running, so nothing was done")
         })?;

@@ -5,6 +5,7 @@ use ac_log::{Batch, Loss};
 use ac_os::blocking;
 use ac_protocol::job::{Event, Job};
 use ac_supervisor::control::DesiredState;
+use futures_util::{Stream, stream};
 use tokio::sync::watch;
 
 /// Follows one job, running or long ended. A live stream is a replay that has caught up.
@@ -65,6 +66,30 @@ impl JobHandle {
     /// Waits for a change since the last wait. Gives `false` once there can be no more.
     pub async fn changed(&mut self) -> bool {
         self.snapshot.changed().await.is_ok()
+    }
+
+    /// Follows the job's events from an offset, in batches of about `budget` bytes.
+    ///
+    /// The stream ends after the last batch of a job that has ended, or after an error. It also ends
+    /// if the daemon is stopping; [`job`](Self::job) then shows a status that is not final.
+    pub fn events(
+        &self,
+        from: u64,
+        budget: usize,
+    ) -> impl Stream<Item = Result<Batch, JournalError>> + Send + use<> {
+        stream::try_unfold((self.clone(), from), move |(mut handle, offset)| async move {
+            loop {
+                let Snapshot { job, stream_end } = handle.snapshot();
+                if offset < stream_end {
+                    let batch = handle.read(offset, budget).await?;
+                    let end = batch.end;
+                    return Ok(Some((batch, (handle, end))));
+                }
+                if job.status.is_final() || !handle.changed().await {
+                    return Ok(None);
+                }
+            }
+        })
     }
 
     /// Reads about `budget` bytes of events, from an offset that is before the stream's end.

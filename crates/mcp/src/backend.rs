@@ -14,72 +14,77 @@ use serde_json::{Map, Value, json};
 
 use crate::schema;
 
-/// Every MCP client is this plugin of its own pairing.
+/// The plugin name of every MCP request. Clients are told apart by their principal.
 const PLUGIN: &str = "mcp";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum McpOp {
-    /// Gives an array of tools.
+    /// Returns an array of tools.
     List,
-    /// Gives the verb's answer.
+    /// Returns the verb's answer.
     Call { id: Id, tool: String, arguments: Map<String, Value> },
     /// Stops the job that a call has started, if it has.
     Abandon { id: Id },
 }
 
 pub trait McpBackend: Send + Sync + 'static {
-    /// Gives JSON.
-    fn run(&self, errand: McpOp) -> BoxFuture<'_, Result<Bytes, Fault>>;
+    /// Runs an operation, and returns its result as JSON.
+    fn run(&self, op: McpOp) -> BoxFuture<'_, Result<Bytes, Fault>>;
 }
 
-/// Takes one caller's errands to the gate.
+/// Runs one caller's operations through the daemon's dispatcher.
 pub struct LocalBackend {
     app: AppState,
-    pairing: Principal,
+    principal: Principal,
     origin: Origin,
 }
 
 impl LocalBackend {
-    pub fn new(app: AppState, pairing: Principal, origin: Origin) -> Self {
-        Self { app, pairing, origin }
+    pub fn new(app: AppState, principal: Principal, origin: Origin) -> Self {
+        Self { app, principal, origin }
     }
 
     async fn call(&self, id: Id, verb: &str, input: Value) -> Result<Bytes, Fault> {
-        let (Self { app, pairing, origin }, now) = (self, ac_os::now());
-        let (plugin, body) = (PLUGIN.parse().map_err(internal)?, input.to_string().into());
-        let request =
-            Request::new(id, plugin, verb, body, now, app.journal.id().clone(), String::new());
+        let request = Request::new(
+            id,
+            PLUGIN.parse().map_err(internal)?,
+            verb,
+            input.to_string().into(),
+            ac_os::now(),
+            self.app.journal.id().clone(),
+            String::new(),
+        );
         let caller = Caller {
-            pairing: pairing.clone(),
+            pairing: self.principal.clone(),
             machine_name: String::new(),
-            origin: origin.clone(),
+            origin: self.origin.clone(),
         };
-        let answer = app.dispatcher.call(&caller, request).await.answer;
+        let answer = self.app.dispatcher.call(&caller, request).await.answer;
         match answer.code {
             None => Ok(answer.body.0),
             Some(_) => Err(Fault::from_body(&answer.body).map_err(internal)?),
         }
     }
 
-    async fn attend(&self, errand: McpOp) -> Result<Bytes, Fault> {
+    async fn execute(&self, op: McpOp) -> Result<Bytes, Fault> {
         let AppState { dispatcher, jobs, .. } = &self.app;
-        match errand {
+        match op {
             McpOp::List => {
-                let verbs = dispatcher.verbs_for(&self.pairing).await?;
+                let verbs = dispatcher.verbs_for(&self.principal).await?;
                 let tools: Vec<_> = verbs.iter().map(|verb| schema::tool(verb)).collect();
                 Ok(json!(tools).to_string().into())
             }
             McpOp::Call { id, tool, arguments } => {
                 let verb = dispatcher.verbs().get_for_mcp(&tool)?;
                 let arguments = Value::Object(arguments);
-                // The gate lets a console add a field to a verb that only reads. A model that
-                // makes one up counts on its effect.
+                // The dispatcher ignores unknown fields for a verb that only reads. A model that
+                // invents a field expects it to have an effect, so it is refused here.
                 verb.input.check(arguments.to_string().as_bytes())?;
                 self.call(id, &verb.name, arguments).await
             }
             McpOp::Abandon { id } => {
-                jobs.get(Scope::of(&self.pairing), id.clone()).await?;
+                jobs.get(Scope::of(&self.principal), id.clone()).await?;
                 self.call(Id::from_random(ac_os::random()), job::CANCEL, json!(JobRef::new(id)))
                     .await
             }
@@ -88,8 +93,8 @@ impl LocalBackend {
 }
 
 impl McpBackend for LocalBackend {
-    fn run(&self, errand: McpOp) -> BoxFuture<'_, Result<Bytes, Fault>> {
-        Box::pin(self.attend(errand))
+    fn run(&self, op: McpOp) -> BoxFuture<'_, Result<Bytes, Fault>> {
+        Box::pin(self.execute(op))
     }
 }
 

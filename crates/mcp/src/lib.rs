@@ -1,9 +1,10 @@
-//! MCP: the verbs as tools, for the holders of tokens and for the owner's own clients.
+//! Serves the verbs as MCP tools, to the holders of tokens and to the owner's own clients.
 //!
-//! `Tools` is the server that every transport runs. Over HTTP, the shape of a request and not its
-//! path says which dialect the client speaks; `docs/mcp.md` has the rules.
+//! Every transport runs the same server, `Tools`. Over HTTP, a request's method and headers choose
+//! between Streamable HTTP and the older SSE transport; `docs/mcp.md` has the rules.
+//!
+//! Background tasks: one for each session, and one that reads stdin for [`stdio`].
 
-mod address;
 mod backend;
 mod message;
 mod queues;
@@ -21,50 +22,45 @@ use std::{
 use ac_config::{Hashed, Token, Tokens};
 use ac_dispatch::{AppState, Origin};
 use ac_journal::Principal;
-use ac_net::{http, http::Response};
 use ac_os::describe;
 use ac_protocol::{ErrorCode, Fault, Id};
 use ac_verb::invalid;
-pub use address::Address;
+use axum::{
+    http::{Method, header, request::Parts},
+    response::Response,
+};
 pub use backend::{McpBackend, McpOp};
 use bytes::Bytes;
-use hyper::{Method, StatusCode, http::request::Parts};
 pub use message::MAX_MESSAGE_BYTES;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::{backend::LocalBackend, sse::Sse, streamable::Streamable, tools::Tools};
+use self::{backend::LocalBackend, sse::SseSessions, streamable::Streamable, tools::Tools};
 
-const SESSION_HEADER: &str = "mcp-session-id";
-
+/// The daemon's MCP server.
 pub struct Mcp {
     app: AppState,
     tokens: Tokens,
     has_tokens: watch::Sender<bool>,
-    /// By token.
-    tenants: Mutex<HashMap<Id, Arc<Tenant>>>,
+    sessions_by_token: Mutex<HashMap<Id, Arc<TokenSessions>>>,
 }
 
-/// The sessions of one token's secret, which no other can find.
-struct Tenant {
+/// The sessions that were opened with one secret. No other secret can use them.
+struct TokenSessions {
     secret: Hashed,
     streamable: Streamable,
-    sse: Sse,
-    _streams: DropGuard,
-}
-
-/// A request with a valid token.
-pub struct Admitted {
-    head: Box<Parts>,
-    token: Box<Token>,
-    /// For a request to a `messages` path, the session that it names.
-    post_back: Option<Option<String>>,
+    sse: SseSessions,
+    _close_streams: DropGuard,
 }
 
 impl Mcp {
     pub fn new(app: AppState) -> Self {
-        let tokens = Tokens::of(app.journal.dir());
-        let mcp = Self { app, tokens, has_tokens: Default::default(), tenants: Mutex::default() };
+        let mcp = Self {
+            tokens: Tokens::of(app.journal.dir()),
+            app,
+            has_tokens: watch::Sender::default(),
+            sessions_by_token: Mutex::default(),
+        };
         mcp.reload();
         mcp
     }
@@ -73,94 +69,100 @@ impl Mcp {
         self.has_tokens.subscribe()
     }
 
-    /// Ends the sessions of secrets that are void. Calls need no reload, since each reads the file.
+    /// Reads the tokens again, and ends the sessions of secrets that are no longer valid.
+    /// Requests do not depend on this, because each one reads the file.
     pub fn reload(&self) {
-        let tokens = self.tokens.all().inspect_err(|it| tracing::warn!("{}", describe(it)));
-        let tokens = tokens.unwrap_or_default();
-        self.tenants().retain(|_, tenant| tokens.iter().any(|token| token.hash == tenant.secret));
+        let tokens = self.tokens.all().unwrap_or_else(|error| {
+            tracing::warn!("{}", describe(&error));
+            Vec::new()
+        });
+        self.sessions_by_token()
+            .retain(|_, sessions| tokens.iter().any(|token| token.hash == sessions.secret));
         self.has_tokens.send_replace(!tokens.is_empty());
     }
 
-    /// Runs an errand for a client that the owner has started, under a token's terms if one is named.
-    pub async fn run_local(&self, token: Option<Id>, errand: McpOp) -> Result<Bytes, Fault> {
-        let pairing = token.as_ref().map_or_else(Principal::local, Principal::token);
-        LocalBackend::new(self.app.clone(), pairing, Origin::Local).run(errand).await
+    /// Runs an operation for a client that the owner has started, within a token's scope if one is named.
+    pub async fn run_local(&self, token: Option<Id>, op: McpOp) -> Result<Bytes, Fault> {
+        let principal = token.as_ref().map_or_else(Principal::local, Principal::token);
+        LocalBackend::new(self.app.clone(), principal, Origin::Local).run(op).await
     }
 
-    pub fn admit(&self, head: &Parts, address: &Address) -> Result<Admitted, Fault> {
-        let config = self.app.config.current();
-        if head.headers.contains_key("origin")
-            && !http::text(head, "origin").is_some_and(|it| http::is_own_host(it, &config))
-        {
-            return Err(Fault::new(ErrorCode::Policy, "requests from this web page are refused"));
-        }
-        let secret = address.secret.unwrap_or_else(|| http::bearer(head));
-        let token = self.tokens.authenticate(secret)?.into();
-        let post_back = address.is_post_back.then(|| sse::session_named(head.uri.query()));
-        let mut head = Box::new(head.clone());
-        // Nothing further in has any use for the secret, so nothing can log it.
-        head.uri = Default::default();
-        head.headers.remove("authorization");
-        head.extensions.insert(address.post_back());
-        Ok(Admitted { head, token, post_back })
+    pub fn authenticate(&self, secret: &str) -> Result<Token, Fault> {
+        self.tokens.authenticate(secret)
     }
 
-    pub async fn answer(&self, admitted: Admitted, body: Bytes) -> Result<Response, Fault> {
-        let Admitted { head, token, post_back } = admitted;
+    /// Answers an authenticated request to `/mcp` or `/sse`.
+    pub async fn respond(
+        &self,
+        token: &Token,
+        mut head: Parts,
+        body: Bytes,
+    ) -> Result<Response, Fault> {
         message::check(&body)?;
-        let (tenant, session) = (self.tenant(&token), http::text(&head, SESSION_HEADER));
-        match (post_back, session) {
-            (Some(_), _) if head.method != Method::POST => Ok(Response::refusal(
-                StatusCode::METHOD_NOT_ALLOWED,
-                ErrorCode::Invalid,
-                "use POST",
-            )),
-            (Some(None), _) => Err(invalid("the URL lacks its sessionId")),
-            (Some(Some(session)), _) if tenant.sse.has(&session) => {
-                tenant.sse.post(&session, &body)
+        let sessions = self.sessions_of(token);
+        if let Some(session) = streamable::session_id(&head.headers) {
+            if !sessions.streamable.has(session).await {
+                return Err(self.unknown_session(session).await);
             }
-            (Some(Some(session)), _) => Err(self.no_session(&session).await),
-            (None, Some(session)) if !tenant.streamable.has(session).await => {
-                Err(self.no_session(session).await)
-            }
-            (None, None) if head.method == Method::GET && !streamable::is_modern(&head) => {
-                Ok(tenant.sse.open(head.extensions.get().copied().unwrap_or_default()))
-            }
-            (None, _) => Ok(tenant.streamable.answer(*head, body).await),
+        } else if head.method == Method::GET && !streamable::is_sessionless(&head.headers) {
+            return Ok(sessions.sse.open(head.uri.path()));
         }
+        // Any of these can hold the secret, which the MCP library must not be able to log.
+        head.uri = Default::default();
+        head.headers.remove(header::AUTHORIZATION);
+        head.extensions.clear();
+        Ok(sessions.streamable.respond(head, body).await)
     }
 
-    fn tenant(&self, token: &Token) -> Arc<Tenant> {
-        let mut tenants = self.tenants();
-        if let Some(tenant) = tenants.get(&token.id).filter(|it| it.secret == token.hash) {
-            return tenant.clone();
+    /// Passes a POST to a `messages` path on to the SSE session that its query names.
+    pub async fn post_message(
+        &self,
+        token: &Token,
+        query: Option<&str>,
+        body: &[u8],
+    ) -> Result<Response, Fault> {
+        message::check(body)?;
+        let sessions = self.sessions_of(token);
+        let id = sse::session_id(query).ok_or_else(|| invalid("the URL lacks its sessionId"))?;
+        if !sessions.sse.has(&id) {
+            return Err(self.unknown_session(&id).await);
         }
-        let attendant =
+        sessions.sse.post(&id, body)
+    }
+
+    fn sessions_of(&self, token: &Token) -> Arc<TokenSessions> {
+        let mut by_token = self.sessions_by_token();
+        if let Some(sessions) = by_token.get(&token.id)
+            && sessions.secret == token.hash
+        {
+            return sessions.clone();
+        }
+        let backend =
             LocalBackend::new(self.app.clone(), Principal::token(&token.id), Origin::Http);
-        let first = Arc::new(Tools::alone(attendant));
-        let tools = move || first.sibling();
-        let streams = CancellationToken::new();
-        let tenant = Arc::new(Tenant {
+        let tools = Arc::new(Tools::new(backend));
+        let closed = CancellationToken::new();
+        let sessions = Arc::new(TokenSessions {
             secret: token.hash.clone(),
-            streamable: Streamable::new(tools.clone(), streams.clone()),
-            sse: Sse::new(tools, streams.clone()),
-            _streams: streams.drop_guard(),
+            streamable: Streamable::new(tools.clone(), closed.clone()),
+            sse: SseSessions::new(tools, closed.clone()),
+            _close_streams: closed.drop_guard(),
         });
-        tenants.insert(token.id.clone(), tenant.clone());
-        tenant
+        by_token.insert(token.id.clone(), sessions.clone());
+        sessions
     }
 
-    async fn no_session(&self, session: &str) -> Fault {
-        let tenants: Vec<_> = self.tenants().values().cloned().collect();
-        for tenant in tenants {
-            if tenant.sse.has(session) || tenant.streamable.has(session).await {
+    /// Explains why the caller's token has no such session.
+    async fn unknown_session(&self, id: &str) -> Fault {
+        let all: Vec<_> = self.sessions_by_token().values().cloned().collect();
+        for sessions in all {
+            if sessions.sse.has(id) || sessions.streamable.has(id).await {
                 return Fault::new(ErrorCode::NotGranted, "this session is another token's");
             }
         }
         Fault::new(ErrorCode::NotFound, "Session not found")
     }
 
-    fn tenants(&self) -> MutexGuard<'_, HashMap<Id, Arc<Tenant>>> {
-        self.tenants.lock().unwrap_or_else(PoisonError::into_inner)
+    fn sessions_by_token(&self) -> MutexGuard<'_, HashMap<Id, Arc<TokenSessions>>> {
+        self.sessions_by_token.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 /// Room for the largest input that a tool takes, with its escapes.
 pub const MAX_MESSAGE_BYTES: usize = 12 << 20;
-/// All but a tool's arguments. The server keeps that for as long as a call or a session lasts.
+/// The envelope is everything but a tool's arguments. It stays in memory for a whole call or session.
 const MAX_ENVELOPE_BYTES: usize = 64 << 10;
 const MAX_ENVELOPE_VALUES: usize = 2048;
 

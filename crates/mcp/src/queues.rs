@@ -1,4 +1,4 @@
-//! A session whose messages pass through two bounded queues, for the transports written here.
+//! Runs a session over two bounded queues, for the SSE and stdio transports.
 
 use futures_util::stream;
 use rmcp::{
@@ -13,9 +13,9 @@ use tokio_util::sync::{CancellationToken, PollSender};
 use crate::tools::Tools;
 
 /// Messages that may wait in either direction.
-const QUEUE: usize = 16;
+const MAX_QUEUED_MESSAGES: usize = 16;
 
-/// Dropping it ends the server's input.
+/// The senders of a session's queues. Dropping this ends the server's input.
 pub struct Session {
     pub to_server: mpsc::Sender<ClientJsonRpcMessage>,
     /// While it is full, the client is not reading, and nothing more should be taken from it.
@@ -23,19 +23,19 @@ pub struct Session {
 }
 
 pub type Replies = mpsc::Receiver<ServerJsonRpcMessage>;
-pub type Served = Result<(), Box<ServerInitializeError>>;
+pub type ServeResult = Result<(), Box<ServerInitializeError>>;
 
-/// The future is the server.
+/// Opens a session. Returns its senders, the server's replies, and the future that runs the server.
 pub fn open(
     tools: Tools,
-    end: CancellationToken,
-) -> (Session, Replies, impl Future<Output = Served> + Send) {
-    let ((to_server, mut requests), (to_client, replies)) =
-        (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
+    closed: CancellationToken,
+) -> (Session, Replies, impl Future<Output = ServeResult> + Send) {
+    let (to_server, mut requests) = mpsc::channel(MAX_QUEUED_MESSAGES);
+    let (to_client, replies) = mpsc::channel(MAX_QUEUED_MESSAGES);
     let requests = stream::poll_fn(move |context| requests.poll_recv(context));
     let transport = SinkStreamTransport::new(PollSender::new(to_client.clone()), requests);
     let server = async move {
-        match tools.serve_with_ct(transport, end).await {
+        match tools.serve_with_ct(transport, closed).await {
             Ok(server) => drop(server.waiting().await),
             Err(ServerInitializeError::ConnectionClosed(_)) => {}
             Err(error) => return Err(error.into()),

@@ -1,4 +1,4 @@
-//! A verb's declaration as a tool's.
+//! Describes a verb as an MCP tool.
 
 use ac_core_verbs::Verb;
 use ac_verb::Idempotency;
@@ -8,7 +8,7 @@ use serde_json::json;
 pub fn tool(verb: &Verb) -> Tool {
     let mut schema = verb.input.get().as_object().cloned().unwrap_or_default();
     schema.retain(|key, _| !matches!(key.as_str(), "$schema" | "title" | "description"));
-    // Some clients take no schema without it.
+    // Some clients reject a schema that has no `properties`.
     schema.entry("properties").or_insert_with(|| json!({}));
     if !schema.contains_key("oneOf") && !schema.contains_key("anyOf") {
         schema.entry("additionalProperties").or_insert(false.into());

@@ -1,4 +1,4 @@
-//! The transport of a client that starts its own server: a message to a line, on stdin and stdout.
+//! The transport of a client that starts its own server: one message per line, on stdin and stdout.
 
 use std::{fmt, io};
 
@@ -16,10 +16,8 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     backend::McpBackend,
-    message,
-    message::MAX_MESSAGE_BYTES,
-    queues,
-    queues::{Replies, Served, Session},
+    message::{self, MAX_MESSAGE_BYTES},
+    queues::{self, Replies, ServeResult, Session},
     tools::Tools,
 };
 
@@ -27,15 +25,16 @@ use crate::{
 const MAX_ID_BYTES: usize = 256;
 
 /// Serves until the client closes either end.
-pub async fn serve(runner: impl McpBackend) -> Served {
-    let (session, replies, server) = queues::open(Tools::alone(runner), CancellationToken::new());
+pub async fn serve(backend: impl McpBackend) -> ServeResult {
+    let (session, replies, server) = queues::open(Tools::new(backend), CancellationToken::new());
     let reading = AbortOnDropHandle::new(tokio::spawn(read(session)));
     let serve = async {
         let served = server.await;
         drop(reading);
         served
     };
-    tokio::join!(serve, write(replies)).0
+    let (served, _) = tokio::join!(serve, write(replies));
+    served
 }
 
 async fn read(Session { to_server, to_client }: Session) -> Option<()> {
@@ -54,7 +53,7 @@ async fn read(Session { to_server, to_client }: Session) -> Option<()> {
         if text.trim_ascii().is_empty() {
             continue;
         }
-        let room = to_client.reserve().await.ok()?;
+        let reply_permit = to_client.reserve().await.ok()?;
         let parsed = match message::check(text) {
             Ok(()) => serde_json::from_slice(text)
                 .map_err(|_| ErrorData::parse_error("the line is not one JSON-RPC message", None)),
@@ -62,11 +61,12 @@ async fn read(Session { to_server, to_client }: Session) -> Option<()> {
         };
         match parsed {
             Ok(message) => {
-                drop(room);
+                drop(reply_permit);
                 to_server.send(message).await.ok()?;
             }
             Err(error) => {
-                room.send(ServerJsonRpcMessage::Error(JsonRpcError::new(id_in(text), error)));
+                reply_permit
+                    .send(ServerJsonRpcMessage::Error(JsonRpcError::new(find_id(text), error)));
             }
         }
     }
@@ -83,8 +83,8 @@ async fn write(mut replies: Replies) -> io::Result<()> {
     Ok(())
 }
 
-/// The id of a message that may be cut short or broken after that.
-fn id_in(text: &[u8]) -> Option<RequestId> {
+/// Finds a message's id, even if the text after the id is truncated or invalid.
+fn find_id(text: &[u8]) -> Option<RequestId> {
     struct Finder<'a>(&'a mut Option<RequestId>);
 
     impl<'de> Visitor<'de> for Finder<'_> {

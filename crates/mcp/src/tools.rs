@@ -22,32 +22,36 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::backend::{McpBackend, McpOp};
 
-/// Of one token. A client that leaves does not end its calls, so connections do not bound them.
+/// For each token. Calls outlive a disconnect, so the limit on connections does not bound them.
 const MAX_OPEN_CALLS: usize = 32;
 const INSTRUCTIONS: &str = "These tools act on one machine, within what its owner has allowed. \
     Paths are absolute. A refusal says what the owner could change; pass that on rather than \
     working around it. Start long work with jobs_start, and follow it with jobs_wait and jobs_read.";
 
 pub struct Tools {
-    runner: Arc<dyn McpBackend>,
-    slots: Arc<Semaphore>,
-    /// The id that each open call has at the gate.
+    backend: Arc<dyn McpBackend>,
+    permits: Arc<Semaphore>,
+    /// Maps the JSON-RPC id of each open call to its request id in the dispatcher.
     calls: Mutex<HashMap<RequestId, Id>>,
 }
 
 impl Tools {
-    pub fn alone(runner: impl McpBackend) -> Self {
-        let slots = Semaphore::new(MAX_OPEN_CALLS).into();
-        Self { runner: Arc::new(runner), slots, calls: Mutex::default() }
+    pub fn new(backend: impl McpBackend) -> Self {
+        let permits = Semaphore::new(MAX_OPEN_CALLS).into();
+        Self { backend: Arc::new(backend), permits, calls: Mutex::default() }
     }
 
-    /// For another session of the same caller, which shares its limit on calls.
-    pub fn sibling(&self) -> Self {
-        Self { runner: self.runner.clone(), slots: self.slots.clone(), calls: Mutex::default() }
+    /// Makes a server for one session. All of a caller's sessions share its limit on calls.
+    pub fn for_session(&self) -> Self {
+        Self {
+            backend: self.backend.clone(),
+            permits: self.permits.clone(),
+            calls: Mutex::default(),
+        }
     }
 
-    fn slot(&self) -> Result<SemaphorePermit<'_>, Fault> {
-        self.slots.try_acquire().map_err(|_| {
+    fn acquire_permit(&self) -> Result<SemaphorePermit<'_>, Fault> {
+        self.permits.try_acquire().map_err(|_| {
             let message = format!("{MAX_OPEN_CALLS} calls are open already; try again later");
             Fault::new(ErrorCode::Busy, message)
         })
@@ -70,8 +74,8 @@ impl ServerHandler for Tools {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let _slot = self.slot().map_err(internal)?;
-        let listed = self.runner.run(McpOp::List).await.map_err(internal)?;
+        let _permit = self.acquire_permit().map_err(internal)?;
+        let listed = self.backend.run(McpOp::List).await.map_err(internal)?;
         serde_json::from_slice(&listed).map(ListToolsResult::with_all_items).map_err(internal)
     }
 
@@ -80,15 +84,16 @@ impl ServerHandler for Tools {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let _slot = match self.slot() {
-            Ok(slot) => slot,
+        let _permit = match self.acquire_permit() {
+            Ok(permit) => permit,
             Err(fault) => return Ok(refusal(&fault).into()),
         };
-        let (id, tool) = (Id::from_random(ac_os::random()), request.name.to_string());
+        let id = Id::from_random(ac_os::random());
+        let tool = request.name.to_string();
         self.calls().insert(context.id.clone(), id.clone());
-        let errand = McpOp::Call { id, tool, arguments: request.arguments.unwrap_or_default() };
+        let op = McpOp::Call { id, tool, arguments: request.arguments.unwrap_or_default() };
         // A job outlives a dropped connection. Only `on_cancelled` stops it, and forgets the call.
-        let answer = context.ct.run_until_cancelled(self.runner.run(errand)).await;
+        let answer = context.ct.run_until_cancelled(self.backend.run(op)).await;
         let answer = answer.ok_or_else(|| internal("the call was given up"))?;
         self.calls().remove(&context.id);
         match answer {
@@ -102,17 +107,18 @@ impl ServerHandler for Tools {
 
     async fn on_cancelled(
         &self,
-        notice: CancelledNotificationParam,
+        notification: CancelledNotificationParam,
         _: NotificationContext<RoleServer>,
     ) {
-        if let Some(id) = notice.request_id.and_then(|request| self.calls().remove(&request)) {
+        if let Some(id) = notification.request_id.and_then(|request| self.calls().remove(&request))
+        {
             // Most calls have no job.
-            let _ = self.runner.run(McpOp::Abandon { id }).await;
+            let _ = self.backend.run(McpOp::Abandon { id }).await;
         }
     }
 }
 
-/// One block of text: the answer's `text` as it is, and then its other fields as JSON.
+/// Renders an answer as one block of text: its `text` field, and then its other fields as JSON.
 /// An extension's answer is in MCP's form already.
 fn render(mut answer: Map<String, Value>) -> CallToolResult {
     answer.shift_remove("ok");
@@ -128,7 +134,9 @@ fn render(mut answer: Map<String, Value>) -> CallToolResult {
     }
     if !answer.is_empty() || text.is_none() {
         let text = text.get_or_insert_default();
-        text.extend((!text.is_empty() && !text.ends_with('\n')).then_some('\n'));
+        if !text.is_empty() && !text.ends_with('\n') {
+            text.push('\n');
+        }
         text.push_str(&Value::Object(answer).to_string());
     }
     let content = vec![ContentBlock::text(text.unwrap_or_default())];

@@ -4,7 +4,7 @@ use ::backoff::{ExponentialBackoff, ExponentialBackoffBuilder, backoff::Backoff 
 
 /// Short, because most failures are a console that is restarting.
 const FIRST_DELAY: Duration = Duration::from_millis(100);
-/// Each delay is drawn from this share either side of its step, so that a fleet spreads out.
+/// Each delay varies randomly by this fraction, so that many agents do not reconnect at once.
 const JITTER: f64 = 0.5;
 
 /// Growing, jittered delays between attempts. It never gives up.
@@ -12,25 +12,25 @@ const JITTER: f64 = 0.5;
 /// The `backoff` crate is unmaintained, so only its schedule is used, and only here.
 pub struct Backoff {
     schedule: ExponentialBackoff,
-    longest: Duration,
+    max_delay: Duration,
 }
 
 impl Backoff {
-    /// No delay is longer than `longest`.
-    pub fn new(longest: Duration) -> Self {
-        let last_step = longest.div_f64(1.0 + JITTER);
+    /// No delay is longer than `max_delay`.
+    pub fn new(max_delay: Duration) -> Self {
+        let max_interval = max_delay.div_f64(1.0 + JITTER);
         let schedule = ExponentialBackoffBuilder::new()
-            .with_initial_interval(FIRST_DELAY.min(last_step))
-            .with_max_interval(last_step)
+            .with_initial_interval(FIRST_DELAY.min(max_interval))
+            .with_max_interval(max_interval)
             .with_multiplier(1.6)
             .with_randomization_factor(JITTER)
             .with_max_elapsed_time(None)
             .build();
-        Self { schedule, longest }
+        Self { schedule, max_delay }
     }
 
     pub fn next_delay(&mut self) -> Duration {
-        self.schedule.next_backoff().map_or(self.longest, |delay| delay.min(self.longest))
+        self.schedule.next_backoff().map_or(self.max_delay, |delay| delay.min(self.max_delay))
     }
 }
 
@@ -42,11 +42,11 @@ mod tests {
 
     #[test]
     fn delays_grow_to_their_limit_and_stay_jittered() {
-        let longest = Duration::from_secs(30);
-        let mut backoff = Backoff::new(longest);
+        let max_delay = Duration::from_secs(30);
+        let mut backoff = Backoff::new(max_delay);
         assert!(backoff.next_delay() < 2 * FIRST_DELAY);
         let late: HashSet<_> = (0..1000).map(|_| backoff.next_delay()).skip(20).collect();
-        assert!(late.iter().all(|delay| (longest / 4..=longest).contains(delay)));
+        assert!(late.iter().all(|delay| (max_delay / 4..=max_delay).contains(delay)));
         assert!(late.len() > 900);
     }
 

@@ -1,3 +1,5 @@
+//! Why a connection or a request failed, and what the user can do about it.
+
 use std::{io, time::Duration};
 
 use ac_config::Fingerprint;
@@ -5,14 +7,16 @@ use ac_os::platform::Platform;
 use ac_protocol::Fault;
 use hyper::{StatusCode, header, http::response::Parts};
 
-/// In the message of a connection that macOS may have blocked. `doctor` looks for it in the agent's.
+/// Appears in the error of a connection that macOS may have blocked. `doctor` searches for it.
 pub const LOCAL_NETWORK_PRIVACY: &str = "Local Network privacy";
 pub const ALLOW_LOCAL_NETWORK: &str =
     "allow ac-agent under System Settings > Privacy & Security > Local Network";
 
-/// One attempt to reach a console failed. No message holds a secret.
+/// One attempt to reach a server failed. No message holds a secret.
 #[derive(Debug, thiserror::Error)]
 pub enum DialError {
+    #[error("{0}")]
+    Url(String),
     #[error("cannot connect to {peer}")]
     Connect { peer: String, source: Box<dyn std::error::Error + Send + Sync> },
     #[error("no answer within {}", humantime::format_duration(*.0))]
@@ -50,7 +54,7 @@ pub enum DialError {
          give it a service token with --header-file FILE"
     )]
     LoginPage { status: StatusCode, login: String },
-    #[error("something other than the console answered {status}; {}", stranger_advice(*status))]
+    #[error("something other than the console answered {status}; {}", other_server_advice(*status))]
     Stranger { status: StatusCode },
     #[error("the console refused: {0}")]
     Refused(Fault),
@@ -59,7 +63,7 @@ pub enum DialError {
 }
 
 impl DialError {
-    /// Names the cause of a TCP connection that could not be made.
+    /// Explains why a TCP connection could not be made.
     pub fn connecting(
         peer: String,
         source: Box<dyn std::error::Error + Send + Sync>,
@@ -79,7 +83,7 @@ impl DialError {
         Self::Connect { peer, source: cause.into() }
     }
 
-    /// Names the cause of an answer that the caller did not expect.
+    /// Explains an unexpected response: a login page, the console's refusal, or another server's.
     pub fn unexpected(head: &Parts, body: &[u8]) -> Self {
         let status = head.status;
         let location = head.headers.get(header::LOCATION).and_then(|value| value.to_str().ok());
@@ -95,9 +99,10 @@ impl DialError {
 }
 
 fn http_advice(error: &hyper::Error) -> &'static str {
-    match error.is_parse() {
-        true => "the answer is not HTTP; if the server uses TLS, start its URL with https://",
-        false => "the connection failed",
+    if error.is_parse() {
+        "the answer is not HTTP; if the server uses TLS, start its URL with https://"
+    } else {
+        "the connection failed"
     }
 }
 
@@ -108,7 +113,7 @@ fn proxy_advice(status: StatusCode) -> &'static str {
     }
 }
 
-fn stranger_advice(status: StatusCode) -> &'static str {
+fn other_server_advice(status: StatusCode) -> &'static str {
     match status.as_u16() {
         401 | 403 => "if an access proxy guards it, give that its headers with --header-file FILE",
         500.. => "a proxy in front of it probably cannot reach it",
@@ -124,14 +129,14 @@ mod tests {
 
     #[test]
     fn on_macos_no_route_to_host_names_local_network_privacy_and_the_step() {
-        let said = |kind: io::ErrorKind, platform| {
-            // The connector too gives the system's error as a cause.
+        let message = |kind: io::ErrorKind, platform| {
+            // Like the connector's error, this one has the system's error as its source.
             let source = Box::new(DialError::Tls(kind.into()));
             describe(&DialError::connecting("console:443".into(), source, platform))
         };
-        let blocked = said(io::ErrorKind::HostUnreachable, Platform::MacOs);
+        let blocked = message(io::ErrorKind::HostUnreachable, Platform::MacOs);
         assert!(blocked.contains(LOCAL_NETWORK_PRIVACY) && blocked.contains("System Settings"));
-        assert!(!said(io::ErrorKind::HostUnreachable, Platform::Linux).contains("macOS"));
-        assert!(!said(io::ErrorKind::ConnectionRefused, Platform::MacOs).contains("macOS"));
+        assert!(!message(io::ErrorKind::HostUnreachable, Platform::Linux).contains("macOS"));
+        assert!(!message(io::ErrorKind::ConnectionRefused, Platform::MacOs).contains("macOS"));
     }
 }

@@ -1,3 +1,5 @@
+//! Parses the file of headers that an access proxy needs.
+
 use hyper::header::{HeaderName, HeaderValue};
 
 /// Headers that the dialler sets itself.

@@ -12,12 +12,12 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::{DialError, Dialler, read_body};
 
-const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_ANSWER_BYTES: usize = 256 << 10;
-/// RFC 8628's interval where the console names none, and its step on `slow_down`.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_RESPONSE_BYTES: usize = 256 << 10;
+/// RFC 8628's polling interval if the console gives none, and its increase on `slow_down`.
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(5);
 const MIN_INTERVAL: Duration = Duration::from_millis(250);
-/// However long the console says that its code lasts.
+/// Bounds the polling, however long the console says that its code lasts.
 const MAX_WAIT: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +33,7 @@ impl Dialler {
         parse(&self.post_form(pairing::DEVICE_PATH, request).await?)
     }
 
-    /// Polls until someone decides or the code lapses. It rides out a console that restarts.
+    /// Polls until an operator decides or the code expires, even across a restart of the console.
     pub async fn await_token(&self, codes: &DeviceCode) -> Result<Token, PairingError> {
         let deadline = Instant::now() + Duration::from_secs(codes.expires_in).min(MAX_WAIT);
         let mut interval = codes
@@ -42,7 +42,7 @@ impl Dialler {
             .clamp(MIN_INTERVAL, MAX_WAIT);
         let request = TokenRequest::new(codes.device_code.clone());
         loop {
-            let on_expiry = match self.post_form(pairing::TOKEN_PATH, &request).await {
+            let error_if_expired = match self.post_form(pairing::TOKEN_PATH, &request).await {
                 Ok(token) => return parse(&token),
                 Err(PairingError::Refused(refusal)) => {
                     match refusal.error {
@@ -55,7 +55,7 @@ impl Dialler {
                 Err(unreachable) => unreachable,
             };
             if Instant::now() + interval >= deadline {
-                return Err(on_expiry);
+                return Err(error_if_expired);
             }
             sleep(interval).await;
         }
@@ -71,18 +71,18 @@ impl Dialler {
             .request(Method::POST, path)
             .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
         let exchange = async {
-            let (head, body) = self.connect().await?.send(request, form.into()).await?.into_parts();
-            Ok::<_, DialError>((head, read_body(body, MAX_ANSWER_BYTES).await))
+            let (head, body) = self.send(request, form.into()).await?.into_parts();
+            Ok::<_, DialError>((head, read_body(body, MAX_RESPONSE_BYTES).await))
         };
-        let (head, body) = timeout(EXCHANGE_TIMEOUT, exchange)
+        let (head, body) = timeout(REQUEST_TIMEOUT, exchange)
             .await
-            .map_err(|_| DialError::Timeout(EXCHANGE_TIMEOUT))??;
+            .map_err(|_| DialError::Timeout(REQUEST_TIMEOUT))??;
         if head.status.is_success() {
             return Ok(body?);
         }
         let body = body.unwrap_or_default();
         match serde_json::from_slice::<OAuthError>(&body) {
-            // Many a proxy's JSON has an `error` too, but none of OAuth's codes.
+            // A proxy's JSON often has an `error` field too, but not with one of OAuth's codes.
             Ok(refusal)
                 if !matches!(refusal.error, OAuthErrorCode::Other(_))
                     || !refusal.error_description.is_empty() =>

@@ -1,4 +1,4 @@
-//! Which proxy the environment names for a server.
+//! Finds the proxy that the environment variables name for a server.
 
 use std::{env, net::IpAddr};
 
@@ -8,10 +8,10 @@ use ipnet::IpNet;
 
 const HTTPS_PORT: u16 = 443;
 
-/// The proxy for an `https` server, unless `NO_PROXY` lists the server.
+/// Returns the proxy for an `https` server, unless `NO_PROXY` lists the server.
 pub fn for_server(server: &Uri) -> Option<Intercept> {
     let port = server.port_u16().unwrap_or(HTTPS_PORT);
-    // The library's own reading of the list knows neither wildcards nor ports.
+    // hyper-util's own `NO_PROXY` parser supports neither wildcards nor ports.
     if is_listed(&variable("NO_PROXY"), server.host()?, port) {
         return None;
     }
@@ -19,7 +19,7 @@ pub fn for_server(server: &Uri) -> Option<Intercept> {
     proxies.build().intercept(server)
 }
 
-/// In upper case, or else in lower. An empty one counts as unset.
+/// Reads a variable by its upper-case name, or else its lower-case one. Empty counts as unset.
 fn variable(name: &str) -> String {
     let mut values = [name.to_owned(), name.to_lowercase()].into_iter().flat_map(env::var);
     values.find(|value| !value.trim().is_empty()).unwrap_or_default()
@@ -33,7 +33,7 @@ fn is_listed(list: &str, host: &str, port: u16) -> bool {
     })
 }
 
-/// An IPv6 address has a port only after brackets.
+/// Splits an entry into its host and port. An IPv6 address has a port only after brackets.
 fn split_port(entry: &str) -> (&str, Option<&str>) {
     match entry.rsplit_once(':') {
         Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, Some(port)),

@@ -1,3 +1,5 @@
+//! The client's side of TLS: public roots, a private authority, or a pinned certificate.
+
 use std::sync::{Arc, OnceLock};
 
 use ac_config::{Fingerprint, Trust};
@@ -45,7 +47,7 @@ pub fn check_authority(pem: &str) -> Result<(), DialError> {
     authority_roots(pem).map(drop)
 }
 
-/// Applies a [`Trust`], and remembers what it was shown so that a refusal can say how to pin.
+/// Applies a [`Trust`]. It keeps the server's fingerprint, so that an error can say what to pin.
 #[derive(Debug)]
 struct Verifier {
     rule: Rule,
@@ -146,7 +148,7 @@ impl ServerCertVerifier for Verifier {
 }
 
 /// Prefers X25519 and AES-128, as browsers do. The default, P-384, adds 3 ms to every command.
-pub(super) fn provider() -> CryptoProvider {
+pub(crate) fn provider() -> CryptoProvider {
     #[expect(
         deprecated,
         reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone"
@@ -159,15 +161,26 @@ pub(super) fn provider() -> CryptoProvider {
     provider
 }
 
+/// Parses the certificates in PEM text. There is at least one in the result.
+pub(crate) fn parse_certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, String> {
+    let certificates: Vec<_> = CertificateDer::pem_slice_iter(without_bom(pem))
+        .collect::<Result<_, _>>()
+        .map_err(|error| error.to_string())?;
+    if certificates.is_empty() {
+        return Err("there is no PEM certificate in it".into());
+    }
+    Ok(certificates)
+}
+
+/// Skips the byte order mark that editors on Windows add.
+pub(crate) fn without_bom(pem: &str) -> &[u8] {
+    pem.trim_start_matches('\u{feff}').as_bytes()
+}
+
 fn authority_roots(pem: &str) -> Result<RootCertStore, DialError> {
     let mut roots = RootCertStore::empty();
-    for certificate in CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').as_bytes())
-    {
-        let certificate = certificate.map_err(|error| DialError::Authority(error.to_string()))?;
+    for certificate in parse_certificates(pem).map_err(DialError::Authority)? {
         roots.add(certificate).map_err(|error| DialError::Authority(error.to_string()))?;
-    }
-    if roots.is_empty() {
-        return Err(DialError::Authority("there is no PEM certificate in it".into()));
     }
     Ok(roots)
 }

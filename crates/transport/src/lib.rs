@@ -3,12 +3,13 @@
 //!
 //! Each runs as one task, with a further task for each connection:
 //! - [`link`] dials the console and holds the WebSocket.
-//! - [`http`] listens on loopback, for version 2's REST API and for MCP.
+//! - [`http`] listens on loopback, for version 2's REST API and for MCP. The link relays requests
+//!   to the same router.
 //! - [`admin`] listens on a socket that only the machine's owner can open.
 
 pub mod admin;
-mod bounds;
 pub mod http;
+mod limits;
 pub mod link;
 pub mod link_status;
 mod metrics;

@@ -1,4 +1,4 @@
-//! What the other doors and the owner can know of the link.
+//! The link's state, as the other transports and the owner see it.
 
 use ac_protocol::{Id, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ pub struct LinkStatus {
     pub machine_id: Option<Id>,
     pub machine_name: Option<String>,
     pub connected_at: Option<Timestamp>,
-    /// The console's clock less ours.
+    /// The console's clock minus ours.
     pub clock_skew_ms: Option<i64>,
     pub last_error: Option<String>,
     pub next_try_at: Option<Timestamp>,

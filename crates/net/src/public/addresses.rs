@@ -20,7 +20,7 @@ const RESERVED_V4: [([u8; 4], u32); 16] = [
     ([224, 0, 0, 0], 4),      // Multicast.
     ([240, 0, 0, 0], 4),      // Reserved, and broadcast.
 ];
-/// Outside it lie the loopback, local, multicast, IPv4-mapped and unassigned addresses.
+/// Global unicast. It excludes loopback, local, multicast, IPv4-mapped and unassigned addresses.
 const GLOBAL_V6: ([u16; 2], u32) = ([0x2000, 0], 3);
 const RESERVED_V6: [([u16; 2], u32); 4] = [
     ([0x2001, 0], 23),     // Protocol assignments, with Teredo.
@@ -28,7 +28,7 @@ const RESERVED_V6: [([u16; 2], u32); 4] = [
     ([0x2002, 0], 16),     // 6to4.
     ([0x3fff, 0], 20),     // Documentation.
 ];
-/// These names, and all below them.
+/// These domains and their subdomains are never public.
 const LOCAL_DOMAINS: [&str; 7] =
     ["home.arpa", "instance-data", "internal", "local", "localhost", "metadata", "metadata.goog"];
 
@@ -47,8 +47,9 @@ pub fn is_local_name(name: &str) -> bool {
 }
 
 fn is_public_v4(address: Ipv4Addr) -> bool {
-    let holds = |&(start, bits)| share_prefix(address.to_bits(), u32::from_be_bytes(start), bits);
-    !RESERVED_V4.iter().any(holds)
+    let contains =
+        |&(start, bits)| share_prefix(address.to_bits(), u32::from_be_bytes(start), bits);
+    !RESERVED_V4.iter().any(contains)
 }
 
 fn is_public_v6(address: Ipv6Addr) -> bool {
@@ -57,10 +58,10 @@ fn is_public_v6(address: Ipv6Addr) -> bool {
         // On a network with only IPv6, NAT64 is the way to every IPv4 server.
         [0x64, 0xff9b, 0, 0, 0, 0, high, low] => is_public_v4(join(high, low).into()),
         [first, second, ..] => {
-            let holds = |&([high, low], bits): &([u16; 2], u32)| {
+            let contains = |&([high, low], bits): &([u16; 2], u32)| {
                 share_prefix(join(first, second), join(high, low), bits)
             };
-            holds(&GLOBAL_V6) && !RESERVED_V6.iter().any(holds)
+            contains(&GLOBAL_V6) && !RESERVED_V6.iter().any(contains)
         }
     }
 }

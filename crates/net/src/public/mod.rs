@@ -1,6 +1,6 @@
-//! Reaching the public internet, and nothing else, for a caller who names the host.
+//! Connects to a host that a caller names, but only on the public internet.
 //!
-//! A name is resolved once, and the addresses that were judged are the ones dialled. No proxy is
+//! A name is resolved once, and the addresses that were checked are the ones dialled. No proxy is
 //! used, since it would resolve the name again.
 
 mod addresses;
@@ -13,7 +13,7 @@ use std::{
 };
 
 use ac_config::Trust;
-pub use fetch::{Answer, Ask, fetch};
+pub use fetch::{Fetched, fetch};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::net::TcpStream;
 use url::Host;
@@ -22,10 +22,10 @@ use crate::DialError;
 
 /// How many of a name's addresses are tried.
 const MAX_ADDRESSES: u32 = 8;
-/// The start that each address has on the next, as RFC 8305 advises.
-const HEAD_START: Duration = Duration::from_millis(250);
+/// The delay before the next address is tried, as RFC 8305 (Happy Eyeballs) advises.
+const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
-/// What lies below the guard.
+/// The resolver, sockets and roots to use. Tests replace them.
 pub trait Network: Sync {
     fn resolve(&self, name: &str) -> impl Future<Output = io::Result<Vec<IpAddr>>> + Send;
     fn connect(&self, peer: SocketAddr) -> impl Future<Output = io::Result<TcpStream>> + Send;
@@ -65,17 +65,18 @@ pub async fn dial(
         Host::Domain(name) if addresses::is_local_name(name) => {
             return Err(PublicError::Private(host.clone()));
         }
-        Host::Domain(name) => {
-            network.resolve(name).await.map_err(|it| PublicError::Resolve(host.clone(), it))?
-        }
+        Host::Domain(name) => network
+            .resolve(name)
+            .await
+            .map_err(|error| PublicError::Resolve(host.clone(), error))?,
     };
     if !found.iter().copied().all(addresses::is_public) {
         return Err(PublicError::Private(host.clone()));
     }
     let mut attempts = FuturesUnordered::new();
-    for (turn, address) in (0..MAX_ADDRESSES).zip(found) {
+    for (index, address) in (0..MAX_ADDRESSES).zip(found) {
         attempts.push(async move {
-            tokio::time::sleep(HEAD_START * turn).await;
+            tokio::time::sleep(ATTEMPT_DELAY * index).await;
             network.connect((address, port).into()).await.map(|stream| (stream, address))
         });
     }
@@ -104,7 +105,7 @@ impl Network for Internet {
 }
 
 impl From<DialError> for PublicError {
-    /// The dialler's advice on TLS is for reaching a console.
+    /// Drops the advice in TLS errors, which applies only to a console.
     fn from(error: DialError) -> Self {
         match error {
             DialError::Untrusted { cause, .. } | DialError::Dates(cause) => {

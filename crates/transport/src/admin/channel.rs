@@ -1,4 +1,4 @@
-//! What crosses the socket, and either end of a connection.
+//! The admin socket's messages, and a connection that carries them.
 
 use std::{io, path::Path};
 
@@ -31,16 +31,17 @@ pub enum AdminRequest {
     #[serde(rename = "errand")]
     McpOp {
         token: Option<Id>,
-        errand: McpOp,
+        #[serde(rename = "errand")]
+        op: McpOp,
     },
     Metrics,
-    /// What a job would get if it started now.
+    /// Returns the environment that a job would get if it started now.
     Environment,
     Call {
         verb: String,
         body: Blob,
     },
-    /// Gives `Events` from the offset on, and then the `Job`.
+    /// Returns `Events` from the offset on, and then the `Job`.
     Stream {
         job: Id,
         offset: u64,
@@ -65,7 +66,7 @@ pub struct DaemonStatus {
     pub version: String,
     pub is_service: bool,
     pub config_path: String,
-    /// What is in force came from that file, whatever has become of it.
+    /// Whether the settings in force were read from that file, even if it has gone since.
     #[serde(default)]
     pub has_settings: bool,
     pub link: LinkStatus,
@@ -73,8 +74,9 @@ pub struct DaemonStatus {
     #[serde(default)]
     pub mcp: ListenerStatus,
     pub jobs: Load,
-    /// As it is in force, which a broken file does not show.
+    /// The policy in force. It differs from the file if the file is broken.
     pub policy: serde_json::Value,
+    /// The last head of the audit log that the console was sent.
     pub witnessed: Option<AuditHead>,
 }
 
@@ -82,10 +84,10 @@ pub struct DaemonStatus {
 pub struct Channel(pub(super) BufReader<ipc::Stream>);
 
 impl Channel {
-    /// Asks the agent that serves a state folder. An error means that none does.
-    pub async fn ask(state: &Path, ask: &AdminRequest) -> io::Result<Self> {
+    /// Sends a request to the agent that serves a state folder. An error means that none does.
+    pub async fn ask(state: &Path, request: &AdminRequest) -> io::Result<Self> {
         let mut channel = Self(BufReader::new(ipc::connect(state).await?));
-        channel.send(ask).await?;
+        channel.send(request).await?;
         Ok(channel)
     }
 
@@ -103,7 +105,7 @@ impl Channel {
         self.0.write_all(&line).await
     }
 
-    /// A client says nothing after its ask, so whatever comes is its end.
+    /// Waits for the client to disconnect. It sends nothing after its request, so any read means that.
     pub(super) async fn closed(&mut self) {
         let _ = self.0.fill_buf().await;
     }

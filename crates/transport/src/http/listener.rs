@@ -1,19 +1,20 @@
-//! The two ports on loopback. Whatever goes wrong here, the link and the jobs go on.
+//! Binds the two loopback ports. A failure here is retried, and affects neither the link nor jobs.
 
 use std::{fs, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use ac_config::Config;
+use ac_dispatch::AppState;
 use ac_net::{Backoff, Certificate};
 use ac_os::blocking;
 use serde::{Deserialize, Serialize};
 use tokio::{net::TcpListener, sync::watch, time::sleep};
 use tokio_rustls::TlsAcceptor;
 
-use super::{HttpServer, ListenerKind, server};
+use super::{HttpServer, ListenerKind, connections};
 
-const MAX_BIND_RETRY: Duration = Duration::from_secs(30);
-const USUAL_MCP_PORT: u16 = 8765;
-/// Where the port that MCP first got is kept, since clients have it in their settings.
+const MAX_BIND_RETRY_DELAY: Duration = Duration::from_secs(30);
+const DEFAULT_MCP_PORT: u16 = 8765;
+/// Keeps the port that MCP first got, because clients have it in their settings.
 const MCP_PORT_FILE: &str = "mcp-port";
 
 /// A listener as `status` shows it.
@@ -23,42 +24,53 @@ pub struct ListenerStatus {
     pub error: Option<String>,
 }
 
-type Bound = (TcpListener, Option<TlsAcceptor>);
+struct Listener {
+    server: Arc<HttpServer>,
+    kind: ListenerKind,
+    status: watch::Sender<ListenerStatus>,
+}
 
-/// Tries to listen for the legacy API. The future serves, or tries until it can, and never ends.
+struct BoundPort {
+    address: SocketAddr,
+    socket: TcpListener,
+    tls: Option<TlsAcceptor>,
+}
+
+/// Tries once to bind the legacy API's port. The returned future retries if that failed, then
+/// serves the port, and never ends.
 pub async fn open_legacy(
-    site: Arc<HttpServer>,
+    server: Arc<HttpServer>,
 ) -> (watch::Receiver<ListenerStatus>, impl Future<Output = ()> + Send) {
-    if let Some(warning) = bind_warning(&site.app.config.current()) {
+    if let Some(warning) = bind_warning(&server.app.config.current()) {
         tracing::warn!("{warning}");
     }
-    let (status, receiver) = watch::channel(ListenerStatus::default());
-    let bound = attempt(&site, ListenerKind::Tls, &status).await;
-    (receiver, async move { serve(&site, ListenerKind::Tls, bound, &status).await })
+    let listener = Listener { server, kind: ListenerKind::Legacy, status: Default::default() };
+    let port = listener.try_bind().await;
+    (listener.status.subscribe(), async move { listener.serve(port).await })
 }
 
-/// As [`open_legacy`] for MCP, whose port is open only while there is a token to use it with.
+/// Like [`open_legacy`] for MCP's port, which is open only while a token exists.
 pub async fn open_mcp(
-    site: Arc<HttpServer>,
+    server: Arc<HttpServer>,
 ) -> (watch::Receiver<ListenerStatus>, impl Future<Output = ()> + Send) {
-    let (status, receiver) = watch::channel(ListenerStatus::default());
-    let mut is_wanted = site.mcp.has_tokens();
-    let is_wanted_now = *is_wanted.borrow();
-    let mut bound =
-        if is_wanted_now { attempt(&site, ListenerKind::Plain, &status).await } else { None };
-    let follow = async move {
-        while is_wanted.wait_for(|&wanted| wanted).await.is_ok() {
+    let mut has_tokens = server.mcp.has_tokens();
+    let listener = Listener { server, kind: ListenerKind::Mcp, status: Default::default() };
+    let status = listener.status.subscribe();
+    let has_tokens_now = *has_tokens.borrow();
+    let mut port = if has_tokens_now { listener.try_bind().await } else { None };
+    let serve = async move {
+        while has_tokens.wait_for(|&has_tokens| has_tokens).await.is_ok() {
             tokio::select! {
-                () = serve(&site, ListenerKind::Plain, bound.take(), &status) => {}
-                _ = is_wanted.wait_for(|&wanted| !wanted) => {}
+                () = listener.serve(port.take()) => {}
+                _ = has_tokens.wait_for(|&has_tokens| !has_tokens) => {}
             }
-            status.send_replace(ListenerStatus::default());
+            listener.status.send_replace(ListenerStatus::default());
         }
     };
-    (receiver, follow)
+    (status, serve)
 }
 
-/// What to tell an owner whose `bind` asks for more than loopback.
+/// Returns the warning for an owner whose `bind` setting asks for more than loopback.
 pub fn bind_warning(config: &Config) -> Option<String> {
     config.ignored_bind().map(|bind| {
         format!(
@@ -68,78 +80,82 @@ pub fn bind_warning(config: &Config) -> Option<String> {
     })
 }
 
-async fn serve(
-    site: &Arc<HttpServer>,
-    entrance: ListenerKind,
-    mut bound: Option<Bound>,
-    status: &watch::Sender<ListenerStatus>,
-) {
-    let mut backoff = Backoff::new(MAX_BIND_RETRY);
-    loop {
-        if let Some((listener, tls)) = bound {
-            return server::accept(site.clone(), listener, tls).await;
-        } else if status.borrow().error.is_some() {
-            sleep(backoff.next_delay()).await;
+impl Listener {
+    async fn serve(&self, mut port: Option<BoundPort>) {
+        let mut backoff = Backoff::new(MAX_BIND_RETRY_DELAY);
+        loop {
+            if let Some(BoundPort { socket, tls, .. }) = port {
+                return connections::accept(self.server.clone(), self.kind, socket, tls).await;
+            }
+            if self.status.borrow().error.is_some() {
+                sleep(backoff.next_delay()).await;
+            }
+            port = self.try_bind().await;
         }
-        bound = attempt(site, entrance, status).await;
+    }
+
+    /// Binds the port and publishes the outcome, which is logged if it has changed.
+    async fn try_bind(&self) -> Option<BoundPort> {
+        let (name, port) = if self.kind == ListenerKind::Legacy {
+            ("the legacy API", bind_legacy(&self.server.app).await)
+        } else {
+            ("MCP", bind_mcp(&self.server.app).await)
+        };
+        let status = ListenerStatus {
+            url: port.as_ref().ok().map(BoundPort::url),
+            error: port.as_ref().err().cloned(),
+        };
+        if self.status.send_replace(status.clone()) != status {
+            match &port {
+                Ok(port) => tracing::info!("{name} is at {}", port.url()),
+                Err(error) => tracing::warn!("{name} is not served yet: {error}"),
+            }
+        }
+        port.ok()
     }
 }
 
-async fn attempt(
-    site: &HttpServer,
-    entrance: ListenerKind,
-    status: &watch::Sender<ListenerStatus>,
-) -> Option<Bound> {
-    let (what, bound) = match entrance {
-        ListenerKind::Tls => ("the legacy API", bind_legacy(site).await),
-        _ => ("MCP", bind_mcp(site).await),
-    };
-    let now = ListenerStatus {
-        url: bound.as_ref().ok().map(|(url, _)| url.clone()),
-        error: bound.as_ref().err().cloned(),
-    };
-    if status.send_replace(now.clone()) != now {
-        now.url.inspect(|url| tracing::info!("{what} is at {url}"));
-        now.error.inspect(|error| tracing::warn!("{what} is not served yet: {error}"));
+impl BoundPort {
+    fn url(&self) -> String {
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        format!("{scheme}://{}", self.address)
     }
-    bound.ok().map(|(_, bound)| bound)
 }
 
-async fn bind_legacy(site: &HttpServer) -> Result<(String, Bound), String> {
-    let (address, listener) = bind(site.app.config.current().listen_address(), "port").await?;
-    let state = site.app.journal.dir().to_owned();
+async fn bind_legacy(app: &AppState) -> Result<BoundPort, String> {
+    let port = bind(app.config.current().listen_address(), "port").await?;
+    let state = app.journal.dir().to_owned();
     let certificate = blocking(move || Certificate::load_or_create(&state)).await;
-    let tls = certificate.map_err(|error| error.to_string())?.acceptor;
-    Ok((format!("https://{address}"), (listener, Some(tls))))
+    let certificate = certificate.map_err(|error| error.to_string())?;
+    Ok(BoundPort { tls: Some(certificate.acceptor), ..port })
 }
 
-async fn bind_mcp(site: &HttpServer) -> Result<(String, Bound), String> {
-    let (config, file) = (site.app.config.current(), site.app.journal.dir().join(MCP_PORT_FILE));
+async fn bind_mcp(app: &AppState) -> Result<BoundPort, String> {
+    let config = app.config.current();
     let legacy = config.listen_address();
-    let on = |port| bind(SocketAddr::new(legacy.ip(), port), "mcp_port");
-    let kept = || fs::read_to_string(&file).ok()?.trim().parse().ok();
-    let (address, listener) = match config.mcp_port.or_else(kept) {
-        Some(port) => on(port).await?,
-        None => {
-            // An agent that takes any legacy port leaves the usual ones to another.
-            let bound = match on(if legacy.port() == 0 { 0 } else { USUAL_MCP_PORT }).await {
-                Ok(bound) => bound,
-                Err(_) => on(0).await?,
-            };
-            ac_os::files::replace(&file, bound.0.port().to_string().as_bytes())
-                .map_err(|error| format!("cannot write {}: {error}", file.display()))?;
-            bound
-        }
+    let bind_port = |number| bind(SocketAddr::new(legacy.ip(), number), "mcp_port");
+    let file = app.journal.dir().join(MCP_PORT_FILE);
+    let saved_port = || fs::read_to_string(&file).ok()?.trim().parse().ok();
+    if let Some(number) = config.mcp_port.or_else(saved_port) {
+        return bind_port(number).await;
+    }
+    // An agent that takes any free legacy port leaves the default ports to another agent.
+    let preferred = if legacy.port() == 0 { 0 } else { DEFAULT_MCP_PORT };
+    let port = match bind_port(preferred).await {
+        Ok(port) => port,
+        Err(_) => bind_port(0).await?,
     };
-    Ok((format!("http://{address}"), (listener, None)))
+    ac_os::files::replace(&file, port.address.port().to_string().as_bytes())
+        .map_err(|error| format!("cannot write {}: {error}", file.display()))?;
+    Ok(port)
 }
 
-async fn bind(address: SocketAddr, key: &str) -> Result<(SocketAddr, TcpListener), String> {
-    let failed = |error: io::Error| {
+async fn bind(address: SocketAddr, key: &str) -> Result<BoundPort, String> {
+    let explain = |error: io::Error| {
         format!(
             "cannot listen on {address}: {error}; stop what has the port, or set `{key}` in agent.toml"
         )
     };
-    let listener = TcpListener::bind(address).await.map_err(failed)?;
-    Ok((listener.local_addr().map_err(failed)?, listener))
+    let socket = TcpListener::bind(address).await.map_err(explain)?;
+    Ok(BoundPort { address: socket.local_addr().map_err(explain)?, socket, tls: None })
 }

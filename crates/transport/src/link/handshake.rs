@@ -1,3 +1,5 @@
+//! Opens a connection with `hello` and `welcome`, and encodes and decodes its frames.
+
 use std::time::Duration;
 
 use ac_config::{Credential, VERSION};
@@ -11,7 +13,7 @@ use ac_protocol::{
 use futures_util::{SinkExt, Stream, StreamExt};
 use tokio_tungstenite::tungstenite::{self, Message};
 
-use super::{AppState, LinkError, throttled_log::complain};
+use super::{AppState, LinkError, throttled_log};
 
 /// Leaves a console time to find out whether another agent with our credential still answers.
 const MIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,7 +31,7 @@ pub struct Established {
 /// One message from the console.
 pub enum Incoming {
     Frame(Frame),
-    /// It is no frame, and this is the reply that says why.
+    /// The message could not be decoded. This holds the reply that says why.
     Malformed(Frame),
 }
 
@@ -43,12 +45,13 @@ pub async fn connect(app: &AppState, credential: &Credential) -> Result<Establis
         settings.heartbeat.as_millis().try_into().unwrap_or(u64::MAX),
         offer.clone(),
     );
-    (hello.hostname, hello.os, hello.arch) =
-        (ac_os::host::name(), std::env::consts::OS.into(), std::env::consts::ARCH.into());
-    let held = app.dispatcher.grants(&Principal::link(&credential.console_id)).await?;
-    hello.grants_revision = held.map(|held| held.grants.revision);
+    hello.hostname = ac_os::host::name();
+    hello.os = std::env::consts::OS.into();
+    hello.arch = std::env::consts::ARCH.into();
+    let stored = app.dispatcher.grants(&Principal::link(&credential.console_id)).await?;
+    hello.grants_revision = stored.map(|stored| stored.grants.revision);
 
-    let greet = async {
+    let handshake = async {
         let dialler = Dialler::new(credential.access.clone());
         let (mut socket, codec) = dialler.open_socket(&credential.token, settings.codec).await?;
         socket.send(encode(codec, &Frame::Hello(Box::new(hello)))?).await?;
@@ -56,15 +59,15 @@ pub async fn connect(app: &AppState, credential: &Credential) -> Result<Establis
         if welcome.machine != credential.machine_id
             || !Versions::SUPPORTED.contains(welcome.protocol)
         {
-            let (machine, protocol) = (&welcome.machine, welcome.protocol);
+            let Welcome { machine, protocol, .. } = &welcome;
             return Err(LinkError::Protocol(format!(
                 "it welcomed machine {machine} with version {protocol}"
             )));
         }
         Ok(Established { socket, codec, heartbeat: settings.heartbeat, offer, welcome })
     };
-    let patience = (settings.heartbeat * MISSED_HEARTBEATS).max(MIN_TIMEOUT);
-    tokio::time::timeout(patience, greet).await.map_err(|_| DialError::Timeout(patience))?
+    let time_limit = (settings.heartbeat * MISSED_HEARTBEATS).max(MIN_TIMEOUT);
+    tokio::time::timeout(time_limit, handshake).await.map_err(|_| DialError::Timeout(time_limit))?
 }
 
 pub fn encode(codec: Codec, frame: &Frame) -> Result<Message, LinkError> {
@@ -76,7 +79,7 @@ pub fn encode(codec: Codec, frame: &Frame) -> Result<Message, LinkError> {
     })
 }
 
-/// The next message. A `bye` is an error.
+/// Waits for the next message. A `bye` is an error.
 pub async fn receive(
     socket: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin),
     codec: Codec,
@@ -89,11 +92,12 @@ pub async fn receive(
     match codec.decode(&bytes) {
         Ok(Frame::Bye(fault)) => Err(LinkError::Bye(fault)),
         Ok(frame) => Ok(Incoming::Frame(frame)),
-        // Closing would only have it sent again, and would hold up every other job.
+        // The connection stays open: after a reconnect the console would only resend the message.
         Err(error) => {
             // The decoder's message can quote the frame.
             let cause = format!("{:.300}", error.to_string());
-            let is_logged = complain(format_args!("ignoring a message from the console: {cause}"));
+            let is_logged =
+                throttled_log::warn(&format!("ignoring a message from the console: {cause}"));
             Ok(match codec.malformed_request(&bytes) {
                 Some((id, plugin)) => {
                     let fault = Fault::new(ErrorCode::Invalid, cause);
@@ -112,7 +116,7 @@ async fn await_welcome(socket: &mut Socket, codec: Codec) -> Result<Welcome, Lin
     loop {
         match receive(socket, codec).await? {
             Incoming::Frame(Frame::Welcome(mut welcome)) => {
-                // It goes to the log, the owner's terminal and every refusal.
+                // The name appears in the log, the owner's terminal and every refusal.
                 let printable = welcome.name.chars().filter(|c| !c.is_control());
                 welcome.name = printable.take(MAX_NAME_CHARS).collect();
                 return Ok(welcome);

@@ -1,3 +1,5 @@
+//! Detects a dead connection from missed heartbeats.
+
 use std::time::{Duration, SystemTime};
 
 use ac_protocol::limits::MISSED_HEARTBEATS;
@@ -13,11 +15,12 @@ const WAKE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Tells a live connection from a half-open one. It is handed the time and does no I/O.
 ///
-/// Call [`heard`](Self::heard) for each message and [`on_timer`](Self::on_timer) at each [`timer`](Self::timer).
+/// Call [`on_message`](Self::on_message) for each message and [`on_timer`](Self::on_timer) at each [`next_timer`](Self::next_timer).
 #[derive(Debug)]
 pub struct Liveness {
     interval: Duration,
-    last_ping: (Instant, SystemTime),
+    last_ping: Instant,
+    last_ping_wall: SystemTime,
     dead_at: Instant,
     woke: bool,
 }
@@ -26,21 +29,23 @@ impl Liveness {
     pub fn new(interval: Duration, now: Instant, wall: SystemTime) -> Self {
         Self {
             interval,
-            last_ping: (now, wall),
+            last_ping: now,
+            last_ping_wall: wall,
             dead_at: now + interval * MISSED_HEARTBEATS,
             woke: false,
         }
     }
 
-    pub fn heard(&mut self, now: Instant) {
-        (self.dead_at, self.woke) = (now + self.interval * MISSED_HEARTBEATS, false);
+    pub fn on_message(&mut self, now: Instant) {
+        self.dead_at = now + self.interval * MISSED_HEARTBEATS;
+        self.woke = false;
     }
 
-    pub fn timer(&self) -> Instant {
-        self.dead_at.min(self.last_ping.0 + self.interval)
+    pub fn next_timer(&self) -> Instant {
+        self.dead_at.min(self.last_ping + self.interval)
     }
 
-    /// `Ok` means: send a ping.
+    /// Fails if the connection is dead. Otherwise the caller must send a ping.
     pub fn on_timer(&mut self, now: Instant, wall: SystemTime) -> Result<(), LinkError> {
         if now >= self.dead_at {
             return Err(if self.woke {
@@ -49,10 +54,14 @@ impl Liveness {
                 LinkError::Silent(self.interval * MISSED_HEARTBEATS)
             });
         }
-        let (then, wall_then) = std::mem::replace(&mut self.last_ping, (now, wall));
-        if wall.duration_since(wall_then).is_ok_and(|passed| passed > now - then + SLEEP_GAP) {
-            (self.dead_at, self.woke) = (self.dead_at.min(now + WAKE_TIMEOUT), true);
+        let elapsed = now - self.last_ping;
+        let wall_elapsed = wall.duration_since(self.last_ping_wall).unwrap_or_default();
+        if wall_elapsed > elapsed + SLEEP_GAP {
+            self.dead_at = self.dead_at.min(now + WAKE_TIMEOUT);
+            self.woke = true;
         }
+        self.last_ping = now;
+        self.last_ping_wall = wall;
         Ok(())
     }
 }
@@ -65,10 +74,11 @@ mod tests {
 
     /// Runs the timers against a silent console, with the wall clock put forward by `slept`.
     fn silence(slept: Duration) -> (Duration, LinkError) {
-        let (start, wall) = (Instant::now(), SystemTime::now());
+        let start = Instant::now();
+        let wall = SystemTime::now();
         let mut liveness = Liveness::new(INTERVAL, start, wall);
         loop {
-            let now = liveness.timer();
+            let now = liveness.next_timer();
             if let Err(error) = liveness.on_timer(now, wall + (now - start) + slept) {
                 return (now - start, error);
             }
@@ -90,13 +100,14 @@ mod tests {
 
     #[test]
     fn a_connection_that_answers_survives_a_sleep_and_a_clock_set_back() {
-        let (start, wall) = (Instant::now(), SystemTime::now());
+        let start = Instant::now();
+        let wall = SystemTime::now();
         let mut liveness = Liveness::new(INTERVAL, start, wall);
         for wall in [wall + 100 * INTERVAL, wall - 100 * INTERVAL, wall, wall] {
-            let now = liveness.timer();
+            let now = liveness.next_timer();
             liveness.on_timer(now, wall).unwrap();
-            liveness.heard(now);
-            assert_eq!(liveness.timer(), now + INTERVAL);
+            liveness.on_message(now);
+            assert_eq!(liveness.next_timer(), now + INTERVAL);
         }
     }
 }

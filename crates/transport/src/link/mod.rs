@@ -1,4 +1,4 @@
-//! The one WebSocket to the paired console, and the dialling that keeps it up.
+//! The WebSocket to the paired console, and the loop that reconnects it.
 
 mod handshake;
 mod liveness;
@@ -28,24 +28,24 @@ use crate::{
     link_status::{LinkState, LinkStatus},
 };
 
-/// A connection that lasted this long was a success, and the delays start again from the shortest.
+/// A connection that lasted this long resets the backoff.
 const STABLE_AFTER: Duration = Duration::from_secs(2);
 
-/// The way to the link's task.
+/// A handle to the link's task.
 #[derive(Clone, Default)]
 pub struct Link {
     status: watch::Sender<LinkStatus>,
     reload: Arc<Notify>,
 }
 
-/// What the state folder says of the socket pairing.
+/// The pairing with a console, as the state folder records it.
 pub enum Pairing {
     None,
     Revoked(Credential),
     Live(Credential),
 }
 
-/// One attempt or connection ended. The next one follows, unless the credential is revoked.
+/// Why an attempt or a connection ended. The link then reconnects, unless the credential is revoked.
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {
     #[error(transparent)]
@@ -72,21 +72,20 @@ pub enum LinkError {
     Jobs(#[from] Fault),
 }
 
-struct Dialling {
+struct LinkTask {
     app: AppState,
     folders: Folders,
-    site: Arc<HttpServer>,
+    http: Arc<HttpServer>,
     status: watch::Sender<LinkStatus>,
-
     backoff: Backoff,
 }
 
 impl Link {
     /// Keeps the link up, and never ends.
-    pub async fn run(self, app: AppState, folders: Folders, site: Arc<HttpServer>) {
+    pub async fn run(self, app: AppState, folders: Folders, http: Arc<HttpServer>) {
         let backoff = Backoff::new(app.config.current().link.max_backoff);
         let Self { status, reload } = self;
-        Dialling { app, folders, site, status, backoff }.run(reload).await;
+        LinkTask { app, folders, http, status, backoff }.run(reload).await;
     }
 
     pub fn status(&self) -> LinkStatus {
@@ -120,14 +119,14 @@ impl Pairing {
     }
 }
 
-impl Dialling {
+impl LinkTask {
     async fn run(mut self, reload: Arc<Notify>) {
         loop {
             tokio::select! {
                 () = self.attempt_and_wait() => {}
                 () = reload.notified() => {
                     self.status.send_replace(LinkStatus::default());
-                    self.restart_backoff();
+                    self.reset_backoff();
                 }
             }
         }
@@ -136,7 +135,7 @@ impl Dialling {
     async fn attempt_and_wait(&mut self) {
         let Err(error) = self.attempt().await else { return };
         let delay = match &error {
-            // The other agent keeps the identity, and must win any race to reconnect.
+            // Another agent now has this identity, and must win any race to reconnect.
             LinkError::Bye(Fault {
                 code: ErrorCode::IdentityConflict | ErrorCode::Replaced,
                 ..
@@ -147,19 +146,22 @@ impl Dialling {
         if self.status.borrow().last_error.as_ref() != Some(&cause) {
             tracing::warn!("not connected: {cause}; dialling goes on");
         }
-        self.status.send_modify(|status| status.fail(cause, delay));
+        self.status.send_modify(|status| status.set_failed(cause, delay));
         tokio::time::sleep(delay).await;
     }
 
-    /// Returns `Ok` only when the pairing has changed. With no live pairing it waits for ever.
+    /// Connects and serves once. Returns `Ok` only when the pairing has changed, and waits forever
+    /// if there is no live pairing.
     async fn attempt(&mut self) -> Result<(), LinkError> {
         let pairing = Pairing::load(&self.folders, &self.app.journal).await?;
         let former = self.app.jobs.live_pairing().borrow().clone();
         self.app.jobs.set_live_pairing(pairing.live_key());
-        if let Some(former) = former.filter(|former| Some(former) != pairing.live_key().as_ref()) {
+        if former != pairing.live_key()
+            && let Some(former) = former
+        {
             self.app.dispatcher.extensions().dismiss(&former).await;
         }
-        self.status.send_modify(|status| status.begin(&pairing));
+        self.status.send_modify(|status| status.set_pairing(&pairing));
         let Pairing::Live(credential) = pairing else {
             tracing::warn!("{}", self.status.borrow().advice.as_deref().unwrap_or_default());
             self.app.maintenance.report_arrived().await;
@@ -167,40 +169,43 @@ impl Dialling {
         };
         match self.connect_and_serve(&credential).await {
             LinkError::Bye(Fault { code: ErrorCode::Revoked, .. }) => {
-                let (key, digest) = (Principal::link(&credential.console_id), credential.digest());
-                self.app
-                    .dispatcher
-                    .audit()
-                    .record("pairing.revoked", serde_json::json!({ "pairing": key.to_string() }));
-                Ok(self
-                    .app
-                    .journal
-                    .write(Durability::Synced, move |db| db.set_revoked(&key, &digest))
-                    .await?)
+                self.record_revocation(&credential).await
             }
             error => Err(error),
         }
     }
 
+    async fn record_revocation(&self, credential: &Credential) -> Result<(), LinkError> {
+        let principal = Principal::link(&credential.console_id);
+        let digest = credential.digest();
+        let details = serde_json::json!({ "pairing": principal.to_string() });
+        self.app.dispatcher.audit().record("pairing.revoked", details);
+        self.app
+            .journal
+            .write(Durability::Synced, move |db| db.set_revoked(&principal, &digest))
+            .await?;
+        Ok(())
+    }
+
     async fn connect_and_serve(&mut self, credential: &Credential) -> LinkError {
-        let greeted = match handshake::connect(&self.app, credential).await {
-            Ok(greeted) => greeted,
+        let connection = match handshake::connect(&self.app, credential).await {
+            Ok(connection) => connection,
             Err(error) => return error,
         };
-        tracing::info!("connected to {} as {:?}", credential.access.url, greeted.welcome.name);
-        self.status.send_modify(|status| status.connect(&greeted.welcome));
+        tracing::info!("connected to {} as {:?}", credential.access.url, connection.welcome.name);
+        self.status.send_modify(|status| status.set_connected(&connection.welcome));
         if let Some(advice) = &self.status.borrow().advice {
             tracing::warn!("{advice}");
         }
         let connected_at = Instant::now();
-        let error = session::run(&self.app, self.site.clone(), credential, greeted).await;
+        let error = session::run(&self.app, self.http.clone(), credential, connection).await;
         if connected_at.elapsed() >= STABLE_AFTER {
-            self.restart_backoff();
+            self.reset_backoff();
         }
         error
     }
 
-    fn restart_backoff(&mut self) {
+    fn reset_backoff(&mut self) {
         self.backoff = Backoff::new(self.app.config.current().link.max_backoff);
     }
 }

@@ -1,30 +1,42 @@
-use std::{collections::HashMap, sync::Arc};
+//! Serves the HTTP requests that the console relays, with the same router as the loopback ports.
 
-use ac_net::http::{Body, Response};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
 use ac_protocol::{
-    ErrorCode, Fault, Id, Outbox,
+    Blob, ErrorCode, Fault, Id, Outbox,
     frame::Frame,
     limits::{MAX_OPEN_BYTES, MAX_OPEN_RELAYS},
     relay::{CONTINUE, Relay, Relayed},
 };
 use ac_verb::invalid;
+use axum::{
+    body::{Body, HttpBody},
+    extract::Request,
+    http::{HeaderMap, header},
+};
 use futures_util::StreamExt;
-use hyper::{Request, http::request::Parts};
 use tokio::sync::{Notify, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::http::{HttpServer, ListenerKind};
+use crate::http::{
+    HttpServer, ListenerKind,
+    body::Partial,
+    response::{standalone_error, status_of},
+};
 
 /// The HTTP exchanges that the console relays over one connection.
 pub struct Relays {
-    site: Arc<HttpServer>,
+    http: Arc<HttpServer>,
     open: HashMap<Id, Exchange>,
     sender: Sender,
     short: mpsc::Receiver<Relayed>,
     long: mpsc::Receiver<Relayed>,
 }
 
-/// Keeps long pieces apart, so that they alone wait for a link that is backed up.
+/// Queues long pieces separately, so that only they wait while the outbox is backed up.
 #[derive(Clone)]
 struct Sender {
     short: mpsc::Sender<Relayed>,
@@ -32,40 +44,44 @@ struct Sender {
 }
 
 struct Exchange {
-    /// Of its request, until that is answered.
+    /// The request's size, which counts against the limit until the response starts.
     weight: usize,
     pulled: Arc<Notify>,
     _task: AbortOnDropHandle<Option<()>>,
 }
 
 impl Relays {
-    pub fn new(site: Arc<HttpServer>) -> Self {
-        let ((to_short, short), (to_long, long)) = (mpsc::channel(1), mpsc::channel(1));
+    pub fn new(http: Arc<HttpServer>) -> Self {
+        let (to_short, short) = mpsc::channel(1);
+        let (to_long, long) = mpsc::channel(1);
         let sender = Sender { short: to_short, long: to_long };
-        Self { site, open: HashMap::new(), sender, short, long }
+        Self { http, open: HashMap::new(), sender, short, long }
     }
 
     pub fn start(&mut self, relay: Relay, weight: usize, outbox: &mut Outbox) {
-        let held: usize = self.open.values().map(|exchange| exchange.weight).sum();
-        if self.open.len() >= MAX_OPEN_RELAYS || held + weight > MAX_OPEN_BYTES {
+        let open_bytes: usize = self.open.values().map(|exchange| exchange.weight).sum();
+        if self.open.len() >= MAX_OPEN_RELAYS || open_bytes + weight > MAX_OPEN_BYTES {
             let refusal = Fault::new(ErrorCode::Busy, "too many relayed requests are open");
-            return outbox.push(Frame::Relayed(first_piece(relay.id, &refusal.into())));
+            return outbox.push(Frame::Relayed(refusal_piece(relay.id, &refusal)));
         }
-        let (id, pulled) = (relay.id.clone(), Arc::new(Notify::new()));
+        let id = relay.id.clone();
+        let pulled = Arc::new(Notify::new());
         let task =
-            tokio::spawn(serve(self.site.clone(), relay, self.sender.clone(), pulled.clone()));
+            tokio::spawn(serve(self.http.clone(), relay, self.sender.clone(), pulled.clone()));
         self.open.insert(id, Exchange { weight, pulled, _task: AbortOnDropHandle::new(task) });
     }
 
     pub fn pull(&self, id: &Id) {
-        self.open.get(id).into_iter().for_each(|exchange| exchange.pulled.notify_one());
+        if let Some(exchange) = self.open.get(id) {
+            exchange.pulled.notify_one();
+        }
     }
 
     pub fn hang_up(&mut self, id: &Id) {
         self.open.remove(id);
     }
 
-    /// Waits for a frame to send. It is safe to abandon the wait.
+    /// Waits for a frame to send. This is cancel-safe.
     pub async fn next(&mut self, is_backed_up: bool) -> Frame {
         let piece = tokio::select! {
             piece = self.short.recv() => piece,
@@ -88,57 +104,69 @@ impl Sender {
     }
 }
 
+/// Serves one request. A body of known length goes in the first piece, and a stream goes one chunk
+/// for each `pull`. Returns `None` if the connection has ended.
 async fn serve(
-    site: Arc<HttpServer>,
+    http: Arc<HttpServer>,
     relay: Relay,
     pieces: Sender,
     pulled: Arc<Notify>,
 ) -> Option<()> {
     let id = relay.id.clone();
-    let Some(response) = respond(&site, relay).await.unwrap_or_else(|fault| Some(fault.into()))
-    else {
-        return pieces.send(Relayed::new(id, CONTINUE, Default::default())).await;
+    let (head, body) = match to_request(relay) {
+        Ok(request) => http.respond(ListenerKind::Relay, request).await.into_parts(),
+        Err(fault) => return pieces.send(refusal_piece(id, &fault)).await,
     };
-    pieces.send(first_piece(id.clone(), &response)).await?;
-    let Body::Stream(mut chunks) = response.body else { return None };
+    let status = head.status.as_u16();
+    let mut first = Relayed::new(id.clone(), status, Blob::default());
+    if status == CONTINUE {
+        return pieces.send(first).await;
+    }
+    first.headers = relayed_headers(&head.headers);
+    if body.size_hint().exact().is_some() {
+        first.body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default().into();
+        return pieces.send(first).await;
+    }
+    first.more = true;
+    pieces.send(first).await?;
+    let mut chunks = body.into_data_stream();
     loop {
         pulled.notified().await;
-        let chunk = chunks.next().await;
-        let mut piece = Relayed::new(
-            id.clone(),
-            response.status.as_u16(),
-            chunk.clone().unwrap_or_default().into(),
-        );
-        piece.more = chunk.is_some();
+        let Some(Ok(chunk)) = chunks.next().await else {
+            return pieces.send(Relayed::new(id, status, Blob::default())).await;
+        };
+        let mut piece = Relayed::new(id.clone(), status, chunk.into());
+        piece.more = true;
         pieces.send(piece).await?;
-        chunk?;
     }
 }
 
-/// `None` for a partial request that may be sent whole.
-async fn respond(site: &HttpServer, relay: Relay) -> Result<Option<Response>, Fault> {
-    let admitted = site.admit(&head(&relay)?, ListenerKind::Relay).await?;
+fn to_request(relay: Relay) -> Result<Request, Fault> {
+    let mut request = Request::builder().method(relay.method.as_str()).uri(&relay.path);
+    for (name, value) in &relay.headers {
+        request = request.header(name, value);
+    }
     if relay.partial {
-        return admitted.check_length(relay.body.len() as u64).map(|()| None);
+        request = request.extension(Partial);
     }
-    site.answer(admitted, relay.body.0).await.map(Some)
+    request
+        .body(Body::from(relay.body.0))
+        .map_err(|error| invalid(format!("invalid request: {error}")))
 }
 
-fn head(relay: &Relay) -> Result<Parts, Fault> {
-    let request = Request::builder().method(relay.method.as_str()).uri(&relay.path);
-    let request =
-        relay.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-    let request = request.body(()).map_err(|error| invalid(format!("invalid request: {error}")))?;
-    Ok(request.into_parts().0)
-}
-
-fn first_piece(id: Id, response: &Response) -> Relayed {
-    let mut piece = Relayed::new(id, response.status.as_u16(), Default::default());
-    piece.headers =
-        response.headers.iter().map(|(name, value)| ((*name).into(), value.clone())).collect();
-    match &response.body {
-        Body::Whole(bytes) => piece.body = bytes.clone().into(),
-        Body::Stream(_) => piece.more = true,
-    }
+/// Refuses a request that does not reach the router.
+fn refusal_piece(id: Id, fault: &Fault) -> Relayed {
+    let response = standalone_error(status_of(&fault.code), fault);
+    let mut piece = Relayed::new(id, response.status().as_u16(), fault.to_body());
+    piece.headers = relayed_headers(response.headers());
     piece
+}
+
+/// Leaves out the length, because the console frames its own response.
+fn relayed_headers(headers: &HeaderMap) -> BTreeMap<String, String> {
+    headers
+        .iter()
+        .filter(|(name, _)| *name != header::CONTENT_LENGTH)
+        .filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())))
+        .collect()
 }

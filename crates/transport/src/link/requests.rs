@@ -1,3 +1,5 @@
+//! Runs the requests that the console sends over one connection.
+
 use std::{collections::VecDeque, sync::Arc};
 
 use ac_dispatch::{Caller, Dispatcher, MAX_WAITING_CALLS, Reply};
@@ -6,7 +8,6 @@ use ac_protocol::{
     frame::Request,
     limits::{MAX_OPEN_BYTES, MAX_OPEN_REQUESTS},
 };
-use futures_util::future::OptionFuture;
 use tokio::{sync::Semaphore, task::JoinSet};
 
 use super::LinkError;
@@ -15,17 +16,17 @@ const MAX_OPEN: usize = MAX_OPEN_REQUESTS + MAX_WAITING_CALLS;
 
 /// The requests on one connection that await their answers.
 ///
-/// While the console is behind with its reading, a long answer is not kept. Its request is made
-/// again once there is room, which like any resend does nothing twice.
+/// While the outbox is backed up, a long answer is dropped to bound memory. Its request is repeated
+/// once there is room, which is safe because requests are idempotent.
 pub struct InflightRequests {
     dispatcher: Arc<Dispatcher>,
     caller: Arc<Caller>,
     running: JoinSet<(Call, Reply)>,
     postponed: VecDeque<Call>,
-    /// One at a time, or most of their answers would find no room again.
+    /// Requests are repeated one at a time, or most of their answers would be dropped again.
     is_repeating: bool,
     weight: usize,
-    /// For the calls that do more than wait, whatever a console uses its room for.
+    /// Limits the calls that do work. The rest of [`MAX_OPEN`] is only for calls that wait.
     workers: Arc<Semaphore>,
 }
 
@@ -44,12 +45,12 @@ impl InflightRequests {
             postponed: VecDeque::new(),
             is_repeating: false,
             weight: 0,
-
             workers: Semaphore::new(MAX_OPEN_REQUESTS).into(),
         }
     }
 
-    /// Past a limit there is no refusal: the request may be a resend, and one would say that it never ran.
+    /// Starts a request. Going over a limit ends the connection: the request may be a retry of one
+    /// that has already run, and a refusal would claim that it never ran.
     pub fn start(&mut self, request: Request, weight: usize) -> Result<(), LinkError> {
         self.weight += weight;
         let excess = if self.running.len() + self.postponed.len() >= MAX_OPEN {
@@ -63,7 +64,7 @@ impl InflightRequests {
         Err(LinkError::Protocol(format!("it has over {excess} open")))
     }
 
-    /// Waits for a reply to send. It is safe to abandon the wait.
+    /// Waits for a reply to send. This is cancel-safe.
     pub async fn next(&mut self, is_backed_up: bool) -> Result<Reply, Fault> {
         loop {
             if !is_backed_up
@@ -78,23 +79,25 @@ impl InflightRequests {
             };
             let (call, reply) =
                 ended.map_err(|error| Fault::new(ErrorCode::Internal, error.to_string()))?;
-            self.is_repeating &= !call.is_repeat;
+            if call.is_repeat {
+                self.is_repeating = false;
+            }
             if is_backed_up && reply.started.is_none() && Outbox::is_long(reply.answer.body.len()) {
                 self.postponed.push_back(call);
             } else {
                 self.weight -= call.weight;
-
                 return Ok(reply);
             }
         }
     }
 
     fn spawn(&mut self, call: Call) {
-        let (dispatcher, caller) = (self.dispatcher.clone(), self.caller.clone());
-        let verb = dispatcher.verbs().get(&call.request.verb).ok();
-        let worker = verb.filter(|verb| !verb.waits).map(|_| self.workers.clone().acquire_owned());
+        let dispatcher = self.dispatcher.clone();
+        let caller = self.caller.clone();
+        let workers = self.workers.clone();
+        let does_work = dispatcher.verbs().get(&call.request.verb).is_ok_and(|verb| !verb.waits);
         self.running.spawn(async move {
-            let _worker = OptionFuture::from(worker).await;
+            let _permit = if does_work { workers.acquire().await.ok() } else { None };
             let reply = dispatcher.call(&caller, call.request.clone()).await;
             (call, reply)
         });

@@ -1,3 +1,8 @@
+//! Sends jobs' events, updates and results to the console.
+//!
+//! This reads with [`JobHandle::read`] and not [`JobHandle::events`], because flow control sets the
+//! size of each read at the moment of sending, and changes that add no events must be sent too.
+
 use std::collections::{HashMap, VecDeque, hash_map::Entry};
 
 use ac_jobs::{JobHandle, Snapshot};
@@ -10,34 +15,36 @@ use ac_protocol::{
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-/// Each job has at most one notice waiting to get in, so this only batches them.
-const NOTICE_QUEUE: usize = 64;
+/// Each job has at most one sender waiting for this queue, so its size only affects batching.
+const CHANGE_QUEUE_LEN: usize = 64;
 
-/// The jobs that one connection reports on. Those with events to send take turns, a frame each.
+/// The jobs that one connection reports on. Those with events are served round-robin.
 pub struct Streams {
-    streams: HashMap<Id, Stream>,
-    turns: VecDeque<Id>,
-    notify: mpsc::Sender<Id>,
-    notices: mpsc::Receiver<Id>,
+    streams: HashMap<Id, JobStream>,
+    /// The jobs that have events to send.
+    ready: VecDeque<Id>,
+    change_sender: mpsc::Sender<Id>,
+    changes: mpsc::Receiver<Id>,
 }
 
-struct Stream {
+struct JobStream {
     job: JobHandle,
     /// How far it has been sent.
     offset: u64,
-    told: Option<Job>,
-    awaiting_turn: bool,
-    /// The console wants the result alone.
-    rejected: bool,
-    /// The result has gone a whole heartbeat with no ack, or will have at the next one.
-    overdue: bool,
+    /// The job as the console last saw it.
+    reported: Option<Job>,
+    is_ready: bool,
+    /// The console has rejected the output, and wants only the result.
+    is_rejected: bool,
+    /// A heartbeat has passed since the result was sent, so each further one resends it.
+    is_overdue: bool,
     _watcher: AbortOnDropHandle<()>,
 }
 
 impl Streams {
     pub fn new() -> Self {
-        let (notify, notices) = mpsc::channel(NOTICE_QUEUE);
-        Self { streams: HashMap::new(), turns: VecDeque::new(), notify, notices }
+        let (change_sender, changes) = mpsc::channel(CHANGE_QUEUE_LEN);
+        Self { streams: HashMap::new(), ready: VecDeque::new(), change_sender, changes }
     }
 
     /// Starts a job's stream at an offset that the console has stored, unless it has started.
@@ -45,44 +52,44 @@ impl Streams {
         let id = job.job().id;
         let Entry::Vacant(slot) = self.streams.entry(id.clone()) else { return };
         job.acknowledge(offset);
-        let (mut watched, notify, watched_id) = (job.clone(), self.notify.clone(), id.clone());
-        let _watcher = AbortOnDropHandle::new(tokio::spawn(async move {
-            while watched.changed().await && notify.send(watched_id.clone()).await.is_ok() {}
-        }));
-        slot.insert(Stream {
+        let watcher =
+            tokio::spawn(report_changes(job.clone(), id.clone(), self.change_sender.clone()));
+        slot.insert(JobStream {
             job,
             offset,
-            told: None,
-            awaiting_turn: false,
-            rejected: false,
-            overdue: false,
-            _watcher,
+            reported: None,
+            is_ready: false,
+            is_rejected: false,
+            is_overdue: false,
+            _watcher: AbortOnDropHandle::new(watcher),
         });
         self.refresh(&id, outbox);
     }
 
     /// Waits for a job that needs a [`refresh`](Self::refresh).
     pub async fn changed(&mut self) -> Id {
-        self.notices.recv().await.expect("this holds a sender")
+        self.changes.recv().await.expect("this holds a sender")
     }
 
     /// Queues whatever the console has not been told of a job.
     pub fn refresh(&mut self, id: &Id, outbox: &mut Outbox) {
         let Some(stream) = self.streams.get_mut(id) else { return };
         let Snapshot { job, stream_end } = stream.job.snapshot();
-        let has_events = stream.offset < stream_end && !stream.rejected;
-        if has_events && !std::mem::replace(&mut stream.awaiting_turn, true) {
-            self.turns.push_back(id.clone());
+        let has_events = stream.offset < stream_end && !stream.is_rejected;
+        if has_events && !stream.is_ready {
+            stream.is_ready = true;
+            self.ready.push_back(id.clone());
         }
         let ended = job.status.is_final();
-        if stream.told.as_ref() != Some(&job) && !(ended && has_events) {
-            stream.told = Some(job.clone());
-            outbox.push(match ended {
-                true => Frame::Result(JobResult::new(job.into(), stream_end)),
-                false => Frame::Update(Update::new(job.into())),
+        if stream.reported.as_ref() != Some(&job) && !(ended && has_events) {
+            stream.reported = Some(job.clone());
+            outbox.push(if ended {
+                Frame::Result(JobResult::new(job.into(), stream_end))
+            } else {
+                Frame::Update(Update::new(job.into()))
             });
         }
-        if ended && stream.rejected {
+        if ended && stream.is_rejected {
             self.remove(id);
         }
     }
@@ -92,15 +99,15 @@ impl Streams {
     }
 
     pub fn have_events(&self) -> bool {
-        !self.turns.is_empty()
+        !self.ready.is_empty()
     }
 
-    /// One frame from the job whose turn it is. The caller must send it before anything else.
+    /// Reads one frame of events from the next job. The caller must send it before anything else.
     pub async fn next_events(&mut self, outbox: &mut Outbox) -> Option<Frame> {
         let budget = outbox.room()?;
-        let id = self.turns.pop_front()?;
+        let id = self.ready.pop_front()?;
         let stream = self.streams.get_mut(&id)?;
-        stream.awaiting_turn = false;
+        stream.is_ready = false;
         let batch = match stream.job.read(stream.offset, budget).await {
             Ok(batch) => batch,
             Err(error) => {
@@ -125,21 +132,21 @@ impl Streams {
 
     pub fn reject(&mut self, id: &Id, outbox: &mut Outbox) {
         if let Some(stream) = self.streams.get_mut(id) {
-            stream.rejected = true;
-            self.turns.retain(|waiting| waiting != id);
+            stream.is_rejected = true;
+            self.ready.retain(|waiting| waiting != id);
             self.refresh(id, outbox);
         }
     }
 
-    /// At each heartbeat: resends the results that have no ack, and reads again where reading failed.
+    /// Resends results that have no ack, and retries reads that failed. Call it at each heartbeat.
     pub fn retry(&mut self, outbox: &mut Outbox) {
-        for stream in self
-            .streams
-            .values_mut()
-            .filter(|stream| stream.told.as_ref().is_some_and(|job| job.status.is_final()))
-        {
-            stream.told.take_if(|_| stream.overdue);
-            stream.overdue = true;
+        for stream in self.streams.values_mut() {
+            if stream.reported.as_ref().is_some_and(|job| job.status.is_final()) {
+                if stream.is_overdue {
+                    stream.reported = None;
+                }
+                stream.is_overdue = true;
+            }
         }
         for id in self.streams.keys().cloned().collect::<Vec<_>>() {
             self.refresh(&id, outbox);
@@ -148,6 +155,10 @@ impl Streams {
 
     pub fn remove(&mut self, id: &Id) {
         self.streams.remove(id);
-        self.turns.retain(|waiting| waiting != id);
+        self.ready.retain(|waiting| waiting != id);
     }
+}
+
+async fn report_changes(mut job: JobHandle, id: Id, changes: mpsc::Sender<Id>) {
+    while job.changed().await && changes.send(id.clone()).await.is_ok() {}
 }

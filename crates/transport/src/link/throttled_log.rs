@@ -1,25 +1,20 @@
-//! Warnings that a console can cause at will, and must not be able to fill the log with.
+//! Rate-limits the warnings that a console can cause at will, so that it cannot fill the log.
 
-use std::{
-    fmt::Arguments,
-    sync::{LazyLock, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{sync::LazyLock, time::Duration};
 
-use ac_dispatch::{Limit, Rate};
-use tokio::time::Instant;
+use crate::limits::RateLimiter;
 
-const LIMIT: Limit = Limit::new(30, Duration::from_secs(60));
+const MAX_PER_MINUTE: u32 = 30;
 const MAX_CHARS: usize = 400;
 
-static RATE: LazyLock<Mutex<Rate>> = LazyLock::new(Mutex::default);
+static LIMITER: LazyLock<RateLimiter> =
+    LazyLock::new(|| RateLimiter::new(MAX_PER_MINUTE, Duration::from_secs(60)));
 
-/// Logs a complaint, unless there have been too many. Says whether it did.
-pub fn complain(complaint: Arguments) -> bool {
-    let has_room =
-        RATE.lock().unwrap_or_else(PoisonError::into_inner).take(LIMIT, Instant::now()).is_ok();
-    if has_room {
-        tracing::warn!("{:.MAX_CHARS$}", complaint.to_string().replace(char::is_control, " "));
+/// Logs a warning, unless there have been too many. Returns whether it was logged.
+pub fn warn(message: &str) -> bool {
+    let is_allowed = LIMITER.try_acquire();
+    if is_allowed {
+        tracing::warn!("{:.MAX_CHARS$}", message.replace(char::is_control, " "));
     }
-    has_room
+    is_allowed
 }

@@ -1,96 +1,155 @@
 //! A job's log as server-sent events: a `line` for each line of its output, and then `done`.
+//!
+//! The events are formatted here and not by `axum::response::Sse`, which makes a chunk of each one.
+//! Through the relay every chunk costs a round trip, so a whole batch of lines must share a chunk.
 
-use std::fmt::Write;
+use std::{convert::Infallible, fmt::Write, sync::Arc};
 
-use ac_jobs::{JobHandle, Snapshot};
+use ac_config::{Bearer, EXEC_CLAUDE};
+use ac_jobs::JobHandle;
+use ac_journal::{JournalError, Principal, Scope};
+use ac_log::Batch;
 use ac_os::describe;
-use ac_protocol::{job::Event, limits::MAX_EVENT_BYTES};
+use ac_protocol::{Id, job::Event, limits::MAX_EVENT_BYTES};
 use ac_v2_verbs::legacy_view;
-use bytes::Bytes;
-use futures_util::{StreamExt, future::BoxFuture, stream};
-use hyper::StatusCode;
+use axum::{
+    body::Body,
+    extract::State,
+    http::{HeaderMap, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use serde_json::{Value, json};
 
-use super::{Body, Response};
+use super::{
+    Rest,
+    verbs::{self, PathParams},
+};
+use crate::http::{body::UnreadBody, headers, response::Rejection};
 
 /// A longer line is cut, and ends in an ellipsis. `ac-agent jobs logs` has all of it.
 const MAX_LINE_BYTES: usize = 1 << 20;
-
-/// Streams the lines after the one numbered `last_event_id`, or all of them, while that is allowed.
-pub fn stream(
-    job: JobHandle,
-    last_event_id: Option<u64>,
-    is_allowed: impl Fn() -> BoxFuture<'static, bool> + Send + 'static,
-) -> Response {
-    let first_wanted = last_event_id.map_or(0, |id| id.saturating_add(1));
-    let follower =
-        Follower { job, offset: 0, lines: Lines { first_wanted, ..Lines::default() }, done: false };
-    let chunks =
-        stream::unfold(follower, async |mut follower| Some((follower.next().await?, follower)));
-    let chunks = chunks.take_while(move |_| is_allowed()).boxed();
-    Response::new(StatusCode::OK, Response::EVENTS, Body::Stream(chunks))
-}
+const STDOUT: usize = 0;
+const STDERR: usize = 1;
 
 struct Follower {
+    rest: Arc<Rest>,
+    token: String,
+    plugin: Id,
     job: JobHandle,
-    offset: u64,
+    batches: BoxStream<'static, Result<Batch, JournalError>>,
     lines: Lines,
-    done: bool,
+    is_done: bool,
 }
 
 /// Numbers the lines of both outputs together, from 0, in the order that they end.
 #[derive(Default)]
 struct Lines {
-    next: u64,
-    first_wanted: u64,
-    /// Of stdout and of stderr.
+    next_id: u64,
+    first_wanted_id: u64,
+    /// The start of the current line, at [`STDOUT`] and [`STDERR`].
     unfinished: [Vec<u8>; 2],
-    frames: String,
+    /// Formatted events that have not been sent yet.
+    pending: String,
+}
+
+/// Streams a job's lines, starting after the one that `Last-Event-ID` names.
+pub async fn follow(
+    State(rest): State<Arc<Rest>>,
+    path: PathParams,
+    headers: HeaderMap,
+    body: UnreadBody,
+) -> Result<Response, Rejection> {
+    // A caller may follow a job if it may get it.
+    let get_job = rest.app.dispatcher.verbs().get("jobs.get")?;
+    let plugin = verbs::authorize(&rest, &get_job, &headers).await?;
+    let found = verbs::call(&rest, &get_job, &plugin, &path, body).await?;
+    let id = path.ok().and_then(|path| path.iter().next()?.1.parse().ok());
+    let Some(id) = id.filter(|_| found.status() == StatusCode::OK) else { return Ok(found) };
+    let job = rest.app.jobs.get(Scope::of(&Principal::rest()), id).await?;
+    let last_id = headers::number(&headers, "last-event-id");
+    let first_wanted_id = last_id.map_or(0, |id| id.saturating_add(1));
+    let follower = Follower {
+        rest,
+        token: headers::bearer(&headers).to_owned(),
+        plugin: plugin.id,
+        batches: job.events(0, MAX_EVENT_BYTES).boxed(),
+        job,
+        lines: Lines { first_wanted_id, ..Lines::default() },
+        is_done: false,
+    };
+    let chunks = stream::unfold(follower, async |mut follower| {
+        let chunk = follower.next_chunk().await?;
+        Some((Ok::<_, Infallible>(chunk), follower))
+    });
+    Ok(([(header::CONTENT_TYPE, "text/event-stream")], Body::from_stream(chunks)).into_response())
 }
 
 impl Follower {
-    /// A stream that ends without `done` tells its reader to come back.
-    async fn next(&mut self) -> Option<Bytes> {
-        while self.lines.frames.is_empty() && !self.done {
-            let Snapshot { job, stream_end } = self.job.snapshot();
-            if self.offset < stream_end {
-                self.read().await?;
-            } else if job.status.is_final() {
-                let job = legacy_view(job);
-                self.lines.finish(&json!({ "status": job.status, "exitCode": job.exit_code }));
-                self.done = true;
-            } else if !self.job.changed().await {
-                return None;
+    /// Waits for more events. If the stream ends without `done`, the client knows to reconnect.
+    async fn next_chunk(&mut self) -> Option<String> {
+        if self.is_done {
+            return None;
+        }
+        while self.lines.pending.is_empty() {
+            match self.batches.next().await {
+                Some(Ok(batch)) => self.add(batch).await,
+                Some(Err(error)) => {
+                    tracing::warn!("{}", describe(&error));
+                    return None;
+                }
+                None if self.job.job().status.is_final() => self.finish(),
+                None => return None,
             }
         }
-        Some(Bytes::from(std::mem::take(&mut self.lines.frames)))
-            .filter(|frames| !frames.is_empty())
+        if !may_still_follow(&self.rest, &self.token, &self.plugin).await {
+            return None;
+        }
+        Some(std::mem::take(&mut self.lines.pending))
     }
 
-    async fn read(&mut self) -> Option<()> {
-        let batch = self.job.read(self.offset, MAX_EVENT_BYTES).await;
-        let batch = batch.inspect_err(|error| tracing::warn!("{}", describe(error))).ok()?;
-        self.offset = batch.end;
+    async fn add(&mut self, batch: Batch) {
         for Event { kind, data, .. } in batch.events {
             match kind.as_str() {
-                Event::STDOUT => self.lines.push(0, &data),
-                Event::STDERR => self.lines.push(1, &data),
+                Event::STDOUT => self.lines.push(STDOUT, &data),
+                Event::STDERR => self.lines.push(STDERR, &data),
                 Event::GAP => {
                     self.lines.unfinished = Default::default();
-                    self.lines.next =
-                        self.job.line_feeds_before(batch.end).await.unwrap_or(self.lines.next);
+                    if let Some(count) = self.job.line_feeds_before(batch.end).await {
+                        self.lines.next_id = count;
+                    }
                 }
                 _ => {}
             }
         }
-        Some(())
     }
+
+    fn finish(&mut self) {
+        let job = legacy_view(self.job.job());
+        self.lines.finish(&json!({ "status": job.status, "exitCode": job.exit_code }));
+        self.is_done = true;
+    }
+}
+
+/// Checks the token, the policy and the grant again, because a stream can outlast any of them.
+async fn may_still_follow(rest: &Rest, token: &str, plugin: &Id) -> bool {
+    if !matches!(rest.pairing.check(token), Ok(Bearer::Right))
+        || rest.app.config.current().policy.check(EXEC_CLAUDE).is_err()
+    {
+        return false;
+    }
+    let stored = rest.app.dispatcher.grants(&Principal::rest()).await;
+    matches!(stored, Ok(Some(stored)) if stored.grants.allows(plugin, EXEC_CLAUDE))
 }
 
 impl Lines {
     fn push(&mut self, output: usize, data: &[u8]) {
         for piece in data.split_inclusive(|&byte| byte == b'\n') {
-            let (line, ended) = (&mut self.unfinished[output], piece.strip_suffix(b"\n"));
+            let line = &mut self.unfinished[output];
+            let ended = piece.strip_suffix(b"\n");
             // The byte past the limit shows that the line was cut.
             line.extend(ended.unwrap_or(piece).iter().take(MAX_LINE_BYTES + 1 - line.len()));
             if ended.is_some() {
@@ -100,24 +159,25 @@ impl Lines {
     }
 
     fn finish(&mut self, result: &Value) {
-        for output in 0..self.unfinished.len() {
+        for output in [STDOUT, STDERR] {
             if !self.unfinished[output].is_empty() {
                 self.end_line(output);
             }
         }
-        let _ = write!(self.frames, "event: done\ndata: {result}\n\n");
+        let _ = write!(self.pending, "event: done\ndata: {result}\n\n");
     }
 
     fn end_line(&mut self, output: usize) {
-        let (mut line, id) = (std::mem::take(&mut self.unfinished[output]), self.next);
-        self.next += 1;
-        if id < self.first_wanted {
+        let mut line = std::mem::take(&mut self.unfinished[output]);
+        let id = self.next_id;
+        self.next_id += 1;
+        if id < self.first_wanted_id {
             return;
         }
         if line.len() > MAX_LINE_BYTES {
             line.splice(MAX_LINE_BYTES.., "…".bytes());
         }
         let text = Value::from(String::from_utf8_lossy(line.strip_suffix(b"\r").unwrap_or(&line)));
-        let _ = write!(self.frames, "id: {id}\nevent: line\ndata: {text}\n\n");
+        let _ = write!(self.pending, "id: {id}\nevent: line\ndata: {text}\n\n");
     }
 }

@@ -1,191 +1,142 @@
-//! The legacy REST API, on the loopback listener and as the console relays it.
+//! Version 2's REST API: its routes and its authentication.
+//!
+//! Clients rely on the order of the checks, which `docs/legacy-api.md` lists.
 
 mod control;
 mod events;
-mod routes;
+mod verbs;
 
-use ac_config::{Bearer, EXEC_CLAUDE, Folders, RestPairing};
-use ac_dispatch::{AppState, Caller, Origin};
-use ac_journal::{Principal, Scope};
-use ac_net::http::{Body, Response, bearer, number, status_of, text};
+use std::{collections::HashMap, sync::Arc};
+
+use ac_config::{Bearer, Folders, RestPairing};
+use ac_dispatch::AppState;
 use ac_os::describe;
-use ac_protocol::{ErrorCode, Fault, Id, frame::Request};
+use ac_protocol::{ErrorCode, Fault};
 use ac_v2_verbs::ClaudeDesktop;
-use ac_verb::{Requirement, invalid};
+use axum::{
+    Extension, Router,
+    extract::{Request, State},
+    handler::Handler,
+    http::{HeaderMap, Method, header},
+    middleware::{Next, from_fn_with_state},
+    response::Response,
+    routing::{MethodFilter, MethodRouter, any},
+};
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
-use hyper::{StatusCode, header, http::request::Parts};
 use tokio::sync::watch;
 
-use self::routes::{Target, VerbTarget};
-use crate::link_status::LinkStatus;
+use self::verbs::PathParams;
+use crate::{
+    http::{ListenerKind, body::UnreadBody, headers, response::Rejection},
+    link_status::LinkStatus,
+};
 
+const HEALTH_PATH: &str = "/v1/health";
+const PAIR_PATH: &str = "/v1/pair";
+const METRICS_PATH: &str = "/metrics";
 const PLUGIN_HEADER: &str = "x-ac-plugin";
-const REVISION_HEADER: &str = "x-ac-grants-revision";
 
-pub struct Rest {
+struct Rest {
     app: AppState,
     pairing: RestPairing,
     link: watch::Receiver<LinkStatus>,
     desktop: ClaudeDesktop,
 }
 
-/// A request that has passed every check that needs no body.
-pub struct Admitted {
-    target: Target,
-    plugin: Id,
-    revision: String,
-    token: String,
-    last_event_id: Option<u64>,
-}
+/// Handlers by path. Unlike axum's default, another method on a path gets 404, and so does HEAD.
+#[derive(Default)]
+struct Routes(HashMap<String, MethodRouter<Arc<Rest>>>);
 
-impl Rest {
-    pub fn new(
-        app: AppState,
-        folders: &Folders,
-        link: watch::Receiver<LinkStatus>,
-        desktop: ClaudeDesktop,
-    ) -> Self {
-        Self { app, pairing: RestPairing::new(folders), link, desktop }
-    }
-
-    /// The legacy agent's checks, in its order.
-    pub async fn admit(&self, head: &Parts) -> Result<Admitted, Fault> {
-        if head.headers.contains_key(header::ORIGIN) {
-            return Err(Fault::new(ErrorCode::Policy, "requests from a browser are refused"));
-        }
-        let target = routes::find(self.app.dispatcher.verbs(), &head.method, head.uri.path());
-        let token = bearer(head).to_owned();
-        if !target.as_ref().is_some_and(Target::needs_no_token) {
-            self.authenticate(&token)?;
-        }
-        let target = target.ok_or_else(ac_verb::no_such_verb)?;
-        let from_plugin = head.headers.contains_key(PLUGIN_HEADER);
-        let (plugin, revision) = match &target {
-            Target::Grants if from_plugin => {
-                return Err(Fault::new(
-                    ErrorCode::NotGranted,
-                    "grants are the console's, not a plugin's",
-                ));
-            }
-            Target::Verb(call) | Target::Events(call) => match &call.verb.need {
-                Requirement::Console if from_plugin => {
-                    return Err(ac_dispatch::not_for_plugins(&call.verb));
-                }
-                Requirement::Console | Requirement::Owner => (Id::console_plugin(), String::new()),
-                need => self.check_plugin(head, need).await?,
-            },
-            Target::Health | Target::Pair | Target::Grants => (Id::console_plugin(), String::new()),
+/// Builds the router, whose fallback takes every path that is not MCP's.
+pub fn router(
+    app: AppState,
+    folders: &Folders,
+    link: watch::Receiver<LinkStatus>,
+    desktop: ClaudeDesktop,
+) -> Router {
+    let mut routes = Routes::default();
+    routes.add(Method::GET, HEALTH_PATH, control::health);
+    routes.add(Method::GET, METRICS_PATH, control::metrics);
+    routes.add(Method::POST, PAIR_PATH, control::pair);
+    routes.add(Method::PUT, "/v1/grants", control::replace_grants);
+    routes.add(Method::GET, "/v1/jobs/{id}/events", events::follow);
+    for verb in app.dispatcher.verbs().all() {
+        let Some(route) = &verb.route else { continue };
+        let verb = verb.clone();
+        let handler = move |State(rest): State<Arc<Rest>>,
+                            path: PathParams,
+                            headers: HeaderMap,
+                            body: UnreadBody| async move {
+            let plugin = verbs::authorize(&rest, &verb, &headers).await?;
+            verbs::call(&rest, &verb, &plugin, &path, body).await
         };
-        Ok(Admitted {
-            target,
-            plugin,
-            revision,
-            token,
-            last_event_id: number(head, "last-event-id"),
-        })
+        routes.add(route.method.clone(), &route.path, handler);
     }
 
-    pub async fn answer(&self, admitted: Admitted, body: Bytes) -> Result<Response, Fault> {
-        let body = if body.trim_ascii().is_empty() { "{}".into() } else { body };
-        match &admitted.target {
-            Target::Health => self.health().await,
-            Target::Pair => self.pair(&body).await,
-            Target::Grants => self.replace_grants(&body).await,
-            Target::Verb(call) => self.call(&admitted, call, body).await,
-            Target::Events(call) => {
-                let found = self.call(&admitted, call, body).await?;
-                let Some(id) = call.field("id").filter(|_| found.status == StatusCode::OK) else {
-                    return Ok(found);
-                };
-                let job = self.app.jobs.get(Scope::of(&Principal::rest()), id).await?;
-                Ok(events::stream(job, admitted.last_event_id, self.may_still_follow(&admitted)))
-            }
-        }
+    let rest = Arc::new(Rest { app, pairing: RestPairing::new(folders), link, desktop });
+    let mut router = Router::new().fallback(no_such_route);
+    for (path, methods) in routes.0 {
+        router = router.route(&path, methods);
     }
+    router.layer(from_fn_with_state(rest.clone(), authenticate)).with_state(rest)
+}
 
-    /// Whether a caller may still follow jobs. A stream can outlast its token and its grant.
-    fn may_still_follow(
-        &self,
-        admitted: &Admitted,
-    ) -> impl Fn() -> BoxFuture<'static, bool> + use<> {
-        let (app, pairing) = (self.app.clone(), self.pairing.clone());
-        let (token, plugin) = (admitted.token.clone(), admitted.plugin.clone());
-        move || {
-            let is_allowed = matches!(pairing.check(&token), Ok(Bearer::Right))
-                && app.config.current().policy.check(EXEC_CLAUDE).is_ok();
-            let (dispatcher, plugin) = (app.dispatcher.clone(), plugin.clone());
-            Box::pin(async move {
-                let held = dispatcher.grants(&Principal::rest()).await.ok().flatten();
-                is_allowed && held.is_some_and(|held| held.grants.allows(&plugin, EXEC_CLAUDE))
-            })
-        }
-    }
+/// Whether a request is served without a token.
+pub fn is_public(listener: ListenerKind, request: &Request) -> bool {
+    let is_public_route = match (request.method().as_str(), request.uri().path()) {
+        ("GET", HEALTH_PATH) | ("POST", PAIR_PATH) => listener != ListenerKind::Mcp,
+        ("GET", METRICS_PATH) => listener == ListenerKind::Legacy,
+        _ => false,
+    };
+    is_public_route && !request.headers().contains_key(header::ORIGIN)
+}
 
-    fn authenticate(&self, token: &str) -> Result<(), Fault> {
-        let refusal = match self.pairing.check(token).map_err(internal)? {
-            Bearer::Right => return Ok(()),
-            Bearer::Wrong => "unauthorized",
-            Bearer::NotPaired => "not paired",
-        };
-        Err(Fault::new(ErrorCode::Unauthorized, refusal))
-    }
-
-    /// Gives the plugin and the revision of its grants.
-    async fn check_plugin(&self, head: &Parts, need: &Requirement) -> Result<(Id, String), Fault> {
-        let plugin = head.headers.get(PLUGIN_HEADER).filter(|value| !value.is_empty());
-        let plugin = plugin.ok_or_else(|| invalid("missing X-AC-Plugin"))?;
-        let plugin = plugin.to_str().ok().and_then(|name| name.parse().ok());
-        let plugin = plugin.ok_or_else(|| invalid("invalid X-AC-Plugin"))?;
-        let revision =
-            text(head, REVISION_HEADER).ok_or_else(|| invalid("missing X-AC-Grants-Revision"))?;
-        // The only jobs at this door are Claude's, so seeing them takes that capability.
-        let capability = need.capabilities().first().map_or(EXEC_CLAUDE, String::as_str);
-        self.app.dispatcher.check(&self.caller(), &plugin, revision, capability).await?;
-        Ok((plugin, revision.to_owned()))
-    }
-
-    async fn call(
-        &self,
-        admitted: &Admitted,
-        call: &VerbTarget,
-        body: Bytes,
-    ) -> Result<Response, Fault> {
-        let request = Request::new(
-            Id::from_random(ac_os::random()),
-            admitted.plugin.clone(),
-            &call.verb.name,
-            call.input(body)?.into(),
-            ac_os::now(),
-            self.app.journal.id().clone(),
-            admitted.revision.clone(),
-        );
-        let answer = self.app.dispatcher.call(&self.caller(), request).await.answer;
-        let status = answer.code.as_ref().map_or(call.verb.status(), status_of);
-        Ok(Response::json(status, answer.body))
-    }
-
-    fn caller(&self) -> Caller {
-        Caller {
-            pairing: Principal::rest(),
-            machine_name: self.app.config.current().machine_name(),
-            origin: Origin::Http,
-        }
+impl Routes {
+    fn add<T: 'static>(&mut self, method: Method, path: &str, handler: impl Handler<T, Arc<Rest>>) {
+        let method = MethodFilter::try_from(method).expect("routes have standard methods");
+        let methods = self.0.remove(path).unwrap_or_else(|| any(no_such_route).head(no_such_route));
+        self.0.insert(path.to_owned(), methods.on(method, handler));
     }
 }
 
-impl Admitted {
-    pub fn max_body(&self) -> usize {
-        self.target.max_body()
+/// Checks the token before the route, so that only a paired console learns which routes exist.
+async fn authenticate(
+    State(rest): State<Arc<Rest>>,
+    Extension(listener): Extension<ListenerKind>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Rejection> {
+    if listener == ListenerKind::Mcp {
+        return Err(Fault::new(ErrorCode::NotFound, "MCP is served at /mcp and /sse").into());
     }
+    if request.headers().contains_key(header::ORIGIN) {
+        return Err(Fault::new(ErrorCode::Policy, "requests from a browser are refused").into());
+    }
+    if !is_public(listener, &request) {
+        check_token(&rest.pairing, headers::bearer(request.headers()))?;
+    }
+    Ok(next.run(request).await)
+}
 
-    pub fn needs_no_token(&self) -> bool {
-        self.target.needs_no_token()
+fn check_token(pairing: &RestPairing, token: &str) -> Result<(), Fault> {
+    match pairing.check(token).map_err(pairing_file_fault)? {
+        Bearer::Right => Ok(()),
+        Bearer::Wrong => Err(Fault::new(ErrorCode::Unauthorized, "unauthorized")),
+        Bearer::NotPaired => Err(Fault::new(ErrorCode::Unauthorized, "not paired")),
     }
 }
 
-fn internal(error: impl std::error::Error + 'static) -> Fault {
-    // The caller may be a stranger, and the cause names the owner's files.
+async fn no_such_route() -> Rejection {
+    ac_verb::no_such_verb().into()
+}
+
+/// Logs the cause and hides it from the caller, because it names the owner's files.
+fn pairing_file_fault(error: impl std::error::Error + 'static) -> Fault {
     tracing::error!("{}", describe(&error));
     Fault::new(ErrorCode::Internal, "the agent cannot use its pairing file; see its log")
+}
+
+/// Treats an empty body as an empty JSON object.
+fn or_empty_object(body: &Bytes) -> Bytes {
+    if body.trim_ascii().is_empty() { "{}".into() } else { body.clone() }
 }

@@ -1,15 +1,18 @@
 //! Carries an adapter's calls to OpenCode's server, and the server's events back.
 
-use std::{io, net::Ipv4Addr};
+use std::io;
 
+use ac_net::{HttpRequest, read_prefix};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::{Request, Response, body::Incoming, client::conn::http1, header};
-use hyper_util::rt::TokioIo;
+use http_body_util::BodyExt;
+use hyper::{
+    Response,
+    body::Incoming,
+    header::{self, HeaderValue},
+};
 use serde_json::{Value, json};
-use tokio::{io::AsyncRead, net::TcpStream, sync::mpsc};
+use tokio::{io::AsyncRead, sync::mpsc};
 use tokio_util::io::StreamReader;
 
 use crate::{
@@ -77,9 +80,12 @@ pub async fn carry(
 impl Server {
     async fn call(&self, call: &Value) -> io::Result<Value> {
         let (head, body) = self.send(call["method"].text(), &call["params"]).await?.into_parts();
-        let body =
-            Limited::new(body, MAX_MESSAGE_BYTES).collect().await.map_err(io::Error::other)?;
-        let body = parse(&body.to_bytes());
+        let (body, is_truncated) =
+            read_prefix(body, MAX_MESSAGE_BYTES).await.map_err(io::Error::other)?;
+        if is_truncated {
+            return Err(io::Error::other("length limit exceeded"));
+        }
+        let body = parse(&body);
         if head.status.is_success() {
             return Ok(rpc::reply(&call["id"], body));
         }
@@ -89,21 +95,18 @@ impl Server {
         Ok(json!({ "id": call["id"], "error": error }))
     }
 
-    async fn send(&self, method: &str, body: &Value) -> io::Result<Response<Incoming>> {
-        let (verb, path) = method.split_once(' ').unwrap_or_default();
-        let body = if body.is_null() { Bytes::new() } else { body.to_string().into() };
-        let request = Request::builder()
-            .method(verb)
-            .uri(path)
-            .header(header::HOST, format!("127.0.0.1:{}", self.port))
-            .header(header::AUTHORIZATION, &self.authorization)
-            .header(header::CONTENT_TYPE, "application/json")
-            .body(Full::new(body))
-            .map_err(io::Error::other)?;
-        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).await?;
-        let (mut sender, connection) =
-            http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
-        tokio::spawn(connection);
-        sender.send_request(request).await.map_err(io::Error::other)
+    /// Sends a request to a route such as `GET /event`.
+    async fn send(&self, route: &str, body: &Value) -> io::Result<Response<Incoming>> {
+        let (method, path) = route.split_once(' ').unwrap_or_default();
+        let method = method.parse().map_err(io::Error::other)?;
+        let url = format!("http://127.0.0.1:{}{path}", self.port);
+        let mut request = HttpRequest::new(method, url.parse().map_err(io::Error::other)?);
+        let authorization = self.authorization.parse().map_err(io::Error::other)?;
+        request.headers.insert(header::AUTHORIZATION, authorization);
+        request.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        if !body.is_null() {
+            request.body = body.to_string().into();
+        }
+        request.send().await.map_err(io::Error::other)
     }
 }

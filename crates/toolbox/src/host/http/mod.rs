@@ -12,8 +12,8 @@ use std::{
 
 use ac_config::Config;
 use ac_net::{
-    public,
-    public::{Answer, Ask, Internet, Network, PublicError},
+    HttpRequest, public,
+    public::{Fetched, Internet, Network, PublicError},
 };
 use ac_os::describe;
 use ac_protocol::{ErrorCode, Fault};
@@ -134,7 +134,7 @@ async fn request(
     }
     let headers = header_map(input.headers.unwrap_or_default())?;
     let body = input.body.unwrap_or_default().into();
-    let ask = Ask { method, url: url(&input.url)?, headers, body };
+    let ask = HttpRequest { method, url: url(&input.url)?, headers, body };
     let answer = fetch(network, config, ask, DEFAULT_BODY_BYTES).await?;
     let names = answer.headers.keys().map(|name| name.as_str());
     let headers = names.filter_map(|name| Some((name.into(), joined(&answer.headers, name)?)));
@@ -143,7 +143,7 @@ async fn request(
 
 async fn web_fetch(network: &impl Network, config: &Config, input: Fetch) -> Result<Page, Fault> {
     let (url, headers) = (url(&input.url)?, HeaderMap::new());
-    let ask = Ask { method: Method::GET, url, headers, body: Default::default() };
+    let ask = HttpRequest { method: Method::GET, url, headers, body: Default::default() };
     let limit = input.max_bytes.unwrap_or(DEFAULT_BODY_BYTES).min(MAX_BODY_BYTES);
     Ok(Page::of(&fetch(network, config, ask, limit).await?))
 }
@@ -171,9 +171,9 @@ async fn port_check(
 async fn fetch(
     network: &impl Network,
     config: &Config,
-    ask: Ask,
+    ask: HttpRequest,
     limit: usize,
-) -> Result<Answer, Fault> {
+) -> Result<Fetched, Fault> {
     check_network(config)?;
     let Ok(answer) = timeout(FETCH_TIMEOUT, public::fetch(network, ask, limit)).await else {
         let message = format!("no whole answer within {} seconds", FETCH_TIMEOUT.as_secs());
@@ -195,7 +195,7 @@ impl Request {
 }
 
 impl Page {
-    fn of(answer: &Answer) -> Self {
+    fn of(answer: &Fetched) -> Self {
         let binary = answer.body.contains(&0);
         Self {
             text: if binary { String::new() } else { text::decode(&answer.body, answer.truncated) },
