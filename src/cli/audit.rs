@@ -56,9 +56,9 @@ impl Audit {
         let Some(Action::Verify { head }) = &self.action else {
             return self.list(&log).map(|()| ExitCode::SUCCESS);
         };
-        let reported = local::status(folders).await?.and_then(|daemon| daemon.witnessed);
-        let witnessed: Vec<_> = reported.into_iter().chain(head.clone()).collect();
-        let verdict = audit::verify(&log, &witnessed);
+        let reported = local::status(folders).await?.and_then(|daemon| daemon.reported_audit_head);
+        let reported_audit_head: Vec<_> = reported.into_iter().chain(head.clone()).collect();
+        let verdict = audit::verify(&log, &reported_audit_head);
         self.format.print(&verdict, |verdict| match (&verdict.fault, &verdict.head) {
             (Some(fault), _) => out!("The audit log has been tampered with: {fault}."),
             (None, Some(head)) => out!(
@@ -69,7 +69,7 @@ impl Audit {
             ),
             (None, None) => out!("The audit log is empty."),
         })?;
-        if verdict.fault.is_none() && witnessed.is_empty() {
+        if verdict.fault.is_none() && reported_audit_head.is_empty() {
             note!(
                 "entries removed from the end of the log can be detected only while the agent is connected to its console, or with --head"
             );

@@ -39,7 +39,7 @@ impl Install {
         // Validate everything before changing anything.
         self.settings(folders)?;
         service.definitions()?;
-        let other = service.rival().await?;
+        let other = service.conflicting_service().await?;
         if self.dry_run {
             return self.preview(folders, &service, other.as_ref());
         }

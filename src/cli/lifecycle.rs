@@ -137,7 +137,7 @@ impl Uninstall {
         let service = Service::of(folders)?;
         refuse_foreground(folders).await?;
         let previous = service.previous()?;
-        let has_other = service.rival().await?.is_some();
+        let has_other = service.conflicting_service().await?.is_some();
         let is_installed = Service::is_installed(folders);
         ensure!(
             !self.restore || previous.is_some(),
@@ -240,7 +240,7 @@ async fn own_service(folders: &Folders) -> Result<Service> {
     let name = service.name();
     let install = folders.command("install");
     ensure!(
-        service.rival().await?.is_none(),
+        service.conflicting_service().await?.is_none(),
         "the service {name} now serves other folders; {install} takes it back"
     );
     Ok(service)

@@ -40,14 +40,14 @@ impl Mcp {
 }
 
 impl McpBackend for DaemonBackend {
-    fn run(&self, errand: McpOp) -> BoxFuture<'_, Result<Bytes, Fault>> {
-        Box::pin(self.ask(errand))
+    fn run(&self, op: McpOp) -> BoxFuture<'_, Result<Bytes, Fault>> {
+        Box::pin(self.ask(op))
     }
 }
 
 impl DaemonBackend {
-    async fn ask(&self, errand: McpOp) -> Result<Bytes, Fault> {
-        let ask = AdminRequest::McpOp { token: self.token.clone(), op: errand };
+    async fn ask(&self, op: McpOp) -> Result<Bytes, Fault> {
+        let ask = AdminRequest::McpOp { token: self.token.clone(), op: op };
         let mut channel = Channel::ask(&self.state, &ask).await.map_err(|_| {
             Fault::new(ErrorCode::Expired, "the agent is not running, so nothing was done")
         })?;

@@ -117,7 +117,7 @@ impl Policy {
         apply(folders, editor).await?;
         self.format.print(&summary, |_| {
             out!(
-                "Changed {}. Running jobs keep the terms that they started with.",
+                "Changed {}. Running jobs keep the policy that they started with.",
                 folders.config_file().display()
             )
         })

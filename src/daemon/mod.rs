@@ -71,7 +71,7 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     let pairing = Pairing::load(&folders, &journal).await?;
     let socket = ipc::Listener::bind(&folders.state)?;
     let (app, job_manager) =
-        open(&folders, config.clone(), journal, pairing.live_key(), is_service).await?;
+        open(&folders, config.clone(), journal, pairing.live_principal(), is_service).await?;
     let AppState { dispatcher, jobs, journal, maintenance, .. } = app.clone();
     masking::refresh(&config.current());
     let policy_changes = audit_policy(config.subscribe(), Audit::of(&folders.state));
@@ -80,16 +80,16 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     let scheduling = scheduler::run(dispatcher.clone(), journal, jobs.clone());
     let link = Link::default();
     let desktop = ClaudeDesktop::default();
-    let site = Arc::new(HttpServer::new(app.clone(), &folders, link.subscribe(), desktop.clone()));
-    let (listener, listening) = listener::open_legacy(site.clone()).await;
-    let (mcp, serving_mcp) = listener::open_mcp(site.clone()).await;
+    let http = Arc::new(HttpServer::new(app.clone(), &folders, link.subscribe(), desktop.clone()));
+    let (listener, listening) = listener::open_legacy(http.clone()).await;
+    let (mcp, serving_mcp) = listener::open_mcp(http.clone()).await;
     tracing::info!("ac-agent {} serves {}", VERSION, folders.state.display());
 
     let mut job_manager = tokio::spawn(job_manager);
-    let mut link_task = tokio::spawn(link.clone().run(app.clone(), folders, site.clone()));
+    let mut link_task = tokio::spawn(link.clone().run(app.clone(), folders, http.clone()));
     let mut listening = tokio::spawn(future::select(Box::pin(listening), Box::pin(serving_mcp)));
     let mut local =
-        tokio::spawn(admin::serve(socket, app, Transports { link, listener, mcp, site }));
+        tokio::spawn(admin::serve(socket, app, Transports { link, listener, mcp, http }));
     let mut scheduling = tokio::spawn(scheduling);
     let detecting = tokio::spawn(desktop.watch());
     ac_os::service::announce_ready();
@@ -112,7 +112,7 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     runtime_probes.abort();
     dispatcher.finish(STOP_TIMEOUT).await;
     // Any that is left is told to stop by the end of this process.
-    let _ = tokio::time::timeout(STOP_TIMEOUT, dispatcher.extensions().shut()).await;
+    let _ = tokio::time::timeout(STOP_TIMEOUT, dispatcher.extensions().shutdown()).await;
     if let Ok(Ok(load)) = tokio::time::timeout(STOP_TIMEOUT, jobs.load()).await {
         tracing::info!(
             "stopped; {} running jobs go on, and {} stay queued",

@@ -31,11 +31,11 @@ async fn after_hours_of_refusals_the_link_is_up_within_one_backoff_step() {
     let config = Arc::new(ConfigFile::open(folders.config_file()).unwrap());
     let (app, job_manager) = open(&folders, config.clone(), journal, None, false).await.unwrap();
     let link = Link::default();
-    let site =
+    let http =
         Arc::new(HttpServer::new(app.clone(), &folders, link.subscribe(), Default::default()));
     let mut statuses = link.subscribe();
     tokio::spawn(job_manager);
-    tokio::spawn(link.run(app, folders, site));
+    tokio::spawn(link.run(app, folders, http));
 
     tokio::time::sleep(Duration::from_secs(6 * 3600)).await;
     let status =

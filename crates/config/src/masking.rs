@@ -83,7 +83,7 @@ pub fn remember_login(path: &Path) {
 
 /// Collects the secrets again, and returns them.
 pub fn refresh(config: &Config) -> Arc<Secrets> {
-    let variables = environment::whole(config.job_environment());
+    let variables = environment::merged(config.job_environment());
     let in_urls = variables.values().filter_map(|value| password_in(value));
     let named = variables
         .iter()
@@ -113,7 +113,7 @@ pub fn refresh(config: &Config) -> Arc<Secrets> {
 /// The names of the variables that hold secrets, except those that the owner set for jobs in
 /// `[env]`.
 pub fn secret_variables(config: &Config) -> Vec<String> {
-    let variables: Variables = environment::whole(environment::login());
+    let variables: Variables = environment::merged(environment::login());
     // Without its proxy, a job could download nothing.
     let has_password = |name: &str, value| {
         password_in(value).is_some() && !name.to_lowercase().ends_with("_proxy")

@@ -174,7 +174,7 @@ impl Policy {
     }
 
     /// The highest permission that a job may have.
-    pub fn ceiling(&self) -> Permission {
+    pub fn max_permission(&self) -> Permission {
         if self.read_only {
             return Permission::ReadOnly;
         }
@@ -183,7 +183,7 @@ impl Policy {
 
     /// Whether the REST pairing's `exec.claude` runs unconfined, as in version 2. That holds until
     /// the owner sets `max_permission` or `read_only`.
-    pub fn spares_legacy_claude(&self) -> bool {
+    pub fn has_default_max_permission(&self) -> bool {
         self.max_permission.is_none() && !self.read_only
     }
 
@@ -250,7 +250,7 @@ impl Policy {
     }
 
     pub fn lower_timeout(&self, timeout: Duration) -> Duration {
-        self.max_timeout.map_or(timeout, |ceiling| timeout.min(ceiling))
+        self.max_timeout.map_or(timeout, |max_permission| timeout.min(max_permission))
     }
 
     pub fn check_prompt(&self, prompt: &str) -> Result<(), Fault> {
@@ -290,7 +290,7 @@ impl Policy {
         };
         json!({
             "capabilities": capabilities,
-            "max_permission": self.ceiling(),
+            "max_permission": self.max_permission(),
             "read_only": self.read_only,
             "repos": self.repos,
             "trusted_repos": self.trusted_repos,

@@ -26,7 +26,7 @@ pub struct Token {
     pub hash: Hashed,
     pub created_at: Timestamp,
     #[serde(flatten)]
-    pub terms: TokenScope,
+    pub scope: TokenScope,
 }
 
 /// What the holder of a token may do, within the machine's policy.
@@ -99,10 +99,10 @@ impl Tokens {
 
 impl Token {
     /// Creates a token, and returns it with its secret.
-    pub fn mint(name: String, terms: TokenScope) -> (Self, String) {
+    pub fn mint(name: String, scope: TokenScope) -> (Self, String) {
         let (hash, secret) = Hashed::mint(Tokens::PREFIX);
         let id = Id::from_random(ac_os::random());
-        (Self { id, name, hash, created_at: ac_os::now(), terms }, secret)
+        (Self { id, name, hash, created_at: ac_os::now(), scope }, secret)
     }
 
     /// Replaces the secret, and returns the new one.
@@ -113,6 +113,6 @@ impl Token {
     }
 
     pub fn has_expired(&self) -> bool {
-        self.terms.expires_at.is_some_and(|at| at <= ac_os::now())
+        self.scope.expires_at.is_some_and(|at| at <= ac_os::now())
     }
 }

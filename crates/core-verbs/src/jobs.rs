@@ -80,9 +80,9 @@ struct Approved {
 async fn approve(context: Context, input: ApproveInput) -> Result<Approved, Fault> {
     let plan = context.jobs.approve(input.id, !input.dry_run).await?;
     let system_prompt =
-        plan.assignment().map(|it| it.system_prompt.clone()).filter(|it| !it.is_empty());
+        plan.coding().map(|it| it.system_prompt.clone()).filter(|it| !it.is_empty());
     Ok(Approved {
-        directory: plan.place.lent().map(|it| it.display().to_string()),
+        directory: plan.workspace.writable_root().map(|it| it.display().to_string()),
         prompts: system_prompt.into_iter().chain(plan.input).collect(),
         command: plan.command,
     })

@@ -8,7 +8,7 @@ use ac_os::KeyedLocks;
 use ac_protocol::Fault;
 use ac_verb::{
     Idempotency, NoInput, Requirement,
-    repos::{READ, catalog, git_fault, guard, resolve},
+    repos::{READ, catalog, git_fault, git_sandbox, resolve},
 };
 use futures_util::{StreamExt, stream};
 use schemars::JsonSchema;
@@ -141,9 +141,9 @@ async fn list(context: Context, _: NoInput) -> Result<Listing, Fault> {
 
 async fn status(context: Context, input: StatusInput) -> Result<Status, Fault> {
     let repo = resolve(&context, &input.name).await?;
-    let guard = guard(&context, &repo.path, false).await?;
+    let git_sandbox = git_sandbox(&context, &repo.path, false).await?;
     let (state, identity) =
-        tokio::join!(Git::new(&repo.path, guard.as_ref()).state(), identify(repo.clone()));
+        tokio::join!(Git::new(&repo.path, git_sandbox.as_ref()).state(), identify(repo.clone()));
     Ok(Status { identity, state: state.map_err(git_fault)? })
 }
 
@@ -154,8 +154,8 @@ async fn pull(
 ) -> Result<Pulled, Fault> {
     let repo = resolve(&context, &input.name).await?;
     let _lock = pulls.lock(repo.path.clone()).await;
-    let guard = guard(&context, &repo.path, true).await?;
-    let git = Git::new(&repo.path, guard.as_ref());
+    let git_sandbox = git_sandbox(&context, &repo.path, true).await?;
+    let git = Git::new(&repo.path, git_sandbox.as_ref());
     let mut state = State::default();
     let (status, reason, detail) = match fast_forward(git, input.dry_run, &mut state).await {
         Ok((status, reason)) => (status, reason, None),
@@ -187,7 +187,7 @@ async fn fast_forward(
         *state = git.state().await.map_err(|error| (Reason::NotARepo, error))?;
     }
     Ok(match (local_guard(state), state.ahead, state.behind) {
-        (Some(guard), ..) => (PullStatus::Skipped, Some(guard)),
+        (Some(git_sandbox), ..) => (PullStatus::Skipped, Some(git_sandbox)),
         (None, 1.., 1..) => (PullStatus::Skipped, Some(Reason::Diverged)),
         (None, 1.., 0) => (PullStatus::Skipped, Some(Reason::Ahead)),
         (None, 0, 0) => (PullStatus::Current, None),

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use ac_catalog::Role;
 use ac_journal::Principal;
 use ac_named_agents::{
-    AgentDir, LeftOut, MAX_HOMES, SkillDirs, SkillSources, find_skills,
+    AgentDir, LeftOut, MAX_AGENT_DIRS, SkillDirs, SkillSources, find_skills,
     skills::{Found, inventory},
 };
 use ac_os::blocking;
@@ -64,8 +64,8 @@ pub async fn bind(context: Context, bindings: Bindings) -> Result<Bound, Fault> 
     let mut names = HashSet::new();
     if !bindings.agents.iter().all(|agent| names.insert(agent.name.clone())) {
         return Err(invalid("an agent is named twice"));
-    } else if bindings.agents.iter().filter(|it| !it.skills.is_empty()).count() > MAX_HOMES {
-        return Err(invalid(format!("at most {MAX_HOMES} agents can have skills")));
+    } else if bindings.agents.iter().filter(|it| !it.skills.is_empty()).count() > MAX_AGENT_DIRS {
+        return Err(invalid(format!("at most {MAX_AGENT_DIRS} agents can have skills")));
     }
     let catalog = repos::catalog(&context).await?;
     let specs = bindings.agents.into_iter().map(|agent| ac_named_agents::resolve(agent, &catalog));
@@ -95,7 +95,7 @@ fn project(home: &AgentDir, skills: &[Found]) -> Result<(), Fault> {
     if skills.is_empty() && !home.exists() {
         return Ok(());
     }
-    home.establish()?;
+    home.create()?;
     SkillDirs::open(home).and_then(|it| it.switch(skills)).map_err(|error| {
         let message = format!("{} keeps its earlier skills: {}", home.name, error.kind());
         Fault::new(ErrorCode::Failed, message)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ac_config::{BUILT_IN_RUNTIMES, EXEC_COMMAND, exec_capability};
 use ac_jobs::worktrees;
-use ac_journal::{Plan, Work, Workspace};
+use ac_journal::{JobOptions, Plan, Workspace};
 use ac_os::tree::JobTag;
 use ac_protocol::{
     ErrorCode, Fault, Id,
@@ -71,7 +71,7 @@ async fn start(context: Context, mut spec: JobSpec) -> Result<NewJob, Fault> {
         _ => plan_command(&context, &spec, &identity.key.id).await?,
     };
     plan.timeout = context.config.policy.lower_timeout(timeout.unwrap_or(plan.timeout));
-    check_workspace(&context, &JobPolicy::of(&plan), plan.place.working_tree())?;
+    check_workspace(&context, &JobPolicy::of(&plan), plan.workspace.working_tree())?;
     let warnings = lowered(&plan, spec.permission, timeout);
     Ok(NewJob { label: label(&spec), repo: spec.repo, plan, warnings })
 }
@@ -79,17 +79,17 @@ async fn start(context: Context, mut spec: JobSpec) -> Result<NewJob, Fault> {
 async fn plan_command(context: &Context, spec: &JobSpec, id: &Id) -> Result<Plan, Fault> {
     let asked = spec.permission.unwrap_or(Permission::FullAccess);
     let JobPolicy { permission, confinement, hidden } =
-        context.job_policy(&Work::new(EXEC_COMMAND), asked).await?;
+        context.job_policy(&JobOptions::new(EXEC_COMMAND), asked).await?;
     if spec.command.iter().any(|word| word.contains('\0')) {
         return Err(invalid("a command cannot hold a NUL character"));
     }
 
     check_command(spec)?;
     Ok(Plan {
-        work: Work::new(EXEC_COMMAND),
+        options: JobOptions::new(EXEC_COMMAND),
         command: spec.command.clone(),
         input: None,
-        place: place(context, spec, id).await?,
+        workspace: workspace(context, spec, id).await?,
         timeout: context.config.jobs.default_timeout,
         permission,
         confinement,
@@ -99,11 +99,11 @@ async fn plan_command(context: &Context, spec: &JobSpec, id: &Id) -> Result<Plan
 }
 
 /// Where a new job is to work.
-pub async fn place(context: &Context, spec: &JobSpec, id: &Id) -> Result<Workspace, Fault> {
+pub async fn workspace(context: &Context, spec: &JobSpec, id: &Id) -> Result<Workspace, Fault> {
     let Some(name) = &spec.repo else {
         return match spec.runtime {
             _ if spec.worktree => Err(invalid("a worktree needs a `repo`")),
-            Some(_) => Ok(Workspace::Kept(JobTag::random())),
+            Some(_) => Ok(Workspace::Persistent(JobTag::random())),
             None => Ok(Workspace::Scratch),
         };
     };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ac_config::Config;
 use ac_core_verbs::{Context, Registry, Verb};
-use ac_journal::HeldGrants;
+use ac_journal::StoredGrants;
 use ac_protocol::{
     CONSOLE_PLUGIN, ErrorCode, Fault, Grants, Id, frame::Request, limits::MAX_GRANTED_NAMES,
 };
@@ -71,7 +71,7 @@ pub async fn authorize(
     caller: &Caller,
     request: &Request,
     verb: &Arc<Verb>,
-    grants: Option<&HeldGrants>,
+    grants: Option<&StoredGrants>,
     context: &Context,
 ) -> Result<Input<Context>, Fault> {
     let mut input = Input::new(verb.clone(), request.body.clone());
@@ -147,7 +147,7 @@ pub async fn check_signature(
 
 /// Gives the stored grants if the request was made under them. Otherwise the console must push
 /// its own first, since a refusal under stale grants would mean nothing.
-pub fn current<'a>(revision: &str, held: Option<&'a HeldGrants>) -> Result<&'a Grants, Fault> {
+pub fn current<'a>(revision: &str, held: Option<&'a StoredGrants>) -> Result<&'a Grants, Fault> {
     match held {
         Some(held) if held.grants.revision == revision => Ok(&held.grants),
         stale => {

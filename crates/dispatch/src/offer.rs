@@ -20,7 +20,7 @@ pub fn offer(verbs: &Registry, config: &Config) -> Offer {
         all.into_iter().partition(|capability| config.policy.check(capability).is_ok());
     offer.capabilities = allowed;
     offer.forbidden = forbidden;
-    offer.max_permission = Some(config.policy.ceiling());
+    offer.max_permission = Some(config.policy.max_permission());
     offer.sandbox = ac_os::confine::available().ok().map(String::from);
     offer.unconfined =
         offer.sandbox.is_none().then(|| config.policy.unconfined().unwrap_or_default().to_string());

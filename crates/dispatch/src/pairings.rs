@@ -1,13 +1,13 @@
 //! Stores a pairing's grants, and cleans up after a pairing that has ended.
 
-use ac_journal::{Durability, HeldGrants, JournalError, Principal, Scope};
+use ac_journal::{Durability, JournalError, Principal, Scope, StoredGrants};
 use ac_protocol::{Fault, job::Status};
 use serde_json::json;
 
 use crate::{Dispatcher, checks};
 
 impl Dispatcher {
-    pub async fn grants(&self, pairing: &Principal) -> Result<Option<HeldGrants>, JournalError> {
+    pub async fn grants(&self, pairing: &Principal) -> Result<Option<StoredGrants>, JournalError> {
         let pairing = pairing.clone();
         self.parts.journal.read(move |db| db.grants(&pairing)).await
     }
@@ -15,7 +15,7 @@ impl Dispatcher {
     pub async fn replace_grants(
         &self,
         pairing: &Principal,
-        grants: Option<HeldGrants>,
+        grants: Option<StoredGrants>,
     ) -> Result<(), Fault> {
         let new = grants.as_ref().map(|held| &held.grants);
         new.map(checks::check_grant_size).transpose()?;
@@ -33,7 +33,7 @@ impl Dispatcher {
     }
 
     /// Drops the schedules, conversations and queued jobs of a pairing that has ended. Running jobs go on.
-    pub async fn dismiss(&self, pairing: Principal) -> Result<(), Fault> {
+    pub async fn end_pairing(&self, pairing: Principal) -> Result<(), Fault> {
         let scope = Scope::of(&pairing);
         let key = pairing.clone();
         self.parts
@@ -41,13 +41,13 @@ impl Dispatcher {
             .write_schedules(Durability::Synced, move |db| db.drop_schedules(&key))
             .await?;
         let key = pairing.clone();
-        for id in self.parts.journal.read(move |db| db.unsettled_jobs(&key)).await? {
+        for id in self.parts.journal.read(move |db| db.unacked_jobs(&key)).await? {
             if self.parts.jobs.get(scope.clone(), id.clone()).await?.job().status == Status::Queued
             {
                 self.parts.jobs.cancel(scope.clone(), id, None).await?;
             }
         }
-        self.parts.extensions.dismiss(&pairing).await;
+        self.parts.extensions.stop_servers_of(&pairing).await;
         Ok(())
     }
 }

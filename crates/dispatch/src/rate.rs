@@ -59,7 +59,7 @@ impl Rates {
     pub fn admit(&mut self, context: &Context, now: Instant) -> Result<(), Fault> {
         self.tokens.retain(|_, rate| !rate.is_rested(now));
         if let Some(token) = &context.token
-            && let Some(limit) = token.terms.max_requests_per_minute
+            && let Some(limit) = token.scope.max_requests_per_minute
         {
             self.tokens.entry(token.id.clone()).or_default().admit("token", limit, now)?;
         }

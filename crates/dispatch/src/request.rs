@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use ac_config::Config;
 use ac_core_verbs::{Context, Verb};
 use ac_jobs::{Admission, JobHandle};
-use ac_journal::{HeldGrants, IdempotencyRecord, Principal, RequestIdentity, Scope};
+use ac_journal::{IdempotencyRecord, Principal, RequestIdentity, Scope, StoredGrants};
 use ac_os::{blocking, describe};
 use ac_protocol::{
     Blob, ErrorCode, Fault, Id,
@@ -44,7 +44,7 @@ struct History {
     record: Option<IdempotencyRecord>,
     /// The request is older than the oldest record that is kept.
     may_be_pruned: bool,
-    grants: Option<HeldGrants>,
+    grants: Option<StoredGrants>,
 }
 
 impl Dispatcher {
@@ -94,7 +94,7 @@ impl Dispatcher {
         }
         self.throttle.await_turn().await;
         // The login environment can hold secrets, which must be known before anything is masked.
-        ac_os::environment::settled().await;
+        ac_os::environment::wait_until_loaded().await;
         self.parts.config.settled().await
     }
 
@@ -184,7 +184,7 @@ impl Dispatcher {
     async fn history(&self, identity: RequestIdentity) -> Result<History, Fault> {
         let history = self.parts.journal.read(move |db| {
             Ok(History {
-                record: db.receipt(&identity)?,
+                record: db.idempotency_record(&identity)?,
                 may_be_pruned: db.may_be_pruned(&identity)?,
                 grants: db.grants(&identity.key.pairing)?,
             })
@@ -199,7 +199,7 @@ impl Dispatcher {
         caller: &Caller,
         request: &Request,
         verb: &Arc<Verb>,
-        grants: Option<&HeldGrants>,
+        grants: Option<&StoredGrants>,
         context: &Context,
     ) -> Result<Input<Context>, Fault> {
         let input = checks::authorize(caller, request, verb, grants, context).await?;

@@ -12,18 +12,18 @@ pub fn check(
     idempotency: Idempotency,
     capability: Option<&str>,
 ) -> Result<(), Fault> {
-    let Token { name, terms, .. } = token;
+    let Token { name, scope, .. } = token;
     let names = [Some(verb.name.as_str()), Some(&verb.tool), Some(verb.family()), capability];
     let is_named = |scope: &String| names.contains(&Some(scope));
     // Whoever could start a job can follow and stop it.
-    let is_in_scope = terms.scopes.is_empty()
-        || terms.scopes.iter().any(is_named)
-        || terms.shell && matches!(verb.need, Requirement::OwnJobs);
+    let is_in_scope = scope.scopes.is_empty()
+        || scope.scopes.iter().any(is_named)
+        || scope.shell && matches!(verb.need, Requirement::OwnJobs);
     let (problem, flag) = if !is_in_scope {
         (format!("does not have {} among its scopes", verb.tool), "--scopes")
-    } else if terms.read_only && verb.changes(idempotency) && !verb.allowed_read_only {
+    } else if scope.read_only && verb.changes(idempotency) && !verb.allowed_read_only {
         ("is read-only".into(), "--read-only=false")
-    } else if !terms.shell && (idempotency == Idempotency::Job || capability == Some(TOOLS_SHELL)) {
+    } else if !scope.shell && (idempotency == Idempotency::Job || capability == Some(TOOLS_SHELL)) {
         ("has no shell".into(), "--shell")
     } else {
         return Ok(());

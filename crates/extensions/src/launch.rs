@@ -58,7 +58,7 @@ impl ServerCommand {
             text.replace("{folder}", &folder.to_string_lossy())
                 .replace("{data}", &data.to_string_lossy())
         };
-        let mut variables = ac_os::environment::whole(config.job_environment());
+        let mut variables = ac_os::environment::merged(config.job_environment());
         variables.retain(|name, _| {
             BASE_VARIABLES.contains(&&*name.to_uppercase()) || manifest.env.contains(name)
         });

@@ -141,7 +141,7 @@ impl Extensions {
     }
 
     /// Stops the servers of a removed pairing's conversations, and waits a limited time for them.
-    pub async fn dismiss(&self, pairing: &Principal) {
+    pub async fn stop_servers_of(&self, pairing: &Principal) {
         let pairing_dir = caller_dirs::of_pairing(&self.store.folders.state, pairing);
         let conversations: Vec<_> = folders::children(&pairing_dir)
             .into_iter()
@@ -153,8 +153,8 @@ impl Extensions {
     }
 
     /// Stops every server, and gives each the time to save its state.
-    pub async fn shut(&self) {
-        self.pool.shut().await;
+    pub async fn shutdown(&self) {
+        self.pool.shutdown().await;
     }
 
     fn find(&self, name: &str) -> Result<Arc<Extension>, Fault> {

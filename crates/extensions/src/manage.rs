@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ac_config::Confinement;
-use ac_journal::{Plan, SandboxRule, Work, Workspace};
+use ac_journal::{JobOptions, Plan, SandboxRule, Workspace};
 use ac_os::blocking;
 use ac_protocol::{ErrorCode, Fault, Id, job::Permission};
 use ac_verb::{Idempotency, NewJob, NoInput, Requirement, paths::failure};
@@ -130,10 +130,13 @@ async fn fire(context: Context, input: FireInput) -> Result<NewJob, Fault> {
     let args = ["extension", "call", &verb, &arguments.to_string()].map(Into::into);
     let command = [program.into()].into_iter().chain(args).chain(context.folders.flags());
     let plan = Plan {
-        work: Work { sandbox: SandboxRule::Never, ..Work::new(extension.capability()) },
+        options: JobOptions {
+            sandbox: SandboxRule::Never,
+            ..JobOptions::new(extension.capability())
+        },
         command: command.map(|word| word.to_string_lossy().into_owned()).collect(),
         input: None,
-        place: Workspace::Scratch,
+        workspace: Workspace::Scratch,
         timeout: extension.manifest.timeout() * 2 + SCHEDULED_CALL_EXTRA_TIME,
         permission: Permission::FullAccess,
         confinement: Confinement::Off,

@@ -163,7 +163,7 @@ impl Schedule {
     /// The extension's name and this id together must fit in the id of the agent's schedule.
     const MAX_ID_BYTES: usize = 64;
 
-    pub fn cadence(&self) -> ScheduleExpr {
+    pub fn expr(&self) -> ScheduleExpr {
         ScheduleExpr {
             every_ms: self.every.map(|every| every.as_millis() as u64),
             daily: self.daily.clone(),
@@ -179,7 +179,7 @@ impl Schedule {
         } else if self.id.as_str().len() > Self::MAX_ID_BYTES {
             return Err(format!("its id may have {} characters", Self::MAX_ID_BYTES));
         }
-        self.cadence().timetable().map_err(|error| error.to_string())?;
+        self.expr().timetable().map_err(|error| error.to_string())?;
         match (&self.tool, &self.job) {
             (Some(_), None) | (None, Some(_)) => Ok(()),
             _ => Err("give either `tool` or `job`".into()),

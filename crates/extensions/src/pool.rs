@@ -164,7 +164,7 @@ impl ServerPool {
     }
 
     /// Closes every server, and waits until they have stopped.
-    pub async fn shut(&self) {
+    pub async fn shutdown(&self) {
         self.close(|_, _| true);
         self.monitors.close();
         self.monitors.wait().await;

@@ -11,7 +11,7 @@ impl Git<'_> {
     /// Returns the key of an include or an unknown filter in the repository's config. Either could
     /// make git run a program that a file in the working tree controls. Reading the config runs
     /// nothing.
-    pub async fn setting_that_leans_on_tree(self) -> Option<String> {
+    pub async fn unsafe_setting(self) -> Option<String> {
         let keys = r"^(include.*\.path|filter\..*\.(clean|smudge|process))$";
         let found = self.local(&["config", "--local", "--get-regexp", keys]).await.ok()?;
         let settings = found.lines().map(|line| line.split_once(' ').unwrap_or((line, "")));

@@ -17,7 +17,7 @@ pub use catalog::{Catalog, Repo, is_checkout, is_valid_name};
 pub use changes::HeldBack;
 pub use internals::{is_git_folder, is_git_internal, is_git_name};
 pub use run::{Git, GitError, Isolation, LOCAL_TIMEOUT, NETWORK_TIMEOUT, Setting, parse_setting};
-pub use sandbox::{GitSandbox, guard_for, load_guard};
+pub use sandbox::{GitSandbox, load_sandbox, sandbox_for};
 pub use state::{State, forge_name};
 pub use tainted::TaintedRepos;
 pub use worktree::WorktreeState;

@@ -128,7 +128,7 @@ impl<'a> Git<'a> {
     }
 
     fn command(self, args: &[&str]) -> Command {
-        let mut command = environment::give(programs::command("git"), &environment::login());
+        let mut command = environment::apply(programs::command("git"), &environment::login());
         for variable in REDIRECTING_VARIABLES {
             command.env_remove(variable);
         }
@@ -171,7 +171,7 @@ impl<'a> Git<'a> {
         let Some(mut rules) = self.rules.cloned() else { return Ok(command) };
         if self.isolation.is_some() {
             // The variables that carry the settings have `KEY` in their names, as secrets do.
-            rules.withheld.retain(|name| !name.starts_with("GIT_CONFIG_"));
+            rules.removed_variables.retain(|name| !name.starts_with("GIT_CONFIG_"));
         }
         // Applying the rules lists folders.
         blocking(move || confine::apply(command, &rules)).await.map_err(|error| {
@@ -184,7 +184,7 @@ impl<'a> Git<'a> {
 
 impl Isolation<'_> {
     fn apply(self, command: &mut Command) {
-        for name in environment::whole(environment::login()).into_keys() {
+        for name in environment::merged(environment::login()).into_keys() {
             let is_kept = KEPT_VARIABLES.iter().any(|prefix| name.starts_with(prefix));
             if name.starts_with("GIT_") && !is_kept {
                 command.env_remove(name);

@@ -21,14 +21,14 @@ pub struct GitSandbox {
 
 impl GitSandbox {
     /// Lets git write in one more folder, which must exist.
-    pub fn lend(mut self, folder: &Path) -> Self {
+    pub fn with_writable(mut self, folder: &Path) -> Self {
         self.rules.writable.push(ac_os::paths::real_path(folder));
         self
     }
 }
 
-/// Runs [`guard_for`] on a blocking thread.
-pub async fn load_guard(
+/// Runs [`sandbox_for`] on a blocking thread.
+pub async fn load_sandbox(
     config: &Config,
     folders: &Folders,
     checkout: &Path,
@@ -37,11 +37,11 @@ pub async fn load_guard(
     let config = config.clone();
     let folders = folders.clone();
     let checkout = checkout.to_owned();
-    blocking(move || guard_for(&config, &folders, &checkout, writes)).await
+    blocking(move || sandbox_for(&config, &folders, &checkout, writes)).await
 }
 
 /// Returns the sandbox that git needs in a checkout, or `None` if the checkout is not tainted.
-pub fn guard_for(
+pub fn sandbox_for(
     config: &Config,
     folders: &Folders,
     checkout: &Path,
@@ -49,7 +49,7 @@ pub fn guard_for(
 ) -> Result<Option<GitSandbox>, Fault> {
     let tainted = TaintedRepos::load(&folders.state)
         .map_err(|error| Fault::new(ErrorCode::Internal, describe(&error)))?;
-    if tainted.is_empty() || !tainted.reaches(&ac_sandbox::places_of(checkout)) {
+    if tainted.is_empty() || !tainted.reaches(&ac_sandbox::real_checkout_paths(checkout)) {
         return Ok(None);
     }
     let path_policy = PathPolicy::new(config, folders);

@@ -88,7 +88,7 @@ impl Git<'_> {
     }
 
     /// Says whether removing this worktree would lose work. Jobs' branches begin with `prefix`.
-    pub async fn worth(
+    pub async fn worktree_state(
         self,
         tree: &Worktree,
         prefix: &str,

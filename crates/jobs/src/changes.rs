@@ -13,7 +13,7 @@ use ac_mask::Masker;
 use ac_os::{blocking, describe};
 use ac_protocol::{Fault, coding::Diff};
 
-use crate::worktrees::Record;
+use crate::worktrees::WorktreeRecord;
 
 /// The largest patch or artifact. In base64 it must still fit in one answer.
 pub const MAX_CONTENT_BYTES: u64 = 32 << 20;
@@ -29,13 +29,13 @@ impl Changes<'_> {
     /// Records the tree's state before the job. If that fails, the job runs and has no patch.
     pub async fn record_baseline(&self) {
         let Some(tree) = self.tree() else { return };
-        if self.plan.place.worktree().is_some() {
+        if self.plan.workspace.worktree().is_some() {
             // Its baseline is the commit that it was made from.
             return;
         }
         let note = async {
-            let guard = self.git_sandbox(tree)?;
-            let (baseline, _) = Git::new(tree, guard.as_ref())
+            let git_sandbox = self.git_sandbox(tree)?;
+            let (baseline, _) = Git::new(tree, git_sandbox.as_ref())
                 .snapshot(&self.job.git_scratch(), HeldBack::default())
                 .await?;
             Ok::<_, GitError>(fs::write(self.baseline(), baseline)?)
@@ -80,17 +80,18 @@ impl Changes<'_> {
     }
 
     fn tree(&self) -> Option<&Path> {
-        match self.plan.place.worktree() {
+        match self.plan.workspace.worktree() {
             Some(worktree) => Some(worktree.path()),
-            None if self.plan.assignment().is_some() => self.plan.written_tree(),
+            None if self.plan.coding().is_some() => self.plan.written_tree(),
             None => None,
         }
     }
 
     async fn compare(&self, tree: &Path) -> Result<Diff, GitError> {
-        let (from, copies) = match self.plan.place.worktree() {
+        let (from, copies) = match self.plan.workspace.worktree() {
             Some(worktree) => {
-                let record = Record::load(&self.folders.state, worktree).map_err(refused)?;
+                let record =
+                    WorktreeRecord::load(&self.folders.state, worktree).map_err(refused)?;
                 (worktree.tree.base.clone(), record.map(|it| it.copies()).unwrap_or_default())
             }
             None => {
@@ -103,9 +104,9 @@ impl Changes<'_> {
                 (fs::read_to_string(self.baseline()).map_err(unknown)?, Vec::new())
             }
         };
-        let guard = self.git_sandbox(tree)?;
+        let git_sandbox = self.git_sandbox(tree)?;
         let scratch = self.job.git_scratch();
-        let git = Git::new(tree, guard.as_ref());
+        let git = Git::new(tree, git_sandbox.as_ref());
         let (to, skipped) =
             git.snapshot(&scratch, HeldBack { base: &from, paths: &copies }).await?;
         let (mut diff, patch) = git.compare(&scratch, [&from, &to], may_have_secret).await?;
@@ -126,8 +127,9 @@ impl Changes<'_> {
 
     fn git_sandbox(&self, tree: &Path) -> Result<Option<GitSandbox>, GitError> {
         ac_os::files::create_private_dir(&self.job.git_scratch())?;
-        let guard = ac_git::guard_for(self.config, self.folders, tree, false).map_err(refused)?;
-        Ok(guard.map(|guard| guard.lend(&self.job.git_scratch())))
+        let git_sandbox =
+            ac_git::sandbox_for(self.config, self.folders, tree, false).map_err(refused)?;
+        Ok(git_sandbox.map(|git_sandbox| git_sandbox.with_writable(&self.job.git_scratch())))
     }
 
     /// The baseline's file. It is outside git's scratch folder, which git's sandbox can write.

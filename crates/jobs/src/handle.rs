@@ -124,7 +124,7 @@ impl JobHandle {
     }
 
     /// Makes the supervisor check its input queue. It also does so whenever a daemon connects.
-    pub fn ring(&self) {
+    pub fn notify_input(&self) {
         self.desired.send_modify(|_| {});
     }
 

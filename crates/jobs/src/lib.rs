@@ -167,7 +167,7 @@ impl Jobs {
     }
 
     /// Records that the console needs no more of a job, because it has the result or has given up.
-    pub async fn settle(&self, pairing: Principal, id: Id) -> Result<(), Fault> {
+    pub async fn ack_result(&self, pairing: Principal, id: Id) -> Result<(), Fault> {
         self.ask(|reply| Command::AckResult { pairing, id, reply }).await
     }
 
@@ -191,7 +191,7 @@ impl Jobs {
     }
 
     /// Finds an open job that works in this worktree.
-    pub async fn user_of(&self, worktree: PathBuf) -> Result<Option<Id>, Fault> {
+    pub async fn job_in_worktree(&self, worktree: PathBuf) -> Result<Option<Id>, Fault> {
         self.ask(|reply| Command::JobInWorktree { worktree, reply }).await
     }
 

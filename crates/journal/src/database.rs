@@ -84,7 +84,7 @@ impl Journal {
     }
 
     /// Runs SQLite's integrity check, which says `ok` for a sound file. `None` means no journal.
-    pub fn examine(dir: &Path) -> Result<Option<String>, JournalError> {
+    pub fn check_integrity(dir: &Path) -> Result<Option<String>, JournalError> {
         let path = dir.join(FILE_NAME);
         if !path.exists() {
             return Ok(None);

@@ -45,7 +45,10 @@ pub enum IdempotencyRecord {
 }
 
 impl Db<'_> {
-    pub fn receipt(&self, identity: &RequestIdentity) -> Result<Option<IdempotencyRecord>> {
+    pub fn idempotency_record(
+        &self,
+        identity: &RequestIdentity,
+    ) -> Result<Option<IdempotencyRecord>> {
         let IdempotencyKey { pairing, plugin, id } = &identity.key;
         let sql = "SELECT digest = ?4, is_job, answer, code FROM receipts
                    WHERE pairing = ?1 AND plugin = ?2 AND id = ?3 AND digest IS NOT NULL";
@@ -69,7 +72,7 @@ impl Db<'_> {
     }
 
     /// The newest issue time among a pairing's pruned records.
-    pub fn horizon(&self, pairing: &Principal) -> Result<Option<Timestamp>> {
+    pub fn pruned_before(&self, pairing: &Principal) -> Result<Option<Timestamp>> {
         let sql = "SELECT horizon FROM pairings WHERE key = ?";
         Ok(self.rows(sql, [pairing], |row| row.get(0))?.pop().flatten())
     }

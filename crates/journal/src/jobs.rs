@@ -178,7 +178,7 @@ impl Db<'_> {
         )
     }
 
-    pub fn unsettled_jobs(&self, pairing: &Principal) -> Result<Vec<Id>> {
+    pub fn unacked_jobs(&self, pairing: &Principal) -> Result<Vec<Id>> {
         let sql =
             "SELECT id FROM jobs WHERE phase IN ('open', 'ended') AND pairing = ? ORDER BY seq";
         self.rows(sql, [pairing], |row| parsed(row, 0))
@@ -222,7 +222,7 @@ impl Db<'_> {
         self.execute(sql, (phase.as_str(), tag.to_string())).map(drop)
     }
 
-    /// The [kept folders](super::Workspace::Kept) that some job could still be continued in.
+    /// The [kept folders](super::Workspace::Persistent) that some job could still be continued in.
     pub fn persistent_workspaces(&self) -> Result<HashSet<JobTag>> {
         let sql = "SELECT plan -> '$.place.kept' AS kept FROM jobs WHERE kept IS NOT NULL";
         Ok(self.rows(sql, [], |row| from_json(row, 0))?.into_iter().collect())

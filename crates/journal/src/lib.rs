@@ -38,9 +38,11 @@ pub use idempotency::{IdempotencyKey, IdempotencyRecord, RequestIdentity};
 pub use input_queue::{InputMessage, InputQueue};
 pub use jobs::{Backlog, EndedJob, JobRecord, Phase, Scope};
 pub use lock::DaemonLock;
-pub use permission::{check_again, grant};
-pub use plan::{AgentSpec, CodingSpec, JobKind, Plan, SandboxRule, Work, Workspace, WorktreeSpec};
-pub use principals::{HeldGrants, Principal};
+pub use permission::{check_policy_still_allows, grant};
+pub use plan::{
+    AgentSpec, CodingSpec, JobKind, JobOptions, Plan, SandboxRule, Workspace, WorktreeSpec,
+};
+pub use principals::{Principal, StoredGrants};
 
 #[derive(Debug, thiserror::Error)]
 pub enum JournalError {

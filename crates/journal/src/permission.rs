@@ -3,31 +3,31 @@
 use ac_config::{Config, Confinement};
 use ac_protocol::{ErrorCode, Fault, job::Permission};
 
-use crate::{Plan, SandboxRule, Work};
+use crate::{JobOptions, Plan, SandboxRule};
 
 /// Returns the permission that a job gets, and how that permission is enforced.
 pub fn grant(
     config: &Config,
-    work: &Work,
+    options: &JobOptions,
     asked: Permission,
 ) -> Result<(Permission, Confinement), Fault> {
     let policy = &config.policy;
-    policy.check(&work.capability)?;
-    let is_exempt = match work.sandbox {
+    policy.check(&options.capability)?;
+    let is_exempt = match options.sandbox {
         SandboxRule::Always => false,
-        SandboxRule::OnceCeilingIsSet => policy.spares_legacy_claude(),
+        SandboxRule::OnceMaxPermissionIsSet => policy.has_default_max_permission(),
         SandboxRule::Never => true,
     };
     if is_exempt {
         return Ok((asked, Confinement::Off));
     }
-    let permission = asked.min(policy.ceiling());
-    Ok((permission, policy.confinement(permission, work.can_await_approval)?))
+    let permission = asked.min(policy.max_permission());
+    Ok((permission, policy.confinement(permission, options.can_await_approval)?))
 }
 
 /// Checks that the policy still allows a plan. The owner may have tightened it since admission.
-pub fn check_again(config: &Config, plan: &Plan) -> Result<(), Fault> {
-    let (permission, confinement) = grant(config, &plan.work, plan.permission)?;
+pub fn check_policy_still_allows(config: &Config, plan: &Plan) -> Result<(), Fault> {
+    let (permission, confinement) = grant(config, &plan.options, plan.permission)?;
     let still_holds = confinement == plan.confinement
         || matches!(
             (plan.confinement, confinement),

@@ -24,7 +24,7 @@ pub struct Principal(Arc<str>);
 /// A pairing's grants, as they were pushed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct HeldGrants {
+pub struct StoredGrants {
     #[serde(flatten)]
     pub grants: Grants,
     /// A legacy console may push a number, and expects to get that number back.
@@ -76,7 +76,7 @@ impl Principal {
     }
 }
 
-impl HeldGrants {
+impl StoredGrants {
     pub fn revision(&self) -> Value {
         let text = &self.grants.revision;
         let number = text.parse().ok().filter(|_| self.revision_is_number);
@@ -85,12 +85,12 @@ impl HeldGrants {
 }
 
 impl Db<'_> {
-    pub fn grants(&self, pairing: &Principal) -> Result<Option<HeldGrants>> {
+    pub fn grants(&self, pairing: &Principal) -> Result<Option<StoredGrants>> {
         let sql = "SELECT grants FROM pairings WHERE key = ?";
         Ok(self.rows(sql, [pairing], |row| from_json(row, 0))?.pop().flatten())
     }
 
-    pub fn set_grants(&self, pairing: &Principal, grants: Option<&HeldGrants>) -> Result<()> {
+    pub fn set_grants(&self, pairing: &Principal, grants: Option<&StoredGrants>) -> Result<()> {
         let sql = "INSERT INTO pairings (key, grants) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET grants = ?2";
         self.execute(sql, (pairing, to_json(&grants)?)).map(drop)
     }

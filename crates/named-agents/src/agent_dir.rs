@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 use crate::memory::NOTES;
 
 /// For one pairing, so that no caller can use up another's.
-pub const MAX_HOMES: usize = 256;
+pub const MAX_AGENT_DIRS: usize = 256;
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 const AGENTS_FOLDER: &str = "agents";
 const METADATA_FILE: &str = "home.json";
@@ -78,7 +78,7 @@ impl AgentDir {
     }
 
     /// Creates the folder, unless it exists.
-    pub fn establish(&self) -> Result<(), Fault> {
+    pub fn create(&self) -> Result<(), Fault> {
         let failed = |error: &(dyn std::error::Error + 'static)| {
             let message = format!("cannot open the home of {}: {}", self.name, describe(error));
             Fault::new(ErrorCode::Internal, message)
@@ -88,10 +88,10 @@ impl AgentDir {
         let _lock = ac_os::files::lock(&agent_dirs.join(LOCK)).map_err(|error| failed(&error))?;
         if FORMAT.load::<Self>(&metadata_file).map_err(|error| failed(&error))?.is_none() {
             if children(&agent_dirs).filter(|it| it.join(METADATA_FILE).exists()).count()
-                >= MAX_HOMES
+                >= MAX_AGENT_DIRS
             {
                 let message = format!(
-                    "this machine keeps at most {MAX_HOMES} named agents for one caller; its owner \
+                    "this machine keeps at most {MAX_AGENT_DIRS} named agents for one caller; its owner \
                      can delete one with `ac-agent memory forget`"
                 );
                 return Err(Fault::new(ErrorCode::TooLarge, message));

@@ -26,5 +26,5 @@ pub struct LaunchExtras {
     pub variables: Variables,
     /// Warnings for the job's caller.
     pub notices: Vec<String>,
-    pub annex: ExtraDirs,
+    pub extra_dirs: ExtraDirs,
 }

@@ -60,7 +60,7 @@ impl NamedAgents {
         let config = job.config;
         let can_write = job.plan.permission > Permission::ReadOnly;
         blocking(move || {
-            agent_dir.establish()?;
+            agent_dir.create()?;
             let mut extras = LaunchExtras { notices: recalled.notices, ..LaunchExtras::default() };
             let (found, left_out) = find_skills(&spec, &SkillSources::new(&config, &folders));
             extras.notices.extend(left_out.into_iter().map(|LeftOut { skill, problem }| {
@@ -120,18 +120,18 @@ fn add_skills(
         )
     })?;
     if let Some(skill_dir) = skill_dir {
-        extras.annex.plugin = Some(skill_dir.claude_plugin());
-        extras.annex.root = Some(skill_dir.codex_root());
+        extras.extra_dirs.plugin = Some(skill_dir.claude_plugin());
+        extras.extra_dirs.root = Some(skill_dir.codex_root());
         extras.readable.push(skill_dir.0);
     }
     if !skills.is_empty() {
-        extras.annex.summary =
+        extras.extra_dirs.summary =
             "You have these skills. When one fits the task, read its file and follow it.\n".into();
     }
     for Found { name, description, folder } in skills {
         let line = format!("\n- {name} ({}): {description}", folder.join(FILE).display());
-        extras.annex.summary += &line;
-        extras.annex.folders.push(folder.clone());
+        extras.extra_dirs.summary += &line;
+        extras.extra_dirs.folders.push(folder.clone());
     }
     Ok(())
 }
@@ -152,7 +152,7 @@ fn add_memory(
     // An installed program is in the state folder, which is hidden.
     extras.readable.extend(program.map(Path::to_owned).into_iter().chain([folder.clone()]));
     if can_write {
-        extras.annex.writable.push(folder.clone());
+        extras.extra_dirs.writable.push(folder.clone());
     }
-    extras.annex.folders.push(folder);
+    extras.extra_dirs.folders.push(folder);
 }

@@ -13,7 +13,7 @@ mod skill_dirs;
 mod skill_set;
 pub mod skills;
 
-pub use agent_dir::{AgentDir, MAX_HOMES};
+pub use agent_dir::{AgentDir, MAX_AGENT_DIRS};
 pub use extras::{AgentJob, LaunchExtras};
 pub use hooks::{MemoryAnswers, MemoryServices};
 pub use launch::NamedAgents;

@@ -55,7 +55,7 @@ pub enum DialError {
     )]
     LoginPage { status: StatusCode, login: String },
     #[error("something other than the console answered {status}; {}", other_server_advice(*status))]
-    Stranger { status: StatusCode },
+    OtherServer { status: StatusCode },
     #[error("the console refused: {0}")]
     Refused(Fault),
     #[error("the answer is not a console's: {0}")]
@@ -93,7 +93,7 @@ impl DialError {
                 Self::LoginPage { status, login: location.split('?').take(1).collect() }
             }
             (_, Ok(fault)) => Self::Refused(fault),
-            _ => Self::Stranger { status },
+            _ => Self::OtherServer { status },
         }
     }
 }

@@ -22,7 +22,8 @@ pub struct Rules {
     pub writable: Vec<PathBuf>,
     pub network: bool,
     /// Environment variables that the command does not get.
-    pub withheld: Vec<String>,
+    #[serde(rename = "withheld")]
+    pub removed_variables: Vec<String>,
     #[serde(skip)]
     pub network_block: Option<ChildNetworkBlock>,
 }
@@ -68,7 +69,7 @@ pub fn available() -> Result<&'static str, String> {
 /// Returns a command that runs `command` under the rules. Set its stdio afterwards.
 pub fn apply(mut command: Command, rules: &Rules) -> io::Result<Command> {
     available().map_err(io::Error::other)?;
-    for name in &rules.withheld {
+    for name in &rules.removed_variables {
         command.env_remove(name);
     }
     cfg_select! {

@@ -66,13 +66,13 @@ pub enum LoginError {
 
 /// Creates a command with the login environment, and without the daemon's private variables.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
-    give(Command::new(program), &login())
+    apply(Command::new(program), &login())
 }
 
 /// Sets these variables on a command, and removes the daemon's private ones.
-pub fn give(mut command: Command, variables: &Variables) -> Command {
+pub fn apply(mut command: Command, variables: &Variables) -> Command {
     command.envs(variables);
-    for name in withheld() {
+    for name in removed_variables() {
         command.env_remove(name);
     }
     command
@@ -83,11 +83,11 @@ pub fn login() -> Variables {
     LOGIN.read().unwrap_or_else(PoisonError::into_inner).clone()
 }
 
-/// The complete environment that a program would have after [`give`].
-pub fn whole(variables: Variables) -> Variables {
+/// The complete environment that a program would have after [`apply`].
+pub fn merged(variables: Variables) -> Variables {
     let text = |text: OsString| text.to_string_lossy().into_owned();
     let own = env::vars_os().map(|(name, value)| (text(name), text(value)));
-    own.chain(variables).filter(|(name, _)| withheld().all(|it| it != name)).collect()
+    own.chain(variables).filter(|(name, _)| removed_variables().all(|it| it != name)).collect()
 }
 
 /// A variable as [`command`] would set it.
@@ -106,7 +106,7 @@ pub async fn reload() -> Result<usize, LoginError> {
 }
 
 /// Waits for any [`reload`] that has begun.
-pub async fn settled() {
+pub async fn wait_until_loaded() {
     drop(LOADING.read().await);
 }
 
@@ -124,7 +124,7 @@ pub fn adopt<'a>(variables: impl IntoIterator<Item = (&'a str, Option<&'a str>)>
     }
 }
 
-fn withheld() -> impl Iterator<Item = &'static str> {
+fn removed_variables() -> impl Iterator<Item = &'static str> {
     PRIVATE_VARIABLES.into_iter().chain(PARENT_RUNTIME_VARIABLES)
 }
 
@@ -135,7 +135,7 @@ async fn read_login() -> Result<Variables, LoginError> {
     let Some(shell) = env::var_os("SHELL").filter(|shell| !shell.is_empty()) else {
         return Ok(Variables::new());
     };
-    let mut command = give(Command::new(&shell), &[(READING_VARIABLE.into(), "1".into())].into());
+    let mut command = apply(Command::new(&shell), &[(READING_VARIABLE.into(), "1".into())].into());
     // Version managers hook into the files that only an interactive shell reads.
     command.args(["-l", "-i", "-c", &format!("echo {MARK}; exec /usr/bin/env -0")]);
     command.current_dir(env::home_dir().unwrap_or_else(|| "/".into()));

@@ -44,7 +44,7 @@ pub fn open_in_browser(url: &url::Url) -> io::Result<()> {
 
 /// Starts the desktop's launcher on a URL, as one argument, and does not wait for it.
 pub fn open(url: &str) -> io::Result<()> {
-    let mut command = environment::give(sys::launcher(), &environment::login());
+    let mut command = environment::apply(sys::launcher(), &environment::login());
     command.arg(url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     super::process::outlive_parent(&mut command);
     tokio::process::Command::from(command).spawn().map(drop)

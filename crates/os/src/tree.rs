@@ -24,9 +24,9 @@ pub(super) const TAG_VARIABLE: &str = "AC_AGENT_JOB_TAG";
 pub struct JobTag(pub(super) u64);
 
 /// A program and every process that it starts.
-pub struct Tree(sys::ProcessTree);
+pub struct ProcessTree(sys::ProcessTree);
 
-impl Tree {
+impl ProcessTree {
     /// Starts the tree's first process. This process must have no other children while it lasts.
     pub fn spawn(command: &mut Command, tag: JobTag) -> io::Result<(Self, Child)> {
         let (tree, child) = sys::ProcessTree::spawn(tag.mark(command), tag)?;

@@ -49,9 +49,9 @@ pub struct SessionConfig {
     pub instructions: String,
     /// The session to resume already has these same instructions.
     #[serde(rename = "is_briefed")]
-    pub is_briefed: bool,
+    pub has_instructions: bool,
     #[serde(rename = "annex")]
-    pub annex: ExtraDirs,
+    pub extra_dirs: ExtraDirs,
     pub model: Option<String>,
     pub effort: Option<String>,
     pub session: Option<String>,
@@ -65,7 +65,7 @@ pub struct SessionConfig {
     pub is_trusted: bool,
     /// The runtime is started only to answer this query.
     #[serde(rename = "inquiry")]
-    pub inquiry: Option<Probe>,
+    pub probe: Option<Probe>,
 }
 
 /// The folders that a runtime is given besides its working directory.

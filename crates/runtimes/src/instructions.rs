@@ -28,7 +28,7 @@ pub fn compose(runtime: &Runtime, config: &SessionConfig) -> String {
     let mut parts = vec![config.instructions.clone()];
     // Codex tells its model only the names of what is in its root.
     if runtime.preset().protocol != Protocol::Claude || config.may_only_read() {
-        parts.push(config.annex.summary.clone());
+        parts.push(config.extra_dirs.summary.clone());
     }
     for (name, text) in others {
         if !known.contains(&text) {

@@ -72,7 +72,7 @@ impl Inventory {
     /// are new or stale, or with `all` every one.
     pub async fn refresh(&self, config: Arc<Config>, all: bool) {
         let _guard = self.refresh_lock.lock().await;
-        ac_os::environment::settled().await;
+        ac_os::environment::wait_until_loaded().await;
         let file = self.file.clone();
         let settings = config.clone();
         let (mut cache, installed) = blocking(move || {

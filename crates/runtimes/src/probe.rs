@@ -41,7 +41,7 @@ pub async fn sessions(
     let checkout = ac_os::paths::real_path(checkout);
     let mut sessions = match preset.dirs {
         [dir] if preset.protocol == Protocol::Claude => {
-            let dir = dir.path(&ac_os::environment::whole(config.job_environment()));
+            let dir = dir.path(&ac_os::environment::merged(config.job_environment()));
             blocking(move || claude::transcripts::sessions(&dir, &checkout, MAX_SESSIONS)).await
         }
         _ => {
@@ -65,7 +65,7 @@ pub async fn sessions(
 /// Lets a runtime that has never been started create its own folder. A failure is left for the job
 /// to report.
 pub async fn initialize(runtime: &Runtime, config: &Config) {
-    let environment = ac_os::environment::whole(config.job_environment());
+    let environment = ac_os::environment::merged(config.job_environment());
     let mut markers = runtime
         .preset()
         .dirs
@@ -118,8 +118,8 @@ async fn query<T>(
     let mut adapter = runtime.preset().protocol.adapter(SessionConfig {
         directory: directory.into(),
         instructions: String::new(),
-        is_briefed: false,
-        annex: Default::default(),
+        has_instructions: false,
+        extra_dirs: Default::default(),
         model: None,
         effort: None,
         session: None,
@@ -128,7 +128,7 @@ async fn query<T>(
         is_confined: false,
         is_offline: false,
         is_trusted: false,
-        inquiry: Some(probe),
+        probe: Some(probe),
     });
     // This is not confined, so it does not run where a job has been able to write.
     let empty = ac_os::files::TempDir::new()
@@ -179,7 +179,7 @@ async fn query<T>(
 
 fn command(words: &[String], config: &Config, directory: &Path) -> Command {
     let program = ac_os::programs::as_typed(words.first().map_or("", String::as_str), directory);
-    let mut command = ac_os::environment::give(program, &config.job_environment());
+    let mut command = ac_os::environment::apply(program, &config.job_environment());
     command.args(words.iter().skip(1));
     command
 }

@@ -67,10 +67,10 @@ impl Runtime {
 
     /// Computes what a runtime needs in order to work in a folder, and registers its logins for
     /// masking.
-    pub fn quarters(name: &str, config: &Config, state: &Path, directory: &Path) -> RuntimeAccess {
+    pub fn access(name: &str, config: &Config, state: &Path, directory: &Path) -> RuntimeAccess {
         let preset = preset(name);
         let mut access = RuntimeAccess::default();
-        let environment = ac_os::environment::whole(config.job_environment());
+        let environment = ac_os::environment::merged(config.job_environment());
         for dir in preset.dirs {
             let root = dir.path(&environment);
             let inside =

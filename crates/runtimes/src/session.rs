@@ -195,7 +195,7 @@ impl CodingSession {
 
     /// Call this after the runtime's last message. Work whose usage it never reported counts as one
     /// unpriced request.
-    pub fn on_last_word(&mut self) {
+    pub fn on_output_end(&mut self) {
         if std::mem::take(&mut self.has_unmetered_work) {
             let mut usage = Usage::default();
             usage.requests = 1;
@@ -209,7 +209,7 @@ impl CodingSession {
     }
 
     /// Fails the session because the runtime exited by itself, quoting the end of its stderr.
-    pub fn on_departure(&mut self, exit: Option<ExitStatus>, stderr_tail: &str) {
+    pub fn on_exit(&mut self, exit: Option<ExitStatus>, stderr_tail: &str) {
         self.fail(failure::of_exit(&self.runtime.name, exit, stderr_tail));
     }
 

@@ -59,7 +59,7 @@ impl Wire {
 
     /// Closes the runtime's input after the queued messages. For an HTTP server, that ends its
     /// events too.
-    pub fn hang_up(&mut self) {
+    pub fn close_input(&mut self) {
         self.outgoing = None;
     }
 }

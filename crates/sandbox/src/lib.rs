@@ -17,7 +17,7 @@ use std::{
 
 use ac_os::confine::{ChildNetworkBlock, Rules};
 use ac_protocol::{Fault, job::Permission};
-pub use paths::{PathPolicy, places_of, real};
+pub use paths::{PathPolicy, real, real_checkout_paths};
 use serde::{Deserialize, Serialize};
 
 use self::denials::Denial;
@@ -64,7 +64,7 @@ pub struct SandboxedCommand {
     /// A message for the job's caller.
     pub notice: Option<String>,
     /// Begin this once the runtime has started its own helper processes.
-    pub curfew: Option<ChildNetworkBlock>,
+    pub network_block: Option<ChildNetworkBlock>,
 }
 
 /// Where one job works.
@@ -118,7 +118,9 @@ impl Sandbox {
     pub fn allow_runtime(&mut self, needs: &RuntimeNeeds) {
         self.rules.readable.extend(needs.readable.iter().map(|path| real(path)));
         self.rules.writable.extend(needs.writable.iter().map(|path| real(path)));
-        self.rules.withheld.retain(|name| !needs.variables.iter().any(|it| matches(it, name)));
+        self.rules
+            .removed_variables
+            .retain(|name| !needs.variables.iter().any(|it| matches(it, name)));
         self.network_is_for_model = !self.rules.network;
         self.rules.network = true;
     }
@@ -129,7 +131,7 @@ impl Sandbox {
     }
 
     /// The owner's folders that the job may write.
-    pub fn lent(&self) -> &[PathBuf] {
+    pub fn writable_roots(&self) -> &[PathBuf] {
         &self.writable_roots
     }
 
@@ -154,7 +156,7 @@ impl Sandbox {
         Ok(SandboxedCommand {
             command: ac_os::confine::apply(command, &rules)?,
             notice,
-            curfew: block,
+            network_block: block,
         })
     }
 

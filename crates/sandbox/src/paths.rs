@@ -59,9 +59,14 @@ impl PathPolicy {
     }
 
     /// Rules under which nothing is writable yet.
-    pub fn rules(&self, mut withheld: Vec<String>) -> Rules {
-        withheld.extend(super::SERVICE_VARIABLES.map(String::from));
-        Rules { hidden: self.hidden.clone(), network: self.network, withheld, ..Rules::default() }
+    pub fn rules(&self, mut removed_variables: Vec<String>) -> Rules {
+        removed_variables.extend(super::SERVICE_VARIABLES.map(String::from));
+        Rules {
+            hidden: self.hidden.clone(),
+            network: self.network,
+            removed_variables,
+            ..Rules::default()
+        }
     }
 
     /// The owner's folders that `workspace_write` in a checkout may change.
@@ -102,7 +107,7 @@ fn linked_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 /// The real paths of a checkout and of its git folder.
-pub fn places_of(checkout: &Path) -> [PathBuf; 2] {
+pub fn real_checkout_paths(checkout: &Path) -> [PathBuf; 2] {
     [real(checkout), git_folder(checkout)]
 }
 

@@ -116,10 +116,10 @@ impl Maintenance {
     }
 
     /// Completes an upgrade to this release: it has reached its console, or has none to reach.
-    pub async fn report_arrived(&self) {
+    pub async fn report_connected(&self) {
         let awaits_it = self.now().upgrade.is_some_and(|it| it.phase == Phase::Connecting);
         if self.is_service && awaits_it {
-            self.report(upgrade::report_arrived).await;
+            self.report(upgrade::report_connected).await;
         }
     }
 

@@ -27,7 +27,7 @@ impl PreviousService {
 
 impl Service {
     /// Finds a different service that is registered under this one's name.
-    pub async fn rival(&self) -> Result<Option<PreviousService>, ServiceError> {
+    pub async fn conflicting_service(&self) -> Result<Option<PreviousService>, ServiceError> {
         let definition = match self.manager.export(&self.spec) {
             Some(command) => command
                 .capture()

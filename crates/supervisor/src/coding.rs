@@ -202,7 +202,7 @@ impl Driver<'_, '_> {
         loop {
             self.apply_effects(process, wire);
             if !has_hung_up && (!self.session.is_mid_turn() || Instant::now() >= until) {
-                wire.hang_up();
+                wire.close_input();
                 has_hung_up = true;
                 until = Instant::now() + EXIT_GRACE;
             }
@@ -215,7 +215,7 @@ impl Driver<'_, '_> {
                 () = sleep_until(until) => if has_hung_up { break },
             }
         }
-        self.session.on_last_word();
+        self.session.on_output_end();
         self.apply_effects(process, wire);
     }
 
@@ -305,7 +305,7 @@ impl Driver<'_, '_> {
         let tail = self.job.output.mask(tail.trim());
         let quote =
             &tail[tail.ceil_char_boundary(tail.len().saturating_sub(MAX_STDERR_QUOTE_BYTES))..];
-        self.session.on_departure(process.tree.leader_status(), quote);
+        self.session.on_exit(process.tree.leader_status(), quote);
         if self.job.launch.sandbox.is_some()
             && matches!(self.session.ending(), Some(Ending::Failed(fault)) if fault.code == ErrorCode::Failed)
         {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use ac_journal::{JobFolder, Outcome};
-use ac_os::{host::StopSignals, process::Stop, tree::Tree};
+use ac_os::{host::StopSignals, process::Stop, tree::ProcessTree};
 use ac_protocol::{
     ErrorCode, Fault,
     job::{Event, Status},
@@ -117,7 +117,7 @@ impl Job<'_> {
         }
         let Launch { plan, session, runtime_access, .. } = self.launch;
         let time_left = plan.timeout.saturating_sub(began.elapsed());
-        if let Some(spec) = plan.assignment()
+        if let Some(spec) = plan.coding()
             && let Some(session) = session.as_deref()
         {
             return coding::run(self, spec, session.clone(), time_left).await;
@@ -196,14 +196,14 @@ impl Job<'_> {
         // Masked first, or a path that is cut from a line could hold half a secret.
         let output = self.output.mask_quietly(&String::from_utf8_lossy(&tails.join(&b'\n')));
         for notice in
-            sandbox.explain_denials(&self.launch.plan.place.directory(self.folder), &output)
+            sandbox.explain_denials(&self.launch.plan.workspace.directory(self.folder), &output)
         {
             self.output.notify(&notice);
         }
     }
 
     /// Names the processes that have outlived a job's program, as they are about to be ended.
-    pub fn report_leftovers(&mut self, tree: &Tree) {
+    pub fn report_leftovers(&mut self, tree: &ProcessTree) {
         let others = tree.others();
         let mut names = Vec::new();
         for (id, line) in others.iter().take(MAX_LEFTOVERS_NAMED) {

@@ -172,8 +172,8 @@ fn prepare(folder: &JobFolder, launch: &Launch) -> io::Result<Prepared> {
     let stop = StopSignals::listen()?;
     let listener = ipc::Listener::bind(&folder.path())?;
     let output = Output::create(folder.path(), launch)?;
-    if launch.plan.place.lent().is_none() {
-        ac_os::files::create_private_dir(&launch.plan.place.directory(folder))?;
+    if launch.plan.workspace.writable_root().is_none() {
+        ac_os::files::create_private_dir(&launch.plan.workspace.directory(folder))?;
     }
     folder.mark_started(&lock)?;
     Ok(Prepared { lock, listener, output, stop })

@@ -9,7 +9,7 @@ use std::{
 use ac_journal::Outcome;
 use ac_os::{
     confine::ChildNetworkBlock,
-    tree::{DRAIN_TIMEOUT, Tree},
+    tree::{DRAIN_TIMEOUT, ProcessTree},
 };
 use ac_protocol::{ErrorCode, Fault, job::Status, limits::MAX_EVENT_BYTES};
 use ac_runtimes::RuntimeAccess;
@@ -38,7 +38,7 @@ pub struct SpawnSpec<'a> {
 }
 
 pub struct Process {
-    pub tree: Tree,
+    pub tree: ProcessTree,
     pub stdin: Option<ChildStdin>,
     pub stdout: Pipe<ChildStdout>,
     pub stderr: Pipe<ChildStderr>,
@@ -66,11 +66,11 @@ impl Process {
         configure: impl FnOnce(&mut Command) -> T,
     ) -> Result<(Self, T), Box<Outcome>> {
         let Job { launch, folder, output, desired, .. } = job;
-        let directory = launch.plan.place.directory(folder);
+        let directory = launch.plan.workspace.directory(folder);
         let spawn = || {
             let (program, args) =
                 spawn_spec.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-            let mut command = ac_os::environment::give(
+            let mut command = ac_os::environment::apply(
                 ac_os::programs::as_typed(program, &directory),
                 &launch.environment,
             );
@@ -89,7 +89,7 @@ impl Process {
                     output.notify(notice);
                 }
                 command = entered.command;
-                network_block = entered.curfew;
+                network_block = entered.network_block;
             }
             command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
             let mut merged = None;
@@ -100,7 +100,7 @@ impl Process {
             if desired.borrow().cancel || folder.is_cancelled() {
                 return Ok(None);
             }
-            let (tree, child) = Tree::spawn(&mut command, launch.tag)?;
+            let (tree, child) = ProcessTree::spawn(&mut command, launch.tag)?;
             tracing::debug!(pid = child.id(), "spawned");
             let process = Self {
                 tree,
@@ -186,7 +186,7 @@ fn explain(launch: &Launch, program: &str, directory: &Path, error: &io::Error) 
         format!("its folder {} is gone", directory.display())
     } else if error.kind() == io::ErrorKind::NotFound && !program.contains(std::path::is_separator)
     {
-        let path = ac_os::environment::whole(launch.environment.clone()).remove("PATH");
+        let path = ac_os::environment::merged(launch.environment.clone()).remove("PATH");
         format!("it is not on the agent's PATH ({})", path.unwrap_or_default())
     } else if error.kind() == io::ErrorKind::PermissionDenied
         && let Some(sandbox) = &launch.sandbox

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use ac_config::{Config, Confinement};
-use ac_journal::{Plan, Work, Workspace};
+use ac_journal::{JobOptions, Plan, Workspace};
 use ac_protocol::{
     Fault,
     job::{JobSpec, Permission},
@@ -57,8 +57,9 @@ async fn run(context: Context, input: Input) -> Result<NewJob, Fault> {
     if input.command.trim().is_empty() || input.command.contains('\0') {
         return Err(invalid("a command cannot be empty or hold a NUL character"));
     }
-    let mut job_policy =
-        context.job_policy(&Work::new(ac_config::TOOLS_SHELL), Permission::FullAccess).await?;
+    let mut job_policy = context
+        .job_policy(&JobOptions::new(ac_config::TOOLS_SHELL), Permission::FullAccess)
+        .await?;
     let mut warnings = Vec::from_iter(explain_permission(&context, job_policy.permission));
     let writes_confined = job_policy.confinement == Confinement::Sandbox
         && job_policy.permission == Permission::WorkspaceWrite;
@@ -82,10 +83,10 @@ async fn run(context: Context, input: Input) -> Result<NewJob, Fault> {
     let (timeout, lowered) = timeout(&context, input.timeout_ms)?;
     warnings.extend(lowered);
     let plan = Plan {
-        work: Work::new(ac_config::TOOLS_SHELL),
+        options: JobOptions::new(ac_config::TOOLS_SHELL),
         command,
         input: None,
-        place: working_dir.workspace,
+        workspace: working_dir.workspace,
         timeout,
         permission: job_policy.permission,
         confinement: job_policy.confinement,
@@ -99,10 +100,10 @@ async fn run(context: Context, input: Input) -> Result<NewJob, Fault> {
 
 /// Says why a command gets less than the policy's ceiling, or cannot write at all.
 fn explain_permission(context: &Context, given: Permission) -> Option<String> {
-    let ceiling = context.config.policy.ceiling();
-    if given < ceiling {
+    let max_permission = context.config.policy.max_permission();
+    if given < max_permission {
         Some(format!(
-            "the command has {given} and not {ceiling}, which a token gets only if its paths are / with nothing denied"
+            "the command has {given} and not {max_permission}, which a token gets only if its paths are / with nothing denied"
         ))
     } else if given == Permission::ReadOnly {
         Some("the command is read_only and has no network, since this machine's policy allows no more".into())
@@ -157,6 +158,6 @@ impl WorkingDir {
                 Err(why) => why_read_only = Some(why),
             }
         }
-        Ok(Self { workspace: Workspace::Within { root, directory }, why_read_only })
+        Ok(Self { workspace: Workspace::Path { root, directory }, why_read_only })
     }
 }

@@ -11,7 +11,7 @@ pub async fn render(app: &AppState, is_connected: bool) -> Result<String, Fault>
     let jobs = [("running", load.running as u64), ("queued", load.queued as u64)];
     let is_draining = app.maintenance.now().is_draining();
     let free_bytes = ac_os::files::free_space(app.journal.dir()).ok();
-    let events = Audit::tally().borrow().clone();
+    let events = Audit::event_counts().borrow().clone();
 
     let mut metrics = MetricsWriter::new("ac_agent");
     metrics.gauge_by("info", "The agent's version.", "version", [(VERSION, 1)]);

@@ -1,7 +1,7 @@
 //! `exec.claude`: one prompt to Claude Code, as a job whose output is plain text.
 
 use ac_config::{Confinement, EXEC_CLAUDE};
-use ac_journal::{JobKind, Plan, SandboxRule, Work, Workspace};
+use ac_journal::{JobKind, JobOptions, Plan, SandboxRule, Workspace};
 use ac_protocol::{
     ErrorCode, Fault, Id,
     job::{Job, JobSpec, Permission, Status},
@@ -85,27 +85,27 @@ async fn start(context: Context, input: Input) -> Result<NewJob, Fault> {
     context.config.policy.check_prompt(&input.prompt)?;
     let directory = repos::resolve(&context, &input.repo).await?.path;
     let is_rest = context.scope.pairing.as_ref().is_some_and(|pairing| pairing.is_rest());
-    let mut work = Work {
+    let mut options = JobOptions {
         // Version 2 had no sandbox, and its consoles' jobs go on working until the owner chooses
         // one.
-        sandbox: if is_rest { SandboxRule::OnceCeilingIsSet } else { SandboxRule::Always },
+        sandbox: if is_rest { SandboxRule::OnceMaxPermissionIsSet } else { SandboxRule::Always },
         // A legacy console cannot show that a job waits, and expects its jobs to run side by side.
         can_await_approval: false,
         shares_checkout: true,
         runtime: Some(KIND.into()),
-        ..Work::new(EXEC_CLAUDE)
+        ..JobOptions::new(EXEC_CLAUDE)
     };
     let asked = match input.permission_mode {
         Mode::Plan => Permission::ReadOnly,
         Mode::AcceptEdits => Permission::WorkspaceWrite,
         Mode::BypassPermissions => Permission::FullAccess,
     };
-    let job_policy = context.job_policy(&work, asked).await?;
+    let job_policy = context.job_policy(&options, asked).await?;
     new_job::check_workspace(&context, &job_policy, Some(&directory))?;
     let JobPolicy { permission, confinement, hidden } = job_policy;
 
     let mode = permission_mode(permission);
-    work.kind = Some(JobKind { name: KIND, permission_mode: mode, max_open: MAX_OPEN_JOBS });
+    options.kind = Some(JobKind { name: KIND, permission_mode: mode, max_open: MAX_OPEN_JOBS });
 
     let program = CLAUDE.locate()?;
     let folder = directory.to_string_lossy();
@@ -129,10 +129,10 @@ async fn start(context: Context, input: Input) -> Result<NewJob, Fault> {
     spec.prompt = Some(input.prompt);
     let label = new_job::label(&spec);
     let plan = Plan {
-        work,
+        options,
         command,
         input: spec.prompt,
-        place: Workspace::Checkout(directory),
+        workspace: Workspace::Checkout(directory),
         timeout: context.config.policy.lower_timeout(context.config.jobs.default_timeout),
         permission,
         confinement,

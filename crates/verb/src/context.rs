@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use ac_config::{Config, Confinement, Folders, Token, Tokens};
-use ac_journal::{Plan, Principal, RequestIdentity, Scope, Work, caller_dirs};
+use ac_journal::{JobOptions, Plan, Principal, RequestIdentity, Scope, caller_dirs};
 use ac_protocol::{ErrorCode, Fault, job::Permission};
 use tokio::sync::watch;
 
@@ -60,17 +60,22 @@ impl Context {
 
     /// Works out what a job may do. Only the sandbox can hold a job to a token's paths, so a token
     /// that cannot reach every path gets at most `workspace_write`.
-    pub async fn job_policy(&self, work: &Work, asked: Permission) -> Result<JobPolicy, Fault> {
+    pub async fn job_policy(
+        &self,
+        options: &JobOptions,
+        asked: Permission,
+    ) -> Result<JobPolicy, Fault> {
         let mut hidden = Vec::new();
-        let mut ceiling = Permission::FullAccess;
+        let mut max_permission = Permission::FullAccess;
         if self.token.is_some() {
             let path_scope = PathScope::with(self, |path_scope| Ok(path_scope.clone())).await?;
             hidden = [path_scope.denied, path_scope.renounced].concat();
             if !hidden.is_empty() || path_scope.allowed.iter().all(|root| root.parent().is_some()) {
-                ceiling = Permission::WorkspaceWrite;
+                max_permission = Permission::WorkspaceWrite;
             }
         }
-        let (permission, confinement) = ac_journal::grant(&self.config, work, asked.min(ceiling))?;
+        let (permission, confinement) =
+            ac_journal::grant(&self.config, options, asked.min(max_permission))?;
         Ok(JobPolicy { permission, confinement, hidden })
     }
 }

@@ -116,7 +116,8 @@ impl PathScope {
 
     /// Whether a real path is one that the caller may reach. Deny wins.
     pub fn allows(&self, path: &Path) -> bool {
-        self.root_of(path).is_some() && !self.barred().any(|barred| is_within(path, barred))
+        self.root_of(path).is_some()
+            && !self.forbidden().any(|forbidden| is_within(path, forbidden))
     }
 
     /// The widest allowed folder that holds a real path.
@@ -126,23 +127,25 @@ impl PathScope {
     }
 
     /// All that the caller may not reach, even inside what is allowed.
-    pub fn barred(&self) -> impl Iterator<Item = &PathBuf> {
+    pub fn forbidden(&self) -> impl Iterator<Item = &PathBuf> {
         self.hidden.iter().chain(&self.denied).chain(&self.renounced)
     }
 
     /// Something below a real path that the caller may not reach.
-    pub fn barred_below(&self, folder: &Path) -> Option<&PathBuf> {
-        self.barred().find(|barred| is_within(barred, folder))
+    pub fn forbidden_below(&self, folder: &Path) -> Option<&PathBuf> {
+        self.forbidden().find(|forbidden| is_within(forbidden, folder))
     }
 
     fn of(context: &Context) -> Result<Self, Fault> {
         let all_real = |paths: &[PathBuf]| paths.iter().map(|path| real(path)).collect::<Vec<_>>();
         let config = &context.config;
-        let terms = context.token.as_ref().map(|token| &token.terms);
+        let scope = context.token.as_ref().map(|token| &token.scope);
         // A token's paths were real when they were given, so a link in one has been put there since.
-        let own = terms.map(|it| it.allowed_paths.iter().filter(|root| real(root) == **root));
+        let own = scope.map(|it| it.allowed_paths.iter().filter(|root| real(root) == **root));
         let allowed = match (own.map(|it| it.cloned().collect::<Vec<_>>()), config.policy.paths()) {
-            (Some(own), Some(ceiling)) => intersection(&own, &trusted_roots(&ceiling)),
+            (Some(own), Some(max_permission)) => {
+                intersection(&own, &trusted_roots(&max_permission))
+            }
             (Some(own), None) => own,
             (None, _) => trusted_roots(&Self::usual_paths(config)),
         };
@@ -153,7 +156,7 @@ impl PathScope {
         hidden.extend(process_folder());
         Ok(Self {
             allowed,
-            denied: terms.map(|it| all_real(&it.denied_paths)).unwrap_or_default(),
+            denied: scope.map(|it| all_real(&it.denied_paths)).unwrap_or_default(),
             renounced: renounced.unwrap_or_default().paths,
             hidden,
         })

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use ac_config::tools_capability;
-use ac_git::{Catalog, Git, GitError, GitSandbox, Repo, load_guard};
+use ac_git::{Catalog, Git, GitError, GitSandbox, Repo, load_sandbox};
 use ac_os::{blocking, describe};
 use ac_protocol::{ErrorCode, Fault};
 use ac_sandbox::real;
@@ -30,7 +30,7 @@ pub async fn catalog(context: &Context) -> Result<Catalog, Fault> {
     }
     PathScope::with(context, move |path_scope| {
         let is_whole =
-            |path: PathBuf| path_scope.allows(&path) && path_scope.barred_below(&path).is_none();
+            |path: PathBuf| path_scope.allows(&path) && path_scope.forbidden_below(&path).is_none();
         catalog.repos.retain(|repo| is_whole(real(&repo.path)));
         Ok(catalog)
     })
@@ -38,16 +38,16 @@ pub async fn catalog(context: &Context) -> Result<Catalog, Fault> {
 }
 
 /// What git needs around it in a checkout that a caller may have been able to write.
-pub async fn guard(
+pub async fn git_sandbox(
     context: &Context,
     checkout: &Path,
     writes: bool,
 ) -> Result<Option<GitSandbox>, Fault> {
-    let guard = load_guard(&context.config, &context.folders, checkout, writes).await?;
+    let git_sandbox = load_sandbox(&context.config, &context.folders, checkout, writes).await?;
     let is_on = |group| context.config.policy.check(&tools_capability(group)).is_ok();
-    if guard.is_none()
+    if git_sandbox.is_none()
         && ["filesystem", "git"].into_iter().any(is_on)
-        && let Some(key) = Git::new(checkout, None).setting_that_leans_on_tree().await
+        && let Some(key) = Git::new(checkout, None).unsafe_setting().await
     {
         let message = format!(
             "this repository's setting {key} could have git run a file that the toolbox can write; \
@@ -55,7 +55,7 @@ pub async fn guard(
         );
         return Err(Fault::new(ErrorCode::Policy, message));
     }
-    Ok(guard)
+    Ok(git_sandbox)
 }
 
 pub fn git_fault(error: GitError) -> Fault {

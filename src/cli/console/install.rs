@@ -57,7 +57,7 @@ impl Install {
             );
         }
         ensure!(
-            service.rival().await?.is_none(),
+            service.conflicting_service().await?.is_none(),
             "the service {} is another console's; uninstall that one first",
             service.name()
         );

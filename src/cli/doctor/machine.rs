@@ -161,7 +161,7 @@ pub fn listener(daemon: Option<&DaemonStatus>) -> Option<Check> {
 }
 
 pub fn journal(folders: &Folders) -> Check {
-    match Journal::examine(&folders.state) {
+    match Journal::check_integrity(&folders.state) {
         Ok(None) => Check::skip("journal", "there is no journal until the agent first runs"),
         Ok(Some(findings)) if findings == "ok" => {
             Check::ok("journal", "its database passed the integrity check")
@@ -206,7 +206,7 @@ pub async fn tools(folders: &Folders, config: &Config) -> Vec<Check> {
                     "or set login_environment = false under [jobs]",
                 ));
             }
-            environment::whole(config.job_environment())
+            environment::merged(config.job_environment())
         }
     };
     let probes = TOOLS.map(|(name, needed_for)| tool(folders, name, needed_for, &variables));

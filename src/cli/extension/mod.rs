@@ -209,8 +209,8 @@ async fn call(folders: &Folders, tool: String, input: &str, format: Format) -> R
     ensure!(tool.contains(':'), "give the verb as NAME:TOOL; see `ac-agent extension list`");
     let arguments: Map<_, _> =
         serde_json::from_str(input).context("the input must be a JSON object")?;
-    let errand = McpOp::Call { id: Id::from_random(ac_os::random()), tool, arguments };
-    let channel = Channel::ask(&folders.state, &AdminRequest::McpOp { token: None, errand }).await;
+    let op = McpOp::Call { id: Id::from_random(ac_os::random()), tool, arguments };
+    let channel = Channel::ask(&folders.state, &AdminRequest::McpOp { token: None, op }).await;
     let response = channel.with_context(|| local::not_running(folders))?.receive().await;
     let answer: Value = match response
         .context("the agent stopped, so the call may or may not have taken effect")?

@@ -123,7 +123,7 @@ impl Token {
                 let config = config()?;
                 let token = change(folders, "token.changed", |tokens| {
                     let token = named(tokens, &name)?;
-                    scope.apply(&mut token.terms, &config).map(|()| token.clone())
+                    scope.apply(&mut token.scope, &config).map(|()| token.clone())
                 });
                 let token = token.await?;
                 advise(&token, &config, folders);
@@ -176,7 +176,7 @@ async fn change(
     change: impl FnOnce(&mut Vec<ac_config::Token>) -> Result<ac_config::Token>,
 ) -> Result<ac_config::Token> {
     let token = Tokens::of(&folders.state).change(change)?;
-    let detail = json!({ "token": token.name, "id": token.id, "terms": token.terms });
+    let detail = json!({ "token": token.name, "id": token.id, "terms": token.scope });
     Audit::of(&folders.state).record(event, detail);
     let revoked = Some(token.id.clone()).filter(|_| event == REVOKED);
     local::ask(folders, &AdminRequest::TokensChanged { revoked: revoked.clone() }).await?;
@@ -199,7 +199,7 @@ fn add(tokens: &mut Vec<ac_config::Token>, token: ac_config::Token) -> Result<ac
 /// Warns where the policy allows less than a token's own settings suggest.
 fn advise(token: &ac_config::Token, config: &Config, folders: &Folders) {
     let verbs = crate::verbs::built_in().all();
-    let scopes = &token.terms.scopes;
+    let scopes = &token.scope.scopes;
     let in_scope = verbs.iter().filter(|verb| {
         scopes.is_empty() || verb.scopes().any(|it| scopes.iter().any(|scope| scope == it))
     });
@@ -212,10 +212,10 @@ fn advise(token: &ac_config::Token, config: &Config, folders: &Folders) {
         let off = Vec::from_iter(off).join(" ");
         note!("these groups stay off until you name them to `ac-agent policy allow`: {off}");
     }
-    if let Some(ceiling) = config.policy.paths() {
-        let ceiling: Vec<_> = ceiling.iter().map(|it| real(it)).collect();
-        for path in &token.terms.allowed_paths {
-            if !ceiling.iter().any(|it| path.starts_with(it) || it.starts_with(path)) {
+    if let Some(max_permission) = config.policy.paths() {
+        let max_permission: Vec<_> = max_permission.iter().map(|it| real(it)).collect();
+        for path in &token.scope.allowed_paths {
+            if !max_permission.iter().any(|it| path.starts_with(it) || it.starts_with(path)) {
                 note!(
                     "{} stays out of reach until you name it to `ac-agent policy set paths --add`",
                     path.display()
@@ -223,10 +223,10 @@ fn advise(token: &ac_config::Token, config: &Config, folders: &Folders) {
             }
         }
     }
-    if token.terms.shell && !token.terms.read_only {
-        advise_on_shell(&token.terms, config, folders);
+    if token.scope.shell && !token.scope.read_only {
+        advise_on_shell(&token.scope, config, folders);
     }
-    if token.terms.allowed_paths.is_empty() {
+    if token.scope.allowed_paths.is_empty() {
         note!(
             "it can reach no file; `ac-agent token set {} --paths PATH` gives it some",
             token.name
@@ -236,15 +236,15 @@ fn advise(token: &ac_config::Token, config: &Config, folders: &Folders) {
 
 /// Warns of the paths in which a token's commands will not be able to write.
 fn advise_on_shell(scope: &TokenScope, config: &Config, folders: &Folders) {
-    let ceiling = config.policy.ceiling();
-    if ceiling == Permission::ReadOnly {
+    let max_permission = config.policy.max_permission();
+    if max_permission == Permission::ReadOnly {
         return note!(
             "its commands are read-only and have no network, since the policy allows no more"
         );
     }
     let has_all =
         scope.denied_paths.is_empty() && scope.allowed_paths.iter().any(|it| it.parent().is_none());
-    if ac_os::confine::available().is_err() || has_all && ceiling == Permission::FullAccess {
+    if ac_os::confine::available().is_err() || has_all && max_permission == Permission::FullAccess {
         return;
     }
     let path_policy = PathPolicy::new(config, folders).hiding(&scope.denied_paths);
@@ -261,7 +261,7 @@ fn advise_on_shell(scope: &TokenScope, config: &Config, folders: &Folders) {
 
 impl TokenView {
     fn of(token: &ac_config::Token) -> Self {
-        let ac_config::Token { name, created_at, terms: scope, .. } = token.clone();
+        let ac_config::Token { name, created_at, scope, .. } = token.clone();
         Self { name, created_at, expired: token.has_expired(), scope }
     }
 

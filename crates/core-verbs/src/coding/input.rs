@@ -44,8 +44,8 @@ async fn send(context: Context, FollowUp { id, text, .. }: FollowUp) -> Result<J
     }
     context.config.policy.check_prompt(&text)?;
     let (job, plan) = find(&context, &id).await?;
-    plan.assignment().ok_or_else(|| invalid("only a coding job takes follow-ups"))?;
-    ac_journal::check_again(&context.config, &plan)?;
+    plan.coding().ok_or_else(|| invalid("only a coding job takes follow-ups"))?;
+    ac_journal::check_policy_still_allows(&context.config, &plan)?;
     if job.job().awaiting_approval {
         return Err(Fault::new(
             ErrorCode::Conflict,
@@ -77,7 +77,7 @@ async fn answer(context: Context, verdict: Verdict) -> Result<Decided, Fault> {
     let (job, plan) = find(&context, &verdict.id).await?;
     if verdict.allow {
         // The owner may have lowered the ceiling since the job began.
-        ac_journal::check_again(&context.config, &plan)?;
+        ac_journal::check_policy_still_allows(&context.config, &plan)?;
     }
     let by = if context.identity.is_some() { Decider::Console } else { Decider::Owner };
     let decision = Decision::new(
@@ -126,7 +126,7 @@ async fn with_input_queue<T: Send + 'static>(
         work(&mut input_queue, is_closed)
     })
     .await?;
-    job.ring();
+    job.notify_input();
     Ok(result)
 }
 

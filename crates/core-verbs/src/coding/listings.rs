@@ -2,7 +2,7 @@
 
 use ac_catalog::Role;
 use ac_git::WorktreeState;
-use ac_jobs::worktrees::Record;
+use ac_jobs::worktrees::WorktreeRecord;
 use ac_os::blocking;
 use ac_protocol::{
     Fault, Id, Timestamp,
@@ -94,10 +94,10 @@ async fn list_sessions(context: Context, input: SessionsInput) -> Result<Session
 async fn list_worktrees(context: Context, _: NoInput) -> Result<Worktrees, Fault> {
     let state = context.folders.state.clone();
     let mut worktrees = Vec::new();
-    for record in blocking(move || Record::all(&state)).await {
-        let path = record.linked.path();
+    for record in blocking(move || WorktreeRecord::all(&state)).await {
+        let path = record.spec.path();
         let is_owner = context.identity.is_none();
-        if !path.exists() || !(is_owner || context.config.policy.allows_repo(&record.linked.repo)) {
+        if !path.exists() || !(is_owner || context.config.policy.allows_repo(&record.spec.repo)) {
             continue;
         }
         let is_anothers = context.token.is_some()
@@ -105,17 +105,17 @@ async fn list_worktrees(context: Context, _: NoInput) -> Result<Worktrees, Fault
         if is_anothers {
             continue;
         }
-        let (state, error) = match context.jobs.user_of(path.into()).await? {
+        let (state, error) = match context.jobs.job_in_worktree(path.into()).await? {
             Some(_) => (State::Busy, None),
-            None => match record.worth(&context.config, &context.folders).await {
+            None => match record.worktree_state(&context.config, &context.folders).await {
                 Ok(WorktreeState::Clean) => (State::Clean, None),
                 Ok(WorktreeState::Dirty) => (State::Dirty, None),
                 Ok(WorktreeState::Unmerged) => (State::Unmerged, None),
                 Err(fault) => (State::Unknown, Some(fault.message)),
             },
         };
-        let Record { linked, job, used_at, .. } = record;
-        worktrees.push(Listed { repo: linked.repo, tree: linked.tree, job, used_at, state, error });
+        let WorktreeRecord { spec, job, used_at, .. } = record;
+        worktrees.push(Listed { repo: spec.repo, tree: spec.tree, job, used_at, state, error });
     }
     Ok(Worktrees { worktrees })
 }

@@ -38,7 +38,7 @@ pub fn capability_to_run(context: &Context, runtime: &str) -> Result<String, Fau
 /// The capability that started a job.
 pub async fn capability_of(context: Context, job: Id) -> Result<String, Fault> {
     let (_, plan) = find(&context, &job).await?;
-    Ok(plan.work.capability.clone())
+    Ok(plan.options.capability.clone())
 }
 
 /// The capability that started the job whose `id` the input has.
@@ -67,7 +67,7 @@ async fn find(context: &Context, id: &Id) -> Result<(JobHandle, Arc<Plan>), Faul
 async fn find_with_repo(context: &Context, id: &Id) -> Result<(JobHandle, Arc<Plan>), Fault> {
     let (job, plan) = find(context, id).await?;
     if let Some(name) = job.job().repo
-        && Some(&*repos::resolve(context, &name).await?.path) != plan.place.checkout()
+        && Some(&*repos::resolve(context, &name).await?.path) != plan.workspace.checkout()
     {
         return Err(Fault::new(ErrorCode::NotFound, "the job's repository has moved"));
     }
@@ -82,10 +82,10 @@ fn check_ended(job: &JobHandle) -> Result<(), Fault> {
 }
 
 fn check_worktree_is_there(plan: &Plan) -> Result<(), Fault> {
-    match plan.place.worktree().filter(|linked| !linked.path().exists()) {
-        Some(linked) => Err(Fault::new(
+    match plan.workspace.worktree().filter(|spec| !spec.path().exists()) {
+        Some(spec) => Err(Fault::new(
             ErrorCode::NotFound,
-            format!("the job's worktree {} is gone", linked.tree.path),
+            format!("the job's worktree {} is gone", spec.tree.path),
         )),
         None => Ok(()),
     }

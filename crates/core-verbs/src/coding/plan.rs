@@ -1,7 +1,7 @@
 //! The plan of a coding job, new or continued.
 
 use ac_config::Confinement;
-use ac_journal::{CodingSpec, Plan, Work};
+use ac_journal::{CodingSpec, JobOptions, Plan};
 use ac_protocol::{
     Fault, Id,
     coding::{Approvals, Report},
@@ -30,7 +30,7 @@ pub async fn for_runtime(context: &Context, spec: &mut JobSpec, id: &Id) -> Resu
             inherit(spec, &job.job(), &plan)?;
             check_ended(&job)?;
             let never_opened = job.job().conversation.is_none_or(|it| it.session.is_none());
-            is_unchecked = never_opened && plan.assignment().is_some_and(|it| it.is_unchecked);
+            is_unchecked = never_opened && plan.coding().is_some_and(|it| it.is_unchecked);
             // A job that never started has not made its worktree yet.
             if job.job().started_at.is_some() {
                 check_worktree_is_there(&plan)?;
@@ -46,7 +46,7 @@ pub async fn for_runtime(context: &Context, spec: &mut JobSpec, id: &Id) -> Resu
         }
         None => None,
     };
-    let mut assignment = CodingSpec {
+    let mut coding = CodingSpec {
         runtime: runtime.name,
         system_prompt: spec.system_prompt.clone().unwrap_or_default(),
         model: spec.model.clone(),
@@ -56,31 +56,31 @@ pub async fn for_runtime(context: &Context, spec: &mut JobSpec, id: &Id) -> Resu
         continues: spec.continues.clone(),
         session: spec.session.clone(),
         is_unchecked,
-        is_briefed: false,
+        has_instructions: false,
         retries: spec.retries,
         budget: spec.budget,
         agent,
     };
     let asked = spec.permission.unwrap_or(Permission::ReadOnly);
     let JobPolicy { permission, confinement, hidden } =
-        context.job_policy(&Work::coding(assignment.clone()), asked).await?;
+        context.job_policy(&JobOptions::coding(coding.clone()), asked).await?;
     let default_approvals =
         if confinement == Confinement::Sandbox { Approvals::Auto } else { Approvals::Ask };
-    assignment.approvals = spec.approvals.unwrap_or(default_approvals);
-    assignment.is_briefed = earlier.as_ref().is_some_and(|plan| {
+    coding.approvals = spec.approvals.unwrap_or(default_approvals);
+    coding.has_instructions = earlier.as_ref().is_some_and(|plan| {
         plan.permission == permission
-            && plan.assignment().is_some_and(|it| it.system_prompt == assignment.system_prompt)
+            && plan.coding().is_some_and(|it| it.system_prompt == coding.system_prompt)
     });
-    let (place, timeout) = match earlier {
-        Some(plan) => (plan.place.clone(), plan.timeout),
-        None => (start::place(context, spec, id).await?, config.jobs.default_timeout),
+    let (workspace, timeout) = match earlier {
+        Some(plan) => (plan.workspace.clone(), plan.timeout),
+        None => (start::workspace(context, spec, id).await?, config.jobs.default_timeout),
     };
-    let work = Work::coding(assignment);
+    let options = JobOptions::coding(coding);
     Ok(Plan {
-        work,
+        options,
         command: runtime.command,
         input: spec.prompt.clone(),
-        place,
+        workspace,
         timeout,
         permission,
         confinement,
@@ -126,7 +126,7 @@ fn check(spec: &JobSpec) -> Result<(), Fault> {
 }
 
 fn inherit(spec: &mut JobSpec, job: &Job, plan: &Plan) -> Result<(), Fault> {
-    let earlier = plan.assignment().ok_or_else(|| invalid("only a coding job can be continued"))?;
+    let earlier = plan.coding().ok_or_else(|| invalid("only a coding job can be continued"))?;
     if *spec.runtime.get_or_insert_with(|| earlier.runtime.clone()) != earlier.runtime
         || spec.repo.is_some() && spec.repo != job.repo
         || spec.worktree && job.worktree.is_none()

@@ -2,8 +2,8 @@
 
 use std::{fs, path::PathBuf, sync::Arc};
 
-use ac_git::{Git, HeldBack, forge_name, load_guard};
-use ac_jobs::{worktrees, worktrees::Record};
+use ac_git::{Git, HeldBack, forge_name, load_sandbox};
+use ac_jobs::{worktrees, worktrees::WorktreeRecord};
 use ac_journal::WorktreeSpec;
 use ac_os::KeyedLocks;
 use ac_protocol::{ErrorCode, Fault, Id, coding};
@@ -55,15 +55,15 @@ async fn publish(
     locks: Arc<KeyedLocks<PathBuf>>,
 ) -> Result<Published, Fault> {
     let (job, plan) = find_with_repo(&context, &input.id).await?;
-    let linked = plan
-        .place
+    let spec = plan
+        .workspace
         .worktree()
         .ok_or_else(|| conflict("only a job with a worktree has a branch of its own to publish"))?;
     check_ended(&job)?;
     check_worktree_is_there(&plan)?;
     let job = job.job();
     let title = input.title.clone().unwrap_or_else(|| {
-        format!("{:.USUAL_TITLE_CHARS$}", linked.purpose.trim()).trim_end().into()
+        format!("{:.USUAL_TITLE_CHARS$}", spec.purpose.trim()).trim_end().into()
     });
     let body = input.body.clone().or(job.conversation.and_then(|it| it.answer)).unwrap_or_default();
     if title.trim().is_empty()
@@ -77,19 +77,20 @@ async fn publish(
         return Err(invalid("a `body` has at most 64 KiB, and a `base` is a branch's name"));
     }
     let program = GH.locate()?;
-    let _lock = locks.lock(linked.path().into()).await;
-    let worktree_lock = worktrees::lock(linked).await;
+    let _lock = locks.lock(spec.path().into()).await;
+    let worktree_lock = worktrees::lock(spec).await;
     if let Some(other) =
-        context.jobs.user_of(linked.path().into()).await?.filter(|id| *id != job.id)
+        context.jobs.job_in_worktree(spec.path().into()).await?.filter(|id| *id != job.id)
     {
         return Err(conflict(&format!("job {other} is working in that worktree")));
     }
 
-    let guard = load_guard(&context.config, &context.folders, &linked.checkout, false).await?;
-    let checkout = Git::new(&linked.checkout, guard.as_ref());
-    let branch = linked.tree.branch.clone();
+    let git_sandbox =
+        load_sandbox(&context.config, &context.folders, &spec.checkout, false).await?;
+    let checkout = Git::new(&spec.checkout, git_sandbox.as_ref());
+    let branch = spec.tree.branch.clone();
     let origin = checkout.origin().await.map_err(git_fault)?;
-    let commit = commit(&context, linked, &title).await?;
+    let commit = commit(&context, spec, &title).await?;
     drop(worktree_lock);
     checkout.push(&commit, &branch).await.map_err(git_fault)?;
 
@@ -107,7 +108,7 @@ async fn publish(
         "body.md",
     ]);
     command.args(
-        input.base.as_ref().or(linked.base_branch.as_ref()).map(|base| format!("--base={base}")),
+        input.base.as_ref().or(spec.base_branch.as_ref()).map(|base| format!("--base={base}")),
     );
     command
         .args(forge_name(&origin).map(|name| format!("--repo={name}")))
@@ -134,27 +135,23 @@ async fn publish(
 }
 
 /// Gives the commit that the job's branch is on afterwards.
-async fn commit(context: &Context, linked: &WorktreeSpec, message: &str) -> Result<String, Fault> {
-    let guard = load_guard(&context.config, &context.folders, linked.path(), true).await?;
-    let git = Git::new(linked.path(), guard.as_ref());
-    if git.head().await.map_err(git_fault)?.1.as_ref() != Some(&linked.tree.branch) {
+async fn commit(context: &Context, spec: &WorktreeSpec, message: &str) -> Result<String, Fault> {
+    let git_sandbox = load_sandbox(&context.config, &context.folders, spec.path(), true).await?;
+    let git = Git::new(spec.path(), git_sandbox.as_ref());
+    if git.head().await.map_err(git_fault)?.1.as_ref() != Some(&spec.tree.branch) {
         return Err(conflict(&format!(
             "the worktree is no longer on its own branch, {}",
-            linked.tree.branch
+            spec.tree.branch
         )));
     }
-    let copies = Record::load(&context.folders.state, linked)?
+    let copies = WorktreeRecord::load(&context.folders.state, spec)?
         .map(|record| record.copies())
         .unwrap_or_default();
-    git.commit_all(message, HeldBack { base: &linked.tree.base, paths: &copies })
+    git.commit_all(message, HeldBack { base: &spec.tree.base, paths: &copies })
         .await
         .map_err(git_fault)?;
     let (commit, _) = git.head().await.map_err(git_fault)?;
-    if commit == linked.tree.base {
-        Err(conflict("the job has changed nothing"))
-    } else {
-        Ok(commit)
-    }
+    if commit == spec.tree.base { Err(conflict("the job has changed nothing")) } else { Ok(commit) }
 }
 
 fn conflict(message: &str) -> Fault {

@@ -70,12 +70,12 @@ async fn artifact(
 ) -> Result<Content, Fault> {
     let (job, plan) = find_with_repo(&context, &id).await?;
     read_limited(move || {
-        let directory = plan.place.directory(&job.folder);
+        let directory = plan.workspace.directory(&job.folder);
         let dir = Dir::open_ambient_dir(&directory, ambient_authority());
         let file = dir.and_then(|dir| ac_os::files::open_regular(&dir, Path::new(&path)));
         // A folder of the job's own is in the state folder, all of which is hidden.
         let path_policy = PathPolicy::new(&context.config, &context.folders);
-        if plan.place.working_tree().is_some()
+        if plan.workspace.working_tree().is_some()
             && path_policy.hides(&ac_os::paths::real_path(&directory.join(&path)))
         {
             return Err(Fault::new(ErrorCode::Policy, "that file is hidden from jobs"));

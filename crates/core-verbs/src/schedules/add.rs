@@ -109,7 +109,7 @@ pub async fn add(context: Context, input: Input) -> Result<Added, Fault> {
     let owner = owner(&context, input.local);
     let repo = input.body.get("repo").and_then(Value::as_str);
     // The dispatcher has checked this for every caller but the owner.
-    let warning = if owner.is_machines {
+    let warning = if owner.is_machine_owner {
         check_ahead(&context, &owner, &verb, body.clone(), repo).await?.map(|fault| fault.message)
     } else {
         None
@@ -123,13 +123,13 @@ pub async fn add(context: Context, input: Input) -> Result<Added, Fault> {
         signer: context.signer.clone(),
         verb: JobVerb { name: verb.name.clone(), requires },
         body: input.body,
-        cadence: input.when,
+        expr: input.when,
         paused: false,
         next_at: None,
         created_at: ac_os::now(),
         salt: Id::from_random(ac_os::random()),
         runs: VecDeque::new(),
-        underway: None,
+        in_flight: None,
         history: VecDeque::new(),
     };
     let write = move |db: Db| store(&db, schedule, input.paused);
@@ -149,11 +149,11 @@ fn owner(context: &Context, is_local: bool) -> Owner {
     if let Some(identity) = &context.identity {
         let pairing = identity.key.pairing.clone();
         let plugin = identity.key.plugin.clone();
-        return Owner { pairing, plugin, is_machines: false };
+        return Owner { pairing, plugin, is_machine_owner: false };
     }
     let console = context.jobs.live_pairing().borrow().clone().filter(|_| !is_local);
     let pairing = console.unwrap_or_else(Principal::local);
-    Owner { pairing, plugin: Id::console_plugin(), is_machines: true }
+    Owner { pairing, plugin: Id::console_plugin(), is_machine_owner: true }
 }
 
 /// Checks an owner's schedule. An invalid job is an error. For a valid one, this gives the refusal
@@ -206,7 +206,7 @@ fn store(
     };
     if is_full {
         // A one-off that has run is kept only to be looked at.
-        let is_expendable = |it: &&Schedule| it.is_spent() && it.owner == schedule.owner;
+        let is_expendable = |it: &&Schedule| it.is_finished() && it.owner == schedule.owner;
         let Some(spent) = all.iter().find(is_expendable) else {
             let message = format!("there are {MAX_SCHEDULES} schedules already; remove one");
             return Ok(Err(Fault::new(ErrorCode::Busy, message)));
@@ -228,12 +228,12 @@ fn replace(
             let message = "somebody else's schedule has this id; choose another";
             return Err(Fault::new(ErrorCode::Conflict, message));
         }
-        Some(earlier) if earlier.cadence == new.cadence => earlier.next_at,
-        _ => Some(Schedule::first_slot(&new.cadence, now)?),
+        Some(earlier) if earlier.expr == new.expr => earlier.next_at,
+        _ => Some(Schedule::first_slot(&new.expr, now)?),
     };
-    let Schedule { name, signer, verb, body, cadence, .. } = new.clone();
+    let Schedule { name, signer, verb, body, expr, .. } = new.clone();
     let mut schedule =
-        Schedule { name, signer, verb, body, cadence, next_at, ..earlier.unwrap_or(new) };
+        Schedule { name, signer, verb, body, expr, next_at, ..earlier.unwrap_or(new) };
     match paused {
         Some(true) => schedule.paused = true,
         Some(false) => schedule.resume(now),

@@ -63,9 +63,9 @@ async fn run(context: Context, Input { id, run_id, pairing }: Input) -> Result<O
 
 /// A run that has left the history still cannot start twice, since its job has the same id.
 fn enqueue(schedule: &mut Schedule, run: Id) -> Result<(), Fault> {
-    let underway = schedule.underway.iter().filter_map(|it| it.run.as_ref());
+    let in_flight = schedule.in_flight.iter().filter_map(|it| it.run.as_ref());
     let fired = schedule.history.iter().filter_map(|it| it.run.as_ref());
-    if schedule.runs.iter().chain(underway).chain(fired).any(|known| *known == run) {
+    if schedule.runs.iter().chain(in_flight).chain(fired).any(|known| *known == run) {
         return Ok(());
     }
     if schedule.runs.len() >= MAX_WAITING_RUNS {

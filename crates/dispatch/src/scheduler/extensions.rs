@@ -81,7 +81,7 @@ impl ExtensionSchedules {
         let pairing_of =
             |it: &Schedule| live.filter(|_| it.report).cloned().unwrap_or_else(Principal::local);
         let mut stored = self.journal.read(|db| db.schedules(&Scope::default(), None)).await?;
-        stored.retain(|it| it.owner.is_machines && it.id.as_str().starts_with(PREFIX));
+        stored.retain(|it| it.owner.is_machine_owner && it.id.as_str().starts_with(PREFIX));
         for stored in &stored {
             let is_it = |(extension, schedule): &(&Arc<Extension>, &Schedule)| {
                 id_of(extension, &schedule.id) == stored.id.as_str()
@@ -101,7 +101,7 @@ impl ExtensionSchedules {
                 None => (FIRE, json!({ "extension": extension.name, "schedule": schedule.id })),
             };
             let id = id_of(extension, &schedule.id);
-            let when = schedule.cadence();
+            let when = schedule.expr();
             let name = format!(
                 "{} of {}{}",
                 schedule.id,
@@ -110,7 +110,7 @@ impl ExtensionSchedules {
             );
             // Left alone, it stays paused if the owner has paused it.
             let is_same = stored.iter().any(|it| {
-                (it.id.as_str(), &it.name, &it.cadence, &it.owner.pairing)
+                (it.id.as_str(), &it.name, &it.expr, &it.owner.pairing)
                     == (&id, &name, &when, &pairing_of(schedule))
                     && json!(it.body) == body
             });

@@ -79,7 +79,7 @@ impl Scheduler {
             // Tried on a copy, so that a pass with nothing to do writes nothing.
             let mut advanced = schedule.clone();
             advanced.advance(ac_os::now(), unended.clone(), 0);
-            if advanced != schedule || schedule.underway.is_some() {
+            if advanced != schedule || schedule.in_flight.is_some() {
                 self.fire(schedule).await?;
                 continue;
             }
@@ -99,7 +99,7 @@ impl Scheduler {
         let begin = move |db: Db| advance(&db, &pairing, &key);
         let begun = self.journal.write_schedules(Durability::Synced, begin).await?;
         let Some((schedule, occurrence)) =
-            begun.and_then(|it| it.underway.clone().map(|occurrence| (it, occurrence)))
+            begun.and_then(|it| it.in_flight.clone().map(|occurrence| (it, occurrence)))
         else {
             return Ok(());
         };
@@ -152,6 +152,6 @@ fn advance(db: &Db, pairing: &Principal, id: &Id) -> rusqlite::Result<Option<Sch
     let now = ac_os::now();
     let unended = db.unended_job_of(pairing, id)?;
     // The pruning watermark is by the console's clock, and must not make a new request look old.
-    let issued_at = db.horizon(pairing)?.map_or(now, |at| now.max(at.saturating_add(1)));
+    let issued_at = db.pruned_before(pairing)?.map_or(now, |at| now.max(at.saturating_add(1)));
     db.change_schedule(pairing, id, |schedule| schedule.advance(now, unended, issued_at))
 }

@@ -48,11 +48,11 @@ async fn attempt(
     let caller = Caller {
         pairing: owner.pairing.clone(),
         machine_name: "this machine".into(),
-        origin: Origin::Schedule { signer: signer.clone(), is_owners: owner.is_machines },
+        origin: Origin::Schedule { signer: signer.clone(), is_owners: owner.is_machine_owner },
     };
     let held = dispatcher.grants(&owner.pairing).await?;
     let revision = held.map(|held| held.grants.revision).unwrap_or_default();
-    if !owner.is_machines {
+    if !owner.is_machine_owner {
         check_may_schedule(dispatcher, &caller, &owner.plugin, &revision).await?;
     }
     let mut request = Request::new(

@@ -59,10 +59,10 @@ pub fn decide(
         }
     }
     capacity.check_room(stored.backlog)?;
-    if let Some(kind) = &admission.plan.work.kind {
+    if let Some(kind) = &admission.plan.options.kind {
         capacity.check_room_for_kind(kind)?;
     }
-    if let Some(coding) = admission.plan.assignment() {
+    if let Some(coding) = admission.plan.coding() {
         capacity.check_session_is_free(coding)?;
     }
     Ok(Decision::Accept(new_job(admission, stored.schedule, now).into()))
@@ -107,7 +107,7 @@ impl Capacity<'_> {
             return Ok(());
         }
         for (job, plan) in self.unfinished() {
-            let Some(theirs) = plan.and_then(Plan::assignment) else { continue };
+            let Some(theirs) = plan.and_then(Plan::coding) else { continue };
             let resumes_it = theirs.session == wanted.session;
             let opened_it =
                 job.conversation.as_ref().is_some_and(|it| it.session == wanted.session);
@@ -139,9 +139,9 @@ fn new_job(admission: &Admission, schedule: Option<ScheduleRef>, now: Timestamp)
     job.sandbox = plan.confinement.name();
     job.awaiting_approval = plan.confinement == Confinement::Approval;
     job.schedule = schedule.map(Box::new);
-    job.worktree = plan.place.worktree().map(|worktree| worktree.tree.clone().into());
-    job.conversation = plan.assignment().map(|coding| coding.initial_conversation().into());
-    if let Some(kind) = &plan.work.kind {
+    job.worktree = plan.workspace.worktree().map(|worktree| worktree.tree.clone().into());
+    job.conversation = plan.coding().map(|coding| coding.initial_conversation().into());
+    if let Some(kind) = &plan.options.kind {
         job.kind = Some(kind.name.into());
         job.permission_mode = Some(kind.permission_mode.into());
     }
@@ -260,7 +260,7 @@ mod tests {
     #[test]
     fn a_kind_is_shown_on_its_jobs_and_limits_only_them() {
         let mut plan = command();
-        plan.work.kind = Some(JobKind { name: "rare", permission_mode: "mode", max_open: 1 });
+        plan.options.kind = Some(JobKind { name: "rare", permission_mode: "mode", max_open: 1 });
         let mut open = [record("plain", command()), record("rare", command())];
         open[1].job = accepted(decide_beside(plan.clone(), &open));
         assert_eq!(open[1].job.kind.as_deref(), Some("rare"));

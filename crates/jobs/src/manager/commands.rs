@@ -195,7 +195,7 @@ impl JobManager {
     }
 
     fn job_in_worktree(&self, worktree: &Path) -> Option<Id> {
-        let works_there = |plan: &Plan| plan.place.working_tree() == Some(worktree);
+        let works_there = |plan: &Plan| plan.workspace.working_tree() == Some(worktree);
         let job =
             self.open.values().find(|job| job.record.plan.as_ref().is_some_and(works_there))?;
         Some(job.record.job.id.clone())

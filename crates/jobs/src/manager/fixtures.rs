@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ac_config::{Confinement, EXEC_COMMAND};
-use ac_journal::{CodingSpec, JobRecord, Phase, Plan, Principal, Work, Workspace};
+use ac_journal::{CodingSpec, JobOptions, JobRecord, Phase, Plan, Principal, Workspace};
 use ac_protocol::{
     Id,
     coding::{Approvals, Budget},
@@ -20,10 +20,10 @@ pub fn console() -> Principal {
 
 pub fn command() -> Plan {
     Plan {
-        work: Work::new(EXEC_COMMAND),
+        options: JobOptions::new(EXEC_COMMAND),
         command: vec!["true".into()],
         input: None,
-        place: Workspace::Scratch,
+        workspace: Workspace::Scratch,
         timeout: Duration::from_secs(60),
         permission: Permission::ReadOnly,
         confinement: Confinement::Sandbox,
@@ -43,12 +43,12 @@ pub fn coding(runtime: &str, session: Option<&str>) -> Plan {
         continues: None,
         session: session.map(Into::into),
         is_unchecked: false,
-        is_briefed: false,
+        has_instructions: false,
         retries: 0,
         budget: Budget::default(),
         agent: None,
     };
-    Plan { work: Work::coding(spec), ..command() }
+    Plan { options: JobOptions::coding(spec), ..command() }
 }
 
 /// A queued job of the plugin `p`.

@@ -331,7 +331,11 @@ impl OpenJob {
 fn real_written_tree(plan: &Plan) -> Option<PathBuf> {
     let tree = plan.written_tree()?;
     // A worktree may not exist yet, and is always named by the same path.
-    Some(if plan.place.worktree().is_some() { tree.into() } else { ac_os::paths::real_path(tree) })
+    Some(if plan.workspace.worktree().is_some() {
+        tree.into()
+    } else {
+        ac_os::paths::real_path(tree)
+    })
 }
 
 /// Returns the job once its time is up. Without a job this never returns.

@@ -45,7 +45,7 @@ pub enum QueueDecision {
 
 impl SlotRequest {
     pub fn new(record: &JobRecord, written_tree: Option<PathBuf>) -> Self {
-        let work = record.plan.as_ref().map(|plan| &plan.work);
+        let work = record.plan.as_ref().map(|plan| &plan.options);
         Self {
             job: record.job.id.clone(),
             plugin: (record.pairing.clone(), record.job.plugin.clone()),

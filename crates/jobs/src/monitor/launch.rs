@@ -20,20 +20,20 @@ use crate::caches;
 
 impl JobMonitor {
     pub(super) async fn launch(&self, config: &Arc<Config>, plan: &Plan) -> Result<(), Fault> {
-        ac_os::environment::settled().await;
+        ac_os::environment::wait_until_loaded().await;
         let extras = match self.named_agent_job(config.clone()) {
             Some(job) => self.named_agents.prepare(job).await?,
             None => LaunchExtras::default(),
         };
-        let directory = plan.place.directory(&self.folder);
-        if plan.assignment().is_some() && plan.place.working_tree().is_none() {
+        let directory = plan.workspace.directory(&self.folder);
+        if plan.coding().is_some() && plan.workspace.working_tree().is_none() {
             // A runtime stores its sessions under the folder's real path, so the folder must exist.
             let _ = ac_os::files::create_private_dir(&directory);
         }
-        let runtime_access = plan.work.runtime.as_ref().map(|name| {
+        let runtime_access = plan.options.runtime.as_ref().map(|name| {
             let directory = ac_os::paths::real_path(&directory);
-            Runtime::quarters(name, config, &self.folders.state, &directory)
-                .with(&extras.readable, &extras.annex.writable)
+            Runtime::access(name, config, &self.folders.state, &directory)
+                .with(&extras.readable, &extras.extra_dirs.writable)
         });
         let sandbox = build_sandbox(config, &self.folders, &self.folder, plan).await?;
         let Job { id, repo, warnings, .. } = self.snapshot.borrow().job.clone();
@@ -85,8 +85,8 @@ async fn build_sandbox(
         return Ok(None);
     }
     let dirs = JobDirs {
-        checkout: plan.place.lent(),
-        scratch: plan.place.directory(job),
+        checkout: plan.workspace.writable_root(),
+        scratch: plan.workspace.directory(job),
         temporary: job.temporary(),
         caches: caches::lease(job).await?,
     };
@@ -94,13 +94,13 @@ async fn build_sandbox(
     let sandbox =
         Sandbox::new(&path_policy, plan.permission, &dirs, masking::secret_variables(config))?;
     // The root was a real path at admission, but a job that can write its parent can replace it.
-    if let Workspace::Within { root, .. } = &plan.place
-        && sandbox.lent().first().is_some_and(|writable| writable != root)
+    if let Workspace::Path { root, .. } = &plan.workspace
+        && sandbox.writable_roots().first().is_some_and(|writable| writable != root)
     {
         let message = format!("{} became a link while the job waited", root.display());
         return Err(Fault::new(ErrorCode::Policy, message));
     }
-    if !sandbox.lent().is_empty() {
+    if !sandbox.writable_roots().is_empty() {
         mark_tainted(config, folders, &sandbox)
             .await
             .map_err(|error| Fault::new(ErrorCode::Internal, describe(&error)))?;
@@ -117,17 +117,17 @@ fn session_settings(
     sandbox: Option<&Sandbox>,
     extras: &LaunchExtras,
 ) -> Option<Box<(SessionConfig, SessionLimits)>> {
-    let coding = plan.assignment()?;
+    let coding = plan.coding()?;
     // With no sandbox, a repository's hook could take the job past its permission.
     let can_trust = sandbox.is_some() || plan.permission == Permission::FullAccess;
     let mut instructions = vec![&*coding.system_prompt, &extras.instructions];
     instructions.retain(|part| !part.is_empty());
     let session = SessionConfig {
-        directory: ac_os::paths::real_path(&plan.place.directory(job)),
+        directory: ac_os::paths::real_path(&plan.workspace.directory(job)),
         instructions: instructions.join("\n\n"),
         // The extra instructions can differ from one job to the next.
-        is_briefed: coding.is_briefed && extras.instructions.is_empty(),
-        annex: extras.annex.clone(),
+        has_instructions: coding.has_instructions && extras.instructions.is_empty(),
+        extra_dirs: extras.extra_dirs.clone(),
         model: coding.model.clone(),
         effort: coding.effort.clone(),
         session: coding.session.clone(),
@@ -136,7 +136,7 @@ fn session_settings(
         is_confined: sandbox.is_some(),
         is_offline: sandbox.is_some_and(|sandbox| !sandbox.has_network()),
         is_trusted: can_trust && repo.is_some_and(|name| config.policy.trusts_repo(name)),
-        inquiry: None,
+        probe: None,
     };
     let limits = SessionLimits {
         budget: coding.budget,
@@ -151,8 +151,8 @@ fn session_settings(
 /// Returns the owner's set-up command, for a job that may write in a worktree and resumes no
 /// session.
 fn setup_command(config: &Config, plan: &Plan) -> Option<Vec<String>> {
-    let worktree = plan.place.worktree()?;
-    let resumes = plan.assignment().is_some_and(|coding| coding.session.is_some());
+    let worktree = plan.workspace.worktree()?;
+    let resumes = plan.coding().is_some_and(|coding| coding.session.is_some());
     if resumes || plan.written_tree().is_none() {
         return None;
     }
@@ -166,14 +166,14 @@ async fn mark_tainted(
     sandbox: &Sandbox,
 ) -> Result<(), ConfigError> {
     let (mut tainted, lock) = TaintedRepos::open(&folders.state).await?;
-    if sandbox.lent().iter().all(|folder| tainted.covers(folder)) {
+    if sandbox.writable_roots().iter().all(|folder| tainted.covers(folder)) {
         return Ok(());
     }
     let mut untouched = Catalog::unfiltered(config).repos;
-    untouched.retain(|repo| !tainted.reaches(&ac_sandbox::places_of(&repo.path)));
-    tainted.add(sandbox.lent());
+    untouched.retain(|repo| !tainted.reaches(&ac_sandbox::real_checkout_paths(&repo.path)));
+    tainted.add(sandbox.writable_roots());
     for repo in untouched {
-        if tainted.reaches(&ac_sandbox::places_of(&repo.path)) {
+        if tainted.reaches(&ac_sandbox::real_checkout_paths(&repo.path)) {
             // A repository whose settings cannot be read now is not trusted later.
             let _ = tainted.trust(&repo.path).await;
         }

@@ -26,7 +26,7 @@ use tokio::{
 };
 
 use self::step::{Known, Step, Unstarted};
-use crate::{Snapshot, changes::Changes, manager::state, worktrees::Record};
+use crate::{Snapshot, changes::Changes, manager::state, worktrees::WorktreeRecord};
 
 /// The first wait is short, since a supervisor that does not answer is just starting or ending.
 const MIN_BACKOFF: Duration = Duration::from_millis(2);
@@ -192,10 +192,10 @@ impl JobMonitor {
     async fn finish_workspace(&self) -> Option<Diff> {
         let config = self.config.current();
         let plan = self.plan.as_ref()?;
-        if let Some(worktree) = plan.place.worktree().cloned() {
+        if let Some(worktree) = plan.workspace.worktree().cloned() {
             let state = self.folders.state.clone();
             let record_use = move || {
-                let mut record = Record::load(&state, &worktree).ok()??;
+                let mut record = WorktreeRecord::load(&state, &worktree).ok()??;
                 record.used_at = ac_os::now();
                 record.save(&state).ok()
             };
@@ -271,7 +271,7 @@ impl JobMonitor {
     fn named_agent_job(&self, config: Arc<Config>) -> Option<AgentJob<'_>> {
         let plan = self.plan.as_ref()?;
         Some(AgentJob {
-            spec: plan.assignment()?.agent.as_ref()?,
+            spec: plan.coding()?.agent.as_ref()?,
             config,
             pairing: &self.pairing,
             tag: self.folder.tag(),

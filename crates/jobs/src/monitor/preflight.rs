@@ -42,12 +42,12 @@ impl JobMonitor {
     /// Checks again what the owner may have changed while the job waited: policy, token and
     /// checkout.
     async fn check_still_allowed(&self, config: &Arc<Config>, plan: &Plan) -> Result<(), Fault> {
-        ac_journal::check_again(config, plan)?;
+        ac_journal::check_policy_still_allows(config, plan)?;
         check_token(&self.folders, &self.pairing, plan)?;
         let Some(name) = self.snapshot.borrow().job.repo.clone() else { return Ok(()) };
         let config = config.clone();
         let found = blocking(move || Catalog::scan(&config).find(&name)).await;
-        if found.as_ref().map(|repo| &*repo.path) != plan.place.checkout() {
+        if found.as_ref().map(|repo| &*repo.path) != plan.workspace.checkout() {
             let message = "the job's repository was removed while it waited";
             return Err(Fault::new(ErrorCode::NotFound, message));
         }
@@ -55,12 +55,12 @@ impl JobMonitor {
     }
 
     async fn prepare_workspace(&self, config: &Arc<Config>, plan: &Plan) -> Result<(), Fault> {
-        if let Some(worktree) = plan.place.worktree() {
+        if let Some(worktree) = plan.workspace.worktree() {
             worktrees::prepare(config, &self.folders, worktree, &self.job_id()).await?;
         }
-        if let Some(coding) = plan.assignment() {
+        if let Some(coding) = plan.coding() {
             let runtime = Runtime { name: coding.runtime.clone(), command: plan.command.clone() };
-            ac_os::environment::settled().await;
+            ac_os::environment::wait_until_loaded().await;
             check_session(config, &runtime, plan).await?;
             if plan.confinement == Confinement::Sandbox {
                 ac_runtimes::initialize(&runtime, config).await;
@@ -74,8 +74,8 @@ impl JobMonitor {
 /// Refuses a job whose MCP token has been revoked or narrowed.
 fn check_token(folders: &Folders, pairing: &Principal, plan: &Plan) -> Result<(), Fault> {
     let Some(id) = pairing.token_id() else { return Ok(()) };
-    let scope = Tokens::of(&folders.state).require(id)?.terms;
-    let folder = plan.place.checkout().or(plan.place.lent()).map(ac_sandbox::real);
+    let scope = Tokens::of(&folders.state).require(id)?.scope;
+    let folder = plan.workspace.checkout().or(plan.workspace.writable_root()).map(ac_sandbox::real);
     let is_in_allowed_path =
         folder.is_none_or(|it| scope.allowed_paths.iter().any(|root| it.starts_with(root)));
     let hides_denied_paths =
@@ -89,8 +89,8 @@ fn check_token(folders: &Folders, pairing: &Principal, plan: &Plan) -> Result<()
 /// Refuses a session that a caller named and that is not this repository's, since it could leak
 /// others.
 async fn check_session(config: &Config, runtime: &Runtime, plan: &Plan) -> Result<(), Fault> {
-    let named = plan.assignment().filter(|it| it.is_unchecked).and_then(|it| it.session.as_ref());
-    let Some((session, checkout)) = named.zip(plan.place.checkout()) else { return Ok(()) };
+    let named = plan.coding().filter(|it| it.is_unchecked).and_then(|it| it.session.as_ref());
+    let Some((session, checkout)) = named.zip(plan.workspace.checkout()) else { return Ok(()) };
     if ac_runtimes::sessions(runtime, config, checkout).await?.iter().any(|it| it.id == *session) {
         return Ok(());
     }

@@ -3,13 +3,13 @@
 use std::{collections::HashMap, fs, sync::Arc, time::Duration};
 
 use ac_config::{Config, ConfigFile, Folders};
-use ac_git::{Git, TaintedRepos, WorktreeState, load_guard};
+use ac_git::{Git, TaintedRepos, WorktreeState, load_sandbox};
 use ac_journal::Journal;
 use ac_os::{blocking, describe};
 use ac_protocol::{ErrorCode, Fault, Timestamp};
 use tokio::{sync::Notify, time::Instant};
 
-use super::{Record, file, lock, lock_list};
+use super::{WorktreeRecord, file, lock, lock_list};
 use crate::{elapsed, sleep_or_pend};
 
 /// How often a worktree that had to stay is checked again. The timer stands still while a laptop
@@ -48,9 +48,9 @@ impl WorktreeGc {
         self.kept.retain(|_, since| since.elapsed() < RECHECK_INTERVAL);
         let state = self.folders.state.clone();
         let mut waits = Vec::new();
-        for record in blocking(move || Record::all(&state)).await {
+        for record in blocking(move || WorktreeRecord::all(&state)).await {
             let idle = elapsed(record.used_at, ac_os::now());
-            let key = (record.linked.tree.path.clone(), record.used_at);
+            let key = (record.spec.tree.path.clone(), record.used_at);
             let wait = config.retention.worktree_age.saturating_sub(idle);
             if wait.is_zero() && !self.kept.contains_key(&key) {
                 match self.remove(config, &record).await {
@@ -66,8 +66,8 @@ impl WorktreeGc {
     }
 
     /// Removes a worktree unless it is in use or holds work, and returns whether it is gone.
-    async fn remove(&self, config: &Config, record: &Record) -> Result<bool, Fault> {
-        let spec = &record.linked;
+    async fn remove(&self, config: &Config, record: &WorktreeRecord) -> Result<bool, Fault> {
+        let spec = &record.spec;
         let _lock = lock(spec).await;
         let failed = |error: &(dyn std::error::Error + 'static)| {
             Fault::new(ErrorCode::Failed, describe(error))
@@ -75,18 +75,19 @@ impl WorktreeGc {
         let open = self.journal.read(|db| db.open_jobs()).await?;
         if open
             .iter()
-            .any(|job| job.plan.as_ref().and_then(|plan| plan.place.worktree()) == Some(spec))
+            .any(|job| job.plan.as_ref().and_then(|plan| plan.workspace.worktree()) == Some(spec))
         {
             return Ok(false);
         }
         // If its owner has removed it, the branch is theirs to remove too.
         if spec.path().exists() {
-            if record.is_ready && record.worth(config, &self.folders).await? != WorktreeState::Clean
+            if record.is_ready
+                && record.worktree_state(config, &self.folders).await? != WorktreeState::Clean
             {
                 return Ok(false);
             }
             let path = ac_os::paths::real_path(spec.path());
-            let git_sandbox = load_guard(config, &self.folders, &spec.checkout, true).await?;
+            let git_sandbox = load_sandbox(config, &self.folders, &spec.checkout, true).await?;
             let to_remove = path.clone();
             blocking(move || ac_os::files::remove_tree(&to_remove))
                 .await

@@ -13,7 +13,7 @@ use std::{
 };
 
 use ac_config::{Config, Folders, Format};
-use ac_git::{Git, Repo, WorktreeState, is_valid_name, load_guard};
+use ac_git::{Git, Repo, WorktreeState, is_valid_name, load_sandbox};
 use ac_journal::WorktreeSpec;
 use ac_os::{KeyedLocks, blocking, describe};
 use ac_protocol::{ErrorCode, Fault, Id, Timestamp, coding::Worktree};
@@ -30,8 +30,9 @@ const MAX_ID_CHARS: usize = 20;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
-    pub linked: WorktreeSpec,
+pub struct WorktreeRecord {
+    #[serde(rename = "linked")]
+    pub spec: WorktreeSpec,
     /// The last job in it, and when that began or ended.
     pub job: Id,
     pub used_at: Timestamp,
@@ -80,8 +81,8 @@ pub(crate) async fn prepare(
     if record.is_ready {
         return Ok(());
     }
-    let git_sandbox = load_guard(config, folders, &spec.checkout, true).await?;
-    let git_sandbox = git_sandbox.map(|guard| guard.lend(spec.path()));
+    let git_sandbox = load_sandbox(config, folders, &spec.checkout, true).await?;
+    let git_sandbox = git_sandbox.map(|git_sandbox| git_sandbox.with_writable(spec.path()));
     let list_lock = lock_list(spec).await;
     let added = Git::new(&spec.checkout, git_sandbox.as_ref()).add_worktree(&spec.tree).await;
     drop(list_lock);
@@ -92,7 +93,7 @@ pub(crate) async fn prepare(
     let config = config.clone();
     let folders = folders.clone();
     blocking(move || {
-        let spec = &record.linked;
+        let spec = &record.spec;
         let path_policy = PathPolicy::new(&config, &folders);
         record.copies.clear();
         for name in config.worktrees.get(&spec.repo).into_iter().flat_map(|it| &it.copy) {
@@ -101,12 +102,12 @@ pub(crate) async fn prepare(
             let copied = hash(spec.path(), name).filter(|_| spec.checkout.join(name).exists());
             record.copies.extend(copied.map(|hash| (name.clone(), hash)));
         }
-        Record { is_ready: true, ..record }.save(&folders.state)
+        WorktreeRecord { is_ready: true, ..record }.save(&folders.state)
     })
     .await
 }
 
-impl Record {
+impl WorktreeRecord {
     /// Loads every record, least recently used first.
     pub fn all(state: &Path) -> Vec<Self> {
         let files = fs::read_dir(state.join("worktrees")).into_iter().flatten().flatten();
@@ -124,12 +125,16 @@ impl Record {
     }
 
     pub fn save(&self, state: &Path) -> Result<(), Fault> {
-        FORMAT.save(&file(state, &self.linked), self).map_err(|error| failed(describe(&error)))
+        FORMAT.save(&file(state, &self.spec), self).map_err(|error| failed(describe(&error)))
     }
 
     /// Finds out whether the worktree holds work that removing it would lose.
-    pub async fn worth(&self, config: &Config, folders: &Folders) -> Result<WorktreeState, Fault> {
-        let path = self.linked.path().to_owned();
+    pub async fn worktree_state(
+        &self,
+        config: &Config,
+        folders: &Folders,
+    ) -> Result<WorktreeState, Fault> {
+        let path = self.spec.path().to_owned();
         let copies = self.copies.clone();
         let is_edited = move || {
             copies.iter().any(|(name, copied)| hash(&path, name).is_some_and(|now| now != *copied))
@@ -137,28 +142,28 @@ impl Record {
         if blocking(is_edited).await {
             return Ok(WorktreeState::Dirty);
         }
-        let guard = load_guard(config, folders, self.linked.path(), false).await?;
-        let worth = Git::new(self.linked.path(), guard.as_ref())
-            .worth(&self.linked.tree, BRANCH_PREFIX, &self.copies())
+        let git_sandbox = load_sandbox(config, folders, self.spec.path(), false).await?;
+        let worktree_state = Git::new(self.spec.path(), git_sandbox.as_ref())
+            .worktree_state(&self.spec.tree, BRANCH_PREFIX, &self.copies())
             .await;
-        worth.map_err(|error| Fault::new(ErrorCode::Failed, describe(&error)))
+        worktree_state.map_err(|error| Fault::new(ErrorCode::Failed, describe(&error)))
     }
 }
 
 /// Records that a job uses a worktree, and leaves an empty folder for one that has yet to be made.
-fn record_use(state: &Path, spec: WorktreeSpec, job: Id) -> Result<Record, Fault> {
-    let known = Record::load(state, &spec)?;
+fn record_use(state: &Path, spec: WorktreeSpec, job: Id) -> Result<WorktreeRecord, Fault> {
+    let known = WorktreeRecord::load(state, &spec)?;
     // A worktree that has files and no record is from an earlier state folder, and may hold work.
     let is_half_made = known.as_ref().is_some_and(|record| !record.is_ready);
     let has_files = fs::read_dir(spec.path()).is_ok_and(|mut entries| entries.next().is_some());
     let is_ready = has_files && !is_half_made;
     let copies = known.map(|record| record.copies).unwrap_or_default();
-    let record = Record { linked: spec, job, used_at: ac_os::now(), is_ready, copies };
+    let record = WorktreeRecord { spec: spec, job, used_at: ac_os::now(), is_ready, copies };
     record.save(state)?;
     if !is_ready {
-        ac_os::files::remove_tree(record.linked.path())
-            .and_then(|()| fs::create_dir_all(record.linked.path()))
-            .map_err(|error| creation_failed(&record.linked, error.to_string()))?;
+        ac_os::files::remove_tree(record.spec.path())
+            .and_then(|()| fs::create_dir_all(record.spec.path()))
+            .map_err(|error| creation_failed(&record.spec, error.to_string()))?;
     }
     Ok(record)
 }

@@ -63,7 +63,8 @@ impl Audit {
 
     /// Appends an entry. A failure is only logged, since a full disk must not stop a cancel.
     pub fn record(&self, event: &str, mut detail: Value) {
-        EVENT_COUNTS.send_modify(|tally| *tally.entry(event.into()).or_default() += 1);
+        EVENT_COUNTS
+            .send_modify(|event_counts| *event_counts.entry(event.into()).or_default() += 1);
         masking::current().mask_json(&mut detail);
         let text = detail.to_string();
         if text.len() > MAX_DETAIL_BYTES {
@@ -76,7 +77,7 @@ impl Audit {
     }
 
     /// How often this process has recorded each event.
-    pub fn tally() -> watch::Receiver<BTreeMap<String, u64>> {
+    pub fn event_counts() -> watch::Receiver<BTreeMap<String, u64>> {
         EVENT_COUNTS.subscribe()
     }
 

@@ -1,7 +1,7 @@
 //! What a job is to run, and where.
 
+mod options;
 mod stored;
-mod work;
 
 use std::{
     collections::BTreeMap,
@@ -17,9 +17,9 @@ use ac_protocol::{
     coding::{Approvals, Budget, Conversation, Worktree},
     job::Permission,
 };
+pub use options::{JobKind, JobOptions, SandboxRule};
 use serde::{Deserialize, Serialize};
 pub(crate) use stored::StoredPlan;
-pub use work::{JobKind, SandboxRule, Work};
 
 use crate::JobFolder;
 
@@ -27,11 +27,13 @@ use crate::JobFolder;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
-    pub work: Work,
+    #[serde(rename = "work")]
+    pub options: JobOptions,
     pub command: Vec<String>,
     /// What the program reads on stdin, or a runtime's prompt.
     pub input: Option<String>,
-    pub place: Workspace,
+    #[serde(rename = "place")]
+    pub workspace: Workspace,
     pub timeout: Duration,
     pub permission: Permission,
     pub confinement: Confinement,
@@ -58,7 +60,8 @@ pub struct CodingSpec {
     /// A caller named the session, and it must be checked to be one of the repository's.
     pub is_unchecked: bool,
     /// The session has already been given this system prompt, at this permission.
-    pub is_briefed: bool,
+    #[serde(rename = "isBriefed")]
+    pub has_instructions: bool,
     pub retries: u8,
     pub budget: Budget,
     /// The named agent that the job runs as.
@@ -86,11 +89,13 @@ pub enum Workspace {
     /// A folder that is removed when the job ends.
     Scratch,
     /// A folder that is kept while any job that used it is, since runtimes find sessions by folder.
-    Kept(JobTag),
+    #[serde(rename = "kept")]
+    Persistent(JobTag),
     Checkout(PathBuf),
     Worktree(Box<WorktreeSpec>),
     /// A folder in one of the caller's allowed paths.
-    Within {
+    #[serde(rename = "within")]
+    Path {
         root: PathBuf,
         directory: PathBuf,
     },
@@ -112,26 +117,26 @@ pub struct WorktreeSpec {
 impl Plan {
     /// Returns what must be kept after the job's end, to continue it or to use its worktree.
     pub fn retained(&self) -> Option<Self> {
-        if self.assignment().is_none() && self.place.worktree().is_none() {
+        if self.coding().is_none() && self.workspace.worktree().is_none() {
             return None;
         }
         Some(Self {
-            work: self.work.clone(),
+            options: self.options.clone(),
             command: Vec::new(),
             input: None,
-            place: self.place.clone(),
+            workspace: self.workspace.clone(),
             hidden: Vec::new(),
             ..*self
         })
     }
 
-    pub fn assignment(&self) -> Option<&CodingSpec> {
-        self.work.coding.as_deref()
+    pub fn coding(&self) -> Option<&CodingSpec> {
+        self.options.coding.as_deref()
     }
 
     /// The working tree that the job may change.
     pub fn written_tree(&self) -> Option<&Path> {
-        self.place.working_tree().filter(|_| self.permission > Permission::ReadOnly)
+        self.workspace.working_tree().filter(|_| self.permission > Permission::ReadOnly)
     }
 }
 
@@ -152,13 +157,13 @@ impl Workspace {
     pub fn directory(&self, job: &JobFolder) -> PathBuf {
         match self {
             Self::Scratch => job.scratch(),
-            Self::Kept(tag) => Self::persistent_dir(job.state()).join(tag.to_string()),
-            Self::Checkout(path) | Self::Within { directory: path, .. } => path.clone(),
+            Self::Persistent(tag) => Self::persistent_dir(job.state()).join(tag.to_string()),
+            Self::Checkout(path) | Self::Path { directory: path, .. } => path.clone(),
             Self::Worktree(worktree) => worktree.path().into(),
         }
     }
 
-    /// The parent of every [`Workspace::Kept`] folder.
+    /// The parent of every [`Workspace::Persistent`] folder.
     pub fn persistent_dir(state: &Path) -> PathBuf {
         state.join("conversations")
     }
@@ -170,15 +175,15 @@ impl Workspace {
 
     pub fn working_tree(&self) -> Option<&Path> {
         match self {
-            Self::Scratch | Self::Kept(_) | Self::Within { .. } => None,
+            Self::Scratch | Self::Persistent(_) | Self::Path { .. } => None,
             Self::Checkout(path) => Some(path),
             Self::Worktree(worktree) => Some(worktree.path()),
         }
     }
 
     /// The owner's folder that `workspace_write` may change.
-    pub fn lent(&self) -> Option<&Path> {
-        if let Self::Within { root, .. } = self { Some(root) } else { self.working_tree() }
+    pub fn writable_root(&self) -> Option<&Path> {
+        if let Self::Path { root, .. } = self { Some(root) } else { self.working_tree() }
     }
 
     pub fn worktree(&self) -> Option<&WorktreeSpec> {

@@ -6,7 +6,7 @@ use ac_config::{EXEC_CLAUDE, EXEC_COMMAND, TOOLS_SHELL};
 use ac_protocol::job::JobSpec;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::Error};
 
-use super::{CodingSpec, Plan, SandboxRule, Work};
+use super::{CodingSpec, JobOptions, Plan, SandboxRule};
 
 /// A plan as the journal holds it.
 ///
@@ -45,7 +45,7 @@ enum StoredWork {
 impl From<Plan> for StoredPlan {
     fn from(mut plan: Plan) -> Self {
         // Every release merges the outputs of a shell line.
-        if !plan.merges_output || plan.work.capability != EXEC_COMMAND {
+        if !plan.merges_output || plan.options.capability != EXEC_COMMAND {
             return Self { plan, withheld: None };
         }
         let feature = JobSpec::MERGE_OUTPUT;
@@ -68,7 +68,7 @@ impl From<StoredPlan> for Plan {
     }
 }
 
-impl From<StoredWork> for Work {
+impl From<StoredWork> for JobOptions {
     fn from(stored: StoredWork) -> Self {
         match stored {
             StoredWork::Command => Self::new(EXEC_COMMAND),
@@ -78,7 +78,7 @@ impl From<StoredWork> for Work {
             }
             StoredWork::Claude { rest_pairing } => Self {
                 sandbox: if rest_pairing {
-                    SandboxRule::OnceCeilingIsSet
+                    SandboxRule::OnceMaxPermissionIsSet
                 } else {
                     SandboxRule::Always
                 },
@@ -93,7 +93,7 @@ impl From<StoredWork> for Work {
 }
 
 /// Writes the tag that reads back as the same options. Any other would change a job's rules.
-impl Serialize for Work {
+impl Serialize for JobOptions {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let candidates = [
             StoredWork::Command,
@@ -112,7 +112,7 @@ impl Serialize for Work {
     }
 }
 
-impl<'de> Deserialize<'de> for Work {
+impl<'de> Deserialize<'de> for JobOptions {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         StoredWork::deserialize(deserializer).map(Self::from)
     }
@@ -140,15 +140,15 @@ mod tests {
             json!({ "claude": { "restPairing": true } }),
             json!({ "runtime": runtime }),
         ] {
-            assert_eq!(json!(Work::deserialize(&tag).unwrap()), tag);
+            assert_eq!(json!(JobOptions::deserialize(&tag).unwrap()), tag);
         }
     }
 
     #[test]
     fn options_that_no_tag_stands_for_are_refused() {
-        let sharing = Work { shares_checkout: true, ..Work::new(EXEC_COMMAND) };
-        for work in [sharing, Work::new("agent.other")] {
-            assert!(serde_json::to_string(&work).is_err());
+        let sharing = JobOptions { shares_checkout: true, ..JobOptions::new(EXEC_COMMAND) };
+        for options in [sharing, JobOptions::new("agent.other")] {
+            assert!(serde_json::to_string(&options).is_err());
         }
     }
 }

@@ -29,10 +29,10 @@ impl Db<'_> {
     }
 
     pub fn put_schedule(&self, schedule: &Schedule) -> Result<()> {
-        let Schedule { id, owner: Owner { pairing, plugin, .. }, underway, .. } = schedule;
+        let Schedule { id, owner: Owner { pairing, plugin, .. }, in_flight, .. } = schedule;
         let sql = "INSERT INTO schedules (pairing, plugin, id, underway, schedule) VALUES (?1, ?2, ?3, ?4, ?5)
                    ON CONFLICT DO UPDATE SET underway = ?4, schedule = ?5";
-        let job = underway.as_ref().map(|occurrence| occurrence.job.as_str());
+        let job = in_flight.as_ref().map(|occurrence| occurrence.job.as_str());
         self.execute(sql, (pairing, plugin.as_str(), id.as_str(), job, to_json(schedule)?))
             .map(drop)
     }
@@ -86,10 +86,10 @@ impl Db<'_> {
         );
         for mut schedule in self.schedules(&Scope::default(), None)? {
             if schedule.deadline().is_some() {
-                schedule.halt(&reason, ac_os::now());
+                schedule.pause_with_error(&reason, ac_os::now());
             }
             schedule.salt = Id::from_random(ac_os::random());
-            schedule.underway = None;
+            schedule.in_flight = None;
             schedule.runs.clear();
             self.put_schedule(&schedule)?;
         }

@@ -31,7 +31,8 @@ pub struct Schedule {
     pub signer: Option<String>,
     pub verb: JobVerb,
     pub body: Map<String, Value>,
-    pub cadence: ScheduleExpr,
+    #[serde(rename = "cadence")]
+    pub expr: ScheduleExpr,
     pub paused: bool,
     /// `None` once it has no slot left.
     pub next_at: Option<Timestamp>,
@@ -41,7 +42,8 @@ pub struct Schedule {
     /// The ids of the manual runs that wait their turn.
     pub runs: VecDeque<Id>,
     /// Recorded before its request is sent, so that after a crash the same request is sent again.
-    pub underway: Option<Occurrence>,
+    #[serde(rename = "underway")]
+    pub in_flight: Option<Occurrence>,
     /// Newest first.
     pub history: VecDeque<Firing>,
 }
@@ -77,7 +79,8 @@ pub struct Owner {
     pub pairing: Principal,
     pub plugin: Id,
     /// The machine's owner made it, on the machine.
-    pub is_machines: bool,
+    #[serde(rename = "isMachines")]
+    pub is_machine_owner: bool,
 }
 
 /// A slot or a manual run that is to start a job.
@@ -123,11 +126,8 @@ pub enum FiringOutcome {
 
 impl Schedule {
     /// Returns the first deadline of a schedule that is created now.
-    pub fn first_slot(
-        cadence: &ScheduleExpr,
-        now: Timestamp,
-    ) -> Result<Timestamp, ScheduleExprError> {
-        match cadence.timetable()? {
+    pub fn first_slot(expr: &ScheduleExpr, now: Timestamp) -> Result<Timestamp, ScheduleExprError> {
+        match expr.timetable()? {
             Timetable::Once(at) if now - at > GRACE_MS => Err(ScheduleExprError::Past),
             Timetable::Once(at) => Ok(at),
             timetable @ Timetable::Interval { first: Some(first), .. } => {
@@ -138,10 +138,10 @@ impl Schedule {
         }
     }
 
-    /// Moves on to `now`, and sets [`underway`](Self::underway) if a job is to start.
+    /// Moves on to `now`, and sets [`in_flight`](Self::in_flight) if a job is to start.
     /// `unended` is the schedule's job that has not ended, and `issued_at` dates the request.
     pub fn advance(&mut self, now: Timestamp, unended: Option<Id>, issued_at: Timestamp) {
-        if self.underway.is_some() {
+        if self.in_flight.is_some() {
             return;
         }
         if let Some(slot) = self.take_slot(now) {
@@ -149,19 +149,19 @@ impl Schedule {
                 self.record(Firing { job: unended, ..Firing::new(slot, FiringOutcome::Overlap) });
             } else {
                 let job = self.job_id(&format!("slot {slot}"));
-                self.underway = Some(Occurrence { job, due_at: slot, issued_at, run: None });
+                self.in_flight = Some(Occurrence { job, due_at: slot, issued_at, run: None });
             }
         } else if unended.is_none()
             && let Some(run) = self.runs.pop_front()
         {
             let job = self.job_of_run(&run);
-            self.underway = Some(Occurrence { job, due_at: now, issued_at, run: Some(run) });
+            self.in_flight = Some(Occurrence { job, due_at: now, issued_at, run: Some(run) });
         }
     }
 
     /// Records what became of an occurrence, unless the schedule is not the one that it came from.
     pub fn conclude(&mut self, job: &Id, refusal: Option<Fault>) {
-        let Some(Occurrence { job, due_at, run, .. }) = self.underway.take_if(|it| it.job == *job)
+        let Some(Occurrence { job, due_at, run, .. }) = self.in_flight.take_if(|it| it.job == *job)
         else {
             return;
         };
@@ -177,7 +177,7 @@ impl Schedule {
         self.paused = false;
         if was_paused
             && let Some(passed) = self.next_at.filter(|at| *at <= now)
-            && let Ok(timetable) = self.cadence.timetable()
+            && let Ok(timetable) = self.expr.timetable()
             && !matches!(timetable, Timetable::Once(_))
         {
             self.next_at = timetable.slot_after(now, passed);
@@ -185,7 +185,7 @@ impl Schedule {
     }
 
     /// Pauses it, with the reason in its history.
-    pub fn halt(&mut self, reason: &Fault, now: Timestamp) {
+    pub fn pause_with_error(&mut self, reason: &Fault, now: Timestamp) {
         self.paused = true;
         self.record(Firing::refused(now, reason));
     }
@@ -195,8 +195,8 @@ impl Schedule {
         self.next_at.filter(|_| !self.paused)
     }
 
-    pub fn is_spent(&self) -> bool {
-        self.next_at.is_none() && self.runs.is_empty() && self.underway.is_none()
+    pub fn is_finished(&self) -> bool {
+        self.next_at.is_none() && self.runs.is_empty() && self.in_flight.is_none()
     }
 
     pub fn job_of_run(&self, run: &Id) -> Id {
@@ -206,11 +206,11 @@ impl Schedule {
     /// Gives the slot that is to run now, if one is, and moves the deadline past it.
     fn take_slot(&mut self, now: Timestamp) -> Option<Timestamp> {
         let deadline = self.deadline()?;
-        let timetable = match self.cadence.timetable() {
+        let timetable = match self.expr.timetable() {
             Ok(Timetable::Once(_)) => return self.next_at.take_if(|at| *at <= now),
             Ok(timetable) => timetable,
             Err(error) => {
-                self.halt(&error.into(), now);
+                self.pause_with_error(&error.into(), now);
                 return None;
             }
         };

@@ -28,22 +28,22 @@ fn assert_slots(when: Value, after: &str, expected: &[&str]) {
 }
 
 fn schedule(when: Value, now: Timestamp) -> Schedule {
-    let cadence = expr(when);
+    let expr = expr(when);
     let plugin = Id::console_plugin();
     Schedule {
         id: "s".parse().unwrap(),
         name: String::new(),
-        owner: Owner { pairing: Principal::local(), plugin, is_machines: true },
+        owner: Owner { pairing: Principal::local(), plugin, is_machine_owner: true },
         signer: None,
         verb: Default::default(),
         body: Default::default(),
-        next_at: Some(Schedule::first_slot(&cadence, now).unwrap()),
-        cadence,
+        next_at: Some(Schedule::first_slot(&expr, now).unwrap()),
+        expr,
         paused: false,
         created_at: now,
         salt: "salt".parse().unwrap(),
         runs: Default::default(),
-        underway: None,
+        in_flight: None,
         history: Default::default(),
     }
 }
@@ -51,7 +51,7 @@ fn schedule(when: Value, now: Timestamp) -> Schedule {
 /// Gives the occurrence that started, if one did.
 fn fire(schedule: &mut Schedule, now: Timestamp) -> Option<Occurrence> {
     schedule.advance(now, None, now);
-    schedule.underway.clone().inspect(|it| schedule.conclude(&it.job, None))
+    schedule.in_flight.clone().inspect(|it| schedule.conclude(&it.job, None))
 }
 
 fn outcomes(schedule: &Schedule) -> Vec<(FiringOutcome, Timestamp)> {
@@ -134,7 +134,7 @@ fn a_one_off_runs_once_however_late_and_an_interval_can_have_a_start() {
     assert_eq!(fire(&mut once, 2 * HOUR), None);
     once.resume(3 * HOUR);
     assert_eq!(fire(&mut once, 999 * HOUR).unwrap().due_at, HOUR);
-    assert!(fire(&mut once, 999 * HOUR).is_none() && once.is_spent());
+    assert!(fire(&mut once, 999 * HOUR).is_none() && once.is_finished());
 
     let mut later = schedule(json!({ "at": "1970-01-02T00:00Z", "everyMs": HOUR }), 0);
     assert_eq!((fire(&mut later, HOUR), later.next_at), (None, Some(24 * HOUR)));
@@ -158,7 +158,7 @@ fn a_slot_is_skipped_and_a_manual_run_waits_while_a_job_has_not_ended() {
     hourly.advance(HOUR, job.clone(), HOUR);
     hourly.advance(HOUR + 1, job, HOUR);
     assert_eq!(
-        (outcomes(&hourly), &hourly.underway),
+        (outcomes(&hourly), &hourly.in_flight),
         (vec![(FiringOutcome::Overlap, HOUR)], &None)
     );
     assert!(fire(&mut hourly, HOUR + 2).unwrap().run.is_some());
@@ -170,7 +170,7 @@ fn the_history_is_bounded_and_a_pause_skips_its_slots() {
     let mut hourly = schedule(json!({ "everyMs": HOUR }), 0);
     for hour in 1..=60 {
         hourly.advance(hour * HOUR, None, 0);
-        let job = hourly.underway.clone().unwrap().job;
+        let job = hourly.in_flight.clone().unwrap().job;
         hourly.conclude(&job, Some(Fault::new(ErrorCode::Policy, "no".repeat(9999))));
     }
     assert_eq!(hourly.history.len(), MAX_HISTORY);

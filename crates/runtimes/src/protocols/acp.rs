@@ -79,7 +79,7 @@ impl Acp {
 
     fn on_initialized(&mut self, capabilities: &Value, out: &mut Effects) {
         let has = |what: &str| capabilities["sessionCapabilities"][what].is_object();
-        match (self.config.inquiry, &self.config.session) {
+        match (self.config.probe, &self.config.session) {
             (Some(Probe::Sessions), _) if has("list") => {
                 let params = json!({ "cwd": self.config.directory.to_string_lossy() });
                 self.rpc.call(Call::Sessions, "session/list", params, out);
@@ -126,7 +126,7 @@ impl Acp {
             .owned()
             .or_else(|| option("model")?["currentValue"].owned());
         self.model = self.config.model.clone().or(current);
-        self.owes_instructions = !(resumed && self.config.is_briefed);
+        self.owes_instructions = !(resumed && self.config.has_instructions);
         out.ready(&session, self.model.clone(), self.config.session.as_ref().map(|_| resumed));
         self.session = Some(session);
     }

@@ -97,8 +97,8 @@ impl Codex {
         if config.is_offline {
             overrides["web_search"] = "disabled".into();
         }
-        if config.is_self_enforced() && !config.annex.writable.is_empty() {
-            let roots = config.annex.writable.iter().map(|folder| folder.to_string_lossy());
+        if config.is_self_enforced() && !config.extra_dirs.writable.is_empty() {
+            let roots = config.extra_dirs.writable.iter().map(|folder| folder.to_string_lossy());
             overrides["sandbox_workspace_write.writable_roots"] = roots.collect();
         }
         let mut params = json!({
@@ -124,7 +124,7 @@ impl Codex {
         match (call, reply) {
             (Call::Initialize, Ok(_)) => {
                 out.send(rpc::notification("initialized", json!({})));
-                match self.config.inquiry {
+                match self.config.probe {
                     Some(Probe::Models) => {
                         self.rpc.call(Call::Models, "model/list", json!({}), out)
                     }
@@ -137,7 +137,7 @@ impl Codex {
                         });
                         self.rpc.call(Call::Sessions, "thread/list", params, out);
                     }
-                    None => match &self.config.annex.root {
+                    None => match &self.config.extra_dirs.root {
                         Some(root) => {
                             let params = json!({ "extraRoots": [root.to_string_lossy()] });
                             self.rpc.call(Call::Roots, "skills/extraRoots/set", params, out);
@@ -170,7 +170,8 @@ impl Codex {
                 let thread = opened["thread"]["id"].text();
                 let resumed = matches!(call, Call::Resume);
                 // A resumed thread ignores new instructions, unless they are added to its history.
-                if resumed && !self.config.is_briefed && !self.config.instructions.is_empty() {
+                if resumed && !self.config.has_instructions && !self.config.instructions.is_empty()
+                {
                     let content =
                         json!([{ "type": "input_text", "text": self.config.instructions }]);
                     let item =

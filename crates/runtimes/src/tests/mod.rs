@@ -36,8 +36,8 @@ impl Harness {
         let config = SessionConfig {
             directory: "/home/user/repos/app".into(),
             instructions: String::new(),
-            is_briefed: false,
-            annex: Default::default(),
+            has_instructions: false,
+            extra_dirs: Default::default(),
             model: None,
             effort: None,
             session: None,
@@ -46,7 +46,7 @@ impl Harness {
             is_confined: true,
             is_offline: permission == Permission::ReadOnly,
             is_trusted: false,
-            inquiry: None,
+            probe: None,
         };
         let minute = Duration::from_secs(60);
         let limits = SessionLimits {

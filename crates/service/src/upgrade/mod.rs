@@ -39,8 +39,8 @@ pub async fn start(folders: &Folders, version: &Version) -> Result<Upgrade, Faul
 }
 
 /// Completes an upgrade to this release.
-pub(crate) fn report_arrived(folders: &Folders) -> Result<(), ServiceError> {
-    record::report_arrived(folders)?;
+pub(crate) fn report_connected(folders: &Folders) -> Result<(), ServiceError> {
+    record::report_connected(folders)?;
     trial::sync_pointers(folders);
     Ok(())
 }

@@ -37,7 +37,7 @@ pub fn report_started(folders: &Folders) -> Result<(), ServiceError> {
     })
 }
 
-pub fn report_arrived(folders: &Folders) -> Result<(), ServiceError> {
+pub fn report_connected(folders: &Folders) -> Result<(), ServiceError> {
     advance(folders, |record| record.upgrade.phase = Phase::Completed)
 }
 

@@ -80,7 +80,7 @@ fn list(_: &Context, path_scope: &PathScope, input: PathInput) -> Result<Listing
     let path = path_scope.resolve(&input.path)?;
     let dir = open_folder(&path).map_err(failure("list", &path))?;
     let mut entries = entries(&dir).map_err(failure("list", &path))?;
-    if path_scope.barred_below(&path).is_some() {
+    if path_scope.forbidden_below(&path).is_some() {
         entries.retain(|(name, _)| path_scope.allows(&path.join(name)));
     }
     let mut page = Page::default();

@@ -21,7 +21,7 @@ use super::open::{if_present, require_regular};
 
 /// Checks that a resolved path may be changed. `text` is the path as the caller wrote it.
 pub fn check_allowed(context: &Context, text: &str, path: &Path) -> Result<(), Fault> {
-    let why = if context.config.policy.ceiling() == Permission::ReadOnly {
+    let why = if context.config.policy.max_permission() == Permission::ReadOnly {
         "this machine's policy is read_only, so no tool changes a file; its owner can raise \
          `policy.max_permission`"
     } else if Path::new(text).iter().any(is_git_name) || is_git_internal(path) {

@@ -49,7 +49,7 @@ fn delete(context: &Context, path_scope: &PathScope, input: PathInput) -> Result
     change::check_allowed(context, &input.path, &path)?;
     if path_scope.allowed.iter().any(|root| root.starts_with(&path)) {
         return Err(refusal("it is or holds one of the allowed paths"));
-    } else if path_scope.barred_below(&path).is_some() {
+    } else if path_scope.forbidden_below(&path).is_some() {
         return Err(refusal("it holds a path that is denied or hidden"));
     }
     let failed = failure("delete", &path);
@@ -107,7 +107,7 @@ impl DeleteCheck<'_> {
         let path_scope = self.path_scope;
         let target = real(link);
         let is_allowed = |denied: &Path| path_scope.root_of(denied).is_some();
-        path_scope.barred().any(|denied| denied.starts_with(&target) && is_allowed(denied))
+        path_scope.forbidden().any(|denied| denied.starts_with(&target) && is_allowed(denied))
     }
 }
 

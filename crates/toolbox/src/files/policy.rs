@@ -100,7 +100,7 @@ fn allow(context: &Context, path_scope: &PathScope, input: PathInput) -> Result<
 }
 
 async fn shell_enabled(context: Context, _: NoArguments) -> Result<Shell, Fault> {
-    let by_token = context.token.as_ref().is_none_or(|it| it.terms.shell && !it.terms.read_only);
+    let by_token = context.token.as_ref().is_none_or(|it| it.scope.shell && !it.scope.read_only);
     Ok(Shell { enabled: by_token && context.config.policy.check(TOOLS_SHELL).is_ok() })
 }
 
@@ -128,8 +128,8 @@ impl Paths {
             allowed: texts(&path_scope.allowed),
             denied: texts(&path_scope.denied),
             renounced: texts(&path_scope.renounced),
-            read_only: context.config.policy.ceiling() == Permission::ReadOnly
-                || context.token.as_ref().is_some_and(|token| token.terms.read_only),
+            read_only: context.config.policy.max_permission() == Permission::ReadOnly
+                || context.token.as_ref().is_some_and(|token| token.scope.read_only),
         }
     }
 }

@@ -194,7 +194,7 @@ impl Walk<'_> {
     fn list(&self, mut folder: Folder) -> io::Result<Vec<Task>> {
         let mut entries = entries(&folder.dir)?;
         folder.holds_denied =
-            folder.holds_denied && self.path_scope.barred_below(&folder.path).is_some();
+            folder.holds_denied && self.path_scope.forbidden_below(&folder.path).is_some();
         if folder.holds_denied {
             entries.retain(|(name, _)| self.path_scope.allows(&folder.path.join(name)));
         }

@@ -201,7 +201,7 @@ pub fn is_in_git_folder(path: &Path) -> bool {
 
 /// Refuses a working tree that contains a denied or hidden path.
 fn check_nothing_denied(path_scope: &PathScope, top: &Path) -> Result<(), Fault> {
-    if path_scope.barred_below(top).is_none() {
+    if path_scope.forbidden_below(top).is_none() {
         return Ok(());
     }
     Err(refusal(format!(

@@ -98,7 +98,7 @@ async fn git(
         Arc::new(CommandLine::parse(&input.args).map_err(|error| invalid(error.to_string()))?);
     let policy = &context.config.policy;
     let name = line.subcommand.name;
-    if line.writes && policy.ceiling() == Permission::ReadOnly {
+    if line.writes && policy.max_permission() == Permission::ReadOnly {
         return Err(refusal(format!("this machine is read-only, and this `git {name}` writes")));
     }
     if line.is_networked() && !policy.network() {
@@ -196,7 +196,7 @@ impl GitTarget {
     }
 
     fn rules(&self, context: &Context, line: &CommandLine) -> Rules {
-        let denied: Vec<_> = self.path_scope.barred().cloned().collect();
+        let denied: Vec<_> = self.path_scope.forbidden().cloned().collect();
         let path_policy = PathPolicy::new(&context.config, &context.folders);
         let mut rules =
             path_policy.hiding(&denied).rules(masking::secret_variables(&context.config));

@@ -27,8 +27,8 @@ struct Environment {
 }
 
 async fn inspect(context: Context, _: NoArguments) -> Result<Environment, Fault> {
-    environment::settled().await;
-    let mut variables = environment::whole(context.config.job_environment());
+    environment::wait_until_loaded().await;
+    let mut variables = environment::merged(context.config.job_environment());
     for (name, value) in &mut variables {
         let upper = name.to_ascii_uppercase();
         let is_secret = SECRET_PARTS.iter().any(|part| upper.contains(part))

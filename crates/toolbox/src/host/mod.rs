@@ -32,7 +32,7 @@ pub fn verbs() -> Vec<Verb> {
 /// Refuses a change on a read-only machine. These tools run outside the sandbox, so they must
 /// check.
 fn check_may_change(config: &Config) -> Result<(), Fault> {
-    if config.policy.ceiling() == Permission::ReadOnly {
+    if config.policy.max_permission() == Permission::ReadOnly {
         return Err(refused("this machine's `policy.max_permission` is read_only"));
     }
     Ok(())

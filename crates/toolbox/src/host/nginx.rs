@@ -146,7 +146,7 @@ fn site_files(root: &Path) -> Vec<SiteFile> {
 /// path.
 fn read(path_scope: &PathScope, path: &Path) -> Result<(String, bool), Fault> {
     let target = real(path);
-    if path_scope.barred().any(|denied| target.starts_with(denied)) {
+    if path_scope.forbidden().any(|denied| target.starts_with(denied)) {
         return Err(refused(format!("{} leads to a path that is denied", path.display())));
     }
     let start = || -> io::Result<_> {

@@ -39,7 +39,7 @@ pub struct ProgramOutput {
 
 impl Runner {
     pub async fn new(context: &Context) -> Self {
-        environment::settled().await;
+        environment::wait_until_loaded().await;
         let runner = Self {
             variables: context.config.job_environment(),
             directory: context.folders.state.clone(),
@@ -83,7 +83,7 @@ impl Runner {
         let missing = || Fault::new(ErrorCode::SpawnFailed, format!("{program} not found on PATH"));
         let path = self.locate(program).ok_or_else(missing)?;
         let command = programs::as_typed(&path.to_string_lossy(), &self.directory);
-        let mut command = environment::give(command, &self.variables);
+        let mut command = environment::apply(command, &self.variables);
         command.args(arguments);
         let finished = run(command, limits).await.map_err(|error| {
             let code = match error {

@@ -69,7 +69,7 @@ struct Schema {
 }
 
 async fn query(context: Context, input: QueryInput) -> Result<QueryOutput, Fault> {
-    let may_write = context.config.policy.ceiling() > Permission::ReadOnly;
+    let may_write = context.config.policy.max_permission() > Permission::ReadOnly;
     on_database(&context, input.db_path, move |database| {
         let sql = &input.sql;
         if database.exists() {

@@ -77,7 +77,8 @@ pub struct DaemonStatus {
     /// The policy in force. It differs from the file if the file is broken.
     pub policy: serde_json::Value,
     /// The last head of the audit log that the console was sent.
-    pub witnessed: Option<AuditHead>,
+    #[serde(rename = "witnessed")]
+    pub reported_audit_head: Option<AuditHead>,
 }
 
 /// One end of a connection.

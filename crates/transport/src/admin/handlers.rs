@@ -23,7 +23,7 @@ pub struct Transports {
     pub link: Link,
     pub listener: watch::Receiver<ListenerStatus>,
     pub mcp: watch::Receiver<ListenerStatus>,
-    pub site: Arc<HttpServer>,
+    pub http: Arc<HttpServer>,
 }
 
 /// Handles a request, and returns its last response. Only `Stream` sends others before that.
@@ -48,7 +48,7 @@ pub async fn handle(
             status(app, transports).await
         }
         AdminRequest::McpOp { token, op } => {
-            let result = transports.site.mcp.run_local(token, op);
+            let result = transports.http.mcp.run_local(token, op);
             let body = unless_closed(channel, result).await??;
             Ok(AdminResponse::Body(body.into()))
         }
@@ -57,9 +57,9 @@ pub async fn handle(
             Ok(AdminResponse::Body(text.into()))
         }
         AdminRequest::Environment => {
-            environment::settled().await;
+            environment::wait_until_loaded().await;
             let config = app.config.settled().await;
-            Ok(AdminResponse::Environment(environment::whole(config.job_environment())))
+            Ok(AdminResponse::Environment(environment::merged(config.job_environment())))
         }
         AdminRequest::Call { verb, body } => {
             app.dispatcher.call_as_owner(&verb, &body).await.map(AdminResponse::Body)
@@ -75,10 +75,10 @@ async fn reload_tokens(
     transports: &Transports,
     revoked: Option<Id>,
 ) -> Result<(), Fault> {
-    let mcp = &transports.site.mcp;
+    let mcp = &transports.http.mcp;
     mcp.reload();
     if let Some(token) = revoked {
-        app.dispatcher.dismiss(Principal::token(&token)).await?;
+        app.dispatcher.end_pairing(Principal::token(&token)).await?;
     }
     // The response shows MCP's port, so wait until the listener has opened or closed it.
     let has_tokens = *mcp.has_tokens().borrow();
@@ -103,7 +103,7 @@ async fn status(app: &AppState, transports: &Transports) -> Result<AdminResponse
         mcp: transports.mcp.borrow().clone(),
         jobs,
         policy,
-        witnessed: app.reported_audit_head.borrow().clone(),
+        reported_audit_head: app.reported_audit_head.borrow().clone(),
     })))
 }
 

@@ -111,7 +111,7 @@ impl Pairing {
         Ok(if revoked { Self::Revoked(credential) } else { Self::Live(credential) })
     }
 
-    pub fn live_key(&self) -> Option<Principal> {
+    pub fn live_principal(&self) -> Option<Principal> {
         match self {
             Self::Live(credential) => Some(Principal::link(&credential.console_id)),
             Self::None | Self::Revoked(_) => None,
@@ -155,16 +155,16 @@ impl LinkTask {
     async fn attempt(&mut self) -> Result<(), LinkError> {
         let pairing = Pairing::load(&self.folders, &self.app.journal).await?;
         let former = self.app.jobs.live_pairing().borrow().clone();
-        self.app.jobs.set_live_pairing(pairing.live_key());
-        if former != pairing.live_key()
+        self.app.jobs.set_live_pairing(pairing.live_principal());
+        if former != pairing.live_principal()
             && let Some(former) = former
         {
-            self.app.dispatcher.extensions().dismiss(&former).await;
+            self.app.dispatcher.extensions().stop_servers_of(&former).await;
         }
         self.status.send_modify(|status| status.set_pairing(&pairing));
         let Pairing::Live(credential) = pairing else {
             tracing::warn!("{}", self.status.borrow().advice.as_deref().unwrap_or_default());
-            self.app.maintenance.report_arrived().await;
+            self.app.maintenance.report_connected().await;
             return std::future::pending().await;
         };
         match self.connect_and_serve(&credential).await {

@@ -10,7 +10,7 @@ use std::{
 use ac_config::Credential;
 use ac_dispatch::{Caller, ConsoleClock, Origin, Reply};
 use ac_jobs::Jobs;
-use ac_journal::{HeldGrants, Principal, Scope};
+use ac_journal::{Principal, Scope, StoredGrants};
 use ac_net::Socket;
 use ac_os::blocking;
 use ac_protocol::{
@@ -106,7 +106,7 @@ impl Session<'_> {
         let mut offer_changes = offer_changes(self.app);
         // Subscribe before listing the jobs, so that no job is missed between the two.
         let mut announcements = self.app.dispatcher.announcements();
-        self.app.maintenance.report_arrived().await;
+        self.app.maintenance.report_connected().await;
         self.update_offer();
         self.list_unacked_jobs().await?;
         self.report_audit_head().await;
@@ -206,7 +206,7 @@ impl Session<'_> {
     }
 
     async fn store_grants(&mut self, grants: Grants) {
-        let grants = Some(HeldGrants { grants, revision_is_number: false });
+        let grants = Some(StoredGrants { grants, revision_is_number: false });
         if let Err(error) = self.app.dispatcher.replace_grants(&self.caller.pairing, grants).await {
             let message = format!("cannot store the grants, so requests will be refused: {error}");
             throttled_log::warn(&message);
@@ -243,7 +243,7 @@ impl Session<'_> {
 
     async fn list_unacked_jobs(&mut self) -> Result<(), LinkError> {
         let principal = self.caller.pairing.clone();
-        let jobs = self.app.journal.read(move |db| db.unsettled_jobs(&principal)).await?;
+        let jobs = self.app.journal.read(move |db| db.unacked_jobs(&principal)).await?;
         for page in jobs.chunks(MAX_PAGE_ENTRIES) {
             self.outbox.push(Frame::Jobs(JobList::new(page.to_vec())));
         }
@@ -345,7 +345,7 @@ async fn write_all(mut messages: mpsc::Receiver<Message>, mut sink: SplitSink<So
 
 async fn record_acks(jobs: Jobs, principal: Principal, mut acks: mpsc::Receiver<Id>) {
     while let Some(job) = acks.recv().await {
-        if let Err(fault) = jobs.settle(principal.clone(), job).await {
+        if let Err(fault) = jobs.ack_result(principal.clone(), job).await {
             tracing::warn!("cannot record an acknowledgement: {fault}");
         }
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use ac_config::VERSION;
-use ac_journal::{HeldGrants, Principal};
+use ac_journal::{Principal, StoredGrants};
 use ac_os::blocking;
 use ac_protocol::{ErrorCode, Fault, Grants, Id};
 use ac_verb::{invalid, parse, success};
@@ -129,8 +129,10 @@ pub async fn replace_grants(
         Value::String(text) if !text.is_empty() => text.clone(),
         _ => return Err(invalid("revision must be a number or a string that is not empty").into()),
     };
-    let grants =
-        HeldGrants { grants: Grants::new(text, grants), revision_is_number: revision.is_number() };
+    let grants = StoredGrants {
+        grants: Grants::new(text, grants),
+        revision_is_number: revision.is_number(),
+    };
     rest.app.dispatcher.replace_grants(&Principal::rest(), Some(grants)).await?;
     ok(&json!({ "revision": revision }))
 }

@@ -23,14 +23,14 @@ struct ScanGuard(ScanLock);
 
 impl ScanLock {
     /// Runs the work, unless an earlier run holds the lock. Its token is cancelled at the timeout.
-    pub async fn run<T, Work>(
+    pub async fn run<T, JobOptions>(
         self,
         limit: Duration,
-        start: impl FnOnce(CancellationToken) -> Work,
+        start: impl FnOnce(CancellationToken) -> JobOptions,
     ) -> Result<T, Fault>
     where
         T: Send + 'static,
-        Work: Future<Output = Result<T, ScanError>> + Send + 'static,
+        JobOptions: Future<Output = Result<T, ScanError>> + Send + 'static,
     {
         let stop = CancellationToken::new();
         let guard = self.try_lock(stop.clone())?;

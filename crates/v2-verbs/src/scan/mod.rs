@@ -88,14 +88,14 @@ struct Unreadable {
     error: String,
 }
 
-fn declare<Payload, Work>(
+fn declare<Payload, JobOptions>(
     kind: &'static str,
     limit: Duration,
-    scan: fn(ScanContext) -> Work,
+    scan: fn(ScanContext) -> JobOptions,
 ) -> Verb
 where
     Payload: Serialize + JsonSchema + Send + 'static,
-    Work: Future<Output = Result<Payload, ScanError>> + Send + 'static,
+    JobOptions: Future<Output = Result<Payload, ScanError>> + Send + 'static,
 {
     let lock = ScanLock::default();
     let answer = move |Context { config, folders, .. }, _: NoInput| {

@@ -224,9 +224,9 @@ impl Claude {
 
 impl Adapter for Claude {
     fn configure(&self, command: &mut Command) {
-        let SessionConfig { directory, model, effort, session, annex, .. } = &self.config;
-        command.args(FLAGS).arg("--add-dir").arg(directory).args(&annex.folders);
-        if let Some(plugin) = &annex.plugin {
+        let SessionConfig { directory, model, effort, session, extra_dirs, .. } = &self.config;
+        command.args(FLAGS).arg("--add-dir").arg(directory).args(&extra_dirs.folders);
+        if let Some(plugin) = &extra_dirs.plugin {
             command.arg("--plugin-dir").arg(plugin);
         }
         for (flag, value) in [("model", model), ("effort", effort), ("resume", session)] {
@@ -251,11 +251,13 @@ impl Adapter for Claude {
             let mut own: Map<_, _> = serde_json::from_str(&text).unwrap_or_default();
             settings.extend(own.remove_entry("hooks"));
         }
-        if !annex.folders.is_empty() {
+        if !extra_dirs.folders.is_empty() {
             // A CLAUDE.md there would reach the model unmasked, and past every cap.
             let all_below = |folder: &PathBuf| format!("{}/**", folder.display());
-            settings
-                .insert("claudeMdExcludes".into(), annex.folders.iter().map(all_below).collect());
+            settings.insert(
+                "claudeMdExcludes".into(),
+                extra_dirs.folders.iter().map(all_below).collect(),
+            );
         }
         if !settings.is_empty() {
             command.arg(format!("--settings={}", Value::Object(settings)));

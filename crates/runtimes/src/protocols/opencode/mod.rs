@@ -124,7 +124,7 @@ impl OpenCode {
     }
 
     fn on_connected(&mut self, out: &mut Effects) {
-        let (call, path) = match (self.config.inquiry, &self.config.session) {
+        let (call, path) = match (self.config.probe, &self.config.session) {
             (Some(Probe::Models), _) => (Call::Models, "config/providers".into()),
             (Some(Probe::Sessions), _) => {
                 let directory = escape(&self.config.directory.to_string_lossy());

@@ -139,7 +139,7 @@ async fn change(context: Context, input: ChangeInput, change: Change) -> Result<
     let mut arguments = manager.arguments(change, name);
     // Anybody can publish to npm, and a package's scripts would run in no sandbox.
     let has_full_access =
-        context.config.policy.ceiling() == Permission::FullAccess && context.token.is_none();
+        context.config.policy.max_permission() == Permission::FullAccess && context.token.is_none();
     if manager == Manager::Npm && !has_full_access {
         arguments.push("--ignore-scripts");
     }

@@ -8,7 +8,7 @@ use super::CodingSpec;
 ///
 /// The journal can store only some combinations, and refuses the others. See `stored.rs`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Work {
+pub struct JobOptions {
     /// What the machine's policy must allow, both at admission and at launch.
     pub capability: String,
     pub sandbox: SandboxRule,
@@ -30,7 +30,7 @@ pub struct Work {
 pub enum SandboxRule {
     Always,
     /// Only after the owner has set a ceiling, or has made the machine read-only.
-    OnceCeilingIsSet,
+    OnceMaxPermissionIsSet,
     /// For the agent's own program, with arguments that the owner has chosen and no caller has.
     Never,
 }
@@ -46,7 +46,7 @@ pub struct JobKind {
     pub max_open: usize,
 }
 
-impl Work {
+impl JobOptions {
     /// A plain program under the usual rules.
     pub fn new(capability: impl Into<String>) -> Self {
         Self {
