@@ -200,8 +200,11 @@ pub fn main() -> ExitCode {
         if command.keeps_running() {
             os::process::fork_init_if_first().context("cannot start under an init process")?;
         }
-        // The work is waiting, not computing, so one thread serves and memory stays small.
-        let mut builder = tokio::runtime::Builder::new_current_thread();
+        #[cfg(feature = "console")]
+        if let Command::Console(console::Command::Serve(serve)) = &command {
+            serve.prepare()?;
+        }
+        let mut builder = command.runtime();
         let runtime = builder.enable_all().max_blocking_threads(MAX_BLOCKING_THREADS).build()?;
         let result = runtime.block_on(command.run(profile));
         runtime.shutdown_background();
@@ -303,6 +306,18 @@ impl Command {
             #[cfg(feature = "console")]
             Self::Up(_) | Self::Console(console::Command::Serve(_)) => true,
             _ => false,
+        }
+    }
+
+    /// The console serves a whole fleet, so it uses every core. Other commands mostly wait, so one
+    /// thread serves them and memory stays small.
+    fn runtime(&self) -> tokio::runtime::Builder {
+        match self {
+            #[cfg(feature = "console")]
+            Self::Console(console::Command::Serve(_)) => {
+                tokio::runtime::Builder::new_multi_thread()
+            }
+            _ => tokio::runtime::Builder::new_current_thread(),
         }
     }
 

@@ -8,9 +8,8 @@ use std::{
     time::Duration,
 };
 
-use ac_console::{
-    LocalConsole,
-    types::{Approval, Enrolment, LoginLink, Machine, NewEnrolment},
+use ac_console_api::{
+    Enrolment, LoginLink, Machine, NewEnrolment, PairingApproval, local::LocalConsole,
 };
 use ac_protocol::job::Permission;
 use anyhow::{Context, Result, bail, ensure};
@@ -231,7 +230,7 @@ async fn pair_with(
         .filter(|earlier| machines.iter().any(|machine| machine.id == *earlier))
         .map(|id| id.to_string());
     let new = NewEnrolment {
-        approval: Approval { replace, ..Approval::default() },
+        approval: PairingApproval { replace, ..PairingApproval::default() },
         ..NewEnrolment::default()
     };
     let mut request = pair::device_request(config, Some(MACHINE_NAME.into()));

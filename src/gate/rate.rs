@@ -3,6 +3,7 @@
 use std::{collections::HashMap, num::NonZeroU32, time::Duration};
 
 use ac_protocol::{ErrorCode, Fault, Id};
+pub use ac_rate_limit::{Limit, Rate};
 use tokio::{
     sync::Mutex,
     time::{Instant, sleep_until},
@@ -10,16 +11,9 @@ use tokio::{
 
 use crate::verbs::Context;
 
-const MINUTE: Duration = Duration::from_secs(60);
 /// Of all callers together. It is far above any honest use, and bounds what a flood can write to the audit log.
-const PACE: Limit = Limit::new(10_000, Duration::from_secs(5));
-
-/// So many in a span of time.
-#[derive(Clone, Copy)]
-pub struct Limit {
-    count: u32,
-    span: Duration,
-}
+const PACE: Limit = Limit::new(PACE_BURST, Duration::from_secs(5));
+const PACE_BURST: u32 = 10_000;
 
 /// Has requests that come too fast wait, in their order. Unlike a refusal, that loses nothing.
 #[derive(Default)]
@@ -30,20 +24,6 @@ pub struct Pace(Mutex<Rate>);
 pub struct Rates {
     machine: Rate,
     tokens: HashMap<Id, Rate>,
-}
-
-/// Lets a span's requests through at once, and then only as fast as the limit allows.
-#[derive(Default)]
-pub struct Rate {
-    /// When the requests so far would have been made, at the limit's own pace.
-    paced_to: Option<Instant>,
-}
-
-impl Limit {
-    /// `count` must not be 0.
-    pub const fn new(count: u32, span: Duration) -> Self {
-        Self { count, span }
-    }
 }
 
 impl Pace {
@@ -58,42 +38,24 @@ impl Pace {
 impl Rates {
     /// Counts a request against both.
     pub fn admit(&mut self, context: &Context, now: Instant) -> Result<(), Fault> {
-        self.tokens.retain(|_, rate| !rate.is_rested(now));
+        self.tokens.retain(|_, rate| !rate.is_idle(now));
         if let Some(token) = &context.token
             && let Some(limit) = token.terms.max_requests_per_minute
         {
-            self.tokens.entry(token.id.clone()).or_default().admit("token", limit, now)?;
+            admit(self.tokens.entry(token.id.clone()).or_default(), "token", limit, now)?;
         }
         let limit = context.config.policy.max_requests_per_minute;
-        limit.map_or(Ok(()), |limit| self.machine.admit("machine", limit, now))
+        limit.map_or(Ok(()), |limit| admit(&mut self.machine, "machine", limit, now))
     }
 }
 
-impl Rate {
-    /// Counts one, or says when there will be room for it.
-    pub fn take(&mut self, Limit { count, span }: Limit, now: Instant) -> Result<(), Instant> {
-        let next = self.paced_to.map_or(now, |at| at.max(now)) + span / count;
-        if next > now + span {
-            return Err(next - span);
-        }
-        self.paced_to = Some(next);
-        Ok(())
-    }
-
-    /// Whether it is as good as new.
-    fn is_rested(&self, now: Instant) -> bool {
-        self.paced_to.is_none_or(|at| at <= now)
-    }
-
-    /// `whose` is what a refusal says has the limit.
-    fn admit(&mut self, whose: &str, per_minute: NonZeroU32, now: Instant) -> Result<(), Fault> {
-        self.take(Limit::new(per_minute.get(), MINUTE), now).map_err(|_| {
-            let message = format!(
-                "this {whose} takes at most {per_minute} requests a minute; try again later"
-            );
-            Fault::new(ErrorCode::Busy, message).with(Fault::RETRY, true)
-        })
-    }
+/// Counts a request against one rate. `whose` is what a refusal says has the limit.
+fn admit(rate: &mut Rate, whose: &str, per_minute: NonZeroU32, now: Instant) -> Result<(), Fault> {
+    rate.take(Limit::per_minute(per_minute.get()), now).map_err(|_| {
+        let message =
+            format!("this {whose} takes at most {per_minute} requests a minute; try again later");
+        Fault::new(ErrorCode::Busy, message).with(Fault::RETRY, true)
+    })
 }
 
 #[cfg(test)]
@@ -107,7 +69,7 @@ mod tests {
         let mut taken = |after| {
             (0..100)
                 .filter(|_| {
-                    rate.admit("machine", limit, start + Duration::from_secs(after)).is_ok()
+                    admit(&mut rate, "machine", limit, start + Duration::from_secs(after)).is_ok()
                 })
                 .count()
         };
@@ -117,7 +79,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_flood_is_slowed_and_keeps_its_order() {
         let (pace, start) = (Pace::default(), Instant::now());
-        for _ in 0..PACE.count {
+        for _ in 0..PACE_BURST {
             pace.await_turn().await;
         }
         assert_eq!(start.elapsed(), Duration::ZERO);
@@ -128,6 +90,6 @@ mod tests {
         };
         futures_util::future::join_all((0..20).map(pass)).await;
         assert!(passed.into_inner().into_iter().eq(0..20));
-        assert!(start.elapsed() >= PACE.span / PACE.count * 20);
+        assert!(start.elapsed() >= PACE.interval() * 20);
     }
 }

@@ -1,6 +1,6 @@
-use ac_console::{
+use ac_console_api::{
+    JobView,
     record::{self, Record},
-    types::JobView,
 };
 use ac_protocol::job::{Event, Job};
 use bytes::BytesMut;

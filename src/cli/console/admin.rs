@@ -6,8 +6,8 @@ use std::{
     time::Duration,
 };
 
-use ac_console::types::{
-    Action, LoginLink, NewLoginLink, NewNotifier, NewToken, Notifier, NotifierKind, Role, Token,
+use ac_console_api::{
+    AuditEntry, LoginLink, NewLoginLink, NewNotifier, NewToken, Notifier, NotifierKind, Role, Token,
 };
 use ac_protocol::Id;
 use anyhow::{Context, Result};
@@ -127,9 +127,9 @@ impl Command {
             Self::Notify { action, format } => action.run(client, format).await,
             Self::Activity { who, limit, format } => {
                 let who = who.map(|who| format!("&who={}", escape(&who))).unwrap_or_default();
-                let actions: Vec<Action> =
+                let actions: Vec<AuditEntry> =
                     client.get(&format!("activity?limit={limit}{who}")).await?;
-                let row = |it: &Action| {
+                let row = |it: &AuditEntry| {
                     let job = it.job.as_ref().map(Id::to_string).unwrap_or_default();
                     [
                         output::time(it.at),

@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use ac_console::types::{
-    Agent, AgentView, BindingChange, Machine, MachineBindings, NewAgent, bounded, skill_path,
+use ac_console_api::{
+    Agent, AgentView, BindingChange, Machine, MachineBindings, NewAgent, skill_path,
+    truncate_inventory,
 };
 use ac_protocol::{
     Id,
@@ -179,7 +180,7 @@ async fn list_skills(client: &mut Client, key: &str, format: Format) -> Result<(
     let inventory = if machine.online {
         let answer = requests::call(client, key, LIST_SKILLS, &json!({})).await?;
         let inventory = serde_json::from_value(answer);
-        Some(bounded(
+        Some(truncate_inventory(
             inventory.map_err(|_| anyhow::anyhow!("the machine's answer has an unknown form"))?,
         ))
     } else {

@@ -1,6 +1,6 @@
 //! A named agent's skills on a machine, and the job that they go into.
 
-use ac_console::types::{AgentView, MachineBindings, skill_path};
+use ac_console_api::{AgentView, MachineBindings, skill_path};
 use ac_protocol::{
     Id,
     agents::SkillRef,

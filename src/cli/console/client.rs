@@ -1,6 +1,6 @@
 use std::{path::PathBuf, time::Duration};
 
-use ac_console::{LocalConsole, record};
+use ac_console_api::{local::LocalConsole, record};
 use ac_protocol::ErrorCode;
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;

@@ -6,7 +6,7 @@ use std::{
     path::PathBuf,
 };
 
-use ac_console::types::JobView;
+use ac_console_api::JobView;
 use ac_protocol::{
     Id,
     coding::{self, Content, FollowUp, Runtimes, Session, Sessions},

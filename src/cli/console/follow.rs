@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use ac_console::{
+use ac_console_api::{
+    JobView, MachineState,
     record::{self, Record},
-    types::{JobView, MachineState},
 };
 use ac_protocol::{
     Id,

@@ -2,7 +2,7 @@
 
 use std::{env, fs::File, path::Path, time::Duration};
 
-use ac_console::{Address, LocalConsole};
+use ac_console_api::local::{Address, LocalConsole};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use serde_json::json;

@@ -1,6 +1,6 @@
 use std::process::ExitCode;
 
-use ac_console::types::{JobView, MachineState, Rerun};
+use ac_console_api::{JobView, MachineState, Rerun};
 use ac_protocol::Id;
 use anyhow::Result;
 use clap::Subcommand;

@@ -1,8 +1,8 @@
 use std::{net::SocketAddr, time::Duration};
 
-use ac_console::types::{
-    Applicant, Approval, Count, Enrolment, GrantChange, Machine, MachineChange, NewEnrolment,
-    Profile, RelayAddress, RelayPort,
+use ac_console_api::{
+    Count, Enrolment, GrantChange, Machine, MachineChange, MachineProfile, NewEnrolment,
+    PairingApproval, PairingRequest, RelayAddress, RelayPort,
 };
 use ac_protocol::{Id, upgrade::Phase};
 use anyhow::Result;
@@ -137,7 +137,7 @@ impl Command {
                         &terms.approval(),
                     )
                     .await?;
-                terms.format.print(&applicant, |Applicant { name, os, address, .. }| {
+                terms.format.print(&applicant, |PairingRequest { name, os, address, .. }| {
                     out!("Approved {name} ({os}, asking from {address}).")
                 })
             }
@@ -145,7 +145,7 @@ impl Command {
                 let applicant = client
                     .post(&format!("pairings/{}/deny", escape(&code.concat())), &json!({}))
                     .await?;
-                format.print(&applicant, |Applicant { name, .. }| out!("Denied {name}."))
+                format.print(&applicant, |PairingRequest { name, .. }| out!("Denied {name}."))
             }
             Self::Enrol { revoke_all: true, terms, .. } => {
                 let voided: Count = client.post("enrolments/revoke", &json!({})).await?;
@@ -224,9 +224,9 @@ impl Command {
 }
 
 impl Terms {
-    fn approval(&self) -> Approval {
+    fn approval(&self) -> PairingApproval {
         let grant = Some(self.grant.clone()).filter(|grant| !grant.is_empty());
-        Approval {
+        PairingApproval {
             grant,
             withhold: Vec::new(),
             replace: self.replace.clone(),
@@ -292,7 +292,7 @@ fn list(machines: &[Machine], wanted: &[String]) -> Result<()> {
     )
 }
 
-fn remarks(Profile { offer, audit, .. }: &Profile) -> String {
+fn remarks(MachineProfile { offer, audit, .. }: &MachineProfile) -> String {
     let lost = audit
         .as_ref()
         .and_then(|audit| Some(format!("its audit log has lost entry {}", audit.head.lost?)));

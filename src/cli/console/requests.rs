@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf, process::ExitCode, time::Duration};
 
-use ac_console::types::{NewRequest, RequestState, RequestView};
+use ac_console_api::{NewRequest, RequestState, RequestView};
 use ac_protocol::{
     ErrorCode, Fault, Id,
     job::{self, JobAnswer, JobSpec},

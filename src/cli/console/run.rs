@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ac_console::types::{Dispatched, JobView, NewDispatch, Placement};
+use ac_console_api::{Dispatched, JobView, NewDispatch, PlacedJob};
 use ac_protocol::{
     Id,
     coding::Approvals,
@@ -246,7 +246,7 @@ impl Terms {
         let skipped = if new.all { placed.skipped.clone() } else { BTreeMap::new() };
         skipped.iter().for_each(|(name, reason)| note!("skipping {name}, which {reason}"));
         let format = Format { json: self.json };
-        let way = |job: &Placement| {
+        let way = |job: &PlacedJob| {
             (
                 job.id.clone(),
                 Target { machine: job.machine_name.clone(), delivery: delivery.clone() },

@@ -4,7 +4,8 @@ use std::{
     time::Duration,
 };
 
-use ac_console::{Address, Console, Options, RetentionChange, Tls, TrustedProxy};
+use ac_console::{Console, Options, RetentionChange, Tls, TrustedProxy};
+use ac_console_api::local::Address;
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::Args;
@@ -72,18 +73,29 @@ pub struct Settings {
 }
 
 impl Serve {
-    pub async fn run(self) -> Result<()> {
+    /// Starts the log and, in a service, adopts the captured environment. This must come before the
+    /// runtime starts its threads, because changing the environment is safe only with one thread.
+    pub fn prepare(&self) -> Result<()> {
         let service = self.service.as_deref().map(service_folders);
         logs::start(service.as_ref())?;
-        let ended = self.serve(service.as_ref()).await;
-        if let (Err(error), Some(_)) = (&ended, service) {
+        let adopted = service.as_ref().map_or(Ok(()), Service::adopt_environment);
+        self.log_failure(adopted.map_err(Into::into))
+    }
+
+    pub async fn run(self) -> Result<()> {
+        let service = self.service.as_deref().map(service_folders);
+        self.log_failure(self.serve(service.as_ref()).await)
+    }
+
+    /// Nobody reads a service's standard error, so its failure goes to its log too.
+    fn log_failure(&self, result: Result<()>) -> Result<()> {
+        if let (Err(error), Some(_)) = (&result, &self.service) {
             tracing::error!("{error:#}");
         }
-        ended
+        result
     }
 
     async fn serve(&self, service: Option<&Folders>) -> Result<()> {
-        service.map(Service::adopt_environment).transpose()?;
         os::process::allow_many_files();
         let mut stop = StopSignals::listen()?;
         let dir = self.service.clone().map_or_else(Folders::console, Ok)?;
@@ -182,7 +194,7 @@ impl Settings {
             trusted_proxies: self.trusted_proxy.clone(),
             retention,
             verbs: Registry::built_in().catalog(),
-            courier: |url, headers, body| {
+            http_post: |url, headers, body| {
                 async move { webhooks::post(&url, headers, body).await.map(Into::into) }.boxed()
             },
         }

@@ -5,7 +5,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use ac_console::types::{Machine, NewRequest};
+use ac_console_api::{Machine, NewRequest};
 use ac_protocol::{
     Id,
     signing::{NAMESPACE, Signature},

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ac_console::types::{JobView, Machine};
+use ac_console_api::{JobView, Machine};
 use ac_protocol::{
     job::Status,
     upgrade::{self, UpgradeSpec},

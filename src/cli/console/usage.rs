@@ -1,4 +1,4 @@
-use ac_console::types::{Ledger, LimitRow, UsageRow};
+use ac_console_api::{LimitRow, UsageReport, UsageRow};
 use ac_protocol::coding::Usage as Taken;
 use anyhow::Result;
 use clap::Args;
@@ -33,7 +33,7 @@ impl Usage {
         let filters = [("by", self.by), ("since", self.since), ("machine", self.machine)];
         let pair = |(key, value): (_, Option<String>)| Some(format!("{key}={}", escape(&value?)));
         let query = filters.into_iter().filter_map(pair).collect::<Vec<_>>().join("&");
-        let ledger: Ledger = match self.rebuild {
+        let ledger: UsageReport = match self.rebuild {
             true => client.post(&format!("usage/rebuild?{query}"), &json!({})).await?,
             false => client.get(&format!("usage?{query}")).await?,
         };
@@ -41,7 +41,7 @@ impl Usage {
     }
 }
 
-fn print(Ledger { rows, total, limits }: &Ledger) -> Result<()> {
+fn print(UsageReport { rows, total, limits }: &UsageReport) -> Result<()> {
     let line = |[day, machine, repo, runtime, model]: [String; 5], usage: &Taken| {
         let counts = [
             usage.requests,

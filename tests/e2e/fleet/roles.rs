@@ -167,7 +167,7 @@ fn each_route_of_the_api_takes_its_role_by_token_or_by_cookie() {
 
 #[test]
 fn the_table_of_pages_has_every_page() {
-    let source = include_str!("../../../console/src/pages/mod.rs");
+    let source = include_str!("../../../crates/console/src/pages/mod.rs");
     let routed = source.split(".route(").skip(1).map(|rest| rest.split('"').nth(1).unwrap());
     let shown = PAGES.map(|(page, _)| page.split('?').next().unwrap());
     // These have tests of their own, below.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ac_console::types::JobView;
+use ac_console_api::JobView;
 use ac_protocol::{
     ErrorCode,
     job::{Event, Status},

@@ -1,0 +1,78 @@
+//! Tokens, sign-in links and the audit log.
+
+use ac_protocol::{Id, Timestamp};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use ac_verb::Role;
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct NewToken {
+    pub name: Id,
+    pub role: Role,
+    /// Makes it an API token, which asks as this plugin and sees only its jobs.
+    pub plugin: Option<Id>,
+    /// Without it the token lasts until it is revoked.
+    pub lifetime_ms: Option<u64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Token {
+    pub name: Id,
+    pub role: Role,
+    pub plugin: Option<Id>,
+    pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    /// The secret, which is given once, when it is made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewLoginLink {
+    /// The token to sign in as, which only an owner may choose. By default it is the caller's.
+    #[serde(rename = "as")]
+    pub name: Option<Id>,
+}
+
+/// One thing that someone did.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "Action")]
+pub struct AuditEntry {
+    /// Grows with each.
+    pub seq: i64,
+    pub at: Timestamp,
+    /// A token's name.
+    pub who: String,
+    /// Such as `machine.revoked`, or a verb.
+    pub what: String,
+    pub machine_name: Option<String>,
+    pub job: Option<Id>,
+    pub detail: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LoginLink {
+    pub url: String,
+    pub expires_at: Timestamp,
+}
+
+/// How many things an action affected.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct Count {
+    pub count: usize,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AuditFilter {
+    pub who: Option<String>,
+    /// Only those with a lower `seq`, for paging.
+    pub before: Option<i64>,
+    pub limit: Option<u32>,
+}

@@ -1,0 +1,134 @@
+//! Requests, the jobs that they start, and placement by label.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ac_protocol::{
+    Id, Timestamp,
+    job::{Job, JobSpec, Status},
+    signing::Signature,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::MachineState;
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct JobView {
+    #[serde(flatten)]
+    pub job: Job,
+    pub machine: Id,
+    pub machine_name: String,
+    pub machine_state: MachineState,
+    /// Until it is first sent: when the console stops waiting for the machine.
+    pub wait_until: Option<Timestamp>,
+    /// It waits in the console, for as long as that takes, until its machine has room.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held: bool,
+    /// How many gaps its log has.
+    pub gaps: u32,
+    /// The name of the token that started it.
+    pub started_by: Option<String>,
+    /// The named agent that it runs as.
+    pub agent: Option<Id>,
+    /// Retention has removed its log.
+    pub log_expired: bool,
+}
+
+/// A verb for a machine. Sending the same id again finds the first request.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct NewRequest {
+    pub id: Option<Id>,
+    pub plugin: Option<Id>,
+    pub verb: String,
+    pub body: Option<Box<RawValue>>,
+    /// How long it may wait for a machine that is offline or does not respond.
+    pub wait_ms: Option<u64>,
+    pub signature: Option<Signature>,
+    /// Features that the machine must have, besides those that the console works out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requires: Vec<Id>,
+
+    /// For `jobs.start`: a named agent, whose settings and skills are added to the body.
+    pub agent: Option<Id>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RequestView {
+    pub id: Id,
+    pub state: RequestState,
+    pub wait_until: Option<Timestamp>,
+    /// The machine's answer, or the console's refusal of a request that it never sent.
+    pub answer: Option<Box<RawValue>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RequestState {
+    Waiting,
+    Sent,
+    Answered,
+}
+
+/// A job for whichever online machines have some labels and can run it.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct NewDispatch {
+    /// The job's id. With `all`, each job's is this, a dot and its machine's id.
+    pub id: Option<Id>,
+    pub plugin: Option<Id>,
+    /// A machine must have all of them.
+    #[serde(default)]
+    pub labels: BTreeSet<String>,
+    /// Run it on each such machine, and not on the least busy one.
+    #[serde(default)]
+    pub all: bool,
+    /// A named agent, whose settings and skills are added to the job.
+    pub agent: Option<Id>,
+    /// Features that the machine must have, besides those that the console works out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requires: Vec<Id>,
+    #[schemars(with = "JobSpec")]
+    pub job: Box<RawValue>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Dispatched {
+    pub jobs: Vec<PlacedJob>,
+    /// The machines that have the labels and did not get the job, with the reason.
+    pub skipped: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "Placement")]
+pub struct PlacedJob {
+    pub id: Id,
+    pub machine_name: String,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rerun {
+    /// The new job's.
+    pub id: Option<Id>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JobFilter {
+    pub machine: Option<String>,
+    pub status: Option<Status>,
+    pub plugin: Option<Id>,
+    /// A part of a job's id, command, prompt or repository.
+    pub q: Option<String>,
+    /// Only the jobs older than this one, for paging.
+    pub before: Option<Id>,
+    pub limit: Option<u32>,
+    /// Only the jobs in which an approval awaits an answer.
+    #[serde(default)]
+    pub waiting: bool,
+}

@@ -1,0 +1,23 @@
+//! What a client of the console needs: the JSON types of its HTTP API, the binary [`record`] stream
+//! that carries a job's events, and a way to find a console on this machine ([`local`]).
+//!
+//! The crate has no background tasks, and depends on neither the server nor its database. The doc
+//! comments of the types are the descriptions in the API's OpenAPI document.
+
+mod access;
+mod agents;
+mod jobs;
+pub mod local;
+mod machines;
+mod notifiers;
+mod pairing;
+pub mod record;
+mod usage;
+
+pub use access::*;
+pub use agents::*;
+pub use jobs::*;
+pub use machines::*;
+pub use notifiers::*;
+pub use pairing::*;
+pub use usage::*;

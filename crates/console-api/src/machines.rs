@@ -1,0 +1,135 @@
+//! Paired machines, their grants and their relay addresses.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
+
+use ac_protocol::{
+    Id, Timestamp,
+    frame::{AuditHead, Offer},
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Machine {
+    pub id: Id,
+    pub name: String,
+    pub online: bool,
+    pub revoked: bool,
+    #[serde(flatten)]
+    pub profile: MachineProfile,
+    pub grants: BTreeMap<Id, BTreeSet<String>>,
+    pub paired_at: Timestamp,
+    /// When it last connected or disconnected.
+    pub last_seen_at: Option<Timestamp>,
+    /// What a job can pick it by. Only the console sets these.
+    pub labels: BTreeSet<String>,
+    pub load: Load,
+    /// Why its last connection ended, or was refused.
+    pub last_error: Option<LastError>,
+}
+
+/// This console's unfinished jobs on a machine.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Load {
+    pub running: u32,
+    /// Pending or queued.
+    pub waiting: u32,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct LastError {
+    pub at: Timestamp,
+    pub message: String,
+}
+
+/// What is absent stays as it is.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct MachineChange {
+    pub name: Option<String>,
+    /// In place of those that it has.
+    pub labels: Option<BTreeSet<String>>,
+    pub add_labels: BTreeSet<String>,
+    pub remove_labels: BTreeSet<String>,
+}
+
+/// What a machine last said of itself.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(rename = "Profile")]
+pub struct MachineProfile {
+    pub hostname: String,
+    pub os: String,
+    pub arch: String,
+    pub version: String,
+    pub offer: Offer,
+    pub audit: Option<MachineAuditHead>,
+}
+
+/// The newest entry of a machine's audit log. Once one has been `lost`, that stays.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Audit")]
+pub struct MachineAuditHead {
+    pub journal: Id,
+    #[serde(flatten)]
+    pub head: AuditHead,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum MachineState {
+    Online,
+    Offline,
+    Revoked,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct GrantChange {
+    pub plugin: Option<Id>,
+    pub add: Vec<String>,
+    pub remove: Vec<String>,
+}
+
+/// Where a legacy console reaches a machine: its own port if it has one, and else a path.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct RelayAddress {
+    pub url: String,
+    /// Of the certificate that the console serves there, if it serves TLS.
+    pub fingerprint: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RelayPort {
+    /// `None` closes it.
+    pub listen: Option<SocketAddr>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MachineFilter {
+    /// Labels that a machine must all have, with commas between them.
+    pub label: Option<String>,
+    /// A part of its name or of a label.
+    pub q: Option<String>,
+    /// Only those whose name comes after this one, for paging.
+    pub after: Option<String>,
+    /// By default there is none.
+    pub limit: Option<u32>,
+}
+
+impl Machine {
+    /// One word for a listing.
+    pub fn state(&self) -> &'static str {
+        match (self.revoked, self.online) {
+            (true, _) => "revoked",
+            (false, true) => "online",
+            (false, false) => "offline",
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The tokens and money that coding jobs have used.
+
+use ac_protocol::coding::{Limit, Usage};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What models have taken.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Ledger")]
+pub struct UsageReport {
+    pub rows: Vec<UsageRow>,
+    pub total: Usage,
+    /// The last that each runtime has reported of its provider's allowances.
+    pub limits: Vec<LimitRow>,
+}
+
+/// It has the dimensions that were asked for. A job with no repository has an empty `repo`.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct UsageRow {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub day: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repo: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(flatten)]
+    pub usage: Usage,
+}
+
+/// In the order of a [`UsageRow`]'s fields.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dimension {
+    Day,
+    Machine,
+    Repo,
+    Runtime,
+    Model,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct LimitRow {
+    pub machine: String,
+    pub runtime: String,
+    #[serde(flatten)]
+    pub limit: Limit,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct UsageQuery {
+    /// Dimensions, with commas between them.
+    pub by: Option<String>,
+    /// The first day.
+    pub since: Option<String>,
+    pub machine: Option<String>,
+}

@@ -1,0 +1,312 @@
+use ac_console_api::{JobFilter, JobView, MachineState};
+use ac_protocol::{
+    ErrorCode, Fault, Id, Timestamp,
+    job::{Job, JobSpec, Status},
+};
+use rusqlite::{Row, params_from_iter, types::Value};
+use serde_json::to_string;
+
+use super::{
+    Db, LogPosition, id, json,
+    logs::{checkpoint, unsigned},
+    optional_id, page_size,
+};
+use crate::{Error, Result, now, secret};
+
+/// Unfinished jobs that one machine may tell of, which is several times what an agent holds.
+const MAX_ADOPTED: u32 = 5000;
+
+/// A revoked machine cannot be answered.
+const AWAITS_APPROVAL: &str =
+    "asks AND EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0)";
+/// Of what a machine says that its own job runs, or in which repository.
+const MAX_LABEL_CHARS: usize = 400;
+/// The index of words knows nothing shorter.
+const MIN_INDEXED_CHARS: usize = 3;
+
+const SELECT: &str = "SELECT j.seq, request, job, j.machine, name, stream_offset, log_capped, gaps,
+    NOT EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0),
+    unsent.wait_until, started_by, log_expired, agent, j.id, coalesce(remote_id, j.id), unsent.seq NOTNULL,
+    log_bytes, log_events, stdout_bytes, stderr_bytes
+    FROM jobs AS j JOIN machines AS m ON m.id = j.machine
+    LEFT JOIN requests AS unsent ON unsent.seq = request AND sent = 0 AND answered = 0";
+
+/// A job. Unless its machine is revoked, that reads as offline: only the hub knows better.
+#[derive(Debug, Clone)]
+pub struct JobRow {
+    pub seq: i64,
+    pub request: Option<i64>,
+    /// Its request has not left the console.
+    pub is_unsent: bool,
+    /// What its machine calls it.
+    pub remote_id: Id,
+    pub view: JobView,
+    pub position: LogPosition,
+}
+
+impl JobRow {
+    /// The job as ended by something other than its machine's result.
+    pub fn ended_by(&self, status: Status, fault: Fault, now: Timestamp) -> Job {
+        let mut job = self.view.job.clone();
+        (job.status, job.ended_at, job.error) = (status, Some(now), Some(fault));
+        job
+    }
+}
+
+impl Db<'_> {
+    pub fn job(self, id: &Id) -> Result<Option<JobRow>> {
+        self.first(&format!("{SELECT} WHERE j.id = ?"), [id.as_str()], job_row)
+    }
+
+    pub fn existing_job(self, id: &Id) -> Result<JobRow> {
+        self.job(id)?.ok_or_else(|| no_such_job(id))
+    }
+
+    pub fn job_by_seq(self, seq: i64) -> Result<JobRow> {
+        let found = self.first(&format!("{SELECT} WHERE j.seq = ?"), [seq], job_row)?;
+        found.ok_or_else(|| {
+            Error::refused(ErrorCode::NotFound, "the console has forgotten that job")
+        })
+    }
+
+    /// Newest first.
+    pub fn jobs(self, filter: &JobFilter) -> Result<Vec<JobRow>> {
+        let before = filter
+            .before
+            .as_ref()
+            .map_or(Ok(i64::MAX), |id| self.existing_job(id).map(|row| row.seq))?;
+        let machine = filter.machine.as_deref().map(|key| self.machine(key)).transpose()?;
+        let words = filter
+            .q
+            .as_ref()
+            .map(|words| words.trim().to_lowercase())
+            .filter(|words| !words.is_empty());
+        let indexed = words.as_ref().filter(|words| words.chars().count() >= MIN_INDEXED_CHARS);
+        let phrase =
+            indexed.map(|words| format!("\"{}\"", words.replace('"', "\"\"").replace('\0', " ")));
+        let (join, seq) = match words {
+            Some(_) => ("JOIN job_words ON job_words.rowid = j.seq", "job_words.rowid"),
+            None => ("", "j.seq"),
+        };
+        // Each test is there only if it is wanted, so that SQLite can choose an index by it.
+        let tests = [
+            ("j.machine = ?", machine.as_ref().map(|machine| machine.id.as_str())),
+            ("status = ?", filter.status.map(Status::as_str)),
+            ("j.plugin = ?", filter.plugin.as_ref().map(Id::as_str)),
+            ("job_words MATCH ?", phrase.as_deref()),
+            ("instr(words, ?)", words.as_deref().filter(|_| phrase.is_none())),
+        ];
+        let (mut tests, values): (Vec<_>, Vec<_>) =
+            tests.into_iter().filter_map(|(test, value)| Some((test, value?))).unzip();
+        tests.push(if filter.waiting { AWAITS_APPROVAL } else { "true" });
+        let sql = format!(
+            "{SELECT} {join} WHERE {} AND {seq} < ? ORDER BY {seq} DESC LIMIT ?",
+            tests.join(" AND ")
+        );
+        let numbers = [before, page_size(filter.limit)?.into()].map(Value::Integer);
+        self.all(
+            &sql,
+            params_from_iter(
+                values.into_iter().map(|text| Value::Text(text.into())).chain(numbers),
+            ),
+            job_row,
+        )
+    }
+
+    pub fn count_jobs_awaiting_approval(self) -> Result<u32> {
+        self.count(&format!("SELECT count(*) FROM jobs AS j WHERE {AWAITS_APPROVAL}"), [])
+    }
+
+    pub fn count_jobs_by_status(self) -> Result<Vec<(String, i64)>> {
+        self.tally("SELECT status, count(*) FROM jobs GROUP BY status")
+    }
+
+    /// The jobs that a machine has accepted and not reported the end of, as it calls them.
+    pub fn unfinished_jobs(self, machine: &Id) -> Result<Vec<Id>> {
+        let sql = "SELECT coalesce(remote_id, id) FROM jobs WHERE machine = ? AND ended = 0 AND status != 'pending' ORDER BY seq";
+        self.all(sql, [machine.as_str()], |row| id(row, 0))
+    }
+
+    /// How many [`unfinished_jobs`](Self::unfinished_jobs) there are.
+    pub fn count_accepted_jobs(self, machine: &Id) -> Result<u32> {
+        let sql = "SELECT count(*) FROM jobs INDEXED BY jobs_open WHERE machine = ? AND ended = 0 AND status IN ('queued', 'running')";
+        self.count(sql, [machine.as_str()])
+    }
+
+    /// The size of the records of a machine's unfinished jobs.
+    pub fn unfinished_bytes(self, machine: &Id) -> Result<u32> {
+        let sql = "SELECT coalesce(sum(octet_length(job)), 0) FROM jobs INDEXED BY jobs_open WHERE machine = ? AND ended = 0";
+        self.count(sql, [machine.as_str()])
+    }
+
+    /// The job that a machine calls by this id, if the console has it.
+    pub fn job_of_machine(self, machine: &Id, id: &Id) -> Result<Option<JobRow>> {
+        match self.job(id)?.filter(|row| row.view.machine == *machine && row.remote_id == *id) {
+            None => self.first(
+                &format!("{SELECT} WHERE j.machine = ? AND remote_id = ?"),
+                [machine.as_str(), id.as_str()],
+                job_row,
+            ),
+            found => Ok(found),
+        }
+    }
+
+    /// A job that a machine speaks of, added if it is new to us. `None` if it cannot be this machine's.
+    pub fn adopt_job(self, machine: &Id, id: &Id, now: Timestamp) -> Result<Option<JobRow>> {
+        if let Some(row) = self.job_of_machine(machine, id)? {
+            return Ok(Some(row));
+        }
+        let holder = self.job(id)?;
+        let sql = "SELECT count(*) FROM jobs INDEXED BY jobs_adopted WHERE machine = ? AND ended = 0 AND request IS NULL";
+        if holder.as_ref().is_some_and(|row| row.request.is_some())
+            || self.count(sql, [machine.as_str()])? >= MAX_ADOPTED
+        {
+            return Ok(None);
+        }
+        // Of two machines that tell of one id, neither can keep the other's job out.
+        let own_id = if holder.is_some() { unique_alias(id) } else { id.clone() };
+        let job = Job::new(own_id, Id::console_plugin(), Status::Queued, now);
+        let seq = self.add_job(machine, None, &job, "")?;
+        if holder.is_some() {
+            self.execute("UPDATE jobs SET remote_id = ? WHERE seq = ?", (id.as_str(), seq))?;
+        }
+        self.job_by_seq(seq).map(Some)
+    }
+
+    /// Gives another id to a job that only its machine has told of, so that the console can use this one.
+    pub(super) fn move_to_alias(self, row: &JobRow) -> Result<()> {
+        let sql = "UPDATE jobs SET id = ?, remote_id = ? WHERE seq = ?";
+        self.execute(sql, (unique_alias(&row.remote_id).as_str(), row.remote_id.as_str(), row.seq))
+            .map(drop)
+    }
+
+    /// Inserts a job, and gives its number. `request` is the number of the one that starts it, and
+    /// who made that. `text` is its whole command or prompt.
+    pub(super) fn add_job(
+        self,
+        machine: &Id,
+        request: Option<(i64, &str)>,
+        job: &Job,
+        text: &str,
+    ) -> Result<i64> {
+        let sql = "INSERT INTO jobs (id, machine, request, started_by, status, plugin, job) VALUES (?, ?, ?, ?, ?, ?, ?)";
+        let (request, by) = request.unzip();
+        self.execute(
+            sql,
+            (
+                job.id.as_str(),
+                machine.as_str(),
+                request,
+                by,
+                job.status.as_str(),
+                job.plugin.as_str(),
+                to_string(job)?,
+            ),
+        )?;
+        let seq = self.0.last_insert_rowid();
+        self.set_search_text(seq, job, text).map(|()| seq)
+    }
+
+    /// A continuation has the agent of the job that it continues, if both are one plugin's.
+    pub(super) fn set_agent(self, job: &Id, spec: &JobSpec) -> Result<()> {
+        let named = spec.agent.as_ref().map(|agent| agent.name.as_str());
+        let earlier = spec.continues.as_ref().map(Id::as_str);
+        if named.or(earlier).is_some() {
+            let sql = "UPDATE jobs SET agent = coalesce(?, (SELECT agent FROM jobs AS earlier WHERE id = ? AND plugin = jobs.plugin)) WHERE id = ?";
+            self.execute(sql, (named, earlier, job.as_str()))?;
+        }
+        Ok(())
+    }
+
+    /// Takes a job's new state, unless it has ended. What was asked for is not the machine's to restate.
+    pub fn update_job(self, seq: i64, mut job: Job) -> Result<()> {
+        let row = self.job_by_seq(seq)?;
+        let known = row.view.job.clone();
+        job.id = known.id;
+        if row.request.is_some() {
+            (job.plugin, job.label, job.created_at) = (known.plugin, known.label, known.created_at);
+            // A continuation need not name its repository.
+            job.repo = known.repo.or(job.repo);
+        }
+        let sql = "UPDATE jobs SET job = ?, ended = ?, ended_at = ?, status = ?, plugin = ?, asks = ?, is_coding = ?
+                   WHERE seq = ? AND ended = 0";
+        let (is_final, is_coding) = (job.status.is_final(), job.conversation.is_some());
+        let asks = !is_final && job.conversation.as_ref().is_some_and(|it| !it.waiting.is_empty());
+        let row_values = (
+            to_string(&job)?,
+            is_final,
+            is_final.then(now),
+            job.status.as_str(),
+            job.plugin.as_str(),
+            asks,
+            is_coding,
+            row.seq,
+        );
+        if self.execute(sql, row_values)? == 0 {
+            return Ok(());
+        }
+        let before = &row.view.job;
+        if row.request.is_none() && (&before.repo, &before.label) != (&job.repo, &job.label) {
+            self.set_search_text(seq, &job, &format!("{:.MAX_LABEL_CHARS$}", job.label))?;
+        } else if before.repo != job.repo {
+            let sql = "UPDATE job_words SET words = words || ' ' || ? WHERE rowid = ?";
+            self.execute(sql, (repo_words(&job), seq))?;
+        }
+        self.queue_notifications(&row.view, &job)
+    }
+
+    /// Sets what a search finds a job by.
+    fn set_search_text(self, seq: i64, job: &Job, text: &str) -> Result<()> {
+        let words = format!("{} {} {text}", job.id, repo_words(job)).to_lowercase();
+        self.execute("INSERT OR REPLACE INTO job_words (rowid, words) VALUES (?, ?)", (seq, words))
+            .map(drop)
+    }
+}
+
+pub fn no_such_job(id: &Id) -> Error {
+    Error::refused(
+        ErrorCode::NotFound,
+        format!("there is no job {id}; `ac-agent console jobs` lists them"),
+    )
+}
+
+fn repo_words(job: &Job) -> String {
+    format!("{:.MAX_LABEL_CHARS$}", job.repo.as_deref().unwrap_or_default()).to_lowercase()
+}
+
+/// An id that starts as this one does, and that nobody can have guessed.
+fn unique_alias(id: &Id) -> Id {
+    format!("{id:.100}:{}", secret::new_id()).parse().unwrap_or_else(|_| secret::new_id())
+}
+
+fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
+    let position = LogPosition {
+        stream_offset: unsigned(row, 5)?,
+        end: checkpoint(row, 16)?,
+        gaps: row.get(7)?,
+        is_capped: row.get(6)?,
+    };
+    let mut job: Job = json(row, 2)?;
+    job.id = id(row, 13)?;
+    let (wait_until, is_unsent): (Option<_>, _) = (row.get(9)?, row.get(15)?);
+    let view = JobView {
+        job,
+        machine: id(row, 3)?,
+        machine_name: row.get(4)?,
+        machine_state: if row.get(8)? { MachineState::Revoked } else { MachineState::Offline },
+        wait_until,
+        held: is_unsent && wait_until.is_none(),
+        gaps: position.gaps,
+        started_by: row.get(10)?,
+        log_expired: row.get(11)?,
+        agent: optional_id(row, 12)?,
+    };
+    Ok(JobRow {
+        seq: row.get(0)?,
+        request: row.get(1)?,
+        is_unsent,
+        remote_id: id(row, 14)?,
+        view,
+        position,
+    })
+}

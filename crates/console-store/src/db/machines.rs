@@ -1,0 +1,301 @@
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
+
+use ac_console_api::{
+    GrantChange, LastError, Load, Machine, MachineChange, MachineFilter, MachineProfile,
+};
+use ac_protocol::{ErrorCode, Grants, Id, Timestamp, limits::MAX_GRANTED_NAMES};
+use rusqlite::{Row, params_from_iter};
+use serde_json::to_string;
+
+use super::{Db, id, json};
+use crate::{Error, Result, json_bounds, now, secret};
+
+/// All of a machine's grants travel in one frame.
+const MAX_GRANTS_BYTES: usize = 256 << 10;
+
+const MAX_NAME_CHARS: usize = 64;
+const MAX_LABELS: usize = 32;
+const MAX_LABEL_BYTES: usize = 64;
+
+const SELECT: &str = "SELECT id, name, profile, grants, paired_at, last_seen_at,
+    NOT EXISTS (SELECT 1 FROM credentials WHERE machine = machines.id AND revoked = 0), labels, last_error FROM machines";
+
+#[derive(Debug, Clone)]
+pub struct CredentialRow {
+    /// A later credential has a greater one.
+    pub seq: i64,
+    pub machine: Id,
+    pub revoked: bool,
+}
+
+/// What a dispatch ranks a machine by.
+pub struct Candidate {
+    pub id: Id,
+    /// Its unfinished jobs.
+    pub taken: u32,
+    pub slots: u32,
+}
+
+impl Db<'_> {
+    /// By name. Every machine reads as offline and idle: only the hub knows better.
+    pub fn machines(
+        self,
+        MachineFilter { label, q, after, limit }: &MachineFilter,
+    ) -> Result<Vec<Machine>> {
+        let labels = validate_labels(label.iter().flat_map(|list| list.split(',')))?;
+        let sql = format!(
+            "{SELECT} WHERE name > ?1 AND instr(lower(name) || labels, lower(?2))
+             AND NOT EXISTS (SELECT value FROM json_each(?3) EXCEPT SELECT value FROM json_each(labels))
+             ORDER BY name LIMIT ?4"
+        );
+        let [after, q] = [after, q].map(|text| text.as_deref().unwrap_or_default().trim());
+        self.all(&sql, (after, q, to_string(&labels)?, limit.map_or(-1, i64::from)), machine)
+    }
+
+    /// The machines that have all of these checked labels.
+    pub fn candidates(self, labels: &BTreeSet<String>) -> Result<Vec<Candidate>> {
+        // A label holds no quote, so it is found in the JSON without parsing that.
+        let tests = " AND instr(labels, ?)".repeat(labels.len());
+        let sql = format!(
+            "SELECT id, slots FROM machines INDEXED BY machines_to_weigh WHERE true {tests}"
+        );
+        // Most machines are idle, so this is far less than a count for each.
+        let busy = "SELECT machine, count(*) FROM jobs INDEXED BY jobs_open WHERE ended = 0 GROUP BY machine";
+        let busy = BTreeMap::from_iter(self.all(busy, [], |row| Ok((id(row, 0)?, row.get(1)?)))?);
+        self.all(&sql, params_from_iter(labels.iter().map(|it| format!("\"{it}\""))), |row| {
+            let id = id(row, 0)?;
+            Ok(Candidate { taken: busy.get(&id).copied().unwrap_or(0), slots: row.get(1)?, id })
+        })
+    }
+
+    pub fn count_machines(self) -> Result<u32> {
+        self.count("SELECT count(*) FROM machines", [])
+    }
+
+    pub fn load(self, machine: &Id) -> Result<Load> {
+        let sql = "SELECT count(*) FILTER (WHERE status = 'running'), count(*) FILTER (WHERE status != 'running')
+                   FROM jobs INDEXED BY jobs_open WHERE machine = ? AND ended = 0";
+        let load = self.first(sql, [machine.as_str()], |row| {
+            Ok(Load { running: row.get(0)?, waiting: row.get(1)? })
+        });
+        Ok(load?.unwrap_or_default())
+    }
+
+    pub fn change_machine(
+        self,
+        key: &str,
+        MachineChange { name, labels, add_labels, remove_labels }: &MachineChange,
+    ) -> Result<Machine> {
+        let machine = self.machine(key)?;
+        let labels = validate_labels(labels.as_ref().unwrap_or(&machine.labels) | add_labels)?;
+        let labels = &labels - &validate_labels(remove_labels)?;
+        let (id, name) = (machine.id.as_str(), name.as_deref().unwrap_or(&machine.name).trim());
+        if !is_name(name) {
+            return Err(Error::refused(
+                ErrorCode::Invalid,
+                format!("a name has 1 to {MAX_NAME_CHARS} printable characters"),
+            ));
+        } else if self.count(
+            "SELECT count(*) FROM machines WHERE (id = ?1 OR name = ?1) AND id != ?2",
+            [name, id],
+        )? > 0
+        {
+            return Err(Error::refused(
+                ErrorCode::Conflict,
+                format!("another machine is called {name}"),
+            ));
+        }
+        self.execute(
+            "UPDATE machines SET name = ?, labels = ? WHERE id = ?",
+            (name, to_string(&labels)?, id),
+        )?;
+        self.machine(id)
+    }
+
+    pub fn set_last_error(self, machine: &Id, message: &str, at: Timestamp) -> Result<()> {
+        let error = to_string(&LastError { at, message: format!("{message:.500}") })?;
+        self.execute("UPDATE machines SET last_error = ? WHERE id = ?", (error, machine.as_str()))
+            .map(drop)
+    }
+
+    /// By id, or else by name in any letter case.
+    pub fn machine(self, key: &str) -> Result<Machine> {
+        let found = self.first(
+            &format!("{SELECT} WHERE id = ?1 OR name = ?1 ORDER BY id != ?1"),
+            [key],
+            machine,
+        )?;
+        let unknown =
+            || format!("no machine is called {key:.64}; `ac-agent console machines` lists them");
+        found.ok_or_else(|| Error::refused(ErrorCode::NotFound, unknown()))
+    }
+
+    /// Adds a machine under the wanted name or, if that is taken, a numbered one.
+    pub fn add_machine(self, wanted: &str, now: Timestamp) -> Result<Machine> {
+        let (id, mut name, mut number) = (secret::new_id(), wanted.to_owned(), 1);
+        while self.count("SELECT count(*) FROM machines WHERE name = ?", [&name])? > 0 {
+            number += 1;
+            name = format!("{wanted:.56}-{number}");
+        }
+        let sql = "INSERT INTO machines (id, name, profile, grants, paired_at) VALUES (?, ?, '{}', '{}', ?)";
+        self.execute(sql, (id.as_str(), name, now))?;
+        self.machine(id.as_str())
+    }
+
+    pub fn set_profile(self, machine: &Id, profile: &MachineProfile) -> Result<()> {
+        let text = to_string(profile)?;
+        json_bounds::PROFILE.check(text.as_bytes())?;
+        let slots = u32::try_from(profile.offer.limits.max_running).unwrap_or(u32::MAX);
+        let sql = "UPDATE machines SET profile = ?, slots = ? WHERE id = ?";
+        self.execute(sql, (text, slots, machine.as_str())).map(drop)
+    }
+
+    /// Whether the machine last came with this journal, and has no older credential to revoke.
+    pub fn is_known_identity(self, credential: &CredentialRow, journal: &Id) -> Result<bool> {
+        let sql = "SELECT count(*) FROM machines WHERE id = ?1 AND journal = ?2
+                   AND NOT EXISTS (SELECT 1 FROM credentials WHERE machine = ?1 AND revoked = 0 AND seq < ?3)";
+        Ok(self.count(sql, (credential.machine.as_str(), journal.as_str(), credential.seq))? > 0)
+    }
+
+    pub fn set_seen(self, machine: &Id, journal: &Id, now: Timestamp) -> Result<()> {
+        let sql = "UPDATE machines SET journal = ?, last_seen_at = ? WHERE id = ?";
+        self.execute(sql, (journal.as_str(), now, machine.as_str())).map(drop)
+    }
+
+    pub fn set_revoked_at(self, machine: &Id, now: Timestamp) -> Result<()> {
+        let sql = "UPDATE machines SET revoked_at = ? WHERE id = ?";
+        self.execute(sql, (now, machine.as_str())).map(drop)
+    }
+
+    pub fn set_relay_port(self, machine: &Id, address: Option<SocketAddr>) -> Result<()> {
+        let address = address.as_ref().map(to_string).transpose()?;
+        self.execute("UPDATE machines SET relay_port = ? WHERE id = ?", (address, machine.as_str()))
+            .map(drop)
+    }
+
+    pub fn relay_ports(self) -> Result<Vec<(Id, SocketAddr)>> {
+        let sql = "SELECT id, relay_port FROM machines WHERE relay_port IS NOT NULL";
+        self.all(sql, [], |row| Ok((id(row, 0)?, json(row, 1)?)))
+    }
+
+    pub fn change_grants(self, key: &str, change: GrantChange) -> Result<Machine> {
+        let mut machine = self.machine(key)?;
+        let held =
+            machine.grants.entry(change.plugin.unwrap_or_else(Id::console_plugin)).or_default();
+        for capability in &change.add {
+            held.insert(capability_name(capability)?);
+        }
+        for capability in &change.remove {
+            held.remove(&capability_name(capability)?);
+        }
+        machine.grants.retain(|_, held| !held.is_empty());
+        let grants = to_string(&machine.grants)?;
+        let names = machine.grants.len() + machine.grants.values().flatten().count();
+        if grants.len() > MAX_GRANTS_BYTES || names > MAX_GRANTED_NAMES {
+            return Err(Error::refused(
+                ErrorCode::TooLarge,
+                format!(
+                    "a machine's grants may have {MAX_GRANTED_NAMES} names in {MAX_GRANTS_BYTES} bytes"
+                ),
+            ));
+        }
+        self.execute("UPDATE machines SET grants = ? WHERE id = ?", (grants, machine.id.as_str()))?;
+        Ok(machine)
+    }
+
+    pub fn add_credential(self, machine: &Id) -> Result<String> {
+        let token = secret::generate("acm");
+        self.execute(
+            "INSERT INTO credentials (hash, machine) VALUES (?, ?)",
+            (secret::hash(&token), machine.as_str()),
+        )?;
+        Ok(token)
+    }
+
+    pub fn credential(self, token: &str) -> Result<Option<CredentialRow>> {
+        let read = |row: &Row| {
+            Ok(CredentialRow { seq: row.get(0)?, machine: id(row, 1)?, revoked: row.get(2)? })
+        };
+        self.first(
+            "SELECT seq, machine, revoked FROM credentials WHERE hash = ?",
+            [secret::hash(token)],
+            read,
+        )
+    }
+
+    pub fn is_revoked(self, credential: &CredentialRow) -> Result<bool> {
+        Ok(self.count("SELECT NOT revoked FROM credentials WHERE seq = ?", [credential.seq])? == 0)
+    }
+
+    /// The machine that this token was issued to, if it comes with that machine's own journal.
+    /// A copy of a state folder has the token and another journal.
+    pub fn machine_with_credential(self, token: &str, journal: Option<&Id>) -> Result<Option<Id>> {
+        let sql = "SELECT id FROM machines JOIN credentials ON machine = id WHERE hash = ? AND (journal IS NULL OR journal = ?)";
+        self.first(sql, (secret::hash(token), journal.map(Id::as_str)), |row| id(row, 0))
+    }
+
+    /// Revokes a machine's credentials that are older than `seq`.
+    pub fn revoke_before(self, machine: &Id, seq: i64) -> Result<()> {
+        let sql = "UPDATE credentials SET revoked = 1, revoked_at = ? WHERE machine = ? AND revoked = 0 AND seq < ?";
+        self.execute(sql, (now(), machine.as_str(), seq)).map(drop)
+    }
+}
+
+/// The revision is a hash, so that a restored backup cannot reuse one for other content.
+pub fn grants_frame(grants: BTreeMap<Id, BTreeSet<String>>) -> Result<Grants> {
+    Ok(Grants::new(hex::encode(&secret::hash(&to_string(&grants)?)[..12]), grants))
+}
+
+/// Checks a capability as a person typed it, and gives its plain form.
+pub(super) fn capability_name(typed: &str) -> Result<String> {
+    let name = typed.trim().to_ascii_lowercase();
+    if name.starts_with("agent.") && name.parse::<Id>().is_ok() {
+        return Ok(name);
+    }
+    Err(Error::refused(
+        ErrorCode::Invalid,
+        format!("{typed:.64} is not the full name of a capability, such as agent.git.read"),
+    ))
+}
+
+pub fn is_name(text: &str) -> bool {
+    (1..=MAX_NAME_CHARS).contains(&text.trim().chars().count()) && !text.contains(char::is_control)
+}
+
+/// Checks labels as a person typed them, and gives their plain forms.
+pub fn validate_labels(
+    typed: impl IntoIterator<Item = impl AsRef<str>>,
+) -> Result<BTreeSet<String>> {
+    let plain = typed.into_iter().map(|label| label.as_ref().trim().to_ascii_lowercase());
+    let labels: BTreeSet<_> = plain.filter(|label| !label.is_empty()).collect();
+    let is_label = |label: &String| {
+        label.len() <= MAX_LABEL_BYTES
+            && label.chars().all(|c| c.is_ascii_alphanumeric() || "._-=:/".contains(c))
+    };
+    if labels.len() <= MAX_LABELS && labels.iter().all(is_label) {
+        return Ok(labels);
+    }
+    let message = format!(
+        "give up to {MAX_LABELS} labels, each of up to {MAX_LABEL_BYTES} letters, digits and any of ._-=:/"
+    );
+    Err(Error::refused(ErrorCode::Invalid, message))
+}
+
+fn machine(row: &Row) -> rusqlite::Result<Machine> {
+    Ok(Machine {
+        id: id(row, 0)?,
+        name: row.get(1)?,
+        online: false,
+        profile: json(row, 2)?,
+        grants: json(row, 3)?,
+        paired_at: row.get(4)?,
+        last_seen_at: row.get(5)?,
+        revoked: row.get(6)?,
+        labels: json(row, 7)?,
+        load: Load::default(),
+        last_error: json(row, 8)?,
+    })
+}

@@ -1,0 +1,163 @@
+//! The console's database. Each function that is handed a [`Db`] runs in one transaction.
+
+mod agents;
+mod audit;
+mod bindings;
+mod ephemeral_tokens;
+mod jobs;
+mod logs;
+mod machines;
+mod notifications;
+mod pairing;
+mod requests;
+mod retention;
+mod tokens;
+mod usage;
+
+pub use agents::MAX_SYSTEM_PROMPT_BYTES;
+pub use audit::NewAuditEntry;
+pub use ephemeral_tokens::EphemeralToken;
+pub use jobs::{JobRow, no_such_job};
+pub use logs::{ConvertedLog, LogPosition, LogUnit, OldLog};
+pub use machines::{Candidate, CredentialRow, grants_frame, is_name, validate_labels};
+pub use notifications::{Delivery, Notification};
+pub use pairing::{CODE_LIFETIME, POLL_INTERVAL, PairingDecision};
+pub use requests::{OpenRequest, RequestChange, Submission};
+pub use usage::UncountedRange;
+
+use std::path::Path;
+
+use ac_database::{Database, Durability, Schema};
+use ac_protocol::{ErrorCode, Id};
+use rusqlite::{Connection, Params, Row, types::FromSqlError};
+use serde::de::DeserializeOwned;
+
+use crate::{Error, OpenError, Result, Retention, RetentionChange, crash_point, secret};
+
+/// Its version covers the log files too.
+pub(crate) const SCHEMA: Schema = Schema(&[
+    include_str!("migrations/1_first.sql"),
+    include_str!("migrations/2_checksummed_logs.sql"),
+]);
+
+#[derive(Clone)]
+pub struct Store(Database);
+
+#[derive(Clone, Copy)]
+pub struct Db<'a>(&'a Connection);
+
+impl Store {
+    /// Gives the console's lasting id and its retention too.
+    pub(crate) fn open(
+        path: &Path,
+        change: RetentionChange,
+    ) -> Result<(Self, Id, Retention), OpenError> {
+        let mut connection = SCHEMA.open(path).map_err(unusable(path))?;
+        crash_point("migrated");
+        let sql = "INSERT INTO console SELECT ?, '', NULL WHERE NOT EXISTS (SELECT 1 FROM console)";
+        connection.execute(sql, [secret::new_id().as_str()])?;
+        let place = ac_os::files::identity(path).map_err(OpenError::io("inspect", path))?;
+        fence_restored_requests(&mut connection, &place)?;
+        let id = connection.query_one("SELECT id FROM console", [], |row| id(row, 0))?;
+        let retention = retention::update_settings(&connection, change)?;
+        Ok((Self(Database::share(connection, path)?), id, retention))
+    }
+
+    /// For queries alone. They see the database at one moment, and wait for no write.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.0.read(|connection| work(Db(connection))).await
+    }
+
+    /// Whatever `work` changes survives a power cut by the time that this returns.
+    pub async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.0.write(Durability::Synced, |connection| work(Db(connection))).await
+    }
+
+    /// For a change that a machine would tell again, and that need survive only a crash.
+    pub async fn write_unsynced<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.0.write(Durability::Lazy, |connection| work(Db(connection))).await
+    }
+}
+
+impl Db<'_> {
+    fn execute(self, sql: &str, params: impl Params) -> Result<usize> {
+        Ok(self.0.prepare_cached(sql)?.execute(params)?)
+    }
+
+    fn all<T>(
+        self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        Ok(self.0.prepare_cached(sql)?.query_map(params, read)?.collect::<Result<_, _>>()?)
+    }
+
+    fn first<T>(
+        self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>> {
+        Ok(self.0.prepare_cached(sql)?.query_map(params, read)?.next().transpose()?)
+    }
+
+    /// Every row of a query that gives names and numbers.
+    fn tally(self, sql: &str) -> Result<Vec<(String, i64)>> {
+        self.all(sql, [], |row| row.try_into())
+    }
+
+    fn count(self, sql: &str, params: impl Params) -> Result<u32> {
+        Ok(self.first(sql, params, |row| row.get(0))?.unwrap_or(0))
+    }
+}
+
+pub(crate) fn unusable(path: &Path) -> impl FnOnce(ac_database::OpenError) -> OpenError {
+    move |source| OpenError::Open { path: path.to_owned(), source }
+}
+
+/// What a backup shows as waiting may have been sent since. Addressed to a journal that no machine
+/// has, such a request gets its recorded answer or `outcome_unknown`, and cannot run.
+fn fence_restored_requests(connection: &mut Connection, place: &str) -> rusqlite::Result<()> {
+    let transaction = connection.transaction()?;
+    let stored: String =
+        transaction.query_one("SELECT place FROM console", [], |row| row.get(0))?;
+    transaction.execute("UPDATE console SET place = ?1 WHERE place != ?1", [place])?;
+    if !ac_os::files::is_same_identity(&stored, place) {
+        let sql =
+            "UPDATE requests SET sent = 1, journal = 'unknown' WHERE answered = 0 AND sent = 0";
+        transaction.execute(sql, [])?;
+    }
+    transaction.commit()
+}
+
+fn optional_id(row: &Row, column: usize) -> rusqlite::Result<Option<Id>> {
+    row.get_ref(column)?.as_str_or_null()?.map(|_| id(row, column)).transpose()
+}
+
+/// Refuses a page that is too long.
+fn page_size(asked: Option<u32>) -> Result<u32> {
+    const USUAL: u32 = 50;
+    const MOST: u32 = 1000;
+    let refusal = || Error::refused(ErrorCode::Invalid, format!("`limit` may be at most {MOST}"));
+    Some(asked.unwrap_or(USUAL)).filter(|&size| size <= MOST).ok_or_else(refusal)
+}
+
+fn id(row: &Row, column: usize) -> rusqlite::Result<Id> {
+    Ok(row.get_ref(column)?.as_str()?.parse().map_err(FromSqlError::other)?)
+}
+
+/// NULL reads as JSON's `null`.
+fn json<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<T> {
+    let text = row.get_ref(column)?.as_str_or_null()?.unwrap_or("null");
+    Ok(serde_json::from_str(text).map_err(FromSqlError::other)?)
+}

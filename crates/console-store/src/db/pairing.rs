@@ -1,0 +1,244 @@
+//! Machines that ask to be paired, from their request to their credential.
+
+use std::time::Duration;
+
+use ac_console_api::{GrantChange, Machine, MachineChange, PairingApproval, PairingRequest};
+use ac_protocol::{ErrorCode, Timestamp, pairing::OAuthErrorCode};
+use rusqlite::Row;
+use serde::{Deserialize, Serialize};
+use serde_json::to_string;
+
+use super::{Db, json, machines::capability_name, validate_labels};
+use crate::{Error, Result, after, secret};
+
+pub const CODE_LIFETIME: Duration = Duration::from_secs(600);
+pub const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// Anyone can apply, so undecided applications are bounded.
+const MAX_PENDING_PAIRINGS: u32 = 1000;
+/// RFC 8628's alphabet: no vowels, so no words, and no digits to mistake for letters.
+const CODE_ALPHABET: &[u8; 20] = b"BCDFGHJKLMNPQRSTVWXZ";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PairingDecision {
+    Approve(PairingApproval),
+    Deny,
+}
+
+impl Db<'_> {
+    /// Gives the applicant its user code and its expiry, and returns its device code.
+    pub fn add_pairing_request(
+        self,
+        pairing: &mut PairingRequest,
+        decision: Option<PairingDecision>,
+        now: Timestamp,
+    ) -> Result<String> {
+        self.execute("DELETE FROM applications WHERE expires_at <= ?", [now])?;
+        if decision.is_none()
+            && self.count("SELECT count(*) FROM applications WHERE decision IS NULL", [])?
+                >= MAX_PENDING_PAIRINGS
+        {
+            return Err(Error::refused(
+                ErrorCode::Busy,
+                "too many machines await approval; try again in ten minutes",
+            ));
+        }
+        let letters =
+            secret::random::<32>().map(|byte| char::from(CODE_ALPHABET[usize::from(byte) % 20]));
+        pairing.user_code =
+            format!("{}-{}", String::from_iter(&letters[..4]), String::from_iter(&letters[4..8]));
+        pairing.expires_at = after(now, CODE_LIFETIME);
+        let device_code = secret::generate("acd");
+        let decision = decision.as_ref().map(to_string).transpose()?;
+        let row = (
+            secret::hash(&device_code),
+            normalize_code(&pairing.user_code),
+            to_string(pairing)?,
+            decision,
+            pairing.expires_at,
+        );
+        self.execute("INSERT INTO applications VALUES (?, ?, ?, ?, ?, NULL)", row)
+            .map(|_| device_code)
+    }
+
+    /// The undecided application with this code, however it was typed.
+    pub fn pairing_request(self, typed: &str, now: Timestamp) -> Result<PairingRequest> {
+        let sql = "SELECT applicant FROM applications WHERE user_code = ? AND decision IS NULL AND expires_at > ?";
+        self.first(sql, (normalize_code(typed), now), |row| json(row, 0))?.ok_or_else(|| {
+            let message = "that code is wrong, used or older than ten minutes; run `ac-agent pair` again for a new one";
+            Error::refused(ErrorCode::NotFound, message)
+        })
+    }
+
+    pub fn decide_pairing(
+        self,
+        typed: &str,
+        decision: PairingDecision,
+        now: Timestamp,
+    ) -> Result<PairingRequest> {
+        let pairing = self.pairing_request(typed, now)?;
+        let decision = match decision {
+            PairingDecision::Approve(approval) => {
+                PairingDecision::Approve(self.validate_approval(approval)?)
+            }
+            PairingDecision::Deny => PairingDecision::Deny,
+        };
+        self.execute(
+            "UPDATE applications SET decision = ? WHERE user_code = ?",
+            (to_string(&decision)?, normalize_code(typed)),
+        )?;
+        Ok(pairing)
+    }
+
+    /// Refuses now what could not be carried out later, and pins the machine to replace by its id.
+    pub fn validate_approval(self, mut approval: PairingApproval) -> Result<PairingApproval> {
+        for capability in approval.grant.iter().flatten() {
+            capability_name(capability)?;
+        }
+        approval.labels = validate_labels(&approval.labels)?;
+        if let Some(key) = &mut approval.replace {
+            *key = self.machine(key)?.id.to_string();
+        }
+        Ok(approval)
+    }
+
+    /// One poll. An approved application gives its machine and a new credential, once.
+    pub fn poll_pairing(
+        self,
+        device_code: &str,
+        now: Timestamp,
+    ) -> Result<Result<(Machine, String), OAuthErrorCode>> {
+        let hash = secret::hash(device_code);
+        let sql = "SELECT applicant, decision, polled_at FROM applications WHERE device_hash = ?";
+        let read = |row: &Row| {
+            Ok((
+                json::<PairingRequest>(row, 0)?,
+                json(row, 1)?,
+                row.get::<_, Option<Timestamp>>(2)?,
+            ))
+        };
+        let Some((pairing, decision, polled_at)) = self.first(sql, [hash], read)? else {
+            return Ok(Err(OAuthErrorCode::InvalidGrant));
+        };
+        if now >= pairing.expires_at {
+            return Ok(Err(OAuthErrorCode::ExpiredToken));
+        }
+        let Some(decision) = decision else {
+            // Half the interval, since the network can bunch honest polls together.
+            if polled_at.is_some_and(|at| now < after(at, POLL_INTERVAL / 2)) {
+                return Ok(Err(OAuthErrorCode::SlowDown));
+            }
+            self.execute(
+                "UPDATE applications SET polled_at = ? WHERE device_hash = ?",
+                (now, hash),
+            )?;
+            return Ok(Err(OAuthErrorCode::AuthorizationPending));
+        };
+        self.execute("DELETE FROM applications WHERE device_hash = ?", [hash])?;
+        match decision {
+            PairingDecision::Approve(approval) => {
+                self.complete_pairing(pairing, approval, now).map(Ok)
+            }
+            PairingDecision::Deny => Ok(Err(OAuthErrorCode::AccessDenied)),
+        }
+    }
+
+    /// Older credentials keep working until the new one first connects.
+    fn complete_pairing(
+        self,
+        pairing: PairingRequest,
+        approval: PairingApproval,
+        now: Timestamp,
+    ) -> Result<(Machine, String)> {
+        let previous = pairing.previous.filter(|_| !approval.as_new).map(|id| id.to_string());
+        let Machine { id, mut profile, .. } = match approval.replace.or(previous) {
+            Some(key) => self.machine(&key)?,
+            None => self.add_machine(&pairing.name, now)?,
+        };
+        // What a replaced machine offered before has been granted or withheld already.
+        let undecided = |it: &&String| {
+            !profile.offer.capabilities.contains(it) && !approval.withhold.contains(it)
+        };
+        let offered =
+            pairing.capabilities.iter().filter(undecided).filter(|it| capability_name(it).is_ok());
+        let add = approval.grant.clone().unwrap_or_else(|| offered.cloned().collect());
+        profile.os = pairing.os;
+        (profile.offer.capabilities, profile.offer.max_permission) =
+            (pairing.capabilities, pairing.max_permission);
+        self.set_profile(&id, &profile)?;
+        self.change_machine(
+            id.as_str(),
+            &MachineChange { add_labels: approval.labels, ..MachineChange::default() },
+        )?;
+        let token = self.add_credential(&id)?;
+        Ok((self.change_grants(id.as_str(), GrantChange { add, ..GrantChange::default() })?, token))
+    }
+}
+
+fn normalize_code(typed: &str) -> String {
+    typed
+        .chars()
+        .filter(char::is_ascii_alphanumeric)
+        .map(|letter| letter.to_ascii_uppercase())
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Store;
+
+    async fn with_pairing_request(test: fn(Db, &str, &str) -> Result<()>) {
+        let dir = tempfile::tempdir().unwrap();
+        let (store, ..) = Store::open(&dir.path().join("console.db"), Default::default()).unwrap();
+        let run = move |db: Db| {
+            let pairing = r#"{"userCode": "", "name": "box", "os": "linux", "address": "", "capabilities": [], "expiresAt": 0}"#;
+            let mut pairing = serde_json::from_str(pairing)?;
+            let device_code = db.add_pairing_request(&mut pairing, None, 0)?;
+            test(db, &pairing.user_code, &device_code)
+        };
+        store.write(run).await.unwrap();
+    }
+
+    fn approve() -> PairingDecision {
+        PairingDecision::Approve(PairingApproval::default())
+    }
+
+    #[tokio::test]
+    async fn codes_last_ten_minutes() {
+        with_pairing_request(|db, user_code, device_code| {
+            assert!(db.decide_pairing(user_code, approve(), 600_000).is_err());
+            db.decide_pairing(user_code, approve(), 599_999)?;
+            assert_eq!(
+                db.poll_pairing(device_code, 600_000)?.unwrap_err(),
+                OAuthErrorCode::ExpiredToken
+            );
+            Ok(())
+        })
+        .await;
+    }
+
+    #[tokio::test]
+    async fn codes_work_once() {
+        with_pairing_request(|db, user_code, device_code| {
+            db.decide_pairing(user_code, approve(), 0)?;
+            assert!(db.decide_pairing(user_code, PairingDecision::Deny, 0).is_err());
+            assert_eq!(db.poll_pairing(device_code, 0)?.unwrap().0.name, "box");
+            assert_eq!(db.poll_pairing(device_code, 0)?.unwrap_err(), OAuthErrorCode::InvalidGrant);
+            Ok(())
+        })
+        .await;
+    }
+
+    #[tokio::test]
+    async fn polling_too_fast_is_told_to_slow_down() {
+        with_pairing_request(|db, _, device_code| {
+            let answers =
+                [0, 100, 1000].map(|now| db.poll_pairing(device_code, now).unwrap().unwrap_err());
+            use OAuthErrorCode::{AuthorizationPending, SlowDown};
+            assert_eq!(answers, [AuthorizationPending, SlowDown, AuthorizationPending]);
+            Ok(())
+        })
+        .await;
+    }
+}

@@ -1,0 +1,431 @@
+//! Requests are stored before they are sent, and stay open until they are answered.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use ac_console_api::{Dispatched, RequestState, RequestView};
+use ac_protocol::{
+    ErrorCode, Fault, Id, Timestamp,
+    frame::{Answer, Request},
+    job::{self, Job, JobAnswer, JobRef, JobSpec, Status},
+};
+use rusqlite::Row;
+use serde_json::value::RawValue;
+
+use super::{Db, NewAuditEntry, id, json};
+use crate::{Error, Result, after, json_bounds, secret::Hash};
+
+/// Requests that may wait for one machine. A cancel is always taken.
+const MAX_OPEN_PER_MACHINE: u32 = 10_000;
+/// So that viewers cannot take the room that jobs need.
+const MAX_OPEN_FOR_READS: u32 = MAX_OPEN_PER_MACHINE / 2;
+
+/// A machine refuses a longer job, so no more of one is worth indexing.
+const MAX_JOB_BYTES: usize = 1 << 20;
+
+pub struct Submission {
+    /// The name of the token that asks.
+    pub by: String,
+    pub machine: Id,
+    pub plugin: Id,
+    pub id: Id,
+    pub verb: String,
+    pub body: Arc<str>,
+    /// The features that its machine must have.
+    pub requires: BTreeSet<String>,
+    /// Its verb is one that a viewer may call.
+    pub is_read: bool,
+    /// As JSON.
+    pub signature: Option<String>,
+    /// `None` to wait for ever.
+    pub wait: Option<Duration>,
+}
+
+/// A request that has no answer yet.
+pub struct OpenRequest {
+    pub seq: i64,
+    pub is_sent: bool,
+    pub bytes: usize,
+    /// How long it was given to reach its machine.
+    pub wait: Option<Duration>,
+}
+
+/// A request that has just got its answer, or begun to wait for room.
+pub struct RequestChange {
+    pub seq: i64,
+    /// The number of the job that it was to start.
+    pub job: Option<i64>,
+}
+
+impl Db<'_> {
+    /// Stores a request, and its job if it starts one. The same request again changes nothing.
+    pub fn submit(self, new: &Submission, now: Timestamp) -> Result<i64> {
+        let key = (new.machine.as_str(), new.plugin.as_str(), new.id.as_str());
+        let sql = "SELECT seq, verb = ?4 AND body = ?5 FROM requests WHERE machine = ?1 AND plugin = ?2 AND id = ?3";
+        match self.first(sql, (key.0, key.1, key.2, &new.verb, new.body.as_bytes()), |row| {
+            row.try_into()
+        })? {
+            Some((seq, true)) => return Ok(seq),
+            Some(_) => return Err(id_taken(&new.id)),
+            None => {}
+        }
+        let machine = self.machine(key.0)?;
+        if machine.revoked && new.verb != job::CANCEL {
+            return Err(Error::refused(
+                ErrorCode::Revoked,
+                format!("{} is revoked; pair it again first", machine.name),
+            ));
+        }
+        let open = self
+            .count("SELECT count(*) FROM requests WHERE machine = ? AND answered = 0", [key.0])?;
+        let is_read = new.is_read;
+        if open >= if is_read { MAX_OPEN_FOR_READS } else { MAX_OPEN_PER_MACHINE }
+            && new.verb != job::CANCEL
+        {
+            return Err(Error::refused(
+                ErrorCode::Busy,
+                format!("{open} requests already wait for {}", machine.name),
+            ));
+        }
+        let sql = "INSERT INTO requests (machine, plugin, id, verb, body, wait_until, issued_at, sent, journal, signature, requires, is_read)
+            SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, 0, journal, ?8, ?9, ?10 FROM machines WHERE id = ?1";
+        let requires = serde_json::to_string(&new.requires)?;
+        self.execute(
+            sql,
+            (
+                key.0,
+                key.1,
+                key.2,
+                &new.verb,
+                new.body.as_bytes(),
+                new.wait.map(|wait| after(now, wait)),
+                now,
+                &new.signature,
+                requires,
+                is_read,
+            ),
+        )?;
+        let seq = self.0.last_insert_rowid();
+        let entry = |detail| NewAuditEntry::new(&new.by, &new.verb, detail).machine(&new.machine);
+        if new.verb == job::START {
+            let label = self.submit_job(new, seq, now)?;
+            self.add_audit_entry(entry(&label).job(&new.id))?;
+        } else if !is_read {
+            if new.verb.starts_with("jobs.")
+                && let Ok(named) = serde_json::from_str::<JobRef>(&new.body)
+            {
+                self.add_audit_entry(entry(&new.body).job(&named.id))?;
+            } else {
+                self.add_audit_entry(entry(&new.body))?;
+            }
+        }
+        Ok(seq)
+    }
+
+    /// Gives its number and its verb.
+    pub fn find_request(self, machine: &Id, plugin: &Id, id: &Id) -> Result<(i64, String)> {
+        let sql = "SELECT seq, verb FROM requests WHERE machine = ? AND plugin = ? AND id = ?";
+        let found = self
+            .first(sql, [machine.as_str(), plugin.as_str(), id.as_str()], |row| row.try_into())?;
+        found.ok_or_else(no_such_request)
+    }
+
+    /// One that is about to go to a connected machine counts as sent.
+    pub fn request(self, seq: i64, is_online: impl Fn(&Id) -> bool) -> Result<RequestView> {
+        let sql = "SELECT id, sent, wait_until, answer, machine FROM requests WHERE seq = ?";
+        let read = |row: &Row| {
+            let wait_until: Option<Timestamp> = row.get(2)?;
+            let sent = row.get(1)? || (wait_until.is_some() && is_online(&id(row, 4)?));
+            Ok((id(row, 0)?, sent, wait_until, row.get::<_, Option<Vec<u8>>>(3)?))
+        };
+        let (id, sent, wait_until, answer) =
+            self.first(sql, [seq], read)?.ok_or_else(no_such_request)?;
+        let answer: Option<Box<RawValue>> =
+            answer.map(|answer| serde_json::from_slice(&answer)).transpose()?;
+        Ok(match (answer, sent) {
+            (Some(answer), _) => RequestView {
+                id,
+                state: RequestState::Answered,
+                wait_until: None,
+                answer: Some(answer),
+            },
+            (None, true) => {
+                RequestView { id, state: RequestState::Sent, wait_until: None, answer: None }
+            }
+            (None, false) => {
+                RequestView { id, state: RequestState::Waiting, wait_until, answer: None }
+            }
+        })
+    }
+
+    /// The verbs of a machine's open requests.
+    pub fn open_verbs(self, machine: &Id) -> Result<Vec<String>> {
+        let sql = "SELECT DISTINCT verb FROM requests INDEXED BY requests_open WHERE machine = ? AND answered = 0";
+        self.all(sql, [machine.as_str()], |row| row.get(0))
+    }
+
+    /// A machine's oldest open requests of one verb that have not expired, other than some.
+    pub fn open_requests(
+        self,
+        machine: &Id,
+        verb: &str,
+        other_than: &[i64],
+        now: Timestamp,
+        limit: u32,
+    ) -> Result<Vec<OpenRequest>> {
+        let sql = "SELECT seq, sent, octet_length(body), wait_until - issued_at FROM requests INDEXED BY requests_open
+            WHERE machine = ? AND verb = ? AND answered = 0 AND seq NOT IN (SELECT value FROM json_each(?))
+                AND (sent OR wait_until IS NULL OR wait_until > ?)
+            ORDER BY seq LIMIT ?";
+        self.all(
+            sql,
+            (machine.as_str(), verb, serde_json::to_string(other_than)?, now, limit),
+            |row| {
+                let wait_ms: Option<i64> = row.get(3)?;
+                Ok(OpenRequest {
+                    seq: row.get(0)?,
+                    is_sent: row.get(1)?,
+                    bytes: row.get::<_, u32>(2)? as usize,
+                    wait: wait_ms.map(|millis| Duration::from_millis(millis.max(0).unsigned_abs())),
+                })
+            },
+        )
+    }
+
+    /// The lowest and highest numbers of a machine's unsent requests of one verb whose deadlines can be lifted.
+    pub fn expiring_requests(self, machine: &Id, verb: &str) -> Result<Option<(i64, i64)>> {
+        let sql = "SELECT min(seq), max(seq) FROM requests INDEXED BY requests_unsent
+            WHERE answered = 0 AND sent = 0 AND wait_until NOTNULL AND signature ISNULL AND machine = ? AND verb = ? HAVING count(*) > 0";
+        self.first(sql, [machine.as_str(), verb], |row| row.try_into())
+    }
+
+    /// Lets those up to a number wait for as long as it takes. A signed one keeps its deadline, since
+    /// its signature lasts little longer.
+    pub fn clear_deadlines(
+        self,
+        machine: &Id,
+        verb: &str,
+        through: i64,
+    ) -> Result<Vec<RequestChange>> {
+        let sql = "UPDATE requests INDEXED BY requests_unsent SET wait_until = NULL
+            WHERE answered = 0 AND sent = 0 AND wait_until NOTNULL AND signature ISNULL AND machine = ? AND verb = ? AND seq <= ?
+            RETURNING seq";
+        let lifted = self.all(sql, (machine.as_str(), verb, through), |row| row.get(0))?;
+        lifted.into_iter().map(|seq| self.changed(seq)).collect()
+    }
+
+    /// Takes back a request that its machine had no room for, and did nothing with.
+    pub fn requeue(self, seq: i64) -> Result<RequestChange> {
+        let sql = "UPDATE requests SET sent = 0, wait_until = iif(signature ISNULL, NULL, wait_until) WHERE seq = ?";
+        self.execute(sql, [seq])?;
+        self.changed(seq)
+    }
+
+    fn changed(self, seq: i64) -> Result<RequestChange> {
+        Ok(RequestChange {
+            seq,
+            job: self.first("SELECT seq FROM jobs WHERE request = ?", [seq], |row| row.get(0))?,
+        })
+    }
+
+    /// Fixes what was not known when a request was stored, and says whether it may still be sent.
+    /// It must be synced before the first send.
+    pub fn mark_sent(self, seq: i64, journal: &Id, now: Timestamp) -> Result<bool> {
+        let sql = "UPDATE requests SET sent = 1, journal = coalesce(journal, ?)
+            WHERE seq = ? AND answered = 0 AND sent = 0 AND (wait_until IS NULL OR wait_until > ?)";
+        self.execute(sql, (journal.as_str(), seq, now))?;
+        Ok(self.count("SELECT sent AND NOT answered FROM requests WHERE seq = ?", [seq])? > 0)
+    }
+
+    /// The frame of a request that is marked as sent.
+    pub fn request_frame(self, seq: i64, grants_revision: &str) -> Result<Request> {
+        let read = |row: &Row| {
+            let (verb, body) = (row.get::<_, String>(2)?, row.get::<_, Vec<u8>>(3)?);
+            let mut request = Request::new(
+                id(row, 0)?,
+                id(row, 1)?,
+                verb,
+                body.into(),
+                row.get(4)?,
+                id(row, 5)?,
+                grants_revision.into(),
+            );
+            request.signature = json(row, 6)?;
+            request.deadline = row.get(7)?;
+            request.requires = json::<Option<_>>(row, 8)?.unwrap_or_default();
+            Ok(request)
+        };
+        let sql = "SELECT id, plugin, verb, body, issued_at, journal, signature, wait_until, requires FROM requests WHERE seq = ?";
+        self.first(sql, [seq], read)?.ok_or_else(no_such_request)
+    }
+
+    /// Stores a machine's answer. A refusal of a job's request is that job's end.
+    pub fn store_answer(self, seq: i64, answer: &Answer, now: Timestamp) -> Result<RequestChange> {
+        if serde_json::from_slice::<&RawValue>(&answer.body).is_err() {
+            let fault = Fault::new(ErrorCode::OutcomeUnknown, "the machine's answer is not JSON");
+            return self.refuse(seq, fault, Status::Interrupted, now);
+        }
+        let closed = self.close(seq, &answer.body)?;
+        let Some(job) = closed.job else { return Ok(closed) };
+        if let Some(code) = &answer.code {
+            let fault = json_bounds::refusal(&answer.body)
+                .unwrap_or_else(|| Fault::new(code.clone(), "the machine refused"));
+            let status = if *code == ErrorCode::OutcomeUnknown {
+                Status::Interrupted
+            } else {
+                Status::Failed
+            };
+            self.end_pending_job(job, status, fault, now)?;
+        } else if let Some(row) =
+            Some(self.job_by_seq(job)?).filter(|row| row.view.job.status == Status::Pending)
+        {
+            // An ending counts only when it comes as a `result`, behind the job's output.
+            let told = json_bounds::JOB.parse::<JobAnswer>(&answer.body).map(|answer| answer.job);
+            let mut job =
+                told.ok().filter(|job| !job.status.is_final()).unwrap_or(row.view.job.clone());
+            job.status = Status::Queued;
+            self.update_job(row.seq, job)?;
+        }
+        Ok(closed)
+    }
+
+    /// Answers in the machine's place, which is right only for a request that it never got.
+    pub fn refuse(
+        self,
+        seq: i64,
+        fault: Fault,
+        job_status: Status,
+        now: Timestamp,
+    ) -> Result<RequestChange> {
+        let closed = self.close(seq, &fault.to_body())?;
+        if let Some(job) = closed.job {
+            self.end_pending_job(job, job_status, fault, now)?;
+        }
+        Ok(closed)
+    }
+
+    /// Refuses the requests that have waited too long.
+    pub fn expire_requests(self, now: Timestamp) -> Result<Vec<RequestChange>> {
+        let fault = Fault::new(
+            ErrorCode::Expired,
+            "the machine was offline, did not respond or had no room for as long as this could wait; nothing was done",
+        );
+        let sql = "SELECT seq FROM requests WHERE answered = 0 AND sent = 0 AND wait_until <= ?";
+        let expired = self.all(sql, [now], |row| row.get(0))?;
+        expired
+            .into_iter()
+            .map(|seq| self.refuse(seq, fault.clone(), Status::Failed, now))
+            .collect()
+    }
+
+    /// When the next request will have waited too long.
+    pub fn next_deadline(self) -> Result<Option<Timestamp>> {
+        let sql = "SELECT min(wait_until) FROM requests WHERE answered = 0 AND sent = 0";
+        Ok(self.first(sql, [], |row| row.get(0))?.flatten())
+    }
+
+    /// Refuses everything that waits for a machine and was never sent.
+    pub fn refuse_unsent_requests(
+        self,
+        machine: &Id,
+        now: Timestamp,
+    ) -> Result<Vec<RequestChange>> {
+        let sql = "SELECT seq FROM requests WHERE machine = ? AND answered = 0 AND sent = 0 AND verb != ?";
+        let fault = Fault::new(ErrorCode::Revoked, "the machine was revoked before this was sent");
+        let unsent = self.all(sql, [machine.as_str(), job::CANCEL], |row| row.get(0))?;
+        unsent
+            .into_iter()
+            .map(|seq| self.refuse(seq, fault.clone(), Status::Cancelled, now))
+            .collect()
+    }
+
+    pub fn request_body(self, seq: i64) -> Result<String> {
+        let sql = "SELECT CAST(body AS TEXT) FROM requests WHERE seq = ?";
+        self.first(sql, [seq], |row| row.get(0))?.ok_or_else(no_such_request)
+    }
+
+    pub fn count_open_requests(self) -> Result<u32> {
+        self.count("SELECT count(*) FROM requests WHERE answered = 0", [])
+    }
+
+    /// Where an earlier copy of a dispatch went.
+    pub fn find_dispatch(self, id: &Id, digest: &Hash) -> Result<Option<Dispatched>> {
+        let sql = "SELECT digest = ?, outcome FROM dispatches WHERE id = ?";
+        match self.first(sql, (digest, id.as_str()), |row| Ok((row.get(0)?, json(row, 1)?)))? {
+            Some((false, _)) => Err(id_taken(id)),
+            found => Ok(found.map(|(_, outcome)| outcome)),
+        }
+    }
+
+    pub fn add_dispatch(
+        self,
+        id: &Id,
+        digest: &Hash,
+        outcome: &Dispatched,
+        now: Timestamp,
+    ) -> Result<()> {
+        let row = (id.as_str(), now, digest, serde_json::to_string(outcome)?);
+        self.execute("INSERT INTO dispatches VALUES (?, ?, ?, ?)", row).map(drop)
+    }
+
+    pub fn has_open_request(self, machine: &Id, verb: &str, body: &str) -> Result<bool> {
+        let sql = "SELECT count(*) FROM requests WHERE machine = ? AND answered = 0 AND verb = ? AND body = ?";
+        Ok(self.count(sql, (machine.as_str(), verb, body.as_bytes()))? > 0)
+    }
+
+    /// Inserts the job that a request starts, and gives its label.
+    fn submit_job(self, new: &Submission, request: i64, now: Timestamp) -> Result<String> {
+        let spec: JobSpec = serde_json::from_str(&new.body)
+            .map_err(|error| Error::refused(ErrorCode::Invalid, format!("invalid job: {error}")))?;
+        let label = spec.label();
+        match self.job(&new.id)? {
+            Some(row) if row.request.is_some() => return Err(id_taken(&new.id)),
+            // We know it from the machine alone, whose receipt will judge this request.
+            Some(row) if row.view.machine == new.machine && row.remote_id == new.id => {
+                return Ok(label);
+            }
+            // Another machine has told of it, and must not be able to keep this one from starting.
+            Some(row) => self.move_to_alias(&row)?,
+            None => {}
+        }
+        let mut job = Job::new(new.id.clone(), new.plugin.clone(), Status::Pending, now);
+        job.label.clone_from(&label);
+        job.repo.clone_from(&spec.repo);
+        let words: Vec<_> = spec
+            .command
+            .iter()
+            .chain(&spec.runtime)
+            .chain(&spec.prompt)
+            .map(String::as_str)
+            .collect();
+        let mut text = words.join(" ");
+        text.truncate(text.floor_char_boundary(MAX_JOB_BYTES));
+        let text = text.replace(char::is_control, " ");
+        self.add_job(&new.machine, Some((request, &new.by)), &job, &text)?;
+        self.set_agent(&new.id, &spec).map(|()| label)
+    }
+
+    fn close(self, seq: i64, answer: &[u8]) -> Result<RequestChange> {
+        self.execute("UPDATE requests SET answered = 1, answer = ? WHERE seq = ?", (answer, seq))?;
+        let job = self.first("SELECT seq FROM jobs WHERE request = ?", [seq], |row| row.get(0))?;
+        Ok(RequestChange { seq, job })
+    }
+
+    fn end_pending_job(self, seq: i64, status: Status, fault: Fault, now: Timestamp) -> Result<()> {
+        let row = self.job_by_seq(seq)?;
+        if row.view.job.status != Status::Pending {
+            return Ok(());
+        }
+        self.update_job(seq, row.ended_by(status, fault, now))
+    }
+}
+
+fn id_taken(id: &Id) -> Error {
+    Error::refused(
+        ErrorCode::Conflict,
+        format!("the id {id} was used for another request; choose a new one"),
+    )
+}
+
+fn no_such_request() -> Error {
+    Error::refused(ErrorCode::NotFound, "no such request")
+}

@@ -1,0 +1,143 @@
+//! Finding and forgetting what is past its retention.
+
+use ac_protocol::{ErrorCode, Fault, Timestamp, job::Status};
+use rusqlite::Connection;
+
+use super::{Db, RequestChange, json};
+use crate::{Result, Retention, RetentionChange};
+
+/// Rows of one kind in one transaction, so that other work is not held up.
+const BATCH: u32 = 1000;
+
+/// Applies a change to the stored retention, and gives the result.
+pub fn update_settings(
+    connection: &Connection,
+    change: RetentionChange,
+) -> rusqlite::Result<Retention> {
+    let stored: Option<Retention> =
+        connection
+            .query_one("SELECT coalesce(retention, 'null') FROM console", [], |row| json(row, 0))?;
+    let retention = stored.unwrap_or_default().with(change);
+    let text = serde_json::json!(retention).to_string();
+    connection.execute("UPDATE console SET retention = ?1 WHERE retention IS NOT ?1", [text])?;
+    Ok(retention)
+}
+
+impl Db<'_> {
+    /// Some of the jobs that ended before `cutoff`, and still have their logs.
+    pub fn old_logs(self, cutoff: Timestamp) -> Result<Vec<i64>> {
+        let sql =
+            "SELECT seq FROM jobs WHERE log_bytes > 0 AND ended_at < ? ORDER BY ended_at LIMIT ?";
+        self.all(sql, (cutoff, BATCH), |row| row.get(0))
+    }
+
+    /// Some of the ended jobs whose logs should go to free `excess` bytes.
+    ///
+    /// Floods go first, so that they push out nothing else: logs that reached a cap, and then a
+    /// machine's unasked logs past their `share`. Within each kind, the oldest go first.
+    pub fn surplus_logs(self, excess: u64, share: u64) -> Result<Vec<i64>> {
+        let sql = "SELECT seq, log_bytes FROM jobs INDEXED BY jobs_with_capped_logs
+            WHERE log_capped AND log_bytes > 0 AND ended_at IS NOT NULL ORDER BY ended_at LIMIT ?";
+        let capped = self.all(sql, [BATCH], |row| row.try_into())?;
+        if !capped.is_empty() {
+            return Ok(enough_for(excess, capped));
+        }
+        let sql = "SELECT machine, total(log_bytes) - ? AS over FROM jobs INDEXED BY jobs_with_unasked_logs
+            WHERE log_bytes > 0 AND request IS NULL GROUP BY machine HAVING over > 0 ORDER BY over DESC";
+        let over_share: Vec<(String, f64)> = self.all(sql, [share as f64], |row| row.try_into())?;
+        for (machine, over) in over_share {
+            let sql = "SELECT seq, log_bytes FROM jobs INDEXED BY jobs_with_unasked_logs WHERE log_bytes > 0
+                AND request IS NULL AND machine = ? AND ended_at IS NOT NULL ORDER BY ended_at LIMIT ?";
+            let oldest = self.all(sql, (machine, BATCH), |row| row.try_into())?;
+            if !oldest.is_empty() {
+                return Ok(enough_for(excess.min(over as u64), oldest));
+            }
+        }
+        let sql = "SELECT seq, log_bytes FROM jobs WHERE log_bytes > 0 AND ended_at IS NOT NULL ORDER BY ended_at LIMIT ?";
+        Ok(enough_for(excess, self.all(sql, [BATCH], |row| row.try_into())?))
+    }
+
+    /// Ends some of what is unfinished on machines that have stayed revoked since before `cutoff`.
+    pub fn interrupt_revoked_work(
+        self,
+        cutoff: Timestamp,
+        now: Timestamp,
+    ) -> Result<(Vec<RequestChange>, Vec<i64>)> {
+        const IS_GONE: &str = "(SELECT revoked_at FROM machines WHERE id = it.machine) < ?
+            AND NOT EXISTS (SELECT 1 FROM credentials WHERE machine = it.machine AND revoked = 0)";
+        let fault = Fault::new(
+            ErrorCode::OutcomeUnknown,
+            "the machine was revoked and not paired again, so the outcome and any further output are unknown",
+        );
+        let sql = format!(
+            "SELECT seq FROM requests AS it INDEXED BY requests_open WHERE answered = 0 AND {IS_GONE} LIMIT ?"
+        );
+        let requests = self.all(&sql, (cutoff, BATCH), |row| row.get(0))?.into_iter();
+        let closed = requests
+            .map(|seq| self.refuse(seq, fault.clone(), Status::Interrupted, now))
+            .collect::<Result<_>>()?;
+        let sql = format!(
+            "SELECT seq FROM jobs AS it INDEXED BY jobs_open WHERE ended = 0 AND {IS_GONE} LIMIT ?"
+        );
+        let jobs = self.all(&sql, (cutoff, BATCH), |row| row.get(0))?;
+        for &job in &jobs {
+            let row = self.job_by_seq(job)?;
+            self.update_job(job, row.ended_by(Status::Interrupted, fault.clone(), now))?;
+        }
+        Ok((closed, jobs))
+    }
+
+    /// Forgets the credentials that were revoked before `cutoff`, and the machines that then have
+    /// neither a credential nor a job.
+    pub fn delete_revoked(self, cutoff: Timestamp) -> Result<()> {
+        self.execute("DELETE FROM credentials WHERE revoked AND revoked_at < ?", [cutoff])?;
+        let sql = "SELECT id FROM machines AS m WHERE revoked_at < ?
+            AND NOT EXISTS (SELECT 1 FROM credentials WHERE machine = m.id)
+            AND NOT EXISTS (SELECT 1 FROM jobs WHERE machine = m.id)
+            AND NOT EXISTS (SELECT 1 FROM requests WHERE machine = m.id) LIMIT ?";
+        for machine in self.all(sql, (cutoff, BATCH), |row| row.get::<_, String>(0))? {
+            for table in ["limits", "bindings", "binding_sets", "actions"] {
+                self.execute(&format!("DELETE FROM {table} WHERE machine = ?"), [&machine])?;
+            }
+            self.execute("DELETE FROM machines WHERE id = ?", [&machine])?;
+        }
+        Ok(())
+    }
+
+    /// Forgets some of what is older than `history`, and of the requests that started no job and are
+    /// older than `answers`. Says whether there may be more.
+    ///
+    /// The newest row of a table stays, or its number would be used again.
+    pub fn delete_history(
+        self,
+        history: Timestamp,
+        answers: Timestamp,
+        reads: Timestamp,
+    ) -> Result<bool> {
+        let sql = "SELECT seq, request FROM jobs WHERE ended_at < ? AND log_bytes = 0 AND seq < (SELECT max(seq) FROM jobs) LIMIT ?";
+        let jobs: Vec<(i64, Option<i64>)> =
+            self.all(sql, (history, BATCH), |row| row.try_into())?;
+        for &(job, request) in &jobs {
+            self.execute("DELETE FROM usage WHERE job = ?", [job])?;
+            self.execute("DELETE FROM jobs WHERE seq = ?", [job])?;
+            self.execute("DELETE FROM requests WHERE seq = ? AND answered AND seq < (SELECT max(seq) FROM requests)", [request])?;
+        }
+        let sql = "DELETE FROM requests WHERE seq IN (SELECT seq FROM requests WHERE answered AND verb != 'jobs.start'
+                   AND issued_at < iif(is_read, ?, ?) AND seq < (SELECT max(seq) FROM requests) LIMIT ?)";
+        let requests = self.execute(sql, (reads, answers, BATCH))?;
+        let sql = "DELETE FROM actions WHERE seq IN (SELECT seq FROM actions ORDER BY seq LIMIT ?) AND at < ?";
+        let actions = self.execute(sql, (BATCH, history))?;
+        self.execute("DELETE FROM dispatches WHERE at < ?", [history])?;
+        Ok([jobs.len(), requests, actions].contains(&(BATCH as usize)))
+    }
+}
+
+/// The first of these jobs whose logs come to `wanted` bytes.
+fn enough_for(mut wanted: u64, logs: Vec<(i64, i64)>) -> Vec<i64> {
+    let is_needed = |&(_, bytes): &(_, i64)| {
+        let before = wanted;
+        wanted = wanted.saturating_sub(bytes.cast_unsigned());
+        before > 0
+    };
+    logs.into_iter().take_while(is_needed).map(|(seq, _)| seq).collect()
+}

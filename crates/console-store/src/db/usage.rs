@@ -1,0 +1,118 @@
+use std::collections::BTreeMap;
+
+use ac_console_api::{Dimension, LimitRow, UsageRow};
+use ac_protocol::coding::{Report, Usage};
+use serde_json::to_string;
+
+use super::{Db, json};
+use crate::Result;
+
+/// A machine chooses the names, and so could add rows without end. A row is a model on a day.
+const MAX_ROWS_PER_JOB: u32 = 256;
+const MAX_LIMITS_PER_MACHINE: u32 = 64;
+const MAX_NAME_CHARS: usize = 256;
+
+/// The part of a coding job's log that the ledger has yet to take in.
+#[derive(Debug, Clone, Copy)]
+pub struct UncountedRange {
+    pub job: i64,
+    pub from: u64,
+    pub to: u64,
+}
+
+impl Db<'_> {
+    pub fn uncounted_logs(self) -> Result<Vec<UncountedRange>> {
+        let sql = "SELECT seq, ledger_bytes, log_bytes FROM jobs
+                   WHERE is_coding AND ledger_bytes < log_bytes";
+        self.all(sql, [], |row| {
+            let (from, to) =
+                (row.get::<_, i64>(1)?.cast_unsigned(), row.get::<_, i64>(2)?.cast_unsigned());
+            Ok(UncountedRange { job: row.get(0)?, from, to })
+        })
+    }
+
+    /// Adds what a stretch of a log reports, unless another reader has. So nothing counts twice.
+    pub fn add_usage(
+        self,
+        UncountedRange { job, from, to }: UncountedRange,
+        reports: Vec<Report>,
+    ) -> Result<()> {
+        let sql = "UPDATE jobs SET ledger_bytes = ? WHERE seq = ? AND ledger_bytes = ?";
+        if self.execute(sql, (to.cast_signed(), job, from.cast_signed()))? == 0 {
+            return Ok(());
+        }
+        const DAY: &str = "coalesce(date(?2 / 1000, 'unixepoch'), '')";
+        for report in reports {
+            if let Report::Usage(spend) = report {
+                let (model, mut usage) = (format!("{:.MAX_NAME_CHARS$}", spend.model), spend.usage);
+                let sql = format!(
+                    "SELECT usage FROM usage WHERE job = ?1 AND day = {DAY} AND model = ?3"
+                );
+                usage += self
+                    .first(&sql, (job, spend.at, &model), |row| json(row, 0))?
+                    .unwrap_or_default();
+                let sql = format!(
+                    "INSERT OR REPLACE INTO usage SELECT ?1, {DAY}, ?3, ?4
+                     WHERE (SELECT count(*) FROM usage WHERE job = ?1 AND (day, model) != ({DAY}, ?3)) < ?5"
+                );
+                self.execute(&sql, (job, spend.at, &model, to_string(&usage)?, MAX_ROWS_PER_JOB))?;
+            } else if let Report::Limit(mut limit) = report {
+                limit.name = format!("{:.MAX_NAME_CHARS$}", limit.name);
+                let sql = "INSERT INTO limits SELECT machine, substr(job ->> '$.conversation.runtime', 1, ?5), ?1, ?2, ?3 FROM jobs
+                           WHERE seq = ?4 AND job ->> '$.conversation.runtime' NOTNULL
+                           AND (SELECT count(*) FROM limits WHERE machine = jobs.machine AND (runtime, name) != (job ->> '$.conversation.runtime', ?1)) < ?6
+                           ON CONFLICT DO UPDATE SET at = excluded.at, report = excluded.report WHERE excluded.at >= at";
+                let (report, chars) = (to_string(&limit)?, MAX_NAME_CHARS as u32);
+                self.execute(
+                    sql,
+                    (&limit.name, limit.at, report, job, chars, MAX_LIMITS_PER_MACHINE),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What a job took stays once its log has expired, since nothing else has it then.
+    pub fn clear_usage(self) -> Result<()> {
+        Ok(self.0.execute_batch("DELETE FROM usage WHERE job IN (SELECT seq FROM jobs WHERE NOT log_expired); DELETE FROM limits; UPDATE jobs SET ledger_bytes = 0 WHERE ledger_bytes > 0")?)
+    }
+
+    /// Sorted by day, machine, repository, runtime and model.
+    pub fn usage(
+        self,
+        by: &[Dimension],
+        since: &str,
+        machine: Option<&str>,
+    ) -> Result<Vec<UsageRow>> {
+        let sql = "SELECT day, name, coalesce(j.job ->> 'repo', ''), j.job ->> '$.conversation.runtime', model, usage
+                   FROM usage AS u JOIN jobs AS j ON j.seq = u.job JOIN machines AS m ON m.id = j.machine
+                   WHERE day >= ?1 AND (?2 IS NULL OR machine = ?2)";
+        let mut sums = BTreeMap::<_, Usage>::new();
+        self.all(sql, (since, machine), |row| {
+            let mut key = [const { None }; 5];
+            for &dimension in by {
+                key[dimension as usize] = row.get::<_, Option<String>>(dimension as usize)?;
+            }
+            *sums.entry(key).or_default() += json(row, 5)?;
+            Ok(())
+        })?;
+        let row = |([day, machine, repo, runtime, model], usage): ([_; 5], _)| UsageRow {
+            day,
+            machine,
+            repo,
+            runtime,
+            model,
+            usage,
+        };
+        Ok(sums.into_iter().map(row).collect())
+    }
+
+    pub fn limits(self, machine: Option<&str>) -> Result<Vec<LimitRow>> {
+        let sql =
+            "SELECT m.name, runtime, report FROM limits AS l JOIN machines AS m ON m.id = machine
+                   WHERE ?1 IS NULL OR machine = ?1 ORDER BY m.name, runtime, l.name";
+        self.all(sql, [machine], |row| {
+            Ok(LimitRow { machine: row.get(0)?, runtime: row.get(1)?, limit: json(row, 2)? })
+        })
+    }
+}

@@ -1,0 +1,92 @@
+//! The console's data folder, and the lock that gives it to one process.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use ac_console_api::local::{
+    ADDRESS_FILE, Address, LOCK_FILE, LocalConsole, TOKEN_FILE, read_token,
+};
+
+use crate::{OpenError, Result, secret};
+
+pub(crate) const DATABASE: &str = "console.db";
+pub(crate) const LOGS: &str = "logs";
+/// What a backup needs besides those two.
+pub(crate) const SECRETS: [&str; 3] = [TOKEN_FILE, "cert.pem", "key.pem"];
+/// A command that looks for the console holds its lock for a moment.
+const LOCK_ATTEMPTS: u32 = 20;
+const LOCK_RETRY: Duration = Duration::from_millis(10);
+
+/// The console's data folder, locked for as long as this lives.
+pub struct Folder {
+    dir: PathBuf,
+    _lock: File,
+}
+
+impl Folder {
+    pub fn lock(dir: &Path) -> Result<Self, OpenError> {
+        ac_os::files::create_private_dir(&dir.join(LOGS)).map_err(OpenError::io("create", dir))?;
+        let path = dir.join(LOCK_FILE);
+        let lock = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(&path)
+            .map_err(OpenError::io("open", &path))?;
+        for _ in 0..LOCK_ATTEMPTS {
+            match lock.try_lock() {
+                Ok(()) => {
+                    let _ = fs::remove_file(dir.join(ADDRESS_FILE));
+                    return Ok(Self { dir: dir.to_owned(), _lock: lock });
+                }
+                Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_RETRY),
+                Err(TryLockError::Error(error)) => {
+                    return Err(OpenError::io("lock", &path)(error));
+                }
+            }
+        }
+        let holder = match LocalConsole::find(dir) {
+            Ok(Some(LocalConsole { address, .. })) => {
+                format!("the console at {} (pid {})", address.url, address.pid)
+            }
+            _ => "another console".into(),
+        };
+        Err(OpenError::Held { dir: dir.to_owned(), holder })
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.join(name)
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.path(LOGS)
+    }
+
+    /// The operator's token, made at the first start. Deleting its file makes a new one.
+    pub fn operator_token(&self) -> Result<String, OpenError> {
+        match read_token(&self.dir) {
+            Ok(token) if !token.is_empty() => Ok(token),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(OpenError::io("read", &self.path(TOKEN_FILE))(error))
+            }
+            _ => {
+                let token = secret::generate("aco");
+                self.write(TOKEN_FILE, format!("{token}\n").as_bytes()).map(|()| token)
+            }
+        }
+    }
+
+    pub fn publish(&self, address: &Address) -> Result<(), OpenError> {
+        self.write(ADDRESS_FILE, serde_json::json!(address).to_string().as_bytes())
+    }
+
+    /// Replaces a file atomically. Only the owner can read it.
+    pub fn write(&self, name: &str, content: &[u8]) -> Result<(), OpenError> {
+        let path = self.path(name);
+        ac_os::files::replace(&path, content).map_err(OpenError::io("write", &path))
+    }
+}

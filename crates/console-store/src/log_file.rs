@@ -1,0 +1,95 @@
+//! A job's log file, in which each event has a checksum.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use ac_log::{Batch, LogFile, Loss};
+use ac_protocol::{job::Event, limits::MAX_PIECE_BYTES};
+
+/// What the gap that stands for a whole log says.
+pub const EXPIRED: &str = "the console's retention has removed this log";
+pub(crate) const READ_BYTES: usize = 2 * MAX_PIECE_BYTES;
+/// About how far apart a log's checkpoints are, and so the most that a reader passes to reach a place.
+const CHECKPOINT_BYTES: u64 = 1 << 20;
+
+/// One job's log. The database says how much of its file counts, so a torn tail does no harm.
+#[derive(Debug, Clone)]
+pub struct JobLog {
+    file: LogFile,
+    folder: PathBuf,
+}
+
+/// A place between two events, and what the log holds before it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Checkpoint {
+    /// The place, in bytes.
+    pub cursor: u64,
+    pub events: u64,
+    pub stdout_bytes: u64,
+    pub stderr_bytes: u64,
+}
+
+impl JobLog {
+    pub fn new(folder: &Path, job_seq: i64) -> Self {
+        let file = LogFile::new(folder.join(Self::file_name(job_seq)), 0);
+        Self { file, folder: folder.to_owned() }
+    }
+
+    pub fn file_name(job_seq: i64) -> String {
+        format!("{job_seq}.events")
+    }
+
+    /// Where its file ends.
+    pub fn end(&self) -> u64 {
+        self.file.end()
+    }
+
+    pub fn write(&self, cursor: u64, events: &[Event]) -> io::Result<()> {
+        self.file.write(cursor, events).map(drop)
+    }
+
+    /// Makes what was written survive a power cut, and the file's name too if it is new.
+    pub fn sync(&self, is_new: bool) -> io::Result<()> {
+        self.file.sync()?;
+        if is_new { ac_os::files::sync_dir(&self.folder) } else { Ok(()) }
+    }
+
+    /// At least one event, from a cursor before `limit`. Where none can be read, the one event is a
+    /// gap that says why, and the batch has a `loss`.
+    pub fn read(&self, cursor: u64, limit: u64) -> Batch {
+        let mut batch = self.file.read(cursor, limit, READ_BYTES).unwrap_or_else(|error| {
+            tracing::error!("{error}: {:?}", std::error::Error::source(&error));
+            Batch { events: Vec::new(), loss: Some(Loss::Damaged), end: limit }
+        });
+        batch.events.extend(batch.loss.map(|loss| {
+            Event::gap(match loss {
+                Loss::Removed => {
+                    "the console's retention has removed this log, or its file was deleted"
+                }
+                Loss::Damaged => "this output is damaged or missing on the console's disk",
+                Loss::BadOffset => "the log was resumed inside an event, whose rest is skipped",
+            })
+        }));
+        batch
+    }
+}
+
+impl Checkpoint {
+    /// Moves past one event.
+    pub fn advance(&mut self, event: &Event) {
+        self.cursor += ac_log::encoded_len(event);
+        self.events += 1;
+        match event.kind.as_str() {
+            Event::STDOUT => self.stdout_bytes += event.data.len() as u64,
+            Event::STDERR => self.stderr_bytes += event.data.len() as u64,
+            _ => {}
+        }
+    }
+
+    /// Whether it is far enough from an earlier place to be worth keeping.
+    pub fn is_due_after(&self, earlier: &Self) -> bool {
+        self.cursor / CHECKPOINT_BYTES > earlier.cursor / CHECKPOINT_BYTES
+    }
+}

@@ -1,0 +1,188 @@
+//! How the total for logs is shared.
+//!
+//! The logs of unfinished jobs cannot be removed, so they get a pool: what ended jobs' logs leave
+//! free, and at least half of the total. An eighth of that pool is kept for the start of each log.
+//! Of the rest, one log may take half of what the others leave. So floods never fill the pool, and
+//! one pushes out at most a quarter of the total.
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use tokio::sync::{Notify, watch};
+
+/// Ended jobs' logs start to go when all but this part of the total is taken, so writers seldom wait.
+const HEADROOM_DIVISOR: u64 = 16;
+/// They go until this part more is free, so that each new log does not cost a search.
+const BATCH_DIVISOR: u64 = 64;
+
+const RESERVE_DIVISOR: u64 = 8;
+/// What a log may take of the reserve, and at most an eighth of that.
+const MAX_START_BYTES: u64 = 1 << 20;
+
+/// The bytes that logs take now, which can be more than the database counts yet.
+pub struct LogSpace {
+    usage: Mutex<Usage>,
+    pressure: Notify,
+    /// Counts the rounds of removal that have ended.
+    rounds: watch::Sender<u64>,
+}
+
+#[derive(Debug)]
+struct Usage {
+    total: u64,
+    ended: u64,
+    /// By job.
+    unfinished: HashMap<i64, u64>,
+    unfinished_sum: u64,
+}
+
+impl LogSpace {
+    pub fn new(total: u64, ended: u64, unfinished: HashMap<i64, u64>) -> Self {
+        let usage = Usage { total, ended, unfinished_sum: unfinished.values().sum(), unfinished };
+        Self { usage: usage.into(), pressure: Notify::new(), rounds: watch::Sender::new(0) }
+    }
+
+    /// Lets an unfinished job's log grow. `choose` gets the largest size that the log may have, and
+    /// returns its new size. Both happen under one lock, so two logs cannot take the same space.
+    pub fn grow(&self, job: i64, choose: impl FnOnce(u64) -> u64) {
+        let mut usage = self.usage();
+        let size = choose(usage.share_of(job));
+        usage.resize(job, size);
+        if usage.excess() > 0 {
+            self.pressure.notify_one();
+        }
+    }
+
+    /// Sets the size of an unfinished job's log, whatever its share is.
+    pub fn resize(&self, job: i64, size: u64) {
+        self.grow(job, |_| size);
+    }
+
+    /// Waits until all that is counted fits in the total. `false` means that no room could be made.
+    pub async fn await_room(&self) -> bool {
+        let mut rounds = self.rounds.subscribe();
+        // A round that is under way may have begun too early to make room for this caller.
+        let last_round = *rounds.borrow_and_update() + 2;
+        loop {
+            let is_last = *rounds.borrow_and_update() >= last_round;
+            if self.usage().fits() {
+                return true;
+            }
+            if is_last {
+                return false;
+            }
+            self.pressure.notify_one();
+            let _ = rounds.changed().await;
+        }
+    }
+
+    /// A job has ended, so its log can be removed from now on.
+    pub fn end(&self, job: i64) {
+        let mut usage = self.usage();
+        let size = usage.unfinished.remove(&job).unwrap_or(0);
+        usage.unfinished_sum -= size;
+        usage.ended += size;
+    }
+
+    pub fn set_ended_bytes(&self, bytes: u64) {
+        self.usage().ended = bytes;
+    }
+
+    /// How many bytes of ended jobs' logs should go.
+    pub fn excess(&self) -> u64 {
+        self.usage().excess()
+    }
+
+    /// Waits until there may be an [`excess`](Self::excess). [`end_round`](Self::end_round) must follow.
+    pub async fn await_pressure(&self) {
+        self.pressure.notified().await;
+    }
+
+    pub fn end_round(&self) {
+        self.rounds.send_modify(|rounds| *rounds += 1);
+    }
+
+    fn usage(&self) -> MutexGuard<'_, Usage> {
+        self.usage.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Usage {
+    fn soft_limit(&self) -> u64 {
+        self.total - self.total / HEADROOM_DIVISOR
+    }
+
+    fn share_of(&self, job: i64) -> u64 {
+        let pool = self.soft_limit() - self.ended.min(self.soft_limit() / 2);
+        let others = self.unfinished_sum - self.unfinished.get(&job).unwrap_or(&0);
+        let reserve = pool / RESERVE_DIVISOR;
+        let start = MAX_START_BYTES.min(reserve / RESERVE_DIVISOR).min(pool.saturating_sub(others));
+        start.max((pool - reserve).saturating_sub(others) / 2)
+    }
+
+    fn resize(&mut self, job: i64, size: u64) {
+        self.unfinished_sum -= self.unfinished.insert(job, size).unwrap_or(0);
+        self.unfinished_sum += size;
+    }
+
+    fn fits(&self) -> bool {
+        // With nothing left to remove, only the marks of gaps can have passed the total.
+        self.ended == 0 || self.ended + self.unfinished_sum <= self.total
+    }
+
+    fn excess(&self) -> u64 {
+        match (self.ended + self.unfinished_sum).saturating_sub(self.soft_limit()) {
+            0 => 0,
+            over => (over + self.total / BATCH_DIVISOR).min(self.ended),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TOTAL: u64 = 1600;
+
+    fn usage(ended: u64) -> Usage {
+        Usage { total: TOTAL, ended, unfinished: HashMap::new(), unfinished_sum: 0 }
+    }
+
+    #[test]
+    fn a_flood_pushes_out_at_most_a_quarter_and_leaves_room_for_the_next_job() {
+        let mut usage = usage(1500);
+        usage.resize(1, usage.share_of(1));
+        assert!(usage.excess() <= TOTAL / 4, "{usage:?}");
+        assert!(usage.share_of(2) >= TOTAL / 10, "{usage:?}");
+    }
+
+    #[test]
+    fn any_number_of_floods_leaves_ended_jobs_their_half() {
+        for ended in [0, 100, 750, 1500] {
+            let mut usage = usage(ended);
+            for job in 0..100 {
+                usage.resize(job, usage.share_of(job));
+            }
+            let spared = ended.min(usage.soft_limit() / 2);
+            assert!(usage.unfinished_sum + spared <= usage.soft_limit(), "{usage:?}");
+        }
+    }
+
+    #[test]
+    fn floods_that_come_one_after_another_leave_a_start_for_the_next_job() {
+        let mut usage = Usage { total: 20 << 30, ..usage(20 << 30) };
+        for job in 0..1000 {
+            usage.resize(job, usage.share_of(job));
+        }
+        assert_eq!(usage.share_of(1000), MAX_START_BYTES);
+    }
+
+    #[test]
+    fn with_the_default_limits_a_log_reaches_its_own_cap_in_a_full_console() {
+        let defaults = crate::Retention::default();
+        let total = defaults.max_total_bytes;
+        assert!(Usage { total, ..usage(total) }.share_of(1) >= defaults.max_log_bytes);
+    }
+}

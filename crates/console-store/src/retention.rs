@@ -1,0 +1,56 @@
+//! The settings for how long the console keeps logs and history, and how much of them.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// One machine's agent-initiated jobs, such as scheduled ones, may use this fraction of the total.
+const AGENT_INITIATED_DIVISOR: u64 = 4;
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Retention {
+    pub log_age: Duration,
+    pub history_age: Duration,
+    pub max_log_bytes: u64,
+    pub max_total_bytes: u64,
+}
+
+/// What is not given stays as the console's folder has it, or a start without flags would delete logs.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct RetentionChange {
+    /// For the logs of ended jobs, and the answers to other verbs.
+    pub log_age: Option<Duration>,
+    /// For ended jobs themselves, their usage, and the record of who did what.
+    pub history_age: Option<Duration>,
+    /// Of one log.
+    pub max_log_bytes: Option<u64>,
+    /// Of all logs together.
+    pub max_total_bytes: Option<u64>,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self {
+            log_age: 30 * DAY,
+            history_age: 365 * DAY,
+            max_log_bytes: 4 << 30,
+            max_total_bytes: 20 << 30,
+        }
+    }
+}
+
+impl Retention {
+    pub fn agent_initiated_share(&self) -> u64 {
+        self.max_total_bytes / AGENT_INITIATED_DIVISOR
+    }
+
+    pub fn with(self, change: RetentionChange) -> Self {
+        Self {
+            log_age: change.log_age.unwrap_or(self.log_age),
+            history_age: change.history_age.unwrap_or(self.history_age),
+            max_log_bytes: change.max_log_bytes.unwrap_or(self.max_log_bytes),
+            max_total_bytes: change.max_total_bytes.unwrap_or(self.max_total_bytes),
+        }
+    }
+}

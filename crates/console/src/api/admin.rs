@@ -1,0 +1,107 @@
+use ac_console_api::{
+    AuditEntry, AuditFilter, Count, Enrolment, LoginLink, NewEnrolment, NewLoginLink, NewNotifier,
+    NewToken, Notifier, Token, UsageQuery, UsageReport,
+};
+use ac_console_store::Error;
+use ac_protocol::{ErrorCode, Id};
+use axum::{Extension, Json, extract::State, http::HeaderMap};
+
+use super::{
+    App, AuthedCaller,
+    extract::{Body, Path, Query},
+};
+use crate::{http::error::ApiResult, services::auth::bearer};
+
+pub async fn usage(
+    State(app): App,
+    Query(query): Query<UsageQuery>,
+) -> ApiResult<Json<UsageReport>> {
+    Ok(Json(app.usage.report(query).await?))
+}
+
+pub async fn rebuild_usage(
+    State(app): App,
+    Query(query): Query<UsageQuery>,
+) -> ApiResult<Json<UsageReport>> {
+    app.usage.clear().await?;
+    Ok(Json(app.usage.report(query).await?))
+}
+
+pub async fn activity(
+    State(app): App,
+    Query(filter): Query<AuditFilter>,
+) -> ApiResult<Json<Vec<AuditEntry>>> {
+    Ok(Json(app.reporting.audit_entries(filter).await?))
+}
+
+pub async fn login_link(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    headers: HeaderMap,
+    Body(new): Body<NewLoginLink>,
+) -> ApiResult<Json<LoginLink>> {
+    if bearer(&headers).is_none() {
+        let message = "that takes a token, or a session could renew itself for ever";
+        return Err(Error::refused(ErrorCode::NotGranted, message).into());
+    }
+    Ok(Json(app.tokens.login_link(who, new.name, app.endpoint.base(&headers)).await?))
+}
+
+pub async fn enrol(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Body(new): Body<NewEnrolment>,
+) -> ApiResult<Json<Enrolment>> {
+    Ok(Json(app.tokens.enrol(who, new).await?))
+}
+
+pub async fn revoke_enrolments(
+    State(app): App,
+    Extension(who): AuthedCaller,
+) -> ApiResult<Json<Count>> {
+    Ok(Json(Count { count: app.tokens.revoke_enrolments(who.name).await? }))
+}
+
+pub async fn tokens(State(app): App) -> ApiResult<Json<Vec<Token>>> {
+    Ok(Json(app.tokens.list().await?))
+}
+
+pub async fn add_token(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Body(new): Body<NewToken>,
+) -> ApiResult<Json<Token>> {
+    Ok(Json(app.tokens.add(who.name, new).await?))
+}
+
+pub async fn revoke_token(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Path(name): Path<Id>,
+) -> ApiResult<Json<Token>> {
+    Ok(Json(app.tokens.revoke(who.name, name).await?))
+}
+
+pub async fn notifiers(State(app): App) -> ApiResult<Json<Vec<Notifier>>> {
+    Ok(Json(app.notifiers.list().await?))
+}
+
+pub async fn add_notifier(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Body(new): Body<NewNotifier>,
+) -> ApiResult<Json<Notifier>> {
+    Ok(Json(app.notifiers.add(who.name, new).await?))
+}
+
+pub async fn test_notifier(State(app): App, Path(name): Path<Id>) -> ApiResult<Json<Notifier>> {
+    Ok(Json(app.notifiers.test(name).await?))
+}
+
+pub async fn remove_notifier(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Path(name): Path<Id>,
+) -> ApiResult<Json<Notifier>> {
+    Ok(Json(app.notifiers.remove(who.name, name).await?))
+}

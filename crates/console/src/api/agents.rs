@@ -1,0 +1,53 @@
+use ac_console_api::{Agent, AgentView, BindingChange, MachineBindings, NewAgent};
+use ac_console_store::MAX_SYSTEM_PROMPT_BYTES;
+use ac_protocol::Id;
+use axum::{Extension, Json, extract::State};
+
+use super::{
+    App, AuthedCaller,
+    extract::{Body, Path},
+};
+use crate::http::error::ApiResult;
+
+/// JSON can take six bytes to write one.
+const MAX_AGENT_BYTES: usize = 6 * MAX_SYSTEM_PROMPT_BYTES + 4096;
+
+pub async fn list(State(app): App) -> ApiResult<Json<Vec<Agent>>> {
+    Ok(Json(app.agents.list().await?))
+}
+
+pub async fn show(State(app): App, Path(name): Path<Id>) -> ApiResult<Json<AgentView>> {
+    Ok(Json(app.agents.get(name).await?))
+}
+
+pub async fn save(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Body(new): Body<NewAgent, MAX_AGENT_BYTES>,
+) -> ApiResult<Json<Agent>> {
+    Ok(Json(app.agents.save(who.name, new).await?))
+}
+
+pub async fn remove(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Path(name): Path<Id>,
+) -> ApiResult<Json<Agent>> {
+    Ok(Json(app.agents.remove(who.name, name).await?))
+}
+
+pub async fn bindings(
+    State(app): App,
+    Path(key): Path<String>,
+) -> ApiResult<Json<MachineBindings>> {
+    Ok(Json(app.agents.bindings(key).await?))
+}
+
+pub async fn change_bindings(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Path(key): Path<String>,
+    Body(change): Body<BindingChange>,
+) -> ApiResult<Json<MachineBindings>> {
+    Ok(Json(app.agents.change_bindings(who.name, key, change).await?))
+}

@@ -1,0 +1,89 @@
+use std::time::Duration;
+
+use ac_console_api::{Dispatched, JobFilter, JobView, NewDispatch, NewRequest, RequestView, Rerun};
+use ac_protocol::Id;
+use axum::{Extension, Json, extract::State};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    App, AuthedCaller,
+    extract::{Body, Path, Query, VerbBody},
+};
+use crate::http::error::ApiResult;
+
+/// A job's input is at most 1 MiB.
+const MAX_DISPATCH_BYTES: usize = (1 << 20) + 4096;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Hold {
+    /// How long to hold the response for the machine's answer, up to 25 seconds.
+    #[serde(default)]
+    hold_ms: u64,
+    plugin: Option<Id>,
+}
+
+pub async fn submit(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Path(key): Path<String>,
+    Query(hold): Query<Hold>,
+    VerbBody(mut request, slot): VerbBody<NewRequest>,
+) -> ApiResult<Json<RequestView>> {
+    request.plugin = request.plugin.or(hold.plugin);
+    let seq = app.requests.submit(&who, key, request).await?;
+    drop(slot);
+    Ok(Json(app.requests.await_answer(seq, Duration::from_millis(hold.hold_ms)).await?))
+}
+
+pub async fn request(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Path((key, id)): Path<(String, Id)>,
+    Query(hold): Query<Hold>,
+) -> ApiResult<Json<RequestView>> {
+    let seq = app.requests.find(&who, key, hold.plugin, id).await?;
+    Ok(Json(app.requests.await_answer(seq, Duration::from_millis(hold.hold_ms)).await?))
+}
+
+pub async fn dispatch(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Body(new): Body<NewDispatch, MAX_DISPATCH_BYTES>,
+) -> ApiResult<Json<Dispatched>> {
+    Ok(Json(app.placement.place(&who, new).await?))
+}
+
+pub async fn list(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Query(filter): Query<JobFilter>,
+) -> ApiResult<Json<Vec<JobView>>> {
+    Ok(Json(app.jobs.list(&who, filter).await?))
+}
+
+pub async fn show(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Path(id): Path<Id>,
+) -> ApiResult<Json<JobView>> {
+    Ok(Json(app.jobs.get_as(&who, id).await?.view))
+}
+
+pub async fn cancel(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Path(id): Path<Id>,
+) -> ApiResult<Json<JobView>> {
+    Ok(Json(app.jobs.cancel(&who, id).await?))
+}
+
+pub async fn rerun(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Path(id): Path<Id>,
+    Body(new): Body<Rerun>,
+) -> ApiResult<Json<JobView>> {
+    Ok(Json(app.jobs.rerun(&who, id, new.id).await?))
+}

@@ -1,0 +1,105 @@
+use ac_console_api::{
+    GrantChange, Machine, MachineChange, MachineFilter, PairingApproval, PairingRequest,
+    RelayAddress, RelayPort,
+};
+use ac_console_store::PairingDecision;
+use axum::{Extension, Json, extract::State, http::HeaderMap};
+
+use super::{
+    App, AuthedCaller,
+    extract::{Body, Path, Query},
+};
+use crate::{http::error::ApiResult, services::auth::Caller};
+
+pub async fn list(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Query(filter): Query<MachineFilter>,
+) -> ApiResult<Json<Vec<Machine>>> {
+    Ok(Json(app.machines.list(filter).await?.into_iter().map(|it| as_seen_by(&who, it)).collect()))
+}
+
+pub async fn show(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Path(key): Path<String>,
+) -> ApiResult<Json<Machine>> {
+    Ok(Json(as_seen_by(&who, app.machines.get(key).await?)))
+}
+
+pub async fn change(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Path(key): Path<String>,
+    Body(change): Body<MachineChange>,
+) -> ApiResult<Json<Machine>> {
+    Ok(Json(app.machines.change(who.name, key, change).await?))
+}
+
+pub async fn change_grants(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Path(key): Path<String>,
+    Body(change): Body<GrantChange>,
+) -> ApiResult<Json<Machine>> {
+    Ok(Json(app.machines.change_grants(who.name, key, change).await?))
+}
+
+pub async fn revoke(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Path(key): Path<String>,
+) -> ApiResult<Json<Machine>> {
+    Ok(Json(app.machines.revoke(who.name, key, i64::MAX).await?))
+}
+
+pub async fn relay_address(
+    State(app): App,
+    Path(key): Path<String>,
+    headers: HeaderMap,
+) -> ApiResult<Json<RelayAddress>> {
+    Ok(Json(app.relay_ports.address(&app.machines.get(key).await?.id, &headers).await))
+}
+
+pub async fn set_relay_port(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Path(key): Path<String>,
+    headers: HeaderMap,
+    Body(port): Body<RelayPort>,
+) -> ApiResult<Json<RelayAddress>> {
+    let machine = app.machines.get(key).await?.id;
+    app.relay_ports.set(who.name, machine.clone(), port.listen).await?;
+    Ok(Json(app.relay_ports.address(&machine, &headers).await))
+}
+
+pub async fn pairing_request(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Path(code): Path<String>,
+) -> ApiResult<Json<PairingRequest>> {
+    Ok(Json(app.pairing.find(&who, code).await?))
+}
+
+pub async fn approve(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Path(code): Path<String>,
+    Body(approval): Body<PairingApproval>,
+) -> ApiResult<Json<PairingRequest>> {
+    Ok(Json(app.pairing.decide(&who, code, PairingDecision::Approve(approval)).await?))
+}
+
+pub async fn deny(
+    State(app): App,
+    Extension(who): AuthedCaller,
+    Path(code): Path<String>,
+) -> ApiResult<Json<PairingRequest>> {
+    Ok(Json(app.pairing.decide(&who, code, PairingDecision::Deny).await?))
+}
+
+/// A plugin is not told of other plugins.
+fn as_seen_by(caller: &Caller, mut machine: Machine) -> Machine {
+    machine.grants.retain(|plugin, _| caller.plugin.as_ref().is_none_or(|own| own == plugin));
+    machine
+}

@@ -1,0 +1,197 @@
+//! The console's HTTP API, which its pages and the `console` commands both act through.
+
+mod admin;
+mod agents;
+pub mod extract;
+
+mod jobs;
+mod logs;
+mod machines;
+mod metrics;
+mod route_table;
+
+use std::sync::Arc;
+
+use ac_console_api::Role;
+use ac_console_store::Error;
+use ac_protocol::ErrorCode;
+use axum::{
+    Extension, Json, Router,
+    extract::{Request, State},
+    http::Method,
+    middleware::{self, Next},
+    response::Response,
+};
+use serde_json::Value;
+
+use self::route_table::{Access, RouteTable};
+use crate::{
+    http::error::{ApiError, ApiResult},
+    services::auth::{Caller, bearer},
+    state::AppState,
+};
+
+/// Holds a session's form token, without which a browser's cookie may only read.
+pub const FORM_TOKEN_HEADER: &str = "x-form-token";
+
+const VIEWER: Access = Access { role: Role::Viewer, is_for_plugins: false };
+const OPERATOR: Access = Access { role: Role::Operator, is_for_plugins: false };
+const OWNER: Access = Access { role: Role::Owner, is_for_plugins: false };
+const ANY_VIEWER: Access = Access { is_for_plugins: true, ..VIEWER };
+const ANY_OPERATOR: Access = Access { is_for_plugins: true, ..OPERATOR };
+
+type App = State<Arc<AppState>>;
+type AuthedCaller = Extension<Caller>;
+
+pub fn routes(app: Arc<AppState>) -> Router<Arc<AppState>> {
+    let routes = table()
+        .finish()
+        .0
+        .fallback(async || ApiError(Error::refused(ErrorCode::NotFound, "no such route")));
+    routes.layer(middleware::from_fn_with_state(app, authenticate))
+}
+
+/// The API's OpenAPI document.
+pub fn openapi() -> Value {
+    table().finish().1
+}
+
+fn table() -> RouteTable {
+    RouteTable::new()
+        .add("GET /machines", ANY_VIEWER, "List the machines, by name", machines::list)
+        .add("GET /machines/{machine}", ANY_VIEWER, "Show a machine", machines::show)
+        .add(
+            "POST /machines/{machine}",
+            OWNER,
+            "Rename a machine, or set its labels",
+            machines::change,
+        )
+        .add(
+            "POST /machines/{machine}/grants",
+            OWNER,
+            "Change a plugin's grants",
+            machines::change_grants,
+        )
+        .add(
+            "POST /machines/{machine}/revoke",
+            OWNER,
+            "Void a machine's credential",
+            machines::revoke,
+        )
+        .add(
+            "GET /machines/{machine}/relay",
+            VIEWER,
+            "Show where its legacy API is relayed",
+            machines::relay_address,
+        )
+        .add(
+            "POST /machines/{machine}/relay",
+            OWNER,
+            "Open or close its own port",
+            machines::set_relay_port,
+        )
+        .add(
+            "GET /pairings/{code}",
+            OWNER,
+            "Show a machine that asks to be paired",
+            machines::pairing_request,
+        )
+        .add("POST /pairings/{code}/approve", OWNER, "Approve it", machines::approve)
+        .add("POST /pairings/{code}/deny", OWNER, "Deny it", machines::deny)
+        .add(
+            "POST /machines/{machine}/requests",
+            ANY_VIEWER,
+            "Call a verb. It takes the role that the verb declares, and an unknown one the owner's.",
+            jobs::submit,
+        )
+        .add(
+            "GET /machines/{machine}/requests/{id}",
+            ANY_VIEWER,
+            "Show a request and its answer",
+            jobs::request,
+        )
+        .add(
+            "POST /dispatches",
+            ANY_OPERATOR,
+            "Start a job on one or all of the machines with some labels",
+            jobs::dispatch,
+        )
+        .add("GET /jobs", ANY_VIEWER, "List jobs, newest first", jobs::list)
+        .add("GET /jobs/{id}", ANY_VIEWER, "Show a job", jobs::show)
+        .add("POST /jobs/{id}/cancel", ANY_OPERATOR, "Cancel a job", jobs::cancel)
+        .add("POST /jobs/{id}/rerun", ANY_OPERATOR, "Start the same job again", jobs::rerun)
+        .add("GET /jobs/{id}/log", ANY_VIEWER, "Read a job's output", logs::raw)
+        .add("GET /jobs/{id}/events", ANY_VIEWER, "Follow a job's events", logs::events)
+        .add(
+            "GET /jobs/{id}/search",
+            ANY_VIEWER,
+            "Find the lines of its output that hold some text",
+            logs::search,
+        )
+        .add("GET /agents", VIEWER, "List the named agents", agents::list)
+        .add("POST /agents", OPERATOR, "Save one", agents::save)
+        .add("GET /agents/{name}", VIEWER, "Show one, with its skills", agents::show)
+        .add("POST /agents/{name}/remove", OPERATOR, "Remove one and its bindings", agents::remove)
+        .add(
+            "GET /machines/{machine}/skills",
+            VIEWER,
+            "Show the skills that are bound on a machine",
+            agents::bindings,
+        )
+        .add(
+            "POST /machines/{machine}/skills",
+            OPERATOR,
+            "Bind or unbind an agent's skills there",
+            agents::change_bindings,
+        )
+        .add("GET /usage", VIEWER, "Add up what models have taken", admin::usage)
+        .add("POST /usage/rebuild", OPERATOR, "Add it up again from the logs", admin::rebuild_usage)
+        .add("GET /activity", VIEWER, "List who did what, newest first", admin::activity)
+        .add(
+            "POST /login-links",
+            VIEWER,
+            "Make a link that signs a browser in once",
+            admin::login_link,
+        )
+        .add(
+            "POST /enrolments",
+            OWNER,
+            "Make a token that pairs machines with no approval",
+            admin::enrol,
+        )
+        .add("POST /enrolments/revoke", OWNER, "Void every such token", admin::revoke_enrolments)
+        .add("GET /tokens", OWNER, "List the named tokens", admin::tokens)
+        .add("POST /tokens", OWNER, "Make one", admin::add_token)
+        .add("POST /tokens/{name}/revoke", OWNER, "Void one", admin::revoke_token)
+        .add("GET /notifiers", OWNER, "List the notifiers", admin::notifiers)
+        .add("POST /notifiers", OWNER, "Add one", admin::add_notifier)
+        .add("POST /notifiers/{name}/test", OWNER, "Send one a test", admin::test_notifier)
+        .add("POST /notifiers/{name}/remove", OWNER, "Remove one", admin::remove_notifier)
+        .add("GET /metrics", VIEWER, "Read Prometheus metrics", metrics::read)
+        .add("GET /openapi.json", ANY_VIEWER, "Read this document", document)
+}
+
+async fn document(_: App) -> ApiResult<Json<Value>> {
+    Ok(Json(openapi()))
+}
+
+async fn authenticate(State(app): App, mut request: Request, next: Next) -> ApiResult<Response> {
+    let headers = request.headers();
+    let only_reads = request.method() == Method::GET;
+    let form_token =
+        headers.get(FORM_TOKEN_HEADER).and_then(|it| it.to_str().ok()).unwrap_or_default();
+    let caller = match bearer(headers) {
+        Some(token) => app.auth.authenticate(token).await?,
+        None => app
+            .auth
+            .session(headers)
+            .await?
+            .filter(|it| only_reads || it.matches_form_token(form_token))
+            .map(|it| it.caller),
+    };
+    let message = "the token is missing, wrong, expired or revoked; the owner's is in the console's `operator-token` file";
+    let caller = caller.ok_or_else(|| Error::refused(ErrorCode::Unauthorized, message))?;
+    app.auth.admit(&caller, request.extensions())?;
+    request.extensions_mut().insert(caller);
+    Ok(next.run(request).await)
+}

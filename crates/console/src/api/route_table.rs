@@ -1,0 +1,170 @@
+//! The API's routes, each declared once. Its role check and its part of the OpenAPI document follow
+//! from that declaration and from its handler's types.
+
+use std::sync::Arc;
+
+use ac_console_api::Role;
+use axum::{
+    Extension, Json, Router,
+    extract::{Request, State},
+    handler::Handler,
+    http::{HeaderMap, Method},
+    middleware::{self, Next},
+    routing::{MethodFilter, on},
+};
+use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
+use serde_json::{Map, Value, json};
+
+use super::extract::{Body, Path, Query, VerbBody};
+use crate::{http::error::ApiResult, services::auth::Caller, state::AppState};
+
+pub struct RouteTable {
+    router: Router<Arc<AppState>>,
+    paths: Map<String, Value>,
+    schemas: SchemaGenerator,
+}
+
+/// Who may use a route.
+#[derive(Debug, Clone, Copy)]
+pub struct Access {
+    pub role: Role,
+    /// A token that is bound to a plugin may.
+    pub is_for_plugins: bool,
+}
+
+/// An extractor or an answer, which adds what it knows to its operation.
+pub trait Described {
+    fn describe(_: &mut Value, _: &mut SchemaGenerator) {}
+}
+
+/// A handler whose arguments and answer are [`Described`].
+pub trait DescribedHandler<Arguments> {
+    fn describe(operation: &mut Value, schemas: &mut SchemaGenerator);
+}
+
+impl RouteTable {
+    pub fn new() -> Self {
+        let settings = SchemaSettings::draft2020_12()
+            .with(|it| it.definitions_path = "/components/schemas".into());
+        Self { router: Router::new(), paths: Map::new(), schemas: settings.into_generator() }
+    }
+
+    /// `route` is a method and a path, such as `GET /jobs/{id}`.
+    pub fn add<H, T: 'static, Arguments>(
+        mut self,
+        route: &str,
+        access: Access,
+        summary: &str,
+        handler: H,
+    ) -> Self
+    where
+        H: Handler<T, Arc<AppState>> + DescribedHandler<Arguments>,
+    {
+        let (method, path) = route.split_once(' ').expect("a route has both");
+        let names =
+            path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
+        let parameters = names.map(|name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } }));
+        let mut operation = json!({
+            "summary": summary,
+            "x-role": access.role,
+            "x-plugin-tokens": access.is_for_plugins,
+            "parameters": parameters.collect::<Vec<_>>(),
+            "responses": { "default": { "$ref": "#/components/responses/Refusal" } },
+        });
+        H::describe(&mut operation, &mut self.schemas);
+        self.paths.entry(path).or_insert(json!({}))[method.to_lowercase()] = operation;
+
+        let check = move |Extension(caller): Extension<Caller>, request: Request, next: Next| async move {
+            if !access.is_for_plugins {
+                caller.require_user()?;
+            }
+            caller.require(access.role)?;
+            ApiResult::<_>::Ok(next.run(request).await)
+        };
+        let filter = if method == Method::GET { MethodFilter::GET } else { MethodFilter::POST };
+        self.router =
+            self.router.route(path, on(filter, handler).route_layer(middleware::from_fn(check)));
+        self
+    }
+
+    /// The routes, and their OpenAPI document.
+    pub fn finish(mut self) -> (Router<Arc<AppState>>, Value) {
+        let refusal = self.schemas.subschema_for::<ac_protocol::Fault>();
+        let document = json!({
+            "openapi": "3.1.0",
+            "info": { "title": "The ac-agent console", "version": env!("CARGO_PKG_VERSION") },
+            "servers": [{ "url": "." }],
+            "security": [{ "token": [] }],
+            "paths": self.paths,
+            "components": {
+                "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } },
+                "responses": { "Refusal": { "description": "A refusal", "content": { "application/json": { "schema": refusal } } } },
+                "schemas": self.schemas.take_definitions(true),
+            },
+        });
+        (self.router, document)
+    }
+}
+
+pub fn describe_answer(operation: &mut Value, content: Value) {
+    operation["responses"]["200"] = json!({ "description": "Success", "content": content });
+}
+
+impl<T> Described for State<T> {}
+impl<T> Described for Extension<T> {}
+impl<T> Described for Path<T> {}
+impl Described for HeaderMap {}
+
+impl<T: JsonSchema> Described for Query<T> {
+    fn describe(operation: &mut Value, schemas: &mut SchemaGenerator) {
+        let query = T::json_schema(schemas).to_value();
+        let fields = query["properties"].as_object().into_iter().flatten();
+        let parameters =
+            fields.map(|(name, schema)| json!({ "name": name, "in": "query", "schema": schema }));
+        if let Some(known) = operation["parameters"].as_array_mut() {
+            known.extend(parameters);
+        }
+    }
+}
+
+impl<T: JsonSchema, const MAX_BYTES: usize> Described for Body<T, MAX_BYTES> {
+    fn describe(operation: &mut Value, schemas: &mut SchemaGenerator) {
+        operation["requestBody"] = json!({ "content": { "application/json": { "schema": schemas.subschema_for::<T>() } } });
+    }
+}
+
+impl<T: JsonSchema> Described for VerbBody<T> {
+    fn describe(operation: &mut Value, schemas: &mut SchemaGenerator) {
+        Body::<T>::describe(operation, schemas);
+    }
+}
+
+impl<T: JsonSchema> Described for Json<T> {
+    fn describe(operation: &mut Value, schemas: &mut SchemaGenerator) {
+        describe_answer(
+            operation,
+            json!({ "application/json": { "schema": schemas.subschema_for::<T>() } }),
+        );
+    }
+}
+
+macro_rules! described_handler {
+    ($($argument:ident),*) => {
+        impl<F, Run, Answer: Described, $($argument: Described),*> DescribedHandler<($($argument,)*)> for F
+        where
+            F: FnOnce($($argument),*) -> Run,
+            Run: Future<Output = ApiResult<Answer>>,
+        {
+            fn describe(operation: &mut Value, schemas: &mut SchemaGenerator) {
+                $($argument::describe(operation, schemas);)*
+                Answer::describe(operation, schemas);
+            }
+        }
+    };
+}
+
+described_handler!(A);
+described_handler!(A, B);
+described_handler!(A, B, C);
+described_handler!(A, B, C, D);
+described_handler!(A, B, C, D, E);

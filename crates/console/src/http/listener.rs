@@ -1,0 +1,214 @@
+//! Takes HTTP connections, within bounds that a stranger cannot use to keep others out for long.
+
+use std::{
+    collections::HashMap,
+    io,
+    net::SocketAddr,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use ac_console_store::secret::Hash;
+use axum::{
+    Router,
+    http::Uri,
+    response::{IntoResponse, Redirect},
+};
+use hyper::{
+    server::conn::http1,
+    service::{Service, service_fn},
+};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpSocket, TcpStream},
+    sync::{AcquireError, OwnedSemaphorePermit, Semaphore, watch},
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use super::tls::Identity;
+
+/// For a TLS handshake, a request's headers, and the whole of a request for a page or a pairing.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// HTTP connections at once. A machine's link stops counting once it is upgraded.
+const MAX_CONNECTIONS: usize = 4096;
+/// Of those, the ones that have shown no credential.
+const MAX_UNAUTHENTICATED: usize = 1024;
+/// Those that one token may vouch for. Its others stay strangers, and are closed to make room.
+const MAX_PER_TOKEN: usize = 1024;
+/// While strangers fill their share, those that have been connected for this long are closed.
+const EVICTION_GRACE: Duration = Duration::from_secs(5);
+/// Connections that wait in the kernel, as a whole fleet does after a restart.
+const BACKLOG: u32 = 4096;
+const MAX_HEAD_BYTES: usize = 32 << 10;
+/// What a connection holds of a body that nothing has asked for yet.
+const MAX_BUFFER_BYTES: usize = 64 << 10;
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// A connection's standing, which each of its requests has as an extension.
+#[derive(Clone)]
+pub struct ConnPermit(Arc<Mutex<ConnState>>);
+
+struct ConnState {
+    is_unauthenticated: bool,
+    /// Among the strangers, or among those that someone has vouched for.
+    _slot: OwnedSemaphorePermit,
+}
+
+/// The places of the tokens that have connections.
+#[derive(Default)]
+pub struct PerTokenLimit(Mutex<HashMap<Hash, Arc<Semaphore>>>);
+
+/// The connections that have shown no credential.
+struct Unauthenticated {
+    slots: Arc<Semaphore>,
+    is_full: watch::Sender<bool>,
+}
+
+struct Conn {
+    peer: SocketAddr,
+    permit: ConnPermit,
+    prefix: Arc<str>,
+    router: Router,
+}
+
+pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // On Windows this would let another process take a port that is in use.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// Serves a router, with or without a prefix on its paths, and never ends. Dropping the future
+/// closes its connections.
+pub async fn accept(
+    listener: TcpListener,
+    tls: Option<watch::Receiver<Identity>>,
+    router: Router,
+    prefix: Arc<str>,
+) {
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let closing = CancellationToken::new();
+    let unauthenticated = Unauthenticated {
+        slots: Semaphore::new(MAX_UNAUTHENTICATED).into(),
+        is_full: watch::Sender::new(false),
+    };
+    let _close_all = closing.drop_guard_ref();
+    while let Ok(slot) = slots.clone().acquire_owned().await
+        && let Ok(permit) = unauthenticated.admit().await
+    {
+        let (stream, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                sleep(ACCEPT_RETRY).await;
+                continue;
+            }
+        };
+        let eviction = permit.clone().await_eviction(unauthenticated.is_full.subscribe());
+        let conn = Conn { peer, permit, prefix: prefix.clone(), router: router.clone() };
+        let tls = tls.as_ref().map(|identity| identity.borrow().acceptor.clone());
+        tokio::spawn(closing.clone().run_until_cancelled_owned(async move {
+            tokio::select! {
+                () = conn.serve(stream, tls) => {}
+                () = eviction => {}
+            }
+            drop(slot);
+        }));
+        // Handshakes that have begun go first, so that a crowd waits in the kernel and not in memory.
+        tokio::task::yield_now().await;
+    }
+}
+
+impl ConnPermit {
+    /// Vouches for a stranger, if the one who does has a place left for it.
+    pub fn authenticate(&self, slots: &Arc<Semaphore>) {
+        let mut state = self.state();
+        if state.is_unauthenticated
+            && let Ok(slot) = slots.clone().try_acquire_owned()
+        {
+            *state = ConnState { is_unauthenticated: false, _slot: slot };
+        }
+    }
+
+    async fn await_eviction(self, mut is_full: watch::Receiver<bool>) {
+        sleep(EVICTION_GRACE).await;
+        let _ = is_full.wait_for(|&is_full| is_full).await;
+        if !self.state().is_unauthenticated {
+            std::future::pending().await
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, ConnState> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl PerTokenLimit {
+    pub fn of(&self, token: Hash) -> Arc<Semaphore> {
+        let mut slots = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if !slots.contains_key(&token) {
+            slots.retain(|_, slots| Arc::strong_count(slots) > 1);
+        }
+        slots.entry(token).or_insert_with(|| Semaphore::new(MAX_PER_TOKEN).into()).clone()
+    }
+}
+
+impl Unauthenticated {
+    async fn admit(&self) -> Result<ConnPermit, AcquireError> {
+        let set_full =
+            |now| self.is_full.send_if_modified(|was| std::mem::replace(was, now) != now);
+        set_full(self.slots.available_permits() == 0);
+        let slot = self.slots.clone().acquire_owned().await?;
+        set_full(false);
+        Ok(ConnPermit(Mutex::new(ConnState { is_unauthenticated: true, _slot: slot }).into()))
+    }
+}
+
+impl Conn {
+    async fn serve(self, stream: TcpStream, tls: Option<TlsAcceptor>) {
+        let _ = stream.set_nodelay(true);
+        match tls {
+            None => self.serve_http(stream).await,
+            Some(tls) => {
+                if let Ok(Ok(stream)) = timeout(REQUEST_TIMEOUT, tls.accept(stream)).await {
+                    self.serve_http(stream).await;
+                }
+            }
+        }
+    }
+
+    async fn serve_http(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+        let Self { peer, permit, prefix, router } = self;
+        let router = TowerToHyperService::new(router);
+        let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+            let prefix = &*prefix;
+            // Relative links need the slash.
+            let redirect = (request.uri().path() == prefix)
+                .then(|| Redirect::temporary(&format!("{prefix}/")).into_response());
+            // A proxy may or may not strip the prefix, so both forms are served.
+            let rest =
+                request.uri().path_and_query().and_then(|path| path.as_str().strip_prefix(prefix));
+            if let Some(uri) =
+                rest.filter(|rest| rest.starts_with('/')).and_then(|rest| rest.parse::<Uri>().ok())
+            {
+                *request.uri_mut() = uri;
+            }
+            request.extensions_mut().insert(peer);
+            request.extensions_mut().insert(permit.clone());
+            let routed = router.call(request);
+            async move { if let Some(redirect) = redirect { Ok(redirect) } else { routed.await } }
+        });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(REQUEST_TIMEOUT);
+        http.max_header_size(MAX_HEAD_BYTES).max_buf_size(MAX_BUFFER_BYTES);
+        // A client that breaks off is no concern of the log's.
+        let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+    }
+}

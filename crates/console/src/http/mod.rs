@@ -1,0 +1,33 @@
+//! HTTP plumbing that knows nothing of machines or jobs.
+
+pub mod body;
+pub mod endpoint;
+pub mod error;
+pub mod listener;
+pub mod proxies;
+pub mod tls;
+
+use axum::{Router, http::HeaderValue, middleware, response::Response};
+
+/// The limit of every request body but a verb's.
+pub const MAX_FORM_BYTES: usize = 64 << 10;
+const SECURITY_HEADERS: [(&str, &str); 5] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    ),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "no-referrer"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
+
+/// Adds the security headers to each of a router's responses.
+pub fn with_security_headers(router: Router) -> Router {
+    router.layer(middleware::map_response(async |mut response: Response| {
+        for (name, value) in SECURITY_HEADERS {
+            response.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
+        response
+    }))
+}

@@ -1,0 +1,46 @@
+//! The console's server: its HTTP API, its pages, and its end of each machine's link. This crate is
+//! not a public API. The HTTP API is, and `docs/console-api.md` describes it.
+//!
+//! Everything that the console has acknowledged is in the database or in a log file, so the process
+//! can be killed at any moment.
+//!
+//! Each layer imports only from those above it in this table:
+//!
+//! | Layer | Holds |
+//! | --- | --- |
+//! | `ac_console_api` | The API's types |
+//! | `ac_console_store` | The database and the log files |
+//! | `http` | The listener, TLS, request bodies and error responses |
+//! | `services` | One service for each job, such as submitting requests or reading logs |
+//! | `link`, `relay` | The WebSocket session with each machine, and HTTP carried over it |
+//! | `state` | `AppState`, which builds the services and holds them for the handlers |
+//! | `api`, `pages`, `oauth` | The HTTP handlers |
+//! | `server` | Start-up and the router |
+//!
+//! # Tasks
+//!
+//! - One accepts connections on each port, and one serves each HTTP connection.
+//! - Each connected machine has a session, a socket writer, and a task for each log commit.
+//! - [`Console::serve`] runs five loops. They expire requests, delete what is past its retention,
+//!   keep logs within their total, deliver notifications, and load a renewed certificate.
+
+mod api;
+mod error;
+mod http;
+mod link;
+mod oauth;
+mod pages;
+mod relay;
+mod server;
+mod services;
+mod state;
+
+pub use ac_console_store::{RetentionChange, backup};
+pub use api::openapi;
+pub use error::StartError;
+pub use http::{proxies::TrustedProxy, tls::Tls};
+pub use server::{Console, Options};
+pub use services::notifiers::HttpPost;
+
+/// A larger body is parsed on a blocking thread, so that links keep their heartbeats.
+const MAX_INLINE_BYTES: usize = 256 << 10;

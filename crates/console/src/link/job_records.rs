@@ -1,0 +1,49 @@
+//! Keeps the records of a machine's jobs within bounds, since a session holds every unfinished one.
+
+use ac_console_store::{
+    Result, Store,
+    json_bounds::{self, JsonBounds},
+};
+use ac_protocol::{ErrorCode, Fault, Id, job::Job};
+
+/// Once the records of a machine's unfinished jobs take this much, only plain ones are added.
+const MAX_UNFINISHED_BYTES: u32 = 16 << 20;
+const MAX_LEFT_OUT: usize = 500;
+/// As a command's is, or that of any queued job.
+const SMALL: JsonBounds = JsonBounds { bytes: 2 << 10, values: 48, ..json_bounds::JOB };
+/// It lacks an answer and a diff, and its approvals are few.
+const UNFINISHED: JsonBounds = JsonBounds { values: 256, ..json_bounds::JOB };
+
+/// Cuts a record that is past its bounds down to the job's state, and gives the size that it had.
+pub async fn enforce_bounds(store: &Store, machine: &Id, job: &mut Job) -> Result<usize> {
+    let json = serde_json::to_vec(job)?;
+    let checked = if job.status.is_final() {
+        // Of an honest record, only the paths that its patch lacks can be too many.
+        job.diff.iter_mut().for_each(|diff| diff.left_out.truncate(MAX_LEFT_OUT));
+        json_bounds::JOB.check(&serde_json::to_vec(job)?)
+    } else if SMALL.check(&json).is_ok() {
+        Ok(())
+    } else {
+        let machine = machine.clone();
+        match store.read(move |db| db.unfinished_bytes(&machine)).await? {
+            ..MAX_UNFINISHED_BYTES => UNFINISHED.check(&json),
+            _ => Err(Fault::new(
+                ErrorCode::TooLarge,
+                "the records of the machine's unfinished jobs take too much room",
+            )),
+        }
+    };
+    if let Err(fault) = checked {
+        *job = minimal(job, fault);
+    }
+    Ok(json.len())
+}
+
+fn minimal(job: &Job, why: Fault) -> Job {
+    let mut minimal = Job::new(job.id.clone(), job.plugin.clone(), job.status, job.created_at);
+    minimal.started_at = job.started_at;
+    minimal.ended_at = job.ended_at;
+    minimal.exit_code = job.exit_code;
+    minimal.error = Some(why);
+    minimal
+}

@@ -1,0 +1,221 @@
+//! One connected machine, from `welcome` on.
+//!
+//! Three loops run side by side. This one moves frames and never waits for the disk, so heartbeats
+//! go on whatever the others do. [`RequestSender`] sends requests, and [`Reports`] stores what the
+//! machine tells, so neither a slow log nor a slow answer holds the other up.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use ac_console_store::{CredentialRow, Error, Result, now};
+use ac_protocol::{
+    Blob, ErrorCode, Fault, Frame, Inbox, Received,
+    frame::{Answer, Hello},
+    limits::MISSED_HEARTBEATS,
+    relay::RelayRef,
+};
+use tokio::{
+    sync::{Notify, mpsc, oneshot},
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    FrameSocket, LinkContext, encode,
+    outgoing::Outgoing,
+    read_frame,
+    relayed::RelayedRequests,
+    reports::Reports,
+    sender::{Channels, RequestSender},
+    violation,
+};
+use crate::services::{
+    connections::{SessionCommand, SessionGuard},
+    quota::MachineQuota,
+};
+
+/// The range within which an agent's own heartbeat sets how long it may be silent.
+const MIN_SILENCE: Duration = Duration::from_secs(2);
+const MAX_SILENCE: Duration = Duration::from_secs(3600);
+const MIN_HEARTBEAT: Duration = Duration::from_millis(50);
+/// Frames that wait for each of the other loops. Past that, the socket is not read.
+const QUEUED_FRAMES: usize = 2;
+
+type Queue = mpsc::Sender<Box<Frame>>;
+
+struct Session {
+    out: Arc<Outgoing>,
+    inbox: Inbox,
+    relayed: RelayedRequests,
+    to_sender: Queue,
+    to_reports: Queue,
+    probe: Option<oneshot::Sender<()>>,
+}
+
+/// Serves the machine, frees its seat, and says why it ended.
+pub async fn run(
+    context: Arc<LinkContext>,
+    credential: CredentialRow,
+    quota: Arc<MachineQuota>,
+    hello: Hello,
+    socket: &mut FrameSocket,
+    mut guard: SessionGuard,
+) -> Error {
+    let out = Arc::<Outgoing>::default();
+    let room = Notify::new();
+    let (to_sender, answers) = mpsc::channel(QUEUED_FRAMES);
+    let (to_reports, unsolicited) = mpsc::channel(QUEUED_FRAMES);
+    let channels = Channels {
+        frames: answers,
+        wake: &guard.wake,
+        room: &room,
+        to_reports: to_reports.clone(),
+    };
+    let sender = RequestSender::new(context.clone(), out.clone(), credential, &hello);
+    let relayed = RelayedRequests::new(quota.relayed_bytes.clone());
+    let reports = Reports::new(context.clone(), out.clone(), quota, &hello);
+    let session =
+        Session { out, inbox: Inbox::default(), relayed, to_sender, to_reports, probe: None };
+
+    // None is dropped midway: each ends when its queue closes, and the first ends when either has.
+    let heartbeat = Duration::from_millis(hello.heartbeat_ms);
+    let (Err(end_reason), sent, reported) = tokio::join!(
+        session.serve(socket, &mut guard.commands, heartbeat),
+        sender.run(channels),
+        reports.run(unsolicited, &room),
+    );
+    let end_reason = sent.and(reported).err().unwrap_or(end_reason);
+
+    let Hello { machine, journal, .. } = hello;
+    let seen = machine.clone();
+    let cause = end_reason.to_string();
+    let name = context.store.write_unsynced(move |db| {
+        db.set_last_error(&seen, &cause, now())?;
+        db.set_seen(&seen, &journal, now()).and_then(|()| db.machine(seen.as_str()))
+    });
+    if let Ok(machine) = name.await {
+        tracing::info!("{:?} is offline: {end_reason}", machine.name);
+    }
+    drop(guard);
+    context.connections.presence_changed(&machine);
+    end_reason
+}
+
+impl Session {
+    async fn serve(
+        mut self,
+        socket: &mut FrameSocket,
+        commands: &mut mpsc::Receiver<SessionCommand>,
+        heartbeat: Duration,
+    ) -> Result<Infallible> {
+        let silence = heartbeat.saturating_mul(MISSED_HEARTBEATS).clamp(MIN_SILENCE, MAX_SILENCE);
+        let mut heard_at = Instant::now();
+        // A frame whose queue is full.
+        let mut held: Option<Box<Frame>> = None;
+        while !self.out.outbox().is_overflowing() {
+            let is_ready = self.out.outbox().is_ready(false);
+            let is_for_sender = matches!(held.as_deref(), Some(Frame::Answer(_) | Frame::Pong));
+            let queue = if is_for_sender { &self.to_sender } else { &self.to_reports }.clone();
+            let timeout =
+                if held.is_some() { heartbeat.clamp(MIN_HEARTBEAT, silence) } else { silence };
+            tokio::select! {
+                frame = read_frame(&mut socket.source, socket.codec), if held.is_none() => {
+                    held = self.handle_frame(frame?)?.map(Box::new);
+                    heard_at = Instant::now();
+                }
+                Ok(slot) = queue.reserve(), if held.is_some() => {
+                    if let Some(frame) = held.take() {
+                        slot.send(frame);
+                    }
+                    heard_at = Instant::now();
+                }
+                Ok(slot) = socket.to_writer.reserve(), if is_ready => {
+                    let frame = self.out.outbox().poll(false, std::time::Instant::now());
+                    if let Some(frame) = frame {
+                        slot.send(encode(socket.codec, &frame)?);
+                    }
+                }
+                () = self.out.changed() => {}
+                Some(command) = commands.recv() => self.handle_command(command)?,
+                () = self.to_sender.closed() => return Err(stopped()),
+                () = self.to_reports.closed() => return Err(stopped()),
+                () = sleep_until(heard_at + timeout) => {
+                    if held.is_none() {
+                        return Err(violation("the agent went silent"));
+                    }
+                    // Its pings are not being read, and it must not take that for silence.
+                    self.out.push(Frame::Pong);
+                    heard_at = Instant::now();
+                }
+            }
+        }
+        Err(violation("the agent sends but does not read"))
+    }
+
+    fn handle_command(&mut self, command: SessionCommand) -> Result<()> {
+        match command {
+            SessionCommand::Probe(reply) => {
+                self.probe = Some(reply);
+                self.out.push(Frame::Ping);
+            }
+            SessionCommand::Disconnect(fault) => return Err(fault.into()),
+            SessionCommand::Relay(relay, opened) => {
+                self.relayed.open(*relay, opened, &mut self.out.outbox())
+            }
+            SessionCommand::Pull(id) => self.out.push(Frame::Pull(RelayRef::new(id))),
+        }
+        Ok(())
+    }
+
+    /// Returns the frame if it is for one of the other loops.
+    fn handle_frame(&mut self, frame: Frame) -> Result<Option<Frame>> {
+        if let Some(reply) = self.probe.take() {
+            let _ = reply.send(());
+        }
+        let frame = self.receive(frame)?;
+        self.relayed.hang_up_abandoned(&mut self.out.outbox());
+        Ok(frame)
+    }
+
+    /// Gives the frame back if it is for one of the other loops.
+    fn receive(&mut self, mut frame: Frame) -> Result<Option<Frame>> {
+        if let Frame::Part(part) = &mut frame
+            && !self.out.awaited().contains(&(part.plugin.clone(), part.id.clone()))
+            && !self.relayed.awaits(&part.id)
+        {
+            // It still earns its credit: it may be of an exchange that was just hung up.
+            part.data = Blob::default();
+        }
+        let received =
+            self.inbox.receive(frame, &mut self.out.outbox(), std::time::Instant::now())?;
+        let frame = match received {
+            Received::Frame(frame) => frame,
+            Received::Handled => return Ok(None),
+            Received::TooLarge { id, plugin, fault } => {
+                let fault = Fault::new(
+                    ErrorCode::OutcomeUnknown,
+                    format!("the machine answered, but {fault}"),
+                );
+                Frame::Answer(Answer::refusal(id, plugin, &fault))
+            }
+        };
+        match frame {
+            Frame::Answer(ref answer) => {
+                let is_awaited =
+                    self.out.awaited().remove(&(answer.plugin.clone(), answer.id.clone()));
+                Ok(is_awaited.then_some(frame))
+            }
+            Frame::Relayed(piece) => {
+                self.relayed.handle_piece(piece, &mut self.out.outbox());
+                Ok(None)
+            }
+            Frame::Bye(fault) => {
+                Err(violation(&format!("the agent left: {:.200?}", fault.message)))
+            }
+            frame => Ok(Some(frame)),
+        }
+    }
+}
+
+/// The loop that has ended gives the true cause.
+fn stopped() -> Error {
+    Error::refused(ErrorCode::Internal, "the session has stopped")
+}

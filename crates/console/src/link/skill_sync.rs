@@ -1,0 +1,80 @@
+//! Sends a machine its whole set of bindings, on each connection and after each change.
+//!
+//! The set is state, like grants, and sending it again is harmless. So its request is never stored.
+
+use ac_console_api::Machine;
+use ac_console_store::{Db, Result, Store, json_bounds, now, secret};
+use ac_protocol::{
+    Frame, Id,
+    agents::{BIND_SKILLS, Bindings},
+    frame::{Answer, Request},
+};
+
+use super::outgoing::Outgoing;
+
+/// What has been sent on one connection.
+pub struct SkillSync {
+    store: Store,
+    machine: Id,
+    journal: Id,
+    revision: Option<i64>,
+    /// One at a time, so that an older set cannot overtake a newer one.
+    open: Option<Id>,
+}
+
+impl SkillSync {
+    pub fn new(store: Store, machine: Id, journal: Id) -> Self {
+        Self { store, machine, journal, revision: None, open: None }
+    }
+
+    /// The revision that a machine should have. The console cannot sign for one that asks it to.
+    pub fn wanted(db: Db, machine: &Machine) -> Result<Option<i64>> {
+        match machine.profile.offer.signature_required {
+            true => Ok(None),
+            false => db.bindings_revision(&machine.id),
+        }
+    }
+
+    /// A refused set is not sent again until it changes or the machine connects anew.
+    pub async fn send_due(
+        &mut self,
+        wanted: Option<i64>,
+        grants_revision: &str,
+        out: &Outgoing,
+    ) -> Result<()> {
+        if wanted <= self.revision || self.open.is_some() {
+            return Ok(());
+        }
+        let machine = self.machine.clone();
+        let read = move |db: Db| Ok((db.bindings_revision(&machine)?, db.bound_agents(&machine)?));
+        let (revision, agents) = self.store.read(read).await?;
+        let id = secret::new_id();
+        out.push(Frame::Request(Request::new(
+            id.clone(),
+            Id::console_plugin(),
+            BIND_SKILLS.to_owned(),
+            serde_json::to_vec(&Bindings::new(agents))?.into(),
+            now(),
+            self.journal.clone(),
+            grants_revision.to_owned(),
+        )));
+        self.revision = revision;
+        self.open = Some(id);
+        Ok(())
+    }
+
+    /// Says whether the answer was to its request.
+    pub async fn handle_answer(&mut self, answer: &Answer) -> Result<bool> {
+        let (Some(_), Some(revision)) = (self.open.take_if(|id| *id == answer.id), self.revision)
+        else {
+            return Ok(false);
+        };
+        let refusal = answer.code.as_ref().map(|_| {
+            json_bounds::refusal(&answer.body).map_or("it gave no reason".into(), |it| it.message)
+        });
+        let machine = self.machine.clone();
+        let record =
+            move |db: Db| db.record_bindings_answer(&machine, revision, refusal.as_deref());
+        self.store.write_unsynced(record).await.map(|()| true)
+    }
+}

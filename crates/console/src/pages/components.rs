@@ -1,0 +1,180 @@
+//! Small pieces that several pages have.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use ac_console_api::{JobView, Machine, MachineState};
+use ac_console_store::now;
+use ac_protocol::{
+    Timestamp,
+    coding::Usage,
+    job::{Permission, Status},
+};
+use maud::{Markup, Render, html};
+use serde_json::Value;
+
+pub const PAGE_SIZE: usize = 50;
+
+/// A button that makes one call of the API.
+#[derive(Default)]
+pub struct ActionButton<'a> {
+    pub label: &'a str,
+    pub class: &'a str,
+    pub path: String,
+    pub body: Value,
+    /// A question to confirm first.
+    pub confirm: Option<String>,
+    /// What `forms.js` does afterwards, if not just to refresh the page.
+    pub then: Option<&'a str>,
+}
+
+impl Render for ActionButton<'_> {
+    fn render(&self) -> Markup {
+        html! {
+            form.act data-api=(self.path) data-body=(self.body.to_string()) data-confirm=[&self.confirm] data-then=[self.then] {
+                button class=(self.class) { (self.label) }
+                output {}
+            }
+        }
+    }
+}
+
+/// A page's address, with those of the fields that are there.
+pub fn href(page: &str, fields: &[(&str, Option<&str>)]) -> String {
+    let present = fields.iter().filter_map(|(name, value)| Some((name, (*value)?)));
+    format!(
+        "{page}?{}",
+        url::form_urlencoded::Serializer::new(String::new()).extend_pairs(present).finish()
+    )
+}
+
+pub fn badge(tone: &str, text: &str) -> Markup {
+    html! { span class={ "badge " (tone) } { (text) } }
+}
+
+pub fn machine_state(machine: &Machine) -> Markup {
+    match machine.state() {
+        "online" if machine.profile.offer.draining => badge("warn", "draining"),
+        "online" => badge("good", "online"),
+        "revoked" => badge("bad", "revoked"),
+        other => badge("", other),
+    }
+}
+
+pub fn job_status(JobView { job, machine_state, .. }: &JobView) -> Markup {
+    let asks =
+        job.awaiting_approval || job.conversation.as_ref().is_some_and(|it| !it.waiting.is_empty());
+    match job.status {
+        Status::Queued | Status::Running if asks => badge("warn", "needs an answer"),
+        Status::Running if *machine_state != MachineState::Online => {
+            badge("busy", "running, offline")
+        }
+        Status::Running => badge("busy", "running"),
+        Status::Done => badge("good", "done"),
+        Status::Failed => badge("bad", "failed"),
+        Status::TimedOut => badge("bad", "timed out"),
+        Status::Interrupted => badge("warn", "interrupted"),
+        Status::Pending | Status::Queued | Status::Cancelled => badge("", job.status.as_str()),
+    }
+}
+
+pub fn labels(machine: &Machine) -> Markup {
+    html! { @for label in &machine.labels { a.tag href=(href("./", &[("label", Some(label))])) { (label) } " " } }
+}
+
+/// The options of a menu.
+pub fn permissions(selected: Permission) -> Markup {
+    let choices = [
+        (Permission::ReadOnly, "Read only"),
+        (Permission::WorkspaceWrite, "Write in its folder"),
+        (Permission::FullAccess, "Full access, if the machine allows it"),
+    ];
+    html! { @for (permission, name) in choices { option value=(permission) selected[permission == selected] { (name) } } }
+}
+
+/// How long ago, or how soon.
+pub fn moment(at: Timestamp) -> Markup {
+    let (exact, seconds) = (rfc3339(at), now().saturating_sub(at) / 1000);
+    let span = match seconds.unsigned_abs() {
+        ..60 => None,
+        seconds @ ..3600 => Some(format!("{} min", seconds / 60)),
+        seconds @ ..172_800 => Some(format!("{} h", seconds / 3600)),
+        seconds => Some(format!("{} days", seconds / 86_400)),
+    };
+    let text =
+        span.map(|span| if seconds < 0 { format!("in {span}") } else { format!("{span} ago") });
+    html! { time datetime=(exact) title=(exact) { (text.as_deref().unwrap_or(if seconds < 0 { "within a minute" } else { "just now" })) } }
+}
+
+pub fn rfc3339(at: Timestamp) -> String {
+    // The formatter stops at the year 9999, and the time may be a machine's.
+    let seconds = (at / 1000).clamp(0, 253_402_300_799).unsigned_abs();
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds)).to_string()
+}
+
+/// How long a job ran, or has so far.
+pub fn duration(view: &JobView) -> Option<String> {
+    let millis = view.job.ended_at.unwrap_or_else(now).saturating_sub(view.job.started_at?).max(0);
+    Some(match millis / 1000 {
+        0 => format!("{millis} ms"),
+        seconds @ ..60 => format!("{seconds} s"),
+        seconds @ ..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
+        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+    })
+}
+
+/// With its digits in groups.
+pub fn number(value: u64) -> String {
+    let digits = value.to_string();
+    digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect::<Vec<_>>().join(",")
+}
+
+pub fn counted(count: u64, thing: &str) -> String {
+    format!("{} {thing}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
+pub fn dollars(micro_usd: u64) -> String {
+    format!("${:.*}", if (1..100_000).contains(&micro_usd) { 4 } else { 2 }, micro_usd as f64 / 1e6)
+}
+
+pub fn cost(usage: &Usage) -> Markup {
+    let unpriced = usage.unpriced_requests.max(0).unsigned_abs();
+    html! {
+        @if usage.micro_usd > 0 || unpriced == 0 {
+            @if usage.estimated_micro_usd > 0 { abbr title="estimated from the machine's price list" { "~" } }
+            (dollars(usage.micro_usd)) " "
+        }
+        @if unpriced > 0 { span.muted { (number(unpriced)) " unpriced" } }
+    }
+}
+
+/// A message of ours, in which backticks mark commands.
+pub fn with_code(message: &str) -> Markup {
+    html! { @for (index, part) in message.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
+}
+
+pub fn command(text: &str) -> Markup {
+    html! { div.command { code { (text) } button.small type="button" data-copy { "Copy" } } }
+}
+
+/// Its rows become cards on a narrow screen, where each cell's `data-label` stands for its heading.
+pub fn table(heads: &[&str], rows: Markup) -> Markup {
+    html! { table.list { thead { tr { @for head in heads { th scope="col" { (head) } } } } tbody { (rows) } } }
+}
+
+pub fn pager(first: Option<String>, next: Option<String>) -> Markup {
+    html! {
+        @if first.is_some() || next.is_some() {
+            nav.pager aria-label="Pages" {
+                @if let Some(first) = first { a.button href=(first) { "First page" } }
+                @if let Some(next) = next { a.button rel="next" href=(next) { "Next page" } }
+            }
+        }
+    }
+}
+
+/// Cuts a list that was asked for with one entry more than a page, and gives the last if there is more.
+pub fn last_of_page<T>(entries: &mut Vec<T>) -> Option<&T> {
+    let has_more = entries.len() > PAGE_SIZE;
+    entries.truncate(PAGE_SIZE);
+    entries.last().filter(|_| has_more)
+}

@@ -1,0 +1,164 @@
+//! A coding job's events, put together into turns.
+
+use ac_console_store::{EXPIRED, JobRow, Result};
+use ac_os::thread::blocking;
+use ac_protocol::{
+    Id,
+    coding::{Approval, Decider, Decision, Plan, Report, ToolCall, ToolResult},
+    job::Event,
+};
+use maud::{Markup, html};
+
+use super::markdown;
+use crate::services::logs::Logs;
+
+/// Of the log that one page shows.
+const WINDOW_BYTES: u64 = 1 << 20;
+
+#[derive(Default)]
+pub struct Conversation {
+    /// Where in the log it starts, and whether that goes on after it.
+    start: u64,
+    has_later: bool,
+    turns: Vec<Turn>,
+    pub approvals: Vec<Approval>,
+    /// The answer that is being given has come as text, so its `final` would repeat it.
+    has_spoken: bool,
+}
+
+enum Turn {
+    Words(Voice, String),
+    Tool(ToolCall, Option<ToolResult>),
+    Plan(Plan),
+    Decision(Decision),
+    Remark(String),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Voice {
+    Person,
+    Model,
+    Thought,
+    Output,
+}
+
+impl Conversation {
+    pub async fn read(logs: &Logs, row: &JobRow, until: Option<u64>) -> Result<Self> {
+        let file = logs.file(row.seq);
+        let length = logs.length(row);
+        let end = match until.filter(|&until| until < length) {
+            Some(until) => logs.position_before(row, until, 0).await?,
+            None => length,
+        };
+        let start = if end > WINDOW_BYTES {
+            logs.position_before(row, end, WINDOW_BYTES).await?
+        } else {
+            0
+        };
+        let mut conversation = Self { start, has_later: end < length, ..Self::default() };
+        if row.view.log_expired {
+            let answer = row.view.job.conversation.as_ref().and_then(|it| it.answer.clone());
+            conversation.turns.extend([
+                Turn::Remark(EXPIRED.into()),
+                Turn::Words(Voice::Model, answer.unwrap_or_default()),
+            ]);
+        }
+        blocking(move || {
+            let mut position = start;
+            while position < end {
+                let batch = file.read(position, end);
+                position = batch.end;
+                batch.events.iter().for_each(|event| conversation.take(event));
+            }
+            Ok(conversation)
+        })
+        .await
+    }
+
+    pub fn render(&self, job: &Id) -> Markup {
+        html! {
+            @if self.start > 0 { p.remark { a href={ "job?id=" (job) "&until=" (self.start) } { "Earlier in this conversation" } } }
+            @if self.turns.is_empty() { p.remark { "Nothing has been said yet." } }
+            @for turn in &self.turns { (self.show(turn)) }
+            @if self.has_later { p.remark { a href={ "job?id=" (job) } { "The end of this conversation" } } }
+        }
+    }
+
+    fn take(&mut self, event: &Event) {
+        let kind = event.kind.as_str();
+        let text = || String::from_utf8_lossy(&event.data).into_owned();
+        let turn = match (kind, Report::from_event(kind, &event.data)) {
+            (Event::NOTICE | Event::GAP, _) => Turn::Remark(text()),
+            (Event::STDOUT | Event::STDERR, _) => Turn::Words(Voice::Output, text()),
+            (_, Some(Report::Prompt(text))) => {
+                self.has_spoken = false;
+                Turn::Words(Voice::Person, text)
+            }
+            (_, Some(Report::Text(text))) => {
+                self.has_spoken = true;
+                Turn::Words(Voice::Model, text)
+            }
+            (_, Some(Report::Final(text))) if !self.has_spoken => Turn::Words(Voice::Model, text),
+            (_, Some(Report::Reasoning(text))) => Turn::Words(Voice::Thought, text),
+            (_, Some(Report::ToolCall(call))) => Turn::Tool(call, None),
+            (_, Some(Report::ToolResult(result))) => {
+                let call = self
+                    .turns
+                    .iter_mut()
+                    .rfind(|turn| matches!(turn, Turn::Tool(call, _) if call.id == result.id));
+                if let Some(Turn::Tool(_, slot)) = call {
+                    *slot = Some(result);
+                }
+                return;
+            }
+            (_, Some(Report::Plan(plan))) => Turn::Plan(plan),
+            (_, Some(Report::Approval(approval))) => return self.approvals.push(approval),
+            (_, Some(Report::Decision(it))) if !(it.allow && it.by == Decider::Rule) => {
+                Turn::Decision(it)
+            }
+            (_, Some(Report::Retry(retry))) => {
+                Turn::Remark(format!("{}; queued for retry {}", retry.cause, retry.number))
+            }
+            _ => return,
+        };
+        match (self.turns.last_mut(), turn) {
+            (Some(Turn::Words(last, so_far)), Turn::Words(voice, more)) if *last == voice => {
+                so_far.push_str(&more)
+            }
+            (_, turn) => self.turns.push(turn),
+        }
+    }
+
+    fn show(&self, turn: &Turn) -> Markup {
+        html! {
+            @match turn {
+                Turn::Words(Voice::Person, text) => div.said { span.unseen { "Prompt: " } (text) },
+                Turn::Words(Voice::Model, text) => div.prose { (markdown::render(text)) },
+                Turn::Words(Voice::Thought, text) => details.tool { summary { span.muted { "Thinking" } } div.prose { (markdown::render(text)) } },
+                Turn::Words(Voice::Output, text) => details.tool { summary { span.muted { "Output" } } pre { (text) } },
+                Turn::Tool(call, result) => details.tool {
+                    summary {
+                        strong { (call.name) } code.clip { (call.title) }
+                        @if result.as_ref().is_some_and(|it| it.failed) { span.badge.bad { "failed" } }
+                    }
+                    @if !call.input.is_null() { pre { (format!("{:#}", call.input)) } }
+                    @if let Some(result) = result.as_ref().filter(|it| !it.output.is_empty()) { pre { (result.output) } }
+                },
+                Turn::Plan(plan) => ul.plan aria-label="Plan" {
+                    @for step in &plan.steps { li.done[step.status == "completed"] { (step.text) span.unseen { " (" (step.status) ")" } } }
+                },
+                Turn::Decision(decision) => p.remark {
+                    (match (decision.allow, &decision.by) {
+                        (true, _) => "Allowed",
+                        (_, Decider::Deadline) => "Denied, since nobody answered in time",
+                        (_, Decider::Withdrawn) => "No longer asked",
+                        _ => "Denied",
+                    })
+                    @if let Some(asked) = self.approvals.iter().find(|it| it.id == decision.approval) { ": " (format!("{:.160}", asked.title)) }
+                    @if let Some(text) = decision.text.as_ref().filter(|_| decision.by != Decider::Deadline) { " — " (text) }
+                },
+                Turn::Remark(text) => p.remark { (text) },
+            }
+        }
+    }
+}

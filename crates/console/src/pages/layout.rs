@@ -1,0 +1,132 @@
+//! What every page has around it.
+
+use std::sync::Arc;
+
+use ac_console_api::Role;
+use axum::{
+    extract::FromRequestParts,
+    http::{HeaderMap, request::Parts},
+    response::{Html, IntoResponse, Response},
+};
+use maud::{DOCTYPE, Markup, html};
+use serde::de::DeserializeOwned;
+
+use super::{Page, PageError, components::counted, sign_in::sign_in_form};
+use crate::{api::extract::Query, services::auth::BrowserSession, state::AppState};
+
+/// Each with the least role that has a use for it.
+const SECTIONS: [(&str, &str, Role); 7] = [
+    ("Machines", "./", Role::Viewer),
+    ("Jobs", "jobs", Role::Viewer),
+    ("Agents", "agents", Role::Viewer),
+    ("Grants", "grants", Role::Viewer),
+    ("Usage", "usage", Role::Viewer),
+    ("Activity", "activity", Role::Viewer),
+    ("Settings", "settings", Role::Owner),
+];
+
+/// A signed-in browser's request for a page.
+pub struct PageRequest {
+    pub app: Arc<AppState>,
+    pub session: BrowserSession,
+    pub headers: HeaderMap,
+}
+
+/// A page's query, in which an empty field counts as none, since a form sends those too.
+pub struct PageQuery<T>(pub T);
+
+impl PageRequest {
+    pub fn may(&self, role: Role) -> bool {
+        self.session.caller.role >= role
+    }
+
+    /// `section` is the one in the menu that the page belongs to.
+    pub async fn page(&self, section: &str, title: &str, content: Markup) -> Page {
+        let asking = self.app.jobs.count_awaiting_approval().await?;
+        let caller = &self.session.caller;
+        let header = html! {
+            a.skip href="#main" { "Skip to the content" }
+            header.top {
+                a.brand href="./" { img src="assets/icon.svg" alt="" width="22" height="22"; "ac-agent" }
+                nav aria-label="Sections" {
+                    @for (name, href, _) in SECTIONS.into_iter().filter(|(.., role)| self.may(*role)) {
+                        a href=(href) aria-current=[(name == section).then_some("page")] { (name) }
+                    }
+                }
+                @if self.may(Role::Operator) { a.button.primary href="new" { "New job" } }
+                form.who method="post" action="logout" {
+                    (self.form_token())
+                    button.plain title={ "Signed in as " (caller.name) ", " (caller.role) } { "Sign out" span.wide { " " (caller.name) } }
+                }
+            }
+            aside aria-label="Alerts" {
+                div #asking data-live role="status" {
+                    @if asking > 0 {
+                        a.banner href="approvals" { (counted(asking.into(), "job")) @if asking == 1 { " is" } @else { " are" } " waiting for an answer" }
+                    }
+                }
+                p #outage.banner.bad role="status" hidden {}
+            }
+        };
+        let title = if asking > 0 { format!("({asking}) {title}") } else { title.into() };
+        Ok(document(&title, Some((&self.session, header)), content))
+    }
+
+    pub fn form_token(&self) -> Markup {
+        html! { input type="hidden" name="form_token" value=(self.session.form_token()); }
+    }
+}
+
+pub fn document(
+    title: &str,
+    signed_in: Option<(&BrowserSession, Markup)>,
+    content: Markup,
+) -> Response {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) " · ac-agent" }
+                link rel="icon" href="assets/icon.svg";
+                link rel="stylesheet" href="assets/console.css";
+                @if let Some((session, _)) = &signed_in {
+                    meta name="form-token" content=(session.form_token());
+                    script type="module" src="assets/console.js" {}
+                }
+            }
+            body {
+                @if let Some((_, header)) = signed_in { (header) }
+                main #main { (content) }
+            }
+        }
+    };
+    Html(page.into_string()).into_response()
+}
+
+impl FromRequestParts<Arc<AppState>> for PageRequest {
+    type Rejection = PageError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<AppState>) -> Result<Self, PageError> {
+        let Some(session) = app.auth.session(&parts.headers).await? else {
+            let next =
+                parts.uri.path_and_query().map_or("", |it| it.as_str().trim_start_matches('/'));
+            return Err(PageError::SignedOut(sign_in_form(app, &parts.headers, next, None).into()));
+        };
+        app.auth.admit(&session.caller, &parts.extensions)?;
+        Ok(Self { app: app.clone(), session, headers: parts.headers.clone() })
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for PageQuery<T> {
+    type Rejection = PageError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, PageError> {
+        let filled =
+            parts.uri.query().unwrap_or_default().split('&').filter(|field| !field.ends_with('='));
+        parts.uri =
+            format!("/?{}", filled.collect::<Vec<_>>().join("&")).parse().unwrap_or_default();
+        Ok(Self(Query::from_request_parts(parts, state).await?.0))
+    }
+}

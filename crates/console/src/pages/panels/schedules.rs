@@ -1,0 +1,133 @@
+use ac_console_api::Machine;
+use ac_protocol::Id;
+use maud::{Markup, html};
+use serde_json::{Value, json};
+
+use super::{items, text};
+use crate::pages::components::{self, ActionButton, badge, href};
+
+const CAPABILITY: &str = "agent.tools.schedule";
+/// Has `forms.js` ask for the list again.
+const REDRAW: &str = "panel:schedule-list";
+
+/// The section of a machine's page. The form is outside the list, so that redrawing spares it.
+pub fn section(machine: &Machine, may_act: bool) -> Markup {
+    let is_allowed = machine.profile.offer.capabilities.iter().any(|it| it == CAPABILITY);
+    let panel = format!("machine={}&kind=schedules", machine.id);
+    html! {
+        section.card.stack #schedules {
+            div.heading {
+                h2 { "Schedules" }
+                @if is_allowed { button.small type="button" data-load=(panel) data-into="schedule-list" { "Refresh" } }
+            }
+            @if is_allowed {
+                div #schedule-list data-panel=(panel) {}
+                @if may_act && !machine.revoked { details { summary { "Add a schedule" } (form(machine)) } }
+            } @else {
+                p.muted { "Its owner can allow them with " code { "ac-agent policy allow " (CAPABILITY) } "." }
+            }
+        }
+    }
+}
+
+pub fn list(machine: &Id, listing: &Value, may_act: bool) -> Markup {
+    let schedules = items(&listing["schedules"]);
+    let rows = html! {
+        @for schedule in schedules {
+            tr {
+                td.main { strong { (text(&schedule["name"])) } div.sub { (format!("{:.200}", work(&schedule["body"]))) } }
+                td data-label="When" { (text(&schedule["timetable"])) }
+                td data-label="Next" {
+                    @if let Some(at) = schedule["nextAt"].as_i64() { (components::moment(at)) }
+                    @else if schedule["paused"] == true { (badge("warn", "paused")) }
+                    @else { span.muted { "never" } }
+                    @let waiting = items(&schedule["waitingRuns"]).len() as u64;
+                    @if waiting > 0 { div.sub { (components::counted(waiting, "run")) " waiting" } }
+                }
+                td data-label="Last" { (outcome(&schedule["history"][0])) }
+                @if may_act { td { (actions(machine, schedule)) } }
+            }
+        }
+    };
+    let heads = ["Schedule", "When", "Next", "Last", "Actions"];
+    html! {
+        @if schedules.is_empty() { p.muted { "None yet." } }
+        @else { (components::table(&heads[..4 + usize::from(may_act)], rows)) }
+    }
+}
+
+/// What a job's input says that it runs, whichever verb it is for.
+fn work(body: &Value) -> String {
+    let words = items(&body["command"])
+        .iter()
+        .chain(["command", "runtime", "prompt"].map(|key| &body[key]));
+    Vec::from_iter(words.filter_map(Value::as_str)).join(" ")
+}
+
+fn outcome(firing: &Value) -> Markup {
+    let Some(due_at) = firing["dueAt"].as_i64() else { return html! { span.muted { "not yet" } } };
+    let (tone, word) = match (text(&firing["outcome"]), firing["status"].as_str()) {
+        ("started", Some("done")) => ("good", "done"),
+        ("started", Some(status @ ("failed" | "timed_out"))) => ("bad", status),
+        ("started", Some("running")) => ("busy", "running"),
+        ("started", Some(status)) => ("", status),
+        ("overlap", _) => ("warn", "skipped: the last had not ended"),
+        ("missed", _) => ("warn", "missed"),
+        ("refused", _) => ("bad", "refused"),
+        (other, _) => ("", other),
+    };
+    let badge = badge(tone, &word.replace('_', " "));
+    html! {
+        @if let Some(job) = firing["job"].as_str() { a href=(href("job", &[("id", Some(job))])) { (badge) } } @else { (badge) }
+        div.sub { (components::moment(due_at)) }
+        @if let Some(why) = firing["error"]["error"].as_str() { div.sub { (components::with_code(why)) } }
+    }
+}
+
+fn actions(machine: &Id, schedule: &Value) -> Markup {
+    let act = |label, action: &str| ActionButton {
+        label,
+        class: "small",
+        path: format!("machines/{machine}/requests"),
+        body: json!({ "verb": format!("schedules.{action}"), "body": { "id": schedule["id"] } }),
+        then: Some(REDRAW),
+        confirm: None,
+    };
+    let confirm = Some(format!("Remove the schedule {}?", text(&schedule["name"])));
+    html! {
+        div.actions {
+            (act("Run now", "run"))
+            @if schedule["paused"] == true { (act("Resume", "resume")) } @else if !schedule["nextAt"].is_null() { (act("Pause", "pause")) }
+            (ActionButton { class: "small danger", confirm, ..act("Remove", "remove") })
+        }
+    }
+}
+
+fn form(machine: &Machine) -> Markup {
+    let (profile, start) =
+        (&machine.profile, json!({ "verb": "schedules.add", "body": { "when": {}, "body": {} } }));
+    let runtimes = &profile.offer.runtimes;
+    html! {
+        form.stack data-api={ "machines/" (machine.id) "/requests" } data-body=(start.to_string()) data-then=(REDRAW) {
+            div.row {
+                label { "Name" input name="body.name" required maxlength="100"; }
+                label { "Command" input name="body.body.command" data-as=(if profile.os == "windows" { "cmd" } else { "sh" }) required[runtimes.is_empty()] autocapitalize="none" spellcheck="false"; }
+                label { "Repository" input name="body.body.repo" placeholder="a scratch folder" autocapitalize="none"; }
+            }
+            @if !runtimes.is_empty() {
+                div.row {
+                    label { "Or a runtime" select name="body.body.runtime" { option value="" { "none" } @for runtime in runtimes { option { (runtime.name) } } } }
+                    label { "Its prompt" input name="body.body.prompt"; }
+                }
+            }
+            div.row {
+                label { "Every (minutes)" input name="body.when.everyMs" data-as="minutes" type="number" min="1"; }
+                label { "Or daily at" input name="body.when.daily" type="time"; }
+                label { "Or by cron" input name="body.when.cron" placeholder="0 9 * * MON-FRI" autocapitalize="none"; }
+                label { "Or once at" input name="body.when.at" type="datetime-local"; }
+                label { "Time zone" input name="body.when.timeZone" placeholder="the machine's" autocapitalize="none"; }
+            }
+            div.actions { button.primary { "Add" } output {} }
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Tells waiting tasks that the database has changed. A signal is only a hint to read it again.
+
+use ac_console_store::RequestChange;
+use tokio::sync::Notify;
+
+use super::topics::Topics;
+
+#[derive(Default)]
+pub struct Changes {
+    /// By the job's sequence number.
+    pub jobs: Topics<i64, JobChanged>,
+    /// By the request's sequence number.
+    pub requests: Topics<i64, ()>,
+    /// There may be a notification to deliver.
+    pub notifier_wake: Notify,
+    /// The earliest deadline of a request may have changed.
+    pub expiry_wake: Notify,
+}
+
+/// What a job's followers watch.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct JobChanged {
+    /// How much of the log is written, which can be more than the database has recorded.
+    pub log_bytes: u64,
+    /// Grows when the job's row changes.
+    pub revision: u64,
+}
+
+impl Changes {
+    pub fn request_changed(&self, change: RequestChange) {
+        self.requests.get(change.seq).send_replace(());
+        if let Some(job) = change.job {
+            self.job_changed(job);
+        }
+    }
+
+    pub fn job_changed(&self, job: i64) {
+        self.jobs.get(job).send_modify(|changed| changed.revision += 1);
+        self.notifier_wake.notify_one();
+    }
+}

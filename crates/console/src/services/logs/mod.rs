@@ -1,0 +1,39 @@
+//! Reads jobs' logs: as a stream of events ([`follower`]) or as numbered lines ([`lines`]).
+
+pub mod follower;
+pub mod lines;
+pub mod screen;
+
+use std::{path::PathBuf, sync::Arc};
+
+use ac_console_store::{JobLog, JobRow, LogSpace, Store};
+use derive_new::new;
+
+use super::changes::{Changes, JobChanged};
+
+#[derive(new)]
+pub struct Logs {
+    store: Store,
+    changes: Arc<Changes>,
+    pub folder: PathBuf,
+    pub space: LogSpace,
+    #[new(default)]
+    indexes: lines::LineIndexes,
+}
+
+impl Logs {
+    /// The log file of the job with this sequence number.
+    pub fn file(&self, job: i64) -> JobLog {
+        JobLog::new(&self.folder, job)
+    }
+
+    /// How much of a log can be read, which can be more than the database has recorded.
+    pub fn length(&self, row: &JobRow) -> u64 {
+        readable_bytes(row, *self.changes.jobs.get(row.seq).borrow())
+    }
+}
+
+fn readable_bytes(row: &JobRow, latest: JobChanged) -> u64 {
+    let recorded = row.position.end.cursor;
+    if row.view.job.status.is_final() { recorded } else { recorded.max(latest.log_bytes) }
+}

@@ -1,0 +1,120 @@
+//! Lists paired machines, and changes their names, labels, grants and credentials.
+
+use std::sync::Arc;
+
+use ac_console_api::{GrantChange, Machine, MachineChange, MachineFilter};
+use ac_console_store::{Db, NewAuditEntry, Result, Store, now};
+use ac_protocol::Id;
+use derive_new::new;
+
+use super::{changes::Changes, connections::Connections};
+
+#[derive(new)]
+pub struct Machines {
+    store: Store,
+    connections: Arc<Connections>,
+    changes: Arc<Changes>,
+}
+
+impl Machines {
+    pub async fn list(&self, filter: MachineFilter) -> Result<Vec<Machine>> {
+        let list = move |db: Db| {
+            db.machines(&filter)?
+                .into_iter()
+                .map(|it| with_load(db, it))
+                .collect::<Result<Vec<_>>>()
+        };
+        Ok(self
+            .store
+            .read(list)
+            .await?
+            .into_iter()
+            .map(|it| self.connections.with_presence(it))
+            .collect())
+    }
+
+    pub async fn count(&self) -> Result<u32> {
+        self.store.read(|db| db.count_machines()).await
+    }
+
+    /// Finds a machine by its id or its name.
+    pub async fn get(&self, key: String) -> Result<Machine> {
+        Ok(self
+            .connections
+            .with_presence(self.store.read(move |db| with_load(db, db.machine(&key)?)).await?))
+    }
+
+    pub async fn change(&self, who: String, key: String, change: MachineChange) -> Result<Machine> {
+        self.edit(move |db| {
+            let before = db.machine(&key)?;
+            let after = db.change_machine(&key, &change)?;
+            let record = |what, detail: &str| {
+                db.add_audit_entry(NewAuditEntry::new(&who, what, detail).machine(&after.id))
+            };
+            if before.name != after.name {
+                record("machine.renamed", &format!("from {}", before.name))?;
+            }
+            if before.labels != after.labels {
+                record("machine.labelled", &Vec::from_iter(after.labels.clone()).join(", "))?;
+            }
+            Ok(after)
+        })
+        .await
+    }
+
+    pub async fn change_grants(
+        &self,
+        who: String,
+        key: String,
+        change: GrantChange,
+    ) -> Result<Machine> {
+        let plugin = change.plugin.clone().unwrap_or_else(Id::console_plugin);
+        let signed = change
+            .add
+            .iter()
+            .map(|it| format!(" +{it}"))
+            .chain(change.remove.iter().map(|it| format!(" -{it}")));
+        let detail = format!("{plugin}:{}", signed.collect::<String>());
+        let change = move |db: Db| {
+            let machine = db.change_grants(&key, change)?;
+            db.add_audit_entry(
+                NewAuditEntry::new(&who, "grants.changed", &detail).machine(&machine.id),
+            )?;
+            Ok(machine)
+        };
+        self.edit(change).await.inspect(|machine| self.connections.wake(&machine.id))
+    }
+
+    /// Revokes a machine's credentials up to and including the one numbered `through`.
+    pub async fn revoke(&self, who: String, key: String, through: i64) -> Result<Machine> {
+        let revoke = move |db: Db| {
+            let id = db.machine(&key)?.id;
+            db.revoke_before(&id, through.saturating_add(1))?;
+            let machine = db.machine(&key)?;
+            db.add_audit_entry(NewAuditEntry::new(&who, "machine.revoked", "").machine(&id))?;
+            if !machine.revoked {
+                return Ok((machine, Vec::new()));
+            }
+            db.set_revoked_at(&id, now())?;
+            Ok((machine, db.refuse_unsent_requests(&id, now())?))
+        };
+        let (machine, refused) = self.store.write(revoke).await?;
+        for change in refused {
+            self.changes.request_changed(change);
+        }
+        self.connections.wake(&machine.id);
+        self.connections.presence_changed(&machine.id);
+        Ok(machine)
+    }
+
+    async fn edit(
+        &self,
+        work: impl FnOnce(Db) -> Result<Machine> + Send + 'static,
+    ) -> Result<Machine> {
+        Ok(self.connections.with_presence(self.store.write(|db| with_load(db, work(db)?)).await?))
+    }
+}
+
+fn with_load(db: Db, machine: Machine) -> Result<Machine> {
+    Ok(Machine { load: db.load(&machine.id)?, ..machine })
+}

@@ -1,0 +1,28 @@
+//! The console's services. Each has one job, and owns the transactions for it.
+//!
+//! The API and the pages act only through these, so both get the same checks and audit entries.
+
+pub mod agents;
+pub mod auth;
+pub mod changes;
+pub mod connections;
+pub mod jobs;
+pub mod logs;
+pub mod machines;
+pub mod notifiers;
+pub mod pairing;
+pub mod placement;
+pub mod quota;
+pub mod reporting;
+pub mod requests;
+pub mod retention;
+pub mod tokens;
+pub mod topics;
+pub mod usage;
+
+use ac_protocol::Id;
+
+/// The span around all work on one request and its job. A job has its request's id.
+pub fn request_span(id: &Id) -> tracing::Span {
+    tracing::info_span!("request", %id)
+}

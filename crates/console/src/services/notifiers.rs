@@ -1,0 +1,278 @@
+//! Notifies webhooks and ntfy topics of approvals that wait and of jobs that end.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use ac_console_api::{NewNotifier, Notifier, NotifierKind, event_matches};
+use ac_console_store::{
+    Db, Delivery, Error, NewAuditEntry, Notification, Result, Store, after, now, secret,
+};
+use ac_protocol::{ErrorCode, Id, coding::ApprovalKind};
+use axum::http::HeaderMap;
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD},
+};
+use derive_new::new;
+use futures_util::future::{BoxFuture, join_all};
+use ring::hmac;
+use serde_json::json;
+use tokio::time::timeout;
+use url::{Host, Url};
+
+use super::changes::Changes;
+use crate::http::endpoint::Endpoint;
+
+const EVENTS: [&str; 6] =
+    ["approval", "job.done", "job.failed", "job.cancelled", "job.timed_out", "job.interrupted"];
+/// After each attempt that fails, but the last.
+const RETRY_DELAYS: [Duration; 4] = [
+    Duration::from_secs(1),
+    Duration::from_secs(10),
+    Duration::from_secs(60),
+    Duration::from_secs(600),
+];
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_CONCURRENT_DELIVERIES: u32 = 32;
+/// A burst of news costs one look at the database.
+const DEBOUNCE: Duration = Duration::from_millis(200);
+const MIN_SIGNING_BYTES: usize = 16;
+
+/// Posts a body, and gives the status of the answer. The binary has the one dialler, and lends it so.
+pub type HttpPost =
+    fn(Url, Vec<(&'static str, String)>, String) -> BoxFuture<'static, Result<u16, String>>;
+
+#[derive(new)]
+pub struct Notifiers {
+    store: Store,
+    changes: Arc<Changes>,
+    endpoint: Arc<Endpoint>,
+    http_post: HttpPost,
+}
+
+impl Notifiers {
+    pub async fn add(&self, who: String, mut new: NewNotifier) -> Result<Notifier> {
+        new.secret =
+            new.secret.map(|secret| secret.trim().to_owned()).filter(|secret| !secret.is_empty());
+        new.events.iter_mut().for_each(|event| *event = event.trim().to_ascii_lowercase());
+        validate(&new).map_err(|message| Error::refused(ErrorCode::Invalid, message))?;
+        let add = move |db: Db| {
+            db.add_notifier(&new)?;
+            db.add_audit_entry(NewAuditEntry::new(&who, "notifier.added", new.name.as_str()))?;
+            Ok(view(&new, None))
+        };
+        self.store.write(add).await
+    }
+
+    pub async fn list(&self) -> Result<Vec<Notifier>> {
+        let notifiers = self.store.read(|db| db.notifiers()).await?;
+        Ok(notifiers.into_iter().map(|(notifier, error)| view(&notifier, error)).collect())
+    }
+
+    pub async fn remove(&self, who: String, name: Id) -> Result<Notifier> {
+        let remove = move |db: Db| {
+            let notifier = db.notifier(&name)?;
+            db.add_audit_entry(NewAuditEntry::new(&who, "notifier.removed", name.as_str()))?;
+            db.remove_notifier(&name).map(|()| view(&notifier, None))
+        };
+        self.store.write(remove).await
+    }
+
+    pub async fn test(&self, name: Id) -> Result<Notifier> {
+        let to = self.store.read(move |db| db.notifier(&name)).await?;
+        let notification = Notification {
+            event: "test".into(),
+            at: now(),
+            job: None,
+            machine: None,
+            repo: None,
+            exit_code: None,
+            approval: None,
+        };
+        let delivery =
+            Delivery { id: secret::new_id(), attempts: RETRY_DELAYS.len(), to, notification };
+        let shown = view(&delivery.to, None);
+        match self.attempt(delivery).await? {
+            Some(cause) => Err(Error::refused(
+                ErrorCode::Failed,
+                format!("cannot notify {}: {cause}", shown.host),
+            )),
+            None => Ok(shown),
+        }
+    }
+
+    /// Delivers each notification when it is due. Never returns.
+    pub async fn run_deliveries(&self) -> Infallible {
+        let wake = &self.changes.notifier_wake;
+        loop {
+            match self.deliver_due().await {
+                Ok(Some(wait)) => drop(timeout(wait, wake.notified()).await),
+                Ok(None) => wake.notified().await,
+                Err(error) => {
+                    tracing::error!("cannot deliver notices: {error}");
+                    tokio::time::sleep(ATTEMPT_TIMEOUT).await;
+                }
+            }
+            tokio::time::sleep(DEBOUNCE).await;
+        }
+    }
+
+    /// Attempts the deliveries that are due, and returns the time until the next one.
+    async fn deliver_due(&self) -> Result<Option<Duration>> {
+        let find = |db: Db| db.due_deliveries(now(), MAX_CONCURRENT_DELIVERIES);
+        let (due, next) = self.store.read(find).await?;
+        for attempt in join_all(due.into_iter().map(|delivery| self.attempt(delivery))).await {
+            attempt?;
+        }
+        Ok(next.map(|at| Duration::from_millis((at - now()).max(0).unsigned_abs())))
+    }
+
+    /// Gives why it failed, if it did.
+    async fn attempt(&self, delivery: Delivery) -> Result<Option<String>> {
+        let page = delivery
+            .notification
+            .job
+            .as_ref()
+            .map(|job| format!("job?id={job}"))
+            .unwrap_or_default();
+        let (headers, body) = render(&delivery, self.endpoint.base(&HeaderMap::new()) + &page);
+        let posted = async {
+            (self.http_post)(
+                delivery.to.url.trim().parse().map_err(|_| "its URL is damaged")?,
+                headers,
+                body,
+            )
+            .await
+        };
+        let cause = match timeout(ATTEMPT_TIMEOUT, posted).await {
+            Ok(Ok(200..300)) => None,
+            Ok(Ok(status)) => Some(format!("it answered {status}")),
+            Ok(Err(cause)) => Some(cause),
+            Err(_) => Some(format!("no answer within {} seconds", ATTEMPT_TIMEOUT.as_secs())),
+        };
+        let retry_at = cause
+            .as_ref()
+            .and(RETRY_DELAYS.get(delivery.attempts))
+            .map(|&delay| after(now(), delay));
+        self.store
+            .write_unsynced(move |db| {
+                db.record_attempt(&delivery, cause.as_deref(), retry_at).map(|()| cause)
+            })
+            .await
+    }
+}
+
+fn validate(notifier: &NewNotifier) -> Result<(), String> {
+    let url =
+        Url::parse(notifier.url.trim()).map_err(|error| format!("that is no URL: {error}"))?;
+    let is_loopback = match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    };
+    let secret = notifier.secret.as_deref();
+    if !(url.scheme() == "https" || url.scheme() == "http" && is_loopback)
+        || !url.username().is_empty()
+    {
+        Err("a notifier's URL is https, or http on loopback, and has no user name".into())
+    } else if !notifier
+        .events
+        .iter()
+        .all(|pattern| EVENTS.iter().any(|event| event_matches(pattern, event)))
+    {
+        Err(format!("the events are {}", EVENTS.join(", ")))
+    } else if secret.is_some_and(|secret| !secret.chars().all(|c| c.is_ascii_graphic())) {
+        Err("a secret is ASCII, with no spaces".into())
+    } else if notifier.kind == NotifierKind::Webhook
+        && secret.is_some_and(|it| signing_key(it).len() < MIN_SIGNING_BYTES)
+    {
+        Err(format!(
+            "a webhook's secret has at least {MIN_SIGNING_BYTES} bytes, in base64 after whsec_"
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+/// What the API shows of a notifier. The rest of its URL is often a secret.
+fn view(notifier: &NewNotifier, last_error: Option<String>) -> Notifier {
+    let host = Url::parse(notifier.url.trim())
+        .ok()
+        .and_then(|url| url.host_str().map(Into::into))
+        .unwrap_or_default();
+    Notifier {
+        name: notifier.name.clone(),
+        kind: notifier.kind,
+        host,
+        events: notifier.events.clone(),
+        last_error,
+    }
+}
+
+/// A notice's headers and body. Of a machine's text, nothing but ids goes in a header.
+fn render(
+    Delivery { id, to, notification, .. }: &Delivery,
+    link: String,
+) -> (Vec<(&'static str, String)>, String) {
+    let title = match (&notification.job, &notification.approval) {
+        (Some(job), Some(asked)) if asked.kind == ApprovalKind::Question => {
+            format!("Job {job} has a question")
+        }
+        (Some(job), Some(_)) => format!("Job {job} needs approval"),
+        (Some(job), None) => {
+            format!(
+                "Job {job}: {}",
+                notification.event.trim_start_matches("job.").replace('_', " ")
+            )
+        }
+        (None, _) => "A test from the ac-agent console".into(),
+    };
+    if to.kind == NotifierKind::Ntfy {
+        let priority = if notification.approval.is_some() { "high" } else { "default" };
+        let mut headers =
+            vec![("title", title), ("click", link.clone()), ("priority", priority.into())];
+        headers
+            .extend(to.secret.as_ref().map(|token| ("authorization", format!("Bearer {token}"))));
+        let place = notification
+            .machine
+            .iter()
+            .chain(&notification.repo)
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(" / ");
+        let lines = [
+            notification.approval.as_ref().map(|it| it.title.clone()).unwrap_or_default(),
+            place,
+            link,
+        ];
+        return (headers, lines.join("\n").trim().into());
+    }
+    let mut body = json!(notification);
+    // Slack shows `text` and Discord `content`, and each refuses a body without its own.
+    body["text"] = format!("{title} {link}").into();
+    body["content"] = body["text"].clone();
+    body["url"] = link.into();
+    let body = body.to_string();
+    let seconds = now() / 1000;
+    let mut headers = vec![
+        ("content-type", "application/json".into()),
+        ("webhook-id", id.to_string()),
+        ("webhook-timestamp", seconds.to_string()),
+    ];
+    headers.extend(to.secret.as_deref().map(|secret| {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &signing_key(secret));
+        let signature = hmac::sign(&key, format!("{id}.{seconds}.{body}").as_bytes());
+        ("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(signature)))
+    }));
+    (headers, body)
+}
+
+/// `whsec_` marks base64, as Standard Webhooks has it. Its libraries do not insist on padding.
+fn signing_key(secret: &str) -> Vec<u8> {
+    match secret.strip_prefix("whsec_") {
+        Some(encoded) => {
+            BASE64_STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).unwrap_or_default()
+        }
+        None => secret.into(),
+    }
+}

@@ -1,0 +1,313 @@
+//! Checks and stores requests for machines, waits for their answers, and expires them.
+//!
+//! A request is stored before it is sent. The machine's link session does the sending.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use ac_console_api::{Agent, Dispatched, NewRequest, RequestView, Role};
+use ac_console_store::{
+    Db, Error, RequestChange, Result, Store, Submission, crash_point, now, secret,
+};
+use ac_os::thread::blocking;
+use ac_protocol::{
+    ErrorCode, Id,
+    job::{self, JobSpec},
+    limits::MAX_BODY_BYTES,
+};
+use ac_verb::Catalog;
+use derive_new::new;
+use serde_json::json;
+use tracing::{Instrument, debug};
+
+use super::{
+    auth::{Caller, forbidden},
+    changes::Changes,
+    connections::Connections,
+    request_span,
+};
+use crate::MAX_INLINE_BYTES;
+
+/// How long a request waits for an offline machine, unless it says otherwise.
+pub const DEFAULT_WAIT: Duration = Duration::from_secs(600);
+/// However short its wait, a request for a connected machine has this long to get there.
+const MIN_ONLINE_WAIT: Duration = Duration::from_secs(2);
+const MAX_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);
+const MAX_SIGNATURE_BYTES: usize = 16 << 10;
+/// A request is stored, and a viewer should have no quick way to fill the disk.
+const MAX_VIEWER_BYTES: usize = 16 << 10;
+const MAX_REQUIRED_FEATURES: usize = 32;
+/// A burst of requests costs one look for the next deadline.
+const EXPIRY_INTERVAL: Duration = Duration::from_millis(100);
+const EXPIRY_RETRY: Duration = Duration::from_secs(1);
+/// Within the time that proxies commonly allow a silent answer.
+const MAX_HOLD: Duration = Duration::from_secs(25);
+
+#[derive(new)]
+pub struct Requests {
+    store: Store,
+    connections: Arc<Connections>,
+    changes: Arc<Changes>,
+    catalog: Arc<Catalog>,
+}
+
+/// Whom to tell once a transaction has committed.
+#[derive(Default)]
+pub(super) struct AfterCommit {
+    /// The machines that may have something new to be sent.
+    pub wake: Vec<Id>,
+    pub changed: Option<RequestChange>,
+}
+
+impl Requests {
+    /// Stores a request and wakes its machine's session. Returns the request's sequence number.
+    /// Submitting the same request again is idempotent.
+    pub async fn submit(
+        &self,
+        caller: &Caller,
+        machine: String,
+        mut request: NewRequest,
+    ) -> Result<i64> {
+        let id = request.id.take().unwrap_or_else(secret::new_id);
+        let span = request_span(&id);
+        let submit = async {
+            let stored = self.check_and_store(caller, machine, id, request).await;
+            match &stored {
+                Ok(seq) => debug!(seq, by = caller.name, "submitted"),
+                // The message could quote the body.
+                Err(Error::Refused(fault)) => debug!(code = ?fault.code, "not submitted"),
+                Err(_) => debug!("not submitted"),
+            }
+            stored
+        };
+        submit.instrument(span).await
+    }
+
+    async fn check_and_store(
+        &self,
+        caller: &Caller,
+        key: String,
+        id: Id,
+        request: NewRequest,
+    ) -> Result<i64> {
+        let by = caller.name.clone();
+        let plugin = caller.acting_as(request.plugin)?;
+        let body: Arc<str> = request.body.map_or("{}".into(), |body| body.get().into());
+        let wait = request.wait_ms.map_or(DEFAULT_WAIT, Duration::from_millis);
+        if wait > MAX_WAIT || request.verb.parse::<Id>().is_err() {
+            return Err(Error::refused(
+                ErrorCode::Invalid,
+                "give a verb such as repos.list, and a wait of at most 7 days",
+            ));
+        }
+        let signature = request.signature.as_ref().map(serde_json::to_string).transpose()?;
+        if signature.as_ref().is_some_and(|json| json.len() > MAX_SIGNATURE_BYTES) {
+            return Err(Error::refused(ErrorCode::TooLarge, "the signature is too long to be one"));
+        }
+        let max_bytes = if caller.role == Role::Viewer { MAX_VIEWER_BYTES } else { MAX_BODY_BYTES };
+        if body.len() > max_bytes {
+            return Err(Error::refused(
+                ErrorCode::TooLarge,
+                format!("a body may be at most {max_bytes} bytes"),
+            ));
+        }
+        let needed = self.authorize(caller, &plugin, &request.verb, &body).await?;
+        let requires = with_required(needed, &request.requires)?;
+        if request.agent.is_some() {
+            caller.require_console(&plugin)?;
+        }
+        let connections = self.connections.clone();
+        let is_read = self.catalog.resolve(&request.verb).role == Role::Viewer;
+        self.commit(move |db, after| {
+            let machine = db.machine(&key)?.id;
+            let wait =
+                if connections.is_online(&machine) { wait.max(MIN_ONLINE_WAIT) } else { wait };
+            let submission = Submission {
+                requires,
+                is_read,
+                machine,
+                plugin,
+                by,
+                id,
+                verb: request.verb,
+                body,
+                signature,
+                wait: Some(wait),
+            };
+            after.wake.push(submission.machine.clone());
+            match &request.agent {
+                Some(name) => submit_agent_job(db, name, submission),
+                None => db.submit(&submission, now()),
+            }
+        })
+        .await
+    }
+
+    /// Finds the sequence number of an earlier request that the caller may read.
+    pub async fn find(
+        &self,
+        caller: &Caller,
+        machine: String,
+        plugin: Option<Id>,
+        id: Id,
+    ) -> Result<i64> {
+        let plugin = caller.acting_as(plugin)?;
+        let find = move |db: Db| db.find_request(&db.machine(&machine)?.id, &plugin, &id);
+        let (seq, verb) = self.store.read(find).await?;
+        // An answer can hold what only those who may call the verb should see, such as a file.
+        self.check_role(caller, &verb)?;
+        Ok(seq)
+    }
+
+    /// Refuses a caller whose role is below the one that a verb declares.
+    pub fn check_role(&self, caller: &Caller, verb: &str) -> Result<()> {
+        match caller.require(self.catalog.resolve(verb).role) {
+            Err(refusal) if !self.catalog.knows(verb) => Err(forbidden(format!(
+                "this console knows no verb {verb:.64}, so {refusal}; `ac-agent verbs` lists them"
+            ))),
+            checked => checked,
+        }
+    }
+
+    /// Checks that the caller may send this body. Returns the features that the machine must have.
+    pub(super) async fn authorize(
+        &self,
+        caller: &Caller,
+        plugin: &Id,
+        verb: &str,
+        body: &Arc<str>,
+    ) -> Result<BTreeSet<String>> {
+        self.check_role(caller, verb)?;
+        let needs = if body.len() > MAX_INLINE_BYTES {
+            let catalog = self.catalog.clone();
+            let verb = verb.to_owned();
+            let body = body.clone();
+            blocking(move || catalog.requirements(&verb, body.as_bytes())).await?
+        } else {
+            self.catalog.requirements(verb, body.as_bytes())?
+        };
+        caller.require(needs.role)?;
+        if needs.is_console_only {
+            caller.require_console(plugin)?;
+        }
+        Ok(needs.features)
+    }
+
+    /// The request, once it is answered or the wait is over.
+    pub async fn await_answer(&self, seq: i64, hold: Duration) -> Result<RequestView> {
+        let topic = self.changes.requests.get(seq);
+        let mut answered = topic.subscribe();
+        let view = self.request(seq).await?;
+        if view.answer.is_some() || hold.is_zero() {
+            return Ok(view);
+        }
+        let _ = tokio::time::timeout(hold.min(MAX_HOLD), answered.changed()).await;
+        self.request(seq).await
+    }
+
+    async fn request(&self, seq: i64) -> Result<RequestView> {
+        let connections = self.connections.clone();
+        self.store.read(move |db| db.request(seq, |machine| connections.is_online(machine))).await
+    }
+
+    /// Refuses each request whose wait runs out, and never ends.
+    pub async fn run_expiry(&self) {
+        loop {
+            let wait = self.expire_overdue().await.unwrap_or_else(|error| {
+                tracing::error!("cannot expire requests: {error}");
+                EXPIRY_RETRY
+            });
+            if tokio::time::timeout(wait, self.changes.expiry_wake.notified()).await.is_ok() {
+                tokio::time::sleep(EXPIRY_INTERVAL).await;
+            }
+        }
+    }
+
+    /// Says how long it is until more may be overdue.
+    async fn expire_overdue(&self) -> Result<Duration> {
+        let Some(next) = self.store.read(|db| db.next_deadline()).await? else {
+            return Ok(MAX_WAIT);
+        };
+        if next <= now() {
+            let expired = self.store.write(|db| db.expire_requests(now())).await?;
+            for change in expired {
+                self.changes.request_changed(change);
+            }
+        }
+        Ok(Duration::from_millis((next - now()).max(0).unsigned_abs()))
+    }
+
+    /// Runs a transaction that changes what machines should be sent, and then wakes whoever must
+    /// know. It is a task of its own, so a client that disconnects cannot leave a request unsent.
+    pub(super) async fn commit<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(Db, &mut AfterCommit) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = self.store.clone();
+        let connections = self.connections.clone();
+        let changes = self.changes.clone();
+        let transaction = move |db: Db| {
+            let mut after = AfterCommit::default();
+            Ok((change(db, &mut after)?, after))
+        };
+        let task = tokio::spawn(async move {
+            let (value, after) = store.write(transaction).await?;
+            crash_point("request-stored");
+            if let Some(change) = after.changed {
+                changes.request_changed(change);
+            }
+            for machine in &after.wake {
+                connections.wake(machine);
+            }
+            changes.expiry_wake.notify_one();
+            Ok(value)
+        });
+        task.await.map_err(std::io::Error::other)?
+    }
+}
+
+/// Adds the features that a caller names to those that its request was found to need.
+pub(super) fn with_required(
+    mut needed: BTreeSet<String>,
+    named: &[Id],
+) -> Result<BTreeSet<String>> {
+    if named.len() > MAX_REQUIRED_FEATURES {
+        let message = format!("`requires` may name at most {MAX_REQUIRED_FEATURES} features");
+        return Err(Error::refused(ErrorCode::TooLarge, message));
+    }
+    needed.extend(named.iter().map(Id::to_string));
+    Ok(needed)
+}
+
+/// Stores a job with an agent's settings added. A repeat is known by what was asked for, so it
+/// finds the first job whatever has become of the agent.
+fn submit_agent_job(db: Db, name: &Id, asked: Submission) -> Result<i64> {
+    let invalid = |message: String| Error::refused(ErrorCode::Invalid, message);
+    if asked.verb != job::START || asked.signature.is_some() {
+        return Err(invalid("`agent` goes only with a `jobs.start` that is not signed".into()));
+    }
+    let digest = json!([asked.machine, name.as_str().to_lowercase(), &*asked.body]);
+    let digest = secret::hash(&digest.to_string());
+    if db.find_dispatch(&asked.id, &digest)?.is_some() {
+        return Ok(db.find_request(&asked.machine, &asked.plugin, &asked.id)?.0);
+    }
+    let spec = serde_json::from_str(&asked.body)
+        .map_err(|error| invalid(format!("invalid job: {error}")))?;
+    let agent = db.agent(name)?;
+    let body = job_body(db, Some(&agent), &asked.machine, &spec)?;
+    db.add_dispatch(&asked.id, &digest, &Dispatched::default(), now())?;
+    db.submit(&Submission { body: body.into(), ..asked }, now())
+}
+
+/// A job's input for one machine.
+pub(super) fn job_body(
+    db: Db,
+    agent: Option<&Agent>,
+    machine: &Id,
+    spec: &JobSpec,
+) -> Result<String> {
+    let Some(agent) = agent else { return Ok(serde_json::to_string(spec)?) };
+    if !spec.command.is_empty() {
+        return Err(Error::refused(ErrorCode::Invalid, "an agent takes a prompt, not a command"));
+    }
+    Ok(serde_json::to_string(&agent.apply(spec.clone(), db.skills_of(machine, &agent.name)?))?)
+}

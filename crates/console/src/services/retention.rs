@@ -1,0 +1,112 @@
+//! Keeps the console's disk within bounds.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use ac_console_store::{Db, Result, Retention, Store, now, remove_unneeded_files};
+use derive_new::new;
+use tokio::time::sleep;
+
+use super::{changes::Changes, logs::Logs, usage::UsageReports};
+
+/// The longest that the answer of a verb that only reads is kept, which can be a whole patch.
+const READ_AGE: Duration = Duration::from_secs(3600);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_INTERVAL: Duration = Duration::from_secs(300);
+
+#[derive(new)]
+pub struct GarbageCollector {
+    store: Store,
+    changes: Arc<Changes>,
+    logs: Arc<Logs>,
+    usage: Arc<UsageReports>,
+    retention: Retention,
+}
+
+impl GarbageCollector {
+    /// Removes what is past its age.
+    pub async fn run_age_limits(&self) -> Infallible {
+        let interval = (self.retention.log_age.min(self.retention.history_age) / 100)
+            .clamp(MIN_INTERVAL, MAX_INTERVAL);
+        loop {
+            sleep(interval).await;
+            if let Err(error) = self.delete_expired().await {
+                tracing::error!("cannot remove what is past its retention: {error}");
+            }
+        }
+    }
+
+    /// Removes ended jobs' logs whenever all logs come near their total.
+    pub async fn run_size_limit(&self) -> Infallible {
+        loop {
+            if let Err(error) = self.make_room().await {
+                tracing::error!("cannot make room for logs: {error}");
+                sleep(MIN_INTERVAL).await;
+            }
+            self.logs.space.end_round();
+            self.logs.space.await_pressure().await;
+        }
+    }
+
+    async fn make_room(&self) -> Result<()> {
+        let share = self.retention.agent_initiated_share();
+        while let excess @ 1.. = self.logs.space.excess() {
+            let surplus = self.store.read(move |db| db.surplus_logs(excess, share)).await?;
+            let is_last = surplus.is_empty();
+            self.remove_logs(surplus).await?;
+            if is_last {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn delete_expired(&self) -> Result<()> {
+        let Retention { log_age, history_age, .. } = self.retention;
+        let ago =
+            |age: Duration| now().saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX));
+        let logs = ago(log_age.min(history_age));
+        let history = ago(history_age);
+        let files = self.logs.clone();
+        let interrupt = move |db: Db| {
+            let (requests, jobs) = db.interrupt_revoked_work(logs, now())?;
+            jobs.iter().for_each(|&job| files.space.end(job));
+            Ok((requests, jobs))
+        };
+        let (requests, jobs) = self.store.write(interrupt).await?;
+        for change in requests {
+            self.changes.request_changed(change);
+        }
+        for job in jobs {
+            self.changes.job_changed(job);
+        }
+        loop {
+            let old = self.store.read(move |db| db.old_logs(logs)).await?;
+            let is_last = old.is_empty();
+            // With none too, which tries again the files that could not be removed before.
+            self.remove_logs(old).await?;
+            if is_last {
+                break;
+            }
+        }
+        let reads = ago(READ_AGE).max(logs);
+        while self.store.write(move |db| db.delete_history(history, logs, reads)).await? {}
+        self.store.write(move |db| db.delete_revoked(history)).await
+    }
+
+    async fn remove_logs(&self, jobs: Vec<i64>) -> Result<()> {
+        if !jobs.is_empty() {
+            self.usage.update().await?;
+            self.store
+                .write(move |db| jobs.into_iter().try_for_each(|job| db.expire_log(job)))
+                .await?;
+        }
+        remove_unneeded_files(&self.store, &self.logs.folder).await?;
+        // As a write, so that no job's end falls between the count and its use.
+        let files = self.logs.clone();
+        self.store
+            .write_unsynced(move |db| {
+                db.ended_log_bytes().map(|bytes| files.space.set_ended_bytes(bytes))
+            })
+            .await
+    }
+}

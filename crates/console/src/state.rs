@@ -1,0 +1,128 @@
+//! Builds the services, and holds them for the HTTP handlers.
+
+use std::sync::Arc;
+
+use ac_console_store::{Folder, Storage, secret};
+use ac_protocol::Id;
+use ac_verb::Catalog;
+use tokio::sync::Semaphore;
+
+use crate::{
+    http::endpoint::Endpoint,
+    link::LinkContext,
+    relay::{Forwarder, RelayPorts},
+    services::{
+        agents::NamedAgents,
+        auth::Auth,
+        changes::Changes,
+        connections::Connections,
+        jobs::Jobs,
+        logs::Logs,
+        machines::Machines,
+        notifiers::{HttpPost, Notifiers},
+        pairing::Pairing,
+        placement::Placement,
+        reporting::Reporting,
+        requests::Requests,
+        retention::GarbageCollector,
+        tokens::Tokens,
+        usage::UsageReports,
+    },
+};
+
+/// How many verbs' bodies of over `MAX_INLINE_BYTES` are in memory at once. Others wait.
+const MAX_LARGE_REQUESTS: usize = 2;
+
+/// It has no store, so that a handler can reach the database only through a service.
+pub struct AppState {
+    /// The console's permanent id.
+    pub id: Id,
+    pub endpoint: Arc<Endpoint>,
+    pub folder: Arc<Folder>,
+    pub large_requests: Arc<Semaphore>,
+
+    pub agents: NamedAgents,
+    pub auth: Arc<Auth>,
+    pub connections: Arc<Connections>,
+    pub gc: GarbageCollector,
+    pub jobs: Arc<Jobs>,
+    pub logs: Arc<Logs>,
+    pub machines: Arc<Machines>,
+    pub notifiers: Notifiers,
+    pub pairing: Pairing,
+    pub placement: Placement,
+    pub reporting: Reporting,
+    pub requests: Arc<Requests>,
+    pub tokens: Tokens,
+    pub usage: Arc<UsageReports>,
+
+    pub link: Arc<LinkContext>,
+    pub relay: Arc<Forwarder>,
+    pub relay_ports: RelayPorts,
+}
+
+impl AppState {
+    pub fn new(
+        storage: Storage,
+        endpoint: Endpoint,
+        first_owner_token: &str,
+        catalog: Catalog,
+        http_post: HttpPost,
+    ) -> Self {
+        let Storage { folder, store, id, retention, log_space } = storage;
+        let first_owner = secret::hash(first_owner_token);
+        let endpoint = Arc::new(endpoint);
+        let folder = Arc::new(folder);
+        let catalog = Arc::new(catalog);
+        let changes = Arc::new(Changes::default());
+        let connections = Arc::new(Connections::default());
+
+        let logs = Arc::new(Logs::new(store.clone(), changes.clone(), folder.logs(), log_space));
+        let usage = Arc::new(UsageReports::new(store.clone(), logs.clone()));
+        let machines = Arc::new(Machines::new(store.clone(), connections.clone(), changes.clone()));
+        let requests = Arc::new(Requests::new(
+            store.clone(),
+            connections.clone(),
+            changes.clone(),
+            catalog.clone(),
+        ));
+        let relay = Arc::new(Forwarder::new(connections.clone()));
+        let link = LinkContext {
+            store: store.clone(),
+            connections: connections.clone(),
+            changes: changes.clone(),
+            logs: logs.clone(),
+            catalog,
+            retention,
+        };
+        Self {
+            agents: NamedAgents::new(store.clone(), requests.clone()),
+            auth: Arc::new(Auth::new(store.clone(), first_owner, &id)),
+            gc: GarbageCollector::new(
+                store.clone(),
+                changes.clone(),
+                logs.clone(),
+                usage.clone(),
+                retention,
+            ),
+            jobs: Arc::new(Jobs::new(store.clone(), connections.clone(), requests.clone())),
+            notifiers: Notifiers::new(store.clone(), changes, endpoint.clone(), http_post),
+            pairing: Pairing::new(store.clone(), machines.clone(), first_owner),
+            placement: Placement::new(store.clone(), connections.clone(), requests.clone()),
+            reporting: Reporting::new(store.clone(), connections.clone()),
+            tokens: Tokens::new(store.clone(), first_owner),
+            relay_ports: RelayPorts::new(store, relay.clone(), folder.clone(), endpoint.clone()),
+            large_requests: Arc::new(Semaphore::new(MAX_LARGE_REQUESTS)),
+            link: Arc::new(link),
+            id,
+            endpoint,
+            folder,
+            connections,
+            logs,
+            machines,
+            requests,
+            usage,
+            relay,
+        }
+    }
+}
