@@ -38,12 +38,12 @@ pub struct NewLoginLink {
     pub name: Option<Id>,
 }
 
-/// One thing that someone did.
+/// An entry of the audit log: one thing that someone did.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Action")]
 pub struct AuditEntry {
-    /// Grows with each.
+    /// Increases with each entry.
     pub seq: i64,
     pub at: Timestamp,
     /// A token's name.

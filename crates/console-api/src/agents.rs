@@ -32,7 +32,7 @@ pub struct NewAgent {
     pub model: Option<String>,
     pub system_prompt: Option<String>,
     pub permission: Option<Permission>,
-    /// Take the place of an agent of this name, and keep its skills.
+    /// Replace an agent of this name, and keep its skills.
     #[serde(default)]
     pub replace: bool,
 }
@@ -41,7 +41,7 @@ pub struct NewAgent {
 pub struct AgentView {
     #[serde(flatten)]
     pub agent: Agent,
-    /// Those on which it has skills, by name.
+    /// The machines on which it has skills, by name.
     pub machines: Vec<SkillsOnMachine>,
 }
 
@@ -52,7 +52,7 @@ pub struct SkillsOnMachine {
     pub skills: Vec<SkillRef>,
 }
 
-/// Each skill is written `REPO/SKILL`. What is in `remove` goes first.
+/// Binds and unbinds an agent's skills, each written `REPO/SKILL`. Removals are applied first.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BindingChange {
@@ -66,16 +66,17 @@ pub struct BindingChange {
 /// What is bound on one machine.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct MachineBindings {
-    /// Those that have skills there.
+    /// The agents that have skills on the machine.
     pub agents: Vec<NamedAgent>,
-    /// The machine has taken this very set. If not, each job still brings its agent's skills.
+    /// The machine has accepted the current bindings. If not, each job still brings its agent's
+    /// skills.
     pub delivered: bool,
-    /// Why the machine does not take it.
+    /// Why the machine refuses the bindings.
     pub refusal: Option<String>,
 }
 
 impl Agent {
-    /// Makes a job this agent's. What the job says for itself stands.
+    /// Fills in a job's settings from this agent's. The job's own settings take precedence.
     pub fn apply(&self, mut spec: JobSpec, skills: Vec<SkillRef>) -> JobSpec {
         // A model's name means nothing to another runtime.
         if *spec.runtime.get_or_insert_with(|| self.runtime.clone()) == self.runtime {
@@ -94,12 +95,12 @@ impl MachineBindings {
     }
 }
 
-/// A skill as a person writes it.
+/// Formats a skill as `REPO/SKILL`.
 pub fn skill_path(skill: &SkillRef) -> String {
     format!("{}/{}", skill.repo, skill.name)
 }
 
-/// Cuts what a machine has listed down to what can be shown.
+/// Truncates a machine's list of skills to what can be shown.
 pub fn truncate_inventory(mut inventory: Inventory) -> Inventory {
     inventory.truncated |= inventory.skills.len() > MAX_LISTED_SKILLS;
     inventory.skills.truncate(MAX_LISTED_SKILLS);

@@ -80,7 +80,7 @@ pub struct NewDispatch {
     /// The job's id. With `all`, each job's is this, a dot and its machine's id.
     pub id: Option<Id>,
     pub plugin: Option<Id>,
-    /// A machine must have all of them.
+    /// The labels that a machine must all have.
     #[serde(default)]
     pub labels: BTreeSet<String>,
     /// Run it on each such machine, and not on the least busy one.
@@ -113,7 +113,7 @@ pub struct PlacedJob {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rerun {
-    /// The new job's.
+    /// The new job's id.
     pub id: Option<Id>,
 }
 

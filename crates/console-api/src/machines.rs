@@ -25,7 +25,7 @@ pub struct Machine {
     pub paired_at: Timestamp,
     /// When it last connected or disconnected.
     pub last_seen_at: Option<Timestamp>,
-    /// What a job can pick it by. Only the console sets these.
+    /// The labels by which a job can be placed on it. Only the console sets these.
     pub labels: BTreeSet<String>,
     pub load: Load,
     /// Why its last connection ended, or was refused.
@@ -46,18 +46,18 @@ pub struct LastError {
     pub message: String,
 }
 
-/// What is absent stays as it is.
+/// Changes a machine's name or labels. An absent field is left unchanged.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct MachineChange {
     pub name: Option<String>,
-    /// In place of those that it has.
+    /// Replaces all of its labels.
     pub labels: Option<BTreeSet<String>>,
     pub add_labels: BTreeSet<String>,
     pub remove_labels: BTreeSet<String>,
 }
 
-/// What a machine last said of itself.
+/// What a machine last reported about itself.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(rename = "Profile")]
@@ -99,7 +99,7 @@ pub struct GrantChange {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct RelayAddress {
     pub url: String,
-    /// Of the certificate that the console serves there, if it serves TLS.
+    /// The fingerprint of the certificate that the console serves there, if it serves TLS.
     pub fingerprint: Option<String>,
 }
 
@@ -119,12 +119,12 @@ pub struct MachineFilter {
     pub q: Option<String>,
     /// Only those whose name comes after this one, for paging.
     pub after: Option<String>,
-    /// By default there is none.
+    /// The most machines to list. By default there is no limit.
     pub limit: Option<u32>,
 }
 
 impl Machine {
-    /// One word for a listing.
+    /// Returns `online`, `offline` or `revoked`.
     pub fn state(&self) -> &'static str {
         match (self.revoked, self.online) {
             (true, _) => "revoked",

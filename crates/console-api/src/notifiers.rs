@@ -4,7 +4,7 @@ use ac_protocol::Id;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// A place that is told of approvals and of jobs' ends.
+/// A webhook or an ntfy topic that is notified of approvals and of ended jobs.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewNotifier {
@@ -26,7 +26,8 @@ pub enum NotifierKind {
     Ntfy,
 }
 
-/// The rest of its URL is often a secret, and is never given out.
+/// A notifier as it is listed. Only its host is shown, because the rest of its URL is often a
+/// secret.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Notifier {

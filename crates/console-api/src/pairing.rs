@@ -34,7 +34,7 @@ pub struct PairingApproval {
     pub replace: Option<String>,
     /// Add a new machine even if this one was paired before.
     pub as_new: bool,
-    /// Added to those that it has.
+    /// Labels to add to the machine.
     pub labels: BTreeSet<String>,
 }
 

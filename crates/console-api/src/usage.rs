@@ -4,17 +4,18 @@ use ac_protocol::coding::{Limit, Usage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// What models have taken.
+/// The tokens and money that coding jobs have used.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Ledger")]
 pub struct UsageReport {
     pub rows: Vec<UsageRow>,
     pub total: Usage,
-    /// The last that each runtime has reported of its provider's allowances.
+    /// The provider limits that each runtime last reported.
     pub limits: Vec<LimitRow>,
 }
 
-/// It has the dimensions that were asked for. A job with no repository has an empty `repo`.
+/// One group's usage. Only the dimensions that were asked for are set. A job with no repository has
+/// an empty `repo`.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct UsageRow {
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -14,7 +14,8 @@ use crate::{
     folder,
 };
 
-/// `to` must not exist, and appears only once it is whole. Gives how many logs it has.
+/// Copies a data folder, and returns the number of logs. `to` must not exist, and appears only when
+/// the copy is complete.
 pub fn backup(dir: &Path, to: &Path) -> Result<usize, OpenError> {
     if to.exists() {
         let taken = io::Error::new(io::ErrorKind::AlreadyExists, "it exists; name a new folder");
@@ -23,10 +24,11 @@ pub fn backup(dir: &Path, to: &Path) -> Result<usize, OpenError> {
     let source = dir.join(folder::DATABASE);
     source.metadata().map_err(OpenError::io("read", &source))?;
     let parent = to.parent().unwrap_or(to);
-    let draft = fs::create_dir_all(parent)
+    let staging = fs::create_dir_all(parent)
         .and_then(|()| tempfile::TempDir::with_prefix_in(".backup", parent));
-    let draft = draft.map_err(OpenError::io("write in", parent))?;
-    let (copy, logs) = (draft.path().join("copy"), Path::new(folder::LOGS));
+    let staging = staging.map_err(OpenError::io("write in", parent))?;
+    let copy = staging.path().join("copy");
+    let logs = Path::new(folder::LOGS);
     ac_os::files::create_private_dir(&copy.join(logs)).map_err(OpenError::io("create", &copy))?;
 
     let database = copy.join(folder::DATABASE);
@@ -38,18 +40,18 @@ pub fn backup(dir: &Path, to: &Path) -> Result<usize, OpenError> {
     let version = SCHEMA.check(&connection).map_err(unusable(&source))?;
     let is_converting =
         version > 1 && connection.prepare("SELECT 1 FROM logs_to_convert")?.exists([])?;
-    let marks: Vec<(i64, i64)> = connection
+    let log_lengths: Vec<(i64, i64)> = connection
         .prepare("SELECT seq, log_bytes FROM jobs WHERE log_bytes > 0")?
         .query_map([], |row| row.try_into())?
         .collect::<Result<_, _>>()?;
-    // A log only grows, so its start is what it was when the database was copied.
-    for &(job, len) in &marks {
+    // A log only grows, so its prefix matches the copy of the database.
+    for &(job, len) in &log_lengths {
         let name = logs.join(if version > 1 {
             JobLog::file_name(job)
         } else {
             OldLog { job, ..OldLog::default() }.file_name()
         });
-        match copy_start(
+        match copy_prefix(
             &dir.join(&name),
             &copy.join(&name),
             ac_log::HEADER_BYTES + len.cast_unsigned(),
@@ -67,10 +69,10 @@ pub fn backup(dir: &Path, to: &Path) -> Result<usize, OpenError> {
         return Err(OpenError::io("copy", dir)(cause));
     }
     for name in folder::SECRETS.into_iter().filter(|name| dir.join(name).exists()) {
-        copy_start(&dir.join(name), &copy.join(name), u64::MAX)
+        copy_prefix(&dir.join(name), &copy.join(name), u64::MAX)
             .map_err(OpenError::io("copy", &dir.join(name)))?;
     }
-    let count = marks.len();
+    let count = log_lengths.len();
     let finish = || {
         File::options().write(true).open(&database)?.sync_all()?;
         [&copy.join(logs), &copy].into_iter().try_for_each(|dir| ac_os::files::sync_dir(dir))?;
@@ -81,8 +83,9 @@ pub fn backup(dir: &Path, to: &Path) -> Result<usize, OpenError> {
     finish().map(|()| count).map_err(OpenError::io("create", to))
 }
 
-fn copy_start(from: &Path, to: &Path, len: u64) -> io::Result<()> {
-    let (source, mut copy) = (File::open(from)?, File::create_new(to)?);
+fn copy_prefix(from: &Path, to: &Path, len: u64) -> io::Result<()> {
+    let source = File::open(from)?;
+    let mut copy = File::create_new(to)?;
     copy.set_permissions(source.metadata()?.permissions())?;
     io::copy(&mut source.take(len), &mut copy)?;
     copy.sync_all()

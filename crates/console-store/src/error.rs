@@ -28,7 +28,7 @@ impl OpenError {
 /// One operation failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// For a reason that the caller can act on.
+    /// The request is refused, for a reason that the caller can act on.
     #[error(transparent)]
     Refused(#[from] Fault),
     #[error("the console's database failed: {0}")]
@@ -46,7 +46,7 @@ impl Error {
         Self::Refused(Fault::new(code, message))
     }
 
-    /// Logs what is the console's own failure.
+    /// Converts to the error that a client gets. An internal failure is logged too.
     pub fn into_fault(self) -> Fault {
         match self {
             Self::Refused(fault) => fault,

@@ -15,9 +15,9 @@ use crate::{OpenError, Result, secret};
 
 pub(crate) const DATABASE: &str = "console.db";
 pub(crate) const LOGS: &str = "logs";
-/// What a backup needs besides those two.
+/// The files that a backup needs besides the database and the logs.
 pub(crate) const SECRETS: [&str; 3] = [TOKEN_FILE, "cert.pem", "key.pem"];
-/// A command that looks for the console holds its lock for a moment.
+/// The lock is retried, because a command that looks for the console holds it for a moment.
 const LOCK_ATTEMPTS: u32 = 20;
 const LOCK_RETRY: Duration = Duration::from_millis(10);
 

@@ -1,8 +1,8 @@
 //! Bounds on the JSON from a machine that the console parses or keeps.
 //!
-//! Bytes alone are no bound: parsed, `[0,0,…]` takes dozens of times its size. And what was just
-//! shallow enough for a frame may be too deep to read back from a row, which would break every list
-//! that has the row.
+//! A limit on bytes is not enough: once parsed, `[0,0,…]` takes dozens of times its size. Depth is
+//! limited too, because JSON that just fits in a frame may be too deep to read back from a row,
+//! which would break every list that has the row.
 
 use std::fmt;
 
@@ -14,7 +14,7 @@ use serde::{
 
 pub const PROFILE: JsonBounds = JsonBounds { what: "description", bytes: 256 << 10, values: 4096 };
 pub const JOB: JsonBounds = JsonBounds { what: "record of a job", bytes: 256 << 10, values: 4096 };
-/// An answer that a page draws.
+/// For an answer that a page renders.
 pub const PANEL: JsonBounds = JsonBounds { what: "answer", bytes: MAX_BODY_BYTES, values: 250_000 };
 
 const MAX_DEPTH: usize = 64;
@@ -30,9 +30,9 @@ pub struct JsonBounds {
 impl JsonBounds {
     pub fn check(&self, json: &[u8]) -> Result<(), Fault> {
         let Self { what, bytes, values } = *self;
-        let walk = Walk { values_left: &mut { values }, depth_left: MAX_DEPTH };
+        let counter = Counter { values_left: &mut { values }, depth_left: MAX_DEPTH };
         if json.len() <= bytes
-            && walk.deserialize(&mut serde_json::Deserializer::from_slice(json)).is_ok()
+            && counter.deserialize(&mut serde_json::Deserializer::from_slice(json)).is_ok()
         {
             return Ok(());
         }
@@ -51,24 +51,25 @@ impl JsonBounds {
     }
 }
 
-/// The refusal in an answer's body. It may become a part of a job's record.
+/// Parses the error in an answer's body, within the bounds of a job's record, since it may be
+/// stored in one.
 pub fn refusal(body: &[u8]) -> Option<Fault> {
     JOB.check(body).ok().and_then(|()| Fault::from_body(body).ok())
 }
 
-/// Goes through one value, and keeps nothing of it.
-struct Walk<'a> {
+/// Counts the values and the depth of JSON without keeping any of it.
+struct Counter<'a> {
     values_left: &'a mut usize,
     depth_left: usize,
 }
 
-impl Walk<'_> {
-    fn inner(&mut self) -> Walk<'_> {
-        Walk { values_left: self.values_left, depth_left: self.depth_left - 1 }
+impl Counter<'_> {
+    fn inner(&mut self) -> Counter<'_> {
+        Counter { values_left: self.values_left, depth_left: self.depth_left - 1 }
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Walk<'_> {
+impl<'de> DeserializeSeed<'de> for Counter<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -86,7 +87,7 @@ macro_rules! accept {
     };
 }
 
-impl<'de> Visitor<'de> for Walk<'_> {
+impl<'de> Visitor<'de> for Counter<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,7 +1,7 @@
-//! Converts the logs of console data 1, which have the records of the API's binary stream.
+//! Converts the logs of data version 1, which hold the records of the API's binary stream.
 //!
-//! A new file is synced, then the database is switched to it, and only then may the old file go.
-//! So after an interruption at any step, the next start goes on and nothing is lost.
+//! A new file is fsynced, then the database is switched to it, and only then is the old file
+//! deleted. So after an interruption at any step, the next start continues and nothing is lost.
 
 use std::{
     fs::File,
@@ -14,8 +14,8 @@ use ac_protocol::{job::Event, limits::MAX_EVENT_BYTES};
 use bytes::BytesMut;
 
 use crate::{
-    Checkpoint, ConvertedLog, Db, JobLog, OldLog, OpenError, Result, Store, crash_point,
-    log_file::READ_BYTES, remove_unneeded_files,
+    ConvertedLog, Db, JobLog, OldLog, OpenError, Result, Store, crash_point, log_file::READ_BYTES,
+    remove_unneeded_files,
 };
 
 /// Logs in one transaction. Most are small, and syncing them together is far quicker.
@@ -77,7 +77,7 @@ fn convert(path: &Path, old: &OldLog, new: &JobLog) -> io::Result<ConvertedLog> 
     let mut unread = BytesMut::new();
     let mut chunk = vec![0; READ_BYTES];
     let mut position = 0;
-    // No sound record is as long as a chunk, so more than that unread is damage.
+    // No valid record is as long as a chunk, so more unparsed bytes than that mean damage.
     while unread.len() < READ_BYTES
         && let len @ 1.. = read(&mut chunk)
     {
@@ -87,13 +87,15 @@ fn convert(path: &Path, old: &OldLog, new: &JobLog) -> io::Result<ConvertedLog> 
         while let Some((event, len)) = take_event(&mut unread) {
             position += len;
             log.end.advance(&event);
-            if position <= old.ledger_bytes {
-                log.ledger_bytes = log.end.cursor;
+            if position <= old.usage_cursor {
+                log.usage_cursor = log.end.cursor;
             }
             events.push(event);
         }
         new.write(start.cursor, &events)?;
-        log.checkpoints.extend(Some(log.end).filter(|end: &Checkpoint| end.is_due_after(&start)));
+        if log.end.is_due_after(&start) {
+            log.checkpoints.push(log.end);
+        }
     }
     if position < old.bytes {
         let gap =
@@ -106,7 +108,7 @@ fn convert(path: &Path, old: &OldLog, new: &JobLog) -> io::Result<ConvertedLog> 
     Ok(log)
 }
 
-/// Takes a sound record off the front, and gives its length too.
+/// Takes a valid record off the front, and returns it with its length.
 fn take_event(unread: &mut BytesMut) -> Option<(Event, u64)> {
     let (kind, data, len) = Record::peek(unread)?;
     let kind = str::from_utf8(kind).ok()?.parse().ok().filter(|_| data.len() <= MAX_EVENT_BYTES)?;

@@ -8,10 +8,10 @@ use std::{
 use ac_log::{Batch, LogFile, Loss};
 use ac_protocol::{job::Event, limits::MAX_PIECE_BYTES};
 
-/// What the gap that stands for a whole log says.
+/// The text of the gap that replaces an expired log.
 pub const EXPIRED: &str = "the console's retention has removed this log";
 pub(crate) const READ_BYTES: usize = 2 * MAX_PIECE_BYTES;
-/// About how far apart a log's checkpoints are, and so the most that a reader passes to reach a place.
+/// The distance between a log's checkpoints, and so about the most that a reader scans to seek.
 const CHECKPOINT_BYTES: u64 = 1 << 20;
 
 /// One job's log. The database says how much of its file counts, so a torn tail does no harm.
@@ -21,10 +21,10 @@ pub struct JobLog {
     folder: PathBuf,
 }
 
-/// A place between two events, and what the log holds before it.
+/// A position between two events, with counts of what the log holds before it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Checkpoint {
-    /// The place, in bytes.
+    /// The position, in bytes.
     pub cursor: u64,
     pub events: u64,
     pub stdout_bytes: u64,
@@ -50,14 +50,14 @@ impl JobLog {
         self.file.write(cursor, events).map(drop)
     }
 
-    /// Makes what was written survive a power cut, and the file's name too if it is new.
+    /// Fsyncs the file, and its folder too if the file is new.
     pub fn sync(&self, is_new: bool) -> io::Result<()> {
         self.file.sync()?;
         if is_new { ac_os::files::sync_dir(&self.folder) } else { Ok(()) }
     }
 
-    /// At least one event, from a cursor before `limit`. Where none can be read, the one event is a
-    /// gap that says why, and the batch has a `loss`.
+    /// Reads at least one event, from a cursor before `limit`. If none can be read, the batch has a
+    /// `loss` and one gap event that says why.
     pub fn read(&self, cursor: u64, limit: u64) -> Batch {
         let mut batch = self.file.read(cursor, limit, READ_BYTES).unwrap_or_else(|error| {
             tracing::error!("{error}: {:?}", std::error::Error::source(&error));
@@ -88,7 +88,7 @@ impl Checkpoint {
         }
     }
 
-    /// Whether it is far enough from an earlier place to be worth keeping.
+    /// Whether this is far enough from an earlier position to be stored as a checkpoint.
     pub fn is_due_after(&self, earlier: &Self) -> bool {
         self.cursor / CHECKPOINT_BYTES > earlier.cursor / CHECKPOINT_BYTES
     }

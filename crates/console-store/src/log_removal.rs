@@ -4,7 +4,7 @@ use std::{fs, io, path::Path};
 
 use crate::{Result, Store};
 
-/// Removes the logs' files that nothing needs. One that cannot be removed is reported, and stays listed.
+/// Deletes the listed files. One that cannot be deleted is logged, and stays listed.
 pub async fn remove_unneeded_files(store: &Store, folder: &Path) -> Result<()> {
     let mut names = store.read(|db| db.files_to_remove()).await?;
     if names.is_empty() {
@@ -19,7 +19,7 @@ pub async fn remove_unneeded_files(store: &Store, folder: &Path) -> Result<()> {
             }
             _ => true,
         });
-        // Or a power cut could bring back a file that nothing lists any more.
+        // Without this fsync, a power cut could bring back a file that is no longer listed.
         ac_os::files::sync_dir(&folder).map(|()| names)
     };
     let removed = ac_os::thread::background(remove).await?;

@@ -1,4 +1,4 @@
-//! How the total for logs is shared.
+//! Shares the total size limit among jobs' logs.
 //!
 //! The logs of unfinished jobs cannot be removed, so they get a pool: what ended jobs' logs leave
 //! free, and at least half of the total. An eighth of that pool is kept for the start of each log.
@@ -12,9 +12,10 @@ use std::{
 
 use tokio::sync::{Notify, watch};
 
-/// Ended jobs' logs start to go when all but this part of the total is taken, so writers seldom wait.
+/// Removal of ended jobs' logs starts when less than this fraction of the total is free, so writers
+/// seldom wait.
 const HEADROOM_DIVISOR: u64 = 16;
-/// They go until this part more is free, so that each new log does not cost a search.
+/// Removal frees this fraction more than it must, so that each new log does not cost a search.
 const BATCH_DIVISOR: u64 = 64;
 
 const RESERVE_DIVISOR: u64 = 8;
@@ -23,14 +24,14 @@ const MAX_START_BYTES: u64 = 1 << 20;
 
 /// The bytes that logs take now, which can be more than the database counts yet.
 pub struct LogSpace {
-    usage: Mutex<Usage>,
+    accounting: Mutex<Accounting>,
     pressure: Notify,
     /// Counts the rounds of removal that have ended.
     rounds: watch::Sender<u64>,
 }
 
 #[derive(Debug)]
-struct Usage {
+struct Accounting {
     total: u64,
     ended: u64,
     /// By job.
@@ -40,17 +41,22 @@ struct Usage {
 
 impl LogSpace {
     pub fn new(total: u64, ended: u64, unfinished: HashMap<i64, u64>) -> Self {
-        let usage = Usage { total, ended, unfinished_sum: unfinished.values().sum(), unfinished };
-        Self { usage: usage.into(), pressure: Notify::new(), rounds: watch::Sender::new(0) }
+        let accounting =
+            Accounting { total, ended, unfinished_sum: unfinished.values().sum(), unfinished };
+        Self {
+            accounting: accounting.into(),
+            pressure: Notify::new(),
+            rounds: watch::Sender::new(0),
+        }
     }
 
     /// Lets an unfinished job's log grow. `choose` gets the largest size that the log may have, and
     /// returns its new size. Both happen under one lock, so two logs cannot take the same space.
     pub fn grow(&self, job: i64, choose: impl FnOnce(u64) -> u64) {
-        let mut usage = self.usage();
-        let size = choose(usage.share_of(job));
-        usage.resize(job, size);
-        if usage.excess() > 0 {
+        let mut accounting = self.accounting();
+        let size = choose(accounting.share_of(job));
+        accounting.resize(job, size);
+        if accounting.excess() > 0 {
             self.pressure.notify_one();
         }
     }
@@ -63,11 +69,12 @@ impl LogSpace {
     /// Waits until all that is counted fits in the total. `false` means that no room could be made.
     pub async fn await_room(&self) -> bool {
         let mut rounds = self.rounds.subscribe();
-        // A round that is under way may have begun too early to make room for this caller.
+        // Wait for two rounds, since one that is running may have begun too early to make room for
+        // this caller.
         let last_round = *rounds.borrow_and_update() + 2;
         loop {
             let is_last = *rounds.borrow_and_update() >= last_round;
-            if self.usage().fits() {
+            if self.accounting().fits() {
                 return true;
             }
             if is_last {
@@ -78,21 +85,21 @@ impl LogSpace {
         }
     }
 
-    /// A job has ended, so its log can be removed from now on.
-    pub fn end(&self, job: i64) {
-        let mut usage = self.usage();
-        let size = usage.unfinished.remove(&job).unwrap_or(0);
-        usage.unfinished_sum -= size;
-        usage.ended += size;
+    /// Counts a job's log as ended, so that it can be removed from now on.
+    pub fn mark_ended(&self, job: i64) {
+        let mut accounting = self.accounting();
+        let size = accounting.unfinished.remove(&job).unwrap_or(0);
+        accounting.unfinished_sum -= size;
+        accounting.ended += size;
     }
 
     pub fn set_ended_bytes(&self, bytes: u64) {
-        self.usage().ended = bytes;
+        self.accounting().ended = bytes;
     }
 
     /// How many bytes of ended jobs' logs should go.
     pub fn excess(&self) -> u64 {
-        self.usage().excess()
+        self.accounting().excess()
     }
 
     /// Waits until there may be an [`excess`](Self::excess). [`end_round`](Self::end_round) must follow.
@@ -104,12 +111,12 @@ impl LogSpace {
         self.rounds.send_modify(|rounds| *rounds += 1);
     }
 
-    fn usage(&self) -> MutexGuard<'_, Usage> {
-        self.usage.lock().unwrap_or_else(PoisonError::into_inner)
+    fn accounting(&self) -> MutexGuard<'_, Accounting> {
+        self.accounting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Usage {
+impl Accounting {
     fn soft_limit(&self) -> u64 {
         self.total - self.total / HEADROOM_DIVISOR
     }
@@ -128,7 +135,8 @@ impl Usage {
     }
 
     fn fits(&self) -> bool {
-        // With nothing left to remove, only the marks of gaps can have passed the total.
+        // With nothing left to remove, only gap events can have passed the total, and they are
+        // allowed to.
         self.ended == 0 || self.ended + self.unfinished_sum <= self.total
     }
 
@@ -146,43 +154,46 @@ mod tests {
 
     const TOTAL: u64 = 1600;
 
-    fn usage(ended: u64) -> Usage {
-        Usage { total: TOTAL, ended, unfinished: HashMap::new(), unfinished_sum: 0 }
+    fn accounting(ended: u64) -> Accounting {
+        Accounting { total: TOTAL, ended, unfinished: HashMap::new(), unfinished_sum: 0 }
     }
 
     #[test]
     fn a_flood_pushes_out_at_most_a_quarter_and_leaves_room_for_the_next_job() {
-        let mut usage = usage(1500);
-        usage.resize(1, usage.share_of(1));
-        assert!(usage.excess() <= TOTAL / 4, "{usage:?}");
-        assert!(usage.share_of(2) >= TOTAL / 10, "{usage:?}");
+        let mut accounting = accounting(1500);
+        accounting.resize(1, accounting.share_of(1));
+        assert!(accounting.excess() <= TOTAL / 4, "{accounting:?}");
+        assert!(accounting.share_of(2) >= TOTAL / 10, "{accounting:?}");
     }
 
     #[test]
     fn any_number_of_floods_leaves_ended_jobs_their_half() {
         for ended in [0, 100, 750, 1500] {
-            let mut usage = usage(ended);
+            let mut accounting = accounting(ended);
             for job in 0..100 {
-                usage.resize(job, usage.share_of(job));
+                accounting.resize(job, accounting.share_of(job));
             }
-            let spared = ended.min(usage.soft_limit() / 2);
-            assert!(usage.unfinished_sum + spared <= usage.soft_limit(), "{usage:?}");
+            let spared = ended.min(accounting.soft_limit() / 2);
+            assert!(
+                accounting.unfinished_sum + spared <= accounting.soft_limit(),
+                "{accounting:?}"
+            );
         }
     }
 
     #[test]
     fn floods_that_come_one_after_another_leave_a_start_for_the_next_job() {
-        let mut usage = Usage { total: 20 << 30, ..usage(20 << 30) };
+        let mut accounting = Accounting { total: 20 << 30, ..accounting(20 << 30) };
         for job in 0..1000 {
-            usage.resize(job, usage.share_of(job));
+            accounting.resize(job, accounting.share_of(job));
         }
-        assert_eq!(usage.share_of(1000), MAX_START_BYTES);
+        assert_eq!(accounting.share_of(1000), MAX_START_BYTES);
     }
 
     #[test]
     fn with_the_default_limits_a_log_reaches_its_own_cap_in_a_full_console() {
         let defaults = crate::Retention::default();
         let total = defaults.max_total_bytes;
-        assert!(Usage { total, ..usage(total) }.share_of(1) >= defaults.max_log_bytes);
+        assert!(Accounting { total, ..accounting(total) }.share_of(1) >= defaults.max_log_bytes);
     }
 }

@@ -16,16 +16,17 @@ pub struct Retention {
     pub max_total_bytes: u64,
 }
 
-/// What is not given stays as the console's folder has it, or a start without flags would delete logs.
+/// Changes to the stored settings. An absent one keeps its stored value, so that a start without
+/// flags cannot delete logs.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct RetentionChange {
     /// For the logs of ended jobs, and the answers to other verbs.
     pub log_age: Option<Duration>,
     /// For ended jobs themselves, their usage, and the record of who did what.
     pub history_age: Option<Duration>,
-    /// Of one log.
+    /// The size limit of one log.
     pub max_log_bytes: Option<u64>,
-    /// Of all logs together.
+    /// The size limit of all logs together.
     pub max_total_bytes: Option<u64>,
 }
 

@@ -1,12 +1,13 @@
-//! Tokens. Each has 256 random bits, so a plain hash protects it and guessing needs no limit.
+//! Generates and hashes tokens. Each has 256 random bits, so an unsalted hash protects it and
+//! guessing needs no rate limit.
 
 use ac_protocol::Id;
 use sha2::{Digest, Sha256};
 
-/// What is stored and compared in a token's place, which also keeps timing from revealing it.
+/// A token's SHA-256. Only this is stored and compared, so timing cannot reveal the token.
 pub type Hash = [u8; 32];
 
-/// The prefix says what a leaked token is for.
+/// Makes a new token. The prefix says what a leaked one is for.
 pub fn generate(prefix: &str) -> String {
     format!("{prefix}_{}", hex::encode(random::<32>()))
 }

@@ -12,18 +12,18 @@ export class Refusal extends Error {}
  * Posts to a route. For a verb, this waits for the machine's answer and gives that.
  * @param {string} path
  * @param {Record<string, any>} body
- * @param {(text: string) => void} tell is told why it takes a while
+ * @param {(text: string) => void} showStatus is called with the reason for a delay
  * @returns {Promise<any>}
  */
-export async function call(path, body, tell) {
+export async function call(path, body, showStatus) {
   if (!path.endsWith("/requests")) return post(path, body);
-  // The same id finds the same request, so it can simply be sent again.
+  // A request is idempotent by its id, so it can simply be sent again.
   for (let hold = 1000; ; hold = HOLD_MS) {
     const { state, answer } = await post(`${path}?holdMs=${hold}`, body);
     if (answer?.ok === false) throw new Refusal(answer.error);
     // A job has a page of its own to be waited for on.
     if (answer || body.verb === "jobs.start") return { ...answer, id: body.id };
-    tell(state === "waiting" ? "Waiting for the machine to connect…" : "Waiting for the machine…");
+    showStatus(state === "waiting" ? "Waiting for the machine to connect…" : "Waiting for the machine…");
   }
 }
 
@@ -50,7 +50,7 @@ export function sleep(milliseconds) {
 }
 
 /**
- * Markup from the console's own templates, which have escaped all else.
+ * Parses HTML from the console's own templates, which have escaped all other text.
  * @param {string} html
  */
 export function parse(html) {
@@ -60,7 +60,7 @@ export function parse(html) {
 }
 
 /**
- * An element that the templates are sure to have made.
+ * Finds an element that the templates always render, or throws.
  * @template {Element} T
  * @param {ParentNode} parent
  * @param {string} selector

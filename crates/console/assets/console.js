@@ -1,4 +1,4 @@
-// Wires a page up. The console draws everything, and scripts only ask it to act and to draw again.
+// Sets up a page's event handlers. The server renders all HTML, and scripts only call the API and refresh.
 
 import { find } from "./api.js";
 import { bodyOf, submit } from "./forms.js";
@@ -30,7 +30,7 @@ document.addEventListener("change", async ({ target }) => {
       listRepositories();
       void refresh();
     } else if (target.name === "agent") {
-      takeAgentsPermission();
+      applyAgentPermission();
     }
     showFields();
   }
@@ -54,14 +54,14 @@ document.addEventListener("keydown", ({ target, key, ctrlKey, metaKey }) => {
 });
 
 document.addEventListener("visibilitychange", () => document.hidden || void refresh());
-document.addEventListener("drawn", onDrawn);
+document.addEventListener("rendered", onRendered);
 // On a slow link an agent can be chosen before this script is here to hear of it.
-if (newJob && choice("agent").value && !choice("agent").selectedOptions[0]?.defaultSelected) takeAgentsPermission();
-onDrawn();
+if (newJob && selectNamed("agent").value && !selectNamed("agent").selectedOptions[0]?.defaultSelected) applyAgentPermission();
+onRendered();
 listRepositories();
 void keepLive();
 
-function onDrawn() {
+function onRendered() {
   const frame = document.querySelector("#log");
   if (frame instanceof HTMLElement && frame !== log?.frame) log = new Log(frame);
   watchPanels();
@@ -69,20 +69,20 @@ function onDrawn() {
 }
 
 /** @param {string} name */
-function choice(name) {
+function selectNamed(name) {
   return find(document, `#new-job [name="${name}"]`, HTMLSelectElement);
 }
 
-function takeAgentsPermission() {
-  choice("job.permission").value = choice("agent").selectedOptions[0]?.dataset.permission ?? "";
+function applyAgentPermission() {
+  selectNamed("job.permission").value = selectNamed("agent").selectedOptions[0]?.dataset.permission ?? "";
 }
 
 /** Leaves in the form for a new job only what applies. */
 function showFields() {
   if (!newJob) return;
-  const agent = choice("agent").selectedOptions[0]?.dataset;
-  const runtime = agent?.runtime ?? choice("job.runtime").value;
-  const applies = { labels: choice("machine").value === "*", unnamed: !agent?.runtime, command: !runtime, runtime: Boolean(runtime) };
+  const agent = selectNamed("agent").selectedOptions[0]?.dataset;
+  const runtime = agent?.runtime ?? selectNamed("job.runtime").value;
+  const applies = { labels: selectNamed("machine").value === "*", unnamed: !agent?.runtime, command: !runtime, runtime: Boolean(runtime) };
   for (const [name, isShown] of Object.entries(applies)) {
     const fields = find(newJob, `[data-when=${name}]`, HTMLFieldSetElement);
     fields.hidden = fields.disabled = !isShown;
@@ -93,8 +93,8 @@ function showFields() {
 }
 
 function listRepositories() {
-  if (newJob && choice("machine").value !== "*") {
-    void load(find(newJob, "#repos", HTMLElement), `machine=${choice("machine").value}&kind=repo-names`);
+  if (newJob && selectNamed("machine").value !== "*") {
+    void load(find(newJob, "#repos", HTMLElement), `machine=${selectNamed("machine").value}&kind=repo-names`);
   }
 }
 
@@ -103,7 +103,7 @@ function listRepositories() {
  * @param {Record<string, any>} fields
  */
 function startJob(form, { machine, agent, script, job, labels, all }) {
-  const isWindows = choice("machine").selectedOptions[0]?.dataset.os === "windows";
+  const isWindows = selectNamed("machine").selectedOptions[0]?.dataset.os === "windows";
   if (script) job.command = isWindows ? ["cmd", "/C", script] : ["sh", "-c", script];
   if (machine === "*") void submit(form, "dispatches", { labels, all, agent, job }, "open");
   else void submit(form, `machines/${machine}/requests`, { verb: "jobs.start", agent, body: job }, "open");

@@ -18,7 +18,7 @@ const TYPES = {
 };
 
 /** @type {WeakMap<HTMLFormElement, {input: string, id: string}>} calls whose outcome is not known */
-const unsettled = new WeakMap();
+const unanswered = new WeakMap();
 
 /**
  * @param {HTMLFormElement} form
@@ -47,35 +47,36 @@ export function bodyOf(form, button) {
 export async function submit(form, path, body, then) {
   const output = find(form, "output", HTMLOutputElement);
   /** @type {(text: string, isBad?: boolean) => void} */
-  const tell = (text, isBad = false) => {
+  const showStatus = (text, isBad = false) => {
     output.className = isBad ? "bad" : "";
     output.textContent = text;
   };
   if (/(requests|dispatches|rerun)$/.test(path)) {
     // Pressing again after a lost answer must not start a second job.
-    const [input, earlier] = [path + JSON.stringify(body), unsettled.get(form)];
+    const input = path + JSON.stringify(body);
+    const earlier = unanswered.get(form);
     body.id = earlier?.input === input ? earlier.id : newId();
-    unsettled.set(form, { input, id: body.id });
+    unanswered.set(form, { input, id: body.id });
   }
-  tell("");
+  showStatus("");
   form.setAttribute("aria-busy", "true");
   let isLeaving = false;
   try {
-    const answer = await call(path, body, tell);
-    unsettled.delete(form);
-    tell("");
-    await conclude(form, output, then, answer);
+    const answer = await call(path, body, showStatus);
+    unanswered.delete(form);
+    showStatus("");
+    await afterSuccess(form, output, then, answer);
     // Until the next page has come, another press would start another job.
     isLeaving = then === "open";
     return true;
   } catch (error) {
-    if (error instanceof Refusal) unsettled.delete(form);
-    tell(error instanceof Refusal ? error.message : "The console did not answer. Try again.", true);
+    if (error instanceof Refusal) unanswered.delete(form);
+    showStatus(error instanceof Refusal ? error.message : "The console did not answer. Try again.", true);
     return false;
   } finally {
-    const free = () => form.removeAttribute("aria-busy");
-    if (isLeaving) addEventListener("pageshow", free, { once: true });
-    else free();
+    const clearBusy = () => form.removeAttribute("aria-busy");
+    if (isLeaving) addEventListener("pageshow", clearBusy, { once: true });
+    else clearBusy();
   }
 }
 
@@ -97,7 +98,7 @@ function valueOf(field, button) {
  * @param {string} then
  * @param {any} answer
  */
-async function conclude(form, output, then, answer) {
+async function afterSuccess(form, output, then, answer) {
   if (then === "open") {
     const jobs = answer.jobs ?? [answer];
     // Those of one dispatch have the same start.

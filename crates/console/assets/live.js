@@ -1,84 +1,84 @@
-// Keeps the parts of a page that have `data-live` as the console would draw them now.
+// Keeps the parts of a page that have `data-live` up to date.
 //
 // It polls. A stream for each tab would use up the six connections that a browser allows a site.
 
 import { find, sleep } from "./api.js";
 
-const QUICK_MS = 700;
-const USUAL_MS = 3000;
-/** What scripts fill in, and the console's drawing must not undo. */
-const OWN = "output, [data-own], [data-panel]";
+const FAST_POLL_MS = 700;
+const POLL_MS = 3000;
+/** Elements that scripts fill in, which a refresh must not overwrite. */
+const CLIENT_OWNED = "output, [data-own], [data-panel]";
 
-let turn = 0;
+let latestRefresh = 0;
 
 export async function keepLive() {
   for (;;) {
-    await sleep(document.querySelector("[data-pace=quick]") ? QUICK_MS : USUAL_MS);
+    await sleep(document.querySelector("[data-pace=quick]") ? FAST_POLL_MS : POLL_MS);
     if (!document.hidden) await refresh();
   }
 }
 
 export async function refresh() {
-  const mine = ++turn;
+  const thisRefresh = ++latestRefresh;
   const response = await fetch(location.href).catch(() => null);
   const html = await response?.text().catch(() => null);
-  // An answer that was overtaken would put the page back.
-  if (mine !== turn) return;
+  // A later refresh has begun, so this response is stale.
+  if (thisRefresh !== latestRefresh) return;
   const outage = find(document, "#outage", HTMLElement);
-  const trouble = response?.status === 401 ? "You are signed out. Load the page again." : "The console cannot be reached. Jobs go on, and this page will catch up.";
+  const message = response?.status === 401 ? "You are signed out. Load the page again." : "The console cannot be reached. Jobs go on, and this page will catch up.";
   outage.hidden = Boolean(html && response && response.status !== 401 && response.status < 500);
-  if (!outage.hidden && outage.textContent !== trouble) outage.textContent = trouble;
+  if (!outage.hidden && outage.textContent !== message) outage.textContent = message;
   if (!html || !response?.ok) return;
 
   const fresh = new DOMParser().parseFromString(html, "text/html");
   const page = document.documentElement;
   const wasAtEnd = scrollY > 0 && page.scrollHeight - scrollY - innerHeight < 40;
   for (const part of document.querySelectorAll("[data-live]")) {
-    const drawn = fresh.getElementById(part.id);
-    if (drawn) update(part, drawn);
+    const rendered = fresh.getElementById(part.id);
+    if (rendered) update(part, rendered);
   }
   document.title = fresh.title;
   if (wasAtEnd && document.querySelector("[data-pace=quick] #conversation")) scrollTo(0, page.scrollHeight);
-  document.dispatchEvent(new Event("drawn"));
+  document.dispatchEvent(new Event("rendered"));
 }
 
 /**
- * Makes an element like another in place, which keeps the focus, what is typed and what is unfolded.
+ * Patches an element to match another, which keeps the focus, typed text and open `details`.
  * @param {Element} old
- * @param {Element} drawn
+ * @param {Element} rendered
  */
-export function update(old, drawn) {
-  for (const name of new Set([...old.getAttributeNames(), ...drawn.getAttributeNames()])) {
-    const value = drawn.getAttribute(name);
+export function update(old, rendered) {
+  for (const name of new Set([...old.getAttributeNames(), ...rendered.getAttributeNames()])) {
+    const value = rendered.getAttribute(name);
     if (name === "open" || name === "aria-busy" || value === old.getAttribute(name)) continue;
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
     if (name === "checked" && old instanceof HTMLInputElement) old.checked = value !== null;
   }
   let next = old.firstChild;
-  for (const child of [...drawn.childNodes]) {
-    const candidates = keyOf(child) ? [...following(next)] : next ? [next] : [];
+  for (const child of [...rendered.childNodes]) {
+    const candidates = keyOf(child) ? [...siblingsFrom(next)] : next ? [next] : [];
     const same = candidates.find((node) => isSame(node, child));
     if (!same) {
       old.insertBefore(child, next);
       continue;
     }
-    for (const passed of following(next)) {
+    for (const passed of siblingsFrom(next)) {
       if (passed === same) break;
       passed.remove();
     }
     next = same.nextSibling;
     if (same instanceof Element && child instanceof Element) {
-      if (!same.matches(OWN) && !same.isEqualNode(child)) update(same, child);
+      if (!same.matches(CLIENT_OWNED) && !same.isEqualNode(child)) update(same, child);
     } else if (same.nodeValue !== child.nodeValue) {
       same.nodeValue = child.nodeValue;
     }
   }
-  for (const rest of following(next)) rest.remove();
+  for (const rest of siblingsFrom(next)) rest.remove();
 }
 
 /**
- * A button must never come to stand for another action while it has the focus.
+ * The key by which nodes are matched, so that a focused button never turns into another action.
  * @param {Node} node
  */
 function keyOf(node) {
@@ -94,7 +94,7 @@ function isSame(a, b) {
 }
 
 /** @param {ChildNode | null} node */
-function* following(node) {
+function* siblingsFrom(node) {
   while (node) {
     const current = node;
     node = node.nextSibling;

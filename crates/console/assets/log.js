@@ -87,34 +87,34 @@ export class Log {
   /** Takes what is new of the last chunk that is held, and goes on from there if it follows. */
   async #catchUp() {
     const last = this.#chunks.at(-1);
-    if (!last || (!this.#isFollowing && this.#isWhole(last))) return;
+    if (!last || (!this.#isFollowing && this.#isComplete(last))) return;
     const before = this.#chunks.at(-2);
-    if (before && !this.#isWhole(before)) update(before, await this.#fetch(numberOf(before)));
+    if (before && !this.#isComplete(before)) update(before, await this.#fetch(numberOf(before)));
     update(last, await this.#fetch(numberOf(last)));
     if (this.#isFollowing && this.#lastNumber - numberOf(last) >= MAX_CHUNKS) {
       this.view.replaceChildren(await this.#fetch(""));
     }
     while (this.#isFollowing && (await this.#append()));
-    await this.#settle();
+    await this.#loadNearView();
   }
 
   /**
    * Whether a chunk could no longer change when it was fetched. The last two lines of a log can.
    * @param {HTMLElement} chunk
    */
-  #isWhole(chunk) {
+  #isComplete(chunk) {
     return "ended" in chunk.dataset || Number(chunk.dataset.lines) > (numberOf(chunk) + 1) * this.chunkLines + 1;
   }
 
   async #append() {
     const last = this.#chunks.at(-1);
     if (!last || numberOf(last) >= this.#lastNumber) return false;
-    if (!this.#isWhole(last)) update(last, await this.#fetch(numberOf(last)));
+    if (!this.#isComplete(last)) update(last, await this.#fetch(numberOf(last)));
     const chunk = await this.#fetch(numberOf(last) + 1);
     if (numberOf(chunk) <= numberOf(last)) return false;
     this.view.append(chunk);
     if (this.#chunks.length > MAX_CHUNKS) this.#keepInPlace(last, () => this.#chunks[0]?.remove());
-    // Or the scroll event of that would pass for the reader's, and end the following.
+    // Otherwise the resulting scroll event would look like the reader's, and turn following off.
     if (this.#isFollowing) this.view.scrollTop = this.view.scrollHeight;
     return true;
   }
@@ -137,8 +137,8 @@ export class Log {
     this.view.scrollTop = anchor.offsetTop - before;
   }
 
-  /** Fetches what the view is about to come to. */
-  async #settle() {
+  /** Fetches the chunks that the view is about to reach. */
+  async #loadNearView() {
     const { view } = this;
     if (this.#isFollowing) view.scrollTop = view.scrollHeight;
     if (view.scrollTop < NEAR_PIXELS) await this.#prepend();
@@ -158,7 +158,7 @@ export class Log {
     this.#isExtending = true;
     void this.#enqueue(() => {
       this.#isExtending = false;
-      return this.#settle();
+      return this.#loadNearView();
     });
   }
 
@@ -173,7 +173,7 @@ export class Log {
       this.view.replaceChildren(await this.#fetch(""));
       this.#marked = 0;
       this.#follow(true);
-      await this.#settle();
+      await this.#loadNearView();
     });
   }
 
@@ -192,7 +192,7 @@ export class Log {
       }
       this.#follow(false);
       this.view.scrollTop = (document.getElementById(`L${line}`)?.offsetTop ?? 0) - this.view.clientHeight / 3;
-      await this.#settle();
+      await this.#loadNearView();
     });
   }
 

@@ -1,4 +1,4 @@
-//! The pairing endpoints, which are the only ones open to anyone.
+//! The OAuth endpoints for pairing, which need no credential.
 
 use std::{net::SocketAddr, sync::Arc};
 

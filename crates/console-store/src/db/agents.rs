@@ -7,16 +7,17 @@ use super::{Db, json};
 use crate::{Error, Result};
 
 const MAX_AGENTS: u32 = 100;
-/// It stands in menus and tables.
+/// A name must fit in menus and tables.
 const MAX_AGENT_NAME_BYTES: usize = 64;
 const MAX_MODEL_BYTES: usize = 200;
 /// A runtime may get it as one argument, and Linux allows those 128 KiB.
 pub const MAX_SYSTEM_PROMPT_BYTES: usize = 32 << 10;
 
 impl Db<'_> {
-    /// Gives the agent as it is stored, and whether it took another's place.
+    /// Saves an agent. Returns it as stored, and whether it replaced another.
     pub fn save_agent(self, new: NewAgent) -> Result<(Agent, bool)> {
-        let (may_replace, agent) = (new.replace, checked(new)?);
+        let may_replace = new.replace;
+        let agent = validate(new)?;
         let name = agent.name.as_str();
         let is_known = self.count("SELECT count(*) FROM agents WHERE name = ?", [name])? > 0;
         if is_known && !may_replace {
@@ -44,7 +45,7 @@ impl Db<'_> {
             .ok_or_else(|| Error::refused(ErrorCode::NotFound, unknown()))
     }
 
-    /// Gives the machines on which it had skills too.
+    /// Removes an agent and its bindings. Returns it, and the machines on which it had skills.
     pub fn remove_agent(self, name: &Id) -> Result<(Agent, Vec<Id>)> {
         let agent = self.agent(name)?;
         let machines = self.unbind_everywhere(&agent.name)?;
@@ -53,7 +54,7 @@ impl Db<'_> {
     }
 }
 
-fn checked(new: NewAgent) -> Result<Agent> {
+fn validate(new: NewAgent) -> Result<Agent> {
     let invalid = |message: String| Error::refused(ErrorCode::Invalid, message);
     let name = new.name.as_str().to_ascii_lowercase().parse::<Id>().ok();
     let name =
@@ -64,7 +65,8 @@ fn checked(new: NewAgent) -> Result<Agent> {
     if runtime.parse::<Id>().is_err() {
         return Err(invalid("name a runtime, such as claude or codex".into()));
     }
-    let (model, system_prompt) = (new.model.and_then(clean), new.system_prompt.and_then(clean));
+    let model = new.model.and_then(normalize_text);
+    let system_prompt = new.system_prompt.and_then(normalize_text);
     if model.as_ref().is_some_and(|it| it.len() > MAX_MODEL_BYTES || it.contains(char::is_control))
     {
         return Err(invalid(format!("a model is one line of at most {MAX_MODEL_BYTES} bytes")));
@@ -80,8 +82,8 @@ fn checked(new: NewAgent) -> Result<Agent> {
     Ok(Agent { name, runtime, model, system_prompt, permission: new.permission })
 }
 
-/// The same text from any editor, or nothing if it is blank.
-fn clean(text: String) -> Option<String> {
+/// Normalises a byte order mark, outer spaces and line endings. Returns `None` for blank text.
+fn normalize_text(text: String) -> Option<String> {
     let text = text.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n");
-    Some(text).filter(|text| !text.is_empty())
+    if text.is_empty() { None } else { Some(text) }
 }

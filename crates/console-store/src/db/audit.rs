@@ -1,4 +1,5 @@
-//! Who did what. Each entry is written in the transaction of its deed.
+//! The audit log, which the API calls "activity" and the database `actions`. An entry is saved in
+//! the same transaction as the change that it describes.
 
 use ac_console_api::{AuditEntry, AuditFilter};
 use ac_protocol::Id;

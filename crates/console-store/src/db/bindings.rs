@@ -9,7 +9,7 @@ use ac_protocol::{
 use super::{Db, id};
 use crate::{Error, Result};
 
-/// These four keep a machine's whole set well within the 1 MiB that it takes as a verb's input.
+/// These four limits keep a machine's bindings well within the 1 MiB of a verb's input.
 const MAX_SKILLS_PER_AGENT: u32 = 64;
 const MAX_BINDINGS_PER_MACHINE: u32 = 1000;
 const MAX_REPO_BYTES: usize = 255;
@@ -17,11 +17,13 @@ const MAX_SKILL_BYTES: usize = 128;
 const MAX_REFUSAL_CHARS: usize = 300;
 
 impl Db<'_> {
-    /// Says whether anything changed. Binding what is bound is no error, but unbinding what is not
-    /// is one, since a typo would leave the skill in place.
+    /// Binds and unbinds skills, and returns whether anything changed. Binding is idempotent.
+    /// Unbinding a skill that is not bound is an error, since a typo would otherwise leave the
+    /// skill in place.
     pub fn change_bindings(self, machine: &Id, change: &BindingChange) -> Result<bool> {
         let agent = self.agent(&change.agent)?.name;
-        let (key, before) = ((machine.as_str(), agent.as_str()), self.skills_of(machine, &agent)?);
+        let key = (machine.as_str(), agent.as_str());
+        let before = self.skills_of(machine, &agent)?;
         let mut after = before.clone();
         for skill in change.remove.iter().map(|text| parse(text)) {
             let skill = skill?;
@@ -88,13 +90,13 @@ impl Db<'_> {
         Ok(MachineBindings { agents: self.bound_agents(&machine.id)?, delivered, refusal })
     }
 
-    /// `None` for a machine on which nothing was ever bound.
+    /// The revision of a machine's bindings, or `None` if nothing was ever bound on it.
     pub fn bindings_revision(self, machine: &Id) -> Result<Option<i64>> {
         let sql = "SELECT revision FROM binding_sets WHERE machine = ?";
         self.first(sql, [machine.as_str()], |row| row.get(0))
     }
 
-    /// Keeps what a machine has said to one revision of its set.
+    /// Records whether a machine accepted one revision of its bindings.
     pub fn record_bindings_answer(
         self,
         machine: &Id,
@@ -106,7 +108,7 @@ impl Db<'_> {
         self.execute(sql, (revision, refusal, machine.as_str())).map(drop)
     }
 
-    /// Gives the machines that this changes.
+    /// Removes all of an agent's bindings, and returns the machines that had some.
     pub(super) fn unbind_everywhere(self, agent: &Id) -> Result<Vec<Id>> {
         let sql = "SELECT DISTINCT machine FROM bindings WHERE agent = ?";
         let machines = self.all(sql, [agent.as_str()], |row| id(row, 0))?;

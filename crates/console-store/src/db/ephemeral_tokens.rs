@@ -7,7 +7,8 @@ use crate::{
     secret::{self, Hash},
 };
 
-/// A secret that lapses. Only its hash is stored.
+/// The kinds of token that expire, which the database calls `tickets`. Only a token's hash is
+/// stored.
 #[derive(Debug, Clone, Copy)]
 pub enum EphemeralToken {
     Enrolment,
@@ -46,7 +47,8 @@ impl Db<'_> {
         self.execute("INSERT INTO tickets VALUES (?, ?, ?, ?, ?)", row).map(|_| token)
     }
 
-    /// Gives its issuer, who may no longer count, and its content.
+    /// Finds an unexpired token, and returns its issuer's hash and its content. The issuer may have
+    /// been revoked since.
     pub fn ephemeral_token<T: DeserializeOwned>(
         self,
         kind: EphemeralToken,

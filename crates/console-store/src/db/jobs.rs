@@ -13,15 +13,17 @@ use super::{
 };
 use crate::{Error, Result, now, secret};
 
-/// Unfinished jobs that one machine may tell of, which is several times what an agent holds.
+/// The limit on one machine's unfinished agent-initiated jobs. It is several times what an agent
+/// holds.
 const MAX_ADOPTED: u32 = 5000;
 
-/// A revoked machine cannot be answered.
+/// SQL for a job in which an approval waits. A revoked machine's do not count, since it cannot be
+/// answered.
 const AWAITS_APPROVAL: &str =
     "asks AND EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0)";
-/// Of what a machine says that its own job runs, or in which repository.
+/// How much of a reported label or repository name is indexed for search.
 const MAX_LABEL_CHARS: usize = 400;
-/// The index of words knows nothing shorter.
+/// The trigram index cannot find shorter text.
 const MIN_INDEXED_CHARS: usize = 3;
 
 const SELECT: &str = "SELECT j.seq, request, job, j.machine, name, stream_offset, log_capped, gaps,
@@ -31,24 +33,27 @@ const SELECT: &str = "SELECT j.seq, request, job, j.machine, name, stream_offset
     FROM jobs AS j JOIN machines AS m ON m.id = j.machine
     LEFT JOIN requests AS unsent ON unsent.seq = request AND sent = 0 AND answered = 0";
 
-/// A job. Unless its machine is revoked, that reads as offline: only the hub knows better.
+/// A stored job. Its machine reads as offline or revoked, since the database does not know who is
+/// connected.
 #[derive(Debug, Clone)]
 pub struct JobRow {
     pub seq: i64,
     pub request: Option<i64>,
     /// Its request has not left the console.
     pub is_unsent: bool,
-    /// What its machine calls it.
+    /// The job's id on its machine. It differs from the console's only after a collision.
     pub remote_id: Id,
     pub view: JobView,
     pub position: LogPosition,
 }
 
 impl JobRow {
-    /// The job as ended by something other than its machine's result.
+    /// Returns the job as ended by the console, without a result from its machine.
     pub fn ended_by(&self, status: Status, fault: Fault, now: Timestamp) -> Job {
         let mut job = self.view.job.clone();
-        (job.status, job.ended_at, job.error) = (status, Some(now), Some(fault));
+        job.status = status;
+        job.ended_at = Some(now);
+        job.error = Some(fault);
         job
     }
 }
@@ -88,20 +93,22 @@ impl Db<'_> {
             Some(_) => ("JOIN job_words ON job_words.rowid = j.seq", "job_words.rowid"),
             None => ("", "j.seq"),
         };
-        // Each test is there only if it is wanted, so that SQLite can choose an index by it.
-        let tests = [
+        // Only the conditions in use go in the query, so that SQLite can choose an index for them.
+        let conditions = [
             ("j.machine = ?", machine.as_ref().map(|machine| machine.id.as_str())),
             ("status = ?", filter.status.map(Status::as_str)),
             ("j.plugin = ?", filter.plugin.as_ref().map(Id::as_str)),
             ("job_words MATCH ?", phrase.as_deref()),
             ("instr(words, ?)", words.as_deref().filter(|_| phrase.is_none())),
         ];
-        let (mut tests, values): (Vec<_>, Vec<_>) =
-            tests.into_iter().filter_map(|(test, value)| Some((test, value?))).unzip();
-        tests.push(if filter.waiting { AWAITS_APPROVAL } else { "true" });
+        let (mut conditions, values): (Vec<_>, Vec<_>) = conditions
+            .into_iter()
+            .filter_map(|(condition, value)| Some((condition, value?)))
+            .unzip();
+        conditions.push(if filter.waiting { AWAITS_APPROVAL } else { "true" });
         let sql = format!(
             "{SELECT} {join} WHERE {} AND {seq} < ? ORDER BY {seq} DESC LIMIT ?",
-            tests.join(" AND ")
+            conditions.join(" AND ")
         );
         let numbers = [before, page_size(filter.limit)?.into()].map(Value::Integer);
         self.all(
@@ -118,10 +125,10 @@ impl Db<'_> {
     }
 
     pub fn count_jobs_by_status(self) -> Result<Vec<(String, i64)>> {
-        self.tally("SELECT status, count(*) FROM jobs GROUP BY status")
+        self.named_counts("SELECT status, count(*) FROM jobs GROUP BY status")
     }
 
-    /// The jobs that a machine has accepted and not reported the end of, as it calls them.
+    /// The remote ids of the jobs that a machine has accepted and not finished.
     pub fn unfinished_jobs(self, machine: &Id) -> Result<Vec<Id>> {
         let sql = "SELECT coalesce(remote_id, id) FROM jobs WHERE machine = ? AND ended = 0 AND status != 'pending' ORDER BY seq";
         self.all(sql, [machine.as_str()], |row| id(row, 0))
@@ -151,37 +158,39 @@ impl Db<'_> {
         }
     }
 
-    /// A job that a machine speaks of, added if it is new to us. `None` if it cannot be this machine's.
+    /// Finds a job that a machine reports, and adds it if it is new. Returns `None` if it cannot be
+    /// this machine's.
     pub fn adopt_job(self, machine: &Id, id: &Id, now: Timestamp) -> Result<Option<JobRow>> {
         if let Some(row) = self.job_of_machine(machine, id)? {
             return Ok(Some(row));
         }
-        let holder = self.job(id)?;
+        let existing = self.job(id)?;
         let sql = "SELECT count(*) FROM jobs INDEXED BY jobs_adopted WHERE machine = ? AND ended = 0 AND request IS NULL";
-        if holder.as_ref().is_some_and(|row| row.request.is_some())
+        if existing.as_ref().is_some_and(|row| row.request.is_some())
             || self.count(sql, [machine.as_str()])? >= MAX_ADOPTED
         {
             return Ok(None);
         }
-        // Of two machines that tell of one id, neither can keep the other's job out.
-        let own_id = if holder.is_some() { unique_alias(id) } else { id.clone() };
+        // If two machines report one id, the second job gets an alias, so neither machine can block
+        // the other's.
+        let own_id = if existing.is_some() { unique_alias(id) } else { id.clone() };
         let job = Job::new(own_id, Id::console_plugin(), Status::Queued, now);
         let seq = self.add_job(machine, None, &job, "")?;
-        if holder.is_some() {
+        if existing.is_some() {
             self.execute("UPDATE jobs SET remote_id = ? WHERE seq = ?", (id.as_str(), seq))?;
         }
         self.job_by_seq(seq).map(Some)
     }
 
-    /// Gives another id to a job that only its machine has told of, so that the console can use this one.
+    /// Moves an agent-initiated job to an alias, so that a new request can use its id.
     pub(super) fn move_to_alias(self, row: &JobRow) -> Result<()> {
         let sql = "UPDATE jobs SET id = ?, remote_id = ? WHERE seq = ?";
         self.execute(sql, (unique_alias(&row.remote_id).as_str(), row.remote_id.as_str(), row.seq))
             .map(drop)
     }
 
-    /// Inserts a job, and gives its number. `request` is the number of the one that starts it, and
-    /// who made that. `text` is its whole command or prompt.
+    /// Inserts a job, and returns its sequence number. `request` holds the sequence number and the
+    /// author of the request that starts it. `text` is its whole command or prompt.
     pub(super) fn add_job(
         self,
         machine: &Id,
@@ -207,7 +216,8 @@ impl Db<'_> {
         self.set_search_text(seq, job, text).map(|()| seq)
     }
 
-    /// A continuation has the agent of the job that it continues, if both are one plugin's.
+    /// Records a job's named agent. A continuation inherits the agent of the job that it continues,
+    /// if both belong to one plugin.
     pub(super) fn set_agent(self, job: &Id, spec: &JobSpec) -> Result<()> {
         let named = spec.agent.as_ref().map(|agent| agent.name.as_str());
         let earlier = spec.continues.as_ref().map(Id::as_str);
@@ -218,27 +228,32 @@ impl Db<'_> {
         Ok(())
     }
 
-    /// Takes a job's new state, unless it has ended. What was asked for is not the machine's to restate.
+    /// Stores a job's new state, unless the job has ended. A machine cannot change the fields that
+    /// came from the request.
     pub fn update_job(self, seq: i64, mut job: Job) -> Result<()> {
         let row = self.job_by_seq(seq)?;
         let known = row.view.job.clone();
         job.id = known.id;
         if row.request.is_some() {
-            (job.plugin, job.label, job.created_at) = (known.plugin, known.label, known.created_at);
+            job.plugin = known.plugin;
+            job.label = known.label;
+            job.created_at = known.created_at;
             // A continuation need not name its repository.
             job.repo = known.repo.or(job.repo);
         }
         let sql = "UPDATE jobs SET job = ?, ended = ?, ended_at = ?, status = ?, plugin = ?, asks = ?, is_coding = ?
                    WHERE seq = ? AND ended = 0";
-        let (is_final, is_coding) = (job.status.is_final(), job.conversation.is_some());
-        let asks = !is_final && job.conversation.as_ref().is_some_and(|it| !it.waiting.is_empty());
+        let is_final = job.status.is_final();
+        let is_coding = job.conversation.is_some();
+        let awaits_approval =
+            !is_final && job.conversation.as_ref().is_some_and(|it| !it.waiting.is_empty());
         let row_values = (
             to_string(&job)?,
             is_final,
             is_final.then(now),
             job.status.as_str(),
             job.plugin.as_str(),
-            asks,
+            awaits_approval,
             is_coding,
             row.seq,
         );
@@ -255,7 +270,7 @@ impl Db<'_> {
         self.queue_notifications(&row.view, &job)
     }
 
-    /// Sets what a search finds a job by.
+    /// Sets the text by which a search finds a job.
     fn set_search_text(self, seq: i64, job: &Job, text: &str) -> Result<()> {
         let words = format!("{} {} {text}", job.id, repo_words(job)).to_lowercase();
         self.execute("INSERT OR REPLACE INTO job_words (rowid, words) VALUES (?, ?)", (seq, words))
@@ -274,7 +289,7 @@ fn repo_words(job: &Job) -> String {
     format!("{:.MAX_LABEL_CHARS$}", job.repo.as_deref().unwrap_or_default()).to_lowercase()
 }
 
-/// An id that starts as this one does, and that nobody can have guessed.
+/// Makes an unguessable id that starts with this one.
 fn unique_alias(id: &Id) -> Id {
     format!("{id:.100}:{}", secret::new_id()).parse().unwrap_or_else(|_| secret::new_id())
 }
@@ -288,7 +303,8 @@ fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
     };
     let mut job: Job = json(row, 2)?;
     job.id = id(row, 13)?;
-    let (wait_until, is_unsent): (Option<_>, _) = (row.get(9)?, row.get(15)?);
+    let wait_until: Option<Timestamp> = row.get(9)?;
+    let is_unsent = row.get(15)?;
     let view = JobView {
         job,
         machine: id(row, 3)?,

@@ -8,7 +8,7 @@ use rusqlite::Row;
 use super::Db;
 use crate::{Checkpoint, JobLog, Result};
 
-/// A place in a job's stream, and its log at that place.
+/// An offset in a machine's stream for a job, and the state of the console's log at that offset.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct LogPosition {
     pub stream_offset: u64,
@@ -18,7 +18,7 @@ pub struct LogPosition {
     pub is_capped: bool,
 }
 
-/// What a reader counts to find its place in a log.
+/// A unit in which a reader can give its position in a log.
 #[derive(Debug, Clone, Copy)]
 pub enum LogUnit {
     Events,
@@ -32,14 +32,14 @@ pub enum LogUnit {
 pub struct OldLog {
     pub job: i64,
     pub bytes: u64,
-    pub ledger_bytes: u64,
+    pub usage_cursor: u64,
 }
 
 #[derive(Debug, Default)]
 pub struct ConvertedLog {
     pub old: OldLog,
     pub end: Checkpoint,
-    pub ledger_bytes: u64,
+    pub usage_cursor: u64,
     pub checkpoints: Vec<Checkpoint>,
     /// A gap has been added for what could not be read.
     pub is_damaged: bool,
@@ -71,7 +71,7 @@ impl OldLog {
 }
 
 impl Db<'_> {
-    /// Records how far a log is durably stored. `before` is what was recorded last.
+    /// Records how far a log is durably stored. `before` is the position that was recorded last.
     pub fn set_log_position(
         self,
         job: i64,
@@ -92,7 +92,7 @@ impl Db<'_> {
         Ok(())
     }
 
-    /// The last known place in a log before which there is at most `count` of something.
+    /// Finds the last checkpoint that has at most `count` units before it.
     pub fn checkpoint_before(self, job: i64, measure: LogUnit, count: u64) -> Result<Checkpoint> {
         let sql = "SELECT log_bytes, log_events, stdout_bytes, stderr_bytes FROM log_checkpoints
             WHERE job = ? ORDER BY log_bytes";
@@ -119,7 +119,7 @@ impl Db<'_> {
         Ok(self.all(sql, [], |row| Ok((row.get(0)?, unsigned(row, 1)?)))?.into_iter().collect())
     }
 
-    /// Marks a log as removed. Its file is still to go.
+    /// Marks a log as expired, and lists its file for removal.
     pub fn expire_log(self, job: i64) -> Result<()> {
         let sql = "UPDATE jobs SET log_bytes = 0, ledger_bytes = 0, log_expired = 1 WHERE seq = ?";
         self.execute(sql, [job])?;
@@ -142,17 +142,17 @@ impl Db<'_> {
             Ok(OldLog {
                 job: row.get(0)?,
                 bytes: unsigned(row, 1)?,
-                ledger_bytes: unsigned(row, 2)?,
+                usage_cursor: unsigned(row, 2)?,
             })
         })
     }
 
-    /// Makes a converted log the job's, in the place of its old one.
+    /// Replaces a job's old log by its converted one.
     pub fn switch_log(self, log: &ConvertedLog) -> Result<()> {
         let job = log.old.job;
         self.set_log_end(job, log.end)?;
         let sql = "UPDATE jobs SET ledger_bytes = ?, gaps = gaps + ? WHERE seq = ?";
-        self.execute(sql, (log.ledger_bytes.cast_signed(), log.is_damaged, job))?;
+        self.execute(sql, (log.usage_cursor.cast_signed(), log.is_damaged, job))?;
         log.checkpoints.iter().try_for_each(|&point| self.add_checkpoint(job, point))?;
         self.execute("DELETE FROM logs_to_convert WHERE job = ?", [job])?;
         if log.is_damaged { Ok(()) } else { self.remove_later(&log.old.file_name()) }

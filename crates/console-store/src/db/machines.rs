@@ -25,13 +25,13 @@ const SELECT: &str = "SELECT id, name, profile, grants, paired_at, last_seen_at,
 
 #[derive(Debug, Clone)]
 pub struct CredentialRow {
-    /// A later credential has a greater one.
+    /// Increases with each credential.
     pub seq: i64,
     pub machine: Id,
     pub revoked: bool,
 }
 
-/// What a dispatch ranks a machine by.
+/// A machine's load, by which placement ranks it.
 pub struct Candidate {
     pub id: Id,
     /// Its unfinished jobs.
@@ -40,7 +40,8 @@ pub struct Candidate {
 }
 
 impl Db<'_> {
-    /// By name. Every machine reads as offline and idle: only the hub knows better.
+    /// Lists machines by name. Each reads as offline and idle, and the caller fills in its presence
+    /// and load.
     pub fn machines(
         self,
         MachineFilter { label, q, after, limit }: &MachineFilter,
@@ -62,7 +63,7 @@ impl Db<'_> {
         let sql = format!(
             "SELECT id, slots FROM machines INDEXED BY machines_to_weigh WHERE true {tests}"
         );
-        // Most machines are idle, so this is far less than a count for each.
+        // Most machines are idle, so one grouped query is far cheaper than a count for each.
         let busy = "SELECT machine, count(*) FROM jobs INDEXED BY jobs_open WHERE ended = 0 GROUP BY machine";
         let busy = BTreeMap::from_iter(self.all(busy, [], |row| Ok((id(row, 0)?, row.get(1)?)))?);
         self.all(&sql, params_from_iter(labels.iter().map(|it| format!("\"{it}\""))), |row| {
@@ -92,7 +93,8 @@ impl Db<'_> {
         let machine = self.machine(key)?;
         let labels = validate_labels(labels.as_ref().unwrap_or(&machine.labels) | add_labels)?;
         let labels = &labels - &validate_labels(remove_labels)?;
-        let (id, name) = (machine.id.as_str(), name.as_deref().unwrap_or(&machine.name).trim());
+        let id = machine.id.as_str();
+        let name = name.as_deref().unwrap_or(&machine.name).trim();
         if !is_name(name) {
             return Err(Error::refused(
                 ErrorCode::Invalid,
@@ -121,7 +123,7 @@ impl Db<'_> {
             .map(drop)
     }
 
-    /// By id, or else by name in any letter case.
+    /// Finds a machine by its id, or else by its name in any letter case.
     pub fn machine(self, key: &str) -> Result<Machine> {
         let found = self.first(
             &format!("{SELECT} WHERE id = ?1 OR name = ?1 ORDER BY id != ?1"),
@@ -135,7 +137,9 @@ impl Db<'_> {
 
     /// Adds a machine under the wanted name or, if that is taken, a numbered one.
     pub fn add_machine(self, wanted: &str, now: Timestamp) -> Result<Machine> {
-        let (id, mut name, mut number) = (secret::new_id(), wanted.to_owned(), 1);
+        let id = secret::new_id();
+        let mut name = wanted.to_owned();
+        let mut number = 1;
         while self.count("SELECT count(*) FROM machines WHERE name = ?", [&name])? > 0 {
             number += 1;
             name = format!("{wanted:.56}-{number}");
@@ -153,7 +157,7 @@ impl Db<'_> {
         self.execute(sql, (text, slots, machine.as_str())).map(drop)
     }
 
-    /// Whether the machine last came with this journal, and has no older credential to revoke.
+    /// Whether the machine last connected with this journal, and has no older credential to revoke.
     pub fn is_known_identity(self, credential: &CredentialRow, journal: &Id) -> Result<bool> {
         let sql = "SELECT count(*) FROM machines WHERE id = ?1 AND journal = ?2
                    AND NOT EXISTS (SELECT 1 FROM credentials WHERE machine = ?1 AND revoked = 0 AND seq < ?3)";
@@ -230,8 +234,8 @@ impl Db<'_> {
         Ok(self.count("SELECT NOT revoked FROM credentials WHERE seq = ?", [credential.seq])? == 0)
     }
 
-    /// The machine that this token was issued to, if it comes with that machine's own journal.
-    /// A copy of a state folder has the token and another journal.
+    /// Finds the machine that a token was issued to, if the journal is that machine's too. A copied
+    /// state folder has the same token and another journal.
     pub fn machine_with_credential(self, token: &str, journal: Option<&Id>) -> Result<Option<Id>> {
         let sql = "SELECT id FROM machines JOIN credentials ON machine = id WHERE hash = ? AND (journal IS NULL OR journal = ?)";
         self.first(sql, (secret::hash(token), journal.map(Id::as_str)), |row| id(row, 0))
@@ -244,12 +248,13 @@ impl Db<'_> {
     }
 }
 
-/// The revision is a hash, so that a restored backup cannot reuse one for other content.
+/// Builds the `grants` frame. Its revision is a hash, so that a restored backup cannot reuse one
+/// for other content.
 pub fn grants_frame(grants: BTreeMap<Id, BTreeSet<String>>) -> Result<Grants> {
     Ok(Grants::new(hex::encode(&secret::hash(&to_string(&grants)?)[..12]), grants))
 }
 
-/// Checks a capability as a person typed it, and gives its plain form.
+/// Validates a capability's name, and returns it trimmed and in lower case.
 pub(super) fn capability_name(typed: &str) -> Result<String> {
     let name = typed.trim().to_ascii_lowercase();
     if name.starts_with("agent.") && name.parse::<Id>().is_ok() {
@@ -265,7 +270,7 @@ pub fn is_name(text: &str) -> bool {
     (1..=MAX_NAME_CHARS).contains(&text.trim().chars().count()) && !text.contains(char::is_control)
 }
 
-/// Checks labels as a person typed them, and gives their plain forms.
+/// Validates labels, and returns them trimmed and in lower case.
 pub fn validate_labels(
     typed: impl IntoIterator<Item = impl AsRef<str>>,
 ) -> Result<BTreeSet<String>> {

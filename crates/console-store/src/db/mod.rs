@@ -34,7 +34,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{Error, OpenError, Result, Retention, RetentionChange, crash_point, secret};
 
-/// Its version covers the log files too.
+/// The migrations. The schema's version covers the format of the log files too.
 pub(crate) const SCHEMA: Schema = Schema(&[
     include_str!("migrations/1_first.sql"),
     include_str!("migrations/2_checksummed_logs.sql"),
@@ -47,7 +47,8 @@ pub struct Store(Database);
 pub struct Db<'a>(&'a Connection);
 
 impl Store {
-    /// Gives the console's lasting id and its retention too.
+    /// Opens and migrates the database. Returns the console's permanent id and its retention
+    /// settings too.
     pub(crate) fn open(
         path: &Path,
         change: RetentionChange,
@@ -56,14 +57,14 @@ impl Store {
         crash_point("migrated");
         let sql = "INSERT INTO console SELECT ?, '', NULL WHERE NOT EXISTS (SELECT 1 FROM console)";
         connection.execute(sql, [secret::new_id().as_str()])?;
-        let place = ac_os::files::identity(path).map_err(OpenError::io("inspect", path))?;
-        fence_restored_requests(&mut connection, &place)?;
+        let file_identity = ac_os::files::identity(path).map_err(OpenError::io("inspect", path))?;
+        fence_restored_requests(&mut connection, &file_identity)?;
         let id = connection.query_one("SELECT id FROM console", [], |row| id(row, 0))?;
         let retention = retention::update_settings(&connection, change)?;
         Ok((Self(Database::share(connection, path)?), id, retention))
     }
 
-    /// For queries alone. They see the database at one moment, and wait for no write.
+    /// Runs queries on one snapshot of the database. They wait for no write.
     pub async fn read<T: Send + 'static>(
         &self,
         work: impl FnOnce(Db) -> Result<T> + Send + 'static,
@@ -71,7 +72,7 @@ impl Store {
         self.0.read(|connection| work(Db(connection))).await
     }
 
-    /// Whatever `work` changes survives a power cut by the time that this returns.
+    /// Runs a transaction, and fsyncs it before it returns.
     pub async fn write<T: Send + 'static>(
         &self,
         work: impl FnOnce(Db) -> Result<T> + Send + 'static,
@@ -79,7 +80,8 @@ impl Store {
         self.0.write(Durability::Synced, |connection| work(Db(connection))).await
     }
 
-    /// For a change that a machine would tell again, and that need survive only a crash.
+    /// Runs a transaction without fsync. It survives a crash but not a power cut, which is enough
+    /// for what a machine would report again.
     pub async fn write_unsynced<T: Send + 'static>(
         &self,
         work: impl FnOnce(Db) -> Result<T> + Send + 'static,
@@ -111,8 +113,8 @@ impl Db<'_> {
         Ok(self.0.prepare_cached(sql)?.query_map(params, read)?.next().transpose()?)
     }
 
-    /// Every row of a query that gives names and numbers.
-    fn tally(self, sql: &str) -> Result<Vec<(String, i64)>> {
+    /// Runs a query whose rows are a name and a count.
+    fn named_counts(self, sql: &str) -> Result<Vec<(String, i64)>> {
         self.all(sql, [], |row| row.try_into())
     }
 
@@ -125,14 +127,19 @@ pub(crate) fn unusable(path: &Path) -> impl FnOnce(ac_database::OpenError) -> Op
     move |source| OpenError::Open { path: path.to_owned(), source }
 }
 
-/// What a backup shows as waiting may have been sent since. Addressed to a journal that no machine
-/// has, such a request gets its recorded answer or `outcome_unknown`, and cannot run.
-fn fence_restored_requests(connection: &mut Connection, place: &str) -> rusqlite::Result<()> {
+/// Keeps a restored backup from running a request twice. The copy is recognised by its file's
+/// identity. A request that it shows as unsent may have been sent since, so each is addressed to a
+/// journal that no machine has. The machine then gives its recorded answer or `outcome_unknown`,
+/// and does not run it.
+fn fence_restored_requests(
+    connection: &mut Connection,
+    file_identity: &str,
+) -> rusqlite::Result<()> {
     let transaction = connection.transaction()?;
     let stored: String =
         transaction.query_one("SELECT place FROM console", [], |row| row.get(0))?;
-    transaction.execute("UPDATE console SET place = ?1 WHERE place != ?1", [place])?;
-    if !ac_os::files::is_same_identity(&stored, place) {
+    transaction.execute("UPDATE console SET place = ?1 WHERE place != ?1", [file_identity])?;
+    if !ac_os::files::is_same_identity(&stored, file_identity) {
         let sql =
             "UPDATE requests SET sent = 1, journal = 'unknown' WHERE answered = 0 AND sent = 0";
         transaction.execute(sql, [])?;
@@ -144,12 +151,14 @@ fn optional_id(row: &Row, column: usize) -> rusqlite::Result<Option<Id>> {
     row.get_ref(column)?.as_str_or_null()?.map(|_| id(row, column)).transpose()
 }
 
-/// Refuses a page that is too long.
+/// Applies the default page size, and refuses one that is too large.
 fn page_size(asked: Option<u32>) -> Result<u32> {
-    const USUAL: u32 = 50;
-    const MOST: u32 = 1000;
-    let refusal = || Error::refused(ErrorCode::Invalid, format!("`limit` may be at most {MOST}"));
-    Some(asked.unwrap_or(USUAL)).filter(|&size| size <= MOST).ok_or_else(refusal)
+    const DEFAULT: u32 = 50;
+    const MAX: u32 = 1000;
+    match asked.unwrap_or(DEFAULT) {
+        size @ ..=MAX => Ok(size),
+        _ => Err(Error::refused(ErrorCode::Invalid, format!("`limit` may be at most {MAX}"))),
+    }
 }
 
 fn id(row: &Row, column: usize) -> rusqlite::Result<Id> {

@@ -1,4 +1,4 @@
-//! Notifiers, and what they have yet to be told.
+//! Notifiers, and their queue of notifications, which the database calls `notices`.
 
 use ac_console_api::{JobView, NewNotifier};
 use ac_protocol::{ErrorCode, Id, Timestamp, coding::Approval, job::Job};
@@ -9,10 +9,11 @@ use super::{Db, id, json};
 use crate::{Error, Result, now, secret};
 
 const MAX_NOTIFIERS: u32 = 16;
-/// Past this many that wait, the oldest are dropped.
-const MAX_WAITING: u32 = 10_000;
+/// When more notifications than this are queued, the oldest are dropped.
+const MAX_QUEUED_NOTIFICATIONS: u32 = 10_000;
 
-/// It lacks the job's own command or prompt, which the console has unmasked: a topic can be public.
+/// An event to notify of. It leaves out the job's command or prompt, which the console holds
+/// unmasked, because a topic can be public.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Notification {
@@ -46,7 +47,7 @@ impl Db<'_> {
         Ok(())
     }
 
-    /// Each with why its last delivery failed.
+    /// Lists the notifiers, each with the error of its last delivery.
     pub fn notifiers(self) -> Result<Vec<(NewNotifier, Option<String>)>> {
         self.all("SELECT notifier, last_error FROM notifiers ORDER BY name", [], |row| {
             Ok((json(row, 0)?, row.get(1)?))
@@ -67,7 +68,7 @@ impl Db<'_> {
         self.execute("DELETE FROM notifiers WHERE name = ?", [name.as_str()]).map(drop)
     }
 
-    /// The notices that are due, oldest first, and when the next one will be.
+    /// Returns the deliveries that are due, oldest first, and the earliest due time of all.
     pub fn due_deliveries(
         self,
         now: Timestamp,
@@ -86,7 +87,7 @@ impl Db<'_> {
         Ok((due, self.first("SELECT min(due_at) FROM notices", [], |row| row.get(0))?.flatten()))
     }
 
-    /// Notes how an attempt went. The notice is dropped unless there is to be another.
+    /// Records an attempt's outcome. The notification is deleted unless it is to be retried.
     pub fn record_attempt(
         self,
         delivery: &Delivery,
@@ -107,19 +108,21 @@ impl Db<'_> {
         .map(drop)
     }
 
-    /// Has the notifiers told of what is new in a job.
+    /// Queues a notification for a job's end, or for each of its new approvals.
     pub(super) fn queue_notifications(self, before: &JobView, job: &Job) -> Result<()> {
         let waiting =
             |job: &Job| job.conversation.as_ref().map(|it| it.waiting.clone()).unwrap_or_default();
-        let (known, mut news) = (waiting(&before.job), Vec::new());
+        let known = waiting(&before.job);
+        let mut events = Vec::new();
         if job.status.is_final() {
-            news.push((format!("job.{}", job.status), None));
+            events.push((format!("job.{}", job.status), None));
         } else {
             let new = waiting(job).into_iter().filter(|it| known.iter().all(|old| old.id != it.id));
-            news.extend(new.map(|approval| ("approval".to_owned(), Some(approval))));
+            events.extend(new.map(|approval| ("approval".to_owned(), Some(approval))));
         }
-        for (event, approval) in news {
-            let (at, machine) = (now(), Some(before.machine_name.clone()));
+        for (event, approval) in events {
+            let at = now();
+            let machine = Some(before.machine_name.clone());
             let notification = Notification {
                 event,
                 at,
@@ -144,7 +147,7 @@ impl Db<'_> {
                 )?;
                 self.execute(
                     "DELETE FROM notices WHERE rowid <= last_insert_rowid() - ?",
-                    [MAX_WAITING],
+                    [MAX_QUEUED_NOTIFICATIONS],
                 )?;
             }
         }

@@ -1,4 +1,4 @@
-//! Machines that ask to be paired, from their request to their credential.
+//! Pairing requests, which the database calls `applications`, from their start to their credential.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::{Error, Result, after, secret};
 
 pub const CODE_LIFETIME: Duration = Duration::from_secs(600);
 pub const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// Anyone can apply, so undecided applications are bounded.
+/// Anyone can ask to be paired, so the number of undecided requests is limited.
 const MAX_PENDING_PAIRINGS: u32 = 1000;
 /// RFC 8628's alphabet: no vowels, so no words, and no digits to mistake for letters.
 const CODE_ALPHABET: &[u8; 20] = b"BCDFGHJKLMNPQRSTVWXZ";
@@ -26,7 +26,7 @@ pub enum PairingDecision {
 }
 
 impl Db<'_> {
-    /// Gives the applicant its user code and its expiry, and returns its device code.
+    /// Stores a pairing request, sets its user code and its expiry, and returns its device code.
     pub fn add_pairing_request(
         self,
         pairing: &mut PairingRequest,
@@ -61,7 +61,7 @@ impl Db<'_> {
             .map(|_| device_code)
     }
 
-    /// The undecided application with this code, however it was typed.
+    /// Finds the undecided request with this user code, ignoring case and punctuation.
     pub fn pairing_request(self, typed: &str, now: Timestamp) -> Result<PairingRequest> {
         let sql = "SELECT applicant FROM applications WHERE user_code = ? AND decision IS NULL AND expires_at > ?";
         self.first(sql, (normalize_code(typed), now), |row| json(row, 0))?.ok_or_else(|| {
@@ -90,7 +90,8 @@ impl Db<'_> {
         Ok(pairing)
     }
 
-    /// Refuses now what could not be carried out later, and pins the machine to replace by its id.
+    /// Validates an approval now, so that it cannot fail when the machine polls. The machine to
+    /// replace is resolved to its id.
     pub fn validate_approval(self, mut approval: PairingApproval) -> Result<PairingApproval> {
         for capability in approval.grant.iter().flatten() {
             capability_name(capability)?;
@@ -102,7 +103,7 @@ impl Db<'_> {
         Ok(approval)
     }
 
-    /// One poll. An approved application gives its machine and a new credential, once.
+    /// Answers one poll. An approved request yields its machine and a new credential, once.
     pub fn poll_pairing(
         self,
         device_code: &str,
@@ -143,7 +144,8 @@ impl Db<'_> {
         }
     }
 
-    /// Older credentials keep working until the new one first connects.
+    /// Adds or replaces the machine, and issues its credential. Older credentials keep working
+    /// until the new one first connects.
     fn complete_pairing(
         self,
         pairing: PairingRequest,
@@ -155,7 +157,7 @@ impl Db<'_> {
             Some(key) => self.machine(&key)?,
             None => self.add_machine(&pairing.name, now)?,
         };
-        // What a replaced machine offered before has been granted or withheld already.
+        // A capability that a replaced machine already offered keeps its earlier decision.
         let undecided = |it: &&String| {
             !profile.offer.capabilities.contains(it) && !approval.withhold.contains(it)
         };
@@ -163,8 +165,8 @@ impl Db<'_> {
             pairing.capabilities.iter().filter(undecided).filter(|it| capability_name(it).is_ok());
         let add = approval.grant.clone().unwrap_or_else(|| offered.cloned().collect());
         profile.os = pairing.os;
-        (profile.offer.capabilities, profile.offer.max_permission) =
-            (pairing.capabilities, pairing.max_permission);
+        profile.offer.capabilities = pairing.capabilities;
+        profile.offer.max_permission = pairing.max_permission;
         self.set_profile(&id, &profile)?;
         self.change_machine(
             id.as_str(),

@@ -16,7 +16,7 @@ use crate::{Error, Result, after, json_bounds, secret::Hash};
 
 /// Requests that may wait for one machine. A cancel is always taken.
 const MAX_OPEN_PER_MACHINE: u32 = 10_000;
-/// So that viewers cannot take the room that jobs need.
+/// Read-only requests get half of that, so that viewers cannot block jobs.
 const MAX_OPEN_FOR_READS: u32 = MAX_OPEN_PER_MACHINE / 2;
 
 /// A machine refuses a longer job, so no more of one is worth indexing.
@@ -49,7 +49,7 @@ pub struct OpenRequest {
     pub wait: Option<Duration>,
 }
 
-/// A request that has just got its answer, or begun to wait for room.
+/// A request whose state has changed: it was answered, requeued, or lost its deadline.
 pub struct RequestChange {
     pub seq: i64,
     /// The number of the job that it was to start.
@@ -57,7 +57,8 @@ pub struct RequestChange {
 }
 
 impl Db<'_> {
-    /// Stores a request, and its job if it starts one. The same request again changes nothing.
+    /// Stores a request, and its job if it starts one. Returns the request's sequence number.
+    /// Submitting the same request again is idempotent.
     pub fn submit(self, new: &Submission, now: Timestamp) -> Result<i64> {
         let key = (new.machine.as_str(), new.plugin.as_str(), new.id.as_str());
         let sql = "SELECT seq, verb = ?4 AND body = ?5 FROM requests WHERE machine = ?1 AND plugin = ?2 AND id = ?3";
@@ -121,7 +122,7 @@ impl Db<'_> {
         Ok(seq)
     }
 
-    /// Gives its number and its verb.
+    /// Finds a request, and returns its sequence number and its verb.
     pub fn find_request(self, machine: &Id, plugin: &Id, id: &Id) -> Result<(i64, String)> {
         let sql = "SELECT seq, verb FROM requests WHERE machine = ? AND plugin = ? AND id = ?";
         let found = self
@@ -129,7 +130,7 @@ impl Db<'_> {
         found.ok_or_else(no_such_request)
     }
 
-    /// One that is about to go to a connected machine counts as sent.
+    /// Reads a request's state. One that is about to go to a connected machine counts as sent.
     pub fn request(self, seq: i64, is_online: impl Fn(&Id) -> bool) -> Result<RequestView> {
         let sql = "SELECT id, sent, wait_until, answer, machine FROM requests WHERE seq = ?";
         let read = |row: &Row| {
@@ -163,7 +164,7 @@ impl Db<'_> {
         self.all(sql, [machine.as_str()], |row| row.get(0))
     }
 
-    /// A machine's oldest open requests of one verb that have not expired, other than some.
+    /// Lists a machine's oldest open, unexpired requests of one verb, except those in `other_than`.
     pub fn open_requests(
         self,
         machine: &Id,
@@ -191,15 +192,16 @@ impl Db<'_> {
         )
     }
 
-    /// The lowest and highest numbers of a machine's unsent requests of one verb whose deadlines can be lifted.
+    /// The lowest and highest sequence numbers of a machine's unsent requests of one verb whose
+    /// deadlines can be cleared.
     pub fn expiring_requests(self, machine: &Id, verb: &str) -> Result<Option<(i64, i64)>> {
         let sql = "SELECT min(seq), max(seq) FROM requests INDEXED BY requests_unsent
             WHERE answered = 0 AND sent = 0 AND wait_until NOTNULL AND signature ISNULL AND machine = ? AND verb = ? HAVING count(*) > 0";
         self.first(sql, [machine.as_str(), verb], |row| row.try_into())
     }
 
-    /// Lets those up to a number wait for as long as it takes. A signed one keeps its deadline, since
-    /// its signature lasts little longer.
+    /// Clears the deadlines of unsent requests up to a sequence number. A signed request keeps its
+    /// deadline, since its signature expires soon after.
     pub fn clear_deadlines(
         self,
         machine: &Id,
@@ -209,11 +211,11 @@ impl Db<'_> {
         let sql = "UPDATE requests INDEXED BY requests_unsent SET wait_until = NULL
             WHERE answered = 0 AND sent = 0 AND wait_until NOTNULL AND signature ISNULL AND machine = ? AND verb = ? AND seq <= ?
             RETURNING seq";
-        let lifted = self.all(sql, (machine.as_str(), verb, through), |row| row.get(0))?;
-        lifted.into_iter().map(|seq| self.changed(seq)).collect()
+        let cleared = self.all(sql, (machine.as_str(), verb, through), |row| row.get(0))?;
+        cleared.into_iter().map(|seq| self.changed(seq)).collect()
     }
 
-    /// Takes back a request that its machine had no room for, and did nothing with.
+    /// Marks a request as unsent again, after its machine had no room for it and did nothing.
     pub fn requeue(self, seq: i64) -> Result<RequestChange> {
         let sql = "UPDATE requests SET sent = 0, wait_until = iif(signature ISNULL, NULL, wait_until) WHERE seq = ?";
         self.execute(sql, [seq])?;
@@ -227,8 +229,9 @@ impl Db<'_> {
         })
     }
 
-    /// Fixes what was not known when a request was stored, and says whether it may still be sent.
-    /// It must be synced before the first send.
+    /// Marks a request as sent, and addresses it to a journal if it has none. Returns `false` if it
+    /// has been answered or has expired. The transaction must be fsynced before the request is
+    /// sent.
     pub fn mark_sent(self, seq: i64, journal: &Id, now: Timestamp) -> Result<bool> {
         let sql = "UPDATE requests SET sent = 1, journal = coalesce(journal, ?)
             WHERE seq = ? AND answered = 0 AND sent = 0 AND (wait_until IS NULL OR wait_until > ?)";
@@ -258,14 +261,14 @@ impl Db<'_> {
         self.first(sql, [seq], read)?.ok_or_else(no_such_request)
     }
 
-    /// Stores a machine's answer. A refusal of a job's request is that job's end.
+    /// Stores a machine's answer. If it refuses a job's request, the job ends.
     pub fn store_answer(self, seq: i64, answer: &Answer, now: Timestamp) -> Result<RequestChange> {
         if serde_json::from_slice::<&RawValue>(&answer.body).is_err() {
             let fault = Fault::new(ErrorCode::OutcomeUnknown, "the machine's answer is not JSON");
             return self.refuse(seq, fault, Status::Interrupted, now);
         }
-        let closed = self.close(seq, &answer.body)?;
-        let Some(job) = closed.job else { return Ok(closed) };
+        let change = self.set_answer(seq, &answer.body)?;
+        let Some(job) = change.job else { return Ok(change) };
         if let Some(code) = &answer.code {
             let fault = json_bounds::refusal(&answer.body)
                 .unwrap_or_else(|| Fault::new(code.clone(), "the machine refused"));
@@ -275,20 +278,23 @@ impl Db<'_> {
                 Status::Failed
             };
             self.end_pending_job(job, status, fault, now)?;
-        } else if let Some(row) =
-            Some(self.job_by_seq(job)?).filter(|row| row.view.job.status == Status::Pending)
-        {
-            // An ending counts only when it comes as a `result`, behind the job's output.
-            let told = json_bounds::JOB.parse::<JobAnswer>(&answer.body).map(|answer| answer.job);
+            return Ok(change);
+        }
+        let row = self.job_by_seq(job)?;
+        if row.view.job.status == Status::Pending {
+            // A final status counts only in a `result` frame, which follows the job's output.
+            let reported =
+                json_bounds::JOB.parse::<JobAnswer>(&answer.body).map(|answer| answer.job);
             let mut job =
-                told.ok().filter(|job| !job.status.is_final()).unwrap_or(row.view.job.clone());
+                reported.ok().filter(|job| !job.status.is_final()).unwrap_or(row.view.job.clone());
             job.status = Status::Queued;
             self.update_job(row.seq, job)?;
         }
-        Ok(closed)
+        Ok(change)
     }
 
-    /// Answers in the machine's place, which is right only for a request that it never got.
+    /// Answers a request with an error on the machine's behalf. That is safe only if the machine
+    /// can no longer run it.
     pub fn refuse(
         self,
         seq: i64,
@@ -296,11 +302,11 @@ impl Db<'_> {
         job_status: Status,
         now: Timestamp,
     ) -> Result<RequestChange> {
-        let closed = self.close(seq, &fault.to_body())?;
-        if let Some(job) = closed.job {
+        let change = self.set_answer(seq, &fault.to_body())?;
+        if let Some(job) = change.job {
             self.end_pending_job(job, job_status, fault, now)?;
         }
-        Ok(closed)
+        Ok(change)
     }
 
     /// Refuses the requests that have waited too long.
@@ -317,7 +323,7 @@ impl Db<'_> {
             .collect()
     }
 
-    /// When the next request will have waited too long.
+    /// The earliest deadline of any unsent request.
     pub fn next_deadline(self) -> Result<Option<Timestamp>> {
         let sql = "SELECT min(wait_until) FROM requests WHERE answered = 0 AND sent = 0";
         Ok(self.first(sql, [], |row| row.get(0))?.flatten())
@@ -347,7 +353,7 @@ impl Db<'_> {
         self.count("SELECT count(*) FROM requests WHERE answered = 0", [])
     }
 
-    /// Where an earlier copy of a dispatch went.
+    /// Finds the outcome of an earlier dispatch with this id. One with other content is a conflict.
     pub fn find_dispatch(self, id: &Id, digest: &Hash) -> Result<Option<Dispatched>> {
         let sql = "SELECT digest = ?, outcome FROM dispatches WHERE id = ?";
         match self.first(sql, (digest, id.as_str()), |row| Ok((row.get(0)?, json(row, 1)?)))? {
@@ -379,11 +385,12 @@ impl Db<'_> {
         let label = spec.label();
         match self.job(&new.id)? {
             Some(row) if row.request.is_some() => return Err(id_taken(&new.id)),
-            // We know it from the machine alone, whose receipt will judge this request.
+            // The console knows this job only from the machine, whose idempotency record will
+            // decide on this request.
             Some(row) if row.view.machine == new.machine && row.remote_id == new.id => {
                 return Ok(label);
             }
-            // Another machine has told of it, and must not be able to keep this one from starting.
+            // Another machine has reported this id, and must not be able to block this job with it.
             Some(row) => self.move_to_alias(&row)?,
             None => {}
         }
@@ -404,10 +411,9 @@ impl Db<'_> {
         self.set_agent(&new.id, &spec).map(|()| label)
     }
 
-    fn close(self, seq: i64, answer: &[u8]) -> Result<RequestChange> {
+    fn set_answer(self, seq: i64, answer: &[u8]) -> Result<RequestChange> {
         self.execute("UPDATE requests SET answered = 1, answer = ? WHERE seq = ?", (answer, seq))?;
-        let job = self.first("SELECT seq FROM jobs WHERE request = ?", [seq], |row| row.get(0))?;
-        Ok(RequestChange { seq, job })
+        self.changed(seq)
     }
 
     fn end_pending_job(self, seq: i64, status: Status, fault: Fault, now: Timestamp) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Finding and forgetting what is past its retention.
+//! Finds and deletes what is past its retention.
 
 use ac_protocol::{ErrorCode, Fault, Timestamp, job::Status};
 use rusqlite::Connection;
@@ -6,7 +6,7 @@ use rusqlite::Connection;
 use super::{Db, RequestChange, json};
 use crate::{Result, Retention, RetentionChange};
 
-/// Rows of one kind in one transaction, so that other work is not held up.
+/// The most rows of one kind in a transaction, so that other writes are not held up.
 const BATCH: u32 = 1000;
 
 /// Applies a change to the stored retention, and gives the result.
@@ -33,8 +33,9 @@ impl Db<'_> {
 
     /// Some of the ended jobs whose logs should go to free `excess` bytes.
     ///
-    /// Floods go first, so that they push out nothing else: logs that reached a cap, and then a
-    /// machine's unasked logs past their `share`. Within each kind, the oldest go first.
+    /// Runaway logs go first, so that they displace nothing else: logs that reached a cap, and then
+    /// a machine's agent-initiated logs beyond their `share`. Within each kind, the oldest go
+    /// first.
     pub fn surplus_logs(self, excess: u64, share: u64) -> Result<Vec<i64>> {
         let sql = "SELECT seq, log_bytes FROM jobs INDEXED BY jobs_with_capped_logs
             WHERE log_capped AND log_bytes > 0 AND ended_at IS NOT NULL ORDER BY ended_at LIMIT ?";
@@ -87,7 +88,7 @@ impl Db<'_> {
         Ok((closed, jobs))
     }
 
-    /// Forgets the credentials that were revoked before `cutoff`, and the machines that then have
+    /// Deletes the credentials that were revoked before `cutoff`, and the machines that then have
     /// neither a credential nor a job.
     pub fn delete_revoked(self, cutoff: Timestamp) -> Result<()> {
         self.execute("DELETE FROM credentials WHERE revoked AND revoked_at < ?", [cutoff])?;
@@ -104,10 +105,10 @@ impl Db<'_> {
         Ok(())
     }
 
-    /// Forgets some of what is older than `history`, and of the requests that started no job and are
-    /// older than `answers`. Says whether there may be more.
+    /// Deletes a batch of jobs and audit entries older than `history`, and of other requests older
+    /// than `answers`, or `reads` for read-only ones. Returns whether there may be more.
     ///
-    /// The newest row of a table stays, or its number would be used again.
+    /// The newest row of a table is kept, or SQLite would reuse its sequence number.
     pub fn delete_history(
         self,
         history: Timestamp,

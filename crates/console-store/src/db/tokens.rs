@@ -10,7 +10,7 @@ use crate::{
 const MAX_TOKENS: u32 = 1000;
 
 impl Db<'_> {
-    /// Gives its secret.
+    /// Adds a token, and returns its secret.
     pub fn add_token(self, token: &Token) -> Result<String> {
         if self.count("SELECT count(*) FROM tokens", [])? >= MAX_TOKENS {
             return Err(Error::refused(
@@ -33,7 +33,7 @@ impl Db<'_> {
         self.all("SELECT token FROM tokens ORDER BY name", [], |row| json(row, 0))
     }
 
-    /// It may have expired.
+    /// Finds a token by its hash, even if it has expired.
     pub fn token(self, hash: &Hash) -> Result<Option<Token>> {
         self.first("SELECT token FROM tokens WHERE hash = ?", [hash], |row| json(row, 0))
     }

@@ -7,12 +7,13 @@ use serde_json::to_string;
 use super::{Db, json};
 use crate::Result;
 
-/// A machine chooses the names, and so could add rows without end. A row is a model on a day.
+/// A machine chooses the names of models, so their rows need a limit. A row is one model on one
+/// day.
 const MAX_ROWS_PER_JOB: u32 = 256;
 const MAX_LIMITS_PER_MACHINE: u32 = 64;
 const MAX_NAME_CHARS: usize = 256;
 
-/// The part of a coding job's log that the ledger has yet to take in.
+/// The part of a coding job's log whose usage events are not counted yet.
 #[derive(Debug, Clone, Copy)]
 pub struct UncountedRange {
     pub job: i64,
@@ -31,7 +32,8 @@ impl Db<'_> {
         })
     }
 
-    /// Adds what a stretch of a log reports, unless another reader has. So nothing counts twice.
+    /// Adds the usage in a range of a log. It is idempotent: a range that another reader has
+    /// counted is skipped.
     pub fn add_usage(
         self,
         UncountedRange { job, from, to }: UncountedRange,
@@ -44,7 +46,8 @@ impl Db<'_> {
         const DAY: &str = "coalesce(date(?2 / 1000, 'unixepoch'), '')";
         for report in reports {
             if let Report::Usage(spend) = report {
-                let (model, mut usage) = (format!("{:.MAX_NAME_CHARS$}", spend.model), spend.usage);
+                let model = format!("{:.MAX_NAME_CHARS$}", spend.model);
+                let mut usage = spend.usage;
                 let sql = format!(
                     "SELECT usage FROM usage WHERE job = ?1 AND day = {DAY} AND model = ?3"
                 );
@@ -62,7 +65,8 @@ impl Db<'_> {
                            WHERE seq = ?4 AND job ->> '$.conversation.runtime' NOTNULL
                            AND (SELECT count(*) FROM limits WHERE machine = jobs.machine AND (runtime, name) != (job ->> '$.conversation.runtime', ?1)) < ?6
                            ON CONFLICT DO UPDATE SET at = excluded.at, report = excluded.report WHERE excluded.at >= at";
-                let (report, chars) = (to_string(&limit)?, MAX_NAME_CHARS as u32);
+                let report = to_string(&limit)?;
+                let chars = MAX_NAME_CHARS as u32;
                 self.execute(
                     sql,
                     (&limit.name, limit.at, report, job, chars, MAX_LIMITS_PER_MACHINE),
@@ -72,7 +76,8 @@ impl Db<'_> {
         Ok(())
     }
 
-    /// What a job took stays once its log has expired, since nothing else has it then.
+    /// Deletes the counts that can be rebuilt from logs. Those of a job whose log has expired are
+    /// kept.
     pub fn clear_usage(self) -> Result<()> {
         Ok(self.0.execute_batch("DELETE FROM usage WHERE job IN (SELECT seq FROM jobs WHERE NOT log_expired); DELETE FROM limits; UPDATE jobs SET ledger_bytes = 0 WHERE ledger_bytes > 0")?)
     }

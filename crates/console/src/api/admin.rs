@@ -36,7 +36,7 @@ pub async fn activity(
 
 pub async fn login_link(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     headers: HeaderMap,
     Body(new): Body<NewLoginLink>,
 ) -> ApiResult<Json<LoginLink>> {
@@ -44,22 +44,22 @@ pub async fn login_link(
         let message = "that takes a token, or a session could renew itself for ever";
         return Err(Error::refused(ErrorCode::NotGranted, message).into());
     }
-    Ok(Json(app.tokens.login_link(who, new.name, app.endpoint.base(&headers)).await?))
+    Ok(Json(app.tokens.login_link(caller, new.name, app.endpoint.base(&headers)).await?))
 }
 
 pub async fn enrol(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Body(new): Body<NewEnrolment>,
 ) -> ApiResult<Json<Enrolment>> {
-    Ok(Json(app.tokens.enrol(who, new).await?))
+    Ok(Json(app.tokens.enrol(caller, new).await?))
 }
 
 pub async fn revoke_enrolments(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
 ) -> ApiResult<Json<Count>> {
-    Ok(Json(Count { count: app.tokens.revoke_enrolments(who.name).await? }))
+    Ok(Json(Count { count: app.tokens.revoke_enrolments(caller.name).await? }))
 }
 
 pub async fn tokens(State(app): App) -> ApiResult<Json<Vec<Token>>> {
@@ -68,18 +68,18 @@ pub async fn tokens(State(app): App) -> ApiResult<Json<Vec<Token>>> {
 
 pub async fn add_token(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Body(new): Body<NewToken>,
 ) -> ApiResult<Json<Token>> {
-    Ok(Json(app.tokens.add(who.name, new).await?))
+    Ok(Json(app.tokens.add(caller.name, new).await?))
 }
 
 pub async fn revoke_token(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(name): Path<Id>,
 ) -> ApiResult<Json<Token>> {
-    Ok(Json(app.tokens.revoke(who.name, name).await?))
+    Ok(Json(app.tokens.revoke(caller.name, name).await?))
 }
 
 pub async fn notifiers(State(app): App) -> ApiResult<Json<Vec<Notifier>>> {
@@ -88,10 +88,10 @@ pub async fn notifiers(State(app): App) -> ApiResult<Json<Vec<Notifier>>> {
 
 pub async fn add_notifier(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Body(new): Body<NewNotifier>,
 ) -> ApiResult<Json<Notifier>> {
-    Ok(Json(app.notifiers.add(who.name, new).await?))
+    Ok(Json(app.notifiers.add(caller.name, new).await?))
 }
 
 pub async fn test_notifier(State(app): App, Path(name): Path<Id>) -> ApiResult<Json<Notifier>> {
@@ -100,8 +100,8 @@ pub async fn test_notifier(State(app): App, Path(name): Path<Id>) -> ApiResult<J
 
 pub async fn remove_notifier(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(name): Path<Id>,
 ) -> ApiResult<Json<Notifier>> {
-    Ok(Json(app.notifiers.remove(who.name, name).await?))
+    Ok(Json(app.notifiers.remove(caller.name, name).await?))
 }

@@ -22,18 +22,18 @@ pub async fn show(State(app): App, Path(name): Path<Id>) -> ApiResult<Json<Agent
 
 pub async fn save(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Body(new): Body<NewAgent, MAX_AGENT_BYTES>,
 ) -> ApiResult<Json<Agent>> {
-    Ok(Json(app.agents.save(who.name, new).await?))
+    Ok(Json(app.agents.save(caller.name, new).await?))
 }
 
 pub async fn remove(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(name): Path<Id>,
 ) -> ApiResult<Json<Agent>> {
-    Ok(Json(app.agents.remove(who.name, name).await?))
+    Ok(Json(app.agents.remove(caller.name, name).await?))
 }
 
 pub async fn bindings(
@@ -45,9 +45,9 @@ pub async fn bindings(
 
 pub async fn change_bindings(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(key): Path<String>,
     Body(change): Body<BindingChange>,
 ) -> ApiResult<Json<MachineBindings>> {
-    Ok(Json(app.agents.change_bindings(who.name, key, change).await?))
+    Ok(Json(app.agents.change_bindings(caller.name, key, change).await?))
 }

@@ -29,7 +29,7 @@ const MAX_VERB_BYTES: usize = MAX_BODY_BYTES + 4096;
 
 /// JSON, whatever the content type says. No body at all reads as `{}`.
 pub struct Body<T, const MAX_BYTES: usize = MAX_FORM_BYTES>(pub T);
-/// The same, and as long as a verb's may be. A long one comes with its turn to be in memory.
+/// JSON up to the size of a verb's body. A large one comes with its permit to be in memory.
 pub struct VerbBody<T>(pub T, pub Option<OwnedSemaphorePermit>);
 pub struct Path<T>(pub T);
 pub struct Query<T>(pub T);

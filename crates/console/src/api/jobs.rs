@@ -17,7 +17,7 @@ const MAX_DISPATCH_BYTES: usize = (1 << 20) + 4096;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Hold {
+pub struct AnswerQuery {
     /// How long to hold the response for the machine's answer, up to 25 seconds.
     #[serde(default)]
     hold_ms: u64,
@@ -26,64 +26,64 @@ pub struct Hold {
 
 pub async fn submit(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(key): Path<String>,
-    Query(hold): Query<Hold>,
+    Query(query): Query<AnswerQuery>,
     VerbBody(mut request, slot): VerbBody<NewRequest>,
 ) -> ApiResult<Json<RequestView>> {
-    request.plugin = request.plugin.or(hold.plugin);
-    let seq = app.requests.submit(&who, key, request).await?;
+    request.plugin = request.plugin.or(query.plugin);
+    let seq = app.requests.submit(&caller, key, request).await?;
     drop(slot);
-    Ok(Json(app.requests.await_answer(seq, Duration::from_millis(hold.hold_ms)).await?))
+    Ok(Json(app.requests.await_answer(seq, Duration::from_millis(query.hold_ms)).await?))
 }
 
 pub async fn request(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path((key, id)): Path<(String, Id)>,
-    Query(hold): Query<Hold>,
+    Query(query): Query<AnswerQuery>,
 ) -> ApiResult<Json<RequestView>> {
-    let seq = app.requests.find(&who, key, hold.plugin, id).await?;
-    Ok(Json(app.requests.await_answer(seq, Duration::from_millis(hold.hold_ms)).await?))
+    let seq = app.requests.find(&caller, key, query.plugin, id).await?;
+    Ok(Json(app.requests.await_answer(seq, Duration::from_millis(query.hold_ms)).await?))
 }
 
 pub async fn dispatch(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Body(new): Body<NewDispatch, MAX_DISPATCH_BYTES>,
 ) -> ApiResult<Json<Dispatched>> {
-    Ok(Json(app.placement.place(&who, new).await?))
+    Ok(Json(app.placement.place(&caller, new).await?))
 }
 
 pub async fn list(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Query(filter): Query<JobFilter>,
 ) -> ApiResult<Json<Vec<JobView>>> {
-    Ok(Json(app.jobs.list(&who, filter).await?))
+    Ok(Json(app.jobs.list(&caller, filter).await?))
 }
 
 pub async fn show(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
 ) -> ApiResult<Json<JobView>> {
-    Ok(Json(app.jobs.get_as(&who, id).await?.view))
+    Ok(Json(app.jobs.get_as(&caller, id).await?.view))
 }
 
 pub async fn cancel(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
 ) -> ApiResult<Json<JobView>> {
-    Ok(Json(app.jobs.cancel(&who, id).await?))
+    Ok(Json(app.jobs.cancel(&caller, id).await?))
 }
 
 pub async fn rerun(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
     Body(new): Body<Rerun>,
 ) -> ApiResult<Json<JobView>> {
-    Ok(Json(app.jobs.rerun(&who, id, new.id).await?))
+    Ok(Json(app.jobs.rerun(&caller, id, new.id).await?))
 }

@@ -34,9 +34,9 @@ use crate::{
     state::AppState,
 };
 
-/// Says in how many places raw output lacks something, as far as is known when it starts.
+/// The number of gaps in raw output, as far as is known when the response starts.
 const GAPS_HEADER: &str = "x-log-gaps";
-/// The whole record.
+/// The most bytes that a cursor's record takes.
 const MAX_CURSOR_BYTES: usize = 32;
 /// Keeps nginx from holding a live stream back.
 const UNBUFFERED: [(&str, &str); 1] = [("x-accel-buffering", "no")];
@@ -83,7 +83,7 @@ pub struct Log<const EVENTS: bool>(Response);
 
 pub async fn raw(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
     Query(query): Query<RawQuery>,
 ) -> ApiResult<Log<false>> {
@@ -92,7 +92,7 @@ pub async fn raw(
         Some(Output::Stderr) => (LogUnit::Stderr, &[Event::STDERR]),
         None => (LogUnit::Output, &[Event::STDOUT, Event::STDERR]),
     };
-    let mut follower = open(&app, who, id, query.follow).await?;
+    let mut follower = open(&app, caller, id, query.follow).await?;
     let mut to_skip = query.offset - follower.seek_before(measure, query.offset).await?;
     let known_gaps = follower.job().gaps + u32::from(follower.job().log_expired);
     let name = follower.job().job.id.clone();
@@ -130,19 +130,19 @@ fn has_gap(job: &Id) -> Error {
 
 pub async fn events(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
     Query(query): Query<EventsQuery>,
     headers: HeaderMap,
 ) -> ApiResult<Log<true>> {
     let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
     let after = text("last-event-id").and_then(|id| id.parse().ok()).unwrap_or(query.after);
-    let mut follower = open(&app, who, id, query.follow.unwrap_or(true)).await?;
+    let mut follower = open(&app, caller, id, query.follow.unwrap_or(true)).await?;
     let passed = match query.cursor {
         Some(cursor) => follower.seek_to(cursor).await.map(|()| 0)?,
         None => follower.seek_before(LogUnit::Events, after).await?,
     };
-    let mut counter = Counter { passed, after };
+    let mut counter = EventCounter { passed, after };
     let accepts = |wanted| text("accept").is_some_and(|accepted| accepted.contains(wanted));
     if accepts("text/event-stream") {
         let events = items(follower)
@@ -158,11 +158,11 @@ pub async fn events(
 
 pub async fn search(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
     Query(query): Query<SearchQuery>,
 ) -> ApiResult<Json<Matches>> {
-    Ok(Json(app.logs.search(&app.jobs.get_as(&who, id).await?, query.q).await?))
+    Ok(Json(app.logs.search(&app.jobs.get_as(&caller, id).await?, query.q).await?))
 }
 
 impl<const EVENTS: bool> IntoResponse for Log<EVENTS> {
@@ -182,13 +182,14 @@ impl<const EVENTS: bool> Described for Log<EVENTS> {
 }
 
 /// Numbers a log's events from 1.
-struct Counter {
+struct EventCounter {
     passed: u64,
     after: u64,
 }
 
-impl Counter {
-    /// Drops the leading events that the client already has. It is told of a loss in any case.
+impl EventCounter {
+    /// Drops the leading events that the client already has. A gap for lost output is never
+    /// dropped.
     fn skip(&mut self, batch: &mut Batch) {
         if batch.loss.is_some() {
             return;
@@ -199,7 +200,7 @@ impl Counter {
     }
 }
 
-fn as_records(item: Item, counter: &mut Counter, with_cursors: bool) -> Result<Bytes> {
+fn as_records(item: Item, counter: &mut EventCounter, with_cursors: bool) -> Result<Bytes> {
     let mut records = Vec::new();
     match item {
         Item::Events(mut batch) => {
@@ -221,7 +222,7 @@ fn as_records(item: Item, counter: &mut Counter, with_cursors: bool) -> Result<B
     Ok(records.into())
 }
 
-fn as_server_sent(item: Item, counter: &mut Counter) -> Vec<Result<sse::Event>> {
+fn as_server_sent(item: Item, counter: &mut EventCounter) -> Vec<Result<sse::Event>> {
     let mut batch = match item {
         Item::Events(batch) => batch,
         Item::Job(job) => {

@@ -13,44 +13,46 @@ use crate::{http::error::ApiResult, services::auth::Caller};
 
 pub async fn list(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Query(filter): Query<MachineFilter>,
 ) -> ApiResult<Json<Vec<Machine>>> {
-    Ok(Json(app.machines.list(filter).await?.into_iter().map(|it| as_seen_by(&who, it)).collect()))
+    Ok(Json(
+        app.machines.list(filter).await?.into_iter().map(|it| as_seen_by(&caller, it)).collect(),
+    ))
 }
 
 pub async fn show(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(key): Path<String>,
 ) -> ApiResult<Json<Machine>> {
-    Ok(Json(as_seen_by(&who, app.machines.get(key).await?)))
+    Ok(Json(as_seen_by(&caller, app.machines.get(key).await?)))
 }
 
 pub async fn change(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(key): Path<String>,
     Body(change): Body<MachineChange>,
 ) -> ApiResult<Json<Machine>> {
-    Ok(Json(app.machines.change(who.name, key, change).await?))
+    Ok(Json(app.machines.change(caller.name, key, change).await?))
 }
 
 pub async fn change_grants(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(key): Path<String>,
     Body(change): Body<GrantChange>,
 ) -> ApiResult<Json<Machine>> {
-    Ok(Json(app.machines.change_grants(who.name, key, change).await?))
+    Ok(Json(app.machines.change_grants(caller.name, key, change).await?))
 }
 
 pub async fn revoke(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(key): Path<String>,
 ) -> ApiResult<Json<Machine>> {
-    Ok(Json(app.machines.revoke(who.name, key, i64::MAX).await?))
+    Ok(Json(app.machines.revoke(caller.name, key, i64::MAX).await?))
 }
 
 pub async fn relay_address(
@@ -63,42 +65,42 @@ pub async fn relay_address(
 
 pub async fn set_relay_port(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(key): Path<String>,
     headers: HeaderMap,
     Body(port): Body<RelayPort>,
 ) -> ApiResult<Json<RelayAddress>> {
     let machine = app.machines.get(key).await?.id;
-    app.relay_ports.set(who.name, machine.clone(), port.listen).await?;
+    app.relay_ports.set(caller.name, machine.clone(), port.listen).await?;
     Ok(Json(app.relay_ports.address(&machine, &headers).await))
 }
 
 pub async fn pairing_request(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(code): Path<String>,
 ) -> ApiResult<Json<PairingRequest>> {
-    Ok(Json(app.pairing.find(&who, code).await?))
+    Ok(Json(app.pairing.find(&caller, code).await?))
 }
 
 pub async fn approve(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(code): Path<String>,
     Body(approval): Body<PairingApproval>,
 ) -> ApiResult<Json<PairingRequest>> {
-    Ok(Json(app.pairing.decide(&who, code, PairingDecision::Approve(approval)).await?))
+    Ok(Json(app.pairing.decide(&caller, code, PairingDecision::Approve(approval)).await?))
 }
 
 pub async fn deny(
     State(app): App,
-    Extension(who): AuthedCaller,
+    Extension(caller): AuthedCaller,
     Path(code): Path<String>,
 ) -> ApiResult<Json<PairingRequest>> {
-    Ok(Json(app.pairing.decide(&who, code, PairingDecision::Deny).await?))
+    Ok(Json(app.pairing.decide(&caller, code, PairingDecision::Deny).await?))
 }
 
-/// A plugin is not told of other plugins.
+/// Hides other plugins' grants from a plugin's token.
 fn as_seen_by(caller: &Caller, mut machine: Machine) -> Machine {
     machine.grants.retain(|plugin, _| caller.plugin.as_ref().is_none_or(|own| own == plugin));
     machine

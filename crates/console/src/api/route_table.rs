@@ -28,11 +28,11 @@ pub struct RouteTable {
 #[derive(Debug, Clone, Copy)]
 pub struct Access {
     pub role: Role,
-    /// A token that is bound to a plugin may.
+    /// Whether a token that is bound to a plugin may use it.
     pub is_for_plugins: bool,
 }
 
-/// An extractor or an answer, which adds what it knows to its operation.
+/// An extractor or a response that adds its part to an OpenAPI operation.
 pub trait Described {
     fn describe(_: &mut Value, _: &mut SchemaGenerator) {}
 }

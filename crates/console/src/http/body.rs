@@ -1,4 +1,4 @@
-//! Reading a request's body within a size and a time, and accounting for bodies in memory.
+//! Reads a request's body within limits on size and time, and accounts for bodies in memory.
 
 use std::{sync::Arc, time::Duration};
 
@@ -51,7 +51,7 @@ impl Upload {
         if self.read_to(limit).await? { Ok(()) } else { Err(UploadError::TooLarge) }
     }
 
-    /// Reads until the body ends, which gives `true`, or is past the limit.
+    /// Reads until the body ends or is over the limit. Returns whether it has ended.
     pub async fn read_to(&mut self, limit: usize) -> Result<bool, UploadError> {
         while self.bytes.len() <= limit {
             let Some(rest) = &mut self.rest else { return Ok(true) };
@@ -79,7 +79,8 @@ impl Upload {
 }
 
 impl Drop for Upload {
-    /// Closing on unread data would reset the connection, refusal and all.
+    /// Discards the rest of the body. Closing with unread data would reset the connection, and the
+    /// client would lose the error response.
     fn drop(&mut self) {
         if let Some(mut rest) = self.rest.take() {
             let discard = async move { while let Some(Ok(_)) = rest.next().await {} };
@@ -112,15 +113,15 @@ impl From<UploadError> for Error {
     }
 }
 
-/// Bytes that keep their permit until the last of them is dropped.
+/// Ties a permit to some bytes, so that it is released when the last copy of them is dropped.
 pub fn with_permit(bytes: impl Into<Bytes>, permit: impl Send + 'static) -> Bytes {
-    struct Held<P>(Bytes, P);
+    struct WithPermit<P>(Bytes, P);
 
-    impl<P> AsRef<[u8]> for Held<P> {
+    impl<P> AsRef<[u8]> for WithPermit<P> {
         fn as_ref(&self) -> &[u8] {
             &self.0
         }
     }
 
-    Bytes::from_owner(Held(bytes.into(), permit))
+    Bytes::from_owner(WithPermit(bytes.into(), permit))
 }

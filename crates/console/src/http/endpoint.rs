@@ -8,7 +8,7 @@ use url::Url;
 
 use super::{proxies::Proxies, tls::Identity};
 
-/// How the outside world names this console.
+/// Where clients reach this console.
 pub struct Endpoint {
     pub public_url: Option<Url>,
     /// The certificate in use, when it serves TLS.
@@ -19,7 +19,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// What a certificate for it should name.
+    /// The host names that its certificate should have.
     pub fn names(&self) -> Vec<String> {
         let public = self.public_url.as_ref().and_then(Url::host_str);
         let public = public.map(|host| host.trim_matches(['[', ']']).to_owned());
@@ -40,12 +40,12 @@ impl Endpoint {
         )
     }
 
-    /// Of its certificate, when it serves TLS.
+    /// The fingerprint of its certificate, when it serves TLS.
     pub fn fingerprint(&self) -> Option<String> {
         self.identity.as_ref().map(|identity| identity.borrow().fingerprint.clone())
     }
 
-    /// What a machine needs in order to trust it, if no authority vouches for it.
+    /// The fingerprint that a machine must pin, if the certificate is self-signed.
     pub fn pin(&self) -> Option<String> {
         self.fingerprint().filter(|_| self.is_self_signed)
     }

@@ -1,4 +1,5 @@
-//! Takes HTTP connections, within bounds that a stranger cannot use to keep others out for long.
+//! Accepts HTTP connections. Unauthenticated ones have their own limit, so that they cannot lock
+//! others out for long.
 
 use std::{
     collections::HashMap,
@@ -33,15 +34,16 @@ use tokio_util::sync::CancellationToken;
 
 use super::tls::Identity;
 
-/// For a TLS handshake, a request's headers, and the whole of a request for a page or a pairing.
+/// The timeout of a TLS handshake, of a request's headers, and of a whole request for a page or a
+/// pairing.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// HTTP connections at once. A machine's link stops counting once it is upgraded.
 const MAX_CONNECTIONS: usize = 4096;
 /// Of those, the ones that have shown no credential.
 const MAX_UNAUTHENTICATED: usize = 1024;
-/// Those that one token may vouch for. Its others stay strangers, and are closed to make room.
+/// The connections that one token may authenticate. Further ones count as unauthenticated.
 const MAX_PER_TOKEN: usize = 1024;
-/// While strangers fill their share, those that have been connected for this long are closed.
+/// While unauthenticated connections are at their limit, those older than this are closed.
 const EVICTION_GRACE: Duration = Duration::from_secs(5);
 /// Connections that wait in the kernel, as a whole fleet does after a restart.
 const BACKLOG: u32 = 4096;
@@ -50,17 +52,17 @@ const MAX_HEAD_BYTES: usize = 32 << 10;
 const MAX_BUFFER_BYTES: usize = 64 << 10;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// A connection's standing, which each of its requests has as an extension.
+/// A connection's slot within the limits. Each of its requests carries it as an extension.
 #[derive(Clone)]
 pub struct ConnPermit(Arc<Mutex<ConnState>>);
 
 struct ConnState {
     is_unauthenticated: bool,
-    /// Among the strangers, or among those that someone has vouched for.
+    /// Of the unauthenticated limit, or of a token's or a machine's.
     _slot: OwnedSemaphorePermit,
 }
 
-/// The places of the tokens that have connections.
+/// The connection slots of each token that has connections.
 #[derive(Default)]
 pub struct PerTokenLimit(Mutex<HashMap<Hash, Arc<Semaphore>>>);
 
@@ -121,13 +123,14 @@ pub async fn accept(
             }
             drop(slot);
         }));
-        // Handshakes that have begun go first, so that a crowd waits in the kernel and not in memory.
+        // Handshakes that have begun go first, so that a burst waits in the kernel and not in
+        // memory.
         tokio::task::yield_now().await;
     }
 }
 
 impl ConnPermit {
-    /// Vouches for a stranger, if the one who does has a place left for it.
+    /// Moves an unauthenticated connection to one of these slots, if one is free.
     pub fn authenticate(&self, slots: &Arc<Semaphore>) {
         let mut state = self.state();
         if state.is_unauthenticated
@@ -208,7 +211,7 @@ impl Conn {
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(REQUEST_TIMEOUT);
         http.max_header_size(MAX_HEAD_BYTES).max_buf_size(MAX_BUFFER_BYTES);
-        // A client that breaks off is no concern of the log's.
+        // A client that disconnects is not worth logging.
         let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
     }
 }

@@ -1,4 +1,4 @@
-//! A client's own address, where a reverse proxy stands between it and the console.
+//! Finds a client's address when a reverse proxy stands between it and the console.
 
 use std::{
     net::{AddrParseError, IpAddr, SocketAddr},
@@ -12,7 +12,7 @@ use ipnet::IpNet;
 #[derive(Debug, Clone, Copy)]
 pub struct TrustedProxy(pub IpNet);
 
-/// The proxies whose word on a client's address is taken.
+/// The proxies that are trusted to report a client's address.
 pub(crate) struct Proxies {
     pub named: Vec<TrustedProxy>,
     /// For a console without TLS, which other machines reach only through a proxy that speaks HTTP.

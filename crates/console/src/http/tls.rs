@@ -16,8 +16,8 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::error::StartError;
 
-/// How often the files are read. A change must last from one reading to the next, since a chain
-/// that is half written can look whole.
+/// How often the certificate's files are read. A change must be the same in two readings, since a
+/// half-written chain can look valid.
 const RENEWAL_POLL: Duration = Duration::from_secs(2);
 
 /// Where the console's certificate comes from.
@@ -44,7 +44,7 @@ struct Pem {
 }
 
 impl Tls {
-    /// `names` go into a certificate that is made now.
+    /// Loads the certificate. `names` are used only if a self-signed one must be made.
     pub(crate) fn identity(
         &self,
         folder: &Folder,
@@ -58,7 +58,8 @@ impl Tls {
     }
 
     pub(crate) fn self_signed(folder: &Folder, names: Vec<String>) -> Result<Identity, StartError> {
-        let (certificate, key) = (folder.path("cert.pem"), folder.path("key.pem"));
+        let certificate = folder.path("cert.pem");
+        let key = folder.path("key.pem");
         if !certificate.exists() {
             let (certificate_pem, key_pem) = self_sign(names).map_err(unusable(&certificate))?;
             // The key goes first, so that a certificate never exists without it.
@@ -68,7 +69,7 @@ impl Tls {
         load(&certificate, &key)
     }
 
-    /// Serves each renewal of the files, and publishes its fingerprint. It never ends.
+    /// Loads each renewed certificate, and publishes its fingerprint. Never returns.
     pub(crate) async fn follow_renewals(
         &self,
         served: Option<&watch::Sender<Identity>>,
@@ -121,7 +122,8 @@ impl Pem {
     }
 }
 
-/// P-256, because every command makes a handshake and P-384 takes ten times as long.
+/// Makes a certificate and its key. The curve is P-256, because every command makes a handshake and
+/// P-384 takes ten times as long.
 fn self_sign(names: Vec<String>) -> Result<(String, String), rcgen::Error> {
     let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
     let mut params = rcgen::CertificateParams::new(names)?;
@@ -133,7 +135,7 @@ fn load(certificate: &Path, key: &Path) -> Result<Identity, StartError> {
     parse(&Pem::read(certificate, key)?, certificate, key)
 }
 
-/// Fails unless the key is the certificate's. The paths are for its errors.
+/// Parses a chain and its key, and checks that they match. The paths are for error messages.
 fn parse(pem: &Pem, certificate: &Path, key: &Path) -> Result<Identity, StartError> {
     let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.chain.as_bytes()).collect();
     let chain = chain.map_err(unusable(certificate))?;

@@ -1,4 +1,5 @@
-//! Keeps the records of a machine's jobs within bounds, since a session holds every unfinished one.
+//! Limits the size of the job records that a machine reports, since a session holds every
+//! unfinished one in memory.
 
 use ac_console_store::{
     Result, Store,
@@ -6,20 +7,22 @@ use ac_console_store::{
 };
 use ac_protocol::{ErrorCode, Fault, Id, job::Job};
 
-/// Once the records of a machine's unfinished jobs take this much, only plain ones are added.
+/// Once the records of a machine's unfinished jobs take this much, only small ones are accepted.
 const MAX_UNFINISHED_BYTES: u32 = 16 << 20;
 const MAX_LEFT_OUT: usize = 500;
-/// As a command's is, or that of any queued job.
+/// Fits the record of a command, or of any queued job.
 const SMALL: JsonBounds = JsonBounds { bytes: 2 << 10, values: 48, ..json_bounds::JOB };
-/// It lacks an answer and a diff, and its approvals are few.
+/// Fits an unfinished coding job's record, which has no answer or diff yet and few approvals.
 const UNFINISHED: JsonBounds = JsonBounds { values: 256, ..json_bounds::JOB };
 
-/// Cuts a record that is past its bounds down to the job's state, and gives the size that it had.
+/// Cuts an oversized record down to the job's state, and returns its original size.
 pub async fn enforce_bounds(store: &Store, machine: &Id, job: &mut Job) -> Result<usize> {
     let json = serde_json::to_vec(job)?;
     let checked = if job.status.is_final() {
-        // Of an honest record, only the paths that its patch lacks can be too many.
-        job.diff.iter_mut().for_each(|diff| diff.left_out.truncate(MAX_LEFT_OUT));
+        // In a genuine record, only the list of paths that the patch leaves out can be too long.
+        if let Some(diff) = &mut job.diff {
+            diff.left_out.truncate(MAX_LEFT_OUT);
+        }
         json_bounds::JOB.check(&serde_json::to_vec(job)?)
     } else if SMALL.check(&json).is_ok() {
         Ok(())

@@ -49,7 +49,7 @@ use crate::{
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a last `bye` may take to go out and be read.
 const BYE_TIMEOUT: Duration = Duration::from_secs(2);
-/// An idle connection holds this much, and there can be thousands.
+/// Kept small, because each of thousands of idle connections holds this much.
 const READ_BUFFER: usize = 16 << 10;
 
 /// What every machine's session shares.
@@ -80,7 +80,8 @@ async fn upgrade(
     upgrade: WebSocketUpgrade,
 ) -> ApiResult<Response> {
     let token = bearer(&headers).unwrap_or_default().to_owned();
-    // Not `revoked`: a console that was restored from a backup may know this machine again later.
+    // The error is not `revoked`, because a console that was restored from a backup may know this
+    // machine again later.
     let unknown = "it does not know this credential; if its data was reset, pair again";
     let credential = context.store.read(move |db| db.credential(&token)).await?;
     let credential = credential.ok_or_else(|| Error::refused(ErrorCode::Unauthorized, unknown))?;
@@ -136,7 +137,8 @@ async fn serve(
             error
         }
     };
-    // Reading on lets the agent close first. Unread data would reset the connection, `bye` and all.
+    // Keep reading, so that the agent closes first. Closing with unread data would reset the
+    // connection and lose the `bye`.
     let bye = async {
         socket.send(&Frame::Bye(end_reason.into_fault())).await?;
         while socket.receive().await.is_ok() {}
@@ -186,7 +188,7 @@ async fn handshake(
         db.set_seen(&machine, &journal, now())?;
         db.machine(machine.as_str())
     };
-    // Only a new journal or credential must outlast a power cut. Every `hello` tells the rest again.
+    // Only a new journal or credential needs an fsync. Every `hello` repeats the rest.
     let machine = if is_known_identity {
         context.store.write_unsynced(record).await?
     } else {
@@ -209,9 +211,10 @@ impl FrameSocket {
     }
 }
 
-/// A message that is not a frame reads as [`Frame::Unknown`]: closing would only have it sent again.
+/// Reads the next frame. An invalid one reads as [`Frame::Unknown`], since closing would only make
+/// the agent send it again.
 async fn read_frame(source: &mut SplitStream<WebSocket>, codec: Codec) -> Result<Frame> {
-    // One read can bring hundreds of frames, and other machines must get their turns.
+    // One read can bring hundreds of frames, so yield to other machines' tasks now and then.
     tokio::task::coop::consume_budget().await;
     match source.next().await {
         Some(Ok(message @ (Message::Text(_) | Message::Binary(_)))) => {

@@ -1,4 +1,4 @@
-//! The frames that the parts of a session have for their machine.
+//! The queue of frames for a machine, which the loops of its session share.
 
 use std::{
     collections::HashSet,

@@ -20,8 +20,8 @@ pub struct RelayedRequests {
 
 struct RelayedRequest {
     pieces: mpsc::Sender<Relayed>,
-    /// Until then it keeps its place even if its caller has left, so that callers cannot queue up
-    /// more than the limit by leaving.
+    /// The first piece has come. Until then the request counts even if its caller has left, so that
+    /// callers cannot pass the limit by disconnecting.
     answered: bool,
 }
 
@@ -62,7 +62,8 @@ impl RelayedRequests {
         }
     }
 
-    /// `None` if callers have left too much of this machine's responses unread.
+    /// Counts a piece against the machine's unread bytes. Returns `None` if there is no room for
+    /// it.
     fn charge(&self, mut piece: Relayed) -> Option<Relayed> {
         let permit =
             self.unread_bytes.clone().try_acquire_many_owned(piece.body.len().try_into().ok()?);

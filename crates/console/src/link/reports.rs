@@ -1,4 +1,5 @@
-//! Stores what a machine tells unasked, in its order: its jobs, their output, and its own state.
+//! Handles, in order, the frames in which a machine reports its jobs, their output and its own
+//! state.
 
 use std::sync::Arc;
 
@@ -39,8 +40,8 @@ impl Reports {
         }
     }
 
-    /// Goes on until the frames end, and then records what has come. `room` is told when the
-    /// machine may have room for another job.
+    /// Runs until the channel of frames closes, and then commits what was written. `room` is
+    /// notified when the machine may have room for another job.
     pub async fn run(mut self, frames: mpsc::Receiver<Box<Frame>>, room: &Notify) -> Result<()> {
         let result = self.handle_all(frames, room).await;
         self.ingest.close().await;
@@ -99,7 +100,7 @@ impl Reports {
         }
     }
 
-    /// Holds a frame to its bounds, and the machine to its pace.
+    /// Applies the size limits to a frame, and the rate limit to the machine.
     async fn enforce_limits(&self, frame: &mut Frame) -> Result<()> {
         let cost = match frame {
             Frame::Jobs(list) | Frame::Missing(list) if list.jobs.len() > MAX_PAGE_ENTRIES => {

@@ -1,8 +1,8 @@
 //! One connected machine, from `welcome` on.
 //!
 //! Three loops run side by side. This one moves frames and never waits for the disk, so heartbeats
-//! go on whatever the others do. [`RequestSender`] sends requests, and [`Reports`] stores what the
-//! machine tells, so neither a slow log nor a slow answer holds the other up.
+//! continue whatever the others do. [`RequestSender`] sends requests, and [`Reports`] stores what
+//! the machine reports, so a slow log and a slow answer do not delay each other.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -32,7 +32,7 @@ use crate::services::{
     quota::MachineQuota,
 };
 
-/// The range within which an agent's own heartbeat sets how long it may be silent.
+/// The range of the silence timeout, which follows from the agent's heartbeat interval.
 const MIN_SILENCE: Duration = Duration::from_secs(2);
 const MAX_SILENCE: Duration = Duration::from_secs(3600);
 const MIN_HEARTBEAT: Duration = Duration::from_millis(50);
@@ -50,7 +50,7 @@ struct Session {
     probe: Option<oneshot::Sender<()>>,
 }
 
-/// Serves the machine, frees its seat, and says why it ended.
+/// Runs a machine's session, unregisters it, and returns why it ended.
 pub async fn run(
     context: Arc<LinkContext>,
     credential: CredentialRow,
@@ -75,7 +75,8 @@ pub async fn run(
     let session =
         Session { out, inbox: Inbox::default(), relayed, to_sender, to_reports, probe: None };
 
-    // None is dropped midway: each ends when its queue closes, and the first ends when either has.
+    // No loop is cancelled. The last two end when their channels close, and the first ends when
+    // either of them has.
     let heartbeat = Duration::from_millis(hello.heartbeat_ms);
     let (Err(end_reason), sent, reported) = tokio::join!(
         session.serve(socket, &mut guard.commands, heartbeat),
@@ -138,16 +139,22 @@ impl Session {
                 () = self.to_sender.closed() => return Err(stopped()),
                 () = self.to_reports.closed() => return Err(stopped()),
                 () = sleep_until(heard_at + timeout) => {
-                    if held.is_none() {
-                        return Err(violation("the agent went silent"));
-                    }
-                    // Its pings are not being read, and it must not take that for silence.
-                    self.out.push(Frame::Pong);
+                    self.handle_silence(held.is_some())?;
                     heard_at = Instant::now();
                 }
             }
         }
         Err(violation("the agent sends but does not read"))
+    }
+
+    /// Nothing has been read for a while. `is_blocked` means that this side has stopped reading.
+    fn handle_silence(&self, is_blocked: bool) -> Result<()> {
+        if !is_blocked {
+            return Err(violation("the agent went silent"));
+        }
+        // The agent's pings are not being read, and it must not conclude that the link is dead.
+        self.out.push(Frame::Pong);
+        Ok(())
     }
 
     fn handle_command(&mut self, command: SessionCommand) -> Result<()> {
@@ -175,13 +182,14 @@ impl Session {
         Ok(frame)
     }
 
-    /// Gives the frame back if it is for one of the other loops.
+    /// Reassembles bodies, and handles the frames that the other loops do not need.
     fn receive(&mut self, mut frame: Frame) -> Result<Option<Frame>> {
         if let Frame::Part(part) = &mut frame
             && !self.out.awaited().contains(&(part.plugin.clone(), part.id.clone()))
             && !self.relayed.awaits(&part.id)
         {
-            // It still earns its credit: it may be of an exchange that was just hung up.
+            // Nothing awaits this part, so its data is dropped. It still earns flow-control credit,
+            // since its relayed request may just have been hung up.
             part.data = Blob::default();
         }
         let received =
@@ -215,7 +223,7 @@ impl Session {
     }
 }
 
-/// The loop that has ended gives the true cause.
+/// The error for when another loop has ended. That loop's own error replaces it.
 fn stopped() -> Error {
     Error::refused(ErrorCode::Internal, "the session has stopped")
 }

@@ -1,6 +1,6 @@
 //! Sends a machine its whole set of bindings, on each connection and after each change.
 //!
-//! The set is state, like grants, and sending it again is harmless. So its request is never stored.
+//! Sending the set is idempotent, like sending grants, so its request is not stored.
 
 use ac_console_api::Machine;
 use ac_console_store::{Db, Result, Store, json_bounds, now, secret};
@@ -12,13 +12,14 @@ use ac_protocol::{
 
 use super::outgoing::Outgoing;
 
-/// What has been sent on one connection.
+/// Tracks which revision of the bindings has been sent on one connection.
 pub struct SkillSync {
     store: Store,
     machine: Id,
     journal: Id,
     revision: Option<i64>,
-    /// One at a time, so that an older set cannot overtake a newer one.
+    /// The request in flight. There is one at a time, so that an older set cannot overtake a newer
+    /// one.
     open: Option<Id>,
 }
 
@@ -27,15 +28,18 @@ impl SkillSync {
         Self { store, machine, journal, revision: None, open: None }
     }
 
-    /// The revision that a machine should have. The console cannot sign for one that asks it to.
+    /// The revision that a machine should have. A machine that requires signatures gets none, since
+    /// the console cannot sign.
     pub fn wanted(db: Db, machine: &Machine) -> Result<Option<i64>> {
-        match machine.profile.offer.signature_required {
-            true => Ok(None),
-            false => db.bindings_revision(&machine.id),
+        if machine.profile.offer.signature_required {
+            Ok(None)
+        } else {
+            db.bindings_revision(&machine.id)
         }
     }
 
-    /// A refused set is not sent again until it changes or the machine connects anew.
+    /// Sends the bindings if the machine lacks this revision. A refused set is not sent again until
+    /// it changes or the machine reconnects.
     pub async fn send_due(
         &mut self,
         wanted: Option<i64>,
@@ -63,12 +67,13 @@ impl SkillSync {
         Ok(())
     }
 
-    /// Says whether the answer was to its request.
+    /// Records an answer if it is to the request in flight, and returns whether it was.
     pub async fn handle_answer(&mut self, answer: &Answer) -> Result<bool> {
-        let (Some(_), Some(revision)) = (self.open.take_if(|id| *id == answer.id), self.revision)
-        else {
+        if self.open.as_ref() != Some(&answer.id) {
             return Ok(false);
-        };
+        }
+        self.open = None;
+        let Some(revision) = self.revision else { return Ok(false) };
         let refusal = answer.code.as_ref().map(|_| {
             json_bounds::refusal(&answer.body).map_or("it gave no reason".into(), |it| it.message)
         });

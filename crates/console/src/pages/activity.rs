@@ -25,7 +25,7 @@ pub async fn show(
                 }
                 td data-label="Who" { a href=(href("activity", &[("who", Some(&action.who))])) { (action.who) } }
                 td data-label="Machine" { (action.machine_name.as_deref().unwrap_or_default()) }
-                td.tight data-label="When" { (components::moment(action.at)) }
+                td.tight data-label="When" { (components::relative_time(action.at)) }
             }
         }
     };

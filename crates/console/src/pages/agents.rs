@@ -10,7 +10,7 @@ use super::{
     Page, PageRequest,
     components::{self, ActionButton, href},
     layout::PageQuery,
-    new_job::choices,
+    new_job::machine_choices,
     panels::skills,
     settings::NAME,
 };
@@ -25,7 +25,7 @@ pub struct Params {
 }
 
 pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) -> Page {
-    let (machines, machine) = choices(&request.app, params.machine).await?;
+    let (machines, machine) = machine_choices(&request.app, params.machine).await?;
     let agents = request.app.agents.list().await?;
     let bindings = match &machine {
         Some(machine) => Some(request.app.agents.bindings(machine.id.to_string()).await?),
@@ -101,7 +101,8 @@ fn skills_on(
     bindings: &MachineBindings,
     may_act: bool,
 ) -> Markup {
-    let (bound, path) = (bindings.skills_of(&agent.name), skills::route(&machine.id));
+    let bound = bindings.skills_of(&agent.name);
+    let path = skills::route(&machine.id);
     let unbind = |skill: &SkillRef| ActionButton {
         label: "Unbind",
         class: "small",

@@ -91,9 +91,10 @@ pub fn permissions(selected: Permission) -> Markup {
     html! { @for (permission, name) in choices { option value=(permission) selected[permission == selected] { (name) } } }
 }
 
-/// How long ago, or how soon.
-pub fn moment(at: Timestamp) -> Markup {
-    let (exact, seconds) = (rfc3339(at), now().saturating_sub(at) / 1000);
+/// Shows a time relative to now, such as "5 min ago".
+pub fn relative_time(at: Timestamp) -> Markup {
+    let exact = rfc3339(at);
+    let seconds = now().saturating_sub(at) / 1000;
     let span = match seconds.unsigned_abs() {
         ..60 => None,
         seconds @ ..3600 => Some(format!("{} min", seconds / 60)),
@@ -122,7 +123,7 @@ pub fn duration(view: &JobView) -> Option<String> {
     })
 }
 
-/// With its digits in groups.
+/// Formats a number with thousands separators.
 pub fn number(value: u64) -> String {
     let digits = value.to_string();
     digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect::<Vec<_>>().join(",")
@@ -147,7 +148,7 @@ pub fn cost(usage: &Usage) -> Markup {
     }
 }
 
-/// A message of ours, in which backticks mark commands.
+/// Renders one of the console's messages, in which backticks mark code.
 pub fn with_code(message: &str) -> Markup {
     html! { @for (index, part) in message.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
 }
@@ -172,7 +173,8 @@ pub fn pager(first: Option<String>, next: Option<String>) -> Markup {
     }
 }
 
-/// Cuts a list that was asked for with one entry more than a page, and gives the last if there is more.
+/// Truncates a list to one page. If there is a next page, returns the last entry, from which it
+/// continues.
 pub fn last_of_page<T>(entries: &mut Vec<T>) -> Option<&T> {
     let has_more = entries.len() > PAGE_SIZE;
     entries.truncate(PAGE_SIZE);

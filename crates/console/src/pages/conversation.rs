@@ -1,4 +1,4 @@
-//! A coding job's events, put together into turns.
+//! Renders a coding job's events as a conversation.
 
 use ac_console_store::{EXPIRED, JobRow, Result};
 use ac_os::thread::blocking;
@@ -12,7 +12,7 @@ use maud::{Markup, html};
 use super::markdown;
 use crate::services::logs::Logs;
 
-/// Of the log that one page shows.
+/// How much of the log one page shows.
 const WINDOW_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
@@ -20,22 +20,22 @@ pub struct Conversation {
     /// Where in the log it starts, and whether that goes on after it.
     start: u64,
     has_later: bool,
-    turns: Vec<Turn>,
+    entries: Vec<Entry>,
     pub approvals: Vec<Approval>,
     /// The answer that is being given has come as text, so its `final` would repeat it.
-    has_spoken: bool,
+    has_model_text: bool,
 }
 
-enum Turn {
-    Words(Voice, String),
+enum Entry {
+    Text(Speaker, String),
     Tool(ToolCall, Option<ToolResult>),
     Plan(Plan),
     Decision(Decision),
-    Remark(String),
+    Note(String),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Voice {
+enum Speaker {
     Person,
     Model,
     Thought,
@@ -58,9 +58,9 @@ impl Conversation {
         let mut conversation = Self { start, has_later: end < length, ..Self::default() };
         if row.view.log_expired {
             let answer = row.view.job.conversation.as_ref().and_then(|it| it.answer.clone());
-            conversation.turns.extend([
-                Turn::Remark(EXPIRED.into()),
-                Turn::Words(Voice::Model, answer.unwrap_or_default()),
+            conversation.entries.extend([
+                Entry::Note(EXPIRED.into()),
+                Entry::Text(Speaker::Model, answer.unwrap_or_default()),
             ]);
         }
         blocking(move || {
@@ -68,7 +68,9 @@ impl Conversation {
             while position < end {
                 let batch = file.read(position, end);
                 position = batch.end;
-                batch.events.iter().for_each(|event| conversation.take(event));
+                for event in &batch.events {
+                    conversation.add(event);
+                }
             }
             Ok(conversation)
         })
@@ -78,65 +80,67 @@ impl Conversation {
     pub fn render(&self, job: &Id) -> Markup {
         html! {
             @if self.start > 0 { p.remark { a href={ "job?id=" (job) "&until=" (self.start) } { "Earlier in this conversation" } } }
-            @if self.turns.is_empty() { p.remark { "Nothing has been said yet." } }
-            @for turn in &self.turns { (self.show(turn)) }
+            @if self.entries.is_empty() { p.remark { "Nothing has been said yet." } }
+            @for entry in &self.entries { (self.show(entry)) }
             @if self.has_later { p.remark { a href={ "job?id=" (job) } { "The end of this conversation" } } }
         }
     }
 
-    fn take(&mut self, event: &Event) {
+    fn add(&mut self, event: &Event) {
         let kind = event.kind.as_str();
         let text = || String::from_utf8_lossy(&event.data).into_owned();
-        let turn = match (kind, Report::from_event(kind, &event.data)) {
-            (Event::NOTICE | Event::GAP, _) => Turn::Remark(text()),
-            (Event::STDOUT | Event::STDERR, _) => Turn::Words(Voice::Output, text()),
+        let entry = match (kind, Report::from_event(kind, &event.data)) {
+            (Event::NOTICE | Event::GAP, _) => Entry::Note(text()),
+            (Event::STDOUT | Event::STDERR, _) => Entry::Text(Speaker::Output, text()),
             (_, Some(Report::Prompt(text))) => {
-                self.has_spoken = false;
-                Turn::Words(Voice::Person, text)
+                self.has_model_text = false;
+                Entry::Text(Speaker::Person, text)
             }
             (_, Some(Report::Text(text))) => {
-                self.has_spoken = true;
-                Turn::Words(Voice::Model, text)
+                self.has_model_text = true;
+                Entry::Text(Speaker::Model, text)
             }
-            (_, Some(Report::Final(text))) if !self.has_spoken => Turn::Words(Voice::Model, text),
-            (_, Some(Report::Reasoning(text))) => Turn::Words(Voice::Thought, text),
-            (_, Some(Report::ToolCall(call))) => Turn::Tool(call, None),
+            (_, Some(Report::Final(text))) if !self.has_model_text => {
+                Entry::Text(Speaker::Model, text)
+            }
+            (_, Some(Report::Reasoning(text))) => Entry::Text(Speaker::Thought, text),
+            (_, Some(Report::ToolCall(call))) => Entry::Tool(call, None),
             (_, Some(Report::ToolResult(result))) => {
                 let call = self
-                    .turns
+                    .entries
                     .iter_mut()
-                    .rfind(|turn| matches!(turn, Turn::Tool(call, _) if call.id == result.id));
-                if let Some(Turn::Tool(_, slot)) = call {
+                    .rfind(|entry| matches!(entry, Entry::Tool(call, _) if call.id == result.id));
+                if let Some(Entry::Tool(_, slot)) = call {
                     *slot = Some(result);
                 }
                 return;
             }
-            (_, Some(Report::Plan(plan))) => Turn::Plan(plan),
+            (_, Some(Report::Plan(plan))) => Entry::Plan(plan),
             (_, Some(Report::Approval(approval))) => return self.approvals.push(approval),
             (_, Some(Report::Decision(it))) if !(it.allow && it.by == Decider::Rule) => {
-                Turn::Decision(it)
+                Entry::Decision(it)
             }
             (_, Some(Report::Retry(retry))) => {
-                Turn::Remark(format!("{}; queued for retry {}", retry.cause, retry.number))
+                Entry::Note(format!("{}; queued for retry {}", retry.cause, retry.number))
             }
             _ => return,
         };
-        match (self.turns.last_mut(), turn) {
-            (Some(Turn::Words(last, so_far)), Turn::Words(voice, more)) if *last == voice => {
+        match (self.entries.last_mut(), entry) {
+            (Some(Entry::Text(last, so_far)), Entry::Text(speaker, more)) if *last == speaker => {
                 so_far.push_str(&more)
             }
-            (_, turn) => self.turns.push(turn),
+            (_, entry) => self.entries.push(entry),
         }
     }
 
-    fn show(&self, turn: &Turn) -> Markup {
+    fn show(&self, entry: &Entry) -> Markup {
         html! {
-            @match turn {
-                Turn::Words(Voice::Person, text) => div.said { span.unseen { "Prompt: " } (text) },
-                Turn::Words(Voice::Model, text) => div.prose { (markdown::render(text)) },
-                Turn::Words(Voice::Thought, text) => details.tool { summary { span.muted { "Thinking" } } div.prose { (markdown::render(text)) } },
-                Turn::Words(Voice::Output, text) => details.tool { summary { span.muted { "Output" } } pre { (text) } },
-                Turn::Tool(call, result) => details.tool {
+            @match entry {
+                Entry::Text(Speaker::Person, text) => div.said { span.unseen { "Prompt: " } (text) },
+                Entry::Text(Speaker::Model, text) => div.prose { (markdown::render(text)) },
+                Entry::Text(Speaker::Thought, text) => details.tool { summary { span.muted { "Thinking" } } div.prose { (markdown::render(text)) } },
+                Entry::Text(Speaker::Output, text) => details.tool { summary { span.muted { "Output" } } pre { (text) } },
+                Entry::Tool(call, result) => details.tool {
                     summary {
                         strong { (call.name) } code.clip { (call.title) }
                         @if result.as_ref().is_some_and(|it| it.failed) { span.badge.bad { "failed" } }
@@ -144,10 +148,10 @@ impl Conversation {
                     @if !call.input.is_null() { pre { (format!("{:#}", call.input)) } }
                     @if let Some(result) = result.as_ref().filter(|it| !it.output.is_empty()) { pre { (result.output) } }
                 },
-                Turn::Plan(plan) => ul.plan aria-label="Plan" {
+                Entry::Plan(plan) => ul.plan aria-label="Plan" {
                     @for step in &plan.steps { li.done[step.status == "completed"] { (step.text) span.unseen { " (" (step.status) ")" } } }
                 },
-                Turn::Decision(decision) => p.remark {
+                Entry::Decision(decision) => p.remark {
                     (match (decision.allow, &decision.by) {
                         (true, _) => "Allowed",
                         (_, Decider::Deadline) => "Denied, since nobody answered in time",
@@ -157,7 +161,7 @@ impl Conversation {
                     @if let Some(asked) = self.approvals.iter().find(|it| it.id == decision.approval) { ": " (format!("{:.160}", asked.title)) }
                     @if let Some(text) = decision.text.as_ref().filter(|_| decision.by != Decider::Deadline) { " — " (text) }
                 },
-                Turn::Remark(text) => p.remark { (text) },
+                Entry::Note(text) => p.remark { (text) },
             }
         }
     }

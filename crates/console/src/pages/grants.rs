@@ -5,7 +5,7 @@ use ac_protocol::Id;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::{Page, PageRequest, layout::PageQuery, new_job::choices};
+use super::{Page, PageRequest, layout::PageQuery, new_job::machine_choices};
 
 #[derive(Deserialize)]
 pub struct Params {
@@ -15,7 +15,7 @@ pub struct Params {
 }
 
 pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) -> Page {
-    let (machines, chosen) = choices(&request.app, params.machine).await?;
+    let (machines, chosen) = machine_choices(&request.app, params.machine).await?;
     let content = html! {
         div.heading { h1 { "Grants" } p.muted { "A plugin needs a grant here, and the machine's own policy must allow it too." } }
         @if let Some(machine) = &chosen {
@@ -33,7 +33,8 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
 }
 
 fn grid(machine: &Machine, extra: Option<Id>, may_change: bool) -> Markup {
-    let (offer, console) = (&machine.profile.offer, Id::console_plugin());
+    let offer = &machine.profile.offer;
+    let console = Id::console_plugin();
     let others: BTreeSet<_> =
         machine.grants.keys().chain(&extra).filter(|plugin| **plugin != console).collect();
     let plugins: Vec<_> = [&console].into_iter().chain(others).collect();

@@ -19,7 +19,8 @@ use super::{
     log, markdown,
 };
 
-/// A job's record cuts an approval's title at about a kibibyte. Nobody should allow what they cannot read.
+/// A title this long may have been truncated in the job's record. It cannot be allowed from a page
+/// that lacks the whole text.
 const MAYBE_CUT_BYTES: usize = 1000;
 
 #[derive(Deserialize)]
@@ -34,7 +35,8 @@ pub async fn show(
     PageQuery(Params { id, until }): PageQuery<Params>,
 ) -> Page {
     let row = request.app.jobs.get(id).await?;
-    let (view, job) = (&row.view, &row.view.job);
+    let view = &row.view;
+    let job = &row.view.job;
     let conversation = match job.conversation {
         Some(_) => Some(Conversation::read(&request.app.logs, &row, until).await?),
         None => None,
@@ -47,7 +49,7 @@ pub async fn show(
                 span role="status" { (components::job_status(view)) }
                 @if request.may(Role::Operator) { div.actions { (actions(view)) } }
             }
-            (situation(view))
+            (status_notes(view))
             section.card aria-label="Facts" { (facts(view)) }
             @if let Some(conversation) = &conversation {
                 section #conversation.card.conversation aria-label="Conversation" {
@@ -81,7 +83,7 @@ pub fn waiting(request: &PageRequest, view: &JobView, whole: &[Approval]) -> Mar
                     ApprovalKind::Question => "It has a question",
                     ApprovalKind::Plan => "It wants to carry out this plan",
                     _ => "It wants to run this",
-                } } @if let Some(deadline) = approval.deadline { span.sub { " · denied " (components::moment(deadline)) } } }
+                } } @if let Some(deadline) = approval.deadline { span.sub { " · denied " (components::relative_time(deadline)) } } }
                 @if approval.kind == ApprovalKind::Plan { div.prose { (markdown::render(&approval.title)) } } @else { pre { (approval.title) } }
                 @if !approval.input.is_null() { details { summary { "The whole request" } pre { (format!("{:#}", approval.input)) } } }
                 @if whole.is_empty() { p { a href={ "job?id=" (view.job.id) "#waiting" } { "See the whole request" } } }
@@ -113,9 +115,10 @@ fn actions(view: &JobView) -> Markup {
     }
 }
 
-/// Why nothing is coming, or what went wrong.
-fn situation(view: &JobView) -> Markup {
-    let (job, machine) = (&view.job, &view.machine_name);
+/// Notes that say why the job is waiting, or what went wrong.
+fn status_notes(view: &JobView) -> Markup {
+    let job = &view.job;
+    let machine = &view.machine_name;
     html! {
         div #situation role="status" {
             @if let Some(fault) = job.error.as_ref().filter(|_| job.status != Status::Cancelled) {
@@ -128,7 +131,7 @@ fn situation(view: &JobView) -> Markup {
             @match (view.machine_state, job.status, view.wait_until) {
                 (_, status, _) if status.is_final() => {}
                 (MachineState::Revoked, ..) => p.note { (machine) " was revoked, so the result will be known only if it is paired again." },
-                (MachineState::Offline, _, Some(until)) => p.note { (machine) " is disconnected. The job is waiting for it, and expires " (components::moment(until)) "." },
+                (MachineState::Offline, _, Some(until)) => p.note { (machine) " is disconnected. The job is waiting for it, and expires " (components::relative_time(until)) "." },
                 (MachineState::Offline, Status::Pending, None) => p.note { (machine) " is disconnected. The job is waiting for it." },
                 (MachineState::Offline, Status::Running, _) => p.note { (machine) " is disconnected. The job is still running there, output will follow." },
                 (MachineState::Offline, ..) => p.note { (machine) " is disconnected. The job was sent to it, and its output will follow." },
@@ -148,7 +151,7 @@ fn facts(view: &JobView) -> Markup {
         dl.facts {
             div { dt { "Machine" } dd { a href={ "machine?id=" (view.machine) } { (view.machine_name) } @if let Some(repo) = &job.repo { " / " (repo) }
                 @if let Some(tree) = &job.worktree { div.sub { (tree.branch) } } } }
-            div { dt { "Started" } dd { (components::moment(job.created_at)) @if let Some(who) = &view.started_by { div.sub { "by " (who) } }
+            div { dt { "Started" } dd { (components::relative_time(job.created_at)) @if let Some(who) = &view.started_by { div.sub { "by " (who) } }
                 @if let Some(schedule) = &job.schedule { div.sub { "by the schedule " a href={ "machine?id=" (view.machine) "#schedules" } { (schedule.name) } } } } }
             @if let Some(took) = components::duration(view) {
                 div { dt { "Took" } dd { (took)
@@ -160,9 +163,9 @@ fn facts(view: &JobView) -> Markup {
             @if let Some(agent) = &view.agent {
                 div { dt { "Agent" } dd { a href={ "agents?agent=" (agent) "&machine=" (view.machine) } { (agent) } } }
             }
-            @if let Some(talk) = &job.conversation {
-                div { dt { "Runtime" } dd { (talk.runtime) @if let Some(model) = &talk.model { div.sub { (model) } } } }
-                div { dt { "Cost" } dd { (components::cost(&talk.usage)) div.sub { (components::counted(talk.usage.tokens(), "token")) } } }
+            @if let Some(conversation) = &job.conversation {
+                div { dt { "Runtime" } dd { (conversation.runtime) @if let Some(model) = &conversation.model { div.sub { (model) } } } }
+                div { dt { "Cost" } dd { (components::cost(&conversation.usage)) div.sub { (components::counted(conversation.usage.tokens(), "token")) } } }
             }
             div { dt { "Id" } dd { (job.id)
                 @if let Some(earlier) = job.conversation.as_ref().and_then(|it| it.continues.as_ref()) { div.sub { "continues " a href={ "job?id=" (earlier) } { (earlier) } } } } }
@@ -170,8 +173,8 @@ fn facts(view: &JobView) -> Markup {
     }
 }
 
-/// A follow-up while the job runs, and a continuation afterwards. One form does both, so that what
-/// is being typed stays when the job ends.
+/// The form that sends a follow-up while the job runs, and a continuation afterwards. One form does
+/// both, so that typed text survives the job's end.
 fn reply(view: &JobView) -> Markup {
     let job = &view.job;
     let runtime = job.conversation.as_ref().map(|it| &it.runtime);

@@ -21,7 +21,7 @@ const STATUSES: [Status; 8] = [
     Status::TimedOut,
     Status::Interrupted,
 ];
-const MAX_ASKING: u32 = 100;
+const MAX_APPROVAL_JOBS: u32 = 100;
 
 pub async fn show(request: PageRequest, PageQuery(mut filter): PageQuery<JobFilter>) -> Page {
     if let Some(key) = filter.machine.take() {
@@ -58,7 +58,8 @@ pub async fn show(request: PageRequest, PageQuery(mut filter): PageQuery<JobFilt
 }
 
 pub async fn approvals(request: PageRequest) -> Page {
-    let filter = JobFilter { waiting: true, limit: Some(MAX_ASKING), ..JobFilter::default() };
+    let filter =
+        JobFilter { waiting: true, limit: Some(MAX_APPROVAL_JOBS), ..JobFilter::default() };
     let jobs = request.app.jobs.list(&request.session.caller, filter).await?;
     let content = html! {
         div.heading { h1 { "Waiting for an answer" } }
@@ -86,7 +87,7 @@ pub fn table(jobs: &[JobView]) -> Markup {
                 }
                 td data-label="Status" { (components::job_status(view)) }
                 td data-label="Machine" { div { a href={ "machine?id=" (view.machine) } { (view.machine_name) } @if let Some(repo) = &view.job.repo { span.muted { " / " (repo) } } } }
-                td.tight data-label="Started" { (components::moment(view.job.created_at)) }
+                td.tight data-label="Started" { (components::relative_time(view.job.created_at)) }
                 td.tight data-label="Took" { (components::duration(view).unwrap_or_default()) }
             }
         }
@@ -94,9 +95,12 @@ pub fn table(jobs: &[JobView]) -> Markup {
     components::table(&["Job", "Status", "Machine", "Started", "Took"], rows)
 }
 
-/// Without the shell that the form for a new job puts before a command.
+/// A job's title: its label, without the shell that the form for a new job puts before a command.
 pub fn title(view: &JobView) -> &str {
     let label = view.job.label.trim();
     let script = ["sh -c ", "cmd /C "].into_iter().find_map(|shell| label.strip_prefix(shell));
-    Some(script.unwrap_or(label)).filter(|title| !title.is_empty()).unwrap_or(view.job.id.as_str())
+    match script.unwrap_or(label) {
+        "" => view.job.id.as_str(),
+        title => title,
+    }
 }

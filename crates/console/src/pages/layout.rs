@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use super::{Page, PageError, components::counted, sign_in::sign_in_form};
 use crate::{api::extract::Query, services::auth::BrowserSession, state::AppState};
 
-/// Each with the least role that has a use for it.
+/// The menu's sections, each with the lowest role that sees it.
 const SECTIONS: [(&str, &str, Role); 7] = [
     ("Machines", "./", Role::Viewer),
     ("Jobs", "jobs", Role::Viewer),
@@ -40,7 +40,7 @@ impl PageRequest {
         self.session.caller.role >= role
     }
 
-    /// `section` is the one in the menu that the page belongs to.
+    /// Wraps content in the page's frame. `section` is the menu entry to highlight.
     pub async fn page(&self, section: &str, title: &str, content: Markup) -> Page {
         let asking = self.app.jobs.count_awaiting_approval().await?;
         let caller = &self.session.caller;

@@ -22,7 +22,8 @@ pub struct Params {
 
 pub async fn show(request: PageRequest, PageQuery(Params { id }): PageQuery<Params>) -> Page {
     let machine = request.app.machines.get(id).await?;
-    let (id, requests) = (&machine.id, format!("machines/{}/requests", machine.id));
+    let id = &machine.id;
+    let requests = format!("machines/{}/requests", machine.id);
     let filter = JobFilter {
         machine: Some(id.to_string()),
         limit: Some(RECENT_JOBS),
@@ -70,7 +71,8 @@ pub async fn show(request: PageRequest, PageQuery(Params { id }): PageQuery<Para
 }
 
 fn facts(machine: &Machine) -> Markup {
-    let (profile, offer) = (&machine.profile, &machine.profile.offer);
+    let profile = &machine.profile;
+    let offer = &machine.profile.offer;
     html! {
         dl.facts {
             div { dt { "System" } dd { (profile.os) " " (profile.arch) div.sub { (profile.hostname) } } }
@@ -85,14 +87,14 @@ fn facts(machine: &Machine) -> Markup {
                 @if let Some(ceiling) = offer.max_permission { (ceiling) }
                 div.sub { @if let Some(sandbox) = &offer.sandbox { "enforced by " (sandbox) } @else { "with no sandbox" } }
             } }
-            @if let Some(at) = machine.last_seen_at { div { dt { @if machine.online { "Connected" } @else { "Last seen" } } dd { (components::moment(at)) } } }
+            @if let Some(at) = machine.last_seen_at { div { dt { @if machine.online { "Connected" } @else { "Last seen" } } dd { (components::relative_time(at)) } } }
             div { dt { "Runtimes" } dd {
                 @if offer.runtimes.is_empty() && offer.detected_runtimes.is_empty() { span.muted { "none" } }
                 @for runtime in offer.runtimes.iter().chain(&offer.detected_runtimes) {
                     div { (runtime.name) " " span.sub { (runtime.problem.as_deref().or(runtime.version.as_deref()).unwrap_or_default()) } }
                 }
             } }
-            @if let Some(error) = &machine.last_error { div { dt { "Last error" } dd { (error.message) div.sub { (components::moment(error.at)) } } } }
+            @if let Some(error) = &machine.last_error { div { dt { "Last error" } dd { (error.message) div.sub { (components::relative_time(error.at)) } } } }
             @if let Some(entry) = profile.audit.as_ref().and_then(|audit| audit.head.lost) { div { dt { "Audit log" } dd.bad { "has lost entry " (entry) } } }
         }
     }

@@ -55,7 +55,8 @@ pub fn load(Machine { load, profile, .. }: &Machine) -> Markup {
 }
 
 fn row(machine: &Machine) -> Markup {
-    let (profile, upgrade) = (&machine.profile, machine.profile.offer.upgrade.as_ref());
+    let profile = &machine.profile;
+    let upgrade = machine.profile.offer.upgrade.as_ref();
     html! {
         tr {
             td.main {
@@ -65,7 +66,7 @@ fn row(machine: &Machine) -> Markup {
             td data-label="State" {
                 div {
                     (components::machine_state(machine))
-                    @if let Some(at) = machine.last_seen_at.filter(|_| !machine.online) { span.sub { " " (components::moment(at)) } }
+                    @if let Some(at) = machine.last_seen_at.filter(|_| !machine.online) { span.sub { " " (components::relative_time(at)) } }
                     @if let Some(error) = machine.last_error.as_ref().filter(|_| !machine.online && !machine.revoked) { div.sub { (error.message) } }
                 }
             }

@@ -3,7 +3,7 @@
 use maud::{Markup, PreEscaped};
 use pulldown_cmark::{Event, HeadingLevel, LinkType, Options, Parser, Tag, TagEnd, html};
 
-/// Browsers cope badly with more, and no answer needs it.
+/// The deepest nesting that is kept. Browsers cope badly with more, and no answer needs it.
 const MAX_DEPTH: usize = 32;
 
 pub fn render(text: &str) -> Markup {
@@ -12,7 +12,7 @@ pub fn render(text: &str) -> Markup {
     let events = Parser::new_ext(text, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH)
         .filter_map(|event| match event {
             Event::Start(tag) => {
-                let kept = harmless(tag).filter(|_| open.len() < MAX_DEPTH);
+                let kept = sanitize(tag).filter(|_| open.len() < MAX_DEPTH);
                 open.push(kept.as_ref().map(Tag::to_end));
                 kept.map(Event::Start)
             }
@@ -26,7 +26,7 @@ pub fn render(text: &str) -> Markup {
     PreEscaped(markup)
 }
 
-fn harmless(tag: Tag) -> Option<Tag> {
+fn sanitize(tag: Tag) -> Option<Tag> {
     Some(match tag {
         // A picture would be fetched, and so tell its server that it was seen.
         Tag::Link { dest_url, title, id, .. } | Tag::Image { dest_url, title, id, .. } => {

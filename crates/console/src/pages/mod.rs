@@ -1,4 +1,4 @@
-//! The pages. They only show: their forms act through the API, by way of `assets/console.js`.
+//! The HTML pages. They only read: their forms call the API, through `assets/console.js`.
 //!
 //! Every link is relative and every page is at the top, so any path prefix works. All text goes
 //! through maud, which escapes it, and [`markdown`] is the one place that makes markup of it.

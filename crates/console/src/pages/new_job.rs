@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{Page, PageRequest, components, layout::PageQuery};
 use crate::state::AppState;
 
-/// Any other is chosen from its own page.
+/// How many machines a menu lists. Any other is chosen from its own page.
 const MAX_CHOICES: u32 = 100;
 const ANY: &str = "*";
 
@@ -21,7 +21,8 @@ pub struct Params {
 pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) -> Page {
     request.session.caller.require(Role::Operator)?;
     let is_any = params.machine.as_deref() == Some(ANY);
-    let (machines, chosen) = choices(&request.app, params.machine.filter(|_| !is_any)).await?;
+    let (machines, chosen) =
+        machine_choices(&request.app, params.machine.filter(|_| !is_any)).await?;
     let chosen = chosen.filter(|_| !is_any);
     let agents = request.app.agents.list().await?;
     let agent = params
@@ -88,7 +89,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
 }
 
 /// Machines for a menu, and the one that is named or else the first that is online.
-pub async fn choices(
+pub async fn machine_choices(
     app: &AppState,
     named: Option<String>,
 ) -> Result<(Vec<Machine>, Option<Machine>)> {
@@ -109,7 +110,7 @@ fn permission_of(agent: &Agent) -> Permission {
     agent.permission.unwrap_or(Permission::ReadOnly)
 }
 
-/// What depends on the machine.
+/// The fields that depend on the chosen machine.
 fn offered(chosen: Option<&Machine>, all: &[Machine]) -> Markup {
     let mut runtimes: Vec<_> = chosen
         .map_or(all, std::slice::from_ref)

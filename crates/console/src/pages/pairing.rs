@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::{Page, PageRequest, layout::PageQuery};
 
-/// Any other can be replaced with `console approve --replace`.
+/// How many machines the menu lists. Any other can be replaced with `console approve --replace`.
 const MAX_TO_REPLACE: u32 = 200;
 
 #[derive(Deserialize)]
@@ -54,7 +54,7 @@ pub async fn decide(request: PageRequest, Form(form): Form<Vec<(String, String)>
     request.check_form(&value("form_token"))?;
     request.session.caller.require(Role::Owner)?;
     let pairing = request.app.pairing.find(&request.session.caller, value("user_code")).await?;
-    let (decision, title, sequel) = if value("decision") == "approve" {
+    let (decision, title, outcome) = if value("decision") == "approve" {
         let replace = Some(value("replace")).filter(|machine| !machine.is_empty());
         let withhold = pairing
             .capabilities
@@ -72,7 +72,7 @@ pub async fn decide(request: PageRequest, Form(form): Form<Vec<(String, String)>
     let content = html! {
         section.card.narrow {
             h1 { (title) }
-            p { strong { (pairing.name) } (sequel) }
+            p { strong { (pairing.name) } (outcome) }
             p { a.button.primary href="./" { "See the machines" } }
         }
     };

@@ -62,11 +62,11 @@ fn token(token: &Token) -> Markup {
     let confirm = Some(format!("Revoke {}? Its sessions end too.", token.name));
     html! {
         tr {
-            td.main { strong { (token.name) } div.sub { "made " (components::moment(token.created_at)) } }
+            td.main { strong { (token.name) } div.sub { "made " (components::relative_time(token.created_at)) } }
             td data-label="Role" { (token.role) @if let Some(plugin) = &token.plugin { " for " (plugin) } }
             td data-label="Expires" { @match token.expires_at {
                 Some(at) if at <= now() => (components::badge("bad", "expired")),
-                Some(at) => (components::moment(at)),
+                Some(at) => (components::relative_time(at)),
                 None => "never",
             } }
             td { (ActionButton { label: "Revoke", class: "small danger", path: format!("tokens/{}/revoke", token.name), confirm, ..ActionButton::default() }) }

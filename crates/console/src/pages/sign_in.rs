@@ -23,8 +23,8 @@ use crate::{
     state::AppState,
 };
 
-const LINK_IS_VOID: &str = "This link was used already, or is older than ten minutes.";
-const TOKEN_IS_VOID: &str = "That token is wrong, expired or revoked. The owner's is in the console's `operator-token` file.";
+const INVALID_LINK: &str = "This link was used already, or is older than ten minutes.";
+const INVALID_TOKEN: &str = "That token is wrong, expired or revoked. The owner's is in the console's `operator-token` file.";
 
 #[derive(Deserialize)]
 pub struct Link {
@@ -49,10 +49,13 @@ pub struct SignOut {
 impl PageRequest {
     /// Refuses a form that one of our own pages did not make.
     pub(super) fn check_form(&self, form_token: &str) -> Result<()> {
-        let refusal = || {
-            Error::refused(ErrorCode::Unauthorized, "The form is out of date; load its page again.")
-        };
-        self.session.matches_form_token(form_token).then_some(()).ok_or_else(refusal)
+        if self.session.matches_form_token(form_token) {
+            return Ok(());
+        }
+        Err(Error::refused(
+            ErrorCode::Unauthorized,
+            "The form is out of date; load its page again.",
+        ))
     }
 }
 
@@ -60,10 +63,10 @@ pub fn sign_in_form(
     app: &AppState,
     headers: &HeaderMap,
     next: &str,
-    complaint: Option<&str>,
+    error: Option<&str>,
 ) -> Response {
     let intro = html! {
-        @if let Some(complaint) = complaint { p.note.bad role="alert" { (components::with_code(complaint)) } }
+        @if let Some(error) = error { p.note.bad role="alert" { (components::with_code(error)) } }
         p { "Open the link that " code { "ac-agent console login" } " prints, or enter your token." }
     };
     let fields = html! {
@@ -80,12 +83,13 @@ pub async fn show(
 ) -> Page {
     let Some(code) = link.code else { return Ok(sign_in_form(&app, &headers, "", None)) };
     let Some(caller) = app.tokens.check_login_link(code.clone()).await? else {
-        return Ok(sign_in_form(&app, &headers, "", Some(LINK_IS_VOID)));
+        return Ok(sign_in_form(&app, &headers, "", Some(INVALID_LINK)));
     };
     let intro = html! {
         p { "This link works once. It signs you in as " strong { (caller.name) } ", with the role " (caller.role) "." }
-        // Anyone else could send a browser to a link of their own, and have it sign in unasked.
-        @if caller.is_first_owner() { script type="module" src="assets/sign-in.js" {} }
+        // Only the first owner's link may submit itself. Any other user could send a browser to
+        // their own link and sign it in unasked.
+        @if app.auth.is_first_owner(&caller) { script type="module" src="assets/sign-in.js" {} }
     };
     let fields = html! { input type="hidden" name="code" value=(code); };
     Ok(form_page(&app, &headers, intro, fields))
@@ -102,10 +106,10 @@ pub async fn sign_in(
         return Err(Error::refused(ErrorCode::NotGranted, message).into());
     }
     let client = app.endpoint.proxies.client(peer, &headers);
-    let (caller, complaint) = match form.code {
-        Some(code) => (app.tokens.use_login_link(code).await?, LINK_IS_VOID),
+    let (caller, error) = match form.code {
+        Some(code) => (app.tokens.use_login_link(code).await?, INVALID_LINK),
         None if app.auth.admit_sign_in(client) => {
-            (app.auth.authenticate(&form.token).await?, TOKEN_IS_VOID)
+            (app.auth.authenticate(&form.token).await?, INVALID_TOKEN)
         }
         None => {
             let message = "Too many attempts from this address. Wait a minute, or open the link that `ac-agent console login` prints.";
@@ -114,7 +118,7 @@ pub async fn sign_in(
     };
     match caller {
         Some(caller) => open_session(&app, caller, &form.next).await,
-        None => Ok(sign_in_form(&app, &headers, &form.next, Some(complaint))),
+        None => Ok(sign_in_form(&app, &headers, &form.next, Some(error))),
     }
 }
 
@@ -126,7 +130,8 @@ pub async fn sign_out(request: PageRequest, Form(form): Form<SignOut>) -> Page {
 }
 
 async fn open_session(app: &AppState, caller: Caller, next: &str) -> Page {
-    // A plain word and a query can lead only to one of our own pages.
+    // A lower-case word and a query can lead only to one of the console's pages, so this is no open
+    // redirect.
     let (page, query) = next.split_once('?').unwrap_or((next, ""));
     let is_ours = !page.is_empty()
         && page.chars().all(|c| c.is_ascii_lowercase())
@@ -164,8 +169,8 @@ fn form_page(app: &AppState, headers: &HeaderMap, intro: Markup, fields: Markup)
 }
 
 fn is_from_our_page(app: &AppState, headers: &HeaderMap, form_token: &str) -> bool {
-    // A page on another port or subdomain can plant a cookie, so the browser's own word counts too.
-    // `Origin` cannot tell, since our referrer policy makes it `null`.
+    // A page on another port or subdomain can plant a cookie, so `Sec-Fetch-Site` is checked too.
+    // `Origin` cannot be, since the referrer policy makes it `null`.
     let site = headers.get("sec-fetch-site");
     site.is_none_or(|site| site == "same-origin" || site == "none")
         && form_cookie(app, headers).is_some_and(|it| secret::hash(it) == secret::hash(form_token))

@@ -6,27 +6,26 @@ use serde::Deserialize;
 
 use super::{Page, PageRequest, components, layout::PageQuery};
 
-const SPANS: [u16; 3] = [7, 30, 90];
+const PERIODS: [u16; 3] = [7, 30, 90];
 const DAY_MILLIS: i64 = 24 * 3600 * 1000;
 const MAX_ROWS: usize = 200;
 
 #[derive(Deserialize)]
-pub struct Span {
+pub struct Params {
     days: Option<u16>,
 }
 
-pub async fn show(request: PageRequest, PageQuery(span): PageQuery<Span>) -> Page {
-    let count = span.days.filter(|days| SPANS.contains(days)).unwrap_or(SPANS[1]);
+pub async fn show(request: PageRequest, PageQuery(span): PageQuery<Params>) -> Page {
+    let count = span.days.filter(|days| PERIODS.contains(days)).unwrap_or(PERIODS[1]);
     let days: Vec<_> = (0..count)
         .rev()
         .map(|ago| format!("{:.10}", components::rfc3339(now() - i64::from(ago) * DAY_MILLIS)))
         .collect();
     let query =
         |by: &str| UsageQuery { by: Some(by.into()), since: days.first().cloned(), machine: None };
-    let (daily, UsageReport { mut rows, total, limits }) = (
-        request.app.usage.report(query("day")).await?.rows,
-        request.app.usage.report(query("repo,runtime,model")).await?,
-    );
+    let daily = request.app.usage.report(query("day")).await?.rows;
+    let UsageReport { mut rows, total, limits } =
+        request.app.usage.report(query("repo,runtime,model")).await?;
     let usage_of = |day: &String| {
         daily
             .iter()
@@ -39,7 +38,7 @@ pub async fn show(request: PageRequest, PageQuery(span): PageQuery<Span>) -> Pag
     let content = html! {
         div.heading {
             h1 { "Usage" }
-            nav.actions aria-label="Period" { @for days in SPANS { a.button href={ "usage?days=" (days) } aria-current=[(days == count).then_some("true")] { (days) " days" } } }
+            nav.actions aria-label="Period" { @for days in PERIODS { a.button href={ "usage?days=" (days) } aria-current=[(days == count).then_some("true")] { (days) " days" } } }
         }
         @if rows.is_empty() { p.empty { "No coding job has used a model in these " (count) " days." } } @else {
             section.card aria-label="Totals" {
@@ -74,7 +73,8 @@ fn chart(
         .map(|(day, usage)| (*day, measure(usage)))
         .max_by_key(|(_, value)| *value)
         .unwrap_or_default();
-    let (percent, slot) = (|value: f64| format!("{value:.2}%"), 100.0 / series.len() as f64);
+    let percent = |value: f64| format!("{value:.2}%");
+    let slot = 100.0 / series.len() as f64;
     html! {
         figure.card.chart {
             figcaption { strong { (title) } span.muted { "at most " (show(peak)) ", on " (peak_day) } }
@@ -113,8 +113,8 @@ fn limit(LimitRow { machine, runtime, limit }: &LimitRow) -> Markup {
         tr {
             td.main { strong { (limit.name.replace('_', " ")) } div.sub { (runtime) " on " (machine) } }
             td data-label="Used" { @if let Some(percent) = limit.used_percent { (percent) "%" } }
-            td data-label="Renewed" { @if let Some(at) = limit.resets_at { (components::moment(at)) } }
-            td data-label="Reported" { (components::moment(limit.at)) }
+            td data-label="Renewed" { @if let Some(at) = limit.resets_at { (components::relative_time(at)) } }
+            td data-label="Reported" { (components::relative_time(limit.at)) }
         }
     }
 }

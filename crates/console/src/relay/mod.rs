@@ -42,9 +42,10 @@ use crate::{
     },
 };
 
-/// Below the console's URL. A machine is named by its id, which a stranger cannot guess.
+/// The relay's path below the console's URL. A machine's id follows it, which an outsider cannot
+/// guess.
 pub const PREFIX: &str = "relay";
-/// Bodies that are longer than [`UNCHECKED_BYTES`] and held at once. Others wait.
+/// How many bodies of over [`UNCHECKED_BYTES`] are in memory at once. Others wait.
 const MAX_LARGE_BODIES: usize = 4;
 
 /// How much of a body is read before the machine has said that it would take the request.
@@ -54,7 +55,7 @@ const MAX_HEAD_BYTES: usize = 16 << 10;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 const SESSION_HEADER: &str = "mcp-session-id";
-/// A proxy's cookies and tokens are not the machine's to see.
+/// The only headers that are forwarded, so that a machine never sees a proxy's cookies or tokens.
 const REQUEST_HEADERS: [&str; 11] = [
     "authorization",
     "content-length",
@@ -80,7 +81,7 @@ pub struct Forwarder {
 /// The console's own refusal.
 struct RelayRefusal(StatusCode, ErrorCode, &'static str);
 
-/// An exchange whose response has begun.
+/// A relayed response whose first piece has come.
 struct RelayedResponse {
     first: Relayed,
     pieces: mpsc::Receiver<Relayed>,
@@ -156,7 +157,7 @@ async fn send_with_body(
         slots = Some((own, upload.acquire_slot(&forwarder.large_bodies).await?));
         upload.read_all(MAX_BODY_BYTES).await?;
     }
-    // The turns are given up once the link has sent the last of it, however late the answer is.
+    // The slots are released once the link has sent the whole body, however late the answer is.
     relay.body = with_permit(upload.into_bytes(), slots).into();
     send(forwarder, machine, relay).await
 }

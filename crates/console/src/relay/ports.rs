@@ -45,7 +45,8 @@ impl RelayPorts {
         Ok(())
     }
 
-    /// Opens, moves or closes a machine's port, for good. After a failure it is as it was.
+    /// Opens, moves or closes a machine's port, and stores the change. A failure leaves the port as
+    /// it was.
     pub async fn set(&self, who: String, machine: Id, listen: Option<SocketAddr>) -> Result<()> {
         self.replace(machine.clone(), listen).await?;
         let detail = listen.map_or("closed".into(), |address| address.to_string());
@@ -100,7 +101,8 @@ impl RelayPorts {
         let failed = |cause: &dyn std::error::Error| {
             Error::refused(ErrorCode::Conflict, format!("cannot listen on {address}: {cause}"))
         };
-        // Legacy consoles pin, and a certificate from an authority would be renewed under them.
+        // Legacy consoles pin the certificate, so it is self-signed: one from an authority would be
+        // renewed and break the pin.
         let identity = Tls::self_signed(&self.folder, self.endpoint.names())
             .map_err(|error| failed(&error))?;
         let listener = listener::bind(address).map_err(|error| failed(&error))?;

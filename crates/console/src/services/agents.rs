@@ -70,12 +70,12 @@ impl NamedAgents {
                 let machine = db.machine(&key)?;
                 if db.change_bindings(&machine.id, &change)? {
                     let added = change.add.iter().map(|it| format!(" +{it}"));
-                    let signed = change.remove.iter().map(|it| format!(" -{it}")).chain(added);
+                    let changes = change.remove.iter().map(|it| format!(" -{it}")).chain(added);
                     db.add_audit_entry(
                         NewAuditEntry::new(
                             &who,
                             "skills.changed",
-                            &format!("{}:{}", change.agent, signed.collect::<String>()),
+                            &format!("{}:{}", change.agent, changes.collect::<String>()),
                         )
                         .machine(&machine.id),
                     )?;

@@ -1,4 +1,5 @@
-//! Who is asking, and what they may do. A browser's session stands for the token that opened it.
+//! Authenticates callers by token or by browser session. A session has the rights of the token that
+//! opened it.
 
 use std::net::IpAddr;
 
@@ -66,7 +67,8 @@ impl Caller {
         }
     }
 
-    /// The plugin to ask as. To borrow another's grants is as good as changing them.
+    /// Returns the plugin to make a request as. Only an owner may choose another, since using its
+    /// grants is equivalent to changing them.
     pub fn acting_as(&self, asked: Option<Id>) -> Result<Id> {
         let own = self.plugin.clone().unwrap_or_else(Id::console_plugin);
         match asked.filter(|asked| *asked != own) {
@@ -75,7 +77,7 @@ impl Caller {
         }
     }
 
-    /// Refuses a plugin what only the console itself may give, which is a named agent.
+    /// Refuses named agents to any plugin but the console itself.
     pub fn require_console(&self, plugin: &Id) -> Result<()> {
         if self.plugin.is_none() && *plugin == Id::console_plugin() {
             return Ok(());
@@ -85,11 +87,6 @@ impl Caller {
         )))
     }
 
-    /// Whether this is the token in the console's `operator-token` file. No other can have its name.
-    pub fn is_first_owner(&self) -> bool {
-        self.name == FIRST_OWNER
-    }
-
     /// Whether the caller may see a job. A plugin's token sees only that plugin's jobs.
     pub fn sees(&self, view: &JobView) -> bool {
         self.plugin.as_ref().is_none_or(|plugin| *plugin == view.job.plugin)
@@ -97,7 +94,7 @@ impl Caller {
 }
 
 impl BrowserSession {
-    /// What a page of ours has, and a page of another site cannot read.
+    /// The CSRF token, which the console's pages hold and another site cannot read.
     pub fn form_token(&self) -> String {
         hex::encode(secret::hash(&format!("form:{}", self.secret)))
     }
@@ -164,6 +161,11 @@ impl Auth {
         self.store.read(find).await
     }
 
+    /// Whether the caller has the token in the console's `operator-token` file.
+    pub fn is_first_owner(&self, caller: &Caller) -> bool {
+        caller.token == self.first_owner
+    }
+
     pub fn cookie_name(&self) -> &str {
         &self.cookie_name
     }
@@ -182,7 +184,7 @@ pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then_some(token)
 }
 
-/// A secret's issuer and content, while both it and its issuer's token are good.
+/// Finds an ephemeral token's issuer and content, if both it and its issuer's token are valid.
 pub(super) fn find_issuer<T: serde::de::DeserializeOwned>(
     db: Db,
     first_owner: Hash,

@@ -19,10 +19,10 @@ use super::{
     topics::{Topic, Topics},
 };
 
-/// How long a connected agent has to show that it is there, before another takes its place.
+/// How long a connected agent has to answer a ping before another connection replaces it.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Who is connected. Each machine has one seat, so each job's log has one writer.
+/// Each machine has at most one session, so each job's log has one writer.
 #[derive(Default)]
 pub struct Connections {
     entries: Mutex<HashMap<Id, Entry>>,
@@ -31,11 +31,11 @@ pub struct Connections {
 
 #[derive(Default)]
 struct Entry {
-    /// Held by the one newcomer that is being decided.
+    /// Held while a new connection takes over, so that only one does at a time.
     takeover_lock: Arc<AsyncMutex<()>>,
     session: Option<SessionHandle>,
     quota: Arc<MachineQuota>,
-    /// Apart, so that a stolen and revoked credential cannot use up the machine's.
+    /// Separate, so that a stolen and revoked credential cannot use up the machine's quota.
     revoked_quota: Option<Arc<MachineQuota>>,
 }
 
@@ -47,7 +47,7 @@ struct SessionHandle {
     commands: mpsc::Sender<SessionCommand>,
 }
 
-/// A session's hold on its seat. Dropping it frees the seat.
+/// Keeps a session registered until it is dropped.
 pub struct SessionGuard {
     /// Something that the session should send has changed in the store.
     pub wake: Arc<Notify>,
@@ -68,7 +68,8 @@ pub enum SessionCommand {
 pub type RelayOpened = oneshot::Sender<Option<mpsc::Receiver<Relayed>>>;
 
 impl Connections {
-    /// Seats a newcomer once any earlier session has finished, or says why not.
+    /// Registers a new session, after any earlier one has ended. Fails if the earlier one should
+    /// stay.
     pub async fn register(
         &self,
         machine: &Id,
@@ -115,7 +116,7 @@ impl Connections {
         self.entries().get(machine).is_some_and(Entry::is_online)
     }
 
-    /// That of a machine which has dialled since the console started.
+    /// The quota of a machine that has connected since the console started.
     pub fn quota(&self, machine: &Id) -> Option<Arc<MachineQuota>> {
         self.entries().get(machine).map(|entry| entry.quota.clone())
     }
@@ -123,13 +124,14 @@ impl Connections {
     pub fn quota_for(&self, credential: &CredentialRow) -> Arc<MachineQuota> {
         let mut entries = self.entries();
         let entry = entries.entry(credential.machine.clone()).or_default();
-        match credential.revoked {
-            true => entry.revoked_quota.get_or_insert_default().clone(),
-            false => entry.quota.clone(),
+        if credential.revoked {
+            entry.revoked_quota.get_or_insert_default().clone()
+        } else {
+            entry.quota.clone()
         }
     }
 
-    /// The way to the session of a machine that is online.
+    /// The channel to the session of a machine that is online.
     pub fn commands(&self, machine: &Id) -> Option<mpsc::Sender<SessionCommand>> {
         self.session(machine).map(|session| session.commands)
     }
@@ -144,7 +146,7 @@ impl Connections {
         }
     }
 
-    /// Pulses when the machine connects, disconnects or is revoked.
+    /// A signal for each time that the machine connects, disconnects or is revoked.
     pub fn presence(&self, machine: &Id) -> Topic<()> {
         self.presence.get(machine.clone())
     }

@@ -95,7 +95,9 @@ impl Jobs {
         filter.plugin = caller.plugin.clone().or(filter.plugin);
         let rows = self.store.read(move |db| db.jobs(&filter)).await?;
         let mut views: Vec<_> = rows.into_iter().map(|row| row.view).collect();
-        views.iter_mut().for_each(|view| self.refresh_presence(view));
+        for view in &mut views {
+            self.refresh_presence(view);
+        }
         Ok(views)
     }
 

@@ -69,12 +69,12 @@ impl Machines {
         change: GrantChange,
     ) -> Result<Machine> {
         let plugin = change.plugin.clone().unwrap_or_else(Id::console_plugin);
-        let signed = change
+        let changes = change
             .add
             .iter()
             .map(|it| format!(" +{it}"))
             .chain(change.remove.iter().map(|it| format!(" -{it}")));
-        let detail = format!("{plugin}:{}", signed.collect::<String>());
+        let detail = format!("{plugin}:{}", changes.collect::<String>());
         let change = move |db: Db| {
             let machine = db.change_grants(&key, change)?;
             db.add_audit_entry(
@@ -82,7 +82,9 @@ impl Machines {
             )?;
             Ok(machine)
         };
-        self.edit(change).await.inspect(|machine| self.connections.wake(&machine.id))
+        let machine = self.edit(change).await?;
+        self.connections.wake(&machine.id);
+        Ok(machine)
     }
 
     /// Revokes a machine's credentials up to and including the one numbered `through`.

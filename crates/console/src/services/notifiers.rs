@@ -24,7 +24,7 @@ use crate::http::endpoint::Endpoint;
 
 const EVENTS: [&str; 6] =
     ["approval", "job.done", "job.failed", "job.cancelled", "job.timed_out", "job.interrupted"];
-/// After each attempt that fails, but the last.
+/// The delay before each retry.
 const RETRY_DELAYS: [Duration; 4] = [
     Duration::from_secs(1),
     Duration::from_secs(10),
@@ -33,11 +33,12 @@ const RETRY_DELAYS: [Duration; 4] = [
 ];
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CONCURRENT_DELIVERIES: u32 = 32;
-/// A burst of news costs one look at the database.
+/// Lets a burst of changes cost one query.
 const DEBOUNCE: Duration = Duration::from_millis(200);
 const MIN_SIGNING_BYTES: usize = 16;
 
-/// Posts a body, and gives the status of the answer. The binary has the one dialler, and lends it so.
+/// Posts a body with some headers, and returns the response's status. The binary provides it, so
+/// that its proxy and TLS settings apply.
 pub type HttpPost =
     fn(Url, Vec<(&'static str, String)>, String) -> BoxFuture<'static, Result<u16, String>>;
 
@@ -53,7 +54,9 @@ impl Notifiers {
     pub async fn add(&self, who: String, mut new: NewNotifier) -> Result<Notifier> {
         new.secret =
             new.secret.map(|secret| secret.trim().to_owned()).filter(|secret| !secret.is_empty());
-        new.events.iter_mut().for_each(|event| *event = event.trim().to_ascii_lowercase());
+        for event in &mut new.events {
+            *event = event.trim().to_ascii_lowercase();
+        }
         validate(&new).map_err(|message| Error::refused(ErrorCode::Invalid, message))?;
         let add = move |db: Db| {
             db.add_notifier(&new)?;
@@ -126,7 +129,7 @@ impl Notifiers {
         Ok(next.map(|at| Duration::from_millis((at - now()).max(0).unsigned_abs())))
     }
 
-    /// Gives why it failed, if it did.
+    /// Attempts one delivery and records the outcome. Returns the cause if it failed.
     async fn attempt(&self, delivery: Delivery) -> Result<Option<String>> {
         let page = delivery
             .notification
@@ -209,7 +212,7 @@ fn view(notifier: &NewNotifier, last_error: Option<String>) -> Notifier {
     }
 }
 
-/// A notice's headers and body. Of a machine's text, nothing but ids goes in a header.
+/// Builds a delivery's headers and body. Of a machine's text, only ids go in a header.
 fn render(
     Delivery { id, to, notification, .. }: &Delivery,
     link: String,

@@ -134,6 +134,8 @@ impl Pairing {
         if !self.wrong_codes.admit(caller.token, Instant::now()) {
             return Err(Error::refused(ErrorCode::Busy, "too many wrong codes; wait a minute"));
         }
-        attempt.await.inspect(|_| self.wrong_codes.refund(&caller.token))
+        let found = attempt.await?;
+        self.wrong_codes.refund(&caller.token);
+        Ok(found)
     }
 }

@@ -1,4 +1,5 @@
-//! One machine's share of the console. It outlasts a connection, so redialling gains nothing.
+//! One machine's share of the console's resources. It outlasts a connection, so reconnecting gains
+//! nothing.
 
 use std::{
     sync::{Arc, Mutex, PoisonError},
@@ -9,17 +10,18 @@ use ac_protocol::limits::{MAX_BODY_BYTES, MAX_OPEN_RELAYS};
 use ac_rate_limit::{Limit, Rate};
 use tokio::{sync::Semaphore, time::Instant};
 
-/// For a connection, an offer or an audit head, each of which has the machine's row written anew.
+/// The cost of a connection, an offer or an audit head, each of which rewrites the machine's row.
 pub const PROFILE_COST: usize = 100;
 /// 1,000 units a second, after a burst of 10,000. A unit is a listed job or a KiB of a job's record.
 const RATE_LIMIT: Limit = Limit::new(10_000, Duration::from_secs(10));
-/// The seated one, and room for those that are greeting or leaving.
+/// The active link, and room for those that are in their handshake or closing.
 const MAX_LINKS: usize = 8;
-/// Connections to its relay that do not count as strangers'.
+/// Connections to its relay that count as authenticated.
 const MAX_RELAY_CONNECTIONS: usize = 2 * MAX_OPEN_RELAYS;
-/// Fewer than the console's turns, so that a machine which takes no data cannot hold them all.
+/// Half of the relay's limit for all machines, so that one which stops reading cannot block the
+/// others.
 const MAX_LARGE_BODIES_PER_MACHINE: usize = 2;
-/// Of its relayed responses, until their callers have read them.
+/// The limit on its relayed responses that their callers have not read yet.
 const MAX_RELAYED_BYTES: usize = 2 * MAX_BODY_BYTES;
 
 pub struct MachineQuota {
@@ -43,7 +45,8 @@ impl Default for MachineQuota {
 }
 
 impl MachineQuota {
-    /// A machine that is too fast is made to wait, and not refused, so that nothing is lost.
+    /// Counts work against the rate limit. A machine that is too fast waits and is not refused, so
+    /// nothing is lost.
     pub async fn spend(&self, units: usize) {
         let wait = self.charge(units, Instant::now());
         if !wait.is_zero() {
@@ -63,7 +66,8 @@ mod tests {
 
     #[test]
     fn a_burst_is_free_and_rest_earns_no_more_than_another() {
-        let (quota, now) = (MachineQuota::default(), Instant::now());
+        let quota = MachineQuota::default();
+        let now = Instant::now();
         assert_eq!(quota.charge(10_000, now), Duration::ZERO);
         assert_eq!(quota.charge(5, now), Duration::from_millis(5));
         assert_eq!(quota.charge(10_001, now + Duration::from_secs(1000)), Duration::from_millis(1));

@@ -29,17 +29,17 @@ use crate::MAX_INLINE_BYTES;
 
 /// How long a request waits for an offline machine, unless it says otherwise.
 pub const DEFAULT_WAIT: Duration = Duration::from_secs(600);
-/// However short its wait, a request for a connected machine has this long to get there.
+/// The least time that a request gets to reach a connected machine.
 const MIN_ONLINE_WAIT: Duration = Duration::from_secs(2);
 const MAX_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);
 const MAX_SIGNATURE_BYTES: usize = 16 << 10;
-/// A request is stored, and a viewer should have no quick way to fill the disk.
+/// Requests are stored, so a viewer's are kept small to protect the disk.
 const MAX_VIEWER_BYTES: usize = 16 << 10;
 const MAX_REQUIRED_FEATURES: usize = 32;
-/// A burst of requests costs one look for the next deadline.
+/// Lets a burst of requests cost one query for the next deadline.
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(100);
 const EXPIRY_RETRY: Duration = Duration::from_secs(1);
-/// Within the time that proxies commonly allow a silent answer.
+/// The longest that a response is held for an answer. Proxies commonly allow this much silence.
 const MAX_HOLD: Duration = Duration::from_secs(25);
 
 #[derive(new)]
@@ -192,7 +192,7 @@ impl Requests {
         Ok(needs.features)
     }
 
-    /// The request, once it is answered or the wait is over.
+    /// Returns a request once it is answered, or after `hold` if that comes first.
     pub async fn await_answer(&self, seq: i64, hold: Duration) -> Result<RequestView> {
         let topic = self.changes.requests.get(seq);
         let mut answered = topic.subscribe();
@@ -209,7 +209,7 @@ impl Requests {
         self.store.read(move |db| db.request(seq, |machine| connections.is_online(machine))).await
     }
 
-    /// Refuses each request whose wait runs out, and never ends.
+    /// Expires each unsent request at its deadline. Never returns.
     pub async fn run_expiry(&self) {
         loop {
             let wait = self.expire_overdue().await.unwrap_or_else(|error| {
@@ -222,7 +222,7 @@ impl Requests {
         }
     }
 
-    /// Says how long it is until more may be overdue.
+    /// Expires the overdue requests, and returns the time until the next deadline.
     async fn expire_overdue(&self) -> Result<Duration> {
         let Some(next) = self.store.read(|db| db.next_deadline()).await? else {
             return Ok(MAX_WAIT);
@@ -278,8 +278,8 @@ pub(super) fn with_required(
     Ok(needed)
 }
 
-/// Stores a job with an agent's settings added. A repeat is known by what was asked for, so it
-/// finds the first job whatever has become of the agent.
+/// Stores a job with a named agent's settings added. A retry is recognised by the original body, so
+/// it finds the first job even if the agent has changed since.
 fn submit_agent_job(db: Db, name: &Id, asked: Submission) -> Result<i64> {
     let invalid = |message: String| Error::refused(ErrorCode::Invalid, message);
     if asked.verb != job::START || asked.signature.is_some() {
@@ -298,7 +298,7 @@ fn submit_agent_job(db: Db, name: &Id, asked: Submission) -> Result<i64> {
     db.submit(&Submission { body: body.into(), ..asked }, now())
 }
 
-/// A job's input for one machine.
+/// Builds a job's input for one machine, with the agent's settings and its skills there.
 pub(super) fn job_body(
     db: Db,
     agent: Option<&Agent>,

@@ -1,4 +1,4 @@
-//! Keeps the console's disk within bounds.
+//! Deletes logs and history by their age and their total size.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::{changes::Changes, logs::Logs, usage::UsageReports};
 
-/// The longest that the answer of a verb that only reads is kept, which can be a whole patch.
+/// How long a read-only verb's answer is kept at most, since it can be a whole patch.
 const READ_AGE: Duration = Duration::from_secs(3600);
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_INTERVAL: Duration = Duration::from_secs(300);
@@ -23,7 +23,7 @@ pub struct GarbageCollector {
 }
 
 impl GarbageCollector {
-    /// Removes what is past its age.
+    /// Periodically deletes what is past its retention. Never returns.
     pub async fn run_age_limits(&self) -> Infallible {
         let interval = (self.retention.log_age.min(self.retention.history_age) / 100)
             .clamp(MIN_INTERVAL, MAX_INTERVAL);
@@ -69,7 +69,9 @@ impl GarbageCollector {
         let files = self.logs.clone();
         let interrupt = move |db: Db| {
             let (requests, jobs) = db.interrupt_revoked_work(logs, now())?;
-            jobs.iter().for_each(|&job| files.space.end(job));
+            for &job in &jobs {
+                files.space.mark_ended(job);
+            }
             Ok((requests, jobs))
         };
         let (requests, jobs) = self.store.write(interrupt).await?;
@@ -82,7 +84,7 @@ impl GarbageCollector {
         loop {
             let old = self.store.read(move |db| db.old_logs(logs)).await?;
             let is_last = old.is_empty();
-            // With none too, which tries again the files that could not be removed before.
+            // Even an empty list retries the files that could not be removed before.
             self.remove_logs(old).await?;
             if is_last {
                 break;
@@ -101,7 +103,7 @@ impl GarbageCollector {
                 .await?;
         }
         remove_unneeded_files(&self.store, &self.logs.folder).await?;
-        // As a write, so that no job's end falls between the count and its use.
+        // This is a write transaction, so that no job can end between the count and its use.
         let files = self.logs.clone();
         self.store
             .write_unsynced(move |db| {

@@ -66,7 +66,7 @@ impl Tokens {
         self.store.write(add).await
     }
 
-    /// Its sessions, sign-in links and enrolment tokens end with it.
+    /// Revokes a token, and with it its sessions, sign-in links and enrolment tokens.
     pub async fn revoke(&self, who: String, name: Id) -> Result<Token> {
         let revoke = move |db: Db| {
             db.add_audit_entry(NewAuditEntry::new(&who, "token.revoked", name.as_str()))?;
@@ -106,24 +106,24 @@ impl Tokens {
         })
     }
 
-    /// Whom a sign-in link would sign in. It stays good.
+    /// Returns whom a sign-in link would sign in, without using it up.
     pub async fn check_login_link(&self, code: String) -> Result<Option<Caller>> {
         let first_owner = self.first_owner;
         let find = move |db: Db| find_issuer(db, first_owner, EphemeralToken::LoginLink, &code);
         Ok(self.store.read(find).await?.map(|(caller, ())| caller))
     }
 
-    /// Uses a sign-in link up, and gives whom it signs in.
+    /// Uses up a sign-in link, and returns whom it signs in.
     pub async fn use_login_link(&self, code: String) -> Result<Option<Caller>> {
         let first_owner = self.first_owner;
-        let spend = move |db: Db| {
+        let redeem = move |db: Db| {
             let found = find_issuer(db, first_owner, EphemeralToken::LoginLink, &code)?;
             found.map(|(caller, ())| db.remove_ephemeral_token(&code).map(|()| caller)).transpose()
         };
-        self.store.write(spend).await
+        self.store.write(redeem).await
     }
 
-    /// Gives the session's secret, and how long it lasts.
+    /// Opens a browser session, and returns its secret and its lifetime.
     pub async fn open_session(&self, caller: Caller) -> Result<(String, Duration)> {
         caller.require_user()?;
         let open = move |db: Db| {
@@ -186,7 +186,8 @@ impl Tokens {
     }
 }
 
-/// Takes one of an enrolment token's uses for the machine of this name, if it has any.
+/// Uses an enrolment token once, for the machine of this name. Returns `None` if the token is not
+/// valid.
 pub(super) fn use_enrolment(
     db: Db,
     first_owner: Hash,

@@ -6,7 +6,7 @@ use std::{
 
 use tokio::sync::watch;
 
-/// Dead entries are swept when the map has grown this far past twice its live size.
+/// Unused entries are removed when the map has grown this far past twice its live size.
 const SWEEP_SLACK: usize = 64;
 
 /// A watch channel for each key, which exists only while someone holds it.

@@ -1,10 +1,10 @@
-//! How much a job's log takes. Past a cap, one gap stands for the rest.
+//! Caps the size of a job's log. Past the cap, one gap event stands for the rest.
 
 use ac_console_store::LogPosition;
 use ac_log::encoded_len;
 use ac_protocol::job::Event;
 
-/// A coding job's account, approvals and answer are kept up to this many times a cap.
+/// A coding job's usage, approvals and final answer are kept up to this multiple of the cap.
 const ESSENTIALS_FACTOR: u64 = 2;
 
 /// The size that a log may grow to, and why.
@@ -19,8 +19,8 @@ pub enum Reason {
     OneLog,
     /// Its share of the total for all logs.
     Total,
-    /// What its machine has left for the jobs that the console did not ask for, which a machine can
-    /// invent without end.
+    /// What its machine has left for agent-initiated jobs, of which a machine can invent any
+    /// number.
     AgentInitiated,
 }
 

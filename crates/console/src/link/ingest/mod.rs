@@ -287,7 +287,7 @@ async fn run_commit(
         db.set_log_position(seq, position, previous)?;
         if let Some(job) = result {
             db.update_job(seq, *job)?;
-            logs.space.end(seq);
+            logs.space.mark_ended(seq);
         }
         Ok(())
     };

@@ -1,7 +1,7 @@
 //! Decides which of a machine's requests there is room for. It does no I/O.
 //!
-//! A verb may take as many places as it leaves free. So one slow verb takes at most half of them,
-//! a second at most half of the rest, and a call of any other verb still finds one.
+//! A verb may take as many slots as it leaves free. So one slow verb takes at most half of them, a
+//! second at most half of the rest, and a call of any other verb still finds one.
 
 use std::collections::HashMap;
 
@@ -13,9 +13,9 @@ use ac_protocol::{
 
 /// The rest of the agent's limit is kept for cancels, so that no other verb can hold one up.
 const MAX_WORKING: usize = MAX_OPEN_REQUESTS - 16;
-/// One place is for the machine's bindings.
+/// One slot is kept for the machine's bindings.
 const MAX_CANCELS: usize = MAX_OPEN_REQUESTS - MAX_WORKING - 1;
-/// Whatever a machine says that it takes.
+/// The limit on waiting calls, whatever limit a machine states.
 const MAX_WAITING: usize = 1024;
 
 /// The requests that are open on one connection.
@@ -28,7 +28,7 @@ pub struct Window {
     starting_jobs: usize,
 }
 
-/// What one request takes.
+/// What one request takes of the window.
 #[derive(Debug, Clone)]
 pub struct Cost {
     pub verb: String,
@@ -53,20 +53,20 @@ impl Window {
     pub fn has_room_for(&self, cost: &Cost) -> bool {
         let lane = self.lane(cost);
         let taken = self.by_lane[lane as usize];
-        let places = match lane {
+        let slots = match lane {
             Lane::Cancel => return taken < MAX_CANCELS,
             Lane::Working => MAX_WORKING,
             Lane::Waiting => self.max_waiting,
         };
         let of_verb = self.by_verb.get(&cost.verb).copied().unwrap_or(0);
-        of_verb < places.saturating_sub(taken) && self.bytes < MAX_BODY_BYTES
+        of_verb < slots.saturating_sub(taken) && self.bytes < MAX_BODY_BYTES
     }
 
     /// Whether the machine's queue has a place for one more job, besides those that it has accepted.
     pub fn has_room_for_job(&self, limits: &JobLimits, accepted: usize) -> bool {
-        let places = limits.max_running.saturating_add(limits.max_queued);
+        let slots = limits.max_running.saturating_add(limits.max_queued);
         // A machine need not state its limits.
-        places == 0 || accepted + self.starting_jobs < places
+        slots == 0 || accepted + self.starting_jobs < slots
     }
 
     pub fn add(&mut self, cost: &Cost) {
@@ -108,7 +108,7 @@ mod tests {
         }
     }
 
-    /// Gives how many calls of the verb it took.
+    /// Adds calls of a verb while there is room, and returns how many fitted.
     fn fill(window: &mut Window, verb: &str) -> usize {
         let mut count = 0;
         while window.has_room_for(&cost(verb)) {
@@ -139,7 +139,8 @@ mod tests {
 
     #[test]
     fn jobs_on_their_way_count_against_the_machines_queue() {
-        let (mut window, limits) = (Window::default(), JobLimits::new(2, 3, 0));
+        let mut window = Window::default();
+        let limits = JobLimits::new(2, 3, 0);
         assert!(window.has_room_for_job(&limits, 4));
         window.add(&cost(job::START));
         assert!(!window.has_room_for_job(&limits, 4) && window.has_room_for_job(&limits, 3));

@@ -1,13 +1,13 @@
 use ac_protocol::coding::Content;
 use maud::{Markup, html};
 
-/// The rest is for `console diff`.
+/// A longer patch is cut here. `console diff` prints all of it.
 const MAX_LINES: usize = 5000;
 const MAX_LINE_CHARS: usize = 2000;
 /// Longer files start folded.
 const MAX_UNFOLDED_LINES: usize = 300;
 
-pub fn draw(patch: &Content) -> Markup {
+pub fn render(patch: &Content) -> Markup {
     let text = String::from_utf8_lossy(&patch.data);
     let mut all = text.lines();
     let lines: Vec<_> = all.by_ref().take(MAX_LINES).collect();
@@ -31,7 +31,8 @@ fn one_file(lines: &[&str]) -> Markup {
         ("GIT binary", "binary"),
         ("Binary files", "binary"),
     ];
-    let (mut old, mut new) = (0, 0);
+    let mut old = 0;
+    let mut new = 0;
     html! {
         details.file open[(1..=MAX_UNFOLDED_LINES).contains(&body.len())] {
             summary {
@@ -54,12 +55,16 @@ fn advance(line: &str, old: &mut u64, new: &mut u64) -> (&'static str, Option<u6
     match line.bytes().next() {
         Some(b'+') => ("added", Some(step(new))),
         Some(b'-') => ("removed", Some(step(old))),
-        Some(b' ') => ("same", Some((step(old), step(new)).1)),
+        Some(b' ') => {
+            step(old);
+            ("same", Some(step(new)))
+        }
         _ => {
             let start = |mark| {
                 line.strip_prefix("@@")?.split_once(mark)?.1.split([',', ' ']).next()?.parse().ok()
             };
-            (*old, *new) = (start(" -").unwrap_or(*old), start(" +").unwrap_or(*new));
+            *old = start(" -").unwrap_or(*old);
+            *new = start(" +").unwrap_or(*new);
             ("hunk", None)
         }
     }

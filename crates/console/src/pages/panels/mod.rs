@@ -1,4 +1,4 @@
-//! The parts of a page that a machine must be asked for. Each is one verb's answer, drawn.
+//! Panels: the parts of a page that need a request to a machine. Each renders one verb's answer.
 
 mod diff;
 mod repos;
@@ -43,7 +43,7 @@ pub struct Params {
 
 pub async fn show(request: PageRequest, Form(params): Form<Params>) -> Page {
     request.check_form(&params.form_token)?;
-    let (status, markup) = match draw(&request, &params).await {
+    let (status, markup) = match render(&request, &params).await {
         Ok(Some(markup)) => (StatusCode::OK, markup),
         Ok(None) => (StatusCode::ACCEPTED, html! {}),
         Err(error) => {
@@ -59,8 +59,8 @@ pub async fn show(request: PageRequest, Form(params): Form<Params>) -> Page {
     Ok((status, Html(markup.into_string())).into_response())
 }
 
-/// `None` while the machine has yet to answer.
-async fn draw(request: &PageRequest, params: &Params) -> Result<Option<Markup>> {
+/// Requests and renders a panel. Returns `None` while the machine has not answered.
+async fn render(request: &PageRequest, params: &Params) -> Result<Option<Markup>> {
     let Params { request: request_id, machine, kind, of, .. } = params;
     let scan = SCANS.iter().find(|scan| scan.kind == kind);
     let (verb, body) = match (&**kind, scan) {
@@ -73,7 +73,8 @@ async fn draw(request: &PageRequest, params: &Params) -> Result<Option<Markup>> 
         (_, Some(_)) => (format!("scan.{kind}"), json!({})),
         (_, None) => return Err(Error::refused(ErrorCode::NotFound, "no such panel")),
     };
-    let (app, caller) = (&request.app, &request.session.caller);
+    let app = &request.app;
+    let caller = &request.session.caller;
     request.app.requests.check_role(caller, &verb)?;
     let found = app.machines.get(machine.to_string()).await?;
     if !found.online {
@@ -104,8 +105,10 @@ async fn draw(request: &PageRequest, params: &Params) -> Result<Option<Markup>> 
         Ok(agent) if kind == "skills" => app.agents.skills_on(found.id, agent).await?,
         _ => Vec::new(),
     };
-    let (kind, machine, of, may_act) =
-        (kind.clone(), machine.clone(), of.clone(), request.may(Role::Operator));
+    let kind = kind.clone();
+    let machine = machine.clone();
+    let of = of.clone();
+    let may_act = request.may(Role::Operator);
     // A patch or a scan can be megabytes.
     blocking(move || {
         let value: Value = json_bounds::PANEL.parse(answer.get().as_bytes())?;
@@ -113,7 +116,7 @@ async fn draw(request: &PageRequest, params: &Params) -> Result<Option<Markup>> 
             return Err(Fault::from_body(answer.get().as_bytes())?.into());
         }
         Ok(Some(match (&*kind, scan) {
-            (_, Some(scan)) => scan.draw(&value["payload"]),
+            (_, Some(scan)) => scan.render(&value["payload"]),
             ("repos", _) => repos::list(&machine, &value, may_act),
             ("repo-names", _) => html! { @for repo in items(&value["repos"]) { option value=(text(&repo["name"])) {} } },
             ("repo", _) => repos::status(&value),
@@ -122,7 +125,7 @@ async fn draw(request: &PageRequest, params: &Params) -> Result<Option<Markup>> 
                 let unknown = |_| Error::refused(ErrorCode::Failed, "The machine's answer has an unknown form.");
                 skills::list(&machine, serde_json::from_value(value).map_err(unknown)?, &of, &bound, may_act)
             }
-            ("diff", _) => diff::draw(&serde_json::from_value(value)?),
+            ("diff", _) => diff::render(&serde_json::from_value(value)?),
             _ => scans::preflight(&value),
         }))
     })

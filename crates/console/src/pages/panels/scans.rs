@@ -88,7 +88,7 @@ pub static SCANS: [Scan; 4] = [
 ];
 
 impl Scan {
-    pub fn draw(&self, payload: &Value) -> Markup {
+    pub fn render(&self, payload: &Value) -> Markup {
         let rows = items(&payload[self.rows])
             .iter()
             .flat_map(|row| row.get("tools").map_or(std::slice::from_ref(row), items));

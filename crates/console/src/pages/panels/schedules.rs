@@ -35,10 +35,10 @@ pub fn list(machine: &Id, listing: &Value, may_act: bool) -> Markup {
     let rows = html! {
         @for schedule in schedules {
             tr {
-                td.main { strong { (text(&schedule["name"])) } div.sub { (format!("{:.200}", work(&schedule["body"]))) } }
+                td.main { strong { (text(&schedule["name"])) } div.sub { (format!("{:.200}", summary_of(&schedule["body"]))) } }
                 td data-label="When" { (text(&schedule["timetable"])) }
                 td data-label="Next" {
-                    @if let Some(at) = schedule["nextAt"].as_i64() { (components::moment(at)) }
+                    @if let Some(at) = schedule["nextAt"].as_i64() { (components::relative_time(at)) }
                     @else if schedule["paused"] == true { (badge("warn", "paused")) }
                     @else { span.muted { "never" } }
                     @let waiting = items(&schedule["waitingRuns"]).len() as u64;
@@ -57,16 +57,16 @@ pub fn list(machine: &Id, listing: &Value, may_act: bool) -> Markup {
 }
 
 /// What a job's input says that it runs, whichever verb it is for.
-fn work(body: &Value) -> String {
+fn summary_of(body: &Value) -> String {
     let words = items(&body["command"])
         .iter()
         .chain(["command", "runtime", "prompt"].map(|key| &body[key]));
     Vec::from_iter(words.filter_map(Value::as_str)).join(" ")
 }
 
-fn outcome(firing: &Value) -> Markup {
-    let Some(due_at) = firing["dueAt"].as_i64() else { return html! { span.muted { "not yet" } } };
-    let (tone, word) = match (text(&firing["outcome"]), firing["status"].as_str()) {
+fn outcome(run: &Value) -> Markup {
+    let Some(due_at) = run["dueAt"].as_i64() else { return html! { span.muted { "not yet" } } };
+    let (tone, word) = match (text(&run["outcome"]), run["status"].as_str()) {
         ("started", Some("done")) => ("good", "done"),
         ("started", Some(status @ ("failed" | "timed_out"))) => ("bad", status),
         ("started", Some("running")) => ("busy", "running"),
@@ -78,9 +78,9 @@ fn outcome(firing: &Value) -> Markup {
     };
     let badge = badge(tone, &word.replace('_', " "));
     html! {
-        @if let Some(job) = firing["job"].as_str() { a href=(href("job", &[("id", Some(job))])) { (badge) } } @else { (badge) }
-        div.sub { (components::moment(due_at)) }
-        @if let Some(why) = firing["error"]["error"].as_str() { div.sub { (components::with_code(why)) } }
+        @if let Some(job) = run["job"].as_str() { a href=(href("job", &[("id", Some(job))])) { (badge) } } @else { (badge) }
+        div.sub { (components::relative_time(due_at)) }
+        @if let Some(why) = run["error"]["error"].as_str() { div.sub { (components::with_code(why)) } }
     }
 }
 
@@ -104,8 +104,8 @@ fn actions(machine: &Id, schedule: &Value) -> Markup {
 }
 
 fn form(machine: &Machine) -> Markup {
-    let (profile, start) =
-        (&machine.profile, json!({ "verb": "schedules.add", "body": { "when": {}, "body": {} } }));
+    let profile = &machine.profile;
+    let start = json!({ "verb": "schedules.add", "body": { "when": {}, "body": {} } });
     let runtimes = &profile.offer.runtimes;
     html! {
         form.stack data-api={ "machines/" (machine.id) "/requests" } data-body=(start.to_string()) data-then=(REDRAW) {

@@ -30,15 +30,15 @@ pub struct Follower {
     jobs: Arc<Jobs>,
     auth: Arc<Auth>,
     caller: Caller,
-    /// When its token was last found to be good. A stream must not outlast that for long.
+    /// When the caller's token was last checked. A stream must end soon after its token is revoked.
     authenticated_at: Instant,
     row: JobRow,
     log: JobLog,
     cursor: u64,
     follow: bool,
-    /// The job has changed since it was last given.
+    /// The job has changed since the last [`Item::Job`].
     has_job_update: bool,
-    /// It has said that the log is gone.
+    /// The gap for a removed log has been yielded.
     has_reported_removal: bool,
     seen: JobChanged,
     changed: watch::Receiver<JobChanged>,
@@ -112,7 +112,7 @@ impl Follower {
         Ok(())
     }
 
-    /// Starts shortly before the log has had `count` of something, and gives how much it has there.
+    /// Seeks to a checkpoint at or before `count` units, and returns the count at that checkpoint.
     pub async fn seek_before(&mut self, measure: LogUnit, count: u64) -> Result<u64> {
         if count == 0 {
             return Ok(0);
@@ -127,8 +127,8 @@ impl Follower {
     pub async fn next(&mut self) -> Result<Option<Item>> {
         loop {
             self.check_caller().await?;
-            if self.row.view.log_expired && !std::mem::replace(&mut self.has_reported_removal, true)
-            {
+            if self.row.view.log_expired && !self.has_reported_removal {
+                self.has_reported_removal = true;
                 let events = vec![Event::gap(EXPIRED)];
                 return Ok(Some(Item::Events(Batch {
                     events,

@@ -20,16 +20,18 @@ use super::{
     screen::{Screen, Span},
 };
 
-/// Between two places from which a log can be read.
+/// The distance between two positions from which lines can be read.
 const SEEK_POINT_BYTES: u64 = 128 << 10;
 /// A line is ended here, so that none takes long to draw.
 const MAX_LINE_BYTES: usize = 256 << 10;
-/// So is one that this much of the other output has passed, which would have to be read to draw it.
+/// A line is also ended once this much of the log follows its start, since all of that must be read
+/// to render it.
 const MAX_LINE_SPAN: u64 = 1 << 20;
 const MAX_INDEXES: usize = 64;
 const MAX_MATCHES: usize = 10_000;
 
-/// Those of the logs that were looked at last. Each is made when it is first needed, and grows with its log.
+/// The line indexes of the most recently viewed logs. Each is built on first use, and grows with
+/// its log.
 #[derive(Default)]
 pub struct LineIndexes(Mutex<VecDeque<(i64, Arc<Mutex<LineIndex>>)>>);
 
@@ -55,7 +57,7 @@ struct LineIndex {
     end: Cursor,
 }
 
-/// A place between two records.
+/// A position between two events.
 #[derive(Debug, Clone, Copy, Default)]
 struct Cursor {
     position: u64,
@@ -72,7 +74,7 @@ struct OpenLine {
     bytes: usize,
 }
 
-/// Some of a line.
+/// A part of one line.
 struct Fragment<'a> {
     source: Source,
     bytes: &'a [u8],
@@ -89,7 +91,8 @@ enum Source {
 }
 
 impl Logs {
-    /// Gives how many lines there are, and those that `pick` chooses by that, counting from 0.
+    /// Returns the number of lines, and the lines in a range. `pick` gets that number and chooses
+    /// the range, counting from 0.
     pub async fn lines(
         &self,
         row: &JobRow,
@@ -130,7 +133,7 @@ impl Logs {
         .await
     }
 
-    /// Looks at each line as it is shown.
+    /// Finds the lines whose rendered text contains `text`, in any letter case.
     pub async fn search(&self, row: &JobRow, text: String) -> Result<Matches> {
         let file = self.file(row.seq);
         let length = self.length(row);
@@ -186,7 +189,8 @@ impl LineIndexes {
 
 impl LineIndex {
     fn extend(&mut self, log: &JobLog, length: u64) {
-        // What was written and not recorded can be taken back, and come again in other pieces.
+        // Uncommitted output can be discarded and arrive again in other pieces, so a shorter log is
+        // indexed anew.
         if length < self.end.position {
             *self = Self::default();
         }
@@ -202,7 +206,8 @@ impl LineIndex {
         }
     }
 
-    /// A place before the start of a line and of every later one, which also gives their colours.
+    /// A seek point before the start of a line and of every later one, early enough to get their
+    /// colours right.
     fn seek_point_before(&self, line: u64) -> Cursor {
         let earlier =
             &self.seek_points[..self.seek_points.partition_point(|point| point.ended < line)];
@@ -274,7 +279,7 @@ fn read(
     })
 }
 
-/// Draws each line from a place on, the unfinished ones last, until `look` has seen enough.
+/// Renders each line from a position on, the unfinished ones last, until `visit` breaks.
 fn render_lines(
     log: &JobLog,
     mut at: Cursor,

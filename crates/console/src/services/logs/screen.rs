@@ -46,12 +46,13 @@ impl Screen {
         self.parser.advance(&mut self.row, bytes);
     }
 
-    /// The style carries over. A sequence that was left open does not.
+    /// Starts a new line. The style carries over, and an unfinished escape sequence does not.
     pub fn next_line(&mut self) {
         const CANCEL: &[u8] = b"\x18";
         self.write(CANCEL);
         self.row.cells.clear();
-        (self.row.column, self.row.is_cut) = (0, false);
+        self.row.column = 0;
+        self.row.is_cut = false;
     }
 
     pub fn spans(&self) -> Vec<Span> {
@@ -65,7 +66,7 @@ impl Screen {
         spans.chain(self.row.is_cut.then(rest)).collect()
     }
 
-    /// `wanted` is in lower case.
+    /// Whether the line contains `wanted`, which must be in lower case.
     pub fn contains(&self, wanted: &str) -> bool {
         self.row.cells.iter().map(|cell| cell.0).collect::<String>().to_lowercase().contains(wanted)
     }
@@ -116,7 +117,10 @@ impl Style {
                 0 => *self = Self::default(),
                 1 => self.is_bold = true,
                 2 => self.is_faint = true,
-                22 => (self.is_bold, self.is_faint) = (false, false),
+                22 => {
+                    self.is_bold = false;
+                    self.is_faint = false;
+                }
                 3 | 23 => self.is_italic = code == 3,
                 4 | 24 => self.is_underlined = code == 4,
                 30..=37 | 90..=97 => self.text = Some(Colour((code % 10) as u8)),
