@@ -1,3 +1,5 @@
+//! The errors of opening the data folder, and of one operation on it.
+
 use std::{
     io,
     path::{Path, PathBuf},

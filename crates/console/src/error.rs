@@ -1,3 +1,5 @@
+//! The reasons why the console cannot start.
+
 use std::{io, net::SocketAddr, path::PathBuf};
 
 use ac_console_store::OpenError;

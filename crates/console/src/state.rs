@@ -77,7 +77,7 @@ impl AppState {
         let changes = Arc::new(Changes::default());
         let connections = Arc::new(Connections::default());
 
-        let logs = Arc::new(Logs::new(store.clone(), changes.clone(), folder.logs(), log_space));
+        let logs = Arc::new(Logs::new(store.clone(), changes.clone(), folder.clone(), log_space));
         let usage = Arc::new(UsageReports::new(store.clone(), logs.clone()));
         let machines = Arc::new(Machines::new(store.clone(), connections.clone(), changes.clone()));
         let requests = Arc::new(Requests::new(

@@ -1,3 +1,5 @@
+//! Tokens that expire: enrolment tokens, sign-in links and browser sessions.
+
 use ac_protocol::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 

@@ -1,3 +1,5 @@
+//! Jobs: their rows, their states, and searching them.
+
 use ac_console_api::{JobFilter, JobView, MachineState};
 use ac_protocol::{
     ErrorCode, Fault, Id, Timestamp,

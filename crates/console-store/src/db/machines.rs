@@ -1,3 +1,5 @@
+//! Paired machines, with their labels, grants and credentials.
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::SocketAddr,

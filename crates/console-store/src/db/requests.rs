@@ -378,7 +378,7 @@ impl Db<'_> {
         Ok(self.count(sql, (machine.as_str(), verb, body.as_bytes()))? > 0)
     }
 
-    /// Inserts the job that a request starts, and gives its label.
+    /// Inserts the job that a request starts, and returns its label.
     fn submit_job(self, new: &Submission, request: i64, now: Timestamp) -> Result<String> {
         let spec: JobSpec = serde_json::from_str(&new.body)
             .map_err(|error| Error::refused(ErrorCode::Invalid, format!("invalid job: {error}")))?;

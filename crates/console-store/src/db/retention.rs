@@ -9,7 +9,7 @@ use crate::{Result, Retention, RetentionChange};
 /// The most rows of one kind in a transaction, so that other writes are not held up.
 const BATCH: u32 = 1000;
 
-/// Applies a change to the stored retention, and gives the result.
+/// Applies a change to the stored retention, and returns the result.
 pub fn update_settings(
     connection: &Connection,
     change: RetentionChange,

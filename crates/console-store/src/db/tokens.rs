@@ -1,3 +1,5 @@
+//! The named tokens of people and plugins.
+
 use ac_console_api::Token;
 use ac_protocol::{ErrorCode, Id};
 

@@ -1,3 +1,5 @@
+//! The usage and provider limits that have been counted from coding jobs' logs.
+
 use std::collections::BTreeMap;
 
 use ac_console_api::{Dimension, LimitRow, UsageRow};

@@ -1,3 +1,5 @@
+//! Handlers for usage, the audit log, tokens, enrolments and notifiers.
+
 use ac_console_api::{
     AuditEntry, AuditFilter, Count, Enrolment, LoginLink, NewEnrolment, NewLoginLink, NewNotifier,
     NewToken, Notifier, Token, UsageQuery, UsageReport,

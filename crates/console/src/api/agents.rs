@@ -1,3 +1,5 @@
+//! Handlers for named agents and their skills.
+
 use ac_console_api::{Agent, AgentView, BindingChange, MachineBindings, NewAgent};
 use ac_console_store::MAX_SYSTEM_PROMPT_BYTES;
 use ac_protocol::Id;

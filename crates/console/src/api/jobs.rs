@@ -1,3 +1,5 @@
+//! Handlers for requests, dispatches and jobs.
+
 use std::time::Duration;
 
 use ac_console_api::{Dispatched, JobFilter, JobView, NewDispatch, NewRequest, RequestView, Rerun};

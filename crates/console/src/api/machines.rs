@@ -1,3 +1,5 @@
+//! Handlers for machines, their relay ports and pairing requests.
+
 use ac_console_api::{
     GrantChange, Machine, MachineChange, MachineFilter, PairingApproval, PairingRequest,
     RelayAddress, RelayPort,

@@ -1,3 +1,5 @@
+//! The handler for Prometheus metrics.
+
 use axum::{
     extract::State,
     http::header,

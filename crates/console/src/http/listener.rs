@@ -27,7 +27,7 @@ use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
     sync::{AcquireError, OwnedSemaphorePermit, Semaphore, watch},
-    time::{sleep, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -69,7 +69,9 @@ pub struct PerTokenLimit(Mutex<HashMap<Hash, Arc<Semaphore>>>);
 /// The connections that have shown no credential.
 struct Unauthenticated {
     slots: Arc<Semaphore>,
-    is_full: watch::Sender<bool>,
+    /// When the slots were last all taken, or `None` while they are. A flag would not do: one
+    /// eviction clears it, and connections on other threads could miss that it was ever set.
+    full_until: watch::Sender<Option<Instant>>,
 }
 
 struct Conn {
@@ -97,10 +99,7 @@ pub async fn accept(
 ) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let closing = CancellationToken::new();
-    let unauthenticated = Unauthenticated {
-        slots: Semaphore::new(MAX_UNAUTHENTICATED).into(),
-        is_full: watch::Sender::new(false),
-    };
+    let unauthenticated = Unauthenticated::new(MAX_UNAUTHENTICATED);
     let _close_all = closing.drop_guard_ref();
     while let Ok(slot) = slots.clone().acquire_owned().await
         && let Ok(permit) = unauthenticated.admit().await
@@ -113,7 +112,7 @@ pub async fn accept(
                 continue;
             }
         };
-        let eviction = permit.clone().await_eviction(unauthenticated.is_full.subscribe());
+        let eviction = unauthenticated.eviction(permit.clone());
         let conn = Conn { peer, permit, prefix: prefix.clone(), router: router.clone() };
         let tls = tls.as_ref().map(|identity| identity.borrow().acceptor.clone());
         tokio::spawn(closing.clone().run_until_cancelled_owned(async move {
@@ -140,14 +139,6 @@ impl ConnPermit {
         }
     }
 
-    async fn await_eviction(self, mut is_full: watch::Receiver<bool>) {
-        sleep(EVICTION_GRACE).await;
-        let _ = is_full.wait_for(|&is_full| is_full).await;
-        if !self.state().is_unauthenticated {
-            std::future::pending().await
-        }
-    }
-
     fn state(&self) -> MutexGuard<'_, ConnState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -164,13 +155,39 @@ impl PerTokenLimit {
 }
 
 impl Unauthenticated {
+    fn new(limit: usize) -> Self {
+        Self {
+            slots: Semaphore::new(limit).into(),
+            full_until: watch::Sender::new(Some(Instant::now())),
+        }
+    }
+
+    /// Waits for a slot for one more connection. While it waits, old connections are evicted.
     async fn admit(&self) -> Result<ConnPermit, AcquireError> {
-        let set_full =
-            |now| self.is_full.send_if_modified(|was| std::mem::replace(was, now) != now);
-        set_full(self.slots.available_permits() == 0);
-        let slot = self.slots.clone().acquire_owned().await?;
-        set_full(false);
+        let slot = match self.slots.clone().try_acquire_owned() {
+            Ok(slot) => slot,
+            Err(_) => {
+                self.full_until.send_replace(None);
+                let slot = self.slots.clone().acquire_owned().await?;
+                self.full_until.send_replace(Some(Instant::now()));
+                slot
+            }
+        };
         Ok(ConnPermit(Mutex::new(ConnState { is_unauthenticated: true, _slot: slot }).into()))
+    }
+
+    /// Completes when a new connection should be closed: it is past its grace period and still
+    /// unauthenticated, and the slots have been full since that period ended.
+    fn eviction(&self, permit: ConnPermit) -> impl Future<Output = ()> + use<> {
+        let grace_end = Instant::now() + EVICTION_GRACE;
+        let mut full_until = self.full_until.subscribe();
+        async move {
+            sleep_until(grace_end).await;
+            let _ = full_until.wait_for(|until| until.is_none_or(|at| at >= grace_end)).await;
+            if !permit.state().is_unauthenticated {
+                std::future::pending().await
+            }
+        }
     }
 }
 
@@ -213,5 +230,26 @@ impl Conn {
         http.max_header_size(MAX_HEAD_BYTES).max_buf_size(MAX_BUFFER_BYTES);
         // A client that disconnects is not worth logging.
         let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn every_old_connection_is_evicted_even_if_it_looks_only_after_a_slot_was_freed() {
+        let unauthenticated = Unauthenticated::new(2);
+        let first = unauthenticated.eviction(unauthenticated.admit().await.unwrap());
+        let second = unauthenticated.eviction(unauthenticated.admit().await.unwrap());
+        let start = Instant::now();
+        let (third, ()) = tokio::join!(unauthenticated.admit(), first);
+        assert_eq!(start.elapsed(), EVICTION_GRACE);
+        assert_eq!(second.now_or_never(), Some(()));
+
+        let third = unauthenticated.eviction(third.unwrap());
+        assert!(timeout(10 * EVICTION_GRACE, third).await.is_err());
     }
 }

@@ -1,3 +1,5 @@
+//! Loads, makes and renews the console's TLS certificate.
+
 use std::{
     path::{Path, PathBuf},
     sync::Arc,

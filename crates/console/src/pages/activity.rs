@@ -1,3 +1,5 @@
+//! The audit log's page.
+
 use ac_console_api::AuditFilter;
 use maud::html;
 

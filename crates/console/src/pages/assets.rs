@@ -1,3 +1,5 @@
+//! Serves the scripts, the style sheet and the icon, which are compiled in.
+
 use axum::{
     extract::Path,
     http::{StatusCode, header},

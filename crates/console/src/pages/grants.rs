@@ -1,3 +1,5 @@
+//! The table of one machine's grants, by plugin.
+
 use std::collections::BTreeSet;
 
 use ac_console_api::{Machine, Role};

@@ -1,3 +1,5 @@
+//! One machine's page.
+
 use ac_console_api::{JobFilter, Machine, Role};
 use ac_protocol::upgrade;
 use maud::{Markup, html};

@@ -1,3 +1,5 @@
+//! The list of machines, which is the home page.
+
 use ac_console_api::{Machine, MachineFilter, Role};
 use maud::{Markup, html};
 

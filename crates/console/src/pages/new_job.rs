@@ -1,3 +1,5 @@
+//! The form that starts a job.
+
 use ac_console_api::{Agent, Machine, MachineFilter, Role};
 use ac_console_store::Result;
 use ac_protocol::job::Permission;

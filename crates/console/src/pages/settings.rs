@@ -1,3 +1,5 @@
+//! The owner's page of tokens, notifiers and enrolment.
+
 use ac_console_api::{Notifier, NotifierKind, Role, Token};
 use ac_console_store::now;
 use maud::{Markup, html};

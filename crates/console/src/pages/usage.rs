@@ -1,3 +1,5 @@
+//! The page of tokens and costs, with its charts.
+
 use ac_console_api::{LimitRow, UsageQuery, UsageReport, UsageRow};
 use ac_console_store::now;
 use ac_protocol::coding::Usage;

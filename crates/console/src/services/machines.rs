@@ -18,19 +18,10 @@ pub struct Machines {
 
 impl Machines {
     pub async fn list(&self, filter: MachineFilter) -> Result<Vec<Machine>> {
-        let list = move |db: Db| {
-            db.machines(&filter)?
-                .into_iter()
-                .map(|it| with_load(db, it))
-                .collect::<Result<Vec<_>>>()
-        };
-        Ok(self
-            .store
-            .read(list)
-            .await?
-            .into_iter()
-            .map(|it| self.connections.with_presence(it))
-            .collect())
+        let list =
+            move |db: Db| db.machines(&filter)?.into_iter().map(|it| with_load(db, it)).collect();
+        let machines: Vec<_> = self.store.read(list).await?;
+        Ok(machines.into_iter().map(|it| self.connections.with_presence(it)).collect())
     }
 
     pub async fn count(&self) -> Result<u32> {
@@ -39,9 +30,8 @@ impl Machines {
 
     /// Finds a machine by its id or its name.
     pub async fn get(&self, key: String) -> Result<Machine> {
-        Ok(self
-            .connections
-            .with_presence(self.store.read(move |db| with_load(db, db.machine(&key)?)).await?))
+        let machine = self.store.read(move |db| with_load(db, db.machine(&key)?)).await?;
+        Ok(self.connections.with_presence(machine))
     }
 
     pub async fn change(&self, who: String, key: String, change: MachineChange) -> Result<Machine> {

@@ -111,7 +111,7 @@ impl Notifiers {
                 Ok(Some(wait)) => drop(timeout(wait, wake.notified()).await),
                 Ok(None) => wake.notified().await,
                 Err(error) => {
-                    tracing::error!("cannot deliver notices: {error}");
+                    tracing::error!("cannot deliver notifications: {error}");
                     tokio::time::sleep(ATTEMPT_TIMEOUT).await;
                 }
             }

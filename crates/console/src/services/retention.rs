@@ -102,7 +102,7 @@ impl GarbageCollector {
                 .write(move |db| jobs.into_iter().try_for_each(|job| db.expire_log(job)))
                 .await?;
         }
-        remove_unneeded_files(&self.store, &self.logs.folder).await?;
+        remove_unneeded_files(&self.store, &self.logs.folder.logs()).await?;
         // This is a write transaction, so that no job can end between the count and its use.
         let files = self.logs.clone();
         self.store

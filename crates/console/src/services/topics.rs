@@ -1,3 +1,5 @@
+//! Publish and subscribe by key, within the process.
+
 use std::{
     collections::HashMap,
     hash::Hash,

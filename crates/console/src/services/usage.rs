@@ -70,7 +70,7 @@ impl UsageReports {
             let log = self.logs.file(job);
             let batch = blocking(move || log.read(from, to)).await;
             if batch.loss.is_some() {
-                tracing::warn!("the ledger lacks a part of log {job}, which cannot be read");
+                tracing::warn!("the usage report lacks a part of log {job}, which cannot be read");
             }
             let counted = UncountedRange { job, from, to: batch.end };
             let is_counted = |event: &&Event| matches!(event.kind.as_str(), "usage" | "limit");

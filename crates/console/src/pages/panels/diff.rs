@@ -1,3 +1,5 @@
+//! Renders a job's patch.
+
 use ac_protocol::coding::Content;
 use maud::{Markup, html};
 

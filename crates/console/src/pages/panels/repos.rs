@@ -1,3 +1,5 @@
+//! Renders a machine's repositories and their status.
+
 use ac_protocol::Id;
 use maud::{Markup, html};
 use serde_json::{Value, json};

@@ -1,3 +1,5 @@
+//! Renders the results of scans and of the preflight check.
+
 use maud::{Markup, html};
 use serde_json::Value;
 

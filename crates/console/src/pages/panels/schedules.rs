@@ -1,3 +1,5 @@
+//! Renders a machine's schedules, and the form that adds one.
+
 use ac_console_api::Machine;
 use ac_protocol::Id;
 use maud::{Markup, html};

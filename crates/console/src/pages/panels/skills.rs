@@ -1,3 +1,5 @@
+//! Renders the skills that a machine's repositories offer.
+
 use ac_console_api::{skill_path, truncate_inventory};
 use ac_protocol::{
     Id,

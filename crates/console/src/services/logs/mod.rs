@@ -4,9 +4,9 @@ pub mod follower;
 pub mod lines;
 pub mod screen;
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
-use ac_console_store::{JobLog, JobRow, LogSpace, Store};
+use ac_console_store::{Folder, JobLog, JobRow, LogSpace, Store};
 use derive_new::new;
 
 use super::changes::{Changes, JobChanged};
@@ -15,7 +15,8 @@ use super::changes::{Changes, JobChanged};
 pub struct Logs {
     store: Store,
     changes: Arc<Changes>,
-    pub folder: PathBuf,
+    /// Keeps the data folder locked for as long as any task can write a log.
+    pub folder: Arc<Folder>,
     pub space: LogSpace,
     #[new(default)]
     indexes: lines::LineIndexes,
@@ -24,7 +25,7 @@ pub struct Logs {
 impl Logs {
     /// The log file of the job with this sequence number.
     pub fn file(&self, job: i64) -> JobLog {
-        JobLog::new(&self.folder, job)
+        JobLog::new(&self.folder.logs(), job)
     }
 
     /// How much of a log can be read, which can be more than the database has recorded.
