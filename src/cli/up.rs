@@ -9,9 +9,8 @@ use std::{
 };
 
 use ac_config::{Config, ConsoleUrl, Credential, EXEC_COMMAND, Editor, Folders, Unconfined};
-use ac_console::{
-    LocalConsole,
-    types::{Approval, Enrolment, LoginLink, Machine, NewEnrolment},
+use ac_console_api::{
+    Enrolment, LoginLink, Machine, NewEnrolment, PairingApproval, local::LocalConsole,
 };
 use ac_os::host::StopSignals;
 use ac_protocol::job::Permission;
@@ -225,7 +224,7 @@ async fn pair_with(
         .filter(|earlier| machines.iter().any(|machine| machine.id == *earlier))
         .map(|id| id.to_string());
     let new = NewEnrolment {
-        approval: Approval { replace, ..Approval::default() },
+        approval: PairingApproval { replace, ..PairingApproval::default() },
         ..NewEnrolment::default()
     };
     let mut request = pair::device_request(config, Some(MACHINE_NAME.into()));

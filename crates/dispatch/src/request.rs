@@ -92,7 +92,7 @@ impl Dispatcher {
         if request.verb == job::CANCEL {
             return self.parts.config.current();
         }
-        self.throttle.await_turn().await;
+        self.throttle.wait().await;
         // The login environment can hold secrets, which must be known before anything is masked.
         ac_os::environment::wait_until_loaded().await;
         self.parts.config.settled().await

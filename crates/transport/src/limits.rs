@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use ac_dispatch::{Limit, Rate};
+use ac_rate_limit::{Limit, Rate};
 use tokio::time::Instant;
 
 /// How many connections over a listener's limit are accepted only to be told that it is busy.

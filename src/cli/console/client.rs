@@ -1,8 +1,8 @@
 use std::{path::PathBuf, time::Duration};
 
 use ac_config::{Access, Folders};
-use ac_console::{LocalConsole, record};
 use ac_net::{Backoff, Connection, DialError, Dialler, read_body};
+use ac_console_api::{local::LocalConsole, record};
 use ac_protocol::ErrorCode;
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;

@@ -3,9 +3,9 @@
 use std::{env, fs::File, path::Path, time::Duration};
 
 use ac_config::{Folders, VERSION};
-use ac_console::{Address, LocalConsole};
 use ac_journal::DaemonLock;
 use ac_service::{Action, Releases, Service, log::Log};
+use ac_console_api::local::{Address, LocalConsole};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use serde_json::json;

@@ -1,0 +1,91 @@
+//! Handlers for requests, dispatches and jobs.
+
+use std::time::Duration;
+
+use ac_console_api::{Dispatched, JobFilter, JobView, NewDispatch, NewRequest, RequestView, Rerun};
+use ac_protocol::Id;
+use axum::{Extension, Json, extract::State};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    App, AuthedCaller,
+    extract::{Body, Path, Query, VerbBody},
+};
+use crate::http::error::ApiResult;
+
+/// A job's input is at most 1 MiB.
+const MAX_DISPATCH_BYTES: usize = (1 << 20) + 4096;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct AnswerQuery {
+    /// How long to hold the response for the machine's answer, up to 25 seconds.
+    #[serde(default)]
+    hold_ms: u64,
+    plugin: Option<Id>,
+}
+
+pub async fn submit(
+    State(app): App,
+    Extension(caller): AuthedCaller,
+    Path(key): Path<String>,
+    Query(query): Query<AnswerQuery>,
+    VerbBody(mut request, slot): VerbBody<NewRequest>,
+) -> ApiResult<Json<RequestView>> {
+    request.plugin = request.plugin.or(query.plugin);
+    let seq = app.requests.submit(&caller, key, request).await?;
+    drop(slot);
+    Ok(Json(app.requests.await_answer(seq, Duration::from_millis(query.hold_ms)).await?))
+}
+
+pub async fn request(
+    State(app): App,
+    Extension(caller): AuthedCaller,
+    Path((key, id)): Path<(String, Id)>,
+    Query(query): Query<AnswerQuery>,
+) -> ApiResult<Json<RequestView>> {
+    let seq = app.requests.find(&caller, key, query.plugin, id).await?;
+    Ok(Json(app.requests.await_answer(seq, Duration::from_millis(query.hold_ms)).await?))
+}
+
+pub async fn dispatch(
+    State(app): App,
+    Extension(caller): AuthedCaller,
+    Body(new): Body<NewDispatch, MAX_DISPATCH_BYTES>,
+) -> ApiResult<Json<Dispatched>> {
+    Ok(Json(app.placement.place(&caller, new).await?))
+}
+
+pub async fn list(
+    State(app): App,
+    Extension(caller): AuthedCaller,
+    Query(filter): Query<JobFilter>,
+) -> ApiResult<Json<Vec<JobView>>> {
+    Ok(Json(app.jobs.list(&caller, filter).await?))
+}
+
+pub async fn show(
+    State(app): App,
+    Extension(caller): AuthedCaller,
+    Path(id): Path<Id>,
+) -> ApiResult<Json<JobView>> {
+    Ok(Json(app.jobs.get_as(&caller, id).await?.view))
+}
+
+pub async fn cancel(
+    State(app): App,
+    Extension(caller): AuthedCaller,
+    Path(id): Path<Id>,
+) -> ApiResult<Json<JobView>> {
+    Ok(Json(app.jobs.cancel(&caller, id).await?))
+}
+
+pub async fn rerun(
+    State(app): App,
+    Extension(caller): AuthedCaller,
+    Path(id): Path<Id>,
+    Body(new): Body<Rerun>,
+) -> ApiResult<Json<JobView>> {
+    Ok(Json(app.jobs.rerun(&caller, id, new.id).await?))
+}

@@ -1,0 +1,40 @@
+//! Reads jobs' logs: as a stream of events ([`follower`]) or as numbered lines ([`lines`]).
+
+pub mod follower;
+pub mod lines;
+pub mod screen;
+
+use std::sync::Arc;
+
+use ac_console_store::{Folder, JobLog, JobRow, LogSpace, Store};
+use derive_new::new;
+
+use super::changes::{Changes, JobChanged};
+
+#[derive(new)]
+pub struct Logs {
+    store: Store,
+    changes: Arc<Changes>,
+    /// Keeps the data folder locked for as long as any task can write a log.
+    pub folder: Arc<Folder>,
+    pub space: LogSpace,
+    #[new(default)]
+    indexes: lines::LineIndexes,
+}
+
+impl Logs {
+    /// The log file of the job with this sequence number.
+    pub fn file(&self, job: i64) -> JobLog {
+        JobLog::new(&self.folder.logs(), job)
+    }
+
+    /// How much of a log can be read, which can be more than the database has recorded.
+    pub fn length(&self, row: &JobRow) -> u64 {
+        readable_bytes(row, *self.changes.jobs.get(row.seq).borrow())
+    }
+}
+
+fn readable_bytes(row: &JobRow, latest: JobChanged) -> u64 {
+    let recorded = row.position.end.cursor;
+    if row.view.job.status.is_final() { recorded } else { recorded.max(latest.log_bytes) }
+}
