@@ -5,11 +5,12 @@ use std::{collections::VecDeque, process::ExitCode, time::Duration};
 use ac_config::Folders;
 use ac_journal::{audit, audit::Entry};
 use ac_protocol::frame::AuditHead;
+use ac_terminal::{note, out, output, output::Format};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::Value;
 
-use super::{local, output, output::Format};
+use super::local;
 
 const TAMPERED: u8 = 2;
 

@@ -6,11 +6,12 @@ use std::{
 };
 
 use ac_config::{Editor, Folders, masking};
+use ac_terminal::{out, output, output::Format};
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use super::{output, output::Format, policy};
+use super::policy;
 
 #[derive(Args)]
 pub struct Config {

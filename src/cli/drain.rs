@@ -5,11 +5,12 @@ use std::time::Duration;
 use ac_config::Folders;
 use ac_jobs::Load;
 use ac_service::{Drainer, Maintenance};
+use ac_terminal::{note, out, output::Format};
 use anyhow::{Context, Result};
 use clap::Args;
 use serde_json::json;
 
-use super::{local, output::Format};
+use super::local;
 
 const WAIT_POLL: Duration = Duration::from_millis(200);
 

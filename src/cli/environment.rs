@@ -1,12 +1,13 @@
 //! `ac-agent env`: the environment that a job gets.
 
 use ac_config::Folders;
+use ac_terminal::{out, output::Format};
 use anyhow::{Context, Result};
 use clap::Args;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::{local, output::Format};
+use super::local;
 
 #[derive(Args)]
 pub struct Environment {

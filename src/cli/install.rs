@@ -5,12 +5,13 @@ use std::{env, fs::File, path::PathBuf};
 use ac_config::{Editor, Folders, VERSION, path_variable};
 use ac_net::Certificate;
 use ac_service::{Action, PreviousService, Releases, Service, log::Log};
+use ac_terminal::{note, out, output, output::Format};
 use ac_transport::http::listener::bind_warning;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::json;
 
-use super::{lifecycle, local, output, output::Format, pair::PairOptions};
+use super::{lifecycle, local, pair::PairOptions};
 
 #[derive(Args)]
 pub struct Install {

@@ -7,6 +7,14 @@ use ac_protocol::{
     Id, coding,
     job::{self, Job, JobAnswer},
 };
+use ac_terminal::{
+    answer::{Answer, Decided},
+    note, out, output,
+    output::Format,
+    reports::say_cancelled,
+    viewer::Viewer,
+    watch,
+};
 use ac_transport::admin::{AdminRequest, AdminResponse, Channel};
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
@@ -14,13 +22,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{
-    answer::{Answer, Decided},
-    local, output,
-    output::Format,
-    viewer::Viewer,
-    watch,
-};
+use super::local;
 
 /// How long a follower waits for a daemon that is restarting.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(600);
@@ -135,14 +137,6 @@ impl Jobs {
                 .print(&act("jobs.delete", job).await?, |job| out!("Deleted {}.", job.id))?,
         }
         Ok(ExitCode::SUCCESS)
-    }
-}
-
-pub fn say_cancelled(job: &Job) -> Result<()> {
-    if job.status.is_final() {
-        out!("Job {} has ended: {}.", job.id, job.status)
-    } else {
-        out!("Job {} is being cancelled.", job.id)
     }
 }
 

@@ -3,11 +3,12 @@
 use ac_config::{ConfigFile, Credential, Folders, RestPairing};
 use ac_journal::{Principal, audit::Audit};
 use ac_net::Certificate;
+use ac_terminal::{note, out, output::Format};
 use ac_transport::http::listener::bind_warning;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::{local, output::Format};
+use super::local;
 
 pub async fn pair(folders: &Folders, force: bool, format: Format) -> Result<()> {
     let config = ConfigFile::open(folders.config_file())?.current();

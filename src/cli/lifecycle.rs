@@ -7,6 +7,7 @@ use ac_journal::{JobFolder, Journal, JournalError};
 use ac_os::tree::JobTag;
 use ac_protocol::job::{self, Job};
 use ac_service::{Action, Service, log::Log};
+use ac_terminal::{note, out, output::Format};
 use ac_transport::{admin::DaemonStatus, link_status::LinkState};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
@@ -14,7 +15,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{drain, local, output::Format, pair};
+use super::{drain, local, pair};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long to wait for the link, only in order to report its state.

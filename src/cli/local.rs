@@ -6,6 +6,7 @@ use ac_config::{Editor, Folders};
 use ac_journal::DaemonLock;
 use ac_os::environment::Variables;
 use ac_service::Service;
+use ac_terminal::note;
 use ac_transport::admin::{AdminRequest, AdminResponse, Channel, DaemonStatus};
 use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;

@@ -11,6 +11,7 @@ use ac_config::{Folders, masking};
 use ac_mask::Masker;
 use ac_os::describe;
 use ac_service::log::Log;
+use ac_terminal::out;
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use tracing::level_filters::LevelFilter;

@@ -2,11 +2,12 @@
 
 use std::{fs, path::Path};
 
+use ac_terminal::output;
 use anyhow::{Context, Result};
 use clap::{Arg, Command, CommandFactory};
 use clap_complete::Shell;
 
-use super::{Cli, output};
+use super::Cli;
 
 const INTRODUCTION: &str = "\
 # Command-line reference

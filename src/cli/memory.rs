@@ -10,12 +10,11 @@ use ac_named_agents::{
         records::{Fact, Selection},
     },
 };
+use ac_terminal::{output, output::Format};
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
 use serde::Serialize;
 use serde_json::json;
-
-use super::{output, output::Format};
 
 #[derive(Args)]
 pub struct Memory {

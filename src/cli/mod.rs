@@ -1,10 +1,5 @@
 //! The command line: it parses arguments, calls, and prints.
 
-#[macro_use]
-mod output;
-
-mod access;
-mod answer;
 mod audit;
 mod config;
 #[cfg(feature = "console")]
@@ -15,7 +10,6 @@ mod environment;
 mod extension;
 mod install;
 mod jobs;
-mod json_lines;
 mod legacy_pair;
 mod lifecycle;
 mod local;
@@ -35,8 +29,6 @@ mod token;
 mod up;
 mod upgrade;
 mod verb_reference;
-mod viewer;
-mod watch;
 mod worktrees;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -46,6 +38,7 @@ use ac_service::{
     Releases, Service,
     upgrade::{hand_over, upgrader},
 };
+use ac_terminal::{note, output, watch};
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
 

@@ -12,11 +12,12 @@ use ac_protocol::{
     job::Permission,
     pairing::{DeviceCode, DeviceRequest},
 };
+use ac_terminal::{access::AccessArgs, note, out, output, output::Format};
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
 use serde_json::json;
 
-use super::{access::AccessArgs, legacy_pair, local, output, output::Format, policy};
+use super::{legacy_pair, local, policy};
 
 const MAX_TOKEN_BYTES: u64 = 4096;
 

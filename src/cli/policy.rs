@@ -9,11 +9,12 @@ use ac_config::{
 use ac_journal::audit::Audit;
 use ac_os::describe;
 use ac_sandbox::{PathPolicy, real};
+use ac_terminal::{note, out, output, output::Format};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde_json::Value;
 
-use super::{local, output, output::Format};
+use super::local;
 
 const KEYS_HELP: &str = "\
 Keys for `set`:

@@ -2,11 +2,12 @@
 
 use ac_config::{ConfigFile, Credential, Folders, Profile};
 use ac_service::Service;
+use ac_terminal::{output, output::Format};
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
 
-use super::{lifecycle::Uninstall, local, output, output::Format, status};
+use super::{lifecycle::Uninstall, local, status};
 
 #[derive(Args)]
 #[command(

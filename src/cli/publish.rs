@@ -1,10 +1,9 @@
 //! `ac-agent publish-adopt`: taking over the files in the report mirror.
 
 use ac_config::{ConfigFile, Folders};
+use ac_terminal::{out, output::Format};
 use ac_v2_verbs::publish;
 use anyhow::{Context, Result};
-
-use super::output::Format;
 
 pub fn adopt(folders: &Folders, format: Format) -> Result<()> {
     let file = folders.config_file();

@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use ac_config::{Editor, Folders};
 use ac_git::Catalog;
 use ac_journal::audit::Audit;
+use ac_terminal::{note, out, output, output::Format};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde_json::json;
-
-use super::{output, output::Format};
 
 #[derive(Args)]
 pub struct Repos {

@@ -8,12 +8,13 @@ use ac_protocol::{
     Id,
     job::{JobSpec, Permission},
 };
+use ac_terminal::{note, out, output, output::Format};
 use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{local, output, output::Format};
+use super::local;
 
 #[derive(Args)]
 pub struct Schedule {

@@ -10,6 +10,7 @@ use ac_journal::{Journal, Principal};
 use ac_net::{Certificate, Dialler, read_body};
 use ac_os::describe;
 use ac_service::{Maintenance, Service};
+use ac_terminal::note;
 use ac_transport::{http::listener::bind_warning, link_status::LinkStatus};
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;

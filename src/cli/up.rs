@@ -12,8 +12,10 @@ use ac_config::{Config, ConsoleUrl, Credential, EXEC_COMMAND, Editor, Folders, U
 use ac_console_api::{
     Enrolment, LoginLink, Machine, NewEnrolment, PairingApproval, local::LocalConsole,
 };
+use ac_console_client::{client, client::Client};
 use ac_os::host::StopSignals;
 use ac_protocol::job::Permission;
+use ac_terminal::{note, out};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::json;
@@ -22,10 +24,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{
-    console::{client, client::Client, serve::DEFAULT_ADDRESS},
-    local, pair, policy, repos,
-};
+use super::{console::serve::DEFAULT_ADDRESS, local, pair, policy, repos};
 
 const MACHINE_NAME: &str = "local";
 const START_TIMEOUT: Duration = Duration::from_secs(30);

@@ -2,19 +2,17 @@
 
 use std::{env, path::Path, time::Duration};
 
-use ac_config::{Channel, Config, Editor, Folders, ReleaseKey, Source, VERSION};
+use ac_config::{Channel, Config, Editor, Folders, ReleaseKey, Source, VERSION, parse_version};
 use ac_protocol::upgrade::{self as wire, Phase};
-use ac_service::{
-    Releases, Service, upgrade,
-    upgrade::{fetch::Fetcher, parse_version},
-};
-use anyhow::{Context, Result, bail};
+use ac_service::{Releases, Service, upgrade, upgrade::fetch::Fetcher};
+use ac_terminal::{note, out, output::Format, reports::report_upgrade};
+use anyhow::{Context, Result};
 use clap::Args;
 use semver::Version;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{local, output::Format};
+use super::local;
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -110,7 +108,7 @@ async fn follow(folders: &Folders, config: &Config, started: wire::Upgrade) -> R
             // Asking for the status also makes the daemon reread the record and tell its console.
             let _ = local::status(folders).await;
             since = Instant::now();
-            if let Some(phase) = conclude(&now)? {
+            if let Some(phase) = report_upgrade(&now)? {
                 return Ok(phase);
             }
         } else if now.phase == Phase::Connecting && since.elapsed() > verdict_within {
@@ -119,21 +117,6 @@ async fn follow(folders: &Folders, config: &Config, started: wire::Upgrade) -> R
         upgrade::resume(folders).await;
         sleep(POLL).await;
     }
-}
-
-/// Reports an upgrade's phase. Returns the phase if the upgrade has completed, and an error if it
-/// has failed.
-pub fn conclude(
-    wire::Upgrade { from, to, phase, error, .. }: &wire::Upgrade,
-) -> Result<Option<Phase>> {
-    let cause = error.as_ref().map_or("", |fault| &fault.message);
-    match phase {
-        Phase::Completed => return Ok(Some(Phase::Completed)),
-        Phase::Failed => bail!("the upgrade to {to} failed, and {from} goes on: {cause}"),
-        Phase::RolledBack => bail!("the upgrade to {to} was rolled back to {from}: {cause}"),
-        phase => note!("{to}: {}", phase.as_str()),
-    }
-    Ok(None)
 }
 
 /// Replaces this command's executable with the service's release, if that has just changed or is

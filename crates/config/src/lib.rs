@@ -9,7 +9,7 @@ mod editor;
 mod file;
 mod folders;
 mod format;
-mod hashed;
+
 mod keys;
 pub mod masking;
 mod other_profiles;
@@ -34,7 +34,6 @@ pub use editor::Editor;
 pub use file::{ConfigFile, parse_toml};
 pub use folders::Folders;
 pub use format::{Format, FormatError};
-pub use hashed::Hashed;
 pub use keys::POLICY_KEYS;
 pub use policy::{
     Capability, Confinement, EXEC_CLAUDE, EXEC_COMMAND, Policy, TOOLS_SHELL, Unconfined,
@@ -47,7 +46,7 @@ pub use scans::{LongPrompt, ModelSettings, PROMPT_BAND};
 pub use secrets::{MaskSettings, Webhook};
 pub use settings::{Config, JobSettings, Retention};
 pub use tokens::{Token, TokenScope, Tokens};
-pub use update::{Channel, ReleaseKey, Source, UpdateSettings};
+pub use update::{Channel, ReleaseKey, Source, UpdateSettings, parse_version};
 pub use values::{expand_home, home, optional_duration};
 
 /// This build, as it names itself to servers.

@@ -5,10 +5,11 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use ac_os::token::TokenHash;
 use ac_protocol::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{ConfigError, Folders, Format, FormatError, Hashed};
+use crate::{ConfigError, Folders, Format, FormatError};
 
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 /// Without the glyphs that are easily misread: 0, O, 1, I and L.
@@ -33,14 +34,14 @@ pub enum Bearer {
 #[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Stored {
-    token_hash: Option<Hashed>,
+    token_hash: Option<TokenHash>,
     pending: Option<Pending>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Pending {
-    code_hash: Hashed,
+    code_hash: TokenHash,
     expires_at: Timestamp,
     wrong_codes: u32,
 }
@@ -57,7 +58,7 @@ impl RestPairing {
     pub fn check(&self, token: &str) -> Result<Bearer, ConfigError> {
         Ok(match self.load()?.token_hash {
             None => Bearer::NotPaired,
-            Some(stored) if stored == Hashed::of(token) => Bearer::Right,
+            Some(stored) if stored == TokenHash::of(token) => Bearer::Right,
             Some(_) => Bearer::Wrong,
         })
     }
@@ -70,7 +71,7 @@ impl RestPairing {
         let code: String =
             letters.flatten().take(CODE_LENGTH).map(|&byte| char::from(byte)).collect();
         let expires_at = now + CODE_LIFETIME.as_millis() as Timestamp;
-        let pending = Pending { code_hash: Hashed::of(&code), expires_at, wrong_codes: 0 };
+        let pending = Pending { code_hash: TokenHash::of(&code), expires_at, wrong_codes: 0 };
         self.change(|stored| stored.pending = Some(pending))?;
         Ok(code)
     }
@@ -80,12 +81,13 @@ impl RestPairing {
         let code = typed.replace(|c: char| c.is_whitespace() || c == '-', "").to_ascii_uppercase();
         self.change(|stored| {
             let mut pending = stored.pending.take().filter(|pending| now < pending.expires_at)?;
-            if pending.code_hash != Hashed::of(&code) {
+            if pending.code_hash != TokenHash::of(&code) {
                 pending.wrong_codes += 1;
                 stored.pending = Some(pending).filter(|it| it.wrong_codes < MAX_WRONG_CODES);
                 return None;
             }
-            let (hash, token) = Hashed::mint("acr_");
+            let token = ac_os::token::generate("acr");
+            let hash = TokenHash::of(&token);
             stored.token_hash = Some(hash);
             Some(token)
         })

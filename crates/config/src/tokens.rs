@@ -5,11 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ac_os::describe;
+use ac_os::{describe, token::TokenHash};
 use ac_protocol::{ErrorCode, Fault, Id, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{ConfigError, Format, hashed::Hashed};
+use crate::{ConfigError, Format};
 
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 
@@ -23,7 +23,7 @@ pub struct Token {
     /// Identifies the owner of its jobs and schedules. It survives a rotation, and is never reused.
     pub id: Id,
     pub name: String,
-    pub hash: Hashed,
+    pub hash: TokenHash,
     pub created_at: Timestamp,
     #[serde(flatten)]
     pub scope: TokenScope,
@@ -51,7 +51,7 @@ struct Stored {
 
 impl Tokens {
     /// The prefix by which the masker recognises a token's secret.
-    const PREFIX: &str = "acx_";
+    const PREFIX: &str = "acx";
 
     pub fn of(state: &Path) -> Self {
         Self(state.join("tokens.json"))
@@ -68,7 +68,7 @@ impl Tokens {
 
     /// Like [`require`](Self::require), by the token's secret.
     pub fn authenticate(&self, secret: &str) -> Result<Token, Fault> {
-        let hash = Hashed::of(secret);
+        let hash = TokenHash::of(secret);
         self.find(|token| token.hash == hash)
     }
 
@@ -100,14 +100,16 @@ impl Tokens {
 impl Token {
     /// Creates a token, and returns it with its secret.
     pub fn mint(name: String, scope: TokenScope) -> (Self, String) {
-        let (hash, secret) = Hashed::mint(Tokens::PREFIX);
-        let id = Id::from_random(ac_os::random());
+        let secret = ac_os::token::generate(Tokens::PREFIX);
+        let hash = TokenHash::of(&secret);
+        let id = ac_os::new_id();
         (Self { id, name, hash, created_at: ac_os::now(), scope }, secret)
     }
 
     /// Replaces the secret, and returns the new one.
     pub fn rotate(&mut self) -> String {
-        let (hash, secret) = Hashed::mint(Tokens::PREFIX);
+        let secret = ac_os::token::generate(Tokens::PREFIX);
+        let hash = TokenHash::of(&secret);
         self.hash = hash;
         secret
     }

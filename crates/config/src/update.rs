@@ -2,6 +2,8 @@
 
 use std::{fmt, path::PathBuf, str::FromStr, time::Duration};
 
+use ac_protocol::{ErrorCode, Fault};
+use semver::Version;
 use serde::Deserialize;
 use url::Url;
 
@@ -120,4 +122,14 @@ impl fmt::Display for Channel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
+}
+
+/// Reads an exact version as people write it.
+pub fn parse_version(text: &str) -> Result<Version, Fault> {
+    Version::parse(text.trim().trim_start_matches(['v', 'V'])).map_err(|_| {
+        Fault::new(
+            ErrorCode::Invalid,
+            format!("{text:.64?} is not an exact version, such as 3.1.0"),
+        )
+    })
 }

@@ -1,10 +1,9 @@
 //! Tokens, sign-in links and the audit log.
 
+pub use ac_catalog::Role;
 use ac_protocol::{Id, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-pub use ac_catalog::Role;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

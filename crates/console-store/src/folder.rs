@@ -11,7 +11,7 @@ use ac_console_api::local::{
     ADDRESS_FILE, Address, LOCK_FILE, LocalConsole, TOKEN_FILE, read_token,
 };
 
-use crate::{OpenError, Result, secret};
+use crate::{OpenError, Result};
 
 pub(crate) const DATABASE: &str = "console.db";
 pub(crate) const LOGS: &str = "logs";
@@ -74,7 +74,7 @@ impl Folder {
                 Err(OpenError::io("read", &self.path(TOKEN_FILE))(error))
             }
             _ => {
-                let token = secret::generate("aco");
+                let token = ac_os::token::generate("aco");
                 self.write(TOKEN_FILE, format!("{token}\n").as_bytes()).map(|()| token)
             }
         }

@@ -14,16 +14,6 @@ mod log_file;
 mod log_removal;
 mod log_space;
 mod retention;
-pub mod secret;
-
-pub use backup::backup;
-pub use db::*;
-pub use error::{Error, OpenError, Result};
-pub use folder::Folder;
-pub use log_file::{Checkpoint, EXPIRED, JobLog};
-pub use log_removal::remove_unneeded_files;
-pub use log_space::LogSpace;
-pub use retention::{Retention, RetentionChange};
 
 use std::{
     io,
@@ -32,6 +22,14 @@ use std::{
 };
 
 use ac_protocol::{Id, Timestamp};
+pub use backup::backup;
+pub use db::*;
+pub use error::{Error, OpenError, Result};
+pub use folder::Folder;
+pub use log_file::{Checkpoint, EXPIRED, JobLog};
+pub use log_removal::remove_unneeded_files;
+pub use log_space::LogSpace;
+pub use retention::{Retention, RetentionChange};
 
 /// An open data folder.
 pub struct Storage {

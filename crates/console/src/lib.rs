@@ -40,7 +40,6 @@ pub use api::openapi;
 pub use error::StartError;
 pub use http::{proxies::TrustedProxy, tls::Tls};
 pub use server::{Console, Options};
-pub use services::notifiers::HttpPost;
 
 /// A larger body is parsed on a blocking thread, so that links keep their heartbeats.
 const MAX_INLINE_BYTES: usize = 256 << 10;

@@ -6,9 +6,9 @@ use std::{
     sync::Arc,
 };
 
+use ac_catalog::Catalog;
 use ac_console_api::local::Address;
 use ac_console_store::{RetentionChange, Storage};
-use ac_catalog::Catalog;
 use axum::{
     Router,
     extract::{DefaultBodyLimit, Request},
@@ -32,7 +32,6 @@ use crate::{
         with_security_headers,
     },
     link, oauth, pages, relay,
-    services::notifiers::HttpPost,
     state::AppState,
 };
 
@@ -46,7 +45,6 @@ pub struct Options {
     pub retention: RetentionChange,
     /// The verbs of this release, as the agent declares them.
     pub verbs: Catalog,
-    pub http_post: HttpPost,
 }
 
 /// A console that listens, and has yet to serve.
@@ -59,8 +57,7 @@ pub struct Console {
 
 impl Console {
     pub async fn bind(options: Options) -> Result<Self, StartError> {
-        let Options { dir, listen, public_url, tls, trusted_proxies, retention, verbs, http_post } =
-            options;
+        let Options { dir, listen, public_url, tls, trusted_proxies, retention, verbs } = options;
         if matches!(tls, Tls::Off) && !listen.ip().is_loopback() {
             return Err(StartError::PlainOffLoopback(listen));
         }
@@ -92,7 +89,7 @@ impl Console {
             pid: std::process::id(),
         };
         folder.publish(&address)?;
-        let app = Arc::new(AppState::new(storage, endpoint, &token, verbs, http_post));
+        let app = Arc::new(AppState::new(storage, endpoint, &token, verbs));
         if let Err(error) = app.relay_ports.reopen().await {
             tracing::error!("cannot open the machines' own ports: {error}");
         }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use ac_console_store::{Folder, Storage, secret};
-use ac_protocol::Id;
 use ac_catalog::Catalog;
+use ac_console_store::{Folder, Storage};
+use ac_os::token::TokenHash;
+use ac_protocol::Id;
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -12,21 +13,10 @@ use crate::{
     link::LinkContext,
     relay::{Forwarder, RelayPorts},
     services::{
-        agents::NamedAgents,
-        auth::Auth,
-        changes::Changes,
-        connections::Connections,
-        jobs::Jobs,
-        logs::Logs,
-        machines::Machines,
-        notifiers::{HttpPost, Notifiers},
-        pairing::Pairing,
-        placement::Placement,
-        reporting::Reporting,
-        requests::Requests,
-        retention::GarbageCollector,
-        tokens::Tokens,
-        usage::UsageReports,
+        agents::NamedAgents, auth::Auth, changes::Changes, connections::Connections, jobs::Jobs,
+        logs::Logs, machines::Machines, notifiers::Notifiers, pairing::Pairing,
+        placement::Placement, reporting::Reporting, requests::Requests,
+        retention::GarbageCollector, tokens::Tokens, usage::UsageReports,
     },
 };
 
@@ -67,10 +57,9 @@ impl AppState {
         endpoint: Endpoint,
         first_owner_token: &str,
         catalog: Catalog,
-        http_post: HttpPost,
     ) -> Self {
         let Storage { folder, store, id, retention, log_space } = storage;
-        let first_owner = secret::hash(first_owner_token);
+        let first_owner = TokenHash::of(first_owner_token);
         let endpoint = Arc::new(endpoint);
         let folder = Arc::new(folder);
         let catalog = Arc::new(catalog);
@@ -106,7 +95,7 @@ impl AppState {
                 retention,
             ),
             jobs: Arc::new(Jobs::new(store.clone(), connections.clone(), requests.clone())),
-            notifiers: Notifiers::new(store.clone(), changes, endpoint.clone(), http_post),
+            notifiers: Notifiers::new(store.clone(), changes, endpoint.clone()),
             pairing: Pairing::new(store.clone(), machines.clone(), first_owner),
             placement: Placement::new(store.clone(), connections.clone(), requests.clone()),
             reporting: Reporting::new(store.clone(), connections.clone()),

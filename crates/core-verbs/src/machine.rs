@@ -1,13 +1,13 @@
 //! Looking after the agent itself: draining it, renewing its environment and upgrading it.
 
 use ac_catalog::Role;
-use ac_config::VERSION;
+use ac_config::{VERSION, parse_version};
 use ac_os::{blocking, describe};
 use ac_protocol::{
     ErrorCode, Fault,
     upgrade::{self, Upgrade, UpgradeSpec},
 };
-use ac_service::{Drainer, upgrade::parse_version};
+use ac_service::Drainer;
 use ac_verb::{Idempotency, NoInput, Requirement};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

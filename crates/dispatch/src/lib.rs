@@ -39,7 +39,6 @@ pub use caller::{Caller, Origin};
 pub use checks::not_for_plugins;
 pub use clock::ConsoleClock;
 pub use offer::{MAX_WAITING_CALLS, offer};
-
 pub use request::Reply;
 use serde_json::json;
 pub use state::AppState;

@@ -10,8 +10,6 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-
-
 /// Of all callers together. It is far above any honest use, and bounds what a flood can write to the audit log.
 const THROTTLE: Limit = Limit::new(THROTTLE_BURST, Duration::from_secs(5));
 const THROTTLE_BURST: u32 = 10_000;
@@ -80,7 +78,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_flood_is_slowed_and_keeps_its_order() {
-        let throttle = Throttle::default(); let start = Instant::now();
+        let throttle = Throttle::default();
+        let start = Instant::now();
         for _ in 0..THROTTLE_BURST {
             throttle.wait().await;
         }

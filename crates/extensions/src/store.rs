@@ -122,7 +122,7 @@ impl ExtensionStore {
         built_in: &[Declaration],
     ) -> Result<(), Fault> {
         let source = self.source(name)?;
-        let id = Id::from_random(ac_os::random());
+        let id = ac_os::new_id();
         let files = package.digests();
         let manifest = package.manifest(&source)?;
         let folder = self.home(name).join(id.as_str());

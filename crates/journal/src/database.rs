@@ -163,7 +163,7 @@ impl Db<'_> {
     }
 
     fn renew_id(&self, location: &str) -> rusqlite::Result<Id> {
-        let id = Id::from_random(ac_os::random());
+        let id = ac_os::new_id();
         if self.execute("DELETE FROM journal", [])? > 0 {
             tracing::warn!(
                 "the state folder is a copy or on another host, so its journal has a new id"

@@ -85,8 +85,7 @@ impl LocalBackend {
             }
             McpOp::Abandon { id } => {
                 jobs.get(Scope::of(&self.principal), id.clone()).await?;
-                self.call(Id::from_random(ac_os::random()), job::CANCEL, json!(JobRef::new(id)))
-                    .await
+                self.call(ac_os::new_id(), job::CANCEL, json!(JobRef::new(id))).await
             }
         }
     }

@@ -19,10 +19,10 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use ac_config::{Hashed, Token, Tokens};
+use ac_config::{Token, Tokens};
 use ac_dispatch::{AppState, Origin};
 use ac_journal::Principal;
-use ac_os::describe;
+use ac_os::{describe, token::TokenHash};
 use ac_protocol::{ErrorCode, Fault, Id};
 use ac_verb::invalid;
 use axum::{
@@ -47,7 +47,7 @@ pub struct Mcp {
 
 /// The sessions that were opened with one secret. No other secret can use them.
 struct TokenSessions {
-    secret: Hashed,
+    secret: TokenHash,
     streamable: Streamable,
     sse: SseSessions,
     _close_streams: DropGuard,

@@ -88,7 +88,7 @@ impl ServerHandler for Tools {
             Ok(permit) => permit,
             Err(fault) => return Ok(refusal(&fault).into()),
         };
-        let id = Id::from_random(ac_os::random());
+        let id = ac_os::new_id();
         let tool = request.name.to_string();
         self.calls().insert(context.id.clone(), id.clone());
         let op = McpOp::Call { id, tool, arguments: request.arguments.unwrap_or_default() };

@@ -25,6 +25,7 @@ pub mod run;
 pub mod secrets;
 pub mod service;
 pub mod thread;
+pub mod token;
 pub mod tree;
 
 mod keyed_locks;
@@ -56,6 +57,11 @@ use self::windows as sys;
 /// Reads the wall clock. Use it to date records; timers use the monotonic clock.
 pub fn now() -> Timestamp {
     ac_protocol::timestamp(SystemTime::now())
+}
+
+/// A new random id.
+pub fn new_id() -> ac_protocol::Id {
+    ac_protocol::Id::from_random(random())
 }
 
 /// Bytes from the system's secure generator.

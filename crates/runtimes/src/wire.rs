@@ -2,7 +2,6 @@
 
 use std::{io, process::Command};
 
-use ac_protocol::Id;
 use futures_util::TryStreamExt;
 use serde_json::Value;
 use tokio::{
@@ -39,7 +38,7 @@ impl Wire {
         if runtime.preset().protocol != Protocol::OpenCode {
             return PendingWire { password: None };
         }
-        let password = [(); 2].map(|()| Id::from_random(ac_os::random()).to_string()).concat();
+        let password = [(); 2].map(|()| ac_os::new_id().to_string()).concat();
         command.env(http::USER_VARIABLE, http::USER).env(http::PASSWORD_VARIABLE, &password);
         PendingWire { password: Some(password) }
     }

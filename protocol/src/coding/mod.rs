@@ -3,17 +3,16 @@
 mod report;
 mod usage;
 
+use std::{fmt, str::FromStr};
+
+use derive_new::new;
 pub use report::{
     Approval, ApprovalKind, Decider, Decision, Limit, Plan, Ready, Report, Retry, Spend, Step,
     ToolCall, ToolResult,
 };
-pub use usage::{Budget, Usage};
-
-use std::{fmt, str::FromStr};
-
-use derive_new::new;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use usage::{Budget, Usage};
 
 use crate::{Blob, ErrorCode, Fault, Id, Timestamp, is_default};
 

@@ -3,16 +3,16 @@
 use std::{env, fs::File, path::Path, time::Duration};
 
 use ac_config::{Folders, VERSION};
+use ac_console_api::local::{Address, LocalConsole};
 use ac_journal::DaemonLock;
 use ac_service::{Action, Releases, Service, log::Log};
-use ac_console_api::local::{Address, LocalConsole};
+use ac_terminal::{note, out, output::Format};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::serve::{Settings, service_folders};
-use crate::cli::output::Format;
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(100);
@@ -65,7 +65,8 @@ impl Install {
             "cannot reach your service manager, which `su`, `sudo` and most containers lack; run `ac-agent console serve` in the foreground",
         )?;
 
-        let (releases, this) = (Releases::of(&folders), env::current_exe().and_then(File::open));
+        let releases = Releases::of(&folders);
+        let this = env::current_exe().and_then(File::open);
         let release = releases.add(VERSION, this.context("cannot read this program")?)?;
         service.stop().await?;
         releases.switch_to(&release)?;

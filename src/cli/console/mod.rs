@@ -1,30 +1,22 @@
 //! `ac-agent console`: serving the reference console, and operating one through its API.
 
-mod admin;
-mod agents;
-mod attend;
-mod bindings;
-pub mod client;
-mod coding;
-mod follow;
 mod install;
-mod jobs;
-mod keyboard;
-mod machines;
-mod requests;
-mod run;
 pub mod serve;
-mod signing;
-mod upkeep;
-mod usage;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
-use anyhow::Result;
+use ac_config::Folders;
+use ac_os::blocking;
+use ac_terminal::{
+    out,
+    output::{self, Format},
+};
+use anyhow::{Context, Result};
 use clap::Subcommand;
-
-use self::client::Client;
-use super::{output, output::Format};
+use serde_json::json;
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -48,61 +40,37 @@ pub enum Command {
     /// Print the OpenAPI document of the console's API
     Openapi,
     #[command(flatten)]
-    Admin(admin::Command),
-    #[command(flatten)]
-    Machines(machines::Command),
-    /// Run a command or a coding agent on a machine, show its output, and exit with its code
-    Run(Box<run::Run>),
-    /// Go on with a coding job that has ended, as a new job in the same session and folder
-    Continue(Box<run::Continue>),
-    /// Call a verb on a machine, and print its answer
-    Call(requests::Call),
-    #[command(flatten)]
-    Jobs(jobs::Command),
-    #[command(flatten)]
-    Coding(coding::Command),
-    #[command(flatten)]
-    Agents(agents::Command),
-    /// Show the tokens and money that coding jobs have taken
-    Usage(usage::Usage),
-    /// Have a machine refuse new jobs, and finish those that it has
-    Drain(upkeep::Drain),
-    /// Move a machine to another release, or those with some labels one after another
-    Upgrade(upkeep::Upgrade),
+    Client(ac_console_client::Command),
 }
 
 impl Command {
     pub fn follows_a_job(&self) -> bool {
-        matches!(
-            self,
-            Self::Run(_) | Self::Continue(_) | Self::Jobs(jobs::Command::Logs { follow: true, .. })
-        )
+        matches!(self, Self::Client(command) if command.follows_a_job())
     }
 
     pub fn shows_a_log(&self) -> bool {
-        self.follows_a_job() || matches!(self, Self::Jobs(jobs::Command::Logs { .. }))
+        matches!(self, Self::Client(command) if command.shows_a_log())
     }
 
     pub async fn run(self) -> Result<ExitCode> {
-        let client = Client::connect;
         match self {
-            Self::Run(run) => return run.run(&mut client().await?).await,
-            Self::Continue(more) => return more.run(&mut client().await?).await,
-            Self::Call(call) => return call.run(&mut client().await?).await,
-            Self::Jobs(command) => return command.run(&mut client().await?).await,
+            Self::Client(command) => return command.run().await,
             Self::Serve(serve) => serve.run().await?,
             Self::Install(install) => install.run().await?,
             Self::Uninstall(format) => install::uninstall(format).await?,
-            Self::Backup { to, format } => admin::backup(&to, format).await?,
+            Self::Backup { to, format } => backup(&to, format).await?,
             Self::Openapi => output::json(&ac_console::openapi())?,
-            Self::Admin(command) => command.run(&mut client().await?).await?,
-            Self::Machines(command) => command.run(&mut client().await?).await?,
-            Self::Coding(command) => command.run(&mut client().await?).await?,
-            Self::Agents(command) => command.run(&mut client().await?).await?,
-            Self::Usage(usage) => usage.run(&mut client().await?).await?,
-            Self::Drain(drain) => drain.run(&mut client().await?).await?,
-            Self::Upgrade(upgrade) => upgrade.run(&mut client().await?).await?,
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+async fn backup(to: &Path, format: Format) -> Result<()> {
+    let dir = Folders::console()?;
+    let to = std::path::absolute(to).context("name a folder to make")?;
+    let copy = to.clone();
+    let logs = blocking(move || ac_console::backup(&dir, &copy)).await?;
+    format.print(&json!({ "path": to, "logs": logs }), |_| {
+        out!("Copied the console, with {logs} logs, to {}.", to.display())
+    })
 }

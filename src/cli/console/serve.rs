@@ -5,18 +5,18 @@ use std::{
 };
 
 use ac_config::{ConsoleUrl, Folders, Profile};
-use ac_journal::DaemonLock;
-use ac_net::webhooks;
-use ac_os::host::StopSignals;
-use ac_service::Service;
 use ac_console::{Console, Options, RetentionChange, Tls, TrustedProxy};
 use ac_console_api::local::Address;
+use ac_journal::DaemonLock;
+use ac_os::host::StopSignals;
+use ac_service::Service;
+use ac_terminal::{out, output, output::Format};
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::Args;
 use futures_util::FutureExt;
 
-use crate::cli::{logs, output, output::Format};
+use crate::cli::logs;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8790";
 
@@ -193,9 +193,6 @@ impl Settings {
                 crate::verbs::declarations(),
                 ac_extensions::declaration(),
             ),
-            http_post: |url, headers, body| {
-                async move { webhooks::post(&url, headers, body).await.map(Into::into) }.boxed()
-            },
         }
     }
 }

@@ -7,11 +7,12 @@ use std::process::ExitCode;
 
 use ac_config::{Config, ConfigFile, Folders};
 use ac_service::Service;
+use ac_terminal::{out, output::Format};
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{local, output::Format};
+use super::local;
 
 #[derive(Serialize)]
 struct Check {

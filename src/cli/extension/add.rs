@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, path::Path};
 use ac_config::Folders;
 use ac_extensions::{ExtensionStore, Package, manifest};
 use ac_os::programs::{Found, SearchPath};
+use ac_terminal::note;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use toml_edit::{Array, DocumentMut, value};

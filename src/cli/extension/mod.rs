@@ -7,14 +7,15 @@ use ac_config::{Editor, Folders};
 use ac_extensions::{ExtensionStore, Package, capability, manifest::name};
 use ac_journal::audit::Audit;
 use ac_mcp::McpOp;
-use ac_protocol::{ErrorCode, Id};
+use ac_protocol::ErrorCode;
+use ac_terminal::{note, out, output, output::Format};
 use ac_transport::admin::{AdminRequest, AdminResponse, Channel};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::{local, output, output::Format, policy};
+use super::{local, policy};
 
 const SKILL: &str = include_str!("../../../docs/extensions/write-extension/SKILL.md");
 
@@ -209,7 +210,7 @@ async fn call(folders: &Folders, tool: String, input: &str, format: Format) -> R
     ensure!(tool.contains(':'), "give the verb as NAME:TOOL; see `ac-agent extension list`");
     let arguments: Map<_, _> =
         serde_json::from_str(input).context("the input must be a JSON object")?;
-    let op = McpOp::Call { id: Id::from_random(ac_os::random()), tool, arguments };
+    let op = McpOp::Call { id: ac_os::new_id(), tool, arguments };
     let channel = Channel::ask(&folders.state, &AdminRequest::McpOp { token: None, op }).await;
     let response = channel.with_context(|| local::not_running(folders))?.receive().await;
     let answer: Value = match response

@@ -3,11 +3,10 @@
 use ac_config::Folders;
 use ac_extensions::{ExtensionStore, Proposal, manifest::name};
 use ac_journal::audit::Audit;
+use ac_terminal::{out, output, output::Format};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
-
-use crate::cli::{output, output::Format};
 
 #[derive(Subcommand)]
 pub enum Action {

@@ -9,6 +9,7 @@ use ac_config::{Config, ConfigFile, Folders, TokenScope, Tokens};
 use ac_journal::{Principal, audit::Audit, caller_dirs};
 use ac_protocol::{Timestamp, job::Permission};
 use ac_sandbox::{PathPolicy, real};
+use ac_terminal::{note, out, output, output::Format};
 use ac_transport::admin::AdminRequest;
 use ac_verb::PathScope;
 use anyhow::{Context, Result, bail, ensure};
@@ -18,7 +19,7 @@ use serde_json::json;
 pub use url::Url;
 
 use self::{scope::ScopeArgs, url::Endpoints};
-use super::{local, output, output::Format};
+use super::local;
 
 /// Bounded because each is compared with every secret that a client presents.
 const MAX_TOKENS: usize = 100;

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, num::NonZeroU32, path::PathBuf};
 use ac_config::{Config, TokenScope, expand_home};
 use ac_protocol::Timestamp;
 use ac_sandbox::real;
+use ac_terminal::note;
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::Args;
 

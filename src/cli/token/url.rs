@@ -2,12 +2,13 @@
 
 use ac_config::{Credential, Folders, Tokens};
 use ac_service::Releases;
+use ac_terminal::{note, out, output::Format};
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::{local, output::Format};
+use crate::cli::local;
 
 #[derive(Args)]
 pub struct Url {

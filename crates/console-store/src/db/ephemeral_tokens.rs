@@ -1,13 +1,11 @@
 //! Tokens that expire: enrolment tokens, sign-in links and browser sessions.
 
+use ac_os::token::TokenHash;
 use ac_protocol::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Db, json};
-use crate::{
-    Result,
-    secret::{self, Hash},
-};
+use crate::Result;
 
 /// The kinds of token that expire, which the database calls `tickets`. Only a token's hash is
 /// stored.
@@ -32,18 +30,18 @@ impl Db<'_> {
     pub fn add_ephemeral_token(
         self,
         kind: EphemeralToken,
-        issuer: &Hash,
+        issuer: &TokenHash,
         content: &impl Serialize,
         now: Timestamp,
         expires_at: Timestamp,
     ) -> Result<String> {
         self.execute("DELETE FROM tickets WHERE expires_at <= ?", [now])?;
-        let token = secret::generate(kind.prefix());
+        let token = ac_os::token::generate(kind.prefix());
         let row = (
-            secret::hash(&token),
+            TokenHash::of(&token).0,
             kind.prefix(),
             serde_json::to_string(content)?,
-            issuer,
+            issuer.0,
             expires_at,
         );
         self.execute("INSERT INTO tickets VALUES (?, ?, ?, ?, ?)", row).map(|_| token)
@@ -56,21 +54,21 @@ impl Db<'_> {
         kind: EphemeralToken,
         token: &str,
         now: Timestamp,
-    ) -> Result<Option<(Hash, T)>> {
+    ) -> Result<Option<(TokenHash, T)>> {
         let sql =
             "SELECT issuer, content FROM tickets WHERE hash = ? AND kind = ? AND expires_at > ?";
-        self.first(sql, (secret::hash(token), kind.prefix(), now), |row| {
-            Ok((row.get(0)?, json(row, 1)?))
+        self.first(sql, (TokenHash::of(token).0, kind.prefix(), now), |row| {
+            Ok((TokenHash(row.get(0)?), json(row, 1)?))
         })
     }
 
     pub fn update_ephemeral_token(self, token: &str, content: &impl Serialize) -> Result<()> {
         let sql = "UPDATE tickets SET content = ? WHERE hash = ?";
-        self.execute(sql, (serde_json::to_string(content)?, secret::hash(token))).map(drop)
+        self.execute(sql, (serde_json::to_string(content)?, TokenHash::of(token).0)).map(drop)
     }
 
     pub fn remove_ephemeral_token(self, token: &str) -> Result<()> {
-        self.execute("DELETE FROM tickets WHERE hash = ?", [secret::hash(token)]).map(drop)
+        self.execute("DELETE FROM tickets WHERE hash = ?", [TokenHash::of(token).0]).map(drop)
     }
 
     pub fn remove_ephemeral_tokens(self, kind: EphemeralToken, now: Timestamp) -> Result<usize> {

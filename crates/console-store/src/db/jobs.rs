@@ -13,7 +13,7 @@ use super::{
     logs::{checkpoint, unsigned},
     optional_id, page_size,
 };
-use crate::{Error, Result, now, secret};
+use crate::{Error, Result, now};
 
 /// The limit on one machine's unfinished agent-initiated jobs. It is several times what an agent
 /// holds.
@@ -293,7 +293,7 @@ fn repo_words(job: &Job) -> String {
 
 /// Makes an unguessable id that starts with this one.
 fn unique_alias(id: &Id) -> Id {
-    format!("{id:.100}:{}", secret::new_id()).parse().unwrap_or_else(|_| secret::new_id())
+    format!("{id:.100}:{}", ac_os::new_id()).parse().unwrap_or_else(|_| ac_os::new_id())
 }
 
 fn job_row(row: &Row) -> rusqlite::Result<JobRow> {

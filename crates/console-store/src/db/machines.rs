@@ -8,12 +8,13 @@ use std::{
 use ac_console_api::{
     GrantChange, LastError, Load, Machine, MachineChange, MachineFilter, MachineProfile,
 };
+use ac_os::token::TokenHash;
 use ac_protocol::{ErrorCode, Grants, Id, Timestamp, limits::MAX_GRANTED_NAMES};
 use rusqlite::{Row, params_from_iter};
 use serde_json::to_string;
 
 use super::{Db, id, json};
-use crate::{Error, Result, json_bounds, now, secret};
+use crate::{Error, Result, json_bounds, now};
 
 /// All of a machine's grants travel in one frame.
 const MAX_GRANTS_BYTES: usize = 256 << 10;
@@ -139,7 +140,7 @@ impl Db<'_> {
 
     /// Adds a machine under the wanted name or, if that is taken, a numbered one.
     pub fn add_machine(self, wanted: &str, now: Timestamp) -> Result<Machine> {
-        let id = secret::new_id();
+        let id = ac_os::new_id();
         let mut name = wanted.to_owned();
         let mut number = 1;
         while self.count("SELECT count(*) FROM machines WHERE name = ?", [&name])? > 0 {
@@ -213,10 +214,10 @@ impl Db<'_> {
     }
 
     pub fn add_credential(self, machine: &Id) -> Result<String> {
-        let token = secret::generate("acm");
+        let token = ac_os::token::generate("acm");
         self.execute(
             "INSERT INTO credentials (hash, machine) VALUES (?, ?)",
-            (secret::hash(&token), machine.as_str()),
+            (TokenHash::of(&token).0, machine.as_str()),
         )?;
         Ok(token)
     }
@@ -227,7 +228,7 @@ impl Db<'_> {
         };
         self.first(
             "SELECT seq, machine, revoked FROM credentials WHERE hash = ?",
-            [secret::hash(token)],
+            [TokenHash::of(token).0],
             read,
         )
     }
@@ -240,7 +241,7 @@ impl Db<'_> {
     /// state folder has the same token and another journal.
     pub fn machine_with_credential(self, token: &str, journal: Option<&Id>) -> Result<Option<Id>> {
         let sql = "SELECT id FROM machines JOIN credentials ON machine = id WHERE hash = ? AND (journal IS NULL OR journal = ?)";
-        self.first(sql, (secret::hash(token), journal.map(Id::as_str)), |row| id(row, 0))
+        self.first(sql, (TokenHash::of(token).0, journal.map(Id::as_str)), |row| id(row, 0))
     }
 
     /// Revokes a machine's credentials that are older than `seq`.
@@ -253,7 +254,7 @@ impl Db<'_> {
 /// Builds the `grants` frame. Its revision is a hash, so that a restored backup cannot reuse one
 /// for other content.
 pub fn grants_frame(grants: BTreeMap<Id, BTreeSet<String>>) -> Result<Grants> {
-    Ok(Grants::new(hex::encode(&secret::hash(&to_string(&grants)?)[..12]), grants))
+    Ok(Grants::new(hex::encode(&TokenHash::of(&to_string(&grants)?).0[..12]), grants))
 }
 
 /// Validates a capability's name, and returns it trimmed and in lower case.

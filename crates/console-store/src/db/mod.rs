@@ -14,6 +14,10 @@ mod retention;
 mod tokens;
 mod usage;
 
+use std::path::Path;
+
+use ac_database::{Database, Durability, Schema};
+use ac_protocol::{ErrorCode, Id};
 pub use agents::MAX_SYSTEM_PROMPT_BYTES;
 pub use audit::NewAuditEntry;
 pub use ephemeral_tokens::EphemeralToken;
@@ -23,16 +27,11 @@ pub use machines::{Candidate, CredentialRow, grants_frame, is_name, validate_lab
 pub use notifications::{Delivery, Notification};
 pub use pairing::{CODE_LIFETIME, POLL_INTERVAL, PairingDecision};
 pub use requests::{OpenRequest, RequestChange, Submission};
-pub use usage::UncountedRange;
-
-use std::path::Path;
-
-use ac_database::{Database, Durability, Schema};
-use ac_protocol::{ErrorCode, Id};
 use rusqlite::{Connection, Params, Row, types::FromSqlError};
 use serde::de::DeserializeOwned;
+pub use usage::UncountedRange;
 
-use crate::{Error, OpenError, Result, Retention, RetentionChange, crash_point, secret};
+use crate::{Error, OpenError, Result, Retention, RetentionChange, crash_point};
 
 /// The migrations. The schema's version covers the format of the log files too.
 pub(crate) const SCHEMA: Schema = Schema(&[
@@ -56,7 +55,7 @@ impl Store {
         let mut connection = SCHEMA.open(path).map_err(unusable(path))?;
         crash_point("migrated");
         let sql = "INSERT INTO console SELECT ?, '', NULL WHERE NOT EXISTS (SELECT 1 FROM console)";
-        connection.execute(sql, [secret::new_id().as_str()])?;
+        connection.execute(sql, [ac_os::new_id().as_str()])?;
         let file_identity = ac_os::files::identity(path).map_err(OpenError::io("inspect", path))?;
         fence_restored_requests(&mut connection, &file_identity)?;
         let id = connection.query_one("SELECT id FROM console", [], |row| id(row, 0))?;

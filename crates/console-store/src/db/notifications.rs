@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::to_string;
 
 use super::{Db, id, json};
-use crate::{Error, Result, now, secret};
+use crate::{Error, Result, now};
 
 const MAX_NOTIFIERS: u32 = 16;
 /// When more notifications than this are queued, the oldest are dropped.
@@ -139,7 +139,7 @@ impl Db<'_> {
                 self.execute(
                     sql,
                     (
-                        secret::new_id().as_str(),
+                        ac_os::new_id().as_str(),
                         notifier.name.as_str(),
                         at,
                         to_string(&notification)?,

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use ac_console_api::{GrantChange, Machine, MachineChange, PairingApproval, PairingRequest};
+use ac_os::token::TokenHash;
 use ac_protocol::{ErrorCode, Timestamp, pairing::OAuthErrorCode};
 use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 use serde_json::to_string;
 
 use super::{Db, json, machines::capability_name, validate_labels};
-use crate::{Error, Result, after, secret};
+use crate::{Error, Result, after};
 
 pub const CODE_LIFETIME: Duration = Duration::from_secs(600);
 pub const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -44,14 +45,14 @@ impl Db<'_> {
             ));
         }
         let letters =
-            secret::random::<32>().map(|byte| char::from(CODE_ALPHABET[usize::from(byte) % 20]));
+            ac_os::random::<32>().map(|byte| char::from(CODE_ALPHABET[usize::from(byte) % 20]));
         pairing.user_code =
             format!("{}-{}", String::from_iter(&letters[..4]), String::from_iter(&letters[4..8]));
         pairing.expires_at = after(now, CODE_LIFETIME);
-        let device_code = secret::generate("acd");
+        let device_code = ac_os::token::generate("acd");
         let decision = decision.as_ref().map(to_string).transpose()?;
         let row = (
-            secret::hash(&device_code),
+            TokenHash::of(&device_code).0,
             normalize_code(&pairing.user_code),
             to_string(pairing)?,
             decision,
@@ -109,7 +110,7 @@ impl Db<'_> {
         device_code: &str,
         now: Timestamp,
     ) -> Result<Result<(Machine, String), OAuthErrorCode>> {
-        let hash = secret::hash(device_code);
+        let hash = TokenHash::of(device_code).0;
         let sql = "SELECT applicant, decision, polled_at FROM applications WHERE device_hash = ?";
         let read = |row: &Row| {
             Ok((

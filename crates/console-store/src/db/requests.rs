@@ -12,7 +12,7 @@ use rusqlite::Row;
 use serde_json::value::RawValue;
 
 use super::{Db, NewAuditEntry, id, json};
-use crate::{Error, Result, after, json_bounds, secret::Hash};
+use crate::{Error, Result, after, json_bounds};
 
 /// Requests that may wait for one machine. A cancel is always taken.
 const MAX_OPEN_PER_MACHINE: u32 = 10_000;
@@ -354,7 +354,7 @@ impl Db<'_> {
     }
 
     /// Finds the outcome of an earlier dispatch with this id. One with other content is a conflict.
-    pub fn find_dispatch(self, id: &Id, digest: &Hash) -> Result<Option<Dispatched>> {
+    pub fn find_dispatch(self, id: &Id, digest: &[u8; 32]) -> Result<Option<Dispatched>> {
         let sql = "SELECT digest = ?, outcome FROM dispatches WHERE id = ?";
         match self.first(sql, (digest, id.as_str()), |row| Ok((row.get(0)?, json(row, 1)?)))? {
             Some((false, _)) => Err(id_taken(id)),
@@ -365,7 +365,7 @@ impl Db<'_> {
     pub fn add_dispatch(
         self,
         id: &Id,
-        digest: &Hash,
+        digest: &[u8; 32],
         outcome: &Dispatched,
         now: Timestamp,
     ) -> Result<()> {

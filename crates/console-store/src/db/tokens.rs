@@ -1,13 +1,11 @@
 //! The named tokens of people and plugins.
 
 use ac_console_api::Token;
+use ac_os::token::TokenHash;
 use ac_protocol::{ErrorCode, Id};
 
 use super::{Db, json};
-use crate::{
-    Error, Result,
-    secret::{self, Hash},
-};
+use crate::{Error, Result};
 
 const MAX_TOKENS: u32 = 1000;
 
@@ -20,8 +18,8 @@ impl Db<'_> {
                 format!("there are {MAX_TOKENS} tokens; revoke some"),
             ));
         }
-        let secret = secret::generate("act");
-        let row = (token.name.as_str(), secret::hash(&secret), serde_json::to_string(token)?);
+        let secret = ac_os::token::generate("act");
+        let row = (token.name.as_str(), TokenHash::of(&secret).0, serde_json::to_string(token)?);
         if self.execute("INSERT OR IGNORE INTO tokens VALUES (?, ?, ?)", row)? == 0 {
             return Err(Error::refused(
                 ErrorCode::Conflict,
@@ -36,14 +34,14 @@ impl Db<'_> {
     }
 
     /// Finds a token by its hash, even if it has expired.
-    pub fn token(self, hash: &Hash) -> Result<Option<Token>> {
-        self.first("SELECT token FROM tokens WHERE hash = ?", [hash], |row| json(row, 0))
+    pub fn token(self, hash: &TokenHash) -> Result<Option<Token>> {
+        self.first("SELECT token FROM tokens WHERE hash = ?", [hash.0], |row| json(row, 0))
     }
 
-    pub fn token_hash(self, name: &Id) -> Result<Hash> {
+    pub fn token_hash(self, name: &Id) -> Result<TokenHash> {
         let found =
             self.first("SELECT hash FROM tokens WHERE name = ?", [name.as_str()], |row| {
-                row.get(0)
+                row.get(0).map(TokenHash)
             })?;
         found.ok_or_else(|| no_such_token(name))
     }

@@ -1,5 +1,6 @@
 //! The handler for Prometheus metrics.
 
+use ac_net::metrics::{CONTENT_TYPE, MetricsWriter};
 use axum::{
     extract::State,
     http::header,
@@ -14,49 +15,24 @@ use super::{
 };
 use crate::http::error::ApiResult;
 
-const CONTENT_TYPE: &str = "text/plain; version=0.0.4";
-
 /// Prometheus's text format.
 pub struct Metrics(String);
 
 pub async fn read(State(app): App) -> ApiResult<Metrics> {
     let totals = app.reporting.totals().await?;
-    let plain = |value: u64| vec![(String::new(), value)];
-    let by_status = totals
-        .jobs_by_status
-        .into_iter()
-        .map(|(status, count)| (format!("{{status=\"{status}\"}}"), count.cast_unsigned()));
-    let gauges = [
-        (
-            "info",
-            "The console's version.",
-            vec![(format!("{{version=\"{}\"}}", env!("CARGO_PKG_VERSION")), 1)],
-        ),
-        ("machines", "Machines that have been paired.", plain(totals.machines.into())),
-        ("machines_online", "Machines that are connected.", plain(totals.machines_online as u64)),
-        ("jobs", "Jobs that are kept, by status.", by_status.collect()),
-        (
-            "jobs_asking",
-            "Jobs in which an approval waits.",
-            plain(totals.jobs_awaiting_approval.into()),
-        ),
-        (
-            "requests_open",
-            "Requests that no machine has answered yet.",
-            plain(totals.open_requests.into()),
-        ),
-        ("log_bytes", "The size of the jobs' logs.", plain(totals.log_bytes)),
-    ];
-    let mut text = String::new();
-    for (name, help, samples) in gauges {
-        text += &format!("# HELP ac_console_{name} {help}\n# TYPE ac_console_{name} gauge\n");
-        text.extend(
-            samples
-                .into_iter()
-                .map(|(labels, value)| format!("ac_console_{name}{labels} {value}\n")),
-        );
-    }
-    Ok(Metrics(text))
+    let by_status = totals.jobs_by_status.into_iter();
+    let by_status = by_status.map(|(status, count)| (status, count.cast_unsigned()));
+    let mut metrics = MetricsWriter::new("ac_console");
+    metrics.gauge_by("info", "The console's version.", "version", [(env!("CARGO_PKG_VERSION"), 1)]);
+    metrics.gauge("machines", "Machines that have been paired.", u64::from(totals.machines));
+    metrics.gauge("machines_online", "Machines that are connected.", totals.machines_online as u64);
+    metrics.gauge_by("jobs", "Jobs that are kept, by status.", "status", by_status);
+    let asking = u64::from(totals.jobs_awaiting_approval);
+    metrics.gauge("jobs_asking", "Jobs in which an approval waits.", asking);
+    let open = u64::from(totals.open_requests);
+    metrics.gauge("requests_open", "Requests that no machine has answered yet.", open);
+    metrics.gauge("log_bytes", "The size of the jobs' logs.", totals.log_bytes);
+    Ok(Metrics(metrics.finish()))
 }
 
 impl IntoResponse for Metrics {

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use ac_console_store::secret::Hash;
+use ac_os::token::TokenHash;
 use axum::{
     Router,
     http::Uri,
@@ -64,7 +64,7 @@ struct ConnState {
 
 /// The connection slots of each token that has connections.
 #[derive(Default)]
-pub struct PerTokenLimit(Mutex<HashMap<Hash, Arc<Semaphore>>>);
+pub struct PerTokenLimit(Mutex<HashMap<TokenHash, Arc<Semaphore>>>);
 
 /// The connections that have shown no credential.
 struct Unauthenticated {
@@ -145,7 +145,7 @@ impl ConnPermit {
 }
 
 impl PerTokenLimit {
-    pub fn of(&self, token: Hash) -> Arc<Semaphore> {
+    pub fn of(&self, token: TokenHash) -> Arc<Semaphore> {
         let mut slots = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if !slots.contains_key(&token) {
             slots.retain(|_, slots| Arc::strong_count(slots) > 1);

@@ -2,17 +2,12 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
     time::Duration,
 };
 
 use ac_console_api::local::Address;
 use ac_console_store::{Folder, OpenError};
-use rustls::{
-    ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
-use sha2::{Digest, Sha256};
+use ac_net::{Certificate, Pem, PemError, Resumption};
 use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 use tokio_rustls::TlsAcceptor;
 
@@ -38,13 +33,6 @@ pub(crate) struct Identity {
     pub fingerprint: String,
 }
 
-/// A certificate's chain and its key, as their files hold them.
-#[derive(Clone, PartialEq, Eq)]
-struct Pem {
-    chain: String,
-    key: String,
-}
-
 impl Tls {
     /// Loads the certificate. `names` are used only if a self-signed one must be made.
     pub(crate) fn identity(
@@ -63,10 +51,11 @@ impl Tls {
         let certificate = folder.path("cert.pem");
         let key = folder.path("key.pem");
         if !certificate.exists() {
-            let (certificate_pem, key_pem) = self_sign(names).map_err(unusable(&certificate))?;
+            let pem =
+                Pem::self_signed("ac-agent console", names).map_err(unusable(&certificate))?;
             // The key goes first, so that a certificate never exists without it.
-            folder.write("key.pem", key_pem.as_bytes())?;
-            folder.write("cert.pem", certificate_pem.as_bytes())?;
+            folder.write("key.pem", pem.key.as_bytes())?;
+            folder.write("cert.pem", pem.chain.as_bytes())?;
         }
         load(&certificate, &key)
     }
@@ -97,7 +86,7 @@ impl Tls {
         loop {
             sleep(RENEWAL_POLL).await;
             let paths = (certificate.clone(), key.clone());
-            let Ok(found) = spawn_blocking(move || Pem::read(&paths.0, &paths.1)).await else {
+            let Ok(found) = spawn_blocking(move || read_pem(&paths.0, &paths.1)).await else {
                 continue;
             };
             let is_stable = found.as_ref().ok() == previous.as_ref();
@@ -118,51 +107,21 @@ impl Tls {
     }
 }
 
-impl Pem {
-    fn read(certificate: &Path, key: &Path) -> Result<Self, StartError> {
-        Ok(Self { chain: read(certificate)?, key: read(key)? })
-    }
-}
-
-/// Makes a certificate and its key. The curve is P-256, because every command makes a handshake and
-/// P-384 takes ten times as long.
-fn self_sign(names: Vec<String>) -> Result<(String, String), rcgen::Error> {
-    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
-    let mut params = rcgen::CertificateParams::new(names)?;
-    params.distinguished_name.push(rcgen::DnType::CommonName, "ac-agent console");
-    Ok((params.self_signed(&key)?.pem(), key.serialize_pem()))
+fn read_pem(certificate: &Path, key: &Path) -> Result<Pem, StartError> {
+    Ok(Pem { chain: read(certificate)?, key: read(key)? })
 }
 
 fn load(certificate: &Path, key: &Path) -> Result<Identity, StartError> {
-    parse(&Pem::read(certificate, key)?, certificate, key)
+    parse(&read_pem(certificate, key)?, certificate, key)
 }
 
 /// Parses a chain and its key, and checks that they match. The paths are for error messages.
 fn parse(pem: &Pem, certificate: &Path, key: &Path) -> Result<Identity, StartError> {
-    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.chain.as_bytes()).collect();
-    let chain = chain.map_err(unusable(certificate))?;
-    let leaf =
-        chain.first().ok_or("there is no PEM certificate in it").map_err(unusable(certificate))?;
-    let fingerprint =
-        Sha256::digest(leaf).iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":");
-    let private = PrivateKeyDer::from_pem_slice(pem.key.as_bytes());
-    let private = private
-        .map_err(|_| "there is no unencrypted PEM private key in it")
-        .map_err(unusable(key))?;
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone"
-    )]
-    let mut provider = rustls::crypto::ring::default_provider();
-    // rustls would choose P-384 wherever it is offered, at the cost of a round trip and 2 ms.
-    provider.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
-    let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private))
-        .map_err(unusable(key))?;
-    // Neither agents nor commands resume sessions.
-    config.send_tls13_tickets = 0;
-    Ok(Identity { acceptor: Arc::new(config).into(), fingerprint })
+    let parsed = Certificate::from_pem(pem, Resumption::Off).map_err(|error| match error {
+        PemError::Chain(cause) => unusable(certificate)(cause),
+        PemError::Key(cause) => unusable(key)(cause),
+    })?;
+    Ok(Identity { acceptor: parsed.acceptor, fingerprint: parsed.fingerprint.to_string() })
 }
 
 fn read(path: &Path) -> Result<String, StartError> {

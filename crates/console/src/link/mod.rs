@@ -11,6 +11,7 @@ mod skill_sync;
 
 use std::{sync::Arc, time::Duration};
 
+use ac_catalog::Catalog;
 use ac_console_api::MachineProfile;
 use ac_console_store::{CredentialRow, Db, Error, Result, Retention, Store, now};
 use ac_protocol::{
@@ -18,7 +19,6 @@ use ac_protocol::{
     frame::{Hello, Versions, Welcome},
     limits::MAX_FRAME_BYTES,
 };
-use ac_catalog::Catalog;
 use axum::{
     Router,
     extract::{

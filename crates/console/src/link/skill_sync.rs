@@ -3,7 +3,7 @@
 //! Sending the set is idempotent, like sending grants, so its request is not stored.
 
 use ac_console_api::Machine;
-use ac_console_store::{Db, Result, Store, json_bounds, now, secret};
+use ac_console_store::{Db, Result, Store, json_bounds, now};
 use ac_protocol::{
     Frame, Id,
     agents::{BIND_SKILLS, Bindings},
@@ -52,7 +52,7 @@ impl SkillSync {
         let machine = self.machine.clone();
         let read = move |db: Db| Ok((db.bindings_revision(&machine)?, db.bound_agents(&machine)?));
         let (revision, agents) = self.store.read(read).await?;
-        let id = secret::new_id();
+        let id = ac_os::new_id();
         out.push(Frame::Request(Request::new(
             id.clone(),
             Id::console_plugin(),

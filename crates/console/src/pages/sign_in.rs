@@ -6,7 +6,8 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use ac_console_store::{Error, Result, secret};
+use ac_console_store::{Error, Result};
+use ac_os::token::TokenHash;
 use ac_protocol::ErrorCode;
 use axum::{
     Extension, Form,
@@ -152,7 +153,8 @@ fn with_cookie(app: &AppState, session: &str, lifetime: Duration, next: &str) ->
 
 fn form_page(app: &AppState, headers: &HeaderMap, intro: Markup, fields: Markup) -> Response {
     // A browser keeps the one that it has, so that the forms in its other tabs stay good.
-    let form_token = form_cookie(app, headers).map_or_else(|| secret::generate("acf"), Into::into);
+    let form_token =
+        form_cookie(app, headers).map_or_else(|| ac_os::token::generate("acf"), Into::into);
     let content = html! {
         section.card.narrow {
             h1.brand { img src="assets/icon.svg" alt="" width="26" height="26"; "Sign in to ac-agent" }
@@ -173,7 +175,8 @@ fn is_from_our_page(app: &AppState, headers: &HeaderMap, form_token: &str) -> bo
     // `Origin` cannot be, since the referrer policy makes it `null`.
     let site = headers.get("sec-fetch-site");
     site.is_none_or(|site| site == "same-origin" || site == "none")
-        && form_cookie(app, headers).is_some_and(|it| secret::hash(it) == secret::hash(form_token))
+        && form_cookie(app, headers)
+            .is_some_and(|it| TokenHash::of(it) == TokenHash::of(form_token))
 }
 
 fn form_cookie<'a>(app: &AppState, headers: &'a HeaderMap) -> Option<&'a str> {

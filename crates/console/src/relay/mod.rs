@@ -4,11 +4,8 @@
 
 mod ports;
 
-pub use ports::RelayPorts;
-
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use ac_console_store::secret;
 use ac_protocol::{
     ErrorCode, Fault, Id,
     limits::MAX_BODY_BYTES,
@@ -25,6 +22,7 @@ use axum::{
 use bytes::Bytes;
 use derive_new::new;
 use futures_util::{StreamExt, stream};
+pub use ports::RelayPorts;
 use tokio::{
     sync::{Semaphore, mpsc, oneshot},
     time::timeout,
@@ -123,7 +121,7 @@ fn relay_frame(head: &Parts, path: String) -> Relay {
     };
     let headers = REQUEST_HEADERS.into_iter().filter_map(header).collect();
     let path = head.uri.query().map_or(path.clone(), |query| format!("{path}?{query}"));
-    Relay::new(secret::new_id(), head.method.to_string(), path, headers, Default::default())
+    Relay::new(ac_os::new_id(), head.method.to_string(), path, headers, Default::default())
 }
 
 async fn send_with_body(
@@ -146,7 +144,7 @@ async fn send_with_body(
     let mut slots = None;
     if !upload.read_to(UNCHECKED_BYTES).await? {
         let mut start = relay.clone();
-        start.id = secret::new_id();
+        start.id = ac_os::new_id();
         start.body = upload.bytes[..UNCHECKED_BYTES].to_vec().into();
         start.partial = true;
         let checked = send(forwarder, machine, start).await?;

@@ -4,10 +4,8 @@
 use std::net::IpAddr;
 
 use ac_console_api::{JobView, Role};
-use ac_console_store::{
-    Db, EphemeralToken, Error, Result, Store, now,
-    secret::{self, Hash},
-};
+use ac_console_store::{Db, EphemeralToken, Error, Result, Store, now};
+use ac_os::token::TokenHash;
 use ac_protocol::{ErrorCode, Id};
 use ac_rate_limit::{KeyedLimiter, Limit};
 use axum::http::{Extensions, HeaderMap, header};
@@ -24,9 +22,9 @@ const CALLS_PER_MINUTE: u32 = 60_000;
 pub struct Auth {
     store: Store,
     /// The hash of the token in the `operator-token` file.
-    first_owner: Hash,
+    first_owner: TokenHash,
     cookie_name: String,
-    calls: KeyedLimiter<Hash>,
+    calls: KeyedLimiter<TokenHash>,
     sign_ins: KeyedLimiter<IpAddr>,
     connection_limit: PerTokenLimit,
 }
@@ -37,7 +35,7 @@ pub struct Caller {
     pub role: Role,
     /// Set for an API token.
     pub plugin: Option<Id>,
-    pub token: Hash,
+    pub token: TokenHash,
 }
 
 /// A signed-in browser.
@@ -96,18 +94,18 @@ impl Caller {
 impl BrowserSession {
     /// The CSRF token, which the console's pages hold and another site cannot read.
     pub fn form_token(&self) -> String {
-        hex::encode(secret::hash(&format!("form:{}", self.secret)))
+        hex::encode(TokenHash::of(&format!("form:{}", self.secret)).0)
     }
 
     pub fn matches_form_token(&self, form_token: &str) -> bool {
-        secret::hash(&self.form_token()) == secret::hash(form_token)
+        TokenHash::of(&self.form_token()) == TokenHash::of(form_token)
     }
 }
 
 impl Auth {
-    pub fn new(store: Store, first_owner: Hash, console_id: &Id) -> Self {
+    pub fn new(store: Store, first_owner: TokenHash, console_id: &Id) -> Self {
         // Cookies ignore ports, so two consoles on one host need two names.
-        let suffix = hex::encode(&secret::hash(console_id.as_str())[..4]);
+        let suffix = hex::encode(&TokenHash::of(console_id.as_str()).0[..4]);
         Self {
             store,
             first_owner,
@@ -137,10 +135,10 @@ impl Auth {
 
     /// Finds the caller that has a token, if the token is valid.
     pub async fn authenticate(&self, token: &str) -> Result<Option<Caller>> {
-        self.caller_by_hash(secret::hash(token)).await
+        self.caller_by_hash(TokenHash::of(token)).await
     }
 
-    pub async fn caller_by_hash(&self, token: Hash) -> Result<Option<Caller>> {
+    pub async fn caller_by_hash(&self, token: TokenHash) -> Result<Option<Caller>> {
         let first_owner = self.first_owner;
         if token == first_owner {
             return Ok(Some(first_owner_caller(token)));
@@ -187,7 +185,7 @@ pub fn bearer(headers: &HeaderMap) -> Option<&str> {
 /// Finds an ephemeral token's issuer and content, if both it and its issuer's token are valid.
 pub(super) fn find_issuer<T: serde::de::DeserializeOwned>(
     db: Db,
-    first_owner: Hash,
+    first_owner: TokenHash,
     kind: EphemeralToken,
     secret: &str,
 ) -> Result<Option<(Caller, T)>> {
@@ -196,7 +194,11 @@ pub(super) fn find_issuer<T: serde::de::DeserializeOwned>(
 }
 
 /// The caller whose token has this hash, unless the token has expired or is revoked.
-pub(super) fn find_caller(db: Db, first_owner: Hash, token: Hash) -> Result<Option<Caller>> {
+pub(super) fn find_caller(
+    db: Db,
+    first_owner: TokenHash,
+    token: TokenHash,
+) -> Result<Option<Caller>> {
     if token == first_owner {
         return Ok(Some(first_owner_caller(token)));
     }
@@ -209,7 +211,7 @@ pub(super) fn find_caller(db: Db, first_owner: Hash, token: Hash) -> Result<Opti
     }))
 }
 
-fn first_owner_caller(token: Hash) -> Caller {
+fn first_owner_caller(token: TokenHash) -> Caller {
     Caller { name: FIRST_OWNER.into(), role: Role::Owner, plugin: None, token }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ac_console_api::{JobFilter, JobView, MachineState, NewRequest};
 use ac_console_store::{
-    Db, Error, JobRow, NewAuditEntry, Result, Store, Submission, no_such_job, now, secret,
+    Db, Error, JobRow, NewAuditEntry, Result, Store, Submission, no_such_job, now,
 };
 use ac_protocol::{
     ErrorCode, Fault, Id,
@@ -58,7 +58,7 @@ impl Jobs {
             )
         };
         let body = self.store.read(move |db| db.request_body(request.ok_or_else(unknown)?)).await?;
-        let id = id.unwrap_or_else(secret::new_id);
+        let id = id.unwrap_or_else(ac_os::new_id);
         let request = NewRequest {
             id: Some(id.clone()),
             plugin: Some(view.job.plugin),
@@ -136,7 +136,7 @@ fn cancel(db: Db, after: &mut AfterCommit, by: String, id: &Id) -> Result<()> {
             by,
             machine: view.machine.clone(),
             plugin: Id::console_plugin(),
-            id: secret::new_id(),
+            id: ac_os::new_id(),
             verb: job::CANCEL.into(),
             body: body.into(),
             signature: None,

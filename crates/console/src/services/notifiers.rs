@@ -4,17 +4,14 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use ac_console_api::{NewNotifier, Notifier, NotifierKind, event_matches};
 use ac_console_store::{
-    Db, Delivery, Error, NewAuditEntry, Notification, Result, Store, after, now, secret,
+    Db, Delivery, Error, NewAuditEntry, Notification, Result, Store, after, now,
 };
+use ac_net::webhooks::{DeliveryError, Message};
 use ac_protocol::{ErrorCode, Id, coding::ApprovalKind};
 use axum::http::HeaderMap;
-use base64::{
-    Engine,
-    prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD},
-};
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use derive_new::new;
-use futures_util::future::{BoxFuture, join_all};
-use ring::hmac;
+use futures_util::future::join_all;
 use serde_json::json;
 use tokio::time::timeout;
 use url::{Host, Url};
@@ -31,23 +28,19 @@ const RETRY_DELAYS: [Duration; 4] = [
     Duration::from_secs(60),
     Duration::from_secs(600),
 ];
-const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How soon to try again when the store fails.
+const STORE_RETRY: Duration = Duration::from_secs(5);
 const MAX_CONCURRENT_DELIVERIES: u32 = 32;
 /// Lets a burst of changes cost one query.
 const DEBOUNCE: Duration = Duration::from_millis(200);
 const MIN_SIGNING_BYTES: usize = 16;
-
-/// Posts a body with some headers, and returns the response's status. The binary provides it, so
-/// that its proxy and TLS settings apply.
-pub type HttpPost =
-    fn(Url, Vec<(&'static str, String)>, String) -> BoxFuture<'static, Result<u16, String>>;
 
 #[derive(new)]
 pub struct Notifiers {
     store: Store,
     changes: Arc<Changes>,
     endpoint: Arc<Endpoint>,
-    http_post: HttpPost,
 }
 
 impl Notifiers {
@@ -92,7 +85,7 @@ impl Notifiers {
             approval: None,
         };
         let delivery =
-            Delivery { id: secret::new_id(), attempts: RETRY_DELAYS.len(), to, notification };
+            Delivery { id: ac_os::new_id(), attempts: RETRY_DELAYS.len(), to, notification };
         let shown = view(&delivery.to, None);
         match self.attempt(delivery).await? {
             Some(cause) => Err(Error::refused(
@@ -112,7 +105,7 @@ impl Notifiers {
                 Ok(None) => wake.notified().await,
                 Err(error) => {
                     tracing::error!("cannot deliver notifications: {error}");
-                    tokio::time::sleep(ATTEMPT_TIMEOUT).await;
+                    tokio::time::sleep(STORE_RETRY).await;
                 }
             }
             tokio::time::sleep(DEBOUNCE).await;
@@ -137,20 +130,13 @@ impl Notifiers {
             .as_ref()
             .map(|job| format!("job?id={job}"))
             .unwrap_or_default();
-        let (headers, body) = render(&delivery, self.endpoint.base(&HeaderMap::new()) + &page);
-        let posted = async {
-            (self.http_post)(
-                delivery.to.url.trim().parse().map_err(|_| "its URL is damaged")?,
-                headers,
-                body,
-            )
-            .await
-        };
-        let cause = match timeout(ATTEMPT_TIMEOUT, posted).await {
-            Ok(Ok(200..300)) => None,
-            Ok(Ok(status)) => Some(format!("it answered {status}")),
-            Ok(Err(cause)) => Some(cause),
-            Err(_) => Some(format!("no answer within {} seconds", ATTEMPT_TIMEOUT.as_secs())),
+        let message = render(&delivery, self.endpoint.base(&HeaderMap::new()) + &page);
+        let cause = match delivery.to.url.trim().parse() {
+            Ok(url) => message.send(&url).await.err().map(|error| match error {
+                DeliveryError::Status(status) => format!("it answered {}", status.as_u16()),
+                other => other.to_string(),
+            }),
+            Err(_) => Some("its URL is damaged".to_owned()),
         };
         let retry_at = cause
             .as_ref()
@@ -213,10 +199,7 @@ fn view(notifier: &NewNotifier, last_error: Option<String>) -> Notifier {
 }
 
 /// Builds a delivery's headers and body. Of a machine's text, only ids go in a header.
-fn render(
-    Delivery { id, to, notification, .. }: &Delivery,
-    link: String,
-) -> (Vec<(&'static str, String)>, String) {
+fn render(Delivery { id, to, notification, .. }: &Delivery, link: String) -> Message {
     let title = match (&notification.job, &notification.approval) {
         (Some(job), Some(asked)) if asked.kind == ApprovalKind::Question => {
             format!("Job {job} has a question")
@@ -248,26 +231,15 @@ fn render(
             place,
             link,
         ];
-        return (headers, lines.join("\n").trim().into());
+        return Message { headers, body: lines.join("\n").trim().into() };
     }
     let mut body = json!(notification);
     // Slack shows `text` and Discord `content`, and each refuses a body without its own.
     body["text"] = format!("{title} {link}").into();
     body["content"] = body["text"].clone();
     body["url"] = link.into();
-    let body = body.to_string();
-    let seconds = now() / 1000;
-    let mut headers = vec![
-        ("content-type", "application/json".into()),
-        ("webhook-id", id.to_string()),
-        ("webhook-timestamp", seconds.to_string()),
-    ];
-    headers.extend(to.secret.as_deref().map(|secret| {
-        let key = hmac::Key::new(hmac::HMAC_SHA256, &signing_key(secret));
-        let signature = hmac::sign(&key, format!("{id}.{seconds}.{body}").as_bytes());
-        ("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(signature)))
-    }));
-    (headers, body)
+    let key = to.secret.as_deref().map(signing_key);
+    Message::standard(id.as_str(), body.to_string(), key.as_deref())
 }
 
 /// `whsec_` marks base64, as Standard Webhooks has it. Its libraries do not insist on padding.

@@ -3,9 +3,8 @@
 use std::{net::IpAddr, sync::Arc};
 
 use ac_console_api::{Machine, PairingRequest};
-use ac_console_store::{
-    Db, Error, NewAuditEntry, PairingDecision, Result, Store, now, secret::Hash,
-};
+use ac_console_store::{Db, Error, NewAuditEntry, PairingDecision, Result, Store, now};
+use ac_os::token::TokenHash;
 use ac_protocol::{
     ErrorCode,
     pairing::{DeviceRequest, OAuthErrorCode},
@@ -23,12 +22,12 @@ const WRONG_CODES_PER_MINUTE: u32 = 10;
 pub struct Pairing {
     store: Store,
     machines: Arc<Machines>,
-    first_owner: Hash,
+    first_owner: TokenHash,
     #[new(value = "KeyedLimiter::new(Limit::per_minute(PAIRING_REQUESTS_PER_MINUTE))")]
     requests: KeyedLimiter<IpAddr>,
     /// By the hash of the caller's token.
     #[new(value = "KeyedLimiter::new(Limit::per_minute(WRONG_CODES_PER_MINUTE))")]
-    wrong_codes: KeyedLimiter<Hash>,
+    wrong_codes: KeyedLimiter<TokenHash>,
 }
 
 /// The codes of a new pairing request.

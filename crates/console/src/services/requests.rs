@@ -4,17 +4,15 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use ac_catalog::Catalog;
 use ac_console_api::{Agent, Dispatched, NewRequest, RequestView, Role};
-use ac_console_store::{
-    Db, Error, RequestChange, Result, Store, Submission, crash_point, now, secret,
-};
-use ac_os::thread::blocking;
+use ac_console_store::{Db, Error, RequestChange, Result, Store, Submission, crash_point, now};
+use ac_os::{thread::blocking, token::TokenHash};
 use ac_protocol::{
     ErrorCode, Id,
     job::{self, JobSpec},
     limits::MAX_BODY_BYTES,
 };
-use ac_catalog::Catalog;
 use derive_new::new;
 use serde_json::json;
 use tracing::{Instrument, debug};
@@ -67,7 +65,7 @@ impl Requests {
         machine: String,
         mut request: NewRequest,
     ) -> Result<i64> {
-        let id = request.id.take().unwrap_or_else(secret::new_id);
+        let id = request.id.take().unwrap_or_else(ac_os::new_id);
         let span = request_span(&id);
         let submit = async {
             let stored = self.check_and_store(caller, machine, id, request).await;
@@ -286,7 +284,7 @@ fn submit_agent_job(db: Db, name: &Id, asked: Submission) -> Result<i64> {
         return Err(invalid("`agent` goes only with a `jobs.start` that is not signed".into()));
     }
     let digest = json!([asked.machine, name.as_str().to_lowercase(), &*asked.body]);
-    let digest = secret::hash(&digest.to_string());
+    let digest = TokenHash::of(&digest.to_string()).0;
     if db.find_dispatch(&asked.id, &digest)?.is_some() {
         return Ok(db.find_request(&asked.machine, &asked.plugin, &asked.id)?.0);
     }

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use ac_console_api::{Enrolment, LoginLink, NewEnrolment, NewToken, PairingApproval, Role, Token};
-use ac_console_store::{
-    Db, EphemeralToken, Error, NewAuditEntry, Result, Store, after, now, secret::Hash,
-};
+use ac_console_store::{Db, EphemeralToken, Error, NewAuditEntry, Result, Store, after, now};
+use ac_os::token::TokenHash;
 use ac_protocol::{ErrorCode, Id};
 use derive_new::new;
 use serde::{Deserialize, Serialize};
@@ -27,7 +26,7 @@ struct EnrolmentSettings {
 #[derive(new)]
 pub struct Tokens {
     store: Store,
-    first_owner: Hash,
+    first_owner: TokenHash,
 }
 
 impl Tokens {
@@ -190,7 +189,7 @@ impl Tokens {
 /// valid.
 pub(super) fn use_enrolment(
     db: Db,
-    first_owner: Hash,
+    first_owner: TokenHash,
     token: &str,
     name: &str,
 ) -> Result<Option<PairingApproval>> {

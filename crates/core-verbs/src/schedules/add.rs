@@ -114,7 +114,7 @@ pub async fn add(context: Context, input: Input) -> Result<Added, Fault> {
     } else {
         None
     };
-    let id = input.id.unwrap_or_else(|| Id::from_random(ac_os::random()));
+    let id = input.id.unwrap_or_else(|| ac_os::new_id());
     let schedule = Schedule {
         // The name goes into each job's record, which is not masked as an answer is.
         name: masking::current().mask_text(input.name.as_deref().unwrap_or(id.as_str())),
@@ -127,7 +127,7 @@ pub async fn add(context: Context, input: Input) -> Result<Added, Fault> {
         paused: false,
         next_at: None,
         created_at: ac_os::now(),
-        salt: Id::from_random(ac_os::random()),
+        salt: ac_os::new_id(),
         runs: VecDeque::new(),
         in_flight: None,
         history: VecDeque::new(),

@@ -88,7 +88,7 @@ impl Db<'_> {
             if schedule.deadline().is_some() {
                 schedule.pause_with_error(&reason, ac_os::now());
             }
-            schedule.salt = Id::from_random(ac_os::random());
+            schedule.salt = ac_os::new_id();
             schedule.in_flight = None;
             schedule.runs.clear();
             self.put_schedule(&schedule)?;

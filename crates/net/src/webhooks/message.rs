@@ -62,7 +62,7 @@ impl Message {
 }
 
 /// POSTs a body, with no timeout, and returns the response's status.
-pub async fn post(
+async fn post(
     url: &Url,
     headers: Vec<(&'static str, String)>,
     body: String,

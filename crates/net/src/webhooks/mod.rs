@@ -11,7 +11,7 @@ use std::{
 };
 
 use ac_config::{Config, Webhook};
-pub use message::{DeliveryError, Message, post};
+pub use message::{DeliveryError, Message};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::{

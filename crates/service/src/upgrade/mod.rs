@@ -77,16 +77,6 @@ pub async fn cancel(folders: &Folders) -> Result<(), ServiceError> {
     Ok(())
 }
 
-/// Reads an exact version as people write it.
-pub fn parse_version(text: &str) -> Result<Version, Fault> {
-    Version::parse(text.trim().trim_start_matches(['v', 'V'])).map_err(|_| {
-        Fault::new(
-            ErrorCode::Invalid,
-            format!("{text:.64?} is not an exact version, such as 3.1.0"),
-        )
-    })
-}
-
 async fn launch(folders: &Folders, release: &str, to: Option<&Version>) -> Result<Upgrade, Fault> {
     let program = Releases::of(folders).program(release);
     let mut command = Command::new(&program);

@@ -181,7 +181,8 @@ async fn check_health(context: Context, input: PathInput) -> Result<Health, Faul
             Ok((stats, has_git))
         })
         .await?;
-    let checkout = if has_git { Some(repos::git_sandbox(&context, &root, false).await?) } else { None };
+    let checkout =
+        if has_git { Some(repos::git_sandbox(&context, &root, false).await?) } else { None };
     let git = match checkout {
         Some(guard) => Git::new(&root, guard.as_ref()).state().await.map_err(|it| describe(&it)),
         None => Err("this is not the top of a checkout".into()),

@@ -62,7 +62,7 @@ pub async fn call(
 ) -> Result<Response, Rejection> {
     let body = body.read(verb.max_input).await?;
     let request = Request::new(
-        Id::from_random(ac_os::random()),
+        ac_os::new_id(),
         plugin.id.clone(),
         &verb.name,
         with_path_fields(or_empty_object(&body.bytes), path)?.into(),

@@ -7,13 +7,13 @@ mod window;
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use ac_catalog::Catalog;
 use ac_console_api::Machine;
 use ac_console_store::{CredentialRow, Db, Result, crash_point, grants_frame, now};
 use ac_protocol::{
     Frame, Id,
     frame::{Answer, Hello, JobList},
 };
-use ac_catalog::Catalog;
 use tokio::{
     sync::{Notify, mpsc},
     time::Instant,

@@ -6,8 +6,6 @@ mod scans;
 pub mod schedules;
 pub mod skills;
 
-pub use scans::SCANS;
-
 use std::time::Duration;
 
 use ac_console_api::{NewRequest, Role};
@@ -20,6 +18,7 @@ use axum::{
     response::{Html, IntoResponse},
 };
 use maud::{Markup, html};
+pub use scans::SCANS;
 use serde::Deserialize;
 use serde_json::{Value, json, value::to_raw_value};
 

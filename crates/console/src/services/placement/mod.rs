@@ -7,11 +7,8 @@ mod choice;
 use std::{collections::BTreeSet, hash::RandomState, sync::Arc, time::Duration};
 
 use ac_console_api::{Agent, Dispatched, Machine, NewDispatch, NewRequest, PlacedJob};
-use ac_console_store::{
-    Db, Error, Result, Store, Submission, now,
-    secret::{self, Hash},
-    validate_labels,
-};
+use ac_console_store::{Db, Error, Result, Store, Submission, now, validate_labels};
+use ac_os::token::TokenHash;
 use ac_protocol::{
     ErrorCode, Id,
     job::{self, JobSpec},
@@ -45,7 +42,7 @@ pub struct Placement {
 struct CheckedDispatch {
     id: Id,
     /// Of what the caller asked for, to tell a retry from another use of the same id.
-    digest: Hash,
+    digest: [u8; 32],
     by: String,
     labels: BTreeSet<String>,
     agent: Option<Agent>,
@@ -88,7 +85,7 @@ impl Placement {
         if labels.iter().any(|label| label.trim().is_empty()) {
             return Err(invalid("a label is blank".into()));
         }
-        let id = id.unwrap_or_else(secret::new_id);
+        let id = id.unwrap_or_else(ac_os::new_id);
         let plugin = caller.acting_as(plugin)?;
         let labels = validate_labels(labels)?;
         let needed =
@@ -99,7 +96,7 @@ impl Placement {
             return Err(invalid("a session is on one machine, so name that machine".into()));
         }
         let name = agent.as_ref().map(|it| it.as_str().to_lowercase());
-        let digest = secret::hash(&json!([plugin, labels, all, name, spec]).to_string());
+        let digest = TokenHash::of(&json!([plugin, labels, all, name, spec]).to_string()).0;
         let mut saved = None;
         if let Some(name) = agent {
             caller.require_console(&plugin)?;

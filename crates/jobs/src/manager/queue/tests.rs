@@ -70,8 +70,8 @@ impl Machine {
 }
 
 fn writing_in(checkout: &str, plan: Plan) -> Plan {
-    let place = Workspace::Checkout(checkout.into());
-    Plan { place, permission: Permission::WorkspaceWrite, ..plan }
+    let workspace = Workspace::Checkout(checkout.into());
+    Plan { workspace, permission: Permission::WorkspaceWrite, ..plan }
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn one_job_at_a_time_writes_in_a_checkout() {
 fn jobs_that_share_a_checkout_do_so_only_with_each_other() {
     let mut machine = Machine::new(|_| {});
     let mut sharing = writing_in("/r", command());
-    sharing.work.shares_checkout = true;
+    sharing.options.shares_checkout = true;
     let [a, b] = ["a", "b"].map(|name| machine.add(name, sharing.clone()));
     machine.add("exclusive", writing_in("/r", command()));
     assert_eq!(machine.advance(), "a b");

@@ -14,16 +14,16 @@ use ac_protocol::{
     coding::Approvals,
     job::{self, JobSpec, Permission},
 };
+use ac_terminal::{note, out, output, output::Format, watch};
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
 use serde_json::value::to_raw_value;
 
-use super::{
+use crate::{
     attend::{Attendance, Fleet},
     client::Client,
     requests::{Delivery, REFUSAL_WAIT, Target, millis, required_features},
 };
-use crate::cli::{output, output::Format, watch};
 
 const FOR_ONE_MACHINE: [&str; 2] = ["session", "wait"];
 const GO_ON: &str = "Continue where you left off.";
@@ -147,8 +147,10 @@ struct Brief {
 impl Run {
     pub async fn run(mut self, client: &mut Client) -> Result<ExitCode> {
         let mut spec = self.brief.spec()?;
-        (spec.command, spec.repo, spec.worktree, spec.session) =
-            (self.command, self.repo, self.worktree, self.session);
+        spec.command = self.command;
+        spec.repo = self.repo;
+        spec.worktree = self.worktree;
+        spec.session = self.session;
         spec.merge_output = self.merge_output;
         spec.runtime = self.runtime.map(|name| name.trim().to_lowercase());
         if spec.command.is_empty() && self.terms.has_keyboard() {
@@ -195,8 +197,9 @@ impl Continue {
             job.id
         );
         spec.prompt.get_or_insert_with(|| GO_ON.into());
-        (spec.continues, spec.repo, spec.runtime) =
-            (Some(job.id), job.repo, job.conversation.map(|it| it.runtime));
+        spec.continues = Some(job.id);
+        spec.repo = job.repo;
+        spec.runtime = job.conversation.map(|it| it.runtime);
         self.terms
             .start(client, Target { machine: machine_name, delivery: self.delivery }, spec, None)
             .await
@@ -209,7 +212,8 @@ impl Terms {
     }
 
     fn bind(&self, mut spec: JobSpec) -> JobSpec {
-        (spec.timeout_ms, spec.permission) = (self.timeout.map(millis), self.permission);
+        spec.timeout_ms = self.timeout.map(millis);
+        spec.permission = self.permission;
         spec
     }
 
@@ -255,7 +259,8 @@ impl Terms {
             return Attendance { fleet, ..self.attendance(jobs, spec) }.run(client).await;
         }
         format.print(&placed, |it| it.jobs.iter().try_for_each(|job| out!("{}", job.id)))?;
-        let (mut is_whole, until) = (skipped.is_empty(), Instant::now() + REFUSAL_WAIT);
+        let mut is_whole = skipped.is_empty();
+        let until = Instant::now() + REFUSAL_WAIT;
         for (id, target) in jobs {
             let wait = until.saturating_duration_since(Instant::now());
             if let Err(refusal) = target.check_start(client, &id, wait).await {
@@ -279,12 +284,15 @@ impl Brief {
             self.prompt_file.as_deref().map(read).or(self.prompt.map(text_or_stdin)).transpose()?;
         spec.system_prompt =
             self.system_prompt_file.as_deref().map(read).transpose()?.or(self.system_prompt);
-        (spec.model, spec.effort, spec.approvals) = (self.model, self.effort, self.approvals);
+        spec.model = self.model;
+        spec.effort = self.effort;
+        spec.approvals = self.approvals;
         spec.report =
             self.report.map(|kinds| kinds.iter().map(|kind| kind.trim().to_lowercase()).collect());
         spec.retries = self.retries.unwrap_or_default();
-        (spec.budget.tokens, spec.budget.micro_usd, spec.budget.tool_calls) =
-            (self.max_tokens, self.max_cost, self.max_tool_calls);
+        spec.budget.tokens = self.max_tokens;
+        spec.budget.micro_usd = self.max_cost;
+        spec.budget.tool_calls = self.max_tool_calls;
         Ok(spec)
     }
 }

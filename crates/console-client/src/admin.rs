@@ -2,26 +2,23 @@
 
 use std::{
     io::{self, IsTerminal},
-    path::Path,
     time::Duration,
 };
 
-use ac_config::Folders;
 use ac_console_api::{
     AuditEntry, LoginLink, NewLoginLink, NewNotifier, NewToken, Notifier, NotifierKind, Role, Token,
 };
-use ac_os::blocking;
 use ac_protocol::Id;
-use anyhow::{Context, Result};
+use ac_terminal::{note, out, output, output::Format};
+use anyhow::Result;
 use clap::{ArgGroup, Subcommand};
 use qrcode::{EcLevel, QrCode, render::unicode::Dense1x2};
 use serde_json::json;
 
-use super::{
+use crate::{
     client::{Client, escape},
     requests::millis,
 };
-use crate::cli::{output, output::Format};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -234,16 +231,6 @@ impl NotifyAction {
         format
             .print(&client.post::<Notifier>(&path, &body).await?, |it| out!("{done} {}.", it.name))
     }
-}
-
-pub async fn backup(to: &Path, format: Format) -> Result<()> {
-    let (dir, to) =
-        (Folders::console()?, std::path::absolute(to).context("name a folder to make")?);
-    let copy = to.clone();
-    let logs = blocking(move || ac_console::backup(&dir, &copy)).await?;
-    format.print(&json!({ "path": to, "logs": logs }), |_| {
-        out!("Copied the console, with {logs} logs, to {}.", to.display())
-    })
 }
 
 fn draw_code(url: &str) -> Result<()> {

@@ -6,7 +6,7 @@ use ac_protocol::{
     job::{Job, Status},
 };
 
-use super::output;
+use crate::{note, output};
 
 /// The job was refused or interrupted, or not all of its result and output could be fetched.
 pub const NO_RESULT: u8 = 125;

@@ -13,14 +13,14 @@ use ac_protocol::{
     job::{Job, Status},
     limits::MAX_FRAME_BYTES,
 };
+use ac_terminal::{note, output, viewer::Viewer};
 use anyhow::{Context, Result, bail, ensure};
 use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
 use hyper::Method;
 use tokio::{sync::watch, time::Instant};
 
-use super::client::{Client, Unreachable, patiently};
-use crate::cli::{output, viewer::Viewer};
+use crate::client::{Client, Unreachable, patiently};
 
 /// Every job is queued for a moment, which is not worth a word.
 const NOTABLE_QUEUEING: Duration = Duration::from_secs(5);
@@ -126,7 +126,8 @@ impl<'a> Reader<'a> {
                 if record.is(record::CURSOR) {
                     let cursor = serde_json::from_slice(&record.data)
                         .context("the console sent a bad cursor")?;
-                    (self.cursor, self.shown) = (Some(cursor), 0);
+                    self.cursor = Some(cursor);
+                    self.shown = 0;
                 } else if !record.is(record::JOB) {
                     self.viewer.show(&record.kind, &record.data)?;
                     self.shown += 1;

@@ -6,9 +6,10 @@ use ac_protocol::{
     agents::SkillRef,
     job::{JobSpec, Permission},
 };
+use ac_terminal::note;
 use anyhow::{Result, ensure};
 
-use super::client::{Client, escape};
+use crate::client::{Client, escape};
 
 /// Makes a job an agent's here and not at the console, so that a signature can cover all of it.
 /// The signer is told what the console has added, since a signature is there to distrust it.

@@ -7,6 +7,7 @@ use ac_protocol::{
     ErrorCode, Fault, Id,
     job::{self, JobAnswer, JobSpec},
 };
+use ac_terminal::{note, out, output, output::Format};
 use anyhow::{Context, Result};
 use clap::Args;
 use serde::{
@@ -18,12 +19,11 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-use super::{
+use crate::{
     bindings,
     client::{Client, escape},
     follow, signing,
 };
-use crate::cli::{output, output::Format};
 
 /// How long `--detach` stays, in order to report a refusal.
 pub const REFUSAL_WAIT: Duration = Duration::from_secs(2);
@@ -100,7 +100,7 @@ impl Call {
 impl Delivery {
     /// It is chosen here, so that sending the request again is safe.
     pub fn id(&mut self) -> Id {
-        self.id.get_or_insert_with(|| Id::from_random(ac_os::random())).clone()
+        self.id.get_or_insert_with(|| ac_os::new_id()).clone()
     }
 }
 

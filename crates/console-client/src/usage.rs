@@ -1,11 +1,11 @@
 use ac_console_api::{LimitRow, UsageReport, UsageRow};
 use ac_protocol::coding::Usage as Taken;
+use ac_terminal::{note, out, output, output::Format, watch};
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 
-use super::client::{Client, escape};
-use crate::cli::{output, output::Format, watch};
+use crate::client::{Client, escape};
 
 #[derive(Args)]
 pub struct Usage {

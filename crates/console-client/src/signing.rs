@@ -13,7 +13,7 @@ use ac_protocol::{
 use anyhow::{Context, Result, ensure};
 use tokio::io::AsyncWriteExt;
 
-use super::client::{Client, escape};
+use crate::client::{Client, escape};
 
 /// As long as the console lets a request wait by default.
 const DEFAULT_WAIT_MS: u64 = 10 * 60_000;
@@ -34,8 +34,8 @@ pub async fn sign(
         !is_an_id || found.id.as_str() == machine,
         "the console answered for another machine than {machine}"
     );
-    let (now, lifetime) =
-        (ac_os::now(), request.wait_ms.unwrap_or(DEFAULT_WAIT_MS).saturating_add(MARGIN_MS));
+    let now = ac_os::now();
+    let lifetime = request.wait_ms.unwrap_or(DEFAULT_WAIT_MS).saturating_add(MARGIN_MS);
     let mut signature = Signature::new(now, now.saturating_add_unsigned(lifetime));
     let (id, body) = request
         .id

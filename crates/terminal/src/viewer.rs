@@ -12,8 +12,9 @@ use ac_protocol::{
     job::{Event, Job},
 };
 
-use super::{
+use crate::{
     json_lines::JsonLines,
+    note,
     output::{Closed, Format, one_line},
     watch,
 };
@@ -70,7 +71,6 @@ impl Viewer {
     }
 
     /// Whether an approval has been shown, and its decision has not.
-    #[cfg(feature = "console")]
     pub fn has_shown(&self, approval: &Id) -> bool {
         self.undecided.contains(approval)
     }

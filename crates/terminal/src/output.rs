@@ -11,13 +11,15 @@ use clap::Args;
 use serde::Serialize;
 
 /// Prints a line of the result.
+#[macro_export]
 macro_rules! out {
-    ($($format:tt)*) => { $crate::cli::output::line(&$crate::cli::output::harmless(&format!($($format)*))) };
+    ($($format:tt)*) => { $crate::output::line(&$crate::output::harmless(&format!($($format)*))) };
 }
 
 /// Tells the person at the terminal something that is not the result.
+#[macro_export]
 macro_rules! note {
-    ($($format:tt)*) => { $crate::cli::output::note(&format!($($format)*)) };
+    ($($format:tt)*) => { $crate::output::note(&format!($($format)*)) };
 }
 
 #[derive(Args, Clone, Copy)]

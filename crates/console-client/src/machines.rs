@@ -5,15 +5,15 @@ use ac_console_api::{
     PairingApproval, PairingRequest, RelayAddress, RelayPort,
 };
 use ac_protocol::{Id, upgrade::Phase};
+use ac_terminal::{note, out, output, output::Format};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::{
+use crate::{
     client::{Client, escape},
     requests::millis,
 };
-use crate::cli::{output, output::Format};
 
 #[derive(Subcommand)]
 #[command(defer = true)]

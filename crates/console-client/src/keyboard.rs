@@ -7,11 +7,12 @@ use ac_protocol::{
     Id,
     coding::{self, Approval, ApprovalKind, FollowUp, Verdict},
 };
+use ac_terminal::note;
 use anyhow::Result;
 use serde::de::IgnoredAny;
 use tokio::sync::{mpsc, watch};
 
-use super::{client::Client, requests::Target};
+use crate::{client::Client, requests::Target};
 
 pub async fn steer(
     target: &Target,
@@ -54,7 +55,8 @@ async fn act(target: &Target, job: &Id, asked: Option<&Approval>, line: &str) ->
     if line.is_empty() {
         return Ok(false);
     }
-    let (target, client) = (target.again(), &mut Client::connect().await?);
+    let target = target.again();
+    let client = &mut Client::connect().await?;
     let Some(approval) = asked else {
         return target
             .call(client, coding::SEND, &FollowUp::new(job.clone(), line.into()))

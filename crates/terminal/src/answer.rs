@@ -9,6 +9,8 @@ use anyhow::{Result, bail};
 use clap::{ArgGroup, Args};
 use serde::{Deserialize, Serialize};
 
+use crate::out;
+
 #[derive(Args)]
 #[group(skip)]
 #[command(group(ArgGroup::new("verdict").required(true).args(["allow", "deny"])))]

@@ -13,20 +13,20 @@ use ac_protocol::{
     frame::Runtime,
     job::{Job, JobAnswer, JobRef},
 };
+use ac_terminal::{
+    answer::{Answer, Decided},
+    note, out, output,
+    output::{Closed, Format},
+    reports,
+};
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use super::{
+use crate::{
     client::Client,
     requests::{Delivery, Target},
     run::text_or_stdin,
-};
-use crate::cli::{
-    answer::{Answer, Decided},
-    output,
-    output::{Closed, Format},
-    worktrees,
 };
 
 #[derive(Subcommand)]
@@ -129,10 +129,8 @@ impl Command {
     pub async fn run(self, client: &mut Client) -> Result<()> {
         match self {
             Self::Send { job, text, asking } => {
-                let (follow_up, (_, target)) = (
-                    FollowUp::new(job.clone(), text_or_stdin(text)?),
-                    asking.find(client, &job).await?,
-                );
+                let follow_up = FollowUp::new(job.clone(), text_or_stdin(text)?);
+                let (_, target) = asking.find(client, &job).await?;
                 let answer: JobAnswer = target.call(client, coding::SEND, &follow_up).await?;
                 asking.format.print(&answer.job, |job| out!("Sent to {}.", job.id))
             }
@@ -224,9 +222,10 @@ impl Command {
                     output::headed(["SESSION", "UPDATED", "TITLE"], all.iter().map(row))
                 })
             }
-            Self::Worktrees { target, format } => {
-                worktrees::print(&target.call(client, worktrees::LIST, &json!({})).await?, format)
-            }
+            Self::Worktrees { target, format } => reports::print_worktrees(
+                &target.call(client, reports::LIST_WORKTREES, &json!({})).await?,
+                format,
+            ),
         }
     }
 }
@@ -262,7 +261,8 @@ async fn list_approvals(client: &mut Client, format: Format) -> Result<()> {
     let mut entries = Vec::new();
     for (view, approval) in waiting.clone() {
         let mut entry = json!(approval);
-        (entry["job"], entry["machine"]) = (json!(view.job.id), json!(view.machine_name));
+        entry["job"] = json!(view.job.id);
+        entry["machine"] = json!(view.machine_name);
         entries.push(entry);
     }
     let rows = waiting.map(|(view, it)| {

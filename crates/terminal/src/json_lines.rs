@@ -14,7 +14,7 @@ use encoding_rs::{Decoder, UTF_8};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::output::Closed;
+use crate::output::Closed;
 
 pub struct JsonLines {
     machine: Option<String>,
@@ -63,7 +63,6 @@ impl JsonLines {
     }
 
     /// Stands in for the result of a job that was not started, or could not be followed.
-    #[cfg(feature = "console")]
     pub fn no_result(&self, reason: &str) -> Result<(), Closed> {
         self.write("result", json!({ "exit": super::watch::NO_RESULT, "error": reason }), None)
     }

@@ -1,16 +1,15 @@
 use std::{path::PathBuf, time::Duration};
 
 use ac_config::{Access, Folders};
-use ac_net::{Backoff, Connection, DialError, Dialler, read_body};
 use ac_console_api::{local::LocalConsole, record};
+use ac_net::{Backoff, Connection, DialError, Dialler, read_body};
 use ac_protocol::ErrorCode;
+use ac_terminal::{access::AccessArgs, note};
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use hyper::{Method, body::Incoming, header};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep, timeout};
-
-use crate::cli::access::AccessArgs;
 
 /// Longer than the console ever holds an answer or leaves a stream silent.
 const SILENCE: Duration = Duration::from_secs(50);
@@ -128,7 +127,7 @@ impl Unreachable {
     /// Whether a console that is restarting would look like this.
     fn may_pass(&self) -> bool {
         match self {
-            Self::Dial(DialError::Stranger { status } | DialError::Proxy { status, .. }) => {
+            Self::Dial(DialError::OtherServer { status } | DialError::Proxy { status, .. }) => {
                 status.is_server_error()
             }
             Self::Dial(
@@ -213,7 +212,7 @@ fn advice(error: &DialError) -> &'static str {
         DialError::Untrusted { .. } | DialError::WrongPin { .. } => {
             " (here --ca is AC_CONSOLE_CA, and --pin is AC_CONSOLE_PIN)"
         }
-        DialError::LoginPage { .. } | DialError::Stranger { .. } => {
+        DialError::LoginPage { .. } | DialError::OtherServer { .. } => {
             " (here --header-file is AC_CONSOLE_HEADER_FILE)"
         }
         _ => "",

@@ -2,15 +2,17 @@ use std::process::ExitCode;
 
 use ac_console_api::{JobView, MachineState, Rerun};
 use ac_protocol::Id;
+use ac_terminal::{
+    note, out, output, output::Format, reports::say_cancelled, viewer::Viewer, watch,
+};
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
 
-use super::{
+use crate::{
     client::{Client, escape},
     follow,
 };
-use crate::cli::{jobs::say_cancelled, output, output::Format, viewer::Viewer, watch};
 
 #[derive(Subcommand)]
 #[command(defer = true)]

@@ -2,23 +2,23 @@
 
 use std::time::Duration;
 
+use ac_config::parse_version;
 use ac_console_api::{JobView, Machine};
 use ac_protocol::{
     job::Status,
     upgrade::{self, UpgradeSpec},
 };
-use ac_service::upgrade::parse_version;
+use ac_terminal::{note, out, output, output::Format, reports::report_upgrade};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{
+use crate::{
     client::{Client, escape},
     machines, requests,
 };
-use crate::cli::{output, output::Format, upgrade::conclude};
 
 const POLL: Duration = Duration::from_millis(250);
 const UPGRADE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -129,7 +129,9 @@ impl Upgrade {
             machines.iter().any(|it| !it.revoked),
             "no machine has those labels; `ac-agent console machines` lists them"
         );
-        let (wanted, mut steps, mut failure) = (parse_version(&self.to)?, Vec::new(), None);
+        let wanted = parse_version(&self.to)?;
+        let mut steps = Vec::new();
+        let mut failure = None;
         for Machine { id, name, online, profile, .. } in
             machines.into_iter().filter(|it| !it.revoked)
         {
@@ -169,9 +171,9 @@ impl Upgrade {
             requests::call(client, machine, upgrade::START, &UpgradeSpec::new(self.to.clone()))
                 .await?;
         let mut now: upgrade::Upgrade = serde_json::from_value(answer["upgrade"].take())?;
-        let (path, deadline) =
-            (format!("machines/{}", escape(machine)), Instant::now() + UPGRADE_TIMEOUT);
-        while !self.detach && conclude(&now)?.is_none() {
+        let path = format!("machines/{}", escape(machine));
+        let deadline = Instant::now() + UPGRADE_TIMEOUT;
+        while !self.detach && report_upgrade(&now)?.is_none() {
             now = loop {
                 sleep(POLL).await;
                 let machine: Machine =

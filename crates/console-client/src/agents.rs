@@ -12,16 +12,16 @@ use ac_protocol::{
     agents::{Inventory, LIST_SKILLS},
     job::Permission,
 };
+use ac_terminal::{note, out, output, output::Format};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::{
+use crate::{
     bindings::{paths, route},
     client::{Client, escape},
     machines, requests, run,
 };
-use crate::cli::{output, output::Format};
 
 #[derive(Subcommand)]
 #[command(defer = true)]

@@ -4,16 +4,17 @@ use std::{collections::BTreeMap, process::ExitCode};
 
 use ac_os::host::StopSignals;
 use ac_protocol::Id;
-use anyhow::{Context, Result};
-use tokio::sync::watch::channel;
-
-use super::{client::Client, follow, follow::Ended, jobs, keyboard, requests::Target};
-use crate::cli::{
+use ac_terminal::{
     json_lines::JsonLines,
+    note,
     output::{Closed, Format},
     viewer::Viewer,
     watch,
 };
+use anyhow::{Context, Result};
+use tokio::sync::watch::channel;
+
+use crate::{client::Client, follow, follow::Ended, jobs, keyboard, requests::Target};
 
 pub struct Attendance {
     pub jobs: Vec<(Id, Target)>,
@@ -90,7 +91,8 @@ impl Attendance {
     async fn show(&self, client: &mut Client, id: &Id, target: &Target) -> Result<Outcome> {
         let named = self.named(&target.machine);
         named.inspect(|machine| note!("job {id} on {machine}"));
-        let ((waiting, asked), viewer) = (channel(None), Viewer::new(self.format, named));
+        let (waiting, asked) = channel(None);
+        let viewer = Viewer::new(self.format, named);
         let ended = tokio::select! {
             ended = follow::until_ended(client, id, viewer, self.is_steered.then_some(waiting)) => ended,
             never = keyboard::steer(target, id, asked), if self.is_steered => match never {},

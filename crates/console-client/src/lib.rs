@@ -1,0 +1,84 @@
+//! The commands that operate a console, on this machine or another, through its HTTP API.
+//!
+//! This crate knows the API's types and nothing of the console's server.
+
+mod admin;
+mod agents;
+mod attend;
+mod bindings;
+pub mod client;
+mod coding;
+mod follow;
+mod jobs;
+mod keyboard;
+mod machines;
+mod requests;
+mod run;
+mod signing;
+mod upkeep;
+mod usage;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use self::client::Client;
+
+#[derive(Subcommand)]
+#[command(defer = true)]
+pub enum Command {
+    #[command(flatten)]
+    Admin(admin::Command),
+    #[command(flatten)]
+    Machines(machines::Command),
+    /// Run a command or a coding agent on a machine, show its output, and exit with its code
+    Run(Box<run::Run>),
+    /// Go on with a coding job that has ended, as a new job in the same session and folder
+    Continue(Box<run::Continue>),
+    /// Call a verb on a machine, and print its answer
+    Call(requests::Call),
+    #[command(flatten)]
+    Jobs(jobs::Command),
+    #[command(flatten)]
+    Coding(coding::Command),
+    #[command(flatten)]
+    Agents(agents::Command),
+    /// Show the tokens and money that coding jobs have taken
+    Usage(usage::Usage),
+    /// Have a machine refuse new jobs, and finish those that it has
+    Drain(upkeep::Drain),
+    /// Move a machine to another release, or those with some labels one after another
+    Upgrade(upkeep::Upgrade),
+}
+
+impl Command {
+    pub fn follows_a_job(&self) -> bool {
+        matches!(
+            self,
+            Self::Run(_) | Self::Continue(_) | Self::Jobs(jobs::Command::Logs { follow: true, .. })
+        )
+    }
+
+    pub fn shows_a_log(&self) -> bool {
+        self.follows_a_job() || matches!(self, Self::Jobs(jobs::Command::Logs { .. }))
+    }
+
+    pub async fn run(self) -> Result<ExitCode> {
+        let client = &mut Client::connect().await?;
+        match self {
+            Self::Run(run) => return run.run(client).await,
+            Self::Continue(more) => return more.run(client).await,
+            Self::Call(call) => return call.run(client).await,
+            Self::Jobs(command) => return command.run(client).await,
+            Self::Admin(command) => command.run(client).await?,
+            Self::Machines(command) => command.run(client).await?,
+            Self::Coding(command) => command.run(client).await?,
+            Self::Agents(command) => command.run(client).await?,
+            Self::Usage(usage) => usage.run(client).await?,
+            Self::Drain(drain) => drain.run(client).await?,
+            Self::Upgrade(upgrade) => upgrade.run(client).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

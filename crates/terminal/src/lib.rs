@@ -1,0 +1,10 @@
+//! What the local commands and the console's client share: printing, showing a job's events, and
+//! a few groups of flags.
+
+pub mod access;
+pub mod answer;
+pub mod json_lines;
+pub mod output;
+pub mod reports;
+pub mod viewer;
+pub mod watch;
