@@ -47,7 +47,7 @@ impl McpBackend for DaemonBackend {
 
 impl DaemonBackend {
     async fn ask(&self, op: McpOp) -> Result<Bytes, Fault> {
-        let ask = AdminRequest::McpOp { token: self.token.clone(), op: op };
+        let ask = AdminRequest::McpOp { token: self.token.clone(), op };
         let mut channel = Channel::ask(&self.state, &ask).await.map_err(|_| {
             Fault::new(ErrorCode::Expired, "the agent is not running, so nothing was done")
         })?;

@@ -100,7 +100,7 @@ impl Call {
 impl Delivery {
     /// It is chosen here, so that sending the request again is safe.
     pub fn id(&mut self) -> Id {
-        self.id.get_or_insert_with(|| ac_os::new_id()).clone()
+        self.id.get_or_insert_with(ac_os::new_id).clone()
     }
 }
 

@@ -77,7 +77,7 @@ pub async fn summarize(mut handle: JobHandle) -> Result<JobSummary, Fault> {
         start.extend(early);
         end.extend(late);
         end.drain(..end.len().saturating_sub(PAGE_BYTES / 2));
-        total = total + bytes.len();
+        total += bytes.len();
         offset = batch.end;
     }
     let omitted_bytes = Some(total - start.len() - end.len()).filter(|&omitted| omitted > 0);

@@ -1,6 +1,12 @@
-//! Seeded rounds and mutations, for the property tests of this crate and of the agent.
+//! Seeded rounds and mutations, for the property tests of every crate.
 //!
 //! The generator is written out so that a seed means the same whatever the dependencies' versions.
+
+#![expect(
+    clippy::print_stdout,
+    clippy::print_stderr,
+    reason = "it reports to whoever runs the tests"
+)]
 
 use std::{
     env, thread,

@@ -142,7 +142,7 @@ impl Mcp {
         let tools = Arc::new(Tools::new(backend));
         let closed = CancellationToken::new();
         let sessions = Arc::new(TokenSessions {
-            secret: token.hash.clone(),
+            secret: token.hash,
             streamable: Streamable::new(tools.clone(), closed.clone()),
             sse: SseSessions::new(tools, closed.clone()),
             _close_streams: closed.drop_guard(),

@@ -14,7 +14,6 @@ use ac_terminal::{out, output, output::Format};
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::Args;
-use futures_util::FutureExt;
 
 use crate::cli::logs;
 

@@ -114,7 +114,7 @@ pub async fn add(context: Context, input: Input) -> Result<Added, Fault> {
     } else {
         None
     };
-    let id = input.id.unwrap_or_else(|| ac_os::new_id());
+    let id = input.id.unwrap_or_else(ac_os::new_id);
     let schedule = Schedule {
         // The name goes into each job's record, which is not masked as an answer is.
         name: masking::current().mask_text(input.name.as_deref().unwrap_or(id.as_str())),

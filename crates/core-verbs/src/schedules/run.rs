@@ -49,7 +49,7 @@ struct Output {
 }
 
 async fn run(context: Context, Input { id, run_id, pairing }: Input) -> Result<Output, Fault> {
-    let run_id = run_id.unwrap_or_else(|| ac_os::new_id());
+    let run_id = run_id.unwrap_or_else(ac_os::new_id);
     let run = run_id.clone();
     let schedule = change(&context, ScheduleRef { id, pairing }, |it| enqueue(it, run)).await?;
     let fired = tokio::time::timeout(FIRING_TIMEOUT, await_firing(&context, &schedule, &run_id));

@@ -158,7 +158,7 @@ fn record_use(state: &Path, spec: WorktreeSpec, job: Id) -> Result<WorktreeRecor
     let has_files = fs::read_dir(spec.path()).is_ok_and(|mut entries| entries.next().is_some());
     let is_ready = has_files && !is_half_made;
     let copies = known.map(|record| record.copies).unwrap_or_default();
-    let record = WorktreeRecord { spec: spec, job, used_at: ac_os::now(), is_ready, copies };
+    let record = WorktreeRecord { spec, job, used_at: ac_os::now(), is_ready, copies };
     record.save(state)?;
     if !is_ready {
         ac_os::files::remove_tree(record.spec.path())

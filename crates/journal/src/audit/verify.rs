@@ -56,7 +56,7 @@ fn walk(audit: &Audit, verdict: &mut Verdict) -> Result<(), String> {
                 entry.seq, entry.detail["seq"]
             ));
         }
-        verdict.entries = verdict.entries + 1;
+        verdict.entries += 1;
         verdict.head = Some(AuditHead::new(entry.seq, entry.hash));
     }
     unexplained.map_or(Ok(()), |_| Err("the oldest entries have been deleted".into()))

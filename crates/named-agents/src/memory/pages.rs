@@ -80,7 +80,7 @@ impl Document {
         for c in text[start..].chars().take(limit) {
             let Some(left) = bytes_left.checked_sub(json_bytes(&c) - r#""""#.len()) else { break };
             bytes_left = left;
-            end = end + c.len_utf8();
+            end += c.len_utf8();
             page.next_offset += 1;
         }
         Ok(Page { text: &text[start..end], eof: end == text.len(), ..page })

@@ -69,6 +69,7 @@ pub fn birth_time(path: &Path) -> Option<i64> {
 #[expect(unsafe_code, reason = "neither std nor rustix can take a lease")]
 pub fn exclude_writers(file: &File) -> bool {
     // A new writer breaks the lease with a signal. The default, SIGIO, would kill us.
+    // SAFETY: the descriptor is open, and both commands take one integer.
     let has_failed = unsafe {
         libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG) == -1
             || libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) == -1
