@@ -35,7 +35,7 @@ pub fn start(service: Option<&Folders>) -> Result<()> {
         Ok(level) if !level.trim().is_empty() => level
             .trim()
             .parse()
-            .map_err(|_| anyhow!("AC_AGENT_LOG must be off, error, warn or info"))?,
+            .map_err(|_| anyhow!("AC_AGENT_LOG must be off, error, warn, info or debug"))?,
         _ => LevelFilter::INFO,
     };
     let format = tracing_subscriber::fmt()
