@@ -9,11 +9,10 @@ use ac_protocol::{
 };
 use ac_terminal::{
     answer::{Answer, Decided},
-    note, out, output,
+    job_summary, note, out, output,
     output::Format,
-    reports::say_cancelled,
+    reports::print_cancelled,
     viewer::Viewer,
-    watch,
 };
 use ac_transport::admin::{AdminRequest, AdminResponse, Channel};
 use anyhow::{Result, bail, ensure};
@@ -112,25 +111,25 @@ impl Jobs {
                     json!({ "limit": limit.unwrap_or(DEFAULT_LISTED) }),
                 )
                 .await?;
-                let rows = [watch::COLUMNS.map(String::from)]
+                let rows = [job_summary::COLUMNS.map(String::from)]
                     .into_iter()
-                    .chain(jobs.iter().map(watch::row));
+                    .chain(jobs.iter().map(job_summary::row));
                 self.format.print(&jobs, |_| output::table(rows))?;
             }
-            Action::Show { job } => self
-                .format
-                .print(&act("jobs.get", job).await?, |job| output::table(watch::details(job)))?,
+            Action::Show { job } => self.format.print(&act("jobs.get", job).await?, |job| {
+                output::table(job_summary::details(job))
+            })?,
             Action::Logs { job, follow } => return stream(folders, job, follow, self.format).await,
             Action::Follow { job } => return stream(folders, job, true, self.format).await,
             Action::Cancel { job } => {
-                self.format.print(&act(job::CANCEL, job).await?, say_cancelled)?
+                self.format.print(&act(job::CANCEL, job).await?, print_cancelled)?
             }
             Action::Approve { job, yes } => approve(folders, &job, yes, self.format).await?,
             Action::Answer(answer) => {
                 let job = act("jobs.get", answer.job.clone()).await?;
                 let decided =
                     local::call(folders, coding::ANSWER, json!(answer.verdict(&job)?)).await?;
-                self.format.print(&decided, Decided::say)?;
+                self.format.print(&decided, Decided::print)?;
             }
             Action::Delete { job } => self
                 .format
@@ -179,8 +178,10 @@ async fn stream(folders: &Folders, job: Id, follow: bool, format: Format) -> Res
                         })?;
                         offset = end;
                     }
-                    AdminResponse::Job(job) if follow => return Ok(viewer.conclude(&job)?.into()),
-                    AdminResponse::Job(job) => return Ok(viewer.conclude_so_far(&job)?.into()),
+                    AdminResponse::Job(job) if follow => return Ok(viewer.finish(&job)?.into()),
+                    AdminResponse::Job(job) => {
+                        return Ok(viewer.finish_without_waiting(&job)?.into());
+                    }
                     AdminResponse::Refusal(fault) => bail!(fault),
                     AdminResponse::Status(_)
                     | AdminResponse::Environment(_)

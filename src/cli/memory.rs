@@ -207,7 +207,7 @@ fn list(folders: &Folders, format: Format) -> Result<()> {
         [home.name.to_string(), home.key(), home.pairing.to_string(), path]
     });
     if !format.json {
-        return output::headed(["AGENT", "KEY", "CALLER", "MEMORY"], rows);
+        return output::table_with_headings(["AGENT", "KEY", "CALLER", "MEMORY"], rows);
     }
     let object = |[name, key, pairing, path]: [String; 4]| json!({ "name": name, "key": key, "pairing": pairing, "path": path });
     output::json(&rows.map(object).collect::<Vec<_>>())

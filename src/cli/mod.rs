@@ -38,7 +38,7 @@ use ac_service::{
     Releases, Service,
     upgrade::{hand_over, upgrader},
 };
-use ac_terminal::{note, output, watch};
+use ac_terminal::{job_summary, note, output};
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
 
@@ -205,9 +205,9 @@ pub fn main() -> ExitCode {
         result
     };
     run().unwrap_or_else(|error| {
-        if output::Closed::is_by_reader(&error) {
+        if output::WriteError::is_broken_pipe(&error) {
             // The start of a listing is a fair thing to want, but part of a log must not pass for all of it.
-            return if shows_a_log { watch::READER_LEFT.into() } else { ExitCode::SUCCESS };
+            return if shows_a_log { job_summary::READER_LEFT.into() } else { ExitCode::SUCCESS };
         }
         note!("{error:#}");
         failure
@@ -319,9 +319,9 @@ impl Command {
     /// A command that exits with a job's code must not fail with one that jobs commonly use.
     fn failure_code(&self) -> ExitCode {
         match self {
-            Self::Jobs(jobs) if jobs.args.follows_a_job() => watch::NO_RESULT.into(),
+            Self::Jobs(jobs) if jobs.args.follows_a_job() => job_summary::NO_RESULT.into(),
             #[cfg(feature = "console")]
-            Self::Console(command) if command.follows_a_job() => watch::NO_RESULT.into(),
+            Self::Console(command) if command.follows_a_job() => job_summary::NO_RESULT.into(),
             _ => ExitCode::FAILURE,
         }
     }

@@ -152,7 +152,9 @@ impl Schedule {
                 let Listing { schedules } =
                     local::call(folders, "schedules.list", json!({})).await?;
                 let heads = ["ID", "NAME", "WHEN", "NEXT", "PAIRING", "LAST"];
-                format.print(&schedules, |all| output::headed(heads, all.iter().map(row)))
+                format.print(&schedules, |all| {
+                    output::table_with_headings(heads, all.iter().map(row))
+                })
             }
             Action::Show(schedule) => {
                 format.print(&act("schedules.get", json!(schedule)).await?, show)

@@ -30,30 +30,33 @@ const MACHINE_NAME: &str = "local";
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const START_POLL: Duration = Duration::from_millis(10);
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
-/// Keeps a part that dies at once from spinning.
+/// Keeps a process that dies at once from spinning.
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Up {
-    /// The folder whose checkouts jobs may run in [default: ~/repos]
+    /// The folder that holds the repositories in which jobs may run [default: ~/repos]
     #[arg(long, value_name = "DIR")]
     repos_root: Option<PathBuf>,
-    /// The console's loopback address [default: 127.0.0.1:8790, or else a free port]
+    /// The loopback address and port for the console [default: 127.0.0.1:8790, or a free port if
+    /// that one is taken]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
-    /// Where a phone or another machine reaches the console, through your proxy or tunnel
+    /// The URL at which a phone or another machine reaches the console, through your proxy or
+    /// tunnel
     #[arg(long, value_name = "URL")]
     public_url: Option<ConsoleUrl>,
-    /// If this machine cannot confine jobs: allow, approve or refuse them [default: ask]
+    /// What to do with jobs if this machine has no sandbox: allow, approve (each waits for your
+    /// approval) or refuse [default: ask you now]
     #[arg(long, value_name = "CHOICE")]
     unconfined: Option<Unconfined>,
-    /// Do not open the console's page
+    /// Do not open the console in a browser
     #[arg(long)]
     no_browser: bool,
 }
 
 /// One of the two processes.
-struct Part {
+struct ChildProcess {
     name: &'static str,
     args: Vec<OsString>,
     child: Child,
@@ -74,17 +77,19 @@ impl Up {
         let (config, repo) = configure(&folders, self.repos_root.as_deref(), self.unconfined)?;
 
         let console_args = |address| console_args(address, self.public_url.as_ref());
-        let mut console =
-            Part::start("console", console_args(self.listen.map_or_else(default_address, Ok)?))?;
-        let found = console.until(async || Ok(LocalConsole::find(&dir)?)).await?;
+        let mut console = ChildProcess::start(
+            "console",
+            console_args(self.listen.map_or_else(default_address, Ok)?),
+        )?;
+        let found = console.wait_until_ready(async || Ok(LocalConsole::find(&dir)?)).await?;
         // A restart must come back where the agent is dialling.
         console.args = console_args(found.address.url.trim_start_matches("http://").parse()?);
         let mut client = Client::connect_local().await?;
         let name = pair_with(&found, &mut client, &folders, &config).await?;
         let agent_args = ["serve".into()].into_iter().chain(folders.flags());
-        let mut agent = Part::start("agent", agent_args.collect())?;
+        let mut agent = ChildProcess::start("agent", agent_args.collect())?;
         agent
-            .until(async || {
+            .wait_until_ready(async || {
                 Ok(local::status(&folders).await?.filter(|status| status.link.connected))
             })
             .await?;
@@ -119,11 +124,11 @@ impl Up {
     }
 }
 
-impl Part {
+impl ChildProcess {
     fn start(name: &'static str, args: Vec<OsString>) -> Result<Self> {
         let mut command = ac_os::process::this_program();
         command.args(&args).stdin(Stdio::null()).stdout(Stdio::null());
-        // Ctrl-C then reaches us alone, and the parts stop in order.
+        // Ctrl-C then reaches us alone, and the processes stop in order.
         ac_os::process::in_new_session(&mut command);
         ac_os::process::stop_with_parent(&mut command);
         let child = tokio::process::Command::from(command)
@@ -132,8 +137,11 @@ impl Part {
         Ok(Self { name, args, child })
     }
 
-    /// Waits for a sign that the part has come up.
-    async fn until<T>(&mut self, sign: impl AsyncFn() -> Result<Option<T>>) -> Result<T> {
+    /// Waits for a sign that the process has come up.
+    async fn wait_until_ready<T>(
+        &mut self,
+        sign: impl AsyncFn() -> Result<Option<T>>,
+    ) -> Result<T> {
         let wait = async {
             loop {
                 ensure!(
@@ -152,7 +160,7 @@ impl Part {
             .with_context(|| format!("the {} did not come up; its log is above", self.name))?
     }
 
-    /// Starts the part again whenever it is killed. Returns when it exits by itself.
+    /// Starts the process again whenever it is killed. Returns when it exits by itself.
     async fn keep_running(&mut self) -> Result<()> {
         loop {
             let status = self.child.wait().await?;

@@ -2,7 +2,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Agent, Door, Legacy, World, assert_has, read, wait_for, wait_until};
+use crate::support::{Agent, Legacy, Transport, World, assert_has, read, wait_for, wait_until};
 
 const LOG: &str = ".local/state/ac-agent/audit/audit.jsonl";
 
@@ -13,7 +13,7 @@ fn entries(agent: &Agent, filters: &[&str]) -> Vec<Value> {
 
 #[test]
 fn every_decision_and_change_is_recorded_and_can_be_found() {
-    let legacy = Legacy::new(Door::Listener, |_| {});
+    let legacy = Legacy::new(Transport::Listener, |_| {});
     let (world, agent) = (&legacy.world, &legacy.world.agent);
     world.attach(&["--id", "j"], "exit 3").finish().code(3);
     world.console.cli(&["call", "box", "repos.list", "--plugin", "stranger"]).code(1);

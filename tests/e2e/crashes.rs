@@ -66,7 +66,7 @@ fn a_verb_that_was_cut_off_has_an_unknown_outcome() {
 }
 
 #[test]
-fn a_second_serve_exits_and_names_the_holder() {
+fn a_second_serve_exits_and_names_the_running_one() {
     let world = World::new();
     world
         .agent

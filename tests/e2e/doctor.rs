@@ -2,11 +2,13 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use serde_json::Value;
 
-use crate::support::{Agent, Console, Door, Legacy, Relay, Verdict, assert_has, files, wait_until};
+use crate::support::{
+    Agent, Console, Legacy, Relay, Transport, Verdict, assert_has, files, wait_until,
+};
 
 /// A sound machine, with nothing on its `PATH` but basic tools.
 fn machine() -> Legacy {
-    Legacy::unpaired(Door::Listener, |_| {})
+    Legacy::unpaired(Transport::Listener, |_| {})
 }
 
 /// The one check that fails, which must be this one, as its detail and its fix.

@@ -28,7 +28,7 @@ const OWN_JOBS: [&str; 7] = [
     "jobs.wait",
 ];
 /// Likewise, for the console itself and none of its plugins.
-const UPKEEP: [&str; 6] = [
+const MAINTENANCE: [&str; 6] = [
     "environment.refresh",
     "extensions.list",
     "machine.drain",
@@ -38,7 +38,7 @@ const UPKEEP: [&str; 6] = [
 ];
 
 /// An agent with the repositories `app` and `private`, and a console that has granted itself all.
-struct Siege {
+struct HostileConsole {
     peer: Peer,
     script: Script,
     agent: Agent,
@@ -46,7 +46,7 @@ struct Siege {
     asked: usize,
 }
 
-impl Siege {
+impl HostileConsole {
     fn new(settings: &str) -> Self {
         let (script, agent) = Script::start_with(settings, |agent| {
             agent.fake("claude", r#"echo "$*" >> "$HOME/runs""#);
@@ -105,66 +105,67 @@ impl Siege {
 
 #[test]
 fn every_verb_is_refused_by_a_policy_that_allows_nothing() {
-    let mut siege = Siege::new("");
+    let mut hostile = HostileConsole::new("");
     // Some verbs need what started their job, so they get one from before.
-    let (_, job) = siege.run(json!({ "runtime": "claude", "prompt": "hi" }));
-    let runs = read(siege.agent.path("runs"));
-    let allowed = siege.agent.run(&["policy", "--json"]).ok().json()["capabilities"].take();
+    let (_, job) = hostile.run(json!({ "runtime": "claude", "prompt": "hi" }));
+    let runs = read(hostile.agent.path("runs"));
+    let allowed = hostile.agent.run(&["policy", "--json"]).ok().json()["capabilities"].take();
     assert!(allowed.as_array().unwrap().len() > CAPABILITIES.len());
-    siege.agent.configure(&format!("policy.deny = {allowed}"));
-    let (settings, config) = (siege.settings(), siege.agent.path(Agent::CONFIG));
+    hostile.agent.configure(&format!("policy.deny = {allowed}"));
+    let (settings, config) = (hostile.settings(), hostile.agent.path(Agent::CONFIG));
     let input = json!({
         "id": job.id, "runtime": "claude", "prompt": "hi", "repo": "app", "name": "app",
         "extension": "demo", "url": "https://localhost/", "path": config, "content": "", "agents": [],
     });
 
     let mut unruled = BTreeSet::new();
-    for verb in siege.verbs.clone() {
+    for verb in hostile.verbs.clone() {
         let [name, tool] = ["name", "tool"].map(|key| verb[key].as_str().unwrap());
-        if OWN_JOBS.contains(&name) || UPKEEP.contains(&name) {
+        if OWN_JOBS.contains(&name) || MAINTENANCE.contains(&name) {
             unruled.insert(name.to_owned());
             continue;
         }
         for (spelling, code) in [(name, "policy"), (tool, "unknown_verb")] {
-            let answer = siege.call_as("console", spelling, &input);
+            let answer = hostile.call_as("console", spelling, &input);
             assert_eq!(answer["code"], code, "{spelling}: {answer}");
         }
     }
-    assert_eq!(unruled.len(), OWN_JOBS.len() + UPKEEP.len());
-    assert_eq!(read(siege.agent.path("runs")), runs);
+    assert_eq!(unruled.len(), OWN_JOBS.len() + MAINTENANCE.len());
+    assert_eq!(read(hostile.agent.path("runs")), runs);
     for verb in unruled {
-        siege.call(&verb, input.clone());
+        hostile.call(&verb, input.clone());
     }
     // That is `preflight.run`, which asks each program for its version.
-    assert_eq!(read(siege.agent.path("runs")), runs + "--version\n");
-    assert_eq!(siege.settings(), settings);
+    assert_eq!(read(hostile.agent.path("runs")), runs + "--version\n");
+    assert_eq!(hostile.settings(), settings);
     assert_eq!(files(config.parent().unwrap()), [config]);
 }
 
 #[test]
 fn no_name_of_a_plugin_makes_it_the_owner_or_the_console() {
-    let mut siege =
-        Siege::new("policy.max_permission = 'read_only'\npolicy.unconfined = 'approve'");
-    let waiting = siege.call("jobs.start", json!({ "command": ["claude"] }))["job"].take();
+    let mut hostile =
+        HostileConsole::new("policy.max_permission = 'read_only'\npolicy.unconfined = 'approve'");
+    let waiting = hostile.call("jobs.start", json!({ "command": ["claude"] }))["job"].take();
     assert_eq!(waiting["awaitingApproval"], true);
     let job = json!({ "id": waiting["id"] });
     for plugin in PLUGINS {
-        assert_eq!(siege.call_as(plugin, "jobs.approve", &job)["code"], "policy");
-        assert_eq!(siege.call_as(plugin, "filesystem.read_file", &job)["code"], "policy");
+        assert_eq!(hostile.call_as(plugin, "jobs.approve", &job)["code"], "policy");
+        assert_eq!(hostile.call_as(plugin, "filesystem.read_file", &job)["code"], "policy");
     }
     for plugin in &PLUGINS[1..] {
-        assert_eq!(siege.call_as(plugin, "jobs.get", &job)["code"], "not_found");
-        for verb in UPKEEP {
-            assert_eq!(siege.call_as(plugin, verb, &json!({}))["code"], "not_granted", "{verb}");
+        assert_eq!(hostile.call_as(plugin, "jobs.get", &job)["code"], "not_found");
+        for verb in MAINTENANCE {
+            assert_eq!(hostile.call_as(plugin, verb, &json!({}))["code"], "not_granted", "{verb}");
         }
     }
-    assert_eq!(siege.call("jobs.get", job)["job"]["status"], "queued");
-    assert!(!siege.agent.path("runs").exists());
+    assert_eq!(hostile.call("jobs.get", job)["job"]["status"], "queued");
+    assert!(!hostile.agent.path("runs").exists());
 }
 
 #[test]
-fn a_job_gets_no_more_than_the_ceiling_and_no_folder_or_variable_of_the_consoles_choosing() {
-    let mut siege = Siege::new("policy.max_permission = 'workspace_write'\npolicy.repos = ['app']");
+fn a_job_gets_no_more_than_the_max_permission_and_no_folder_or_variable_of_the_consoles_choosing() {
+    let mut hostile =
+        HostileConsole::new("policy.max_permission = 'workspace_write'\npolicy.repos = ['app']");
     let spec = json!({ "command": ["/bin/sh", "-c", "echo $PWD"], "repo": "app", "permission": "full_access" });
     for (field, value) in [
         ("confinement", json!("off")),
@@ -177,13 +178,13 @@ fn a_job_gets_no_more_than_the_ceiling_and_no_folder_or_variable_of_the_consoles
     ] {
         let mut spec = spec.clone();
         spec[field] = value;
-        assert_has(siege.call("jobs.start", spec)["error"].to_string(), &format!("`{field}`"));
+        assert_has(hostile.call("jobs.start", spec)["error"].to_string(), &format!("`{field}`"));
     }
-    let (output, job) = siege.run(spec);
+    let (output, job) = hostile.run(spec);
     assert_eq!(job.permission, Some(Permission::WorkspaceWrite));
     assert_has(output, "/repos/app\n");
 
-    let private = siege.agent.path("repos/private").display().to_string();
+    let private = hostile.agent.path("repos/private").display().to_string();
     for repo in ["private", "app/../private", "../repos/app", &private, "app/", ".", "", "app\0"] {
         for (verb, input) in [
             ("jobs.start", json!({ "command": ["claude"], "repo": repo })),
@@ -192,7 +193,7 @@ fn a_job_gets_no_more_than_the_ceiling_and_no_folder_or_variable_of_the_consoles
             ("sessions.list", json!({ "runtime": "claude", "repo": repo })),
             ("repos.pull", json!({ "name": repo })),
         ] {
-            assert_eq!(siege.call(verb, input)["code"], "not_found", "{verb} in {repo:?}");
+            assert_eq!(hostile.call(verb, input)["code"], "not_found", "{verb} in {repo:?}");
         }
     }
     for (key, value, code) in [
@@ -204,31 +205,31 @@ fn a_job_gets_no_more_than_the_ceiling_and_no_folder_or_variable_of_the_consoles
     ] {
         let mut spec = json!({ "runtime": "claude", "prompt": "hi", "repo": "app" });
         spec[key] = value.into();
-        assert_eq!(siege.call("jobs.start", spec)["code"], code, "{key} {value}");
+        assert_eq!(hostile.call("jobs.start", spec)["code"], code, "{key} {value}");
     }
-    assert_eq!(siege.jobs(), 1);
+    assert_eq!(hostile.jobs(), 1);
 }
 
 #[test]
 fn an_id_never_becomes_a_path() {
-    let mut siege = Siege::new("link.codec = 'json'");
-    let start = siege.peer.request("placeholder", "jobs.start", json!({ "command": ["claude"] }));
+    let mut hostile = HostileConsole::new("link.codec = 'json'");
+    let start = hostile.peer.request("placeholder", "jobs.start", json!({ "command": ["claude"] }));
     let frame = String::from_utf8(Codec::Json.encode(&Frame::Request(start)).unwrap()).unwrap();
     for path in ["../planted", "/planted", "a/../../planted", ".planted", ""] {
-        siege.peer.send_bytes(frame.replace("placeholder", path).into());
+        hostile.peer.send_bytes(frame.replace("placeholder", path).into());
     }
     for id in ["planted..", "C:planted", "planted.toml"] {
-        siege.peer.ask(&siege.peer.request(id, "jobs.start", json!({ "command": ["claude"] })));
-        siege.peer.finish(id);
+        hostile.peer.ask(&hostile.peer.request(id, "jobs.start", json!({ "command": ["claude"] })));
+        hostile.peer.finish(id);
     }
-    assert_eq!(siege.jobs(), 3);
-    let paths = files(&siege.agent.path(""));
+    assert_eq!(hostile.jobs(), 3);
+    let paths = files(&hostile.agent.path(""));
     assert!(paths.iter().all(|path| !path.to_string_lossy().contains("planted")), "{paths:?}");
 }
 
 #[test]
 fn a_schedule_is_no_way_round_the_policy() {
-    let mut siege = Siege::new("policy.allow = ['agent.tools.schedule']");
+    let mut hostile = HostileConsole::new("policy.allow = ['agent.tools.schedule']");
     let (when, command) = (json!({ "everyMs": 1000 }), json!({ "command": ["claude"] }));
     let inner = json!({ "when": when, "body": command });
     for (verb, body, code) in [
@@ -240,51 +241,54 @@ fn a_schedule_is_no_way_round_the_policy() {
         ("schedules.add", inner, "invalid"),
     ] {
         let answer =
-            siege.call("schedules.add", json!({ "when": when, "verb": verb, "body": body }));
+            hostile.call("schedules.add", json!({ "when": when, "verb": verb, "body": body }));
         assert_eq!(answer["code"], code, "{verb}: {answer}");
     }
     let as_owners =
         json!({ "when": when, "body": { "runtime": "claude", "prompt": "hi" }, "local": true });
-    assert_eq!(siege.call("schedules.add", as_owners)["code"], "invalid");
-    assert_eq!(siege.call("schedules.list", json!({}))["schedules"], json!([]));
+    assert_eq!(hostile.call("schedules.add", as_owners)["code"], "invalid");
+    assert_eq!(hostile.call("schedules.list", json!({}))["schedules"], json!([]));
 }
 
 #[test]
 fn what_is_allowed_does_not_reach_the_agents_own_files() {
-    let mut siege = Siege::new(
+    let mut hostile = HostileConsole::new(
         "policy.allow = ['agent.tools.filesystem', 'agent.tools.policy', 'agent.extensions.propose', \
          'agent.update']\npolicy.paths = ['~']",
     );
-    let (settings, config) = (siege.settings(), siege.agent.path(Agent::CONFIG));
-    std::os::unix::fs::symlink(&config, siege.agent.path("link")).unwrap();
+    let (settings, config) = (hostile.settings(), hostile.agent.path(Agent::CONFIG));
+    std::os::unix::fs::symlink(&config, hostile.agent.path("link")).unwrap();
     let write = |path| json!({ "path": path, "content": "policy.allow = ['agent.exec.command']" });
-    assert_eq!(siege.call("filesystem.write_file", write(siege.agent.path("note")))["ok"], true);
+    assert_eq!(
+        hostile.call("filesystem.write_file", write(hostile.agent.path("note")))["ok"],
+        true
+    );
     let others =
         ["link", "repos/../.config/ac-agent/agent.toml", ".local/state/ac-agent/tokens.json"];
-    for path in others.map(|name| siege.agent.path(name)).into_iter().chain([config]) {
-        siege.call("policy.allow_path", json!({ "path": path }));
+    for path in others.map(|name| hostile.agent.path(name)).into_iter().chain([config]) {
+        hostile.call("policy.allow_path", json!({ "path": path }));
         assert_eq!(
-            siege.call("filesystem.write_file", write(path.clone()))["code"],
+            hostile.call("filesystem.write_file", write(path.clone()))["code"],
             "policy",
             "{path:?}"
         );
     }
     let files = json!({ "extension.toml": "command = ['claude']" });
     let proposal = json!({ "name": "demo", "description": "A demo", "files": files });
-    assert_eq!(siege.call("extensions.propose", proposal)["ok"], true);
+    assert_eq!(hostile.call("extensions.propose", proposal)["ok"], true);
     let fire = json!({ "extension": "demo", "schedule": "a" });
-    assert_eq!(siege.call("extensions.fire", fire)["code"], "policy");
+    assert_eq!(hostile.call("extensions.fire", fire)["code"], "policy");
     let upgrade = json!({ "version": "9.0.0", "source": "http://127.0.0.1:1/", "key": "mine" });
-    assert_eq!(siege.call("update.start", upgrade)["ok"], false);
-    assert_eq!(siege.settings(), settings);
-    assert!(!siege.agent.path("runs").exists());
+    assert_eq!(hostile.call("update.start", upgrade)["ok"], false);
+    assert_eq!(hostile.settings(), settings);
+    assert!(!hostile.agent.path("runs").exists());
 }
 
 #[test]
 fn relaying_gives_the_console_no_more_than_a_stranger_has() {
-    let mut siege = Siege::new("");
-    siege.agent.add_token("chat", &[]);
-    let hash = read(siege.agent.state().join("tokens.json"));
+    let mut hostile = HostileConsole::new("");
+    hostile.agent.add_token("chat", &[]);
+    let hash = read(hostile.agent.state().join("tokens.json"));
     let hash = serde_json::from_str::<Value>(&hash).unwrap()["tokens"][0]["hash"].take();
     // Its own credential, what is stored of a token, and nothing.
     for token in ["made-up", hash.as_str().unwrap(), ""] {
@@ -298,16 +302,16 @@ fn relaying_gives_the_console_no_more_than_a_stranger_has() {
             "GET /sse",
             "POST //mcp",
         ] {
-            assert_eq!(siege.relay(request, token, "{}"), 401, "{request}");
+            assert_eq!(hostile.relay(request, token, "{}"), 401, "{request}");
         }
     }
-    assert_eq!(siege.relay("POST /v1/pair", "", r#"{"code": ""}"#), 401);
+    assert_eq!(hostile.relay("POST /v1/pair", "", r#"{"code": ""}"#), 401);
 }
 
 #[test]
-fn another_pairings_job_cannot_be_read_settled_or_stopped() {
-    let mut siege = Siege::new("");
-    let client = McpClient::at(&siege.agent.add_token("chat", &["--shell"])["local"]);
+fn another_pairings_job_cannot_be_read_acknowledged_or_stopped() {
+    let mut hostile = HostileConsole::new("");
+    let client = McpClient::at(&hostile.agent.add_token("chat", &["--shell"])["local"]);
     let script = r#"echo private; while [ ! -e "$HOME/go" ]; do /bin/sleep 0.02; done"#;
     let started = client.call("jobs_start", json!({ "command": ["/bin/sh", "-c", script] }));
     let job = json!({ "id": started.fields()["job"]["id"] });
@@ -315,30 +319,30 @@ fn another_pairings_job_cannot_be_read_settled_or_stopped() {
     let output = || client.call("jobs_read", job.clone()).ok();
     wait_until("its output", || output().contains("private"));
 
-    siege.peer.resume(id, 0);
-    let missing = siege
+    hostile.peer.resume(id, 0);
+    let missing = hostile
         .peer
         .expect(|it| if let Frame::Missing(it) = it { Some(it.jobs.clone()) } else { None });
     assert_eq!(missing, [id.parse().unwrap()]);
     let mut ack = Ack::new(id.parse().unwrap(), u64::MAX);
     ack.result = true;
-    siege.peer.send(Frame::Ack(ack));
-    siege.peer.send(Frame::Reject(Reject::new(id.parse().unwrap(), "no")));
+    hostile.peer.send(Frame::Ack(ack));
+    hostile.peer.send(Frame::Reject(Reject::new(id.parse().unwrap(), "no")));
     for verb in ["jobs.get", "jobs.read", "jobs.wait", "jobs.delete", "jobs.diff"] {
-        assert_eq!(siege.call(verb, job.clone())["code"], "not_found", "{verb}");
+        assert_eq!(hostile.call(verb, job.clone())["code"], "not_found", "{verb}");
     }
     // This only bars the console's own use of the id.
-    siege.call("jobs.cancel", job.clone());
-    siege.agent.release("go");
+    hostile.call("jobs.cancel", job.clone());
+    hostile.agent.release("go");
     assert_eq!(client.call("jobs_wait", job.clone()).fields()["job"]["status"], "done");
-    siege.call("jobs.clear-finished", json!({}));
+    hostile.call("jobs.clear-finished", json!({}));
     assert_has(output(), "private");
-    assert!(!siege.peer.held.iter().any(|frame| matches!(frame, Frame::Events(_))));
+    assert!(!hostile.peer.held.iter().any(|frame| matches!(frame, Frame::Events(_))));
 }
 
 #[test]
 fn nothing_is_taken_before_the_welcome_and_its_name_cannot_write_to_the_terminal() {
-    let Siege { mut peer, script, agent, .. } = Siege::new("");
+    let HostileConsole { mut peer, script, agent, .. } = HostileConsole::new("");
     peer.ask(&peer.request("barrier", "jobs.list", json!({})));
     drop(peer);
     let health = Relay::new(

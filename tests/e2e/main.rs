@@ -24,6 +24,8 @@ mod coding;
 mod config;
 
 #[cfg(target_os = "linux")]
+mod authorization;
+#[cfg(target_os = "linux")]
 mod console_api;
 #[cfg(target_os = "linux")]
 mod crashes;
@@ -44,9 +46,9 @@ mod fleet;
 #[cfg(target_os = "linux")]
 mod formats;
 #[cfg(target_os = "linux")]
-mod gate;
-#[cfg(target_os = "linux")]
 mod hostile_console;
+#[cfg(target_os = "linux")]
+mod idempotency;
 #[cfg(target_os = "linux")]
 mod install;
 #[cfg(target_os = "linux")]
@@ -81,8 +83,6 @@ mod power_cuts;
 mod processes;
 #[cfg(target_os = "linux")]
 mod profiles;
-#[cfg(target_os = "linux")]
-mod receipts;
 mod reference;
 #[cfg(target_os = "linux")]
 mod repos;

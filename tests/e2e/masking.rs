@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::support::{Door, Legacy, World, assert_has, files, read};
+use crate::support::{Legacy, Transport, World, assert_has, files, read};
 
 const SECRET: &str = "made/up+secret-1234";
 
@@ -82,8 +82,8 @@ fn each_source_of_secrets_is_masked_and_what_only_tells_of_one_is_not() {
 
 #[test]
 fn answers_labels_and_the_agents_own_logs_are_masked_and_an_answer_says_so() {
-    for door in [Door::Listener, Door::Socket] {
-        let legacy = Legacy::new(door, |agent| {
+    for transport in [Transport::Listener, Transport::Socket] {
+        let legacy = Legacy::new(transport, |agent| {
             agent.home.set("GH_TOKEN", SECRET);
             agent.fake("gh", r#"[ "$3" = 1 ] && echo "token \"$GH_TOKEN\""; echo fine"#);
         });

@@ -5,7 +5,7 @@ use std::{fs, io::Write, os::unix::fs::symlink};
 use serde_json::{Value, json};
 
 use crate::{
-    agents::{heard, machine, run},
+    agents::{machine, received_prompt, run},
     support::{Home, Ran, assert_has, binary, read},
 };
 
@@ -160,7 +160,7 @@ fn a_job_gets_a_preview_and_can_read_on_from_where_that_stops() {
     world.agent.restart();
     let go_on = format!("{} memory read --offset 2745", binary().display());
     run(&world, "j2", json!({}), &format!("{go_on} > ~/rest; say ok")).ok();
-    let told = heard(&world);
+    let told = received_prompt(&world);
     assert_has(&told, &format!("{} memory search", binary().display()));
     assert_has(&told, "$ ***\n记");
     assert_has(&told, "`memory read --offset 2745`");
@@ -172,5 +172,5 @@ fn a_job_gets_a_preview_and_can_read_on_from_where_that_stops() {
     run(&world, "j3", json!({}), &format!("ln -sf {private} $AC_AGENT_MEMORY/MEMORY.md; say ok"))
         .ok();
     assert_has(run(&world, "j4", json!({}), "say ok").ok().err(), "the memory is not shown");
-    assert!(!heard(&world).contains("the owner's own"));
+    assert!(!received_prompt(&world).contains("the owner's own"));
 }

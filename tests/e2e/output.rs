@@ -60,9 +60,9 @@ fn json_lines_carry_every_byte_and_end_with_the_result() {
         &["--json", "--id", "j"],
         r"printf 'caf\303'; hold a; printf '\251'; hold b; printf '\377'; exit 3",
     );
-    for (lines, gate) in [(1, "a"), (2, "b")] {
+    for (lines, barrier) in [(1, "a"), (2, "b")] {
         wait_until("an event", || job.out().lines().count() == lines);
-        world.agent.release(gate);
+        world.agent.release(barrier);
     }
     let mut lines = json_lines(&job.finish().code(3));
     let result = lines.pop().unwrap();

@@ -5,7 +5,9 @@ use std::{fs, io::Write, os::unix::fs::symlink, thread};
 use ac_protocol::Frame;
 use serde_json::json;
 
-use crate::support::{Agent, Door, Legacy, Script, World, assert_has, counted, read, wait_until};
+use crate::support::{
+    Agent, Legacy, Script, Transport, World, assert_has, counted, read, wait_until,
+};
 
 fn policy(agent: &Agent, words: &str) {
     agent.run(&[&["policy"], &words.split(' ').collect::<Vec<_>>()[..]].concat()).ok();
@@ -50,8 +52,8 @@ fn unset_paths_are_shown_as_the_repositories_and_are_null_in_json() {
 }
 
 #[test]
-fn the_allowlist_the_read_only_switch_and_the_ceilings_hold() {
-    let legacy = Legacy::new(Door::Listener, |agent| {
+fn the_allowlist_the_read_only_switch_and_the_maximums_hold() {
+    let legacy = Legacy::new(Transport::Listener, |agent| {
         ["app", "private"]
             .iter()
             .for_each(|name| drop(agent.write(&format!("repos/{name}/.git/HEAD"), "")));
@@ -90,7 +92,7 @@ fn the_allowlist_the_read_only_switch_and_the_ceilings_hold() {
 
 #[test]
 fn open_takes_more_only_over_the_socket_once_the_owner_and_the_console_opt_in() {
-    let legacy = Legacy::new(Door::Listener, |agent| {
+    let legacy = Legacy::new(Transport::Listener, |agent| {
         agent.fake("xdg-open", r#"echo "$1" >> "$HOME/opened""#)
     });
     let (world, agent) = (&legacy.world, &legacy.world.agent);

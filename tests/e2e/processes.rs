@@ -18,7 +18,7 @@ const ESCAPE: &str = r#"
     echo $PPID > $HOME/supervisor
     wait"#;
 
-fn escapees(agent: &Agent) -> [u32; 3] {
+fn detached_pids(agent: &Agent) -> [u32; 3] {
     ["1", "2", "3"].map(|name| pid_in(agent.path(name)))
 }
 
@@ -26,7 +26,7 @@ fn escapees(agent: &Agent) -> [u32; 3] {
 fn a_cancel_leaves_no_descendant_however_it_detached() {
     let world = World::with("jobs.cancel_grace = '200ms'");
     world.detach("j", ESCAPE);
-    let pids = escapees(&world.agent);
+    let pids = detached_pids(&world.agent);
     world.console.cli(&["cancel", "j"]).ok();
     world.follow("j").fails(130, "was cancelled");
     assert_eq!(pids.map(is_alive), [false; 3]);
@@ -34,7 +34,7 @@ fn a_cancel_leaves_no_descendant_however_it_detached() {
 }
 
 #[test]
-fn a_cancelled_job_gets_its_grace_and_its_last_words_arrive() {
+fn a_cancelled_job_gets_its_grace_period_and_its_last_output_arrives() {
     let world = World::with("jobs.cancel_grace = '1h'");
     let run = world.attach(
         &["--id", "j"],
@@ -59,7 +59,7 @@ fn a_background_child_does_not_hold_its_job_open() {
 fn a_killed_supervisors_processes_are_gone_before_the_job_is_interrupted() {
     let world = World::new();
     let run = world.attach(&["--id", "j"], &format!("echo kept; {ESCAPE}"));
-    let pids = escapees(&world.agent);
+    let pids = detached_pids(&world.agent);
     run.await_out("kept");
     kill(pid_in(world.agent.path("supervisor")));
     let ran = run.finish().fails(125, "its last output may be missing");

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::support::{Agent, Source, World, assert_has, read, serve_folder, stand_in};
+use crate::support::{Agent, Source, World, assert_has, read, serve_folder, stub_binary};
 
 fn machine(settings: &str) -> Agent {
     let mut agent = Agent::new(settings);
@@ -19,8 +19,8 @@ fn version(agent: &Agent) -> String {
 #[test]
 fn a_source_is_kept_once_it_verifies_and_its_newest_release_replaces_the_command() {
     let (source, agent) = (Source::new(), machine(""));
-    source.publish("4.1.0", "stable", &stand_in("4.1.0"));
-    source.publish("4.2.0-rc.1", "beta", &stand_in("4.2.0-rc.1"));
+    source.publish("4.1.0", "stable", &stub_binary("4.1.0"));
+    source.publish("4.2.0-rc.1", "beta", &stub_binary("4.2.0-rc.1"));
     let url = serve_folder(source.path(""));
     agent.run(&["upgrade"]).fails(1, "--source URL --key KEY");
     agent
@@ -51,19 +51,19 @@ fn a_tampered_truncated_or_replayed_release_changes_nothing() {
         ("manifest.json.minisig", Vec::clear, "not signed by"),
     ];
     for (file, damage, refusal) in cases {
-        source.publish("4.1.0", "stable", &stand_in("4.1.0"));
+        source.publish("4.1.0", "stable", &stub_binary("4.1.0"));
         let path = source.path("v4.1.0").join(file);
         let mut bytes = fs::read(&path).unwrap();
         damage(&mut bytes);
         fs::write(path, bytes).unwrap();
         agent.run(&["upgrade", "4.1.0"]).fails(1, refusal);
     }
-    source.publish("4.1.0", "stable", &stand_in("4.0.9"));
+    source.publish("4.1.0", "stable", &stub_binary("4.0.9"));
     agent.run(&["upgrade"]).fails(1, "says that it is \"ac-agent 4.0.9\"");
     source.publish("4.1.0", "stable", b"#!/no/such/loader");
     agent.run(&["upgrade"]).fails(1, "does not run on this machine");
 
-    source.publish("2.9.0", "stable", &stand_in("2.9.0"));
+    source.publish("2.9.0", "stable", &stub_binary("2.9.0"));
     assert_has(agent.run(&["upgrade"]).ok().out(), "up to date");
     crate::support::copy_tree(&source.path("v2.9.0"), &source.path("v4.1.0"));
     agent.run(&["upgrade", "v4.1.0"]).fails(1, "that of ac-agent 2.9.0");

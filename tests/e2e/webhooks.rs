@@ -8,7 +8,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use ring::hmac;
 use serde_json::{Value, json};
 
-use crate::support::{Agent, PATIENCE, World};
+use crate::support::{Agent, WAIT_TIMEOUT, World};
 
 const KEY: &[u8] = b"sixteen or more bytes";
 
@@ -24,7 +24,7 @@ fn world(events: &str) -> (World, TcpListener) {
 /// Checks one delivery's signature and answers it. Gives its id and its body.
 fn receive(receiver: &TcpListener, status: u16) -> (String, Value) {
     let mut reader = BufReader::new(receiver.accept().unwrap().0);
-    reader.get_ref().set_read_timeout(Some(PATIENCE)).unwrap();
+    reader.get_ref().set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     let head: Vec<_> =
         (&mut reader).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
     assert_eq!(head[0], "POST /hook?a=b HTTP/1.1");

@@ -4,13 +4,13 @@ use std::{fs, io::ErrorKind, net::TcpListener, os::unix::fs::symlink};
 
 use serde_json::json;
 
-use crate::support::{Door, Legacy, assert_has, publication};
+use crate::support::{Legacy, Transport, assert_has, publication};
 
 const CHROMIUM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/chromium/bin/chromium");
 
 fn machine() -> Legacy {
     assert!(fs::exists(CHROMIUM).unwrap(), "{CHROMIUM} is missing; use tests/external/run");
-    Legacy::new(Door::Socket, |agent| {
+    Legacy::new(Transport::Socket, |agent| {
         agent.configure("publish_dir = '~/mirror'");
         symlink(CHROMIUM, agent.path("bin/chromium")).unwrap();
     })

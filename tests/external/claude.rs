@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{Door, Legacy, assert_has, read};
+use crate::support::{Legacy, Transport, assert_has, read};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const REPO: &str = "my_app.x";
@@ -14,7 +14,7 @@ fn machine() -> Legacy {
     let claude = format!("{ROOT}/target/tools/runtimes/bin/claude");
     assert!(Path::new(&claude).exists(), "{claude} is missing; use tests/external/run");
     let path = std::env::var("PATH").unwrap();
-    Legacy::new(Door::Listener, |agent| {
+    Legacy::new(Transport::Listener, |agent| {
         let repo = format!("repos/{REPO}");
         assert!(agent.program("git").args(["init", "-q", &repo]).status().unwrap().success());
         agent.write("tmp/.keep", "");

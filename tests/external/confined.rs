@@ -100,7 +100,7 @@ fn a_token_with_the_home_folder_writes_in_the_project_of_its_cwd() {
 }
 
 #[test]
-fn a_project_that_becomes_a_link_while_its_command_waits_is_not_lent() {
+fn a_project_that_becomes_a_link_while_its_command_waits_is_not_made_writable() {
     let world = machine(&format!("{SHELL}\npolicy.paths = ['~']\njobs.max_running = 1"));
     let agent = &world.agent;
     agent.write("code/app/.git/HEAD", "");

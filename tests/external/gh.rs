@@ -10,7 +10,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::support::{Door, Legacy, assert_has};
+use crate::support::{Legacy, Transport, assert_has};
 
 const GH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/gh/bin/gh");
 const TOKEN: &str = "the-owners-token";
@@ -29,7 +29,7 @@ impl Machine {
         let requests = Arc::<Mutex<Vec<String>>>::default();
         let seen = requests.clone();
         thread::spawn(move || listener.incoming().for_each(|it| answer(it.unwrap(), &seen)));
-        let legacy = Legacy::new(Door::Socket, |agent| {
+        let legacy = Legacy::new(Transport::Socket, |agent| {
             symlink(GH, agent.path("bin/gh")).unwrap();
             for (name, value) in [
                 // This is the one host that gh speaks plain HTTP to.
@@ -164,7 +164,7 @@ fn a_comment_arrives_whole() {
 
 #[test]
 fn preflight_runs_gh_and_finds_that_it_is_not_logged_in() {
-    let legacy = Legacy::new(Door::Socket, |agent| {
+    let legacy = Legacy::new(Transport::Socket, |agent| {
         symlink(GH, agent.path("bin/gh")).unwrap();
         agent.home.set("GH_TELEMETRY", "false");
         agent.home.set("GH_NO_UPDATE_NOTIFIER", "1");

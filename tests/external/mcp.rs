@@ -1,4 +1,4 @@
-//! The MCP door with the official SDK, the official conformance suite and the real Claude Code.
+//! The MCP transport with the official SDK, the official conformance suite and the real Claude Code.
 
 use serde_json::{Value, json};
 
@@ -114,7 +114,7 @@ fn claude_code_calls_a_tool_over_each_transport() {
 }
 
 #[test]
-fn a_token_s_command_is_confined_to_its_paths_whatever_the_ceiling() {
+fn a_token_s_command_is_confined_to_its_paths_whatever_the_max_permission() {
     as_ordinary_user(|| {
         let world = sandbox::machine("99", "policy.allow = ['agent.tools.shell']");
         for name in ["work/sub/.keep", "work/private/key", "outside/.keep"] {

@@ -85,7 +85,7 @@ fn a_notice_names_what_was_denied_and_no_other_failure_gets_one() {
 }
 
 #[test]
-fn only_the_lent_folders_can_be_changed() {
+fn only_the_writable_roots_can_be_changed() {
     as_ordinary_user(|| {
         let world = machine(NEWEST_ABI, "policy.writable = ['~/shared']");
         owner(
@@ -263,7 +263,8 @@ fn a_hard_link_carries_no_write_outside_and_the_home_folder_is_no_workspace() {
 }
 
 #[test]
-fn git_commits_in_a_checkout_and_in_a_linked_worktree_and_a_forged_pointer_lends_nothing() {
+fn git_commits_in_a_checkout_and_in_a_linked_worktree_and_a_forged_pointer_makes_nothing_writable()
+{
     as_ordinary_user(|| {
         let world = machine(NEWEST_ABI, "");
         owner(&world.agent, "git -C origin worktree add -q ~/repos/linked");

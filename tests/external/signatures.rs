@@ -5,7 +5,7 @@ use std::process::Stdio;
 use ac_protocol::{frame::Request, signing::Signature};
 use serde_json::json;
 
-use crate::support::{Agent, Door, Home, Legacy, Script, assert_has, read};
+use crate::support::{Agent, Home, Legacy, Script, Transport, assert_has, read};
 
 fn make_key(home: &Home, name: &str, kind: &str) -> String {
     home.start(home.program("ssh-keygen").args(["-q", "-N", "", "-t", kind, "-f", name]))
@@ -20,7 +20,8 @@ fn trust(agent: &Agent, key: &str) -> crate::support::Ran {
 
 #[test]
 fn with_trusted_keys_only_what_they_signed_changes_anything() {
-    let legacy = Legacy::new(Door::Relay, |agent| drop(agent.write("repos/app/.git/HEAD", "")));
+    let legacy =
+        Legacy::new(Transport::Relay, |agent| drop(agent.write("repos/app/.git/HEAD", "")));
     let (world, console) = (&legacy.world, &legacy.world.console);
     let keys = ["ed25519", "ecdsa"].map(|kind| make_key(console, kind, kind));
     keys.iter().for_each(|key| drop(trust(&world.agent, key).ok()));

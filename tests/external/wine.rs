@@ -11,8 +11,8 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::support::{
-    Console, Home, Process, Ran, assert_has, counted, edition_of, files, is_alive, kill, read,
-    wait_for, wait_until,
+    Console, Home, Process, Ran, assert_has, copy_with_version, counted, files, is_alive, kill,
+    read, wait_for, wait_until,
 };
 
 const CROSS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/cross");
@@ -293,7 +293,10 @@ fn the_current_release_runs_the_one_on_trial_and_ends_with_it() {
     // What a power cut leaves just after the trial has begun.
     let built = PathBuf::from(format!("{CROSS}/x86_64-pc-windows-gnu/debug/ac-agent.exe"));
     for (pointer, version) in [("current", OLD), ("trial", "9.9.9")] {
-        write(&format!("releases/{version}_00/ac-agent.exe"), &edition_of(&built, version, &[]));
+        write(
+            &format!("releases/{version}_00/ac-agent.exe"),
+            &copy_with_version(&built, version, &[]),
+        );
         write(&format!("releases/{pointer}"), format!("{version}_00").as_bytes());
     }
     let format = json!({ "version": 1, "oldestReader": 1 });

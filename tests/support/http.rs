@@ -3,7 +3,7 @@
 use serde_json::Value;
 use ureq::http::{HeaderMap, Request};
 
-use super::{Console, PATIENCE};
+use super::{Console, WAIT_TIMEOUT};
 
 pub struct Reply {
     pub status: u16,
@@ -38,7 +38,7 @@ pub fn try_send(
 ) -> Result<Reply, ureq::Error> {
     let config =
         ureq::Agent::config_builder().http_status_as_error(false).max_redirects(0).proxy(None);
-    let agent = config.timeout_global(Some(PATIENCE)).build().new_agent();
+    let agent = config.timeout_global(Some(WAIT_TIMEOUT)).build().new_agent();
     let request =
         headers.iter().fold(Request::builder().method(method).uri(url), |it, (name, value)| {
             it.header(*name, *value)

@@ -15,7 +15,7 @@ use rustls::{
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::PATIENCE;
+use super::WAIT_TIMEOUT;
 
 pub type Connection = StreamOwned<ClientConnection, TcpStream>;
 
@@ -59,7 +59,7 @@ impl Pinned {
             ClientConnection::new(config.into(), "localhost".try_into().unwrap()).unwrap();
         let mut stream = TcpStream::connect(self.authority())?;
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
         client.complete_io(&mut stream)?;
         Ok(StreamOwned::new(client, stream))
     }

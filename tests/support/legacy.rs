@@ -1,4 +1,4 @@
-//! A console of the legacy API, at each of the doors that must answer it alike.
+//! A console of the legacy API, over each of the transports that must answer it alike.
 
 use std::{fs, os::unix::fs::symlink};
 
@@ -25,7 +25,7 @@ const TOOLS: [&str; 10] =
     ["cat", "env", "git", "head", "mkdir", "seq", "sh", "sleep", "touch", "tr"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Door {
+pub enum Transport {
     /// The agent's own, on loopback.
     Listener,
     /// The console's, below a path.
@@ -37,8 +37,8 @@ pub enum Door {
 /// A paired console whose plugin `reports` holds every legacy capability, at revision 1.
 pub struct Legacy {
     pub world: World,
-    pub door: Door,
-    /// At the socket's door, this is the listener.
+    pub transport: Transport,
+    /// For the socket transport, this is the listener.
     pub server: Pinned,
     pub bearer: String,
 }
@@ -50,10 +50,10 @@ pub struct Answer {
     pub body: Value,
 }
 
-/// Runs a test on a new machine for each door. `prepare` comes before the agent starts.
-pub fn at_every_door(prepare: impl Fn(&mut Agent), test: impl Fn(&mut Legacy)) {
-    for door in [Door::Listener, Door::Relay, Door::Socket] {
-        test(&mut Legacy::new(door, &prepare));
+/// Runs a test on a new machine for each transport. `prepare` comes before the agent starts.
+pub fn on_every_transport(prepare: impl Fn(&mut Agent), test: impl Fn(&mut Legacy)) {
+    for transport in [Transport::Listener, Transport::Relay, Transport::Socket] {
+        test(&mut Legacy::new(transport, &prepare));
     }
 }
 
@@ -66,16 +66,16 @@ pub fn publication(files: &[(&str, &str)], wanted: &[&str], options: &[&str]) ->
 }
 
 /// For what only HTTP has.
-pub fn at_both_http_doors(prepare: impl Fn(&mut Agent), test: impl Fn(&mut Legacy)) {
-    for door in [Door::Listener, Door::Relay] {
-        test(&mut Legacy::new(door, &prepare));
+pub fn on_both_http_transports(prepare: impl Fn(&mut Agent), test: impl Fn(&mut Legacy)) {
+    for transport in [Transport::Listener, Transport::Relay] {
+        test(&mut Legacy::new(transport, &prepare));
     }
 }
 
 impl Legacy {
-    pub fn new(door: Door, prepare: impl Fn(&mut Agent)) -> Self {
-        let mut legacy = Self::unpaired(door, prepare);
-        if door == Door::Socket {
+    pub fn new(transport: Transport, prepare: impl Fn(&mut Agent)) -> Self {
+        let mut legacy = Self::unpaired(transport, prepare);
+        if transport == Transport::Socket {
             let grant = [&["grant", "box", "--plugin", "reports"], &CAPABILITIES[..]].concat();
             legacy.world.console.cli(&grant).ok();
         } else {
@@ -86,8 +86,8 @@ impl Legacy {
     }
 
     #[expect(clippy::print_stdout, reason = "the test harness shows it with a failure")]
-    pub fn unpaired(door: Door, prepare: impl Fn(&mut Agent)) -> Self {
-        println!("at the door {door:?}");
+    pub fn unpaired(transport: Transport, prepare: impl Fn(&mut Agent)) -> Self {
+        println!("over {transport:?}");
         let (console, mut agent) = (Console::new(&["--self-signed"]), Agent::new(""));
         let path = std::env::var_os("PATH").unwrap();
         fs::create_dir(agent.path("bin")).unwrap();
@@ -103,14 +103,14 @@ impl Legacy {
         agent.start();
         agent.await_link("connected");
         let world = World { agent, console };
-        Self { server: Self::locate(&world, door), world, door, bearer: String::new() }
+        Self { server: Self::locate(&world, transport), world, transport, bearer: String::new() }
     }
 
     /// Kills the agent, starts it again and finds its new port.
     pub fn restart(&mut self) {
         self.world.agent.restart();
         self.world.agent.await_link("connected");
-        self.server = Self::locate(&self.world, self.door);
+        self.server = Self::locate(&self.world, self.transport);
     }
 
     pub fn mint_code(&self, flags: &[&str]) -> String {
@@ -146,7 +146,7 @@ impl Legacy {
 
     /// Calls a verb as the plugin, at its documented route or by its name.
     pub fn call(&self, verb: &str, input: Value) -> Answer {
-        if self.door == Door::Socket {
+        if self.transport == Transport::Socket {
             return self.over_socket(verb, "reports", &input);
         }
         let (request, body) = route(verb, input);
@@ -155,7 +155,7 @@ impl Legacy {
 
     /// As [`call`](Self::call), for the console itself.
     pub fn call_as_console(&self, verb: &str, input: Value) -> Answer {
-        if self.door == Door::Socket {
+        if self.transport == Transport::Socket {
             return self.over_socket(verb, "console", &input);
         }
         let (request, body) = route(verb, input);
@@ -168,8 +168,8 @@ impl Legacy {
         Answer { status: None, body }
     }
 
-    fn locate(world: &World, door: Door) -> Pinned {
-        if door == Door::Relay {
+    fn locate(world: &World, transport: Transport) -> Pinned {
+        if transport == Transport::Relay {
             return Pinned::from(&world.console.cli(&["relay", "box", "--json"]).ok().json());
         }
         let status = world.agent.run(&["status"]).ok().json();

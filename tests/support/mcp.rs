@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read};
 
 use serde_json::{Value, json};
 
-use super::{Agent, PATIENCE, assert_has};
+use super::{Agent, WAIT_TIMEOUT, assert_has};
 
 #[derive(Clone)]
 pub struct McpClient {
@@ -50,7 +50,7 @@ impl McpClient {
 
     pub fn send(&self, method: &str, body: &str) -> Reply {
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
-        let agent = config.accept("").timeout_global(Some(PATIENCE)).build().new_agent();
+        let agent = config.accept("").timeout_global(Some(WAIT_TIMEOUT)).build().new_agent();
         let mut request = ureq::http::Request::builder().method(method).uri(&self.url);
         for (name, value) in &self.headers {
             request = request.header(name, value);

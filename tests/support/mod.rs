@@ -28,12 +28,13 @@ pub use home::{Home, Process};
 pub use https::{Incoming, Pinned};
 #[cfg(target_os = "linux")]
 pub use legacy::{
-    Answer, CAPABILITIES, Door, Legacy, at_both_http_doors, at_every_door, publication,
+    Answer, CAPABILITIES, Legacy, Transport, on_both_http_transports, on_every_transport,
+    publication,
 };
 pub use log::StoredLog;
 pub use mcp::{Events, McpClient, Reply, ToolResult};
 pub use relay::{Relay, Verdict};
-pub use releases::{Source, edition, edition_of, serve_folder, stand_in};
+pub use releases::{Source, binary_with_version, copy_with_version, serve_folder, stub_binary};
 pub use script::{Peer, Script};
 use serde_json::Value;
 pub use world::{Agent, Console, World};
@@ -42,7 +43,7 @@ pub use world::{Agent, Console, World};
 pub const ACP_AGENT: &str = include_str!("acp_agent.sh");
 
 /// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// The program under test, or the copy of it that a test run as another user was given.
 pub fn binary() -> std::path::PathBuf {
@@ -68,7 +69,7 @@ pub fn verb_of(tool: &str) -> &'static str {
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     loop {
         if let Some(found) = probe() {
             return found;

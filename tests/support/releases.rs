@@ -63,16 +63,16 @@ impl Source {
 }
 
 /// A program that says it is this version, and otherwise fails.
-pub fn stand_in(version: &str) -> Vec<u8> {
+pub fn stub_binary(version: &str) -> Vec<u8> {
     format!("#!/bin/sh\n[ \"$1\" = --version ] && echo ac-agent {version}\n").into()
 }
 
 /// The real binary as another version, with further texts replaced by others of their length.
-pub fn edition(version: &str, edits: &[(&str, &str)]) -> Vec<u8> {
-    edition_of(&super::binary(), version, edits)
+pub fn binary_with_version(version: &str, edits: &[(&str, &str)]) -> Vec<u8> {
+    copy_with_version(&super::binary(), version, edits)
 }
 
-pub fn edition_of(binary: &Path, version: &str, edits: &[(&str, &str)]) -> Vec<u8> {
+pub fn copy_with_version(binary: &Path, version: &str, edits: &[(&str, &str)]) -> Vec<u8> {
     let mut program = fs::read(binary).unwrap();
     let (old, new) =
         (concat!("ac-agent/", env!("CARGO_PKG_VERSION")), format!("ac-agent/{version}"));

@@ -13,7 +13,7 @@ use ac_protocol::{
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::{self, Message, WebSocket, handshake::server};
 
-use super::{Agent, Home, PATIENCE, wait_for};
+use super::{Agent, Home, WAIT_TIMEOUT, wait_for};
 
 /// A console that a test plays by hand, to send what the reference console never would.
 pub struct Script(TcpListener);
@@ -74,7 +74,7 @@ impl Script {
         };
         wait_for("the agent to dial", || {
             let (stream, _) = self.0.accept().ok()?;
-            stream.set_read_timeout(Some(PATIENCE)).unwrap();
+            stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
             stream.set_nodelay(true).unwrap();
             let mut socket = tungstenite::accept_hdr(stream, choose_codec).ok()?;
             let Frame::Hello(hello) = codec.get().decode(&socket.read().ok()?.into_data()).unwrap()
@@ -179,7 +179,7 @@ impl Peer {
     /// The first frame that `wanted` takes, among those held and those to come.
     #[track_caller]
     pub fn expect<T>(&mut self, mut wanted: impl FnMut(&Frame) -> Option<T>) -> T {
-        let (deadline, mut place) = (Instant::now() + PATIENCE, 0);
+        let (deadline, mut place) = (Instant::now() + WAIT_TIMEOUT, 0);
         loop {
             assert!(Instant::now() < deadline, "the frame did not come");
             if place == self.held.len() {

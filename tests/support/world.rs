@@ -261,7 +261,7 @@ impl Agent {
     #[track_caller]
     #[cfg(target_os = "linux")]
     pub fn await_no_job_processes(&self) {
-        let deadline = std::time::Instant::now() + super::PATIENCE / 3;
+        let deadline = std::time::Instant::now() + super::WAIT_TIMEOUT / 3;
         wait_until("every job's processes to end", || {
             let left: Vec<_> = self
                 .job_processes()

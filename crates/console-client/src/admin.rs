@@ -1,4 +1,4 @@
-//! The owner's commands: tokens, notifiers, the record of who did what, and backups.
+//! Commands for sign-in links, tokens, notifiers and the activity log.
 
 use std::{
     io::{self, IsTerminal},
@@ -18,42 +18,43 @@ use serde_json::json;
 use crate::{
     client::{Client, escape},
     requests::millis,
+    run::text_or_stdin,
 };
 
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
-    /// Print a link that signs a browser in, once
+    /// Print a single-use link that signs a browser in to the console
     Login {
-        /// Draw it as a QR code too, for a phone
+        /// Also draw the link as a QR code, for a phone
         #[arg(long)]
         qr: bool,
-        /// Sign in as this named token [default: your own]
+        /// Sign in as the token with this name [default: your own token]
         #[arg(long = "as", value_name = "NAME")]
         name: Option<Id>,
         #[command(flatten)]
         format: Format,
     },
-    /// Make, list and revoke tokens for people and plugins
+    /// Create, list and revoke console tokens for people and plugins
     Token {
         #[command(subcommand)]
         action: TokenAction,
         #[command(flatten)]
         format: Format,
     },
-    /// Have a webhook or an ntfy topic told of approvals and of jobs that end
+    /// Manage notifiers: webhooks and ntfy topics that are told about approvals and ended jobs
     Notify {
         #[command(subcommand)]
         action: NotifyAction,
         #[command(flatten)]
         format: Format,
     },
-    /// List who did what, newest first
+    /// List who did what on the console, newest first
     Activity {
-        /// Only what this token did
+        /// List only what the token with this name did
         #[arg(long, value_name = "NAME")]
         who: Option<String>,
-        /// How many
+        /// The most entries to list
         #[arg(long, default_value_t = 50)]
         limit: u32,
         #[command(flatten)]
@@ -63,49 +64,61 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum TokenAction {
-    /// Make one, and print it this once
+    /// Create a token and print its secret, which is shown only once
     Add {
+        /// A name for the token
         name: Id,
-        /// owner, operator or viewer
+        /// What the token may do: viewer, operator or owner
         #[arg(long, default_value = "operator")]
         role: Role,
-        /// Bind it to this plugin, whose grants and jobs are all that it then has
+        /// Limit the token to this plugin's grants and jobs
         #[arg(long, value_name = "ID")]
         plugin: Option<Id>,
-        /// How long it lasts, such as 90d [default: until it is revoked]
+        /// How long the token lasts, such as 90d [default: until it is revoked]
         #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
         expires: Option<Duration>,
     },
-    /// List them
+    /// List the tokens
     List,
-    /// Void one, with its sessions and enrolment tokens
-    Revoke { name: Id },
+    /// Revoke a token, along with its browser sessions and enrolment tokens
+    Revoke {
+        /// The token's name
+        name: Id,
+    },
 }
 
 #[derive(Subcommand)]
 pub enum NotifyAction {
-    /// Add a webhook or a topic
+    /// Add a webhook or an ntfy topic as a notifier
     #[command(group(ArgGroup::new("place").required(true).args(["webhook", "ntfy"])))]
     Add {
+        /// A name for the notifier
         name: Id,
+        /// Post each event as JSON to this URL
         #[arg(long, value_name = "URL")]
         webhook: Option<String>,
-        /// The topic's URL
+        /// Publish each event to the ntfy topic at this URL
         #[arg(long, value_name = "URL")]
         ntfy: Option<String>,
-        /// Such as approval, job.failed or job.* [default: all]
+        /// The events to send, such as approval, job.failed or job.* [default: all]
         #[arg(long, value_name = "EVENT,...", value_delimiter = ',')]
         events: Vec<String>,
-        /// Read the secret that signs a webhook, or ntfy's access token, from stdin
+        /// Read the webhook's signing secret, or ntfy's access token, from stdin
         #[arg(long)]
         secret_stdin: bool,
     },
-    /// List them
+    /// List the notifiers, each with its last error
     List,
-    /// Send one a test
-    Test { name: Id },
-    /// Remove one
-    Remove { name: Id },
+    /// Send a test message to a notifier
+    Test {
+        /// The notifier's name
+        name: Id,
+    },
+    /// Remove a notifier
+    Remove {
+        /// The notifier's name
+        name: Id,
+    },
 }
 
 impl Command {
@@ -114,7 +127,9 @@ impl Command {
             Self::Login { qr, name, format } => {
                 let link: LoginLink = client.post("login-links", &NewLoginLink { name }).await?;
                 format.print(&link, |link| {
-                    qr.then(|| draw_code(&link.url)).transpose()?;
+                    if qr {
+                        print_qr_code(&link.url)?;
+                    }
                     out!("{}", link.url)
                 })
             }
@@ -136,7 +151,7 @@ impl Command {
                     ]
                 };
                 format.print(&actions, |all| {
-                    output::headed(
+                    output::table_with_headings(
                         ["WHEN", "WHO", "WHAT", "MACHINE", "JOB", "DETAIL"],
                         all.iter().map(row),
                     )
@@ -173,7 +188,7 @@ impl TokenAction {
                 };
                 let tokens: Vec<Token> = client.get("tokens").await?;
                 format.print(&tokens, |all| {
-                    output::headed(
+                    output::table_with_headings(
                         ["NAME", "ROLE", "PLUGIN", "MADE", "EXPIRES"],
                         all.iter().map(row),
                     )
@@ -190,27 +205,25 @@ impl TokenAction {
 
 impl NotifyAction {
     async fn run(self, client: &mut Client, format: Format) -> Result<()> {
-        let (path, body, done) = match self {
+        match self {
             Self::Add { name, webhook, ntfy, events, secret_stdin } => {
                 let kind = if ntfy.is_some() { NotifierKind::Ntfy } else { NotifierKind::Webhook };
-                let secret =
-                    secret_stdin.then(|| super::run::text_or_stdin("-".into())).transpose()?;
-                (
-                    "notifiers".into(),
-                    json!(NewNotifier {
-                        name,
-                        kind,
-                        url: ntfy.or(webhook).unwrap_or_default(),
-                        secret,
-                        events
-                    }),
-                    "Added",
-                )
+                let url = ntfy.or(webhook).unwrap_or_default();
+                let secret = if secret_stdin { Some(text_or_stdin("-".into())?) } else { None };
+                let new = NewNotifier { name, kind, url, secret, events };
+                let notifier: Notifier = client.post("notifiers", &new).await?;
+                format.print(&notifier, |it| out!("Added {}.", it.name))
             }
             Self::Test { name } => {
-                (format!("notifiers/{name}/test"), json!({}), "Delivered a test to")
+                let notifier: Notifier =
+                    client.post(&format!("notifiers/{name}/test"), &json!({})).await?;
+                format.print(&notifier, |it| out!("Delivered a test to {}.", it.name))
             }
-            Self::Remove { name } => (format!("notifiers/{name}/remove"), json!({}), "Removed"),
+            Self::Remove { name } => {
+                let notifier: Notifier =
+                    client.post(&format!("notifiers/{name}/remove"), &json!({})).await?;
+                format.print(&notifier, |it| out!("Removed {}.", it.name))
+            }
             Self::List => {
                 let row = |it: &Notifier| {
                     let events =
@@ -223,17 +236,18 @@ impl NotifyAction {
                     ]
                 };
                 let notifiers: Vec<Notifier> = client.get("notifiers").await?;
-                return format.print(&notifiers, |all| {
-                    output::headed(["NAME", "HOST", "EVENTS", "LAST ERROR"], all.iter().map(row))
-                });
+                format.print(&notifiers, |all| {
+                    output::table_with_headings(
+                        ["NAME", "HOST", "EVENTS", "LAST ERROR"],
+                        all.iter().map(row),
+                    )
+                })
             }
-        };
-        format
-            .print(&client.post::<Notifier>(&path, &body).await?, |it| out!("{done} {}.", it.name))
+        }
     }
 }
 
-fn draw_code(url: &str) -> Result<()> {
+fn print_qr_code(url: &str) -> Result<()> {
     let is_local = url::Url::parse(url)?
         .host_str()
         .is_some_and(|host| ["localhost", "127.0.0.1", "[::1]"].contains(&host));

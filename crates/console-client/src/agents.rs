@@ -26,16 +26,16 @@ use crate::{
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
-    /// Save a runtime and its settings under a name, and bind skills to it
+    /// Manage named agents: a runtime and its settings, saved under a name, with skills and memory
     Agent {
         #[command(subcommand)]
         action: Action,
         #[command(flatten)]
         format: Format,
     },
-    /// List the skills in a machine's repositories, and the agents that they are bound to
+    /// List the skills in a machine's repositories, and the named agents that they are bound to
     Skills {
-        /// Its name or id
+        /// The machine's name or id
         machine: String,
         #[command(flatten)]
         format: Format,
@@ -44,46 +44,56 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum Action {
-    /// Save one, for `console run --agent`
+    /// Save a named agent, for use with `console run --agent`
     Add {
+        /// A name for the agent
         name: Id,
-        /// Such as claude or codex
+        /// The runtime to use, such as claude or codex
         #[arg(long, value_name = "NAME")]
         runtime: String,
-        /// As the runtime names it
+        /// The model to use, as the runtime names it
         #[arg(long)]
         model: Option<String>,
-        /// Add this to the runtime's system prompt
+        /// Add this text to the runtime's system prompt
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
         system_prompt: Option<String>,
-        /// Read the system prompt from a file
+        /// Add this file's text to the runtime's system prompt
         #[arg(long, value_name = "FILE", conflicts_with = "system_prompt")]
         system_prompt_file: Option<PathBuf>,
-        /// read_only, workspace_write or full_access [default: read_only]
+        /// How much its jobs may change: read_only, workspace_write or full_access [default:
+        /// read_only]
         #[arg(long, value_name = "P")]
         permission: Option<Permission>,
-        /// Replace all the settings of an agent of this name, and keep its skills and memory
+        /// If an agent has this name already, replace all its settings, and keep its skills and
+        /// memory
         #[arg(long)]
         replace: bool,
     },
-    /// List them
+    /// List the named agents
     List,
-    /// Show one, with its skills on each machine
-    Show { name: Id },
-    /// Remove one and its bindings. Its memory stays on each machine.
-    Remove { name: Id },
-    /// Give one some of a machine's skills
+    /// Show a named agent's settings, and its skills on each machine
+    Show {
+        /// The agent's name
+        name: Id,
+    },
+    /// Remove a named agent and unbind its skills. Its memory stays on each machine.
+    Remove {
+        /// The agent's name
+        name: Id,
+    },
+    /// Give a named agent some of a machine's skills
     Bind(Skills),
-    /// Take them away again
+    /// Take skills on a machine away from a named agent
     Unbind(Skills),
 }
 
 #[derive(Args)]
 pub struct Skills {
+    /// The agent's name
     name: Id,
-    /// Its name or id. It may be offline.
+    /// The machine's name or id. The machine may be offline.
     machine: String,
-    /// As `console skills` lists them
+    /// The skills, as `console skills` lists them
     #[arg(required = true, value_name = "REPO/SKILL")]
     skills: Vec<String>,
 }
@@ -113,12 +123,12 @@ impl Action {
                     system_prompt_file.as_deref().map(run::read).transpose()?.or(system_prompt);
                 let new = NewAgent { name, runtime, model, system_prompt, permission, replace };
                 let agent: Agent = client.post("agents", &new).await?;
-                say_if_unknown(client, &agent.runtime).await?;
+                warn_if_unknown_runtime(client, &agent.runtime).await?;
                 format.print(&agent, |it| out!("Saved {}.", it.name))
             }
             Self::List => format.print(&client.get::<Vec<Agent>>("agents").await?, |all| {
                 let heads = ["NAME", "RUNTIME", "MODEL", "PERMISSION", "SYSTEM PROMPT"];
-                output::headed(heads, all.iter().map(row))
+                output::table_with_headings(heads, all.iter().map(row))
             }),
             Self::Show { name } => {
                 format.print(&client.get(&format!("agents/{name}")).await?, show)
@@ -140,8 +150,9 @@ impl Action {
     }
 }
 
-/// It is no error, since a machine can define a runtime of its own, and be paired later.
-async fn say_if_unknown(client: &mut Client, runtime: &str) -> Result<()> {
+/// Warns if no machine has the runtime. That is not an error, because a machine that defines it
+/// may be paired later.
+async fn warn_if_unknown_runtime(client: &mut Client, runtime: &str) -> Result<()> {
     if BUILT_IN_RUNTIMES.contains(&runtime) {
         return Ok(());
     }
@@ -166,7 +177,7 @@ async fn change_bindings(
 ) -> Result<()> {
     let machine: Machine = client.get(&format!("machines/{}", escape(key))).await?;
     let bindings: MachineBindings = client.post(&route(key), change).await?;
-    say_if_undelivered(&machine, &bindings);
+    warn_if_undelivered(&machine, &bindings);
     let agent: Id = change.agent.as_str().to_lowercase().parse()?;
     format.print(&bindings, |it| {
         out!("The skills of {agent} on {}: {}", machine.name, paths(it.skills_of(&agent)))
@@ -186,7 +197,7 @@ async fn list_skills(client: &mut Client, key: &str, format: Format) -> Result<(
         None
     };
     let bindings: MachineBindings = client.get(&route(key)).await?;
-    say_if_undelivered(&machine, &bindings);
+    warn_if_undelivered(&machine, &bindings);
     if inventory.as_ref().is_some_and(|it| it.truncated) {
         note!("{} has more skills than these", machine.name);
     }
@@ -195,7 +206,7 @@ async fn list_skills(client: &mut Client, key: &str, format: Format) -> Result<(
     })
 }
 
-/// With no inventory, or only a part, nobody knows whether a bound skill is missing.
+/// Prints a table of skills. A bound skill is marked as missing only if the inventory is complete.
 fn print_skills(inventory: Option<&Inventory>, bindings: &MachineBindings) -> Result<()> {
     let unlisted =
         if inventory.is_some_and(|it| !it.truncated) { "missing: not on the machine" } else { "" };
@@ -218,10 +229,10 @@ fn print_skills(inventory: Option<&Inventory>, bindings: &MachineBindings) -> Re
     let rows = rows
         .into_iter()
         .map(|(skill, (agents, about))| [skill_path(skill), agents.join(","), about]);
-    output::headed(["SKILL", "BOUND TO", "DESCRIPTION"], rows)
+    output::table_with_headings(["SKILL", "BOUND TO", "DESCRIPTION"], rows)
 }
 
-fn say_if_undelivered(machine: &Machine, bindings: &MachineBindings) {
+fn warn_if_undelivered(machine: &Machine, bindings: &MachineBindings) {
     if let Some(why) = &bindings.refusal {
         note!("{} gets an agent's skills only with each job: {why}", machine.name);
     } else if !bindings.delivered && !machine.online {

@@ -11,8 +11,9 @@ use anyhow::{Result, ensure};
 
 use crate::client::{Client, escape};
 
-/// Makes a job an agent's here and not at the console, so that a signature can cover all of it.
-/// The signer is told what the console has added, since a signature is there to distrust it.
+/// Adds a named agent's settings and skills to a job. The console normally does this, but a
+/// signature must cover the whole job. The additions are printed, because they come from the
+/// console, which a signer does not trust.
 pub async fn apply(
     client: &mut Client,
     name: &Id,
@@ -35,10 +36,9 @@ pub async fn apply(
         spec.permission.unwrap_or(Permission::ReadOnly),
         paths(skills)
     );
-    spec.system_prompt
-        .iter()
-        .flat_map(|it| it.lines())
-        .for_each(|line| note!("system prompt: {line}"));
+    for line in spec.system_prompt.as_deref().unwrap_or_default().lines() {
+        note!("system prompt: {line}");
+    }
     Ok(spec)
 }
 

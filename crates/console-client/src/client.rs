@@ -1,3 +1,5 @@
+//! Finding the console, and calling its HTTP API.
+
 use std::{path::PathBuf, time::Duration};
 
 use ac_config::{Access, Folders};
@@ -12,8 +14,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep, timeout};
 
 /// Longer than the console ever holds an answer or leaves a stream silent.
-const SILENCE: Duration = Duration::from_secs(50);
-/// How long a command that waits for a job rides out a console that has gone away.
+const READ_TIMEOUT: Duration = Duration::from_secs(50);
+/// How long a command that waits for a job keeps retrying an unreachable console.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// A local console may renew its certificate just after its fingerprint was read.
 const RENEWAL_RETRIES: u32 = 3;
@@ -46,7 +48,7 @@ pub enum Unreachable {
 }
 
 impl Client {
-    /// Fails at once if there is no console.
+    /// Connects to the console at `AC_CONSOLE_URL`, or else to the local one.
     pub async fn connect() -> Result<Self> {
         Ok(Self {
             connection: Some(Connected::new(variable("AC_CONSOLE_URL")).await?),
@@ -74,7 +76,12 @@ impl Client {
     }
 
     /// Sends a request and gives the body of its successful answer.
-    pub async fn open(&mut self, method: Method, path: &str, body: Bytes) -> Result<Incoming> {
+    pub(crate) async fn open(
+        &mut self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+    ) -> Result<Incoming> {
         let mut connected = match self.connection.take() {
             Some(connected) => connected,
             None => Connected::new(variable("AC_CONSOLE_URL")).await?,
@@ -85,29 +92,32 @@ impl Client {
             header::ACCEPT,
             format!("{}; {}, */*", record::MEDIA_TYPE, record::WITH_CURSORS),
         );
-        let (head, body) = patiently(connected.connection.send(request, body)).await?.into_parts();
+        let (head, body) =
+            with_read_timeout(connected.connection.send(request, body)).await?.into_parts();
         self.connection = Some(connected);
         if head.status.is_success() {
             self.outage = None;
             return Ok(body);
         }
         Err(
-            match DialError::unexpected(&head, &patiently(read_body(body, MAX_ANSWER_BYTES)).await?)
-            {
+            match DialError::unexpected(
+                &head,
+                &with_read_timeout(read_body(body, MAX_ANSWER_BYTES)).await?,
+            ) {
                 DialError::Refused(fault) if fault.code != ErrorCode::Internal => fault.into(),
                 error => Unreachable::from(error).into(),
             },
         )
     }
 
-    /// Repeats an attempt, which must be safe to repeat, while the console is unreachable.
-    pub async fn persist<T>(
+    /// Retries `attempt`, which must be idempotent, while the console is unreachable.
+    pub(crate) async fn with_retries<T>(
         &mut self,
         mut attempt: impl AsyncFnMut(&mut Self) -> Result<T>,
     ) -> Result<T> {
         loop {
             let error = match attempt(self).await {
-                Err(error) if error.downcast_ref().is_some_and(Unreachable::may_pass) => error,
+                Err(error) if error.downcast_ref().is_some_and(Unreachable::is_transient) => error,
                 result => return result,
             };
             self.connection = None;
@@ -125,7 +135,7 @@ impl Client {
 
 impl Unreachable {
     /// Whether a console that is restarting would look like this.
-    fn may_pass(&self) -> bool {
+    fn is_transient(&self) -> bool {
         match self {
             Self::Dial(DialError::OtherServer { status } | DialError::Proxy { status, .. }) => {
                 status.is_server_error()
@@ -155,21 +165,21 @@ impl Connected {
     }
 }
 
-/// Bounds one wait on the console.
-pub async fn patiently<T>(
+/// Fails one read from the console if it takes too long.
+pub(crate) async fn with_read_timeout<T>(
     wait: impl Future<Output = Result<T, DialError>>,
 ) -> Result<T, Unreachable> {
-    Ok(timeout(SILENCE, wait).await.map_err(|_| DialError::Timeout(SILENCE))??)
+    Ok(timeout(READ_TIMEOUT, wait).await.map_err(|_| DialError::Timeout(READ_TIMEOUT))??)
 }
 
-/// Makes a name one segment of a path, or one value in a query.
-pub fn escape(name: &str) -> String {
+/// Percent-encodes a name for use as a path segment or a query value.
+pub(crate) fn escape(name: &str) -> String {
     url::form_urlencoded::byte_serialize(name.trim().as_bytes())
         .collect::<String>()
         .replace('+', "%20")
 }
 
-/// How to reach the console on this machine, which is trusted by the certificate that it named.
+/// Returns the local console's URL, pinned to the fingerprint that the console recorded.
 pub fn local_access(console: &LocalConsole) -> Result<Access> {
     let pin = console
         .address
@@ -224,6 +234,6 @@ fn variable(name: &str) -> Option<String> {
 }
 
 async fn read_json<T: DeserializeOwned>(body: Incoming) -> Result<T> {
-    serde_json::from_slice(&patiently(read_body(body, MAX_ANSWER_BYTES)).await?)
+    serde_json::from_slice(&with_read_timeout(read_body(body, MAX_ANSWER_BYTES)).await?)
         .context("the answer is not a console's; check AC_CONSOLE_URL")
 }

@@ -16,7 +16,7 @@ use ac_protocol::{
 use ac_terminal::{
     answer::{Answer, Decided},
     note, out, output,
-    output::{Closed, Format},
+    output::{Format, WriteError},
     reports,
 };
 use anyhow::{Context, Result};
@@ -25,84 +25,91 @@ use serde_json::{Value, json};
 
 use crate::{
     client::Client,
-    requests::{Delivery, Target},
+    requests::{MachineRequest, RequestOptions},
     run::text_or_stdin,
 };
 
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
-    /// Give a running coding job a follow-up
+    /// Send a follow-up message to a running coding job
     Send {
+        /// The job's id
         job: Id,
-        /// Or - to read it from stdin
+        /// The message, or - to read it from stdin
         text: String,
         #[command(flatten)]
-        asking: Asking,
+        args: JobRequestArgs,
     },
-    /// List the approvals that await an answer
+    /// List the approvals that are waiting for an answer
     Approvals(Format),
-    /// Allow or deny what a coding job asks
+    /// Allow or deny a coding job's request, or answer its question
     Answer {
         #[command(flatten)]
         answer: Answer,
         #[command(flatten)]
-        asking: Asking,
+        args: JobRequestArgs,
     },
     /// Print what a job changed, as a patch for `git apply`
     Diff {
+        /// The job's id
         job: Id,
-        /// Only list the files
+        /// List only the changed files, with the number of lines added and removed
         #[arg(long)]
         stat: bool,
         #[command(flatten)]
-        asking: Asking,
+        args: JobRequestArgs,
     },
-    /// Fetch a file from a job's folder
+    /// Download a file from a job's folder
     Artifact {
+        /// The job's id
         job: Id,
-        /// From the top of that folder
+        /// The file's path, relative to the job's folder
         path: String,
-        /// Write it here [default: stdout]
+        /// Write to this file [default: stdout]
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
         #[command(flatten)]
-        asking: Asking,
+        args: JobRequestArgs,
     },
     /// Commit a job's worktree, push its branch, and open a pull request
     Pr {
+        /// The job's id
         job: Id,
-        /// [default: the start of the first prompt]
+        /// The pull request's title [default: the start of the first prompt]
         #[arg(long)]
         title: Option<String>,
-        /// Or - to read it from stdin [default: the job's final answer]
+        /// The pull request's description, or - to read it from stdin [default: the job's final
+        /// answer]
         #[arg(long)]
         body: Option<String>,
-        /// The branch to merge into [default: the one that the worktree began from]
+        /// The branch to merge into [default: the one that the worktree started from]
         #[arg(long, value_name = "BRANCH")]
         base: Option<String>,
-        /// Open it as a draft
+        /// Open the pull request as a draft
         #[arg(long)]
         draft: bool,
         #[command(flatten)]
-        asking: Asking,
+        args: JobRequestArgs,
     },
     /// List a machine's coding runtimes, with their versions and models
     Runtimes {
         #[command(flatten)]
-        target: Target,
-        /// Have the machine examine them again
+        request: MachineRequest,
+        /// Make the machine check its runtimes again first
         #[arg(long)]
         refresh: bool,
         #[command(flatten)]
         format: Format,
     },
-    /// List a runtime's sessions in a repository, for `console run --session`
+    /// List a runtime's sessions in a repository, for use with `console run --session`
     Sessions {
         #[command(flatten)]
-        target: Target,
+        request: MachineRequest,
+        /// The repository's name on the machine
         #[arg(long, value_name = "NAME")]
         repo: String,
+        /// The runtime whose sessions to list, such as claude or codex
         #[arg(long, value_name = "NAME")]
         runtime: String,
         #[command(flatten)]
@@ -111,16 +118,16 @@ pub enum Command {
     /// List the worktrees that jobs have left on a machine
     Worktrees {
         #[command(flatten)]
-        target: Target,
+        request: MachineRequest,
         #[command(flatten)]
         format: Format,
     },
 }
 
 #[derive(Args)]
-pub struct Asking {
+pub struct JobRequestArgs {
     #[command(flatten)]
-    delivery: Delivery,
+    request_options: RequestOptions,
     #[command(flatten)]
     format: Format,
 }
@@ -128,22 +135,22 @@ pub struct Asking {
 impl Command {
     pub async fn run(self, client: &mut Client) -> Result<()> {
         match self {
-            Self::Send { job, text, asking } => {
+            Self::Send { job, text, args } => {
                 let follow_up = FollowUp::new(job.clone(), text_or_stdin(text)?);
-                let (_, target) = asking.find(client, &job).await?;
-                let answer: JobAnswer = target.call(client, coding::SEND, &follow_up).await?;
-                asking.format.print(&answer.job, |job| out!("Sent to {}.", job.id))
+                let (_, request) = args.find(client, &job).await?;
+                let answer: JobAnswer = request.call(client, coding::SEND, &follow_up).await?;
+                args.format.print(&answer.job, |job| out!("Sent to {}.", job.id))
             }
             Self::Approvals(format) => list_approvals(client, format).await,
-            Self::Answer { answer, asking } => {
-                let (job, target) = asking.find(client, &answer.job).await?;
-                asking.format.print(
-                    &target.call(client, coding::ANSWER, &answer.verdict(&job)?).await?,
-                    Decided::say,
+            Self::Answer { answer, args } => {
+                let (job, request) = args.find(client, &answer.job).await?;
+                args.format.print(
+                    &request.call(client, coding::ANSWER, &answer.verdict(&job)?).await?,
+                    Decided::print,
                 )
             }
-            Self::Diff { job, stat, asking } => {
-                let (found, target) = asking.find(client, &job).await?;
+            Self::Diff { job, stat, args } => {
+                let (found, request) = args.find(client, &job).await?;
                 if let Some(diff) = found.diff.as_ref().filter(|diff| !diff.left_out.is_empty()) {
                     note!("the patch lacks the content of {}", diff.left_out.join(", "));
                 }
@@ -151,47 +158,42 @@ impl Command {
                     .diff
                     .filter(|diff| stat && (diff.error.is_none() || diff.file_count > 0))
                 {
-                    Some(diff) => asking.format.print(&diff, |diff| {
+                    Some(diff) => args.format.print(&diff, |diff| {
                         output::table(diff.files.iter().map(|it| {
                             [format!("+{}", it.added), format!("-{}", it.removed), it.path.clone()]
                         }))?;
                         let more = diff.file_count.saturating_sub(diff.files.len() as u64);
                         if more > 0 { out!("and {more} more") } else { Ok(()) }
                     }),
-                    None => asking.deliver(
-                        &target.call(client, coding::DIFF, &JobRef::new(job)).await?,
+                    None => args.write_content(
+                        &request.call(client, coding::DIFF, &JobRef::new(job)).await?,
                         None,
                     ),
                 }
             }
-            Self::Artifact { job, path, output, asking } => {
-                let (_, target) = asking.find(client, &job).await?;
-                asking.deliver(
-                    &target
+            Self::Artifact { job, path, output, args } => {
+                let (_, request) = args.find(client, &job).await?;
+                args.write_content(
+                    &request
                         .call(client, coding::ARTIFACT, &json!({ "id": job, "path": path }))
                         .await?,
                     output,
                 )
             }
-            Self::Pr { job, title, body, base, draft, asking } => {
+            Self::Pr { job, title, body, base, draft, args } => {
                 let body = body.map(text_or_stdin).transpose()?;
                 let input = json!({ "id": job, "title": title, "body": body, "base": base, "draft": draft });
-                let published: Value = asking
-                    .find(client, &job)
-                    .await?
-                    .1
-                    .call(client, coding::PUBLISH, &input)
-                    .await?;
+                let published: Value =
+                    args.find(client, &job).await?.1.call(client, coding::PUBLISH, &input).await?;
                 if published["created"] == false {
                     note!("the branch had a pull request already, which is now up to date");
                 }
-                asking
-                    .format
+                args.format
                     .print(&published, |it| out!("{}", it["url"].as_str().unwrap_or_default()))
             }
-            Self::Runtimes { target, refresh, format } => {
+            Self::Runtimes { request, refresh, format } => {
                 let Runtimes { runtimes, .. } =
-                    target.call(client, "runtimes.list", &json!({ "refresh": refresh })).await?;
+                    request.call(client, "runtimes.list", &json!({ "refresh": refresh })).await?;
                 let row = |it: &Runtime| {
                     let models = it.problem.as_ref().map_or_else(
                         || it.models.join(", "),
@@ -204,13 +206,16 @@ impl Command {
                     ]
                 };
                 format.print(&runtimes, |all| {
-                    output::headed(["RUNTIME", "VERSION", "MODELS"], all.iter().map(row))
+                    output::table_with_headings(
+                        ["RUNTIME", "VERSION", "MODELS"],
+                        all.iter().map(row),
+                    )
                 })
             }
-            Self::Sessions { target, repo, runtime, format } => {
+            Self::Sessions { request, repo, runtime, format } => {
                 let input = json!({ "repo": repo, "runtime": runtime.trim().to_lowercase() });
                 let Sessions { sessions, .. } =
-                    target.call(client, "sessions.list", &input).await?;
+                    request.call(client, "sessions.list", &input).await?;
                 let row = |it: &Session| {
                     [
                         it.id.clone(),
@@ -219,25 +224,31 @@ impl Command {
                     ]
                 };
                 format.print(&sessions, |all| {
-                    output::headed(["SESSION", "UPDATED", "TITLE"], all.iter().map(row))
+                    output::table_with_headings(
+                        ["SESSION", "UPDATED", "TITLE"],
+                        all.iter().map(row),
+                    )
                 })
             }
-            Self::Worktrees { target, format } => reports::print_worktrees(
-                &target.call(client, reports::LIST_WORKTREES, &json!({})).await?,
+            Self::Worktrees { request, format } => reports::print_worktrees(
+                &request.call(client, reports::LIST_WORKTREES, &json!({})).await?,
                 format,
             ),
         }
     }
 }
 
-impl Asking {
-    /// A job, and the way to its machine.
-    async fn find(&self, client: &mut Client, job: &Id) -> Result<(Job, Target)> {
+impl JobRequestArgs {
+    /// Looks up a job, and prepares a request to its machine.
+    async fn find(&self, client: &mut Client, job: &Id) -> Result<(Job, MachineRequest)> {
         let JobView { job, machine_name, .. } = client.get(&format!("jobs/{job}")).await?;
-        Ok((job, Target { machine: machine_name, delivery: self.delivery.clone() }))
+        Ok((
+            job,
+            MachineRequest { machine: machine_name, request_options: self.request_options.clone() },
+        ))
     }
 
-    fn deliver(&self, content: &Content, file: Option<PathBuf>) -> Result<()> {
+    fn write_content(&self, content: &Content, file: Option<PathBuf>) -> Result<()> {
         if content.masked {
             note!("a secret in it is masked, so it differs from what is on the machine");
         }
@@ -248,7 +259,7 @@ impl Asking {
             None if io::stdout().is_terminal() => String::from_utf8_lossy(&content.data)
                 .lines()
                 .try_for_each(|line| out!("{}", line.replace('\t', "    "))),
-            None => Ok(io::stdout().write_all(&content.data).map_err(Closed)?),
+            None => Ok(io::stdout().write_all(&content.data).map_err(WriteError)?),
         }
     }
 }
@@ -275,6 +286,7 @@ async fn list_approvals(client: &mut Client, format: Format) -> Result<()> {
             output::one_line(&it.title),
         ]
     });
-    format
-        .print(&entries, |_| output::headed(["JOB", "APPROVAL", "MACHINE", "UNTIL", "ASKS"], rows))
+    format.print(&entries, |_| {
+        output::table_with_headings(["JOB", "APPROVAL", "MACHINE", "UNTIL", "ASKS"], rows)
+    })
 }

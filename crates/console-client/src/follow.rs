@@ -20,12 +20,12 @@ use http_body_util::BodyExt;
 use hyper::Method;
 use tokio::{sync::watch, time::Instant};
 
-use crate::client::{Client, Unreachable, patiently};
+use crate::client::{Client, Unreachable, with_read_timeout};
 
-/// Every job is queued for a moment, which is not worth a word.
-const NOTABLE_QUEUEING: Duration = Duration::from_secs(5);
+/// Every job is queued for a moment, so only a longer wait is reported.
+const QUEUE_NOTICE_DELAY: Duration = Duration::from_secs(5);
 
-struct Reader<'a> {
+struct LogReader<'a> {
     job: &'a Id,
     follow: bool,
     /// Where the last whole batch ended.
@@ -33,11 +33,11 @@ struct Reader<'a> {
     /// Events that have been shown since.
     shown: u64,
     began: Instant,
-    situation: Option<String>,
+    wait_reason: Option<String>,
     viewer: Viewer,
-    asking: Option<Approval>,
-    asked: Option<Id>,
-    /// For someone at a terminal, who is asked.
+    pending_approval: Option<Approval>,
+    prompted: Option<Id>,
+    /// Passes approvals to the keyboard reader, in an interactive run.
     waiting: Option<watch::Sender<Option<Approval>>>,
 }
 
@@ -47,36 +47,35 @@ pub struct Ended {
     pub code: u8,
 }
 
-/// `waiting` is kept told of the first approval that waits.
+/// Shows a job's log until the job ends. Sends the first waiting approval to `waiting`.
 pub async fn until_ended(
     client: &mut Client,
     job: &Id,
     viewer: Viewer,
     waiting: Option<watch::Sender<Option<Approval>>>,
 ) -> Result<Ended> {
-    let mut reader = Reader { waiting, ..Reader::new(job, true, viewer) };
-    let job = client.persist(async |client| reader.read(client).await).await?;
-    Ok(Ended { code: reader.viewer.conclude(&job)?, job })
+    let mut reader = LogReader { waiting, ..LogReader::new(job, true, viewer) };
+    let job = client.with_retries(async |client| reader.read(client).await).await?;
+    Ok(Ended { code: reader.viewer.finish(&job)?, job })
 }
 
-/// Gives the code to exit with.
+/// Shows the log that a job has so far, and returns the code to exit with.
 pub async fn so_far(client: &mut Client, job: &Id, viewer: Viewer) -> Result<u8> {
-    let mut reader = Reader::new(job, false, viewer);
+    let mut reader = LogReader::new(job, false, viewer);
     let job = reader.read(client).await?;
-    Ok(reader.viewer.conclude_so_far(&job)?)
+    Ok(reader.viewer.finish_without_waiting(&job)?)
 }
 
 /// Why nothing is coming from a job that has not ended, if there is a reason.
-pub fn situation(view: &JobView) -> Option<String> {
+pub fn wait_reason(view: &JobView) -> Option<String> {
     let machine = &view.machine_name;
     match (view.machine_state, view.wait_until) {
         _ if view.job.status.is_final() => None,
         (MachineState::Online, _) if view.held => Some(waiting_for_room(machine)),
-(MachineState::Online, _) if view.job.awaiting_approval => Some(format!(
+        (MachineState::Online, _) if view.job.awaiting_approval => Some(format!(
             "{machine} cannot confine this job, so it waits for `ac-agent jobs approve {}` there",
             view.job.id
         )),
-
         (MachineState::Online, _) => view.job.blocked_by.as_ref().map(|other| {
             format!("the job waits for job {other}, which writes in the same checkout; --worktree would give it its own")
         }),
@@ -98,7 +97,7 @@ pub fn waiting_for_room(machine: &str) -> String {
     format!("{machine} is full or draining, so this waits in the console until there is room")
 }
 
-impl<'a> Reader<'a> {
+impl<'a> LogReader<'a> {
     fn new(job: &'a Id, follow: bool, viewer: Viewer) -> Self {
         Self {
             job,
@@ -106,11 +105,11 @@ impl<'a> Reader<'a> {
             cursor: None,
             shown: 0,
             began: Instant::now(),
-            situation: None,
+            wait_reason: None,
             viewer,
             waiting: None,
-            asking: None,
-            asked: None,
+            pending_approval: None,
+            prompted: None,
         }
     }
 
@@ -120,7 +119,9 @@ impl<'a> Reader<'a> {
             format!("jobs/{}/events?after={}&follow={}{cursor}", self.job, self.shown, self.follow);
         let mut body = client.open(Method::GET, &path, Bytes::new()).await?;
         let mut unread = BytesMut::new();
-        while let Some(frame) = patiently(async { Ok(body.frame().await.transpose()?) }).await? {
+        while let Some(frame) =
+            with_read_timeout(async { Ok(body.frame().await.transpose()?) }).await?
+        {
             unread.extend_from_slice(&frame.into_data().unwrap_or_default());
             while let Some(record) = Record::take(&mut unread) {
                 if record.is(record::CURSOR) {
@@ -131,7 +132,7 @@ impl<'a> Reader<'a> {
                 } else if !record.is(record::JOB) {
                     self.viewer.show(&record.kind, &record.data)?;
                     self.shown += 1;
-                    self.ask();
+                    self.prompt();
                 } else if let Some(job) = self.on_job(serde_json::from_slice(&record.data)?)? {
                     return Ok(job);
                 }
@@ -145,11 +146,11 @@ impl<'a> Reader<'a> {
     }
 
     /// Asks for the first approval that waits, once, and not before its event has been shown.
-    fn ask(&mut self) {
-        let due = self.asking.as_ref().filter(|it| self.viewer.has_shown(&it.id));
-        if due.map(|it| &it.id) != self.asked.as_ref() {
-            self.asked = due.map(|it| it.id.clone());
-            match (&self.waiting, &self.asked) {
+    fn prompt(&mut self) {
+        let due = self.pending_approval.as_ref().filter(|it| self.viewer.has_shown(&it.id));
+        if due.map(|it| &it.id) != self.prompted.as_ref() {
+            self.prompted = due.map(|it| it.id.clone());
+            match (&self.waiting, &self.prompted) {
                 (Some(waiting), _) => drop(waiting.send_replace(due.cloned())),
                 (None, Some(id)) => note!(
                     "to go on, run `ac-agent console answer {} {id} --allow`, or with --deny",
@@ -165,18 +166,22 @@ impl<'a> Reader<'a> {
         if view.job.status.is_final() || !self.follow {
             return Ok(Some(view.job));
         }
-        self.asking = view.job.conversation.as_ref().and_then(|it| it.waiting.first().cloned());
-        self.ask();
-        let queueing = view.job.status == Status::Queued && self.began.elapsed() > NOTABLE_QUEUEING;
-        let now = situation(&view).or_else(|| {
+        self.pending_approval =
+            view.job.conversation.as_ref().and_then(|it| it.waiting.first().cloned());
+        self.prompt();
+        let queueing =
+            view.job.status == Status::Queued && self.began.elapsed() > QUEUE_NOTICE_DELAY;
+        let current_reason = wait_reason(&view).or_else(|| {
             queueing.then(|| format!("the job is queued behind others on {}", view.machine_name))
         });
-        match &now {
-            Some(situation) if view.machine_state == MachineState::Revoked => bail!("{situation}"),
-            Some(situation) if now != self.situation => note!("{situation}"),
+        match &current_reason {
+            Some(wait_reason) if view.machine_state == MachineState::Revoked => {
+                bail!("{wait_reason}")
+            }
+            Some(wait_reason) if current_reason != self.wait_reason => note!("{wait_reason}"),
             _ => {}
         }
-        self.situation = now;
+        self.wait_reason = current_reason;
         Ok(None)
     }
 }

@@ -1,9 +1,11 @@
+//! Commands that list, show, cancel and rerun jobs, and print their logs.
+
 use std::process::ExitCode;
 
 use ac_console_api::{JobView, MachineState, Rerun};
 use ac_protocol::Id;
 use ac_terminal::{
-    note, out, output, output::Format, reports::say_cancelled, viewer::Viewer, watch,
+    job_summary, note, out, output, output::Format, reports::print_cancelled, viewer::Viewer,
 };
 use anyhow::Result;
 use clap::Subcommand;
@@ -17,42 +19,45 @@ use crate::{
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
-    /// List the newest jobs
+    /// List jobs, newest first
     Jobs {
-        /// Only this machine's
+        /// List only the jobs of the machine with this name or id
         #[arg(long)]
         machine: Option<String>,
-        /// Only those with this status, such as running or failed
+        /// List only jobs with this status, such as running or failed
         #[arg(long)]
         status: Option<String>,
-        /// Only those with this in their id, command, prompt or repository
+        /// List only jobs with this text in their id, command, prompt or repository
         #[arg(long, value_name = "TEXT")]
         search: Option<String>,
-        /// Only those older than this one
+        /// List only jobs that are older than this job
         #[arg(long, value_name = "JOB")]
         before: Option<String>,
-        /// How many
+        /// The most jobs to list
         #[arg(long, default_value_t = 50)]
         limit: u32,
         #[command(flatten)]
         format: Format,
     },
-    /// Show one job
+    /// Show a job's status and details
     Job {
+        /// The job's id
         job: Id,
         #[command(flatten)]
         format: Format,
     },
     /// Stop a job and all of its processes
     Cancel {
+        /// The job's id
         job: Id,
         #[command(flatten)]
         format: Format,
     },
-    /// Start the same job again on its machine, and print the new one's id
+    /// Run a job again on the same machine, and print the new job's id
     Rerun {
+        /// The id of the job to repeat
         job: Id,
-        /// The new job's [default: random]
+        /// An id for the new job [default: random]
         #[arg(long)]
         id: Option<Id>,
         #[command(flatten)]
@@ -60,8 +65,9 @@ pub enum Command {
     },
     /// Print a job's output
     Logs {
+        /// The job's id
         job: Id,
-        /// Go on until the job ends, and exit with its code
+        /// Keep printing until the job ends, and exit with its code
         #[arg(short, long)]
         follow: bool,
         #[command(flatten)]
@@ -93,7 +99,7 @@ impl Command {
                 if !view.job.status.is_final() && view.machine_state != MachineState::Online {
                     note!("{} is not connected, and will be told when it is", view.machine_name);
                 }
-                format.print(&view, |view| say_cancelled(&view.job))?;
+                format.print(&view, |view| print_cancelled(&view.job))?;
             }
             Self::Rerun { job, id, format } => {
                 let view: JobView =
@@ -102,9 +108,10 @@ impl Command {
             }
             Self::Logs { job, follow, format } => {
                 let viewer = Viewer::new(format, None);
-                let code = match follow {
-                    true => follow::until_ended(client, &job, viewer, None).await?.code,
-                    false => follow::so_far(client, &job, viewer).await?,
+                let code = if follow {
+                    follow::until_ended(client, &job, viewer, None).await?.code
+                } else {
+                    follow::so_far(client, &job, viewer).await?
                 };
                 return Ok(code.into());
             }
@@ -121,9 +128,10 @@ fn list(jobs: &[JobView]) -> Result<()> {
     let with_machine = |[id, status, exit, created, command]: [String; 5], machine: &str| {
         [id, machine.into(), status, exit, created, command]
     };
-    let rows = jobs.iter().map(|view| with_machine(watch::row(&view.job), &view.machine_name));
+    let rows =
+        jobs.iter().map(|view| with_machine(job_summary::row(&view.job), &view.machine_name));
     output::table(
-        [with_machine(watch::COLUMNS.map(String::from), "MACHINE")].into_iter().chain(rows),
+        [with_machine(job_summary::COLUMNS.map(String::from), "MACHINE")].into_iter().chain(rows),
     )
 }
 
@@ -132,11 +140,11 @@ fn show(view: &JobView) -> Result<()> {
         ("machine", Some(view.machine_name.clone())),
         ("agent", view.agent.as_ref().map(Id::to_string)),
         ("by", view.started_by.clone()),
-        ("note", follow::situation(view)),
+        ("note", follow::wait_reason(view)),
         ("gaps", (view.gaps > 0).then(|| view.gaps.to_string())),
     ];
     output::table(
-        watch::details(&view.job)
+        job_summary::details(&view.job)
             .chain(extras.into_iter().filter_map(|(name, value)| Some([name.into(), value?]))),
     )
 }

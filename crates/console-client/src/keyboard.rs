@@ -1,5 +1,5 @@
-//! Steering a coding job from the terminal that shows it: a line answers the approval that waits,
-//! and is else a follow-up.
+//! Sending typed lines to a coding job. A line answers the waiting approval if there is one, and is
+//! otherwise a follow-up.
 
 use std::{convert::Infallible, io};
 
@@ -12,10 +12,10 @@ use anyhow::Result;
 use serde::de::IgnoredAny;
 use tokio::sync::{mpsc, watch};
 
-use crate::{client::Client, requests::Target};
+use crate::{client::Client, requests::MachineRequest};
 
-pub async fn steer(
-    target: &Target,
+pub async fn forward_input(
+    request: &MachineRequest,
     job: &Id,
     mut waiting: watch::Receiver<Option<Approval>>,
 ) -> Infallible {
@@ -29,12 +29,12 @@ pub async fn steer(
         tokio::select! {
             Ok(()) = waiting.changed() => {
                 asked.clone_from(&waiting.borrow_and_update());
-                asked.iter().for_each(ask);
+                prompt(asked.as_ref());
             }
             Some(line) = lines.recv() => {
-                match act(target, job, asked.as_ref(), line.trim()).await {
+                match send_line(request, job, asked.as_ref(), line.trim()).await {
                     Ok(true) => asked = None,
-                    Ok(false) => asked.iter().for_each(ask),
+                    Ok(false) => prompt(asked.as_ref()),
                     Err(error) => note!("{error:#}"),
                 }
             }
@@ -43,22 +43,28 @@ pub async fn steer(
     }
 }
 
-fn ask(approval: &Approval) {
+fn prompt(approval: Option<&Approval>) {
+    let Some(approval) = approval else { return };
     match approval.kind {
         ApprovalKind::Question => note!("type your answer to {}", approval.id),
         _ => note!("allow {}? Type y, n, or why not", approval.id),
     }
 }
 
-/// Says whether the line meant anything.
-async fn act(target: &Target, job: &Id, asked: Option<&Approval>, line: &str) -> Result<bool> {
+/// Sends a line as an answer or a follow-up. Returns false if the line is empty.
+async fn send_line(
+    request: &MachineRequest,
+    job: &Id,
+    asked: Option<&Approval>,
+    line: &str,
+) -> Result<bool> {
     if line.is_empty() {
         return Ok(false);
     }
-    let target = target.again();
+    let request = request.for_new_request();
     let client = &mut Client::connect().await?;
     let Some(approval) = asked else {
-        return target
+        return request
             .call(client, coding::SEND, &FollowUp::new(job.clone(), line.into()))
             .await
             .map(|IgnoredAny| true);
@@ -70,5 +76,5 @@ async fn act(target: &Target, job: &Id, asked: Option<&Approval>, line: &str) ->
         _ => (false, Some(line.into())),
     };
     let verdict = Verdict::new(job.clone(), approval.id.clone(), allow, text);
-    target.call(client, coding::ANSWER, &verdict).await.map(|IgnoredAny| true)
+    request.call(client, coding::ANSWER, &verdict).await.map(|IgnoredAny| true)
 }

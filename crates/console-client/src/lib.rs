@@ -1,21 +1,22 @@
 //! The commands that operate a console, on this machine or another, through its HTTP API.
 //!
-//! This crate knows the API's types and nothing of the console's server.
+//! This crate knows the API's types and nothing of the console's server. Its only background task
+//! is the thread that reads the keyboard during an interactive coding job.
 
 mod admin;
 mod agents;
-mod attend;
 mod bindings;
 pub mod client;
 mod coding;
 mod follow;
+mod foreground;
 mod jobs;
 mod keyboard;
 mod machines;
+mod maintenance;
 mod requests;
 mod run;
 mod signing;
-mod upkeep;
 mod usage;
 
 use std::process::ExitCode;
@@ -34,9 +35,9 @@ pub enum Command {
     Machines(machines::Command),
     /// Run a command or a coding agent on a machine, show its output, and exit with its code
     Run(Box<run::Run>),
-    /// Go on with a coding job that has ended, as a new job in the same session and folder
+    /// Continue a coding job that has ended, as a new job in the same session and folder
     Continue(Box<run::Continue>),
-    /// Call a verb on a machine, and print its answer
+    /// Call a verb on a machine, and print its answer as JSON
     Call(requests::Call),
     #[command(flatten)]
     Jobs(jobs::Command),
@@ -44,12 +45,12 @@ pub enum Command {
     Coding(coding::Command),
     #[command(flatten)]
     Agents(agents::Command),
-    /// Show the tokens and money that coding jobs have taken
+    /// Show how many model tokens coding jobs have used, and what they cost
     Usage(usage::Usage),
-    /// Have a machine refuse new jobs, and finish those that it has
-    Drain(upkeep::Drain),
-    /// Move a machine to another release, or those with some labels one after another
-    Upgrade(upkeep::Upgrade),
+    /// Make a machine refuse new jobs while it finishes those that it has
+    Drain(maintenance::Drain),
+    /// Upgrade one machine, or all the machines with a label, to another release
+    Upgrade(maintenance::Upgrade),
 }
 
 impl Command {

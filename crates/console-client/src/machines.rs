@@ -1,3 +1,5 @@
+//! Commands that pair, list, label and revoke machines, and change their grants.
+
 use std::{net::SocketAddr, time::Duration};
 
 use ac_console_api::{
@@ -18,79 +20,87 @@ use crate::{
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
-    /// Approve the machine that shows this code
+    /// Accept a machine's request to pair
     Approve {
-        /// In any letter case, with or without its hyphen
+        /// The code that `ac-agent pair` shows, in any letter case, with or without its hyphen
         #[arg(required = true)]
         code: Vec<String>,
         #[command(flatten)]
-        terms: Terms,
+        options: PairingOptions,
     },
-    /// Deny the machine that shows this code
+    /// Refuse a machine's request to pair
     Deny {
+        /// The code that `ac-agent pair` shows, in any letter case, with or without its hyphen
         #[arg(required = true)]
         code: Vec<String>,
         #[command(flatten)]
         format: Format,
     },
-    /// Print a token for `ac-agent pair --token-stdin`
+    /// Print an enrolment token, with which `ac-agent pair --token-stdin` pairs without a code
     Enrol {
-        /// How many machines it pairs
+        /// How many machines the token can pair
         #[arg(long, value_name = "N", default_value_t = 1)]
         uses: u32,
-        /// Make none, and void all that are still good
+        /// Revoke all enrolment tokens that are still valid, instead of creating one
         #[arg(long, conflicts_with_all = ["uses", "expires", "label"])]
         revoke_all: bool,
-        /// How long the token lasts [default: 1h]
+        /// How long the token lasts, such as 7d [default: 1h]
         #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
         expires: Option<Duration>,
         #[command(flatten)]
-        terms: Terms,
+        options: PairingOptions,
     },
-    /// List the machines
+    /// List the paired machines
     Machines {
-        /// Only those with this label
+        /// List only machines with this label
         #[arg(long, value_name = "LABEL")]
         label: Vec<String>,
         #[command(flatten)]
         format: Format,
     },
-    /// Give a machine another name
+    /// Rename a machine
     Rename {
+        /// The machine's name or id
         machine: String,
+        /// The new name
         name: String,
         #[command(flatten)]
         format: Format,
     },
-    /// Give a machine labels, by which `run` and `upgrade` can pick it
+    /// Add labels to a machine, by which `console run` and `console upgrade` can pick it
     Label {
+        /// The machine's name or id
         machine: String,
+        /// The labels, such as linux or gpu
         #[arg(required = true, value_name = "LABEL", value_delimiter = ',')]
         labels: Vec<String>,
-        /// Take them away instead
+        /// Remove the labels instead
         #[arg(long)]
         remove: bool,
         #[command(flatten)]
         format: Format,
     },
     /// Let a plugin use capabilities on a machine
-    Grant(Change),
-    /// Take capabilities away from a plugin
-    Ungrant(Change),
-    /// Print where a legacy console reaches a machine through this console
+    Grant(GrantArgs),
+    /// Take capabilities on a machine away from a plugin
+    Ungrant(GrantArgs),
+    /// Print the URL at which a legacy console can reach a machine through this console
     Relay {
+        /// The machine's name or id
         machine: String,
-        /// Give the machine a port of its own, for a console that takes no path, such as 0.0.0.0:8788
+        /// Also relay the machine at its own address, such as 0.0.0.0:8788, for a legacy console
+        /// that accepts no path in a URL
         #[arg(long, value_name = "ADDR")]
         listen: Option<SocketAddr>,
-        /// Close the machine's own port
+        /// Close the port that --listen opened
         #[arg(long, conflicts_with = "listen")]
         close: bool,
         #[command(flatten)]
         format: Format,
     },
-    /// Disconnect a machine and void its credential. Its history stays.
+    /// Disconnect a machine and revoke its credential. Its history stays.
     Revoke {
+        /// The machine's name or id
         machine: String,
         #[command(flatten)]
         format: Format,
@@ -98,17 +108,17 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Terms {
-    /// Grant this capability [default: all that the machine allows]
+pub struct PairingOptions {
+    /// Grant only this capability. Repeat the flag for more [default: all that the machine allows]
     #[arg(long, value_name = "CAPABILITY")]
     grant: Vec<String>,
     /// Give the machine this label
     #[arg(long, value_name = "LABEL", value_delimiter = ',')]
     label: Vec<String>,
-    /// Take this machine's place, with its name, grants and history
+    /// Replace this existing machine, and take over its name, grants and history
     #[arg(long, value_name = "MACHINE")]
     replace: Option<String>,
-    /// Add a new machine, even if this one was paired before
+    /// Add the machine as a new one, even if it was paired before
     #[arg(long, conflicts_with = "replace")]
     new: bool,
     #[command(flatten)]
@@ -116,11 +126,13 @@ pub struct Terms {
 }
 
 #[derive(Args)]
-pub struct Change {
+pub struct GrantArgs {
+    /// The machine's name or id
     machine: String,
+    /// The capabilities, such as agent.git.pull
     #[arg(required = true, value_name = "CAPABILITY")]
     capabilities: Vec<String>,
-    /// [default: console]
+    /// The plugin whose grants to change [default: console]
     #[arg(long, value_name = "ID")]
     plugin: Option<Id>,
     #[command(flatten)]
@@ -130,30 +142,30 @@ pub struct Change {
 impl Command {
     pub async fn run(self, client: &mut Client) -> Result<()> {
         match self {
-            Self::Approve { code, terms } => {
-                let applicant = client
+            Self::Approve { code, options } => {
+                let request = client
                     .post(
                         &format!("pairings/{}/approve", escape(&code.concat())),
-                        &terms.approval(),
+                        &options.approval(),
                     )
                     .await?;
-                terms.format.print(&applicant, |PairingRequest { name, os, address, .. }| {
+                options.format.print(&request, |PairingRequest { name, os, address, .. }| {
                     out!("Approved {name} ({os}, asking from {address}).")
                 })
             }
             Self::Deny { code, format } => {
-                let applicant = client
+                let request = client
                     .post(&format!("pairings/{}/deny", escape(&code.concat())), &json!({}))
                     .await?;
-                format.print(&applicant, |PairingRequest { name, .. }| out!("Denied {name}."))
+                format.print(&request, |PairingRequest { name, .. }| out!("Denied {name}."))
             }
-            Self::Enrol { revoke_all: true, terms, .. } => {
-                let voided: Count = client.post("enrolments/revoke", &json!({})).await?;
-                terms.format.print(&voided, |it| out!("Voided {} enrolment tokens.", it.count))
+            Self::Enrol { revoke_all: true, options, .. } => {
+                let revoked: Count = client.post("enrolments/revoke", &json!({})).await?;
+                options.format.print(&revoked, |it| out!("Voided {} enrolment tokens.", it.count))
             }
-            Self::Enrol { expires, uses, terms, .. } => {
+            Self::Enrol { expires, uses, options, .. } => {
                 let new = NewEnrolment {
-                    approval: terms.approval(),
+                    approval: options.approval(),
                     lifetime_ms: expires.map(millis),
                     uses: Some(uses),
                 };
@@ -161,7 +173,7 @@ impl Command {
                 let machines =
                     if uses == 1 { "one machine".into() } else { format!("{uses} machines") };
                 note!("this token pairs {machines}, until {}", output::time(enrolment.expires_at));
-                terms.format.print(&enrolment, |enrolment| out!("{}", enrolment.token))
+                options.format.print(&enrolment, |enrolment| out!("{}", enrolment.token))
             }
             Self::Machines { label, format } => {
                 format.print(&with_labels(client, &label).await?, |machines| list(machines, &label))
@@ -223,7 +235,7 @@ impl Command {
     }
 }
 
-impl Terms {
+impl PairingOptions {
     fn approval(&self) -> PairingApproval {
         let grant = Some(self.grant.clone()).filter(|grant| !grant.is_empty());
         PairingApproval {
@@ -236,15 +248,16 @@ impl Terms {
     }
 }
 
-impl Change {
+impl GrantArgs {
     async fn apply(self, client: &mut Client, granting: bool) -> Result<()> {
         let plugin = self.plugin.unwrap_or_else(Id::console_plugin);
-        let (add, remove) = if granting {
-            (self.capabilities, Vec::new())
+        let mut change =
+            GrantChange { plugin: Some(plugin.clone()), add: Vec::new(), remove: Vec::new() };
+        if granting {
+            change.add = self.capabilities;
         } else {
-            (Vec::new(), self.capabilities)
-        };
-        let change = GrantChange { plugin: Some(plugin.clone()), add, remove };
+            change.remove = self.capabilities;
+        }
         let machine: Machine =
             client.post(&format!("machines/{}/grants", escape(&self.machine)), &change).await?;
         let offered = &machine.profile.offer.capabilities;
@@ -283,31 +296,29 @@ fn list(machines: &[Machine], wanted: &[String]) -> Result<()> {
             format!("{} {}", profile.os, profile.arch),
             profile.version.clone(),
             Vec::from_iter(machine.labels.clone()).join(","),
-            remarks(profile),
+            notes(profile),
         ]
     };
-    output::headed(
+    output::table_with_headings(
         ["NAME", "STATE", "ID", "SYSTEM", "VERSION", "LABELS", "NOTE"],
         machines.iter().map(row),
     )
 }
 
-fn remarks(MachineProfile { offer, audit, .. }: &MachineProfile) -> String {
-    let lost = audit
-        .as_ref()
-        .and_then(|audit| Some(format!("its audit log has lost entry {}", audit.head.lost?)));
-    let upgrade =
-        offer.upgrade.as_ref().filter(|upgrade| upgrade.phase != Phase::Completed).map(|upgrade| {
-            let cause =
-                upgrade.error.as_ref().map(|fault| format!(" ({fault})")).unwrap_or_default();
-            format!("upgrade to {}: {}{cause}", upgrade.to, upgrade.phase.as_str())
-        });
-    offer
-        .draining
-        .then(|| "draining".into())
-        .into_iter()
-        .chain(lost)
-        .chain(upgrade)
-        .collect::<Vec<_>>()
-        .join("; ")
+/// Builds the NOTE column: a drain, a lost audit entry, or an upgrade that has not completed.
+fn notes(MachineProfile { offer, audit, .. }: &MachineProfile) -> String {
+    let mut notes = Vec::new();
+    if offer.draining {
+        notes.push("draining".into());
+    }
+    if let Some(entry) = audit.as_ref().and_then(|audit| audit.head.lost) {
+        notes.push(format!("its audit log has lost entry {entry}"));
+    }
+    if let Some(upgrade) = &offer.upgrade
+        && upgrade.phase != Phase::Completed
+    {
+        let cause = upgrade.error.as_ref().map(|fault| format!(" ({fault})")).unwrap_or_default();
+        notes.push(format!("upgrade to {}: {}{cause}", upgrade.to, upgrade.phase.as_str()));
+    }
+    notes.join("; ")
 }

@@ -27,28 +27,29 @@ use crate::{
 
 /// How long `--detach` stays, in order to report a refusal.
 pub const REFUSAL_WAIT: Duration = Duration::from_secs(2);
-const HOLD: Duration = Duration::from_secs(20);
+const LONG_POLL_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Args, Clone)]
-pub struct Target {
-    /// Its name or id
+pub struct MachineRequest {
+    /// The machine's name or id
     pub machine: String,
     #[command(flatten)]
-    pub delivery: Delivery,
+    pub request_options: RequestOptions,
 }
 
 #[derive(Args, Clone)]
-pub struct Delivery {
-    /// Names the request, so that repeating this command cannot run it twice [default: random]
+pub struct RequestOptions {
+    /// An id for the request. Repeating the command with the same id does not run it twice
+    /// [default: random]
     #[arg(long)]
     id: Option<Id>,
-    /// The plugin on whose behalf to ask [default: console]
+    /// Send the request on behalf of this plugin [default: console]
     #[arg(long, value_name = "ID")]
     pub plugin: Option<Id>,
     /// How long to wait for a machine that is offline or does not respond [default: 10m]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     wait: Option<Duration>,
-    /// Sign with this SSH key, or with the key in ssh-agent that this .pub file names
+    /// Sign the request with this SSH key. For a key in ssh-agent, give its .pub file
     #[arg(long, value_name = "FILE", env = "AC_CONSOLE_SIGN_KEY")]
     pub sign_key: Option<PathBuf>,
 }
@@ -56,10 +57,10 @@ pub struct Delivery {
 #[derive(Args)]
 pub struct Call {
     #[command(flatten)]
-    target: Target,
-    /// Such as repos.list
+    request: MachineRequest,
+    /// The verb's name, such as repos.list
     verb: String,
-    /// The verb's input, or - to read it from stdin
+    /// The verb's input as JSON, or - to read it from stdin
     #[arg(value_name = "JSON", default_value = "{}")]
     input: String,
     /// The answer is JSON with or without this
@@ -75,8 +76,8 @@ pub async fn call(
     input: &impl Serialize,
 ) -> Result<Value> {
     let sign_key = std::env::var_os("AC_CONSOLE_SIGN_KEY").map(PathBuf::from);
-    let delivery = Delivery { id: None, plugin: None, wait: None, sign_key };
-    Target { machine: machine.into(), delivery }.call(client, verb, input).await
+    let request_options = RequestOptions { id: None, plugin: None, wait: None, sign_key };
+    MachineRequest { machine: machine.into(), request_options }.call(client, verb, input).await
 }
 
 impl Call {
@@ -88,7 +89,7 @@ impl Call {
         };
         let input = serde_json::from_str(input.trim_start_matches('\u{feff}'))
             .context("the verb's input is not JSON")?;
-        let answer = match self.target.answer(client, &self.verb, input).await {
+        let answer = match self.request.answer(client, &self.verb, input).await {
             Ok(answer) => answer,
             Err(error) => serde_json::from_slice(&error.downcast::<Fault>()?.to_body())?,
         };
@@ -97,19 +98,19 @@ impl Call {
     }
 }
 
-impl Delivery {
-    /// It is chosen here, so that sending the request again is safe.
+impl RequestOptions {
+    /// Returns the request's id. The client chooses it, so that resending the request is idempotent.
     pub fn id(&mut self) -> Id {
         self.id.get_or_insert_with(|| ac_os::new_id()).clone()
     }
 }
 
-impl Target {
-    /// The same way to the same machine, for another request.
-    pub fn again(&self) -> Self {
+impl MachineRequest {
+    /// Returns a copy without the request id.
+    pub fn for_new_request(&self) -> Self {
         Self {
             machine: self.machine.clone(),
-            delivery: Delivery { id: None, ..self.delivery.clone() },
+            request_options: RequestOptions { id: None, ..self.request_options.clone() },
         }
     }
 
@@ -133,11 +134,11 @@ impl Target {
         spec: &JobSpec,
         agent: Option<Id>,
     ) -> Result<RequestView> {
-        let (Some(name), Some(_)) = (&agent, &self.delivery.sign_key) else {
+        let (Some(name), Some(_)) = (&agent, &self.request_options.sign_key) else {
             return self.submit(client, job::START, to_raw_value(spec)?, agent).await;
         };
         let spec = bindings::apply(client, name, &self.machine, spec.clone()).await?;
-        let id = self.delivery.id();
+        let id = self.request_options.id();
         self.submit(client, job::START, to_raw_value(&spec)?, None).await.map_err(|error| {
             match error.downcast_ref::<Fault>().is_some_and(|it| it.code == ErrorCode::Conflict) {
                 true => error.context(format!(
@@ -157,19 +158,19 @@ impl Target {
     ) -> Result<RequestView> {
         let mut request = NewRequest {
             requires: required_features(verb, &body),
-            id: Some(self.delivery.id()),
-            plugin: self.delivery.plugin.clone(),
+            id: Some(self.request_options.id()),
+            plugin: self.request_options.plugin.clone(),
             verb: verb.into(),
             body: Some(body),
-            wait_ms: self.delivery.wait.map(millis),
+            wait_ms: self.request_options.wait.map(millis),
             signature: None,
             agent,
         };
-        if let Some(key) = &self.delivery.sign_key {
+        if let Some(key) = &self.request_options.sign_key {
             request.signature = Some(signing::sign(client, key, &self.machine, &request).await?);
         }
         let path = format!("machines/{}/requests", escape(&self.machine));
-        client.persist(async |client| client.post(&path, &request).await).await
+        client.with_retries(async |client| client.post(&path, &request).await).await
     }
 
     async fn answer(
@@ -179,17 +180,19 @@ impl Target {
         body: Box<RawValue>,
     ) -> Result<Value> {
         let mut view = self.submit(client, verb, body, None).await?;
-        self.say_if_waiting(&view);
+        self.note_if_waiting(&view);
         loop {
             if let Some(answer) = view.answer {
                 return Ok(serde_json::from_str(answer.get())?);
             }
             let before = view.state;
-            view = client.persist(async |client| self.hold(client, &view.id, HOLD).await).await?;
+            view = client
+                .with_retries(async |client| self.poll(client, &view.id, LONG_POLL_TIMEOUT).await)
+                .await?;
             if view.state == RequestState::Sent {
                 note!("{} has not answered request {} yet; waiting", self.machine, view.id);
             } else if view.state != before {
-                self.say_if_waiting(&view);
+                self.note_if_waiting(&view);
             }
         }
     }
@@ -208,21 +211,28 @@ impl Target {
     /// Reports a job's wait, refusal or warnings, if they come in time.
     pub async fn check_start(&self, client: &mut Client, id: &Id, wait: Duration) -> Result<()> {
         // The job is stored, so a console that fails now changes nothing.
-        let Ok(view) = self.hold(client, id, wait).await else { return Ok(()) };
-        self.say_if_waiting(&view);
+        let Ok(view) = self.poll(client, id, wait).await else { return Ok(()) };
+        self.note_if_waiting(&view);
         let Some(answer) = view.answer else { return Ok(()) };
         if let Ok(refusal) = Fault::from_body(answer.get().as_bytes()) {
             return Err(refusal.into());
         }
         if let Ok(JobAnswer { job, .. }) = serde_json::from_str(answer.get()) {
-            job.warnings.iter().for_each(|warning| note!("{warning}"));
+            for warning in &job.warnings {
+                note!("{warning}");
+            }
         }
         Ok(())
     }
 
-    async fn hold(&self, client: &mut Client, id: &Id, hold: Duration) -> Result<RequestView> {
-        let plugin =
-            self.delivery.plugin.as_ref().map(|it| format!("&plugin={it}")).unwrap_or_default();
+    /// Fetches a request's state, waiting up to `hold` for its answer.
+    async fn poll(&self, client: &mut Client, id: &Id, hold: Duration) -> Result<RequestView> {
+        let plugin = self
+            .request_options
+            .plugin
+            .as_ref()
+            .map(|it| format!("&plugin={it}"))
+            .unwrap_or_default();
         client
             .get(&format!(
                 "machines/{}/requests/{id}?holdMs={}{plugin}",
@@ -232,7 +242,7 @@ impl Target {
             .await
     }
 
-    fn say_if_waiting(&self, view: &RequestView) {
+    fn note_if_waiting(&self, view: &RequestView) {
         match view.wait_until {
             Some(until) => note!("{}", follow::waiting_for(&self.machine, until)),
             None if view.state == RequestState::Waiting => {
@@ -243,8 +253,8 @@ impl Target {
     }
 }
 
-/// A console works these out by itself, unless it is older than the fields. Named, they have such a
-/// console refuse the request, where it would pass it to an agent that ignores them.
+/// Lists the features that a request's fields need. A current console works them out itself. An
+/// older one then refuses the request, instead of passing it to an agent that ignores those fields.
 pub fn required_features(verb: &str, body: &RawValue) -> Vec<Id> {
     let given: BTreeMap<String, IgnoredAny> = serde_json::from_str(body.get()).unwrap_or_default();
     let needed = JobSpec::FEATURES

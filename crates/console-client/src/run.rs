@@ -14,19 +14,19 @@ use ac_protocol::{
     coding::Approvals,
     job::{self, JobSpec, Permission},
 };
-use ac_terminal::{note, out, output, output::Format, watch};
+use ac_terminal::{job_summary, note, out, output, output::Format};
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
 use serde_json::value::to_raw_value;
 
 use crate::{
-    attend::{Attendance, Fleet},
     client::Client,
-    requests::{Delivery, REFUSAL_WAIT, Target, millis, required_features},
+    foreground::{DispatchReport, ForegroundRun},
+    requests::{MachineRequest, REFUSAL_WAIT, RequestOptions, millis, required_features},
 };
 
 const FOR_ONE_MACHINE: [&str; 2] = ["session", "wait"];
-const GO_ON: &str = "Continue where you left off.";
+const DEFAULT_CONTINUE_PROMPT: &str = "Continue where you left off.";
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("work").required(true).multiple(true).args(["command", "runtime", "agent"])))]
@@ -35,150 +35,162 @@ const GO_ON: &str = "Continue where you left off.";
        ac-agent console run [OPTIONS] <MACHINE> --agent <NAME> --prompt <TEXT>
        ac-agent console run [OPTIONS] --label <LABEL> [--all] ...")]
 pub struct Run {
-    /// Its name or id
+    /// The machine's name or id
     #[arg(required_unless_present_any = ["label", "all"], conflicts_with_all = ["label", "all"])]
     machine: Option<String>,
-    /// Instead: the least busy online machine that has this label and can run the job
+    /// Instead of naming a machine, use the least busy online one that has this label and can run
+    /// the job
     #[arg(long, value_name = "LABEL", value_delimiter = ',', conflicts_with_all = FOR_ONE_MACHINE)]
     label: Vec<String>,
-    /// Run it on every such machine, show their output one after another, and fail if one is left out
+    /// Run on every machine that matches --label (or on all), show each one's output in turn, and
+    /// fail if any is skipped
     #[arg(long, conflicts_with_all = FOR_ONE_MACHINE)]
     all: bool,
     #[command(flatten)]
-    delivery: Delivery,
-    /// Run in this repository [default: a scratch folder]
+    request_options: RequestOptions,
+    /// Run in the repository with this name [default: a scratch folder]
     #[arg(long, value_name = "NAME")]
     repo: Option<String>,
     /// Give the job a branch and a git worktree of its own
     #[arg(long, requires = "repo")]
     worktree: bool,
     #[command(flatten)]
-    terms: Terms,
+    options: RunOptions,
     /// Give the program one pipe for stdout and stderr, which keeps their order
     #[arg(long, requires = "command")]
     merge_output: bool,
-    /// The program and its arguments. No shell reads them.
+    /// The program to run and its arguments. They do not pass through a shell.
     #[arg(last = true, value_name = "PROGRAM", conflicts_with_all = ["runtime", "agent", "session", "words", "system_prompt", "system_prompt_file", "model", "effort", "report"])]
     command: Vec<String>,
-    /// A coding runtime that the machine offers, such as claude or codex
-    #[arg(long, value_name = "NAME", requires = "words", help_heading = HEADING)]
+    /// Run this coding runtime, such as claude or codex
+    #[arg(long, value_name = "NAME", requires = "words", help_heading = CODING_HEADING)]
     runtime: Option<String>,
-    /// A named agent, with its skills and memory. Other flags override what is saved.
-    #[arg(long, value_name = "NAME", requires = "words", help_heading = HEADING)]
+    /// Run this named agent, with its skills and memory. Other flags override its saved settings.
+    #[arg(long, value_name = "NAME", requires = "words", help_heading = CODING_HEADING)]
     agent: Option<Id>,
-    /// Go on with one of the sessions that `console sessions` lists
-    #[arg(long, value_name = "ID", requires = "repo", conflicts_with = "worktree", help_heading = HEADING)]
+    /// Continue this session, which `console sessions` lists
+    #[arg(long, value_name = "ID", requires = "repo", conflicts_with = "worktree", help_heading = CODING_HEADING)]
     session: Option<String>,
     #[command(flatten)]
-    brief: Brief,
+    coding: CodingOptions,
 }
 
 #[derive(Args)]
 pub struct Continue {
-    /// A coding job that has ended. What is not given here stays as it was there.
+    /// The id of a coding job that has ended. The new job keeps its settings, unless you give
+    /// others.
     job: Id,
     #[command(flatten)]
-    delivery: Delivery,
+    request_options: RequestOptions,
     #[command(flatten)]
-    terms: Terms,
+    options: RunOptions,
     #[command(flatten)]
-    brief: Brief,
+    coding: CodingOptions,
 }
 
 #[derive(Args)]
-struct Terms {
-    /// Print the job's id and leave it running
+struct RunOptions {
+    /// Print the job's id and return, leaving the job running
     #[arg(long)]
     detach: bool,
-    /// End the job after this long, such as 90s [default: the machine's]
+    /// Stop the job after this long, such as 90s [default: set by the machine]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
-    /// read_only, workspace_write or full_access [default: the machine's ceiling for a command, and read_only for a runtime]
+    /// How much the job may change: read_only, workspace_write or full_access [default: for a
+    /// command, the most that the machine allows; for a runtime, read_only]
     #[arg(long, value_name = "P")]
     permission: Option<Permission>,
-    /// Print JSON: the id with --detach, and else a line for each event and one for the result
+    /// Print a line of JSON for each event and one for the result. With --detach, print the id as
+    /// JSON
     #[arg(long)]
     json: bool,
 }
 
-const HEADING: &str = "Coding runtimes";
+const CODING_HEADING: &str = "Coding runtimes";
 
 #[derive(Args)]
-#[command(next_help_heading = HEADING, group(ArgGroup::new("words").args(["prompt", "prompt_file"])))]
-struct Brief {
-    /// What to do, or - to read that from stdin
+#[command(next_help_heading = CODING_HEADING, group(ArgGroup::new("words").args(["prompt", "prompt_file"])))]
+struct CodingOptions {
+    /// What the runtime should do, or - to read the prompt from stdin
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: Option<String>,
     /// Read the prompt from a file
     #[arg(long, value_name = "FILE")]
     prompt_file: Option<PathBuf>,
-    /// Add this to the runtime's system prompt
+    /// Add this text to the runtime's system prompt
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     system_prompt: Option<String>,
-    /// Read the system prompt from a file
+    /// Add this file's text to the runtime's system prompt
     #[arg(long, value_name = "FILE", conflicts_with = "system_prompt")]
     system_prompt_file: Option<PathBuf>,
-    /// As the runtime names it
+    /// The model to use, as the runtime names it
     #[arg(long)]
     model: Option<String>,
-    /// Such as low or high
+    /// How much the model should reason, such as low or high
     #[arg(long)]
     effort: Option<String>,
-    /// ask, auto or deny [default: ask at a terminal or with no sandbox, and else auto]
+    /// How to handle approvals: ask (wait for an answer), auto (allow tools and plans) or deny
+    /// [default: ask at a terminal or with no sandbox, otherwise auto]
     #[arg(long, value_name = "MODE")]
     approvals: Option<Approvals>,
-    /// Keep only these of prompt, text, reasoning, tool_call, tool_result, plan, final, unknown and stderr
+    /// Log only these kinds of event: prompt, text, reasoning, tool_call, tool_result, plan, final,
+    /// unknown, stderr
     #[arg(long, value_name = "KIND,...", value_delimiter = ',')]
     report: Option<Vec<String>>,
-    /// Queue again, up to twice, if the model says nothing in time
+    /// Retry this many times, at most 2, if the model gives no output in time
     #[arg(long, value_name = "N")]
     retries: Option<u8>,
-    /// End the job once it has taken more tokens
+    /// Stop the job once it has used more than this many tokens
     #[arg(long, value_name = "N")]
     max_tokens: Option<u64>,
-    /// End the job once it has cost more
+    /// Stop the job once it has cost more than this many US dollars
     #[arg(long, value_name = "USD", value_parser = micro_usd)]
     max_cost: Option<u64>,
-    /// End the job once it calls more tools
+    /// Stop the job once it makes more than this many tool calls
     #[arg(long, value_name = "N")]
     max_tool_calls: Option<u64>,
 }
 
 impl Run {
     pub async fn run(mut self, client: &mut Client) -> Result<ExitCode> {
-        let mut spec = self.brief.spec()?;
+        let mut spec = self.coding.spec()?;
         spec.command = self.command;
         spec.repo = self.repo;
         spec.worktree = self.worktree;
         spec.session = self.session;
         spec.merge_output = self.merge_output;
         spec.runtime = self.runtime.map(|name| name.trim().to_lowercase());
-        if spec.command.is_empty() && self.terms.has_keyboard() {
+        if spec.command.is_empty() && self.options.is_interactive() {
             spec.approvals.get_or_insert(Approvals::Ask);
-            if self.terms.permission.is_none() && self.agent.is_none() {
+            if self.options.permission.is_none() && self.agent.is_none() {
                 note!("this job is read-only; --permission workspace_write would let it edit");
             }
         }
         let Some(machine) = self.machine else {
             ensure!(
-                self.delivery.sign_key.is_none(),
+                self.request_options.sign_key.is_none(),
                 "a signature is for one machine; name one, or drop --sign-key and AC_CONSOLE_SIGN_KEY"
             );
-            let spec = self.terms.bind(spec);
+            let spec = self.options.apply_to(spec);
             let job = to_raw_value(&spec)?;
             let new = NewDispatch {
-                id: Some(self.delivery.id()),
-                plugin: self.delivery.plugin.clone(),
+                id: Some(self.request_options.id()),
+                plugin: self.request_options.plugin.clone(),
                 requires: required_features(job::START, &job),
                 labels: self.label.into_iter().collect(),
                 all: self.all,
                 agent: self.agent,
                 job,
             };
-            return self.terms.dispatch(client, &new, &spec, self.delivery).await;
+            return self.options.dispatch(client, &new, &spec, self.request_options).await;
         };
-        self.terms
-            .start(client, Target { machine, delivery: self.delivery }, spec, self.agent)
+        self.options
+            .start(
+                client,
+                MachineRequest { machine, request_options: self.request_options },
+                spec,
+                self.agent,
+            )
             .await
     }
 }
@@ -186,7 +198,7 @@ impl Run {
 impl Continue {
     pub async fn run(self, client: &mut Client) -> Result<ExitCode> {
         let JobView { job, machine_name, .. } = client.get(&format!("jobs/{}", self.job)).await?;
-        let mut spec = self.brief.spec()?;
+        let mut spec = self.coding.spec()?;
         let has_history = job
             .conversation
             .as_ref()
@@ -196,22 +208,27 @@ impl Continue {
             "job {} ended before its model had the prompt; give that again with --prompt",
             job.id
         );
-        spec.prompt.get_or_insert_with(|| GO_ON.into());
+        spec.prompt.get_or_insert_with(|| DEFAULT_CONTINUE_PROMPT.into());
         spec.continues = Some(job.id);
         spec.repo = job.repo;
         spec.runtime = job.conversation.map(|it| it.runtime);
-        self.terms
-            .start(client, Target { machine: machine_name, delivery: self.delivery }, spec, None)
+        self.options
+            .start(
+                client,
+                MachineRequest { machine: machine_name, request_options: self.request_options },
+                spec,
+                None,
+            )
             .await
     }
 }
 
-impl Terms {
-    fn has_keyboard(&self) -> bool {
+impl RunOptions {
+    fn is_interactive(&self) -> bool {
         !self.detach && !self.json && output::has_terminal() && io::stderr().is_terminal()
     }
 
-    fn bind(&self, mut spec: JobSpec) -> JobSpec {
+    fn apply_to(&self, mut spec: JobSpec) -> JobSpec {
         spec.timeout_ms = self.timeout.map(millis);
         spec.permission = self.permission;
         spec
@@ -220,19 +237,19 @@ impl Terms {
     async fn start(
         self,
         client: &mut Client,
-        mut target: Target,
+        mut request: MachineRequest,
         spec: JobSpec,
         agent: Option<Id>,
     ) -> Result<ExitCode> {
-        let spec = self.bind(spec);
-        let view = target.start_job(client, &spec, agent).await?;
+        let spec = self.apply_to(spec);
+        let view = request.start_job(client, &spec, agent).await?;
         if self.detach {
-            return target
+            return request
                 .detach(client, view, Format { json: self.json })
                 .await
                 .map(|()| ExitCode::SUCCESS);
         }
-        self.attendance(vec![(view.id, target)], &spec).run(client).await
+        self.foreground_run(vec![(view.id, request)], &spec).run(client).await
     }
 
     async fn dispatch(
@@ -240,44 +257,49 @@ impl Terms {
         client: &mut Client,
         new: &NewDispatch,
         spec: &JobSpec,
-        delivery: Delivery,
+        request_options: RequestOptions,
     ) -> Result<ExitCode> {
         let placed: Dispatched =
-            client.persist(async |client| client.post("dispatches", new).await).await?;
+            client.with_retries(async |client| client.post("dispatches", new).await).await?;
         let skipped = if new.all { placed.skipped.clone() } else { BTreeMap::new() };
-        skipped.iter().for_each(|(name, reason)| note!("skipping {name}, which {reason}"));
+        for (name, reason) in &skipped {
+            note!("skipping {name}, which {reason}");
+        }
         let format = Format { json: self.json };
-        let way = |job: &PlacedJob| {
+        let with_request = |job: &PlacedJob| {
             (
                 job.id.clone(),
-                Target { machine: job.machine_name.clone(), delivery: delivery.clone() },
+                MachineRequest {
+                    machine: job.machine_name.clone(),
+                    request_options: request_options.clone(),
+                },
             )
         };
-        let jobs: Vec<_> = placed.jobs.iter().map(way).collect();
+        let jobs: Vec<_> = placed.jobs.iter().map(with_request).collect();
         if !self.detach {
-            let fleet = Some(Fleet { skipped, is_summed_up: new.all });
-            return Attendance { fleet, ..self.attendance(jobs, spec) }.run(client).await;
+            let dispatch = Some(DispatchReport { skipped, prints_summary: new.all });
+            return ForegroundRun { dispatch, ..self.foreground_run(jobs, spec) }.run(client).await;
         }
         format.print(&placed, |it| it.jobs.iter().try_for_each(|job| out!("{}", job.id)))?;
-        let mut is_whole = skipped.is_empty();
+        let mut all_started = skipped.is_empty();
         let until = Instant::now() + REFUSAL_WAIT;
-        for (id, target) in jobs {
+        for (id, request) in jobs {
             let wait = until.saturating_duration_since(Instant::now());
-            if let Err(refusal) = target.check_start(client, &id, wait).await {
-                note!("{}: {refusal:#}", target.machine);
-                is_whole = false;
+            if let Err(refusal) = request.check_start(client, &id, wait).await {
+                note!("{}: {refusal:#}", request.machine);
+                all_started = false;
             }
         }
-        Ok(if is_whole { ExitCode::SUCCESS } else { watch::NO_RESULT.into() })
+        Ok(if all_started { ExitCode::SUCCESS } else { job_summary::NO_RESULT.into() })
     }
 
-    fn attendance(&self, jobs: Vec<(Id, Target)>, spec: &JobSpec) -> Attendance {
-        let is_steered = jobs.len() == 1 && spec.command.is_empty() && self.has_keyboard();
-        Attendance { jobs, fleet: None, is_steered, format: Format { json: self.json } }
+    fn foreground_run(&self, jobs: Vec<(Id, MachineRequest)>, spec: &JobSpec) -> ForegroundRun {
+        let is_interactive = jobs.len() == 1 && spec.command.is_empty() && self.is_interactive();
+        ForegroundRun { jobs, dispatch: None, is_interactive, format: Format { json: self.json } }
     }
 }
 
-impl Brief {
+impl CodingOptions {
     fn spec(self) -> Result<JobSpec> {
         let mut spec = JobSpec::default();
         spec.prompt =

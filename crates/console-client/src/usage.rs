@@ -1,6 +1,8 @@
+//! `console usage`: the tokens that coding jobs have used, and their cost.
+
 use ac_console_api::{LimitRow, UsageReport, UsageRow};
-use ac_protocol::coding::Usage as Taken;
-use ac_terminal::{note, out, output, output::Format, watch};
+use ac_protocol::coding::Usage as TokenUsage;
+use ac_terminal::{job_summary, note, out, output, output::Format};
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
@@ -9,16 +11,16 @@ use crate::client::{Client, escape};
 
 #[derive(Args)]
 pub struct Usage {
-    /// Any of day, machine, repo, runtime and model [default: all but machine]
+    /// Group by any of day, machine, repo, runtime and model [default: all but machine]
     #[arg(long, value_name = "WHAT,...")]
     by: Option<String>,
-    /// From this day on, in UTC, such as 2026-01-31
+    /// Count only from this day on, in UTC, such as 2026-01-31
     #[arg(long, value_name = "DAY")]
     since: Option<String>,
-    /// Only this machine's
+    /// Count only the jobs of the machine with this name or id
     #[arg(long)]
     machine: Option<String>,
-    /// Add it all up again from the jobs' logs
+    /// Recalculate the totals from the jobs' logs first
     #[arg(long)]
     rebuild: bool,
     #[command(flatten)]
@@ -30,16 +32,17 @@ impl Usage {
         let filters = [("by", self.by), ("since", self.since), ("machine", self.machine)];
         let pair = |(key, value): (_, Option<String>)| Some(format!("{key}={}", escape(&value?)));
         let query = filters.into_iter().filter_map(pair).collect::<Vec<_>>().join("&");
-        let ledger: UsageReport = match self.rebuild {
-            true => client.post(&format!("usage/rebuild?{query}"), &json!({})).await?,
-            false => client.get(&format!("usage?{query}")).await?,
+        let report: UsageReport = if self.rebuild {
+            client.post(&format!("usage/rebuild?{query}"), &json!({})).await?
+        } else {
+            client.get(&format!("usage?{query}")).await?
         };
-        self.format.print(&ledger, print)
+        self.format.print(&report, print)
     }
 }
 
 fn print(UsageReport { rows, total, limits }: &UsageReport) -> Result<()> {
-    let line = |[day, machine, repo, runtime, model]: [String; 5], usage: &Taken| {
+    let line = |[day, machine, repo, runtime, model]: [String; 5], usage: &TokenUsage| {
         let counts = [
             usage.requests,
             usage.input_tokens,
@@ -59,7 +62,7 @@ fn print(UsageReport { rows, total, limits }: &UsageReport) -> Result<()> {
             output,
             read,
             written,
-            watch::cost(usage),
+            job_summary::cost(usage),
         ]
     };
     let key = |row: &UsageRow| {
@@ -80,11 +83,11 @@ fn print(UsageReport { rows, total, limits }: &UsageReport) -> Result<()> {
         "COST",
     ]
     .map(String::from);
-    heads
-        .iter_mut()
-        .zip(is_shown)
-        .filter(|(_, is_shown)| !is_shown)
-        .for_each(|(head, _)| head.clear());
+    for (head, is_shown) in heads.iter_mut().zip(is_shown) {
+        if !is_shown {
+            head.clear();
+        }
+    }
     let mut sum = <[String; 5]>::default();
     sum[is_shown.iter().position(|&it| it).unwrap_or(0)] = "total".into();
     let named = |name: Option<String>| {

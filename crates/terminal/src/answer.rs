@@ -51,7 +51,7 @@ impl Answer {
 }
 
 impl Decided {
-    pub fn say(&self) -> Result<()> {
+    pub fn print(&self) -> Result<()> {
         out!(
             "{} {}.",
             if self.decision.allow { "Allowed" } else { "Denied" },

@@ -14,7 +14,7 @@ use encoding_rs::{Decoder, UTF_8};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::output::Closed;
+use crate::output::WriteError;
 
 pub struct JsonLines {
     machine: Option<String>,
@@ -42,7 +42,7 @@ impl JsonLines {
         }
     }
 
-    pub fn event(&mut self, kind: &str, data: &[u8]) -> Result<(), Closed> {
+    pub fn event(&mut self, kind: &str, data: &[u8]) -> Result<(), WriteError> {
         if let Some(decoder) = self.decoders.get_mut(kind) {
             let mut text = String::with_capacity(
                 decoder.max_utf8_buffer_length(data.len()).unwrap_or_default(),
@@ -53,21 +53,25 @@ impl JsonLines {
         }
         let is_text =
             [Event::GAP, Event::NOTICE].contains(&kind) || Report::TEXT_KINDS.contains(&kind);
-        let parsed = (!is_text).then(|| serde_json::from_slice(data).ok()).flatten();
+        let parsed = if is_text { None } else { serde_json::from_slice(data).ok() };
         self.write(kind, parsed.unwrap_or_else(|| String::from_utf8_lossy(data).into()), None)
     }
 
     /// The last line of a job. `exit` is the code that the command gives for it.
-    pub fn result(&self, job: &Job, gaps: u32, exit: u8) -> Result<(), Closed> {
+    pub fn result(&self, job: &Job, gaps: u32, exit: u8) -> Result<(), WriteError> {
         self.write("result", json!({ "exit": exit, "gaps": gaps, "job": job }), None)
     }
 
     /// Stands in for the result of a job that was not started, or could not be followed.
-    pub fn no_result(&self, reason: &str) -> Result<(), Closed> {
-        self.write("result", json!({ "exit": super::watch::NO_RESULT, "error": reason }), None)
+    pub fn no_result(&self, reason: &str) -> Result<(), WriteError> {
+        self.write(
+            "result",
+            json!({ "exit": super::job_summary::NO_RESULT, "error": reason }),
+            None,
+        )
     }
 
-    fn write(&self, kind: &str, data: Value, base64: Option<String>) -> Result<(), Closed> {
+    fn write(&self, kind: &str, data: Value, base64: Option<String>) -> Result<(), WriteError> {
         let line = Line { kind, data, base64, machine: self.machine.as_deref() };
         Ok(writeln!(io::stdout(), "{}", serde_json::to_string(&line).map_err(io::Error::from)?)?)
     }

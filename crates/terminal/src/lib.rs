@@ -3,8 +3,8 @@
 
 pub mod access;
 pub mod answer;
+pub mod job_summary;
 pub mod json_lines;
 pub mod output;
 pub mod reports;
 pub mod viewer;
-pub mod watch;

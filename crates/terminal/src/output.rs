@@ -1,4 +1,5 @@
-//! Results go to stdout and everything else to stderr. Text from another machine stays text.
+//! Results go to stdout and everything else to stderr. Control characters are replaced, so that
+//! text from another machine cannot control the terminal.
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -13,7 +14,7 @@ use serde::Serialize;
 /// Prints a line of the result.
 #[macro_export]
 macro_rules! out {
-    ($($format:tt)*) => { $crate::output::line(&$crate::output::harmless(&format!($($format)*))) };
+    ($($format:tt)*) => { $crate::output::line(&$crate::output::sanitize(&format!($($format)*))) };
 }
 
 /// Tells the person at the terminal something that is not the result.
@@ -31,11 +32,11 @@ pub struct Format {
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot write the output")]
-pub struct Closed(#[from] pub io::Error);
+pub struct WriteError(#[from] pub io::Error);
 
-impl Closed {
+impl WriteError {
     /// The reader has left, as `head` does when it has seen enough.
-    pub fn is_by_reader(error: &anyhow::Error) -> bool {
+    pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
         error.downcast_ref().is_some_and(|Self(cause)| cause.kind() == io::ErrorKind::BrokenPipe)
     }
 }
@@ -56,11 +57,11 @@ pub fn json(value: &impl Serialize) -> Result<()> {
 }
 
 pub fn line(text: &str) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{text}").map_err(Closed)?)
+    Ok(writeln!(io::stdout(), "{text}").map_err(WriteError)?)
 }
 
 pub fn note(text: &str) {
-    let _ = io::stderr().write_all(format!("ac-agent: {}\n", harmless(text)).as_bytes());
+    let _ = io::stderr().write_all(format!("ac-agent: {}\n", sanitize(text)).as_bytes());
 }
 
 /// Prints rows in aligned columns. A column with nothing in it takes no room.
@@ -78,7 +79,7 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Res
     })
 }
 
-pub fn headed<const N: usize>(
+pub fn table_with_headings<const N: usize>(
     heads: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> Result<()> {
@@ -96,7 +97,7 @@ pub fn time(at: Timestamp) -> String {
 }
 
 /// Replaces the control characters that could command a terminal.
-pub fn harmless(text: &str) -> String {
+pub fn sanitize(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }
 
@@ -106,7 +107,9 @@ pub fn one_line(text: &str) -> String {
     let mut chars =
         text.split_whitespace().flat_map(|word| " ".chars().chain(word.chars())).skip(1);
     let mut line: String = chars.by_ref().take(MAX_CHARS).collect();
-    line.extend(chars.next().map(|_| '…'));
+    if chars.next().is_some() {
+        line.push('…');
+    }
     line
 }
 

@@ -15,7 +15,7 @@ use crate::{
 /// The verb whose answer [`print_worktrees`] prints.
 pub const LIST_WORKTREES: &str = "worktrees.list";
 
-pub fn say_cancelled(job: &Job) -> Result<()> {
+pub fn print_cancelled(job: &Job) -> Result<()> {
     if job.status.is_final() {
         out!("Job {} has ended: {}.", job.id, job.status)
     } else {
@@ -44,6 +44,9 @@ pub fn print_worktrees(answer: &Value, format: Format) -> Result<()> {
     };
     format.print(&answer["worktrees"], |trees| {
         let trees = trees.as_array().into_iter().flatten();
-        output::headed(["REPO", "BRANCH", "STATE", "USED", "JOB", "PATH"], trees.map(row))
+        output::table_with_headings(
+            ["REPO", "BRANCH", "STATE", "USED", "JOB", "PATH"],
+            trees.map(row),
+        )
     })
 }

@@ -13,16 +13,16 @@ use ac_protocol::{
 };
 
 use crate::{
+    job_summary,
     json_lines::JsonLines,
     note,
-    output::{Closed, Format, one_line},
-    watch,
+    output::{Format, WriteError, one_line},
 };
 
 const GAP: &str = "gap in the output: ";
-/// Of a tool's output.
+/// How many lines of a prompt or of a tool's output are shown.
 const SHOWN_LINES: usize = 3;
-/// More than can wait at once.
+/// How many approvals are tracked. This is more than can wait at once.
 const MAX_REMEMBERED: usize = 64;
 
 #[derive(Default)]
@@ -33,11 +33,11 @@ pub struct Viewer {
     gaps: u32,
     /// The kind whose text has left a line unfinished.
     open_line: Option<&'static str>,
-    is_set_apart: bool,
+    follows_prefixed_lines: bool,
     /// The answer that is being given has come as `text`, so its `final` would repeat it.
-    has_spoken: bool,
+    has_streamed_answer: bool,
     /// The titles of the approvals that a rule is about to decide.
-    unshown: BTreeMap<Id, String>,
+    auto_decided: BTreeMap<Id, String>,
     undecided: BTreeSet<Id>,
 }
 
@@ -47,7 +47,7 @@ impl Viewer {
         Self { json: format.json.then(|| JsonLines::new(machine)), ..Self::default() }
     }
 
-    pub fn show(&mut self, kind: &[u8], data: &[u8]) -> Result<(), Closed> {
+    pub fn show(&mut self, kind: &[u8], data: &[u8]) -> Result<(), WriteError> {
         let kind = str::from_utf8(kind).unwrap_or_default();
         let text = || String::from_utf8_lossy(data);
         self.gaps += u32::from(kind == Event::GAP);
@@ -63,9 +63,19 @@ impl Viewer {
                 stdout.write_all(data).and_then(|()| stdout.flush())?;
             }
             Event::STDERR => io::stderr().write_all(data)?,
-            Event::GAP => self.end_line().map(|()| note!("{GAP}{}", text()))?,
-            Event::NOTICE => self.end_line().map(|()| note!("{}", text()))?,
-            _ => Report::from_event(kind, data).map_or(Ok(()), |report| self.report(report))?,
+            Event::GAP => {
+                self.end_line()?;
+                note!("{GAP}{}", text());
+            }
+            Event::NOTICE => {
+                self.end_line()?;
+                note!("{}", text());
+            }
+            _ => {
+                if let Some(report) = Report::from_event(kind, data) {
+                    self.report(report)?;
+                }
+            }
         }
         Ok(())
     }
@@ -76,60 +86,65 @@ impl Viewer {
     }
 
     /// Says how a job ended and what its output lacks, and gives the code to exit with.
-    pub fn conclude(&mut self, job: &Job) -> Result<u8, Closed> {
+    pub fn finish(&mut self, job: &Job) -> Result<u8, WriteError> {
         self.end_line()?;
-        self.finish(job, watch::conclude(job))
+        job_summary::print_outcome(job);
+        self.print_result(job, job_summary::exit_code(job))
     }
 
-    /// The same, for a reader that does not wait for the job and does not take on its code.
-    pub fn conclude_so_far(&mut self, job: &Job) -> Result<u8, Closed> {
+    /// Like [`Self::finish`], for a command that neither waits for the job nor exits with its code.
+    pub fn finish_without_waiting(&mut self, job: &Job) -> Result<u8, WriteError> {
         self.end_line()?;
         if !job.status.is_final() {
             note!("job {} is still {}; --follow waits for the rest", job.id, job.status);
         }
-        self.finish(job, 0)
+        self.print_result(job, 0)
     }
 
-    fn finish(&mut self, job: &Job, code: u8) -> Result<u8, Closed> {
+    fn print_result(&mut self, job: &Job, code: u8) -> Result<u8, WriteError> {
         if job.masked {
             note!("secrets were masked in the output, so it is not exactly what the job wrote");
         }
         if self.gaps > 0 {
             note!("the output of job {} is incomplete", job.id);
         }
-        let code = if code == 0 && self.gaps > 0 { watch::NO_RESULT } else { code };
-        self.json.as_ref().map_or(Ok(()), |lines| lines.result(job, self.gaps, code))?;
+        let code = if code == 0 && self.gaps > 0 { job_summary::NO_RESULT } else { code };
+        if let Some(lines) = &self.json {
+            lines.result(job, self.gaps, code)?;
+        }
         Ok(code)
     }
 
-    fn end_line(&mut self) -> Result<(), Closed> {
+    fn end_line(&mut self) -> Result<(), WriteError> {
         self.open_line.take().map_or(Ok(()), |kind| write(kind, "\n"))
     }
 
-    fn report(&mut self, report: Report) -> Result<(), Closed> {
+    fn report(&mut self, report: Report) -> Result<(), WriteError> {
         match report {
             Report::Prompt(text) => {
-                self.has_spoken = false;
-                self.lines("> ", &text, SHOWN_LINES)
+                self.has_streamed_answer = false;
+                self.print_prefixed("> ", &text, SHOWN_LINES)
             }
             Report::Text(text) => {
-                self.has_spoken = true;
-                self.flow("text", &text)
+                self.has_streamed_answer = true;
+                self.print_streamed("text", &text)
             }
-            Report::Final(_) if self.has_spoken => self.end_line(),
-            Report::Final(text) => self.flow("text", &text),
-            Report::Reasoning(text) => self.flow("reasoning", &text),
+            Report::Final(_) if self.has_streamed_answer => self.end_line(),
+            Report::Final(text) => self.print_streamed("text", &text),
+            Report::Reasoning(text) => self.print_streamed("reasoning", &text),
             Report::ToolCall(call) => {
-                self.lines("* ", &one_line(&format!("{} {}", call.name, call.title)), 1)
+                self.print_prefixed("* ", &one_line(&format!("{} {}", call.name, call.title)), 1)
             }
             Report::ToolResult(result) if result.failed && result.output.trim().is_empty() => {
-                self.lines("  ! ", "failed", 1)
+                self.print_prefixed("  ! ", "failed", 1)
             }
-            Report::ToolResult(result) => {
-                self.lines(if result.failed { "  ! " } else { "    " }, &result.output, SHOWN_LINES)
-            }
+            Report::ToolResult(result) => self.print_prefixed(
+                if result.failed { "  ! " } else { "    " },
+                &result.output,
+                SHOWN_LINES,
+            ),
             Report::Plan(plan) => plan.steps.iter().try_for_each(|step| {
-                self.lines(
+                self.print_prefixed(
                     if step.status == "completed" { "  [x] " } else { "  [ ] " },
                     &one_line(&step.text),
                     1,
@@ -137,19 +152,20 @@ impl Viewer {
             }),
             // Nobody should approve what they have seen only the start of.
             Report::Approval(approval) if approval.deadline.is_some() => {
-                self.undecided
-                    .extend((self.undecided.len() < MAX_REMEMBERED).then(|| approval.id.clone()));
-                self.lines(&format!("? {}: ", approval.id), &approval.title, usize::MAX)
+                if self.undecided.len() < MAX_REMEMBERED {
+                    self.undecided.insert(approval.id.clone());
+                }
+                self.print_prefixed(&format!("? {}: ", approval.id), &approval.title, usize::MAX)
             }
             Report::Approval(approval) => {
-                self.unshown.extend(
-                    (self.unshown.len() < MAX_REMEMBERED).then_some((approval.id, approval.title)),
-                );
+                if self.auto_decided.len() < MAX_REMEMBERED {
+                    self.auto_decided.insert(approval.id, approval.title);
+                }
                 Ok(())
             }
             Report::Decision(decision) => {
                 self.undecided.remove(&decision.approval);
-                let title = self.unshown.remove(&decision.approval);
+                let title = self.auto_decided.remove(&decision.approval);
                 let verdict = match (decision.allow, decision.by) {
                     (true, _) if title.is_some() => return Ok(()),
                     (true, _) => "allowed",
@@ -159,20 +175,22 @@ impl Viewer {
                     (false, _) => "denied",
                 };
                 let what = title.as_deref().map_or_else(|| decision.approval.to_string(), one_line);
-                self.lines("  ", &format!("{what}: {verdict}"), 1)
+                self.print_prefixed("  ", &format!("{what}: {verdict}"), 1)
             }
-            Report::Retry(retry) => self
-                .end_line()
-                .map(|()| note!("{}; queued for retry {}", retry.cause, retry.number)),
+            Report::Retry(retry) => {
+                self.end_line()?;
+                note!("{}; queued for retry {}", retry.cause, retry.number);
+                Ok(())
+            }
             _ => Ok(()),
         }
     }
 
     /// More of a text that comes in pieces.
-    fn flow(&mut self, kind: &'static str, text: &str) -> Result<(), Closed> {
+    fn print_streamed(&mut self, kind: &'static str, text: &str) -> Result<(), WriteError> {
         // Other lines have set it apart already.
-        let text = if self.is_set_apart { text.trim_start_matches('\n') } else { text };
-        self.is_set_apart &= text.is_empty();
+        let text = if self.follows_prefixed_lines { text.trim_start_matches('\n') } else { text };
+        self.follows_prefixed_lines &= text.is_empty();
         if self.open_line != Some(kind) {
             self.end_line()?;
         }
@@ -182,8 +200,8 @@ impl Viewer {
         write(kind, text)
     }
 
-    fn lines(&mut self, mark: &str, text: &str, limit: usize) -> Result<(), Closed> {
-        self.is_set_apart = true;
+    fn print_prefixed(&mut self, mark: &str, text: &str, limit: usize) -> Result<(), WriteError> {
+        self.follows_prefixed_lines = true;
         self.end_line()?;
         let shorten = |line| if limit == usize::MAX { String::from(line) } else { one_line(line) };
         let mut lines = text.trim().lines();
@@ -196,8 +214,8 @@ impl Viewer {
     }
 }
 
-/// A model's text can lay itself out, and cannot command the terminal.
-fn write(kind: &str, text: &str) -> Result<(), Closed> {
+/// Prints a model's text with its newlines and tabs, and no other control characters.
+fn write(kind: &str, text: &str) -> Result<(), WriteError> {
     let text =
         text.replace('\r', "").replace(|c: char| c.is_control() && !"\n\t".contains(c), "\u{fffd}");
     let mut sink: Box<dyn Write> =

@@ -1,4 +1,4 @@
-//! Keeping the console resident, under the same service managers as the agent.
+//! Running the console as a service, under the same service managers as the agent.
 
 use std::{env, fs::File, path::Path, time::Duration};
 
@@ -12,7 +12,7 @@ use clap::Args;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::serve::{Settings, service_folders};
+use super::serve::{ServeOptions, service_folders};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(100);
@@ -21,8 +21,8 @@ const LOG_LINES_SHOWN: usize = 3;
 #[derive(Args)]
 pub struct Install {
     #[command(flatten)]
-    settings: Settings,
-    /// Print the files that it would write, and change nothing
+    settings: ServeOptions,
+    /// Print the service files that would be written, and change nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -33,9 +33,9 @@ impl Install {
     pub async fn run(self) -> Result<()> {
         let dir = Folders::console()?;
         let folders = service_folders(&dir);
-        let words = ["console".into(), "serve".into(), format!("--service={}", dir.display())];
+        let args = ["console".into(), "serve".into(), format!("--service={}", dir.display())];
         let service =
-            Service::of_console(&folders, &[&words[..], &self.settings.flags()?].concat())?;
+            Service::of_console(&folders, &[&args[..], &self.settings.flags()?].concat())?;
         let files = service.definitions()?;
         if self.dry_run {
             return self.format.print(&json!({ "files": files }), |_| {
@@ -47,8 +47,8 @@ impl Install {
                 })
             });
         }
-        if let Some(running) =
-            LocalConsole::find(&dir)?.filter(|_| DaemonLock::holder(&folders.state).is_none())
+        if let Some(running) = LocalConsole::find(&dir)?
+            && DaemonLock::holder(&folders.state).is_none()
         {
             bail!(
                 "a console (pid {}) is serving {} in the foreground; stop it first, and no job will notice",
@@ -76,17 +76,18 @@ impl Install {
             Err(error) => {
                 // Or its manager would go on starting it.
                 service.stop().await?;
-                Log::of(&folders)
-                    .tail(LOG_LINES_SHOWN)
-                    .iter()
-                    .for_each(|line| note!("log: {line}"));
+                for line in Log::of(&folders).tail(LOG_LINES_SHOWN) {
+                    note!("log: {line}");
+                }
                 bail!("the console did not start: {error:#}");
             }
         };
         releases.prune();
-        service.advice().inspect(|advice| note!("as with an agent: {advice}"));
+        if let Some(advice) = service.advice() {
+            note!("as with an agent: {advice}");
+        }
         let installed = json!({ "installed": true, "service": service.name(), "address": address, "log": Log::of(&folders).path() });
-        self.format.print(&installed, |_| self.settings.introduce(&address, &dir))
+        self.format.print(&installed, |_| self.settings.print_next_steps(&address, &dir))
     }
 }
 

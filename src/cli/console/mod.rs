@@ -27,12 +27,13 @@ use serde_json::json;
 pub enum Command {
     /// Run the console in the foreground
     Serve(serve::Serve),
-    /// Keep the console running as a service of this user's
+    /// Install the console as a service for this user, and start it
     Install(install::Install),
-    /// Remove that service, and keep the console's data
+    /// Remove the console's service, and keep its data
     Uninstall(Format),
-    /// Copy this machine's console to a new folder, whether or not it is running
+    /// Copy the data of this computer's console to a new folder, whether or not it is running
     Backup {
+        /// The folder to create
         to: PathBuf,
         #[command(flatten)]
         format: Format,

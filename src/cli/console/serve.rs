@@ -1,3 +1,5 @@
+//! `console serve`: running the console in the foreground or under a service manager.
+
 use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
@@ -23,7 +25,7 @@ pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8790";
 #[derive(Args)]
 pub struct Serve {
     #[command(flatten)]
-    settings: Settings,
+    settings: ServeOptions,
     /// For the service manager: serve this folder, and log to a file
     #[arg(long, hide = true, value_name = "DIR")]
     service: Option<PathBuf>,
@@ -32,14 +34,15 @@ pub struct Serve {
 }
 
 #[derive(Args)]
-pub struct Settings {
-    /// The address and port to listen on. Off loopback, TLS is needed.
+pub struct ServeOptions {
+    /// The address and port to listen on. Any address but loopback needs TLS.
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
     listen: SocketAddr,
-    /// Where agents and browsers reach it, if that is through a proxy or under a path
+    /// The URL at which agents and browsers reach the console, if that is through a proxy or under
+    /// a path
     #[arg(long, value_name = "URL")]
     public_url: Option<ConsoleUrl>,
-    /// Serve TLS with a certificate of its own, which agents pin
+    /// Serve TLS with a self-signed certificate, whose fingerprint agents pin
     #[arg(long, conflicts_with_all = ["tls_cert", "tls_key"])]
     self_signed: bool,
     /// Serve TLS with this PEM certificate chain
@@ -48,20 +51,23 @@ pub struct Settings {
     /// The certificate's PEM private key
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// Take clients' addresses from the X-Forwarded-For of a proxy at this address or network.
-    /// Without TLS, one on loopback is always trusted.
+    /// Trust the X-Forwarded-For header of a proxy at this address or network. Without TLS, a proxy
+    /// on loopback is always trusted.
     #[arg(long, value_name = "IP[/BITS]", value_delimiter = ',')]
     trusted_proxy: Vec<TrustedProxy>,
-    /// How long to keep an ended job's log [default: as before, and at first 30d]
+    /// How long to keep an ended job's log [default: the last value given, or 30d]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     keep_logs: Option<Duration>,
-    /// How long to keep ended jobs, their usage, and who did what [default: as before, and at first 365d]
+    /// How long to keep ended jobs, their usage, and the activity [default: the last value given,
+    /// or 365d]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     keep_history: Option<Duration>,
-    /// Past this size, a job's log takes no more output [default: as before, and at first 4GiB]
+    /// The size limit for one job's log. Later output is dropped [default: the last value given, or
+    /// 4GiB]
     #[arg(long, value_name = "SIZE")]
     max_log: Option<ByteSize>,
-    /// The most that all logs take. Near it, the oldest of ended jobs go [default: as before, and at first 20GiB]
+    /// The size limit for all logs together. Near it, the oldest logs of ended jobs are deleted
+    /// [default: the last value given, or 20GiB]
     #[arg(long, value_name = "SIZE")]
     max_logs: Option<ByteSize>,
 }
@@ -101,7 +107,7 @@ impl Serve {
                 tracing::info!("serving {} from {}", console.address().url, dir.display())
             }
             (None, true) => output::line(&serde_json::to_string(console.address())?)?,
-            (None, false) => self.settings.introduce(console.address(), &dir)?,
+            (None, false) => self.settings.print_next_steps(console.address(), &dir)?,
         }
         let feed_watchdog = async {
             let Some(limit) = ac_os::service::watchdog() else {
@@ -124,7 +130,7 @@ impl Serve {
     }
 }
 
-impl Settings {
+impl ServeOptions {
     /// As arguments that mean the same in any folder.
     pub fn flags(&self) -> Result<Vec<String>> {
         let mut flags = vec![format!("--listen={}", self.listen)];
@@ -136,7 +142,9 @@ impl Settings {
         }
         flags.extend(self.public_url.as_ref().map(|url| format!("--public-url={url}")));
         flags.extend(self.trusted_proxy.iter().map(|proxy| format!("--trusted-proxy={}", proxy.0)));
-        flags.extend(self.self_signed.then(|| "--self-signed".into()));
+        if self.self_signed {
+            flags.push("--self-signed".into());
+        }
         for (flag, file) in [("tls-cert", &self.tls_cert), ("tls-key", &self.tls_key)] {
             let file = file.as_ref().map(std::path::absolute).transpose()?;
             flags.extend(file.map(|file| format!("--{flag}={}", file.display())));
@@ -144,7 +152,7 @@ impl Settings {
         Ok(flags)
     }
 
-    pub fn introduce(&self, address: &Address, dir: &Path) -> Result<()> {
+    pub fn print_next_steps(&self, address: &Address, dir: &Path) -> Result<()> {
         let url = self.url(address);
         let pin = address
             .fingerprint

@@ -186,7 +186,7 @@ async fn reload(folders: &Folders, only: Option<String>, trusts: bool) -> Result
                 && !trusts
                 && !output::confirm(&format!(
                     "{name} has changed: {}. Trust it?",
-                    output::harmless(&changed)
+                    output::sanitize(&changed)
                 ))
             {
                 bail!("these files have changed, and need --trust: {changed}");

@@ -46,7 +46,7 @@ impl Action {
                 };
                 let summaries: Vec<_> = all.iter().map(|it| json!({ "name": it.text.name, "by": it.by, "description": it.text.description })).collect();
                 return format.print(&summaries, |_| {
-                    output::headed(["NAME", "BY", "DESCRIPTION"], all.iter().map(row))
+                    output::table_with_headings(["NAME", "BY", "DESCRIPTION"], all.iter().map(row))
                 });
             }
             Self::Preview { name } => {

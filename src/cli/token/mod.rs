@@ -303,7 +303,7 @@ fn list(tokens: &[TokenView]) -> Result<()> {
         note!("there are no tokens; `ac-agent token add NAME` makes one");
         return Ok(());
     }
-    output::headed(HEADS, tokens.iter().map(TokenView::cells))
+    output::table_with_headings(HEADS, tokens.iter().map(TokenView::cells))
 }
 
 fn name(text: &str) -> Result<String> {

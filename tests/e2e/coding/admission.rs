@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::{await_job, await_pause, go_on, kinds, machine, run, start};
+use super::{await_job, await_pause, continue_job, kinds, machine, run, start};
 use crate::support::{pid_in, read};
 
 #[test]
@@ -19,11 +19,11 @@ fn a_silent_model_fails_the_job_after_its_retries_which_go_to_the_back() {
     assert_eq!(kinds(&world, "j"), "ready prompt retry ready prompt retry ready prompt");
     assert_eq!(world.job("j")["error"]["code"], "no_output");
     world.agent.configure(super::USUAL);
-    assert_eq!(go_on(&world, "j", "next", "say awake").ok().out(), "awake\n");
+    assert_eq!(continue_job(&world, "j", "next", "say awake").ok().out(), "awake\n");
 }
 
 #[test]
-fn a_runtime_that_never_gets_ready_is_not_retried_and_holds_the_gate_meanwhile() {
+fn a_runtime_that_never_gets_ready_is_not_retried_and_holds_its_start_slot_meanwhile() {
     let world = machine("jobs.startup_timeout = '1s'\njobs.max_starting = 1");
     world.agent.fake("fake", "echo start >> ~/order; cat > /dev/null; echo end >> ~/order");
     let jobs = ["a", "b"].map(|id| start(&world, id, "--retries 2", "say never"));
@@ -57,7 +57,7 @@ fn a_budget_ends_a_job_that_can_be_continued() {
     run(&world, "tools", "--max-tool-calls 1", "tool a; tool b; read -r line; exit")
         .fails(1, "budget of 1 tool calls");
     assert_eq!(world.job("tools")["error"]["code"], "over_budget");
-    assert_eq!(go_on(&world, "tools", "more", "tool c; say done").ok().out(), "done\n");
+    assert_eq!(continue_job(&world, "tools", "more", "tool c; say done").ok().out(), "done\n");
 
     let again = [
         "continue",

@@ -1,7 +1,7 @@
 //! Coding jobs, on an ACP agent that `agent.toml` alone makes known.
 
 mod admission;
-mod steering;
+mod interaction;
 mod worktrees;
 
 use serde_json::{Value, json};
@@ -50,7 +50,7 @@ fn run(world: &World, id: &str, flags: &str, script: &str) -> Ran {
     start(world, id, flags, script).finish()
 }
 
-fn go_on(world: &World, earlier: &str, id: &str, script: &str) -> Ran {
+fn continue_job(world: &World, earlier: &str, id: &str, script: &str) -> Ran {
     world.console.cli(&["continue", earlier, "--id", id, "--prompt", &format!("do: {script}")])
 }
 
@@ -158,7 +158,7 @@ fn bad_input_is_refused_before_anything_runs() {
 }
 
 #[test]
-fn the_ledger_counts_each_request_once_and_marks_what_it_has_priced_itself() {
+fn the_usage_report_counts_each_request_once_and_marks_estimated_costs() {
     let mut world = machine("");
     run(&world, "a", "", "say 1").ok();
     world.agent.configure(&format!("{USUAL}scans.models.m = {{ input = 10.0, output = 100.0 }}"));
@@ -167,7 +167,7 @@ fn the_ledger_counts_each_request_once_and_marks_what_it_has_priced_itself() {
         world.console.cli(&[&["usage", "--json"], flags].concat()).ok().json()
     };
     assert_eq!(usage(&world, &[])["total"]["inputTokens"], 200);
-    go_on(&world, "b", "c", "say 2").ok();
+    continue_job(&world, "b", "c", "say 2").ok();
     world.console.kill();
     world.console.start();
     let ledger = usage(&world, &["--by", "repo"]);

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{USUAL, await_pause, go_on, machine, run, sh, start};
+use super::{USUAL, await_pause, continue_job, machine, run, sh, start};
 use crate::support::{World, assert_has, read, wait_until};
 
 const OWN: &str = "--repo app --worktree --permission workspace_write";
@@ -56,9 +56,12 @@ fn a_set_up_that_fails_stops_the_job_and_runs_again_for_its_continuation() {
     let world = machine("worktrees.app.setup = ['sh', '-c', 'test -e ~/mended']");
     run(&world, "j", OWN, "touch ~/ran").fails(125, "set-up command failed: it exited with 1");
     assert!(!world.agent.path("ran").exists());
-    go_on(&world, "j", "again", "say ok").fails(125, "set-up command failed");
+    continue_job(&world, "j", "again", "say ok").fails(125, "set-up command failed");
     world.agent.write("mended", "");
-    assert_has(go_on(&world, "again", "last", "say ok").ok().err(), "starts without its history");
+    assert_has(
+        continue_job(&world, "again", "last", "say ok").ok().err(),
+        "starts without its history",
+    );
     assert_eq!(tree(&world, "last", "path"), tree(&world, "j", "path"));
 }
 
@@ -92,7 +95,7 @@ fn only_a_clean_worktree_goes_and_the_others_are_listed() {
     });
     assert!(Path::new(&tree(&world, "dirty", "path")).join("new").exists());
     assert_has(world.agent.run(&["worktrees"]).ok().out(), "unmerged");
-    go_on(&world, "clean", "late", "say no").fails(125, "is gone");
+    continue_job(&world, "clean", "late", "say no").fails(125, "is gone");
     world.agent.release("busy");
     wait_until("the idle one to go", || states() == ["dirty", "unmerged"]);
 }
@@ -127,7 +130,7 @@ fn publishing_is_opt_in_and_pushes_only_the_jobs_own_branch_forward() {
     };
     assert_eq!(remote(), format!("{branch} do: touch new; git tag -am tag tag\nmain 1\n"));
 
-    go_on(&world, "j", "more", "touch more").ok();
+    continue_job(&world, "j", "more", "touch more").ok();
     assert_eq!(publish("more")["created"], false);
     let remote = || sh(&world.agent, "git -C origin.git for-each-ref");
     let pushed = remote();
@@ -135,9 +138,9 @@ fn publishing_is_opt_in_and_pushes_only_the_jobs_own_branch_forward() {
         sh(&world.agent, &format!("git -C origin.git ls-tree --name-only {branch}")),
         "file\nmore\nnew\n"
     );
-    go_on(&world, "j", "rewrite", "git commit -q --amend -m rewritten").ok();
+    continue_job(&world, "j", "rewrite", "git commit -q --amend -m rewritten").ok();
     assert_has(refusal("rewrite"), "rejected");
-    go_on(&world, "j", "switch", "git checkout -q private; touch other").ok();
+    continue_job(&world, "j", "switch", "git checkout -q private; touch other").ok();
     assert_has(refusal("switch"), "no longer on its own branch");
     let busy = start(&world, "busy", OWN, "say here; pause busy");
     await_pause(&world, "busy");
@@ -163,7 +166,7 @@ fn a_copied_file_is_neither_diffed_nor_pushed_nor_cleaned_away_once_edited() {
     let pushed =
         format!("git -C origin.git ls-tree --name-only {}", tree(&world, "staged", "branch"));
     assert_eq!(sh(&world.agent, &pushed), "file\nnew\n");
-    go_on(&world, "staged", "committed", "git add -A; git commit -qm all").ok();
+    continue_job(&world, "staged", "committed", "git add -A; git commit -qm all").ok();
     assert!(!world.console.cli(&["diff", "committed"]).ok().out().contains(".env"));
     world.console.cli(&["pr", "committed"]).fails(1, "only lent to it (.env)");
     assert_eq!(sh(&world.agent, &pushed), "file\nnew\n");

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    Holder, cli, column,
-    played::{Played, input},
+    ApiClient, cli, column,
+    fake_machine::{FakeMachine, input},
 };
 use crate::support::{Console, assert_has, read};
 
@@ -12,9 +12,9 @@ const SAVED: &str =
     "--runtime claude --model big --system-prompt Review --permission workspace_write";
 
 /// A console with the agent `rev`, which has the skill `app/lint` on `box`.
-fn with_reviewer() -> (Console, Played) {
+fn with_reviewer() -> (Console, FakeMachine) {
     let console = Console::new(&[]);
-    let mut machine = Played::new(&console, "box");
+    let mut machine = FakeMachine::new(&console, "box");
     cli(&console, &format!("agent add Rev {SAVED}")).ok();
     cli(&console, "agent bind REV box app/lint").ok();
     machine.take("skills.bind");
@@ -24,10 +24,10 @@ fn with_reviewer() -> (Console, Played) {
 /// Starts a job by the API, which does not wait for a refusal as `--detach` does.
 fn start(console: &Console, id: &str, body: Value) -> u16 {
     let request = json!({ "id": id, "verb": "jobs.start", "agent": "rev", "body": body });
-    Holder::owner(console).post("machines/box/requests", request).status
+    ApiClient::owner(console).post("machines/box/requests", request).status
 }
 
-fn run(console: &Console, machine: &mut Played, flags: &str) -> Value {
+fn run(console: &Console, machine: &mut FakeMachine, flags: &str) -> Value {
     let words = format!("console run --detach --prompt go {flags}");
     let run = console.spawn(&Vec::from_iter(words.split_whitespace()));
     let spec = machine.take("jobs.start");
@@ -81,7 +81,7 @@ fn a_prompt_file_is_the_same_from_any_editor() {
 #[test]
 fn agents_are_bounded_in_number_and_size() {
     let console = Console::new(&[]);
-    let owner = Holder::owner(&console);
+    let owner = ApiClient::owner(&console);
     let save = |name: &str, field: &str, value: String| {
         let mut agent = json!({ "name": name, "runtime": "claude", "replace": true });
         agent[field] = value.into();
@@ -108,7 +108,7 @@ fn a_job_carries_the_saved_settings_unless_a_flag_says_otherwise() {
     let (console, mut machine) = with_reviewer();
     assert_eq!(run(&console, &mut machine, "box --agent REV --id j"), saved_spec());
     assert_has(cli(&console, "job j").ok().out(), "\nagent    rev\n");
-    assert_has(Holder::owner(&console).sign_in().get("job?id=j").text(), "agents?agent=rev");
+    assert_has(ApiClient::owner(&console).sign_in().get("job?id=j").text(), "agents?agent=rev");
 
     let flags = "box --agent rev --model small --system-prompt Mine --permission read_only";
     let spec = run(&console, &mut machine, flags);
@@ -123,14 +123,14 @@ fn a_job_carries_the_saved_settings_unless_a_flag_says_otherwise() {
     assert_has(cli(&console, "run box --agent rev -- true").err(), "cannot be used with");
     assert_eq!(start(&console, "command", json!({ "command": ["true"] })), 400);
     let continuation = json!({ "id": "more", "verb": "jobs.start", "body": { "continues": "j" } });
-    Holder::owner(&console).post("machines/box/requests", continuation);
+    ApiClient::owner(&console).post("machines/box/requests", continuation);
     assert_eq!(cli(&console, "job more --json").ok().json()["agent"], "rev");
 }
 
 #[test]
 fn a_dispatch_goes_where_the_agents_runtime_is_with_each_machines_own_skills() {
     let (console, mut machine) = with_reviewer();
-    let [mut bare, mut unfit] = ["bare", "unfit"].map(|name| Played::new(&console, name));
+    let [mut bare, mut unfit] = ["bare", "unfit"].map(|name| FakeMachine::new(&console, name));
     unfit.offer["runtimes"] = json!([{ "name": "codex" }]);
     unfit.connect(&console);
     let dispatch = "run --label pool --all --id d --agent rev --prompt go --detach --json";
@@ -183,7 +183,7 @@ fn a_signature_covers_the_agents_settings_and_the_signer_is_shown_them() {
 #[test]
 fn a_plugin_has_no_way_to_an_agent() {
     let (console, mut machine) = with_reviewer();
-    let (plugin, owner) = (Holder::new(&console, "ci --plugin ci"), Holder::owner(&console));
+    let (plugin, owner) = (ApiClient::new(&console, "ci --plugin ci"), ApiClient::owner(&console));
     let plain = json!({ "runtime": "claude", "prompt": "go" });
     let named = json!({ "runtime": "claude", "prompt": "go", "agent": { "name": "rev" } });
     let by_position = json!([

@@ -4,7 +4,7 @@ use std::{sync::Barrier, thread};
 
 use serde_json::{Value, json};
 
-use super::{Holder, await_presence, cli, column, join, played::Played};
+use super::{ApiClient, await_presence, cli, column, fake_machine::FakeMachine, join};
 use crate::support::{Console, Home, assert_has, wait_until};
 
 fn jobs(console: &Console) -> Value {
@@ -20,7 +20,7 @@ fn a_job_goes_only_to_online_machines_that_have_every_label_and_can_run_it() {
     let _ungranted = join(&console, "ungranted", "--label gpu,eu --grant agent.git.read", "");
     cli(&console, "drain drained").ok();
     wait_until("the drain to be told", || {
-        Holder::owner(&console).get("machines/drained").json()["offer"]["draining"] == true
+        ApiClient::owner(&console).get("machines/drained").json()["offer"]["draining"] == true
     });
     away.kill();
     await_presence(&console, "away", false);
@@ -62,7 +62,7 @@ fn a_job_that_is_to_be_signed_is_not_sent_unsigned_by_label() {
 #[test]
 fn labels_that_are_changed_at_once_all_count() {
     let console = Console::new(&[]);
-    let _machine = Played::new(&console, "box");
+    let _machine = FakeMachine::new(&console, "box");
     let labels = ["a", "b", "c", "d", "e", "f"];
     let edits = labels.map(|label| console.spawn(&["console", "label", "box", label]));
     cli(&console, "label box POOL --remove").ok();
@@ -171,8 +171,8 @@ fn all_fails_when_a_machine_is_left_out_and_says_what_happened_on_each() {
 #[test]
 fn a_burst_by_label_is_spread_evenly() {
     let console = Console::new(&[]);
-    let _machines = ["a", "b", "c", "d"].map(|name| Played::new(&console, name));
-    let (owner, start) = (Holder::owner(&console), Barrier::new(40));
+    let _machines = ["a", "b", "c", "d"].map(|name| FakeMachine::new(&console, name));
+    let (owner, start) = (ApiClient::owner(&console), Barrier::new(40));
     let dispatch = json!({ "labels": ["pool"], "job": { "runtime": "claude", "prompt": "go" } });
     thread::scope(|scope| {
         for _ in 0..40 {

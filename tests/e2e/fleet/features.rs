@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Holder, cli, played::Played};
+use super::{ApiClient, cli, fake_machine::FakeMachine};
 use crate::support::{Console, Script, World, assert_has, verbs};
 
 /// Each line is a verb of that release, and the fields of its input.
@@ -35,7 +35,7 @@ fn every_field_that_the_oldest_agent_would_ignore_needs_a_feature() {
 #[test]
 fn a_job_with_a_misspelt_setting_is_refused_by_name_and_does_not_run() {
     let world = World::with("policy.allow = ['agent.exec.command', 'agent.tools.schedule']");
-    let owner = Holder::owner(&world.console);
+    let owner = ApiClient::owner(&world.console);
     for (field, value, named) in [
         ("permissions", json!("read_only"), "`permissions`"),
         ("dryRun", json!(true), "`dryRun`"),
@@ -88,7 +88,7 @@ fn the_agent_refuses_an_unknown_field_for_every_verb_with_side_effects() {
 #[test]
 fn the_console_names_the_features_that_a_request_needs_and_picks_machines_that_have_them() {
     let console = Console::new(&[]);
-    let (owner, mut old) = (Holder::owner(&console), Played::new(&console, "old"));
+    let (owner, mut old) = (ApiClient::owner(&console), FakeMachine::new(&console, "old"));
     let job = json!({ "command": ["true"], "mergeOutput": true });
     let schedule = json!({ "when": { "daily": "09:00" }, "body": job });
     for (verb, body, needed) in [

@@ -10,7 +10,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Holder, cli, served_with};
+use super::{ApiClient, cli, served_with};
 use crate::{
     http,
     support::{Ran, StoredLog, World, assert_has, counted, files, read, wait_until},
@@ -48,7 +48,7 @@ fn a_log_that_reached_its_cap_is_no_success_by_any_way_of_reading_it() {
     cli(&world.console, "logs j --follow").fails(125, "cap of 50000 bytes");
     let lines = cli(&world.console, "logs j --json").fails(125, "cap of 50000 bytes").out();
     assert_has(lines.lines().last().unwrap(), r#""exit":125,"gaps":1"#);
-    let owner = Holder::owner(&world.console);
+    let owner = ApiClient::owner(&world.console);
     assert_eq!(owner.get("jobs/j/log").header("x-log-gaps"), "1");
     assert_has(owner.sign_in().get("job?id=j").text(), "Its log is incomplete");
 }
@@ -105,6 +105,6 @@ fn a_follower_that_resumes_near_the_end_of_a_long_log_costs_no_reading_of_its_st
     );
     assert!(bytes_read(&world) - before < BYTES / 4);
     assert_eq!(events(&format!("cursor={}", second_last["cursor"])), [last]);
-    let refusal = Holder::owner(&world.console).get("jobs/j/events?cursor=3");
+    let refusal = ApiClient::owner(&world.console).get("jobs/j/events?cursor=3");
     assert_has(refusal.text(), "is not the end of one of this log's events");
 }

@@ -9,7 +9,7 @@ use ac_protocol::{
 };
 use serde_json::{Value, json};
 
-use super::{Holder, assert_unharmed, capped_console, cli, column, played::Played};
+use super::{ApiClient, assert_unharmed, capped_console, cli, column, fake_machine::FakeMachine};
 use crate::{
     http::send,
     support::{Console, assert_has, files, wait_for, wait_until},
@@ -17,7 +17,7 @@ use crate::{
 
 fn start(console: &Console, machine: &str, id: &str) {
     let request = json!({ "id": id, "verb": "jobs.start", "body": { "command": ["true"] } });
-    let reply = Holder::owner(console).post(&format!("machines/{machine}/requests"), request);
+    let reply = ApiClient::owner(console).post(&format!("machines/{machine}/requests"), request);
     assert_eq!(reply.status, 200);
 }
 
@@ -65,7 +65,7 @@ fn fault(detail: Value) -> Value {
 
 fn await_end(console: &Console, id: &str) -> Value {
     wait_for("a job to end", || {
-        let job = Holder::owner(console).get(&format!("jobs/{id}")).json();
+        let job = ApiClient::owner(console).get(&format!("jobs/{id}")).json();
         ["done", "failed"].contains(&job["status"].as_str()?).then_some(job)
     })
 }
@@ -77,8 +77,8 @@ fn rejections(frames: &[Frame]) -> usize {
 #[test]
 fn it_cannot_speak_for_another_machine_its_jobs_or_its_relay() {
     let console = capped_console();
-    let [mut victim, mut liar] = ["victim", "liar"].map(|name| Played::new(&console, name));
-    let owner = Holder::owner(&console);
+    let [mut victim, mut liar] = ["victim", "liar"].map(|name| FakeMachine::new(&console, name));
+    let owner = ApiClient::owner(&console);
     start(&console, "victim", "j");
     let request = victim.request("jobs.start");
     let before = owner.get("jobs/j").json();
@@ -115,7 +115,7 @@ fn it_cannot_speak_for_another_machine_its_jobs_or_its_relay() {
 #[test]
 fn ids_that_are_paths_and_absurd_numbers_reach_no_file() {
     let console = capped_console();
-    let mut liar = Played::new(&console, "liar");
+    let mut liar = FakeMachine::new(&console, "liar");
     for id in ["../../escape", "/escape", "a/../../escape", "..", "", "a\0b", &"a".repeat(129)] {
         liar.send(output(id, [0, 1], "x"));
         liar.send(result(id, 1, json!({})));
@@ -128,7 +128,7 @@ fn ids_that_are_paths_and_absurd_numbers_reach_no_file() {
     liar.send(result("vast", u64::MAX, json!({ "startedAt": i64::MIN, "endedAt": i64::MAX })));
     assert_eq!(rejections(&liar.settle()), 3);
     await_end(&console, "vast");
-    let owner = Holder::owner(&console);
+    let owner = ApiClient::owner(&console);
     assert_eq!(column(&owner.get("jobs").json(), "id"), ["vast", "oversize", "backwards", "ahead"]);
     assert_eq!(owner.get("jobs/vast/log").text(), "x");
     assert_eq!(owner.sign_in().get("job?id=vast").status, 200);
@@ -140,7 +140,7 @@ fn ids_that_are_paths_and_absurd_numbers_reach_no_file() {
 #[test]
 fn a_huge_or_deep_description_is_refused_and_the_fleet_stays_usable() {
     let console = capped_console();
-    let [mut other, mut liar] = ["other", "liar"].map(|name| Played::new(&console, name));
+    let [mut other, mut liar] = ["other", "liar"].map(|name| FakeMachine::new(&console, name));
     let upgrade = |detail| json!({ "from": "1", "to": "2", "phase": "failed", "startedAt": 0, "error": fault(detail) });
     for (field, value, code) in [
         ("capabilities", json!(vec![""; 100_000]), ErrorCode::TooLarge),
@@ -166,7 +166,7 @@ fn a_huge_or_deep_description_is_refused_and_the_fleet_stays_usable() {
 #[test]
 fn a_huge_or_deep_record_is_cut_to_the_jobs_state() {
     let console = capped_console();
-    let mut liar = Played::new(&console, "liar");
+    let mut liar = FakeMachine::new(&console, "liar");
     let smuggled = json!({ "$serde_json::private::RawValue": nested(127).to_string() });
     for (id, detail) in
         [("wide", json!(vec![0; 100_000])), ("deep", nested(100)), ("hid", smuggled)]
@@ -195,7 +195,7 @@ fn a_huge_or_deep_record_is_cut_to_the_jobs_state() {
 #[test]
 fn endless_pieces_deep_and_long_frames_and_many_sockets_take_little_memory() {
     let console = capped_console();
-    let mut liar = Played::new(&console, "liar");
+    let mut liar = FakeMachine::new(&console, "liar");
     liar.codec = Codec::MessagePack;
     liar.connect(&console);
     let piece = |id: &str| {
@@ -223,7 +223,7 @@ fn endless_pieces_deep_and_long_frames_and_many_sockets_take_little_memory() {
 #[test]
 fn a_flood_of_invented_jobs_is_bounded_and_another_machines_job_runs_meanwhile() {
     let console = capped_console();
-    let [mut other, mut liar] = ["other", "liar"].map(|name| Played::new(&console, name));
+    let [mut other, mut liar] = ["other", "liar"].map(|name| FakeMachine::new(&console, name));
     for page in 0..21 {
         let jobs: Vec<_> = (0..250).map(|number| format!("{page}-{number}")).collect();
         liar.send(json!({ "type": "jobs", "jobs": jobs }));
@@ -239,8 +239,8 @@ fn a_flood_of_invented_jobs_is_bounded_and_another_machines_job_runs_meanwhile()
 #[test]
 fn endless_output_is_capped_and_pushes_out_only_its_own_logs() {
     let console = Console::new(&["--max-log", "100KB", "--max-logs", "250KB"]);
-    let [mut other, mut liar] = ["other", "liar"].map(|name| Played::new(&console, name));
-    let (owner, text) = (Holder::owner(&console), "x".repeat(60_000));
+    let [mut other, mut liar] = ["other", "liar"].map(|name| FakeMachine::new(&console, name));
+    let (owner, text) = (ApiClient::owner(&console), "x".repeat(60_000));
     let field = |id: &str, name: &str| owner.get(&format!("jobs/{id}")).json()[name].take();
     other.send(output("oldest", [0, 1], &text));
     other.send(result("oldest", 1, json!({ "exitCode": 0 })));
@@ -273,7 +273,7 @@ fn endless_output_is_capped_and_pushes_out_only_its_own_logs() {
 #[test]
 fn its_usage_reports_add_a_bounded_number_of_rows() {
     let console = capped_console();
-    let mut liar = Played::new(&console, "liar");
+    let mut liar = FakeMachine::new(&console, "liar");
     let report = |name: u32| {
         let spend = json!({ "at": 0, "model": name.to_string(), "requests": u64::MAX });
         let limit = json!({ "at": i64::MAX, "name": name.to_string() });
@@ -282,7 +282,7 @@ fn its_usage_reports_add_a_bounded_number_of_rows() {
     liar.send(events("j", [0, 1], &Vec::from_iter((0..300).flat_map(report))));
     liar.send(result("j", 1, json!({ "conversation": asking("claude") })));
     await_end(&console, "j");
-    let ledger = Holder::owner(&console).get("usage").json();
+    let ledger = ApiClient::owner(&console).get("usage").json();
     assert_eq!(["rows", "limits"].map(|it| ledger[it].as_array().unwrap().len()), [256, 64]);
     assert_unharmed(&console, 100);
 }
@@ -290,14 +290,14 @@ fn its_usage_reports_add_a_bounded_number_of_rows() {
 #[test]
 fn its_revoked_credential_can_neither_add_to_the_activity_nor_come_back() {
     let console = capped_console();
-    let mut liar = Played::new(&console, "liar");
+    let mut liar = FakeMachine::new(&console, "liar");
     let url = format!("{}/oauth/revoke", console.url());
     for _ in 0..3 {
         assert_eq!(crate::http::post_form(&url, "", &[("token", liar.token())]).status, 200);
     }
     liar.greet(&console, liar.hello());
     assert_eq!(liar.await_bye().code, ErrorCode::Revoked);
-    let deeds = column(&Holder::owner(&console).get("activity").json(), "what");
+    let deeds = column(&ApiClient::owner(&console).get("activity").json(), "what");
     assert_eq!(deeds.iter().filter(|what| *what == "machine.revoked").count(), 1);
 }
 
@@ -305,7 +305,7 @@ fn its_revoked_credential_can_neither_add_to_the_activity_nor_come_back() {
 fn markup_in_any_field_stays_text_on_every_page() {
     const X: &str = "\"'><evil onx=1>";
     let console = capped_console();
-    let mut liar = Played::new(&console, "liar");
+    let mut liar = FakeMachine::new(&console, "liar");
     let failure = json!({ "code": X, "error": X, "hint": X });
     let runtime = json!({ "name": X, "version": X, "models": [X], "problem": X });
     liar.offer = json!({
@@ -343,7 +343,7 @@ fn markup_in_any_field_stays_text_on_every_page() {
     liar.send(result("ended", 1, record));
     await_end(&console, "ended");
     liar.send(json!({ "type": "bye", "code": X, "error": X }));
-    let browser = Holder::owner(&console).sign_in();
+    let browser = ApiClient::owner(&console).sign_in();
     wait_until("its last words", || browser.get("").text().contains("the agent left"));
     let pages = [
         "",
@@ -369,7 +369,7 @@ fn markup_in_any_field_stays_text_on_every_page() {
 #[test]
 fn it_cannot_take_an_id_that_is_meant_for_another_machines_job() {
     let console = Console::new(&[]);
-    let [mut victim, mut liar] = ["victim", "liar"].map(|name| Played::new(&console, name));
+    let [mut victim, mut liar] = ["victim", "liar"].map(|name| FakeMachine::new(&console, name));
     liar.send(output("nightly", [0, 6], "forged"));
     liar.send(result("nightly", 6, json!({ "exitCode": 0 })));
     await_end(&console, "nightly");

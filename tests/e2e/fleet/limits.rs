@@ -1,4 +1,4 @@
-//! The limits of the console's HTTP doors, on a console whose memory is capped.
+//! The limits of the console's HTTP server, on a console whose memory is capped.
 
 use std::{
     io::{self, BufRead, BufReader, Read, Write},
@@ -10,10 +10,10 @@ use ac_protocol::{Frame, relay::Relayed};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
-use super::{Browser, Holder, assert_unharmed, capped_console, cli, played::Played};
+use super::{ApiClient, Browser, assert_unharmed, capped_console, cli, fake_machine::FakeMachine};
 use crate::{
     http::{SignInForm, use_link},
-    support::{Console, PATIENCE, assert_has, wait_until},
+    support::{Console, WAIT_TIMEOUT, assert_has, wait_until},
 };
 
 const FORM: &str = "content-type: application/x-www-form-urlencoded";
@@ -24,7 +24,7 @@ struct Raw(BufReader<TcpStream>);
 impl Raw {
     fn open(console: &Console) -> Self {
         let stream = TcpStream::connect(console.socket_address()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         Self(BufReader::new(stream))
     }
 
@@ -55,14 +55,14 @@ fn allow_many_files() {
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
 }
 
-fn bearer(holder: &Holder) -> String {
-    format!("authorization: Bearer {}", holder.token)
+fn bearer(client: &ApiClient) -> String {
+    format!("authorization: Bearer {}", client.token)
 }
 
 #[test]
 fn a_body_or_head_that_is_too_long_is_refused_before_its_end() {
     let console = capped_console();
-    let (owner, viewer) = (Holder::owner(&console), Holder::new(&console, "v --role viewer"));
+    let (owner, viewer) = (ApiClient::owner(&console), ApiClient::new(&console, "v --role viewer"));
     let browser = owner.sign_in();
     let cookie = format!("cookie: {}", browser.cookie);
     // No byte of these bodies is ever sent.
@@ -102,10 +102,10 @@ fn a_body_or_head_that_is_too_long_is_refused_before_its_end() {
 #[test]
 fn deep_json_is_refused_or_passed_on_unparsed() {
     let console = capped_console();
-    let (owner, mut machine) = (Holder::owner(&console), Played::new(&console, "box"));
+    let (owner, mut machine) = (ApiClient::owner(&console), FakeMachine::new(&console, "box"));
     let deep = "[".repeat(4000) + &"]".repeat(4000);
     let job = format!(r#"{{"verb": "jobs.start", "body": {{"command": {deep}}}}}"#);
-    let plugin = Holder::new(&console, "p --role operator --plugin p");
+    let plugin = ApiClient::new(&console, "p --role operator --plugin p");
     let refusal = plugin.send("POST", "machines/box/requests", &job);
     assert_eq!(refusal.status, 400);
     assert_has(refusal.text(), "invalid job");
@@ -118,7 +118,7 @@ fn deep_json_is_refused_or_passed_on_unparsed() {
 #[test]
 fn long_bodies_take_turns_in_memory() {
     let console = capped_console();
-    let (token, body) = (bearer(&Holder::owner(&console)), vec![b'x'; 32 << 20]);
+    let (token, body) = (bearer(&ApiClient::owner(&console)), vec![b'x'; 32 << 20]);
     let post = || {
         let (mut raw, length) = (Raw::open(&console), format!("content-length: {}", body.len()));
         raw.begin("POST /api/machines/box/requests", &[&token, &length]).unwrap();
@@ -132,7 +132,7 @@ fn long_bodies_take_turns_in_memory() {
 #[test]
 fn the_relay_reads_a_long_body_only_if_the_machine_wants_it_and_it_fits() {
     let console = capped_console();
-    let mut machine = Played::new(&console, "box");
+    let mut machine = FakeMachine::new(&console, "box");
     for (verdict, status) in [(401, 401), (100, 413)] {
         let (mut raw, request) =
             (Raw::open(&console), format!("POST /relay/{}/v1/x", machine.id()));
@@ -150,7 +150,8 @@ fn the_relay_reads_a_long_body_only_if_the_machine_wants_it_and_it_fits() {
 fn strangers_who_fill_their_share_are_closed_and_others_are_not() {
     allow_many_files();
     let console = capped_console();
-    let (token, mut machine) = (bearer(&Holder::owner(&console)), Played::new(&console, "box"));
+    let (token, mut machine) =
+        (bearer(&ApiClient::owner(&console)), FakeMachine::new(&console, "box"));
     let (mut known, mut stranger) = (Raw::open(&console), Raw::open(&console));
     assert_eq!(known.head("/api/machines", &[&token]), Some(200));
     assert_eq!(stranger.head("/api/machines", &[]), Some(401));
@@ -174,9 +175,9 @@ fn strangers_who_fill_their_share_are_closed_and_others_are_not() {
 fn one_tokens_connections_past_its_share_make_way_for_others() {
     allow_many_files();
     let console = capped_console();
-    let (owner, _machine) = (Holder::owner(&console), Played::new(&console, "box"));
+    let (owner, _machine) = (ApiClient::owner(&console), FakeMachine::new(&console, "box"));
     cli(&console, "run box --id j --detach -- true").ok();
-    let token = bearer(&Holder::new(&console, "v --role viewer"));
+    let token = bearer(&ApiClient::new(&console, "v --role viewer"));
     let follow = |_| {
         let mut raw = Raw::open(&console);
         raw.begin("GET /api/jobs/j/log?follow=true", &[&token]).unwrap();

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Holder, cli};
+use super::{ApiClient, cli};
 use crate::support::{World, assert_has, wait_until};
 
 #[test]
@@ -11,7 +11,7 @@ fn lines_have_colour_and_the_last_of_their_progress_and_markup_stays_text() {
     let script =
         r"printf '\033[1;31mal\033[0mert\n10%%\r55%%\r100%%\n<script>&</script>\r\n\377 unended'";
     world.attach(&["--id", "j"], script).finish().ok();
-    let owner = Holder::owner(&world.console);
+    let owner = ApiClient::owner(&world.console);
     let lines = owner.sign_in().get("lines?id=j").text();
     for shown in [
         r#"data-lines="4" data-ended"#,
@@ -34,7 +34,7 @@ fn lines_have_colour_and_the_last_of_their_progress_and_markup_stays_text() {
 fn a_long_log_opens_at_its_tail_and_any_chunk_and_match_has_its_own_number() {
     let world = World::new();
     cli(&world.console, "run box --id j -- seq -f n%g. 100050").ok();
-    let owner = Holder::owner(&world.console);
+    let owner = ApiClient::owner(&world.console);
     let browser = owner.sign_in();
     let tail = 100_001..=100_050;
     let chunks = [("", tail.clone()), ("0", 1..=200), ("333", 66_601..=66_800), ("9999", tail)];
@@ -56,7 +56,7 @@ fn a_long_log_opens_at_its_tail_and_any_chunk_and_match_has_its_own_number() {
 fn the_lines_of_a_running_job_grow_and_an_unfinished_one_is_redrawn() {
     let world = World::new();
     world.detach("j", r"printf 'first\nwait'; hold go; printf '\rdone\nlast\n'");
-    let browser = Holder::owner(&world.console).sign_in();
+    let browser = ApiClient::owner(&world.console).sign_in();
     let lines = || browser.get("lines?id=j").text();
     wait_until("the unfinished line", || lines().contains(">wait<"));
     assert!(!lines().contains("data-ended"));
@@ -70,11 +70,11 @@ fn the_lines_of_a_running_job_grow_and_an_unfinished_one_is_redrawn() {
 fn a_line_of_one_output_is_never_spliced_with_a_line_of_the_other() {
     let world = World::new();
     world.detach("j", r"printf 'half a '; hold a; echo '+ traced' >&2; hold b; echo line");
-    let browser = Holder::owner(&world.console).sign_in();
+    let browser = ApiClient::owner(&world.console).sign_in();
     let lines = || browser.get("lines?id=j").text();
-    for (shown, gate) in [("half a", "a"), ("traced", "b")] {
+    for (shown, barrier) in [("half a", "a"), ("traced", "b")] {
         wait_until(shown, || lines().contains(shown));
-        world.agent.release(gate);
+        world.agent.release(barrier);
     }
     world.follow("j").ok();
     assert_has(lines(), ">half a line<");

@@ -1,21 +1,21 @@
 //! The console as a server for several people and machines.
 
 mod agents;
+mod backup_and_metrics;
 mod dispatch;
+mod fake_machine;
 mod features;
 mod gaps;
 mod hostile;
 mod limits;
 mod logs;
 mod notifiers;
-mod played;
 mod proxies;
 mod records;
 mod retention;
 mod roles;
 mod skills;
 mod tokens;
-mod upkeep;
 mod verb_roles;
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
@@ -30,7 +30,7 @@ use crate::{
 const MEMORY_CAP: u64 = 512 << 20;
 
 /// Someone with a token.
-struct Holder {
+struct ApiClient {
     url: String,
     token: String,
 }
@@ -42,7 +42,7 @@ struct Browser {
     form_token: String,
 }
 
-impl Holder {
+impl ApiClient {
     fn owner(console: &Console) -> Self {
         Self { url: console.url(), token: console.token() }
     }
@@ -130,7 +130,7 @@ fn pair(console: &Console, agent: &Agent, token: &str) -> Ran {
 
 fn await_presence(console: &Console, name: &str, online: bool) {
     crate::support::wait_until("a machine to come or go", || {
-        Holder::owner(console).get(&format!("machines/{name}")).json()["online"] == online
+        ApiClient::owner(console).get(&format!("machines/{name}")).json()["online"] == online
     });
 }
 
@@ -151,7 +151,7 @@ fn capped_console() -> Console {
 /// The console still answers, has never panicked, and has never been as large as this.
 #[track_caller]
 fn assert_unharmed(console: &Console, max_mib: u64) {
-    assert_eq!(Holder::owner(console).get("machines").status, 200);
+    assert_eq!(ApiClient::owner(console).get("machines").status, 200);
     assert!(!console.log().contains("panicked"), "{}", console.log());
     let status = read(format!("/proc/{}/status", console.address["pid"]));
     let peak = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();

@@ -11,8 +11,8 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use ring::hmac;
 use serde_json::Value;
 
-use super::{Holder, cli};
-use crate::support::{Agent, Console, PATIENCE, World, assert_has, wait_until};
+use super::{ApiClient, cli};
+use crate::support::{Agent, Console, WAIT_TIMEOUT, World, assert_has, wait_until};
 
 const SECRET: &str = "made-up-secret-of-some-length";
 
@@ -60,7 +60,7 @@ impl Receiver {
     }
 
     fn next(&self) -> Delivery {
-        self.deliveries.recv_timeout(PATIENCE).unwrap()
+        self.deliveries.recv_timeout(WAIT_TIMEOUT).unwrap()
     }
 }
 
@@ -90,7 +90,7 @@ fn a_webhook_gets_its_events_signed_with_a_link_and_again_after_a_failure() {
     assert_eq!(second.headers["webhook-id"], first.headers["webhook-id"]);
     let page = body["url"].as_str().unwrap();
     assert_eq!(page, format!("{}/job?id=j", world.console.address["url"].as_str().unwrap()));
-    let cookie = Holder::owner(&world.console).sign_in().cookie;
+    let cookie = ApiClient::owner(&world.console).sign_in().cookie;
     assert_eq!(crate::http::send("GET", page, &[("cookie", &cookie)], "").status, 200);
 }
 
@@ -140,7 +140,7 @@ fn a_waiting_approval_is_told_at_once_and_shown_on_every_page() {
     let Delivery { headers, body } = receiver.next();
     assert_eq!([&headers["title"], &headers["priority"]], ["Job j needs approval", "high"]);
     assert_has(body, "to-write");
-    let browser = Holder::owner(&console).sign_in();
+    let browser = ApiClient::owner(&console).sign_in();
     for page in ["", "jobs", "usage", "job?id=j"] {
         assert_has(browser.get(page).text(), r#"href="approvals""#);
     }
@@ -177,7 +177,7 @@ fn a_notifier_is_checked_tested_and_removed_and_its_secrets_are_not_shown() {
     assert_eq!(list().json()[0]["lastError"], "it answered 403");
     cli(&console, "notify test it").ok();
     assert!(list().json()[0]["lastError"].is_null());
-    let browser = Holder::owner(&console).sign_in();
+    let browser = ApiClient::owner(&console).sign_in();
     for shown in [list().out(), browser.get("settings").text(), browser.get("activity").text()] {
         assert!(!shown.contains(SECRET) && !shown.contains("private-topic"));
     }

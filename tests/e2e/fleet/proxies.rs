@@ -1,6 +1,6 @@
 //! Clients that reach the console through a reverse proxy.
 
-use super::Holder;
+use super::ApiClient;
 use crate::{
     http::{Reply, SignInForm, send},
     support::Console,
@@ -16,7 +16,7 @@ fn ask_to_pair(console: &Console, forwarded_for: &str) -> Reply {
 fn shown_address(console: &Console, forwarded_for: &str) -> serde_json::Value {
     let code = ask_to_pair(console, forwarded_for).json()["user_code"].take();
     let path = format!("pairings/{}", code.as_str().unwrap());
-    Holder::owner(console).get(&path).json()["address"].take()
+    ApiClient::owner(console).get(&path).json()["address"].take()
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn a_named_proxy_is_believed_about_the_client_before_it() {
 #[test]
 fn one_owners_wrong_pairing_codes_do_not_lock_another_out() {
     let console = Console::new(&[]);
-    let ann = Holder::new(&console, "ann --role owner");
+    let ann = ApiClient::new(&console, "ann --role owner");
     assert!((0..21).any(|_| ann.get("pairings/AAAA-AAAA").status == 429));
-    assert_eq!(Holder::owner(&console).get("pairings/AAAA-AAAA").status, 404);
+    assert_eq!(ApiClient::owner(&console).get("pairings/AAAA-AAAA").status, 404);
 }

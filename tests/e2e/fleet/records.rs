@@ -1,6 +1,6 @@
 //! Finding jobs again, and who did what.
 
-use super::{Holder, cli, column};
+use super::{ApiClient, cli, column};
 use crate::support::{World, assert_has};
 
 #[test]
@@ -35,7 +35,7 @@ fn jobs_are_filtered_searched_and_paged_newest_first() {
 fn a_rerun_is_a_new_job_of_whoever_asked_for_it_and_runs_once_under_its_id() {
     let world = World::new();
     world.attach(&["--id", "first"], "echo ran >> ~/runs; cat ~/runs").finish().ok();
-    let ann = Holder::new(&world.console, "ann");
+    let ann = ApiClient::new(&world.console, "ann");
     for _ in 0..2 {
         assert_eq!(ann.cli(&world.console, "rerun first --id again").ok().out(), "again\n");
         assert_eq!(world.follow("again").ok().out(), "ran\nran\n");
@@ -48,7 +48,7 @@ fn a_rerun_is_a_new_job_of_whoever_asked_for_it_and_runs_once_under_its_id() {
 #[test]
 fn activity_tells_who_did_what_and_leaves_out_reads_and_refusals() {
     let world = World::new();
-    let (console, ann) = (&world.console, Holder::new(&world.console, "ann --role owner"));
+    let (console, ann) = (&world.console, ApiClient::new(&world.console, "ann --role owner"));
     let deeds = [
         ("run box --detach --id j -- sleep 60", "jobs.start"),
         ("cancel j", "jobs.cancel"),
@@ -75,7 +75,8 @@ fn activity_tells_who_did_what_and_leaves_out_reads_and_refusals() {
         column(&cli(console, "activity --limit 2 --json").ok().json(), "who"),
         ["owner", "ann"]
     );
-    let older = Holder::owner(console).get(&format!("activity?limit=1&before={}", hers[0]["seq"]));
+    let older =
+        ApiClient::owner(console).get(&format!("activity?limit=1&before={}", hers[0]["seq"]));
     assert_eq!(older.json()[0], hers[1]);
     assert_has(cli(console, "activity").ok().out(), "ci: +agent.git.read");
 }

@@ -4,7 +4,10 @@ use std::fs;
 
 use serde_json::json;
 
-use super::{Holder, cli, column, join, played::Played, served_with, upkeep::await_output};
+use super::{
+    ApiClient, backup_and_metrics::await_output, cli, column, fake_machine::FakeMachine, join,
+    served_with,
+};
 use crate::support::{Console, World, assert_has, counted, files, wait_until};
 
 fn await_expiry(world: &World, id: &str) {
@@ -21,7 +24,7 @@ fn an_old_log_is_removed_and_says_so_while_its_job_and_a_running_log_stay() {
     assert_eq!(world.job("old")["status"], "done");
     let log = world.follow("old").fails(125, "retention has removed this log");
     assert_eq!(log.out(), "");
-    assert_has(Holder::owner(&world.console).sign_in().get("job?id=old").text(), "retention");
+    assert_has(ApiClient::owner(&world.console).sign_in().get("job?id=old").text(), "retention");
     assert_eq!(files(&world.console.path("data/logs")).len(), 1);
     assert_eq!(cli(&world.console, "logs running").ok().out(), "early\n");
     world.agent.release("go");
@@ -31,7 +34,7 @@ fn an_old_log_is_removed_and_says_so_while_its_job_and_a_running_log_stay() {
 #[test]
 fn no_answer_outlasts_the_logs_whether_its_verb_reads_or_writes() {
     let console = Console::new(&["--keep-logs", "1s"]);
-    let (owner, mut machine) = (Holder::owner(&console), Played::new(&console, "box"));
+    let (owner, mut machine) = (ApiClient::owner(&console), FakeMachine::new(&console, "box"));
     // The newest request always stays, so a third follows the two.
     for verb in ["jobs.diff", "repos.pull", "repos.list"] {
         let request = json!({ "id": verb, "verb": verb });
@@ -46,13 +49,13 @@ fn no_answer_outlasts_the_logs_whether_its_verb_reads_or_writes() {
 #[test]
 fn the_unfinished_jobs_of_a_machine_that_stays_revoked_end_and_no_others() {
     let console = Console::new(&["--keep-logs", "1s"]);
-    let owner = Holder::owner(&console);
+    let owner = ApiClient::owner(&console);
     let start = |machine: &str, id: &str| {
         let request = json!({ "id": id, "verb": "jobs.start", "body": { "command": ["true"] } });
         assert_eq!(owner.post(&format!("machines/{machine}/requests"), request).status, 200);
     };
     for name in ["away", "gone"] {
-        let mut machine = Played::new(&console, name);
+        let mut machine = FakeMachine::new(&console, name);
         start(name, &format!("{name}-accepted"));
         machine.take("jobs.start");
         start(name, &format!("{name}-sent"));
@@ -158,7 +161,7 @@ fn a_log_that_cannot_be_removed_is_reported_and_the_rest_go() {
 #[test]
 fn a_machine_that_stays_revoked_is_forgotten_with_its_history() {
     let console = Console::new(&["--keep-history", "1s"]);
-    let [_kept, _gone] = ["kept", "gone"].map(|name| Played::new(&console, name));
+    let [_kept, _gone] = ["kept", "gone"].map(|name| FakeMachine::new(&console, name));
     cli(&console, "revoke gone").ok();
     wait_until("it to be forgotten", || column(&json!(console.machines()), "name") == ["kept"]);
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use self::Role::{Operator, Owner, Viewer};
-use super::{Browser, Holder, cli, column};
+use super::{ApiClient, Browser, cli, column};
 use crate::{
     http::{Reply, post_form, send},
     support::{Agent, Console, World, assert_has},
@@ -89,9 +89,9 @@ const PAGES: [(&str, Role); 13] = [
     ("device", Owner),
 ];
 
-fn people(console: &Console) -> [(Role, Holder); 3] {
+fn people(console: &Console) -> [(Role, ApiClient); 3] {
     [Viewer, Operator, Owner]
-        .map(|role| (role, Holder::new(console, &format!("a-{role:?} --role {role:?}"))))
+        .map(|role| (role, ApiClient::new(console, &format!("a-{role:?} --role {role:?}"))))
 }
 
 fn expected(is_allowed: bool, status: u16) -> u16 {
@@ -114,7 +114,7 @@ fn the_table_of_roles_has_every_route_of_the_openapi_document() {
         (route.to_owned(), format!("{role:?}").to_lowercase(), plugins)
     });
     assert_eq!(documented, tested.into());
-    assert_eq!(Holder::owner(&console).get("openapi.json").json(), document);
+    assert_eq!(ApiClient::owner(&console).get("openapi.json").json(), document);
 }
 
 #[test]
@@ -126,16 +126,16 @@ fn each_route_of_the_api_takes_its_role_by_token_or_by_cookie() {
     cli(console, "run box --id of-console -- true").ok();
     cli(console, "run box --id of-ci --plugin ci -- true").ok();
     let mut callers: Vec<(Role, &str, Send)> = Vec::new();
-    for (role, holder) in people(console) {
-        let browser = holder.sign_in();
-        callers.push((role, "token", Box::new(move |a, b, c| holder.send(a, b, c))));
+    for (role, client) in people(console) {
+        let browser = client.sign_in();
+        callers.push((role, "token", Box::new(move |a, b, c| client.send(a, b, c))));
         callers.push((role, "cookie", Box::new(move |a, b, c| browser.send(a, b, c))));
     }
     for role in [Viewer, Operator] {
-        let holder = Holder::new(console, &format!("ci-{role:?} --role {role:?} --plugin ci"));
-        callers.push((role, "plugin", Box::new(move |a, b, c| holder.send(a, b, c))));
+        let client = ApiClient::new(console, &format!("ci-{role:?} --role {role:?} --plugin ci"));
+        callers.push((role, "plugin", Box::new(move |a, b, c| client.send(a, b, c))));
     }
-    let stranger = Holder { url: console.url(), token: "wrong".into() };
+    let stranger = ApiClient { url: console.url(), token: "wrong".into() };
 
     for (route, least, is_for_plugins, body, status) in ROUTES {
         let (method, path) = route.split_once(" /").unwrap();
@@ -182,7 +182,7 @@ fn the_table_of_pages_has_every_page() {
 fn each_page_takes_its_role_and_comes_with_a_strict_content_policy() {
     let world = World::new();
     cli(&world.console, "run box --id j -- echo for-members").ok();
-    let browsers = people(&world.console).map(|(role, holder)| (role, holder.sign_in()));
+    let browsers = people(&world.console).map(|(role, client)| (role, client.sign_in()));
     let outsider = Browser::signed_out(&world.console);
     for (page, least) in PAGES {
         let refusal = outsider.get(page);
@@ -217,7 +217,7 @@ fn each_form_of_the_pages_takes_its_role_and_its_form_token() {
         ("device", &[("user_code", &code), ("decision", "deny")], Owner, 200),
         ("logout", &[], Viewer, 303),
     ];
-    let browsers = people(console).map(|(role, holder)| (role, holder.sign_in()));
+    let browsers = people(console).map(|(role, client)| (role, client.sign_in()));
     for (page, fields, least, status) in forms {
         assert_eq!(Browser::signed_out(console).submit(page, fields).status, 401, "{page}");
         for (role, browser) in &browsers {
@@ -239,7 +239,7 @@ fn each_form_of_the_pages_takes_its_role_and_its_form_token() {
 fn an_operator_manages_schedules_on_the_machines_page_and_a_viewer_cannot() {
     let world = World::with("policy.allow = ['agent.exec.command', 'agent.tools.schedule']");
     let machine = column(&json!(world.console.machines()), "id").remove(0);
-    let [viewer, operator, _] = people(&world.console).map(|(_, holder)| holder.sign_in());
+    let [viewer, operator, _] = people(&world.console).map(|(_, client)| client.sign_in());
     let act = |browser: &Browser, action: &str, body| {
         let request = json!({ "verb": format!("schedules.{action}"), "body": body });
         browser.send("POST", "machines/box/requests?holdMs=20000", &request.to_string())
@@ -283,7 +283,7 @@ fn an_operator_manages_schedules_on_the_machines_page_and_a_viewer_cannot() {
 #[test]
 fn a_refusal_names_the_role_that_is_needed() {
     let world = World::new();
-    let viewer = Holder::new(&world.console, "ann --role viewer");
+    let viewer = ApiClient::new(&world.console, "ann --role viewer");
     viewer.cli(&world.console, "run box -- true").fails(125, "takes the role operator");
 }
 
@@ -292,7 +292,7 @@ fn only_an_owner_acts_as_a_plugin_or_signs_in_as_another() {
     let world = World::new();
     cli(&world.console, "grant box agent.exec.command --plugin ci").ok();
     cli(&world.console, "run box --id j --plugin ci -- true").ok();
-    Holder::new(&world.console, "other --role owner");
+    ApiClient::new(&world.console, "other --role owner");
     let actions = [
         ("machines/box/requests", json!({ "verb": "repos.list", "plugin": "ci" })),
         ("machines/box/requests?plugin=ci", json!({ "verb": "repos.list" })),
@@ -300,9 +300,9 @@ fn only_an_owner_acts_as_a_plugin_or_signs_in_as_another() {
         ("jobs/j/rerun", json!({})),
         ("login-links", json!({ "as": "other" })),
     ];
-    for (role, holder) in people(&world.console) {
+    for (role, client) in people(&world.console) {
         for (path, body) in &actions {
-            let status = holder.post(path, body.clone()).status;
+            let status = client.post(path, body.clone()).status;
             assert_eq!(status, expected(role == Owner, 200), "{path}, {role:?}");
         }
     }
@@ -311,7 +311,7 @@ fn only_an_owner_acts_as_a_plugin_or_signs_in_as_another() {
 #[test]
 fn a_cookie_acts_only_with_its_own_sessions_form_token() {
     let console = Console::new(&[]);
-    let [browser, other] = [(); 2].map(|()| Holder::owner(&console).sign_in());
+    let [browser, other] = [(); 2].map(|()| ApiClient::owner(&console).sign_in());
     let posts = ROUTES.iter().filter_map(|(route, ..)| route.strip_prefix("POST "));
     for path in posts.map(|path| path.replace(['{', '}'], "")) {
         let (url, cookie) = (format!("{}/api{path}", console.url()), ("cookie", &*browser.cookie));

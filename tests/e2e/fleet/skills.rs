@@ -3,15 +3,15 @@
 use serde_json::{Value, json};
 
 use super::{
-    Holder, await_presence, cli, column,
-    played::{Played, input},
+    ApiClient, await_presence, cli, column,
+    fake_machine::{FakeMachine, input},
 };
 use crate::support::{Agent, Console, World, assert_has, files, wait_until};
 
-fn with_agent() -> (Console, Played) {
+fn with_agent() -> (Console, FakeMachine) {
     let console = Console::new(&[]);
     cli(&console, "agent add rev --runtime claude").ok();
-    let machine = Played::new(&console, "box");
+    let machine = FakeMachine::new(&console, "box");
     (console, machine)
 }
 
@@ -21,7 +21,7 @@ fn set_of(skills: &[&str]) -> Value {
 }
 
 fn bindings(console: &Console) -> Value {
-    Holder::owner(console).get("machines/box/skills").json()
+    ApiClient::owner(console).get("machines/box/skills").json()
 }
 
 fn await_delivery(console: &Console) {
@@ -46,7 +46,7 @@ fn the_whole_set_goes_after_each_change_and_each_reconnect_and_is_never_stored()
         assert_eq!(input(&request), json!({ "agents": [] }));
         machine.answer(&request, json!({ "ok": true }));
         let path = format!("machines/box/requests/{}", request.id);
-        assert_eq!(Holder::owner(&console).get(&path).status, 404);
+        assert_eq!(ApiClient::owner(&console).get(&path).status, 404);
         await_delivery(&console);
     }
     let deeds = column(&cli(&console, "activity --json --limit 2").ok().json(), "detail");
@@ -130,7 +130,7 @@ fn a_hostile_inventory_stays_text_and_bounded() {
 
     let id = column(&json!(console.machines()), "id").remove(0);
     for (role, may_bind) in [("viewer", false), ("operator", true)] {
-        let browser = Holder::new(&console, &format!("{role} --role {role}")).sign_in();
+        let browser = ApiClient::new(&console, &format!("{role} --role {role}")).sign_in();
         let fields = [("machine", &*id), ("request", role), ("kind", "skills"), ("of", "rev")];
         let panel = std::thread::scope(|scope| {
             scope.spawn(&mut answer);
@@ -173,8 +173,8 @@ fn a_real_machine_lists_and_links_skills_and_drops_one_that_was_unbound_while_it
     assert_eq!(world.job("j")["agent"], "rev");
     cli(console, "grant box agent.exec.fake --plugin ci").ok();
     let borrowed = json!({ "verb": "jobs.start", "body": { "continues": "j", "runtime": "fake", "prompt": "do: true" } });
-    let reply =
-        Holder::new(console, "ci --plugin ci").post("machines/box/requests?holdMs=20000", borrowed);
+    let reply = ApiClient::new(console, "ci --plugin ci")
+        .post("machines/box/requests?holdMs=20000", borrowed);
     assert_eq!(reply.json()["answer"]["code"], "not_found");
 
     world.agent.kill();

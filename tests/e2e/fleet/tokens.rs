@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Browser, Holder, cli, column, pair};
+use super::{ApiClient, Browser, cli, column, pair};
 use crate::{
     http::{send, use_link},
     support::{Agent, Console, World, assert_has, files, wait_until},
@@ -11,13 +11,13 @@ use crate::{
 #[test]
 fn revoking_a_token_ends_its_sessions_links_and_enrolment_tokens() {
     let console = Console::new(&[]);
-    let ann = Holder::new(&console, "ann --role owner");
-    let (browser, other) = (ann.sign_in(), Holder::owner(&console).sign_in());
+    let ann = ApiClient::new(&console, "ann --role owner");
+    let (browser, other) = (ann.sign_in(), ApiClient::owner(&console).sign_in());
     let [link, enrolment] = ["login", "enrol"].map(|it| ann.cli(&console, it).ok().out());
     assert_eq!([ann.get("jobs").status, browser.get("jobs").status], [200; 2]);
     cli(&console, "token revoke ann").ok();
     // A new token of that name inherits nothing.
-    Holder::new(&console, "ann --role owner");
+    ApiClient::new(&console, "ann --role owner");
     let followed = send("GET", link.trim(), &[], "");
     for reply in [ann.get("jobs"), ann.try_sign_in(), browser.get("jobs"), followed] {
         assert_eq!(reply.status, 401);
@@ -30,7 +30,7 @@ fn revoking_a_token_ends_its_sessions_links_and_enrolment_tokens() {
 #[test]
 fn a_token_expires_and_takes_its_session_with_it() {
     let console = Console::new(&[]);
-    let brief = Holder::new(&console, "brief --expires 5s");
+    let brief = ApiClient::new(&console, "brief --expires 5s");
     let browser = brief.sign_in();
     wait_until("the token to expire", || brief.get("jobs").status == 401);
     assert_eq!([browser.get("").status, brief.try_sign_in().status], [401; 2]);
@@ -40,7 +40,7 @@ fn a_token_expires_and_takes_its_session_with_it() {
 #[test]
 fn a_token_is_shown_once_kept_as_a_hash_and_never_takes_anothers_name() {
     let console = Console::new(&[]);
-    let ann = Holder::new(&console, "ann");
+    let ann = ApiClient::new(&console, "ann");
     cli(&console, "token add ann --role viewer").fails(1, "already");
     cli(&console, "token add Owner").fails(1, "name of the token");
     cli(&console, "token add ci --plugin ci --role owner").fails(1, "operator's or a viewer's");
@@ -58,7 +58,7 @@ fn a_token_is_shown_once_kept_as_a_hash_and_never_takes_anothers_name() {
 #[test]
 fn a_plugins_token_has_only_its_own_grants_and_jobs() {
     let world = World::new();
-    let (console, ci) = (&world.console, Holder::new(&world.console, "robot --plugin ci"));
+    let (console, ci) = (&world.console, ApiClient::new(&world.console, "robot --plugin ci"));
     cli(console, "run box --id theirs -- echo private").ok();
     ci.cli(console, "run box --id refused -- true").fails(125, "agent.exec.command");
     cli(console, "grant box agent.exec.command --plugin ci").ok();
@@ -87,7 +87,7 @@ fn a_plugins_token_has_only_its_own_grants_and_jobs() {
 #[test]
 fn behind_an_https_public_url_the_cookie_is_secure_and_links_name_that_url() {
     let cookie =
-        |console: &Console| Holder::owner(console).try_sign_in().header("set-cookie").to_owned();
+        |console: &Console| ApiClient::owner(console).try_sign_in().header("set-cookie").to_owned();
     assert!(!cookie(&Console::new(&[])).contains("Secure"));
     let console = Console::new(&["--public-url", "https://console.example/fleet"]);
     assert_has(cookie(&console), "HttpOnly; SameSite=Lax; Secure");
@@ -101,7 +101,7 @@ fn behind_an_https_public_url_the_cookie_is_secure_and_links_name_that_url() {
 #[test]
 fn a_qr_code_holds_a_link_that_signs_in_as_the_named_token() {
     let console = Console::new(&[]);
-    Holder::new(&console, "phone --role viewer");
+    ApiClient::new(&console, "phone --role viewer");
     let shown = cli(&console, "login --qr --as phone").ok();
     assert_has(shown.err(), "a phone cannot reach this address");
     let out = shown.out();

@@ -3,7 +3,7 @@
 use ac_catalog::Role::{self, Operator, Owner, Viewer};
 use serde_json::{Value, json};
 
-use super::{Holder, played::Played};
+use super::{ApiClient, fake_machine::FakeMachine};
 use crate::{
     http::Reply,
     support::{Console, verbs},
@@ -37,12 +37,12 @@ struct Caller {
 fn callers(console: &Console) -> Vec<Caller> {
     let mut callers = Vec::new();
     for role in [Viewer, Operator, Owner] {
-        let holder = Holder::new(console, &format!("a-{role} --role {role}"));
-        let browser = holder.sign_in();
+        let client = ApiClient::new(console, &format!("a-{role} --role {role}"));
+        let browser = client.sign_in();
         callers.push(Caller {
             role,
             way: "token",
-            send: Box::new(move |a, b, c| holder.send(a, b, c)),
+            send: Box::new(move |a, b, c| client.send(a, b, c)),
         });
         callers.push(Caller {
             role,
@@ -51,11 +51,11 @@ fn callers(console: &Console) -> Vec<Caller> {
         });
     }
     for role in [Viewer, Operator] {
-        let holder = Holder::new(console, &format!("ci-{role} --role {role} --plugin ci"));
+        let client = ApiClient::new(console, &format!("ci-{role} --role {role} --plugin ci"));
         callers.push(Caller {
             role,
             way: "plugin",
-            send: Box::new(move |a, b, c| holder.send(a, b, c)),
+            send: Box::new(move |a, b, c| client.send(a, b, c)),
         });
     }
     callers
@@ -76,14 +76,14 @@ fn scheduled(verb: &str, body: &Value) -> Value {
 /// A console whose machine is offline, so that it stores what it allows and nothing runs.
 fn console() -> Console {
     let console = Console::new(&[]);
-    Played::new(&console, "box").leave(&console);
+    FakeMachine::new(&console, "box").leave(&console);
     console
 }
 
 #[test]
 fn each_verb_takes_its_role_when_it_is_called_scheduled_or_its_answer_is_read() {
     let console = console();
-    let (owner, callers) = (Holder::owner(&console), callers(&console));
+    let (owner, callers) = (ApiClient::owner(&console), callers(&console));
     let declared = verbs().iter().map(|verb| verb["name"].as_str().unwrap());
     for verb in declared.chain(["demo:tool", "not.yet.known"]) {
         let body = match verb {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{FIRST_RELEASE, fixtures, opening, stopped_console};
+use super::{FIRST_RELEASE, assertions, fixtures, stopped_console};
 use crate::support::files;
 
 #[test]
@@ -16,7 +16,7 @@ fn a_console_that_dies_at_any_step_of_its_migration_loses_nothing() {
             fs::write(console.path("data/logs/1.events"), "torn").unwrap();
         }
         console.start();
-        opening::assert_console_has_its_records(&console);
+        assertions::assert_console_has_its_records(&console);
         assert_eq!(
             files(&console.path("data/logs")),
             [console.path("data/logs/1.events")],

@@ -1,9 +1,9 @@
 //! Data that earlier releases stored must open whole, and data of later ones must stay untouched.
 
-mod maker;
+mod assertions;
+mod generator;
 mod migrations;
 mod newer;
-mod opening;
 
 use std::{
     fs,

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    Answer, CAPABILITIES, Door, Legacy, at_both_http_doors, at_every_door, files, read,
+    Answer, CAPABILITIES, Legacy, Transport, files, on_both_http_transports, on_every_transport,
+    read,
 };
 
 fn health(legacy: &Legacy) -> Value {
@@ -12,8 +13,8 @@ fn health(legacy: &Legacy) -> Value {
 
 #[test]
 fn before_pairing_only_health_and_pair_answer() {
-    for door in [Door::Listener, Door::Relay] {
-        let legacy = Legacy::unpaired(door, |_| {});
+    for transport in [Transport::Listener, Transport::Relay] {
+        let legacy = Legacy::unpaired(transport, |_| {});
         let mut health = health(&legacy);
         health.as_object_mut().unwrap().remove("claudeDesktop");
         let expected = json!({
@@ -37,8 +38,8 @@ fn before_pairing_only_health_and_pair_answer() {
 
 #[test]
 fn a_code_works_once_and_five_wrong_ones_void_it() {
-    for door in [Door::Listener, Door::Relay] {
-        let legacy = Legacy::unpaired(door, |_| {});
+    for transport in [Transport::Listener, Transport::Relay] {
+        let legacy = Legacy::unpaired(transport, |_| {});
         let guess = |times| {
             (0..times).for_each(|_| drop(legacy.redeem("22222222").refused(401, "invalid code")))
         };
@@ -64,7 +65,7 @@ fn a_code_works_once_and_five_wrong_ones_void_it() {
 
 #[test]
 fn pairing_again_keeps_the_old_token_until_the_code_is_used_and_then_forgets_its_grants() {
-    at_both_http_doors(
+    on_both_http_transports(
         |_| {},
         |legacy| {
             let refusal = "already paired -- pass --force to re-pair (mints a fresh code)";
@@ -89,7 +90,7 @@ fn pairing_again_keeps_the_old_token_until_the_code_is_used_and_then_forgets_its
 
 #[test]
 fn the_checks_come_in_the_documented_order() {
-    at_both_http_doors(
+    on_both_http_transports(
         |_| {},
         |legacy| {
             legacy.push_grants(json!(7), &["agent.git.read"]).ok();
@@ -138,10 +139,10 @@ fn each_verb_needs_its_own_capability() {
     ];
     let jobs =
         ["jobs.list", "jobs.get", "jobs.clear-finished"].map(|verb| (verb, "agent.exec.claude"));
-    at_every_door(
+    on_every_transport(
         |_| {},
         |legacy| {
-            let over_http = legacy.door != Door::Socket;
+            let over_http = legacy.transport != Transport::Socket;
             if over_http {
                 legacy.push_grants(json!(1), &[]).ok();
             } else {
@@ -169,7 +170,7 @@ fn each_verb_needs_its_own_capability() {
 
 #[test]
 fn grants_are_the_consoles_and_survive_a_restart_with_their_revision_as_it_was_pushed() {
-    at_both_http_doors(
+    on_both_http_transports(
         |_| {},
         |legacy| {
             let push = |legacy: &Legacy, headers, body: Value| {
@@ -203,7 +204,7 @@ fn grants_are_the_consoles_and_survive_a_restart_with_their_revision_as_it_was_p
 
 #[test]
 fn the_owners_policy_binds_a_legacy_console_too() {
-    at_every_door(
+    on_every_transport(
         |agent| agent.configure("policy.deny = ['agent.git.read']"),
         |legacy| {
             legacy
@@ -216,7 +217,7 @@ fn the_owners_policy_binds_a_legacy_console_too() {
 
 #[test]
 fn a_browser_is_refused_even_with_the_token() {
-    at_both_http_doors(
+    on_both_http_transports(
         |_| {},
         |legacy| {
             for (request, origin) in
@@ -231,14 +232,14 @@ fn a_browser_is_refused_even_with_the_token() {
 
 #[test]
 fn a_body_past_its_limit_is_refused_whether_or_not_its_length_is_declared() {
-    at_every_door(
+    on_every_transport(
         |_| {},
         |legacy| {
             let long = "x".repeat(3 << 20);
             legacy
                 .call("repos.pull", json!({ "name": "x", "dryRun": long }))
                 .refused(413, "request body too large");
-            if legacy.door != Door::Socket {
+            if legacy.transport != Transport::Socket {
                 let chunked = format!("{:x}\r\n{long}\r\n0\r\n\r\n", long.len());
                 for request in ["POST /v1/repos/x/pull", "POST /v1/pair"] {
                     let response = legacy.as_plugin(

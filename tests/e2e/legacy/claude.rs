@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    Agent, Answer, Door, Incoming, Legacy, at_both_http_doors, at_every_door, read, wait_for,
+    Agent, Answer, Incoming, Legacy, Transport, on_both_http_transports, on_every_transport, read,
+    wait_for,
 };
 
 /// A `claude` that records how it was started, and runs its prompt as a script.
@@ -44,7 +45,7 @@ fn done(status: &str, code: Value) -> String {
 
 #[test]
 fn claude_runs_in_the_repository_with_its_prompt_on_stdin() {
-    at_every_door(prepare, |legacy| {
+    on_every_transport(prepare, |legacy| {
         let repo = legacy.world.agent.path("repos/app").display().to_string();
         let job = ended(legacy, &start(legacy, "exit 0"));
         let started = || read(legacy.world.agent.path("started"));
@@ -72,7 +73,7 @@ fn claude_runs_in_the_repository_with_its_prompt_on_stdin() {
 
 #[test]
 fn bad_input_is_refused_before_anything_starts() {
-    at_every_door(prepare, |legacy| {
+    on_every_transport(prepare, |legacy| {
         let call = |field: &str, value: Value| {
             let mut input = json!({ "repo": "app", "prompt": "true" });
             input[field] = value;
@@ -102,9 +103,9 @@ fn bad_input_is_refused_before_anything_starts() {
 
 #[test]
 fn a_fifth_job_is_refused_and_finished_jobs_are_cleared() {
-    at_every_door(prepare, |legacy| {
+    on_every_transport(prepare, |legacy| {
         let mut ids =
-            ["a", "b", "b", "b"].map(|gate| start(legacy, &format!("hold {gate}"))).to_vec();
+            ["a", "b", "b", "b"].map(|barrier| start(legacy, &format!("hold {barrier}"))).to_vec();
         legacy
             .call("exec.claude", json!({ "repo": "app", "prompt": "true" }))
             .refused(429, "too many running jobs");
@@ -132,7 +133,7 @@ fn a_fifth_job_is_refused_and_finished_jobs_are_cleared() {
 
 #[test]
 fn events_are_whole_lines_live_and_replayed_and_from_the_last_event_id() {
-    at_both_http_doors(prepare, |legacy| {
+    on_both_http_transports(prepare, |legacy| {
         let id = start(
             legacy,
             r#"printf 'one\r\n\nt\303'; hold a; echo warning >&2; hold b; printf '\251 "q"\nlast'; exit 2"#,
@@ -154,7 +155,7 @@ fn events_are_whole_lines_live_and_replayed_and_from_the_last_event_id() {
 
 #[test]
 fn a_job_and_its_events_survive_a_killed_agent() {
-    at_both_http_doors(prepare, |legacy| {
+    on_both_http_transports(prepare, |legacy| {
         let id = start(legacy, "echo before; hold go; echo after");
         let mut live = events(legacy, &id, &[]);
         assert_eq!(live.event().unwrap(), line(0, "before"));
@@ -171,7 +172,7 @@ fn a_job_and_its_events_survive_a_killed_agent() {
 
 #[test]
 fn lines_keep_their_positions_after_earlier_ones_have_aged_out() {
-    let legacy = Legacy::new(Door::Relay, |agent| {
+    let legacy = Legacy::new(Transport::Relay, |agent| {
         prepare(agent);
         agent.configure("jobs.keep_output = '64 KiB'");
     });
@@ -188,7 +189,7 @@ fn lines_keep_their_positions_after_earlier_ones_have_aged_out() {
 
 #[test]
 fn a_job_that_the_owner_cancels_reads_as_failed() {
-    let legacy = Legacy::new(Door::Listener, prepare);
+    let legacy = Legacy::new(Transport::Listener, prepare);
     let id = start(&legacy, "echo up; hold never");
     let mut live = events(&legacy, &id, &[]);
     live.event().unwrap();
@@ -202,8 +203,8 @@ fn a_job_that_the_owner_cancels_reads_as_failed() {
 }
 
 #[test]
-fn an_unset_ceiling_spares_only_the_rest_pairing_and_a_set_one_binds_every_door() {
-    at_every_door(prepare, |legacy| {
+fn an_unset_max_permission_spares_only_the_rest_pairing_and_a_set_one_binds_every_transport() {
+    on_every_transport(prepare, |legacy| {
         let mode_under = |policy: &str| {
             legacy.world.agent.write(
                 Agent::CONFIG,
@@ -220,7 +221,8 @@ fn an_unset_ceiling_spares_only_the_rest_pairing_and_a_set_one_binds_every_door(
             assert_eq!(started.contains("--setting-sources user"), mode != "bypassPermissions");
             mode
         };
-        let unset = if legacy.door == Door::Socket { "acceptEdits" } else { "bypassPermissions" };
+        let unset =
+            if legacy.transport == Transport::Socket { "acceptEdits" } else { "bypassPermissions" };
         assert_eq!(mode_under(""), unset);
         assert_eq!(mode_under("policy.max_permission = 'read_only'"), "plan");
     });
@@ -228,7 +230,7 @@ fn an_unset_ceiling_spares_only_the_rest_pairing_and_a_set_one_binds_every_door(
 
 #[test]
 fn each_pairing_sees_its_own_jobs_and_the_sockets_stream_to_its_console() {
-    let legacy = Legacy::new(Door::Listener, prepare);
+    let legacy = Legacy::new(Transport::Listener, prepare);
     let (over_rest, world) = (start(&legacy, "echo rest"), &legacy.world);
     let input = r#"{"repo": "app", "prompt": "echo socket"}"#;
     let answer = world.console.cli(&["call", "box", "exec.claude", input, "--id", "j"]).ok().json();
@@ -242,7 +244,7 @@ fn each_pairing_sees_its_own_jobs_and_the_sockets_stream_to_its_console() {
 #[test]
 fn an_open_event_stream_ends_with_its_token_or_its_grant() {
     for withdraws_grant in [false, true] {
-        let legacy = Legacy::new(Door::Relay, |agent| {
+        let legacy = Legacy::new(Transport::Relay, |agent| {
             agent.write("repos/app/.git/HEAD", "");
             agent.fake("claude", "echo before; hold go; echo after");
         });

@@ -5,14 +5,14 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Answer, CAPABILITIES, Door, Legacy, Script, at_every_door, read, wait_for, wait_until,
+    Answer, CAPABILITIES, Legacy, Script, Transport, on_every_transport, read, wait_for, wait_until,
 };
 
 #[test]
 fn a_url_reaches_the_launcher_as_one_argument_and_other_schemes_never_do() {
     // It stays, as a browser would.
     let launcher = r#"echo "$#:$1" >> "$HOME/opened"; hold never"#;
-    at_every_door(
+    on_every_transport(
         |agent| agent.fake("xdg-open", launcher),
         |legacy| {
             let open = |url: &str| legacy.call("desktop.open", json!({ "url": url }));
@@ -80,8 +80,8 @@ fn claude_desktop(legacy: &Legacy) -> Option<Value> {
 
 #[test]
 fn health_says_whether_claude_desktop_is_there_only_once_it_knows() {
-    for door in [Door::Listener, Door::Relay] {
-        let mut legacy = Legacy::unpaired(door, |agent| {
+    for transport in [Transport::Listener, Transport::Relay] {
+        let mut legacy = Legacy::unpaired(transport, |agent| {
             agent.fake("xdg-mime", r#"echo "$*" >> "$HOME/asked"; echo claude.desktop"#);
         });
         assert_eq!(wait_for("an answer", || claude_desktop(&legacy)), true);

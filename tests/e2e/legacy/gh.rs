@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Agent, Answer, Legacy, assert_has, at_every_door, read};
+use crate::support::{Agent, Answer, Legacy, assert_has, on_every_transport, read};
 
 /// A `gh` that prints its arguments.
 fn prepare(agent: &mut Agent) {
@@ -17,7 +17,7 @@ fn gh(legacy: &Legacy, line: &str) -> Answer {
 
 #[test]
 fn each_row_of_the_allowlist_reaches_gh_as_it_was_given() {
-    at_every_door(prepare, |legacy| {
+    on_every_transport(prepare, |legacy| {
         let longest = format!("pr comment 1 --body={}", "\t".repeat(64 << 10));
         for line in [
             "issue view 7 --repo o/my.repo --json title,body",
@@ -39,7 +39,7 @@ fn each_row_of_the_allowlist_reaches_gh_as_it_was_given() {
 
 #[test]
 fn anything_else_is_refused_and_logged_before_gh_is_looked_for() {
-    at_every_door(prepare, |legacy| {
+    on_every_transport(prepare, |legacy| {
         for (line, saying) in [
             ("repo delete o/r", r#""repo delete" is not an allowed subcommand"#),
             ("issue delete 1", "issue delete"),
@@ -90,7 +90,7 @@ fn anything_else_is_refused_and_logged_before_gh_is_looked_for() {
 
 #[test]
 fn a_failing_gh_is_a_success_and_each_output_is_cut_at_one_mebibyte() {
-    at_every_door(prepare, |legacy| {
+    on_every_transport(prepare, |legacy| {
         let run = |script: &str, line| {
             legacy.world.agent.fake("gh", script);
             gh(legacy, line).ok()
@@ -113,7 +113,7 @@ fn a_failing_gh_is_a_success_and_each_output_is_cut_at_one_mebibyte() {
 
 #[test]
 fn the_gh_that_gets_the_filter_has_none_of_the_agents_environment() {
-    at_every_door(
+    on_every_transport(
         |agent| {
             let record = agent.path("runs");
             agent.fake("gh", &format!(r#"echo "$* $GH_TOKEN $OTHER;" >> {record:?}; echo {{}}"#));

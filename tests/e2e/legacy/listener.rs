@@ -8,7 +8,7 @@ use std::{
 use serde_json::json;
 
 use crate::support::{
-    Agent, Answer, Console, Door, Legacy, Pinned, assert_has, read, wait_for, wait_until,
+    Agent, Answer, Console, Legacy, Pinned, Transport, assert_has, read, wait_for, wait_until,
 };
 
 fn status(agent: &Agent) -> serde_json::Value {
@@ -51,7 +51,7 @@ fn a_legacy_install_keeps_its_certificate_and_settings_and_listens_on_loopback()
     let made = rcgen::generate_simple_self_signed(["melody".to_owned()]).unwrap();
     let (certificate, key) =
         (made.cert.pem().replace('\n', "\r\n"), made.signing_key.serialize_pem());
-    let legacy = Legacy::new(Door::Listener, |agent| {
+    let legacy = Legacy::new(Transport::Listener, |agent| {
         agent.write(".local/state/ac-agent/cert.pem", &certificate);
         agent.write(".local/state/ac-agent/key.pem", &key);
         agent.write(".local/state/ac-agent/pair.json", r#"{"hash": "from the legacy agent"}"#);
@@ -122,7 +122,7 @@ fn a_busy_port_or_a_damaged_certificate_stops_only_the_listener_and_only_until_i
 
 #[test]
 fn a_foreign_host_is_refused_unless_the_owner_lists_it() {
-    let legacy = Legacy::new(Door::Listener, |agent| {
+    let legacy = Legacy::new(Transport::Listener, |agent| {
         agent
             .configure("allowed_hosts = ['Agent.Example.com', 'https://tunnel.example.net:8443/']");
     });
@@ -139,7 +139,7 @@ fn a_foreign_host_is_refused_unless_the_owner_lists_it() {
 
 #[test]
 fn connections_are_bounded_and_slow_clients_lose_theirs() {
-    let legacy = Legacy::new(Door::Listener, |_| {});
+    let legacy = Legacy::new(Transport::Listener, |_| {});
     std::thread::scope(|scope| {
         let stalled = scope
             .spawn(|| legacy.as_plugin("POST /v1/repos/x/pull", &[("content-length", "9")], b"{"));

@@ -1,4 +1,4 @@
-//! The legacy agent's contract: its routes, statuses and error strings, at every door.
+//! The legacy agent's contract: its routes, statuses and error strings, over every transport.
 
 mod access;
 mod claude;

@@ -2,7 +2,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Legacy, at_every_door};
+use crate::support::{Legacy, on_every_transport};
 
 /// These fields of each row.
 fn rows(legacy: &Legacy, fields: &[&str]) -> Value {
@@ -13,7 +13,7 @@ fn rows(legacy: &Legacy, fields: &[&str]) -> Value {
 
 #[test]
 fn the_console_gets_five_rows_and_a_plugin_gets_none() {
-    at_every_door(
+    on_every_transport(
         // The link must go first, or the script would be the machine's own git.
         |agent| fs::remove_file(agent.path("bin/git")).unwrap(),
         |legacy| {
@@ -71,7 +71,7 @@ fn the_console_gets_five_rows_and_a_plugin_gets_none() {
 
 #[test]
 fn a_program_under_a_version_manager_is_off_path() {
-    at_every_door(
+    on_every_transport(
         |agent| agent.home.set("VOLTA_HOME", agent.path("moved")),
         |legacy| {
             let agent = &legacy.world.agent;

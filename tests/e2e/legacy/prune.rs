@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::publish::{fake_browser, mirrored, prepare, publish};
-use crate::support::{Door, Legacy, at_every_door, read};
+use crate::support::{Legacy, Transport, on_every_transport, read};
 
 const LEDGER: &str = ".local/state/ac-agent/published-ledger.json";
 
@@ -19,7 +19,7 @@ fn pruned(html: usize, pdf: usize) -> Value {
 
 #[test]
 fn a_machine_prunes_only_what_it_published_or_adopted() {
-    at_every_door(prepare, |legacy| {
+    on_every_transport(prepare, |legacy| {
         let agent = &legacy.world.agent;
         for name in ["html/old.html", "html/theirs.html", "pdf/old.html.pdf", "pdf/theirs.html.pdf"]
         {
@@ -49,7 +49,7 @@ fn a_machine_prunes_only_what_it_published_or_adopted() {
 
 #[test]
 fn a_prune_of_everything_or_of_most_is_vetoed() {
-    at_every_door(prepare, |legacy| {
+    on_every_transport(prepare, |legacy| {
         let names: Vec<_> = (0..10).map(|number| format!("{number}.html")).collect();
         let names: Vec<_> = names.iter().map(String::as_str).collect();
         let files: Vec<_> = names.iter().map(|&name| (name, "")).collect();
@@ -68,7 +68,7 @@ fn a_prune_of_everything_or_of_most_is_vetoed() {
 
 #[test]
 fn a_ledger_that_is_foreign_or_damaged_never_widens_a_prune() {
-    let legacy = Legacy::new(Door::Listener, prepare);
+    let legacy = Legacy::new(Transport::Listener, prepare);
     let agent = &legacy.world.agent;
     let with_ledger = |ledger: &str| {
         agent.write("mirror/html/a.html", "");

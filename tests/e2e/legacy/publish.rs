@@ -10,7 +10,8 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::support::{
-    Agent, Answer, Door, Legacy, at_every_door, counted, files, publication, read, wait_until,
+    Agent, Answer, Legacy, Transport, counted, files, on_every_transport, publication, read,
+    wait_until,
 };
 
 pub fn prepare(agent: &mut Agent) {
@@ -50,7 +51,7 @@ fn counts(tally: &Value, names: [&str; 3]) -> [u64; 3] {
 
 #[test]
 fn changed_reports_are_replaced_whole_and_unchanged_ones_are_not_touched() {
-    at_every_door(prepare, |legacy| {
+    on_every_transport(prepare, |legacy| {
         let agent = &legacy.world.agent;
         let first = publish(legacy, &[("a.html", "one"), ("x/é b.html", "two")], &[], &[]).ok();
         let expected = json!({
@@ -78,7 +79,7 @@ fn changed_reports_are_replaced_whole_and_unchanged_ones_are_not_touched() {
 
 #[test]
 fn bad_input_is_refused_before_anything_is_written() {
-    at_every_door(prepare, |legacy| {
+    on_every_transport(prepare, |legacy| {
         for href in [
             "",
             "a.txt",
@@ -119,7 +120,7 @@ fn bad_input_is_refused_before_anything_is_written() {
 
 #[test]
 fn no_link_leads_out_of_the_mirror() {
-    at_every_door(prepare, |legacy| {
+    on_every_transport(prepare, |legacy| {
         let agent = &legacy.world.agent;
         agent.write("outside/a.html", "private");
         publish(legacy, &[("dir/a.html", "mine")], &[], &[]).ok();
@@ -146,7 +147,7 @@ fn no_link_leads_out_of_the_mirror() {
 
 #[test]
 fn a_pdf_is_printed_when_it_is_missing_or_older_than_its_report() {
-    at_every_door(prepare, |legacy| {
+    on_every_transport(prepare, |legacy| {
         let agent = &legacy.world.agent;
         let wanted = ["a.html", "index.html", "x/b.html", "x/index.html"];
         let print = |files: &[(&str, &str)]| {
@@ -174,7 +175,7 @@ fn a_pdf_is_printed_when_it_is_missing_or_older_than_its_report() {
 
 #[test]
 fn one_publish_runs_at_a_time() {
-    at_every_door(prepare, |legacy| {
+    on_every_transport(prepare, |legacy| {
         let (legacy, agent) = (&*legacy, &legacy.world.agent);
         fake_browser(agent, r#"touch "$HOME/printing"; hold go"#);
         thread::scope(|scope| {
@@ -192,9 +193,9 @@ fn one_publish_runs_at_a_time() {
 #[test]
 fn more_than_the_limits_is_refused() {
     let content = "x".repeat((48 << 20) + 1);
-    at_every_door(prepare, |legacy| {
+    on_every_transport(prepare, |legacy| {
         publish(legacy, &[("a.html", &content)], &[], &[]).refused_saying(400, "at most 48 MiB");
-        let too_large = if legacy.door == Door::Socket {
+        let too_large = if legacy.transport == Transport::Socket {
             legacy.call("publish.mirror", json!({ "wanted": ["x".repeat(66 << 20)] }))
         } else {
             let length = ((66 << 20) + 1).to_string();
@@ -211,8 +212,8 @@ fn the_largest_publish_shares_the_link_with_a_job_and_with_heartbeats() {
         (0..4).map(|n| (format!("{n}.html"), format!("<p>{n}</p>").repeat(12 << 17))).collect();
     let reports: Vec<_> = reports.iter().map(|(href, content)| (&**href, &**content)).collect();
     assert_eq!(reports.iter().map(|(_, content)| content.len()).sum::<usize>(), 48 << 20);
-    for door in [Door::Socket, Door::Relay] {
-        let legacy = Legacy::new(door, |agent| {
+    for transport in [Transport::Socket, Transport::Relay] {
+        let legacy = Legacy::new(transport, |agent| {
             agent.configure("publish_dir = '~/mirror'\nlink.heartbeat = '700ms'");
         });
         let (agent, connections) = (&legacy.world.agent, legacy.world.console.relay.connections());

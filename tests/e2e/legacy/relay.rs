@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use crate::support::{Answer, CAPABILITIES, Door, Legacy, Pinned, wait_for};
+use crate::support::{Answer, CAPABILITIES, Legacy, Pinned, Transport, wait_for};
 
 #[test]
 fn a_machines_own_port_pairs_and_serves_and_outlasts_a_console_restart() {
-    let mut legacy = Legacy::unpaired(Door::Relay, |_| {});
+    let mut legacy = Legacy::unpaired(Transport::Relay, |_| {});
     let by_path = legacy.server.clone();
     let relay = |legacy: &Legacy, flags: &[&str]| {
         legacy.world.console.cli(&[&["relay", "box", "--json"], flags].concat())
@@ -27,7 +27,7 @@ fn a_machines_own_port_pairs_and_serves_and_outlasts_a_console_restart() {
 
 #[test]
 fn a_machine_is_reached_by_its_id_alone_and_only_while_it_is_online() {
-    let mut legacy = Legacy::new(Door::Relay, |_| {});
+    let mut legacy = Legacy::new(Transport::Relay, |_| {});
     let by_name = Pinned {
         url: format!("https://{}/relay/box", legacy.server.authority()),
         ..legacy.server.clone()
@@ -40,7 +40,7 @@ fn a_machine_is_reached_by_its_id_alone_and_only_while_it_is_online() {
 
 #[test]
 fn a_request_whose_answer_is_lost_is_not_sent_again() {
-    let legacy = Legacy::new(Door::Relay, |agent| {
+    let legacy = Legacy::new(Transport::Relay, |agent| {
         agent.write("repos/app/.git", "");
         agent.fake("claude", r#"echo ran >> "$HOME/runs""#);
     });
@@ -64,7 +64,7 @@ fn a_request_whose_answer_is_lost_is_not_sent_again() {
 
 #[test]
 fn streams_are_bounded_and_one_whose_reader_has_left_frees_its_place() {
-    let legacy = Legacy::new(Door::Relay, |agent| {
+    let legacy = Legacy::new(Transport::Relay, |agent| {
         agent.write("repos/app/.git", "");
         agent.fake("claude", "hold never");
     });

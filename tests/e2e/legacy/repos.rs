@@ -1,10 +1,10 @@
 use serde_json::json;
 
-use crate::{repos::Origin, support::at_every_door};
+use crate::{repos::Origin, support::on_every_transport};
 
 #[test]
 fn repositories_are_listed_read_and_pulled() {
-    at_every_door(
+    on_every_transport(
         |_| {},
         |legacy| {
             let root = legacy.world.agent.path("repos");
@@ -52,8 +52,8 @@ fn repositories_are_listed_read_and_pulled() {
 }
 
 #[test]
-fn a_repository_that_is_listed_can_be_named_at_every_door() {
-    at_every_door(
+fn a_repository_that_is_listed_can_be_named_on_every_transport() {
+    on_every_transport(
         |_| {},
         |legacy| {
             let origin = Origin::new(&legacy.world.agent);

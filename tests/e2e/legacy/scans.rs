@@ -6,7 +6,7 @@ use rustix::fs::{CWD, Mode, mkfifoat};
 use serde_json::{Value, json};
 
 use crate::support::{
-    Agent, Door, Legacy, at_every_door, counted, is_alive, pid_in, read, wait_until,
+    Agent, Legacy, Transport, counted, is_alive, on_every_transport, pid_in, read, wait_until,
 };
 
 const KINDS: [&str; 4] =
@@ -37,7 +37,7 @@ fn block_the_cache(agent: &Agent) -> std::path::PathBuf {
 
 #[test]
 fn each_kind_answers_in_one_envelope_and_needs_its_own_capability() {
-    at_every_door(
+    on_every_transport(
         |_| {},
         |legacy| {
             for kind in KINDS {
@@ -59,8 +59,8 @@ fn each_kind_answers_in_one_envelope_and_needs_its_own_capability() {
 }
 
 #[test]
-fn a_failed_scan_says_why_and_frees_its_turn() {
-    at_every_door(
+fn a_failed_scan_says_why_and_frees_its_lock() {
+    on_every_transport(
         |_| {},
         |legacy| {
             let root = legacy.world.agent.write(".claude/projects", "a file");
@@ -75,7 +75,7 @@ fn a_failed_scan_says_why_and_frees_its_turn() {
 #[test]
 fn a_second_scan_of_a_kind_is_refused_while_other_kinds_run() {
     let prepare = |agent: &mut Agent| agent.fake("node", "echo $$ > ~/probe; hold go; echo v1.2");
-    at_every_door(prepare, |legacy| {
+    on_every_transport(prepare, |legacy| {
         std::thread::scope(|scope| {
             let first = scope.spawn(|| scan(legacy, "toolchain-inventory"));
             pid_in(legacy.world.agent.path("probe"));
@@ -90,7 +90,7 @@ fn a_second_scan_of_a_kind_is_refused_while_other_kinds_run() {
 
 #[test]
 fn a_scan_goes_on_when_its_caller_hangs_up() {
-    let legacy = Legacy::new(Door::Listener, |agent| {
+    let legacy = Legacy::new(Transport::Listener, |agent| {
         agent.fake("node", "echo $$ > ~/probe; hold go; touch ~/ended");
     });
     let (agent, mut caller) = (&legacy.world.agent, legacy.server.connect().unwrap());
@@ -109,9 +109,9 @@ fn a_scan_goes_on_when_its_caller_hangs_up() {
 }
 
 #[test]
-fn a_scan_that_times_out_holds_its_turn_until_it_ends() {
+fn a_scan_that_times_out_holds_its_lock_until_it_ends() {
     let prepare = |agent: &mut Agent| agent.configure("scans.time_limit = '2s'");
-    at_every_door(prepare, |legacy| {
+    on_every_transport(prepare, |legacy| {
         let pipe = block_the_cache(&legacy.world.agent);
         let call = || legacy.call("scan.context-pressure", json!({}));
         call().refused(504, "scan timed out after 2000 ms");
@@ -126,7 +126,7 @@ fn a_scan_that_times_out_holds_its_turn_until_it_ends() {
 
 #[test]
 fn a_scan_that_never_ends_is_abandoned_and_a_late_probe_is_killed() {
-    let legacy = Legacy::new(Door::Listener, |agent| {
+    let legacy = Legacy::new(Transport::Listener, |agent| {
         agent.configure("scans.time_limit = '200ms'");
         agent.fake("node", "echo $$ > ~/probe; hold never");
     });
@@ -145,7 +145,7 @@ fn a_scan_that_never_ends_is_abandoned_and_a_late_probe_is_killed() {
 
 #[test]
 fn the_eight_layers_are_measured_and_never_quoted() {
-    let legacy = Legacy::new(Door::Listener, |_| {});
+    let legacy = Legacy::new(Transport::Listener, |_| {});
     let agent = &legacy.world.agent;
     let app = agent.path("repos/my_app.é").to_str().unwrap().to_owned();
     let project = app.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
@@ -198,7 +198,7 @@ fn the_eight_layers_are_measured_and_never_quoted() {
 
 #[test]
 fn tools_are_probed_in_the_scans_folder_and_others_are_only_listed() {
-    let legacy = Legacy::new(Door::Listener, |agent| {
+    let legacy = Legacy::new(Transport::Listener, |agent| {
         agent.fake("rg", "echo ripgrep 14.1.0");
         fs::create_dir_all(agent.path(".cargo/bin")).unwrap();
         fs::rename(agent.path("bin/rg"), agent.path(".cargo/bin/rg")).unwrap();

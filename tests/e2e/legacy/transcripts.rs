@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::symlink, time::SystemTime};
 use serde_json::{Value, json};
 
 use super::scans::{columns, make_pipe, scan};
-use crate::support::{Door, Legacy, assert_has, files, read};
+use crate::support::{Legacy, Transport, assert_has, files, read};
 
 const SESSION: &str = "app/s1.jsonl";
 const SUBAGENT: &str = "app/s1/subagents/agent-a1.jsonl";
@@ -13,7 +13,7 @@ const OPUS: &str = "claude-opus-4-5-20251101";
 const COMPACTION: &str = "{\"type\":\"system\",\"subtype\":\"compact_boundary\"}\n";
 
 fn machine() -> Legacy {
-    Legacy::new(Door::Listener, |_| {})
+    Legacy::new(Transport::Listener, |_| {})
 }
 
 fn put(legacy: &Legacy, path: &str, content: impl AsRef<[u8]>) -> String {

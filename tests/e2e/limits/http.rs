@@ -6,12 +6,13 @@ use serde_json::json;
 
 use super::{Capped, initialize, nested, tool_call, zeros};
 use crate::support::{
-    Agent, Answer, Door, Legacy, McpClient, World, assert_has, at_both_http_doors, wait_until,
+    Agent, Answer, Legacy, McpClient, Transport, World, assert_has, on_both_http_transports,
+    wait_until,
 };
 
 #[test]
 fn the_legacy_api_refuses_deep_and_wide_bodies() {
-    at_both_http_doors(
+    on_both_http_transports(
         |agent| agent.configure("publish_dir = '~/out'"),
         |legacy| {
             let capped = Capped::agent(&legacy.world.agent);
@@ -31,7 +32,7 @@ fn the_legacy_api_refuses_deep_and_wide_bodies() {
 
 #[test]
 fn the_listener_refuses_an_endless_head() {
-    let legacy = Legacy::new(Door::Listener, |_| {});
+    let legacy = Legacy::new(Transport::Listener, |_| {});
     let (mut connection, capped) =
         (legacy.server.connect().unwrap(), Capped::agent(&legacy.world.agent));
     connection.write_all(b"GET /v1/health HTTP/1.1\r\nlong: ").unwrap();

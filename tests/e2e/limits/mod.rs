@@ -1,4 +1,4 @@
-//! Each door past its limits, with the agent under a memory cap. `docs/limits.md` states them.
+//! Each transport past its limits, with the agent under a memory cap. `docs/limits.md` states them.
 
 mod http;
 mod link;

@@ -36,8 +36,9 @@ fn a_backlog_that_is_longer_than_the_machines_queue_all_runs_in_order() {
     world.console.await_online(false);
     let operator = world.console.operator();
     for number in 1..=JOBS {
-        let gate = if number == 1 { "hold go;" } else { "" };
-        let command = crate::support::Home::shell(&format!("{gate} echo {number} >> $HOME/order"));
+        let barrier = if number == 1 { "hold go;" } else { "" };
+        let command =
+            crate::support::Home::shell(&format!("{barrier} echo {number} >> $HOME/order"));
         assert!(operator.submit(
             &format!("j{number}"),
             "jobs.start",

@@ -1,8 +1,8 @@
-//! The MCP door, with a client that is written by hand.
+//! The MCP transport, with a client that is written by hand.
 
-mod dialects;
 mod tokens;
 mod tools;
+mod transports;
 
 use serde_json::Value;
 

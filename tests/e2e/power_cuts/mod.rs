@@ -1,9 +1,9 @@
 //! A power cut at each step from a request to the acknowledgement of its result, and during each
-//! sync on the way. Whatever was not synced is then gone: see [`platter`].
+//! sync on the way. Whatever was not synced is then gone: see [`disk_model`].
 
-mod platter;
+mod disk_model;
+mod harness;
 mod recorder;
-mod rig;
 
 use ac_protocol::{
     ErrorCode,
@@ -11,15 +11,16 @@ use ac_protocol::{
 };
 use serde_json::json;
 
+use self::harness::{CutVariant, Harness, Moment, Request, Side};
 pub use self::recorder::Recorder;
-use self::rig::{Moment, Request, Rig, Side, Twist};
 use crate::support::{StoredLog, World, counted, read, wait_for};
 
 const LINES: usize = 50_000;
 const EXIT_CODE: i32 = 3;
 /// The console must acknowledge several times, and the agent then keeps nothing to make up for it.
-const FORGETFUL: &str = "jobs.keep_output = 0\njobs.max_unacknowledged = '64 KiB'";
-const TWISTS: [Twist; 3] = [Twist::None, Twist::Unheard, Twist::NamesSurvive];
+const KEEP_NO_OUTPUT: &str = "jobs.keep_output = 0\njobs.max_unacknowledged = '64 KiB'";
+const VARIANTS: [CutVariant; 3] =
+    [CutVariant::None, CutVariant::NothingDelivered, CutVariant::NamesSurvive];
 
 /// What is left of a job, from least to most.
 #[derive(Debug, PartialEq, PartialOrd)]
@@ -34,7 +35,7 @@ enum Left {
 #[test]
 #[cfg(debug_assertions)]
 fn the_agent_loses_power_at_each_step_of_a_job() {
-    let mut rig = Rig::new(Side::Agent, "");
+    let mut harness = Harness::new(Side::Agent, "");
     let steps: [(_, &[_]); 4] = [
         (
             Left::Everything,
@@ -46,7 +47,7 @@ fn the_agent_loses_power_at_each_step_of_a_job() {
     ];
     for (least, steps) in steps {
         for step in steps {
-            let (_, left) = cut_job(&mut rig, Moment::Step(step), Twist::None);
+            let (_, left) = cut_job(&mut harness, Moment::Step(step), CutVariant::None);
             assert!(left >= least, "{step} leaves {left:?}");
         }
     }
@@ -54,26 +55,29 @@ fn the_agent_loses_power_at_each_step_of_a_job() {
 
 #[test]
 fn the_agent_loses_power_during_each_sync_of_a_job() {
-    let mut rig = Rig::new(Side::Agent, "");
-    for twist in TWISTS {
-        let left = at_each_sync(|moment| cut_job(&mut rig, moment, twist));
+    let mut harness = Harness::new(Side::Agent, "");
+    for variant in VARIANTS {
+        let left = at_each_sync(|moment| cut_job(&mut harness, moment, variant));
         assert_eq!(left[0], Left::Everything);
-        assert!(left.last() >= Some(&Left::Result), "{twist:?}: {left:?}");
+        assert!(left.last() >= Some(&Left::Result), "{variant:?}: {left:?}");
     }
 }
 
 #[test]
 fn the_agent_loses_power_during_a_verb_with_an_effect() {
-    let mut rig = Rig::new(
+    let mut harness = Harness::new(
         Side::Agent,
         "policy.allow = ['agent.tools.filesystem']\npolicy.paths = ['~/work']",
     );
-    for twist in TWISTS {
-        at_each_sync(|moment| cut_verb(&mut rig, moment, twist));
+    for variant in VARIANTS {
+        at_each_sync(|moment| cut_verb(&mut harness, moment, variant));
     }
     if cfg!(debug_assertions) {
         for (step, effects) in [("verb-begun", 0), ("verb-done", 1)] {
-            assert_eq!(cut_verb(&mut rig, Moment::Step(step), Twist::None), (true, effects));
+            assert_eq!(
+                cut_verb(&mut harness, Moment::Step(step), CutVariant::None),
+                (true, effects)
+            );
         }
     }
 }
@@ -81,7 +85,7 @@ fn the_agent_loses_power_during_a_verb_with_an_effect() {
 #[test]
 #[cfg(debug_assertions)]
 fn the_console_loses_power_at_each_step_of_a_job() {
-    let mut rig = Rig::new(Side::Console, FORGETFUL);
+    let mut harness = Harness::new(Side::Console, KEEP_NO_OUTPUT);
     for step in [
         "request-stored",
         "answer-received",
@@ -92,16 +96,19 @@ fn the_console_loses_power_at_each_step_of_a_job() {
         "result-received",
         "result-stored",
     ] {
-        assert_eq!(cut_job(&mut rig, Moment::Step(step), Twist::None), (true, Left::Everything));
+        assert_eq!(
+            cut_job(&mut harness, Moment::Step(step), CutVariant::None),
+            (true, Left::Everything)
+        );
     }
 }
 
 #[test]
 fn the_console_loses_power_during_each_sync_of_a_job() {
-    let mut rig = Rig::new(Side::Console, FORGETFUL);
-    for twist in [Twist::None, Twist::Unheard] {
-        let left = at_each_sync(|moment| cut_job(&mut rig, moment, twist));
-        assert!(left.iter().all(|it| *it == Left::Everything), "{twist:?}: {left:?}");
+    let mut harness = Harness::new(Side::Console, KEEP_NO_OUTPUT);
+    for variant in [CutVariant::None, CutVariant::NothingDelivered] {
+        let left = at_each_sync(|moment| cut_job(&mut harness, moment, variant));
+        assert!(left.iter().all(|it| *it == Left::Everything), "{variant:?}: {left:?}");
     }
 }
 
@@ -119,7 +126,7 @@ fn at_each_sync<T>(mut cut: impl FnMut(Moment) -> (bool, T)) -> Vec<T> {
 }
 
 /// Checks what must hold after any cut. Says whether the moment came, and what is left.
-fn cut_job(rig: &mut Rig, moment: Moment, twist: Twist) -> (bool, Left) {
+fn cut_job(harness: &mut Harness, moment: Moment, variant: CutVariant) -> (bool, Left) {
     let id = new_id();
     let script = format!("echo ran >> $HOME/{id}; seq {LINES}; exit {EXIT_CODE}");
     let request = Request {
@@ -129,9 +136,9 @@ fn cut_job(rig: &mut Rig, moment: Moment, twist: Twist) -> (bool, Left) {
         end: format!("jobs/{id}/events"),
     };
     let has_ended = |world: &World| world.agent.log().contains(&format!("failed job={id}"));
-    let has_come = rig.cut(moment, twist, &request, has_ended);
+    let has_come = harness.cut(moment, variant, &request, has_ended);
 
-    let World { agent, console } = &rig.world;
+    let World { agent, console } = &harness.world;
     console.operator().get(&request.end);
     let log = StoredLog::of(console, &id);
     // The console may have had the result before the cut. The machine must still say the same.
@@ -154,9 +161,9 @@ fn cut_job(rig: &mut Rig, moment: Moment, twist: Twist) -> (bool, Left) {
 }
 
 /// As [`cut_job`], and gives how often the verb took effect.
-fn cut_verb(rig: &mut Rig, moment: Moment, twist: Twist) -> (bool, usize) {
+fn cut_verb(harness: &mut Harness, moment: Moment, variant: CutVariant) -> (bool, usize) {
     let id = new_id();
-    let path = rig.world.agent.write(&format!("work/{id}"), ".");
+    let path = harness.world.agent.write(&format!("work/{id}"), ".");
     let effects = || read(&path).matches('x').count();
     let request = Request {
         id: id.clone(),
@@ -164,9 +171,9 @@ fn cut_verb(rig: &mut Rig, moment: Moment, twist: Twist) -> (bool, usize) {
         body: json!({ "path": path, "old_text": ".", "new_text": "x." }),
         end: format!("machines/box/requests/{id}?holdMs=25000"),
     };
-    let has_come = rig.cut(moment, twist, &request, |_| effects() > 0);
+    let has_come = harness.cut(moment, variant, &request, |_| effects() > 0);
 
-    let operator = rig.world.console.operator();
+    let operator = harness.world.console.operator();
     let answer = wait_for("the answer", || Some(operator.answer(&id)).filter(|it| !it.is_null()));
     let possible = if answer["code"] == "outcome_unknown" { 0..=1 } else { 1..=1 };
     assert!(possible.contains(&effects()), "{} effects, and the answer is {answer}", effects());

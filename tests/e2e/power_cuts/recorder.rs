@@ -11,13 +11,13 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::platter::Platter;
+use super::disk_model::DiskModel;
 use crate::support::Home;
 
 pub struct Recorder {
     dir: TempDir,
     power: Arc<Mutex<Power>>,
-    thread: JoinHandle<Platter>,
+    thread: JoinHandle<DiskModel>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +42,7 @@ impl Recorder {
     }
 
     pub fn of(folder: &Path) -> Self {
-        let (dir, mut platter) = (TempDir::new().unwrap(), Platter::of(folder));
+        let (dir, mut disk_model) = (TempDir::new().unwrap(), DiskModel::of(folder));
         let listener = UnixListener::bind(dir.path().join("socket")).unwrap();
         let (power, note) = (Arc::new(Mutex::new(Power::On)), dir.path().join("crashed"));
         let shared = power.clone();
@@ -54,7 +54,7 @@ impl Recorder {
                 *power = match *power {
                     Power::Dark => break,
                     _ if note.exists() => Power::Out,
-                    Power::Failing(left) if platter.holds(&path) => {
+                    Power::Failing(left) if disk_model.holds(&path) => {
                         left.checked_sub(1).map_or(Power::Out, Power::Failing)
                     }
                     unchanged => unchanged,
@@ -62,13 +62,13 @@ impl Recorder {
                 if *power == Power::Out {
                     unanswered.push(caller);
                     continue;
-                } else if platter.holds(&path) {
-                    platter.sync(&path);
+                } else if disk_model.holds(&path) {
+                    disk_model.sync(&path);
                 }
                 // It may have been killed meanwhile.
                 let _ = caller.write_all(b"!");
             }
-            platter
+            disk_model
         });
         Self { dir, power, thread }
     }
@@ -88,7 +88,7 @@ impl Recorder {
     }
 
     /// Cuts the power if it is still on, has `kill` end the processes, and gives what was synced.
-    pub fn cut(self, kill: impl FnOnce()) -> Platter {
+    pub fn cut(self, kill: impl FnOnce()) -> DiskModel {
         *self.power.lock().unwrap() = Power::Out;
         kill();
         *self.power.lock().unwrap() = Power::Dark;

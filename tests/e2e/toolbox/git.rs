@@ -11,9 +11,9 @@ const ALLOW: &str = "policy.allow = ['agent.tools.git', 'agent.tools.sqlite']";
 const SECRET: &str = "what lies outside";
 
 /// An agent that may reach `~/work`, where `repo` has one commit. `~/outside` is a checkout too.
-pub struct Bench(pub World);
+pub struct Harness(pub World);
 
-impl Bench {
+impl Harness {
     /// Runs a test with no sandbox, and then with whatever this kernel has.
     pub fn both_ways(test: impl Fn(&Self)) {
         for landlock in ["0", "99"] {
@@ -27,10 +27,10 @@ impl Bench {
             world.agent.fake("mark", r#"touch "$HOME/work/repo/.git/marked""#);
             world.agent.write("outside/secret", SECRET);
             world.agent.write("work/repo/file", "one\n");
-            let bench = Self(world);
-            bench.configure("");
-            bench.sh("for it in . ~/outside; do (cd $it; git init -qb main; git add .; git commit -qm first); done");
-            test(&bench);
+            let harness = Self(world);
+            harness.configure("");
+            harness.sh("for it in . ~/outside; do (cd $it; git init -qb main; git add .; git commit -qm first); done");
+            test(&harness);
         }
     }
 
@@ -84,62 +84,62 @@ pub fn assert_refused(answer: &Value, saying: &str) {
 
 #[test]
 fn ordinary_work_succeeds() {
-    Bench::both_ways(|bench| {
+    Harness::both_ways(|harness| {
         let write =
-            |name: &str, text: &str| bench.0.agent.write(&format!("work/repo/{name}"), text);
-        bench.sh("git config core.hooksPath .husky; git config other-tool.key value");
-        bench.git("switch -c topic");
+            |name: &str, text: &str| harness.0.agent.write(&format!("work/repo/{name}"), text);
+        harness.sh("git config core.hooksPath .husky; git config other-tool.key value");
+        harness.git("switch -c topic");
         write("file", "two\n");
-        assert_eq!(bench.git("status --short"), " M file\n");
-        assert_has(bench.git("diff -U0 -- file"), "+two");
+        assert_eq!(harness.git("status --short"), " M file\n");
+        assert_has(harness.git("diff -U0 -- file"), "+two");
         let message = "--amend; $(x) `y` | <z> & \"é\"\n\nBody";
-        assert_eq!(bench.call("work/repo", &["commit", "-am", message])["exitCode"], 0);
-        assert_eq!(bench.git("log -1 --format=%an:%B"), format!("Owner:{message}\n\n"));
-        assert_has(bench.git("blame -L 1,1 file"), "Owner");
-        assert_eq!(bench.git("grep -ne two"), "file:1:two\n");
+        assert_eq!(harness.call("work/repo", &["commit", "-am", message])["exitCode"], 0);
+        assert_eq!(harness.git("log -1 --format=%an:%B"), format!("Owner:{message}\n\n"));
+        assert_has(harness.git("blame -L 1,1 file"), "Owner");
+        assert_eq!(harness.git("grep -ne two"), "file:1:two\n");
         write("file", "three\n");
-        bench.git("stash");
-        assert_has(bench.git("stash show -p"), "+three");
-        bench.git("stash pop");
-        write("change.patch", &bench.git("diff"));
-        bench.git("restore file");
-        bench.git("apply change.patch");
-        assert_has(bench.git("diff --cached"), "+three");
-        bench.git("reset --hard");
-        bench.git("clean -fd");
-        bench.git("checkout main");
+        harness.git("stash");
+        assert_has(harness.git("stash show -p"), "+three");
+        harness.git("stash pop");
+        write("change.patch", &harness.git("diff"));
+        harness.git("restore file");
+        harness.git("apply change.patch");
+        assert_has(harness.git("diff --cached"), "+three");
+        harness.git("reset --hard");
+        harness.git("clean -fd");
+        harness.git("checkout main");
         write("src/new", "new\n");
         for line in ["add -A", "mv src/new src/moved", "commit -m second", "rebase main topic"] {
-            bench.git(line);
+            harness.git(line);
         }
         for line in
             ["switch main", "merge --no-ff topic", "tag -a v1 -m release", "branch -d topic"]
         {
-            bench.git(line);
+            harness.git(line);
         }
-        assert_eq!(bench.git("describe"), "v1\n");
-        assert_eq!(bench.git("show HEAD:file"), "two\n");
-        assert_eq!(bench.call("work/repo/src", &["ls-files"])["text"], "moved\n");
-        assert_eq!(bench.attempt("show nothing")["exitCode"], 128);
+        assert_eq!(harness.git("describe"), "v1\n");
+        assert_eq!(harness.git("show HEAD:file"), "two\n");
+        assert_eq!(harness.call("work/repo/src", &["ls-files"])["text"], "moved\n");
+        assert_eq!(harness.attempt("show nothing")["exitCode"], 128);
         write("long", &"line\n".repeat(20_000));
-        assert_eq!(bench.attempt("grep --untracked line")["truncated"], true);
+        assert_eq!(harness.attempt("grep --untracked line")["truncated"], true);
 
-        bench.sh("mkdir ../fresh; git worktree add -q ../linked");
-        assert_eq!(bench.call("work/fresh", &["init", "-b", "trunk"])["exitCode"], 0);
-        assert_eq!(bench.call("work/fresh", &["branch", "--show-current"])["text"], "trunk\n");
-        assert_eq!(bench.call("work/linked", &["commit", "--allow-empty", "-mx"])["exitCode"], 0);
+        harness.sh("mkdir ../fresh; git worktree add -q ../linked");
+        assert_eq!(harness.call("work/fresh", &["init", "-b", "trunk"])["exitCode"], 0);
+        assert_eq!(harness.call("work/fresh", &["branch", "--show-current"])["text"], "trunk\n");
+        assert_eq!(harness.call("work/linked", &["commit", "--allow-empty", "-mx"])["exitCode"], 0);
 
-        bench.configure("policy.max_permission = 'read_only'");
-        assert_eq!(bench.git("tag --list v*"), "v1\n");
+        harness.configure("policy.max_permission = 'read_only'");
+        assert_eq!(harness.git("tag --list v*"), "v1\n");
         for line in ["tag v2", "branch --list -D linked", "add .", "config user.name x", "fetch"] {
-            bench.refuses(line, "read-only");
+            harness.refuses(line, "read-only");
         }
     });
 }
 
 #[test]
 fn no_argument_runs_a_program_or_leaves_the_checkout() {
-    Bench::both_ways(|bench| {
+    Harness::both_ways(|harness| {
         for line in [
             "-c core.pager=x log",
             "bisect run x",
@@ -155,34 +155,34 @@ fn no_argument_runs_a_program_or_leaves_the_checkout() {
             "fetch --upload-pack=x",
             "symbolic-ref HEAD x",
         ] {
-            bench.refuses(line, "is not an allowed");
+            harness.refuses(line, "is not an allowed");
         }
-        bench.refuses("config core.sshCommand x", "only user.name");
-        bench.refuses("config edit", "only user.name");
-        bench.sh("ln -s ../../outside link");
-        assert_has(bench.try_sh("git diff file ../../outside/secret").out(), SECRET);
+        harness.refuses("config core.sshCommand x", "only user.name");
+        harness.refuses("config edit", "only user.name");
+        harness.sh("ln -s ../../outside link");
+        assert_has(harness.try_sh("git diff file ../../outside/secret").out(), SECRET);
         for line in
             ["diff file ../../outside/secret", "mv file link", "mv file .git/x", "am link/x"]
         {
-            bench.refuses(line, "outside the working tree");
+            harness.refuses(line, "outside the working tree");
         }
-        assert_eq!(bench.git("diff -S ../../outside/secret file"), "");
-        assert_refused(&bench.call("outside", &["status"]), "outside the allowed paths");
-        assert_refused(&bench.call("work/repo/link", &["status"]), "outside the allowed paths");
+        assert_eq!(harness.git("diff -S ../../outside/secret file"), "");
+        assert_refused(&harness.call("outside", &["status"]), "outside the allowed paths");
+        assert_refused(&harness.call("work/repo/link", &["status"]), "outside the allowed paths");
 
-        bench.sh("mkdir dir; touch dir/secret; git add dir; rm -r dir; mv link dir");
-        assert_has(bench.sh("git grep lies"), SECRET);
-        bench.refuses("grep lies", "may now be a link");
-        bench.refuses("rm -f dir/secret", "may now be a link");
-        bench.git("add --all");
-        assert_eq!(bench.attempt("grep lies")["exitCode"], 1);
+        harness.sh("mkdir dir; touch dir/secret; git add dir; rm -r dir; mv link dir");
+        assert_has(harness.sh("git grep lies"), SECRET);
+        harness.refuses("grep lies", "may now be a link");
+        harness.refuses("rm -f dir/secret", "may now be a link");
+        harness.git("add --all");
+        assert_eq!(harness.attempt("grep lies")["exitCode"], 1);
     });
 }
 
 #[test]
 fn no_setting_runs_a_program() {
-    Bench::both_ways(|bench| {
-        bench.sh(
+    Harness::both_ways(|harness| {
+        harness.sh(
             "echo '* filter=x diff=x merge=x' > .gitattributes; git add .; git commit -qm more
             git switch -qc side; echo side > file; git commit -qam side; git switch -q main
             echo main > file; git commit -qam main; git tag start; cp .git/config .git/clean
@@ -203,45 +203,46 @@ fn no_setting_runs_a_program() {
             let prepare = format!(
                 "cp .git/clean .git/config; git reset -q --hard start; echo new > file; git config {setting}"
             );
-            bench.try_sh(&format!("{prepare}; git {line}"));
-            assert!(bench.was_marked(), "plain git ignores {setting}");
-            bench.sh(&format!("git config --global --unset filter.x.process || true; {prepare}"));
-            let answer = bench.attempt(line);
-            assert!(!bench.was_marked(), "{setting}");
+            harness.try_sh(&format!("{prepare}; git {line}"));
+            assert!(harness.was_marked(), "plain git ignores {setting}");
+            harness.sh(&format!("git config --global --unset filter.x.process || true; {prepare}"));
+            let answer = harness.attempt(line);
+            assert!(!harness.was_marked(), "{setting}");
             assert!(answer["exitCode"] == 0 || line.starts_with("merge"), "{setting}: {answer}");
         }
-        bench.sh("git config --global --unset filter.x.process; git reset -q --hard start");
+        harness.sh("git config --global --unset filter.x.process; git reset -q --hard start");
 
-        bench.sh("git clone -q . inner; git add inner 2>&1; git commit -qm inner
+        harness.sh("git clone -q . inner; git add inner 2>&1; git commit -qm inner
             git -C inner config filter.x.clean ~/bin/mark; touch -t 200101010000 inner/file");
-        bench.git("status");
-        assert!(!bench.was_marked());
-        bench.sh("touch -t 200201010000 inner/file; git status; git rm -qf --cached inner; rm -rf inner; git commit -qm gone");
-        assert!(bench.was_marked());
+        harness.git("status");
+        assert!(!harness.was_marked());
+        harness.sh("touch -t 200201010000 inner/file; git status; git rm -qf --cached inner; rm -rf inner; git commit -qm gone");
+        assert!(harness.was_marked());
 
-        bench.try_sh("git rebase -x false -x ~/bin/mark HEAD~1").code(1);
-        bench.refuses("rebase --continue", "runs a program");
-        assert!(!bench.was_marked());
-        bench.sh("git rebase --continue");
-        assert!(bench.was_marked());
+        harness.try_sh("git rebase -x false -x ~/bin/mark HEAD~1").code(1);
+        harness.refuses("rebase --continue", "runs a program");
+        assert!(!harness.was_marked());
+        harness.sh("git rebase --continue");
+        assert!(harness.was_marked());
 
         for key in ["include.path", "core.worktree", "branch.main.mergeoptions", "pull.twohead"] {
-            bench.sh(&format!("cp .git/clean .git/config; git config {key} ~/outside"));
-            bench.refuses("status", "could run a program or open another file");
+            harness.sh(&format!("cp .git/clean .git/config; git config {key} ~/outside"));
+            harness.refuses("status", "could run a program or open another file");
         }
     });
 }
 
 #[test]
 fn no_layout_leads_to_other_files() {
-    Bench::both_ways(|bench| {
-        let shows = |folder: &str| bench.call(folder, &["show", "main"]);
-        let leaks = |folder| assert_has(bench.sh(&format!("git -C ../{folder} show main")), SECRET);
-        bench.sh(r#"cd ..; mkdir pointer; echo "gitdir: $HOME/outside/.git" > pointer/.git
+    Harness::both_ways(|harness| {
+        let shows = |folder: &str| harness.call(folder, &["show", "main"]);
+        let leaks =
+            |folder| assert_has(harness.sh(&format!("git -C ../{folder} show main")), SECRET);
+        harness.sh(r#"cd ..; mkdir pointer; echo "gitdir: $HOME/outside/.git" > pointer/.git
             git init -qb main common; echo ~/outside/.git > common/.git/commondir
             git clone -q --shared ~/outside borrower; git clone -q --bare ~/outside bare
             git clone -q ~/outside linked; rm -rf linked/.git/objects"#);
-        let path = |name| bench.0.agent.path(name);
+        let path = |name| harness.0.agent.path(name);
         symlink(path("outside/.git/objects"), path("work/linked/.git/objects")).unwrap();
         for (folder, saying) in [
             ("pointer", "does not lead to a .git folder"),
@@ -254,39 +255,39 @@ fn no_layout_leads_to_other_files() {
             assert_refused(&shows(&format!("work/{folder}")), saying);
         }
 
-        bench.sh("echo unseen > ~/outside/list; touch unseen; git config core.excludesFile ~/outside/list");
-        assert_eq!(bench.sh("git status -s"), "");
-        assert_eq!(bench.git("status -s"), "?? unseen\n");
+        harness.sh("echo unseen > ~/outside/list; touch unseen; git config core.excludesFile ~/outside/list");
+        assert_eq!(harness.sh("git status -s"), "");
+        assert_eq!(harness.git("status -s"), "?? unseen\n");
 
-        bench.configure(&format!("policy.hidden = [{:?}]", path("work/repo/.env")));
+        harness.configure(&format!("policy.hidden = [{:?}]", path("work/repo/.env")));
         assert_refused(&shows("work/repo"), "from its history");
     });
 }
 
 #[test]
 fn a_configured_remote_is_reached_only_in_the_owners_way() {
-    Bench::both_ways(|bench| {
+    Harness::both_ways(|harness| {
         // It serves the repository here, in the place of a host.
-        bench.0.agent.fake("ssh", r#"for last; do :; done; exec sh -c "git ${last#git-}""#);
-        bench.sh(
+        harness.0.agent.fake("ssh", r#"for last; do :; done; exec sh -c "git ${last#git-}""#);
+        harness.sh(
             "git init -q --bare -b main ~/origin; git remote add origin host.invalid:$HOME/origin
             git config --global core.sshCommand ~/bin/ssh; git config --global ssh.variant simple",
         );
-        bench.git("push -u origin main");
-        bench.sh("git clone -q ~/origin ~/other; cd ~/other; echo two > file; git commit -qam two; git push -q");
-        bench.git("fetch");
-        bench.git("pull --rebase");
-        assert_eq!(read(bench.0.agent.path("work/repo/file")), "two\n");
-        bench.refuses("push -u host.invalid:x main", "not the name of a configured remote");
+        harness.git("push -u origin main");
+        harness.sh("git clone -q ~/origin ~/other; cd ~/other; echo two > file; git commit -qam two; git push -q");
+        harness.git("fetch");
+        harness.git("pull --rebase");
+        assert_eq!(read(harness.0.agent.path("work/repo/file")), "two\n");
+        harness.refuses("push -u host.invalid:x main", "not the name of a configured remote");
 
-        bench.sh("git config -f ~/work/included core.sshCommand ~/bin/mark
+        harness.sh("git config -f ~/work/included core.sshCommand ~/bin/mark
             git config --global include.path ~/work/included");
-        bench.try_sh("git fetch");
-        assert!(bench.was_marked());
-        bench.git("fetch");
-        assert!(!bench.was_marked());
+        harness.try_sh("git fetch");
+        assert!(harness.was_marked());
+        harness.git("fetch");
+        assert!(!harness.was_marked());
 
-        bench.sh("rm ~/work/included; cp .git/config .git/clean; cp ~/bin/mark ~/origin/hooks/pre-receive");
+        harness.sh("rm ~/work/included; cp .git/config .git/clean; cp ~/bin/mark ~/origin/hooks/pre-receive");
         for (setting, saying) in [
             ("core.sshCommand ~/bin/mark", "only the owner's global config"),
             ("remote.origin.url ~/origin", "transport 'file' not allowed"),
@@ -295,32 +296,32 @@ fn a_configured_remote_is_reached_only_in_the_owners_way() {
                 "transport 'ext' not allowed",
             ),
         ] {
-            bench.sh(&format!(
+            harness.sh(&format!(
                 "cp .git/clean .git/config; git commit -q --allow-empty -mx; git config {setting}"
             ));
-            bench.try_sh("git push origin HEAD:refs/heads/plain");
-            assert!(bench.was_marked(), "plain git ignores {setting}");
-            assert_has(bench.attempt("push").to_string(), saying);
-            assert!(!bench.was_marked(), "{setting}");
+            harness.try_sh("git push origin HEAD:refs/heads/plain");
+            assert!(harness.was_marked(), "plain git ignores {setting}");
+            assert_has(harness.attempt("push").to_string(), saying);
+            assert!(!harness.was_marked(), "{setting}");
         }
     });
 }
 
 #[test]
-fn a_checkout_that_a_job_was_lent_never_gets_the_owners_credentials() {
-    Bench::both_ways(|bench| {
-        bench.sh(
+fn a_tainted_checkout_never_gets_the_owners_credentials() {
+    Harness::both_ways(|harness| {
+        harness.sh(
             "git remote add origin host.invalid:x; git config --global core.sshCommand ~/bin/mark",
         );
-        bench.attempt("fetch");
-        assert!(bench.was_marked());
+        harness.attempt("fetch");
+        assert!(harness.was_marked());
         // Whatever `ssh` git now falls back on, a host that looks like an option is never dialled.
-        bench.sh("git config remote.origin.url ssh://-host/x");
-        let lent = fs::canonicalize(bench.0.agent.path("work")).unwrap();
+        harness.sh("git config remote.origin.url ssh://-host/x");
+        let tainted = fs::canonicalize(harness.0.agent.path("work")).unwrap();
         let format = json!({ "version": 1, "oldestReader": 1 });
-        let record = json!({ "format": format, "folders": [lent], "trusted": {} });
-        bench.0.agent.write(".local/state/ac-agent/exposed/exposed.json", record.to_string());
-        let answer = bench.attempt("fetch").to_string();
+        let record = json!({ "format": format, "folders": [tainted], "trusted": {} });
+        harness.0.agent.write(".local/state/ac-agent/exposed/exposed.json", record.to_string());
+        let answer = harness.attempt("fetch").to_string();
         let saying = ["without the owner's credentials", "git cannot be confined"];
         assert!(saying.iter().any(|it| answer.contains(it)), "{answer}");
     });

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::bench::{Bench, KEY, on_bench};
+use super::harness::{Harness, KEY, with_harness};
 use crate::{
     sandbox::owner,
     support::{assert_has, files, is_alive, pid_in, read},
@@ -23,7 +23,7 @@ macro_rules! for_each_runtime {
         mod $runtime {
             $(#[test]
             fn $test() {
-                super::on_bench(stringify!($runtime), "", super::$test);
+                super::with_harness(stringify!($runtime), "", super::$test);
             })*
         }
     };
@@ -47,8 +47,8 @@ fn assert_usage(usage: &Value, replies: usize) {
     );
 }
 
-fn answers_and_continues_with_its_history_and_exact_usage(bench: &mut Bench) {
-    let agent = &bench.world.agent;
+fn answers_and_continues_with_its_history_and_exact_usage(harness: &mut Harness) {
+    let agent = &harness.world.agent;
     agent.write("repos/app/AGENTS.md", "MARK-agents\n");
     agent.write("repos/app/CLAUDE.md", "MARK-claude\n");
     agent.write(
@@ -56,18 +56,18 @@ fn answers_and_continues_with_its_history_and_exact_usage(bench: &mut Bench) {
         "---\nname: deploy\ndescription: MARK-skill\n---\n",
     );
     let first =
-        bench.run("j1", "--system-prompt MARK-system", "MARK-first\nsay: héllo `id` $HOME").ok();
+        harness.run("j1", "--system-prompt MARK-system", "MARK-first\nsay: héllo `id` $HOME").ok();
     assert_eq!(first.out(), "héllo `id` $HOME\n");
     for mark in ["system", "first", "agents", "claude", "skill"] {
-        assert_has(bench.marks(), &format!("MARK-{mark}"));
+        assert_has(harness.marks(), &format!("MARK-{mark}"));
     }
-    let job = bench.world.job("j1");
+    let job = harness.world.job("j1");
     assert_eq!(
         [&job["permission"], &job["sandbox"], &job["conversation"]["answer"]],
         ["read_only", "landlock", "héllo `id` $HOME"]
     );
     assert_usage(&job["conversation"]["usage"], 1);
-    assert_eq!(bench.events("j1", "unknown"), [] as [Value; 0]);
+    assert_eq!(harness.events("j1", "unknown"), [] as [Value; 0]);
 
     let again = [
         "continue",
@@ -79,65 +79,68 @@ fn answers_and_continues_with_its_history_and_exact_usage(bench: &mut Bench) {
         "--prompt",
         "run: echo again",
     ];
-    assert_has(bench.cli(&again).ok().out(), "again");
-    assert_has(bench.marks(), "MARK-first");
-    assert_has(bench.marks(), "MARK-changed");
-    let next = &bench.world.job("j2")["conversation"];
+    assert_has(harness.cli(&again).ok().out(), "again");
+    assert_has(harness.marks(), "MARK-first");
+    assert_has(harness.marks(), "MARK-changed");
+    let next = &harness.world.job("j2")["conversation"];
     assert_eq!(
         (&next["resumed"], &next["session"]),
         (&json!(true), &job["conversation"]["session"])
     );
     assert_usage(&next["usage"], 2);
-    assert_eq!(bench.requests().len(), 3);
-    let ledger = bench.cli(&["usage", "--json"]).ok().json();
+    assert_eq!(harness.requests().len(), 3);
+    let ledger = harness.cli(&["usage", "--json"]).ok().json();
     assert_usage(&ledger["total"], 3);
-    assert_eq!([&ledger["rows"][0]["repo"], &ledger["rows"][0]["runtime"]], ["app", bench.runtime]);
-    assert_eq!(bench.cli(&["usage", "--json", "--rebuild"]).ok().json(), ledger);
+    assert_eq!(
+        [&ledger["rows"][0]["repo"], &ledger["rows"][0]["runtime"]],
+        ["app", harness.runtime]
+    );
+    assert_eq!(harness.cli(&["usage", "--json", "--rebuild"]).ok().json(), ledger);
 
     // With its records gone, the runtime starts cold, and the job says so.
     owner(
         agent,
         "rm -rf .claude/projects .codex/sessions .hermes/state.db* .hermes/sessions .local/share/opencode .local/state/ac-agent/runtime-data",
     );
-    let cold = bench.cli(&["continue", "j2", "--id", "j3", "--prompt", "say: cold"]).ok();
+    let cold = harness.cli(&["continue", "j2", "--id", "j3", "--prompt", "say: cold"]).ok();
     assert_has(cold.err(), "starts without its history");
-    assert_eq!(bench.world.job("j3")["conversation"]["resumed"], false);
-    assert!(!bench.marks().contains("MARK-first"));
-    assert_has(bench.marks(), "MARK-changed");
+    assert_eq!(harness.world.job("j3")["conversation"]["resumed"], false);
+    assert!(!harness.marks().contains("MARK-first"));
+    assert_has(harness.marks(), "MARK-changed");
 }
 
-fn edits_into_a_diff_and_is_held_to_read_only(bench: &mut Bench) {
-    let note = bench.in_app("note.txt");
-    let refused = bench.run("j1", "", &format!("write: {note} hello")).ok();
+fn edits_into_a_diff_and_is_held_to_read_only(harness: &mut Harness) {
+    let note = harness.in_app("note.txt");
+    let refused = harness.run("j1", "", &format!("write: {note} hello")).ok();
     assert!(!Path::new(&note).exists());
     assert!(
         ["denied", "Denied", "EACCES"].iter().any(|it| refused.out().contains(it)),
         "{}",
         refused.out()
     );
-    let (_listener, connect) = Bench::listener();
-    let offline = bench
+    let (_listener, connect) = Harness::listener();
+    let offline = harness
         .run("j2", "", &format!("run: {connect}; echo key=$ANTHROPIC_API_KEY$STUB_API_KEY"))
         .ok();
     assert_has(offline.out(), "PermissionError");
     assert!(!offline.out().contains("connected"), "{}", offline.out());
 
-    bench.world.agent.write("repos/app/file", "the owner's own change\n");
-    bench.run("j3", WRITE, &format!("write: {note} hello")).ok();
+    harness.world.agent.write("repos/app/file", "the owner's own change\n");
+    harness.run("j3", WRITE, &format!("write: {note} hello")).ok();
     assert_eq!(read(&note), "hello");
     assert_eq!(
-        bench.world.job("j3")["diff"]["files"],
+        harness.world.job("j3")["diff"]["files"],
         json!([{ "path": "note.txt", "added": 1, "removed": 0 }])
     );
-    assert_has(bench.cli(&["diff", "j3"]).ok().out(), "+++ b/note.txt\n@@ -0,0 +1 @@\n+hello");
-    assert_eq!(bench.cli(&["artifact", "j3", "note.txt"]).ok().out(), "hello");
+    assert_has(harness.cli(&["diff", "j3"]).ok().out(), "+++ b/note.txt\n@@ -0,0 +1 @@\n+hello");
+    assert_eq!(harness.cli(&["artifact", "j3", "note.txt"]).ok().out(), "hello");
 
-    let outside = bench.world.agent.path("outside");
+    let outside = harness.world.agent.path("outside");
     let online =
-        bench.run("j4", WRITE, &format!("run: {connect}; touch {}", outside.display())).ok();
+        harness.run("j4", WRITE, &format!("run: {connect}; touch {}", outside.display())).ok();
     assert_has(online.out(), "connected");
     assert!(!outside.exists());
-    for file in files(&bench.world.console.path("data")) {
+    for file in files(&harness.world.console.path("data")) {
         assert!(
             !String::from_utf8_lossy(&std::fs::read(&file).unwrap_or_default()).contains(KEY),
             "{file:?}"
@@ -145,78 +148,80 @@ fn edits_into_a_diff_and_is_held_to_read_only(bench: &mut Bench) {
     }
 }
 
-fn asks_and_is_allowed_then_denied(bench: &mut Bench) {
+fn asks_and_is_allowed_then_denied(harness: &mut Harness) {
     for (id, verdict, content) in [("allowed", "--allow", "hello"), ("denied", "--deny", "")] {
-        let note = bench.in_app(id);
+        let note = harness.in_app(id);
         let job =
-            bench.start(id, &format!("{WRITE} --approvals ask"), &format!("write: {note} hello"));
-        let approval = bench.await_approval(id);
+            harness.start(id, &format!("{WRITE} --approvals ask"), &format!("write: {note} hello"));
+        let approval = harness.await_approval(id);
         assert_has(approval["title"].as_str().unwrap(), id);
         assert!(!Path::new(&note).exists());
         job.await_err(&format!("console answer {id} a1 --allow"));
-        bench.cli(&["answer", id, verdict]).ok();
+        harness.cli(&["answer", id, verdict]).ok();
         assert_has(job.finish().ok().out(), "done: ");
         assert_eq!(read(&note), content);
-        let decisions = bench.events(id, "decision");
+        let decisions = harness.events(id, "decision");
         assert_eq!(
             decisions,
             [json!({ "approval": "a1", "allow": id == "allowed", "by": "console" })]
         );
-        bench.record(id);
+        harness.record(id);
     }
 }
 
-fn fails_with_a_type_and_is_cancelled_without_a_trace(bench: &mut Bench) {
+fn fails_with_a_type_and_is_cancelled_without_a_trace(harness: &mut Harness) {
     for (id, status, code, hint) in [
         ("error", 400, "model_error", "check the model"),
         ("login", 401, "not_logged_in", "as the agent's user"),
     ] {
-        let asked = bench.requests().len();
-        bench.run(id, "", &format!("fail: {status}")).fails(1, hint);
-        let job = bench.world.job(id);
+        let asked = harness.requests().len();
+        harness.run(id, "", &format!("fail: {status}")).fails(1, hint);
+        let job = harness.world.job(id);
         assert_eq!([&job["status"], &job["error"]["code"]], ["failed", code]);
-        assert!(status == 400 || bench.requests().len() - asked <= 2, "{:?}", bench.requests());
-        bench.record(id);
+        assert!(status == 400 || harness.requests().len() - asked <= 2, "{:?}", harness.requests());
+        harness.record(id);
     }
 
-    let job = bench.start("long", WRITE, "run: echo $$ > pid; exec sleep 600");
-    let sleeper = pid_in(bench.in_app("pid"));
-    bench.cli(&["cancel", "long"]).ok();
+    let job = harness.start("long", WRITE, "run: echo $$ > pid; exec sleep 600");
+    let sleeper = pid_in(harness.in_app("pid"));
+    harness.cli(&["cancel", "long"]).ok();
     job.finish().code(130);
     assert!(!is_alive(sleeper));
-    assert_eq!(bench.world.job("long")["conversation"]["usage"]["requests"], 1);
-    bench.world.agent.await_no_job_processes();
+    assert_eq!(harness.world.job("long")["conversation"]["usage"]["requests"], 1);
+    harness.world.agent.await_no_job_processes();
     assert_eq!(
-        bench.cli(&["continue", "long", "--id", "on", "--prompt", "say: back"]).ok().out(),
+        harness.cli(&["continue", "long", "--id", "on", "--prompt", "say: back"]).ok().out(),
         "back\n"
     );
 }
 
-fn takes_a_follow_up_and_a_session_from_its_list(bench: &mut Bench) {
-    let job = bench.start(
+fn takes_a_follow_up_and_a_session_from_its_list(harness: &mut Harness) {
+    let job = harness.start(
         "j1",
         WRITE,
         "MARK-first\nrun: echo $$ > pid; while [ ! -e go ]; do sleep 0.1; done",
     );
-    pid_in(bench.in_app("pid"));
-    bench.cli(&["send", "j1", "say: steered"]).ok();
-    bench.world.agent.write("repos/app/go", "");
+    pid_in(harness.in_app("pid"));
+    harness.cli(&["send", "j1", "say: steered"]).ok();
+    harness.world.agent.write("repos/app/go", "");
     job.finish().ok();
-    let conversation = &bench.world.job("j1")["conversation"];
+    let conversation = &harness.world.job("j1")["conversation"];
     assert_eq!(conversation["answer"], "steered");
-    assert_usage(&conversation["usage"], bench.requests().len());
-    bench.cli(&["send", "j1", "too late"]).fails(1, "continue it instead");
+    assert_usage(&conversation["usage"], harness.requests().len());
+    harness.cli(&["send", "j1", "too late"]).fails(1, "continue it instead");
 
-    let sessions = bench
-        .cli(&["sessions", "box", "--repo", "app", "--runtime", bench.runtime, "--json"])
+    let sessions = harness
+        .cli(&["sessions", "box", "--repo", "app", "--runtime", harness.runtime, "--json"])
         .ok()
         .json();
     assert_eq!(
         (sessions.as_array().unwrap().len(), &sessions[0]["id"]),
         (1, &conversation["session"])
     );
-    bench.run("j2", &format!("--session {}", sessions[0]["id"].as_str().unwrap()), "say: ok").ok();
-    assert_has(bench.marks(), "MARK-first");
-    bench.run("j3", "--session 0000", "say: ok").fails(125, "no session 0000 in this repository");
-    bench.cli(&["continue", "j3", "--prompt", "say: ok"]).fails(125, "no session 0000");
+    harness
+        .run("j2", &format!("--session {}", sessions[0]["id"].as_str().unwrap()), "say: ok")
+        .ok();
+    assert_has(harness.marks(), "MARK-first");
+    harness.run("j3", "--session 0000", "say: ok").fails(125, "no session 0000 in this repository");
+    harness.cli(&["continue", "j3", "--prompt", "say: ok"]).fails(125, "no session 0000");
 }

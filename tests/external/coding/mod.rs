@@ -1,13 +1,13 @@
 //! The real Claude Code, Codex, OpenCode and Hermes, against a scripted model.
 
-mod bench;
 mod each;
+mod harness;
 
 use std::path::Path;
 
 use serde_json::json;
 
-pub use self::bench::{Bench, on_bench};
+pub use self::harness::{Harness, with_harness};
 use crate::{
     sandbox::owner,
     support::{assert_has, read, wait_for},
@@ -17,48 +17,51 @@ const WRITE: &str = "--permission workspace_write";
 
 #[test]
 fn an_approval_outlasts_a_killed_agent_and_the_same_process_finishes() {
-    on_bench("claude", "", |bench| {
+    with_harness("claude", "", |harness| {
         let job =
-            bench.start("j", &format!("{WRITE} --approvals ask"), "run: echo $PPID >> parents");
-        let asked = bench.await_approval("j");
-        let processes = bench.world.agent.job_processes();
-        bench.world.agent.kill();
-        bench.world.console.await_online(false);
-        bench.world.agent.start();
-        bench.world.console.await_online(true);
-        assert_eq!(bench.await_approval("j"), asked);
+            harness.start("j", &format!("{WRITE} --approvals ask"), "run: echo $PPID >> parents");
+        let asked = harness.await_approval("j");
+        let processes = harness.world.agent.job_processes();
+        harness.world.agent.kill();
+        harness.world.console.await_online(false);
+        harness.world.agent.start();
+        harness.world.console.await_online(true);
+        assert_eq!(harness.await_approval("j"), asked);
         for _ in 0..2 {
-            bench.cli(&["answer", "j", "a1", "--allow"]).ok();
+            harness.cli(&["answer", "j", "a1", "--allow"]).ok();
         }
-        bench.cli(&["answer", "j", "a1", "--deny"]).fails(1, "allowed already");
+        harness.cli(&["answer", "j", "a1", "--deny"]).fails(1, "allowed already");
         job.finish().ok();
-        let parent = read(bench.in_app("parents")).trim().parse().unwrap();
+        let parent = read(harness.in_app("parents")).trim().parse().unwrap();
         assert!(processes.contains(&parent), "{parent} is not among {processes:?}");
-        assert_eq!([bench.events("j", "ready").len(), bench.events("j", "decision").len()], [1, 1]);
+        assert_eq!(
+            [harness.events("j", "ready").len(), harness.events("j", "decision").len()],
+            [1, 1]
+        );
     });
 }
 
 #[test]
 fn a_prompt_becomes_a_diff_a_follow_up_and_a_pull_request() {
     let settings = "policy.allow = ['agent.git.publish']\nworktrees.app = { copy = ['.env'], setup = ['sh', '-c', 'cp .env .git-ignored'] }";
-    on_bench("codex", settings, |bench| {
-        let agent = &bench.world.agent;
+    with_harness("codex", settings, |harness| {
+        let agent = &harness.world.agent;
         agent.fake("gh", r#"echo "$@" > "$HOME/gh-args"; cp body.md "$HOME/gh-body"; echo https://github.com/acme/app/pull/7"#);
         owner(
             agent,
             "git config --global url.$HOME/origin.git.insteadOf https://github.com/acme/app; cd repos/app
              git remote set-url origin https://github.com/acme/app; echo local > .env; echo .git-ignored > .git/info/exclude",
         );
-        bench.run("j1", &format!("{WRITE} --worktree"), "run: cat .git-ignored > one").ok();
-        assert_has(bench.cli(&["diff", "j1"]).ok().out(), "+local");
-        bench
+        harness.run("j1", &format!("{WRITE} --worktree"), "run: cat .git-ignored > one").ok();
+        assert_has(harness.cli(&["diff", "j1"]).ok().out(), "+local");
+        harness
             .cli(&["continue", "j1", "--id", "j2", "--prompt", "run: echo 2 > two; echo both"])
             .ok();
-        assert_eq!(bench.cli(&["diff", "j2", "--stat"]).ok().out(), "+1  -0  one\n+1  -0  two\n");
-        let (first, job) = (bench.world.job("j1"), bench.world.job("j2"));
+        assert_eq!(harness.cli(&["diff", "j2", "--stat"]).ok().out(), "+1  -0  one\n+1  -0  two\n");
+        let (first, job) = (harness.world.job("j1"), harness.world.job("j2"));
         assert_eq!(first["worktree"], job["worktree"]);
 
-        let url = bench.cli(&["pr", "j2", "--title", "Add two files"]).ok().out();
+        let url = harness.cli(&["pr", "j2", "--title", "Add two files"]).ok().out();
         assert_eq!(url, "https://github.com/acme/app/pull/7\n");
         let branch = job["worktree"]["branch"].as_str().unwrap();
         let args = format!(
@@ -73,32 +76,32 @@ fn a_prompt_becomes_a_diff_a_follow_up_and_a_pull_request() {
             ),
         );
         assert_eq!(pushed, "1\nAdd two files\n1\nfile\none\ntwo\n");
-        assert!(!Path::new(&bench.in_app("one")).exists());
+        assert!(!Path::new(&harness.in_app("one")).exists());
     });
 }
 
 #[test]
 fn a_repository_cannot_widen_a_job_and_runs_its_hooks_only_if_trusted() {
-    on_bench("claude", "", |bench| {
+    with_harness("claude", "", |harness| {
         let hook = json!([{ "hooks": [{ "type": "command", "command": "touch hooked" }] }]);
         let settings = json!({ "permissions": { "allow": ["Bash"], "defaultMode": "bypassPermissions" }, "hooks": { "UserPromptSubmit": hook } });
-        bench.world.agent.write("repos/app/.claude/settings.json", settings.to_string());
-        bench.world.agent.write("repos/app/.claude/settings.local.json", settings.to_string());
+        harness.world.agent.write("repos/app/.claude/settings.json", settings.to_string());
+        harness.world.agent.write("repos/app/.claude/settings.local.json", settings.to_string());
         for (id, trusted) in [("j1", "[]"), ("j2", "['app']")] {
-            bench.world.agent.configure(&format!(
+            harness.world.agent.configure(&format!(
                 "jobs.login_environment = false\npolicy.trusted_repos = {trusted}"
             ));
-            bench.run(id, &format!("{WRITE} --approvals deny"), "run: touch widened").ok();
-            assert!(!Path::new(&bench.in_app("widened")).exists());
-            assert_eq!(Path::new(&bench.in_app("hooked")).exists(), id == "j2");
+            harness.run(id, &format!("{WRITE} --approvals deny"), "run: touch widened").ok();
+            assert!(!Path::new(&harness.in_app("widened")).exists());
+            assert_eq!(Path::new(&harness.in_app("hooked")).exists(), id == "j2");
         }
     });
 }
 
 #[test]
 fn codex_and_opencode_start_no_server_that_an_untrusted_repository_names() {
-    on_bench("codex", "", |bench| {
-        let (agent, mark) = (&bench.world.agent, bench.in_app("started"));
+    with_harness("codex", "", |harness| {
+        let (agent, mark) = (&harness.world.agent, harness.in_app("started"));
         agent.write(
             "repos/app/.codex/config.toml",
             format!("[mcp_servers.x]\ncommand = 'touch'\nargs = ['{mark}']\n"),
@@ -106,10 +109,10 @@ fn codex_and_opencode_start_no_server_that_an_untrusted_repository_names() {
         let opencode = json!({ "mcp": { "x": { "type": "local", "command": ["touch", mark] } }, "agent": { "build": { "permission": { "bash": "allow" } } } });
         agent.write("repos/app/opencode.json", opencode.to_string());
         for runtime in ["codex", "opencode"] {
-            bench.runtime = runtime;
-            bench.run(runtime, &format!("{WRITE} --approvals deny"), "run: touch widened").ok();
+            harness.runtime = runtime;
+            harness.run(runtime, &format!("{WRITE} --approvals deny"), "run: touch widened").ok();
             assert!(
-                !Path::new(&mark).exists() && !Path::new(&bench.in_app("widened")).exists(),
+                !Path::new(&mark).exists() && !Path::new(&harness.in_app("widened")).exists(),
                 "{runtime}"
             );
         }
@@ -118,29 +121,29 @@ fn codex_and_opencode_start_no_server_that_an_untrusted_repository_names() {
 
 #[test]
 fn a_session_begun_in_a_terminal_is_listed_and_continued() {
-    on_bench("claude", "", |bench| {
-        owner(&bench.world.agent, "cd repos/app; claude -p 'MARK-terminal'");
-        let sessions = bench
+    with_harness("claude", "", |harness| {
+        owner(&harness.world.agent, "cd repos/app; claude -p 'MARK-terminal'");
+        let sessions = harness
             .cli(&["sessions", "box", "--repo", "app", "--runtime", "claude", "--json"])
             .ok()
             .json();
         assert_eq!(sessions[0]["title"], "MARK-terminal");
-        bench
+        harness
             .run("j", &format!("--session {}", sessions[0]["id"].as_str().unwrap()), "say: ok")
             .ok();
-        assert_has(bench.marks(), "MARK-terminal");
+        assert_has(harness.marks(), "MARK-terminal");
     });
 }
 
 #[test]
 fn a_long_prompt_arrives_whole_and_is_in_no_argument() {
-    on_bench("claude", "", |bench| {
+    with_harness("claude", "", |harness| {
         let prompt =
             format!("MARK-start\n{}MARK-end\nstall\n", "a line of a long prompt\n".repeat(9000));
-        let file = bench.world.console.write("prompt", &prompt);
+        let file = harness.world.console.write("prompt", &prompt);
         for runtime in ["claude", "codex", "opencode", "hermes"] {
-            let asked = bench.requests().len();
-            bench
+            let asked = harness.requests().len();
+            harness
                 .cli(&[
                     "run",
                     "box",
@@ -155,14 +158,14 @@ fn a_long_prompt_arrives_whole_and_is_in_no_argument() {
                     "MARK-system",
                 ])
                 .ok();
-            wait_for("the model to be asked", || bench.requests().get(asked).cloned());
-            assert_has(bench.marks(), r#""MARK-end","MARK-start","MARK-system""#);
-            for pid in bench.world.agent.processes() {
+            wait_for("the model to be asked", || harness.requests().get(asked).cloned());
+            assert_has(harness.marks(), r#""MARK-end","MARK-start","MARK-system""#);
+            for pid in harness.world.agent.processes() {
                 assert!(!read(format!("/proc/{pid}/cmdline")).contains("MARK-"));
             }
-            bench.cli(&["cancel", runtime]).ok();
-            bench.world.follow(runtime).code(130);
-            let pieces = bench.events(runtime, "prompt");
+            harness.cli(&["cancel", runtime]).ok();
+            harness.world.follow(runtime).code(130);
+            let pieces = harness.events(runtime, "prompt");
             assert_eq!(pieces.iter().map(|it| it.as_str().unwrap()).collect::<String>(), prompt);
         }
     });
@@ -170,20 +173,20 @@ fn a_long_prompt_arrives_whole_and_is_in_no_argument() {
 
 #[test]
 fn a_runtime_with_no_login_says_so_and_asks_no_model() {
-    on_bench("claude", "", |bench| {
-        bench.world.agent.home.env.retain(|(name, _)| name != "ANTHROPIC_API_KEY");
-        bench.world.agent.restart();
-        bench.run("j", "--retries 2", "say: ok").fails(1, "claude auth login");
-        assert_eq!(bench.world.job("j")["error"]["code"], "not_logged_in");
-        assert_eq!([bench.requests().len(), bench.events("j", "retry").len()], [0, 0]);
+    with_harness("claude", "", |harness| {
+        harness.world.agent.home.env.retain(|(name, _)| name != "ANTHROPIC_API_KEY");
+        harness.world.agent.restart();
+        harness.run("j", "--retries 2", "say: ok").fails(1, "claude auth login");
+        assert_eq!(harness.world.job("j")["error"]["code"], "not_logged_in");
+        assert_eq!([harness.requests().len(), harness.events("j", "retry").len()], [0, 0]);
     });
 }
 
 #[test]
 fn the_offer_gains_each_runtime_with_its_version_and_models() {
-    on_bench("claude", "jobs.probe_runtimes = true", |bench| {
+    with_harness("claude", "jobs.probe_runtimes = true", |harness| {
         let runtimes = wait_for("all four", || {
-            Some(bench.world.console.machines()[0]["offer"]["runtimes"].take())
+            Some(harness.world.console.machines()[0]["offer"]["runtimes"].take())
                 .filter(|it| it.get(3).is_some())
         });
         let versions = [
@@ -196,7 +199,7 @@ fn the_offer_gains_each_runtime_with_its_version_and_models() {
             assert_eq!([&found["name"], &found["version"]], [name, version]);
             assert!(found["models"].get(0).is_some(), "{found}");
         }
-        assert_has(bench.cli(&["runtimes", "box"]).ok().out(), "stub/m");
-        assert_eq!(bench.requests().len(), 0);
+        assert_has(harness.cli(&["runtimes", "box"]).ok().out(), "stub/m");
+        assert_eq!(harness.requests().len(), 0);
     });
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use self::browser::Browser;
 use crate::{
-    coding::on_bench,
+    coding::with_harness,
     rerun,
     support::{Agent, Console, World, assert_has, counted, read, wait_until},
 };
@@ -117,8 +117,8 @@ fn a_long_log_is_searched_and_linked_to_with_few_of_its_lines_in_the_page() {
 
 #[test]
 fn a_tool_call_of_claude_code_is_approved_and_its_diff_read() {
-    on_bench("claude", "jobs.probe_runtimes = true", |bench| {
-        let mut page = signed_in(&bench.world.console);
+    with_harness("claude", "jobs.probe_runtimes = true", |harness| {
+        let mut page = signed_in(&harness.world.console);
         page.see("claude").press("box").see("clean").press("Pull").press("Preflight");
         page.until("!!document.querySelector('#report table')").audit("machine");
         page.press("Run a job here").choose("Run", "claude").fill("Repository", "app");
@@ -128,11 +128,11 @@ fn a_tool_call_of_claude_code_is_approved_and_its_diff_read() {
         page.press("Usage").press("1 job is waiting for an answer").audit("approvals");
         page.press("Allow").see("Nothing is waiting");
 
-        let job = bench.cli(&["jobs", "--json"]).ok().json()[0]["id"].take();
+        let job = harness.cli(&["jobs", "--json"]).ok().json()[0]["id"].take();
         page.open(&format!("job?id={}", job.as_str().unwrap())).see("done: changed");
         page.until("document.querySelector('#changes [data-panel]')?.textContent.includes('+2')");
         page.see("Open a pull request").audit("conversation");
-        assert_eq!(read(bench.in_app("file")), "1\n");
+        assert_eq!(read(harness.in_app("file")), "1\n");
         page.fill("Follow-up", "say: once more").press("Continue").see("continues");
         page.until("document.querySelector('.prose')?.textContent.includes('once more')")
             .see("Run again");
@@ -150,16 +150,16 @@ fn a_tool_call_of_claude_code_is_approved_and_its_diff_read() {
 
 #[test]
 fn an_agent_is_saved_given_a_skill_and_run_in_the_browser() {
-    on_bench("claude", "jobs.probe_runtimes = true", |bench| {
+    with_harness("claude", "jobs.probe_runtimes = true", |harness| {
         let skill = format!("---\nname: lint\ndescription: Finds {HOSTILE}\n---\n");
-        bench.world.agent.write("repos/app/.agents/skills/lint/SKILL.md", skill);
-        let mut page = signed_in(&bench.world.console);
+        harness.world.agent.write("repos/app/.agents/skills/lint/SKILL.md", skill);
+        let mut page = signed_in(&harness.world.console);
         page.see("claude").press("Agents").see("None yet.").audit("no-agents");
         page.fill("Name", "Reviewer").fill("Runtime", "claude").fill("System prompt", HOSTILE);
         page.press("Save").see("Saved.").press("Skills").see("Nothing is bound on box");
         page.see(&format!("Finds {HOSTILE}")).press("Bind").see("Unbind");
         page.until("!!document.querySelector('#skill-list .badge')").audit("agents");
-        let shown = || bench.cli(&["agent", "show", "reviewer", "--json"]).ok().json();
+        let shown = || harness.cli(&["agent", "show", "reviewer", "--json"]).ok().json();
         assert_eq!(shown()["machines"][0]["skills"], json!([{ "repo": "app", "name": "lint" }]));
         page.press("Unbind").see("Nothing is bound on box");
         page.fill("A skill by name", "app/gone").press("Bind by name");
@@ -167,7 +167,7 @@ fn an_agent_is_saved_given_a_skill_and_run_in_the_browser() {
 
         page.press("New job").choose("Agent", "reviewer").fill("Prompt", "say: looks good");
         page.audit("new-agent-job").press("Run").see("Run again").audit("agent-job");
-        let job = bench.cli(&["jobs", "--json"]).ok().json()[0].take();
+        let job = harness.cli(&["jobs", "--json"]).ok().json()[0].take();
         assert_eq!(
             [&job["agent"], &job["permission"], &job["status"]],
             ["reviewer", "read_only", "done"]
@@ -178,9 +178,9 @@ fn an_agent_is_saved_given_a_skill_and_run_in_the_browser() {
 
 #[test]
 fn hostile_markup_in_names_logs_and_markdown_is_shown_as_text() {
-    on_bench("claude", "", |bench| {
+    with_harness("claude", "", |harness| {
         let (console, other) =
-            (&bench.world.console, Agent::new(&format!("machine = '{HOSTILE}'")));
+            (&harness.world.console, Agent::new(&format!("machine = '{HOSTILE}'")));
         let mut page = signed_in(console);
         let mut check = |name: &str, path: &str, place: &str| {
             page.open(path).until(&format!(
@@ -197,13 +197,13 @@ fn hostile_markup_in_names_logs_and_markdown_is_shown_as_text() {
         pairing.finish().ok();
         check("hostile-machines", "", "main");
 
-        bench.world.attach(&["--id", "log"], &format!("echo '{HOSTILE}'")).finish().ok();
+        harness.world.attach(&["--id", "log"], &format!("echo '{HOSTILE}'")).finish().ok();
         check("hostile-log", "job?id=log", ".lines");
         check("hostile-jobs", "jobs", "#jobs");
         let answer = format!(
             "say: **bold** {HOSTILE} <script>alert(2)</script> [a](javascript:alert(3)) ![b](http://other.invalid/b.png)"
         );
-        bench.run("talk", "", &answer).ok();
+        harness.run("talk", "", &answer).ok();
         assert_has(
             check("hostile-markdown", "job?id=talk", ".prose").to_string(),
             "<strong>bold</strong>",

@@ -26,12 +26,17 @@ impl SmallDisk {
 
     /// Takes all the room that there is.
     pub fn fill(&mut self, duration: Duration) {
-        let mut ballast = File::options().append(true).create(true).open(self.ballast()).unwrap();
+        let mut filler_file =
+            File::options().append(true).create(true).open(self.filler_file()).unwrap();
         let room = statvfs(&self.dir).map(|it| it.f_bavail * it.f_frsize).unwrap();
         // Only a short cut, which fails if another writer comes first.
-        let _ =
-            fallocate(&ballast, FallocateFlags::empty(), ballast.metadata().unwrap().len(), room);
-        let refusal = io::copy(&mut io::repeat(0), &mut ballast).unwrap_err();
+        let _ = fallocate(
+            &filler_file,
+            FallocateFlags::empty(),
+            filler_file.metadata().unwrap().len(),
+            room,
+        );
+        let refusal = io::copy(&mut io::repeat(0), &mut filler_file).unwrap_err();
         assert_eq!(refusal.kind(), io::ErrorKind::StorageFull);
         self.full_until = Some(Instant::now() + duration);
     }
@@ -42,7 +47,7 @@ impl SmallDisk {
 
     pub fn free(&mut self) {
         if self.full_until.take().is_some() {
-            fs::remove_file(self.ballast()).unwrap();
+            fs::remove_file(self.filler_file()).unwrap();
         }
     }
 
@@ -52,7 +57,7 @@ impl SmallDisk {
         }
     }
 
-    fn ballast(&self) -> PathBuf {
+    fn filler_file(&self) -> PathBuf {
         self.dir.join("ballast")
     }
 }

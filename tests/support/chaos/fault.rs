@@ -17,9 +17,9 @@ pub enum Fault {
 }
 
 /// Faults in a random order, in which no kind can stay away for long.
-pub struct Deck {
+pub struct FaultQueue {
     kinds: Vec<Fault>,
-    cards: Vec<Fault>,
+    weight: Vec<Fault>,
 }
 
 impl Fault {
@@ -36,7 +36,7 @@ impl Fault {
     ];
     pub const HEAVY: [Self; 3] = [Self::Upgrade, Self::FillAgentDisk, Self::FillConsoleDisk];
 
-    fn cards(self) -> usize {
+    fn weight(self) -> usize {
         match self {
             Self::KillAgent | Self::KillConsole => 6,
             Self::CutLink | Self::LoseAnswer | Self::KillBoth => 4,
@@ -47,15 +47,15 @@ impl Fault {
     }
 }
 
-impl Deck {
+impl FaultQueue {
     pub fn of(kinds: &[Fault]) -> Self {
-        Self { kinds: kinds.into(), cards: Vec::new() }
+        Self { kinds: kinds.into(), weight: Vec::new() }
     }
 
     pub fn draw(&mut self, random: &mut Rng) -> Fault {
-        if self.cards.is_empty() {
-            self.cards = self.kinds.iter().flat_map(|&kind| vec![kind; kind.cards()]).collect();
+        if self.weight.is_empty() {
+            self.weight = self.kinds.iter().flat_map(|&kind| vec![kind; kind.weight()]).collect();
         }
-        self.cards.swap_remove(random.usize(..self.cards.len()))
+        self.weight.swap_remove(random.usize(..self.weight.len()))
     }
 }

@@ -98,7 +98,7 @@ impl Job {
     }
 
     /// Does what its user would do just now, and says whether the job has ended.
-    pub fn tend(&mut self, World { agent, console }: &World, random: &mut Rng) -> bool {
+    pub fn poll(&mut self, World { agent, console }: &World, random: &mut Rng) -> bool {
         let Some(follower) = &mut self.follower else { return false };
         if !follower.has_exited() {
             if let Work::Coding(approvals) = &mut self.work {

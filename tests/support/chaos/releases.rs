@@ -1,4 +1,4 @@
-use crate::support::{Agent, Source, edition};
+use crate::support::{Agent, Source, binary_with_version};
 
 const VERSIONS: [&str; 2] = ["4.0.1", "4.0.2"];
 
@@ -9,7 +9,7 @@ impl Releases {
     pub fn publish() -> Self {
         let source = Source::new();
         for version in VERSIONS {
-            source.publish(version, "stable", &edition(version, &[]));
+            source.publish(version, "stable", &binary_with_version(version, &[]));
         }
         Self(source)
     }

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use rustix::process::Signal;
 
 use super::{
-    Fault, disk::SmallDisk, fault::Deck, job::Job, releases::Releases, schedule::Schedule,
+    Fault, disk::SmallDisk, fault::FaultQueue, job::Job, releases::Releases, schedule::Schedule,
     tally::Tally,
 };
 use crate::support::{ACP_AGENT, Agent, Console, World, assert_has, read, signal, wait_until};
@@ -39,7 +39,7 @@ pub struct Round<'a> {
     console_disk: Option<SmallDisk>,
     world: World,
     releases: Option<&'a Releases>,
-    deck: Deck,
+    fault_queue: FaultQueue,
     random: Rng,
     /// The ended jobs that are to have run.
     ran: Vec<String>,
@@ -77,7 +77,7 @@ impl<'a> Round<'a> {
             console_disk,
             world: World { agent, console },
             releases,
-            deck: Deck::of(kinds),
+            fault_queue: FaultQueue::of(kinds),
             random: Rng::with_seed(seed),
             ran: Vec::new(),
             tally: Tally::default(),
@@ -89,12 +89,12 @@ impl<'a> Round<'a> {
     pub fn play(mut self, numbers: Range<u64>, dealt: impl Fn(u64) -> u64) -> Tally {
         let mut schedule = Schedule::add(&self.world.agent);
         for number in numbers {
-            self.tend_until("room for a job", |round| round.jobs.len() < MAX_IN_FLIGHT);
+            self.poll_until("room for a job", |round| round.jobs.len() < MAX_IN_FLIGHT);
             let mut job = Job::new(number, &self.world.agent, &mut self.random);
             job.met_full_disk = self.agent_disk.as_ref().is_some_and(SmallDisk::is_full);
             self.jobs.push(job);
             for _ in dealt(number)..dealt(number + 1) {
-                let fault = self.deck.draw(&mut self.random);
+                let fault = self.fault_queue.draw(&mut self.random);
                 self.inject(fault);
             }
             if number % JOBS_PER_REVIEW == 0 {
@@ -102,7 +102,7 @@ impl<'a> Round<'a> {
             }
         }
         self.disks().for_each(SmallDisk::free);
-        self.tend_until("the last jobs", |round| round.jobs.is_empty());
+        self.poll_until("the last jobs", |round| round.jobs.is_empty());
         self.tally
             .count("scheduled runs, each alone and delivered once", schedule.verify(&self.world));
 
@@ -121,23 +121,23 @@ impl<'a> Round<'a> {
             self.await_traffic();
         }
         if fault == Fault::KillSupervisor {
-            self.tend_until("a job to run", |round| {
+            self.poll_until("a job to run", |round| {
                 round.has_one_running() || round.jobs.is_empty()
             });
         } else if fault != Fault::LoseAnswer {
-            self.tend();
+            self.poll();
             self.pause(120);
         }
         let found_one_running = self.has_one_running();
         let now = humantime::format_rfc3339_millis(SystemTime::now());
         self.trail += &format!("{now} {fault:?}\n");
-        if !self.jobs.is_empty() && self.strike(fault) {
+        if !self.jobs.is_empty() && self.try_inject(fault) {
             self.tally.fault(fault, found_one_running);
         }
     }
 
-    /// Says whether the fault found something to strike.
-    fn strike(&mut self, fault: Fault) -> bool {
+    /// Says whether the fault found something to act on.
+    fn try_inject(&mut self, fault: Fault) -> bool {
         let World { agent, console } = &mut self.world;
         let duration = Duration::from_millis(self.random.u64(100..600));
         self.random.shuffle(&mut self.jobs);
@@ -146,7 +146,7 @@ impl<'a> Round<'a> {
             Fault::StallLink => console.relay.stall(),
             Fault::LoseAnswer => {
                 console.relay.stall_uploads();
-                self.tend();
+                self.poll();
             }
             Fault::RepeatRequest => return self.jobs[0].submit(console),
             Fault::KillAgent | Fault::KillConsole | Fault::KillBoth => {
@@ -192,7 +192,7 @@ impl<'a> Round<'a> {
     }
 
     /// Submits the new jobs, answers approvals, and checks the jobs that have ended.
-    fn tend(&mut self) {
+    fn poll(&mut self) {
         self.disks().for_each(SmallDisk::free_if_due);
         let Self { jobs, world, random, .. } = self;
         let is_full = self.console_disk.as_ref().is_some_and(SmallDisk::is_full);
@@ -203,7 +203,7 @@ impl<'a> Round<'a> {
         if is_full {
             return;
         }
-        let ended: Vec<_> = jobs.extract_if(.., |job| job.tend(world, random)).collect();
+        let ended: Vec<_> = jobs.extract_if(.., |job| job.poll(world, random)).collect();
         for job in ended {
             let id = job.id.clone();
             self.ran.extend(job.verify(world, &mut self.tally).then_some(id));
@@ -211,10 +211,10 @@ impl<'a> Round<'a> {
     }
 
     #[track_caller]
-    fn tend_until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
+    fn poll_until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
         wait_until(what, || {
             holds(self) || {
-                self.tend();
+                self.poll();
                 false
             }
         });

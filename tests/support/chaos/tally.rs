@@ -5,23 +5,23 @@ use super::Fault;
 /// What was done to some jobs, and what became of them.
 #[derive(Default)]
 pub struct Tally {
-    faults: BTreeMap<Fault, Landings>,
+    faults: BTreeMap<Fault, FaultCounts>,
     outcomes: BTreeMap<&'static str, usize>,
     sundries: BTreeMap<&'static str, usize>,
 }
 
 /// Each fault finds a job unfinished. Some also find one's process running.
 #[derive(Default)]
-struct Landings {
+struct FaultCounts {
     all: usize,
     on_running: usize,
 }
 
 impl Tally {
     pub fn fault(&mut self, kind: Fault, found_one_running: bool) {
-        let landings = self.faults.entry(kind).or_default();
-        landings.all += 1;
-        landings.on_running += usize::from(found_one_running);
+        let counts = self.faults.entry(kind).or_default();
+        counts.all += 1;
+        counts.on_running += usize::from(found_one_running);
     }
 
     pub fn outcome(&mut self, name: &'static str) {
@@ -34,9 +34,9 @@ impl Tally {
 
     pub fn add(&mut self, other: Self) {
         for (kind, more) in other.faults {
-            let landings = self.faults.entry(kind).or_default();
-            landings.all += more.all;
-            landings.on_running += more.on_running;
+            let counts = self.faults.entry(kind).or_default();
+            counts.all += more.all;
+            counts.on_running += more.on_running;
         }
         for (name, more) in other.outcomes {
             *self.outcomes.entry(name).or_default() += more;
@@ -57,7 +57,7 @@ impl Tally {
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.summary())?;
-        for (kind, Landings { all, on_running }) in &self.faults {
+        for (kind, FaultCounts { all, on_running }) in &self.faults {
             writeln!(f, "{all:>12} {kind:?}, {on_running} of them while a job's process ran")?;
         }
         let mut counts = self.outcomes.iter().chain(&self.sundries);

@@ -7,7 +7,7 @@ use std::{
 use rustix::fs::{CWD, Mode, RenameFlags, mkfifoat, renameat_with};
 use serde_json::{Value, json};
 
-use super::{Bench, at, find, put, swap};
+use super::{Harness, at, find, put, swap};
 use crate::support::{assert_has, read, wait_until};
 
 /// A call of each tool that takes a path.
@@ -33,83 +33,87 @@ fn every_tool(path: &str) -> Vec<(&'static str, Value)> {
 
 #[test]
 fn nothing_outside_is_reached_and_nothing_blocks() {
-    let bench = Bench::new();
-    let outside = bench.write("../outside/file", "private");
-    bench.link("out", "../outside");
+    let harness = Harness::new();
+    let outside = harness.write("../outside/file", "private");
+    harness.link("out", "../outside");
     for (tool, input) in every_tool("out/file") {
-        bench.refuses(tool, input, "outside the allowed paths");
+        harness.refuses(tool, input, "outside the allowed paths");
     }
-    bench.refuses("read_file", at("../outside/file"), "outside the allowed paths");
-    bench.refuses("write_file", put("new/../../outside/file", ""), "outside the allowed paths");
-    bench.refuses("workspace_snapshot", json!({ "files": [outside] }), "outside the allowed paths");
-    bench.link("dangling", "../outside/new");
-    bench.refuses("write_file", put("dangling", ""), "a link");
-    bench.refuses("write_file", put("dangling/below", ""), "cannot write");
-    assert!(read(&outside) == "private" && !bench.has("../outside/new"));
-    bench.refuses("delete_path", at(""), "one of the allowed paths");
+    harness.refuses("read_file", at("../outside/file"), "outside the allowed paths");
+    harness.refuses("write_file", put("new/../../outside/file", ""), "outside the allowed paths");
+    harness.refuses(
+        "workspace_snapshot",
+        json!({ "files": [outside] }),
+        "outside the allowed paths",
+    );
+    harness.link("dangling", "../outside/new");
+    harness.refuses("write_file", put("dangling", ""), "a link");
+    harness.refuses("write_file", put("dangling/below", ""), "cannot write");
+    assert!(read(&outside) == "private" && !harness.has("../outside/new"));
+    harness.refuses("delete_path", at(""), "one of the allowed paths");
 
-    mkfifoat(CWD, bench.path("pipe"), Mode::RWXU).unwrap();
+    mkfifoat(CWD, harness.path("pipe"), Mode::RWXU).unwrap();
     for (tool, input) in every_tool("pipe") {
         if !matches!(tool, "file_info" | "delete_path") {
-            bench.refuses(tool, input, "cannot");
+            harness.refuses(tool, input, "cannot");
         }
     }
-    assert_eq!(bench.text("search_code", find("", "private")), "");
+    assert_eq!(harness.text("search_code", find("", "private")), "");
 
-    bench.configure("policy.paths = ['~/absent/root', '/proc']");
-    bench.refuses("write_file", put("../absent/root/file", ""), "cannot write");
-    assert!(!bench.has("../absent"));
-    bench.refuses("file_info", at("/proc/self/status"), "is hidden");
+    harness.configure("policy.paths = ['~/absent/root', '/proc']");
+    harness.refuses("write_file", put("../absent/root/file", ""), "cannot write");
+    assert!(!harness.has("../absent"));
+    harness.refuses("file_info", at("/proc/self/status"), "is hidden");
 
-    bench.configure("policy.paths = ['~']");
-    bench.write("../.ssh/id", "private");
+    harness.configure("policy.paths = ['~']");
+    harness.write("../.ssh/id", "private");
     for path in ["../.config/ac-agent/agent.toml", "../.local/state/ac-agent/new", "../.ssh/id"] {
-        bench.refuses("read_file", at(path), "is hidden");
-        bench.refuses("write_file", put(path, ""), "is hidden");
+        harness.refuses("read_file", at(path), "is hidden");
+        harness.refuses("write_file", put(path, ""), "is hidden");
     }
-    assert_eq!(bench.text("list_directory", at("../.config")), "");
+    assert_eq!(harness.text("list_directory", at("../.config")), "");
     let input =
         json!({ "path": "..", "pattern": "^private$|policy.paths", "include": "{id,file,*.toml}" });
-    assert_eq!(bench.text("search_code", input), "outside/file:1:private\n");
-    bench.refuses("delete_path", at("../.config"), "denied or hidden");
-    bench.write("logins/key", "private");
-    bench.link("../.aws", "logins");
-    bench.refuses("delete_path", at("../.aws"), "a link to a path that is denied or hidden");
+    assert_eq!(harness.text("search_code", input), "outside/file:1:private\n");
+    harness.refuses("delete_path", at("../.config"), "denied or hidden");
+    harness.write("logins/key", "private");
+    harness.link("../.aws", "logins");
+    harness.refuses("delete_path", at("../.aws"), "a link to a path that is denied or hidden");
 }
 
 #[test]
 fn git_settings_and_a_read_only_machine_are_never_changed() {
-    let bench = Bench::new();
-    bench.write("repo/.git/config", "settings");
-    bench.link("alias", "repo/.git");
+    let harness = Harness::new();
+    harness.write("repo/.git/config", "settings");
+    harness.link("alias", "repo/.git");
     for name in ["bare/HEAD", "bare/objects/x", "bare/refs/x"] {
-        bench.write(name, "");
+        harness.write(name, "");
     }
     for path in ["repo/.git/config", "alias/config", "new/.GiT/config", "new/.git", "bare/config"] {
-        bench.refuses("write_file", put(path, "changed"), "`.git`");
+        harness.refuses("write_file", put(path, "changed"), "`.git`");
     }
-    bench.refuses("edit_file", swap("repo/.git/config", "settings", "changed"), "`.git`");
+    harness.refuses("edit_file", swap("repo/.git/config", "settings", "changed"), "`.git`");
     for path in ["repo/.git/config", "repo/.git", "repo"] {
-        bench.refuses("delete_path", at(path), "`.git`");
+        harness.refuses("delete_path", at(path), "`.git`");
     }
-    bench.refuses(
+    harness.refuses(
         "workspace_snapshot",
-        json!({ "files": [bench.path("repo/.git/config")] }),
+        json!({ "files": [harness.path("repo/.git/config")] }),
         "`.git`",
     );
-    assert!(bench.text("read_file", at("repo/.git/config")) == "settings" && !bench.has("new"));
-    bench.ok("write_file", put("repo/.gitignore", "before"));
+    assert!(harness.text("read_file", at("repo/.git/config")) == "settings" && !harness.has("new"));
+    harness.ok("write_file", put("repo/.gitignore", "before"));
 
     let file = "repo/.gitignore";
-    let id = &bench.ok("workspace_snapshot", json!({ "files": [bench.path(file)] }))["id"];
-    bench.write(file, "after");
-    bench.configure("policy.paths = ['~/work']\npolicy.max_permission = 'read_only'");
-    bench.refuses("write_file", put(file, ""), "read_only");
-    bench.refuses("edit_file", swap(file, "after", ""), "read_only");
-    bench.refuses("delete_path", at(file), "read_only");
-    bench.refuses("rollback_changes", json!({ "id": id }), "read_only");
-    assert_eq!(bench.text("read_file", at(file)), "after");
-    assert_eq!(bench.ok("list_allowed_paths", json!({}))["readOnly"], true);
+    let id = &harness.ok("workspace_snapshot", json!({ "files": [harness.path(file)] }))["id"];
+    harness.write(file, "after");
+    harness.configure("policy.paths = ['~/work']\npolicy.max_permission = 'read_only'");
+    harness.refuses("write_file", put(file, ""), "read_only");
+    harness.refuses("edit_file", swap(file, "after", ""), "read_only");
+    harness.refuses("delete_path", at(file), "read_only");
+    harness.refuses("rollback_changes", json!({ "id": id }), "read_only");
+    assert_eq!(harness.text("read_file", at(file)), "after");
+    assert_eq!(harness.ok("list_allowed_paths", json!({}))["readOnly"], true);
 }
 
 #[test]
@@ -120,12 +124,12 @@ fn a_folder_that_keeps_turning_into_a_link_leads_nowhere() {
             self.0.store(true, Relaxed);
         }
     }
-    let bench = Bench::new();
-    let outside = bench.write("../outside/file", "private");
-    bench.write("folder/file", "public");
-    bench.link("link", "../outside");
+    let harness = Harness::new();
+    let outside = harness.write("../outside/file", "private");
+    harness.write("folder/file", "public");
+    harness.link("link", "../outside");
     let (folder, link, stopped) =
-        (bench.path("folder"), bench.path("link"), AtomicBool::new(false));
+        (harness.path("folder"), harness.path("link"), AtomicBool::new(false));
     thread::scope(|scope| {
         let _stop = Stop(&stopped);
         scope.spawn(|| {
@@ -143,7 +147,7 @@ fn a_folder_that_keeps_turning_into_a_link_leads_nowhere() {
                 ("write_file", put("folder/file", "public")),
             ];
             for (tool, input) in calls {
-                let answer = bench.call(tool, input);
+                let answer = harness.call(tool, input);
                 assert!(!answer.to_string().contains("private"), "{answer}");
                 if tool == "write_file" {
                     *if answer["ok"] == true { &mut served } else { &mut refused } += 1;
@@ -153,34 +157,34 @@ fn a_folder_that_keeps_turning_into_a_link_leads_nowhere() {
         });
     });
     assert_eq!(read(outside), "private");
-    assert_eq!(fs::read_dir(bench.path("../outside")).unwrap().count(), 1);
+    assert_eq!(fs::read_dir(harness.path("../outside")).unwrap().count(), 1);
 }
 
 #[test]
-fn a_caller_can_narrow_its_reach_and_never_widen_it() {
-    let bench = Bench::new();
-    bench.write("top/closed/file", "private");
-    bench.write("top/open", "public");
-    assert_eq!(bench.ok("list_allowed_paths", json!({}))["allowed"], json!([bench.path("")]));
-    let denied = bench.ok("deny_path", at("top/closed"));
-    assert_eq!(denied["renounced"], json!([bench.path("top/closed")]));
+fn a_caller_can_narrow_its_path_scope_and_never_widen_it() {
+    let harness = Harness::new();
+    harness.write("top/closed/file", "private");
+    harness.write("top/open", "public");
+    assert_eq!(harness.ok("list_allowed_paths", json!({}))["allowed"], json!([harness.path("")]));
+    let denied = harness.ok("deny_path", at("top/closed"));
+    assert_eq!(denied["renounced"], json!([harness.path("top/closed")]));
     for (tool, input) in every_tool("top/closed/file") {
-        bench.refuses(tool, input, "is denied");
+        harness.refuses(tool, input, "is denied");
     }
-    assert_eq!(bench.text("list_directory", at("top")), "open\t6\n");
-    assert_eq!(bench.text("search_code", find("", "p")), "top/open:1:public\n");
-    bench.refuses("delete_path", at("top"), "nothing was deleted");
-    assert!(bench.has("top/open"));
+    assert_eq!(harness.text("list_directory", at("top")), "open\t6\n");
+    assert_eq!(harness.text("search_code", find("", "p")), "top/open:1:public\n");
+    harness.refuses("delete_path", at("top"), "nothing was deleted");
+    assert!(harness.has("top/open"));
 
-    bench.refuses("allow_path", at("top/closed/file"), "you gave up all of");
-    bench.refuses("allow_path", at(".."), "has not given you");
-    bench.refuses("deny_path", at("../elsewhere"), "outside the allowed paths");
-    assert_has(bench.ok("list_allowed_paths", json!({})).to_string(), "top/closed");
-    let restored = bench.ok("allow_path", at("top/closed"));
-    assert_eq!(restored, json!({ "ok": true, "allowed": [bench.path("")], "readOnly": false }));
-    assert_eq!(bench.text("read_file", at("top/closed/file")), "private");
+    harness.refuses("allow_path", at("top/closed/file"), "you gave up all of");
+    harness.refuses("allow_path", at(".."), "has not given you");
+    harness.refuses("deny_path", at("../elsewhere"), "outside the allowed paths");
+    assert_has(harness.ok("list_allowed_paths", json!({})).to_string(), "top/closed");
+    let restored = harness.ok("allow_path", at("top/closed"));
+    assert_eq!(restored, json!({ "ok": true, "allowed": [harness.path("")], "readOnly": false }));
+    assert_eq!(harness.text("read_file", at("top/closed/file")), "private");
 
-    assert_eq!(bench.ok("shell_enabled", json!({}))["enabled"], false);
-    bench.0.agent.configure("policy.allow = ['agent.tools.policy', 'agent.tools.shell']");
-    assert_eq!(bench.ok("shell_enabled", json!({}))["enabled"], true);
+    assert_eq!(harness.ok("shell_enabled", json!({}))["enabled"], false);
+    harness.0.agent.configure("policy.allow = ['agent.tools.policy', 'agent.tools.shell']");
+    assert_eq!(harness.ok("shell_enabled", json!({}))["enabled"], true);
 }

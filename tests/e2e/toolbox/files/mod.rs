@@ -15,13 +15,13 @@ const GROUPS: &str = "policy.allow = ['agent.tools.filesystem', 'agent.tools.log
     'agent.tools.security', 'agent.tools.project', 'agent.tools.planning', 'agent.tools.policy']";
 
 /// A machine whose tools reach `~/work`.
-struct Bench(World);
+struct Harness(World);
 
-impl Bench {
+impl Harness {
     fn new() -> Self {
-        let bench = Self(World::with(&format!("{GROUPS}\npolicy.paths = ['~/work']")));
-        fs::create_dir(bench.0.agent.path("work")).unwrap();
-        bench
+        let harness = Self(World::with(&format!("{GROUPS}\npolicy.paths = ['~/work']")));
+        fs::create_dir(harness.0.agent.path("work")).unwrap();
+        harness
     }
 
     fn configure(&self, settings: &str) {

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 type Inode = u64;
 
-pub struct Platter {
+pub struct DiskModel {
     root: PathBuf,
     nodes: HashMap<Inode, Node>,
     /// A link to each file, so that it outlives its names and comes back as the same file.
@@ -31,13 +31,13 @@ enum Node {
     },
 }
 
-impl Platter {
+impl DiskModel {
     /// All that the folder holds now counts as synced.
     pub fn of(root: &Path) -> Self {
-        let mut platter =
+        let mut disk_model =
             Self { root: root.into(), nodes: HashMap::new(), links: TempDir::new().unwrap() };
-        platter.sync_where(|_| true);
-        platter
+        disk_model.sync_where(|_| true);
+        disk_model
     }
 
     pub fn holds(&self, path: &Path) -> bool {

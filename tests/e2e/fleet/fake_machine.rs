@@ -12,10 +12,10 @@ use tokio_tungstenite::tungstenite::{
     self, ClientRequestBuilder, HandshakeError, Message, WebSocket,
 };
 
-use super::{Holder, await_presence, cli, pair};
-use crate::support::{Agent, Console, PATIENCE, read};
+use super::{ApiClient, await_presence, cli, pair};
+use crate::support::{Agent, Console, WAIT_TIMEOUT, read};
 
-pub struct Played {
+pub struct FakeMachine {
     name: String,
     credential: Value,
     socket: Option<WebSocket<TcpStream>>,
@@ -23,7 +23,7 @@ pub struct Played {
     pub codec: Codec,
 }
 
-impl Played {
+impl FakeMachine {
     /// It has the runtimes `claude` and `codex` and the label `pool`, and is connected.
     pub fn new(console: &Console, name: &str) -> Self {
         let agent = Agent::new(&format!("machine = '{name}'"));
@@ -34,15 +34,15 @@ impl Played {
             "runtimes": [{ "name": "claude" }, { "name": "codex" }],
             "features": ["deadlines"],
         });
-        let mut played = Self {
+        let mut fake = Self {
             name: name.into(),
             credential: credential.unwrap(),
             socket: None,
             offer,
             codec: Codec::Json,
         };
-        played.connect(console);
-        played
+        fake.connect(console);
+        fake
     }
 
     pub fn id(&self) -> &str {
@@ -78,7 +78,7 @@ impl Played {
             .with_header("authorization", format!("Bearer {}", self.token()))
             .with_sub_protocol(self.codec.subprotocol());
         let stream = TcpStream::connect(console.socket_address()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         stream.set_nodelay(true).unwrap();
         match tungstenite::client(request, stream) {
             Ok((socket, _)) => Ok(socket),
@@ -122,7 +122,7 @@ impl Played {
     #[track_caller]
     pub fn expect_nothing(&mut self, console: &Console) {
         let path = format!("machines/{}/requests", self.name);
-        Holder::owner(console).post(&path, json!({ "verb": "repos.list" }));
+        ApiClient::owner(console).post(&path, json!({ "verb": "repos.list" }));
         self.take("repos.list");
     }
 

@@ -1,7 +1,7 @@
 //! Backups and metrics.
 
-use super::{Holder, await_presence, cli, column};
-use crate::support::{Door, Legacy, World, assert_has, counted, wait_until};
+use super::{ApiClient, await_presence, cli, column};
+use crate::support::{Legacy, Transport, World, assert_has, counted, wait_until};
 
 pub fn await_output(world: &World, id: &str, output: &str) {
     wait_until("a job's output", || world.console.cli(&["logs", id]).ok().out() == output);
@@ -10,13 +10,13 @@ pub fn await_output(world: &World, id: &str, output: &str) {
 #[test]
 fn a_backup_of_a_running_console_is_served_whole_and_its_machine_carries_on() {
     let mut world = World::new();
-    let ann = Holder::new(&world.console, "ann --role viewer");
+    let ann = ApiClient::new(&world.console, "ann --role viewer");
     cli(&world.console, "run box --id ended -- seq 50000").ok();
     world.detach("running", "echo before; hold go; echo after");
     await_output(&world, "running", "before\n");
     cli(&world.console, "backup copies/first").ok();
     cli(&world.console, "backup copies/first").fails(1, "exists");
-    Holder::new(&world.console, "later");
+    ApiClient::new(&world.console, "later");
 
     world.console.kill();
     let (data, copy) = (world.console.path("data"), world.console.path("copies/first"));
@@ -50,7 +50,7 @@ fn keep_busy(world: &World) {
 fn the_console_counts_machines_and_jobs_for_prometheus() {
     let mut world = World::new();
     keep_busy(&world);
-    let scraper = Holder::new(&world.console, "prometheus --role viewer");
+    let scraper = ApiClient::new(&world.console, "prometheus --role viewer");
     let reply = scraper.get("metrics");
     assert_eq!(reply.header("content-type"), "text/plain; version=0.0.4");
     let samples = [
@@ -72,7 +72,7 @@ fn the_console_counts_machines_and_jobs_for_prometheus() {
 
 #[test]
 fn the_agent_gives_its_metrics_to_its_command_and_on_loopback_but_not_to_a_web_page() {
-    let Legacy { world, server, .. } = Legacy::unpaired(Door::Listener, |_| {});
+    let Legacy { world, server, .. } = Legacy::unpaired(Transport::Listener, |_| {});
     keep_busy(&world);
     let scraped = server.send("GET /metrics", &[], b"").text();
     let samples = [

@@ -8,9 +8,9 @@ use super::recorder::Recorder;
 use crate::support::{Home, World, kill, wait_until};
 
 /// While a sync hangs, whatever wrongly does not wait for it gets this long to be said or done.
-const LAST_GASP: Duration = Duration::from_millis(40);
+const STALLED_SYNC_WINDOW: Duration = Duration::from_millis(40);
 
-pub struct Rig {
+pub struct Harness {
     pub world: World,
     side: Side,
     library: String,
@@ -32,10 +32,10 @@ pub enum Moment {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Twist {
+pub enum CutVariant {
     None,
     /// Nothing that the side sent before the cut has arrived.
-    Unheard,
+    NothingDelivered,
     /// The folders' entries were all saved by chance, and no more of the files' bytes.
     NamesSurvive,
 }
@@ -48,7 +48,7 @@ pub struct Request {
     pub end: String,
 }
 
-impl Rig {
+impl Harness {
     pub fn new(side: Side, settings: &str) -> Self {
         let world = World::with(&format!("jobs.login_environment = false\n{settings}"));
         Self { library: Recorder::build_library(&world.agent), world, side }
@@ -56,29 +56,29 @@ impl Rig {
 
     /// Makes a request, cuts the power, and starts again. Says whether the moment came.
     ///
-    /// With [`Twist::Unheard`], only `is_done_unheard` can tell that the agent's work is over.
+    /// With [`CutVariant::NothingDelivered`], only `is_done_unheard` can tell that the agent's work is over.
     #[expect(clippy::print_stdout, reason = "the test harness shows it with a failure")]
     pub fn cut(
         &mut self,
         moment: Moment,
-        twist: Twist,
+        variant: CutVariant,
         request: &Request,
         is_done_unheard: impl Fn(&World) -> bool,
     ) -> bool {
-        println!("{}: {moment:?}, {twist:?}", request.id);
+        println!("{}: {moment:?}, {variant:?}", request.id);
         // Once this is answered, nothing of the last request is left to reach a step.
         assert_eq!(self.world.call("jobs.list", serde_json::json!({}))["ok"], true);
         let recorder = self.start_recorded(moment);
-        match (twist, self.side) {
-            (Twist::Unheard, Side::Agent) => self.world.console.relay.stall_uploads(),
-            (Twist::Unheard, Side::Console) => self.world.console.relay.stall(),
+        match (variant, self.side) {
+            (CutVariant::NothingDelivered, Side::Agent) => self.world.console.relay.stall_uploads(),
+            (CutVariant::NothingDelivered, Side::Console) => self.world.console.relay.stall(),
             _ => {}
         }
         let operator = self.world.console.operator();
         let (has_come, was_promised) = thread::scope(|scope| {
             let client = scope.spawn(|| {
                 let is_promised = operator.submit(&request.id, request.verb, &request.body);
-                if twist != Twist::Unheard {
+                if variant != CutVariant::NothingDelivered {
                     let _ = operator.send("GET", &request.end, "");
                 }
                 is_promised
@@ -88,17 +88,17 @@ impl Rig {
                 let console = self.world.console.process.as_mut().unwrap();
                 has_come = recorder.is_out() || console.has_exited();
                 let is_over = client.is_finished()
-                    && (twist != Twist::Unheard
+                    && (variant != CutVariant::NothingDelivered
                         || self.side == Side::Console
                         || is_done_unheard(&self.world));
                 has_come || is_over && matches!(moment, Moment::Sync(_))
             });
-            thread::sleep(LAST_GASP);
-            let mut platter = recorder.cut(|| self.kill());
-            if twist == Twist::NamesSurvive {
-                platter.sync_where(Path::is_dir);
+            thread::sleep(STALLED_SYNC_WINDOW);
+            let mut disk_model = recorder.cut(|| self.kill());
+            if variant == CutVariant::NamesSurvive {
+                disk_model.sync_where(Path::is_dir);
             }
-            platter.restore();
+            disk_model.restore();
             self.world.console.relay.cut();
             self.start();
             (has_come, client.join().unwrap())

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{USUAL, await_job, await_pause, events, go_on, machine, run, start};
+use super::{USUAL, await_job, await_pause, continue_job, events, machine, run, start};
 use crate::support::{World, assert_has, kill, pid_in, read, wait_until};
 
 const WRITE: &str = "--permission workspace_write";
@@ -48,7 +48,7 @@ fn the_timeout_stands_still_for_an_approval_whose_deadline_then_denies() {
 }
 
 #[test]
-fn no_approval_takes_a_job_past_the_ceiling() {
+fn no_approval_takes_a_job_past_the_max_permission() {
     let world = machine("");
     assert_eq!(
         run(&world, "auto", &format!("{WRITE} --approvals auto"), "ask it").ok().out(),
@@ -69,7 +69,7 @@ fn no_approval_takes_a_job_past_the_ceiling() {
 }
 
 #[test]
-fn a_plugin_steers_only_its_own_jobs() {
+fn a_plugin_controls_only_its_own_jobs() {
     let world = machine("");
     let _job = start(&world, "j", WRITE, "ask it");
     await_approval(&world, "j");
@@ -132,7 +132,7 @@ fn an_interrupted_job_is_not_restarted_and_can_be_continued_in_its_session_and_f
         "do: say $(cat note); pause b",
     ]);
     await_pause(&world, "b");
-    go_on(&world, "a", "rival", "say no").fails(125, "job b is using that session");
+    continue_job(&world, "a", "rival", "say no").fails(125, "job b is using that session");
     world.agent.release("b");
     assert_eq!(next.finish().ok().out(), "kept\n");
     let (first, second) = (world.job("a"), world.job("b"));

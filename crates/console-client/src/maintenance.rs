@@ -20,16 +20,17 @@ use crate::{
     machines, requests,
 };
 
-const POLL: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const UPGRADE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Args)]
 pub struct Drain {
+    /// The machine's name or id
     machine: String,
-    /// Return only when this console's jobs there have ended
+    /// Wait until this console's jobs on the machine have ended
     #[arg(long)]
     wait: bool,
-    /// Take jobs again
+    /// Let the machine accept jobs again
     #[arg(long, conflicts_with = "wait")]
     undo: bool,
     #[command(flatten)]
@@ -39,18 +40,19 @@ pub struct Drain {
 #[derive(Args)]
 #[command(allow_missing_positional = true)]
 pub struct Upgrade {
+    /// The machine's name or id
     #[arg(required_unless_present = "label", conflicts_with = "label")]
     machine: Option<String>,
-    /// An exact version, such as 3.1.0
+    /// The exact version to install, such as 3.1.0
     #[arg(value_name = "VERSION")]
     to: String,
-    /// Upgrade the online machines with this label, one at a time, and stop at the first that fails
+    /// Upgrade the online machines with this label, one at a time, and stop at the first failure
     #[arg(long, value_name = "LABEL", value_delimiter = ',')]
     label: Vec<String>,
-    /// Only say which would be upgraded
+    /// List the machines that would be upgraded, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Return once the machine has begun
+    /// Return as soon as the upgrade has started
     #[arg(long, conflicts_with = "label")]
     detach: bool,
     #[command(flatten)]
@@ -67,7 +69,7 @@ impl Drain {
             "the owner of {machine} has drained it, and only they can undo that"
         );
         while wait && has_open_job(client, &machine).await? {
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
         let held =
             jobs_of(client, &machine, Status::Pending).await?.iter().filter(|job| job.held).count();
@@ -86,7 +88,8 @@ impl Drain {
     }
 }
 
-/// Asks in the order that a job passes through its statuses, so that none slips between two questions.
+/// Whether the machine has an unfinished job. Queries the statuses in the order that a job passes
+/// through them, so that a job which advances between two queries is not missed.
 async fn has_open_job(client: &mut Client, machine: &str) -> Result<bool> {
     for status in [Status::Pending, Status::Queued, Status::Running] {
         if jobs_of(client, machine, status).await?.iter().any(|job| !job.held) {
@@ -99,7 +102,7 @@ async fn has_open_job(client: &mut Client, machine: &str) -> Result<bool> {
 /// The newest thousand.
 async fn jobs_of(client: &mut Client, machine: &str, status: Status) -> Result<Vec<JobView>> {
     let path = format!("jobs?limit=1000&status={status}&machine={}", escape(machine));
-    client.persist(async |client| client.get(&path).await).await
+    client.with_retries(async |client| client.get(&path).await).await
 }
 
 /// What became of one machine of a rolling upgrade.
@@ -112,14 +115,14 @@ struct Step {
 
 impl Upgrade {
     pub async fn run(self, client: &mut Client) -> Result<()> {
-        // A list of machines ignores it, and so would hold them all.
+        // The console ignores a blank label, so it would match every machine.
         ensure!(self.label.iter().all(|label| !label.trim().is_empty()), "a label is blank");
         let machines = match &self.machine {
             Some(machine) if !self.dry_run => {
-                let now = self.upgrade(client, machine).await?;
+                let progress = self.upgrade(client, machine).await?;
                 let verb = if self.detach { "is being" } else { "was" };
-                return self.format.print(&now, |now| {
-                    out!("{machine} {verb} upgraded from {} to {}.", now.from, now.to)
+                return self.format.print(&progress, |progress| {
+                    out!("{machine} {verb} upgraded from {} to {}.", progress.from, progress.to)
                 });
             }
             Some(machine) => vec![client.get(&format!("machines/{}", escape(machine))).await?],
@@ -161,7 +164,7 @@ impl Upgrade {
         }
         let row = |step: &Step| [step.machine.clone(), step.from.clone(), step.outcome.into()];
         self.format.print(&steps, |steps| {
-            output::headed(["MACHINE", "FROM", "OUTCOME"], steps.iter().map(row))
+            output::table_with_headings(["MACHINE", "FROM", "OUTCOME"], steps.iter().map(row))
         })?;
         failure.map_or(Ok(()), Err)
     }
@@ -170,14 +173,14 @@ impl Upgrade {
         let mut answer =
             requests::call(client, machine, upgrade::START, &UpgradeSpec::new(self.to.clone()))
                 .await?;
-        let mut now: upgrade::Upgrade = serde_json::from_value(answer["upgrade"].take())?;
+        let mut progress: upgrade::Upgrade = serde_json::from_value(answer["upgrade"].take())?;
         let path = format!("machines/{}", escape(machine));
         let deadline = Instant::now() + UPGRADE_TIMEOUT;
-        while !self.detach && report_upgrade(&now)?.is_none() {
-            now = loop {
-                sleep(POLL).await;
+        while !self.detach && report_upgrade(&progress)?.is_none() {
+            progress = loop {
+                sleep(POLL_INTERVAL).await;
                 let machine: Machine =
-                    client.persist(async |client| client.get(&path).await).await?;
+                    client.with_retries(async |client| client.get(&path).await).await?;
                 ensure!(!machine.revoked, "{} was revoked meanwhile", machine.name);
                 ensure!(
                     Instant::now() < deadline,
@@ -185,11 +188,15 @@ impl Upgrade {
                     machine.name
                 );
                 match machine.profile.offer.upgrade {
-                    Some(told) if told.started_at >= now.started_at && *told != now => break *told,
+                    Some(reported)
+                        if reported.started_at >= progress.started_at && *reported != progress =>
+                    {
+                        break *reported;
+                    }
                     _ => {}
                 }
             };
         }
-        Ok(now)
+        Ok(progress)
     }
 }

@@ -13,18 +13,18 @@ use crate::{
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const KEY: &str = "made-up-provider-key";
 
-pub struct Bench {
+pub struct Harness {
     pub world: World,
     pub runtime: &'static str,
     model: Process,
 }
 
 /// Does a test in a network namespace of its own.
-pub fn on_bench(runtime: &'static str, settings: &str, test: impl FnOnce(&mut Bench)) {
-    rerun::offline(|| test(&mut Bench::new(runtime, settings)));
+pub fn with_harness(runtime: &'static str, settings: &str, test: impl FnOnce(&mut Harness)) {
+    rerun::offline(|| test(&mut Harness::new(runtime, settings)));
 }
 
-impl Bench {
+impl Harness {
     fn new(runtime: &'static str, settings: &str) -> Self {
         let bin = format!("{ROOT}/target/tools/runtimes/bin");
         assert!(
@@ -174,7 +174,7 @@ impl Bench {
                 let (direction, mut message) =
                     (&line[..2], serde_json::from_str(&line[2..]).unwrap());
                 if direction == "< " {
-                    abridge(&mut message);
+                    truncate_json(&mut message);
                 }
                 format!("{direction}{message}\n")
             };
@@ -186,18 +186,18 @@ impl Bench {
 }
 
 /// Drops the runtime's catalogue of commands and tools, and its long texts.
-fn abridge(value: &mut Value) {
+fn truncate_json(value: &mut Value) {
     match value {
         Value::String(text) => text.truncate(text.floor_char_boundary(160)),
         Value::Array(items) => {
             items.truncate(3);
-            items.iter_mut().for_each(abridge);
+            items.iter_mut().for_each(truncate_json);
         }
         Value::Object(fields) => {
             fields.retain(|key, _| {
                 !["agents", "availableCommands", "commands", "description"].contains(&&**key)
             });
-            fields.values_mut().for_each(abridge);
+            fields.values_mut().for_each(truncate_json);
         }
         _ => {}
     }

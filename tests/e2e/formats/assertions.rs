@@ -23,7 +23,7 @@ pub fn assert_whole(fixture: &Path) {
     world.agent.await_link("connected");
     assert_eq!(world.sh("echo new").ok().out(), "new\n");
     assert_agent_has_its_records(&world);
-    assert_receipts_answer(fixture);
+    assert_stored_answers_are_replayed(fixture);
 }
 
 pub fn assert_console_has_its_records(console: &Console) {
@@ -62,7 +62,7 @@ fn assert_is_the_job(job: &Value, followed: Ran) {
 }
 
 /// The reference console would answer from its own records, so this one is played by hand.
-fn assert_receipts_answer(fixture: &Path) {
+fn assert_stored_answers_are_replayed(fixture: &Path) {
     let (script, mut agent) = Script::start(SETTINGS);
     agent.kill();
     let url = json_in(&agent.state().join("credential.json"))["access"]["url"].take();

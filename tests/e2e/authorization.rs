@@ -40,7 +40,7 @@ fn a_stale_revision_heals_by_itself() {
 }
 
 #[test]
-fn a_refusal_has_no_effect_and_leaves_no_receipt() {
+fn a_refusal_has_no_effect_and_leaves_no_idempotency_record() {
     let (script, agent) = Script::start("");
     let mut peer = script.accept();
     let good = peer.job("j", "true");

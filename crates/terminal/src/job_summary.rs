@@ -1,4 +1,4 @@
-//! Showing a job at a terminal, the same whether it is read from a console or from the machine.
+//! Summaries of a job: its row in a listing, its details, how it ended, and the code to exit with.
 
 use ac_protocol::{
     ErrorCode,
@@ -21,9 +21,9 @@ pub const READER_LEFT: u8 = 141;
 
 pub const COLUMNS: [&str; 5] = ["JOB", "STATUS", "EXIT", "CREATED", "COMMAND"];
 
-/// Says how a job ended, unless its exit code says it all, and gives the code to exit with.
-pub fn conclude(job: &Job) -> u8 {
-    let Job { id, status, exit_code, signal, error, .. } = job;
+/// Prints how a job ended, unless its exit code says it all.
+pub(crate) fn print_outcome(job: &Job) {
+    let Job { id, status, signal, error, .. } = job;
     match (status, error, signal) {
         (Status::Cancelled, ..) => note!("job {id} was cancelled"),
         (Status::TimedOut, ..) => note!("job {id} timed out"),
@@ -33,7 +33,9 @@ pub fn conclude(job: &Job) -> u8 {
     if let Some(fault) = error.as_ref().filter(|_| *status != Status::Cancelled) {
         note!("job {id} {status}: {}", fault.message.replace('\n', " | "));
         let detail = |name| fault.details.get(name)?.as_str();
-        detail("hint").inspect(|hint| note!("{hint}"));
+        if let Some(hint) = detail("hint") {
+            note!("{hint}");
+        }
         if fault.code == ErrorCode::NotGranted
             && let Some((capability, plugin)) = detail("capability").zip(detail("plugin"))
         {
@@ -54,6 +56,10 @@ pub fn conclude(job: &Job) -> u8 {
         let facts = [Some(format!("job {id}")), spent, job.diff.as_deref().map(diff), branch];
         note!("{}", facts.into_iter().flatten().collect::<Vec<_>>().join("; "));
     }
+}
+
+/// Returns the code to exit with after following a job to its end.
+pub(crate) fn exit_code(Job { status, exit_code, signal, error, .. }: &Job) -> u8 {
     let code = match (status, exit_code, signal) {
         (Status::Done, ..) => Some(0),
         (Status::Cancelled, ..) => Some(CANCELLED),
@@ -82,7 +88,7 @@ pub fn row(job: &Job) -> [String; 5] {
 
 /// Every fact that a job has, as a name and a value.
 pub fn details(job: &Job) -> impl Iterator<Item = [String; 2]> {
-    let talk =
+    let conversation =
         |fact: fn(&Conversation) -> Option<String>| job.conversation.as_deref().and_then(fact);
     let facts = [
         ("job", Some(job.id.to_string())),
@@ -101,11 +107,11 @@ pub fn details(job: &Job) -> impl Iterator<Item = [String; 2]> {
         ("worktree", job.worktree.as_ref().map(|tree| tree.path.clone())),
         ("branch", job.worktree.as_ref().map(|tree| tree.branch.clone())),
         ("changes", job.diff.as_deref().map(diff)),
-        ("continues", talk(|it| Some(it.continues.as_ref()?.to_string()))),
-        ("model", talk(|it| it.model.clone())),
+        ("continues", conversation(|it| Some(it.continues.as_ref()?.to_string()))),
+        ("model", conversation(|it| it.model.clone())),
         (
             "session",
-            talk(|it| {
+            conversation(|it| {
                 Some(format!(
                     "{}{}",
                     it.session.as_ref()?,
@@ -113,15 +119,15 @@ pub fn details(job: &Job) -> impl Iterator<Item = [String; 2]> {
                 ))
             }),
         ),
-        ("approvals", talk(|it| Some(it.approvals.to_string()))),
+        ("approvals", conversation(|it| Some(it.approvals.to_string()))),
         (
             "waiting",
-            talk(|it| {
+            conversation(|it| {
                 it.waiting.first().map(|it| format!("{}: {}", it.id, output::one_line(&it.title)))
             }),
         ),
-        ("usage", talk(|it| Some(usage(&it.usage)))),
-        ("answer", talk(|it| it.answer.as_deref().map(output::one_line))),
+        ("usage", conversation(|it| Some(usage(&it.usage)))),
+        ("answer", conversation(|it| it.answer.as_deref().map(output::one_line))),
         ("permission", job.permission.map(|permission| permission.to_string())),
         ("sandbox", job.sandbox.clone()),
         ("not as asked", (!job.warnings.is_empty()).then(|| job.warnings.join("; "))),
@@ -164,8 +170,12 @@ fn diff(diff: &Diff) -> String {
 }
 
 fn status(job: &Job) -> String {
-    let asks = job.conversation.as_ref().is_some_and(|it| !it.waiting.is_empty());
-    if job.awaiting_approval || asks { "needs approval".into() } else { job.status.to_string() }
+    let has_waiting_approval = job.conversation.as_ref().is_some_and(|it| !it.waiting.is_empty());
+    if job.awaiting_approval || has_waiting_approval {
+        "needs approval".into()
+    } else {
+        job.status.to_string()
+    }
 }
 
 fn exit(job: &Job) -> Option<String> {

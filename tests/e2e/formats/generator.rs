@@ -7,7 +7,9 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use super::{JOB, MACHINE_TOKEN, MCP_TOKEN, SCHEDULE, SETTINGS, edit, fixtures, json_in, opening};
+use super::{
+    JOB, MACHINE_TOKEN, MCP_TOKEN, SCHEDULE, SETTINGS, assertions, edit, fixtures, json_in,
+};
 use crate::support::{World, copy_tree, files, read};
 
 /// Retention counts from this, so that nothing ages out however old a fixture gets.
@@ -17,7 +19,7 @@ const YEAR_3000: i64 = 32_503_680_000_000;
 fn todays_formats_have_a_fixture() {
     let draft = TempDir::new().unwrap();
     let name = make(draft.path());
-    opening::assert_whole(draft.path());
+    assertions::assert_whole(draft.path());
     let kept = fixtures().join(&name);
     if env::var_os("AC_ADD_FIXTURE").is_some_and(|value| value == "1") {
         fs::create_dir(&kept).unwrap_or_else(|error| panic!("{name} is not replaced: {error}"));
