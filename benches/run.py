@@ -78,10 +78,10 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def build(kind: str, name: str) -> Path:
-    cargo = ["cargo", "build", "--profile=dist", "--locked"]
+def build(name: str) -> Path:
+    cargo = ["cargo", "build", "--profile=dist", "--locked", "--workspace"]
     cargo.append("--message-format=json-render-diagnostics")
-    messages = subprocess.check_output([*cargo, f"--{kind}={name}"], cwd=PROJECT).splitlines()
+    messages = subprocess.check_output([*cargo, f"--bin={name}"], cwd=PROJECT).splitlines()
     # Cargo is asked for the path because its target folder can be configured.
     for message in map(json.loads, messages):
         if message.get("executable") and message["target"]["name"] == name:
@@ -102,12 +102,12 @@ def launch(args: argparse.Namespace) -> int:
             raise BenchError(f"the measure {name} needs {program}; run `apt-get install {package}`")
     if "long-log" in (args.only or MEASURES) and (path := browser.missing(args.tools)):
         raise BenchError(f"the measure long-log needs {path}; run `tests/external/run`")
-    binary = args.binary or build("bin", "ac-agent")
+    binary = args.binary or build( "ac-agent")
     if not (binary.is_file() and os.access(binary, os.X_OK)):
         raise BenchError(f"{binary} is not a program; check --binary")
     resolved = ["--binary", binary, "--peers", args.peers, "--tools", args.tools, "--isolated"]
     if "fleet" in (args.only or MEASURES):
-        resolved += ["--simulator", args.simulator or build("example", "simulator")]
+        resolved += ["--simulator", args.simulator or build( "simulator")]
 
     # The unprivileged users of sshd and Nomad read what is made from here on.
     os.umask(0o022)
