@@ -105,6 +105,9 @@ pub fn how_to_start(folders: &Folders) -> String {
     if Service::is_installed(folders) {
         return format!("start it with {}", folders.command("start"));
     }
+    if Folders::of_up().is_ok_and(|up| up.state == folders.state) {
+        return "start it with `ac-agent up`".into();
+    }
     format!("start one with {} or {}", folders.command("serve"), folders.command("install"))
 }
 

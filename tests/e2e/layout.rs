@@ -40,3 +40,47 @@ fn no_crate_is_too_large_to_read() {
         assert!(lines <= MAX_LINES_PER_CRATE, "{} has {lines} lines", folder.display());
     }
 }
+
+/// The names of the workspace's crates that a crate depends on, without `ac-`.
+fn dependencies(name: &str) -> Vec<String> {
+    let manifest = fs::read_to_string(format!("{ROOT}/crates/{name}/Cargo.toml")).unwrap();
+    let names =
+        manifest.lines().filter_map(|line| line.strip_prefix("ac-")?.split(['.', ' ']).next());
+    names.map(String::from).collect()
+}
+
+fn depends_on(name: &str, other: &str) -> bool {
+    let direct = dependencies(name);
+    direct.iter().any(|it| it == other || it != "protocol" && depends_on(it, other))
+}
+
+#[test]
+fn the_map_lists_every_crate_below_those_that_it_depends_on() {
+    let page = fs::read_to_string(format!("{ROOT}/docs/contributing.md")).unwrap();
+    let row = |name: &str| {
+        let found = page.find(&format!("| `{name}` |")).or(page.find(&format!("| `../{name}` |")));
+        found.unwrap_or_else(|| panic!("docs/contributing.md has no row for {name}"))
+    };
+    for entry in fs::read_dir(format!("{ROOT}/crates")).unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        let own_row = row(&name);
+        for dependency in dependencies(&name) {
+            assert!(
+                row(&dependency) < own_row,
+                "{name} depends on {dependency}, which is below it"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_job_core_and_the_leaves_are_apart_and_so_are_the_console_and_its_client() {
+    for leaf in ["toolbox", "v2-verbs", "extensions"] {
+        assert!(!depends_on("jobs", leaf) && !depends_on(leaf, "jobs"), "{leaf}");
+    }
+    assert!(!depends_on("jobs", "mcp") && !depends_on("jobs", "verb"));
+    assert!(depends_on("console-client", "console-api"));
+    assert!(
+        !depends_on("console-client", "console") && !depends_on("console-client", "console-store")
+    );
+}

@@ -30,7 +30,8 @@ pub fn run(usual_rounds: u64, mut property: impl FnMut(&mut Fuzzer)) {
     let setting = |name| env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
     let deadline = setting("AC_FUZZ_SECONDS").map(|it| Instant::now() + Duration::from_secs(it));
     let rounds = setting("AC_FUZZ_ROUNDS").or(deadline.map(|_| u64::MAX)).unwrap_or(usual_rounds);
-    let (first, mut done) = (setting("AC_FUZZ_SEED").unwrap_or(0), 0);
+    let first = setting("AC_FUZZ_SEED").unwrap_or(0);
+    let mut done = 0;
     while done < rounds && deadline.is_none_or(|deadline| Instant::now() < deadline) {
         let seed = first.wrapping_add(done);
         property(&mut Fuzzer { seed, state: seed });
@@ -82,7 +83,8 @@ impl Fuzzer {
         if items.is_empty() {
             return;
         }
-        let (start, other) = (self.below(items.len()), self.below(items.len()));
+        let start = self.below(items.len());
+        let other = self.below(items.len());
         let end = items.len().min(start + 1 + self.below(4));
         match self.below(4) {
             0 => drop(items.drain(start..end)),

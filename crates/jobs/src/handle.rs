@@ -95,7 +95,8 @@ impl JobHandle {
     /// Reads about `budget` bytes of events, from an offset that is before the stream's end.
     /// Where none can be read, the one event is a gap that says why.
     pub async fn read(&self, offset: u64, budget: usize) -> Result<Batch, JournalError> {
-        let (reader, limit) = (self.reader.clone(), self.snapshot.borrow().stream_end);
+        let reader = self.reader.clone();
+        let limit = self.snapshot.borrow().stream_end;
         let mut batch = blocking(move || reader.read(offset, limit, budget)).await?;
         batch.events.extend(batch.loss.map(|loss| {
             Event::gap(match loss {
