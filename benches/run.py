@@ -102,12 +102,12 @@ def launch(args: argparse.Namespace) -> int:
             raise BenchError(f"the measure {name} needs {program}; run `apt-get install {package}`")
     if "long-log" in (args.only or MEASURES) and (path := browser.missing(args.tools)):
         raise BenchError(f"the measure long-log needs {path}; run `tests/external/run`")
-    binary = args.binary or build( "ac-agent")
+    binary = args.binary or build("ac-agent")
     if not (binary.is_file() and os.access(binary, os.X_OK)):
         raise BenchError(f"{binary} is not a program; check --binary")
     resolved = ["--binary", binary, "--peers", args.peers, "--tools", args.tools, "--isolated"]
     if "fleet" in (args.only or MEASURES):
-        resolved += ["--simulator", args.simulator or build( "simulator")]
+        resolved += ["--simulator", args.simulator or build("simulator")]
 
     # The unprivileged users of sshd and Nomad read what is made from here on.
     os.umask(0o022)

@@ -1,7 +1,7 @@
 //! Coding runtimes: finding them, speaking their protocols, and translating those into one set of
 //! events.
 //!
-//! Each protocol has an [`adapter`]. An adapter and the [`CodingSession`] around it are state
+//! Each protocol has an `adapter`. An adapter and the [`CodingSession`] around it are state
 //! machines, and a supervisor passes their messages over a [`Wire`] to the runtime's process.
 //!
 //! Background tasks: the daemon runs [`Inventory::follow`], and each [`Wire`] has tasks that read

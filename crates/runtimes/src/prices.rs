@@ -6,7 +6,7 @@ use ac_config::{LongPrompt, ModelSettings, PROMPT_BAND};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// When [`LISTED`] was last checked against Anthropic's prices. `docs/scans.md` repeats both.
+/// When `LISTED` was last checked against Anthropic's prices. `docs/scans.md` repeats both.
 pub const AS_OF: &str = "2026-12-25";
 
 const SMALL: u64 = 200_000;

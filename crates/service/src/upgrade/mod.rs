@@ -1,8 +1,8 @@
 //! Upgrading a service to another release, and rolling back if that one does not come up.
 //!
 //! The [`upgrader`] does the work. It is a detached process of the old release, which is known to
-//! run here. It and the daemons share one durable [`record`]. The new release becomes the current
-//! one only after its [`trial`].
+//! run here. It and the daemons share one durable `record`. The new release becomes the current
+//! one only after its `trial`.
 
 pub mod fetch;
 mod record;
