@@ -34,6 +34,10 @@ pub fn machine(abi: &str, settings: &str) -> World {
     );
     agent.enrol(&console, &console.url(), &[]).ok();
     agent.start();
+    crate::support::wait_until("the machine's offer", || {
+        let offer = &console.machines()[0]["offer"];
+        offer["sandbox"].is_string() || offer["unconfined"].is_string()
+    });
     World { agent, console }
 }
 
