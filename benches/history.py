@@ -35,6 +35,7 @@ def fill(database: Path, jobs: int, machines: int) -> None:
         requests = db.execute("SELECT * FROM requests WHERE seq = ?", [job["request"]])
         request = dict(requests.fetchone())
         (last_request,) = db.execute("SELECT max(seq) FROM requests").fetchone()
+        (words,) = db.execute("SELECT words FROM job_words").fetchone()
         state, today = json.loads(job["job"]), datetime.now(UTC).date()
 
         def place(n: int) -> Columns:
@@ -48,9 +49,11 @@ def fill(database: Path, jobs: int, machines: int) -> None:
                 "seq": n,
                 "request": last_request + n,
                 "status": status,
-                "words": job["words"].replace(job["id"].lower(), job_id(n)),
                 "job": json.dumps(state | {"id": job_id(n), "status": status}),
             }
+
+        def search_text(n: int) -> Columns:
+            return {"rowid": n, "words": words.replace(job["id"].lower(), job_id(n))}
 
         def usage(n: int) -> Columns:
             day = today - timedelta(days=(jobs - n) * USAGE_DAYS // jobs)
@@ -67,6 +70,7 @@ def fill(database: Path, jobs: int, machines: int) -> None:
             ),
             "requests": (request | place(n) | {"seq": last_request + n} for n in new_jobs),
             "jobs": map(copy_of_job, new_jobs),
+            "job_words": map(search_text, new_jobs),
             "usage": (usage(n) for n in new_jobs if n % USAGE_EVERY == 0),
         }
         for table, rows in tables.items():
