@@ -44,7 +44,7 @@ pub enum ErrorCode {
     Policy,
     /// The request needs a signature by a key that the machine trusts, and lacks a valid one.
     BadSignature,
-    /// The job's permission cannot be enforced on this machine.
+    /// The job's permission, or one of its limits, cannot be enforced on this machine.
     Unenforceable,
     /// The id was used for another request, or the target is in the wrong state.
     Conflict,
@@ -80,6 +80,8 @@ pub enum ErrorCode {
     NoOutput,
     /// The job passed one of its budgets.
     OverBudget,
+    /// The job failed after one of its processes was killed for lack of memory.
+    OutOfMemory,
     /// A release could not be fetched.
     DownloadFailed,
     /// A release's signature, checksum or content is wrong.

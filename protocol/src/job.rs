@@ -11,6 +11,7 @@ use crate::{
     agents::NamedAgent,
     coding::{Approvals, Budget, Conversation, Diff, Worktree},
     is_default,
+    resources::{ResourceLimits, ResourceUsage},
 };
 
 /// The verb that starts a job. It takes a [`JobSpec`] and gives a [`JobAnswer`].
@@ -186,6 +187,22 @@ pub struct Job {
     #[new(default)]
     #[serde(default, skip_serializing_if = "is_default")]
     pub masked: bool,
+    /// The limits that it runs under.
+    #[new(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub limits: ResourceLimits,
+    /// What it used, once it has ended, if its machine can tell.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<ResourceUsage>,
+    /// The hosts that a confined job reached or was refused, once it has ended. At most 100.
+    #[new(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<HostAccess>,
+    /// Files that the job changed and that tools run by themselves, such as `.envrc`. At most 20.
+    #[new(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub auto_run_files: Vec<String>,
     /// When it was launched.
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -206,6 +223,19 @@ pub struct Job {
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Fault>,
+}
+
+/// A host that a confined job reached or was refused.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, new)]
+#[non_exhaustive]
+pub struct HostAccess {
+    /// A name or an address.
+    pub host: String,
+    /// The port, if the job got as far as naming one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    /// Whether the job was let through.
+    pub allowed: bool,
 }
 
 /// A schedule on a job's machine, as it was when it started the job.
@@ -301,6 +331,30 @@ impl JobSpec {
         let mut label: String = text.by_ref().take(Self::MAX_LABEL_CHARS).collect();
         label.extend(text.next().map(|_| '…'));
         label
+    }
+}
+
+impl Job {
+    /// The most [`hosts`](Self::hosts) that a job lists.
+    pub const MAX_HOSTS: usize = 100;
+    /// The most [`auto_run_files`](Self::auto_run_files) that a job lists.
+    pub const MAX_AUTO_RUN_FILES: usize = 20;
+
+    /// Lists the hosts that the job reached, or those that it was refused, if there are any.
+    pub fn list_hosts(&self, allowed: bool) -> Option<String> {
+        let hosts = self.hosts.iter().filter(|access| access.allowed == allowed);
+        let names: Vec<_> = hosts.map(ToString::to_string).collect();
+        (!names.is_empty()).then(|| names.join(", "))
+    }
+}
+
+impl fmt::Display for HostAccess {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.port {
+            Some(port) if self.host.contains(':') => write!(f, "[{}]:{port}", self.host),
+            Some(port) => write!(f, "{}:{port}", self.host),
+            None => f.write_str(&self.host),
+        }
     }
 }
 

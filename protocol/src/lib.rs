@@ -29,6 +29,7 @@ pub mod job;
 pub mod limits;
 pub mod pairing;
 pub mod relay;
+pub mod resources;
 pub mod signing;
 pub mod upgrade;
 

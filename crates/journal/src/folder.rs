@@ -11,7 +11,8 @@ use ac_os::tree::JobTag;
 use ac_protocol::{
     Fault, Timestamp,
     coding::{Conversation, Diff},
-    job::{Signal, Status},
+    job::{HostAccess, Signal, Status},
+    resources::ResourceUsage,
 };
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +67,14 @@ pub struct Outcome {
     pub masked: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conversation: Option<Box<Conversation>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<ResourceUsage>,
+    /// The hosts that a confined job reached or was refused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<HostAccess>,
+    /// Files that the job changed and that tools run by themselves.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub auto_run_files: Vec<String>,
 }
 
 impl Outcome {
@@ -84,6 +93,9 @@ impl Outcome {
             stream_end: 0,
             masked: false,
             conversation: None,
+            usage: None,
+            hosts: Vec::new(),
+            auto_run_files: Vec::new(),
         }
     }
 }

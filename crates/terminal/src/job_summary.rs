@@ -49,6 +49,12 @@ pub(crate) fn print_outcome(job: &Job) {
             "the job may have ended before its runtime was given a follow-up; continue it with that"
         );
     }
+    if !job.auto_run_files.is_empty() {
+        note!(
+            "the job changed files that tools run by themselves; read them before you work in its folder: {}",
+            output::one_line(&job.auto_run_files.join(", "))
+        );
+    }
     if job.conversation.is_some() || job.worktree.is_some() {
         let spent =
             job.conversation.as_ref().map(|it| &it.usage).filter(|it| it.requests > 0).map(usage);
@@ -130,6 +136,11 @@ pub fn details(job: &Job) -> impl Iterator<Item = [String; 2]> {
         ("answer", conversation(|it| it.answer.as_deref().map(output::one_line))),
         ("permission", job.permission.map(|permission| permission.to_string())),
         ("sandbox", job.sandbox.clone()),
+        ("limits", (!job.limits.is_empty()).then(|| job.limits.to_string())),
+        ("used", job.usage.map(|usage| usage.to_string())),
+        ("hosts reached", job.list_hosts(true)),
+        ("hosts refused", job.list_hosts(false)),
+        ("auto-run files", (!job.auto_run_files.is_empty()).then(|| job.auto_run_files.join(", "))),
         ("not as asked", (!job.warnings.is_empty()).then(|| job.warnings.join("; "))),
         ("masked", job.masked.then(|| "secrets in its output".into())),
         ("plugin", Some(job.plugin.to_string())),

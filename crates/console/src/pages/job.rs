@@ -126,6 +126,7 @@ fn status_notes(view: &JobView) -> Markup {
             }
             @for warning in &job.warnings { p.note { "Not as asked: " (warning) "." } }
             @if job.masked { p.note { "Secrets were masked in its output, so the output is not exactly what the job wrote." } }
+            @if !job.auto_run_files.is_empty() { p.note { "It changed files that tools run by themselves. Read them before you work in its folder: " code { (job.auto_run_files.join(", ")) } } }
             @if view.gaps > 0 { p.note { "Its log is incomplete. It has " (components::counted(view.gaps.into(), "gap")) ", marked where output is missing." } }
             @if job.conversation.as_ref().is_some_and(|it| it.missed_follow_up) { p.note { "It may have ended before its runtime was given a follow-up. Continue it with that." } }
             @match (view.machine_state, job.status, view.wait_until) {
@@ -160,6 +161,10 @@ fn facts(view: &JobView) -> Markup {
             @if let Some(permission) = job.permission {
                 div { dt { "Permission" } dd { (permission) @if let Some(sandbox) = &job.sandbox { div.sub { "sandbox: " (sandbox) } } } }
             }
+            @if !job.limits.is_empty() { div { dt { "Limits" } dd { (job.limits) } } }
+            @if let Some(usage) = job.usage { div { dt { "Used" } dd { (usage) } } }
+            @if let Some(hosts) = job.list_hosts(true) { div { dt { "Hosts reached" } dd { (hosts) } } }
+            @if let Some(hosts) = job.list_hosts(false) { div { dt { "Hosts refused" } dd { (hosts) } } }
             @if let Some(agent) = &view.agent {
                 div { dt { "Agent" } dd { a href={ "agents?agent=" (agent) "&machine=" (view.machine) } { (agent) } } }
             }

@@ -130,6 +130,11 @@ pub fn apply_ending(mut job: Job, ending: &Ending) -> Snapshot {
     job.signal = outcome.signal;
     job.error = outcome.error;
     job.masked = outcome.masked;
+    job.usage = outcome.usage;
+    job.hosts = outcome.hosts;
+    job.hosts.truncate(Job::MAX_HOSTS);
+    job.auto_run_files = outcome.auto_run_files;
+    job.auto_run_files.truncate(Job::MAX_AUTO_RUN_FILES);
     job.diff = ending.diff.clone().map(Box::new);
     job.awaiting_approval = false;
     job.blocked_by = None;
@@ -143,6 +148,7 @@ pub fn apply_ending(mut job: Job, ending: &Ending) -> Snapshot {
 #[cfg(test)]
 mod tests {
     use ac_journal::Outcome;
+    use ac_protocol::job::HostAccess;
 
     use super::{JobState::*, *};
     use crate::manager::fixtures::{command, console, record};
@@ -214,6 +220,19 @@ mod tests {
         assert_eq!(snapshot.job.status, Status::Running);
         assert_eq!(snapshot.job.started_at, Some(1000));
         assert_eq!(snapshot.stream_end, 20);
+    }
+
+    #[test]
+    fn an_ended_job_lists_a_bounded_number_of_hosts_and_files() {
+        let mut outcome = Outcome::new(Status::Done, None);
+        outcome.hosts = vec![HostAccess::new("a.example".into(), None, true); Job::MAX_HOSTS + 1];
+        outcome.hosts[0] = HostAccess::new("::1".into(), Some(80), false);
+        outcome.auto_run_files = vec![".envrc".into(); Job::MAX_AUTO_RUN_FILES + 1];
+        let ending = Ending { outcome, diff: None, disk_bytes: 0, is_durable: true };
+        let job = apply_ending(record("a", command()).job, &ending).job;
+        assert_eq!(job.hosts.len(), Job::MAX_HOSTS);
+        assert_eq!(job.auto_run_files.len(), Job::MAX_AUTO_RUN_FILES);
+        assert_eq!(job.list_hosts(false).as_deref(), Some("[::1]:80"));
     }
 
     #[test]
