@@ -49,6 +49,10 @@ pub struct JobSpec {
     /// Give a command one pipe for both of its outputs, which keeps their order. All of it is `stdout`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub merge_output: bool,
+    /// Limits on its memory, CPU time and processes. The machine lowers each to its own ceiling,
+    /// and refuses one that it cannot enforce.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub limits: ResourceLimits,
     /// The named agent whose skills and memory a runtime gets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<NamedAgent>,
@@ -314,9 +318,12 @@ impl Event {
 impl JobSpec {
     /// The fields that not every agent knows, each with the feature that a request which has it
     /// must name in `requires`.
-    pub const FEATURES: &[(&str, &str)] = &[("mergeOutput", Self::MERGE_OUTPUT)];
+    pub const FEATURES: &[(&str, &str)] =
+        &[("mergeOutput", Self::MERGE_OUTPUT), ("limits", Self::RESOURCE_LIMITS)];
     /// The feature that [`merge_output`](Self::merge_output) needs.
     pub const MERGE_OUTPUT: &str = "merge_output";
+    /// The feature that [`limits`](Self::limits) needs.
+    pub const RESOURCE_LIMITS: &str = "resource_limits";
 
     /// Labels are listed by the hundred, and a prompt can be a whole document.
     const MAX_LABEL_CHARS: usize = 200;

@@ -28,8 +28,8 @@ pub struct ResourceLimits {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ResourceUsage {
-    /// The most memory at one time: of the whole job if it has a memory limit, and otherwise
-    /// perhaps only of its largest process.
+    /// The most memory at one time: of the whole job, with its cached files, if it has limits and
+    /// its system can tell, and otherwise of its largest process.
     pub peak_memory_bytes: u64,
     /// User and system time, added up over all CPUs.
     pub cpu_ms: u64,

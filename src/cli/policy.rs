@@ -28,6 +28,9 @@ Keys for `set`:
   network true|false           whether workspace_write jobs may use the network
   unconfined CHOICE            allow, approve or refuse jobs on a machine that has no sandbox
   max_timeout DURATION         lower any longer timeout of a job to this
+  max_memory SIZE              the most memory of one job, such as 4GiB
+  max_cpus N                   the most CPUs whose time one job may use, such as 1.5
+  max_processes N              the most processes and threads of one job
   max_prompt SIZE              refuse a longer prompt
   max_requests_per_minute N    limit the requests of all callers together
   trusted_keys FILE.pub...     act only on requests that one of these SSH keys has signed
@@ -116,6 +119,7 @@ impl Policy {
         };
         let summary = config.policy.summary();
         apply(folders, editor).await?;
+        note_unenforceable(folders, &config).await?;
         self.format.print(&summary, |_| {
             out!(
                 "Changed {}. Running jobs keep the policy that they started with.",
@@ -225,11 +229,9 @@ fn value_of(
             let ([word], None) = (&words[..], earlier) else {
                 bail!("{key} takes one value, and is not a list")
             };
-            let typed = word
-                .to_lowercase()
-                .parse()
-                .ok()
-                .filter(|it: &toml_edit::Value| it.is_bool() || it.is_integer());
+            let typed = word.to_lowercase().parse().ok().filter(|it: &toml_edit::Value| {
+                it.is_bool() || it.is_integer() || key == "max_cpus" && it.is_float()
+            });
             return Ok(typed.unwrap_or_else(|| word.into()));
         }
     };
@@ -245,6 +247,16 @@ fn public_key(word: String) -> Result<String> {
     let text = fs::read_to_string(&word).with_context(|| format!("cannot read {word}"))?;
     ensure!(!text.contains("PRIVATE KEY"), "{word} is a private key; give the .pub file beside it");
     Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
+}
+
+/// Warns of a ceiling that the running agent cannot enforce, since it refuses every job.
+async fn note_unenforceable(folders: &Folders, config: &Config) -> Result<()> {
+    if let Some(Err(cause)) = local::status(folders).await?.and_then(|daemon| daemon.limits) {
+        for key in cause.policy_keys(config.policy.ceilings()) {
+            note!("{cause}, so {key} refuses every job; {} has the fix", folders.command("doctor"));
+        }
+    }
+    Ok(())
 }
 
 /// Warns of capabilities that no verb needs, since a mistyped denial denies nothing. It is not an

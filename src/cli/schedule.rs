@@ -8,7 +8,7 @@ use ac_protocol::{
     Id,
     job::{JobSpec, Permission},
 };
-use ac_terminal::{note, out, output, output::Format};
+use ac_terminal::{limits::LimitOptions, note, out, output, output::Format};
 use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand};
 use serde::{Deserialize, Serialize};
@@ -99,6 +99,8 @@ struct Add {
     /// How long each job may run, such as 90s
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
+    #[command(flatten)]
+    limits: LimitOptions,
     /// The jobs' permission: read_only, workspace_write or full_access [default: the policy's
     /// max_permission for a command, and read_only for a runtime]
     #[arg(long, value_name = "P")]
@@ -195,6 +197,7 @@ impl Add {
         job.model = self.model;
         job.timeout_ms = self.timeout.map(millis);
         job.permission = self.permission;
+        job.limits = self.limits.into();
         json!({
             "id": self.id, "name": self.name, "when": when, "body": job,
             "paused": self.paused.then_some(true), "local": self.local,

@@ -22,6 +22,7 @@ fn a_dry_run_prints_each_managers_files_without_a_secret_and_changes_nothing() {
                 "WatchdogSec=",
                 "KillMode=process",
                 "OOMPolicy=continue",
+                "Delegate=cpu memory pids",
                 r#""--profile" "work""#,
             ][..],
         ),

@@ -87,6 +87,8 @@ mod reference;
 #[cfg(target_os = "linux")]
 mod repos;
 #[cfg(target_os = "linux")]
+mod resources;
+#[cfg(target_os = "linux")]
 mod restores;
 #[cfg(target_os = "linux")]
 mod schedules;

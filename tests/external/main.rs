@@ -25,6 +25,7 @@ mod mcp;
 mod ordinary_work;
 mod previous;
 mod rerun;
+mod resource_limits;
 mod sandbox;
 mod service;
 mod shipping;

@@ -69,6 +69,7 @@ fn an_old_agent_works_with_this_console_and_never_runs_a_job_without_a_setting()
     let mut world = world(previous(), binary());
     assert_works(&mut world);
     world.attach(&["--merge-output"], "touch $HOME/ran").finish().fails(125, "merge_output");
+    world.attach(&["--cpus", "1"], "touch $HOME/ran").finish().fails(125, "resource_limits");
     let touch = json!(["touch", world.agent.path("ran")]);
     let later =
         json!({ "when": { "everyMs": 1000 }, "body": { "command": touch, "mergeOutput": true } });

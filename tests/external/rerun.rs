@@ -35,6 +35,19 @@ pub fn offline(test: impl FnOnce()) {
     under(&["unshare", "--net", "sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"], test);
 }
 
+/// Does `test` under Debian's own kernel, emulated, as an ordinary user who may create cgroups.
+///
+/// The guest has overlayfs, loopback as its only network, and `/tmp` on ext4. It is slow, and each
+/// call starts one, so put several cases in one test.
+pub fn on_debian_kernel(test: impl FnOnce()) {
+    let root = env!("CARGO_MANIFEST_DIR");
+    let script = format!("{root}/tests/external/tools/with-debian-kernel.sh");
+    let cache = format!("{root}/target/tools/debian-kernel");
+    // Passed as text, since the guest does not see a checkout that is in /tmp.
+    let as_user = include_str!("tools/in-delegated-cgroup.sh");
+    under(&["bash", &script, &cache, "bash", "-c", as_user, "bash"], test);
+}
+
 pub fn as_ordinary_user(test: impl FnOnce()) {
     let wrapper = [
         "setpriv",

@@ -84,7 +84,11 @@ fn a_console_can_neither_alter_a_signed_request_nor_run_it_again() {
     let plain = peer.job("j", "echo ran >> $HOME/runs");
     let signed = sign(plain.clone(), "m1", 60_000);
     type Forgery = fn(&mut Request);
-    let forgeries: [Forgery; 4] = [
+    let forgeries: [Forgery; 5] = [
+        |request| {
+            let limited = [br#"{"limits":{"millicpus":10},"#, &request.body[1..]];
+            request.body = limited.concat().into();
+        },
         |request| request.id = "other".parse().unwrap(),
         |request| request.body = [&request.body[..], b" "].concat().into(),
         |request| request.signature.as_mut().unwrap().expires_at += 1,

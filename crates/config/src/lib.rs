@@ -4,6 +4,7 @@
 //! There are no background tasks. [`ConfigFile`] rereads the file when it is used, and an
 //! [`Editor`] changes it.
 
+mod ceilings;
 mod credential;
 mod editor;
 mod file;

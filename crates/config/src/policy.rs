@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap, fmt, num::NonZeroU32, path::PathBuf, str::FromStr, time::Duration,
 };
 
-use ac_protocol::{ErrorCode, Fault, job::Permission};
+use ac_protocol::{ErrorCode, Fault, job::Permission, resources::ResourceLimits};
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
@@ -99,6 +99,12 @@ pub struct Policy {
     unconfined: Option<Parsed<Unconfined>>,
     #[serde(deserialize_with = "optional_duration")]
     max_timeout: Option<Duration>,
+    #[serde(deserialize_with = "crate::ceilings::memory")]
+    max_memory: Option<u64>,
+    #[serde(rename = "max_cpus", deserialize_with = "crate::ceilings::cpus")]
+    max_millicpus: Option<u64>,
+    #[serde(deserialize_with = "crate::ceilings::processes")]
+    max_processes: Option<u64>,
     max_prompt: Option<ByteSize>,
     pub max_requests_per_minute: Option<NonZeroU32>,
     trusted_keys: Vec<Parsed<TrustedKey>>,
@@ -253,6 +259,11 @@ impl Policy {
         self.max_timeout.map_or(timeout, |max_permission| timeout.min(max_permission))
     }
 
+    /// The most that one job may use, which are also the limits of a job that names none.
+    pub fn ceilings(&self) -> ResourceLimits {
+        ResourceLimits::new(self.max_memory, self.max_millicpus, self.max_processes)
+    }
+
     pub fn check_prompt(&self, prompt: &str) -> Result<(), Fault> {
         match self.max_prompt.filter(|limit| prompt.len() as u64 > limit.as_u64()) {
             Some(limit) => Err(Fault::new(
@@ -300,6 +311,9 @@ impl Policy {
             "network": self.network(),
             "unconfined": self.unconfined().unwrap_or_default().to_string(),
             "max_timeout": self.max_timeout.map(|it| humantime::format_duration(it).to_string()),
+            "max_memory": self.max_memory,
+            "max_cpus": self.ceilings().cpus(),
+            "max_processes": self.max_processes,
             "max_prompt": self.max_prompt.map(|it| it.as_u64()),
             "max_requests_per_minute": self.max_requests_per_minute,
             "trusted_keys": keys.collect::<Value>(),

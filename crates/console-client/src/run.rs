@@ -14,7 +14,7 @@ use ac_protocol::{
     coding::Approvals,
     job::{self, JobSpec, Permission},
 };
-use ac_terminal::{job_summary, note, out, output, output::Format};
+use ac_terminal::{job_summary, limits::LimitOptions, note, out, output, output::Format};
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
 use serde_json::value::to_raw_value;
@@ -96,6 +96,8 @@ struct RunOptions {
     /// Stop the job after this long, such as 90s [default: set by the machine]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
+    #[command(flatten)]
+    limits: LimitOptions,
     /// How much the job may change: read_only, workspace_write or full_access [default: for a
     /// command, the most that the machine allows; for a runtime, read_only]
     #[arg(long, value_name = "P")]
@@ -231,6 +233,7 @@ impl RunOptions {
     fn apply_to(&self, mut spec: JobSpec) -> JobSpec {
         spec.timeout_ms = self.timeout.map(millis);
         spec.permission = self.permission;
+        spec.limits = self.limits.into();
         spec
     }
 

@@ -13,6 +13,8 @@ const TYPES = {
   number: Number,
   minutes: (text) => Number(text) * 60_000,
   days: (text) => Number(text) * 86_400_000,
+  mebibytes: (text) => Number(text) * 2 ** 20,
+  thousandths: (text) => Math.round(Number(text) * 1000),
   sh: (text) => ["sh", "-c", text],
   cmd: (text) => ["cmd", "/C", text],
 };

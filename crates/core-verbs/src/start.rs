@@ -95,6 +95,7 @@ async fn plan_command(context: &Context, spec: &JobSpec, id: &Id) -> Result<Plan
         confinement,
         hidden,
         merges_output: spec.merge_output,
+        limits: spec.limits,
     })
 }
 

@@ -33,7 +33,8 @@ pub fn check_policy_still_allows(config: &Config, plan: &Plan) -> Result<(), Fau
             (plan.confinement, confinement),
             (Confinement::Sandbox, Confinement::Off) | (Confinement::Approval, Confinement::Waived)
         );
-    if permission < plan.permission || !still_holds {
+    let is_within_ceilings = plan.limits.within(config.policy.ceilings()) == plan.limits;
+    if permission < plan.permission || !still_holds || !is_within_ceilings {
         return Err(Fault::new(
             ErrorCode::Policy,
             "the machine's policy has changed, and no longer allows this job",

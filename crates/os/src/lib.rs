@@ -16,6 +16,7 @@ pub mod files;
 pub mod format;
 pub mod host;
 pub mod ipc;
+pub mod limits;
 pub mod paths;
 pub mod platform;
 pub mod ports;

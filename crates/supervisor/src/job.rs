@@ -23,6 +23,7 @@ use crate::{
     lifecycle::{Action, Lifecycle, StopReason},
     output::{Flow, Output},
     process::{Process, SpawnSpec},
+    resources::Resources,
 };
 
 const MAX_LEFTOVERS_NAMED: usize = 10;
@@ -36,6 +37,7 @@ pub struct Job<'a> {
     pub desired: watch::Receiver<DesiredState>,
     pub reported: watch::Sender<ReportedState>,
     pub stop: StopSignals,
+    pub resources: Resources,
 }
 
 impl Job<'_> {
@@ -45,7 +47,8 @@ impl Job<'_> {
         for notice in &self.launch.notices {
             self.output.notify(notice);
         }
-        let outcome = self.run_programs().await;
+        let mut outcome = self.run_programs().await;
+        self.resources.release(self.launch.tag, &mut outcome, self.output);
         while !self.output.flush() {
             sleep(DISK_RETRY).await;
         }
@@ -112,6 +115,10 @@ impl Job<'_> {
     /// Runs the set-up command, if there is one, and then the job's own program.
     async fn run_programs(&mut self) -> Outcome {
         let began = Instant::now();
+        self.resources = match Resources::reserve(self.launch) {
+            Ok(resources) => resources,
+            Err(fault) => return Outcome::new(Status::Failed, Some(fault)),
+        };
         if let Some(failure) = self.set_up().await {
             return failure;
         }

@@ -14,6 +14,7 @@ mod lifecycle;
 mod output;
 mod process;
 mod reports;
+mod resources;
 
 use std::{
     collections::BTreeSet,
@@ -40,6 +41,7 @@ use self::{
     control::{DesiredState, ReportedState},
     job::Job,
     output::Output,
+    resources::Resources,
 };
 
 /// A supervisor's start-up takes two fsyncs, which can be slow on a busy disk.
@@ -129,7 +131,8 @@ async fn supervise(folder: &JobFolder, launch: &Launch) -> io::Result<()> {
     let (desired_sender, desired) = watch::channel(launch.desired);
     let (reported, reported_receiver) = watch::channel(ReportedState::default());
     let control = tokio::spawn(control::serve(listener, reported_receiver, desired_sender));
-    let job = Job { folder, launch, output: &mut output, desired, reported, stop };
+    let resources = Resources::default();
+    let job = Job { folder, launch, output: &mut output, desired, reported, stop, resources };
     let outcome = job.run().await;
     tracing::debug!(status = %outcome.status, exit_code = outcome.exit_code, "exited");
     ac_os::crash_point("exited");

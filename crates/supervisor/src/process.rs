@@ -65,7 +65,7 @@ impl Process {
         stdin: Stdio,
         configure: impl FnOnce(&mut Command) -> T,
     ) -> Result<(Self, T), Box<Outcome>> {
-        let Job { launch, folder, output, desired, .. } = job;
+        let Job { launch, folder, output, desired, resources, .. } = job;
         let directory = launch.plan.workspace.directory(folder);
         let spawn = || {
             let (program, args) =
@@ -100,6 +100,7 @@ impl Process {
             if desired.borrow().cancel || folder.is_cancelled() {
                 return Ok(None);
             }
+            resources.apply(&mut command)?;
             let (tree, child) = ProcessTree::spawn(&mut command, launch.tag)?;
             tracing::debug!(pid = child.id(), "spawned");
             let process = Self {

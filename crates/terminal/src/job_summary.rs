@@ -52,7 +52,7 @@ pub(crate) fn print_outcome(job: &Job) {
     if !job.auto_run_files.is_empty() {
         note!(
             "the job changed files that tools run by themselves; read them before you work in its folder: {}",
-            output::one_line(&job.auto_run_files.join(", "))
+            job.auto_run_files.join(", ").replace(char::is_control, " ")
         );
     }
     if job.conversation.is_some() || job.worktree.is_some() {

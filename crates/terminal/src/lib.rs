@@ -5,6 +5,7 @@ pub mod access;
 pub mod answer;
 pub mod job_summary;
 pub mod json_lines;
+pub mod limits;
 pub mod output;
 pub mod reports;
 pub mod viewer;

@@ -92,6 +92,7 @@ async fn run(context: Context, input: Input) -> Result<NewJob, Fault> {
         confinement: job_policy.confinement,
         hidden: job_policy.hidden,
         merges_output: true,
+        limits: Default::default(),
     };
     let mut spec = JobSpec::default();
     spec.command = vec![input.command];

@@ -138,6 +138,7 @@ async fn start(context: Context, input: Input) -> Result<NewJob, Fault> {
         confinement,
         hidden,
         merges_output: false,
+        limits: Default::default(),
     };
     let warnings = new_job::lowered(&plan, Some(asked), None);
     Ok(NewJob { plan, label, repo: Some(input.repo), warnings })

@@ -27,6 +27,7 @@ pub struct NewJob {
 pub fn check_job_spec(body: &[u8]) -> Result<(), Fault> {
     InputSchema::new(input_schema::<JobSpec>).check(body)?;
     let spec: JobSpec = parse(body)?;
+    spec.limits.check().map_err(invalid)?;
     if spec.command.is_empty() { Ok(()) } else { check_command(&spec) }
 }
 

@@ -1,5 +1,6 @@
 //! `ac-agent doctor`: checks everything in the service's environment, and changes nothing.
 
+mod limits;
 mod machine;
 mod network;
 
@@ -47,6 +48,7 @@ pub async fn run(folders: &Folders, format: Format) -> Result<ExitCode> {
         machine::service(folders, &daemon).await,
     ];
     let daemon = daemon.ok().flatten();
+    checks.push(limits::check(folders, &config, daemon.as_ref()));
     checks.extend(machine::listener(daemon.as_ref()));
     checks.extend(network::checks(folders, &config, daemon.as_ref()).await);
     checks.extend([machine::journal(folders), machine::disk(folders)]);

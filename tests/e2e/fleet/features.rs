@@ -90,10 +90,12 @@ fn the_console_names_the_features_that_a_request_needs_and_picks_machines_that_h
     let console = Console::new(&[]);
     let (owner, mut old) = (ApiClient::owner(&console), FakeMachine::new(&console, "old"));
     let job = json!({ "command": ["true"], "mergeOutput": true });
+    let limited = json!({ "command": ["true"], "limits": { "millicpus": 500 } });
     let schedule = json!({ "when": { "daily": "09:00" }, "body": job });
     for (verb, body, needed) in [
         ("jobs.start", json!({ "command": ["true"] }), &[][..]),
         ("jobs.start", job.clone(), &["merge_output"]),
+        ("jobs.start", limited, &["resource_limits"]),
         ("schedules.add", schedule, &["merge_output"]),
     ] {
         owner.post("machines/old/requests", json!({ "verb": verb, "body": body }));

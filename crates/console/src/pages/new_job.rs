@@ -82,6 +82,10 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
                     label { "Permission" select name="job.permission" { (components::permissions(permission)) } }
                     label { "Timeout in minutes" input type="number" name="job.timeoutMs" data-as="minutes" min="1" placeholder="The machine's default"; }
                 }
+                div.row {
+                    label { "Memory limit in MiB" input type="number" name="job.limits.memoryBytes" data-as="mebibytes" min="1" placeholder="The machine's default"; }
+                    label { "CPU limit" input type="number" name="job.limits.millicpus" data-as="thousandths" min="0.01" step="0.01" placeholder="The machine's default"; }
+                }
                 div.actions { button.primary { "Run" } }
                 output {}
             }

@@ -86,6 +86,7 @@ pub async fn for_runtime(context: &Context, spec: &mut JobSpec, id: &Id) -> Resu
         confinement,
         hidden,
         merges_output: false,
+        limits: spec.limits,
     })
 }
 
@@ -155,6 +156,7 @@ fn inherit(spec: &mut JobSpec, job: &Job, plan: &Plan) -> Result<(), Fault> {
     spec.model = spec.model.take().or(earlier.model.clone());
     spec.effort = spec.effort.take().or(earlier.effort.clone());
     spec.report = spec.report.take().or(earlier.report.clone());
+    spec.limits = spec.limits.or(plan.limits);
     spec.budget.tokens = spec.budget.tokens.or(earlier.budget.tokens);
     spec.budget.micro_usd = spec.budget.micro_usd.or(earlier.budget.micro_usd);
     spec.budget.tool_calls = spec.budget.tool_calls.or(earlier.budget.tool_calls);

@@ -137,6 +137,7 @@ fn new_job(admission: &Admission, schedule: Option<ScheduleRef>, now: Timestamp)
     job.warnings.clone_from(warnings);
     job.permission = Some(plan.permission);
     job.sandbox = plan.confinement.name();
+    job.limits = plan.limits;
     job.awaiting_approval = plan.confinement == Confinement::Approval;
     job.schedule = schedule.map(Box::new);
     job.worktree = plan.workspace.worktree().map(|worktree| worktree.tree.clone().into());

@@ -15,6 +15,7 @@ use tracing::Instrument;
 use super::{
     JobManager,
     admission::{self, Capacity, Decision, Stored},
+    limits,
     state::{self, ResultAck},
 };
 use crate::{Admission, JobHandle, Load, no_such_job, request_span};
@@ -62,7 +63,8 @@ impl JobManager {
         }
     }
 
-    async fn admit(&mut self, admission: Admission) -> Result<JobHandle, Fault> {
+    async fn admit(&mut self, mut admission: Admission) -> Result<JobHandle, Fault> {
+        limits::settle(&mut admission, self.config.current().policy.ceilings())?;
         let key = admission.identity.key.clone();
         let read = move |db: Db| {
             Ok(Stored {

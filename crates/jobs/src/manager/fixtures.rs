@@ -29,6 +29,7 @@ pub fn command() -> Plan {
         confinement: Confinement::Sandbox,
         hidden: Vec::new(),
         merges_output: false,
+        limits: Default::default(),
     }
 }
 

@@ -8,6 +8,7 @@ mod admission;
 pub mod commands;
 #[cfg(test)]
 pub mod fixtures;
+mod limits;
 mod queue;
 mod slots;
 pub mod state;

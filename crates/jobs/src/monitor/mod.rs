@@ -14,7 +14,7 @@ use ac_journal::{
     Principal, segments, segments::Reader,
 };
 use ac_named_agents::{AgentJob, NamedAgents};
-use ac_os::{blocking, describe, ipc};
+use ac_os::{blocking, describe, ipc, limits::Cgroup};
 use ac_protocol::{ErrorCode, Fault, Id, coding::Diff, job::Status};
 use ac_supervisor::{
     control,
@@ -229,7 +229,8 @@ impl JobMonitor {
     async fn kill_leftovers(&self) {
         let tag = self.folder.tag();
         for _ in 0..MAX_KILL_ROUNDS {
-            if blocking(move || tag.sweep()).await.is_ok_and(|killed| killed == 0) {
+            let is_swept = move || tag.sweep().is_ok_and(|killed| killed == 0);
+            if blocking(move || is_swept() && Cgroup::remove(tag).is_ok()).await {
                 break;
             }
             sleep(KILL_INTERVAL).await;

@@ -16,6 +16,7 @@ use ac_protocol::{
     agents::NamedAgent,
     coding::{Approvals, Budget, Conversation, Worktree},
     job::Permission,
+    resources::ResourceLimits,
 };
 pub use options::{JobKind, JobOptions, SandboxRule};
 use serde::{Deserialize, Serialize};
@@ -43,6 +44,9 @@ pub struct Plan {
     /// The program's standard error goes to the pipe of its standard output.
     #[serde(default)]
     pub merges_output: bool,
+    /// What the caller asked for, until admission adds the policy's ceilings.
+    #[serde(default, skip_serializing_if = "ResourceLimits::is_empty")]
+    pub limits: ResourceLimits,
 }
 
 /// What a coding job carries besides its prompt.

@@ -44,14 +44,20 @@ enum StoredWork {
 
 impl From<Plan> for StoredPlan {
     fn from(mut plan: Plan) -> Self {
+        let mut requires = Vec::new();
         // Every release merges the outputs of a shell line.
-        if !plan.merges_output || plan.options.capability != EXEC_COMMAND {
+        if plan.merges_output && plan.options.capability == EXEC_COMMAND {
+            requires.push(JobSpec::MERGE_OUTPUT.to_owned());
+        }
+        if !plan.limits.is_empty() {
+            requires.push(JobSpec::RESOURCE_LIMITS.to_owned());
+        }
+        if requires.is_empty() {
             return Self { plan, withheld: None };
         }
-        let feature = JobSpec::MERGE_OUTPUT;
-        let placeholder = format!("(a job for a later ac-agent, with {feature})");
+        let placeholder = format!("(a job for a later ac-agent, with {})", requires.join(", "));
         let command = std::mem::replace(&mut plan.command, vec![placeholder]);
-        Self { plan, withheld: Some(Withheld { requires: vec![feature.into()], command }) }
+        Self { plan, withheld: Some(Withheld { requires, command }) }
     }
 }
 
@@ -142,6 +148,22 @@ mod tests {
         ] {
             assert_eq!(json!(JobOptions::deserialize(&tag).unwrap()), tag);
         }
+    }
+
+    #[test]
+    fn a_plan_with_limits_hides_its_command_from_a_release_that_would_ignore_them() {
+        let plan = json!({
+            "work": "shell", "command": ["make"], "input": null, "place": "scratch",
+            "timeout": { "secs": 1, "nanos": 0 }, "permission": "full_access",
+            "confinement": "off", "limits": { "millicpus": 500 },
+        });
+        let stored = json!(StoredPlan::from(Plan::deserialize(&plan).unwrap()));
+        assert_eq!(
+            stored["command"],
+            json!(["(a job for a later ac-agent, with resource_limits)"])
+        );
+        let read = Plan::from(StoredPlan::deserialize(&stored).unwrap());
+        assert_eq!((read.command, read.limits.millicpus), (vec!["make".into()], Some(500)));
     }
 
     #[test]

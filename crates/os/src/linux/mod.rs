@@ -1,5 +1,6 @@
 //! The parts that are specific to Linux.
 
+pub mod cgroup;
 pub mod confine;
 #[expect(unsafe_code, reason = "neither std nor rustix can fork or wait for a signal")]
 pub mod init;

@@ -7,6 +7,7 @@ pub mod inherited;
 pub mod ipc;
 pub mod process;
 pub mod programs;
+pub mod usage;
 
 pub use native::tree;
 

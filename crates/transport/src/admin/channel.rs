@@ -74,6 +74,8 @@ pub struct DaemonStatus {
     #[serde(default)]
     pub mcp: ListenerStatus,
     pub jobs: Load,
+    /// Whether the agent can enforce every kind of limit on a job. An older agent does not say.
+    pub limits: Option<Result<(), ac_os::limits::Unenforceable>>,
     /// The policy in force. It differs from the file if the file is broken.
     pub policy: serde_json::Value,
     /// The last head of the audit log that the console was sent.

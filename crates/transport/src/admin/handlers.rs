@@ -102,6 +102,7 @@ async fn status(app: &AppState, transports: &Transports) -> Result<AdminResponse
         listener: transports.listener.borrow().clone(),
         mcp: transports.mcp.borrow().clone(),
         jobs,
+        limits: Some(ac_os::limits::check(&ac_os::limits::Resource::ALL)),
         policy,
         reported_audit_head: app.reported_audit_head.borrow().clone(),
     })))
