@@ -22,7 +22,7 @@ fn a_jobs_peak_memory_and_cpu_time_are_recorded_and_shown() {
 
 #[test]
 fn a_limit_that_makes_no_sense_is_refused_wherever_it_is_given() {
-    let world = World::new();
+    let world = World::with("policy.allow = ['agent.exec.command', 'agent.tools.schedule']");
     for (flags, saying) in [
         (["--memory", "lots"], "such as 512MiB"),
         (["--memory", "512"], "from 1 MiB"),

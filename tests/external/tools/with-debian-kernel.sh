@@ -66,7 +66,7 @@ cp /command run/command
 ip link set lo up
 # Process 1 stays a shell, which reaps orphans, and must not exit before the power is off.
 exec switch_root /host /bin/sh -c \
-    'PATH=/usr/sbin:/usr/bin bash /run/command; echo "guest-status $?"; echo o >/proc/sysrq-trigger; sleep 60 2>/dev/null'
+    'PATH=/usr/sbin:/usr/bin bash /run/command; echo "guest-status $?"; echo o >/proc/sysrq-trigger; while :; do :; done'
 INIT
 chmod +x "$work/initrd/init"
 (cd "$work/initrd" && find . | cpio --quiet -o -H newc) >"$work/initrd.cpio"
