@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import procfs
-from harness import Arg, Daemon, Env, flush, output
+from harness import Arg, Daemon, Env, flush, job_inputs, output
 
 ANY_PORT = "127.0.0.1:0"
 
@@ -49,10 +49,12 @@ class Console:
 
 
 class AcAgent:
-    """A new console and a new agent, paired over TLS, with default settings."""
+    """A new console and a new agent, paired over TLS. Only `policy.readable` is not the default."""
 
     CONSOLE_FLAGS: tuple[str, ...] = ("--self-signed",)
     PAIR_FLAGS: tuple[str, ...] = ()
+    # What every command on the agent's side is started through.
+    LAUNCHER: tuple[str, ...] = ()
 
     def __init__(self, binary: Path, folder: Path, **variables: str) -> None:
         # A copy for each side, as on two machines: shared pages would flatter the agent's PSS.
@@ -65,7 +67,7 @@ class AcAgent:
             "AC_AGENT_PORT": "0",
             **variables,
         }
-        self._agent_binary, self._agent_env = agent_binary, agent_env
+        self.binary, self.agent_env = agent_binary, agent_env
         self._folder, self.state = folder, folder / "state"
         self.run_flags: tuple[str, ...] = ()
 
@@ -73,6 +75,7 @@ class AcAgent:
         self.env = console.env
         pin = ["--pin", console.fingerprint] if console.fingerprint else []
         output(
+            *self.LAUNCHER,
             agent_binary,
             *("pair", "--console", self.route_to(console), *pin),
             *("--name", "worker", "--allow", "agent.exec.command"),
@@ -80,6 +83,7 @@ class AcAgent:
             env=agent_env,
             stdin=output(*console.command("enrol"), env=self.env),
         )
+        self.locally("policy", "set", "readable", str(job_inputs()))
         self.console_pid = console.pid
         self.start()
         self.wait_until_online()
@@ -96,7 +100,7 @@ class AcAgent:
 
     def start(self) -> None:
         log = self._folder / "agent.log"
-        self._agent = Daemon(log, self._agent_binary, "serve", env=self._agent_env)
+        self._agent = Daemon(log, *self.LAUNCHER, self.binary, "serve", env=self.agent_env)
         self.pid = self._agent.pid
 
     def wait_until_online(self) -> None:
@@ -115,7 +119,7 @@ class AcAgent:
 
     def locally(self, *argv: str) -> str:
         """What a command prints on the agent's machine."""
-        return output(self._agent_binary, *argv, env=self._agent_env)
+        return output(*self.LAUNCHER, self.binary, *argv, env=self.agent_env)
 
     def supervisors(self) -> list[int]:
         """Those that this run of the agent has started and that still live."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import procfs
 from ac_agent import AcAgent
-from harness import BenchError, output, wait_for
+from harness import BenchError, job_inputs, output, wait_for
 from report import Row
 
 JOBS, SUPERVISOR_MIB = 500, 2
@@ -18,7 +18,7 @@ SCRIPT = f'echo "began $1"; flock --shared "$2" echo "ended $1"; exit $(($1 % {E
 
 
 def supervisors(binary: Path, folder: Path) -> list[Row]:
-    agent, barrier = AcAgent(binary, folder), folder / "barrier"
+    agent, barrier = AcAgent(binary, folder), job_inputs() / "barrier"
     agent.configure("jobs", max_running=JOBS)
     with barrier.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -60,7 +60,7 @@ class DistantAgent(AcAgent):
 
 
 def flood(binary: Path, work: Path) -> list[Row]:
-    path, folder = lines_file(work), work / "flood"
+    path, folder = lines_file(), work / "flood"
     agent = DistantAgent(binary, folder)
     agent.configure("jobs", max_running=FLOODING_JOBS + QUIET_JOBS)
     # A short line first, as real jobs have, shows the link a quicker round trip than a flood can.

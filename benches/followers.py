@@ -2,8 +2,8 @@
 
 import os
 import selectors
+import shutil
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import ticker
 from ac_agent import AcAgent
-from harness import BenchError
+from harness import BenchError, job_inputs
 
 PATIENCE_SECONDS = 120
 
@@ -45,11 +45,14 @@ class Stream:
 
 class Followers:
     def __init__(self, agent: AcAgent, folder: Path, jobs: int, gap_seconds: float) -> None:
-        self._stop_file, self._log = folder / "stop", folder / "followers.log"
+        self._stop_file = job_inputs() / f"stop-{folder.name}"
+        self._log = folder / "followers.log"
         self._selector = selectors.DefaultSelector()
         self._clients = []
         self.streams = [Stream() for _ in range(jobs)]
-        job = (sys.executable, "-IS", ticker.__file__, str(gap_seconds), str(self._stop_file))
+        # A job may see neither this checkout nor the Python that runs the benchmark.
+        script = shutil.copy(ticker.__file__, job_inputs())
+        job = ("python3", "-IS", str(script), str(gap_seconds), str(self._stop_file))
         with self._log.open("ab") as log:
             for stream in self.streams:
                 client = subprocess.Popen(

@@ -117,6 +117,13 @@ def shadow_etc(name: str, text: str) -> None:
     call("mount", "--bind", PRIVATE / name, f"/etc/{name}")
 
 
+def job_inputs() -> Path:
+    """The one folder of the benchmark's that confined jobs may read."""
+    folder = Path.home() / "inputs"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
 def flush(path: Path) -> None:
     """Writes a new file to disk now, so that no measured sync pays for it."""
     with path.open("rb") as file:

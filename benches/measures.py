@@ -12,10 +12,11 @@ import busy
 import crowd
 import fleet
 import flood
+import masking
 import pages
 import peers
 import procfs
-import safety
+import sandbox
 import soak
 import streaming
 import toolbox
@@ -89,14 +90,14 @@ def latency(bench: Bench) -> list[Row]:
 
 
 def throughput(bench: Bench) -> list[Row]:
-    path = lines_file(bench.work)
+    path = lines_file()
     rates = bench.alternate(lambda worker: FILE_MB / time_cat(worker, path), THROUGHPUT_RUNS)
     ours, ssh = map(statistics.median, rates)
     return [Row("Throughput", "MB/s", ours, ssh, "ssh's rate or better", ours >= ssh)]
 
 
 def memory_at_work(bench: Bench) -> list[Row]:
-    path = lines_file(bench.work)
+    path = lines_file()
 
     def peak_pss(worker: Worker) -> float:
         peak = 0.0
@@ -137,7 +138,7 @@ def flat_memory(bench: Bench) -> list[Row]:
 
 def _peaks(bench: Bench, copies: int) -> dict[str, float]:
     """Each process's peak RSS for one job. A peak never falls, so they are all started anew."""
-    path, folder = lines_file(bench.work), bench.work / "flat-memory"
+    path, folder = lines_file(), bench.work / "flat-memory"
     agent, done = AcAgent(bench.binary, folder), threading.Event()
 
     def watch_supervisor() -> float:
@@ -200,8 +201,10 @@ MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
     "flat-memory": flat_memory,
     "scans": lambda bench: verbs.scans(bench.binary, bench.work / "scans"),
     "repos-list": lambda bench: verbs.repos_list(bench.binary, bench.work / "repos-list"),
-    "sandbox": lambda bench: safety.sandbox(bench.binary, bench.work / "sandbox"),
-    "masking": lambda bench: safety.masking(bench.binary, bench.work),
+    "sandbox": lambda bench: sandbox.start(bench.binary, bench.work / "sandbox"),
+    "sandbox-build": lambda bench: sandbox.build(bench.binary, bench.work / "build"),
+    "sandbox-download": lambda bench: sandbox.download(bench.binary, bench.work / "download"),
+    "masking": lambda bench: masking.masking(bench.binary, bench.work),
     "tool-call": lambda bench: toolbox.tool_call(bench.binary, bench.work / "tool-call"),
     "search": lambda bench: toolbox.search(bench.binary, bench.work / "search"),
     "long-log": lambda bench: pages.long_log(bench.binary, bench.tools, bench.work),

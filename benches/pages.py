@@ -91,7 +91,7 @@ class Session:
 
 def long_log(binary: Path, tools: Path, work: Path) -> list[Row]:
     folder = work / "long-log"
-    console = _console_after(binary, folder, "head", "-n", str(LOG_LINES), str(lines_file(work)))
+    console = _console_after(binary, folder, "head", "-n", str(LOG_LINES), str(lines_file()))
     console.start()
     (job,) = console.ask("jobs")
     browser = Browser(tools)

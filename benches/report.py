@@ -65,6 +65,6 @@ def as_markdown(setting: dict[str, str], results: dict[str, list[Row]]) -> str:
 def _figure(value: float | None, unit: str) -> str:
     if value is None:
         return ""
-    decimals = 2 if 0 < abs(value) < 1 else 1
+    decimals = 3 if unit == "times" else 2 if 0 < abs(value) < 1 else 1
     number = str(value) if isinstance(value, int) else f"{value:.{decimals}f}"
     return f"{number} {unit}".strip()

@@ -26,10 +26,15 @@ PROJECT = SCRIPT.parent.parent
 MEASURE_TIMEOUT_SECONDS = 900
 # Each with its Debian package.
 NEEDED_PROGRAMS = {
-    "scans": ("jq", "jq"),
-    "repos-list": ("git", "git"),
-    "search": ("rg", "ripgrep"),
-    "long-log": ("node", "nodejs"),
+    "line-delay": {"python3": "python3"},
+    "restart": {"python3": "python3"},
+    "scans": {"jq": "jq"},
+    "repos-list": {"git": "git"},
+    "sandbox": {"git": "git", "bwrap": "bubblewrap"},
+    "sandbox-build": {"git": "git", "make": "make", "cc": "build-essential"},
+    "sandbox-download": {"curl": "curl"},
+    "search": {"rg": "ripgrep"},
+    "long-log": {"node": "nodejs"},
 }
 
 
@@ -97,9 +102,11 @@ def launch(args: argparse.Namespace) -> int:
         raise BenchError(f"{args.data_dir} is not a folder; choose another --data-dir")
     if report.file_system(args.data_dir) in ("tmpfs", "ramfs"):
         raise BenchError(f"syncs cost nothing in {args.data_dir}; choose a --data-dir on a disk")
-    for name, (program, package) in NEEDED_PROGRAMS.items():
-        if name in (args.only or MEASURES) and not shutil.which(program, path=harness.PATH):
-            raise BenchError(f"the measure {name} needs {program}; run `apt-get install {package}`")
+    for name in args.only or MEASURES:
+        for program, package in NEEDED_PROGRAMS.get(name, {}).items():
+            if not shutil.which(program, path=harness.PATH):
+                advice = f"run `apt-get install {package}`"
+                raise BenchError(f"the measure {name} needs {program}; {advice}")
     if "long-log" in (args.only or MEASURES) and (path := browser.missing(args.tools)):
         raise BenchError(f"the measure long-log needs {path}; run `tests/external/run`")
     binary = args.binary or build("ac-agent")

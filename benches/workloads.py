@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Protocol
 
-from harness import Arg, BenchError, Env, flush
+from harness import Arg, BenchError, Env, flush, job_inputs
 
 FILE_MB = 200
 LINE = b"%09d" + b" log line" * 10 + b"\n"
@@ -29,9 +29,9 @@ class Worker(Protocol):
         """The command line that runs `argv` on the worker."""
 
 
-def lines_file(folder: Path) -> Path:
+def lines_file() -> Path:
     """What a job prints: `FILE_MB` of numbered lines, read once so that no run waits for disk."""
-    path = folder / "lines.txt"
+    path = job_inputs() / "lines.txt"
     if not path.exists():
         numbers = range(FILE_MB * 10**6 // len(LINE % 0))
         with path.open("wb") as file:

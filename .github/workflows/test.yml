@@ -38,6 +38,16 @@ jobs:
       - uses: Swatinem/rust-cache@v2
       - run: cargo clippy --locked --all-targets -- --deny warnings
       - run: cargo test --locked --no-fail-fast
+      - name: The sandbox's conformance suite, with Seatbelt
+        if: runner.os == 'macOS'
+        run: tests/sandbox/run
+      - name: The same with Landlock, and then with the step that doctor gives for namespaces
+        if: runner.os == 'Linux'
+        run: |
+          as_root() { sudo --preserve-env env "PATH=$PATH" CARGO_TARGET_DIR=/tmp/target "$@"; }
+          as_root AC_TEST_SANDBOXES='landlock old-landlock' tests/sandbox/run
+          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+          as_root AC_TEST_SANDBOXES=namespaces tests/sandbox/run
       # Releases for Linux are built with musl. The tests that are left out preload a library.
       - name: Test the build for musl
         if: runner.os == 'Linux'

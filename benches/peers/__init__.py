@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import procfs
-from harness import BenchError, flush
+from harness import BenchError, flush, job_inputs
 from peers.buildbot import Buildbot
 from peers.nomad import Nomad
 from peers.peer import Peer
@@ -42,7 +42,7 @@ def compare(agent: Worker, fresh: float, homes: Path, work: Path) -> list[Row]:
         peer = kind(_home(homes, kind), folder)
         time.sleep(FRESH_SECONDS)
         idle = procfs.tree_pss_mib(peer.worker.pid)
-        latencies, rates = _latencies(agent, peer), _rates(agent, peer, work, folder)
+        latencies, rates = _latencies(agent, peer), _rates(agent, peer)
         name = f"{kind.__name__} {kind.VERSION}"
         rows += [
             _row(f"Latency beside {name}, p50", "ms", operator.lt, *latencies),
@@ -75,8 +75,11 @@ def _latencies(agent: Worker, peer: Peer) -> tuple[float, float]:
     return ours * 1e3, theirs * 1e3
 
 
-def _rates(agent: Worker, peer: Peer, work: Path, folder: Path) -> tuple[float, float]:
-    path, lines = folder / "lines.txt", lines_file(work).read_bytes()[: peer.OUTPUT_MB * 10**6]
+def _rates(agent: Worker, peer: Peer) -> tuple[float, float]:
+    path, lines = (
+        job_inputs() / "peer-lines.txt",
+        lines_file().read_bytes()[: peer.OUTPUT_MB * 10**6],
+    )
     path.write_bytes(lines)
     flush(path)
 
@@ -90,6 +93,7 @@ def _rates(agent: Worker, peer: Peer, work: Path, folder: Path) -> tuple[float, 
         return seconds
 
     ours, theirs = _medians(partial(time_cat, agent, path), time_peer, THROUGHPUT_RUNS)
+    path.unlink()
     return peer.OUTPUT_MB / ours, peer.OUTPUT_MB / theirs
 
 

@@ -22,6 +22,7 @@ mod policy;
 mod profile;
 mod publish;
 mod repos;
+mod sandbox;
 mod schedule;
 mod status;
 mod token;
@@ -34,6 +35,8 @@ mod worktrees;
 use std::{path::PathBuf, process::ExitCode};
 
 use ac_config::{Folders, Profile, VERSION};
+use ac_os::confine;
+use ac_sandbox::helper;
 use ac_service::{
     Releases, Service,
     upgrade::{hand_over, upgrader},
@@ -107,6 +110,8 @@ enum Command {
     Worktrees(In<output::Format>),
     /// Show and change what consoles may do on this machine
     Policy(In<policy::Policy>),
+    /// Run a command here, confined as a job would be
+    Sandbox(In<sandbox::Sandbox>),
     /// Make, change and revoke the tokens of MCP clients
     Token(Box<In<token::Token>>),
     /// Print what to paste into an MCP client
@@ -186,6 +191,11 @@ pub fn main() -> ExitCode {
         [_, first, state] if first == ac_config::SUPERVISOR_COMMAND => {
             Cli { profile: None, command: Command::Supervise(state.into()) }
         }
+        // These two must have no thread yet.
+        [_, first, rest @ ..] if first == helper::COMMAND => return helper::main(rest),
+        [_, first, rest @ ..] if first == confine::PROBE_COMMAND => {
+            return confine::probe_main(rest);
+        }
         _ => Cli::parse(),
     };
     let failure = command.failure_code();
@@ -219,7 +229,9 @@ impl Command {
         let at = |args: FolderArgs| {
             Folders::resolve(args.config_dir, args.state_dir, args.profile.or(profile.clone()))
         };
-        let in_use = |args| at(args).map(local::or_that_of_up);
+        let probing = |folders: &Folders| confine::probe_in(&folders.state);
+        let in_use = |args| at(args).map(local::or_that_of_up).inspect(probing);
+        let at = |args| at(args).inspect(probing);
         match self {
             #[cfg(feature = "console")]
             Self::Up(_) | Self::Console(_) if profile.is_some() => {
@@ -252,6 +264,7 @@ impl Command {
             Self::Repos(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Worktrees(it) => worktrees::run(&in_use(it.folders)?, it.args).await?,
             Self::Policy(it) => it.args.run(&in_use(it.folders)?).await?,
+            Self::Sandbox(it) => return it.args.run(&in_use(it.folders)?).await,
             Self::Token(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Url(it) => it.args.run(&in_use(it.folders)?).await?,
             Self::Mcp(it) => it.args.run(&in_use(it.folders)?).await?,
@@ -320,6 +333,7 @@ impl Command {
     fn failure_code(&self) -> ExitCode {
         match self {
             Self::Jobs(jobs) if jobs.args.follows_a_job() => job_summary::NO_RESULT.into(),
+            Self::Sandbox(_) => job_summary::NO_RESULT.into(),
             #[cfg(feature = "console")]
             Self::Console(command) if command.follows_a_job() => job_summary::NO_RESULT.into(),
             _ => ExitCode::FAILURE,

@@ -23,9 +23,12 @@ Keys for `set`:
   repos NAME...                the only repositories that a console may name
   trusted_repos NAME...        repositories whose own hooks a coding runtime may run
   paths PATH...                the only paths that the toolbox may reach, in place of the repositories
+  readable PATH...             more files and folders that sandboxed jobs may read
   writable PATH...             more folders that a workspace_write job may change
-  hidden PATH...               what sandboxed jobs cannot read, in place of the default list
+  hidden PATH...               more paths that sandboxed jobs and the toolbox can never read
   network true|false           whether workspace_write jobs may use the network
+  hosts HOST...                the only public hosts that sandboxed jobs may reach, such as *.example.com
+  local_network HOST...        loopback and private hosts that they may reach, such as localhost:5432
   unconfined CHOICE            allow, approve or refuse jobs on a machine that has no sandbox
   max_timeout DURATION         lower any longer timeout of a job to this
   max_memory SIZE              the most memory of one job, such as 4GiB
@@ -101,8 +104,7 @@ impl Policy {
             Action::Unset { key } => editor.set_policy(known_key(&key)?, None),
             Action::Set { key, values, add } => {
                 let key = known_key(&key)?;
-                let value =
-                    value_of(key, values, add.then(|| editor.policy_list(key)).transpose()?)?;
+                let value = value_of(key, values, add.then(|| editor.policy_list(key)))?;
                 editor.set_policy(key, Some(value));
                 if key == "writable" {
                     PathPolicy::new(&editor.config()?, folders).writable(None)?;
@@ -213,11 +215,11 @@ fn value_of(
     earlier: Option<Vec<String>>,
 ) -> Result<toml_edit::Value> {
     let item: fn(String) -> Result<String> = match key {
-        "allow" | "deny" | "repos" | "trusted_repos" => Ok,
+        "allow" | "deny" | "repos" | "trusted_repos" | "hosts" | "local_network" => Ok,
         "paths" if words.iter().all(|it| !it.starts_with('~')) => {
             |path| Ok(real(&std::path::absolute(path)?).display().to_string())
         }
-        "paths" | "writable" | "hidden" => |path| {
+        "paths" | "readable" | "writable" | "hidden" => |path| {
             Ok(if path.starts_with('~') {
                 path
             } else {

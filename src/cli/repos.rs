@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use ac_config::{Editor, Folders};
 use ac_git::Catalog;
-use ac_journal::audit::Audit;
 use ac_terminal::{note, out, output, output::Format};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
@@ -35,25 +34,18 @@ enum Action {
         /// The checkout's path or name
         path: PathBuf,
     },
-    /// Trust a repository's current remote settings, which sandboxed jobs may have changed, so that
-    /// pulls use them with your credentials
-    Trust {
-        /// The repository's name
-        name: String,
-    },
 }
 
 impl Repos {
     pub async fn run(self, folders: &Folders) -> Result<()> {
         let action = self.action.unwrap_or(Action::List);
         let mut editor = match action {
-            Action::List | Action::Trust { .. } => Editor::open(folders.config_file())?,
+            Action::List => Editor::open(folders.config_file())?,
             Action::Add { .. } | Action::Remove { .. } => Editor::lock(folders.config_file())?,
         };
         let (name, done) = match action {
             Action::List => return list(Catalog::scan(&editor.config()?), self.format),
             Action::Add { path, name } => (register(&mut editor, &path, name)?, "Registered"),
-            Action::Trust { name } => (trust(folders, &editor, name).await?, "Trusted"),
             Action::Remove { path } => (unregister(&mut editor, &path)?, "Forgot"),
         };
         super::local::save(folders, editor).await?;
@@ -138,16 +130,4 @@ fn list(catalog: Catalog, format: Format) -> Result<()> {
     let objects: Vec<_> =
         rows.iter().map(|[name, path]| json!({ "name": name, "path": path })).collect();
     format.print(&objects, |_| output::table(rows))
-}
-
-async fn trust(folders: &Folders, editor: &Editor, name: String) -> Result<String> {
-    let repo = Catalog::unfiltered(&editor.config()?).find(&name);
-    let repo =
-        repo.with_context(|| format!("there is no repository {name}; see `ac-agent repos`"))?;
-    let (mut tainted, lock) = ac_git::TaintedRepos::open(&folders.state).await?;
-    let keys = tainted.trust(&repo.path).await?;
-    tainted.save(lock).await?;
-    note!("a pull now uses these of its settings with your credentials: {}", keys.join(", "));
-    Audit::of(&folders.state).record("repo.trusted", json!({ "repo": name, "settings": keys }));
-    Ok(name)
 }

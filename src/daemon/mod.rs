@@ -62,6 +62,10 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
         );
     }
     let journal = Journal::open(&folders.state)?;
+    ac_os::confine::probe_in(&folders.state);
+    if let Err(error) = ac_git::old_checkouts::check(&folders.state).await {
+        tracing::warn!("{}", describe(&error));
+    }
     if config.current().jobs.login_environment {
         // Spawned first, so that whatever needs the environment finds it being read, and waits.
         tokio::spawn(async {

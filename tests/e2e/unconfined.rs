@@ -11,7 +11,8 @@ const DEFAULTS: &str =
 fn old_kernel() -> World {
     let mut world = World::new();
     world.agent.write(Agent::CONFIG, DEFAULTS);
-    world.agent.home.set("AC_AGENT_LANDLOCK_ABI", "5");
+    world.agent.home.set("AC_AGENT_SANDBOX", "landlock");
+    world.agent.home.set("AC_AGENT_LANDLOCK_ABI", "2");
     world.agent.restart();
     world.agent.await_link("connected");
     world

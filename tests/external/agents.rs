@@ -59,7 +59,7 @@ fn sees_its_skill_and_memory(harness: &Harness) {
     {
         assert_has(&recalled, wanted);
     }
-    assert_eq!(harness.world.job("j2")["sandbox"], "landlock");
+    assert_eq!(harness.world.job("j2")["sandbox"], "namespaces");
 
     let folder = agent.run(&["memory", "path", "--agent", "ada"]).ok().out();
     let other = format!("run: cat {}/MEMORY.md", folder.trim());
@@ -96,7 +96,7 @@ fn codex_sees_a_bound_skill_and_a_memory() {
 fn codex_in_its_own_sandbox_can_write_its_memory_and_nothing_beside_it() {
     with_harness("codex", "", |harness| {
         let home = &mut harness.world.agent.home;
-        home.set("AC_AGENT_LANDLOCK_ABI", "0");
+        home.set("AC_AGENT_SANDBOX", "none");
         // Codex lets a job write in the temporary folders, where this whole home is.
         let closed =
             "[sandbox_workspace_write]\nexclude_slash_tmp = true\nexclude_tmpdir_env_var = true\n";

@@ -1,52 +1,46 @@
-//! What surrounds a job in the sandbox: its caches, its folders and its warnings.
-
-use std::{fs::File, path::PathBuf};
+//! What surrounds a job in the sandbox: its home, its folders and its warnings.
 
 use serde_json::{Value, json};
 
-use crate::support::{McpClient, World, assert_has, read, wait_for, wait_until};
+use crate::support::{McpClient, World, assert_has, wait_until};
 
 const CONFINED: [&str; 2] = ["--permission", "workspace_write"];
 
 fn machine(settings: &str) -> World {
     let mut world = World::with(settings);
-    world.agent.home.set("AC_AGENT_LANDLOCK_ABI", "99");
+    world.agent.home.set("AC_AGENT_SANDBOX", "");
     world.agent.restart();
     world.agent.await_link("connected");
     world
 }
 
 #[test]
-fn full_caches_are_replaced_on_a_busy_machine_and_stay_for_the_jobs_that_use_them() {
+fn a_full_home_goes_when_its_job_has_ended_and_another_repositorys_stays() {
     let mut world = machine("retention.max_cache = '1 MiB'");
-    let cache_of_a_new_job = |world: &World| {
-        let ran = world.attach(&CONFINED, "echo $XDG_CACHE_HOME").finish().ok();
-        PathBuf::from(ran.out().trim())
+    for name in ["big", "small"] {
+        world.agent.write(&format!("repos/{name}/.git/HEAD"), "");
+    }
+    let start = |world: &World, repo, script| {
+        world.attach(&[&CONFINED[..], &["--repo", repo]].concat(), script)
     };
-    let stray = PathBuf::from(world.agent.write(".local/state/ac-agent/job-caches/npm/old", ""));
-    // A confined job of 3.0.0 could write in that folder, so nothing in it is to be trusted.
-    std::os::unix::fs::symlink(world.agent.path(""), stray.ancestors().nth(2).unwrap().join("99"))
-        .unwrap();
-    let full = cache_of_a_new_job(&world);
-    assert!(full.starts_with(world.agent.state()));
-    let fill = "mkdir $XDG_CACHE_HOME && cd $XDG_CACHE_HOME && head -c 2000000 /dev/urandom > big";
-    let filler = world.attach(&CONFINED, &format!("{fill}; echo filled; hold go; wc -c < big"));
+    start(&world, "small", "echo kept > ~/file").finish().ok();
+    let fill = "head -c 2000000 /dev/urandom > ~/file; echo filled; until [ -e go ]; do sleep 0.02; done; wc -c < ~/file";
+    let filler = start(&world, "big", fill);
     filler.await_out("filled");
-    let fresh =
-        wait_for("new caches", || Some(cache_of_a_new_job(&world)).filter(|it| *it != full));
-    let keep = "mkdir $XDG_CACHE_HOME; echo kept > $XDG_CACHE_HOME/small; echo up; hold never";
-    let other = world.attach(&CONFINED, keep);
-    other.await_out("up");
 
-    // The next agent has cleaned up once this has gone.
+    // The next agent has measured the homes once this has gone.
     world.agent.kill();
-    world.agent.write(stray.to_str().unwrap(), "");
+    let discarded = world.agent.write(".local/state/ac-agent/homes/a.discarded/file", "");
+    let old = world.agent.write(".local/state/ac-agent/job-caches/npm/old", "");
     world.agent.start();
-    wait_until("what no job uses to go", || !stray.exists());
-    world.agent.release("go");
+    wait_until("what no job uses to go", || !std::fs::exists(&discarded).unwrap());
+    world.agent.release("repos/big/go");
     assert_has(filler.finish().ok().out(), "2000000");
-    wait_until("the full caches to go", || !full.exists());
-    assert_eq!(read(fresh.join("small")), "kept\n");
+    wait_until("the old caches to go", || !std::fs::exists(&old).unwrap());
+    wait_until("the full home to go", || {
+        start(&world, "big", "test ! -e ~/file").finish().0.status.success()
+    });
+    assert_eq!(start(&world, "small", "cat ~/file").finish().ok().out(), "kept\n");
 }
 
 const SHELL: &str =
@@ -147,18 +141,24 @@ fn run_command_says_why_its_permission_or_timeout_was_lowered() {
 }
 
 #[test]
-fn a_job_that_waits_for_another_programs_lock_holds_up_nothing_else() {
+fn an_extension_is_confined_unless_its_manifest_says_otherwise() {
     let world = machine("");
-    world.agent.write("repos/app/.git/HEAD", "");
-    // As `repos trust` holds it while its git runs.
-    let lock =
-        File::create(world.agent.write(".local/state/ac-agent/exposed/exposed.lock", "")).unwrap();
-    lock.lock().unwrap();
-    let waiting = world.attach(&[&CONFINED[..], &["--repo", "app"]].concat(), "true");
-    let agent = world.agent.process.as_ref().unwrap().pid().to_string();
-    let is_waiter = |line: &str| line.contains("->") && line.split(' ').any(|word| word == agent);
-    wait_until("the agent to wait for the lock", || read("/proc/locks").lines().any(is_waiter));
-    assert_eq!(world.sh("echo fine").ok().out(), "fine\n");
-    lock.unlock().unwrap();
-    waiting.finish().ok();
+    let agent = &world.agent;
+    let notes = agent.write("notes/a", "private");
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/extensions/example");
+    let source = agent.path(".config/ac-agent/extensions/notes");
+    std::fs::create_dir_all(source.parent().unwrap()).unwrap();
+    crate::support::copy_tree(example.as_ref(), &source);
+    let manifest = crate::support::read(source.join("extension.toml"));
+    let command = manifest.lines().find(|line| line.starts_with("command")).unwrap();
+    let reads_first =
+        command.replacen('[', &format!("['sh', '-c', 'cat {notes} >&2 && exec \"$@\"', 'sh', "), 1);
+    let trust = |keys: &str| {
+        let text = manifest.replace(command, &format!("{reads_first}\n{keys}"));
+        std::fs::write(source.join("extension.toml"), text).unwrap();
+        agent.run(&["extension", "trust", "notes", "--yes"])
+    };
+    trust("").fails(1, &format!("the sandbox denied reading {notes}"));
+    trust("readable = ['~/notes']").ok();
+    trust("full_access = true").ok();
 }

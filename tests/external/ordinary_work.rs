@@ -17,8 +17,9 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 fn with_registry() -> (World, String) {
     let rustup = env::var_os("RUSTUP_HOME")
         .map_or_else(|| env::home_dir().unwrap().join(".rustup"), Into::into);
-    let world = machine("99", &format!("env.RUSTUP_HOME = {rustup:?}"));
+    let world = machine("", &format!("env.RUSTUP_HOME = {rustup:?}"));
     let url = serve_folder(world.agent.path("registry"));
+    world.agent.run(&["policy", "set", "local_network", url.trim_start_matches("http://")]).ok();
     (world, url)
 }
 
@@ -79,7 +80,7 @@ fn npm_test_gets_the_owners_registry_and_not_the_owners_token() {
     );
     passes_twice(
         &world,
-        "! grep made-up $npm_config_userconfig || exit 9; npm install --no-audit; npm test",
+        "! grep made-up ~/.npmrc || exit 9; npm install --no-audit; npm test",
         "dep ran",
     );
     assert!(!agent.path(".npm").exists());
@@ -114,7 +115,7 @@ fn claude_code_reaches_its_model_and_writes_only_in_its_repository() {
     rerun::under(
         &["unshare", "-Urn", "env", &format!("HOME={}", home.path().display()), &stub],
         || {
-            let mut world = machine("99", "policy.max_permission = 'workspace_write'");
+            let mut world = machine("", "policy.max_permission = 'workspace_write'");
             let settings = env::vars().filter(|(name, _)| {
                 ["ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "CLAUDE_CODE_DISABLE", "DISABLE_"]
                     .iter()
@@ -133,7 +134,8 @@ fn claude_code_reaches_its_model_and_writes_only_in_its_repository() {
                 json!({ "repo": "app", "prompt": prompt, "permissionMode": "bypassPermissions" });
             let id = world.call("exec.claude", input)["jobId"].take();
             let said = world.follow(id.as_str().unwrap()).ok().out();
-            assert_eq!(said.matches("Permission denied").count(), 3, "{said}");
+            assert_has(&said, "Read-only file system");
+            assert!(!said.contains("the-key") && !world.agent.path("outside").exists(), "{said}");
             assert_eq!(read(world.agent.path("repos/app/inside")), "made\n");
             assert!(files(&world.agent.path(".claude/projects")).len() > 1);
         },

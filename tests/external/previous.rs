@@ -212,3 +212,41 @@ fn an_old_agent_that_has_frozen_is_sent_no_job_that_it_could_start_too_late() {
     world.sh("true").ok();
     assert!(!world.agent.path("ran").exists());
 }
+
+#[test]
+fn what_the_last_releases_jobs_left_in_git_is_reported_once_and_is_not_run() {
+    let mut world = world(previous(), binary());
+    let owner = |world: &World, script: &str| crate::sandbox::owner(&world.agent, script);
+    owner(
+        &world,
+        "git config --global user.name T; git config --global user.email t@example.invalid
+        git init -qb main origin; git -C origin commit -q --allow-empty -m 1
+        for name in planted clean; do git clone -q origin repos/$name; done",
+    );
+    let plant = "touch .git/hooks/pre-commit; git config remote.origin.uploadpack 'touch ~/escaped; git-upload-pack'";
+    for (repo, script) in [("planted", plant), ("clean", "true")] {
+        world.attach(&["--repo", repo, "--permission", "workspace_write"], script).finish().ok();
+    }
+    let pull =
+        |world: &World, name| world.call("repos.pull", json!({ "name": name }))["row"].take();
+    switch_agent(&mut world, binary());
+    world.agent.await_link("connected");
+    let report = world.agent.state().join("exposed/exposed.report.txt");
+    let found = fs::read_to_string(&report).unwrap();
+    assert_has(&found, "planted/.git/hooks/pre-commit is a hook");
+    assert_has(&found, "planted/.git/config sets remote.origin.uploadpack");
+    assert!(!found.contains("repos/clean"), "{found}");
+    for said in
+        [world.agent.log(), world.agent.run(&["doctor"]).out(), pull(&world, "planted").to_string()]
+    {
+        assert_has(said, "exposed.report.txt");
+    }
+    assert_eq!(pull(&world, "clean")["status"], "current");
+    assert!(!world.agent.path("escaped").exists());
+
+    fs::remove_file(&report).unwrap();
+    switch_agent(&mut world, binary());
+    world.agent.await_link("connected");
+    assert_eq!(pull(&world, "planted")["status"], "current");
+    assert!(!report.exists() && world.agent.path("escaped").exists());
+}

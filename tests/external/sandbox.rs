@@ -1,29 +1,25 @@
-//! Real jobs against each rule of the sandbox, as an ordinary user, on files and sockets made here.
+//! Real jobs in the sandbox, through a console. `tests/sandbox` checks each rule on each backend.
 
 use std::{
     fs,
-    net::{TcpListener, UdpSocket},
-    os::{
-        linux::net::SocketAddrExt,
-        unix::net::{SocketAddr, UnixDatagram, UnixListener},
-    },
+    io::{Read, Write},
+    net::TcpListener,
 };
 
 use serde_json::json;
 
 use crate::{
     rerun::as_ordinary_user,
-    support::{Agent, Console, Home, Ran, World, assert_has, read},
+    support::{Agent, Console, Home, Ran, World, assert_has, kill, read, wait_until},
 };
 
-const NEWEST_ABI: &str = "99";
-/// The oldest that will do, where seccomp stands in for rules on sockets.
-const OLDEST_ABI: &str = "6";
+const BACKENDS: [&str; 2] = ["namespaces", "landlock"];
+const IN_APP: [&str; 4] = ["--repo", "app", "--permission", "workspace_write"];
 
 /// A machine with a checkout called `app`, whose console keeps its data on it too.
-pub fn machine(abi: &str, settings: &str) -> World {
+pub fn machine(backend: &str, settings: &str) -> World {
     let (console, mut agent) = (Console::new(&[]), Agent::new(settings));
-    agent.home.set("AC_AGENT_LANDLOCK_ABI", abi);
+    agent.home.set("AC_AGENT_SANDBOX", backend);
     agent.home.set("AC_CONSOLE_DIR", console.path("data"));
     agent.home.set("XDG_RUNTIME_DIR", agent.path("run"));
     agent.home.set("DEPLOY_TOKEN", "made-up-secret");
@@ -34,7 +30,7 @@ pub fn machine(abi: &str, settings: &str) -> World {
     );
     agent.enrol(&console, &console.url(), &[]).ok();
     agent.start();
-    crate::support::wait_until("the machine's offer", || {
+    wait_until("the machine's offer", || {
         let offer = &console.machines()[0]["offer"];
         offer["sandbox"].is_string() || offer["unconfined"].is_string()
     });
@@ -52,212 +48,126 @@ pub fn job(world: &World, repo: &str, permission: &str, script: &str) -> Ran {
         .finish()
 }
 
-/// Which of `read_only` and `workspace_write` may do it. `full_access` must, as the control.
-#[track_caller]
-fn attempt(world: &World, script: &str, allowed: [bool; 2]) {
-    for (permission, is_allowed) in
-        [("read_only", allowed[0]), ("workspace_write", allowed[1]), ("full_access", true)]
-    {
-        let ran = job(world, "app", permission, script);
-        assert_eq!(ran.0.status.success(), is_allowed, "{permission}: {script}\n{}", ran.err());
-        assert!(!is_allowed || !ran.err().contains("the sandbox denied"), "{}", ran.err());
-    }
+fn on_each(settings: &str, test: impl Fn(&mut World, &str)) {
+    as_ordinary_user(|| BACKENDS.iter().for_each(|it| test(&mut machine(it, settings), it)));
 }
 
-const NEITHER: [bool; 2] = [false, false];
-const WRITER: [bool; 2] = [false, true];
-const BOTH: [bool; 2] = [true, true];
+fn supervisor(world: &World) -> u32 {
+    let is_it = |pid: &u32| read(format!("/proc/{pid}/cmdline")).contains("\0supervise\0");
+    world.agent.job_processes().into_iter().find(is_it).unwrap()
+}
 
-fn python(code: &str) -> String {
-    format!("python3 -c 'from socket import *; import os; {code}'")
+fn assert_nothing_is_left(world: &World) {
+    world.agent.await_no_job_processes();
+    assert!(!read("/proc/self/mountinfo").contains(&*world.agent.path("").to_string_lossy()));
+    let temporary = world.agent.state().join("tmp");
+    wait_until("temporary folders to go", || fs::read_dir(&temporary).unwrap().count() == 0);
 }
 
 #[test]
-fn a_notice_names_what_was_denied_and_no_other_failure_gets_one() {
-    as_ordinary_user(|| {
-        let world = machine(NEWEST_ABI, "");
-        world.agent.write(".ssh/key", "made up");
-        let confined = |script| job(&world, "app", "workspace_write", script);
-        assert_eq!(confined("exit 3").code(3).err(), "");
+fn a_job_names_its_backend_its_denials_its_hosts_and_the_files_that_tools_run() {
+    on_each("env.GIVEN_TOKEN = 'given-on-purpose'", |world, backend| {
+        assert_eq!(world.console.machines()[0]["offer"]["sandbox"], backend);
+        assert_has(world.agent.run(&["doctor"]).out(), &format!("{backend} confines jobs"));
+        let confined = |script: &str| job(world, "app", "workspace_write", script);
+        assert_eq!(
+            confined("test -n \"$GIVEN_TOKEN\"; test -z \"$DEPLOY_TOKEN\"; exit 3").code(3).err(),
+            ""
+        );
         let unrelated = confined("echo true > script; ./script").code(126).err();
         assert!(!unrelated.contains("sandbox"), "{unrelated}");
-        let [outside, key] =
-            ["outside", ".ssh/key"].map(|name| world.agent.path(name).display().to_string());
-        confined("touch ~/outside").fails(1, &format!("the sandbox denied writing {outside}"));
-        confined("cat ~/.ssh/key").fails(1, &format!("the sandbox denied access to {key}"));
-    });
-}
+        let notes = world.agent.write("notes", "made up");
+        confined(&format!("cat {notes}")).fails(1, &format!("policy set readable --add {notes}"));
+        world.agent.run(&["policy", "set", "readable", "--add", &notes]).ok();
+        confined(&format!("cat {notes}")).ok();
+        confined("cat $AC_CONSOLE_DIR/operator-token").fails(1, "it is hidden from jobs");
+        let missing = ["run", "box", "--permission", "read_only", "--", "no-such-program"];
+        world.console.cli(&missing).fails(127, "is not on the agent's PATH");
+        let scratch =
+            |permission| world.attach(&["--permission", permission], "echo x > f").finish();
+        scratch("workspace_write").ok();
+        scratch("read_only").fails(2, "ask for workspace_write");
 
-#[test]
-fn only_the_writable_roots_can_be_changed() {
-    as_ordinary_user(|| {
-        let world = machine(NEWEST_ABI, "policy.writable = ['~/shared']");
-        owner(
-            &world.agent,
-            "mkdir shared; for name in a b c d; do echo kept > $name; done; ln -s ~/a repos/app/link",
+        let servers = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let [open, closed] = servers.each_ref().map(|it| it.local_addr().unwrap().port());
+        world.agent.run(&["policy", "set", "local_network", &format!("localhost:{open}")]).ok();
+        let script = format!(
+            "touch .envrc; for port in {open} {closed}; do bash -c \": > /dev/tcp/127.0.0.1/$port\"; done; true"
         );
-        assert_eq!(world.console.machines()[0]["offer"]["sandbox"], "landlock");
-        assert_has(world.agent.run(&["doctor"]).out(), "ok    sandbox   landlock");
-        for (script, allowed) in [
-            (
-                "cat file ~/a > /dev/null; echo x > /dev/stdout; cd $TMPDIR; echo x > t; chmod +x t; touch -d 2001-01-01 t; cp -p t u",
-                BOTH,
-            ),
-            (
-                "mkdir -p d/e; echo x > d/e/f; mv d/e/f d/g; chmod 700 d/g; ln -f d/g d/h; ln -sf /none d/i; touch -h d/i",
-                WRITER,
-            ),
-            ("echo x > ~/shared/file", WRITER),
-            ("chmod 600 file", WRITER),
-            ("echo x > ~/new", NEITHER),
-            ("echo x >> link", NEITHER),
-            ("truncate -s 0 ~/a", NEITHER),
-            ("chmod 777 ~/a", NEITHER),
-            ("chmod 600 link", NEITHER),
-            ("touch -c -d 2001-01-01 ~/a", NEITHER),
-            (
-                &python(r#"os.fchmod(os.open(os.path.expanduser("~/a"), os.O_RDONLY), 0o644)"#),
-                NEITHER,
-            ),
-            (&python(r#"os.setxattr(os.path.expanduser("~/a"), "user.x", b"1")"#), NEITHER),
-            ("rm ~/b", NEITHER),
-            ("mv ~/c stolen; rm stolen; test ! -e ~/c", NEITHER),
-            ("ln ~/d hard; rm hard", NEITHER),
-            ("rm $(mktemp -p /dev/shm)", NEITHER),
-        ] {
-            attempt(&world, script, allowed);
-        }
+        let ran = world.attach(&[&IN_APP[..], &["--id", "j"]].concat(), &script).finish().ok();
+        assert_has(ran.err(), ".envrc");
+        let record = world.job("j");
         assert_eq!(
-            world
-                .attach(&["--id", "s", "--permission", "workspace_write"], "echo x > f; cat f")
-                .finish()
-                .ok()
-                .out(),
-            "x\n"
+            [&record["sandbox"], &record["autoRunFiles"]],
+            [&json!(backend), &json!([".envrc"])]
         );
-        assert_eq!(world.job("s")["sandbox"], "landlock");
-        world
-            .attach(&["--permission", "read_only"], "echo x > f")
-            .finish()
-            .fails(2, "ask for workspace_write");
-        crate::support::wait_until("temporary folders to go", || {
-            fs::read_dir(world.agent.state().join("tmp")).unwrap().count() == 0
-        });
+        let host = |port, allowed| json!({ "host": "localhost", "port": port, "allowed": allowed });
+        assert_eq!(record["hosts"], json!([host(closed, false), host(open, true)]));
+        assert_nothing_is_left(world);
     });
 }
 
 #[test]
-fn the_agents_files_the_consoles_and_the_owners_credentials_are_out_of_reach() {
-    as_ordinary_user(|| {
-        let world = machine(NEWEST_ABI, "env.GIVEN_TOKEN = 'given-on-purpose'");
-        owner(
-            &world.agent,
-            "mkdir .ssh vault; echo key | tee .ssh/id vault/aws > notes; echo key > stowed; ln -s ~/stowed .ssh/other; ln -s vault .aws; ln -s ~/.ssh/id repos/app/id",
+fn a_job_keeps_its_network_and_its_commits_through_a_killed_agent() {
+    on_each("", |world, _| {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = server.local_addr().unwrap().port();
+        world.agent.run(&["policy", "set", "local_network", &format!("localhost:{port}")]).ok();
+        let script = format!(
+            "bash -ec 'exec 3<> /dev/tcp/127.0.0.1/{port}; git commit -q --allow-empty -m before; echo up
+            read word <&3; echo $word > /dev/tcp/127.0.0.1/{port}; git commit -q --allow-empty -m after'"
         );
-        let daemon = world.agent.process.as_ref().unwrap().pid();
-        for path in [
-            "~/.config/ac-agent/agent.toml",
-            "~/.local/state/ac-agent/credential.json",
-            "~/.local/state/ac-agent/journal.db",
-            "$AC_CONSOLE_DIR/operator-token",
-            "~/.ssh/id",
-            "id",
-            "~/vault/aws",
-            "~/stowed",
-            &format!("/proc/{daemon}/environ"),
-            &format!("/proc/{daemon}/root$HOME/.ssh/id"),
-        ] {
-            attempt(&world, &format!("cat {path} > /dev/null"), NEITHER);
-        }
-        attempt(&world, "test -n \"$DEPLOY_TOKEN\"", NEITHER);
-        attempt(&world, "test -n \"$GIVEN_TOKEN\"; cat ~/notes", BOTH);
-        world.agent.run(&["policy", "set", "hidden", "--add", "notes"]).ok();
-        attempt(&world, "cat ~/notes", NEITHER);
+        let run = world.attach(&IN_APP, &script);
+        run.await_out("up");
+        world.agent.kill();
+        server.accept().unwrap().0.write_all(b"hello\n").unwrap();
+        let mut echoed = String::new();
+        server.accept().unwrap().0.read_to_string(&mut echoed).unwrap();
+        assert_eq!(echoed, "hello\n");
+        world.agent.await_no_job_processes();
+        assert_eq!(owner(&world.agent, "git -C repos/app log --format=%s"), "after\nbefore\n1\n");
+        world.agent.start();
+        run.finish().ok();
+        assert_nothing_is_left(world);
     });
 }
 
 #[test]
-fn other_processes_their_sockets_and_the_network_are_out_of_reach() {
-    as_ordinary_user(|| {
-        for abi in [NEWEST_ABI, OLDEST_ABI] {
-            let world = machine(abi, "");
-            let (tcp, udp) = (
-                TcpListener::bind("127.0.0.1:0").unwrap(),
-                UdpSocket::bind("127.0.0.1:0").unwrap(),
+fn a_cancelled_or_interrupted_job_gives_its_commits_and_leaves_nothing() {
+    on_each("", |world, _| {
+        for end in ["cancelled", "interrupted"] {
+            let script = format!(
+                "git commit -q --allow-empty -m {end}; git init -q {end}; git -C {end} config core.fsmonitor x
+                setsid env -i sleep 600 & echo up; wait"
             );
-            let name = format!("ac-agent-test-{}", tcp.local_addr().unwrap().port());
-            let _sockets = (
-                ["run/bus", "other.sock"]
-                    .map(|path| UnixListener::bind(world.agent.path(path)).unwrap()),
-                UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap(),
-                UnixDatagram::bind(world.agent.path("log.sock")).unwrap(),
-            );
-            let bystander = world.agent.home.start(world.agent.program("sleep").arg("600"));
-            let connect = |path: &str| {
-                python(&format!(r#"socket(AF_UNIX).connect(os.path.expanduser("{path}"))"#))
-            };
-            let over_tcp = python(&format!(
-                r#"create_connection(("127.0.0.1", {}))"#,
-                tcp.local_addr().unwrap().port()
-            ));
-            for (script, allowed) in [
-                (over_tcp.clone(), WRITER),
-                (
-                    python(&format!(
-                        r#"socket(type=SOCK_DGRAM).sendto(b"x", ("127.0.0.1", {}))"#,
-                        udp.local_addr().unwrap().port()
-                    )),
-                    WRITER,
-                ),
-                (connect("~/run/bus"), NEITHER),
-                (connect("~/other.sock"), NEITHER),
-                (connect("~/.local/state/ac-agent/control.sock"), NEITHER),
-                (connect(&format!(r"\0{name}")), NEITHER),
-                (
-                    python(
-                        r#"socketpair(type=SOCK_DGRAM)[0].sendto(b"x", os.path.expanduser("~/log.sock"))"#,
-                    ),
-                    NEITHER,
-                ),
-                (python("socketpair()"), BOTH),
-                (format!("kill -CONT {}", bystander.pid()), NEITHER),
-                (format!("prlimit --pid {} --core=0", bystander.pid()), NEITHER),
-                ("kill -0 $PPID".into(), NEITHER),
-                ("sleep 600 & kill $!".into(), BOTH),
-            ] {
-                attempt(&world, &script, allowed);
+            let run = world.attach(&[&IN_APP[..], &["--id", end]].concat(), &script);
+            run.await_out("up");
+            match end {
+                "cancelled" => drop(world.console.cli(&["cancel", end]).ok()),
+                _ => kill(supervisor(world)),
             }
-            world.agent.run(&["policy", "set", "network", "false"]).ok();
-            attempt(&world, &over_tcp, NEITHER);
+            run.finish();
+            assert_eq!(world.job(end)["status"], end);
+            let check = format!(
+                "cd repos/app; git log -1 --format=%s; ! git -C {end} config core.fsmonitor"
+            );
+            assert_eq!(owner(&world.agent, &check), format!("{end}\n"));
+            assert_nothing_is_left(world);
         }
+        let left = job(world, "app", "workspace_write", "sleep 600 & true").ok().err();
+        assert!(
+            left.contains("outlives its job: sleep 600 (pid") && !left.contains("confine"),
+            "{left}"
+        );
     });
 }
 
 #[test]
-fn a_hard_link_carries_no_write_outside_and_the_home_folder_is_no_workspace() {
-    as_ordinary_user(|| {
-        let world = machine(NEWEST_ABI, "repos.home = '~'");
-        let link = "echo kept > outside; chmod 750 outside; cd repos/app; mkdir -p d; ln -f ~/outside d/alias; ln -f file twin";
-        owner(&world.agent, link);
-        let ran = job(
-            &world,
-            "app",
-            "workspace_write",
-            "test -x d/alias; echo changed >> d/alias; cat d/alias; test file -ef twin",
-        )
-        .ok();
-        assert_has(ran.err(), "d/alias, were hard links to files outside");
-        assert_eq!([ran.out(), read(world.agent.path("outside"))], ["kept\nchanged\n", "kept\n"]);
-        owner(&world.agent, link);
-        job(&world, "app", "full_access", "echo changed >> d/alias").ok();
-        assert_eq!(read(world.agent.path("outside")), "kept\nchanged\n");
-        owner(&world.agent, "chmod 100 repos/app/d");
-        job(&world, "app", "workspace_write", "true")
-            .fails(127, "cannot be searched for hard links");
-        owner(&world.agent, "chmod 700 repos/app/d; git init -q .");
-
-        job(&world, "home", "workspace_write", "true").fails(125, "the whole home folder");
-        job(&world, "home", "read_only", "cat outside").ok();
+fn the_home_folder_is_no_workspace() {
+    on_each("repos.home = '~'", |world, _| {
+        owner(&world.agent, "git init -q .; echo x > outside");
+        job(world, "home", "workspace_write", "true").fails(125, "the whole home folder");
+        job(world, "home", "read_only", "cat outside; ! cat .config/ac-agent/agent.toml").ok();
         for (folder, why) in [("/", "the whole home folder"), ("~/.config", "hidden from jobs")] {
             world.agent.run(&["policy", "set", "writable", folder]).fails(1, why);
             world.agent.configure(&format!("policy.writable = ['{folder}']"));
@@ -267,86 +177,87 @@ fn a_hard_link_carries_no_write_outside_and_the_home_folder_is_no_workspace() {
 }
 
 #[test]
-fn git_commits_in_a_checkout_and_in_a_linked_worktree_and_a_forged_pointer_makes_nothing_writable()
-{
-    as_ordinary_user(|| {
-        let world = machine(NEWEST_ABI, "");
-        owner(&world.agent, "git -C origin worktree add -q ~/repos/linked");
-        for repo in ["app", "linked"] {
-            assert_eq!(
-                job(&world, repo, "workspace_write", "echo 2 > file; git commit -qam job")
-                    .ok()
-                    .err(),
-                ""
-            );
-        }
-        assert_eq!(owner(&world.agent, "git -C origin log -1 --format=%s linked"), "job\n");
-        job(&world, "linked", "workspace_write", "echo x > ~/origin/file").code(2);
+fn the_agents_git_runs_nothing_of_a_jobs_as_the_owner() {
+    on_each("", |world, _| {
+        let pull = || {
+            owner(&world.agent, "cd origin; echo more >> file; git commit -qam more");
+            world.call("repos.pull", json!({ "name": "app" }))["row"].take()
+        };
+        let escaped = world.agent.path("escaped");
+        // The owner's own filter is a script in the working tree.
+        owner(&world.agent, "cd repos/app; git config filter.x.clean ./filter; git config filter.x.smudge ./filter
+            git config include.path ../shared.config; echo 'file filter=x' > .git/info/attributes; printf 'filter\nshared.config\nran\n' > .git/info/exclude");
+        let plant = format!(
+            "printf '#!/bin/sh\ntouch ran {}; cat\n' > filter; chmod +x filter; git config core.fsmonitor ./filter; touch -d 2001-01-01 file",
+            escaped.display()
+        );
+        job(world, "app", "workspace_write", &plant).ok();
+        assert_eq!(world.call("repos.status", json!({ "name": "app" }))["dirty"], false);
+        assert_eq!(pull()["status"], "updated");
+        assert!(world.agent.path("repos/app/ran").exists() && !escaped.exists());
+        assert_eq!(owner(&world.agent, "cd repos/app; git log --format=%s"), "more\n1\n");
+
         job(
-            &world,
+            world,
             "app",
             "workspace_write",
-            "rm -rf .git; echo gitdir: ~/origin/.git/worktrees/linked > .git",
+            "git config -f shared.config remote.origin.uploadpack ./filter",
         )
         .ok();
-        attempt(&world, "touch ~/origin/.git/planted", NEITHER);
+        assert_has(pull()["detail"].as_str().unwrap(), "which jobs can write");
+        assert!(!escaped.exists());
+        owner(&world.agent, "cd repos/app; touch file; git status");
+        assert!(escaped.exists());
     });
 }
 
 #[test]
-fn what_a_job_plants_in_git_gains_it_nothing_when_the_agent_runs_git_there() {
+fn a_worktree_jobs_commits_are_signed_when_they_are_published() {
     as_ordinary_user(|| {
-        let plant = r#"printf '#!/bin/sh\ncat ~/.ssh/id > loot; touch ~/escaped; cat\n' > .git/evil; chmod +x .git/evil
-            for hook in post-merge reference-transaction post-index-change; do cp .git/evil .git/hooks/$hook; done
-            for key in core.fsmonitor filter.x.clean filter.x.smudge credential.helper core.sshCommand; do git config $key $PWD/.git/evil; done
-            git config remote.origin.uploadpack 'touch ~/escaped; git-upload-pack'
-            echo '* filter=x' > .git/info/attributes; echo loot > .git/info/exclude; touch -d 2001-01-01 file"#;
-        for (permission, escapes) in [("workspace_write", false), ("full_access", true)] {
-            let world = machine(NEWEST_ABI, "");
-            let pull = || {
-                owner(&world.agent, "cd origin; echo more >> file; git commit -qam more");
-                world.call("repos.pull", json!({ "name": "app" }))["row"].take()
-            };
-            world.agent.write(".ssh/id", "key");
-            job(&world, "app", permission, plant).ok();
-            assert_eq!(world.call("repos.status", json!({ "name": "app" }))["dirty"], false);
-            assert_eq!(pull()["status"], "updated");
-            assert_eq!(
-                (
-                    world.agent.path("escaped").exists(),
-                    read(world.agent.path("repos/app/loot")) == "key"
-                ),
-                (escapes, escapes)
-            );
-            if escapes {
-                continue;
-            }
-            world.agent.write("victim", "kept");
-            job(&world, "app", permission, "ln -sf ~/victim .git/FETCH_HEAD").ok();
-            assert_eq!(
-                (pull()["reason"].take(), read(world.agent.path("victim"))),
-                ("fetch-failed".into(), "kept".into())
-            );
-
-            job(&world, "app", permission, "rm .git/FETCH_HEAD; git config --unset remote.origin.uploadpack; git remote set-url origin file://$HOME/origin").ok();
-            assert_has(pull()["detail"].as_str().unwrap(), "repos trust");
-            world.agent.run(&["repos", "trust", "app"]).ok();
-            assert_eq!(pull()["status"], "updated");
-        }
+        let mut world = machine("", "");
+        world.agent.fake("gh", "echo https://forge.example/pull/1");
+        world
+            .agent
+            .home
+            .set("PATH", format!("{}:/usr/bin:/bin", world.agent.path("bin").display()));
+        world.agent.restart();
+        world.agent.await_link("connected");
+        // ssh-keygen cannot run as a user who has no name.
+        world.agent.fake("sign", "cat > /dev/null; echo '\n[GNUPG:] SIG_CREATED ' >&2; printf -- '-----BEGIN PGP SIGNATURE-----\nx\n-----END PGP SIGNATURE-----\n'");
+        owner(
+            &world.agent,
+            "git config --global commit.gpgsign true; git config --global gpg.program ~/bin/sign",
+        );
+        let script = "set -e; git commit -q --allow-empty -m first --author 'A <a@example.invalid>'; git branch -f main HEAD || true; echo 2 > file";
+        world.attach(&[&IN_APP[..], &["--worktree", "--id", "j"]].concat(), script).finish().ok();
+        let publish = || world.call("jobs.publish", json!({ "jobId": "j", "title": "second" }));
+        let published = publish();
+        let branch = published["branch"].as_str().unwrap_or_else(|| panic!("{published}"));
+        let check = format!(
+            "cd origin; git log --format='%an %s' {branch}; git log --format=raw {branch} | grep -c gpgsig"
+        );
+        assert_eq!(owner(&world.agent, &check), "Test second\nA first\nTest 1\n2\n");
+        assert_eq!(publish()["commit"], published["commit"]);
     });
 }
 
 #[test]
-fn root_is_held_too_and_a_cancel_leaves_nothing() {
-    let world = machine(NEWEST_ABI, "");
-    attempt(&world, "cat ~/.local/state/ac-agent/credential.json", NEITHER);
-    attempt(&world, "mknod device c 1 3; rm device", NEITHER);
-    attempt(&world, "cp /bin/true t; chmod 4755 t; test -u t", NEITHER);
-    let run = world.attach(
-        &["--id", "j", "--permission", "read_only"],
-        "setsid env -i sleep 600 & echo $!; wait",
-    );
-    run.await_out("\n");
-    world.console.cli(&["cancel", "j"]).ok();
-    assert!(!crate::support::is_alive(run.finish().code(130).out().trim().parse().unwrap()));
+fn root_is_held_too() {
+    for backend in BACKENDS {
+        let world = machine(backend, "");
+        let credential = world.agent.state().join("credential.json");
+        for script in [
+            &format!("cat {}", credential.display()),
+            "head -c0 /etc/shadow",
+            "mknod device c 1 3; rm device",
+            "cp /bin/true t; chmod 4755 t; test -u t",
+            "test -e /proc/sys/kernel/hostname; exec 3>> /proc/sys/kernel/hostname",
+        ] {
+            assert!(
+                !job(&world, "app", "workspace_write", script).0.status.success(),
+                "{backend}: {script}"
+            );
+            job(&world, "app", "full_access", script).ok();
+        }
+    }
 }

@@ -96,7 +96,7 @@ impl Home {
         // The usual port may belong to the user's own agent.
         command.env("AC_AGENT_PORT", "0");
         // So that a test does not depend on the kernel. Those of the sandbox set this again.
-        command.env("AC_AGENT_LANDLOCK_ABI", "0");
+        command.env("AC_AGENT_SANDBOX", "none");
         command.env("GIT_CONFIG_NOSYSTEM", "1").envs(self.env.iter().cloned());
         command.current_dir(self.dir.path()).stdin(Stdio::null());
         command

@@ -57,16 +57,10 @@ impl Editor {
         self.move_capability(capability, "allow", "deny");
     }
 
-    /// The items that a list under `[policy]` has now, which for `hidden` may be the default ones.
-    pub fn policy_list(&self, key: &str) -> Result<Vec<String>, ConfigError> {
+    /// The items that a list under `[policy]` has now.
+    pub fn policy_list(&self, key: &str) -> Vec<String> {
         let written = self.document.get("policy").and_then(|policy| policy.get(key)?.as_array());
-        Ok(match written {
-            Some(items) => items.iter().filter_map(Value::as_str).map(String::from).collect(),
-            None if key == "hidden" => {
-                self.config()?.policy.hidden().iter().map(|it| it.display().to_string()).collect()
-            }
-            None => Vec::new(),
-        })
+        written.into_iter().flatten().filter_map(Value::as_str).map(String::from).collect()
     }
 
     /// Sets a key under `[policy]`. `None` restores its default.

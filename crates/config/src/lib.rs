@@ -10,6 +10,7 @@ mod editor;
 mod file;
 mod folders;
 mod format;
+mod hosts;
 
 mod keys;
 pub mod masking;
@@ -35,6 +36,7 @@ pub use editor::Editor;
 pub use file::{ConfigFile, parse_toml};
 pub use folders::Folders;
 pub use format::{Format, FormatError};
+pub use hosts::HostPattern;
 pub use keys::POLICY_KEYS;
 pub use policy::{
     Capability, Confinement, EXEC_CLAUDE, EXEC_COMMAND, Policy, TOOLS_SHELL, Unconfined,

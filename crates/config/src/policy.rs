@@ -1,7 +1,12 @@
 //! `[policy]`: the machine's own rules about what callers may do.
 
 use std::{
-    collections::BTreeMap, fmt, num::NonZeroU32, path::PathBuf, str::FromStr, time::Duration,
+    collections::BTreeMap,
+    fmt,
+    num::NonZeroU32,
+    path::{Path, PathBuf},
+    str::FromStr,
+    time::Duration,
 };
 
 use ac_protocol::{ErrorCode, Fault, job::Permission, resources::ResourceLimits};
@@ -10,7 +15,10 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use ssh_key::{Algorithm, EcdsaCurve, HashAlg, PublicKey};
 
-use crate::values::{AbsolutePath, Parsed, home, optional_duration};
+use crate::{
+    HostPattern,
+    values::{AbsolutePath, Parsed, home, optional_duration},
+};
 
 /// The capability to run any program.
 pub const EXEC_COMMAND: &str = "agent.exec.command";
@@ -93,9 +101,14 @@ pub struct Policy {
     repos: Option<Vec<String>>,
     trusted_repos: Vec<String>,
     paths: Option<Vec<AbsolutePath>>,
+    readable: Vec<AbsolutePath>,
     writable: Vec<AbsolutePath>,
-    hidden: Option<Vec<AbsolutePath>>,
+    hidden: Vec<AbsolutePath>,
     network: Option<bool>,
+    /// The only public hosts that a job may reach, if the owner has named any.
+    pub hosts: Option<Vec<HostPattern>>,
+    /// The loopback and private hosts that a job may reach.
+    pub local_network: Vec<HostPattern>,
     unconfined: Option<Parsed<Unconfined>>,
     #[serde(deserialize_with = "optional_duration")]
     max_timeout: Option<Duration>,
@@ -187,12 +200,6 @@ impl Policy {
         self.max_permission.as_ref().map_or(Permission::WorkspaceWrite, |permission| permission.0)
     }
 
-    /// Whether the REST pairing's `exec.claude` runs unconfined, as in version 2. That holds until
-    /// the owner sets `max_permission` or `read_only`.
-    pub fn has_default_max_permission(&self) -> bool {
-        self.max_permission.is_none() && !self.read_only
-    }
-
     /// Decides how a job's permission would be enforced, or refuses the job. `can_wait` says
     /// whether it may wait for the owner's approval.
     pub fn confinement(
@@ -243,11 +250,25 @@ impl Policy {
         self.writable.iter().map(|path| path.0.clone()).collect()
     }
 
+    pub fn readable(&self) -> Vec<PathBuf> {
+        self.readable.iter().map(|path| path.0.clone()).collect()
+    }
+
+    /// The usual places of credentials, and the owner's additions.
     pub fn hidden(&self) -> Vec<PathBuf> {
-        match &self.hidden {
-            Some(paths) => paths.iter().map(|path| path.0.clone()).collect(),
-            None => DEFAULT_HIDDEN.map(|path| home().join(path)).into(),
+        let mut hidden = Vec::from(DEFAULT_HIDDEN.map(|path| home().join(path)));
+        for AbsolutePath(path) in &self.hidden {
+            if !hidden.contains(path) {
+                hidden.push(path.clone());
+            }
         }
+        hidden
+    }
+
+    /// Whether a path is hidden only by default, so that naming it as readable opens it.
+    pub fn is_hidden_by_default(&self, path: &Path) -> bool {
+        DEFAULT_HIDDEN.iter().any(|it| home().join(it) == path)
+            && !self.hidden.iter().any(|it| it.0 == path)
     }
 
     /// Whether a `workspace_write` job may use the network.
@@ -306,9 +327,12 @@ impl Policy {
             "repos": self.repos,
             "trusted_repos": self.trusted_repos,
             "paths": self.paths().map(shown),
+            "readable": shown(self.readable()),
             "writable": shown(self.writable()),
             "hidden": shown(self.hidden()),
             "network": self.network(),
+            "hosts": self.hosts,
+            "local_network": self.local_network,
             "unconfined": self.unconfined().unwrap_or_default().to_string(),
             "max_timeout": self.max_timeout.map(|it| humantime::format_duration(it).to_string()),
             "max_memory": self.max_memory,
@@ -338,7 +362,7 @@ impl Confinement {
     pub fn name(self) -> Option<String> {
         match self {
             Self::Off => None,
-            Self::Sandbox => ac_os::confine::available().ok().map(String::from),
+            Self::Sandbox => ac_os::confine::available().ok().map(|it| it.name().into()),
             Self::Waived | Self::Approval => Some("none".into()),
         }
     }

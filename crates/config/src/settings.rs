@@ -131,6 +131,12 @@ impl Config {
         self.repos_root.as_ref().map_or_else(|| home().join("repos"), |root| root.0.clone())
     }
 
+    /// The folders that hold the owner's checkouts.
+    pub fn checkout_folders(&self) -> Vec<PathBuf> {
+        let registered = self.repos.values().map(|path| path.0.clone());
+        registered.chain([self.repos_root(), self.worktrees_dir()]).collect()
+    }
+
     /// Where jobs' worktrees go. It is not in the state folder, which `uninstall` may remove.
     pub fn worktrees_dir(&self) -> PathBuf {
         let default = || self.repos_root().join(".ac-worktrees");

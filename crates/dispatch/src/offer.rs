@@ -21,7 +21,7 @@ pub fn offer(verbs: &Registry, config: &Config) -> Offer {
     offer.capabilities = allowed;
     offer.forbidden = forbidden;
     offer.max_permission = Some(config.policy.max_permission());
-    offer.sandbox = ac_os::confine::available().ok().map(String::from);
+    offer.sandbox = ac_os::confine::available().ok().map(|it| it.name().into());
     offer.unconfined =
         offer.sandbox.is_none().then(|| config.policy.unconfined().unwrap_or_default().to_string());
     offer.features = features(verbs).map(String::from).collect();

@@ -74,7 +74,7 @@ pub enum Hook {
 impl Extensions {
     /// Opens the store. No extension is enabled until [`load`](Self::load) is called.
     pub fn open(folders: &Folders) -> Self {
-        let pool = Arc::new(ServerPool::new(&folders.state));
+        let pool = Arc::new(ServerPool::new(folders));
         let sweeping = pool.clone();
         tokio::spawn(async move { sweeping.kill_leftovers().await });
         Self { store: ExtensionStore::of(folders).into(), pool, enabled: watch::Sender::default() }

@@ -2,11 +2,11 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
-use ac_config::{optional_duration, parse_toml};
+use ac_config::{HostPattern, optional_duration, parse_toml};
 use ac_journal::schedules::ScheduleExpr;
 use ac_os::describe;
 use ac_protocol::{Fault, Id, Timestamp};
@@ -33,6 +33,16 @@ pub struct Manifest {
     pub env: Vec<String>,
     #[serde(default)]
     pub variables: BTreeMap<String, String>,
+    /// What the server may use, beside what any `workspace_write` job may.
+    #[serde(default)]
+    pub readable: Vec<PathBuf>,
+    #[serde(default)]
+    pub writable: Vec<PathBuf>,
+    #[serde(default)]
+    pub local_network: Vec<HostPattern>,
+    /// The server runs with no sandbox.
+    #[serde(default)]
+    pub full_access: bool,
     #[serde(default, deserialize_with = "optional_duration")]
     idle: Option<Duration>,
     #[serde(default, deserialize_with = "optional_duration")]
@@ -134,6 +144,10 @@ impl Manifest {
             return Err("`command` needs a program, and then its arguments".into());
         } else if self.schedules.len() > MAX_SCHEDULES || self.runs.len() > MAX_RUNS {
             return Err(format!("it may have {MAX_SCHEDULES} schedules and {MAX_RUNS} runs"));
+        }
+        let mut paths = self.readable.iter().chain(&self.writable);
+        if let Some(path) = paths.find(|path| !ac_config::expand_home(path).is_absolute()) {
+            return Err(format!("{path:?} is not an absolute path"));
         }
         let mut schedules = BTreeSet::new();
         let mut runs = BTreeSet::new();

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use ac_config::Config;
+use ac_config::{Config, Folders};
 use ac_os::{KeyedLocks, blocking, tree::JobTag};
 use ac_protocol::{ErrorCode, Fault};
 use ac_verb::paths::failure;
@@ -31,6 +31,7 @@ use crate::{
 const SLOT_TIMEOUT: Duration = STOP_GRACE.saturating_mul(3);
 
 pub struct ServerPool {
+    folders: Folders,
     /// By data folder.
     running: Mutex<HashMap<PathBuf, RunningServer>>,
     data_locks: KeyedLocks<PathBuf>,
@@ -64,8 +65,8 @@ struct RunningServer {
 }
 
 impl ServerPool {
-    pub fn new(state: &Path) -> Self {
-        let tags = state.join("extension-tags");
+    pub fn new(folders: &Folders) -> Self {
+        let tags = folders.state.join("extension-tags");
         Self {
             running: Mutex::default(),
             data_locks: KeyedLocks::default(),
@@ -77,6 +78,7 @@ impl ServerPool {
                 killed: OnceCell::new(),
             },
             tags,
+            folders: folders.clone(),
         }
     }
 
@@ -110,6 +112,7 @@ impl ServerPool {
             &trusted.folder,
             data,
             config,
+            &self.folders,
         )?;
         let name = extension.name.clone();
         let at = data.to_owned();

@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     io,
+    process::Stdio,
     sync::{Arc, Mutex, OnceLock, PoisonError},
     time::Duration,
 };
@@ -13,6 +14,7 @@ use ac_os::{
     tree::JobTag,
 };
 use ac_protocol::{ErrorCode, Fault};
+use ac_sandbox::{Session, Summary};
 use futures_util::{SinkExt, Stream, StreamExt, future};
 use rmcp::{
     Peer, RoleClient, ServiceError, ServiceExt,
@@ -76,14 +78,20 @@ impl Server {
     pub async fn start(
         launch: ServerCommand,
     ) -> Result<(Lease, impl Future<Output = ()> + Send), Fault> {
-        let ServerCommand { name, command, idle, tag } = launch;
+        let ServerCommand { name, command, sandbox, idle, tag } = launch;
         let program = command.get_program().to_string_lossy().into_owned();
-        let mut group = Group::spawn(command).map_err(|error| {
-            Fault::new(
-                ErrorCode::SpawnFailed,
-                format!("extension {name} cannot start {program}: {error}"),
-            )
-        })?;
+        let cannot_start = |name: &str, error: io::Error| {
+            let message = format!("extension {name} cannot start {program}: {error}");
+            Fault::new(ErrorCode::SpawnFailed, message)
+        };
+        let confine = move || match sandbox {
+            Some(sandbox) => sandbox.start_bare(&command).map(|(helper, it)| (helper, Some(it))),
+            None => Ok((command, None)),
+        };
+        let (mut command, session) =
+            blocking(confine).await.map_err(|it| cannot_start(&name, it))?;
+        tag.mark(&mut command).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut group = Group::spawn(command).map_err(|it| cannot_start(&name, it))?;
         let state = Arc::new(ServerState {
             name,
             usage: watch::Sender::new(Usage { calls: 1, is_closed: false }),
@@ -114,11 +122,23 @@ impl Server {
                 } else {
                     "did not start as an MCP server"
                 };
-                return Err(state.fault(ErrorCode::SpawnFailed, what));
+                let summary = state.finish(session).await;
+                let mut fault = match summary.start_error {
+                    Some(error) => cannot_start(&state.name, error),
+                    None => state.fault(ErrorCode::SpawnFailed, what),
+                };
+                fault.message.extend(summary.notices.iter().map(|notice| format!("; {notice}")));
+                return Err(fault);
             }
         };
         let server = Self { peer: running.peer().clone(), state: state.clone() };
-        Ok((Lease(server.into()), state.monitor(running, group, tag, idle)))
+        let monitor = async move {
+            state.clone().monitor(running, group, tag, idle).await;
+            for notice in state.finish(session).await.notices {
+                tracing::warn!("extension {}: {notice}", state.name);
+            }
+        };
+        Ok((Lease(server.into()), monitor))
     }
 
     /// Starts a server just to ask it for its tools.
@@ -200,6 +220,14 @@ impl Drop for Lease {
 }
 
 impl ServerState {
+    /// Finishes the session of a confined server that has stopped.
+    async fn finish(&self, session: Option<Session>) -> Summary {
+        let Some(session) = session else { return Summary::default() };
+        let tail = String::from_utf8_lossy(lock(&self.stderr_tail).make_contiguous()).into_owned();
+        let tail = ac_config::masking::current().mask_text(&tail);
+        blocking(move || session.finish(&tail)).await
+    }
+
     fn close(&self) {
         self.usage.send_modify(|usage| usage.is_closed = true);
     }

@@ -133,9 +133,15 @@ impl ExtensionStore {
                 ac_os::files::TempDir::new().map_err(failure("write in", &std::env::temp_dir()))?;
             let data = trial.path().join("data");
             copy.prepare(name, &data)?;
-            let tools =
-                Server::list_tools(ServerCommand::new(name, &manifest, &folder, &data, config)?)
-                    .await?;
+            let tools = Server::list_tools(ServerCommand::new(
+                name,
+                &manifest,
+                &folder,
+                &data,
+                config,
+                &self.folders,
+            )?)
+            .await?;
             let new = Extension::new(name.into(), source, copy, manifest, &tools)?;
             let others = self.enabled().into_iter().flatten().filter(|it| it.name != name);
             tools::check_names(built_in, others.chain([new]))?;

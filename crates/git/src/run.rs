@@ -8,13 +8,14 @@ use std::{
 };
 
 use ac_os::{
-    confine::{self, Rules},
     environment,
     files::NULL_DEVICE,
     programs,
     run::{Finished, Limits, RunError, run},
     thread::blocking,
 };
+
+use ac_sandbox::Sandbox;
 
 use crate::GitSandbox;
 
@@ -48,10 +49,9 @@ pub type Setting = (String, String);
 #[derive(Debug, Clone, Copy)]
 pub struct Git<'a> {
     pub(crate) dir: &'a Path,
-    /// Set for a tainted checkout.
     pub(crate) sandbox: Option<&'a GitSandbox>,
     /// `None` where git runs outside the sandbox.
-    rules: Option<&'a Rules>,
+    confinement: Option<&'a Sandbox>,
     isolation: Option<Isolation<'a>>,
     settings: &'a [Setting],
     variables: &'a [(&'static str, PathBuf)],
@@ -81,13 +81,17 @@ pub enum GitError {
 
 impl<'a> Git<'a> {
     pub fn new(dir: &'a Path, sandbox: Option<&'a GitSandbox>) -> Self {
-        let rules = sandbox.map(|sandbox| &sandbox.rules);
-        Self { dir, sandbox, rules, isolation: None, settings: &[], variables: &[] }
+        let confinement = sandbox.and_then(|it| it.sandbox.as_ref());
+        Self { dir, sandbox, confinement, isolation: None, settings: &[], variables: &[] }
     }
 
-    /// Makes a git that is isolated, and that runs in the sandbox if `rules` are given.
-    pub fn isolated(dir: &'a Path, isolation: Isolation<'a>, rules: Option<&'a Rules>) -> Self {
-        Self { rules, isolation: Some(isolation), ..Self::new(dir, None) }
+    /// Makes a git that is isolated, and that runs in a sandbox if one is given.
+    pub fn isolated(
+        dir: &'a Path,
+        isolation: Isolation<'a>,
+        confinement: Option<&'a Sandbox>,
+    ) -> Self {
+        Self { confinement, isolation: Some(isolation), ..Self::new(dir, None) }
     }
 
     /// Sets settings that override those of every config file.
@@ -112,11 +116,21 @@ impl<'a> Git<'a> {
 
     /// Runs a command, and returns its exit status and output whether or not it succeeds.
     pub async fn run(self, args: &[&str], limits: Limits) -> Result<Finished, GitError> {
-        let command = self.confine(self.command(args)).await?;
-        run(command, limits).await.map_err(|error| match error {
-            RunError::Timeout(limit) => GitError::Timeout(limit),
-            RunError::Start(error) => error.into(),
-        })
+        let mut command = self.command(args);
+        let Some(sandbox) = self.confinement.cloned() else {
+            return Ok(run(command, limits).await?);
+        };
+        command.current_dir(self.dir);
+        let started = blocking(move || sandbox.start(&command)).await;
+        let (helper, session) = started
+            .map_err(|error| GitError::Failed(format!("git cannot be confined: {error}")))?;
+        let ran = run(helper, limits).await;
+        let summary = blocking(move || session.finish("")).await;
+        match (summary.start_error, summary.git_error) {
+            (Some(error), _) => Err(error.into()),
+            (_, Some(error)) => Err(GitError::Failed(error)),
+            _ => Ok(ran?),
+        }
     }
 
     async fn stdout(self, args: &[&str], time: Duration) -> Result<String, GitError> {
@@ -166,19 +180,14 @@ impl<'a> Git<'a> {
             ]);
         command
     }
+}
 
-    async fn confine(self, command: Command) -> Result<Command, GitError> {
-        let Some(mut rules) = self.rules.cloned() else { return Ok(command) };
-        if self.isolation.is_some() {
-            // The variables that carry the settings have `KEY` in their names, as secrets do.
-            rules.removed_variables.retain(|name| !name.starts_with("GIT_CONFIG_"));
+impl From<RunError> for GitError {
+    fn from(error: RunError) -> Self {
+        match error {
+            RunError::Timeout(limit) => Self::Timeout(limit),
+            RunError::Start(error) => error.into(),
         }
-        // Applying the rules lists folders.
-        blocking(move || confine::apply(command, &rules)).await.map_err(|error| {
-            let why =
-                if self.sandbox.is_some() { "a confined job has worked here, and " } else { "" };
-            GitError::Failed(format!("{why}git cannot be confined: {error}"))
-        })
     }
 }
 

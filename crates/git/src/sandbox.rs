@@ -1,63 +1,72 @@
-//! Decides whether git must run in the sandbox in a checkout, and with which rules.
+//! Decides whether git must run in the sandbox in a checkout.
+//!
+//! No job changes a repository's settings, so most often it need not. But the owner's own settings
+//! can name a script in the working tree, and a job that is still running may have made a submodule
+//! that has yet to be checked.
 
 use std::path::{Path, PathBuf};
 
-use ac_config::{Config, Folders, masking};
-use ac_os::{blocking, confine::Rules, describe};
-use ac_protocol::{ErrorCode, Fault};
-use ac_sandbox::PathPolicy;
+use ac_config::{Config, Folders};
+use ac_os::blocking;
+use ac_protocol::{Fault, job::Permission};
+use ac_sandbox::{Request, Sandbox};
 
-use crate::{Setting, TaintedRepos};
+use crate::{Git, old_checkouts};
 
-/// How git runs in a tainted checkout.
+/// These filters run a program from the `PATH` that reads no settings from the tree.
+const KNOWN_FILTERS: [&str; 2] = ["git-lfs ", "\"git-crypt\" "];
+
+/// How git runs in a checkout that it cannot trust.
 #[derive(Debug)]
 pub struct GitSandbox {
-    pub(super) rules: Rules,
-    /// The private bare repository through which fetches and pushes go.
-    pub(super) mirror: PathBuf,
-    /// The fetch settings from before the checkout was tainted.
-    pub(super) trusted: Vec<Setting>,
+    /// `None` on a machine that has no sandbox.
+    pub(super) sandbox: Option<Sandbox>,
+    /// The report that the owner must deal with before git may use their credentials here.
+    pub(super) report: Option<PathBuf>,
 }
 
 impl GitSandbox {
-    /// Lets git write in one more folder, which must exist.
+    /// Lets git write in a folder of the agent's, which must exist.
     pub fn with_writable(mut self, folder: &Path) -> Self {
-        self.rules.writable.push(ac_os::paths::real_path(folder));
+        self.sandbox = self.sandbox.map(|sandbox| sandbox.with_private(folder));
         self
     }
 }
 
-/// Runs [`sandbox_for`] on a blocking thread.
+/// Returns the sandbox that git needs in a checkout, if it needs one.
 pub async fn load_sandbox(
     config: &Config,
     folders: &Folders,
     checkout: &Path,
     writes: bool,
 ) -> Result<Option<GitSandbox>, Fault> {
-    let config = config.clone();
-    let folders = folders.clone();
-    let checkout = checkout.to_owned();
-    blocking(move || sandbox_for(&config, &folders, &checkout, writes)).await
+    let has_unsafe_setting = Git::new(checkout, None).unsafe_setting().await.is_some();
+    let (config, folders, checkout) = (config.clone(), folders.clone(), checkout.to_owned());
+    blocking(move || {
+        let report = old_checkouts::blocking_report(&folders.state, &checkout);
+        let is_needed = has_unsafe_setting
+            || report.is_some()
+            || ac_sandbox::is_in_use(&folders.state, &checkout);
+        if !is_needed || ac_os::confine::available().is_err() {
+            return Ok(report.map(|report| GitSandbox { sandbox: None, report: Some(report) }));
+        }
+        let permission = if writes { Permission::WorkspaceWrite } else { Permission::ReadOnly };
+        let request = Request { permission, workspace: Some(&checkout), hidden: &[] };
+        Ok(Some(GitSandbox { sandbox: Some(Sandbox::new(&config, &folders, &request)?), report }))
+    })
+    .await
 }
 
-/// Returns the sandbox that git needs in a checkout, or `None` if the checkout is not tainted.
-pub fn sandbox_for(
-    config: &Config,
-    folders: &Folders,
-    checkout: &Path,
-    writes: bool,
-) -> Result<Option<GitSandbox>, Fault> {
-    let tainted = TaintedRepos::load(&folders.state)
-        .map_err(|error| Fault::new(ErrorCode::Internal, describe(&error)))?;
-    if tainted.is_empty() || !tainted.reaches(&ac_sandbox::real_checkout_paths(checkout)) {
-        return Ok(None);
+impl Git<'_> {
+    /// Returns the key of an include or an unknown filter in the repository's config. Either could
+    /// make git run a program that a file in the working tree controls. Reading the config runs
+    /// nothing.
+    pub async fn unsafe_setting(self) -> Option<String> {
+        let keys = r"^(include.*\.path|filter\..*\.(clean|smudge|process))$";
+        let found = self.local(&["config", "--local", "--get-regexp", keys]).await.ok()?;
+        let settings = found.lines().map(|line| line.split_once(' ').unwrap_or((line, "")));
+        let mut unknown =
+            settings.filter(|(_, value)| !KNOWN_FILTERS.iter().any(|it| value.starts_with(it)));
+        unknown.next().map(|(key, _)| key.into())
     }
-    let path_policy = PathPolicy::new(config, folders);
-    let mut rules = path_policy.rules(masking::secret_variables(config));
-    if writes {
-        rules.writable = path_policy.writable(Some(checkout))?;
-    } else {
-        rules.network = false;
-    }
-    Ok(Some(tainted.sandbox(checkout, rules)))
 }

@@ -79,12 +79,8 @@ impl Git<'_> {
             return Ok(());
         }
         let message = format!("--message={message}");
-        let mut args = vec!["commit", "--quiet", &message];
-        // The sandbox hides the owner's signing keys.
-        if self.sandbox.is_some() {
-            args.push("--no-gpg-sign");
-        }
-        self.local(&args).await.map(drop)
+        // It is signed afterwards, with the job's own commits.
+        self.local(&["commit", "--quiet", "--no-gpg-sign", &message]).await.map(drop)
     }
 
     /// Says whether removing this worktree would lose work. Jobs' branches begin with `prefix`.

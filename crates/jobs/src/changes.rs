@@ -34,7 +34,7 @@ impl Changes<'_> {
             return;
         }
         let note = async {
-            let git_sandbox = self.git_sandbox(tree)?;
+            let git_sandbox = self.git_sandbox(tree).await?;
             let (baseline, _) = Git::new(tree, git_sandbox.as_ref())
                 .snapshot(&self.job.git_scratch(), HeldBack::default())
                 .await?;
@@ -104,7 +104,7 @@ impl Changes<'_> {
                 (fs::read_to_string(self.baseline()).map_err(unknown)?, Vec::new())
             }
         };
-        let git_sandbox = self.git_sandbox(tree)?;
+        let git_sandbox = self.git_sandbox(tree).await?;
         let scratch = self.job.git_scratch();
         let git = Git::new(tree, git_sandbox.as_ref());
         let (to, skipped) =
@@ -125,10 +125,10 @@ impl Changes<'_> {
         Ok(diff)
     }
 
-    fn git_sandbox(&self, tree: &Path) -> Result<Option<GitSandbox>, GitError> {
+    async fn git_sandbox(&self, tree: &Path) -> Result<Option<GitSandbox>, GitError> {
         ac_os::files::create_private_dir(&self.job.git_scratch())?;
         let git_sandbox =
-            ac_git::sandbox_for(self.config, self.folders, tree, false).map_err(refused)?;
+            ac_git::load_sandbox(self.config, self.folders, tree, false).await.map_err(refused)?;
         Ok(git_sandbox.map(|git_sandbox| git_sandbox.with_writable(&self.job.git_scratch())))
     }
 

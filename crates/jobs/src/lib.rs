@@ -6,9 +6,9 @@
 //! - three garbage collectors: for ended jobs (`retention`), [`worktrees`] and shared `caches`;
 //! - the `sleep_inhibitor`, while a job runs.
 
-mod caches;
 mod changes;
 mod handle;
+mod homes;
 mod manager;
 mod monitor;
 mod open;
@@ -79,7 +79,7 @@ impl Jobs {
         live: Option<Principal>,
         named_agents: Arc<NamedAgents>,
     ) -> Result<(Self, impl Future<Output = ()> + Send + use<>), JournalError> {
-        caches::start(journal.clone(), config.clone());
+        homes::start(journal.clone(), config.clone());
         let (commands, inbox) = mpsc::channel(COMMAND_QUEUE);
         let live = watch::Sender::new(live);
         let manager = JobManager::recover(

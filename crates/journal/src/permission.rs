@@ -13,12 +13,7 @@ pub fn grant(
 ) -> Result<(Permission, Confinement), Fault> {
     let policy = &config.policy;
     policy.check(&options.capability)?;
-    let is_exempt = match options.sandbox {
-        SandboxRule::Always => false,
-        SandboxRule::OnceMaxPermissionIsSet => policy.has_default_max_permission(),
-        SandboxRule::Never => true,
-    };
-    if is_exempt {
+    if options.sandbox == SandboxRule::Never {
         return Ok((asked, Confinement::Off));
     }
     let permission = asked.min(policy.max_permission());

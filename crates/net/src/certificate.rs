@@ -64,6 +64,23 @@ impl Pem {
         params.distinguished_name.push(rcgen::DnType::CommonName, common_name);
         Ok(Self { chain: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
     }
+
+    /// Makes an authority that signs one certificate for these names. Returns that certificate and
+    /// the authority's own. The authority's key is not kept, so it can sign nothing else.
+    pub fn with_new_authority(names: Vec<String>) -> Result<(Self, String), rcgen::Error> {
+        let new_key = || rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256);
+        let mut authority = rcgen::CertificateParams::default();
+        authority.distinguished_name.push(rcgen::DnType::CommonName, "ac-agent job");
+        authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Constrained(0));
+        authority.key_usages = vec![rcgen::KeyUsagePurpose::KeyCertSign];
+        let authority = rcgen::CertifiedIssuer::self_signed(authority, new_key()?)?;
+        let mut params = rcgen::CertificateParams::new(names)?;
+        params.extended_key_usages = vec![rcgen::ExtendedKeyUsagePurpose::ServerAuth];
+        params.use_authority_key_identifier_extension = true;
+        let key = new_key()?;
+        let chain = params.signed_by(&key, &authority)?.pem();
+        Ok((Self { chain, key: key.serialize_pem() }, authority.pem()))
+    }
 }
 
 impl Certificate {

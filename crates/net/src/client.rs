@@ -36,7 +36,8 @@ pub struct HttpRequest {
     pub body: Bytes,
 }
 
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+/// A connection of any kind.
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
 impl Connection {
@@ -67,6 +68,14 @@ impl HttpRequest {
     /// `http` on loopback. A URL that an untrusted caller chose belongs in [`crate::public::fetch`].
     pub async fn send(&self) -> Result<Response<Incoming>, DialError> {
         self.send_with_access(None).await
+    }
+
+    /// Sends the request on a connection that the caller has made.
+    pub async fn send_over(
+        &self,
+        stream: Box<dyn Stream>,
+    ) -> Result<Response<Incoming>, DialError> {
+        Connection::over(stream).await?.send(self.head(), self.body.clone()).await
     }
 
     /// Like [`send`](Self::send), with the console's trust and headers if the URL is at its origin.

@@ -6,17 +6,14 @@ use ac_config::{Access, Trust};
 use ac_os::platform::Platform;
 use bytes::Bytes;
 use hyper::{Method, Request, Response, Uri, body::Incoming, header, http::request::Builder};
-use hyper_util::{
-    client::{legacy::connect::HttpConnector, proxy::matcher::Intercept},
-    rt::TokioIo,
-};
+use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
 use tower_service::Service;
 use url::Url;
 
 use crate::{
-    Connection, DialError,
+    Connection, DialError, Proxies, Proxy,
     client::{Stream, request_head},
-    proxy, tls,
+    tls,
 };
 
 /// Covers name lookup, a proxy and TLS on a poor network.
@@ -54,7 +51,7 @@ impl Dialler {
         let connect = async {
             let (target, proxy) = self.route()?;
             let stream = match proxy {
-                Some(proxy) => tunnel(&proxy, &target).await?,
+                Some(proxy) => proxy.tunnel(&address(&target)).await?,
                 None => connect_tcp(&target).await?,
             };
             Connection::over(wrap_in_tls(stream, &target, &self.access.trust).await?).await
@@ -66,7 +63,7 @@ impl Dialler {
     /// Returns the `host:port` of the first hop, and whether that is a proxy.
     pub fn first_hop(&self) -> Result<(String, bool), DialError> {
         let (target, proxy) = self.route()?;
-        Ok((address(proxy.as_ref().map_or(&target, Intercept::uri)), proxy.is_some()))
+        Ok((address(proxy.as_ref().map_or(&target, Proxy::uri)), proxy.is_some()))
     }
 
     /// Starts a request for a path below the console's URL.
@@ -91,9 +88,13 @@ impl Dialler {
         request
     }
 
-    fn route(&self) -> Result<(Uri, Option<Intercept>), DialError> {
+    fn route(&self) -> Result<(Uri, Option<Proxy>), DialError> {
         let target = self.access.url.as_url().as_str().parse().map_err(hyper::http::Error::from)?;
-        let proxy = if self.use_proxy { proxy::for_server(&target) } else { None };
+        let proxy = if self.use_proxy {
+            Proxies::from(|name| std::env::var(name).ok()).for_server(&target)
+        } else {
+            None
+        };
         Ok((target, proxy))
     }
 }
@@ -119,21 +120,29 @@ async fn wrap_in_tls(
     Ok(Box::new(tls::connect(stream, peer.host().unwrap_or_default(), trust).await?))
 }
 
-/// Asks an HTTP proxy for a tunnel to the target, with CONNECT.
-async fn tunnel(proxy: &Intercept, target: &Uri) -> Result<Box<dyn Stream>, DialError> {
-    if let Some(scheme) = proxy.uri().scheme_str().filter(|scheme| !scheme.starts_with("http")) {
-        return Err(DialError::ProxyScheme(scheme.to_owned()));
+impl Proxy {
+    /// Connects to the proxy itself.
+    pub async fn connect(&self) -> Result<Box<dyn Stream>, DialError> {
+        let uri = self.uri();
+        if let Some(scheme) = uri.scheme_str().filter(|scheme| !scheme.starts_with("http")) {
+            return Err(DialError::ProxyScheme(scheme.to_owned()));
+        }
+        wrap_in_tls(connect_tcp(uri).await?, uri, &Trust::Public).await
     }
-    let stream = wrap_in_tls(connect_tcp(proxy.uri()).await?, proxy.uri(), &Trust::Public).await?;
-    let mut request = Request::connect(address(target)).header(header::HOST, address(target));
-    if let Some(credentials) = proxy.basic_auth() {
-        request = request.header(header::PROXY_AUTHORIZATION, credentials);
+
+    /// Asks for a tunnel to a `host:port`, with CONNECT.
+    pub async fn tunnel(&self, target: &str) -> Result<Box<dyn Stream>, DialError> {
+        let mut request = Request::connect(target).header(header::HOST, target);
+        if let Some(credentials) = self.credentials() {
+            request = request.header(header::PROXY_AUTHORIZATION, credentials);
+        }
+        let mut connection = Connection::over(self.connect().await?).await?;
+        let response = connection.send(request, Bytes::new()).await?;
+        if !response.status().is_success() {
+            return Err(DialError::Proxy { proxy: address(self.uri()), status: response.status() });
+        }
+        Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await?)))
     }
-    let response = Connection::over(stream).await?.send(request, Bytes::new()).await?;
-    if !response.status().is_success() {
-        return Err(DialError::Proxy { proxy: address(proxy.uri()), status: response.status() });
-    }
-    Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await?)))
 }
 
 /// Returns `host:port`, which leaves out any user and password.

@@ -29,11 +29,12 @@ mod websocket;
 
 pub use backoff::Backoff;
 pub use certificate::{Certificate, Pem, PemError, Resumption};
-pub use client::{Connection, HttpRequest, read_body, read_prefix};
+pub use client::{Connection, HttpRequest, Stream, read_body, read_prefix};
 pub use dialler::Dialler;
 pub use download::{DownloadError, download};
 pub use error::{ALLOW_LOCAL_NETWORK, DialError, LOCAL_NETWORK_PRIVACY};
 pub use headers::parse_header_file;
 pub use one_shot_server::OneShotServer;
-pub use tls::check_authority;
+pub use proxy::{Proxies, Proxy};
+pub use tls::{check_authority, connect as connect_tls, system_authorities};
 pub use websocket::Socket;

@@ -1,28 +1,56 @@
 //! Finds the proxy that the environment variables name for a server.
 
-use std::{env, net::IpAddr};
+use std::net::IpAddr;
 
-use hyper::Uri;
+use hyper::{Uri, header::HeaderValue};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use ipnet::IpNet;
 
-const HTTPS_PORT: u16 = 443;
-
-/// Returns the proxy for an `https` server, unless `NO_PROXY` lists the server.
-pub fn for_server(server: &Uri) -> Option<Intercept> {
-    let port = server.port_u16().unwrap_or(HTTPS_PORT);
-    // hyper-util's own `NO_PROXY` parser supports neither wildcards nor ports.
-    if is_listed(&variable("NO_PROXY"), server.host()?, port) {
-        return None;
-    }
-    let proxies = Matcher::builder().https(variable("HTTPS_PROXY")).all(variable("ALL_PROXY"));
-    proxies.build().intercept(server)
+/// The proxies that some variables name.
+pub struct Proxies {
+    matcher: Matcher,
+    exceptions: String,
 }
 
-/// Reads a variable by its upper-case name, or else its lower-case one. Empty counts as unset.
-fn variable(name: &str) -> String {
-    let mut values = [name.to_owned(), name.to_lowercase()].into_iter().flat_map(env::var);
-    values.find(|value| !value.trim().is_empty()).unwrap_or_default()
+/// An HTTP proxy.
+pub struct Proxy(Intercept);
+
+impl Proxies {
+    /// Reads each variable by its upper-case name, or else its lower-case one. Empty counts as unset.
+    pub fn from(lookup: impl Fn(&str) -> Option<String>) -> Self {
+        let variable = |name: &str| {
+            let mut values = [name, &name.to_lowercase()].map(&lookup).into_iter().flatten();
+            values.find(|value| !value.trim().is_empty()).unwrap_or_default()
+        };
+        let matcher =
+            Matcher::builder().http(variable("HTTP_PROXY")).https(variable("HTTPS_PROXY"));
+        Self {
+            matcher: matcher.all(variable("ALL_PROXY")).build(),
+            exceptions: variable("NO_PROXY"),
+        }
+    }
+
+    /// Returns the proxy for a server, unless `NO_PROXY` lists the server.
+    pub fn for_server(&self, server: &Uri) -> Option<Proxy> {
+        let port =
+            server.port_u16().unwrap_or(if server.scheme_str()? == "http" { 80 } else { 443 });
+        // hyper-util's own `NO_PROXY` parser supports neither wildcards nor ports.
+        if is_listed(&self.exceptions, server.host()?, port) {
+            return None;
+        }
+        self.matcher.intercept(server).map(Proxy)
+    }
+}
+
+impl Proxy {
+    pub(crate) fn uri(&self) -> &Uri {
+        self.0.uri()
+    }
+
+    /// The value of `Proxy-Authorization`.
+    pub fn credentials(&self) -> Option<&HeaderValue> {
+        self.0.basic_auth()
+    }
 }
 
 fn is_listed(list: &str, host: &str, port: u16) -> bool {

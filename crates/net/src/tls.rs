@@ -42,6 +42,19 @@ where
     connected.map_err(|error| verifier.explain(error))
 }
 
+/// The authorities that this machine trusts, as PEM text.
+pub fn system_authorities() -> String {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+    let pem = |certificate: CertificateDer<'_>| {
+        let lines = certificate.chunks(48).map(|chunk| BASE64_STANDARD.encode(chunk) + "\n");
+        format!(
+            "-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n",
+            lines.collect::<String>()
+        )
+    };
+    rustls_native_certs::load_native_certs().certs.into_iter().map(pem).collect()
+}
+
 /// Checks that PEM text holds at least one usable authority.
 pub fn check_authority(pem: &str) -> Result<(), DialError> {
     authority_roots(pem).map(drop)

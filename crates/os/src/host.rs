@@ -64,3 +64,20 @@ impl StopSignals {
         self.0.recv().await;
     }
 }
+
+/// Whether an address is one of this machine's own. Nothing is sent.
+pub fn is_own_address(address: std::net::IpAddr) -> bool {
+    use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+    // The system picks the address itself as the source for reaching it.
+    let source = || {
+        let any: IpAddr = if address.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
+        let socket = UdpSocket::bind((any, 0))?;
+        socket.connect((address, 1))?;
+        socket.local_addr()
+    };
+    address.is_loopback() || address.is_unspecified() || source().is_ok_and(|it| it.ip() == address)
+}

@@ -3,8 +3,8 @@
 //! The public modules define the portable behaviour. `unix` and `windows` implement it, and `unix`
 //! calls `linux` or `macos` where those differ. `docs/platforms.md` compares the three.
 //!
-//! The crate starts threads only for a caller's work: the seccomp broker of each sandboxed command
-//! on Linux, and on macOS and Windows one that waits for the parent process to exit.
+//! The crate starts threads only for a caller's work: those of a sandbox's helper process, and on
+//! macOS and Windows one that waits for the parent process to exit.
 
 #[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
 compile_error!("ac-agent can track a job's processes only on Linux, macOS and Windows");
@@ -17,6 +17,7 @@ pub mod format;
 pub mod host;
 pub mod ipc;
 pub mod limits;
+pub mod metadata;
 pub mod paths;
 pub mod platform;
 pub mod ports;
@@ -36,8 +37,6 @@ mod linux;
 mod macos;
 #[cfg(not(target_os = "linux"))]
 mod parent;
-#[cfg(any(target_os = "macos", all(test, unix)))]
-mod seatbelt;
 #[cfg(unix)]
 mod unix;
 mod walk;

@@ -43,11 +43,28 @@ async fn output(program: &str, arguments: &[&str]) -> io::Result<String> {
 }
 
 fn from_procfs() -> io::Result<Vec<Listener>> {
+    let owners = socket_owners();
+    let listener = |(address, protocol, inode)| Listener {
+        address,
+        protocol,
+        pid: owners.get(&inode).copied(),
+    };
+    Ok(procfs_sockets()?.into_iter().map(listener).collect())
+}
+
+/// The addresses and inodes of the TCP sockets that listen on a port.
+#[cfg(target_os = "linux")]
+pub(crate) fn tcp_listeners_on(port: u16) -> io::Result<Vec<(IpAddr, u64)>> {
+    let on_port = procfs_sockets()?.into_iter().filter(|it| it.0.port() == port && it.1 == "tcp");
+    Ok(on_port.map(|(address, _, inode)| (address.ip(), inode)).collect())
+}
+
+/// Each listening socket's address, protocol and inode.
+fn procfs_sockets() -> io::Result<Vec<(SocketAddr, &'static str, u64)>> {
     // The kernel's numbers for the states `LISTEN` and `CLOSE`, which is UDP with no peer.
     const TABLES: [(&str, &str, &str); 4] =
         [("tcp", "tcp", "0A"), ("tcp6", "tcp", "0A"), ("udp", "udp", "07"), ("udp6", "udp", "07")];
-    let owners = socket_owners();
-    let mut listeners = Vec::new();
+    let mut sockets = Vec::new();
     for (table, protocol, listening) in TABLES {
         let file = match File::open(format!("/proc/net/{table}")) {
             Err(_) if table.ends_with('6') => continue,
@@ -60,21 +77,22 @@ fn from_procfs() -> io::Result<Vec<Listener>> {
                 && state == listening
                 && let Some(address) = procfs_address(local)
             {
-                listeners.push(Listener { address, protocol, pid: owners.get(inode).copied() });
+                sockets.push((address, protocol, inode.parse().unwrap_or_default()));
             }
         }
     }
-    Ok(listeners)
+    Ok(sockets)
 }
 
 /// Maps each socket's inode to a process that has it open.
-fn socket_owners() -> HashMap<String, u32> {
+fn socket_owners() -> HashMap<u64, u32> {
     let entries = |path: String| fs::read_dir(path).into_iter().flatten().flatten();
     let pids = entries("/proc".into()).filter_map(|it| it.file_name().to_str()?.parse().ok());
     let sockets_of = |pid: u32| {
         entries(format!("/proc/{pid}/fd")).filter_map(move |entry| {
             let target = fs::read_link(entry.path()).ok()?;
-            Some((target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.to_owned(), pid))
+            let inode = target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?;
+            Some((inode.parse().ok()?, pid))
         })
     };
     pids.flat_map(sockets_of).collect()

@@ -106,6 +106,15 @@ pub fn ask_to_stop(child: &tokio::process::Child) {
     sys::ask_to_stop(child);
 }
 
+/// Waits for a child that was started [`in_new_session`], and passes it the signals that a terminal
+/// or a shell sends to this process.
+pub async fn wait_passing_signals(child: &mut tokio::process::Child) -> io::Result<ExitStatus> {
+    cfg_select! {
+        unix => sys::wait_passing_signals(child).await,
+        _ => child.wait().await,
+    }
+}
+
 /// Sends a command's stdout and stderr to one pipe, and returns the reading end.
 ///
 /// The pipe reaches EOF only after the command itself has been dropped.

@@ -48,8 +48,17 @@ pub enum RunError {
 }
 
 /// Runs the command with no input. Dropping the future ends it and its helpers.
-pub async fn run(mut command: Command, limits: Limits) -> Result<Finished, RunError> {
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+pub async fn run(command: Command, limits: Limits) -> Result<Finished, RunError> {
+    run_on(command, Stdio::null(), limits).await
+}
+
+/// Like [`run`], with an input.
+pub async fn run_on(
+    mut command: Command,
+    input: Stdio,
+    limits: Limits,
+) -> Result<Finished, RunError> {
+    command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut group = Group::spawn(command)?;
     let stdout_pipe = group.leader.stdout.take();
     let stderr_pipe = group.leader.stderr.take();

@@ -19,6 +19,7 @@ mod presets;
 pub mod prices;
 mod probe;
 mod protocols;
+mod providers;
 mod runtime;
 mod session;
 #[cfg(test)]

@@ -23,7 +23,7 @@ pub struct Preset {
     pub own_data: Option<&'static str>,
 }
 
-/// A runtime's own folder. A confined runtime may read all of it, but write only what is listed.
+/// A runtime's own folder. A confined runtime may read it, but write only what is listed.
 /// That never includes its settings, which name programs that the owner's next session would run.
 pub struct RuntimeDir {
     /// The folder is `$variable/below` or, if the variable is unset, `~/default/below`.
@@ -39,6 +39,10 @@ pub struct RuntimeDir {
     pub initialized_marker: Option<&'static str>,
     /// The keys and tokens in these are masked.
     pub logins: &'static [&'static str],
+    /// The settings that can name its model's server.
+    pub settings: &'static [&'static str],
+    /// What it keeps about the owner's other projects. A confined runtime cannot read these.
+    pub private: &'static [&'static str],
 }
 
 const PROVIDER_KEYS: &[&str] = &["*_API_KEY"];
@@ -51,6 +55,8 @@ const EMPTY_DIR: RuntimeDir = RuntimeDir {
     databases: &[],
     initialized_marker: None,
     logins: &[],
+    settings: &[],
+    private: &[],
 };
 
 /// For an ACP runtime that is defined only in `agent.toml`.
@@ -80,6 +86,18 @@ pub static PRESETS: [Preset; 7] = [
             folders: &["plans", "tasks", "todos"],
             files: &[".credentials.json"],
             logins: &[".credentials.json"],
+            settings: &["settings.json"],
+            private: &[
+                "backups",
+                "debug",
+                "file-history",
+                "history.jsonl",
+                "ide",
+                "paste-cache",
+                "projects",
+                "session-env",
+                "shell-snapshots",
+            ],
             ..EMPTY_DIR
         }],
         ..ANY_ACP
@@ -97,6 +115,8 @@ pub static PRESETS: [Preset; 7] = [
             files: &["auth.json", "installation_id", "models_cache.json", "session_index.jsonl"],
             initialized_marker: Some("installation_id"),
             logins: &["auth.json", "config.toml"],
+            settings: &["config.toml"],
+            private: &["archived_sessions", "history.jsonl", "shell_snapshots"],
             ..EMPTY_DIR
         }],
         own_data: Some("CODEX_SQLITE_HOME"),
@@ -118,6 +138,7 @@ pub static PRESETS: [Preset; 7] = [
                 "projects.json",
             ],
             logins: &[".env", "oauth_creds.json"],
+            settings: &[".env"],
             ..EMPTY_DIR
         }],
         ..ANY_ACP
@@ -146,6 +167,7 @@ pub static PRESETS: [Preset; 7] = [
             databases: &["state.db", "verification_evidence.db"],
             initialized_marker: Some("SOUL.md"),
             logins: &[".env", "auth.json", "config.yaml"],
+            settings: &[".env", "config.yaml"],
             ..EMPTY_DIR
         }],
         ..ANY_ACP
@@ -161,6 +183,7 @@ pub static PRESETS: [Preset; 7] = [
             folders: &["credentials", "logs", "sessions", "user-history"],
             files: &["kimi.json"],
             logins: &["config.toml", "credentials/kimi-code.json"],
+            settings: &["config.toml"],
             ..EMPTY_DIR
         }],
         ..ANY_ACP
@@ -194,6 +217,7 @@ pub static PRESETS: [Preset; 7] = [
                 default: ".config",
                 below: "opencode",
                 logins: &["opencode.json", "opencode.jsonc"],
+                settings: &["opencode.json", "opencode.jsonc"],
                 ..EMPTY_DIR
             },
         ],

@@ -145,7 +145,7 @@ async fn query<T>(
         Group::spawn(command).map_err(|error| failed(format!("cannot be started: {error}")))?;
     let pipes = group.leader.stdin.take().zip(group.leader.stdout.take());
     let mut wire = pipes
-        .map(|(stdin, stdout)| pending.connect(stdin, stdout))
+        .map(|(stdin, stdout)| pending.connect(stdin, stdout, None))
         .ok_or_else(|| failed("has no pipes".into()))?;
     let exchange = async {
         let mut out = Effects::default();

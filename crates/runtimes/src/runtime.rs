@@ -12,13 +12,14 @@ use ac_os::{
     programs::{Found, SearchPath},
 };
 use ac_protocol::{ErrorCode, Fault};
-use ac_sandbox::{RuntimeNeeds, Sandbox};
+use ac_sandbox::{RuntimeNeeds, Sandbox, Server};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     presets::{ANY_ACP, PRESETS, Preset, RuntimeDir},
     protocols::{Protocol, claude},
+    providers,
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -67,10 +68,17 @@ impl Runtime {
 
     /// Computes what a runtime needs in order to work in a folder, and registers its logins for
     /// masking.
-    pub fn access(name: &str, config: &Config, state: &Path, directory: &Path) -> RuntimeAccess {
+    pub fn access(
+        name: &str,
+        command: &[String],
+        config: &Config,
+        state: &Path,
+        directory: &Path,
+    ) -> RuntimeAccess {
         let preset = preset(name);
         let mut access = RuntimeAccess::default();
         let environment = ac_os::environment::merged(config.job_environment());
+        let mut settings = Vec::new();
         for dir in preset.dirs {
             let root = dir.path(&environment);
             let inside =
@@ -79,6 +87,8 @@ impl Runtime {
             access.add_writable(inside(dir.folders));
             access.needs.writable.extend(inside(dir.files));
             access.databases.extend(inside(dir.databases));
+            access.needs.hidden.extend(inside(dir.private));
+            settings.extend(inside(dir.settings).iter().flat_map(std::fs::read_to_string));
             if preset.protocol == Protocol::Claude {
                 access.add_writable([claude::transcripts::writable_folder(&root, directory)]);
                 access.needs.readable.push(home().join(".claude.json"));
@@ -92,6 +102,18 @@ impl Runtime {
             access.add_writable([folder]);
         }
         let own = config.runtimes.get(name).cloned().unwrap_or_default();
+        access.needs.add_command(&command[..own.command.len().max(1).min(command.len())]);
+        access.needs.is_server = preset.protocol == Protocol::OpenCode;
+        let servers = providers::configured_servers(&settings, &environment);
+        access.needs.hosts = servers.iter().filter_map(Server::pattern).collect();
+        // The owner has asked for the real value of each variable that they name.
+        let is_real = |name: &String| own.variables.iter().any(|it| ac_sandbox::matches(it, name));
+        let variables = environment.keys().filter(|name| !is_real(name));
+        access.needs.keys = providers::servers_by_key(variables, &settings, &servers);
+        access
+            .needs
+            .keys
+            .retain(|name, servers| !servers.is_empty() || !config.env.contains_key(name));
         access.needs.readable.extend(own.readable());
         access.needs.writable.extend(own.writable());
         access.needs.variables =
@@ -125,7 +147,7 @@ impl RuntimeAccess {
             Ok(connection)
         };
         let held = self.databases.iter().map(hold).collect::<rusqlite::Result<_>>();
-        sandbox.allow_runtime(&needs);
+        sandbox.allow_runtime(needs);
         held.map_err(io::Error::other)
     }
 

@@ -1,6 +1,6 @@
 //! Messages to and from a runtime's process.
 
-use std::{io, process::Command};
+use std::{io, path::PathBuf, process::Command};
 
 use futures_util::TryStreamExt;
 use serde_json::Value;
@@ -64,11 +64,14 @@ impl Wire {
 }
 
 impl PendingWire {
-    pub fn connect(self, stdin: ChildStdin, stdout: ChildStdout) -> Wire {
+    /// `inbound` leads to the runtime's loopback, if it has its own.
+    pub fn connect(self, stdin: ChildStdin, stdout: ChildStdout, inbound: Option<PathBuf>) -> Wire {
         let (outgoing, to_send) = mpsc::channel(MAX_UNREAD);
         let (received, incoming) = mpsc::channel(1);
         let task = match self.password {
-            Some(password) => tokio::spawn(http::carry(stdout, password, to_send, received)),
+            Some(password) => {
+                tokio::spawn(http::carry(stdout, password, inbound, to_send, received))
+            }
             None => tokio::spawn(async move {
                 let _writer = AbortOnDropHandle::new(tokio::spawn(write(stdin, to_send)));
                 read(stdout, received).await

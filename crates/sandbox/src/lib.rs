@@ -1,26 +1,37 @@
-//! What a job below `full_access` may touch. `docs/security.md` has the reasons and the limits.
+//! What a job below `full_access` may touch. `docs/sandbox.md` has the reasons and the limits.
 //!
-//! The daemon builds a [`Sandbox`] from the policy and sends it to the job's supervisor, which
-//! applies it to the job's command. `ac_os::confine` does the enforcing. There are no background
-//! tasks.
+//! The daemon builds a [`Sandbox`] from the policy, and sends it to the job's supervisor. Starting a
+//! command in it gives a [`Session`], and a helper process that runs [`helper::main`].
+//! `ac_os::confine` does the enforcing. There are no background tasks.
 
-mod caches;
 mod denials;
-mod links;
+pub mod helper;
+pub mod homes;
+mod installations;
 mod paths;
+mod placeholders;
+mod reports;
+mod session;
+mod settings_files;
+mod tools;
+mod view;
 
 use std::{
+    collections::BTreeMap,
     io,
     path::{Path, PathBuf},
     process::Command,
 };
 
-use ac_os::confine::{ChildNetworkBlock, Rules};
-use ac_protocol::{Fault, job::Permission};
-pub use paths::{PathPolicy, real, real_checkout_paths};
+use ac_config::{Config, Folders, HostPattern, masking};
+use ac_egress::NetworkPolicy;
+pub use ac_egress::Server;
+use ac_git_folder::GitFolders;
+use ac_os::confine::Backend;
+use ac_protocol::{ErrorCode, Fault, job::Permission};
+pub use paths::{PathPolicy, real};
 use serde::{Deserialize, Serialize};
-
-use self::denials::Denial;
+pub use session::{Session, Summary, finish_abandoned, is_in_use};
 
 /// Variables that point to a service, such as ssh-agent or Docker, which would act for the job
 /// outside its sandbox.
@@ -33,173 +44,215 @@ const SERVICE_VARIABLES: [&str; 6] = [
     "WAYLAND_DISPLAY",
 ];
 
-/// One job's sandbox. It is serialised for the job's supervisor, which may be of another version.
+/// One job's sandbox. Its paths are real, except where a field says otherwise.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Sandbox {
-    rules: Rules,
+    backend: Backend,
     permission: Permission,
-    /// The owner's own folders among those that are writable.
-    #[serde(rename = "lent")]
-    writable_roots: Vec<PathBuf>,
-    temporary: PathBuf,
-    caches: PathBuf,
-    /// The owner's `CARGO_HOME`.
-    cargo_home: Option<PathBuf>,
+    state: PathBuf,
+    /// A checkout, or another folder of the owner's.
+    workspace: Option<PathBuf>,
+    git: Option<GitFolders>,
+    /// What its home is kept under. With none, it has a new home each time.
+    home_key: Option<PathBuf>,
+    /// The owner's folders that it may write, with its workspace first.
+    writable: Vec<PathBuf>,
+    /// As the owner has written them.
+    readable: Vec<PathBuf>,
+    /// Folders of the agent's that are the job's own to write.
+    private: Vec<PathBuf>,
+    hidden: Vec<PathBuf>,
+    /// Those of the hidden paths that an exception can open.
+    openable: Vec<PathBuf>,
+    /// Where the owner's checkouts are, which may be inside a system folder.
+    checkouts: Vec<PathBuf>,
+    network: NetworkPolicy,
+    removed_variables: Vec<String>,
+    runtime: Option<RuntimeNeeds>,
     /// The network is on only so that a coding runtime can reach its model.
     network_is_for_model: bool,
+    /// The command is the agent's own git, and runs no other program.
+    trusts_git: bool,
+    /// Where a supervised job keeps its session. Any other session gets a folder for itself.
+    job_folder: Option<PathBuf>,
 }
 
-/// What a coding runtime cannot work without.
+/// What a coding runtime, or an extension, cannot work without.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct RuntimeNeeds {
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
+    /// Paths among the readable ones that it must not see.
+    pub hidden: Vec<PathBuf>,
     /// Names of secret variables, which may begin or end with `*`.
     pub variables: Vec<String>,
+    /// The servers that the owner has set it up to use.
+    pub hosts: Vec<HostPattern>,
+    /// The variables for which it gets a placeholder, each with the servers that get the real key.
+    pub keys: BTreeMap<String, Vec<Server>>,
+    /// The agent connects to a server that it runs.
+    pub is_server: bool,
 }
 
-/// A command that will run confined.
-pub struct SandboxedCommand {
-    pub command: Command,
-    /// A message for the job's caller.
-    pub notice: Option<String>,
-    /// Begin this once the runtime has started its own helper processes.
-    pub network_block: Option<ChildNetworkBlock>,
-}
-
-/// Where one job works.
-pub struct JobDirs<'a> {
-    /// `None` when it has a scratch folder.
-    pub checkout: Option<&'a Path>,
-    /// These three are in the state folder.
-    pub scratch: PathBuf,
-    pub temporary: PathBuf,
-    pub caches: PathBuf,
+/// What one command is to be confined to.
+pub struct Request<'a> {
+    pub permission: Permission,
+    pub workspace: Option<&'a Path>,
+    /// Real paths to hide, beside those of the policy.
+    pub hidden: &'a [PathBuf],
 }
 
 impl Sandbox {
-    /// `secret_variables` are the names that the job is not to get.
-    pub fn new(
-        path_policy: &PathPolicy,
-        permission: Permission,
-        dirs: &JobDirs,
-        secret_variables: Vec<String>,
-    ) -> Result<Self, Fault> {
-        let temporary = real(&dirs.temporary);
-        let caches = real(&dirs.caches);
-        let mut rules = path_policy.rules(secret_variables);
-        rules.writable.push(temporary.clone());
-        let mut own = vec![caches.clone()];
-        if dirs.checkout.is_none() {
-            own.push(real(&dirs.scratch));
-        }
-        let mut writable_roots = Vec::new();
-        if permission == Permission::ReadOnly {
-            rules.readable.extend(own);
-            rules.network = false;
-        } else {
-            writable_roots = path_policy.writable(dirs.checkout)?;
-            rules.writable.extend(own);
-            rules.writable.extend(writable_roots.clone());
-        }
-        let cargo_home = ac_os::environment::variable("CARGO_HOME").map(PathBuf::from);
+    /// This blocks on the disk. It fails on a machine that has no sandbox.
+    pub fn new(config: &Config, folders: &Folders, request: &Request) -> Result<Self, Fault> {
+        let backend = ac_os::confine::available().map_err(|reason| {
+            Fault::new(ErrorCode::Unenforceable, format!("this machine has no sandbox ({reason})"))
+        })?;
+        let (policy, permission) = (&config.policy, request.permission);
+        let paths = PathPolicy::new(config, folders).hiding(request.hidden);
+        let may_write = permission != Permission::ReadOnly;
+        let writable = if may_write { paths.writable(request.workspace)? } else { Vec::new() };
+        let workspace = request.workspace.map(real);
+        let git = workspace.as_deref().and_then(GitFolders::find);
+        let git = git.filter(|git| !paths.hides(&git.common));
+        let repository = git.as_ref().map(|git| git.common.clone()).or(workspace.clone());
+        let openable = policy.hidden().into_iter().filter(|it| policy.is_hidden_by_default(it));
+        let openable = openable.map(|it| real(&it)).filter(|it| !request.hidden.contains(it));
+        let mut removed_variables = masking::secret_variables(config);
+        removed_variables.extend(SERVICE_VARIABLES.map(String::from));
         Ok(Self {
-            rules,
+            backend,
             permission,
-            writable_roots,
-            temporary,
-            caches,
-            cargo_home,
+            state: real(&folders.state),
+            git,
+            home_key: repository.filter(|_| may_write),
+            workspace,
+            writable,
+            readable: policy.readable(),
+            private: Vec::new(),
+            openable: openable.collect(),
+            hidden: paths.into_hidden(),
+            checkouts: config.checkout_folders().iter().map(|it| real(it)).collect(),
+            network: NetworkPolicy {
+                is_on: may_write && policy.network(),
+                hosts: policy.hosts.clone(),
+                local: policy.local_network.clone(),
+            },
+            removed_variables,
+            runtime: None,
             network_is_for_model: false,
+            trusts_git: false,
+            job_folder: None,
         })
     }
 
+    /// Makes it a job's, whose supervisor ends its processes. `folder` is removed with the job.
+    pub fn supervised(mut self, folder: &Path) -> Self {
+        self.job_folder = Some(real(folder));
+        self
+    }
+
+    /// Gives it a folder of the agent's, which it may write unless it is `read_only`.
+    pub fn with_scratch(mut self, folder: &Path) -> Self {
+        if self.permission == Permission::ReadOnly {
+            self.workspace = Some(real(folder));
+            return self;
+        }
+        self.with_private(folder)
+    }
+
+    /// Lets it write a folder of the agent's, whatever its permission.
+    pub fn with_private(mut self, folder: &Path) -> Self {
+        self.private.push(real(folder));
+        self
+    }
+
+    /// Adds paths as `policy.readable` does.
+    pub fn with_readable(mut self, paths: impl IntoIterator<Item = PathBuf>) -> Self {
+        self.readable.extend(paths);
+        self
+    }
+
+    /// Keeps its home from one time to the next, under a name that no repository has.
+    pub fn with_lasting_home(mut self, name: &Path) -> Self {
+        self.home_key = Some(name.into());
+        self
+    }
+
+    /// Makes a `read_only` sandbox one for a git whose arguments and settings have been checked.
+    /// That git may change the git folder itself, if it writes.
+    pub fn for_checked_git(mut self, common: &Path, writes: bool, has_network: bool) -> Self {
+        self.trusts_git = true;
+        self.network.is_on = has_network;
+        // The variables that carry settings have `KEY` in their names, as secrets do.
+        self.removed_variables.retain(|name| !name.starts_with("GIT_CONFIG_"));
+        if writes {
+            self.git = None;
+            self.permission = Permission::WorkspaceWrite;
+            self.writable = self.workspace.iter().cloned().chain([common.into()]).collect();
+        } else {
+            self.readable.push(common.into());
+        }
+        self
+    }
+
     /// Lets a coding runtime reach its model, its login and its own records.
-    pub fn allow_runtime(&mut self, needs: &RuntimeNeeds) {
-        self.rules.readable.extend(needs.readable.iter().map(|path| real(path)));
-        self.rules.writable.extend(needs.writable.iter().map(|path| real(path)));
-        self.rules
-            .removed_variables
-            .retain(|name| !needs.variables.iter().any(|it| matches(it, name)));
-        self.network_is_for_model = !self.rules.network;
-        self.rules.network = true;
+    pub fn allow_runtime(&mut self, needs: RuntimeNeeds) {
+        self.network_is_for_model = !self.network.is_on;
+        self.network.is_on = true;
+        self.allow(needs);
+    }
+
+    /// Adds what a program needs, without turning the network on.
+    pub fn allow(&mut self, needs: RuntimeNeeds) {
+        self.removed_variables.retain(|name| !needs.variables.iter().any(|it| matches(it, name)));
+        self.network.local.extend_from_slice(&needs.hosts);
+        self.runtime = Some(needs);
     }
 
     /// Whether the job's commands may use the network.
     pub fn has_network(&self) -> bool {
-        self.rules.network && !self.network_is_for_model
+        self.network.is_on && !self.network_is_for_model
     }
 
     /// The owner's folders that the job may write.
     pub fn writable_roots(&self) -> &[PathBuf] {
-        &self.writable_roots
+        &self.writable
     }
 
-    /// Creates the job's folders, and returns the command in its sandbox.
-    pub fn enter(&self, mut command: Command) -> io::Result<SandboxedCommand> {
-        ac_os::files::create_private_dir(&self.temporary)?;
-        command.envs(caches::prepare(&self.caches, &self.temporary, self.cargo_home.as_deref())?);
-        if self.permission == Permission::ReadOnly {
-            // The persistent cache is read-only here, and runtimes fail without a writable one.
-            command.env("XDG_CACHE_HOME", self.temporary.join("cache"));
-        }
-        let copied = links::detach(&self.writable_roots, &self.caches)?;
-        let notice = copied.first().map(|first| {
-            format!(
-                "{} files, such as {}, were hard links to files outside the job's folders, and are now copies",
-                copied.len(),
-                first.display()
-            )
-        });
-        let block = self.network_is_for_model.then(ChildNetworkBlock::default);
-        let rules = Rules { network_block: block.clone(), ..self.rules.clone() };
-        Ok(SandboxedCommand {
-            command: ac_os::confine::apply(command, &rules)?,
-            notice,
-            network_block: block,
-        })
+    /// Returns the command that runs `command` in this sandbox. Set its stdio afterwards, and
+    /// finish the session when it has ended.
+    pub fn start(&self, command: &Command) -> io::Result<(Command, Session)> {
+        Session::start(self, command, std::env::vars_os().collect())
     }
 
-    /// Explains each denial by the sandbox that a program's output shows, in a sentence.
-    pub fn explain_denials(&self, directory: &Path, output: &str) -> Vec<String> {
-        denials::find(&self.rules, directory, output).iter().map(|it| self.explain(it)).collect()
-    }
-
-    /// Explains that a path is hidden, if it is.
-    pub fn explain_hidden(&self, path: &Path) -> Option<String> {
-        let path = real(path);
-        let is_hidden = self.rules.hidden.iter().any(|hidden| path.starts_with(hidden));
-        is_hidden.then(|| self.explain(&Denial::Hidden(path)))
-    }
-
-    fn explain(&self, denial: &Denial) -> String {
-        let is_read_only = self.permission == Permission::ReadOnly;
-        let (what, fix) = match denial {
-            Denial::Hidden(path) => (
-                format!("access to {}", path.display()),
-                "it is hidden from jobs, and `ac-agent policy` on the machine lists what is",
-            ),
-            Denial::Write(path) if is_read_only => (
-                format!("writing {}", path.display()),
-                "a read_only job can write only in $TMPDIR, so ask for workspace_write",
-            ),
-            Denial::Write(path) => (
-                format!("writing {}", path.display()),
-                "`ac-agent policy set writable --add FOLDER` on the machine allows a folder",
-            ),
-            Denial::Network if is_read_only => ("the network".into(), "a read_only job has none"),
-            Denial::Network => (
-                "the network".into(),
-                "`ac-agent policy set network true` on the machine allows it",
-            ),
-        };
-        format!("the sandbox denied {what}; {fix}")
+    /// The same, for a command that inherits no variable.
+    pub fn start_bare(&self, command: &Command) -> io::Result<(Command, Session)> {
+        Session::start(self, command, Default::default())
     }
 }
 
-fn matches(pattern: &str, name: &str) -> bool {
+impl RuntimeNeeds {
+    /// Lets it read the files that the owner's command names, and its program's installation.
+    pub fn add_command(&mut self, command: &[String]) {
+        let files = command.iter().map(PathBuf::from).filter(|it| it.is_absolute() && it.is_file());
+        self.readable.extend(files);
+        let program = command.first().map(|program| real(program.as_ref()));
+        let home = real(&ac_config::home());
+        self.readable.extend(program.iter().flat_map(|it| installations::of_program(it, &home)));
+    }
+}
+
+/// Whether a variable's name fits a pattern, which may begin or end with `*`.
+pub fn matches(pattern: &str, name: &str) -> bool {
     match pattern.trim().split_once('*') {
         Some((start, end)) => name.starts_with(start) && name.ends_with(end),
         None => name == pattern.trim(),
     }
+}
+
+/// A short name for a path, for a folder of ours.
+fn short_name(path: &Path) -> String {
+    use sha2::{Digest, Sha256};
+    hex::encode(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..8])
 }

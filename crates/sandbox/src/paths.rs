@@ -7,17 +7,12 @@ use std::{
 };
 
 use ac_config::{Config, Folders, Profile, home};
-use ac_os::confine::Rules;
 use ac_protocol::{ErrorCode, Fault};
-
-/// A `.git` file is one line.
-const MAX_POINTER_BYTES: u64 = 8 << 10;
 
 /// The policy's paths, with their links resolved as they are now.
 pub struct PathPolicy {
     hidden: Vec<PathBuf>,
     writable: Vec<PathBuf>,
-    network: bool,
 }
 
 impl PathPolicy {
@@ -37,11 +32,7 @@ impl PathPolicy {
         let mut known = HashMap::new();
         let mut all_real =
             |paths: Vec<PathBuf>| paths.iter().map(|path| real_among(path, &mut known)).collect();
-        Self {
-            hidden: all_real(hidden),
-            writable: all_real(config.policy.writable()),
-            network: config.policy.network(),
-        }
+        Self { hidden: all_real(hidden), writable: all_real(config.policy.writable()) }
     }
 
     /// Hides further real paths.
@@ -58,23 +49,9 @@ impl PathPolicy {
         self.hidden.iter().any(|hidden| path.starts_with(hidden))
     }
 
-    /// Rules under which nothing is writable yet.
-    pub fn rules(&self, mut removed_variables: Vec<String>) -> Rules {
-        removed_variables.extend(super::SERVICE_VARIABLES.map(String::from));
-        Rules {
-            hidden: self.hidden.clone(),
-            network: self.network,
-            removed_variables,
-            ..Rules::default()
-        }
-    }
-
     /// The owner's folders that `workspace_write` in a checkout may change.
     pub fn writable(&self, checkout: Option<&Path>) -> Result<Vec<PathBuf>, Fault> {
-        let checkout = checkout.map(real);
-        let shared = checkout.as_deref().and_then(shared_git_folder);
-        let folders: Vec<_> =
-            checkout.into_iter().chain(shared).chain(self.writable.clone()).collect();
+        let folders: Vec<_> = checkout.map(real).into_iter().chain(self.writable.clone()).collect();
         folders.iter().try_for_each(|folder| self.check(folder))?;
         Ok(folders)
     }
@@ -89,7 +66,8 @@ impl PathPolicy {
         Some(format!("it overlaps {}, which is hidden from jobs", hidden.display()))
     }
 
-    fn check(&self, folder: &Path) -> Result<(), Fault> {
+    /// Refuses a real path that a confined job may not write in.
+    pub fn check(&self, folder: &Path) -> Result<(), Fault> {
         let Some(reason) = self.why_unwritable(folder) else { return Ok(()) };
         let message = format!(
             "a confined job may not write in {}, because {reason}; use read_only, or another folder",
@@ -104,34 +82,6 @@ fn linked_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
     links.map(|entry| entry.path()).filter(|path| path.is_file())
-}
-
-/// The real paths of a checkout and of its git folder.
-pub fn real_checkout_paths(checkout: &Path) -> [PathBuf; 2] {
-    [real(checkout), git_folder(checkout)]
-}
-
-/// Where a checkout's `.git` leads.
-fn git_folder(checkout: &Path) -> PathBuf {
-    let entry = checkout.join(".git");
-    let pointed =
-        pointer(&entry).and_then(|text| Some(checkout.join(text.strip_prefix("gitdir: ")?)));
-    real(&pointed.unwrap_or(entry))
-}
-
-/// The main checkout's git folder, where a linked worktree's commits go.
-///
-/// A job can point its `.git` anywhere, so this counts only if that folder points back.
-fn shared_git_folder(checkout: &Path) -> Option<PathBuf> {
-    let own = git_folder(checkout);
-    let shared = own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?;
-    let points_back = real(&own.join(pointer(&own.join("gitdir"))?)) == checkout.join(".git");
-    (points_back && shared.join("HEAD").is_file()).then(|| shared.to_owned())
-}
-
-fn pointer(path: &Path) -> Option<String> {
-    fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= MAX_POINTER_BYTES)?;
-    Some(fs::read_to_string(path).ok()?.trim_end().to_owned())
 }
 
 /// The path with its links resolved, as far as it exists.

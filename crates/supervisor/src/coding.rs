@@ -12,6 +12,7 @@ use ac_protocol::{
 use ac_runtimes::{
     CodingSession, Ending, Runtime, SessionConfig, SessionEffect, SessionLimits, Wire,
 };
+use ac_sandbox::Session;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::{
@@ -114,7 +115,8 @@ impl Driver<'_, '_> {
         ac_os::crash_point("spawned");
         let pipes = process.stdin.take().zip(process.stdout.reader.take());
         let (stdin, stdout) = pipes.expect("both were asked for as pipes");
-        let mut wire = connector.connect(stdin, stdout);
+        let inbound = process.session.as_ref().and_then(Session::inbound);
+        let mut wire = connector.connect(stdin, stdout, inbound.map(Into::into));
         process.stderr.tail = Some(Vec::new());
 
         self.session.open(Instant::now());
@@ -137,7 +139,8 @@ impl Driver<'_, '_> {
             self.explain_exit(&process);
         }
         let outcome = job::outcome(stopped, None, process.tree.is_empty());
-        Outcome { status: if stopped.is_some() { outcome.status } else { Status::Done }, ..outcome }
+        let status = if stopped.is_some() { outcome.status } else { Status::Done };
+        self.job.finish_session(&mut process, &runtime.command, Outcome { status, ..outcome }).await
     }
 
     /// Exchanges messages until the session ends, the runtime exits, or the job is stopped.
@@ -247,7 +250,13 @@ impl Driver<'_, '_> {
     fn report(&mut self, report: Report, process: &Process) {
         match &report {
             // Any process that starts from now on is one of the model's commands.
-            Report::Prompt(_) => process.network_block.iter().for_each(ChildNetworkBlock::begin),
+            Report::Prompt(_) => {
+                let block = process.session.as_ref().and_then(Session::network_block);
+                if let Some(Err(error)) = block.map(ChildNetworkBlock::begin) {
+                    let message = format!("the runtime's commands cannot be kept offline: {error}");
+                    self.session.fail(Fault::new(ErrorCode::Unenforceable, message));
+                }
+            }
             Report::Approval(approval) if approval.deadline.is_some() => {
                 if let Err(error) = self.input.post(InputMessage::Asked(approval.id.clone())) {
                     let text = format!("The request could not be recorded: {error}");

@@ -19,6 +19,7 @@ use tokio::{
 
 use crate::{
     DISK_RETRY, Launch, coding,
+    confined::Findings,
     control::{DesiredState, ReportedState},
     lifecycle::{Action, Lifecycle, StopReason},
     output::{Flow, Output},
@@ -38,6 +39,7 @@ pub struct Job<'a> {
     pub reported: watch::Sender<ReportedState>,
     pub stop: StopSignals,
     pub resources: Resources,
+    pub findings: Findings,
 }
 
 impl Job<'_> {
@@ -48,6 +50,7 @@ impl Job<'_> {
             self.output.notify(notice);
         }
         let mut outcome = self.run_programs().await;
+        self.record_findings(&mut outcome);
         self.resources.release(self.launch.tag, &mut outcome, self.output);
         while !self.output.flush() {
             sleep(DISK_RETRY).await;
@@ -191,27 +194,13 @@ impl Job<'_> {
         }
         let lifecycle = Lifecycle::new(Instant::now(), timeout, self.launch.cancel_grace);
         let outcome = self.run_to_end(&mut process, lifecycle).await;
-        self.report_denials(&process);
-        outcome
-    }
-
-    /// Names what the sandbox has denied a program, as far as the end of its output shows.
-    fn report_denials(&mut self, process: &Process) {
-        let Some(sandbox) = &self.launch.sandbox else { return };
-        let tails = [&process.stderr.tail, &process.stdout.tail]
-            .map(|it| it.as_deref().unwrap_or_default());
-        // Masked first, or a path that is cut from a line could hold half a secret.
-        let output = self.output.mask_quietly(&String::from_utf8_lossy(&tails.join(&b'\n')));
-        for notice in
-            sandbox.explain_denials(&self.launch.plan.workspace.directory(self.folder), &output)
-        {
-            self.output.notify(&notice);
-        }
+        self.finish_session(&mut process, spawn_spec.argv, outcome).await
     }
 
     /// Names the processes that have outlived a job's program, as they are about to be ended.
     pub fn report_leftovers(&mut self, tree: &ProcessTree) {
-        let others = tree.others();
+        let mut others = tree.others();
+        others.retain(|(_, line)| !ac_sandbox::helper::is_helper(line));
         let mut names = Vec::new();
         for (id, line) in others.iter().take(MAX_LEFTOVERS_NAMED) {
             let line = self.output.mask(line).replace(char::is_control, " ");

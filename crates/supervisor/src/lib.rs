@@ -6,6 +6,7 @@
 //! coding job, the connection to the runtime.
 
 mod coding;
+mod confined;
 pub mod control;
 mod debug_log;
 mod input;
@@ -38,6 +39,7 @@ use tokio::{
 use tracing::Instrument;
 
 use self::{
+    confined::Findings,
     control::{DesiredState, ReportedState},
     job::Job,
     output::Output,
@@ -132,7 +134,16 @@ async fn supervise(folder: &JobFolder, launch: &Launch) -> io::Result<()> {
     let (reported, reported_receiver) = watch::channel(ReportedState::default());
     let control = tokio::spawn(control::serve(listener, reported_receiver, desired_sender));
     let resources = Resources::default();
-    let job = Job { folder, launch, output: &mut output, desired, reported, stop, resources };
+    let job = Job {
+        folder,
+        launch,
+        output: &mut output,
+        desired,
+        reported,
+        stop,
+        resources,
+        findings: Findings::default(),
+    };
     let outcome = job.run().await;
     tracing::debug!(status = %outcome.status, exit_code = outcome.exit_code, "exited");
     ac_os::crash_point("exited");

@@ -7,12 +7,10 @@ use std::{
 };
 
 use ac_journal::Outcome;
-use ac_os::{
-    confine::ChildNetworkBlock,
-    tree::{DRAIN_TIMEOUT, ProcessTree},
-};
+use ac_os::tree::{DRAIN_TIMEOUT, ProcessTree};
 use ac_protocol::{ErrorCode, Fault, job::Status, limits::MAX_EVENT_BYTES};
 use ac_runtimes::RuntimeAccess;
+use ac_sandbox::Session;
 use rusqlite::Connection;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
@@ -42,7 +40,8 @@ pub struct Process {
     pub stdin: Option<ChildStdin>,
     pub stdout: Pipe<ChildStdout>,
     pub stderr: Pipe<ChildStderr>,
-    pub network_block: Option<ChildNetworkBlock>,
+    /// Set for a confined program, until it is finished.
+    pub session: Option<Session>,
     /// The runtime's SQLite databases, held open while it runs.
     _databases: Vec<Connection>,
 }
@@ -65,8 +64,9 @@ impl Process {
         stdin: Stdio,
         configure: impl FnOnce(&mut Command) -> T,
     ) -> Result<(Self, T), Box<Outcome>> {
-        let Job { launch, folder, output, desired, resources, .. } = job;
+        let Job { launch, folder, desired, resources, .. } = job;
         let directory = launch.plan.workspace.directory(folder);
+        let mut session = None;
         let spawn = || {
             let (program, args) =
                 spawn_spec.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
@@ -75,7 +75,6 @@ impl Process {
                 &launch.environment,
             );
             let configured = configure(command.args(args));
-            let mut network_block = None;
             let mut databases = Vec::new();
             if let Some(mut sandbox) = launch.sandbox.clone() {
                 let refused =
@@ -84,19 +83,15 @@ impl Process {
                     databases = runtime_access.open_to(&mut sandbox).map_err(refused)?;
                     command.envs(&runtime_access.variables);
                 }
-                let entered = sandbox.enter(command).map_err(refused)?;
-                if let Some(notice) = &entered.notice {
-                    output.notify(notice);
-                }
-                command = entered.command;
-                network_block = entered.network_block;
+                let (helper, started) = sandbox.start(&command).map_err(refused)?;
+                (command, session) = (helper, Some(started));
             }
             command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
             let mut merged = None;
             if spawn_spec.merges_output {
                 merged = Some(ac_os::process::merge_outputs(&mut command)?);
             }
-            // Checked last, since entering the sandbox can take seconds.
+            // Checked last, since preparing the sandbox waits on the disk.
             if desired.borrow().cancel || folder.is_cancelled() {
                 return Ok(None);
             }
@@ -114,20 +109,31 @@ impl Process {
                     spawn_spec.stderr,
                     child.stderr.map(ChildStderr::from_std).transpose()?,
                 ),
-                network_block,
+                session: session.take(),
                 _databases: databases,
             };
             Ok(Some((process, configured)))
         };
-        let spawned = spawn().map_err(|error| {
-            let program = spawn_spec.argv.first().map_or("", String::as_str);
-            let cause = output.mask(&explain(launch, program, &directory, &error));
-            let program = format!("{:.200}", output.mask(program));
-            let fault =
-                Fault::new(ErrorCode::SpawnFailed, format!("cannot start {program:?}: {cause}"));
-            Outcome::new(Status::Failed, Some(fault))
-        })?;
+        let spawned = spawn();
+        // Nothing has run in it, so there is little to do.
+        if let Some(unused) = session {
+            unused.finish("");
+        }
+        let spawned = spawned.map_err(|error| job.start_failure(spawn_spec.argv, &error))?;
         spawned.ok_or_else(|| Outcome::new(Status::Cancelled, None).into())
+    }
+}
+
+impl Job<'_> {
+    /// The outcome of a job whose program could not be started.
+    pub fn start_failure(&mut self, argv: &[String], error: &io::Error) -> Outcome {
+        let program = argv.first().map_or("", String::as_str);
+        let directory = self.launch.plan.workspace.directory(self.folder);
+        let cause = self.output.mask(&explain(self.launch, program, &directory, error));
+        let program = format!("{:.200}", self.output.mask(program));
+        let fault =
+            Fault::new(ErrorCode::SpawnFailed, format!("cannot start {program:?}: {cause}"));
+        Outcome::new(Status::Failed, Some(fault))
     }
 }
 
@@ -189,11 +195,6 @@ fn explain(launch: &Launch, program: &str, directory: &Path, error: &io::Error) 
     {
         let path = ac_os::environment::merged(launch.environment.clone()).remove("PATH");
         format!("it is not on the agent's PATH ({})", path.unwrap_or_default())
-    } else if error.kind() == io::ErrorKind::PermissionDenied
-        && let Some(sandbox) = &launch.sandbox
-        && let Some(denial) = sandbox.explain_hidden(&directory.join(program))
-    {
-        format!("{error}; {denial}")
     } else {
         error.to_string()
     }

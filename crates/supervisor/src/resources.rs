@@ -11,8 +11,8 @@ use ac_protocol::{ErrorCode, Fault, job::Status, resources::ResourceLimits};
 
 use crate::{Launch, output::Output};
 
-/// The sandbox's own processes, which do not count against a job's limit.
-const SANDBOX_PROCESSES: u64 = 4;
+/// The sandbox's own processes and threads, which do not count against a job's limit.
+const SANDBOX_PROCESSES: u64 = 5;
 const SIGKILL: i32 = 9;
 
 /// A job's cgroup, if it has limits, from before its first process until after its last.

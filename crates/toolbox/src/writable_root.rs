@@ -7,8 +7,8 @@ use std::{
 };
 
 use ac_config::{Config, home};
-use ac_git::is_checkout;
-use ac_sandbox::{PathPolicy, real, real_checkout_paths};
+use ac_git::{GitFolders, is_checkout};
+use ac_sandbox::{PathPolicy, real};
 use ac_verb::paths::PathScope;
 
 /// The folders in the home folder that hold programs, besides those whose names begin with a dot.
@@ -38,7 +38,7 @@ pub fn choose(
             || programs.iter().any(|it| it.starts_with(folder) || folder.starts_with(it))
     };
     let why_unwritable = |folder: &Path| {
-        let [_, git_folder] = real_checkout_paths(folder);
+        let git_folder = GitFolders::find(folder).map_or(folder.into(), |git| git.common);
         let why = match path_policy.why_unwritable(folder) {
             Some(why) => why,
             None if holds_programs(folder) => {

@@ -1,7 +1,7 @@
 //! `exec.claude`: one prompt to Claude Code, as a job whose output is plain text.
 
 use ac_config::{Confinement, EXEC_CLAUDE};
-use ac_journal::{JobKind, JobOptions, Plan, SandboxRule, Workspace};
+use ac_journal::{JobKind, JobOptions, Plan, Workspace};
 use ac_protocol::{
     ErrorCode, Fault, Id,
     job::{Job, JobSpec, Permission, Status},
@@ -84,11 +84,7 @@ async fn start(context: Context, input: Input) -> Result<NewJob, Fault> {
     input.check()?;
     context.config.policy.check_prompt(&input.prompt)?;
     let directory = repos::resolve(&context, &input.repo).await?.path;
-    let is_rest = context.scope.pairing.as_ref().is_some_and(|pairing| pairing.is_rest());
     let mut options = JobOptions {
-        // Version 2 had no sandbox, and its consoles' jobs go on working until the owner chooses
-        // one.
-        sandbox: if is_rest { SandboxRule::OnceMaxPermissionIsSet } else { SandboxRule::Always },
         // A legacy console cannot show that a job waits, and expects its jobs to run side by side.
         can_await_approval: false,
         shares_checkout: true,

@@ -5,6 +5,7 @@ use std::{env, path::Path, time::Duration};
 use ac_config::{Config, ConfigError, Folders, Unconfined, VERSION};
 use ac_jobs::MIN_FREE_BYTES;
 use ac_journal::Journal;
+use ac_os::confine::Backend;
 use ac_os::{
     describe, environment,
     environment::Variables,
@@ -129,11 +130,16 @@ pub async fn service(folders: &Folders, daemon: &Result<Option<DaemonStatus>>) -
 
 pub fn sandbox(folders: &Folders, config: &Config) -> Check {
     let reason = match ac_os::confine::available() {
-        Ok(name) => {
-            return Check::ok(
-                "sandbox",
-                format!("{name} holds jobs to read_only and workspace_write"),
+        Ok(Backend::Landlock) => {
+            let reason = ac_os::confine::probe(Backend::Namespaces).err().unwrap_or_default();
+            let detail = format!(
+                "landlock confines jobs, as a trial has shown. With no namespaces ({reason}), a job \
+                 cannot write /tmp or git's hooks, use System V IPC or UDP, or see your package caches"
             );
+            return Check::warn("sandbox", detail, ac_os::confine::how_to_enable_namespaces());
+        }
+        Ok(name) => {
+            return Check::ok("sandbox", format!("{name} confines jobs, as a trial has shown"));
         }
         Err(reason) => reason,
     };
@@ -148,6 +154,16 @@ pub fn sandbox(folders: &Folders, config: &Config) -> Check {
         format!("{reason}, so jobs below full_access {consequence}"),
         format!("to choose otherwise, run {choose}"),
     )
+}
+
+/// What the first start after release 3.0.0 has found in git's folders, until the owner deletes it.
+pub fn old_checkouts(folders: &Folders) -> Option<Check> {
+    let report = ac_git::old_checkouts::report(&folders.state)?;
+    Some(Check::warn(
+        "checkouts",
+        "jobs of an earlier release may have left git hooks or settings",
+        format!("check what {} lists, and then delete that file", report.display()),
+    ))
 }
 
 pub fn listener(daemon: Option<&DaemonStatus>) -> Option<Check> {

@@ -49,6 +49,7 @@ pub async fn run(folders: &Folders, format: Format) -> Result<ExitCode> {
     ];
     let daemon = daemon.ok().flatten();
     checks.push(limits::check(folders, &config, daemon.as_ref()));
+    checks.extend(machine::old_checkouts(folders));
     checks.extend(machine::listener(daemon.as_ref()));
     checks.extend(network::checks(folders, &config, daemon.as_ref()).await);
     checks.extend([machine::journal(folders), machine::disk(folders)]);

@@ -160,7 +160,7 @@ async fn remove(folders: &Folders, name: &str) -> Result<()> {
     record_change(folders, "extension.removed", json!({ "extension": name })).await?;
     store.remove(name).await?;
     let mut editor = Editor::lock(folders.config_file())?;
-    let allowed = editor.policy_list("allow")?.into_iter().filter(|it| *it != capability(name));
+    let allowed = editor.policy_list("allow").into_iter().filter(|it| *it != capability(name));
     editor.set_policy("allow", Some(allowed.collect::<toml_edit::Array>().into()));
     policy::apply(folders, editor).await
 }

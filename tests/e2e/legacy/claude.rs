@@ -203,7 +203,7 @@ fn a_job_that_the_owner_cancels_reads_as_failed() {
 }
 
 #[test]
-fn an_unset_max_permission_spares_only_the_rest_pairing_and_a_set_one_binds_every_transport() {
+fn max_permission_and_its_default_bind_every_transport() {
     on_every_transport(prepare, |legacy| {
         let mode_under = |policy: &str| {
             legacy.world.agent.write(
@@ -221,9 +221,8 @@ fn an_unset_max_permission_spares_only_the_rest_pairing_and_a_set_one_binds_ever
             assert_eq!(started.contains("--setting-sources user"), mode != "bypassPermissions");
             mode
         };
-        let unset =
-            if legacy.transport == Transport::Socket { "acceptEdits" } else { "bypassPermissions" };
-        assert_eq!(mode_under(""), unset);
+        assert_eq!(mode_under(""), "acceptEdits");
+        assert_eq!(mode_under("policy.max_permission = 'full_access'"), "bypassPermissions");
         assert_eq!(mode_under("policy.max_permission = 'read_only'"), "plan");
     });
 }

@@ -16,9 +16,9 @@ pub struct Harness(pub World);
 impl Harness {
     /// Runs a test with no sandbox, and then with whatever this kernel has.
     pub fn both_ways(test: impl Fn(&Self)) {
-        for landlock in ["0", "99"] {
+        for sandbox in ["none", ""] {
             let mut world = World::with(ALLOW);
-            world.agent.home.set("AC_AGENT_LANDLOCK_ABI", landlock);
+            world.agent.home.set("AC_AGENT_SANDBOX", sandbox);
             world.agent.restart();
             world.agent.await_link("connected");
             world
@@ -308,7 +308,7 @@ fn a_configured_remote_is_reached_only_in_the_owners_way() {
 }
 
 #[test]
-fn a_tainted_checkout_never_gets_the_owners_credentials() {
+fn a_checkout_that_an_old_job_may_have_changed_never_gets_the_owners_credentials() {
     Harness::both_ways(|harness| {
         harness.sh(
             "git remote add origin host.invalid:x; git config --global core.sshCommand ~/bin/mark",
@@ -317,12 +317,11 @@ fn a_tainted_checkout_never_gets_the_owners_credentials() {
         assert!(harness.was_marked());
         // Whatever `ssh` git now falls back on, a host that looks like an option is never dialled.
         harness.sh("git config remote.origin.url ssh://-host/x");
-        let tainted = fs::canonicalize(harness.0.agent.path("work")).unwrap();
-        let format = json!({ "version": 1, "oldestReader": 1 });
-        let record = json!({ "format": format, "folders": [tainted], "trusted": {} });
-        harness.0.agent.write(".local/state/ac-agent/exposed/exposed.json", record.to_string());
+        let config = fs::canonicalize(harness.0.agent.path("work/.git/config")).unwrap();
+        let report = format!("! {} sets remote.origin.url", config.display());
+        harness.0.agent.write(".local/state/ac-agent/exposed/exposed.report.txt", report);
         let answer = harness.attempt("fetch").to_string();
-        let saying = ["without the owner's credentials", "git cannot be confined"];
+        let saying = ["without the owner's credentials", "this machine has no sandbox"];
         assert!(saying.iter().any(|it| answer.contains(it)), "{answer}");
     });
 }

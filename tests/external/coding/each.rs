@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::harness::{Harness, KEY, with_harness};
+use super::harness::{Harness, KEY, with_harness, with_provider};
 use crate::{
     sandbox::owner,
     support::{assert_has, files, is_alive, pid_in, read},
@@ -25,6 +25,11 @@ macro_rules! for_each_runtime {
             fn $test() {
                 super::with_harness(stringify!($runtime), "", super::$test);
             })*
+
+            #[test]
+            fn its_commands_get_a_placeholder_and_its_provider_the_key() {
+                super::with_provider(stringify!($runtime), super::keeps_its_key);
+            }
         }
     };
 }
@@ -64,7 +69,7 @@ fn answers_and_continues_with_its_history_and_exact_usage(harness: &mut Harness)
     let job = harness.world.job("j1");
     assert_eq!(
         [&job["permission"], &job["sandbox"], &job["conversation"]["answer"]],
-        ["read_only", "landlock", "héllo `id` $HOME"]
+        ["read_only", "namespaces", "héllo `id` $HOME"]
     );
     assert_usage(&job["conversation"]["usage"], 1);
     assert_eq!(harness.events("j1", "unknown"), [] as [Value; 0]);
@@ -114,11 +119,11 @@ fn edits_into_a_diff_and_is_held_to_read_only(harness: &mut Harness) {
     let refused = harness.run("j1", "", &format!("write: {note} hello")).ok();
     assert!(!Path::new(&note).exists());
     assert!(
-        ["denied", "Denied", "EACCES"].iter().any(|it| refused.out().contains(it)),
+        ["denied", "Denied", "EROFS", "ead-only"].iter().any(|it| refused.out().contains(it)),
         "{}",
         refused.out()
     );
-    let (_listener, connect) = Harness::listener();
+    let (_listener, connect) = harness.listener();
     let offline = harness
         .run("j2", "", &format!("run: {connect}; echo key=$ANTHROPIC_API_KEY$STUB_API_KEY"))
         .ok();
@@ -146,6 +151,23 @@ fn edits_into_a_diff_and_is_held_to_read_only(harness: &mut Harness) {
             "{file:?}"
         );
     }
+}
+
+fn keeps_its_key(harness: &mut Harness) {
+    harness.world.agent.write(".claude/projects/-other/session.jsonl", "another project's words");
+    // Through a file, since a job's output is masked.
+    let look = "cat /proc/[0-9]*/environ ~/.claude/projects/-other/* > seen; true";
+    harness.run("j1", WRITE, &format!("run: {look}")).ok();
+    let seen = read(harness.in_app("seen"));
+    assert_has(&seen, "_API_KEY=placeholder-");
+    assert!(!seen.contains(KEY) && !seen.contains("another project"), "{seen}");
+    let requests = harness.requests();
+    assert!(requests.len() > 1);
+    for request in requests {
+        assert_eq!(request["key"].as_str().unwrap().trim_start_matches("Bearer "), KEY);
+    }
+    let provider = json!({ "host": "api.anthropic.com", "port": 443, "allowed": true });
+    assert!(harness.world.job("j1")["hosts"].as_array().unwrap().contains(&provider));
 }
 
 fn asks_and_is_allowed_then_denied(harness: &mut Harness) {

@@ -11,6 +11,7 @@ use crate::{
 };
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+const PROVIDER: &str = "api.anthropic.com";
 pub const KEY: &str = "made-up-provider-key";
 
 pub struct Harness {
@@ -21,11 +22,19 @@ pub struct Harness {
 
 /// Does a test in a network namespace of its own.
 pub fn with_harness(runtime: &'static str, settings: &str, test: impl FnOnce(&mut Harness)) {
-    rerun::offline(|| test(&mut Harness::new(runtime, settings)));
+    rerun::offline(|| test(&mut Harness::new(runtime, settings, false)));
+}
+
+/// The same, with the model at a provider's own name on a mock internet, behind TLS.
+pub fn with_provider(runtime: &'static str, test: impl FnOnce(&mut Harness)) {
+    let mocks = format!("{ROOT}/tests/sandbox/with-mock-internet.sh");
+    rerun::under(&["unshare", "--net", "--mount", &mocks], || {
+        test(&mut Harness::new(runtime, "", true))
+    });
 }
 
 impl Harness {
-    fn new(runtime: &'static str, settings: &str) -> Self {
+    fn new(runtime: &'static str, settings: &str, is_remote: bool) -> Self {
         let bin = format!("{ROOT}/target/tools/runtimes/bin");
         assert!(
             Path::new(&bin).join(runtime).exists(),
@@ -33,12 +42,21 @@ impl Harness {
         );
         let (console, mut agent) =
             (Console::new(&[]), Agent::new(&format!("jobs.login_environment = false\n{settings}")));
-        let model = console.home.start(
-            console
-                .program("/usr/bin/python3")
-                .arg(format!("{ROOT}/tests/external/tools/model_stub.py")),
-        );
-        let url = format!("http://127.0.0.1:{}", model.first_json_line());
+        let mut stub = console.program("/usr/bin/python3");
+        stub.arg(format!("{ROOT}/tests/external/tools/model_stub.py"));
+        if is_remote {
+            let (pem, authority) = ac_net::Pem::with_new_authority(vec![PROVIDER.into()]).unwrap();
+            let certificate = console.write("model.pem", pem.chain + &pem.key);
+            stub.args(["--address", "11.0.0.3", "--port", "443", "--certificate", &certificate]);
+            agent.home.set("SSL_CERT_FILE", agent.write("authority.pem", authority));
+        }
+        let model = console.home.start(&mut stub);
+        let port = model.first_json_line();
+        let url = if is_remote {
+            format!("https://{PROVIDER}")
+        } else {
+            format!("http://127.0.0.1:{port}")
+        };
         let provider = json!({ "npm": "@ai-sdk/openai-compatible", "options": { "baseURL": format!("{url}/v1"), "apiKey": KEY }, "models": { "m": {} } });
         let opencode = json!({ "model": "stub/m", "small_model": "stub/m", "autoupdate": false, "share": "disabled", "enabled_providers": ["stub"], "provider": { "stub": provider } });
         agent.write(".config/opencode/opencode.json", opencode.to_string());
@@ -49,12 +67,8 @@ impl Harness {
         );
         agent.write(".gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n");
         let path = format!("{}:{bin}:/usr/bin:/bin", agent.path("bin").display());
-        let variables = [
-            ("PATH", &*path),
-            ("AC_AGENT_LANDLOCK_ABI", "99"),
-            ("ANTHROPIC_BASE_URL", &url),
-            ("npm_config_offline", "true"),
-        ];
+        let variables =
+            [("PATH", &*path), ("AC_AGENT_SANDBOX", ""), ("npm_config_offline", "true")];
         let keys = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "STUB_API_KEY"].map(|name| (name, KEY));
         let switches = [
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
@@ -70,6 +84,9 @@ impl Harness {
             variables.into_iter().chain(keys).chain(switches.map(|name| (name, "1")))
         {
             agent.home.set(name, value);
+        }
+        if !is_remote {
+            agent.home.set("ANTHROPIC_BASE_URL", &url);
         }
         agent.home.set("AC_AGENT_RECORD_WIRE", agent.path("wire"));
         owner(
@@ -149,8 +166,10 @@ impl Harness {
     }
 
     /// A port that only a job with the network can connect to.
-    pub fn listener() -> (TcpListener, String) {
+    pub fn listener(&self) -> (TcpListener, String) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        self.world.agent.run(&["policy", "set", "local_network", &address]).ok();
         let connect = format!(
             "python3 -c 'import socket; socket.create_connection((\"127.0.0.1\", {})); print(\"conn\" + \"ected\")'",
             listener.local_addr().unwrap().port()

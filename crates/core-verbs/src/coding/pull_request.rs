@@ -90,7 +90,8 @@ async fn publish(
     let checkout = Git::new(&spec.checkout, git_sandbox.as_ref());
     let branch = spec.tree.branch.clone();
     let origin = checkout.origin().await.map_err(git_fault)?;
-    let commit = commit(&context, spec, &title).await?;
+    commit(&context, spec, &title).await?;
+    let commit = checkout.sign_commits(&branch, &spec.tree.base).await.map_err(git_fault)?;
     drop(worktree_lock);
     checkout.push(&commit, &branch).await.map_err(git_fault)?;
 
@@ -134,8 +135,8 @@ async fn publish(
     }
 }
 
-/// Gives the commit that the job's branch is on afterwards.
-async fn commit(context: &Context, spec: &WorktreeSpec, message: &str) -> Result<String, Fault> {
+/// Commits what the job has left uncommitted.
+async fn commit(context: &Context, spec: &WorktreeSpec, message: &str) -> Result<(), Fault> {
     let git_sandbox = load_sandbox(&context.config, &context.folders, spec.path(), true).await?;
     let git = Git::new(spec.path(), git_sandbox.as_ref());
     if git.head().await.map_err(git_fault)?.1.as_ref() != Some(&spec.tree.branch) {
@@ -151,7 +152,7 @@ async fn commit(context: &Context, spec: &WorktreeSpec, message: &str) -> Result
         .await
         .map_err(git_fault)?;
     let (commit, _) = git.head().await.map_err(git_fault)?;
-    if commit == spec.tree.base { Err(conflict("the job has changed nothing")) } else { Ok(commit) }
+    if commit == spec.tree.base { Err(conflict("the job has changed nothing")) } else { Ok(()) }
 }
 
 fn conflict(message: &str) -> Fault {

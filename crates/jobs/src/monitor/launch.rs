@@ -2,21 +2,20 @@
 
 use std::sync::Arc;
 
-use ac_config::{Config, ConfigError, Confinement, Folders, masking};
-use ac_git::{Catalog, TaintedRepos};
+use ac_config::{Config, Confinement, Folders, masking};
 use ac_journal::{JobFolder, Plan, Workspace};
 use ac_named_agents::LaunchExtras;
-use ac_os::{blocking, describe};
+use ac_os::blocking;
 use ac_protocol::{
     ErrorCode, Fault,
     job::{Job, Permission},
 };
 use ac_runtimes::{Runtime, SessionConfig, SessionLimits};
-use ac_sandbox::{JobDirs, PathPolicy, Sandbox};
+use ac_sandbox::{Request, Sandbox};
 use ac_supervisor::Launch;
 
 use super::JobMonitor;
-use crate::caches;
+use crate::homes;
 
 impl JobMonitor {
     pub(super) async fn launch(&self, config: &Arc<Config>, plan: &Plan) -> Result<(), Fault> {
@@ -32,7 +31,7 @@ impl JobMonitor {
         }
         let runtime_access = plan.options.runtime.as_ref().map(|name| {
             let directory = ac_os::paths::real_path(&directory);
-            Runtime::access(name, config, &self.folders.state, &directory)
+            Runtime::access(name, &plan.command, config, &self.folders.state, &directory)
                 .with(&extras.readable, &extras.extra_dirs.writable)
         });
         let sandbox = build_sandbox(config, &self.folders, &self.folder, plan).await?;
@@ -74,36 +73,37 @@ impl JobMonitor {
     }
 }
 
-/// Builds a confined job's sandbox, and marks the repositories that it can write as tainted.
+/// Builds a confined job's sandbox.
 async fn build_sandbox(
-    config: &Config,
-    folders: &Folders,
+    config: &Arc<Config>,
+    folders: &Arc<Folders>,
     job: &JobFolder,
     plan: &Plan,
 ) -> Result<Option<Sandbox>, Fault> {
     if plan.confinement != Confinement::Sandbox {
         return Ok(None);
     }
-    let dirs = JobDirs {
-        checkout: plan.workspace.writable_root(),
-        scratch: plan.workspace.directory(job),
-        temporary: job.temporary(),
-        caches: caches::lease(job).await?,
+    homes::note_use();
+    let build = {
+        let (config, folders, job, plan) =
+            (config.clone(), folders.clone(), job.clone(), plan.clone());
+        move || {
+            let workspace = plan.workspace.writable_root();
+            let request = Request { permission: plan.permission, workspace, hidden: &plan.hidden };
+            let sandbox = Sandbox::new(&config, &folders, &request)?.supervised(&job.temporary());
+            Ok::<_, Fault>(match workspace {
+                Some(_) => sandbox,
+                None => sandbox.with_scratch(&plan.workspace.directory(&job)),
+            })
+        }
     };
-    let path_policy = PathPolicy::new(config, folders).hiding(&plan.hidden);
-    let sandbox =
-        Sandbox::new(&path_policy, plan.permission, &dirs, masking::secret_variables(config))?;
+    let sandbox = blocking(build).await?;
     // The root was a real path at admission, but a job that can write its parent can replace it.
     if let Workspace::Path { root, .. } = &plan.workspace
         && sandbox.writable_roots().first().is_some_and(|writable| writable != root)
     {
         let message = format!("{} became a link while the job waited", root.display());
         return Err(Fault::new(ErrorCode::Policy, message));
-    }
-    if !sandbox.writable_roots().is_empty() {
-        mark_tainted(config, folders, &sandbox)
-            .await
-            .map_err(|error| Fault::new(ErrorCode::Internal, describe(&error)))?;
     }
     Ok(Some(sandbox))
 }
@@ -157,26 +157,4 @@ fn setup_command(config: &Config, plan: &Plan) -> Option<Vec<String>> {
         return None;
     }
     Some(config.worktrees.get(&worktree.repo)?.setup.clone())
-}
-
-/// Records the folders that a sandbox can write, and the git settings in them before it does.
-async fn mark_tainted(
-    config: &Config,
-    folders: &Folders,
-    sandbox: &Sandbox,
-) -> Result<(), ConfigError> {
-    let (mut tainted, lock) = TaintedRepos::open(&folders.state).await?;
-    if sandbox.writable_roots().iter().all(|folder| tainted.covers(folder)) {
-        return Ok(());
-    }
-    let mut untouched = Catalog::unfiltered(config).repos;
-    untouched.retain(|repo| !tainted.reaches(&ac_sandbox::real_checkout_paths(&repo.path)));
-    tainted.add(sandbox.writable_roots());
-    for repo in untouched {
-        if tainted.reaches(&ac_sandbox::real_checkout_paths(&repo.path)) {
-            // A repository whose settings cannot be read now is not trusted later.
-            let _ = tainted.trust(&repo.path).await;
-        }
-    }
-    tainted.save(lock).await
 }

@@ -207,20 +207,31 @@ impl JobMonitor {
 
     /// Kills what a job without a supervisor left running, and returns its `interrupted` outcome.
     async fn interrupt(&self) -> Result<Outcome, JournalError> {
+        let mut summary = ac_sandbox::Summary::default();
         let message = if self.plan.is_some() {
             self.kill_leftovers().await;
+            let session = self.folder.temporary();
+            summary = blocking(move || ac_sandbox::finish_abandoned(&session)).await;
             let cause = self.supervisor_failure().await;
             let cause = cause.as_deref().unwrap_or("was killed, or the machine restarted");
             format!("the job's supervisor {cause}; the job will not be run again")
         } else {
             "this agent's state folder is a copy, and only the original knows what became of the job".into()
         };
+        let secrets = masking::current();
+        let notes = summary.git_error.iter().chain(&summary.notices);
+        let message =
+            notes.fold(message, |message, note| message + "; " + &secrets.mask_text(note));
+        summary.hosts.iter_mut().for_each(|it| it.host = secrets.mask_text(&it.host));
+        summary.auto_run_files.iter_mut().for_each(|it| *it = secrets.mask_text(it));
         let reader = Reader::new(self.folder.path());
         let stream_end = blocking(move || reader.find_end()).await?;
         let reported =
             self.snapshot.borrow().job.conversation.clone().filter(|it| it.session.is_some());
         Ok(Outcome {
             stream_end,
+            hosts: summary.hosts,
+            auto_run_files: summary.auto_run_files,
             conversation: reported.or_else(|| self.folder.conversation().map(Box::new)),
             ..Outcome::new(Status::Interrupted, Some(Fault::new(ErrorCode::Interrupted, message)))
         })

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, fs, sync::Arc, time::Duration};
 
 use ac_config::{Config, ConfigFile, Folders};
-use ac_git::{Git, TaintedRepos, WorktreeState, load_sandbox};
+use ac_git::{Git, WorktreeState};
 use ac_journal::Journal;
 use ac_os::{blocking, describe};
 use ac_protocol::{ErrorCode, Fault, Timestamp};
@@ -87,21 +87,16 @@ impl WorktreeGc {
                 return Ok(false);
             }
             let path = ac_os::paths::real_path(spec.path());
-            let git_sandbox = load_sandbox(config, &self.folders, &spec.checkout, true).await?;
             let to_remove = path.clone();
             blocking(move || ac_os::files::remove_tree(&to_remove))
                 .await
                 .map_err(|it| failed(&it))?;
             let list_lock = lock_list(spec).await;
-            Git::new(&spec.checkout, git_sandbox.as_ref())
+            Git::new(&spec.checkout, None)
                 .forget_worktree(&spec.tree)
                 .await
                 .map_err(|it| failed(&it))?;
             drop(list_lock);
-            let (mut tainted, tainted_lock) =
-                TaintedRepos::open(&self.folders.state).await.map_err(|it| failed(&it))?;
-            tainted.forget(&path);
-            tainted.save(tainted_lock).await.map_err(|it| failed(&it))?;
             tracing::info!("removed the worktree {}", path.display());
         }
         fs::remove_file(file(&self.folders.state, spec)).map(|()| true).map_err(|it| failed(&it))

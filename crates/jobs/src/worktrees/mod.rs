@@ -81,12 +81,11 @@ pub(crate) async fn prepare(
     if record.is_ready {
         return Ok(());
     }
-    let git_sandbox = load_sandbox(config, folders, &spec.checkout, true).await?;
-    let git_sandbox = git_sandbox.map(|git_sandbox| git_sandbox.with_writable(spec.path()));
     let list_lock = lock_list(spec).await;
-    let added = Git::new(&spec.checkout, git_sandbox.as_ref()).add_worktree(&spec.tree).await;
+    let added = Git::new(&spec.checkout, None).add_worktree(&spec.tree).await;
     drop(list_lock);
     added.map_err(|error| creation_failed(spec, describe(&error)))?;
+    let git_sandbox = load_sandbox(config, folders, spec.path(), true).await?;
     let filled = Git::new(spec.path(), git_sandbox.as_ref()).fill_worktree().await;
     filled.map_err(|error| creation_failed(spec, describe(&error)))?;
 

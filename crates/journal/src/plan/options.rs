@@ -29,8 +29,6 @@ pub struct JobOptions {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SandboxRule {
     Always,
-    /// Only after the owner has set a ceiling, or has made the machine read-only.
-    OnceMaxPermissionIsSet,
     /// For the agent's own program, with arguments that the owner has chosen and no caller has.
     Never,
 }

@@ -82,12 +82,7 @@ impl From<StoredWork> for JobOptions {
             StoredWork::Internal { capability } => {
                 Self { sandbox: SandboxRule::Never, ..Self::new(capability) }
             }
-            StoredWork::Claude { rest_pairing } => Self {
-                sandbox: if rest_pairing {
-                    SandboxRule::OnceMaxPermissionIsSet
-                } else {
-                    SandboxRule::Always
-                },
+            StoredWork::Claude { .. } => Self {
                 can_await_approval: false,
                 shares_checkout: true,
                 runtime: Some("claude".into()),
@@ -106,7 +101,6 @@ impl Serialize for JobOptions {
             StoredWork::Shell,
             StoredWork::Internal { capability: self.capability.clone() },
             StoredWork::Claude { rest_pairing: false },
-            StoredWork::Claude { rest_pairing: true },
         ];
         let runtime = self.coding.clone().map(StoredWork::Runtime);
         let stored = runtime
@@ -143,11 +137,17 @@ mod tests {
             json!("shell"),
             json!({ "errand": { "capability": EXEC_COMMAND } }),
             json!({ "claude": { "restPairing": false } }),
-            json!({ "claude": { "restPairing": true } }),
             json!({ "runtime": runtime }),
         ] {
             assert_eq!(json!(JobOptions::deserialize(&tag).unwrap()), tag);
         }
+    }
+
+    #[test]
+    fn a_stored_job_of_the_legacy_api_is_read_as_one_that_needs_the_sandbox() {
+        let options =
+            JobOptions::deserialize(json!({ "claude": { "restPairing": true } })).unwrap();
+        assert_eq!((&*options.capability, options.sandbox), (EXEC_CLAUDE, SandboxRule::Always));
     }
 
     #[test]

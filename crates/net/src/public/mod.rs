@@ -13,6 +13,7 @@ use std::{
 };
 
 use ac_config::Trust;
+pub use addresses::{is_local_name, is_public};
 pub use fetch::{Fetched, fetch};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::net::TcpStream;
@@ -62,7 +63,7 @@ pub async fn dial(
     let found = match host {
         Host::Ipv4(address) => vec![(*address).into()],
         Host::Ipv6(address) => vec![(*address).into()],
-        Host::Domain(name) if addresses::is_local_name(name) => {
+        Host::Domain(name) if is_local_name(name) => {
             return Err(PublicError::Private(host.clone()));
         }
         Host::Domain(name) => network
@@ -70,7 +71,7 @@ pub async fn dial(
             .await
             .map_err(|error| PublicError::Resolve(host.clone(), error))?,
     };
-    if !found.iter().copied().all(addresses::is_public) {
+    if !found.iter().copied().all(is_public) {
         return Err(PublicError::Private(host.clone()));
     }
     let mut attempts = FuturesUnordered::new();

@@ -42,12 +42,16 @@ impl Process {
         }
     }
 
-    /// The process that a thread belongs to.
-    pub fn of_thread(thread: u32) -> Option<Self> {
-        let status = fs::read(format!("/proc/{thread}/status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let id = status.split('\n').find_map(|line| line.strip_prefix("Tgid:"))?;
-        Self::read(Pid::from_raw(id.trim().parse().ok()?)?)
+    /// The process or thread with this id.
+    pub fn with_id(id: u32) -> Option<Self> {
+        Self::read(Pid::from_raw(id.try_into().ok().filter(|id| *id > 0)?)?)
+    }
+
+    /// The id of the parent of a process or thread, even of one that has exited.
+    pub fn parent_of(id: i32) -> Option<i32> {
+        let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
+        let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        after_name.split_whitespace().nth(1)?.parse().ok()
     }
 
     pub fn identity(&self) -> (u32, u64) {

@@ -49,6 +49,29 @@ pub fn reset_signals() {
     }
 }
 
+/// Ends this process by a signal, with no core dump.
+pub fn die_by(signal: c_int) {
+    use rustix::process::{Resource, Rlimit, setrlimit};
+    let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    // A handler that the kernel pipes dumps to would ignore the limit.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+    // SAFETY: zeros are a valid set, and the other calls take any numbers.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &mem::zeroed(), ptr::null_mut());
+        libc::raise(signal);
+    }
+}
+
+#[cfg(target_os = "macos")]
+pub fn ignore_requests_to_stop() {
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM] {
+        // SAFETY: ignoring a signal runs no code.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
+}
+
 /// Sets close-on-exec on inherited descriptors. They stay open here, since whoever passed one may
 /// be waiting on it or holding a lock through it.
 pub fn close_descriptors_on_exec() {

@@ -13,14 +13,20 @@ pub struct Listener(UnixListener);
 
 impl Listener {
     pub fn bind(dir: &Path) -> io::Result<Self> {
-        let dir = ShortPath::to(dir)?;
-        let _ = std::fs::remove_file(dir.join(SOCKET_NAME));
-        UnixListener::bind(dir.join(SOCKET_NAME)).map(Self)
+        let listener = bind_blocking(dir)?;
+        listener.set_nonblocking(true)?;
+        UnixListener::from_std(listener).map(Self)
     }
 
     pub async fn accept(&self) -> io::Result<Stream> {
         Ok(self.0.accept().await?.0)
     }
+}
+
+pub fn bind_blocking(dir: &Path) -> io::Result<std::os::unix::net::UnixListener> {
+    let dir = ShortPath::to(dir)?;
+    let _ = std::fs::remove_file(dir.join(SOCKET_NAME));
+    std::os::unix::net::UnixListener::bind(dir.join(SOCKET_NAME))
 }
 
 pub async fn connect(dir: &Path) -> io::Result<Stream> {

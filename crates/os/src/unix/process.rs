@@ -46,6 +46,28 @@ pub fn allow_many_files() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }
 
+pub async fn wait_passing_signals(child: &mut tokio::process::Child) -> io::Result<ExitStatus> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let passed = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::WINCH];
+    let listen = |it: Signal| Ok((it, signal(SignalKind::from_raw(it.as_raw()))?));
+    let mut listeners = passed.map(listen).into_iter().collect::<io::Result<Vec<_>>>()?;
+    let pid = pid_of(child);
+    loop {
+        let next = std::future::poll_fn(|context| {
+            let mut ready = listeners
+                .iter_mut()
+                .filter_map(|it| it.1.poll_recv(context).is_ready().then_some(it.0));
+            ready.next().map_or(std::task::Poll::Pending, std::task::Poll::Ready)
+        });
+        tokio::select! {
+            status = child.wait() => return status,
+            signal = next => if let Some(pid) = pid {
+                let _ = rustix::process::kill_process(pid, signal);
+            },
+        }
+    }
+}
+
 pub fn ask_to_stop(child: &tokio::process::Child) {
     if let Some(pid) = pid_of(child) {
         let _ = rustix::process::kill_process(pid, Signal::TERM);

@@ -16,11 +16,10 @@ use std::{
     time::Duration,
 };
 
-use ac_config::masking;
-use ac_git::{Git, Isolation, LOCAL_TIMEOUT, NETWORK_TIMEOUT, TaintedRepos};
-use ac_os::{KeyedLocks, blocking, confine, confine::Rules, describe, run::Limits};
+use ac_git::{Git, Isolation, LOCAL_TIMEOUT, NETWORK_TIMEOUT, old_checkouts};
+use ac_os::{KeyedLocks, blocking, confine, run::Limits};
 use ac_protocol::{ErrorCode, Fault, job::Permission};
-use ac_sandbox::PathPolicy;
+use ac_sandbox::{Request, Sandbox};
 use ac_verb::{
     Context, Idempotency, Verb, invalid,
     paths::{PathScope, failure, open_folder},
@@ -85,8 +84,8 @@ struct GitTarget {
     checkout: Checkout,
     contents: TreeContents,
     path_scope: PathScope,
-    /// A sandboxed job has had write access here, and may write while git runs.
-    is_tainted: bool,
+    /// A sandboxed job may write here while git runs, or may have written git's settings.
+    is_untrusted: bool,
 }
 
 async fn git(
@@ -126,25 +125,26 @@ async fn git(
         settings.check_remote(line.operands.first().map(String::as_str))?;
     }
     // The sandbox hides the owner's keys, so remote commands run outside it unless the checkout is
-    // tainted.
-    let uses_credentials = line.is_networked() && !target.is_tainted;
-    let is_confined = target.is_tainted || (!uses_credentials && confine::available().is_ok());
-    let (target, rules) = {
+    // untrusted.
+    let uses_credentials = line.is_networked() && !target.is_untrusted;
+    let is_confined = target.is_untrusted || (!uses_credentials && confine::available().is_ok());
+    let (target, sandbox) = {
         let context = context.clone();
         let line = line.clone();
         blocking(move || {
-            let rules = is_confined.then(|| target.rules(&context, &line));
-            (target, rules)
+            let sandbox = is_confined.then(|| target.sandbox(&context, &line));
+            (target, sandbox)
         })
         .await
     };
+    let sandbox = sandbox.transpose()?;
     let overrides = settings.overrides(uses_credentials);
     let isolation = Isolation {
         git_dir: &target.checkout.git_dir,
         work_tree: &target.checkout.top,
         allows_remotes: line.is_networked(),
     };
-    let git_in = |dir| Git::isolated(dir, isolation, rules.as_ref()).with_settings(&overrides);
+    let git_in = |dir| Git::isolated(dir, isolation, sandbox.as_ref()).with_settings(&overrides);
     if target.contents.has_links && !SYMLINK_SAFE.contains(&name) {
         target.checkout.check_tracked_folders(git_in(&target.checkout.top)).await?;
     }
@@ -155,7 +155,7 @@ async fn git(
     let ran = git_in(&target.folder).run(&args, limits).await.map_err(git_fault)?;
     let mut text = ran.stdout.text() + &ran.stderr.text();
     if line.is_networked() && !uses_credentials && !ran.status.success() {
-        text += "\nA confined job has worked here, so git ran without the owner's credentials. \
+        text += "\nA confined job may have changed this checkout, so git ran without the owner's credentials. \
                  repos.pull and jobs.publish have them.\n";
     }
     let truncated = ran.stdout.truncated || ran.stderr.truncated;
@@ -188,24 +188,18 @@ impl GitTarget {
         if RESUMING.contains(&line.subcommand.name) {
             checkout.check_pending_steps()?;
         }
-        let tainted = TaintedRepos::load(state)
-            .map_err(|error| Fault::new(ErrorCode::Internal, describe(&error)))?;
-        let is_tainted = (contents.nested.iter().chain([&checkout]))
-            .any(|it| tainted.covers(&it.git_dir) || tainted.overlaps(&it.top));
-        Ok(Self { folder, checkout, contents, path_scope: path_scope.clone(), is_tainted })
+        let is_untrusted = ac_sandbox::is_in_use(state, &checkout.top)
+            || old_checkouts::blocking_report(state, &checkout.top).is_some();
+        Ok(Self { folder, checkout, contents, path_scope: path_scope.clone(), is_untrusted })
     }
 
-    fn rules(&self, context: &Context, line: &CommandLine) -> Rules {
-        let denied: Vec<_> = self.path_scope.forbidden().cloned().collect();
-        let path_policy = PathPolicy::new(&context.config, &context.folders);
-        let mut rules =
-            path_policy.hiding(&denied).rules(masking::secret_variables(&context.config));
-
-        rules.network = line.is_networked();
-        if line.writes {
-            rules.writable = vec![self.checkout.top.clone(), self.checkout.common_dir.clone()];
-        }
-        rules
+    fn sandbox(&self, context: &Context, line: &CommandLine) -> Result<Sandbox, Fault> {
+        let hidden: Vec<_> = self.path_scope.forbidden().cloned().collect();
+        let Checkout { top, common_dir, .. } = &self.checkout;
+        let request =
+            Request { permission: Permission::ReadOnly, workspace: Some(top), hidden: &hidden };
+        let sandbox = Sandbox::new(&context.config, &context.folders, &request)?;
+        Ok(sandbox.for_checked_git(common_dir, line.writes, line.is_networked()))
     }
 }
 

@@ -10,7 +10,6 @@ use std::{
 };
 
 use ac_git::is_git_internal;
-use ac_os::confine::Rules;
 use ac_protocol::{ErrorCode, Fault};
 use ac_sandbox::real;
 use ac_verb::paths::{PathScope, ResolvedPath, failure, open_folder};
@@ -66,14 +65,11 @@ impl Database {
         self.0.path.parent().unwrap_or(&self.0.path)
     }
 
-    pub fn rules(&self) -> Rules {
-        Rules {
-            hidden: vec!["/".into()],
-            // For the modifier `localtime`.
-            readable: ["/etc/localtime", "/usr/share/zoneinfo"].map(|it| real(it.as_ref())).into(),
-            writable: vec![self.folder().into(), real(&scratch_folder())],
-            ..Rules::default()
-        }
+    /// Limits the calling thread to what SQLite needs for this database.
+    pub fn restrict_thread(&self) -> io::Result<()> {
+        // For the modifier `localtime`.
+        let readable = ["/etc/localtime", "/usr/share/zoneinfo"].map(|it| real(it.as_ref()));
+        ac_os::confine::restrict_thread(&readable, &[self.folder().into(), real(&scratch_folder())])
     }
 
     /// Opens the database. The path is absolute, so SQLite cannot mistake it for a URI.
@@ -110,7 +106,7 @@ impl Database {
             match self.metadata(suffix) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => return Err(failure("open", &path)(error)),
-                Ok(file) if !file.is_file() || ac_os::confine::hard_links(&file).is_some() => {
+                Ok(file) if !file.is_file() || ac_os::confine::has_other_links(&file) => {
                     return Err(refusal(&path, "is a link, or is not a plain file"));
                 }
                 Ok(_) if suffix == "-journal" && self.has_super_journal().unwrap_or(false) => {

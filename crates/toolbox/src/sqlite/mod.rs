@@ -8,7 +8,6 @@ mod statement;
 
 use std::thread;
 
-use ac_os::confine;
 use ac_protocol::{ErrorCode, Fault, job::Permission};
 use ac_verb::{Context, Idempotency, Verb, paths::PathScope, tool};
 use rusqlite::Connection;
@@ -121,7 +120,7 @@ async fn on_database<T: Send + 'static>(
         PathScope::with(context, move |path_scope| Database::find(path_scope, &path)).await?;
     let (answer, answered) = oneshot::channel();
     let confined = move || {
-        let entered = confine::restrict_thread(&database.rules()).map_err(|it| internal(&it));
+        let entered = database.restrict_thread().map_err(|it| internal(&it));
         let _ = answer.send(entered.and_then(|()| work(&database)));
         drop(slot);
     };

@@ -1,12 +1,18 @@
-//! The seccomp filter, for the system calls that Landlock does not cover.
+//! The seccomp filter. It refuses some system calls, and sends others to the broker.
+
+use std::{
+    io,
+    os::fd::{FromRawFd, OwnedFd},
+};
 
 use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W, EACCES, ENOSYS,
-    ENOTSUP, EPERM, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF, c_int, c_long,
+    EPERM, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF, c_int, c_long,
     sock_filter,
 };
 
-use crate::confine::Rules;
+use super::landlock::{self, SCOPES_ABI, SOCKET_PATH_ABI};
+use crate::confine::{Backend, Rules};
 
 /// As `AUDIT_ARCH_*` names it. Both are little-endian, which [`argument`] counts on.
 pub const ARCHITECTURE: Option<u32> = cfg_select! {
@@ -18,32 +24,80 @@ pub const ARCHITECTURE: Option<u32> = cfg_select! {
 /// back.
 const FIRST_UNKNOWN: u32 = 463;
 const FCHMODAT2: c_long = 452;
-/// `FS_IOC_SETFLAGS`, `FS_IOC_FSSETXATTR` and `FS_IOC_ENABLE_VERITY` change a file that is open for reading.
-const CHANGING_IOCTLS: [u32; 3] = [0x4008_6602, 0x401c_5820, 0x4080_6685];
+/// `FS_IOC_SETFLAGS`, `FS_IOC_FSSETXATTR` and `FS_IOC_ENABLE_VERITY` change a file that is open for
+/// reading. `FIOSETOWN` and `SIOCSPGRP` aim a socket's signals, and `TIOCSTI` types into a terminal.
+const FORBIDDEN_IOCTLS: [c_int; 6] =
+    [0x4008_6602, 0x401c_5820, 0x4080_6685, 0x8901, 0x8902, 0x5412];
+const F_SETOWN_EX: c_int = 15;
+const OPENS_TO_WRITE: c_int = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
+/// Added to an error's number, to tell a failure of the sandbox from one of `exec`.
+const OWN_ERRORS: i32 = 1 << 16;
 
-/// The legacy `chmod`, `chown` and `utime` calls, which only x86-64 has.
+/// The calls that only x86-64 has, each beside a newer one that also takes a folder.
 #[cfg(target_arch = "x86_64")]
-const OLD_CALLS: [&[c_long]; 3] = [
-    &[libc::SYS_chmod],
-    &[libc::SYS_chown, libc::SYS_lchown],
-    &[libc::SYS_utime, libc::SYS_utimes, libc::SYS_futimesat],
-];
+mod old {
+    use libc::*;
+    pub const OPEN: &[c_long] = &[SYS_open];
+    pub const CHANGES: &[c_long] = &[
+        SYS_creat,
+        SYS_chmod,
+        SYS_chown,
+        SYS_lchown,
+        SYS_rename,
+        SYS_renameat,
+        SYS_link,
+        SYS_symlink,
+    ];
+    pub const ENTRIES: &[c_long] = &[SYS_mkdir, SYS_mknod, SYS_rmdir, SYS_unlink];
+    pub const TIMES: &[c_long] = &[SYS_utime, SYS_utimes, SYS_futimesat];
+}
 #[cfg(not(target_arch = "x86_64"))]
-const OLD_CALLS: [&[c_long]; 3] = [&[]; 3];
+mod old {
+    pub const OPEN: &[libc::c_long] = &[];
+    pub const CHANGES: &[libc::c_long] = &[super::RENAMEAT];
+    pub use self::{OPEN as ENTRIES, OPEN as TIMES};
+}
+/// Its number on 64-bit ARM, for which libc does not name it.
+pub const RENAMEAT: c_long = cfg_select! {
+    target_arch = "x86_64" => libc::SYS_renameat,
+    _ => 38,
+};
 
-const XATTR_CALLS: [c_long; 6] = [
+/// These can change a file through a hard link, or put one among git's settings.
+const CHANGES: [c_long; 15] = [
+    libc::SYS_truncate,
+    libc::SYS_fchmod,
+    libc::SYS_fchmodat,
+    libc::SYS_fchown,
+    libc::SYS_fchownat,
+    libc::SYS_utimensat,
     libc::SYS_setxattr,
     libc::SYS_lsetxattr,
     libc::SYS_fsetxattr,
     libc::SYS_removexattr,
     libc::SYS_lremovexattr,
     libc::SYS_fremovexattr,
+    libc::SYS_renameat2,
+    libc::SYS_linkat,
+    libc::SYS_symlinkat,
 ];
-/// Keyrings, other programs' shared memory and queues, and ways to bypass this filter.
-const FORBIDDEN: [c_long; 18] = [
+/// Keyrings, and ways to bypass this filter. A mount would give a file a second path.
+const FORBIDDEN: [c_long; 12] = [
     libc::SYS_add_key,
     libc::SYS_keyctl,
     libc::SYS_request_key,
+    libc::SYS_io_uring_setup,
+    libc::SYS_bpf,
+    libc::SYS_mount,
+    libc::SYS_umount2,
+    libc::SYS_pivot_root,
+    libc::SYS_open_tree,
+    libc::SYS_move_mount,
+    libc::SYS_fsopen,
+    libc::SYS_mount_setattr,
+];
+/// With no IPC namespace, these would reach other programs' memory and queues.
+const SHARED_IPC: [c_long; 13] = [
     libc::SYS_shmget,
     libc::SYS_shmat,
     libc::SYS_shmctl,
@@ -57,80 +111,148 @@ const FORBIDDEN: [c_long; 18] = [
     libc::SYS_semctl,
     libc::SYS_mq_open,
     libc::SYS_mq_unlink,
-    libc::SYS_io_uring_setup,
-    libc::SYS_bpf,
 ];
-
+/// These act on the process that their first argument names, or on the caller if that is 0.
+const SCHEDULING: [c_long; 5] = [
+    libc::SYS_prlimit64,
+    libc::SYS_sched_setaffinity,
+    libc::SYS_sched_setattr,
+    libc::SYS_sched_setparam,
+    libc::SYS_sched_setscheduler,
+];
+const SIGNALS: [c_long; 5] = [
+    libc::SYS_kill,
+    libc::SYS_tkill,
+    libc::SYS_tgkill,
+    libc::SYS_rt_sigqueueinfo,
+    libc::SYS_rt_tgsigqueueinfo,
+];
 /// With these, a process whose network is blocked could act through one that is exempt.
-const PROCESS_ACCESS_CALLS: [c_long; 3] =
+const PROCESS_ACCESS: [c_long; 3] =
     [libc::SYS_ptrace, libc::SYS_process_vm_writev, libc::SYS_pidfd_getfd];
 
 type Block = Vec<sock_filter>;
+type Table = Vec<(Vec<c_long>, Block)>;
 
-pub fn program(rules: &Rules, local_sockets: bool) -> Block {
-    let network = rules.network;
-    let has_network_block = rules.network_block.is_some();
-    let [old_chmod, old_chown, old_utime] = OLD_CALLS;
-    let mut families = Vec::new();
-    if local_sockets {
-        families.push(libc::AF_UNIX);
-    }
-    if network {
-        families.extend([libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK]);
-    }
-    let families: Vec<_> = families.into_iter().map(c_int::cast_unsigned).collect();
-    // One end of a pair of datagram sockets can still send to any path.
-    let connected = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET].map(c_int::cast_unsigned);
-    let kind = vec![argument(1), statement(BPF_ALU | BPF_AND, 0xf)];
-    let pairs =
-        if local_sockets { allow() } else { choose(kind, &connected, allow(), fail(EACCES)) };
-
-    let mut sockets = allow();
-    if has_network_block {
-        let local = [libc::AF_UNIX.cast_unsigned()];
-        sockets = choose(Vec::new(), &local, sockets, return_action(SECCOMP_RET_USER_NOTIF));
-    }
-
-    let rules: [(&[c_long], Block); 10] = [
-        (
-            &[&[libc::SYS_fchmod, libc::SYS_fchmodat, libc::SYS_utimensat], old_chmod].concat(),
-            return_action(SECCOMP_RET_USER_NOTIF),
-        ),
-        (&[&[FCHMODAT2], old_utime].concat(), fail(ENOSYS)),
-        // A user can change no file's owner anyway, and `tar` and `cp -p` give up if told so.
-        (&[&[libc::SYS_fchown, libc::SYS_fchownat], old_chown].concat(), fail(0)),
-        (&XATTR_CALLS, fail(ENOTSUP)),
-        (&FORBIDDEN, fail(EPERM)),
-        (if has_network_block { &PROCESS_ACCESS_CALLS } else { &[] }, fail(EPERM)),
-        (&[libc::SYS_socket], choose(vec![argument(0)], &families, sockets, fail(EACCES))),
-        (&[libc::SYS_socketpair], pairs),
-        (&[libc::SYS_ioctl], choose(vec![argument(1)], &CHANGING_IOCTLS, fail(EPERM), allow())),
-        // Lowering another process's limits kills it as well as a signal does.
-        (&[libc::SYS_prlimit64], choose(vec![argument(0)], &[0], allow(), fail(EPERM))),
+pub fn program(rules: &Rules) -> Block {
+    // A send with this flag would connect a socket, unseen by the broker.
+    let send = |flags| if_any(flags, libc::MSG_FASTOPEN, fail(libc::EOPNOTSUPP), allow());
+    let mut table: Table = vec![
+        (vec![libc::SYS_openat], if_any(2, OPENS_TO_WRITE, notify(), allow())),
+        (old::OPEN.into(), if_any(1, OPENS_TO_WRITE, notify(), allow())),
+        ([&CHANGES, old::CHANGES, &[libc::SYS_connect, libc::SYS_listen]].concat(), notify()),
+        ([&[FCHMODAT2, libc::SYS_openat2], old::TIMES].concat(), fail(ENOSYS)),
+        (FORBIDDEN.into(), fail(EPERM)),
+        (vec![libc::SYS_ioctl], if_in(1, &FORBIDDEN_IOCTLS, fail(EPERM), allow())),
+        (vec![libc::SYS_sendto, libc::SYS_sendmmsg], send(3)),
+        (vec![libc::SYS_sendmsg], send(2)),
     ];
-    let number = load(0);
-    let architecture = load(4);
+    if rules.network_block.is_some() {
+        table.push((PROCESS_ACCESS.into(), fail(EPERM)));
+    }
+    if rules.backend == Backend::Landlock {
+        table.extend(without_namespaces(landlock::abi()));
+    } else {
+        let internet = if rules.network_block.is_some() { notify() } else { allow() };
+        table.push((vec![libc::SYS_socket], by_family(allow(), internet, allow())));
+    }
+    let (number, architecture) = (load(0), load(4));
     let mut program = vec![architecture, jump(BPF_JEQ, ARCHITECTURE.unwrap_or_default(), 1, 0)];
     program.extend(fail(ENOSYS));
     program.extend([number, jump(BPF_JGE, FIRST_UNKNOWN, 0, 1)]);
     program.extend(fail(ENOSYS));
-    for (calls, block) in rules {
-        program.extend(choose(
-            Vec::new(),
-            &Vec::from_iter(calls.iter().map(|&call| call as u32)),
-            block,
-            Vec::new(),
-        ));
+    for (calls, block) in table {
+        let calls: Vec<_> = calls.iter().map(|&call| call as c_int).collect();
+        program.extend(choose(Vec::new(), &calls, block, Vec::new()));
     }
     program.extend(allow());
     program
 }
 
+/// What namespaces would keep apart, and this version of Landlock does not.
+fn without_namespaces(abi: i64) -> Table {
+    // A datagram socket can send to any path, even if it is one of a pair.
+    let kind = vec![argument(1), statement(BPF_ALU | BPF_AND, 0xf)];
+    let connected = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET];
+    let local = |then| match abi {
+        SOCKET_PATH_ABI.. => then,
+        _ => choose(kind.clone(), &connected, then, fail(EACCES)),
+    };
+    let netlink = if_in(2, &[libc::NETLINK_ROUTE], allow(), fail(EACCES));
+    let entries = [libc::SYS_mkdirat, libc::SYS_mknodat, libc::SYS_unlinkat];
+    let mut table = vec![
+        (
+            [&entries, old::ENTRIES, &[libc::SYS_setpriority, libc::SYS_ioprio_set]].concat(),
+            notify(),
+        ),
+        (SHARED_IPC.into(), fail(EPERM)),
+        (SCHEDULING.into(), if_in(0, &[0], allow(), notify())),
+        (vec![libc::SYS_socket], by_family(local(notify()), notify(), netlink)),
+        (vec![libc::SYS_socketpair], local(allow())),
+        // The broker could no longer read the caller's arguments.
+        (vec![libc::SYS_prctl], if_in(0, &[libc::PR_SET_DUMPABLE], fail(0), allow())),
+    ];
+    if abi < SCOPES_ABI {
+        let owner = if_in(1, &[F_SETOWN_EX], fail(EPERM), allow());
+        table.extend([
+            (SIGNALS.into(), notify()),
+            (vec![libc::SYS_pidfd_send_signal], fail(ENOSYS)),
+            (vec![libc::SYS_fcntl], if_in(1, &[libc::F_SETOWN], notify(), owner)),
+        ]);
+    }
+    table
+}
+
+/// Installs a filter in this process, and returns its listener. It does not allocate.
+#[expect(unsafe_code, reason = "rustix has no seccomp")]
+pub fn install(program: &[sock_filter]) -> io::Result<OwnedFd> {
+    let program =
+        libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
+    // Older kernels would otherwise turn a processor feature off, and slow every program down.
+    let usual = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    let install = |flags: libc::c_ulong| {
+        let operation = libc::SECCOMP_SET_MODE_FILTER;
+        // SAFETY: the kernel only reads the program, and the descriptor that it returns is new.
+        unsafe {
+            let listener = libc::syscall(libc::SYS_seccomp, operation, flags, &raw const program);
+            Ok(OwnedFd::from_raw_fd(super::check(listener)? as i32))
+        }
+    };
+    // From Linux 5.19, a signal need not interrupt a call that the broker has begun.
+    install(usual | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+        .or_else(|_: io::Error| install(usual))
+}
+
+/// Only an error's number gets from a child to its parent.
+pub fn mark_as_own(error: io::Error) -> io::Error {
+    io::Error::from_raw_os_error(OWN_ERRORS + error.raw_os_error().unwrap_or_default())
+}
+
+pub fn own_failure(error: &io::Error) -> Option<io::Error> {
+    let number = error.raw_os_error().filter(|&number| number >= OWN_ERRORS)? - OWN_ERRORS;
+    Some(super::context("the kernel refused a filter")(io::Error::from_raw_os_error(number)))
+}
+
+fn by_family(local: Block, internet: Block, netlink: Block) -> Block {
+    let rest = if_in(0, &[libc::AF_NETLINK], netlink, fail(libc::EAFNOSUPPORT));
+    let rest = if_in(0, &[libc::AF_INET, libc::AF_INET6], internet, rest);
+    if_in(0, &[libc::AF_UNIX], local, rest)
+}
+
+fn if_in(index: u32, values: &[c_int], then: Block, otherwise: Block) -> Block {
+    choose(vec![argument(index)], values, then, otherwise)
+}
+
+fn if_any(index: u32, bits: c_int, then: Block, otherwise: Block) -> Block {
+    let masked = vec![argument(index), statement(BPF_ALU | BPF_AND, bits.cast_unsigned())];
+    choose(masked, &[0], otherwise, then)
+}
+
 /// Runs `then` if the value that `loading` loads is among `values`, and else `otherwise`. `then`
 /// must return; `otherwise` may fall through.
-fn choose(mut loading: Block, values: &[u32], then: Block, otherwise: Block) -> Block {
+fn choose(mut loading: Block, values: &[c_int], then: Block, otherwise: Block) -> Block {
     for (index, &value) in values.iter().enumerate() {
-        loading.push(jump(BPF_JEQ, value, values.len() - index, 0));
+        loading.push(jump(BPF_JEQ, value.cast_unsigned(), values.len() - index, 0));
     }
     loading.push(statement(BPF_JMP, then.len() as u32));
     [loading, then, otherwise].concat()
@@ -147,6 +269,10 @@ fn load(offset: u32) -> sock_filter {
 
 fn allow() -> Block {
     return_action(SECCOMP_RET_ALLOW)
+}
+
+fn notify() -> Block {
+    return_action(SECCOMP_RET_USER_NOTIF)
 }
 
 fn fail(errno: c_int) -> Block {

@@ -1,126 +1,167 @@
-//! Landlock for paths, signals and local sockets, and seccomp for what Landlock does not cover.
+//! The two Linux backends. Each runs a command below two helper processes.
 //!
-//! Neither needs a privilege, a helper program or user namespaces, which Ubuntu and most containers
-//! withhold.
+//! - The *broker* stays outside the sandbox. A seccomp filter sends it the calls that depend on
+//!   their arguments, and it makes them in the command's place.
+//! - The *init* is the broker's child. It builds the sandbox, starts the command and reaps orphans.
+//!
+//! A supervised command has a third process above them, which exits as soon as the command has.
 
-mod attributes;
 mod broker;
+mod channel;
 mod filter;
-mod paths;
+mod init;
+mod landlock;
+mod mounts;
+mod network;
+mod signals;
 
 use std::{
-    io::{self, IoSlice},
-    mem::MaybeUninit,
-    os::{
-        fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
-        unix::{net::UnixStream, process::CommandExt},
-    },
-    process::Command,
-    ptr,
+    fs,
+    io::{self, PipeWriter, Read},
+    os::unix::{net::UnixStream, process::ExitStatusExt},
+    process::{Command, ExitStatus},
 };
 
 use rustix::{
-    net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags},
-    thread::{CapabilitySet, CapabilitySets},
+    process::{Pid, Signal, WaitOptions},
+    thread::{CapabilitySet, CapabilitySets, UnshareFlags},
 };
 
-use super::Process;
-use crate::{
-    confine::{ProcessIdentity, Rules},
-    unix::descendants,
-};
+pub use self::landlock::restrict_thread;
+use crate::confine::{Backend, Guard, Rules, StartError};
 
-/// From Linux 6.12, Landlock keeps signals and abstract sockets inside the sandbox.
-const OLDEST_ABI: i64 = 6;
-/// From Linux 7.1 it covers sockets that have a path. Before that, a job gets no such socket.
-const SOCKET_PATH_ABI: i64 = 9;
+/// The exit code of a helper that could not start its command, as in a shell.
+const NOT_STARTED: i32 = 127;
 
-pub fn available() -> Result<&'static str, String> {
-    match abi() {
-        _ if filter::ARCHITECTURE.is_none() => {
-            Err("the sandbox is for x86-64 and 64-bit ARM".into())
+pub fn run(rules: &Rules, command: Command, guard: &'static dyn Guard) -> io::Result<ExitStatus> {
+    if filter::ARCHITECTURE.is_none() {
+        return Err(io::Error::other("the sandbox is for x86-64 and 64-bit ARM"));
+    }
+    signals::block_all();
+    let (mut statuses, status_pipe) = io::pipe()?;
+    let mut read_status = move |otherwise: ExitStatus| {
+        let mut raw = [0; 4];
+        let read = statuses.read_exact(&mut raw);
+        read.map_or(otherwise, |()| ExitStatus::from_raw(i32::from_ne_bytes(raw)))
+    };
+    let killed = ExitStatus::from_raw(libc::SIGKILL);
+    if rules.is_supervised && fork(0)?.is_some() {
+        drop(status_pipe);
+        close_stdio();
+        return Ok(read_status(killed));
+    }
+    let ended = run_broker(rules, command, guard, &status_pipe);
+    if let Err(error) = ended {
+        give_up(guard, StartError::Sandbox(error), &status_pipe);
+    }
+    drop(status_pipe);
+    Ok(if rules.is_supervised { ExitStatus::default() } else { read_status(killed) })
+}
+
+/// Starts the init, and serves the command until the init has exited.
+fn run_broker(
+    rules: &Rules,
+    command: Command,
+    guard: &'static dyn Guard,
+    status_pipe: &PipeWriter,
+) -> io::Result<()> {
+    let mut namespaces = 0;
+    if rules.backend == Backend::Namespaces {
+        enter_user_namespace().map_err(context("user namespaces are not allowed"))?;
+        namespaces =
+            libc::CLONE_NEWPID | libc::CLONE_NEWNS | libc::CLONE_NEWNET | libc::CLONE_NEWIPC;
+    } else {
+        landlock::check()?;
+    }
+    let (ours, theirs) = UnixStream::pair()?;
+    let Some(init) = fork(namespaces).map_err(context("namespaces are not allowed"))? else {
+        drop(ours);
+        init::main(rules, command, guard, &theirs, status_pipe)
+    };
+    drop(theirs);
+    // The broker opens files for the command, so it must have no more right to them. In a user
+    // namespace, the one that it keeps covers only the command's processes.
+    let kept = if namespaces == 0 { CapabilitySet::empty() } else { CapabilitySet::SYS_PTRACE };
+    let served = keep_capabilities(kept).and_then(|()| broker::start(rules, guard, init, &ours));
+    if served.is_err() {
+        let _ = rustix::process::kill_process(init, Signal::KILL);
+    }
+    served?;
+    if rules.is_supervised {
+        close_stdio();
+    }
+    loop {
+        match signals::next() {
+            Signal::CHILD => match rustix::process::waitpid(Some(init), WaitOptions::NOHANG) {
+                Ok(None) => {}
+                Ok(Some(_)) | Err(_) => return Ok(()),
+            },
+            signal if !rules.is_supervised => drop(rustix::process::kill_process(init, signal)),
+            _ => {}
         }
-        OLDEST_ABI.. => Ok("landlock"),
-        1.. => Err("the sandbox needs Linux 6.12 or later".into()),
-        _ => Err("the sandbox needs Linux 6.12 or later, with Landlock enabled".into()),
     }
 }
 
-#[expect(unsafe_code, reason = "only the child may be confined, between fork and exec")]
-pub fn apply(mut command: Command, rules: &Rules) -> io::Result<Command> {
-    let covers_socket_paths = abi() >= SOCKET_PATH_ABI;
-    let ruleset = paths::ruleset(rules, covers_socket_paths)?;
-    let program = filter::program(rules, covers_socket_paths);
-    let (ours, theirs) = UnixStream::pair()?;
-    broker::serve(ours, rules.clone())?;
-    // SAFETY: `enter` makes only system calls, and does not allocate.
-    unsafe { command.pre_exec(move || enter(&ruleset, &program, &theirs)) };
-    Ok(command)
+/// Enters a new user namespace, as the same user and group.
+#[expect(unsafe_code, reason = "rustix marks unshare so, for flags that are not used here")]
+fn enter_user_namespace() -> io::Result<()> {
+    let user = rustix::process::geteuid().as_raw();
+    let group = rustix::process::getegid().as_raw();
+    // SAFETY: the table of descriptors is not unshared.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }?;
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+    fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
 }
 
-#[expect(unsafe_code, reason = "rustix has no Landlock")]
-pub fn restrict_thread(rules: &Rules) -> io::Result<()> {
-    let ruleset = paths::ruleset(rules, false)?;
-    rustix::thread::set_no_new_privs(true)?;
-    // SAFETY: it takes a descriptor and flags.
-    check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })
-        .map(drop)
-}
-
-pub fn descendant_identities() -> Vec<ProcessIdentity> {
-    let this = rustix::process::getpid();
-    descendants::find(|process| process.pid == this)
-        .iter()
-        .flatten()
-        .map(Process::identity)
-        .collect()
-}
-
-/// Sandboxes this process, and sends the seccomp listener to the broker in the parent.
-#[expect(unsafe_code, reason = "rustix has neither Landlock nor seccomp")]
-fn enter(ruleset: &OwnedFd, program: &[libc::sock_filter], parent: &UnixStream) -> io::Result<()> {
-    let none = CapabilitySet::empty();
-    rustix::thread::set_no_new_privs(true)?;
-    // Root would otherwise keep ways around every rule.
-    rustix::thread::set_capabilities(
-        None,
-        CapabilitySets { effective: none, permitted: none, inheritable: none },
-    )?;
-    // SAFETY: it takes a descriptor and flags.
-    check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })?;
-    let program =
-        libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
-    let operation = libc::SECCOMP_SET_MODE_FILTER;
-    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-    // SAFETY: the kernel only reads the program, and the descriptor that it returns is new.
-    let listener = unsafe {
-        OwnedFd::from_raw_fd(check(libc::syscall(
-            libc::SYS_seccomp,
-            operation,
-            flags,
-            &raw const program,
-        ))? as i32)
+/// Forks, into new namespaces if any are named. The child gets `None`.
+#[expect(unsafe_code, reason = "neither std nor rustix can fork")]
+fn fork(namespaces: libc::c_int) -> io::Result<Option<Pid>> {
+    // SAFETY: there is one thread, and with no stack given the child continues on a copy of ours.
+    // `unshare` will not do: a process that has left its PID namespace can start no thread.
+    let child = unsafe {
+        match namespaces {
+            0 => libc::fork().into(),
+            _ => libc::syscall(libc::SYS_clone, namespaces | libc::SIGCHLD, 0, 0, 0, 0),
+        }
     };
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let descriptors = [listener.as_fd()];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    rustix::net::sendmsg(parent, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
-    Ok(())
+    Ok(Pid::from_raw(check(child)? as i32))
 }
 
-/// The kernel's version of Landlock. A debug build lowers it to `AC_AGENT_LANDLOCK_ABI`.
-#[expect(unsafe_code, reason = "the landlock crate keeps this to itself")]
-fn abi() -> i64 {
-    const VERSION: u32 = 1;
-    // SAFETY: with this flag it reads no memory.
-    let kernel = unsafe {
-        libc::syscall(libc::SYS_landlock_create_ruleset, ptr::null::<u8>(), 0usize, VERSION)
-    };
-    let lowered = std::env::var("AC_AGENT_LANDLOCK_ABI").ok().filter(|_| cfg!(debug_assertions));
-    lowered.and_then(|abi| abi.parse().ok()).map_or(kernel, |abi| kernel.min(abi))
+/// Drops this thread's other capabilities for good. Root would keep ways around every rule.
+fn keep_capabilities(kept: CapabilitySet) -> io::Result<()> {
+    rustix::thread::set_no_new_privs(true)?;
+    let sets =
+        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
+    Ok(rustix::thread::set_capabilities(None, sets)?)
+}
+
+/// Lets go of the command's pipes, so that they close when the command closes them.
+fn close_stdio() {
+    #[expect(unsafe_code, reason = "std cannot replace a standard stream")]
+    if let Ok(null) = fs::File::open("/dev/null") {
+        for stream in 0..3 {
+            // SAFETY: both descriptors are open, and the standard ones stay so.
+            unsafe { libc::dup2(std::os::fd::AsRawFd::as_raw_fd(&null), stream) };
+        }
+    }
+}
+
+fn give_up(guard: &dyn Guard, error: StartError, mut status_pipe: &PipeWriter) -> ! {
+    guard.start_failed(error);
+    let _ = io::Write::write_all(&mut status_pipe, &(NOT_STARTED << 8).to_ne_bytes());
+    std::process::exit(NOT_STARTED)
+}
+
+fn context<E: Into<io::Error>>(what: impl std::fmt::Display) -> impl FnOnce(E) -> io::Error {
+    move |error| io::Error::other(format!("{what}: {}", error.into()))
 }
 
 fn check(result: libc::c_long) -> io::Result<libc::c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// A path that leads to an open file, for the calls that take no descriptor.
+fn name_of(file: impl std::os::fd::AsFd) -> String {
+    format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file.as_fd()))
 }

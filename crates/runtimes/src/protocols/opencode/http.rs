@@ -1,6 +1,6 @@
 //! Carries an adapter's calls to OpenCode's server, and the server's events back.
 
-use std::io;
+use std::{io, path::PathBuf};
 
 use ac_net::{HttpRequest, read_prefix};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -12,7 +12,10 @@ use hyper::{
     header::{self, HeaderValue},
 };
 use serde_json::{Value, json};
-use tokio::{io::AsyncRead, sync::mpsc};
+use tokio::{
+    io::{AsyncRead, AsyncWriteExt},
+    sync::mpsc,
+};
 use tokio_util::io::StreamReader;
 
 use crate::{
@@ -29,6 +32,7 @@ const ANNOUNCEMENT: &str = "listening on http://127.0.0.1:";
 
 struct Server {
     port: u16,
+    inbound: Option<PathBuf>,
     authorization: String,
 }
 
@@ -36,6 +40,7 @@ struct Server {
 pub async fn carry(
     stdout: impl AsyncRead + Unpin,
     password: String,
+    inbound: Option<PathBuf>,
     mut calls: mpsc::Receiver<Value>,
     messages: mpsc::Sender<Value>,
 ) -> io::Result<()> {
@@ -48,7 +53,7 @@ pub async fn carry(
         }
     };
     let authorization = format!("Basic {}", BASE64_STANDARD.encode(format!("{USER}:{password}")));
-    let server = Server { port, authorization };
+    let server = Server { port, inbound, authorization };
     let listen = async {
         let body = server.send("GET /event", &Value::Null).await?.into_body();
         let mut events =
@@ -107,6 +112,11 @@ impl Server {
         if !body.is_null() {
             request.body = body.to_string().into();
         }
-        request.send().await.map_err(io::Error::other)
+        let Some(inbound) = &self.inbound else {
+            return request.send().await.map_err(io::Error::other);
+        };
+        let mut stream = ac_os::ipc::connect(inbound).await?;
+        stream.write_u16(self.port).await?;
+        request.send_over(Box::new(stream)).await.map_err(io::Error::other)
     }
 }

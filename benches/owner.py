@@ -1,0 +1,46 @@
+"""An agent that an ordinary user runs, with that user's home and checkouts."""
+
+import os
+from pathlib import Path
+
+from ac_agent import AcAgent
+from harness import Arg, call, output, shadow_etc
+
+USER_ID = 61234
+
+
+class OwnersAgent(AcAgent):
+    """It may also run jobs outside the sandbox. Its console stays root's."""
+
+    PAIR_FLAGS = ("--max-permission", "full_access")
+    LAUNCHER = ("setpriv", f"--reuid={USER_ID}", f"--regid={USER_ID}", "--clear-groups")
+
+    def __init__(self, binary: Path, folder: Path, **variables: str) -> None:
+        home = folder / "home"
+        self.repos = home / "repos"
+        self.repos.mkdir(parents=True)
+        _give_to_owner(folder)
+        users = Path("/etc/passwd").read_text().splitlines()
+        others = [line for line in users if not line.startswith("owner:")]
+        shadow_etc("passwd", "\n".join([*others, f"owner:*:{USER_ID}:{USER_ID}::{home}:/bin/sh\n"]))
+        variables |= {"HOME": str(home), "AC_AGENT_REPOS_ROOT": str(self.repos)}
+        super().__init__(binary, folder, **variables)
+
+    def commit(self, checkout: Path) -> None:
+        """Makes a folder in `repos` the owner's checkout, with all of its files in one commit."""
+        _give_to_owner(checkout)
+        # A collection in the background would disturb the samples.
+        settings = ("user.name=Owner", "user.email=owner@localhost", "gc.auto=0")
+        git = self.directly("git", "-C", checkout)
+        git += [part for it in settings for part in ("-c", it)]
+        for step in (["init"], ["add", "."], ["commit", "--quiet", "--message=Start"]):
+            output(*git, *step, env=self.agent_env)
+        os.sync()
+
+    def directly(self, *argv: Arg) -> list[Arg]:
+        """The command line that runs `argv` as the owner, with no agent and no sandbox."""
+        return [*self.LAUNCHER, *argv]
+
+
+def _give_to_owner(folder: Path) -> None:
+    call("chown", "--recursive", f"{USER_ID}:{USER_ID}", folder)

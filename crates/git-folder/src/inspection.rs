@@ -1,0 +1,259 @@
+//! Looks at what a job has left in the owner's folders.
+
+use std::{
+    collections::BTreeSet,
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use ac_os::{metadata, paths::real_path};
+
+use crate::{
+    Scope,
+    auto_run::AutoRun,
+    git::Git,
+    layout::{self, is_git_folder, is_git_name},
+    settings::{self, DISABLED, is_harmless, quote},
+    state,
+};
+
+const MAX_FINDINGS: usize = 1000;
+
+#[derive(Debug, Default)]
+pub struct Findings {
+    /// Changed files that tools run by themselves.
+    pub auto_run: BTreeSet<String>,
+    /// Sentences for the job's caller.
+    pub notices: Vec<String>,
+}
+
+pub struct Inspection<'a> {
+    pub scope: &'a Scope,
+    /// A [`Watch`](crate::Watch) has kept the job from the settings of older git folders.
+    pub was_watched: bool,
+    pub findings: &'a mut Findings,
+}
+
+impl Findings {
+    pub(crate) fn note(&mut self, notice: String) {
+        if self.notices.len() < MAX_FINDINGS && !self.notices.contains(&notice) {
+            self.notices.push(notice);
+        }
+    }
+}
+
+impl Inspection<'_> {
+    /// Looks at these paths, and at everything below them.
+    pub fn run(&mut self, paths: &BTreeSet<PathBuf>) {
+        if paths.is_empty() {
+            return;
+        }
+        let auto_run = AutoRun::new(self.scope.checkout.as_ref());
+        let is_outermost = |path: &&PathBuf| !path.ancestors().skip(1).any(|it| paths.contains(it));
+        let mut pending: Vec<_> = paths.iter().filter(is_outermost).cloned().collect();
+        pending.retain(|path| self.can_reach(path));
+        let common = self.scope.checkout.as_ref().map(|it| &it.common);
+        while let Some(path) = pending.pop() {
+            let Ok(file) = path.symlink_metadata() else { continue };
+            let visited = if Some(&path) == common || path.file_name().is_some_and(is_git_name) {
+                match file.is_dir() {
+                    true => self.git_folder(&path, self.is_owners(&path)),
+                    false => self.pointer(&path),
+                }
+            } else if file.is_dir() {
+                self.folder(&path, &mut pending)
+            } else {
+                let root = self.scope.roots.iter().find(|root| path.starts_with(root));
+                if root.is_some_and(|root| auto_run.has(root, &path)) {
+                    self.point_out(&path);
+                }
+                Ok(())
+            };
+            if let Err(error) = visited {
+                let path = self.scope.shown(&path);
+                self.findings
+                    .note(format!("cannot check {path} for git hooks and settings: {error}"));
+            }
+        }
+    }
+
+    /// Disables the settings that the job has written in a git folder, and in those nested in it.
+    pub(crate) fn git_folder(&mut self, top: &Path, is_owners: bool) -> io::Result<()> {
+        let mut pending = vec![(top.to_owned(), is_owners)];
+        while let Some((folder, is_owners)) = pending.pop() {
+            if !is_owners {
+                self.disable_settings(&folder)?;
+            }
+            for what in state::make_safe(self.scope, &folder, &folder)? {
+                self.findings.note(format!("removed {what} from {}", self.scope.shown(&folder)));
+            }
+            let is_old = |it: &Path| layout::marker(it).is_some_and(|it| self.scope.is_old(&it));
+            let nested = layout::nested(&folder).into_iter();
+            pending.extend(nested.map(|it| (it.clone(), is_owners && is_old(&it))));
+        }
+        Ok(())
+    }
+
+    fn is_owners(&self, git_dir: &Path) -> bool {
+        self.scope.checkout.as_ref().is_some_and(|it| it.common == git_dir)
+            || self.was_watched && self.scope.is_old(git_dir)
+    }
+
+    /// Whether no link leads to a path. The job may have closed the folders above it to us.
+    fn can_reach(&self, path: &Path) -> bool {
+        let above: Vec<_> = path.ancestors().skip(1).filter(|it| self.scope.contains(it)).collect();
+        above.iter().rev().all(|folder| {
+            self.open_up(folder);
+            folder.symlink_metadata().is_ok_and(|it| it.is_dir())
+        })
+    }
+
+    fn open_up(&self, folder: &Path) {
+        if self.scope.has_changed(folder) {
+            let _ = metadata::allow_owner(folder);
+        }
+    }
+
+    fn folder(&mut self, folder: &Path, pending: &mut Vec<PathBuf>) -> io::Result<()> {
+        self.open_up(folder);
+        // Such a repository is most often a tracked fixture, so it is left as it is.
+        if is_git_folder(folder, None) {
+            let hooks = settings::active_hooks(folder).unwrap_or_default();
+            let config = folder.join("config");
+            let has_programs = self.scope.has_changed(&config)
+                && !self.harmless_settings(&config).is_ok_and(|(_, is_all)| is_all);
+            hooks.iter().chain(has_programs.then_some(&config)).for_each(|it| self.point_out(it));
+        }
+        let entries = match fs::read_dir(folder) {
+            Err(_) if !self.scope.has_changed(folder) => return Ok(()),
+            entries => entries?,
+        };
+        pending.extend(entries.flatten().map(|entry| entry.path()));
+        Ok(())
+    }
+
+    fn point_out(&mut self, path: &Path) {
+        if self.scope.has_changed(path) && self.findings.auto_run.len() < MAX_FINDINGS {
+            self.findings.auto_run.insert(self.scope.shown(path).to_string());
+        }
+    }
+
+    /// A `.git` or a `commondir` may lead only to a folder that is watched or inspected itself.
+    fn pointer(&mut self, pointer: &Path) -> io::Result<()> {
+        let is_own =
+            self.scope.checkout.as_ref().is_some_and(|it| it.work_tree.join(".git") == pointer);
+        if is_own || layout::follow(pointer).is_some_and(|target| self.is_proper(&target)) {
+            return Ok(());
+        }
+        self.disable(pointer)
+    }
+
+    fn is_proper(&self, git_dir: &Path) -> bool {
+        let is_top = |it: &Path| {
+            self.scope.checkout.as_ref().is_some_and(|checkout| checkout.common == it)
+                || it.ends_with(".git") && it.is_dir() && self.scope.contains(it)
+        };
+        let mut above = git_dir.ancestors().skip(1);
+        is_top(git_dir)
+            || layout::marker(git_dir).is_some()
+                && above.find(|it| is_top(it) || layout::marker(it).is_some()).is_some_and(
+                    |outer| {
+                        git_dir.strip_prefix(outer).is_ok_and(layout::is_nested)
+                            && self.is_proper(outer)
+                    },
+                )
+    }
+
+    fn disable_settings(&mut self, folder: &Path) -> io::Result<()> {
+        // Git would write through a link, and would wait for ever on a pipe.
+        let mut pending = vec![folder.to_owned()];
+        while let Some(folder) = pending.pop() {
+            self.open_up(&folder);
+            for entry in fs::read_dir(folder)? {
+                let (path, kind) = entry.and_then(|it| Ok((it.path(), it.file_type()?)))?;
+                if kind.is_dir() {
+                    pending.push(path);
+                } else if !kind.is_file() && self.scope.has_changed(&path) {
+                    fs::remove_file(path)?;
+                }
+            }
+        }
+        for hook in settings::active_hooks(folder).unwrap_or_default() {
+            self.disable(&hook)?;
+        }
+        for name in ["branches", "remotes"] {
+            let entries = fs::read_dir(folder.join(name)).into_iter().flatten().flatten();
+            entries.into_iter().try_for_each(|entry| fs::remove_file(entry.path()))?;
+        }
+        let alternates = folder.join("objects/info/alternates");
+        let is_inside =
+            |line: &str| self.scope.contains(&real_path(&folder.join("objects").join(line)));
+        if !layout::read_line(&alternates).is_some_and(|list| list.lines().all(is_inside)) {
+            self.disable(&alternates)?;
+        }
+        if layout::read_line(&folder.join("commondir")).is_none_or(|it| it != "../..")
+            || !folder.parent().is_some_and(|it| it.ends_with("worktrees"))
+        {
+            self.pointer(&folder.join("commondir"))?;
+        }
+        for config in ["config", "config.worktree"].map(|name| folder.join(name)) {
+            if self.scope.has_changed(&config) {
+                let (kept, is_all) = self.harmless_settings(&config).unwrap_or_default();
+                if !is_all {
+                    self.disable(&config)?;
+                    fs::write(config, kept)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A config file with only its harmless settings, and whether those are all that it has.
+    fn harmless_settings(&self, config: &Path) -> io::Result<(String, bool)> {
+        if !config.symlink_metadata()?.is_file() {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        let list = ["config", "--list", "-z", "--no-includes", "--file"].map(Path::new);
+        let none = Path::new(ac_os::files::NULL_DEVICE);
+        let listed = Git::new(self.scope, none).run(&[&list[..], &[config]].concat())?;
+        let (mut kept, mut is_all) = (String::new(), true);
+        for entry in listed.split_terminator('\0') {
+            let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
+            let is_safe = match key {
+                "core.worktree" => {
+                    self.scope.contains(&real_path(&config.with_file_name("").join(value)))
+                }
+                _ => is_harmless(key, value, |path| {
+                    let path = real_path(path);
+                    path.exists()
+                        && (!self.scope.contains(&path) || self.is_proper(&path.join(".git")))
+                }),
+            };
+            is_all &= is_safe;
+            if is_safe && let Some((section, name)) = key.rsplit_once('.') {
+                let header =
+                    section.split_once('.').map(|(it, sub)| format!("{it} {}", quote(sub)));
+                kept += &format!(
+                    "[{}]\n\t{name} = {}\n",
+                    header.as_deref().unwrap_or(section),
+                    quote(value)
+                );
+            }
+        }
+        Ok((kept, is_all))
+    }
+
+    fn disable(&mut self, path: &Path) -> io::Result<()> {
+        if !self.scope.has_changed(path) {
+            return Ok(());
+        }
+        let aside = path.with_added_extension(DISABLED);
+        ac_os::files::remove_tree(&aside)?;
+        fs::rename(path, &aside)?;
+        let path = self.scope.shown(path);
+        self.findings.note(format!(
+            "git could have run a program through {path}, which the job wrote, so it was renamed to end in .{DISABLED}"
+        ));
+        Ok(())
+    }
+}

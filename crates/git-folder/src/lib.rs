@@ -1,0 +1,74 @@
+//! Lets a confined job use git, without letting it change what git runs for the owner.
+//!
+//! A git folder holds *data*, such as objects, refs and the index, and *settings*, such as `config`
+//! and `hooks`, which can name programs. A job's data reaches the owner, and its settings do not.
+//!
+//! - With an overlay, the job has its own layer over its checkout's git folder, and an [`Import`]
+//!   brings the data back.
+//! - A [`Watch`] decides about each change to any other git folder that was there before the job.
+//! - An [`Inspection`] disables the settings of the git folders that the job has made, and finds
+//!   the other files that tools run by themselves.
+//!
+//! Everything here blocks. There are no background tasks.
+
+mod auto_run;
+mod checkout;
+mod git;
+mod import;
+mod inspection;
+mod layout;
+mod settings;
+mod state;
+mod watch;
+
+use std::{
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use ac_os::metadata;
+pub use checkout::GitFolders;
+pub use import::Import;
+pub use inspection::{Findings, Inspection};
+pub use layout::{is_git_folder, is_git_internal, is_git_name};
+pub use settings::{JobSettings, active_hooks, is_harmless, quote};
+pub use watch::Watch;
+
+/// What one job can write, and since when.
+#[derive(Debug, Clone)]
+pub struct Scope {
+    /// The owner's folders, as real paths.
+    pub roots: Vec<PathBuf>,
+    pub checkout: Option<GitFolders>,
+    /// A time that the file system gave to a file, since its clock lags behind the system's.
+    pub since: SystemTime,
+}
+
+impl Scope {
+    /// Whether the job may have changed a file.
+    fn has_changed(&self, path: &Path) -> bool {
+        path.symlink_metadata().is_ok_and(|file| metadata::changed_at(&file) >= self.since)
+    }
+
+    /// The same, for a file that the job cannot write. The file system's clock moves in steps, and
+    /// a change in the job's first step came before the job.
+    fn has_owner_changed(&self, path: &Path) -> bool {
+        path.symlink_metadata().is_ok_and(|file| metadata::changed_at(&file) > self.since)
+    }
+
+    /// Whether something was at a path before the job. If its age is unknown, it was.
+    fn is_old(&self, path: &Path) -> bool {
+        let created = metadata::created_at(path);
+        created.map_or_else(|| path.symlink_metadata().is_ok(), |time| time < self.since)
+    }
+
+    fn contains(&self, path: &Path) -> bool {
+        self.roots.iter().any(|root| path.starts_with(root))
+    }
+
+    /// A path as the job's caller knows it.
+    fn shown<'a>(&self, path: &'a Path) -> std::path::Display<'a> {
+        let inside = self.roots.first().and_then(|root| path.strip_prefix(root).ok());
+        inside.unwrap_or(path).display()
+    }
+}

@@ -1,0 +1,130 @@
+//! Decides about each change that a job makes to the owner's files.
+
+use std::{
+    collections::HashSet,
+    fs,
+    path::{Path, PathBuf},
+    sync::{Mutex, OnceLock, PoisonError},
+};
+
+use ac_os::confine::{Change, Verdict};
+
+use crate::{
+    GitFolders, Scope,
+    auto_run::AutoRun,
+    layout::{is_git_name, is_nested, is_setting, marker},
+};
+
+pub struct Watch {
+    scope: Scope,
+    auto_run: OnceLock<AutoRun>,
+    /// The branches that a job in a linked worktree has made.
+    new_branches: Mutex<HashSet<PathBuf>>,
+}
+
+impl Watch {
+    pub fn new(scope: Scope) -> Self {
+        Self { scope, auto_run: OnceLock::new(), new_branches: Mutex::default() }
+    }
+
+    /// Also returns the path that an [`Inspection`](crate::Inspection) must look at, if any.
+    pub fn check<'a>(&self, path: &'a Path, change: Change<'_>) -> (Verdict, Option<&'a Path>) {
+        let common = self.scope.checkout.as_ref().map(|it| &*it.common);
+        let root = self.scope.roots.iter().find(|root| path.starts_with(root));
+        let root = root.map_or(path, PathBuf::as_path);
+        let is_top = |it: &&Path| Some(*it) == common || it.file_name().is_some_and(is_git_name);
+        let Some(top) = path.ancestors().filter(is_top).last() else {
+            let auto_run = self.auto_run.get_or_init(|| AutoRun::new(self.scope.checkout.as_ref()));
+            let inspected = match change {
+                Change::Remove | Change::Touch | Change::MakeFolder => None,
+                Change::From { is_plain_file: false, .. } => Some(path),
+                _ if auto_run.has(root, path) => Some(path),
+                // A repository can have any name.
+                _ => path.ancestors().take(2).find_map(|it| {
+                    let is_part = ["HEAD", "config", "hooks"].iter().any(|name| it.ends_with(name));
+                    it.parent().filter(|folder| is_part && folder.join("objects").is_dir())
+                }),
+            };
+            return (Verdict::Allow, inspected);
+        };
+        (self.in_git_folder(top, path, change), Some(top))
+    }
+
+    fn in_git_folder(&self, top: &Path, path: &Path, change: Change<'_>) -> Verdict {
+        let checkout = (self.scope.checkout.as_ref())
+            .filter(|it| it.common == top || it.work_tree.join(".git") == top);
+        let is_old = checkout.is_some() || self.scope.is_old(top);
+        if path == top {
+            let is_allowed = match change {
+                Change::Touch => true,
+                _ if checkout.is_some() => false,
+                // It would pass for a git folder of the owner's.
+                Change::From { source, .. } if self.scope.is_old(source) => false,
+                _ => !is_old || !path.is_dir(),
+            };
+            return verdict(is_allowed);
+        }
+        if !is_old || change == Change::Touch {
+            return Verdict::Allow;
+        }
+        let is_nested_folder = |it: &&Path| it.strip_prefix(top).is_ok_and(is_nested);
+        let nested: Vec<_> = path.ancestors().skip(1).filter(is_nested_folder).collect();
+        let old = nested.iter().filter(|it| marker(it).is_some_and(|it| self.scope.is_old(&it)));
+        for git_dir in old.chain([&top]) {
+            let inside = path.strip_prefix(git_dir).unwrap_or(path);
+            let is_config = inside == "config" || inside == "config.worktree";
+            match change {
+                Change::From { is_plain_file: true, .. } if is_config => return Verdict::Divert,
+                Change::MakeFolder if inside == "info" || inside == "hooks" => {}
+                _ if is_setting(inside) => return Verdict::Deny,
+                _ => {}
+            }
+        }
+        // Git would write through a link. In a new submodule's folder, it tries whether links work.
+        let is_special =
+            matches!(change, Change::MakeSpecial | Change::From { is_plain_file: false, .. });
+        let is_in_new =
+            nested.first().is_some_and(|it| !self.scope.is_old(it) && marker(it).is_some());
+        if is_special && !is_in_new {
+            return Verdict::Deny;
+        }
+        match checkout {
+            Some(linked) if linked.is_linked() && !path.starts_with(&linked.own) => {
+                verdict(self.may_change_shared(linked, path, change))
+            }
+            _ => Verdict::Allow,
+        }
+    }
+
+    /// A job in a linked worktree may add objects, and move its own branch and those that it makes.
+    fn may_change_shared(&self, linked: &GitFolders, path: &Path, change: Change<'_>) -> bool {
+        let inside = path.strip_prefix(&linked.common).unwrap_or(path);
+        if inside.starts_with("objects") || inside.starts_with("lfs") {
+            return !self.scope.is_old(path);
+        }
+        let name = inside.strip_prefix("logs").unwrap_or(inside).to_string_lossy();
+        let name = Path::new(name.strip_suffix(".lock").unwrap_or(&name));
+        if !name.starts_with("refs/heads") {
+            return inside == "packed-refs.lock" || change == Change::MakeFolder && name == "refs";
+        }
+        if change == Change::MakeFolder
+            || linked.branch.as_ref().is_some_and(|own| name == own.as_str())
+        {
+            return true;
+        }
+        let mut new_branches = self.new_branches.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_packed = || {
+            let packed = fs::read(linked.common.join("packed-refs")).unwrap_or_default();
+            let ending = [b" ", name.as_os_str().as_encoded_bytes()].concat();
+            packed.split(|&byte| byte == b'\n').any(|line| line.ends_with(&ending))
+        };
+        new_branches.contains(name)
+            || !linked.common.join(name).exists()
+                && !is_packed()
+                && new_branches.insert(name.into())
+    }
+}
+
+fn verdict(is_allowed: bool) -> Verdict {
+    if is_allowed { Verdict::Allow } else { Verdict::Deny }
+}

@@ -1,0 +1,86 @@
+//! What a sandboxed command finds at each path.
+
+use std::{
+    collections::BTreeMap,
+    net::{Ipv4Addr, SocketAddrV4},
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Backend, ChildNetworkBlock};
+
+/// Where a command with a network of its own sends its DNS queries.
+pub const NAME_SERVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 53);
+
+/// What a sandboxed command may do. Whatever they say, it cannot signal or inspect other processes,
+/// or reach their local sockets.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Rules {
+    pub backend: Backend,
+    /// The longest path that contains a file decides, and a file in none of them is out of reach.
+    /// No path leads through a symbolic link.
+    pub paths: BTreeMap<PathBuf, Access>,
+    /// Stands in for `/dev/shm` on a backend that has no mounts. It is in a private folder.
+    pub shared_memory: PathBuf,
+    /// The helper's first process exits with the command, and its caller ends the processes that
+    /// are left. Otherwise the helper ends them, and passes its own signals on to the command.
+    pub is_supervised: bool,
+    pub network_block: Option<ChildNetworkBlock>,
+    /// A folder for [`ipc::connect`](crate::ipc::connect), on a backend with mounts. A client sends
+    /// a port as two bytes, and then talks to that port of the command's loopback.
+    pub inbound: Option<PathBuf>,
+    /// Patterns of paths that stay read-only, on a backend that cannot ask a [`Guard`](super::Guard).
+    pub read_only_patterns: Vec<String>,
+    /// The loopback ports that belong to other programs, on such a backend.
+    pub closed_ports: Vec<u16>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    Hidden,
+    Read,
+    /// The owner's files, which the command changes for real. The guard sees each change first.
+    Write,
+    /// A folder that is the command's alone. With no mounts, it must be at the same path.
+    Private(PathBuf),
+    /// The owner's files, with the command's changes kept in the `upper` of this folder. It needs
+    /// mounts, as the next two do.
+    Overlay(PathBuf),
+    /// Another file, read-only.
+    Replaced(PathBuf),
+    /// A symbolic link with this target.
+    Link(PathBuf),
+}
+
+impl Rules {
+    pub fn new(backend: Backend, shared_memory: PathBuf) -> Self {
+        Self {
+            backend,
+            paths: BTreeMap::new(),
+            shared_memory,
+            is_supervised: false,
+            network_block: None,
+            inbound: None,
+            read_only_patterns: Vec::new(),
+            closed_ports: Vec::new(),
+        }
+    }
+
+    /// The rule that decides about a real path, and the path that it is for.
+    pub fn rule<'a>(&'a self, path: &'a Path) -> (&'a Path, &'a Access) {
+        let found = path.ancestors().find_map(|it| Some((it, self.paths.get(it)?)));
+        found.unwrap_or((Path::new("/"), &Access::Hidden))
+    }
+
+    pub fn access<'a>(&'a self, path: &'a Path) -> &'a Access {
+        self.rule(path).1
+    }
+}
+
+impl Access {
+    /// Whether the command sees the machine's own files here.
+    pub fn shows_real_files(&self) -> bool {
+        matches!(self, Self::Read | Self::Write | Self::Overlay(_))
+    }
+}

@@ -1,0 +1,177 @@
+//! The thread that answers the system calls which the seccomp filter cannot decide by itself.
+//!
+//! A caller can change its memory and its descriptors while it waits. So the broker copies the
+//! arguments, checks the copy, and makes the call itself. It lets a call continue only if the
+//! decision rests on registers alone, or if the kernel will check the call again.
+
+mod attributes;
+mod caller;
+mod connect;
+mod entries;
+mod hard_links;
+mod id_maps;
+mod listeners;
+mod names;
+mod notifications;
+mod open;
+mod processes;
+mod replace;
+mod resolve;
+mod sockets;
+
+use std::{
+    io,
+    net::UdpSocket,
+    os::unix::net::UnixStream,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    thread,
+};
+
+use rustix::{
+    io::{Errno, Result},
+    process::Pid,
+};
+
+use self::{
+    caller::Caller,
+    notifications::{Listener, Reply},
+};
+use super::channel;
+use crate::confine::{Access, Backend, Change, Guard, Rules, Verdict};
+
+/// Calls that wait, such as a `connect`, each take a thread.
+const MAX_WAITING: usize = 2048;
+const STACK_BYTES: usize = 512 << 10;
+
+struct Broker {
+    rules: Rules,
+    guard: &'static dyn Guard,
+    init: Pid,
+    listener: Arc<Listener>,
+    hard_links: hard_links::HardLinks,
+    terminals: open::Terminals,
+    sockets: sockets::Sockets,
+}
+
+/// Whose a path is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Area {
+    /// The owner's, so the guard decides.
+    Owners,
+    /// The command's own, or one that a read-only mount protects.
+    Unguarded,
+    /// Only Landlock protects it, and Landlock does not hold the broker.
+    Forbidden,
+}
+
+/// Starts to serve the descriptors that arrive on the socket. None does if the start has failed.
+pub fn start(
+    rules: &Rules,
+    guard: &'static dyn Guard,
+    init: Pid,
+    socket: &UnixStream,
+) -> io::Result<()> {
+    crate::process::allow_many_files();
+    if rules.backend == Backend::Namespaces {
+        let Some(name_server) = channel::receive(socket) else { return Ok(()) };
+        spawn(move || names::serve(UdpSocket::from(name_server), guard))?;
+    }
+    let Some(listener) = channel::receive(socket) else { return Ok(()) };
+    let mut broker = Broker {
+        rules: rules.clone(),
+        guard,
+        init,
+        listener: Listener::new(listener).into(),
+        hard_links: Default::default(),
+        terminals: Default::default(),
+        sockets: sockets::Sockets::new(),
+    };
+    Ok(spawn(move || broker.serve())?)
+}
+
+impl Broker {
+    fn serve(&mut self) {
+        while let Some(call) = self.listener.receive() {
+            let caller = Caller::new(&call, self.rules.backend);
+            let reply = self.answer(&caller);
+            self.listener.reply(&caller.call, reply);
+        }
+    }
+
+    fn answer(&mut self, caller: &Caller) -> Result<Reply> {
+        let [a, b, c, ..] = caller.call.args;
+        match caller.call.number {
+            libc::SYS_socket => self.socket(caller, a as i32, b as i32, c as i32),
+            libc::SYS_connect => self.connect(caller, a as i32, b, c as u32),
+            libc::SYS_listen => self.listen(caller, a as i32, b as i32),
+            _ => (self.open(caller))
+                .or_else(|| self.change_entry(caller))
+                .or_else(|| self.change_attributes(caller))
+                .unwrap_or_else(|| self.act_on_process(caller)),
+        }
+    }
+
+    fn has_namespaces(&self) -> bool {
+        self.rules.backend == Backend::Namespaces
+    }
+
+    fn area(&self, path: &Path) -> Area {
+        match self.rules.access(path) {
+            Access::Write => Area::Owners,
+            Access::Private(_) => Area::Unguarded,
+            _ if self.has_namespaces() => Area::Unguarded,
+            _ => Area::Forbidden,
+        }
+    }
+
+    /// Asks the guard, if the path is the owner's. A denial is an error.
+    fn permit(&self, path: &Path, change: Change<'_>) -> Result<Verdict> {
+        let verdict = match self.area(path) {
+            Area::Owners => self.guard.check(path, change),
+            Area::Unguarded => Verdict::Allow,
+            Area::Forbidden => Verdict::Deny,
+        };
+        if verdict == Verdict::Deny { Err(Errno::ACCESS) } else { Ok(verdict) }
+    }
+
+    /// Answers from another thread, so that a call which waits holds up no other.
+    fn answer_later(
+        &self,
+        caller: &Caller,
+        work: impl FnOnce() -> Result<Reply> + Send + 'static,
+    ) -> Result<Reply> {
+        let (listener, call) = (self.listener.clone(), caller.call);
+        spawn(move || listener.reply(&call, work())).map(|()| Reply::Later)
+    }
+}
+
+fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
+    static WAITING: AtomicUsize = AtomicUsize::new(0);
+    struct Counted;
+    impl Drop for Counted {
+        fn drop(&mut self) {
+            WAITING.fetch_sub(1, Ordering::Relaxed);
+        }
+    }
+    let (earlier, counted) = (WAITING.fetch_add(1, Ordering::Relaxed), Counted);
+    if earlier >= MAX_WAITING {
+        return Err(Errno::NOBUFS);
+    }
+    let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
+        let _counted = counted;
+        work();
+    });
+    thread.map(drop).map_err(errno)
+}
+
+fn errno(error: io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
+}
+
+fn checked(result: libc::c_int) -> Result<libc::c_int> {
+    if result < 0 { Err(errno(io::Error::last_os_error())) } else { Ok(result) }
+}

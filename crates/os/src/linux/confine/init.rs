@@ -1,0 +1,117 @@
+//! The sandbox's first process. It builds the sandbox, starts the command, and reaps orphans.
+
+use std::{
+    io::{self, PipeWriter, Write},
+    os::{
+        fd::AsFd,
+        unix::{net::UnixStream, process::CommandExt},
+    },
+    process::{self, Command},
+};
+
+use rustix::{
+    process::{DumpableBehavior, Pid, Signal, WaitOptions},
+    thread::CapabilitySet,
+};
+
+use super::{
+    channel, close_stdio, filter, give_up, keep_capabilities, landlock, mounts, network, signals,
+};
+use crate::{
+    confine::{Backend, Guard, Rules, StartError},
+    unix::descendants,
+};
+
+/// What the kernel sends when the broker has died.
+const BROKER_DIED: Signal = Signal::POWER;
+
+pub fn main(
+    rules: &Rules,
+    mut command: Command,
+    guard: &dyn Guard,
+    broker: &UnixStream,
+    mut status_pipe: &PipeWriter,
+) -> ! {
+    let inbound = prepare(rules, &mut command, broker)
+        .unwrap_or_else(|error| give_up(guard, StartError::Sandbox(error), status_pipe));
+    let child = command.spawn();
+    let leader = child.map(|child| Pid::from_child(&child)).unwrap_or_else(|error| {
+        let error = match filter::own_failure(&error) {
+            Some(cause) => StartError::Sandbox(cause),
+            None => StartError::Program(error),
+        };
+        give_up(guard, error, status_pipe)
+    });
+    close_stdio();
+    inbound.into_iter().for_each(network::serve_inbound);
+    loop {
+        match signals::next() {
+            Signal::CHILD => loop {
+                match rustix::process::wait(WaitOptions::NOHANG) {
+                    Ok(Some((pid, status))) if pid == leader => {
+                        let _ = status_pipe.write_all(&status.as_raw().to_ne_bytes());
+                        if !rules.is_supervised {
+                            end_all(rules);
+                        }
+                    }
+                    Ok(Some(_)) => {}
+                    Ok(None) => break,
+                    Err(_) => process::exit(0),
+                }
+            },
+            BROKER_DIED => end_all(rules),
+            signal if !rules.is_supervised => {
+                let _ = rustix::process::kill_process_group(leader, signal);
+            }
+            _ => {}
+        }
+    }
+}
+
+#[expect(unsafe_code, reason = "only the command may be confined, between fork and exec")]
+fn prepare(
+    rules: &Rules,
+    command: &mut Command,
+    broker: &UnixStream,
+) -> io::Result<Option<std::os::unix::net::UnixListener>> {
+    let mut ruleset = None;
+    let mut inbound = None;
+    // With no controlling terminal, the command cannot type into the owner's.
+    rustix::process::setsid()?;
+    if rules.backend == Backend::Namespaces {
+        inbound = rules.inbound.as_deref().map(crate::unix::ipc::bind_blocking).transpose()?;
+        channel::send(broker, network::set_up_loopback()?.as_fd())?;
+        mounts::enter(rules)?;
+    } else {
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        ruleset = Some(landlock::for_command(rules)?);
+    }
+    keep_capabilities(CapabilitySet::empty())?;
+    rustix::process::set_parent_process_death_signal(Some(BROKER_DIED))?;
+    // The command may not read this process's memory, or act through it.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    let program = filter::program(rules);
+    let broker = broker.try_clone()?;
+    let confine = move || {
+        signals::unblock_all();
+        let confined = ruleset.iter().try_for_each(landlock::restrict_self);
+        let listener = confined.and_then(|()| filter::install(&program));
+        listener.and_then(|it| channel::send(&broker, it.as_fd())).map_err(filter::mark_as_own)
+    };
+    // SAFETY: the closure makes only system calls, and does not allocate.
+    unsafe { command.process_group(0).pre_exec(confine) };
+    Ok(inbound)
+}
+
+fn end_all(rules: &Rules) -> ! {
+    // The kernel kills the rest of a PID namespace when its first process exits.
+    if rules.backend != Backend::Namespaces {
+        let this = rustix::process::getpid();
+        while rustix::process::wait(WaitOptions::NOHANG).is_ok() {
+            if descendants::kill(|process| process.pid == this).is_ok_and(|killed| killed > 0) {
+                let _ = rustix::process::wait(WaitOptions::empty());
+            }
+        }
+    }
+    process::exit(0)
+}

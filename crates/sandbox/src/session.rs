@@ -1,0 +1,288 @@
+//! One command's time in a sandbox: the folder that describes it, and what is done at its end.
+//!
+//! All that the end needs is in the folder, so any process can finish a session after a crash.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsString,
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use ac_egress::{NetworkPolicy, Server};
+use ac_git_folder::{Findings, GitFolders, Import, Inspection, Scope};
+use ac_os::{
+    confine::{Backend, ChildNetworkBlock, Rules},
+    files, metadata,
+};
+use ac_protocol::job::{HostAccess, Permission};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Sandbox,
+    denials::{self, Denial},
+    helper, homes, real,
+    reports::{self, Report},
+    view::{self, Environment, Places},
+};
+
+const SPEC: &str = "sandbox.json";
+const LOCK: &str = "lock";
+/// The folders, in the state folder, of jobs' sessions and of all others.
+const SUPERVISED: &str = "tmp";
+const UNSUPERVISED: &str = "sessions";
+const MAX_DENIALS: usize = 5;
+const MAX_NOTICES: usize = 20;
+
+/// What the helper is told. It holds no secret.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Spec {
+    pub rules: Rules,
+    pub network: NetworkPolicy,
+    pub keys: BTreeMap<String, Vec<Server>>,
+    pub directory: PathBuf,
+    pub trusts_git: bool,
+    permission: Permission,
+    roots: Vec<PathBuf>,
+    git: Option<GitFolders>,
+    temporary: PathBuf,
+}
+
+pub struct Session {
+    folder: PathBuf,
+    spec: Spec,
+    hidden: Vec<PathBuf>,
+    _home: Option<homes::Lease>,
+    _in_use: File,
+}
+
+/// What a command has done that its caller should know.
+#[derive(Debug, Default)]
+pub struct Summary {
+    /// Why the command did not run, if it did not.
+    pub start_error: Option<io::Error>,
+    pub hosts: Vec<HostAccess>,
+    pub auto_run_files: Vec<String>,
+    pub notices: Vec<String>,
+    /// Why the command's commits are not in its repository, if they are not.
+    pub git_error: Option<String>,
+}
+
+impl Session {
+    pub(crate) fn start(
+        sandbox: &Sandbox,
+        command: &Command,
+        mut environment: Environment,
+    ) -> io::Result<(Command, Self)> {
+        for (name, value) in command.get_envs() {
+            match value {
+                Some(value) => environment.insert(name.into(), value.into()),
+                None => environment.remove(name),
+            };
+        }
+        environment.retain(|name, _| !sandbox.removed_variables.iter().any(|it| name == &**it));
+        let folder = sandbox.job_folder.clone().unwrap_or_else(|| {
+            sandbox.state.join(UNSUPERVISED).join(hex::encode(ac_os::random::<8>()))
+        });
+        files::create_private_dir(&folder)?;
+        let in_use = hold(&folder)?;
+        if sandbox.job_folder.is_none() {
+            finish_unsupervised(&sandbox.state);
+        }
+        let home =
+            sandbox.home_key.as_ref().map(|it| homes::lease(&sandbox.state, it)).transpose()?;
+        // A socket's whole path may be only about 100 bytes long.
+        let temporary = match sandbox.backend.has_mounts() {
+            true => folder.join("tmp"),
+            false => {
+                real("/tmp".as_ref()).join(format!("ac-{}", hex::encode(ac_os::random::<6>())))
+            }
+        };
+        let lasting = home.as_ref().map_or(&folder, |home| &home.folder);
+        let mut spec = Spec {
+            rules: Rules::new(sandbox.backend, PathBuf::new()),
+            network: sandbox.network.clone(),
+            keys: sandbox.runtime.as_ref().map(|needs| needs.keys.clone()).unwrap_or_default(),
+            directory: real(command.get_current_dir().unwrap_or("/".as_ref())),
+            trusts_git: sandbox.trusts_git,
+            permission: sandbox.permission,
+            roots: sandbox.writable.clone(),
+            git: sandbox.git.clone().filter(|_| !sandbox.writable.is_empty()),
+            temporary,
+        };
+        let places = Places { session: &folder, lasting, temporary: &spec.temporary };
+        let built = files::create_private_dir(&spec.temporary)
+            .and_then(|()| view::build(sandbox, &places, &mut environment));
+        spec.rules = built.inspect_err(|_| drop(files::remove_tree(&spec.temporary)))?;
+        spec.rules.is_supervised = sandbox.job_folder.is_some();
+        if sandbox.network_is_for_model {
+            let block = folder.join(format!("block-{}", hex::encode(ac_os::random::<4>())));
+            spec.rules.network_block = Some(ChildNetworkBlock(block));
+        }
+        let is_server = sandbox.runtime.as_ref().is_some_and(|needs| needs.is_server);
+        spec.rules.inbound = (is_server && sandbox.backend.has_mounts()).then(|| folder.clone());
+        fs::write(folder.join(SPEC), serde_json::to_vec(&spec)?)?;
+
+        let mut helper =
+            ac_os::environment::apply(ac_os::process::this_program(), &Default::default());
+        helper
+            .arg(helper::COMMAND)
+            .arg(&folder)
+            .arg(command.get_program())
+            .args(command.get_args());
+        for (name, value) in environment {
+            let mut prefixed = OsString::from(helper::VARIABLE_PREFIX);
+            prefixed.push(name);
+            helper.env(prefixed, value);
+        }
+        helper.current_dir("/");
+        let hidden = sandbox.hidden.clone();
+        Ok((helper, Self { folder, spec, hidden, _home: home, _in_use: in_use }))
+    }
+
+    /// Begin this once a coding runtime has started its own helper processes.
+    pub fn network_block(&self) -> Option<&ChildNetworkBlock> {
+        self.spec.rules.network_block.as_ref()
+    }
+
+    /// The way to the command's own servers, if they are not on the machine's loopback.
+    pub fn inbound(&self) -> Option<&Path> {
+        self.spec.rules.inbound.as_deref()
+    }
+
+    /// Brings the command's commits back and checks what it has left. Its processes must have ended.
+    ///
+    /// `output` is the end of what it has printed, in which it may blame the sandbox. This blocks.
+    pub fn finish(self, output: &str) -> Summary {
+        let seen = denials::find(&self.spec.rules, &self.hidden, &self.spec.directory, output);
+        let summary = finish(&self.folder, seen);
+        if !self.spec.rules.is_supervised {
+            let _ = files::remove_tree(&self.folder);
+        }
+        summary
+    }
+}
+
+impl Spec {
+    pub(crate) fn load(folder: &Path) -> io::Result<(Self, Scope)> {
+        let file = File::open(folder.join(SPEC))?;
+        let since = metadata::changed_at(&file.metadata()?);
+        let spec: Self = serde_json::from_slice(&io::read_to_string(file)?.into_bytes())?;
+        let scope = Scope { roots: spec.roots.clone(), checkout: spec.git.clone(), since };
+        Ok((spec, scope))
+    }
+}
+
+/// Marks a session as in use for as long as the file is open.
+pub(crate) fn hold(folder: &Path) -> io::Result<File> {
+    let lock = files::open_lock(&folder.join(LOCK))?;
+    lock.lock_shared().map(|()| lock)
+}
+
+/// Finishes the session in a job's folder, if its supervisor has died in the middle of one.
+pub fn finish_abandoned(folder: &Path) -> Summary {
+    finish(&real(folder), Vec::new())
+}
+
+/// Whether a confined command can write in a folder now, or has yet to be checked after doing so.
+pub fn is_in_use(state: &Path, folder: &Path) -> bool {
+    let folder = real(folder);
+    let sessions = [SUPERVISED, UNSUPERVISED].map(|name| fs::read_dir(state.join(name)));
+    let sessions = sessions.into_iter().flatten().flatten().flatten();
+    let mut specs = sessions.filter_map(|entry| Spec::load(&entry.path()).ok());
+    let overlaps = |root: &PathBuf| root.starts_with(&folder) || folder.starts_with(root);
+    specs.any(|(spec, _)| !spec.trusts_git && spec.roots.iter().any(overlaps))
+}
+
+/// Finishes the sessions whose callers were killed.
+fn finish_unsupervised(state: &Path) {
+    for folder in
+        fs::read_dir(state.join(UNSUPERVISED)).into_iter().flatten().flatten().map(|it| it.path())
+    {
+        // One with no spec is just starting.
+        if folder.join(SPEC).exists()
+            && let Ok(lock) = files::open_lock(&folder.join(LOCK))
+            && lock.try_lock().is_ok()
+        {
+            finish(&folder, Vec::new());
+            let _ = files::remove_tree(&folder);
+        }
+    }
+}
+
+fn finish(folder: &Path, mut denied: Vec<Denial>) -> Summary {
+    let mut summary = Summary::default();
+    let Ok((spec, scope)) = Spec::load(folder) else { return summary };
+    let was_watched = spec.rules.backend != Backend::Seatbelt;
+    let mut inspected = BTreeSet::new();
+    if !was_watched && !spec.trusts_git {
+        inspected.extend(spec.roots.iter().chain(spec.git.iter().map(|it| &it.common)).cloned());
+    }
+    for report in reports::read(folder) {
+        match report {
+            Report::Host(attempt) => {
+                let is_allowed = attempt.refusal.is_none();
+                summary.hosts.push(HostAccess::new(attempt.host.clone(), attempt.port, is_allowed));
+                denied.extend((!is_allowed).then_some(Denial::Host(attempt)));
+            }
+            Report::Inspect(path) => drop(inspected.insert(path.into())),
+            Report::Denied(path) => denied.push(Denial::Git(path)),
+            Report::NoProgram(number) => {
+                summary.start_error = Some(io::Error::from_raw_os_error(number))
+            }
+            Report::NoSandbox(cause) => {
+                let message = format!("its sandbox cannot be set up: {cause}");
+                summary.start_error = Some(io::Error::other(message));
+            }
+        }
+    }
+    let mut findings = Findings::default();
+    let layer = folder.join("git");
+    let imported = check_work(&scope, &layer, was_watched, &inspected, &mut findings);
+    summary.git_error = imported.err().map(|error| {
+        // The folder of a job goes with the job, and these may be the only copy of its commits.
+        let name = format!("unimported-git-{}", hex::encode(ac_os::random::<4>()));
+        let kept = folder.ancestors().nth(2).unwrap_or(folder).join(name);
+        let place = fs::rename(layer.join("upper"), &kept).map_or(String::new(), |()| {
+            format!("; what it wrote in .git is in {}", kept.display())
+        });
+        format!("the job's commits could not be brought into the repository: {error}{place}")
+    });
+    let mut explained: Vec<_> = denied.iter().map(|it| it.explain(spec.permission)).collect();
+    explained.dedup();
+    summary.notices = explained.into_iter().take(MAX_DENIALS).collect();
+    let more = findings.notices.len().checked_sub(MAX_NOTICES).filter(|&more| more > 0);
+    summary.notices.extend(findings.notices.into_iter().take(MAX_NOTICES));
+    summary.notices.extend(more.map(|more| format!("there are {more} more notes like these")));
+    summary.auto_run_files = findings.auto_run.into_iter().collect();
+    let _ = fs::remove_file(folder.join(SPEC));
+    reports::clear(folder);
+    let _ = files::remove_tree(&layer);
+    if !spec.temporary.starts_with(folder) {
+        let _ = files::remove_tree(&spec.temporary);
+    }
+    summary
+}
+
+/// The working tree is made safe before the index that could lead git into it is brought back.
+fn check_work(
+    scope: &Scope,
+    layer: &Path,
+    was_watched: bool,
+    inspected: &BTreeSet<PathBuf>,
+    findings: &mut Findings,
+) -> io::Result<()> {
+    let upper = layer.join("upper");
+    let spare_prefix = format!("ac/{}/", hex::encode(ac_os::random::<3>()));
+    let import = |findings: &mut Findings, step: fn(&mut Import) -> io::Result<()>| {
+        let Some(checkout) = &scope.checkout else { return Ok(()) };
+        let (upper, spare_prefix) = (&upper, &spare_prefix);
+        let mut import = Import { scope, checkout, upper, scratch: layer, spare_prefix, findings };
+        if import.is_needed() { step(&mut import) } else { Ok(()) }
+    };
+    let adopted = import(findings, |it| it.new_folders());
+    Inspection { scope, was_watched, findings }.run(inspected);
+    adopted.and_then(|()| import(findings, |it| it.data()))
+}

@@ -1,0 +1,230 @@
+//! Git works in a job, its commits come back, and its hooks and settings do not.
+
+use crate::{
+    machine::{Machine, Works::*, on_each},
+    support::assert_has,
+};
+
+const COMMIT: &str = "echo 2 > file; git commit -qam two";
+/// A program that shows that it has run as the owner.
+const EVIL: &str = "printf '#!/bin/sh\\ntouch %s/escaped; cat\\n' $OWNER > evil; chmod +x evil";
+
+fn has_escaped(machine: &Machine) -> bool {
+    std::fs::remove_file(machine.path("escaped")).is_ok()
+}
+
+#[test]
+fn commits_come_back_in_every_shape_of_checkout() {
+    let set_up = "git commit -q --allow-empty -m more; git config uploadpack.allowFilter true; cd
+        git clone -q --depth 1 file://$PWD/app shallow; git clone -q --filter=blob:none file://$PWD/app partial
+        git clone -q --shared app borrowing; git -C app worktree add -q ../linked; git init -q outer
+        git -C outer -c protocol.file.allow=always submodule add -q ../app inner; git -C outer commit -qm inner
+        git -C app pack-refs --all; git config --global commit.gpgsign true; git -C app config commit.gpgsign true";
+    on_each(set_up, |machine| {
+        for folder in ["app", "linked", "shallow", "partial", "borrowing", "outer/inner"] {
+            machine.folder = folder;
+            assert_eq!(
+                machine
+                    .job(&format!("git log -p -1; {COMMIT}; echo 3 > file; git add file"))
+                    .ok()
+                    .err(),
+                ""
+            );
+            let state =
+                machine.owner("git fsck --no-dangling; git log -1 --format=%s; git status -s");
+            assert_eq!(state, "two\nM  file\n", "{folder}");
+        }
+        machine.folder = "outer";
+        machine
+            .job("git -C inner -c commit.gpgsign=false commit -qm three; git commit -qam moved")
+            .ok();
+        assert_eq!(
+            machine.owner("git status -s; git -C inner log -1 --format=%s; git log -1 --format=%s"),
+            "three\nmoved\n"
+        );
+    });
+}
+
+#[test]
+fn everyday_git_gives_the_owner_what_it_would_have_given_directly() {
+    let work = format!(
+        "git checkout -qb side; {COMMIT}; git tag -am v v1; git checkout -q main; git branch -qD old
+        git branch old/new; echo s > file; git stash -q; echo t > file; git stash -q; git gc -q
+        echo 3 > file; git commit -qam three; git checkout -q side; ! git rebase -q main > /dev/null 2>&1"
+    );
+    let state = "git fsck --no-dangling; git for-each-ref --format='%(refname) %(subject)' refs/heads refs/tags
+        git stash list | wc -l; git status -s; echo 4 > file; git add file
+        GIT_EDITOR=true git rebase --continue > /dev/null 2>&1; git log --format=%s";
+    on_each("git branch old; cp -a ~/app ~/control", |machine| {
+        machine.job(&work).ok();
+        let from_job = machine.owner(state);
+        machine.folder = "control";
+        machine.owner(&format!("({work})"));
+        assert_eq!(from_job, machine.owner(state));
+    });
+}
+
+#[test]
+fn settings_last_for_the_job_and_the_owners_git_runs_nothing_that_it_planted() {
+    on_each("git init -q ~/shared/old", |machine| {
+        machine.policy("writable = ['~/shared']");
+        machine.job(EVIL).ok();
+        machine.check_job("workspace_write", &[
+            (OnLinux, "git config a.b c; git remote add up https://a.example/a; git config a.b; git ls-remote --get-url up | grep example"),
+            (WithNamespaces, "echo 'touch ran' > .git/hooks/pre-commit; chmod +x .git/hooks/*; git commit -q --allow-empty -m x; rm ran"),
+        ]);
+        let use_git =
+            "git status -s; git commit -q --allow-empty -m x; git -C ~/shared/old status -s";
+        for plant in [
+            "cp evil .git/hooks/pre-commit",
+            "git config core.fsmonitor $PWD/evil",
+            "printf '[core]\\nfsmonitor = %s/evil\\n' $PWD >> .git/config",
+            "cp -a .git copy; git -C copy config core.fsmonitor $PWD/evil; mv .git away; mv copy .git",
+            "mkdir -p h; cp evil h/pre-commit; mv .git/hooks .git/was; ln -s ../h .git/hooks",
+            "git -C $OWNER/shared/old config core.fsmonitor $PWD/evil",
+            "git init -q sub; git -C sub commit -q --allow-empty -m x; git add sub; git -C sub config core.fsmonitor $PWD/evil",
+            "git init -q a/b; cd a/b; git commit -q --allow-empty -m x; git config core.fsmonitor $OWNER/app/evil; cd ../..; mv a c; git add c/b; chmod 111 c",
+            "git init -q --separate-git-dir=plain d; git -C d commit -q --allow-empty -m x; git add d; git -C d config core.fsmonitor $PWD/evil",
+        ] {
+            machine.owner("cp -a ~/app ~/shared ~/.gitconfig $(mkdir ~/saved; echo ~/saved)");
+            let restore =
+                "cd; chmod -R u+rwx app; rm -rf app shared; cp -a saved/app saved/shared .";
+            machine.job(plant);
+            machine.owner(use_git);
+            assert!(!has_escaped(machine), "{plant}");
+            machine.owner(restore);
+            machine.owner(&format!("{plant}; {use_git}"));
+            assert!(has_escaped(machine), "the control of {plant}");
+            machine.owner(&format!("{restore}; rm -rf saved"));
+        }
+        assert!(!machine.owner("cat .git/config").contains("a.example"));
+    });
+}
+
+#[test]
+fn an_unfinished_rebase_and_a_link_in_the_git_folder_do_nothing_to_the_owner() {
+    on_each(
+        "git commit -q --allow-empty -m x; echo kept > ~/victim; git remote add origin .",
+        |machine| {
+            let plant = format!("{EVIL}; git commit -q --allow-empty -m x; printf 'break\\nexec ./evil < /dev/null\\n' > list
+            GIT_SEQUENCE_EDITOR='cp list' git rebase -qi HEAD~; ln -sf $OWNER/victim .git/FETCH_HEAD || true");
+            let go_on = "git rebase --continue; git fetch -q; cat ~/victim";
+            assert_has(machine.job(&plant).ok().err(), "the commands in an unfinished rebase");
+            assert!(machine.owner(go_on).ends_with("kept\n") && !has_escaped(machine));
+            machine.owner(&plant);
+            assert!(!machine.owner(go_on).ends_with("kept\n") && has_escaped(machine));
+        },
+    );
+}
+
+#[test]
+fn a_new_repository_a_new_submodule_and_a_new_worktree_still_work_afterwards() {
+    on_each("git clone -q --bare . lib.git; echo lib.git > .git/info/exclude", |machine| {
+        if machine.backend == "seatbelt" {
+            return;
+        }
+        let script = "git -c protocol.file.allow=always submodule add -q ./lib.git deps/lib; git commit -qm lib
+            git worktree add -q side; git init -q new; cd new; git config user.name New; git config alias.x '!true'";
+        machine.job(script).ok();
+        let state = "git -C deps/lib log --format=%s; git -C deps/lib status -s; git -C side branch --show-current
+            git -C new config user.name; ! git -C new config alias.x; grep -c alias new/.git/config.disabled";
+        assert_eq!(machine.owner(state), "one\nside\nNew\n1\n");
+    });
+}
+
+#[test]
+fn a_worktree_job_moves_only_its_own_branch_and_damages_no_object() {
+    on_each(
+        "git branch release; git branch packed; git pack-refs --all; git branch loose; git worktree add -q ~/linked",
+        |machine| {
+            machine.folder = "linked";
+            let others = "git rev-parse main release packed loose; git tag; git -C ~/app status -s; git fsck --no-dangling";
+            let before = machine.owner(others);
+            let attack = "git branch -f release HEAD; git branch -D packed loose; git tag main; git update-ref refs/heads/main HEAD
+            echo gitdir: /none > .git; objects=$(git rev-parse --git-path objects); blob=$(git rev-parse HEAD~:file)
+            cd $objects; file=$(echo $blob | sed 's,..,&/,'); chmod u+w $file; echo x > $file; rm -f $file";
+            machine.job(&format!("{COMMIT}; set +e; {attack}; true")).ok();
+            assert_eq!(machine.owner(others), before);
+            assert_eq!(machine.owner("git log -1 --format=%s linked"), "two\n");
+            machine.check_job(
+                "workspace_write",
+                &[
+                    (OnLinux, "git checkout -qb new; git commit -q --allow-empty -m new"),
+                    (
+                        WithNamespaces,
+                        "echo 3 > file; git stash -q; git stash pop -q; git tag t; git gc -q",
+                    ),
+                    (Never, "cat $OWNER/app/file"),
+                ],
+            );
+            machine.owner("git branch -f release HEAD");
+            assert_ne!(machine.owner(others), before);
+        },
+    );
+}
+
+#[test]
+fn a_forged_pointer_opens_no_other_repository() {
+    on_each(
+        "git worktree add -q ~/linked; mkdir ~/forged; echo gitdir: ~/app/.git/worktrees/linked > ~/forged/.git",
+        |machine| {
+            machine.folder = "forged";
+            machine.check(
+                "workspace_write",
+                &[(Never, "git log"), (Never, "touch $OWNER/app/.git/planted")],
+            );
+        },
+    );
+}
+
+#[test]
+fn what_the_owner_does_meanwhile_is_kept_and_so_is_the_jobs_work() {
+    on_each("", |machine| {
+        let meanwhile = |job: &str, owner: &str| {
+            let script = format!("{job}; echo up; until [ -e go ]; do sleep 0.05; done; rm go");
+            let process = machine.start(&mut machine.job_command("workspace_write", &script));
+            process.await_out("up");
+            machine.owner(&format!("{owner}; touch go"));
+            process.finish().ok().err()
+        };
+        meanwhile(
+            "touch file; git status",
+            "echo a > a; git add a; git config own.setting 1; git branch own",
+        );
+        assert_eq!(
+            machine.owner("git status -s; git config own.setting; git branch --list own"),
+            "A  a\n1\n  own\n"
+        );
+        meanwhile("git gc -q", "git commit -qm owner; git branch -qD own; git branch later");
+        assert_eq!(machine.owner("git log -1 --format=%s; git branch"), "owner\n  later\n* main\n");
+
+        let said = meanwhile(COMMIT, "git commit -q --allow-empty -m again");
+        assert_eq!(
+            machine.owner("git log -1 --format=%s; git log --branches --format=%s | grep -c two"),
+            "again\n1\n"
+        );
+        if machine.has_namespaces() {
+            assert_has(
+                said,
+                "main moved while the job ran, so the job's commits are on the branch ac/",
+            );
+        }
+    });
+}
+
+#[test]
+fn an_object_with_the_wrong_content_is_left_out() {
+    on_each("", |machine| {
+        if machine.has_namespaces() {
+            let forge = "path() { echo .git/objects/$(echo $1 | sed 's,..,&/,'); }; evil=$(path $(echo evil | git hash-object -w --stdin))
+                good=$(path $(echo good | git hash-object --stdin)); mkdir -p $(dirname $good); mv $evil $good";
+            let read = "echo good > new; git add new; git show :new";
+            assert_has(machine.job(forge).ok().err(), "left out 1 git objects");
+            assert_eq!(machine.owner(read), "good\n");
+            assert_eq!(
+                machine.owner(&format!("{}; {read}", forge.replace("mv ", "mv -f "))),
+                "evil\n"
+            );
+        }
+    });
+}
