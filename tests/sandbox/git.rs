@@ -82,6 +82,7 @@ fn settings_last_for_the_job_and_the_owners_git_runs_nothing_that_it_planted() {
             "cp -a .git copy; git -C copy config core.fsmonitor $PWD/evil; mv .git away; mv copy .git",
             "mkdir -p h; cp evil h/pre-commit; mv .git/hooks .git/was; ln -s ../h .git/hooks",
             "git -C $OWNER/shared/old config core.fsmonitor $PWD/evil",
+            "printf '[core]\\nrepositoryformatversion = 0\\nworktree = .\\nfsmonitor = %s/evil\\n' $PWD > config; cp .git/HEAD .; mkdir objects refs; echo junk > .git/HEAD",
             "git init -q sub; git -C sub commit -q --allow-empty -m x; git add sub; git -C sub config core.fsmonitor $PWD/evil",
             "git init -q a/b; cd a/b; git commit -q --allow-empty -m x; git config core.fsmonitor $OWNER/app/evil; cd ../..; mv a c; git add c/b; chmod 111 c",
             "git init -q --separate-git-dir=plain d; git -C d commit -q --allow-empty -m x; git add d; git -C d config core.fsmonitor $PWD/evil",
@@ -177,37 +178,111 @@ fn a_forged_pointer_opens_no_other_repository() {
     );
 }
 
-#[test]
-fn what_the_owner_does_meanwhile_is_kept_and_so_is_the_jobs_work() {
-    on_each("", |machine| {
-        let meanwhile = |job: &str, owner: &str| {
-            let script = format!("{job}; echo up; until [ -e go ]; do sleep 0.05; done; rm go");
-            let process = machine.start(&mut machine.job_command("workspace_write", &script));
-            process.await_out("up");
-            machine.owner(&format!("{owner}; touch go"));
-            process.finish().ok().err()
-        };
-        meanwhile(
-            "touch file; git status",
-            "echo a > a; git add a; git config own.setting 1; git branch own",
-        );
-        assert_eq!(
-            machine.owner("git status -s; git config own.setting; git branch --list own"),
-            "A  a\n1\n  own\n"
-        );
-        meanwhile("git gc -q", "git commit -qm owner; git branch -qD own; git branch later");
-        assert_eq!(machine.owner("git log -1 --format=%s; git branch"), "owner\n  later\n* main\n");
+/// Has the owner act between the two halves of a job, and returns what the job's caller is told.
+fn meanwhile(machine: &Machine, [first, second]: [&str; 2], owner: &str) -> String {
+    let script = format!("{first}; echo up; until [ -e go ]; do sleep 0.05; done; rm go; {second}");
+    let process = machine.start(&mut machine.job_command("workspace_write", &script));
+    process.await_out("up");
+    machine.owner(&format!("{owner}; touch go"));
+    process.finish().ok().err()
+}
 
-        let said = meanwhile(COMMIT, "git commit -q --allow-empty -m again");
+#[test]
+fn what_the_owner_and_a_job_do_side_by_side_is_all_kept() {
+    on_each("git commit -q --allow-empty -m more; git branch own", |machine| {
+        for (job, owner, check, result) in [
+            (
+                "touch file; git status",
+                "echo a > a; git add a; git config own.setting 1",
+                "git status -s; git config own.setting",
+                "A  a\n1\n",
+            ),
+            (
+                "git gc -q",
+                "git commit -qm owner; git branch -qD own; git branch later",
+                "git log -1 --format=%s; git branch",
+                "owner\n  later\n* main\n",
+            ),
+            ("git gc -q", "git reset -q --hard HEAD~", "git log -1 --format=%s", "more\n"),
+            (
+                "git mv file moved",
+                "touch moved; git -c core.checkStat=minimal status",
+                "git status -s; git reset -q --hard",
+                "R  file -> moved\n",
+            ),
+            (
+                COMMIT,
+                "echo precious > b; git add b; echo later > b",
+                "git show :b; git status -s; git reset -q --hard",
+                "precious\nAM b\n",
+            ),
+            (
+                "echo j > file; git stash push -qm job",
+                "git reset -q --hard; echo o > file; git stash push -qm owner",
+                "git stash list | grep -c .",
+                "2\n",
+            ),
+        ] {
+            meanwhile(machine, [job, "true"], owner);
+            assert_eq!(machine.owner(check), result, "{job} beside {owner}");
+        }
+    });
+}
+
+#[test]
+fn a_jobs_commit_never_undoes_one_that_the_owner_has_made_meanwhile() {
+    on_each("", |machine| {
+        let said = meanwhile(
+            machine,
+            ["echo p > p; git add p", "git commit --allow-empty -qm job"],
+            "echo q > q; git add q; git commit -qm owner",
+        );
         assert_eq!(
-            machine.owner("git log -1 --format=%s; git log --branches --format=%s | grep -c two"),
-            "again\n1\n"
+            machine.owner("git show main:q; git log --branches --format=%s | grep -c job"),
+            "q\n1\n"
         );
         if machine.has_namespaces() {
             assert_has(
                 said,
                 "main moved while the job ran, so the job's commits are on the branch ac/",
             );
+        }
+    });
+}
+
+#[test]
+fn stashes_moved_submodules_and_other_worktrees_stay_sound() {
+    let set_up = "git clone -q . ~/lib; git -c protocol.file.allow=always submodule add -q ~/lib lib; git commit -qm lib
+        echo .wt > .git/info/exclude; git worktree add -q .wt/x; git worktree add -q ~/outside
+        for name in a b; do echo $name > file; git stash push -qm $name; done; git clone -q . .wt/clone";
+    on_each(set_up, |machine| {
+        if machine.backend == "seatbelt" {
+            return;
+        }
+        let work = "git stash drop -q stash@{1}; git mv lib moved; rm -rf .wt/clone; git worktree prune || true
+            git branch -D outside || true; cd .wt/x; echo n > n; git add n; git commit -qm n";
+        machine.job(work).ok();
+        let state =
+            "git stash list --format=%gs; git -C moved log -1 --format=%s; git -C .wt/x status -s
+            git log -1 --format=%s x; git -C ~/outside log -1 --format=%s";
+        assert_eq!(machine.owner(state), "On main: b\none\nn\nlib\n");
+        if machine.has_namespaces() {
+            machine.folder = "outside";
+            machine.job("echo c > file; git stash push -qm c").ok();
+            assert_eq!(machine.owner("git stash list --format=%gs"), "On outside: c\nOn main: b\n");
+        }
+    });
+}
+
+#[test]
+fn a_token_in_the_checkouts_own_remote_is_kept_from_the_job() {
+    on_each("git remote add origin https://user:S3CRET@a.example/a", |machine| {
+        for permission in ["read_only", "workspace_write"] {
+            let rules = [
+                (NeverWithNamespaces, "grep S3CRET .git/config"),
+                (Always, "git remote -v | grep a.example"),
+            ];
+            machine.check(permission, &rules);
         }
     });
 }

@@ -24,7 +24,11 @@ impl AutoRun {
         let mut configured = Vec::new();
         if let Some(GitFolders { work_tree, common, .. }) = checkout {
             let config = common.join("config");
-            configured.extend(settings::values(&config, "hookspath").map(|it| work_tree.join(it)));
+            let global = [".gitconfig", ".config/git/config"]
+                .map(|it| std::env::home_dir().unwrap_or_default().join(it));
+            for file in global.iter().chain([&config]) {
+                configured.extend(settings::values(file, "hookspath").map(|it| work_tree.join(it)));
+            }
             configured.extend(settings::values(&config, "path").map(|it| common.join(it)));
             // A hook, or their whole folder, is often a link into the tree.
             configured.extend(settings::active_hooks(common).unwrap_or_default());

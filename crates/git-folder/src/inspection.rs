@@ -12,7 +12,7 @@ use crate::{
     Scope,
     auto_run::AutoRun,
     git::Git,
-    layout::{self, is_git_folder, is_git_name},
+    layout::{self, is_git_name},
     settings::{self, DISABLED, is_harmless, quote},
     state,
 };
@@ -52,9 +52,13 @@ impl Inspection<'_> {
         let is_outermost = |path: &&PathBuf| !path.ancestors().skip(1).any(|it| paths.contains(it));
         let mut pending: Vec<_> = paths.iter().filter(is_outermost).cloned().collect();
         pending.retain(|path| self.can_reach(path));
+        let mut unusual = BTreeSet::new();
         let common = self.scope.checkout.as_ref().map(|it| &it.common);
         while let Some(path) = pending.pop() {
             let Ok(file) = path.symlink_metadata() else { continue };
+            if layout::is_part_of_repository(&path) {
+                unusual.extend(path.parent().map(Path::to_owned));
+            }
             let visited = if Some(&path) == common || path.file_name().is_some_and(is_git_name) {
                 match file.is_dir() {
                     true => self.git_folder(&path, self.is_owners(&path)),
@@ -69,11 +73,20 @@ impl Inspection<'_> {
                 }
                 Ok(())
             };
-            if let Err(error) = visited {
-                let path = self.scope.shown(&path);
-                self.findings
-                    .note(format!("cannot check {path} for git hooks and settings: {error}"));
-            }
+            self.report_failure(&path, visited);
+        }
+        // A repository can have any name, and git uses one as soon as the owner is inside it.
+        for folder in unusual.iter().filter(|it| layout::is_head(&it.join("HEAD"))) {
+            let is_new = !self.scope.is_old(&folder.join("HEAD"));
+            let disabled = self.disable_settings(folder, is_new);
+            self.report_failure(folder, disabled);
+        }
+    }
+
+    fn report_failure(&mut self, path: &Path, result: io::Result<()>) {
+        if let Err(error) = result {
+            let path = self.scope.shown(path);
+            self.findings.note(format!("cannot check {path} for git hooks and settings: {error}"));
         }
     }
 
@@ -82,7 +95,8 @@ impl Inspection<'_> {
         let mut pending = vec![(top.to_owned(), is_owners)];
         while let Some((folder, is_owners)) = pending.pop() {
             if !is_owners {
-                self.disable_settings(&folder)?;
+                self.remove_links(&folder)?;
+                self.disable_settings(&folder, !self.scope.is_old(&folder))?;
             }
             for what in state::make_safe(self.scope, &folder, &folder)? {
                 self.findings.note(format!("removed {what} from {}", self.scope.shown(&folder)));
@@ -116,14 +130,6 @@ impl Inspection<'_> {
 
     fn folder(&mut self, folder: &Path, pending: &mut Vec<PathBuf>) -> io::Result<()> {
         self.open_up(folder);
-        // Such a repository is most often a tracked fixture, so it is left as it is.
-        if is_git_folder(folder, None) {
-            let hooks = settings::active_hooks(folder).unwrap_or_default();
-            let config = folder.join("config");
-            let has_programs = self.scope.has_changed(&config)
-                && !self.harmless_settings(&config).is_ok_and(|(_, is_all)| is_all);
-            hooks.iter().chain(has_programs.then_some(&config)).for_each(|it| self.point_out(it));
-        }
         let entries = match fs::read_dir(folder) {
             Err(_) if !self.scope.has_changed(folder) => return Ok(()),
             entries => entries?,
@@ -142,10 +148,27 @@ impl Inspection<'_> {
     fn pointer(&mut self, pointer: &Path) -> io::Result<()> {
         let is_own =
             self.scope.checkout.as_ref().is_some_and(|it| it.work_tree.join(".git") == pointer);
-        if is_own || layout::follow(pointer).is_some_and(|target| self.is_proper(&target)) {
-            return Ok(());
+        match layout::follow(pointer).filter(|target| self.is_proper(target)) {
+            _ if is_own => Ok(()),
+            Some(git_dir) => self.follow_move(pointer, &git_dir),
+            None if self.scope.has_changed(pointer) => self.disable(pointer),
+            None => Ok(()),
         }
-        self.disable(pointer)
+    }
+
+    /// `git mv` records a submodule's new place among its settings, and those were dropped.
+    fn follow_move(&self, pointer: &Path, git_dir: &Path) -> io::Result<()> {
+        let config = git_dir.join("config");
+        let is_gone = |it: String| !git_dir.join(it).join(".git").exists();
+        let has_moved =
+            pointer.ends_with(".git") && settings::values(&config, "worktree").any(is_gone);
+        let Some(folder) = pointer.parent().filter(|_| has_moved) else { return Ok(()) };
+        let shared = git_dir.ancestors().find(|it| folder.starts_with(it)).unwrap_or(git_dir);
+        let up = git_dir.strip_prefix(shared).into_iter().flatten().map(|_| Path::new(".."));
+        let relative: PathBuf = up.chain(folder.strip_prefix(shared)).collect();
+        let set =
+            ["config".as_ref(), "--file".as_ref(), &*config, "core.worktree".as_ref(), &relative];
+        Git::new(self.scope, ac_os::files::NULL_DEVICE.as_ref()).run(&set).map(drop)
     }
 
     fn is_proper(&self, git_dir: &Path) -> bool {
@@ -164,8 +187,9 @@ impl Inspection<'_> {
                 )
     }
 
-    fn disable_settings(&mut self, folder: &Path) -> io::Result<()> {
-        // Git would write through a link, and would wait for ever on a pipe.
+    /// Git would write through a link, and would wait for ever on a pipe.
+    fn remove_links(&self, folder: &Path) -> io::Result<()> {
+        let is_new = !self.scope.is_old(folder);
         let mut pending = vec![folder.to_owned()];
         while let Some(folder) = pending.pop() {
             self.open_up(&folder);
@@ -173,31 +197,53 @@ impl Inspection<'_> {
                 let (path, kind) = entry.and_then(|it| Ok((it.path(), it.file_type()?)))?;
                 if kind.is_dir() {
                     pending.push(path);
-                } else if !kind.is_file() && self.scope.has_changed(&path) {
+                } else if !kind.is_file() && (is_new || self.scope.has_changed(&path)) {
                     fs::remove_file(path)?;
                 }
             }
         }
-        for hook in settings::active_hooks(folder).unwrap_or_default() {
-            self.disable(&hook)?;
-        }
-        for name in ["branches", "remotes"] {
-            let entries = fs::read_dir(folder.join(name)).into_iter().flatten().flatten();
-            entries.into_iter().try_for_each(|entry| fs::remove_file(entry.path()))?;
+        Ok(())
+    }
+
+    /// In a new repository even an old file is suspect, since an earlier job may have written it.
+    fn disable_settings(&mut self, folder: &Path, is_new: bool) -> io::Result<()> {
+        let scope = self.scope;
+        let is_suspect =
+            |it: &PathBuf| it.symlink_metadata().is_ok() && (is_new || scope.has_changed(it));
+        self.open_up(folder);
+        let mut unsafe_files = Vec::new();
+        for name in ["hooks", "branches", "remotes"] {
+            let part = folder.join(name);
+            self.open_up(&part);
+            match name {
+                _ if part.is_symlink() => unsafe_files.push(part),
+                "hooks" => unsafe_files.extend(settings::active_hooks(folder).unwrap_or_default()),
+                _ if part.read_dir().is_ok_and(|mut it| it.next().is_some()) => {
+                    unsafe_files.push(part)
+                }
+                _ => {}
+            }
         }
         let alternates = folder.join("objects/info/alternates");
-        let is_inside =
-            |line: &str| self.scope.contains(&real_path(&folder.join("objects").join(line)));
-        if !layout::read_line(&alternates).is_some_and(|list| list.lines().all(is_inside)) {
-            self.disable(&alternates)?;
+        let is_inside = |line: &str| scope.contains(&real_path(&folder.join("objects").join(line)));
+        if real_path(&alternates) == alternates
+            && !layout::read_line(&alternates).is_some_and(|list| list.lines().all(is_inside))
+        {
+            unsafe_files.push(alternates);
         }
+        unsafe_files.into_iter().filter(is_suspect).try_for_each(|it| self.disable(&it))?;
         if layout::read_line(&folder.join("commondir")).is_none_or(|it| it != "../..")
             || !folder.parent().is_some_and(|it| it.ends_with("worktrees"))
         {
-            self.pointer(&folder.join("commondir"))?;
+            let pointer = Some(folder.join("commondir")).filter(is_suspect);
+            if let Some(pointer) =
+                pointer.filter(|it| !layout::follow(it).is_some_and(|it| self.is_proper(&it)))
+            {
+                self.disable(&pointer)?;
+            }
         }
         for config in ["config", "config.worktree"].map(|name| folder.join(name)) {
-            if self.scope.has_changed(&config) {
+            if is_suspect(&config) && !config.is_dir() {
                 let (kept, is_all) = self.harmless_settings(&config).unwrap_or_default();
                 if !is_all {
                     self.disable(&config)?;
@@ -244,9 +290,6 @@ impl Inspection<'_> {
     }
 
     fn disable(&mut self, path: &Path) -> io::Result<()> {
-        if !self.scope.has_changed(path) {
-            return Ok(());
-        }
         let aside = path.with_added_extension(DISABLED);
         ac_os::files::remove_tree(&aside)?;
         fs::rename(path, &aside)?;

@@ -3,6 +3,7 @@
 use std::{
     ffi::OsStr,
     fs,
+    io::Read,
     path::{Component, Path, PathBuf},
 };
 
@@ -65,6 +66,29 @@ pub fn nested(git_dir: &Path) -> Vec<PathBuf> {
 pub fn read_line(path: &Path) -> Option<String> {
     fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= MAX_POINTER_BYTES)?;
     Some(fs::read_to_string(path).ok()?.trim_end().to_owned())
+}
+
+/// Whether a path can make its folder a repository, or is among the settings of one.
+pub fn is_part_of_repository(path: &Path) -> bool {
+    let is = |name: &str| path.file_name().is_some_and(|it| it.eq_ignore_ascii_case(name));
+    is("HEAD")
+        || ["commondir", "config", "config.worktree", "hooks"].into_iter().any(is)
+            && path.with_file_name("HEAD").symlink_metadata().is_ok()
+}
+
+/// Whether git could take a file for a repository's `HEAD`.
+pub fn is_head(path: &Path) -> bool {
+    const MIN_DIGITS: usize = 40;
+    let mut start = Vec::new();
+    let is_read = path.is_file()
+        && fs::File::open(path)
+            .and_then(|it| it.take(MAX_POINTER_BYTES).read_to_end(&mut start))
+            .is_ok();
+    let is_symbolic =
+        start.strip_prefix(b"ref:").is_some_and(|it| it.trim_ascii().starts_with(b"refs/"));
+    let is_commit = start.get(..MIN_DIGITS).is_some_and(|it| it.iter().all(u8::is_ascii_hexdigit));
+    is_read && (is_symbolic || is_commit)
+        || fs::read_link(path).is_ok_and(|it| it.starts_with("refs"))
 }
 
 /// The real path that a `.git`, `gitdir` or `commondir` leads to, as a file or as a link.

@@ -28,7 +28,7 @@ use std::{
 
 use ac_os::metadata;
 pub use checkout::GitFolders;
-pub use import::Import;
+pub use import::{Import, take_snapshot};
 pub use inspection::{Findings, Inspection};
 pub use layout::{is_git_folder, is_git_internal, is_git_name};
 pub use settings::{JobSettings, active_hooks, is_harmless, quote};

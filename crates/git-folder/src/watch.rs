@@ -12,7 +12,7 @@ use ac_os::confine::{Change, Verdict};
 use crate::{
     GitFolders, Scope,
     auto_run::AutoRun,
-    layout::{is_git_name, is_nested, is_setting, marker},
+    layout::{is_git_name, is_nested, is_part_of_repository, is_setting, marker},
 };
 
 pub struct Watch {
@@ -36,14 +36,11 @@ impl Watch {
         let Some(top) = path.ancestors().filter(is_top).last() else {
             let auto_run = self.auto_run.get_or_init(|| AutoRun::new(self.scope.checkout.as_ref()));
             let inspected = match change {
-                Change::Remove | Change::Touch | Change::MakeFolder => None,
+                Change::Remove | Change::Move | Change::Touch | Change::MakeFolder => None,
                 Change::From { is_plain_file: false, .. } => Some(path),
                 _ if auto_run.has(root, path) => Some(path),
                 // A repository can have any name.
-                _ => path.ancestors().take(2).find_map(|it| {
-                    let is_part = ["HEAD", "config", "hooks"].iter().any(|name| it.ends_with(name));
-                    it.parent().filter(|folder| is_part && folder.join("objects").is_dir())
-                }),
+                _ => path.ancestors().take(2).find(|it| is_part_of_repository(it)),
             };
             return (Verdict::Allow, inspected);
         };
@@ -54,6 +51,10 @@ impl Watch {
         let checkout = (self.scope.checkout.as_ref())
             .filter(|it| it.common == top || it.work_tree.join(".git") == top);
         let is_old = checkout.is_some() || self.scope.is_old(top);
+        // With namespaces, no removal is even seen. A build folder often holds earlier jobs' clones.
+        if change == Change::Remove && checkout.is_none() {
+            return Verdict::Allow;
+        }
         if path == top {
             let is_allowed = match change {
                 Change::Touch => true,

@@ -9,10 +9,8 @@ use crate::real;
 
 /// The usual neighbours of a `bin`.
 const PARTS: [&str; 5] = ["include", "lib", "lib64", "libexec", "share"];
-/// A folder that has one of these is all one installation: a virtual environment, Conda, Java, Go,
-/// Maven or a package for Node.
-const MARKERS: [&str; 6] =
-    ["pyvenv.cfg", "conda-meta", "release", "pkg/tool", "bin/m2.conf", "bin/flutter"];
+/// A folder that has one of these is all one installation: Conda, Java, Go, Maven or Flutter.
+const MARKERS: [&str; 5] = ["conda-meta", "release", "pkg/tool", "bin/m2.conf", "bin/flutter"];
 /// A larger folder is the system's, whose links stay within the system.
 const MAX_LINKS: usize = 500;
 
@@ -68,6 +66,15 @@ fn around(programs: &Path, home: &Path) -> Vec<PathBuf> {
         // Its `share` has every program's data.
         Some(top) if !is_named_so || home.starts_with(top) || top == home.join(".local") => {
             Vec::new()
+        }
+        // A virtual environment has only a link to its Python.
+        Some(top) if top.join("pyvenv.cfg").exists() => {
+            let python = real(&programs.join("python3"));
+            let base = python.parent().filter(|it| it.ends_with("bin") && !it.starts_with(top));
+            let base = base
+                .into_iter()
+                .flat_map(|it| ["bin", "lib", "lib64"].map(|name| it.with_file_name(name)));
+            base.chain([top.into()]).collect()
         }
         Some(top) if MARKERS.iter().any(|marker| top.join(marker).exists()) => vec![top.into()],
         Some(top) => PARTS.map(|part| top.join(part)).into(),

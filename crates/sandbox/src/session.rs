@@ -29,6 +29,8 @@ use crate::{
 };
 
 const SPEC: &str = "sandbox.json";
+/// The overlay on the checkout's git folder.
+pub(crate) const GIT_LAYER: &str = "git";
 const LOCK: &str = "lock";
 /// The folders, in the state folder, of jobs' sessions and of all others.
 const SUPERVISED: &str = "tmp";
@@ -88,6 +90,8 @@ impl Session {
         });
         files::create_private_dir(&folder)?;
         let in_use = hold(&folder)?;
+        // The job's set-up command has left this. Removing it then would delay every job's result.
+        files::remove_tree(&folder.join(GIT_LAYER))?;
         if sandbox.job_folder.is_none() {
             finish_unsupervised(&sandbox.state);
         }
@@ -239,7 +243,7 @@ fn finish(folder: &Path, mut denied: Vec<Denial>) -> Summary {
         }
     }
     let mut findings = Findings::default();
-    let layer = folder.join("git");
+    let layer = folder.join(GIT_LAYER);
     let imported = check_work(&scope, &layer, was_watched, &inspected, &mut findings);
     summary.git_error = imported.err().map(|error| {
         // The folder of a job goes with the job, and these may be the only copy of its commits.
@@ -259,7 +263,6 @@ fn finish(folder: &Path, mut denied: Vec<Denial>) -> Summary {
     summary.auto_run_files = findings.auto_run.into_iter().collect();
     let _ = fs::remove_file(folder.join(SPEC));
     reports::clear(folder);
-    let _ = files::remove_tree(&layer);
     if !spec.temporary.starts_with(folder) {
         let _ = files::remove_tree(&spec.temporary);
     }
@@ -274,15 +277,11 @@ fn check_work(
     inspected: &BTreeSet<PathBuf>,
     findings: &mut Findings,
 ) -> io::Result<()> {
-    let upper = layer.join("upper");
-    let spare_prefix = format!("ac/{}/", hex::encode(ac_os::random::<3>()));
-    let import = |findings: &mut Findings, step: fn(&mut Import) -> io::Result<()>| {
-        let Some(checkout) = &scope.checkout else { return Ok(()) };
-        let (upper, spare_prefix) = (&upper, &spare_prefix);
-        let mut import = Import { scope, checkout, upper, scratch: layer, spare_prefix, findings };
-        if import.is_needed() { step(&mut import) } else { Ok(()) }
-    };
-    let adopted = import(findings, |it| it.new_folders());
+    let import = Import::open(scope, layer);
+    let import = import.and_then(|it| it.iter().try_for_each(Import::new_folders).map(|()| it));
     Inspection { scope, was_watched, findings }.run(inspected);
-    adopted.and_then(|()| import(findings, |it| it.data()))
+    let Some(import) = import? else { return Ok(()) };
+    let imported = import.data();
+    findings.notices.splice(..0, import.into_notices());
+    imported
 }

@@ -2,60 +2,114 @@
 
 use std::path::{Path, PathBuf};
 
-/// A line whose key has one of these is left out.
+/// A setting whose key has one of these is left out.
 const SECRET_WORDS: [&str; 12] = [
-    "_auth",
+    "auth",
     "apikey",
-    "api_key",
-    "api-key",
-    "authident",
     "cookie",
     "credential",
     "extraheader",
     "gpgsign",
-    "passw",
+    "httpheaders",
+    "login",
+    "pass",
+    "pwd",
     "secret",
     "token",
 ];
-const SECRET_ELEMENTS: [&str; 3] = ["servers", "password", "passphrase"];
+/// These have one of those words, and name no secret.
+const PLAIN_WORDS: [&str; 3] = ["author", "bypass", "passthrough"];
+const SECRET_SECTIONS: [&str; 3] = ["[credential", "[imap", "[sendemail"];
+/// A build's properties can have any name, so only Gradle's own are kept.
+const GRADLE_PREFIXES: [&str; 4] = ["android.", "kotlin.", "org.gradle.", "systemprop."];
+/// Maven's elements for logins, and for a build's properties.
+const SECRET_ELEMENTS: [&str; 2] = ["properties", "servers"];
 /// Git's keys that name further files, and among them those that are settings too.
 const GIT_FILE_KEYS: [&str; 5] =
     ["attributesfile", "excludesfile", "hookspath", "template", "templatedir"];
 const GIT_INCLUDE_KEY: &str = "path";
 
-/// Works on INI, TOML, YAML, Java properties and Maven's XML.
-pub fn without_credentials(text: &str) -> String {
-    let mut text = text.to_owned();
-    for name in SECRET_ELEMENTS {
-        let (open, close) = (format!("<{name}>"), format!("</{name}>"));
-        while let Some(start) = text.find(&open) {
-            let end = text[start..].find(&close).map_or(text.len(), |at| start + at + close.len());
-            text.replace_range(start..end, "");
-        }
+/// Works on INI, TOML, YAML, Yarn's and Gradle's settings, and Maven's XML.
+pub fn without_credentials(file: &Path, text: &str) -> String {
+    if file.extension().is_some_and(|it| it == "xml") {
+        return without_passwords(&without_secret_elements(text));
     }
-    if text.trim_start_matches('\u{feff}').trim_start().starts_with('<') {
-        return without_passwords(&text);
-    }
+    let is_gradle = file.ends_with("gradle.properties");
     let mut is_in_secret_section = false;
-    let is_kept = |line: &&str| {
-        let line = line.trim_start_matches('\u{feff}').trim().to_lowercase();
-        if line.starts_with('[') && line.ends_with(']') {
-            is_in_secret_section = line.starts_with("[credential");
+    // The brackets that a dropped value has left open, and whether its line goes on.
+    let (mut open, mut goes_on) = (0, false);
+    let mut dropped_indent = None;
+    let is_kept = |whole: &&str| {
+        let line = whole.trim_start_matches('\u{feff}').trim().to_lowercase();
+        let indent = whole.len() - whole.trim_start().len();
+        let is_continued = open > 0 || goes_on || dropped_indent.is_some_and(|it| indent > it);
+        if !is_continued && line.starts_with('[') && line.ends_with(']') {
+            is_in_secret_section = SECRET_SECTIONS.iter().any(|it| line.starts_with(it));
+            dropped_indent = None;
             return true;
+        } else if line.starts_with(['#', ';']) {
+            return false;
         }
-        !is_in_secret_section && !names_a_secret(&line)
+        let is_foreign = is_gradle && !GRADLE_PREFIXES.iter().any(|it| line.starts_with(it));
+        let is_dropped =
+            is_continued || is_in_secret_section || is_foreign || names_a_secret(&line);
+        if !is_continued {
+            // In YAML, the value of a key that stands alone is on the lines below it.
+            dropped_indent = (is_dropped && line.ends_with([':', '|', '>', '='])).then_some(indent);
+        }
+        let opens_list = open > 0 || line.ends_with(['[', '{', ',']);
+        let count = |brackets: [char; 2]| line.matches(brackets).count();
+        open = if is_dropped && opens_list {
+            (open + count(['[', '{'])).saturating_sub(count([']', '}']))
+        } else {
+            0
+        };
+        goes_on = is_dropped && line.ends_with('\\');
+        !is_dropped
     };
     without_passwords(&text.split_inclusive('\n').filter(is_kept).collect::<String>())
 }
 
-/// A line can hold several keys, as an inline table does.
+/// For a repository's own config, where build servers and people put a remote's token.
+pub fn without_remote_credentials(text: &str) -> String {
+    let is_kept = |line: &&str| !line.trim_start().to_lowercase().starts_with("extraheader");
+    without_passwords(&text.split_inclusive('\n').filter(is_kept).collect::<String>())
+}
+
+/// A line can hold several keys, as an inline table does. Yarn puts only a space after its key.
 fn names_a_secret(line: &str) -> bool {
-    let keys = line.match_indices(['=', ':']).map(|(at, _)| line[..at].trim_end());
-    let mut keys =
-        keys.map(|before| before.rsplit([' ', ',', '{', '=', '/']).next().unwrap_or_default());
-    line.starts_with(['#', ';'])
-        || keys
-            .any(|key| key.ends_with("key") || SECRET_WORDS.iter().any(|word| key.contains(word)))
+    let before = line.match_indices(['=', ':']).map(|(at, _)| line[..at].trim_end());
+    let first = line.split([' ', '\t', '=']).next();
+    let last_word = |text| str::rsplit(text, [' ', ',', '{', '=', '/']).next();
+    before.chain(first).filter_map(last_word).any(is_secret_key)
+}
+
+fn is_secret_key(key: &str) -> bool {
+    let key = PLAIN_WORDS.iter().fold(key.to_lowercase(), |key, plain| key.replace(plain, ""));
+    key.trim_end_matches(['"', '\'', ':']).ends_with("key")
+        || SECRET_WORDS.iter().any(|it| key.contains(it))
+}
+
+fn without_secret_elements(mut text: &str) -> String {
+    let mut kept = String::new();
+    while let Some(at) = text.find('<') {
+        kept += &text[..at];
+        text = &text[at..];
+        let name =
+            text[1..].split(|it: char| it == '>' || it.is_whitespace()).next().unwrap_or_default();
+        let is_secret =
+            !name.contains('/') && (SECRET_ELEMENTS.contains(&name) || is_secret_key(name));
+        let end = match name {
+            _ if name.starts_with("!--") => "-->".into(),
+            _ if is_secret => format!("</{name}>"),
+            _ => {
+                kept.push('<');
+                "<".into()
+            }
+        };
+        text = text.split_once(&end).map_or("", |(_, rest)| rest);
+    }
+    kept + text
 }
 
 /// Drops the user and the password from each `http` and `https` URL.
@@ -95,26 +149,41 @@ mod tests {
 
     #[test]
     fn credentials_go_and_the_rest_stays_as_it_was_saved() {
-        for (text, kept) in [
+        for (name, text, kept) in [
             (
-                "\u{feff}_auth=S\r\nregistry = https://r.test/\r\n//r.test/:_authToken=S\r\n; _authToken=S\n",
+                ".npmrc",
+                "\u{feff}_auth=S\r\nregistry = https://r.test/\r\n//r.test/:_authToken=S\r\n; a=S\n",
                 "registry = https://r.test/\r\n",
             ),
             (
-                "[user]\n\tname = Secret Agent\n\tsigningKey = S\n[credential]\n\thelper = S\n[url \"https://S@h/\"]\n",
-                "[user]\n\tname = Secret Agent\n[credential]\n[url \"https://h/\"]\n",
+                ".yarnrc",
+                "\"//r.test/:_authToken\" \"S\"\nregistry \"https://r.test\"\n",
+                "registry \"https://r.test\"\n",
+            ),
+            (".yarnrc.yml", "a:\n  npmAuthToken: >\n    S\n  b: c\n", "a:\n  b: c\n"),
+            (
+                ".gitconfig",
+                "[user]\n\tname = Secret Agent\n\tsigningKey = S\n[sendemail]\n\tx = S\n[url \"https://S@h/\"]\n",
+                "[user]\n\tname = Secret Agent\n[sendemail]\n[url \"https://h/\"]\n",
             ),
             (
-                "a = { index = 'x', token = 'S' }\nb = 'ssh://git@h/tokens'\n",
+                "config.toml",
+                "a = { index = 'x', token = 'S' }\ncredential-provider = [\n'S',\n]\nb = 'ssh://git@h/tokens'\n",
                 "b = 'ssh://git@h/tokens'\n",
             ),
+            ("pip.conf", "index-url = https://u:S@h/simple\n", "index-url = https://h/simple\n"),
             (
-                "index-url = https://u:S@h/simple\nnpmAuthToken: S\n",
-                "index-url = https://h/simple\n",
+                "gradle.properties",
+                "nexus=S\norg.gradle.daemon=true\nsystemProp.http.proxyPassword=S\\\nS\n",
+                "org.gradle.daemon=true\n",
             ),
-            ("<a><servers>\n<b>S</b>\n</servers><mirror/></a>", "<a><mirror/></a>"),
+            (
+                "settings.xml",
+                "<a><servers>\n<b>S</b>\n</servers><!-- <x>S --><x.token>S</x.token><servers/><mirror>m</mirror></a>",
+                "<a><servers/><mirror>m</mirror></a>",
+            ),
         ] {
-            assert_eq!(without_credentials(text), kept);
+            assert_eq!(without_credentials(name.as_ref(), text), kept);
         }
     }
 }

@@ -16,7 +16,9 @@ use ac_protocol::job::Permission;
 use cap_std::{ambient_authority, fs::Dir};
 
 use crate::{
-    Sandbox, installations, placeholders, real, settings_files, short_name,
+    Sandbox, installations, placeholders, real,
+    session::GIT_LAYER,
+    settings_files, short_name,
     tools::{CERTIFICATE_VARIABLES, FOLDERS, SETTINGS_VARIABLES, ToolFolder},
 };
 
@@ -163,6 +165,7 @@ impl View<'_> {
         if let Some(git) = &sandbox.git {
             git.alternates().iter().for_each(|folder| self.show(folder, Access::Read));
             self.add_git_folders(git);
+            self.prepare_git_layer(git)?;
         }
         if sandbox.writable.is_empty() || sandbox.trusts_git {
             return Ok(());
@@ -187,7 +190,7 @@ impl View<'_> {
             }
             Backend::Namespaces => {
                 paths.insert(pointer, Access::Read);
-                paths.insert(common.clone(), Access::Overlay(self.places.session.join("git")));
+                paths.insert(common.clone(), Access::Overlay(self.places.session.join(GIT_LAYER)));
             }
             Backend::Landlock => drop(paths.insert(common.clone(), Access::Write)),
             Backend::Seatbelt => {
@@ -214,6 +217,22 @@ impl View<'_> {
                     format!("^{}{GIT_SETTINGS_PATTERN}", escaped(common)),
                 ]);
             }
+        }
+    }
+
+    /// Records where the repository stands, and keeps the credentials in its config from the job.
+    fn prepare_git_layer(&mut self, git: &GitFolders) -> io::Result<()> {
+        let config = git.common.join("config");
+        let text = fs::read_to_string(&config).unwrap_or_default();
+        let kept = Some(settings_files::without_remote_credentials(&text)).filter(|it| *it != text);
+        match self.rules.paths.get(&git.common) {
+            Some(Access::Overlay(layer)) => {
+                fs::create_dir_all(layer.join("upper"))?;
+                ac_git_folder::take_snapshot(git, layer)?;
+                kept.map_or(Ok(()), |kept| fs::write(layer.join("upper/config"), kept))
+            }
+            _ if !self.sandbox.backend.has_mounts() || self.sandbox.trusts_git => Ok(()),
+            _ => kept.map_or(Ok(()), |kept| self.replace(&config.to_string_lossy(), &kept)),
         }
     }
 
@@ -309,7 +328,7 @@ impl View<'_> {
                 continue;
             }
             let text = String::from_utf8_lossy(&fs::read(&file).unwrap_or_default()).into_owned();
-            let mut kept = settings_files::without_credentials(&text);
+            let mut kept = settings_files::without_credentials(&file, &text);
             // Some tools find the original through the folders above the workspace.
             if !self.covers_home && kept == text && file.starts_with(&self.home) {
                 self.rules.paths.entry(real(&file)).or_insert(Access::Read);

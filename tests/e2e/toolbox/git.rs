@@ -317,7 +317,7 @@ fn a_checkout_that_an_old_job_may_have_changed_never_gets_the_owners_credentials
         assert!(harness.was_marked());
         // Whatever `ssh` git now falls back on, a host that looks like an option is never dialled.
         harness.sh("git config remote.origin.url ssh://-host/x");
-        let config = fs::canonicalize(harness.0.agent.path("work/.git/config")).unwrap();
+        let config = fs::canonicalize(harness.0.agent.path("work/repo/.git/config")).unwrap();
         let report = format!("! {} sets remote.origin.url", config.display());
         harness.0.agent.write(".local/state/ac-agent/exposed/exposed.report.txt", report);
         let answer = harness.attempt("fetch").to_string();

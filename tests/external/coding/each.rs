@@ -119,7 +119,7 @@ fn edits_into_a_diff_and_is_held_to_read_only(harness: &mut Harness) {
     let refused = harness.run("j1", "", &format!("write: {note} hello")).ok();
     assert!(!Path::new(&note).exists());
     assert!(
-        ["denied", "Denied", "EROFS", "ead-only"].iter().any(|it| refused.out().contains(it)),
+        ["denied", "Denied", "EACCES"].iter().any(|it| refused.out().contains(it)),
         "{}",
         refused.out()
     );

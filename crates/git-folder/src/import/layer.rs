@@ -14,6 +14,8 @@ use std::{
 use ac_os::{files, metadata};
 use walkdir::WalkDir;
 
+use crate::layout;
+
 /// How long to wait for the owner's git to let go of a file.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 const LOCK_RETRY: Duration = Duration::from_millis(20);
@@ -66,13 +68,16 @@ impl Layer {
         let mut pending = vec![self.clone()];
         while let Some(layer) = pending.pop() {
             let Ok(upper) = layer.upper.symlink_metadata() else { continue };
+            // With no sound HEAD, git would take the folder for no repository, and look elsewhere.
+            if layer.real.ends_with("HEAD")
+                && !layer.real.ends_with("logs/HEAD")
+                && !layout::is_head(&layer.upper)
+            {
+                continue;
+            }
             let real = layer.real.symlink_metadata();
             let is_same_kind = real.is_ok_and(|it| it.file_type() == upper.file_type());
             if !is_same_kind || metadata::is_opaque(&layer.upper) {
-                // A checkout with no HEAD is no repository.
-                if layer.real.ends_with("HEAD") && !upper.is_file() {
-                    continue;
-                }
                 files::remove_tree(&layer.real)?;
             }
             if upper.is_file() {
@@ -83,14 +88,6 @@ impl Layer {
             }
         }
         Ok(())
-    }
-
-    /// Copies what the job saw to a third place.
-    pub fn copy_merged(&self, to: &Path) -> io::Result<()> {
-        if self.real.exists() {
-            copy_tree(&self.real, to)?;
-        }
-        Self { upper: self.upper.clone(), real: to.into() }.apply()
     }
 }
 

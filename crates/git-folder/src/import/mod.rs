@@ -3,43 +3,62 @@
 //! Every step may be repeated after a crash. The owner may have used the repository meanwhile, and
 //! none of their work is overwritten.
 
+mod checkout;
 mod layer;
 mod objects;
 mod refs;
+mod snapshot;
+mod versions;
 
-use std::{io, path::Path};
+use std::{cell::RefCell, io, path::Path};
 
 use ac_os::files;
+pub use snapshot::take_snapshot;
 
-use self::layer::Layer;
-use crate::{Findings, GitFolders, Inspection, Scope, layout, state};
-
-/// The folders of operations that have stopped half way.
-const OPERATIONS: [&str; 3] = ["rebase-apply", "rebase-merge", "sequencer"];
+use self::{
+    layer::Layer,
+    snapshot::Snapshot,
+    versions::{REF_STORES, Three, View},
+};
+use crate::{Findings, GitFolders, Inspection, Scope, layout};
 
 pub struct Import<'a> {
-    pub scope: &'a Scope,
-    pub checkout: &'a GitFolders,
-    /// The overlay's upper layer.
-    pub upper: &'a Path,
-    /// A folder for temporary files.
-    pub scratch: &'a Path,
+    scope: &'a Scope,
+    checkout: &'a GitFolders,
+    /// Holds the overlay's `upper`, the snapshot and temporary files.
+    scratch: &'a Path,
+    snapshot: Snapshot,
     /// Commits that cannot go on their branch are kept on one whose name starts with this.
-    pub spare_prefix: &'a str,
-    pub findings: &'a mut Findings,
+    spare_prefix: String,
+    findings: RefCell<Findings>,
 }
 
-impl Import<'_> {
-    /// Whether the job has written anything in its git folder.
-    pub fn is_needed(&self) -> bool {
-        let _ = ac_os::metadata::allow_owner(self.upper);
-        self.upper.read_dir().is_ok_and(|mut entries| entries.next().is_some())
+impl<'a> Import<'a> {
+    /// Returns `None` if the job has written nothing in its git folder. `folder` is the overlay's.
+    pub fn open(scope: &'a Scope, folder: &'a Path) -> io::Result<Option<Self>> {
+        let upper = folder.join("upper");
+        let _ = ac_os::metadata::allow_owner(&upper);
+        let is_needed = upper.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+        let Some(checkout) = scope.checkout.as_ref().filter(|_| is_needed) else { return Ok(None) };
+        let import = Self {
+            scope,
+            checkout,
+            scratch: folder,
+            snapshot: Snapshot::load(folder)?,
+            spare_prefix: format!("ac/{}/", hex::encode(ac_os::random::<3>())),
+            findings: RefCell::default(),
+        };
+        import.top().open_up().map(|()| Some(import))
+    }
+
+    /// The sentences for the job's caller.
+    pub fn into_notices(self) -> Vec<String> {
+        self.findings.into_inner().notices
     }
 
     /// Brings back the git folders of new submodules and worktrees. Call this before the
     /// [`Inspection`], which checks the `.git` files that lead to them.
-    pub fn new_folders(&mut self) -> io::Result<()> {
-        self.top().open_up()?;
+    pub fn new_folders(&self) -> io::Result<()> {
         for layer in self.nested().into_iter().filter(|it| !it.real.exists()) {
             let is_worktree = layer.upper.join("commondir").exists();
             let work_tree =
@@ -52,7 +71,8 @@ impl Import<'_> {
             let staged = layer.real.with_added_extension("incoming");
             files::remove_tree(&staged)?;
             layer::copy_tree(&layer.upper, &staged)?;
-            Inspection { scope: self.scope, was_watched: true, findings: self.findings }
+            let findings = &mut self.findings.borrow_mut();
+            Inspection { scope: self.scope, was_watched: true, findings }
                 .git_folder(&staged, false)?;
             std::fs::rename(staged, &layer.real)?;
             files::remove_tree(&layer.upper)?;
@@ -61,18 +81,26 @@ impl Import<'_> {
     }
 
     /// Brings back objects, refs, the index and the state of unfinished operations.
-    pub fn data(&mut self) -> io::Result<()> {
+    pub fn data(&self) -> io::Result<()> {
         let top = self.top();
         let own = top.below(self.checkout.own.strip_prefix(&top.real).unwrap_or("".as_ref()));
-        self.repository(&top, &own, self.checkout.is_linked())?;
-        for layer in self.nested().iter().filter(|it| it.real.join("config").is_file()) {
-            self.repository(layer, layer, false)?;
-        }
-        Ok(())
+        let nested = self.nested();
+        self.repository(&top, &own, &nested)?;
+        let mut submodules = nested.iter().filter(|it| it.real.join("config").is_file());
+        submodules.try_for_each(|layer| self.repository(layer, layer, &nested))
+    }
+
+    fn note(&self, notice: String) {
+        self.findings.borrow_mut().note(notice);
+    }
+
+    /// Whether a linked worktree, given its git folder, is one that the job can write.
+    fn is_in_workspace(&self, git_dir: &Path) -> bool {
+        layout::follow(&git_dir.join("gitdir")).is_some_and(|it| self.scope.contains(&it))
     }
 
     fn top(&self) -> Layer {
-        Layer { upper: self.upper.into(), real: self.checkout.common.clone() }
+        Layer { upper: self.scratch.join("upper"), real: self.checkout.common.clone() }
     }
 
     /// The git folders inside the checkout's own that the job has changed or made, outermost first.
@@ -95,50 +123,40 @@ impl Import<'_> {
         found
     }
 
-    fn repository(&mut self, common: &Layer, own: &Layer, is_linked: bool) -> io::Result<()> {
+    fn repository(&self, common: &Layer, own: &Layer, nested: &[Layer]) -> io::Result<()> {
+        let is_linked = own.real != common.real;
         if let count @ 1.. = objects::import(self.scope, common, self.scratch)? {
-            self.findings.note(format!("left out {count} git objects that were damaged"));
+            self.note(format!("left out {count} git objects that were damaged"));
         }
         if !is_linked {
             common.below("shallow".as_ref()).apply()?;
         }
-        let head = layout::read_line(&own.real.join("HEAD")).unwrap_or_default();
-        let branch = head.strip_prefix("ref: ").unwrap_or_default();
-        let has_owner_moved = self.scope.has_owner_changed(&own.real.join("HEAD"))
-            || !branch.is_empty() && self.scope.has_owner_changed(&common.real.join(branch));
-        let moved = self.refs(common, own, is_linked)?;
-        let has_job_moved = own.upper.join("HEAD").is_file() || moved.iter().any(|it| it == branch);
-        // Even `git status` writes the index, and that must not undo what the owner has staged.
-        let has_owner_staged = self.scope.has_owner_changed(&own.real.join("index"));
-        if has_owner_moved && !moved.iter().any(|it| it == branch)
-            || has_owner_staged && !has_job_moved
+        let is_worktree = |it: &&Layer| {
+            it.real.parent() == Some(&common.real.join("worktrees"))
+                && self.is_in_workspace(&it.real)
+        };
+        let checkouts: Vec<_> = nested.iter().filter(is_worktree).chain([own]).collect();
+        let is_changed = |layer: &Layer, name: &str| layer.below(name.as_ref()).is_changed();
+        if !REF_STORES.iter().any(|store| is_changed(common, store))
+            && !checkouts.iter().any(|it| is_changed(it, "HEAD") || is_changed(it, "reftable"))
         {
-            if own.upper.join("HEAD").is_file() && own.upper.join("index").is_file() {
-                self.findings.note(
-                    "the checkout's owner moved its HEAD while the job ran, so the job's HEAD and index were left out"
-                        .into(),
-                );
-            }
-            return Ok(());
+            return checkouts.iter().try_for_each(|it| self.working_state(it, false));
         }
-        let names: Vec<_> = own.names().into_iter().filter(|name| is_state(name)).collect();
-        // An index can be split, and cannot be read without its other part.
-        for name in names.iter().filter(|name| name.to_string_lossy().starts_with("sharedindex.")) {
-            own.below(name).apply()?;
+        let refs = self.views(common, own)?.try_map(View::refs)?;
+        let heads = |it: &Layer| {
+            let Three { base, job, owner } = self.views(common, it)?;
+            let owner_head = owner.head(&refs.owner);
+            io::Result::Ok((
+                owner,
+                Three { base: base.head(&refs.base), job: job.head(&refs.job), owner: owner_head },
+            ))
+        };
+        let before = checkouts.iter().map(|it| heads(it)).collect::<io::Result<Vec<_>>>()?;
+        let mut stand_in = self.refs(common, &self.views(common, own)?, &refs, is_linked)?;
+        // The job's own checkout is last in the list.
+        for (layer, (owner, heads)) in checkouts.iter().zip(before).rev() {
+            self.checkout_state(layer, &owner, &heads, stand_in.take())?;
         }
-        for what in state::make_safe(self.scope, &own.upper, &own.real)? {
-            self.findings.note(format!("left out {what}"));
-        }
-        names.iter().chain([&"logs/HEAD".into()]).try_for_each(|name| own.below(name).apply())
+        Ok(())
     }
-}
-
-/// Whether an entry of a git folder is part of its checkout's state.
-fn is_state(name: &Path) -> bool {
-    let text = name.to_string_lossy();
-    let is_like_head = text.bytes().all(|it| it.is_ascii_uppercase() || it == b'_');
-    is_like_head && !layout::is_setting(name) && !layout::is_nested(name)
-        || text == "index"
-        || text.starts_with("sharedindex.")
-        || OPERATIONS.contains(&&*text)
 }

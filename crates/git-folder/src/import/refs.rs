@@ -1,176 +1,212 @@
-//! Brings back the refs that a job has moved.
+//! Brings back the refs that a job has moved, and its stashes.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs, io,
-    path::Path,
+use std::{collections::BTreeSet, io, path::Path};
+
+use super::{
+    Import,
+    layer::Layer,
+    versions::{Refs, STASH, Three, View, checked_out},
 };
 
-use ac_os::files;
-
-use super::{Import, layer::Layer};
-use crate::{git::Git, layout};
-
-const STORES: [&str; 3] = ["refs", "packed-refs", "reftable"];
 const BRANCHES: &str = "refs/heads/";
+/// These only mirror a remote, so the next fetch makes up for any that is left out.
+const REMOTES: &str = "refs/remotes/";
 /// These change what other commits appear to hold.
 const REPLACEMENTS: &str = "refs/replace/";
 
-/// Each ref's object, by the ref's name.
-type Refs = BTreeMap<String, String>;
+/// What becomes of a ref that the job has changed.
+#[derive(Debug, PartialEq, Eq)]
+enum Decision {
+    Apply,
+    /// The owner has changed it too.
+    Conflict,
+    /// It is not the job's to change.
+    Forbidden,
+}
 
-impl Import<'_> {
-    /// Returns the names of the refs that it has changed.
-    pub(super) fn refs(
-        &mut self,
-        common: &Layer,
-        own: &Layer,
-        is_linked: bool,
-    ) -> io::Result<Vec<String>> {
-        if !STORES.iter().any(|store| common.below(store.as_ref()).is_changed()) {
-            return Ok(Vec::new());
-        }
-        let scope = self.scope;
-        let git = || Git::new(scope, &common.real);
-        let view = self.job_view(common, own)?;
-        let in_view = || {
-            Git::new(scope, &view).variable("GIT_OBJECT_DIRECTORY", &common.real.join("objects"))
+/// What the job may change in one repository.
+struct Rights<'a> {
+    /// Set for a job in a linked worktree.
+    only_branch: Option<Option<&'a str>>,
+    /// The branches of the worktrees that the job cannot write.
+    in_use: Vec<String>,
+}
+
+impl Rights<'_> {
+    fn decide(&self, name: &str, values: &Three<Option<&String>>) -> Decision {
+        let is_allowed = match self.only_branch {
+            _ if name.starts_with(REPLACEMENTS) => false,
+            Some(own) if own == Some(name) => values.job.is_some(),
+            Some(_) => name.starts_with(BRANCHES) && values.base.is_none(),
+            None => !self.in_use.iter().any(|it| it == name),
         };
-        let (jobs, owners) = (list(in_view())?, list(git())?);
-        let head = layout::read_line(&view.join("HEAD")).unwrap_or_default();
-        let mut updates = Vec::new();
-        for name in jobs.keys().chain(owners.keys()).collect::<BTreeSet<_>>() {
-            let (new, old) = (jobs.get(name), owners.get(name));
-            if new == old || name.starts_with(REPLACEMENTS) {
-                continue;
-            }
-            let is_own = !is_linked
-                || self.checkout.branch.as_ref() == Some(name) && new.is_some()
-                || name.starts_with(BRANCHES) && old.is_none();
-            let is_ancestor =
-                |a: &String, b: &String| git().run(&["merge-base", "--is-ancestor", a, b]).is_ok();
-            let layer = common.below(name.as_ref());
-            let is_safe = match (new, old) {
-                // The job has only packed it, and the owner has deleted it since.
-                (_, None)
-                    if layer.is_changed() && !layer.upper.is_file() && !layer.upper.is_dir() =>
-                {
-                    false
-                }
-                _ if !self.has_owner_moved(common, name) => true,
-                (Some(new), Some(old)) => is_ancestor(old, new),
-                // Unless the job has written it, the owner has deleted it.
-                (new, _) => new.is_some() && layer.is_changed(),
-            };
-            if is_own && is_safe {
-                updates.push((name.clone(), new, old));
-            } else if let Some((branch, new)) = name.strip_prefix(BRANCHES).zip(new)
-                && old.is_some_and(|old| !is_ancestor(new, old))
-                && (is_own || head.strip_prefix("ref: ") == Some(name))
-            {
-                let spare = format!("{}{branch}", self.spare_prefix);
-                let why = if is_own {
-                    "moved while the job ran"
-                } else {
-                    "is not this worktree's branch"
-                };
-                self.findings.note(format!(
-                    "{branch} {why}, so the job's commits are on the branch {spare}"
-                ));
-                let spare = format!("{BRANCHES}{spare}");
-                if !is_own {
-                    fs::write(own.upper.join("HEAD"), format!("ref: {spare}\n")).ok();
-                }
-                updates.push((spare.clone(), Some(new), owners.get(&spare)));
-            } else if !is_own && name.starts_with(BRANCHES) {
-                let branch = &name[BRANCHES.len()..];
-                self.findings.note(format!(
-                    "{branch} was left as it is: a worktree's job can move only its own branch"
-                ));
-            }
+        match is_allowed {
+            false => Decision::Forbidden,
+            true if values.owner == values.base => Decision::Apply,
+            true => Decision::Conflict,
         }
-        // A ref must never lead to an object that is missing.
-        let tips: String = updates.iter().filter_map(|it| it.1).flat_map(|it| [it, "\n"]).collect();
-        if !tips.is_empty() {
-            let reach = [
-                "rev-list",
-                "--objects",
-                "--quiet",
-                "--missing=allow-promisor",
-                "--stdin",
-                "--not",
-                "--all",
-            ];
-            git().run_on(&reach, &tips)?;
-        }
-        // Deletions come first, since a deleted ref's name may now be a folder of others.
-        let (mut deletions, mut changes) = (String::new(), String::new());
-        for (name, new, old) in &updates {
-            let old = old.map_or("", String::as_str);
-            match new {
-                None => deletions += &format!("delete {name}\0{old}\0"),
-                Some(new) if old.is_empty() => changes += &format!("create {name}\0{new}\0"),
-                Some(new) => changes += &format!("update {name}\0{new}\0{old}\0"),
-            }
-        }
-        let logs: Vec<_> =
-            updates.iter().map(|it| common.below(&Path::new("logs").join(&it.0))).collect();
-        let logs: Vec<_> = logs
-            .iter()
-            .filter(|it| it.upper.is_file() && !scope.has_owner_changed(&it.real))
-            .collect();
-        for commands in [deletions, changes].iter().filter(|it| !it.is_empty()) {
-            git().run_on(&["update-ref", "-m", "job", "--no-deref", "--stdin", "-z"], commands)?;
-        }
-        // The stash's entries are lines of its log.
-        logs.iter().try_for_each(|log| log.apply())?;
-        // In this format, the file `HEAD` is only a stub.
-        if common.below("reftable".as_ref()).is_changed() {
-            if is_linked {
-                own.below("reftable".as_ref()).apply()?;
-            } else if let Ok(branch) = in_view().run(&["symbolic-ref", "HEAD"]) {
-                git().run(&["symbolic-ref", "HEAD", branch.trim()])?;
-            } else {
-                git().run(&[
-                    "update-ref",
-                    "--no-deref",
-                    "HEAD",
-                    in_view().run(&["rev-parse", "HEAD"])?.trim(),
-                ])?;
-            }
-        }
-        Ok(updates.into_iter().map(|it| it.0).collect())
-    }
-
-    /// Makes a git folder with the refs as the job saw them, for git itself to read.
-    fn job_view(&self, common: &Layer, own: &Layer) -> io::Result<std::path::PathBuf> {
-        let view = self.scratch.join("view");
-        files::remove_tree(&view)?;
-        fs::create_dir_all(&view)?;
-        for store in STORES {
-            common.below(store.as_ref()).copy_merged(&view.join(store))?;
-        }
-        own.below("HEAD".as_ref()).copy_merged(&view.join("HEAD"))?;
-        fs::copy(common.real.join("config"), view.join("config"))?;
-        Ok(view)
-    }
-
-    /// Whether the file that now holds a ref, or would, has changed since the job began.
-    fn has_owner_moved(&self, common: &Layer, name: &str) -> bool {
-        let files = [name, "reftable/tables.list", "packed-refs"].map(|it| common.real.join(it));
-        files
-            .iter()
-            .find(|file| file.is_file())
-            .is_some_and(|file| self.scope.has_owner_changed(file))
     }
 }
 
-/// Lists the refs that are not symbolic.
-fn list(git: Git) -> io::Result<Refs> {
-    let listed = git.run(&["for-each-ref", "--format=%(refname) %(objectname)%(symref)"])?;
-    let refs = listed.lines().filter_map(|line| line.split_once(' '));
-    Ok(refs
-        .filter(|(_, object)| !object.contains('/'))
-        .map(|(a, b)| (a.into(), b.into()))
-        .collect())
+impl Import<'_> {
+    /// Returns the spare branch, if any, that has taken the place of the one that the job is on.
+    pub(super) fn refs(
+        &self,
+        common: &Layer,
+        views: &Three<View>,
+        refs: &Three<Refs>,
+        is_linked: bool,
+    ) -> io::Result<Option<String>> {
+        let git = || views.owner.git();
+        let rights = Rights {
+            only_branch: is_linked.then_some(self.checkout.branch.as_deref()),
+            in_use: checked_out(&common.real, |it| self.is_in_workspace(it)),
+        };
+        let current = views.job.head(&refs.job).branch;
+        let (mut updates, mut stand_in) = (Vec::new(), None);
+        for name in refs.job.keys().chain(refs.base.keys()).collect::<BTreeSet<_>>() {
+            let values = Three {
+                base: refs.base.get(name),
+                job: refs.job.get(name),
+                owner: refs.owner.get(name),
+            };
+            if name == STASH || values.job == values.base || values.job == values.owner {
+                continue;
+            }
+            let why = match rights.decide(name, &values) {
+                Decision::Apply => {
+                    updates.push((name.clone(), values.job, values.owner));
+                    continue;
+                }
+                _ if name.starts_with(REMOTES) => continue,
+                Decision::Conflict => "moved while the job ran",
+                Decision::Forbidden => "is not the job's to change",
+            };
+            let branch = name.strip_prefix(BRANCHES);
+            let is_lost = |tip: &&String| {
+                !git().run(&["rev-list", "-1", tip, "--not", "--all"]).is_ok_and(|it| it.is_empty())
+            };
+            let is_current = current.as_ref() == Some(name);
+            let is_kept_elsewhere = |tip: &String| {
+                refs.job.iter().any(|it| it.1 == tip && current.as_ref() == Some(it.0))
+            };
+            match branch.zip(values.job.filter(is_lost)) {
+                Some((branch, tip)) if is_current || !is_kept_elsewhere(tip) => {
+                    let spare = format!("{}{branch}", self.spare_prefix);
+                    self.note(format!(
+                        "{branch} {why}, so the job's commits are on the branch {spare}"
+                    ));
+                    updates.push((format!("{BRANCHES}{spare}"), Some(tip), None));
+                    stand_in = stand_in.or(is_current.then(|| format!("{BRANCHES}{spare}")));
+                }
+                _ => {
+                    self.note(format!("{} {why}, so it was left as it is", branch.unwrap_or(name)))
+                }
+            }
+        }
+        self.check_objects(&views.owner, updates.iter().filter_map(|it| it.1))?;
+        // Deletions come first, since a deleted ref's name may now be a folder of others.
+        let (mut deletions, mut changes) = (String::new(), String::new());
+        for (name, new, old) in &updates {
+            match (new, old) {
+                (None, old) => {
+                    deletions += &format!("delete {name}\0{}\0", old.map_or("", |it| it))
+                }
+                (Some(new), None) => changes += &format!("create {name}\0{new}\0"),
+                (Some(new), Some(old)) => changes += &format!("update {name}\0{new}\0{old}\0"),
+            }
+        }
+        for commands in [deletions, changes].iter().filter(|it| !it.is_empty()) {
+            git().run_on(&["update-ref", "-m", "job", "--no-deref", "--stdin", "-z"], commands)?;
+        }
+        let logs = updates.iter().map(|it| common.below(&Path::new("logs").join(&it.0)));
+        logs.filter(|log| log.upper.is_file()).try_for_each(|log| log.apply())?;
+        self.stashes(views, refs, is_linked)?;
+        Ok(stand_in)
+    }
+
+    /// A ref must never lead to an object that is missing.
+    pub(super) fn check_objects<'t>(
+        &self,
+        owner: &View,
+        tips: impl Iterator<Item = &'t String>,
+    ) -> io::Result<()> {
+        let tips: String = tips.flat_map(|tip| [tip, "\n"]).collect();
+        let reach = [
+            "rev-list",
+            "--objects",
+            "--quiet",
+            "--missing=allow-promisor",
+            "--stdin",
+            "--not",
+            "--all",
+        ];
+        if tips.is_empty() { Ok(()) } else { owner.git().run_on(&reach, &tips).map(drop) }
+    }
+
+    /// Adds the entries that the job has made, and removes those that it has dropped.
+    fn stashes(&self, views: &Three<View>, refs: &Three<Refs>, is_linked: bool) -> io::Result<()> {
+        let git = || views.owner.git();
+        let [base, job, owner] = [
+            views.base.stashes(&refs.base)?,
+            views.job.stashes(&refs.job)?,
+            views.owner.stashes(&refs.owner)?,
+        ];
+        let mut left = owner.len();
+        for (index, entry) in owner.iter().enumerate().rev() {
+            if !is_linked && base.contains(entry) && !job.contains(entry) {
+                git().run(&[
+                    "reflog",
+                    "delete",
+                    "--updateref",
+                    "--rewrite",
+                    &format!("{STASH}@{{{index}}}"),
+                ])?;
+                left -= 1;
+            }
+        }
+        if left == 0 && !owner.is_empty() {
+            git().run(&["update-ref", "-d", STASH])?;
+        }
+        let added: Vec<_> =
+            job.iter().rev().filter(|it| !base.contains(it) && !owner.contains(it)).collect();
+        self.check_objects(&views.owner, added.iter().map(|it| &it.0))?;
+        for (commit, message) in added {
+            git().run(&["update-ref", "--create-reflog", "-m", message, STASH, commit])?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Decision::*, *};
+
+    #[test]
+    fn a_ref_changes_only_if_it_is_the_jobs_and_the_owner_has_left_it() {
+        let main = Rights { only_branch: None, in_use: vec!["refs/heads/busy".into()] };
+        let linked = Rights { only_branch: Some(Some("refs/heads/own")), in_use: Vec::new() };
+        for (rights, name, [base, job, owner], decision) in [
+            (&main, "heads/a", ["1", "2", "1"], Apply),
+            (&main, "heads/a", ["1", "", "1"], Apply),
+            (&main, "heads/a", ["1", "2", "0"], Conflict),
+            (&main, "heads/a", ["1", "2", ""], Conflict),
+            (&main, "heads/busy", ["1", "", "1"], Forbidden),
+            (&main, "replace/1", ["", "2", ""], Forbidden),
+            (&linked, "heads/own", ["1", "2", "1"], Apply),
+            (&linked, "heads/own", ["1", "", "1"], Forbidden),
+            (&linked, "heads/new", ["", "2", ""], Apply),
+            (&linked, "heads/a", ["1", "2", "1"], Forbidden),
+            (&linked, "tags/a", ["", "2", ""], Forbidden),
+        ] {
+            let values =
+                [base, job, owner].map(|it| Some(it.to_owned()).filter(|it| !it.is_empty()));
+            let [base, job, owner] = values.each_ref().map(Option::as_ref);
+            assert_eq!(
+                rights.decide(&format!("refs/{name}"), &Three { base, job, owner }),
+                decision,
+                "{name}"
+            );
+        }
+    }
 }

@@ -39,8 +39,9 @@ pub enum Change<'a> {
     MakeFolder,
     /// Making a symbolic link, a pipe or a socket.
     MakeSpecial,
-    /// Removing it, or moving or linking it elsewhere.
     Remove,
+    /// Moving or linking it elsewhere.
+    Move,
     /// Moving or linking what is at another path to here.
     From {
         source: &'a Path,

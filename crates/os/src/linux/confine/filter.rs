@@ -47,15 +47,17 @@ mod old {
         SYS_renameat,
         SYS_link,
         SYS_symlink,
+        SYS_utime,
+        SYS_utimes,
+        SYS_futimesat,
     ];
     pub const ENTRIES: &[c_long] = &[SYS_mkdir, SYS_mknod, SYS_rmdir, SYS_unlink];
-    pub const TIMES: &[c_long] = &[SYS_utime, SYS_utimes, SYS_futimesat];
 }
 #[cfg(not(target_arch = "x86_64"))]
 mod old {
     pub const OPEN: &[libc::c_long] = &[];
     pub const CHANGES: &[libc::c_long] = &[super::RENAMEAT];
-    pub use self::{OPEN as ENTRIES, OPEN as TIMES};
+    pub const ENTRIES: &[libc::c_long] = &[];
 }
 /// Its number on 64-bit ARM, for which libc does not name it.
 pub const RENAMEAT: c_long = cfg_select! {
@@ -141,7 +143,7 @@ pub fn program(rules: &Rules) -> Block {
         (vec![libc::SYS_openat], if_any(2, OPENS_TO_WRITE, notify(), allow())),
         (old::OPEN.into(), if_any(1, OPENS_TO_WRITE, notify(), allow())),
         ([&CHANGES, old::CHANGES, &[libc::SYS_connect, libc::SYS_listen]].concat(), notify()),
-        ([&[FCHMODAT2, libc::SYS_openat2], old::TIMES].concat(), fail(ENOSYS)),
+        (vec![FCHMODAT2, libc::SYS_openat2], fail(ENOSYS)),
         (FORBIDDEN.into(), fail(EPERM)),
         (vec![libc::SYS_ioctl], if_in(1, &FORBIDDEN_IOCTLS, fail(EPERM), allow())),
         (vec![libc::SYS_sendto, libc::SYS_sendmmsg], send(3)),

@@ -19,8 +19,9 @@ enum Attribute {
     Size(u64),
     Mode(u64),
     Owner(u32, u32),
-    /// The rest hold addresses in the caller's memory.
-    Times(u64),
+    /// The rest hold addresses in the caller's memory. This one also has the nanoseconds in a unit
+    /// of each time's second number, or 0 if there is no such number.
+    Times(u64, i64),
     Set {
         name: u64,
         value: u64,
@@ -58,8 +59,8 @@ impl Broker {
             libc::SYS_fchmodat => (at(a, b, 0), Attribute::Mode(c)),
             libc::SYS_fchown => (open(), owner),
             libc::SYS_fchownat => (at(a, b, e), Attribute::Owner(c as u32, d as u32)),
-            libc::SYS_utimensat if b == 0 => (open(), Attribute::Times(c)),
-            libc::SYS_utimensat => (at(a, b, d), Attribute::Times(c)),
+            libc::SYS_utimensat if b == 0 => (open(), Attribute::Times(c, 1)),
+            libc::SYS_utimensat => (at(a, b, d), Attribute::Times(c, 1)),
             libc::SYS_setxattr => (by_path(), set),
             libc::SYS_lsetxattr => (link_itself(), set),
             libc::SYS_fsetxattr => (open(), set),
@@ -72,6 +73,14 @@ impl Broker {
             libc::SYS_chown => (by_path(), owner),
             #[cfg(target_arch = "x86_64")]
             libc::SYS_lchown => (link_itself(), owner),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_utime => (by_path(), Attribute::Times(b, 0)),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_utimes => (by_path(), Attribute::Times(b, 1000)),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_futimesat => {
+                (if b == 0 { open() } else { at(a, b, 0) }, Attribute::Times(c, 1000))
+            }
             _ => return None,
         };
         Some(file.and_then(|file| self.set(caller, file, attribute)).map(|()| Reply::Done))
@@ -101,13 +110,13 @@ impl Broker {
             Attribute::Mode(mode) if mode as u32 & 0o7777 == file.status.st_mode & 0o7777 => {
                 return Ok(());
             }
-            Attribute::Times(_) => Change::Touch,
+            Attribute::Times(..) => Change::Touch,
             _ => Change::Write,
         };
         // Git touches a pack to keep it from being pruned, and an overlay would copy all of it.
         let is_pack = path.extension().is_some_and(|it| it == "pack")
             && path.parent().is_some_and(|folder| folder.ends_with("objects/pack"));
-        if is_pack && matches!(attribute, Attribute::Times(0)) {
+        if is_pack && matches!(attribute, Attribute::Times(0, _)) {
             return Ok(());
         }
         let is_own = self.own_terminal(&path).is_some() || !path.is_absolute();
@@ -126,9 +135,12 @@ impl Broker {
                 let mode = if file.kind().is_dir() { mode as u32 } else { plain_mode(mode) };
                 rustix::fs::chmod(file.name(), Mode::from_raw_mode(mode))
             }
-            Attribute::Times(address) => {
-                rustix::fs::utimensat(CWD, file.name(), &times(caller, address)?, AtFlags::empty())
-            }
+            Attribute::Times(address, unit) => rustix::fs::utimensat(
+                CWD,
+                file.name(),
+                &times(caller, address, unit)?,
+                AtFlags::empty(),
+            ),
             Attribute::Set { len, .. } if len > MAX_ATTRIBUTE_BYTES => Err(Errno::TOOBIG),
             Attribute::Set { name, value, len, flags } => {
                 let (name, value) = (caller.string(name)?, caller.read(value, len as usize)?);
@@ -151,15 +163,20 @@ fn keep_owner(file: &Found, user: u32, group: u32) -> Result<()> {
     if is_same || own.0.is_root() { Ok(()) } else { Err(Errno::PERM) }
 }
 
-fn times(caller: &Caller, address: u64) -> Result<Timestamps> {
-    let mut numbers = [0, libc::UTIME_NOW, 0, libc::UTIME_NOW].map(i64::to_ne_bytes);
-    if address != 0 {
-        let bytes = numbers.as_flattened_mut();
-        bytes.copy_from_slice(&caller.read(address, bytes.len())?);
-    }
-    let time = |at: usize| Timespec {
-        tv_sec: i64::from_ne_bytes(numbers[at]),
-        tv_nsec: i64::from_ne_bytes(numbers[at + 1]),
+fn times(caller: &Caller, address: u64, unit: i64) -> Result<Timestamps> {
+    let time = |index: u64| {
+        let number = |at: u64| {
+            let bytes = caller.read(address.wrapping_add(at * 8), 8)?;
+            Ok::<_, Errno>(i64::from_ne_bytes(bytes.try_into().map_err(|_| Errno::FAULT)?))
+        };
+        Ok::<_, Errno>(match (address, unit) {
+            (0, _) => Timespec { tv_sec: 0, tv_nsec: libc::UTIME_NOW },
+            (_, 0) => Timespec { tv_sec: number(index)?, tv_nsec: 0 },
+            _ => Timespec {
+                tv_sec: number(2 * index)?,
+                tv_nsec: number(2 * index + 1)?.saturating_mul(unit),
+            },
+        })
     };
-    Ok(Timestamps { last_access: time(0), last_modification: time(2) })
+    Ok(Timestamps { last_access: time(0)?, last_modification: time(1)? })
 }

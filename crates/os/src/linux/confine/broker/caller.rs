@@ -94,6 +94,21 @@ impl Caller {
         })
     }
 
+    /// Fails as a call does that a signal interrupts, if one waits for the caller, or if it is gone.
+    pub fn check_signals(call: &Call) -> Result<()> {
+        /// The kernel turns this into `EINTR`, or starts the call again, as the handler has asked.
+        const RESTART: i32 = 512;
+        let caller = Self { call: *call, depth: 0, status: OnceCell::new() };
+        let set = |name| caller.status(name).next().and_then(|it| u64::from_str_radix(it, 16).ok());
+        // Another thread might take a signal that is for the whole process.
+        let shared = set("ShdPnd:").filter(|_| caller.status("Threads:").next() == Some("1"));
+        let pending = set("SigPnd:").ok_or(Errno::SRCH)? | shared.unwrap_or(0);
+        match pending & !set("SigBlk:").unwrap_or(0) {
+            0 => Ok(()),
+            _ => Err(Errno::from_raw_os_error(RESTART)),
+        }
+    }
+
     /// Makes the broker's next new file get the mode that the caller's would.
     pub fn adopt_umask(&self) {
         let mask = self.status("Umask:").next().and_then(|it| u32::from_str_radix(it, 8).ok());

@@ -86,13 +86,13 @@ impl Broker {
         }
         let moved = from.found()?;
         self.check_same_area(&source, &target)?;
-        self.permit_in_folder(&source, Change::Remove)?;
+        self.permit_in_folder(&source, Change::Move)?;
         let is_plain_file = moved.kind().is_file();
         let verdict =
             self.permit_in_folder(&target, Change::From { source: &source, is_plain_file })?;
         if flags.contains(RenameFlags::EXCHANGE) {
             let is_plain_file = to.found()?.kind().is_file();
-            self.permit(&target, Change::Remove)?;
+            self.permit(&target, Change::Move)?;
             self.permit(&source, Change::From { source: &target, is_plain_file })?;
         }
         if verdict == Verdict::Allow {
@@ -117,7 +117,7 @@ impl Broker {
             return Err(Errno::EXIST);
         }
         self.check_same_area(&source, &target)?;
-        self.permit(&source, Change::Remove)?;
+        self.permit(&source, Change::Move)?;
         let change = Change::From { source: &source, is_plain_file: file.kind().is_file() };
         if self.permit_in_folder(&target, change)? != Verdict::Allow {
             return Err(Errno::ACCESS);

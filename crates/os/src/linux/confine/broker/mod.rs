@@ -97,7 +97,10 @@ impl Broker {
     fn serve(&mut self) {
         while let Some(call) = self.listener.receive() {
             let caller = Caller::new(&call, self.rules.backend);
-            let reply = self.answer(&caller);
+            // Programs expect to be refused a file, and many give up on a read-only disk.
+            let reply = self
+                .answer(&caller)
+                .map_err(|it| if it == Errno::ROFS { Errno::ACCESS } else { it });
             self.listener.reply(&caller.call, reply);
         }
     }

@@ -1,6 +1,6 @@
 //! Opening a file to write it.
 
-use std::{collections::HashMap, os::fd::OwnedFd, path::Path};
+use std::{collections::HashMap, os::fd::OwnedFd, path::Path, time::Duration};
 
 use rustix::{
     fs::{FileType, Mode, OFlags},
@@ -9,12 +9,15 @@ use rustix::{
 
 use super::{
     Area, Broker, Caller, Reply, id_maps,
+    notifications::Call,
     resolve::{Entry, Found},
 };
 use crate::confine::Change;
 
 /// Another process may create the file between our look and our attempt.
 const MAX_ATTEMPTS: usize = 8;
+const MIN_PIPE_PAUSE: Duration = Duration::from_micros(200);
+const MAX_PIPE_PAUSE: Duration = Duration::from_millis(10);
 const CONTROLLING_TERMINAL: (u32, u32) = (5, 0);
 const NEW_TERMINAL: (u32, u32) = (5, 2);
 const PSEUDO_TERMINAL_MAJOR: u32 = 136;
@@ -98,7 +101,8 @@ impl Broker {
             // It waits for its other end.
             FileType::Fifo => {
                 self.permit(&path, Change::Write)?;
-                self.answer_later(caller, move || reopen(&file, flags))
+                let call = caller.call;
+                self.answer_later(caller, move || open_pipe(&call, &file, flags))
             }
             _ => {
                 let is_memory = path.starts_with("/proc") && path.ends_with("mem");
@@ -161,6 +165,27 @@ fn controlling_terminal(caller: &Caller) -> Result<u32> {
     let device = u64::from(device.unwrap_or(0));
     let is_terminal = rustix::fs::major(device) == PSEUDO_TERMINAL_MAJOR;
     is_terminal.then(|| rustix::fs::minor(device)).ok_or(Errno::NXIO)
+}
+
+/// Waits for a pipe's reader. It does not block in the kernel, where no signal to the caller and not
+/// even the caller's death would end the wait.
+fn open_pipe(call: &Call, pipe: &Found, flags: OFlags) -> Result<Reply> {
+    if flags.contains(OFlags::NONBLOCK) || !flags.contains(OFlags::WRONLY) {
+        return reopen(pipe, flags);
+    }
+    let mut pause = MIN_PIPE_PAUSE;
+    loop {
+        match reopen(pipe, flags | OFlags::NONBLOCK) {
+            Err(Errno::NXIO) => Caller::check_signals(call)?,
+            Ok(Reply::File { file, .. }) => {
+                rustix::fs::fcntl_setfl(&file, flags)?;
+                return Ok(reply(file, flags));
+            }
+            other => return other,
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(MAX_PIPE_PAUSE);
+    }
 }
 
 fn reopen(file: &Found, flags: OFlags) -> Result<Reply> {
