@@ -63,7 +63,10 @@ fn sees_its_skill_and_memory(harness: &Harness) {
 
     let folder = agent.run(&["memory", "path", "--agent", "ada"]).ok().out();
     let other = format!("run: cat {}/MEMORY.md", folder.trim());
-    assert_has(run(harness, "j3", json!({ "agent": { "name": "bob" } }), &other).out(), "denied");
+    assert_has(
+        run(harness, "j3", json!({ "agent": { "name": "bob" } }), &other).out(),
+        "No such file",
+    );
     assert_eq!(harness.marks(), "[]");
     let status = "for it in app lib; do git -C repos/$it status --porcelain --ignored; done";
     assert_eq!(owner(agent, status), "");

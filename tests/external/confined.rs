@@ -156,7 +156,7 @@ fn an_extension_is_confined_unless_its_manifest_says_otherwise() {
     let trust = |keys: &str| {
         let text = manifest.replace(command, &format!("{reads_first}\n{keys}"));
         std::fs::write(source.join("extension.toml"), text).unwrap();
-        agent.run(&["extension", "trust", "notes", "--yes"])
+        agent.run(&["extension", "enable", "notes"])
     };
     trust("").fails(1, &format!("the sandbox denied reading {notes}"));
     trust("readable = ['~/notes']").ok();

@@ -19,7 +19,7 @@ fn with_registry() -> (World, String) {
         .map_or_else(|| env::home_dir().unwrap().join(".rustup"), Into::into);
     let world = machine("", &format!("env.RUSTUP_HOME = {rustup:?}"));
     let url = serve_folder(world.agent.path("registry"));
-    world.agent.run(&["policy", "set", "local_network", url.trim_start_matches("http://")]).ok();
+    world.agent.run(&["policy", "set", "local_network", url.split('/').nth(2).unwrap()]).ok();
     (world, url)
 }
 

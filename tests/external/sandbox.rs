@@ -214,7 +214,7 @@ fn the_agents_git_runs_nothing_of_a_jobs_as_the_owner() {
 #[test]
 fn a_worktree_jobs_commits_are_signed_when_they_are_published() {
     as_ordinary_user(|| {
-        let mut world = machine("", "");
+        let mut world = machine("", "policy.allow = ['agent.exec.command', 'agent.git.publish']");
         world.agent.fake("gh", "echo https://forge.example/pull/1");
         world
             .agent
@@ -230,7 +230,7 @@ fn a_worktree_jobs_commits_are_signed_when_they_are_published() {
         );
         let script = "set -e; git commit -q --allow-empty -m first --author 'A <a@example.invalid>'; git branch -f main HEAD || true; echo 2 > file";
         world.attach(&[&IN_APP[..], &["--worktree", "--id", "j"]].concat(), script).finish().ok();
-        let publish = || world.call("jobs.publish", json!({ "jobId": "j", "title": "second" }));
+        let publish = || world.call("jobs.publish", json!({ "id": "j", "title": "second" }));
         let published = publish();
         let branch = published["branch"].as_str().unwrap_or_else(|| panic!("{published}"));
         let check = format!(

@@ -14,6 +14,7 @@ NAMES = {
     "a.example": "11.0.0.1",
     "api.anthropic.com": "11.0.0.3",
     "b.example": "11.0.0.2",
+    "model.example": "11.0.0.3",
     "private.example": "10.1.0.1",
     "loopback.example": "127.0.0.1",
 }

@@ -132,6 +132,7 @@ fn add_skills(
         let line = format!("\n- {name} ({}): {description}", folder.join(FILE).display());
         extras.extra_dirs.summary += &line;
         extras.extra_dirs.folders.push(folder.clone());
+        extras.readable.push(folder.clone());
     }
     Ok(())
 }

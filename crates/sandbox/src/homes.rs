@@ -79,16 +79,14 @@ pub fn trim(state: &Path, limit: u64) -> io::Result<()> {
 /// A folder that a job has made unreadable can hold any amount, so it counts as very large.
 fn size(home: &Path) -> u64 {
     const UNKNOWN: u64 = 1 << 50;
-    // An overlay's `work` is the kernel's, and holds nothing between jobs.
-    let layers = fs::read_dir(home.join("layers")).into_iter().flatten().flatten();
-    let parts = layers.map(|layer| layer.path().join("upper"));
-    let parts = parts.chain(["home", "relocated"].map(|name| home.join(name)));
-    let measured = parts.filter_map(|part| files::measure_tree(&part).ok());
-    let size = |it: files::Outcome| match it.result {
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => UNKNOWN,
-        _ => it.bytes,
-    };
-    measured.map(size).fold(0, u64::saturating_add)
+    match files::measure_tree(home) {
+        Ok(it)
+            if it.result.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied) =>
+        {
+            UNKNOWN
+        }
+        measured => measured.map_or(0, |it| it.bytes),
+    }
 }
 
 fn try_lock(home: &Path) -> io::Result<Option<File>> {

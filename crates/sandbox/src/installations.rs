@@ -9,8 +9,8 @@ use crate::real;
 
 /// The usual neighbours of a `bin`.
 const PARTS: [&str; 5] = ["include", "lib", "lib64", "libexec", "share"];
-/// A folder that has one of these is all one installation: Conda, Java, Go, Maven or Flutter.
-const MARKERS: [&str; 5] = ["conda-meta", "release", "pkg/tool", "bin/m2.conf", "bin/flutter"];
+/// A folder that has one of these is all one installation: Conda, Java, Go or Maven.
+const MARKERS: [&str; 4] = ["conda-meta", "release", "pkg/tool", "bin/m2.conf"];
 /// A larger folder is the system's, whose links stay within the system.
 const MAX_LINKS: usize = 500;
 
@@ -55,14 +55,20 @@ pub fn of_program(program: &Path, home: &Path) -> Vec<PathBuf> {
     }
 }
 
-/// Whether a path is in a repository. A home folder that is one holds only settings.
+/// Whether a path is in a project's repository. A home folder that is one holds only settings, and
+/// one with a name like `.pyenv` is a version manager.
 pub fn is_in_checkout(path: &Path, home: &Path) -> bool {
-    path.ancestors().any(|folder| !home.starts_with(folder) && folder.join(".git").exists())
+    let is_project = |folder: &Path| {
+        !home.starts_with(folder)
+            && !folder.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."))
+    };
+    path.ancestors().any(|folder| is_project(folder) && folder.join(".git").exists())
 }
 
 fn around(programs: &Path, home: &Path) -> Vec<PathBuf> {
     let is_named_so = ["bin", "condabin", "sbin"].iter().any(|name| programs.ends_with(name));
     match programs.parent() {
+        Some(top) if programs.ends_with("shims") && !home.starts_with(top) => vec![top.into()],
         // Its `share` has every program's data.
         Some(top) if !is_named_so || home.starts_with(top) || top == home.join(".local") => {
             Vec::new()

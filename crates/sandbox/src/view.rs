@@ -80,6 +80,7 @@ pub fn build(
         hidden: sandbox.hidden.iter().cloned().collect(),
         shown_in_home: BTreeMap::new(),
     };
+    view.rules.overlay_work = places.session.join("overlays");
     view.add_system()?;
     view.add_own_folders()?;
     view.add_work()?;

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::harness::{Harness, KEY, with_harness, with_provider};
+use super::harness::{Harness, KEY, provider_of, with_harness, with_provider};
 use crate::{
     sandbox::owner,
-    support::{assert_has, files, is_alive, pid_in, read},
+    support::{assert_has, files, is_alive, pid_in, read, wait_for},
 };
 
 const WRITE: &str = "--permission workspace_write";
@@ -166,7 +166,7 @@ fn keeps_its_key(harness: &mut Harness) {
     for request in requests {
         assert_eq!(request["key"].as_str().unwrap().trim_start_matches("Bearer "), KEY);
     }
-    let provider = json!({ "host": "api.anthropic.com", "port": 443, "allowed": true });
+    let provider = json!({ "host": provider_of(harness.runtime), "port": 443, "allowed": true });
     assert!(harness.world.job("j1")["hosts"].as_array().unwrap().contains(&provider));
 }
 
@@ -204,8 +204,10 @@ fn fails_with_a_type_and_is_cancelled_without_a_trace(harness: &mut Harness) {
         harness.record(id);
     }
 
-    let job = harness.start("long", WRITE, "run: echo $$ > pid; exec sleep 600");
-    let sleeper = pid_in(harness.in_app("pid"));
+    let job = harness.start("long", WRITE, "run: exec sleep 600");
+    let is_sleep = |pid: &u32| read(format!("/proc/{pid}/cmdline")) == "sleep\x00600\0";
+    let processes = || harness.world.agent.job_processes();
+    let sleeper = wait_for("the command", || processes().into_iter().find(is_sleep));
     harness.cli(&["cancel", "long"]).ok();
     job.finish().code(130);
     assert!(!is_alive(sleeper));

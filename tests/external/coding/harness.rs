@@ -11,7 +11,6 @@ use crate::{
 };
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-const PROVIDER: &str = "api.anthropic.com";
 pub const KEY: &str = "made-up-provider-key";
 
 pub struct Harness {
@@ -23,6 +22,11 @@ pub struct Harness {
 /// Does a test in a network namespace of its own.
 pub fn with_harness(runtime: &'static str, settings: &str, test: impl FnOnce(&mut Harness)) {
     rerun::offline(|| test(&mut Harness::new(runtime, settings, false)));
+}
+
+/// Claude Code uses its usual host, and the others one that their settings name.
+pub fn provider_of(runtime: &str) -> &'static str {
+    if runtime == "claude" { "api.anthropic.com" } else { "model.example" }
 }
 
 /// The same, with the model at a provider's own name on a mock internet, behind TLS.
@@ -45,7 +49,8 @@ impl Harness {
         let mut stub = console.program("/usr/bin/python3");
         stub.arg(format!("{ROOT}/tests/external/tools/model_stub.py"));
         if is_remote {
-            let (pem, authority) = ac_net::Pem::with_new_authority(vec![PROVIDER.into()]).unwrap();
+            let (pem, authority) =
+                ac_net::Pem::with_new_authority(vec![provider_of(runtime).into()]).unwrap();
             let certificate = console.write("model.pem", pem.chain + &pem.key);
             stub.args(["--address", "11.0.0.3", "--port", "443", "--certificate", &certificate]);
             agent.home.set("SSL_CERT_FILE", agent.write("authority.pem", authority));
@@ -53,7 +58,7 @@ impl Harness {
         let model = console.home.start(&mut stub);
         let port = model.first_json_line();
         let url = if is_remote {
-            format!("https://{PROVIDER}")
+            format!("https://{}", provider_of(runtime))
         } else {
             format!("http://127.0.0.1:{port}")
         };

@@ -15,13 +15,20 @@ use crate::{
 
 const WRITE: &str = "--permission workspace_write";
 
+/// A process's id as the job itself sees it.
+fn pid_in_job(pid: u32) -> Option<u32> {
+    let status = read(format!("/proc/{pid}/status"));
+    status.lines().find(|line| line.starts_with("NSpid:"))?.split_whitespace().nth(2)?.parse().ok()
+}
+
 #[test]
 fn an_approval_outlasts_a_killed_agent_and_the_same_process_finishes() {
     with_harness("claude", "", |harness| {
         let job =
             harness.start("j", &format!("{WRITE} --approvals ask"), "run: echo $PPID >> parents");
         let asked = harness.await_approval("j");
-        let processes = harness.world.agent.job_processes();
+        let processes: Vec<_> =
+            harness.world.agent.job_processes().into_iter().flat_map(pid_in_job).collect();
         harness.world.agent.kill();
         harness.world.console.await_online(false);
         harness.world.agent.start();

@@ -122,6 +122,7 @@ pub fn probe_main(args: &[OsString]) -> ExitCode {
 
 fn confine_trial(backend: Backend, folder: &Path) -> io::Result<()> {
     let mut rules = Rules::new(backend, folder.join("own"));
+    rules.overlay_work = folder.join("overlays");
     for name in ["work/overlay/old", "own"] {
         fs::create_dir_all(folder.join(name))?;
     }

@@ -23,6 +23,8 @@ pub struct Rules {
     pub paths: BTreeMap<PathBuf, Access>,
     /// Stands in for `/dev/shm` on a backend that has no mounts. It is in a private folder.
     pub shared_memory: PathBuf,
+    /// A folder on the overlays' disk, for their working files. The caller removes it afterwards.
+    pub overlay_work: PathBuf,
     /// The helper's first process exits with the command, and its caller ends the processes that
     /// are left. Otherwise the helper ends them, and passes its own signals on to the command.
     pub is_supervised: bool,
@@ -59,6 +61,7 @@ impl Rules {
             backend,
             paths: BTreeMap::new(),
             shared_memory,
+            overlay_work: PathBuf::new(),
             is_supervised: false,
             network_block: None,
             inbound: None,

@@ -7,7 +7,7 @@ use std::{
     ffi::OsStr,
     fs, io,
     os::fd::{AsFd, AsRawFd, OwnedFd},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use rustix::{
@@ -102,7 +102,7 @@ impl View<'_> {
             Access::Hidden => bind_read_only(&open(&self.root, COVER.as_ref())?)?,
             Access::Write | Access::Private(_) => bind(&source)?,
             // A folder that has mounts in it, or is on an unusual file system, cannot be a layer.
-            Access::Overlay(layer) => match overlay(&source, layer) {
+            Access::Overlay(layer) => match overlay(&source, layer, &self.new_work_folder()) {
                 Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
                     bind_read_only(&source)?
                 }
@@ -118,6 +118,10 @@ impl View<'_> {
             attached => attached?,
         }
         Ok((*access == Access::Hidden).then_some(mount))
+    }
+
+    fn new_work_folder(&self) -> PathBuf {
+        self.rules.overlay_work.join(hex::encode(crate::random::<8>()))
     }
 
     fn add_link(&self, path: &Path, target: &Path) -> io::Result<()> {
@@ -181,14 +185,13 @@ impl View<'_> {
     }
 }
 
-fn overlay(lower: &OwnedFd, layer: &Path) -> io::Result<OwnedFd> {
-    let [upper, work] = ["upper", "work"].map(|name| layer.join(name));
+/// It is `volatile`, or each job's end would sync the whole disk. That leaves a mark in `work` which
+/// forbids a second mount, so each mount gets a new one.
+fn overlay(lower: &OwnedFd, layer: &Path, work: &Path) -> io::Result<OwnedFd> {
+    let upper = layer.join("upper");
     fs::create_dir_all(&upper)?;
-    // `volatile` leaves a mark that forbids the next mount. Without it, each job's end would sync
-    // the whole disk.
-    crate::files::remove_tree(&work)?;
-    fs::create_dir(&work)?;
-    let [upper, work] = [open(CWD, &upper)?, open(CWD, &work)?];
+    fs::create_dir_all(work)?;
+    let [upper, work] = [open(CWD, &upper)?, open(CWD, work)?];
     let options = [
         ("lowerdir", &*name_of(lower)),
         ("upperdir", &name_of(&upper)),
