@@ -25,7 +25,8 @@ fn other_processes_are_out_of_reach_and_its_own_are_not() {
             (NeverOnLinux, &format!("renice -n 19 -p {other}")),
             (NeverOnLinux, "grep -sa made-up-secret /proc/[0-9]*/environ | grep -qa secret"),
             (NeverWithNamespaces, &format!("grep sleep /proc/{other}/cmdline")),
-            (Always, "sleep 600 & renice -n 19 -p $!; kill $!"),
+            (WithNamespaces, "unshare --user --map-current-user unshare --user --map-current-user true"),
+(Always, "sleep 600 & renice -n 19 -p $!; kill $!"),
             (Always, &python("import os, subprocess as s; p = s.Popen([\"sleep\", \"600\"], start_new_session=True); os.killpg(p.pid, 9)")),
         ]);
     });
@@ -47,6 +48,10 @@ fn the_owners_servers_are_out_of_reach_and_its_own_are_not() {
                 "s = socket({family}); s.bind({address}); s.listen(); socket({family}).connect(s.getsockname()); s.accept()"
             ))
         };
+        // As C's `SUN_LEN` counts it.
+        let with_no_zero = rule(
+            r#"import ctypes; name = os.urandom(4).hex(); s = socket(AF_UNIX); s.bind(name); s.listen(); c = socket(AF_UNIX); assert ctypes.CDLL(None).connect(c.fileno(), b"\1\0" + name.encode() + b"x", 10) == 0"#,
+        );
         let over_tcp = rule(&format!(r#"create_connection(("127.0.0.1", {port}))"#));
         let ran = machine.check("workspace_write", &[
             (Never, &over_tcp),
@@ -58,6 +63,7 @@ fn the_owners_servers_are_out_of_reach_and_its_own_are_not() {
             (Always, &own("AF_INET", r#"("127.0.0.1", 0)"#)),
             (Always, &rule(r#"s = socket(); s.bind(("", 0)); port = s.getsockname()[1]; s.close(); create_server(("", port))"#)),
             (OnLinux, &own("AF_UNIX", "os.urandom(4).hex()")),
+(OnLinux, &with_no_zero),
             (OnLinux, &own("AF_UNIX", r#""\0" + os.urandom(4).hex()"#)),
         ]);
         if machine.backend != "seatbelt" {

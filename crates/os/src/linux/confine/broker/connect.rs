@@ -213,11 +213,11 @@ fn read_address(caller: &Caller, address: u64, len: u32) -> Result<SocketAddrAny
     if !lengths.contains(&bytes.len()) {
         return Err(Errno::INVAL);
     }
-    // A path ends at its first zero, whatever length was given.
-    if bytes[..FAMILY_BYTES] == (libc::AF_UNIX as u16).to_ne_bytes()
-        && let Some(end @ 1..) = bytes[FAMILY_BYTES..].iter().position(|&byte| byte == 0)
-    {
-        bytes.truncate(FAMILY_BYTES + end + 1);
+    // A path ends at its first zero or at the given length, and rustix wants one zero after it.
+    if bytes[..FAMILY_BYTES] == (libc::AF_UNIX as u16).to_ne_bytes() && bytes[FAMILY_BYTES] != 0 {
+        let len = bytes[FAMILY_BYTES..].iter().take_while(|&&byte| byte != 0).count();
+        bytes.truncate(FAMILY_BYTES + len);
+        bytes.push(0);
     }
     // SAFETY: that many bytes are there, and they are copied with no need for alignment.
     Ok(unsafe { SocketAddrAny::read(bytes.as_ptr().cast(), bytes.len() as _) })

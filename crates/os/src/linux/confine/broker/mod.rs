@@ -23,6 +23,7 @@ use std::{
     io,
     net::UdpSocket,
     os::unix::net::UnixStream,
+    panic::{self, AssertUnwindSafe},
     path::Path,
     sync::{
         Arc,
@@ -97,10 +98,12 @@ impl Broker {
     fn serve(&mut self) {
         while let Some(call) = self.listener.receive() {
             let caller = Caller::new(&call, self.rules.backend);
-            // Programs expect to be refused a file, and many give up on a read-only disk.
-            let reply = self
-                .answer(&caller)
-                .map_err(|it| if it == Errno::ROFS { Errno::ACCESS } else { it });
+            // Without the broker, none of the command's processes could write a file again.
+            let reply = match panic::catch_unwind(AssertUnwindSafe(|| self.answer(&caller))) {
+                // Programs expect to be refused a file, and many give up on a read-only disk.
+                Ok(Err(Errno::ROFS)) => Err(Errno::ACCESS),
+                answered => answered.unwrap_or(Err(Errno::IO)),
+            };
             self.listener.reply(&caller.call, reply);
         }
     }

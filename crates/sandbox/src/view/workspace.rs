@@ -1,0 +1,103 @@
+//! The folders that a job works in, and its checkout's git folders.
+
+use std::{fs, io, path::Path};
+
+use ac_git_folder::{GitFolders, JobSettings};
+use ac_os::confine::{Access, Backend};
+use ac_protocol::job::Permission;
+
+use super::View;
+use crate::{session::GIT_LAYER, settings_files};
+
+/// The same settings as [`ac_git_folder::Watch`] protects, for a backend that cannot ask it.
+const GIT_SETTINGS_PATTERN: &str = "(/(modules/.+|worktrees/[^/]+))?/(branches|commondir|config|\
+    config\\.worktree|gitdir|hooks|info/attributes|info/exclude|objects/info/alternates|remotes)(/|$)";
+
+impl View<'_> {
+    pub(super) fn add_work(&mut self) -> io::Result<()> {
+        let sandbox = self.sandbox;
+        sandbox.private.iter().for_each(|folder| self.add_private(folder));
+        sandbox.writable.iter().for_each(|folder| self.grant(folder, Access::Write));
+        if sandbox.permission == Permission::ReadOnly {
+            sandbox.workspace.iter().for_each(|folder| self.grant(folder, Access::Read));
+        }
+        if let Some(git) = &sandbox.git {
+            git.alternates().iter().for_each(|folder| self.show(folder, Access::Read));
+            self.add_git_folders(git);
+            self.prepare_git_layer(git)?;
+        }
+        if sandbox.writable.is_empty() || sandbox.trusts_git {
+            return Ok(());
+        }
+        let settings = JobSettings(self.places.session.join("git-settings"));
+        settings.create(sandbox.git.as_ref().map(|git| &*git.common))?;
+        self.rules.paths.insert(settings.0.clone(), Access::Read);
+        let count = self.variable("GIT_CONFIG_COUNT").and_then(|it| it.to_str()?.parse().ok());
+        let count: u16 = count.unwrap_or(0);
+        self.set(&format!("GIT_CONFIG_KEY_{count}"), "include.path");
+        self.set(&format!("GIT_CONFIG_VALUE_{count}"), settings.file());
+        self.set("GIT_CONFIG_COUNT", count.saturating_add(1).to_string());
+        Ok(())
+    }
+
+    fn add_git_folders(&mut self, git: &GitFolders) {
+        let GitFolders { work_tree, own, common, branch } = git;
+        let (paths, pointer) = (&mut self.rules.paths, work_tree.join(".git"));
+        match self.sandbox.backend {
+            _ if self.sandbox.permission == Permission::ReadOnly => {
+                self.grant(common, Access::Read)
+            }
+            Backend::Namespaces => {
+                paths.insert(pointer, Access::Read);
+                paths.insert(common.clone(), Access::Overlay(self.places.session.join(GIT_LAYER)));
+            }
+            Backend::Landlock => drop(paths.insert(common.clone(), Access::Write)),
+            Backend::Seatbelt => {
+                paths.insert(
+                    common.clone(),
+                    if git.is_linked() { Access::Read } else { Access::Write },
+                );
+                let branch = branch
+                    .iter()
+                    .flat_map(|it| [it.clone(), format!("{it}.lock"), format!("logs/{it}")]);
+                let shared = ["objects", "lfs", "packed-refs.lock"]
+                    .map(String::from)
+                    .into_iter()
+                    .chain(branch);
+                paths.extend(
+                    shared
+                        .map(|it| common.join(it))
+                        .chain([own.clone()])
+                        .map(|it| (it, Access::Write)),
+                );
+                self.rules.read_only_patterns.extend([
+                    format!("^{}$", escaped(&pointer)),
+                    format!("^{}(/modules|/worktrees)?$", escaped(common)),
+                    format!("^{}{GIT_SETTINGS_PATTERN}", escaped(common)),
+                ]);
+            }
+        }
+    }
+
+    /// Records where the repository stands, and keeps the credentials in its config from the job.
+    fn prepare_git_layer(&mut self, git: &GitFolders) -> io::Result<()> {
+        let config = git.common.join("config");
+        let text = fs::read_to_string(&config).unwrap_or_default();
+        let kept = Some(settings_files::without_remote_credentials(&text)).filter(|it| *it != text);
+        match self.rules.paths.get(&git.common) {
+            Some(Access::Overlay(layer)) => {
+                fs::create_dir_all(layer.join("upper"))?;
+                ac_git_folder::take_snapshot(git, layer)?;
+                kept.map_or(Ok(()), |kept| fs::write(layer.join("upper/config"), kept))
+            }
+            _ if !self.sandbox.backend.has_mounts() || self.sandbox.trusts_git => Ok(()),
+            _ => kept.map_or(Ok(()), |kept| self.replace(&config.to_string_lossy(), &kept)),
+        }
+    }
+}
+
+/// A path as a regular expression.
+fn escaped(path: &Path) -> String {
+    let escape = |it: char| r"\.[]{}()*+?^$|".contains(it).then_some('\\').into_iter().chain([it]);
+    path.to_string_lossy().chars().flat_map(escape).collect()
+}
