@@ -58,8 +58,9 @@ impl Import<'_> {
         is_linked: bool,
     ) -> io::Result<Option<String>> {
         let git = || views.owner.git();
+        let own_branch = views.base.head(&refs.base).branch;
         let rights = Rights {
-            only_branch: is_linked.then_some(self.checkout.branch.as_deref()),
+            only_branch: is_linked.then_some(own_branch.as_deref()),
             in_use: checked_out(&common.real, |it| self.is_in_workspace(it)),
         };
         let current = views.job.head(&refs.job).branch;
