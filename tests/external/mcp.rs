@@ -116,7 +116,7 @@ fn claude_code_calls_a_tool_over_each_transport() {
 #[test]
 fn a_token_s_command_is_confined_to_its_paths_whatever_the_max_permission() {
     as_ordinary_user(|| {
-        let world = sandbox::machine("99", "policy.allow = ['agent.tools.shell']");
+        let world = sandbox::machine("", "policy.allow = ['agent.tools.shell']");
         for name in ["work/sub/.keep", "work/private/key", "outside/.keep"] {
             world.agent.write(name, "kept");
         }
@@ -127,11 +127,11 @@ fn a_token_s_command_is_confined_to_its_paths_whatever_the_max_permission() {
         };
         assert_eq!(run("echo made >../made").fields()["permission"], "workspace_write");
         assert_eq!(read(world.agent.path("work/made")), "made\n");
-        run("echo x >~/outside/x").fails("Permission denied");
-        run("cat ~/.local/state/ac-agent/tokens.json").fails("Permission denied");
+        run("echo x >~/outside/x").fails("No such file");
+        run("cat ~/.local/state/ac-agent/tokens.json").fails("No such file");
 
         world.agent.run(&["token", "set", "chat", "--deny", "work/private"]).ok();
-        run("cat ../private/key").fails("Permission denied");
+        run("cat ../private/key").fails("No such file");
         run("touch ../beside").fails("Permission denied");
         run("cat ../made && touch within").ok();
     });

@@ -1,9 +1,9 @@
 //! Builds a job's [`Launch`] from the current settings, and starts its supervisor.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
-use ac_config::{Config, Confinement, Folders, masking};
-use ac_journal::{JobFolder, Plan, Workspace};
+use ac_config::{Config, Confinement, Folders, Tokens, masking};
+use ac_journal::{JobFolder, Plan, Principal, Workspace};
 use ac_named_agents::LaunchExtras;
 use ac_os::blocking;
 use ac_protocol::{
@@ -11,7 +11,7 @@ use ac_protocol::{
     job::{Job, Permission},
 };
 use ac_runtimes::{Runtime, SessionConfig, SessionLimits};
-use ac_sandbox::{Request, Sandbox};
+use ac_sandbox::{PathPolicy, Request, Sandbox, real};
 use ac_supervisor::Launch;
 
 use super::JobMonitor;
@@ -34,7 +34,8 @@ impl JobMonitor {
             Runtime::access(name, &plan.command, config, &self.folders.state, &directory)
                 .with(&extras.readable, &extras.extra_dirs.writable)
         });
-        let sandbox = build_sandbox(config, &self.folders, &self.folder, plan).await?;
+        let sandbox =
+            build_sandbox(config, &self.folders, &self.folder, &self.pairing, plan).await?;
         let Job { id, repo, warnings, .. } = self.snapshot.borrow().job.clone();
         // Created before `desired` is read, so that a cancel is either in it or marks the folder.
         let folder = self.folder.clone();
@@ -78,12 +79,19 @@ async fn build_sandbox(
     config: &Arc<Config>,
     folders: &Arc<Folders>,
     job: &JobFolder,
+    caller: &Principal,
     plan: &Plan,
 ) -> Result<Option<Sandbox>, Fault> {
     if plan.confinement != Confinement::Sandbox {
         return Ok(None);
     }
     homes::note_use();
+    let readable = match (caller.token_id(), &plan.workspace) {
+        (Some(id), Workspace::Path { .. }) => {
+            Tokens::of(&folders.state).require(id)?.scope.allowed_paths
+        }
+        _ => Vec::new(),
+    };
     let build = {
         let (config, folders, job, plan) =
             (config.clone(), folders.clone(), job.clone(), plan.clone());
@@ -91,6 +99,7 @@ async fn build_sandbox(
             let workspace = plan.workspace.writable_root();
             let request = Request { permission: plan.permission, workspace, hidden: &plan.hidden };
             let sandbox = Sandbox::new(&config, &folders, &request)?.supervised(&job.temporary());
+            let sandbox = sandbox.with_readable(within_policy(&config, &folders, readable));
             Ok::<_, Fault>(match workspace {
                 Some(_) => sandbox,
                 None => sandbox.with_scratch(&plan.workspace.directory(&job)),
@@ -106,6 +115,21 @@ async fn build_sandbox(
         return Err(Fault::new(ErrorCode::Policy, message));
     }
     Ok(Some(sandbox))
+}
+
+/// The parts of a token's paths that its other tools may read, and so its shell commands too.
+fn within_policy(config: &Config, folders: &Folders, paths: Vec<PathBuf>) -> Vec<PathBuf> {
+    if paths.is_empty() {
+        return paths;
+    }
+    let limits = config.policy.paths().unwrap_or_else(|| paths.clone());
+    let pairs = paths.iter().flat_map(|path| limits.iter().map(|limit| (real(path), real(limit))));
+    let narrower = pairs.filter_map(|(path, limit)| match path.starts_with(&limit) {
+        true => Some(path),
+        false => limit.starts_with(path).then_some(limit),
+    });
+    let policy = PathPolicy::new(config, folders);
+    narrower.filter(|path| !policy.hides(path)).collect()
 }
 
 /// Returns the settings and limits of a coding job's session.
