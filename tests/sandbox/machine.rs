@@ -29,6 +29,7 @@ pub enum Works {
 }
 
 /// Runs a test on each backend, with a new machine that the owner has set up with a script.
+#[expect(clippy::print_stdout, reason = "a failed test shows this, and so names its backend")]
 pub fn on_each(set_up: &str, test: impl Fn(&mut Machine)) {
     let chosen = std::env::var("AC_TEST_SANDBOXES").ok().filter(|it| !it.is_empty());
     for backend in chosen.as_deref().unwrap_or(USUAL).split(' ') {

@@ -56,8 +56,7 @@ fn the_owners_servers_are_out_of_reach_and_its_own_are_not() {
         let ran = machine.check("workspace_write", &[
             (Never, &over_tcp),
             (Never, &rule(&format!(r#"create_connection(("0.0.0.0", {port}))"#))),
-            (Never, &rule(&format!(r#"s = socket(type=SOCK_DGRAM); s.connect(("127.0.0.1", {udp_port})); s.send(b"x"); s.send(b"x")"#))),
-            (Never, &rule(r#"socket(AF_UNIX).connect(os.environ["OWNER"] + "/bus")"#)),
+                        (Never, &rule(r#"socket(AF_UNIX).connect(os.environ["OWNER"] + "/bus")"#)),
             (Never, &rule(r#"socket(AF_UNIX).connect("server")"#)),
             (Never, &rule(r#"socketpair(type=SOCK_DGRAM)[0].sendto(b"x", os.environ["OWNER"] + "/log")"#)),
             (Always, &own("AF_INET", r#"("127.0.0.1", 0)"#)),
@@ -69,6 +68,18 @@ fn the_owners_servers_are_out_of_reach_and_its_own_are_not() {
         if machine.backend != "seatbelt" {
             assert_has(ran.err(), &format!("policy set local_network --add localhost:{port}`"));
         }
+        // A sender cannot tell whether a datagram has arrived.
+        let send = |text| {
+            rule(&format!(
+                r#"socket(type=SOCK_DGRAM).sendto(b"{text}", ("127.0.0.1", {udp_port}))"#
+            ))
+        };
+        machine.job(&send("job"));
+        machine.owner(&send("control"));
+        let mut first = [0; 7];
+        udp.recv(&mut first).unwrap();
+        assert_eq!(&first, b"control");
+
         machine.policy(&format!("local_network = ['localhost:{port}']"));
         machine.job(&over_tcp).ok();
         machine.check(
