@@ -186,7 +186,7 @@ fn the_agents_git_runs_nothing_of_a_jobs_as_the_owner() {
         let escaped = world.agent.path("escaped");
         // The owner's own filter is a script in the working tree.
         owner(&world.agent, "cd repos/app; git config filter.x.clean ./filter; git config filter.x.smudge ./filter
-            git config include.path ../shared.config; echo 'file filter=x' > .git/info/attributes; printf 'filter\nshared.config\nran\n' > .git/info/exclude");
+            git config include.path ../team.config; echo 'file filter=x' > .git/info/attributes; printf 'filter\nteam.config\nran\n' > .git/info/exclude");
         let plant = format!(
             "printf '#!/bin/sh\ntouch ran {}; cat\n' > filter; chmod +x filter; git config core.fsmonitor ./filter; touch -d 2001-01-01 file",
             escaped.display()
@@ -201,7 +201,7 @@ fn the_agents_git_runs_nothing_of_a_jobs_as_the_owner() {
             world,
             "app",
             "workspace_write",
-            "git config -f shared.config remote.origin.uploadpack ./filter",
+            "git config -f team.config remote.origin.uploadpack ./filter",
         )
         .ok();
         assert_has(pull()["detail"].as_str().unwrap(), "which jobs can write");

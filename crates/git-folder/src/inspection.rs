@@ -117,19 +117,19 @@ impl Inspection<'_> {
     fn can_reach(&self, path: &Path) -> bool {
         let above: Vec<_> = path.ancestors().skip(1).filter(|it| self.scope.contains(it)).collect();
         above.iter().rev().all(|folder| {
-            self.open_up(folder);
+            self.make_accessible(folder);
             folder.symlink_metadata().is_ok_and(|it| it.is_dir())
         })
     }
 
-    fn open_up(&self, folder: &Path) {
+    fn make_accessible(&self, folder: &Path) {
         if self.scope.has_changed(folder) {
             let _ = metadata::allow_owner(folder);
         }
     }
 
     fn folder(&mut self, folder: &Path, pending: &mut Vec<PathBuf>) -> io::Result<()> {
-        self.open_up(folder);
+        self.make_accessible(folder);
         let entries = match fs::read_dir(folder) {
             Err(_) if !self.scope.has_changed(folder) => return Ok(()),
             entries => entries?,
@@ -192,7 +192,7 @@ impl Inspection<'_> {
         let is_new = !self.scope.is_old(folder);
         let mut pending = vec![folder.to_owned()];
         while let Some(folder) = pending.pop() {
-            self.open_up(&folder);
+            self.make_accessible(&folder);
             for entry in fs::read_dir(folder)? {
                 let (path, kind) = entry.and_then(|it| Ok((it.path(), it.file_type()?)))?;
                 if kind.is_dir() {
@@ -210,11 +210,11 @@ impl Inspection<'_> {
         let scope = self.scope;
         let is_suspect =
             |it: &PathBuf| it.symlink_metadata().is_ok() && (is_new || scope.has_changed(it));
-        self.open_up(folder);
+        self.make_accessible(folder);
         let mut unsafe_files = Vec::new();
         for name in ["hooks", "branches", "remotes"] {
             let part = folder.join(name);
-            self.open_up(&part);
+            self.make_accessible(&part);
             match name {
                 _ if part.is_symlink() => unsafe_files.push(part),
                 "hooks" => unsafe_files.extend(settings::active_hooks(folder).unwrap_or_default()),

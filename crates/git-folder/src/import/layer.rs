@@ -33,7 +33,7 @@ impl Layer {
     }
 
     /// Makes the upper layer readable, and removes its links, so that its paths can be trusted.
-    pub fn open_up(&self) -> io::Result<()> {
+    pub fn make_accessible(&self) -> io::Result<()> {
         let mut pending = vec![self.upper.clone()];
         while let Some(folder) = pending.pop() {
             metadata::allow_owner(&folder)?;

@@ -48,7 +48,7 @@ impl<'a> Import<'a> {
             spare_prefix: format!("ac/{}/", hex::encode(ac_os::random::<3>())),
             findings: RefCell::default(),
         };
-        import.top().open_up().map(|()| Some(import))
+        import.top().make_accessible().map(|()| Some(import))
     }
 
     /// The sentences for the job's caller.

@@ -13,6 +13,8 @@ use ac_os::{
 use super::View;
 use crate::real;
 
+const TEMPORARY_VARIABLES: [&str; 5] =
+    ["CLAUDE_CODE_TMPDIR", "TEMP", "TMP", "TMPDIR", "XDG_RUNTIME_DIR"];
 /// How deep to look in `/etc` for files that only root may read.
 const SECRET_DEPTH: usize = 4;
 
@@ -65,14 +67,14 @@ impl View<'_> {
             for path in ["/tmp", "/var/tmp"] {
                 self.rules.paths.insert(path.into(), Access::Private(temporary.into()));
             }
-            for name in ["CLAUDE_CODE_TMPDIR", "TEMP", "TMP", "TMPDIR", "XDG_RUNTIME_DIR"] {
+            for name in TEMPORARY_VARIABLES {
                 self.environment.entry(name.into()).and_modify(|it| *it = "/tmp".into());
             }
             return Ok(());
         }
         fs::create_dir_all(&self.rules.shared_memory)?;
         self.add_private(temporary);
-        for name in ["CLAUDE_CODE_TMPDIR", "TEMP", "TMP", "TMPDIR", "XDG_RUNTIME_DIR"] {
+        for name in TEMPORARY_VARIABLES {
             self.set(name, temporary);
         }
         // These two heed neither `TMPDIR` nor `HOME`.

@@ -156,7 +156,7 @@ impl Broker {
     }
 }
 
-/// Makes a socket deaf to other machines. Undoing this takes a capability.
+/// Binds a socket to the loopback, so that no other machine can reach it. Undoing this takes a capability.
 #[expect(unsafe_code, reason = "rustix cannot bind a socket to an interface")]
 fn keep_to_loopback(socket: &OwnedFd) -> Result<()> {
     const LOOPBACK_INDEX: libc::c_int = 1;
