@@ -328,9 +328,10 @@ impl JobSpec {
     /// Labels are listed by the hundred, and a prompt can be a whole document.
     const MAX_LABEL_CHARS: usize = 200;
 
-    /// A short line that says what this runs.
+    /// A short line that says what this runs. A command's words are quoted as for a POSIX shell.
     pub fn label(&self) -> String {
-        let words = self.command.iter().chain(&self.runtime).chain(&self.prompt);
+        let command: Vec<_> = self.command.iter().map(|word| quoted(word)).collect();
+        let words = command.iter().chain(&self.runtime).chain(&self.prompt);
         let mut text = words
             .flat_map(|word| " ".chars().chain(word.chars()))
             .skip(1)
@@ -339,6 +340,15 @@ impl JobSpec {
         label.extend(text.next().map(|_| '…'));
         label
     }
+}
+
+/// Quotes a word that a shell would split or expand. The `***` of a masked secret needs no quotes.
+fn quoted(word: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "%+,-./:=@_".contains(c);
+    if !word.is_empty() && word.split("***").all(|part| part.chars().all(is_plain)) {
+        return word.to_owned();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 impl Job {

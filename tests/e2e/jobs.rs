@@ -192,6 +192,15 @@ fn listings_do_not_pass_control_characters_to_the_terminal() {
 }
 
 #[test]
+fn listings_quote_a_commands_arguments() {
+    let world = World::new();
+    world.console.cli(&["run", "box", "--", "sh", "-c", "echo a b"]).ok();
+    for listing in [world.console.cli(&["jobs"]), world.agent.run(&["jobs"])] {
+        assert_has(listing.ok().out(), "sh -c 'echo a b'");
+    }
+}
+
+#[test]
 fn a_whole_script_given_as_the_program_fails_alone() {
     let world = World::new();
     let spec = serde_json::json!({ "command": ["echo \"a\"\n".repeat(80_000)] }).to_string();

@@ -4,10 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use ac_config::{Config, Confinement};
 use ac_journal::{JobOptions, Plan, Workspace};
-use ac_protocol::{
-    Fault,
-    job::{JobSpec, Permission},
-};
+use ac_protocol::{Fault, job::Permission};
 use ac_sandbox::PathPolicy;
 use ac_verb::{
     Context, Idempotency, NewJob, Verb, invalid, new_job,
@@ -94,9 +91,7 @@ async fn run(context: Context, input: Input) -> Result<NewJob, Fault> {
         merges_output: true,
         limits: Default::default(),
     };
-    let mut spec = JobSpec::default();
-    spec.command = vec![input.command];
-    Ok(NewJob { plan, label: new_job::label(&spec), repo: None, warnings })
+    Ok(NewJob { plan, label: new_job::script_label(input.command), repo: None, warnings })
 }
 
 /// Says why a command gets less than the policy's ceiling, or cannot write at all.

@@ -97,3 +97,30 @@ pub fn label(spec: &JobSpec) -> String {
     }
     masked.label()
 }
+
+/// Makes the label of a line of shell, which is shown as it was written, as a prompt is.
+pub fn script_label(script: String) -> String {
+    let mut spec = JobSpec::default();
+    spec.prompt = Some(script);
+    label(&spec)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_shows_where_each_argument_ends() {
+        for (command, expected) in [
+            (&["make", "-j4", "CC=gcc", "src/é.o"][..], "make -j4 CC=gcc src/é.o"),
+            (&["sh", "-c", "echo $i; ls"], "sh -c 'echo $i; ls'"),
+            (&["echo", "", "it's", "*", "a\nb"], r"echo '' 'it'\''s' '*' 'a b'"),
+            (&["login", "--key=***"], "login --key=***"),
+        ] {
+            let mut spec = JobSpec::default();
+            spec.command = command.iter().map(ToString::to_string).collect();
+            assert_eq!(label(&spec), expected);
+        }
+        assert_eq!(script_label("echo 'a b' | wc".into()), "echo 'a b' | wc");
+    }
+}
