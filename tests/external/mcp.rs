@@ -1,11 +1,13 @@
 //! The MCP transport with the official SDK, the official conformance suite and the real Claude Code.
 
+use std::process::Stdio;
+
 use serde_json::{Value, json};
 
 use crate::{
     rerun::{as_ordinary_user, offline},
     sandbox,
-    support::{McpClient, ToolResult, World, assert_has, read},
+    support::{McpClient, ToolResult, World, assert_has, is_alive, pid_in, read, wait_until},
 };
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -60,6 +62,38 @@ fn the_official_sdk_lists_and_calls_tools_over_every_transport() {
             assert!(ToolResult::of(&outcome).ok().starts_with("MARK-note\n"), "{way}");
             assert!(outcome["tools"].as_array().unwrap().len() > 44, "{way}");
             assert_eq!(outcome["errors"], json!([]), "{way}");
+        }
+    });
+}
+
+#[test]
+fn a_slow_command_is_answered_and_the_official_sdks_stop_ends_one_under_2026_07_28() {
+    offline(|| {
+        let (world, issued) = machine();
+        let script = format!("{ROOT}/tests/external/tools/mcp-client.mjs");
+        let tools = format!("{ROOT}/target/tools");
+        for address in ["local", "console"] {
+            let way = |command: &str, stop: bool| {
+                let call = json!({ "name": "run_command", "arguments": { "command": command } });
+                json!({ "transport": "modern", "url": issued[address], "call": call, "stop": stop })
+                    .to_string()
+            };
+            // Long enough for the stream to have comments before its answer.
+            let printed = node(&world, &[&script, &tools, &way("sleep 3; echo late", false)]);
+            let outcome: Value = serde_json::from_str(&printed).unwrap();
+            assert!(ToolResult::of(&outcome).ok().starts_with("late\n"), "{address}");
+            assert_eq!(outcome["errors"], json!([]), "{address}");
+
+            let endless = way(&format!("echo $$ >{address}; exec sleep 600"), true);
+            let mut command = world.console.program(&format!("{tools}/node/bin/node"));
+            command.args([&script, &tools, &endless]).stdin(Stdio::piped());
+            let mut client = world.console.home.start(&mut command);
+            let pid = pid_in(world.agent.path(&format!("work/{address}")));
+            assert!(is_alive(pid));
+            client.type_in(b"");
+            client.await_out("stopped");
+            wait_until("the command to be stopped", || !is_alive(pid));
+            assert!(!client.has_exited());
         }
     });
 }

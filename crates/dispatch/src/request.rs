@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Duration};
 use ac_config::Config;
 use ac_core_verbs::{Context, Verb};
 use ac_jobs::{Admission, JobHandle};
-use ac_journal::{IdempotencyRecord, Principal, RequestIdentity, Scope, StoredGrants};
+use ac_journal::{
+    IdempotencyKey, IdempotencyRecord, Principal, RequestIdentity, Scope, StoredGrants,
+};
 use ac_os::{blocking, describe};
 use ac_protocol::{
     Blob, ErrorCode, Fault, Id,
@@ -84,6 +86,11 @@ impl Dispatcher {
         }
         .instrument(span)
         .await
+    }
+
+    /// Waits until a request that is under way has been answered, or has admitted its job.
+    pub async fn wait_for_request(&self, key: IdempotencyKey) {
+        drop(self.requests.lock(key).await);
     }
 
     /// Gives the one version of the settings that a request is served under.

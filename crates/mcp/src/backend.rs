@@ -1,7 +1,7 @@
 //! What an MCP server asks of the agent, whether it runs in the daemon or in `ac-agent mcp`.
 
 use ac_dispatch::{AppState, Caller, Origin};
-use ac_journal::{Principal, Scope};
+use ac_journal::{IdempotencyKey, Principal, Scope};
 use ac_protocol::{
     ErrorCode, Fault, Id,
     frame::Request,
@@ -84,6 +84,11 @@ impl LocalBackend {
                 self.call(id, &verb.name, arguments).await
             }
             McpOp::Abandon { id } => {
+                // The call may have been given up while its job was being admitted.
+                let plugin = PLUGIN.parse().map_err(internal)?;
+                let key =
+                    IdempotencyKey { pairing: self.principal.clone(), plugin, id: id.clone() };
+                dispatcher.wait_for_request(key).await;
                 jobs.get(Scope::of(&self.principal), id.clone()).await?;
                 self.call(ac_os::new_id(), job::CANCEL, json!(JobRef::new(id))).await
             }

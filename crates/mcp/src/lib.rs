@@ -6,6 +6,7 @@
 //! Background tasks: one for each session, and one that reads stdin for [`stdio`].
 
 mod backend;
+mod keep_alive;
 mod message;
 mod queues;
 mod schema;
@@ -111,7 +112,9 @@ impl Mcp {
         head.uri = Default::default();
         head.headers.remove(header::AUTHORIZATION);
         head.extensions.clear();
-        Ok(sessions.streamable.respond(head, body).await)
+        let cancels_by_disconnect = streamable::is_sessionless(&head.headers);
+        let response = async move { sessions.streamable.respond(head, body).await };
+        Ok(if cancels_by_disconnect { keep_alive::respond(response).await } else { response.await })
     }
 
     /// Passes a POST to a `messages` path on to the SSE session that its query names.

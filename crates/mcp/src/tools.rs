@@ -7,6 +7,7 @@ use std::{
 
 use ac_config::VERSION;
 use ac_protocol::{ErrorCode, Fault, Id};
+use axum::http::request::Parts;
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
     model::{
@@ -20,9 +21,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::backend::{McpBackend, McpOp};
+use crate::{
+    backend::{McpBackend, McpOp},
+    streamable::is_sessionless,
+};
 
-/// For each token. Calls outlive a disconnect, so the limit on connections does not bound them.
+/// For each token. Calls can outlive a disconnect, so the limit on connections does not bound them.
 const MAX_OPEN_CALLS: usize = 32;
 const INSTRUCTIONS: &str = "These tools act on one machine, within what its owner has allowed. \
     Paths are absolute. A refusal says what the owner could change; pass that on rather than \
@@ -55,6 +59,13 @@ impl Tools {
             let message = format!("{MAX_OPEN_CALLS} calls are open already; try again later");
             Fault::new(ErrorCode::Busy, message)
         })
+    }
+
+    /// Forgets an open call, and stops its job.
+    async fn abandon(&self, request: &RequestId) {
+        let Some(id) = self.calls().remove(request) else { return };
+        // Most calls have no job.
+        let _ = self.backend.run(McpOp::Abandon { id }).await;
     }
 
     fn calls(&self) -> MutexGuard<'_, HashMap<RequestId, Id>> {
@@ -92,9 +103,14 @@ impl ServerHandler for Tools {
         let tool = request.name.to_string();
         self.calls().insert(context.id.clone(), id.clone());
         let op = McpOp::Call { id, tool, arguments: request.arguments.unwrap_or_default() };
-        // A job outlives a dropped connection. Only `on_cancelled` stops it, and forgets the call.
-        let answer = context.ct.run_until_cancelled(self.backend.run(op)).await;
-        let answer = answer.ok_or_else(|| internal("the call was given up"))?;
+        let Some(answer) = context.ct.run_until_cancelled(self.backend.run(op)).await else {
+            // From 2026-07-28, a client cancels over HTTP by disconnecting. In earlier versions a
+            // disconnect is no cancel, and only `on_cancelled` stops the job.
+            if context.extensions.get::<Parts>().is_some_and(|head| is_sessionless(&head.headers)) {
+                self.abandon(&context.id).await;
+            }
+            return Err(internal("the call was given up"));
+        };
         self.calls().remove(&context.id);
         match answer {
             Ok(body) => Ok(render(serde_json::from_slice(&body).map_err(internal)?).into()),
@@ -110,10 +126,8 @@ impl ServerHandler for Tools {
         notification: CancelledNotificationParam,
         _: NotificationContext<RoleServer>,
     ) {
-        if let Some(id) = notification.request_id.and_then(|request| self.calls().remove(&request))
-        {
-            // Most calls have no job.
-            let _ = self.backend.run(McpOp::Abandon { id }).await;
+        if let Some(request) = notification.request_id {
+            self.abandon(&request).await;
         }
     }
 }

@@ -122,7 +122,34 @@ fn a_job_is_started_awaited_read_and_cancelled_by_its_token_alone() {
 }
 
 #[test]
-fn a_cancelled_call_stops_its_command_and_a_dropped_connection_does_not() {
+fn under_2026_07_28_a_dropped_connection_stops_its_command() {
+    let world = machine("");
+    let (_, issued) = client(&world, "chat", &["--shell"]);
+    for address in ["local", "console"] {
+        let client = McpClient::at(&issued[address])
+            .with("mcp-protocol-version", "2026-07-28")
+            .with("mcp-method", "tools/call")
+            .with("mcp-name", "run_command");
+        let call = json!({
+            "name": "run_command",
+            "arguments": { "command": format!("echo $$ >{address}; exec sleep 600") },
+            "_meta": {
+                "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+                "io.modelcontextprotocol/clientInfo": { "name": "test", "version": "1" },
+                "io.modelcontextprotocol/clientCapabilities": {},
+            },
+        });
+        let reply = client.request("tools/call", call);
+        assert_eq!(reply.status, 200);
+        let pid = pid_in(world.agent.path(&format!("work/{address}")));
+        assert!(is_alive(pid));
+        drop(reply);
+        wait_until("the command to be stopped", || !is_alive(pid));
+    }
+}
+
+#[test]
+fn before_2026_07_28_a_cancelled_call_stops_its_command_and_a_dropped_connection_does_not() {
     let world = machine("");
     let (client, issued) = client(&world, "chat", &["--shell"]);
     let run = |client: &McpClient, name: &str| {

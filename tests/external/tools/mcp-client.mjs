@@ -1,12 +1,13 @@
 // Lists a server's tools and calls one with the official SDK, and prints the outcome as JSON.
 //
 // Usage: node mcp-client.mjs TOOLS JSON, where TOOLS is what `tests/external/run` installs into, and
-// JSON has `transport`, `url` or `command`, `headers`, and `call`.
+// JSON has `transport`, `url` or `command`, `headers`, and `call`. With `stop`, it cancels the call
+// when its input ends, and then stays until it is killed.
 
 import { createRequire } from "node:module";
 
 const require = createRequire(`${process.argv[2]}/runtimes/`);
-const { transport, url, command, headers, call } = JSON.parse(process.argv[3]);
+const { transport, url, command, headers, call, stop } = JSON.parse(process.argv[3]);
 const first = (path) => require(`@modelcontextprotocol/sdk/client/${path}.js`);
 const options = { requestInit: { headers } };
 const name = { name: "test", version: "1" };
@@ -34,6 +35,14 @@ const errors = [];
 client.onerror = (error) => errors.push(String(error));
 await client.connect(channel);
 const { tools } = await client.listTools();
-const result = await client.callTool(call);
-console.log(JSON.stringify({ tools: tools.map((tool) => tool.name), result, errors }));
-await client.close();
+if (stop) {
+  const button = new AbortController();
+  process.stdin.on("end", () => button.abort()).resume();
+  await client.callTool(call, { signal: button.signal }).catch(() => console.log("stopped"));
+  // Exiting would close the connection whatever the SDK had done.
+  setInterval(() => {}, 1000);
+} else {
+  const result = await client.callTool(call);
+  console.log(JSON.stringify({ tools: tools.map((tool) => tool.name), result, errors }));
+  await client.close();
+}
