@@ -18,7 +18,10 @@ use serde::Serialize;
 use serde_json::json;
 pub use url::Url;
 
-use self::{scope::ScopeArgs, url::Endpoints};
+use self::{
+    scope::{ScopeArgs, abbreviated, default_scopes},
+    url::Endpoints,
+};
 use super::local;
 
 /// Bounded because each is compared with every secret that a client presents.
@@ -103,7 +106,8 @@ impl Token {
                 let config = config()?;
                 let allowed_paths =
                     PathScope::usual_paths(&config).iter().map(|it| real(it)).collect();
-                let mut scope = TokenScope { allowed_paths, ..TokenScope::default() };
+                let mut scope =
+                    TokenScope { scopes: default_scopes(), allowed_paths, ..TokenScope::default() };
                 asked.apply(&mut scope, &config)?;
                 let (token, secret) = ac_config::Token::mint(name, scope);
                 change(folders, "token.added", |tokens| add(tokens, token.clone())).await?;
@@ -284,7 +288,7 @@ impl TokenView {
         let state = if self.expired { " (expired)" } else { "" };
         [
             self.name.clone(),
-            or(scope.scopes.clone(), "all"),
+            or(abbreviated(&scope.scopes), "all"),
             flag(scope.shell),
             flag(scope.read_only),
             scope.max_requests_per_minute.map_or("any".into(), |it| format!("{it}/min")),

@@ -9,10 +9,16 @@ use ac_terminal::note;
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::Args;
 
+/// The word that stands for [`default_scopes`].
+const DEFAULT: &str = "default";
+/// These use the owner's GitHub login, browser or files, whatever a token's paths are.
+const OPT_IN_GROUPS: [&str; 4] = ["desktop", "exec", "publish", "scan"];
+
 #[derive(Args)]
 pub struct ScopeArgs {
     /// The groups of tools, single tools or capabilities that the token may use, such as
-    /// filesystem,repos_list [default: all]
+    /// filesystem,repos_list. `all` is every tool, and `default` leaves out exec_gh, desktop_open,
+    /// publish_mirror and the scans [default: default]
     #[arg(long, visible_alias = "scope", value_name = "SCOPE", value_delimiter = ',')]
     scopes: Option<Vec<String>>,
     /// The files and folders that the token may reach [default: the policy's `paths`, or else the
@@ -40,8 +46,10 @@ impl ScopeArgs {
     pub fn apply(self, scope: &mut TokenScope, config: &Config) -> Result<()> {
         let filled = |words: Vec<String>| words.into_iter().filter(|it| !it.trim().is_empty());
         if let Some(scopes) = self.scopes {
-            let scopes: Vec<_> = filled(scopes).map(|it| it.trim().to_lowercase()).collect();
-            ensure!(!scopes.is_empty(), "--scopes needs a scope, or `all`");
+            let expand = |word: String| if word == DEFAULT { default_scopes() } else { vec![word] };
+            let scopes: Vec<_> =
+                filled(scopes).map(|it| it.trim().to_lowercase()).flat_map(expand).collect();
+            ensure!(!scopes.is_empty(), "--scopes needs a scope, `default` or `all`");
             scope.scopes = if scopes == ["all"] { Vec::new() } else { known(scopes, config)? };
         }
         let paths = |words| filled(words).map(|it| path(it.trim())).collect::<Result<Vec<_>>>();
@@ -62,6 +70,25 @@ impl ScopeArgs {
     }
 }
 
+/// The scopes of a new token. They are stored one by one, so that they bind an older release too.
+pub fn default_scopes() -> Vec<String> {
+    let verbs = crate::verbs::built_in().all();
+    let groups = verbs.iter().map(|verb| verb.family()).filter(|it| !OPT_IN_GROUPS.contains(it));
+    // Unlike `exec_gh`, `exec_claude` starts a job, which is held to the token's paths.
+    let scopes: BTreeSet<_> = groups.chain(["exec_claude", "extensions"]).collect();
+    scopes.into_iter().map(String::from).collect()
+}
+
+/// Writes the default scopes as one word, if all of them are there.
+pub fn abbreviated(scopes: &[String]) -> Vec<String> {
+    let default = default_scopes();
+    if !default.iter().all(|scope| scopes.contains(scope)) {
+        return scopes.to_vec();
+    }
+    let others = scopes.iter().filter(|scope| !default.contains(scope)).cloned();
+    [DEFAULT.to_owned()].into_iter().chain(others).collect()
+}
+
 /// Refuses an unknown scope, since a mistyped one would silently allow nothing.
 fn known(scopes: Vec<String>, config: &Config) -> Result<Vec<String>> {
     let verbs = crate::verbs::built_in().all();
@@ -70,6 +97,7 @@ fn known(scopes: Vec<String>, config: &Config) -> Result<Vec<String>> {
             || config.policy.check(scope).is_ok()
             // The tool of an extension.
             || scope.contains(':')
+            || scope == "extensions"
     };
     let Some(unknown) = scopes.iter().find(|scope| !is_known(scope)) else { return Ok(scopes) };
     let groups: BTreeSet<_> = verbs.iter().map(|verb| verb.family()).collect();

@@ -49,6 +49,28 @@ fn each_change_to_a_token_applies_to_its_next_call() {
 }
 
 #[test]
+fn tools_that_paths_cannot_restrict_must_be_named() {
+    let world = machine("");
+    let (client, _) = client(&world, "chat", &["--shell"]);
+    let names = || -> Vec<String> {
+        client.tools().iter().map(|tool| tool["name"].as_str().unwrap().into()).collect()
+    };
+    let set = |scopes| world.agent.run(&["token", "set", "chat", "--scopes", scopes]).ok().out();
+    let default = names();
+    client.call("exec_gh", json!({ "args": [] })).fails("among its scopes");
+    let later = json!({ "when": { "daily": "09:00" }, "verb": "exec.gh", "body": { "args": [] } });
+    client.call("schedules_add", later).fails("does not have exec_gh among its scopes");
+
+    set("all");
+    let added: Vec<_> = names().into_iter().filter(|name| !default.contains(name)).collect();
+    let expected = "desktop_open exec_gh publish_mirror scan_context_pressure \
+                    scan_memory_footprint scan_subagent_cost scan_toolchain_inventory";
+    assert_eq!(added.join(" "), expected);
+    assert_has(set("default,exec_gh"), " default, exec_gh\n");
+    assert!(client.has_tool("exec_gh") && names().len() == default.len() + 1);
+}
+
+#[test]
 fn the_policy_is_above_every_token() {
     let world = machine("policy.paths = ['~/work/inner']");
     let (client, _) = client(&world, "chat", &["--shell"]);
