@@ -50,21 +50,7 @@ fn a_bad_file_is_refused_with_its_line_and_cause_and_never_rewritten() {
     for (text, complaint) in [
         ("# one\r\n\r\nmachine = \"box\r\n", "line 3: "),
         ("[jobs]\nmax_running = 0", "line 2: invalid value: integer `0`"),
-        ("[jobs]\n\ncancel_grace = 10", "line 3: expected a duration in quotes"),
-        ("[policy]\nmax_permission = 'all'", "line 2: \"all\" is not read_only"),
-        (
-            "[policy]\ndeny = ['agent.*']",
-            "line 2: \"agent.*\" is not the full name of a capability",
-        ),
-        ("repos_root = 'repos'", "line 1: \"repos\" is not an absolute path"),
-        ("\n[Policy]\ndeny = []", "line 2: `Policy` must be spelled `policy`"),
         ("[polcy]\ndeny = []", "line 1: [polcy] must be spelled [policy]"),
-        (
-            "[policy]\nMax-Permission = 'read_only'",
-            "line 2: `Max-Permission` must be spelled `max_permission`",
-        ),
-        ("[jobs]\ndeny = ['agent.git.pull']", "line 2: `deny` belongs under [policy]"),
-        ("[policy]\nrepos_root = '/srv'", "line 2: `repos_root` belongs at the top"),
     ] {
         let path = agent.write(Agent::CONFIG, text);
         for command in [

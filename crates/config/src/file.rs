@@ -228,3 +228,53 @@ fn invalid(
 fn line_of(text: &str, span: Option<std::ops::Range<usize>>) -> usize {
     1 + text.bytes().take(span.map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[track_caller]
+    fn complaint_about(text: &str) -> String {
+        describe(&parse(Path::new("agent.toml"), text).map(drop).expect_err(text))
+    }
+
+    #[test]
+    fn a_bad_file_is_refused_with_its_line_and_cause() {
+        for (text, complaint) in [
+            ("# one\r\n\r\nmachine = \"box\r\n", "line 3: "),
+            ("[jobs]\nmax_running = 0", "line 2: invalid value: integer `0`"),
+            ("[jobs]\n\ncancel_grace = 10", "line 3: expected a duration in quotes"),
+            ("[policy]\nmax_permission = 'all'", "line 2: \"all\" is not read_only"),
+            (
+                "[policy]\ndeny = ['agent.*']",
+                "line 2: \"agent.*\" is not the full name of a capability",
+            ),
+            ("repos_root = 'repos'", "line 1: \"repos\" is not an absolute path"),
+            ("\n[Policy]\ndeny = []", "line 2: `Policy` must be spelled `policy`"),
+            ("[polcy]\ndeny = []", "line 1: [polcy] must be spelled [policy]"),
+            (
+                "[policy]\nMax-Permission = 'read_only'",
+                "line 2: `Max-Permission` must be spelled `max_permission`",
+            ),
+            ("[jobs]\ndeny = ['agent.git.pull']", "line 2: `deny` belongs under [policy]"),
+            ("[policy]\nrepos_root = '/srv'", "line 2: `repos_root` belongs at the top"),
+        ] {
+            let error = complaint_about(text);
+            assert!(error.contains(&format!("agent.toml {complaint}")), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_mistaken_price_is_named() {
+        for (setting, advice) in [
+            ("input = -1", "a number from 0"),
+            ("input = nan", "a number from 0"),
+            ("window = 0", "nonzero"),
+            ("Cache-Read = 1", "must be spelled `cache_read`"),
+            ("long_prompt = { above = 150000, factor = 2 }", "a multiple of 100000"),
+        ] {
+            let error = complaint_about(&format!("scans.models.m.{setting}"));
+            assert!(error.contains(advice), "{error}");
+        }
+    }
+}

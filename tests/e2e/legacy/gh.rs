@@ -16,17 +16,11 @@ fn gh(legacy: &Legacy, line: &str) -> Answer {
 }
 
 #[test]
-fn each_row_of_the_allowlist_reaches_gh_as_it_was_given() {
+fn an_allowed_command_reaches_gh_as_it_was_given() {
     on_every_transport(prepare, |legacy| {
         let longest = format!("pr comment 1 --body={}", "\t".repeat(64 << 10));
         for line in [
-            "issue view 7 --repo o/my.repo --json title,body",
-            "issue list --repo=o/r --json number --limit 200 --label a --label b --author @me --search -label:x --state all",
             "issue comment 7 --repo o/r --body one\n\t$(id)",
-            "pr view --repo o/r --json url 123456789",
-            "pr list --repo o/r --json url --limit=1 --label a --author b --search c --state merged",
-            "pr checks 1 --repo o/r --json state",
-            "release view v1.2.3-rc.1 --repo o/r",
             "api /repos/o/r/pulls --method GET",
             &longest,
         ] {
@@ -42,35 +36,8 @@ fn anything_else_is_refused_and_logged_before_gh_is_looked_for() {
     on_every_transport(prepare, |legacy| {
         for (line, saying) in [
             ("repo delete o/r", r#""repo delete" is not an allowed subcommand"#),
-            ("issue delete 1", "issue delete"),
-            ("--repo o/r pr list", "--repo"),
-            (
-                "pr comment 1 --body-file /etc/passwd",
-                r#""--body-file" is not allowed for pr comment"#,
-            ),
-            ("issue comment 1 --editor", "--editor"),
-            ("pr view 1 --web", "--web"),
-            ("pr view 1 -R o/r", "-R"),
-            ("release view v1 --json name", "--json"),
-            ("api users/a --hostname=elsewhere", "--hostname"),
-            ("api repos/o/r -f a=b", "-f"),
-            ("api repos/o/r -F a=b", "-F"),
-            ("api repos/o/r --input x", "--input"),
-            ("api repos/o/r --method=DELETE", r#""DELETE" for --method is not GET"#),
-            ("api /repos/../search/issues", "/repos/../search/issues"),
-            ("api repos/o/r/issues?state=all", "no query"),
-            ("pr view -- 1", r#""--""#),
-            ("pr comment 1 --body -", "never allowed"),
-            ("pr view", "needs a number"),
-            ("pr view 1 2", "one argument too many"),
-            ("pr list --repo", "needs a value"),
-            ("pr list --repo ../r", "OWNER/NAME"),
-            ("pr list --limit 201", "1 to 200"),
             ("pr list --search a\nb", r#""a\nb" for --search has a control character"#),
-            ("pr comment 1 --body a\rb", "control character"),
-            (&format!("pr list --search {}", "x".repeat(4097)), "over 4 KiB"),
             (&format!("pr comment 1 --body {}", "x".repeat(65537)), "over 64 KiB"),
-            (&format!("pr list{}", " --label=a".repeat(31)), "1 to 32"),
         ] {
             let refusal = gh(legacy, line).refused_saying(400, saying);
             let error = refusal["error"].as_str().unwrap();

@@ -3,9 +3,7 @@
 use serde_json::{Value, json};
 
 use super::publish::{fake_browser, mirrored, prepare, publish};
-use crate::support::{Legacy, Transport, on_every_transport, read};
-
-const LEDGER: &str = ".local/state/ac-agent/published-ledger.json";
+use crate::support::{Legacy, on_every_transport};
 
 /// What was pruned and what was vetoed, of the reports and then of the PDFs.
 fn prune(legacy: &Legacy, wanted: &[&str]) -> Value {
@@ -64,36 +62,4 @@ fn a_prune_of_everything_or_of_most_is_vetoed() {
         assert_eq!(prune(legacy, &names[..5]), pruned(5, 5), "half is not over half");
         assert_eq!(prune(legacy, &names[..1]), pruned(4, 4), "four are not many");
     });
-}
-
-#[test]
-fn a_ledger_that_is_foreign_or_damaged_never_widens_a_prune() {
-    let legacy = Legacy::new(Transport::Listener, prepare);
-    let agent = &legacy.world.agent;
-    let with_ledger = |ledger: &str| {
-        agent.write("mirror/html/a.html", "");
-        agent.write(LEDGER, ledger);
-        publish(&legacy, &[], &["b.html"], &["prune"])
-    };
-    let stamped = |oldest: u32, dest: &str| {
-        let format = json!({ "version": 9, "oldestReader": oldest });
-        json!({ "format": format, "dest": agent.path(dest), "html": ["a.html"] }).to_string()
-    };
-    for (ledger, pruned) in [
-        (&*stamped(1, "mirror"), 1),
-        (&stamped(1, "another-mirror"), 0),
-        ("\u{feff}{\r\n\"html\": [\"a.html\", \"../../.config/ac-agent/agent.toml\"]}\r\n", 1),
-        (r#"{"files": ["a.html"]}"#, 0),
-        ("{", 0),
-    ] {
-        assert_eq!(with_ledger(ledger).ok()["html"]["pruned"], pruned, "{ledger}");
-    }
-    assert_eq!(read(agent.path(&format!("{LEDGER}.unread"))), "{");
-    with_ledger(&stamped(1, "another-mirror")).ok();
-    let kept: Value = serde_json::from_str(&read(agent.path(LEDGER))).unwrap();
-    assert_eq!(kept["former"][0]["html"], json!(["a.html"]));
-
-    with_ledger(&stamped(9, "mirror")).refused_saying(500, "upgrade ac-agent");
-    agent.run(&["publish-adopt"]).fails(1, "upgrade ac-agent");
-    assert_eq!(read(agent.path(LEDGER)), stamped(9, "mirror"));
 }

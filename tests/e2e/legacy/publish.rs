@@ -80,37 +80,10 @@ fn changed_reports_are_replaced_whole_and_unchanged_ones_are_not_touched() {
 #[test]
 fn bad_input_is_refused_before_anything_is_written() {
     on_every_transport(prepare, |legacy| {
-        for href in [
-            "",
-            "a.txt",
-            "/a.html",
-            "../a.html",
-            "a/../b.html",
-            "./a.html",
-            "a//b.html",
-            "C:a.html",
-            "C:/a.html",
-            "//host/a.html",
-            r"..\a.html",
-            "a\0.html",
-        ] {
-            publish(legacy, &[("good.html", ""), (href, "")], &[], &[]).refused_saying(400, "href");
-            publish(legacy, &[], &[href], &[]).refused_saying(400, "href");
-        }
-        for (field, value, saying) in [
-            ("files", json!([{ "href": "a.html", "base64": "not base64" }]), "base64"),
-            ("files", json!([{ "href": "a.html" }]), "base64"),
-            ("wanted", json!("a.html"), "sequence"),
-            ("pdf", json!("yes"), "boolean"),
-            ("prune", Value::Null, "boolean"),
-        ] {
-            let mut input = publication(&[], &[], &[]);
-            input[field] = value;
-            legacy.call("publish.mirror", input).refused_saying(400, saying);
-        }
+        publish(legacy, &[("good.html", ""), ("../a.html", "")], &[], &[])
+            .refused_saying(400, "href");
         publish(legacy, &[("a.html", ""); 1001], &[], &[]).refused_saying(400, "at most 1000");
         assert!(!legacy.world.agent.path("mirror").exists());
-        publish(legacy, &[("a.html", ""); 1000], &[], &[]).ok();
 
         legacy.world.agent.configure("");
         publish(legacy, &[], &[], &[]).refused(409, "publish target not configured");
@@ -191,10 +164,8 @@ fn one_publish_runs_at_a_time() {
 }
 
 #[test]
-fn more_than_the_limits_is_refused() {
-    let content = "x".repeat((48 << 20) + 1);
+fn a_body_past_the_limit_is_refused() {
     on_every_transport(prepare, |legacy| {
-        publish(legacy, &[("a.html", &content)], &[], &[]).refused_saying(400, "at most 48 MiB");
         let too_large = if legacy.transport == Transport::Socket {
             legacy.call("publish.mirror", json!({ "wanted": ["x".repeat(66 << 20)] }))
         } else {

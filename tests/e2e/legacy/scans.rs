@@ -22,7 +22,7 @@ pub fn columns(rows: &Value, names: &[&str]) -> Value {
     rows.as_array().unwrap().iter().map(pick).collect()
 }
 
-pub fn make_pipe(path: &Path) {
+fn make_pipe(path: &Path) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     mkfifoat(CWD, path, Mode::RWXU).unwrap();
 }

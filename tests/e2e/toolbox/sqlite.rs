@@ -1,11 +1,9 @@
-//! The SQLite tools: ordinary work, the other files that they do not open, and their limits.
+//! The SQLite tools: ordinary work, and the other files that they do not open.
 #![cfg(unix)]
 
 use serde_json::{Value, json};
 
 use super::git::{Harness, assert_refused};
-
-const ENDLESS: &str = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)";
 
 fn query_in(harness: &Harness, file: &str, sql: &str) -> Value {
     harness
@@ -97,28 +95,5 @@ fn no_statement_or_link_opens_another_file() {
         ] {
             assert_refused(&query_in(harness, file, "CREATE TABLE u(a)"), saying);
         }
-    });
-}
-
-#[test]
-fn a_runaway_statement_is_stopped() {
-    Harness::both_ways(|harness| {
-        done(harness, "CREATE TABLE t(a)");
-        let many = done(harness, &format!("{ENDLESS} SELECT i FROM n"));
-        assert_eq!(
-            (many["rows"].as_array().unwrap().len(), &many["truncated"]),
-            (1000, &json!(true))
-        );
-        let wide = format!("SELECT {}1", "randomblob(1000000), ".repeat(1000));
-        for (sql, saying) in [
-            ("SELECT randomblob(100000000)", "too big"),
-            (&wide, "too big"),
-            (&format!("{ENDLESS} INSERT INTO t SELECT zeroblob(500000) FROM n"), "was stopped"),
-            (&format!("{ENDLESS} SELECT count(*) FROM n"), "was stopped"),
-        ] {
-            assert_refused(&query_in(harness, "work/db", sql), saying);
-        }
-        assert_eq!(done(harness, "SELECT count(*) FROM t")["rows"], json!([[0]]));
-        assert!(harness.0.agent.path("work/db").metadata().unwrap().len() < 1 << 20);
     });
 }

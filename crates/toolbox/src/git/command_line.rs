@@ -203,3 +203,38 @@ pub fn subcommands() -> String {
 fn without_suffix(option: &str) -> &str {
     option.trim_end_matches(['=', '?'])
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[track_caller]
+    fn refuses(line: &str, saying: &str) {
+        let args: Vec<_> = line.split(' ').map(String::from).collect();
+        let error = CommandLine::parse(&args).err().expect(line).to_string();
+        assert!(error.contains(saying), "{line}: {error}");
+    }
+
+    #[test]
+    fn no_argument_that_runs_a_program_or_names_another_file_is_allowed() {
+        for line in [
+            "-c core.pager=x log",
+            "bisect run x",
+            "submodule update",
+            "remote add other x",
+            "rebase --exe=x main",
+            "rebase -ix x main",
+            "grep -iOx one",
+            "log --output=x",
+            "commit -aF ../../outside/secret",
+            "diff --no-index file file",
+            "merge -s x main",
+            "fetch --upload-pack=x",
+            "symbolic-ref HEAD x",
+        ] {
+            refuses(line, "is not an allowed");
+        }
+        refuses("config core.sshCommand x", "only user.name");
+        refuses("config edit", "only user.name");
+    }
+}

@@ -205,6 +205,63 @@ mod tests {
     }
 
     #[test]
+    fn each_row_is_passed_on_as_it_was_given() {
+        for line in [
+            "issue view 7 --repo o/my.repo --json title,body",
+            "issue list --repo=o/r --json number --limit 200 --label a --label b --author @me --search -label:x --state all",
+            "issue comment 7 --repo o/r --body one\n\t$(id)",
+            "pr view --repo o/r --json url 123456789",
+            "pr list --repo o/r --json url --limit=1 --label a --author b --search c --state merged",
+            "pr checks 1 --repo o/r --json state",
+            "release view v1.2.3-rc.1 --repo o/r",
+            "api /repos/o/r/pulls --method GET",
+        ] {
+            let allowed = check_line(line).unwrap();
+            assert_eq!(allowed.args, Vec::from_iter(line.split(' ')));
+            assert_eq!(allowed.filter, None);
+        }
+    }
+
+    #[test]
+    fn anything_else_is_refused_with_its_cause() {
+        for (line, saying) in [
+            ("repo delete o/r", r#""repo delete" is not an allowed subcommand"#),
+            ("issue delete 1", "issue delete"),
+            ("--repo o/r pr list", "--repo"),
+            (
+                "pr comment 1 --body-file /etc/passwd",
+                r#""--body-file" is not allowed for pr comment"#,
+            ),
+            ("issue comment 1 --editor", "--editor"),
+            ("pr view 1 --web", "--web"),
+            ("pr view 1 -R o/r", "-R"),
+            ("release view v1 --json name", "--json"),
+            ("api users/a --hostname=elsewhere", "--hostname"),
+            ("api repos/o/r -f a=b", "-f"),
+            ("api repos/o/r -F a=b", "-F"),
+            ("api repos/o/r --input x", "--input"),
+            ("api repos/o/r --method=DELETE", r#""DELETE" for --method is not GET"#),
+            ("api /repos/../search/issues", "/repos/../search/issues"),
+            ("api repos/o/r/issues?state=all", "no query"),
+            ("pr view -- 1", r#""--""#),
+            ("pr comment 1 --body -", "never allowed"),
+            ("pr view", "needs a number"),
+            ("pr view 1 2", "one argument too many"),
+            ("pr list --repo", "needs a value"),
+            ("pr list --repo ../r", "OWNER/NAME"),
+            ("pr list --limit 201", "1 to 200"),
+            ("pr list --search a\nb", r#""a\nb" for --search has a control character"#),
+            ("pr comment 1 --body a\rb", "control character"),
+            (&format!("pr list --search {}", "x".repeat(4097)), "over 4 KiB"),
+            (&format!("pr comment 1 --body {}", "x".repeat(65537)), "over 64 KiB"),
+            (&format!("pr list{}", " --label=a".repeat(31)), "1 to 32"),
+        ] {
+            let refusal = check_line(line).map(drop).expect_err(line);
+            assert!(refusal.contains(saying), "{refusal}");
+        }
+    }
+
+    #[test]
     fn each_shape_takes_its_edge_cases_and_nothing_past_them() {
         let tag = format!("v1{}", "a".repeat(63));
         let long_tag = format!("1{}", "a".repeat(64));

@@ -1,4 +1,4 @@
-//! The tools on files. A world takes a while to start, so each test shows several things in one.
+//! The tools on files, where they need an agent. `crates/toolbox/tests/` has their other rules.
 
 mod guards;
 mod notes;
@@ -98,10 +98,6 @@ fn swap(path: &str, old: &str, new: &str) -> Value {
 
 fn find(path: &str, pattern: &str) -> Value {
     json!({ "path": path, "pattern": pattern })
-}
-
-fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
-    format!("\u{feff}{text}").encode_utf16().flat_map(unit).collect()
 }
 
 /// It has a GitHub token's look.
