@@ -177,7 +177,7 @@ fn a_connect_proxy_with_a_password_serves_pairing_and_the_socket_until_no_proxy(
 }
 
 #[test]
-fn no_proxy_may_name_a_port_or_a_wildcard() {
+fn no_proxy_may_name_a_port() {
     let console = Console::new(&["--self-signed"]);
     let proxy = Relay::new();
     proxy.guard(|_| Verdict::Answer("403 Forbidden".into()));
@@ -185,9 +185,6 @@ fn no_proxy_may_name_a_port_or_a_wildcard() {
     let port = console.relay.address.port();
     for (list, host, is_direct) in [
         (format!("127.0.0.1:{port}"), "127.0.0.1", true),
-        (format!("localhost:{port}"), "localhost", true),
-        ("*.localhost".into(), "localhost", true),
-        ("*".into(), "127.0.0.1", true),
         ("localhost:443".into(), "localhost", false),
     ] {
         let mut agent = Agent::new("");

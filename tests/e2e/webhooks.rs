@@ -8,7 +8,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use ring::hmac;
 use serde_json::{Value, json};
 
-use crate::support::{Agent, WAIT_TIMEOUT, World};
+use crate::support::{WAIT_TIMEOUT, World};
 
 const KEY: &[u8] = b"sixteen or more bytes";
 
@@ -62,20 +62,6 @@ fn an_outcome_has_a_line_for_slack_and_discord() {
     world.console.cli(&["run", "box", "--id", "j", "--", "false"]).code(1);
     let body = receive(&receiver, 200).1;
     assert_eq!([&body["text"], &body["content"]], ["box: job j failed"; 2]);
-}
-
-#[test]
-fn a_secret_may_be_plain_or_base64_with_or_without_padding() {
-    let agent = Agent::new("");
-    let encoded = STANDARD.encode("a secret of 20 bytes");
-    let forms = [format!("whsec_{encoded}"), format!("whsec_{}", encoded.trim_end_matches('='))];
-    for secret in forms.into_iter().chain(["a secret of 20 bytes".into()]) {
-        let hook = format!(
-            "webhooks = [{{ url = 'http://localhost', secret = '{secret}', events = [] }}]"
-        );
-        agent.configure(&hook);
-        assert_eq!(agent.run(&["status"]).ok().json()["configProblem"], Value::Null);
-    }
 }
 
 #[test]

@@ -122,3 +122,23 @@ impl FromStr for EventPattern {
         Ok(pattern)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use base64::engine::general_purpose::STANDARD;
+
+    use super::*;
+
+    #[test]
+    fn a_secret_may_be_plain_or_base64_with_or_without_padding() {
+        let key = "a secret of 20 bytes";
+        let padded = format!("whsec_{}", STANDARD.encode(key));
+        for secret in [&padded, padded.strip_suffix('=').unwrap(), key] {
+            let text = format!(
+                "webhooks = [{{ url = 'http://localhost', secret = '{secret}', events = [] }}]"
+            );
+            let config = crate::file::parse("agent.toml".as_ref(), &text).unwrap();
+            assert_eq!(config.webhooks[0].key(), key.as_bytes());
+        }
+    }
+}

@@ -92,6 +92,25 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_server_that_no_proxy_lists_gets_no_proxy() {
+        for (list, host, is_direct) in [
+            ("127.0.0.1:8790", "127.0.0.1", true),
+            ("localhost:8790", "localhost", true),
+            ("*.localhost", "localhost", true),
+            ("*", "127.0.0.1", true),
+            ("localhost:443", "localhost", false),
+        ] {
+            let proxies = Proxies::from(|name| match name {
+                "HTTPS_PROXY" => Some("http://proxy.invalid:3128".into()),
+                "NO_PROXY" => Some(list.into()),
+                _ => None,
+            });
+            let server = format!("https://{host}:8790").parse().unwrap();
+            assert_eq!(proxies.for_server(&server).is_none(), is_direct, "{list}");
+        }
+    }
+
+    #[test]
     fn no_proxy_takes_domains_wildcards_networks_and_ports() {
         for (list, listed, unlisted) in [
             ("corp", "a.b.corp", "notcorp"),

@@ -80,19 +80,7 @@ fn bad_input_is_refused_before_anything_starts() {
             legacy.call("exec.claude", input)
         };
         call("repo", json!("../app")).refused(404, "no such repo");
-        for prompt in [
-            json!(""),
-            json!("x".repeat(8193)),
-            json!("é".repeat(4097)),
-            json!("a\rb"),
-            json!("a\0"),
-            json!(7),
-        ] {
-            call("prompt", prompt).refused_saying(400, "");
-        }
-        for model in ["", "two words", &"m".repeat(65)] {
-            call("model", json!(model)).refused_saying(400, "model");
-        }
+        call("prompt", json!("")).refused_saying(400, "prompt");
         call("permissionMode", json!("default")).refused_saying(400, "bypassPermissions");
         assert_eq!(legacy.call("jobs.list", json!({})).ok()["jobs"], json!([]));
         ended(legacy, &start(legacy, &"#".repeat(8192)));

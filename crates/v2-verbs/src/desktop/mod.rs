@@ -95,3 +95,24 @@ fn argument(text: &str, schemes: &[&str]) -> Result<String, Fault> {
     }
     Ok(argument)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_plain_url_of_a_legacy_scheme_passes() {
+        let refusal = |url: &str| {
+            let fault = argument(url, &LEGACY_SCHEMES).unwrap_err();
+            assert_eq!(fault.code, ErrorCode::Invalid);
+            fault.message
+        };
+        for url in
+            ["http://example.com", "file:///etc/passwd", "javascript:1", "--help", "https://", ""]
+        {
+            assert_eq!(refusal(url), "url must be an https: or claude: URL");
+        }
+        assert!(refusal("https://example.com/\n").contains("control character"));
+        assert!(refusal(&format!("claude://code/{}", "x".repeat(31 << 10))).contains("30 KiB"));
+    }
+}

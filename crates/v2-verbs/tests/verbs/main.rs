@@ -1,8 +1,9 @@
-//! The arithmetic of the scans and the rules of the report mirror, called with no agent.
+//! The scans' arithmetic and the verbs' rules for their input, called with no agent.
 
 #![cfg(target_os = "linux")]
 #![expect(clippy::unwrap_used, reason = "a failed step should fail its test")]
 
+mod claude;
 mod publish;
 mod transcripts;
 
