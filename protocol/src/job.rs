@@ -187,6 +187,10 @@ pub struct Job {
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diff: Option<Box<Diff>>,
+    /// What this job alone changed, where `diff` has its whole conversation.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn_diff: Option<Box<Diff>>,
     /// It has ended, and a secret was masked in its output.
     #[new(default)]
     #[serde(default, skip_serializing_if = "is_default")]

@@ -10,13 +10,15 @@ mod remotes;
 mod run;
 mod sandbox;
 mod signing;
+mod snapshot;
 mod state;
+mod submodules;
 mod worktree;
 
 pub use ac_git_folder::{GitFolders, is_git_folder, is_git_internal, is_git_name};
 pub use catalog::{Catalog, Repo, is_checkout, is_valid_name};
-pub use changes::HeldBack;
 pub use run::{Git, GitError, Isolation, LOCAL_TIMEOUT, NETWORK_TIMEOUT, Setting, parse_setting};
 pub use sandbox::{GitSandbox, load_sandbox};
+pub use snapshot::{Baseline, HeldBack, Snapshot};
 pub use state::{State, forge_name};
 pub use worktree::WorktreeState;

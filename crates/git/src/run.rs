@@ -1,9 +1,9 @@
 //! Builds and runs every git command: its environment, its settings, its sandbox and its limits.
 
 use std::{
-    io,
+    io::{self, Seek, Write},
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, Stdio},
     time::Duration,
 };
 
@@ -11,7 +11,7 @@ use ac_os::{
     environment,
     files::NULL_DEVICE,
     programs,
-    run::{Finished, Limits, RunError, run},
+    run::{Finished, Limits, RunError, run_on},
     thread::blocking,
 };
 
@@ -25,6 +25,8 @@ pub const LOCAL_TIMEOUT: Duration = Duration::from_secs(60);
 pub const NETWORK_TIMEOUT: Duration = Duration::from_secs(300);
 /// Callers read a few lines; the rest is discarded.
 const MAX_OUTPUT_BYTES: usize = 256 << 10;
+/// Enough to list the refs or the folders of a very large repository.
+const MAX_LISTING_BYTES: usize = 64 << 20;
 /// Variables that would point git at another repository, or at another config file.
 const REDIRECTING_VARIABLES: [&str; 7] = [
     "GIT_DIR",
@@ -55,6 +57,7 @@ pub struct Git<'a> {
     isolation: Option<Isolation<'a>>,
     settings: &'a [Setting],
     variables: &'a [(&'static str, PathBuf)],
+    is_offline: bool,
 }
 
 /// Pins git to one repository, for a command whose arguments come from a caller.
@@ -82,7 +85,15 @@ pub enum GitError {
 impl<'a> Git<'a> {
     pub fn new(dir: &'a Path, sandbox: Option<&'a GitSandbox>) -> Self {
         let confinement = sandbox.and_then(|it| it.sandbox.as_ref());
-        Self { dir, sandbox, confinement, isolation: None, settings: &[], variables: &[] }
+        Self {
+            dir,
+            sandbox,
+            confinement,
+            isolation: None,
+            settings: &[],
+            variables: &[],
+            is_offline: false,
+        }
     }
 
     /// Makes a git that is isolated, and that runs in a sandbox if one is given.
@@ -104,6 +115,17 @@ impl<'a> Git<'a> {
         Self { variables, ..self }
     }
 
+    /// The same git in another folder, such as a submodule's.
+    pub(crate) fn at(self, dir: &'a Path) -> Self {
+        Self { dir, ..self }
+    }
+
+    /// Lets git reach no remote. A partial clone would fetch what it lacks from a URL in its config,
+    /// which a job has written if it made that repository.
+    pub(crate) fn offline(self) -> Self {
+        Self { is_offline: true, ..self }
+    }
+
     /// Runs a command that must succeed, and returns its stdout without trailing whitespace.
     pub async fn local(self, args: &[&str]) -> Result<String, GitError> {
         self.stdout(args, LOCAL_TIMEOUT).await
@@ -114,17 +136,48 @@ impl<'a> Git<'a> {
         self.stdout(args, NETWORK_TIMEOUT).await
     }
 
+    /// Runs a command that must succeed on some input, and returns the whole of a long output.
+    pub(crate) async fn listing(self, args: &[&str], input: &str) -> Result<String, GitError> {
+        let mut stdin = Stdio::null();
+        if !input.is_empty() {
+            let mut file = tempfile::tempfile()?;
+            file.write_all(input.as_bytes())?;
+            file.rewind()?;
+            stdin = file.into();
+        }
+        let listed = self.checked(args, stdin).await?.stdout;
+        if listed.truncated {
+            return Err(GitError::Failed(format!("git {} printed too much", args[0])));
+        }
+        Ok(listed.text())
+    }
+
+    /// Runs a command that must succeed, and returns both of its outputs.
+    pub(crate) async fn checked(self, args: &[&str], stdin: Stdio) -> Result<Finished, GitError> {
+        let limits = Limits { time: NETWORK_TIMEOUT, output_bytes: MAX_LISTING_BYTES };
+        succeeded(self.run_on(args, stdin, limits).await?)
+    }
+
     /// Runs a command, and returns its exit status and output whether or not it succeeds.
     pub async fn run(self, args: &[&str], limits: Limits) -> Result<Finished, GitError> {
+        self.run_on(args, Stdio::null(), limits).await
+    }
+
+    async fn run_on(
+        self,
+        args: &[&str],
+        stdin: Stdio,
+        limits: Limits,
+    ) -> Result<Finished, GitError> {
         let mut command = self.command(args);
         let Some(sandbox) = self.confinement.cloned() else {
-            return Ok(run(command, limits).await?);
+            return Ok(run_on(command, stdin, limits).await?);
         };
         command.current_dir(self.dir);
         let started = blocking(move || sandbox.start(&command)).await;
         let (helper, session) = started
             .map_err(|error| GitError::Failed(format!("git cannot be confined: {error}")))?;
-        let ran = run(helper, limits).await;
+        let ran = run_on(helper, stdin, limits).await;
         let summary = blocking(move || session.finish("")).await;
         match (summary.start_error, summary.git_error) {
             (Some(error), _) => Err(error.into()),
@@ -135,10 +188,7 @@ impl<'a> Git<'a> {
 
     async fn stdout(self, args: &[&str], time: Duration) -> Result<String, GitError> {
         let finished = self.run(args, Limits { time, output_bytes: MAX_OUTPUT_BYTES }).await?;
-        if !finished.status.success() {
-            return Err(GitError::Failed(finished.stderr.text().trim_end().to_owned()));
-        }
-        Ok(finished.stdout.text().trim_end().to_owned())
+        Ok(succeeded(finished)?.stdout.text().trim_end().to_owned())
     }
 
     fn command(self, args: &[&str]) -> Command {
@@ -148,6 +198,9 @@ impl<'a> Git<'a> {
         }
         if let Some(isolation) = self.isolation {
             isolation.apply(&mut command);
+        }
+        if self.is_offline {
+            command.env("GIT_ALLOW_PROTOCOL", "none");
         }
         let checkout = dunce::simplified(self.dir);
         command.arg("-C").arg(checkout);
@@ -209,6 +262,13 @@ impl Isolation<'_> {
             ("GIT_PAGER", "cat"),
         ]);
     }
+}
+
+pub(crate) fn succeeded(finished: Finished) -> Result<Finished, GitError> {
+    if finished.status.success() {
+        return Ok(finished);
+    }
+    Err(GitError::Failed(finished.stderr.text().trim_end().to_owned()))
 }
 
 /// Parses one entry of `git config --list --null`.

@@ -70,10 +70,13 @@ impl Git<'_> {
                 "the job has committed a file that was only lent to it ({paths}); take that out of its commits first"
             )));
         }
-        if let Some(path) = self.add_all(held).await?.first() {
+        if let Some(path) = self.add_all(&[]).await?.first() {
             return Err(GitError::Failed(format!(
                 "{path} is a repository of its own with no commit, which git cannot add"
             )));
+        }
+        if !held.paths.is_empty() {
+            self.on_paths(&["reset", "--quiet", held.base], "literal", held.paths).await?;
         }
         if self.local(&["diff-index", "--cached", "--name-only", "HEAD"]).await?.is_empty() {
             return Ok(());

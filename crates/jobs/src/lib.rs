@@ -24,7 +24,7 @@ use ac_journal::{
 };
 use ac_named_agents::NamedAgents;
 use ac_protocol::{ErrorCode, Fault, Id, Timestamp, job::Job};
-pub use changes::MAX_CONTENT_BYTES;
+pub use changes::{MAX_CONTENT_BYTES, SnapshotStore};
 pub use handle::{JobHandle, Snapshot};
 pub use manager::MIN_FREE_BYTES;
 use serde::{Deserialize, Serialize};

@@ -61,12 +61,12 @@ impl JobGc {
         }
         let this = self.clone();
         let tag = record.tag;
-        let dir = self.folder(tag).path();
+        let folder = self.folder(tag);
         let before = record.stream_end.saturating_sub(keep);
         let trim = move || {
             // What cannot be trimmed still counts towards the limit on disk.
-            let _ = segments::trim(&dir, before);
-            segments::size(&dir)
+            let _ = segments::trim(&folder.path(), before);
+            segments::size(&folder.path()) + crate::changes::disk_bytes(&folder)
         };
         tokio::spawn(async move {
             let bytes = blocking(trim).await;

@@ -10,7 +10,7 @@ use ac_config::{ConfigError, Format, FormatError};
 use ac_os::tree::JobTag;
 use ac_protocol::{
     Fault, Timestamp,
-    coding::{Conversation, Diff},
+    coding::{Conversation, Diff, DiffScope},
     job::{HostAccess, Signal, Status},
     resources::ResourceUsage,
 };
@@ -144,22 +144,29 @@ impl JobFolder {
         inputs_dir(&self.state).join(self.tag.to_string())
     }
 
-    /// What the job changed in its working tree.
-    pub fn patch(&self) -> PathBuf {
-        self.file("patch")
+    /// What has changed in the job's working tree.
+    pub fn patch(&self, scope: DiffScope) -> PathBuf {
+        self.diff_file(scope, "patch")
     }
 
-    /// Where git keeps what it needs to compute the patch.
+    /// Where git keeps the objects that the patches are made from.
     pub fn git_scratch(&self) -> PathBuf {
         self.file("git")
     }
 
-    pub fn diff(&self) -> Option<Diff> {
-        RESULT_FORMAT.load(&self.file("diff.json")).ok()?
+    pub fn diff(&self, scope: DiffScope) -> Option<Diff> {
+        RESULT_FORMAT.load(&self.diff_file(scope, "diff.json")).ok()?
     }
 
-    pub fn write_diff(&self, diff: &Diff) -> Result<(), ConfigError> {
-        RESULT_FORMAT.save(&self.file("diff.json"), diff)
+    pub fn write_diff(&self, scope: DiffScope, diff: &Diff) -> Result<(), ConfigError> {
+        RESULT_FORMAT.save(&self.diff_file(scope, "diff.json"), diff)
+    }
+
+    fn diff_file(&self, scope: DiffScope, name: &str) -> PathBuf {
+        match scope {
+            DiffScope::Total => self.file(name),
+            DiffScope::Turn => self.file(&format!("turn-{name}")),
+        }
     }
 
     /// The conversation at the start of its session, so that an interrupted job can be continued.

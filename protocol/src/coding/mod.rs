@@ -20,7 +20,7 @@ use crate::{Blob, ErrorCode, Fault, Id, Timestamp, is_default};
 pub const SEND: &str = "jobs.send";
 /// The verb that decides an [`Approval`]. It takes a [`Verdict`].
 pub const ANSWER: &str = "jobs.answer";
-/// The verb that gives an ended job's patch, as [`Content`].
+/// The verb that gives an ended job's patch, as [`Content`]. It takes a [`DiffRequest`].
 pub const DIFF: &str = "jobs.diff";
 /// The verb that gives a file from a job's folder, as [`Content`].
 pub const ARTIFACT: &str = "jobs.artifact";
@@ -102,7 +102,41 @@ pub struct Worktree {
     pub base: String,
 }
 
-/// What a job changed, untracked files included. In a worktree this is all since its base.
+/// Where a diff begins. It always ends where its job left the working tree.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DiffScope {
+    /// At the worktree's base. With no worktree, at the start of the conversation's first turn.
+    #[default]
+    Total,
+    /// At the start of this job.
+    Turn,
+}
+
+/// The input of `jobs.diff`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct DiffRequest {
+    /// The job.
+    pub id: Id,
+    /// By default it is `total`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<DiffScope>,
+}
+
+impl DiffRequest {
+    /// The fields that not every agent knows, each with its feature.
+    pub const FEATURES: &[(&str, &str)] = &[("scope", Self::SCOPE)];
+    /// The feature that [`scope`](Self::scope) needs.
+    pub const SCOPE: &str = "diff_scope";
+
+    /// Leaves out the default scope, so that every agent takes a request for the total.
+    pub fn new(id: Id, scope: DiffScope) -> Self {
+        Self { id, scope: Some(scope).filter(|it| *it != DiffScope::Total) }
+    }
+}
+
+/// What has changed within a [`DiffScope`], untracked files and submodules' files included.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
@@ -115,7 +149,7 @@ pub struct Diff {
     pub removed: u64,
     /// The first 100 files.
     pub files: Vec<FileChange>,
-    /// What the patch lacks: binary files when it holds a secret, and inner repositories with no commit.
+    /// What the patch lacks: binary files when it holds a secret, and inner repositories that git cannot read.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<String>,
     /// Why there is no patch.

@@ -29,7 +29,7 @@ impl Frame {
 
 fn of_job(job: &Job) -> usize {
     let answer = job.conversation.iter().flat_map(|it| &it.answer);
-    let files = job.diff.iter().flat_map(|it| &it.files).map(|it| &it.path);
+    let files = job.diff.iter().chain(&job.turn_diff).flat_map(|it| &it.files).map(|it| &it.path);
     size_of::<Job>() + of_texts(answer.chain(files).chain(&job.warnings).chain([&job.label]))
 }
 

@@ -13,8 +13,7 @@ use ac_mask::Masker;
 use ac_os::blocking;
 use ac_protocol::{
     ErrorCode, Fault, Id,
-    coding::{self, Content},
-    job::JobRef,
+    coding::{self, Content, DiffRequest, DiffScope},
 };
 use ac_sandbox::PathPolicy;
 use ac_verb::Idempotency;
@@ -34,7 +33,8 @@ static READS: Semaphore = Semaphore::const_new(MAX_READS_AT_ONCE);
 pub fn verbs() -> Vec<Verb> {
     vec![
         Verb::by_input(coding::DIFF, Vec::new(), capability_of_named_job, Idempotency::Safe, diff).for_role(Role::Viewer)
-            .about("Gives an ended job's patch, of at most 32 MiB, for `git apply`."),
+            .with_features(DiffRequest::FEATURES)
+            .about("Gives an ended job's patch, of at most 32 MiB, for `git apply`: in total, or for this job's turn alone."),
         Verb::by_input(coding::ARTIFACT, Vec::new(), capability_of_named_job, Idempotency::Safe, artifact)
             .about("Gives a file of at most 32 MiB from the folder of a coding job or a worktree, as it is now."),
     ]
@@ -47,10 +47,19 @@ struct ArtifactInput {
     path: String,
 }
 
-async fn diff(context: Context, JobRef { id, .. }: JobRef) -> Result<Content, Fault> {
-    let (job, _) = find_with_repo(&context, &id).await?;
+async fn diff(context: Context, input: DiffRequest) -> Result<Content, Fault> {
+    let (job, _) = find_with_repo(&context, &input.id).await?;
     check_ended(&job)?;
-    match job.job().diff.map(|diff| diff.error) {
+    let scope = input.scope.unwrap_or_default();
+    let record = job.job();
+    let diff = match scope {
+        DiffScope::Total => &record.diff,
+        DiffScope::Turn => &record.turn_diff,
+    };
+    match diff.as_ref().map(|diff| &diff.error) {
+        None if record.diff.is_some() => {
+            Err(Fault::new(ErrorCode::NotFound, "the job has only a diff in total"))
+        }
         None => Err(Fault::new(
             ErrorCode::NotFound,
             "the job has no diff, since it could not write in a repository",
@@ -59,7 +68,7 @@ async fn diff(context: Context, JobRef { id, .. }: JobRef) -> Result<Content, Fa
             Err(Fault::new(ErrorCode::Failed, format!("the job has no patch: {cause}")))
         }
         Some(None) => {
-            read_limited(move || content("the patch", File::open(job.folder.patch()))).await
+            read_limited(move || content("the patch", File::open(job.folder.patch(scope)))).await
         }
     }
 }

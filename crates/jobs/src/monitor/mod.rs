@@ -15,7 +15,7 @@ use ac_journal::{
 };
 use ac_named_agents::{AgentJob, NamedAgents};
 use ac_os::{blocking, describe, ipc, limits::Cgroup};
-use ac_protocol::{ErrorCode, Fault, Id, coding::Diff, job::Status};
+use ac_protocol::{ErrorCode, Fault, Id, job::Status};
 use ac_supervisor::{
     control,
     control::{DesiredState, ReportedState, Stage},
@@ -26,7 +26,12 @@ use tokio::{
 };
 
 use self::step::{Known, Step, Unstarted};
-use crate::{Snapshot, changes::Changes, manager::state, worktrees::WorktreeRecord};
+use crate::{
+    Snapshot,
+    changes::{self, Changes, Diffs},
+    manager::state,
+    worktrees::WorktreeRecord,
+};
 
 /// The first wait is short, since a supervisor that does not answer is just starting or ending.
 const MIN_BACKOFF: Duration = Duration::from_millis(2);
@@ -56,7 +61,7 @@ pub struct JobMonitor {
 #[derive(Debug)]
 pub struct Ending {
     pub outcome: Outcome,
-    pub diff: Option<Diff>,
+    pub diff: Option<Diffs>,
     pub disk_bytes: u64,
     /// The job's folder gives this same ending after any crash, so it may be announced at once.
     pub is_durable: bool,
@@ -183,13 +188,14 @@ impl JobMonitor {
     async fn finish(&self, outcome: Outcome, mut disk_bytes: u64) -> Progress {
         let diff = self.finish_workspace().await;
         if diff.is_some() {
-            disk_bytes += self.folder.patch().metadata().map_or(0, |patch| patch.len());
+            let folder = self.folder.clone();
+            disk_bytes += blocking(move || changes::disk_bytes(&folder)).await;
         }
         Progress::Ended(Ending { outcome, diff, disk_bytes, is_durable: true }.into())
     }
 
     /// Records the last use of the job's worktree, and returns what the job changed.
-    async fn finish_workspace(&self) -> Option<Diff> {
+    async fn finish_workspace(&self) -> Option<Diffs> {
         let config = self.config.current();
         let plan = self.plan.as_ref()?;
         if let Some(worktree) = plan.workspace.worktree().cloned() {

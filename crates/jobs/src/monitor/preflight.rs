@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use ac_config::{Config, Confinement, Folders, Tokens};
 use ac_git::Catalog;
-use ac_journal::{Plan, Principal};
+use ac_journal::{Db, JobFolder, Plan, Principal, Scope};
 use ac_os::blocking;
 use ac_protocol::{ErrorCode, Fault};
 use ac_runtimes::Runtime;
 
 use super::{JobMonitor, step::Unstarted};
 use crate::worktrees;
+
+/// How many turns in a row may have been read-only, or may not have started.
+const MAX_TURNS_SEARCHED: usize = 100;
 
 impl JobMonitor {
     /// Checks that the job may still run, and prepares its workspace.
@@ -55,9 +58,10 @@ impl JobMonitor {
     }
 
     async fn prepare_workspace(&self, config: &Arc<Config>, plan: &Plan) -> Result<(), Fault> {
-        if let Some(worktree) = plan.workspace.worktree() {
-            worktrees::prepare(config, &self.folders, worktree, &self.job_id()).await?;
-        }
+        let is_new = match plan.workspace.worktree() {
+            Some(spec) => worktrees::prepare(config, &self.folders, spec, &self.job_id()).await?,
+            None => false,
+        };
         if let Some(coding) = plan.coding() {
             let runtime = Runtime { name: coding.runtime.clone(), command: plan.command.clone() };
             ac_os::environment::wait_until_loaded().await;
@@ -66,8 +70,30 @@ impl JobMonitor {
                 ac_runtimes::initialize(&runtime, config).await;
             }
         }
-        self.changes(config, plan).record_baseline().await;
+        let earlier = self.last_turn_with_diff(plan).await;
+        self.changes(config, plan).record_baseline(is_new, earlier).await;
         Ok(())
+    }
+
+    /// Finds the conversation's last job that could write in a checkout. A worktree needs none.
+    async fn last_turn_with_diff(&self, plan: &Plan) -> Option<JobFolder> {
+        let mut id = plan.coding()?.continues.clone()?;
+        plan.written_tree().filter(|_| plan.workspace.worktree().is_none())?;
+        let scope = Scope::of(&self.pairing);
+        let find = move |db: Db| {
+            for _ in 0..MAX_TURNS_SEARCHED {
+                let Some(record) = db.job(&scope, &id)? else { break };
+                if record.job.diff.is_some() {
+                    return Ok(Some(record.tag));
+                }
+                let Some(earlier) = record.job.conversation.and_then(|it| it.continues) else {
+                    break;
+                };
+                id = earlier;
+            }
+            Ok(None)
+        };
+        Some(JobFolder::new(&self.folders.state, self.journal.read(find).await.ok()??))
     }
 }
 

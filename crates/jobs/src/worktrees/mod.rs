@@ -66,20 +66,20 @@ pub async fn plan(
     Ok(WorktreeSpec { repo: repo.name, checkout: repo.path, base_branch, purpose, tree })
 }
 
-/// Makes the worktree unless it is there, and notes that a job uses it.
+/// Makes the worktree unless it is there, and notes that a job uses it. Returns whether it is new.
 pub(crate) async fn prepare(
     config: &Config,
     folders: &Folders,
     spec: &WorktreeSpec,
     job: &Id,
-) -> Result<(), Fault> {
+) -> Result<bool, Fault> {
     let _lock = lock(spec).await;
     let state = folders.state.clone();
     let own = spec.clone();
     let job = job.clone();
     let mut record = blocking(move || record_use(&state, own, job)).await?;
     if record.is_ready {
-        return Ok(());
+        return Ok(false);
     }
     let list_lock = lock_list(spec).await;
     let added = Git::new(&spec.checkout, None).add_worktree(&spec.tree).await;
@@ -101,7 +101,7 @@ pub(crate) async fn prepare(
             let copied = hash(spec.path(), name).filter(|_| spec.checkout.join(name).exists());
             record.copies.extend(copied.map(|hash| (name.clone(), hash)));
         }
-        WorktreeRecord { is_ready: true, ..record }.save(&folders.state)
+        WorktreeRecord { is_ready: true, ..record }.save(&folders.state).map(|()| true)
     })
     .await
 }
