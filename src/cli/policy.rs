@@ -22,6 +22,7 @@ Keys for `set`:
   read_only true|false         refuse every change, and lower every job to read_only
   repos NAME...                the only repositories that a console may name
   trusted_repos NAME...        repositories whose own hooks a coding runtime may run
+  mcp_servers NAME...          your MCP servers that a sandboxed runtime may use, and `connectors` for your account's
   paths PATH...                the only paths that the toolbox may reach, in place of the repositories
   readable PATH...             more files and folders that sandboxed jobs may read
   writable PATH...             more folders that a workspace_write job may change
@@ -215,7 +216,8 @@ fn value_of(
     earlier: Option<Vec<String>>,
 ) -> Result<toml_edit::Value> {
     let item: fn(String) -> Result<String> = match key {
-        "allow" | "deny" | "repos" | "trusted_repos" | "hosts" | "local_network" => Ok,
+        "allow" | "deny" | "repos" | "trusted_repos" | "mcp_servers" | "hosts"
+        | "local_network" => Ok,
         "paths" if words.iter().all(|it| !it.starts_with('~')) => {
             |path| Ok(real(&std::path::absolute(path)?).display().to_string())
         }

@@ -74,7 +74,7 @@ fn a_refusal_has_no_effect_and_leaves_no_idempotency_record() {
 #[test]
 fn a_grant_does_not_get_past_the_default_policy() {
     let world = World::with("policy.allow = []");
-    let runtimes = ["codex", "deepseek-harness", "gemini", "hermes", "kimi", "opencode"];
+    let runtimes = ["codex", "gemini", "hermes", "kimi", "opencode"];
     let mut usual = Vec::from(runtimes.map(|name| format!("agent.exec.{name}")));
     usual.extend(crate::support::CAPABILITIES.map(String::from));
     usual.sort();

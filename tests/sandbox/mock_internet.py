@@ -10,11 +10,13 @@ import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+# A test starts its own scripted model at the address of these.
+PROVIDERS = """api.anthropic.com api.kimi.com auth.kimi.com auth.openai.com chatgpt.com
+cloudcode-pa.googleapis.com mcp.example model.example oauth2.googleapis.com platform.claude.com"""
 NAMES = {
+    **dict.fromkeys(PROVIDERS.split(), "11.0.0.3"),
     "a.example": "11.0.0.1",
-    "api.anthropic.com": "11.0.0.3",
     "b.example": "11.0.0.2",
-    "model.example": "11.0.0.3",
     "private.example": "10.1.0.1",
     "loopback.example": "127.0.0.1",
 }

@@ -13,6 +13,7 @@ pub const POLICY_KEYS: &[&str] = &[
     "read_only",
     "repos",
     "trusted_repos",
+    "mcp_servers",
     "paths",
     "readable",
     "writable",

@@ -30,11 +30,10 @@ pub const EXEC_CLAUDE: &str = "agent.exec.claude";
 pub const TOOLS_SHELL: &str = "agent.tools.shell";
 
 /// The capabilities that are allowed by default: the legacy verbs and the runtimes.
-const DEFAULT_CAPABILITIES: [&str; 16] = [
+const DEFAULT_CAPABILITIES: [&str; 15] = [
     "agent.desktop.open",
     "agent.exec.claude",
     "agent.exec.codex",
-    "agent.exec.deepseek-harness",
     "agent.exec.gemini",
     "agent.exec.gh",
     "agent.exec.hermes",
@@ -50,7 +49,7 @@ const DEFAULT_CAPABILITIES: [&str; 16] = [
 ];
 
 /// Where programs usually keep credentials, below the home folder.
-const DEFAULT_HIDDEN: [&str; 36] = [
+const DEFAULT_HIDDEN: [&str; 41] = [
     ".aws",
     ".azure",
     ".bash_history",
@@ -66,13 +65,18 @@ const DEFAULT_HIDDEN: [&str; 36] = [
     ".config/git/credentials",
     ".config/google-chrome",
     ".config/op",
+    ".config/opencode",
     ".docker",
     ".gemini",
     ".git-credentials",
     ".gnupg",
     ".hermes/.env",
     ".hermes/auth.json",
+    ".hermes/config.yaml",
+    ".hermes/sessions",
+    ".hermes/state.db",
     ".kimi",
+    ".kimi-code",
     ".kube",
     ".local/share/keyrings",
     ".local/share/opencode",
@@ -100,6 +104,8 @@ pub struct Policy {
     pub read_only: bool,
     repos: Option<Vec<String>>,
     trusted_repos: Vec<String>,
+    /// The owner's MCP servers and connectors that a coding job below `full_access` may use.
+    pub mcp_servers: Vec<String>,
     paths: Option<Vec<AbsolutePath>>,
     readable: Vec<AbsolutePath>,
     writable: Vec<AbsolutePath>,
@@ -326,6 +332,7 @@ impl Policy {
             "read_only": self.read_only,
             "repos": self.repos,
             "trusted_repos": self.trusted_repos,
+            "mcp_servers": self.mcp_servers,
             "paths": self.paths().map(shown),
             "readable": shown(self.readable()),
             "writable": shown(self.writable()),

@@ -10,8 +10,8 @@ use serde::{Deserialize, Deserializer, de::Error};
 use crate::values::AbsolutePath;
 
 /// The runtimes that need no settings.
-pub const BUILT_IN_RUNTIMES: [&str; 7] =
-    ["claude", "codex", "deepseek-harness", "gemini", "hermes", "kimi", "opencode"];
+pub const BUILT_IN_RUNTIMES: [&str; 6] =
+    ["claude", "codex", "gemini", "hermes", "kimi", "opencode"];
 /// Names that no runtime may have, because other verbs use their capabilities.
 const RESERVED: [&str; 2] = ["command", "gh"];
 const MAX_NAME_BYTES: usize = 32;

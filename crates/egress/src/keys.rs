@@ -1,72 +1,34 @@
-//! A model provider's keys. The job holds a placeholder for each, and the real key is put in its
-//! requests on their way out, to that provider's servers only.
+//! Stands in for a model provider's servers, to put the owner's real credentials in the requests of
+//! a job that holds only placeholders.
 
-use std::io;
+use std::{io, path::PathBuf};
 
-use ac_config::{HostPattern, Trust};
-use ac_net::{Certificate, Pem, Resumption};
-use hyper::{HeaderMap, header::HeaderValue};
-use serde::{Deserialize, Serialize};
+use ac_config::Trust;
+use ac_logins::{Credentials, Network, Server};
+use ac_net::{Certificate, Pem, Resumption, Stream};
+use http_body_util::{BodyExt, Either, Full, Limited};
+use hyper::{Method, Request, Response, StatusCode, body::Incoming, header};
+use tokio::time::timeout;
 
-use crate::authority;
+use crate::{
+    Egress, authority,
+    proxy::{Body, CONNECT_TIMEOUT, keep_only_path, send, serve, text},
+};
 
-/// Some programs tell kinds of key apart by how they begin, as with `sk-ant-oat01-`.
-const KNOWN_PREFIX: &str = "sk-";
-const MAX_PREFIX_BYTES: usize = 13;
-const KEY_HEADERS: [&str; 4] = ["api-key", "authorization", "x-api-key", "x-goog-api-key"];
-
-/// A server that takes a key.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Server {
-    /// A name, or an address with no brackets.
-    pub host: String,
-    pub port: u16,
-    pub is_tls: bool,
-}
+const MAX_REFRESH_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 pub struct Keys {
-    keys: Vec<Key>,
+    credentials: Credentials,
+    /// The job's sandbox folder.
+    folder: PathBuf,
     /// What the job is shown in each server's place, and what the real server is checked against.
-    pub(crate) tls: Option<(Certificate, Trust)>,
-}
-
-struct Key {
-    placeholder: String,
-    value: String,
-    servers: Vec<Server>,
-}
-
-impl Server {
-    pub fn of(url: &str) -> Option<Self> {
-        let url =
-            url::Url::parse(url).ok().filter(|it| ["http", "https"].contains(&it.scheme()))?;
-        let host = url.host_str()?.trim_matches(['[', ']']).trim_end_matches('.').into();
-        Some(Self { host, port: url.port_or_known_default()?, is_tls: url.scheme() == "https" })
-    }
-
-    pub fn pattern(&self) -> Option<HostPattern> {
-        authority(&self.host, self.port).parse().ok()
-    }
-
-    /// The value of its `Host` header.
-    pub(crate) fn header(&self) -> String {
-        let usual = if self.is_tls { ":443" } else { ":80" };
-        let full = authority(&self.host, self.port);
-        full.strip_suffix(usual).unwrap_or(&full).into()
-    }
+    tls: Option<(Certificate, Trust)>,
 }
 
 impl Keys {
-    /// Keeps a key, and returns its placeholder.
-    pub fn add(&mut self, value: &str, servers: Vec<Server>) -> String {
-        let value = value.trim();
-        let start = &value[..value.floor_char_boundary(MAX_PREFIX_BYTES)];
-        let prefix = start.rfind('-').filter(|_| start.starts_with(KNOWN_PREFIX));
-        let prefix = prefix.map_or("", |at| &start[..=at]);
-        let placeholder = format!("{prefix}placeholder-{}", ac_os::new_id());
-        self.keys.push(Key { placeholder: placeholder.clone(), value: value.into(), servers });
-        placeholder
+    pub fn new(credentials: Credentials, folder: PathBuf) -> Self {
+        Self { credentials, folder, tls: None }
     }
 
     /// Gets ready to stand in for the servers that use TLS, if any does, and returns the authorities
@@ -75,68 +37,96 @@ impl Keys {
         &mut self,
         trusted: impl FnOnce() -> String,
     ) -> io::Result<Option<[String; 2]>> {
-        let names: Vec<_> =
+        let mut names: Vec<_> =
             self.servers().filter(|it| it.is_tls).map(|it| it.host.clone()).collect();
+        names.sort();
+        names.dedup();
         if names.is_empty() {
             return Ok(None);
         }
         let (pem, own) = Pem::with_new_authority(names).map_err(io::Error::other)?;
         let certificate = Certificate::from_pem(&pem, Resumption::Off).map_err(io::Error::other)?;
         let trusted = trusted();
-        let is_usable = ac_net::check_authority(&trusted).is_ok();
-        let trust = if is_usable { Trust::Authority(trusted.clone()) } else { Trust::Public };
-        self.tls = Some((certificate, trust));
+        self.tls = Some((certificate, ac_logins::trust_in(&trusted)));
         Ok(Some([own, trusted]))
     }
 
     pub(crate) fn servers(&self) -> impl Iterator<Item = &Server> {
-        self.keys.iter().flat_map(|key| &key.servers)
+        self.credentials.servers()
     }
 
     pub(crate) fn server(&self, host: &str, port: u16) -> Option<&Server> {
         self.servers().find(|server| server.host == host && server.port == port)
     }
 
-    /// Replaces the placeholders of the keys that a server takes.
-    pub(crate) fn fill(&self, server: &Server, headers: &mut HeaderMap) {
-        for key in self.keys.iter().filter(|key| key.servers.contains(server)) {
-            // A server may quote any other header in its answer.
-            for (_, header) in headers.iter_mut().filter(|it| KEY_HEADERS.contains(&it.0.as_str()))
-            {
-                let Some(text) = header.to_str().ok().filter(|it| it.ends_with(&key.placeholder))
-                else {
-                    continue;
-                };
-                if let Ok(filled) =
-                    HeaderValue::from_str(&text.replace(&key.placeholder, &key.value))
-                {
-                    *header = filled;
-                }
-            }
-        }
+    fn trust(&self) -> Trust {
+        self.tls.as_ref().map_or(Trust::Public, |(_, trust)| trust.clone())
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_key_goes_only_to_its_own_server_and_its_placeholder_shows_only_its_kind() {
-        let [own, plain, other] =
-            ["https://a.example/v1", "http://a.example:443", "https://b.example"]
-                .map(|url| Server::of(url).unwrap());
-        let mut keys = Keys::default();
-        let placeholder = keys.add("sk-ant-oat01-made-up\n", vec![own.clone()]);
-        assert!(placeholder.starts_with("sk-ant-oat01-placeholder-"));
-        assert!(keys.add("made-up-key", vec![other.clone()]).starts_with("placeholder-"));
-        for (server, key) in
-            [(own, "sk-ant-oat01-made-up"), (plain, &placeholder), (other, &placeholder)]
-        {
-            let mut headers = HeaderMap::new();
-            headers.insert("authorization", format!("Bearer {placeholder}").parse().unwrap());
-            keys.fill(&server, &mut headers);
-            assert_eq!(headers["authorization"], format!("Bearer {key}"));
+impl Egress {
+    /// Acts as a provider's server, in order to see the requests that are meant for it.
+    pub(crate) async fn stand_in_for(
+        &'static self,
+        provider: &'static Server,
+        mut client: Box<dyn Stream>,
+    ) -> io::Result<()> {
+        if let Some((certificate, _)) = self.keys.tls.as_ref().filter(|_| provider.is_tls) {
+            client =
+                Box::new(timeout(CONNECT_TIMEOUT, certificate.acceptor.accept(client)).await??);
         }
+        serve(client, |request| self.send_with_key(provider, request)).await
+    }
+
+    pub(crate) async fn send_with_key(
+        &'static self,
+        provider: &Server,
+        request: Request<Incoming>,
+    ) -> io::Result<Response<Body>> {
+        // The first would echo the key, and the second would carry it to another server.
+        if [Method::TRACE, Method::CONNECT].contains(request.method()) {
+            return Ok(text(StatusCode::METHOD_NOT_ALLOWED, String::new()));
+        }
+        let Keys { credentials, folder, .. } = &self.keys;
+        let Server { host, port, is_tls } = provider;
+        let hop = self.hop(host, *port, *is_tls).await?;
+        let path = request.uri().path().to_owned();
+        let (mut head, body) = request.into_parts();
+        let body = if credentials.refreshes_at(provider, &path) {
+            let body = Limited::new(body, MAX_REFRESH_BYTES).collect().await;
+            let body = body.map_err(io::Error::other)?.to_bytes();
+            let network = Network { proxies: self.proxies.clone(), trust: self.keys.trust() };
+            let endpoint = (provider, path.as_str());
+            match credentials.refresh(&network, folder, endpoint, &head.headers, &body).await {
+                Some(answer) => {
+                    return Ok(answer.into_response().map(|it| Either::Right(it.into())));
+                }
+                None => Either::Right(Full::new(body)),
+            }
+        } else {
+            Either::Left(body)
+        };
+        let sent = match credentials.fill(provider, &path, &mut head.headers).await? {
+            Ok(sent) => sent,
+            Err(forbidden) => return Ok(text(StatusCode::FORBIDDEN, forbidden.to_string())),
+        };
+        // One address can serve many sites, and these two choose among them.
+        head.headers.insert(header::HOST, provider.header().parse().map_err(io::Error::other)?);
+        let mut request = Request::from_parts(head, body);
+        keep_only_path(&mut request);
+
+        let mut server = hop.connect(Some(&authority(host, *port))).await?;
+        if *is_tls {
+            let trust = self.keys.trust();
+            let connected = timeout(CONNECT_TIMEOUT, ac_net::connect_tls(server, host, &trust));
+            let connected = connected.await?;
+            server =
+                Box::new(connected.map_err(|error| io::Error::other(ac_os::describe(&error)))?);
+        }
+        let response = send(server, request).await?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            credentials.note_refusal(sent);
+        }
+        Ok(response)
     }
 }

@@ -14,12 +14,13 @@ use std::{
     collections::HashSet,
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs},
-    sync::{Mutex, MutexGuard, Once, OnceLock, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError},
 };
 
+use ac_logins::{Server, authority};
 use ac_net::{Proxies, Proxy, public::is_public};
 use ac_os::confine::Route;
-pub use keys::{Keys, Server};
+pub use keys::Keys;
 pub use policy::{NetworkPolicy, Refusal};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
@@ -35,7 +36,7 @@ const MAX_RECORDED: usize = 1000;
 pub struct Egress {
     policy: NetworkPolicy,
     /// The machine's own.
-    proxies: Proxies,
+    proxies: Arc<Proxies>,
     keys: Keys,
     names: Mutex<Names>,
     local_names_resolved: Once,
@@ -62,7 +63,7 @@ impl Egress {
     ) -> Self {
         Self {
             policy,
-            proxies: Proxies::from(variable),
+            proxies: Arc::new(Proxies::from(variable)),
             keys,
             names: Mutex::default(),
             local_names_resolved: Once::new(),
@@ -198,11 +199,6 @@ impl Egress {
 /// Asks the machine's own resolver.
 fn look_up(name: &str) -> Vec<IpAddr> {
     (name, 0).to_socket_addrs().into_iter().flatten().map(|it| it.ip().to_canonical()).collect()
-}
-
-/// Writes `host:port`, with brackets around an IPv6 address.
-pub fn authority(host: &str, port: u16) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -16,15 +16,15 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use tokio::{net::TcpStream, time::timeout};
 
-use crate::{Egress, Refusal, Server, authority, lock, look_up};
+use crate::{Egress, Refusal, authority, lock, look_up};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 const BUFFER_BYTES: usize = 128 << 10;
 const HTTP_PORT: u16 = 80;
 
-type Body = Either<Incoming, Full<Bytes>>;
+pub(crate) type Body = Either<Incoming, Full<Bytes>>;
 
-enum Hop {
+pub(crate) enum Hop {
     Direct(Vec<SocketAddr>),
     Through(Proxy),
 }
@@ -93,50 +93,15 @@ impl Egress {
             }
             Hop::Direct(_) => keep_only_path(&mut request),
         }
-        send(hop.connect(None).await?, request).await
+        send(hop.connect(None).await?, request.map(Either::Left)).await
     }
 
-    /// Acts as a provider's server, in order to see the requests that are meant for it.
-    async fn stand_in_for(
+    pub(crate) async fn hop(
         &'static self,
-        provider: &'static Server,
-        mut client: Box<dyn Stream>,
-    ) -> io::Result<()> {
-        if let Some((certificate, _)) = self.keys.tls.as_ref().filter(|_| provider.is_tls) {
-            client =
-                Box::new(timeout(CONNECT_TIMEOUT, certificate.acceptor.accept(client)).await??);
-        }
-        serve(client, |request| self.send_with_key(provider, request)).await
-    }
-
-    async fn send_with_key(
-        &'static self,
-        provider: &Server,
-        mut request: Request<Incoming>,
-    ) -> io::Result<Response<Body>> {
-        // The first would echo the key, and the second would carry it to another server.
-        if [Method::TRACE, Method::CONNECT].contains(request.method()) {
-            return Ok(text(StatusCode::METHOD_NOT_ALLOWED, String::new()));
-        }
-        let Server { host, port, is_tls } = provider;
-        let hop = self.hop(host, *port, *is_tls).await?;
-        let mut server = hop.connect(Some(&authority(host, *port))).await?;
-        if let Some((_, trust)) = self.keys.tls.as_ref().filter(|_| *is_tls) {
-            let connected =
-                timeout(CONNECT_TIMEOUT, ac_net::connect_tls(server, host, trust)).await?;
-            server =
-                Box::new(connected.map_err(|error| io::Error::other(ac_os::describe(&error)))?);
-        }
-        // One address can serve many sites, and these two choose among them.
-        keep_only_path(&mut request);
-        request
-            .headers_mut()
-            .insert(header::HOST, provider.header().parse().map_err(io::Error::other)?);
-        self.keys.fill(provider, request.headers_mut());
-        send(server, request).await
-    }
-
-    async fn hop(&'static self, host: &str, port: u16, is_tunnel: bool) -> io::Result<Hop> {
+        host: &str,
+        port: u16,
+        is_tunnel: bool,
+    ) -> io::Result<Hop> {
         let denied = format!("the job's sandbox denied {}", authority(host, port));
         let host = host.to_owned();
         let chosen = ac_os::blocking(move || self.choose_hop(&host, port, is_tunnel)).await;
@@ -173,7 +138,7 @@ impl Egress {
 
 impl Hop {
     /// Connects to the next hop. A proxy is asked for a tunnel if there is a target.
-    async fn connect(&self, target: Option<&str>) -> io::Result<Box<dyn Stream>> {
+    pub async fn connect(&self, target: Option<&str>) -> io::Result<Box<dyn Stream>> {
         let connect = async {
             let through = match (self, target) {
                 (Self::Direct(peers), _) if peers.is_empty() => {
@@ -194,7 +159,7 @@ impl Hop {
 }
 
 /// Serves HTTP on a connection. A failure becomes an answer.
-async fn serve<F>(
+pub(crate) async fn serve<F>(
     client: Box<dyn Stream>,
     answer: impl Fn(Request<Incoming>) -> F,
 ) -> io::Result<()>
@@ -215,9 +180,9 @@ where
 }
 
 /// Passes one request on. If it opens a WebSocket, that is carried too.
-async fn send(
+pub(crate) async fn send(
     server: Box<dyn Stream>,
-    mut request: Request<Incoming>,
+    mut request: Request<Body>,
 ) -> io::Result<Response<Body>> {
     let mut client = hyper::client::conn::http1::Builder::new();
     let connected = client.preserve_header_case(true).handshake(TokioIo::new(server)).await;
@@ -235,7 +200,7 @@ async fn send(
     Ok(response.map(Either::Left))
 }
 
-fn keep_only_path(request: &mut Request<Incoming>) {
+pub(crate) fn keep_only_path<B>(request: &mut Request<B>) {
     *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
 }
 
@@ -245,7 +210,7 @@ async fn carry(mut client: impl Stream, mut server: Box<dyn Stream>) -> io::Resu
         .map(drop)
 }
 
-fn text(status: StatusCode, text: String) -> Response<Body> {
+pub(crate) fn text(status: StatusCode, text: String) -> Response<Body> {
     let mut response = Response::new(Either::Right(Full::from(text)));
     *response.status_mut() = status;
     response

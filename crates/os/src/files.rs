@@ -37,11 +37,16 @@ pub fn is_private(path: &Path) -> io::Result<bool> {
 }
 
 /// Replaces a file atomically and durably. Only the owner can read the new one.
-pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+pub fn replace(path: &Path, mut content: &[u8]) -> io::Result<()> {
+    replace_from(path, &mut content)
+}
+
+/// The same, for content that is too large to hold.
+pub fn replace_from(path: &Path, content: &mut impl io::Read) -> io::Result<()> {
     let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     create_private_dir(dir)?;
     let mut file = tempfile::Builder::new().make_in(dir, sys::create_private_file)?;
-    file.write_all(content)?;
+    io::copy(content, &mut file)?;
     file.as_file().sync_all()?;
     sys::rename(file.path(), path)?;
     file.disable_cleanup(true);

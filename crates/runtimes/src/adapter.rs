@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, process::Command};
 
+use ac_logins::McpServers;
 use ac_protocol::{
     ErrorCode, Fault,
     coding::{
@@ -63,6 +64,12 @@ pub struct SessionConfig {
     pub is_offline: bool,
     /// The repository's hooks may run.
     pub is_trusted: bool,
+    /// Which of the owner's MCP servers it may use. With `None`, it may use all.
+    #[serde(default)]
+    pub mcp: Option<McpServers>,
+    /// The job has a budget in dollars.
+    #[serde(default)]
+    pub needs_price: bool,
     /// The runtime is started only to answer this query.
     #[serde(rename = "inquiry")]
     pub probe: Option<Probe>,
@@ -115,6 +122,10 @@ pub enum Effect {
     Failed(Fault),
     /// The runtime does not have the session to resume, and must be restarted without it.
     SessionMissing,
+    /// The runtime knows the price of the model that it is about to name as ready.
+    HasPrice,
+    /// The provider has refused the login, and the runtime is trying again.
+    Unauthorized(String),
     Models(Vec<String>),
     Sessions(Vec<Session>),
 }
@@ -137,6 +148,8 @@ pub struct Charge {
     pub usage: Usage,
     /// In US dollars, as the runtime reckons it.
     pub cost: Option<f64>,
+    /// The part of the cache writes that went to the dearer, one-hour cache.
+    pub long_cache_tokens: u64,
 }
 
 /// Reads a runtime's JSON, in which anything may be missing.
@@ -227,7 +240,7 @@ impl Charge {
         usage.output_tokens = output;
         usage.cache_read_tokens = cache_read;
         usage.cache_write_tokens = cache_write;
-        Self { model: model.into(), usage, cost: None }
+        Self { model: model.into(), usage, cost: None, long_cache_tokens: 0 }
     }
 }
 

@@ -1,11 +1,33 @@
 //! Classifying the failures of models and runtimes, and suggesting a fix for each.
 
-use std::{process::ExitStatus, sync::LazyLock};
+use std::{
+    process::ExitStatus,
+    sync::LazyLock,
+    time::{Duration, UNIX_EPOCH},
+};
 
-use ac_protocol::{ErrorCode, Fault};
+use ac_protocol::{ErrorCode, Fault, Timestamp};
 use regex::Regex;
 
 use crate::adapter::Effect;
+
+/// The detail of a `rate_limited` that says when the limit ends.
+pub const RESETS_AT: &str = "resetsAt";
+/// A runtime that means to wait longer than this has reached a limit, and not a busy moment.
+const MAX_RETRY_MILLIS: Timestamp = 120_000;
+/// A later time cannot be written as a date.
+const MAX_TIME_MILLIS: Timestamp = 1 << 47;
+
+/// A runtime will ask its model again at `retry_at`.
+pub fn of_retry(retry_at: Timestamp, cause: &str) -> Effect {
+    if retry_at.saturating_sub(ac_os::now()) <= MAX_RETRY_MILLIS {
+        return Effect::Notice(format!(
+            "a request to the model failed ({cause}), and will be tried again"
+        ));
+    }
+    let message = format!("the provider has refused further requests for now: {cause}");
+    Effect::Failed(Fault::new(ErrorCode::RateLimited, message).with(RESETS_AT, retry_at))
+}
 
 /// A failure of the model or its provider. Without an HTTP status, it is classified by its message.
 pub fn of_model(status: Option<u64>, message: &str) -> Effect {
@@ -57,8 +79,16 @@ pub fn with_hint(fault: Fault, name: &str, login: &str) -> Fault {
             )
         }
         (ErrorCode::RateLimited, _) => {
-            "continue the job once the provider's limit is renewed".into()
+            match fault.details.get(RESETS_AT).and_then(|it| it.as_i64()) {
+                Some(at) => {
+                    let at = Duration::from_millis(at.clamp(0, MAX_TIME_MILLIS).cast_unsigned());
+                    let at = humantime::format_rfc3339_seconds(UNIX_EPOCH + at);
+                    format!("the limit resets at {at}; continue the job then")
+                }
+                None => "continue the job once the provider's limit is renewed".into(),
+            }
         }
+        _ if fault.details.contains_key("hint") => return fault,
         (ErrorCode::ModelError, _) => {
             "check the model's name and its provider, then continue the job".into()
         }

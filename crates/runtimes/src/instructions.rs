@@ -10,10 +10,13 @@ use cap_std::{ambient_authority, fs::Dir};
 
 use crate::{Runtime, SessionConfig, checkout::read, front_matter, protocols::Protocol};
 
-const INSTRUCTION_FILES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
+const INSTRUCTION_FILES: [&str; 4] = ["AGENTS.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md"];
 const SKILL_FOLDERS: [&str; 4] =
     [".agents/skills", ".claude/skills", ".codex/skills", ".opencode/skills"];
 const MAX_SKILLS: usize = 100;
+const MAX_NESTED_FILES: usize = 100;
+/// How many files and folders are looked at to find them, which bounds the time to start.
+const MAX_WALKED: usize = 20_000;
 const READ_ONLY: &str = "This session is read-only: you can write only in the temporary folder.";
 
 /// Joins the session's own instructions with those that the runtime would otherwise miss.
@@ -36,6 +39,13 @@ pub fn compose(runtime: &Runtime, config: &SessionConfig) -> String {
             known.push(text);
         }
     }
+    let nested = nested_files(directory);
+    if !nested.is_empty() {
+        let list = nested.join("\n");
+        parts.push(format!(
+            "These files have more instructions. Read one before you work in its folder.\n\n{list}"
+        ));
+    }
     let skills = skills(directory);
     if !skills.is_empty() {
         let list = skills.join("\n");
@@ -46,6 +56,24 @@ pub fn compose(runtime: &Runtime, config: &SessionConfig) -> String {
     }
     parts.retain(|part| !part.trim().is_empty());
     parts.join("\n\n")
+}
+
+/// The instruction files below the top. Folders that git ignores are skipped, and so are hidden ones.
+fn nested_files(directory: &Path) -> Vec<String> {
+    let mut walk = ignore::WalkBuilder::new(directory);
+    walk.parents(false).git_global(false).git_exclude(false).ignore(false).require_git(false);
+    let folders = walk
+        .build()
+        .take(MAX_WALKED)
+        .flatten()
+        .filter(|entry| entry.depth() > 0 && entry.file_type().is_some_and(|it| it.is_dir()));
+    let files = folders.flat_map(|folder| INSTRUCTION_FILES.map(|name| folder.path().join(name)));
+    let line =
+        |file: std::path::PathBuf| Some(format!("- {:?}", file.strip_prefix(directory).ok()?));
+    let mut lines: Vec<_> =
+        files.filter(|it| it.is_file()).filter_map(line).take(MAX_NESTED_FILES).collect();
+    lines.sort();
+    lines
 }
 
 fn skills(directory: &Path) -> Vec<String> {

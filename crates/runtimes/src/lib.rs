@@ -7,8 +7,11 @@
 //! Background tasks: the daemon runs [`Inventory::follow`], and each [`Wire`] has tasks that read
 //! from and write to its process.
 
+mod access;
 mod adapter;
+mod budget;
 mod checkout;
+mod codex_refresh;
 mod failure;
 pub mod front_matter;
 mod instructions;
@@ -19,16 +22,20 @@ mod presets;
 pub mod prices;
 mod probe;
 mod protocols;
-mod providers;
 mod runtime;
 mod session;
 #[cfg(test)]
 mod tests;
+mod transcripts;
 mod wire;
 
+pub use ac_logins::pause_refreshes;
+pub use access::{Restrictions, RuntimeAccess};
 pub use adapter::{ExtraDirs, SessionConfig};
+pub use codex_refresh::CodexRefresh;
 pub use inventory::Inventory;
 pub use probe::{initialize, sessions};
-pub use runtime::{Runtime, RuntimeAccess, names};
+pub use runtime::{Runtime, names};
 pub use session::{CodingSession, Ending, SessionEffect, SessionLimits};
+pub use transcripts::save_sessions;
 pub use wire::Wire;

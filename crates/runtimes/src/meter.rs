@@ -24,8 +24,12 @@ impl Meter {
 
     /// Prices and records a charge. It uses the runtime's own price, or else our estimate, or else
     /// counts the requests as unpriced.
-    pub fn spend(&mut self, Charge { model, mut usage, cost }: Charge) -> (String, Usage) {
-        match (cost, self.estimate(&model, &usage)) {
+    pub fn spend(&mut self, charge: Charge) -> (String, Usage) {
+        let Charge { model, mut usage, cost, long_cache_tokens } = charge;
+        // A request with no tokens is one whose tokens the runtime has not reported.
+        let estimate =
+            self.estimate(&model, &usage, long_cache_tokens).filter(|_| usage.tokens() > 0);
+        match (cost, estimate) {
             (Some(cost), _) => usage.micro_usd = micro(cost),
             (None, Some(cost)) => {
                 usage.micro_usd = cost;
@@ -38,6 +42,7 @@ impl Meter {
     }
 
     /// Returns the part of a turn's totals that was not reported yet, such as a subagent's tokens.
+    /// The cost is made up to the runtime's own, unless the owner has set the model's prices.
     pub fn reconcile(&mut self, totals: Vec<Charge>) -> Vec<(String, Usage)> {
         let mut reported = std::mem::take(&mut self.unreconciled);
         // A gateway can answer under another name than was asked for, and nothing may count twice.
@@ -45,14 +50,14 @@ impl Meter {
         reported
             .extract_if(.., |name, _| totals.iter().all(|it| it.model != *name))
             .for_each(|(_, it)| renamed += it);
-        let reconcile = |Charge { model, usage, cost }: Charge| {
+        let reconcile = |Charge { model, usage, cost, .. }: Charge| {
             let reported = reported.remove(&model).unwrap_or_else(|| std::mem::take(&mut renamed));
             let mut rest = usage.above(reported);
             rest.requests = (rest.tokens() > 0).into();
-            let is_priced =
-                reported.unpriced_requests == 0 && self.estimate(&model, &rest).is_some();
-            let cost = cost.filter(|&cost| cost > 0.0 && !is_priced);
-            let (model, mut rest) = self.spend(Charge { model, usage: rest, cost });
+            let has_own_price = Models::new(&self.prices).is_overridden(&model);
+            let cost = cost.filter(|&cost| cost > 0.0 && !has_own_price);
+            let (model, mut rest) =
+                self.spend(Charge { model, usage: rest, cost, long_cache_tokens: 0 });
             if cost.is_some() {
                 rest.micro_usd = rest.micro_usd.saturating_sub(reported.micro_usd);
                 rest.unpriced_requests = -reported.unpriced_requests;
@@ -68,13 +73,13 @@ impl Meter {
         rests
     }
 
-    fn estimate(&self, model: &str, usage: &Usage) -> Option<u64> {
+    fn estimate(&self, model: &str, usage: &Usage, long_cache_tokens: u64) -> Option<u64> {
         let tokens = Tokens {
             input: usage.input_tokens,
             output: usage.output_tokens,
             cache_read: usage.cache_read_tokens,
-            cache_write_5m: usage.cache_write_tokens,
-            cache_write_1h: 0,
+            cache_write_5m: usage.cache_write_tokens.saturating_sub(long_cache_tokens),
+            cache_write_1h: long_cache_tokens,
         };
         Models::new(&self.prices).cost(model, tokens.prompt() / PROMPT_BAND, &tokens).map(micro)
     }

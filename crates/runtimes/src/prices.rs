@@ -79,6 +79,10 @@ impl<'a> Models<'a> {
         self.0.keys().cloned().collect()
     }
 
+    pub fn is_overridden(&self, model: &str) -> bool {
+        self.find(model).0.input.is_some()
+    }
+
     /// The window of a session that reached `peak` tokens.
     pub fn window(&self, model: &str, peak: u64) -> Option<u64> {
         let (own, listed) = self.find(model);

@@ -22,7 +22,8 @@ use tokio::time::timeout;
 use crate::{
     Runtime, SessionConfig, Wire,
     adapter::{Effect, Effects, MAX_SESSIONS, Probe},
-    protocols::{Protocol, claude},
+    protocols::Protocol,
+    transcripts,
 };
 
 const MAX_TITLE_CHARS: usize = 200;
@@ -42,7 +43,7 @@ pub async fn sessions(
     let mut sessions = match preset.dirs {
         [dir] if preset.protocol == Protocol::Claude => {
             let dir = dir.path(&ac_os::environment::merged(config.job_environment()));
-            blocking(move || claude::transcripts::sessions(&dir, &checkout, MAX_SESSIONS)).await
+            blocking(move || transcripts::claude::sessions(&dir, &checkout, MAX_SESSIONS)).await
         }
         _ => {
             let pick = |effect| if let Effect::Sessions(it) = effect { Some(it) } else { None };
@@ -62,16 +63,15 @@ pub async fn sessions(
     Ok(sessions)
 }
 
-/// Lets a runtime that has never been started create its own folder. A failure is left for the job
-/// to report.
+/// Lets a runtime that has never been started create the database that a job's sessions are saved
+/// in. A failure is left for the job to report.
 pub async fn initialize(runtime: &Runtime, config: &Config) {
     let environment = ac_os::environment::merged(config.job_environment());
-    let mut markers = runtime
-        .preset()
-        .dirs
-        .iter()
-        .filter_map(|dir| Some(dir.path(&environment).join(dir.initialized_marker?)));
-    if markers.any(|marker| !marker.exists())
+    let mut databases =
+        runtime.preset().dirs.iter().filter_map(|dir| {
+            Some(dir.path(&environment).join(dir.transcripts.as_ref()?.database()?))
+        });
+    if databases.any(|file| !file.exists())
         && let Ok(empty) = ac_os::files::TempDir::new()
     {
         let _ = models(runtime, config, empty.path()).await;
@@ -90,14 +90,7 @@ pub(super) async fn models(
 
 /// The first word that looks like a version in the output of `--version`.
 pub(super) async fn version(runtime: &Runtime, config: &Config, empty: &Path) -> Option<String> {
-    // An owner's command may begin with a launcher, so only the arguments that serve are dropped.
-    let serving = runtime.preset().args?;
-    let (program, args) =
-        runtime.command.split_at(runtime.command.len().checked_sub(serving.len())?);
-    if args != serving {
-        return None;
-    }
-    let mut command = command(program, config, empty);
+    let mut command = command(runtime.launcher()?, config, empty);
     command.arg("--version");
     let ran = run(command, Limits { time: PROBE_TIMEOUT, output_bytes: 4096 }).await.ok()?;
     let text = ran.stdout.text();
@@ -128,6 +121,8 @@ async fn query<T>(
         is_confined: false,
         is_offline: false,
         is_trusted: false,
+        mcp: None,
+        needs_price: false,
         probe: Some(probe),
     });
     // This is not confined, so it does not run where a job has been able to write.

@@ -1,25 +1,23 @@
 //! One runtime as it is installed on this machine.
 
 use std::{
-    collections::BTreeSet,
-    io,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
+    process::Command,
 };
 
-use ac_config::{BUILT_IN_RUNTIMES, Config, home, masking};
+use ac_config::{BUILT_IN_RUNTIMES, Config, ModelSettings, home};
 use ac_os::{
     environment::Variables,
     programs::{Found, SearchPath},
 };
-use ac_protocol::{ErrorCode, Fault};
-use ac_sandbox::{RuntimeNeeds, Sandbox, Server};
-use rusqlite::Connection;
+use ac_protocol::{ErrorCode, Fault, coding::Budget};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    presets::{ANY_ACP, PRESETS, Preset, RuntimeDir},
-    protocols::{Protocol, claude},
-    providers,
+    budget,
+    presets::{self, Preset, RuntimeDir},
+    protocols::Protocol,
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -27,16 +25,6 @@ pub struct Runtime {
     pub name: String,
     /// Its program's whole path, and the arguments that come before an adapter's.
     pub command: Vec<String>,
-}
-
-/// The owner's files and variables that a confined runtime gets.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct RuntimeAccess {
-    needs: RuntimeNeeds,
-    /// Folders to create first, since a sandbox can allow only paths that exist.
-    folders: Vec<PathBuf>,
-    databases: Vec<PathBuf>,
-    pub variables: Variables,
 }
 
 /// The built-in runtimes and the owner's, installed or not.
@@ -48,8 +36,15 @@ impl Runtime {
     pub fn find(config: &Config, name: &str) -> Result<Self, Fault> {
         let own =
             config.runtimes.get(name).map(|it| it.command.clone()).filter(|it| !it.is_empty());
-        let usual =
-            || Some([&[name], preset(name).args?].concat().into_iter().map(Into::into).collect());
+        let usual = || {
+            Some(
+                [&[name], presets::named(name).args?]
+                    .concat()
+                    .into_iter()
+                    .map(Into::into)
+                    .collect(),
+            )
+        };
         let absent = |cause| {
             Fault::new(ErrorCode::SpawnFailed, format!("this machine cannot run {name}: {cause}"))
         };
@@ -66,96 +61,61 @@ impl Runtime {
         Ok(Self { name: name.into(), command })
     }
 
-    /// Computes what a runtime needs in order to work in a folder, and registers its logins for
-    /// masking.
-    pub fn access(
-        name: &str,
-        command: &[String],
+    /// Refuses a budget that this runtime could not be held to. A model that is not named here is
+    /// checked when the runtime has said which it uses.
+    pub fn check_budget(
+        &self,
+        budget: Budget,
+        model: Option<&str>,
+        prices: &BTreeMap<String, ModelSettings>,
+    ) -> Result<(), Fault> {
+        budget::check_runtime(self, budget)?;
+        // The others have aliases or prices of their own.
+        let model = model.filter(|_| self.preset().protocol == Protocol::Codex);
+        model.map_or(Ok(()), |model| budget::check_model(budget, model, prices))
+    }
+
+    /// The command that opens one of its sessions in a terminal, if it has a terminal interface.
+    ///
+    /// A job may have written the settings in `directory`, so they count only if `is_trusted`.
+    pub fn resume_command(
+        &self,
         config: &Config,
-        state: &Path,
         directory: &Path,
-    ) -> RuntimeAccess {
-        let preset = preset(name);
-        let mut access = RuntimeAccess::default();
-        let environment = ac_os::environment::merged(config.job_environment());
-        let mut settings = Vec::new();
-        for dir in preset.dirs {
-            let root = dir.path(&environment);
-            let inside =
-                |names: &[&str]| names.iter().map(|name| root.join(name)).collect::<Vec<_>>();
-            inside(dir.logins).iter().for_each(|file| masking::remember_login(file));
-            access.add_writable(inside(dir.folders));
-            access.needs.writable.extend(inside(dir.files));
-            access.databases.extend(inside(dir.databases));
-            access.needs.hidden.extend(inside(dir.private));
-            settings.extend(inside(dir.settings).iter().flat_map(std::fs::read_to_string));
-            if preset.protocol == Protocol::Claude {
-                access.add_writable([claude::transcripts::writable_folder(&root, directory)]);
-                access.needs.readable.push(home().join(".claude.json"));
+        session: &str,
+        is_trusted: bool,
+    ) -> Option<Command> {
+        let preset = self.preset();
+        let (program, launcher_args) = self.launcher()?.split_first()?;
+        let program = ac_os::programs::as_typed(program, directory);
+        let mut command = ac_os::environment::apply(program, &config.job_environment());
+        command.args(launcher_args);
+        match preset.protocol {
+            _ if is_trusted => {}
+            Protocol::Claude => drop(command.arg("--setting-sources=user")),
+            Protocol::OpenCode => drop(command.env("OPENCODE_DISABLE_PROJECT_CONFIG", "1")),
+            Protocol::Codex => {
+                let path = serde_json::Value::from(directory.to_string_lossy());
+                command.arg("-c").arg(format!("projects={{{path}={{trust_level='untrusted'}}}}"));
             }
-            access.needs.readable.push(root.clone());
-            access.folders.push(root);
+            Protocol::Gemini => drop(command.env("GEMINI_CLI_TRUST_WORKSPACE", "false")),
+            Protocol::Acp | Protocol::Hermes => {}
         }
-        if let Some(variable) = preset.own_data {
-            let folder = state.join("runtime-data").join(name);
-            access.variables.insert(variable.into(), folder.to_string_lossy().into_owned());
-            access.add_writable([folder]);
-        }
-        let own = config.runtimes.get(name).cloned().unwrap_or_default();
-        access.needs.add_command(&command[..own.command.len().max(1).min(command.len())]);
-        access.needs.is_server = preset.protocol == Protocol::OpenCode;
-        let servers = providers::configured_servers(&settings, &environment);
-        access.needs.hosts = servers.iter().filter_map(Server::pattern).collect();
-        // The owner has asked for the real value of each variable that they name.
-        let is_real = |name: &String| own.variables.iter().any(|it| ac_sandbox::matches(it, name));
-        let variables = environment.keys().filter(|name| !is_real(name));
-        access.needs.keys = providers::servers_by_key(variables, &settings, &servers);
-        access
-            .needs
-            .keys
-            .retain(|name, servers| !servers.is_empty() || !config.env.contains_key(name));
-        access.needs.readable.extend(own.readable());
-        access.needs.writable.extend(own.writable());
-        access.needs.variables =
-            preset.variables.iter().map(|&name| name.into()).chain(own.variables).collect();
-        access
+        command.args(preset.resume).arg(session);
+        Some(command)
+    }
+
+    /// Its command without the arguments that make it a server. An owner's command may begin with a
+    /// launcher, such as `npx`.
+    pub(super) fn launcher(&self) -> Option<&[String]> {
+        let serving = self.preset().args?;
+        let (launcher, args) =
+            self.command.split_at(self.command.len().checked_sub(serving.len())?);
+        (args == serving).then_some(launcher)
     }
 
     pub(super) fn preset(&self) -> &'static Preset {
-        preset(&self.name)
-    }
-}
-
-impl RuntimeAccess {
-    /// Adds further paths, which must exist.
-    pub fn with(mut self, readable: &[PathBuf], writable: &[PathBuf]) -> Self {
-        self.needs.readable.extend_from_slice(readable);
-        self.needs.writable.extend_from_slice(writable);
-        self
-    }
-
-    /// Allows all of this in a sandbox. Keep the returned connections open: they stop other
-    /// processes from removing a database's `-wal` and `-shm` files, which a confined runtime could
-    /// not recreate.
-    pub fn open_to(&self, sandbox: &mut Sandbox) -> io::Result<Vec<Connection>> {
-        self.folders.iter().try_for_each(|folder| ac_os::files::create_private_dir(folder))?;
-        let mut needs = self.needs.clone();
-        let hold = |path: &PathBuf| {
-            let connection = Connection::open(path)?;
-            connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA schema_version")?;
-            needs.writable.extend(["db", "db-wal", "db-shm"].map(|end| path.with_extension(end)));
-            Ok(connection)
-        };
-        let held = self.databases.iter().map(hold).collect::<rusqlite::Result<_>>();
-        sandbox.allow_runtime(needs);
-        held.map_err(io::Error::other)
-    }
-
-    fn add_writable(&mut self, folders: impl IntoIterator<Item = PathBuf>) {
-        for folder in folders {
-            self.needs.writable.push(folder.clone());
-            self.folders.push(folder);
-        }
+        presets::named(&self.name)
     }
 }
 
@@ -165,8 +125,4 @@ impl RuntimeDir {
             environment.get(self.variable).map(PathBuf::from).filter(|it| it.is_absolute());
         chosen.unwrap_or_else(|| home().join(self.default)).join(self.below).components().collect()
     }
-}
-
-fn preset(name: &str) -> &'static Preset {
-    PRESETS.iter().find(|preset| preset.name == name).unwrap_or(&ANY_ACP)
 }

@@ -8,7 +8,7 @@ use std::{
 
 use ac_config::ModelSettings;
 use ac_protocol::{
-    ErrorCode, Fault, Id,
+    ErrorCode, Fault, Id, Timestamp,
     coding::{
         Approval, ApprovalKind, Approvals, Budget, Conversation, Decider, Decision, Report, Spend,
         Usage,
@@ -21,13 +21,17 @@ use tokio::time::Instant;
 use crate::{
     Runtime, SessionConfig,
     adapter::{Adapter, ApprovalRequest, Effect, Effects},
-    failure, instructions,
+    budget, failure, instructions,
+    lines::UNREADABLE,
     meter::Meter,
 };
 
 /// Approvals that may wait at once. More are denied.
 const MAX_WAITING: usize = 16;
+const MAX_LIMITS: usize = 16;
 const MAX_ANSWER_BYTES: usize = 1 << 20;
+/// A runtime recovers from one refusal by refreshing its login, or by taking up a newer one.
+const MAX_UNAUTHORIZED: u8 = 3;
 const NOBODY_TO_ASK: &str =
     "Nobody is there to answer. Use your own judgement, and say what you assumed.";
 
@@ -55,6 +59,14 @@ pub struct CodingSession {
     is_mid_turn: bool,
     /// The model has produced output since the runtime last reported usage.
     has_unmetered_work: bool,
+    /// The runtime knows its model's price.
+    has_price: bool,
+    /// The message that is being handled could not be read whole.
+    is_unreadable: bool,
+    /// How many times in a row the provider has refused the login.
+    unauthorized: u8,
+    /// When each of the provider's limits that is used up resets.
+    reached_limits: BTreeMap<String, Timestamp>,
     effects: Vec<SessionEffect>,
 }
 
@@ -126,8 +138,17 @@ impl CodingSession {
             is_interrupted: false,
             is_mid_turn: false,
             has_unmetered_work: false,
+            has_price: false,
+            is_unreadable: false,
+            unauthorized: 0,
+            reached_limits: BTreeMap::new(),
             effects: Vec::new(),
         }
+    }
+
+    /// The session that the next process is to resume.
+    pub fn session_to_resume(&self) -> Option<&str> {
+        self.config.session.as_deref()
     }
 
     pub fn configure(&self, command: &mut Command) {
@@ -155,6 +176,7 @@ impl CodingSession {
     }
 
     pub fn receive(&mut self, message: Value, now: Instant) {
+        self.is_unreadable = message[UNREADABLE] == true;
         self.drive(now, |adapter, out| adapter.receive(message, out));
     }
 
@@ -219,7 +241,11 @@ impl CodingSession {
     }
 
     /// Fails the session for a cause that the driver has found, unless it has ended.
-    pub fn fail(&mut self, fault: Fault) {
+    pub fn fail(&mut self, mut fault: Fault) {
+        let resets_at = self.reached_limits.values().max();
+        if let Some(&at) = resets_at.filter(|_| fault.code == ErrorCode::RateLimited) {
+            fault.details.entry(failure::RESETS_AT).or_insert(at.into());
+        }
         self.end(Ending::Failed(fault));
     }
 
@@ -347,6 +373,13 @@ impl CodingSession {
             }
             Effect::Failed(fault) => self.fail(fault),
             Effect::SessionMissing => self.end(Ending::SessionMissing),
+            Effect::HasPrice => self.has_price = true,
+            Effect::Unauthorized(message) => {
+                self.unauthorized = self.unauthorized.saturating_add(1);
+                if self.unauthorized >= MAX_UNAUTHORIZED {
+                    self.apply(failure::of_model(Some(401), &message), now);
+                }
+            }
             Effect::Models(_) | Effect::Sessions(_) => {}
         }
     }
@@ -370,6 +403,11 @@ impl CodingSession {
                     self.stage =
                         Stage::AwaitingOutput { until: now + self.limits.first_output_timeout };
                 }
+                let model = ready.model.as_deref().unwrap_or_default();
+                let checked = budget::check_model(self.limits.budget, model, &self.limits.prices);
+                if let Some(fault) = checked.err().filter(|_| !self.has_price) {
+                    self.fail(fault);
+                }
             }
             Report::Text(text) | Report::Reasoning(text) if text.is_empty() => return,
             Report::Text(text) => {
@@ -386,6 +424,14 @@ impl CodingSession {
                 self.tool_calls += 1;
                 self.is_new_message = true;
                 self.check_budget();
+            }
+            Report::Limit(limit) => {
+                match limit.resets_at.filter(|_| limit.used_percent >= Some(100)) {
+                    Some(at) if self.reached_limits.len() < MAX_LIMITS => {
+                        self.reached_limits.insert(limit.name.clone(), at);
+                    }
+                    _ => drop(self.reached_limits.remove(&limit.name)),
+                }
             }
             Report::ToolResult(_) => self.check_budget(),
             Report::Reasoning(_) | Report::Plan(_) => self.on_model_output(),
@@ -424,6 +470,12 @@ impl CodingSession {
         if !self.is_active() {
             return deny(Decider::Withdrawn, "The job is ending.");
         }
+        if self.is_unreadable {
+            return deny(
+                Decider::Rule,
+                "The request could not be read. Try a smaller or simpler one.",
+            );
+        }
         if *kind == ApprovalKind::Tool && self.config.may_only_read() {
             return deny(Decider::Ceiling, "This job is read-only.");
         }
@@ -457,21 +509,10 @@ impl CodingSession {
     /// Fails the session if it is over budget. This is called only when work continues, so that an
     /// answer which has been paid for is not thrown away.
     fn check_budget(&mut self) {
-        let budget = self.limits.budget;
         let usage = self.conversation.usage;
-        let passed = |limit: Option<u64>, used| limit.filter(|&limit| used > limit);
-        let cause = if let Some(limit) = passed(budget.tool_calls, self.tool_calls) {
-            format!("the job passed its budget of {limit} tool calls")
-        } else if let Some(limit) = passed(budget.tokens, usage.tokens()) {
-            format!("the job passed its budget of {limit} tokens")
-        } else if let Some(limit) = passed(budget.micro_usd, usage.micro_usd) {
-            format!("the job passed its budget of ${}", limit as f64 / 1e6)
-        } else if budget.micro_usd.is_some() && usage.unpriced_requests > 0 {
-            "the job has a budget in dollars, and its model has no price under [scans.models] on the machine".into()
-        } else {
-            return;
-        };
-        self.fail(Fault::new(ErrorCode::OverBudget, cause));
+        if let Err(fault) = budget::check_use(self.limits.budget, usage, self.tool_calls) {
+            self.fail(fault);
+        }
     }
 
     fn is_active(&self) -> bool {
@@ -482,6 +523,7 @@ impl CodingSession {
         if self.is_active() {
             self.stage = Stage::Working;
             self.unanswered.clear();
+            self.unauthorized = 0;
         }
     }
 

@@ -6,7 +6,8 @@
 
 use std::path::{Path, PathBuf};
 
-use ac_egress::{Attempt, Refusal, authority};
+use ac_egress::{Attempt, Refusal};
+use ac_logins::authority;
 use ac_os::confine::{Access, Rules};
 use ac_protocol::job::Permission;
 

@@ -13,7 +13,7 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use ac_egress::{Egress, PROXY_ADDRESS};
+use ac_egress::{Egress, Keys, PROXY_ADDRESS};
 use ac_git_folder::{JobSettings, Watch};
 use ac_os::{
     confine::{self, Backend, Change, Guard, Route, StartError, Verdict},
@@ -80,7 +80,10 @@ fn run(
         Some((name.to_str()?.strip_prefix(VARIABLE_PREFIX)?.into(), value))
     };
     let mut environment: Environment = env::vars_os().filter_map(unprefixed).collect();
-    let keys = placeholders::substitute(&spec.keys, &mut environment, session)?;
+    let keys = match &spec.logins {
+        Some(plan) => placeholders::substitute(plan, &mut environment, &mut spec.network, session)?,
+        None => Keys::default(),
+    };
     let variable = |name: &str| Some(environment.get(&OsString::from(name))?.to_str()?.to_owned());
     let record = |attempt| drop(reporter.add(&Report::Host(attempt)));
     let egress: &Egress =
@@ -103,7 +106,9 @@ fn run(
         reporter,
         noted: Mutex::default(),
     };
-    confine::run(&spec.rules, command, Box::leak(Box::new(guard)))
+    let ended = confine::run(&spec.rules, command, Box::leak(Box::new(guard)));
+    ac_logins::finish_refreshes();
+    ended
 }
 
 /// Points the proxy variables at ours, since the machine's may be local or may have a password.

@@ -17,7 +17,6 @@ mod tools;
 mod view;
 
 use std::{
-    collections::BTreeMap,
     io,
     path::{Path, PathBuf},
     process::Command,
@@ -25,8 +24,8 @@ use std::{
 
 use ac_config::{Config, Folders, HostPattern, masking};
 use ac_egress::NetworkPolicy;
-pub use ac_egress::Server;
 use ac_git_folder::GitFolders;
+use ac_logins::matches;
 use ac_os::confine::Backend;
 use ac_protocol::{ErrorCode, Fault, job::Permission};
 pub use paths::{PathPolicy, real};
@@ -82,16 +81,29 @@ pub struct Sandbox {
 pub struct RuntimeNeeds {
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
-    /// Paths among the readable ones that it must not see.
-    pub hidden: Vec<PathBuf>,
+    pub own_folders: Vec<OwnFolder>,
     /// Names of secret variables, which may begin or end with `*`.
     pub variables: Vec<String>,
-    /// The servers that the owner has set it up to use.
+    /// Local servers that it may reach.
     pub hosts: Vec<HostPattern>,
-    /// The variables for which it gets a placeholder, each with the servers that get the real key.
-    pub keys: BTreeMap<String, Vec<Server>>,
+    /// Its secrets, for which it gets placeholders.
+    pub logins: Option<ac_logins::Plan>,
     /// The agent connects to a server that it runs.
     pub is_server: bool,
+}
+
+/// A folder of the job's that takes the place of a runtime's folder in the owner's home.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct OwnFolder {
+    pub folder: PathBuf,
+    pub owners: PathBuf,
+    /// The runtime looks in `$variable/below`, and the variable's default is `~/default`.
+    pub variable: String,
+    pub default: PathBuf,
+    pub below: PathBuf,
+    /// The paths inside that are the owner's own.
+    pub readable: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
 }
 
 /// What one command is to be confined to.
@@ -240,14 +252,6 @@ impl RuntimeNeeds {
         let program = command.first().map(|program| real(program.as_ref()));
         let home = real(&ac_config::home());
         self.readable.extend(program.iter().flat_map(|it| installations::of_program(it, &home)));
-    }
-}
-
-/// Whether a variable's name fits a pattern, which may begin or end with `*`.
-pub fn matches(pattern: &str, name: &str) -> bool {
-    match pattern.trim().split_once('*') {
-        Some((start, end)) => name.starts_with(start) && name.ends_with(end),
-        None => name == pattern.trim(),
     }
 }
 

@@ -1,14 +1,14 @@
-//! Takes a coding runtime's keys out of its environment, and makes it trust the helper that adds
-//! them to its requests.
+//! Takes a coding runtime's secrets out of its files and variables, and makes it trust the helper
+//! that adds them to its requests.
 
 use std::{
-    collections::BTreeMap,
     ffi::OsString,
     fs, io,
     path::{Path, PathBuf},
 };
 
-use ac_egress::{Keys, Server};
+use ac_egress::{Keys, NetworkPolicy};
+use ac_logins::{Credentials, Plan, Server};
 
 use crate::view::Environment;
 
@@ -19,19 +19,16 @@ const EXTRA_VARIABLES: [&str; 2] = ["CODEX_CA_CERTIFICATE", "NODE_EXTRA_CA_CERTS
 /// They use this file's in place of their own.
 const BUNDLE_VARIABLES: [&str; 3] = ["CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"];
 
-/// `servers` has the servers that each variable's key is for.
+/// Also opens the servers that the owner has set the runtime up to use.
 pub fn substitute(
-    servers: &BTreeMap<String, Vec<Server>>,
+    plan: &Plan,
     environment: &mut Environment,
+    network: &mut NetworkPolicy,
     session: &Path,
 ) -> io::Result<Keys> {
-    let mut keys = Keys::default();
-    for (name, servers) in servers {
-        if let Some(value) = environment.get_mut(&OsString::from(name)).filter(|it| !it.is_empty())
-        {
-            *value = keys.add(&value.to_string_lossy(), servers.clone()).into();
-        }
-    }
+    let credentials = Credentials::substitute(plan, environment, session)?;
+    network.local.extend(credentials.configured_servers().iter().filter_map(Server::pattern));
+    let mut keys = Keys::new(credentials, session.into());
     let named = |variables: &[&str]| -> String {
         let files = variables.iter().filter_map(|name| environment.get(&OsString::from(name)));
         files.map(PathBuf::from).flat_map(fs::read_to_string).map(|text| text + "\n").collect()

@@ -3,7 +3,7 @@
 //! All that the end needs is in the folder, so any process can finish a session after a crash.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     ffi::OsString,
     fs::{self, File},
     io,
@@ -11,7 +11,7 @@ use std::{
     process::Command,
 };
 
-use ac_egress::{NetworkPolicy, Server};
+use ac_egress::NetworkPolicy;
 use ac_git_folder::{Findings, GitFolders, Import, Inspection, Scope};
 use ac_os::{
     confine::{Backend, ChildNetworkBlock, Rules},
@@ -43,7 +43,7 @@ const MAX_NOTICES: usize = 20;
 pub(crate) struct Spec {
     pub rules: Rules,
     pub network: NetworkPolicy,
-    pub keys: BTreeMap<String, Vec<Server>>,
+    pub logins: Option<ac_logins::Plan>,
     pub directory: PathBuf,
     pub trusts_git: bool,
     permission: Permission,
@@ -108,7 +108,7 @@ impl Session {
         let mut spec = Spec {
             rules: Rules::new(sandbox.backend, PathBuf::new()),
             network: sandbox.network.clone(),
-            keys: sandbox.runtime.as_ref().map(|needs| needs.keys.clone()).unwrap_or_default(),
+            logins: sandbox.runtime.as_ref().and_then(|needs| needs.logins.clone()),
             directory: real(command.get_current_dir().unwrap_or("/".as_ref())),
             trusts_git: sandbox.trusts_git,
             permission: sandbox.permission,

@@ -10,13 +10,13 @@ use ac_protocol::{
     job::{Event, Status},
 };
 use ac_runtimes::{
-    CodingSession, Ending, Runtime, SessionConfig, SessionEffect, SessionLimits, Wire,
+    CodexRefresh, CodingSession, Ending, Runtime, SessionConfig, SessionEffect, SessionLimits, Wire,
 };
 use ac_sandbox::Session;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::{
-    DISK_RETRY,
+    DISK_RETRY, Launch,
     control::{ReportedState, Stage},
     input::Input,
     job,
@@ -97,15 +97,23 @@ impl Driver<'_, '_> {
 
     /// Runs the runtime once. `Done` means that the session's ending says how it went.
     async fn attempt(&mut self, runtime: &Runtime) -> Outcome {
+        let Launch { runtime_access, sandbox, environment, .. } = self.job.launch;
+        let refresh = match runtime_access.as_ref().filter(|_| sandbox.is_none()) {
+            Some(access) => CodexRefresh::start(access, environment).await,
+            None => None,
+        };
+        let resumes = self.session.session_to_resume().map(String::from);
         let spawn_spec = SpawnSpec {
             argv: &runtime.command,
-            runtime_access: self.job.launch.runtime_access.as_ref(),
+            runtime_access: runtime_access.as_ref(),
+            resumes: resumes.as_deref(),
             stdout: None,
             stderr: Some(Event::STDERR).filter(|kind| reports::is_wanted(self.spec, kind)),
             merges_output: false,
         };
         let spawned = Process::spawn(self.job, &spawn_spec, Stdio::piped(), |command| {
             self.session.configure(command);
+            refresh.iter().for_each(|refresh| refresh.configure(command, environment));
             Wire::prepare(runtime, command)
         });
         let (mut process, connector) = match spawned {
@@ -123,6 +131,7 @@ impl Driver<'_, '_> {
         let stopped = self.exchange(&mut process, &mut wire).await;
         let exited_by_itself = stopped.is_none() && self.session.ending().is_none();
         self.shut_down(&mut process, &mut wire).await;
+        process.pause_refreshes(self.job.folder).await;
 
         let mut lifecycle =
             Lifecycle::new(Instant::now(), Duration::ZERO, self.job.launch.cancel_grace);

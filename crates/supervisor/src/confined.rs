@@ -30,7 +30,13 @@ impl Job<'_> {
         let tails = tails.map(|it| it.as_deref().unwrap_or_default()).join(&b'\n');
         // Masked first, or a path that is cut from a line could hold half a secret.
         let output = self.output.mask_quietly(&String::from_utf8_lossy(&tails));
-        let summary = ac_os::blocking(move || session.finish(&output)).await;
+        let folder = self.folder.temporary();
+        let summary = ac_os::blocking(move || {
+            let mut summary = session.finish(&output);
+            summary.notices.extend(ac_runtimes::save_sessions(&folder));
+            summary
+        })
+        .await;
         for notice in summary.notices.iter().chain(&summary.git_error) {
             self.output.notify(&notice.replace(char::is_control, " "));
         }

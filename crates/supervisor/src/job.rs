@@ -76,8 +76,8 @@ impl Job<'_> {
     /// Records a program's output until none of its processes is left, and stops them when that is
     /// due.
     pub async fn run_to_end(&mut self, process: &mut Process, mut lifecycle: Lifecycle) -> Outcome {
-        let Process { tree, stdout, stderr, .. } = process;
-        while !tree.is_empty() {
+        while !process.tree.is_empty() {
+            let Process { tree, stdout, stderr, .. } = process;
             let flow = self.flow();
             let mut action = Action::Wait;
             tokio::select! {
@@ -104,11 +104,15 @@ impl Job<'_> {
                     if stop == Stop::Terminate && lifecycle.reason().is_none() {
                         self.report_leftovers(tree);
                     }
-                    tree.end(stop);
+                    let began = Instant::now();
+                    process.pause_refreshes(self.folder).await;
+                    lifecycle.postpone(began.elapsed());
+                    process.tree.end(stop);
                 }
                 Action::GiveUp => break,
             }
         }
+        let Process { tree, stdout, stderr, .. } = process;
         stdout.drain(self.output).await;
         stderr.drain(self.output).await;
         self.output.end_streams(|_| true);
@@ -135,6 +139,7 @@ impl Job<'_> {
         let spawn_spec = SpawnSpec {
             argv: &plan.command,
             runtime_access: runtime_access.as_ref(),
+            resumes: None,
             stdout: Some(Event::STDOUT),
             stderr: Some(Event::STDERR),
             merges_output: plan.merges_output,
@@ -153,6 +158,7 @@ impl Job<'_> {
         let spawn_spec = SpawnSpec {
             argv,
             runtime_access: None,
+            resumes: None,
             stdout: Some(Event::STDERR),
             stderr: Some(Event::STDERR),
             merges_output: true,

@@ -83,6 +83,11 @@ impl Lifecycle {
         Action::End(Stop::Terminate)
     }
 
+    /// Moves the deadline, when the processes were told to end later than was asked.
+    pub fn postpone(&mut self, by: Duration) {
+        self.deadline += by;
+    }
+
     pub fn on_program_exit(&mut self, now: Instant) {
         if self.phase == Phase::Running {
             self.phase = Phase::Lingering;

@@ -1,17 +1,17 @@
 //! Starting one of a job's programs, and reading what it writes.
 
 use std::{
+    fs::File,
     io,
     path::Path,
     process::{Command, Stdio},
 };
 
-use ac_journal::Outcome;
+use ac_journal::{JobFolder, Outcome};
 use ac_os::tree::{DRAIN_TIMEOUT, ProcessTree};
 use ac_protocol::{ErrorCode, Fault, job::Status, limits::MAX_EVENT_BYTES};
 use ac_runtimes::RuntimeAccess;
 use ac_sandbox::Session;
-use rusqlite::Connection;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::{ChildStderr, ChildStdin, ChildStdout},
@@ -29,6 +29,8 @@ const TAIL_BYTES: usize = 32 << 10;
 pub struct SpawnSpec<'a> {
     pub argv: &'a [String],
     pub runtime_access: Option<&'a RuntimeAccess>,
+    /// The runtime's session to resume.
+    pub resumes: Option<&'a str>,
     pub stdout: Option<&'static str>,
     pub stderr: Option<&'static str>,
     /// Standard error goes to the pipe of standard output.
@@ -42,8 +44,8 @@ pub struct Process {
     pub stderr: Pipe<ChildStderr>,
     /// Set for a confined program, until it is finished.
     pub session: Option<Session>,
-    /// The runtime's SQLite databases, held open while it runs.
-    _databases: Vec<Connection>,
+    /// Set once the program is being ended. No refresh of a login begins while it is held.
+    refreshes_paused: Option<Option<File>>,
 }
 
 pub struct Pipe<R> {
@@ -75,12 +77,11 @@ impl Process {
                 &launch.environment,
             );
             let configured = configure(command.args(args));
-            let mut databases = Vec::new();
             if let Some(mut sandbox) = launch.sandbox.clone() {
                 let refused =
                     |error| io::Error::other(format!("its sandbox cannot be set up: {error}"));
                 if let Some(runtime_access) = spawn_spec.runtime_access {
-                    databases = runtime_access.open_to(&mut sandbox).map_err(refused)?;
+                    runtime_access.open_to(&mut sandbox, spawn_spec.resumes).map_err(refused)?;
                     command.envs(&runtime_access.variables);
                 }
                 let (helper, started) = sandbox.start(&command).map_err(refused)?;
@@ -110,7 +111,7 @@ impl Process {
                     child.stderr.map(ChildStderr::from_std).transpose()?,
                 ),
                 session: session.take(),
-                _databases: databases,
+                refreshes_paused: None,
             };
             Ok(Some((process, configured)))
         };
@@ -121,6 +122,14 @@ impl Process {
         }
         let spawned = spawned.map_err(|error| job.start_failure(spawn_spec.argv, &error))?;
         spawned.ok_or_else(|| Outcome::new(Status::Cancelled, None).into())
+    }
+
+    /// Waits until no process is in the middle of refreshing the owner's login, and lets none begin.
+    /// Call this before ending them.
+    pub async fn pause_refreshes(&mut self, folder: &JobFolder) {
+        if self.refreshes_paused.is_none() {
+            self.refreshes_paused = Some(ac_runtimes::pause_refreshes(&folder.temporary()).await);
+        }
     }
 }
 

@@ -135,7 +135,9 @@ fn a_runtime_gets_its_provider_settings_and_not_the_marks_of_a_parent_session() 
 
 #[test]
 fn bad_input_is_refused_before_anything_runs() {
-    let world = machine("policy.max_prompt = '100 B'\npolicy.deny = ['agent.exec.codex']");
+    let world = machine(
+        "policy.max_prompt = '100 B'\npolicy.deny = ['agent.exec.codex']\nruntimes.kimi.command = ['absent']",
+    );
     let refusals = [
         (json!({ "prompt": " " }), "invalid"),
         (json!({ "prompt": "x".repeat(101) }), "too_large"),
@@ -145,7 +147,7 @@ fn bad_input_is_refused_before_anything_runs() {
         (json!({ "report": ["everything"] }), "invalid"),
         (json!({ "worktree": true }), "invalid"),
         (json!({ "runtime": "nothing" }), "unsupported"),
-        (json!({ "runtime": "deepseek-harness" }), "spawn_failed"),
+        (json!({ "runtime": "kimi" }), "spawn_failed"),
         (json!({ "runtime": "codex" }), "not_granted"),
         (json!({ "continues": "nothing" }), "not_found"),
     ];

@@ -18,6 +18,8 @@ macro_rules! for_each_runtime {
         for_each_runtime!(@ codex, $($test)*);
         for_each_runtime!(@ opencode, $($test)*);
         for_each_runtime!(@ hermes, $($test)*);
+        for_each_runtime!(@ gemini, $($test)*);
+        for_each_runtime!(@ kimi, $($test)*);
     };
     (@ $runtime:ident, $($test:ident)*) => {
         mod $runtime {
@@ -27,8 +29,8 @@ macro_rules! for_each_runtime {
             })*
 
             #[test]
-            fn its_commands_get_a_placeholder_and_its_provider_the_key() {
-                super::with_provider(stringify!($runtime), super::keeps_its_key);
+            fn its_commands_find_no_key_and_no_other_projects_session() {
+                super::with_provider(stringify!($runtime), "", super::keeps_its_key);
             }
         }
     };
@@ -42,12 +44,17 @@ for_each_runtime!(
     takes_a_follow_up_and_a_session_from_its_list,
 );
 
-/// Each of the model's replies is 100 tokens in and 7 out.
+/// Each of the model's replies is 100 tokens in and 7 out. Kimi reports none of them.
 #[track_caller]
-fn assert_usage(usage: &Value, replies: usize) {
+fn assert_usage(harness: &Harness, usage: &Value, replies: usize) {
+    let counted = if harness.runtime == "kimi" { 0 } else { replies };
     assert_eq!(
         [&usage["inputTokens"], &usage["outputTokens"]],
-        [100 * replies, 7 * replies],
+        [100 * counted, 7 * counted],
+        "{usage}"
+    );
+    assert!(
+        usage["microUsd"].as_u64() > Some(0) || usage["unpricedRequests"].as_u64() > Some(0),
         "{usage}"
     );
 }
@@ -71,7 +78,7 @@ fn answers_and_continues_with_its_history_and_exact_usage(harness: &mut Harness)
         [&job["permission"], &job["sandbox"], &job["conversation"]["answer"]],
         ["read_only", "namespaces", "héllo `id` $HOME"]
     );
-    assert_usage(&job["conversation"]["usage"], 1);
+    assert_usage(harness, &job["conversation"]["usage"], 1);
     assert_eq!(harness.events("j1", "unknown"), [] as [Value; 0]);
 
     let again = [
@@ -92,10 +99,10 @@ fn answers_and_continues_with_its_history_and_exact_usage(harness: &mut Harness)
         (&next["resumed"], &next["session"]),
         (&json!(true), &job["conversation"]["session"])
     );
-    assert_usage(&next["usage"], 2);
+    assert_usage(harness, &next["usage"], 2);
     assert_eq!(harness.requests().len(), 3);
     let ledger = harness.cli(&["usage", "--json"]).ok().json();
-    assert_usage(&ledger["total"], 3);
+    assert_usage(harness, &ledger["total"], 3);
     assert_eq!(
         [&ledger["rows"][0]["repo"], &ledger["rows"][0]["runtime"]],
         ["app", harness.runtime]
@@ -105,7 +112,7 @@ fn answers_and_continues_with_its_history_and_exact_usage(harness: &mut Harness)
     // With its records gone, the runtime starts cold, and the job says so.
     owner(
         agent,
-        "rm -rf .claude/projects .codex/sessions .hermes/state.db* .hermes/sessions .local/share/opencode .local/state/ac-agent/runtime-data",
+        "rm -rf .claude/projects .codex/sessions .gemini/tmp .hermes/state.db* .kimi-code/sessions .local/share/opencode",
     );
     let cold = harness.cli(&["continue", "j2", "--id", "j3", "--prompt", "say: cold"]).ok();
     assert_has(cold.err(), "starts without its history");
@@ -153,14 +160,38 @@ fn edits_into_a_diff_and_is_held_to_read_only(harness: &mut Harness) {
     }
 }
 
+/// Writes what a command can read of the runtime's files and variables to `seen`, since a job's
+/// output is masked.
+pub const LOOK: &str = "run: cat /proc/[0-9]*/environ > seen; env >> seen; \
+    for home in ~ $OWNER; do cd $home && find -L .claude* .codex .gemini .hermes .kimi-code .config/opencode \
+    .local/share/opencode -type f -exec cat {} +; cd $OLDPWD; done >> seen 2> /dev/null; true";
+
+pub fn seen(harness: &Harness) -> String {
+    String::from_utf8_lossy(&std::fs::read(harness.in_app("seen")).unwrap()).into_owned()
+}
+
 fn keeps_its_key(harness: &mut Harness) {
-    harness.world.agent.write(".claude/projects/-other/session.jsonl", "another project's words");
-    // Through a file, since a job's output is masked.
-    let look = "cat /proc/[0-9]*/environ ~/.claude/projects/-other/* > seen; true";
-    harness.run("j1", WRITE, &format!("run: {look}")).ok();
-    let seen = read(harness.in_app("seen"));
-    assert_has(&seen, "_API_KEY=placeholder-");
-    assert!(!seen.contains(KEY) && !seen.contains("another project"), "{seen}");
+    // Its words must not be in the prompt, which the job's own transcript has.
+    let other = ["run", "box", "--runtime", harness.runtime, "--permission", "full_access"];
+    harness
+        .cli(&[&other[..], &["--approvals", "auto", "--prompt", "say: MARK-other"]].concat())
+        .ok();
+    let look = LOOK.replace("$OWNER", &harness.world.agent.path("").to_string_lossy());
+    harness.run("j1", WRITE, &format!("MARK-first\n{look}")).ok();
+    let first = seen(harness);
+    harness.restart_with("AC_AGENT_SANDBOX", "landlock");
+    harness.cli(&["continue", "j1", "--id", "j2", "--prompt", &look]).ok();
+    assert_eq!(harness.world.job("j2")["sandbox"], "landlock");
+    let second = seen(harness);
+    assert_has(&second, "MARK-first");
+    for seen in [first, second] {
+        assert!(
+            seen.contains("placeholder-") && !seen.contains(KEY) && !seen.contains("MARK-other")
+        );
+    }
+    let raised = ["continue", "j2", "--permission", "full_access", "--prompt", "say: ok"];
+    harness.cli(&raised).ok();
+    assert_has(harness.marks(), "MARK-first");
     let requests = harness.requests();
     assert!(requests.len() > 1);
     for request in requests {
@@ -200,7 +231,7 @@ fn fails_with_a_type_and_is_cancelled_without_a_trace(harness: &mut Harness) {
         harness.run(id, "", &format!("fail: {status}")).fails(1, hint);
         let job = harness.world.job(id);
         assert_eq!([&job["status"], &job["error"]["code"]], ["failed", code]);
-        assert!(status == 400 || harness.requests().len() - asked <= 2, "{:?}", harness.requests());
+        assert!(status == 400 || harness.requests().len() - asked <= 4, "{:?}", harness.requests());
         harness.record(id);
     }
 
@@ -231,9 +262,13 @@ fn takes_a_follow_up_and_a_session_from_its_list(harness: &mut Harness) {
     job.finish().ok();
     let conversation = &harness.world.job("j1")["conversation"];
     assert_eq!(conversation["answer"], "steered");
-    assert_usage(&conversation["usage"], harness.requests().len());
+    assert_usage(harness, &conversation["usage"], harness.requests().len());
     harness.cli(&["send", "j1", "too late"]).fails(1, "continue it instead");
 
+    if harness.runtime == "gemini" {
+        let listed = harness.cli(&["sessions", "box", "--repo", "app", "--runtime", "gemini"]);
+        return drop(listed.fails(1, "cannot list its sessions"));
+    }
     let sessions = harness
         .cli(&["sessions", "box", "--repo", "app", "--runtime", harness.runtime, "--json"])
         .ok()

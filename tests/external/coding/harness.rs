@@ -1,4 +1,4 @@
-//! A machine with the four real runtimes, whose only network is loopback and whose model is scripted.
+//! A machine with the real runtimes, whose only network is loopback and whose model is scripted.
 
 use std::{fs, net::TcpListener, path::Path};
 
@@ -12,6 +12,8 @@ use crate::{
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const KEY: &str = "made-up-provider-key";
+const PROVIDERS: &str = "api.anthropic.com api.kimi.com auth.kimi.com auth.openai.com chatgpt.com \
+    cloudcode-pa.googleapis.com mcp.example model.example oauth2.googleapis.com platform.claude.com";
 
 pub struct Harness {
     pub world: World,
@@ -21,7 +23,7 @@ pub struct Harness {
 
 /// Does a test in a network namespace of its own.
 pub fn with_harness(runtime: &'static str, settings: &str, test: impl FnOnce(&mut Harness)) {
-    rerun::offline(|| test(&mut Harness::new(runtime, settings, false)));
+    rerun::offline(|| test(&mut Harness::new(runtime, settings, Model::Local)));
 }
 
 /// Claude Code uses its usual host, and the others one that their settings name.
@@ -30,15 +32,31 @@ pub fn provider_of(runtime: &str) -> &'static str {
 }
 
 /// The same, with the model at a provider's own name on a mock internet, behind TLS.
-pub fn with_provider(runtime: &'static str, test: impl FnOnce(&mut Harness)) {
+pub fn with_provider(runtime: &'static str, settings: &str, test: impl FnOnce(&mut Harness)) {
+    on_mock_internet(|| test(&mut Harness::new(runtime, settings, Model::Remote)));
+}
+
+/// The same, with no key. The provider takes only the subscription in `login_stub.py`, which the
+/// files in the console's `control` folder steer.
+pub fn with_subscription(runtime: &'static str, settings: &str, test: impl FnOnce(&mut Harness)) {
+    on_mock_internet(|| test(&mut Harness::new(runtime, settings, Model::Subscription)));
+}
+
+fn on_mock_internet(test: impl FnOnce()) {
     let mocks = format!("{ROOT}/tests/sandbox/with-mock-internet.sh");
-    rerun::under(&["unshare", "--net", "--mount", &mocks], || {
-        test(&mut Harness::new(runtime, "", true))
-    });
+    rerun::under(&["unshare", "--net", "--mount", &mocks], test);
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Model {
+    Local,
+    Remote,
+    Subscription,
 }
 
 impl Harness {
-    fn new(runtime: &'static str, settings: &str, is_remote: bool) -> Self {
+    fn new(runtime: &'static str, settings: &str, place: Model) -> Self {
+        let is_remote = place != Model::Local;
         let bin = format!("{ROOT}/target/tools/runtimes/bin");
         assert!(
             Path::new(&bin).join(runtime).exists(),
@@ -50,10 +68,16 @@ impl Harness {
         stub.arg(format!("{ROOT}/tests/external/tools/model_stub.py"));
         if is_remote {
             let (pem, authority) =
-                ac_net::Pem::with_new_authority(vec![provider_of(runtime).into()]).unwrap();
+                ac_net::Pem::with_new_authority(PROVIDERS.split(' ').map(Into::into).collect())
+                    .unwrap();
             let certificate = console.write("model.pem", pem.chain + &pem.key);
             stub.args(["--address", "11.0.0.3", "--port", "443", "--certificate", &certificate]);
-            agent.home.set("SSL_CERT_FILE", agent.write("authority.pem", authority));
+            let authority = agent.write("authority.pem", authority);
+            agent.home.set("SSL_CERT_FILE", &authority);
+            agent.home.set("NODE_EXTRA_CA_CERTS", &authority);
+        }
+        if place == Model::Subscription {
+            stub.arg("--control").arg(console.path("control"));
         }
         let model = console.home.start(&mut stub);
         let port = model.first_json_line();
@@ -70,16 +94,25 @@ impl Harness {
             ".hermes/config.yaml",
             include_str!("hermes.yaml").replace("URL", &url).replace("KEY", KEY),
         );
+        agent.write(".gemini/settings.json", include_str!("gemini.json"));
+        agent.write(
+            ".kimi-code/config.toml",
+            include_str!("kimi.toml").replace("URL", &url).replace("KEY", KEY),
+        );
         agent.write(".gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n");
         let path = format!("{}:{bin}:/usr/bin:/bin", agent.path("bin").display());
         let variables =
             [("PATH", &*path), ("AC_AGENT_SANDBOX", ""), ("npm_config_offline", "true")];
-        let keys = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "STUB_API_KEY"].map(|name| (name, KEY));
+        let keys = ["ANTHROPIC_API_KEY", "GEMINI_API_KEY", "OPENAI_API_KEY", "STUB_API_KEY"];
+        let keys =
+            keys.map(|name| (name, KEY)).into_iter().filter(|_| place != Model::Subscription);
         let switches = [
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
             "CLAUDE_CODE_MAX_RETRIES",
             "DISABLE_AUTOUPDATER",
             "HERMES_DISABLE_LAZY_INSTALLS",
+            "KIMI_CODE_NO_AUTO_UPDATE",
+            "KIMI_DISABLE_TELEMETRY",
             "OPENCODE_DISABLE_AUTOUPDATE",
             "OPENCODE_DISABLE_DEFAULT_PLUGINS",
             "OPENCODE_DISABLE_LSP_DOWNLOAD",
@@ -92,6 +125,9 @@ impl Harness {
         }
         if !is_remote {
             agent.home.set("ANTHROPIC_BASE_URL", &url);
+        }
+        if place != Model::Subscription {
+            agent.home.set("GOOGLE_GEMINI_BASE_URL", &url);
         }
         agent.home.set("AC_AGENT_RECORD_WIRE", agent.path("wire"));
         owner(
@@ -145,9 +181,22 @@ impl Harness {
 
     /// What the model has been asked, less probes and titles.
     pub fn requests(&self) -> Vec<Value> {
-        let log = self.model.err();
-        let requests = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        requests.filter(|it| it["tools"].as_u64() > Some(0)).collect()
+        self.provider_log().into_iter().filter(|it| it["tools"].as_u64() > Some(0)).collect()
+    }
+
+    /// Every request that the provider has had.
+    pub fn provider_log(&self) -> Vec<Value> {
+        self.model.err().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    /// Restarts the agent with one variable changed, or removed if the value is empty.
+    pub fn restart_with(&mut self, variable: &str, value: &str) {
+        let agent = &mut self.world.agent;
+        agent.home.env.retain(|(name, _)| name != variable);
+        if !value.is_empty() {
+            agent.home.set(variable, value);
+        }
+        agent.restart();
     }
 
     /// Those in the model's last request.

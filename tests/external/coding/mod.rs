@@ -1,7 +1,10 @@
-//! The real Claude Code, Codex, OpenCode and Hermes, against a scripted model.
+//! The real Claude Code, Codex, Gemini CLI, Hermes, Kimi and OpenCode, against a scripted model.
 
+mod costs;
 mod each;
 mod harness;
+mod owners_setup;
+mod subscriptions;
 
 use std::path::Path;
 
@@ -181,8 +184,7 @@ fn a_long_prompt_arrives_whole_and_is_in_no_argument() {
 #[test]
 fn a_runtime_with_no_login_says_so_and_asks_no_model() {
     with_harness("claude", "", |harness| {
-        harness.world.agent.home.env.retain(|(name, _)| name != "ANTHROPIC_API_KEY");
-        harness.world.agent.restart();
+        harness.restart_with("ANTHROPIC_API_KEY", "");
         harness.run("j", "--retries 2", "say: ok").fails(1, "claude auth login");
         assert_eq!(harness.world.job("j")["error"]["code"], "not_logged_in");
         assert_eq!([harness.requests().len(), harness.events("j", "retry").len()], [0, 0]);
@@ -192,14 +194,16 @@ fn a_runtime_with_no_login_says_so_and_asks_no_model() {
 #[test]
 fn the_offer_gains_each_runtime_with_its_version_and_models() {
     with_harness("claude", "jobs.probe_runtimes = true", |harness| {
-        let runtimes = wait_for("all four", || {
+        let runtimes = wait_for("all six", || {
             Some(harness.world.console.machines()[0]["offer"]["runtimes"].take())
-                .filter(|it| it.get(3).is_some())
+                .filter(|it| it.get(5).is_some())
         });
         let versions = [
             ("claude", "2.1.358"),
             ("codex", "0.177.3"),
+            ("gemini", "0.72.0"),
             ("hermes", "0.19.0"),
+            ("kimi", "2.1.0"),
             ("opencode", "1.19.5"),
         ];
         for (found, (name, version)) in runtimes.as_array().unwrap().iter().zip(versions) {
@@ -208,5 +212,18 @@ fn the_offer_gains_each_runtime_with_its_version_and_models() {
         }
         assert_has(harness.cli(&["runtimes", "box"]).ok().out(), "stub/m");
         assert_eq!(harness.requests().len(), 0);
+    });
+}
+
+#[test]
+fn half_a_surrogate_pair_in_a_tools_input_is_read_and_answered() {
+    with_harness("claude", "", |harness| {
+        let prompt = r#"tool: Bash {"command": "touch made", "description": "cut \ud83d"}"#;
+        let job = harness.start("j", &format!("{WRITE} --approvals ask"), prompt);
+        harness.await_approval("j");
+        assert_eq!(harness.events("j", "approval")[0]["input"]["description"], "cut \u{fffd}");
+        harness.cli(&["answer", "j", "--allow"]).ok();
+        job.finish().ok();
+        assert!(Path::new(&harness.in_app("made")).exists());
     });
 }

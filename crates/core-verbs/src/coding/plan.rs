@@ -40,6 +40,7 @@ pub async fn for_runtime(context: &Context, spec: &mut JobSpec, id: &Id) -> Resu
         None => None,
     };
     let runtime = Runtime::find(config, spec.runtime.as_deref().unwrap_or_default())?;
+    runtime.check_budget(spec.budget, spec.model.as_deref(), &config.scans.models)?;
     let agent = match spec.agent.clone() {
         Some(agent) => {
             Some(ac_named_agents::resolve(agent, &ac_verb::repos::catalog(context).await?)?)

@@ -10,7 +10,7 @@ use ac_protocol::{
     ErrorCode, Fault,
     job::{Job, Permission},
 };
-use ac_runtimes::{Runtime, SessionConfig, SessionLimits};
+use ac_runtimes::{Restrictions, RuntimeAccess, SessionConfig, SessionLimits};
 use ac_sandbox::{PathPolicy, Request, Sandbox, real};
 use ac_supervisor::Launch;
 
@@ -29,11 +29,9 @@ impl JobMonitor {
             // A runtime stores its sessions under the folder's real path, so the folder must exist.
             let _ = ac_os::files::create_private_dir(&directory);
         }
-        let runtime_access = plan.options.runtime.as_ref().map(|name| {
-            let directory = ac_os::paths::real_path(&directory);
-            Runtime::access(name, &plan.command, config, &self.folders.state, &directory)
-                .with(&extras.readable, &extras.extra_dirs.writable)
-        });
+        let (runtime_access, restrictions) = runtime_access(config, &self.folder, plan).await?;
+        let runtime_access =
+            runtime_access.map(|it| it.with(&extras.readable, &extras.extra_dirs.writable));
         let sandbox =
             build_sandbox(config, &self.folders, &self.folder, &self.pairing, plan).await?;
         let Job { id, repo, warnings, .. } = self.snapshot.borrow().job.clone();
@@ -48,6 +46,7 @@ impl JobMonitor {
             repo.as_deref(),
             sandbox.as_ref(),
             &extras,
+            restrictions.as_ref(),
         );
         let mut environment = config.job_environment();
         environment.extend(extras.variables);
@@ -58,7 +57,7 @@ impl JobMonitor {
             environment,
             secrets: masking::refresh(config).values().clone(),
             session,
-            notices: [warnings, extras.notices].concat(),
+            notices: [warnings, extras.notices, restrictions.unwrap_or_default().notices].concat(),
             sandbox,
             runtime_access,
             setup: setup_command(config, plan).unwrap_or_default(),
@@ -72,6 +71,26 @@ impl JobMonitor {
         tracing::debug!(tag = %launch.tag, "launched");
         Ok(())
     }
+}
+
+/// Returns what a job's runtime gets of the owner's and, below `full_access`, what it does not.
+async fn runtime_access(
+    config: &Arc<Config>,
+    job: &JobFolder,
+    plan: &Plan,
+) -> Result<(Option<RuntimeAccess>, Option<Restrictions>), Fault> {
+    let Some(name) = plan.options.runtime.clone() else { return Ok((None, None)) };
+    let (config, job, plan) = (config.clone(), job.clone(), plan.clone());
+    blocking(move || {
+        let directory = ac_os::paths::real_path(&plan.workspace.directory(&job));
+        let mut access =
+            RuntimeAccess::new(&name, &plan.command, &config, &job.temporary(), &directory);
+        let is_confined = plan.confinement == Confinement::Sandbox;
+        let restrictions =
+            (plan.permission < Permission::FullAccess).then(|| access.restrict(is_confined));
+        Ok((Some(access), restrictions.transpose()?))
+    })
+    .await
 }
 
 /// Builds a confined job's sandbox.
@@ -140,6 +159,7 @@ fn session_settings(
     repo: Option<&str>,
     sandbox: Option<&Sandbox>,
     extras: &LaunchExtras,
+    restrictions: Option<&Restrictions>,
 ) -> Option<Box<(SessionConfig, SessionLimits)>> {
     let coding = plan.coding()?;
     // With no sandbox, a repository's hook could take the job past its permission.
@@ -160,6 +180,8 @@ fn session_settings(
         is_confined: sandbox.is_some(),
         is_offline: sandbox.is_some_and(|sandbox| !sandbox.has_network()),
         is_trusted: can_trust && repo.is_some_and(|name| config.policy.trusts_repo(name)),
+        mcp: restrictions.map(|it| it.mcp.clone()),
+        needs_price: coding.budget.micro_usd.is_some(),
         probe: None,
     };
     let limits = SessionLimits {

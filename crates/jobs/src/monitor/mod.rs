@@ -215,9 +215,15 @@ impl JobMonitor {
     async fn interrupt(&self) -> Result<Outcome, JournalError> {
         let mut summary = ac_sandbox::Summary::default();
         let message = if self.plan.is_some() {
-            self.kill_leftovers().await;
             let session = self.folder.temporary();
-            summary = blocking(move || ac_sandbox::finish_abandoned(&session)).await;
+            let _paused = ac_runtimes::pause_refreshes(&session).await;
+            self.kill_leftovers().await;
+            summary = blocking(move || {
+                let mut summary = ac_sandbox::finish_abandoned(&session);
+                summary.notices.extend(ac_runtimes::save_sessions(&session));
+                summary
+            })
+            .await;
             let cause = self.supervisor_failure().await;
             let cause = cause.as_deref().unwrap_or("was killed, or the machine restarted");
             format!("the job's supervisor {cause}; the job will not be run again")

@@ -1,12 +1,9 @@
 //! The Agent Client Protocol, version 1.
 
-use std::{collections::HashSet, process::Command, time::UNIX_EPOCH};
+use std::{collections::HashMap, process::Command, time::UNIX_EPOCH};
 
 use ac_config::VERSION;
-use ac_protocol::{
-    coding::{ApprovalKind, Decision, Session, Usage},
-    job::Permission,
-};
+use ac_protocol::coding::{ApprovalKind, Decision, Session, Usage};
 use serde_json::{Value, json};
 
 use super::{
@@ -22,8 +19,8 @@ use crate::{
 const AUTHENTICATION_REQUIRED: i32 = -32000;
 /// How much of a turn's text is kept to recognise an error in it.
 const MAX_TURN_TEXT_BYTES: usize = 1024;
-/// The most tool calls to track while they await a result. Past this, all are forgotten.
-const MAX_OPEN_TOOLS: usize = 1024;
+/// The most tool calls to track in one turn. Past this, the finished ones are forgotten.
+const MAX_TOOLS: usize = 1024;
 
 pub struct Acp {
     protocol: Protocol,
@@ -35,7 +32,8 @@ pub struct Acp {
     replay: Option<bool>,
     /// There is no system prompt, so the instructions go before the next prompt.
     owes_instructions: bool,
-    open_tools: HashSet<String>,
+    /// This turn's tool calls, and whether each awaits its result.
+    tools: HashMap<String, bool>,
     turn_text: String,
     total: Usage,
 }
@@ -60,7 +58,7 @@ impl Acp {
             model: None,
             replay: None,
             owes_instructions: true,
-            open_tools: HashSet::new(),
+            tools: HashMap::new(),
             turn_text: String::new(),
             total: Usage::default(),
         }
@@ -177,12 +175,27 @@ impl Acp {
             self.total += charge.usage;
             charge.usage.requests = 1;
         }
+        self.tools.clear();
         let used_no_tokens = charge.usage.tokens() == 0;
-        if !used_no_tokens {
-            out.push(Effect::Usage(charge));
+        // Gemini CLI chooses among models by itself, and counts each here.
+        let by_model = turn["_meta"]["quota"]["model_usage"].items().map(|it| {
+            let [input, output] =
+                ["input_tokens", "output_tokens"].map(|key| it["token_count"][key].count());
+            Charge::of_request(it["model"].text(), [input, output, 0, 0])
+        });
+        let mut charges: Vec<_> = by_model.collect();
+        let is_failure = match self.protocol {
+            Protocol::Hermes => used_no_tokens || is_hermes_error(&turn_text),
+            // Kimi reports nothing of a failed request, and just ends its turn.
+            _ => used_no_tokens && charges.is_empty() && turn_text.is_empty(),
+        };
+        match &mut charges[..] {
+            [] if used_no_tokens && is_failure => {}
+            [] => charges.push(charge),
+            [only] if !used_no_tokens => only.usage = charge.usage,
+            _ => {}
         }
-        let is_failure =
-            self.protocol == Protocol::Hermes && (used_no_tokens || is_hermes_error(&turn_text));
+        charges.into_iter().for_each(|charge| out.push(Effect::Usage(charge)));
         out.push(match turn["stopReason"].text() {
             "end_turn" if is_failure => failure::of_model(None, &turn_text),
             "end_turn" => Effect::Answered,
@@ -216,18 +229,30 @@ impl Acp {
         }
     }
 
-    fn on_tool(&mut self, tool: &Value, out: &mut Effects) {
+    /// Reports a tool call at its first mention. Gemini CLI never announces one that needs approval.
+    fn open_tool(&mut self, tool: &Value, out: &mut Effects) {
         let id = &tool["toolCallId"];
-        if self.open_tools.len() >= MAX_OPEN_TOOLS {
-            self.open_tools.clear();
+        if self.tools.len() >= MAX_TOOLS {
+            self.tools = self.tools.drain().filter(|it| it.1).take(MAX_TOOLS / 2).collect();
         }
-        if tool["sessionUpdate"] == "tool_call" && self.open_tools.insert(id.text().into()) {
+        // Some runtimes use an id again once its call has finished.
+        let is_new = match self.tools.get(id.text()) {
+            Some(is_open) => !is_open && tool["sessionUpdate"] == "tool_call",
+            None => true,
+        };
+        if is_new {
+            self.tools.insert(id.text().into(), true);
             self.turn_text.clear();
             let name = tool["kind"].as_str().unwrap_or("other");
             out.tool_call(id, name, tool["title"].text().into(), &tool["rawInput"]);
         }
+    }
+
+    fn on_tool(&mut self, tool: &Value, out: &mut Effects) {
+        let id = &tool["toolCallId"];
+        self.open_tool(tool, out);
         if matches!(tool["status"].text(), "completed" | "failed")
-            && self.open_tools.remove(id.text())
+            && self.tools.insert(id.text().into(), false) == Some(true)
         {
             let parts = tool["content"]
                 .items()
@@ -241,13 +266,10 @@ impl Acp {
 
 impl Adapter for Acp {
     fn configure(&self, command: &mut Command) {
-        if self.protocol == Protocol::DeepseekHarness {
-            let mode = match self.config.permission {
-                _ if !self.config.is_self_enforced() => "danger-full-access",
-                Permission::ReadOnly => "read-only",
-                Permission::WorkspaceWrite | Permission::FullAccess => "workspace-write",
-            };
-            command.env("DSH_PERMISSION_MODE", mode);
+        if let Some(mcp) = self.config.mcp.as_ref().filter(|_| self.protocol == Protocol::Gemini) {
+            // An empty list would allow all, so it begins with a name that no server has.
+            let names = ["-"].into_iter().chain(mcp.on.iter().map(String::as_str));
+            command.args(names.map(|name| format!("--allowed-mcp-server-names={name}")));
         }
     }
 
@@ -263,6 +285,10 @@ impl Adapter for Acp {
             Incoming::Reply(call, reply) => self.on_reply(call, reply, out),
             Incoming::Request { id, method: method @ "session/request_permission", params } => {
                 let tool = &params["toolCall"];
+                // Hermes gives its requests ids that no call has.
+                if self.protocol != Protocol::Hermes {
+                    self.open_tool(tool, out);
+                }
                 let kind = if tool["kind"] == "switch_mode" {
                     ApprovalKind::Plan
                 } else {

@@ -1,5 +1,7 @@
 //! Codex's `app-server`.
 
+use std::{collections::HashMap, process::Command};
+
 use ac_config::VERSION;
 use ac_protocol::{
     coding::{ApprovalKind, Approvals, Decision, Limit, Report, Session},
@@ -36,6 +38,9 @@ const IGNORED_PREFIXES: [&str; 12] = [
     "warning",
 ];
 
+/// Past this many subagents, those so far are forgotten.
+const MAX_THREADS: usize = 1024;
+
 pub struct Codex {
     config: SessionConfig,
     rpc: Rpc<Call>,
@@ -50,6 +55,16 @@ pub struct Codex {
     item: Value,
     /// Some of the present message has come in pieces.
     has_streamed: bool,
+    threads: HashMap<String, Thread>,
+}
+
+/// The job's own thread, or a subagent's.
+#[derive(Default)]
+struct Thread {
+    /// If it is not the job's.
+    model: Option<String>,
+    /// Its tokens so far, as last reported.
+    total: Value,
 }
 
 enum Call {
@@ -76,6 +91,7 @@ impl Codex {
             late: Vec::new(),
             item: Value::Null,
             has_streamed: false,
+            threads: HashMap::new(),
         }
     }
 
@@ -100,6 +116,11 @@ impl Codex {
         if config.is_self_enforced() && !config.extra_dirs.writable.is_empty() {
             let roots = config.extra_dirs.writable.iter().map(|folder| folder.to_string_lossy());
             overrides["sandbox_workspace_write.writable_roots"] = roots.collect();
+        }
+        // A confined job's copy of the settings has none of these.
+        let off = config.mcp.iter().filter(|_| !config.is_confined).flat_map(|mcp| &mcp.off);
+        for name in off {
+            overrides[format!("mcp_servers.{name}.enabled")] = false.into();
         }
         let mut params = json!({
             "cwd": config.directory.to_string_lossy(),
@@ -247,18 +268,9 @@ impl Codex {
             "item/started" => self.on_item_started(&params["item"], is_ours, out),
             "item/completed" => self.on_item_completed(&params["item"], is_ours, out),
             "turn/plan/updated" => out.plan(&params["plan"], "step"),
-            // A resume repeats the last one of an earlier turn.
-            "thread/tokenUsage/updated"
-                if !is_ours || params["turnId"].as_str() == self.turn.as_deref() =>
-            {
-                let [input, output, read, written] =
-                    ["inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens"]
-                        .map(|key| params["tokenUsage"]["last"][key].count());
-                let fresh = input.saturating_sub(read).saturating_sub(written);
-                out.push(Effect::Usage(Charge::of_request(
-                    &self.model,
-                    [fresh, output, read, written],
-                )));
+            "thread/tokenUsage/updated" => self.on_usage(params, is_ours, out),
+            "thread/started" => {
+                self.note_model(&params["thread"]["id"], &params["thread"]["model"])
             }
             "account/rateLimits/updated" => {
                 let windows = ["primary", "secondary"].map(|key| limit(&params["rateLimits"][key]));
@@ -266,7 +278,9 @@ impl Codex {
             }
             "serverRequest/resolved" => out.push(Effect::Withdrawn(params["requestId"].clone())),
             "error" if params["willRetry"] != true => {}
-            "error" if status(&params["error"]) == Some(401) => out.push(failed(&params["error"])),
+            "error" if status(&params["error"]) == Some(401) => {
+                out.push(Effect::Unauthorized(params["error"]["message"].text().into()));
+            }
             "error" => out.push(Effect::Notice(format!(
                 "codex is trying again: {}",
                 params["error"]["message"].text()
@@ -280,6 +294,37 @@ impl Codex {
             _ => return IGNORED_PREFIXES.iter().any(|start| method.starts_with(start)),
         }
         true
+    }
+
+    fn on_usage(&mut self, params: &Value, is_ours: bool, out: &mut Effects) {
+        let usage = &params["tokenUsage"];
+        // A resume repeats the last report of an earlier turn, and a failed request repeats any.
+        let is_earlier = is_ours && params["turnId"].as_str() != self.turn.as_deref();
+        let own_model = self.model.clone();
+        let thread = self.thread(&params["threadId"]);
+        let before = std::mem::replace(&mut thread.total, usage["total"].clone());
+        if is_earlier || before == usage["total"] {
+            return;
+        }
+        let [input, output, read, written] =
+            ["inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens"]
+                .map(|key| usage["last"][key].count());
+        let fresh = input.saturating_sub(read).saturating_sub(written);
+        let model = thread.model.as_ref().unwrap_or(&own_model);
+        out.push(Effect::Usage(Charge::of_request(model, [fresh, output, read, written])));
+    }
+
+    fn note_model(&mut self, thread: &Value, model: &Value) {
+        if let Some(model) = model.owned().filter(|_| thread.as_str() != self.thread.as_deref()) {
+            self.thread(thread).model = Some(model);
+        }
+    }
+
+    fn thread(&mut self, id: &Value) -> &mut Thread {
+        if self.threads.len() > MAX_THREADS {
+            self.threads.clear();
+        }
+        self.threads.entry(id.text().into()).or_default()
     }
 
     fn on_item_started(&mut self, item: &Value, is_ours: bool, out: &mut Effects) {
@@ -300,7 +345,10 @@ impl Codex {
         self.item = item.clone();
     }
 
-    fn on_item_completed(&self, item: &Value, is_ours: bool, out: &mut Effects) {
+    fn on_item_completed(&mut self, item: &Value, is_ours: bool, out: &mut Effects) {
+        for subagent in item["receiverThreadIds"].items().chain(item.get("agentThreadId")) {
+            self.note_model(subagent, &item["model"]);
+        }
         if is_tool(item) {
             let outputs = [
                 &item["aggregatedOutput"],
@@ -322,6 +370,12 @@ impl Codex {
 }
 
 impl Adapter for Codex {
+    fn configure(&self, command: &mut Command) {
+        if self.config.mcp.as_ref().is_some_and(|mcp| !mcp.has_connectors) {
+            command.args(["-c", "features.apps=false", "-c", "features.plugins=false"]);
+        }
+    }
+
     fn open(&mut self, out: &mut Effects) {
         let params = json!({ "clientInfo": { "name": "ac-agent", "version": VERSION } });
         self.rpc.call(Call::Initialize, "initialize", params, out);

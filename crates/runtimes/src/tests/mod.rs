@@ -46,6 +46,8 @@ impl Harness {
             is_confined: true,
             is_offline: permission == Permission::ReadOnly,
             is_trusted: false,
+            mcp: None,
+            needs_price: false,
             probe: None,
         };
         let minute = Duration::from_secs(60);
@@ -227,4 +229,65 @@ fn opencode_going_idle_with_no_answer_is_a_failure_even_if_no_error_follows() {
     let pause = harness.sent.pop_back().unwrap();
     harness.receive(json!({ "id": pause["id"], "result": {} }));
     assert_eq!(harness.failure(), Some(ErrorCode::Failed));
+}
+
+#[test]
+fn a_request_that_cannot_be_read_is_denied_in_every_protocol() {
+    let markers = ["can_use_tool", "requestApproval", "request_permission"];
+    for (runtime, marker) in RUNTIMES.into_iter().zip(markers) {
+        let mut harness = Harness::replay(runtime, "allowed", Some(marker));
+        let path = format!("{}/src/recorded/{runtime}-allowed.txt", env!("CARGO_MANIFEST_DIR"));
+        let recording = std::fs::read_to_string(path).unwrap();
+        let request = &recording.lines().find(|line| line.contains(marker)).unwrap()[2..];
+        let too_deep = format!("{},\"x\":{}", request.trim_end_matches('}'), "[".repeat(200));
+        harness.receive(crate::lines::parse(too_deep.as_bytes()));
+        let denied = |it: &Report| matches!(it, Report::Decision(it) if !it.allow);
+        assert!(harness.reports.iter().any(denied), "{runtime}");
+        assert_eq!((harness.sent.len(), harness.session.is_waiting()), (1, false), "{runtime}");
+    }
+}
+
+#[test]
+fn only_half_a_surrogate_pair_becomes_a_replacement_character() {
+    let parsed = crate::lines::parse(br#"["\ud83d\ude00 \ud83d \ude00 \\ud83d"]"#);
+    assert_eq!(parsed, json!(["\u{1f600} \u{fffd} \u{fffd} \\ud83d"]));
+}
+
+#[test]
+fn only_the_third_refusal_of_a_login_in_a_row_ends_a_job() {
+    let mut harness = Harness::replay("claude", "allowed", Some("can_use_tool"));
+    let refusal = json!({ "type": "system", "subtype": "api_retry", "error_status": 401 });
+    let output = json!({ "type": "stream_event", "event": {} });
+    for message in [&refusal, &refusal, &output, &refusal, &refusal] {
+        harness.receive(message.clone());
+        assert_eq!(harness.failure(), None);
+    }
+    harness.receive(refusal);
+    assert_eq!(harness.failure(), Some(ErrorCode::NotLoggedIn));
+}
+
+#[test]
+fn codex_counts_a_repeated_report_once_and_a_subagent_under_its_own_model() {
+    let mut harness = Harness::replay("codex", "allowed", Some("tokenUsage"));
+    harness.receive(json!({ "method": "thread/started", "params": { "thread": { "id": "sub", "model": "small" } } }));
+    for total in [100, 100, 200] {
+        let usage = json!({ "total": { "inputTokens": total }, "last": { "inputTokens": 100 } });
+        let params = json!({ "threadId": "sub", "tokenUsage": usage });
+        harness.receive(json!({ "method": "thread/tokenUsage/updated", "params": params }));
+    }
+    let model =
+        |it: &Report| if let Report::Usage(it) = it { Some(it.model.clone()) } else { None };
+    assert_eq!(harness.reports.iter().filter_map(model).collect::<Vec<_>>(), ["small", "small"]);
+}
+
+#[test]
+fn claudes_cost_is_made_up_to_its_own() {
+    let mut harness = Harness::replay("claude", "allowed", Some("model_usage_since_last_result"));
+    let total = json!({ "inputTokens": 200, "outputTokens": 14, "costUSD": 0.5 });
+    let totals = json!({ "claude-opus-5-6": total });
+    harness.receive(
+        json!({ "type": "result", "subtype": "success", "model_usage_since_last_result": totals }),
+    );
+    let usage = harness.session.conversation().usage;
+    assert_eq!((usage.micro_usd, usage.requests), (500_000, 2));
 }

@@ -1,6 +1,7 @@
 //! Works out what one command finds at each path, and prepares its own folders and variables.
 
 mod owners_tools;
+mod runtime;
 mod system;
 mod workspace;
 
@@ -17,7 +18,7 @@ use ac_os::{
 };
 use cap_std::{ambient_authority, fs::Dir};
 
-use crate::{Sandbox, installations, placeholders, real, short_name};
+use crate::{Sandbox, installations, real, short_name};
 
 /// The system's own limit.
 const MAX_LINKS: usize = 40;
@@ -75,13 +76,14 @@ pub fn build(
     view.add_own_folders()?;
     view.add_work()?;
     view.add_tools()?;
-    view.add_exceptions()?;
+    view.add_exceptions();
+    view.add_runtime()?;
     view.finish()
 }
 
 impl View<'_> {
-    /// Adds what the owner has allowed by name, and what a runtime needs.
-    fn add_exceptions(&mut self) -> io::Result<()> {
+    /// Adds what the owner has allowed by name.
+    fn add_exceptions(&mut self) {
         let sandbox = self.sandbox;
         for path in &sandbox.readable {
             let real_path = real(path);
@@ -92,22 +94,6 @@ impl View<'_> {
                 self.grant(path, Access::Read);
             }
         }
-        let Some(needs) = &sandbox.runtime else { return Ok(()) };
-        for (paths, access) in [(&needs.writable, Access::Write), (&needs.readable, Access::Read)] {
-            for path in paths {
-                let real_path = real(path);
-                self.hidden
-                    .retain(|it| !it.starts_with(&real_path) || !sandbox.openable.contains(it));
-                self.grant(path, access.clone());
-            }
-        }
-        self.hidden.extend(needs.hidden.iter().map(|path| real(path)));
-        if !needs.keys.is_empty() {
-            let folder = self.places.session.join(placeholders::FOLDER);
-            fs::create_dir_all(&folder)?;
-            self.rules.paths.insert(folder, Access::Read);
-        }
-        Ok(())
     }
 
     fn finish(mut self) -> io::Result<Rules> {

@@ -20,7 +20,7 @@ use tokio_util::io::StreamReader;
 
 use crate::{
     adapter::Fields,
-    lines::{MAX_MESSAGE_BYTES, lines, parse},
+    lines::{MAX_MESSAGE_BYTES, UNREADABLE, lines, parse},
     protocols::rpc,
 };
 
@@ -61,7 +61,13 @@ pub async fn carry(
         while let Some(line) = events.try_next().await? {
             let Some(event) = line.strip_prefix(b"data:").map(parse) else { continue };
             let message = match event["type"].as_str() {
-                Some(name) => rpc::notification(name, event["properties"].clone()),
+                Some(name) => {
+                    let mut message = rpc::notification(name, event["properties"].clone());
+                    if event[UNREADABLE] == true {
+                        message[UNREADABLE] = true.into();
+                    }
+                    message
+                }
                 None => event,
             };
             messages.send(message).await.map_err(io::Error::other)?;

@@ -62,6 +62,9 @@ pub struct OpenCode {
 enum Call {
     Models,
     Sessions,
+    /// The two that find the model and its price, for a job with a budget in dollars.
+    Settings,
+    Prices,
     Find,
     Create,
     Prompt,
@@ -133,6 +136,7 @@ impl OpenCode {
                     format!("session?roots=true&limit={MAX_SESSIONS}&directory={directory}"),
                 )
             }
+            (None, _) if self.config.needs_price => (Call::Settings, "config".into()),
             (None, Some(session)) => (Call::Find, format!("session/{}", escape(session))),
             (None, None) => return self.create(out),
         };
@@ -157,6 +161,22 @@ impl OpenCode {
                     )
                 };
                 out.push(Effect::Sessions(list.items().map(session).collect()));
+            }
+            (Call::Settings, Ok(settings)) => {
+                self.config.model = self.config.model.take().or(settings["model"].owned());
+                self.rpc.call(Call::Prices, "GET /config/providers", Value::Null, out);
+            }
+            (Call::Prices, Ok(config)) => {
+                let named = self.config.model.as_deref().and_then(|it| it.split_once('/'));
+                let (provider, model) = named.unwrap_or_default();
+                let provider = config["providers"].items().find(|it| it["id"] == provider);
+                if provider
+                    .is_some_and(|it| it["models"][model]["cost"]["output"].as_f64() > Some(0.0))
+                {
+                    out.push(Effect::HasPrice);
+                }
+                self.config.needs_price = false;
+                self.on_connected(out);
             }
             (Call::Find, Err(error)) if error["code"] == 404 => self.create(out),
             (call @ (Call::Find | Call::Create), Ok(session)) => {
@@ -229,10 +249,8 @@ impl OpenCode {
                 out.push(Effect::Withdrawn(event["requestID"].clone()));
             }
             "session.status" if event["status"]["type"] == "retry" => {
-                out.push(Effect::Notice(format!(
-                    "opencode is trying again: {}",
-                    event["status"]["message"].text()
-                )));
+                let retry_at = event["status"]["next"].as_f64().unwrap_or_default() as i64;
+                out.push(failure::of_retry(retry_at, event["status"]["message"].text()));
             }
             // It compacts the session and goes on.
             "session.error" if event["error"]["name"] == "ContextOverflowError" => {}
@@ -337,19 +355,23 @@ impl Adapter for OpenCode {
     fn configure(&self, command: &mut Command) {
         command.args(["--hostname=127.0.0.1", "--port=0"]).env("PWD", &self.config.directory);
         command.env("OPENCODE_PERMISSION", Value::Object(self.permissions()).to_string());
+        let mut changes = Map::new();
         if self.config.is_confined {
-            // Its snapshots are git folders, whose settings the owner's next session would obey.
-            let given = command.get_envs().find(|(name, _)| *name == SETTINGS_VARIABLE);
-            let own = given.map_or_else(
-                || std::env::var_os(SETTINGS_VARIABLE),
-                |(_, value)| value.map(Into::into),
-            );
-            if let Ok(mut settings) =
-                serde_json::from_str::<Map<_, _>>(&own.unwrap_or("{}".into()).to_string_lossy())
-            {
-                settings.insert("snapshot".into(), false.into());
-                command.env(SETTINGS_VARIABLE, Value::Object(settings).to_string());
-            }
+            // Its snapshots would go with the job's own folder.
+            changes.insert("snapshot".into(), false.into());
+        } else if let Some(mcp) = &self.config.mcp {
+            let off = mcp.off.iter().map(|name| (name, json!({ "enabled": false })));
+            changes.insert("mcp".into(), off.collect());
+        }
+        let given = command.get_envs().find(|(name, _)| *name == SETTINGS_VARIABLE);
+        let own = given.map_or_else(
+            || std::env::var_os(SETTINGS_VARIABLE),
+            |(_, value)| value.map(Into::into),
+        );
+        let own = serde_json::from_str::<Map<_, _>>(&own.unwrap_or("{}".into()).to_string_lossy());
+        if let Some(mut settings) = own.ok().filter(|_| !changes.is_empty()) {
+            settings.extend(changes);
+            command.env(SETTINGS_VARIABLE, Value::Object(settings).to_string());
         }
         if !self.config.is_trusted {
             command.env("OPENCODE_DISABLE_PROJECT_CONFIG", "1");

@@ -1,9 +1,8 @@
 //! Claude Code's `stream-json`.
 
-pub mod transcripts;
-
 use std::{path::PathBuf, process::Command};
 
+use ac_logins::McpServers;
 use ac_protocol::coding::{ApprovalKind, Decision, Limit, Report};
 use serde_json::{Map, Value, json};
 
@@ -106,12 +105,21 @@ impl Claude {
                 out.ready(session, message["model"].owned(), resumed);
             }
             "api_retry" if message["error_status"] == 401 => {
-                out.push(failure::of_model(Some(401), "the provider refused its login or key"));
+                out.push(Effect::Unauthorized("the provider refused its login or key".into()));
             }
-            "api_retry" => out.push(Effect::Notice(format!(
-                "a request to the model failed ({}), and claude is trying again",
-                message["error"].text()
+            "api_retry" => {
+                let delay = message["retry_delay_ms"].as_f64().unwrap_or_default() as i64;
+                out.push(failure::of_retry(
+                    ac_os::now().saturating_add(delay),
+                    message["error"].text(),
+                ));
+            }
+            "hook_response" if message["outcome"] == "error" => out.push(Effect::Notice(format!(
+                "claude's hook {} failed: {:.300}",
+                message["hook_name"].text(),
+                message["stderr"].text().trim()
             ))),
+            "hook_started" | "hook_progress" | "hook_response" => {}
             "status" | "task_started" | "task_progress" | "task_updated" | "task_notification" => {}
             _ => out.unknown(message),
         }
@@ -134,7 +142,13 @@ impl Claude {
                     "cache_creation_input_tokens",
                 ]
                 .map(|key| event["usage"][key].count().max(self.streaming["usage"][key].count()));
-                out.push(Effect::Usage(Charge::of_request(self.streaming["model"].text(), tokens)));
+                let long_cache =
+                    |usage: &Value| usage["cache_creation"]["ephemeral_1h_input_tokens"].count();
+                out.push(Effect::Usage(Charge {
+                    long_cache_tokens: long_cache(&event["usage"])
+                        .max(long_cache(&self.streaming["usage"])),
+                    ..Charge::of_request(self.streaming["model"].text(), tokens)
+                }));
             }
             _ => {}
         }
@@ -246,6 +260,10 @@ impl Adapter for Claude {
             // Its own sandbox cannot start inside ours.
             settings.insert("sandbox".into(), json!({ "enabled": false }));
         }
+        if let Some(mcp) = &self.config.mcp {
+            settings.extend([mcp_setting(mcp)]);
+            command.env("ENABLE_CLAUDEAI_MCP_SERVERS", mcp.has_connectors.to_string());
+        }
         if self.config.is_trusted {
             let text = checkout::read(directory, ".claude/settings.json").unwrap_or_default();
             let mut own: Map<_, _> = serde_json::from_str(&text).unwrap_or_default();
@@ -287,17 +305,7 @@ impl Adapter for Claude {
             "assistant" => self.on_assistant(&message, out),
             "user" => self.on_user(&message, out),
             "result" => self.on_result(&message, out),
-            "rate_limit_event" => {
-                let info = &message["rate_limit_info"];
-                let used = info["utilization"].as_f64().map(|part| (part * 100.0).round() as u32);
-                let resets_at =
-                    info["resetsAt"].as_i64().map(|seconds| seconds.saturating_mul(1000));
-                let name = info["rateLimitType"].owned();
-                let limit = name.map(|name| Limit::new(ac_os::now(), name, used, resets_at));
-                if let Some(limit) = limit {
-                    out.report(Report::Limit(limit));
-                }
-            }
+            "rate_limit_event" => report_limits(&message["rate_limit_info"], out),
             "control_response" | "keep_alive" | "stream_event" | "tool_progress" => {}
             _ => out.unknown(message),
         }
@@ -336,5 +344,33 @@ impl Adapter for Claude {
     fn interrupt(&mut self, out: &mut Effects) {
         let request = json!({ "subtype": "interrupt" });
         out.send(json!({ "type": "control_request", "request_id": "stop", "request": request }));
+    }
+}
+
+/// A list of the allowed servers also keeps out those of plugins, but it cannot name a connector.
+fn mcp_setting(mcp: &McpServers) -> (String, Value) {
+    let (setting, names) = match mcp.has_connectors {
+        true => ("deniedMcpServers", &mcp.off),
+        false => ("allowedMcpServers", &mcp.on),
+    };
+    let is_plain =
+        |name: &&String| name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    let entries = names.iter().filter(is_plain).map(|name| json!({ "serverName": name }));
+    (setting.into(), entries.collect())
+}
+
+/// Reports each of a subscription's windows. The one that is named at the top may not be among them.
+fn report_limits(info: &Value, out: &mut Effects) {
+    let mut windows = info["unifiedWindows"].as_object().cloned().unwrap_or_default();
+    if let Some(name) = info["rateLimitType"].owned() {
+        let window = windows.entry(name).or_insert_with(|| info.clone());
+        if info["status"] == "rejected" && info["isUsingOverage"] != true && window.is_object() {
+            window["utilization"] = 1.into();
+        }
+    }
+    for (name, window) in windows {
+        let used = window["utilization"].as_f64().map(|part| (part * 100.0).round() as u32);
+        let resets_at = window["resetsAt"].as_i64().map(|seconds| seconds.saturating_mul(1000));
+        out.report(Report::Limit(Limit::new(ac_os::now(), name, used, resets_at)));
     }
 }

@@ -1,4 +1,4 @@
-//! Claude Code cannot be asked for its sessions, so they are read from its transcripts.
+//! Claude Code's transcripts. It cannot be asked for its sessions, so they are read from these.
 
 use std::{
     fs::{self, File},
@@ -12,32 +12,31 @@ use serde_json::Value;
 
 use crate::adapter::Fields;
 
-/// Past this, Claude Code cuts a project's name and adds a hash of its own.
+/// Past this, Claude Code cuts a project's name and adds a hash.
 const MAX_PROJECT_CHARS: usize = 200;
 /// The first prompt is near the top.
 const MAX_HEAD_BYTES: u64 = 1 << 20;
 
-/// The narrowest folder that is sure to hold the transcripts of work in a directory.
-pub fn writable_folder(home: &Path, directory: &Path) -> PathBuf {
-    let projects = home.join("projects");
-    let name = project(directory);
-    if name.len() <= MAX_PROJECT_CHARS { projects.join(name) } else { projects }
+/// The folder, in Claude Code's own, that holds the transcripts of work in a directory.
+pub fn folder(directory: &Path) -> PathBuf {
+    let units: Vec<_> = directory.to_string_lossy().encode_utf16().collect();
+    // Each other UTF-16 unit becomes a hyphen, as in JavaScript.
+    let plain = |&unit| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric);
+    let mut name: String = units.iter().map(|unit| plain(unit).map_or('-', char::from)).collect();
+    if name.len() > MAX_PROJECT_CHARS {
+        let hash =
+            units.iter().fold(0i32, |hash, &it| hash.wrapping_mul(31).wrapping_add(it.into()));
+        name = format!("{name:.MAX_PROJECT_CHARS$}-{}", base_36(hash.unsigned_abs()));
+    }
+    Path::new("projects").join(name)
 }
 
 /// The newest sessions that were begun in a directory.
 pub fn sessions(home: &Path, directory: &Path, limit: usize) -> Vec<Session> {
-    let name = project(directory);
-    let name = &name[..name.len().min(MAX_PROJECT_CHARS)];
-    let entries = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten();
-    let mut files: Vec<_> = entries(home.join("projects"))
-        .filter(|folder| {
-            folder
-                .file_name()
-                .to_string_lossy()
-                .get(..MAX_PROJECT_CHARS)
-                .map_or(folder.file_name() == name, |start| start == name)
-        })
-        .flat_map(|folder| entries(folder.path()))
+    let mut files: Vec<_> = fs::read_dir(home.join(folder(directory)))
+        .into_iter()
+        .flatten()
+        .flatten()
         .filter_map(|file| {
             let metadata = file.metadata().ok().filter(fs::Metadata::is_file)?;
             let id = file.file_name().to_str()?.strip_suffix(".jsonl")?.to_owned();
@@ -69,13 +68,7 @@ fn first_prompt(transcript: &Path, directory: &Path) -> Option<String> {
     )
 }
 
-/// The name of a directory's project folder. Each other UTF-16 unit becomes a hyphen, as in
-/// JavaScript.
-fn project(directory: &Path) -> String {
-    let plain = |unit| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric);
-    directory
-        .to_string_lossy()
-        .encode_utf16()
-        .map(|unit| plain(unit).map_or('-', char::from))
-        .collect()
+fn base_36(number: u32) -> String {
+    let higher = if number >= 36 { base_36(number / 36) } else { String::new() };
+    higher.chars().chain(char::from_digit(number % 36, 36)).collect()
 }

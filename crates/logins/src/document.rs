@@ -1,0 +1,97 @@
+//! A runtime's settings file as a tree, whichever format it has.
+
+use std::{path::Path, sync::LazyLock};
+
+use regex::Regex;
+use serde_json::{Map, Value};
+use yaml_rust2::{Yaml, YamlLoader};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    /// It may have comments.
+    Json,
+    Toml,
+    Yaml,
+    Variables,
+}
+
+impl Format {
+    pub fn of(path: &Path) -> Self {
+        match path.extension().and_then(|it| it.to_str()) {
+            Some("toml") => Self::Toml,
+            Some("yaml") => Self::Yaml,
+            Some(_) => Self::Json,
+            None => Self::Variables,
+        }
+    }
+
+    /// An error is the number of the line at fault. The parser's own message could quote a key.
+    pub fn parse(self, text: &str) -> Result<Value, usize> {
+        let text = text.trim_start_matches('\u{feff}');
+        let parsed = match self {
+            Self::Json => jsonc_parser::parse_to_serde_value(text, &Default::default())
+                .map_err(|error| error.line_display())?,
+            Self::Toml => toml_edit::de::from_str(text).map_err(|error| {
+                let before = text.bytes().take(error.span().unwrap_or_default().start);
+                before.filter(|&byte| byte == b'\n').count() + 1
+            })?,
+            Self::Yaml => {
+                let all = YamlLoader::load_from_str(text).map_err(|error| error.marker().line())?;
+                all.first().map(from_yaml).unwrap_or_default()
+            }
+            Self::Variables => variables(text),
+        };
+        Ok(if parsed.is_null() { Map::new().into() } else { parsed })
+    }
+
+    /// Comments are left out, since they often hold an old key.
+    pub fn write(self, document: &Value) -> std::io::Result<String> {
+        match self {
+            // JSON is YAML too.
+            Self::Json | Self::Yaml => Ok(format!("{document:#}\n")),
+            Self::Toml => toml_edit::ser::to_string_pretty(document).map_err(std::io::Error::other),
+            Self::Variables => {
+                let fields = document.as_object().into_iter().flatten();
+                Ok(fields.map(|(name, value)| format!("{name}={value}\n")).collect())
+            }
+        }
+    }
+}
+
+fn from_yaml(yaml: &Yaml) -> Value {
+    match yaml {
+        // Python reads YAML 1.1, in which these are booleans.
+        Yaml::String(text) if ["yes", "on"].contains(&&*text.to_lowercase()) => true.into(),
+        Yaml::String(text) if ["no", "off"].contains(&&*text.to_lowercase()) => false.into(),
+        Yaml::String(text) => text.as_str().into(),
+        Yaml::Boolean(value) => (*value).into(),
+        Yaml::Integer(number) => (*number).into(),
+        Yaml::Real(_) => yaml.as_f64().into(),
+        Yaml::Array(items) => items.iter().map(from_yaml).collect(),
+        Yaml::Hash(fields) => {
+            let name = |key: &Yaml| key.as_str().map_or(from_yaml(key).to_string(), String::from);
+            fields.iter().map(|(key, value)| (name(key), from_yaml(value))).collect()
+        }
+        Yaml::Alias(_) | Yaml::Null | Yaml::BadValue => Value::Null,
+    }
+}
+
+fn variables(text: &str) -> Value {
+    static SETTING: LazyLock<Regex> = LazyLock::new(|| {
+        let name = r"(?m)^[ \t]*(?:export[ \t]+)?([A-Za-z0-9_]+)[ \t]*=[ \t]*";
+        let value = r#"(?:"([^"]*)"|'([^']*)'|([^\r\n]*))"#;
+        Regex::new(&[name, value].concat()).expect("the pattern is valid")
+    });
+    let setting = |found: regex::Captures| {
+        let bare = found.get(4).and_then(|it| it.as_str().split(" #").next()).map(str::trim);
+        let value = found.get(2).or(found.get(3)).map(|it| it.as_str()).or(bare);
+        (found[1].to_owned(), value.unwrap_or_default().to_owned())
+    };
+    SETTING.captures_iter(text).map(setting).collect()
+}
+
+/// Whether a field's name ends with one of these words, whatever its case and its separators.
+pub fn name_ends_with(name: &str, endings: &[&str]) -> bool {
+    let letters = name.replace(['_', '-'], "").to_ascii_lowercase();
+    endings.iter().any(|ending| letters.ends_with(ending))
+}

@@ -1,0 +1,128 @@
+//! The locks around a refresh: the runtime's own, and those that keep a job's end from cutting one
+//! short.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError, mpsc},
+    thread::{self, JoinHandle},
+    time::{Duration, Instant, SystemTime},
+};
+
+use ac_os::files;
+use serde::{Deserialize, Serialize};
+
+/// A file in a job's sandbox folder. A refresh holds a shared lock on it.
+pub const REFRESHING: &str = "refreshing";
+/// Longer than any runtime's lock takes to go stale.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(90);
+/// Longer than a refresh request may take.
+const PAUSE_TIMEOUT: Duration = Duration::from_secs(45);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const TOUCH_INTERVAL: Duration = Duration::from_secs(1);
+
+static IN_THIS_PROCESS: Mutex<()> = Mutex::new(());
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Lock {
+    /// A lock of the system's on a file.
+    File(PathBuf),
+    /// A folder that exists while the lock is held. Its holder keeps touching it, and one that has
+    /// not been touched for `stale` was left by a process that died.
+    Folder { path: PathBuf, stale: Duration },
+}
+
+/// Releases its lock when it is dropped.
+pub enum Held {
+    File { _file: File },
+    Folder { stop: Option<mpsc::Sender<()>>, toucher: Option<JoinHandle<()>> },
+}
+
+impl Lock {
+    /// Waits for the lock. This blocks.
+    pub(crate) fn take(&self) -> io::Result<Held> {
+        let (Self::File(path) | Self::Folder { path, .. }) = self;
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let began = Instant::now();
+        while began.elapsed() < LOCK_TIMEOUT {
+            match self.try_take()? {
+                Some(held) => return Ok(held),
+                None => thread::sleep(POLL_INTERVAL),
+            }
+        }
+        Err(io::Error::other(format!("another program holds {}", path.display())))
+    }
+
+    pub(crate) fn try_take(&self) -> io::Result<Option<Held>> {
+        match self {
+            Self::File(path) => {
+                let file = files::open_lock(path)?;
+                match file.try_lock() {
+                    Ok(()) => Ok(Some(Held::File { _file: file })),
+                    Err(TryLockError::WouldBlock) => Ok(None),
+                    Err(TryLockError::Error(error)) => Err(error),
+                }
+            }
+            Self::Folder { path, stale } => match fs::create_dir(path) {
+                Ok(()) => hold_folder(path.clone()).map(Some),
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                    let touched = path.metadata().and_then(|it| it.modified());
+                    // A time in the future was written before the clock was set back.
+                    let age = touched.map(|it| it.elapsed().unwrap_or_else(|it| it.duration()));
+                    if age.is_ok_and(|age| age > *stale) {
+                        let _ = fs::remove_dir(path);
+                    }
+                    Ok(None)
+                }
+                Err(error) => Err(error),
+            },
+        }
+    }
+}
+
+fn hold_folder(path: PathBuf) -> io::Result<Held> {
+    let (stop, stopped) = mpsc::channel();
+    let toucher = thread::Builder::new().spawn(move || {
+        while stopped.recv_timeout(TOUCH_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout) {
+            let _ = File::open(&path).and_then(|it| it.set_modified(SystemTime::now()));
+        }
+        let _ = fs::remove_dir(&path);
+    })?;
+    Ok(Held::Folder { stop: Some(stop), toucher: Some(toucher) })
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if let Self::Folder { stop, toucher } = self {
+            stop.take();
+            let _ = toucher.take().map(JoinHandle::join);
+        }
+    }
+}
+
+/// Marks a refresh as running, unless its job is being ended.
+pub fn begin_refresh(folder: &Path) -> io::Result<(MutexGuard<'static, ()>, File)> {
+    let here = IN_THIS_PROCESS.lock().unwrap_or_else(PoisonError::into_inner);
+    let file = files::open_lock(&folder.join(REFRESHING))?;
+    file.try_lock_shared().map_err(|_| io::Error::other("the job is ending"))?;
+    Ok((here, file))
+}
+
+/// Waits for a job's refresh, and lets no other begin while the returned file is open.
+///
+/// Call this before ending the job's processes. A refresh token works once, so the owner would be
+/// signed out if the provider's answer were never saved. `folder` is the job's sandbox folder.
+pub async fn pause_refreshes(folder: &Path) -> Option<File> {
+    let file = File::options().write(true).open(folder.join(REFRESHING)).ok()?;
+    let began = Instant::now();
+    while file.try_lock().is_err() && began.elapsed() < PAUSE_TIMEOUT {
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+    Some(file)
+}
+
+/// The same for this process, which must then exit.
+pub fn finish_refreshes() {
+    std::mem::forget(IN_THIS_PROCESS.lock());
+}
