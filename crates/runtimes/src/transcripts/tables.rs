@@ -86,7 +86,7 @@ impl Schema {
             return Ok(());
         };
         let mut database = Connection::open(loan.own.join(self.file))?;
-        attach_source(&database, &owners)?;
+        attach_source(&mut database, &owners)?;
         // The rows are in the order of creation. A full-text table makes its own inner tables.
         let definitions = texts(
             &database,
@@ -124,7 +124,7 @@ impl Schema {
     fn save(&self, loan: &Loan, own: &Path) -> rusqlite::Result<()> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE;
         let mut database = Connection::open_with_flags(loan.owners.join(self.file), flags)?;
-        attach_source(&database, own)?;
+        attach_source(&mut database, own)?;
         let saving = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let sessions = self.sessions;
         if columns(&saving, "source", sessions)?.is_empty() {
@@ -182,7 +182,7 @@ impl Schema {
     }
 }
 
-fn attach_source(database: &Connection, path: &Path) -> rusqlite::Result<()> {
+fn attach_source(database: &mut Connection, path: &Path) -> rusqlite::Result<()> {
     let began = Instant::now();
     database.busy_timeout(BUSY_TIMEOUT)?;
     database
