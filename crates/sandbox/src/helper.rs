@@ -63,10 +63,10 @@ pub fn main(args: &[OsString]) -> ExitCode {
     NOT_STARTED.into()
 }
 
-/// Whether a process's command line is that of a helper.
+/// Whether a process's command line is that of a helper. One that is exiting has only its name.
 pub fn is_helper(line: &str) -> bool {
-    line.split_once(&format!(" {COMMAND} /"))
-        .is_some_and(|(program, _)| program.ends_with("ac-agent"))
+    let program = line.split_once(&format!(" {COMMAND} /")).map(|(program, _)| program);
+    line == "ac-agent" || program.is_some_and(|it| it.ends_with("ac-agent"))
 }
 
 fn run(
