@@ -62,8 +62,13 @@ impl Harness {
             Path::new(&bin).join(runtime).exists(),
             "{runtime} is missing; use tests/external/run"
         );
-        let (console, mut agent) =
-            (Console::new(&[]), Agent::new(&format!("jobs.login_environment = false\n{settings}")));
+        // Kimi needs a newer Node than some systems have.
+        let tools = format!("{ROOT}/target/tools");
+        let kimi = format!(
+            "runtimes.kimi = {{ command = ['{tools}/node/bin/node', '{bin}/kimi', 'acp'], readable = ['{tools}/runtimes/node_modules'] }}"
+        );
+        let console = Console::new(&[]);
+        let mut agent = Agent::new(&format!("jobs.login_environment = false\n{kimi}\n{settings}"));
         let mut stub = console.program("/usr/bin/python3");
         stub.arg(format!("{ROOT}/tests/external/tools/model_stub.py"));
         if is_remote {
@@ -101,7 +106,7 @@ impl Harness {
         );
         agent.write(".gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n");
         let path = format!(
-            "{}:{ROOT}/target/tools/node/bin:{bin}:/usr/bin:/bin",
+            "{}:{bin}:/usr/bin:/bin",
             agent.path("bin").display()
         );
         let variables =
