@@ -1,5 +1,7 @@
 //! Named agents: a console's saved settings for a runtime, with skills and a memory on each machine.
 
+use std::{collections::BTreeMap, num::NonZeroU32};
+
 use derive_new::new;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -22,6 +24,36 @@ pub struct NamedAgent {
     #[new(default)]
     #[serde(default, skip_serializing_if = "is_default")]
     pub skills: Vec<SkillRef>,
+}
+
+/// The variables and limits that a named agent's job runs under. The limits count that agent's jobs
+/// on one machine.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct AgentSettings {
+    /// Environment variables that hold no secret. The machine's policy must allow each name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub variables: BTreeMap<String, String>,
+    /// How many jobs may run at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_running: Option<NonZeroU32>,
+    /// How many more may wait. Any further job is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_queued: Option<u32>,
+    /// How many of the running jobs may come from schedules.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_scheduled: Option<NonZeroU32>,
+    /// What the jobs may cost in a day (UTC), in millionths of a US dollar.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub daily_micro_usd: Option<u64>,
+}
+
+impl AgentSettings {
+    /// Whether it sets nothing.
+    pub fn is_empty(&self) -> bool {
+        is_default(self)
+    }
 }
 
 /// Names a skill without a path.

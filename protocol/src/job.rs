@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Blob, ErrorCode, Fault, Id, Timestamp,
-    agents::NamedAgent,
+    agents::{AgentSettings, NamedAgent},
     coding::{Approvals, Budget, Conversation, Diff, Worktree},
     is_default,
     resources::{ResourceLimits, ResourceUsage},
@@ -56,6 +56,9 @@ pub struct JobSpec {
     /// The named agent whose skills and memory a runtime gets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<NamedAgent>,
+    /// That agent's variables and limits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_settings: Option<AgentSettings>,
     /// Added to the runtime's own system prompt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub system_prompt: Option<String>,
@@ -75,6 +78,17 @@ pub struct JobSpec {
     /// An ended job whose session, folder and settings to go on with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub continues: Option<Id>,
+    /// For a command: a job of the conversation in whose folder to run, between its turns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_folder_of: Option<Id>,
+    /// The caller's own name for a conversation. The job is the next turn of the last one that has
+    /// this key and the same `agent`, `runtime`, `repo` and `worktree`, or else begins one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_key: Option<String>,
+    /// How many times in a row, up to 10, the machine starts the next turn by itself when a
+    /// provider's limit that stopped the job resets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub continue_after_limit: Option<u8>,
     /// One of the runtime's own sessions in `repo` to go on with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
@@ -175,6 +189,23 @@ pub struct Job {
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocked_by: Option<Id>,
+    /// It is queued until this time, when a provider's limit has reset.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub starts_at: Option<Timestamp>,
+    /// For a later turn of a conversation, or a command in its folder: an earlier job of that
+    /// conversation. That is the first, unless the conversation began under release 3.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<Id>,
+    /// A provider's limit stopped it, and the machine has queued this job as the next turn.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub continued_by: Option<Id>,
+    /// The named agent that it runs as.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_name: Option<Id>,
     /// For a coding job: how far it has come.
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -322,12 +353,25 @@ impl Event {
 impl JobSpec {
     /// The fields that not every agent knows, each with the feature that a request which has it
     /// must name in `requires`.
-    pub const FEATURES: &[(&str, &str)] =
-        &[("mergeOutput", Self::MERGE_OUTPUT), ("limits", Self::RESOURCE_LIMITS)];
+    pub const FEATURES: &[(&str, &str)] = &[
+        ("mergeOutput", Self::MERGE_OUTPUT),
+        ("limits", Self::RESOURCE_LIMITS),
+        ("agentSettings", Self::AGENT_SETTINGS),
+        ("inFolderOf", Self::CONVERSATIONS),
+        ("sessionKey", Self::CONVERSATIONS),
+        ("continueAfterLimit", Self::CONVERSATIONS),
+    ];
     /// The feature that [`merge_output`](Self::merge_output) needs.
     pub const MERGE_OUTPUT: &str = "merge_output";
     /// The feature that [`limits`](Self::limits) needs.
     pub const RESOURCE_LIMITS: &str = "resource_limits";
+    /// The feature that [`agent_settings`](Self::agent_settings) needs.
+    pub const AGENT_SETTINGS: &str = "agent_settings";
+    /// The feature that [`in_folder_of`](Self::in_folder_of), [`session_key`](Self::session_key) and
+    /// [`continue_after_limit`](Self::continue_after_limit) need.
+    pub const CONVERSATIONS: &str = "conversations";
+    /// The most that [`continue_after_limit`](Self::continue_after_limit) may be.
+    pub const MAX_CONTINUES_AFTER_LIMIT: u8 = 10;
 
     /// Labels are listed by the hundred, and a prompt can be a whole document.
     const MAX_LABEL_CHARS: usize = 200;
@@ -360,6 +404,17 @@ impl Job {
     pub const MAX_HOSTS: usize = 100;
     /// The most [`auto_run_files`](Self::auto_run_files) that a job lists.
     pub const MAX_AUTO_RUN_FILES: usize = 20;
+
+    /// When the provider's limit that stopped the job resets, if its runtime said.
+    pub fn limit_resets_at(&self) -> Option<Timestamp> {
+        let fault = self.error.as_ref().filter(|fault| fault.code == ErrorCode::RateLimited)?;
+        fault.details.get("resetsAt")?.as_i64()
+    }
+
+    /// Whether the job is a turn that still waits for a provider's limit to reset.
+    pub fn awaits_reset(&self) -> bool {
+        self.status == Status::Queued && self.starts_at.is_some()
+    }
 
     /// Lists the hosts that the job reached, or those that it was refused, if there are any.
     pub fn list_hosts(&self, allowed: bool) -> Option<String> {

@@ -38,6 +38,7 @@ Keys for `set`:
   max_prompt SIZE              refuse a longer prompt
   max_requests_per_minute N    limit the requests of all callers together
   trusted_keys FILE.pub...     act only on requests that one of these SSH keys has signed
+  variables NAME...            the variables that a console may set for its named agents, such as APP_*
   allow_downgrade true|false   whether a console may move this machine to an older release";
 
 #[derive(Args)]
@@ -217,7 +218,7 @@ fn value_of(
 ) -> Result<toml_edit::Value> {
     let item: fn(String) -> Result<String> = match key {
         "allow" | "deny" | "repos" | "trusted_repos" | "mcp_servers" | "hosts"
-        | "local_network" => Ok,
+        | "local_network" | "variables" => Ok,
         "paths" if words.iter().all(|it| !it.starts_with('~')) => {
             |path| Ok(real(&std::path::absolute(path)?).display().to_string())
         }

@@ -29,6 +29,7 @@ pub const POLICY_KEYS: &[&str] = &[
     "max_prompt",
     "max_requests_per_minute",
     "trusted_keys",
+    "variables",
     "allow_downgrade",
 ];
 
@@ -53,6 +54,7 @@ const KEYS: &[(&str, &[&str])] = &[
             "link",
             "scans",
             "env",
+            "agents",
             "update",
             "mask",
             "webhooks",
@@ -100,7 +102,7 @@ const KEYS: &[(&str, &[&str])] = &[
 ];
 
 /// The tables that hold a table for each name, and the keys of those.
-const NAMED: [(&[&str], &[&str]); 3] = [
+const NAMED: [(&[&str], &[&str]); 4] = [
     (
         &["scans", "models"],
         &[
@@ -113,6 +115,7 @@ const NAMED: [(&[&str], &[&str]); 3] = [
             "window",
         ],
     ),
+    (&["agents"], &["env"]),
     (&["runtimes"], &["command", "variables", "readable", "writable"]),
     (&["worktrees"], &["copy", "setup"]),
 ];

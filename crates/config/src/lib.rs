@@ -4,6 +4,7 @@
 //! There are no background tasks. [`ConfigFile`] rereads the file when it is used, and an
 //! [`Editor`] changes it.
 
+mod agents;
 mod ceilings;
 mod credential;
 mod editor;
@@ -31,6 +32,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use agents::{LocalAgentSettings, check_agent_variables};
 pub use credential::{Access, ConsoleUrl, Credential, Fingerprint, Trust};
 pub use editor::Editor;
 pub use file::{ConfigFile, parse_toml};

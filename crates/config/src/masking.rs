@@ -84,9 +84,9 @@ pub fn remember_login(path: &Path) {
 /// Collects the secrets again, and returns them.
 pub fn refresh(config: &Config) -> Arc<Secrets> {
     let variables = environment::merged(config.job_environment());
-    let in_urls = variables.values().filter_map(|value| password_in(value));
+    let variables = variables.iter().chain(config.agents.values().flat_map(|agent| &agent.env));
+    let in_urls = variables.clone().filter_map(|(_, value)| password_in(value));
     let named = variables
-        .iter()
         .filter(|(name, value)| is_secret(config, name, value))
         .map(|(_, value)| value.clone());
     let is_small = |path: &&PathBuf| {
@@ -125,14 +125,17 @@ pub fn secret_variables(config: &Config) -> Vec<String> {
 }
 
 fn is_secret(config: &Config, name: &str, value: &str) -> bool {
+    is_secret_name(name) && !is_a_path(value)
+        || config.mask.variables.iter().any(|it| it.trim().eq_ignore_ascii_case(name))
+}
+
+pub(crate) fn is_secret_name(name: &str) -> bool {
     let upper = name.to_ascii_uppercase();
     let words: Vec<_> = upper.split('_').collect();
     let names_a_secret = |word: &&str| SECRET_WORDS.iter().any(|it| word.ends_with(it));
     let only_describes = words.last().is_some_and(|last| PLAIN_ENDINGS.contains(last))
-        || upper.starts_with("GIT_CONFIG_KEY_")
-        || is_a_path(value);
+        || upper.starts_with("GIT_CONFIG_KEY_");
     words.iter().any(names_a_secret) && !only_describes
-        || config.mask.variables.iter().any(|it| it.trim().eq_ignore_ascii_case(name))
 }
 
 /// A secret in base64 can begin with a slash too.

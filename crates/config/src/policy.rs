@@ -127,6 +127,8 @@ pub struct Policy {
     max_prompt: Option<ByteSize>,
     pub max_requests_per_minute: Option<NonZeroU32>,
     trusted_keys: Vec<Parsed<TrustedKey>>,
+    /// The names of the variables that a caller may set for a named agent.
+    pub(super) variables: Vec<String>,
     /// A console may move this machine to an older release.
     pub allow_downgrade: bool,
     #[serde(flatten)]
@@ -333,6 +335,7 @@ impl Policy {
             "repos": self.repos,
             "trusted_repos": self.trusted_repos,
             "mcp_servers": self.mcp_servers,
+            "variables": self.variables,
             "paths": self.paths().map(shown),
             "readable": shown(self.readable()),
             "writable": shown(self.writable()),

@@ -50,6 +50,8 @@ pub struct Config {
     /// Set for every job, over the login environment.
     #[serde(deserialize_with = "variables")]
     pub env: Variables,
+    /// By the name of a named agent.
+    pub agents: BTreeMap<String, crate::LocalAgentSettings>,
     pub scans: ScanSettings,
     #[serde(deserialize_with = "runtimes::by_name")]
     pub runtimes: BTreeMap<String, RuntimeSettings>,
@@ -248,7 +250,7 @@ fn default_publish_dir(
 }
 
 /// Parses `[env]`. Integers and booleans become text, since few people quote them.
-fn variables<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Variables, D::Error> {
+pub(super) fn variables<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Variables, D::Error> {
     let variable = |(name, value): (String, Value)| {
         let value = match value {
             Value::String(text) => text,

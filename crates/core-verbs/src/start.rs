@@ -29,7 +29,7 @@ pub fn verbs() -> Vec<Verb> {
     vec![Verb::by_input(job::START, offered, choose, Idempotency::Job, start).destructive()
         .with_features(JobSpec::FEATURES)
         // A named agent's job reads and writes its memory, and a plugin sees the jobs in its name.
-        .with_console_only_fields(&["agent"])
+        .with_console_only_fields(&["agent", "agentSettings"])
         .about("Starts a command or a [coding runtime](runtimes.md) as a job, which takes the request's id.")]
 }
 
@@ -68,7 +68,7 @@ async fn start(context: Context, mut spec: JobSpec) -> Result<NewJob, Fault> {
     }
     let mut plan = match &spec.command[..] {
         [] => plan::for_runtime(&context, &mut spec, &identity.key.id).await?,
-        _ => plan_command(&context, &spec, &identity.key.id).await?,
+        _ => plan_command(&context, &mut spec, &identity.key.id).await?,
     };
     plan.timeout = context.config.policy.lower_timeout(timeout.unwrap_or(plan.timeout));
     check_workspace(&context, &JobPolicy::of(&plan), plan.workspace.working_tree())?;
@@ -76,8 +76,13 @@ async fn start(context: Context, mut spec: JobSpec) -> Result<NewJob, Fault> {
     Ok(NewJob { label: label(&spec), repo: spec.repo, plan, warnings })
 }
 
-async fn plan_command(context: &Context, spec: &JobSpec, id: &Id) -> Result<Plan, Fault> {
-    let asked = spec.permission.unwrap_or(Permission::FullAccess);
+async fn plan_command(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<Plan, Fault> {
+    // In a conversation's folder a command runs what a model wrote, so it is confined by default.
+    let usual = match spec.in_folder_of {
+        Some(_) => Permission::WorkspaceWrite,
+        None => Permission::FullAccess,
+    };
+    let asked = spec.permission.unwrap_or(usual);
     let JobPolicy { permission, confinement, hidden } =
         context.job_policy(&JobOptions::new(EXEC_COMMAND), asked).await?;
     if spec.command.iter().any(|word| word.contains('\0')) {
@@ -85,17 +90,25 @@ async fn plan_command(context: &Context, spec: &JobSpec, id: &Id) -> Result<Plan
     }
 
     check_command(spec)?;
+    let (workspace, part_of) = match spec.in_folder_of.clone() {
+        Some(member) => {
+            let (workspace, conversation) = plan::folder_of(context, spec, &member).await?;
+            (workspace, Some(conversation))
+        }
+        None => (workspace(context, spec, id).await?, None),
+    };
     Ok(Plan {
         options: JobOptions::new(EXEC_COMMAND),
         command: spec.command.clone(),
         input: None,
-        workspace: workspace(context, spec, id).await?,
+        workspace,
         timeout: context.config.jobs.default_timeout,
         permission,
         confinement,
         hidden,
         merges_output: spec.merge_output,
         limits: spec.limits,
+        part_of,
     })
 }
 

@@ -49,8 +49,6 @@ use self::rate::{Rates, Throttle};
 
 /// Verbs with side effects outlive the connection that asked, so they have a limit of their own.
 const MAX_DETACHED_VERBS: usize = 128;
-/// A listener that falls further behind than this is told so, and can read the journal.
-const MAX_ANNOUNCEMENTS: usize = 64;
 
 /// The parts of the agent that requests work with.
 #[derive(Clone)]
@@ -74,7 +72,6 @@ pub struct Dispatcher {
     requests: KeyedLocks<IdempotencyKey>,
     /// Keeps jobs in the order that they arrived.
     admissions: Arc<Mutex<()>>,
-    announcements: tokio::sync::broadcast::Sender<(Principal, Id)>,
     throttle: Throttle,
     rates: Mutex<Rates>,
     detached_slots: Arc<Semaphore>,
@@ -88,7 +85,6 @@ impl Dispatcher {
             parts,
             requests: KeyedLocks::default(),
             admissions: Arc::default(),
-            announcements: tokio::sync::broadcast::Sender::new(MAX_ANNOUNCEMENTS),
             throttle: Throttle::default(),
             rates: Mutex::default(),
             detached_slots: Arc::new(Semaphore::new(MAX_DETACHED_VERBS)),
@@ -105,7 +101,7 @@ impl Dispatcher {
 
     /// Tells of each new job whose events will follow no answer, such as a schedule's.
     pub fn announcements(&self) -> tokio::sync::broadcast::Receiver<(Principal, Id)> {
-        self.announcements.subscribe()
+        self.parts.jobs.announcements().subscribe()
     }
 
     /// Lists the verbs that a caller without grants, such as a token, could call with some input.

@@ -231,7 +231,7 @@ impl Dispatcher {
         request_lock: OwnedMutexGuard<()>,
     ) -> Result<(Blob, JobHandle), Fault> {
         let jobs = self.parts.jobs.clone();
-        let announcements = self.announcements.clone();
+        let announcements = jobs.announcements().clone();
         let key = start.identity.key.clone();
         let (to_caller, job) = oneshot::channel();
         let run = async move {

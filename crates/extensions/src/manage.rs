@@ -142,6 +142,7 @@ async fn fire(context: Context, input: FireInput) -> Result<NewJob, Fault> {
         confinement: Confinement::Off,
         hidden: Vec::new(),
         merges_output: false,
+        part_of: None,
         limits: Default::default(),
     };
     Ok(NewJob { plan, label: verb, repo: None, warnings: Vec::new() })

@@ -28,7 +28,7 @@ pub use changes::{MAX_CONTENT_BYTES, SnapshotStore};
 pub use handle::{JobHandle, Snapshot};
 pub use manager::MIN_FREE_BYTES;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
 use self::{
     manager::{
@@ -50,6 +50,7 @@ pub struct Jobs {
     open: OpenJobs,
     job_gc: JobGc,
     live: watch::Sender<Option<Principal>>,
+    announcements: broadcast::Sender<(Principal, Id)>,
 }
 
 /// An authorised request to start a job.
@@ -93,7 +94,8 @@ impl Jobs {
 
         let open = manager.handles.clone();
         let job_gc = manager.job_gc.clone();
-        Ok((Self { commands, journal, open, job_gc, live }, manager.run(inbox)))
+        let announcements = manager.announcements.clone();
+        Ok((Self { commands, journal, open, job_gc, live, announcements }, manager.run(inbox)))
     }
 
     /// Sets the one pairing whose jobs wait for acks. Other consoles' queued jobs are cancelled.
@@ -103,6 +105,11 @@ impl Jobs {
 
     pub fn live_pairing(&self) -> watch::Receiver<Option<Principal>> {
         self.live.subscribe()
+    }
+
+    /// The channel that tells of each new job whose events will follow no answer.
+    pub fn announcements(&self) -> &broadcast::Sender<(Principal, Id)> {
+        &self.announcements
     }
 
     /// Durably accepts a job, or refuses it and records nothing.

@@ -18,6 +18,9 @@ use crate::{
 const COLUMNS: &str =
     "tag, pairing, phase, job, plan, cancel_requested, inherited, stream_end, disk_bytes";
 
+/// How many jobs of a conversation or a key are read. It is more than a queue holds by default.
+const MAX_RELATED_JOBS: u32 = 256;
+
 /// One row of the job table.
 #[derive(Debug, Clone)]
 pub struct JobRecord {
@@ -92,6 +95,17 @@ impl JobRecord {
         Self::new(key.pairing.clone(), Phase::Deleted, job, None)
     }
 
+    /// The id of the conversation that the job belongs to, if any.
+    pub fn conversation(&self) -> Option<&Id> {
+        self.plan.as_ref()?.conversation(&self.job.id)
+    }
+
+    /// The runtime's session that a turn after this job would resume.
+    pub fn session(&self) -> Option<&String> {
+        let opened = self.job.conversation.as_ref().and_then(|it| it.session.as_ref());
+        opened.or(self.plan.as_ref()?.coding()?.session.as_ref())
+    }
+
     /// Tells a tombstone by its lack of a permission, which every accepted job has.
     pub fn is_tombstone(&self) -> bool {
         self.job.permission.is_none()
@@ -147,6 +161,25 @@ impl Db<'_> {
         let sql =
             format!("SELECT {COLUMNS} FROM jobs WHERE id = ?3 AND {} ORDER BY seq", Scope::FILTER);
         Ok(self.rows(&sql, (&scope.pairing, scope.plugin(), id.as_str()), record)?.pop())
+    }
+
+    /// The newest of a plugin's jobs that have a session key, newest first.
+    pub fn jobs_with_key(&self, scope: &Scope, key: &str) -> Result<Vec<JobRecord>> {
+        self.newest_where("plan ->> '$.work.runtime.sessionKey' = ?3", scope, key)
+    }
+
+    /// The newest jobs of a conversation, newest first.
+    pub fn jobs_of_conversation(&self, scope: &Scope, first: &Id) -> Result<Vec<JobRecord>> {
+        self.newest_where("(id = ?3 OR plan ->> 'partOf' = ?3)", scope, first.as_str())
+    }
+
+    fn newest_where(&self, condition: &str, scope: &Scope, value: &str) -> Result<Vec<JobRecord>> {
+        let sql = format!(
+            "SELECT {COLUMNS} FROM jobs WHERE phase != 'deleted' AND {} AND {condition}
+             ORDER BY seq DESC LIMIT {MAX_RELATED_JOBS}",
+            Scope::FILTER
+        );
+        self.rows(&sql, (&scope.pairing, scope.plugin(), value), record)
     }
 
     /// The newest jobs that are not deleted, newest first.

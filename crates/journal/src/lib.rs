@@ -21,6 +21,7 @@ mod permission;
 mod plan;
 mod principals;
 pub mod schedules;
+mod spending;
 
 use std::{
     io,
@@ -40,9 +41,11 @@ pub use jobs::{Backlog, EndedJob, JobRecord, Phase, Scope};
 pub use lock::DaemonLock;
 pub use permission::{check_policy_still_allows, grant};
 pub use plan::{
-    AgentSpec, CodingSpec, JobKind, JobOptions, Plan, SandboxRule, Workspace, WorktreeSpec,
+    AfterLimit, AgentSpec, CodingSpec, JobKind, JobOptions, Plan, SandboxRule, Workspace,
+    WorktreeSpec,
 };
 pub use principals::{Principal, StoredGrants};
+pub use spending::{AgentKey, day_of};
 
 #[derive(Debug, thiserror::Error)]
 pub enum JournalError {

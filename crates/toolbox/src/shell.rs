@@ -89,6 +89,7 @@ async fn run(context: Context, input: Input) -> Result<NewJob, Fault> {
         confinement: job_policy.confinement,
         hidden: job_policy.hidden,
         merges_output: true,
+        part_of: None,
         limits: Default::default(),
     };
     Ok(NewJob { plan, label: new_job::script_label(input.command), repo: None, warnings })

@@ -134,6 +134,7 @@ async fn start(context: Context, input: Input) -> Result<NewJob, Fault> {
         confinement,
         hidden,
         merges_output: false,
+        part_of: None,
         limits: Default::default(),
     };
     let warnings = new_job::lowered(&plan, Some(asked), None);

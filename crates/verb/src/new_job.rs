@@ -45,6 +45,9 @@ pub fn check_command(spec: &JobSpec) -> Result<(), Fault> {
         ("budget", spec.budget != Default::default()),
         ("retries", spec.retries > 0),
         ("session", spec.session.is_some()),
+        ("sessionKey", spec.session_key.is_some()),
+        ("agentSettings", spec.agent_settings.is_some()),
+        ("continueAfterLimit", spec.continue_after_limit.is_some_and(|times| times > 0)),
     ];
     if let Some((field, _)) = for_runtimes.iter().find(|(_, is_given)| *is_given) {
         return Err(invalid(format!("`{field}` is for a runtime, not a command")));

@@ -117,10 +117,6 @@ fn an_interrupted_job_is_not_restarted_and_can_be_continued_in_its_session_and_f
     kill(pid_in(world.agent.path("pid")));
     job.finish().fails(125, "will not be run again");
     world.agent.await_no_job_processes();
-    world
-        .console
-        .cli(&["continue", "a", "--permission", "full_access"])
-        .fails(125, "cannot have more than");
 
     let next = world.console.spawn(&[
         "console",

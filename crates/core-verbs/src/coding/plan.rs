@@ -1,7 +1,7 @@
-//! The plan of a coding job, new or continued.
+//! The plan of a coding job, new or continued, and the place of a command in a conversation.
 
 use ac_config::Confinement;
-use ac_journal::{CodingSpec, JobOptions, Plan};
+use ac_journal::{AfterLimit, CodingSpec, JobOptions, Plan, Workspace};
 use ac_protocol::{
     Fault, Id,
     coding::{Approvals, Report},
@@ -15,6 +15,7 @@ use crate::{Context, start};
 
 const MAX_RETRIES: u8 = 2;
 const MAX_NAME_BYTES: usize = 128;
+const MAX_KEY_BYTES: usize = 256;
 
 /// Plans a coding job. For a continuation, `spec` is filled in from the earlier job.
 pub async fn for_runtime(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<Plan, Fault> {
@@ -40,7 +41,10 @@ pub async fn for_runtime(context: &Context, spec: &mut JobSpec, id: &Id) -> Resu
         None => None,
     };
     let runtime = Runtime::find(config, spec.runtime.as_deref().unwrap_or_default())?;
-    runtime.check_budget(spec.budget, spec.model.as_deref(), &config.scans.models)?;
+    // A daily budget becomes the job's own at its launch.
+    let mut budget = spec.budget;
+    budget.micro_usd = budget.micro_usd.or(spec.agent_settings.as_ref().and_then(|it| it.daily_micro_usd));
+    runtime.check_budget(budget, spec.model.as_deref(), &config.scans.models)?;
     let agent = match spec.agent.clone() {
         Some(agent) => {
             Some(ac_named_agents::resolve(agent, &ac_verb::repos::catalog(context).await?)?)
@@ -61,8 +65,20 @@ pub async fn for_runtime(context: &Context, spec: &mut JobSpec, id: &Id) -> Resu
         retries: spec.retries,
         budget: spec.budget,
         agent,
+        agent_settings: spec.agent_settings.clone().unwrap_or_default(),
+        session_key: spec.session_key.clone(),
+        after_limit: spec
+            .continue_after_limit
+            .filter(|&times| times > 0)
+            .map(|allowed| AfterLimit { allowed, used: 0 }),
     };
-    let asked = spec.permission.unwrap_or(Permission::ReadOnly);
+    if coding.agent.is_none() && !coding.agent_settings.is_empty() {
+        return Err(invalid("`agentSettings` go with an `agent`"));
+    }
+    config.policy.check_variables(&coding.agent_settings.variables)?;
+    // A worktree is asked for in order to be written in, and is nobody else's.
+    let usual = if spec.worktree { Permission::WorkspaceWrite } else { Permission::ReadOnly };
+    let asked = spec.permission.unwrap_or(usual);
     let JobPolicy { permission, confinement, hidden } =
         context.job_policy(&JobOptions::coding(coding.clone()), asked).await?;
     let default_approvals =
@@ -72,6 +88,8 @@ pub async fn for_runtime(context: &Context, spec: &mut JobSpec, id: &Id) -> Resu
         plan.permission == permission
             && plan.coding().is_some_and(|it| it.system_prompt == coding.system_prompt)
     });
+    let continued = earlier.as_ref().zip(spec.continues.as_ref());
+    let part_of = continued.and_then(|(plan, job)| plan.conversation(job)).cloned();
     let (workspace, timeout) = match earlier {
         Some(plan) => (plan.workspace.clone(), plan.timeout),
         None => (start::workspace(context, spec, id).await?, config.jobs.default_timeout),
@@ -88,7 +106,29 @@ pub async fn for_runtime(context: &Context, spec: &mut JobSpec, id: &Id) -> Resu
         hidden,
         merges_output: false,
         limits: spec.limits,
+        part_of,
     })
+}
+
+/// Finds the folder and the id of the conversation that has this job, for a command that is to run
+/// there. `spec` gets that job's repository.
+pub async fn folder_of(
+    context: &Context,
+    spec: &mut JobSpec,
+    member: &Id,
+) -> Result<(Workspace, Id), Fault> {
+    let (job, plan) = find_with_repo(context, member).await?;
+    let job = job.job();
+    let conversation =
+        plan.conversation(member).ok_or_else(|| invalid("that job is in no conversation"))?;
+    if spec.worktree || spec.repo.is_some() && spec.repo != job.repo {
+        return Err(invalid("a command in a conversation keeps its repository and worktree"));
+    }
+    if job.started_at.is_some() {
+        check_worktree_is_there(&plan)?;
+    }
+    spec.repo = job.repo;
+    Ok((plan.workspace.clone(), conversation.clone()))
 }
 
 fn check(spec: &JobSpec) -> Result<(), Fault> {
@@ -112,6 +152,16 @@ fn check(spec: &JobSpec) -> Result<(), Fault> {
         && (spec.repo.is_none() || spec.worktree || spec.continues.is_some())
     {
         "a `session` needs its `repo`, and goes with neither `worktree` nor `continues`"
+    } else if spec.session_key.as_ref().is_some_and(|key| {
+        key.trim().is_empty() || key.len() > MAX_KEY_BYTES || key.contains(char::is_control)
+    }) {
+        "a `sessionKey` is one line of 1 to 256 bytes"
+    } else if spec.session_key.is_some() && (spec.session.is_some() || spec.continues.is_some()) {
+        "a `sessionKey` goes with neither `session` nor `continues`"
+    } else if spec.in_folder_of.is_some() {
+        "`inFolderOf` is for a command; a runtime takes `continues`"
+    } else if spec.continue_after_limit > Some(JobSpec::MAX_CONTINUES_AFTER_LIMIT) {
+        "`continueAfterLimit` may be at most 10"
     } else if spec.merge_output {
         "`mergeOutput` is for a command, not a runtime"
     } else if spec.retries > MAX_RETRIES {
@@ -137,18 +187,18 @@ fn inherit(spec: &mut JobSpec, job: &Job, plan: &Plan) -> Result<(), Fault> {
             "a continuation keeps the runtime, repository and worktree of its job",
         ));
     }
-    if *spec.permission.get_or_insert(plan.permission) > plan.permission {
-        return Err(invalid(format!(
-            "a continuation cannot have more than its job's {}",
-            plan.permission
-        )));
-    }
+    // A higher one passes the same checks as a new job's would.
+    spec.permission.get_or_insert(plan.permission);
     let agent = earlier.agent.as_ref().map(|spec| spec.agent.clone());
     spec.agent = spec.agent.take().or(agent.clone());
     // Its session has one agent's memory in it.
     if spec.agent.as_ref().map(|it| &it.name) != agent.as_ref().map(|it| &it.name) {
         return Err(invalid("a continuation keeps the agent of its job"));
     }
+    spec.agent_settings.get_or_insert_with(|| earlier.agent_settings.clone());
+    spec.session_key.clone_from(&earlier.session_key);
+    spec.continue_after_limit =
+        spec.continue_after_limit.or(earlier.after_limit.map(|it| it.allowed));
     spec.repo.clone_from(&job.repo);
     spec.session =
         job.conversation.as_ref().and_then(|it| it.session.clone()).or(earlier.session.clone());

@@ -1,9 +1,9 @@
 //! Whether a new job is accepted. This module is given the time and does no I/O.
 
 use ac_config::{Confinement, JobSettings, Retention};
-use ac_journal::{Backlog, CodingSpec, JobKind, JobRecord, Plan};
+use ac_journal::{Backlog, CodingSpec, JobKind, JobRecord, Plan, Principal};
 use ac_protocol::{
-    ErrorCode, Fault, Timestamp,
+    ErrorCode, Fault, Id, Timestamp,
     job::{Job, ScheduleRef, Status},
 };
 
@@ -22,6 +22,8 @@ pub struct Stored {
     pub backlog: Backlog,
     /// The schedule that makes the request.
     pub schedule: Option<ScheduleRef>,
+    /// The caller's jobs that have the request's session key, newest first.
+    pub keyed: Vec<JobRecord>,
 }
 
 /// The machine's limits, and how much of them is in use.
@@ -32,7 +34,7 @@ pub struct Capacity<'a> {
     /// The free space for the state folder, if the system can tell.
     pub free_bytes: Option<u64>,
     /// Every caller's open jobs, in their current state.
-    pub open: Vec<(&'a Job, Option<&'a Plan>)>,
+    pub open: Vec<(&'a Job, &'a JobRecord)>,
 }
 
 #[derive(Debug)]
@@ -63,9 +65,16 @@ pub fn decide(
         capacity.check_room_for_kind(kind)?;
     }
     if let Some(coding) = admission.plan.coding() {
-        capacity.check_session_is_free(coding)?;
+        capacity.check_session_is_free(coding, admission.plan.part_of.as_ref())?;
+        capacity.check_room_for_agent(&admission.identity.key.pairing, coding)?;
     }
-    Ok(Decision::Accept(new_job(admission, stored.schedule, now).into()))
+    let Admission { identity, plan, label, repo, warnings } = admission;
+    let mut job = new_job(identity.key.id.clone(), identity.key.plugin.clone(), plan, now);
+    job.label.clone_from(label);
+    job.repo.clone_from(repo);
+    job.warnings.clone_from(warnings);
+    job.schedule = stored.schedule.map(Box::new);
+    Ok(Decision::Accept(job.into()))
 }
 
 impl Capacity<'_> {
@@ -100,14 +109,41 @@ impl Capacity<'_> {
         Ok(())
     }
 
+    fn check_room_for_agent(&self, pairing: &Principal, coding: &CodingSpec) -> Result<(), Fault> {
+        let settings = &coding.agent_settings;
+        let Some((name, max_queued)) = coding.agent_name().zip(settings.max_queued) else {
+            return Ok(());
+        };
+        let is_its = |record: &JobRecord| {
+            record.agent().is_some_and(|it| it.pairing == *pairing && it.name == *name)
+        };
+        let open = self.unfinished().filter(|(_, record)| is_its(record)).count();
+        let max_running =
+            settings.max_running.map_or(self.limits.max_running.get(), |it| it.get() as usize);
+        if open >= max_running.saturating_add(max_queued as usize) {
+            // Without `retry`, which would make the console hold back every other job too.
+            let message =
+                format!("the queue of {name} is full ({open} unfinished); try again later");
+            return Err(Fault::new(ErrorCode::Busy, message));
+        }
+        Ok(())
+    }
+
     /// Refuses a session that is in use. Two processes would each write a history without the
-    /// other's.
-    fn check_session_is_free(&self, wanted: &CodingSpec) -> Result<(), Fault> {
+    /// other's. The turns that a key continues wait for one another instead.
+    fn check_session_is_free(
+        &self,
+        wanted: &CodingSpec,
+        conversation: Option<&Id>,
+    ) -> Result<(), Fault> {
         if wanted.session.is_none() {
             return Ok(());
         }
-        for (job, plan) in self.unfinished() {
-            let Some(theirs) = plan.and_then(Plan::coding) else { continue };
+        for (job, record) in self.unfinished() {
+            let Some(theirs) = record.plan.as_ref().and_then(Plan::coding) else { continue };
+            if wanted.session_key.is_some() && record.conversation() == conversation {
+                continue;
+            }
             let resumes_it = theirs.session == wanted.session;
             let opened_it =
                 job.conversation.as_ref().is_some_and(|it| it.session == wanted.session);
@@ -122,24 +158,22 @@ impl Capacity<'_> {
         Ok(())
     }
 
-    /// A job stays open for a moment after its end is announced.
-    fn unfinished(&self) -> impl Iterator<Item = (&Job, Option<&Plan>)> {
-        self.open.iter().copied().filter(|(job, _)| !job.status.is_final())
+    /// A job stays open for a moment after its end is announced. A turn that awaits a limit's reset
+    /// gives way to any new one.
+    fn unfinished(&self) -> impl Iterator<Item = (&Job, &JobRecord)> {
+        self.open.iter().copied().filter(|(job, _)| !job.status.is_final() && !job.awaits_reset())
     }
 }
 
-fn new_job(admission: &Admission, schedule: Option<ScheduleRef>, now: Timestamp) -> Job {
-    let Admission { identity, plan, label, repo, warnings } = admission;
-    let mut job =
-        Job::new(identity.key.id.clone(), identity.key.plugin.clone(), Status::Queued, now);
-    job.label.clone_from(label);
-    job.repo.clone_from(repo);
-    job.warnings.clone_from(warnings);
+/// Makes a queued job, with all that its plan says about it.
+pub fn new_job(id: Id, plugin: Id, plan: &Plan, now: Timestamp) -> Job {
+    let mut job = Job::new(id, plugin, Status::Queued, now);
+    job.part_of.clone_from(&plan.part_of);
+    job.agent_name = plan.coding().and_then(CodingSpec::agent_name).cloned();
     job.permission = Some(plan.permission);
     job.sandbox = plan.confinement.name();
     job.limits = plan.limits;
     job.awaiting_approval = plan.confinement == Confinement::Approval;
-    job.schedule = schedule.map(Box::new);
     job.worktree = plan.workspace.worktree().map(|worktree| worktree.tree.clone().into());
     job.conversation = plan.coding().map(|coding| coding.initial_conversation().into());
     if let Some(kind) = &plan.options.kind {
@@ -154,7 +188,7 @@ mod tests {
     use ac_journal::{IdempotencyKey, RequestIdentity};
 
     use super::*;
-    use crate::manager::fixtures::{coding, command, console, id, record};
+    use crate::manager::fixtures::{coding, command, console, id, of_agent, record};
 
     const NOW: Timestamp = 1234;
 
@@ -177,7 +211,7 @@ mod tests {
             retention: &Retention::default(),
             load: Load { running: 0, queued: 0 },
             free_bytes: None,
-            open: open.iter().map(|record| (&record.job, record.plan.as_ref())).collect(),
+            open: open.iter().map(|record| (&record.job, record)).collect(),
         };
         change(&mut capacity);
         decide(&admission, stored, &capacity, NOW)
@@ -270,6 +304,20 @@ mod tests {
         accepted(decide_beside(command(), &open));
         open[1].job.status = Status::Done;
         accepted(decide_beside(plan, &open));
+    }
+
+    #[test]
+    fn a_named_agents_queue_takes_jobs_up_to_its_own_limit() {
+        let limited = |name| {
+            of_agent(name, |it| {
+                it.agent_settings.max_running = 1.try_into().ok();
+                it.agent_settings.max_queued = Some(1);
+            })
+        };
+        let open = ["a", "b"].map(|name| record(name, limited("ada")));
+        accepted(decide_beside(limited("ada"), &open[..1]));
+        assert_refused(decide_beside(limited("ada"), &open), ErrorCode::Busy, "queue of ada");
+        accepted(decide_beside(limited("bob"), &open));
     }
 
     #[test]

@@ -13,10 +13,11 @@ use tokio::sync::oneshot;
 use tracing::Instrument;
 
 use super::{
-    JobManager,
+    JobManager, OpenJob,
     admission::{self, Capacity, Decision, Stored},
     limits,
     state::{self, ResultAck},
+    turns,
 };
 use crate::{Admission, JobHandle, Load, no_such_job, request_span};
 
@@ -66,14 +67,20 @@ impl JobManager {
     async fn admit(&mut self, mut admission: Admission) -> Result<JobHandle, Fault> {
         limits::settle(&mut admission, self.config.current().policy.ceilings())?;
         let key = admission.identity.key.clone();
+        // A request that names the job to continue has only inherited its key.
+        let coding = admission.plan.coding().filter(|it| it.continues.is_none());
+        let session_key = coding.and_then(|it| it.session_key.clone());
         let read = move |db: Db| {
+            let own = Scope { plugin: Some(key.plugin.clone()), ..Scope::of(&key.pairing) };
             Ok(Stored {
+                keyed: session_key.map_or(Ok(Vec::new()), |it| db.jobs_with_key(&own, &it))?,
                 existing: db.job(&Scope::of(&key.pairing), &key.id)?,
                 backlog: db.backlog(&key.pairing)?,
                 schedule: db.schedule_of_request(&key)?,
             })
         };
         let stored = self.journal.read(read).await?;
+        follow_key(&mut admission, &stored.keyed);
         let job = match self.decide_admission(&admission, stored)? {
             Decision::Accept(job) => *job,
             Decision::AlreadyCancelled(tombstone) => return Ok(self.job_handle(*tombstone)),
@@ -82,7 +89,9 @@ impl JobManager {
         ac_os::crash_point("admitting");
         let Admission { identity, plan, .. } = admission;
         let record = JobRecord::new(identity.key.pairing.clone(), Phase::Open, job, Some(plan));
-        let record = self.insert(record, identity).await?;
+        let superseded = self.superseded_by(&record);
+        let record = self.insert(record, identity, superseded.clone()).await?;
+        superseded.into_iter().for_each(|tag| self.cancel_open_job(tag));
         ac_os::crash_point("accepted");
         tracing::info!(job = %record.job.id, "accepted");
         self.enqueue(record.clone());
@@ -93,20 +102,28 @@ impl JobManager {
         Ok(self.job_handle(record))
     }
 
+    /// The turns that await a limit's reset in the conversation that a new turn goes on with.
+    fn superseded_by(&self, new: &JobRecord) -> Vec<JobTag> {
+        let is_superseded = |job: &&OpenJob| {
+            new.job.conversation.is_some()
+                && job.snapshot.borrow().job.awaits_reset()
+                && job.record.pairing == new.pairing
+                && job.record.conversation() == new.conversation()
+        };
+        self.open.values().filter(is_superseded).map(|job| job.record.tag).collect()
+    }
+
     fn decide_admission(&self, admission: &Admission, stored: Stored) -> Result<Decision, Fault> {
         let config = self.config.current();
         let free_bytes = ac_os::files::free_space(self.journal.dir()).ok();
-        let open: Vec<_> = self
-            .open
-            .values()
-            .map(|job| (job.snapshot.borrow(), job.record.plan.as_ref()))
-            .collect();
+        let open: Vec<_> =
+            self.open.values().map(|job| (job.snapshot.borrow(), &job.record)).collect();
         let capacity = Capacity {
             limits: &config.jobs,
             retention: &config.retention,
             load: self.queue.load(),
             free_bytes,
-            open: open.iter().map(|(snapshot, plan)| (&snapshot.job, *plan)).collect(),
+            open: open.iter().map(|(snapshot, record)| (&snapshot.job, *record)).collect(),
         };
         admission::decide(admission, stored, &capacity, ac_os::now())
     }
@@ -140,7 +157,7 @@ impl JobManager {
             return Err(no_such_job());
         }
         self.job_gc.wake();
-        Ok(self.insert(JobRecord::tombstone(&identity.key), identity).await?.job)
+        Ok(self.insert(JobRecord::tombstone(&identity.key), identity, Vec::new()).await?.job)
     }
 
     fn approve(&mut self, id: &Id, commit: bool) -> Result<Plan, Fault> {
@@ -198,20 +215,23 @@ impl JobManager {
 
     fn job_in_worktree(&self, worktree: &Path) -> Option<Id> {
         let works_there = |plan: &Plan| plan.workspace.working_tree() == Some(worktree);
-        let job =
-            self.open.values().find(|job| job.record.plan.as_ref().is_some_and(works_there))?;
+        let mut active = self.open.values().filter(|job| !job.snapshot.borrow().job.awaits_reset());
+        let job = active.find(|job| job.record.plan.as_ref().is_some_and(works_there))?;
         Some(job.record.job.id.clone())
     }
 
-    /// Stores a job and its request's idempotency record in one synced transaction.
+    /// Stores a job and its request's idempotency record, and cancels the jobs that it supersedes,
+    /// in one synced transaction.
     async fn insert(
         &self,
         record: JobRecord,
         identity: RequestIdentity,
+        superseded: Vec<JobTag>,
     ) -> Result<JobRecord, JournalError> {
         let insert = move |db: Db| {
             db.begin(&identity, true)?;
             db.insert_job(&record)?;
+            superseded.into_iter().try_for_each(|tag| db.request_cancel(tag))?;
             Ok(record)
         };
         self.journal.write(Durability::Synced, insert).await
@@ -224,6 +244,19 @@ impl JobManager {
     fn job_handle(&self, record: JobRecord) -> JobHandle {
         let open = self.handles.get(record.tag);
         open.unwrap_or_else(|| JobHandle::of_ended(self.folder(record.tag), record))
+    }
+}
+
+/// Makes a job the next turn of the conversation that its key names, if there is one. Only the
+/// manager can do this, since two requests with a new key may be planned at the same time.
+fn follow_key(admission: &mut Admission, keyed: &[JobRecord]) {
+    let Some(earlier) = turns::last_with_key(&admission.plan, keyed) else { return };
+    let worktree = earlier.plan.as_ref().and_then(|plan| plan.workspace.worktree());
+    if earlier.job.started_at.is_some() && worktree.is_some_and(|it| !it.path().exists()) {
+        let warning = "the worktree of this key's conversation is gone, so a new one begins";
+        admission.warnings.push(warning.into());
+    } else {
+        turns::follow(&mut admission.plan, earlier);
     }
 }
 

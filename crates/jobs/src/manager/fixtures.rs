@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use ac_config::{Confinement, EXEC_COMMAND};
-use ac_journal::{CodingSpec, JobOptions, JobRecord, Phase, Plan, Principal, Workspace};
+use ac_journal::{AgentSpec, CodingSpec, JobOptions, JobRecord, Phase, Plan, Principal, Workspace};
 use ac_protocol::{
     Id,
+    agents::NamedAgent,
     coding::{Approvals, Budget},
     job::{Job, Permission, Status},
 };
@@ -29,6 +30,7 @@ pub fn command() -> Plan {
         confinement: Confinement::Sandbox,
         hidden: Vec::new(),
         merges_output: false,
+        part_of: None,
         limits: Default::default(),
     }
 }
@@ -48,8 +50,27 @@ pub fn coding(runtime: &str, session: Option<&str>) -> Plan {
         retries: 0,
         budget: Budget::default(),
         agent: None,
+        agent_settings: Default::default(),
+        session_key: None,
+        after_limit: None,
     };
     Plan { options: JobOptions::coding(spec), ..command() }
+}
+
+/// A job of the runtime `fake`, with some settings changed.
+pub fn coding_with(change: impl FnOnce(&mut CodingSpec)) -> Plan {
+    let mut plan = coding("fake", None);
+    change(plan.options.coding.as_mut().unwrap());
+    plan
+}
+
+pub fn of_agent(name: &str, change: impl FnOnce(&mut CodingSpec)) -> Plan {
+    coding_with(|coding| {
+        let agent = NamedAgent::new(id(name));
+        coding.agent =
+            Some(AgentSpec { format: AgentSpec::FORMAT, agent, checkouts: Default::default() });
+        change(coding);
+    })
 }
 
 /// A queued job of the plugin `p`.

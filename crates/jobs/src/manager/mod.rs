@@ -1,17 +1,21 @@
 //! The task that owns the open jobs and their queue.
 //!
-//! [`admission`], [`queue`], [`slots`] and [`state`] make the decisions, and do no I/O. This module
-//! and [`commands`] drive them: they read the journal, the clock and the disk, and act on the
-//! result.
+//! [`admission`], [`budgets`], [`queue`], [`slots`], [`state`] and [`turns`] make the decisions, and
+//! do no I/O. This module, [`commands`] and [`endings`] drive them: they read the journal, the clock
+//! and the disk, and act on the result.
 
 mod admission;
+mod budgets;
 pub mod commands;
+mod endings;
 #[cfg(test)]
 pub mod fixtures;
 mod limits;
 mod queue;
 mod slots;
+mod start_gate;
 pub mod state;
+mod turns;
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -20,28 +24,27 @@ use std::{
     time::Duration,
 };
 
-use ac_config::{Config, ConfigFile, Folders, JobSettings, masking};
-use ac_journal::{
-    Db, Durability, JobFolder, JobRecord, Journal, JournalError, Plan, Principal, audit::Audit,
-};
+use ac_config::{ConfigFile, Folders, JobSettings};
+use ac_journal::{JobFolder, JobRecord, Journal, JournalError, Plan, Principal, day_of};
 use ac_named_agents::NamedAgents;
-use ac_net::webhooks;
-use ac_os::{describe, tree::JobTag};
-use ac_protocol::job::Job;
+use ac_os::tree::JobTag;
+use ac_protocol::Id;
 use ac_supervisor::control::{DesiredState, Stage};
 pub use admission::MIN_FREE_BYTES;
-use serde_json::json;
 use tokio::{
-    sync::{Notify, mpsc, watch},
+    sync::{Notify, broadcast, mpsc, watch},
     task::JoinSet,
     time::Instant,
 };
 use tracing::Instrument;
 
 use self::{
+    budgets::Spending,
     commands::Command,
+    endings::UnrecordedEnd,
     queue::{Queue, Start},
     slots::QueueDecision,
+    start_gate::StartGate,
     state::ResultAck,
 };
 use crate::{
@@ -57,6 +60,10 @@ use crate::{
 
 /// How often to retry recording a job's end.
 const RECORD_RETRY: Duration = Duration::from_secs(1);
+/// Timers stand still while a laptop sleeps, so a wait for a time of day reads the clock this often.
+const CLOCK_INTERVAL: Duration = Duration::from_secs(30);
+/// A listener that falls further behind lists the jobs instead.
+const MAX_ANNOUNCEMENTS: usize = 64;
 
 pub struct JobManager {
     journal: Journal,
@@ -72,10 +79,12 @@ pub struct JobManager {
     /// The handles of the jobs in `open`.
     pub handles: OpenJobs,
     queue: Queue,
+    start_gate: StartGate,
+    pub announcements: broadcast::Sender<(Principal, Id)>,
     monitors: JoinSet<(JobTag, Ending)>,
     stage_changed: Arc<Notify>,
     /// The ends that are still to be written to the database, oldest first.
-    unrecorded: VecDeque<(JobTag, Ending)>,
+    unrecorded: VecDeque<UnrecordedEnd>,
 }
 
 /// An open job's record, and the channels to its monitor and its handles.
@@ -96,8 +105,12 @@ impl JobManager {
         live: watch::Receiver<Option<Principal>>,
         named_agents: Arc<NamedAgents>,
     ) -> Result<Self, JournalError> {
-        let records = journal.read(|db| db.open_jobs()).await?;
+        let day = day_of(ac_os::now());
+        let (records, totals) =
+            journal.read(move |db| Ok((db.open_jobs()?, db.spending(day)?))).await?;
         let mut manager = Self {
+            start_gate: StartGate::new(&folders),
+            announcements: broadcast::Sender::new(MAX_ANNOUNCEMENTS),
             job_gc: JobGc::start(journal.clone(), config.clone(), live.clone()),
             wake_worktree_gc: WorktreeGc::start(journal.clone(), config.clone(), folders.clone()),
             journal,
@@ -112,6 +125,7 @@ impl JobManager {
             stage_changed: Arc::default(),
             unrecorded: VecDeque::new(),
         };
+        manager.queue.spending = Spending { day, totals };
         for record in records {
             let tag = record.tag;
             let has_folder = manager.folder(tag).path().exists();
@@ -132,6 +146,7 @@ impl JobManager {
         let mut sleep_inhibitor = None;
         loop {
             let config = settings.borrow_and_update().clone();
+            let next_due = self.release_deferred_jobs();
             let next_start = self.start_due_jobs(&config.jobs);
             if config.jobs.keep_awake && !self.monitors.is_empty() {
                 sleep_inhibitor.get_or_insert_with(SleepInhibitor::begin);
@@ -150,6 +165,7 @@ impl JobManager {
                 },
                 () = stage_changed.notified() => self.read_stages(),
                 () = sleep_or_pend(next_start) => {}
+                () = sleep_or_pend(next_due) => {}
                 Some(command) = commands.recv() => self.handle(command).await,
                 Ok(()) = settings.changed() => {}
                 () = sleep_or_pend(next_record) => self.record_endings().await,
@@ -175,10 +191,23 @@ impl JobManager {
         self.open.insert(record.tag, OpenJob { record, ack, snapshot, desired, stage });
     }
 
+    /// Lets the turns whose limit has reset into the queue. Returns when to look again.
+    fn release_deferred_jobs(&mut self) -> Option<Duration> {
+        let now = ac_os::now();
+        for job in self.queue.release_due(now).iter().filter_map(|tag| self.open.get(tag)) {
+            job.snapshot.send_modify(|snapshot| snapshot.job.starts_at = None);
+        }
+        self.queue.next_due().map(|due| crate::elapsed(now, due).min(CLOCK_INTERVAL))
+    }
+
     /// Starts every job that may start. Returns the wait until the next, if only time holds it up.
     fn start_due_jobs(&mut self, limits: &JobSettings) -> Option<Duration> {
         let now = Instant::now();
-        while let Some((tag, start)) = self.queue.start_next(limits, now) {
+        self.queue.spending.set_day(day_of(ac_os::now()));
+        self.start_gate.retain(|tag| self.queue.is_starting(tag));
+        while let Some((tag, start)) =
+            self.queue.start_next(limits, now, |tag| self.start_gate.enter(tag, limits))
+        {
             self.start(tag, start);
         }
         let mut wait = None;
@@ -230,6 +259,7 @@ impl JobManager {
             desired: job.desired.subscribe(),
             stage: job.stage.clone(),
             stage_changed: self.stage_changed.clone(),
+            daily_budget_left: self.queue.budget_left(tag),
         };
         self.monitors.spawn(async move { (tag, monitor.run().await) }.instrument(span));
     }
@@ -267,64 +297,12 @@ impl JobManager {
         }
     }
 
-    async fn end(&mut self, tag: JobTag, ending: Ending) {
-        ac_os::crash_point("end-seen");
-        self.queue.end(tag);
-        if ending.is_durable
-            && let Some(job) = self.open.get(&tag)
-        {
-            job.snapshot.send_replace(job.final_snapshot(&ending));
-        }
-        self.unrecorded.push_back((tag, ending));
-        self.record_endings().await;
-    }
-
-    /// Writes ended jobs to the database, announces them, and forgets them.
-    async fn record_endings(&mut self) {
-        while let Some((tag, ending)) = self.unrecorded.front()
-            && let Some(job) = self.open.get(tag)
-        {
-            let snapshot = job.final_snapshot(ending);
-            let record = JobRecord {
-                phase: job.ack.phase_at_end(),
-                job: snapshot.job.clone(),
-                stream_end: snapshot.stream_end,
-                disk_bytes: ending.disk_bytes,
-                ..job.record.clone()
-            };
-            let durability = if ending.is_durable { Durability::Lazy } else { Durability::Synced };
-            let write = move |db: Db| db.end_job(&record).map(|()| record);
-            let record = match self.journal.write(durability, write).await {
-                Ok(record) => record,
-                Err(error) => {
-                    return tracing::warn!("cannot record a job's end yet: {}", describe(&error));
-                }
-            };
-            ac_os::crash_point("end-recorded");
-            report_end(&self.config.current(), &Audit::of(self.journal.dir()), &record.job);
-            job.snapshot.send_replace(snapshot);
-            self.job_gc.remove_scratch(&record);
-            if record.job.worktree.is_some() {
-                self.wake_worktree_gc.notify_one();
-            }
-            self.open.remove(&record.tag);
-            self.handles.remove(record.tag);
-            self.unrecorded.pop_front();
-        }
-    }
-
     fn folder(&self, tag: JobTag) -> JobFolder {
         JobFolder::new(self.journal.dir(), tag)
     }
 
     fn is_live(&self, pairing: &Principal) -> bool {
         self.live.borrow().as_ref() == Some(pairing)
-    }
-}
-
-impl OpenJob {
-    fn final_snapshot(&self, ending: &Ending) -> Snapshot {
-        state::apply_ending(self.snapshot.borrow().job.clone(), ending)
     }
 }
 
@@ -344,17 +322,4 @@ async fn timed_out(timeout: Option<(JobTag, Duration)>) -> JobTag {
     let Some((tag, left)) = timeout else { return std::future::pending().await };
     tokio::time::sleep(left).await;
     tag
-}
-
-/// Reports a job's end to the log, the audit log and the webhooks.
-fn report_end(config: &Config, audit: &Audit, job: &Job) {
-    let Job { id, status, exit_code, error, .. } = job;
-    tracing::info!(job = %id, "{status}");
-    let event = format!("job.{status}");
-    audit.record(&event, json!({ "job": id, "exitCode": exit_code, "error": error }));
-    webhooks::notify(config, &event, || {
-        let mut job = json!(job);
-        masking::current().mask_json(&mut job);
-        job
-    });
 }

@@ -14,12 +14,13 @@ use ac_runtimes::{Restrictions, RuntimeAccess, SessionConfig, SessionLimits};
 use ac_sandbox::{PathPolicy, Request, Sandbox, real};
 use ac_supervisor::Launch;
 
-use super::JobMonitor;
+use super::{JobMonitor, turn::Turn};
 use crate::homes;
 
 impl JobMonitor {
     pub(super) async fn launch(&self, config: &Arc<Config>, plan: &Plan) -> Result<(), Fault> {
         ac_os::environment::wait_until_loaded().await;
+        let Turn { plan, config, is_set_up, notices } = &self.turn(config, plan).await?;
         let extras = match self.named_agent_job(config.clone()) {
             Some(job) => self.named_agents.prepare(job).await?,
             None => LaunchExtras::default(),
@@ -57,10 +58,10 @@ impl JobMonitor {
             environment,
             secrets: masking::refresh(config).values().clone(),
             session,
-            notices: [warnings, extras.notices, restrictions.unwrap_or_default().notices].concat(),
+            notices: [warnings, notices.clone(), extras.notices, restrictions.unwrap_or_default().notices].concat(),
             sandbox,
             runtime_access,
-            setup: setup_command(config, plan).unwrap_or_default(),
+            setup: setup_command(config, plan).filter(|_| !is_set_up).unwrap_or_default(),
             desired: *self.desired.borrow(),
             cancel_grace: config.jobs.cancel_grace,
             max_unacknowledged: config.jobs.max_unacknowledged.as_u64(),
@@ -194,13 +195,9 @@ fn session_settings(
     Some(Box::new((session, limits)))
 }
 
-/// Returns the owner's set-up command, for a job that may write in a worktree and resumes no
-/// session.
+/// Returns the owner's set-up command, for a job that may write in a worktree.
 fn setup_command(config: &Config, plan: &Plan) -> Option<Vec<String>> {
     let worktree = plan.workspace.worktree()?;
-    let resumes = plan.coding().is_some_and(|coding| coding.session.is_some());
-    if resumes || plan.written_tree().is_none() {
-        return None;
-    }
+    plan.written_tree()?;
     Some(config.worktrees.get(&worktree.repo)?.setup.clone())
 }

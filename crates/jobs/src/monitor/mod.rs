@@ -5,6 +5,7 @@
 mod launch;
 mod preflight;
 mod step;
+mod turn;
 
 use std::{sync::Arc, time::Duration};
 
@@ -56,6 +57,8 @@ pub struct JobMonitor {
     pub stage: watch::Sender<Stage>,
     /// Wakes the manager after a change to `stage`.
     pub stage_changed: Arc<Notify>,
+    /// What the job's named agent may still spend today, if it has a daily budget.
+    pub daily_budget_left: Option<u64>,
 }
 
 #[derive(Debug)]

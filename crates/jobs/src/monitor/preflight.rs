@@ -47,6 +47,7 @@ impl JobMonitor {
     async fn check_still_allowed(&self, config: &Arc<Config>, plan: &Plan) -> Result<(), Fault> {
         ac_journal::check_policy_still_allows(config, plan)?;
         check_token(&self.folders, &self.pairing, plan)?;
+        self.check_turn_still_allowed(config, plan).await?;
         let Some(name) = self.snapshot.borrow().job.repo.clone() else { return Ok(()) };
         let config = config.clone();
         let found = blocking(move || Catalog::scan(&config).find(&name)).await;

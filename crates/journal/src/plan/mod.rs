@@ -13,7 +13,7 @@ use ac_config::{Confinement, Format};
 use ac_os::tree::JobTag;
 use ac_protocol::{
     Id,
-    agents::NamedAgent,
+    agents::{AgentSettings, NamedAgent},
     coding::{Approvals, Budget, Conversation, Worktree},
     job::Permission,
     resources::ResourceLimits,
@@ -47,6 +47,9 @@ pub struct Plan {
     /// What the caller asked for, until admission adds the policy's ceilings.
     #[serde(default, skip_serializing_if = "ResourceLimits::is_empty")]
     pub limits: ResourceLimits,
+    /// The first job of the conversation that this job joins, as a turn or as a command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<Id>,
 }
 
 /// What a coding job carries besides its prompt.
@@ -71,6 +74,21 @@ pub struct CodingSpec {
     /// The named agent that the job runs as.
     #[serde(rename = "order", default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<AgentSpec>,
+    #[serde(default, skip_serializing_if = "AgentSettings::is_empty")]
+    pub agent_settings: AgentSettings,
+    /// The caller's own name for the conversation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session_key: Option<String>,
+    /// Present if the conversation is to go on by itself when a provider's limit resets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after_limit: Option<AfterLimit>,
+}
+
+/// How many turns in a row the machine may start by itself, and has started.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AfterLimit {
+    pub allowed: u8,
+    pub used: u8,
 }
 
 /// A named agent as a caller asked for it, with the checkouts that this caller may use.
@@ -130,12 +148,18 @@ impl Plan {
             input: None,
             workspace: self.workspace.clone(),
             hidden: Vec::new(),
+            part_of: self.part_of.clone(),
             ..*self
         })
     }
 
     pub fn coding(&self) -> Option<&CodingSpec> {
         self.options.coding.as_deref()
+    }
+
+    /// The id of the conversation that the job with this plan and this id belongs to.
+    pub fn conversation<'a>(&'a self, job: &'a Id) -> Option<&'a Id> {
+        self.part_of.as_ref().or(self.coding().map(|_| job))
     }
 
     /// The working tree that the job may change.
@@ -145,6 +169,10 @@ impl Plan {
 }
 
 impl CodingSpec {
+    pub fn agent_name(&self) -> Option<&Id> {
+        self.agent.as_ref().map(|spec| &spec.agent.name)
+    }
+
     /// Returns the state of the conversation before the runtime starts.
     pub fn initial_conversation(&self) -> Conversation {
         let mut conversation = Conversation::new(self.runtime.clone(), self.approvals);

@@ -17,6 +17,7 @@ use ac_supervisor::control::Stage;
 use tokio::time::Instant;
 
 use super::{
+    budgets::Spending,
     slots::{QueueDecision, SlotRequest, SlotUsage},
     state::{JobEvent, JobState},
 };
@@ -34,12 +35,16 @@ pub struct Queue {
     waiting: VecDeque<JobTag>,
     /// When the next coding runtime may start.
     next_start_at: Instant,
+    pub spending: Spending,
 }
 
 struct Entry {
     state: JobState,
     slot: SlotRequest,
-    created_at: Timestamp,
+    /// When its wait for the owner's approval begins.
+    due_at: Timestamp,
+    /// It waits for `due_at`, when a provider's limit has reset, and takes no place until then.
+    is_deferred: bool,
     retries_granted: u8,
 }
 
@@ -52,7 +57,12 @@ pub enum Start {
 
 impl Queue {
     pub fn new(now: Instant) -> Self {
-        Self { jobs: HashMap::new(), waiting: VecDeque::new(), next_start_at: now }
+        Self {
+            jobs: HashMap::new(),
+            waiting: VecDeque::new(),
+            next_start_at: now,
+            spending: Spending::default(),
+        }
     }
 
     /// Adds a job at the back. `written_tree` is the real path of the tree that it may change.
@@ -65,32 +75,81 @@ impl Queue {
                 JobState::Queued
             },
             slot: SlotRequest::new(record, written_tree),
-            created_at: job.created_at,
+            due_at: job.starts_at.unwrap_or(job.created_at),
+            is_deferred: job.awaits_reset(),
             retries_granted: 0,
         };
         self.jobs.insert(record.tag, entry);
         self.waiting.push_back(record.tag);
     }
 
-    /// Takes the first job that may start now out of the queue.
-    pub fn start_next(&mut self, limits: &JobSettings, now: Instant) -> Option<(JobTag, Start)> {
-        let (tag, _) = self.decisions(limits, now).find(|(_, when)| *when == QueueDecision::Now)?;
-        if self.jobs.get(&tag)?.slot.is_coding {
-            self.next_start_at = now + limits.start_gap;
-        }
-        Some((tag, self.leave(tag, JobEvent::GotSlot)?))
+    /// Ends the wait of the deferred jobs whose time has come, and returns those.
+    pub fn release_due(&mut self, now: Timestamp) -> Vec<JobTag> {
+        let due = self.jobs.iter_mut().filter(|(_, job)| job.is_deferred && job.due_at <= now);
+        due.map(|(&tag, job)| {
+            job.is_deferred = false;
+            tag
+        })
+        .collect()
     }
 
-    /// Says when each waiting job may start, in their order. Jobs that await approval are left out.
+    /// When the next deferred job is due.
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.jobs.values().filter(|job| job.is_deferred).map(|job| job.due_at).min()
+    }
+
+    /// Takes the first job that may start now out of the queue.
+    ///
+    /// `enter_gate` has the last word on a coding job. If it gives a wait, all runtimes keep to that.
+    pub fn start_next(
+        &mut self,
+        limits: &JobSettings,
+        now: Instant,
+        mut enter_gate: impl FnMut(JobTag) -> Result<(), Duration>,
+    ) -> Option<(JobTag, Start)> {
+        loop {
+            let (tag, _) =
+                self.decisions(limits, now).find(|(_, when)| *when == QueueDecision::Now)?;
+            if self.jobs.get(&tag)?.slot.is_coding {
+                if let Err(wait) = enter_gate(tag) {
+                    self.next_start_at = now + wait;
+                    continue;
+                }
+                self.next_start_at = now + limits.start_gap;
+            }
+            return Some((tag, self.leave(tag, JobEvent::GotSlot)?));
+        }
+    }
+
+    /// Says when each waiting job may start, in their order. Jobs that are deferred or await
+    /// approval are left out.
     pub fn decisions(
         &self,
         limits: &JobSettings,
         now: Instant,
     ) -> impl Iterator<Item = (JobTag, QueueDecision)> {
-        let usage = self.usage();
-        self.waiting_jobs()
-            .filter(|(_, job)| job.state != JobState::AwaitingApproval)
-            .map(move |(tag, job)| (tag, usage.decide(&job.slot, limits, self.next_start_at, now)))
+        let mut usage = self.usage();
+        self.waiting_jobs().filter(|(_, job)| !job.is_deferred).filter_map(move |(tag, job)| {
+            usage.line_up(&job.slot);
+            let decision = match usage.decide(&job.slot, limits, self.next_start_at, now) {
+                _ if job.state == JobState::AwaitingApproval => return None,
+                behind @ QueueDecision::Behind(_) => behind,
+                _ if usage.is_agent_busy(&job.slot, job.state, &self.spending) => {
+                    QueueDecision::Later
+                }
+                decision => decision,
+            };
+            Some((tag, decision))
+        })
+    }
+
+    /// What is left of the daily budget of a job's named agent, if it has one.
+    pub fn budget_left(&self, tag: JobTag) -> Option<u64> {
+        self.jobs.get(&tag)?.slot.budget_left(&self.spending)
+    }
+
+    pub fn is_starting(&self, tag: JobTag) -> bool {
+        self.jobs.get(&tag).is_some_and(|job| job.state == JobState::Starting)
     }
 
     /// Takes a cancelled or adopted job out of the queue. Returns `None` if it is not waiting.
@@ -124,7 +183,8 @@ impl Queue {
     }
 
     pub fn load(&self) -> Load {
-        Load { running: self.usage().running, queued: self.waiting.len() }
+        let queued = self.waiting_jobs().filter(|(_, job)| !job.is_deferred).count();
+        Load { running: self.usage().running, queued }
     }
 
     /// The jobs that await the owner's approval, oldest first.
@@ -136,8 +196,10 @@ impl Queue {
 
     /// The job whose wait for approval times out first, and the time that it has left.
     pub fn next_approval_timeout(&self, now: Timestamp) -> Option<(JobTag, Duration)> {
-        let tag = self.awaiting_approval().next()?;
-        let waited = crate::elapsed(self.jobs.get(&tag)?.created_at, now);
+        let asking = self.waiting_jobs().filter(|(_, job)| job.state == JobState::AwaitingApproval);
+        let (tag, job) =
+            asking.filter(|(_, job)| !job.is_deferred).min_by_key(|(_, job)| job.due_at)?;
+        let waited = crate::elapsed(job.due_at, now);
         Some((tag, APPROVAL_TIMEOUT.saturating_sub(waited)))
     }
 
@@ -154,6 +216,7 @@ impl Queue {
         let job = self.jobs.get_mut(&tag)?;
         let before = job.state;
         job.state = before.after(event)?;
+        job.is_deferred &= job.state.is_waiting();
         if job.state.is_waiting() && !before.is_waiting() {
             self.waiting.push_back(tag);
         } else if before.is_waiting() && !job.state.is_waiting() {

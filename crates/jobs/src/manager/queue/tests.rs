@@ -4,7 +4,7 @@ use ac_journal::{Plan, Principal, Workspace};
 use ac_protocol::job::{Permission, ScheduleRef};
 
 use super::*;
-use crate::manager::fixtures::{coding, command, id, record};
+use crate::manager::fixtures::{coding, command, id, of_agent, record};
 
 const ONE: NonZeroUsize = NonZeroUsize::MIN;
 const MANY: NonZeroUsize = NonZeroUsize::MAX;
@@ -50,7 +50,7 @@ impl Machine {
     /// Starts all that may start, and names those jobs. `a#1` is the first retry of `a`.
     fn advance(&mut self) -> String {
         let mut started = Vec::new();
-        while let Some((tag, start)) = self.queue.start_next(&self.limits, self.now) {
+        while let Some((tag, start)) = self.queue.start_next(&self.limits, self.now, |_| Ok(())) {
             started.push(match start {
                 Start::SpawnMonitor => self.names[&tag].clone(),
                 Start::GrantRetry(retry) => format!("{}#{retry}", self.names[&tag]),
@@ -246,4 +246,86 @@ fn a_cancelled_job_leaves_a_full_queue_at_once_and_gets_only_one_monitor() {
     assert_eq!(queue.skip(a), Some(Start::GrantRetry(1)));
     queue.end(b);
     assert_eq!(queue.skip(b), None);
+}
+
+#[test]
+fn the_jobs_of_a_conversation_run_one_at_a_time_in_their_order() {
+    let mut machine = Machine::new(|limits| limits.start_gap = SECOND);
+    let joining = |plan| Plan { part_of: Some(id("first")), ..plan };
+    let first = machine.add("first", coding("fake", None));
+    let second = machine.add("second", joining(coding("fake", None)));
+    machine.add("tests", joining(command()));
+    machine.add("other", command());
+    assert_eq!(machine.advance(), "first other");
+    assert_eq!(machine.decisions(), vec![QueueDecision::Behind(id("first")); 2]);
+    machine.queue.report(first, Stage::AwaitingRetry(1));
+    machine.now += SECOND;
+    assert_eq!(machine.advance(), "first#1");
+    machine.queue.end(first);
+    assert_eq!(machine.advance(), "", "the command must not overtake a turn that awaits the gap");
+    machine.now += SECOND;
+    assert_eq!(machine.advance(), "second");
+    machine.queue.end(second);
+    assert_eq!(machine.advance(), "tests");
+}
+
+#[test]
+fn a_deferred_turn_holds_nothing_until_its_time() {
+    let mut machine = Machine::new(|_| {});
+    let joining = |plan| Plan { part_of: Some(id("first")), ..plan };
+    let turn =
+        machine.add_with("turn", joining(coding("fake", None)), |it| it.job.starts_at = Some(5000));
+    assert_eq!((machine.running_and_queued(), machine.queue.next_due()), ((0, 0), Some(5000)));
+    let tests = machine.add("tests", joining(command()));
+    assert_eq!((machine.queue.release_due(4999), &*machine.advance()), (vec![], "tests"));
+    assert_eq!((machine.queue.release_due(5000), &*machine.advance()), (vec![turn], ""));
+    machine.queue.end(tests);
+    assert_eq!((&*machine.advance(), machine.queue.next_due()), ("turn", None));
+}
+
+#[test]
+fn a_named_agents_limits_hold_back_only_its_own_jobs() {
+    let mut machine = Machine::new(|_| {});
+    let limited = |name| {
+        of_agent(name, |it| {
+            it.agent_settings.max_running = 2.try_into().ok();
+            it.agent_settings.max_scheduled = 1.try_into().ok();
+        })
+    };
+    let schedule = ac_protocol::job::ScheduleRef::new(id("s"), "s".into());
+    let [timed, _] = ["timed", "timed-2"].map(|name| {
+        machine.add_with(name, limited("ada"), |it| it.job.schedule = Some(schedule.clone().into()))
+    });
+    for (name, agent) in [("a", "ada"), ("a-2", "ada"), ("b", "bob")] {
+        machine.add(name, limited(agent));
+    }
+    assert_eq!(machine.advance(), "timed a b");
+    machine.queue.end(timed);
+    assert_eq!(machine.advance(), "timed-2");
+}
+
+#[test]
+fn running_jobs_hold_their_part_of_a_daily_budget() {
+    let mut machine = Machine::new(|_| {});
+    let plan = of_agent("ada", |it| {
+        it.agent_settings.daily_micro_usd = Some(10);
+        it.budget.micro_usd = Some(4);
+    });
+    let [a, b, c] = ["a", "b", "c"].map(|name| machine.add(name, plan.clone()));
+    assert_eq!(machine.advance(), "a b");
+    machine.queue.spending.totals.insert(record("a", plan).agent().unwrap(), 3);
+    machine.queue.end(a);
+    assert_eq!(machine.advance(), "");
+    machine.queue.end(b);
+    assert_eq!((&*machine.advance(), machine.queue.budget_left(c)), ("c", Some(7)));
+}
+
+#[test]
+fn a_closed_gate_holds_back_runtimes_and_no_command() {
+    let mut machine = Machine::new(|_| {});
+    machine.add("runtime", coding("fake", None));
+    let other = machine.add("command", command());
+    let started = machine.queue.start_next(&machine.limits, machine.now, |_| Err(SECOND));
+    assert_eq!(started, Some((other, Start::SpawnMonitor)));
+    assert_eq!(machine.decisions(), [QueueDecision::At(machine.now + SECOND)]);
 }
