@@ -8,7 +8,11 @@ use ac_protocol::{
     Id,
     job::{JobSpec, Permission},
 };
-use ac_terminal::{limits::LimitOptions, note, out, output, output::Format};
+use ac_terminal::{
+    limits::{AfterLimitOption, LimitOptions},
+    note, out, output,
+    output::Format,
+};
 use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand};
 use serde::{Deserialize, Serialize};
@@ -102,7 +106,8 @@ struct Add {
     #[command(flatten)]
     limits: LimitOptions,
     /// The jobs' permission: read_only, workspace_write or full_access [default: the policy's
-    /// max_permission for a command, and read_only for a runtime]
+    /// max_permission for a command, and for a runtime read_only, or workspace_write
+    /// with --worktree]
     #[arg(long, value_name = "P")]
     permission: Option<Permission>,
     /// A coding runtime to run, in place of a program
@@ -114,6 +119,8 @@ struct Add {
     /// The runtime's model
     #[arg(long, conflicts_with = "command")]
     model: Option<String>,
+    #[command(flatten)]
+    after_limit: AfterLimitOption,
     /// The program and its arguments
     #[arg(last = true, group = "what", value_name = "PROGRAM")]
     command: Vec<String>,
@@ -195,6 +202,7 @@ impl Add {
         job.repo = self.repo;
         job.worktree = self.worktree;
         job.model = self.model;
+        job.continue_after_limit = self.after_limit.continue_after_limit;
         job.timeout_ms = self.timeout.map(millis);
         job.permission = self.permission;
         job.limits = self.limits.into();

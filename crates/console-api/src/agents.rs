@@ -1,8 +1,11 @@
 //! Named agents, and the skills that are bound to them.
 
+use std::{collections::BTreeMap, num::NonZeroU32};
+
 use ac_protocol::{
     Id,
-    agents::{Inventory, NamedAgent, SkillRef},
+    agents::{AgentSettings, Inventory, NamedAgent, SkillRef},
+    coding::Usage,
     job::{JobSpec, Permission},
 };
 use schemars::JsonSchema;
@@ -22,6 +25,14 @@ pub struct Agent {
     pub model: Option<String>,
     pub system_prompt: Option<String>,
     pub permission: Option<Permission>,
+    #[serde(flatten)]
+    pub settings: AgentSettings,
+    /// What one job may cost, in millionths of a US dollar.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job_micro_usd: Option<u64>,
+    /// How many times in a row a conversation goes on by itself when a provider's limit resets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub continue_after_limit: Option<u8>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -32,6 +43,27 @@ pub struct NewAgent {
     pub model: Option<String>,
     pub system_prompt: Option<String>,
     pub permission: Option<Permission>,
+    /// Environment variables that hold no secret. A machine's policy must allow each name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: BTreeMap<String, String>,
+    /// How many of its jobs may run at once on one machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_running: Option<NonZeroU32>,
+    /// How many more may wait there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_queued: Option<u32>,
+    /// How many of the running ones may come from schedules.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_scheduled: Option<NonZeroU32>,
+    /// What its jobs may cost in a day (UTC), in millionths of a US dollar.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub daily_micro_usd: Option<u64>,
+    /// What one job may cost, in the same unit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job_micro_usd: Option<u64>,
+    /// How many times in a row a conversation goes on by itself when a provider's limit resets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub continue_after_limit: Option<u8>,
     /// Replace an agent of this name, and keep its skills.
     #[serde(default)]
     pub replace: bool,
@@ -43,6 +75,9 @@ pub struct AgentView {
     pub agent: Agent,
     /// The machines on which it has skills, by name.
     pub machines: Vec<SkillsOnMachine>,
+    /// What its jobs have used today (UTC), on all machines.
+    #[serde(default)]
+    pub today: Usage,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -85,7 +120,35 @@ impl Agent {
         spec.system_prompt = spec.system_prompt.or_else(|| self.system_prompt.clone());
         spec.permission = spec.permission.or(self.permission);
         spec.agent.insert(NamedAgent::new(self.name.clone())).skills = skills;
+        spec.agent_settings = Some(self.settings.clone()).filter(|it| !it.is_empty());
+        spec.budget.micro_usd = spec.budget.micro_usd.or(self.job_micro_usd);
+        spec.continue_after_limit = spec.continue_after_limit.or(self.continue_after_limit);
         spec
+    }
+
+    /// Its variables and limits, each as a name and a value for people to read.
+    pub fn describe_settings(&self) -> Vec<(&'static str, String)> {
+        let AgentSettings { variables, max_running, max_queued, max_scheduled, .. } =
+            &self.settings;
+        let dollars = |micro: u64| format!("${}", micro as f64 / 1e6);
+        let limits = [
+            ("jobs at once", max_running.map(|it| it.to_string())),
+            ("queued jobs", max_queued.map(|it| it.to_string())),
+            ("scheduled jobs at once", max_scheduled.map(|it| it.to_string())),
+            ("daily budget", self.settings.daily_micro_usd.map(dollars)),
+            ("budget of a job", self.job_micro_usd.map(dollars)),
+            (
+                "after a limit",
+                self.continue_after_limit.map(|it| format!("continues, {it} in a row")),
+            ),
+        ];
+        let variables =
+            variables.iter().map(|(name, value)| ("variable", format!("{name}={value}")));
+        limits
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)))
+            .chain(variables)
+            .collect()
     }
 }
 

@@ -34,6 +34,9 @@ pub struct JobView {
     pub agent: Option<Id>,
     /// Retention has removed its log.
     pub log_expired: bool,
+    /// The conversation that it is a turn or a command of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversation_id: Option<Id>,
 }
 
 /// A verb for a machine. Sending the same id again finds the first request.
@@ -51,7 +54,8 @@ pub struct NewRequest {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub requires: Vec<Id>,
 
-    /// For `jobs.start`: a named agent, whose settings and skills are added to the body.
+    /// For `jobs.start` and `schedules.add`: a named agent, whose settings and skills are added to
+    /// the job.
     pub agent: Option<Id>,
 }
 
@@ -123,6 +127,8 @@ pub struct JobFilter {
     pub machine: Option<String>,
     pub status: Option<Status>,
     pub plugin: Option<Id>,
+    /// Only the turns and commands of this conversation.
+    pub conversation: Option<Id>,
     /// A part of a job's id, command, prompt or repository.
     pub q: Option<String>,
     /// Only the jobs older than this one, for paging.

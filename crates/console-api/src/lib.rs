@@ -6,6 +6,7 @@
 
 mod access;
 mod agents;
+mod conversations;
 mod jobs;
 pub mod local;
 mod machines;
@@ -16,6 +17,7 @@ mod usage;
 
 pub use access::*;
 pub use agents::*;
+pub use conversations::*;
 pub use jobs::*;
 pub use machines::*;
 pub use notifiers::*;

@@ -1,6 +1,6 @@
 //! `console agent` and `console skills`: named agents, and the skills that are bound to them.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, num::NonZeroU32, path::PathBuf};
 
 use ac_config::BUILT_IN_RUNTIMES;
 use ac_console_api::{
@@ -12,7 +12,7 @@ use ac_protocol::{
     agents::{Inventory, LIST_SKILLS},
     job::Permission,
 };
-use ac_terminal::{note, out, output, output::Format};
+use ac_terminal::{job_summary, limits::AfterLimitOption, note, out, output, output::Format};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
@@ -61,9 +61,11 @@ pub enum Action {
         #[arg(long, value_name = "FILE", conflicts_with = "system_prompt")]
         system_prompt_file: Option<PathBuf>,
         /// How much its jobs may change: read_only, workspace_write or full_access [default:
-        /// read_only]
+        /// read_only, or workspace_write in a worktree]
         #[arg(long, value_name = "P")]
         permission: Option<Permission>,
+        #[command(flatten)]
+        limits: Box<Limits>,
         /// If an agent has this name already, replace all its settings, and keep its skills and
         /// memory
         #[arg(long)]
@@ -85,6 +87,32 @@ pub enum Action {
     Bind(Skills),
     /// Take skills on a machine away from a named agent
     Unbind(Skills),
+}
+
+#[derive(Args)]
+pub struct Limits {
+    /// Set this variable for its jobs. It must not be a secret, and each machine's policy must
+    /// allow its name
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    env: Vec<(String, String)>,
+    /// Run at most this many of its jobs at once on a machine
+    #[arg(long, value_name = "N")]
+    max_running: Option<NonZeroU32>,
+    /// Let at most this many more wait there, and refuse any further job
+    #[arg(long, value_name = "N")]
+    max_queued: Option<u32>,
+    /// Run at most this many of its scheduled jobs at once on a machine
+    #[arg(long, value_name = "N")]
+    max_scheduled: Option<NonZeroU32>,
+    /// Let its jobs cost this many US dollars in a day (UTC)
+    #[arg(long, value_name = "USD", value_parser = run::micro_usd)]
+    daily_budget: Option<u64>,
+    /// Let one job cost this many US dollars. With --daily-budget, jobs run together only if they
+    /// have this limit
+    #[arg(long, value_name = "USD", value_parser = run::micro_usd)]
+    max_cost: Option<u64>,
+    #[command(flatten)]
+    after_limit: AfterLimitOption,
 }
 
 #[derive(Args)]
@@ -117,11 +145,26 @@ impl Action {
                 system_prompt,
                 system_prompt_file,
                 permission,
+                limits,
                 replace,
             } => {
                 let system_prompt =
                     system_prompt_file.as_deref().map(run::read).transpose()?.or(system_prompt);
-                let new = NewAgent { name, runtime, model, system_prompt, permission, replace };
+                let new = NewAgent {
+                    name,
+                    runtime,
+                    model,
+                    system_prompt,
+                    permission,
+                    replace,
+                    variables: limits.env.into_iter().collect(),
+                    max_running: limits.max_running,
+                    max_queued: limits.max_queued,
+                    max_scheduled: limits.max_scheduled,
+                    daily_micro_usd: limits.daily_budget,
+                    job_micro_usd: limits.max_cost,
+                    continue_after_limit: limits.after_limit.continue_after_limit,
+                };
                 let agent: Agent = client.post("agents", &new).await?;
                 warn_if_unknown_runtime(client, &agent.runtime).await?;
                 format.print(&agent, |it| out!("Saved {}.", it.name))
@@ -240,12 +283,14 @@ fn warn_if_undelivered(machine: &Machine, bindings: &MachineBindings) {
     }
 }
 
-fn show(AgentView { agent, machines }: &AgentView) -> Result<()> {
+fn show(AgentView { agent, machines, today }: &AgentView) -> Result<()> {
     let settings = ["agent", "runtime", "model", "permission"].into_iter().zip(row(agent));
     let settings =
         settings.filter(|(_, value)| !value.is_empty()).map(|(name, value)| [name.into(), value]);
     let skills = machines.iter().map(|it| [format!("on {}", it.machine_name), paths(&it.skills)]);
-    output::table(settings.chain(skills))?;
+    let spent = (today.requests > 0).then(|| ("spent today", job_summary::cost(today)));
+    let limits = agent.describe_settings().into_iter().chain(spent);
+    output::table(settings.chain(limits.map(|(name, value)| [name.into(), value])).chain(skills))?;
     let Some(prompt) = &agent.system_prompt else { return Ok(()) };
     [""].into_iter()
         .chain(prompt.lines())
@@ -260,4 +305,9 @@ fn row(agent: &Agent) -> [String; 5] {
         agent.permission.unwrap_or(Permission::ReadOnly).to_string(),
         agent.system_prompt.as_deref().map(output::one_line).unwrap_or_default(),
     ]
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("give a name and a value, such as TEAM=web")?;
+    Ok((name.trim().into(), value.into()))
 }

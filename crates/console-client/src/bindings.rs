@@ -33,9 +33,16 @@ pub async fn apply(
         agent.name,
         spec.runtime.as_deref().unwrap_or_default(),
         spec.model.as_deref().unwrap_or("the default"),
-        spec.permission.unwrap_or(Permission::ReadOnly),
+        spec.permission.unwrap_or(if spec.worktree {
+            Permission::WorkspaceWrite
+        } else {
+            Permission::ReadOnly
+        }),
         paths(skills)
     );
+    for (name, value) in agent.describe_settings() {
+        note!("{name}: {value}");
+    }
     for line in spec.system_prompt.as_deref().unwrap_or_default().lines() {
         note!("system prompt: {line}");
     }

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use ac_config::{Access, Folders};
 use ac_console_api::{local::LocalConsole, record};
 use ac_net::{Backoff, Connection, DialError, Dialler, read_body};
-use ac_protocol::ErrorCode;
+use ac_protocol::{ErrorCode, Fault};
 use ac_terminal::{access::AccessArgs, note};
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
@@ -64,6 +64,15 @@ impl Client {
     pub async fn get<T: DeserializeOwned>(&mut self, path: &str) -> Result<T> {
         let body = self.open(Method::GET, path, Bytes::new()).await?;
         read_json(body).await
+    }
+
+    /// As [`get`](Self::get), for something that the console may not have.
+    pub(crate) async fn find<T: DeserializeOwned>(&mut self, path: &str) -> Result<Option<T>> {
+        let is_missing = |fault: &Fault| fault.code == ErrorCode::NotFound;
+        match self.get(path).await {
+            Err(error) if error.downcast_ref().is_some_and(is_missing) => Ok(None),
+            found => found.map(Some),
+        }
     }
 
     pub async fn post<T: DeserializeOwned>(
@@ -177,6 +186,12 @@ pub(crate) fn escape(name: &str) -> String {
     url::form_urlencoded::byte_serialize(name.trim().as_bytes())
         .collect::<String>()
         .replace('+', "%20")
+}
+
+/// Builds a query from the fields that have a value.
+pub(crate) fn query<const N: usize>(fields: [(&str, Option<String>); N]) -> String {
+    let pair = |(key, value): (_, Option<String>)| Some(format!("{key}={}", escape(&value?)));
+    fields.into_iter().filter_map(pair).collect::<Vec<_>>().join("&")
 }
 
 /// Returns the local console's URL, pinned to the fingerprint that the console recorded.

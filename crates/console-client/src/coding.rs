@@ -6,12 +6,12 @@ use std::{
     path::PathBuf,
 };
 
-use ac_console_api::JobView;
+use ac_console_api::{ConversationView, JobView};
 use ac_protocol::{
     Id,
-    coding::{self, Content, FollowUp, Runtimes, Session, Sessions},
+    coding::{self, Content, DiffRequest, DiffScope, FollowUp, Runtimes, Session, Sessions},
     frame::Runtime,
-    job::{Job, JobAnswer, JobRef},
+    job::{Job, JobAnswer},
 };
 use ac_terminal::{
     answer::{Answer, Decided},
@@ -25,6 +25,7 @@ use serde_json::{Value, json};
 
 use crate::{
     client::Client,
+    conversations,
     requests::{MachineRequest, RequestOptions},
     run::text_or_stdin,
 };
@@ -50,10 +51,16 @@ pub enum Command {
         #[command(flatten)]
         args: JobRequestArgs,
     },
-    /// Print what a job changed, as a patch for `git apply`
+    /// Print what a conversation or a job has changed, as a patch for `git apply`
     Diff {
-        /// The job's id
+        /// The id of a conversation, which stands for its latest changes, or of a job
         job: Id,
+        /// Print only what that turn changed, and not the total up to it
+        #[arg(long)]
+        turn: bool,
+        /// Take a conversation's id for its first turn, whose id it is too
+        #[arg(long)]
+        first: bool,
         /// List only the changed files, with the number of lines added and removed
         #[arg(long)]
         stat: bool,
@@ -72,15 +79,15 @@ pub enum Command {
         #[command(flatten)]
         args: JobRequestArgs,
     },
-    /// Commit a job's worktree, push its branch, and open a pull request
+    /// Commit a conversation's worktree, push its branch, and open or update its pull request
     Pr {
-        /// The job's id
+        /// The id of a conversation, which stands for its latest changes, or of a job
         job: Id,
         /// The pull request's title [default: the start of the first prompt]
         #[arg(long)]
         title: Option<String>,
-        /// The pull request's description, or - to read it from stdin [default: the job's final
-        /// answer]
+        /// The pull request's description, or - to read it from stdin [default: the latest
+        /// turn's answer]
         #[arg(long)]
         body: Option<String>,
         /// The branch to merge into [default: the one that the worktree started from]
@@ -149,27 +156,15 @@ impl Command {
                     Decided::print,
                 )
             }
-            Self::Diff { job, stat, args } => {
-                let (found, request) = args.find(client, &job).await?;
-                if let Some(diff) = found.diff.as_ref().filter(|diff| !diff.left_out.is_empty()) {
-                    note!("the patch lacks the content of {}", diff.left_out.join(", "));
-                }
-                match found
-                    .diff
-                    .filter(|diff| stat && (diff.error.is_none() || diff.file_count > 0))
-                {
-                    Some(diff) => args.format.print(&diff, |diff| {
-                        output::table(diff.files.iter().map(|it| {
-                            [format!("+{}", it.added), format!("-{}", it.removed), it.path.clone()]
-                        }))?;
-                        let more = diff.file_count.saturating_sub(diff.files.len() as u64);
-                        if more > 0 { out!("and {more} more") } else { Ok(()) }
-                    }),
-                    None => args.write_content(
-                        &request.call(client, coding::DIFF, &JobRef::new(job)).await?,
-                        None,
-                    ),
-                }
+            Self::Diff { job, turn, first, stat, args } => {
+                let scope = if turn { DiffScope::Turn } else { DiffScope::Total };
+                let choose = match (first, scope) {
+                    (true, _) => |conversation: ConversationView| conversation.id,
+                    (false, DiffScope::Turn) => conversations::latest_turn,
+                    (false, DiffScope::Total) => conversations::latest_changes,
+                };
+                let view = conversations::resolve(client, &job, choose).await?;
+                args.print_diff(client, view, scope, stat).await
             }
             Self::Artifact { job, path, output, args } => {
                 let (_, request) = args.find(client, &job).await?;
@@ -181,10 +176,21 @@ impl Command {
                 )
             }
             Self::Pr { job, title, body, base, draft, args } => {
-                let body = body.map(text_or_stdin).transpose()?;
-                let input = json!({ "id": job, "title": title, "body": body, "base": base, "draft": draft });
+                let mut body = body.map(text_or_stdin).transpose()?;
+                let view =
+                    conversations::resolve(client, &job, conversations::latest_changes).await?;
+                // A command has no answer to describe the changes with.
+                if let Some(id) = &view.conversation_id
+                    && body.is_none()
+                    && view.job.conversation.is_none()
+                {
+                    let turn =
+                        conversations::resolve(client, id, conversations::latest_turn).await?;
+                    body = turn.job.conversation.and_then(|it| it.answer);
+                }
+                let input = json!({ "id": view.job.id, "title": title, "body": body, "base": base, "draft": draft });
                 let published: Value =
-                    args.find(client, &job).await?.1.call(client, coding::PUBLISH, &input).await?;
+                    args.request(&view).call(client, coding::PUBLISH, &input).await?;
                 if published["created"] == false {
                     note!("the branch had a pull request already, which is now up to date");
                 }
@@ -241,11 +247,51 @@ impl Command {
 impl JobRequestArgs {
     /// Looks up a job, and prepares a request to its machine.
     async fn find(&self, client: &mut Client, job: &Id) -> Result<(Job, MachineRequest)> {
-        let JobView { job, machine_name, .. } = client.get(&format!("jobs/{job}")).await?;
-        Ok((
-            job,
-            MachineRequest { machine: machine_name, request_options: self.request_options.clone() },
-        ))
+        let view: JobView = client.get(&format!("jobs/{job}")).await?;
+        let request = self.request(&view);
+        Ok((view.job, request))
+    }
+
+    fn request(&self, view: &JobView) -> MachineRequest {
+        let machine = view.machine_name.clone();
+        MachineRequest { machine, request_options: self.request_options.clone() }
+    }
+
+    /// Prints the console's copy of a patch, or else asks the job's machine for it.
+    async fn print_diff(
+        &self,
+        client: &mut Client,
+        view: JobView,
+        scope: DiffScope,
+        stat: bool,
+    ) -> Result<()> {
+        let Job { id, diff, turn_diff, .. } = &view.job;
+        let (diff, query) = match scope {
+            DiffScope::Total => (diff, "total"),
+            DiffScope::Turn => (turn_diff, "turn"),
+        };
+        if let Some(diff) = diff.as_ref().filter(|diff| !diff.left_out.is_empty()) {
+            note!("the patch lacks the content of {}", diff.left_out.join(", "));
+        }
+        if let Some(diff) =
+            diff.as_ref().filter(|it| stat && (it.error.is_none() || it.file_count > 0))
+        {
+            return self.format.print(diff, |diff| {
+                output::table(diff.files.iter().map(|it| {
+                    [format!("+{}", it.added), format!("-{}", it.removed), it.path.clone()]
+                }))?;
+                let more = diff.file_count.saturating_sub(diff.files.len() as u64);
+                if more > 0 { out!("and {more} more") } else { Ok(()) }
+            });
+        }
+        let patch = match client.find(&format!("jobs/{id}/diff?scope={query}")).await? {
+            Some(stored) => stored,
+            None => {
+                let input = DiffRequest::new(id.clone(), scope);
+                self.request(&view).call(client, coding::DIFF, &input).await?
+            }
+        };
+        self.write_content(&patch, None)
     }
 
     fn write_content(&self, content: &Content, file: Option<PathBuf>) -> Result<()> {

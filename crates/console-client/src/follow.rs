@@ -72,6 +72,12 @@ pub fn wait_reason(view: &JobView) -> Option<String> {
     match (view.machine_state, view.wait_until) {
         _ if view.job.status.is_final() => None,
         (MachineState::Online, _) if view.held => Some(waiting_for_room(machine)),
+        (MachineState::Online, _) if view.job.awaits_reset() => view.job.starts_at.map(|at| {
+            format!("the job waits for a usage limit to reset, and starts at {}", output::time(at))
+        }),
+        (MachineState::Online, _) if view.job.part_of.is_some() && view.job.blocked_by.is_some() => {
+            view.job.blocked_by.as_ref().map(|other| format!("the job waits for job {other}, which works in the same folder"))
+        }
         (MachineState::Online, _) if view.job.awaiting_approval => Some(format!(
             "{machine} cannot confine this job, so it waits for `ac-agent jobs approve {}` there",
             view.job.id

@@ -12,7 +12,7 @@ use clap::Subcommand;
 use serde_json::json;
 
 use crate::{
-    client::{Client, escape},
+    client::{Client, query},
     follow,
 };
 
@@ -82,12 +82,9 @@ impl Command {
                 let status = status.map(|it| it.to_lowercase().replace('-', "_"));
                 let fields =
                     [("machine", machine), ("status", status), ("q", search), ("before", before)];
-                let filter: String = fields
-                    .into_iter()
-                    .filter_map(|(key, value)| Some(format!("&{key}={}", escape(&value?))))
-                    .collect();
+                let filter = query(fields);
                 format.print(
-                    &client.get::<Vec<JobView>>(&format!("jobs?limit={limit}{filter}")).await?,
+                    &client.get::<Vec<JobView>>(&format!("jobs?limit={limit}&{filter}")).await?,
                     |jobs| list(jobs),
                 )?;
             }
@@ -138,6 +135,7 @@ fn list(jobs: &[JobView]) -> Result<()> {
 fn show(view: &JobView) -> Result<()> {
     let extras = [
         ("machine", Some(view.machine_name.clone())),
+        ("conversation", view.conversation_id.as_ref().map(Id::to_string)),
         ("agent", view.agent.as_ref().map(Id::to_string)),
         ("by", view.started_by.clone()),
         ("note", follow::wait_reason(view)),

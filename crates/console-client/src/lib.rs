@@ -8,6 +8,7 @@ mod agents;
 mod bindings;
 pub mod client;
 mod coding;
+mod conversations;
 mod follow;
 mod foreground;
 mod jobs;
@@ -35,12 +36,14 @@ pub enum Command {
     Machines(machines::Command),
     /// Run a command or a coding agent on a machine, show its output, and exit with its code
     Run(Box<run::Run>),
-    /// Continue a coding job that has ended, as a new job in the same session and folder
+    /// Start a conversation's next turn, as a new job in the same session and folder
     Continue(Box<run::Continue>),
     /// Call a verb on a machine, and print its answer as JSON
     Call(requests::Call),
     #[command(flatten)]
     Jobs(jobs::Command),
+    #[command(flatten)]
+    Conversations(conversations::Command),
     #[command(flatten)]
     Coding(coding::Command),
     #[command(flatten)]
@@ -74,6 +77,7 @@ impl Command {
             Self::Jobs(command) => return command.run(client).await,
             Self::Admin(command) => command.run(client).await?,
             Self::Machines(command) => command.run(client).await?,
+            Self::Conversations(command) => command.run(client).await?,
             Self::Coding(command) => command.run(client).await?,
             Self::Agents(command) => command.run(client).await?,
             Self::Usage(usage) => usage.run(client).await?,

@@ -42,7 +42,7 @@ pub struct RequestOptions {
     /// An id for the request. Repeating the command with the same id does not run it twice
     /// [default: random]
     #[arg(long)]
-    id: Option<Id>,
+    pub id: Option<Id>,
     /// Send the request on behalf of this plugin [default: console]
     #[arg(long, value_name = "ID")]
     pub plugin: Option<Id>,
@@ -63,6 +63,9 @@ pub struct Call {
     /// The verb's input as JSON, or - to read it from stdin
     #[arg(value_name = "JSON", default_value = "{}")]
     input: String,
+    /// For jobs.start and schedules.add: add this named agent's settings to the job
+    #[arg(long, value_name = "NAME")]
+    agent: Option<Id>,
     /// The answer is JSON with or without this
     #[arg(long, hide = true)]
     json: bool,
@@ -89,7 +92,7 @@ impl Call {
         };
         let input = serde_json::from_str(input.trim_start_matches('\u{feff}'))
             .context("the verb's input is not JSON")?;
-        let answer = match self.request.answer(client, &self.verb, input).await {
+        let answer = match self.request.answer(client, &self.verb, input, self.agent).await {
             Ok(answer) => answer,
             Err(error) => serde_json::from_slice(&error.downcast::<Fault>()?.to_body())?,
         };
@@ -121,7 +124,7 @@ impl MachineRequest {
         verb: &str,
         input: &impl Serialize,
     ) -> Result<T> {
-        let answer = self.answer(client, verb, to_raw_value(input)?).await?;
+        let answer = self.answer(client, verb, to_raw_value(input)?, None).await?;
         if answer["ok"] == false {
             return Err(Fault::from_body(answer.to_string().as_bytes())?.into());
         }
@@ -178,8 +181,9 @@ impl MachineRequest {
         client: &mut Client,
         verb: &str,
         body: Box<RawValue>,
+        agent: Option<Id>,
     ) -> Result<Value> {
-        let mut view = self.submit(client, verb, body, None).await?;
+        let mut view = self.submit(client, verb, body, agent).await?;
         self.note_if_waiting(&view);
         loop {
             if let Some(answer) = view.answer {

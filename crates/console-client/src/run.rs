@@ -14,13 +14,19 @@ use ac_protocol::{
     coding::Approvals,
     job::{self, JobSpec, Permission},
 };
-use ac_terminal::{job_summary, limits::LimitOptions, note, out, output, output::Format};
+use ac_terminal::{
+    job_summary,
+    limits::{AfterLimitOption, LimitOptions},
+    note, out, output,
+    output::Format,
+};
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
 use serde_json::value::to_raw_value;
 
 use crate::{
     client::Client,
+    conversations,
     foreground::{DispatchReport, ForegroundRun},
     requests::{MachineRequest, REFUSAL_WAIT, RequestOptions, millis, required_features},
 };
@@ -33,10 +39,11 @@ const DEFAULT_CONTINUE_PROMPT: &str = "Continue where you left off.";
 #[command(override_usage = "ac-agent console run [OPTIONS] <MACHINE> -- <PROGRAM> [ARG]...
        ac-agent console run [OPTIONS] <MACHINE> --runtime <NAME> --prompt <TEXT>
        ac-agent console run [OPTIONS] <MACHINE> --agent <NAME> --prompt <TEXT>
+       ac-agent console run [OPTIONS] --in <CONVERSATION> -- <PROGRAM> [ARG]...
        ac-agent console run [OPTIONS] --label <LABEL> [--all] ...")]
 pub struct Run {
     /// The machine's name or id
-    #[arg(required_unless_present_any = ["label", "all"], conflicts_with_all = ["label", "all"])]
+    #[arg(required_unless_present_any = ["label", "all", "conversation"], conflicts_with_all = ["label", "all"])]
     machine: Option<String>,
     /// Instead of naming a machine, use the least busy online one that has this label and can run
     /// the job
@@ -46,6 +53,9 @@ pub struct Run {
     /// fail if any is skipped
     #[arg(long, conflicts_with_all = FOR_ONE_MACHINE)]
     all: bool,
+    /// Run the program in this conversation's folder, between its turns
+    #[arg(long = "in", value_name = "CONVERSATION", requires = "command", conflicts_with_all = ["machine", "label", "all", "repo", "worktree", "runtime", "agent"])]
+    conversation: Option<Id>,
     #[command(flatten)]
     request_options: RequestOptions,
     /// Run in the repository with this name [default: a scratch folder]
@@ -60,7 +70,7 @@ pub struct Run {
     #[arg(long, requires = "command")]
     merge_output: bool,
     /// The program to run and its arguments. They do not pass through a shell.
-    #[arg(last = true, value_name = "PROGRAM", conflicts_with_all = ["runtime", "agent", "session", "words", "system_prompt", "system_prompt_file", "model", "effort", "report"])]
+    #[arg(last = true, value_name = "PROGRAM", conflicts_with_all = ["runtime", "agent", "session", "key", "words", "system_prompt", "system_prompt_file", "model", "effort", "report"])]
     command: Vec<String>,
     /// Run this coding runtime, such as claude or codex
     #[arg(long, value_name = "NAME", requires = "words", help_heading = CODING_HEADING)]
@@ -71,14 +81,19 @@ pub struct Run {
     /// Continue this session, which `console sessions` lists
     #[arg(long, value_name = "ID", requires = "repo", conflicts_with = "worktree", help_heading = CODING_HEADING)]
     session: Option<String>,
+    /// Your own name for a conversation, such as a ticket's number. The job is the next turn of the
+    /// conversation with this key, or begins it
+    #[arg(long, value_name = "KEY", conflicts_with = "session", help_heading = CODING_HEADING)]
+    key: Option<String>,
     #[command(flatten)]
     coding: CodingOptions,
 }
 
 #[derive(Args)]
 pub struct Continue {
-    /// The id of a coding job that has ended. The new job keeps its settings, unless you give
-    /// others.
+    /// The id of a conversation, or of one of its later turns. The new job keeps the settings of
+    /// the turn that it continues, unless you give others.
+    #[arg(value_name = "CONVERSATION")]
     job: Id,
     #[command(flatten)]
     request_options: RequestOptions,
@@ -99,7 +114,8 @@ struct RunOptions {
     #[command(flatten)]
     limits: LimitOptions,
     /// How much the job may change: read_only, workspace_write or full_access [default: for a
-    /// command, the most that the machine allows; for a runtime, read_only]
+    /// command, the most that the machine allows; for a runtime, read_only; with --in, or
+    /// for a runtime with --worktree, workspace_write]
     #[arg(long, value_name = "P")]
     permission: Option<Permission>,
     /// Print a line of JSON for each event and one for the result. With --detach, print the id as
@@ -151,6 +167,8 @@ struct CodingOptions {
     /// Stop the job once it makes more than this many tool calls
     #[arg(long, value_name = "N")]
     max_tool_calls: Option<u64>,
+    #[command(flatten)]
+    after_limit: AfterLimitOption,
 }
 
 impl Run {
@@ -160,13 +178,20 @@ impl Run {
         spec.repo = self.repo;
         spec.worktree = self.worktree;
         spec.session = self.session;
+        spec.session_key = self.key;
         spec.merge_output = self.merge_output;
         spec.runtime = self.runtime.map(|name| name.trim().to_lowercase());
         if spec.command.is_empty() && self.options.is_interactive() {
             spec.approvals.get_or_insert(Approvals::Ask);
-            if self.options.permission.is_none() && self.agent.is_none() {
+            if self.options.permission.is_none() && self.agent.is_none() && !spec.worktree {
                 note!("this job is read-only; --permission workspace_write would let it edit");
             }
+        }
+        if let Some(id) = &self.conversation {
+            let conversation = conversations::get(client, id).await?.conversation;
+            self.machine = Some(conversation.machine_name);
+            spec.repo = conversation.repo;
+            spec.in_folder_of = Some(conversation.id);
         }
         let Some(machine) = self.machine else {
             ensure!(
@@ -199,7 +224,7 @@ impl Run {
 
 impl Continue {
     pub async fn run(self, client: &mut Client) -> Result<ExitCode> {
-        let JobView { job, machine_name, .. } = client.get(&format!("jobs/{}", self.job)).await?;
+        let JobView { job, machine_name, .. } = self.earlier(client).await?;
         let mut spec = self.coding.spec()?;
         let has_history = job
             .conversation
@@ -222,6 +247,21 @@ impl Continue {
                 None,
             )
             .await
+    }
+
+    /// Finds the turn to continue. A repeated `--id` must name the same one as it did at first, though
+    /// the conversation has gone on since.
+    async fn earlier(&self, client: &mut Client) -> Result<JobView> {
+        let latest = conversations::resolve(client, &self.job, conversations::latest_turn).await?;
+        let is_whole = latest.conversation_id.as_ref() == Some(&self.job);
+        if let Some(id) = self.request_options.id.as_ref().filter(|_| is_whole)
+            && let Some(repeated) = client.find::<JobView>(&format!("jobs/{id}")).await?
+            && repeated.conversation_id == latest.conversation_id
+            && let Some(earlier) = repeated.job.conversation.and_then(|it| it.continues)
+        {
+            return client.get(&format!("jobs/{earlier}")).await;
+        }
+        Ok(latest)
     }
 }
 
@@ -318,6 +358,7 @@ impl CodingOptions {
         spec.budget.tokens = self.max_tokens;
         spec.budget.micro_usd = self.max_cost;
         spec.budget.tool_calls = self.max_tool_calls;
+        spec.continue_after_limit = self.after_limit.continue_after_limit;
         Ok(spec)
     }
 }
@@ -339,7 +380,7 @@ fn without_bom(text: String) -> String {
     text.trim_start_matches('\u{feff}').into()
 }
 
-fn micro_usd(text: &str) -> Result<u64, &'static str> {
+pub fn micro_usd(text: &str) -> Result<u64, &'static str> {
     let dollars = text.trim().trim_start_matches('$').parse::<f64>().ok();
     let dollars = dollars
         .filter(|it| it.is_finite() && *it >= 0.0)

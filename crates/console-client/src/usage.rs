@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 
-use crate::client::{Client, escape};
+use crate::client::{Client, query};
 
 #[derive(Args)]
 pub struct Usage {
@@ -29,9 +29,7 @@ pub struct Usage {
 
 impl Usage {
     pub async fn run(self, client: &mut Client) -> Result<()> {
-        let filters = [("by", self.by), ("since", self.since), ("machine", self.machine)];
-        let pair = |(key, value): (_, Option<String>)| Some(format!("{key}={}", escape(&value?)));
-        let query = filters.into_iter().filter_map(pair).collect::<Vec<_>>().join("&");
+        let query = query([("by", self.by), ("since", self.since), ("machine", self.machine)]);
         let report: UsageReport = if self.rebuild {
             client.post(&format!("usage/rebuild?{query}"), &json!({})).await?
         } else {

@@ -93,6 +93,15 @@ impl LogSpace {
         accounting.ended += size;
     }
 
+    /// Counts a patch that has been stored for an ended job.
+    pub fn add_ended_bytes(&self, bytes: u64) {
+        let mut accounting = self.accounting();
+        accounting.ended += bytes;
+        if bytes > 0 && accounting.excess() > 0 {
+            self.pressure.notify_one();
+        }
+    }
+
     pub fn set_ended_bytes(&self, bytes: u64) {
         self.accounting().ended = bytes;
     }

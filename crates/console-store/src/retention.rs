@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 /// One machine's agent-initiated jobs, such as scheduled ones, may use this fraction of the total.
 const AGENT_INITIATED_DIVISOR: u64 = 4;
+/// One patch may use this fraction, which is the room that is kept free.
+const DIFF_DIVISOR: u64 = 16;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -44,6 +46,10 @@ impl Default for Retention {
 impl Retention {
     pub fn agent_initiated_share(&self) -> u64 {
         self.max_total_bytes / AGENT_INITIATED_DIVISOR
+    }
+
+    pub fn max_diff_bytes(&self) -> u64 {
+        self.max_log_bytes.min(self.max_total_bytes / DIFF_DIVISOR)
     }
 
     pub fn with(self, change: RetentionChange) -> Self {

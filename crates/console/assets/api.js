@@ -16,7 +16,7 @@ export class Refusal extends Error {}
  * @returns {Promise<any>}
  */
 export async function call(path, body, showStatus) {
-  if (!path.endsWith("/requests")) return post(path, body);
+  if (!/\/(requests|pull-request)$/.test(path)) return post(path, body);
   // A request is idempotent by its id, so it can simply be sent again.
   for (let hold = 1000; ; hold = HOLD_MS) {
     const { state, answer } = await post(`${path}?holdMs=${hold}`, body);

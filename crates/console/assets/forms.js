@@ -15,6 +15,8 @@ const TYPES = {
   days: (text) => Number(text) * 86_400_000,
   mebibytes: (text) => Number(text) * 2 ** 20,
   thousandths: (text) => Math.round(Number(text) * 1000),
+  millionths: (text) => Math.round(Number(text) * 1e6),
+  variables: (text) => Object.fromEntries(text.split(/\s*\n\s*/).map((line) => [line.split("=")[0], line.split("=").slice(1).join("=")])),
   sh: (text) => ["sh", "-c", text],
   cmd: (text) => ["cmd", "/C", text],
 };
@@ -53,7 +55,7 @@ export async function submit(form, path, body, then) {
     output.className = isBad ? "bad" : "";
     output.textContent = text;
   };
-  if (/(requests|dispatches|rerun)$/.test(path)) {
+  if (/(requests|dispatches|rerun|jobs|pull-request)$/.test(path)) {
     // Pressing again after a lost answer must not start a second job.
     const input = path + JSON.stringify(body);
     const earlier = unanswered.get(form);

@@ -13,10 +13,10 @@ use crate::{
     link::LinkContext,
     relay::{Forwarder, RelayPorts},
     services::{
-        agents::NamedAgents, auth::Auth, changes::Changes, connections::Connections, jobs::Jobs,
-        logs::Logs, machines::Machines, notifiers::Notifiers, pairing::Pairing,
-        placement::Placement, reporting::Reporting, requests::Requests,
-        retention::GarbageCollector, tokens::Tokens, usage::UsageReports,
+        agents::NamedAgents, auth::Auth, changes::Changes, connections::Connections,
+        conversations::Conversations, jobs::Jobs, logs::Logs, machines::Machines,
+        notifiers::Notifiers, pairing::Pairing, placement::Placement, reporting::Reporting,
+        requests::Requests, retention::GarbageCollector, tokens::Tokens, usage::UsageReports,
     },
 };
 
@@ -34,6 +34,7 @@ pub struct AppState {
     pub agents: NamedAgents,
     pub auth: Arc<Auth>,
     pub connections: Arc<Connections>,
+    pub conversations: Conversations,
     pub gc: GarbageCollector,
     pub jobs: Arc<Jobs>,
     pub logs: Arc<Logs>,
@@ -87,6 +88,7 @@ impl AppState {
         Self {
             agents: NamedAgents::new(store.clone(), requests.clone()),
             auth: Arc::new(Auth::new(store.clone(), first_owner, &id)),
+            conversations: Conversations::new(store.clone(), connections.clone(), requests.clone()),
             gc: GarbageCollector::new(
                 store.clone(),
                 changes.clone(),

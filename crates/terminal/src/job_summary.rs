@@ -44,6 +44,16 @@ pub(crate) fn print_outcome(job: &Job) {
             );
         }
     }
+    if let Some(at) = job.limit_resets_at() {
+        match &job.continued_by {
+            Some(next) => note!(
+                "the limit resets at {}, and job {next} continues then; `ac-agent console cancel {next}` prevents that",
+                output::time(at)
+            ),
+            None => note!("the limit resets at {}", output::time(at)),
+        }
+        job.warnings.iter().for_each(|warning| note!("{warning}"));
+    }
     if job.conversation.as_ref().is_some_and(|it| it.missed_follow_up) {
         note!(
             "the job may have ended before its runtime was given a follow-up; continue it with that"
@@ -105,10 +115,11 @@ pub fn details(job: &Job) -> impl Iterator<Item = [String; 2]> {
         ("hint", job.error.as_ref().and_then(|it| Some(it.details.get("hint")?.as_str()?.into()))),
         (
             "behind",
-            job.blocked_by
-                .as_ref()
-                .map(|id| format!("job {id}, which writes in the same checkout")),
+            job.blocked_by.as_ref().map(|id| format!("job {id}, which works in the same folder")),
         ),
+        ("limit resets", job.limit_resets_at().map(output::time)),
+        ("continued by", job.continued_by.as_ref().map(ToString::to_string)),
+        ("starts", job.starts_at.filter(|_| job.awaits_reset()).map(output::time)),
         ("repo", job.repo.clone()),
         ("worktree", job.worktree.as_ref().map(|tree| tree.path.clone())),
         ("branch", job.worktree.as_ref().map(|tree| tree.branch.clone())),
@@ -151,18 +162,23 @@ pub fn details(job: &Job) -> impl Iterator<Item = [String; 2]> {
     facts.into_iter().filter_map(|(name, value)| Some([name.into(), value?]))
 }
 
-/// `~` marks a cost that is partly from the machine's own price list.
+/// `~` marks a cost that is partly from the machine's own price list. Neither use with no price nor
+/// the lack of any report reads as zero.
 pub fn cost(usage: &Usage) -> String {
     let mark = if usage.estimated_micro_usd > 0 { "~" } else { "" };
-    let dollars = usage.micro_usd as f64 / 1e6;
+    let priced = match usage.micro_usd {
+        1..100 => format!("{mark}<$0.0001"),
+        micro_usd => format!("{mark}${:.4}", micro_usd as f64 / 1e6),
+    };
     match usage.unpriced_requests {
-        ..=0 => format!("{mark}${dollars:.4}"),
+        _ if *usage == Usage::default() => "none reported".into(),
+        ..=0 => priced,
         count if usage.micro_usd == 0 => format!("{count} unpriced"),
-        count => format!("{mark}${dollars:.4} + {count} unpriced"),
+        count => format!("{priced} + {count} unpriced"),
     }
 }
 
-fn usage(usage: &Usage) -> String {
+pub fn usage(usage: &Usage) -> String {
     let read = usage.tokens().saturating_sub(usage.output_tokens);
     format!("{read} tokens in, {} out ({})", usage.output_tokens, cost(usage))
 }
@@ -170,13 +186,15 @@ fn usage(usage: &Usage) -> String {
 fn diff(diff: &Diff) -> String {
     match (diff.file_count, &diff.error) {
         (0, Some(error)) => format!("no diff: {error}"),
-        (0, None) => "no changes".into(),
-        (count, _) => format!(
-            "{count} file{} changed, +{} -{}",
-            if count == 1 { "" } else { "s" },
-            diff.added,
-            diff.removed
-        ),
+        _ => changed(diff.file_count, diff.added, diff.removed),
+    }
+}
+
+pub fn changed(files: u64, added: u64, removed: u64) -> String {
+    match files {
+        0 => "no changes".into(),
+        1 => format!("1 file changed, +{added} -{removed}"),
+        _ => format!("{files} files changed, +{added} -{removed}"),
     }
 }
 
@@ -184,6 +202,8 @@ fn status(job: &Job) -> String {
     let has_waiting_approval = job.conversation.as_ref().is_some_and(|it| !it.waiting.is_empty());
     if job.awaiting_approval || has_waiting_approval {
         "needs approval".into()
+    } else if job.awaits_reset() {
+        "awaits a limit".into()
     } else {
         job.status.to_string()
     }
@@ -191,4 +211,24 @@ fn status(job: &Job) -> String {
 
 fn exit(job: &Job) -> Option<String> {
     job.exit_code.map(|code| code.to_string()).or_else(|| Some(job.signal.as_ref()?.name.clone()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_use_that_is_priced_at_nothing_costs_zero() {
+        let shown = |requests, micro_usd, unpriced| {
+            let mut usage = Usage::default();
+            usage.requests = requests;
+            usage.micro_usd = micro_usd;
+            usage.unpriced_requests = unpriced;
+            cost(&usage)
+        };
+        assert_eq!(
+            [shown(0, 0, 0), shown(2, 0, 2), shown(2, 9, 1), shown(1, 0, 0)],
+            ["none reported", "2 unpriced", "<$0.0001 + 1 unpriced", "$0.0000"]
+        );
+    }
 }

@@ -1,6 +1,6 @@
-//! The flags that limit a job's memory and CPU time.
+//! The flags that limit a job's memory and CPU time, and the one for a provider's limit.
 
-use ac_protocol::resources::ResourceLimits;
+use ac_protocol::{job::JobSpec, resources::ResourceLimits};
 use bytesize::ByteSize;
 use clap::Args;
 
@@ -13,6 +13,15 @@ pub struct LimitOptions {
     /// policy.max_cpus]
     #[arg(long, value_name = "N", value_parser = millicpus)]
     cpus: Option<u64>,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct AfterLimitOption {
+    /// If a subscription's limit stops a coding job, start the next turn when the limit resets. Do
+    /// so at most N times in a row, which is 3 if left out and at most 10
+    #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "3")]
+    #[arg(value_parser = clap::value_parser!(u8).range(..=i64::from(JobSpec::MAX_CONTINUES_AFTER_LIMIT)))]
+    pub continue_after_limit: Option<u8>,
 }
 
 impl From<LimitOptions> for ResourceLimits {

@@ -22,7 +22,7 @@ const PLUGINS_TOO: bool = true;
 const PEOPLE: bool = false;
 
 /// A route, its least role, who may, a body, and its status for those who may.
-const ROUTES: [(&str, Role, bool, &str, u16); 41] = [
+const ROUTES: [(&str, Role, bool, &str, u16); 46] = [
     ("GET /machines", Viewer, PLUGINS_TOO, "", 200),
     ("GET /machines/{machine}", Viewer, PLUGINS_TOO, "", 200),
     ("POST /machines/{machine}", Owner, PEOPLE, "{}", 200),
@@ -48,6 +48,11 @@ const ROUTES: [(&str, Role, bool, &str, u16); 41] = [
     ("GET /jobs/{id}/log", Viewer, PLUGINS_TOO, "", 200),
     ("GET /jobs/{id}/events", Viewer, PLUGINS_TOO, "", 200),
     ("GET /jobs/{id}/search", Viewer, PLUGINS_TOO, "", 200),
+    ("GET /jobs/{id}/diff", Viewer, PLUGINS_TOO, "", 404),
+    ("GET /conversations", Viewer, PLUGINS_TOO, "", 200),
+    ("GET /conversations/{id}", Viewer, PLUGINS_TOO, "", 404),
+    ("POST /conversations/{id}/jobs", Operator, PLUGINS_TOO, r#"{"job":{"prompt":"x"}}"#, 404),
+    ("POST /conversations/{id}/pull-request", Operator, PLUGINS_TOO, "", 404),
     ("GET /agents", Viewer, PEOPLE, "", 200),
     ("POST /agents", Operator, PEOPLE, r#"{"name":"NAME","runtime":"codex","replace":true}"#, 200),
     ("GET /agents/{name}", Viewer, PEOPLE, "", 200),
@@ -73,12 +78,13 @@ const ROUTES: [(&str, Role, bool, &str, u16); 41] = [
     ("POST /machines/{machine}/revoke", Owner, PEOPLE, "", 200),
 ];
 
-const PAGES: [(&str, Role); 13] = [
+const PAGES: [(&str, Role); 14] = [
     ("", Viewer),
     ("machine?id=box", Viewer),
     ("grants", Viewer),
     ("new", Operator),
     ("jobs", Viewer),
+    ("conversations", Viewer),
     ("approvals", Viewer),
     ("job?id=j", Viewer),
     ("lines?id=j", Viewer),

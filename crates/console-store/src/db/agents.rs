@@ -1,11 +1,12 @@
 //! Named agents. Their names are kept in lower case, since a machine finds a memory by the name.
 
 use ac_console_api::{Agent, NewAgent};
-use ac_protocol::{ErrorCode, Id};
+use ac_protocol::{ErrorCode, Id, Timestamp, agents::AgentSettings, coding::Usage, job::JobSpec};
 
 use super::{Db, json};
 use crate::{Error, Result};
 
+const DAY_MILLIS: i64 = 24 * 3600 * 1000;
 const MAX_AGENTS: u32 = 100;
 /// A name must fit in menus and tables.
 const MAX_AGENT_NAME_BYTES: usize = 64;
@@ -45,6 +46,19 @@ impl Db<'_> {
             .ok_or_else(|| Error::refused(ErrorCode::NotFound, unknown()))
     }
 
+    /// What an agent's jobs have used on the day (UTC) that has `now`. A job counts when it ends, as
+    /// on its machine, and until then towards every day.
+    pub fn usage_today(self, name: &Id, now: Timestamp) -> Result<Usage> {
+        let sql = "SELECT job -> '$.conversation.usage' FROM jobs WHERE agent = ?1 AND ended_at >= ?2
+            UNION ALL SELECT job -> '$.conversation.usage' FROM jobs WHERE agent = ?1 AND ended_at IS NULL";
+        let mut total = Usage::default();
+        self.all(sql, (name.as_str(), now - now.rem_euclid(DAY_MILLIS)), |row| {
+            total += json::<Option<Usage>>(row, 0)?.unwrap_or_default();
+            Ok(())
+        })?;
+        Ok(total)
+    }
+
     /// Removes an agent and its bindings. Returns it, and the machines on which it had skills.
     pub fn remove_agent(self, name: &Id) -> Result<(Agent, Vec<Id>)> {
         let agent = self.agent(name)?;
@@ -79,7 +93,26 @@ fn validate(new: NewAgent) -> Result<Agent> {
     if prompt.contains('\0') {
         return Err(invalid("the system prompt has a NUL byte; save it as UTF-8".into()));
     }
-    Ok(Agent { name, runtime, model, system_prompt, permission: new.permission })
+    let most = JobSpec::MAX_CONTINUES_AFTER_LIMIT;
+    if new.continue_after_limit > Some(most) {
+        return Err(invalid(format!("an agent may continue after a limit {most} times in a row")));
+    }
+    let mut settings = AgentSettings::default();
+    settings.variables = new.variables;
+    settings.max_running = new.max_running;
+    settings.max_queued = new.max_queued;
+    settings.max_scheduled = new.max_scheduled;
+    settings.daily_micro_usd = new.daily_micro_usd;
+    Ok(Agent {
+        name,
+        runtime,
+        model,
+        system_prompt,
+        permission: new.permission,
+        settings,
+        job_micro_usd: new.job_micro_usd,
+        continue_after_limit: new.continue_after_limit.filter(|&times| times > 0),
+    })
 }
 
 /// Normalises a byte order mark, outer spaces and line endings. Returns `None` for blank text.

@@ -31,7 +31,8 @@ const MIN_INDEXED_CHARS: usize = 3;
 const SELECT: &str = "SELECT j.seq, request, job, j.machine, name, stream_offset, log_capped, gaps,
     NOT EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0),
     unsent.wait_until, started_by, log_expired, agent, j.id, coalesce(remote_id, j.id), unsent.seq NOTNULL,
-    log_bytes, log_events, stdout_bytes, stderr_bytes
+    log_bytes, log_events, stdout_bytes, stderr_bytes,
+    conversation, (SELECT id FROM jobs WHERE seq = j.conversation)
     FROM jobs AS j JOIN machines AS m ON m.id = j.machine
     LEFT JOIN requests AS unsent ON unsent.seq = request AND sent = 0 AND answered = 0";
 
@@ -45,6 +46,8 @@ pub struct JobRow {
     pub is_unsent: bool,
     /// The job's id on its machine. It differs from the console's only after a collision.
     pub remote_id: Id,
+    /// The sequence number of its conversation's first job.
+    pub conversation: Option<i64>,
     pub view: JobView,
     pub position: LogPosition,
 }
@@ -100,6 +103,10 @@ impl Db<'_> {
             ("j.machine = ?", machine.as_ref().map(|machine| machine.id.as_str())),
             ("status = ?", filter.status.map(Status::as_str)),
             ("j.plugin = ?", filter.plugin.as_ref().map(Id::as_str)),
+            (
+                "conversation = (SELECT conversation FROM jobs WHERE id = ?)",
+                filter.conversation.as_ref().map(Id::as_str),
+            ),
             ("job_words MATCH ?", phrase.as_deref()),
             ("instr(words, ?)", words.as_deref().filter(|_| phrase.is_none())),
         ];
@@ -269,6 +276,11 @@ impl Db<'_> {
             let sql = "UPDATE job_words SET words = words || ' ' || ? WHERE rowid = ?";
             self.execute(sql, (repo_words(&job), seq))?;
         }
+        if let Some(agent) = job.agent_name.as_ref().filter(|_| row.view.agent.is_none()) {
+            self.execute("UPDATE jobs SET agent = ? WHERE seq = ?", (agent.as_str(), seq))?;
+        }
+        self.update_conversation(&row, &job)?;
+        self.request_diffs(&row, &job, now())?;
         self.queue_notifications(&row.view, &job)
     }
 
@@ -318,12 +330,14 @@ fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
         started_by: row.get(10)?,
         log_expired: row.get(11)?,
         agent: optional_id(row, 12)?,
+        conversation_id: optional_id(row, 21)?,
     };
     Ok(JobRow {
         seq: row.get(0)?,
         request: row.get(1)?,
         is_unsent,
         remote_id: id(row, 14)?,
+        conversation: row.get(20)?,
         view,
         position,
     })

@@ -106,10 +106,11 @@ impl Db<'_> {
         )
     }
 
+    /// The size of ended jobs' logs and patches.
     pub fn ended_log_bytes(self) -> Result<u64> {
         self.total(
-            "SELECT total(log_bytes) FROM jobs INDEXED BY jobs_with_logs
-            WHERE log_bytes > 0 AND ended_at IS NOT NULL",
+            "SELECT total(log_bytes) + (SELECT total(diff_bytes) FROM jobs WHERE diff_bytes > 0)
+            FROM jobs INDEXED BY jobs_with_logs WHERE log_bytes > 0 AND ended_at IS NOT NULL",
         )
     }
 
@@ -119,10 +120,11 @@ impl Db<'_> {
         Ok(self.all(sql, [], |row| Ok((row.get(0)?, unsigned(row, 1)?)))?.into_iter().collect())
     }
 
-    /// Marks a log as expired, and lists its file for removal.
+    /// Marks a log as expired, lists its file for removal, and deletes the job's patches.
     pub fn expire_log(self, job: i64) -> Result<()> {
-        let sql = "UPDATE jobs SET log_bytes = 0, ledger_bytes = 0, log_expired = 1 WHERE seq = ?";
+        let sql = "UPDATE jobs SET log_bytes = 0, ledger_bytes = 0, diff_bytes = 0, log_expired = 1 WHERE seq = ?";
         self.execute(sql, [job])?;
+        self.execute("DELETE FROM diffs WHERE job = ?", [job])?;
         self.drop_checkpoints(job)?;
         self.remove_later(&JobLog::file_name(job))
     }

@@ -4,14 +4,14 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use ac_console_api::{Dispatched, RequestState, RequestView};
 use ac_protocol::{
-    ErrorCode, Fault, Id, Timestamp,
+    ErrorCode, Fault, Id, Timestamp, coding,
     frame::{Answer, Request},
     job::{self, Job, JobAnswer, JobRef, JobSpec, Status},
 };
 use rusqlite::Row;
 use serde_json::value::RawValue;
 
-use super::{Db, NewAuditEntry, id, json};
+use super::{Db, NewAuditEntry, diffs, id, json};
 use crate::{Error, Result, after, json_bounds};
 
 /// Requests that may wait for one machine. A cancel is always taken.
@@ -267,7 +267,17 @@ impl Db<'_> {
             let fault = Fault::new(ErrorCode::OutcomeUnknown, "the machine's answer is not JSON");
             return self.refuse(seq, fault, Status::Interrupted, now);
         }
-        let change = self.set_answer(seq, &answer.body)?;
+        let sql = "SELECT verb, machine FROM requests WHERE seq = ?";
+        let asked = self.first(sql, [seq], |row| Ok((row.get::<_, String>(0)?, id(row, 1)?)))?;
+        let mut kept: &[u8] = &answer.body;
+        match asked.filter(|_| answer.code.is_none()) {
+            Some((verb, machine)) if verb == coding::PUBLISH => {
+                self.record_pull_request(&machine, &self.request_body(seq)?, &answer.body)?;
+            }
+            Some((verb, _)) if diffs::is_own_request(&verb, &answer.id) => kept = br#"{"ok":true}"#,
+            _ => {}
+        }
+        let change = self.set_answer(seq, kept)?;
         let Some(job) = change.job else { return Ok(change) };
         if let Some(code) = &answer.code {
             let fault = json_bounds::refusal(&answer.body)
@@ -407,7 +417,13 @@ impl Db<'_> {
         let mut text = words.join(" ");
         text.truncate(text.floor_char_boundary(MAX_JOB_BYTES));
         let text = text.replace(char::is_control, " ");
-        self.add_job(&new.machine, Some((request, &new.by)), &job, &text)?;
+        let seq = self.add_job(&new.machine, Some((request, &new.by)), &job, &text)?;
+        if let Some(earlier) = spec.continues.as_ref().or(spec.in_folder_of.as_ref()) {
+            self.join_as_requested(seq, earlier)?;
+        }
+        if let Some(key) = &spec.session_key {
+            self.execute("UPDATE jobs SET session_key = ? WHERE seq = ?", (key, seq))?;
+        }
         self.set_agent(&new.id, &spec).map(|()| label)
     }
 

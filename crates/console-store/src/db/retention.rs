@@ -1,13 +1,20 @@
 //! Finds and deletes what is past its retention.
 
 use ac_protocol::{ErrorCode, Fault, Timestamp, job::Status};
-use rusqlite::Connection;
+use rusqlite::{Connection, Row};
 
 use super::{Db, RequestChange, json};
 use crate::{Result, Retention, RetentionChange};
 
 /// The most rows of one kind in a transaction, so that other writes are not held up.
 const BATCH: u32 = 1000;
+
+/// SQL for the ended jobs that have a log or a patch, oldest first, with the size of those.
+const STORED_BEFORE: &str = "
+    SELECT seq, log_bytes + diff_bytes, ended_at FROM jobs WHERE log_bytes > 0 AND ended_at < ?1
+    UNION ALL SELECT seq, diff_bytes, ended_at FROM jobs INDEXED BY jobs_with_diffs
+        WHERE diff_bytes > 0 AND log_bytes = 0 AND ended_at < ?1
+    ORDER BY ended_at LIMIT ?2";
 
 /// Applies a change to the stored retention, and returns the result.
 pub fn update_settings(
@@ -26,9 +33,7 @@ pub fn update_settings(
 impl Db<'_> {
     /// Some of the jobs that ended before `cutoff`, and still have their logs.
     pub fn old_logs(self, cutoff: Timestamp) -> Result<Vec<i64>> {
-        let sql =
-            "SELECT seq FROM jobs WHERE log_bytes > 0 AND ended_at < ? ORDER BY ended_at LIMIT ?";
-        self.all(sql, (cutoff, BATCH), |row| row.get(0))
+        self.all(STORED_BEFORE, (cutoff, BATCH), |row| row.get(0))
     }
 
     /// Some of the ended jobs whose logs should go to free `excess` bytes.
@@ -37,7 +42,7 @@ impl Db<'_> {
     /// a machine's agent-initiated logs beyond their `share`. Within each kind, the oldest go
     /// first.
     pub fn surplus_logs(self, excess: u64, share: u64) -> Result<Vec<i64>> {
-        let sql = "SELECT seq, log_bytes FROM jobs INDEXED BY jobs_with_capped_logs
+        let sql = "SELECT seq, log_bytes + diff_bytes FROM jobs INDEXED BY jobs_with_capped_logs
             WHERE log_capped AND log_bytes > 0 AND ended_at IS NOT NULL ORDER BY ended_at LIMIT ?";
         let capped = self.all(sql, [BATCH], |row| row.try_into())?;
         if !capped.is_empty() {
@@ -47,15 +52,15 @@ impl Db<'_> {
             WHERE log_bytes > 0 AND request IS NULL GROUP BY machine HAVING over > 0 ORDER BY over DESC";
         let over_share: Vec<(String, f64)> = self.all(sql, [share as f64], |row| row.try_into())?;
         for (machine, over) in over_share {
-            let sql = "SELECT seq, log_bytes FROM jobs INDEXED BY jobs_with_unasked_logs WHERE log_bytes > 0
+            let sql = "SELECT seq, log_bytes + diff_bytes FROM jobs INDEXED BY jobs_with_unasked_logs WHERE log_bytes > 0
                 AND request IS NULL AND machine = ? AND ended_at IS NOT NULL ORDER BY ended_at LIMIT ?";
             let oldest = self.all(sql, (machine, BATCH), |row| row.try_into())?;
             if !oldest.is_empty() {
                 return Ok(enough_for(excess.min(over as u64), oldest));
             }
         }
-        let sql = "SELECT seq, log_bytes FROM jobs WHERE log_bytes > 0 AND ended_at IS NOT NULL ORDER BY ended_at LIMIT ?";
-        Ok(enough_for(excess, self.all(sql, [BATCH], |row| row.try_into())?))
+        let read = |row: &Row| Ok((row.get(0)?, row.get(1)?));
+        Ok(enough_for(excess, self.all(STORED_BEFORE, (Timestamp::MAX, BATCH), read)?))
     }
 
     /// Ends some of what is unfinished on machines that have stayed revoked since before `cutoff`.
@@ -108,14 +113,16 @@ impl Db<'_> {
     /// Deletes a batch of jobs and audit entries older than `history`, and of other requests older
     /// than `answers`, or `reads` for read-only ones. Returns whether there may be more.
     ///
-    /// The newest row of a table is kept, or SQLite would reuse its sequence number.
+    /// The newest row of a table is kept, or SQLite would reuse its sequence number. So is the first
+    /// job of a conversation that has others.
     pub fn delete_history(
         self,
         history: Timestamp,
         answers: Timestamp,
         reads: Timestamp,
     ) -> Result<bool> {
-        let sql = "SELECT seq, request FROM jobs WHERE ended_at < ? AND log_bytes = 0 AND seq < (SELECT max(seq) FROM jobs) LIMIT ?";
+        let sql = "SELECT seq, request FROM jobs WHERE ended_at < ? AND log_bytes = 0 AND seq < (SELECT max(seq) FROM jobs)
+            AND NOT EXISTS (SELECT 1 FROM jobs AS other WHERE conversation = jobs.seq AND seq != jobs.seq) LIMIT ?";
         let jobs: Vec<(i64, Option<i64>)> =
             self.all(sql, (history, BATCH), |row| row.try_into())?;
         for &(job, request) in &jobs {

@@ -11,8 +11,9 @@ use super::{
 };
 use crate::http::error::ApiResult;
 
+const MAX_VARIABLES_BYTES: usize = 136 << 10;
 /// JSON can take six bytes to write one.
-const MAX_AGENT_BYTES: usize = 6 * MAX_SYSTEM_PROMPT_BYTES + 4096;
+const MAX_AGENT_BYTES: usize = 6 * (MAX_SYSTEM_PROMPT_BYTES + MAX_VARIABLES_BYTES) + 4096;
 
 pub async fn list(State(app): App) -> ApiResult<Json<Vec<Agent>>> {
     Ok(Json(app.agents.list().await?))

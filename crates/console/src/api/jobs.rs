@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use ac_console_api::{Dispatched, JobFilter, JobView, NewDispatch, NewRequest, RequestView, Rerun};
-use ac_protocol::Id;
+use ac_console_api::{
+    DiffQuery, Dispatched, JobFilter, JobView, NewDispatch, NewRequest, RequestView, Rerun,
+};
+use ac_console_store::diff_not_stored;
+use ac_protocol::{Id, coding::Content};
 use axum::{Extension, Json, extract::State};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -15,7 +18,7 @@ use super::{
 use crate::http::error::ApiResult;
 
 /// A job's input is at most 1 MiB.
-const MAX_DISPATCH_BYTES: usize = (1 << 20) + 4096;
+pub const MAX_JOB_BYTES: usize = (1 << 20) + 4096;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -52,7 +55,7 @@ pub async fn request(
 pub async fn dispatch(
     State(app): App,
     Extension(caller): AuthedCaller,
-    Body(new): Body<NewDispatch, MAX_DISPATCH_BYTES>,
+    Body(new): Body<NewDispatch, MAX_JOB_BYTES>,
 ) -> ApiResult<Json<Dispatched>> {
     Ok(Json(app.placement.place(&caller, new).await?))
 }
@@ -71,6 +74,16 @@ pub async fn show(
     Path(id): Path<Id>,
 ) -> ApiResult<Json<JobView>> {
     Ok(Json(app.jobs.get_as(&caller, id).await?.view))
+}
+
+pub async fn diff(
+    State(app): App,
+    Extension(caller): AuthedCaller,
+    Path(id): Path<Id>,
+    Query(DiffQuery { scope }): Query<DiffQuery>,
+) -> ApiResult<Json<Content>> {
+    let stored = app.jobs.stored_diff(&caller, id.clone(), scope).await?;
+    Ok(Json(stored.ok_or_else(|| diff_not_stored(&id))?))
 }
 
 pub async fn cancel(

@@ -2,6 +2,7 @@
 
 mod admin;
 mod agents;
+mod conversations;
 pub mod extract;
 
 mod jobs;
@@ -128,6 +129,11 @@ fn table() -> RouteTable {
             "Find the lines of its output that hold some text",
             logs::search,
         )
+        .add("GET /jobs/{id}/diff", ANY_VIEWER, "Read the stored copy of its patch", jobs::diff)
+        .add("GET /conversations", ANY_VIEWER, "List conversations, latest first", conversations::list)
+        .add("GET /conversations/{id}", ANY_VIEWER, "Show one, with its jobs", conversations::show)
+        .add("POST /conversations/{id}/jobs", ANY_OPERATOR, "Start its next turn, or a command in its folder", conversations::add_job)
+        .add("POST /conversations/{id}/pull-request", ANY_OPERATOR, "Open or update its pull request", conversations::publish)
         .add("GET /agents", VIEWER, "List the named agents", agents::list)
         .add("POST /agents", OPERATOR, "Save one", agents::save)
         .add("GET /agents/{name}", VIEWER, "Show one, with its skills", agents::show)

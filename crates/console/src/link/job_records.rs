@@ -20,7 +20,7 @@ pub async fn enforce_bounds(store: &Store, machine: &Id, job: &mut Job) -> Resul
     let json = serde_json::to_vec(job)?;
     let checked = if job.status.is_final() {
         // In a genuine record, only the list of paths that the patch leaves out can be too long.
-        if let Some(diff) = &mut job.diff {
+        for diff in job.diff.iter_mut().chain(&mut job.turn_diff) {
             diff.left_out.truncate(MAX_LEFT_OUT);
         }
         json_bounds::JOB.check(&serde_json::to_vec(job)?)

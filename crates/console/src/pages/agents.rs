@@ -35,7 +35,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
         agents.iter().find(|it| it.name.as_str().eq_ignore_ascii_case(name.as_str()))
     });
     let may_act = request.may(Role::Operator);
-    let heads = ["Agent", "Runtime", "Permission", "Actions"];
+    let heads = ["Agent", "Runtime", "Permission", "Limits", "Actions"];
     let content = html! {
         div.heading { h1 { "Agents" } }
         section.card.stack aria-label="Saved agents" {
@@ -72,6 +72,7 @@ fn row(agent: &Agent, may_act: bool) -> Markup {
             }
             td data-label="Runtime" { (agent.runtime) @if let Some(model) = &agent.model { div.sub { (model) } } }
             td data-label="Permission" { (agent.permission.unwrap_or(Permission::ReadOnly)) }
+            td data-label="Limits" { div { @for (name, value) in agent.describe_settings() { div.sub.clip { (name) ": " (format!("{value:.MAX_PREVIEW_CHARS$}")) } } } }
             td { div.actions {
                 a.button.small href={ (href("agents", &[("agent", Some(name))])) "#skills" } { "Skills" }
                 @if may_act {
@@ -150,6 +151,17 @@ fn form(machines: &[Machine]) -> Markup {
             }
             datalist #runtimes { @for name in std::collections::BTreeSet::from_iter(runtimes) { option value=(name) {} } }
             label { "System prompt" textarea name="systemPrompt" rows="4" placeholder="Added to the runtime's own" {} }
+            div.row {
+                label { "Jobs at once" input type="number" name="maxRunning" data-as="number" min="1" placeholder="No limit of its own"; }
+                label { "Queued jobs" input type="number" name="maxQueued" data-as="number" min="0" placeholder="No limit of its own"; }
+                label { "Scheduled jobs at once" input type="number" name="maxScheduled" data-as="number" min="1" placeholder="No limit of its own"; }
+            }
+            div.row {
+                label { "Daily budget in dollars" input type="number" name="dailyMicroUsd" data-as="millionths" min="0" step="0.01" placeholder="None"; }
+                label { "Budget of a job in dollars" input type="number" name="jobMicroUsd" data-as="millionths" min="0" step="0.01" placeholder="None"; }
+                (components::continue_after_limit("continueAfterLimit"))
+            }
+            label { "Variables" textarea.mono name="variables" data-as="variables" rows="2" placeholder="NAME=value on each line, and no secrets" autocapitalize="none" spellcheck="false" {} }
             label.check { input type="checkbox" name="replace"; "Replace an agent of this name" }
             div.actions { button.primary { "Save" } output {} }
         }

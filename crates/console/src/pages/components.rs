@@ -7,7 +7,7 @@ use ac_console_store::now;
 use ac_protocol::{
     Timestamp,
     coding::Usage,
-    job::{Permission, Status},
+    job::{JobSpec, Permission, Status},
 };
 use maud::{Markup, Render, html};
 use serde_json::Value;
@@ -68,12 +68,19 @@ pub fn job_status(JobView { job, machine_state, .. }: &JobView) -> Markup {
         Status::Running if *machine_state != MachineState::Online => {
             badge("busy", "running, offline")
         }
+        Status::Queued if job.awaits_reset() => badge("", "waits for a limit"),
+        other => status(other),
+    }
+}
+
+pub fn status(status: Status) -> Markup {
+    match status {
         Status::Running => badge("busy", "running"),
         Status::Done => badge("good", "done"),
         Status::Failed => badge("bad", "failed"),
         Status::TimedOut => badge("bad", "timed out"),
         Status::Interrupted => badge("warn", "interrupted"),
-        Status::Pending | Status::Queued | Status::Cancelled => badge("", job.status.as_str()),
+        Status::Pending | Status::Queued | Status::Cancelled => badge("", status.as_str()),
     }
 }
 
@@ -89,6 +96,15 @@ pub fn permissions(selected: Permission) -> Markup {
         (Permission::FullAccess, "Full access, if the machine allows it"),
     ];
     html! { @for (permission, name) in choices { option value=(permission) selected[permission == selected] { (name) } } }
+}
+
+/// The field that lets a conversation go on by itself after a provider's limit.
+pub fn continue_after_limit(name: &str) -> Markup {
+    html! {
+        label { "Continue after a usage limit"
+            input type="number" name=(name) data-as="number" min="0" max=(JobSpec::MAX_CONTINUES_AFTER_LIMIT) placeholder="Times in a row";
+        }
+    }
 }
 
 /// Shows a time relative to now, such as "5 min ago".
@@ -134,17 +150,31 @@ pub fn counted(count: u64, thing: &str) -> String {
 }
 
 pub fn dollars(micro_usd: u64) -> String {
-    format!("${:.*}", if (1..100_000).contains(&micro_usd) { 4 } else { 2 }, micro_usd as f64 / 1e6)
+    match micro_usd {
+        1..100 => "<$0.0001".into(),
+        100..100_000 => format!("${:.4}", micro_usd as f64 / 1e6),
+        _ => format!("${:.2}", micro_usd as f64 / 1e6),
+    }
 }
 
+/// Shows a cost, and explains the mark of an estimate.
 pub fn cost(usage: &Usage) -> Markup {
-    let unpriced = usage.unpriced_requests.max(0).unsigned_abs();
+    let text = cost_text(usage);
     html! {
-        @if usage.micro_usd > 0 || unpriced == 0 {
-            @if usage.estimated_micro_usd > 0 { abbr title="estimated from the machine's price list" { "~" } }
-            (dollars(usage.micro_usd)) " "
-        }
-        @if unpriced > 0 { span.muted { (number(unpriced)) " unpriced" } }
+        @if let Some(rest) = text.strip_prefix('~') { abbr title="estimated from the machine's price list" { "~" } (rest) }
+        @else { (text) }
+    }
+}
+
+/// Neither use with no price nor the lack of any report reads as zero.
+pub fn cost_text(usage: &Usage) -> String {
+    let mark = if usage.estimated_micro_usd > 0 { "~" } else { "" };
+    let priced = format!("{mark}{}", dollars(usage.micro_usd));
+    match usage.unpriced_requests.max(0).unsigned_abs() {
+        _ if *usage == Usage::default() => "none reported".into(),
+        0 => priced,
+        count if usage.micro_usd == 0 => format!("{} unpriced", number(count)),
+        count => format!("{priced} + {} unpriced", number(count)),
     }
 }
 

@@ -1,10 +1,10 @@
 //! One job: what it is, what it says, and all that can be done with it.
 
-use ac_console_api::{JobView, MachineState, Role};
+use ac_console_api::{ConversationView, JobView, MachineState, Role};
 use ac_protocol::{
     Id,
-    coding::{self, Approval, ApprovalKind},
-    job::{self, Status},
+    coding::{self, Approval, ApprovalKind, Diff},
+    job::{Permission, Status},
 };
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -14,7 +14,7 @@ use super::{
     Page, PageRequest,
     components::{self, ActionButton},
     conversation::Conversation,
-    jobs,
+    conversations, jobs,
     layout::PageQuery,
     log, markdown,
 };
@@ -41,6 +41,12 @@ pub async fn show(
         Some(_) => Some(Conversation::read(&request.app.logs, &row, until).await?),
         None => None,
     };
+    let mut whole = None;
+    if let Some(id) = view.conversation_id.clone() {
+        let details = request.app.conversations.get(&request.session.caller, id).await?;
+        let machine = request.app.machines.get(view.machine.to_string()).await?;
+        whole = Some((details, if machine.profile.os == "windows" { "cmd" } else { "sh" }));
+    }
     let content = html! {
         // A job that has not been accepted yet can turn out to be a conversation.
         div #job data-live data-pace=[(!job.status.is_final()).then_some("quick")] {
@@ -60,10 +66,11 @@ pub async fn show(
             } @else {
                 (log::frame(view))
             }
-            (changes(&request, view))
+            @if let Some((details, shell)) = &whole { (conversations::overview(&request, details, &job.id, shell)) }
+            (changes(&request, view, whole.as_ref().map(|(details, _)| &details.conversation)))
         }
     };
-    request.page("Jobs", jobs::title(view), content).await
+    request.page("Jobs", &jobs::title(view), content).await
 }
 
 /// The approvals that await an answer. `whole` may have them with their input and nothing cut.
@@ -105,8 +112,8 @@ fn actions(view: &JobView) -> Markup {
     let id = &view.job.id;
     html! {
         @if view.job.status.is_final() {
-            // Only its machine has a scheduled job's request.
-            @if view.job.schedule.is_none() {
+            // The console has no request for a job that its machine started.
+            @if view.started_by.is_some() {
                 (ActionButton { label: "Run again", path: format!("jobs/{id}/rerun"), then: Some("open"), ..ActionButton::default() })
             }
         } @else {
@@ -124,6 +131,7 @@ fn status_notes(view: &JobView) -> Markup {
             @if let Some(fault) = job.error.as_ref().filter(|_| job.status != Status::Cancelled) {
                 p.note.bad { (fault.message) @if let Some(hint) = fault.details.get("hint").and_then(Value::as_str) { br; (components::with_code(hint)) } }
             }
+            @if let Some(at) = job.limit_resets_at() { p.note { "The usage limit resets " (components::relative_time(at)) ", at " (components::rfc3339(at)) "." } }
             @for warning in &job.warnings { p.note { "Not as asked: " (warning) "." } }
             @if job.masked { p.note { "Secrets were masked in its output, so the output is not exactly what the job wrote." } }
             @if !job.auto_run_files.is_empty() { p.note { "It changed files that tools run by themselves. Read them before you work in its folder: " code { (job.auto_run_files.join(", ")) } } }
@@ -136,10 +144,11 @@ fn status_notes(view: &JobView) -> Markup {
                 (MachineState::Offline, Status::Pending, None) => p.note { (machine) " is disconnected. The job is waiting for it." },
                 (MachineState::Offline, Status::Running, _) => p.note { (machine) " is disconnected. The job is still running there, output will follow." },
                 (MachineState::Offline, ..) => p.note { (machine) " is disconnected. The job was sent to it, and its output will follow." },
+                _ if job.awaits_reset() => p.note { "It waits for a usage limit to reset, and starts " (components::relative_time(job.starts_at.unwrap_or_default())) "." },
                 _ if view.held => p.note { (machine) " is full or draining. The job waits in the console until there is room." },
                 _ if job.awaiting_approval => p.note { (machine) " cannot confine this job, which waits for " code { "ac-agent jobs approve " (job.id) } " there." },
                 _ => @if let Some(other) = &job.blocked_by {
-                    p.note { "It waits for job " a href={ "job?id=" (other) } { (other) } ", which writes in the same checkout." }
+                    p.note { "It waits for job " a href={ "job?id=" (other) } { (other) } ", which works in the same folder." }
                 },
             }
         }
@@ -182,46 +191,77 @@ fn facts(view: &JobView) -> Markup {
 /// both, so that typed text survives the job's end.
 fn reply(view: &JobView) -> Markup {
     let job = &view.job;
-    let runtime = job.conversation.as_ref().map(|it| &it.runtime);
-    let (body, field, label) = match job.status.is_final() {
-        true => (
-            verb(job::START, json!({ "continues": job.id, "runtime": runtime, "repo": job.repo })),
-            "body.prompt",
-            "Continue",
-        ),
-        false => (verb(coding::SEND, json!({ "id": job.id })), "body.text", "Send"),
-    };
+    let (route, body, field, label) =
+        match view.conversation_id.as_ref().filter(|_| job.status.is_final()) {
+            Some(conversation) => {
+                (conversations::jobs_route(conversation), json!({}), "job.prompt", "Continue")
+            }
+            None => {
+                (requests(view), verb(coding::SEND, json!({ "id": job.id })), "body.text", "Send")
+            }
+        };
     html! {
-        form #reply.reply data-api=(requests(view)) data-body=(body.to_string()) data-then=(if job.status.is_final() { "open" } else { "say:Sent." }) {
+        form #reply.reply data-api=(route) data-body=(body.to_string()) data-then=(if job.status.is_final() { "open" } else { "say:Sent." }) {
             textarea name=(field) rows="2" required aria-label="Follow-up" placeholder="Tell it more" {}
             button.primary { (label) }
             output {}
+            @if job.status.is_final() {
+                label #next-permission { "Permission for the next turn"
+                    select name="job.permission" { (components::permissions(job.permission.unwrap_or(Permission::ReadOnly))) }
+                }
+            }
         }
     }
 }
 
-fn changes(request: &PageRequest, view: &JobView) -> Markup {
+fn changes(request: &PageRequest, view: &JobView, whole: Option<&ConversationView>) -> Markup {
     let job = &view.job;
+    let last = whole.and_then(|it| it.changes.as_ref()).map_or(&job.id, |it| &it.job);
     html! {
         @if let Some(diff) = &job.diff {
             section #changes.card {
-                div.heading {
-                    h2 { "Changes" }
-                    p.muted { (components::counted(diff.file_count, "file")) " " span.good { "+" (diff.added) } " " span.bad { "−" (diff.removed) } }
+                div.heading { h2 { "Changes" } p.muted { (counts(diff)) } }
+                @if *last != job.id { p.note { "The conversation has gone on. " a href={ "job?id=" (last) "#changes" } { "See its latest changes" } "." } }
+                @if let Some(turn) = job.turn_diff.as_ref().filter(|turn| *turn != diff) {
+                    details #turn-changes { summary { "In this turn alone: " (counts(turn)) } (patch(view, turn, "turn-diff")) }
                 }
-                @if !diff.left_out.is_empty() { p.note { "The patch lacks the content of " (diff.left_out.join(", ")) "." } }
-                @if let Some(error) = &diff.error { p.note { (error) } } @else if diff.file_count > 0 {
-                    div data-panel={ "machine=" (view.machine) "&kind=diff&of=" (job.id) } {}
-                }
-                @if job.worktree.is_some() && diff.file_count > 0 && request.may(Role::Operator) {
-                    form.row data-api=(requests(view)) data-body=(verb(coding::PUBLISH, json!({ "id": job.id })).to_string()) data-then="link" {
-                        label { "Title" input name="body.title" placeholder="The start of the first prompt" maxlength="256"; }
-                        label.check { input type="checkbox" name="body.draft"; "Draft" }
-                        button.primary { "Open a pull request" }
-                        output {}
-                    }
+                (patch(view, diff, "diff"))
+                @if job.worktree.is_some() && diff.file_count > 0 && *last == job.id && request.may(Role::Operator) {
+                    (publish(view, whole))
                 }
             }
+        }
+    }
+}
+
+fn counts(diff: &Diff) -> Markup {
+    html! { (components::counted(diff.file_count, "file")) " " span.good { "+" (diff.added) } " " span.bad { "−" (diff.removed) } }
+}
+
+fn patch(view: &JobView, diff: &Diff, panel: &str) -> Markup {
+    html! {
+        @if !diff.left_out.is_empty() { p.note { "The patch lacks the content of " (diff.left_out.join(", ")) "." } }
+        @if let Some(error) = &diff.error { p.note { (error) } } @else if diff.file_count > 0 {
+            div data-panel={ "machine=" (view.machine) "&kind=" (panel) "&of=" (view.job.id) } {}
+        }
+    }
+}
+
+/// The form that pushes what this page shows. A command with a worktree of its own has no
+/// conversation.
+fn publish(view: &JobView, whole: Option<&ConversationView>) -> Markup {
+    let id = &view.job.id;
+    let (route, body, prefix) = match whole {
+        Some(it) => (format!("conversations/{}/pull-request", it.id), json!({ "shown": id }), ""),
+        None => (requests(view), verb(coding::PUBLISH, json!({ "id": id })), "body."),
+    };
+    let is_open = whole.is_some_and(|it| it.pull_request.is_some());
+    html! {
+        form #publish.row data-api=(route) data-body=(body.to_string()) data-then="link" {
+            label { @if is_open { "Commit message" } @else { "Title" } input name={ (prefix) "title" } placeholder="The start of the first prompt" maxlength="256"; }
+            label.check hidden[is_open] { input type="checkbox" name={ (prefix) "draft" }; "Draft" }
+            button.primary { @if is_open { "Update the pull request" } @else { "Open a pull request" } }
+            output {}
         }
     }
 }

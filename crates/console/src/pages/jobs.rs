@@ -96,11 +96,17 @@ pub fn table(jobs: &[JobView]) -> Markup {
 }
 
 /// A job's title: its label, without the shell that the form for a new job puts before a command.
-pub fn title(view: &JobView) -> &str {
-    let label = view.job.label.trim();
+pub fn title(view: &JobView) -> String {
+    let title = without_shell(&view.job.label);
+    if title.is_empty() { view.job.id.to_string() } else { title }
+}
+
+/// A label quotes the script, and lacks the closing quote if it was cut short.
+pub fn without_shell(label: &str) -> String {
+    let label = label.trim();
     let script = ["sh -c ", "cmd /C "].into_iter().find_map(|shell| label.strip_prefix(shell));
-    match script.unwrap_or(label) {
-        "" => view.job.id.as_str(),
-        title => title,
+    match script.and_then(|script| script.strip_prefix('\'')) {
+        Some(quoted) => quoted.strip_suffix('\'').unwrap_or(quoted).replace(r"'\''", "'"),
+        None => script.unwrap_or(label).into(),
     }
 }

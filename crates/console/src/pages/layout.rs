@@ -15,8 +15,9 @@ use super::{Page, PageError, components::counted, sign_in::sign_in_form};
 use crate::{api::extract::Query, services::auth::BrowserSession, state::AppState};
 
 /// The menu's sections, each with the lowest role that sees it.
-const SECTIONS: [(&str, &str, Role); 7] = [
+const SECTIONS: [(&str, &str, Role); 8] = [
     ("Machines", "./", Role::Viewer),
+    ("Conversations", "conversations", Role::Viewer),
     ("Jobs", "jobs", Role::Viewer),
     ("Agents", "agents", Role::Viewer),
     ("Grants", "grants", Role::Viewer),

@@ -8,6 +8,7 @@ mod agents;
 mod assets;
 mod components;
 mod conversation;
+mod conversations;
 mod grants;
 mod job;
 mod jobs;
@@ -46,6 +47,8 @@ pub fn routes() -> Router<Arc<AppState>> {
         .route("/grants", get(grants::show))
         .route("/new", get(new_job::show))
         .route("/jobs", get(jobs::show))
+        .route("/conversations", get(conversations::show))
+        .route("/conversation", get(conversations::open))
         .route("/approvals", get(jobs::approvals))
         .route("/job", get(job::show))
         .route("/lines", get(log::chunk))

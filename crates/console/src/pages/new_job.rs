@@ -76,6 +76,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
                             option value="auto" { "Allow all within the permission" }
                             option value="deny" { "Deny all" }
                         } }
+                        (components::continue_after_limit("job.continueAfterLimit"))
                     }
                 }
                 div.row {

@@ -51,11 +51,12 @@ pub async fn show(request: PageRequest, PageQuery(span): PageQuery<Params>) -> P
                 }
             }
             div.pair {
-                (chart("Cost by day", &series, |usage| usage.micro_usd, components::dollars))
-                (chart("Tokens by day", &series, Usage::tokens, components::number))
+                (chart("Cost by day", &series, |usage| usage.micro_usd, components::cost_text))
+                (chart("Tokens by day", &series, Usage::tokens, |usage| components::number(usage.tokens())))
             }
             div.card.flush { (components::table(&["Model", "Repository", "Requests", "Input", "Cached", "Output", "Cost"], html! { @for row in rows.iter().take(MAX_ROWS) { (line(row)) } })) }
-            p.muted { "Days are in UTC. ~ marks a cost that a machine worked out from its own price list." }
+            p.muted { "Days are in UTC. ~ marks a cost that a machine worked out from its own price list."
+                @if total.unpriced_requests > 0 { " The bars of cost leave out " (components::counted(total.unpriced_requests.unsigned_abs(), "unpriced request")) "." } }
         }
         @if !limits.is_empty() {
             section.card { h2 { "Provider limits" } (components::table(&["Limit", "Used", "Renewed", "Reported"], html! { @for row in &limits { (limit(row)) } })) }
@@ -68,24 +69,23 @@ fn chart(
     title: &str,
     series: &[(&str, Usage)],
     measure: fn(&Usage) -> u64,
-    show: fn(u64) -> String,
+    show: fn(&Usage) -> String,
 ) -> Markup {
-    let (peak_day, peak) = series
-        .iter()
-        .map(|(day, usage)| (*day, measure(usage)))
-        .max_by_key(|(_, value)| *value)
-        .unwrap_or_default();
+    // Among equals it is a day with use, so that a chart of unpriced use does not say zero.
+    let highest = series.iter().max_by_key(|(_, usage)| (measure(usage), usage.requests));
+    let (peak_day, peak_usage) = highest.copied().unwrap_or_default();
+    let peak = measure(&peak_usage);
     let percent = |value: f64| format!("{value:.2}%");
     let slot = 100.0 / series.len() as f64;
     html! {
         figure.card.chart {
-            figcaption { strong { (title) } span.muted { "at most " (show(peak)) ", on " (peak_day) } }
+            figcaption { strong { (title) } span.muted { "highest: " (show(&peak_usage)) ", on " (peak_day) } }
             svg role="img" aria-label={ (title) ", as bars" } {
                 @for level in ["0%", "50%", "100%"] { line x1="0" x2="100%" y1=(level) y2=(level) {} }
                 @for (index, (day, usage)) in series.iter().enumerate().filter(|(_, (_, usage))| measure(usage) > 0) {
                     @let height = (100.0 * measure(usage) as f64 / peak as f64).max(1.0);
                     rect x=(percent(slot * (index as f64 + 0.15))) width=(percent(slot * 0.7)) y=(percent(100.0 - height)) height=(percent(height)) rx="2" {
-                        title { (day) ": " (show(measure(usage))) }
+                        title { (day) ": " (show(usage)) }
                     }
                 }
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ac_console_api::{Agent, AgentView, BindingChange, MachineBindings, NewAgent};
-use ac_console_store::{Db, NewAuditEntry, Result, Store};
+use ac_console_store::{Db, NewAuditEntry, Result, Store, now};
 use ac_protocol::{Id, agents::SkillRef};
 use derive_new::new;
 
@@ -23,7 +23,8 @@ impl NamedAgents {
     pub async fn get(&self, name: Id) -> Result<AgentView> {
         let read = move |db: Db| {
             let agent = db.agent(&name)?;
-            Ok(AgentView { machines: db.skills_by_machine(&agent.name)?, agent })
+            let today = db.usage_today(&agent.name, now())?;
+            Ok(AgentView { today, machines: db.skills_by_machine(&agent.name)?, agent })
         };
         self.store.read(read).await
     }
@@ -37,6 +38,7 @@ impl NamedAgents {
     }
 
     pub async fn save(&self, who: String, new: NewAgent) -> Result<Agent> {
+        ac_config::check_agent_variables(&new.variables)?;
         let save = move |db: Db| {
             let (agent, has_replaced) = db.save_agent(new)?;
             let what = if has_replaced { "agent.replaced" } else { "agent.added" };

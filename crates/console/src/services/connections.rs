@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use ac_console_api::Machine;
+use ac_console_api::{Machine, MachineState};
 use ac_console_store::CredentialRow;
 use ac_protocol::{
     ErrorCode, Fault, Id,
@@ -110,6 +110,15 @@ impl Connections {
     /// Sets whether a machine is online, which the database does not know.
     pub fn with_presence(&self, machine: Machine) -> Machine {
         Machine { online: !machine.revoked && self.is_online(&machine.id), ..machine }
+    }
+
+    /// Corrects a machine's state as the database has it, which is never `online`.
+    pub fn current_state(&self, machine: &Id, stored: MachineState) -> MachineState {
+        match stored {
+            MachineState::Revoked => MachineState::Revoked,
+            _ if self.is_online(machine) => MachineState::Online,
+            _ => MachineState::Offline,
+        }
     }
 
     pub fn is_online(&self, machine: &Id) -> bool {

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use ac_console_api::{JobFilter, JobView, MachineState, NewRequest};
+use ac_console_api::{JobFilter, JobView, NewRequest};
 use ac_console_store::{
     Db, Error, JobRow, NewAuditEntry, Result, Store, Submission, no_such_job, now,
 };
 use ac_protocol::{
     ErrorCode, Fault, Id,
+    coding::{Content, DiffScope},
     job::{self, JobRef, Status},
 };
 use derive_new::new;
@@ -73,6 +74,17 @@ impl Jobs {
         Ok(self.get(id).await?.view)
     }
 
+    /// Reads a job's patch, if the console has it.
+    pub async fn stored_diff(
+        &self,
+        caller: &Caller,
+        id: Id,
+        scope: DiffScope,
+    ) -> Result<Option<Content>> {
+        let row = self.get_as(caller, id).await?;
+        self.store.read(move |db| db.diff(&row, scope)).await
+    }
+
     /// Finds a job that the caller may see.
     pub async fn get_as(&self, caller: &Caller, id: Id) -> Result<JobRow> {
         let row = self.get(id.clone()).await?;
@@ -112,11 +124,7 @@ impl Jobs {
 
     /// Sets whether the job's machine is online, which the database does not know.
     pub(super) fn refresh_presence(&self, view: &mut JobView) {
-        view.machine_state = match view.machine_state {
-            MachineState::Revoked => MachineState::Revoked,
-            _ if self.connections.is_online(&view.machine) => MachineState::Online,
-            _ => MachineState::Offline,
-        };
+        view.machine_state = self.connections.current_state(&view.machine, view.machine_state);
     }
 }
 

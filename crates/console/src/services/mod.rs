@@ -2,10 +2,12 @@
 //!
 //! The API and the pages act only through these, so both get the same checks and audit entries.
 
+mod agent_jobs;
 pub mod agents;
 pub mod auth;
 pub mod changes;
 pub mod connections;
+pub mod conversations;
 pub mod jobs;
 pub mod logs;
 pub mod machines;

@@ -5,19 +5,15 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use ac_catalog::Catalog;
-use ac_console_api::{Agent, Dispatched, NewRequest, RequestView, Role};
+use ac_console_api::{NewRequest, RequestView, Role};
 use ac_console_store::{Db, Error, RequestChange, Result, Store, Submission, crash_point, now};
-use ac_os::{thread::blocking, token::TokenHash};
-use ac_protocol::{
-    ErrorCode, Id,
-    job::{self, JobSpec},
-    limits::MAX_BODY_BYTES,
-};
+use ac_os::thread::blocking;
+use ac_protocol::{ErrorCode, Id, limits::MAX_BODY_BYTES};
 use derive_new::new;
-use serde_json::json;
 use tracing::{Instrument, debug};
 
 use super::{
+    agent_jobs,
     auth::{Caller, forbidden},
     changes::Changes,
     connections::Connections,
@@ -133,8 +129,8 @@ impl Requests {
             };
             after.wake.push(submission.machine.clone());
             match &request.agent {
-                Some(name) => submit_agent_job(db, name, submission),
-                None => db.submit(&submission, now()),
+                Some(name) => agent_jobs::submit_as(db, name, submission),
+                None => agent_jobs::submit(db, submission),
             }
         })
         .await
@@ -274,38 +270,4 @@ pub(super) fn with_required(
     }
     needed.extend(named.iter().map(Id::to_string));
     Ok(needed)
-}
-
-/// Stores a job with a named agent's settings added. A retry is recognised by the original body, so
-/// it finds the first job even if the agent has changed since.
-fn submit_agent_job(db: Db, name: &Id, asked: Submission) -> Result<i64> {
-    let invalid = |message: String| Error::refused(ErrorCode::Invalid, message);
-    if asked.verb != job::START || asked.signature.is_some() {
-        return Err(invalid("`agent` goes only with a `jobs.start` that is not signed".into()));
-    }
-    let digest = json!([asked.machine, name.as_str().to_lowercase(), &*asked.body]);
-    let digest = TokenHash::of(&digest.to_string()).0;
-    if db.find_dispatch(&asked.id, &digest)?.is_some() {
-        return Ok(db.find_request(&asked.machine, &asked.plugin, &asked.id)?.0);
-    }
-    let spec = serde_json::from_str(&asked.body)
-        .map_err(|error| invalid(format!("invalid job: {error}")))?;
-    let agent = db.agent(name)?;
-    let body = job_body(db, Some(&agent), &asked.machine, &spec)?;
-    db.add_dispatch(&asked.id, &digest, &Dispatched::default(), now())?;
-    db.submit(&Submission { body: body.into(), ..asked }, now())
-}
-
-/// Builds a job's input for one machine, with the agent's settings and its skills there.
-pub(super) fn job_body(
-    db: Db,
-    agent: Option<&Agent>,
-    machine: &Id,
-    spec: &JobSpec,
-) -> Result<String> {
-    let Some(agent) = agent else { return Ok(serde_json::to_string(spec)?) };
-    if !spec.command.is_empty() {
-        return Err(Error::refused(ErrorCode::Invalid, "an agent takes a prompt, not a command"));
-    }
-    Ok(serde_json::to_string(&agent.apply(spec.clone(), db.skills_of(machine, &agent.name)?))?)
 }

@@ -117,6 +117,10 @@ pub async fn folder_of(
     spec: &mut JobSpec,
     member: &Id,
 ) -> Result<(Workspace, Id), Fault> {
+    // Retention may have deleted the first job, by which a console names the conversation.
+    let (scope, first) = (context.scope.clone(), member.clone());
+    let jobs = context.journal.read(move |db| db.jobs_of_conversation(&scope, &first)).await?;
+    let member = jobs.iter().find(|it| it.plan.is_some()).map_or(member, |it| &it.job.id);
     let (job, plan) = find_with_repo(context, member).await?;
     let job = job.job();
     let conversation =

@@ -56,4 +56,71 @@ CREATE TRIGGER job_forgotten AFTER DELETE ON jobs BEGIN
     DELETE FROM job_words WHERE rowid = old.seq;
 END;
 
+-- A conversation is named by its first job, which is kept for as long as any of the others.
+CREATE TABLE conversations (
+    first INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
+    -- The job that joined last, which orders the list.
+    last INTEGER NOT NULL,
+    -- The count and the sum of the turns that have ended, including those that are forgotten.
+    turns INTEGER NOT NULL DEFAULT 0,
+    usage TEXT NOT NULL DEFAULT '{}',
+    pull_request TEXT,
+    -- The job whose changes were pushed last.
+    pushed INTEGER
+) STRICT;
+CREATE INDEX conversations_by_last ON conversations (last);
+-- The `first` of its conversation.
+ALTER TABLE jobs ADD COLUMN conversation INTEGER;
+CREATE INDEX jobs_by_conversation ON jobs (conversation, seq) WHERE conversation IS NOT NULL;
+ALTER TABLE jobs ADD COLUMN session_key TEXT;
+CREATE INDEX jobs_by_session_key ON jobs (session_key) WHERE session_key IS NOT NULL;
+CREATE INDEX jobs_by_agent ON jobs (agent, ended_at) WHERE agent IS NOT NULL;
+
+-- In version 1 a job only named the one that it continued.
+CREATE TEMP TABLE turns AS
+    SELECT j.seq, earlier.seq AS earlier FROM jobs AS j
+    LEFT JOIN jobs AS earlier ON earlier.id = j.job ->> '$.conversation.continues'
+        AND earlier.machine = j.machine AND earlier.seq < j.seq AND earlier.is_coding
+    WHERE j.is_coding;
+CREATE INDEX temp.turns_by_earlier ON turns (earlier);
+WITH RECURSIVE chain (seq, first) AS (
+    SELECT seq, seq FROM turns WHERE earlier IS NULL
+    UNION ALL SELECT turns.seq, first FROM chain JOIN turns ON earlier = chain.seq
+)
+UPDATE jobs SET conversation = first FROM chain WHERE chain.seq = jobs.seq;
+DROP TABLE turns;
+INSERT INTO conversations (first, last, turns, usage)
+    SELECT conversation, max(seq), sum(ended AND job ->> 'startedAt' IS NOT NULL), json_object(
+        'requests', CAST(total(spent ->> 'requests') AS INTEGER),
+        'inputTokens', CAST(total(spent ->> 'inputTokens') AS INTEGER),
+        'outputTokens', CAST(total(spent ->> 'outputTokens') AS INTEGER),
+        'cacheReadTokens', CAST(total(spent ->> 'cacheReadTokens') AS INTEGER),
+        'cacheWriteTokens', CAST(total(spent ->> 'cacheWriteTokens') AS INTEGER),
+        'microUsd', CAST(total(spent ->> 'microUsd') AS INTEGER),
+        'estimatedMicroUsd', CAST(total(spent ->> 'estimatedMicroUsd') AS INTEGER),
+        'unpricedRequests', CAST(total(spent ->> 'unpricedRequests') AS INTEGER)
+    )
+    FROM (SELECT *, iif(ended, job -> '$.conversation.usage', NULL) AS spent FROM jobs WHERE is_coding)
+    GROUP BY conversation;
+-- The link is in the answer to `jobs.publish`, if that is still kept.
+UPDATE conversations SET pull_request = url, pushed = seq FROM (
+    SELECT conversation, max(j.seq) AS seq, url FROM (
+        SELECT machine, CAST(body AS TEXT) ->> 'id' AS id, CAST(answer AS TEXT) ->> 'url' AS url
+        FROM requests WHERE verb = 'jobs.publish'
+            AND json_valid(CAST(body AS TEXT)) AND json_valid(CAST(answer AS TEXT))
+    ) JOIN jobs AS j USING (machine, id) WHERE url LIKE 'https://%' OR url LIKE 'http://%'
+    GROUP BY conversation
+) WHERE conversation = first;
+
+-- Patches, which count as a part of their job's log and are removed with it.
+CREATE TABLE diffs (
+    job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    is_turn INTEGER NOT NULL,
+    masked INTEGER NOT NULL,
+    patch BLOB NOT NULL,
+    PRIMARY KEY (job, is_turn)
+) STRICT;
+ALTER TABLE jobs ADD COLUMN diff_bytes INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX jobs_with_diffs ON jobs (ended_at, diff_bytes) WHERE diff_bytes > 0;
+
 PRAGMA user_version = 0x00020002;

@@ -285,13 +285,16 @@ async fn run_commit(
     let logs = context.logs.clone();
     let record = move |db: Db| {
         db.set_log_position(seq, position, previous)?;
-        if let Some(job) = result {
-            db.update_job(seq, *job)?;
-            logs.space.mark_ended(seq);
-        }
-        Ok(())
+        let Some(job) = result else { return Ok(None) };
+        let has_diff = job.diff.is_some();
+        db.update_job(seq, *job)?;
+        logs.space.mark_ended(seq);
+        has_diff.then(|| Ok(db.job_by_seq(seq)?.view.machine)).transpose()
     };
-    context.store.write(record).await?;
+    // The job's end has queued the requests for its patches.
+    if let Some(machine) = context.store.write(record).await? {
+        context.connections.wake(&machine);
+    }
     if commit.result.is_some() {
         crash_point("result-stored");
         debug!(offset = position.stream_offset, "result stored");

@@ -197,7 +197,14 @@ impl RequestSender {
             }
             // With fsync, or a refused request could be sent again and run after a power cut.
             AnswerAction::Store { seq } => {
-                let change = store.write(move |db| db.store_answer(seq, &answer, now())).await?;
+                let context = self.context.clone();
+                let keep = move |db: Db| {
+                    let change = db.store_answer(seq, &answer, now())?;
+                    let added = db.keep_diff(seq, &answer, context.retention.max_diff_bytes())?;
+                    context.logs.space.add_ended_bytes(added);
+                    Ok(change)
+                };
+                let change = store.write(keep).await?;
                 crash_point("answer-stored");
                 changes.request_changed(change);
             }

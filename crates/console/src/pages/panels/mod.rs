@@ -11,7 +11,10 @@ use std::time::Duration;
 use ac_console_api::{NewRequest, Role};
 use ac_console_store::{Error, Result, json_bounds};
 use ac_os::thread::blocking;
-use ac_protocol::{ErrorCode, Fault, Id, agents, coding};
+use ac_protocol::{
+    ErrorCode, Fault, Id, agents,
+    coding::{self, DiffRequest, DiffScope},
+};
 use axum::{
     Form,
     http::StatusCode,
@@ -67,7 +70,16 @@ async fn render(request: &PageRequest, params: &Params) -> Result<Option<Markup>
         ("repo", _) => ("repos.status".into(), json!({ "name": of })),
         ("schedules", _) => ("schedules.list".into(), json!({})),
         ("skills", _) => (agents::LIST_SKILLS.into(), json!({})),
-        ("diff", _) => (coding::DIFF.into(), json!({ "id": of })),
+        ("diff" | "turn-diff", _) => {
+            let scope = if kind == "diff" { DiffScope::Total } else { DiffScope::Turn };
+            let job: Id =
+                of.parse().map_err(|_| Error::refused(ErrorCode::NotFound, "no such job"))?;
+            let caller = &request.session.caller;
+            if let Some(patch) = request.app.jobs.stored_diff(caller, job.clone(), scope).await? {
+                return Ok(Some(blocking(move || diff::render(&patch)).await));
+            }
+            (coding::DIFF.into(), json!(DiffRequest::new(job, scope)))
+        }
         ("preflight", _) => ("preflight.run".into(), json!({})),
         (_, Some(_)) => (format!("scan.{kind}"), json!({})),
         (_, None) => return Err(Error::refused(ErrorCode::NotFound, "no such panel")),
@@ -124,7 +136,7 @@ async fn render(request: &PageRequest, params: &Params) -> Result<Option<Markup>
                 let unknown = |_| Error::refused(ErrorCode::Failed, "The machine's answer has an unknown form.");
                 skills::list(&machine, serde_json::from_value(value).map_err(unknown)?, &of, &bound, may_act)
             }
-            ("diff", _) => diff::render(&serde_json::from_value(value)?),
+            ("diff" | "turn-diff", _) => diff::render(&serde_json::from_value(value)?),
             _ => scans::preflight(&value),
         }))
     })

@@ -24,7 +24,8 @@ struct Bar {
     field: &'static str,
     /// What fills the bar, unless a row has more.
     full: f64,
-    show: fn(f64) -> String,
+    /// Describes the value, which is of this row.
+    show: fn(f64, &Value) -> String,
 }
 
 pub static SCANS: [Scan; 4] = [
@@ -43,7 +44,7 @@ pub static SCANS: [Scan; 4] = [
             heading: "Peak of the window",
             field: "peakPercent",
             full: 100.0,
-            show: |it| format!("{it:.0}%"),
+            show: |it, _| format!("{it:.0}%"),
         }),
     },
     Scan {
@@ -60,7 +61,7 @@ pub static SCANS: [Scan; 4] = [
             heading: "Cost at list prices",
             field: "costUsd",
             full: 0.0,
-            show: |it| components::dollars((it * 1e6) as u64),
+            show: subagent_cost,
         }),
     },
     Scan {
@@ -72,7 +73,7 @@ pub static SCANS: [Scan; 4] = [
             heading: "Tokens in each session",
             field: "sessionTokens",
             full: 0.0,
-            show: |it| components::number(it as u64),
+            show: |it, _| components::number(it as u64),
         }),
     },
     Scan {
@@ -113,7 +114,7 @@ impl Scan {
                             @if let Some(size) = size(row) {
                                 div.bar {
                                     svg aria-hidden="true" { rect.track width="100%" height="100%" rx="3" {} rect width={ (format!("{:.1}%", 100.0 * size / largest.max(bar.full).max(f64::MIN_POSITIVE))) } height="100%" rx="3" {} }
-                                    span { ((bar.show)(size)) }
+                                    span { ((bar.show)(size, row)) }
                                 }
                             } @else { span.muted { "unknown" } }
                         }
@@ -146,9 +147,35 @@ pub fn preflight(report: &Value) -> Markup {
     html! { h3 { "Preflight" } (components::table(&["Program", "State", "Version"], rows)) }
 }
 
+/// The scan's cost leaves out the tokens of models that have no price.
+fn subagent_cost(dollars: f64, row: &Value) -> String {
+    let priced = components::dollars((dollars * 1e6).round() as u64);
+    match row["unpricedTokens"].as_u64().unwrap_or(0) {
+        0 => priced,
+        _ if dollars == 0.0 => "unpriced".into(),
+        tokens => format!("{priced} + {}", components::counted(tokens, "unpriced token")),
+    }
+}
+
 fn cell(value: &Value) -> String {
     match value {
         Value::Array(all) => all.iter().map(cell).collect::<Vec<_>>().join(", "),
         value => value.as_u64().map_or_else(|| text(value).into(), components::number),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_subagent_on_a_model_with_no_price_is_not_shown_as_free() {
+        let shown = |dollars, tokens| subagent_cost(dollars, &json!({ "unpricedTokens": tokens }));
+        assert_eq!(
+            [shown(0.0, 9), shown(1.5, 9), shown(1.5, 0)],
+            ["unpriced", "$1.50 + 9 unpriced tokens", "$1.50"]
+        );
     }
 }

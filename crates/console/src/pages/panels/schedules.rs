@@ -120,6 +120,8 @@ fn form(machine: &Machine) -> Markup {
                 div.row {
                     label { "Or a runtime" select name="body.body.runtime" { option value="" { "none" } @for runtime in runtimes { option { (runtime.name) } } } }
                     label { "Its prompt" input name="body.body.prompt"; }
+                    label { "Or a named agent" input name="agent" autocapitalize="none"; }
+                    (components::continue_after_limit("body.body.continueAfterLimit"))
                 }
             }
             div.row {

@@ -21,10 +21,11 @@ use tracing::debug;
 
 use self::choice::{Chooser, Criteria, Decision, ProbeResult, RepoProbes};
 use super::{
+    agent_jobs,
     auth::Caller,
     connections::Connections,
     request_span,
-    requests::{AfterCommit, DEFAULT_WAIT, Requests, job_body, with_required},
+    requests::{AfterCommit, DEFAULT_WAIT, Requests, with_required},
 };
 
 /// How long a machine has to say whether it has a repository.
@@ -88,11 +89,11 @@ impl Placement {
         let id = id.unwrap_or_else(ac_os::new_id);
         let plugin = caller.acting_as(plugin)?;
         let labels = validate_labels(labels)?;
-        let needed =
+        let mut needed =
             self.requests.authorize(caller, &plugin, job::START, &job.get().into()).await?;
         let mut spec: JobSpec = serde_json::from_str(job.get())
             .map_err(|error| invalid(format!("invalid job: {error}")))?;
-        if spec.continues.is_some() || spec.session.is_some() {
+        if spec.continues.is_some() || spec.session.is_some() || spec.in_folder_of.is_some() {
             return Err(invalid("a session is on one machine, so name that machine".into()));
         }
         let name = agent.as_ref().map(|it| it.as_str().to_lowercase());
@@ -111,6 +112,7 @@ impl Placement {
         if let Some(agent) = &saved {
             // Its runtime and permission decide which machines are eligible.
             spec = agent.apply(spec, Vec::new());
+            needed.extend(agent_jobs::features(&spec));
         }
         Ok(CheckedDispatch {
             id,
@@ -131,6 +133,7 @@ impl Placement {
             if let Some(earlier) = db.find_dispatch(&dispatch.id, &dispatch.digest)? {
                 return Ok(Attempt::Placed(earlier));
             }
+            dispatch.agent.iter().try_for_each(|agent| agent_jobs::check_budget(db, agent))?;
             match decide(db, &connections, &dispatch, &probes)? {
                 Decision::Refuse(fault) => Err(fault.into()),
                 Decision::Probe(machines) => Ok(Attempt::Probe(machines)),
@@ -198,7 +201,17 @@ fn decide(
     probes: &RepoProbes,
 ) -> Result<Decision> {
     let candidates = db.candidates(&dispatch.labels)?;
-    let ranked = choice::rank(candidates, |id| connections.is_online(id), &dispatch.tie_breaker);
+    let mut ranked =
+        choice::rank(candidates, |id| connections.is_online(id), &dispatch.tie_breaker);
+    let Criteria { plugin, spec, all, .. } = &dispatch.criteria;
+    // A key's conversation is on one machine, and must not begin again on another.
+    if let Some(key) = spec.session_key.as_ref().filter(|_| !all)
+        && let Some(home) =
+            db.machine_of_key(plugin, spec.agent.as_ref().map(|it| &it.name), key)?
+        && ranked.contains(&home)
+    {
+        ranked = vec![home];
+    }
     let mut chooser = Chooser::new(&dispatch.criteria, probes);
     // After a restore, the console may know a job only from the machine that ran it. The job must
     // go back to that machine, which will not run it twice.
@@ -227,13 +240,17 @@ fn submit(db: Db, dispatch: &CheckedDispatch, machine: &Machine) -> Result<Place
     } else {
         dispatch.id.clone()
     };
+    let spec = match &dispatch.agent {
+        Some(agent) => agent_jobs::apply(db, agent, &machine.id, spec.clone())?,
+        None => spec.clone(),
+    };
     let submission = Submission {
         by: dispatch.by.clone(),
         machine: machine.id.clone(),
         plugin: plugin.clone(),
         id: id.clone(),
         verb: job::START.into(),
-        body: job_body(db, dispatch.agent.as_ref(), &machine.id, spec)?.into(),
+        body: serde_json::to_string(&spec)?.into(),
         requires: requires.clone(),
         is_read: false,
         signature: None,

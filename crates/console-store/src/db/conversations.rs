@@ -1,0 +1,257 @@
+//! Conversations: which jobs belong to one, what it has cost, and its pull request.
+
+use ac_console_api::{
+    ConversationChanges, ConversationFilter, ConversationJob, ConversationView, NextTurn,
+    PullRequest,
+};
+use ac_protocol::{
+    ErrorCode, Id,
+    coding::Usage,
+    job::{Job, JobRef},
+};
+use serde::Deserialize;
+
+use super::{Db, JobRow, id, json, page_size};
+use crate::{Error, Result, json_bounds};
+
+/// How many of a conversation's jobs are listed with it.
+const MAX_LISTED_JOBS: u32 = 100;
+const MAX_URL_BYTES: usize = 2048;
+
+/// The part of the answer to `jobs.publish` that is kept.
+#[derive(Deserialize)]
+struct Published {
+    url: String,
+}
+
+impl Db<'_> {
+    /// Finds the conversation that has a job. With a `plugin`, only that plugin's jobs are seen.
+    pub fn conversation(self, job: &Id, plugin: Option<&Id>) -> Result<ConversationView> {
+        self.summarize(self.first_job(job, plugin)?, plugin)
+    }
+
+    /// Those that were last added to come first.
+    pub fn conversations(
+        self,
+        filter: &ConversationFilter,
+        plugin: Option<&Id>,
+    ) -> Result<Vec<ConversationView>> {
+        let before = filter.before.as_ref().map(|id| self.first_job(id, plugin)).transpose()?;
+        let machine = filter.machine.as_deref().map(|key| self.machine(key)).transpose()?;
+        let sql = "SELECT first FROM conversations CROSS JOIN jobs ON seq = first
+            WHERE last < coalesce((SELECT last FROM conversations WHERE first = ?1), ?2)
+                AND (?3 IS NULL OR machine = ?3) AND (?4 IS NULL OR agent = lower(?4))
+                AND (?5 IS NULL OR plugin = ?5)
+            ORDER BY last DESC LIMIT ?6";
+        let params = (
+            before,
+            i64::MAX,
+            machine.as_ref().map(|it| it.id.as_str()),
+            filter.agent.as_ref().map(Id::as_str),
+            plugin.map(Id::as_str),
+            page_size(filter.limit)?,
+        );
+        let found = self.all(sql, params, |row| row.get(0))?;
+        found.into_iter().map(|first| self.summarize(first, plugin)).collect()
+    }
+
+    /// The last jobs of the conversation that has a job, oldest first.
+    pub fn conversation_jobs(self, job: &Id, plugin: Option<&Id>) -> Result<Vec<ConversationJob>> {
+        let rows = self.members(self.first_job(job, plugin)?, plugin, "true", MAX_LISTED_JOBS)?;
+        let entry = |JobRow { view, .. }| ConversationJob {
+            title: title(&view.job),
+            usage: view.job.conversation.map(|it| it.usage),
+            id: view.job.id,
+            status: view.job.status,
+            permission: view.job.permission,
+            created_at: view.job.created_at,
+        };
+        Ok(rows.into_iter().rev().map(entry).collect())
+    }
+
+    /// The machine that last took a job with this session key.
+    pub fn machine_of_key(self, plugin: &Id, agent: Option<&Id>, key: &str) -> Result<Option<Id>> {
+        let sql = "SELECT machine FROM jobs INDEXED BY jobs_by_session_key
+            WHERE session_key = ? AND plugin = ? AND agent IS ? AND (is_coding OR NOT ended)
+            ORDER BY seq DESC LIMIT 1";
+        self.first(sql, (key, plugin.as_str(), agent.map(Id::as_str)), |row| id(row, 0))
+    }
+
+    /// Adds a requested job to the conversation of the job that it names, if its plugin sees that.
+    pub(super) fn join_as_requested(self, seq: i64, earlier: &Id) -> Result<()> {
+        let own = self.job_by_seq(seq)?.view;
+        let is_visible = |earlier: &JobRow| {
+            [&earlier.view.job.plugin, &Id::console_plugin()].contains(&&own.job.plugin)
+        };
+        let earlier = self.job_of_machine(&own.machine, earlier)?.filter(is_visible);
+        earlier.and_then(|it| it.conversation).map_or(Ok(()), |first| self.join(seq, first))
+    }
+
+    /// Takes a job's new state into its conversation, which a coding job begins if it has none.
+    /// `row` is the job as it was. This must not be called once the job has ended.
+    pub(super) fn update_conversation(self, row: &JobRow, job: &Job) -> Result<()> {
+        let first = match row.conversation {
+            None => self.join_as_reported(row, job)?,
+            known => known,
+        };
+        let Some(first) = first else { return Ok(()) };
+        if let Some(turn) = job.conversation.as_ref().filter(|_| job.status.is_final()) {
+            let sql = "SELECT usage FROM conversations WHERE first = ?";
+            let mut usage: Usage =
+                self.first(sql, [first], |row| json(row, 0))?.unwrap_or_default();
+            usage += turn.usage;
+            let sql = "UPDATE conversations SET usage = ?, turns = turns + ? WHERE first = ?";
+            self.execute(sql, (serde_json::to_string(&usage)?, job.started_at.is_some(), first))?;
+        }
+        Ok(())
+    }
+
+    /// Keeps the link from a machine's successful answer to `jobs.publish`.
+    pub(super) fn record_pull_request(
+        self,
+        machine: &Id,
+        input: &str,
+        answer: &[u8],
+    ) -> Result<()> {
+        let (Ok(JobRef { id, .. }), Ok(Published { url })) =
+            (serde_json::from_str(input), json_bounds::JOB.parse(answer))
+        else {
+            return Ok(());
+        };
+        // It becomes a link on a page.
+        let is_web = url.starts_with("https://") || url.starts_with("http://");
+        if let Some(row) = self.job_of_machine(machine, &id)?
+            && is_web
+            && url.len() <= MAX_URL_BYTES
+        {
+            let sql = "UPDATE conversations SET pull_request = ?, pushed = ? WHERE first = ?";
+            self.execute(sql, (url, row.seq, row.conversation))?;
+        }
+        Ok(())
+    }
+
+    fn join_as_reported(self, row: &JobRow, job: &Job) -> Result<Option<i64>> {
+        let continues = job.conversation.as_ref().and_then(|it| it.continues.as_ref());
+        let mut first = job.conversation.as_ref().map(|_| row.seq);
+        for named in job.part_of.iter().chain(continues) {
+            if let Some(earlier) = self.job_of_machine(&row.view.machine, named)? {
+                // The machine may have listed that job, and not described it yet.
+                let theirs = earlier.conversation.unwrap_or(earlier.seq);
+                self.join(earlier.seq, theirs)?;
+                first = Some(theirs);
+                break;
+            }
+        }
+        first.map(|first| self.join(row.seq, first).map(|()| first)).transpose()
+    }
+
+    fn join(self, seq: i64, first: i64) -> Result<()> {
+        let sql = "INSERT INTO conversations (first, last) VALUES (?1, ?2)
+            ON CONFLICT DO UPDATE SET last = max(last, ?2)";
+        self.execute(sql, (first, seq))?;
+        self.execute("UPDATE jobs SET conversation = ? WHERE seq = ?", (first, seq)).map(drop)
+    }
+
+    fn first_job(self, job: &Id, plugin: Option<&Id>) -> Result<i64> {
+        let sql = "SELECT first.seq FROM jobs AS j JOIN jobs AS first ON first.seq = j.conversation
+            WHERE j.id = ?1 AND (?2 IS NULL OR j.plugin = ?2 AND first.plugin = ?2)";
+        self.first(sql, (job.as_str(), plugin.map(Id::as_str)), |row| row.get(0))?.ok_or_else(
+            || {
+                let message = format!(
+                    "there is no conversation {job}; `ac-agent console conversations` lists them"
+                );
+                Error::refused(ErrorCode::NotFound, message)
+            },
+        )
+    }
+
+    /// The newest jobs of a conversation that meet a condition, newest first.
+    fn members(
+        self,
+        first: i64,
+        plugin: Option<&Id>,
+        condition: &str,
+        limit: u32,
+    ) -> Result<Vec<JobRow>> {
+        let sql = format!(
+            "SELECT seq FROM jobs INDEXED BY jobs_by_conversation
+            WHERE conversation = ?1 AND (?2 IS NULL OR plugin = ?2) AND {condition}
+            ORDER BY seq DESC LIMIT ?3"
+        );
+        let found = self.all(&sql, (first, plugin.map(Id::as_str), limit), |row| row.get(0))?;
+        found.into_iter().map(|seq| self.job_by_seq(seq)).collect()
+    }
+
+    fn summarize(self, first: i64, plugin: Option<&Id>) -> Result<ConversationView> {
+        let newest = |condition| Ok::<_, Error>(self.members(first, plugin, condition, 1)?.pop());
+        let sql = "SELECT turns, usage, pull_request, pushed, session_key
+            FROM conversations JOIN jobs ON seq = first WHERE first = ?";
+        let (mut turns, mut usage, url, pushed, session_key): (
+            u32,
+            Usage,
+            Option<String>,
+            Option<i64>,
+            _,
+        ) = self.0.prepare_cached(sql)?.query_one([first], |row| {
+            Ok((row.get(0)?, json(row, 1)?, row.get(2)?, row.get(3)?, row.get(4)?))
+        })?;
+        let root = self.job_by_seq(first)?.view;
+        // A turn that was cancelled while it awaited a reset has added nothing.
+        let latest = newest("is_coding AND ended AND job ->> 'startsAt' IS NULL")?;
+        let latest = latest.as_ref().map_or(&root.job, |row| &row.view.job);
+        let last = newest("true")?.map(|row| row.view.job);
+        let open = self.members(first, plugin, "NOT ended", MAX_LISTED_JOBS)?;
+        let open: Vec<_> = open.into_iter().map(|row| row.view.job).collect();
+        for job in &open {
+            let Some(turn) = &job.conversation else { continue };
+            usage += turn.usage;
+            turns += u32::from(job.started_at.is_some());
+        }
+        let changes = newest("job -> 'diff' IS NOT NULL")?.and_then(|JobRow { view, .. }| {
+            let diff = view.job.diff?;
+            let (file_count, added, removed) = (diff.file_count, diff.added, diff.removed);
+            Some(ConversationChanges { job: view.job.id, file_count, added, removed })
+        });
+        let last_change = match url {
+            Some(_) => {
+                newest("coalesce(job ->> '$.turnDiff.fileCount', job ->> '$.diff.fileCount') > 0")?
+            }
+            None => None,
+        };
+        let is_behind = last_change.map(|row| row.seq) > pushed;
+        let next_turn = open.iter().find(|job| job.awaits_reset());
+        let active = open.iter().rfind(|job| !job.awaits_reset()).or(next_turn);
+        Ok(ConversationView {
+            title: title(&root.job),
+            status: active.unwrap_or(latest).status,
+            runtime: latest.conversation.as_ref().map(|it| it.runtime.clone()),
+            latest_turn: latest.id.clone(),
+            next_turn: next_turn
+                .and_then(|job| Some(NextTurn { job: job.id.clone(), starts_at: job.starts_at? })),
+            updated_at: last.map_or(root.job.created_at, |it| it.ended_at.unwrap_or(it.created_at)),
+            pull_request: url.map(|url| PullRequest { url, is_behind }),
+            worktree: root.job.worktree.map(|tree| *tree),
+            id: root.job.id,
+            machine: root.machine,
+            machine_name: root.machine_name,
+            machine_state: root.machine_state,
+            plugin: root.job.plugin,
+            agent: root.agent,
+            repo: root.job.repo,
+            created_at: root.job.created_at,
+            session_key,
+            turns,
+            usage,
+            changes,
+        })
+    }
+}
+
+/// A job's label, without the runtime's name that begins it.
+fn title(job: &Job) -> String {
+    let prompt = job
+        .conversation
+        .as_ref()
+        .and_then(|it| job.label.strip_prefix(&it.runtime)?.strip_prefix(' '));
+    prompt.unwrap_or(&job.label).trim().to_owned()
+}
