@@ -44,14 +44,9 @@ pub(crate) fn print_outcome(job: &Job) {
             );
         }
     }
-    if let Some(at) = job.limit_resets_at() {
-        match &job.continued_by {
-            Some(next) => note!(
-                "the limit resets at {}, and job {next} continues then; `ac-agent console cancel {next}` prevents that",
-                output::time(at)
-            ),
-            None => note!("the limit resets at {}", output::time(at)),
-        }
+    if let Some(next) = &job.continued_by {
+        note!("job {next} does so by itself; `ac-agent console cancel {next}` prevents that");
+    } else if job.limit_resets_at().is_some() {
         job.warnings.iter().for_each(|warning| note!("{warning}"));
     }
     if job.conversation.as_ref().is_some_and(|it| it.missed_follow_up) {

@@ -1,7 +1,10 @@
 //! Coding jobs, on an ACP agent that `agent.toml` alone makes known.
 
 mod admission;
+mod after_limit;
+mod conversations;
 mod interaction;
+mod named_agents;
 mod worktrees;
 
 use serde_json::{Value, json};
@@ -13,7 +16,11 @@ const SECRET: &str = "made-up-secret-é-1234";
 
 /// A machine with the runtime `fake`, and a checkout called `app` of a bare `origin.git`.
 fn machine(settings: &str) -> World {
-    let (console, mut agent) = (Console::new(&[]), Agent::new(&format!("{USUAL}{settings}")));
+    machine_of(Console::new(&[]), settings)
+}
+
+fn machine_of(console: Console, settings: &str) -> World {
+    let mut agent = Agent::new(&format!("{USUAL}{settings}"));
     agent.fake("fake", crate::support::ACP_AGENT);
     agent.home.set("PATH", format!("{}:/usr/bin:/bin", agent.path("bin").display()));
     let git = std::env::split_paths(&std::env::var_os("PATH").unwrap())
@@ -33,6 +40,33 @@ fn machine(settings: &str) -> World {
     agent.start();
     agent.await_link("connected");
     World { agent, console }
+}
+
+/// As [`machine`], with a stand-in for Claude Code, whose model `m` costs a dollar for 1,000 tokens.
+fn machine_with_claude(settings: &str) -> World {
+    let world =
+        machine(&format!("scans.models.m = {{ input = 1.0, output = 1000.0 }}\n{settings}"));
+    world.agent.fake("claude", include_str!("claude.sh"));
+    world
+}
+
+/// Runs a `console` command whose words have no spaces, with a prompt if there is a script.
+fn cli(world: &World, words: &str, script: &str) -> Ran {
+    let prompt = format!("--prompt=do: {script}");
+    let prompt = (!script.is_empty()).then_some(&*prompt);
+    world.console.cli(&words.split(' ').chain(prompt).collect::<Vec<_>>())
+}
+
+fn conversation(world: &World, id: &str) -> Value {
+    world.console.cli(&["conversation", id, "--json"]).ok().json()
+}
+
+/// Signs in, and gives a page's HTML.
+fn page(world: &World, path: &str) -> String {
+    let signed_in = crate::http::use_link(&world.console.cli(&["login"]).ok().out());
+    let cookie = signed_in.header("set-cookie").split_once(';').unwrap().0;
+    let url = format!("{}/{path}", world.console.url());
+    crate::http::send("GET", &url, &[("cookie", cookie)], "").text()
 }
 
 #[track_caller]

@@ -131,7 +131,7 @@ fn status_notes(view: &JobView) -> Markup {
             @if let Some(fault) = job.error.as_ref().filter(|_| job.status != Status::Cancelled) {
                 p.note.bad { (fault.message) @if let Some(hint) = fault.details.get("hint").and_then(Value::as_str) { br; (components::with_code(hint)) } }
             }
-            @if let Some(at) = job.limit_resets_at() { p.note { "The usage limit resets " (components::relative_time(at)) ", at " (components::rfc3339(at)) "." } }
+            @if let Some(at) = job.limit_resets_at() { p.note { "The usage limit resets " (components::relative_time(at)) "." } }
             @for warning in &job.warnings { p.note { "Not as asked: " (warning) "." } }
             @if job.masked { p.note { "Secrets were masked in its output, so the output is not exactly what the job wrote." } }
             @if !job.auto_run_files.is_empty() { p.note { "It changed files that tools run by themselves. Read them before you work in its folder: " code { (job.auto_run_files.join(", ")) } } }

@@ -43,7 +43,8 @@ pub async fn for_runtime(context: &Context, spec: &mut JobSpec, id: &Id) -> Resu
     let runtime = Runtime::find(config, spec.runtime.as_deref().unwrap_or_default())?;
     // A daily budget becomes the job's own at its launch.
     let mut budget = spec.budget;
-    budget.micro_usd = budget.micro_usd.or(spec.agent_settings.as_ref().and_then(|it| it.daily_micro_usd));
+    budget.micro_usd =
+        budget.micro_usd.or(spec.agent_settings.as_ref().and_then(|it| it.daily_micro_usd));
     runtime.check_budget(budget, spec.model.as_deref(), &config.scans.models)?;
     let agent = match spec.agent.clone() {
         Some(agent) => {

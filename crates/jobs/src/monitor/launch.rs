@@ -58,7 +58,13 @@ impl JobMonitor {
             environment,
             secrets: masking::refresh(config).values().clone(),
             session,
-            notices: [warnings, notices.clone(), extras.notices, restrictions.unwrap_or_default().notices].concat(),
+            notices: [
+                warnings,
+                notices.clone(),
+                extras.notices,
+                restrictions.unwrap_or_default().notices,
+            ]
+            .concat(),
             sandbox,
             runtime_access,
             setup: setup_command(config, plan).filter(|_| !is_set_up).unwrap_or_default(),
