@@ -1,8 +1,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    USUAL, await_job, await_pause, cli, continue_job, conversation, machine, machine_of, page, run,
-    sh, start,
+    USUAL, await_job, await_pause, cli, continue_job, conversation, fetch, machine, machine_of,
+    page, run, sh, start,
 };
 use crate::support::{Console, World, assert_has, read, wait_until};
 
@@ -50,6 +50,8 @@ fn three_turns_have_one_id_worktree_cost_and_pull_request() {
     for path in ["conversations", "job?id=third"] {
         assert_has(page(&world, path), r#"href="https://forge.invalid/7""#);
     }
+
+    assert_eq!(fetch(&world, "conversation?id=fix").header("location"), "job?id=third");
 
     let publish = |shown: &str| {
         let (path, body) =

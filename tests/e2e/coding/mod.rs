@@ -61,12 +61,16 @@ fn conversation(world: &World, id: &str) -> Value {
     world.console.cli(&["conversation", id, "--json"]).ok().json()
 }
 
-/// Signs in, and gives a page's HTML.
 fn page(world: &World, path: &str) -> String {
+    fetch(world, path).text()
+}
+
+/// Signs in, and asks for a page.
+fn fetch(world: &World, path: &str) -> crate::http::Reply {
     let signed_in = crate::http::use_link(&world.console.cli(&["login"]).ok().out());
     let cookie = signed_in.header("set-cookie").split_once(';').unwrap().0;
     let url = format!("{}/{path}", world.console.url());
-    crate::http::send("GET", &url, &[("cookie", cookie)], "").text()
+    crate::http::send("GET", &url, &[("cookie", cookie)], "")
 }
 
 #[track_caller]

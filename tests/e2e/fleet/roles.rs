@@ -176,8 +176,8 @@ fn the_table_of_pages_has_every_page() {
     let source = include_str!("../../../crates/console/src/pages/mod.rs");
     let routed = source.split(".route(").skip(1).map(|rest| rest.split('"').nth(1).unwrap());
     let shown = PAGES.map(|(page, _)| page.split('?').next().unwrap());
-    // These have tests of their own, below.
-    let others = ["panel", "login", "logout", "assets/{name}"];
+    // These have tests of their own.
+    let others = ["conversation", "panel", "login", "logout", "assets/{name}"];
     assert_eq!(
         routed.map(|path| &path[1..]).collect::<BTreeSet<_>>(),
         shown.into_iter().chain(others).collect()

@@ -105,10 +105,7 @@ impl Harness {
             include_str!("kimi.toml").replace("URL", &url).replace("KEY", KEY),
         );
         agent.write(".gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n");
-        let path = format!(
-            "{}:{bin}:/usr/bin:/bin",
-            agent.path("bin").display()
-        );
+        let path = format!("{}:{bin}:/usr/bin:/bin", agent.path("bin").display());
         let variables =
             [("PATH", &*path), ("AC_AGENT_SANDBOX", ""), ("npm_config_offline", "true")];
         let keys = ["ANTHROPIC_API_KEY", "GEMINI_API_KEY", "OPENAI_API_KEY", "STUB_API_KEY"];
