@@ -2,11 +2,13 @@
 
 use std::{process::ExitCode, time::Duration};
 
-use ac_config::Folders;
+use ac_config::{ConfigFile, Folders};
+use ac_core_verbs::{RuntimeSession, SESSION};
 use ac_protocol::{
     Id, coding,
     job::{self, Job, JobAnswer},
 };
+use ac_runtimes::Runtime;
 use ac_terminal::{
     answer::{Answer, Decided},
     job_summary, note, out, output,
@@ -15,7 +17,7 @@ use ac_terminal::{
     viewer::Viewer,
 };
 use ac_transport::admin::{AdminRequest, AdminResponse, Channel};
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -78,6 +80,11 @@ enum Action {
     },
     /// Allow or deny a coding job's request for approval, or answer its question
     Answer(Answer),
+    /// Go on with a conversation here, in its runtime's own terminal interface and with no sandbox
+    Resume {
+        /// The id of the conversation, or of one of its jobs
+        job: Id,
+    },
     /// Delete a job that has ended, and its output
     Delete {
         /// The job's id
@@ -131,6 +138,7 @@ impl Jobs {
                     local::call(folders, coding::ANSWER, json!(answer.verdict(&job)?)).await?;
                 self.format.print(&decided, Decided::print)?;
             }
+            Action::Resume { job } => return resume(folders, &job).await,
             Action::Delete { job } => self
                 .format
                 .print(&act("jobs.delete", job).await?, |job| out!("Deleted {}.", job.id))?,
@@ -159,6 +167,25 @@ async fn approve(folders: &Folders, job: &Id, yes: bool, format: Format) -> Resu
         "it was not approved; add --yes, or end it with `ac-agent jobs cancel {job}`"
     );
     format.print(&call(false).await?, |_| out!("Approved {job}."))
+}
+
+async fn resume(folders: &Folders, job: &Id) -> Result<ExitCode> {
+    let RuntimeSession { runtime, session, directory, is_trusted, auto_run_files } =
+        local::call(folders, SESSION, json!({ "id": job })).await?;
+    let config = ConfigFile::open(folders.config_file())?.current();
+    let command =
+        Runtime::find(&config, &runtime)?.resume_command(&config, &directory, &session, is_trusted);
+    let command = command.with_context(|| {
+        format!("this agent does not know {runtime}'s terminal interface; the session is {session}, in {}", directory.display())
+    })?;
+    note!("resuming in {}, with no sandbox", directory.display());
+    if !auto_run_files.is_empty() {
+        note!(
+            "the conversation has changed files that tools run by themselves: {auto_run_files:?}"
+        );
+        ensure!(output::confirm("Go on?"), "it was not resumed; read those files first");
+    }
+    Err(ac_os::process::exec(command)).with_context(|| format!("cannot start {runtime}"))
 }
 
 async fn stream(folders: &Folders, job: Id, follow: bool, format: Format) -> Result<ExitCode> {

@@ -277,11 +277,14 @@ fn stashes_moved_submodules_and_other_worktrees_stay_sound() {
 #[test]
 fn a_token_in_the_checkouts_own_remote_is_kept_from_the_job() {
     on_each("git remote add origin https://user:S3CRET@a.example/a", |machine| {
+        if !machine.has_namespaces() {
+            assert_has(machine.job("grep S3CRET .git/config").err(), "policy set readable --add");
+            machine.owner("git remote set-url origin https://user@a.example/a");
+            return machine.check("workspace_write", &[(Always, "git remote -v | grep a.example")]);
+        }
         for permission in ["read_only", "workspace_write"] {
-            let rules = [
-                (NeverWithNamespaces, "grep S3CRET .git/config"),
-                (Always, "git remote -v | grep a.example"),
-            ];
+            let rules =
+                [(Never, "grep S3CRET .git/config"), (Always, "git remote -v | grep a.example")];
             machine.check(permission, &rules);
         }
     });

@@ -18,6 +18,7 @@ use ac_journal::Journal;
 use ac_protocol::job::Job;
 use ac_runtimes::Inventory;
 use ac_service::Maintenance;
+pub use coding::session::{RuntimeSession, SESSION};
 pub use output::summarize;
 
 pub type Verb = ac_verb::Verb<Context>;

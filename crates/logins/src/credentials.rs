@@ -165,7 +165,11 @@ impl Credentials {
     async fn secret(&self, key: &Key) -> io::Result<String> {
         match &key.secret {
             Secret::Fixed(value) => Ok(value.clone()),
-            Secret::Command(command) => command.key(self.refused().as_deref()).await,
+            Secret::Command(command) => {
+                // The command may print the same key again, and must not then run for each request.
+                let refused = self.refused.lock().unwrap_or_else(PoisonError::into_inner).take();
+                command.key(refused.as_deref()).await
+            }
             Secret::Subscription(subscription) => subscription.access_token().await,
         }
     }

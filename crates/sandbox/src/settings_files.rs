@@ -76,6 +76,20 @@ pub fn without_remote_credentials(text: &str) -> String {
     without_passwords(&text.split_inclusive('\n').filter(is_kept).collect::<String>())
 }
 
+/// Whether such a config has more than user names in its remotes. A token can stand in a name's place.
+pub fn has_remote_secret(text: &str) -> bool {
+    const MIN_TOKEN_BYTES: usize = 32;
+    let is_secret = |part: &str| {
+        let authority = part.split('/').next().unwrap_or_default();
+        let user = authority.rsplit_once('@').map_or("", |(user, _)| user);
+        user.contains(':') || user.len() >= MIN_TOKEN_BYTES || user.starts_with("glpat-")
+    };
+    text.lines().any(|line| {
+        let is_header = line.trim_start().to_lowercase().starts_with("extraheader");
+        is_header || line.split("://").skip(1).any(is_secret)
+    })
+}
+
 /// A line can hold several keys, as an inline table does. Yarn puts only a space after its key.
 fn names_a_secret(line: &str) -> bool {
     let before = line.match_indices(['=', ':']).map(|(at, _)| line[..at].trim_end());

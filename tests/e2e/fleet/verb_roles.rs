@@ -21,7 +21,7 @@ const FOR_VIEWERS: [&str; 9] = [
     "skills.list",
     "worktrees.list",
 ];
-const FOR_OWNERS: [&str; 3] = ["jobs.approve", "update.start", "not.yet.known"];
+const FOR_OWNERS: [&str; 4] = ["jobs.approve", "jobs.session", "update.start", "not.yet.known"];
 const FOR_NO_PLUGIN: [&str; 1] = ["skills.bind"];
 const REQUESTS: &str = "machines/box/requests";
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::harness::{Harness, KEY, provider_of, with_harness, with_provider};
 use crate::{
     sandbox::owner,
-    support::{assert_has, files, is_alive, pid_in, read, wait_for},
+    support::{assert_has, binary, files, is_alive, pid_in, read, wait_for},
 };
 
 const WRITE: &str = "--permission workspace_write";
@@ -109,6 +109,8 @@ fn answers_and_continues_with_its_history_and_exact_usage(harness: &mut Harness)
     );
     assert_eq!(harness.cli(&["usage", "--json", "--rebuild"]).ok().json(), ledger);
 
+    shows_its_history_in_a_terminal(harness);
+
     // With its records gone, the runtime starts cold, and the job says so.
     owner(
         agent,
@@ -119,6 +121,19 @@ fn answers_and_continues_with_its_history_and_exact_usage(harness: &mut Harness)
     assert_eq!(harness.world.job("j3")["conversation"]["resumed"], false);
     assert!(!harness.marks().contains("MARK-first"));
     assert_has(harness.marks(), "MARK-changed");
+}
+
+/// The owner has used the runtime before, so it asks nothing at its start.
+fn shows_its_history_in_a_terminal(harness: &Harness) {
+    let (agent, app) = (&harness.world.agent, harness.in_app(""));
+    let trusted = json!({ app.trim_end_matches('/'): { "hasTrustDialogAccepted": true } });
+    let approved = json!({ "approved": [KEY] });
+    let state = json!({ "hasCompletedOnboarding": true, "customApiKeyResponses": approved, "projects": trusted });
+    agent.write(".claude.json", state.to_string());
+    let mut terminal = agent.program("/usr/bin/python3");
+    terminal.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/external/tools/in_terminal.py"));
+    terminal.arg("MARK-first").arg(binary()).args(["jobs", "resume", "j1"]);
+    assert_has(agent.home.start(&mut terminal).finish().ok().out(), "with no sandbox");
 }
 
 fn edits_into_a_diff_and_is_held_to_read_only(harness: &mut Harness) {

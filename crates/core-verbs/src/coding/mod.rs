@@ -5,6 +5,7 @@ mod listings;
 pub mod plan;
 mod pull_request;
 mod results;
+pub mod session;
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use ac_verb::repos;
 use crate::{Context, Verb};
 
 pub fn verbs() -> Vec<Verb> {
-    [listings::verbs(), pull_request::verbs(), results::verbs(), input::verbs()]
+    [listings::verbs(), pull_request::verbs(), results::verbs(), input::verbs(), session::verbs()]
         .into_iter()
         .flatten()
         .collect()

@@ -50,7 +50,8 @@ impl View<'_> {
             let name: PathBuf = own.default.join(&own.below).components().collect();
             // An earlier job may have left a folder there.
             let home = Dir::open_ambient_dir(&self.own_home, ambient_authority())?;
-            let _ = files::remove_tree_in(&home, &name);
+            let parent = name.parent().map(|it| home.open_dir(Path::new(".").join(it)));
+            let _ = parent.map(|parent| files::remove_tree_in(&parent?, &name));
             self.set(&own.variable, self.own_home.join(&own.default));
             self.shown_in_home.insert(name, own.folder.clone());
         }

@@ -7,7 +7,7 @@ use ac_os::confine::{Access, Backend};
 use ac_protocol::job::Permission;
 
 use super::View;
-use crate::{session::GIT_LAYER, settings_files};
+use crate::{real, session::GIT_LAYER, settings_files};
 
 /// The same settings as [`ac_git_folder::Watch`] protects, for a backend that cannot ask it.
 const GIT_SETTINGS_PATTERN: &str = "(/(modules/.+|worktrees/[^/]+))?/(branches|commondir|config|\
@@ -90,9 +90,22 @@ impl View<'_> {
                 ac_git_folder::take_snapshot(git, layer)?;
                 kept.map_or(Ok(()), |kept| fs::write(layer.join("upper/config"), kept))
             }
-            _ if !self.sandbox.backend.has_mounts() || self.sandbox.trusts_git => Ok(()),
+            _ if self.sandbox.trusts_git => Ok(()),
+            _ if !self.sandbox.backend.has_mounts() => self.check_readable(&config, &text),
             _ => kept.map_or(Ok(()), |kept| self.replace(&config.to_string_lossy(), &kept)),
         }
+    }
+
+    /// With no mounts, one file of a folder cannot be hidden. So the owner must allow it.
+    fn check_readable(&self, config: &Path, text: &str) -> io::Result<()> {
+        let is_allowed = self.sandbox.readable.iter().any(|path| real(path) == config);
+        if is_allowed || !settings_files::has_remote_secret(text) {
+            return Ok(());
+        }
+        let (config, backend) = (config.display(), self.sandbox.backend);
+        Err(io::Error::other(format!(
+            "{config} has a remote's password or token, which {backend} cannot hide from a job; move it to a git credential helper, or run `ac-agent policy set readable --add {config}`"
+        )))
     }
 }
 

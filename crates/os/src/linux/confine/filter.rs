@@ -138,7 +138,9 @@ type Table = Vec<(Vec<c_long>, Block)>;
 
 pub fn program(rules: &Rules) -> Block {
     // A send with this flag would connect a socket, unseen by the broker.
-    let send = |flags| if_any(flags, libc::MSG_FASTOPEN, fail(libc::EOPNOTSUPP), allow());
+    let send = |flags, rest| if_any(flags, libc::MSG_FASTOPEN, fail(libc::EOPNOTSUPP), rest);
+    // With no network of its own, a send that names its peer may be a DNS query.
+    let addressed = if rules.backend == Backend::Landlock { notify() } else { allow() };
     let mut table: Table = vec![
         (vec![libc::SYS_openat], if_any(2, OPENS_TO_WRITE, notify(), allow())),
         (old::OPEN.into(), if_any(1, OPENS_TO_WRITE, notify(), allow())),
@@ -146,8 +148,9 @@ pub fn program(rules: &Rules) -> Block {
         (vec![FCHMODAT2, libc::SYS_openat2], fail(ENOSYS)),
         (FORBIDDEN.into(), fail(EPERM)),
         (vec![libc::SYS_ioctl], if_in(1, &FORBIDDEN_IOCTLS, fail(EPERM), allow())),
-        (vec![libc::SYS_sendto, libc::SYS_sendmmsg], send(3)),
-        (vec![libc::SYS_sendmsg], send(2)),
+        (vec![libc::SYS_sendto], send(3, if_in(5, &[0], allow(), addressed))),
+        (vec![libc::SYS_sendmmsg], send(3, allow())),
+        (vec![libc::SYS_sendmsg], send(2, allow())),
     ];
     if rules.network_block.is_some() {
         table.push((PROCESS_ACCESS.into(), fail(EPERM)));
@@ -191,6 +194,9 @@ fn without_namespaces(abi: i64) -> Table {
         (SCHEDULING.into(), if_in(0, &[0], allow(), notify())),
         (vec![libc::SYS_socket], by_family(local(notify()), notify(), netlink)),
         (vec![libc::SYS_socketpair], local(allow())),
+        // These are the two ways in which musl reads a DNS answer.
+        (vec![libc::SYS_recvfrom], if_in(5, &[0], allow(), notify())),
+        (vec![libc::SYS_recvmsg], if_in(2, &[0], notify(), allow())),
         // The broker could no longer read the caller's arguments.
         (vec![libc::SYS_prctl], if_in(0, &[libc::PR_SET_DUMPABLE], fail(0), allow())),
     ];

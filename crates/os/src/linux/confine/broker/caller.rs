@@ -41,6 +41,11 @@ impl Caller {
         if read == len { Ok(bytes) } else { Err(Errno::FAULT) }
     }
 
+    pub fn pointer(&self, address: u64) -> Result<u64> {
+        let bytes = self.read(address, size_of::<u64>())?;
+        bytes.try_into().map(u64::from_ne_bytes).map_err(|_| Errno::FAULT)
+    }
+
     /// Copies a string that is no longer than a path.
     pub fn string(&self, address: u64) -> Result<CString> {
         let mut bytes = vec![0; libc::PATH_MAX as usize];

@@ -180,7 +180,7 @@ impl Broker {
     }
 }
 
-fn is_for_names(address: &SocketAddrAny) -> bool {
+pub fn is_for_names(address: &SocketAddrAny) -> bool {
     SocketAddr::try_from(address.clone()).is_ok_and(|it| it.port() == NAME_SERVER.port())
 }
 
@@ -197,7 +197,7 @@ fn loopback(address: SocketAddr) -> SocketAddr {
 }
 
 #[expect(unsafe_code, reason = "rustix reads a raw address only so")]
-fn read_address(caller: &Caller, address: u64, len: u32) -> Result<SocketAddrAny> {
+pub fn read_address(caller: &Caller, address: u64, len: u32) -> Result<SocketAddrAny> {
     const FAMILY_BYTES: usize = size_of::<libc::sa_family_t>();
     if !(FAMILY_BYTES..=size_of::<libc::sockaddr_storage>()).contains(&(len as usize)) {
         return Err(Errno::INVAL);

@@ -56,6 +56,7 @@ struct Broker {
     hard_links: hard_links::HardLinks,
     terminals: open::Terminals,
     sockets: sockets::Sockets,
+    resolvers: names::Resolvers,
 }
 
 /// Whose a path is.
@@ -90,6 +91,7 @@ pub fn start(
         hard_links: Default::default(),
         terminals: Default::default(),
         sockets: sockets::Sockets::new(),
+        resolvers: Default::default(),
     };
     Ok(spawn(move || broker.serve())?)
 }
@@ -109,11 +111,14 @@ impl Broker {
     }
 
     fn answer(&mut self, caller: &Caller) -> Result<Reply> {
-        let [a, b, c, ..] = caller.call.args;
+        let [a, b, c, _, e, f] = caller.call.args;
         match caller.call.number {
             libc::SYS_socket => self.socket(caller, a as i32, b as i32, c as i32),
             libc::SYS_connect => self.connect(caller, a as i32, b, c as u32),
             libc::SYS_listen => self.listen(caller, a as i32, b as i32),
+            libc::SYS_sendto => self.send_to(caller, a as i32, e, f as u32),
+            libc::SYS_recvfrom => self.name_sender(caller, a as i32, || Ok(e)),
+            libc::SYS_recvmsg => self.name_sender(caller, a as i32, || caller.pointer(b)),
             _ => (self.open(caller))
                 .or_else(|| self.change_entry(caller))
                 .or_else(|| self.change_attributes(caller))
