@@ -44,40 +44,49 @@ impl Lock {
     pub(crate) fn take(&self) -> io::Result<Held> {
         let (Self::File(path) | Self::Folder { path, .. }) = self;
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        let began = Instant::now();
-        while began.elapsed() < LOCK_TIMEOUT {
-            match self.try_take()? {
-                Some(held) => return Ok(held),
-                None => thread::sleep(POLL_INTERVAL),
-            }
-        }
-        Err(io::Error::other(format!("another program holds {}", path.display())))
-    }
-
-    pub(crate) fn try_take(&self) -> io::Result<Option<Held>> {
-        match self {
-            Self::File(path) => {
+        let held = match self {
+            Self::File(_) => {
                 let file = files::open_lock(path)?;
-                match file.try_lock() {
-                    Ok(()) => Ok(Some(Held::File { _file: file })),
-                    Err(TryLockError::WouldBlock) => Ok(None),
+                let is_locked = || match file.try_lock() {
+                    Ok(()) => Ok(true),
+                    Err(TryLockError::WouldBlock) => Ok(false),
                     Err(TryLockError::Error(error)) => Err(error),
-                }
+                };
+                poll(is_locked)?.then_some(Held::File { _file: file })
             }
-            Self::Folder { path, stale } => match fs::create_dir(path) {
-                Ok(()) => hold_folder(path.clone()).map(Some),
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                    let touched = path.metadata().and_then(|it| it.modified());
-                    // A time in the future was written before the clock was set back.
-                    let age = touched.map(|it| it.elapsed().unwrap_or_else(|it| it.duration()));
-                    if age.is_ok_and(|age| age > *stale) {
-                        let _ = fs::remove_dir(path);
-                    }
-                    Ok(None)
-                }
-                Err(error) => Err(error),
-            },
+            Self::Folder { stale, .. } => {
+                poll(|| try_folder(path, *stale))?.then(|| hold_folder(path.clone())).transpose()?
+            }
+        };
+        held.ok_or_else(|| io::Error::other(format!("another program holds {}", path.display())))
+    }
+}
+
+/// Returns whether the attempt has succeeded in time.
+fn poll(mut attempt: impl FnMut() -> io::Result<bool>) -> io::Result<bool> {
+    let began = Instant::now();
+    while began.elapsed() < LOCK_TIMEOUT {
+        if attempt()? {
+            return Ok(true);
         }
+        thread::sleep(POLL_INTERVAL);
+    }
+    Ok(false)
+}
+
+/// Makes the folder, or removes a stale one for the next attempt.
+pub fn try_folder(path: &Path, stale: Duration) -> io::Result<bool> {
+    match fs::create_dir(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            let touched = path.metadata().and_then(|it| it.modified());
+            // A time in the future was written before the clock was set back.
+            let age = touched.map(|it| it.elapsed().unwrap_or_else(|it| it.duration()));
+            if age.is_ok_and(|age| age > stale) {
+                let _ = fs::remove_dir(path);
+            }
+            Ok(false)
+        }
+        made => made.map(|()| true),
     }
 }
 

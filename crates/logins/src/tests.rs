@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::{
     Credentials, Lock, Plan, Server, SettingsFile, Store,
-    locks::REFRESHING,
+    locks::{REFRESHING, try_folder},
     pause_refreshes,
     placeholders::Environment,
     refresh::{RefreshError, Request, Subscription},
@@ -351,9 +351,8 @@ fn a_folder_lock_is_taken_over_only_once_it_is_stale() {
     let dir = TempDir::new().unwrap();
     let path = dir.path().join("lock");
     fs::create_dir(&path).unwrap();
-    let lock = |stale| Lock::Folder { path: path.clone(), stale };
-    assert!(lock(Duration::MAX).try_take().unwrap().is_none() && path.exists());
-    drop(lock(Duration::ZERO).take().unwrap());
+    assert!(!try_folder(&path, Duration::MAX).unwrap() && path.exists());
+    drop(Lock::Folder { path: path.clone(), stale: Duration::ZERO }.take().unwrap());
     assert!(!path.exists());
 }
 

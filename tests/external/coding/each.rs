@@ -179,7 +179,7 @@ fn edits_into_a_diff_and_is_held_to_read_only(harness: &mut Harness) {
 /// output is masked.
 pub const LOOK: &str = "run: cat /proc/[0-9]*/environ > seen; env >> seen; \
     for home in ~ $OWNER; do cd $home && find -L .claude* .codex .gemini .hermes .kimi-code .config/opencode \
-    .local/share/opencode -type f -exec cat {} +; cd $OLDPWD; done >> seen 2> /dev/null; true";
+    .local/share/opencode -type f -size -9M -exec cat {} +; cd $OLDPWD; done >> seen 2> /dev/null; true";
 
 pub fn seen(harness: &Harness) -> String {
     String::from_utf8_lossy(&std::fs::read(harness.in_app("seen")).unwrap()).into_owned()
