@@ -15,6 +15,7 @@ mod coding;
 mod confined;
 mod console;
 mod container;
+mod conversations;
 mod example_console;
 mod extensions;
 mod full_disk;

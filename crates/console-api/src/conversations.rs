@@ -59,6 +59,8 @@ pub struct ConversationChanges {
 #[serde(rename_all = "camelCase")]
 pub struct PullRequest {
     pub url: String,
+    /// Only the branch was pushed, and `url` leads to the page that opens a pull request for it.
+    pub needs_opening: bool,
     /// A job has changed files since the branch was pushed.
     pub is_behind: bool,
 }
@@ -115,7 +117,7 @@ pub struct NewConversationJob {
 
 /// Opens a conversation's pull request, or pushes its latest changes to it.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct NewPullRequest {
     /// The request's id.
     pub id: Option<Id>,
@@ -126,6 +128,8 @@ pub struct NewPullRequest {
     pub body: Option<String>,
     pub base: Option<String>,
     pub draft: bool,
+    /// Also publish the machine owner's own unpushed commits, if the branch has any.
+    pub include_unpushed: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]

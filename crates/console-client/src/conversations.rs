@@ -110,13 +110,13 @@ fn status(conversation: &ConversationView) -> String {
 
 fn show(ConversationDetails { conversation: it, jobs }: &ConversationDetails) -> Result<()> {
     let changes = it.changes.as_ref();
-    let pull_request = it.pull_request.as_ref().map(|pr| match pr.is_behind {
-        true => format!(
-            "{} (lacks the latest changes; `ac-agent console pr {}` pushes them)",
-            pr.url, it.id
-        ),
-        false => pr.url.clone(),
-    });
+    let pull_request = it.pull_request.as_ref();
+    let label = if pull_request.is_some_and(|it| it.needs_opening) {
+        "open a pull request"
+    } else {
+        "pull request"
+    };
+    let unpushed = format!("the latest changes; `ac-agent console pr {}` pushes them", it.id);
     let cancel =
         it.next_turn.as_ref().map(|next| format!("`ac-agent console cancel {}`", next.job));
     let facts = [
@@ -133,7 +133,8 @@ fn show(ConversationDetails { conversation: it, jobs }: &ConversationDetails) ->
         ("turns", Some(it.turns.to_string())),
         ("usage", Some(job_summary::usage(&it.usage))),
         ("changes", changes.map(|it| job_summary::changed(it.file_count, it.added, it.removed))),
-        ("pull request", pull_request),
+        (label, pull_request.map(|it| it.url.clone())),
+        ("not pushed", pull_request.filter(|it| it.is_behind).map(|_| unpushed)),
     ];
     output::table(facts.into_iter().filter_map(|(name, value)| Some([name.into(), value?])))?;
     out!("")?;

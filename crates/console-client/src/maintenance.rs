@@ -89,10 +89,15 @@ impl Drain {
 }
 
 /// Whether the machine has an unfinished job. Queries the statuses in the order that a job passes
-/// through them, so that a job which advances between two queries is not missed.
+/// through them, so that a job which advances between two queries is not missed. A turn that awaits a
+/// limit's reset does not count, as on the machine.
 async fn has_open_job(client: &mut Client, machine: &str) -> Result<bool> {
     for status in [Status::Pending, Status::Queued, Status::Running] {
-        if jobs_of(client, machine, status).await?.iter().any(|job| !job.held) {
+        if jobs_of(client, machine, status)
+            .await?
+            .iter()
+            .any(|it| !it.held && !it.job.awaits_reset())
+        {
             return Ok(true);
         }
     }

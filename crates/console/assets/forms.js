@@ -121,7 +121,8 @@ async function afterSuccess(form, output, then, answer) {
   } else if (then === "link") {
     const link = Object.assign(document.createElement("a"), { textContent: answer.url });
     if (/^https?:\/\//.test(answer.url)) link.href = answer.url;
-    output.append(answer.created ? "Opened " : "Updated ", link);
+    const outcome = answer.needsOpening ? "Pushed the branch. " : answer.created ? "Opened " : "Updated ";
+    output.append(outcome, link, ...(answer.notes ?? []).map((/** @type {string} */ note) => ` ${note}`));
   } else if (then === "pulled") {
     output.textContent = [answer.row.status, answer.row.detail ?? answer.row.reason].filter(Boolean).join(": ");
     const state = form.closest("tr")?.querySelector("[data-panel]");

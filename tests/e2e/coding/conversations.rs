@@ -43,7 +43,7 @@ fn three_turns_have_one_id_worktree_cost_and_pull_request() {
     assert_eq!(ids(&whole["jobs"]), ["fix", "second", "third"]);
     assert_eq!(
         json!([whole["id"], whole["turns"], whole["usage"]["microUsd"], whole["pullRequest"]]),
-        json!(["fix", 3, 5100, { "url": "https://forge.invalid/7", "isBehind": true }])
+        json!(["fix", 3, 5100, { "url": "https://forge.invalid/7", "needsOpening": false, "isBehind": true }])
     );
     assert_eq!(ids(&cli(&world, "conversations --json", "").ok().json()), ["fix"]);
     assert_has(cli(&world, "conversation fix", "").ok().out(), "~$0.0051");

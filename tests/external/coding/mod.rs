@@ -10,7 +10,10 @@ use std::path::Path;
 
 use serde_json::json;
 
-pub use self::harness::{Harness, with_harness};
+pub use self::{
+    harness::{Harness, with_harness, with_subscription},
+    subscriptions::sign_in,
+};
 use crate::{
     sandbox::owner,
     support::{assert_has, read, wait_for},

@@ -142,6 +142,16 @@ fn a_tool_call_of_claude_code_is_approved_and_its_diff_read() {
             .key("Control+Enter")
             .see("Denied: ")
             .see("Run again");
+        page.fill("Run a command in its folder", "echo 3 > three; cat file").press("Run there");
+        page.see("In this turn alone: 1 file").audit("command-in-conversation");
+        page.press("Conversations").see("3 turns").audit("conversations");
+        page.press("run: echo 2 >> file; echo changed").see("The conversation has gone on");
+        page.choose("Permission for the next turn", "read_only");
+        page.fill("Follow-up", "say: only reading")
+            .press("Continue")
+            .see("read_only")
+            .see("Run again");
+        page.audit("whole-conversation");
         page.press("Usage").see("claude").audit("usage");
         page.press("Machines").press("box").press("Context pressure");
         page.until("!!document.querySelector('#report h3')").audit("scan");

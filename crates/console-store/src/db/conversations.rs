@@ -20,8 +20,11 @@ const MAX_URL_BYTES: usize = 2048;
 
 /// The part of the answer to `jobs.publish` that is kept.
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Published {
     url: String,
+    #[serde(default)]
+    needs_opening: bool,
 }
 
 impl Db<'_> {
@@ -113,7 +116,7 @@ impl Db<'_> {
         input: &str,
         answer: &[u8],
     ) -> Result<()> {
-        let (Ok(JobRef { id, .. }), Ok(Published { url })) =
+        let (Ok(JobRef { id, .. }), Ok(Published { url, needs_opening })) =
             (serde_json::from_str(input), json_bounds::JOB.parse(answer))
         else {
             return Ok(());
@@ -124,8 +127,8 @@ impl Db<'_> {
             && is_web
             && url.len() <= MAX_URL_BYTES
         {
-            let sql = "UPDATE conversations SET pull_request = ?, pushed = ? WHERE first = ?";
-            self.execute(sql, (url, row.seq, row.conversation))?;
+            let sql = "UPDATE conversations SET pull_request = ?, needs_opening = ?, pushed = ? WHERE first = ?";
+            self.execute(sql, (url, needs_opening, row.seq, row.conversation))?;
         }
         Ok(())
     }
@@ -182,19 +185,22 @@ impl Db<'_> {
         found.into_iter().map(|seq| self.job_by_seq(seq)).collect()
     }
 
+    fn pull_request(self, first: i64) -> Result<Option<PullRequest>> {
+        let sql = "SELECT pull_request, needs_opening, EXISTS (
+                SELECT 1 FROM jobs WHERE conversation = first AND seq > pushed
+                    AND coalesce(job ->> '$.turnDiff.fileCount', job ->> '$.diff.fileCount') > 0
+            ) FROM conversations WHERE first = ? AND pull_request IS NOT NULL";
+        self.first(sql, [first], |row| {
+            Ok(PullRequest { url: row.get(0)?, needs_opening: row.get(1)?, is_behind: row.get(2)? })
+        })
+    }
+
     fn summarize(self, first: i64, plugin: Option<&Id>) -> Result<ConversationView> {
         let newest = |condition| Ok::<_, Error>(self.members(first, plugin, condition, 1)?.pop());
-        let sql = "SELECT turns, usage, pull_request, pushed, session_key
-            FROM conversations JOIN jobs ON seq = first WHERE first = ?";
-        let (mut turns, mut usage, url, pushed, session_key): (
-            u32,
-            Usage,
-            Option<String>,
-            Option<i64>,
-            _,
-        ) = self.0.prepare_cached(sql)?.query_one([first], |row| {
-            Ok((row.get(0)?, json(row, 1)?, row.get(2)?, row.get(3)?, row.get(4)?))
-        })?;
+        let sql = "SELECT turns, usage, session_key FROM conversations JOIN jobs ON seq = first WHERE first = ?";
+        let stored =
+            self.first(sql, [first], |row| Ok((row.get(0)?, json(row, 1)?, row.get(2)?)))?;
+        let (mut turns, mut usage, session_key): (u32, Usage, _) = stored.unwrap_or_default();
         let root = self.job_by_seq(first)?.view;
         // A turn that was cancelled while it awaited a reset has added nothing.
         let latest = newest("is_coding AND ended AND job ->> 'startsAt' IS NULL")?;
@@ -212,13 +218,6 @@ impl Db<'_> {
             let (file_count, added, removed) = (diff.file_count, diff.added, diff.removed);
             Some(ConversationChanges { job: view.job.id, file_count, added, removed })
         });
-        let last_change = match url {
-            Some(_) => {
-                newest("coalesce(job ->> '$.turnDiff.fileCount', job ->> '$.diff.fileCount') > 0")?
-            }
-            None => None,
-        };
-        let is_behind = last_change.map(|row| row.seq) > pushed;
         let next_turn = open.iter().find(|job| job.awaits_reset());
         let active = open.iter().rfind(|job| !job.awaits_reset()).or(next_turn);
         Ok(ConversationView {
@@ -229,7 +228,7 @@ impl Db<'_> {
             next_turn: next_turn
                 .and_then(|job| Some(NextTurn { job: job.id.clone(), starts_at: job.starts_at? })),
             updated_at: last.map_or(root.job.created_at, |it| it.ended_at.unwrap_or(it.created_at)),
-            pull_request: url.map(|url| PullRequest { url, is_behind }),
+            pull_request: self.pull_request(first)?,
             worktree: root.job.worktree.map(|tree| *tree),
             id: root.job.id,
             machine: root.machine,

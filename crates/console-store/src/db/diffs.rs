@@ -111,3 +111,22 @@ fn stored_scope(job: &Job, scope: DiffScope) -> DiffScope {
     let is_first = job.part_of.is_none() && job.turn_diff == job.diff;
     if is_first { DiffScope::Total } else { scope }
 }
+
+#[cfg(test)]
+mod tests {
+    use ac_protocol::job::Status;
+
+    use super::*;
+
+    #[test]
+    fn only_a_first_turn_shares_one_patch_between_its_scopes() {
+        let mut job = Job::new(Id::console_plugin(), Id::console_plugin(), Status::Done, 0);
+        job.diff = Some(Box::default());
+        assert_eq!(stored_scope(&job, DiffScope::Turn), DiffScope::Turn, "it has no turn's diff");
+        job.turn_diff = job.diff.clone();
+        assert_eq!(stored_scope(&job, DiffScope::Turn), DiffScope::Total);
+        // Equal counts of lines do not make equal patches.
+        job.part_of = "first".parse().ok();
+        assert_eq!(stored_scope(&job, DiffScope::Turn), DiffScope::Turn);
+    }
+}

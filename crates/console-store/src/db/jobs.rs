@@ -143,9 +143,11 @@ impl Db<'_> {
         self.all(sql, [machine.as_str()], |row| id(row, 0))
     }
 
-    /// How many [`unfinished_jobs`](Self::unfinished_jobs) there are.
+    /// How many [`unfinished_jobs`](Self::unfinished_jobs) take a place in the machine's queue, which
+    /// a turn that awaits a limit's reset does not.
     pub fn count_accepted_jobs(self, machine: &Id) -> Result<u32> {
-        let sql = "SELECT count(*) FROM jobs INDEXED BY jobs_open WHERE machine = ? AND ended = 0 AND status IN ('queued', 'running')";
+        let sql = "SELECT count(*) FROM jobs INDEXED BY jobs_open WHERE machine = ? AND ended = 0 AND status IN ('queued', 'running')
+            AND (status = 'running' OR request NOTNULL OR job ->> 'startsAt' IS NULL)";
         self.count(sql, [machine.as_str()])
     }
 
@@ -276,7 +278,7 @@ impl Db<'_> {
             let sql = "UPDATE job_words SET words = words || ' ' || ? WHERE rowid = ?";
             self.execute(sql, (repo_words(&job), seq))?;
         }
-        if let Some(agent) = job.agent_name.as_ref().filter(|_| row.view.agent.is_none()) {
+        if let Some(agent) = job.agent_name.as_ref().filter(|_| row.request.is_none()) {
             self.execute("UPDATE jobs SET agent = ? WHERE seq = ?", (agent.as_str(), seq))?;
         }
         self.update_conversation(&row, &job)?;

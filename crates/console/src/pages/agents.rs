@@ -72,7 +72,7 @@ fn row(agent: &Agent, may_act: bool) -> Markup {
             }
             td data-label="Runtime" { (agent.runtime) @if let Some(model) = &agent.model { div.sub { (model) } } }
             td data-label="Permission" { (agent.permission.unwrap_or(Permission::ReadOnly)) }
-            td data-label="Limits" { div { @for (name, value) in agent.describe_settings() { div.sub.clip { (name) ": " (format!("{value:.MAX_PREVIEW_CHARS$}")) } } } }
+            td data-label="Limits" { div { @for (name, value) in agent.describe_settings() { div.sub { (name) ": " (format!("{value:.MAX_PREVIEW_CHARS$}")) } } } }
             td { div.actions {
                 a.button.small href={ (href("agents", &[("agent", Some(name))])) "#skills" } { "Skills" }
                 @if may_act {
@@ -147,7 +147,7 @@ fn form(machines: &[Machine]) -> Markup {
                 label { "Name" input name="name" required pattern=(NAME) autocapitalize="none"; }
                 label { "Runtime" input name="runtime" required list="runtimes" placeholder="claude" autocomplete="off" autocapitalize="none"; }
                 label { "Model" input name="model" placeholder="The runtime's default" autocomplete="off" autocapitalize="none"; }
-                label { "Permission" select name="permission" { (components::permissions(Permission::ReadOnly)) } }
+                label { "Permission" select name="permission" { (components::permissions(Some(Permission::ReadOnly))) } }
             }
             datalist #runtimes { @for name in std::collections::BTreeSet::from_iter(runtimes) { option value=(name) {} } }
             label { "System prompt" textarea name="systemPrompt" rows="4" placeholder="Added to the runtime's own" {} }

@@ -89,13 +89,13 @@ pub fn labels(machine: &Machine) -> Markup {
 }
 
 /// The options of a menu.
-pub fn permissions(selected: Permission) -> Markup {
+pub fn permissions(selected: Option<Permission>) -> Markup {
     let choices = [
         (Permission::ReadOnly, "Read only"),
         (Permission::WorkspaceWrite, "Write in its folder"),
         (Permission::FullAccess, "Full access, if the machine allows it"),
     ];
-    html! { @for (permission, name) in choices { option value=(permission) selected[permission == selected] { (name) } } }
+    html! { @for (permission, name) in choices { option value=(permission) selected[Some(permission) == selected] { (name) } } }
 }
 
 /// The field that lets a conversation go on by itself after a provider's limit.

@@ -79,7 +79,7 @@ pub fn overview(
             }
             @if let Some(next) = &conversation.next_turn {
                 div #next-turn.note {
-                    p { "A usage limit stopped it. It continues by itself " (components::relative_time(next.starts_at)) "." }
+                    p { "A usage limit stopped it. It continues by itself at " (components::rfc3339(next.starts_at)) "." }
                     @if may_act { (ActionButton { label: "Do not continue", class: "small", path: format!("jobs/{}/cancel", next.job), ..ActionButton::default() }) }
                 }
             }
@@ -111,7 +111,7 @@ fn row(it: &ConversationView) -> Markup {
                 @if let Some(next) = &it.next_turn { div.sub { "continues " (components::relative_time(next.starts_at)) } } } }
             td data-label="Machine" { div { a href={ "machine?id=" (it.machine) } { (it.machine_name) } @if let Some(repo) = &it.repo { span.muted { " / " (repo) } } } }
             td.tight data-label="Cost" { div { (components::cost(&it.usage)) } }
-            td data-label="Pull request" { div { (pull_request(it)) } }
+            td data-label="Pull request" { @if it.pull_request.is_some() { div { (pull_request(it)) } } }
             td.tight data-label="Updated" { (components::relative_time(it.updated_at)) }
         }
     }
@@ -120,7 +120,7 @@ fn row(it: &ConversationView) -> Markup {
 fn pull_request(conversation: &ConversationView) -> Markup {
     html! {
         @if let Some(it) = &conversation.pull_request {
-            a href=(it.url) rel="noreferrer" { "View it" }
+            a href=(it.url) rel="noreferrer" { @if it.needs_opening { "Open one for the pushed branch" } @else { "View it" } }
             @if it.is_behind { div.sub { "lacks the latest changes" } }
         }
     }

@@ -4,7 +4,7 @@ use ac_console_api::{ConversationView, JobView, MachineState, Role};
 use ac_protocol::{
     Id,
     coding::{self, Approval, ApprovalKind, Diff},
-    job::{Permission, Status},
+    job::Status,
 };
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -131,7 +131,7 @@ fn status_notes(view: &JobView) -> Markup {
             @if let Some(fault) = job.error.as_ref().filter(|_| job.status != Status::Cancelled) {
                 p.note.bad { (fault.message) @if let Some(hint) = fault.details.get("hint").and_then(Value::as_str) { br; (components::with_code(hint)) } }
             }
-            @if let Some(at) = job.limit_resets_at() { p.note { "The usage limit resets " (components::relative_time(at)) "." } }
+            @if let Some(next) = &job.continued_by { p.note { "The machine queued " a href={ "job?id=" (next) } { "the next turn" } " for that time." } }
             @for warning in &job.warnings { p.note { "Not as asked: " (warning) "." } }
             @if job.masked { p.note { "Secrets were masked in its output, so the output is not exactly what the job wrote." } }
             @if !job.auto_run_files.is_empty() { p.note { "It changed files that tools run by themselves. Read them before you work in its folder: " code { (job.auto_run_files.join(", ")) } } }
@@ -207,7 +207,7 @@ fn reply(view: &JobView) -> Markup {
             output {}
             @if job.status.is_final() {
                 label #next-permission { "Permission for the next turn"
-                    select name="job.permission" { (components::permissions(job.permission.unwrap_or(Permission::ReadOnly))) }
+                    select name="job.permission" { option value="" { "As in the last turn" } (components::permissions(None)) }
                 }
             }
         }
@@ -260,6 +260,7 @@ fn publish(view: &JobView, whole: Option<&ConversationView>) -> Markup {
         form #publish.row data-api=(route) data-body=(body.to_string()) data-then="link" {
             label { @if is_open { "Commit message" } @else { "Title" } input name={ (prefix) "title" } placeholder="The start of the first prompt" maxlength="256"; }
             label.check hidden[is_open] { input type="checkbox" name={ (prefix) "draft" }; "Draft" }
+            @if whole.is_some() { label.check { input type="checkbox" name="includeUnpushed"; "With the owner's unpushed commits" } }
             button.primary { @if is_open { "Update the pull request" } @else { "Open a pull request" } }
             output {}
         }

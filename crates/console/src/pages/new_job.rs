@@ -80,7 +80,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
                     }
                 }
                 div.row {
-                    label { "Permission" select name="job.permission" { (components::permissions(permission)) } }
+                    label { "Permission" select name="job.permission" { (components::permissions(Some(permission))) } }
                     label { "Timeout in minutes" input type="number" name="job.timeoutMs" data-as="minutes" min="1" placeholder="The machine's default"; }
                 }
                 div.row {

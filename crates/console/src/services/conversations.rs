@@ -74,7 +74,7 @@ impl Conversations {
     /// Asks the machine to push the conversation's changes and open its pull request. Returns the
     /// request's sequence number.
     pub async fn publish(&self, caller: &Caller, id: Id, new: NewPullRequest) -> Result<i64> {
-        let NewPullRequest { id: request, shown, title, body, base, draft } = new;
+        let NewPullRequest { id: request, shown, title, body, base, draft, include_unpushed } = new;
         let plugin = caller.plugin.clone();
         let address = move |db: Db| {
             let view = db.conversation(&id, plugin.as_ref())?;
@@ -86,13 +86,17 @@ impl Conversations {
             }
             // A command has no answer to describe the changes with.
             let answer = db.existing_job(&view.latest_turn)?.view.job.conversation;
-            let input = json!({
+            let mut input = json!({
                 "id": db.existing_job(&last)?.remote_id,
                 "title": title,
                 "body": body.or(answer.and_then(|it| it.answer)),
                 "base": base,
                 "draft": draft,
             });
+            // An older machine does not know the field.
+            if include_unpushed {
+                input["includeUnpushed"] = true.into();
+            }
             Ok((view.machine, input))
         };
         let (machine, input) = self.store.read(address).await?;

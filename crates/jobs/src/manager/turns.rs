@@ -74,14 +74,15 @@ pub fn after_limit(
 
     follow(&mut plan, ended);
     let conversation = ended.job.conversation.as_ref()?;
+    let Job { plugin, mut label, repo, schedule, .. } = ended.job.clone();
     // A runtime may not keep a prompt that its model never answered.
     if conversation.session.is_some() && conversation.usage.output_tokens > 0 {
         plan.input = Some(PROMPT.into());
+        label = format!("{} {PROMPT}", conversation.runtime);
     }
     let coding = plan.options.coding.as_mut()?;
     coding.after_limit = Some(AfterLimit { allowed, used: used + 1 });
     coding.is_unchecked &= conversation.session.is_none();
-    let Job { plugin, label, repo, schedule, .. } = ended.job.clone();
     let mut job = new_job(id, plugin, &plan, now);
     job.label = label;
     job.repo = repo;

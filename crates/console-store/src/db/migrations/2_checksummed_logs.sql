@@ -65,6 +65,8 @@ CREATE TABLE conversations (
     turns INTEGER NOT NULL DEFAULT 0,
     usage TEXT NOT NULL DEFAULT '{}',
     pull_request TEXT,
+    -- `pull_request` leads to the page that opens one.
+    needs_opening INTEGER NOT NULL DEFAULT 0,
     -- The job whose changes were pushed last.
     pushed INTEGER
 ) STRICT;
