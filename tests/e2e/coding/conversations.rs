@@ -116,6 +116,29 @@ fn stored_diffs_keep_to_the_consoles_size_limits_and_go_with_their_logs() {
 }
 
 #[test]
+fn a_conversation_keeps_its_id_and_cost_while_retention_takes_its_older_turns() {
+    let mut world = machine("");
+    run(&world, "first", "", "say 1").ok();
+    continue_job(&world, "first", "second", "say 2").ok();
+    cli(&world, "continue first --id third --detach", "say here; pause third").ok();
+    await_pause(&world, "third");
+    world.console.kill();
+    world.console.flags = vec!["--keep-history".into(), "1s".into()];
+    world.console.start();
+    let is_forgotten = |id| world.console.cli(&["job", id]).err().contains("there is no job");
+    wait_until("the second turn to go", || is_forgotten("second"));
+    let whole = conversation(&world, "first");
+    assert_eq!(ids(&whole["jobs"]), ["first", "third"]);
+    assert_eq!(whole["usage"]["inputTokens"], 200);
+
+    // The console always keeps its newest job.
+    world.detach("newest", "true");
+    world.agent.release("third");
+    wait_until("the rest to go", || is_forgotten("first"));
+    assert_eq!(cli(&world, "conversations --json", "").ok().json(), json!([]));
+}
+
+#[test]
 fn a_command_runs_in_the_worktree_between_turns_and_its_changes_count() {
     let world = machine("");
     let turn = start(&world, "fix", OWN, "say here; pause turn; echo 1 > one");

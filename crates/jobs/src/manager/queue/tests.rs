@@ -292,7 +292,7 @@ fn a_named_agents_limits_hold_back_only_its_own_jobs() {
             it.agent_settings.max_scheduled = 1.try_into().ok();
         })
     };
-    let schedule = ac_protocol::job::ScheduleRef::new(id("s"), "s".into());
+    let schedule = ScheduleRef::new(id("s"), "s".into());
     let [timed, _] = ["timed", "timed-2"].map(|name| {
         machine.add_with(name, limited("ada"), |it| it.job.schedule = Some(schedule.clone().into()))
     });
