@@ -1,6 +1,8 @@
 use serde_json::json;
 
-use super::{await_job, await_pause, continue_job, kinds, machine, run, start};
+use super::{
+    await_job, await_pause, cli, continue_job, kinds, machine, machine_with_claude, run, start,
+};
 use crate::support::{pid_in, read};
 
 #[test]
@@ -53,27 +55,22 @@ fn one_plugin_cannot_take_the_whole_machine() {
 
 #[test]
 fn a_budget_ends_a_job_that_can_be_continued() {
-    let world = machine("");
+    let world = machine_with_claude("");
     run(&world, "tools", "--max-tool-calls 1", "tool a; tool b; read -r line; exit")
         .fails(1, "budget of 1 tool calls");
     assert_eq!(world.job("tools")["error"]["code"], "over_budget");
     assert_eq!(continue_job(&world, "tools", "more", "tool c; say done").ok().out(), "done\n");
 
-    let again = [
-        "continue",
-        "tools",
-        "--max-tokens",
-        "9999",
-        "--prompt",
-        "do: tool a; tool b; read -r line; exit",
-    ];
-    world.console.cli(&again).fails(1, "budget of 1 tool calls");
+    continue_job(&world, "tools", "again", "tool a; tool b; read -r line; exit")
+        .fails(1, "budget of 1 tool calls");
+    run(&world, "acp", "--max-tokens 50", "say no").fails(125, "cannot be held to a budget");
 
-    let job = start(&world, "tokens", "--max-tokens 50", "say one; pause sent");
-    await_pause(&world, "sent");
-    world.console.cli(&["send", "tokens", "do: say two"]).ok();
-    world.agent.release("sent");
-    assert_eq!(job.finish().fails(1, "budget of 50 tokens").out(), "one\n");
+    for words in [
+        "run box --runtime claude --id tokens --max-tokens 50",
+        "continue tokens --max-tool-calls 9999",
+    ] {
+        cli(&world, words, "spend 51; spend 1").fails(1, "budget of 50 tokens");
+    }
     let spec = json!({ "command": ["true"], "budget": { "tokens": 1 } });
     assert_eq!(world.call("jobs.start", spec)["code"], "invalid");
 }
