@@ -1,4 +1,4 @@
-//! `ac-agent repos`: listing and registering repositories.
+//! `ac-agent repos`: listing and registering repositories, and setting up their worktrees.
 
 use std::path::{Path, PathBuf};
 
@@ -34,6 +34,54 @@ enum Action {
         /// The checkout's path or name
         path: PathBuf,
     },
+    /// Show or set how a repository's new worktrees are prepared
+    Setup(Setup),
+}
+
+#[derive(Args)]
+struct Setup {
+    /// The repository's name
+    name: String,
+    /// An untracked file, a folder or a pattern to copy into each worktree. Repeat it for more. They
+    /// replace the list
+    #[arg(long, value_name = "PATH")]
+    copy: Vec<String>,
+    /// Forget the files and the command that were set before
+    #[arg(long)]
+    clear: bool,
+    /// The command that runs in each new worktree before its first job, in that job's sandbox
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+impl Setup {
+    async fn run(self, folders: &Folders, mut editor: Editor, format: Format) -> Result<()> {
+        let Self { name, copy, clear, command } = self;
+        let config = editor.config()?;
+        ensure!(
+            config.worktrees.contains_key(&name)
+                || Catalog::unfiltered(&config).find(&name).is_some(),
+            "no repository is named {name}; `ac-agent repos` lists them"
+        );
+        for (key, items) in [("copy", copy), ("setup", command)] {
+            if clear || !items.is_empty() {
+                editor.set_worktree_list(&name, key, &items);
+            }
+        }
+        let settings = editor.config()?.worktrees.remove(&name).unwrap_or_default();
+        super::local::save(folders, editor).await?;
+        format.print(
+            &json!({ "name": name, "copy": settings.copy, "setup": settings.setup }),
+            |_| {
+                let text = |items: &[String], separator| match items {
+                    [] => "nothing".into(),
+                    _ => items.join(separator),
+                };
+                out!("A new worktree of {name} gets a copy of: {}", text(&settings.copy, ", "))?;
+                out!("Before its first job, it runs: {}", text(&settings.setup, " "))
+            },
+        )
+    }
 }
 
 impl Repos {
@@ -41,12 +89,13 @@ impl Repos {
         let action = self.action.unwrap_or(Action::List);
         let mut editor = match action {
             Action::List => Editor::open(folders.config_file())?,
-            Action::Add { .. } | Action::Remove { .. } => Editor::lock(folders.config_file())?,
+            _ => Editor::lock(folders.config_file())?,
         };
         let (name, done) = match action {
             Action::List => return list(Catalog::scan(&editor.config()?), self.format),
             Action::Add { path, name } => (register(&mut editor, &path, name)?, "Registered"),
             Action::Remove { path } => (unregister(&mut editor, &path)?, "Forgot"),
+            Action::Setup(setup) => return setup.run(folders, editor, self.format).await,
         };
         super::local::save(folders, editor).await?;
         self.format.print(&json!({ "name": name }), |_| out!("{done} {name}."))

@@ -123,6 +123,25 @@ impl Editor {
         self.table("repos").remove(name);
     }
 
+    /// Sets a list under `[worktrees.REPO]`. An empty one removes the key.
+    pub fn set_worktree_list(&mut self, repo: &str, key: &str, items: &[String]) {
+        let all = self.table("worktrees");
+        let Some(table) = all.entry(repo).or_insert_with(toml_edit::table).as_table_like_mut()
+        else {
+            return;
+        };
+        match items {
+            [] => drop(table.remove(key)),
+            _ => set(table, key, Array::from_iter(items)),
+        }
+        if table.is_empty() {
+            all.remove(repo);
+        }
+        if let Some(all) = self.document.get_mut("worktrees").and_then(Item::as_table_mut) {
+            all.set_implicit(true);
+        }
+    }
+
     /// What the file would say if it were saved now.
     pub fn config(&self) -> Result<Config, ConfigError> {
         parse(&self.path, &self.text())

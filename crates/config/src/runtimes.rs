@@ -1,4 +1,5 @@
-//! `[runtimes]` and `[worktrees]` in `agent.toml`. `docs/runtimes.md` explains each key.
+//! `[runtimes]` and `[worktrees]` in `agent.toml`. `docs/runtimes.md` and `docs/pull-requests.md`
+//! explain each key.
 
 use std::{
     collections::BTreeMap,

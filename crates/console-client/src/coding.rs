@@ -83,6 +83,9 @@ pub enum Command {
     Pr {
         /// The id of a conversation, which stands for its latest changes, or of a job
         job: Id,
+        /// Take a conversation's id for its first turn, as `diff --first` does
+        #[arg(long)]
+        first: bool,
         /// The pull request's title [default: the start of the first prompt]
         #[arg(long)]
         title: Option<String>,
@@ -90,12 +93,16 @@ pub enum Command {
         /// turn's answer]
         #[arg(long)]
         body: Option<String>,
-        /// The branch to merge into [default: the one that the worktree started from]
+        /// The branch to merge into [default: the one that the worktree started from, or else
+        /// the default branch]
         #[arg(long, value_name = "BRANCH")]
         base: Option<String>,
         /// Open the pull request as a draft
         #[arg(long)]
         draft: bool,
+        /// Also publish the machine owner's own unpushed commits, if the branch has any
+        #[arg(long)]
+        include_unpushed: bool,
         #[command(flatten)]
         args: JobRequestArgs,
     },
@@ -175,10 +182,13 @@ impl Command {
                     output,
                 )
             }
-            Self::Pr { job, title, body, base, draft, args } => {
+            Self::Pr { job, first, title, body, base, draft, include_unpushed, args } => {
                 let mut body = body.map(text_or_stdin).transpose()?;
-                let view =
-                    conversations::resolve(client, &job, conversations::latest_changes).await?;
+                let choose = match first {
+                    true => |conversation: ConversationView| conversation.id,
+                    false => conversations::latest_changes,
+                };
+                let view = conversations::resolve(client, &job, choose).await?;
                 // A command has no answer to describe the changes with.
                 if let Some(id) = &view.conversation_id
                     && body.is_none()
@@ -188,10 +198,16 @@ impl Command {
                         conversations::resolve(client, id, conversations::latest_turn).await?;
                     body = turn.job.conversation.and_then(|it| it.answer);
                 }
-                let input = json!({ "id": view.job.id, "title": title, "body": body, "base": base, "draft": draft });
+                let mut input = json!({ "id": view.job.id, "title": title, "body": body, "base": base, "draft": draft });
+                if include_unpushed {
+                    input["includeUnpushed"] = true.into();
+                }
                 let published: Value =
                     args.request(&view).call(client, coding::PUBLISH, &input).await?;
-                if published["created"] == false {
+                for text in published["notes"].as_array().into_iter().flatten() {
+                    note!("{}", text.as_str().unwrap_or_default());
+                }
+                if published["created"] == false && published["needsOpening"] != true {
                     note!("the branch had a pull request already, which is now up to date");
                 }
                 args.format

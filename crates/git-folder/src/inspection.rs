@@ -13,7 +13,7 @@ use crate::{
     auto_run::AutoRun,
     git::Git,
     layout::{self, is_git_name},
-    settings::{self, DISABLED, is_harmless, quote},
+    settings::{self, DISABLED, config_entry, is_harmless},
     state,
 };
 
@@ -276,14 +276,8 @@ impl Inspection<'_> {
                 }),
             };
             is_all &= is_safe;
-            if is_safe && let Some((section, name)) = key.rsplit_once('.') {
-                let header =
-                    section.split_once('.').map(|(it, sub)| format!("{it} {}", quote(sub)));
-                kept += &format!(
-                    "[{}]\n\t{name} = {}\n",
-                    header.as_deref().unwrap_or(section),
-                    quote(value)
-                );
+            if is_safe {
+                kept += &config_entry(key, value);
             }
         }
         Ok((kept, is_all))

@@ -28,10 +28,10 @@ use std::{
 
 use ac_os::metadata;
 pub use checkout::GitFolders;
-pub use import::{Import, take_snapshot};
+pub use import::{Import, copy_lfs_objects, take_snapshot};
 pub use inspection::{Findings, Inspection};
-pub use layout::{is_git_folder, is_git_internal, is_git_name};
-pub use settings::{JobSettings, active_hooks, is_harmless, quote};
+pub use layout::{is_git_folder, is_git_internal, is_git_name, nested as nested_git_folders};
+pub use settings::{JobSettings, active_hooks, config_entry, is_harmless, quote};
 pub use watch::Watch;
 
 /// What one job can write, and since when.

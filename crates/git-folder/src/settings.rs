@@ -61,6 +61,13 @@ pub fn quote(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
 }
 
+/// Writes a setting as a config file has it, in a section of its own.
+pub fn config_entry(key: &str, value: &str) -> String {
+    let (section, name) = key.rsplit_once('.').unwrap_or_default();
+    let header = section.split_once('.').map(|(it, sub)| format!("{it} {}", quote(sub)));
+    format!("[{}]\n\t{name} = {}\n", header.as_deref().unwrap_or(section), quote(value))
+}
+
 /// The values that a name has in any section of one of the owner's config files.
 pub fn values(config: &Path, name: &str) -> impl Iterator<Item = String> + use<> {
     let text = read(File::open(config)).unwrap_or_default();

@@ -51,6 +51,8 @@ pub type Setting = (String, String);
 #[derive(Debug, Clone, Copy)]
 pub struct Git<'a> {
     pub(crate) dir: &'a Path,
+    /// The checkout that `dir` is, or is a submodule of.
+    pub(crate) top: &'a Path,
     pub(crate) sandbox: Option<&'a GitSandbox>,
     /// `None` where git runs outside the sandbox.
     confinement: Option<&'a Sandbox>,
@@ -87,6 +89,7 @@ impl<'a> Git<'a> {
         let confinement = sandbox.and_then(|it| it.sandbox.as_ref());
         Self {
             dir,
+            top: dir,
             sandbox,
             confinement,
             isolation: None,
@@ -121,7 +124,7 @@ impl<'a> Git<'a> {
     }
 
     /// Lets git reach no remote. A partial clone would fetch what it lacks from a URL in its config,
-    /// which a job has written if it made that repository.
+    /// which a job has written if it made that repository. Git also ignores `refs/replace`.
     pub(crate) fn offline(self) -> Self {
         Self { is_offline: true, ..self }
     }
@@ -134,6 +137,21 @@ impl<'a> Git<'a> {
     /// As [`local`](Self::local), with a timeout for the network or for a whole working tree.
     pub async fn networked(self, args: &[&str]) -> Result<String, GitError> {
         self.stdout(args, NETWORK_TIMEOUT).await
+    }
+
+    /// Returns the value of a setting, if it has one.
+    pub(crate) async fn setting(self, key: &str) -> Option<String> {
+        self.local(&["config", "--get", key]).await.ok()
+    }
+
+    /// Returns the object that a revision names, if the repository has it.
+    pub(crate) async fn resolve(self, revision: &str) -> Option<String> {
+        let verify = ["rev-parse", "--quiet", "--verify", "--end-of-options", revision];
+        self.offline().local(&verify).await.ok()
+    }
+
+    pub(crate) async fn has_commit(self, id: &str) -> bool {
+        self.resolve(&format!("{id}^{{commit}}")).await.is_some()
     }
 
     /// Runs a command that must succeed on some input, and returns the whole of a long output.
@@ -200,7 +218,7 @@ impl<'a> Git<'a> {
             isolation.apply(&mut command);
         }
         if self.is_offline {
-            command.env("GIT_ALLOW_PROTOCOL", "none");
+            command.envs([("GIT_ALLOW_PROTOCOL", "none"), ("GIT_NO_REPLACE_OBJECTS", "1")]);
         }
         let checkout = dunce::simplified(self.dir);
         command.arg("-C").arg(checkout);

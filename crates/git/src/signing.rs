@@ -8,34 +8,27 @@ use crate::{Git, GitError};
 const MAX_COMMITS: usize = 500;
 
 impl Git<'_> {
-    /// If the owner has `commit.gpgsign` set, signs a branch's unpublished commits since `base`, and
-    /// moves the branch to them. Returns the branch's commit.
-    pub async fn sign_commits(self, branch: &str, base: &str) -> Result<String, GitError> {
-        let git = self.with_credentials().await?;
-        let name = format!("refs/heads/{branch}");
-        let tip = git.local(&["rev-parse", "--verify", &name]).await?;
-        if !git
-            .local(&["config", "--type=bool", "commit.gpgsign"])
-            .await
-            .is_ok_and(|it| it == "true")
-        {
-            return Ok(tip);
-        }
-        let others = format!("--exclude={branch}");
-        let range = [&tip, "--not", base, "--remotes", &others, "--branches"];
-        let listed =
-            git.local(&[&["rev-list", "--reverse", "--topo-order"], &range[..]].concat()).await?;
-        if listed.lines().count() > MAX_COMMITS {
+    /// If the owner has `commit.gpgsign` set, signs commits, which come parents first. Returns the
+    /// commit that takes the place of `tip`.
+    pub(crate) async fn sign_commits(
+        self,
+        commits: &[String],
+        tip: &str,
+    ) -> Result<String, GitError> {
+        let setting = self.local(&["config", "--type=bool", "commit.gpgsign"]).await;
+        if !setting.is_ok_and(|it| it == "true") {
+            return Ok(tip.into());
+        } else if commits.len() > MAX_COMMITS {
             return Err(GitError::Failed(format!("there are over {MAX_COMMITS} commits to sign")));
         }
         let mut signed = HashMap::new();
-        for commit in listed.lines() {
-            let new = git.sign(commit, &signed).await?;
-            signed.insert(commit, new);
+        for commit in commits {
+            let new = self.sign(commit, &signed).await.map_err(|error| {
+                GitError::Failed(format!("commit.gpgsign is set, and git cannot sign: {error}"))
+            })?;
+            signed.insert(&**commit, new);
         }
-        let new_tip = signed.get(&*tip).unwrap_or(&tip);
-        git.local(&["update-ref", "-m", "sign", &name, new_tip, &tip]).await?;
-        Ok(new_tip.clone())
+        Ok(signed.remove(tip).unwrap_or_else(|| tip.into()))
     }
 
     /// Makes a signed commit with the same tree, author and message, on its parents' signed ones.

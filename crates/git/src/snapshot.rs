@@ -31,6 +31,8 @@ pub(crate) struct RepositoryState {
     pub tree: String,
     /// `None` before the first commit.
     pub head: Option<String>,
+    /// The tree is that of `head`.
+    pub is_clean: bool,
 }
 
 /// Where a diff begins: a tree or a commit for each prefix. A submodule that has none begins at the
@@ -137,7 +139,7 @@ impl Git<'_> {
         let (variables, git_dir, head) = tokio::join!(
             self.scratch_variables(scratch),
             self.local(&["rev-parse", "--absolute-git-dir"]),
-            self.local(&["rev-parse", "--quiet", "--verify", "HEAD"]),
+            self.local(&["rev-parse", "HEAD", "HEAD^{tree}"]),
         );
         let (variables, git_dir, destination) = (variables?, git_dir?, scratch.to_owned());
         blocking(move || copy_index(git_dir.as_ref(), &destination)).await.map_err(|error| {
@@ -156,11 +158,15 @@ impl Git<'_> {
         // A partial clone lacks the files that are outside its sparse checkout.
         let tree = git.local(&[&options[..], &["write-tree", "--missing-ok"]].concat()).await?;
         let links = git.gitlinks(&tree).await?;
-        Ok((RepositoryState { tree, head: head.ok() }, links, skipped))
+        let head = head.unwrap_or_default();
+        let mut ids = head.lines();
+        let head = ids.next().map(String::from);
+        let is_clean = ids.next() == Some(&tree);
+        Ok((RepositoryState { tree, head, is_clean }, links, skipped))
     }
 
     /// Stages all files that are not ignored. Returns the paths that git could not add.
-    pub(crate) async fn add_all(self, options: &[&str]) -> Result<Vec<String>, GitError> {
+    async fn add_all(self, options: &[&str]) -> Result<Vec<String>, GitError> {
         let mut add = [options, &["add", "--all", "--ignore-errors"]].concat();
         let mut added = self.networked(&add).await;
         // Git before 2.34 has neither this complaint nor this option.
@@ -249,7 +255,7 @@ mod tests {
     use super::*;
 
     fn snapshot(prefixes: &[&str]) -> Snapshot {
-        let state = RepositoryState { tree: "1".into(), head: None };
+        let state = RepositoryState { tree: "1".into(), head: None, is_clean: true };
         let repositories = prefixes.iter().map(|it| (it.to_string(), state.clone())).collect();
         Snapshot { repositories, skipped: Vec::new() }
     }

@@ -1,12 +1,11 @@
 //! Reads a checkout's branch, status and remote.
 
-use std::{path::Path, sync::LazyLock};
+use std::path::Path;
 
-use regex::Regex;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{Git, GitError};
+use crate::{Address, Git, GitError};
 
 /// The files that git leaves in its folder during an unfinished merge, rebase or the like.
 pub(super) const IN_PROGRESS_FILES: [&str; 7] = [
@@ -106,18 +105,8 @@ fn parse_status(status: &str) -> State {
 }
 
 fn parse_remote(url: &str) -> Option<String> {
-    let name = forge_name(url)?;
-    let (host, owner_name) = name.split_once('/')?;
-    host.eq_ignore_ascii_case("github.com").then(|| owner_name.into())
-}
-
-/// Returns a remote's `host/owner/name`, without any password that its URL holds.
-pub fn forge_name(url: &str) -> Option<String> {
-    static URL: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"(?i-u)^(?:[a-z+]+://)?(?:[!-.0-?A-~]+@)?(?:www\.|ssh\.)?(\w[\w.-]*)(?::\d+/|:/?|/)([\w.-]+/[\w.-]+?)(?:\.git)?/*$";
-        Regex::new(pattern).expect("the pattern is valid")
-    });
-    URL.captures(url).map(|parts| format!("{}/{}", &parts[1], &parts[2]))
+    let Address { host, path, .. } = Address::parse(url)?;
+    (host == "github.com" && path.split('/').count() == 2).then_some(path)
 }
 
 #[cfg(test)]

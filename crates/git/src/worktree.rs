@@ -1,10 +1,13 @@
-//! The git commands that create, commit in, inspect and remove a job's worktree.
+//! The git commands that create, inspect and remove a job's worktree.
 
 use std::path::Path;
 
 use ac_protocol::coding::Worktree;
 
-use crate::{Git, GitError, HeldBack};
+use crate::{Git, GitError, lfs, state::IN_PROGRESS_FILES, submodules::MAX_SUBMODULES};
+
+/// Jobs' branches begin with this.
+pub const BRANCH_PREFIX: &str = "ac/";
 
 /// Whether removing a worktree would lose work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -13,8 +16,27 @@ pub enum WorktreeState {
     Clean,
     /// It has changes or new files, an operation is under way in it, or it is locked.
     Dirty,
-    /// It has commits that only jobs' branches contain.
+    /// It has commits that only jobs' branches contain, and whose changes are not merged either.
     Unmerged,
+}
+
+/// What a new worktree has got.
+#[derive(Debug, Default)]
+pub struct Filled {
+    /// The commits that its submodules are at.
+    pub submodule_commits: Vec<String>,
+    /// A sentence for each thing that it lacks.
+    pub notes: Vec<String>,
+}
+
+/// What a worktree may hold without that being its jobs' work.
+pub struct NotWork<'a> {
+    /// The owner's files that were copied in.
+    pub copies: &'a [String],
+    /// Commits of submodules that are kept elsewhere too.
+    pub submodule_commits: &'a [String],
+    /// Changes that are on one of these branches, here or on a remote.
+    pub merged_into: &'a [&'a str],
 }
 
 impl Git<'_> {
@@ -47,9 +69,56 @@ impl Git<'_> {
         .map(drop)
     }
 
-    /// Checks out the files of this worktree, which has just been added.
-    pub async fn fill_worktree(self) -> Result<(), GitError> {
-        self.networked(&["reset", "--quiet", "--hard", "--no-recurse-submodules"]).await.map(drop)
+    /// Checks out this worktree, which has just been added to `checkout`, and its submodules.
+    pub async fn fill_worktree(self, checkout: Git<'_>, base: &str) -> Result<Filled, GitError> {
+        let mut filled = Filled::default();
+        let mut absent = Vec::new();
+        let mut pending = vec![(String::new(), base.to_owned())];
+        while let Some((prefix, commit)) = pending.pop() {
+            let (dir, owners_dir) = (self.dir.join(&prefix), checkout.dir.join(&prefix));
+            let (git, owner) = (self.at(&dir), checkout.at(&owners_dir));
+            let reset = ["reset", "--quiet", "--hard", "--no-recurse-submodules"];
+            git.with_variables(&lfs::skip_downloads()).networked(&reset).await?;
+            filled.notes.extend(git.fill_large_files(owner, &commit).await);
+            for (path, commit) in git.gitlinks(&commit).await? {
+                let has_room = filled.submodule_commits.len() < MAX_SUBMODULES;
+                let name = owner.owners_submodule(&path).await.filter(|_| has_room);
+                let Some(name) = name.filter(|_| dir.join(&path).is_dir()) else {
+                    absent.push(format!("{prefix}{path}"));
+                    continue;
+                };
+                let source = owners_dir.join(&path);
+                let cloned = git.clone_submodule(owner.at(&source), [&name, &path], &commit).await;
+                cloned.map_err(|it| GitError::Failed(format!("submodule {prefix}{path}: {it}")))?;
+                filled.submodule_commits.push(commit.clone());
+                pending.push((format!("{prefix}{path}/"), commit));
+            }
+        }
+        filled.notes.dedup();
+        if !absent.is_empty() {
+            filled.notes.push(format!(
+                "these submodules are empty, since {} lacks them: {:.500}; run `git submodule update \
+                 --init --recursive` there, and new worktrees will have them",
+                checkout.dir.display(),
+                absent.join(", "),
+            ));
+        }
+        Ok(filled)
+    }
+
+    /// Returns the untracked files, ignored or not, that are in a folder or fit a pattern.
+    pub async fn untracked_files(self, pattern: &str) -> Result<Vec<String>, GitError> {
+        let pathspec = format!(":(glob){pattern}");
+        let listed = self.listing(&["ls-files", "--others", "-z", "--", &pathspec], "").await?;
+        Ok(listed.split_terminator('\0').map(Into::into).collect())
+    }
+
+    /// Unregisters a worktree that was never completed, once its folder is gone. Any step of making
+    /// it may have been the last. Its branch is deleted unless it has moved.
+    pub async fn abandon_worktree(self, tree: &Worktree) {
+        let _ = self.local(&["worktree", "remove", "--force", "--force", "--", &tree.path]).await;
+        let branch = format!("refs/heads/{}", tree.branch);
+        let _ = self.local(&["update-ref", "-d", &branch, &tree.base]).await;
     }
 
     /// Unregisters a worktree from this checkout and deletes its branch, once its folder is gone.
@@ -58,69 +127,44 @@ impl Git<'_> {
         self.local(&["update-ref", "-d", &format!("refs/heads/{}", tree.branch)]).await.map(drop)
     }
 
-    /// Commits this worktree's changes, if it has any, except ignored and held-back files.
-    pub async fn commit_all(self, message: &str, held: HeldBack<'_>) -> Result<(), GitError> {
-        let since = format!("{}..HEAD", held.base);
-        let touching = ["rev-list", "--max-count=1", "--full-history", &since];
-        if !held.paths.is_empty()
-            && !self.on_paths(&touching, "literal", held.paths).await?.is_empty()
-        {
-            let paths = held.paths.join(", ");
-            return Err(GitError::Failed(format!(
-                "the job has committed a file that was only lent to it ({paths}); take that out of its commits first"
-            )));
-        }
-        if let Some(path) = self.add_all(&[]).await?.first() {
-            return Err(GitError::Failed(format!(
-                "{path} is a repository of its own with no commit, which git cannot add"
-            )));
-        }
-        if !held.paths.is_empty() {
-            self.on_paths(&["reset", "--quiet", held.base], "literal", held.paths).await?;
-        }
-        if self.local(&["diff-index", "--cached", "--name-only", "HEAD"]).await?.is_empty() {
-            return Ok(());
-        }
-        let message = format!("--message={message}");
-        // It is signed afterwards, with the job's own commits.
-        self.local(&["commit", "--quiet", "--no-gpg-sign", &message]).await.map(drop)
-    }
-
-    /// Says whether removing this worktree would lose work. Jobs' branches begin with `prefix`.
+    /// Says whether removing this worktree would lose work.
     pub async fn worktree_state(
         self,
         tree: &Worktree,
-        prefix: &str,
-        left_out: &[String],
+        not_work: &NotWork<'_>,
     ) -> Result<WorktreeState, GitError> {
         let git_dir = self.local(&["rev-parse", "--absolute-git-dir"]).await?;
-        let status = ["status", "--porcelain", "--untracked-files=all", "--ignore-submodules=none"];
-        // A submodule's own commits are kept in `modules`.
-        let mut markers = ["locked", "modules"].iter().chain(&super::state::IN_PROGRESS_FILES);
-        if markers.any(|marker| Path::new(&git_dir).join(marker).exists())
-            || !self.on_paths(&status, "exclude,literal", left_out).await?.is_empty()
+        let git_dir = Path::new(&git_dir);
+        let mut markers = ["locked"].iter().chain(&IN_PROGRESS_FILES);
+        if markers.any(|marker| git_dir.join(marker).exists())
+            || self.has_changes(not_work.copies).await?
         {
             return Ok(WorktreeState::Dirty);
+        } else if self.has_own_submodule_commits(git_dir, not_work.submodule_commits).await {
+            return Ok(WorktreeState::Unmerged);
         }
         let own = format!("refs/heads/{}", tree.branch);
-        let local = format!("--exclude={prefix}*");
-        let remote = format!("--exclude=*/{prefix}*");
-        let unmerged = [
-            "rev-list",
-            "--max-count=1",
-            "HEAD",
-            &own,
-            "--not",
-            &local,
-            "--branches",
-            &remote,
-            "--remotes",
-            "--",
-        ];
-        Ok(if self.local(&unmerged).await?.is_empty() {
-            WorktreeState::Clean
-        } else {
-            WorktreeState::Unmerged
-        })
+        let local = format!("--exclude={BRANCH_PREFIX}*");
+        let remote = format!("--exclude=*/{BRANCH_PREFIX}*");
+        let others = ["--not", &local, "--branches", &remote, "--remotes", "--"];
+        let mut tips = Vec::new();
+        for tip in ["HEAD", &own] {
+            tips.push(
+                self.local(&[&["rev-list", "--max-count=1", tip], &others[..]].concat()).await?,
+            );
+        }
+        tips.dedup();
+        for tip in tips.iter().filter(|tip| !tip.is_empty()) {
+            if !self.is_squash_merged(tip, not_work.merged_into).await? {
+                return Ok(WorktreeState::Unmerged);
+            }
+        }
+        Ok(WorktreeState::Clean)
+    }
+
+    /// Whether this checkout or a submodule has changed or new files, other than these.
+    pub(crate) async fn has_changes(self, except: &[String]) -> Result<bool, GitError> {
+        let status = ["status", "--porcelain", "--untracked-files=all", "--ignore-submodules=none"];
+        Ok(!self.offline().on_paths(&status, "exclude,literal", except).await?.is_empty())
     }
 }

@@ -5,6 +5,7 @@ mod after_limit;
 mod conversations;
 mod interaction;
 mod named_agents;
+mod turns;
 mod worktrees;
 
 use serde_json::{Value, json};

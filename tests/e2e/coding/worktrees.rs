@@ -203,6 +203,9 @@ fn a_worktree_that_is_slow_to_make_holds_up_no_other_and_not_its_own_cancel() {
     world.attach(&["--repo", "slow", "--worktree"], "true").finish().ok();
     world.console.cli(&["cancel", "slow"]).ok();
     slow.finish().code(130);
+    wait_until("its branch to go", || {
+        sh(&world.agent, "git -C repos/slow branch --list 'ac/slow-*'").is_empty()
+    });
     world.agent.await_no_job_processes();
 }
 

@@ -1,5 +1,6 @@
 //! The verbs around coding jobs. Each that names a job needs the capability that started it.
 
+mod forge;
 mod input;
 mod listings;
 pub mod plan;

@@ -13,6 +13,7 @@ mod versions;
 use std::{cell::RefCell, io, path::Path};
 
 use ac_os::files;
+pub use objects::copy_lfs_objects;
 pub use snapshot::take_snapshot;
 
 use self::{
@@ -74,6 +75,8 @@ impl<'a> Import<'a> {
             let findings = &mut self.findings.borrow_mut();
             Inspection { scope: self.scope, was_watched: true, findings }
                 .git_folder(&staged, false)?;
+            let [from, to] = [&staged, &layer.real].map(|it| self.scope.shown(it).to_string());
+            findings.notices.iter_mut().for_each(|notice| *notice = notice.replace(&from, &to));
             std::fs::rename(staged, &layer.real)?;
             files::remove_tree(&layer.upper)?;
         }

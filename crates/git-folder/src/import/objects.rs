@@ -23,34 +23,47 @@ const MAX_OBJECT_BYTES: u64 = 64 << 30;
 /// Returns how many files were left out as damaged.
 pub fn import(scope: &Scope, git_dir: &Layer, scratch: &Path) -> io::Result<usize> {
     let mut damaged = 0;
-    for folder in ["objects", "lfs/objects"] {
-        let layer = git_dir.below(folder.as_ref());
-        for entry in WalkDir::new(&layer.upper).into_iter().flatten() {
-            let path = entry.path().strip_prefix(&layer.upper).unwrap_or(entry.path());
-            let file = layer.below(path);
-            if !entry.file_type().is_file() || file.real.exists() {
-                continue;
+    for (parts, file) in new_files(&git_dir.below("objects".as_ref())) {
+        let is_sound = match &parts[..] {
+            [pack, name] if pack == "pack" && name.ends_with(".pack") && !name.starts_with('.') => {
+                import_pack(scope, git_dir, &file, scratch)?
             }
-            let parts: Vec<_> = path.iter().map(|part| part.to_str().unwrap_or_default()).collect();
-            let is_sound = match (folder, &parts[..]) {
-                ("objects", ["pack", name])
-                    if name.ends_with(".pack") && !name.starts_with('.') =>
-                {
-                    import_pack(scope, git_dir, &file, scratch)?
-                }
-                ("objects", [start, rest]) if start.len() == 2 && !rest.starts_with("tmp") => {
-                    let content = File::open(&file.upper).map(ZlibDecoder::new);
-                    import_if(has_digest(content, &format!("{start}{rest}")), &file)?
-                }
-                ("lfs/objects", [a, b, name]) if name.starts_with(&format!("{a}{b}")) => {
-                    import_if(has_digest(File::open(&file.upper), name), &file)?
-                }
-                _ => true,
-            };
-            damaged += usize::from(!is_sound);
+            [start, rest] if start.len() == 2 && !rest.starts_with("tmp") => {
+                let content = File::open(&file.upper).map(ZlibDecoder::new);
+                import_if(has_digest(content, &format!("{start}{rest}")), &file)?
+            }
+            _ => true,
+        };
+        damaged += usize::from(!is_sound);
+    }
+    Ok(damaged + import_lfs(&git_dir.below("lfs/objects".as_ref()))?)
+}
+
+/// Copies the sound objects of one LFS store that another lacks.
+pub fn copy_lfs_objects(from: &Path, to: &Path) -> io::Result<()> {
+    import_lfs(&Layer { upper: from.into(), real: to.into() }).map(drop)
+}
+
+fn import_lfs(store: &Layer) -> io::Result<usize> {
+    let mut damaged = 0;
+    for (parts, file) in new_files(store) {
+        if let [a, b, name] = &parts[..]
+            && name.starts_with(&format!("{a}{b}"))
+        {
+            damaged += usize::from(!import_if(has_digest(File::open(&file.upper), name), &file)?);
         }
     }
     Ok(damaged)
+}
+
+/// The plain files that only the upper layer has, each with the parts of its path.
+fn new_files(layer: &Layer) -> impl Iterator<Item = (Vec<String>, Layer)> {
+    let entries = WalkDir::new(&layer.upper).follow_root_links(false).into_iter().flatten();
+    entries.filter(|entry| entry.file_type().is_file()).filter_map(|entry| {
+        let path = entry.path().strip_prefix(&layer.upper).ok()?;
+        let parts = path.iter().map(|part| part.to_string_lossy().into()).collect();
+        Some((parts, layer.below(path))).filter(|(_, file)| !file.real.exists())
+    })
 }
 
 /// The job's own index of the pack is not trusted, so git makes a new one.

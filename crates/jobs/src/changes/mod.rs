@@ -24,6 +24,10 @@ use crate::worktrees::WorktreeRecord;
 
 /// The largest patch or artifact. In base64 it must still fit in one answer.
 pub const MAX_CONTENT_BYTES: u64 = 32 << 20;
+/// How much a job keeps of files that are not committed. In a worktree they are its own work. In a
+/// checkout they may be the owner's, and every job there would keep them again.
+const MAX_KEPT_OF_WORKTREE: u64 = 64 << 20;
+const MAX_KEPT_OF_CHECKOUT: u64 = 8 << 20;
 
 pub struct Changes<'a> {
     pub config: &'a Config,
@@ -76,11 +80,15 @@ impl Changes<'_> {
         let diffs = self.compare(tree).await.unwrap_or_else(|error| [0; 2].map(|_| failed(&error)));
         let [total, turn] = diffs.map(masked);
         let job = self.job.clone();
+        let max_kept = match self.plan.workspace.worktree() {
+            Some(_) => MAX_KEPT_OF_WORKTREE,
+            None => MAX_KEPT_OF_CHECKOUT,
+        };
         // The total is written last, since it marks the work as done.
         let stored = [(DiffScope::Turn, turn.clone()), (DiffScope::Total, total.clone())];
         let store = move || {
             let written = stored.iter().try_for_each(|(scope, diff)| job.write_diff(*scope, diff));
-            if SnapshotStore::of(&job).trim().is_err() {
+            if SnapshotStore::of(&job).trim(max_kept).is_err() {
                 let _ = ac_os::files::remove_tree(&job.git_scratch());
             }
             written
@@ -120,7 +128,12 @@ impl Changes<'_> {
         let turn = write(DiffScope::Turn, of_job.as_ref()).await;
         let of_total = self.worktree_base().or(of_conversation);
         if of_total.is_some() && of_total != of_job {
-            return Ok([write(DiffScope::Total, of_total.as_ref()).await, turn]);
+            let total = write(DiffScope::Total, of_total.as_ref()).await;
+            // Git may since have pruned what a checkout had when the conversation began.
+            let is_unknown = total.error.is_some() && total.file_count == 0;
+            if !is_unknown || self.worktree_base().is_some() {
+                return Ok([total, turn]);
+            }
         }
         if turn.error.is_none() {
             let [from, to] = [DiffScope::Turn, DiffScope::Total].map(|scope| self.job.patch(scope));

@@ -12,8 +12,6 @@ use ac_journal::JobFolder;
 use ac_os::files;
 use walkdir::WalkDir;
 
-/// The most that one job keeps of content that is not in its repository.
-const MAX_KEPT_BYTES: u64 = 128 << 20;
 const OBJECT_FOLDERS: [&str; 2] = ["objects", "lfs/objects"];
 
 /// One job's snapshots. All of its methods block.
@@ -69,8 +67,8 @@ impl SnapshotStore {
         self.write_start(Start::Conversation, &start)
     }
 
-    /// Removes all but the objects, and those too if they are large.
-    pub(super) fn trim(&self) -> io::Result<()> {
+    /// Removes all but the objects, and those too if they are over a size.
+    pub(super) fn trim(&self, max_bytes: u64) -> io::Result<()> {
         let folders = OBJECT_FOLDERS.map(|folder| self.0.join(folder));
         let is_needed = |entry: &walkdir::DirEntry| {
             let (path, kind) = (entry.path(), entry.file_type());
@@ -80,7 +78,7 @@ impl SnapshotStore {
         };
         let others: Vec<_> = self.entries().filter(|it| !is_needed(it)).collect();
         others.iter().try_for_each(|entry| files::remove_tree(entry.path()))?;
-        if self.bytes() > MAX_KEPT_BYTES { files::remove_tree(&self.0) } else { Ok(()) }
+        if self.bytes() > max_bytes { files::remove_tree(&self.0) } else { Ok(()) }
     }
 
     pub(super) fn bytes(&self) -> u64 {

@@ -15,7 +15,7 @@ use ac_sandbox::{PathPolicy, Request, Sandbox, real};
 use ac_supervisor::Launch;
 
 use super::{JobMonitor, turn::Turn};
-use crate::homes;
+use crate::{homes, worktrees};
 
 impl JobMonitor {
     pub(super) async fn launch(&self, config: &Arc<Config>, plan: &Plan) -> Result<(), Fault> {
@@ -63,6 +63,7 @@ impl JobMonitor {
                 notices.clone(),
                 extras.notices,
                 restrictions.unwrap_or_default().notices,
+                worktrees::notes(&self.folders.state, plan),
             ]
             .concat(),
             sandbox,

@@ -4,12 +4,12 @@ use std::{collections::HashMap, fs, sync::Arc, time::Duration};
 
 use ac_config::{Config, ConfigFile, Folders};
 use ac_git::{Git, WorktreeState};
-use ac_journal::Journal;
+use ac_journal::{Journal, WorktreeSpec};
 use ac_os::{blocking, describe};
 use ac_protocol::{ErrorCode, Fault, Timestamp};
 use tokio::{sync::Notify, time::Instant};
 
-use super::{WorktreeRecord, file, lock, lock_list};
+use super::{WorktreeRecord, abandon, file, lock, lock_list};
 use crate::{elapsed, sleep_or_pend};
 
 /// How often a worktree that had to stay is checked again. The timer stands still while a laptop
@@ -52,13 +52,14 @@ impl WorktreeGc {
             let idle = elapsed(record.used_at, ac_os::now());
             let key = (record.spec.tree.path.clone(), record.used_at);
             let wait = config.retention.worktree_age.saturating_sub(idle);
-            if wait.is_zero() && !self.kept.contains_key(&key) {
+            // One that is not ready, and that no job is making, was cancelled half way.
+            if !record.is_ready || wait.is_zero() && !self.kept.contains_key(&key) {
                 match self.remove(config, &record).await {
                     Ok(true) => continue,
                     Ok(false) => {}
                     Err(fault) => tracing::warn!("cannot clean {} up: {fault}", key.0),
                 }
-                self.kept.insert(key, Instant::now());
+                self.kept.extend(record.is_ready.then(|| (key, Instant::now())));
             }
             waits.push(if wait.is_zero() { RECHECK_INTERVAL } else { wait.min(RECHECK_INTERVAL) });
         }
@@ -68,22 +69,25 @@ impl WorktreeGc {
     /// Removes a worktree unless it is in use or holds work, and returns whether it is gone.
     async fn remove(&self, config: &Config, record: &WorktreeRecord) -> Result<bool, Fault> {
         let spec = &record.spec;
+        // A job that is making its worktree holds the lock for as long as that takes.
+        if self.is_in_use(spec).await? {
+            return Ok(false);
+        }
         let _lock = lock(spec).await;
         let failed = |error: &(dyn std::error::Error + 'static)| {
             Fault::new(ErrorCode::Failed, describe(error))
         };
-        let open = self.journal.read(|db| db.open_jobs()).await?;
-        if open
-            .iter()
-            .any(|job| job.plan.as_ref().and_then(|plan| plan.workspace.worktree()) == Some(spec))
-        {
+        let now = WorktreeRecord::load(&self.folders.state, spec)?;
+        let is_unchanged =
+            now.is_some_and(|it| it.used_at == record.used_at && it.is_ready == record.is_ready);
+        if !is_unchanged || self.is_in_use(spec).await? {
             return Ok(false);
+        } else if !record.is_ready {
+            return abandon(&self.folders.state, spec).await.map(|()| true);
         }
         // If its owner has removed it, the branch is theirs to remove too.
         if spec.path().exists() {
-            if record.is_ready
-                && record.worktree_state(config, &self.folders).await? != WorktreeState::Clean
-            {
+            if record.worktree_state(config, &self.folders).await? != WorktreeState::Clean {
                 return Ok(false);
             }
             let path = ac_os::paths::real_path(spec.path());
@@ -100,5 +104,11 @@ impl WorktreeGc {
             tracing::info!("removed the worktree {}", path.display());
         }
         fs::remove_file(file(&self.folders.state, spec)).map(|()| true).map_err(|it| failed(&it))
+    }
+
+    async fn is_in_use(&self, spec: &WorktreeSpec) -> Result<bool, Fault> {
+        let open = self.journal.read(|db| db.open_jobs()).await?;
+        let mut plans = open.iter().filter_map(|job| job.plan.as_ref());
+        Ok(plans.any(|plan| plan.workspace.worktree() == Some(spec)))
     }
 }

@@ -2,31 +2,32 @@
 //!
 //! Each has a record in the state folder, which outlasts its jobs. Nothing without one is removed.
 
+mod copies;
 mod gc;
 
 use std::{
     collections::BTreeMap,
     fs,
-    io::{self, BufRead},
     path::{Path, PathBuf},
     sync::LazyLock,
 };
 
 use ac_config::{Config, Folders, Format};
-use ac_git::{Git, Repo, WorktreeState, is_valid_name, load_sandbox};
-use ac_journal::WorktreeSpec;
+use ac_git::{
+    BRANCH_PREFIX, Git, NotWork, Repo, WorktreeState, is_valid_name, load_sandbox, publish::Pushed,
+};
+use ac_journal::{Plan, WorktreeSpec};
 use ac_os::{KeyedLocks, blocking, describe};
 use ac_protocol::{ErrorCode, Fault, Id, Timestamp, coding::Worktree};
-use ac_sandbox::PathPolicy;
-use cap_std::{ambient_authority, fs::Dir};
 pub(crate) use gc::WorktreeGc;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use tokio::sync::OwnedMutexGuard;
 
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
-const BRANCH_PREFIX: &str = "ac/";
 const MAX_ID_CHARS: usize = 20;
+const MAX_NOTES: usize = 20;
+/// Only the last push to each repository is needed, and those that may have failed since.
+const MAX_PUSHES: usize = 500;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -40,6 +41,26 @@ pub struct WorktreeRecord {
     is_ready: bool,
     /// The owner's files that were copied in, with their hashes. They are not the job's work.
     copies: BTreeMap<String, String>,
+    /// What it was made without, for the log of the job that made it.
+    #[serde(default)]
+    notes: Vec<String>,
+    /// The commits that its submodules began at.
+    #[serde(default)]
+    submodule_commits: Vec<String>,
+    #[serde(default)]
+    pub published: Published,
+}
+
+/// What has been pushed from a worktree.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Published {
+    /// The oldest first.
+    pub pushed: Vec<Pushed>,
+    /// The branch that its pull request merges into.
+    pub base: Option<String>,
+    /// The link that the server gave for it, which only a push brings.
+    pub link: Option<String>,
 }
 
 /// Keeps a worktree from being made, removed or entered by a new job, for as long as this is held.
@@ -77,33 +98,70 @@ pub(crate) async fn prepare(
     let state = folders.state.clone();
     let own = spec.clone();
     let job = job.clone();
-    let mut record = blocking(move || record_use(&state, own, job)).await?;
+    let record = blocking(move || record_use(&state, own, job)).await?;
     if record.is_ready {
         return Ok(false);
     }
+    let made = make(config, folders, record).await;
+    if made.is_err()
+        && let Err(fault) = abandon(&folders.state, spec).await
+    {
+        tracing::warn!("cannot clean {} up: {fault}", spec.tree.path);
+    }
+    made.map(|()| true).map_err(|cause| creation_failed(spec, cause))
+}
+
+/// Says what a job's worktree lacks, if that job has made it.
+pub(crate) fn notes(state: &Path, plan: &Plan) -> Vec<String> {
+    let record =
+        plan.workspace.worktree().and_then(|spec| WorktreeRecord::load(state, spec).ok()?);
+    record.map(|record| record.notes).unwrap_or_default()
+}
+
+async fn make(
+    config: &Config,
+    folders: &Folders,
+    mut record: WorktreeRecord,
+) -> Result<(), String> {
+    let spec = &record.spec;
     let list_lock = lock_list(spec).await;
     let added = Git::new(&spec.checkout, None).add_worktree(&spec.tree).await;
     drop(list_lock);
-    added.map_err(|error| creation_failed(spec, describe(&error)))?;
-    let git_sandbox = load_sandbox(config, folders, spec.path(), true).await?;
-    let filled = Git::new(spec.path(), git_sandbox.as_ref()).fill_worktree().await;
-    filled.map_err(|error| creation_failed(spec, describe(&error)))?;
+    added.map_err(|error| describe(&error))?;
+    let own = load_sandbox(config, folders, spec.path(), true).await.map_err(|it| it.message)?;
+    let owners =
+        load_sandbox(config, folders, &spec.checkout, false).await.map_err(|it| it.message)?;
+    let checkout = Git::new(&spec.checkout, owners.as_ref());
+    let filled = Git::new(spec.path(), own.as_ref()).fill_worktree(checkout, &spec.tree.base).await;
+    let filled = filled.map_err(|error| describe(&error))?;
+    let copied = copies::copy_all(config, folders, spec).await?;
+    record.is_ready = true;
+    record.copies = copied.hashes;
+    record.submodule_commits = filled.submodule_commits;
+    record.notes = filled.notes.into_iter().chain(copied.notes).take(MAX_NOTES).collect();
+    let state = folders.state.clone();
+    blocking(move || record.save(&state)).await.map_err(|fault| fault.message)
+}
 
-    let config = config.clone();
-    let folders = folders.clone();
-    blocking(move || {
-        let spec = &record.spec;
-        let path_policy = PathPolicy::new(&config, &folders);
-        record.copies.clear();
-        for name in config.worktrees.get(&spec.repo).into_iter().flat_map(|it| &it.copy) {
-            copy(&path_policy, &spec.checkout, spec.path(), name)
-                .map_err(|error| creation_failed(spec, format!("cannot copy {name}: {error}")))?;
-            let copied = hash(spec.path(), name).filter(|_| spec.checkout.join(name).exists());
-            record.copies.extend(copied.map(|hash| (name.clone(), hash)));
+/// Removes all of a worktree that was never completed. The caller must hold its [`lock`].
+async fn abandon(state: &Path, spec: &WorktreeSpec) -> Result<(), Fault> {
+    let path = spec.path().to_owned();
+    blocking(move || ac_os::files::remove_tree(&path)).await.map_err(|it| failed(describe(&it)))?;
+    let list_lock = lock_list(spec).await;
+    Git::new(&spec.checkout, None).abandon_worktree(&spec.tree).await;
+    drop(list_lock);
+    fs::remove_file(file(state, spec)).map_err(|error| failed(describe(&error)))
+}
+
+impl Published {
+    /// Adds commits, or brings their entries up to date.
+    pub fn add<'a>(&mut self, commits: impl Iterator<Item = &'a Pushed>) {
+        for new in commits {
+            self.pushed.retain(|old| old.commit != new.commit);
+            self.pushed.push(new.clone());
         }
-        WorktreeRecord { is_ready: true, ..record }.save(&folders.state).map(|()| true)
-    })
-    .await
+        self.pushed.drain(..self.pushed.len().saturating_sub(MAX_PUSHES));
+    }
 }
 
 impl WorktreeRecord {
@@ -136,14 +194,25 @@ impl WorktreeRecord {
         let path = self.spec.path().to_owned();
         let copies = self.copies.clone();
         let is_edited = move || {
-            copies.iter().any(|(name, copied)| hash(&path, name).is_some_and(|now| now != *copied))
+            copies
+                .iter()
+                .any(|(name, copied)| copies::hash(&path, name).is_some_and(|now| now != *copied))
         };
         if blocking(is_edited).await {
             return Ok(WorktreeState::Dirty);
         }
         let git_sandbox = load_sandbox(config, folders, self.spec.path(), false).await?;
+        // A push that the worktree has not adopted may have failed.
+        let pushed = self.published.pushed.iter().filter(|it| it.adopted_at.is_some());
+        let pushed = pushed.flat_map(|it| [&it.commit, &it.head]);
+        let bases = self.published.base.iter().chain(&self.spec.base_branch);
+        let not_work = NotWork {
+            copies: &self.copies(),
+            submodule_commits: &pushed.chain(&self.submodule_commits).cloned().collect::<Vec<_>>(),
+            merged_into: &bases.map(String::as_str).collect::<Vec<_>>(),
+        };
         let worktree_state = Git::new(self.spec.path(), git_sandbox.as_ref())
-            .worktree_state(&self.spec.tree, BRANCH_PREFIX, &self.copies())
+            .worktree_state(&self.spec.tree, &not_work)
             .await;
         worktree_state.map_err(|error| Fault::new(ErrorCode::Failed, describe(&error)))
     }
@@ -156,8 +225,22 @@ fn record_use(state: &Path, spec: WorktreeSpec, job: Id) -> Result<WorktreeRecor
     let is_half_made = known.as_ref().is_some_and(|record| !record.is_ready);
     let has_files = fs::read_dir(spec.path()).is_ok_and(|mut entries| entries.next().is_some());
     let is_ready = has_files && !is_half_made;
-    let copies = known.map(|record| record.copies).unwrap_or_default();
-    let record = WorktreeRecord { spec, job, used_at: ac_os::now(), is_ready, copies };
+    let mut record = known.unwrap_or_else(|| WorktreeRecord {
+        spec,
+        job: job.clone(),
+        used_at: 0,
+        is_ready,
+        copies: BTreeMap::new(),
+        notes: Vec::new(),
+        submodule_commits: Vec::new(),
+        published: Published::default(),
+    });
+    if record.job != job {
+        record.notes.clear();
+    }
+    record.job = job;
+    record.used_at = ac_os::now();
+    record.is_ready = is_ready;
     record.save(state)?;
     if !is_ready {
         ac_os::files::remove_tree(record.spec.path())
@@ -171,41 +254,6 @@ fn record_use(state: &Path, spec: WorktreeSpec, job: Id) -> Result<WorktreeRecor
 async fn lock_list(spec: &WorktreeSpec) -> OwnedMutexGuard<()> {
     static CHECKOUTS: LazyLock<KeyedLocks<PathBuf>> = LazyLock::new(KeyedLocks::default);
     CHECKOUTS.lock(spec.checkout.clone()).await
-}
-
-/// Copies a file from the checkout, if it exists. It must be regular, since a job could plant a
-/// link.
-fn copy(path_policy: &PathPolicy, from: &Path, to: &Path, name: &str) -> io::Result<()> {
-    let name = Path::new(name);
-    let authority = ambient_authority();
-    let mut source =
-        match ac_os::files::open_regular(&Dir::open_ambient_dir(from, authority)?, name) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-            Ok(_) if path_policy.hides(&ac_os::paths::real_path(&from.join(name))) => {
-                return Err(io::Error::other("it is hidden from jobs"));
-            }
-            source => source?,
-        };
-    let to = Dir::open_ambient_dir(to, authority)?;
-    to.create_dir_all(Path::new(".").join(name).parent().unwrap_or(name))?;
-    let mut copy = to.create(name)?;
-    copy.set_permissions(source.metadata()?.permissions())?;
-    io::copy(&mut source, &mut copy).map(drop)
-}
-
-fn hash(tree: &Path, name: &str) -> Option<String> {
-    let file = ac_os::files::open_regular(
-        &Dir::open_ambient_dir(tree, ambient_authority()).ok()?,
-        name.as_ref(),
-    );
-    let mut reader = io::BufReader::new(file.ok()?);
-    let mut digest = Sha256::new();
-    while let chunk @ [_, ..] = reader.fill_buf().ok()? {
-        digest.update(chunk);
-        let len = chunk.len();
-        reader.consume(len);
-    }
-    Some(hex::encode(digest.finalize()))
 }
 
 /// Makes a repository's name safe for a folder. Git would split a list of paths at a colon.
