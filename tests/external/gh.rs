@@ -1,4 +1,4 @@
-//! `exec.gh` with the real gh, whose GitHub is a mock on loopback.
+//! `exec.gh` and `jobs.publish` with the real gh, whose GitHub is a mock on loopback.
 
 use std::{
     io::{BufRead, BufReader, Read, Write},
@@ -10,7 +10,11 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::support::{Legacy, Transport, assert_has};
+use crate::{
+    repositories::{self, branch, job, job_branches, pr},
+    sandbox::owner,
+    support::{Agent, Legacy, Transport, assert_has},
+};
 
 const GH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/gh/bin/gh");
 const TOKEN: &str = "the-owners-token";
@@ -18,30 +22,15 @@ const TOKEN: &str = "the-owners-token";
 /// A machine whose gh is logged in to the mock.
 struct Machine {
     legacy: Legacy,
-    requests: Arc<Mutex<Vec<String>>>,
+    requests: Requests,
 }
+
+type Requests = Arc<Mutex<Vec<String>>>;
 
 impl Machine {
     fn new() -> Self {
-        assert!(std::fs::exists(GH).unwrap(), "{GH} is missing; use tests/external/run");
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy = format!("http://{}", listener.local_addr().unwrap());
-        let requests = Arc::<Mutex<Vec<String>>>::default();
-        let seen = requests.clone();
-        thread::spawn(move || listener.incoming().for_each(|it| answer(it.unwrap(), &seen)));
-        let legacy = Legacy::new(Transport::Socket, |agent| {
-            symlink(GH, agent.path("bin/gh")).unwrap();
-            for (name, value) in [
-                // This is the one host that gh speaks plain HTTP to.
-                ("GH_HOST", "github.localhost"),
-                ("HTTP_PROXY", &proxy),
-                ("GH_TOKEN", TOKEN),
-                ("GH_TELEMETRY", "false"),
-                ("CLICOLOR_FORCE", "1"),
-            ] {
-                agent.home.set(name, value);
-            }
-        });
+        let requests = Requests::default();
+        let legacy = Legacy::new(Transport::Socket, |agent| log_in(agent, requests.clone()));
         Self { legacy, requests }
     }
 
@@ -57,6 +46,63 @@ impl Machine {
     }
 }
 
+/// Starts the mock, and gives a machine a gh that is logged in to it.
+fn log_in(agent: &mut Agent, seen: Requests) {
+    repositories::install(agent, "gh");
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let proxy = format!("http://{}", listener.local_addr().unwrap());
+    thread::spawn(move || listener.incoming().for_each(|it| answer(it.unwrap(), &seen)));
+    for (name, value) in [
+        // This is the one host that gh speaks plain HTTP to.
+        ("GH_HOST", "github.localhost"),
+        ("HTTP_PROXY", &proxy),
+        ("GH_TOKEN", TOKEN),
+        ("GH_TELEMETRY", "false"),
+        ("CLICOLOR_FORCE", "1"),
+    ] {
+        agent.home.set(name, value);
+    }
+}
+
+fn variables(request: &str) -> Value {
+    let body = request.split_once("\r\n\r\n").unwrap().1;
+    serde_json::from_str::<Value>(body).unwrap()["variables"].take()
+}
+
+/// The input of each pull request that has been created.
+fn created(seen: &Mutex<Vec<String>>) -> Vec<Value> {
+    let seen = seen.lock().unwrap();
+    let creations = seen.iter().filter(|it| it.contains("createPullRequest"));
+    creations.map(|it| variables(it)["input"].take()).collect()
+}
+
+/// Answers what `gh pr create` asks. A repository's id is its name.
+fn answer_pr_create(request: &str, seen: &Mutex<Vec<String>>) -> Option<Value> {
+    let url = "http://github.localhost/pull/8";
+    if request.contains("query RepositoryInfo") {
+        let asked = variables(request);
+        let (owner, name) = (asked["owner"].as_str()?, asked["name"].as_str()?);
+        let id = format!("{owner}/{name}");
+        Some(
+            json!({ "repository": { "id": id, "name": name, "owner": { "login": owner }, "defaultBranchRef": { "name": "main" } } }),
+        )
+    } else if request.contains("query PullRequestForBranch") {
+        let node = |input: Value| {
+            let head = input["headRefName"].as_str().unwrap();
+            let (fork, branch) = head.split_once(':').unwrap_or(("", head));
+            json!({
+                "url": url, "state": "OPEN", "baseRefName": input["baseRefName"], "headRefName": branch,
+                "isCrossRepository": !fork.is_empty(), "headRepositoryOwner": { "login": fork },
+            })
+        };
+        let nodes: Vec<_> = created(seen).into_iter().map(node).collect();
+        Some(json!({ "repository": { "pullRequests": { "nodes": nodes } } }))
+    } else {
+        let pull = json!({ "createPullRequest": { "pullRequest": { "id": "PR_8", "url": url } } });
+        request.contains("createPullRequest").then_some(pull)
+    }
+}
+
 fn answer(stream: TcpStream, seen: &Mutex<Vec<String>>) {
     let (mut reader, mut request) = (BufReader::new(&stream), String::new());
     while !request.ends_with("\r\n\r\n") && reader.read_line(&mut request).unwrap() > 0 {}
@@ -67,6 +113,8 @@ fn answer(stream: TcpStream, seen: &Mutex<Vec<String>>) {
     let pull = json!({ "id": "PR_7", "number": 7, "title": "Fix <é>", "url": "http://github.localhost/o/r/pull/7" });
     let (status, body) = if !request.contains(TOKEN) {
         (401, json!({ "message": "Bad credentials" }))
+    } else if let Some(data) = answer_pr_create(&request, seen) {
+        (200, json!({ "data": data }))
     } else if request.contains("addComment") {
         (
             200,
@@ -173,4 +221,43 @@ fn preflight_runs_gh_and_finds_that_it_is_not_logged_in() {
     assert_eq!(row["status"], "unauthenticated");
     assert_has(row["version"].as_str().unwrap(), "gh version 2.");
     assert_has(row["detail"].as_str().unwrap(), "run gh auth login -- You are not logged in");
+}
+
+#[test]
+fn a_pull_request_opens_through_an_ssh_alias_in_the_repository_that_gh_would_choose() {
+    let requests = Requests::default();
+    let remotes = "mkdir me team; git clone -q --bare origin.git team/app.git; git clone -q --bare origin.git team/other.git
+        mv origin.git me/app.git; git -C repos/app remote set-url origin git@github-work:me/app.git";
+    let world = repositories::machine_with("", &[remotes], |agent| {
+        log_in(agent, requests.clone());
+        repositories::serve_home_over_ssh(agent, "Host github-*\nHostName github.localhost\n");
+    });
+    for (id, change, repository, fork) in [
+        ("alias", "status", "me/app", ""),
+        ("fork", "remote add upstream git@github-other:team/app.git", "team/app", "me:"),
+        (
+            "unread",
+            "remote set-url upstream git@github-other:team/closed.git",
+            "team/closed",
+            "me:",
+        ),
+        ("own", "config remote.origin.gh-resolved base", "me/app", ""),
+        ("named", "config remote.origin.gh-resolved team/other", "team/other", "me:"),
+    ] {
+        owner(&world.agent, &format!("git -C repos/app {change}"));
+        job(&world, id, "touch new").ok();
+        let count = created(&requests).len();
+        assert_eq!(pr(&world, id).ok().out(), "http://github.localhost/pull/8\n");
+        pr(&world, id).fails(0, "had a pull request already");
+        let [input] = &created(&requests)[count..] else { panic!("{id} did not open one") };
+        let opened = ["repositoryId", "headRefName", "baseRefName"].map(|it| &input[it]);
+        assert_eq!(opened, [repository, &format!("{fork}{}", branch(&world, id)), "main"]);
+    }
+    assert_eq!(job_branches(&world, "me/app.git").lines().count(), 5);
+    assert_eq!(job_branches(&world, "team/app.git"), "");
+
+    owner(&world.agent, "git -C repos/app switch -qc never-pushed");
+    job(&world, "local", "touch new").ok();
+    pr(&world, "local").fails(0, "has no branch never-pushed, so the base is main");
+    assert_eq!(created(&requests).last().unwrap()["baseRefName"], "main");
 }

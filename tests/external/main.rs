@@ -25,6 +25,7 @@ mod managers;
 mod mcp;
 mod ordinary_work;
 mod previous;
+mod repositories;
 mod rerun;
 mod resource_limits;
 mod sandbox;
