@@ -132,7 +132,7 @@ fn shows_its_history_in_a_terminal(harness: &Harness) {
     agent.write(".claude.json", state.to_string());
     let mut terminal = agent.program("/usr/bin/python3");
     terminal.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/external/tools/in_terminal.py"));
-    terminal.arg("MARK-first").arg(binary()).args(["jobs", "resume", "j1"]);
+    terminal.arg("héllo").arg(binary()).args(["jobs", "resume", "j1"]);
     assert_has(agent.home.start(&mut terminal).finish().ok().out(), "with no sandbox");
 }
 

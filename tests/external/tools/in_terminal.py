@@ -1,19 +1,21 @@
 """Usage: in_terminal.py TEXT PROGRAM...
 
 Runs a program in a terminal, and prints what it shows. Succeeds once it has shown TEXT, and then
-ends it. A question about trusting the folder gets its default answer.
+ends it. Whenever the program is quiet, it presses Enter, to answer any opening question.
 """
 
 import fcntl
 import os
 import pty
 import re
+import select
 import signal
 import struct
 import sys
 import termios
 
 ESCAPE = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
+QUIET_SECONDS = 2
 # Programs wait to be told where the cursor is, and what kind of terminal this is.
 REPLIES = {b"\x1b[6n": b"\x1b[1;1R", b"\x1b[c": b"\x1b[?62c"}
 
@@ -24,17 +26,18 @@ def main() -> int:
     if child == 0:
         fcntl.ioctl(0, termios.TIOCSWINSZ, struct.pack("4H", 60, 160, 0, 0))
         os.execve(command[0], command, {**os.environ, "TERM": "xterm-256color"})
-    shown, has_answered = b"", False
+    shown = b""
     try:
         while text.encode() not in shown:
+            if not select.select([terminal], [], [], QUIET_SECONDS)[0]:
+                os.write(terminal, b"\r")
+                continue
             output = os.read(terminal, 1 << 16)
             if not output:
                 return 1
             os.write(terminal, b"".join(it for asked, it in REPLIES.items() if asked in output))
             shown += ESCAPE.sub(b"", output)
             print(ESCAPE.sub(b"", output).decode(errors="replace"), end="", flush=True)
-            if not has_answered and re.search(rb"(?i)trust\s*(this|the)", shown):
-                has_answered = bool(os.write(terminal, b"\r"))
     finally:
         os.killpg(child, signal.SIGKILL)
     return 0
