@@ -1,8 +1,25 @@
 //! Running the calling test again in another setting.
 
-use std::{env, fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
+use std::{
+    env, fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::LazyLock,
+};
 
 use crate::support::{Ran, assert_has, binary};
+
+/// A folder with small copies of the program and of these tests.
+static STRIPPED: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stripped");
+    fs::create_dir_all(&folder).unwrap();
+    for (from, name) in [(binary(), "ac-agent"), (env::current_exe().unwrap(), "tests")] {
+        let stripped = Command::new("strip").arg(from).arg("-o").arg(folder.join(name)).status();
+        assert!(stripped.unwrap().success());
+    }
+    folder
+});
 
 /// Does `test` in a copy of this program that `wrapper` runs.
 pub fn under(wrapper: &[&str], test: impl FnOnce()) {
@@ -12,13 +29,10 @@ pub fn under(wrapper: &[&str], test: impl FnOnce()) {
     // Another user cannot enter the checkout.
     let dir = tempfile::tempdir().unwrap();
     fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
-    let copy = |from: &Path, name| {
-        let to = dir.path().join(name);
-        assert!(Command::new("strip").arg(from).arg("-o").arg(&to).status().unwrap().success());
-        to
-    };
-    let (binary, tests) =
-        (copy(&binary(), "ac-agent"), copy(&env::current_exe().unwrap(), "tests"));
+    let [binary, tests] = ["ac-agent", "tests"].map(|name| {
+        fs::copy(STRIPPED.join(name), dir.path().join(name)).unwrap();
+        dir.path().join(name)
+    });
     let mut command = Command::new(wrapper[0]);
     command
         .args(&wrapper[1..])
