@@ -25,7 +25,9 @@ def jwt(signature: str) -> str:
     account = {"chatgpt_account_id": "account", "chatgpt_plan_type": "pro"}
     claims = {"exp": int(time.time()) + LIFETIME_SECONDS, "https://api.openai.com/auth": account}
     parts = [json.dumps(part).encode() for part in ({"alg": "RS256"}, claims)]
-    return ".".join([*(base64.urlsafe_b64encode(it).decode().strip("=") for it in parts), signature])
+    return ".".join(
+        [*(base64.urlsafe_b64encode(it).decode().strip("=") for it in parts), signature]
+    )
 
 
 class Login:
