@@ -280,7 +280,8 @@ fn a_token_in_the_checkouts_own_remote_is_kept_from_the_job() {
         if !machine.has_namespaces() {
             assert_has(machine.job("grep S3CRET .git/config").err(), "policy set readable --add");
             machine.owner("git remote set-url origin https://user@a.example/a");
-            return machine.check("workspace_write", &[(Always, "git remote -v | grep a.example")]);
+            machine.check("workspace_write", &[(Always, "git remote -v | grep a.example")]);
+            return;
         }
         for permission in ["read_only", "workspace_write"] {
             let rules =
