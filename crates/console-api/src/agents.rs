@@ -126,6 +126,12 @@ impl Agent {
         spec
     }
 
+    /// The permission of its jobs, for people to read.
+    pub fn describe_permission(&self) -> String {
+        let usual = || "read_only, or workspace_write in a worktree".into();
+        self.permission.map_or_else(usual, |it| it.to_string())
+    }
+
     /// Its variables and limits, each as a name and a value for people to read.
     pub fn describe_settings(&self) -> Vec<(&'static str, String)> {
         let AgentSettings { variables, max_running, max_queued, max_scheduled, .. } =

@@ -302,7 +302,7 @@ fn row(agent: &Agent) -> [String; 5] {
         agent.name.to_string(),
         agent.runtime.clone(),
         agent.model.clone().unwrap_or_default(),
-        agent.permission.unwrap_or(Permission::ReadOnly).to_string(),
+        agent.describe_permission(),
         agent.system_prompt.as_deref().map(output::one_line).unwrap_or_default(),
     ]
 }

@@ -236,6 +236,9 @@ impl Continue {
             job.id
         );
         spec.prompt.get_or_insert_with(|| DEFAULT_CONTINUE_PROMPT.into());
+        if self.request_options.sign_key.is_some() {
+            note!("signing for the turn after job {} on {machine_name}", job.id);
+        }
         spec.continues = Some(job.id);
         spec.repo = job.repo;
         spec.runtime = job.conversation.map(|it| it.runtime);

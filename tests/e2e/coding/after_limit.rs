@@ -59,6 +59,18 @@ fn a_waiting_turn_is_shown_holds_up_nothing_and_gives_way_to_a_cancel_or_a_new_t
 }
 
 #[test]
+fn a_conversations_diff_has_the_turn_that_a_command_passed() {
+    let world = machine_with_claude("");
+    let script = "if test -e ~/hit; then echo 1 > turn; else touch ~/hit; limit 3; fi";
+    let words = "run box --runtime claude --repo app --worktree --id j --continue-after-limit";
+    cli(&world, words, script).code(1);
+    let next = next_turn(&world, "j");
+    cli(&world, "run --in j -- cp file copy", "").ok();
+    world.follow(&next).ok();
+    assert_eq!(cli(&world, "diff j --stat", "").ok().out(), "+1  -0  copy\n+1  -0  turn\n");
+}
+
+#[test]
 fn a_schedules_job_continues_only_as_often_as_it_may() {
     let world = machine_with_claude("");
     let add = "schedule add --id s --at 2999-01-01T00:00 --runtime claude --continue-after-limit=1";

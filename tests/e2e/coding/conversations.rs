@@ -67,6 +67,40 @@ fn three_turns_have_one_id_worktree_cost_and_pull_request() {
 }
 
 #[test]
+fn the_owners_commits_are_published_only_when_asked_and_another_hosts_link_is_kept() {
+    let world = machine("policy.allow = ['agent.git.publish']");
+    world.agent.fake("ssh", r#"for last; do :; done; test "$1" != -G && cd && eval "$last""#);
+    sh(
+        &world.agent,
+        "mkdir team; mv origin.git team/app.git; cd repos/app
+         git remote set-url origin git@gitlab.invalid:team/app.git
+         git commit -q --allow-empty -m private",
+    );
+    run(&world, "fix", OWN, "echo 1 > one").ok();
+    cli(&world, "pr fix", "").fails(1, "--include-unpushed");
+    assert_has(page(&world, "job?id=fix"), r#"name="includeUnpushed""#);
+    let publish = |include: bool| {
+        let path = "conversations/fix/pull-request?holdMs=25000";
+        let body = json!({ "shown": "fix", "includeUnpushed": include }).to_string();
+        world.console.operator().send("POST", path, &body).unwrap().json()["answer"].take()
+    };
+    assert_eq!(publish(false)["field"], "includeUnpushed");
+    assert_eq!(conversation(&world, "fix")["pullRequest"], Value::Null);
+
+    let published = publish(true);
+    assert_has(published.to_string(), "https://gitlab.invalid/team/app/-/merge_requests/new");
+    let url = published["url"].as_str().unwrap();
+    assert_eq!(
+        conversation(&world, "fix")["pullRequest"],
+        json!({ "url": url, "needsOpening": true, "isBehind": false })
+    );
+    assert_has(cli(&world, "conversation fix", "").ok().out(), "open a pull request");
+    let shown = page(&world, "job?id=fix");
+    assert!(shown.contains("Open one for the pushed branch") && !shown.contains("Update the pull"));
+    assert_eq!(cli(&world, "pr fix --include-unpushed", "").ok().out(), format!("{url}\n"));
+}
+
+#[test]
 fn diffs_reach_a_console_that_was_down_and_are_read_from_its_backup_with_no_machine() {
     let mut world = machine("");
     run(&world, "fix", OWN, "echo 1 > one").ok();
@@ -170,6 +204,19 @@ fn a_command_runs_in_the_worktree_between_turns_and_its_changes_count() {
     cli(&world, "run --in plain -- true", "").fails(125, "there is no conversation plain");
     cli(&world, "ungrant box agent.exec.command", "").ok();
     cli(&world, "run --in fix -- true", "").fails(125, "agent.exec.command");
+}
+
+#[test]
+fn commands_wait_for_one_another_in_a_conversation_with_no_worktree() {
+    let world = machine("");
+    run(&world, "j", "", "say hello").ok();
+    world.agent.fake("slow", "hold slow; echo 1 > one");
+    cli(&world, "run --in j --id first --detach -- slow", "").ok();
+    world.await_status("first", "running");
+    cli(&world, "run --in j --id second --detach -- cat one", "").ok();
+    await_job(&world, "second", |job| job["blockedBy"] == "first");
+    world.agent.release("slow");
+    assert_eq!(world.follow("second").ok().out(), "1\n");
 }
 
 #[test]

@@ -19,6 +19,9 @@ fn an_agent_gets_the_variables_that_the_owner_allows_and_the_secrets_that_the_ow
     world.agent.run(&["policy", "set", "variables", "--add", "TEAM"]).ok();
     assert_eq!([ask("ada").ok().out(), ask("bob").ok().out()], ["web/***\n", "/\n"]);
     assert_has(page(&world, "agents"), "TEAM=web");
+    for text in [page(&world, "agents"), cli(&world, "agent show bob", "").ok().out()] {
+        assert_has(text, "read_only, or workspace_write in a worktree");
+    }
     for file in files(&world.console.path("data")) {
         let content = std::fs::read(&file).unwrap();
         assert!(!String::from_utf8_lossy(&content).contains("kept-on-the"), "{file:?}");
@@ -88,6 +91,11 @@ fn a_key_stays_on_its_machine_when_the_console_chooses() {
     world.detach("load", "hold load");
     cli(&world, "run --label pool --runtime fake --key k --id second", "say 2").ok();
     assert_eq!(world.job("second")["conversationId"], "first");
+    // The same key in no repository names another conversation.
+    cli(&world, "run box --runtime fake --repo app --key r --id app", "say 1").ok();
+    cli(&world, "run spare --runtime fake --key r", "say 1").ok();
+    cli(&world, "run --label pool --runtime fake --repo app --key r --id again", "say 2").ok();
+    assert_eq!(world.job("again")["conversationId"], "app");
     world.agent.release("load");
     world.agent.kill();
     world.console.await_online(false);

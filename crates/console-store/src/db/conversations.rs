@@ -7,7 +7,7 @@ use ac_console_api::{
 use ac_protocol::{
     ErrorCode, Id,
     coding::Usage,
-    job::{Job, JobRef},
+    job::{Job, JobRef, JobSpec},
 };
 use serde::Deserialize;
 
@@ -17,6 +17,9 @@ use crate::{Error, Result, json_bounds};
 /// How many of a conversation's jobs are listed with it.
 const MAX_LISTED_JOBS: u32 = 100;
 const MAX_URL_BYTES: usize = 2048;
+/// SQL for when a job ended. This is the order in which a conversation's jobs ran. Their sequence
+/// numbers are not, since a command can pass a turn that awaits a limit's reset.
+const ENDED_AT: &str = "coalesce(job ->> 'endedAt', ended_at)";
 
 /// The part of the answer to `jobs.publish` that is kept.
 #[derive(Deserialize)]
@@ -72,12 +75,18 @@ impl Db<'_> {
         Ok(rows.into_iter().rev().map(entry).collect())
     }
 
-    /// The machine that last took a job with this session key.
-    pub fn machine_of_key(self, plugin: &Id, agent: Option<&Id>, key: &str) -> Result<Option<Id>> {
-        let sql = "SELECT machine FROM jobs INDEXED BY jobs_by_session_key
-            WHERE session_key = ? AND plugin = ? AND agent IS ? AND (is_coding OR NOT ended)
-            ORDER BY seq DESC LIMIT 1";
-        self.first(sql, (key, plugin.as_str(), agent.map(Id::as_str)), |row| id(row, 0))
+    /// The machine that has the conversation which a job's session key names.
+    pub fn machine_of_key(self, plugin: &Id, spec: &JobSpec) -> Result<Option<Id>> {
+        let Some(key) = &spec.session_key else { return Ok(None) };
+        let sql = "SELECT j.machine FROM jobs AS j INDEXED BY jobs_by_session_key
+            CROSS JOIN requests AS r ON r.seq = j.request
+            WHERE session_key = ? AND j.plugin = ? AND agent IS ? AND (is_coding OR NOT ended)
+                AND CAST(body AS TEXT) ->> 'runtime' IS ? AND CAST(body AS TEXT) ->> 'repo' IS ?
+                AND coalesce(CAST(body AS TEXT) ->> 'worktree', false) = ?
+            ORDER BY j.seq DESC LIMIT 1";
+        let agent = spec.agent.as_ref().map(|it| it.name.as_str());
+        let params = (key, plugin.as_str(), agent, &spec.runtime, &spec.repo, spec.worktree);
+        self.first(sql, params, |row| id(row, 0))
     }
 
     /// Adds a requested job to the conversation of the job that it names, if its plugin sees that.
@@ -185,27 +194,41 @@ impl Db<'_> {
         found.into_iter().map(|seq| self.job_by_seq(seq)).collect()
     }
 
+    /// The job of a conversation that ended last, among those that meet a condition.
+    fn last_ended(self, first: i64, plugin: Option<&Id>, condition: &str) -> Result<Option<Job>> {
+        let sql = format!(
+            "SELECT seq FROM jobs INDEXED BY jobs_by_conversation
+            WHERE conversation = ?1 AND (?2 IS NULL OR plugin = ?2) AND ended AND {condition}
+            ORDER BY {ENDED_AT} DESC, seq DESC LIMIT 1"
+        );
+        let found = self.first(&sql, (first, plugin.map(Id::as_str)), |row| row.get(0))?;
+        found.map(|seq| Ok(self.job_by_seq(seq)?.view.job)).transpose()
+    }
+
     fn pull_request(self, first: i64) -> Result<Option<PullRequest>> {
-        let sql = "SELECT pull_request, needs_opening, EXISTS (
-                SELECT 1 FROM jobs WHERE conversation = first AND seq > pushed
+        // Retention may have taken the job that was pushed.
+        let sql = format!(
+            "SELECT pull_request, needs_opening, EXISTS (
+                SELECT 1 FROM jobs WHERE conversation = first
+                    AND coalesce({ENDED_AT} > (SELECT {ENDED_AT} FROM jobs WHERE seq = pushed), seq > pushed)
                     AND coalesce(job ->> '$.turnDiff.fileCount', job ->> '$.diff.fileCount') > 0
-            ) FROM conversations WHERE first = ? AND pull_request IS NOT NULL";
-        self.first(sql, [first], |row| {
+            ) FROM conversations WHERE first = ? AND pull_request IS NOT NULL"
+        );
+        self.first(&sql, [first], |row| {
             Ok(PullRequest { url: row.get(0)?, needs_opening: row.get(1)?, is_behind: row.get(2)? })
         })
     }
 
     fn summarize(self, first: i64, plugin: Option<&Id>) -> Result<ConversationView> {
-        let newest = |condition| Ok::<_, Error>(self.members(first, plugin, condition, 1)?.pop());
         let sql = "SELECT turns, usage, session_key FROM conversations JOIN jobs ON seq = first WHERE first = ?";
         let stored =
             self.first(sql, [first], |row| Ok((row.get(0)?, json(row, 1)?, row.get(2)?)))?;
         let (mut turns, mut usage, session_key): (u32, Usage, _) = stored.unwrap_or_default();
         let root = self.job_by_seq(first)?.view;
         // A turn that was cancelled while it awaited a reset has added nothing.
-        let latest = newest("is_coding AND ended AND job ->> 'startsAt' IS NULL")?;
-        let latest = latest.as_ref().map_or(&root.job, |row| &row.view.job);
-        let last = newest("true")?.map(|row| row.view.job);
+        let latest = self.last_ended(first, plugin, "is_coding AND job ->> 'startsAt' IS NULL")?;
+        let latest = latest.as_ref().unwrap_or(&root.job);
+        let last = self.members(first, plugin, "true", 1)?.pop().map(|row| row.view.job);
         let open = self.members(first, plugin, "NOT ended", MAX_LISTED_JOBS)?;
         let open: Vec<_> = open.into_iter().map(|row| row.view.job).collect();
         for job in &open {
@@ -213,11 +236,12 @@ impl Db<'_> {
             usage += turn.usage;
             turns += u32::from(job.started_at.is_some());
         }
-        let changes = newest("job -> 'diff' IS NOT NULL")?.and_then(|JobRow { view, .. }| {
-            let diff = view.job.diff?;
-            let (file_count, added, removed) = (diff.file_count, diff.added, diff.removed);
-            Some(ConversationChanges { job: view.job.id, file_count, added, removed })
-        });
+        let changes =
+            self.last_ended(first, plugin, "job -> 'diff' IS NOT NULL")?.and_then(|job| {
+                let diff = job.diff?;
+                let (file_count, added, removed) = (diff.file_count, diff.added, diff.removed);
+                Some(ConversationChanges { job: job.id, file_count, added, removed })
+            });
         let next_turn = open.iter().find(|job| job.awaits_reset());
         let active = open.iter().rfind(|job| !job.awaits_reset()).or(next_turn);
         Ok(ConversationView {

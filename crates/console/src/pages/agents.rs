@@ -71,7 +71,7 @@ fn row(agent: &Agent, may_act: bool) -> Markup {
                 @if let Some(prompt) = &agent.system_prompt { div.sub.clip { (format!("{prompt:.MAX_PREVIEW_CHARS$}")) } }
             }
             td data-label="Runtime" { (agent.runtime) @if let Some(model) = &agent.model { div.sub { (model) } } }
-            td data-label="Permission" { (agent.permission.unwrap_or(Permission::ReadOnly)) }
+            td data-label="Permission" { (agent.describe_permission()) }
             td data-label="Limits" { div { @for (name, value) in agent.describe_settings() { div.sub { (name) ": " (format!("{value:.MAX_PREVIEW_CHARS$}")) } } } }
             td { div.actions {
                 a.button.small href={ (href("agents", &[("agent", Some(name))])) "#skills" } { "Skills" }

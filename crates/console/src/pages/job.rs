@@ -255,7 +255,7 @@ fn publish(view: &JobView, whole: Option<&ConversationView>) -> Markup {
         Some(it) => (format!("conversations/{}/pull-request", it.id), json!({ "shown": id }), ""),
         None => (requests(view), verb(coding::PUBLISH, json!({ "id": id })), "body."),
     };
-    let is_open = whole.is_some_and(|it| it.pull_request.is_some());
+    let is_open = whole.and_then(|it| it.pull_request.as_ref()).is_some_and(|it| !it.needs_opening);
     html! {
         form #publish.row data-api=(route) data-body=(body.to_string()) data-then="link" {
             label { @if is_open { "Commit message" } @else { "Title" } input name={ (prefix) "title" } placeholder="The start of the first prompt" maxlength="256"; }

@@ -1,7 +1,7 @@
 //! The plan of a coding job, new or continued, and the place of a command in a conversation.
 
 use ac_config::Confinement;
-use ac_journal::{AfterLimit, CodingSpec, JobOptions, Plan, Workspace};
+use ac_journal::{AfterLimit, CodingSpec, JobOptions, JobRecord, Plan, Workspace};
 use ac_protocol::{
     Fault, Id,
     coding::{Approvals, Report},
@@ -82,9 +82,8 @@ pub async fn for_runtime(context: &Context, spec: &mut JobSpec, id: &Id) -> Resu
     let asked = spec.permission.unwrap_or(usual);
     let JobPolicy { permission, confinement, hidden } =
         context.job_policy(&JobOptions::coding(coding.clone()), asked).await?;
-    let default_approvals =
-        if confinement == Confinement::Sandbox { Approvals::Auto } else { Approvals::Ask };
-    coding.approvals = spec.approvals.unwrap_or(default_approvals);
+    let before = earlier.as_ref().and_then(|it| Some((it.coding()?.approvals, it.confinement)));
+    coding.approvals = spec.approvals.unwrap_or(usual_approvals(before, confinement));
     coding.has_instructions = earlier.as_ref().is_some_and(|plan| {
         plan.permission == permission
             && plan.coding().is_some_and(|it| it.system_prompt == coding.system_prompt)
@@ -121,7 +120,8 @@ pub async fn folder_of(
     // Retention may have deleted the first job, by which a console names the conversation.
     let (scope, first) = (context.scope.clone(), member.clone());
     let jobs = context.journal.read(move |db| db.jobs_of_conversation(&scope, &first)).await?;
-    let member = jobs.iter().find(|it| it.plan.is_some()).map_or(member, |it| &it.job.id);
+    let knows_folder = |it: &&JobRecord| it.plan.as_ref().and_then(Plan::retained).is_some();
+    let member = jobs.iter().find(knows_folder).map_or(member, |it| &it.job.id);
     let (job, plan) = find_with_repo(context, member).await?;
     let job = job.job();
     let conversation =
@@ -134,6 +134,18 @@ pub async fn folder_of(
     }
     spec.repo = job.repo;
     Ok((plan.workspace.clone(), conversation.clone()))
+}
+
+/// The approvals of a job that asks for none. A turn keeps those of the turn `before`, except that
+/// leaving the sandbox ends an `auto`, which is the default only there.
+fn usual_approvals(before: Option<(Approvals, Confinement)>, now: Confinement) -> Approvals {
+    match before {
+        Some((Approvals::Auto, Confinement::Sandbox)) | None => match now {
+            Confinement::Sandbox => Approvals::Auto,
+            _ => Approvals::Ask,
+        },
+        Some((approvals, _)) => approvals,
+    }
 }
 
 fn check(spec: &JobSpec) -> Result<(), Fault> {
@@ -208,7 +220,6 @@ fn inherit(spec: &mut JobSpec, job: &Job, plan: &Plan) -> Result<(), Fault> {
     spec.session =
         job.conversation.as_ref().and_then(|it| it.session.clone()).or(earlier.session.clone());
     spec.system_prompt.get_or_insert_with(|| earlier.system_prompt.clone());
-    spec.approvals.get_or_insert(earlier.approvals);
     spec.model = spec.model.take().or(earlier.model.clone());
     spec.effort = spec.effort.take().or(earlier.effort.clone());
     spec.report = spec.report.take().or(earlier.report.clone());
@@ -220,4 +231,28 @@ fn inherit(spec: &mut JobSpec, job: &Job, plan: &Plan) -> Result<(), Fault> {
         spec.retries = earlier.retries;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        Approvals::{Ask, Auto, Deny},
+        Confinement::{Off, Sandbox},
+        usual_approvals,
+    };
+
+    #[test]
+    fn a_turn_that_leaves_the_sandbox_asks_as_a_new_job_would() {
+        for (before, now, expected) in [
+            (None, Sandbox, Auto),
+            (None, Off, Ask),
+            (Some((Auto, Sandbox)), Sandbox, Auto),
+            (Some((Auto, Sandbox)), Off, Ask),
+            (Some((Deny, Sandbox)), Off, Deny),
+            (Some((Auto, Off)), Off, Auto),
+            (Some((Ask, Off)), Sandbox, Ask),
+        ] {
+            assert_eq!(usual_approvals(before, now), expected, "{before:?} {now:?}");
+        }
+    }
 }

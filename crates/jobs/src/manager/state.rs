@@ -125,6 +125,8 @@ pub fn apply_ending(mut job: Job, ending: &Ending) -> Snapshot {
     let outcome = ending.outcome.clone();
     job.status = outcome.status;
     job.started_at = outcome.started_at.or(job.started_at);
+    // A daemon that was killed as the job started has left this in the journal.
+    job.starts_at = job.starts_at.filter(|_| job.started_at.is_none());
     job.ended_at = Some(outcome.ended_at);
     job.exit_code = outcome.exit_code;
     job.signal = outcome.signal;
@@ -234,6 +236,18 @@ mod tests {
         assert_eq!(job.hosts.len(), Job::MAX_HOSTS);
         assert_eq!(job.auto_run_files.len(), Job::MAX_AUTO_RUN_FILES);
         assert_eq!(job.list_hosts(false).as_deref(), Some("[::1]:80"));
+    }
+
+    #[test]
+    fn only_a_turn_that_never_started_keeps_the_time_that_it_waited_for() {
+        let kept = |started_at| {
+            let mut job = record("a", command()).job;
+            job.starts_at = Some(5);
+            let outcome = Outcome { started_at, ..Outcome::new(Status::Cancelled, None) };
+            let ending = Ending { outcome, diff: None, disk_bytes: 0, is_durable: false };
+            apply_ending(job, &ending).job.starts_at
+        };
+        assert_eq!([kept(None), kept(Some(6))], [Some(5), None]);
     }
 
     #[test]

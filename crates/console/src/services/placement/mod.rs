@@ -205,9 +205,8 @@ fn decide(
         choice::rank(candidates, |id| connections.is_online(id), &dispatch.tie_breaker);
     let Criteria { plugin, spec, all, .. } = &dispatch.criteria;
     // A key's conversation is on one machine, and must not begin again on another.
-    if let Some(key) = spec.session_key.as_ref().filter(|_| !all)
-        && let Some(home) =
-            db.machine_of_key(plugin, spec.agent.as_ref().map(|it| &it.name), key)?
+    if !all
+        && let Some(home) = db.machine_of_key(plugin, spec)?
         && ranked.contains(&home)
     {
         ranked = vec![home];
