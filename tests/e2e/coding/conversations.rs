@@ -238,6 +238,18 @@ fn a_plan_is_carried_out_with_a_higher_permission_within_the_ceiling() {
 }
 
 #[test]
+fn a_signer_is_told_which_turn_a_conversations_id_stands_for() {
+    let mut world = machine("");
+    run(&world, "j", "", "say 1").ok();
+    continue_job(&world, "j", "second", "say 2").ok();
+    let path = format!("{}:/usr/bin:/bin", world.console.path("bin").display());
+    world.console.home.set("PATH", path);
+    world.console.fake("ssh-keygen", "cat > /dev/null; echo made-up");
+    let ran = cli(&world, "continue j --sign-key key", "say 3");
+    assert_has(ran.err(), "signing for the turn after job second on box");
+}
+
+#[test]
 fn a_plugin_reaches_only_its_own_conversations() {
     let world = machine("");
     run(&world, "theirs", OWN, "echo 1 > one").ok();
