@@ -129,7 +129,8 @@ fn is_secret(config: &Config, name: &str, value: &str) -> bool {
         || config.mask.variables.iter().any(|it| it.trim().eq_ignore_ascii_case(name))
 }
 
-pub(crate) fn is_secret_name(name: &str) -> bool {
+/// Whether a variable's name says that it holds a secret.
+pub fn is_secret_name(name: &str) -> bool {
     let upper = name.to_ascii_uppercase();
     let words: Vec<_> = upper.split('_').collect();
     let names_a_secret = |word: &&str| SECRET_WORDS.iter().any(|it| word.ends_with(it));

@@ -49,7 +49,7 @@ const DEFAULT_CAPABILITIES: [&str; 15] = [
 ];
 
 /// Where programs usually keep credentials, below the home folder.
-const DEFAULT_HIDDEN: [&str; 41] = [
+const DEFAULT_HIDDEN: [&str; 42] = [
     ".aws",
     ".azure",
     ".bash_history",
@@ -73,6 +73,7 @@ const DEFAULT_HIDDEN: [&str; 41] = [
     ".hermes/.env",
     ".hermes/auth.json",
     ".hermes/config.yaml",
+    ".hermes/hermes-agent/.env",
     ".hermes/sessions",
     ".hermes/state.db",
     ".kimi",

@@ -4,7 +4,6 @@ use std::{path::Path, sync::LazyLock};
 
 use regex::Regex;
 use serde_json::{Map, Value};
-use yaml_rust2::{Yaml, YamlLoader};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -35,10 +34,7 @@ impl Format {
                 let before = text.bytes().take(error.span().unwrap_or_default().start);
                 before.filter(|&byte| byte == b'\n').count() + 1
             })?,
-            Self::Yaml => {
-                let all = YamlLoader::load_from_str(text).map_err(|error| error.marker().line())?;
-                all.first().map(from_yaml).unwrap_or_default()
-            }
+            Self::Yaml => crate::yaml::parse(text).map_err(|error| error.marker().line())?,
             Self::Variables => variables(text),
         };
         Ok(if parsed.is_null() { Map::new().into() } else { parsed })
@@ -55,24 +51,6 @@ impl Format {
                 Ok(fields.map(|(name, value)| format!("{name}={value}\n")).collect())
             }
         }
-    }
-}
-
-fn from_yaml(yaml: &Yaml) -> Value {
-    match yaml {
-        // Python reads YAML 1.1, in which these are booleans.
-        Yaml::String(text) if ["yes", "on"].contains(&&*text.to_lowercase()) => true.into(),
-        Yaml::String(text) if ["no", "off"].contains(&&*text.to_lowercase()) => false.into(),
-        Yaml::String(text) => text.as_str().into(),
-        Yaml::Boolean(value) => (*value).into(),
-        Yaml::Integer(number) => (*number).into(),
-        Yaml::Real(_) => yaml.as_f64().into(),
-        Yaml::Array(items) => items.iter().map(from_yaml).collect(),
-        Yaml::Hash(fields) => {
-            let name = |key: &Yaml| key.as_str().map_or(from_yaml(key).to_string(), String::from);
-            fields.iter().map(|(key, value)| (name(key), from_yaml(value))).collect()
-        }
-        Yaml::Alias(_) | Yaml::Null | Yaml::BadValue => Value::Null,
     }
 }
 

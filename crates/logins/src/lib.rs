@@ -20,11 +20,12 @@ mod store;
 mod subscription;
 #[cfg(test)]
 mod tests;
+mod yaml;
 
 use std::{collections::BTreeSet, path::PathBuf};
 
 pub use credentials::{Credentials, Forbidden, Sent};
-pub use locks::{Lock, finish_refreshes, pause_refreshes};
+pub use locks::{Held, Lock, finish_refreshes, pause_refreshes};
 pub use mcp::McpServers;
 pub use refresh::{Answer, Network, Refresher, trust_in};
 use serde::{Deserialize, Serialize};
@@ -62,7 +63,7 @@ pub struct SettingsFile {
 #[derive(Debug, Default)]
 pub struct Survey {
     pub mcp: McpServers,
-    /// The variables that they take a server's key from.
+    /// The variables that they take a server's key from, or give to a named MCP server.
     pub key_variables: BTreeSet<String>,
     /// The login is in the system's keyring, where only the runtime itself can read it.
     pub uses_keyring: bool,
@@ -75,7 +76,7 @@ impl Plan {
         let in_keyring = |it: &serde_json::Value| it["cli_auth_credentials_store"] == "keyring";
         Ok(Survey {
             uses_keyring: settings.documents.iter().any(|(_, it)| in_keyring(it)),
-            key_variables: settings.key_variables(),
+            key_variables: &settings.key_variables() | &settings.program_variables,
             mcp: settings.mcp,
         })
     }

@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 /// A file in a job's sandbox folder. A refresh holds a shared lock on it.
 pub const REFRESHING: &str = "refreshing";
 /// Longer than any runtime's lock takes to go stale.
-const LOCK_TIMEOUT: Duration = Duration::from_secs(90);
-/// Longer than a refresh request may take.
-const PAUSE_TIMEOUT: Duration = Duration::from_secs(45);
+pub const LOCK_TIMEOUT: Duration = Duration::from_secs(90);
+/// Longer than a refresh's request and its saving may take.
+const PAUSE_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const TOUCH_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -41,7 +41,7 @@ pub enum Held {
 
 impl Lock {
     /// Waits for the lock. This blocks.
-    pub(crate) fn take(&self) -> io::Result<Held> {
+    pub(crate) fn take(&self, timeout: Duration) -> io::Result<Held> {
         let (Self::File(path) | Self::Folder { path, .. }) = self;
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let held = match self {
@@ -52,20 +52,20 @@ impl Lock {
                     Err(TryLockError::WouldBlock) => Ok(false),
                     Err(TryLockError::Error(error)) => Err(error),
                 };
-                poll(is_locked)?.then_some(Held::File { _file: file })
+                poll(timeout, is_locked)?.then_some(Held::File { _file: file })
             }
-            Self::Folder { stale, .. } => {
-                poll(|| try_folder(path, *stale))?.then(|| hold_folder(path.clone())).transpose()?
-            }
+            Self::Folder { stale, .. } => poll(timeout, || try_folder(path, *stale))?
+                .then(|| hold_folder(path.clone()))
+                .transpose()?,
         };
         held.ok_or_else(|| io::Error::other(format!("another program holds {}", path.display())))
     }
 }
 
 /// Returns whether the attempt has succeeded in time.
-fn poll(mut attempt: impl FnMut() -> io::Result<bool>) -> io::Result<bool> {
+pub fn poll(timeout: Duration, mut attempt: impl FnMut() -> io::Result<bool>) -> io::Result<bool> {
     let began = Instant::now();
-    while began.elapsed() < LOCK_TIMEOUT {
+    while began.elapsed() < timeout {
         if attempt()? {
             return Ok(true);
         }

@@ -1,7 +1,15 @@
 //! Replaces the secrets in a runtime's files and variables with placeholders.
 
-use std::{collections::BTreeMap, ffi::OsString, io, path::Path};
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    io,
+    path::Path,
+    sync::{Arc, LazyLock},
+};
 
+use ac_mask::Secrets;
+use regex::Regex;
 use serde_json::{Map, Value};
 
 use crate::{
@@ -13,7 +21,7 @@ use crate::{
     providers::Provider,
     refresh::Subscription,
     server::Target,
-    settings::{Place, Settings, each_table, is_secret_name, is_variable, reference},
+    settings::{Place, Settings, each_table, is_secret_name, reference},
     store::read_file,
     subscription::{Tokens, claims},
 };
@@ -26,6 +34,10 @@ const KEY_ENDINGS: [&str; 3] = ["_API_KEY", "_AUTH_TOKEN", "_OAUTH_TOKEN"];
 const DOCUMENT_VARIABLES: [&str; 2] = ["OPENCODE_AUTH_CONTENT", "OPENCODE_CONFIG_CONTENT"];
 /// The agent makes this one up for each job.
 const OWN_PASSWORD: &str = "OPENCODE_SERVER_PASSWORD";
+const PLAIN_VALUES: [&str; 9] =
+    ["0", "1", "allow", "ask", "deny", "false", "none", "oauth", "true"];
+/// How the token of a Claude subscription begins.
+const SUBSCRIPTION_PREFIX: &str = "sk-ant-oat";
 /// Claude Code's setting for a command that prints a key.
 const KEY_COMMAND: &str = "apiKeyHelper";
 
@@ -78,7 +90,8 @@ fn runtime_variables(settings: &Settings, environment: &Environment) -> Map<Stri
             && !settings.plan.job_variables.iter().any(|it| it == name);
         let document =
             Format::Json.parse(value).ok().filter(|_| DOCUMENT_VARIABLES.contains(&name));
-        let is_wanted = (is_for_model || is_other_key) && name != OWN_PASSWORD;
+        let is_real = name == OWN_PASSWORD || settings.program_variables.contains(name);
+        let is_wanted = (is_for_model || is_other_key) && !is_real;
         is_wanted.then(|| (name.to_owned(), document.unwrap_or_else(|| value.into())))
     };
     environment.iter().filter_map(variable).collect()
@@ -148,6 +161,7 @@ impl Substitution<'_> {
         }
         let plan = self.settings.plan;
         for (name, value) in table {
+            value.as_array_mut().into_iter().flatten().for_each(hide_embedded_secrets);
             let Value::String(text) = value else { continue };
             let is_real = plan.real_variables.iter().any(|pattern| matches(pattern, name));
             if is_real || text.is_empty() || place.pointer.ends_with("/env_http_headers") {
@@ -156,11 +170,13 @@ impl Substitution<'_> {
             let is_referenced = self.settings.references.iter().any(|it| it.0 == *name);
             if name.ends_with("_CUSTOM_HEADERS") {
                 *text = self.in_header_lines(&place.account_of(name), text);
-            } else if is_secret(name, text, is_login) || is_referenced {
+            } else if is_referenced || is_secret(name, text, is_login) {
                 let header = place.is_headers.then(|| name.to_ascii_lowercase());
                 *text = self.add_key(name, &place.account_of(name), header, text);
             } else if url::Url::parse(text).is_ok_and(|it| it.password().is_some()) {
                 text.clear();
+            } else if !self.settings.is_named_server_address(place, name) {
+                hide_embedded_secrets(value);
             }
         }
     }
@@ -197,7 +213,12 @@ impl Substitution<'_> {
             let key = |(account, header)| Key {
                 mark: mark.clone(),
                 secret: Secret::Fixed(value.into()),
-                targets: self.key_targets(account),
+                targets: match Provider::named(account) {
+                    Some(it) if value.starts_with(SUBSCRIPTION_PREFIX) => {
+                        self.subscription_targets(it)
+                    }
+                    _ => self.key_targets(account),
+                },
                 header,
             };
             let keys: Vec<_> = uses.chain([(account, header)]).map(key).collect();
@@ -246,9 +267,23 @@ fn is_secret(name: &str, text: &str, is_login: bool) -> bool {
         "access" | "key" | "refresh" => is_login,
         _ => is_secret_name(name) || is_login && name == "codeVerifier",
     };
-    let is_switch = is_variable(name) && ["0", "1", "false", "true"].contains(&text);
+    // OpenCode's rules have names such as `*.key`, and Hermes has `auth: oauth`.
+    let is_switch = PLAIN_VALUES.contains(&text) || name.ends_with("_MS");
     let is_path = Path::new(text).is_absolute() && Path::new(text).exists();
     has_secret_name && !is_switch && !is_path && reference(name, text).is_none()
+}
+
+/// Takes out a secret that is part of a text, such as a command in a rule or an address's query.
+fn hide_embedded_secrets(value: &mut Value) {
+    static SECRET: LazyLock<Regex> = LazyLock::new(|| {
+        let before = r#"(?:bearer(?: |%20)|basic |(?:key|password|secret|token)(?:=["']?|: ))"#;
+        Regex::new(&format!("(?i-u)({before})[A-Za-z0-9_.+~=-][A-Za-z0-9_.+/~=-]{{15,}}"))
+            .expect("the pattern is valid")
+    });
+    static KNOWN_FORMATS: LazyLock<Arc<Secrets>> = LazyLock::new(Arc::default);
+    if let Value::String(text) = value {
+        *text = KNOWN_FORMATS.mask_text(&SECRET.replace_all(text, "$1***"));
+    }
 }
 
 /// OpenCode takes a value from the file in `{file:PATH}`.

@@ -16,7 +16,7 @@ use tokio::{net::TcpStream, runtime::Handle, time::timeout};
 
 use crate::{
     Lock, Server, Store, authority,
-    locks::{REFRESHING, begin_refresh},
+    locks::{LOCK_TIMEOUT, REFRESHING, begin_refresh},
     server::{Target, is_plain},
     subscription::{Grant, Tokens},
 };
@@ -26,6 +26,8 @@ use crate::{
 const OWN_LOCK: &str = ".ac-agent-refresh.lock";
 const JSON: &str = "application/json";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const SAVE_TIMEOUT: Duration = Duration::from_secs(8);
+const SAVE_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_ANSWER_BYTES: usize = 256 << 10;
 /// A job's commands can ask for a refresh too, and a provider may limit how often that happens.
 const MIN_INTERVAL: Duration = Duration::from_secs(5);
@@ -144,9 +146,11 @@ impl Subscription {
         if is_due(&tokens) {
             let waited = asked_at.map_or(MIN_INTERVAL, |at| at.elapsed());
             std::thread::sleep(MIN_INTERVAL.saturating_sub(waited));
-            let _own = Lock::File(self.store.path.with_file_name(OWN_LOCK)).take()?;
+            let _own = Lock::File(self.store.path.with_file_name(OWN_LOCK)).take(LOCK_TIMEOUT)?;
+            let held = self.store.pause_refreshes()?;
             let _running = begin_refresh(folder)?;
-            let _held = take_all(&self.store.refresh_locks)?;
+            // Moved, so that they are released before the job may be ended.
+            let _held = held;
             // Whoever had the locks may have done it.
             tokens = self.stored()?;
             if is_due(&tokens) {
@@ -161,10 +165,21 @@ impl Subscription {
 
     fn save(&self, old: &Tokens, grant: &Grant) -> io::Result<()> {
         // The old tokens are spent, so the new ones are saved even if a lock cannot be had.
-        let _held = take_all(&self.store.save_locks);
-        let mut login = self.store.read()?.ok_or_else(signed_out)?;
-        grant.replace(old, &mut login);
-        self.store.write(&login)
+        let _held: Vec<_> = self.store.save_locks.iter().map(|it| it.take(SAVE_TIMEOUT)).collect();
+        let began = Instant::now();
+        loop {
+            let read = self.store.read().map_err(io::Error::from);
+            let saved = read.and_then(|login| {
+                let mut login = login.ok_or_else(signed_out)?;
+                grant.replace(old, &mut login);
+                self.store.write(&login)
+            });
+            // Another program may have been writing the file, or the disk may have been full.
+            if saved.is_ok() || began.elapsed() > SAVE_TIMEOUT {
+                return saved;
+            }
+            std::thread::sleep(SAVE_INTERVAL);
+        }
     }
 
     fn stored(&self) -> io::Result<Tokens> {
@@ -243,13 +258,14 @@ impl Request {
     async fn send(&self, network: &Network, token: &str) -> Result<Grant, RefreshError> {
         let exchanged = timeout(REQUEST_TIMEOUT, self.exchange(network, token)).await;
         let (status, body) = exchanged.map_err(io::Error::from)??;
+        let answer = serde_json::from_slice::<Value>(&body).unwrap_or_default();
         if status.is_success() {
-            let unreadable = |_| io::Error::other("the provider's answer has no token").into();
-            return serde_json::from_slice(&body).map_err(unreadable);
+            let grant = Grant::of(&answer);
+            return grant
+                .ok_or_else(|| io::Error::other("the provider's answer has no token").into());
         }
         // The rest of the answer could quote the token.
-        let error = serde_json::from_slice::<Value>(&body).unwrap_or_default();
-        let name = [&error["error"], &error["error"]["code"]].into_iter().find_map(Value::as_str);
+        let name = [&answer["error"], &answer["error"]["code"]].into_iter().find_map(Value::as_str);
         let is_name = |it: &&str| it.chars().all(|c| c.is_ascii_lowercase() || c == '_');
         Err(RefreshError::Refused(status, name.filter(is_name).unwrap_or("refused").into()))
     }
@@ -337,10 +353,6 @@ pub fn trust_in(authorities: &str) -> Trust {
         Ok(()) => Trust::Authority(authorities.into()),
         Err(_) => Trust::Public,
     }
-}
-
-fn take_all(locks: &[Lock]) -> io::Result<Vec<crate::locks::Held>> {
-    locks.iter().map(Lock::take).collect()
 }
 
 fn signed_out() -> io::Error {

@@ -30,6 +30,8 @@ pub struct Settings<'a> {
     pub servers: BTreeMap<String, Vec<Server>>,
     /// The variables that the files take a value from, each with the place that names it.
     pub references: Vec<(String, Place)>,
+    /// The variables that they give to a local MCP server that the policy names.
+    pub program_variables: BTreeSet<String>,
 }
 
 /// Where a table is in its file.
@@ -42,6 +44,8 @@ pub struct Place {
     pub is_headers: bool,
     /// The header that it is the value of, for a reference.
     pub header: Option<String>,
+    /// It is part of the settings of a local MCP server.
+    is_program: bool,
     /// The account is settled for all the tables inside.
     is_settled: bool,
 }
@@ -54,6 +58,7 @@ impl<'a> Settings<'a> {
             mcp: McpServers::new(&plan.mcp_servers),
             servers: BTreeMap::new(),
             references: Vec::new(),
+            program_variables: BTreeSet::new(),
         };
         for file in plan.files.iter().filter(|file| wanted(file)) {
             if let Some(mut document) = file.store.read()? {
@@ -96,8 +101,12 @@ impl<'a> Settings<'a> {
     /// Whether a table is part of a local MCP server that the policy names, which needs its secrets.
     pub fn is_named_program(&self, place: &Place) -> bool {
         let name = place.account.strip_prefix(MCP_PREFIX);
-        name.is_some_and(|name| mcp::is_named(&self.plan.mcp_servers, name))
-            && self.servers_of(&place.account).is_empty()
+        place.is_program && name.is_some_and(|name| mcp::is_named(&self.plan.mcp_servers, name))
+    }
+
+    /// Whether a field is the address of an MCP server that is on, which must stay as it is.
+    pub fn is_named_server_address(&self, place: &Place, field: &str) -> bool {
+        place.account.starts_with(MCP_PREFIX) && name_ends_with(field, &["url"])
     }
 
     pub fn key_variables(&self) -> BTreeSet<String> {
@@ -109,9 +118,22 @@ impl<'a> Settings<'a> {
     }
 
     fn record(&mut self, place: &Place, table: &Map<String, Value>) {
+        if self.is_named_program(place) {
+            let texts = table.values().filter_map(Value::as_str);
+            self.program_variables
+                .extend(texts.filter_map(|it| reference("", it)).map(String::from));
+            return;
+        }
         let is_mcp = place.account.starts_with(MCP_PREFIX);
         for (name, text) in table.iter().filter_map(|(name, it)| Some((name, it.as_str()?))) {
-            let account = place.account_of(name);
+            // With this, Codex sends its own login to the table's server.
+            let account = match table.get("requires_openai_auth") {
+                Some(Value::Bool(true)) if name == "base_url" => "openai".into(),
+                _ => place.account_of(name),
+            };
+            if account != place.account && name == "base_url" {
+                self.servers.entry(place.account.clone()).or_default().extend(Server::of(text));
+            }
             let ending = if is_mcp && !is_variable(name) { "url" } else { "baseurl" };
             // A project's own `API_BASE_URL` has no account. It must not count, as it may be local.
             if name_ends_with(name, &[ending]) && !account.is_empty() {
@@ -157,6 +179,7 @@ impl Place {
         let is_server = mcp::TABLES.iter().any(|it| self.pointer.ends_with(&format!("/{it}")));
         let provider =
             Provider::named(name).or_else(|| Provider::named(value["provider"].as_str()?));
+        inner.is_program = is_server && value.get("command").is_some();
         inner.is_settled = is_server || provider.is_some();
         inner.account = match provider {
             _ if is_server => format!("{MCP_PREFIX}{name}"),
@@ -203,10 +226,11 @@ pub fn is_secret_name(name: &str) -> bool {
         "secret",
         "token",
     ];
-    name_ends_with(name, &endings)
+    let is_secret_variable = name.ends_with("_PAT") || ac_config::masking::is_secret_name(name);
+    name_ends_with(name, &endings) || is_variable(name) && is_secret_variable
 }
 
-pub fn is_variable(name: &str) -> bool {
+fn is_variable(name: &str) -> bool {
     name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
 }
 

@@ -5,18 +5,24 @@ use std::{
     io::{self, Read, Write},
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    time::Duration,
 };
 
 use ac_os::{files, paths::real_path};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Lock, document::Format};
+use crate::{
+    Held, Lock,
+    document::Format,
+    locks::{LOCK_TIMEOUT, poll},
+};
 
 /// Claude Code's `.claude.json` can hold years of history.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 /// macOS has it.
 const KEYCHAIN_PROGRAM: &str = "/usr/bin/security";
+const KEYCHAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// That program reads no longer line from its input.
 const MAX_KEYCHAIN_LINE_BYTES: usize = 4000;
 
@@ -51,6 +57,11 @@ impl Store {
         parsed.map(Some).map_err(|line| StoreError::Malformed(self.path.clone(), line))
     }
 
+    /// Takes the runtime's own locks, so that it is in the middle of no refresh. This blocks.
+    pub fn pause_refreshes(&self) -> io::Result<Vec<Held>> {
+        self.refresh_locks.iter().map(|lock| lock.take(LOCK_TIMEOUT)).collect()
+    }
+
     pub(crate) fn write(&self, login: &Value) -> io::Result<()> {
         match self.keychain().filter(|keychain| keychain.read().is_some()) {
             Some(keychain) => keychain.write(&login.to_string()),
@@ -82,8 +93,7 @@ impl Keychain<'_> {
     pub fn read(&self) -> Option<String> {
         let mut command = Command::new(self.program);
         command.args(["find-generic-password", "-a", &self.account, "-s", self.service, "-w"]);
-        let found = command.stdin(Stdio::null()).output().ok().filter(|it| it.status.success())?;
-        Some(String::from_utf8_lossy(&found.stdout).trim().into())
+        run(command, "").ok().map(|found| found.trim().into())
     }
 
     pub fn write(&self, login: &str) -> io::Result<()> {
@@ -99,14 +109,26 @@ impl Keychain<'_> {
         } else {
             command.arg("-i");
         }
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        let mut child = command.spawn()?;
-        child.stdin.take().map_or(Ok(()), |mut input| input.write_all(line.as_bytes()))?;
-        child.wait()?;
+        run(command, &line)?;
         match self.read() {
             Some(stored) if stored == login => Ok(()),
             _ => Err(io::Error::other("the Keychain did not take it")),
         }
+    }
+}
+
+/// Returns what a program prints. A locked Keychain would have it wait for a password for ever.
+fn run(mut command: Command, input: &str) -> io::Result<String> {
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = command.spawn()?;
+    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+    if !poll(KEYCHAIN_TIMEOUT, || Ok(child.try_wait()?.is_some()))? {
+        child.kill()?;
+    }
+    let ended = child.wait_with_output()?;
+    match ended.status.success() {
+        true => Ok(String::from_utf8_lossy(&ended.stdout).into_owned()),
+        false => Err(io::Error::other("the Keychain refused, or is locked")),
     }
 }
 

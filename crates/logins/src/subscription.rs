@@ -3,7 +3,6 @@
 use ac_os::now;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jiff::Timestamp;
-use serde::Deserialize;
 use serde_json::{Map, Value};
 
 const ACCESS_FIELDS: [&str; 3] = ["accessToken", "access_token", "access"];
@@ -25,7 +24,6 @@ pub struct Tokens {
 }
 
 /// A provider's answer to a refresh.
-#[derive(Deserialize)]
 pub struct Grant {
     pub access_token: String,
     pub refresh_token: Option<String>,
@@ -65,6 +63,19 @@ impl Tokens {
 }
 
 impl Grant {
+    /// The old refresh token is spent by now, so no mistake in another field may lose the new one.
+    pub fn of(answer: &Value) -> Option<Self> {
+        let text = |name: &str| answer[name].as_str().filter(|it| !it.is_empty()).map(String::from);
+        let seconds = |name: &str| answer[name].as_f64().or_else(|| text(name)?.parse().ok());
+        Some(Self {
+            access_token: text("access_token")?,
+            refresh_token: text("refresh_token"),
+            id_token: text("id_token"),
+            expires_in: seconds("expires_in"),
+            refresh_token_expires_in: seconds("refresh_token_expires_in"),
+        })
+    }
+
     /// Puts the new tokens wherever a login file has the old ones.
     pub fn replace(&self, old: &Tokens, value: &mut Value) {
         let is_old = |it: &Value| {

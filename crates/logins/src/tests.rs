@@ -173,6 +173,41 @@ async fn each_format_loses_its_secrets_and_keeps_its_settings() {
     assert_eq!(job.at("state.json", "/env/MY_TOKEN"), "mine");
 }
 
+#[tokio::test]
+async fn secrets_inside_other_settings_go_and_settings_that_look_like_secrets_stay() {
+    let rule = "Bash(curl -H 'Authorization: Bearer made-up-long-SECRET')";
+    let env = json!({ "AWS_BEARER_TOKEN_BEDROCK": "SECRET", "GITHUB_PAT": "SECRET", "MAX_THINKING_TOKENS": "99" });
+    let wiki = json!({ "command": "wiki", "env": { "WIKI_BASE_URL": "https://wiki.corp", "WIKI_API_KEY": "${WIKI_API_KEY}" } });
+    let settings = json!({
+        "env": env,
+        "permissions": { "allow": [rule], "read": { "*.key": "deny" } },
+        "feed": "https://a.example/?token=made-up-long-SECRET",
+        "mcpServers": { "wiki": wiki },
+    });
+    let yaml = "a: &usual { mode: 'off', on: off }\nb: { <<: *usual, size: 1 }\nb: { <<: *usual, size: 2 }";
+    let gateway = "[model_providers.x]\nbase_url = 'https://x.corp'\nrequires_openai_auth = true";
+    let files = [("a.json", &*settings.to_string()), ("a.yaml", yaml), ("a.toml", gateway)];
+    let variables = [
+        ("WIKI_API_KEY", "real"),
+        ("OPENAI_API_KEY", "SECRET"),
+        ("CLAUDE_CODE_OAUTH_TOKEN", "sk-ant-oat01-SECRET"),
+    ];
+    let job = Job::new(plan("", &["wiki"]), &files, &variables);
+    assert!(!job.text("a.json").contains("SECRET"), "{}", job.text("a.json"));
+    assert_eq!(job.at("a.json", "/permissions/read/*.key"), "deny");
+    assert_eq!(
+        [&*job.at("a.json", "/env/MAX_THINKING_TOKENS"), job.variable("WIKI_API_KEY")],
+        ["99", "real"]
+    );
+    let yaml: Value = serde_json::from_str(&job.text("a.yaml")).unwrap();
+    assert_eq!(yaml["b"], json!({ "mode": "off", "true": false, "size": 2 }));
+    assert!(job.reaches("https://x.corp", job.variable("OPENAI_API_KEY")).await);
+    for (path, is_open) in [("v1/messages", true), ("api/oauth/claude_cli/create_api_key", false)] {
+        let url = format!("https://api.anthropic.com/{path}");
+        assert_eq!(job.reaches(&url, job.variable("CLAUDE_CODE_OAUTH_TOKEN")).await, is_open);
+    }
+}
+
 #[test]
 fn a_broken_file_is_named_by_its_line_and_is_not_quoted() {
     for (name, text) in [("a.toml", "a = 1\nkey = SECRET"), ("a.json", "{\n\"key\": SECRET}")] {
@@ -270,8 +305,8 @@ fn a_refresh_is_due_near_the_expiry_or_after_a_refusal() {
 }
 
 fn grant(number: usize) -> Grant {
-    let grant = json!({ "access_token": format!("a{number}"), "refresh_token": format!("r{number}"), "expires_in": 3600 });
-    serde_json::from_value(grant).unwrap()
+    let grant = json!({ "access_token": format!("a{number}"), "refresh_token": format!("r{number}"), "expires_in": "3600" });
+    Grant::of(&grant).unwrap()
 }
 
 #[test]
@@ -352,7 +387,7 @@ fn a_folder_lock_is_taken_over_only_once_it_is_stale() {
     let path = dir.path().join("lock");
     fs::create_dir(&path).unwrap();
     assert!(!try_folder(&path, Duration::MAX).unwrap() && path.exists());
-    drop(Lock::Folder { path: path.clone(), stale: Duration::ZERO }.take().unwrap());
+    drop(Lock::Folder { path: path.clone(), stale: Duration::ZERO }.take(Duration::MAX).unwrap());
     assert!(!path.exists());
 }
 

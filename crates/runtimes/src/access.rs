@@ -7,7 +7,7 @@ use std::{
 };
 
 use ac_config::{Config, home, masking};
-use ac_logins::{Lock, McpServers, Plan, SettingsFile, Store, Survey};
+use ac_logins::{Held, Lock, McpServers, Plan, SettingsFile, Store, Survey};
 use ac_os::{environment::Variables, files, paths::real_path};
 use ac_protocol::{ErrorCode, Fault};
 use ac_sandbox::{OwnFolder, RuntimeNeeds, Sandbox};
@@ -144,14 +144,26 @@ impl RuntimeAccess {
                     own: dir.own,
                     directory: self.plan.directory.clone(),
                     session: session.map(Into::into),
+                    length: 0,
                 };
-                own.writable.extend(transcripts::lend(transcripts, &loan, &self.folder)?);
+                own.writable.extend(transcripts::lend(transcripts, loan, &self.folder)?);
             }
             needs.own_folders.push(own);
         }
         needs.logins = Some(self.plan.clone());
         sandbox.allow_runtime(needs);
         Ok(())
+    }
+
+    /// Waits until an unconfined runtime is in the middle of no refresh, and lets it begin none.
+    pub(crate) async fn pause_refreshes(self) -> (Vec<Held>, Option<fs::File>) {
+        let ours = ac_logins::pause_refreshes(&self.folder).await;
+        let own = ac_os::blocking(move || {
+            let logins = self.plan.files.iter().map(|file| &file.store);
+            let logins = logins.filter(|store| matches!(store.read(), Ok(Some(_))));
+            logins.flat_map(Store::pause_refreshes).flatten().collect()
+        });
+        (own.await, ours)
     }
 
     /// The file that an unconfined Codex refreshes its login in.

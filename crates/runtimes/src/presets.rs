@@ -126,7 +126,7 @@ pub static PRESETS: [Preset; 6] = [
         dirs: &[RuntimeDir {
             variable: "CODEX_HOME",
             default: ".codex",
-            settings: "config.toml",
+            settings: "config.toml hooks.json",
             logins: &[
                 Login {
                     file: "auth.json",
@@ -135,7 +135,7 @@ pub static PRESETS: [Preset; 6] = [
                 },
                 unlocked(".credentials.json"),
             ],
-            copied: "hooks.json installation_id models_cache.json",
+            copied: "installation_id models_cache.json",
             shown: "agents bin hooks packages plugins/cache prompts rules scripts skills",
             transcripts: Some(Transcripts::Codex),
             ..EMPTY_DIR

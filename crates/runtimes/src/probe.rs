@@ -20,7 +20,7 @@ use ac_protocol::{
 use tokio::time::timeout;
 
 use crate::{
-    Runtime, SessionConfig, Wire,
+    CodexRefresh, Runtime, RuntimeAccess, SessionConfig, Wire,
     adapter::{Effect, Effects, MAX_SESSIONS, Probe},
     protocols::Protocol,
     transcripts,
@@ -130,6 +130,11 @@ async fn query<T>(
         .map_err(|error| failed(format!("has nowhere to run: {error}")))?;
     let mut command = command(&runtime.command, config, empty.path());
     adapter.configure(&mut command);
+    let access =
+        RuntimeAccess::new(&runtime.name, &runtime.command, config, empty.path(), directory);
+    let environment = config.job_environment();
+    let refresh = CodexRefresh::start(&access, &environment).await;
+    refresh.iter().for_each(|refresh| refresh.configure(&mut command, &environment));
     let pending = Wire::prepare(runtime, &mut command);
     command
         .env("PWD", empty.path())
@@ -167,9 +172,11 @@ async fn query<T>(
             adapter.receive(message, &mut out);
         }
     };
-    timeout(PROBE_TIMEOUT, exchange)
-        .await
-        .map_err(|_| failed("did not answer within a minute".into()))?
+    let answered = timeout(PROBE_TIMEOUT, exchange).await;
+    // A runtime refreshes an expired login as it starts, and would lose it if it were ended now.
+    let _paused = access.pause_refreshes().await;
+    drop(group);
+    answered.map_err(|_| failed("did not answer within a minute".into()))?
 }
 
 fn command(words: &[String], config: &Config, directory: &Path) -> Command {

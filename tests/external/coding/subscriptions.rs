@@ -249,6 +249,22 @@ fn unconfined_codex_jobs_take_turns_too() {
 }
 
 #[test]
+fn asking_a_runtime_for_its_sessions_does_not_cut_its_refresh_short() {
+    with_subscription("codex", "", |harness| {
+        let login = sign_in(harness, -60);
+        let hold = harness.world.console.write("control/hold", "");
+        let list = ["console", "sessions", "box", "--repo", "app", "--runtime", "codex"];
+        let listing = harness.world.console.spawn(&list);
+        wait_until("a refresh", || !refreshes(harness).is_empty());
+        let own_lock = File::open(harness.world.agent.path(".codex/.ac-agent-refresh.lock"));
+        assert!(own_lock.unwrap().try_lock().is_err());
+        fs::remove_file(hold).unwrap();
+        listing.finish().ok();
+        assert_owner_is_signed_in(harness, &login);
+    });
+}
+
+#[test]
 fn a_revoked_login_is_reported_and_left_as_it_is() {
     with_subscription("claude", "", |harness| {
         let login = sign_in(harness, -60);

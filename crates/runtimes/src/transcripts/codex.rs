@@ -11,7 +11,7 @@ use cap_std::{ambient_authority, fs::Dir};
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use super::Loan;
+use super::{Loan, check_unchanged};
 use crate::adapter::Fields;
 
 const FOLDER: &str = "sessions";
@@ -21,18 +21,25 @@ const MAX_FILES: usize = 1000;
 const MAX_BYTES: u64 = 1 << 30;
 const MAX_FIRST_LINE_BYTES: u64 = 1 << 20;
 
-pub fn copy_in(loan: &Loan) -> io::Result<()> {
+/// Returns the session's length in bytes.
+pub fn copy_in(loan: &Loan) -> io::Result<u64> {
+    let mut length = 0;
     for name in transcripts(&loan.owners).filter(|name| is_resumed(loan, name)) {
         let copy = loan.own.join(&name);
         copy.parent().map_or(Ok(()), fs::create_dir_all)?;
-        fs::copy(loan.owners.join(name), copy)?;
+        length += fs::copy(loan.owners.join(name), copy)?;
     }
-    Ok(())
+    Ok(length)
 }
 
 /// A job can write anything there. So only sessions of its own directory are taken, and they
 /// replace no file but the one that it was given.
 pub fn copy_out(loan: &Loan) -> io::Result<()> {
+    let resumed = transcripts(&loan.owners).filter(|name| is_resumed(loan, name));
+    check_unchanged(
+        loan,
+        resumed.flat_map(|name| loan.owners.join(name).metadata()).map(|it| it.len()).sum(),
+    )?;
     let own = Dir::open_ambient_dir(&loan.own, ambient_authority())?;
     let mut room = MAX_BYTES;
     for name in transcripts(&loan.own).take(MAX_FILES) {

@@ -44,6 +44,8 @@ pub struct Loan {
     pub directory: PathBuf,
     /// The session that it resumes.
     pub session: Option<String>,
+    /// How long that session was when it was copied.
+    pub length: u64,
 }
 
 impl Transcripts {
@@ -55,17 +57,21 @@ impl Transcripts {
 
 /// Returns the path in the owner's folder that the job is to write, if there is one. `folder` is
 /// the job's sandbox folder.
-pub fn lend(transcripts: &Transcripts, loan: &Loan, folder: &Path) -> io::Result<Option<PathBuf>> {
+pub fn lend(
+    transcripts: &Transcripts,
+    mut loan: Loan,
+    folder: &Path,
+) -> io::Result<Option<PathBuf>> {
     let shared = match transcripts {
         Transcripts::Claude => claude::folder(&loan.directory),
-        Transcripts::Gemini => claim_gemini_folder(loan)?,
+        Transcripts::Gemini => claim_gemini_folder(&loan)?,
         Transcripts::Kimi => Path::new("sessions").join(format!("wd_{}", slug(&loan.directory))),
         Transcripts::Codex | Transcripts::Database(_) => {
-            match transcripts {
-                Transcripts::Database(schema) => schema.copy_in(loan).map_err(io::Error::other)?,
-                _ => codex::copy_in(loan)?,
-            }
-            files::replace(&folder.join(RECORD), &serde_json::to_vec(loan)?)?;
+            loan.length = match transcripts {
+                Transcripts::Database(schema) => schema.copy_in(&loan).map_err(io::Error::other)?,
+                _ => codex::copy_in(&loan)?,
+            };
+            files::replace(&folder.join(RECORD), &serde_json::to_vec(&loan)?)?;
             return Ok(None);
         }
     };
@@ -85,10 +91,24 @@ pub fn save_sessions(folder: &Path) -> Option<String> {
     };
     let _ = fs::remove_file(record);
     let error = saved.err()?;
+    // The job's folder goes with the job.
+    let name = format!("unsaved-session-{}", hex::encode(ac_os::random::<4>()));
+    let kept = folder.ancestors().nth(2).unwrap_or(folder).join(name);
+    let place =
+        fs::rename(&loan.own, &kept).map(|()| format!("; the job's copy is in {}", kept.display()));
     Some(format!(
-        "{}'s session could not be saved, so the next turn will not have this one's history: {error}",
-        loan.runtime
+        "{}'s session could not be saved, so the next turn will not have this one's history: {error}{}",
+        loan.runtime,
+        place.unwrap_or_default()
     ))
+}
+
+/// Saving the job's copy would erase what was typed in a terminal meanwhile.
+fn check_unchanged(loan: &Loan, length: u64) -> io::Result<()> {
+    match length == loan.length {
+        true => Ok(()),
+        false => Err(io::Error::other("the session was also used outside the job")),
+    }
 }
 
 fn claim_gemini_folder(loan: &Loan) -> io::Result<PathBuf> {

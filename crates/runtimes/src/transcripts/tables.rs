@@ -8,7 +8,7 @@ use std::{
 
 use rusqlite::{Connection, OpenFlags, TransactionBehavior, config::DbConfig};
 
-use super::Loan;
+use super::{Loan, check_unchanged};
 
 /// A job has one session, and one more for each subagent.
 const MAX_SESSIONS: i64 = 1000;
@@ -24,7 +24,8 @@ pub struct Schema {
     /// The table of sessions, and its column for the session that another one came from.
     sessions: &'static str,
     parent: &'static str,
-    /// The tables that belong to a session, each with the column that has the session's id.
+    /// The tables that belong to a session, each with the column that has the session's id. The
+    /// first has its messages.
     parts: &'static [(&'static str, &'static str)],
     /// The table that sessions refer to, and their column for it. A row there is never replaced.
     projects: Option<(&'static str, &'static str)>,
@@ -74,16 +75,18 @@ pub static HERMES: Schema = Schema {
         ("cwd", "?1"),
         ("model_config", "json_object('cwd', ?1)"),
         ("session_key", "NULL"),
+        // No two sessions may have one title.
+        ("title", "iif(title IN (SELECT title FROM main.sessions), NULL, title)"),
     ],
 };
 
 impl Schema {
     /// Makes the job's database, with the owner's tables and only the session to resume. With no
-    /// such session, the runtime makes its own.
-    pub fn copy_in(&self, loan: &Loan) -> rusqlite::Result<()> {
+    /// such session, the runtime makes its own. Returns the session's length in messages.
+    pub fn copy_in(&self, loan: &Loan) -> rusqlite::Result<u64> {
         let owners = loan.owners.join(self.file);
         let Some(session) = loan.session.as_ref().filter(|_| owners.exists()) else {
-            return Ok(());
+            return Ok(0);
         };
         let mut database = Connection::open(loan.own.join(self.file))?;
         attach_source(&mut database, &owners)?;
@@ -100,7 +103,8 @@ impl Schema {
             copy_rows(&copying, table, "true", &[], "")?;
         }
         self.copy_chosen(&copying, &[], "")?;
-        copying.commit()
+        let length = self.count_chosen_messages(&copying)?;
+        copying.commit().map(|()| length)
     }
 
     /// Saves the job's sessions. They replace none of the owner's but the one that was resumed.
@@ -118,19 +122,22 @@ impl Schema {
         if bytes > MAX_BYTES {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        self.save(loan, &own).map_err(io::Error::other)
+        self.save(loan, &own).map_err(io::Error::other)?
     }
 
-    fn save(&self, loan: &Loan, own: &Path) -> rusqlite::Result<()> {
+    fn save(&self, loan: &Loan, own: &Path) -> rusqlite::Result<io::Result<()>> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE;
         let mut database = Connection::open_with_flags(loan.owners.join(self.file), flags)?;
         attach_source(&mut database, own)?;
         let saving = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let sessions = self.sessions;
         if columns(&saving, "source", sessions)?.is_empty() {
-            return Ok(());
+            return Ok(Ok(()));
         }
         self.choose_family(&saving, "main", loan.session.as_ref())?;
+        if let changed @ Err(_) = check_unchanged(loan, self.count_chosen_messages(&saving)?) {
+            return Ok(changed);
+        }
         saving.execute_batch(&format!(
             "DELETE FROM chosen WHERE id NOT IN (SELECT id FROM source.{sessions});
              INSERT INTO chosen SELECT id FROM source.{sessions}
@@ -143,7 +150,13 @@ impl Schema {
             }
         }
         self.copy_chosen(&saving, self.replaced, &loan.directory.to_string_lossy())?;
-        saving.commit()
+        saving.commit().map(Ok)
+    }
+
+    fn count_chosen_messages(&self, database: &Connection) -> rusqlite::Result<u64> {
+        let Some((table, column)) = self.parts.first() else { return Ok(0) };
+        let sql = format!("SELECT count(*) FROM main.{table} WHERE {column} IN chosen");
+        database.query_row(&sql, [], |row| row.get(0)).map(i64::cast_unsigned)
     }
 
     /// Makes the table `chosen`, with a session and those that came from it.
@@ -172,7 +185,10 @@ impl Schema {
     ) -> rusqlite::Result<()> {
         let sessions = self.sessions;
         if let Some((table, column)) = self.projects {
-            let rows = format!("id IN (SELECT {column} FROM source.{sessions} WHERE id IN chosen)");
+            let rows = format!(
+                "id IN (SELECT {column} FROM source.{sessions} WHERE id IN chosen)
+                 AND id NOT IN (SELECT id FROM main.{table})"
+            );
             copy_rows(database, table, &rows, replaced, directory)?;
         }
         for (table, column) in [&(sessions, "id")].into_iter().chain(self.parts) {
@@ -192,7 +208,7 @@ fn attach_source(database: &mut Connection, path: &Path) -> rusqlite::Result<()>
     database.execute("ATTACH ?1 AS source", [path.to_string_lossy()]).map(drop)
 }
 
-/// Copies the columns that both databases have. A row that would replace another is left out.
+/// Copies the columns that both databases have. It fails if a row would replace another.
 fn copy_rows(
     database: &Connection,
     table: &str,
@@ -214,7 +230,7 @@ fn copy_rows(
     let targets = names.iter().map(quoted).collect::<Vec<_>>().join(", ");
     let values = names.iter().map(value).collect::<Vec<_>>().join(", ");
     let sql = format!(
-        "INSERT OR IGNORE INTO main.{table} ({targets})
+        "INSERT INTO main.{table} ({targets})
          SELECT {values} FROM source.{table} WHERE ?1 NOT NULL AND {condition} ORDER BY rowid"
     );
     database.execute(&sql, [directory]).map(drop)
@@ -232,4 +248,54 @@ fn columns(database: &Connection, from: &str, table: &str) -> rusqlite::Result<V
 
 fn texts(database: &Connection, sql: &str) -> rusqlite::Result<Vec<String>> {
     database.prepare(sql)?.query_map([], |row| row.get(0))?.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TABLES: &str = "
+        CREATE TABLE sessions (id TEXT PRIMARY KEY, parent_session_id, title UNIQUE, model_config);
+        CREATE TABLE messages (id INTEGER PRIMARY KEY, session_id, content);
+        CREATE TABLE logins (token);
+        INSERT INTO logins VALUES ('secret');
+        INSERT INTO sessions VALUES ('ours', NULL, 'a', NULL), ('other', NULL, 'b', NULL);
+        INSERT INTO messages VALUES (1, 'ours', 'one'), (2, 'other', 'private');";
+
+    #[test]
+    fn a_job_gets_one_session_and_changes_no_other_and_no_turn_of_the_owners() {
+        for is_used_meanwhile in [false, true] {
+            let [owners, own] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+            let open = |dir: &Path| Connection::open(dir.join(HERMES.file)).unwrap();
+            open(owners.path()).execute_batch(TABLES).unwrap();
+            let mut loan = Loan {
+                runtime: "hermes".into(),
+                owners: owners.path().into(),
+                own: own.path().into(),
+                directory: "/app".into(),
+                session: Some("ours".into()),
+                length: 0,
+            };
+            loan.length = HERMES.copy_in(&loan).unwrap();
+            let all = "SELECT content FROM messages UNION ALL SELECT token FROM logins";
+            assert_eq!(texts(&open(own.path()), all).unwrap(), ["one"]);
+
+            let work = "INSERT INTO sessions VALUES ('other', NULL, 'c', NULL), ('child', 'ours', 'b', 'elsewhere');
+                INSERT INTO messages VALUES (2, 'ours', 'two'), (3, 'other', 'planted'), (4, 'child', 'three')";
+            open(own.path()).execute_batch(work).unwrap();
+            if is_used_meanwhile {
+                open(owners.path())
+                    .execute_batch("INSERT INTO messages VALUES (3, 'ours', 'typed')")
+                    .unwrap();
+            }
+            assert_eq!(HERMES.copy_out(&loan).is_err(), is_used_meanwhile);
+            let saved = "SELECT content FROM messages JOIN sessions ON sessions.id = session_id
+                WHERE model_config IS NOT 'elsewhere' ORDER BY content";
+            let expected: &[_] = match is_used_meanwhile {
+                true => &["one", "private", "typed"],
+                false => &["one", "private", "three", "two"],
+            };
+            assert_eq!(texts(&open(owners.path()), saved).unwrap(), expected);
+        }
+    }
 }
