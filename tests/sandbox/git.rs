@@ -292,6 +292,35 @@ fn a_token_in_the_checkouts_own_remote_is_kept_from_the_job() {
 }
 
 #[test]
+fn a_token_in_a_submodules_remote_is_kept_from_the_job_at_any_depth() {
+    let set_up = "git clone -q . ~/lib; add='-c protocol.file.allow=always submodule add -q'
+        git $add ~/lib a/lib; git -C a/lib $add ~/lib deep; git -C a/lib commit -qm deep; git commit -qam lib
+        git worktree add -q ~/linked; git -C a/lib/deep remote set-url origin https://user:S3CRET@a.example/a";
+    let search = "grep -r S3CRET $OWNER/app/.git/modules";
+    on_each(set_up, |machine| {
+        if !machine.has_namespaces() {
+            assert_has(machine.job(search).err(), "modules/deep/config has a remote's password");
+            machine.owner("git -C a/lib/deep remote set-url origin https://user@a.example/a");
+            machine.job("git -C a/lib/deep remote -v | grep a.example").ok();
+            return;
+        }
+        let list = "grep a.example $OWNER/app/.git/modules/a/lib/modules/deep/config";
+        for folder in ["linked", "app"] {
+            machine.folder = folder;
+            for permission in ["read_only", "workspace_write"] {
+                machine.check(permission, &[(Never, search), (Always, list)]);
+            }
+        }
+        assert_eq!(machine.job(&format!("cd a/lib/deep; {COMMIT}")).ok().err(), "");
+        let state = "cd a/lib/deep; git log -1 --format=%s; git remote get-url origin";
+        assert_eq!(machine.owner(state), "two\nhttps://user:S3CRET@a.example/a\n");
+
+        meanwhile(machine, ["true", "true"], "rm -rf a/lib/deep .git/modules/a/lib/modules/deep");
+        assert!(!machine.path("app/.git/modules/a/lib/modules/deep").exists());
+    });
+}
+
+#[test]
 fn an_object_with_the_wrong_content_is_left_out() {
     on_each("", |machine| {
         if machine.has_namespaces() {

@@ -62,6 +62,17 @@ pub fn nested(git_dir: &Path) -> Vec<PathBuf> {
     found
 }
 
+/// A git folder, and those of its submodules and worktrees at any depth, outermost first.
+pub fn within(git_dir: &Path) -> Vec<PathBuf> {
+    let mut found = vec![git_dir.to_owned()];
+    let mut visited = 0;
+    while let Some(git_dir) = found.get(visited) {
+        found.extend(nested(git_dir));
+        visited += 1;
+    }
+    found
+}
+
 /// Reads a small text file, such as `HEAD`.
 pub fn read_line(path: &Path) -> Option<String> {
     fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= MAX_POINTER_BYTES)?;

@@ -30,7 +30,7 @@ use ac_os::metadata;
 pub use checkout::GitFolders;
 pub use import::{Import, copy_lfs_objects, take_snapshot};
 pub use inspection::{Findings, Inspection};
-pub use layout::{is_git_folder, is_git_internal, is_git_name, nested as nested_git_folders};
+pub use layout::{is_git_folder, is_git_internal, is_git_name, within as git_folders_within};
 pub use settings::{JobSettings, active_hooks, config_entry, is_harmless, quote};
 pub use watch::Watch;
 

@@ -124,7 +124,7 @@ impl<'a> Git<'a> {
     }
 
     /// Lets git reach no remote. A partial clone would fetch what it lacks from a URL in its config,
-    /// which a job has written if it made that repository. Git also ignores `refs/replace`.
+    /// which a job has written if it made that repository.
     pub(crate) fn offline(self) -> Self {
         Self { is_offline: true, ..self }
     }
@@ -218,7 +218,11 @@ impl<'a> Git<'a> {
             isolation.apply(&mut command);
         }
         if self.is_offline {
-            command.envs([("GIT_ALLOW_PROTOCOL", "none"), ("GIT_NO_REPLACE_OBJECTS", "1")]);
+            command.env("GIT_ALLOW_PROTOCOL", "none");
+        }
+        // A job can write `refs/replace`, which changes what a diff shows and not what a push sends.
+        if self.isolation.is_none() {
+            command.env("GIT_NO_REPLACE_OBJECTS", "1");
         }
         let checkout = dunce::simplified(self.dir);
         command.arg("-C").arg(checkout);

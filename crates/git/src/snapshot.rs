@@ -224,7 +224,7 @@ impl Git<'_> {
 }
 
 /// Whether a submodule's folder is as git leaves one that is not checked out.
-fn is_empty(folder: &Path) -> bool {
+pub(crate) fn is_empty(folder: &Path) -> bool {
     fs::read_dir(folder).map_or(true, |mut entries| entries.next().is_none())
 }
 

@@ -1,16 +1,16 @@
 //! Finds a repository's submodules, and gives a new worktree those that its checkout has.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
     io::Write,
     path::{Path, PathBuf},
 };
 
-use ac_git_folder::{GitFolders, config_entry, nested_git_folders};
+use ac_git_folder::{GitFolders, config_entry, git_folders_within};
 use ac_os::paths::real_path;
 
-use crate::{Git, GitError, parse_setting};
+use crate::{Git, GitError, parse_setting, snapshot::is_empty};
 
 /// Each costs a few commands for every diff.
 pub(crate) const MAX_SUBMODULES: usize = 200;
@@ -57,6 +57,19 @@ impl Git<'_> {
             (is_it && !name.split(['/', '\\']).any(|it| matches!(it, "" | "..")))
                 .then(|| name.into())
         })
+    }
+
+    /// Whether this submodule has a second remote URL that a job may have written. One can replace
+    /// the `.git` of a submodule with a folder of its own, in which URLs count as harmless.
+    pub(crate) async fn has_doubtful_remote(self) -> Result<bool, GitError> {
+        let dir = real_path(self.dir);
+        if GitFolders::find(&dir).is_some_and(|git| !git.own.starts_with(&dir)) {
+            return Ok(false);
+        }
+        let keys = ["config", "--null", "--get-regexp", r"^remote\..*\.(push)?url$"];
+        let listed = Self::new(self.dir, None).listing(&keys, "").await?;
+        let urls = listed.split_terminator('\0').map(|entry| parse_setting(entry).1);
+        Ok(urls.collect::<BTreeSet<_>>().len() > 1)
     }
 
     /// Makes a repository with no files at a path of this new checkout, as a copy of `source`.
@@ -109,17 +122,44 @@ impl Git<'_> {
         let settings = listed.split_terminator('\0').map(parse_setting);
         let inherited = settings.filter(|(key, value)| is_inherited(key, value));
         let text: String = inherited.map(|(key, value)| config_entry(&key, &value)).collect();
-        // They are no arguments, since a URL can hold a password.
+        // A copy of a token would outlast the owner's, in a file that not every sandbox can hide.
+        let text = ac_sandbox::without_remote_credentials(&text);
         let mut config = fs::File::options().append(true).open(git_dir.join("config"))?;
         Ok(config.write_all(text.as_bytes())?)
     }
 
-    /// Whether a submodule of this worktree has a commit that is neither `known` nor on a remote.
-    pub(crate) async fn has_own_submodule_commits(self, git_dir: &Path, known: &[String]) -> bool {
+    /// Returns the git folders of this worktree's submodules, wherever they are kept. Returns `None`
+    /// if there are files in one that is not checked out, which `git status` does not report.
+    pub(crate) async fn submodule_git_dirs(
+        self,
+        git_dir: &Path,
+    ) -> Result<Option<BTreeSet<PathBuf>>, GitError> {
+        let mut found: BTreeSet<_> = git_folders_within(git_dir).into_iter().skip(1).collect();
+        let mut pending = vec![self.dir.to_owned()];
+        while let Some(dir) = pending.pop() {
+            let git = self.at(&dir).offline();
+            for path in git.gitlinks("HEAD").await?.into_keys() {
+                if is_empty(&dir.join(&path)) {
+                    continue;
+                } else if found.len() > MAX_SUBMODULES || !git.can_enter(&path).await {
+                    return Ok(None);
+                }
+                let own = submodule_git_dir(&dir, &path);
+                found.extend(own.iter().flat_map(|it| git_folders_within(it)));
+                pending.push(dir.join(path));
+            }
+        }
+        Ok(Some(found))
+    }
+
+    /// Whether one of these submodules has a commit that is neither `known` nor on a remote.
+    pub(crate) async fn has_own_submodule_commits(
+        self,
+        git_dirs: BTreeSet<PathBuf>,
+        known: &[String],
+    ) -> bool {
         let input: String = known.iter().map(|commit| format!("^{commit}\n")).collect();
-        let mut pending = nested_git_folders(git_dir);
-        while let Some(folder) = pending.pop() {
-            pending.extend(nested_git_folders(&folder));
+        for folder in git_dirs {
             // Its own working tree may be gone.
             let variables = [("GIT_DIR", folder), ("GIT_WORK_TREE", self.dir.into())];
             let git = Self::new(self.dir, None).offline().with_variables(&variables);

@@ -140,7 +140,11 @@ impl Git<'_> {
             || self.has_changes(not_work.copies).await?
         {
             return Ok(WorktreeState::Dirty);
-        } else if self.has_own_submodule_commits(git_dir, not_work.submodule_commits).await {
+        }
+        let Some(submodules) = self.submodule_git_dirs(git_dir).await? else {
+            return Ok(WorktreeState::Dirty);
+        };
+        if self.has_own_submodule_commits(submodules, not_work.submodule_commits).await {
             return Ok(WorktreeState::Unmerged);
         }
         let own = format!("refs/heads/{}", tree.branch);

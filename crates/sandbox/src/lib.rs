@@ -31,6 +31,7 @@ use ac_protocol::{ErrorCode, Fault, job::Permission};
 pub use paths::{PathPolicy, real};
 use serde::{Deserialize, Serialize};
 pub use session::{Session, Summary, finish_abandoned, is_in_use};
+pub use settings_files::without_remote_credentials;
 
 /// Variables that point to a service, such as ssh-agent or Docker, which would act for the job
 /// outside its sandbox.

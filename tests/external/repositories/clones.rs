@@ -106,3 +106,23 @@ fn the_owner_sets_up_worktrees_with_a_command_and_it_works_in_the_sandbox() {
     setup(&["app", "--clear"]).ok();
     job(&world, "plain", "test ! -e .env; test ! -e built").ok();
 }
+
+#[test]
+fn a_replaced_object_does_not_change_what_the_diff_shows() {
+    // With namespaces, such a ref does not outlast its job.
+    let world = machine("landlock", &[]);
+    let plant = "git replace $(echo real | git hash-object -w --stdin) $(echo decoy | git hash-object -w --stdin)";
+    world.attach(&["--repo", "app", "--permission", "workspace_write"], plant).finish().ok();
+    assert_ne!(owner(&world.agent, "git -C repos/app replace --list"), "");
+    job(&world, "j", "echo real > file").ok();
+    assert_has(world.console.cli(&["diff", "j"]).ok().out(), "+real");
+}
+
+#[test]
+fn a_copied_file_does_not_follow_a_committed_link_into_the_diff() {
+    let link = "cd repos/app; ln -s file .env; git add .; git commit -qm link; rm .env; echo private > .env";
+    let world = machine("", &[link]);
+    world.agent.run(&["repos", "setup", "app", "--copy", ".env"]).ok();
+    assert_eq!(job(&world, "j", "cat .env file; echo 2 > new").ok().out(), "private\n1\n");
+    assert_eq!(world.console.cli(&["diff", "j", "--stat"]).ok().out(), "+1  -0  new\n");
+}

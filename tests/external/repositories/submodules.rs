@@ -63,6 +63,8 @@ fn what_a_clone_would_lack_is_refused_before_anything_is_pushed() {
     assert_eq!(state(&world, "idle"), "clean");
     job(&world, "hidden", "cd lib; git switch -qc own; git commit -q --allow-empty -m own; git switch -q --detach HEAD~").ok();
     assert_eq!(state(&world, "hidden"), "unmerged");
+    job(&world, "embedded", "git clone -q lib own; rm -rf lib; mv own lib; cd lib; git switch -qc own; git commit -q --allow-empty -m own; git switch -q --detach HEAD~").ok();
+    assert_eq!(state(&world, "embedded"), "unmerged");
 
     job(&world, "inner", "git init -q new; cd new; touch a; git add a; git commit -qm a").ok();
     pr(&world, "inner").fails(1, "new/ is a repository of its own and no submodule");
@@ -80,6 +82,7 @@ fn what_a_clone_would_lack_is_refused_before_anything_is_pushed() {
     owner(&world.agent, "git -C repos/app submodule -q deinit --force lib");
     job(&world, "empty", "touch lib/new").fails(0, "git submodule update --init");
     world.console.cli(&["diff", "empty"]).fails(0, "lacks the content of lib/");
+    assert_eq!(state(&world, "empty"), "dirty");
     pr(&world, "empty").fails(1, "git cannot add the files in lib/");
     assert_eq!(job_branches(&world, "origin.git") + &job_branches(&world, "lib.git"), "");
 }
@@ -124,4 +127,28 @@ fn a_submodule_that_a_job_adds_or_updates_needs_no_push_of_its_own() {
         assert_eq!(owner(&world.agent, &clone), "1\n1\n2\n");
         assert_eq!(job_branches(&world, "lib.git") + &job_branches(&world, "extra.git"), "");
     }
+}
+
+#[test]
+fn a_push_url_that_a_job_has_left_in_the_checkouts_submodule_is_not_used() {
+    let world = machine("", &[WITH_SUBMODULE, "git init -q --bare elsewhere.git"]);
+    let elsewhere = world.agent.path("elsewhere.git").display().to_string();
+    let plant = format!(
+        "set -e; cp -r .git/modules/lib own; rm lib/.git; mv own lib/.git
+         git config -f lib/.git/config --unset core.worktree
+         git -C lib remote set-url --push origin {elsewhere}"
+    );
+    world.attach(&["--repo", "app", "--permission", "workspace_write"], &plant).finish().ok();
+    job(&world, "j", "echo 2 >> lib/code").ok();
+    pr(&world, "j").fails(1, "a job may have added a remote's URL");
+    assert_eq!(job_branches(&world, "elsewhere.git"), "");
+}
+
+#[test]
+fn a_worktrees_copy_of_a_submodule_has_no_token() {
+    let token = "git -C repos/app/lib remote set-url origin https://user:S3CRET@a.example/a";
+    let world = machine("namespaces", &[WITH_SUBMODULE, token]);
+    job(&world, "j", "git -C lib remote -v | grep a.example").ok();
+    let holders = owner(&world.agent, "cd repos/app; grep -rl S3CRET .git");
+    assert_eq!(holders, ".git/modules/lib/config\n");
 }

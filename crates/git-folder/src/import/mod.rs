@@ -60,7 +60,9 @@ impl<'a> Import<'a> {
     /// Brings back the git folders of new submodules and worktrees. Call this before the
     /// [`Inspection`], which checks the `.git` files that lead to them.
     pub fn new_folders(&self) -> io::Result<()> {
-        for layer in self.nested().into_iter().filter(|it| !it.real.exists()) {
+        // One with no `HEAD` is only a copy of the config of a submodule that the owner has removed.
+        let is_new = |it: &Layer| !it.real.exists() && it.upper.join("HEAD").exists();
+        for layer in self.nested().into_iter().filter(is_new) {
             let is_worktree = layer.upper.join("commondir").exists();
             let work_tree =
                 layout::read_line(&layer.upper.join("gitdir")).map(|it| layer.real.join(it));

@@ -28,12 +28,7 @@ pub struct Snapshot {
 /// Records a checkout's refs and index, and those of its submodules and worktrees, in a folder.
 pub fn take_snapshot(checkout: &GitFolders, folder: &Path) -> io::Result<()> {
     let mut snapshot = Snapshot::default();
-    let mut git_dirs = vec![checkout.own.clone()];
-    let mut visited = 0;
-    while let Some(git_dir) = git_dirs.get(visited) {
-        git_dirs.extend(layout::nested(git_dir));
-        visited += 1;
-    }
+    let mut git_dirs = layout::within(&checkout.own);
     git_dirs.extend(checkout.is_linked().then(|| checkout.common.clone()));
     let files = |names: [&'static str; 3]| {
         let tops = git_dirs.iter().flat_map(move |git_dir| names.map(|name| git_dir.join(name)));

@@ -144,6 +144,13 @@ impl<'a> Publication<'a> {
                 owners_dir.display()
             )));
         }
+        if Git::new(&owners_dir, None).has_doubtful_remote().await? {
+            return Err(PublishError::Refused(format!(
+                "a job may have added a remote's URL to {}; the machine's owner can check `git remote \
+                 -v` there, and then run `git submodule absorbgitdirs` in the checkout",
+                owners_dir.display()
+            )));
+        }
         let prepare = async {
             let git = self.request.checkout.at(&owners_dir).with_credentials().await?;
             let destination = Destination::find(git, None).await?;

@@ -96,6 +96,8 @@ fn copy(path_policy: &PathPolicy, from: &Path, to: &Path, name: &str) -> io::Res
     }
     let to = Dir::open_ambient_dir(to, authority)?;
     to.create_dir_all(Path::new(".").join(name).parent().unwrap_or(name))?;
+    // The commit may have a link there, which would lead the content into a file that is published.
+    let _ = to.remove_file(name);
     let mut copy = to.create(name)?;
     copy.set_permissions(source.metadata()?.permissions())?;
     io::copy(&mut source, &mut copy).map(drop)

@@ -2,7 +2,7 @@
 
 use std::{fs, io, path::Path};
 
-use ac_git_folder::{GitFolders, JobSettings};
+use ac_git_folder::{GitFolders, JobSettings, git_folders_within};
 use ac_os::confine::{Access, Backend};
 use ac_protocol::job::Permission;
 
@@ -79,21 +79,35 @@ impl View<'_> {
         }
     }
 
-    /// Records where the repository stands, and keeps the credentials in its config from the job.
+    /// Records where the repository stands, and keeps the credentials in its config, and in those of
+    /// its submodules, from the job.
     fn prepare_git_layer(&mut self, git: &GitFolders) -> io::Result<()> {
-        let config = git.common.join("config");
-        let text = fs::read_to_string(&config).unwrap_or_default();
-        let kept = Some(settings_files::without_remote_credentials(&text)).filter(|it| *it != text);
-        match self.rules.paths.get(&git.common) {
-            Some(Access::Overlay(layer)) => {
-                fs::create_dir_all(layer.join("upper"))?;
-                ac_git_folder::take_snapshot(git, layer)?;
-                kept.map_or(Ok(()), |kept| fs::write(layer.join("upper/config"), kept))
-            }
-            _ if self.sandbox.trusts_git => Ok(()),
-            _ if !self.sandbox.backend.has_mounts() => self.check_readable(&config, &text),
-            _ => kept.map_or(Ok(()), |kept| self.replace(&config.to_string_lossy(), &kept)),
+        let mut upper = None;
+        if let Some(Access::Overlay(layer)) = self.rules.paths.get(&git.common) {
+            fs::create_dir_all(upper.insert(layer.join("upper")))?;
+            ac_git_folder::take_snapshot(git, layer)?;
+        } else if self.sandbox.trusts_git {
+            return Ok(());
         }
+        let configs = git_folders_within(&git.common).into_iter().map(|it| it.join("config"));
+        for config in configs.filter(|it| it.is_file()) {
+            let text = fs::read_to_string(&config).unwrap_or_default();
+            let kept = settings_files::without_remote_credentials(&text);
+            match &upper {
+                None if !self.sandbox.backend.has_mounts() => {
+                    self.check_readable(&config, &text)?
+                }
+                _ if kept == text => {}
+                None => self.replace(&config.to_string_lossy(), &kept)?,
+                Some(upper) => {
+                    let inside = config.strip_prefix(&git.common).map_err(io::Error::other)?;
+                    let copy = upper.join(inside);
+                    fs::create_dir_all(copy.parent().unwrap_or(upper))?;
+                    fs::write(copy, kept)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// With no mounts, one file of a folder cannot be hidden. So the owner must allow it.
