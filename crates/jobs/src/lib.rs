@@ -26,7 +26,7 @@ use ac_named_agents::NamedAgents;
 use ac_protocol::{ErrorCode, Fault, Id, Timestamp, job::Job};
 pub use changes::{MAX_CONTENT_BYTES, SnapshotStore};
 pub use handle::{JobHandle, Snapshot};
-pub use manager::MIN_FREE_BYTES;
+pub use manager::{MIN_FREE_BYTES, start_gate::START_GATE_FOLDER};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 

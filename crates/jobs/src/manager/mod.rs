@@ -13,7 +13,7 @@ pub mod fixtures;
 mod limits;
 mod queue;
 mod slots;
-mod start_gate;
+pub(crate) mod start_gate;
 pub mod state;
 mod turns;
 
