@@ -206,10 +206,11 @@ impl Job<'_> {
     /// Names the processes that have outlived a job's program, as they are about to be ended.
     pub fn report_leftovers(&mut self, tree: &ProcessTree) {
         let mut others = tree.others();
-        // A confined program is not its tree's first process, and a server is still running here.
-        let program = self.launch.plan.command.join(" ");
-        let is_program = |line: &str| tree.leader_status().is_none() && line.contains(&program);
-        others.retain(|(_, line)| !ac_sandbox::helper::is_helper(line) && !is_program(line));
+        others.retain(|(_, line)| !ac_sandbox::helper::is_helper(line));
+        // A runtime may still be running. If it is confined, it is the first below the helpers.
+        if self.launch.sandbox.is_some() && tree.leader_status().is_none() && !others.is_empty() {
+            others.remove(0);
+        }
         let mut names = Vec::new();
         for (id, line) in others.iter().take(MAX_LEFTOVERS_NAMED) {
             let line = self.output.mask(line).replace(char::is_control, " ");

@@ -70,6 +70,7 @@ fn answers_and_continues_with_its_history_and_exact_usage(harness: &mut Harness)
     let first =
         harness.run("j1", "--system-prompt MARK-system", "MARK-first\nsay: héllo `id` $HOME").ok();
     assert_eq!(first.out(), "héllo `id` $HOME\n");
+    assert!(!first.err().contains("left running"), "{}", first.err());
     for mark in ["system", "first", "agents", "claude", "skill"] {
         assert_has(harness.marks(), &format!("MARK-{mark}"));
     }
@@ -219,8 +220,12 @@ fn keeps_its_key(harness: &mut Harness) {
 fn asks_and_is_allowed_then_denied(harness: &mut Harness) {
     for (id, verdict, content) in [("allowed", "--allow", "hello"), ("denied", "--deny", "")] {
         let note = harness.in_app(id);
-        let job =
-            harness.start(id, &format!("{WRITE} --approvals ask"), &format!("write: {note} hello"));
+        // Kimi asks about commands, and not about edits in its folder.
+        let prompt = match harness.runtime {
+            "kimi" => format!("run: printf hello > {id}"),
+            _ => format!("write: {note} hello"),
+        };
+        let job = harness.start(id, &format!("{WRITE} --approvals ask"), &prompt);
         let approval = harness.await_approval(id);
         assert_has(approval["title"].as_str().unwrap(), id);
         assert!(!Path::new(&note).exists());

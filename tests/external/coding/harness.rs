@@ -239,7 +239,8 @@ impl Harness {
     /// With `AC_RECORD` set, keeps what has crossed the wire since the last call, for the plain tests.
     pub fn record(&self, scene: &str) {
         let wire = self.world.agent.path("wire");
-        if std::env::var_os("AC_RECORD").is_some() {
+        // Hermes's recordings stand for all runtimes that speak ACP.
+        if std::env::var_os("AC_RECORD").is_some() && !["gemini", "kimi"].contains(&self.runtime) {
             let home = self.world.agent.path("").display().to_string();
             let text = fs::read_to_string(&wire)
                 .unwrap()

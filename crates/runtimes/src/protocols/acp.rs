@@ -34,6 +34,8 @@ pub struct Acp {
     owes_instructions: bool,
     /// This turn's tool calls, and whether each awaits its result.
     tools: HashMap<String, bool>,
+    /// The newest call's id and input, since Kimi's request for approval lacks the input.
+    last_input: (Value, Value),
     turn_text: String,
     total: Usage,
 }
@@ -59,6 +61,7 @@ impl Acp {
             replay: None,
             owes_instructions: true,
             tools: HashMap::new(),
+            last_input: Default::default(),
             turn_text: String::new(),
             total: Usage::default(),
         }
@@ -244,13 +247,17 @@ impl Acp {
             self.tools.insert(id.text().into(), true);
             self.turn_text.clear();
             let name = tool["kind"].as_str().unwrap_or("other");
-            out.tool_call(id, name, tool["title"].text().into(), &tool["rawInput"]);
+            let input = input_of(tool);
+            out.tool_call(id, name, title_of(tool, &input), &input);
         }
     }
 
     fn on_tool(&mut self, tool: &Value, out: &mut Effects) {
         let id = &tool["toolCallId"];
         self.open_tool(tool, out);
+        if let input @ Value::Object(_) = input_of(tool) {
+            self.last_input = (id.clone(), input);
+        }
         if matches!(tool["status"].text(), "completed" | "failed")
             && self.tools.insert(id.text().into(), false) == Some(true)
         {
@@ -294,16 +301,19 @@ impl Adapter for Acp {
                 } else {
                     ApprovalKind::Tool
                 };
-                let title = tool["title"]
-                    .owned()
-                    .or_else(|| adapter::subject(&tool["rawInput"]))
-                    .unwrap_or_default();
+                let (last, last_input) = &self.last_input;
+                let mut input = params.clone();
+                let mut title = title_of(tool, &tool["rawInput"]);
+                if tool["rawInput"].is_null() && tool.is_object() && tool["toolCallId"] == *last {
+                    title = title_of(tool, last_input);
+                    input["toolCall"]["rawInput"] = last_input.clone();
+                }
                 out.push(Effect::ApprovalRequested(ApprovalRequest {
                     key: id.clone(),
                     method: method.into(),
                     kind,
                     title,
-                    input: params.clone(),
+                    input,
                 }));
             }
             Incoming::Request { .. } => rpc::refuse(&message, out),
@@ -349,6 +359,21 @@ impl Adapter for Acp {
 
     fn interrupt(&mut self, out: &mut Effects) {
         out.send(rpc::notification("session/cancel", json!({ "sessionId": self.session })));
+    }
+}
+
+/// Until a call has begun to run, Kimi gives its input only as the text of its content.
+fn input_of(tool: &Value) -> Value {
+    let in_content = || serde_json::from_str(tool["content"][0]["content"]["text"].text()).ok();
+    tool.get("rawInput").cloned().or_else(in_content).unwrap_or_default()
+}
+
+/// A title that is only the tool's name gets what the tool works on.
+fn title_of(tool: &Value, input: &Value) -> String {
+    let title = tool["title"].text();
+    match adapter::subject(input).filter(|subject| !title.contains(' ') && subject != title) {
+        Some(subject) => format!("{title} {subject}").trim_start().into(),
+        None => title.into(),
     }
 }
 
