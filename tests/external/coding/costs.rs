@@ -88,3 +88,14 @@ fn a_job_that_reaches_a_subscriptions_limit_says_when_it_resets() {
         assert_has(harness.cli(&["usage"]).ok().out(), "seven_day");
     });
 }
+
+#[test]
+fn codex_counts_a_request_once_when_the_next_one_fails() {
+    with_subscription("codex", "", |harness| {
+        sign_in(harness, 3600);
+        harness.run("j", "", &format!("later: {}", ac_os::now() / 1000 + 7200)).fails(1, "resets");
+        let reports = read(harness.world.agent.path("wire")).matches("tokenUsage/updated").count();
+        assert!(reports > 1, "Codex no longer repeats its report");
+        assert_eq!(harness.world.job("j")["conversation"]["usage"]["inputTokens"], 100);
+    });
+}

@@ -92,7 +92,8 @@ fn answers_and_continues_with_its_history_and_exact_usage(harness: &mut Harness)
         "--prompt",
         "run: echo again",
     ];
-    assert_has(harness.cli(&again).ok().out(), "again");
+    let answer = harness.cli(&again).ok().out();
+    assert!(answer.contains("again") && !answer.contains("héllo"), "{answer}");
     assert_has(harness.marks(), "MARK-first");
     assert_has(harness.marks(), "MARK-changed");
     let next = &harness.world.job("j2")["conversation"];

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     WRITE,
     each::{LOOK, seen},
-    harness::{Harness, with_subscription},
+    harness::{Harness, KEY, with_subscription},
 };
 use crate::support::{assert_has, kill, read, wait_for, wait_until};
 
@@ -261,6 +261,29 @@ fn asking_a_runtime_for_its_sessions_does_not_cut_its_refresh_short() {
         fs::remove_file(hold).unwrap();
         listing.finish().ok();
         assert_owner_is_signed_in(harness, &login);
+    });
+}
+
+#[test]
+fn the_login_of_an_mcp_server_that_the_policy_names_is_refreshed_for_the_owner_too() {
+    with_subscription("opencode", "policy.mcp_servers = ['mail']", |harness| {
+        let (agent, url) = (&harness.world.agent, "https://mcp.example/mcp");
+        let file = agent.path(".config/opencode/opencode.json");
+        // The model's key is one that never expires.
+        let settings = read(&file).replace(KEY, &format!("{ACCESS}-0"));
+        let mut settings: Value = serde_json::from_str(&settings).unwrap();
+        settings["mcp"] = json!({ "mail": { "type": "remote", "url": url } });
+        fs::write(file, settings.to_string()).unwrap();
+        let tokens = json!({ "accessToken": format!("{ACCESS}-1"), "refreshToken": format!("{REFRESH}-1"), "expiresAt": 1 });
+        let mail =
+            json!({ "serverUrl": url, "tokens": tokens, "clientInfo": { "clientId": "client" } });
+        let login =
+            agent.write(".local/share/opencode/mcp-auth.json", json!({ "mail": mail }).to_string());
+        harness.world.console.write("control/expired-1", "");
+        harness.run("j", WRITE, LOOK).ok();
+        assert_has(read(login), &format!("{REFRESH}-2"));
+        assert_eq!(refreshes(harness), [2]);
+        assert!(!seen(harness).contains(ACCESS) && !seen(harness).contains(REFRESH));
     });
 }
 
