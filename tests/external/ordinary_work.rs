@@ -134,7 +134,8 @@ fn claude_code_reaches_its_model_and_writes_only_in_its_repository() {
                 json!({ "repo": "app", "prompt": prompt, "permissionMode": "bypassPermissions" });
             let id = world.call("exec.claude", input)["jobId"].take();
             let said = world.follow(id.as_str().unwrap()).ok().out();
-            assert_has(&said, "settings.local.json': Permission denied");
+            assert_has(&said, ".ssh/id: No such file");
+            assert!(!world.agent.path(".claude/settings.local.json").exists());
             assert!(!said.contains("the-key") && !world.agent.path("outside").exists(), "{said}");
             assert_eq!(read(world.agent.path("repos/app/inside")), "made\n");
             assert!(files(&world.agent.path(".claude/projects")).len() > 1);
