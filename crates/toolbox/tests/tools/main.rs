@@ -8,9 +8,10 @@ mod guards;
 mod notes;
 mod reading;
 mod sqlite;
+mod work_folder;
 mod writing;
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::fs;
 
 use ac_verb_test::Machine;
 use serde_json::{Value, json};
@@ -31,26 +32,6 @@ impl Harness {
 
     fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
         self.0.write(&format!("work/{name}"), content)
-    }
-
-    fn link(&self, name: &str, target: &str) {
-        std::os::unix::fs::symlink(self.path(target), self.path(name)).unwrap();
-    }
-
-    fn bytes(&self, name: &str) -> Vec<u8> {
-        fs::read(self.path(name)).unwrap()
-    }
-
-    fn has(&self, name: &str) -> bool {
-        fs::symlink_metadata(self.path(name)).is_ok()
-    }
-
-    fn mode(&self, name: &str) -> u32 {
-        fs::metadata(self.path(name)).unwrap().permissions().mode() & 0o7777
-    }
-
-    fn set_mode(&self, name: &str, mode: u32) {
-        fs::set_permissions(self.path(name), fs::Permissions::from_mode(mode)).unwrap();
     }
 
     fn call(&self, tool: &str, input: Value) -> Value {
