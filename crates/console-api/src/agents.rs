@@ -35,6 +35,7 @@ pub struct Agent {
     pub continue_after_limit: Option<u8>,
 }
 
+// It repeats the fields of `AgentSettings`, since serde cannot both flatten and refuse unknown fields.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct NewAgent {

@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 use crate::{
     presets::{self, LockName, Login, Preset, RuntimeDir},
     protocols::Protocol,
-    transcripts::{self, Loan},
+    transcripts::{self, JobSessions},
 };
 
 /// In the job's sandbox folder.
@@ -138,7 +138,7 @@ impl RuntimeAccess {
         for dir in self.dirs() {
             let mut own = dir.create()?;
             if let Some(transcripts) = &dir.preset.transcripts {
-                let loan = Loan {
+                let job = JobSessions {
                     runtime: self.name.clone(),
                     owners: dir.owners.into(),
                     own: dir.own,
@@ -146,7 +146,7 @@ impl RuntimeAccess {
                     session: session.map(Into::into),
                     length: 0,
                 };
-                own.writable.extend(transcripts::lend(transcripts, loan, &self.folder)?);
+                own.writable.extend(transcripts::prepare(transcripts, job, &self.folder)?);
             }
             needs.own_folders.push(own);
         }

@@ -168,7 +168,7 @@ fn a_copied_file_is_neither_diffed_nor_pushed_nor_cleaned_away_once_edited() {
     assert_eq!(sh(&world.agent, &pushed), "file\nnew\n");
     continue_job(&world, "staged", "committed", "git add -A; git commit -qm all").ok();
     assert!(!world.console.cli(&["diff", "committed"]).ok().out().contains(".env"));
-    world.console.cli(&["pr", "committed"]).fails(1, "only lent to it (.env)");
+    world.console.cli(&["pr", "committed"]).fails(1, "only copied into its worktree (.env)");
     assert_eq!(sh(&world.agent, &pushed), "file\nnew\n");
 
     run(&world, "edited", OWN, "echo more >> .env").ok();

@@ -213,7 +213,7 @@ impl<'a> Publication<'a> {
         let touching = ["rev-list", "--max-count=1", "--full-history", &range];
         if !copies.is_empty() && !git.on_paths(&touching, "literal", &copies).await?.is_empty() {
             return Err(PublishError::Refused(format!(
-                "the job has committed a file that was only lent to it ({:.500}); take that out of its \
+                "the job has committed a file that was only copied into its worktree ({:.500}); take that out of its \
                  commits first",
                 copies.join(", ")
             )));

@@ -11,7 +11,7 @@ use cap_std::{ambient_authority, fs::Dir};
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use super::{Loan, check_unchanged};
+use super::{JobSessions, check_unchanged};
 use crate::adapter::Fields;
 
 const FOLDER: &str = "sessions";
@@ -22,37 +22,37 @@ const MAX_BYTES: u64 = 1 << 30;
 const MAX_FIRST_LINE_BYTES: u64 = 1 << 20;
 
 /// Returns the session's length in bytes.
-pub fn copy_in(loan: &Loan) -> io::Result<u64> {
+pub fn copy_in(job: &JobSessions) -> io::Result<u64> {
     let mut length = 0;
-    for name in transcripts(&loan.owners).filter(|name| is_resumed(loan, name)) {
-        let copy = loan.own.join(&name);
+    for name in transcripts(&job.owners).filter(|name| is_resumed(job, name)) {
+        let copy = job.own.join(&name);
         copy.parent().map_or(Ok(()), fs::create_dir_all)?;
-        length += fs::copy(loan.owners.join(name), copy)?;
+        length += fs::copy(job.owners.join(name), copy)?;
     }
     Ok(length)
 }
 
 /// A job can write anything there. So only sessions of its own directory are taken, and they
 /// replace no file but the one that it was given.
-pub fn copy_out(loan: &Loan) -> io::Result<()> {
-    let resumed = transcripts(&loan.owners).filter(|name| is_resumed(loan, name));
+pub fn copy_out(job: &JobSessions) -> io::Result<()> {
+    let resumed = transcripts(&job.owners).filter(|name| is_resumed(job, name));
     check_unchanged(
-        loan,
-        resumed.flat_map(|name| loan.owners.join(name).metadata()).map(|it| it.len()).sum(),
+        job,
+        resumed.flat_map(|name| job.owners.join(name).metadata()).map(|it| it.len()).sum(),
     )?;
-    let own = Dir::open_ambient_dir(&loan.own, ambient_authority())?;
+    let own = Dir::open_ambient_dir(&job.own, ambient_authority())?;
     let mut room = MAX_BYTES;
-    for name in transcripts(&loan.own).take(MAX_FILES) {
-        let target = loan.owners.join(&name);
-        if target.exists() && !is_resumed(loan, &name) {
+    for name in transcripts(&job.own).take(MAX_FILES) {
+        let target = job.owners.join(&name);
+        if target.exists() && !is_resumed(job, &name) {
             continue;
         }
         let mut file = files::open_regular(&own, &name)?;
         let mut first_line = Vec::new();
         BufReader::new((&file).take(MAX_FIRST_LINE_BYTES)).read_until(b'\n', &mut first_line)?;
         let opening: Value = serde_json::from_slice(&first_line).unwrap_or_default();
-        if !is_resumed(loan, &name)
-            && !Path::new(opening["payload"]["cwd"].text()).starts_with(&loan.directory)
+        if !is_resumed(job, &name)
+            && !Path::new(opening["payload"]["cwd"].text()).starts_with(&job.directory)
         {
             continue;
         }
@@ -74,7 +74,7 @@ fn transcripts(top: &Path) -> impl Iterator<Item = PathBuf> {
     })
 }
 
-fn is_resumed(loan: &Loan, name: &Path) -> bool {
+fn is_resumed(job: &JobSessions, name: &Path) -> bool {
     let name = name.to_string_lossy();
-    loan.session.as_ref().is_some_and(|session| name.contains(&format!("-{session}.jsonl")))
+    job.session.as_ref().is_some_and(|session| name.contains(&format!("-{session}.jsonl")))
 }

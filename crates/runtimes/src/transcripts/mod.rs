@@ -34,8 +34,9 @@ pub enum Transcripts {
     Database(&'static tables::Schema),
 }
 
+/// Where one job's sessions come from, and where they are saved.
 #[derive(Serialize, Deserialize)]
-pub struct Loan {
+pub struct JobSessions {
     pub runtime: String,
     /// The runtime's folder: the owner's, and the job's.
     pub owners: PathBuf,
@@ -57,25 +58,25 @@ impl Transcripts {
 
 /// Returns the path in the owner's folder that the job is to write, if there is one. `folder` is
 /// the job's sandbox folder.
-pub fn lend(
+pub fn prepare(
     transcripts: &Transcripts,
-    mut loan: Loan,
+    mut job: JobSessions,
     folder: &Path,
 ) -> io::Result<Option<PathBuf>> {
     let shared = match transcripts {
-        Transcripts::Claude => claude::folder(&loan.directory),
-        Transcripts::Gemini => claim_gemini_folder(&loan)?,
-        Transcripts::Kimi => Path::new("sessions").join(format!("wd_{}", slug(&loan.directory))),
+        Transcripts::Claude => claude::folder(&job.directory),
+        Transcripts::Gemini => claim_gemini_folder(&job)?,
+        Transcripts::Kimi => Path::new("sessions").join(format!("wd_{}", slug(&job.directory))),
         Transcripts::Codex | Transcripts::Database(_) => {
-            loan.length = match transcripts {
-                Transcripts::Database(schema) => schema.copy_in(&loan).map_err(io::Error::other)?,
-                _ => codex::copy_in(&loan)?,
+            job.length = match transcripts {
+                Transcripts::Database(schema) => schema.copy_in(&job).map_err(io::Error::other)?,
+                _ => codex::copy_in(&job)?,
             };
-            files::replace(&folder.join(RECORD), &serde_json::to_vec(&loan)?)?;
+            files::replace(&folder.join(RECORD), &serde_json::to_vec(&job)?)?;
             return Ok(None);
         }
     };
-    files::create_private_dir(&loan.owners.join(&shared))?;
+    files::create_private_dir(&job.owners.join(&shared))?;
     Ok(Some(shared))
 }
 
@@ -83,11 +84,11 @@ pub fn lend(
 /// it fails. The job's processes must have ended. This blocks.
 pub fn save_sessions(folder: &Path) -> Option<String> {
     let record = folder.join(RECORD);
-    let loan: Loan = serde_json::from_slice(&fs::read(&record).ok()?).ok()?;
-    let dirs = presets::named(&loan.runtime).dirs;
+    let job: JobSessions = serde_json::from_slice(&fs::read(&record).ok()?).ok()?;
+    let dirs = presets::named(&job.runtime).dirs;
     let saved = match dirs.iter().find_map(|dir| dir.transcripts.as_ref())? {
-        Transcripts::Database(schema) => schema.copy_out(&loan),
-        _ => codex::copy_out(&loan),
+        Transcripts::Database(schema) => schema.copy_out(&job),
+        _ => codex::copy_out(&job),
     };
     let _ = fs::remove_file(record);
     let error = saved.err()?;
@@ -95,31 +96,31 @@ pub fn save_sessions(folder: &Path) -> Option<String> {
     let name = format!("unsaved-session-{}", hex::encode(ac_os::random::<4>()));
     let kept = folder.ancestors().nth(2).unwrap_or(folder).join(name);
     let place =
-        fs::rename(&loan.own, &kept).map(|()| format!("; the job's copy is in {}", kept.display()));
+        fs::rename(&job.own, &kept).map(|()| format!("; the job's copy is in {}", kept.display()));
     Some(format!(
         "{}'s session could not be saved, so the next turn will not have this one's history: {error}{}",
-        loan.runtime,
+        job.runtime,
         place.unwrap_or_default()
     ))
 }
 
 /// Saving the job's copy would erase what was typed in a terminal meanwhile.
-fn check_unchanged(loan: &Loan, length: u64) -> io::Result<()> {
-    match length == loan.length {
+fn check_unchanged(job: &JobSessions, length: u64) -> io::Result<()> {
+    match length == job.length {
         true => Ok(()),
         false => Err(io::Error::other("the session was also used outside the job")),
     }
 }
 
-fn claim_gemini_folder(loan: &Loan) -> io::Result<PathBuf> {
-    let path = loan.directory.to_string_lossy();
+fn claim_gemini_folder(job: &JobSessions) -> io::Result<PathBuf> {
+    let path = job.directory.to_string_lossy();
     let is_its = |entry: &fs::DirEntry| {
         fs::read_to_string(entry.path().join(GEMINI_MARKER)).is_ok_and(|it| it.trim() == path)
     };
-    let found = fs::read_dir(loan.owners.join("tmp")).into_iter().flatten().flatten().find(is_its);
-    let new_name = || slug(&loan.directory).replace(['.', '_'], "-").into();
+    let found = fs::read_dir(job.owners.join("tmp")).into_iter().flatten().flatten().find(is_its);
+    let new_name = || slug(&job.directory).replace(['.', '_'], "-").into();
     let project = Path::new("tmp").join(found.map_or_else(new_name, |it| it.file_name()));
-    for top in [&loan.owners, &loan.own].map(|top| top.join(&project)) {
+    for top in [&job.owners, &job.own].map(|top| top.join(&project)) {
         if !top.join(GEMINI_MARKER).exists() {
             files::replace(&top.join(GEMINI_MARKER), path.as_bytes())?;
         }

@@ -8,7 +8,7 @@ use std::{
 
 use rusqlite::{Connection, OpenFlags, TransactionBehavior, config::DbConfig};
 
-use super::{Loan, check_unchanged};
+use super::{JobSessions, check_unchanged};
 
 /// A job has one session, and one more for each subagent.
 const MAX_SESSIONS: i64 = 1000;
@@ -83,12 +83,12 @@ pub static HERMES: Schema = Schema {
 impl Schema {
     /// Makes the job's database, with the owner's tables and only the session to resume. With no
     /// such session, the runtime makes its own. Returns the session's length in messages.
-    pub fn copy_in(&self, loan: &Loan) -> rusqlite::Result<u64> {
-        let owners = loan.owners.join(self.file);
-        let Some(session) = loan.session.as_ref().filter(|_| owners.exists()) else {
+    pub fn copy_in(&self, job: &JobSessions) -> rusqlite::Result<u64> {
+        let owners = job.owners.join(self.file);
+        let Some(session) = job.session.as_ref().filter(|_| owners.exists()) else {
             return Ok(0);
         };
-        let mut database = Connection::open(loan.own.join(self.file))?;
+        let mut database = Connection::open(job.own.join(self.file))?;
         attach_source(&mut database, &owners)?;
         // The rows are in the order of creation. A full-text table makes its own inner tables.
         let definitions = texts(
@@ -108,11 +108,11 @@ impl Schema {
     }
 
     /// Saves the job's sessions. They replace none of the owner's but the one that was resumed.
-    pub fn copy_out(&self, loan: &Loan) -> io::Result<()> {
-        let own = loan.own.join(self.file);
+    pub fn copy_out(&self, job: &JobSessions) -> io::Result<()> {
+        let own = job.own.join(self.file);
         let mut bytes = 0;
         for ending in ["", "-journal", "-shm", "-wal"] {
-            match loan.own.join(format!("{}{ending}", self.file)).symlink_metadata() {
+            match job.own.join(format!("{}{ending}", self.file)).symlink_metadata() {
                 Ok(file) if file.is_file() => bytes += file.len(),
                 Ok(_) => return Err(io::Error::other("the job has replaced its database")),
                 Err(_) if ending.is_empty() => return Ok(()),
@@ -122,20 +122,20 @@ impl Schema {
         if bytes > MAX_BYTES {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        self.save(loan, &own).map_err(io::Error::other)?
+        self.save(job, &own).map_err(io::Error::other)?
     }
 
-    fn save(&self, loan: &Loan, own: &Path) -> rusqlite::Result<io::Result<()>> {
+    fn save(&self, job: &JobSessions, own: &Path) -> rusqlite::Result<io::Result<()>> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE;
-        let mut database = Connection::open_with_flags(loan.owners.join(self.file), flags)?;
+        let mut database = Connection::open_with_flags(job.owners.join(self.file), flags)?;
         attach_source(&mut database, own)?;
         let saving = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let sessions = self.sessions;
         if columns(&saving, "source", sessions)?.is_empty() {
             return Ok(Ok(()));
         }
-        self.choose_family(&saving, "main", loan.session.as_ref())?;
-        if let changed @ Err(_) = check_unchanged(loan, self.count_chosen_messages(&saving)?) {
+        self.choose_family(&saving, "main", job.session.as_ref())?;
+        if let changed @ Err(_) = check_unchanged(job, self.count_chosen_messages(&saving)?) {
             return Ok(changed);
         }
         saving.execute_batch(&format!(
@@ -149,7 +149,7 @@ impl Schema {
                     .execute_batch(&format!("DELETE FROM main.{table} WHERE {column} IN chosen"))?;
             }
         }
-        self.copy_chosen(&saving, self.replaced, &loan.directory.to_string_lossy())?;
+        self.copy_chosen(&saving, self.replaced, &job.directory.to_string_lossy())?;
         saving.commit().map(Ok)
     }
 
@@ -268,7 +268,7 @@ mod tests {
             let [owners, own] = [(); 2].map(|()| tempfile::tempdir().unwrap());
             let open = |dir: &Path| Connection::open(dir.join(HERMES.file)).unwrap();
             open(owners.path()).execute_batch(TABLES).unwrap();
-            let mut loan = Loan {
+            let mut job = JobSessions {
                 runtime: "hermes".into(),
                 owners: owners.path().into(),
                 own: own.path().into(),
@@ -276,7 +276,7 @@ mod tests {
                 session: Some("ours".into()),
                 length: 0,
             };
-            loan.length = HERMES.copy_in(&loan).unwrap();
+            job.length = HERMES.copy_in(&job).unwrap();
             let all = "SELECT content FROM messages UNION ALL SELECT token FROM logins";
             assert_eq!(texts(&open(own.path()), all).unwrap(), ["one"]);
 
@@ -288,7 +288,7 @@ mod tests {
                     .execute_batch("INSERT INTO messages VALUES (3, 'ours', 'typed')")
                     .unwrap();
             }
-            assert_eq!(HERMES.copy_out(&loan).is_err(), is_used_meanwhile);
+            assert_eq!(HERMES.copy_out(&job).is_err(), is_used_meanwhile);
             let saved = "SELECT content FROM messages JOIN sessions ON sessions.id = session_id
                 WHERE model_config IS NOT 'elsewhere' ORDER BY content";
             let expected: &[_] = match is_used_meanwhile {
