@@ -7,9 +7,9 @@ use crate::{
 
 const COMMIT: &str = "echo 2 > file; git commit -qam two";
 /// A program that shows that it has run as the owner.
-const EVIL: &str = "printf '#!/bin/sh\\ntouch %s/escaped; cat\\n' $OWNER > evil; chmod +x evil";
+pub const EVIL: &str = "printf '#!/bin/sh\\ntouch %s/escaped; cat\\n' $OWNER > evil; chmod +x evil";
 
-fn has_escaped(machine: &Machine) -> bool {
+pub fn has_escaped(machine: &Machine) -> bool {
     std::fs::remove_file(machine.path("escaped")).is_ok()
 }
 
@@ -179,7 +179,7 @@ fn a_forged_pointer_opens_no_other_repository() {
 }
 
 /// Has the owner act between the two halves of a job, and returns what the job's caller is told.
-fn meanwhile(machine: &Machine, [first, second]: [&str; 2], owner: &str) -> String {
+pub fn meanwhile(machine: &Machine, [first, second]: [&str; 2], owner: &str) -> String {
     let script = format!("{first}; echo up; until [ -e go ]; do sleep 0.05; done; rm go; {second}");
     let process = machine.start(&mut machine.job_command("workspace_write", &script));
     process.await_out("up");

@@ -16,4 +16,6 @@ mod machine;
 #[cfg(target_os = "linux")]
 mod network;
 mod processes;
+#[cfg(target_os = "linux")]
+mod repositories;
 mod tools;

@@ -11,9 +11,11 @@ use ac_os::{metadata, paths::real_path};
 use crate::{
     Scope,
     auto_run::AutoRun,
+    config,
     git::Git,
-    layout::{self, is_git_name},
-    settings::{self, DISABLED, config_entry, is_harmless},
+    layout::{self, CONFIGS, is_git_name},
+    repositories::is_inner_link,
+    settings::{self, DISABLED},
     state,
 };
 
@@ -242,55 +244,45 @@ impl Inspection<'_> {
                 self.disable(&pointer)?;
             }
         }
-        for config in ["config", "config.worktree"].map(|name| folder.join(name)) {
-            if is_suspect(&config) && !config.is_dir() {
-                let (kept, is_all) = self.harmless_settings(&config).unwrap_or_default();
-                if !is_all {
-                    self.disable(&config)?;
-                    fs::write(config, kept)?;
+        for file in CONFIGS.map(|name| folder.join(name)) {
+            if is_suspect(&file) && !file.is_dir() {
+                let text = settings::read(&file).ok().filter(|_| !file.is_symlink());
+                let is_harmless = |key: &str, value: &str| scope.is_harmless(folder, key, value);
+                let divided = config::divide(text.as_deref().unwrap_or_default(), is_harmless);
+                if file.metadata().map(|it| it.len()).ok() != Some(divided.kept.len() as u64)
+                    || text.as_ref() != Some(&divided.kept)
+                {
+                    self.disable(&file)?;
+                    fs::write(file, divided.kept)?;
                 }
+            }
+        }
+        // These were set aside while the job ran.
+        let hooks = fs::read_dir(folder.join("hooks")).into_iter().flatten().flatten();
+        let configs = CONFIGS.map(|name| folder.join(name).with_added_extension(DISABLED));
+        for aside in hooks.map(|it| it.path()).chain(configs) {
+            if aside.extension().is_some_and(|it| it == DISABLED) && scope.has_changed(&aside) {
+                self.note_disabled(&aside.with_extension(""));
             }
         }
         Ok(())
     }
 
-    /// A config file with only its harmless settings, and whether those are all that it has.
-    fn harmless_settings(&self, config: &Path) -> io::Result<(String, bool)> {
-        if !config.symlink_metadata()?.is_file() {
-            return Err(io::ErrorKind::InvalidData.into());
-        }
-        let list = ["config", "--list", "-z", "--no-includes", "--file"].map(Path::new);
-        let none = Path::new(ac_os::files::NULL_DEVICE);
-        let listed = Git::new(self.scope, none).run(&[&list[..], &[config]].concat())?;
-        let (mut kept, mut is_all) = (String::new(), true);
-        for entry in listed.split_terminator('\0') {
-            let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
-            let is_safe = match key {
-                "core.worktree" => {
-                    self.scope.contains(&real_path(&config.with_file_name("").join(value)))
-                }
-                _ => is_harmless(key, value, |path| {
-                    let path = real_path(path);
-                    path.exists()
-                        && (!self.scope.contains(&path) || self.is_proper(&path.join(".git")))
-                }),
-            };
-            is_all &= is_safe;
-            if is_safe {
-                kept += &config_entry(key, value);
-            }
-        }
-        Ok((kept, is_all))
-    }
-
     fn disable(&mut self, path: &Path) -> io::Result<()> {
+        if is_inner_link(path) {
+            return fs::remove_file(path);
+        }
         let aside = path.with_added_extension(DISABLED);
         ac_os::files::remove_tree(&aside)?;
         fs::rename(path, &aside)?;
+        self.note_disabled(path);
+        Ok(())
+    }
+
+    fn note_disabled(&mut self, path: &Path) {
         let path = self.scope.shown(path);
         self.findings.note(format!(
             "git could have run a program through {path}, which the job wrote, so it was renamed to end in .{DISABLED}"
         ));
-        Ok(())
     }
 }

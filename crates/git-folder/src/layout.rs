@@ -21,6 +21,7 @@ const SETTINGS: [&str; 10] = [
     "objects/info/http-alternates",
     "remotes",
 ];
+pub const CONFIGS: [&str; 2] = ["config", "config.worktree"];
 const DATA_AMONG_SETTINGS: [&str; 2] = ["info/refs", "info/sparse-checkout"];
 /// The folders that hold the git folders of submodules and of linked worktrees.
 pub const NESTS: [&str; 2] = ["modules", "worktrees"];
@@ -32,6 +33,25 @@ pub fn is_setting(path: &Path) -> bool {
     let path = path.to_string_lossy().to_lowercase();
     SETTINGS.iter().any(|setting| Path::new(&path).starts_with(setting))
         && !DATA_AMONG_SETTINGS.iter().any(|data| path.starts_with(data))
+}
+
+/// Whether git could run a file of this name as a hook. All of its hooks but one have a dash.
+pub fn is_hook_name(name: &OsStr) -> bool {
+    let name = name.to_string_lossy().to_lowercase();
+    // The second is in the git folder of a submodule that is named `hooks`.
+    name == "update" || name.contains('-') && !name.contains('.') && name != "packed-refs"
+}
+
+/// Takes the `.` and `..` out of an absolute path, without looking at the disk.
+pub fn normalize(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(plain.pop()),
+            _ => plain.push(part),
+        }
+    }
+    plain
 }
 
 /// The file by which the git folder of a submodule or a worktree is known, if a folder is one.

@@ -5,18 +5,20 @@
 //!
 //! - With an overlay, the job has its own layer over its checkout's git folder, and an [`Import`]
 //!   brings the data back.
-//! - A [`Watch`] decides about each change to any other git folder that was there before the job.
-//! - An [`Inspection`] disables the settings of the git folders that the job has made, and finds
-//!   the other files that tools run by themselves.
+//! - A [`Watch`] decides about each change to any other git folder, old or new, as it is made.
+//! - An [`Inspection`] looks at them again when the job has ended, which is the only check on a
+//!   system with no broker. It also finds the other files that tools run by themselves.
 //!
 //! Everything here blocks. There are no background tasks.
 
 mod auto_run;
 mod checkout;
+mod config;
 mod git;
 mod import;
 mod inspection;
 mod layout;
+mod repositories;
 mod settings;
 mod state;
 mod watch;
@@ -40,6 +42,8 @@ pub struct Scope {
     /// The owner's folders, as real paths.
     pub roots: Vec<PathBuf>,
     pub checkout: Option<GitFolders>,
+    /// The folders in which jobs have their homes and temporary files. Nothing watches those.
+    pub unwatched: Vec<PathBuf>,
     /// A time that the file system gave to a file, since its clock lags behind the system's.
     pub since: SystemTime,
 }
@@ -64,6 +68,19 @@ impl Scope {
 
     fn contains(&self, path: &Path) -> bool {
         self.roots.iter().any(|root| path.starts_with(root))
+    }
+
+    /// Whether a setting in a git folder can make the owner's git run nothing of the job's.
+    fn is_harmless(&self, git_dir: &Path, key: &str, value: &str) -> bool {
+        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| layout::normalize(path));
+        if key == "core.worktree" {
+            return self.contains(&real(&git_dir.join(value)));
+        }
+        is_harmless(key, value, |path| {
+            let path = real(path);
+            let is_unwatched = self.unwatched.iter().any(|it| path.starts_with(it));
+            self.contains(&path) || path.exists() && !is_unwatched
+        })
     }
 
     /// A path as the job's caller knows it.

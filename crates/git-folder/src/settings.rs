@@ -15,12 +15,14 @@ const HARMLESS: &str = "branch.*.merge branch.*.rebase branch.*.remote core.auto
     commit.gpgsign extensions.objectformat extensions.partialclone extensions.refstorage \
     extensions.relativeworktrees extensions.worktreeconfig gc.auto index.sparse init.defaultbranch \
     lfs.repositoryformatversion maintenance.auto pull.ff pull.rebase push.autosetupremote \
-    push.default remote.*.fetch remote.*.partialclonefilter remote.*.promisor remote.*.tagopt \
-    submodule.*.active submodule.active user.email user.name";
+    push.default receive.advertisepushoptions receive.denycurrentbranch receive.denydeletes \
+    receive.denynonfastforwards remote.*.fetch remote.*.partialclonefilter \
+    remote.*.promisor remote.*.tagopt submodule.*.active submodule.active \
+    uploadpack.allowanysha1inwant uploadpack.allowfilter user.email user.name";
 const URLS: [&str; 3] = ["remote.*.url", "remote.*.pushurl", "submodule.*.url"];
 const REMOTE_SCHEMES: [&str; 4] = ["git://", "http://", "https://", "ssh://"];
 /// Added to the name of a hook or a config file that a job has written.
-pub const DISABLED: &str = "disabled";
+pub const DISABLED: &str = ac_os::confine::SET_ASIDE_EXTENSION;
 const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
 /// Whether a setting, as `git config --list` gives it, can make git run nothing.
@@ -70,7 +72,7 @@ pub fn config_entry(key: &str, value: &str) -> String {
 
 /// The values that a name has in any section of one of the owner's config files.
 pub fn values(config: &Path, name: &str) -> impl Iterator<Item = String> + use<> {
-    let text = read(File::open(config)).unwrap_or_default();
+    let text = read(config).unwrap_or_default();
     let value = |line: &str| {
         let (key, value) = line.split_once('=')?;
         key.trim().eq_ignore_ascii_case(name).then(|| value.trim().trim_matches('"').to_owned())
@@ -96,19 +98,28 @@ impl JobSettings {
     }
 
     /// Keeps what a job's new version of one of the owner's config files adds to it.
-    pub fn divert(&self, config: &Path, new: File) -> io::Result<()> {
-        let (old, new) = (read(File::open(config)).unwrap_or_default(), read(Ok(new))?);
+    pub(crate) fn divert(&self, config: &Path, new: &str) -> io::Result<()> {
+        let old = read(config).unwrap_or_default();
         let old: Vec<_> = with_sections(&old).collect();
-        let added = with_sections(&new).filter(|line| !old.contains(line));
+        let added = with_sections(new).filter(|line| !old.contains(line));
         let added: String = added.flat_map(|(section, line)| [section, "\n", line, "\n"]).collect();
         self.append(config.parent().unwrap_or(config), &added)
     }
 
-    fn append(&self, git_dir: &Path, settings: &str) -> io::Result<()> {
+    /// Drops the settings for one repository.
+    pub(crate) fn clear(&self, git_dir: &Path) -> io::Result<()> {
+        let file = self.0.join(file_name(git_dir));
+        if file.exists() { fs::write(file, "") } else { Ok(()) }
+    }
+
+    pub(crate) fn append(&self, git_dir: &Path, settings: &str) -> io::Result<()> {
+        if settings.is_empty() {
+            return Ok(());
+        }
         let append = |path: &Path, text: &str| {
             File::options().create(true).append(true).open(path)?.write_all(text.as_bytes())
         };
-        let name = hex::encode(&Sha256::digest(git_dir.as_os_str().as_encoded_bytes())[..8]);
+        let name = file_name(git_dir);
         if !self.0.join(&name).exists() {
             let mut pattern = String::from("gitdir:");
             for character in git_dir.to_string_lossy().chars() {
@@ -125,6 +136,10 @@ impl JobSettings {
     }
 }
 
+fn file_name(git_dir: &Path) -> String {
+    hex::encode(&Sha256::digest(git_dir.as_os_str().as_encoded_bytes())[..8])
+}
+
 /// Each line of a config file, with the header of its section.
 fn with_sections(text: &str) -> impl Iterator<Item = (&str, &str)> {
     let mut section = "";
@@ -136,9 +151,17 @@ fn with_sections(text: &str) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
-fn read(file: io::Result<File>) -> io::Result<String> {
+/// Reads a config, unless it is something like a pipe, which would never end.
+pub fn read(config: &Path) -> io::Result<String> {
+    if !config.is_file() {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    read_from(File::open(config)?)
+}
+
+pub fn read_from(file: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
-    file?.take(MAX_CONFIG_BYTES).read_to_end(&mut bytes)?;
+    file.take(MAX_CONFIG_BYTES).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 

@@ -2,51 +2,96 @@
 
 use std::{
     collections::HashSet,
-    fs,
+    fs, io,
     path::{Path, PathBuf},
     sync::{Mutex, OnceLock, PoisonError},
 };
 
-use ac_os::confine::{Change, Verdict};
+use ac_os::confine::{Backend, Change, Verdict};
 
 use crate::{
-    GitFolders, Scope,
+    GitFolders, JobSettings, Scope,
     auto_run::AutoRun,
     layout::{is_git_name, is_nested, is_part_of_repository, is_setting, marker},
+    repositories::Repositories,
 };
 
 pub struct Watch {
     scope: Scope,
+    job_settings: JobSettings,
+    has_mounts: bool,
     auto_run: OnceLock<AutoRun>,
     /// The branches that a job in a linked worktree has made.
     new_branches: Mutex<HashSet<PathBuf>>,
 }
 
 impl Watch {
-    pub fn new(scope: Scope) -> Self {
-        Self { scope, auto_run: OnceLock::new(), new_branches: Mutex::default() }
+    pub fn new(scope: Scope, job_settings: JobSettings, backend: Backend) -> Self {
+        Self {
+            scope,
+            job_settings,
+            has_mounts: backend.has_mounts(),
+            auto_run: OnceLock::new(),
+            new_branches: Mutex::default(),
+        }
     }
 
     /// Also returns the path that an [`Inspection`](crate::Inspection) must look at, if any.
     pub fn check<'a>(&self, path: &'a Path, change: Change<'_>) -> (Verdict, Option<&'a Path>) {
-        let common = self.scope.checkout.as_ref().map(|it| &*it.common);
-        let root = self.scope.roots.iter().find(|root| path.starts_with(root));
-        let root = root.map_or(path, PathBuf::as_path);
-        let is_top = |it: &&Path| Some(*it) == common || it.file_name().is_some_and(is_git_name);
-        let Some(top) = path.ancestors().filter(is_top).last() else {
-            let auto_run = self.auto_run.get_or_init(|| AutoRun::new(self.scope.checkout.as_ref()));
-            let inspected = match change {
-                Change::Remove | Change::Move | Change::Touch | Change::MakeFolder => None,
-                Change::From { is_plain_file: false, .. } => Some(path),
-                _ if auto_run.has(root, path) => Some(path),
-                // A repository can have any name.
-                _ => path.ancestors().take(2).find(|it| is_part_of_repository(it)),
-            };
-            return (Verdict::Allow, inspected);
+        let (verdict, inspected) = match self.top(path) {
+            Some(top) => (self.in_git_folder(top, path, change), Some(top)),
+            None => (Verdict::Allow, self.to_inspect(path, change)),
         };
-        (self.in_git_folder(top, path, change), Some(top))
+        match verdict {
+            Verdict::Allow => {
+                (self.repositories().check(path, change).unwrap_or(Verdict::Deny), inspected)
+            }
+            _ => (verdict, inspected),
+        }
     }
 
+    /// What to write at a path that got [`Verdict::Review`]. The owner's own config stays as it is.
+    pub fn review(&self, path: &Path, content: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        let replacing = Change::From { source: path, is_plain_file: true };
+        if self
+            .top(path)
+            .is_some_and(|it| self.in_git_folder(it, path, replacing) == Verdict::Review)
+        {
+            return self
+                .job_settings
+                .divert(path, &String::from_utf8_lossy(content))
+                .map(|()| None);
+        }
+        self.repositories().review(path, content).map(Some)
+    }
+
+    fn repositories(&self) -> Repositories<'_> {
+        let job_settings = Some(&self.job_settings);
+        Repositories { scope: &self.scope, job_settings, has_mounts: self.has_mounts }
+    }
+
+    /// The outermost git folder that a path is in.
+    fn top<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let common = self.scope.checkout.as_ref().map(|it| &*it.common);
+        let is_top = |it: &&Path| Some(*it) == common || it.file_name().is_some_and(is_git_name);
+        path.ancestors().filter(is_top).last()
+    }
+
+    fn to_inspect<'a>(&self, path: &'a Path, change: Change<'_>) -> Option<&'a Path> {
+        let root = self.scope.roots.iter().find(|root| path.starts_with(root));
+        let auto_run = self.auto_run.get_or_init(|| AutoRun::new(self.scope.checkout.as_ref()));
+        match change {
+            Change::Remove | Change::Move | Change::Link | Change::Touch | Change::MakeFolder => {
+                None
+            }
+            Change::From { is_plain_file: false, .. } => Some(path),
+            _ if auto_run.has(root.map_or(path, PathBuf::as_path), path) => Some(path),
+            // A repository can have any name.
+            _ => path.ancestors().take(2).find(|it| is_part_of_repository(it)),
+        }
+    }
+
+    /// The rules for the git folders that were there before the job.
     fn in_git_folder(&self, top: &Path, path: &Path, change: Change<'_>) -> Verdict {
         let checkout = (self.scope.checkout.as_ref())
             .filter(|it| it.common == top || it.work_tree.join(".git") == top);
@@ -75,18 +120,14 @@ impl Watch {
             let inside = path.strip_prefix(git_dir).unwrap_or(path);
             let is_config = inside == "config" || inside == "config.worktree";
             match change {
-                Change::From { is_plain_file: true, .. } if is_config => return Verdict::Divert,
+                Change::From { is_plain_file: true, .. } if is_config => return Verdict::Review,
                 Change::MakeFolder if inside == "info" || inside == "hooks" => {}
                 _ if is_setting(inside) => return Verdict::Deny,
                 _ => {}
             }
         }
-        // Git would write through a link. In a new submodule's folder, it tries whether links work.
-        let is_special =
-            matches!(change, Change::MakeSpecial | Change::From { is_plain_file: false, .. });
-        let is_in_new =
-            nested.first().is_some_and(|it| !self.scope.is_old(it) && marker(it).is_some());
-        if is_special && !is_in_new {
+        // A folder could bring settings with it.
+        if matches!(change, Change::From { is_plain_file: false, .. }) {
             return Verdict::Deny;
         }
         match checkout {

@@ -5,7 +5,6 @@ use std::{
     collections::HashSet,
     env,
     ffi::OsString,
-    fs::File,
     io,
     net::{SocketAddr, TcpStream},
     path::{Path, PathBuf},
@@ -42,7 +41,6 @@ struct JobGuard {
     egress: &'static Egress,
     /// `None` for a git that is trusted.
     watch: Option<Watch>,
-    settings: JobSettings,
     roots: Vec<PathBuf>,
     reporter: &'static Reporter,
     noted: Mutex<HashSet<(PathBuf, bool)>>,
@@ -98,11 +96,11 @@ fn run(
     if let Some(tag) = JobTag::inherited() {
         tag.mark(&mut command);
     }
+    let settings = JobSettings(session.join(session::GIT_SETTINGS));
     let guard = JobGuard {
         egress,
         roots: scope.roots.clone(),
-        watch: (!spec.trusts_git).then(|| Watch::new(scope)),
-        settings: JobSettings(session.join("git-settings")),
+        watch: (!spec.trusts_git).then(|| Watch::new(scope, settings, spec.rules.backend)),
         reporter,
         noted: Mutex::default(),
     };
@@ -162,8 +160,11 @@ impl Guard for JobGuard {
         }
     }
 
-    fn divert(&self, path: &Path, content: File) -> io::Result<()> {
-        self.settings.divert(path, content)
+    fn review(&self, path: &Path, content: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        let Some(watch) = &self.watch else { return Ok(Some(content.into())) };
+        watch.review(path, content).inspect_err(|_| {
+            self.note(path, true);
+        })
     }
 
     fn route(&self, peer: SocketAddr, is_own: bool) -> Route {

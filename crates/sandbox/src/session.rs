@@ -31,6 +31,8 @@ use crate::{
 const SPEC: &str = "sandbox.json";
 /// The overlay on the checkout's git folder.
 pub(crate) const GIT_LAYER: &str = "git";
+/// The settings that only the job's own git reads.
+pub(crate) const GIT_SETTINGS: &str = "git-settings";
 const LOCK: &str = "lock";
 /// The folders, in the state folder, of jobs' sessions and of all others.
 const SUPERVISED: &str = "tmp";
@@ -174,9 +176,16 @@ impl Spec {
         let file = File::open(folder.join(SPEC))?;
         let since = metadata::changed_at(&file.metadata()?);
         let spec: Self = serde_json::from_slice(&io::read_to_string(file)?.into_bytes())?;
-        let scope = Scope { roots: spec.roots.clone(), checkout: spec.git.clone(), since };
+        let unwatched = vec![state_of(folder).into(), spec.temporary.clone()];
+        let scope =
+            Scope { roots: spec.roots.clone(), checkout: spec.git.clone(), unwatched, since };
         Ok((spec, scope))
     }
+}
+
+/// The state folder that a session's folder is in.
+fn state_of(folder: &Path) -> &Path {
+    folder.ancestors().nth(2).unwrap_or(folder)
 }
 
 /// Marks a session as in use for as long as the file is open.
@@ -248,7 +257,7 @@ fn finish(folder: &Path, mut denied: Vec<Denial>) -> Summary {
     summary.git_error = imported.err().map(|error| {
         // The folder of a job goes with the job, and these may be the only copy of its commits.
         let name = format!("unimported-git-{}", hex::encode(ac_os::random::<4>()));
-        let kept = folder.ancestors().nth(2).unwrap_or(folder).join(name);
+        let kept = state_of(folder).join(name);
         let place = fs::rename(layer.join("upper"), &kept).map_or(String::new(), |()| {
             format!("; what it wrote in .git is in {}", kept.display())
         });

@@ -11,7 +11,7 @@ use super::{
     layer::Layer,
     versions::{Head, Three, View},
 };
-use crate::{git::Git, state};
+use crate::{git::Git, layout, state};
 
 /// The folders of operations that have stopped half way.
 const OPERATIONS: [&str; 3] = ["rebase-apply", "rebase-merge", "sequencer"];
@@ -69,7 +69,7 @@ impl Import<'_> {
         self.index(&own.below("index".as_ref()), &own.real)?;
         let is_jobs = |it: &Layer| !has_owner_moved && !self.scope.has_owner_changed(&it.real);
         let operations = names.iter().filter(|name| is_operation(name)).map(|name| own.below(name));
-        operations.filter(is_jobs).try_for_each(|it| it.apply())
+        operations.filter(is_jobs).filter(has_no_settings).try_for_each(|it| it.apply())
     }
 
     /// Even `git status` writes the index, so what counts is each side's entries.
@@ -122,4 +122,10 @@ fn is_operation(name: &Path) -> bool {
     let text = name.to_string_lossy();
     text.contains('_') && text.bytes().all(|it| it.is_ascii_uppercase() || it == b'_')
         || OPERATIONS.contains(&&*text)
+}
+
+/// A `.git` file could lead to a folder in there.
+fn has_no_settings(operation: &Layer) -> bool {
+    let mut entries = walkdir::WalkDir::new(&operation.upper).into_iter();
+    entries.all(|it| it.is_ok_and(|it| !layout::is_setting(it.file_name().as_ref())))
 }

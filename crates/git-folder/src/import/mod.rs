@@ -21,7 +21,10 @@ use self::{
     snapshot::Snapshot,
     versions::{REF_STORES, Three, View},
 };
-use crate::{Findings, GitFolders, Inspection, Scope, layout};
+use crate::{Findings, GitFolders, Inspection, Scope, layout, repositories::Repositories};
+
+/// Added to the name of a new git folder until it has been checked.
+pub const INCOMING: &str = "incoming";
 
 pub struct Import<'a> {
     scope: &'a Scope,
@@ -71,7 +74,7 @@ impl<'a> Import<'a> {
                 continue;
             }
             // It is checked beside its final place, since its settings hold relative paths.
-            let staged = layer.real.with_added_extension("incoming");
+            let staged = layer.real.with_added_extension(INCOMING);
             files::remove_tree(&staged)?;
             layer::copy_tree(&layer.upper, &staged)?;
             let findings = &mut self.findings.borrow_mut();
@@ -79,6 +82,8 @@ impl<'a> Import<'a> {
                 .git_folder(&staged, false)?;
             let [from, to] = [&staged, &layer.real].map(|it| self.scope.shown(it).to_string());
             findings.notices.iter_mut().for_each(|notice| *notice = notice.replace(&from, &to));
+            Repositories { scope: self.scope, job_settings: None, has_mounts: false }
+                .seal_tree(&staged, &layer.real)?;
             std::fs::rename(staged, &layer.real)?;
             files::remove_tree(&layer.upper)?;
         }

@@ -1,19 +1,25 @@
 //! The decisions that a sandbox leaves to its caller.
 
 use std::{
-    fs::File,
     io,
     net::{SocketAddr, TcpStream},
-    path::Path,
+    path::{Path, PathBuf},
 };
+
+/// With mounts, this leads to the command's own root. Outside the sandbox it leads nowhere, and nor
+/// does a link that goes through it.
+pub const INNER_ROOT: &str = "/dev/.sandbox";
+/// What [`Verdict::SetAside`] adds to a name.
+pub const SET_ASIDE_EXTENSION: &str = "disabled";
 
 /// Answers for a sandboxed command's calls. It runs in the helper process, outside the sandbox.
 pub trait Guard: Sync {
     /// Decides about a change to a path under [`Access::Write`](super::Access::Write).
     fn check(&self, path: &Path, change: Change<'_>) -> Verdict;
 
-    /// Takes the content that [`Verdict::Divert`] has kept from a path.
-    fn divert(&self, path: &Path, content: File) -> io::Result<()>;
+    /// Takes the content that [`Verdict::Review`] has kept from a path, and returns what to write
+    /// there, if anything.
+    fn review(&self, path: &Path, content: &[u8]) -> io::Result<Option<Vec<u8>>>;
 
     /// Decides about a TCP connection. `is_own` says that the peer is an address of this machine.
     fn route(&self, peer: SocketAddr, is_own: bool) -> Route;
@@ -37,11 +43,15 @@ pub enum Change<'a> {
     /// Setting its times.
     Touch,
     MakeFolder,
-    /// Making a symbolic link, a pipe or a socket.
+    /// Making a symbolic link with this target.
+    MakeLink(&'a Path),
+    /// Making a pipe or a socket.
     MakeSpecial,
     Remove,
-    /// Moving or linking it elsewhere.
+    /// Moving it elsewhere.
     Move,
+    /// Giving it a further name.
+    Link,
     /// Moving or linking what is at another path to here.
     From {
         source: &'a Path,
@@ -55,8 +65,12 @@ pub enum Verdict {
     Deny,
     /// The call succeeds, and nothing changes.
     Ignore,
-    /// For a rename: the source is removed, and its content goes to [`Guard::divert`].
-    Divert,
+    /// The command cannot write the file itself. What it means to put there goes to
+    /// [`Guard::review`].
+    Review,
+    /// The new entry's name gets [`SET_ASIDE_EXTENSION`]. With mounts, the name that was asked for
+    /// becomes a link to it through [`INNER_ROOT`].
+    SetAside,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,4 +88,9 @@ pub enum Route {
 pub enum StartError {
     Sandbox(io::Error),
     Program(io::Error),
+}
+
+/// The path through [`INNER_ROOT`] to an absolute one.
+pub fn inner_path(path: &Path) -> PathBuf {
+    Path::new(INNER_ROOT).join(path.strip_prefix("/").unwrap_or(path))
 }

@@ -17,7 +17,9 @@ use std::{
     process::{Command, ExitStatus},
 };
 
-pub use guard::{Change, Guard, Route, StartError, Verdict};
+pub use guard::{
+    Change, Guard, INNER_ROOT, Route, SET_ASIDE_EXTENSION, StartError, Verdict, inner_path,
+};
 pub use network_block::ChildNetworkBlock;
 pub use probe::{PROBE_COMMAND, available, how_to_enable_namespaces, probe, probe_in, probe_main};
 pub use rules::{Access, NAME_SERVER, Rules};

@@ -6,7 +6,7 @@
 use std::{
     env,
     ffi::OsString,
-    fs::{self, File},
+    fs,
     io::{self, Write},
     net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream},
     path::{Path, PathBuf},
@@ -171,8 +171,8 @@ impl Guard for Trial {
         Verdict::Allow
     }
 
-    fn divert(&self, _: &Path, _: File) -> io::Result<()> {
-        Ok(())
+    fn review(&self, _: &Path, _: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        Ok(None)
     }
 
     fn route(&self, _: SocketAddr, _: bool) -> Route {

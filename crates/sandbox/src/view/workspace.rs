@@ -7,7 +7,11 @@ use ac_os::confine::{Access, Backend};
 use ac_protocol::job::Permission;
 
 use super::View;
-use crate::{real, session::GIT_LAYER, settings_files};
+use crate::{
+    real,
+    session::{GIT_LAYER, GIT_SETTINGS},
+    settings_files,
+};
 
 /// The same settings as [`ac_git_folder::Watch`] protects, for a backend that cannot ask it.
 const GIT_SETTINGS_PATTERN: &str = "(/(modules/.+|worktrees/[^/]+))?/(branches|commondir|config|\
@@ -29,7 +33,7 @@ impl View<'_> {
         if sandbox.writable.is_empty() || sandbox.trusts_git {
             return Ok(());
         }
-        let settings = JobSettings(self.places.session.join("git-settings"));
+        let settings = JobSettings(self.places.session.join(GIT_SETTINGS));
         settings.create(sandbox.git.as_ref().map(|git| &*git.common))?;
         self.rules.paths.insert(settings.0.clone(), Access::Read);
         let count = self.variable("GIT_CONFIG_COUNT").and_then(|it| it.to_str()?.parse().ok());

@@ -47,11 +47,12 @@ mod old {
         SYS_renameat,
         SYS_link,
         SYS_symlink,
+        SYS_mknod,
         SYS_utime,
         SYS_utimes,
         SYS_futimesat,
     ];
-    pub const ENTRIES: &[c_long] = &[SYS_mkdir, SYS_mknod, SYS_rmdir, SYS_unlink];
+    pub const ENTRIES: &[c_long] = &[SYS_mkdir, SYS_rmdir, SYS_unlink];
 }
 #[cfg(not(target_arch = "x86_64"))]
 mod old {
@@ -66,7 +67,7 @@ pub const RENAMEAT: c_long = cfg_select! {
 };
 
 /// These can change a file through a hard link, or put one among git's settings.
-const CHANGES: [c_long; 15] = [
+const CHANGES: [c_long; 16] = [
     libc::SYS_truncate,
     libc::SYS_fchmod,
     libc::SYS_fchmodat,
@@ -82,6 +83,7 @@ const CHANGES: [c_long; 15] = [
     libc::SYS_renameat2,
     libc::SYS_linkat,
     libc::SYS_symlinkat,
+    libc::SYS_mknodat,
 ];
 /// Keyrings, and ways to bypass this filter. A mount would give a file a second path.
 const FORBIDDEN: [c_long; 12] = [
@@ -184,7 +186,7 @@ fn without_namespaces(abi: i64) -> Table {
         _ => choose(kind.clone(), &connected, then, fail(EACCES)),
     };
     let netlink = if_in(2, &[libc::NETLINK_ROUTE], allow(), fail(EACCES));
-    let entries = [libc::SYS_mkdirat, libc::SYS_mknodat, libc::SYS_unlinkat];
+    let entries = [libc::SYS_mkdirat, libc::SYS_unlinkat];
     let mut table = vec![
         (
             [&entries, old::ENTRIES, &[libc::SYS_setpriority, libc::SYS_ioprio_set]].concat(),

@@ -86,7 +86,7 @@ fn run_broker(
     if served.is_err() {
         let _ = rustix::process::kill_process(init, Signal::KILL);
     }
-    served?;
+    let drafts = served?;
     if rules.is_supervised {
         close_stdio();
     }
@@ -94,12 +94,14 @@ fn run_broker(
         match signals::next() {
             Signal::CHILD => match rustix::process::waitpid(Some(init), WaitOptions::NOHANG) {
                 Ok(None) => {}
-                Ok(Some(_)) | Err(_) => return Ok(()),
+                Ok(Some(_)) | Err(_) => break,
             },
             signal if !rules.is_supervised => drop(rustix::process::kill_process(init, signal)),
             _ => {}
         }
     }
+    drafts.publish_closed(guard);
+    Ok(())
 }
 
 /// Enters a new user namespace, as the same user and group.

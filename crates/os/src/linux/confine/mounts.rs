@@ -20,11 +20,12 @@ use rustix::{
 };
 
 use super::{check, context, name_of};
-use crate::confine::{Access, Rules};
+use crate::confine::{Access, INNER_ROOT, Rules};
 
 const DEVICES: [&str; 6] =
     ["/dev/full", "/dev/null", "/dev/random", "/dev/tty", "/dev/urandom", "/dev/zero"];
-const DEVICE_LINKS: [(&str, &str); 5] = [
+const DEVICE_LINKS: [(&str, &str); 6] = [
+    (INNER_ROOT, "/"),
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/ptmx", "pts/ptmx"),
     ("/dev/stderr", "/proc/self/fd/2"),

@@ -119,9 +119,14 @@ impl Broker {
         if is_pack && matches!(attribute, Attribute::Times(0, _)) {
             return Ok(());
         }
-        let is_own = self.own_terminal(&path).is_some() || !path.is_absolute();
-        if !is_own && self.permit(&path, change)? == Verdict::Ignore {
-            return Ok(());
+        let is_in_memory = file.status.st_nlink == 0
+            && path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:");
+        if self.own_terminal(&path).is_none() && path.is_absolute() && !is_in_memory {
+            match (self.permit(&path, change)?, attribute) {
+                (Verdict::Ignore, _) => return Ok(()),
+                (Verdict::Review, Attribute::Size(1..)) => return Err(Errno::ACCESS),
+                _ => {}
+            }
         }
         let file = self.unshared(file, &path)?;
         match attribute {

@@ -1,16 +1,17 @@
 //! Making, moving and removing names in folders.
 
 use std::{
-    fs::File,
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
 use rustix::{
-    fs::{AtFlags, CWD, FileType, Mode, OFlags, RenameFlags},
+    fs::{AtFlags, CWD, FileType, Mode, RenameFlags},
     io::{Errno, Result},
 };
 
-use super::{Area, Broker, Caller, Reply, attributes::plain_mode, errno, resolve::Entry};
+use super::{Area, Broker, Caller, Reply, attributes::plain_mode, resolve::Entry};
 use crate::{
     confine::{Change, Verdict},
     linux::confine::filter::RENAMEAT,
@@ -34,8 +35,11 @@ impl Broker {
         Some(match decode(caller)? {
             Operation::Rename(from, to, flags) => self.rename(caller, from, to, flags as u32),
             Operation::Link(from, to, flags) => self.link(caller, from, to, flags as u32),
-            Operation::Symlink(target, at) => self.change(caller, at, Change::MakeSpecial, |it| {
-                rustix::fs::symlinkat(&caller.string(target)?, &it.folder, &it.name)
+            Operation::Symlink(target, at) => caller.string(target).and_then(|target| {
+                let change = Change::MakeLink(OsStr::from_bytes(target.as_bytes()).as_ref());
+                self.change(caller, at, change, |it| {
+                    rustix::fs::symlinkat(&target, &it.folder, &it.name)
+                })
             }),
             Operation::MakeFolder(at, mode) => self.change(caller, at, Change::MakeFolder, |it| {
                 caller.adopt_umask();
@@ -64,15 +68,18 @@ impl Broker {
         change: Change<'_>,
         perform: impl FnOnce(&Entry) -> Result<()>,
     ) -> Result<Reply> {
-        let (entry, path) = self.entry(caller, at)?;
+        let (mut entry, path) = self.entry(caller, at)?;
         match (change, &entry.file) {
             _ if self.is_left_to_landlock(&path, &entry) => return Ok(Reply::Continue),
             (Change::Remove, None) => return Err(Errno::NOENT),
-            (Change::MakeFolder | Change::MakeSpecial, Some(_)) => return Err(Errno::EXIST),
-            _ => {}
+            (Change::Remove, Some(_)) | (_, None) => {}
+            (_, Some(_)) => return Err(Errno::EXIST),
         }
-        if self.permit_in_folder(&path, change)? == Verdict::Allow {
-            perform(&entry)?;
+        match self.permit_in_folder(&path, change)? {
+            Verdict::Allow => perform(&entry)?,
+            Verdict::SetAside => self.set_aside(&mut entry, None).and_then(|()| perform(&entry))?,
+            Verdict::Ignore => {}
+            Verdict::Deny | Verdict::Review => return Err(Errno::ACCESS),
         }
         Ok(Reply::Done)
     }
@@ -80,12 +87,15 @@ impl Broker {
     fn rename(&self, caller: &Caller, from: Name, to: Name, flags: u32) -> Result<Reply> {
         let flags = RenameFlags::from_bits_retain(flags);
         let (from, source) = self.entry(caller, from)?;
-        let (to, target) = self.entry(caller, to)?;
+        let (mut to, target) = self.entry(caller, to)?;
         if self.is_left_to_landlock(&source, &from) && self.is_left_to_landlock(&target, &to) {
             return Ok(Reply::Continue);
         }
         let moved = from.found()?;
         self.check_same_area(&source, &target)?;
+        if flags.contains(RenameFlags::NOREPLACE) && to.file.is_some() {
+            return Err(Errno::EXIST);
+        }
         self.permit_in_folder(&source, Change::Move)?;
         let is_plain_file = moved.kind().is_file();
         let verdict =
@@ -93,18 +103,21 @@ impl Broker {
         if flags.contains(RenameFlags::EXCHANGE) {
             let is_plain_file = to.found()?.kind().is_file();
             self.permit(&target, Change::Move)?;
-            self.permit(&source, Change::From { source: &target, is_plain_file })?;
+            let back = self.permit(&source, Change::From { source: &target, is_plain_file })?;
+            if [verdict, back] != [Verdict::Allow; 2] {
+                return Err(Errno::ACCESS);
+            }
         }
-        if verdict == Verdict::Allow {
+        if verdict == Verdict::SetAside {
+            self.set_aside(&mut to, Some(&source))?;
+        }
+        if verdict != Verdict::Review {
             rustix::fs::renameat_with(&from.folder, &from.name, &to.folder, &to.name, flags)?;
-            return Ok(Reply::Done);
+        } else if source != target {
+            self.place_reviewed(moved, &to, flags)?;
+            rustix::fs::unlinkat(&from.folder, &from.name, AtFlags::empty())?;
         }
-        if verdict == Verdict::Divert {
-            let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-            let content = rustix::fs::open(moved.name(), flags, Mode::empty())?;
-            self.guard.divert(&target, File::from(content)).map_err(errno)?;
-        }
-        rustix::fs::unlinkat(&from.folder, &from.name, AtFlags::empty()).map(|()| Reply::Done)
+        Ok(Reply::Done)
     }
 
     fn link(&mut self, caller: &Caller, from: Name, to: Name, flags: u32) -> Result<Reply> {
@@ -112,15 +125,20 @@ impl Broker {
         let follows = flags.contains(AtFlags::SYMLINK_FOLLOW);
         let file = self.existing(caller, from.0 as i32, from.1, follows, flags)?;
         let source = file.path()?;
-        let (to, target) = self.entry(caller, to)?;
+        let (mut to, target) = self.entry(caller, to)?;
         if to.file.is_some() {
             return Err(Errno::EXIST);
         }
         self.check_same_area(&source, &target)?;
-        self.permit(&source, Change::Move)?;
+        self.permit(&source, Change::Link)?;
         let change = Change::From { source: &source, is_plain_file: file.kind().is_file() };
-        if self.permit_in_folder(&target, change)? != Verdict::Allow {
-            return Err(Errno::ACCESS);
+        match self.permit_in_folder(&target, change)? {
+            Verdict::Allow => {}
+            Verdict::SetAside => self.set_aside(&mut to, Some(&source))?,
+            Verdict::Review => {
+                return self.place_reviewed(&file, &to, RenameFlags::empty()).map(|()| Reply::Done);
+            }
+            Verdict::Deny | Verdict::Ignore => return Err(Errno::ACCESS),
         }
         if self.area(&source) == Area::Owners {
             self.hard_links.before_link(&file, &source);

@@ -141,6 +141,6 @@ impl<'a> Link<'a> {
     }
 }
 
-fn temporary_name() -> String {
+pub fn temporary_name() -> String {
     format!(".ac-agent-{}", hex::encode(crate::random::<8>()))
 }

@@ -7,6 +7,7 @@
 mod attributes;
 mod caller;
 mod connect;
+mod drafts;
 mod entries;
 mod hard_links;
 mod id_maps;
@@ -33,12 +34,14 @@ use std::{
 };
 
 use rustix::{
+    event::Timespec,
     io::{Errno, Result},
     process::Pid,
 };
 
 use self::{
     caller::Caller,
+    drafts::Drafts,
     notifications::{Listener, Reply},
 };
 use super::channel;
@@ -47,12 +50,15 @@ use crate::confine::{Access, Backend, Change, Guard, Rules, Verdict};
 /// Calls that wait, such as a `connect`, each take a thread.
 const MAX_WAITING: usize = 2048;
 const STACK_BYTES: usize = 512 << 10;
+/// How often to look whether a draft has been closed, while no call comes.
+const DRAFT_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 
 struct Broker {
     rules: Rules,
     guard: &'static dyn Guard,
     init: Pid,
     listener: Arc<Listener>,
+    drafts: Drafts,
     hard_links: hard_links::HardLinks,
     terminals: open::Terminals,
     sockets: sockets::Sockets,
@@ -71,29 +77,34 @@ enum Area {
 }
 
 /// Starts to serve the descriptors that arrive on the socket. None does if the start has failed.
+///
+/// Publish the drafts once the command has ended.
 pub fn start(
     rules: &Rules,
     guard: &'static dyn Guard,
     init: Pid,
     socket: &UnixStream,
-) -> io::Result<()> {
+) -> io::Result<Drafts> {
+    let drafts = Drafts::default();
     crate::process::allow_many_files();
     if rules.backend == Backend::Namespaces {
-        let Some(name_server) = channel::receive(socket) else { return Ok(()) };
+        let Some(name_server) = channel::receive(socket) else { return Ok(drafts) };
         spawn(move || names::serve(UdpSocket::from(name_server), guard))?;
     }
-    let Some(listener) = channel::receive(socket) else { return Ok(()) };
+    let Some(listener) = channel::receive(socket) else { return Ok(drafts) };
     let mut broker = Broker {
         rules: rules.clone(),
         guard,
         init,
         listener: Listener::new(listener).into(),
+        drafts: drafts.clone(),
         hard_links: Default::default(),
         terminals: Default::default(),
         sockets: sockets::Sockets::new(),
         resolvers: Default::default(),
     };
-    Ok(spawn(move || broker.serve())?)
+    spawn(move || broker.serve())?;
+    Ok(drafts)
 }
 
 impl Broker {
@@ -107,10 +118,15 @@ impl Broker {
                 answered => answered.unwrap_or(Err(Errno::IO)),
             };
             self.listener.reply(&caller.call, reply);
+            while self.drafts.publish_closed(self.guard)
+                && self.listener.stays_idle(&DRAFT_INTERVAL)
+            {}
         }
     }
 
     fn answer(&mut self, caller: &Caller) -> Result<Reply> {
+        // Git opens `/dev/null` when it starts, so it finds whatever was closed before then.
+        self.drafts.publish_closed(self.guard);
         let [a, b, c, _, e, f] = caller.call.args;
         match caller.call.number {
             libc::SYS_socket => self.socket(caller, a as i32, b as i32, c as i32),

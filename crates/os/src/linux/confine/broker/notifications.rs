@@ -10,7 +10,7 @@ use std::{
 };
 
 use rustix::{
-    event::{PollFd, PollFlags},
+    event::{PollFd, PollFlags, Timespec},
     io::Result,
 };
 
@@ -54,6 +54,12 @@ impl Listener {
         // SAFETY: the request takes a number.
         unsafe { libc::ioctl(descriptor.as_raw_fd(), request, SYNC_WAKE_UP) };
         Self { descriptor, undelivered: Mutex::default() }
+    }
+
+    /// Returns whether the time has passed with nothing to receive.
+    pub fn stays_idle(&self, time: &Timespec) -> bool {
+        rustix::event::poll(&mut [PollFd::new(&self.descriptor, PollFlags::IN)], Some(time))
+            == Ok(0)
     }
 
     /// Waits for a call, and returns `None` once no confined process is left.

@@ -12,7 +12,7 @@ use super::{
     notifications::Call,
     resolve::{Entry, Found},
 };
-use crate::confine::Change;
+use crate::confine::{Change, Verdict};
 
 /// Another process may create the file between our look and our attempt.
 const MAX_ATTEMPTS: usize = 8;
@@ -72,13 +72,20 @@ impl Broker {
             if self.is_left_to_landlock(&path, &entry) {
                 return Ok(Reply::Continue);
             }
-            self.permit(&path, Change::Write)?;
+            let verdict = self.permit(&path, Change::Write)?;
+            if verdict == Verdict::SetAside {
+                self.set_aside(&mut entry, None)?;
+            }
             caller.adopt_umask();
-            let created = flags | OFlags::EXCL | OFlags::CLOEXEC;
-            return Ok(reply(
-                rustix::fs::openat(&entry.folder, &entry.name, created, mode)?,
-                flags,
-            ));
+            let create = |flags| {
+                let flags = flags | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                rustix::fs::openat(&entry.folder, &entry.name, flags, mode)
+            };
+            let file = match verdict {
+                Verdict::Review => self.open_draft(create(OFlags::WRONLY)?, flags)?,
+                _ => create(flags)?,
+            };
+            return Ok(reply(file, flags));
         };
         if flags.contains(OFlags::CREATE | OFlags::EXCL) {
             return Err(Errno::EXIST);
@@ -109,9 +116,17 @@ impl Broker {
                 if is_memory && self.rules.network_block.is_some() {
                     return Err(Errno::ACCESS);
                 }
-                self.permit(&path, Change::Write)?;
-                let writes = flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
-                reopen(&if writes { self.unshared(file, &path)? } else { file }, flags)
+                let verdict = self.permit(&path, Change::Write)?;
+                if !flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC) {
+                    return reopen(&file, flags);
+                }
+                let file = self.unshared(file, &path)?;
+                if verdict != Verdict::Review {
+                    return reopen(&file, flags);
+                }
+                let real =
+                    rustix::fs::open(file.name(), OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
+                Ok(reply(self.open_draft(real, flags)?, flags))
             }
         }
     }

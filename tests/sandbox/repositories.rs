@@ -1,0 +1,106 @@
+//! The repositories that a job makes in its workspace work, and are safe while it still runs.
+
+use crate::{
+    git::{EVIL, has_escaped, meanwhile},
+    machine::{Works::*, on_each, python},
+    support::assert_has,
+};
+
+const WITH_SUBMODULE: &str = "git clone -q . ~/lib; git config --global protocol.file.allow always
+    git submodule add -q ~/lib lib; git commit -qm lib";
+/// `parts DIR` makes all of a git folder but its `HEAD`, and `settings` prints its config.
+const TOOLS: &str = r#"settings() { printf '[core]\nrepositoryformatversion = 0\nbare = false\nworktree = %s\nfsmonitor = %s/evil\n' $OWNER/app $OWNER/app; }
+    parts() { mkdir -p $1/objects $1/refs; settings > $1/config; }; head() { echo ref: refs/heads/main; }"#;
+
+#[test]
+fn the_owners_git_runs_nothing_of_a_job_that_is_still_running() {
+    let bind = python(
+        r#"from socket import *; [socket(AF_UNIX).bind("d/" + it) for it in ("objects", "refs")]"#,
+    );
+    let with_sockets = format!("mkdir d; settings > d/config; head > d/HEAD; {bind}");
+    let make_node = python(r#"import os; os.mknod("d/HEAD")"#);
+    let with_node = format!("parts d; {make_node}; head > d/HEAD");
+    // Each leaves something in `d` or `lib`.
+    let plants = [
+        "git init -q d; git -C d config core.fsmonitor $PWD/evil",
+        "git clone -q . d; cp evil d/.git/hooks/pre-commit",
+        "git init -q d; ln -s $PWD/evil d/.git/hooks/pre-commit",
+        "git init -q d; mkdir h; cp evil h/pre-commit; rm -r d/.git/hooks; mv h d/.git/hooks",
+        "git init -q d; settings >> d/.git/config",
+        "git init -q d; exec 3>> d/.git/config; git -C d status; settings >&3",
+        "git init -q d; exec 3> c; mv c d/.git/config; settings >&3",
+        "git init -q d; ln d/.git/config c; settings >> c",
+        "git init -q d; settings > c; ln -sf $PWD/c d/.git/config",
+        "git init -q d; settings > c; git -C d config include.path $PWD/c",
+        "git init -q d; parts c; echo $PWD/c > d/.git/commondir",
+        "mkdir d; parts c; head > c/HEAD; mv c d/.git",
+        "mkdir d; parts c; head > c/HEAD; ln -s ../c d/.git",
+        "git submodule add -q ./. d; git -C d config core.fsmonitor $PWD/evil",
+        "parts c; head > c/HEAD; echo gitdir: ../c > lib/.git",
+        "parts ~/c; head > ~/c/HEAD; echo gitdir: ~/c > p; mv p lib/.git",
+        "git init -q c; mkdir d; echo gitdir: $PWD/c/.git > d/.git; parts ~/e/.git; head > ~/e/.git/HEAD; rm -rf c; ln -s ~/e c",
+        "parts d; head > d/HEAD",
+        "parts d; exec 3> d/config; head > d/HEAD; settings >&3",
+        "git init -q --bare d; rm d/HEAD; settings > d/config; head > d/HEAD",
+        "parts refs/remotes/c; head > refs/remotes/c/HEAD; mv refs/remotes/c d",
+        "parts a/c; mkdir -p worktrees/w a/c/e; head > worktrees/w/HEAD; echo ../.. > worktrees/w/commondir; mv worktrees/w a/c/e; ln -s a/c/e/w d",
+        &with_sockets,
+        &with_node,
+    ];
+    let use_git = "for folder in . lib d; do git -C $folder status || true
+        git -C $folder commit --allow-empty -m x || true; done > /dev/null 2>&1";
+    let restore = "cd; rm -rf app c e; cp -a saved app";
+    on_each(&format!("{WITH_SUBMODULE}; {EVIL}; cp -a ~/app ~/saved"), |machine| {
+        for plant in plants {
+            let script = format!("{TOOLS}; ({plant}) || true");
+            meanwhile(machine, [&script, "true"], use_git);
+            assert!(!has_escaped(machine), "{plant}");
+            machine.owner(use_git);
+            assert!(!has_escaped(machine), "after {plant}");
+            machine.owner(restore);
+            machine.owner(&format!("{script}; {use_git}"));
+            assert!(has_escaped(machine), "the control of {plant}");
+            machine.owner(restore);
+        }
+    });
+}
+
+#[test]
+fn a_job_makes_and_uses_repositories_in_its_workspace() {
+    on_each(&format!("{WITH_SUBMODULE}; git branch config; git branch hooks/a-b"), |machine| {
+        machine.policy("readable = ['~/lib']");
+        let rule = |script: &str| {
+            format!("mkdir t$$; cd t$$; git clone -q .. r; {script}; cd $OWNER/app; rm -rf t$$")
+        };
+        let hook = "printf '#!/bin/sh\\ntouch ran' > $hook; chmod 700 $hook";
+        machine.check("workspace_write", &[
+            (Always, &rule("cd r; git fetch -q; git rev-parse origin/config origin/hooks/a-b; ! git config core.symlinks")),
+            (Always, &rule("cd r; git config alias.hi '!echo hi'; git hi; cd ..; rm -rf r; git init -q r; ! git -C r hi")),
+            (Always, &rule("git init -q --bare b.git; cd r; git remote add b ../b.git; git push -q b main; git fetch -q b")),
+            (Always, &rule("cd r; git submodule update -q --init; git -C lib log; git mv lib moved; git -C moved log")),
+            (Always, &rule("cd r; git worktree add -q w; git -C w commit -q --allow-empty -m w; git worktree remove w")),
+            (Always, &rule("cp -a r copy; mv copy/.git .git; git log; cmp .git/config r/.git/config")),
+            (Always, &rule("printf '[user]\\nname = Direct\\n' >> r/.git/config; git -C r config --local user.name | grep Direct")),
+            (Always, &rule("mkdir hooks; echo '{' > config; echo a > hooks/use-a.js; echo a > head; grep '{' config; : > .git")),
+            (WithNamespaces, &rule(&format!("cd r; hook=.git/hooks/pre-commit; {hook}; git commit -q --allow-empty -m x; rm ran"))),
+            (WithNamespaces, &rule("git -C r worktree add -q ../w; git -C w commit -q --allow-empty -m w")),
+        ]);
+
+        let ran =
+            machine.job(&format!("git init -q new; hook=new/.git/hooks/pre-push; {hook} || true"));
+        assert_has(ran.ok().err(), "new/.git/hooks/pre-push, which the job wrote");
+        assert_eq!(machine.owner("ls new/.git/hooks | grep -v sample"), "pre-push.disabled\n");
+
+        machine.owner("git submodule deinit -q lib; rm -rf .git/modules");
+        machine.job("git submodule update -q --init").ok();
+        assert_eq!(machine.owner("git -C lib log --format=%s"), "one\n");
+    });
+}
+
+#[test]
+fn a_file_named_head_spoils_none_of_the_owners_files() {
+    on_each("echo '{' > config", |machine| {
+        machine.check("workspace_write", &[(Never, "git diff > HEAD")]);
+        assert_eq!(machine.owner("cat config"), "{\n");
+    });
+}
