@@ -117,6 +117,7 @@ fn a_hard_link_stays_until_it_is_written_and_carries_no_change_outside() {
         ln a twin; ln file inner";
     on_each(set_up, |machine| {
         if machine.backend == "seatbelt" {
+            assert_has(machine.job("echo x >> a").ok().err(), "a, which has other hard links");
             return;
         }
         let changes = "echo changed >> a; chmod 700 b; truncate -s 0 c; echo 2 >> inner";

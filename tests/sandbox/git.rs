@@ -321,6 +321,33 @@ fn a_token_in_a_submodules_remote_is_kept_from_the_job_at_any_depth() {
 }
 
 #[test]
+fn a_token_in_a_clone_inside_the_workspace_is_kept_from_the_job() {
+    let set_up = "git clone -q . ~/lib; for folder in clone deps/a/lib deps/a/lib/x/deep; do git clone -q ~/lib $folder; done
+        git -C deps/a/lib submodule add -q ~/lib x/deep; git submodule add -q ~/lib deps/a/lib";
+    on_each(set_up, |machine| {
+        for folder in ["clone", "deps/a/lib", "deps/a/lib/x/deep"] {
+            let set_url = format!("git -C {folder} remote set-url origin");
+            let search = format!("grep S3CRET {folder}/.git/config");
+            machine.owner(&format!("{set_url} https://user:S3CRET@a.example/a"));
+            if machine.has_namespaces() {
+                let list = format!("git -C {folder} remote -v | grep a.example");
+                machine.check("read_only", &[(Never, &search), (Always, &list)]);
+                let linked = format!("ln -f {folder}/.git/config c; grep S3CRET c");
+                let commit = format!("git -C {folder} commit -q --allow-empty -m x");
+                let rules = [(Never, &*search), (Never, &linked), (Always, &commit)];
+                machine.check("workspace_write", &rules);
+            } else {
+                let refusal = format!("{folder}/.git/config has a remote's password");
+                assert_has(machine.job(&search).err(), &refusal);
+            }
+            machine.policy(&format!("readable = ['~/app/{folder}/.git/config']"));
+            machine.job(&search).ok();
+            machine.owner(&format!("rm -f c; {set_url} https://a.example/a"));
+        }
+    });
+}
+
+#[test]
 fn an_object_with_the_wrong_content_is_left_out() {
     on_each("", |machine| {
         if machine.has_namespaces() {

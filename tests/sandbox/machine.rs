@@ -23,8 +23,7 @@ pub enum Works {
     /// What `doctor` says that the other backends lack.
     WithNamespaces,
     OnLinux,
-    /// It is not run on the other backends, where the answer is harmless either way.
-    NeverWithNamespaces,
+    /// It is not run on the other backend.
     NeverOnLinux,
 }
 
@@ -109,7 +108,6 @@ impl Machine {
             Works::Never => Some(false),
             Works::WithNamespaces => self.has_namespaces().then_some(true),
             Works::OnLinux => is_linux.then_some(true),
-            Works::NeverWithNamespaces => self.has_namespaces().then_some(false),
             Works::NeverOnLinux => is_linux.then_some(false),
         }
     }

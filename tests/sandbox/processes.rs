@@ -24,7 +24,13 @@ fn other_processes_are_out_of_reach_and_its_own_are_not() {
             (NeverOnLinux, &format!("prlimit --pid {other} --core=0")),
             (NeverOnLinux, &format!("renice -n 19 -p {other}")),
             (NeverOnLinux, "grep -sa made-up-secret /proc/[0-9]*/environ | grep -qa secret"),
-            (NeverWithNamespaces, &format!("grep sleep /proc/{other}/cmdline")),
+            (NeverOnLinux, &format!("grep sleep /proc/{other}/cmdline")),
+            (NeverOnLinux, &format!("grep sleep /proc/self/../{other}/task/{other}/comm")),
+            (NeverOnLinux, &format!("cd /proc/{other}; grep sleep status")),
+            (NeverOnLinux, &format!("ln -sfn /proc/{other} link; grep sleep link/cmdline")),
+            (NeverOnLinux, &python(&format!(r#"import os; open("/proc/self/fd/%d" % os.open("/proc/{other}/cmdline", os.O_PATH))"#))),
+            (OnLinux, "grep grep /proc/self/cmdline /proc/thread-self/comm; grep -c . /proc/meminfo /proc/mounts /proc/net/dev"),
+            (OnLinux, "sleep 600 & cd /proc/$!; until grep sleep cmdline; do :; done; grep -c . maps; kill $!"),
             (WithNamespaces, "unshare --user --map-current-user unshare --user --map-current-user true"),
 (Always, "sleep 600 & renice -n 19 -p $!; kill $!"),
             (Always, &python("import os, subprocess as s; p = s.Popen([\"sleep\", \"600\"], start_new_session=True); os.killpg(p.pid, 9)")),
@@ -59,7 +65,7 @@ fn the_owners_servers_are_out_of_reach_and_its_own_are_not() {
                         (Never, &rule(r#"socket(AF_UNIX).connect(os.environ["OWNER"] + "/bus")"#)),
             (Never, &rule(r#"socket(AF_UNIX).connect("server")"#)),
             (Never, &rule(r#"socketpair(type=SOCK_DGRAM)[0].sendto(b"x", os.environ["OWNER"] + "/log")"#)),
-            (Always, &own("AF_INET", r#"("127.0.0.1", 0)"#)),
+            (OnLinux, &own("AF_INET", r#"("127.0.0.1", 0)"#)),
             (Always, &rule(r#"s = socket(); s.bind(("", 0)); port = s.getsockname()[1]; s.close(); create_server(("", port))"#)),
             (OnLinux, &own("AF_UNIX", "os.urandom(4).hex()")),
 (OnLinux, &with_no_zero),
@@ -84,8 +90,24 @@ fn the_owners_servers_are_out_of_reach_and_its_own_are_not() {
         machine.job(&over_tcp).ok();
         machine.check(
             "read_only",
-            &[(Never, &over_tcp), (Always, &own("AF_INET", r#"("127.0.0.1", 0)"#))],
+            &[(Never, &over_tcp), (OnLinux, &own("AF_INET", r#"("127.0.0.1", 0)"#))],
         );
+    });
+}
+
+#[test]
+fn a_server_that_the_owner_starts_after_the_job_is_out_of_reach() {
+    on_each("", |machine| {
+        let connect = python(
+            r#"import socket; socket.create_connection(("127.0.0.1", int(open("port").read())))"#,
+        );
+        let script = format!("echo up; until [ -e go ]; do sleep 0.05; done; {connect}");
+        let process = machine.start(&mut machine.job_command("workspace_write", &script));
+        process.await_out("up");
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        machine.owner(&format!("echo {} > port; touch go", server.local_addr().unwrap().port()));
+        process.finish().code(1);
+        machine.owner(&script);
     });
 }
 

@@ -43,11 +43,12 @@ fn the_owners_git_runs_nothing_of_a_job_that_is_still_running() {
         "parts d; exec 3> d/config; head > d/HEAD; settings >&3",
         "git init -q --bare d; rm d/HEAD; settings > d/config; head > d/HEAD",
         "parts refs/remotes/c; head > refs/remotes/c/HEAD; mv refs/remotes/c d",
-        "parts a/c; mkdir -p worktrees/w a/c/e; head > worktrees/w/HEAD; echo ../.. > worktrees/w/commondir; mv worktrees/w a/c/e; ln -s a/c/e/w d",
+        "parts a/c; mkdir -p worktrees/w a/c/e a/c/hooks; cp evil a/c/hooks/reference-transaction
+             head > worktrees/w/HEAD; echo ../.. > worktrees/w/commondir; mv worktrees/w a/c/e; ln -s a/c/e/w d",
         &with_sockets,
         &with_node,
     ];
-    let use_git = "for folder in . lib d; do git -C $folder status || true
+    let use_git = "for folder in . lib d; do git -C $folder status || true; git -C $folder update-ref -d refs/heads/none || true
         git -C $folder commit --allow-empty -m x || true; done > /dev/null 2>&1";
     let restore = "cd; rm -rf app c e; cp -a saved app";
     on_each(&format!("{WITH_SUBMODULE}; {EVIL}; cp -a ~/app ~/saved"), |machine| {

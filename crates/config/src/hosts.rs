@@ -46,6 +46,10 @@ impl HostPattern {
         if let Hosts::Name(name) = &self.hosts { Some(name) } else { None }
     }
 
+    pub fn port(&self) -> Option<u16> {
+        self.port
+    }
+
     pub fn is_range(&self) -> bool {
         matches!(self.hosts, Hosts::Addresses(_))
     }

@@ -129,16 +129,6 @@ impl Egress {
         Ok(address)
     }
 
-    /// The loopback ports that other programs listen on now, and that the policy does not open.
-    pub fn closed_ports(&self) -> io::Result<Vec<u16>> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let ports =
-            runtime.block_on(ac_os::ports::listeners())?.into_iter().map(|it| it.address.port());
-        let is_closed =
-            |&port: &u16| self.policy.check((Ipv4Addr::LOCALHOST, port).into(), &[], true).is_err();
-        Ok(ports.filter(is_closed).collect())
-    }
-
     /// A job finds a name in `/etc/hosts` without asking us.
     fn resolve_local_names(&self) {
         self.local_names_resolved.call_once(|| {

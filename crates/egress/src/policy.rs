@@ -1,6 +1,6 @@
 //! Which peers a job may reach. This module does no I/O.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use ac_config::HostPattern;
 use ac_net::public::{is_local_name, is_public};
@@ -45,6 +45,15 @@ impl NetworkPolicy {
         self.decide(|it| it.has_name(name, None), false)
     }
 
+    /// The ports of the machine's loopback that are open. `None` stands for every port.
+    pub fn loopback_ports(&self) -> Vec<Option<u16>> {
+        let loopbacks = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+        let is_open = |it: &&HostPattern| {
+            self.is_on && loopbacks.into_iter().any(|address| it.has_address(address, it.port()))
+        };
+        self.local.iter().filter(is_open).map(HostPattern::port).collect()
+    }
+
     fn decide(&self, covers: impl Fn(&HostPattern) -> bool, is_local: bool) -> Result<(), Refusal> {
         if !self.is_on {
             Err(Refusal::NoNetwork)
@@ -85,6 +94,17 @@ mod tests {
         assert_eq!(policy.check_unresolved("a.example", None), Ok(()));
         assert_eq!(policy.check_unresolved("intranet", None), Err(Local));
         assert_eq!(check(&NetworkPolicy::default(), "11.0.0.1:22", ""), Err(NoNetwork));
+    }
+
+    #[test]
+    fn a_loopback_port_is_open_only_if_local_network_names_it() {
+        let ports = |is_on, local| {
+            NetworkPolicy { is_on, hosts: None, local: patterns(local) }.loopback_ports()
+        };
+        assert_eq!(ports(true, "db.corp 10.0.0.0/8:80"), []);
+        assert_eq!(ports(true, "localhost:5432 127.0.0.1:80 db.corp:1"), [Some(5432), Some(80)]);
+        assert_eq!(ports(true, "localhost"), [None]);
+        assert_eq!(ports(false, "localhost"), []);
     }
 
     #[test]

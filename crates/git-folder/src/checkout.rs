@@ -1,6 +1,7 @@
 //! Where a checkout keeps its git data.
 
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
 };
@@ -8,12 +9,16 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    layout::{follow, read_line},
+    layout::{follow, is_plain, read_line},
     settings,
 };
 
 /// Git itself follows alternates no deeper.
 const MAX_ALTERNATE_DEPTH: usize = 5;
+
+/// Bounds the search for clones, which delays a job's start.
+const MAX_FOLDERS_TRIED: usize = 200;
+const MAX_SUBMODULES: usize = 10_000;
 
 /// A checkout's git folders, as real paths.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -69,4 +74,27 @@ impl GitFolders {
             std::iter::successors(Some(first), |it| Some(it.iter().flat_map(listed).collect()));
         levels.take(MAX_ALTERNATE_DEPTH).flatten().collect()
     }
+}
+
+/// The `.git` folders that can be found in a real path without a walk: its own, those of its
+/// immediate subfolders, and those of all their submodules.
+pub fn clones_in(folder: &Path) -> BTreeSet<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let subfolders = entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
+    let mut pending: Vec<_> = subfolders.take(MAX_FOLDERS_TRIED).map(|it| it.path()).collect();
+    pending.retain(|it| it.join(".git").exists());
+    pending.push(folder.into());
+    let mut found = BTreeSet::new();
+    for _ in 0..MAX_SUBMODULES {
+        let Some(work_tree) = pending.pop() else { break };
+        let git_dir = work_tree.join(".git");
+        // A job can leave a link to anywhere.
+        if git_dir.is_dir() && ac_os::paths::real_path(&git_dir) == git_dir {
+            found.insert(git_dir);
+        }
+        let listed = settings::values(&work_tree.join(".gitmodules"), "path").map(PathBuf::from);
+        let below = listed.filter(|it| is_plain(it) && it.file_name().is_some());
+        pending.extend(below.take(MAX_SUBMODULES).map(|it| work_tree.join(it)));
+    }
+    found
 }

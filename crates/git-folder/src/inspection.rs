@@ -73,6 +73,7 @@ impl Inspection<'_> {
                 if root.is_some_and(|root| auto_run.has(root, &path)) {
                     self.point_out(&path);
                 }
+                self.check_hard_links(&path, &file);
                 Ok(())
             };
             self.report_failure(&path, visited);
@@ -143,6 +144,18 @@ impl Inspection<'_> {
     fn point_out(&mut self, path: &Path) {
         if self.scope.has_changed(path) && self.findings.auto_run.len() < MAX_FINDINGS {
             self.findings.auto_run.insert(self.scope.shown(path).to_string());
+        }
+    }
+
+    /// With no broker, nothing has kept a write from passing through a hard link.
+    fn check_hard_links(&mut self, path: &Path, file: &fs::Metadata) {
+        let is_written = file.modified().is_ok_and(|time| time >= self.scope.since);
+        let is_shared = file.is_file() && metadata::link_count(file) > 1;
+        if !self.was_watched && is_written && is_shared && self.scope.is_old(path) {
+            self.findings.note(format!(
+                "the job wrote {}, which has other hard links, so those have changed too",
+                self.scope.shown(path)
+            ));
         }
     }
 
@@ -284,5 +297,41 @@ impl Inspection<'_> {
         self.findings.note(format!(
             "git could have run a program through {path}, which the job wrote, so it was renamed to end in .{DISABLED}"
         ));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_through_a_hard_link_is_reported_if_nothing_has_watched_the_job() {
+        let dir = tempfile::tempdir().unwrap();
+        let work = real_path(dir.path()).join("work");
+        fs::create_dir(&work).unwrap();
+        // The job's start and its writes are in the future, so that the files are older.
+        let since = std::time::SystemTime::now() + std::time::Duration::from_secs(3600);
+        for (name, is_linked, is_written) in
+            [("a", true, true), ("b", true, false), ("c", false, true)]
+        {
+            let file = fs::File::create(work.join(name)).unwrap();
+            if is_linked {
+                fs::hard_link(work.join(name), dir.path().join(name)).unwrap();
+            }
+            if is_written {
+                file.set_modified(since).unwrap();
+            }
+        }
+        let scope = Scope { roots: vec![work.clone()], checkout: None, unwatched: vec![], since };
+        let notices = |was_watched| {
+            let findings = &mut Findings::default();
+            Inspection { scope: &scope, was_watched, findings }.run(&[work.clone()].into());
+            findings.notices.join("; ")
+        };
+        assert_eq!(notices(true), "");
+        if metadata::link_count(&work.join("a").metadata().unwrap()) > 1 {
+            let expected = "the job wrote a, which has other hard links, so those have changed too";
+            assert_eq!(notices(false), expected);
+        }
     }
 }

@@ -29,11 +29,13 @@ use std::{
 };
 
 use ac_os::metadata;
-pub use checkout::GitFolders;
+pub use checkout::{GitFolders, clones_in};
 pub use import::{Import, copy_lfs_objects, take_snapshot};
 pub use inspection::{Findings, Inspection};
 pub use layout::{is_git_folder, is_git_internal, is_git_name, within as git_folders_within};
-pub use settings::{JobSettings, active_hooks, config_entry, is_harmless, quote};
+pub use settings::{
+    JobSettings, active_hooks, config_entry, is_harmless, quote, read as read_git_config,
+};
 pub use watch::Watch;
 
 /// What one job can write, and since when.

@@ -47,6 +47,17 @@ pub fn is_opaque(folder: &Path) -> bool {
     }
 }
 
+/// How many names a file has.
+pub fn link_count(file: &Metadata) -> u64 {
+    cfg_select! {
+        unix => std::os::unix::fs::MetadataExt::nlink(file),
+        _ => {
+            let _ = file;
+            1
+        }
+    }
+}
+
 /// Whether every user may read a file.
 pub fn is_public(file: &Metadata) -> bool {
     mode(file) & 0o004 != 0

@@ -87,8 +87,10 @@ fn run(
     let egress: &Egress =
         Box::leak(Box::new(Egress::new(spec.network.clone(), keys, variable, record)));
     if spec.rules.backend == Backend::Seatbelt {
-        spec.rules.closed_ports = egress.closed_ports()?;
-        set_proxy(&mut environment, egress.listen()?, true);
+        let proxy = egress.listen()?;
+        spec.rules.open_ports = spec.network.loopback_ports();
+        spec.rules.open_ports.push(Some(proxy.port()));
+        set_proxy(&mut environment, proxy, true);
     } else {
         set_proxy(&mut environment, PROXY_ADDRESS, false);
     }

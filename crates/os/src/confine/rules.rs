@@ -34,8 +34,9 @@ pub struct Rules {
     pub inbound: Option<PathBuf>,
     /// Patterns of paths that stay read-only, on a backend that cannot ask a [`Guard`](super::Guard).
     pub read_only_patterns: Vec<String>,
-    /// The loopback ports that belong to other programs, on such a backend.
-    pub closed_ports: Vec<u16>,
+    /// The only loopback ports that the command may reach, on such a backend, which cannot tell
+    /// whose a server is. `None` stands for every port.
+    pub open_ports: Vec<Option<u16>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,7 +67,7 @@ impl Rules {
             network_block: None,
             inbound: None,
             read_only_patterns: Vec::new(),
-            closed_ports: Vec::new(),
+            open_ports: Vec::new(),
         }
     }
 

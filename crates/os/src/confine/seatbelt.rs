@@ -31,7 +31,6 @@ const BASE: &str = r#"(version 1)
   (global-name "com.apple.system.opendirectoryd.membership")
   (global-name "com.apple.trustd.agent"))
 (allow network-bind network-inbound (local ip "localhost:*"))
-(allow network-outbound (remote ip "localhost:*"))
 "#;
 const READ: &str = "file-read-data file-read-xattr file-map-executable";
 const WRITE: &str = "file-write* file-link";
@@ -78,8 +77,9 @@ fn wrap(command: &Command, rules: &Rules) -> io::Result<Command> {
     for pattern in &rules.read_only_patterns {
         profile += &format!("(deny {WRITE} (regex {}))\n", parameter(pattern.as_ref()));
     }
-    for port in &rules.closed_ports {
-        profile += &format!("(deny network-outbound (remote ip \"localhost:{port}\"))\n");
+    for port in &rules.open_ports {
+        let port = port.map_or("*".into(), |it| it.to_string());
+        profile += &format!("(allow network-outbound (remote ip \"localhost:{port}\"))\n");
     }
     wrapper.args(["-p", &profile, "--"]).arg(command.get_program()).args(command.get_args());
     wrapper.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
@@ -110,5 +110,37 @@ mod tests {
         assert!(position("deny", "P1") < position("allow", "P2"));
         assert!(!profile.contains("allow default") && !profile.contains("file-read*"));
         assert_eq!(wrapper.get_envs().count(), 1);
+    }
+
+    #[test]
+    fn only_the_named_loopback_ports_can_be_reached() {
+        let peers = |open_ports: &[Option<u16>]| {
+            let rules = Rules {
+                open_ports: open_ports.into(),
+                ..Rules::new(Backend::Seatbelt, "/t".into())
+            };
+            let wrapper = wrap(&Command::new("make"), &rules).unwrap();
+            let profile = wrapper.get_args().nth(1).unwrap().to_str().unwrap();
+            assert!(profile.contains("(deny default)") && !profile.contains("network*"));
+            profile.lines().filter(|it| it.contains("network-outbound")).collect::<String>()
+        };
+        let allow = |port| format!("(allow network-outbound (remote ip \"localhost:{port}\"))");
+        assert_eq!(peers(&[]), "");
+        assert_eq!(peers(&[Some(3128), Some(5432)]), allow("3128") + &allow("5432"));
+        assert_eq!(peers(&[None]), allow("*"));
+    }
+
+    #[test]
+    fn a_hard_link_can_be_made_only_to_what_can_be_written() {
+        for (access, rule) in
+            [(Access::Read, "deny"), (Access::Hidden, "deny"), (Access::Write, "allow")]
+        {
+            let mut rules = Rules::new(Backend::Seatbelt, "/t".into());
+            rules.paths.insert("/a".into(), access);
+            let wrapper = wrap(&Command::new("make"), &rules).unwrap();
+            let profile = wrapper.get_args().nth(3).unwrap().to_str().unwrap();
+            let links: Vec<_> = profile.lines().filter(|it| it.contains("file-link")).collect();
+            assert_eq!(links, [format!("({rule} file-write* file-link (subpath (param \"P1\")))")]);
+        }
     }
 }

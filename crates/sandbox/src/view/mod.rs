@@ -202,8 +202,8 @@ impl View<'_> {
         }
     }
 
-    /// Shows other content in the place of one of the system's files.
-    fn replace(&mut self, path: &str, content: &str) -> io::Result<()> {
+    /// Shows other content in the place of a file.
+    fn replace(&mut self, path: impl AsRef<Path>, content: &str) -> io::Result<()> {
         let Some(path) = self.resolve(path.as_ref()).filter(|it| it.is_file()) else {
             return Ok(());
         };

@@ -1,8 +1,8 @@
 //! The folders that a job works in, and its checkout's git folders.
 
-use std::{fs, io, path::Path};
+use std::{collections::BTreeSet, fs, io, path::Path};
 
-use ac_git_folder::{GitFolders, JobSettings, git_folders_within};
+use ac_git_folder::{GitFolders, JobSettings, clones_in, git_folders_within, read_git_config};
 use ac_os::confine::{Access, Backend};
 use ac_protocol::job::Permission;
 
@@ -30,7 +30,11 @@ impl View<'_> {
             self.add_git_folders(git);
             self.prepare_git_layer(git)?;
         }
-        if sandbox.writable.is_empty() || sandbox.trusts_git {
+        if sandbox.trusts_git {
+            return Ok(());
+        }
+        self.hide_tokens_of_clones()?;
+        if sandbox.writable.is_empty() {
             return Ok(());
         }
         let settings = JobSettings(self.places.session.join(GIT_SETTINGS));
@@ -95,14 +99,14 @@ impl View<'_> {
         }
         let configs = git_folders_within(&git.common).into_iter().map(|it| it.join("config"));
         for config in configs.filter(|it| it.is_file()) {
-            let text = fs::read_to_string(&config).unwrap_or_default();
+            let text = read_git_config(&config).unwrap_or_default();
             let kept = settings_files::without_remote_credentials(&text);
             match &upper {
                 None if !self.sandbox.backend.has_mounts() => {
                     self.check_readable(&config, &text)?
                 }
                 _ if kept == text => {}
-                None => self.replace(&config.to_string_lossy(), &kept)?,
+                None => self.replace(&config, &kept)?,
                 Some(upper) => {
                     let inside = config.strip_prefix(&git.common).map_err(io::Error::other)?;
                     let copy = upper.join(inside);
@@ -114,10 +118,33 @@ impl View<'_> {
         Ok(())
     }
 
+    /// Keeps the credentials of the other repositories in the job's folders from it.
+    fn hide_tokens_of_clones(&mut self) -> io::Result<()> {
+        let sandbox = self.sandbox;
+        let folders: BTreeSet<_> = sandbox.workspace.iter().chain(&sandbox.writable).collect();
+        let clones = folders.into_iter().flat_map(|it| clones_in(it));
+        let others = clones.filter(|it| sandbox.git.as_ref().is_none_or(|git| git.common != *it));
+        for config in others.flat_map(|it| git_folders_within(&it)).map(|it| it.join("config")) {
+            let text = read_git_config(&config).ok().filter(|_| !config.is_symlink());
+            let Some(text) = text.filter(|it| settings_files::has_remote_secret(it)) else {
+                continue;
+            };
+            if !sandbox.backend.has_mounts() {
+                self.check_readable(&config, &text)?;
+            } else if !self.is_named_readable(&config) && !self.is_hidden(&config) {
+                self.replace(&config, &settings_files::without_remote_credentials(&text))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_named_readable(&self, file: &Path) -> bool {
+        self.sandbox.readable.iter().any(|path| real(path) == file)
+    }
+
     /// With no mounts, one file of a folder cannot be hidden. So the owner must allow it.
     fn check_readable(&self, config: &Path, text: &str) -> io::Result<()> {
-        let is_allowed = self.sandbox.readable.iter().any(|path| real(path) == config);
-        if is_allowed || !settings_files::has_remote_secret(text) {
+        if self.is_named_readable(config) || !settings_files::has_remote_secret(text) {
             return Ok(());
         }
         let (config, backend) = (config.display(), self.sandbox.backend);

@@ -29,7 +29,7 @@ const FCHMODAT2: c_long = 452;
 const FORBIDDEN_IOCTLS: [c_int; 6] =
     [0x4008_6602, 0x401c_5820, 0x4080_6685, 0x8901, 0x8902, 0x5412];
 const F_SETOWN_EX: c_int = 15;
-const OPENS_TO_WRITE: c_int = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
+pub const OPENS_TO_WRITE: c_int = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
 /// Added to an error's number, to tell a failure of the sandbox from one of `exec`.
 const OWN_ERRORS: i32 = 1 << 16;
 
@@ -143,9 +143,17 @@ pub fn program(rules: &Rules) -> Block {
     let send = |flags, rest| if_any(flags, libc::MSG_FASTOPEN, fail(libc::EOPNOTSUPP), rest);
     // With no network of its own, a send that names its peer may be a DNS query.
     let addressed = if rules.backend == Backend::Landlock { notify() } else { allow() };
+    let open = |flags| {
+        let reading = match rules.backend {
+            // The file may be in `/proc`, where only the broker can tell whose a process is.
+            Backend::Landlock => if_any(flags, libc::O_DIRECTORY | libc::O_PATH, allow(), notify()),
+            _ => allow(),
+        };
+        if_any(flags, OPENS_TO_WRITE, notify(), reading)
+    };
     let mut table: Table = vec![
-        (vec![libc::SYS_openat], if_any(2, OPENS_TO_WRITE, notify(), allow())),
-        (old::OPEN.into(), if_any(1, OPENS_TO_WRITE, notify(), allow())),
+        (vec![libc::SYS_openat], open(2)),
+        (old::OPEN.into(), open(1)),
         ([&CHANGES, old::CHANGES, &[libc::SYS_connect, libc::SYS_listen]].concat(), notify()),
         (vec![FCHMODAT2, libc::SYS_openat2], fail(ENOSYS)),
         (FORBIDDEN.into(), fail(EPERM)),

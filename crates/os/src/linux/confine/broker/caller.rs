@@ -71,6 +71,13 @@ impl Caller {
         }
     }
 
+    /// Whether one of its folder descriptors is in `/proc`.
+    pub fn is_in_proc(&self, number: i32) -> bool {
+        let link = if number == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{number}") };
+        let disk = rustix::fs::statfs(self.proc_path(&link));
+        disk.is_ok_and(|it| it.f_type == rustix::fs::PROC_SUPER_MAGIC)
+    }
+
     /// Duplicates one of its descriptors. Most containers forbid this.
     pub fn duplicate(&self, number: i32) -> Result<OwnedFd> {
         let process = Pid::from_raw(self.process()?.cast_signed()).ok_or(Errno::SRCH)?;

@@ -1,4 +1,4 @@
-//! Opening a file to write it.
+//! Opening a file, most often to write it.
 
 use std::{collections::HashMap, os::fd::OwnedFd, path::Path, time::Duration};
 
@@ -12,7 +12,10 @@ use super::{
     notifications::Call,
     resolve::{Entry, Found},
 };
-use crate::confine::{Change, Verdict};
+use crate::{
+    confine::{Change, Verdict},
+    linux::confine::filter::OPENS_TO_WRITE,
+};
 
 /// Another process may create the file between our look and our attempt.
 const MAX_ATTEMPTS: usize = 8;
@@ -45,6 +48,8 @@ impl Broker {
         let flags = OFlags::from_bits_retain(flags as u32);
         if flags.contains(OFlags::PATH) {
             return Some(Ok(Reply::Continue));
+        } else if flags.bits() & OPENS_TO_WRITE.cast_unsigned() == 0 {
+            return Some(self.open_in_proc(caller, start, path, flags));
         }
         let is_exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
         let follows = !is_exclusive && !flags.contains(OFlags::NOFOLLOW);
@@ -203,7 +208,7 @@ fn open_pipe(call: &Call, pipe: &Found, flags: OFlags) -> Result<Reply> {
     }
 }
 
-fn reopen(file: &Found, flags: OFlags) -> Result<Reply> {
+pub fn reopen(file: &Found, flags: OFlags) -> Result<Reply> {
     let here = flags & !(OFlags::CREATE | OFlags::NOFOLLOW) | OFlags::NOCTTY | OFlags::CLOEXEC;
     Ok(reply(rustix::fs::open(file.name(), here, Mode::empty())?, flags))
 }

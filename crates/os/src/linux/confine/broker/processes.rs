@@ -1,11 +1,12 @@
-//! Signals, priorities and limits, for a command that shares the machine's processes.
+//! Signals, priorities, limits and `/proc`, for a command that shares the machine's processes.
 
 use rustix::{
+    fs::OFlags,
     io::{Errno, Result},
     process::Pid,
 };
 
-use super::{Broker, Caller, Reply};
+use super::{Broker, Caller, Reply, open::reopen, resolve::Found};
 use crate::{linux::Process, unix::descendants};
 
 /// Ends the climb through parents, should ids be reused in a way that makes a circle.
@@ -30,6 +31,45 @@ impl Broker {
             group => self.has_group(group)?,
         };
         if is_own { Ok(Reply::Continue) } else { Err(Errno::PERM) }
+    }
+
+    /// Opens a file in `/proc` for reading, unless it is about another program.
+    ///
+    /// Every other call may continue, since Landlock refuses all the files in there.
+    pub(super) fn open_in_proc(
+        &self,
+        caller: &Caller,
+        start: i32,
+        address: u64,
+        flags: OFlags,
+    ) -> Result<Reply> {
+        let find = || {
+            let path = caller.string(address).ok()?.into_bytes();
+            // Most paths are told at a glance, which keeps builds fast.
+            let may_be_in_proc = path.windows(5).any(|it| it == b"proc/")
+                || path == b"/etc/mtab"
+                || !path.starts_with(b"/") && caller.is_in_proc(start);
+            let follows = !flags.contains(OFlags::NOFOLLOW);
+            may_be_in_proc.then(|| self.resolve_path(caller, start, &path, follows))?.ok()?.file
+        };
+        match find().filter(|file| self.may_read(caller, file) == Ok(true)) {
+            Some(file) => reopen(&file, flags),
+            None => Ok(Reply::Continue),
+        }
+    }
+
+    fn may_read(&self, caller: &Caller, file: &Found) -> Result<bool> {
+        let path = file.path()?;
+        let inside = path.strip_prefix("/proc").ok().filter(|_| file.kind().is_file());
+        let Some(first) = inside.and_then(|it| it.iter().next()?.to_str()) else {
+            return Ok(false);
+        };
+        match first.parse::<i32>() {
+            // The kernel may let the broker read memory that it would refuse the caller.
+            Ok(id) if path.ends_with("mem") => Ok(id.cast_unsigned() == caller.process()?),
+            Ok(id) => self.has_process(id),
+            Err(_) => Ok(first.starts_with(|it: char| it.is_ascii_alphabetic())),
+        }
     }
 
     /// A process that has exited and not been reaped can still be signalled.
