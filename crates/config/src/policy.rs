@@ -265,7 +265,8 @@ impl Policy {
 
     /// The usual places of credentials, and the owner's additions.
     pub fn hidden(&self) -> Vec<PathBuf> {
-        let mut hidden = Vec::from(DEFAULT_HIDDEN.map(|path| home().join(path)));
+        let home = home();
+        let mut hidden = Vec::from(DEFAULT_HIDDEN.map(|path| home.join(path)));
         for AbsolutePath(path) in &self.hidden {
             if !hidden.contains(path) {
                 hidden.push(path.clone());
@@ -274,10 +275,15 @@ impl Policy {
         hidden
     }
 
-    /// Whether a path is hidden only by default, so that naming it as readable opens it.
+    /// The paths that are hidden only by default, so that naming one as readable opens it.
+    pub fn hidden_by_default(&self) -> impl Iterator<Item = PathBuf> {
+        let home = home();
+        let usual = DEFAULT_HIDDEN.iter().map(move |it| home.join(it));
+        usual.filter(|path| !self.hidden.iter().any(|it| it.0 == *path))
+    }
+
     pub fn is_hidden_by_default(&self, path: &Path) -> bool {
-        DEFAULT_HIDDEN.iter().any(|it| home().join(it) == path)
-            && !self.hidden.iter().any(|it| it.0 == path)
+        self.hidden_by_default().any(|it| it == path)
     }
 
     /// Whether a `workspace_write` job may use the network.

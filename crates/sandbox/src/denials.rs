@@ -89,12 +89,21 @@ fn word(text: &str) -> String {
     if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
+/// Whether some output has any of the words in which a program blames a file.
+pub fn may_show_denial(output: &str) -> bool {
+    let lower = output.to_ascii_lowercase();
+    phrases().any(|words| lower.contains(words))
+}
+
+fn phrases() -> impl Iterator<Item = &'static str> {
+    MISSING.into_iter().chain(REFUSED).chain([READ_ONLY])
+}
+
 /// The first few denials that some output shows. Relative paths start from `directory`.
 pub fn find(rules: &Rules, hidden: &[PathBuf], directory: &Path, output: &str) -> Vec<Denial> {
     let blames = |line: &str| {
         let lower = line.to_ascii_lowercase();
-        let mut phrases = MISSING.into_iter().chain(REFUSED).chain([READ_ONLY]);
-        let (phrase, at) = phrases.find_map(|words| Some((words, lower.find(words)?)))?;
+        let (phrase, at) = phrases().find_map(|words| Some((words, lower.find(words)?)))?;
         let is_creating = CREATING.iter().any(|words| lower.contains(words));
         Some((directory.join(blamed_path(line, at)?), phrase, is_creating))
     };

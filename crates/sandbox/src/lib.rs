@@ -28,6 +28,7 @@ use ac_git_folder::GitFolders;
 use ac_logins::matches;
 use ac_os::confine::Backend;
 use ac_protocol::{ErrorCode, Fault, job::Permission};
+pub use denials::may_show_denial;
 pub use paths::{PathPolicy, real};
 use serde::{Deserialize, Serialize};
 pub use session::{Session, Summary, finish_abandoned, is_in_use};
@@ -129,7 +130,7 @@ impl Sandbox {
         let git = workspace.as_deref().and_then(GitFolders::find);
         let git = git.filter(|git| !paths.hides(&git.common));
         let repository = git.as_ref().map(|git| git.common.clone()).or(workspace.clone());
-        let openable = policy.hidden().into_iter().filter(|it| policy.is_hidden_by_default(it));
+        let openable = policy.hidden_by_default();
         let openable = openable.map(|it| real(&it)).filter(|it| !request.hidden.contains(it));
         let mut removed_variables = masking::secret_variables(config);
         removed_variables.extend(SERVICE_VARIABLES.map(String::from));

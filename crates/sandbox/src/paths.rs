@@ -1,7 +1,6 @@
 //! Which of the machine's paths are hidden from confined programs, and which they may write.
 
 use std::{
-    collections::HashMap,
     fs,
     path::{Path, PathBuf},
 };
@@ -29,9 +28,7 @@ impl PathPolicy {
         let credentials = config.policy.hidden();
         hidden.extend(credentials.iter().flat_map(|folder| linked_files(folder)));
         hidden.extend(credentials);
-        let mut known = HashMap::new();
-        let mut all_real =
-            |paths: Vec<PathBuf>| paths.iter().map(|path| real_among(path, &mut known)).collect();
+        let all_real = |paths: Vec<PathBuf>| paths.iter().map(|path| real(path)).collect();
         Self { hidden: all_real(hidden), writable: all_real(config.policy.writable()) }
     }
 
@@ -86,6 +83,9 @@ fn linked_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 /// The path with its links resolved, as far as it exists.
 pub fn real(path: &Path) -> PathBuf {
+    if ac_os::paths::is_surely_real(path) {
+        return path.components().collect();
+    }
     match (dunce::canonicalize(path), path.parent(), path.file_name()) {
         (Ok(real), ..) => real,
         (Err(_), Some(parent), Some(name)) => real(parent).join(name),
@@ -93,17 +93,24 @@ pub fn real(path: &Path) -> PathBuf {
     }
 }
 
-/// Like [`real`], with a cache, for many paths that share their parents and mostly do not exist.
-fn real_among(path: &Path, known: &mut HashMap<PathBuf, PathBuf>) -> PathBuf {
-    if let Some(real) = known.get(path) {
-        return real.clone();
-    }
-    let found = match (path.parent(), path.file_name()) {
-        (Some(parent), Some(name)) if path.symlink_metadata().is_err() => {
-            real_among(parent, known).join(name)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_are_resolved_as_far_as_a_path_exists() {
+        let dir = tempfile::tempdir().unwrap();
+        let top = dunce::canonicalize(dir.path()).unwrap();
+        fs::create_dir(top.join("a")).unwrap();
+        let mut cases = vec![("a/./", "a"), ("a/../a/new", "a/new"), ("new/x", "new/x")];
+        let opened =
+            cap_std::fs::Dir::open_ambient_dir(&top, cap_std::ambient_authority()).unwrap();
+        // Windows lets few users make links.
+        if ac_os::metadata::link(&opened, "link".as_ref(), "a".as_ref()).is_ok() {
+            cases.extend([("link", "a"), ("link/new/x", "a/new/x")]);
         }
-        _ => real(path),
-    };
-    known.insert(path.into(), found.clone());
-    found
+        for (written, resolved) in cases {
+            assert_eq!(real(&top.join(written)), top.join(resolved), "{written}");
+        }
+    }
 }

@@ -28,8 +28,12 @@ impl Job<'_> {
         let Some(session) = process.session.take() else { return outcome };
         let tails = [&process.stderr.tail, &process.stdout.tail];
         let tails = tails.map(|it| it.as_deref().unwrap_or_default()).join(&b'\n');
+        let tails = String::from_utf8_lossy(&tails);
         // Masked first, or a path that is cut from a line could hold half a secret.
-        let output = self.output.mask_quietly(&String::from_utf8_lossy(&tails));
+        let output = match ac_sandbox::may_show_denial(&tails) {
+            true => self.output.mask_quietly(&tails),
+            false => String::new(),
+        };
         let folder = self.folder.temporary();
         let summary = ac_os::blocking(move || {
             let mut summary = session.finish(&output);

@@ -50,7 +50,7 @@ pub enum Access {
     /// The owner's files, with the command's changes kept in the `upper` of this folder. It needs
     /// mounts, as the next two do.
     Overlay(PathBuf),
-    /// Another file, read-only.
+    /// Another file or folder, read-only.
     Replaced(PathBuf),
     /// A symbolic link with this target.
     Link(PathBuf),

@@ -71,7 +71,7 @@ pub fn build(
         hidden: sandbox.hidden.iter().cloned().collect(),
         shown_in_home: BTreeMap::new(),
     };
-    view.rules.overlay_work = places.session.join("overlays");
+    view.rules.overlay_work = places.session.into();
     view.add_system()?;
     view.add_own_folders()?;
     view.add_work()?;
@@ -109,6 +109,10 @@ impl View<'_> {
         let is_needless = |(path, access): &(&PathBuf, &Access)| match access {
             Access::Hidden => !shown_above(&self.rules, path) || !path.exists(),
             Access::Link(_) => shown_above(&self.rules, path) || !self.rules.backend.has_mounts(),
+            // The mount of the folder above shows it already.
+            Access::Read if self.rules.backend.has_mounts() => {
+                path.parent().is_some_and(|parent| *self.rules.access(parent) == Access::Read)
+            }
             _ => false,
         };
         let needless: Vec<_> =
@@ -154,9 +158,7 @@ impl View<'_> {
             self.shown_in_home.insert(inside.into(), path.clone());
         }
         let is_covered = match self.rules.rule(&path) {
-            _ if self.hidden.iter().any(|hidden| path.starts_with(hidden))
-                && access == Access::Read =>
-            {
+            _ if access == Access::Read && self.is_hidden(&path) => {
                 matches!(self.rules.rule(&path), (top, it) if it.shows_real_files() && self.is_hidden(top))
             }
             (_, Access::Write) => true,
@@ -174,6 +176,9 @@ impl View<'_> {
     ///
     /// It returns `None` if a job could have planted one of them.
     fn resolve(&mut self, path: &Path) -> Option<PathBuf> {
+        if ac_os::paths::is_surely_real(path) {
+            return Some(path.components().collect());
+        }
         let mut resolved = PathBuf::new();
         let mut rest = path.to_owned();
         let mut links = 0;

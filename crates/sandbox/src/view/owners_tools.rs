@@ -57,8 +57,8 @@ impl View<'_> {
         let chosen = self.path_variable(folder.variable);
         let Some(top) = chosen.clone().or(usual) else { return Ok(()) };
         let is_whole = folder.installed == "." || folder.caches == ".";
-        if !folder.variable.is_empty() && self.is_writable(&real(&top))
-            || chosen.is_none() && !top.exists()
+        if chosen.is_none() && !top.exists()
+            || !folder.variable.is_empty() && self.is_writable(&real(&top))
         {
             return Ok(());
         }

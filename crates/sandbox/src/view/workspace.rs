@@ -17,6 +17,10 @@ use crate::{
 const GIT_SETTINGS_PATTERN: &str = "(/(modules/.+|worktrees/[^/]+))?/(branches|commondir|config|\
     config\\.worktree|gitdir|hooks|info/attributes|info/exclude|objects/info/alternates|remotes)(/|$)";
 
+/// Where a job with mounts finds its git settings. At their own path, each job would leave folders
+/// in its home to mount them on.
+const SHOWN_SETTINGS: &str = "/dev/.git-settings";
+
 impl View<'_> {
     pub(super) fn add_work(&mut self) -> io::Result<()> {
         let sandbox = self.sandbox;
@@ -39,11 +43,15 @@ impl View<'_> {
         }
         let settings = JobSettings(self.places.session.join(GIT_SETTINGS));
         settings.create(sandbox.git.as_ref().map(|git| &*git.common))?;
-        self.rules.paths.insert(settings.0.clone(), Access::Read);
+        let (shown, access) = match sandbox.backend.has_mounts() {
+            true => (JobSettings(SHOWN_SETTINGS.into()), Access::Replaced(settings.0)),
+            false => (settings, Access::Read),
+        };
+        self.rules.paths.insert(shown.0.clone(), access);
         let count = self.variable("GIT_CONFIG_COUNT").and_then(|it| it.to_str()?.parse().ok());
         let count: u16 = count.unwrap_or(0);
         self.set(&format!("GIT_CONFIG_KEY_{count}"), "include.path");
-        self.set(&format!("GIT_CONFIG_VALUE_{count}"), settings.file());
+        self.set(&format!("GIT_CONFIG_VALUE_{count}"), shown.file());
         self.set("GIT_CONFIG_COUNT", count.saturating_add(1).to_string());
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Passes descriptors from the sandbox to the broker.
+//! Passes descriptors between the sandbox and the broker.
 
 use std::{
     io::{self, IoSlice, IoSliceMut},

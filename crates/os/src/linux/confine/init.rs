@@ -80,8 +80,8 @@ fn prepare(
     rustix::process::setsid()?;
     if rules.backend == Backend::Namespaces {
         inbound = rules.inbound.as_deref().map(crate::unix::ipc::bind_blocking).transpose()?;
-        channel::send(broker, network::set_up_loopback()?.as_fd())?;
         mounts::enter(rules)?;
+        network::enter(broker)?;
     } else {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         ruleset = Some(landlock::for_command(rules)?);

@@ -68,8 +68,7 @@ fn run_broker(
     let mut namespaces = 0;
     if rules.backend == Backend::Namespaces {
         enter_user_namespace().map_err(context("user namespaces are not allowed"))?;
-        namespaces =
-            libc::CLONE_NEWPID | libc::CLONE_NEWNS | libc::CLONE_NEWNET | libc::CLONE_NEWIPC;
+        namespaces = libc::CLONE_NEWPID | libc::CLONE_NEWNS | libc::CLONE_NEWIPC;
     } else {
         landlock::check()?;
     }
@@ -82,7 +81,12 @@ fn run_broker(
     // The broker opens files for the command, so it must have no more right to them. In a user
     // namespace, the one that it keeps covers only the command's processes.
     let kept = if namespaces == 0 { CapabilitySet::empty() } else { CapabilitySet::SYS_PTRACE };
-    let served = keep_capabilities(kept).and_then(|()| broker::start(rules, guard, init, &ours));
+    let serve = || {
+        let name_server = rules.backend.has_mounts().then(|| network::create(&ours)).transpose()?;
+        keep_capabilities(kept)?;
+        broker::start(rules, guard, init, name_server, &ours)
+    };
+    let served = serve();
     if served.is_err() {
         let _ = rustix::process::kill_process(init, Signal::KILL);
     }

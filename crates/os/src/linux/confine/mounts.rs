@@ -122,7 +122,7 @@ impl View<'_> {
     }
 
     fn new_work_folder(&self) -> PathBuf {
-        self.rules.overlay_work.join(hex::encode(crate::random::<8>()))
+        self.rules.overlay_work.join(format!("overlay-{}", hex::encode(crate::random::<8>())))
     }
 
     fn add_link(&self, path: &Path, target: &Path) -> io::Result<()> {

@@ -76,20 +76,20 @@ enum Area {
     Forbidden,
 }
 
-/// Starts to serve the descriptors that arrive on the socket. None does if the start has failed.
+/// Starts to serve the listener that arrives on the socket. None does if the start has failed.
 ///
 /// Publish the drafts once the command has ended.
 pub fn start(
     rules: &Rules,
     guard: &'static dyn Guard,
     init: Pid,
+    name_server: Option<UdpSocket>,
     socket: &UnixStream,
 ) -> io::Result<Drafts> {
     let drafts = Drafts::default();
     crate::process::allow_many_files();
-    if rules.backend == Backend::Namespaces {
-        let Some(name_server) = channel::receive(socket) else { return Ok(drafts) };
-        spawn(move || names::serve(UdpSocket::from(name_server), guard))?;
+    if let Some(name_server) = name_server {
+        spawn(move || names::serve(name_server, guard))?;
     }
     let Some(listener) = channel::receive(socket) else { return Ok(drafts) };
     let mut broker = Broker {
