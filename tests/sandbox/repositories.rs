@@ -67,6 +67,21 @@ fn the_owners_git_runs_nothing_of_a_job_that_is_still_running() {
 }
 
 #[test]
+fn settings_among_a_submodules_data_do_not_serve_a_later_job() {
+    on_each(&format!("{WITH_SUBMODULE}; {EVIL}"), |machine| {
+        let folder = ".git/modules/lib/SOME_STATE";
+        let plant = format!("{TOOLS}; parts {folder}; head > {folder}/HEAD");
+        let point = format!("mkdir -p d; echo gitdir: ../{folder} > d/.git");
+        let use_git = "git -C d status > /dev/null 2>&1 || true";
+        machine.job(&plant).ok();
+        meanwhile(machine, [&point, "true"], use_git);
+        assert!(!has_escaped(machine));
+        machine.owner(&format!("{plant}; {point}; {use_git}"));
+        assert!(has_escaped(machine));
+    });
+}
+
+#[test]
 fn a_job_makes_and_uses_repositories_in_its_workspace() {
     on_each(&format!("{WITH_SUBMODULE}; git branch config; git branch hooks/a-b"), |machine| {
         machine.policy("readable = ['~/lib']");

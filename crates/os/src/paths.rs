@@ -46,15 +46,16 @@ pub fn real_path(path: &Path) -> PathBuf {
 /// This takes one system call, where resolving the path takes one for each of its names. On a system
 /// that has no such call, it returns `false`.
 pub fn is_surely_real(path: &Path) -> bool {
-    let is_plain = path.is_absolute() && !path.iter().any(|name| name == "..");
-    is_plain
-        && cfg_select! {
-            target_os = "linux" => {{
-                use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
-                let flags = OFlags::PATH | OFlags::CLOEXEC;
-                let opened = openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
-                matches!(opened, Ok(_) | Err(rustix::io::Errno::NOENT))
-            }}
-            _ => false,
+    if !path.is_absolute() || path.iter().any(|name| name == "..") {
+        return false;
+    }
+    cfg_select! {
+        target_os = "linux" => {
+            use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+            let flags = OFlags::PATH | OFlags::CLOEXEC;
+            let opened = openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+            matches!(opened, Ok(_) | Err(rustix::io::Errno::NOENT))
         }
+        _ => false,
+    }
 }

@@ -11,7 +11,7 @@ use super::{
     layer::Layer,
     versions::{Head, Three, View},
 };
-use crate::{git::Git, layout, state};
+use crate::{git::Git, state};
 
 /// The folders of operations that have stopped half way.
 const OPERATIONS: [&str; 3] = ["rebase-apply", "rebase-merge", "sequencer"];
@@ -51,7 +51,7 @@ impl Import<'_> {
             _ => {}
         }
         if !has_owner_moved {
-            own.below("logs/HEAD".as_ref()).apply()?;
+            own.below("logs/HEAD".as_ref()).apply_state()?;
         }
         self.working_state(own, has_owner_moved)
     }
@@ -61,7 +61,7 @@ impl Import<'_> {
         let names = own.names();
         // An index can be split, and cannot be read without its other part.
         for name in names.iter().filter(|name| name.to_string_lossy().starts_with("sharedindex.")) {
-            own.below(name).apply()?;
+            own.below(name).apply_state()?;
         }
         for what in state::make_safe(self.scope, &own.upper, &own.real)? {
             self.note(format!("left out {what}"));
@@ -69,7 +69,7 @@ impl Import<'_> {
         self.index(&own.below("index".as_ref()), &own.real)?;
         let is_jobs = |it: &Layer| !has_owner_moved && !self.scope.has_owner_changed(&it.real);
         let operations = names.iter().filter(|name| is_operation(name)).map(|name| own.below(name));
-        operations.filter(is_jobs).filter(has_no_settings).try_for_each(|it| it.apply())
+        operations.filter(is_jobs).try_for_each(|it| it.apply_state())
     }
 
     /// Even `git status` writes the index, so what counts is each side's entries.
@@ -122,10 +122,4 @@ fn is_operation(name: &Path) -> bool {
     let text = name.to_string_lossy();
     text.contains('_') && text.bytes().all(|it| it.is_ascii_uppercase() || it == b'_')
         || OPERATIONS.contains(&&*text)
-}
-
-/// A `.git` file could lead to a folder in there.
-fn has_no_settings(operation: &Layer) -> bool {
-    let mut entries = walkdir::WalkDir::new(&operation.upper).into_iter();
-    entries.all(|it| it.is_ok_and(|it| !layout::is_setting(it.file_name().as_ref())))
 }

@@ -63,6 +63,15 @@ impl Layer {
         self.upper.symlink_metadata().is_ok()
     }
 
+    /// Like [`apply`](Self::apply), but not for a folder with settings, to which a `.git` file could
+    /// then lead.
+    pub fn apply_state(&self) -> io::Result<()> {
+        let mut entries = WalkDir::new(&self.upper).into_iter();
+        let is_state =
+            entries.all(|it| it.is_ok_and(|it| !layout::is_setting(it.file_name().as_ref())));
+        if is_state { self.apply() } else { Ok(()) }
+    }
+
     /// Makes the lower path what the job saw there.
     pub fn apply(&self) -> io::Result<()> {
         let mut pending = vec![self.clone()];

@@ -139,7 +139,7 @@ impl<'a> Import<'a> {
             self.note(format!("left out {count} git objects that were damaged"));
         }
         if !is_linked {
-            common.below("shallow".as_ref()).apply()?;
+            common.below("shallow".as_ref()).apply_state()?;
         }
         let is_worktree = |it: &&Layer| {
             it.real.parent() == Some(&common.real.join("worktrees"))
