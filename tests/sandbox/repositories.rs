@@ -88,6 +88,9 @@ fn a_job_makes_and_uses_repositories_in_its_workspace() {
         let rule = |script: &str| {
             format!("mkdir t$$; cd t$$; git clone -q .. r; {script}; cd $OWNER/app; rm -rf t$$")
         };
+        let read_back = python(
+            r#"from pathlib import Path; p = Path("commondir"); assert all(p.write_text("../..\n") and p.read_text() for _ in range(2000))"#,
+        );
         let hook = "printf '#!/bin/sh\\ntouch ran' > $hook; chmod 700 $hook";
         machine.check("workspace_write", &[
             (Always, &rule("cd r; git fetch -q; git rev-parse origin/config origin/hooks/a-b; ! git config core.symlinks")),
@@ -95,6 +98,7 @@ fn a_job_makes_and_uses_repositories_in_its_workspace() {
             (Always, &rule("git init -q --bare b.git; cd r; git remote add b ../b.git; git push -q b main; git fetch -q b")),
             (Always, &rule("cd r; git submodule update -q --init; git -C lib log; git mv lib moved; git -C moved log")),
             (Always, &rule("cd r; git worktree add -q w; git -C w commit -q --allow-empty -m w; git worktree remove w")),
+            (Always, &rule(&format!("mkdir -p r/.git/worktrees/w; cd r/.git/worktrees/w; {read_back}"))),
             (Always, &rule("cp -a r copy; mv copy/.git .git; git log; cmp .git/config r/.git/config")),
             (Always, &rule("printf '[user]\\nname = Direct\\n' >> r/.git/config; git -C r config --local user.name | grep Direct")),
             (Always, &rule("mkdir hooks; echo '{' > config; echo a > hooks/use-a.js; echo a > head; grep '{' config; : > .git")),

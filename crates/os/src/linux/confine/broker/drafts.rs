@@ -60,6 +60,10 @@ impl Draft {
     fn publish(&self, guard: &dyn Guard) -> io::Result<()> {
         let content = read(name_of(&self.content))?;
         let Some(allowed) = guard.review(&path_of(&self.real)?, &content)? else { return Ok(()) };
+        // Git reads a `commondir` back at once, and must not find it empty.
+        if read(name_of(&self.real)).is_ok_and(|now| now == allowed) {
+            return Ok(());
+        }
         self.real.set_len(0)?;
         self.real.write_all_at(&allowed, 0)
     }
