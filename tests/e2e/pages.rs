@@ -28,16 +28,11 @@ fn form_token(page: &Reply) -> String {
 fn only_a_signed_in_operator_sees_and_approves_a_machine() {
     let (console, agent) = (Console::new(&[]), Agent::new("machine = '<b>box</b>'"));
     let (pairing, code) = agent.ask_to_pair(&console.url(), &[]);
-    let (link, device) =
-        (pairing.first_json_line()["verificationUrl"].take(), format!("{}/device", console.url()));
+    let link = pairing.first_json_line()["verificationUrl"].take();
     let approve = |cookie: &str, token: &str| {
-        let form = [
-            ("form_token", token),
-            ("user_code", &code),
-            ("grant", "agent.git.read"),
-            ("decision", "approve"),
-        ];
-        post_form(&device, cookie, &form).status
+        let url = format!("{}/act/pairings/{code}/approve", console.url());
+        let headers = [("cookie", cookie), ("x-form-token", token)];
+        send("POST", &url, &headers, r#"{"grant":["agent.git.read"]}"#).status
     };
     let signed_out = get(link.as_str().unwrap(), "");
     assert!(signed_out.status == 401 && !signed_out.text().contains("agent.git"));
@@ -56,7 +51,7 @@ fn only_a_signed_in_operator_sees_and_approves_a_machine() {
         "&lt;b&gt;box&lt;/b&gt;",
         "linux",
         "agent.exec.command",
-        "full_access",
+        "full access",
         ">Approve<",
         ">Deny<",
     ] {
@@ -70,28 +65,15 @@ fn only_a_signed_in_operator_sees_and_approves_a_machine() {
 }
 
 #[test]
-fn the_page_denies_and_replaces() {
+fn the_page_offers_a_machine_that_pairs_again_its_own_place() {
     let (world, other) = (World::new(), Agent::new(""));
-    let (cookie, machine) = (sign_in(&world.console), world.console.machines()[0]["id"].take());
-    let decide = |agent: &Agent, decision| {
-        let (pairing, code) = agent.ask_to_pair(&world.console.url(), &[]);
-        let device = format!("{}/device", world.console.url());
-        let page = get(&format!("{device}?user_code={code}"), &cookie);
-        let form = [
-            ("form_token", &*form_token(&page)),
-            ("user_code", &code),
-            ("replace", machine.as_str().unwrap()),
-            ("decision", decision),
-        ];
-        assert_eq!(post_form(&device, &cookie, &form).status, 200);
-        (page.text().contains(" selected>"), pairing.finish())
+    let cookie = sign_in(&world.console);
+    let is_replacement = |agent: &Agent| {
+        let (_pairing, code) = agent.ask_to_pair(&world.console.url(), &[]);
+        let page = get(&format!("{}/device?user_code={code}", world.console.url()), &cookie);
+        page.text().contains("It takes over the name")
     };
-    let (suggested, pairing) = decide(&world.agent, "deny");
-    assert!(suggested, "a machine that pairs again should be offered its own place");
-    pairing.fails(1, "denied");
-    let (suggested, pairing) = decide(&other, "approve");
-    assert!(!suggested);
-    assert_has(pairing.ok().out(), &machine.to_string());
+    assert_eq!([&world.agent, &other].map(is_replacement), [true, false]);
 }
 
 #[test]

@@ -115,7 +115,7 @@ fn status_reads_local_refs_and_does_not_fetch() {
     let status = || world.call("repos.status", json!({ "name": "app" }));
     let mut expected = json!({
         "ok": true, "name": "app", "path": app, "ownerName": null, "branch": "trunk", "defaultBranch": "trunk",
-        "upstream": "origin/trunk", "ahead": 0, "behind": 0, "dirty": false, "inProgress": false,
+        "upstream": "origin/trunk", "ahead": 0, "behind": 0, "dirty": false, "inProgress": false, "fetchedAt": null,
     });
     assert_eq!(status(), expected);
     origin.git(&app, "fetch -q");
@@ -123,7 +123,25 @@ fn status_reads_local_refs_and_does_not_fetch() {
     origin.commit_in(&app);
     fs::write(app.join("untracked"), "").unwrap();
     (expected["ahead"], expected["behind"], expected["dirty"]) = (json!(2), json!(1), json!(true));
+    let fetched_at = app.join(".git/FETCH_HEAD").metadata().unwrap().modified().unwrap();
+    expected["fetchedAt"] = json!(ac_protocol::timestamp(fetched_at));
     assert_eq!(status(), expected);
+}
+
+#[test]
+fn a_fetch_finds_new_commits_in_a_dirty_checkout_and_one_that_fails_leaves_no_time() {
+    let world = World::new();
+    let origin = Origin::new(&world.agent);
+    let app = origin.clone_as("app");
+    origin.commit();
+    fs::write(app.join("untracked"), "").unwrap();
+    let call = |verb| world.call(verb, json!({ "name": "app" }));
+    let fetched = call("repos.fetch");
+    assert!(fetched["behind"] == 1 && fetched["fetchedAt"].is_i64(), "{fetched}");
+
+    origin.git(&app, "remote set-url origin /nowhere");
+    assert_eq!(call("repos.fetch")["ok"], false);
+    assert_eq!(call("repos.status")["fetchedAt"], json!(null));
 }
 
 #[test]

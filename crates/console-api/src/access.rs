@@ -1,4 +1,4 @@
-//! Tokens, sign-in links and the audit log.
+//! Tokens and sign-in links.
 
 pub use ac_catalog::Role;
 use ac_protocol::{Id, Timestamp};
@@ -37,23 +37,6 @@ pub struct NewLoginLink {
     pub name: Option<Id>,
 }
 
-/// An entry of the audit log: one thing that someone did.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(rename = "Action")]
-pub struct AuditEntry {
-    /// Increases with each entry.
-    pub seq: i64,
-    pub at: Timestamp,
-    /// A token's name.
-    pub who: String,
-    /// Such as `machine.revoked`, or a verb.
-    pub what: String,
-    pub machine_name: Option<String>,
-    pub job: Option<Id>,
-    pub detail: String,
-}
-
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LoginLink {
@@ -65,13 +48,4 @@ pub struct LoginLink {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct Count {
     pub count: usize,
-}
-
-#[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct AuditFilter {
-    pub who: Option<String>,
-    /// Only those with a lower `seq`, for paging.
-    pub before: Option<i64>,
-    pub limit: Option<u32>,
 }

@@ -95,6 +95,9 @@ pub struct NewDispatch {
     /// Features that the machine must have, besides those that the console works out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub requires: Vec<Id>,
+    /// In place of the job's `command`: a script for each machine's own shell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<String>,
     #[schemars(with = "JobSpec")]
     pub job: Box<RawValue>,
 }
@@ -129,6 +132,8 @@ pub struct JobFilter {
     pub plugin: Option<Id>,
     /// Only the turns and commands of this conversation.
     pub conversation: Option<Id>,
+    /// Only the jobs of the dispatch with `all` that has this id.
+    pub run: Option<Id>,
     /// A part of a job's id, command, prompt or repository.
     pub q: Option<String>,
     /// Only the jobs older than this one, for paging.
@@ -137,4 +142,13 @@ pub struct JobFilter {
     /// Only the jobs in which an approval awaits an answer.
     #[serde(default)]
     pub waiting: bool,
+}
+
+/// The program and flag with which a machine of this operating system runs a script.
+pub fn shell_of(os: &str) -> [&'static str; 2] {
+    if os == "windows" { ["cmd", "/C"] } else { ["sh", "-c"] }
+}
+
+pub fn shell_command(os: &str, script: &str) -> Vec<String> {
+    shell_of(os).into_iter().chain([script]).map(String::from).collect()
 }

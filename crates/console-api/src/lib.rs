@@ -5,6 +5,7 @@
 //! comments of the types are the descriptions in the API's OpenAPI document.
 
 mod access;
+mod activity;
 mod agents;
 mod conversations;
 mod jobs;
@@ -16,6 +17,7 @@ pub mod record;
 mod usage;
 
 pub use access::*;
+pub use activity::*;
 pub use agents::*;
 pub use conversations::*;
 pub use jobs::*;

@@ -19,6 +19,9 @@ pub struct Machine {
     pub name: String,
     pub online: bool,
     pub revoked: bool,
+    /// It was removed, and only its id still finds it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub forgotten: bool,
     #[serde(flatten)]
     pub profile: MachineProfile,
     pub grants: BTreeMap<Id, BTreeSet<String>>,

@@ -29,6 +29,7 @@ pub struct PairingRequest {
 pub struct PairingApproval {
     /// What to grant the plugin `console`. Without it: all that the machine allows, less `withhold`.
     pub grant: Option<Vec<String>>,
+    /// What not to grant it. A replaced machine loses these.
     pub withhold: Vec<String>,
     /// The id or name of a machine to replace.
     pub replace: Option<String>,

@@ -1,4 +1,4 @@
-//! Commands that pair, list, label and revoke machines, and change their grants.
+//! Commands that pair, list, label, revoke and remove machines, and change their grants.
 
 use std::{net::SocketAddr, time::Duration};
 
@@ -100,6 +100,13 @@ pub enum Command {
     },
     /// Disconnect a machine and revoke its credential. Its history stays.
     Revoke {
+        /// The machine's name or id
+        machine: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Remove a revoked machine from the lists, and free its name. Its jobs stay in the history.
+    Forget {
         /// The machine's name or id
         machine: String,
         #[command(flatten)]
@@ -230,6 +237,11 @@ impl Command {
                     .post(&format!("machines/{}/revoke", escape(&machine)), &json!({}))
                     .await?;
                 format.print(&machine, |Machine { name, .. }| out!("Revoked {name}."))
+            }
+            Self::Forget { machine, format } => {
+                let route = format!("machines/{}/forget", escape(&machine));
+                let machine = client.post(&route, &json!({})).await?;
+                format.print(&machine, |Machine { name, .. }| out!("Removed {name}."))
             }
         }
     }

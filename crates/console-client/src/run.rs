@@ -207,6 +207,7 @@ impl Run {
                 labels: self.label.into_iter().collect(),
                 all: self.all,
                 agent: self.agent,
+                script: None,
                 job,
             };
             return self.options.dispatch(client, &new, &spec, self.request_options).await;

@@ -44,6 +44,15 @@ pub enum Error {
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
+    /// Names the input field that a refusal is about, so that a form can point at it.
+    #[must_use]
+    pub fn about(self, field: &str) -> Self {
+        match self {
+            Self::Refused(fault) => Self::Refused(fault.with("field", field)),
+            other => other,
+        }
+    }
+
     pub fn refused(code: ErrorCode, message: impl Into<String>) -> Self {
         Self::Refused(Fault::new(code, message))
     }

@@ -13,6 +13,7 @@ mod log_conversion;
 mod log_file;
 mod log_removal;
 mod log_space;
+mod outcome;
 mod retention;
 
 use std::{
@@ -29,6 +30,7 @@ pub use folder::Folder;
 pub use log_file::{Checkpoint, EXPIRED, JobLog};
 pub use log_removal::remove_unneeded_files;
 pub use log_space::LogSpace;
+pub use outcome::{outcome_of, subject_of};
 pub use retention::{Retention, RetentionChange};
 
 /// An open data folder.

@@ -1,5 +1,6 @@
-//! The console's server: its HTTP API, its pages, and its end of each machine's link. This crate is
-//! not a public API. The HTTP API is, and `docs/console-api.md` describes it.
+//! The console's server: its HTTP API, and its end of each machine's link. Its pages are in
+//! `ac_console_pages`. This crate is not a public API. The HTTP API is, and `docs/console-api.md`
+//! describes it.
 //!
 //! Everything that the console has acknowledged is in the database or in a log file, so the process
 //! can be killed at any moment.
@@ -14,7 +15,7 @@
 //! | `services` | One service for each job, such as submitting requests or reading logs |
 //! | `link`, `relay` | The WebSocket session with each machine, and HTTP carried over it |
 //! | `state` | `AppState`, which builds the services and holds them for the handlers |
-//! | `api`, `pages`, `oauth` | The HTTP handlers |
+//! | `api`, `oauth` | The HTTP handlers |
 //! | `server` | Start-up and the router |
 //!
 //! # Tasks
@@ -24,16 +25,15 @@
 //! - [`Console::serve`] runs five loops. They expire requests, delete what is past its retention,
 //!   keep logs within their total, deliver notifications, and load a renewed certificate.
 
-mod api;
+pub mod api;
 mod error;
-mod http;
+pub mod http;
 mod link;
 mod oauth;
-mod pages;
 mod relay;
 mod server;
-mod services;
-mod state;
+pub mod services;
+pub mod state;
 
 pub use ac_console_store::{RetentionChange, backup};
 pub use api::openapi;

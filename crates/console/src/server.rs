@@ -31,7 +31,7 @@ use crate::{
         tls::Tls,
         with_security_headers,
     },
-    link, oauth, pages, relay,
+    link, oauth, relay,
     state::AppState,
 };
 
@@ -101,14 +101,14 @@ impl Console {
     }
 
     /// Serves until the future is dropped. The console has nothing to save when it stops.
-    pub async fn serve(self) {
+    pub async fn serve(self, pages: fn(&Arc<AppState>) -> Router<Arc<AppState>>) {
         let Self { app, listener, tls, address } = self;
         let identity = app.endpoint.identity.as_ref();
         // A task of its own, so that it runs on a worker thread and yields to the connections there.
         let accepting = AbortOnDropHandle::new(tokio::spawn(listener::accept(
             listener,
             identity.map(watch::Sender::subscribe),
-            router(app.clone()),
+            router(app.clone(), pages(&app)),
             app.endpoint.prefix().into(),
         )));
         let background = async {
@@ -127,12 +127,12 @@ impl Console {
     }
 }
 
-fn router(app: Arc<AppState>) -> Router {
-    let routes = pages::routes()
+fn router(app: Arc<AppState>, pages: Router<Arc<AppState>>) -> Router {
+    let routes = pages
         .merge(oauth::routes())
         .merge(link::routes(app.link.clone()))
         .layer(middleware::from_fn(request_timeout))
-        .nest("/api", api::routes(app.clone()))
+        .nest("/api", api::authenticated(api::routes(), app.clone()))
         .merge(relay::routes(app.relay.clone()));
     with_security_headers(routes.layer(DefaultBodyLimit::max(MAX_FORM_BYTES)).with_state(app))
 }

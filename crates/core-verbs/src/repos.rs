@@ -1,4 +1,4 @@
-//! `repos.*`: listing checkouts, reading their state, and fast-forwarding them.
+//! `repos.*`: listing checkouts, reading their state, and fetching and fast-forwarding them.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -22,6 +22,8 @@ const MAX_PARALLEL_GITS: usize = 8;
 
 pub fn verbs() -> Vec<Verb> {
     let pulls = Arc::new(KeyedLocks::default());
+    let fetches = pulls.clone();
+    let fetch = move |context, input| fetch(context, input, fetches.clone());
     let pull = move |context, input| pull(context, input, pulls.clone());
     vec![
         Verb::new("repos.list", Requirement::Capability(READ.into()), Idempotency::Safe, list)
@@ -32,6 +34,9 @@ pub fn verbs() -> Vec<Verb> {
             .for_role(Role::Viewer)
             .about("Reads a checkout's state from its local refs, with no fetch.")
             .get("/v1/repos/{name}/status"),
+        Verb::new("repos.fetch", Requirement::Capability(PULL.into()), Idempotency::Safe, fetch)
+            .changing()
+            .about("Fetches, and reads the checkout's state. It changes no file or branch."),
         Verb::new("repos.pull", Requirement::Capability(PULL.into()), Idempotency::Recorded, pull)
             .about("Fetches, and fast-forwards a clean checkout that is on its default branch.")
             .post("/v1/repos/{name}/pull"),
@@ -147,6 +152,20 @@ async fn status(context: Context, input: StatusInput) -> Result<Status, Fault> {
     Ok(Status { identity, state: state.map_err(git_fault)? })
 }
 
+async fn fetch(
+    context: Context,
+    input: StatusInput,
+    pulls: Arc<KeyedLocks<PathBuf>>,
+) -> Result<Status, Fault> {
+    let repo = resolve(&context, &input.name).await?;
+    let _lock = pulls.lock(repo.path.clone()).await;
+    let git_sandbox = git_sandbox(&context, &repo.path, true).await?;
+    let git = Git::new(&repo.path, git_sandbox.as_ref());
+    git.fetch().await.map_err(git_fault)?;
+    let state = git.state().await.map_err(git_fault)?;
+    Ok(Status { identity: identify(repo.clone()).await, state })
+}
+
 async fn pull(
     context: Context,
     input: PullInput,
@@ -187,7 +206,7 @@ async fn fast_forward(
         *state = git.state().await.map_err(|error| (Reason::NotARepo, error))?;
     }
     Ok(match (local_guard(state), state.ahead, state.behind) {
-        (Some(git_sandbox), ..) => (PullStatus::Skipped, Some(git_sandbox)),
+        (Some(reason), ..) => (PullStatus::Skipped, Some(reason)),
         (None, 1.., 1..) => (PullStatus::Skipped, Some(Reason::Diverged)),
         (None, 1.., 0) => (PullStatus::Skipped, Some(Reason::Ahead)),
         (None, 0, 0) => (PullStatus::Current, None),

@@ -33,6 +33,8 @@ pub struct State {
     pub dirty: bool,
     /// A merge, a rebase or the like waits for a person.
     pub in_progress: bool,
+    /// When it last fetched. Null if it has not since it was cloned, or if that fetch failed.
+    pub fetched_at: Option<ac_protocol::Timestamp>,
     #[serde(skip)]
     pub commit: Option<String>,
 }
@@ -52,7 +54,11 @@ impl Git<'_> {
         )?;
         let in_progress =
             IN_PROGRESS_FILES.iter().any(|marker| Path::new(&git_dir).join(marker).exists());
-        Ok(State { default_branch, in_progress, ..parse_status(&status) })
+        // A fetch empties this file first, so an empty one is that of a fetch that failed.
+        let fetched =
+            Path::new(&git_dir).join("FETCH_HEAD").metadata().ok().filter(|it| it.len() > 0);
+        let fetched_at = fetched.and_then(|it| it.modified().ok()).map(ac_protocol::timestamp);
+        Ok(State { default_branch, in_progress, fetched_at, ..parse_status(&status) })
     }
 
     /// Returns `owner/name` if `origin` is on GitHub.

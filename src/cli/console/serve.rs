@@ -121,7 +121,7 @@ impl Serve {
             ac_os::service::announce_ready();
         }
         tokio::select! {
-            () = console.serve() => {}
+            () = console.serve(ac_console_pages::routes) => {}
             () = feed_watchdog, if service.is_some() => {}
             () = stop.recv() => {}
         }

@@ -344,14 +344,14 @@ fn markup_in_any_field_stays_text_on_every_page() {
     await_end(&console, "ended");
     liar.send(json!({ "type": "bye", "code": X, "error": X }));
     let browser = ApiClient::owner(&console).sign_in();
-    wait_until("its last words", || browser.get("").text().contains("the agent left"));
+    wait_until("its last words", || browser.get("machines").text().contains("the agent left"));
     let pages = [
         "",
         "machine?id=liar",
         "grants?machine=liar",
         "new?machine=liar",
         "jobs",
-        "approvals",
+        "machines",
         "job?id=asking",
         "job?id=ended",
         "lines?id=ended",

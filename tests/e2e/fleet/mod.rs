@@ -1,5 +1,6 @@
 //! The console as a server for several people and machines.
 
+mod actions;
 mod agents;
 mod backup_and_metrics;
 mod dispatch;
@@ -104,7 +105,13 @@ impl Browser {
         post_form(&format!("{}/{page}", self.url), &self.cookie, &form)
     }
 
-    /// Calls the API as the pages' script does.
+    /// Posts an action as the pages' script does.
+    fn act(&self, path: &str, further: &[(&str, &str)], body: &str) -> Reply {
+        let headers = [&[("cookie", &*self.cookie), ("x-form-token", &self.form_token)], further];
+        send("POST", &format!("{}/act/{path}", self.url), &headers.concat(), body)
+    }
+
+    /// Calls the API with the session's cookie.
     fn send(&self, method: &str, path: &str, body: &str) -> Reply {
         let headers = [("cookie", &*self.cookie), ("x-form-token", &self.form_token)];
         send(method, &format!("{}/api/{path}", self.url), &headers, body)

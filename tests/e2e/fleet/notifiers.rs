@@ -141,12 +141,13 @@ fn a_waiting_approval_is_told_at_once_and_shown_on_every_page() {
     assert_eq!([&headers["title"], &headers["priority"]], ["Job j needs approval", "high"]);
     assert_has(body, "to-write");
     let browser = ApiClient::owner(&console).sign_in();
-    for page in ["", "jobs", "usage", "job?id=j"] {
-        assert_has(browser.get(page).text(), r#"href="approvals""#);
+    assert_has(browser.get("").text(), "to-write");
+    for page in ["machines", "jobs", "usage", "job?id=j"] {
+        assert_has(browser.get(page).text(), "1 job is waiting for an answer");
     }
     cli(&console, "answer j --allow").ok();
     assert_eq!(receiver.next().headers["title"], "Job j: done");
-    assert!(!browser.get("usage").text().contains(r#"href="approvals""#));
+    assert!(!browser.get("usage").text().contains("waiting for an answer"));
 }
 
 #[test]

@@ -22,11 +22,12 @@ const PLUGINS_TOO: bool = true;
 const PEOPLE: bool = false;
 
 /// A route, its least role, who may, a body, and its status for those who may.
-const ROUTES: [(&str, Role, bool, &str, u16); 46] = [
+const ROUTES: [(&str, Role, bool, &str, u16); 47] = [
     ("GET /machines", Viewer, PLUGINS_TOO, "", 200),
     ("GET /machines/{machine}", Viewer, PLUGINS_TOO, "", 200),
     ("POST /machines/{machine}", Owner, PEOPLE, "{}", 200),
     ("POST /machines/{machine}/grants", Owner, PEOPLE, "{}", 200),
+    ("POST /machines/{machine}/forget", Owner, PEOPLE, "", 409),
     ("GET /machines/{machine}/relay", Viewer, PEOPLE, "", 200),
     ("POST /machines/{machine}/relay", Owner, PEOPLE, "{}", 200),
     ("GET /pairings/{code}", Owner, PEOPLE, "", 404),
@@ -78,14 +79,15 @@ const ROUTES: [(&str, Role, bool, &str, u16); 46] = [
     ("POST /machines/{machine}/revoke", Owner, PEOPLE, "", 200),
 ];
 
-const PAGES: [(&str, Role); 14] = [
+const PAGES: [(&str, Role); 15] = [
     ("", Viewer),
     ("machine?id=box", Viewer),
-    ("grants", Viewer),
+    ("grants?machine=box", Viewer),
     ("new", Operator),
     ("jobs", Viewer),
     ("conversations", Viewer),
-    ("approvals", Viewer),
+    ("machines", Viewer),
+    ("run?id=all", Viewer),
     ("job?id=j", Viewer),
     ("lines?id=j", Viewer),
     ("agents", Viewer),
@@ -172,8 +174,21 @@ fn each_route_of_the_api_takes_its_role_by_token_or_by_cookie() {
 }
 
 #[test]
+fn an_action_of_a_page_takes_the_role_of_its_route() {
+    let world = World::new();
+    let browsers = people(&world.console).map(|(role, client)| (role, client.sign_in()));
+    for (route, least, _, body, _) in ROUTES {
+        let Some(path) = route.strip_prefix("POST /") else { continue };
+        let path = path.replace("{machine}", "box").replace(['{', '}'], "");
+        for (role, browser) in browsers.iter().filter(|(role, _)| *role < least) {
+            assert_eq!(browser.act(&path, &[], body).status, 403, "{route}, {role:?}");
+        }
+    }
+}
+
+#[test]
 fn the_table_of_pages_has_every_page() {
-    let source = include_str!("../../../crates/console/src/pages/mod.rs");
+    let source = include_str!("../../../crates/console-pages/src/lib.rs");
     let routed = source.split(".route(").skip(1).map(|rest| rest.split('"').nth(1).unwrap());
     let shown = PAGES.map(|(page, _)| page.split('?').next().unwrap());
     // These have tests of their own.
@@ -188,6 +203,7 @@ fn the_table_of_pages_has_every_page() {
 fn each_page_takes_its_role_and_comes_with_a_strict_content_policy() {
     let world = World::new();
     cli(&world.console, "run box --id j -- echo for-members").ok();
+    cli(&world.console, "run --all --id all -- true").ok();
     let browsers = people(&world.console).map(|(role, client)| (role, client.sign_in()));
     let outsider = Browser::signed_out(&world.console);
     for (page, least) in PAGES {
@@ -211,16 +227,14 @@ fn each_page_takes_its_role_and_comes_with_a_strict_content_policy() {
 
 #[test]
 fn each_form_of_the_pages_takes_its_role_and_its_form_token() {
-    let (world, applicant) = (World::new(), Agent::new(""));
+    let world = World::new();
     let console = &world.console;
-    let (pairing, code) = applicant.ask_to_pair(&console.url(), &[]);
     let machine = column(&json!(console.machines()), "id").remove(0);
     let panel = |kind| [("machine", &*machine), ("request", kind), ("kind", kind)];
     type Fields<'a> = &'a [(&'a str, &'a str)];
-    let forms: [(&str, Fields, Role, u16); 4] = [
+    let forms: [(&str, Fields, Role, u16); 3] = [
         ("panel", &panel("repos"), Viewer, 200),
         ("panel", &panel("preflight"), Operator, 200),
-        ("device", &[("user_code", &code), ("decision", "deny")], Owner, 200),
         ("logout", &[], Viewer, 303),
     ];
     let browsers = people(console).map(|(role, client)| (role, client.sign_in()));
@@ -237,7 +251,6 @@ fn each_form_of_the_pages_takes_its_role_and_its_form_token() {
             assert_eq!(reply.status, wanted, "{page} {fields:?}, {role:?}: {}", reply.text());
         }
     }
-    pairing.finish().fails(1, "denied");
     assert!(browsers.iter().all(|(_, browser)| browser.get("").status == 401));
 }
 
@@ -320,9 +333,11 @@ fn a_cookie_acts_only_with_its_own_sessions_form_token() {
     let [browser, other] = [(); 2].map(|()| ApiClient::owner(&console).sign_in());
     let posts = ROUTES.iter().filter_map(|(route, ..)| route.strip_prefix("POST "));
     for path in posts.map(|path| path.replace(['{', '}'], "")) {
-        let (url, cookie) = (format!("{}/api{path}", console.url()), ("cookie", &*browser.cookie));
-        for headers in [&[cookie][..], &[cookie, ("x-form-token", &other.form_token)]] {
-            assert_eq!(send("POST", &url, headers, "{}").status, 401, "{path}");
+        let cookie = ("cookie", &*browser.cookie);
+        for url in ["api", "act"].map(|root| format!("{}/{root}{path}", console.url())) {
+            for headers in [&[cookie][..], &[cookie, ("x-form-token", &other.form_token)]] {
+                assert_eq!(send("POST", &url, headers, "{}").status, 401, "{url}");
+            }
         }
     }
     assert_eq!(browser.send("POST", "enrolments", "").status, 200);

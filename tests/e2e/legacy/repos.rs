@@ -22,7 +22,7 @@ fn repositories_are_listed_read_and_pulled() {
             let status = json!({
                 "ok": true, "name": "my.app", "path": path, "ownerName": null, "branch": "trunk",
                 "defaultBranch": "trunk", "upstream": "origin/trunk", "ahead": 0, "behind": 0,
-                "dirty": false, "inProgress": false,
+                "dirty": false, "inProgress": false, "fetchedAt": null,
             });
             assert_eq!(legacy.call("repos.status", json!({ "name": "my.app" })).ok(), status);
 

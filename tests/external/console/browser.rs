@@ -66,6 +66,89 @@ impl Browser {
         self.act(json!(["key", key]))
     }
 
+    /// Clicks twice on one spot, whatever is there by the second click.
+    #[track_caller]
+    pub fn double_click(&mut self, name: &str) -> &mut Self {
+        self.act(json!(["doubleClick", name]))
+    }
+
+    #[track_caller]
+    pub fn tap(&mut self, name: &str) -> &mut Self {
+        self.act(json!(["tap", name]))
+    }
+
+    /// Taps the spot of the last tap.
+    #[track_caller]
+    pub fn tap_again(&mut self) -> &mut Self {
+        self.act(json!(["tap"]))
+    }
+
+    #[track_caller]
+    pub fn point_at(&mut self, name: &str) -> &mut Self {
+        self.act(json!(["pointAt", name]))
+    }
+
+    /// Takes the pointer off any control, so that one which no longer applies can go.
+    #[track_caller]
+    pub fn point_away(&mut self) -> &mut Self {
+        self.act(json!(["pointAway"]))
+    }
+
+    /// Moves the focus to a control by the Tab key alone.
+    #[track_caller]
+    pub fn tab_to(&mut self, name: &str) -> &mut Self {
+        self.act(json!(["tabTo", name]))
+    }
+
+    #[track_caller]
+    pub fn type_text(&mut self, text: &str) -> &mut Self {
+        self.act(json!(["type", text]))
+    }
+
+    #[track_caller]
+    pub fn back(&mut self) -> &mut Self {
+        self.act(json!(["back"]))
+    }
+
+    #[track_caller]
+    pub fn reload(&mut self) -> &mut Self {
+        self.act(json!(["reload"]))
+    }
+
+    /// Switches to a tab, which is opened if it is new. The first is 0.
+    #[track_caller]
+    pub fn tab(&mut self, number: usize) -> &mut Self {
+        self.act(json!(["tab", number]))
+    }
+
+    #[track_caller]
+    pub fn resize(&mut self, width: u32) -> &mut Self {
+        self.act(json!(["resize", width]))
+    }
+
+    /// Holds the replies to this tab's requests whose address matches, until [`Self::release`].
+    #[track_caller]
+    pub fn hold_replies(&mut self, pattern: &str) -> &mut Self {
+        self.act(json!(["holdReplies", pattern]))
+    }
+
+    #[track_caller]
+    pub fn release(&mut self) -> &mut Self {
+        self.act(json!(["release"]))
+    }
+
+    /// Lets the next action reach the console, and loses its reply.
+    #[track_caller]
+    pub fn lose_reply(&mut self) -> &mut Self {
+        self.act(json!(["loseReply"]))
+    }
+
+    /// Presses a button that asks first, and agrees.
+    #[track_caller]
+    pub fn confirm(&mut self, name: &str) -> &mut Self {
+        self.press(name).until("!!document.querySelector('dialog[open]')").press(name)
+    }
+
     /// Waits for some text to be visible.
     #[track_caller]
     pub fn see(&mut self, text: &str) -> &mut Self {
@@ -83,7 +166,7 @@ impl Browser {
         self.ask(json!(["read", expression]))
     }
 
-    /// Fails on a serious axe-core finding, a page wider than a phone, a script's error, a breach of
+    /// Fails on any axe-core finding, a page wider than a phone, a script's error, a breach of
     /// the page's policy or a request to another site.
     #[track_caller]
     pub fn audit(&mut self, name: &str) -> &mut Self {

@@ -54,7 +54,7 @@ fn the_agent_and_the_page_work_through_nginx_as_the_manual_sets_it_up() {
         let link = format!("device?user_code={code}");
         assert_eq!(pairing.first_json_line()["verificationUrl"], format!("{url}/{link}"));
         let mut page = Browser::new(&url);
-        page.open(&link).sign_in(&console.token()).press("Approve").press("See the machines");
+        page.open(&link).sign_in(&console.token()).press("Approve").see("Approved.");
         pairing.finish().ok();
         agent.start();
         page.see("1 of 1 online");

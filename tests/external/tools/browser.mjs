@@ -1,4 +1,4 @@
-// Drives one headless Chromium page. Each line of stdin is a JSON array of a step's name and its
+// Drives a headless Chromium. Each line of stdin is a JSON array of a step's name and its
 // arguments, and is answered by a line of stdout with its `value` or its `error`.
 //
 // Usage: node browser.mjs TOOLS [SCREENSHOTS], where TOOLS is what `tests/external/run` installs into.
@@ -8,30 +8,87 @@ import { createInterface } from "node:readline";
 
 const [tools, screenshots] = process.argv.slice(2);
 const require = createRequire(`${tools}/runtimes/`);
-const LOOKS = [
-  { name: "wide", width: 1280, height: 800, colorScheme: "light" },
-  { name: "narrow", width: 390, height: 800, colorScheme: "dark" },
-];
+const LOOKS = [1280, 390].flatMap((width) => ["light", "dark"].map((colorScheme) => ({ width, height: 800, colorScheme })));
+const MAX_TAB_STOPS = 300;
 
 const browser = await require("playwright-core").chromium.launch({ executablePath: `${tools}/chromium/bin/chromium` });
-const page = await browser.newPage({ viewport: LOOKS[0] });
-page.setDefaultTimeout(60_000);
+const context = await browser.newContext({ viewport: LOOKS[0], hasTouch: true });
+context.setDefaultTimeout(60_000);
 
 /** What no page may do: fail in a script, break its own policy, or ask another site. */
 const faults = [];
 let origin;
-page.on("pageerror", (error) => faults.push(error.message));
-page.on("console", (message) => message.text().includes("Content Security Policy") && faults.push(message.text()));
-page.on("request", (request) => request.url().startsWith(origin) || faults.push(`asked for ${request.url()}`));
-page.on("dialog", (dialog) => (dialog.type() === "confirm" || faults.push(dialog.message()), dialog.accept()));
+context.on("weberror", (error) => faults.push(error.error().stack));
+context.on("console", (message) => message.text().includes("Content Security Policy") && faults.push(message.text()));
+context.on("request", (request) => request.url().startsWith(origin) || faults.push(`asked for ${request.url()}`));
+context.on("dialog", (dialog) => (faults.push(dialog.message()), dialog.accept()));
 
-const named = (role, name) => page.getByRole(role, { name, exact: true }).first();
+const tabs = [await context.newPage()];
+let page = tabs[0];
+/** Where the last press or tap was. */
+let spot;
+/** Lets the replies through that are being held. */
+let release;
+
+const named = (role, name) => page.getByRole(role, { name, exact: true, disabled: false }).first();
+/** While a question is open, only its buttons can be pressed. */
+const control = (name) =>
+  page.locator("dialog[open]").getByRole("button", { name, exact: true })
+    .or(named("button", name)).or(named("link", name)).or(page.locator("summary").filter({ hasText: name })).first();
+
+async function aimAt(locator) {
+  await locator.click({ trial: true });
+  const { x, y, width, height } = await locator.boundingBox();
+  spot = [x + width / 2, y + height / 2];
+}
+
 const steps = {
   async open(url) {
     origin = new URL(url).origin;
     await page.goto(url);
   },
-  press: (name) => named("button", name).or(named("link", name)).first().click(),
+  press: (name) => control(name).click(),
+  /** Two clicks on one spot, whatever is there by the second. */
+  async doubleClick(name) {
+    await aimAt(control(name));
+    await page.mouse.dblclick(...spot, { delay: 60 });
+  },
+  async tap(name) {
+    if (name) await aimAt(control(name));
+    await page.touchscreen.tap(...spot);
+  },
+  pointAt: (name) => control(name).hover(),
+  pointAway: () => page.mouse.move(0, 0),
+  /** Presses Tab until a control with this name has the focus. */
+  async tabTo(name) {
+    const target = control(name).or(page.getByLabel(name, { exact: true })).or(named("textbox", name)).or(named("combobox", name)).first();
+    await target.waitFor();
+    for (let stops = 0; !(await target.evaluate((it) => it === it.ownerDocument.activeElement)); stops++) {
+      if (stops > MAX_TAB_STOPS) throw new Error(`the keyboard does not reach ${name}`);
+      await page.keyboard.press("Tab");
+    }
+  },
+  type: (text) => page.keyboard.type(text),
+  back: async () => void (await page.goBack()),
+  reload: async () => void (await page.reload()),
+  async tab(number) {
+    page = tabs[number] ??= await context.newPage();
+  },
+  resize: (width) => page.setViewportSize({ width, height: 800 }),
+  /** Lets requests whose address matches reach the console, and holds their replies until `release`. */
+  async holdReplies(pattern) {
+    const released = new Promise((resolve) => (release = resolve));
+    await page.route(new RegExp(pattern), async (route) => {
+      const response = await route.fetch().catch(() => null);
+      await released;
+      await (response ? route.fulfill({ response }) : route.abort()).catch(() => {});
+    });
+  },
+  release: async () => release(),
+  /** Lets the next action reach the console, and loses its reply. */
+  async loseReply() {
+    await page.route("**/act/**", (route) => route.fetch().then(() => route.abort()), { times: 1 });
+  },
   fill: (label, text) => named("textbox", label).or(named("searchbox", label)).or(named("combobox", label)).fill(text),
   choose: (label, value) => named("combobox", label).selectOption(value),
   tick: (label) => named("checkbox", label).click(),
@@ -51,19 +108,20 @@ const steps = {
     const { usedSize, embedderHeapUsedSize } = await session.send("Runtime.getHeapUsage");
     return usedSize + embedderHeapUsedSize;
   },
-  /** Every fault so far, with the serious findings of axe-core on this page, wide and narrow. */
+  /** Every fault so far, with all that axe-core finds on this page, wide and narrow, light and dark. */
   async audit(name) {
     await page.evaluate(require("axe-core").source);
-    for (const { name: look, colorScheme, ...size } of LOOKS.toReversed()) {
+    const own = page.viewportSize();
+    for (const { colorScheme, ...size } of LOOKS.toReversed()) {
+      const look = `${size.width}-${colorScheme}`;
       await page.setViewportSize(size);
       await page.emulateMedia({ colorScheme });
-      const { violations } = await page.evaluate("axe.run({ preload: false })");
-      for (const { id, impact, nodes } of violations) {
-        if (["serious", "critical"].includes(impact)) faults.push(`${name}, ${look}: ${id} in ${nodes[0].html}`);
-      }
+      const { violations } = await page.evaluate("axe.run({ preload: false, resultTypes: ['violations'] })");
+      for (const { id, nodes } of violations) faults.push(`${name}, ${look}: ${id} in ${nodes[0].html}`);
       if (await page.evaluate("document.documentElement.scrollWidth > innerWidth")) faults.push(`${name}, ${look}: too wide`);
       if (screenshots) await page.screenshot({ path: `${screenshots}/${name}-${look}.png`, fullPage: true });
     }
+    await page.setViewportSize(own);
     return faults.splice(0);
   },
 };

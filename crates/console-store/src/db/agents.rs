@@ -23,7 +23,7 @@ impl Db<'_> {
         let is_known = self.count("SELECT count(*) FROM agents WHERE name = ?", [name])? > 0;
         if is_known && !may_replace {
             let message = format!("there is an agent {name} already; `--replace` replaces it");
-            return Err(Error::refused(ErrorCode::Conflict, message));
+            return Err(Error::refused(ErrorCode::Conflict, message).about("name"));
         }
         if !is_known && self.count("SELECT count(*) FROM agents", [])? >= MAX_AGENTS {
             let message = format!("there are {MAX_AGENTS} agents; remove some");
@@ -74,21 +74,23 @@ fn validate(new: NewAgent) -> Result<Agent> {
     let name =
         name.filter(|name| name.as_str().len() <= MAX_AGENT_NAME_BYTES).ok_or_else(|| {
             invalid(format!("an agent's name has at most {MAX_AGENT_NAME_BYTES} characters"))
+                .about("name")
         })?;
     let runtime = new.runtime.trim().to_lowercase();
     if runtime.parse::<Id>().is_err() {
-        return Err(invalid("name a runtime, such as claude or codex".into()));
+        return Err(invalid("name a runtime, such as claude or codex".into()).about("runtime"));
     }
     let model = new.model.and_then(normalize_text);
     let system_prompt = new.system_prompt.and_then(normalize_text);
     if model.as_ref().is_some_and(|it| it.len() > MAX_MODEL_BYTES || it.contains(char::is_control))
     {
-        return Err(invalid(format!("a model is one line of at most {MAX_MODEL_BYTES} bytes")));
+        return Err(invalid(format!("a model is one line of at most {MAX_MODEL_BYTES} bytes"))
+            .about("model"));
     }
     let prompt = system_prompt.as_deref().unwrap_or_default();
     if prompt.len() > MAX_SYSTEM_PROMPT_BYTES {
         let message = format!("a system prompt may be at most {MAX_SYSTEM_PROMPT_BYTES} bytes");
-        return Err(Error::refused(ErrorCode::TooLarge, message));
+        return Err(Error::refused(ErrorCode::TooLarge, message).about("systemPrompt"));
     }
     if prompt.contains('\0') {
         return Err(invalid("the system prompt has a NUL byte; save it as UTF-8".into()));

@@ -1,13 +1,21 @@
 //! The audit log, which the API calls "activity" and the database `actions`. An entry is saved in
 //! the same transaction as the change that it describes.
 
-use ac_console_api::{AuditEntry, AuditFilter};
-use ac_protocol::Id;
+use ac_console_api::{ActivityKind, AuditEntry, AuditFilter, Outcome, Subject};
+use ac_protocol::{Id, job};
+use rusqlite::{Row, params_from_iter, types::Value};
+use serde_json::to_string;
 
-use super::{Db, optional_id, page_size};
-use crate::{Result, now};
+use super::{Db, json, optional_id, page_size};
+use crate::{Result, now, outcome_of, subject_of};
 
 const MAX_DETAIL_CHARS: usize = 300;
+/// How many waiting actions, and how many others, a machine's page is given.
+const MAX_MACHINE_ACTIONS: u32 = 20;
+
+const SELECT: &str =
+    "SELECT seq, at, who, what, machine, name, job, detail, subject, outcome, request NOTNULL
+    FROM actions LEFT JOIN machines ON id = machine";
 
 /// One thing that someone did.
 pub struct NewAuditEntry<'a> {
@@ -16,12 +24,13 @@ pub struct NewAuditEntry<'a> {
     machine: Option<&'a Id>,
     job: Option<&'a Id>,
     detail: &'a str,
+    request: Option<i64>,
 }
 
 impl<'a> NewAuditEntry<'a> {
     /// `who` is a token's name, and `what` is a verb or an action such as `machine.revoked`.
     pub fn new(who: &'a str, what: &'a str, detail: &'a str) -> Self {
-        Self { who, what, machine: None, job: None, detail }
+        Self { who, what, machine: None, job: None, detail, request: None }
     }
 
     pub fn machine(self, machine: &'a Id) -> Self {
@@ -31,37 +40,102 @@ impl<'a> NewAuditEntry<'a> {
     pub fn job(self, job: &'a Id) -> Self {
         Self { job: Some(job), ..self }
     }
+
+    /// Marks the entry as waiting for the answer to this request.
+    pub(super) fn request(self, seq: i64) -> Self {
+        Self { request: Some(seq), ..self }
+    }
 }
 
 impl Db<'_> {
     pub fn add_audit_entry(self, entry: NewAuditEntry) -> Result<()> {
-        let NewAuditEntry { who, what, machine, job, detail } = entry;
-        let sql =
-            "INSERT INTO actions (at, who, what, machine, job, detail) VALUES (?, ?, ?, ?, ?, ?)";
+        let NewAuditEntry { who, what, machine, job, detail, request } = entry;
+        let sql = "INSERT INTO actions (at, who, what, machine, job, detail, request, subject) VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+        let subject =
+            request.filter(|_| what != job::START).map(|_| to_string(&subject_of(detail)));
         let detail = format!("{detail:.MAX_DETAIL_CHARS$}");
-        self.execute(sql, (now(), who, what, machine.map(Id::as_str), job.map(Id::as_str), detail))
+        let [machine, job] = [machine, job].map(|id| id.map(Id::as_str));
+        self.execute(sql, (now(), who, what, machine, job, detail, request, subject.transpose()?))
             .map(drop)
+    }
+
+    /// Completes the entry that waits for a request, if there is one.
+    pub(super) fn record_outcome(
+        self,
+        request: i64,
+        is_refusal: bool,
+        answer: &[u8],
+    ) -> Result<()> {
+        let sql = "SELECT what, subject FROM actions WHERE request = ?";
+        let read = |row: &Row| Ok((row.get::<_, String>(0)?, json::<Option<Subject>>(row, 1)?));
+        let Some((verb, subject)) = self.first(sql, [request], read)? else { return Ok(()) };
+        let outcome = outcome_of(&verb, &subject.unwrap_or_default(), is_refusal, answer);
+        let sql = "UPDATE actions SET request = NULL, outcome = ? WHERE request = ?";
+        self.execute(sql, (to_string(&outcome)?, request)).map(drop)
     }
 
     /// Newest first.
     pub fn audit_entries(self, filter: &AuditFilter) -> Result<Vec<AuditEntry>> {
-        let whose = if filter.who.is_some() { "who = ?2" } else { "?2 IS NULL" };
-        let sql = format!("SELECT seq, at, who, what, name, job, detail FROM actions LEFT JOIN machines ON id = machine
-                   WHERE seq < ?1 AND {whose} ORDER BY seq DESC LIMIT ?3");
-        self.all(
-            &sql,
-            (filter.before.unwrap_or(i64::MAX), &filter.who, page_size(filter.limit)?),
-            |row| {
-                Ok(AuditEntry {
-                    seq: row.get(0)?,
-                    at: row.get(1)?,
-                    who: row.get(2)?,
-                    what: row.get(3)?,
-                    machine_name: row.get(4)?,
-                    job: optional_id(row, 5)?,
-                    detail: row.get(6)?,
-                })
-            },
-        )
+        let machine = filter.machine.as_deref().map(|key| self.machine(key)).transpose()?;
+        let conditions = [
+            ("who = ? COLLATE NOCASE", filter.who.as_deref().map(str::trim)),
+            ("machine = ?", machine.as_ref().map(|it| it.id.as_str())),
+            ("job = ?", filter.job.as_ref().map(Id::as_str)),
+        ];
+        let (mut conditions, values): (Vec<_>, Vec<_>) = conditions
+            .into_iter()
+            .filter_map(|(condition, value)| Some((condition, Value::Text(value?.into()))))
+            .unzip();
+        conditions.push(filter.kind.map_or("true", condition_of));
+        let sql = format!(
+            "{SELECT} WHERE {} AND seq < ? ORDER BY seq DESC LIMIT ?",
+            conditions.join(" AND ")
+        );
+        let numbers = [filter.before.unwrap_or(i64::MAX), page_size(filter.limit)?.into()];
+        let values = values.into_iter().chain(numbers.map(Value::Integer));
+        self.all(&sql, params_from_iter(values), entry)
     }
+
+    /// What waits for a machine, and the latest that was done to it apart from jobs. Newest first.
+    pub fn machine_actions(self, machine: &Id) -> Result<Vec<AuditEntry>> {
+        let sql = format!(
+            "{SELECT} WHERE seq IN (
+                SELECT * FROM (SELECT seq FROM actions INDEXED BY actions_by_job WHERE job IS NULL AND machine = ?1 ORDER BY seq DESC LIMIT ?2)
+                UNION SELECT * FROM (SELECT seq FROM actions INDEXED BY actions_waiting
+                    WHERE request IS NOT NULL AND machine = ?1 AND what != 'jobs.start' ORDER BY request DESC LIMIT ?2)
+            ) ORDER BY seq DESC"
+        );
+        self.all(&sql, (machine.as_str(), MAX_MACHINE_ACTIONS), entry)
+    }
+}
+
+fn condition_of(kind: ActivityKind) -> &'static str {
+    match kind {
+        ActivityKind::Jobs => "(what GLOB 'jobs.*' OR what GLOB 'schedules.*')",
+        ActivityKind::Machines => {
+            "(what GLOB 'machine.*' OR what GLOB 'pairing.*' OR what IN ('enrolment.used', 'update.start'))"
+        }
+        ActivityKind::Access => {
+            "(what GLOB 'token.*' OR what GLOB 'enrolment*' OR what IN ('grants.changed', 'signed-in', 'login-link.issued'))"
+        }
+        ActivityKind::Waiting => "request IS NOT NULL",
+        ActivityKind::Failed => "outcome ->> 'state' = 'failed'",
+    }
+}
+
+fn entry(row: &Row) -> rusqlite::Result<AuditEntry> {
+    let detail: String = row.get(7)?;
+    Ok(AuditEntry {
+        seq: row.get(0)?,
+        at: row.get(1)?,
+        who: row.get(2)?,
+        what: row.get(3)?,
+        machine: optional_id(row, 4)?,
+        machine_name: row.get(5)?,
+        job: optional_id(row, 6)?,
+        // An entry of version 1 has only the start of its input.
+        subject: json::<Option<_>>(row, 8)?.unwrap_or_else(|| subject_of(&detail)),
+        outcome: if row.get(10)? { Some(Outcome::Waiting) } else { json(row, 9)? },
+        detail,
+    })
 }

@@ -98,6 +98,7 @@ impl Db<'_> {
             Some(_) => ("JOIN job_words ON job_words.rowid = j.seq", "job_words.rowid"),
             None => ("", "j.seq"),
         };
+        let run = filter.run.as_ref().map(jobs_of_run);
         // Only the conditions in use go in the query, so that SQLite can choose an index for them.
         let conditions = [
             ("j.machine = ?", machine.as_ref().map(|machine| machine.id.as_str())),
@@ -107,6 +108,7 @@ impl Db<'_> {
                 "conversation = (SELECT conversation FROM jobs WHERE id = ?)",
                 filter.conversation.as_ref().map(Id::as_str),
             ),
+            ("j.id GLOB ?", run.as_deref()),
             ("job_words MATCH ?", phrase.as_deref()),
             ("instr(words, ?)", words.as_deref().filter(|_| phrase.is_none())),
         ];
@@ -131,6 +133,11 @@ impl Db<'_> {
 
     pub fn count_jobs_awaiting_approval(self) -> Result<u32> {
         self.count(&format!("SELECT count(*) FROM jobs AS j WHERE {AWAITS_APPROVAL}"), [])
+    }
+
+    pub fn count_jobs_of_run(self, run: &Id) -> Result<Vec<(Status, u32)>> {
+        let sql = "SELECT json_quote(status), count(*) FROM jobs WHERE id GLOB ? GROUP BY +status";
+        self.all(sql, [jobs_of_run(run)], |row| Ok((json(row, 0)?, row.get(1)?)))
     }
 
     pub fn count_jobs_by_status(self) -> Result<Vec<(String, i64)>> {
@@ -299,6 +306,11 @@ pub fn no_such_job(id: &Id) -> Error {
         ErrorCode::NotFound,
         format!("there is no job {id}; `ac-agent console jobs` lists them"),
     )
+}
+
+/// The pattern of the ids of a run on many machines. An id has no character that is special in one.
+fn jobs_of_run(run: &Id) -> String {
+    format!("{run}.*")
 }
 
 fn repo_words(job: &Job) -> String {

@@ -24,7 +24,7 @@ const MAX_LABELS: usize = 32;
 const MAX_LABEL_BYTES: usize = 64;
 
 const SELECT: &str = "SELECT id, name, profile, grants, paired_at, last_seen_at,
-    NOT EXISTS (SELECT 1 FROM credentials WHERE machine = machines.id AND revoked = 0), labels, last_error FROM machines";
+    NOT EXISTS (SELECT 1 FROM credentials WHERE machine = machines.id AND revoked = 0), labels, last_error, is_forgotten FROM machines";
 
 #[derive(Debug, Clone)]
 pub struct CredentialRow {
@@ -51,7 +51,7 @@ impl Db<'_> {
     ) -> Result<Vec<Machine>> {
         let labels = validate_labels(label.iter().flat_map(|list| list.split(',')))?;
         let sql = format!(
-            "{SELECT} WHERE name > ?1 AND instr(lower(name) || labels, lower(?2))
+            "{SELECT} WHERE name > ?1 AND NOT is_forgotten AND instr(lower(name) || labels, lower(?2))
              AND NOT EXISTS (SELECT value FROM json_each(?3) EXCEPT SELECT value FROM json_each(labels))
              ORDER BY name LIMIT ?4"
         );
@@ -76,7 +76,14 @@ impl Db<'_> {
     }
 
     pub fn count_machines(self) -> Result<u32> {
-        self.count("SELECT count(*) FROM machines", [])
+        self.count("SELECT count(*) FROM machines WHERE NOT is_forgotten", [])
+    }
+
+    /// How many machines that are not revoked have all of these checked labels.
+    pub fn count_machines_with(self, labels: &BTreeSet<String>) -> Result<u32> {
+        let sql = "SELECT count(*) FROM machines WHERE EXISTS (SELECT 1 FROM credentials WHERE machine = id AND revoked = 0)
+            AND NOT EXISTS (SELECT value FROM json_each(?) EXCEPT SELECT value FROM json_each(labels))";
+        self.count(sql, [to_string(labels)?])
     }
 
     pub fn load(self, machine: &Id) -> Result<Load> {
@@ -102,7 +109,8 @@ impl Db<'_> {
             return Err(Error::refused(
                 ErrorCode::Invalid,
                 format!("a name has 1 to {MAX_NAME_CHARS} printable characters"),
-            ));
+            )
+            .about("name"));
         } else if self.count(
             "SELECT count(*) FROM machines WHERE (id = ?1 OR name = ?1) AND id != ?2",
             [name, id],
@@ -111,7 +119,8 @@ impl Db<'_> {
             return Err(Error::refused(
                 ErrorCode::Conflict,
                 format!("another machine is called {name}"),
-            ));
+            )
+            .about("name"));
         }
         self.execute(
             "UPDATE machines SET name = ?, labels = ? WHERE id = ?",
@@ -135,21 +144,43 @@ impl Db<'_> {
         )?;
         let unknown =
             || format!("no machine is called {key:.64}; `ac-agent console machines` lists them");
-        found.ok_or_else(|| Error::refused(ErrorCode::NotFound, unknown()))
+        found.ok_or_else(|| Error::refused(ErrorCode::NotFound, unknown()).about("machine"))
     }
 
     /// Adds a machine under the wanted name or, if that is taken, a numbered one.
     pub fn add_machine(self, wanted: &str, now: Timestamp) -> Result<Machine> {
         let id = ac_os::new_id();
+        let sql = "INSERT INTO machines (id, name, profile, grants, paired_at) VALUES (?, ?, '{}', '{}', ?)";
+        self.execute(sql, (id.as_str(), self.free_name(wanted)?, now))?;
+        self.machine(id.as_str())
+    }
+
+    /// Takes a revoked machine out of the lists, with its name, labels, grants and skills.
+    pub fn forget_machine(self, machine: &Machine, now: Timestamp) -> Result<()> {
+        let name = &machine.name;
+        if machine.forgotten {
+            return Err(Error::refused(ErrorCode::NotFound, "that machine was removed already"));
+        } else if !machine.revoked {
+            let message = format!("{name} is still paired; `ac-agent console revoke` it first");
+            return Err(Error::refused(ErrorCode::Conflict, message));
+        }
+        let id = machine.id.as_str();
+        let sql = "UPDATE machines SET is_forgotten = 1, name = ?, labels = '[]', grants = '{}', revoked_at = coalesce(revoked_at, ?) WHERE id = ?";
+        self.execute(sql, (self.free_name(&format!("{name:.46} (removed)"))?, now, id))?;
+        for table in ["limits", "bindings", "binding_sets"] {
+            self.execute(&format!("DELETE FROM {table} WHERE machine = ?"), [id])?;
+        }
+        Ok(())
+    }
+
+    fn free_name(self, wanted: &str) -> Result<String> {
         let mut name = wanted.to_owned();
         let mut number = 1;
         while self.count("SELECT count(*) FROM machines WHERE name = ?", [&name])? > 0 {
             number += 1;
             name = format!("{wanted:.56}-{number}");
         }
-        let sql = "INSERT INTO machines (id, name, profile, grants, paired_at) VALUES (?, ?, '{}', '{}', ?)";
-        self.execute(sql, (id.as_str(), name, now))?;
-        self.machine(id.as_str())
+        Ok(name)
     }
 
     pub fn set_profile(self, machine: &Id, profile: &MachineProfile) -> Result<()> {
@@ -240,7 +271,7 @@ impl Db<'_> {
     /// Finds the machine that a token was issued to, if the journal is that machine's too. A copied
     /// state folder has the same token and another journal.
     pub fn machine_with_credential(self, token: &str, journal: Option<&Id>) -> Result<Option<Id>> {
-        let sql = "SELECT id FROM machines JOIN credentials ON machine = id WHERE hash = ? AND (journal IS NULL OR journal = ?)";
+        let sql = "SELECT id FROM machines JOIN credentials ON machine = id WHERE hash = ? AND NOT is_forgotten AND (journal IS NULL OR journal = ?)";
         self.first(sql, (TokenHash::of(token).0, journal.map(Id::as_str)), |row| id(row, 0))
     }
 
@@ -289,7 +320,7 @@ pub fn validate_labels(
     let message = format!(
         "give up to {MAX_LABELS} labels, each of up to {MAX_LABEL_BYTES} letters, digits and any of ._-=:/"
     );
-    Err(Error::refused(ErrorCode::Invalid, message))
+    Err(Error::refused(ErrorCode::Invalid, message).about("labels"))
 }
 
 fn machine(row: &Row) -> rusqlite::Result<Machine> {
@@ -302,6 +333,7 @@ fn machine(row: &Row) -> rusqlite::Result<Machine> {
         paired_at: row.get(4)?,
         last_seen_at: row.get(5)?,
         revoked: row.get(6)?,
+        forgotten: row.get(9)?,
         labels: json(row, 7)?,
         load: Load::default(),
         last_error: json(row, 8)?,

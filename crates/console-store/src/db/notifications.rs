@@ -42,7 +42,7 @@ impl Db<'_> {
                 "there is a notifier {} already, or there are {MAX_NOTIFIERS}; remove one first",
                 notifier.name
             );
-            return Err(Error::refused(ErrorCode::Conflict, message));
+            return Err(Error::refused(ErrorCode::Conflict, message).about("name"));
         }
         Ok(())
     }

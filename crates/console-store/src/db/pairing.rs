@@ -99,7 +99,11 @@ impl Db<'_> {
         }
         approval.labels = validate_labels(&approval.labels)?;
         if let Some(key) = &mut approval.replace {
-            *key = self.machine(key)?.id.to_string();
+            let machine = self.machine(key)?;
+            if machine.forgotten {
+                return Err(Error::refused(ErrorCode::NotFound, "that machine was removed"));
+            }
+            *key = machine.id.to_string();
         }
         Ok(approval)
     }
@@ -154,8 +158,9 @@ impl Db<'_> {
         now: Timestamp,
     ) -> Result<(Machine, String)> {
         let previous = pairing.previous.filter(|_| !approval.as_new).map(|id| id.to_string());
-        let Machine { id, mut profile, .. } = match approval.replace.or(previous) {
-            Some(key) => self.machine(&key)?,
+        let replaced = approval.replace.or(previous).map(|key| self.machine(&key)).transpose()?;
+        let Machine { id, mut profile, .. } = match replaced.filter(|it| !it.forgotten) {
+            Some(machine) => machine,
             None => self.add_machine(&pairing.name, now)?,
         };
         // A capability that a replaced machine already offered keeps its earlier decision.
@@ -174,7 +179,9 @@ impl Db<'_> {
             &MachineChange { add_labels: approval.labels, ..MachineChange::default() },
         )?;
         let token = self.add_credential(&id)?;
-        Ok((self.change_grants(id.as_str(), GrantChange { add, ..GrantChange::default() })?, token))
+        let remove =
+            approval.withhold.into_iter().filter(|it| capability_name(it).is_ok()).collect();
+        Ok((self.change_grants(id.as_str(), GrantChange { plugin: None, add, remove })?, token))
     }
 }
 

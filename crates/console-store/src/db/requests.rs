@@ -106,7 +106,9 @@ impl Db<'_> {
             ),
         )?;
         let seq = self.0.last_insert_rowid();
-        let entry = |detail| NewAuditEntry::new(&new.by, &new.verb, detail).machine(&new.machine);
+        let entry = |detail| {
+            NewAuditEntry::new(&new.by, &new.verb, detail).machine(&new.machine).request(seq)
+        };
         if new.verb == job::START {
             let label = self.submit_job(new, seq, now)?;
             self.add_audit_entry(entry(&label).job(&new.id))?;
@@ -277,7 +279,7 @@ impl Db<'_> {
             Some((verb, _)) if diffs::is_own_request(&verb, &answer.id) => kept = br#"{"ok":true}"#,
             _ => {}
         }
-        let change = self.set_answer(seq, kept)?;
+        let change = self.set_answer(seq, answer.code.is_some(), kept)?;
         let Some(job) = change.job else { return Ok(change) };
         if let Some(code) = &answer.code {
             let fault = json_bounds::refusal(&answer.body)
@@ -312,7 +314,7 @@ impl Db<'_> {
         job_status: Status,
         now: Timestamp,
     ) -> Result<RequestChange> {
-        let change = self.set_answer(seq, &fault.to_body())?;
+        let change = self.set_answer(seq, true, &fault.to_body())?;
         if let Some(job) = change.job {
             self.end_pending_job(job, job_status, fault, now)?;
         }
@@ -372,6 +374,12 @@ impl Db<'_> {
         }
     }
 
+    pub fn dispatch(self, id: &Id) -> Result<Dispatched> {
+        let sql = "SELECT outcome FROM dispatches WHERE id = ?";
+        self.first(sql, [id.as_str()], |row| json(row, 0))?
+            .ok_or_else(|| Error::refused(ErrorCode::NotFound, format!("there is no run {id}")))
+    }
+
     pub fn add_dispatch(
         self,
         id: &Id,
@@ -427,7 +435,8 @@ impl Db<'_> {
         self.set_agent(&new.id, &spec).map(|()| label)
     }
 
-    fn set_answer(self, seq: i64, answer: &[u8]) -> Result<RequestChange> {
+    fn set_answer(self, seq: i64, is_refusal: bool, answer: &[u8]) -> Result<RequestChange> {
+        self.record_outcome(seq, is_refusal, answer)?;
         self.execute("UPDATE requests SET answered = 1, answer = ? WHERE seq = ?", (answer, seq))?;
         self.changed(seq)
     }

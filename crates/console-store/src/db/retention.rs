@@ -1,7 +1,7 @@
 //! Finds and deletes what is past its retention.
 
-use ac_protocol::{ErrorCode, Fault, Timestamp, job::Status};
-use rusqlite::{Connection, Row};
+use ac_protocol::{ErrorCode, Fault, Id, Timestamp, job::Status};
+use rusqlite::{Connection, Row, ToSql};
 
 use super::{Db, RequestChange, json};
 use crate::{Result, Retention, RetentionChange};
@@ -71,21 +71,41 @@ impl Db<'_> {
     ) -> Result<(Vec<RequestChange>, Vec<i64>)> {
         const IS_GONE: &str = "(SELECT revoked_at FROM machines WHERE id = it.machine) < ?
             AND NOT EXISTS (SELECT 1 FROM credentials WHERE machine = it.machine AND revoked = 0)";
+        self.interrupt_work(IS_GONE, &cutoff, BATCH.into(), now)
+    }
+
+    /// Ends all that is unfinished on a revoked machine.
+    pub fn interrupt_work_of(
+        self,
+        machine: &Id,
+        now: Timestamp,
+    ) -> Result<(Vec<RequestChange>, Vec<i64>)> {
+        self.interrupt_work("machine = ?", &machine.as_str(), i64::MAX, now)
+    }
+
+    /// `condition` selects rows of `it`, and has one parameter.
+    fn interrupt_work(
+        self,
+        condition: &str,
+        parameter: &dyn ToSql,
+        limit: i64,
+        now: Timestamp,
+    ) -> Result<(Vec<RequestChange>, Vec<i64>)> {
         let fault = Fault::new(
             ErrorCode::OutcomeUnknown,
             "the machine was revoked and not paired again, so the outcome and any further output are unknown",
         );
         let sql = format!(
-            "SELECT seq FROM requests AS it INDEXED BY requests_open WHERE answered = 0 AND {IS_GONE} LIMIT ?"
+            "SELECT seq FROM requests AS it INDEXED BY requests_open WHERE answered = 0 AND {condition} LIMIT ?"
         );
-        let requests = self.all(&sql, (cutoff, BATCH), |row| row.get(0))?.into_iter();
+        let requests = self.all(&sql, (parameter, limit), |row| row.get(0))?.into_iter();
         let closed = requests
             .map(|seq| self.refuse(seq, fault.clone(), Status::Interrupted, now))
             .collect::<Result<_>>()?;
         let sql = format!(
-            "SELECT seq FROM jobs AS it INDEXED BY jobs_open WHERE ended = 0 AND {IS_GONE} LIMIT ?"
+            "SELECT seq FROM jobs AS it INDEXED BY jobs_open WHERE ended = 0 AND {condition} LIMIT ?"
         );
-        let jobs = self.all(&sql, (cutoff, BATCH), |row| row.get(0))?;
+        let jobs = self.all(&sql, (parameter, limit), |row| row.get(0))?;
         for &job in &jobs {
             let row = self.job_by_seq(job)?;
             self.update_job(job, row.ended_by(Status::Interrupted, fault.clone(), now))?;

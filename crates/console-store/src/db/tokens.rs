@@ -24,7 +24,8 @@ impl Db<'_> {
             return Err(Error::refused(
                 ErrorCode::Conflict,
                 format!("there is a token {} already; revoke it first", token.name),
-            ));
+            )
+            .about("name"));
         }
         Ok(secret)
     }

@@ -57,6 +57,16 @@ pub async fn revoke(
     Ok(Json(app.machines.revoke(caller.name, key, i64::MAX).await?))
 }
 
+pub async fn forget(
+    State(app): App,
+    Extension(caller): AuthedCaller,
+    Path(key): Path<String>,
+) -> ApiResult<Json<Machine>> {
+    let machine = app.machines.forget(caller.name, key).await?;
+    app.relay_ports.replace(machine.id.clone(), None).await?;
+    Ok(Json(machine))
+}
+
 pub async fn relay_address(
     State(app): App,
     Path(key): Path<String>,

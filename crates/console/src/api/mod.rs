@@ -3,8 +3,7 @@
 mod admin;
 mod agents;
 mod conversations;
-pub mod extract;
-
+mod extract;
 mod jobs;
 mod logs;
 mod machines;
@@ -44,11 +43,14 @@ const ANY_OPERATOR: Access = Access { is_for_plugins: true, ..OPERATOR };
 type App = State<Arc<AppState>>;
 type AuthedCaller = Extension<Caller>;
 
-pub fn routes(app: Arc<AppState>) -> Router<Arc<AppState>> {
-    let routes = table()
-        .finish()
-        .0
-        .fallback(async || ApiError(Error::refused(ErrorCode::NotFound, "no such route")));
+/// The API's routes, which must be [`authenticated`].
+pub fn routes() -> Router<Arc<AppState>> {
+    let unknown = async || ApiError(Error::refused(ErrorCode::NotFound, "no such route"));
+    table().finish().0.fallback(unknown)
+}
+
+/// Refuses a request with no valid token or session, and gives each other its [`Caller`].
+pub fn authenticated(routes: Router<Arc<AppState>>, app: Arc<AppState>) -> Router<Arc<AppState>> {
     routes.layer(middleware::from_fn_with_state(app, authenticate))
 }
 
@@ -79,6 +81,7 @@ fn table() -> RouteTable {
             "Void a machine's credential",
             machines::revoke,
         )
+        .add("POST /machines/{machine}/forget", OWNER, "Remove a revoked machine", machines::forget)
         .add(
             "GET /machines/{machine}/relay",
             VIEWER,

@@ -13,7 +13,7 @@ use ipnet::IpNet;
 pub struct TrustedProxy(pub IpNet);
 
 /// The proxies that are trusted to report a client's address.
-pub(crate) struct Proxies {
+pub struct Proxies {
     pub named: Vec<TrustedProxy>,
     /// For a console without TLS, which other machines reach only through a proxy that speaks HTTP.
     /// With TLS, a peer on loopback may be a tunnel that passes the client's own header on.

@@ -28,7 +28,7 @@ pub enum Tls {
     Files { certificate: PathBuf, key: PathBuf },
 }
 
-pub(crate) struct Identity {
+pub struct Identity {
     pub acceptor: TlsAcceptor,
     pub fingerprint: String,
 }

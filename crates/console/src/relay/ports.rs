@@ -58,7 +58,8 @@ impl RelayPorts {
         self.store.write(audit).await
     }
 
-    async fn replace(&self, machine: Id, listen: Option<SocketAddr>) -> Result<()> {
+    /// The same, with no audit entry.
+    pub async fn replace(&self, machine: Id, listen: Option<SocketAddr>) -> Result<()> {
         let mut ports = self.open.lock().await;
         let port = match listen {
             Some(address) if ports.get(&machine).is_some_and(|port| port.address == address) => {

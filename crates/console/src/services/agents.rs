@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ac_console_api::{Agent, AgentView, BindingChange, MachineBindings, NewAgent};
-use ac_console_store::{Db, NewAuditEntry, Result, Store, now};
+use ac_console_store::{Db, Error, NewAuditEntry, Result, Store, now};
 use ac_protocol::{Id, agents::SkillRef};
 use derive_new::new;
 
@@ -38,7 +38,8 @@ impl NamedAgents {
     }
 
     pub async fn save(&self, who: String, new: NewAgent) -> Result<Agent> {
-        ac_config::check_agent_variables(&new.variables)?;
+        ac_config::check_agent_variables(&new.variables)
+            .map_err(|fault| Error::from(fault).about("variables"))?;
         let save = move |db: Db| {
             let (agent, has_replaced) = db.save_agent(new)?;
             let what = if has_replaced { "agent.replaced" } else { "agent.added" };

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use ac_console_api::{JobFilter, JobView, NewRequest};
+use ac_console_api::{Dispatched, JobFilter, JobView, NewRequest};
 use ac_console_store::{
     Db, Error, JobRow, NewAuditEntry, Result, Store, Submission, no_such_job, now,
 };
 use ac_protocol::{
     ErrorCode, Fault, Id,
     coding::{Content, DiffScope},
-    job::{self, JobRef, Status},
+    job::{self, JobRef, JobSpec, Status},
 };
 use derive_new::new;
 use serde_json::value::RawValue;
@@ -72,6 +72,17 @@ impl Jobs {
         };
         self.requests.submit(caller, view.machine.to_string(), request).await?;
         Ok(self.get(id).await?.view)
+    }
+
+    /// What was asked for, unless the job's machine started it by itself.
+    pub async fn input(&self, row: &JobRow) -> Result<Option<JobSpec>> {
+        let Some(request) = row.request else { return Ok(None) };
+        self.store.read(move |db| Ok(serde_json::from_str(&db.request_body(request)?).ok())).await
+    }
+
+    /// The machines that a run on many reached or skipped, and how many of its jobs have each status.
+    pub async fn run(&self, id: Id) -> Result<(Dispatched, Vec<(Status, u32)>)> {
+        self.store.read(move |db| Ok((db.dispatch(&id)?, db.count_jobs_of_run(&id)?))).await
     }
 
     /// Reads a job's patch, if the console has it.

@@ -1,6 +1,6 @@
 //! Lists paired machines, and changes their names, labels, grants and credentials.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use ac_console_api::{GrantChange, Machine, MachineChange, MachineFilter};
 use ac_console_store::{Db, NewAuditEntry, Result, Store, now};
@@ -97,6 +97,32 @@ impl Machines {
         self.connections.wake(&machine.id);
         self.connections.presence_changed(&machine.id);
         Ok(machine)
+    }
+
+    /// Removes a revoked machine from the lists, and frees its name. Its jobs stay in the history.
+    /// Returns the machine as it was.
+    pub async fn forget(&self, who: String, key: String) -> Result<Machine> {
+        let forget = move |db: Db| {
+            let machine = db.machine(&key)?;
+            db.forget_machine(&machine, now())?;
+            let entry = NewAuditEntry::new(&who, "machine.forgotten", &machine.name);
+            db.add_audit_entry(entry.machine(&machine.id))?;
+            let ended = db.interrupt_work_of(&machine.id, now())?;
+            Ok((machine, ended))
+        };
+        let (machine, (requests, jobs)) = self.store.write(forget).await?;
+        for change in requests {
+            self.changes.request_changed(change);
+        }
+        for job in jobs {
+            self.changes.job_changed(job);
+        }
+        Ok(machine)
+    }
+
+    /// How many machines that are not revoked have all of these labels.
+    pub async fn count_with_labels(&self, labels: BTreeSet<String>) -> Result<u32> {
+        self.store.read(move |db| db.count_machines_with(&labels)).await
     }
 
     async fn edit(

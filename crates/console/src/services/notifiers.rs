@@ -50,7 +50,7 @@ impl Notifiers {
         for event in &mut new.events {
             *event = event.trim().to_ascii_lowercase();
         }
-        validate(&new).map_err(|message| Error::refused(ErrorCode::Invalid, message))?;
+        validate(&new)?;
         let add = move |db: Db| {
             db.add_notifier(&new)?;
             db.add_audit_entry(NewAuditEntry::new(&who, "notifier.added", new.name.as_str()))?;
@@ -150,9 +150,10 @@ impl Notifiers {
     }
 }
 
-fn validate(notifier: &NewNotifier) -> Result<(), String> {
-    let url =
-        Url::parse(notifier.url.trim()).map_err(|error| format!("that is no URL: {error}"))?;
+fn validate(notifier: &NewNotifier) -> Result<()> {
+    let invalid = |field, message: String| Error::refused(ErrorCode::Invalid, message).about(field);
+    let url = Url::parse(notifier.url.trim())
+        .map_err(|error| invalid("url", format!("that is no URL: {error}")))?;
     let is_loopback = match url.host() {
         Some(Host::Domain(name)) => name == "localhost",
         Some(Host::Ipv4(address)) => address.is_loopback(),
@@ -163,20 +164,26 @@ fn validate(notifier: &NewNotifier) -> Result<(), String> {
     if !(url.scheme() == "https" || url.scheme() == "http" && is_loopback)
         || !url.username().is_empty()
     {
-        Err("a notifier's URL is https, or http on loopback, and has no user name".into())
+        Err(invalid(
+            "url",
+            "a notifier's URL is https, or http on loopback, and has no user name".into(),
+        ))
     } else if !notifier
         .events
         .iter()
         .all(|pattern| EVENTS.iter().any(|event| event_matches(pattern, event)))
     {
-        Err(format!("the events are {}", EVENTS.join(", ")))
+        Err(invalid("events", format!("the events are {}", EVENTS.join(", "))))
     } else if secret.is_some_and(|secret| !secret.chars().all(|c| c.is_ascii_graphic())) {
-        Err("a secret is ASCII, with no spaces".into())
+        Err(invalid("secret", "a secret is ASCII, with no spaces".into()))
     } else if notifier.kind == NotifierKind::Webhook
         && secret.is_some_and(|it| signing_key(it).len() < MIN_SIGNING_BYTES)
     {
-        Err(format!(
-            "a webhook's secret has at least {MIN_SIGNING_BYTES} bytes, in base64 after whsec_"
+        Err(invalid(
+            "secret",
+            format!(
+                "a webhook's secret has at least {MIN_SIGNING_BYTES} bytes, in base64 after whsec_"
+            ),
         ))
     } else {
         Ok(())

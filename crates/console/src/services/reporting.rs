@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ac_console_api::{AuditEntry, AuditFilter};
 use ac_console_store::{Db, Result, Store};
+use ac_protocol::Id;
 use derive_new::new;
 
 use super::connections::Connections;
@@ -27,6 +28,11 @@ pub struct Totals {
 impl Reporting {
     pub async fn audit_entries(&self, filter: AuditFilter) -> Result<Vec<AuditEntry>> {
         self.store.read(move |db| db.audit_entries(&filter)).await
+    }
+
+    /// What waits for a machine, and the latest that was done to it apart from jobs. Newest first.
+    pub async fn machine_actions(&self, machine: Id) -> Result<Vec<AuditEntry>> {
+        self.store.read(move |db| db.machine_actions(&machine)).await
     }
 
     pub async fn totals(&self) -> Result<Totals> {

@@ -40,14 +40,15 @@ impl Tokens {
             return Err(Error::refused(
                 ErrorCode::Conflict,
                 "that is the name of the token in the console's folder",
-            ));
+            )
+            .about("name"));
         } else if plugin
             .as_ref()
             .is_some_and(|plugin| role == Role::Owner || *plugin == Id::console_plugin())
         {
             return Err(invalid(
                 "a token for a plugin is an operator's or a viewer's, and the plugin is not `console`",
-            ));
+            ).about("plugin"));
         }
         let expires_at = lifetime_ms.map(|millis| after(now(), Duration::from_millis(millis)));
         let token = Token { name, role, plugin, created_at: now(), expires_at, token: None };

@@ -125,4 +125,17 @@ CREATE TABLE diffs (
 ALTER TABLE jobs ADD COLUMN diff_bytes INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX jobs_with_diffs ON jobs (ended_at, diff_bytes) WHERE diff_bytes > 0;
 
+-- A removed machine is in no list. Its row stays for as long as its jobs do.
+ALTER TABLE machines ADD COLUMN is_forgotten INTEGER NOT NULL DEFAULT 0;
+
+-- For a verb: its request until that is answered, and then what became of it.
+ALTER TABLE actions ADD COLUMN request INTEGER;
+ALTER TABLE actions ADD COLUMN outcome TEXT;
+ALTER TABLE actions ADD COLUMN subject TEXT;
+CREATE INDEX actions_waiting ON actions (request) WHERE request IS NOT NULL;
+CREATE INDEX actions_by_machine ON actions (machine);
+CREATE INDEX actions_by_job ON actions (job, machine);
+DROP INDEX actions_by_who;
+CREATE INDEX actions_by_who ON actions (who COLLATE NOCASE);
+
 PRAGMA user_version = 0x00020002;

@@ -6,7 +6,9 @@ mod choice;
 
 use std::{collections::BTreeSet, hash::RandomState, sync::Arc, time::Duration};
 
-use ac_console_api::{Agent, Dispatched, Machine, NewDispatch, NewRequest, PlacedJob};
+use ac_console_api::{
+    Agent, Dispatched, Machine, NewDispatch, NewRequest, PlacedJob, shell_command,
+};
 use ac_console_store::{Db, Error, Result, Store, Submission, now, validate_labels};
 use ac_os::token::TokenHash;
 use ac_protocol::{
@@ -47,6 +49,8 @@ struct CheckedDispatch {
     by: String,
     labels: BTreeSet<String>,
     agent: Option<Agent>,
+    /// The command, for each machine's own shell.
+    script: Option<String>,
     criteria: Criteria,
     /// Breaks ties among machines, in the same way each time that they are ranked.
     tie_breaker: RandomState,
@@ -80,11 +84,11 @@ impl Placement {
     }
 
     async fn check(&self, caller: &Caller, new: NewDispatch) -> Result<CheckedDispatch> {
-        let NewDispatch { id, plugin, labels, all, agent, requires, job } = new;
+        let NewDispatch { id, plugin, labels, all, agent, requires, script, job } = new;
         let invalid = |message: String| Error::refused(ErrorCode::Invalid, message);
         // A blank label often comes from an unset variable. Dropping it would widen the choice.
         if labels.iter().any(|label| label.trim().is_empty()) {
-            return Err(invalid("a label is blank".into()));
+            return Err(invalid("a label is blank".into()).about("labels"));
         }
         let id = id.unwrap_or_else(ac_os::new_id);
         let plugin = caller.acting_as(plugin)?;
@@ -93,6 +97,12 @@ impl Placement {
             self.requests.authorize(caller, &plugin, job::START, &job.get().into()).await?;
         let mut spec: JobSpec = serde_json::from_str(job.get())
             .map_err(|error| invalid(format!("invalid job: {error}")))?;
+        if let Some(script) = &script {
+            if !spec.command.is_empty() {
+                return Err(invalid("give `script` or the job's `command`, and not both".into()));
+            }
+            spec.command = shell_command("", script);
+        }
         if spec.continues.is_some() || spec.session.is_some() || spec.in_folder_of.is_some() {
             return Err(invalid("a session is on one machine, so name that machine".into()));
         }
@@ -120,6 +130,7 @@ impl Placement {
             by: caller.name.clone(),
             labels,
             agent: saved,
+            script,
             criteria: Criteria { plugin, spec, requires: with_required(needed, &requires)?, all },
             tie_breaker: RandomState::new(),
         })
@@ -239,10 +250,13 @@ fn submit(db: Db, dispatch: &CheckedDispatch, machine: &Machine) -> Result<Place
     } else {
         dispatch.id.clone()
     };
-    let spec = match &dispatch.agent {
+    let mut spec = match &dispatch.agent {
         Some(agent) => agent_jobs::apply(db, agent, &machine.id, spec.clone())?,
         None => spec.clone(),
     };
+    if let Some(script) = &dispatch.script {
+        spec.command = shell_command(&machine.profile.os, script);
+    }
     let submission = Submission {
         by: dispatch.by.clone(),
         machine: machine.id.clone(),

@@ -1,0 +1,171 @@
+//! An action's target, and the version of it that the user saw.
+//!
+//! A version is a hash of only those facts that the action depends on. So a new label does not make a
+//! rename stale, and a job's output does not make its cancel stale.
+
+use std::collections::BTreeSet;
+
+use ac_console::{services::auth::Caller, state::AppState};
+use ac_console_api::{Agent, ConversationView, JobView, Machine, Notifier, Role, Token};
+use ac_console_store::{Error, Result};
+use ac_os::token::TokenHash;
+use ac_protocol::{ErrorCode, Id};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{activity::pending, job};
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Seen {
+    target: Target,
+    version: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+enum Target {
+    Machine(Id),
+    Drain(Id),
+    MachinesWith(BTreeSet<String>),
+    Job(Id),
+    Approval { job: Id, approval: Id },
+    Conversation(Id),
+    Agent(Id),
+    Token(Id),
+    Notifier(Id),
+}
+
+impl Seen {
+    pub fn machine(machine: &Machine) -> Self {
+        Self::new(Target::Machine(machine.id.clone()), json!([machine.name, machine.revoked]))
+    }
+
+    /// `is_drained` counts a drain, or its undoing, that still waits for the machine.
+    pub fn drain(machine: &Machine, is_drained: bool) -> Self {
+        Self::new(Target::Drain(machine.id.clone()), json!([machine.revoked, is_drained]))
+    }
+
+    pub fn machines_with(labels: BTreeSet<String>, count: u32) -> Self {
+        Self::new(Target::MachinesWith(labels), json!(count))
+    }
+
+    pub fn job(view: &JobView) -> Self {
+        Self::new(Target::Job(view.job.id.clone()), json!(view.job.status.is_final()))
+    }
+
+    /// An approval that nobody has answered.
+    pub fn approval(job: &Id, approval: &Id) -> Self {
+        Self::new(Target::Approval { job: job.clone(), approval: approval.clone() }, json!(true))
+    }
+
+    pub fn conversation(view: &ConversationView) -> Self {
+        let facts = json!([view.latest_turn, view.status.is_final()]);
+        Self::new(Target::Conversation(view.id.clone()), facts)
+    }
+
+    pub fn agent(agent: &Agent) -> Self {
+        Self::new(Target::Agent(agent.name.clone()), json!(agent))
+    }
+
+    pub fn token(token: &Token) -> Self {
+        Self::new(Target::Token(token.name.clone()), json!(token.created_at))
+    }
+
+    pub fn notifier(it: &Notifier) -> Self {
+        Self::new(Target::Notifier(it.name.clone()), json!([it.kind, it.host, it.events]))
+    }
+
+    fn new(target: Target, facts: Value) -> Self {
+        Self { target, version: hex::encode(&TokenHash::of(&facts.to_string()).0[..8]) }
+    }
+
+    /// The form in which it travels in a header.
+    pub(super) fn encode(&self) -> String {
+        hex::encode(json!(self).to_string())
+    }
+
+    pub(super) fn decode(text: &str) -> Result<Self> {
+        let seen = hex::decode(text).ok().and_then(|json| serde_json::from_slice(&json).ok());
+        seen.ok_or_else(|| {
+            Error::refused(ErrorCode::Invalid, "this page is out of date; load it again")
+        })
+    }
+
+    pub(super) fn target_key(&self) -> String {
+        format!("{:?}", self.target)
+    }
+
+    pub(super) async fn is_current(&self, app: &AppState, caller: &Caller) -> Result<bool> {
+        caller.require(match self.target {
+            Target::Token(_) | Target::Notifier(_) => Role::Owner,
+            _ => Role::Operator,
+        })?;
+        Ok(self.target.read(app, caller).await?.as_ref() == Some(self))
+    }
+
+    pub(super) fn what_changed(&self) -> &'static str {
+        match self.target {
+            Target::Machine(_) => {
+                "Nothing was done, because the machine was renamed or revoked meanwhile. Check it, and try again."
+            }
+            Target::Drain(_) => {
+                "Nothing was done, because someone drained the machine or undid that meanwhile."
+            }
+            Target::MachinesWith(_) => {
+                "Nothing was started, because the number of machines has changed. Check it, and try again."
+            }
+            Target::Job(_) => "Nothing was done, because the job has ended meanwhile.",
+            Target::Approval { .. } => {
+                "Your answer was not sent, because this was answered already or is no longer asked."
+            }
+            Target::Conversation(_) => {
+                "Nothing was sent, because the conversation has gone on meanwhile. Read it, and try again."
+            }
+            Target::Agent(_) => {
+                "Nothing was done, because someone changed this agent meanwhile. Check it, and try again."
+            }
+            Target::Token(_) => {
+                "Nothing was done, because that token was revoked or replaced meanwhile."
+            }
+            Target::Notifier(_) => {
+                "Nothing was done, because that notifier was removed or replaced meanwhile."
+            }
+        }
+    }
+}
+
+impl Target {
+    /// The target as it is now, or `None` if it is gone.
+    async fn read(&self, app: &AppState, caller: &Caller) -> Result<Option<Seen>> {
+        Ok(match self {
+            Self::Machine(id) => Some(Seen::machine(&app.machines.get(id.to_string()).await?)),
+            Self::Drain(id) => {
+                let machine = app.machines.get(id.to_string()).await?;
+                let actions = app.reporting.machine_actions(id.clone()).await?;
+                Some(Seen::drain(&machine, pending::is_drained(&machine, &actions)))
+            }
+            Self::MachinesWith(labels) => {
+                let count = app.machines.count_with_labels(labels.clone()).await?;
+                Some(Seen::machines_with(labels.clone(), count))
+            }
+            Self::Job(id) => Some(Seen::job(&app.jobs.get_as(caller, id.clone()).await?.view)),
+            Self::Approval { job, approval } => {
+                let view = app.jobs.get_as(caller, job.clone()).await?.view;
+                let actions = pending::of_job(app, &view).await?;
+                let is_asked = job::approvals::waiting(&view).any(|it| it.id == *approval);
+                let is_open = is_asked && pending::answer_to(approval, &actions).is_none();
+                is_open.then(|| Seen::approval(job, approval))
+            }
+            Self::Conversation(id) => {
+                let details = app.conversations.get(caller, id.clone()).await?;
+                Some(Seen::conversation(&details.conversation))
+            }
+            Self::Agent(name) => Some(Seen::agent(&app.agents.get(name.clone()).await?.agent)),
+            Self::Token(name) => {
+                app.tokens.list().await?.iter().find(|it| it.name == *name).map(Seen::token)
+            }
+            Self::Notifier(name) => {
+                app.notifiers.list().await?.iter().find(|it| it.name == *name).map(Seen::notifier)
+            }
+        })
+    }
+}

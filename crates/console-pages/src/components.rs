@@ -1,0 +1,220 @@
+//! Small pieces that several pages have.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use ac_console_api::{JobView, Machine, MachineState};
+use ac_console_store::{Error, Result, now};
+use ac_protocol::{
+    Timestamp,
+    coding::Usage,
+    job::{JobSpec, Permission, Status},
+};
+use maud::{Markup, html};
+
+use crate::words;
+
+pub const PAGE_SIZE: usize = 50;
+
+/// A page's address, with those of the fields that are there.
+pub fn href(page: &str, fields: &[(&str, Option<&str>)]) -> String {
+    let present = fields.iter().filter_map(|(name, value)| Some((name, (*value)?)));
+    format!(
+        "{page}?{}",
+        url::form_urlencoded::Serializer::new(String::new()).extend_pairs(present).finish()
+    )
+}
+
+pub fn badge(tone: &str, text: &str) -> Markup {
+    html! { span class={ "badge " (tone) } { (text) } }
+}
+
+pub fn machine_state(machine: &Machine) -> Markup {
+    match machine.state() {
+        _ if machine.forgotten => badge("", "removed"),
+        "online" if machine.profile.offer.draining => badge("warn", "draining"),
+        "online" => badge("good", "online"),
+        "revoked" => badge("bad", "revoked"),
+        other => badge("", other),
+    }
+}
+
+pub fn job_status(JobView { job, machine_state, .. }: &JobView) -> Markup {
+    let asks =
+        job.awaiting_approval || job.conversation.as_ref().is_some_and(|it| !it.waiting.is_empty());
+    match job.status {
+        other if !other.is_final() && *machine_state == MachineState::Revoked => {
+            badge("warn", "unknown, machine revoked")
+        }
+        Status::Queued | Status::Running if asks => badge("warn", "needs an answer"),
+        Status::Running if *machine_state != MachineState::Online => {
+            badge("busy", "running, offline")
+        }
+        Status::Queued if job.awaits_reset() => badge("", "waits for a limit"),
+        other => status(other),
+    }
+}
+
+pub fn status(status: Status) -> Markup {
+    match status {
+        Status::Running => badge("busy", "running"),
+        Status::Done => badge("good", "done"),
+        Status::Failed => badge("bad", "failed"),
+        Status::TimedOut => badge("bad", "timed out"),
+        Status::Interrupted => badge("warn", "interrupted"),
+        Status::Pending | Status::Queued | Status::Cancelled => badge("", status.as_str()),
+    }
+}
+
+pub fn labels(machine: &Machine) -> Markup {
+    html! { @for label in &machine.labels { a.tag href=(href("machines", &[("label", Some(label))])) { (label) } " " } }
+}
+
+/// The options of a menu.
+pub fn permissions(selected: Option<Permission>) -> Markup {
+    let choices = [Permission::ReadOnly, Permission::WorkspaceWrite, Permission::FullAccess];
+    html! { @for it in choices { option value=(it) selected[Some(it) == selected] { (words::permission(it)) } } }
+}
+
+/// The field that lets a conversation go on by itself after a provider's limit.
+pub fn continue_after_limit(name: &str, value: Option<u8>) -> Markup {
+    html! {
+        label { "Continue after a usage limit"
+            input type="number" name=(name) value=[value] data-as="number" min="0" max=(JobSpec::MAX_CONTINUES_AFTER_LIMIT) placeholder="Times in a row";
+        }
+    }
+}
+
+/// Shows a time relative to now, such as "5 min ago".
+pub fn relative_time(at: Timestamp) -> Markup {
+    let exact = rfc3339(at);
+    let seconds = now().saturating_sub(at) / 1000;
+    let span = match seconds.unsigned_abs() {
+        ..60 => None,
+        seconds @ ..3600 => Some(format!("{} min", seconds / 60)),
+        seconds @ ..172_800 => Some(format!("{} h", seconds / 3600)),
+        seconds => Some(format!("{} days", seconds / 86_400)),
+    };
+    let text =
+        span.map(|span| if seconds < 0 { format!("in {span}") } else { format!("{span} ago") });
+    html! { time datetime=(exact) title=(exact) { (text.as_deref().unwrap_or(if seconds < 0 { "within a minute" } else { "just now" })) } }
+}
+
+pub fn rfc3339(at: Timestamp) -> String {
+    // The formatter stops at the year 9999, and the time may be a machine's.
+    let seconds = (at / 1000).clamp(0, 253_402_300_799).unsigned_abs();
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds)).to_string()
+}
+
+/// How long a job ran, or has so far.
+pub fn duration(view: &JobView) -> Option<String> {
+    let millis = view.job.ended_at.unwrap_or_else(now).saturating_sub(view.job.started_at?).max(0);
+    Some(match millis / 1000 {
+        0 => format!("{millis} ms"),
+        seconds @ ..60 => format!("{seconds} s"),
+        seconds @ ..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
+        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+    })
+}
+
+/// Formats a number with thousands separators.
+pub fn number(value: u64) -> String {
+    let digits = value.to_string();
+    digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect::<Vec<_>>().join(",")
+}
+
+pub fn counted(count: u64, thing: &str) -> String {
+    format!("{} {thing}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
+pub fn dollars(micro_usd: u64) -> String {
+    match micro_usd {
+        1..100 => "<$0.0001".into(),
+        100..100_000 => format!("${:.4}", micro_usd as f64 / 1e6),
+        _ => format!("${:.2}", micro_usd as f64 / 1e6),
+    }
+}
+
+/// Shows a cost, and explains the mark of an estimate.
+pub fn cost(usage: &Usage) -> Markup {
+    let text = cost_text(usage);
+    html! {
+        @if let Some(rest) = text.strip_prefix('~') { abbr title="estimated from the machine's price list" { "~" } (rest) }
+        @else { (text) }
+    }
+}
+
+/// Neither use with no price nor the lack of any report reads as zero.
+pub fn cost_text(usage: &Usage) -> String {
+    let mark = if usage.estimated_micro_usd > 0 { "~" } else { "" };
+    let priced = format!("{mark}{}", dollars(usage.micro_usd));
+    match usage.unpriced_requests.max(0).unsigned_abs() {
+        _ if *usage == Usage::default() => "none reported".into(),
+        0 => priced,
+        count if usage.micro_usd == 0 => format!("{} unpriced", number(count)),
+        count => format!("{priced} + {} unpriced", number(count)),
+    }
+}
+
+/// Renders one of the console's messages, in which backticks mark code.
+pub fn with_code(message: &str) -> Markup {
+    html! { @for (index, part) in message.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
+}
+
+pub fn command(text: &str) -> Markup {
+    html! { div.command { code { (text) } button.small type="button" data-copy { "Copy" } } }
+}
+
+/// Its rows become cards on a narrow screen, where each cell's `data-label` stands for its heading.
+pub fn table(heads: &[&str], rows: Markup) -> Markup {
+    html! { table.list { thead { tr { @for head in heads { th scope="col" { (head) } } } } tbody { (rows) } } }
+}
+
+/// What an empty list says: that it is empty, and what to do next.
+pub fn empty(fact: &str, next: Markup) -> Markup {
+    html! { div.card.empty { p { strong { (fact) } } p { (next) } } }
+}
+
+/// A link to the form for a new job, or what a viewer can do in its place.
+pub fn start_a_job(may_act: bool) -> Markup {
+    html! { @if may_act { a href="new" { "Start a job" } ", and it will appear here." } @else { "It will appear here when an operator starts one." } }
+}
+
+/// Separates a mistake in a filter's field, which is shown by that field, from any other failure.
+pub fn or_mistake<T: Default>(found: Result<T>) -> Result<(T, Option<String>)> {
+    match found {
+        Ok(found) => Ok((found, None)),
+        Err(Error::Refused(fault)) if fault.details.contains_key("field") => {
+            Ok((T::default(), Some(words::refusal(&fault))))
+        }
+        Err(other) => Err(other),
+    }
+}
+
+/// A text field of a filter, and the mistake that was made in it.
+pub fn filter_field(label: &str, name: &str, value: Option<&str>, mistake: Option<&str>) -> Markup {
+    let note = mistake.map(|_| format!("{name}-mistake"));
+    html! {
+        input.short name=(name) value=[value] placeholder=(label) aria-label=(label) autocapitalize="none"
+            aria-invalid=[mistake.map(|_| "true")] aria-describedby=[&note];
+        @if let Some(mistake) = mistake { span.error id=[&note] { (with_code(mistake)) } }
+    }
+}
+
+pub fn pager(first: Option<String>, next: Option<String>) -> Markup {
+    html! {
+        @if first.is_some() || next.is_some() {
+            nav.pager aria-label="Pages" {
+                @if let Some(first) = first { a.button href=(first) { "First page" } }
+                @if let Some(next) = next { a.button rel="next" href=(next) { "Next page" } }
+            }
+        }
+    }
+}
+
+/// Truncates a list to one page. If there is a next page, returns the last entry, from which it
+/// continues.
+pub fn last_of_page<T>(entries: &mut Vec<T>) -> Option<&T> {
+    let has_more = entries.len() > PAGE_SIZE;
+    entries.truncate(PAGE_SIZE);
+    entries.last().filter(|_| has_more)
+}

@@ -1,0 +1,99 @@
+//! The home page: what needs the user first, and then what is going on.
+
+use ac_console_api::{ConversationFilter, JobFilter, JobView, Role};
+use ac_console_store::{Result, now};
+use ac_protocol::job::Status;
+use maud::{Markup, html};
+
+use crate::{
+    Page, PageRequest,
+    activity::pending,
+    components::{self, counted},
+    conversations,
+    job::approvals,
+    jobs, machines,
+};
+
+const MAX_ASKING_JOBS: u32 = 100;
+const MAX_ROWS: usize = 5;
+/// Conversations are looked for among this many of the latest.
+const MAX_CONVERSATIONS: u32 = 50;
+/// Older failures and finished work are left to their own pages.
+const RECENT_MILLIS: i64 = 3 * 24 * 3600 * 1000;
+
+pub async fn show(request: PageRequest) -> Page {
+    let PageRequest { app, session, .. } = &request;
+    let total = app.machines.count().await?;
+    let filter = JobFilter { waiting: true, limit: Some(MAX_ASKING_JOBS), ..JobFilter::default() };
+    let mut asking = Vec::new();
+    for view in app.jobs.list(&session.caller, filter).await?.into_iter().rev() {
+        asking.push((pending::of_job(app, &view).await?, view));
+    }
+    let failed = latest(&request, &[Status::Failed, Status::TimedOut, Status::Interrupted]).await?;
+    let unfinished = latest(&request, &[Status::Running, Status::Queued, Status::Pending]).await?;
+    let mut commands = latest(&request, &[Status::Done]).await?;
+    commands.retain(|it| it.conversation_id.is_none());
+    let filter =
+        ConversationFilter { limit: Some(MAX_CONVERSATIONS), ..ConversationFilter::default() };
+    let mut finished = app.conversations.list(&session.caller, filter).await?;
+    finished.retain(|it| it.status == Status::Done && now() - it.updated_at < RECENT_MILLIS);
+    finished.truncate(MAX_ROWS);
+    let is_quiet =
+        failed.is_empty() && unfinished.is_empty() && commands.is_empty() && finished.is_empty();
+
+    let content = html! {
+        div.heading {
+            h1 { "Home" }
+            @if total > 0 { a href="machines" { (components::number(app.connections.count_online() as u64)) " of " (counted(total.into(), "machine")) " online" } }
+        }
+        @if total == 0 { (machines::first(&request)) }
+        @if !asking.is_empty() {
+            section #approvals data-pace="quick" {
+                h2.section-title { "Waiting for your answer" }
+                @for (actions, view) in &asking {
+                    div.card id={ "job-" (view.job.id) } {
+                        a.name.label href={ "job?id=" (view.job.id) } { (jobs::title(view)) }
+                        div.sub { (view.machine_name) @if let Some(repo) = &view.job.repo { " / " (repo) } }
+                        (approvals::render(&request, view, &[], actions))
+                    }
+                }
+            }
+        } @else if total > 0 {
+            @if is_quiet { (components::empty("Nothing needs you.", html! { "Approvals, failures and finished work show here. " @if request.may(Role::Operator) { a href="new" { "Start a job" } "." } })) }
+            @else { p #calm.muted { "Nothing is waiting for your answer." } }
+        }
+        (section("failed", "Failed", "jobs?status=failed", (!failed.is_empty()).then(|| jobs::table(&failed))))
+        (section("to-review", "Finished conversations", "conversations", (!finished.is_empty()).then(|| conversations::table(&finished))))
+        (section("unfinished", "In progress", "jobs?status=running", (!unfinished.is_empty()).then(|| jobs::table(&unfinished))))
+        (section("commands", "Finished commands", "jobs?status=done", (!commands.is_empty()).then(|| jobs::table(&commands))))
+    };
+    request.page("Home", "Home", content).await
+}
+
+/// The newest jobs that have any of these statuses, and did not end long ago.
+async fn latest(request: &PageRequest, statuses: &[Status]) -> Result<Vec<JobView>> {
+    let mut found = Vec::new();
+    for &status in statuses {
+        let filter = JobFilter {
+            status: Some(status),
+            limit: Some(MAX_ROWS as u32),
+            ..JobFilter::default()
+        };
+        found.extend(request.app.jobs.list(&request.session.caller, filter).await?);
+    }
+    found.retain(|it| it.job.ended_at.is_none_or(|at| now().saturating_sub(at) < RECENT_MILLIS));
+    found.sort_by_key(|it| std::cmp::Reverse(it.job.created_at));
+    found.truncate(MAX_ROWS);
+    Ok(found)
+}
+
+fn section(id: &str, title: &str, all: &str, table: Option<Markup>) -> Markup {
+    html! {
+        @if let Some(table) = table {
+            section id=(id) {
+                div.heading.section-title { h2 { (title) } a href=(all) aria-label={ "See all: " (title) } { "See all" } }
+                div.card.flush { (table) }
+            }
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! One machine's page.
+
+mod manage;
+
+use ac_console_api::{AuditEntry, JobFilter, Machine, Role};
+use ac_os::token::TokenHash;
+use ac_protocol::Id;
+use maud::{Markup, html};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::{
+    Page, PageRequest, access,
+    actions::{Action, Seen},
+    activity::pending,
+    components::{self, href},
+    jobs,
+    layout::PageQuery,
+    machines,
+    panels::{self, SCANS, schedules},
+};
+
+const RECENT_JOBS: u32 = 5;
+
+#[derive(Deserialize)]
+pub struct Params {
+    id: String,
+    /// A check or a scan to show.
+    check: Option<String>,
+    /// The id of its request, so that a reload shows the same result.
+    request: Option<Id>,
+}
+
+pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) -> Page {
+    let machine = request.app.machines.get(params.id.clone()).await?;
+    let id = &machine.id;
+    let filter = JobFilter {
+        machine: Some(id.to_string()),
+        limit: Some(RECENT_JOBS),
+        ..JobFilter::default()
+    };
+    let recent = request.app.jobs.list(&request.session.caller, filter).await?;
+    let actions = request.app.reporting.machine_actions(id.clone()).await?;
+    let may_act = request.may(Role::Operator) && !machine.revoked;
+    let content = html! {
+        div.heading {
+            h1 { (machine.name) } (components::machine_state(&machine)) span.labels { (components::labels(&machine)) }
+            @if may_act {
+                div.actions {
+                    (drain(&machine, &actions))
+                    a.button href={ "new?machine=" (id) } { "Run a job here" }
+                }
+            }
+        }
+        @if machine.forgotten { p.note { "This machine was removed. Its jobs stay in the history." } }
+        @else if machine.revoked { p.note { "This machine was revoked, so it cannot connect. To bring it back, run " code { "ac-agent pair" } " on it." } }
+        (pending::section(&actions))
+        section #facts.card aria-label="Facts" { (facts(&machine)) }
+        @if !machine.revoked {
+            (access::summary(&machine, request.may(Role::Owner)))
+            div #asked data-revision=(revision(&machine, &actions)) {
+                section #repositories.card { h2 { "Repositories" } (panels::frame(id, "repos", None)) }
+                section #worktrees.card { h2 { "Worktrees" } (panels::frame(id, "worktrees", None)) }
+                (schedules::section(&machine, may_act))
+            }
+        }
+        section.card #recent {
+            div.heading { h2 { "Recent jobs" } a href={ "jobs?machine=" (id) } { "All of its jobs" } }
+            @if !recent.is_empty() { (jobs::table(&recent)) }
+            @else { p.muted { "None yet. " @if may_act { a href={ "new?machine=" (id) } { "Start the first one" } "." } } }
+            p { a href={ "activity?machine=" (id) } { "See who did what on this machine" } }
+        }
+        @if may_act { (checks(&machine, &params)) }
+        @if request.may(Role::Owner) && !machine.forgotten { (manage::section(&machine)) }
+    };
+    request.page("Machines", &machine.name, content).await
+}
+
+/// Changes when the machine's answers may have: it came or went, or something was done to it.
+fn revision(machine: &Machine, actions: &[AuditEntry]) -> String {
+    let outcomes = Vec::from_iter(actions.iter().map(|it| (it.seq, &it.outcome)));
+    let facts =
+        json!([machine.online, machine.last_seen_at, machine.profile.offer.capabilities, outcomes]);
+    hex::encode(&TokenHash::of(&facts.to_string()).0[..8])
+}
+
+fn drain(machine: &Machine, actions: &[AuditEntry]) -> Markup {
+    let is_drained = pending::is_drained(machine, actions);
+    let input = json!({ "undo": is_drained });
+    let action = Action::verb(Seen::drain(machine, is_drained), &machine.id, pending::DRAIN, input);
+    if is_drained {
+        action.done(format!("{} takes jobs again.", machine.name)).button("Take jobs again", "")
+    } else {
+        let done = format!("{} finishes the jobs that it has, and takes no more.", machine.name);
+        action.done(done).button("Drain", "")
+    }
+}
+
+fn facts(machine: &Machine) -> Markup {
+    let profile = &machine.profile;
+    let offer = &machine.profile.offer;
+    html! {
+        dl.facts {
+            div { dt { "System" } dd { (profile.os) " " (profile.arch) div.sub { (profile.hostname) } } }
+            div { dt { "Version" } dd {
+                (profile.version)
+                @if let Some(upgrade) = &offer.upgrade {
+                    div.sub { "upgrade to " (upgrade.to) ": " (upgrade.phase.as_str().replace('_', " ")) @if let Some(error) = &upgrade.error { ", " (error.message) } }
+                }
+            } }
+            div { dt { "Load" } dd { (machines::load(machine)) } }
+            @if let Some(at) = machine.last_seen_at { div { dt { @if machine.online { "Connected" } @else { "Last seen" } } dd { (components::relative_time(at)) } } }
+            div { dt { "Coding agents" } dd {
+                @if offer.runtimes.is_empty() && offer.detected_runtimes.is_empty() { span.muted { "none installed" } }
+                @for runtime in offer.runtimes.iter().chain(&offer.detected_runtimes) {
+                    div { (runtime.name) " " span.sub { (runtime.problem.as_deref().or(runtime.version.as_deref()).unwrap_or_default()) } }
+                }
+            } }
+            @if let Some(error) = &machine.last_error { div { dt { "Last disconnection" } dd { (error.message) div.sub { (components::relative_time(error.at)) } } } }
+            @if let Some(entry) = profile.audit.as_ref().and_then(|audit| audit.head.lost) { div { dt { "Audit log" } dd.bad { "has lost entry " (entry) } } }
+        }
+    }
+}
+
+fn checks(machine: &Machine, params: &Params) -> Markup {
+    let kinds = [("preflight", "Installed programs")]
+        .into_iter()
+        .chain(SCANS.iter().map(|it| (it.kind, it.title)));
+    let kinds = Vec::from_iter(kinds);
+    let chosen = params.check.as_deref().filter(|check| kinds.iter().any(|it| it.0 == *check));
+    let id = Some(machine.id.as_str());
+    html! {
+        section #checks.card {
+            h2 { "Checks and scans" }
+            div.actions {
+                @for (kind, title) in kinds {
+                    a.button id={ "check-" (kind) } aria-current=[(chosen == Some(kind)).then_some("true")]
+                        href={ (href("machine", &[("id", id), ("check", Some(kind)), ("request", Some(ac_os::new_id().as_str()))])) "#checks" } { (title) }
+                }
+            }
+            @if let Some((kind, request)) = chosen.zip(params.request.as_ref()) {
+                div #report aria-live="polite" data-revision=(machine.online)
+                    data-panel=(href("", &[("machine", id), ("kind", Some(kind)), ("request", Some(request.as_str()))])) {}
+            }
+        }
+    }
+}

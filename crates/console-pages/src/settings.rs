@@ -1,0 +1,107 @@
+//! The owner's page of tokens, notifiers and enrolment.
+
+use ac_console_api::{Notifier, NotifierKind, Role, Token};
+use ac_console_store::now;
+use maud::{Markup, html};
+
+use crate::{
+    Page, PageRequest,
+    actions::{Action, Seen},
+    components,
+};
+
+/// A field for a name that is an id.
+pub fn name_field(label: &str, name: &str, is_required: bool) -> Markup {
+    html! {
+        label { (label)
+            input name=(name) required[is_required] placeholder=[(!is_required).then_some("None")] pattern=r"\s*[A-Za-z0-9][A-Za-z0-9._:\-]*\s*" maxlength="64"
+                data-expects="Use only letters, digits and . _ : - with no spaces." autocapitalize="none";
+        }
+    }
+}
+
+pub async fn show(request: PageRequest) -> Page {
+    request.session.caller.require(Role::Owner)?;
+    let tokens = request.app.tokens.list().await?;
+    let notifiers = request.app.notifiers.list().await?;
+    let content = html! {
+        div.heading { h1 { "Settings" } a href="api/openapi.json" { "API reference (OpenAPI)" } }
+        section.card.stack {
+            h2 { "Tokens" }
+            p.muted { "A viewer reads, an operator runs jobs, and an owner decides on machines, grants and tokens. A token for a plugin reaches only that plugin's jobs, and cannot sign in." }
+            div #tokens { @if !tokens.is_empty() { (components::table(&["Name", "Role", "Expires", "Actions"], html! { @for it in &tokens { (token(it)) } })) } }
+            (Action::new("tokens").form("row", html! {
+                (name_field("Name", "name", true))
+                label { "Role" select name="role" { @for role in Role::ALL { option value=(role) selected[role == Role::Operator] { (role) } } } }
+                (name_field("For a plugin", "plugin", false))
+                label { "Lasts, in days" input type="number" name="lifetimeMs" data-as="days" min="1" placeholder="Until revoked"; }
+                button { "Make a token" }
+            }))
+        }
+        section.card.stack {
+            h2 { "Notifications" }
+            p.muted { "A webhook or an ntfy topic is told of each approval that waits and each job that ends, with a link. To get fewer, list events such as " code { "approval, job.failed" } "." }
+            div #notifiers { @if !notifiers.is_empty() { (components::table(&["Name", "Events", "Actions"], html! { @for it in &notifiers { (notifier(it)) } })) } }
+            (Action::new("notifiers").done("Added.").form("row", html! {
+                (name_field("Name", "name", true))
+                label { "Kind" select name="kind" { option value="ntfy" { "ntfy topic" } option value="webhook" { "Webhook" } } }
+                label { "URL" input type="url" name="url" required data-expects="Give a whole address, with https:// at its start." placeholder="https://"; }
+                label { "Events" input name="events" data-as="list" placeholder="All" autocapitalize="none"; }
+                label { "Secret" input type="password" name="secret" placeholder="None" autocomplete="off"; }
+                button { "Add" }
+            }))
+        }
+        section.card.stack {
+            h2 { "Enrolment" }
+            p.muted { "A machine that gives this token to " code { "ac-agent install --token-stdin" } " is paired with no approval, and is granted all that it allows." }
+            (Action::new("enrolments").form("row", html! {
+                label { "How many machines" input type="number" name="uses" data-as="number" value="1" min="1" required; }
+                label { "Their labels" input name="approval.labels" data-as="list" placeholder="linux, gpu" autocapitalize="none"; }
+                label { "Lasts, in days" input type="number" name="lifetimeMs" data-as="days" min="1" max="30" value="1" required; }
+                button { "Make an enrolment token" }
+            }))
+            div.actions { (Action::new("enrolments/revoke").confirm("Revoke all enrolment tokens? Machines that are paired already stay paired.".to_owned()).done("All enrolment tokens are revoked.").button("Revoke all enrolment tokens", "danger")) }
+        }
+    };
+    request.page("Settings", "Settings", content).await
+}
+
+fn token(token: &Token) -> Markup {
+    let name = &token.name;
+    let revoke = Action::on(Seen::token(token), format!("tokens/{name}/revoke"))
+        .confirm(format!(
+            "Revoke the token {name}? Browsers that signed in with it are signed out."
+        ))
+        .done(format!("Revoked {name}."));
+    html! {
+        tr id={ "token-" (name) } {
+            td.main { strong { (token.name) } div.sub { "made " (components::relative_time(token.created_at)) } }
+            td data-label="Role" { (token.role) @if let Some(plugin) = &token.plugin { " for " (plugin) } }
+            td data-label="Expires" { @match token.expires_at {
+                Some(at) if at <= now() => (components::badge("bad", "expired")),
+                Some(at) => (components::relative_time(at)),
+                None => "never",
+            } }
+            td { (revoke.button("Revoke", "small danger")) }
+        }
+    }
+}
+
+fn notifier(it: &Notifier) -> Markup {
+    let name = &it.name;
+    let action = |route: &str| Action::on(Seen::notifier(it), format!("notifiers/{name}/{route}"));
+    html! {
+        tr id={ "notifier-" (name) } {
+            td.main {
+                strong { (it.name) }
+                div.sub { @if it.kind == NotifierKind::Ntfy { "ntfy at " } @else { "webhook at " } (it.host) }
+                @if let Some(error) = &it.last_error { div.sub.bad { "The last delivery failed: " (error) } }
+            }
+            td data-label="Events" { @if it.events.is_empty() { "all" } @else { (it.events.join(", ")) } }
+            td { div.actions {
+                (action("test").done("The test was delivered.").button("Test", "small"))
+                (action("remove").confirm(format!("Remove the notifier {name}?")).done(format!("Removed {name}.")).button("Remove", "small danger"))
+            } }
+        }
+    }
+}

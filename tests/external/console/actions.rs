@@ -1,0 +1,1 @@
+//! Impatient input: double-clicks, slow and lost replies, two tabs, and machines that go away.

@@ -1,0 +1,1 @@
+//! The pages of machines, their access and runs on many of them.

@@ -1,0 +1,1 @@
+//! Addresses, mistakes in forms, and the keyboard.
