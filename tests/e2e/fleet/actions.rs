@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{ApiClient, Browser, await_presence, cli};
+use super::{ApiClient, Browser, await_presence, cli, fake_machine::FakeMachine};
 use crate::support::{Console, World, assert_has, wait_until};
 
 /// The version in the first form of a page that posts to a route with this end.
@@ -93,7 +93,7 @@ fn a_forgotten_machine_leaves_the_lists_and_its_jobs_stay() {
 #[test]
 fn a_script_by_label_runs_in_each_machines_own_shell() {
     let world = World::new();
-    let mut windows = super::FakeMachine::new(&world.console, "windows");
+    let mut windows = FakeMachine::new(&world.console, "windows");
     let mut hello = windows.hello();
     hello["os"] = "windows".into();
     windows.greet(&world.console, hello);

@@ -8,7 +8,7 @@ use self::Role::{Operator, Owner, Viewer};
 use super::{ApiClient, Browser, cli, column};
 use crate::{
     http::{Reply, post_form, send},
-    support::{Agent, Console, World, assert_has},
+    support::{Console, World, assert_has},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
