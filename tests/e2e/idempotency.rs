@@ -3,10 +3,7 @@
 use ac_protocol::{Frame, job::Status};
 use serde_json::json;
 
-use crate::{
-    repos::Origin,
-    support::{Script, World, read, wait_for, wait_until},
-};
+use crate::support::{Origin, Script, World, read, wait_for, wait_until};
 
 const APPEND: &str = "echo ran >> $HOME/runs; hold go; exit 7";
 

@@ -1,9 +1,6 @@
 use serde_json::json;
 
-use crate::{
-    repos::Origin,
-    support::{Home, Process, assert_has, counted, kill, read, signal, wait_until},
-};
+use crate::support::{Home, Origin, Process, assert_has, counted, kill, read, signal, wait_until};
 
 fn up(home: &Home, folder: &str) -> Process {
     let up = home.start(

@@ -11,6 +11,7 @@ mod https;
 mod legacy;
 mod log;
 mod mcp;
+mod origin;
 mod relay;
 mod releases;
 mod script;
@@ -33,6 +34,7 @@ pub use legacy::{
 };
 pub use log::StoredLog;
 pub use mcp::{Events, McpClient, Reply, ToolResult};
+pub use origin::Origin;
 pub use relay::{Relay, Verdict};
 pub use releases::{Source, binary_with_version, copy_with_version, serve_folder, stub_binary};
 pub use script::{Peer, Script};

@@ -4,15 +4,19 @@
 // whatever a script has added all stay. Nodes are matched by key, and one with another key is replaced
 // and never patched, so a control cannot turn into a different one.
 
-import { controlUnderPointer } from "./pointer.js";
+import { controlUnderPointer, updateSteadily } from "./pointer.js";
 
 /** How long a control that no longer applies stays under the pointer, disabled. */
 const LINGER_MS = 5000;
+const RETRY_MS = 250;
 
 /** @type {WeakMap<Node, Node>} the console's last version of each node that it has made */
 const rendered = new WeakMap();
-/** @type {Map<Node, number>} the nodes that the console has dropped and the user is on, and since when */
-const lingering = new Map();
+/** @type {WeakMap<Node, number>} the nodes that the console has dropped and the user is on, and since when */
+const lingering = new WeakMap();
+/** @type {Map<Node, Node>} the parents of those, each with what it is to become */
+const unfinished = new Map();
+let isRetryDue = false;
 
 /**
  * Records nodes as the console has made them.
@@ -42,6 +46,8 @@ export function morphChildren(live, fresh) {
   const pairs = [...fresh.childNodes].map((source) => ({ source, match: byKey.get(keyOf(source))?.pop() }));
   const dropped = [...byKey.values()].flat();
   const kept = dropped.filter(linger);
+  unfinished.delete(live);
+  if (kept.length > 0) retryLater(live, fresh);
   // In a row of buttons, a new one would push the lingering one aside.
   if (kept.length > 0 && live instanceof Element && live.matches(".actions")) return;
   for (const node of dropped) if (!kept.includes(node)) remove(node);
@@ -69,7 +75,7 @@ export function morphChildren(live, fresh) {
 export function morph(live, fresh) {
   const last = rendered.get(live);
   if (lingering.delete(live)) setGone(live, false);
-  if (!last || (last.isEqualNode(fresh) && ![...lingering.keys()].some((node) => live.contains(node)))) return;
+  if (!last || last.isEqualNode(fresh)) return;
   // A copy, or this node would keep the whole of its page in memory.
   rendered.set(live, document.importNode(fresh, true));
   if (live instanceof CharacterData && fresh instanceof CharacterData) {
@@ -87,6 +93,22 @@ export function morph(live, fresh) {
     // A panel's children come from another request.
     if (!live.hasAttribute("data-panel")) morphChildren(live, fresh);
   }
+}
+
+/**
+ * @param {Node} live
+ * @param {Node} fresh
+ */
+function retryLater(live, fresh) {
+  unfinished.set(live, fresh);
+  if (isRetryDue) return;
+  isRetryDue = true;
+  setTimeout(() => {
+    isRetryDue = false;
+    const due = [...unfinished].filter(([parent]) => parent.isConnected);
+    unfinished.clear();
+    updateSteadily(() => due.forEach(([parent, source]) => morphChildren(parent, source)));
+  }, RETRY_MS);
 }
 
 /**
@@ -111,7 +133,6 @@ function linger(node) {
 function remove(node) {
   releaseFocus(node);
   node.remove();
-  for (const other of lingering.keys()) if (!other.isConnected) lingering.delete(other);
 }
 
 /**

@@ -35,6 +35,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
     let title = format!("Access to {}", machine.name);
     let content = html! {
         div.heading { h1 { (title) } (components::machine_state(&machine)) a href={ "machine?id=" (machine.id) } { "Back to " (machine.name) } }
+        (components::keep_in_address("machine", &machine))
         p.muted { "Each of these needs two people to agree. The machine's owner allows it, on the machine. An owner of this console ticks it here." }
         (grid(&machine, extra.and_then(Result::ok), may_change))
         @if may_change {

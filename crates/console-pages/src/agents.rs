@@ -21,7 +21,7 @@ use crate::{
 
 /// The list is drawn again every few seconds, so only the chosen agent has its whole prompt there.
 const MAX_PREVIEW_CHARS: usize = 200;
-const USUAL_PERMISSION: &str = "Read only, unless in a worktree";
+const USUAL_PERMISSION: &str = "Edit only in a worktree";
 
 #[derive(Deserialize)]
 pub struct Params {

@@ -24,6 +24,11 @@ pub fn href(page: &str, fields: &[(&str, Option<&str>)]) -> String {
     )
 }
 
+/// Has the page's script put a machine's id in the address. A name there would fail after a rename.
+pub fn keep_in_address(field: &str, machine: &Machine) -> Markup {
+    html! { input type="hidden" data-address=(field) value=(machine.id); }
+}
+
 pub fn badge(tone: &str, text: &str) -> Markup {
     html! { span class={ "badge " (tone) } { (text) } }
 }

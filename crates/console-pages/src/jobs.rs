@@ -84,7 +84,7 @@ pub fn table(jobs: &[JobView]) -> Markup {
                     @if let Some(who) = &view.started_by { div.sub { "by " (who) } }
                     @else if let Some(schedule) = &view.job.schedule { div.sub { "by the schedule " (schedule.name) } }
                 }
-                td data-label="Status" { (components::job_status(view)) }
+                td data-label="Status" { div { (components::job_status(view)) @if let Some(code) = view.job.exit_code.filter(|&it| it != 0) { div.sub { "exit code " (code) } } } }
                 td data-label="Machine" { div { a href={ "machine?id=" (view.machine) } { (view.machine_name) } @if let Some(repo) = &view.job.repo { span.muted { " / " (repo) } } } }
                 td.tight data-label="Submitted" { (components::relative_time(view.job.created_at)) }
                 td.tight data-label="Took" { (components::duration(view).unwrap_or_default()) }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::{
     Page, PageRequest,
     components::{self, PAGE_SIZE, badge, counted, href, number},
-    job, jobs,
+    job::{self, command},
     layout::PageQuery,
     words,
 };
@@ -49,6 +49,12 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
         components::last_of_page(&mut jobs).map(|last| page(status, Some(last.job.id.as_str())));
     jobs.sort_by_cached_key(|it| it.machine_name.to_lowercase());
 
+    let input = match jobs.first() {
+        Some(view) => {
+            request.app.jobs.input(&request.app.jobs.get(view.job.id.clone()).await?).await?
+        }
+        None => None,
+    };
     let is_finished = counts.iter().all(|(status, _)| status.is_final());
     let reached = outcome.jobs.len() as u64;
     let matched = counted(reached + outcome.skipped.len() as u64, "machine");
@@ -72,7 +78,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
     };
     let content = html! {
         div.heading data-pace=[(!is_finished).then_some("quick")] { h1 aria-live="polite" { (title) } }
-        @if let Some(first) = jobs.first() { pre.whole-command { (jobs::title(first)) } }
+        @if let Some(input) = input { (command::render(&input.prompt.clone().unwrap_or_else(|| command::as_typed(&input)))) }
         nav.filters aria-label="Results" {
             a.button href=(page(None, None)) aria-current=[status.is_none().then_some("true")] { "All" }
             @for (it, count) in &counts {

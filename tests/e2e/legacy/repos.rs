@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::{repos::Origin, support::on_every_transport};
+use crate::support::{Origin, on_every_transport};
 
 #[test]
 fn repositories_are_listed_read_and_pulled() {

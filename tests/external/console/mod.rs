@@ -8,7 +8,7 @@ mod logs;
 mod machines;
 mod navigation;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::browser::Browser;
 use crate::{
@@ -24,6 +24,32 @@ fn signed_in(console: &Console) -> Browser {
     let mut page = Browser::new(&console.url());
     page.open("").sign_in(&console.token());
     page
+}
+
+/// Pairs a further machine, and connects it.
+fn join(console: &Console, name: &str, settings: &str) -> Agent {
+    let mut agent = Agent::new(&format!("machine = '{name}'\n{settings}"));
+    agent.enrol(console, &console.url(), &[]).ok();
+    agent.start();
+    agent.await_link("connected");
+    agent
+}
+
+fn machine(console: &Console, name: &str) -> Value {
+    console.operator().get(&format!("machines/{name}")).json()
+}
+
+/// How often the activity has this action.
+fn times_done(console: &Console, what: &str) -> usize {
+    let entries = console.operator().get("activity").json();
+    entries.as_array().unwrap().iter().filter(|it| it["what"] == what).count()
+}
+
+/// An expression for the message that a field is described by.
+fn message_by(selector: &str) -> String {
+    format!(
+        "document.getElementById(document.querySelector('{selector}').getAttribute('aria-describedby'))?.textContent"
+    )
 }
 
 #[test]

@@ -33,8 +33,9 @@ let release;
 const named = (role, name) => page.getByRole(role, { name, exact: true, disabled: false }).first();
 /** While a question is open, only its buttons can be pressed. */
 const control = (name) =>
-  page.locator("dialog[open]").getByRole("button", { name, exact: true })
-    .or(named("button", name)).or(named("link", name)).or(page.locator("summary").filter({ hasText: name })).first();
+  named("button", name).or(named("link", name)).or(page.getByText(name, { exact: true }).and(page.locator("summary, summary *")))
+    .or(page.getByRole("dialog").getByRole("button", { name, exact: true }))
+    .and(page.locator("dialog[open] *, body:not(:has(dialog[open])) *")).first();
 
 async function aimAt(locator) {
   await locator.click({ trial: true });

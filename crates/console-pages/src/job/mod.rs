@@ -2,12 +2,13 @@
 
 pub mod approvals;
 mod changes;
+pub mod command;
 mod facts;
 
 use ac_console_api::{AuditEntry, ConversationView, JobView, Role, shell_of};
 use ac_protocol::{
     Id, coding,
-    job::{self, Job, JobSpec, Status},
+    job::{self, Job, Status},
 };
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -23,9 +24,6 @@ use crate::{
     layout::PageQuery,
     log, words,
 };
-
-/// A command that is longer than this, or has several lines, is shown whole below its title.
-const MAX_TITLE_CHARS: usize = 60;
 
 #[derive(Deserialize)]
 pub struct Params {
@@ -66,7 +64,7 @@ pub async fn show(
             (facts::notes(view, &actions))
             (pending::section(&others))
             section #facts.card aria-label="Facts" {
-                @if let Some(command) = input.as_ref().and_then(long_command) { pre.whole-command tabindex="0" role="group" aria-label="The whole command" { (command) } }
+                @if let Some(command) = input.as_ref().map(command::as_typed).filter(|it| command::is_long(it)) { (command::render(&command)) }
                 (facts::facts(view))
             }
             @if let Some(conversation) = &conversation {
@@ -103,23 +101,6 @@ fn button(view: &JobView, actions: &[AuditEntry]) -> Markup {
             (action("rerun").opens_job().button("Run again", ""))
         }
     }
-}
-
-/// A command as it was typed, unless its title has all of it.
-fn long_command(spec: &JobSpec) -> Option<String> {
-    let text = match &spec.command[..] {
-        [shell, flag, script] if ["", "windows"].map(shell_of).contains(&[shell, flag]) => {
-            script.clone()
-        }
-        words => Vec::from_iter(words.iter().map(|word| quoted(word))).join(" "),
-    };
-    Some(text).filter(|text| text.contains('\n') || text.chars().count() > MAX_TITLE_CHARS)
-}
-
-fn quoted(word: &str) -> String {
-    let is_plain =
-        !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,@%+".contains(c));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 /// The form that sends a follow-up while the job runs, and a continuation afterwards. One form does

@@ -52,6 +52,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
                 }
             }
         }
+        (components::keep_in_address("id", &machine))
         @if machine.forgotten { p.note { "This machine was removed. Its jobs stay in the history." } }
         @else if machine.revoked { p.note { "This machine was revoked, so it cannot connect. To bring it back, run " code { "ac-agent pair" } " on it." } }
         (pending::section(&actions))
