@@ -19,9 +19,9 @@ fn an_agent_gets_the_variables_that_the_owner_allows_and_the_secrets_that_the_ow
     world.agent.run(&["policy", "set", "variables", "--add", "TEAM"]).ok();
     assert_eq!([ask("ada").ok().out(), ask("bob").ok().out()], ["web/***\n", "/\n"]);
     assert_has(page(&world, "agents"), "TEAM=web");
-    for text in [page(&world, "agents"), cli(&world, "agent show bob", "").ok().out()] {
-        assert_has(text, "read_only, or workspace_write in a worktree");
-    }
+    assert_has(page(&world, "agents"), "<td data-label=\"Permission\">Edit only in a worktree");
+    let shown = cli(&world, "agent show bob", "").ok().out();
+    assert_has(shown, "read_only, or workspace_write in a worktree");
     for file in files(&world.console.path("data")) {
         let content = std::fs::read(&file).unwrap();
         assert!(!String::from_utf8_lossy(&content).contains("kept-on-the"), "{file:?}");

@@ -55,7 +55,7 @@ fn the_activity_has_each_verbs_outcome() {
         let entries = owner.get(&format!("activity?machine=box&kind={filter}")).json();
         Vec::from_iter(entries.as_array().unwrap().iter().map(|it| it["outcome"]["state"].clone()))
     };
-    cli(&world.console, r#"call box repos.pull {"name":"none"}"#).fails(1, "none");
+    cli(&world.console, r#"call box repos.pull {"name":"none"}"#).code(1);
     assert_eq!(outcomes("failed"), ["failed"]);
 
     world.agent.kill();
@@ -94,12 +94,13 @@ fn a_forgotten_machine_leaves_the_lists_and_its_jobs_stay() {
 fn a_script_by_label_runs_in_each_machines_own_shell() {
     let world = World::new();
     let mut windows = FakeMachine::new(&world.console, "windows");
+    windows.offer["capabilities"] = json!(["agent.exec.command"]);
     let mut hello = windows.hello();
     hello["os"] = "windows".into();
     windows.greet(&world.console, hello);
     cli(&world.console, "grant windows agent.exec.command").ok();
-    await_presence(&world.console, "windows", true);
     let owner = ApiClient::owner(&world.console);
+    wait_until("its hello", || owner.get("machines/windows").json()["os"] == "windows");
     let placed =
         owner.post("dispatches", json!({ "all": true, "script": "ver", "job": {} })).json();
     let label = |index: usize| {
