@@ -17,6 +17,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "console.css",
     "console.js",
     "conversation.css",
+    "conversation.js",
     "dom.js",
     "fields.js",
     "icon.svg",
@@ -26,6 +27,8 @@ const ASSETS: &[(&str, &str)] = assets![
     "morph.js",
     "panels.js",
     "pointer.js",
+    "reply.js",
+    "review.js",
     "sign-in.js",
 ];
 

@@ -1,16 +1,13 @@
-//! The list of conversations, and the part of a job's page that shows the job's conversation.
+//! The list of conversations.
 
-use ac_console_api::{ConversationDetails, ConversationFilter, ConversationView, Role};
-use ac_protocol::{Id, job::Status};
-use axum::response::{IntoResponse, Redirect};
+use ac_console_api::{ConversationFilter, ConversationView, Role};
+use ac_protocol::Id;
 use maud::{Markup, html};
-use serde::Deserialize;
 
 use crate::{
     Page, PageRequest,
-    actions::{Action, Seen},
     components::{self, PAGE_SIZE, href},
-    jobs,
+    job::changes,
     layout::PageQuery,
 };
 
@@ -34,70 +31,6 @@ pub async fn show(request: PageRequest, PageQuery(filter): PageQuery<Conversatio
     request.page("Conversations", "Conversations", content).await
 }
 
-#[derive(Deserialize)]
-pub struct Params {
-    id: Id,
-}
-
-/// Gives a conversation one address, which leads to the turn that is running or ran last.
-pub async fn open(request: PageRequest, PageQuery(Params { id }): PageQuery<Params>) -> Page {
-    let ConversationDetails { conversation, jobs } =
-        request.app.conversations.get(&request.session.caller, id).await?;
-    let running = jobs.iter().find(|it| it.usage.is_some() && it.status == Status::Running);
-    let turn = running.map_or(&conversation.latest_turn, |it| &it.id);
-    Ok(Redirect::to(&format!("job?id={turn}")).into_response())
-}
-
-/// A conversation's totals and jobs, on the page of its job `shown`.
-pub fn overview(
-    request: &PageRequest,
-    details: &ConversationDetails,
-    shown: &Id,
-    shell: &str,
-) -> Markup {
-    let ConversationDetails { conversation, jobs } = details;
-    let may_act = request.may(Role::Operator);
-    let rows = html! {
-        @for job in jobs {
-            tr id={ "turn-" (job.id) } {
-                td.main { a.name.clip href={ "job?id=" (job.id) } aria-current=[(job.id == *shown).then_some("page")] { (jobs::without_shell(&job.title)) } div.sub { (job.id) } }
-                td data-label="Status" { (components::status(job.status)) }
-                td.tight data-label="Cost" { @if let Some(usage) = &job.usage { div { (components::cost(usage)) } } }
-            }
-        }
-    };
-    html! {
-        section #whole.card.stack aria-label="The whole conversation" {
-            h2 { "The whole conversation" }
-            dl.facts {
-                div { dt { "Turns" } dd { (conversation.turns) } }
-                div { dt { "Total cost" } dd { (components::cost(&conversation.usage)) } }
-                @if let Some(key) = &conversation.session_key { div { dt { "Key" } dd { (key) } } }
-                @if conversation.pull_request.is_some() { div { dt { "Pull request" } dd { (pull_request(conversation)) } } }
-            }
-            @if let Some(next) = &conversation.next_turn {
-                div #next-turn.note {
-                    p { "A usage limit stopped it. It continues by itself at " (components::rfc3339(next.starts_at)) "." }
-                    @if may_act { (Action::on(Seen::conversation(conversation), format!("jobs/{}/cancel", next.job)).button("Do not continue", "small")) }
-                }
-            }
-            @if jobs.len() > 1 { div #turn-list { (components::table(&["Turn or command", "Status", "Cost"], rows)) } }
-            @if may_act {
-                (next_job(conversation).id("run-here").form("row", html! {
-                    label { "Run a command in its folder" input.mono name="job.command" data-as=(shell) required placeholder="cargo test" autocapitalize="none" spellcheck="false"; }
-                    button { "Run there" }
-                }))
-            }
-        }
-    }
-}
-
-/// The action that starts a conversation's next turn or command.
-pub fn next_job(conversation: &ConversationView) -> Action {
-    let route = format!("conversations/{}/jobs", conversation.id);
-    Action::on(Seen::conversation(conversation), route).opens_job()
-}
-
 pub fn table(conversations: &[ConversationView]) -> Markup {
     let heads = ["Conversation", "Status", "Machine", "Cost", "Pull request", "Updated"];
     components::table(&heads, html! { @for it in conversations { (row(it)) } })
@@ -108,23 +41,16 @@ fn row(it: &ConversationView) -> Markup {
         tr id={ "conversation-" (it.id) } {
             td.main {
                 a.name.clip href={ "conversation?id=" (it.id) } { (it.title) }
-                div.sub { (it.id) " · " (components::counted(it.turns.into(), "turn")) @if let Some(agent) = &it.agent { " · " (agent) } }
+                div.sub { (components::counted(it.turns.into(), "turn"))
+                    @if let Some(total) = it.changes.as_ref().filter(|it| it.file_count > 0) { " · " (changes::line_counts(total.added, total.removed)) }
+                    @if let Some(agent) = &it.agent { " · " (agent) } }
             }
             td data-label="Status" { div { (components::status(it.status))
                 @if let Some(next) = &it.next_turn { div.sub { "continues " (components::relative_time(next.starts_at)) } } } }
             td data-label="Machine" { div { a href={ "machine?id=" (it.machine) } { (it.machine_name) } @if let Some(repo) = &it.repo { span.muted { " / " (repo) } } } }
             td.tight data-label="Cost" { div { (components::cost(&it.usage)) } }
-            td data-label="Pull request" { @if it.pull_request.is_some() { div { (pull_request(it)) } } }
+            td data-label="Pull request" { @if let Some(link) = &it.pull_request { div { (changes::pull_request(link)) } } }
             td.tight data-label="Updated" { (components::relative_time(it.updated_at)) }
-        }
-    }
-}
-
-fn pull_request(conversation: &ConversationView) -> Markup {
-    html! {
-        @if let Some(it) = &conversation.pull_request {
-            a href=(it.url) rel="noreferrer" { @if it.needs_opening { "Open one for the pushed branch" } @else { "View it" } }
-            @if it.is_behind { div.sub { "lacks the latest changes" } }
         }
     }
 }

@@ -27,7 +27,8 @@ pub async fn show(request: PageRequest) -> Page {
     let filter = JobFilter { waiting: true, limit: Some(MAX_ASKING_JOBS), ..JobFilter::default() };
     let mut asking = Vec::new();
     for view in app.jobs.list(&session.caller, filter).await?.into_iter().rev() {
-        asking.push((pending::of_job(app, &view).await?, view));
+        let actions = pending::of_job(app, &view).await?;
+        asking.push((approvals::render(&request, &view, &actions).await?, view));
     }
     let failed = latest(&request, &[Status::Failed, Status::TimedOut, Status::Interrupted]).await?;
     let unfinished = latest(&request, &[Status::Running, Status::Queued, Status::Pending]).await?;
@@ -50,11 +51,11 @@ pub async fn show(request: PageRequest) -> Page {
         @if !asking.is_empty() {
             section #approvals data-pace="quick" {
                 h2.section-title { "Waiting for your answer" }
-                @for (actions, view) in &asking {
+                @for (forms, view) in &asking {
                     div.card id={ "job-" (view.job.id) } {
                         a.name.label href={ "job?id=" (view.job.id) } { (jobs::title(view)) }
                         div.sub { (view.machine_name) @if let Some(repo) = &view.job.repo { " / " (repo) } }
-                        (approvals::render(&request, view, &[], actions))
+                        (forms)
                     }
                 }
             }

@@ -33,7 +33,7 @@ const SECTIONS: [(&str, &str, Role); 8] = [
 ];
 const STYLE_SHEETS: [&str; 3] = ["console.css", "conversation.css", "log.css"];
 /// Each does nothing on a page that lacks its part.
-const SCRIPTS: [&str; 2] = ["console.js", "log.js"];
+const SCRIPTS: [&str; 3] = ["console.js", "conversation.js", "log.js"];
 
 /// A signed-in browser's request for a page.
 pub struct PageRequest {

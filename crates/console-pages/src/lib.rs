@@ -27,6 +27,7 @@ mod markdown;
 mod new_job;
 mod pairing;
 mod panels;
+mod patch;
 mod run;
 mod settings;
 mod sign_in;
@@ -58,7 +59,7 @@ pub fn routes(app: &Arc<AppState>) -> Router<Arc<AppState>> {
         .route("/run", get(run::show))
         .route("/lines", get(log::chunk))
         .route("/conversations", get(conversations::show))
-        .route("/conversation", get(conversations::open))
+        .route("/conversation", get(conversation::show))
         .route("/panel", post(panels::show))
         .route("/agents", get(agents::show))
         .route("/usage", get(usage::show))

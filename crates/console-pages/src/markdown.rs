@@ -9,18 +9,22 @@ const MAX_DEPTH: usize = 32;
 pub fn render(text: &str) -> Markup {
     // How each open tag is to be closed, if it was kept.
     let mut open: Vec<Option<TagEnd>> = Vec::new();
-    let events = Parser::new_ext(text, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH)
-        .filter_map(|event| match event {
-            Event::Start(tag) => {
-                let kept = sanitize(tag).filter(|_| open.len() < MAX_DEPTH);
-                open.push(kept.as_ref().map(Tag::to_end));
-                kept.map(Event::Start)
-            }
-            Event::End(_) => open.pop().flatten().map(Event::End),
-            Event::Html(text) | Event::InlineHtml(text) => Some(Event::Text(text)),
-            Event::SoftBreak => Some(Event::HardBreak),
-            other => Some(other),
-        });
+    let options =
+        Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
+    let events = Parser::new_ext(text, options).filter_map(|event| match event {
+        Event::Start(tag) => {
+            let kept = sanitize(tag).filter(|_| open.len() < MAX_DEPTH);
+            open.push(kept.as_ref().map(Tag::to_end));
+            kept.map(Event::Start)
+        }
+        Event::End(_) => open.pop().flatten().map(Event::End),
+        Event::Html(text) | Event::InlineHtml(text) => Some(Event::Text(text)),
+        Event::TaskListMarker(is_done) => {
+            Some(Event::Text(if is_done { "☑ " } else { "☐ " }.into()))
+        }
+        Event::SoftBreak => Some(Event::HardBreak),
+        other => Some(other),
+    });
     let mut markup = String::new();
     html::push_html(&mut markup, events);
     PreEscaped(markup)

@@ -116,7 +116,7 @@ pub fn failure(code: &ErrorCode, message: &str) -> String {
 }
 
 /// Makes a sentence of each clause of a message, and leaves out advice for the console's commands.
-fn sentences(message: &str) -> String {
+pub fn sentences(message: &str) -> String {
     let is_for_commands =
         |clause: &str| clause.contains("`ac-agent console") || clause.contains("`--");
     let clauses = message.split("; ").enumerate();

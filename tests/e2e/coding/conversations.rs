@@ -1,8 +1,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    USUAL, await_job, await_pause, cli, continue_job, conversation, fetch, machine, machine_of,
-    page, run, sh, start,
+    USUAL, await_job, await_pause, cli, continue_job, conversation, machine, machine_of, page, run,
+    sh, start,
 };
 use crate::support::{Console, World, assert_has, read, wait_until};
 
@@ -51,7 +51,9 @@ fn three_turns_have_one_id_worktree_cost_and_pull_request() {
         assert_has(page(&world, path), r#"href="https://forge.invalid/7""#);
     }
 
-    assert_eq!(fetch(&world, "conversation?id=fix").header("location"), "job?id=third");
+    let thread = page(&world, "conversation?id=fix");
+    let places = ["fix", "second", "third"].map(|id| thread.find(&format!("turn-{id}")).unwrap());
+    assert!(places.is_sorted());
 
     let publish = |shown: &str| {
         let (path, body) =
@@ -78,7 +80,7 @@ fn the_owners_commits_are_published_only_when_asked_and_another_hosts_link_is_ke
     );
     run(&world, "fix", OWN, "echo 1 > one").ok();
     cli(&world, "pr fix", "").fails(1, "--include-unpushed");
-    assert_has(page(&world, "job?id=fix"), r#"name="includeUnpushed""#);
+    assert_has(page(&world, "conversation?id=fix&view=changes"), r#"name="includeUnpushed""#);
     let publish = |include: bool| {
         let path = "conversations/fix/pull-request?holdMs=25000";
         let body = json!({ "shown": "fix", "includeUnpushed": include }).to_string();
@@ -95,7 +97,7 @@ fn the_owners_commits_are_published_only_when_asked_and_another_hosts_link_is_ke
         json!({ "url": url, "needsOpening": true, "isBehind": false })
     );
     assert_has(cli(&world, "conversation fix", "").ok().out(), "open a pull request");
-    let shown = page(&world, "job?id=fix");
+    let shown = page(&world, "conversation?id=fix&view=changes");
     assert!(shown.contains("Open one for the pushed branch") && !shown.contains("Update the pull"));
     assert_eq!(cli(&world, "pr fix --include-unpushed", "").ok().out(), format!("{url}\n"));
 }

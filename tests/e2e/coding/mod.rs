@@ -62,16 +62,12 @@ fn conversation(world: &World, id: &str) -> Value {
     world.console.cli(&["conversation", id, "--json"]).ok().json()
 }
 
-fn page(world: &World, path: &str) -> String {
-    fetch(world, path).text()
-}
-
 /// Signs in, and asks for a page.
-fn fetch(world: &World, path: &str) -> crate::http::Reply {
+fn page(world: &World, path: &str) -> String {
     let signed_in = crate::http::use_link(&world.console.cli(&["login"]).ok().out());
     let cookie = signed_in.header("set-cookie").split_once(';').unwrap().0;
     let url = format!("{}/{path}", world.console.url());
-    crate::http::send("GET", &url, &[("cookie", cookie)], "")
+    crate::http::send("GET", &url, &[("cookie", cookie)], "").text()
 }
 
 #[track_caller]

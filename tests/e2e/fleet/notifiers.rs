@@ -126,17 +126,40 @@ fn an_ntfy_topic_gets_a_title_and_a_link_which_prefers_the_public_url() {
     assert_eq!(receiver.next().headers["click"], "https://console.example/fleet/");
 }
 
-#[test]
-fn a_waiting_approval_is_told_at_once_and_shown_on_every_page() {
-    let (console, receiver) = (Console::new(&[]), Receiver::new(&[]));
+/// Starts the job `j`, which asks for an approval.
+fn start_asking(console: &Console, script: &str) -> Agent {
     let mut agent = Agent::new("runtimes.fake.command = ['fake']\njobs.login_environment = false");
     agent.fake("fake", crate::support::ACP_AGENT);
     agent.home.set("PATH", format!("{}:/usr/bin:/bin", agent.path("bin").display()));
-    agent.enrol(&console, &console.url(), &[]).ok();
+    agent.enrol(console, &console.url(), &[]).ok();
     agent.start();
-    receiver.subscribe(&console, "--ntfy");
     let run = "run box --detach --id j --runtime fake --permission workspace_write --prompt";
-    console.cli(&Vec::from_iter(run.split(' ').chain(["do: ask to-write"]))).ok();
+    console.cli(&Vec::from_iter(run.split(' ').chain([script]))).ok();
+    agent
+}
+
+#[test]
+fn an_approval_that_is_answered_while_its_notice_is_retried_is_not_told() {
+    let (console, receiver) = (Console::new(&[]), Receiver::new(&[503; 2]));
+    receiver.subscribe(&console, "--ntfy");
+    let agent = start_asking(&console, "do: ask to-write; hold go");
+    // The third attempt is ten seconds away.
+    for _ in 0..2 {
+        assert_eq!(receiver.next().headers["title"], "Job j needs approval");
+    }
+    cli(&console, "answer j --allow").ok();
+    let database = rusqlite::Connection::open(console.path("data/console.db")).unwrap();
+    let count = || database.query_row("SELECT count(*) FROM notices", [], |row| row.get(0));
+    wait_until("the notice to go", || count() == Ok(0));
+    agent.release("go");
+    assert_eq!(receiver.next().headers["title"], "Job j: done");
+}
+
+#[test]
+fn a_waiting_approval_is_told_at_once_and_shown_on_every_page() {
+    let (console, receiver) = (Console::new(&[]), Receiver::new(&[]));
+    receiver.subscribe(&console, "--ntfy");
+    let _agent = start_asking(&console, "do: ask to-write");
     let Delivery { headers, body } = receiver.next();
     assert_eq!([&headers["title"], &headers["priority"]], ["Job j needs approval", "high"]);
     assert_has(body, "to-write");

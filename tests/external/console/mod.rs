@@ -7,6 +7,7 @@ mod deployed;
 mod logs;
 mod machines;
 mod navigation;
+mod scripted;
 
 use serde_json::{Value, json};
 

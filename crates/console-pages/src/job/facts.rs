@@ -12,7 +12,7 @@ pub fn notes(view: &JobView, actions: &[AuditEntry]) -> Markup {
     let job = &view.job;
     let machine = &view.machine_name;
     html! {
-        div #situation role="status" {
+        div.situation role="status" {
             @if let Some(fault) = job.error.as_ref().filter(|_| job.status != Status::Cancelled) {
                 p.note.bad { (components::with_code(&words::refusal(fault))) @if let Some(hint) = fault.details.get("hint").and_then(Value::as_str) { br; (components::with_code(hint)) } }
             }

@@ -1,73 +1,95 @@
-//! Renders a job's patch.
+//! Renders a job's patch: a list of all its files, and each file's lines.
 
-use ac_protocol::coding::Content;
+use ac_protocol::{Id, coding::Content};
 use maud::{Markup, html};
 
-/// A longer patch is cut here. `console diff` prints all of it.
-const MAX_LINES: usize = 5000;
-const MAX_LINE_CHARS: usize = 2000;
-/// Longer files start folded.
-const MAX_UNFOLDED_LINES: usize = 300;
+use crate::patch::{self, File, Kind, Row};
 
-pub fn render(patch: &Content) -> Markup {
-    let text = String::from_utf8_lossy(&patch.data);
-    let mut all = text.lines();
-    let lines: Vec<_> = all.by_ref().take(MAX_LINES).collect();
-    html! {
-        @if patch.masked { p.note { "A secret in this patch is masked." } }
-        @for file in lines.chunk_by(|_, next| !next.starts_with("diff --git ")) { (one_file(file)) }
-        @if all.next().is_some() { p.note { "The patch goes on. " code { "ac-agent console diff" } " prints all of it." } }
-    }
+/// Longer files start folded, and their lines are fetched when they are unfolded.
+const MAX_UNFOLDED_LINES: usize = 400;
+/// So do all files after this many lines.
+const MAX_FIRST_LINES: usize = 2000;
+/// How many lines of a folded file come at a time.
+const CHUNK_LINES: usize = 1000;
+const MAX_LINE_BYTES: usize = 4000;
+
+/// The panel that is being rendered, which those inside it repeat.
+pub struct DiffPanel {
+    pub machine: Id,
+    pub kind: String,
+    pub job: String,
+    /// Empty for the whole patch, or else `FILE-LINE` for one chunk, both counted from 0.
+    pub at: String,
+    pub takes_comments: bool,
 }
 
-fn one_file(lines: &[&str]) -> Markup {
-    let (head, body) =
-        lines.split_at(lines.iter().position(|line| line.starts_with("@@")).unwrap_or(lines.len()));
-    // Both names are the same, since renames are not looked for.
-    let names = head.first().map_or("", |line| line.trim_start_matches("diff --git "));
-    let name = names[..names.floor_char_boundary(names.len() / 2)].trim_matches('"');
-    let kinds = [
-        ("new file", "new"),
-        ("deleted file", "deleted"),
-        ("new mode", "mode changed"),
-        ("GIT binary", "binary"),
-        ("Binary files", "binary"),
-    ];
-    let mut old = 0;
-    let mut new = 0;
-    html! {
-        details.file open[(1..=MAX_UNFOLDED_LINES).contains(&body.len())] {
-            summary {
-                code { (name.strip_prefix("a/").unwrap_or(name)) }
-                @for (_, kind) in kinds.into_iter().filter(|(start, _)| head.iter().any(|line| line.starts_with(start))) { span.badge { (kind) } }
-            }
-            div.diff {
-                @for line in body {
-                    @let (class, number) = advance(line, &mut old, &mut new);
-                    div class=(class) { span aria-hidden="true" { @if let Some(number) = number { (number) } } span { (format!("{line:.MAX_LINE_CHARS$}")) } }
+impl DiffPanel {
+    pub fn render(&self, patch: &Content) -> Markup {
+        let text = String::from_utf8_lossy(&patch.data);
+        let files = patch::files(&text);
+        let chunk = self
+            .at
+            .split_once('-')
+            .and_then(|(file, line)| file.parse().ok().zip(line.parse().ok()));
+        html! {
+            @match chunk {
+                Some((index, from)) => @if let Some(file) = files.as_slice().get::<usize>(index) { (self.chunk(file, index, from)) },
+                None => {
+                    @if patch.masked { p.note { "A secret in these changes is masked." } }
+                    (self.whole(&files))
                 }
             }
         }
     }
-}
 
-/// A line's class, and its number in the new file or, if it is gone, in the old.
-fn advance(line: &str, old: &mut u64, new: &mut u64) -> (&'static str, Option<u64>) {
-    let step = |number: &mut u64| std::mem::replace(number, number.saturating_add(1));
-    match line.bytes().next() {
-        Some(b'+') => ("added", Some(step(new))),
-        Some(b'-') => ("removed", Some(step(old))),
-        Some(b' ') => {
-            step(old);
-            ("same", Some(step(new)))
+    fn whole(&self, files: &[File]) -> Markup {
+        let mut room = MAX_FIRST_LINES;
+        let mut list = Vec::new();
+        let mut sections = Vec::new();
+        for (index, file) in files.iter().enumerate() {
+            let rows = Vec::from_iter(patch::rows(file.hunks));
+            let counts = patch::counts(&rows);
+            let is_unfolded = rows.len() <= room.min(MAX_UNFOLDED_LINES);
+            if is_unfolded {
+                room -= rows.len();
+            }
+            let id = format!("file-{}", index + 1);
+            list.push(html! { li { a href={ "#" (id) } { (file.name) } (counts) } });
+            sections.push(html! {
+                details.file id=(id) open[is_unfolded] data-name=(file.name) {
+                    summary { code { (file.name) } @for kind in &file.kinds { span.badge { (kind) } } (counts) }
+                    @if rows.is_empty() { p.remark { "It has no lines of text to show." } } @else {
+                        div.diff { @if is_unfolded { (self.chunk(file, index, 0)) } @else { (self.frame(index, 0)) } }
+                    }
+                }
+            });
         }
-        _ => {
-            let start = |mark| {
-                line.strip_prefix("@@")?.split_once(mark)?.1.split([',', ' ']).next()?.parse().ok()
-            };
-            *old = start(" -").unwrap_or(*old);
-            *new = start(" +").unwrap_or(*new);
-            ("hunk", None)
+        html! {
+            div.patch {
+                nav.file-list aria-label="Changed files" { ul { @for item in list { (item) } } }
+                div.files { @for section in sections { (section) } }
+            }
         }
+    }
+
+    fn chunk(&self, file: &File, index: usize, from: usize) -> Markup {
+        let mut rows = patch::rows(file.hunks).enumerate().skip(from);
+        html! {
+            @for (place, row) in rows.by_ref().take(CHUNK_LINES) {
+                @let kept = row.text.floor_char_boundary(MAX_LINE_BYTES);
+                @if kept < row.text.len() {
+                    (Row { text: &row.text[..kept], ..row }.render(self.takes_comments))
+                    (Row { kind: Kind::Other, number: 0, text: "The rest of this line is too long to show." }.render(false))
+                // A hunk at the very top has nothing left out before it.
+                } @else if !(place == 0 && [" +1,", " +1 ", " +0,"].iter().any(|it| row.text.contains(it))) {
+                    (row.render(self.takes_comments))
+                }
+            }
+            @if let Some((place, _)) = rows.next() { (self.frame(index, place)) }
+        }
+    }
+
+    fn frame(&self, file: usize, line: usize) -> Markup {
+        super::frame_at(&self.machine, &self.kind, &self.job, &format!("{file}-{line}"))
     }
 }

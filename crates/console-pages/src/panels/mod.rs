@@ -26,10 +26,11 @@ pub use scans::SCANS;
 use serde::Deserialize;
 use serde_json::{Value, json, value::to_raw_value};
 
+use self::diff::DiffPanel;
 use crate::{
     Page, PageRequest,
     components::{self, href},
-    words,
+    conversation, words,
 };
 
 /// After this the page asks again, with the same request's id.
@@ -46,11 +47,20 @@ pub struct Params {
     /// A repository, a job or an agent.
     #[serde(default)]
     of: String,
+    /// Which part of it.
+    #[serde(default)]
+    at: String,
 }
 
 /// The place in a page that `assets/panels.js` fills. `of` is a repository, a job or an agent.
 pub fn frame(machine: &Id, kind: &str, of: Option<&str>) -> Markup {
     html! { div data-panel=(href("", &[("machine", Some(machine.as_str())), ("kind", Some(kind)), ("of", of)])) {} }
+}
+
+/// The same, for a part of a job's log or patch.
+pub fn frame_at(machine: &Id, kind: &str, job: &str, at: &str) -> Markup {
+    let fields = [("machine", machine.as_str()), ("kind", kind), ("of", job), ("at", at)];
+    html! { div.stored data-panel=(href("", &fields.map(|(name, value)| (name, Some(value))))) {} }
 }
 
 pub async fn show(request: PageRequest, Form(params): Form<Params>) -> Page {
@@ -76,7 +86,14 @@ pub async fn show(request: PageRequest, Form(params): Form<Params>) -> Page {
 
 /// Requests and renders a panel. Returns `None` while the machine has not answered.
 async fn render(request: &PageRequest, params: &Params) -> Result<Option<Markup>> {
-    let Params { request: request_id, machine, kind, of, .. } = params;
+    let Params { request: request_id, machine, kind, of, at, .. } = params;
+    let mut diff = DiffPanel {
+        machine: machine.clone(),
+        kind: kind.clone(),
+        job: of.clone(),
+        at: at.clone(),
+        takes_comments: false,
+    };
     let scan = SCANS.iter().find(|scan| scan.kind == kind);
     let (verb, body) = match (&**kind, scan) {
         ("repos" | "repo-names", _) => ("repos.list".into(), json!({})),
@@ -84,13 +101,16 @@ async fn render(request: &PageRequest, params: &Params) -> Result<Option<Markup>
         ("schedules", _) => ("schedules.list".into(), json!({})),
         ("worktrees", _) => ("worktrees.list".into(), json!({})),
         ("skills", _) => (agents::LIST_SKILLS.into(), json!({})),
+        ("tool", _) => return conversation::tool_panel(request, of, at).await.map(Some),
         ("diff" | "turn-diff", _) => {
             let scope = if kind == "diff" { DiffScope::Total } else { DiffScope::Turn };
             let job: Id =
                 of.parse().map_err(|_| Error::refused(ErrorCode::NotFound, "no such job"))?;
             let caller = &request.session.caller;
+            let view = request.app.jobs.get_as(caller, job.clone()).await?.view;
+            diff.takes_comments = view.conversation_id.is_some() && request.may(Role::Operator);
             if let Some(patch) = request.app.jobs.stored_diff(caller, job.clone(), scope).await? {
-                return Ok(Some(blocking(move || diff::render(&patch)).await));
+                return Ok(Some(blocking(move || diff.render(&patch)).await));
             }
             (coding::DIFF.into(), json!(DiffRequest::new(job, scope)))
         }
@@ -151,7 +171,7 @@ async fn render(request: &PageRequest, params: &Params) -> Result<Option<Markup>
                 let unknown = |_| Error::refused(ErrorCode::Failed, "The machine's answer has an unknown form.");
                 skills::list(&machine, serde_json::from_value(value).map_err(unknown)?, &of, &bound, may_act)
             }
-            ("diff" | "turn-diff", _) => diff::render(&serde_json::from_value(value)?),
+            ("diff" | "turn-diff", _) => diff.render(&serde_json::from_value(value)?),
             _ => scans::preflight(&value),
         }))
     })

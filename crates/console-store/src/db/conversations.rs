@@ -21,6 +21,17 @@ const MAX_URL_BYTES: usize = 2048;
 /// numbers are not, since a command can pass a turn that awaits a limit's reset.
 const ENDED_AT: &str = "coalesce(job ->> 'endedAt', ended_at)";
 
+/// A choice among a conversation's jobs, by their sequence numbers.
+#[derive(Debug, Clone, Copy)]
+pub enum Members {
+    /// Newest first.
+    Before(i64),
+    /// Oldest first.
+    From(i64),
+    /// Oldest first.
+    Unfinished,
+}
+
 /// The part of the answer to `jobs.publish` that is kept.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -73,6 +84,27 @@ impl Db<'_> {
             created_at: view.job.created_at,
         };
         Ok(rows.into_iter().rev().map(entry).collect())
+    }
+
+    /// The sequence numbers of up to 100 jobs of the conversation whose first job is `first`.
+    pub fn conversation_members(self, first: i64, which: Members) -> Result<Vec<i64>> {
+        let (rest, seq) = match which {
+            Members::Before(seq) => ("seq < ? ORDER BY seq DESC", seq),
+            Members::From(seq) => ("seq >= ? ORDER BY seq", seq),
+            Members::Unfinished => ("seq >= ? AND NOT ended ORDER BY seq", 0),
+        };
+        let sql = format!(
+            "SELECT seq FROM jobs INDEXED BY jobs_by_conversation WHERE conversation = ? AND {rest} LIMIT ?"
+        );
+        self.all(&sql, (first, seq, MAX_LISTED_JOBS), |row| row.get(0))
+    }
+
+    /// The pull request of a command that has a worktree of its own, and so no conversation.
+    pub fn pull_request_of_command(self, job: i64) -> Result<Option<PullRequest>> {
+        let sql = "SELECT url, needs_opening FROM command_pull_requests WHERE job = ?";
+        self.first(sql, [job], |row| {
+            Ok(PullRequest { url: row.get(0)?, needs_opening: row.get(1)?, is_behind: false })
+        })
     }
 
     /// The machine that has the conversation which a job's session key names.
@@ -136,8 +168,13 @@ impl Db<'_> {
             && is_web
             && url.len() <= MAX_URL_BYTES
         {
-            let sql = "UPDATE conversations SET pull_request = ?, needs_opening = ?, pushed = ? WHERE first = ?";
-            self.execute(sql, (url, needs_opening, row.seq, row.conversation))?;
+            if let Some(first) = row.conversation {
+                let sql = "UPDATE conversations SET pull_request = ?, needs_opening = ?, pushed = ? WHERE first = ?";
+                self.execute(sql, (url, needs_opening, row.seq, first))?;
+            } else {
+                let sql = "INSERT OR REPLACE INTO command_pull_requests VALUES (?, ?, ?)";
+                self.execute(sql, (row.seq, url, needs_opening))?;
+            }
         }
         Ok(())
     }

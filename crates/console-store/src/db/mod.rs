@@ -22,6 +22,7 @@ use ac_database::{Database, Durability, Schema};
 use ac_protocol::{ErrorCode, Id};
 pub use agents::MAX_SYSTEM_PROMPT_BYTES;
 pub use audit::NewAuditEntry;
+pub use conversations::Members;
 pub use diffs::diff_not_stored;
 pub use ephemeral_tokens::EphemeralToken;
 pub use jobs::{JobRow, no_such_job};

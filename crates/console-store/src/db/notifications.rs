@@ -1,7 +1,11 @@
 //! Notifiers, and their queue of notifications, which the database calls `notices`.
 
 use ac_console_api::{JobView, NewNotifier};
-use ac_protocol::{ErrorCode, Id, Timestamp, coding::Approval, job::Job};
+use ac_protocol::{
+    ErrorCode, Id, Timestamp,
+    coding::{self, Approval},
+    job::Job,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::to_string;
 
@@ -87,6 +91,26 @@ impl Db<'_> {
         Ok((due, self.first("SELECT min(due_at) FROM notices", [], |row| row.get(0))?.flatten()))
     }
 
+    /// Whether a notification is of an approval that no longer waits, or whose answer is on its way.
+    pub fn is_outdated(self, notification: &Notification) -> Result<bool> {
+        let Some((job, asked)) = notification.job.as_ref().zip(notification.approval.as_ref())
+        else {
+            return Ok(false);
+        };
+        let record = self.job(job)?.map(|row| row.view.job).filter(|it| !it.status.is_final());
+        let waiting =
+            record.and_then(|it| it.conversation).map(|it| it.waiting).unwrap_or_default();
+        let sql = "SELECT 1 FROM actions WHERE job = ? AND what = ? AND subject ->> 'approval' = ?
+                   AND outcome ->> 'state' IS NOT 'failed'";
+        let answer =
+            self.first(sql, (job.as_str(), coding::ANSWER, asked.id.as_str()), |_| Ok(()))?;
+        Ok(answer.is_some() || waiting.iter().all(|it| it.id != asked.id))
+    }
+
+    pub fn remove_notification(self, id: &Id) -> Result<()> {
+        self.execute("DELETE FROM notices WHERE id = ?", [id.as_str()]).map(drop)
+    }
+
     /// Records an attempt's outcome. The notification is deleted unless it is to be retried.
     pub fn record_attempt(
         self,
@@ -99,13 +123,14 @@ impl Db<'_> {
             (error, delivery.to.name.as_str()),
         )?;
         match retry_at {
-            Some(at) => self.execute(
-                "UPDATE notices SET due_at = ?, attempts = attempts + 1 WHERE id = ?",
-                (at, delivery.id.as_str()),
-            ),
-            None => self.execute("DELETE FROM notices WHERE id = ?", [delivery.id.as_str()]),
+            Some(at) => self
+                .execute(
+                    "UPDATE notices SET due_at = ?, attempts = attempts + 1 WHERE id = ?",
+                    (at, delivery.id.as_str()),
+                )
+                .map(drop),
+            None => self.remove_notification(&delivery.id),
         }
-        .map(drop)
     }
 
     /// Queues a notification for a job's end, or for each of its new approvals.

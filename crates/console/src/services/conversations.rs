@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use ac_console_api::{
     ConversationDetails, ConversationFilter, ConversationView, NewConversationJob, NewPullRequest,
-    NewRequest,
+    NewRequest, PullRequest,
 };
-use ac_console_store::{Db, Error, Result, Store};
+use ac_console_store::{Db, Error, Members, Result, Store};
 use ac_protocol::{
     ErrorCode, Id, coding,
     job::{self, JobSpec},
@@ -45,6 +45,22 @@ impl Conversations {
         };
         let (view, jobs) = self.store.read(read).await?;
         Ok(ConversationDetails { conversation: self.with_presence(view), jobs })
+    }
+
+    /// The same, without its jobs.
+    pub async fn summary(&self, caller: &Caller, id: Id) -> Result<ConversationView> {
+        let plugin = caller.plugin.clone();
+        let view = self.store.read(move |db| db.conversation(&id, plugin.as_ref())).await?;
+        Ok(self.with_presence(view))
+    }
+
+    /// The sequence numbers of some jobs of the conversation whose first job is `first`.
+    pub async fn members(&self, first: i64, which: Members) -> Result<Vec<i64>> {
+        self.store.read(move |db| db.conversation_members(first, which)).await
+    }
+
+    pub async fn pull_request_of_command(&self, job: i64) -> Result<Option<PullRequest>> {
+        self.store.read(move |db| db.pull_request_of_command(job)).await
     }
 
     /// Starts the next turn, or a command in the conversation's folder. Returns the new job's id.

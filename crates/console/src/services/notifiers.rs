@@ -124,6 +124,11 @@ impl Notifiers {
 
     /// Attempts one delivery and records the outcome. Returns the cause if it failed.
     async fn attempt(&self, delivery: Delivery) -> Result<Option<String>> {
+        let notification = delivery.notification.clone();
+        if self.store.read(move |db| db.is_outdated(&notification)).await? {
+            let remove = move |db: Db| db.remove_notification(&delivery.id);
+            return self.store.write_unsynced(remove).await.map(|()| None);
+        }
         let page = delivery
             .notification
             .job

@@ -7,7 +7,7 @@ use ac_journal::{InputMessage, InputQueue};
 use ac_os::blocking;
 use ac_protocol::{
     ErrorCode, Fault,
-    coding::{self, Decider, Decision, FollowUp, Verdict},
+    coding::{self, ApprovalKind, Decider, Decision, FollowUp, Verdict},
     job::JobAnswer,
 };
 use ac_verb::{Idempotency, invalid};
@@ -86,6 +86,16 @@ async fn answer(context: Context, verdict: Verdict) -> Result<Decided, Fault> {
         by,
         verdict.text.filter(|it| !it.trim().is_empty()),
     );
+    let waiting = job.job().conversation.clone().map(|it| it.waiting).unwrap_or_default();
+    let asked = waiting.iter().find(|it| it.id == decision.approval);
+    if decision.allow
+        && decision.text.is_none()
+        && asked.is_some_and(|it| it.kind == ApprovalKind::Question)
+    {
+        return Err(
+            invalid("a question needs an answer in words, or a denial").with("field", "text")
+        );
+    }
     let decide = move |queue: &mut InputQueue, is_closed| record(queue, decision, is_closed);
     Ok(Decided { decision: with_input_queue(&job, decide).await? })
 }

@@ -113,6 +113,18 @@ UPDATE conversations SET pull_request = url, pushed = seq FROM (
     ) JOIN jobs AS j USING (machine, id) WHERE url LIKE 'https://%' OR url LIKE 'http://%'
     GROUP BY conversation
 ) WHERE conversation = first;
+-- The same for a command with a worktree of its own, which has no conversation.
+CREATE TABLE command_pull_requests (
+    job INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
+    url TEXT NOT NULL,
+    needs_opening INTEGER NOT NULL
+) STRICT;
+INSERT OR REPLACE INTO command_pull_requests SELECT j.seq, url, 0 FROM (
+    SELECT machine, CAST(body AS TEXT) ->> 'id' AS id, CAST(answer AS TEXT) ->> 'url' AS url
+    FROM requests WHERE verb = 'jobs.publish'
+        AND json_valid(CAST(body AS TEXT)) AND json_valid(CAST(answer AS TEXT))
+) JOIN jobs AS j USING (machine, id)
+WHERE conversation IS NULL AND (url LIKE 'https://%' OR url LIKE 'http://%');
 
 -- Patches, which count as a part of their job's log and are removed with it.
 CREATE TABLE diffs (
