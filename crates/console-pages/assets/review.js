@@ -58,6 +58,6 @@ function quote(button) {
   // A double-click quotes once.
   if (!box.value.endsWith(text)) setText(box, [box.value.trimEnd(), text].filter(Boolean).join("\n\n"));
   line?.classList.add("quoted");
-  box.focus();
+  box.focus({ preventScroll: true });
   box.scrollTop = box.scrollHeight;
 }

@@ -54,7 +54,7 @@ fn an_edit_and_a_command_of_claude_code_are_approved_and_their_diff_read() {
 
         let edit = json!({ "file_path": "notes.txt", "old_string": "first", "new_string": "only" });
         page.fill("Message", &format!("tool: Edit {edit}")).press("Send");
-        page.until("document.querySelector('.ask .diff')?.textContent == 'firstonly'");
+        page.until("document.querySelector('.ask .diff')?.innerText == 'first\\nonly'");
         page.tab_to("Allow")
             .key("Enter")
             .until("document.querySelectorAll('.changed').length == 2");
@@ -95,11 +95,11 @@ fn a_thread_has_every_turn_and_command_with_readable_tool_calls() {
         page.open("job?id=fix").see("Allow").see("let factor").audit("conversation-approval");
         page.press("Allow").point_away().see("All 14 tests pass.").until(&status_is("done"));
         page.press("cargo test retry").see("attempt to multiply").see("Run in background");
-        page.press("tracker: add note").see("Note › Text").see(HOSTILE);
         // A large call is not in the page until it is unfolded.
         let large = "!!document.querySelector('.stored .result')";
         assert_eq!(page.read(large), false);
         page.tab_to("src/retry.rs").key("Enter").until(large);
+        page.press("tracker: add note").see("Note › Text").see(HOSTILE);
         assert_eq!(page.read("/[{]\"|_/.test(document.querySelector('.fields').innerText)"), false);
 
         page.press("Run a command").fill("A command to run in its folder", "seq 30; touch extra");

@@ -33,7 +33,7 @@ pub fn render(row: &JobRow, Entry { at, content }: &Entry) -> Markup {
                     li class=(class) { (step.text) span.unseen { " (" (state) ")" } }
                 }
             },
-            Content::Approval(approval, Some(decision)) => div.decided id=(id) { (decided(approval, decision)) },
+            Content::Approval(approval, Some(decision)) => div.decided id=(id) { (decided(row, approval, decision)) },
             // One that waits is shown with its buttons, at the end of the turn.
             Content::Approval(_, None) => {}
             Content::Note(text) => p.remark id=(id) { (text) },
@@ -85,7 +85,7 @@ fn inside(call: &ToolCall, result: Option<&ToolResult>) -> Markup {
     }
 }
 
-fn decided(approval: &Approval, decision: &Decision) -> Markup {
+fn decided(row: &JobRow, approval: &Approval, decision: &Decision) -> Markup {
     let is_question = approval.kind == ApprovalKind::Question;
     let outcome = match (decision.allow, &decision.by) {
         (true, _) if is_question => "Answered",
@@ -95,7 +95,7 @@ fn decided(approval: &Approval, decision: &Decision) -> Markup {
         _ if is_question => "Declined",
         _ => "Denied",
     };
-    let title = tool_input::without_json(&approval.title);
+    let title = tool_input::title(&approval.title, &row.view.job);
     html! {
         @if approval.kind == ApprovalKind::Plan {
             details.tool { summary { (outcome) ": its plan" } div.inside.prose { (markdown::render(&approval.title)) } }

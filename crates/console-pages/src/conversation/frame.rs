@@ -38,7 +38,7 @@ pub async fn bar(chat: &Chat<'_>, view: View) -> Result<Markup> {
                     a href=(changes_address(&it.id, None)) aria-current=[current(View::Changes)] { "Changes" }
                 }
                 @if let Some(changes) = it.changes.as_ref().filter(|it| it.file_count > 0) { span.total { (changes::line_counts(changes.added, changes.removed)) } }
-                span #cost { span.unseen { "Total cost: " } (components::cost(&it.usage)) }
+                span #cost { "Cost: " (components::cost(&it.usage)) }
                 @if let Some(link) = &it.pull_request { span #pull-request { (changes::pull_request(link)) } }
             }
         }

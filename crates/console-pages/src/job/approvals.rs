@@ -18,6 +18,9 @@ use crate::{
     markdown,
 };
 
+/// How the titles of the runtimes' own edits begin.
+const EDIT_TOOLS: [&str; 4] = ["Edit ", "MultiEdit ", "Write ", "edit "];
+
 /// The approvals that a job waits on.
 pub fn waiting(view: &JobView) -> impl Iterator<Item = &Approval> {
     view.job.conversation.iter().flat_map(|it| &it.waiting).filter(|_| !view.job.status.is_final())
@@ -65,7 +68,11 @@ fn question(view: &JobView, approval: &Approval) -> Markup {
             _ => {
                 @let input = ToolInput::read(&approval.input);
                 @let title = if input.is_empty() { approval.title.clone() } else { tool_input::without_json(&approval.title) };
-                @if input.is_edit() { (heading("It wants to make this change")) p.sub.clip { (tool_input::title(&title, &view.job)) } }
+                @if input.is_edit() {
+                    (heading("It wants to make this change"))
+                    // Any other tool may do more with its input than the diff shows.
+                    @if !EDIT_TOOLS.iter().any(|tool| title.starts_with(tool)) { p.sub { (tool_input::title(&title, &view.job)) } }
+                }
                 @else { (heading("It wants to run this")) pre { (title) } }
                 (input.render(if input.is_edit() { "" } else { &title }, Some(&view.job)))
                 @if input.is_cut() { p.note { "This is too long to show whole. Allowing it allows the rest too." } }
