@@ -98,7 +98,7 @@ fn a_thread_has_every_turn_and_command_with_readable_tool_calls() {
         // A large call is not in the page until it is unfolded.
         let large = "!!document.querySelector('.stored .result')";
         assert_eq!(page.read(large), false);
-        page.tab_to("src/retry.rs").key("Enter").until(large);
+        page.key("Tab").key("Tab").key("Enter").until(large);
         page.press("tracker: add note").see("Note › Text").see(HOSTILE);
         assert_eq!(page.read("/[{]\"|_/.test(document.querySelector('.fields').innerText)"), false);
 
