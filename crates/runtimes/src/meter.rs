@@ -42,7 +42,8 @@ impl Meter {
     }
 
     /// Returns the part of a turn's totals that was not reported yet, such as a subagent's tokens.
-    /// The cost is made up to the runtime's own, unless the owner has set the model's prices.
+    /// The cost is made up to the runtime's own, unless the owner has set the model's prices. For
+    /// a model that is not in our price list it is an estimate, since the runtime guesses one.
     pub fn reconcile(&mut self, totals: Vec<Charge>) -> Vec<(String, Usage)> {
         let mut reported = std::mem::take(&mut self.unreconciled);
         // A gateway can answer under another name than was asked for, and nothing may count twice.
@@ -55,12 +56,14 @@ impl Meter {
             let mut rest = usage.above(reported);
             rest.requests = (rest.tokens() > 0).into();
             let has_own_price = Models::new(&self.prices).is_overridden(&model);
+            let is_guess = self.estimate(&model, &usage, 0).is_none();
             let cost = cost.filter(|&cost| cost > 0.0 && !has_own_price);
             let (model, mut rest) =
                 self.spend(Charge { model, usage: rest, cost, long_cache_tokens: 0 });
             if cost.is_some() {
                 rest.micro_usd = rest.micro_usd.saturating_sub(reported.micro_usd);
                 rest.unpriced_requests = -reported.unpriced_requests;
+                rest.estimated_micro_usd = if is_guess { rest.micro_usd } else { 0 };
             }
             (model, rest)
         };
@@ -87,4 +90,24 @@ impl Meter {
 
 fn micro(dollars: f64) -> u64 {
     (dollars * 1e6).round() as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_runtimes_total_for_a_made_up_model_is_an_estimate() {
+        let mut usage = Usage::default();
+        usage.input_tokens = 100;
+        let total = |model: &str| Charge {
+            model: model.into(),
+            usage,
+            cost: Some(0.5),
+            long_cache_tokens: 0,
+        };
+        let rests = Meter::default().reconcile(vec![total("made-up"), total("claude-opus-5-6")]);
+        let costs = rests.iter().map(|(_, it)| (it.micro_usd, it.estimated_micro_usd));
+        assert_eq!(Vec::from_iter(costs), [(500_000, 500_000), (500_000, 0)]);
+    }
 }
