@@ -92,7 +92,7 @@ class AcAgent:
         """The URL that the agent dials."""
         return console.url
 
-    def configure(self, table: str, **settings: int) -> None:
+    def configure(self, table: str, **settings: int | list[str]) -> None:
         """Adds a table to `agent.toml`, which applies from the next request."""
         lines = [f"[{table}]", *(f"{key} = {value}" for key, value in settings.items())]
         with (self._folder / "config/agent.toml").open("a") as file:

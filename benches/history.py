@@ -13,6 +13,7 @@ Columns = dict[str, Any]
 
 FAILED_EVERY, USAGE_EVERY = 20, 10
 USAGE_DAYS, USAGE_MODEL = 28, "bench-model"
+USAGE_AGENTS = ("claude", "reviewer")
 USAGE = {"requests": 12, "inputTokens": 40_000, "outputTokens": 3_000, "microUsd": 165_000}
 
 
@@ -57,7 +58,15 @@ def fill(database: Path, jobs: int, machines: int) -> None:
 
         def usage(n: int) -> Columns:
             day = today - timedelta(days=(jobs - n) * USAGE_DAYS // jobs)
-            return {"job": n, "day": str(day), "model": USAGE_MODEL, "usage": json.dumps(USAGE)}
+            turn = n // USAGE_EVERY
+            return {
+                "job": n,
+                "day": str(day),
+                "machine": place(turn)["machine"],
+                "agent": USAGE_AGENTS[turn % len(USAGE_AGENTS)],
+                "model": USAGE_MODEL,
+                "usage": json.dumps(USAGE),
+            }
 
         new_machines, new_jobs = range(2, machines + 1), range(2, jobs + 1)
         tables: dict[str, Iterable[Columns]] = {

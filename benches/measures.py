@@ -208,7 +208,11 @@ MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
     "tool-call": lambda bench: toolbox.tool_call(bench.binary, bench.work / "tool-call"),
     "search": lambda bench: toolbox.search(bench.binary, bench.work / "search"),
     "long-log": lambda bench: pages.long_log(bench.binary, bench.tools, bench.work),
+    "long-conversation": lambda bench: pages.long_conversation(
+        bench.binary, bench.tools, bench.work / "long-conversation"
+    ),
     "lists": lambda bench: pages.lists(bench.binary, bench.work / "lists"),
+    "usage": lambda bench: pages.usage(bench.binary, bench.work / "usage"),
     "peers": other_systems,
     "soak": lambda bench: soak.soak(bench.binary, bench.work / "soak"),
     "idle": idle,

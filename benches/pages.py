@@ -10,14 +10,15 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import history
+import talker
 from ac_agent import AcAgent, Console
 from browser import Browser
-from harness import BenchError
+from harness import BenchError, job_inputs, output
 from report import Row
 from workloads import lines_file
 
 LOG_LINES = 1_000_000
-OPEN_MS, LATER_OPENINGS, RESTARTS = 1000, 9, 5
+OPEN_MS, LATER_OPENINGS, RESTARTS = 300, 9, 5
 # The heap is compared from the first of these on, since the page holds less at the tail.
 SCROLLED_LINES = (5_000, 50_000)
 HELD_LINES, HEAP_SLACK_MIB = 1000, 2
@@ -42,21 +43,29 @@ LIST_FACTOR, LIST_SLACK_MS = 1.5, 1
 JOB_LINK = 'href="job?id='
 # Each page's address, and a text that it must hold so many times.
 LISTS = {
-    "Machines": ("", 'href="machine?id=', 50),
+    "Home": ("", "<h1>", 1),
+    "Machines": ("machines", 'href="machine?id=', 50),
     "Jobs": ("jobs", JOB_LINK, 50),
     "Failed jobs": ("jobs?status=failed", JOB_LINK, 50),
     "Jobs of one machine": (f"jobs?machine={history.machine_id(50)}", JOB_LINK, 50),
     "Deep page of jobs": (f"jobs?before={history.job_id(100)}", JOB_LINK, 50),
     "Search with no match": ("jobs?q=nowhere", "No job matches.", 1),
     "One machine": (f"machine?id={history.machine_id(50)}", JOB_LINK, 5),
-    "Usage": ("usage", history.USAGE_MODEL, 1),
+    "Activity": ("activity", "<h1>", 1),
 }
+# The page has a row for each machine, so both histories are those of one fleet.
+USAGE_SIZES = Size(SMALL.jobs, 10), Size(LARGE.jobs, 10)
+USAGE = {"Usage": ("usage", f'href="usage?model={history.USAGE_MODEL}"', 1)}
 
 
 class PlainAgent(AcAgent):
     """Its console serves plain HTTP, so that a browser has no certificate to refuse."""
 
     CONSOLE_FLAGS = ()
+
+
+class TalkingAgent(PlainAgent):
+    PAIR_FLAGS = ("--allow", "agent.exec.talker")
 
 
 class Session:
@@ -96,23 +105,8 @@ def long_log(binary: Path, tools: Path, work: Path) -> list[Row]:
     (job,) = console.ask("jobs")
     browser = Browser(tools)
 
-    def time_opening(restart: bool) -> float:
-        if restart:
-            console.stop()
-            console.start()
-        browser.step("open", console.ask("login")["url"])
-        browser.step("press", "Sign in")
-        browser.step("see", "Sign out")
-        start = time.perf_counter()
-        browser.step("open", f"{console.url}/job?id={job['id']}")
-        browser.step("until", f"document.getElementById('L{LOG_LINES}') !== null")
-        return (time.perf_counter() - start) * 1e3
-
-    openings = {
-        "first": time_opening(restart=False),
-        "after a restart": statistics.median(time_opening(restart=True) for _ in range(RESTARTS)),
-        "again": statistics.median(time_opening(restart=False) for _ in range(LATER_OPENINGS)),
-    }
+    last_line = f"document.getElementById('L{LOG_LINES}')"
+    openings = _openings("a million-line log", console, browser, f"job?id={job['id']}", last_line)
 
     browser.step("read", COUNT_HELD)
     heaps = [browser.step("heap") / 2**20]
@@ -128,12 +122,9 @@ def long_log(binary: Path, tools: Path, work: Path) -> list[Row]:
 
     tail, near, far = heaps
     near_name, far_name = (f"Page's heap, {lines:,} lines back" for lines in SCROLLED_LINES)
-    quick, flat = f"under {OPEN_MS} ms", f"at most {HEAP_SLACK_MIB} MiB more"
+    flat = f"at most {HEAP_SLACK_MIB} MiB more"
     return [
-        *(
-            Row(f"Opening a million-line log, {when}", "ms", ms, None, quick, ms < OPEN_MS)
-            for when, ms in openings.items()
-        ),
+        *openings,
         Row("Most lines in the page", "", held, None, f"at most {HELD_LINES}", held <= HELD_LINES),
         Row("Page's heap, at the tail", "MiB", tail),
         Row(near_name, "MiB", near),
@@ -141,9 +132,69 @@ def long_log(binary: Path, tools: Path, work: Path) -> list[Row]:
     ]
 
 
+def long_conversation(binary: Path, tools: Path, folder: Path) -> list[Row]:
+    agent = TalkingAgent(binary, folder)
+    script = shutil.copy(talker.__file__, job_inputs())
+    agent.configure("runtimes.talker", command=["python3", str(script)])
+    console = agent.console
+    run = console.command("run", "worker", "--runtime", "talker", "--prompt", "Go on.", "--json")
+    events = len(output(*run, env=agent.env).splitlines())
+    agent.stop()
+    if events < talker.EVENTS:
+        raise BenchError(f"the conversation has only {events} events")
+    console.start()
+    (job,) = console.ask("jobs")
+    browser = Browser(tools)
+    last_message = f"""[...document.querySelectorAll('main p')]
+        .findLast(it => it.textContent.includes('{talker.LAST_MESSAGE}'))"""
+    name = f"a conversation of {talker.EVENTS:,} events"
+    rows = _openings(name, console, browser, f"conversation?id={job['id']}", last_message)
+    browser.stop()
+    console.stop()
+    shutil.rmtree(folder)
+    return rows
+
+
 def lists(binary: Path, folder: Path) -> list[Row]:
+    return _compare(binary, folder, (SMALL, LARGE), LISTS)
+
+
+def usage(binary: Path, folder: Path) -> list[Row]:
+    return _compare(binary, folder, USAGE_SIZES, USAGE)
+
+
+def _openings(name: str, console: Console, browser: Browser, page: str, last: str) -> list[Row]:
+    """Times a page until the element that the script `last` finds is laid out."""
+
+    def time_opening(restart: bool) -> float:
+        if restart:
+            console.stop()
+            console.start()
+        browser.step("open", console.ask("login")["url"])
+        browser.step("press", "Sign in")
+        browser.step("see", "Sign out")
+        start = time.perf_counter()
+        browser.step("open", f"{console.url}/{page}")
+        browser.step("until", f"{last}?.getBoundingClientRect().height > 0")
+        return (time.perf_counter() - start) * 1e3
+
+    openings = {
+        "first": time_opening(restart=False),
+        "after a restart": statistics.median(time_opening(restart=True) for _ in range(RESTARTS)),
+        "again": statistics.median(time_opening(restart=False) for _ in range(LATER_OPENINGS)),
+    }
+    return [
+        Row(f"Opening {name}, {when}", "ms", ms, None, f"under {OPEN_MS} ms", ms < OPEN_MS)
+        for when, ms in openings.items()
+    ]
+
+
+def _compare(
+    binary: Path, folder: Path, sizes: tuple[Size, Size], pages: dict[str, tuple[str, str, int]]
+) -> list[Row]:
+    """Times some pages with a short history and a long one."""
     consoles = []
-    for size in (SMALL, LARGE):
+    for size in sizes:
         console = _console_after(binary, folder / str(size.jobs), "echo", "one of many jobs")
         history.fill(console.database, *size)
         console.start()
@@ -152,14 +203,14 @@ def lists(binary: Path, folder: Path) -> list[Row]:
 
     target = f"at most {LIST_FACTOR} times, or {LIST_SLACK_MS} ms more"
     rows = []
-    for name, page in LISTS.items():
+    for name, page in pages.items():
         # In turns, so that drift in the machine hits both.
         runs = [[it.time_page(*page) for it in sessions] for _ in range(LIST_WARM_UP + LIST_RUNS)]
         small, large = map(statistics.median, zip(*runs[LIST_WARM_UP:], strict=True))
         holds = large <= max(small * LIST_FACTOR, small + LIST_SLACK_MS)
         rows += [
-            Row(f"{name}, {SMALL.jobs:,} jobs", "ms", small),
-            Row(f"{name}, {LARGE.jobs:,} jobs", "ms", large, None, target, holds),
+            Row(f"{name}, {sizes[0].jobs:,} jobs", "ms", small),
+            Row(f"{name}, {sizes[1].jobs:,} jobs", "ms", large, None, target, holds),
         ]
     for console in consoles:
         console.stop()

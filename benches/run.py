@@ -35,7 +35,9 @@ NEEDED_PROGRAMS = {
     "sandbox-download": {"curl": "curl"},
     "search": {"rg": "ripgrep"},
     "long-log": {"node": "nodejs"},
+    "long-conversation": {"node": "nodejs", "python3": "python3"},
 }
+BROWSER_MEASURES = ("long-log", "long-conversation")
 
 
 def absolute(text: str) -> Path:
@@ -107,8 +109,8 @@ def launch(args: argparse.Namespace) -> int:
             if not shutil.which(program, path=harness.PATH):
                 advice = f"run `apt-get install {package}`"
                 raise BenchError(f"the measure {name} needs {program}; {advice}")
-    if "long-log" in (args.only or MEASURES) and (path := browser.missing(args.tools)):
-        raise BenchError(f"the measure long-log needs {path}; run `tests/external/run`")
+        if name in BROWSER_MEASURES and (path := browser.missing(args.tools)):
+            raise BenchError(f"the measure {name} needs {path}; run `tests/external/run`")
     binary = args.binary or build("ac-agent")
     if not (binary.is_file() and os.access(binary, os.X_OK)):
         raise BenchError(f"{binary} is not a program; check --binary")
