@@ -24,6 +24,9 @@ pub struct UsageRow {
     pub machine: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repo: Option<String>,
+    /// The named agent, or else the runtime.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runtime: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,6 +42,7 @@ pub enum Dimension {
     Day,
     Machine,
     Repo,
+    Agent,
     Runtime,
     Model,
 }

@@ -11,7 +11,7 @@ use crate::client::{Client, query};
 
 #[derive(Args)]
 pub struct Usage {
-    /// Group by any of day, machine, repo, runtime and model [default: all but machine]
+    /// Group by any of day, machine, repo, agent, runtime and model [default: day,repo,runtime,model]
     #[arg(long, value_name = "WHAT,...")]
     by: Option<String>,
     /// Count only from this day on, in UTC, such as 2026-01-31
@@ -40,7 +40,7 @@ impl Usage {
 }
 
 fn print(UsageReport { rows, total, limits }: &UsageReport) -> Result<()> {
-    let line = |[day, machine, repo, runtime, model]: [String; 5], usage: &TokenUsage| {
+    let line = |[day, machine, repo, agent, runtime, model]: [String; 6], usage: &TokenUsage| {
         let counts = [
             usage.requests,
             usage.input_tokens,
@@ -53,6 +53,7 @@ fn print(UsageReport { rows, total, limits }: &UsageReport) -> Result<()> {
             day,
             machine,
             repo,
+            agent,
             runtime,
             model,
             requests,
@@ -64,13 +65,14 @@ fn print(UsageReport { rows, total, limits }: &UsageReport) -> Result<()> {
         ]
     };
     let key = |row: &UsageRow| {
-        [&row.day, &row.machine, &row.repo, &row.runtime, &row.model].map(Clone::clone)
+        [&row.day, &row.machine, &row.repo, &row.agent, &row.runtime, &row.model].map(Clone::clone)
     };
     let is_shown = rows.first().map(key).unwrap_or_default().map(|it| it.is_some());
     let mut heads = [
         "DAY",
         "MACHINE",
         "REPO",
+        "AGENT",
         "RUNTIME",
         "MODEL",
         "REQUESTS",
@@ -86,7 +88,7 @@ fn print(UsageReport { rows, total, limits }: &UsageReport) -> Result<()> {
             head.clear();
         }
     }
-    let mut sum = <[String; 5]>::default();
+    let mut sum = <[String; 6]>::default();
     sum[is_shown.iter().position(|&it| it).unwrap_or(0)] = "total".into();
     let named = |name: Option<String>| {
         name.map(|name| if name.is_empty() { "-".into() } else { name }).unwrap_or_default()

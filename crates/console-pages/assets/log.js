@@ -1,228 +1,246 @@
-// A log of any length, of which the page holds only a few chunks around what is looked at.
+// A log's controls: links to lines, search, sections and keys. All that they choose is in the address.
 
-import { find, parse, sleep } from "./dom.js";
-import { morph, track } from "./morph.js";
+import { find } from "./dom.js";
+import { LogView } from "./log-view.js";
+import { keepSteady } from "./pointer.js";
 
-const MAX_CHUNKS = 5;
-/** More is fetched when the view is this near an end of what is held. */
-const NEAR_PIXELS = 1500;
-const POLL_MS = 400;
-const RETRY_MS = 1000;
+/** @typedef {{from: number, to: number}} Lines the chosen lines. `to` is the end that moves, and may be the lower. */
 
 class Log {
-  /** How many lines it had when last asked, and whether it will have more. */
-  #count = 0;
+  /** @type {Lines | undefined} */
+  #marked;
+  /** @type {{text: string, lines: number[], more: boolean, isFinal: boolean}} */
+  #found = { text: "", lines: [], more: false, isFinal: true };
+  /** Searches are numbered, so that a slow one cannot undo a later one. */
+  #searches = 0;
+  #isSearching = false;
   #hasEnded = false;
-  #isFollowing = true;
-  /** The line that is pointed out, from 1. */
-  #marked = 0;
-  /** @type {{text: string, lines: number[], more: boolean}} */
-  #search = { text: "", lines: [], more: false };
-  /** Changes to what is held are made one at a time. */
-  #queue = Promise.resolve();
-  #isExtending = false;
 
   /** @param {HTMLElement} frame */
   constructor(frame) {
     this.frame = frame;
-    this.view = find(frame, ".lines", HTMLElement);
+    this.input = find(frame, "input", HTMLInputElement);
+    this.output = find(frame, "output", HTMLOutputElement);
     this.followButton = find(frame, "[data-go=follow]", HTMLButtonElement);
-    this.chunkLines = Number(frame.dataset.chunkLines);
-    this.view.addEventListener("scroll", () => this.#onScroll());
-    this.followButton.addEventListener("click", () => (this.#isFollowing ? this.#follow(false) : this.#goToEnd()));
-    find(frame, "[data-go=top]", HTMLElement).addEventListener("click", () => this.#goTo(1, false));
+    this.lines = find(frame, ".lines", HTMLElement);
+    this.view = new LogView(this.lines, frame.dataset.job ?? "", () => this.#onChange());
+
+    frame.addEventListener("click", (event) => this.#onClick(event));
+    this.lines.addEventListener("keydown", (event) => this.#onKey(event));
     find(frame, "form", HTMLFormElement).addEventListener("submit", (event) => {
       event.preventDefault();
-      void this.#find(event.submitter?.getAttribute("value") === "previous");
+      void this.#goToMatch(event.submitter?.getAttribute("value") === "previous");
     });
-    addEventListener("hashchange", () => this.#openLink());
-    if (!this.#openLink()) this.#goToEnd();
-    void this.#poll();
+    this.input.addEventListener("input", () => this.input.value || void this.#goToMatch(false));
+    this.input.addEventListener("keydown", (event) => {
+      if (event.key !== "Enter" || !event.shiftKey) return;
+      event.preventDefault();
+      void this.#goToMatch(true);
+    });
+    addEventListener("popstate", () => frame.isConnected && this.#readAddress(false));
+    this.#readAddress(true);
   }
 
-  #openLink() {
-    const line = Number(/^#L(\d+)$/.exec(location.hash)?.[1]);
-    if (line) this.#goTo(line, true);
-    return Boolean(line);
-  }
-
-  async #poll() {
-    while (!this.#hasEnded && this.frame.isConnected) {
-      await sleep(POLL_MS);
-      if (!document.hidden) await this.#enqueue(() => this.#catchUp());
+  /** @param {boolean} isFirst */
+  #readAddress(isFirst) {
+    const { searchParams, hash } = new URL(location.href);
+    const [, from, to] = /^#L([1-9]\d{0,14})(?:-L?([1-9]\d{0,14}))?$/.exec(hash) ?? [];
+    // Another part of the page is linked to.
+    if (hash && !from && !isFirst) return;
+    this.input.value = searchParams.get("q") ?? "";
+    this.#marked = from ? { from: Number(from), to: Number(to ?? from) } : undefined;
+    const look = { q: this.input.value, folds: searchParams.get("folds") ?? "", whole: Number(from ?? 0) };
+    if (from) {
+      void this.view.goTo(Number(from), look);
+      this.frame.scrollIntoView({ block: "nearest" });
+    } else {
+      void this.view.goToEnd(look);
     }
+    void this.#search(look.q);
   }
 
-  /** @param {() => Promise<void>} change */
-  #enqueue(change) {
-    return (this.#queue = this.#queue.then(change));
-  }
-
-  /** @returns {HTMLElement[]} */
-  get #chunks() {
-    return [...this.view.children].filter((chunk) => chunk instanceof HTMLElement);
-  }
-
-  get #lastNumber() {
-    return Math.floor(Math.max(this.#count - 1, 0) / this.chunkLines);
-  }
-
-  /**
-   * Waits out a console that is restarting.
-   * @param {number | ""} number nothing for the last
-   */
-  async #fetch(number) {
-    for (; ; await sleep(RETRY_MS)) {
-      const response = await fetch(`lines?id=${this.frame.dataset.job}&chunk=${number}`).catch(() => null);
-      const html = response?.ok && (await response.text().catch(() => null));
-      if (html) {
-        const chunk = find(parse(html), "div", HTMLElement);
-        this.#count = Number(chunk.dataset.lines);
-        this.#hasEnded = "ended" in chunk.dataset;
-        track(chunk);
-        return chunk;
-      }
+  /** @param {boolean} isNewEntry whether Back returns to the address so far */
+  #writeAddress(isNewEntry) {
+    const address = new URL(location.href);
+    for (const name of /** @type {const} */ (["q", "folds"])) {
+      if (this.view.look[name]) address.searchParams.set(name, this.view.look[name]);
+      else address.searchParams.delete(name);
     }
+    const [first, last] = this.#markedRange;
+    address.hash = !first ? "" : first === last ? `L${first}` : `L${first}-L${last}`;
+    if (address.href !== location.href) history[isNewEntry ? "pushState" : "replaceState"](null, "", address);
   }
 
-  /** Takes what is new of the last chunk that is held, and goes on from there if it follows. */
-  async #catchUp() {
-    const last = this.#chunks.at(-1);
-    if (!last || (!this.#isFollowing && this.#isComplete(last))) return;
-    const before = this.#chunks.at(-2);
-    if (before && !this.#isComplete(before)) morph(before, await this.#fetch(numberOf(before)));
-    morph(last, await this.#fetch(numberOf(last)));
-    if (this.#isFollowing && this.#lastNumber - numberOf(last) >= MAX_CHUNKS) {
-      this.view.replaceChildren(await this.#fetch(""));
-    }
-    while (this.#isFollowing && (await this.#append()));
-    await this.#loadNearView();
+  /** @returns {[number, number]} */
+  get #markedRange() {
+    const { from, to } = this.#marked ?? { from: 0, to: 0 };
+    return [Math.min(from, to), Math.max(from, to)];
   }
 
-  /**
-   * Whether a chunk could no longer change when it was fetched. The last two lines of a log can.
-   * @param {HTMLElement} chunk
-   */
-  #isComplete(chunk) {
-    return "ended" in chunk.dataset || Number(chunk.dataset.lines) > (numberOf(chunk) + 1) * this.chunkLines + 1;
-  }
-
-  async #append() {
-    const last = this.#chunks.at(-1);
-    if (!last || numberOf(last) >= this.#lastNumber) return false;
-    if (!this.#isComplete(last)) morph(last, await this.#fetch(numberOf(last)));
-    const chunk = await this.#fetch(numberOf(last) + 1);
-    if (numberOf(chunk) <= numberOf(last)) return false;
-    this.view.append(chunk);
-    if (this.#chunks.length > MAX_CHUNKS) this.#keepInPlace(last, () => this.#chunks[0]?.remove());
-    // Otherwise the resulting scroll event would look like the reader's, and turn following off.
-    if (this.#isFollowing) this.view.scrollTop = this.view.scrollHeight;
-    return true;
-  }
-
-  async #prepend() {
-    const first = this.#chunks[0];
-    if (!first || numberOf(first) === 0) return;
-    const chunk = await this.#fetch(numberOf(first) - 1);
-    this.#keepInPlace(first, () => this.view.prepend(chunk));
-    if (this.#chunks.length > MAX_CHUNKS) this.#chunks.at(-1)?.remove();
-  }
-
-  /**
-   * @param {HTMLElement} anchor
-   * @param {() => void} change
-   */
-  #keepInPlace(anchor, change) {
-    const before = anchor.offsetTop - this.view.scrollTop;
-    change();
-    this.view.scrollTop = anchor.offsetTop - before;
-  }
-
-  /** Fetches the chunks that the view is about to reach. */
-  async #loadNearView() {
+  /** Brings all that depends on the view's lines or its state up to date. */
+  #onChange() {
     const { view } = this;
-    if (this.#isFollowing) view.scrollTop = view.scrollHeight;
-    if (view.scrollTop < NEAR_PIXELS) await this.#prepend();
-    if (view.scrollHeight - view.scrollTop - view.clientHeight < NEAR_PIXELS) await this.#append();
-    if (this.#isFollowing) view.scrollTop = view.scrollHeight;
-    view.querySelector(".marked")?.classList.remove("marked");
-    document.getElementById(`L${this.#marked}`)?.classList.add("marked");
+    const [first, last] = this.#markedRange;
+    for (const row of view.rows) row.classList.toggle("marked", numberOf(row) >= first && numberOf(row) <= last);
+    this.followButton.ariaPressed = String(view.isFollowing);
+    this.#reveal("button[data-folds]", view.hasSections);
+    this.#reveal(".capped", view.isCapped);
+    if (view.hasEnded && !this.#hasEnded && !this.#found.isFinal && !this.#isSearching) void this.#search(this.#found.text);
+    this.#hasEnded = view.hasEnded;
+    if (this.#isSearching || this.#found.isFinal || this.#found.more || this.#found.text !== view.look.q) return;
+    // Matches that have come since the search are counted as they are shown.
+    const shown = view.rows.filter((row) => row.querySelector("mark")).map(numberOf);
+    this.#found.lines = [...new Set([...this.#found.lines, ...shown])].sort((a, b) => a - b);
+    this.#showCount();
   }
 
-  #onScroll() {
-    const { view } = this;
-    const last = this.#chunks.at(-1);
-    const isAtEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 4;
-    if (!isAtEnd) this.#follow(false);
-    else if (!this.#marked && last && numberOf(last) === this.#lastNumber) this.#follow(true);
-    if (this.#isExtending) return;
-    this.#isExtending = true;
-    void this.#enqueue(() => {
-      this.#isExtending = false;
-      return this.#loadNearView();
-    });
+  /**
+   * @param {string} selector
+   * @param {boolean} isShown
+   */
+  #reveal(selector, isShown) {
+    for (const it of this.frame.querySelectorAll(`${selector}[hidden]`)) {
+      if (isShown) keepSteady(() => it.removeAttribute("hidden"));
+    }
   }
 
-  /** @param {boolean} isOn */
-  #follow(isOn) {
-    this.#isFollowing = isOn;
-    this.followButton.ariaPressed = String(isOn);
+  /** @param {MouseEvent} event */
+  #onClick(event) {
+    const control = event.target instanceof Element ? event.target.closest("a, button") : null;
+    if (!(control instanceof HTMLElement) || event.ctrlKey || event.metaKey) return;
+    const row = control.closest(".lines [id^=L]");
+    if (row) event.preventDefault();
+    // The second click of a double-click would undo the first.
+    if (event.detail > 1) return;
+    const { go, folds } = control.dataset;
+    if (row && control.matches("a")) this.#mark(numberOf(row), event.shiftKey, true);
+    else if (row) void this.#toggle(control, numberOf(row));
+    else if (folds) void this.#foldAll(folds);
+    else if (go === "follow" && this.view.isFollowing) this.view.follow(false);
+    else if (go) this.#goToEdge(go === "top");
   }
 
-  #goToEnd() {
-    void this.#enqueue(async () => {
-      this.view.replaceChildren(await this.#fetch(""));
-      this.#marked = 0;
-      this.#follow(true);
-      await this.#loadNearView();
-    });
+  /** @param {KeyboardEvent} event */
+  #onKey(event) {
+    const { key, shiftKey } = event;
+    if (event.altKey || ((event.ctrlKey || event.metaKey) && key.length === 1)) return;
+    if (key === "/") this.input.select();
+    else if (key === "Home" || key === "End") this.#goToEdge(key === "Home");
+    else if (/^n$/i.test(key)) void this.#goToMatch(shiftKey);
+    else if (/^[jk]$/i.test(key)) this.#step(/j/i.test(key) ? 1 : -1, shiftKey);
+    else return;
+    if (key === "/") this.input.focus();
+    event.preventDefault();
+  }
+
+  /** @param {boolean} isTop */
+  #goToEdge(isTop) {
+    this.#marked = undefined;
+    this.#showCount();
+    this.#writeAddress(true);
+    void (isTop ? this.view.goTo(1) : this.view.goToEnd());
   }
 
   /**
    * @param {number} line
-   * @param {boolean} isMarked
+   * @param {boolean} isRange
+   * @param {boolean} isNewEntry
    */
-  #goTo(line, isMarked) {
-    this.#marked = isMarked ? line : 0;
-    this.#follow(false);
-    void this.#enqueue(async () => {
-      if (!document.getElementById(`L${line}`)) {
-        this.view.replaceChildren(await this.#fetch(Math.floor((line - 1) / this.chunkLines)));
-        await this.#prepend();
-        await this.#append();
+  #mark(line, isRange, isNewEntry) {
+    this.#marked = { from: (isRange && this.#marked?.from) || line, to: line };
+    this.view.follow(false);
+    this.#writeAddress(isNewEntry);
+    void this.view.showWhole(line);
+  }
+
+  /**
+   * Chooses the next or the previous line, or to begin with the first that is in view.
+   * @param {number} direction
+   * @param {boolean} isRange
+   */
+  #step(direction, isRange) {
+    const { rows, topRow } = this.view;
+    const index = rows.findIndex((row) => numberOf(row) === this.#marked?.to);
+    const row = index < 0 ? topRow : rows[index + direction];
+    if (!row) return;
+    this.#mark(numberOf(row), isRange, !this.#marked);
+    row.scrollIntoView({ block: "nearest" });
+    (row.querySelector("button") ?? this.lines).focus({ preventScroll: true });
+  }
+
+  /**
+   * @param {HTMLElement} button
+   * @param {number} header
+   */
+  async #toggle(button, header) {
+    const opens = button.ariaExpanded !== "true";
+    button.ariaExpanded = String(opens);
+    // A link to a line in the section would open it again.
+    if (!opens && this.#markedRange[0] > header) this.#marked = undefined;
+    await this.view.refold((folds) => `${folds},${opens ? header : -header}`, header);
+    this.#writeAddress(false);
+  }
+
+  /** @param {string} folds */
+  async #foldAll(folds) {
+    this.#marked = undefined;
+    await this.view.refold(() => folds, folds === "open" ? undefined : 1);
+    this.#writeAddress(false);
+  }
+
+  /**
+   * @param {string} text
+   * @returns {Promise<boolean>} whether the matches are now those of this text
+   */
+  async #search(text) {
+    const number = ++this.#searches;
+    this.#isSearching = false;
+    const isFinal = this.view.hasEnded || !text;
+    // A search that began while the job ran may have missed its last lines.
+    if (text !== this.#found.text || !this.#found.isFinal) {
+      this.output.textContent = "Searching…";
+      this.#isSearching = true;
+      const ask = () => fetch(`api/jobs/${this.frame.dataset.job}/search?q=${encodeURIComponent(text)}`);
+      const found = text ? await ask().then((response) => response.json()).catch(() => null) : { lines: [], more: false };
+      if (number !== this.#searches) return false;
+      this.#isSearching = false;
+      if (!found?.lines) {
+        this.output.textContent = "The search failed. Try again.";
+        return false;
       }
-      this.#follow(false);
-      this.view.scrollTop = (document.getElementById(`L${line}`)?.offsetTop ?? 0) - this.view.clientHeight / 3;
-      await this.#loadNearView();
-    });
+      this.#found = { text, isFinal, ...found };
+    }
+    this.#showCount();
+    return true;
+  }
+
+  #showCount() {
+    const { text, lines, more } = this.#found;
+    const place = lines.indexOf(this.#marked?.to ?? 0) + 1;
+    const count = `${lines.length.toLocaleString("en")}${more ? "+" : ""}`;
+    const summary = place ? `${place} of ${count}` : `${count} ${count === "1" ? "line matches" : "lines match"}`;
+    const message = text && (lines.length > 0 ? summary : "No match");
+    if (this.output.textContent !== message) this.output.textContent = message;
   }
 
   /** @param {boolean} isBackwards */
-  async #find(isBackwards) {
-    const text = find(this.frame, "input", HTMLInputElement).value;
-    const output = find(this.frame, "output", HTMLOutputElement);
-    if (text !== this.#search.text || !this.#hasEnded) {
-      output.textContent = "Searching…";
-      const asked = fetch(`api/jobs/${this.frame.dataset.job}/search?q=${encodeURIComponent(text)}`);
-      const found = await asked.then((response) => response.json()).catch(() => null);
-      if (!found?.lines) return void (output.textContent = "The search failed");
-      this.#search = { text, ...found };
-    }
-    const { lines, more } = this.#search;
-    const line = isBackwards
-      ? (lines.findLast((it) => it < this.#marked) ?? lines.at(-1))
-      : (lines.find((it) => it > this.#marked) ?? lines[0]);
-    output.textContent = line ? `${lines.indexOf(line) + 1} of ${lines.length}${more ? "+" : ""}` : text && "No match";
-    if (line) {
-      history.replaceState(null, "", `#L${line}`);
-      this.#goTo(line, true);
-    }
+  async #goToMatch(isBackwards) {
+    const q = this.input.value;
+    const isNew = q !== (new URL(location.href).searchParams.get("q") ?? "");
+    if (!(await this.#search(q))) return;
+    const { lines } = this.#found;
+    const current = isNew ? 0 : (this.#marked?.to ?? 0);
+    const line = isBackwards ? (lines.findLast((it) => it < current) ?? lines.at(-1)) : (lines.find((it) => it > current) ?? lines[0]);
+    if (line) this.#marked = { from: line, to: line };
+    this.#showCount();
+    await (line ? this.view.goTo(line, { q, whole: line }) : this.view.highlight(q));
+    this.#writeAddress(q !== (new URL(location.href).searchParams.get("q") ?? ""));
   }
 }
 
-/** @param {HTMLElement} chunk */
-function numberOf(chunk) {
-  return Number(chunk.dataset.chunk);
+/** @param {Element} row */
+function numberOf(row) {
+  return Number(row.id.slice(1));
 }
 
 /** @type {Log | undefined} */

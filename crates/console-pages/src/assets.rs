@@ -22,6 +22,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "fields.js",
     "icon.svg",
     "live.js",
+    "log-view.js",
     "log.css",
     "log.js",
     "morph.js",
@@ -30,6 +31,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "reply.js",
     "review.js",
     "sign-in.js",
+    "usage.css",
 ];
 
 pub async fn serve(Path(wanted): Path<String>) -> Response {

@@ -31,7 +31,7 @@ const SECTIONS: [(&str, &str, Role); 8] = [
     ("Activity", "activity", Role::Viewer),
     ("Settings", "settings", Role::Owner),
 ];
-const STYLE_SHEETS: [&str; 3] = ["console.css", "conversation.css", "log.css"];
+const STYLE_SHEETS: [&str; 4] = ["console.css", "conversation.css", "log.css", "usage.css"];
 /// Each does nothing on a page that lacks its part.
 const SCRIPTS: [&str; 3] = ["console.js", "conversation.js", "log.js"];
 

@@ -117,6 +117,7 @@ impl Console {
                 app.requests.run_expiry(),
                 app.gc.run_age_limits(),
                 app.gc.run_size_limit(),
+                app.logs.run_indexing(),
                 app.notifiers.run_deliveries(),
             )
         };

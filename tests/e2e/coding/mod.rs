@@ -218,8 +218,31 @@ fn the_usage_report_counts_each_request_once_and_marks_estimated_costs() {
         .collect();
     assert_eq!(rows, [json!(["", 1, 100, 0, 0, 1]), json!(["app", 2, 200, 3400, 3400, 0])]);
     assert_eq!(usage(&world, &["--by", "repo", "--rebuild"]), ledger);
+    assert_eq!(usage(&world, &["--by", "agent"])["rows"][0]["agent"], "fake");
     assert_eq!(usage(&world, &["--since", "9999-01-01"])["rows"], json!([]));
     assert_has(world.console.cli(&["usage"]).ok().out(), "~$0.0034 + 1 unpriced");
+}
+
+#[test]
+fn usage_is_summed_by_named_agent_and_leaves_with_its_jobs() {
+    let mut world = machine("");
+    cli(&world, "agent add critic --runtime fake", "").ok();
+    for (id, what) in [("a", "--agent critic"), ("b", "--runtime fake"), ("c", "--runtime fake")] {
+        cli(&world, &format!("run box --id {id} {what}"), "say 1").ok();
+    }
+    let requests = |world: &World, flags: &str| {
+        let report = cli(world, &format!("usage --json --by agent{flags}"), "").ok().json();
+        let rows = report["rows"].as_array().unwrap().iter();
+        Value::from_iter(rows.map(|row| json!([row["agent"], row["requests"]])))
+    };
+    assert_eq!(requests(&world, ""), json!([["critic", 1], ["fake", 2]]));
+    world.console.kill();
+    world.console.flags.extend(["--keep-history", "1s"].map(Into::into));
+    world.console.start();
+    // The newest job is always kept.
+    let left = json!([["fake", 1]]);
+    wait_for("the older jobs' usage to go", || (requests(&world, "") == left).then_some(()));
+    assert_eq!(requests(&world, " --rebuild"), left);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{ApiClient, cli};
+use super::{ApiClient, cli, served_with};
 use crate::support::{World, assert_has, wait_until};
 
 #[test]
@@ -15,7 +15,7 @@ fn lines_have_colour_and_the_last_of_their_progress_and_markup_stays_text() {
     let lines = owner.sign_in().get("lines?id=j").text();
     for shown in [
         r#"data-lines="4" data-ended"#,
-        r#"<span class="fg1 bold">al</span>ert<"#,
+        r##"<span class="bold" data-fg="#ff7b72">al</span>ert<"##,
         ">100%<",
         ">&lt;script&gt;&amp;&lt;/script&gt;<",
         ">\u{fffd} unended<",
@@ -32,8 +32,14 @@ fn lines_have_colour_and_the_last_of_their_progress_and_markup_stays_text() {
 
 #[test]
 fn a_long_log_opens_at_its_tail_and_any_chunk_and_match_has_its_own_number() {
-    let world = World::new();
-    cli(&world.console, "run box --id j -- seq -f n%g. 100050").ok();
+    let mut world = World::new();
+    cli(&world.console, "run box --id j -- seq -f this-is-n%g. 100050").ok();
+    let database = rusqlite::Connection::open(world.console.path("data/console.db")).unwrap();
+    wait_until("an index that no reader has asked for", || {
+        database.prepare("SELECT 1 FROM log_seek_points").unwrap().exists([]).unwrap()
+    });
+    world.console.kill();
+    world.console.start();
     let owner = ApiClient::owner(&world.console);
     let browser = owner.sign_in();
     let tail = 100_001..=100_050;
@@ -44,7 +50,7 @@ fn a_long_log_opens_at_its_tail_and_any_chunk_and_match_has_its_own_number() {
         assert_eq!(rows.len(), numbers.clone().count());
         for (row, number) in rows.into_iter().zip(numbers) {
             assert!(row.starts_with(&format!("{number}\"")), "{row}");
-            assert_has(row, &format!(">n{number}.<"));
+            assert_has(row, &format!(">this-is-n{number}.<"));
         }
     }
     let search = |text: &str| owner.get(&format!("jobs/j/search?q={text}")).json();
@@ -79,4 +85,29 @@ fn a_line_of_one_output_is_never_spliced_with_a_line_of_the_other() {
     world.follow("j").ok();
     assert_has(lines(), ">half a line<");
     assert_has(lines(), ">+ traced<");
+}
+
+#[test]
+fn a_gap_is_never_folded_away_and_a_capped_log_says_so() {
+    let world = served_with(&["--max-log", "50KB"]);
+    world.detach("j", "echo '--- flood'; seq 300000");
+    world.await_status("j", "done");
+    let lines = ApiClient::owner(&world.console).sign_in().get("lines?id=j").text();
+    for shown in ["data-capped", r#"class="gap""#, "Output is missing here", "cap of 50000"] {
+        assert_has(&lines, shown);
+    }
+}
+
+#[test]
+fn asterisks_are_marked_only_while_they_may_stand_for_a_secret() {
+    let world = World::new();
+    world.agent.write("key", format!("ghp_{}", "a1B2".repeat(9)));
+    world.attach(&["--id", "secret"], "cat $HOME/key").finish().ok();
+    world.detach("plain", "echo 'make: *** stop'; hold go");
+    let browser = ApiClient::owner(&world.console).sign_in();
+    let is_marked = |id: &str| browser.get(&format!("lines?id={id}")).text().contains("masked");
+    wait_until("the running job's mark", || is_marked("plain"));
+    world.agent.release("go");
+    world.follow("plain").ok();
+    assert_eq!(["secret", "plain"].map(is_marked), [true, false]);
 }

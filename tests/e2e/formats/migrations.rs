@@ -68,6 +68,8 @@ fn the_jobs_that_continued_one_another_become_conversations() {
             SELECT ?1, machine, 1, status, plugin, ?1, ended_at, 1, json_set(job, '$.id', ?1, '$.conversation', json(?2))
             FROM jobs WHERE id = 'j'";
         database.execute(sql, (id, turn.to_string())).unwrap();
+        let sql = "INSERT INTO usage VALUES (last_insert_rowid(), '2026-01-31', 'm', ?)";
+        database.execute(sql, [usage.to_string()]).unwrap();
     }
     let sql = "INSERT INTO requests (machine, plugin, id, verb, issued_at, sent, answered, body, answer)
         SELECT id, 'console', ?1, 'jobs.publish', 0, 1, 1, CAST(?2 AS BLOB), CAST(?3 AS BLOB) FROM machines";
@@ -81,6 +83,8 @@ fn the_jobs_that_continued_one_another_become_conversations() {
     drop(database);
 
     console.start();
+    let sum = console.cli(&["usage", "--by", "agent", "--json"]).ok().json()["rows"][0].take();
+    assert_eq!([&sum["agent"], &sum["microUsd"]], [&json!("claude"), &json!(30)]);
     let listed = console.cli(&["conversations", "--json"]).ok().json();
     let row = |it: &serde_json::Value| {
         let (usage, url) = (&it["usage"], &it["pullRequest"]["url"]);

@@ -8,6 +8,7 @@ mod logs;
 mod machines;
 mod navigation;
 mod scripted;
+mod usage;
 
 use serde_json::{Value, json};
 
@@ -86,7 +87,7 @@ fn a_machine_is_paired_granted_and_given_a_command_in_the_browser() {
         page.until(&format!("{LOG_TEXT} == 'started\\n'"));
         agent.write("go", "");
         page.see("exit code 0").until(&format!("{LOG_TEXT} == 'started\\nred\\n100%\\n'"));
-        assert_eq!(page.read("document.querySelector('.lines .fg1').textContent"), "red");
+        assert_eq!(page.read("document.querySelector('.lines [data-fg]').textContent"), "red");
         let first = page.audit("job").read("location.href");
         page.press("Run again").until(&format!("location.href != {first}")).see("exit code 0");
         page.press("Jobs").until("document.querySelectorAll('#jobs tbody tr').length == 3");

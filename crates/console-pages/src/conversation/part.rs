@@ -103,10 +103,10 @@ impl Piece {
         let input = app.jobs.input(&row).await?;
         let mut output = (0, Vec::new());
         if !is_turn(&row, input.as_ref()) && !row.view.log_expired {
-            let last = |count: u64| count.saturating_sub(COMMAND_LINES)..count;
-            let (count, lines) = app.logs.lines(&row, last).await?;
-            let lines = lines.iter().map(|line| line.spans.iter().map(|it| &*it.text).collect());
-            output = (count, lines.collect());
+            let outline = app.logs.outline(&row).await?;
+            let last = outline.lines.saturating_sub(COMMAND_LINES) + 1..outline.lines + 1;
+            let lines = app.logs.lines(&row, &outline, vec![last], |line| line.text).await?;
+            output = (outline.lines, lines);
         }
         Ok(Self { row, input, transcript: Transcript::default(), output })
     }

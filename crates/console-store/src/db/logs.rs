@@ -173,6 +173,7 @@ impl Db<'_> {
     }
 
     fn drop_checkpoints(self, job: i64) -> Result<()> {
+        self.drop_log_index(job)?;
         self.execute("DELETE FROM log_checkpoints WHERE job = ?", [job]).map(drop)
     }
 

@@ -6,7 +6,7 @@ use ac_console_api::{Dimension, LimitRow, UsageRow};
 use ac_protocol::coding::{Report, Usage};
 use serde_json::to_string;
 
-use super::{Db, json};
+use super::{Db, json, logs::unsigned};
 use crate::Result;
 
 /// A machine chooses the names of models, so their rows need a limit. A row is one model on one
@@ -51,14 +51,14 @@ impl Db<'_> {
                 let model = format!("{:.MAX_NAME_CHARS$}", spend.model);
                 let mut usage = spend.usage;
                 let sql = format!(
-                    "SELECT usage FROM usage WHERE job = ?1 AND day = {DAY} AND model = ?3"
+                    "DELETE FROM usage WHERE job = ?1 AND day = {DAY} AND model = ?3 RETURNING usage"
                 );
                 usage += self
                     .first(&sql, (job, spend.at, &model), |row| json(row, 0))?
                     .unwrap_or_default();
                 let sql = format!(
-                    "INSERT OR REPLACE INTO usage SELECT ?1, {DAY}, ?3, ?4
-                     WHERE (SELECT count(*) FROM usage WHERE job = ?1 AND (day, model) != ({DAY}, ?3)) < ?5"
+                    "INSERT INTO usage SELECT ?1, {DAY}, ?3, ?4, machine, repo, agent, runtime FROM usage_names
+                     WHERE seq = ?1 AND (SELECT count(*) FROM usage WHERE job = ?1) < ?5"
                 );
                 self.execute(&sql, (job, spend.at, &model, to_string(&usage)?, MAX_ROWS_PER_JOB))?;
             } else if let Report::Limit(mut limit) = report {
@@ -84,29 +84,32 @@ impl Db<'_> {
         Ok(self.0.execute_batch("DELETE FROM usage WHERE job IN (SELECT seq FROM jobs WHERE NOT log_expired); DELETE FROM limits; UPDATE jobs SET ledger_bytes = 0 WHERE ledger_bytes > 0")?)
     }
 
-    /// Sorted by day, machine, repository, runtime and model.
+    /// Reads the sums by day, so its time does not depend on the number of jobs. Sorted by day,
+    /// machine, repository, agent, runtime and model.
     pub fn usage(
         self,
         by: &[Dimension],
         since: &str,
         machine: Option<&str>,
     ) -> Result<Vec<UsageRow>> {
-        let sql = "SELECT day, name, coalesce(j.job ->> 'repo', ''), j.job ->> '$.conversation.runtime', model, usage
-                   FROM usage AS u JOIN jobs AS j ON j.seq = u.job JOIN machines AS m ON m.id = j.machine
+        let sql = "SELECT day, name, repo, agent, runtime, model, requests, input_tokens, output_tokens,
+                       cache_read_tokens, cache_write_tokens, micro_usd, estimated_micro_usd, unpriced_requests
+                   FROM daily_usage CROSS JOIN machines AS m ON m.id = machine
                    WHERE day >= ?1 AND (?2 IS NULL OR machine = ?2)";
         let mut sums = BTreeMap::<_, Usage>::new();
         self.all(sql, (since, machine), |row| {
-            let mut key = [const { None }; 5];
+            let mut key = [const { None }; 6];
             for &dimension in by {
                 key[dimension as usize] = row.get::<_, Option<String>>(dimension as usize)?;
             }
-            *sums.entry(key).or_default() += json(row, 5)?;
+            *sums.entry(key).or_default() += counts(row, 6)?;
             Ok(())
         })?;
-        let row = |([day, machine, repo, runtime, model], usage): ([_; 5], _)| UsageRow {
+        let row = |([day, machine, repo, agent, runtime, model], usage): ([_; 6], _)| UsageRow {
             day,
             machine,
             repo,
+            agent,
             runtime,
             model,
             usage,
@@ -122,4 +125,18 @@ impl Db<'_> {
             Ok(LimitRow { machine: row.get(0)?, runtime: row.get(1)?, limit: json(row, 2)? })
         })
     }
+}
+
+/// Reads the eight columns from `first` on.
+fn counts(row: &rusqlite::Row, first: usize) -> rusqlite::Result<Usage> {
+    let mut usage = Usage::default();
+    usage.requests = unsigned(row, first)?;
+    usage.input_tokens = unsigned(row, first + 1)?;
+    usage.output_tokens = unsigned(row, first + 2)?;
+    usage.cache_read_tokens = unsigned(row, first + 3)?;
+    usage.cache_write_tokens = unsigned(row, first + 4)?;
+    usage.micro_usd = unsigned(row, first + 5)?;
+    usage.estimated_micro_usd = unsigned(row, first + 6)?;
+    usage.unpriced_requests = row.get(first + 7)?;
+    Ok(usage)
 }

@@ -32,7 +32,9 @@ impl UsageReports {
             .split_terminator(',')
             .map(dimension)
             .collect::<Result<_, serde::de::value::Error>>()
-            .map_err(|_| invalid("`by` chooses among day, machine, repo, runtime and model"))?;
+            .map_err(|_| {
+                invalid("`by` chooses among day, machine, repo, agent, runtime and model")
+            })?;
         let since = query.since.unwrap_or_default();
         if !since.is_empty() && humantime::parse_rfc3339(&format!("{since}T00:00:00Z")).is_err() {
             return Err(invalid("`since` is a day, such as 2026-01-31"));

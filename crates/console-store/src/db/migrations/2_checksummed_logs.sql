@@ -33,6 +33,25 @@ CREATE TABLE log_checkpoints (
     PRIMARY KEY (job, log_bytes)
 ) STRICT, WITHOUT ROWID;
 
+-- The index of a log's lines, which covers its first `indexed_bytes`.
+ALTER TABLE jobs ADD COLUMN indexed_bytes INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX jobs_unindexed ON jobs (seq) WHERE log_bytes - indexed_bytes > 1048576;
+CREATE TABLE log_seek_points (
+    job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    position INTEGER NOT NULL,
+    lines INTEGER NOT NULL,
+    state TEXT NOT NULL,
+    PRIMARY KEY (job, position)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX log_seek_points_by_line ON log_seek_points (job, lines, position);
+-- The lines that start and end its sections.
+CREATE TABLE log_markers (
+    job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    line INTEGER NOT NULL,
+    marker TEXT NOT NULL,
+    PRIMARY KEY (job, line)
+) STRICT, WITHOUT ROWID;
+
 -- The files in `logs/` that nothing needs any more, until they are gone.
 CREATE TABLE files_to_remove (name TEXT PRIMARY KEY) STRICT;
 
@@ -136,6 +155,76 @@ CREATE TABLE diffs (
 ) STRICT;
 ALTER TABLE jobs ADD COLUMN diff_bytes INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX jobs_with_diffs ON jobs (ended_at, diff_bytes) WHERE diff_bytes > 0;
+
+-- A row of usage keeps the names that it was summed under, so that it can be subtracted again.
+ALTER TABLE usage ADD COLUMN machine TEXT NOT NULL DEFAULT '';
+ALTER TABLE usage ADD COLUMN repo TEXT NOT NULL DEFAULT '';
+ALTER TABLE usage ADD COLUMN agent TEXT NOT NULL DEFAULT '';
+ALTER TABLE usage ADD COLUMN runtime TEXT NOT NULL DEFAULT '';
+DROP INDEX usage_by_day;
+-- `agent` is the named agent, or else the runtime.
+CREATE VIEW usage_names AS SELECT seq, machine, coalesce(job ->> 'repo', '') AS repo,
+    coalesce(agent, job ->> '$.conversation.runtime', '') AS agent,
+    coalesce(job ->> '$.conversation.runtime', '') AS runtime FROM jobs;
+UPDATE usage SET (machine, repo, agent, runtime) = (it.machine, it.repo, it.agent, it.runtime)
+    FROM usage_names AS it WHERE it.seq = usage.job;
+
+-- The sums of `usage` over jobs, which the triggers below keep. A row of `usage` is never updated.
+CREATE TABLE daily_usage (
+    day TEXT NOT NULL,
+    machine TEXT NOT NULL,
+    repo TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    runtime TEXT NOT NULL,
+    model TEXT NOT NULL,
+    jobs INTEGER NOT NULL,
+    requests INTEGER NOT NULL,
+    input_tokens INTEGER NOT NULL,
+    output_tokens INTEGER NOT NULL,
+    cache_read_tokens INTEGER NOT NULL,
+    cache_write_tokens INTEGER NOT NULL,
+    micro_usd INTEGER NOT NULL,
+    estimated_micro_usd INTEGER NOT NULL,
+    unpriced_requests INTEGER NOT NULL,
+    PRIMARY KEY (day, machine, repo, agent, runtime, model)
+) STRICT, WITHOUT ROWID;
+-- Inserting here adds a row of `usage` to the sums, or with a `sign` of -1 subtracts it. Each count
+-- is limited, so that no machine can make a sum overflow.
+CREATE VIEW usage_changes (sign, day, machine, repo, agent, runtime, model, usage) AS
+    SELECT 1, day, machine, repo, agent, runtime, model, usage FROM usage;
+CREATE TRIGGER usage_changed INSTEAD OF INSERT ON usage_changes BEGIN
+    INSERT INTO daily_usage VALUES (
+        new.day, new.machine, new.repo, new.agent, new.runtime, new.model, new.sign,
+        new.sign * min(coalesce(new.usage ->> 'requests', 0), 1000000000000),
+        new.sign * min(coalesce(new.usage ->> 'inputTokens', 0), 1000000000000),
+        new.sign * min(coalesce(new.usage ->> 'outputTokens', 0), 1000000000000),
+        new.sign * min(coalesce(new.usage ->> 'cacheReadTokens', 0), 1000000000000),
+        new.sign * min(coalesce(new.usage ->> 'cacheWriteTokens', 0), 1000000000000),
+        new.sign * min(coalesce(new.usage ->> 'microUsd', 0), 1000000000000),
+        new.sign * min(coalesce(new.usage ->> 'estimatedMicroUsd', 0), 1000000000000),
+        new.sign * max(min(coalesce(new.usage ->> 'unpricedRequests', 0), 1000000000000), -1000000000000)
+    ) ON CONFLICT DO UPDATE SET
+        jobs = jobs + excluded.jobs,
+        requests = requests + excluded.requests,
+        input_tokens = input_tokens + excluded.input_tokens,
+        output_tokens = output_tokens + excluded.output_tokens,
+        cache_read_tokens = cache_read_tokens + excluded.cache_read_tokens,
+        cache_write_tokens = cache_write_tokens + excluded.cache_write_tokens,
+        micro_usd = micro_usd + excluded.micro_usd,
+        estimated_micro_usd = estimated_micro_usd + excluded.estimated_micro_usd,
+        unpriced_requests = unpriced_requests + excluded.unpriced_requests;
+    DELETE FROM daily_usage WHERE jobs = 0 AND (day, machine, repo, agent, runtime, model)
+        = (new.day, new.machine, new.repo, new.agent, new.runtime, new.model);
+END;
+CREATE TRIGGER usage_added AFTER INSERT ON usage BEGIN
+    INSERT INTO usage_changes
+        VALUES (1, new.day, new.machine, new.repo, new.agent, new.runtime, new.model, new.usage);
+END;
+CREATE TRIGGER usage_deleted AFTER DELETE ON usage BEGIN
+    INSERT INTO usage_changes
+        VALUES (-1, old.day, old.machine, old.repo, old.agent, old.runtime, old.model, old.usage);
+END;
+INSERT INTO usage_changes SELECT * FROM usage_changes;
 
 -- A removed machine is in no list. Its row stays for as long as its jobs do.
 ALTER TABLE machines ADD COLUMN is_forgotten INTEGER NOT NULL DEFAULT 0;

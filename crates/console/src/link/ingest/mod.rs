@@ -295,6 +295,9 @@ async fn run_commit(
     if let Some(machine) = context.store.write(record).await? {
         context.connections.wake(&machine);
     }
+    if position.end.is_due_after(&previous.end) {
+        context.logs.grown.notify_one();
+    }
     if commit.result.is_some() {
         crash_point("result-stored");
         debug!(offset = position.stream_offset, "result stored");

@@ -1,46 +1,41 @@
 //! A log as numbered lines, any stretch of which can be read without reading all before it.
 //!
-//! Each line is wholly of standard output or of standard error, and lines are numbered in the order
-//! that they end. A gap or a notice is a line of its own.
+//! The database has an index of each long log: its [`Layout`] at places along it, and its markers.
+//! A background task extends the index as the log grows, and a reader does the little that is left.
 
-use std::{
-    collections::VecDeque,
-    ops::{ControlFlow, Range},
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{cell::Cell, convert::Infallible, ops::Range, time::Duration};
 
-use ac_console_store::{JobLog, JobRow, Result};
-use ac_os::thread::blocking;
-use ac_protocol::job::Event;
+use ac_console_store::{IndexPart, JobLog, JobRow, Result, SeekPoint};
+use ac_os::thread::{background, blocking};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
     Logs,
-    screen::{Screen, Span},
+    layout::{Layout, Remark, Sink},
+    markers::Marker,
+    terminal::{Line, Renderer},
 };
 
 /// The distance between two positions from which lines can be read.
 const SEEK_POINT_BYTES: u64 = 128 << 10;
-/// A line is ended here, so that none takes long to draw.
-const MAX_LINE_BYTES: usize = 256 << 10;
-/// A line is also ended once this much of the log follows its start, since all of that must be read
-/// to render it.
-const MAX_LINE_SPAN: u64 = 1 << 20;
-const MAX_INDEXES: usize = 64;
+/// How much of a log is indexed in one transaction.
+const INDEX_PART_BYTES: u64 = 8 << 20;
+/// Lets a fast log grow between two rounds of indexing, and a failure pass.
+const INDEX_INTERVAL: Duration = Duration::from_millis(100);
+const RETRY_INTERVAL: Duration = Duration::from_secs(60);
+/// Drawing starts at least this many lines early where that is cheap, to get their colours right.
+const LEAD_LINES: u64 = 200;
 const MAX_MATCHES: usize = 10_000;
 
-/// The line indexes of the most recently viewed logs. Each is built on first use, and grows with
-/// its log.
-#[derive(Default)]
-pub struct LineIndexes(Mutex<VecDeque<(i64, Arc<Mutex<LineIndex>>)>>);
-
-pub struct Line {
-    /// From 1.
-    pub number: u64,
-    /// The kind of the event, if it is not output.
-    pub remark: Option<&'static str>,
-    pub spans: Vec<Span>,
+/// What a log holds at one moment.
+pub struct Outline {
+    pub lines: u64,
+    /// No line before this one can change any more.
+    pub first_unsettled: u64,
+    /// With their lines, in order.
+    pub markers: Vec<(u64, Marker)>,
+    length: u64,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -51,300 +46,206 @@ pub struct Matches {
     pub more: bool,
 }
 
-#[derive(Default)]
-struct LineIndex {
-    seek_points: Vec<Cursor>,
-    end: Cursor,
-}
-
-/// A position between two events.
-#[derive(Debug, Clone, Copy, Default)]
-struct Cursor {
-    position: u64,
-    /// How many lines have ended.
-    ended: u64,
-    /// The unfinished lines of standard output and of standard error.
-    open: [Option<OpenLine>; 2],
-}
-
-#[derive(Debug, Clone, Copy)]
-struct OpenLine {
-    /// The position of the record that it starts in.
-    start: u64,
-    bytes: usize,
-}
-
-/// A part of one line.
-struct Fragment<'a> {
-    source: Source,
-    bytes: &'a [u8],
-    /// If the line ends with this: its number, from 0.
-    ends: Option<u64>,
-}
-
-#[derive(Clone, Copy)]
-enum Source {
-    /// By its index in a [`Cursor`].
-    Output(usize),
-    /// By its kind.
-    Remark(&'static str),
-}
-
 impl Logs {
-    /// Returns the number of lines, and the lines in a range. `pick` gets that number and chooses
-    /// the range, counting from 0.
-    pub async fn lines(
-        &self,
-        row: &JobRow,
-        pick: impl FnOnce(u64) -> Range<u64> + Send + 'static,
-    ) -> Result<(u64, Vec<Line>)> {
-        self.with_index(row, move |index, file| {
-            let count = index.end.ended + index.end.open.iter().flatten().count() as u64;
-            let wanted = pick(count);
-            let mut lines = Vec::new();
-            render_lines(
-                file,
-                index.seek_point_before(wanted.start),
-                index.end.position,
-                |number, remark, screen| {
-                    if wanted.contains(&number) {
-                        lines.push(Line { number: number + 1, remark, spans: screen.spans() });
-                    }
-                    if number + 1 < wanted.end {
-                        ControlFlow::Continue(())
-                    } else {
-                        ControlFlow::Break(())
-                    }
-                },
-            );
-            (count, lines)
-        })
-        .await
-    }
-
-    /// The start of a record that is about this far before a position.
-    pub async fn position_before(&self, row: &JobRow, position: u64, distance: u64) -> Result<u64> {
-        self.with_index(row, move |index, _| {
-            let far_enough = index
-                .seek_points
-                .partition_point(|point| point.position.saturating_add(distance) <= position);
-            index.seek_points[..far_enough].last().map_or(0, |point| point.position)
-        })
-        .await
-    }
-
-    /// Finds the lines whose rendered text contains `text`, in any letter case.
-    pub async fn search(&self, row: &JobRow, text: String) -> Result<Matches> {
-        let file = self.file(row.seq);
-        let length = self.length(row);
-        let wanted = text.to_lowercase();
-        blocking(move || {
-            let mut matches = Matches { lines: Vec::new(), more: false };
-            render_lines(
-                &file,
-                Cursor::default(),
-                if wanted.is_empty() { 0 } else { length },
-                |number, _, screen| {
-                    if screen.contains(&wanted) {
-                        matches.more = matches.lines.len() == MAX_MATCHES;
-                        if !matches.more {
-                            matches.lines.push(number + 1);
-                        }
-                    }
-                    if matches.more { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-                },
-            );
-            Ok(matches)
-        })
-        .await
-    }
-
-    async fn with_index<T: Send + 'static>(
-        &self,
-        row: &JobRow,
-        work: impl FnOnce(&LineIndex, &JobLog) -> T + Send + 'static,
-    ) -> Result<T> {
-        let index = self.indexes.of(row.seq);
-        let file = self.file(row.seq);
-        let length = self.length(row);
-        blocking(move || {
-            let mut index = index.lock().unwrap_or_else(PoisonError::into_inner);
-            index.extend(&file, length);
-            Ok(work(&index, &file))
-        })
-        .await
-    }
-}
-
-impl LineIndexes {
-    fn of(&self, job: i64) -> Arc<Mutex<LineIndex>> {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = all.iter().position(|(seq, _)| *seq == job).and_then(|place| all.remove(place));
-        let index = known.map(|(_, index)| index).unwrap_or_default();
-        all.truncate(MAX_INDEXES - 1);
-        all.push_front((job, index.clone()));
-        index
-    }
-}
-
-impl LineIndex {
-    fn extend(&mut self, log: &JobLog, length: u64) {
-        // Uncommitted output can be discarded and arrive again in other pieces, so a shorter log is
-        // indexed anew.
-        if length < self.end.position {
-            *self = Self::default();
-        }
-        while self.end.position < length {
-            for (event, end) in read(log, self.end.position, length) {
-                self.end.advance(&event, end, |_| {});
-                if end
-                    >= self.seek_points.last().map_or(0, |point| point.position) + SEEK_POINT_BYTES
-                {
-                    self.seek_points.push(self.end);
+    /// Indexes long logs as they grow. Never returns.
+    pub async fn run_indexing(&self) -> Infallible {
+        loop {
+            match self.index_some().await {
+                Ok(true) => {}
+                Ok(false) => {
+                    self.grown.notified().await;
+                    tokio::time::sleep(INDEX_INTERVAL).await;
+                }
+                Err(error) => {
+                    tracing::error!("cannot index the lines of a log: {error}");
+                    tokio::time::sleep(RETRY_INTERVAL).await;
                 }
             }
         }
     }
 
-    /// A seek point before the start of a line and of every later one, early enough to get their
-    /// colours right.
-    fn seek_point_before(&self, line: u64) -> Cursor {
-        let earlier =
-            &self.seek_points[..self.seek_points.partition_point(|point| point.ended < line)];
-        let Some(last) = earlier.last() else { return Cursor::default() };
-        let start =
-            last.open.iter().flatten().map(|open| open.start).min().unwrap_or(last.position);
-        earlier.iter().rfind(|point| point.position <= start).copied().unwrap_or_default()
-    }
-}
-
-impl Cursor {
-    /// Moves past an event, to `end`.
-    fn advance(&mut self, event: &Event, end: u64, mut take: impl FnMut(Fragment)) {
-        let remark =
-            [Event::GAP, Event::NOTICE].into_iter().find(|kind| *kind == event.kind.as_str());
-        for output in 0..self.open.len() {
-            if self.open[output]
-                .is_some_and(|open| remark.is_some() || self.position - open.start > MAX_LINE_SPAN)
-            {
-                take(self.end_line(Source::Output(output), &[]));
+    pub async fn outline(&self, row: &JobRow) -> Result<Outline> {
+        self.complete_index(row).await?;
+        let (job, length) = (row.seq, self.length(row));
+        let (mut layout, mut markers): (Layout, Vec<_>) = self
+            .store
+            .read(move |db| Ok((db.seek_point_at(job, u64::MAX)?, db.log_markers(job)?)))
+            .await?;
+        let file = self.file(job);
+        Ok(blocking(move || {
+            while layout.position < length {
+                read_on(&file, &mut layout, length, &mut markers, |_, _| {});
             }
-        }
-        if let Some(kind) = remark {
-            take(self.end_line(Source::Remark(kind), &event.data));
-        } else if let Some(output) =
-            [Event::STDOUT, Event::STDERR].iter().position(|kind| *kind == event.kind.as_str())
-        {
-            let source = Source::Output(output);
-            let mut start = 0;
-            for line_feed in memchr::memchr_iter(b'\n', &event.data) {
-                take(self.end_line(source, &event.data[start..line_feed]));
-                start = line_feed + 1;
-            }
-            if let bytes @ [_, ..] = &event.data[start..] {
-                let open =
-                    self.open[output].get_or_insert(OpenLine { start: self.position, bytes: 0 });
-                open.bytes += bytes.len();
-                let is_too_long = open.bytes >= MAX_LINE_BYTES;
-                take(if is_too_long {
-                    self.end_line(source, bytes)
-                } else {
-                    Fragment { source, bytes, ends: None }
-                });
-            }
-        }
-        self.position = end;
+            markers.sort_by_key(|(line, _)| *line);
+            let Layout { lines, position, .. } = layout;
+            Outline { lines, first_unsettled: layout.first_unsettled(), markers, length: position }
+        })
+        .await)
     }
 
-    fn end_line<'a>(&mut self, source: Source, bytes: &'a [u8]) -> Fragment<'a> {
-        if let Source::Output(output) = source {
-            self.open[output] = None;
-        }
-        self.ended += 1;
-        Fragment { source, bytes, ends: Some(self.ended - 1) }
-    }
-}
-
-/// Some events, each with the position after it.
-fn read(
-    log: &JobLog,
-    mut position: u64,
-    length: u64,
-) -> impl Iterator<Item = (Event, u64)> + use<> {
-    let batch = log.read(position, length);
-    batch.events.into_iter().map(move |event| {
-        position =
-            if batch.loss.is_some() { batch.end } else { position + ac_log::encoded_len(&event) };
-        (event, position)
-    })
-}
-
-/// Renders each line from a position on, the unfinished ones last, until `visit` breaks.
-fn render_lines(
-    log: &JobLog,
-    mut at: Cursor,
-    length: u64,
-    mut visit: impl FnMut(u64, Option<&'static str>, &Screen) -> ControlFlow<()>,
-) {
-    let mut outputs = [Screen::default(), Screen::default()];
-    let mut remarks = Screen::default();
-    let mut is_done = false;
-    let mut show = |Fragment { source, bytes, ends }: Fragment| {
-        let (screen, remark) = match source {
-            Source::Output(output) => (&mut outputs[output], None),
-            Source::Remark(kind) => (&mut remarks, Some(kind)),
+    /// Draws the lines in some sorted ranges, and returns what `show` makes of each.
+    pub async fn lines<T: Send + 'static>(
+        &self,
+        row: &JobRow,
+        outline: &Outline,
+        mut ranges: Vec<Range<u64>>,
+        mut show: impl FnMut(Line) -> T + Send + 'static,
+    ) -> Result<Vec<T>> {
+        ranges.retain(|range| !range.is_empty());
+        let (job, length) = (row.seq, outline.length);
+        let firsts = Vec::from_iter(ranges.iter().map(|range| range.start));
+        let find = move |db: ac_console_store::Db| {
+            firsts.iter().map(|&line| db.seek_point_before_line(job, line, LEAD_LINES)).collect()
         };
-        if !is_done {
-            screen.write(bytes);
-            if let Some(line) = ends {
-                is_done = visit(line, remark, screen).is_break();
-                screen.next_line();
+        let starts: Vec<Layout> = self.store.read(find).await?;
+        let file = self.file(job);
+        Ok(blocking(move || {
+            let mut shown = Vec::new();
+            let first = ranges.first().map(|range| range.start);
+            draw(&file, length, ranges, starts, |line| shown.push(show(line)));
+            // The file has been damaged or deleted since it was indexed.
+            if let Some(number) = first.filter(|_| shown.is_empty()) {
+                let text = "this output is damaged or missing on the console's disk".into();
+                let pens = vec![Default::default()];
+                shown.push(show(Line { number, remark: Some(Remark::Gap), text, pens }));
             }
+            shown
+        })
+        .await)
+    }
+
+    /// The start of a record that is about this far before a position.
+    pub async fn position_before(&self, row: &JobRow, position: u64, distance: u64) -> Result<u64> {
+        self.complete_index(row).await?;
+        let (job, latest) = (row.seq, position.saturating_sub(distance));
+        Ok(self.store.read(move |db| db.seek_point_at::<Layout>(job, latest)).await?.position)
+    }
+
+    /// Finds the lines whose rendered text contains `text`, in any letter case.
+    pub async fn search(&self, row: &JobRow, text: String) -> Result<Matches> {
+        let file = self.file(row.seq);
+        let length = if text.is_empty() { 0 } else { self.length(row) };
+        Ok(blocking(move || search(&file, length, &text)).await)
+    }
+
+    /// Returns whether there may be more to do.
+    async fn index_some(&self) -> Result<bool> {
+        let logs = self.store.read(|db| db.unindexed_logs()).await?;
+        for &(job, length) in &logs {
+            let from = self.store.read(move |db| db.seek_point_at(job, u64::MAX)).await?;
+            let file = self.file(job);
+            let part = background(move || index(&file, from, length)).await;
+            self.store.write_unsynced(move |db| db.extend_log_index(job, &part)).await?;
         }
-        is_done
-    };
-    while at.position < length {
-        for (event, end) in read(log, at.position, length) {
-            let mut has_seen_enough = false;
-            at.advance(&event, end, |fragment| has_seen_enough = show(fragment));
-            if has_seen_enough {
-                return;
+        Ok(!logs.is_empty())
+    }
+
+    /// Indexes what the background task has not reached. Output that is not recorded yet is left
+    /// out, since it can be discarded and arrive again in other pieces.
+    async fn complete_index(&self, row: &JobRow) -> Result<()> {
+        let (job, length) = (row.seq, row.position.end.cursor);
+        let mut last = None;
+        loop {
+            let from: Layout = self.store.read(move |db| db.seek_point_at(job, u64::MAX)).await?;
+            let is_stuck = last.replace(from.position) == Some(from.position);
+            if is_stuck || from.position + SEEK_POINT_BYTES > length {
+                return Ok(());
             }
+            let file = self.file(job);
+            let part = blocking(move || index(&file, from, length)).await;
+            self.store.write_unsynced(move |db| db.extend_log_index(job, &part)).await?;
         }
     }
-    for output in 0..at.open.len() {
-        if at.open[output].is_some() {
-            show(at.end_line(Source::Output(output), &[]));
+}
+
+impl Sink for Vec<(u64, Marker)> {
+    fn marker(&mut self, line: u64, marker: Marker) {
+        self.push((line, marker));
+    }
+}
+
+/// Folds letter case one character at a time, so that a part of a text folds as it does in the whole.
+pub fn fold_case(text: &str) -> String {
+    if text.is_ascii() {
+        return text.to_ascii_lowercase();
+    }
+    text.chars().flat_map(char::to_lowercase).collect()
+}
+
+fn index(log: &JobLog, mut layout: Layout, length: u64) -> IndexPart<Layout, Marker> {
+    let from = layout.position;
+    let mut points: Vec<SeekPoint<Layout>> = Vec::new();
+    let mut markers = Vec::new();
+    let mut indexed_markers = 0;
+    while layout.position < length.min(from + INDEX_PART_BYTES) {
+        read_on(log, &mut layout, length, &mut markers, |layout, markers| {
+            let Layout { position, lines, .. } = *layout;
+            if position >= points.last().map_or(from, |last| last.position) + SEEK_POINT_BYTES {
+                points.push(SeekPoint { position, lines, state: layout.clone() });
+                indexed_markers = markers.len();
+            }
+        });
+    }
+    markers.truncate(indexed_markers);
+    IndexPart { from, points, markers }
+}
+
+/// Each of `starts` is a place before the first line of its range.
+fn draw(
+    log: &JobLog,
+    length: u64,
+    ranges: Vec<Range<u64>>,
+    starts: Vec<Layout>,
+    visit: impl FnMut(Line),
+) {
+    let mut renderer = Renderer::new(ranges.clone(), visit);
+    let mut layout = Layout::default();
+    for (range, start) in ranges.into_iter().zip(starts) {
+        if start.position > layout.position {
+            renderer.finish();
+            layout = start;
         }
+        while layout.position < length && layout.first_unsettled() < range.end {
+            read_on(log, &mut layout, length, &mut renderer, |_, _| {});
+            renderer.settle_before(layout.first_unsettled());
+        }
+    }
+    renderer.finish();
+}
+
+fn search(log: &JobLog, length: u64, text: &str) -> Matches {
+    let wanted = fold_case(text);
+    let mut lines = Vec::new();
+    let more = Cell::new(false);
+    let mut renderer = Renderer::new(Vec::from_iter(Some(1..u64::MAX)), |line: Line| {
+        if fold_case(&line.text).contains(&wanted) {
+            if lines.len() < MAX_MATCHES { lines.push(line.number) } else { more.set(true) }
+        }
+    });
+    let mut layout = Layout::default();
+    while layout.position < length && !more.get() {
+        read_on(log, &mut layout, length, &mut renderer, |_, _| {});
+        renderer.settle_before(layout.first_unsettled());
+    }
+    renderer.finish();
+    Matches { lines, more: more.get() }
+}
+
+/// Moves past some events, and calls `after_event` after each.
+fn read_on<S: Sink>(
+    log: &JobLog,
+    layout: &mut Layout,
+    length: u64,
+    sink: &mut S,
+    mut after_event: impl FnMut(&Layout, &S),
+) {
+    let batch = log.read(layout.position, length);
+    for event in &batch.events {
+        let whole = layout.position + ac_log::encoded_len(event);
+        layout.advance(event, if batch.loss.is_some() { batch.end } else { whole }, sink);
+        after_event(layout, sink);
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn lines_are_whole_and_alike_from_wherever_they_are_drawn() {
-        let dir = tempfile::tempdir().unwrap();
-        let log = JobLog::new(dir.path(), 1);
-        let filler = format!("{}\n", "x".repeat(60_000));
-        let mut events = vec![Event::stderr("+ ec"), Event::stdout("a\nb")];
-        events.extend([Event::stdout("c\n"), Event::stdout(filler.clone())]);
-        events.extend(std::iter::repeat_n(Event::stdout(filler), 7));
-        events.extend([Event::stderr("ho\nopen"), Event::stdout("last")]);
-        log.write(0, &events).unwrap();
-        let mut index = LineIndex::default();
-        index.extend(&log, log.end());
-        assert!(index.seek_points.len() > 1);
-
-        let drawn = |wanted: u64| {
-            let mut text = None;
-            render_lines(&log, index.seek_point_before(wanted), log.end(), |line, _, screen| {
-                text = (line == wanted).then(|| screen.spans().remove(0).text);
-                if text.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            });
-            text.unwrap()
-        };
-        assert_eq!([0, 1, 10, 11, 12].map(drawn), ["a", "bc", "+ echo", "last", "open"]);
-    }
-}
+mod tests;

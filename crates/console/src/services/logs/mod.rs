@@ -1,13 +1,16 @@
 //! Reads jobs' logs: as a stream of events ([`follower`]) or as numbered lines ([`lines`]).
 
 pub mod follower;
+pub mod layout;
 pub mod lines;
-pub mod screen;
+pub mod markers;
+pub mod terminal;
 
 use std::sync::Arc;
 
 use ac_console_store::{Folder, JobLog, JobRow, LogSpace, Store};
 use derive_new::new;
+use tokio::sync::Notify;
 
 use super::changes::{Changes, JobChanged};
 
@@ -18,8 +21,9 @@ pub struct Logs {
     /// Keeps the data folder locked for as long as any task can write a log.
     pub folder: Arc<Folder>,
     pub space: LogSpace,
+    /// A log may have grown enough to be indexed further.
     #[new(default)]
-    indexes: lines::LineIndexes,
+    pub grown: Notify,
 }
 
 impl Logs {

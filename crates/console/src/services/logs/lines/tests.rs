@@ -1,0 +1,115 @@
+use ac_protocol::job::Event;
+
+use super::*;
+use crate::services::logs::terminal::Color;
+
+fn render(events: impl IntoIterator<Item = Event>) -> Vec<Line> {
+    let mut lines = Vec::new();
+    let mut renderer = Renderer::new(Vec::from_iter(Some(1..u64::MAX)), |line| lines.push(line));
+    let mut layout = Layout::default();
+    for event in events {
+        layout.advance(&event, layout.position + ac_log::encoded_len(&event), &mut renderer);
+    }
+    renderer.finish();
+    assert_eq!(layout.lines, lines.len() as u64);
+    lines
+}
+
+fn texts(lines: Vec<Line>) -> Vec<String> {
+    lines.into_iter().map(|line| line.text).collect()
+}
+
+#[test]
+fn output_looks_as_in_a_terminal_wherever_it_is_cut() {
+    let cases: [(&[u8], &[&str]); 12] = [
+        (
+            b"a 1%\nb 1%\n\x1b[2Aa 50%\nb 9%\n\x1b[2F\x1b[2Ka done\n\x1b[Kb ok\n",
+            &["a done", "b ok"],
+        ),
+        (b"one\ntwo\nthree\n\x1b[2A\x1b[Jnew\n", &["one", "new", ""]),
+        (b"top\nx\n\x1b[99Aup\x1b[99B\rend\n\x1b[0m", &["upp", "x", "end"]),
+        (b"wait\x1b7 ...\nnext\n\x1b8 done\x1b[K", &["wait done", "next"]),
+        (b"10%\r55% long\rdone\x1b[K\x1b]0;title\x07!\r\n", &["done!"]),
+        ("日本語\rab\n界\tx\ne\u{301}".as_bytes(), &["ab本語", "界      x", "e\u{301}"]),
+        (b"abcdef\x1b[3D\x1b[P\x08\x1b[@_", &["ab_cef"]),
+        (b"kept\x1b[H\x1b[2Jagain", &["kept", "again"]),
+        (b"open\x1b]never ended\nstill", &["open", "still"]),
+        (b"caf\xe9\n\xff", &["caf\u{fffd}", "\u{fffd}"]),
+        (b"\x1b(0lqk\x1b(B\n\n\tx", &["┌─┐", "", "        x"]),
+        (b"\x1b[?1049hfull\x1b[?1049l\n=\x1b[3b", &["full", "===="]),
+    ];
+    for (bytes, expected) in cases {
+        for cut in 0..bytes.len() {
+            let events = [&bytes[..cut], &bytes[cut..]].map(|part| Event::stdout(part.to_vec()));
+            assert_eq!(texts(render(events)), expected, "cut at {cut}");
+        }
+    }
+}
+
+#[test]
+fn colours_carry_over_lines_and_past_the_last_column() {
+    let long = "x".repeat(5000);
+    let text = format!("\x1b[7;38;5;208ma\nb\x1b[m\n{long}\r{long}\x1b[48;2;1;2;3mend");
+    let lines = render([Event::stdout(text)]);
+    let pen = lines[1].pens[0].1;
+    assert_eq!((pen.is_inverse(), pen.foreground()), (true, Some(Color::Indexed(208))));
+    assert_eq!(lines[2].text, long + "end");
+    let (start, pen) = *lines[2].pens.last().unwrap();
+    assert_eq!((start, pen.background()), (5000, Some(Color::rgb(1, 2, 3))));
+}
+
+#[test]
+fn each_output_redraws_only_its_own_lines_and_none_before_a_gap() {
+    let events = [
+        Event::stderr("bar 1\n"),
+        Event::stdout("half a "),
+        Event::stderr("\x1b[Abar 2\n"),
+        Event::stdout("line\ncut"),
+        Event::gap("lost"),
+        Event::stdout("rest"),
+        Event::stderr("\x1b[Abar 3\n"),
+    ];
+    assert_eq!(texts(render(events)), ["bar 2", "half a line", "cut", "lost", "rest", "bar 3"]);
+}
+
+#[test]
+fn lines_and_markers_are_alike_from_wherever_they_are_read() {
+    let dir = tempfile::tempdir().unwrap();
+    let log = JobLog::new(dir.path(), 1);
+    let mut text = String::new();
+    for step in 0..60 {
+        text += &format!("\x1b[1m--- step {step}\x1b[m\n");
+        text += &format!("{}\n", "x".repeat(150)).repeat(step * 3);
+        text += &format!("a\nb\n{}", format!("\x1b[2Aa {step}\nb {step}\n").repeat(40));
+    }
+    let pieces = text.as_bytes().chunks(7001).map(|piece| Event::stdout(piece.to_vec()));
+    let events = Vec::from_iter(pieces.flat_map(|piece| [piece, Event::stderr(".")]));
+    log.write(0, &events).unwrap();
+    let whole = texts(render(events));
+    let IndexPart { points, markers, .. } = index(&log, Layout::default(), log.end());
+    assert!(points.len() > 4 && markers.len() > 50);
+    for (step, (line, _)) in markers.into_iter().enumerate() {
+        assert_eq!(whole[line as usize - 1], format!("--- step {step}"));
+    }
+    for point in points {
+        let stored = serde_json::to_string(&point.state).unwrap();
+        let range = point.lines + 1..(point.lines + 300).min(whole.len() as u64 + 1);
+        let expected = &whole[range.start as usize - 1..range.end as usize - 1];
+        let mut lines = Vec::new();
+        let start = serde_json::from_str(&stored).unwrap();
+        draw(&log, log.end(), vec![range], vec![start], |line| lines.push(line));
+        assert_eq!(texts(lines), expected);
+    }
+}
+
+#[test]
+fn endless_redrawing_and_an_endless_line_settle() {
+    for piece in ["a\nb\n\x1b[2A".repeat(8 << 10), "x".repeat(64 << 10)] {
+        let mut layout = Layout::default();
+        let event = Event::stdout(piece);
+        for _ in 0..40 {
+            layout.advance(&event, layout.position + (64 << 10), &mut Vec::new());
+        }
+        assert!(layout.first_unsettled() > 1 && layout.lines <= 10, "{layout:?}");
+    }
+}
