@@ -127,7 +127,9 @@ fn messages_are_sent_during_and_after_a_turn_and_no_typed_text_is_lost() {
         page.until(&is_in_view("#message")).press("Send").see("Type a message first.");
         // The second is typed and sent while the first is still on its way.
         page.hold_replies("/act/").fill("Message", "one").key("Control+Enter");
-        page.type_text("two").key("Control+Enter").release();
+        // With a mouse, Enter alone sends.
+        page.read("!!(window.matchMedia = () => ({ matches: false }))");
+        page.type_text("two").key("Enter").release();
         page.until(&format!("{MESSAGES} == 'start|one|two' && {TYPED} == '' && {IS_IDLE}"));
 
         page.fill("Message", "three");

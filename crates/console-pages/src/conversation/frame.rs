@@ -61,7 +61,7 @@ pub async fn dock(chat: &Chat<'_>, view: View) -> Result<Markup> {
         None => (next_job(&chat.conversation), "job.prompt"),
     };
     let hint = match (view, &chat.open_turn) {
-        (View::Changes, _) => "Press a line's number to comment on it",
+        (View::Changes, _) => "Press a line number to comment",
         (_, Some(_)) => "Add to what it is doing",
         (_, None) => "Say what to do next",
     };
