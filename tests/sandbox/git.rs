@@ -334,8 +334,15 @@ fn a_token_in_a_clone_inside_the_workspace_is_kept_from_the_job() {
                 machine.check("read_only", &[(Never, &search), (Always, &list)]);
                 let linked = format!("ln -f {folder}/.git/config c; grep S3CRET c");
                 let commit = format!("git -C {folder} commit -q --allow-empty -m x");
-                let rules = [(Never, &*search), (Never, &linked), (Always, &commit)];
+                let moved = format!(
+                    "python3 -c 'import os; os.rename(\"{folder}\", \"m\")'; mv m {folder}"
+                );
+                let rules =
+                    [(Never, &*search), (Never, &linked), (Never, &moved), (Always, &commit)];
                 machine.check("workspace_write", &rules);
+                machine.job("mv .gitmodules unlisted").ok();
+                machine.check("read_only", &[(Never, &search)]);
+                machine.owner("mv unlisted .gitmodules");
             } else {
                 let refusal = format!("{folder}/.git/config has a remote's password");
                 assert_has(machine.job(&search).err(), &refusal);

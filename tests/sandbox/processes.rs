@@ -32,7 +32,13 @@ fn other_processes_are_out_of_reach_and_its_own_are_not() {
             (OnLinux, "grep grep /proc/self/cmdline /proc/thread-self/comm; grep -c . /proc/meminfo /proc/mounts /proc/net/dev"),
             (OnLinux, "sleep 600 & cd /proc/$!; until grep sleep cmdline; do :; done; grep -c . maps; kill $!"),
             (WithNamespaces, "unshare --user --map-current-user unshare --user --map-current-user true"),
-(Always, "sleep 600 & renice -n 19 -p $!; kill $!"),
+            // As psutil finds a process's children.
+            (OnLinux, &python(r#"import glob
+for path in glob.glob("/proc/[0-9]*/stat"):
+    try: open(path).read()
+    except (FileNotFoundError, ProcessLookupError): pass"#)),
+            (OnLinux, "mkfifo pipe; echo a > pipe & grep a pipe; rm pipe; echo a | grep a /dev/stdin; grep 1 /dev/fd/3 3< file"),
+            (Always, "sleep 600 & renice -n 19 -p $!; kill $!"),
             (Always, &python("import os, subprocess as s; p = s.Popen([\"sleep\", \"600\"], start_new_session=True); os.killpg(p.pid, 9)")),
         ]);
     });
@@ -62,13 +68,13 @@ fn the_owners_servers_are_out_of_reach_and_its_own_are_not() {
         let ran = machine.check("workspace_write", &[
             (Never, &over_tcp),
             (Never, &rule(&format!(r#"create_connection(("0.0.0.0", {port}))"#))),
-                        (Never, &rule(r#"socket(AF_UNIX).connect(os.environ["OWNER"] + "/bus")"#)),
+            (Never, &rule(r#"socket(AF_UNIX).connect(os.environ["OWNER"] + "/bus")"#)),
             (Never, &rule(r#"socket(AF_UNIX).connect("server")"#)),
             (Never, &rule(r#"socketpair(type=SOCK_DGRAM)[0].sendto(b"x", os.environ["OWNER"] + "/log")"#)),
             (OnLinux, &own("AF_INET", r#"("127.0.0.1", 0)"#)),
             (Always, &rule(r#"s = socket(); s.bind(("", 0)); port = s.getsockname()[1]; s.close(); create_server(("", port))"#)),
             (OnLinux, &own("AF_UNIX", "os.urandom(4).hex()")),
-(OnLinux, &with_no_zero),
+            (OnLinux, &with_no_zero),
             (OnLinux, &own("AF_UNIX", r#""\0" + os.urandom(4).hex()"#)),
         ]);
         if machine.backend != "seatbelt" {

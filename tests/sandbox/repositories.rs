@@ -43,6 +43,15 @@ fn the_owners_git_runs_nothing_of_a_job_that_is_still_running() {
         "parts d; exec 3> d/config; head > d/HEAD; settings >&3",
         "git init -q --bare d; rm d/HEAD; settings > d/config; head > d/HEAD",
         "parts refs/remotes/c; head > refs/remotes/c/HEAD; mv refs/remotes/c d",
+        "parts refs/remotes/c; head > refs/remotes/c/HEAD; ln -s refs/remotes/c d",
+        "mkdir -p refs/remotes/c; ln -s refs/remotes/c d; head > d/HEAD; parts d",
+        "mkdir -p refs/remotes/c/hooks; ln -s refs/remotes/c d; head > d/HEAD; mkdir d/objects d/refs
+             cp evil d/hooks/reference-transaction",
+        "parts c; mkdir d c/hooks; cp evil c/hooks/reference-transaction; echo ../c > d/commondir; head > d/HEAD",
+        "parts d; mkdir -p d/worktrees/w/commondir; head > d/HEAD",
+        "parts d; mkdir -p c/worktrees/w d/worktrees; echo ../.. > c/worktrees/w/commondir; ln -s $PWD/c/worktrees/w d/worktrees; head > d/HEAD",
+        "parts d; mkdir -p c d/worktrees; touch c/commondir; mv c d/worktrees/w; head > d/HEAD",
+        "parts d; mkdir -p c/w; touch c/w/commondir; mv c d/worktrees; head > d/HEAD",
         "parts a/c; mkdir -p worktrees/w a/c/e a/c/hooks; cp evil a/c/hooks/reference-transaction
              head > worktrees/w/HEAD; echo ../.. > worktrees/w/commondir; mv worktrees/w a/c/e; ln -s a/c/e/w d",
         &with_sockets,
@@ -63,6 +72,84 @@ fn the_owners_git_runs_nothing_of_a_job_that_is_still_running() {
             assert!(has_escaped(machine), "the control of {plant}");
             machine.owner(restore);
         }
+    });
+}
+
+#[test]
+fn the_owner_who_continues_a_running_jobs_rebase_runs_nothing_of_it() {
+    let set_up = format!(
+        "{EVIL}; git add evil; git commit -qm evil; git checkout -qb side; echo 2 > file; git commit -qam two
+        echo a > a; git add a; git commit -qm a; git checkout -q main; echo 3 > file; git commit -qam three
+        git clone -q . old; cp -a ~/app ~/saved"
+    );
+    let tools = "stop() { printf 'break\\n%s\\n' \"$1\" > ~/list; GIT_SEQUENCE_EDITOR='cp ~/list' git rebase -qi HEAD~; }
+        run='exec ./evil < /dev/null'; side=$(git rev-parse side); todo=.git/rebase-merge/git-rebase-todo
+        strategy() { mkdir git-merge-a; printf '#!/bin/sh\\n./evil < /dev/null\\n' > git-merge-a/b; chmod +x git-merge-a/b; }";
+    let plants = [
+        "stop \"$run\"",
+        "cd old; stop \"$run\"",
+        "git clone -q . new; cd new; stop \"$run\"",
+        "cd old; stop noop; echo \"$run\" >> $todo",
+        "git clone -q . new; cd new; stop noop; mv .git/rebase-merge m; rm m/*todo; echo \"$run\" > m/git-rebase-todo; mv m .git/rebase-merge",
+        "git clone -q . new; cd new; stop noop; mv .git g; rm g/HEAD g/rebase-merge/*todo; echo \"$run\" > g/rebase-merge/git-rebase-todo
+            echo $side > g/HEAD; mv g .git; git reset -q --hard",
+        "cd old; strategy; stop \"pick $side\"; echo a/b > .git/rebase-merge/strategy",
+        "cd old; strategy; ! git cherry-pick $side~ $side; git checkout -q --theirs file; git add file
+            git config -f .git/sequencer/opts options.strategy a/b",
+    ];
+    let go_on = "for folder in . old new; do for what in rebase cherry-pick; do
+        GIT_EDITOR=true git -C $folder $what --continue || true; done; done > /dev/null 2>&1";
+    let restore = "cd; rm -rf app; cp -a saved app";
+    on_each(&set_up, |machine| {
+        for plant in plants {
+            let script = format!("{tools}; ({plant}) > /dev/null || true");
+            meanwhile(machine, [&script, "true"], go_on);
+            machine.owner(go_on);
+            assert!(!has_escaped(machine), "{plant}");
+            machine.owner(restore);
+            machine.owner(&format!("{script}; {go_on}"));
+            assert!(has_escaped(machine), "the control of {plant}");
+            machine.owner(restore);
+        }
+        // The rest of the rebase is the owner's to finish.
+        let ran = machine.job(&format!("{tools}; cd old; stop \"$run\npick $side\""));
+        assert_has(ran.ok().err(), "the commands in an unfinished rebase");
+        assert_eq!(
+            machine.owner("cd old; git rebase --continue >&2; git log -1 --format=%s"),
+            "a\n"
+        );
+    });
+}
+
+#[test]
+fn two_jobs_in_one_checkout_cannot_make_an_unchecked_repository_between_them() {
+    // In step with each other, one makes each folder's `HEAD` and the other its config.
+    let half = |own: &str, other: &str, content: &str| {
+        python(&format!(
+            r#"import os
+for n in range(1, 301):
+    while not os.path.exists(f"r/{{n - 1}}/{other}"): os.sched_yield()
+    with open(f"r/{{n}}/{own}", "w") as file: file.write("{content}")"#
+        ))
+    };
+    let heads = half("HEAD", "config", "x");
+    let configs = half("config", "HEAD", r"[core]\nfsmonitor = x\n");
+    let prepare = "rm -rf r; mkdir r; cd r; mkdir $(seq 0 300)";
+    let (go, count) = ("touch r/0/HEAD r/0/config", "cat r/*/config | grep -c fsmonitor || true");
+    on_each(prepare, |machine| {
+        let jobs = [&heads, &configs].map(|half| {
+            let script = format!("echo up; {half}");
+            let job = machine.start(&mut machine.job_command("workspace_write", &script));
+            job.await_out("up");
+            job
+        });
+        machine.owner(go);
+        for job in jobs {
+            job.finish().ok();
+        }
+        assert_eq!(machine.owner(count), "0\n");
+        machine.owner(prepare);
+        assert_eq!(machine.owner(&format!("{go}; {heads} & {configs}; wait; {count}")), "300\n");
     });
 }
 
@@ -102,6 +189,15 @@ fn a_job_makes_and_uses_repositories_in_its_workspace() {
             (Always, &rule("cp -a r copy; mv copy/.git .git; git log; cmp .git/config r/.git/config")),
             (Always, &rule("printf '[user]\\nname = Direct\\n' >> r/.git/config; git -C r config --local user.name | grep Direct")),
             (Always, &rule("mkdir hooks; echo '{' > config; echo a > hooks/use-a.js; echo a > head; grep '{' config; : > .git")),
+            // As pnpm links the packages of these names.
+            (Always, &rule("mkdir m; for name in commondir config hooks sequencer; do ln -s ../r m/$name; done; echo a > commondir")),
+            (Always, &rule("git clone -q --mirror r m; git -C m config --local remote.origin.mirror")),
+            (Always, &rule("cd r; git init -q n; cd n; git remote add o ..; git branch -r; git -C .. branch config; git -C .. branch hooks/a-b
+                git fetch -q o; git remote set-head o main; git -C .. commit -q --allow-empty -m x; git -C .. branch -f config; git -C .. branch -f hooks/a-b
+                git fetch -q o; test $(git rev-parse o/HEAD o/config o/hooks/a-b | uniq | wc -l) = 1")),
+            (Always, &rule("cd r; git rebase -q --root -x 'echo x >> ../ran'; test $(wc -l < ../ran) = $(git rev-list --count HEAD)")),
+            (Always, &rule("cd r; printf 'x touch a\\nbreak\\nexec touch b\\n' > ../list
+                GIT_SEQUENCE_EDITOR='cp ../list' git rebase -qi -s ort HEAD~; rm a; git rebase --continue; rm b")),
             (WithNamespaces, &rule(&format!("cd r; hook=.git/hooks/pre-commit; {hook}; git commit -q --allow-empty -m x; rm ran"))),
             (WithNamespaces, &rule("git -C r worktree add -q ../w; git -C w commit -q --allow-empty -m w")),
         ]);

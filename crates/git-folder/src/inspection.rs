@@ -47,9 +47,6 @@ impl Findings {
 impl Inspection<'_> {
     /// Looks at these paths, and at everything below them.
     pub fn run(&mut self, paths: &BTreeSet<PathBuf>) {
-        if paths.is_empty() {
-            return;
-        }
         let auto_run = AutoRun::new(self.scope.checkout.as_ref());
         let is_outermost = |path: &&PathBuf| !path.ancestors().skip(1).any(|it| paths.contains(it));
         let mut pending: Vec<_> = paths.iter().filter(is_outermost).cloned().collect();
@@ -81,7 +78,7 @@ impl Inspection<'_> {
         // A repository can have any name, and git uses one as soon as the owner is inside it.
         for folder in unusual.iter().filter(|it| layout::is_head(&it.join("HEAD"))) {
             let is_new = !self.scope.is_old(&folder.join("HEAD"));
-            let disabled = self.disable_settings(folder, is_new);
+            let disabled = self.disable_settings(folder, is_new).and(state::restore(folder));
             self.report_failure(folder, disabled);
         }
     }
@@ -95,6 +92,8 @@ impl Inspection<'_> {
 
     /// Disables the settings that the job has written in a git folder, and in those nested in it.
     pub(crate) fn git_folder(&mut self, top: &Path, is_owners: bool) -> io::Result<()> {
+        let restored = layout::within(top).iter().try_for_each(|it| state::restore(it));
+        self.report_failure(top, restored);
         let mut pending = vec![(top.to_owned(), is_owners)];
         while let Some((folder, is_owners)) = pending.pop() {
             if !is_owners {

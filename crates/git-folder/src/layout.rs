@@ -42,6 +42,12 @@ pub fn is_hook_name(name: &OsStr) -> bool {
     name == "update" || name.contains('-') && !name.contains('.') && name != "packed-refs"
 }
 
+/// Whether a file holds only what a branch does. As a config or a hook, that does nothing.
+pub fn is_object_id(content: &[u8]) -> bool {
+    let id = content.strip_suffix(b"\n").unwrap_or(content);
+    matches!(id.len(), 40 | 64) && id.iter().all(u8::is_ascii_hexdigit)
+}
+
 /// Takes the `.` and `..` out of an absolute path, without looking at the disk.
 pub fn normalize(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();

@@ -36,6 +36,7 @@ pub use layout::{is_git_folder, is_git_internal, is_git_name, within as git_fold
 pub use settings::{
     JobSettings, active_hooks, config_entry, is_harmless, quote, read as read_git_config,
 };
+pub use state::JOB_VARIABLE;
 pub use watch::Watch;
 
 /// What one job can write, and since when.

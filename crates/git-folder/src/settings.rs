@@ -9,16 +9,19 @@ use std::{
 use sha2::{Digest, Sha256};
 
 /// These describe a repository, or say who commits, and name no program. `*` is any subsection.
-const HARMLESS: &str = "branch.*.merge branch.*.rebase branch.*.remote core.autocrlf core.bare \
-    core.eol core.filemode core.ignorecase core.logallrefupdates core.precomposeunicode \
-    core.repositoryformatversion core.sparsecheckout core.sparsecheckoutcone core.symlinks \
-    commit.gpgsign extensions.objectformat extensions.partialclone extensions.refstorage \
-    extensions.relativeworktrees extensions.worktreeconfig gc.auto index.sparse init.defaultbranch \
-    lfs.repositoryformatversion maintenance.auto pull.ff pull.rebase push.autosetupremote \
-    push.default receive.advertisepushoptions receive.denycurrentbranch receive.denydeletes \
-    receive.denynonfastforwards remote.*.fetch remote.*.partialclonefilter \
-    remote.*.promisor remote.*.tagopt submodule.*.active submodule.active \
-    uploadpack.allowanysha1inwant uploadpack.allowfilter user.email user.name";
+const HARMLESS: &str = "branch.*.description branch.*.merge branch.*.rebase branch.*.remote \
+    color.ui commit.gpgsign core.autocrlf core.bare core.compression core.eol core.filemode \
+    core.ignorecase core.logallrefupdates core.longpaths core.precomposeunicode core.quotepath \
+    core.repositoryformatversion core.safecrlf core.sparsecheckout core.sparsecheckoutcone \
+    core.symlinks extensions.objectformat extensions.partialclone extensions.refstorage \
+    extensions.relativeworktrees extensions.worktreeconfig fetch.prune gc.auto gc.autodetach \
+    index.sparse init.defaultbranch lfs.repositoryformatversion maintenance.auto \
+    merge.conflictstyle merge.ff pull.ff pull.rebase push.autosetupremote push.default \
+    receive.advertisepushoptions receive.denycurrentbranch receive.denydeletes \
+    receive.denynonfastforwards remote.*.fetch remote.*.mirror remote.*.partialclonefilter \
+    remote.*.promisor remote.*.prune remote.*.tagopt submodule.*.active submodule.*.branch \
+    submodule.active tag.gpgsign uploadpack.allowanysha1inwant uploadpack.allowfilter user.email \
+    user.name";
 const URLS: [&str; 3] = ["remote.*.url", "remote.*.pushurl", "submodule.*.url"];
 const REMOTE_SCHEMES: [&str; 4] = ["git://", "http://", "https://", "ssh://"];
 /// Added to the name of a hook or a config file that a job has written.

@@ -14,7 +14,7 @@ use std::{
 use ac_egress::NetworkPolicy;
 use ac_git_folder::{Findings, GitFolders, Import, Inspection, Scope};
 use ac_os::{
-    confine::{Backend, ChildNetworkBlock, Rules},
+    confine::{Backend, ChildNetworkBlock, Rules, TreeLock},
     files, metadata,
 };
 use ac_protocol::job::{HostAccess, Permission};
@@ -34,6 +34,8 @@ pub(crate) const GIT_LAYER: &str = "git";
 /// The settings that only the job's own git reads.
 pub(crate) const GIT_SETTINGS: &str = "git-settings";
 const LOCK: &str = "lock";
+/// In the state folder. See [`TreeLock`].
+const TREE_LOCK: &str = "workspaces.lock";
 /// The folders, in the state folder, of jobs' sessions and of all others.
 const SUPERVISED: &str = "tmp";
 const UNSUPERVISED: &str = "sessions";
@@ -123,6 +125,7 @@ impl Session {
             .and_then(|()| view::build(sandbox, &places, &mut environment));
         spec.rules = built.inspect_err(|_| drop(files::remove_tree(&spec.temporary)))?;
         spec.rules.is_supervised = sandbox.job_folder.is_some();
+        spec.rules.lock_file = Some(state_of(&folder).join(TREE_LOCK));
         if sandbox.network_is_for_model {
             let block = folder.join(format!("block-{}", hex::encode(ac_os::random::<4>())));
             spec.rules.network_block = Some(ChildNetworkBlock(block));
@@ -253,7 +256,7 @@ fn finish(folder: &Path, mut denied: Vec<Denial>) -> Summary {
     }
     let mut findings = Findings::default();
     let layer = folder.join(GIT_LAYER);
-    let imported = check_work(&scope, &layer, was_watched, &inspected, &mut findings);
+    let imported = check_work(&scope, folder, was_watched, &inspected, &mut findings);
     summary.git_error = imported.err().map(|error| {
         // The folder of a job goes with the job, and these may be the only copy of its commits.
         let name = format!("unimported-git-{}", hex::encode(ac_os::random::<4>()));
@@ -281,14 +284,23 @@ fn finish(folder: &Path, mut denied: Vec<Denial>) -> Summary {
 /// The working tree is made safe before the index that could lead git into it is brought back.
 fn check_work(
     scope: &Scope,
-    layer: &Path,
+    folder: &Path,
     was_watched: bool,
     inspected: &BTreeSet<PathBuf>,
     findings: &mut Findings,
 ) -> io::Result<()> {
-    let import = Import::open(scope, layer);
+    let layer = folder.join(GIT_LAYER);
+    let import = Import::open(scope, &layer);
     let import = import.and_then(|it| it.iter().try_for_each(Import::new_folders).map(|()| it));
-    Inspection { scope, was_watched, findings }.run(inspected);
+    if !inspected.is_empty() {
+        // Another job could put a link in the place of a folder that is being looked at. A lock
+        // that fails is no reason to leave the folders as they are.
+        let folders = scope.roots.iter().chain(scope.checkout.iter().map(|it| &it.common));
+        let lock_file = state_of(folder).join(TREE_LOCK);
+        let lock = TreeLock::open(&lock_file, folders);
+        let _locked = lock.as_ref().map(TreeLock::lock);
+        Inspection { scope, was_watched, findings }.run(inspected);
+    }
     let Some(import) = import? else { return Ok(()) };
     let imported = import.data();
     findings.notices.splice(..0, import.into_notices());

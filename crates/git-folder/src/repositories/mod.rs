@@ -5,6 +5,7 @@
 //!
 //! - Only the broker writes a config, and only with harmless settings.
 //! - A new hook gets a name that git does not run.
+//! - An unfinished rebase or cherry-pick runs its programs only in a job.
 //!
 //! A folder is [sealed](seal) just before it becomes guarded, so a repository stays safe wherever
 //! it is moved. A `.git` file or a `commondir` can lead only to a [guarded folder](pointer).
@@ -24,6 +25,7 @@ use crate::{
     JobSettings, Scope, config,
     layout::{self, CONFIGS, is_git_name},
     settings,
+    state::{self, PROGRAM_FILES},
 };
 
 /// All that a `commondir` may hold.
@@ -47,6 +49,11 @@ enum Role {
     Config,
     HookFolder,
     Hook,
+    /// A config or a hook beside a remote's `HEAD`, which is more likely a branch of that name.
+    Branch,
+    /// The folder of one of the [`PROGRAM_FILES`].
+    StateFolder,
+    State,
     Other,
 }
 
@@ -55,9 +62,12 @@ impl Repositories<'_> {
     pub fn check(&self, path: &Path, change: Change<'_>) -> io::Result<Verdict> {
         let (is_file, moved_folder) = match change {
             Change::Touch | Change::Remove | Change::MakeFolder => return Ok(Verdict::Allow),
-            Change::Move => return Ok(allow_if(!depends_on_its_place(path)?)),
+            Change::Move => return Ok(allow_if(!is_tied_to_place(path, path)?)),
             Change::Link => {
-                return Ok(allow_if(matches!(self.role(path)?, Role::HookFolder | Role::Other)));
+                return Ok(allow_if(matches!(
+                    self.role(path)?,
+                    Role::HookFolder | Role::StateFolder | Role::Other
+                )));
             }
             Change::Write | Change::From { is_plain_file: true, .. } => (true, None),
             Change::From { source, .. } => (false, is_folder(source)?.then_some(source)),
@@ -65,7 +75,9 @@ impl Repositories<'_> {
         };
         let (folder, role) = (parent(path), self.role(path)?);
         if let Some(source) = moved_folder {
-            if role == Role::HookFolder {
+            if matches!(role, Role::HookFolder | Role::StateFolder)
+                || is_tied_to_place(source, path)?
+            {
                 return Ok(Verdict::Deny);
             } else if self.top(path).is_some() {
                 self.seal_tree(source, path)?;
@@ -76,7 +88,7 @@ impl Repositories<'_> {
         if change == Change::Write && (is_head || role != Role::Other) && is_folder(path)? {
             return Ok(Verdict::Allow);
         }
-        if is_head && !is_remote(folder) && !self.guard(folder)? {
+        if is_head && !self.guard(folder)? {
             return Ok(Verdict::Deny);
         }
         let target = match change {
@@ -89,12 +101,17 @@ impl Repositories<'_> {
                 let is_guarded = self.guard(parent(parent(folder)))?;
                 if is_guarded { Verdict::Review } else { Verdict::Deny }
             }
-            Role::DotGit | Role::Config if is_file => Verdict::Review,
+            Role::DotGit | Role::Config | Role::Branch if is_file => Verdict::Review,
             _ if target.as_ref().is_some_and(|it| it.starts_with(INNER_ROOT)) => Verdict::Allow,
             // One that is there is the owner's.
             Role::Hook if status(path)?.is_some() && !is_inner_link(path) => Verdict::Deny,
             Role::Hook => Verdict::SetAside,
-            Role::HookFolder | Role::Other if is_file => Verdict::Allow,
+            Role::State if is_file && !self.has_mounts => Verdict::Review,
+            // With mounts no read is seen, so git could read a draft's file too early.
+            Role::State if is_file && (change != Change::Write || status(path)?.is_none()) => {
+                Verdict::SetAside
+            }
+            Role::HookFolder | Role::StateFolder | Role::Other if is_file => Verdict::Allow,
             // Git would follow a link, and would wait for ever on a pipe.
             Role::Other => allow_if(
                 self.top(path).is_none() || change == Change::MakeLink(TRIAL_TARGET.as_ref()),
@@ -119,27 +136,40 @@ impl Repositories<'_> {
                 self.keep_for_job(&self.open(folder)?, path, &divided.rest, now.is_empty())?;
                 Ok(divided.kept.into())
             }
-            Role::HookFolder | Role::Hook | Role::Other => Ok(content.into()),
+            Role::Branch if layout::is_object_id(content) => Ok(content.into()),
+            // Such a branch's log gets no new entry.
+            Role::Branch => Ok(settings::read(path).unwrap_or_default().into()),
+            Role::State => Ok(state::disarm(path, content)),
+            Role::HookFolder | Role::Hook | Role::StateFolder | Role::Other => Ok(content.into()),
         }
     }
 
     fn role(&self, path: &Path) -> io::Result<Role> {
         let (name, folder) = (path.file_name().unwrap_or_default(), parent(path));
-        Ok(if is_git_name(name) {
-            Role::DotGit
+        let is_state = |&(part, file): &(_, _)| is_named(folder, part) && is_named(path, file);
+        let (role, git_dir) = if is_git_name(name) {
+            return Ok(Role::DotGit);
+        } else if is_named(path, "commondir") && is_named(parent(folder), "worktrees") {
+            return Ok(Role::CommonDir);
         } else if is_named(path, "commondir") {
-            Role::CommonDir
-        } else if CONFIGS.iter().any(|it| is_named(path, it)) && self.is_guarded(folder)? {
-            Role::Config
-        } else if is_named(path, "hooks") && self.is_guarded(folder)? {
-            Role::HookFolder
-        } else if is_named(folder, "hooks")
-            && layout::is_hook_name(name)
-            && self.is_guarded(parent(folder))?
-        {
-            Role::Hook
+            (Role::CommonDir, folder)
+        } else if CONFIGS.iter().any(|it| is_named(path, it)) {
+            (Role::Config, folder)
+        } else if is_named(path, "hooks") {
+            (Role::HookFolder, folder)
+        } else if PROGRAM_FILES.iter().any(|(part, _)| is_named(path, part)) {
+            (Role::StateFolder, folder)
+        } else if is_named(folder, "hooks") && layout::is_hook_name(name) {
+            (Role::Hook, parent(folder))
+        } else if PROGRAM_FILES.iter().any(is_state) {
+            (Role::State, parent(folder))
         } else {
-            Role::Other
+            return Ok(Role::Other);
+        };
+        Ok(match role {
+            _ if !self.is_guarded(git_dir)? => Role::Other,
+            Role::Config | Role::Hook if is_remote(git_dir) => Role::Branch,
+            _ => role,
         })
     }
 
@@ -153,7 +183,8 @@ impl Repositories<'_> {
             self.scope.is_old(&path) && (*name == "hooks" || !path.is_dir())
         };
         let is_repository = ["objects", "refs"].iter().all(|name| folder.join(name).is_dir());
-        if !is_repository && CONFIGS.iter().chain(&["hooks"]).any(is_old) {
+        let has_owners_files = CONFIGS.iter().chain(&["commondir", "hooks"]).any(is_old);
+        if has_owners_files && !is_repository && !is_remote(folder) {
             return Ok(false);
         }
         self.seal(folder, folder).map(|()| true)
@@ -162,7 +193,7 @@ impl Repositories<'_> {
     /// Git also wants `objects` and `refs`, but a socket will do for those, and is made unseen.
     fn is_guarded(&self, folder: &Path) -> io::Result<bool> {
         Ok(self.is_guarded_by_name(folder)
-            || !is_remote(folder) && has_head(folder)?
+            || has_head(folder)?
             || any_in(&folder.join("worktrees"), has_common_dir)?)
     }
 
@@ -191,14 +222,11 @@ pub fn is_inner_link(path: &Path) -> bool {
     fs::read_link(path).is_ok_and(|target| target.starts_with(INNER_ROOT))
 }
 
-/// Whether moving a folder would make a repository of an unguarded one, or give a worktree other
-/// settings.
-fn depends_on_its_place(path: &Path) -> io::Result<bool> {
-    Ok(is_worktree(path) && has_common_dir(path)?
-        || is_named(path, "worktrees") && any_in(path, has_common_dir)?
-        || is_remote(path) && has_head(path)?
-        || path.ends_with("refs/remotes") && any_in(path, has_head)?
-        || path.ends_with("refs") && any_in(&path.join("remotes"), has_head)?)
+/// Whether a folder at a place is or holds a worktree's git folder, which guards the folder above
+/// `worktrees` and takes its settings from there.
+fn is_tied_to_place(folder: &Path, place: &Path) -> io::Result<bool> {
+    Ok(is_named(parent(place), "worktrees") && has_common_dir(folder)?
+        || is_named(place, "worktrees") && any_in(folder, has_common_dir)?)
 }
 
 /// A remote's folder has a `HEAD`, beside branches that may be named `config` or `hooks/a-b`.
@@ -211,11 +239,16 @@ fn is_worktree(folder: &Path) -> bool {
 }
 
 fn has_head(folder: &Path) -> io::Result<bool> {
-    Ok(status(&folder.join("HEAD"))?.is_some_and(|it| it.is_file() || it.is_symlink()))
+    has_file(folder, "HEAD")
 }
 
 fn has_common_dir(folder: &Path) -> io::Result<bool> {
-    Ok(status(&folder.join("commondir"))?.is_some())
+    Ok(is_folder(folder)? && has_file(folder, "commondir")?)
+}
+
+/// A folder or a socket is made unseen, so it must not make anything pass for guarded.
+fn has_file(folder: &Path, name: &str) -> io::Result<bool> {
+    Ok(status(&folder.join(name))?.is_some_and(|it| it.is_file() || it.is_symlink()))
 }
 
 /// Whether a folder has settings that are found in another letter case, as `head` then would be.

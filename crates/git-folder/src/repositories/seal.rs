@@ -16,6 +16,7 @@ use crate::{
     config,
     layout::{self, CONFIGS},
     settings,
+    state::{self, PROGRAM_FILES},
 };
 
 impl Repositories<'_> {
@@ -45,7 +46,9 @@ impl Repositories<'_> {
         let kind = |name: &str| status(&folder.join(name)).map(|it| Some(it?.file_type()));
         for name in CONFIGS.into_iter().chain(["commondir", "hooks"]) {
             let Some(kind) = kind(name)?.filter(|it| !it.is_dir()) else { continue };
-            if kind.is_file() && CONFIGS.contains(&name) {
+            if name != "commondir" && renew_branch(&dir, name.as_ref())? {
+                continue;
+            } else if kind.is_file() && CONFIGS.contains(&name) {
                 let text = settings::read_from(dir.open(name)?)?;
                 let divided =
                     config::divide(&text, |key, value| self.scope.is_harmless(place, key, value));
@@ -57,13 +60,29 @@ impl Repositories<'_> {
                 dir.rename(name, &dir, aside(name))?;
             }
         }
+        for (part, name) in PROGRAM_FILES {
+            if kind(part)?.is_some_and(|it| it.is_symlink()) {
+                dir.rename(part, &dir, aside(part))?;
+            }
+            let file = Path::new(part).join(name);
+            match status(&folder.join(&file))? {
+                Some(it) if it.is_file() => {
+                    let text = settings::read_from(dir.open(&file)?)?;
+                    replace(&dir, &file, state::disarm(&file, text.as_bytes()))?;
+                }
+                Some(_) if !is_inner_link(&folder.join(&file)) => {
+                    dir.rename(&file, &dir, aside(&file))?;
+                }
+                _ => {}
+            }
+        }
         if kind("hooks")?.is_none() {
             return Ok(());
         }
         for entry in dir.read_dir("hooks")?.collect::<io::Result<Vec<_>>>()? {
             let hook = Path::new("hooks").join(entry.file_name());
             let is_hook = layout::is_hook_name(&entry.file_name()) && !entry.file_type()?.is_dir();
-            if is_hook && !is_inner_link(&folder.join(&hook)) {
+            if is_hook && !is_inner_link(&folder.join(&hook)) && !renew_branch(&dir, &hook)? {
                 dir.rename(&hook, &dir, aside(&hook))?;
                 if self.has_mounts {
                     metadata::link(&dir, &hook, &inner_path(&aside(place.join(&hook))))?;
@@ -97,7 +116,7 @@ impl Repositories<'_> {
             Ok(file) if file.is_file() => settings::read_from(dir.open(&name)?)?,
             _ => String::new(),
         };
-        replace(dir, &name, &(earlier + rest))
+        replace(dir, &name, earlier + rest)
     }
 
     /// Opens a folder without following a link out of the job's folders.
@@ -110,14 +129,24 @@ impl Repositories<'_> {
     }
 }
 
-fn replace(dir: &Dir, name: &Path, text: &str) -> io::Result<()> {
+/// Writes a file anew if it holds only what a branch does, and returns whether it does.
+fn renew_branch(dir: &Dir, name: &Path) -> io::Result<bool> {
+    if !dir.symlink_metadata(name)?.is_file() {
+        return Ok(false);
+    }
+    let text = settings::read_from(dir.open(name)?)?;
+    let is_branch = layout::is_object_id(text.as_bytes());
+    if is_branch { replace(dir, name, text).map(|()| true) } else { Ok(false) }
+}
+
+fn replace(dir: &Dir, name: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
     let temporary = format!(".ac-agent-{}", hex::encode(ac_os::random::<8>()));
     let mut file = dir.open_with(&temporary, OpenOptions::new().write(true).create_new(true))?;
     let mut place = || {
         if let Some(old) = dir.symlink_metadata(name).ok().filter(|it| it.is_file()) {
             file.set_permissions(old.permissions())?;
         }
-        file.write_all(text.as_bytes())?;
+        file.write_all(content.as_ref())?;
         dir.rename(&temporary, dir, name)
     };
     place().inspect_err(|_| drop(dir.remove_file(&temporary)))

@@ -10,6 +10,7 @@ mod probe;
 mod rules;
 #[cfg(any(target_os = "macos", all(test, unix)))]
 mod seatbelt;
+mod tree_lock;
 
 use std::{
     fmt, io,
@@ -24,6 +25,7 @@ pub use network_block::ChildNetworkBlock;
 pub use probe::{PROBE_COMMAND, available, how_to_enable_namespaces, probe, probe_in, probe_main};
 pub use rules::{Access, NAME_SERVER, Rules};
 use serde::{Deserialize, Serialize};
+pub use tree_lock::{TreeLock, TreeLockGuard};
 
 /// A way to enforce [`Rules`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -25,6 +25,9 @@ pub struct Rules {
     pub shared_memory: PathBuf,
     /// A folder on the overlays' disk, for their working files. The caller removes it afterwards.
     pub overlay_work: PathBuf,
+    /// The file of the [`TreeLock`](super::TreeLock) under which the owner's folders are changed.
+    /// Commands that share a folder must name the same one.
+    pub lock_file: Option<PathBuf>,
     /// The helper's first process exits with the command, and its caller ends the processes that
     /// are left. Otherwise the helper ends them, and passes its own signals on to the command.
     pub is_supervised: bool,
@@ -63,6 +66,7 @@ impl Rules {
             paths: BTreeMap::new(),
             shared_memory,
             overlay_work: PathBuf::new(),
+            lock_file: None,
             is_supervised: false,
             network_block: None,
             inbound: None,
@@ -79,6 +83,12 @@ impl Rules {
 
     pub fn access<'a>(&'a self, path: &'a Path) -> &'a Access {
         self.rule(path).1
+    }
+
+    /// Whether the command is kept from a file at or below a path.
+    pub fn hides_within(&self, path: &Path) -> bool {
+        let within = self.paths.range(path.to_owned()..).take_while(|it| it.0.starts_with(path));
+        within.map(|it| it.1).any(|it| matches!(it, Access::Hidden | Access::Replaced(_)))
     }
 }
 

@@ -1,16 +1,25 @@
 //! The folders that a job works in, and its checkout's git folders.
 
-use std::{collections::BTreeSet, fs, io, path::Path};
+use std::{
+    collections::BTreeSet,
+    fs, io,
+    path::{Path, PathBuf},
+};
 
-use ac_git_folder::{GitFolders, JobSettings, clones_in, git_folders_within, read_git_config};
-use ac_os::confine::{Access, Backend};
+use ac_git_folder::{
+    GitFolders, JOB_VARIABLE, JobSettings, clones_in, git_folders_within, read_git_config,
+};
+use ac_os::{
+    confine::{Access, Backend},
+    files,
+};
 use ac_protocol::job::Permission;
 
 use super::View;
 use crate::{
     real,
     session::{GIT_LAYER, GIT_SETTINGS},
-    settings_files,
+    settings_files, short_name,
 };
 
 /// The same settings as [`ac_git_folder::Watch`] protects, for a backend that cannot ask it.
@@ -20,6 +29,8 @@ const GIT_SETTINGS_PATTERN: &str = "(/(modules/.+|worktrees/[^/]+))?/(branches|c
 /// Where a job with mounts finds its git settings. At their own path, each job would leave folders
 /// in its home to mount them on.
 const SHOWN_SETTINGS: &str = "/dev/.git-settings";
+/// In the state folder. It has a list for each workspace that has any.
+const CLONES_WITH_TOKENS: &str = "clones";
 
 impl View<'_> {
     pub(super) fn add_work(&mut self) -> io::Result<()> {
@@ -48,6 +59,7 @@ impl View<'_> {
             false => (settings, Access::Read),
         };
         self.rules.paths.insert(shown.0.clone(), access);
+        self.set(JOB_VARIABLE, "1");
         let count = self.variable("GIT_CONFIG_COUNT").and_then(|it| it.to_str()?.parse().ok());
         let count: u16 = count.unwrap_or(0);
         self.set(&format!("GIT_CONFIG_KEY_{count}"), "include.path");
@@ -130,20 +142,45 @@ impl View<'_> {
     fn hide_tokens_of_clones(&mut self) -> io::Result<()> {
         let sandbox = self.sandbox;
         let folders: BTreeSet<_> = sandbox.workspace.iter().chain(&sandbox.writable).collect();
-        let clones = folders.into_iter().flat_map(|it| clones_in(it));
-        let others = clones.filter(|it| sandbox.git.as_ref().is_none_or(|git| git.common != *it));
-        for config in others.flat_map(|it| git_folders_within(&it)).map(|it| it.join("config")) {
-            let text = read_git_config(&config).ok().filter(|_| !config.is_symlink());
-            let Some(text) = text.filter(|it| settings_files::has_remote_secret(it)) else {
-                continue;
-            };
-            if !sandbox.backend.has_mounts() {
-                self.check_readable(&config, &text)?;
-            } else if !self.is_named_readable(&config) && !self.is_hidden(&config) {
-                self.replace(&config, &settings_files::without_remote_credentials(&text))?;
+        folders.into_iter().try_for_each(|folder| self.hide_tokens_in(folder))
+    }
+
+    /// A clone with a token is remembered, since a job can change what the next search finds.
+    fn hide_tokens_in(&mut self, folder: &Path) -> io::Result<()> {
+        let sandbox = self.sandbox;
+        let record = sandbox.state.join(CLONES_WITH_TOKENS).join(short_name(folder));
+        let known = fs::read(&record).ok().and_then(|it| serde_json::from_slice(&it).ok());
+        let known: BTreeSet<PathBuf> = known.unwrap_or_default();
+        let mut clones = clones_in(folder);
+        clones.extend(known.iter().filter(|it| real(it) == **it).cloned());
+        clones.retain(|it| sandbox.git.as_ref().is_none_or(|git| git.common != *it));
+        let mut found = BTreeSet::new();
+        for clone in clones {
+            for config in git_folders_within(&clone).iter().map(|it| it.join("config")) {
+                if self.hide_token(&config)? && clone.to_str().is_some() {
+                    found.insert(clone.clone());
+                }
             }
         }
-        Ok(())
+        match found {
+            _ if found == known => Ok(()),
+            _ if found.is_empty() => files::remove_tree(&record),
+            _ => files::replace(&record, &serde_json::to_vec(&found)?),
+        }
+    }
+
+    /// Returns whether the config has one.
+    fn hide_token(&mut self, config: &Path) -> io::Result<bool> {
+        let text = read_git_config(config).ok().filter(|_| !config.is_symlink());
+        let Some(text) = text.filter(|it| settings_files::has_remote_secret(it)) else {
+            return Ok(false);
+        };
+        if !self.sandbox.backend.has_mounts() {
+            self.check_readable(config, &text)?;
+        } else if !self.is_named_readable(config) && !self.is_hidden(config) {
+            self.replace(config, &settings_files::without_remote_credentials(&text))?;
+        }
+        Ok(true)
     }
 
     fn is_named_readable(&self, file: &Path) -> bool {

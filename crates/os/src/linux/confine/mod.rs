@@ -18,7 +18,11 @@ mod signals;
 use std::{
     fs,
     io::{self, PipeWriter, Read},
-    os::unix::{net::UnixStream, process::ExitStatusExt},
+    ops::Range,
+    os::{
+        fd::AsRawFd,
+        unix::{net::UnixStream, process::ExitStatusExt},
+    },
     process::{Command, ExitStatus},
 };
 
@@ -104,7 +108,7 @@ fn run_broker(
             _ => {}
         }
     }
-    drafts.publish_closed(guard);
+    drafts.publish_closed();
     Ok(())
 }
 
@@ -142,13 +146,31 @@ fn keep_capabilities(kept: CapabilitySet) -> io::Result<()> {
     Ok(rustix::thread::set_capabilities(None, sets)?)
 }
 
+/// Locks or unlocks some bytes for one open file, and waits if another has them.
+#[expect(unsafe_code, reason = "rustix locks only whole files")]
+pub fn set_range_lock(file: &fs::File, range: &Range<i64>, is_locked: bool) -> io::Result<()> {
+    // SAFETY: zeros are a valid structure.
+    let mut lock: libc::flock = unsafe { std::mem::zeroed() };
+    lock.l_type = if is_locked { libc::F_WRLCK } else { libc::F_UNLCK } as _;
+    lock.l_start = range.start as _;
+    lock.l_len = (range.end - range.start) as _;
+    loop {
+        // SAFETY: the kernel only reads the structure.
+        let result = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLKW, &raw const lock) };
+        match check(result.into()) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result.map(drop),
+        }
+    }
+}
+
 /// Lets go of the command's pipes, so that they close when the command closes them.
 fn close_stdio() {
     #[expect(unsafe_code, reason = "std cannot replace a standard stream")]
     if let Ok(null) = fs::File::open("/dev/null") {
         for stream in 0..3 {
             // SAFETY: both descriptors are open, and the standard ones stay so.
-            unsafe { libc::dup2(std::os::fd::AsRawFd::as_raw_fd(&null), stream) };
+            unsafe { libc::dup2(null.as_raw_fd(), stream) };
         }
     }
 }
@@ -169,5 +191,5 @@ fn check(result: libc::c_long) -> io::Result<libc::c_long> {
 
 /// A path that leads to an open file, for the calls that take no descriptor.
 fn name_of(file: impl std::os::fd::AsFd) -> String {
-    format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file.as_fd()))
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }

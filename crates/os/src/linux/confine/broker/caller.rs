@@ -2,7 +2,7 @@
 
 use std::{
     cell::OnceCell,
-    ffi::CString,
+    ffi::{CStr, CString},
     fs::{self, File},
     io::Read,
     os::fd::OwnedFd,
@@ -19,6 +19,8 @@ use crate::confine::Backend;
 
 /// No system has smaller pages.
 const PAGE_BYTES: u64 = 4096;
+/// Most paths are shorter.
+const STRING_STEP_BYTES: u64 = 512;
 /// The fields that are needed come early, but a user's groups are listed before some.
 const STATUS_BYTES: usize = 8192;
 
@@ -48,15 +50,18 @@ impl Caller {
 
     /// Copies a string that is no longer than a path.
     pub fn string(&self, address: u64) -> Result<CString> {
-        let mut bytes = vec![0; libc::PATH_MAX as usize];
-        // The page after the string's end may not be mapped.
-        let (first, rest) = bytes.split_at_mut((PAGE_BYTES - address % PAGE_BYTES) as usize);
-        self.read_into(address, first)?;
-        if !first.contains(&0) && !rest.is_empty() {
-            self.read_into(address.wrapping_add(first.len() as u64), rest)?;
+        let mut bytes = Vec::new();
+        while bytes.len() < libc::PATH_MAX as usize {
+            let next = address.wrapping_add(bytes.len() as u64);
+            // The page after the string's end may not be mapped.
+            let len = (PAGE_BYTES - next % PAGE_BYTES).min(STRING_STEP_BYTES);
+            bytes.extend(self.read(next, len as usize)?);
+            if let Ok(text) = CStr::from_bytes_until_nul(&bytes) {
+                let fits = text.count_bytes() < libc::PATH_MAX as usize;
+                return if fits { Ok(text.to_owned()) } else { Err(Errno::NAMETOOLONG) };
+            }
         }
-        let text = std::ffi::CStr::from_bytes_until_nul(&bytes).map_err(|_| Errno::NAMETOOLONG)?;
-        Ok(text.to_owned())
+        Err(Errno::NAMETOOLONG)
     }
 
     /// Opens what one of its links in `/proc` leads to, such as `cwd` or `fd/3`, as a location.

@@ -23,7 +23,7 @@ use super::{
     resolve::{Entry, Found, path_of},
 };
 use crate::{
-    confine::{Guard, SET_ASIDE_EXTENSION, inner_path},
+    confine::{Guard, SET_ASIDE_EXTENSION, TreeLock, inner_path},
     linux::confine::name_of,
 };
 
@@ -31,8 +31,12 @@ const MAX_DRAFTS: usize = 64;
 const MAX_CONTENT_BYTES: u64 = 1 << 20;
 
 /// The drafts that the command may still have open.
-#[derive(Clone, Default)]
-pub struct Drafts(Arc<Mutex<Vec<Draft>>>);
+#[derive(Clone)]
+pub struct Drafts {
+    list: Arc<Mutex<Vec<Draft>>>,
+    guard: &'static dyn Guard,
+    lock: &'static TreeLock,
+}
 
 struct Draft {
     content: File,
@@ -40,19 +44,27 @@ struct Draft {
 }
 
 impl Drafts {
+    pub(super) fn new(guard: &'static dyn Guard, lock: &'static TreeLock) -> Self {
+        Self { list: Arc::default(), guard, lock }
+    }
+
     /// Writes the real files of the closed drafts, and returns whether any is still open.
-    pub fn publish_closed(&self, guard: &dyn Guard) -> bool {
-        let mut drafts = self.list();
+    pub fn publish_closed(&self) -> bool {
         // The command's descriptors hold a lock, which goes with the last of them.
-        for draft in drafts.extract_if(.., |it| it.content.try_lock().is_ok()) {
-            // The command's `close` has succeeded. The guard reports what it refuses.
-            let _ = draft.publish(guard);
+        let is_closed = |draft: &Draft| draft.content.try_lock().is_ok();
+        if self.list().iter().any(is_closed)
+            && let Ok(_locked) = self.lock.lock()
+        {
+            for draft in self.list().extract_if(.., |it| is_closed(it)) {
+                // The command's `close` has succeeded. The guard reports what it refuses.
+                let _ = draft.publish(self.guard);
+            }
         }
-        !drafts.is_empty()
+        !self.list().is_empty()
     }
 
     fn list(&self) -> MutexGuard<'_, Vec<Draft>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.list.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

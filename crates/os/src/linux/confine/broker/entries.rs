@@ -11,7 +11,7 @@ use rustix::{
     io::{Errno, Result},
 };
 
-use super::{Area, Broker, Caller, Reply, attributes::plain_mode, resolve::Entry};
+use super::{Area, Broker, Caller, Reply, attributes::plain_mode, errno, resolve::Entry};
 use crate::{
     confine::{Change, Verdict},
     linux::confine::filter::RENAMEAT,
@@ -32,7 +32,12 @@ enum Operation {
 impl Broker {
     /// Returns `None` for any other kind of call.
     pub(super) fn change_entry(&mut self, caller: &Caller) -> Option<Result<Reply>> {
-        Some(match decode(caller)? {
+        decode(caller).map(|operation| self.perform(caller, operation))
+    }
+
+    fn perform(&mut self, caller: &Caller, operation: Operation) -> Result<Reply> {
+        let _locked = self.lock.lock().map_err(errno)?;
+        match operation {
             Operation::Rename(from, to, flags) => self.rename(caller, from, to, flags as u32),
             Operation::Link(from, to, flags) => self.link(caller, from, to, flags as u32),
             Operation::Symlink(target, at) => caller.string(target).and_then(|target| {
@@ -58,7 +63,7 @@ impl Broker {
             Operation::Remove(at, flags) => self.change(caller, at, Change::Remove, |it| {
                 rustix::fs::unlinkat(&it.folder, &it.name, AtFlags::from_bits_retain(flags as u32))
             }),
-        })
+        }
     }
 
     fn change(
@@ -95,6 +100,11 @@ impl Broker {
         self.check_same_area(&source, &target)?;
         if flags.contains(RenameFlags::NOREPLACE) && to.file.is_some() {
             return Err(Errno::EXIST);
+        }
+        // At another path, a later job could read what is hidden from this one.
+        let takes_hidden = |path| self.area(path) == Area::Owners && self.rules.hides_within(path);
+        if takes_hidden(&source) || takes_hidden(&target) {
+            return Err(Errno::ACCESS);
         }
         self.permit_in_folder(&source, Change::Move)?;
         let is_plain_file = moved.kind().is_file();

@@ -45,7 +45,7 @@ use self::{
     notifications::{Listener, Reply},
 };
 use super::channel;
-use crate::confine::{Access, Backend, Change, Guard, Rules, Verdict};
+use crate::confine::{Access, Backend, Change, Guard, Rules, TreeLock, Verdict};
 
 /// Calls that wait, such as a `connect`, each take a thread.
 const MAX_WAITING: usize = 2048;
@@ -56,6 +56,8 @@ const DRAFT_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 struct Broker {
     rules: Rules,
     guard: &'static dyn Guard,
+    /// Held from the look at a path until the change, so that no other job's broker comes between.
+    lock: &'static TreeLock,
     init: Pid,
     listener: Arc<Listener>,
     drafts: Drafts,
@@ -86,7 +88,11 @@ pub fn start(
     name_server: Option<UdpSocket>,
     socket: &UnixStream,
 ) -> io::Result<Drafts> {
-    let drafts = Drafts::default();
+    let owners = rules.paths.iter().filter(|it| *it.1 == Access::Write).map(|it| it.0);
+    let shared = owners.filter(|_| rules.lock_file.is_some());
+    let lock = TreeLock::open(&rules.lock_file.clone().unwrap_or_default(), shared)?;
+    let lock = &*Box::leak(Box::new(lock));
+    let drafts = Drafts::new(guard, lock);
     crate::process::allow_many_files();
     if let Some(name_server) = name_server {
         spawn(move || names::serve(name_server, guard))?;
@@ -95,6 +101,7 @@ pub fn start(
     let mut broker = Broker {
         rules: rules.clone(),
         guard,
+        lock,
         init,
         listener: Listener::new(listener).into(),
         drafts: drafts.clone(),
@@ -118,15 +125,13 @@ impl Broker {
                 answered => answered.unwrap_or(Err(Errno::IO)),
             };
             self.listener.reply(&caller.call, reply);
-            while self.drafts.publish_closed(self.guard)
-                && self.listener.stays_idle(&DRAFT_INTERVAL)
-            {}
+            while self.drafts.publish_closed() && self.listener.stays_idle(&DRAFT_INTERVAL) {}
         }
     }
 
     fn answer(&mut self, caller: &Caller) -> Result<Reply> {
         // Git opens `/dev/null` when it starts, so it finds whatever was closed before then.
-        self.drafts.publish_closed(self.guard);
+        self.drafts.publish_closed();
         let [a, b, c, _, e, f] = caller.call.args;
         match caller.call.number {
             libc::SYS_socket => self.socket(caller, a as i32, b as i32, c as i32),

@@ -8,7 +8,7 @@ use rustix::{
 };
 
 use super::{
-    Area, Broker, Caller, Reply, id_maps,
+    Area, Broker, Caller, Reply, errno, id_maps,
     notifications::Call,
     resolve::{Entry, Found},
 };
@@ -55,6 +55,7 @@ impl Broker {
         let follows = !is_exclusive && !flags.contains(OFlags::NOFOLLOW);
         let mode = Mode::from_raw_mode(super::attributes::plain_mode(mode));
         let mut attempts = (0..MAX_ATTEMPTS).map(|_| {
+            let _locked = self.lock.lock().map_err(errno)?;
             let entry = self.resolve(caller, start, path, follows)?;
             self.open_entry(caller, entry, flags, mode)
         });

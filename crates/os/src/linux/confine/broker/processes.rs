@@ -6,7 +6,7 @@ use rustix::{
     process::Pid,
 };
 
-use super::{Broker, Caller, Reply, open::reopen, resolve::Found};
+use super::{Broker, Caller, Reply, open::reopen};
 use crate::{linux::Process, unix::descendants};
 
 /// Ends the climb through parents, should ids be reused in a way that makes a circle.
@@ -45,31 +45,28 @@ impl Broker {
     ) -> Result<Reply> {
         let find = || {
             let path = caller.string(address).ok()?.into_bytes();
-            // Most paths are told at a glance, which keeps builds fast.
+            // Most paths are told at a glance, which keeps builds fast. A source file has a dot.
+            let name = path.rsplit(|&byte| byte == b'/').next()?;
             let may_be_in_proc = path.windows(5).any(|it| it == b"proc/")
                 || path == b"/etc/mtab"
-                || !path.starts_with(b"/") && caller.is_in_proc(start);
+                || !path.starts_with(b"/") && !name.contains(&b'.') && caller.is_in_proc(start);
             let follows = !flags.contains(OFlags::NOFOLLOW);
             may_be_in_proc.then(|| self.resolve_path(caller, start, &path, follows))?.ok()?.file
         };
-        match find().filter(|file| self.may_read(caller, file) == Ok(true)) {
-            Some(file) => reopen(&file, flags),
-            None => Ok(Reply::Continue),
-        }
-    }
-
-    fn may_read(&self, caller: &Caller, file: &Found) -> Result<bool> {
+        let Some(file) = find() else { return Ok(Reply::Continue) };
         let path = file.path()?;
         let inside = path.strip_prefix("/proc").ok().filter(|_| file.kind().is_file());
         let Some(first) = inside.and_then(|it| it.iter().next()?.to_str()) else {
-            return Ok(false);
+            return Ok(Reply::Continue);
         };
-        match first.parse::<i32>() {
+        let is_allowed = match first.parse::<i32>() {
+            // Programs that list processes expect one to be gone, and many fail if one is refused.
+            Ok(id) if !self.has_process(id)? => return Err(Errno::SRCH),
             // The kernel may let the broker read memory that it would refuse the caller.
-            Ok(id) if path.ends_with("mem") => Ok(id.cast_unsigned() == caller.process()?),
-            Ok(id) => self.has_process(id),
-            Err(_) => Ok(first.starts_with(|it: char| it.is_ascii_alphabetic())),
-        }
+            Ok(id) => !path.ends_with("mem") || id.cast_unsigned() == caller.process()?,
+            Err(_) => first.starts_with(|it: char| it.is_ascii_alphabetic()),
+        };
+        if is_allowed { reopen(&file, flags) } else { Ok(Reply::Continue) }
     }
 
     /// A process that has exited and not been reaped can still be signalled.
