@@ -29,7 +29,7 @@ const MAX_ERROR_BYTES: usize = 2048;
 /// One job's files. Together they say, after any crash, whether the job may have run.
 ///
 /// The daemon creates the folder and `lock`. The supervisor holds `lock` for its whole life,
-/// syncs `started` before it spawns anything, and writes the event segments and `result`.
+/// syncs `started` before any program of the job runs, and writes the event segments and `result`.
 #[derive(Debug, Clone)]
 pub struct JobFolder {
     state: PathBuf,
@@ -212,10 +212,14 @@ impl JobFolder {
         self.file("started").try_exists()
     }
 
-    /// Reserves disk space for the result, and durably records that the job may run.
+    /// Reserves disk space for the result, and records that the job may run. It may not before
+    /// [`sync_started`](Self::sync_started) has succeeded.
     pub fn mark_started(&self, _: &FolderLock) -> io::Result<()> {
         fs::write(self.file("result"), [b' '; RESULT_RESERVED_BYTES])?;
-        File::create_new(self.file("started"))?;
+        File::create_new(self.file("started")).map(drop)
+    }
+
+    pub fn sync_started(&self) -> io::Result<()> {
         ac_os::files::sync_dir(&self.path())?;
         ac_os::files::sync_dir(&jobs_dir(&self.state))
     }

@@ -78,6 +78,7 @@ fn run(
         Some((name.to_str()?.strip_prefix(VARIABLE_PREFIX)?.into(), value))
     };
     let mut environment: Environment = env::vars_os().filter_map(unprefixed).collect();
+    spec.variables.apply(&mut environment);
     let keys = match &spec.logins {
         Some(plan) => placeholders::substitute(plan, &mut environment, &mut spec.network, session)?,
         None => Keys::default(),

@@ -14,6 +14,7 @@ mod reports;
 mod session;
 mod settings_files;
 mod tools;
+mod variables;
 mod view;
 
 use std::{
@@ -31,7 +32,7 @@ use ac_protocol::{ErrorCode, Fault, job::Permission};
 pub use denials::may_show_denial;
 pub use paths::{PathPolicy, real};
 use serde::{Deserialize, Serialize};
-pub use session::{Session, Summary, finish_abandoned, is_in_use};
+pub use session::{PendingSession, Session, Summary, finish_abandoned, is_in_use};
 pub use settings_files::without_remote_credentials;
 
 /// Variables that point to a service, such as ssh-agent or Docker, which would act for the job
@@ -237,12 +238,27 @@ impl Sandbox {
     /// Returns the command that runs `command` in this sandbox. Set its stdio afterwards, and
     /// finish the session when it has ended.
     pub fn start(&self, command: &Command) -> io::Result<(Command, Session)> {
-        Session::start(self, command, std::env::vars_os().collect())
+        self.start_with(command, std::env::vars_os().collect())
     }
 
     /// The same, for a command that inherits no variable.
     pub fn start_bare(&self, command: &Command) -> io::Result<(Command, Session)> {
-        Session::start(self, command, Default::default())
+        self.start_with(command, Default::default())
+    }
+
+    /// The first half of [`start`](Self::start), for a [`supervised`](Self::supervised) sandbox.
+    /// The command can be spawned at once, and waits until the session is opened.
+    pub fn prepare(self, command: &Command) -> io::Result<(Command, PendingSession)> {
+        PendingSession::new(self, command, std::env::vars_os().collect())
+    }
+
+    fn start_with(
+        &self,
+        command: &Command,
+        environment: view::Environment,
+    ) -> io::Result<(Command, Session)> {
+        let (helper, pending) = PendingSession::new(self.clone(), command, environment)?;
+        Ok((helper, pending.open(|| true)?.ok_or(io::ErrorKind::Interrupted)?))
     }
 }
 

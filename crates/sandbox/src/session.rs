@@ -25,6 +25,7 @@ use crate::{
     denials::{self, Denial},
     helper, homes, real,
     reports::{self, Report},
+    variables::VariableChanges,
     view::{self, Environment, Places},
 };
 
@@ -49,11 +50,23 @@ pub(crate) struct Spec {
     pub network: NetworkPolicy,
     pub logins: Option<ac_logins::Plan>,
     pub directory: PathBuf,
+    #[serde(default)]
+    pub variables: VariableChanges,
     pub trusts_git: bool,
     permission: Permission,
     roots: Vec<PathBuf>,
     git: Option<GitFolders>,
     temporary: PathBuf,
+}
+
+/// A session whose helper has its command, and does not have its rules yet.
+pub struct PendingSession {
+    sandbox: Sandbox,
+    folder: PathBuf,
+    directory: PathBuf,
+    environment: Environment,
+    /// A supervised helper waits for this lock. If the supervisor dies, the helper finds no spec.
+    in_use: File,
 }
 
 pub struct Session {
@@ -76,9 +89,9 @@ pub struct Summary {
     pub git_error: Option<String>,
 }
 
-impl Session {
-    pub(crate) fn start(
-        sandbox: &Sandbox,
+impl PendingSession {
+    pub(crate) fn new(
+        sandbox: Sandbox,
         command: &Command,
         mut environment: Environment,
     ) -> io::Result<(Command, Self)> {
@@ -93,7 +106,31 @@ impl Session {
             sandbox.state.join(UNSUPERVISED).join(hex::encode(ac_os::random::<8>()))
         });
         files::create_private_dir(&folder)?;
-        let in_use = hold(&folder)?;
+        let in_use = match sandbox.job_folder {
+            Some(_) => files::lock(&folder.join(LOCK))?,
+            None => hold(&folder)?,
+        };
+        let mut helper =
+            ac_os::environment::apply(ac_os::process::this_program(), &Default::default());
+        helper
+            .arg(helper::COMMAND)
+            .arg(&folder)
+            .arg(command.get_program())
+            .args(command.get_args());
+        for (name, value) in &environment {
+            let mut prefixed = OsString::from(helper::VARIABLE_PREFIX);
+            prefixed.push(name);
+            helper.env(prefixed, value);
+        }
+        helper.current_dir("/");
+        let directory = command.get_current_dir().unwrap_or("/".as_ref()).into();
+        Ok((helper, Self { sandbox, folder, directory, environment, in_use }))
+    }
+
+    /// Works the rules out, and lets the helper run the command unless `may_run` then says no.
+    pub fn open(self, may_run: impl FnOnce() -> bool) -> io::Result<Option<Session>> {
+        let Self { sandbox, folder, directory, environment: inherited, in_use } = self;
+        let mut environment = inherited.clone();
         // The job's set-up command has left this. Removing it then would delay every job's result.
         files::remove_tree(&folder.join(GIT_LAYER))?;
         if sandbox.job_folder.is_none() {
@@ -113,7 +150,8 @@ impl Session {
             rules: Rules::new(sandbox.backend, PathBuf::new()),
             network: sandbox.network.clone(),
             logins: sandbox.runtime.as_ref().and_then(|needs| needs.logins.clone()),
-            directory: real(command.get_current_dir().unwrap_or("/".as_ref())),
+            directory: real(&directory),
+            variables: VariableChanges::default(),
             trusts_git: sandbox.trusts_git,
             permission: sandbox.permission,
             roots: sandbox.writable.clone(),
@@ -122,8 +160,9 @@ impl Session {
         };
         let places = Places { session: &folder, lasting, temporary: &spec.temporary };
         let built = files::create_private_dir(&spec.temporary)
-            .and_then(|()| view::build(sandbox, &places, &mut environment));
+            .and_then(|()| view::build(&sandbox, &places, &mut environment));
         spec.rules = built.inspect_err(|_| drop(files::remove_tree(&spec.temporary)))?;
+        spec.variables = VariableChanges::between(&inherited, &environment);
         spec.rules.is_supervised = sandbox.job_folder.is_some();
         spec.rules.lock_file = Some(state_of(&folder).join(TREE_LOCK));
         if sandbox.network_is_for_model {
@@ -132,25 +171,18 @@ impl Session {
         }
         let is_server = sandbox.runtime.as_ref().is_some_and(|needs| needs.is_server);
         spec.rules.inbound = (is_server && sandbox.backend.has_mounts()).then(|| folder.clone());
-        fs::write(folder.join(SPEC), serde_json::to_vec(&spec)?)?;
-
-        let mut helper =
-            ac_os::environment::apply(ac_os::process::this_program(), &Default::default());
-        helper
-            .arg(helper::COMMAND)
-            .arg(&folder)
-            .arg(command.get_program())
-            .args(command.get_args());
-        for (name, value) in environment {
-            let mut prefixed = OsString::from(helper::VARIABLE_PREFIX);
-            prefixed.push(name);
-            helper.env(prefixed, value);
+        let text = serde_json::to_vec(&spec)?;
+        if !may_run() {
+            return files::remove_tree(&spec.temporary).map(|()| None);
         }
-        helper.current_dir("/");
-        let hidden = sandbox.hidden.clone();
-        Ok((helper, Self { folder, spec, hidden, _home: home, _in_use: in_use }))
+        fs::write(folder.join(SPEC), text)?;
+        // This turns an exclusive lock into one that the helper can share.
+        in_use.lock_shared().inspect_err(|_| drop(fs::remove_file(folder.join(SPEC))))?;
+        Ok(Some(Session { folder, spec, hidden: sandbox.hidden, _home: home, _in_use: in_use }))
     }
+}
 
+impl Session {
     /// Begin this once a coding runtime has started its own helper processes.
     pub fn network_block(&self) -> Option<&ChildNetworkBlock> {
         self.spec.rules.network_block.as_ref()

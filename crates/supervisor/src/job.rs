@@ -25,6 +25,7 @@ use crate::{
     output::{Flow, Output},
     process::{Process, SpawnSpec},
     resources::Resources,
+    start_marker::StartMarker,
 };
 
 const MAX_LEFTOVERS_NAMED: usize = 10;
@@ -38,6 +39,7 @@ pub struct Job<'a> {
     pub desired: watch::Receiver<DesiredState>,
     pub reported: watch::Sender<ReportedState>,
     pub stop: StopSignals,
+    pub marker: StartMarker,
     pub resources: Resources,
     pub findings: Findings,
 }
@@ -50,6 +52,9 @@ impl Job<'_> {
             self.output.notify(notice);
         }
         let mut outcome = self.run_programs().await;
+        if let Err(fault) = self.marker.wait() {
+            outcome = Outcome::new(Status::Failed, Some(fault));
+        }
         self.record_findings(&mut outcome);
         self.resources.release(self.launch.tag, &mut outcome, self.output);
         while !self.output.flush() {

@@ -16,19 +16,13 @@ mod output;
 mod process;
 mod reports;
 mod resources;
+mod start_marker;
 
-use std::{
-    collections::BTreeSet,
-    fs::File,
-    io::{self, Write},
-    path::Path,
-    process::Stdio,
-    time::Duration,
-};
+use std::{collections::BTreeSet, fs::File, io, path::Path, process::Stdio, time::Duration};
 
 use ac_journal::{FolderLock, JobFolder, Plan};
 use ac_os::{environment::Variables, host::StopSignals, ipc, tree::JobTag};
-use ac_protocol::{ErrorCode, Fault, Id};
+use ac_protocol::{Fault, Id};
 use ac_runtimes::{RuntimeAccess, SessionConfig, SessionLimits};
 use ac_sandbox::Sandbox;
 use serde::{Deserialize, Serialize};
@@ -44,6 +38,7 @@ use self::{
     job::Job,
     output::Output,
     resources::Resources,
+    start_marker::{StartMarker, start_up_fault},
 };
 
 /// A supervisor's start-up takes two fsyncs, which can be slow on a busy disk.
@@ -122,13 +117,9 @@ pub async fn main(state: &Path) -> io::Result<()> {
 }
 
 async fn supervise(folder: &JobFolder, launch: &Launch) -> io::Result<()> {
-    let prepared = prepare(folder, launch);
-    let report = prepared.as_ref().map(drop).map_err(start_up_fault);
-    // The daemon may be gone by now, which is no reason to stop.
-    let _ = writeln!(io::stdout(), "{}", serde_json::to_string(&report)?);
-    let Prepared { lock, listener, mut output, stop } = prepared?;
-    ac_os::crash_point("marked");
-    tracing::debug!(pid = std::process::id(), "marked as started");
+    let Prepared { lock, listener, mut output, stop } = prepare(folder, launch)
+        .inspect_err(|error| start_marker::report(&Err(start_up_fault(error))))?;
+    let marker = StartMarker::sync(folder, launch.sandbox.is_some());
 
     let (desired_sender, desired) = watch::channel(launch.desired);
     let (reported, reported_receiver) = watch::channel(ReportedState::default());
@@ -141,6 +132,7 @@ async fn supervise(folder: &JobFolder, launch: &Launch) -> io::Result<()> {
         desired,
         reported,
         stop,
+        marker,
         resources,
         findings: Findings::default(),
     };
@@ -191,13 +183,4 @@ fn prepare(folder: &JobFolder, launch: &Launch) -> io::Result<Prepared> {
     }
     folder.mark_started(&lock)?;
     Ok(Prepared { lock, listener, output, stop })
-}
-
-fn start_up_fault(error: &io::Error) -> Fault {
-    let code =
-        if ac_os::files::is_disk_full(error) { ErrorCode::DiskFull } else { ErrorCode::Internal };
-    Fault::new(
-        code,
-        format!("the job did not run, because its supervisor could not start: {error}"),
-    )
 }

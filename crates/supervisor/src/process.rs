@@ -66,9 +66,11 @@ impl Process {
         stdin: Stdio,
         configure: impl FnOnce(&mut Command) -> T,
     ) -> Result<(Self, T), Box<Outcome>> {
-        let Job { launch, folder, desired, resources, .. } = job;
+        let Job { launch, folder, desired, marker, resources, .. } = job;
         let directory = launch.plan.workspace.directory(folder);
-        let mut session = None;
+        let mut may_run =
+            || marker.wait().is_ok() && !desired.borrow().cancel && !folder.is_cancelled();
+        let refused = |error| io::Error::other(format!("its sandbox cannot be set up: {error}"));
         let spawn = || {
             let (program, args) =
                 spawn_spec.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
@@ -77,50 +79,51 @@ impl Process {
                 &launch.environment,
             );
             let configured = configure(command.args(args));
+            let mut pending = None;
             if let Some(mut sandbox) = launch.sandbox.clone() {
-                let refused =
-                    |error| io::Error::other(format!("its sandbox cannot be set up: {error}"));
                 if let Some(runtime_access) = spawn_spec.runtime_access {
                     runtime_access.open_to(&mut sandbox, spawn_spec.resumes).map_err(refused)?;
                     command.envs(&runtime_access.variables);
                 }
-                let (helper, started) = sandbox.start(&command).map_err(refused)?;
-                (command, session) = (helper, Some(started));
+                let (helper, session) = sandbox.prepare(&command).map_err(refused)?;
+                (command, pending) = (helper, Some(session));
+            } else if !may_run() {
+                return Ok(None);
             }
             command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
             let mut merged = None;
             if spawn_spec.merges_output {
                 merged = Some(ac_os::process::merge_outputs(&mut command)?);
             }
-            // Checked last, since preparing the sandbox waits on the disk.
-            if desired.borrow().cancel || folder.is_cancelled() {
-                return Ok(None);
-            }
             resources.apply(&mut command)?;
-            let (tree, child) = ProcessTree::spawn(&mut command, launch.tag)?;
+            let (tree, mut child) = ProcessTree::spawn(&mut command, launch.tag)?;
             tracing::debug!(pid = child.id(), "spawned");
-            let process = Self {
+            let mut process = Self {
                 tree,
-                stdin: child.stdin.map(ChildStdin::from_std).transpose()?,
+                stdin: child.stdin.take().map(ChildStdin::from_std).transpose()?,
                 stdout: Pipe::new(
                     spawn_spec.stdout,
-                    merged.or(child.stdout).map(ChildStdout::from_std).transpose()?,
+                    merged.or(child.stdout.take()).map(ChildStdout::from_std).transpose()?,
                 ),
                 stderr: Pipe::new(
                     spawn_spec.stderr,
-                    child.stderr.map(ChildStderr::from_std).transpose()?,
+                    child.stderr.take().map(ChildStderr::from_std).transpose()?,
                 ),
-                session: session.take(),
+                session: None,
                 refreshes_paused: None,
+            };
+            // The helper loads while its sandbox is worked out, and runs nothing without that.
+            process.session = match pending.map(|it| it.open(may_run).map_err(refused)) {
+                None => None,
+                Some(Ok(Some(session))) => Some(session),
+                Some(unopened) => {
+                    let _ = child.kill().and_then(|()| child.wait());
+                    return unopened.map(|_| None);
+                }
             };
             Ok(Some((process, configured)))
         };
-        let spawned = spawn();
-        // Nothing has run in it, so there is little to do.
-        if let Some(unused) = session {
-            unused.finish("");
-        }
-        let spawned = spawned.map_err(|error| job.start_failure(spawn_spec.argv, &error))?;
+        let spawned = spawn().map_err(|error| job.start_failure(spawn_spec.argv, &error))?;
         spawned.ok_or_else(|| Outcome::new(Status::Cancelled, None).into())
     }
 
