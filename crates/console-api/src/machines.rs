@@ -19,7 +19,7 @@ pub struct Machine {
     pub name: String,
     pub online: bool,
     pub revoked: bool,
-    /// It was removed, and only its id still finds it.
+    /// It was removed, so it is in no list and cannot be changed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub forgotten: bool,
     #[serde(flatten)]

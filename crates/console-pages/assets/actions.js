@@ -3,8 +3,8 @@
 // `src/actions/form.rs` writes the `data-` attributes that are read here.
 
 import { find, formToken, newId, setMessage } from "./dom.js";
-import { bodyOf, fieldNamed, forgetEdits, showError, validate } from "./fields.js";
-import { leaveFor, refresh, writeAddress } from "./live.js";
+import { bodyOf, clearSent, fieldNamed, forgetEdits, showError, textsOf, validate } from "./fields.js";
+import { isBehindAddress, leaveFor, refresh, writeAddress } from "./live.js";
 import { keepSteady } from "./pointer.js";
 
 /** How long the console is to hold a response for a machine's answer. */
@@ -12,6 +12,7 @@ const HOLD_MS = 20_000;
 const REQUEST_TIMEOUT_MS = 30_000;
 const TOAST_MS = 8000;
 const NO_ANSWER = "The console did not answer. Press again: this will not be done twice.";
+const BOXES_CHANGED = "Nothing was done, because your choice has changed the ticks. Check them, and press again.";
 
 /** @typedef {{error?: string, field?: string, isStale?: boolean, waiting?: string, note?: string, secret?: string}} Reply */
 
@@ -56,15 +57,20 @@ export async function act(form, button) {
  */
 async function attempt(form, button) {
   // The console works out such a form's target from the address.
-  if (form.querySelector("[data-address]")) {
-    writeAddress();
+  if (form.querySelector("[data-address]")) writeAddress();
+  // Any other update now would replace the version that the user saw with one that they did not.
+  if (form.querySelector("[data-address]") && isBehindAddress()) {
+    const ticked = () => [...form.querySelectorAll("[data-unticked]:checked")].map((box) => box.getAttribute("value")).join();
+    const before = ticked();
     if (!(await refresh())) throw new Error("the page is out of date");
+    if (ticked() !== before) return fail(form, { error: BOXES_CHANGED });
   }
   let isValid = false;
   keepSteady(() => void (isValid = validate(form, button)));
   const { api = "", confirm, then, done } = form.dataset;
   const seen = editedVersions.get(form) ?? form.dataset.seen;
   const body = bodyOf(form, button);
+  const sent = textsOf(form);
   if (!isValid || (confirm && !(await ask(confirm, button?.textContent ?? "Yes")))) return "failed";
 
   const input = api + JSON.stringify(body);
@@ -91,10 +97,10 @@ async function attempt(form, button) {
     return "leaving";
   }
   showStatus(form, "");
-  if (reply.secret) showSecret(form, reply.secret);
+  if (reply.secret) showSecret(form, reply.secret, body.name);
   toast([done, reply.note].filter(Boolean).join(" "));
   await refresh();
-  form.reset();
+  clearSent(form, sent);
   return "done";
 }
 
@@ -123,8 +129,11 @@ async function post(path, body, further) {
   const headers = { "content-type": "application/json", "x-form-token": formToken, ...further };
   const signal = AbortSignal.timeout(REQUEST_TIMEOUT_MS);
   const response = await fetch(`act/${path}`, { method: "POST", headers, body: JSON.stringify(body), signal });
-  if (response.status === 401) return { error: "You were signed out. Load the page again, and repeat this." };
-  return response.json();
+  if (response.status === 401) return { error: "You were signed out. Sign in again, and repeat this." };
+  const reply = await response.json();
+  // Any other failure is a proxy's, which does not know whether the action was done.
+  if (!response.ok && !("isStale" in reply) && reply.ok !== false) throw new Error("the reply is not the console's");
+  return reply;
 }
 
 /**
@@ -144,10 +153,13 @@ function showStatus(form, message, isBad = false) {
 /**
  * @param {HTMLFormElement} form
  * @param {string} secret
+ * @param {string} [name] the token's, since several can be on the page
  */
-function showSecret(form, secret) {
+function showSecret(form, secret, name) {
   const box = find(document, "#secret-template", HTMLTemplateElement).content.cloneNode(true);
-  if (box instanceof DocumentFragment) find(box, "code", HTMLElement).textContent = secret;
+  if (!(box instanceof DocumentFragment)) return;
+  find(box, "code", HTMLElement).textContent = secret;
+  if (name) find(box, "p", HTMLElement).prepend(`This is the token ${name}. `);
   // It is outside the form's status, so that the next attempt does not wipe it.
   keepSteady(() => form.after(box));
 }

@@ -8,6 +8,8 @@ import { keepSteady } from "./pointer.js";
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
+  // The next person to sign in must not find this one's drafts.
+  if (form instanceof HTMLFormElement && form.getAttribute("action") === "logout") sessionStorage.clear();
   if (!(form instanceof HTMLFormElement) || !form.dataset.api) return;
   event.preventDefault();
   void act(form, event.submitter);
@@ -32,8 +34,7 @@ document.addEventListener("click", async ({ target }) => {
   } else if ("reload" in target.dataset) {
     location.reload();
   } else if ("copy" in target.dataset && target.previousElementSibling) {
-    await navigator.clipboard.writeText(target.previousElementSibling.textContent ?? "");
-    toast("Copied.");
+    await copy(target.previousElementSibling);
   }
 });
 
@@ -50,3 +51,14 @@ restoreDrafts();
 // This also keeps a choice that the console made by default, such as the first machine that is online.
 if (writeAddress()) void refresh();
 void keepLive();
+
+/** @param {Element} source */
+async function copy(source) {
+  try {
+    await navigator.clipboard.writeText(source.textContent ?? "");
+    toast("Copied.");
+  } catch {
+    getSelection()?.selectAllChildren(source);
+    toast("The browser did not let this page copy it. It is selected, so that you can.", true);
+  }
+}

@@ -1,6 +1,15 @@
 // The few helpers that every script needs.
 
-export const formToken = document.querySelector("meta[name=form-token]")?.getAttribute("content") ?? "";
+export let formToken = "";
+readFormToken(document);
+
+/**
+ * Signing in again in another tab changes the token, so each update of the page brings it anew.
+ * @param {Document} page
+ */
+export function readFormToken(page) {
+  formToken = page.querySelector("meta[name=form-token]")?.getAttribute("content") ?? "";
+}
 
 export function newId() {
   return Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => (byte % 32).toString(32)).join("");

@@ -49,6 +49,25 @@ export function forgetEdits(form) {
   }
 }
 
+/** @param {HTMLFormElement} form */
+export function textsOf(form) {
+  return new Map(fieldsOf(form).map((field) => [field, field.value]));
+}
+
+/**
+ * Resets a form whose action is done, unless the user has typed on meanwhile.
+ * @param {HTMLFormElement} form
+ * @param {Map<Field, string>} sent what its fields had when the action was sent
+ */
+export function clearSent(form, sent) {
+  const isEdited = (/** @type {Field} */ field) => "defaultValue" in field && ![sent.get(field)?.trim(), field.defaultValue.trim()].includes(field.value.trim());
+  const edited = [...sent.keys()].filter(isEdited);
+  // The event still comes, since a box for messages takes out the one that has gone.
+  if (edited.length > 0) form.addEventListener("reset", (event) => event.preventDefault(), { once: true });
+  form.reset();
+  edited.forEach(noteEdit);
+}
+
 /**
  * @param {HTMLFormElement} form
  * @param {HTMLElement | null} button the one that was pressed

@@ -2,7 +2,7 @@
 //
 // It polls. A stream for each tab would use up the six connections that a browser allows a site.
 
-import { find, sleep } from "./dom.js";
+import { find, readFormToken, sleep } from "./dom.js";
 import { morphChildren, track } from "./morph.js";
 import { keepSteady, updateSteadily } from "./pointer.js";
 
@@ -16,6 +16,8 @@ const REQUEST_TIMEOUT_MS = 30_000;
 let started = 0;
 let applied = 0;
 let isLeaving = false;
+/** The query that the page was last drawn for. */
+let shownSearch = location.search;
 
 track(document.body);
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
@@ -67,19 +69,28 @@ export async function refresh() {
   if (isLeaving || search !== location.search) return false;
   if (number < applied) return true;
   const fresh = new DOMParser().parseFromString(html ?? "", "text/html");
-  const isOurs = fresh.getElementById("outage") !== null && (response?.status ?? 500) < 500;
-  const isSignedOut = response?.status === 401;
+  const status = response?.status ?? 500;
+  // A passing failure's page must not replace a form, or a secret that is shown once.
+  const isOurs = fresh.getElementById("outage") !== null && status < 500 && status !== 429;
+  const isSignedOut = status === 401;
   keepSteady(() => {
     find(document, "#signed-out", HTMLElement).hidden = !isSignedOut;
     find(document, "#outage", HTMLElement).hidden = isOurs || isSignedOut;
   });
   if (!isOurs) return false;
   applied = number;
+  shownSearch = search;
+  readFormToken(fresh);
   document.title = fresh.title;
   document.dispatchEvent(new Event("rendering"));
   updateSteadily(() => morphChildren(document.body, fresh.body));
   document.dispatchEvent(new Event("rendered"));
   return true;
+}
+
+/** Whether the address has a choice that the page has not been drawn for yet. */
+export function isBehindAddress() {
+  return shownSearch !== location.search;
 }
 
 async function poll() {

@@ -41,11 +41,11 @@ async function load(panel) {
   const revision = revisionOf(panel);
   const body = new URLSearchParams(panel.getAttribute("data-panel") ?? "");
   if (!body.has("request")) body.set("request", newId());
-  body.set("form_token", formToken);
   revisions.set(panel, revision);
   panel.toggleAttribute("data-loading", !panel.hasChildNodes());
   const isWanted = () => panel.isConnected && revisions.get(panel) === revision;
   while (isWanted()) {
+    body.set("form_token", formToken);
     const response = await fetch("panel", { method: "POST", body }).catch(() => null);
     const html = await response?.text().catch(() => undefined);
     if (html === undefined || !response?.headers.has("x-panel")) {

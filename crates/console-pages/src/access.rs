@@ -42,7 +42,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
             section #plugin.card {
                 h2 { "Give a script less access" }
                 p.muted { "A plugin is a name with ticks of its own. Make a token for it under " a href="settings" { "Settings" } "." }
-                form.filters action="grants" {
+                form.filters action="grants" autocomplete="off" {
                     input type="hidden" name="machine" value=(machine.id);
                     (components::filter_field("Plugin's name", "plugin", params.plugin.as_deref(), mistake))
                     button { "Add a column" }
@@ -116,14 +116,19 @@ fn sandbox(offer: &Offer) -> Markup {
         (None, Some("allow")) => {
             "It has no sandbox, and its owner lets jobs run without one. Nothing restricts them."
         }
-        (None, Some("approve")) => "It has no sandbox, so its owner must approve each job.",
+        (None, Some("approve")) => {
+            "It has no sandbox, so its owner must approve each job. Nothing restricts one that is approved."
+        }
         (None, Some(_)) => "It has no sandbox, so it refuses each job that lacks full access.",
         (None, None) => "It has not said whether it has a sandbox.",
     };
+    // With no sandbox, nothing holds a job that runs to its permission.
+    let is_unrestricted =
+        offer.sandbox.is_none() && matches!(offer.unconfined.as_deref(), Some("allow" | "approve"));
     html! {
         ul {
             li { (enforcement) }
-            @if let Some(ceiling) = offer.max_permission {
+            @if let Some(ceiling) = offer.max_permission.filter(|_| !is_unrestricted) {
                 li { (words::ceiling(ceiling)) div.sub { "Its owner changes that with " code { "ac-agent policy set max_permission" } "." } }
             }
             @if offer.signature_required { li { "It acts only on signed requests, so these pages can only read and cancel." } }
@@ -187,4 +192,23 @@ fn checkbox(
             aria-label={ (words::capability(capability)) ": " (column) } checked[holds(machine, plugin, capability)] disabled[!may_change];
     };
     action.done(format!("Saved for {}.", machine.name)).wrap("act", input)
+}
+
+#[cfg(test)]
+mod tests {
+    use ac_protocol::job::Permission;
+
+    use super::*;
+
+    #[test]
+    fn a_machine_with_no_sandbox_is_not_said_to_restrict_its_jobs() {
+        let promises = |backend: Option<&str>| {
+            let mut offer = Offer::default();
+            offer.sandbox = backend.map(Into::into);
+            offer.unconfined = Some("allow".into());
+            offer.max_permission = Some(Permission::WorkspaceWrite);
+            sandbox(&offer).into_string().contains("only their own folder")
+        };
+        assert_eq!([promises(Some("landlock")), promises(None)], [true, false]);
+    }
 }

@@ -195,6 +195,12 @@ pub fn or_mistake<T: Default>(found: Result<T>) -> Result<(T, Option<String>)> {
     }
 }
 
+/// The form above a list. Without `autocomplete`, Back would refill it with a filter that the list
+/// does not have.
+pub fn filters(page: &str, fields: Markup) -> Markup {
+    html! { form.filters role="search" action=(page) autocomplete="off" { (fields) button { "Filter" } } }
+}
+
 /// A text field of a filter, and the mistake that was made in it.
 pub fn filter_field(label: &str, name: &str, value: Option<&str>, mistake: Option<&str>) -> Markup {
     let note = mistake.map(|_| format!("{name}-mistake"));

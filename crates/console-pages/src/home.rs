@@ -63,10 +63,10 @@ pub async fn show(request: PageRequest) -> Page {
             @if is_quiet { (components::empty("Nothing needs you.", html! { "Approvals, failures and finished work show here. " @if request.may(Role::Operator) { a href="new" { "Start a job" } "." } })) }
             @else { p #calm.muted { "Nothing is waiting for your answer." } }
         }
-        (section("failed", "Failed", "jobs?status=failed", (!failed.is_empty()).then(|| jobs::table(&failed))))
+        (jobs_section("failed", "Failed", &failed))
         (section("to-review", "Finished conversations", "conversations", (!finished.is_empty()).then(|| conversations::table(&finished))))
-        (section("unfinished", "In progress", "jobs?status=running", (!unfinished.is_empty()).then(|| jobs::table(&unfinished))))
-        (section("commands", "Finished commands", "jobs?status=done", (!commands.is_empty()).then(|| jobs::table(&commands))))
+        (jobs_section("unfinished", "In progress", &unfinished))
+        (jobs_section("commands", "Finished commands", &commands))
     };
     request.page("Home", "Home", content).await
 }
@@ -86,6 +86,13 @@ async fn latest(request: &PageRequest, statuses: &[Status]) -> Result<Vec<JobVie
     found.sort_by_key(|it| std::cmp::Reverse(it.job.created_at));
     found.truncate(MAX_ROWS);
     Ok(found)
+}
+
+/// Its link leads to a list that has all of these jobs, which a filter can do only for one status.
+fn jobs_section(id: &str, title: &str, shown: &[JobView]) -> Markup {
+    let Some(status) = shown.first().map(|it| it.job.status) else { return html! {} };
+    let shared = shown.iter().all(|it| it.job.status == status).then_some(status.as_str());
+    section(id, title, &components::href("jobs", &[("status", shared)]), Some(jobs::table(shown)))
 }
 
 fn section(id: &str, title: &str, all: &str, table: Option<Markup>) -> Markup {

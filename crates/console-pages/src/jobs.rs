@@ -58,17 +58,16 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
     let next = components::last_of_page(&mut jobs).map(|last| page(Some(last.job.id.as_str())));
     let content = html! {
         div.heading { h1 { "Jobs" } }
-        form.filters role="search" action="jobs" {
+        (components::filters("jobs", html! {
             input type="search" name="q" value=[&q] placeholder="Command, prompt, repository or id" aria-label="Search";
             select name="status" aria-label="Status" {
                 option value="" { "Any status" }
                 @for it in STATUSES { option value=(it) selected[status == Some(it)] { (it.as_str().replace('_', " ")) } }
             }
             (components::filter_field("Machine", "machine", machine.as_deref(), mistake.as_deref()))
-            button { "Filter" }
-        }
+        }))
         @if !jobs.is_empty() { div #jobs.card.flush { (table(&jobs)) } }
-        @else if fields.iter().any(|(_, value)| value.is_some()) { (components::empty("No job matches.", html! { a href="jobs" { "Show all jobs" } })) }
+        @else if before.is_some() || fields.iter().any(|(_, value)| value.is_some()) { (components::empty("No job matches.", html! { a href="jobs" { "Show all jobs" } })) }
         @else { (components::empty("No job has run yet.", components::start_a_job(request.may(Role::Operator)))) }
         (components::pager(before.as_ref().map(|_| page(None)), next))
     };

@@ -42,11 +42,10 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
             _ => {}
         }
         @if total > 0 {
-            form.filters role="search" action="machines" {
+            (components::filters("machines", html! {
                 input type="search" name="q" value=[&q] placeholder="Search by name" aria-label="Search";
                 (components::filter_field("Labels", "label", label.as_deref(), mistake.as_deref()))
-                button { "Filter" }
-            }
+            }))
             @if machines.is_empty() { (components::empty("No machine matches.", html! { a href="machines" { "Show all machines" } })) } @else {
                 div #machines.card.flush { (components::table(&["Machine", "State", "Load", "Coding agents", "Version"], html! { @for machine in &machines { (row(machine)) } })) }
             }

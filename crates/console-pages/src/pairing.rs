@@ -105,7 +105,8 @@ fn replacement_menu(choices: &[Machine], replaced: Option<&Machine>) -> Markup {
                 }
             }
         }
-        @if let Some(machine) = replaced { p.muted { "It takes over the name, labels and history of " (machine.name) "." } }
+        @if let Some(machine) = replaced { p.muted { "It takes over the name, labels and history of " (machine.name) "."
+            @if !machine.revoked { " The machine that has them now can then no longer connect." } } }
     }
 }
 

@@ -86,7 +86,11 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
             }
             @if !outcome.skipped.is_empty() { span { (number(outcome.skipped.len() as u64)) " " (badge("warn", "skipped")) } }
         }
-        div #results.card.flush { (components::table(&["Machine", "Status", "Result", "Took"], rows)) }
+        @if jobs.is_empty() && (status.is_some() || before.is_some()) {
+            (components::empty("No machine has that result now.", html! { a href=(page(None, None)) { "Show all machines" } }))
+        } @else {
+            div #results.card.flush { (components::table(&["Machine", "Status", "Result", "Took"], rows)) }
+        }
         @if outcome.skipped.len() > MAX_SKIPPED_ROWS { p.muted { "Only the first " (MAX_SKIPPED_ROWS) " skipped machines are named." } }
         (components::pager(before.as_ref().map(|_| page(status, None)), next))
     };

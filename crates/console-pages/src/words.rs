@@ -1,6 +1,7 @@
 //! Plain words for what the API calls by its own names.
 
 use ac_protocol::{ErrorCode, Fault, job::Permission};
+use serde_json::Value;
 
 pub const RUN_CODING_AGENT: &str = "Run the coding agent ";
 
@@ -94,7 +95,13 @@ pub fn skipped(reason: &str) -> String {
 
 /// A refusal as sentences for a page. Backticks mark code.
 pub fn refusal(fault: &Fault) -> String {
-    failure(&fault.code, &fault.message)
+    let Some(machines) = fault.details.get("skipped").and_then(Value::as_object) else {
+        return failure(&fault.code, &fault.message);
+    };
+    let reasons = machines
+        .iter()
+        .map(|(name, reason)| format!(" {name}: {}", skipped(reason.as_str().unwrap_or_default())));
+    format!("No machine that matches can run this.{}", String::from_iter(reasons))
 }
 
 pub fn failure(code: &ErrorCode, message: &str) -> String {
@@ -111,8 +118,31 @@ pub fn failure(code: &ErrorCode, message: &str) -> String {
         ErrorCode::Invalid if message.starts_with("invalid ") => {
             "A field or a part of the address is not valid. Check it, and try again.".into()
         }
-        _ => sentences(message),
+        _ => sentences(&without_internal_names(message)),
     }
+}
+
+/// Puts capabilities and permissions in plain words, except in a command that is to be typed.
+fn without_internal_names(message: &str) -> String {
+    let plain = |piece: &str| {
+        let name = piece.trim_end_matches([' ', ',', ';', ':', '.']);
+        let words = match name {
+            "read_only" => permission(Permission::ReadOnly).into(),
+            "workspace_write" => permission(Permission::WorkspaceWrite).into(),
+            "full_access" => permission(Permission::FullAccess).into(),
+            // A file such as agent.toml gets the words for an unknown capability.
+            _ if name.starts_with("agent.") && !capability(name).ends_with(name) => {
+                capability(name)
+            }
+            _ => return piece.to_owned(),
+        };
+        format!("“{words}”{}", &piece[name.len()..])
+    };
+    let parts = message.split('`').enumerate().map(|(index, part)| match index % 2 {
+        0 => part.split_inclusive(' ').map(plain).collect(),
+        _ => part.to_owned(),
+    });
+    Vec::from_iter(parts).join("`")
 }
 
 /// Makes a sentence of each clause of a message, and leaves out advice for the console's commands.
@@ -161,5 +191,12 @@ mod tests {
         assert!(!shown(ErrorCode::Invalid, parser).contains("variant"));
         let grant = "agent.exec.command is not granted to console on box";
         assert!(shown(ErrorCode::NotGranted, grant).contains("“Run any command”"));
+        assert_eq!(
+            shown(
+                ErrorCode::Policy,
+                "agent.toml forbids agent.git.pull and full_access; run `allow agent.git.pull`"
+            ),
+            "agent.toml forbids “Fetch and pull its repositories” and “Full access”. Run `allow agent.git.pull`."
+        );
     }
 }

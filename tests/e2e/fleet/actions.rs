@@ -80,6 +80,7 @@ fn a_forgotten_machine_leaves_the_lists_and_its_jobs_stay() {
 
     assert!(console.machines().is_empty());
     cli(console, "forget box").fails(1, "no machine is called box");
+    console.cli(&["label", "box (removed)", "gpu"]).fails(1, "was removed");
     assert_eq!(cli(console, "logs ended").ok().out(), "kept\n");
     let job = ApiClient::owner(console).get("jobs/running").json();
     assert_eq!([&job["status"], &job["machineName"]], ["interrupted", "box (removed)"]);

@@ -9,6 +9,7 @@ use crate::{
 };
 
 const IS_WORKING: &str = "!!document.querySelector('.working')";
+const FORM_TOKEN: &str = "document.querySelector('[name=form_token]').value";
 const IS_IDLE: &str = "!document.querySelector('.working')";
 
 #[test]
@@ -54,6 +55,14 @@ fn a_slow_reply_shows_at_once_and_a_lost_one_is_fetched_again() {
         page.open("settings").lose_reply().fill("Name", "ci").press("Make a token");
         page.see("The console did not answer").press("Make a token").see("shown only once");
         assert_eq!(times_done(console, "token.added"), 1);
+
+        // Another tab signs in anew, and the next name is typed before the last is answered.
+        let form_token = page.until(IS_IDLE).read(FORM_TOKEN);
+        page.tab(1).open("").press("Sign out owner").sign_in(&console.token());
+        page.tab(0).until(&format!("{FORM_TOKEN} != {form_token}")).hold_replies("/act/");
+        page.fill("Name", "bot").press("Make a token").until(IS_WORKING).fill("Name", "next");
+        page.release().see("This is the token bot.").until(IS_IDLE);
+        assert_eq!(page.read("document.querySelector('[name=name]').value"), "next");
 
         page.open("new").hold_replies("/act/").fill("Command", "echo once").press("Run");
         page.until(IS_WORKING);

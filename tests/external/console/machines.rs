@@ -96,6 +96,11 @@ fn a_run_on_every_machine_asks_first_and_shows_each_result() {
         page.audit("long-command");
         world.sh("echo 'cannot find crate' >&2; exit 101").code(101);
         page.press("Home").see("Failed").see("Finished commands").audit("home");
+
+        page.open("new?machine=*&all=on&run=-").fill("Command", "true").hold_replies(r"/new\?");
+        console.cli(&["revoke", "box"]).ok();
+        page.confirm("Run").release().see("the number of machines has changed");
+        page.confirm("Run").see("strict: Its owner does not allow “Run any command”.");
     });
 }
 
@@ -122,6 +127,7 @@ fn a_machines_page_has_its_repositories_worktrees_and_schedules() {
             .see("paused")
             .point_away()
             .see("Resume");
+        page.press("Run now").until("!!document.querySelector('#schedules .badge.bad')");
         page.see("uncommitted changes").audit("machine-full");
     });
 }

@@ -40,7 +40,9 @@ fn a_mistake_keeps_the_form_and_gets_a_plain_message_by_its_field() {
         };
         page.open("jobs").fill("Machine", "bxo").key("Enter");
         expect(&mut page, "[name=machine]", "bxo", "No machine is called bxo.");
-        page.audit("mistyped-filter").open("activity").fill("Machine", "bxo").key("Enter");
+        page.audit("mistyped-filter").back().until("document.readyState == 'complete'");
+        assert_eq!(page.read("document.querySelector('[name=machine]').value"), "");
+        page.open("activity").fill("Machine", "bxo").key("Enter");
         expect(&mut page, "[name=machine]", "bxo", "No machine is called bxo.");
         page.open("machines").fill("Labels", "gpü").key("Enter");
         expect(&mut page, "[name=label]", "gpü", "Give up to 32 labels");

@@ -51,15 +51,14 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
     let next = components::last_of_page(&mut entries).map(|last| page(Some(&last.seq.to_string())));
     let content = html! {
         div.heading { h1 { "Activity" } p.muted { "Who did what, and how it turned out" } }
-        form.filters role="search" action="activity" {
+        (components::filters("activity", html! {
             (filter_field("Who", "who", who.as_deref(), None))
             (filter_field("Machine", "machine", machine.as_deref(), mistake.as_deref()))
             select name="kind" aria-label="Kind" {
                 option value="" { "Everything" }
                 @for (it, name, label) in KINDS { option value=(name) selected[kind.is_some_and(|kind| kind.0 == it)] { (label) } }
             }
-            button { "Filter" }
-        }
+        }))
         @if entries.is_empty() { (components::empty("Nothing matches.", html! { a href="activity" { "Show all activity" } })) }
         @else { div #activity.card { (list(&entries)) } }
         (components::pager(before.map(|_| page(None)), next))

@@ -9,7 +9,11 @@ const MAX_TITLE_CHARS: usize = 60;
 /// A shell's script with its line breaks, or else the words, quoted as a shell would need them. A
 /// coding job has none.
 pub fn as_typed(spec: &JobSpec) -> String {
-    match &spec.command[..] {
+    of_words(&spec.command)
+}
+
+pub fn of_words(command: &[String]) -> String {
+    match command {
         [shell, flag, script] if ["linux", "windows"].map(shell_of).contains(&[shell, flag]) => {
             script.clone()
         }

@@ -2,12 +2,13 @@
 
 mod manage;
 
-use ac_console_api::{AuditEntry, JobFilter, Machine, Role};
+use ac_console_api::{AuditEntry, JobFilter, JobView, Machine, Role};
+use ac_console_store::now;
 use ac_os::token::TokenHash;
 use ac_protocol::Id;
 use maud::{Markup, html};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     Page, PageRequest, access,
@@ -21,6 +22,8 @@ use crate::{
 };
 
 const RECENT_JOBS: u32 = 5;
+/// How old a panel may get. It has times such as "just now", and the machine changes by itself.
+const PANEL_MILLIS: i64 = 60_000;
 
 #[derive(Deserialize)]
 pub struct Params {
@@ -42,6 +45,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
     let recent = request.app.jobs.list(&request.session.caller, filter).await?;
     let actions = request.app.reporting.machine_actions(id.clone()).await?;
     let may_act = request.may(Role::Operator) && !machine.revoked;
+    let state = state_of(&machine, &actions);
     let content = html! {
         div.heading {
             h1 { (machine.name) } (components::machine_state(&machine)) span.labels { (components::labels(&machine)) }
@@ -59,11 +63,9 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
         section #facts.card aria-label="Facts" { (facts(&machine)) }
         @if !machine.revoked {
             (access::summary(&machine, request.may(Role::Owner)))
-            div #asked data-revision=(revision(&machine, &actions)) {
-                section #repositories.card { h2 { "Repositories" } (panels::frame(id, "repos", None)) }
-                section #worktrees.card { h2 { "Worktrees" } (panels::frame(id, "worktrees", None)) }
-                (schedules::section(&machine, may_act))
-            }
+            section #repositories.card data-revision=(revision(&state, [])) { h2 { "Repositories" } (panels::frame(id, "repos", None)) }
+            section #worktrees.card data-revision=(revision(&state, recent.iter().filter(|it| it.job.worktree.is_some()))) { h2 { "Worktrees" } (panels::frame(id, "worktrees", None)) }
+            div #scheduled data-revision=(revision(&state, recent.iter().filter(|it| it.job.schedule.is_some()))) { (schedules::section(&machine, may_act)) }
         }
         section.card #recent {
             div.heading { h2 { "Recent jobs" } a href={ "jobs?machine=" (id) } { "All of its jobs" } }
@@ -77,12 +79,18 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
     request.page("Machines", &machine.name, content).await
 }
 
-/// Changes when the machine's answers may have: it came or went, or something was done to it.
-fn revision(machine: &Machine, actions: &[AuditEntry]) -> String {
+/// Changes when the machine's answers may have: it came or went, something was done to it, or a
+/// minute has passed.
+fn state_of(machine: &Machine, actions: &[AuditEntry]) -> Value {
     let outcomes = Vec::from_iter(actions.iter().map(|it| (it.seq, &it.outcome)));
-    let facts =
-        json!([machine.online, machine.last_seen_at, machine.profile.offer.capabilities, outcomes]);
-    hex::encode(&TokenHash::of(&facts.to_string()).0[..8])
+    let capabilities = &machine.profile.offer.capabilities;
+    json!([machine.online, machine.last_seen_at, capabilities, outcomes, now() / PANEL_MILLIS])
+}
+
+/// The revision of a panel that these jobs change too.
+fn revision<'a>(state: &Value, jobs: impl IntoIterator<Item = &'a JobView>) -> String {
+    let jobs = Vec::from_iter(jobs.into_iter().map(|it| (&it.job.id, it.job.status)));
+    hex::encode(&TokenHash::of(&json!([state, jobs]).to_string()).0[..8])
 }
 
 fn drain(machine: &Machine, actions: &[AuditEntry]) -> Markup {

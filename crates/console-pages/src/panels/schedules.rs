@@ -8,6 +8,7 @@ use super::{items, text};
 use crate::{
     actions::{Action, Seen},
     components::{self, badge, href},
+    job::command,
 };
 
 const CAPABILITY: &str = "agent.tools.schedule";
@@ -56,10 +57,10 @@ pub fn list(machine: &Machine, listing: &Value, may_act: bool) -> Markup {
 
 /// What a job's input says that it runs, whichever verb it is for.
 fn summary_of(body: &Value) -> String {
-    let words = items(&body["command"])
-        .iter()
-        .chain(["command", "runtime", "prompt"].map(|key| &body[key]));
-    Vec::from_iter(words.filter_map(Value::as_str)).join(" ")
+    let words = items(&body["command"]).iter().filter_map(Value::as_str).map(String::from);
+    let command = command::of_words(&Vec::from_iter(words));
+    let others = ["command", "runtime", "prompt"].map(|key| text(&body[key]));
+    Vec::from_iter([&*command].into_iter().chain(others).filter(|it| !it.is_empty())).join(" ")
 }
 
 fn outcome(run: &Value) -> Markup {

@@ -13,9 +13,8 @@ const MAX_DETAIL_CHARS: usize = 300;
 /// How many waiting actions, and how many others, a machine's page is given.
 const MAX_MACHINE_ACTIONS: u32 = 20;
 
-const SELECT: &str =
-    "SELECT seq, at, who, what, machine, name, job, detail, subject, outcome, request NOTNULL
-    FROM actions LEFT JOIN machines ON id = machine";
+const SELECT: &str = "SELECT seq, at, who, what, machine, name, job, detail, subject, outcome, request NOTNULL FROM actions";
+const WITH_MACHINE: &str = "LEFT JOIN machines ON id = machine";
 
 /// One thing that someone did.
 pub struct NewAuditEntry<'a> {
@@ -88,7 +87,8 @@ impl Db<'_> {
             .unzip();
         conditions.push(filter.kind.map_or("true", condition_of));
         let sql = format!(
-            "{SELECT} WHERE {} AND seq < ? ORDER BY seq DESC LIMIT ?",
+            "{SELECT} {} {WITH_MACHINE} WHERE {} AND seq < ? ORDER BY seq DESC LIMIT ?",
+            index_for(filter),
             conditions.join(" AND ")
         );
         let numbers = [filter.before.unwrap_or(i64::MAX), page_size(filter.limit)?.into()];
@@ -99,7 +99,7 @@ impl Db<'_> {
     /// What waits for a machine, and the latest that was done to it apart from jobs. Newest first.
     pub fn machine_actions(self, machine: &Id) -> Result<Vec<AuditEntry>> {
         let sql = format!(
-            "{SELECT} WHERE seq IN (
+            "{SELECT} {WITH_MACHINE} WHERE seq IN (
                 SELECT * FROM (SELECT seq FROM actions INDEXED BY actions_by_job WHERE job IS NULL AND machine = ?1 ORDER BY seq DESC LIMIT ?2)
                 UNION SELECT * FROM (SELECT seq FROM actions INDEXED BY actions_waiting
                     WHERE request IS NOT NULL AND machine = ?1 AND what != 'jobs.start' ORDER BY request DESC LIMIT ?2)
@@ -109,15 +109,23 @@ impl Db<'_> {
     }
 }
 
+/// Names the index that leaves the fewest entries to read. SQLite has no statistics to tell by.
+fn index_for(filter: &AuditFilter) -> &'static str {
+    match filter.kind {
+        _ if filter.job.is_some() => "INDEXED BY actions_by_job",
+        Some(ActivityKind::Machines | ActivityKind::Access) => "INDEXED BY actions_by_kind",
+        Some(ActivityKind::Waiting) => "INDEXED BY actions_waiting",
+        Some(ActivityKind::Failed) => "INDEXED BY actions_failed",
+        _ if filter.machine.is_some() => "INDEXED BY actions_by_machine",
+        Some(ActivityKind::Jobs) | None => "",
+    }
+}
+
 fn condition_of(kind: ActivityKind) -> &'static str {
     match kind {
         ActivityKind::Jobs => "(what GLOB 'jobs.*' OR what GLOB 'schedules.*')",
-        ActivityKind::Machines => {
-            "(what GLOB 'machine.*' OR what GLOB 'pairing.*' OR what IN ('enrolment.used', 'update.start'))"
-        }
-        ActivityKind::Access => {
-            "(what GLOB 'token.*' OR what GLOB 'enrolment*' OR what IN ('grants.changed', 'signed-in', 'login-link.issued'))"
-        }
+        ActivityKind::Machines => "kind = 'machines'",
+        ActivityKind::Access => "kind = 'access'",
         ActivityKind::Waiting => "request IS NOT NULL",
         ActivityKind::Failed => "outcome ->> 'state' = 'failed'",
     }
@@ -138,4 +146,43 @@ fn entry(row: &Row) -> rusqlite::Result<AuditEntry> {
         outcome: if row.get(10)? { Some(Outcome::Waiting) } else { json(row, 9)? },
         detail,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use ac_console_api::JobFilter;
+
+    use super::*;
+    use crate::db::SCHEMA;
+
+    /// Every open page repeats its queries every few seconds.
+    #[test]
+    fn a_filter_that_matches_little_does_not_read_the_whole_history() {
+        use ActivityKind::{Access, Failed, Machines, Waiting};
+        const ROWS: i32 = 2000;
+        let dir = tempfile::tempdir().unwrap();
+        let mut connection = SCHEMA.open(&dir.path().join("console.db")).unwrap();
+        let machine = Db(&connection).add_machine("box", 0).unwrap().id;
+        let numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n LIMIT ?2)";
+        for insert in [
+            "jobs (id, machine, status, plugin, job) SELECT i, ?1, 'done', '', '{}'",
+            "actions (at, who, what, machine, job, detail) SELECT 0, 'owner', 'jobs.start', ?1, i, ''",
+        ] {
+            let sql = format!("{numbers} INSERT INTO {insert} FROM n");
+            connection.execute(&sql, (machine.as_str(), ROWS)).unwrap();
+        }
+        // This stops a statement that takes as many steps as there are rows.
+        connection.progress_handler(ROWS, Some(|| true)).unwrap();
+        let db = Db(&connection);
+        for status in [None, Some(job::Status::Done)] {
+            let filter = JobFilter { run: "run".parse().ok(), status, ..JobFilter::default() };
+            assert!(db.jobs(&filter).unwrap().is_empty());
+        }
+        for kind in [Machines, Access, Waiting, Failed].map(Some) {
+            for who in [None, Some("owner".into())] {
+                let filter = AuditFilter { who, kind, ..AuditFilter::default() };
+                assert!(db.audit_entries(&filter).unwrap().is_empty());
+            }
+        }
+    }
 }

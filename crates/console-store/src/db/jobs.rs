@@ -99,16 +99,18 @@ impl Db<'_> {
             None => ("", "j.seq"),
         };
         let run = filter.run.as_ref().map(jobs_of_run);
+        // The plus keeps SQLite from looking for a run among all jobs that have the status.
+        let has_status = if run.is_some() { "+status = ?" } else { "status = ?" };
         // Only the conditions in use go in the query, so that SQLite can choose an index for them.
         let conditions = [
             ("j.machine = ?", machine.as_ref().map(|machine| machine.id.as_str())),
-            ("status = ?", filter.status.map(Status::as_str)),
+            (has_status, filter.status.map(Status::as_str)),
             ("j.plugin = ?", filter.plugin.as_ref().map(Id::as_str)),
             (
                 "conversation = (SELECT conversation FROM jobs WHERE id = ?)",
                 filter.conversation.as_ref().map(Id::as_str),
             ),
-            ("j.id GLOB ?", run.as_deref()),
+            ("j.seq IN (SELECT seq FROM jobs WHERE id GLOB ?)", run.as_deref()),
             ("job_words MATCH ?", phrase.as_deref()),
             ("instr(words, ?)", words.as_deref().filter(|_| phrase.is_none())),
         ];

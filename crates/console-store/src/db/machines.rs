@@ -76,12 +76,16 @@ impl Db<'_> {
     }
 
     pub fn count_machines(self) -> Result<u32> {
-        self.count("SELECT count(*) FROM machines WHERE NOT is_forgotten", [])
+        self.count(
+            "SELECT count(*) FROM machines INDEXED BY machines_listed WHERE NOT is_forgotten",
+            [],
+        )
     }
 
     /// How many machines that are not revoked have all of these checked labels.
     pub fn count_machines_with(self, labels: &BTreeSet<String>) -> Result<u32> {
-        let sql = "SELECT count(*) FROM machines WHERE EXISTS (SELECT 1 FROM credentials WHERE machine = id AND revoked = 0)
+        let sql = "SELECT count(*) FROM machines INDEXED BY machines_to_weigh
+            WHERE EXISTS (SELECT 1 FROM credentials WHERE machine = id AND revoked = 0)
             AND NOT EXISTS (SELECT value FROM json_each(?) EXCEPT SELECT value FROM json_each(labels))";
         self.count(sql, [to_string(labels)?])
     }
@@ -100,7 +104,7 @@ impl Db<'_> {
         key: &str,
         MachineChange { name, labels, add_labels, remove_labels }: &MachineChange,
     ) -> Result<Machine> {
-        let machine = self.machine(key)?;
+        let machine = self.listed_machine(key)?;
         let labels = validate_labels(labels.as_ref().unwrap_or(&machine.labels) | add_labels)?;
         let labels = &labels - &validate_labels(remove_labels)?;
         let id = machine.id.as_str();
@@ -145,6 +149,15 @@ impl Db<'_> {
         let unknown =
             || format!("no machine is called {key:.64}; `ac-agent console machines` lists them");
         found.ok_or_else(|| Error::refused(ErrorCode::NotFound, unknown()).about("machine"))
+    }
+
+    /// Finds a machine that is to be changed, which a removed one cannot be.
+    pub(super) fn listed_machine(self, key: &str) -> Result<Machine> {
+        let machine = self.machine(key)?;
+        if machine.forgotten {
+            return Err(Error::refused(ErrorCode::NotFound, "that machine was removed"));
+        }
+        Ok(machine)
     }
 
     /// Adds a machine under the wanted name or, if that is taken, a numbered one.
@@ -220,7 +233,7 @@ impl Db<'_> {
     }
 
     pub fn change_grants(self, key: &str, change: GrantChange) -> Result<Machine> {
-        let mut machine = self.machine(key)?;
+        let mut machine = self.listed_machine(key)?;
         let held =
             machine.grants.entry(change.plugin.unwrap_or_else(Id::console_plugin)).or_default();
         for capability in &change.add {

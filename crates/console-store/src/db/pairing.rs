@@ -99,11 +99,7 @@ impl Db<'_> {
         }
         approval.labels = validate_labels(&approval.labels)?;
         if let Some(key) = &mut approval.replace {
-            let machine = self.machine(key)?;
-            if machine.forgotten {
-                return Err(Error::refused(ErrorCode::NotFound, "that machine was removed"));
-            }
-            *key = machine.id.to_string();
+            *key = self.listed_machine(key)?.id.to_string();
         }
         Ok(approval)
     }

@@ -228,6 +228,7 @@ INSERT INTO usage_changes SELECT * FROM usage_changes;
 
 -- A removed machine is in no list. Its row stays for as long as its jobs do.
 ALTER TABLE machines ADD COLUMN is_forgotten INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX machines_listed ON machines (id) WHERE NOT is_forgotten;
 
 -- For a verb: its request until that is answered, and then what became of it.
 ALTER TABLE actions ADD COLUMN request INTEGER;
@@ -238,5 +239,13 @@ CREATE INDEX actions_by_machine ON actions (machine);
 CREATE INDEX actions_by_job ON actions (job, machine);
 DROP INDEX actions_by_who;
 CREATE INDEX actions_by_who ON actions (who COLLATE NOCASE);
+
+-- The kinds of entry that are few among those of jobs.
+ALTER TABLE actions ADD COLUMN kind TEXT AS (CASE
+    WHEN what GLOB 'machine.*' OR what GLOB 'pairing.*' OR what IN ('enrolment.used', 'update.start') THEN 'machines'
+    WHEN what GLOB 'token.*' OR what GLOB 'enrolment*' OR what IN ('grants.changed', 'signed-in', 'login-link.issued') THEN 'access'
+END);
+CREATE INDEX actions_by_kind ON actions (kind) WHERE kind IS NOT NULL;
+CREATE INDEX actions_failed ON actions (seq) WHERE outcome ->> 'state' = 'failed';
 
 PRAGMA user_version = 0x00020002;

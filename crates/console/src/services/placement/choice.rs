@@ -179,13 +179,14 @@ fn why_ineligible(machine: &Machine, criteria: &Criteria) -> Option<String> {
 }
 
 fn no_machine(skipped: &BTreeMap<String, String>) -> Fault {
-    let reasons =
-        skipped.iter().take(MAX_REASONS_SHOWN).map(|(name, reason)| format!("; {name} {reason}"));
-    let message = match skipped.len() {
-        0 => "no machine has those labels; `ac-agent console machines` lists them".into(),
-        _ => format!("no machine with those labels can run the job{}", reasons.collect::<String>()),
-    };
-    Fault::new(ErrorCode::NotFound, message)
+    let refusal = |message: &str| Fault::new(ErrorCode::NotFound, message).with("field", "labels");
+    if skipped.is_empty() {
+        return refusal("no machine has those labels; `ac-agent console machines` lists them");
+    }
+    let shown = BTreeMap::from_iter(skipped.iter().take(MAX_REASONS_SHOWN));
+    let reasons = String::from_iter(shown.iter().map(|(name, why)| format!("; {name} {why}")));
+    refusal(&format!("no machine with those labels can run the job{reasons}"))
+        .with("skipped", serde_json::json!(shown))
 }
 
 #[cfg(test)]
