@@ -16,8 +16,8 @@ use crate::{
 
 const MAX_ASKING_JOBS: u32 = 100;
 const MAX_ROWS: usize = 5;
-/// Conversations are looked for among this many of the latest.
-const MAX_CONVERSATIONS: u32 = 50;
+/// Finished conversations and commands are looked for among this many of the latest.
+const MAX_SEARCHED: usize = 50;
 /// Older failures and finished work are left to their own pages.
 const RECENT_MILLIS: i64 = 3 * 24 * 3600 * 1000;
 
@@ -30,12 +30,16 @@ pub async fn show(request: PageRequest) -> Page {
         let actions = pending::of_job(app, &view).await?;
         asking.push((approvals::render(&request, &view, &actions).await?, view));
     }
-    let failed = latest(&request, &[Status::Failed, Status::TimedOut, Status::Interrupted]).await?;
-    let unfinished = latest(&request, &[Status::Running, Status::Queued, Status::Pending]).await?;
-    let mut commands = latest(&request, &[Status::Done]).await?;
+    let failed =
+        latest(&request, &[Status::Failed, Status::TimedOut, Status::Interrupted], MAX_ROWS)
+            .await?;
+    let unfinished =
+        latest(&request, &[Status::Running, Status::Queued, Status::Pending], MAX_ROWS).await?;
+    let mut commands = latest(&request, &[Status::Done], MAX_SEARCHED).await?;
     commands.retain(|it| it.conversation_id.is_none());
+    commands.truncate(MAX_ROWS);
     let filter =
-        ConversationFilter { limit: Some(MAX_CONVERSATIONS), ..ConversationFilter::default() };
+        ConversationFilter { limit: Some(MAX_SEARCHED as u32), ..ConversationFilter::default() };
     let mut finished = app.conversations.list(&session.caller, filter).await?;
     finished.retain(|it| it.status == Status::Done && now() - it.updated_at < RECENT_MILLIS);
     finished.truncate(MAX_ROWS);
@@ -72,19 +76,16 @@ pub async fn show(request: PageRequest) -> Page {
 }
 
 /// The newest jobs that have any of these statuses, and did not end long ago.
-async fn latest(request: &PageRequest, statuses: &[Status]) -> Result<Vec<JobView>> {
+async fn latest(request: &PageRequest, statuses: &[Status], limit: usize) -> Result<Vec<JobView>> {
     let mut found = Vec::new();
     for &status in statuses {
-        let filter = JobFilter {
-            status: Some(status),
-            limit: Some(MAX_ROWS as u32),
-            ..JobFilter::default()
-        };
+        let filter =
+            JobFilter { status: Some(status), limit: Some(limit as u32), ..JobFilter::default() };
         found.extend(request.app.jobs.list(&request.session.caller, filter).await?);
     }
     found.retain(|it| it.job.ended_at.is_none_or(|at| now().saturating_sub(at) < RECENT_MILLIS));
     found.sort_by_key(|it| std::cmp::Reverse(it.job.created_at));
-    found.truncate(MAX_ROWS);
+    found.truncate(limit);
     Ok(found)
 }
 

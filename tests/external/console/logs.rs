@@ -30,7 +30,7 @@ fn a_log_stays_whole_while_the_console_restarts_and_the_machine_is_away() {
         );
         page.open("job?id=j").until("!!document.getElementById('L100')");
         world.agent.kill();
-        page.see("still running there, output will follow").audit("disconnected");
+        page.see("does not need the connection. Its output will follow").audit("disconnected");
         world.console.kill();
         page.until("!document.getElementById('outage').hidden");
         world.agent.release("go");

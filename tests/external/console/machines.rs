@@ -64,6 +64,10 @@ fn a_machine_is_revoked_with_a_warning_paired_again_as_ticked_and_removed() {
         page.press("box").confirm("Revoke this machine").see("Revoked box.").point_away();
         page.audit("machine-revoked").confirm("Remove this machine").see("Add your first machine");
         page.open("job?id=j").see("interrupted").see("box (removed)");
+        assert_eq!(
+            page.read("document.querySelector('main').innerText.includes('Run again')"),
+            false
+        );
         world.agent.release("end");
 
         let (pairing, code) = world.agent.ask_to_pair(&console.url(), &[]);

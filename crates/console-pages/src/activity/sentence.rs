@@ -29,7 +29,7 @@ fn own_action(entry: &AuditEntry, machine: &Markup) -> Option<Markup> {
         "enrolment.issued" => html! { "made an enrolment token (" (detail) ")" },
         "enrolment.used" => html! { "enrolled the machine " (detail) " by token" },
         "enrolments.revoked" => html! { "revoked all enrolment tokens" },
-        "machine.renamed" => html! { "renamed " (machine) " " (detail) },
+        "machine.renamed" => html! { "renamed a machine " (detail) },
         "machine.labelled" if detail.is_empty() => html! { "took all labels from " (machine) },
         "machine.labelled" => html! { "set the labels of " (machine) " to " (detail) },
         "machine.revoked" => html! { "revoked " (machine) },

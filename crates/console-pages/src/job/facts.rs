@@ -32,7 +32,7 @@ pub fn notes(view: &JobView, actions: &[AuditEntry]) -> Markup {
                 (MachineState::Revoked, ..) => p.note { (machine) " was revoked, so the result will be known only if it is paired again." },
                 (MachineState::Offline, _, Some(until)) => p.note { (machine) " is disconnected. The job is waiting for it, and expires " (components::relative_time(until)) "." },
                 (MachineState::Offline, Status::Pending, None) => p.note { (machine) " is disconnected. The job is waiting for it." },
-                (MachineState::Offline, Status::Running, _) => p.note { (machine) " is disconnected. The job is still running there, output will follow." },
+                (MachineState::Offline, Status::Running, _) => p.note { (machine) " is disconnected. The job was running when it left, and does not need the connection. Its output will follow." },
                 (MachineState::Offline, ..) => p.note { (machine) " is disconnected. The job was sent to it, and its output will follow." },
                 _ if job.awaits_reset() => p.note { "It waits for a usage limit to reset, and starts " (components::relative_time(job.starts_at.unwrap_or_default())) "." },
                 _ if view.held => p.note { (machine) " is full or draining. The job waits in the console until there is room." },

@@ -5,7 +5,7 @@ pub mod changes;
 pub mod command;
 pub mod facts;
 
-use ac_console_api::{AuditEntry, JobView, Role};
+use ac_console_api::{AuditEntry, JobView, MachineState, Role};
 use ac_protocol::{
     Id,
     job::{self, Job, Status},
@@ -72,7 +72,7 @@ fn button(view: &JobView, actions: &[AuditEntry]) -> Markup {
         @if !view.job.status.is_final() {
             @if pending::cancel(actions).is_none() { (action("cancel").button("Cancel", "danger")) }
         // The console has no request for a job that its machine started.
-        } @else if view.started_by.is_some() {
+        } @else if view.started_by.is_some() && view.machine_state != MachineState::Revoked {
             (action("rerun").opens_job().button("Run again", ""))
         }
     }

@@ -122,7 +122,10 @@ async fn render(request: &PageRequest, params: &Params) -> Result<Option<Markup>
     let caller = &request.session.caller;
     request.app.requests.check_role(caller, &verb)?;
     let found = app.machines.get(machine.to_string()).await?;
-    if !found.online {
+    // A scan's result stays readable, since its address names its request.
+    if !found.online
+        && app.requests.find(caller, machine.to_string(), None, request_id.clone()).await.is_err()
+    {
         return Err(Error::refused(
             ErrorCode::Conflict,
             "the machine is offline; this will be shown when it connects",

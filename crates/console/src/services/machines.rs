@@ -42,7 +42,7 @@ impl Machines {
                 db.add_audit_entry(NewAuditEntry::new(&who, what, detail).machine(&after.id))
             };
             if before.name != after.name {
-                record("machine.renamed", &format!("from {}", before.name))?;
+                record("machine.renamed", &format!("from {} to {}", before.name, after.name))?;
             }
             if before.labels != after.labels {
                 record("machine.labelled", &Vec::from_iter(after.labels.clone()).join(", "))?;
