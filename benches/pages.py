@@ -137,6 +137,8 @@ def long_conversation(binary: Path, tools: Path, folder: Path) -> list[Row]:
     script = shutil.copy(talker.__file__, job_inputs())
     agent.configure("runtimes.talker", command=["python3", str(script)])
     console = agent.console
+    grant = console.command("grant", "worker", "agent.exec.talker", "--plugin", "console")
+    output(*grant, env=agent.env)
     run = console.command("run", "worker", "--runtime", "talker", "--prompt", "Go on.", "--json")
     events = len(output(*run, env=agent.env).splitlines())
     agent.stop()

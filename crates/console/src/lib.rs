@@ -22,8 +22,9 @@
 //!
 //! - One accepts connections on each port, and one serves each HTTP connection.
 //! - Each connected machine has a session, a socket writer, and a task for each log commit.
-//! - [`Console::serve`] runs five loops. They expire requests, delete what is past its retention,
-//!   keep logs within their total, deliver notifications, and load a renewed certificate.
+//! - [`Console::serve`] runs six loops. They expire requests, delete what is past its retention,
+//!   keep logs within their total, index their lines, deliver notifications, and load a renewed
+//!   certificate.
 
 pub mod api;
 mod error;
