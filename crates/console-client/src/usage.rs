@@ -96,7 +96,7 @@ fn print(UsageReport { rows, total, limits }: &UsageReport) -> Result<()> {
     let lines = rows.iter().map(|row| line(key(row).map(named), &row.usage));
     output::table([heads].into_iter().chain(lines).chain([line(sum, total)]))?;
     if total.estimated_micro_usd > 0 {
-        note!("~ marks a cost that a machine worked out from its own price list");
+        note!("~ marks a cost that is estimated from a price list");
     }
     limits.iter().try_for_each(|LimitRow { machine, runtime, limit }| {
         let used =

@@ -3,7 +3,7 @@
 // `src/actions/form.rs` writes the `data-` attributes that are read here.
 
 import { find, formToken, newId, setMessage } from "./dom.js";
-import { bodyOf, clearSent, fieldNamed, forgetEdits, showError, textsOf, validate } from "./fields.js";
+import { bodyOf, clearSent, fieldNamed, forgetEdits, inputOf, showError, textsOf, validate } from "./fields.js";
 import { isBehindAddress, leaveFor, refresh, writeAddress } from "./live.js";
 import { keepSteady } from "./pointer.js";
 
@@ -16,7 +16,7 @@ const BOXES_CHANGED = "Nothing was done, because your choice has changed the tic
 
 /** @typedef {{error?: string, field?: string, isStale?: boolean, waiting?: string, note?: string, secret?: string}} Reply */
 
-/** @type {WeakMap<HTMLFormElement, {input: string, key: string}>} actions whose outcome is not known */
+/** @type {WeakMap<HTMLFormElement, {input: string, key: string, api: string, body: Record<string, any>, seen?: string}>} actions whose outcome is not known */
 const unanswered = new WeakMap();
 /** @type {WeakMap<HTMLFormElement, string | undefined>} the version that each edit began on */
 const editedVersions = new WeakMap();
@@ -67,16 +67,12 @@ async function attempt(form, button) {
   }
   let isValid = false;
   keepSteady(() => void (isValid = validate(form, button)));
-  const { api = "", confirm, then, done } = form.dataset;
-  const seen = editedVersions.get(form) ?? form.dataset.seen;
-  const body = bodyOf(form, button);
+  const { confirm, then, done } = form.dataset;
   const sent = textsOf(form);
+  const { key, api, body, seen } = requestFor(form, button);
   if (!isValid || (confirm && !(await ask(confirm, button?.textContent ?? "Yes")))) return "failed";
 
-  const input = api + JSON.stringify(body);
-  const earlier = unanswered.get(form);
-  const key = earlier?.input === input ? earlier.key : newId();
-  unanswered.set(form, { input, key });
+  unanswered.set(form, { input: inputOf(form, button), key, api, body, seen });
   if ("withId" in form.dataset) body.id = key;
   showStatus(form, "");
   let reply = await post(api, body, { "idempotency-key": key, ...(seen && { "x-seen": seen }) });
@@ -102,6 +98,18 @@ async function attempt(form, button) {
   await refresh();
   clearSent(form, sent);
   return "done";
+}
+
+/**
+ * The same input after a lost reply is the same request, even if an update has given the form another route.
+ * @param {HTMLFormElement} form
+ * @param {HTMLElement | null} button
+ */
+function requestFor(form, button) {
+  const earlier = unanswered.get(form);
+  if (earlier?.input === inputOf(form, button)) return earlier;
+  const seen = editedVersions.get(form) ?? form.dataset.seen;
+  return { key: newId(), api: form.dataset.api ?? "", body: bodyOf(form, button), seen };
 }
 
 /**

@@ -55,6 +55,16 @@ export function textsOf(form) {
 }
 
 /**
+ * All that the user has put in a form, whatever its fields are called.
+ * @param {HTMLFormElement} form
+ * @param {HTMLElement | null} button
+ */
+export function inputOf(form, button) {
+  const values = fieldsOf(form).map((field) => ("checked" in field && field.type === "checkbox" && !field.checked ? "" : field.value.trim()));
+  return JSON.stringify([button?.getAttribute("value"), ...values.map((value, index) => value && [index, value]).filter(Boolean)]);
+}
+
+/**
  * Resets a form whose action is done, unless the user has typed on meanwhile.
  * @param {HTMLFormElement} form
  * @param {Map<Field, string>} sent what its fields had when the action was sent

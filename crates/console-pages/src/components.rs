@@ -143,7 +143,7 @@ pub fn dollars(micro_usd: u64) -> String {
 pub fn cost(usage: &Usage) -> Markup {
     let text = cost_text(usage);
     html! {
-        @if let Some(rest) = text.strip_prefix('~') { abbr title="estimated from the machine's price list" { "~" } (rest) }
+        @if let Some(rest) = text.strip_prefix('~') { abbr title="estimated from a price list" { "~" } (rest) }
         @else { (text) }
     }
 }

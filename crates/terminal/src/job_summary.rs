@@ -157,7 +157,7 @@ pub fn details(job: &Job) -> impl Iterator<Item = [String; 2]> {
     facts.into_iter().filter_map(|(name, value)| Some([name.into(), value?]))
 }
 
-/// `~` marks a cost that is partly from the machine's own price list. Neither use with no price nor
+/// `~` marks a cost that is partly an estimate from a price list. Neither use with no price nor
 /// the lack of any report reads as zero.
 pub fn cost(usage: &Usage) -> String {
     let mark = if usage.estimated_micro_usd > 0 { "~" } else { "" };

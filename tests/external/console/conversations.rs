@@ -137,7 +137,9 @@ fn messages_are_sent_during_and_after_a_turn_and_no_typed_text_is_lost() {
         page.until(&status_is("done")).until(&format!("{TYPED} == 'three' && window.stayed"));
         machine.script(&[say("again"), "await_answer".into()]);
         page.reload().until(&format!("{TYPED} == 'three'")).read("window.stayed = true");
-        page.press("Send").see("again").until(&format!("{MESSAGES} == 'start|one|two|three'"));
+        // By the second press the turn runs, and the box would send a follow-up.
+        page.lose_reply().press("Send").see("The console did not answer").see("again");
+        page.press("Send").until(&format!("{MESSAGES} == 'start|one|two|three'"));
         page.until(&format!("{TYPED} == '' && window.stayed"));
 
         machine.world.agent.kill();

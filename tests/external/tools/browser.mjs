@@ -64,7 +64,7 @@ const steps = {
   async tabTo(name) {
     const target = control(name).or(page.getByLabel(name, { exact: true })).or(named("textbox", name)).or(named("combobox", name)).first();
     await target.waitFor();
-    for (let stops = 0; !(await target.evaluate((it) => it === it.ownerDocument.activeElement)); stops++) {
+    for (let stops = 0; !(await target.evaluate((it) => (it.closest("summary") ?? it) === it.ownerDocument.activeElement)); stops++) {
       if (stops > MAX_TAB_STOPS) throw new Error(`the keyboard does not reach ${name}`);
       await page.keyboard.press("Tab");
     }
