@@ -1,6 +1,11 @@
 //! Serves the scripts, the style sheets and the icon, which are compiled in.
 
+use std::sync::LazyLock;
+
+use ac_console::http::Immutable;
+use ac_os::token::TokenHash;
 use axum::{
+    Extension,
     extract::Path,
     http::{StatusCode, header},
     response::{IntoResponse, Response},
@@ -34,7 +39,25 @@ const ASSETS: &[(&str, &str)] = assets![
     "usage.css",
 ];
 
-pub async fn serve(Path(wanted): Path<String>) -> Response {
+/// A hash of them all. It is a part of their addresses, so that browsers can keep them.
+static VERSION: LazyLock<String> = LazyLock::new(|| {
+    let all = String::from_iter(ASSETS.iter().map(|(_, text)| *text));
+    hex::encode(&TokenHash::of(&all).0[..6])
+});
+
+pub fn href(name: &str) -> String {
+    format!("assets/{}/{name}", *VERSION)
+}
+
+/// The scripts of a signed-in page, which a browser would otherwise find one import at a time.
+pub fn modules() -> impl Iterator<Item = &'static str> {
+    ASSETS
+        .iter()
+        .map(|(name, _)| *name)
+        .filter(|name| name.ends_with(".js") && *name != "sign-in.js")
+}
+
+pub async fn serve(Path((version, wanted)): Path<(String, String)>) -> Response {
     let Some((name, text)) = ASSETS.iter().find(|(name, _)| *name == wanted) else {
         return StatusCode::NOT_FOUND.into_response();
     };
@@ -43,5 +66,6 @@ pub async fn serve(Path(wanted): Path<String>) -> Response {
         Some("svg") => "image/svg+xml",
         _ => "text/javascript",
     };
-    ([(header::CONTENT_TYPE, media_type)], *text).into_response()
+    let caching = (version == *VERSION).then_some(Extension(Immutable));
+    (caching, [(header::CONTENT_TYPE, media_type)], *text).into_response()
 }

@@ -15,7 +15,7 @@ use maud::{DOCTYPE, Markup, html};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Page, PageError,
+    Page, PageError, assets,
     components::{command, counted},
     sign_in::sign_in_form,
 };
@@ -57,7 +57,7 @@ impl PageRequest {
         let header = html! {
             a.skip href="#main" { "Skip to the content" }
             header.top {
-                a.brand href="./" { img src="assets/icon.svg" alt="" width="22" height="22"; "ac-agent" }
+                a.brand href="./" { img src=(assets::href("icon.svg")) alt="" width="22" height="22"; "ac-agent" }
                 nav aria-label="Sections" {
                     @for (name, href, _) in SECTIONS.into_iter().filter(|(.., role)| self.may(*role)) {
                         a href=(href) aria-current=[(name == section).then_some("page")] { (name) }
@@ -108,11 +108,12 @@ pub fn document(
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (title) " · ac-agent" }
-                link rel="icon" href="assets/icon.svg";
-                @for name in STYLE_SHEETS { link rel="stylesheet" href={ "assets/" (name) }; }
+                link rel="icon" href=(assets::href("icon.svg"));
+                @for name in STYLE_SHEETS { link rel="stylesheet" href=(assets::href(name)); }
                 @if let Some((session, _)) = &signed_in {
                     meta name="form-token" content=(session.form_token());
-                    @for name in SCRIPTS { script type="module" src={ "assets/" (name) } {} }
+                    @for name in assets::modules() { link rel="modulepreload" href=(assets::href(name)); }
+                    @for name in SCRIPTS { script type="module" src=(assets::href(name)) {} }
                 }
             }
             body {

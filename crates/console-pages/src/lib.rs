@@ -68,7 +68,7 @@ pub fn routes(app: &Arc<AppState>) -> Router<Arc<AppState>> {
         .route("/device", get(pairing::show))
         .route("/login", get(sign_in::show).post(sign_in::sign_in))
         .route("/logout", post(sign_in::sign_out))
-        .route("/assets/{name}", get(assets::serve))
+        .route("/assets/{version}/{name}", get(assets::serve))
         .fallback(error::unknown_address)
         .layer(middleware::from_fn_with_state(app.clone(), error::explain))
         .nest("/act", actions::routes(app))

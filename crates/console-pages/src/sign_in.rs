@@ -18,7 +18,7 @@ use axum::{
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use crate::{Page, PageRequest, components, layout::document};
+use crate::{Page, PageRequest, assets, components, layout::document};
 use ac_console::{
     services::auth::{Caller, cookie},
     state::AppState,
@@ -157,14 +157,14 @@ fn form_page(app: &AppState, headers: &HeaderMap, intro: Markup, fields: Markup)
         form_cookie(app, headers).map_or_else(|| ac_os::token::generate("acf"), Into::into);
     let content = html! {
         section.card.narrow {
-            h1.brand { img src="assets/icon.svg" alt="" width="26" height="26"; "Sign in to ac-agent" }
+            h1.brand { img src=(assets::href("icon.svg")) alt="" width="26" height="26"; "Sign in to ac-agent" }
             (intro)
             form.stack method="post" action="login" {
                 input type="hidden" name="form_token" value=(form_token);
                 (fields)
                 button.primary { "Sign in" }
             }
-            script type="module" src="assets/sign-in.js" {}
+            script type="module" src=(assets::href("sign-in.js")) {}
         }
     };
     let cookie = format!("{}={form_token}; {}", form_cookie_name(app), cookie_attributes(app));

@@ -192,7 +192,7 @@ fn the_table_of_pages_has_every_page() {
     let routed = source.split(".route(").skip(1).map(|rest| rest.split('"').nth(1).unwrap());
     let shown = PAGES.map(|(page, _)| page.split('?').next().unwrap());
     // These have tests of their own.
-    let others = ["conversation", "panel", "login", "logout", "assets/{name}"];
+    let others = ["conversation", "panel", "login", "logout", "assets/{version}/{name}"];
     assert_eq!(
         routed.map(|path| &path[1..]).collect::<BTreeSet<_>>(),
         shown.into_iter().chain(others).collect()
@@ -221,8 +221,15 @@ fn each_page_takes_its_role_and_comes_with_a_strict_content_policy() {
             }
         }
     }
-    let statuses = ["assets/console.css", "assets/none", "login"].map(|it| outsider.get(it).status);
-    assert_eq!(statuses, [200, 404, 401]);
+    let sign_in = outsider.get("login").text();
+    let style = sign_in.split('"').find(|it| it.ends_with("/console.css")).unwrap();
+    let replies =
+        [style, "assets/old/console.css", "assets/old/none", "login"].map(|it| outsider.get(it));
+    assert_eq!(replies.each_ref().map(|it| it.status), [200, 200, 404, 401]);
+    assert_eq!(
+        replies.map(|it| it.header("cache-control") == "no-store"),
+        [false, true, true, true]
+    );
 }
 
 #[test]

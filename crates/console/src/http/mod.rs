@@ -22,11 +22,19 @@ const SECURITY_HEADERS: [(&str, &str); 5] = [
     ("cache-control", "no-store"),
 ];
 
+/// Marks a response that is the same for everyone, and never changes at its address.
+#[derive(Clone)]
+pub struct Immutable;
+
 /// Adds the security headers to each of a router's responses.
 pub fn with_security_headers(router: Router) -> Router {
     router.layer(middleware::map_response(async |mut response: Response| {
         for (name, value) in SECURITY_HEADERS {
             response.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
+        if response.extensions().get::<Immutable>().is_some() {
+            let for_a_year = HeaderValue::from_static("max-age=31536000, immutable");
+            response.headers_mut().insert("cache-control", for_a_year);
         }
         response
     }))

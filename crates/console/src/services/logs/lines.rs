@@ -7,8 +7,10 @@ use std::{cell::Cell, convert::Infallible, ops::Range, time::Duration};
 
 use ac_console_store::{IndexPart, JobLog, JobRow, Result, SeekPoint};
 use ac_os::thread::{background, blocking};
+use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::Serialize;
+use tokio::time::{Instant, timeout};
 
 use super::{
     Logs,
@@ -21,8 +23,10 @@ use super::{
 const SEEK_POINT_BYTES: u64 = 128 << 10;
 /// How much of a log is indexed in one transaction.
 const INDEX_PART_BYTES: u64 = 8 << 20;
-/// Lets a fast log grow between two rounds of indexing, and a failure pass.
-const INDEX_INTERVAL: Duration = Duration::from_millis(100);
+/// Indexing takes a core from the output that is arriving, so it waits for a pause of this length.
+const PAUSE: Duration = Duration::from_millis(500);
+/// On a console whose output never pauses, it starts after this long.
+const MAX_INDEX_DELAY: Duration = Duration::from_secs(30);
 const RETRY_INTERVAL: Duration = Duration::from_secs(60);
 /// Drawing starts at least this many lines early where that is cheap, to get their colours right.
 const LEAD_LINES: u64 = 200;
@@ -49,12 +53,15 @@ pub struct Matches {
 impl Logs {
     /// Indexes long logs as they grow. Never returns.
     pub async fn run_indexing(&self) -> Infallible {
+        let mut due = Instant::now();
         loop {
             match self.index_some().await {
-                Ok(true) => {}
+                Ok(true) if self.grown.notified().now_or_never().is_none() => {}
+                Ok(true) => self.await_pause(due).await,
                 Ok(false) => {
                     self.grown.notified().await;
-                    tokio::time::sleep(INDEX_INTERVAL).await;
+                    due = Instant::now() + MAX_INDEX_DELAY;
+                    self.await_pause(due).await;
                 }
                 Err(error) => {
                     tracing::error!("cannot index the lines of a log: {error}");
@@ -62,6 +69,10 @@ impl Logs {
                 }
             }
         }
+    }
+
+    async fn await_pause(&self, due: Instant) {
+        while Instant::now() < due && timeout(PAUSE, self.grown.notified()).await.is_ok() {}
     }
 
     pub async fn outline(&self, row: &JobRow) -> Result<Outline> {
