@@ -40,6 +40,8 @@ const IGNORED_PREFIXES: [&str; 12] = [
 
 /// Past this many subagents, those so far are forgotten.
 const MAX_THREADS: usize = 1024;
+/// The same for edits that have begun and not ended.
+const MAX_OPEN_EDITS: usize = 64;
 
 pub struct Codex {
     config: SessionConfig,
@@ -51,8 +53,8 @@ pub struct Codex {
     is_idle: bool,
     /// Follow-ups that came too late for their turn.
     late: Vec<String>,
-    /// The item that began last, since a request to change files does not name them.
-    item: Value,
+    /// Those that have begun, by thread and id, since a request to change files does not name them.
+    edits: HashMap<[String; 2], Value>,
     /// Some of the present message has come in pieces.
     has_streamed: bool,
     threads: HashMap<String, Thread>,
@@ -89,7 +91,7 @@ impl Codex {
             turn: None,
             is_idle: true,
             late: Vec::new(),
-            item: Value::Null,
+            edits: HashMap::new(),
             has_streamed: false,
             threads: HashMap::new(),
         }
@@ -239,8 +241,13 @@ impl Codex {
                 (ApprovalKind::Tool, params["command"].text().into())
             }
             "item/fileChange/requestApproval" => {
-                input.as_object_mut()?.insert("changes".into(), self.item["changes"].clone());
-                (ApprovalKind::Tool, format!("edit {}", paths(&self.item)))
+                match self.edits.get(&item_key(params, &params["itemId"])) {
+                    Some(item) => {
+                        input.as_object_mut()?.insert("changes".into(), item["changes"].clone());
+                        (ApprovalKind::Tool, format!("edit {}", paths(item)))
+                    }
+                    None => (ApprovalKind::Tool, "edit files that Codex has not named".into()),
+                }
             }
             "item/tool/requestUserInput" => {
                 (ApprovalKind::Question, adapter::questions(&params["questions"]))
@@ -265,8 +272,8 @@ impl Codex {
             "item/reasoning/summaryTextDelta" | "item/reasoning/textDelta" if is_ours => {
                 out.reasoning(params["delta"].text());
             }
-            "item/started" => self.on_item_started(&params["item"], is_ours, out),
-            "item/completed" => self.on_item_completed(&params["item"], is_ours, out),
+            "item/started" => self.on_item_started(params, is_ours, out),
+            "item/completed" => self.on_item_completed(params, is_ours, out),
             "turn/plan/updated" => out.plan(&params["plan"], "step"),
             "thread/tokenUsage/updated" => self.on_usage(params, is_ours, out),
             "thread/started" => {
@@ -327,7 +334,8 @@ impl Codex {
         self.threads.entry(id.text().into()).or_default()
     }
 
-    fn on_item_started(&mut self, item: &Value, is_ours: bool, out: &mut Effects) {
+    fn on_item_started(&mut self, params: &Value, is_ours: bool, out: &mut Effects) {
+        let item = &params["item"];
         let (name, title) = match item["type"].text() {
             "agentMessage" if is_ours => {
                 self.has_streamed = false;
@@ -336,16 +344,23 @@ impl Codex {
             "reasoning" => return out.push(Effect::Alive),
             _ if !is_tool(item) => return,
             "commandExecution" => ("shell", item["command"].text().into()),
-            "fileChange" => ("edit", paths(item)),
+            "fileChange" => {
+                if self.edits.len() >= MAX_OPEN_EDITS {
+                    self.edits.clear();
+                }
+                self.edits.insert(item_key(params, &item["id"]), item.clone());
+                ("edit", paths(item))
+            }
             kind => {
                 (item["tool"].as_str().unwrap_or(kind), adapter::subject(item).unwrap_or_default())
             }
         };
         out.tool_call(&item["id"], name, title, item);
-        self.item = item.clone();
     }
 
-    fn on_item_completed(&mut self, item: &Value, is_ours: bool, out: &mut Effects) {
+    fn on_item_completed(&mut self, params: &Value, is_ours: bool, out: &mut Effects) {
+        let item = &params["item"];
+        self.edits.remove(&item_key(params, &item["id"]));
         for subagent in item["receiverThreadIds"].items().chain(item.get("agentThreadId")) {
             self.note_model(subagent, &item["model"]);
         }
@@ -437,6 +452,10 @@ fn is_tool(item: &Value) -> bool {
     let kind = item["type"].text();
     kind.ends_with("ToolCall")
         || matches!(kind, "commandExecution" | "fileChange" | "imageView" | "webSearch")
+}
+
+fn item_key(params: &Value, id: &Value) -> [String; 2] {
+    [&params["threadId"], id].map(|it| it.text().into())
 }
 
 fn paths(item: &Value) -> String {

@@ -221,6 +221,29 @@ fn claudes_questions_plans_thoughts_and_limits_are_reported() {
 }
 
 #[test]
+fn codexs_request_to_edit_has_the_changes_of_its_own_item() {
+    let mut harness = Harness::replay("codex", "allowed", Some("requestApproval"));
+    for (thread, id, path) in [("t", "1", "first"), ("t", "2", "second"), ("sub", "1", "other")] {
+        let item = json!({ "type": "fileChange", "id": id, "changes": [{ "path": path }] });
+        let params = json!({ "threadId": thread, "item": item });
+        harness.receive(json!({ "method": "item/started", "params": params }));
+    }
+    for id in ["1", "3"] {
+        let params = json!({ "threadId": "t", "itemId": id });
+        let method = "item/fileChange/requestApproval";
+        harness.receive(json!({ "id": id, "method": method, "params": params }));
+    }
+    let asked = harness.reports.iter().filter_map(|report| match report {
+        Report::Approval(it) => Some(json!([it.title, it.input["changes"]])),
+        _ => None,
+    });
+    assert_eq!(
+        Value::from_iter(asked),
+        json!([["edit first", [{ "path": "first" }]], ["edit files that Codex has not named", null]])
+    );
+}
+
+#[test]
 fn opencode_going_idle_with_no_answer_is_a_failure_even_if_no_error_follows() {
     let mut harness = Harness::replay("opencode", "error", Some("session.error"));
     let session = harness.session.conversation().session;
