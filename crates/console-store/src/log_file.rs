@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ac_log::{Batch, LogFile, Loss};
+use ac_log::{Batch, LogError, LogFile, Loss};
 use ac_protocol::{job::Event, limits::MAX_PIECE_BYTES};
 
 /// The text of the gap that replaces an expired log.
@@ -59,20 +59,15 @@ impl JobLog {
     /// Reads at least one event, from a cursor before `limit`. If none can be read, the batch has a
     /// `loss` and one gap event that says why.
     pub fn read(&self, cursor: u64, limit: u64) -> Batch {
-        let mut batch = self.file.read(cursor, limit, READ_BYTES).unwrap_or_else(|error| {
+        self.try_read(cursor, limit).unwrap_or_else(|error| {
             tracing::error!("{error}: {:?}", std::error::Error::source(&error));
-            Batch { events: Vec::new(), loss: Some(Loss::Damaged), end: limit }
-        });
-        batch.events.extend(batch.loss.map(|loss| {
-            Event::gap(match loss {
-                Loss::Removed => {
-                    "the console's retention has removed this log, or its file was deleted"
-                }
-                Loss::Damaged => "this output is damaged or missing on the console's disk",
-                Loss::BadOffset => "the log was resumed inside an event, whose rest is skipped",
-            })
-        }));
-        batch
+            with_gap(Batch { events: Vec::new(), loss: Some(Loss::Damaged), end: limit })
+        })
+    }
+
+    /// Like [`Self::read`], but a failure of the disk, which may pass, is an error and not a gap.
+    pub fn try_read(&self, cursor: u64, limit: u64) -> Result<Batch, LogError> {
+        self.file.read(cursor, limit, READ_BYTES).map(with_gap)
     }
 }
 
@@ -92,4 +87,17 @@ impl Checkpoint {
     pub fn is_due_after(&self, earlier: &Self) -> bool {
         self.cursor / CHECKPOINT_BYTES > earlier.cursor / CHECKPOINT_BYTES
     }
+}
+
+fn with_gap(mut batch: Batch) -> Batch {
+    batch.events.extend(batch.loss.map(|loss| {
+        Event::gap(match loss {
+            Loss::Removed => {
+                "the console's retention has removed this log, or its file was deleted"
+            }
+            Loss::Damaged => "this output is damaged or missing on the console's disk",
+            Loss::BadOffset => "the log was resumed inside an event, whose rest is skipped",
+        })
+    }));
+    batch
 }

@@ -29,10 +29,11 @@ pub struct IndexPart<S, M> {
 impl Db<'_> {
     /// Some of the jobs with over a MiB of log that is not indexed, newest first, each with its
     /// log's length.
-    pub fn unindexed_logs(self) -> Result<Vec<(i64, u64)>> {
+    pub fn unindexed_logs(self, except: &[i64]) -> Result<Vec<(i64, u64)>> {
         let sql = "SELECT seq, log_bytes FROM jobs INDEXED BY jobs_unindexed
-            WHERE log_bytes - indexed_bytes > 1048576 ORDER BY seq DESC LIMIT ?";
-        self.all(sql, [BATCH], |row| Ok((row.get(0)?, unsigned(row, 1)?)))
+            WHERE log_bytes - indexed_bytes > 1048576 AND seq NOT IN (SELECT value FROM json_each(?))
+            ORDER BY seq DESC LIMIT ?";
+        self.all(sql, (to_string(except)?, BATCH), |row| Ok((row.get(0)?, unsigned(row, 1)?)))
     }
 
     /// Does nothing if another reader has added this part, or the log has been removed meanwhile.

@@ -6,6 +6,7 @@
 use std::{cell::Cell, convert::Infallible, ops::Range, time::Duration};
 
 use ac_console_store::{IndexPart, JobLog, JobRow, Result, SeekPoint};
+use ac_log::Batch;
 use ac_os::thread::{background, blocking};
 use futures_util::FutureExt;
 use schemars::JsonSchema;
@@ -54,8 +55,10 @@ impl Logs {
     /// Indexes long logs as they grow. Never returns.
     pub async fn run_indexing(&self) -> Infallible {
         let mut due = Instant::now();
+        // These are left to their readers, each of which tries again.
+        let mut unreadable = Vec::new();
         loop {
-            match self.index_some().await {
+            match self.index_some(&mut unreadable).await {
                 Ok(true) if self.grown.notified().now_or_never().is_none() => {}
                 Ok(true) => self.await_pause(due).await,
                 Ok(false) => {
@@ -85,7 +88,7 @@ impl Logs {
         let file = self.file(job);
         Ok(blocking(move || {
             while layout.position < length {
-                read_on(&file, &mut layout, length, &mut markers, |_, _| {});
+                read_on(&file, &mut layout, length, &mut markers);
             }
             markers.sort_by_key(|(line, _)| *line);
             let Layout { lines, position, .. } = layout;
@@ -140,12 +143,16 @@ impl Logs {
     }
 
     /// Returns whether there may be more to do.
-    async fn index_some(&self) -> Result<bool> {
-        let logs = self.store.read(|db| db.unindexed_logs()).await?;
+    async fn index_some(&self, unreadable: &mut Vec<i64>) -> Result<bool> {
+        let except = unreadable.clone();
+        let logs = self.store.read(move |db| db.unindexed_logs(&except)).await?;
         for &(job, length) in &logs {
             let from = self.store.read(move |db| db.seek_point_at(job, u64::MAX)).await?;
             let file = self.file(job);
             let part = background(move || index(&file, from, length)).await;
+            if part.points.is_empty() {
+                unreadable.push(job);
+            }
             self.store.write_unsynced(move |db| db.extend_log_index(job, &part)).await?;
         }
         Ok(!logs.is_empty())
@@ -183,13 +190,18 @@ pub fn fold_case(text: &str) -> String {
     text.chars().flat_map(char::to_lowercase).collect()
 }
 
+/// Stops where all the rest cannot be read. That may pass, and a gap in the index would not.
 fn index(log: &JobLog, mut layout: Layout, length: u64) -> IndexPart<Layout, Marker> {
     let from = layout.position;
     let mut points: Vec<SeekPoint<Layout>> = Vec::new();
     let mut markers = Vec::new();
     let mut indexed_markers = 0;
     while layout.position < length.min(from + INDEX_PART_BYTES) {
-        read_on(log, &mut layout, length, &mut markers, |layout, markers| {
+        let batch = log.read(layout.position, length);
+        if batch.loss.is_some() && batch.end >= length {
+            break;
+        }
+        advance(&batch, &mut layout, &mut markers, |layout, markers| {
             let Layout { position, lines, .. } = *layout;
             if position >= points.last().map_or(from, |last| last.position) + SEEK_POINT_BYTES {
                 points.push(SeekPoint { position, lines, state: layout.clone() });
@@ -217,7 +229,7 @@ fn draw(
             layout = start;
         }
         while layout.position < length && layout.first_unsettled() < range.end {
-            read_on(log, &mut layout, length, &mut renderer, |_, _| {});
+            read_on(log, &mut layout, length, &mut renderer);
             renderer.settle_before(layout.first_unsettled());
         }
     }
@@ -235,22 +247,24 @@ fn search(log: &JobLog, length: u64, text: &str) -> Matches {
     });
     let mut layout = Layout::default();
     while layout.position < length && !more.get() {
-        read_on(log, &mut layout, length, &mut renderer, |_, _| {});
+        read_on(log, &mut layout, length, &mut renderer);
         renderer.settle_before(layout.first_unsettled());
     }
     renderer.finish();
     Matches { lines, more: more.get() }
 }
 
-/// Moves past some events, and calls `after_event` after each.
-fn read_on<S: Sink>(
-    log: &JobLog,
+/// Moves past some events.
+fn read_on(log: &JobLog, layout: &mut Layout, length: u64, sink: &mut impl Sink) {
+    advance(&log.read(layout.position, length), layout, sink, |_, _| {});
+}
+
+fn advance<S: Sink>(
+    batch: &Batch,
     layout: &mut Layout,
-    length: u64,
     sink: &mut S,
     mut after_event: impl FnMut(&Layout, &S),
 ) {
-    let batch = log.read(layout.position, length);
     for event in &batch.events {
         let whole = layout.position + ac_log::encoded_len(event);
         layout.advance(event, if batch.loss.is_some() { batch.end } else { whole }, sink);

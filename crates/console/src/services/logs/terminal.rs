@@ -109,7 +109,8 @@ impl<F: FnMut(Line)> Sink for Renderer<F> {
     }
 
     fn start(&mut self, output: usize, number: u64) {
-        if self.add(Row { output, width: 0, line: Line { number, ..Line::default() } }) {
+        // The terminal's row still holds an earlier line.
+        if self.add(Row { output, width: COLUMNS, line: Line { number, ..Line::default() } }) {
             self.erase(output, number);
         }
     }
@@ -119,7 +120,9 @@ impl<F: FnMut(Line)> Sink for Renderer<F> {
     }
 
     fn erase(&mut self, output: usize, line: u64) {
-        if let Some(row) = find(&mut self.unsettled, line) {
+        // Three bytes erase every line in reach, so doing that again must be cheap.
+        let is_written = |row: &&mut Row| row.width > 0 || !row.line.text.is_empty();
+        if let Some(row) = find(&mut self.unsettled, line).filter(is_written) {
             let screen = &mut self.screens[output];
             screen.go_to(line);
             screen.execute(Some(row), Function::El(ElScope::All));
@@ -273,5 +276,6 @@ impl Screen {
 }
 
 fn find(rows: &mut VecDeque<Row>, line: u64) -> Option<&mut Row> {
-    rows.iter_mut().rfind(|row| row.line.number == line)
+    let index = rows.binary_search_by_key(&line, |row| row.line.number).ok()?;
+    rows.get_mut(index)
 }

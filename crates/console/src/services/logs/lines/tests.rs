@@ -103,6 +103,34 @@ fn lines_and_markers_are_alike_from_wherever_they_are_read() {
 }
 
 #[test]
+fn what_cannot_be_read_for_a_while_is_indexed_later() {
+    let dir = tempfile::tempdir().unwrap();
+    let log = JobLog::new(dir.path(), 1);
+    log.write(0, &vec![Event::stdout("x\n".repeat(16 << 10)); 16]).unwrap();
+    let length = log.end();
+    let path = dir.path().join(JobLog::file_name(1));
+    let whole = std::fs::read(&path).unwrap();
+
+    std::fs::remove_file(&path).unwrap();
+    assert!(index(&log, Layout::default(), length).points.is_empty());
+    std::fs::create_dir(&path).unwrap();
+    assert!(index(&log, Layout::default(), length).points.is_empty());
+    std::fs::remove_dir(&path).unwrap();
+    std::fs::write(&path, &whole[..whole.len() / 2]).unwrap();
+    let half = index(&log, Layout::default(), length).points.pop().unwrap();
+
+    std::fs::write(&path, whole).unwrap();
+    let end = index(&log, half.state, length).points.pop().unwrap();
+    assert_eq!((end.position, end.lines), (length, 16 << 14));
+}
+
+#[test]
+fn a_line_that_is_written_between_two_erasures_is_erased() {
+    let text = "a\nb\nc\n\x1b[3A\x1b[J\x1b[J\nnew\n\x1b[2A\x1b[Jtop";
+    assert_eq!(texts(render([Event::stdout(text)])), ["top", "", ""]);
+}
+
+#[test]
 fn endless_redrawing_and_an_endless_line_settle() {
     for piece in ["a\nb\n\x1b[2A".repeat(8 << 10), "x".repeat(64 << 10)] {
         let mut layout = Layout::default();
