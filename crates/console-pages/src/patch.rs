@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use crate::job::changes::line_counts;
+use crate::{job::changes::line_counts, words};
 
 const FILE_START: &str = "diff --git ";
 
@@ -93,7 +93,7 @@ impl Row<'_> {
             div class=(class) {
                 @if takes_comments { button type="button" tabindex="-1" aria-label={ "Comment on " (which) " " (number) } { (number) } }
                 @else { span { (number) } }
-                code { (text) }
+                code { (words::visible(text)) }
             }
         }
     }

@@ -63,7 +63,7 @@ pub fn sanitize(mut conversation: Conversation, output: &mut Output) -> Box<Conv
 fn fit(data: Value) -> String {
     let within = |limit| {
         let mut data = data.clone();
-        shorten(&mut data, limit);
+        shorten(&mut data, limit, false);
         Some(data.to_string()).filter(|json| json.len() <= MAX_EVENT_BYTES)
     };
     CUTS.into_iter().find_map(within).unwrap_or_else(|| {
@@ -80,14 +80,23 @@ fn fit(data: Value) -> String {
     })
 }
 
-fn shorten(value: &mut Value, limit: usize) {
+/// Only a list in a tool's input gets a mark where it is cut, since the others have a fixed form.
+fn shorten(value: &mut Value, limit: usize, is_input: bool) {
     match value {
         Value::String(text) => cut(text, limit),
         Value::Array(items) => {
+            let extra = items.len().saturating_sub(limit);
             items.truncate(limit);
-            items.iter_mut().for_each(|item| shorten(item, limit));
+            items.iter_mut().for_each(|item| shorten(item, limit, is_input));
+            if is_input && extra > 0 {
+                items.push(format!("… ({extra} more items)").into());
+            }
         }
-        Value::Object(fields) => fields.values_mut().for_each(|field| shorten(field, limit)),
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                shorten(field, limit, is_input || key == "input");
+            }
+        }
         Value::Null | Value::Bool(_) | Value::Number(_) => {}
     }
 }
@@ -102,6 +111,12 @@ fn cut(text: &mut String, limit: usize) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_list_in_an_input_says_where_it_is_cut() {
+        let json = fit(json!({ "input": { "paths": vec!["a"; 21_024] } }));
+        assert!(json.ends_with(r#""a","… (20000 more items)"]}}"#));
+    }
 
     #[test]
     fn an_event_of_any_shape_fits_and_stays_readable() {

@@ -50,8 +50,10 @@ pub async fn tool_panel(request: &PageRequest, job: &str, at: &str) -> Result<Ma
         reports.extend(transcript::report_at(&request.app.logs, &row, at).await);
     }
     match &reports[..] {
-        [Report::ToolCall(call), Report::ToolResult(result)] => Ok(inside(call, Some(result))),
-        [Report::ToolCall(call), ..] => Ok(inside(call, None)),
+        [Report::ToolCall(call), Report::ToolResult(result)] => {
+            Ok(inside(&row, call, Some(result)))
+        }
+        [Report::ToolCall(call), ..] => Ok(inside(&row, call, None)),
         _ => Err(gone()),
     }
 }
@@ -64,7 +66,7 @@ fn tool(row: &JobRow, at: u64, Tool { call, result, bytes }: &Tool) -> Markup {
             @if result.as_ref().is_some_and(|(_, it)| it.failed) { span.badge.bad { "failed" } }
         }
         div.inside {
-            @if *bytes <= MAX_INLINE_BYTES { (inside(call, result.as_ref().map(|(_, it)| it))) } @else {
+            @if *bytes <= MAX_INLINE_BYTES { (inside(row, call, result.as_ref().map(|(_, it)| it))) } @else {
                 @let at = result.as_ref().map_or(at.to_string(), |(result, _)| format!("{at}-{result}"));
                 (panels::frame_at(&row.view.machine, "tool", row.view.job.id.as_str(), &at))
             }
@@ -72,8 +74,8 @@ fn tool(row: &JobRow, at: u64, Tool { call, result, bytes }: &Tool) -> Markup {
     }
 }
 
-fn inside(call: &ToolCall, result: Option<&ToolResult>) -> Markup {
-    let input = ToolInput::read(&call.input);
+fn inside(row: &JobRow, call: &ToolCall, result: Option<&ToolResult>) -> Markup {
+    let input = ToolInput::of(&row.view.job, &call.input);
     html! {
         @if input.is_empty() && !call.title.is_empty() { pre { (call.title) } }
         (input.render("", None))

@@ -15,7 +15,7 @@ use crate::{
         tool_input::{self, ToolInput},
         transcript,
     },
-    markdown,
+    markdown, words,
 };
 
 /// How the titles of the runtimes' own edits begin.
@@ -46,45 +46,59 @@ pub async fn render(
                 (question(view, approval))
                 @if let Some(answer) = pending::answer_to(&approval.id, actions) { (activity::list([answer])) }
                 @else if !request.may(Role::Operator) { p.remark { "An operator can answer this." } }
-                @else if found.is_none() {
-                    p.remark { "The whole request has not reached the console, so it cannot be allowed here yet." }
-                    (answer(view, approval, Some(false)).button("Deny", ""))
-                }
-                @else if approval.kind == ApprovalKind::Question { (answer_forms(view, approval)) }
-                @else { (decision_form(view, approval)) }
+                @else { (forms(view, listed, found)) }
             }
         }
     })
+}
+
+/// `whole` is the approval with its input, once the console has that.
+fn forms(view: &JobView, listed: &Approval, whole: Option<&Approval>) -> Markup {
+    match whole {
+        None => html! {
+            p.remark { "The whole request has not reached the console, so it cannot be allowed here yet." }
+            (answer(view, listed, Some(false)).button("Deny", ""))
+        },
+        Some(approval) if approval.kind == ApprovalKind::Question => answer_forms(view, approval),
+        Some(approval) => decision_form(view, approval),
+    }
 }
 
 fn question(view: &JobView, approval: &Approval) -> Markup {
     let heading = |text: &str| {
         html! { p.asks { strong { (text) } @if let Some(deadline) = approval.deadline { span.sub { "Denied " (components::relative_time(deadline)) " if nobody answers" } } } }
     };
+    let input = ToolInput::of(&view.job, &approval.input);
     html! {
         @match approval.kind {
             ApprovalKind::Question => { (heading("It has a question")) p.question { (approval.title) } }
-            ApprovalKind::Plan => { (heading("It wants to carry out this plan")) div.prose { (markdown::render(&approval.title)) } }
+            ApprovalKind::Plan => {
+                (heading("It wants to carry out this plan"))
+                div.prose { (markdown::render(&approval.title)) }
+                // An ACP agent's title is not its plan.
+                (input.render(&approval.title, Some(&view.job)))
+            }
             _ => {
-                @let input = ToolInput::read(&approval.input);
                 @let title = if input.is_empty() { approval.title.clone() } else { tool_input::without_json(&approval.title) };
                 @if input.is_edit() {
                     (heading("It wants to make this change"))
                     // Any other tool may do more with its input than the diff shows.
                     @if !EDIT_TOOLS.iter().any(|tool| title.starts_with(tool)) { p.sub { (tool_input::title(&title, &view.job)) } }
                 }
-                @else { (heading("It wants to run this")) pre { (title) } }
+                @else { (heading("It wants to run this")) pre { (words::visible(&title)) } }
                 (input.render(if input.is_edit() { "" } else { &title }, Some(&view.job)))
-                @if input.is_cut() { p.note { "This is too long to show whole. Allowing it allows the rest too." } }
             }
         }
     }
 }
 
 fn decision_form(view: &JobView, approval: &Approval) -> Markup {
+    let title = tool_input::without_json(&approval.title).into();
+    let is_cut = [&title, &approval.input].into_iter().any(tool_input::is_cut);
     let fields = html! {
+        @if is_cut { p.note { "This is too long to show whole. Allowing it allows the rest too." } }
         div.actions {
-            button.primary name="body.allow" value="true" { "Allow" }
+            button.primary[!is_cut] name="body.allow" value="true" { @if is_cut { "Allow the unseen part too" } @else { "Allow" } }
             button name="body.allow" value="false" { "Deny" }
         }
         details { summary { "Give a reason" } textarea name="body.text" rows="2" aria-label="The reason for a denial" data-submit="[value=false]" {} }
@@ -130,4 +144,64 @@ fn answer(view: &JobView, approval: &Approval, allow: Option<bool>) -> Action {
     let id = &view.job.id;
     let input = json!({ "id": id, "approval": approval.id, "allow": allow.map_or(Value::Null, Value::Bool) });
     Action::verb(Seen::approval(id, &approval.id), &view.machine, coding::ANSWER, input)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn view() -> JobView {
+        let view = json!({
+            "id": "j", "plugin": "agent", "status": "running", "createdAt": 0, "machine": "m",
+            "machineName": "box", "machineState": "online", "gaps": 0, "logExpired": false,
+        });
+        serde_json::from_value(view).unwrap()
+    }
+
+    fn approval(kind: ApprovalKind, input: Value) -> Approval {
+        Approval::new("a1".parse().unwrap(), kind, "Edit f".into(), input)
+    }
+
+    fn buttons(listed: &Approval, whole: Option<&Approval>) -> Vec<String> {
+        let page = forms(&view(), listed, whole).into_string();
+        let label = |rest: &str| rest.split(['<', '>']).nth(1).unwrap().into();
+        page.split("<button").skip(1).map(label).collect()
+    }
+
+    #[test]
+    fn nothing_can_be_allowed_until_the_console_has_its_input() {
+        for (kind, expected) in [
+            (ApprovalKind::Tool, ["Allow", "Deny"]),
+            (ApprovalKind::Plan, ["Allow", "Deny"]),
+            (ApprovalKind::Question, ["Answer", "Decline"]),
+        ] {
+            let listed = approval(kind.clone(), Value::Null);
+            assert_eq!(buttons(&listed, None), ["Deny"]);
+            assert_eq!(buttons(&listed, Some(&approval(kind, json!({ "a": "b" })))), expected);
+        }
+    }
+
+    #[test]
+    fn a_request_that_the_machine_shortened_has_no_plain_allow() {
+        // The two differ only past the cut, so their diff is empty.
+        let text = "a… (70000 more bytes)";
+        let edit = json!({ "file_path": "f", "old_string": text, "new_string": text });
+        for (kind, input) in [
+            (ApprovalKind::Tool, edit),
+            (ApprovalKind::Tool, json!({ "paths": ["a", "… (9 more items)"] })),
+            (ApprovalKind::Tool, json!("(too long, and left out)")),
+            (ApprovalKind::Plan, json!({ "plan": text })),
+        ] {
+            let cut = approval(kind, input);
+            assert_eq!(buttons(&cut, Some(&cut)), ["Allow the unseen part too", "Deny"]);
+        }
+    }
+
+    #[test]
+    fn an_acp_agents_plan_is_shown() {
+        let content = json!([{ "type": "content", "content": { "text": "Drop the table" } }]);
+        let input = json!({ "options": [], "toolCall": { "content": content } });
+        let page = question(&view(), &approval(ApprovalKind::Plan, input)).into_string();
+        assert!(page.contains("Drop the table"));
+    }
 }
