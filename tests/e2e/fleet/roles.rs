@@ -288,7 +288,7 @@ fn an_operator_manages_schedules_on_the_machines_page_and_a_viewer_cannot() {
     let link = format!("job?id={}", job.as_str().unwrap());
     let list = panel(&operator, "first");
     for shown in
-        ["&lt;b&gt;Nightly", "echo &lt;i&gt;", "daily at 09:00", &link, ">Pause<", ">Remove<"]
+        ["&lt;b&gt;Nightly", "echo '&lt;i&gt;'", "daily at 09:00", &link, ">Pause<", ">Remove<"]
     {
         assert_has(&list, shown);
     }
