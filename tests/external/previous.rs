@@ -152,9 +152,20 @@ fn a_job_of_the_old_release_is_adopted_and_ends_with_its_whole_log_and_so_does_o
 
 /// What both releases print alike.
 fn records(world: &World) -> Value {
-    let of_console = ["jobs", "token list", "agent list", "notify list", "activity"].map(|words| {
-        world.console.cli(&[words, "--json"].join(" ").split(' ').collect::<Vec<_>>()).ok().json()
-    });
+    let mut of_console =
+        ["jobs", "token list", "agent list", "notify list", "activity"].map(|words| {
+            world
+                .console
+                .cli(&[words, "--json"].join(" ").split(' ').collect::<Vec<_>>())
+                .ok()
+                .json()
+        });
+    // The old release has none of these fields.
+    for entry in of_console[4].as_array_mut().unwrap() {
+        for added in ["machine", "subject", "outcome"] {
+            entry.as_object_mut().unwrap().shift_remove(added);
+        }
+    }
     let of_agent = ["jobs", "schedule list", "token list"].map(|words| {
         world.agent.run(&[words, "--json"].join(" ").split(' ').collect::<Vec<_>>()).ok().json()
     });

@@ -134,8 +134,8 @@ fn a_push_url_that_a_job_has_left_in_the_checkouts_submodule_is_not_used() {
     let world = machine("", &[WITH_SUBMODULE, "git init -q --bare elsewhere.git"]);
     let elsewhere = world.agent.path("elsewhere.git").display().to_string();
     let plant = format!(
-        "set -e; cp -r .git/modules/lib own; rm lib/.git; mv own lib/.git
-         git config -f lib/.git/config --unset core.worktree
+        "set -e; cp -r .git/modules/lib own; grep -v worktree .git/modules/lib/config > own/config
+         rm lib/.git; mv own lib/.git
          git -C lib remote set-url --push origin {elsewhere}"
     );
     world.attach(&["--repo", "app", "--permission", "workspace_write"], &plant).finish().ok();
