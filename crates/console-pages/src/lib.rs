@@ -1,11 +1,11 @@
 //! The console's web pages. This crate is not a public API, and has no background tasks.
 //!
-//! A page only reads. Each of its forms is an [`actions::Action`], which calls the console's API.
+//! A page only reads. Each of its forms is an `actions::Action`, which calls the console's API.
 //! `assets/live.js` asks for the page again every few seconds and applies what has changed, so all
 //! that a page shows must follow from its address and from what the console has stored.
 //!
 //! Every link is relative and every page is at the top, so any path prefix works. All text goes
-//! through maud, which escapes it, and [`markdown`] is the one place that makes markup of it.
+//! through maud, which escapes it, and `markdown` is the one place that makes markup of it.
 
 mod access;
 mod actions;

@@ -8,7 +8,7 @@
 //! - An unfinished rebase or cherry-pick runs its programs only in a job.
 //!
 //! A folder is [sealed](seal) just before it becomes guarded, so a repository stays safe wherever
-//! it is moved. A `.git` file or a `commondir` can lead only to a [guarded folder](pointer).
+//! it is moved. A `.git` file or a `commondir` can lead only to a [guarded folder](mod@pointer).
 
 mod pointer;
 mod seal;

@@ -1,6 +1,6 @@
 //! Places a job on machines by their labels. Once placed, a job never moves.
 //!
-//! [`choice`] makes the decisions. This module reads the database and probes machines for it.
+//! `choice` makes the decisions. This module reads the database and probes machines for it.
 
 mod choice;
 
