@@ -71,7 +71,8 @@ pub fn verb_of(tool: &str) -> &'static str {
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + WAIT_TIMEOUT;
+    let slowdown = if std::env::var_os("AC_TEST_IS_EMULATED").is_some() { 6 } else { 1 };
+    let deadline = Instant::now() + WAIT_TIMEOUT * slowdown;
     loop {
         if let Some(found) = probe() {
             return found;
