@@ -43,6 +43,8 @@ pub use world::{Agent, Console, World};
 
 /// A coding runtime whose prompts are shell scripts.
 pub const ACP_AGENT: &str = include_str!("acp_agent.sh");
+/// Follows a script that defines `on_prompt`, to make a stand-in for Claude Code.
+pub const CLAUDE_LOOP: &str = include_str!("claude.sh");
 
 /// Only a failing test waits this long.
 pub const WAIT_TIMEOUT: Duration = Duration::from_secs(90);

@@ -10,6 +10,7 @@ const MAX_SELECTED_CHUNKS = 50;
 const NEAR_PIXELS = 1500;
 const POLL_MS = 400;
 const RETRY_MS = 1000;
+const REREAD_MS = 3000;
 const REQUEST_TIMEOUT_MS = 60_000;
 
 /** @typedef {{q: string, folds: string, whole: number}} Look the highlighted text, the folds, and the line that is not cut */
@@ -27,6 +28,8 @@ export class LogView {
   /** Changes to what is held are made one at a time. */
   #queue = Promise.resolve();
   #isExtending = false;
+  /** The console could not read its disk for the latest chunk, so the log may be longer than it said. */
+  #isLastUnsure = false;
   /** Where this script last scrolled to, which tells the reader's scrolling from its own. */
   #scrolledTo = 0;
   /** Holds the chunks. The page's own updates leave alone what a script has added. */
@@ -139,10 +142,20 @@ export class LogView {
 
   async #poll() {
     const isDone = () => this.hasEnded && this.#chunks.every((chunk) => "ended" in chunk.dataset);
-    while (!isDone() && this.element.isConnected) {
+    let rereadAt = 0;
+    while (this.element.isConnected) {
       await sleep(POLL_MS);
-      if (!document.hidden) await this.#enqueue(() => this.#catchUp());
+      if (document.hidden) continue;
+      if (!isDone()) await this.#enqueue(() => this.#catchUp());
+      if (Date.now() < rereadAt || this.#unread.length === 0) continue;
+      rereadAt = Date.now() + REREAD_MS;
+      await this.#enqueue(() => this.#update(this.#unread).then(() => this.#loadNearView()));
     }
+  }
+
+  /** The chunks to fetch again, since a failure of the console's disk may pass. */
+  get #unread() {
+    return this.#chunks.filter((chunk, index, all) => "unread" in chunk.dataset || (this.#isLastUnsure && index === all.length - 1));
   }
 
   /**
@@ -160,6 +173,7 @@ export class LogView {
       const { dataset } = chunk;
       this.#seen = dataset.seen ?? "";
       this.#lastNumber = Number(dataset.last);
+      this.#isLastUnsure = "unread" in dataset;
       this.look.folds = dataset.folds ?? "";
       this.hasEnded ||= "ended" in dataset;
       this.hasSections ||= "sections" in dataset;
@@ -186,6 +200,7 @@ export class LogView {
   async #update(chunks) {
     for (const chunk of chunks) {
       const fresh = await this.#fetch({ chunk: numberOf(chunk) });
+      if (this.#isLastUnsure && numberOf(fresh) !== numberOf(chunk)) continue;
       this.#keepInPlace(() => {
         morph(chunk, fresh);
         paint(chunk);

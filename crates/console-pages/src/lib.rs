@@ -19,6 +19,7 @@ mod error;
 mod home;
 mod job;
 mod jobs;
+mod json;
 mod layout;
 mod log;
 mod machine;

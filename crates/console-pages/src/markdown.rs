@@ -11,23 +11,52 @@ pub fn render(text: &str) -> Markup {
     let mut open: Vec<Option<TagEnd>> = Vec::new();
     let options =
         Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
-    let events = Parser::new_ext(text, options).filter_map(|event| match event {
-        Event::Start(tag) => {
-            let kept = sanitize(tag).filter(|_| open.len() < MAX_DEPTH);
-            open.push(kept.as_ref().map(Tag::to_end));
-            kept.map(Event::Start)
-        }
-        Event::End(_) => open.pop().flatten().map(Event::End),
-        Event::Html(text) | Event::InlineHtml(text) => Some(Event::Text(text)),
-        Event::TaskListMarker(is_done) => {
-            Some(Event::Text(if is_done { "☑ " } else { "☐ " }.into()))
-        }
-        Event::SoftBreak => Some(Event::HardBreak),
-        other => Some(other),
-    });
+    let events =
+        with_definitions(text, Parser::new_ext(text, options)).filter_map(|event| match event {
+            Event::Start(tag) => {
+                let kept = sanitize(tag).filter(|_| open.len() < MAX_DEPTH);
+                open.push(kept.as_ref().map(Tag::to_end));
+                kept.map(Event::Start)
+            }
+            Event::End(_) => open.pop().flatten().map(Event::End),
+            Event::Html(text) | Event::InlineHtml(text) => Some(Event::Text(text)),
+            Event::TaskListMarker(is_done) => {
+                Some(Event::Text(if is_done { "☑ " } else { "☐ " }.into()))
+            }
+            Event::SoftBreak => Some(Event::HardBreak),
+            other => Some(other),
+        });
     let mut markup = String::new();
     html::push_html(&mut markup, events);
     PreEscaped(markup)
+}
+
+/// Adds the link reference definitions as text. The parser gives no event for one, so it is found
+/// in what lies between two events.
+fn with_definitions<'a>(text: &'a str, parser: Parser<'a>) -> impl Iterator<Item = Event<'a>> {
+    let mut read = 0;
+    let events = parser.into_offset_iter().map(|(event, range)| (Some(event), range));
+    events.chain([(None, text.len()..text.len())]).flat_map(move |(event, range)| {
+        let (until, next) = match event {
+            Some(Event::Start(_)) => (range.start, range.start),
+            Some(Event::End(TagEnd::Item | TagEnd::BlockQuote(_))) => (range.end, range.end),
+            // A list's range can include the definitions that follow it.
+            Some(Event::End(TagEnd::List(_))) => (read, read),
+            Some(Event::End(_)) => (read, range.end),
+            _ => (range.start, range.end),
+        };
+        let between = text.get(read..until).filter(|it| it.contains("]:"));
+        read = read.max(next);
+        let mut events = Vec::new();
+        if let Some(definitions) = between.and_then(|it| it.get(it.find('[')?..)) {
+            let lines = definitions.lines().map(|line| line.trim_start_matches(['>', ' ']));
+            let lines = lines.filter(|line| !line.is_empty());
+            events.push(Event::Start(Tag::Paragraph));
+            events.extend(lines.flat_map(|it| [Event::HardBreak, Event::Text(it.into())]).skip(1));
+            events.push(Event::End(TagEnd::Paragraph));
+        }
+        events.into_iter().chain(event)
+    })
 }
 
 fn sanitize(tag: Tag) -> Option<Tag> {
@@ -63,5 +92,25 @@ mod tests {
         let expected = "<p>&lt;script&gt;x&lt;/script&gt;\n</p>\n<p>&lt;b onclick=y&gt;<strong>a</strong>&lt;/b&gt; b c \
                         <a href=\"https://e.invalid/%22f\">d</a></p>\n";
         assert_eq!(render(text).into_string(), expected);
+    }
+
+    #[test]
+    fn a_link_reference_definition_is_shown_once_wherever_it_is() {
+        for text in [
+            "[//]: # (HERE)",
+            "a\n\n[x]: <> 'HERE'\n\nb",
+            "[x]: one\n[x]: HERE\ntext",
+            "- a\n- [x]: HERE\n- b",
+            "- a\n\n[x]: HERE",
+            "> a\n>\n> [x]:\n> HERE",
+            "```\n[x]: HERE\n```",
+            "[x]: HERE is no definition",
+        ] {
+            let page = render(text).into_string();
+            assert_eq!(page.matches("HERE").count(), 1, "{text:?} gives {page}");
+        }
+        let expected =
+            "<p><a href=\"https://e.invalid/\">a</a></p>\n<p>[a]: https://e.invalid/</p>\n";
+        assert_eq!(render("[a]\n\n[a]: https://e.invalid/").into_string(), expected);
     }
 }

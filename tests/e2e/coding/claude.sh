@@ -15,23 +15,7 @@ limit() {
     printf '{"type":"rate_limit_event","rate_limit_info":{%s}}\n' "$info"
     result='"is_error":true,"api_error_status":429,"result":"limit reached"'
 }
-
-session=s$$
-for flag; do
-    case $flag in --resume=*) session=${flag#*=} ;; esac
-done
-while read -r line; do
-    case $line in
-    *'"initialize"'*)
-        echo '{"type":"control_response","response":{"subtype":"success","request_id":"open","response":{}}}'
-        ;;
-    *'"type":"user"'*)
-        printf '{"type":"system","subtype":"init","session_id":"%s","model":"m"}\n' "$session"
-        result='"is_error":false'
-        script=${line##*do: }
-        eval "${script%%\"*}"
-        printf '{"type":"result","subtype":"success",%s}\n' "$result"
-        ;;
-    *'"interrupt"'*) exit ;;
-    esac
-done
+on_prompt() {
+    script=${1##*do: }
+    eval "${script%%\"*}"
+}

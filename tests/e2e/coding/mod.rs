@@ -47,7 +47,7 @@ fn machine_of(console: Console, settings: &str) -> World {
 fn machine_with_claude(settings: &str) -> World {
     let world =
         machine(&format!("scans.models.m = {{ input = 1.0, output = 1000.0 }}\n{settings}"));
-    world.agent.fake("claude", include_str!("claude.sh"));
+    world.agent.fake("claude", &[include_str!("claude.sh"), crate::support::CLAUDE_LOOP].concat());
     world
 }
 

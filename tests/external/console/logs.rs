@@ -44,6 +44,20 @@ fn a_log_stays_whole_while_the_console_restarts_and_the_machine_is_away() {
 }
 
 #[test]
+fn lines_that_could_not_be_read_appear_once_the_disk_is_back() {
+    rerun::offline(|| {
+        let world = World::new();
+        world.attach(&["--id", "j"], "seq 300").finish().ok();
+        let [logs, away] = ["data/logs", "data/away"].map(|it| world.console.path(it));
+        let mut page = signed_in(&world.console);
+        std::fs::rename(&logs, &away).unwrap();
+        page.open("job?id=j").see("Output is missing here");
+        std::fs::rename(&away, &logs).unwrap();
+        page.until(&format!("{LOG_TEXT} == {}", json!(counted(300))));
+    });
+}
+
+#[test]
 fn a_long_log_is_folded_searched_and_linked_to_with_few_of_its_lines_in_the_page() {
     rerun::offline(|| {
         let world = World::new();

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Browser, signed_in};
 use crate::{
     rerun,
-    support::{Agent, Console, Origin, World, read, wait_until},
+    support::{Agent, CLAUDE_LOOP, Console, Origin, World, read, wait_until},
 };
 
 const SETTINGS: &str = "jobs.login_environment = false
@@ -22,7 +22,7 @@ pub struct Scripted {
 pub fn with_scripted(test: impl FnOnce(&mut Scripted, &mut Browser)) {
     rerun::offline(|| {
         let (console, mut agent) = (Console::new(&[]), Agent::new(SETTINGS));
-        agent.fake("claude", include_str!("scripted.sh"));
+        agent.fake("claude", &[include_str!("scripted.sh"), CLAUDE_LOOP].concat());
         agent.fake("gh", "echo https://forge.invalid/pull/7");
         agent.home.set("PATH", format!("{}:/usr/bin:/bin", agent.path("bin").display()));
         Origin::new(&agent).clone_as("app");

@@ -1,6 +1,6 @@
 # Stands for Claude Code. Each prompt runs the next of the scripts in ~/turns, if there is one.
 
-run_next() {
+on_prompt() {
     for script in "$HOME"/turns/*; do
         [ -e "$script" ] || return
         mv "$script" "$HOME/turn-$$"
@@ -18,21 +18,3 @@ await_answer() {
         esac
     done
 }
-
-session=s$$
-for flag; do
-    case $flag in --resume=*) session=${flag#*=} ;; esac
-done
-while read -r line; do
-    case $line in
-    *'"initialize"'*)
-        echo '{"type":"control_response","response":{"subtype":"success","request_id":"open","response":{}}}'
-        ;;
-    *'"type":"user"'*)
-        printf '{"type":"system","subtype":"init","session_id":"%s","model":"m"}\n' "$session"
-        run_next
-        echo '{"type":"result","subtype":"success","is_error":false}'
-        ;;
-    *'"interrupt"'*) exit ;;
-    esac
-done

@@ -105,8 +105,8 @@ impl Piece {
         if !is_turn(&row, input.as_ref()) && !row.view.log_expired {
             let outline = app.logs.outline(&row).await?;
             let last = outline.lines.saturating_sub(COMMAND_LINES) + 1..outline.lines + 1;
-            let lines = app.logs.lines(&row, &outline, vec![last], |line| line.text).await?;
-            output = (outline.lines, lines);
+            let drawn = app.logs.lines(&row, &outline, vec![last], |line| line.text).await?;
+            output = (outline.lines, drawn.lines);
         }
         Ok(Self { row, input, transcript: Transcript::default(), output })
     }

@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use similar::TextDiff;
 
 use crate::{
+    json::{items, text},
     patch::{self, Row},
     words::visible,
 };
@@ -326,14 +327,6 @@ fn words_of(key: &str) -> String {
         is_after_lowercase = c.is_lowercase();
     }
     words
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map(Vec::as_slice).unwrap_or_default()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 #[cfg(test)]

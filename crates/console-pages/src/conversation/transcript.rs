@@ -193,25 +193,19 @@ impl Transcript {
 
 /// Those of the approvals that a job waits on which its log has. Only there do they have their input.
 pub async fn whole_approvals(logs: &Logs, row: &JobRow) -> Result<Vec<Approval>> {
-    let waiting = Vec::from_iter(crate::job::approvals::waiting(&row.view).map(|it| &it.id));
-    let length = logs.length(row);
+    let undecided = logs.outline(row).await?.approvals;
     let mut found = Vec::new();
-    for distance in DISTANCES {
-        let start = start_before(logs, row, length, distance).await?;
-        let file = logs.file(row.seq);
-        let read = blocking(move || Transcript::read(&file, start, length, usize::MAX)).await;
-        found = Vec::from_iter(read.entries.into_iter().filter_map(|entry| match entry.content {
-            Content::Approval(approval, _) if waiting.contains(&&approval.id) => Some(approval),
-            _ => None,
-        }));
-        if start == 0 || found.len() >= waiting.len() {
-            break;
+    for listed in crate::job::approvals::waiting(&row.view) {
+        if let Some(at) = undecided.position_of(&listed.id)
+            && let Some(Report::Approval(approval)) = report_at(logs, row, at).await
+        {
+            found.push(approval);
         }
     }
     Ok(found)
 }
 
-/// The report at a position that an [`Entry`] has given.
+/// The report at a position that an [`Entry`] or the log's outline has given.
 pub async fn report_at(logs: &Logs, row: &JobRow, at: u64) -> Option<Report> {
     let file = logs.file(row.seq);
     let length = Some(logs.length(row)).filter(|&length| at < length)?;

@@ -15,6 +15,7 @@ use crate::{
         tool_input::{self, ToolInput},
         transcript,
     },
+    json::items,
     markdown, words,
 };
 
@@ -59,9 +60,19 @@ fn forms(view: &JobView, listed: &Approval, whole: Option<&Approval>) -> Markup 
             p.remark { "The whole request has not reached the console, so it cannot be allowed here yet." }
             (answer(view, listed, Some(false)).button("Deny", ""))
         },
+        Some(approval) if lacks_its_edit(approval) => html! {
+            p.note { "Codex has not said what it would change, so this cannot be allowed here. Deny it, and ask for the edit again." }
+            (answer(view, listed, Some(false)).button("Deny", ""))
+        },
         Some(approval) if approval.kind == ApprovalKind::Question => answer_forms(view, approval),
         Some(approval) => decision_form(view, approval),
     }
+}
+
+/// Codex's request only names an item, whose changes the machine adds if it has seen them.
+fn lacks_its_edit(Approval { title, input, .. }: &Approval) -> bool {
+    let is_edit = title.starts_with("edit ") && input["command"].is_null();
+    is_edit && input["itemId"].is_string() && items(&input["changes"]).is_empty()
 }
 
 fn question(view: &JobView, approval: &Approval) -> Markup {
@@ -75,9 +86,12 @@ fn question(view: &JobView, approval: &Approval) -> Markup {
             ApprovalKind::Plan => {
                 (heading("It wants to carry out this plan"))
                 div.prose { (markdown::render(&approval.title)) }
+                // Markdown has more ways to hide text than a page can undo.
+                details { summary { "Its exact text" } pre { (words::visible(&approval.title)) } }
                 // An ACP agent's title is not its plan.
                 (input.render(&approval.title, Some(&view.job)))
             }
+            _ if lacks_its_edit(approval) => (heading("It wants to change files")),
             _ => {
                 @let title = if input.is_empty() { approval.title.clone() } else { tool_input::without_json(&approval.title) };
                 @if input.is_edit() {
@@ -107,7 +121,7 @@ fn decision_form(view: &JobView, approval: &Approval) -> Markup {
 }
 
 fn answer_forms(view: &JobView, approval: &Approval) -> Markup {
-    let questions = approval.input["questions"].as_array().map(Vec::as_slice).unwrap_or_default();
+    let questions = items(&approval.input["questions"]);
     let options = match questions {
         [only] if only["multiSelect"] != true && only["multiple"] != true => {
             only["options"].as_array()
@@ -195,6 +209,20 @@ mod tests {
             let cut = approval(kind, input);
             assert_eq!(buttons(&cut, Some(&cut)), ["Allow the unseen part too", "Deny"]);
         }
+    }
+
+    #[test]
+    fn an_edit_that_codex_has_not_shown_cannot_be_allowed() {
+        let offered = |input| {
+            let mut asked = approval(ApprovalKind::Tool, input);
+            asked.title = "edit f".into();
+            buttons(&asked, Some(&asked))
+        };
+        assert_eq!(offered(json!({ "itemId": "3" })), ["Deny"]);
+        assert_eq!(offered(json!({ "itemId": "3", "changes": [] })), ["Deny"]);
+        let changes = json!([{ "path": "f", "diff": "+a" }]);
+        assert_eq!(offered(json!({ "itemId": "3", "changes": changes })), ["Allow", "Deny"]);
+        assert_eq!(offered(json!({ "itemId": "3", "command": "edit f" })), ["Allow", "Deny"]);
     }
 
     #[test]

@@ -53,6 +53,7 @@ pub fn render(line: &Line, sections: &Sections, highlights: &Highlights) -> Mark
                     button type="button" aria-expanded=(section.is_open) { span { (content) } " " small { (count) } }
                 } @else {
                     @if *remark == Some(Remark::Gap) { strong { "Output is missing here: " } }
+                    @if line.is_continuation { span.continued { "continued" } }
                     (content)
                 }
                 @if cut.is_some() {

@@ -7,7 +7,7 @@ mod colours;
 mod line;
 mod sections;
 
-use ac_console::services::logs::lines::fold_case;
+use ac_console::services::logs::lines::{Drawn, fold_case};
 use ac_console_api::JobView;
 use ac_console_store::EXPIRED;
 use ac_protocol::Id;
@@ -96,9 +96,9 @@ pub async fn chunk(request: PageRequest, PageQuery(params): PageQuery<Params>) -
         whole: params.whole,
     };
     let show = move |line| line::render(&line, &sections, &highlights);
-    let lines = logs.lines(&row, &outline, ranges, show).await?;
+    let Drawn { lines, has_loss } = logs.lines(&row, &outline, ranges, show).await?;
     let chunk = html! {
-        div data-chunk=(number) data-last=(last) data-seen=(seen) data-folds=(folds) data-sections[has_sections]
+        div data-chunk=(number) data-unread[has_loss || outline.has_loss] data-last=(last) data-seen=(seen) data-folds=(folds) data-sections[has_sections]
             data-capped[row.position.is_capped] data-settled[is_settled] data-lines=(outline.lines) data-ended[has_ended] {
             @if outline.lines == 0 { p.empty { @if has_ended { "It printed nothing." } @else { "No output yet." } } }
             @for line in lines { (line) }

@@ -30,7 +30,9 @@ use self::diff::DiffPanel;
 use crate::{
     Page, PageRequest,
     components::{self, href},
-    conversation, words,
+    conversation,
+    json::{items, text},
+    words,
 };
 
 /// After this the page asks again, with the same request's id.
@@ -179,12 +181,4 @@ async fn render(request: &PageRequest, params: &Params) -> Result<Option<Markup>
         }))
     })
     .await
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map(Vec::as_slice).unwrap_or_default()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

@@ -8,7 +8,10 @@
 use ac_protocol::job::Event;
 use serde::{Deserialize, Serialize};
 
-use super::markers::{MAX_MARKER_BYTES, Marker};
+use super::{
+    approvals::Undecided,
+    markers::{MAX_MARKER_BYTES, Marker},
+};
 
 /// A cursor can go back to this many of the latest lines.
 pub const REACH: u64 = u128::BITS as u64;
@@ -20,6 +23,8 @@ const MAX_LINE_BYTES: usize = 256 << 10;
 /// Later headers of sections are ordinary lines.
 const MAX_MARKERS: u32 = 2000;
 const ESC: u8 = 0x1b;
+/// Ends a title, a link or the like.
+pub const TERMINATOR: u8 = 0x9c;
 
 /// The state between two events.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +38,8 @@ pub struct Layout {
     /// The `position` and `lines` at the last check for lines that are too old to redraw.
     checked: (u64, u64),
     markers: u32,
+    #[serde(default)]
+    pub approvals: Undecided,
 }
 
 /// What is done with a log's lines. They are numbered from 1, and outputs from 0.
@@ -42,6 +49,8 @@ pub trait Sink {
         u64::MAX
     }
     fn start(&mut self, _output: usize, _line: u64) {}
+    /// If the output starts this line, that is the rest of its last one, which was ended early.
+    fn continue_in(&mut self, _output: usize, _line: u64) {}
     /// Without a line, the bytes print nothing, but may change the colour or the column.
     fn write(&mut self, _output: usize, _line: Option<u64>, _bytes: &[u8]) {}
     fn erase(&mut self, _output: usize, _line: u64) {}
@@ -60,7 +69,8 @@ pub enum Remark {
 struct Output {
     /// Which lines its cursor can reach. Bit 0 is the log's latest line.
     reachable: u128,
-    /// The cursor is on this one of those lines, where 1 is the latest. At 0 it is below them all.
+    /// The cursor is on this one of those lines, where 1 is the latest. At 0 it is below them all,
+    /// and past their number it is on a line that is out of reach.
     row: u32,
     saved_row: Option<u32>,
     escape: Escape,
@@ -81,6 +91,10 @@ enum Escape {
     Control(Option<u32>),
     /// A title, a link or the like.
     Text,
+    /// In such a text, a character lacks this many bytes.
+    Character(u8),
+    /// In such a text, after the first byte of what may be an 8-bit control in UTF-8.
+    MaybeControl,
 }
 
 /// What an escape sequence does to other lines than the cursor's.
@@ -103,7 +117,7 @@ impl Layout {
             Event::STDERR => self.write(1, &event.data, sink),
             Event::GAP => self.remark(Remark::Gap, &event.data, sink),
             Event::NOTICE => self.remark(Remark::Notice, &event.data, sink),
-            _ => {}
+            _ => self.approvals.note(event, self.position),
         }
         self.position = end;
     }
@@ -128,6 +142,9 @@ impl Layout {
         self.lines += 1;
         for output in &mut self.outputs {
             output.reachable = 0;
+            if remark == Remark::Gap {
+                output.line_bytes = 0;
+            }
         }
         sink.remark(self.lines, remark, text);
         if remark == Remark::Gap {
@@ -138,8 +155,13 @@ impl Layout {
     fn write(&mut self, index: usize, bytes: &[u8], sink: &mut impl Sink) {
         let output = &mut self.outputs[index];
         let is_too_long = output.line_bytes >= MAX_LINE_BYTES;
-        if is_too_long || output.row > output.reachable.count_ones() {
-            output.move_to(if is_too_long { 0 } else { output.row });
+        if is_too_long || output.is_out_of_reach() {
+            if output.row == 1 && output.line_bytes > 0 {
+                sink.continue_in(index, self.lines + 1);
+            }
+            if is_too_long {
+                output.move_to(0);
+            }
             output.line_bytes = 0;
             sink.write(index, None, b"\r");
         }
@@ -162,13 +184,16 @@ impl Layout {
                 }
                 continue;
             }
-            let is_new_line = output.row == 0;
+            let is_new_line = output.row == 0 || output.is_out_of_reach();
             if is_new_line {
                 if byte != b'\n' && byte.is_ascii_control() {
                     at += 1;
                     continue;
                 }
                 output.escape = Escape::None;
+                if output.row > 0 {
+                    output.start_afresh();
+                }
                 if sent < at {
                     sink.write(index, None, &bytes[sent..at]);
                 }
@@ -233,15 +258,20 @@ impl Layout {
     }
 
     fn apply(&mut self, index: usize, motion: Motion, sink: &mut impl Sink) {
+        // Like a terminal's top row, the log's first line stops the cursor.
+        let has_top = self.first_unsettled() == 1;
         let output = &mut self.outputs[index];
+        let reach = output.reachable.count_ones();
+        let top = if has_top { reach } else { u32::MAX };
         match motion {
-            Motion::Up(count) => output.move_to(output.row.saturating_add(count)),
+            Motion::Up(count) => output.move_to(output.row.saturating_add(count).min(top)),
             Motion::Down(count) => output.move_to(output.row.saturating_sub(count)),
             Motion::Absolute => output.move_to(0),
             Motion::Save => output.saved_row = Some(output.row),
             Motion::Restore => output.move_to(output.saved_row.unwrap_or(output.row)),
             Motion::EraseBelow => {
                 let count = output.row.saturating_sub(1) as usize;
+                output.row = output.row.min(reach);
                 self.lines_of(index).take(count).for_each(|line| sink.erase(index, line));
             }
         }
@@ -260,23 +290,35 @@ impl Layout {
 
 impl Output {
     fn move_to(&mut self, row: u32) {
-        self.row = row.min(self.reachable.count_ones());
+        self.row = row;
         self.prefix.clear();
+    }
+
+    fn is_out_of_reach(&self) -> bool {
+        self.row > self.reachable.count_ones()
+    }
+
+    /// Goes on below all lines. The program thinks that its cursor is elsewhere, so it would
+    /// overwrite the wrong ones if it could still reach them.
+    fn start_afresh(&mut self) {
+        self.saved_row = self.saved_row.map(|row| if row == self.row { 0 } else { u32::MAX });
+        self.reachable = 0;
+        self.move_to(0);
     }
 }
 
 impl Escape {
     fn advance(&mut self, byte: u8) -> Option<Motion> {
-        const BELL: u8 = 0x07;
         const CANCEL: u8 = 0x18;
         const SUBSTITUTE: u8 = 0x1a;
         let before = *self;
         *self = match (before, byte) {
             (_, ESC) => Self::Started,
-            (_, CANCEL | SUBSTITUTE) | (Self::Text, BELL) => Self::None,
-            (Self::Text, _) | (_, ..b' ') => before,
+            (_, CANCEL | SUBSTITUTE) => Self::None,
+            (Self::Text | Self::Character(_) | Self::MaybeControl, _) => before.in_text(byte),
+            (_, ..b' ') => before,
             (Self::Started, b'[') => Self::Control(Some(0)),
-            (Self::Started, b']' | b'P' | b'X' | b'^' | b'_') => Self::Text,
+            (Self::Started, b']' | b'P' | b'X' | b'^' | b'_' | b'k') => Self::Text,
             (Self::Started | Self::Intermediate, b' '..=b'/') => Self::Intermediate,
             (Self::Control(Some(number)), b'0'..=b'9') => {
                 Self::Control(Some(number.saturating_mul(10).saturating_add((byte - b'0').into())))
@@ -294,6 +336,18 @@ impl Escape {
             (Self::Control(_), b'H' | b'f' | b'd') | (Self::Started, b'c') => Motion::Absolute,
             _ => return None,
         })
+    }
+
+    /// The 8-bit terminator ends a text, alone or in UTF-8, but is also a byte of other characters.
+    fn in_text(self, byte: u8) -> Self {
+        const BELL: u8 = 0x07;
+        match (self, byte) {
+            (_, BELL) | (Self::Text, TERMINATOR) | (Self::MaybeControl, 0x80..0xa0) => Self::None,
+            (Self::Character(left @ 2..), 0x80..0xc0) => Self::Character(left - 1),
+            (_, 0xc2) => Self::MaybeControl,
+            (_, 0xc3..0xf5) => Self::Character(byte.leading_ones() as u8 - 1),
+            _ => Self::Text,
+        }
     }
 }
 

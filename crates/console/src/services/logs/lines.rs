@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout};
 
 use super::{
     Logs,
+    approvals::Undecided,
     layout::{Layout, Remark, Sink},
     markers::Marker,
     terminal::{Line, Renderer},
@@ -40,7 +41,16 @@ pub struct Outline {
     pub first_unsettled: u64,
     /// With their lines, in order.
     pub markers: Vec<(u64, Marker)>,
+    pub approvals: Undecided,
+    /// A part of the file could not be read, which may pass.
+    pub has_loss: bool,
     length: u64,
+}
+
+pub struct Drawn<T> {
+    pub lines: Vec<T>,
+    /// As in [`Outline`].
+    pub has_loss: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -87,12 +97,14 @@ impl Logs {
             .await?;
         let file = self.file(job);
         Ok(blocking(move || {
+            let mut has_loss = false;
             while layout.position < length {
-                read_on(&file, &mut layout, length, &mut markers);
+                has_loss |= read_on(&file, &mut layout, length, &mut markers);
             }
             markers.sort_by_key(|(line, _)| *line);
-            let Layout { lines, position, .. } = layout;
-            Outline { lines, first_unsettled: layout.first_unsettled(), markers, length: position }
+            let first_unsettled = layout.first_unsettled();
+            let Layout { lines, position, approvals, .. } = layout;
+            Outline { lines, first_unsettled, markers, approvals, has_loss, length: position }
         })
         .await)
     }
@@ -104,7 +116,7 @@ impl Logs {
         outline: &Outline,
         mut ranges: Vec<Range<u64>>,
         mut show: impl FnMut(Line) -> T + Send + 'static,
-    ) -> Result<Vec<T>> {
+    ) -> Result<Drawn<T>> {
         ranges.retain(|range| !range.is_empty());
         let (job, length) = (row.seq, outline.length);
         let firsts = Vec::from_iter(ranges.iter().map(|range| range.start));
@@ -116,14 +128,20 @@ impl Logs {
         Ok(blocking(move || {
             let mut shown = Vec::new();
             let first = ranges.first().map(|range| range.start);
-            draw(&file, length, ranges, starts, |line| shown.push(show(line)));
+            let has_loss = draw(&file, length, ranges, starts, |line| shown.push(show(line)));
             // The file has been damaged or deleted since it was indexed.
             if let Some(number) = first.filter(|_| shown.is_empty()) {
                 let text = "this output is damaged or missing on the console's disk".into();
                 let pens = vec![Default::default()];
-                shown.push(show(Line { number, remark: Some(Remark::Gap), text, pens }));
+                shown.push(show(Line {
+                    number,
+                    remark: Some(Remark::Gap),
+                    text,
+                    pens,
+                    ..Line::default()
+                }));
             }
-            shown
+            Drawn { lines: shown, has_loss }
         })
         .await)
     }
@@ -213,14 +231,15 @@ fn index(log: &JobLog, mut layout: Layout, length: u64) -> IndexPart<Layout, Mar
     IndexPart { from, points, markers }
 }
 
-/// Each of `starts` is a place before the first line of its range.
+/// Each of `starts` is a place before the first line of its range. Returns whether a read failed.
 fn draw(
     log: &JobLog,
     length: u64,
     ranges: Vec<Range<u64>>,
     starts: Vec<Layout>,
     visit: impl FnMut(Line),
-) {
+) -> bool {
+    let mut has_loss = false;
     let mut renderer = Renderer::new(ranges.clone(), visit);
     let mut layout = Layout::default();
     for (range, start) in ranges.into_iter().zip(starts) {
@@ -229,20 +248,28 @@ fn draw(
             layout = start;
         }
         while layout.position < length && layout.first_unsettled() < range.end {
-            read_on(log, &mut layout, length, &mut renderer);
+            has_loss |= read_on(log, &mut layout, length, &mut renderer);
             renderer.settle_before(layout.first_unsettled());
         }
     }
     renderer.finish();
+    has_loss
 }
 
 fn search(log: &JobLog, length: u64, text: &str) -> Matches {
     let wanted = fold_case(text);
     let mut lines = Vec::new();
     let more = Cell::new(false);
+    // Each output's last line.
+    let mut last = [String::new(), String::new()];
     let mut renderer = Renderer::new(Vec::from_iter(Some(1..u64::MAX)), |line: Line| {
-        if fold_case(&line.text).contains(&wanted) {
+        let text = fold_case(&line.text);
+        let last = &mut last[line.output];
+        if text.contains(&wanted) || (line.is_continuation && spans(last, &text, &wanted)) {
             if lines.len() < MAX_MATCHES { lines.push(line.number) } else { more.set(true) }
+        }
+        if line.remark.is_none() {
+            *last = text;
         }
     });
     let mut layout = Layout::default();
@@ -254,9 +281,17 @@ fn search(log: &JobLog, length: u64, text: &str) -> Matches {
     Matches { lines, more: more.get() }
 }
 
-/// Moves past some events.
-fn read_on(log: &JobLog, layout: &mut Layout, length: u64, sink: &mut impl Sink) {
-    advance(&log.read(layout.position, length), layout, sink, |_, _| {});
+/// Whether `wanted` begins at the end of one text and ends in the next.
+fn spans(first: &str, second: &str, wanted: &str) -> bool {
+    let mut splits = wanted.char_indices().skip(1).map(|(at, _)| wanted.split_at(at));
+    splits.any(|(start, end)| first.ends_with(start) && second.starts_with(end))
+}
+
+/// Moves past some events, and returns whether they could not be read.
+fn read_on(log: &JobLog, layout: &mut Layout, length: u64, sink: &mut impl Sink) -> bool {
+    let batch = log.read(layout.position, length);
+    advance(&batch, layout, sink, |_, _| {});
+    batch.loss.is_some()
 }
 
 fn advance<S: Sink>(

@@ -1,5 +1,6 @@
 //! Reads jobs' logs: as a stream of events ([`follower`]) or as numbered lines ([`lines`]).
 
+pub mod approvals;
 pub mod follower;
 pub mod layout;
 pub mod lines;

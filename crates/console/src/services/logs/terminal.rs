@@ -13,7 +13,7 @@ use avt::{
     ansi::{EdScope, ElScope, Function, ParserState},
 };
 
-use super::layout::{REACH, Remark, Sink};
+use super::layout::{REACH, Remark, Sink, TERMINATOR};
 
 /// Text past this column is kept, but cannot be overwritten in part.
 const COLUMNS: usize = 500;
@@ -25,6 +25,10 @@ pub struct Line {
     /// From 1.
     pub number: u64,
     pub remark: Option<Remark>,
+    /// Standard output is 0, and standard error 1.
+    pub output: usize,
+    /// It is the rest of that output's last line, which was ended early.
+    pub is_continuation: bool,
     pub text: String,
     /// Each pen, with the place in `text` from which it is used.
     pub pens: Vec<(usize, Pen)>,
@@ -36,6 +40,8 @@ pub struct Renderer<F> {
     wanted: Vec<Range<u64>>,
     screens: [Screen; 2],
     unsettled: VecDeque<Row>,
+    /// The output and the line of the latest [`Sink::continue_in`].
+    continuation: Option<(usize, u64)>,
     visit: F,
 }
 
@@ -48,7 +54,6 @@ struct Screen {
 
 #[derive(Default)]
 struct Row {
-    output: usize,
     /// How many of its cells have been written.
     width: usize,
     /// With only the text that is past `COLUMNS`.
@@ -71,7 +76,13 @@ impl Line {
 
 impl<F: FnMut(Line)> Renderer<F> {
     pub fn new(wanted: Vec<Range<u64>>, visit: F) -> Self {
-        Self { wanted, screens: [Screen::new(), Screen::new()], unsettled: VecDeque::new(), visit }
+        Self {
+            wanted,
+            screens: [Screen::new(), Screen::new()],
+            unsettled: VecDeque::new(),
+            continuation: None,
+            visit,
+        }
     }
 
     /// Hands over the lines before this one.
@@ -79,7 +90,7 @@ impl<F: FnMut(Line)> Renderer<F> {
         while self.unsettled.front().is_some_and(|row| row.line.number < number)
             && let Some(row) = self.unsettled.pop_front()
         {
-            (self.visit)(self.screens[row.output].read(row));
+            (self.visit)(self.screens[row.line.output].read(row));
         }
     }
 
@@ -109,10 +120,16 @@ impl<F: FnMut(Line)> Sink for Renderer<F> {
     }
 
     fn start(&mut self, output: usize, number: u64) {
+        let is_continuation = self.continuation == Some((output, number));
+        let line = Line { number, output, is_continuation, ..Line::default() };
         // The terminal's row still holds an earlier line.
-        if self.add(Row { output, width: COLUMNS, line: Line { number, ..Line::default() } }) {
+        if self.add(Row { width: COLUMNS, line }) {
             self.erase(output, number);
         }
+    }
+
+    fn continue_in(&mut self, output: usize, line: u64) {
+        self.continuation = Some((output, line));
     }
 
     fn write(&mut self, output: usize, line: Option<u64>, bytes: &[u8]) {
@@ -152,17 +169,18 @@ impl Screen {
         let mut parser = std::mem::take(&mut self.parser);
         let mut chunks = joined.utf8_chunks().peekable();
         while let Some(chunk) = chunks.next() {
+            parser.feed(chunk.valid()).for_each(|it| self.execute(row.as_deref_mut(), it));
+            let ends_text = chunk.invalid() == [TERMINATOR] && parser.state != ParserState::Ground;
             let mut replacement = "";
             match str::from_utf8(chunk.invalid()) {
                 Ok(_) => {}
                 Err(error) if error.error_len().is_none() && chunks.peek().is_none() => {
                     self.partial = chunk.invalid().into();
                 }
+                Err(_) if ends_text => replacement = "\u{9c}",
                 Err(_) => replacement = "\u{fffd}",
             }
-            for text in [chunk.valid(), replacement] {
-                parser.feed(text).for_each(|function| self.execute(row.as_deref_mut(), function));
-            }
+            parser.feed(replacement).for_each(|it| self.execute(row.as_deref_mut(), it));
         }
         // An unfinished sequence ends with its line, or it could hide the rest of the log.
         if parser.state == ParserState::Ground || !bytes.ends_with(b"\n") {
@@ -182,11 +200,7 @@ impl Screen {
             (Lf | Cnl(_) | Cpl(_), _) => self.terminal.execute(Cr),
             (Cup(_, column), _) => self.terminal.execute(Cha(column)),
             (Ris, _) => self.terminal.execute([Decstr, Cr]),
-            (Rep(count), Some(row)) if column < COLUMNS => {
-                // The repeated character may be a wide one.
-                self.terminal.execute(Rep(count.min((COLUMNS - column).div_ceil(2) as u16)));
-                row.width = row.width.max(self.column());
-            }
+            (Rep(count), Some(row)) if column > 0 => self.repeat(row, count.max(1)),
             (Ed(EdScope::Below) | El(ElScope::ToRight), Some(row)) if column < COLUMNS => {
                 self.terminal.execute(El(ElScope::ToRight));
                 row.width = row.width.min(column);
@@ -219,6 +233,29 @@ impl Screen {
         }
     }
 
+    /// Repeats the last character up to the last column, and says how many more were asked for.
+    fn repeat(&mut self, row: &mut Row, mut count: u16) {
+        while let room @ 1.. = COLUMNS.saturating_sub(self.column())
+            && count > 0
+        {
+            // The character may be a wide one.
+            let part = count.min(room.div_ceil(2) as u16);
+            self.terminal.execute(Function::Rep(part));
+            count -= part;
+            self.note_printed(row);
+        }
+        if count > 0 {
+            self.print(row, &format!("[and {count} more]"));
+        }
+    }
+
+    fn note_printed(&self, row: &mut Row) {
+        row.width = row.width.max(self.column());
+        if self.column() >= COLUMNS {
+            row.line.clear();
+        }
+    }
+
     fn print(&mut self, row: &mut Row, mut text: &str) {
         while let room @ 1.. = COLUMNS.saturating_sub(self.column())
             && !text.is_empty()
@@ -227,10 +264,7 @@ impl Screen {
             let end = (room..text.len()).find(|&at| text.is_char_boundary(at));
             let (fitting, rest) = text.split_at(end.unwrap_or(text.len()));
             self.terminal.execute(Function::Print(fitting.into()));
-            row.width = row.width.max(self.column());
-            if self.column() >= COLUMNS {
-                row.line.clear();
-            }
+            self.note_printed(row);
             text = rest;
         }
         if !text.is_empty() {
@@ -241,7 +275,7 @@ impl Screen {
         }
     }
 
-    fn read(&self, Row { width, line: rest, .. }: Row) -> Line {
+    fn read(&self, Row { width, line: rest }: Row) -> Line {
         let mut cells = &self.cells(rest.number)[..width.min(PROBE_COLUMN)];
         while let [others @ .., last] = cells
             && rest.text.is_empty()
@@ -251,7 +285,7 @@ impl Screen {
         {
             cells = others;
         }
-        let mut line = Line { number: rest.number, remark: rest.remark, ..Line::default() };
+        let mut line = Line { text: String::new(), pens: Vec::new(), ..rest };
         for run in cells.chunk_by(|a, b| a.pen() == b.pen()) {
             line.push("", *run[0].pen());
             line.text.extend(run.iter().filter(|cell| cell.width() > 0).map(avt::Cell::char));

@@ -21,7 +21,7 @@ fn texts(lines: Vec<Line>) -> Vec<String> {
 
 #[test]
 fn output_looks_as_in_a_terminal_wherever_it_is_cut() {
-    let cases: [(&[u8], &[&str]); 12] = [
+    let cases: [(&[u8], &[&str]); 16] = [
         (
             b"a 1%\nb 1%\n\x1b[2Aa 50%\nb 9%\n\x1b[2F\x1b[2Ka done\n\x1b[Kb ok\n",
             &["a done", "b ok"],
@@ -34,6 +34,10 @@ fn output_looks_as_in_a_terminal_wherever_it_is_cut() {
         (b"abcdef\x1b[3D\x1b[P\x08\x1b[@_", &["ab_cef"]),
         (b"kept\x1b[H\x1b[2Jagain", &["kept", "again"]),
         (b"open\x1b]never ended\nstill", &["open", "still"]),
+        ("\x1b]0;title\u{9c}shown\nnext".as_bytes(), &["shown", "next"]),
+        (b"\x1b]0;title\x9cshown\n\x9c", &["shown", "\u{fffd}"]),
+        ("old\n\x1b]0;✜ Ü ©\x07\x1b[Anew".as_bytes(), &["new"]),
+        (b"old\n\x1bktitle\x1b\\\x1b[Anew", &["new"]),
         (b"caf\xe9\n\xff", &["caf\u{fffd}", "\u{fffd}"]),
         (b"\x1b(0lqk\x1b(B\n\n\tx", &["┌─┐", "", "        x"]),
         (b"\x1b[?1049hfull\x1b[?1049l\n=\x1b[3b", &["full", "===="]),
@@ -140,4 +144,42 @@ fn endless_redrawing_and_an_endless_line_settle() {
         }
         assert!(layout.first_unsettled() > 1 && layout.lines <= 10, "{layout:?}");
     }
+}
+
+#[test]
+fn a_repeat_is_whole_or_says_what_it_leaves_out() {
+    let lines = texts(render([Event::stdout("=\x1b[399b\n-\x1b[999b|\x1b[5b\n界\x1b[299b")]));
+    let cut = "-".repeat(500) + "[and 500 more]|[and 5 more]";
+    assert_eq!(lines, ["=".repeat(400), cut, "界".repeat(250) + "[and 50 more]"]);
+}
+
+#[test]
+fn a_redraw_of_a_line_that_is_out_of_reach_overwrites_no_other() {
+    let old = Vec::from_iter((1..=200).map(|number| format!("line {number}")));
+    for (redraw, added) in [
+        ("\x1b[200A\x1b[2Knew\r\x1b[200Bend".into(), ["new", "end"]),
+        ("\x1b[A".repeat(150) + "new\x1b[9A\rend", ["new", "end"]),
+        ("\x1b[200Aa\nb\n\x1b[2Anew\nend".into(), ["new", "end"]),
+        ("\x1b8a\nb\n\x1b8new\nend".into(), ["new", "end"]),
+    ] {
+        let lines = texts(render([Event::stdout(format!("\x1b7{}\n{redraw}", old.join("\n")))]));
+        assert_eq!(lines[..200], old, "{redraw:?}");
+        assert_eq!(lines[200..], added, "{redraw:?}");
+    }
+}
+
+#[test]
+fn a_match_is_found_across_the_break_in_a_line_but_not_across_a_gap_or_a_line_feed() {
+    let found = |between: Vec<Event>| {
+        let dir = tempfile::tempdir().unwrap();
+        let log = JobLog::new(dir.path(), 1);
+        let mut events = vec![Event::stdout("x".repeat(32 << 10)); 7];
+        events.push(Event::stdout("x".repeat(32 << 10) + "NEE"));
+        events.extend(between.into_iter().chain([Event::stdout("dle\nnee\ndle\n")]));
+        log.write(0, &events).unwrap();
+        search(&log, log.end(), "needle").lines
+    };
+    assert_eq!(found(vec![]), [2]);
+    assert_eq!(found(vec![Event::stderr("other\n".repeat(200))]), [202]);
+    assert_eq!(found(vec![Event::gap("lost")]), [0; 0]);
 }
