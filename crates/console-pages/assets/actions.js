@@ -70,7 +70,7 @@ async function attempt(form, button) {
   const { confirm, then, done } = form.dataset;
   const sent = textsOf(form);
   const { key, api, body, seen } = requestFor(form, button);
-  if (!isValid || (confirm && !(await ask(confirm, button?.textContent ?? "Yes")))) return "failed";
+  if (!isValid || (confirm && !(await ask(confirm, button)))) return "failed";
 
   unanswered.set(form, { input: inputOf(form, button), key, api, body, seen });
   if ("withId" in form.dataset) body.id = key;
@@ -187,12 +187,14 @@ export function toast(message, isBad = false) {
 
 /**
  * @param {string} question
- * @param {string} label that of the button which agrees
+ * @param {HTMLElement | null} pressed the button that agrees looks like this one
  */
-async function ask(question, label) {
+async function ask(question, pressed) {
   const dialog = find(document, "#confirm", HTMLDialogElement);
   setMessage(find(dialog, "p", HTMLElement), question);
-  find(dialog, "[value=yes]", HTMLButtonElement).textContent = label;
+  const yes = find(dialog, "[value=yes]", HTMLButtonElement);
+  yes.textContent = pressed?.textContent ?? "Yes";
+  yes.classList.toggle("danger", pressed?.matches(".danger") ?? false);
   dialog.returnValue = "";
   dialog.showModal();
   await new Promise((resolve) => dialog.addEventListener("close", resolve, { once: true }));

@@ -82,7 +82,7 @@ class Log {
     const { view } = this;
     const [first, last] = this.#markedRange;
     for (const row of view.rows) row.classList.toggle("marked", numberOf(row) >= first && numberOf(row) <= last);
-    this.followButton.ariaPressed = String(view.isFollowing);
+    this.followButton.ariaPressed = view.hasEnded ? null : String(view.isFollowing);
     this.#reveal("button[data-folds]", view.hasSections);
     this.#reveal(".capped", view.isCapped);
     if (view.hasEnded && !this.#hasEnded && !this.#found.isFinal && !this.#isSearching) void this.#search(this.#found.text);
@@ -116,7 +116,7 @@ class Log {
     if (row && control.matches("a")) this.#mark(numberOf(row), event.shiftKey, true);
     else if (row) void this.#toggle(control, numberOf(row));
     else if (folds) void this.#foldAll(folds);
-    else if (go === "follow" && this.view.isFollowing) this.view.follow(false);
+    else if (go === "follow" && control.ariaPressed === "true") this.view.follow(false);
     else if (go) this.#goToEdge(go === "top");
   }
 

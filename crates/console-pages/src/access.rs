@@ -12,10 +12,12 @@ use serde_json::json;
 use crate::{
     Page, PageRequest,
     actions::{Action, Seen},
-    components::{self, badge},
+    components,
     layout::PageQuery,
     words,
 };
+
+const FORBIDDEN: &str = "Its owner forbids these, so a tick has no effect yet";
 
 #[derive(Deserialize)]
 pub struct Params {
@@ -36,7 +38,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
     let content = html! {
         div.heading { h1 { (title) } (components::machine_state(&machine)) a href={ "machine?id=" (machine.id) } { "Back to " (machine.name) } }
         (components::keep_in_address("machine", &machine))
-        p.muted { "Each of these needs two people to agree. The machine's owner allows it, on the machine. An owner of this console ticks it here." }
+        p.muted.lead { "Each of these needs two people to agree. The machine's owner allows it, on the machine. An owner of this console ticks it here." }
         (grid(&machine, extra.and_then(Result::ok), may_change))
         @if may_change {
             section #plugin.card {
@@ -94,11 +96,16 @@ fn list(capabilities: &[&String]) -> Markup {
     let runtime = |name: &str| {
         words::capability(name).strip_prefix(words::RUN_CODING_AGENT).map(String::from)
     };
-    let runtimes = Vec::from_iter(capabilities.iter().filter_map(|it| runtime(it)));
     html! {
-        ul {
-            @if !runtimes.is_empty() { li { "Run coding agents: " (runtimes.join(", ")) } }
-            @for it in capabilities.iter().filter(|it| runtime(it).is_none()) { li { (words::capability(it)) } }
+        dl.topics {
+            @for (topic, names) in words::by_topic(capabilities.iter().copied()) {
+                @let runtimes = Vec::from_iter(names.iter().filter_map(|it| runtime(it)));
+                dt { (topic) }
+                dd {
+                    @for it in names.iter().filter(|it| runtime(it).is_none()) { div { (words::capability(it)) } }
+                    @if !runtimes.is_empty() { div { "Run coding agents: " (runtimes.join(", ")) } }
+                }
+            }
         }
     }
 }
@@ -126,12 +133,12 @@ fn sandbox(offer: &Offer) -> Markup {
     let is_unrestricted =
         offer.sandbox.is_none() && matches!(offer.unconfined.as_deref(), Some("allow" | "approve"));
     html! {
-        ul {
-            li { (enforcement) }
+        div {
+            p { (enforcement) }
             @if let Some(ceiling) = offer.max_permission.filter(|_| !is_unrestricted) {
-                li { (words::ceiling(ceiling)) div.sub { "Its owner changes that with " code { "ac-agent policy set max_permission" } "." } }
+                p { (words::ceiling(ceiling)) br; span.sub { "Its owner changes that with " code { "ac-agent policy set max_permission" } "." } }
             }
-            @if offer.signature_required { li { "It acts only on signed requests, so these pages can only read and cancel." } }
+            @if offer.signature_required { p { "It acts only on signed requests, so these pages can only read and cancel." } }
         }
     }
 }
@@ -153,23 +160,29 @@ fn grid(machine: &Machine, extra: Option<Id>, may_change: bool) -> Markup {
     let plugins: Vec<_> = [&console].into_iter().chain(others).collect();
     let all =
         offer.capabilities.iter().chain(&offer.forbidden).chain(machine.grants.values().flatten());
-    let mut capabilities = Vec::from_iter(BTreeSet::from_iter(all));
-    capabilities.sort_by_key(|it| !offer.capabilities.contains(it));
+    let (allowed, rest): (Vec<_>, Vec<_>) =
+        BTreeSet::from_iter(all).into_iter().partition(|it| offer.capabilities.contains(it));
+    let (forbidden, absent): (Vec<_>, Vec<_>) = words::by_topic(rest)
+        .into_iter()
+        .flat_map(|it| it.1)
+        .partition(|it| offer.forbidden.contains(it));
+    let mut groups = words::by_topic(allowed);
+    groups.extend([(FORBIDDEN, forbidden), ("Not available on this machine", absent)]);
+    groups.retain(|(_, names)| !names.is_empty());
     let name =
         |plugin: &Id| if *plugin == console { "This console".into() } else { plugin.to_string() };
     html! {
         div #grid.card.flush.scroll tabindex="0" role="region" aria-label={ "What may be done on " (machine.name) } {
             table.grid {
                 thead { tr { th scope="col" { "What may be done" } @for plugin in &plugins { th scope="col" { (name(plugin)) } } } }
-                tbody {
-                    @for capability in capabilities {
-                        tr id=(hex::encode(capability)) {
-                            th scope="row" {
-                                (words::capability(capability))
-                                @if offer.forbidden.contains(capability) { " " (badge("warn", "its owner forbids this")) (how_to_allow(capability)) }
-                                @else if !offer.capabilities.contains(capability) { " " (badge("", "not available there")) }
+                @for (topic, capabilities) in groups {
+                    tbody id=(hex::encode(topic)) {
+                        tr.topic.forbidden[topic == FORBIDDEN] { th scope="rowgroup" colspan=(plugins.len() + 1) { (topic) } }
+                        @for capability in capabilities {
+                            tr id=(hex::encode(capability)) {
+                                th scope="row" { (words::capability(capability)) @if topic == FORBIDDEN { (how_to_allow(capability)) } }
+                                @for plugin in &plugins { td { (checkbox(machine, plugin, &name(plugin), capability, may_change)) } }
                             }
-                            @for plugin in &plugins { td { (checkbox(machine, plugin, &name(plugin), capability, may_change)) } }
                         }
                     }
                 }

@@ -44,7 +44,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
     let chosen = params.agent.and_then(find);
     let edited = params.edit.and_then(find);
     let may_act = request.may(Role::Operator);
-    let heads = ["Agent", "Runs", "Permission", "Limits", "Actions"];
+    let heads = ["Agent", "Runs", "Permission", "Settings", "Actions"];
     let content = html! {
         div.heading { h1 { "Agents" } p.muted { "A coding agent's settings under a name, with skills and a memory of its own on each machine" } }
         @if agents.is_empty() {
@@ -85,7 +85,7 @@ fn row(agent: &Agent, may_act: bool) -> Markup {
             }
             td data-label="Runs" { (agent.runtime) @if let Some(model) = &agent.model { div.sub { (model) } } }
             td data-label="Permission" { (agent.permission.map_or(USUAL_PERMISSION, words::permission)) }
-            td data-label="Limits" { div { @for (name, value) in agent.describe_settings() { div.sub { (name) ": " (format!("{value:.MAX_PREVIEW_CHARS$}")) } } } }
+            td data-label="Settings" { div { @for (name, value) in agent.describe_settings() { div.sub { (name) ": " (format!("{value:.MAX_PREVIEW_CHARS$}")) } } } }
             td { div.actions {
                 @if may_act {
                     a.button.small href=(new_job::href_for(agent)) { "Run" }
@@ -112,7 +112,7 @@ fn skills_on(
         @for skill in bound {
             tr id={ "bound-" (hex::encode(skill_path(skill))) } {
                 td.main { strong { (skill_path(skill)) } }
-                @if may_act { td { (unbind(skill).button("Unbind", "small")) } }
+                @if may_act { td { div.actions { (unbind(skill).button("Unbind", "small")) } } }
             }
         }
     };
@@ -156,18 +156,23 @@ fn form(machines: &[Machine], edited: Option<&Agent>) -> Markup {
         label { "System prompt"
             textarea name="systemPrompt" rows="4" placeholder="Added to the coding agent's own" { @if let Some(prompt) = edited.and_then(|it| it.system_prompt.as_ref()) { (prompt) } }
         }
-        div.row {
-            label { "Jobs at once" input type="number" name="maxRunning" value=[settings.max_running.map(u32::from)] data-as="number" min="1" placeholder="No limit of its own"; }
-            label { "Queued jobs" input type="number" name="maxQueued" value=[settings.max_queued] data-as="number" min="0" placeholder="No limit of its own"; }
-            label { "Scheduled jobs at once" input type="number" name="maxScheduled" value=[settings.max_scheduled.map(u32::from)] data-as="number" min="1" placeholder="No limit of its own"; }
-        }
-        div.row {
-            label { "Daily budget in dollars" input type="number" name="dailyMicroUsd" value=[dollars(settings.daily_micro_usd)] data-as="millionths" min="0" step="any" placeholder="None"; }
-            label { "Budget of a job in dollars" input type="number" name="jobMicroUsd" value=[dollars(edited.and_then(|it| it.job_micro_usd))] data-as="millionths" min="0" step="any" placeholder="None"; }
-            (components::continue_after_limit("continueAfterLimit", edited.and_then(|it| it.continue_after_limit)))
-        }
-        label { "Variables"
-            textarea.mono name="variables" data-as="variables" data-if-edited rows="2" placeholder="NAME=value on each line, and no secrets" autocapitalize="none" spellcheck="false" { (variables.join("\n")) }
+        details open[edited.is_some_and(|it| !it.describe_settings().is_empty())] {
+            summary { "Limits and variables" }
+            div.stack {
+                div.row {
+                    label { "Jobs at once" input type="number" name="maxRunning" value=[settings.max_running.map(u32::from)] data-as="number" min="1" placeholder="No limit of its own"; }
+                    label { "Queued jobs" input type="number" name="maxQueued" value=[settings.max_queued] data-as="number" min="0" placeholder="No limit of its own"; }
+                    label { "Scheduled jobs at once" input type="number" name="maxScheduled" value=[settings.max_scheduled.map(u32::from)] data-as="number" min="1" placeholder="No limit of its own"; }
+                }
+                div.row {
+                    label { "Daily budget in dollars" input type="number" name="dailyMicroUsd" value=[dollars(settings.daily_micro_usd)] data-as="millionths" min="0" step="any" placeholder="None"; }
+                    label { "Budget of a job in dollars" input type="number" name="jobMicroUsd" value=[dollars(edited.and_then(|it| it.job_micro_usd))] data-as="millionths" min="0" step="any" placeholder="None"; }
+                    (components::continue_after_limit("continueAfterLimit", edited.and_then(|it| it.continue_after_limit)))
+                }
+                label { "Variables"
+                    textarea.mono name="variables" data-as="variables" data-if-edited rows="2" placeholder="NAME=value on each line, and no secrets" autocapitalize="none" spellcheck="false" { (variables.join("\n")) }
+                }
+            }
         }
         div.actions { button.primary { "Save" } @if edited.is_some() { a.button href="agents" { "Leave it as it is" } } }
     };

@@ -93,7 +93,9 @@ pub fn continue_after_limit(name: &str, value: Option<u8>) -> Markup {
 pub fn relative_time(at: Timestamp) -> Markup {
     let exact = rfc3339(at);
     let seconds = now().saturating_sub(at) / 1000;
-    let span = match seconds.unsigned_abs() {
+    // What was just set to last 90 days is not to read as 89.
+    let slack = if seconds <= -60 { 30 } else { 0 };
+    let span = match seconds.unsigned_abs() + slack {
         ..60 => None,
         seconds @ ..3600 => Some(format!("{} min", seconds / 60)),
         seconds @ ..172_800 => Some(format!("{} h", seconds / 3600)),
@@ -171,7 +173,7 @@ pub fn command(text: &str) -> Markup {
 
 /// Its rows become cards on a narrow screen, where each cell's `data-label` stands for its heading.
 pub fn table(heads: &[&str], rows: Markup) -> Markup {
-    html! { table.list { thead { tr { @for head in heads { th scope="col" { (head) } } } } tbody { (rows) } } }
+    html! { table.list { thead { tr { @for head in heads { th scope="col" { span.unseen[*head == "Actions"] { (head) } } } } } tbody { (rows) } } }
 }
 
 /// What an empty list says: that it is empty, and what to do next.

@@ -33,8 +33,10 @@ pub async fn show(request: PageRequest) -> Page {
     let failed =
         latest(&request, &[Status::Failed, Status::TimedOut, Status::Interrupted], MAX_ROWS)
             .await?;
-    let unfinished =
-        latest(&request, &[Status::Running, Status::Queued, Status::Pending], MAX_ROWS).await?;
+    let statuses = [Status::Running, Status::Queued, Status::Pending];
+    let mut unfinished = latest(&request, &statuses, MAX_ROWS + asking.len()).await?;
+    unfinished.retain(|it| asking.iter().all(|(_, shown)| shown.job.id != it.job.id));
+    unfinished.truncate(MAX_ROWS);
     let mut commands = latest(&request, &[Status::Done], MAX_SEARCHED).await?;
     commands.retain(|it| it.conversation_id.is_none());
     commands.truncate(MAX_ROWS);
@@ -58,7 +60,7 @@ pub async fn show(request: PageRequest) -> Page {
                 @for (forms, view) in &asking {
                     div.card id={ "job-" (view.job.id) } {
                         a.name.label href={ "job?id=" (view.job.id) } { (jobs::title(view)) }
-                        div.sub { (view.machine_name) @if let Some(repo) = &view.job.repo { " / " (repo) } }
+                        div.sub { @if let Some(name) = jobs::runtime(view) { (name) " on " } (view.machine_name) @if let Some(repo) = &view.job.repo { " / " (repo) } }
                         (forms)
                     }
                 }

@@ -80,8 +80,12 @@ pub fn table(jobs: &[JobView]) -> Markup {
             tr id={ "row-" (view.job.id) } {
                 td.main {
                     a.name.clip href={ "job?id=" (view.job.id) } { (title(view)) }
-                    @if let Some(who) = &view.started_by { div.sub { "by " (who) } }
-                    @else if let Some(schedule) = &view.job.schedule { div.sub { "by the schedule " (schedule.name) } }
+                    div.sub {
+                        @if let Some(name) = runtime(view) { (name) " · " }
+                        @if let Some(who) = &view.started_by { "by " (who) }
+                        @else if let Some(schedule) = &view.job.schedule { "by the schedule " (schedule.name) }
+                        @else { "started on the machine" }
+                    }
                 }
                 td data-label="Status" { div { (components::job_status(view)) @if let Some(code) = view.job.exit_code.filter(|&it| it != 0) { div.sub { "exit code " (code) } } } }
                 td data-label="Machine" { div { a href={ "machine?id=" (view.machine) } { (view.machine_name) } @if let Some(repo) = &view.job.repo { span.muted { " / " (repo) } } } }
@@ -93,10 +97,16 @@ pub fn table(jobs: &[JobView]) -> Markup {
     components::table(&["Job", "Status", "Machine", "Submitted", "Took"], rows)
 }
 
-/// A job's title: its label, without the shell that the form for a new job puts before a command.
+/// A job's title: its label, without the coding agent before a prompt or the shell before a command.
 pub fn title(view: &JobView) -> String {
-    let title = without_shell(&view.job.label);
+    let label = &view.job.label;
+    let prompt = runtime(view).and_then(|name| label.strip_prefix(name)?.strip_prefix(' '));
+    let title = prompt.map_or_else(|| without_shell(label), String::from);
     if title.is_empty() { view.job.id.to_string() } else { title }
+}
+
+pub fn runtime(view: &JobView) -> Option<&str> {
+    view.job.conversation.as_ref().map(|it| it.runtime.as_str())
 }
 
 /// A label quotes the script, and lacks the closing quote if it was cut short.

@@ -65,8 +65,9 @@ pub fn first(request: &PageRequest) -> Markup {
 
 pub fn load(Machine { load, profile, .. }: &Machine) -> Markup {
     html! {
-        (load.running) " of " (profile.offer.limits.max_running) " running"
-        @if load.waiting > 0 { span.muted { ", " (load.waiting) " waiting" } }
+        // A machine gives its limit when it first connects.
+        (load.running) @if let limit @ 1.. = profile.offer.limits.max_running { " of " (limit) } " running"
+        @if load.waiting > 0 { div.sub { (load.waiting) " waiting" } }
     }
 }
 
@@ -86,7 +87,7 @@ fn row(machine: &Machine) -> Markup {
                     @if let Some(error) = machine.last_error.as_ref().filter(|_| !machine.online && !machine.revoked) { div.sub { (error.message) } }
                 }
             }
-            td data-label="Load" { div { (load(machine)) } }
+            td.tight data-label="Load" { div { (load(machine)) } }
             td data-label="Coding agents" {
                 @if profile.offer.runtimes.is_empty() { span.muted { "none" } }
                 (profile.offer.runtimes.iter().map(|it| &*it.name).collect::<Vec<_>>().join(", "))

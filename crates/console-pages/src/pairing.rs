@@ -26,7 +26,10 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
     let caller = &request.session.caller;
     caller.require(Role::Owner)?;
     let form = match &params.user_code {
-        None => code_form(None, None),
+        None => html! {
+            p { "Enter the code that " code { "ac-agent install" } " or " code { "ac-agent pair" } " shows on the machine." }
+            (code_form(None, None))
+        },
         Some(code) => match request.app.pairing.find(caller, code.clone()).await {
             Ok(pairing) => decision(&request, &pairing, params.replace).await?,
             Err(Error::Refused(fault)) => code_form(Some(code), Some(&words::refusal(&fault))),
@@ -121,10 +124,13 @@ fn capabilities(pairing: &PairingRequest, replaced: Option<&Machine>) -> Markup 
     html! {
         fieldset.checks {
             legend { "This console may" }
-            @for name in all {
-                label.check id=(hex::encode(name)) {
-                    input type="checkbox" name="grant" data-unticked="withhold" value=(name) checked[is_held(name) || !was_offered(name)];
-                    (words::capability(name))
+            @for (topic, names) in words::by_topic(all) {
+                div.sub id=(hex::encode(topic)) { (topic) }
+                @for name in names {
+                    label.check id=(hex::encode(name)) {
+                        input type="checkbox" name="grant" data-unticked="withhold" value=(name) checked[is_held(name) || !was_offered(name)];
+                        (words::capability(name))
+                    }
                 }
             }
         }

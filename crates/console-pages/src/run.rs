@@ -84,7 +84,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
             @for (it, count) in &counts {
                 a.button href=(page(Some(*it), None)) aria-current=[(status == Some(*it)).then_some("true")] { (number((*count).into())) " " (components::status(*it)) }
             }
-            @if !outcome.skipped.is_empty() { span { (number(outcome.skipped.len() as u64)) " " (badge("warn", "skipped")) } }
+            @if !outcome.skipped.is_empty() { span.count { (number(outcome.skipped.len() as u64)) " " (badge("warn", "skipped")) } }
         }
         @if jobs.is_empty() && (status.is_some() || before.is_some()) {
             (components::empty("No machine has that result now.", html! { a href=(page(None, None)) { "Show all machines" } }))

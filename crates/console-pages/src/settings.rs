@@ -28,9 +28,9 @@ pub async fn show(request: PageRequest) -> Page {
         div.heading { h1 { "Settings" } a href="api/openapi.json" { "API reference (OpenAPI)" } }
         section.card.stack {
             h2 { "Tokens" }
-            p.muted { "A viewer reads, an operator runs jobs, and an owner decides on machines, grants and tokens. A token for a plugin reaches only that plugin's jobs, and cannot sign in." }
+            p.muted { "A viewer reads, an operator runs jobs, and an owner decides on machines, access and tokens. A token for a plugin reaches only that plugin's jobs, and cannot sign in." }
             div #tokens { @if !tokens.is_empty() { (components::table(&["Name", "Role", "Expires", "Actions"], html! { @for it in &tokens { (token(it)) } })) } }
-            (Action::new("tokens").form("row", html! {
+            (Action::new("tokens").form("row apart", html! {
                 (name_field("Name", "name", true))
                 label { "Role" select name="role" { @for role in Role::ALL { option value=(role) selected[role == Role::Operator] { (role) } } } }
                 (name_field("For a plugin", "plugin", false))
@@ -42,7 +42,7 @@ pub async fn show(request: PageRequest) -> Page {
             h2 { "Notifications" }
             p.muted { "A webhook or an ntfy topic is told of each approval that waits and each job that ends, with a link. To get fewer, list events such as " code { "approval, job.failed" } "." }
             div #notifiers { @if !notifiers.is_empty() { (components::table(&["Name", "Events", "Actions"], html! { @for it in &notifiers { (notifier(it)) } })) } }
-            (Action::new("notifiers").done("Added.").form("row", html! {
+            (Action::new("notifiers").done("Added.").form("row apart", html! {
                 (name_field("Name", "name", true))
                 label { "Kind" select name="kind" { option value="ntfy" { "ntfy topic" } option value="webhook" { "Webhook" } } }
                 label { "URL" input type="url" name="url" required data-expects="Give a whole address, with https:// at its start." placeholder="https://"; }
@@ -53,14 +53,14 @@ pub async fn show(request: PageRequest) -> Page {
         }
         section.card.stack {
             h2 { "Enrolment" }
-            p.muted { "A machine that gives this token to " code { "ac-agent install --token-stdin" } " is paired with no approval, and is granted all that it allows." }
+            p.muted { "A machine that gives an enrolment token to " code { "ac-agent install --token-stdin" } " is paired with no approval, and is granted all that it allows." }
             (Action::new("enrolments").form("row", html! {
                 label { "How many machines" input type="number" name="uses" data-as="number" value="1" min="1" required; }
                 label { "Their labels" input name="approval.labels" data-as="list" placeholder="linux, gpu" autocapitalize="none"; }
                 label { "Lasts, in days" input type="number" name="lifetimeMs" data-as="days" min="1" max="30" value="1" required; }
                 button { "Make an enrolment token" }
             }))
-            div.actions { (Action::new("enrolments/revoke").confirm("Revoke all enrolment tokens? Machines that are paired already stay paired.".to_owned()).done("All enrolment tokens are revoked.").button("Revoke all enrolment tokens", "danger")) }
+            div.actions.apart { (Action::new("enrolments/revoke").confirm("Revoke all enrolment tokens? Machines that are paired already stay paired.".to_owned()).done("All enrolment tokens are revoked.").button("Revoke all enrolment tokens", "danger")) }
         }
     };
     request.page("Settings", "Settings", content).await
@@ -82,7 +82,7 @@ fn token(token: &Token) -> Markup {
                 Some(at) => (components::relative_time(at)),
                 None => "never",
             } }
-            td { (revoke.button("Revoke", "small danger")) }
+            td { div.actions { (revoke.button("Revoke", "small danger")) } }
         }
     }
 }

@@ -55,6 +55,25 @@ pub fn capability(name: &str) -> String {
     known.into()
 }
 
+/// Capabilities under their headings, in the order in which people look for them.
+pub fn by_topic<'a>(
+    capabilities: impl IntoIterator<Item = &'a String>,
+) -> Vec<(&'static str, Vec<&'a String>)> {
+    let mut topics =
+        ["Jobs", "Repositories", "Scans", "Tools and the rest"].map(|it| (it, Vec::new()));
+    for name in capabilities {
+        let index = match name.strip_prefix("agent.").and_then(|it| it.split_once('.')) {
+            Some(("git", _) | ("exec", "gh")) => 1,
+            Some(("exec", _) | ("tools", "schedule")) => 0,
+            Some(("scan", _)) => 2,
+            _ => 3,
+        };
+        topics[index].1.push(name);
+    }
+    topics.iter_mut().for_each(|(_, names)| names.sort_by_cached_key(|it| capability(it)));
+    topics.into_iter().filter(|(_, names)| !names.is_empty()).collect()
+}
+
 /// A permission's name in a menu or a table.
 pub fn permission(permission: Permission) -> &'static str {
     match permission {

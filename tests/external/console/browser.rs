@@ -41,6 +41,12 @@ impl Browser {
         self.act(json!(["open", format!("{}/{page}", self.site)]))
     }
 
+    /// From now on, pressing, filling, choosing and ticking use the keyboard alone.
+    #[track_caller]
+    pub fn keyboard_only(&mut self) -> &mut Self {
+        self.act(json!(["keyboardOnly"]))
+    }
+
     #[track_caller]
     pub fn press(&mut self, name: &str) -> &mut Self {
         self.act(json!(["press", name]))
@@ -94,7 +100,7 @@ impl Browser {
         self.act(json!(["pointAway"]))
     }
 
-    /// Moves the focus to a control by the Tab key alone.
+    /// Moves the focus to a control by the Tab key alone. Fails unless the focus can be seen there.
     #[track_caller]
     pub fn tab_to(&mut self, name: &str) -> &mut Self {
         self.act(json!(["tabTo", name]))

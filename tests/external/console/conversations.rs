@@ -5,7 +5,7 @@ use std::{thread::sleep, time::Duration};
 use serde_json::{Value, json};
 
 use super::{
-    Browser, HOSTILE,
+    Browser, HOSTILE, IS_IDLE,
     scripted::{ask, request, say, spend, tool, with_scripted},
     signed_in, times_done,
 };
@@ -17,7 +17,6 @@ use crate::{
 const MESSAGES: &str = "[...document.querySelectorAll('.said:not(.queued) .words')].map(it => it.textContent).join('|')";
 const TYPED: &str = "document.getElementById('message').value";
 const IS_AT_END: &str = "document.documentElement.scrollHeight - scrollY - innerHeight < 2";
-const IS_IDLE: &str = "!document.querySelector('form[aria-busy]')";
 
 fn status_is(status: &str) -> String {
     format!("document.getElementById('chat-status')?.textContent == '{status}'")
@@ -204,6 +203,20 @@ fn an_answer_waits_for_an_offline_machine_and_counts_once_from_two_tabs() {
 }
 
 #[test]
+fn an_approval_can_be_allowed_however_much_follows_it() {
+    with_scripted(|machine, page| {
+        let flood = format!("for n in $(seq 300); do {} done", say(&"word ".repeat(2000)));
+        let end = tool("1", "Bash", command("the last call"), "");
+        let script = [request("Bash", command("echo early")), flood, end, "await_answer".into()];
+        machine.start("j", "go", &script);
+        page.open("job?id=j").see("the last call").open("").press("Allow");
+        machine.world.await_status("j", "done");
+        assert!(machine.world.console.stored_logs() > 5 << 19);
+        assert_eq!(machine.answers()[0]["behavior"], "allow");
+    });
+}
+
+#[test]
 fn a_question_is_reached_from_its_notice_on_a_phone_and_takes_no_empty_answer() {
     with_scripted(|machine, page| {
         let options = json!([{ "label": "Postgres", "description": "As in production" }, { "label": "SQLite" }]);
@@ -341,9 +354,10 @@ fn a_long_thread_opens_at_its_end_follows_it_and_keeps_the_readers_place() {
 
         page.point_away().until("!document.body.textContent.includes('Step 1700.')");
         page.press("Earlier messages").see("Step 1729.").reload().see("Step 1670.");
-        page.press("Later messages").see("Step 1730.").back().see("Step 1670.");
+        page.keyboard_only().press("Later messages").see("Step 1730.").back().see("Step 1670.");
         page.open("job?id=j").until(&is_in_view("#turn-j .said")).see("Later messages");
-        page.press("Jump to the latest").see("Step 1789.");
+        page.press("Jump to the latest").see("Step 1789.").press("Earlier messages");
+        page.see("Later messages");
         machine.world.agent.release("c");
     });
 }

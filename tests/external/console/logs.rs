@@ -132,7 +132,7 @@ fn a_running_log_looks_as_in_a_terminal_is_searched_and_leaves_a_selection_alone
         page.until("document.querySelector('#L6 mark')?.textContent == 'needle'");
         world.agent.release("end");
         page.see("1 of 3").key("Shift+Enter").until(&is_at("L308"));
-        page.see("reached its size limit").press("Follow").see("Output is missing here");
+        page.see("reached its size limit").press("End").see("Output is missing here");
         page.audit("log-capped");
     });
 }

@@ -4,6 +4,7 @@ mod actions;
 mod browser;
 mod conversations;
 mod deployed;
+mod keyboard;
 mod logs;
 mod machines;
 mod navigation;
@@ -20,6 +21,7 @@ use crate::{
 };
 
 const HOSTILE: &str = "<img src=x onerror=alert(1)>";
+const IS_IDLE: &str = "!document.querySelector('form[aria-busy]')";
 const LOG_TEXT: &str = "[...document.querySelectorAll('.lines [id^=L] > span')].map(it => it.textContent + '\\n').join('')";
 
 fn signed_in(console: &Console) -> Browser {
@@ -61,6 +63,8 @@ fn a_machine_is_paired_granted_and_given_a_command_in_the_browser() {
         let mut page = Browser::new(&console.url());
         page.open("").audit("sign-in").sign_in(&console.token());
         page.see(&format!("ac-agent install --console {}", console.url())).audit("no-machines");
+        page.press("New job").see("There is no machine").audit("new-job-no-machine");
+        page.open("device").audit("pairing-code");
 
         let (pairing, code) = agent.ask_to_pair(&console.url(), &[]);
         page.fill("Pairing code", &code).key("Enter").tick("Run any command").audit("pairing");
@@ -101,6 +105,7 @@ fn a_machine_is_paired_granted_and_given_a_command_in_the_browser() {
             page.read("document.querySelector('a[href=new], a[href=settings]')"),
             json!(null)
         );
+        page.open("settings").see("Not allowed").audit("not-allowed");
     });
 }
 

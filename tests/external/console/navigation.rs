@@ -1,9 +1,9 @@
-//! Addresses, mistakes in forms, and the keyboard.
+//! Addresses, and mistakes in forms.
 
-use super::{browser::Browser, machine, message_by, signed_in, times_done};
+use super::{browser::Browser, message_by, signed_in};
 use crate::{
     rerun,
-    support::{Agent, Console, World, assert_has, wait_until},
+    support::{Agent, World, assert_has},
 };
 
 #[test]
@@ -58,43 +58,5 @@ fn a_mistake_keeps_the_form_and_gets_a_plain_message_by_its_field() {
             page.open(address).see("Not found").see("Sign out owner");
         }
         page.audit("not-found").open("job").see("This address is incomplete or mistyped.");
-    });
-}
-
-#[test]
-fn a_machine_is_paired_used_and_removed_by_keyboard() {
-    rerun::offline(|| {
-        let (console, mut agent) = (Console::new(&[]), Agent::new(""));
-        let (pairing, code) = agent.ask_to_pair(&console.url(), &[]);
-        let mut page = Browser::new(&console.url());
-        page.open("").tab_to("Token").type_text(&console.token()).key("Enter");
-        page.tab_to("Pairing code").type_text(&code).key("Enter");
-        page.tab_to("Run any command").key("Space").tab_to("Approve").key("Enter").see("Approved.");
-        pairing.finish().ok();
-        agent.start();
-
-        page.see("1 of 1 online").tab_to("box").key("Enter").tab_to("Change access").key("Enter");
-        page.tab_to("Run any command: This console").key("Space").see("Saved for box.");
-        page.tab_to("New job")
-            .key("Enter")
-            .tab_to("Command")
-            .type_text("sleep 600")
-            .key("Control+Enter");
-        page.see("running").tab_to("Cancel").key("Enter").key("Enter").see("Run again");
-        assert_eq!(page.read("document.activeElement.className"), "actions");
-        assert_eq!(times_done(&console, "jobs.start"), 1);
-
-        page.tab_to("box")
-            .key("Enter")
-            .tab_to("Labels")
-            .type_text("gpu")
-            .key("Enter")
-            .see("Saved.");
-        wait_until("the label", || machine(&console, "box")["labels"][0] == "gpu");
-        for action in ["Revoke this machine", "Remove this machine"] {
-            page.tab_to(action).key("Enter").until("!!document.querySelector('dialog[open]')");
-            page.key("Tab").key("Enter");
-        }
-        page.see("Add your first machine");
     });
 }

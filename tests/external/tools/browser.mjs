@@ -10,6 +10,11 @@ const [tools, screenshots] = process.argv.slice(2);
 const require = createRequire(`${tools}/runtimes/`);
 const LOOKS = [1280, 390].flatMap((width) => ["light", "dark"].map((colorScheme) => ({ width, height: 800, colorScheme })));
 const MAX_TAB_STOPS = 300;
+const FOCUS_IS_SEEN = `(it => {
+  const { left, right, top, bottom } = it.getClientRects()[0];
+  const isMarked = getComputedStyle(it).outlineStyle != "none" || it.matches(".reply :is(input, textarea)");
+  return isMarked && it.contains(document.elementFromPoint((left + right) / 2, (Math.max(top, 0) + Math.min(bottom, innerHeight)) / 2));
+})(document.activeElement)`;
 
 const browser = await require("playwright-core").chromium.launch({ executablePath: `${tools}/chromium/bin/chromium` });
 const context = await browser.newContext({ viewport: LOOKS[0], hasTouch: true });
@@ -30,12 +35,32 @@ let spot;
 /** Lets the replies through that are being held. */
 let release;
 
-const named = (role, name) => page.getByRole(role, { name, exact: true, disabled: false }).first();
+/** Whether `press`, `fill`, `choose` and `tick` use the keyboard alone. */
+let isKeyboardOnly = false;
+
+const named = (role, name) => page.getByRole(role, { name, exact: true, disabled: false });
 /** While a question is open, only its buttons can be pressed. */
-const control = (name) =>
+const controls = (name) =>
   named("button", name).or(named("link", name)).or(page.getByText(name, { exact: true }).and(page.locator("summary, summary *")))
     .or(page.getByRole("dialog").getByRole("button", { name, exact: true }))
-    .and(page.locator("dialog[open] *, body:not(:has(dialog[open])) *")).first();
+    .and(page.locator("dialog[open] *, body:not(:has(dialog[open])) *"));
+const control = (name) => controls(name).first();
+const fields = (label) => ["textbox", "searchbox", "combobox", "spinbutton"].map((role) => named(role, label)).reduce((all, it) => all.or(it));
+
+/** Presses Tab until one of these has the focus, which must then be marked and in sight. */
+async function tabToOneOf(targets) {
+  await targets.first().waitFor();
+  let handles = await targets.elementHandles();
+  const hasFocus = () => page.evaluate((all) => all.some((it) => (it.closest("summary") ?? it) === it.ownerDocument.activeElement), handles);
+  for (let stops = 0; !(await hasFocus()); stops++) {
+    if (stops > MAX_TAB_STOPS) throw new Error(`the keyboard does not reach ${targets}`);
+    await page.keyboard.press("Tab");
+    // An update may have replaced them.
+    if (stops % 50 === 49) handles = await targets.elementHandles();
+  }
+  await steps.until(FOCUS_IS_SEEN);
+  return page.locator(":focus");
+}
 
 async function aimAt(locator) {
   await locator.click({ trial: true });
@@ -48,7 +73,8 @@ const steps = {
     origin = new URL(url).origin;
     await page.goto(url);
   },
-  press: (name) => control(name).click(),
+  keyboardOnly: async () => void (isKeyboardOnly = true),
+  press: async (name) => (isKeyboardOnly ? (await tabToOneOf(controls(name))).press("Enter") : control(name).click()),
   /** Two clicks on one spot, whatever is there by the second. */
   async doubleClick(name) {
     await aimAt(control(name));
@@ -61,14 +87,7 @@ const steps = {
   pointAt: (name) => control(name).hover(),
   pointAway: () => page.mouse.move(0, 0),
   /** Presses Tab until a control with this name has the focus. */
-  async tabTo(name) {
-    const target = control(name).or(page.getByLabel(name, { exact: true })).or(named("textbox", name)).or(named("combobox", name)).first();
-    await target.waitFor();
-    for (let stops = 0; !(await target.evaluate((it) => (it.closest("summary") ?? it) === it.ownerDocument.activeElement)); stops++) {
-      if (stops > MAX_TAB_STOPS) throw new Error(`the keyboard does not reach ${name}`);
-      await page.keyboard.press("Tab");
-    }
-  },
+  tabTo: async (name) => void (await tabToOneOf(controls(name).or(page.getByLabel(name, { exact: true })).or(fields(name)))),
   type: (text) => page.keyboard.type(text),
   back: async () => void (await page.goBack()),
   reload: async () => void (await page.reload()),
@@ -90,9 +109,20 @@ const steps = {
   async loseReply() {
     await page.route("**/act/**", (route) => route.fetch().then(() => route.abort()), { times: 1 });
   },
-  fill: (label, text) => named("textbox", label).or(named("searchbox", label)).or(named("combobox", label)).fill(text),
-  choose: (label, value) => named("combobox", label).selectOption(value),
-  tick: (label) => named("checkbox", label).click(),
+  async fill(label, text) {
+    if (!isKeyboardOnly) return fields(label).first().fill(text);
+    await tabToOneOf(fields(label));
+    await page.keyboard.press("Control+A");
+    await page.keyboard.type(text);
+  },
+  async choose(label, value) {
+    if (!isKeyboardOnly) return named("combobox", label).first().selectOption(value);
+    const menu = await tabToOneOf(named("combobox", label));
+    const distance = await menu.evaluate((it, value) => [...it.options].findIndex((option) => option.value === value) - it.selectedIndex, value);
+    for (let count = Math.abs(distance); count > 0; count--) await page.keyboard.press(distance > 0 ? "ArrowDown" : "ArrowUp");
+    await steps.until(`document.activeElement.value == ${JSON.stringify(value)}`);
+  },
+  tick: async (label) => (isKeyboardOnly ? (await tabToOneOf(named("checkbox", label))).press("Space") : named("checkbox", label).first().click()),
   key: (key) => page.keyboard.press(key),
   see: (text) => page.getByText(text).filter({ visible: true }).first().waitFor(),
   read: (expression) => page.evaluate(expression),

@@ -3,7 +3,11 @@
 use ac_console_api::{AuditEntry, Outcome, Subject};
 use maud::{Markup, html};
 
-use crate::{components::href, jobs::without_shell, words};
+use crate::{
+    components::{counted, href},
+    jobs::without_shell,
+    words,
+};
 
 const MAX_COMMAND_CHARS: usize = 120;
 
@@ -26,7 +30,10 @@ fn own_action(entry: &AuditEntry, machine: &Markup) -> Option<Markup> {
         "token.revoked" => html! { "revoked the token " (detail) },
         "pairing.approved" => html! { "approved the machine " (detail) },
         "pairing.denied" => html! { "denied the machine " (detail) },
-        "enrolment.issued" => html! { "made an enrolment token (" (detail) ")" },
+        "enrolment.issued" => match detail.strip_prefix("for ").and_then(|it| it.parse().ok()) {
+            Some(uses) => html! { "made an enrolment token for " (counted(uses, "machine")) },
+            None => html! { "made an enrolment token (" (detail) ")" },
+        },
         "enrolment.used" => html! { "enrolled the machine " (detail) " by token" },
         "enrolments.revoked" => html! { "revoked all enrolment tokens" },
         "machine.renamed" => html! { "renamed a machine " (detail) },

@@ -75,6 +75,11 @@ fn lacks_its_edit(Approval { title, input, .. }: &Approval) -> bool {
     is_edit && input["itemId"].is_string() && items(&input["changes"]).is_empty()
 }
 
+/// Claude Code's name for its shell would read as the command's first word.
+fn without_tool<'a>(title: &'a str, approval: &Approval) -> &'a str {
+    title.strip_prefix("Bash ").filter(|rest| approval.input["command"] == *rest).unwrap_or(title)
+}
+
 fn question(view: &JobView, approval: &Approval) -> Markup {
     let heading = |text: &str| {
         html! { p.asks { strong { (text) } @if let Some(deadline) = approval.deadline { span.sub { "Denied " (components::relative_time(deadline)) " if nobody answers" } } } }
@@ -99,7 +104,7 @@ fn question(view: &JobView, approval: &Approval) -> Markup {
                     // Any other tool may do more with its input than the diff shows.
                     @if !EDIT_TOOLS.iter().any(|tool| title.starts_with(tool)) { p.sub { (tool_input::title(&title, &view.job)) } }
                 }
-                @else { (heading("It wants to run this")) pre { (words::visible(&title)) } }
+                @else { (heading("It wants to run this")) pre { (words::visible(without_tool(&title, approval))) } }
                 (input.render(if input.is_edit() { "" } else { &title }, Some(&view.job)))
             }
         }

@@ -71,7 +71,7 @@ pub fn pull_request(it: &PullRequest) -> Markup {
 pub fn publish_form(action: Action, prefix: &str, link: Option<&PullRequest>) -> Markup {
     let is_open = link.is_some_and(|it| !it.needs_opening);
     let fields = html! {
-        label { @if is_open { "Commit message" } @else { "Title" } input name={ (prefix) "title" } placeholder="The start of the first prompt" maxlength="256"; }
+        label { @if is_open { "Commit message" } @else { "Title" } input name={ (prefix) "title" } placeholder="Chosen for you if left empty" maxlength="256"; }
         label.check hidden[is_open] { input type="checkbox" name={ (prefix) "draft" }; "Draft" }
         label.check { input type="checkbox" name={ (prefix) "includeUnpushed" }; "With the owner's unpushed commits" }
         button.primary { @if is_open { "Update the pull request" } @else { "Open a pull request" } }

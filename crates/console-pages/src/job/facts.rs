@@ -2,6 +2,7 @@
 
 use ac_console_api::{AuditEntry, JobView, MachineState, Outcome};
 use ac_protocol::job::Status;
+use bytesize::ByteSize;
 use maud::{Markup, html};
 use serde_json::Value;
 
@@ -54,14 +55,16 @@ pub fn facts(view: &JobView) -> Markup {
             div { dt { @if job.started_at.is_some() { "Started" } @else { "Submitted" } } dd { (components::relative_time(job.started_at.unwrap_or(job.created_at))) @if let Some(who) = &view.started_by { div.sub { "by " (who) } }
                 @if let Some(schedule) = &job.schedule { div.sub { "by the schedule " a href={ "machine?id=" (view.machine) "#schedules" } { (schedule.name) } } } } }
             @if let Some(took) = components::duration(view) {
-                div { dt { "Took" } dd { (took)
+                div { dt { @if job.status.is_final() { "Took" } @else { "Running for" } } dd { (took)
                     @if let Some(signal) = &job.signal { div.sub { "killed by " (signal.name) } } @else if let Some(code) = job.exit_code { div.sub { "exit code " (code) } } } }
             }
             @if let Some(permission) = job.permission {
                 div { dt { "Permission" } dd { (words::permission(permission)) @if let Some(sandbox) = &job.sandbox { div.sub { @if sandbox == "none" { "with no sandbox" } @else { "in the sandbox" } } } } }
             }
             @if !job.limits.is_empty() { div { dt { "Limits" } dd { (job.limits) } } }
-            @if let Some(usage) = job.usage { div { dt { "Used" } dd { (usage) } } }
+            @if let Some(usage) = job.usage {
+                div { dt { "Peak memory" } dd { (ByteSize(usage.peak_memory_bytes)) div.sub { (format!("{:.2}", usage.cpu_ms as f64 / 1000.0)) " s of CPU time" } } }
+            }
             @if let Some(hosts) = job.list_hosts(true) { div { dt { "Hosts reached" } dd { (hosts) } } }
             @if let Some(hosts) = job.list_hosts(false) { div { dt { "Hosts refused" } dd { (hosts) } } }
             @if let Some(agent) = &view.agent {
@@ -71,7 +74,7 @@ pub fn facts(view: &JobView) -> Markup {
                 div { dt { "Coding agent" } dd { (conversation.runtime) @if let Some(model) = &conversation.model { div.sub { (model) } } } }
                 div { dt { "Cost" } dd { (components::cost(&conversation.usage)) div.sub { (components::counted(conversation.usage.tokens(), "token")) } } }
             }
-            div { dt { "Id" } dd { (job.id)
+            div { dt { "Id" } dd { code { (job.id) }
                 @if let Some(run) = run::of(view) { div.sub { "part of " a href={ "run?id=" (run) } { "a run on many machines" } } }
                 @if let Some(earlier) = job.conversation.as_ref().and_then(|it| it.continues.as_ref()) { div.sub { "continues " a href={ "job?id=" (earlier) } { (earlier) } } } } }
         }

@@ -56,7 +56,7 @@ pub fn frame(view: &JobView) -> Markup {
                     button type="button" data-folds="open" hidden { "Expand all" }
                     button type="button" data-folds="closed" hidden { "Collapse all" }
                     button type="button" data-go="top" { "Top" }
-                    button type="button" data-go="follow" aria-pressed="true" { "Follow" }
+                    button type="button" data-go="follow" { @if view.job.status.is_final() { "End" } @else { "Follow" } }
                     a.button href={ "api/jobs/" (id) "/log" } download={ (id) ".log" } { "Download" }
                 }
                 p.note.capped hidden { "This log reached its size limit, so the job's later output was not kept." }

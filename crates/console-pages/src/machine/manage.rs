@@ -32,11 +32,13 @@ pub fn section(machine: &Machine) -> Markup {
             h2 { "Manage" }
             (on("").edits().done("Saved.").form("row", naming))
             @if !machine.revoked { (upgrade.done("The upgrade has begun. Jobs go on meanwhile.").form("row", version)) }
-            div.actions {
+            div.actions.apart {
                 @if machine.revoked {
                     (on("/forget").confirm(removal_question(machine)).then_open("machines").button("Remove this machine", "danger"))
+                    span.sub { "It leaves the list. Its jobs stay in the history." }
                 } @else {
                     (on("/revoke").confirm(revocation_question(machine)).done(format!("Revoked {name}.")).button("Revoke this machine", "danger"))
+                    span.sub { "It cannot connect until it is paired again." }
                 }
             }
         }
@@ -44,7 +46,7 @@ pub fn section(machine: &Machine) -> Markup {
 }
 
 fn revocation_question(Machine { name, load, .. }: &Machine) -> String {
-    let mut question = format!("Revoke {name}? It is disconnected, and must be paired again.");
+    let mut question = format!("Revoke {name}? It will be disconnected, and must be paired again.");
     if load.running > 0 {
         let jobs = counted(load.running.into(), "running job");
         question +=

@@ -68,10 +68,9 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
             div #scheduled data-revision=(revision(&state, recent.iter().filter(|it| it.job.schedule.is_some()))) { (schedules::section(&machine, may_act)) }
         }
         section.card #recent {
-            div.heading { h2 { "Recent jobs" } a href={ "jobs?machine=" (id) } { "All of its jobs" } }
+            div.heading { h2 { "Recent jobs" } div.actions.links { a href={ "jobs?machine=" (id) } { "All of its jobs" } a href={ "activity?machine=" (id) } { "Who did what" } } }
             @if !recent.is_empty() { (jobs::table(&recent)) }
             @else { p.muted { "None yet. " @if may_act { a href={ "new?machine=" (id) } { "Start the first one" } "." } } }
-            p { a href={ "activity?machine=" (id) } { "See who did what on this machine" } }
         }
         @if may_act { (checks(&machine, &params)) }
         @if request.may(Role::Owner) && !machine.forgotten { (manage::section(&machine)) }
@@ -108,6 +107,7 @@ fn drain(machine: &Machine, actions: &[AuditEntry]) -> Markup {
 fn facts(machine: &Machine) -> Markup {
     let profile = &machine.profile;
     let offer = &machine.profile.offer;
+    let runtimes = Vec::from_iter(offer.runtimes.iter().chain(&offer.detected_runtimes));
     html! {
         dl.facts {
             div { dt { "System" } dd { (profile.os) " " (profile.arch) div.sub { (profile.hostname) } } }
@@ -119,14 +119,14 @@ fn facts(machine: &Machine) -> Markup {
             } }
             div { dt { "Load" } dd { (machines::load(machine)) } }
             @if let Some(at) = machine.last_seen_at { div { dt { @if machine.online { "Connected" } @else { "Last seen" } } dd { (components::relative_time(at)) } } }
-            div { dt { "Coding agents" } dd {
-                @if offer.runtimes.is_empty() && offer.detected_runtimes.is_empty() { span.muted { "none installed" } }
-                @for runtime in offer.runtimes.iter().chain(&offer.detected_runtimes) {
+            @if let Some(error) = machine.last_error.as_ref().filter(|_| !machine.revoked) { div { dt { "Last disconnection" } dd { (error.message) div.sub { (components::relative_time(error.at)) } } } }
+            @if let Some(entry) = profile.audit.as_ref().and_then(|audit| audit.head.lost) { div { dt { "Audit log" } dd.bad { "has lost entry " (entry) } } }
+            div.whole[runtimes.len() > 1] { dt { "Coding agents" } dd.inline {
+                @if runtimes.is_empty() { span.muted { "none installed" } }
+                @for runtime in &runtimes {
                     div { (runtime.name) " " span.sub { (runtime.problem.as_deref().or(runtime.version.as_deref()).unwrap_or_default()) } }
                 }
             } }
-            @if let Some(error) = &machine.last_error { div { dt { "Last disconnection" } dd { (error.message) div.sub { (components::relative_time(error.at)) } } } }
-            @if let Some(entry) = profile.audit.as_ref().and_then(|audit| audit.head.lost) { div { dt { "Audit log" } dd.bad { "has lost entry " (entry) } } }
         }
     }
 }
@@ -141,9 +141,10 @@ fn checks(machine: &Machine, params: &Params) -> Markup {
     html! {
         section #checks.card {
             h2 { "Checks and scans" }
+            p.muted { "See what is installed there, and what fills and costs the most in its coding sessions." }
             div.actions {
                 @for (kind, title) in kinds {
-                    a.button id={ "check-" (kind) } aria-current=[(chosen == Some(kind)).then_some("true")]
+                    a.button.small id={ "check-" (kind) } aria-current=[(chosen == Some(kind)).then_some("true")]
                         href={ (href("machine", &[("id", id), ("check", Some(kind)), ("request", Some(ac_os::new_id().as_str()))])) "#checks" } { (title) }
                 }
             }

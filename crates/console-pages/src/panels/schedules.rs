@@ -17,7 +17,7 @@ const CAPABILITY: &str = "agent.tools.schedule";
 pub fn section(machine: &Machine, may_act: bool) -> Markup {
     let is_allowed = machine.profile.offer.capabilities.iter().any(|it| it == CAPABILITY);
     html! {
-        section.card.stack #schedules {
+        section.card #schedules {
             h2 { "Schedules" }
             @if is_allowed {
                 (super::frame(&machine.id, "schedules", None))

@@ -36,16 +36,16 @@ pub fn list(
             tr id={ "skill-" (hex::encode(skill_path(&skill.id))) } {
                 td.main { strong { (skill_path(&skill.id)) } }
                 td { (skill.description) @if let Some(problem) = &skill.problem { div.sub.bad { (problem) } } }
-                td {
+                td { div.actions {
                     @if bound.contains(&skill.id) { (badge("good", "bound")) }
                     @else if may_act && skill.problem.is_none() { (bind(&skill.id)) }
-                }
+                } }
             }
         }
     };
     html! {
         @if skills.is_empty() { p.muted { "None has a " code { ".agents/skills/NAME/SKILL.md" } "." } }
-        @else { (components::table(&["Skill", "Description", "Binding"], rows)) }
+        @else { (components::table(&["Skill", "Description", "Actions"], rows)) }
         @if truncated { p.note { "There are more than these. Bind any other by its name." } }
         @if !missing.is_empty() { p.note { "Bound, but not on the machine: " (missing.join(", ")) } }
     }
