@@ -59,8 +59,7 @@ pub fn capability(name: &str) -> String {
 pub fn by_topic<'a>(
     capabilities: impl IntoIterator<Item = &'a String>,
 ) -> Vec<(&'static str, Vec<&'a String>)> {
-    let mut topics =
-        ["Jobs", "Repositories", "Scans", "Tools and the rest"].map(|it| (it, Vec::new()));
+    let mut topics = ["Jobs", "Repositories", "Scans", "Other"].map(|it| (it, Vec::new()));
     for name in capabilities {
         let index = match name.strip_prefix("agent.").and_then(|it| it.split_once('.')) {
             Some(("git", _) | ("exec", "gh")) => 1,

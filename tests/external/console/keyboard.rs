@@ -186,6 +186,8 @@ fn a_conversation_is_answered_steered_and_published_by_keyboard() {
     with_scripted(|machine, page| {
         let plan = "## Plan\n\n1. Cap the delay.\n2. Add a test, as in [the guide].\n\n[the guide]: https://docs.invalid/tests";
         let options = json!([{ "label": "5 minutes" }, { "label": "1 hour" }]);
+        let info = json!({ "status": "allowed", "rateLimitType": "five_hour", "utilization": 0.62, "resetsAt": 4_000_000_000_u64 });
+        let limit = json!({ "type": "rate_limit_event", "rate_limit_info": info });
         let question = |text: &str| {
             let questions = json!({ "questions": [{ "question": text, "options": options }] });
             ask("AskUserQuestion", questions)
@@ -202,6 +204,7 @@ fn a_conversation_is_answered_steered_and_published_by_keyboard() {
                 question("And for downloads?"),
                 "echo 'const MAX_DELAY: u64 = 300;' > retry.rs".into(),
                 spend(900),
+                format!("echo '{limit}'"),
                 say("The delay is capped."),
             ],
         );
@@ -213,7 +216,7 @@ fn a_conversation_is_answered_steered_and_published_by_keyboard() {
             .press("Allow")
             .until("document.querySelector('.ask > pre')?.textContent == 'git push --force'");
         page.press("Deny").see("How long");
-        page.audit("choices");
+        page.press("needs an answer").see("Coding agent").audit("choices");
         page.press("1 hour").see("And at least?").fill("Your answer", "2 s").press("Answer");
         page.see("And for downloads?").press("Decline").see("The delay is capped.");
         let allowed = Vec::from_iter(machine.answers().iter().map(|it| it["behavior"] == "allow"));
@@ -221,7 +224,8 @@ fn a_conversation_is_answered_steered_and_published_by_keyboard() {
 
         page.press("Changed 1 file +1 −0 Review").see("MAX_DELAY").choose("Which changes", "");
         page.fill("Title", "Cap the delay").tick("Draft").press("Open a pull request");
-        page.see("Pushed.").press("retry.rs").press("Comment on line 1").type_text("Why 300?");
+        page.see("Pushed.").press("Home").see("Pull request").audit("home-finished").back();
+        page.press("retry.rs").press("Comment on line 1").type_text("Why 300?");
         machine.script(&[say(&"It is five minutes.\n\n".repeat(40)), "await_answer".into()]);
         page.choose("Permission for the next turn", "read_only").press("Send").see("five minutes");
         page.press("Run a command").fill("A command to run in its folder", "ls").key("Enter");
@@ -229,7 +233,8 @@ fn a_conversation_is_answered_steered_and_published_by_keyboard() {
         page.press("Jump to the latest").press("Cancel");
         page.until("document.getElementById('chat-status').textContent == 'cancelled'");
 
-        page.press("Usage").press("7 days").until("location.search == '?days=7'").press("Tokens");
+        page.press("Usage").see("Provider limits").audit("usage-limits");
+        page.press("7 days").until("location.search == '?days=7'").press("Tokens");
         page.choose("Machine", "box").press("Filter").press("Clear");
         page.until("location.search == '?chart=tokens&days=7'");
     });

@@ -32,7 +32,7 @@ fn a_log_stays_whole_while_the_console_restarts_and_the_machine_is_away() {
         world.agent.kill();
         page.see("does not need the connection. Its output will follow").audit("disconnected");
         world.console.kill();
-        page.until("!document.getElementById('outage').hidden");
+        page.until("!document.getElementById('outage').hidden").audit("outage");
         world.agent.release("go");
         wait_until("more output", || world.agent.path("said").exists());
         world.console.start();

@@ -80,7 +80,8 @@ fn a_machine_is_paired_granted_and_given_a_command_in_the_browser() {
         let script = "echo started; until [ -e $HOME/go ]; do sleep 0.05; done; \
                       printf '\\033[31mred\\033[0m\\n1%%\\r100%%\\n'";
         page.press("New job").fill("Command", script).audit("new-job").press("Run");
-        page.see("can tick “Run any command”").press("box").see("turned off in this console");
+        page.see("can tick “Run any command”").audit("job-refused");
+        page.press("box").see("turned off in this console");
         page.press("Change access").see("ac-agent policy allow").audit("access");
         page.tick("Run any command: This console");
         wait_until("the grant", || {
@@ -106,6 +107,7 @@ fn a_machine_is_paired_granted_and_given_a_command_in_the_browser() {
             json!(null)
         );
         page.open("settings").see("Not allowed").audit("not-allowed");
+        page.open("machine?id=box").see("See all access").audit("machine-as-viewer");
     });
 }
 

@@ -15,7 +15,7 @@ use crate::{
         tool_input::{self, ToolInput},
         transcript,
     },
-    json::items,
+    json::{items, text},
     markdown, words,
 };
 
@@ -125,25 +125,31 @@ fn decision_form(view: &JobView, approval: &Approval) -> Markup {
     answer(view, approval, None).form("stack", fields)
 }
 
-fn answer_forms(view: &JobView, approval: &Approval) -> Markup {
-    let questions = items(&approval.input["questions"]);
-    let options = match questions {
+/// The options that get buttons: those of a lone question that takes one answer.
+fn choices(approval: &Approval) -> Vec<&Value> {
+    match items(&approval.input["questions"]) {
         [only] if only["multiSelect"] != true && only["multiple"] != true => {
-            only["options"].as_array()
+            items(&only["options"]).iter().filter(|it| it["label"].is_string()).collect()
         }
-        _ => None,
-    };
-    let choices =
-        Vec::from_iter(options.into_iter().flatten().filter(|it| it["label"].is_string()));
+        _ => Vec::new(),
+    }
+}
+
+fn answer_forms(view: &JobView, approval: &Approval) -> Markup {
+    let choices = choices(approval);
     let buttons = html! {
         @for choice in &choices {
             button name="body.text" value=(choice["label"].to_string()) {
-                (choice["label"].as_str().unwrap_or_default())
+                (text(&choice["label"]))
                 @if let Some(more) = choice["description"].as_str() { span.sub { (more) } }
             }
         }
     };
-    let hint = if questions.len() > 1 { "One line for each question" } else { "Your answer" };
+    let hint = match items(&approval.input["questions"]) {
+        [_, _, ..] => "One line for each question",
+        _ if choices.is_empty() => "Your answer",
+        _ => "Or type another answer",
+    };
     let fields = html! {
         textarea name="body.text" rows="2" required data-missing="Type an answer, or decline." aria-label="Your answer" placeholder=(hint)
             data-draft={ "answer-" (view.job.id) "-" (approval.id) } {}

@@ -95,7 +95,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
             @for dimension in &DIMENSIONS { (breakdown(dimension, &rows, measure, &params)) }
         }
         @if !limits.is_empty() {
-            section.card { h2 { "Provider limits" } (components::table(&["Limit", "Used", "Renewed", "Reported"], html! { @for row in limits { (limit(row)) } })) }
+            section.card { h2 { "Provider limits" } (components::table(&["Limit", "Used", "Resets", "Reported"], html! { @for row in limits { (limit(row)) } })) }
         }
     };
     request.page("Usage", "Usage", content).await
@@ -233,7 +233,7 @@ fn limit(LimitRow { machine, runtime, limit }: &LimitRow) -> Markup {
         tr {
             td.main { strong { (limit.name.replace('_', " ")) } div.sub { (runtime) " on " (machine) } }
             td data-label="Used" { @if let Some(percent) = limit.used_percent { (percent) "%" } }
-            td data-label="Renewed" { @if let Some(at) = limit.resets_at { (components::relative_time(at)) } }
+            td data-label="Resets" { @if let Some(at) = limit.resets_at { (components::relative_time(at)) } }
             td data-label="Reported" { (components::relative_time(limit.at)) }
         }
     }
