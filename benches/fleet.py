@@ -9,6 +9,7 @@ import ssl
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import procfs
 from ac_agent import AcAgent, Console
@@ -19,6 +20,9 @@ MACHINES, MEMORY_MIB = 10_000, 500
 DOWN_SECONDS, RETURN_SECONDS = 1, 30
 # With these pauses, each series spans a heartbeat of every machine.
 DISPATCHES, PAUSE_SECONDS, DISPATCH_MS = 1000, 0.015, 50
+QUEUED_JOBS, QUEUE_MACHINES, REFILL_MS = 10_000, 1000, 50
+# Each job takes a random time in this range, so about 250 slots come free in a second.
+JOB_SECONDS = (2, 6)
 PATIENCE_SECONDS = 300
 # Below the ports that the kernel gives to clients, so that it is free again after the restart.
 ADDRESS = "127.0.0.1:8790"
@@ -47,18 +51,9 @@ class Api:
 
 
 def fleet(binary: Path, simulator: Path, folder: Path) -> list[Row]:
-    _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if descriptors < (needed := MACHINES + SPARE_DESCRIPTORS):
-        raise BenchError(f"{MACHINES:,} machines need `ulimit -Hn {needed}`")
     offer = _real_offer(binary, folder / "sample")
     console, data = Console(binary, folder, "--self-signed", listen=ADDRESS), folder / "console"
-    enrol = console.command("enrol", "--uses", str(MACHINES), "--label", f"linux,{LABEL}")
-    machines = Daemon(
-        folder / "simulator.log",
-        *("prlimit", f"--nofile={descriptors}", simulator, "--address", ADDRESS),
-        *("--certificate", data / "cert.pem", "--machines", str(MACHINES), "--offer", offer),
-        env={**console.env, "ENROLMENT_TOKEN": output(*enrol, env=console.env)},
-    )
+    machines = _simulate(simulator, console, folder, MACHINES, offer)
     _wait_for_history(machines, [CONNECTED])
     peak_mib = procfs.peak_rss_mib(console.pid)
 
@@ -88,11 +83,61 @@ def fleet(binary: Path, simulator: Path, folder: Path) -> list[Row]:
     ]
 
 
-def _real_offer(binary: Path, folder: Path) -> str:
+def queue(binary: Path, simulator: Path, folder: Path) -> list[Row]:
+    offer = _real_offer(binary, folder / "sample")
+    offer["limits"]["maxRunning"] = 1
+    console = Console(binary, folder, "--self-signed", listen=ADDRESS)
+    api, start = Api(folder / "console"), time.perf_counter()
+    ids = [f"job-{number}" for number in range(QUEUED_JOBS)]
+    for name in ids:
+        job = {"command": ["sleep", str(random.uniform(*JOB_SECONDS))]}
+        api.call("dispatches", {"id": name, "labels": [LABEL], "waitMs": 3_600_000, "job": job})
+    rate = QUEUED_JOBS / (time.perf_counter() - start)
+    machines = _simulate(simulator, console, folder, QUEUE_MACHINES, offer)
+    machines.wait_for("every machine to connect", lambda: CONNECTED in machines.log.read_text())
+
+    api, start = Api(folder / "console"), time.perf_counter()
+    while f'ac_console_jobs{{status="done"}} {QUEUED_JOBS}\n'.encode() not in api.call("metrics"):
+        machines.check()
+        if time.perf_counter() - start > PATIENCE_SECONDS:
+            raise BenchError("the queue does not drain")
+        time.sleep(1)
+    drained = time.perf_counter() - start
+    lines = machines.log.read_text().splitlines()
+    started = [json.loads(line) for line in lines if line != CONNECTED]
+    if sorted(it["job"] for it in started) != sorted(ids):
+        raise BenchError("some job did not start exactly once")
+    idle = [it["idleSeconds"] * 1e3 for it in started if it["idleSeconds"] is not None]
+    machines.stop()
+    console.stop()
+    shutil.rmtree(folder)
+    return [
+        Row("Jobs queued by one client", "a second", round(rate)),
+        Row(f"{QUEUED_JOBS:,} queued jobs drained over {QUEUE_MACHINES:,} machines", "s", drained),
+        Row("A freed slot is filled, p50", "ms", percentile(idle, 50)),
+        _under(REFILL_MS, "A freed slot is filled, p99", "ms", percentile(idle, 99)),
+    ]
+
+
+def _real_offer(binary: Path, folder: Path) -> Any:
     agent = AcAgent(binary, folder)
     [machine] = agent.console.ask("machines")
     agent.stop()
-    return json.dumps(machine["offer"])
+    return machine["offer"]
+
+
+def _simulate(simulator: Path, console: Console, folder: Path, count: int, offer: Any) -> Daemon:
+    _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if descriptors < (needed := count + SPARE_DESCRIPTORS):
+        raise BenchError(f"{count:,} machines need `ulimit -Hn {needed}`")
+    enrol = console.command("enrol", "--uses", str(count), "--label", f"linux,{LABEL}")
+    return Daemon(
+        folder / "simulator.log",
+        *("prlimit", f"--nofile={descriptors}", simulator, "--address", ADDRESS),
+        *("--certificate", folder / "console/cert.pem", "--machines", str(count)),
+        *("--offer", json.dumps(offer)),
+        env={**console.env, "ENROLMENT_TOKEN": output(*enrol, env=console.env)},
+    )
 
 
 def _wait_for_history(simulator: Daemon, expected: list[str]) -> None:

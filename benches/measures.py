@@ -1,8 +1,6 @@
 """What is measured, and the targets. To add a measure, write a function and list it in MEASURES."""
 
-import shutil
 import statistics
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +12,7 @@ import fleet
 import flood
 import masking
 import pages
+import peaks
 import peers
 import procfs
 import sandbox
@@ -22,7 +21,6 @@ import streaming
 import toolbox
 import verbs
 from ac_agent import AcAgent
-from harness import BenchError
 from openssh import OpenSsh
 from report import Row, percentile
 from workloads import FILE_MB, FRESH_SECONDS, Worker, lines_file, time_cat, time_true
@@ -36,8 +34,6 @@ SETTLE_SECONDS, IDLE_SECONDS = 15, 30
 IDLE_PSS_MIB = 12
 SAMPLE_SECONDS = 0.02
 AT_WORK_COPIES = 5
-# What "flat" allows for ten times the output, since allocators are not exact.
-FLAT_SLACK_MIB = 2
 
 
 class Bench:
@@ -117,55 +113,6 @@ def other_systems(bench: Bench) -> list[Row]:
     return peers.compare(bench.agent, bench.fresh_memory[0], bench.homes, bench.work)
 
 
-def flat_memory(bench: Bench) -> list[Row]:
-    small, large = _peaks(bench, copies=1), _peaks(bench, copies=10)
-    target = f"at most {FLAT_SLACK_MIB} MiB more"
-    rows = []
-    for part in small:
-        holds = large[part] <= small[part] + FLAT_SLACK_MIB
-        rows += [
-            Row(f"Peak RSS of the {part}, {FILE_MB} MB job", "MiB", small[part]),
-            Row(
-                f"Peak RSS of the {part}, {FILE_MB / 100:g} GB job",
-                "MiB",
-                large[part],
-                target=target,
-                holds=holds,
-            ),
-        ]
-    return rows
-
-
-def _peaks(bench: Bench, copies: int) -> dict[str, float]:
-    """Each process's peak RSS for one job. A peak never falls, so they are all started anew."""
-    path, folder = lines_file(), bench.work / "flat-memory"
-    agent, done = AcAgent(bench.binary, folder), threading.Event()
-
-    def watch_supervisor() -> float:
-        # It ends with its job, so its peak must be read while the job runs.
-        peak = 0.0
-        while not done.wait(SAMPLE_SECONDS):
-            peak = max(peak, agent.supervisor_peak_rss_mib())
-        return peak
-
-    with ThreadPoolExecutor() as pool:
-        supervisor = pool.submit(watch_supervisor)
-        try:
-            time_cat(agent, path, copies)
-        finally:
-            done.set()
-    if not supervisor.result():
-        raise BenchError("the job's supervisor was never seen among the agent's processes")
-    peaks = {
-        "agent": procfs.peak_rss_mib(agent.pid),
-        "supervisor": supervisor.result(),
-        "console": procfs.peak_rss_mib(agent.console_pid),
-    }
-    agent.stop()
-    shutil.rmtree(folder)
-    return peaks
-
-
 def idle(bench: Bench) -> list[Row]:
     time.sleep(SETTLE_SECONDS)
     target = f"at most {IDLE_PSS_MIB} MiB"
@@ -198,7 +145,9 @@ MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
     "supervisors": lambda bench: crowd.supervisors(bench.binary, bench.work / "supervisors"),
     "restart": lambda bench: streaming.restart(bench.binary, bench.work / "restart"),
     "fleet": lambda bench: fleet.fleet(bench.binary, bench.simulator, bench.work / "fleet"),
-    "flat-memory": flat_memory,
+    "queue": lambda bench: fleet.queue(bench.binary, bench.simulator, bench.work / "queue"),
+    "flat-memory": lambda bench: peaks.flat_memory(bench.binary, bench.work / "flat-memory"),
+    "artifact": lambda bench: peaks.artifact(bench.binary, bench.work / "artifact"),
     "scans": lambda bench: verbs.scans(bench.binary, bench.work / "scans"),
     "repos-list": lambda bench: verbs.repos_list(bench.binary, bench.work / "repos-list"),
     "sandbox": lambda bench: sandbox.start(bench.binary, bench.work / "sandbox"),

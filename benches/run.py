@@ -50,7 +50,7 @@ def parse_arguments() -> argparse.Namespace:
         "--binary", type=absolute, metavar="PATH", help="measure this instead of building"
     )
     parser.add_argument(
-        "--simulator", type=absolute, metavar="PATH", help="use this for fleet instead of building"
+        "--simulator", type=absolute, metavar="PATH", help="use this instead of building one"
     )
     parser.add_argument(
         "--only",
@@ -115,7 +115,7 @@ def launch(args: argparse.Namespace) -> int:
     if not (binary.is_file() and os.access(binary, os.X_OK)):
         raise BenchError(f"{binary} is not a program; check --binary")
     resolved = ["--binary", binary, "--peers", args.peers, "--tools", args.tools, "--isolated"]
-    if "fleet" in (args.only or MEASURES):
+    if {"fleet", "queue"} & set(args.only or MEASURES):
         resolved += ["--simulator", args.simulator or build("simulator")]
 
     # The unprivileged users of sshd and Nomad read what is made from here on.

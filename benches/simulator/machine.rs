@@ -1,4 +1,5 @@
 use std::{
+    collections::BTreeMap,
     convert::Infallible,
     sync::Arc,
     time::{Duration, SystemTime},
@@ -8,7 +9,7 @@ use ac_net::Backoff;
 use ac_protocol::{
     Codec, Frame, Inbox, LINK_PATH, Outbox, Received,
     frame::{Answer, AuditHead, Events, Hello, JobResult, Offer, Request, Update},
-    job::{self, Event, Job, Status},
+    job::{self, Event, Job, JobSpec, Status},
     limits::MISSED_HEARTBEATS,
     pairing::Token,
 };
@@ -18,7 +19,7 @@ use serde_json::json;
 use tokio::{
     net::TcpStream,
     sync::watch,
-    time::{Instant, interval_at, sleep, timeout},
+    time::{Instant, interval_at, sleep, sleep_until, timeout},
 };
 use tokio_rustls::client::TlsStream;
 use tokio_tungstenite::{
@@ -48,6 +49,10 @@ pub struct Machine {
     /// The length of its audit log, and the length that the console has been told.
     audited: u64,
     witnessed: u64,
+    /// By when each will end.
+    running: BTreeMap<Instant, Job>,
+    /// When its last job ended.
+    freed_at: Option<Instant>,
 }
 
 impl Machine {
@@ -60,7 +65,18 @@ impl Machine {
         let grants_revision = None;
         let audited = 1;
         let witnessed = 0;
-        Self { credential, offer, dialler, connected, grants_revision, audited, witnessed }
+        let (running, freed_at) = Default::default();
+        Self {
+            credential,
+            offer,
+            dialler,
+            connected,
+            grants_revision,
+            audited,
+            witnessed,
+            running,
+            freed_at,
+        }
     }
 
     /// Keeps its link up. The benchmark notices a machine that cannot.
@@ -117,7 +133,13 @@ impl Machine {
             while let Some(frame) = outbox.poll(false, Instant::now().into_std()) {
                 send(&mut socket, frame).await?;
             }
+            let next_end = self.running.keys().next().copied();
             tokio::select! {
+                () = async { sleep_until(next_end.unwrap_or(heard_at)).await }, if next_end.is_some() => {
+                    if let Some((_, job)) = self.running.pop_first() {
+                        self.end_job(job, &mut outbox);
+                    }
+                }
                 frame = receive(&mut socket) => {
                     heard_at = Instant::now();
                     match inbox.receive(frame?, &mut outbox, heard_at.into_std())? {
@@ -136,9 +158,10 @@ impl Machine {
         }
     }
 
-    /// Queues the frames of a short job, from its acceptance to its result.
+    /// Accepts and starts a job. Any but a `sleep` ends at once.
+    #[expect(clippy::print_stdout, reason = "the benchmark reads it")]
     fn take_job(&mut self, request: Request, outbox: &mut Outbox) -> Result<()> {
-        let Request { id, plugin, verb, .. } = request;
+        let Request { id, plugin, verb, body, .. } = request;
         ensure!(verb == job::START, "{verb} is not simulated");
         let now = ac_protocol::timestamp(SystemTime::now());
         let mut job = Job::new(id.clone(), plugin.clone(), Status::Queued, now);
@@ -148,18 +171,31 @@ impl Machine {
         job.status = Status::Running;
         job.started_at = Some(now);
         outbox.push(Frame::Update(Update::new(job.clone().into())));
-        let output = Event::stdout(format!("{id}\n"));
+        match &serde_json::from_slice::<JobSpec>(&body)?.command[..] {
+            [program, seconds] if program == "sleep" => {
+                let idle = self.freed_at.map(|at| at.elapsed().as_secs_f64());
+                println!("{}", json!({ "job": id, "idleSeconds": idle }));
+                self.running
+                    .insert(Instant::now() + Duration::try_from_secs_f64(seconds.parse()?)?, job);
+            }
+            _ => self.end_job(job, outbox),
+        }
+        Ok(())
+    }
+
+    fn end_job(&mut self, mut job: Job, outbox: &mut Outbox) {
+        let output = Event::stdout(format!("{}\n", job.id));
         let end = output.data.len() as u64;
-        let events = Events::new(0, id, 0, end, vec![output]);
+        let events = Events::new(0, job.id.clone(), 0, end, vec![output]);
         let events = outbox.stamp(events, Instant::now().into_std());
         outbox.push(events);
 
         job.status = Status::Done;
-        job.ended_at = Some(now);
+        job.ended_at = Some(ac_protocol::timestamp(SystemTime::now()));
         job.exit_code = Some(0);
         outbox.push(Frame::Result(JobResult::new(job.into(), end)));
         self.audited += 1;
-        Ok(())
+        self.freed_at = Some(Instant::now());
     }
 
     fn tell_audit_head(&mut self, outbox: &mut Outbox) {

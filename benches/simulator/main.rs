@@ -1,7 +1,8 @@
-//! Many machines in one process, for the benchmark's measure `fleet`.
+//! Many machines in one process, for the benchmark's measures `fleet` and `queue`.
 //!
 //! Each pairs by an enrolment token and holds a link as an agent does, but runs no job: it prints
-//! the job's id as the job's output. A line goes to stdout whenever all of them are connected.
+//! the job's id as the job's output. A line goes to stdout whenever all of them are connected, and
+//! for each job of the form `sleep SECONDS`, which takes that long.
 
 mod dialler;
 mod machine;

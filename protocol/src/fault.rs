@@ -66,7 +66,7 @@ pub enum ErrorCode {
     Failed,
     /// The verb ran past its time limit.
     TimedOut,
-    /// A worktree could not be made, or its set-up command failed.
+    /// A job's checkout, worktree or files could not be made ready, or its set-up command failed.
     SetupFailed,
     /// A coding runtime has no login or key that its provider accepts.
     NotLoggedIn,

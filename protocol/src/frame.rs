@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::coding::Runtime;
 use crate::{
-    Blob, ErrorCode, Fault, Grants, Id, Timestamp, is_default,
+    Blob, ErrorCode, Fault, Grants, Id, Timestamp,
+    fetch::{FetchBlob, FetchSecret, Fetched},
+    is_default,
     job::{Event, Job, Permission},
     relay::{Relay, RelayRef, Relayed},
     signing::Signature,
@@ -64,6 +66,12 @@ pub enum Frame {
     Pull(RelayRef),
     /// From the console: it wants no more of such a body.
     Hangup(RelayRef),
+    /// From either: asks for a part of a blob.
+    FetchBlob(FetchBlob),
+    /// From the agent: asks for the value of a job's secret.
+    FetchSecret(FetchSecret),
+    /// From either: answers a `fetch_blob` or a `fetch_secret`.
+    Fetched(Fetched),
     /// From the agent: the newest entry of its audit log.
     Audit(AuditHead),
     /// From the console: its clock now, which takes the place of the one in `welcome`.
@@ -138,6 +146,9 @@ pub struct Offer {
     pub detected_runtimes: Vec<Runtime>,
     /// The names that a request's `requires` may hold.
     pub features: Vec<String>,
+    /// The patterns of the URLs that a job's `repo` may be.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub repo_urls: Vec<String>,
     /// The ceiling on a job's permission.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_permission: Option<Permission>,
@@ -386,7 +397,8 @@ impl Frame {
             Self::Request(Request { body, .. })
             | Self::Answer(Answer { body, .. })
             | Self::Relay(Relay { body, .. })
-            | Self::Relayed(Relayed { body, .. }) => body.len(),
+            | Self::Relayed(Relayed { body, .. })
+            | Self::Fetched(Fetched { body, .. }) => body.len(),
             Self::Part(part) => part.data.len(),
             Self::Events(frame) => frame.events.iter().map(|event| event.data.len()).sum(),
             _ => 0,

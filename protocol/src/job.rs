@@ -1,6 +1,10 @@
 //! Jobs: what starts one, what it emits, and how it ends.
 
-use std::{fmt, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+};
 
 use derive_new::new;
 use schemars::JsonSchema;
@@ -10,6 +14,7 @@ use crate::{
     Blob, ErrorCode, Fault, Id, Timestamp,
     agents::{AgentSettings, NamedAgent},
     coding::{Approvals, Budget, Conversation, Diff, Worktree},
+    files::{Artifacts, BlobRef},
     is_default,
     resources::{ResourceLimits, ResourceUsage},
 };
@@ -34,9 +39,30 @@ pub struct JobSpec {
     /// The runtime's prompt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt: Option<String>,
-    /// The repository to run in. Without one, the job gets a scratch folder.
+    /// The repository to run in: a name, or a URL that the machine's policy allows. Without one, the
+    /// job gets a scratch folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repo: Option<String>,
+    /// A commit, branch or tag of `repo`. The job gets a clean checkout of it, or with `worktree` a
+    /// branch that starts there.
+    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// The folder to start in, from the top of the job's folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<String>,
+    /// Variables to set, as far as the machine's policy allows. They are stored, so give no secret here.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    /// The names of the console's secrets, which the job gets as variables.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub secrets: BTreeSet<String>,
+    /// The manifest of the files to put in the job's folder first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Option<BlobRef>,
+    /// Patterns such as `dist/**/*.whl`, from the top of the job's folder, for the files to collect
+    /// at its end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub artifacts: Vec<String>,
     /// How long the job may run, counted from its launch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_ms: Option<u64>,
@@ -92,9 +118,13 @@ pub struct JobSpec {
     /// One of the runtime's own sessions in `repo` to go on with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
-    /// How often to queue again, up to 2, if the model says nothing in time.
+    /// For a command: how many further attempts, up to 10, to make after a failure. For a runtime:
+    /// how often to queue again, up to 2, if the model says nothing in time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retries: u8,
+    /// Also retry a command whose outcome is unknown, which may then run twice.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry_unknown: bool,
     /// Limits on what the model may take.
     #[serde(default, skip_serializing_if = "is_default")]
     pub budget: Budget,
@@ -118,7 +148,7 @@ pub enum Permission {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
-    /// The console holds it and the machine has not answered. An agent never reports this.
+    /// The console holds it and no machine has answered. An agent never reports this.
     Pending,
     /// The machine has recorded it.
     Queued,
@@ -161,6 +191,10 @@ pub struct Job {
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repo: Option<String>,
+    /// The commit of its clean checkout, once that is made.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
     /// The schedule that started it, if one did.
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -185,6 +219,10 @@ pub struct Job {
     #[new(default)]
     #[serde(default, skip_serializing_if = "is_default")]
     pub awaiting_approval: bool,
+    /// It has left the queue, and its machine is getting something ready for it.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preparing: Option<Preparing>,
     /// It is queued until this job has stopped writing in the same checkout.
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -202,6 +240,14 @@ pub struct Job {
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub continued_by: Option<Id>,
+    /// For a further attempt: the job whose failure it follows.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_of: Option<Id>,
+    /// It has failed, and this job is the next attempt.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retried_by: Option<Id>,
     /// The named agent that it runs as.
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -222,6 +268,10 @@ pub struct Job {
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turn_diff: Option<Box<Diff>>,
+    /// What its artifact patterns collected, once it has ended.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub artifacts: Option<Box<Artifacts>>,
     /// It has ended, and a secret was masked in its output.
     #[new(default)]
     #[serde(default, skip_serializing_if = "is_default")]
@@ -262,6 +312,22 @@ pub struct Job {
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Fault>,
+}
+
+/// What a machine is getting ready for a job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Preparing {
+    /// It is fetching or checking out the commit.
+    Checkout,
+    /// It is fetching the files from the console.
+    Files,
+    /// It is fetching the secrets from the console.
+    Secrets,
+    /// A step from a later version.
+    #[serde(other)]
+    Other,
 }
 
 /// A host that a confined job reached or was refused.
@@ -317,7 +383,7 @@ pub struct JobAnswer {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, new)]
 #[non_exhaustive]
 pub struct Event {
-    /// `stdout`, `stderr`, `gap`, `notice`, a coding job's kind, or a later one. A console stores all.
+    /// `stdout`, `stderr`, `gap`, `notice`, `time`, a coding job's kind, or a later one. A console stores all.
     pub kind: Id,
     /// Raw bytes for output, and UTF-8 text for a gap or a notice.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -333,6 +399,13 @@ impl Event {
     pub const GAP: &str = "gap";
     /// The kind that carries a word from the agent about the job.
     pub const NOTICE: &str = "notice";
+    /// The kind that dates the events after it, as a decimal [`Timestamp`] by the machine's clock.
+    pub const TIME: &str = "time";
+
+    /// The time that an event of the kind [`TIME`](Self::TIME) gives.
+    pub fn time(kind: &str, data: &[u8]) -> Option<Timestamp> {
+        (kind == Self::TIME).then(|| str::from_utf8(data).ok()?.parse().ok())?
+    }
 
     /// Bytes from standard output.
     pub fn stdout(data: impl Into<Blob>) -> Self {
@@ -360,7 +433,16 @@ impl JobSpec {
         ("inFolderOf", Self::CONVERSATIONS),
         ("sessionKey", Self::CONVERSATIONS),
         ("continueAfterLimit", Self::CONVERSATIONS),
+        ("ref", Self::INPUTS),
+        ("cwd", Self::INPUTS),
+        ("env", Self::INPUTS),
+        ("secrets", Self::INPUTS),
+        ("files", Self::INPUTS),
+        ("artifacts", Self::INPUTS),
+        ("retryUnknown", Self::INPUTS),
     ];
+    /// The feature that a job's variables, folder, commit, files, secrets and artifacts need.
+    pub const INPUTS: &str = "job_inputs";
     /// The feature that [`merge_output`](Self::merge_output) needs.
     pub const MERGE_OUTPUT: &str = "merge_output";
     /// The feature that [`limits`](Self::limits) needs.
@@ -405,6 +487,22 @@ impl Job {
     /// The most [`auto_run_files`](Self::auto_run_files) that a job lists.
     pub const MAX_AUTO_RUN_FILES: usize = 20;
 
+    /// Whether the job has ended in a way that another attempt could mend. A refusal cannot be
+    /// mended. A job whose outcome is unknown counts only with `retry_unknown`.
+    pub fn can_be_retried(&self, retry_unknown: bool) -> bool {
+        let is_setup = self.error.as_ref().is_some_and(|it| it.code == ErrorCode::SetupFailed);
+        match self.status {
+            Status::Failed => self.started_at.is_some() || is_setup,
+            Status::TimedOut => true,
+            Status::Interrupted => retry_unknown,
+            Status::Pending
+            | Status::Queued
+            | Status::Running
+            | Status::Done
+            | Status::Cancelled => false,
+        }
+    }
+
     /// When the provider's limit that stopped the job resets, if its runtime said.
     pub fn limit_resets_at(&self) -> Option<Timestamp> {
         let fault = self.error.as_ref().filter(|fault| fault.code == ErrorCode::RateLimited)?;
@@ -431,6 +529,18 @@ impl fmt::Display for HostAccess {
             Some(port) => write!(f, "{}:{port}", self.host),
             None => f.write_str(&self.host),
         }
+    }
+}
+
+/// Such as `receiving its files`.
+impl fmt::Display for Preparing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Checkout => "checking out its commit",
+            Self::Files => "receiving its files",
+            Self::Secrets => "receiving its secrets",
+            Self::Other => "getting ready",
+        })
     }
 }
 

@@ -110,6 +110,11 @@ pub struct Token {
 pub struct RevokeRequest {
     /// The credential.
     pub token: String,
+    /// The machine will not come back, so the console should take it out of its lists. The console
+    /// answers `slow_down` while it has yet to get something from the machine.
+    #[new(default)]
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub leave: bool,
 }
 
 /// A refusal from a pairing endpoint.

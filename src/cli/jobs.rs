@@ -58,6 +58,9 @@ enum Action {
         /// Keep printing until the job ends, and exit with the job's exit code
         #[arg(short, long)]
         follow: bool,
+        /// Put its time before each line
+        #[arg(long)]
+        timestamps: bool,
     },
     /// Print a job's output until it ends, like `logs --follow`
     Follow {
@@ -110,6 +113,7 @@ impl Jobs {
         let act = async |verb, id| {
             local::call(folders, verb, json!({ "id": id })).await.map(|it: JobAnswer| it.job)
         };
+        let viewer = Viewer::new(self.format, None);
         match self.action.unwrap_or(Action::List { limit: None }) {
             Action::List { limit } => {
                 let Listing { jobs } = local::call(
@@ -126,8 +130,10 @@ impl Jobs {
             Action::Show { job } => self.format.print(&act("jobs.get", job).await?, |job| {
                 output::table(job_summary::details(job))
             })?,
-            Action::Logs { job, follow } => return stream(folders, job, follow, self.format).await,
-            Action::Follow { job } => return stream(folders, job, true, self.format).await,
+            Action::Logs { job, follow, timestamps } => {
+                return stream(folders, job, follow, viewer.with_timestamps(timestamps)).await;
+            }
+            Action::Follow { job } => return stream(folders, job, true, viewer).await,
             Action::Cancel { job } => {
                 self.format.print(&act(job::CANCEL, job).await?, print_cancelled)?
             }
@@ -162,6 +168,21 @@ async fn approve(folders: &Folders, job: &Id, yes: bool, format: Format) -> Resu
     for prompt in plan["prompts"].as_array().into_iter().flatten().filter_map(Value::as_str) {
         note!("  with the prompt {prompt:?}");
     }
+    for (name, value) in plan["env"].as_object().into_iter().flatten() {
+        note!("  with the variable {name}={:?}", value.as_str().unwrap_or_default());
+    }
+    let others = [
+        ("secrets", "with these of the console's secrets as variables:"),
+        ("checkout", "in a clean checkout of"),
+        ("cwd", "starting in"),
+        ("files", "with files from the console, which you cannot see yet:"),
+        ("artifacts", "and would send back the files that match"),
+    ];
+    for (field, words) in others {
+        if !plan[field].is_null() && plan[field] != json!([]) {
+            note!("  {words} {}", plan[field]);
+        }
+    }
     ensure!(
         yes || output::confirm("Run it?"),
         "it was not approved; add --yes, or end it with `ac-agent jobs cancel {job}`"
@@ -188,8 +209,7 @@ async fn resume(folders: &Folders, job: &Id) -> Result<ExitCode> {
     Err(ac_os::process::exec(command)).with_context(|| format!("cannot start {runtime}"))
 }
 
-async fn stream(folders: &Folders, job: Id, follow: bool, format: Format) -> Result<ExitCode> {
-    let mut viewer = Viewer::new(format, None);
+async fn stream(folders: &Folders, job: Id, follow: bool, mut viewer: Viewer) -> Result<ExitCode> {
     let mut offset = 0;
     let mut give_up_at = Instant::now();
     loop {

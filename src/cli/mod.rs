@@ -153,6 +153,9 @@ struct Serve {
     /// For the service manager: use what `install` captured, and log to a file
     #[arg(long, hide = true)]
     service: bool,
+    /// Take one job from the console, deliver its output and files, leave the fleet and exit
+    #[arg(long, conflicts_with = "service")]
+    once: bool,
 }
 
 #[derive(Args)]
@@ -352,7 +355,12 @@ impl Serve {
                 Service::adopt_environment(&folders)?;
             }
             folders.claim_port()?;
-            daemon::serve(folders, self.service).await
+            let mode = match self {
+                Self { service: true, .. } => daemon::Mode::Service,
+                Self { once: true, .. } => daemon::Mode::Once,
+                Self { .. } => daemon::Mode::Foreground,
+            };
+            daemon::serve(folders, mode).await
         };
         let ended = serve.await;
         Ok(if self.service { ended.inspect_err(logs::last_word) } else { ended }?)

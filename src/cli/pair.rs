@@ -10,7 +10,7 @@ use ac_journal::{Journal, Principal, audit::Audit};
 use ac_net::Dialler;
 use ac_protocol::{
     job::Permission,
-    pairing::{DeviceCode, DeviceRequest},
+    pairing::{DeviceCode, DeviceRequest, RevokeRequest},
 };
 use ac_terminal::{access::AccessArgs, note, out, output, output::Format};
 use anyhow::{Context, Result, ensure};
@@ -213,7 +213,8 @@ pub fn audit(folders: &Folders, event: &str, credential: &Credential) {
 
 /// Asks the console to revoke a credential, and returns whether it could be reached.
 pub async fn revoke_at_console(Credential { access, token, machine_id, .. }: Credential) -> bool {
-    let revoked = Dialler::new(access).revoke(token).await.map_err(anyhow::Error::from);
+    let revoked =
+        Dialler::new(access).revoke(&RevokeRequest::new(token)).await.map_err(anyhow::Error::from);
     if let Err(error) = &revoked {
         note!(
             "the console was not told ({error:#}); run `ac-agent console revoke {machine_id}` there"

@@ -21,6 +21,7 @@ Keys for `set`:
   max_permission P             the highest permission of a job: read_only, workspace_write or full_access
   read_only true|false         refuse every change, and lower every job to read_only
   repos NAME...                the only repositories that a console may name
+  repo_urls URL...             the URLs that a job may be cloned from, such as https://example.com/team/*
   trusted_repos NAME...        repositories whose own hooks a coding runtime may run
   mcp_servers NAME...          your MCP servers that a sandboxed runtime may use, and `connectors` for your account's
   paths PATH...                the only paths that the toolbox may reach, in place of the repositories
@@ -38,7 +39,7 @@ Keys for `set`:
   max_prompt SIZE              refuse a longer prompt
   max_requests_per_minute N    limit the requests of all callers together
   trusted_keys FILE.pub...     act only on requests that one of these SSH keys has signed
-  variables NAME...            the variables that a console may set for its named agents, such as APP_*
+  variables NAME...            the variables that a console may set, such as APP_*. A lone * is most names, for commands
   allow_downgrade true|false   whether a console may move this machine to an older release";
 
 #[derive(Args)]
@@ -106,7 +107,14 @@ impl Policy {
             Action::Unset { key } => editor.set_policy(known_key(&key)?, None),
             Action::Set { key, values, add } => {
                 let key = known_key(&key)?;
-                let value = value_of(key, values, add.then(|| editor.policy_list(key)))?;
+                let mut earlier = editor.policy_list(key);
+                // Adding to this list must not take its default away.
+                if key == "variables"
+                    && let Ok(config) = editor.config()
+                {
+                    earlier = config.policy.variables().into_iter().map(String::from).collect();
+                }
+                let value = value_of(key, values, add.then_some(earlier))?;
                 editor.set_policy(key, Some(value));
                 if key == "writable" {
                     PathPolicy::new(&editor.config()?, folders).writable(None)?;
@@ -217,7 +225,7 @@ fn value_of(
     earlier: Option<Vec<String>>,
 ) -> Result<toml_edit::Value> {
     let item: fn(String) -> Result<String> = match key {
-        "allow" | "deny" | "repos" | "trusted_repos" | "mcp_servers" | "hosts"
+        "allow" | "deny" | "repos" | "repo_urls" | "trusted_repos" | "mcp_servers" | "hosts"
         | "local_network" | "variables" => Ok,
         "paths" if words.iter().all(|it| !it.starts_with('~')) => {
             |path| Ok(real(&std::path::absolute(path)?).display().to_string())

@@ -3,17 +3,21 @@
 use std::time::Duration;
 
 use ac_config::Folders;
-use ac_journal::schedules::{Firing, FiringOutcome, ScheduleExpr, ScheduleView};
+use ac_journal::{
+    input_store,
+    schedules::{Firing, FiringOutcome, ScheduleExpr, ScheduleView},
+};
 use ac_protocol::{
     Id,
     job::{JobSpec, Permission},
 };
 use ac_terminal::{
+    inputs::{InputOptions, PlaceOptions, RetryOptions},
     limits::{AfterLimitOption, LimitOptions},
     note, out, output,
     output::Format,
 };
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args, Subcommand};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -94,7 +98,7 @@ struct Add {
     /// Add the schedule paused
     #[arg(long)]
     paused: bool,
-    /// The repository to run in [default: a scratch folder]
+    /// The repository to run in, by its name or its URL [default: a scratch folder]
     #[arg(long, value_name = "NAME")]
     repo: Option<String>,
     /// Give each job a branch and a worktree of its own
@@ -121,6 +125,12 @@ struct Add {
     model: Option<String>,
     #[command(flatten)]
     after_limit: AfterLimitOption,
+    #[command(flatten)]
+    retries: RetryOptions,
+    #[command(flatten)]
+    place: PlaceOptions,
+    #[command(flatten)]
+    inputs: InputOptions,
     /// The program and its arguments
     #[arg(last = true, group = "what", value_name = "PROGRAM")]
     command: Vec<String>,
@@ -156,7 +166,9 @@ impl Schedule {
         };
         let format = self.format;
         match self.action.unwrap_or(Action::List) {
-            Action::Add(add) => format.print(&act("schedules.add", add.input()).await?, say_next),
+            Action::Add(add) => {
+                format.print(&act("schedules.add", add.input(folders)?).await?, say_next)
+            }
             Action::List => {
                 let Listing { schedules } =
                     local::call(folders, "schedules.list", json!({})).await?;
@@ -191,7 +203,7 @@ impl Schedule {
 }
 
 impl Add {
-    fn input(self) -> serde_json::Value {
+    fn input(self, folders: &Folders) -> Result<serde_json::Value> {
         let millis = |span: Duration| span.as_millis().try_into().unwrap_or(u64::MAX);
         let Self { daily, cron, at, time_zone, .. } = self;
         let when = ScheduleExpr { every_ms: self.every.map(millis), daily, cron, at, time_zone };
@@ -206,10 +218,18 @@ impl Add {
         job.timeout_ms = self.timeout.map(millis);
         job.permission = self.permission;
         job.limits = self.limits.into();
-        json!({
+        self.retries.apply_to(&mut job);
+        self.place.apply_to(&mut job);
+        let upload = self.inputs.apply_to(&mut job)?;
+        ensure!(
+            job.secrets.is_empty(),
+            "a console gives its secrets only to the schedules that it has added; add this one on its page or with `ac-agent console call MACHINE schedules.add`"
+        );
+        job.files = upload.map(|it| it.store(&input_store(&folders.state))).transpose()?;
+        Ok(json!({
             "id": self.id, "name": self.name, "when": when, "body": job,
             "paused": self.paused.then_some(true), "local": self.local,
-        })
+        }))
     }
 }
 

@@ -9,8 +9,9 @@ use ac_journal::Principal;
 use ac_named_agents::NamedAgents;
 use ac_transport::admin;
 
-use self::memory::MemoryExtensions;
+use self::{memory::MemoryExtensions, once::Once};
 mod memory;
+mod once;
 #[cfg(test)]
 mod tests;
 
@@ -48,10 +49,25 @@ pub enum DaemonError {
     Listen(#[from] io::Error),
     #[error("the agent's {0} failed; start it again, and its jobs will go on")]
     Failed(&'static str),
+    #[error("--once needs a console; run `ac-agent pair --console URL --token-stdin` first")]
+    NotPaired,
+    #[error("the console was not told that this machine leaves ({0}); run this again to tell it")]
+    CannotLeave(String),
 }
 
-/// Serves until a signal says to stop. `is_service` says that the service manager started it.
-pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError> {
+/// How the agent was started.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Foreground,
+    /// By the service manager.
+    Service,
+    /// For one job.
+    Once,
+}
+
+/// Serves until a signal says to stop, or its one job is delivered.
+pub async fn serve(folders: Folders, mode: Mode) -> Result<(), DaemonError> {
+    let is_service = mode == Mode::Service;
     ac_os::process::isolate_children();
     let mut stop = StopSignals::listen()?;
     let config = Arc::new(ConfigFile::open(folders.config_file())?);
@@ -77,6 +93,10 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     let (app, job_manager) =
         open(&folders, config.clone(), journal, pairing.live_principal(), is_service).await?;
     let AppState { dispatcher, jobs, journal, maintenance, .. } = app.clone();
+    let once = match mode {
+        Mode::Once => Some(Once::begin(&app, &folders).await?),
+        Mode::Foreground | Mode::Service => None,
+    };
     masking::refresh(&config.current());
     let policy_changes = audit_policy(config.subscribe(), Audit::of(&folders.state));
     maintenance.report_started().await;
@@ -98,7 +118,10 @@ pub async fn serve(folders: Folders, is_service: bool) -> Result<(), DaemonError
     let detecting = tokio::spawn(desktop.watch());
     ac_os::service::announce_ready();
     tokio::select! {
-        () = stop.recv() => {}
+        () = stop.recv() => if let Some(once) = &once {
+            once.stop().await?;
+        },
+        Some(served) = future::OptionFuture::from(once.as_ref().map(Once::serve)) => served?,
         () = policy_changes => return Err(DaemonError::Failed("view of its policy")),
         () = notify_watchdog(&jobs) => return Err(DaemonError::Failed("job manager")),
         () = maintenance.clone().follow() => return Err(DaemonError::Failed("view of upgrades")),

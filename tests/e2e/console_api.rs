@@ -46,10 +46,25 @@ fn server_sent_events_go_on_from_the_last_event_id() {
     assert_eq!(reply.header("content-type"), "text/event-stream");
     let text = reply.text();
     let (events, job) = text.split_once("event: job\ndata: ").unwrap();
+    // A cursor counts the time stamps between the events too, which vary.
+    let cursors =
+        Vec::from_iter(events.split("\"cursor\":").skip(1).flat_map(|it| it.split('}').next()));
+    let [second, third] = cursors[..] else { panic!("{events}") };
     assert_eq!(
         events,
-        "id: 2\ndata: {\"kind\":\"stderr\",\"data\":\"dHdv\",\"cursor\":37}\n\nid: 3\ndata: {\"kind\":\"stdout\",\"data\":\"dGhyZWU=\",\"cursor\":57}\n\n"
+        format!(
+            "id: 2\ndata: {{\"kind\":\"stderr\",\"data\":\"dHdv\",\"cursor\":{second}}}\n\nid: 3\ndata: {{\"kind\":\"stdout\",\"data\":\"dGhyZWU=\",\"cursor\":{third}}}\n\n"
+        )
     );
+    let rest = api(
+        &world.console,
+        "GET",
+        &format!("jobs/j/events?cursor={second}"),
+        &[("accept", "text/event-stream")],
+        "",
+    )
+    .text();
+    assert!(rest.contains("dGhyZWU=") && !rest.contains("dHdv"), "{rest}");
     assert_eq!(serde_json::from_str::<Value>(job).unwrap()["status"], "done");
 }
 

@@ -18,13 +18,15 @@ use crate::support::{
 const PLUGINS: [&str; 7] = ["console", "Console", "console.", "owner", "local", "mcp", "rest"];
 
 /// The verbs that no rule of the policy names. They reach only the caller's own jobs.
-const OWN_JOBS: [&str; 7] = [
+const OWN_JOBS: [&str; 9] = [
     "jobs.cancel",
     "jobs.clear-finished",
     "jobs.delete",
     "jobs.get",
     "jobs.list",
+    "jobs.list-artifacts",
     "jobs.read",
+    "jobs.read-artifact",
     "jobs.wait",
 ];
 /// Likewise, for the console itself and none of its plugins.
@@ -163,22 +165,30 @@ fn no_name_of_a_plugin_makes_it_the_owner_or_the_console() {
 }
 
 #[test]
-fn a_job_gets_no_more_than_the_max_permission_and_no_folder_or_variable_of_the_consoles_choosing() {
+fn a_job_gets_no_more_than_the_max_permission_and_no_folder_or_variable_outside_the_policy() {
     let mut hostile =
         HostileConsole::new("policy.max_permission = 'workspace_write'\npolicy.repos = ['app']");
     let spec = json!({ "command": ["/bin/sh", "-c", "echo $PWD"], "repo": "app", "permission": "full_access" });
     for (field, value) in [
         ("confinement", json!("off")),
         ("sandbox", json!("off")),
-        ("cwd", json!("/")),
         ("directory", json!("/")),
         ("place", json!({ "checkout": "/" })),
-        ("env", json!({ "PLANTED": "yes" })),
         ("environment", json!({ "PLANTED": "yes" })),
     ] {
         let mut spec = spec.clone();
         spec[field] = value;
         assert_has(hostile.call("jobs.start", spec)["error"].to_string(), &format!("`{field}`"));
+    }
+    for (field, value, code) in [
+        ("cwd", json!("/"), "invalid"),
+        ("cwd", json!("../private"), "invalid"),
+        ("env", json!({ "LD_PRELOAD": "planted" }), "policy"),
+        ("repo", json!("file:///"), "policy"),
+    ] {
+        let mut spec = spec.clone();
+        spec[field] = value;
+        assert_eq!(hostile.call("jobs.start", spec)["code"], code, "{field}");
     }
     let (output, job) = hostile.run(spec);
     assert_eq!(job.permission, Some(Permission::WorkspaceWrite));

@@ -50,6 +50,8 @@ mod hostile_console;
 #[cfg(target_os = "linux")]
 mod idempotency;
 #[cfg(target_os = "linux")]
+mod inputs;
+#[cfg(target_os = "linux")]
 mod install;
 #[cfg(target_os = "linux")]
 mod jobs;

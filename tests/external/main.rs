@@ -8,6 +8,7 @@
 mod support;
 
 mod agents;
+mod builds;
 mod chaos;
 mod chromium;
 mod claude;

@@ -48,7 +48,7 @@ pub fn job(world: &World, repo: &str, permission: &str, script: &str) -> Ran {
         .finish()
 }
 
-fn on_each(settings: &str, test: impl Fn(&mut World, &str)) {
+pub fn on_each(settings: &str, test: impl Fn(&mut World, &str)) {
     as_ordinary_user(|| BACKENDS.iter().for_each(|it| test(&mut machine(it, settings), it)));
 }
 

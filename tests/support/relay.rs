@@ -30,7 +30,8 @@ type Guard = Arc<dyn Fn(&str) -> Verdict + Send + Sync>;
 struct Shared {
     state: Mutex<State>,
     changed: Condvar,
-    uploaded: AtomicU64,
+    /// The bytes that went to the server, and from it.
+    carried: [AtomicU64; 2],
 }
 
 #[derive(Default)]
@@ -41,7 +42,7 @@ struct State {
     accepted: u64,
     /// Connections numbered up to these carry nothing to the server, and from it.
     stalled: [u64; 2],
-    upload_bytes_per_second: Option<u64>,
+    bytes_per_second: [Option<u64>; 2],
     closed: bool,
 }
 
@@ -89,7 +90,11 @@ impl Relay {
     }
 
     pub fn throttle_uploads(&self, bytes_per_second: Option<u64>) {
-        self.change(|state| state.upload_bytes_per_second = bytes_per_second);
+        self.change(|state| state.bytes_per_second[0] = bytes_per_second);
+    }
+
+    pub fn throttle_downloads(&self, bytes_per_second: Option<u64>) {
+        self.change(|state| state.bytes_per_second[1] = bytes_per_second);
     }
 
     pub fn connections(&self) -> u64 {
@@ -97,7 +102,11 @@ impl Relay {
     }
 
     pub fn uploaded(&self) -> u64 {
-        self.shared.uploaded.load(Ordering::Relaxed)
+        self.shared.carried[0].load(Ordering::Relaxed)
+    }
+
+    pub fn downloaded(&self) -> u64 {
+        self.shared.carried[1].load(Ordering::Relaxed)
     }
 
     fn change(&self, change: impl FnOnce(&mut State)) {
@@ -158,16 +167,14 @@ impl Shared {
             let state = self
                 .changed
                 .wait_while(self.state.lock().unwrap(), |state| number <= state.stalled[direction]);
-            let rate = state.unwrap().upload_bytes_per_second;
+            let rate = state.unwrap().bytes_per_second[direction];
             if len == 0 || to.write_all(&buffer[..len]).is_err() {
                 let _ = to.shutdown(Shutdown::Both);
                 return;
             }
-            if direction == 0 {
-                self.uploaded.fetch_add(len as u64, Ordering::Relaxed);
-                thread::sleep(rate.map_or(Duration::ZERO, |rate| {
-                    Duration::from_secs_f64(len as f64 / rate as f64)
-                }));
+            self.carried[direction].fetch_add(len as u64, Ordering::Relaxed);
+            if let Some(rate) = rate {
+                thread::sleep(Duration::from_secs_f64(len as f64 / rate as f64));
             }
         }
     }

@@ -159,7 +159,8 @@ impl Peer {
         });
         self.held.retain(|frame| match frame {
             Frame::Events(events) if events.job.as_str() == job => {
-                all.extend(events.events.clone());
+                let is_output = |it: &&Event| it.kind.as_str() != Event::TIME;
+                all.extend(events.events.iter().filter(is_output).cloned());
                 false
             }
             _ => true,

@@ -44,6 +44,11 @@ impl World {
         self.attach(&[], script).finish()
     }
 
+    /// The same, with flags that are split at spaces.
+    pub fn sh_with(&self, flags: &str, script: &str) -> Ran {
+        self.attach(&Vec::from_iter(flags.split_whitespace()), script).finish()
+    }
+
     /// `console run`, still running.
     pub fn attach(&self, flags: &[&str], script: &str) -> Process {
         let command = Home::shell(script);
@@ -144,6 +149,13 @@ impl Console {
 
     pub fn cli(&self, args: &[&str]) -> Ran {
         self.run(&[&["console"], args].concat())
+    }
+
+    pub fn set_secret(&self, name: &str, value: &str, flags: &[&str]) -> Ran {
+        self.run_with_input(
+            &[&["console", "secret", "set", name], flags].concat(),
+            value.as_bytes(),
+        )
     }
 
     pub fn machines(&self) -> Vec<Value> {

@@ -12,6 +12,7 @@ pub const POLICY_KEYS: &[&str] = &[
     "max_permission",
     "read_only",
     "repos",
+    "repo_urls",
     "trusted_repos",
     "mcp_servers",
     "paths",

@@ -1,8 +1,8 @@
-//! Collects the values to mask, from the environment, the settings, the credential and runtimes'
-//! logins. The set is global to the process.
+//! Collects the values to mask, from the environment, the settings, the credential, runtimes'
+//! logins and jobs' secrets. The set is global to the process.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     fs,
     path::{Path, PathBuf},
     sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError},
@@ -33,14 +33,27 @@ const SECRET_WORDS: [&str; 11] = [
 const PLAIN_ENDINGS: [&str; 10] =
     ["DIR", "FILE", "HOST", "METHOD", "NAME", "PATH", "SOCK", "TYPE", "URL", "USER"];
 /// Longer than any key. It bounds how much output a masker holds back.
-const MAX_VALUE_BYTES: usize = 16 << 10;
+pub const MAX_VALUE_BYTES: usize = 16 << 10;
 const MAX_LOGIN_BYTES: u64 = 1 << 20;
+/// Past this many, the secret that a job had longest ago is forgotten.
+const MAX_JOB_SECRETS: usize = 256;
 
 #[derive(Default)]
 struct Known {
     secrets: Arc<Secrets>,
     credential: Vec<String>,
     logins: BTreeMap<PathBuf, Vec<String>>,
+    /// The latest last.
+    job_secrets: VecDeque<JobSecret>,
+}
+
+/// One of the console's secrets, which a job on this machine has been given.
+#[derive(PartialEq)]
+pub struct JobSecret {
+    pub name: String,
+    pub value: String,
+    /// The working tree where the job could have left it, if that outlasts the job.
+    pub tree: Option<PathBuf>,
 }
 
 static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
@@ -59,6 +72,18 @@ pub fn remember(credential: &Credential) {
         .filter_map(|it| it.split(' ').next_back())
         .map(String::from)
         .collect();
+}
+
+/// Masks one of the console's secrets from the next [`refresh`] on.
+pub fn remember_job_secret(secret: JobSecret) {
+    let secrets = &mut known().job_secrets;
+    secrets.retain(|other| *other != secret);
+    secrets.push_back(secret);
+    secrets.drain(..secrets.len().saturating_sub(MAX_JOB_SECRETS));
+}
+
+pub fn knows_job_secret(name: &str) -> bool {
+    known().job_secrets.iter().any(|it| it.name == name)
 }
 
 /// Masks the keys and tokens in a runtime's login file from the next [`refresh`] on.
@@ -83,6 +108,30 @@ pub fn remember_login(path: &Path) {
 
 /// Collects the secrets again, and returns them.
 pub fn refresh(config: &Config) -> Arc<Secrets> {
+    keep(of_machine(config))
+}
+
+/// Refreshes, and returns what a job in a folder is to mask besides its own secrets. Other jobs'
+/// secrets count only if they may be in that folder, since one can be an ordinary word elsewhere.
+pub fn for_job(config: &Config, folder: &Path) -> BTreeSet<String> {
+    let mut values = of_machine(config);
+    keep(values.clone());
+    let known = known();
+    let left_there = known.job_secrets.iter().filter(|it| it.tree.as_deref() == Some(folder));
+    values.extend(left_there.map(|it| it.value.clone()));
+    values
+}
+
+fn keep(mut values: BTreeSet<String>) -> Arc<Secrets> {
+    let mut known = known();
+    values.extend(known.job_secrets.iter().map(|it| it.value.clone()));
+    if *known.secrets.values() != values {
+        known.secrets = Arc::new(Secrets::new(values));
+    }
+    known.secrets.clone()
+}
+
+fn of_machine(config: &Config) -> BTreeSet<String> {
     let variables = environment::merged(config.job_environment());
     let variables = variables.iter().chain(config.agents.values().flat_map(|agent| &agent.env));
     let in_urls = variables.clone().filter_map(|(_, value)| password_in(value));
@@ -101,13 +150,10 @@ pub fn refresh(config: &Config) -> Arc<Secrets> {
     let mut values: BTreeSet<_> =
         in_urls.chain(named).chain(files).chain(config.mask.values.clone()).collect();
     values.extend(config.webhooks.iter().map(|hook| hook.secret().to_owned()));
-    let mut known = known();
+    let known = known();
     values.extend(known.credential.iter().chain(known.logins.values().flatten()).cloned());
     values.retain(|value| value.len() <= MAX_VALUE_BYTES);
-    if *known.secrets.values() != values {
-        known.secrets = Arc::new(Secrets::new(values));
-    }
-    known.secrets.clone()
+    values
 }
 
 /// The names of the variables that hold secrets, except those that the owner set for jobs in

@@ -9,7 +9,9 @@ use std::{
     time::Duration,
 };
 
-use ac_protocol::{ErrorCode, Fault, job::Permission, resources::ResourceLimits};
+use ac_protocol::{
+    ErrorCode, Fault, inputs::repo_url_matches, job::Permission, resources::ResourceLimits,
+};
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
@@ -104,6 +106,8 @@ pub struct Policy {
     /// No request may change anything, and every job is `read_only`.
     pub read_only: bool,
     repos: Option<Vec<String>>,
+    /// The patterns of the URLs that a job may be cloned from.
+    pub repo_urls: Vec<String>,
     trusted_repos: Vec<String>,
     /// The owner's MCP servers and connectors that a coding job below `full_access` may use.
     pub mcp_servers: Vec<String>,
@@ -128,8 +132,8 @@ pub struct Policy {
     max_prompt: Option<ByteSize>,
     pub max_requests_per_minute: Option<NonZeroU32>,
     trusted_keys: Vec<Parsed<TrustedKey>>,
-    /// The names of the variables that a caller may set for a named agent.
-    pub(super) variables: Vec<String>,
+    /// The names of the variables that a caller may set.
+    pub(super) variables: Option<Vec<String>>,
     /// A console may move this machine to an older release.
     pub allow_downgrade: bool,
     #[serde(flatten)]
@@ -245,6 +249,17 @@ impl Policy {
             .is_none_or(|names| names.iter().any(|it| it == name || it.trim() == name))
     }
 
+    /// Refuses a URL that jobs may not be cloned from.
+    pub fn check_repo_url(&self, url: &str) -> Result<(), Fault> {
+        if self.repo_urls.iter().any(|pattern| repo_url_matches(pattern, url)) {
+            return Ok(());
+        }
+        let message = format!(
+            "this machine's policy does not allow cloning {url}; its owner can run `ac-agent policy set repo_urls --add {url}`"
+        );
+        Err(Fault::new(ErrorCode::Policy, message))
+    }
+
     /// Whether a coding runtime may run the hooks that a repository's own settings name.
     pub fn trusts_repo(&self, name: &str) -> bool {
         self.trusted_repos.iter().any(|it| it == name || it.trim() == name)
@@ -340,9 +355,10 @@ impl Policy {
             "max_permission": self.max_permission(),
             "read_only": self.read_only,
             "repos": self.repos,
+            "repo_urls": self.repo_urls,
             "trusted_repos": self.trusted_repos,
             "mcp_servers": self.mcp_servers,
-            "variables": self.variables,
+            "variables": self.variables(),
             "paths": self.paths().map(shown),
             "readable": shown(self.readable()),
             "writable": shown(self.writable()),

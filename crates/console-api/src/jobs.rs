@@ -18,10 +18,14 @@ use crate::MachineState;
 pub struct JobView {
     #[serde(flatten)]
     pub job: Job,
-    pub machine: Id,
-    pub machine_name: String,
-    pub machine_state: MachineState,
-    /// Until it is first sent: when the console stops waiting for the machine.
+    /// Null, like the next two, for a job by label that has no machine.
+    pub machine: Option<Id>,
+    pub machine_name: Option<String>,
+    pub machine_state: Option<MachineState>,
+    /// Present while it waits in the console for a machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue: Option<QueueView>,
+    /// Until it is first sent: when the console stops waiting for a machine.
     pub wait_until: Option<Timestamp>,
     /// It waits in the console, for as long as that takes, until its machine has room.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -37,6 +41,16 @@ pub struct JobView {
     /// The conversation that it is a turn or a command of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conversation_id: Option<Id>,
+}
+
+/// What a job in the console's queue waits for.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct QueueView {
+    /// The labels that its machine must all have.
+    pub labels: BTreeSet<String>,
+    /// Why no machine has it yet. Lists leave this out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 /// A verb for a machine. Sending the same id again finds the first request.
@@ -77,7 +91,7 @@ pub enum RequestState {
     Answered,
 }
 
-/// A job for whichever online machines have some labels and can run it.
+/// A job for the first machine with some labels that can run it and has a free slot.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct NewDispatch {
@@ -87,9 +101,13 @@ pub struct NewDispatch {
     /// The labels that a machine must all have.
     #[serde(default)]
     pub labels: BTreeSet<String>,
-    /// Run it on each such machine, and not on the least busy one.
+    /// Run it on each such machine that is online, and not on one.
     #[serde(default)]
     pub all: bool,
+    /// How long it may wait for a machine, up to 7 days. Without this it is refused unless some
+    /// machine could run it now, and waits up to a day for a slot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_ms: Option<u64>,
     /// A named agent, whose settings and skills are added to the job.
     pub agent: Option<Id>,
     /// Features that the machine must have, besides those that the console works out.
@@ -114,7 +132,8 @@ pub struct Dispatched {
 #[schemars(rename = "Placement")]
 pub struct PlacedJob {
     pub id: Id,
-    pub machine_name: String,
+    /// Null if the job went into the queue.
+    pub machine_name: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -122,6 +141,13 @@ pub struct PlacedJob {
 pub struct Rerun {
     /// The new job's id.
     pub id: Option<Id>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Cancellation {
+    /// At most 1000. If one is unknown, none is cancelled.
+    pub jobs: Vec<Id>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -134,6 +160,11 @@ pub struct JobFilter {
     pub conversation: Option<Id>,
     /// Only the jobs of the dispatch with `all` that has this id.
     pub run: Option<Id>,
+    /// Only the jobs that were started by this label.
+    pub label: Option<String>,
+    /// Only the jobs that have not ended.
+    #[serde(default)]
+    pub unfinished: bool,
     /// A part of a job's id, command, prompt or repository.
     pub q: Option<String>,
     /// Only the jobs older than this one, for paging.
@@ -142,6 +173,13 @@ pub struct JobFilter {
     /// Only the jobs in which an approval awaits an answer.
     #[serde(default)]
     pub waiting: bool,
+}
+
+impl JobView {
+    /// Its machine's name, or words that stand for none.
+    pub fn machine_label(&self) -> &str {
+        self.machine_name.as_deref().unwrap_or("no machine")
+    }
 }
 
 /// The program and flag with which a machine of this operating system runs a script.

@@ -56,6 +56,11 @@ impl Client {
         })
     }
 
+    /// Like [`connect`](Self::connect), but the connection is made for the first request.
+    pub(crate) fn later() -> Self {
+        Self { connection: None, outage: None }
+    }
+
     /// The console on this machine, whatever the environment names. It is not looked for again.
     pub async fn connect_local() -> Result<Self> {
         Ok(Self { connection: Some(Connected::new(None).await?), outage: None })
@@ -80,8 +85,15 @@ impl Client {
         path: &str,
         input: &impl Serialize,
     ) -> Result<T> {
-        let body = self.open(Method::POST, path, serde_json::to_vec(input)?.into()).await?;
-        read_json(body).await
+        self.post_bytes(path, serde_json::to_vec(input)?.into()).await
+    }
+
+    pub(crate) async fn post_bytes<T: DeserializeOwned>(
+        &mut self,
+        path: &str,
+        body: Bytes,
+    ) -> Result<T> {
+        read_json(self.open(Method::POST, path, body).await?).await
     }
 
     /// Sends a request and gives the body of its successful answer.

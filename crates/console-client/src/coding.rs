@@ -203,7 +203,7 @@ impl Command {
                     input["includeUnpushed"] = true.into();
                 }
                 let published: Value =
-                    args.request(&view).call(client, coding::PUBLISH, &input).await?;
+                    args.request(&view)?.call(client, coding::PUBLISH, &input).await?;
                 for text in published["notes"].as_array().into_iter().flatten() {
                     note!("{}", text.as_str().unwrap_or_default());
                 }
@@ -264,13 +264,13 @@ impl JobRequestArgs {
     /// Looks up a job, and prepares a request to its machine.
     async fn find(&self, client: &mut Client, job: &Id) -> Result<(Job, MachineRequest)> {
         let view: JobView = client.get(&format!("jobs/{job}")).await?;
-        let request = self.request(&view);
+        let request = self.request(&view)?;
         Ok((view.job, request))
     }
 
-    fn request(&self, view: &JobView) -> MachineRequest {
-        let machine = view.machine_name.clone();
-        MachineRequest { machine, request_options: self.request_options.clone() }
+    fn request(&self, view: &JobView) -> Result<MachineRequest> {
+        let machine = view.machine_name.clone().context("no machine has taken that job")?;
+        Ok(MachineRequest { machine, request_options: self.request_options.clone() })
     }
 
     /// Prints the console's copy of a patch, or else asks the job's machine for it.
@@ -304,7 +304,7 @@ impl JobRequestArgs {
             Some(stored) => stored,
             None => {
                 let input = DiffRequest::new(id.clone(), scope);
-                self.request(&view).call(client, coding::DIFF, &input).await?
+                self.request(&view)?.call(client, coding::DIFF, &input).await?
             }
         };
         self.write_content(&patch, None)
@@ -343,7 +343,7 @@ async fn list_approvals(client: &mut Client, format: Format) -> Result<()> {
         [
             view.job.id.to_string(),
             it.id.to_string(),
-            view.machine_name.clone(),
+            view.machine_label().into(),
             until,
             output::one_line(&it.title),
         ]

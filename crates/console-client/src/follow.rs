@@ -10,7 +10,7 @@ use ac_net::DialError;
 use ac_protocol::{
     Id,
     coding::Approval,
-    job::{Job, Status},
+    job::{Event, Status},
     limits::MAX_FRAME_BYTES,
 };
 use ac_terminal::{note, output, viewer::Viewer};
@@ -28,6 +28,8 @@ const QUEUE_NOTICE_DELAY: Duration = Duration::from_secs(5);
 struct LogReader<'a> {
     job: &'a Id,
     follow: bool,
+    /// It shows no event, and stops once the job has left the console's queue.
+    stops_when_placed: bool,
     /// Where the last whole batch ended.
     cursor: Option<u64>,
     /// Events that have been shown since.
@@ -42,7 +44,7 @@ struct LogReader<'a> {
 }
 
 pub struct Ended {
-    pub job: Job,
+    pub view: JobView,
     /// What to exit with.
     pub code: u8,
 }
@@ -55,21 +57,35 @@ pub async fn until_ended(
     waiting: Option<watch::Sender<Option<Approval>>>,
 ) -> Result<Ended> {
     let mut reader = LogReader { waiting, ..LogReader::new(job, true, viewer) };
-    let job = client.with_retries(async |client| reader.read(client).await).await?;
-    Ok(Ended { code: reader.viewer.finish(&job)?, job })
+    let view = client.with_retries(async |client| reader.read(client).await).await?;
+    Ok(Ended { code: reader.viewer.finish(&view.job)?, view })
+}
+
+/// Waits until a job from the queue has a machine, or has ended without one.
+pub async fn until_placed(client: &mut Client, job: &Id) -> Result<JobView> {
+    let mut reader =
+        LogReader { stops_when_placed: true, ..LogReader::new(job, true, Viewer::default()) };
+    client.with_retries(async |client| reader.read(client).await).await
 }
 
 /// Shows the log that a job has so far, and returns the code to exit with.
 pub async fn so_far(client: &mut Client, job: &Id, viewer: Viewer) -> Result<u8> {
     let mut reader = LogReader::new(job, false, viewer);
-    let job = reader.read(client).await?;
-    Ok(reader.viewer.finish_without_waiting(&job)?)
+    let view = reader.read(client).await?;
+    Ok(reader.viewer.finish_without_waiting(&view.job)?)
 }
 
 /// Why nothing is coming from a job that has not ended, if there is a reason.
 pub fn wait_reason(view: &JobView) -> Option<String> {
-    let machine = &view.machine_name;
-    match (view.machine_state, view.wait_until) {
+    if let Some((queue, until)) = view.queue.as_ref().zip(view.wait_until) {
+        let reason = queue.reason.as_deref().unwrap_or("no machine has taken it");
+        return Some(format!(
+            "the job waits in the console until {}: {reason}",
+            output::time(until)
+        ));
+    }
+    let machine = view.machine_label();
+    match (view.machine_state?, view.wait_until) {
         _ if view.job.status.is_final() => None,
         (MachineState::Online, _) if view.held => Some(waiting_for_room(machine)),
         (MachineState::Online, _) if view.job.awaits_reset() => view.job.starts_at.map(|at| {
@@ -108,6 +124,7 @@ impl<'a> LogReader<'a> {
         Self {
             job,
             follow,
+            stops_when_placed: false,
             cursor: None,
             shown: 0,
             began: Instant::now(),
@@ -119,10 +136,11 @@ impl<'a> LogReader<'a> {
         }
     }
 
-    async fn read(&mut self, client: &mut Client) -> Result<Job> {
+    async fn read(&mut self, client: &mut Client) -> Result<JobView> {
         let cursor = self.cursor.map(|cursor| format!("&cursor={cursor}")).unwrap_or_default();
-        let path =
-            format!("jobs/{}/events?after={}&follow={}{cursor}", self.job, self.shown, self.follow);
+        let stamps = if self.viewer.wants_timestamps() { "&timestamps=true" } else { "" };
+        let Self { job, shown, follow, .. } = self;
+        let path = format!("jobs/{job}/events?after={shown}&follow={follow}{cursor}{stamps}");
         let mut body = client.open(Method::GET, &path, Bytes::new()).await?;
         let mut unread = BytesMut::new();
         while let Some(frame) =
@@ -136,11 +154,14 @@ impl<'a> LogReader<'a> {
                     self.cursor = Some(cursor);
                     self.shown = 0;
                 } else if !record.is(record::JOB) {
+                    if self.stops_when_placed {
+                        return Client::later().get(&format!("jobs/{}", self.job)).await;
+                    }
                     self.viewer.show(&record.kind, &record.data)?;
-                    self.shown += 1;
+                    self.shown += u64::from(!record.is(Event::TIME));
                     self.prompt();
-                } else if let Some(job) = self.on_job(serde_json::from_slice(&record.data)?)? {
-                    return Ok(job);
+                } else if let Some(view) = self.on_job(serde_json::from_slice(&record.data)?)? {
+                    return Ok(view);
                 }
             }
             ensure!(
@@ -168,9 +189,11 @@ impl<'a> LogReader<'a> {
     }
 
     /// Gives the job once there is nothing more to wait for.
-    fn on_job(&mut self, view: JobView) -> Result<Option<Job>> {
-        if view.job.status.is_final() || !self.follow {
-            return Ok(Some(view.job));
+    fn on_job(&mut self, view: JobView) -> Result<Option<JobView>> {
+        // Until its machine has accepted it, a job can go back to the queue.
+        let is_placed = self.stops_when_placed && view.job.status != Status::Pending;
+        if view.job.status.is_final() || !self.follow || is_placed {
+            return Ok(Some(view));
         }
         self.pending_approval =
             view.job.conversation.as_ref().and_then(|it| it.waiting.first().cloned());
@@ -178,10 +201,14 @@ impl<'a> LogReader<'a> {
         let queueing =
             view.job.status == Status::Queued && self.began.elapsed() > QUEUE_NOTICE_DELAY;
         let current_reason = wait_reason(&view).or_else(|| {
-            queueing.then(|| format!("the job is queued behind others on {}", view.machine_name))
+            let machine = view.machine_label();
+            queueing.then(|| match view.job.preparing {
+                Some(step) => format!("the job is {step} on {machine}"),
+                None => format!("the job is queued behind others on {machine}"),
+            })
         });
         match &current_reason {
-            Some(wait_reason) if view.machine_state == MachineState::Revoked => {
+            Some(wait_reason) if view.machine_state == Some(MachineState::Revoked) => {
                 bail!("{wait_reason}")
             }
             Some(wait_reason) if current_reason != self.wait_reason => note!("{wait_reason}"),

@@ -1,9 +1,9 @@
 //! Showing the jobs that `run` has started until they end, and cancelling them on Ctrl-C.
 
-use std::{collections::BTreeMap, process::ExitCode};
+use std::{collections::BTreeMap, path::PathBuf, process::ExitCode};
 
+use ac_console_api::PlacedJob;
 use ac_os::host::StopSignals;
-use ac_protocol::Id;
 use ac_terminal::{
     job_summary,
     json_lines::JsonLines,
@@ -14,15 +14,27 @@ use ac_terminal::{
 use anyhow::{Context, Result};
 use tokio::sync::watch::channel;
 
-use crate::{client::Client, follow, follow::Ended, jobs, keyboard, requests::MachineRequest};
+use crate::{
+    artifacts,
+    client::Client,
+    follow,
+    follow::Ended,
+    keyboard, many_jobs,
+    requests::{MachineRequest, RequestOptions},
+};
 
 pub struct ForegroundRun {
-    pub jobs: Vec<(Id, MachineRequest)>,
+    pub jobs: Vec<PlacedJob>,
+    /// How the jobs were asked for, which holds for what is typed to them too.
+    pub request_options: RequestOptions,
     /// Present if the console chose the machines.
     pub dispatch: Option<DispatchReport>,
     /// Whether typed lines are sent to the job.
     pub is_interactive: bool,
     pub format: Format,
+    pub timestamps: bool,
+    /// Where to save the artifacts.
+    pub download: Option<PathBuf>,
 }
 
 pub struct DispatchReport {
@@ -44,7 +56,7 @@ impl ForegroundRun {
         let mut stop = StopSignals::listen()?;
         let interruptions = async {
             stop.recv().await;
-            for (id, _) in &self.jobs {
+            for PlacedJob { id, .. } in &self.jobs {
                 note!("cancelling job {id}; interrupt again to stop waiting");
             }
             self.cancel().await?;
@@ -63,17 +75,17 @@ impl ForegroundRun {
     }
 
     async fn cancel(&self) -> Result<()> {
-        let mut client = Client::connect().await?;
-        for (id, _) in &self.jobs {
-            jobs::cancel(&mut client, id).await.context("cannot cancel the job")?;
-        }
-        Ok(())
+        let ids: Vec<_> = self.jobs.iter().map(|job| job.id.clone()).collect();
+        many_jobs::cancel(&mut Client::later(), &ids)
+            .await
+            .context("cannot cancel the job")
+            .map(drop)
     }
 
     async fn show_all(&self, client: &mut Client) -> Result<u8> {
         let mut outcomes = Vec::new();
-        for (id, request) in &self.jobs {
-            outcomes.push(self.show(client, id, request).await?);
+        for job in &self.jobs {
+            outcomes.push(self.show_attempts(client, job.clone()).await?);
         }
         if let Some(dispatch) = &self.dispatch {
             for (machine, reason) in &dispatch.skipped {
@@ -90,32 +102,55 @@ impl ForegroundRun {
         Ok(outcomes.iter().map(|it| it.code).find(|&code| code != 0).unwrap_or(0))
     }
 
-    async fn show(
-        &self,
-        client: &mut Client,
-        id: &Id,
-        request: &MachineRequest,
-    ) -> Result<Outcome> {
-        let name_to_show = self.name_to_show(&request.machine);
+    /// Shows a job and each attempt after it, and saves the last one's artifacts.
+    async fn show_attempts(&self, client: &mut Client, mut job: PlacedJob) -> Result<Outcome> {
+        let Ended { view, mut code } = loop {
+            match self.show(client, &job).await {
+                Ok(ended) => {
+                    let Some(id) = ended.view.job.retried_by.clone() else { break ended };
+                    let is_by_label = self.dispatch.as_ref().is_some_and(|it| !it.prints_summary);
+                    job = PlacedJob { id, machine_name: job.machine_name.filter(|_| !is_by_label) };
+                }
+                Err(error) if error.is::<WriteError>() => return Err(error),
+                Err(error) => {
+                    note!(
+                        "{error:#}; to look again, run `ac-agent console logs {} --follow`",
+                        job.id
+                    );
+                    let machine = job.machine_name.as_deref().unwrap_or_default();
+                    return self.without_result(machine, format!("{error:#}"));
+                }
+            }
+        };
+        let has_run = view.job.artifacts.is_some();
+        if let Some(folder) = self.download.as_ref().filter(|_| has_run)
+            && let Err(error) = artifacts::download(client, &view.job.id, folder).await
+        {
+            note!("{error:#}");
+            code = if code == 0 { job_summary::NO_RESULT } else { code };
+        }
+        let summary = format!("{}, exit {code}", view.job.status);
+        Ok(Outcome { machine: view.machine_label().into(), code, summary })
+    }
+
+    async fn show(&self, client: &mut Client, job: &PlacedJob) -> Result<Ended> {
+        let id = &job.id;
+        let mut machine = job.machine_name.clone();
+        if machine.is_none() {
+            // Its own connection, since it leaves a stream unread.
+            machine = follow::until_placed(&mut Client::later(), id).await?.machine_name;
+        }
+        let name_to_show = machine.as_deref().and_then(|machine| self.name_to_show(machine));
         if let Some(machine) = name_to_show {
             note!("job {id} on {machine}");
         }
         let (waiting, asked) = channel(None);
-        let viewer = Viewer::new(self.format, name_to_show);
-        let ended = tokio::select! {
+        let viewer = Viewer::new(self.format, name_to_show).with_timestamps(self.timestamps);
+        let request_options = self.request_options.clone();
+        let request = MachineRequest { machine: machine.unwrap_or_default(), request_options };
+        tokio::select! {
             ended = follow::until_ended(client, id, viewer, self.is_interactive.then_some(waiting)) => ended,
-            never = keyboard::forward_input(request, id, asked), if self.is_interactive => match never {},
-        };
-        match ended {
-            Ok(Ended { job, code }) => {
-                let summary = format!("{}, exit {code}", job.status);
-                Ok(Outcome { machine: request.machine.clone(), code, summary })
-            }
-            Err(error) if error.is::<WriteError>() => Err(error),
-            Err(error) => {
-                note!("{error:#}; to look again, run `ac-agent console logs {id} --follow`");
-                self.without_result(&request.machine, format!("{error:#}"))
-            }
+            never = keyboard::forward_input(&request, id, asked), if self.is_interactive => match never {},
         }
     }
 

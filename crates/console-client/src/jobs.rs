@@ -1,15 +1,12 @@
-//! Commands that list, show, cancel and rerun jobs, and print their logs.
+//! Commands that list, show and rerun jobs, and print their logs.
 
 use std::process::ExitCode;
 
-use ac_console_api::{JobView, MachineState, Rerun};
+use ac_console_api::{JobView, Rerun};
 use ac_protocol::Id;
-use ac_terminal::{
-    job_summary, note, out, output, output::Format, reports::print_cancelled, viewer::Viewer,
-};
+use ac_terminal::{job_summary, out, output, output::Format, viewer::Viewer};
 use anyhow::Result;
-use clap::Subcommand;
-use serde_json::json;
+use clap::{Args, Subcommand};
 
 use crate::{
     client::{Client, query},
@@ -21,15 +18,8 @@ use crate::{
 pub enum Command {
     /// List jobs, newest first
     Jobs {
-        /// List only the jobs of the machine with this name or id
-        #[arg(long)]
-        machine: Option<String>,
-        /// List only jobs with this status, such as running or failed
-        #[arg(long)]
-        status: Option<String>,
-        /// List only jobs with this text in their id, command, prompt or repository
-        #[arg(long, value_name = "TEXT")]
-        search: Option<String>,
+        #[command(flatten)]
+        filter: Filter,
         /// List only jobs that are older than this job
         #[arg(long, value_name = "JOB")]
         before: Option<String>,
@@ -41,13 +31,6 @@ pub enum Command {
     },
     /// Show a job's status and details
     Job {
-        /// The job's id
-        job: Id,
-        #[command(flatten)]
-        format: Format,
-    },
-    /// Stop a job and all of its processes
-    Cancel {
         /// The job's id
         job: Id,
         #[command(flatten)]
@@ -70,19 +53,52 @@ pub enum Command {
         /// Keep printing until the job ends, and exit with its code
         #[arg(short, long)]
         follow: bool,
+        /// Put its time before each line
+        #[arg(long)]
+        timestamps: bool,
         #[command(flatten)]
         format: Format,
     },
 }
 
+#[derive(Args)]
+pub struct Filter {
+    /// Only the jobs of the machine with this name or id
+    #[arg(long)]
+    machine: Option<String>,
+    /// Only jobs with this status, such as running or failed
+    #[arg(long)]
+    status: Option<String>,
+    /// Only jobs with this text in their id, command, prompt or repository
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    /// Only jobs that were started with these labels, which commas separate
+    #[arg(long)]
+    label: Option<String>,
+}
+
+impl Filter {
+    pub fn query(&self) -> String {
+        query([
+            ("machine", self.machine.clone()),
+            ("status", self.status.as_ref().map(|it| it.to_lowercase().replace('-', "_"))),
+            ("q", self.search.clone()),
+            ("label", self.label.clone()),
+        ])
+    }
+
+    /// A blank text often comes from an unset variable, and would match every job.
+    pub fn has_blank(&self) -> bool {
+        let texts = [&self.search, &self.label].into_iter().flatten();
+        texts.map(|text| text.replace(',', "")).any(|text| text.trim().is_empty())
+    }
+}
+
 impl Command {
     pub async fn run(self, client: &mut Client) -> Result<ExitCode> {
         match self {
-            Self::Jobs { machine, status, search, before, limit, format } => {
-                let status = status.map(|it| it.to_lowercase().replace('-', "_"));
-                let fields =
-                    [("machine", machine), ("status", status), ("q", search), ("before", before)];
-                let filter = query(fields);
+            Self::Jobs { filter, before, limit, format } => {
+                let filter = format!("{}&{}", filter.query(), query([("before", before)]));
                 format.print(
                     &client.get::<Vec<JobView>>(&format!("jobs?limit={limit}&{filter}")).await?,
                     |jobs| list(jobs),
@@ -91,20 +107,13 @@ impl Command {
             Self::Job { job, format } => {
                 format.print(&client.get(&format!("jobs/{job}")).await?, show)?
             }
-            Self::Cancel { job, format } => {
-                let view = cancel(client, &job).await?;
-                if !view.job.status.is_final() && view.machine_state != MachineState::Online {
-                    note!("{} is not connected, and will be told when it is", view.machine_name);
-                }
-                format.print(&view, |view| print_cancelled(&view.job))?;
-            }
             Self::Rerun { job, id, format } => {
                 let view: JobView =
                     client.post(&format!("jobs/{job}/rerun"), &Rerun { id }).await?;
                 format.print(&view, |view| out!("{}", view.job.id))?;
             }
-            Self::Logs { job, follow, format } => {
-                let viewer = Viewer::new(format, None);
+            Self::Logs { job, follow, timestamps, format } => {
+                let viewer = Viewer::new(format, None).with_timestamps(timestamps);
                 let code = if follow {
                     follow::until_ended(client, &job, viewer, None).await?.code
                 } else {
@@ -117,16 +126,13 @@ impl Command {
     }
 }
 
-pub async fn cancel(client: &mut Client, job: &Id) -> Result<JobView> {
-    client.post(&format!("jobs/{job}/cancel"), &json!({})).await
-}
-
-fn list(jobs: &[JobView]) -> Result<()> {
+pub fn list(jobs: &[JobView]) -> Result<()> {
     let with_machine = |[id, status, exit, created, command]: [String; 5], machine: &str| {
         [id, machine.into(), status, exit, created, command]
     };
-    let rows =
-        jobs.iter().map(|view| with_machine(job_summary::row(&view.job), &view.machine_name));
+    let rows = jobs.iter().map(|view| {
+        with_machine(job_summary::row(&view.job), view.machine_name.as_deref().unwrap_or("-"))
+    });
     output::table(
         [with_machine(job_summary::COLUMNS.map(String::from), "MACHINE")].into_iter().chain(rows),
     )
@@ -134,7 +140,7 @@ fn list(jobs: &[JobView]) -> Result<()> {
 
 fn show(view: &JobView) -> Result<()> {
     let extras = [
-        ("machine", Some(view.machine_name.clone())),
+        ("machine", view.machine_name.clone()),
         ("conversation", view.conversation_id.as_ref().map(Id::to_string)),
         ("agent", view.agent.as_ref().map(Id::to_string)),
         ("by", view.started_by.clone()),

@@ -5,6 +5,7 @@
 
 mod admin;
 mod agents;
+mod artifacts;
 mod bindings;
 pub mod client;
 mod coding;
@@ -15,9 +16,12 @@ mod jobs;
 mod keyboard;
 mod machines;
 mod maintenance;
+mod many_jobs;
 mod requests;
 mod run;
+mod secrets;
 mod signing;
+mod upload;
 mod usage;
 
 use std::process::ExitCode;
@@ -42,6 +46,14 @@ pub enum Command {
     Call(requests::Call),
     #[command(flatten)]
     Jobs(jobs::Command),
+    /// Wait until jobs have ended, and exit with the first code that is not 0
+    Wait(many_jobs::Wait),
+    /// Stop jobs and all of their processes
+    Cancel(many_jobs::Cancel),
+    /// List or download the files that a job has left
+    Artifacts(artifacts::Artifacts),
+    /// Set, list and remove the secrets that jobs can be given
+    Secret(secrets::Secrets),
     #[command(flatten)]
     Conversations(conversations::Command),
     #[command(flatten)]
@@ -60,7 +72,10 @@ impl Command {
     pub fn follows_a_job(&self) -> bool {
         matches!(
             self,
-            Self::Run(_) | Self::Continue(_) | Self::Jobs(jobs::Command::Logs { follow: true, .. })
+            Self::Run(_)
+                | Self::Continue(_)
+                | Self::Wait(_)
+                | Self::Jobs(jobs::Command::Logs { follow: true, .. })
         )
     }
 
@@ -75,6 +90,10 @@ impl Command {
             Self::Continue(more) => return more.run(client).await,
             Self::Call(call) => return call.run(client).await,
             Self::Jobs(command) => return command.run(client).await,
+            Self::Wait(wait) => return wait.run(client).await,
+            Self::Artifacts(artifacts) => return artifacts.run(client).await,
+            Self::Cancel(cancel) => cancel.run(client).await?,
+            Self::Secret(secrets) => secrets.run(client).await?,
             Self::Admin(command) => command.run(client).await?,
             Self::Machines(command) => command.run(client).await?,
             Self::Conversations(command) => command.run(client).await?,

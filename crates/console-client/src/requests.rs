@@ -46,9 +46,10 @@ pub struct RequestOptions {
     /// Send the request on behalf of this plugin [default: console]
     #[arg(long, value_name = "ID")]
     pub plugin: Option<Id>,
-    /// How long to wait for a machine that is offline or does not respond [default: 10m]
+    /// How long to wait for a machine that is offline or does not respond [default: 10m]. A job
+    /// by label waits this long for any machine that fits [default: 1d, if one is online now]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    wait: Option<Duration>,
+    pub wait: Option<Duration>,
     /// Sign the request with this SSH key. For a key in ssh-agent, give its .pub file
     #[arg(long, value_name = "FILE", env = "AC_CONSOLE_SIGN_KEY")]
     pub sign_key: Option<PathBuf>,

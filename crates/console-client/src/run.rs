@@ -15,6 +15,7 @@ use ac_protocol::{
     job::{self, JobSpec, Permission},
 };
 use ac_terminal::{
+    inputs::{InputOptions, PlaceOptions, RetryOptions},
     job_summary,
     limits::{AfterLimitOption, LimitOptions},
     note, out, output,
@@ -26,12 +27,12 @@ use serde_json::value::to_raw_value;
 
 use crate::{
     client::Client,
-    conversations,
+    conversations, follow,
     foreground::{DispatchReport, ForegroundRun},
     requests::{MachineRequest, REFUSAL_WAIT, RequestOptions, millis, required_features},
+    upload,
 };
 
-const FOR_ONE_MACHINE: [&str; 2] = ["session", "wait"];
 const DEFAULT_CONTINUE_PROMPT: &str = "Continue where you left off.";
 
 #[derive(Args)]
@@ -45,25 +46,28 @@ pub struct Run {
     /// The machine's name or id
     #[arg(required_unless_present_any = ["label", "all", "conversation"], conflicts_with_all = ["label", "all"])]
     machine: Option<String>,
-    /// Instead of naming a machine, use the least busy online one that has this label and can run
-    /// the job
-    #[arg(long, value_name = "LABEL", value_delimiter = ',', conflicts_with_all = FOR_ONE_MACHINE)]
+    /// Instead of naming a machine, use the first one that has this label, can run the job and has
+    /// a free slot
+    #[arg(long, value_name = "LABEL", value_delimiter = ',', conflicts_with = "session")]
     label: Vec<String>,
     /// Run on every machine that matches --label (or on all), show each one's output in turn, and
     /// fail if any is skipped
-    #[arg(long, conflicts_with_all = FOR_ONE_MACHINE)]
+    #[arg(long, conflicts_with_all = ["session", "wait", "download"])]
     all: bool,
     /// Run the program in this conversation's folder, between its turns
     #[arg(long = "in", value_name = "CONVERSATION", requires = "command", conflicts_with_all = ["machine", "label", "all", "repo", "worktree", "runtime", "agent"])]
     conversation: Option<Id>,
     #[command(flatten)]
     request_options: RequestOptions,
-    /// Run in the repository with this name [default: a scratch folder]
+    /// Run in the repository with this name, or in a clean checkout of this URL [default: a scratch
+    /// folder]
     #[arg(long, value_name = "NAME")]
     repo: Option<String>,
     /// Give the job a branch and a git worktree of its own
     #[arg(long, requires = "repo")]
     worktree: bool,
+    #[command(flatten)]
+    place: PlaceOptions,
     #[command(flatten)]
     options: RunOptions,
     /// Give the program one pipe for stdout and stderr, which keeps their order
@@ -122,6 +126,22 @@ struct RunOptions {
     /// JSON
     #[arg(long)]
     json: bool,
+    /// Put its time before each line of output
+    #[arg(long, conflicts_with = "detach")]
+    timestamps: bool,
+    #[command(flatten)]
+    retries: RetryOptions,
+    #[command(flatten)]
+    inputs: InputOptions,
+    /// Save the artifacts in this folder when the job has ended
+    #[arg(
+        long,
+        value_name = "DIR",
+        requires = "artifact",
+        conflicts_with = "detach",
+        help_heading = "Inputs and artifacts"
+    )]
+    download: Option<PathBuf>,
 }
 
 const CODING_HEADING: &str = "Coding runtimes";
@@ -155,9 +175,6 @@ struct CodingOptions {
     /// unknown, stderr
     #[arg(long, value_name = "KIND,...", value_delimiter = ',')]
     report: Option<Vec<String>>,
-    /// Retry this many times, at most 2, if the model gives no output in time
-    #[arg(long, value_name = "N")]
-    retries: Option<u8>,
     /// Stop the job once it has used more than this many tokens
     #[arg(long, value_name = "N")]
     max_tokens: Option<u64>,
@@ -177,6 +194,7 @@ impl Run {
         spec.command = self.command;
         spec.repo = self.repo;
         spec.worktree = self.worktree;
+        self.place.apply_to(&mut spec);
         spec.session = self.session;
         spec.session_key = self.key;
         spec.merge_output = self.merge_output;
@@ -198,7 +216,7 @@ impl Run {
                 self.request_options.sign_key.is_none(),
                 "a signature is for one machine; name one, or drop --sign-key and AC_CONSOLE_SIGN_KEY"
             );
-            let spec = self.options.apply_to(spec);
+            let spec = self.options.complete(client, spec).await?;
             let job = to_raw_value(&spec)?;
             let new = NewDispatch {
                 id: Some(self.request_options.id()),
@@ -206,6 +224,7 @@ impl Run {
                 requires: required_features(job::START, &job),
                 labels: self.label.into_iter().collect(),
                 all: self.all,
+                wait_ms: self.request_options.wait.map(millis),
                 agent: self.agent,
                 script: None,
                 job,
@@ -226,6 +245,7 @@ impl Run {
 impl Continue {
     pub async fn run(self, client: &mut Client) -> Result<ExitCode> {
         let JobView { job, machine_name, .. } = self.earlier(client).await?;
+        let machine_name = machine_name.context("no machine has taken that job")?;
         let mut spec = self.coding.spec()?;
         let has_history = job
             .conversation
@@ -274,11 +294,18 @@ impl RunOptions {
         !self.detach && !self.json && output::has_terminal() && io::stderr().is_terminal()
     }
 
-    fn apply_to(&self, mut spec: JobSpec) -> JobSpec {
+    /// Adds these options to a job, and sends the console its files.
+    async fn complete(&self, client: &mut Client, mut spec: JobSpec) -> Result<JobSpec> {
         spec.timeout_ms = self.timeout.map(millis);
         spec.permission = self.permission;
         spec.limits = self.limits.into();
-        spec
+        self.retries.apply_to(&mut spec);
+        if let Some(files) = self.inputs.apply_to(&mut spec)? {
+            spec.files = Some(upload::send(&mut Client::later(), &files).await?);
+            // The console closes a connection that has been idle for long.
+            *client = Client::later();
+        }
+        Ok(spec)
     }
 
     async fn start(
@@ -288,7 +315,7 @@ impl RunOptions {
         spec: JobSpec,
         agent: Option<Id>,
     ) -> Result<ExitCode> {
-        let spec = self.apply_to(spec);
+        let spec = self.complete(client, spec).await?;
         let view = request.start_job(client, &spec, agent).await?;
         if self.detach {
             return request
@@ -296,7 +323,8 @@ impl RunOptions {
                 .await
                 .map(|()| ExitCode::SUCCESS);
         }
-        self.foreground_run(vec![(view.id, request)], &spec).run(client).await
+        let job = PlacedJob { id: view.id, machine_name: Some(request.machine) };
+        self.foreground_run(vec![job], &spec, request.request_options).run(client).await
     }
 
     async fn dispatch(
@@ -313,26 +341,28 @@ impl RunOptions {
             note!("skipping {name}, which {reason}");
         }
         let format = Format { json: self.json };
-        let with_request = |job: &PlacedJob| {
-            (
-                job.id.clone(),
-                MachineRequest {
-                    machine: job.machine_name.clone(),
-                    request_options: request_options.clone(),
-                },
-            )
-        };
-        let jobs: Vec<_> = placed.jobs.iter().map(with_request).collect();
         if !self.detach {
             let dispatch = Some(DispatchReport { skipped, prints_summary: new.all });
-            return ForegroundRun { dispatch, ..self.foreground_run(jobs, spec) }.run(client).await;
+            let run = self.foreground_run(placed.jobs, spec, request_options);
+            return ForegroundRun { dispatch, ..run }.run(client).await;
         }
         format.print(&placed, |it| it.jobs.iter().try_for_each(|job| out!("{}", job.id)))?;
         let mut all_started = skipped.is_empty();
         let until = Instant::now() + REFUSAL_WAIT;
-        for (id, request) in jobs {
+        for PlacedJob { id, machine_name } in placed.jobs {
+            let Some(machine) = machine_name else {
+                let view = client.get(&format!("jobs/{id}")).await.ok();
+                view.as_ref().and_then(follow::wait_reason).inspect(|reason| note!("{reason}"));
+                continue;
+            };
+            let request = MachineRequest { machine, request_options: request_options.clone() };
             let wait = until.saturating_duration_since(Instant::now());
             if let Err(refusal) = request.check_start(client, &id, wait).await {
+                // A job that its machine has given back waits for another.
+                let view = client.get::<JobView>(&format!("jobs/{id}")).await;
+                if view.is_ok_and(|view| view.job.error.is_none()) {
+                    continue;
+                }
                 note!("{}: {refusal:#}", request.machine);
                 all_started = false;
             }
@@ -340,9 +370,21 @@ impl RunOptions {
         Ok(if all_started { ExitCode::SUCCESS } else { job_summary::NO_RESULT.into() })
     }
 
-    fn foreground_run(&self, jobs: Vec<(Id, MachineRequest)>, spec: &JobSpec) -> ForegroundRun {
-        let is_interactive = jobs.len() == 1 && spec.command.is_empty() && self.is_interactive();
-        ForegroundRun { jobs, dispatch: None, is_interactive, format: Format { json: self.json } }
+    fn foreground_run(
+        &self,
+        jobs: Vec<PlacedJob>,
+        spec: &JobSpec,
+        request_options: RequestOptions,
+    ) -> ForegroundRun {
+        ForegroundRun {
+            is_interactive: jobs.len() == 1 && spec.command.is_empty() && self.is_interactive(),
+            jobs,
+            request_options,
+            dispatch: None,
+            format: Format { json: self.json },
+            timestamps: self.timestamps,
+            download: self.download.clone(),
+        }
     }
 }
 
@@ -358,7 +400,6 @@ impl CodingOptions {
         spec.approvals = self.approvals;
         spec.report =
             self.report.map(|kinds| kinds.iter().map(|kind| kind.trim().to_lowercase()).collect());
-        spec.retries = self.retries.unwrap_or_default();
         spec.budget.tokens = self.max_tokens;
         spec.budget.micro_usd = self.max_cost;
         spec.budget.tool_calls = self.max_tool_calls;

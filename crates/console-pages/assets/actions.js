@@ -6,6 +6,7 @@ import { find, formToken, newId, setMessage } from "./dom.js";
 import { bodyOf, clearSent, fieldNamed, forgetEdits, inputOf, showError, textsOf, validate } from "./fields.js";
 import { isBehindAddress, leaveFor, refresh, writeAddress } from "./live.js";
 import { keepSteady } from "./pointer.js";
+import { attachFiles, FileError } from "./upload.js";
 
 /** How long the console is to hold a response for a machine's answer. */
 const HOLD_MS = 20_000;
@@ -74,6 +75,13 @@ async function attempt(form, button) {
 
   unanswered.set(form, { input: inputOf(form, button), key, api, body, seen });
   if ("withId" in form.dataset) body.id = key;
+  try {
+    await attachFiles(form, body, (message) => showStatus(form, message));
+  } catch (error) {
+    if (!(error instanceof FileError)) throw error;
+    unanswered.delete(form);
+    return fail(form, { error: error.message, field: "files" });
+  }
   showStatus(form, "");
   let reply = await post(api, body, { "idempotency-key": key, ...(seen && { "x-seen": seen }) });
   // A job has a page of its own to be waited for on.

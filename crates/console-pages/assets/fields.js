@@ -8,17 +8,22 @@ import { newId, setMessage } from "./dom.js";
 
 /** @type {(text: string) => string[]} */
 const words = (text) => text.split(/[\s,]+/).filter(Boolean);
+/** @type {(text: string) => string[]} */
+const lines = (text) => text.trim().split(/\s*\n\s*/).filter(Boolean);
 
 /** @type {Record<string, (text: string) => unknown>} */
 const TYPES = {
   list: words,
+  lines,
+  // A key of several lines is not valid without its last line break.
+  secret: (text) => (text.includes("\n") ? `${text}\n` : text),
   number: Number,
   minutes: (text) => Number(text) * 60_000,
   days: (text) => Number(text) * 86_400_000,
   mebibytes: (text) => Number(text) * 2 ** 20,
   thousandths: (text) => Math.round(Number(text) * 1000),
   millionths: (text) => Math.round(Number(text) * 1e6),
-  variables: (text) => Object.fromEntries(text.split(/\s*\n\s*/).filter(Boolean).map((line) => [line.split("=")[0]?.trim(), line.split("=").slice(1).join("=")])),
+  variables: (text) => Object.fromEntries(lines(text).map((line) => [line.split("=")[0]?.trim(), line.split("=").slice(1).join("=")])),
   sh: (text) => ["sh", "-c", text],
   cmd: (text) => ["cmd", "/C", text],
 };
@@ -85,13 +90,7 @@ export function clearSent(form, sent) {
  */
 export function bodyOf(form, button) {
   const body = JSON.parse(form.dataset.body ?? "null") ?? {};
-  /** @type {(name: string, value: (old: any) => unknown) => void} */
-  const set = (name, value) => {
-    const path = name.split(".");
-    const last = path.pop() ?? "";
-    const parent = path.reduce((object, key) => (object[key] ??= {}), body);
-    parent[last] = value(parent[last]);
-  };
+  const set = setPath.bind(null, body);
   if (button instanceof HTMLButtonElement && button.name) set(button.name, () => JSON.parse(button.value));
   for (const field of fieldsOf(form).filter((it) => it.name)) {
     const { as = "", unticked, removed } = field.dataset;
@@ -100,7 +99,8 @@ export function bodyOf(form, button) {
     if (field instanceof HTMLInputElement && field.type === "checkbox") {
       // With `data-unticked`, its value goes in one list or the other.
       if (unticked) set(field.checked ? field.name : unticked, (list = []) => [...list, field.value]);
-      else set(field.name, () => field.checked);
+      else if (as !== "member") set(field.name, () => field.checked);
+      else if (field.checked) set(field.name, (list = []) => [...list, field.value]);
     } else if (removed) {
       // A list is sent as what was added and what was removed, so that someone else's change stays.
       const [now, before] = [words(text.toLowerCase()), words(original)];
@@ -114,6 +114,18 @@ export function bodyOf(form, button) {
 }
 
 /**
+ * @param {Record<string, any>} body
+ * @param {string} name a field's, which is its path
+ * @param {(old: any) => unknown} value
+ */
+export function setPath(body, name, value) {
+  const path = name.split(".");
+  const last = path.pop() ?? "";
+  const parent = path.reduce((object, key) => (object[key] ??= {}), body);
+  parent[last] = value(parent[last]);
+}
+
+/**
  * Points out each field that is blank or of the wrong form.
  * @param {HTMLFormElement} form
  * @param {HTMLElement | null} button
@@ -123,6 +135,7 @@ export function validate(form, button) {
   let isValid = true;
   for (const field of fieldsOf(form).reverse()) {
     clearError(field);
+    if (field.dataset.as === "variables") field.setCustomValidity(lines(field.value).every((line) => line.includes("=")) ? "" : "Write each line as NAME=value.");
     const isBlank = field.required && field.value.trim() === "";
     if (button?.hasAttribute("formnovalidate") || (!isBlank && field.validity.valid)) continue;
     isValid = false;

@@ -201,7 +201,7 @@ export class LogView {
     for (const chunk of chunks) {
       const fresh = await this.#fetch({ chunk: numberOf(chunk) });
       if (this.#isLastUnsure && numberOf(fresh) !== numberOf(chunk)) continue;
-      this.#keepInPlace(() => {
+      this.keepInPlace(() => {
         morph(chunk, fresh);
         paint(chunk);
       });
@@ -227,7 +227,7 @@ export class LogView {
     if (!("settled" in last.dataset)) await this.#update([last]);
     const chunk = await this.#fetch({ chunk: numberOf(last) + 1 });
     if (numberOf(chunk) <= numberOf(last)) return false;
-    this.#keepInPlace(() => {
+    this.keepInPlace(() => {
       this.#held.append(chunk);
       this.#trim(0);
     });
@@ -238,7 +238,7 @@ export class LogView {
     const first = this.#chunks[0];
     if (!first || numberOf(first) === 0) return;
     const chunk = await this.#fetch({ chunk: numberOf(first) - 1 });
-    this.#keepInPlace(() => {
+    this.keepInPlace(() => {
       this.#held.prepend(chunk);
       this.#trim(-1);
     });
@@ -253,7 +253,7 @@ export class LogView {
   }
 
   /** @param {() => void} change */
-  #keepInPlace(change) {
+  keepInPlace(change) {
     this.#noticeScrolling();
     const anchor = this.topRow;
     const before = anchor?.offsetTop ?? 0;

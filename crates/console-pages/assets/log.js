@@ -1,4 +1,4 @@
-// A log's controls: links to lines, search, sections and keys. All that they choose is in the address.
+// A log's controls: links to lines, search, sections, times and keys. All that they choose is in the address.
 
 import { find } from "./dom.js";
 import { LogView } from "./log-view.js";
@@ -23,6 +23,7 @@ class Log {
     this.output = find(frame, "output", HTMLOutputElement);
     this.followButton = find(frame, "[data-go=follow]", HTMLButtonElement);
     this.lines = find(frame, ".lines", HTMLElement);
+    this.timesButton = find(frame, "button[data-times]", HTMLButtonElement);
     this.view = new LogView(this.lines, frame.dataset.job ?? "", () => this.#onChange());
 
     frame.addEventListener("click", (event) => this.#onClick(event));
@@ -48,6 +49,7 @@ class Log {
     // Another part of the page is linked to.
     if (hash && !from && !isFirst) return;
     this.input.value = searchParams.get("q") ?? "";
+    this.#showTimes(searchParams.has("times"));
     this.#marked = from ? { from: Number(from), to: Number(to ?? from) } : undefined;
     const look = { q: this.input.value, folds: searchParams.get("folds") ?? "", whole: Number(from ?? 0) };
     if (from) {
@@ -66,9 +68,22 @@ class Log {
       if (this.view.look[name]) address.searchParams.set(name, this.view.look[name]);
       else address.searchParams.delete(name);
     }
+    if ("times" in this.lines.dataset) address.searchParams.set("times", "on");
+    else address.searchParams.delete("times");
     const [first, last] = this.#markedRange;
     address.hash = !first ? "" : first === last ? `L${first}` : `L${first}-L${last}`;
     if (address.href !== location.href) history[isNewEntry ? "pushState" : "replaceState"](null, "", address);
+  }
+
+  /** @param {boolean} isOn */
+  #showTimes(isOn) {
+    this.view.keepInPlace(() => this.lines.toggleAttribute("data-times", isOn));
+    this.timesButton.ariaPressed = String(isOn);
+  }
+
+  #toggleTimes() {
+    this.#showTimes(!("times" in this.lines.dataset));
+    this.#writeAddress(false);
   }
 
   /** @returns {[number, number]} */
@@ -115,6 +130,7 @@ class Log {
     const { go, folds } = control.dataset;
     if (row && control.matches("a")) this.#mark(numberOf(row), event.shiftKey, true);
     else if (row) void this.#toggle(control, numberOf(row));
+    else if (control === this.timesButton) this.#toggleTimes();
     else if (folds) void this.#foldAll(folds);
     else if (go === "follow" && control.ariaPressed === "true") this.view.follow(false);
     else if (go) this.#goToEdge(go === "top");

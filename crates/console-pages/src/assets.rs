@@ -36,6 +36,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "reply.js",
     "review.js",
     "sign-in.js",
+    "upload.js",
     "usage.css",
 ];
 

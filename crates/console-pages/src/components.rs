@@ -43,17 +43,18 @@ pub fn machine_state(machine: &Machine) -> Markup {
     }
 }
 
-pub fn job_status(JobView { job, machine_state, .. }: &JobView) -> Markup {
+pub fn job_status(JobView { job, machine_state, queue, .. }: &JobView) -> Markup {
     let asks =
         job.awaiting_approval || job.conversation.as_ref().is_some_and(|it| !it.waiting.is_empty());
     match job.status {
-        other if !other.is_final() && *machine_state == MachineState::Revoked => {
+        other if !other.is_final() && *machine_state == Some(MachineState::Revoked) => {
             badge("warn", "unknown, machine revoked")
         }
         Status::Queued | Status::Running if asks => badge("warn", "needs an answer"),
-        Status::Running if *machine_state != MachineState::Online => {
+        Status::Running if *machine_state != Some(MachineState::Online) => {
             badge("busy", "running, offline")
         }
+        Status::Pending if queue.is_some() => badge("", "waits for a machine"),
         Status::Queued if job.awaits_reset() => badge("", "waits for a limit"),
         other => status(other),
     }
@@ -70,8 +71,21 @@ pub fn status(status: Status) -> Markup {
     }
 }
 
+/// A job's machine as a link, or the labels that it waits for.
+pub fn machine_of(view: &JobView) -> Markup {
+    html! {
+        @if let Some(id) = &view.machine { a href={ "machine?id=" (id) } { (view.machine_label()) } }
+        @else if let Some(queue) = view.queue.as_ref().filter(|it| !it.labels.is_empty()) { "any with " (tags(&queue.labels)) }
+        @else { span.muted { @if view.queue.is_some() { "any" } @else { "none" } } }
+    }
+}
+
 pub fn labels(machine: &Machine) -> Markup {
-    html! { @for label in &machine.labels { a.tag href=(href("machines", &[("label", Some(label))])) { (label) } " " } }
+    tags(&machine.labels)
+}
+
+pub fn tags<'a>(labels: impl IntoIterator<Item = &'a String>) -> Markup {
+    html! { @for label in labels { a.tag href=(href("machines", &[("label", Some(label))])) { (label) } " " } }
 }
 
 /// The options of a menu.
@@ -110,6 +124,12 @@ pub fn rfc3339(at: Timestamp) -> String {
     // The formatter stops at the year 9999, and the time may be a machine's.
     let seconds = (at / 1000).clamp(0, 253_402_300_799).unsigned_abs();
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds)).to_string()
+}
+
+/// Such as `09:30:00.250`, in UTC.
+pub fn time_of_day(at: Timestamp) -> String {
+    let (seconds, millis) = (at.div_euclid(1000).rem_euclid(86_400), at.rem_euclid(1000));
+    format!("{:02}:{:02}:{:02}.{millis:03}", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }
 
 /// How long a job ran, or has so far.

@@ -60,7 +60,7 @@ pub async fn show(request: PageRequest) -> Page {
                 @for (forms, view) in &asking {
                     div.card id={ "job-" (view.job.id) } {
                         a.name.label href={ "job?id=" (view.job.id) } { (jobs::title(view)) }
-                        div.sub { @if let Some(name) = jobs::runtime(view) { (name) " on " } (view.machine_name) @if let Some(repo) = &view.job.repo { " / " (repo) } }
+                        div.sub { @if let Some(name) = jobs::runtime(view) { (name) " on " } (view.machine_label()) @if let Some(repo) = &view.job.repo { " / " (repo) } }
                         (forms)
                     }
                 }

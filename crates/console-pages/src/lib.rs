@@ -17,6 +17,7 @@ mod conversation;
 mod conversations;
 mod error;
 mod home;
+mod inputs;
 mod job;
 mod jobs;
 mod json;

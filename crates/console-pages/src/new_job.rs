@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use ac_console::state::AppState;
-use ac_console_api::{Agent, Machine, MachineFilter, Role, shell_of};
+use ac_console_api::{Agent, Machine, MachineFilter, Role, Secret, shell_of};
 use ac_console_store::{Result, validate_labels};
 use ac_protocol::job::{self, Permission};
 use maud::{Markup, html};
@@ -15,6 +15,7 @@ use crate::{
     Page, PageRequest,
     actions::{Action, Seen},
     components::{self, counted},
+    inputs,
     layout::PageQuery,
 };
 
@@ -63,9 +64,10 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
         Some(_) => Some(by_labels(app, &params).await?),
     };
     let agents = app.agents.list().await?;
+    let secrets = app.secrets.list().await?;
     let content = html! {
         div.heading { h1 { "New job" } }
-        @if let Some(destination) = &destination { (form(&params, destination, &machines, &agents)) }
+        @if let Some(destination) = &destination { (form(&params, destination, &machines, &agents, &secrets)) }
         @else { (components::empty("There is no machine to run a job on.", html! { a href="machines" { "Add a machine" } })) }
     };
     request.page("Jobs", "New job", content).await
@@ -114,6 +116,7 @@ fn form(
     destination: &Destination,
     machines: &[Machine],
     agents: &[Agent],
+    secrets: &[Secret],
 ) -> Markup {
     let machine = match destination {
         Destination::Machine(machine) => Some(&**machine),
@@ -159,10 +162,11 @@ fn form(
                 input name="labels" data-as="list" data-address="labels" value=[&params.labels] placeholder="linux, gpu" autocapitalize="none";
                 @if let Destination::Labels { count, .. } = destination { span.hint aria-hidden="true" { (counted((*count).into(), "machine")) } }
             }
+            label { "Wait for one, in minutes" input type="number" name="waitMs" data-as="minutes" min="1" placeholder="Only if all are busy" disabled[params.all.is_some()]; }
             label.check { input type="checkbox" name="all" data-address="all" checked[params.all.is_some()]; "On every one that matches" }
         }
         div.row {
-            label { "Repository" input name=(field("repo")) data-address="repo" value=[&params.repo] list="repos" placeholder="None: a scratch folder" autocapitalize="none"; }
+            label { "Repository" input name=(field("repo")) data-address="repo" value=[&params.repo] list="repos" placeholder="A name or a URL. None: a scratch folder" autocapitalize="none"; }
             label.check { input type="checkbox" name=(field("worktree")); "In a worktree and branch of its own" }
         }
         @if let Some(machine) = machine { div.unseen id={ "repos-of-" (machine.id) } data-revision=(machine.online) { (crate::panels::frame(&machine.id, "repo-names", None)) } }
@@ -194,6 +198,7 @@ fn form(
             }
             datalist #models { @for model in BTreeSet::from_iter(models) { option value=(model) {} } }
         }
+        (inputs::fields(&field, secrets))
         (limits(&field, agent))
         div.actions { button.primary { "Run" } }
     };

@@ -47,7 +47,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
     };
     let next =
         components::last_of_page(&mut jobs).map(|last| page(status, Some(last.job.id.as_str())));
-    jobs.sort_by_cached_key(|it| it.machine_name.to_lowercase());
+    jobs.sort_by_cached_key(|it| it.machine_label().to_lowercase());
 
     let input = match jobs.first() {
         Some(view) => {
@@ -99,13 +99,13 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
 
 /// The run that a job is a part of, whose id is the job's without the machine's.
 pub fn of(view: &JobView) -> Option<&str> {
-    view.job.id.as_str().strip_suffix(view.machine.as_str())?.strip_suffix('.')
+    view.job.id.as_str().strip_suffix(view.machine.as_ref()?.as_str())?.strip_suffix('.')
 }
 
 fn row(view: &JobView) -> Markup {
     html! {
         tr id={ "job-" (view.job.id) } {
-            td.main { a.name href={ "job?id=" (view.job.id) } { (view.machine_name) } }
+            td.main { a.name href={ "job?id=" (view.job.id) } { (view.machine_label()) } }
             td data-label="Status" { (components::job_status(view)) }
             td data-label="Result" { @if let Some(result) = job::result(&view.job) { div { (components::with_code(&result)) } } }
             td.tight data-label="Took" { (components::duration(view).unwrap_or_default()) }

@@ -1,6 +1,6 @@
-//! The owner's page of tokens, notifiers and enrolment.
+//! The owner's page of tokens, secrets, notifiers and enrolment.
 
-use ac_console_api::{Notifier, NotifierKind, Role, Token};
+use ac_console_api::{Notifier, NotifierKind, Role, Secret, Token};
 use ac_console_store::now;
 use maud::{Markup, html};
 
@@ -24,6 +24,7 @@ pub async fn show(request: PageRequest) -> Page {
     request.session.caller.require(Role::Owner)?;
     let tokens = request.app.tokens.list().await?;
     let notifiers = request.app.notifiers.list().await?;
+    let secrets = request.app.secrets.list().await?;
     let content = html! {
         div.heading { h1 { "Settings" } a href="api/openapi.json" { "API reference (OpenAPI)" } }
         section.card.stack {
@@ -36,6 +37,17 @@ pub async fn show(request: PageRequest) -> Page {
                 (name_field("For a plugin", "plugin", false))
                 label { "Lasts, in days" input type="number" name="lifetimeMs" data-as="days" min="1" placeholder="Until revoked"; }
                 button { "Make a token" }
+            }))
+        }
+        section.card.stack aria-label="Secrets" {
+            h2 { "Secrets" }
+            p.muted { "A job that names a secret gets it as a variable, and it is masked in the job's output. No page shows a value. To replace one, set the same name again. It keeps its labels unless you give others." }
+            div #secrets { @if !secrets.is_empty() { (components::table(&["Name", "For machines with", "Actions"], html! { @for it in &secrets { (secret(it)) } })) } }
+            (Action::new("secrets").done("The secret is set.").form("row apart", html! {
+                label { "Variable" input name="name" required pattern=r"\s*[A-Za-z_]\w*\s*" data-expects="Use only letters, digits and _ and start with no digit." placeholder="NPM_TOKEN" spellcheck="false"; }
+                label { "Value" textarea.mono name="value" data-as="secret" rows="1" required autocapitalize="none" spellcheck="false" {} }
+                label { "Only for the labels" input name="labels" data-as="list" data-if-edited placeholder="Any machine" autocapitalize="none"; }
+                button { "Set the secret" }
             }))
         }
         section.card.stack {
@@ -83,6 +95,22 @@ fn token(token: &Token) -> Markup {
                 None => "never",
             } }
             td { div.actions { (revoke.button("Revoke", "small danger")) } }
+        }
+    }
+}
+
+fn secret(it: &Secret) -> Markup {
+    let name = &it.name;
+    let remove = Action::on(Seen::secret(it), format!("secrets/{name}/remove"))
+        .confirm(format!(
+            "Remove the secret {name}? Jobs that name it and have not started will fail."
+        ))
+        .done(format!("Removed {name}."));
+    html! {
+        tr id={ "secret-named-" (name) } {
+            td.main { strong { (name) } div.sub { "set by " (it.set_by) " " (components::relative_time(it.set_at)) } }
+            td data-label="For machines with" { @if it.labels.is_empty() { "any labels" } @else { div { (components::tags(&it.labels)) } } }
+            td { div.actions { (remove.button("Remove", "small danger")) } }
         }
     }
 }

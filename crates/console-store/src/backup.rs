@@ -68,6 +68,9 @@ pub fn backup(dir: &Path, to: &Path) -> Result<usize, OpenError> {
             io::Error::other("an upgrade is converting it; try again once the console serves");
         return Err(OpenError::io("copy", dir)(cause));
     }
+    if version > 1 {
+        copy_blobs(&connection, dir, &copy)?;
+    }
     for name in folder::SECRETS.into_iter().filter(|name| dir.join(name).exists()) {
         copy_prefix(&dir.join(name), &copy.join(name), u64::MAX)
             .map_err(OpenError::io("copy", &dir.join(name)))?;
@@ -81,6 +84,21 @@ pub fn backup(dir: &Path, to: &Path) -> Result<usize, OpenError> {
     };
     connection.close().map_err(|(_, error)| error)?;
     finish().map(|()| count).map_err(OpenError::io("create", to))
+}
+
+/// Copies the blobs that the copy of the database knows. One can still be on its way, or have gone.
+fn copy_blobs(database: &Connection, dir: &Path, copy: &Path) -> Result<(), OpenError> {
+    let [from, to] = [dir, copy].map(|folder| folder.join(folder::BLOBS));
+    ac_os::files::create_private_dir(&to).map_err(OpenError::io("create", &to))?;
+    let mut names = database.prepare("SELECT name FROM blobs WHERE uses > 0")?;
+    for name in names.query_map([], |row| row.get::<_, String>(0))? {
+        let name = name?;
+        match copy_prefix(&from.join(&name), &to.join(&name), u64::MAX) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            copied => copied.map_err(OpenError::io("copy", &from.join(&name)))?,
+        }
+    }
+    ac_os::files::sync_dir(&to).map_err(OpenError::io("create", &to))
 }
 
 fn copy_prefix(from: &Path, to: &Path, len: u64) -> io::Result<()> {

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use ac_blobs::BlobStore;
 use ac_console_api::local::{
     ADDRESS_FILE, Address, LOCK_FILE, LocalConsole, TOKEN_FILE, read_token,
 };
@@ -15,7 +16,9 @@ use crate::{OpenError, Result};
 
 pub(crate) const DATABASE: &str = "console.db";
 pub(crate) const LOGS: &str = "logs";
-/// The files that a backup needs besides the database and the logs.
+pub(crate) const BLOBS: &str = "blobs";
+/// The files that a backup needs besides the database, the logs and the blobs. The key of the
+/// jobs' secrets is left out, so that a backup does not give those away.
 pub(crate) const SECRETS: [&str; 3] = [TOKEN_FILE, "cert.pem", "key.pem"];
 /// The lock is retried, because a command that looks for the console holds it for a moment.
 const LOCK_ATTEMPTS: u32 = 20;
@@ -64,6 +67,10 @@ impl Folder {
 
     pub fn logs(&self) -> PathBuf {
         self.path(LOGS)
+    }
+
+    pub fn blobs(&self) -> BlobStore {
+        BlobStore::new(self.path(BLOBS))
     }
 
     /// The operator's token, made at the first start. Deleting its file makes a new one.

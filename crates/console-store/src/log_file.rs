@@ -26,6 +26,7 @@ pub struct JobLog {
 pub struct Checkpoint {
     /// The position, in bytes.
     pub cursor: u64,
+    /// Time stamps do not count, since only a reader that asks for them sees them.
     pub events: u64,
     pub stdout_bytes: u64,
     pub stderr_bytes: u64,
@@ -75,7 +76,7 @@ impl Checkpoint {
     /// Moves past one event.
     pub fn advance(&mut self, event: &Event) {
         self.cursor += ac_log::encoded_len(event);
-        self.events += 1;
+        self.events += u64::from(event.kind.as_str() != Event::TIME);
         match event.kind.as_str() {
             Event::STDOUT => self.stdout_bytes += event.data.len() as u64,
             Event::STDERR => self.stderr_bytes += event.data.len() as u64,

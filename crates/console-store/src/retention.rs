@@ -1,4 +1,4 @@
-//! The settings for how long the console keeps logs and history, and how much of them.
+//! The settings for how long the console keeps logs, files and history, and how much of them.
 
 use std::time::Duration;
 
@@ -16,13 +16,15 @@ pub struct Retention {
     pub history_age: Duration,
     pub max_log_bytes: u64,
     pub max_total_bytes: u64,
+    #[serde(default = "default_max_file_bytes")]
+    pub max_file_bytes: u64,
 }
 
 /// Changes to the stored settings. An absent one keeps its stored value, so that a start without
 /// flags cannot delete logs.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct RetentionChange {
-    /// For the logs of ended jobs, and the answers to other verbs.
+    /// For the logs and files of ended jobs, and the answers to other verbs.
     pub log_age: Option<Duration>,
     /// For ended jobs themselves, their usage, and the record of who did what.
     pub history_age: Option<Duration>,
@@ -30,6 +32,8 @@ pub struct RetentionChange {
     pub max_log_bytes: Option<u64>,
     /// The size limit of all logs together.
     pub max_total_bytes: Option<u64>,
+    /// The size limit of all artifacts and input files together.
+    pub max_file_bytes: Option<u64>,
 }
 
 impl Default for Retention {
@@ -39,6 +43,7 @@ impl Default for Retention {
             history_age: 365 * DAY,
             max_log_bytes: 4 << 30,
             max_total_bytes: 20 << 30,
+            max_file_bytes: default_max_file_bytes(),
         }
     }
 }
@@ -46,6 +51,10 @@ impl Default for Retention {
 impl Retention {
     pub fn agent_initiated_share(&self) -> u64 {
         self.max_total_bytes / AGENT_INITIATED_DIVISOR
+    }
+
+    pub fn agent_initiated_file_share(&self) -> u64 {
+        self.max_file_bytes / AGENT_INITIATED_DIVISOR
     }
 
     pub fn max_diff_bytes(&self) -> u64 {
@@ -58,6 +67,11 @@ impl Retention {
             history_age: change.history_age.unwrap_or(self.history_age),
             max_log_bytes: change.max_log_bytes.unwrap_or(self.max_log_bytes),
             max_total_bytes: change.max_total_bytes.unwrap_or(self.max_total_bytes),
+            max_file_bytes: change.max_file_bytes.unwrap_or(self.max_file_bytes),
         }
     }
+}
+
+fn default_max_file_bytes() -> u64 {
+    50 << 30
 }

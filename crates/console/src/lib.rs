@@ -21,10 +21,10 @@
 //! # Tasks
 //!
 //! - One accepts connections on each port, and one serves each HTTP connection.
-//! - Each connected machine has a session, a socket writer, and a task for each log commit.
-//! - [`Console::serve`] runs six loops. They expire requests, delete what is past its retention,
-//!   keep logs within their total, index their lines, deliver notifications, and load a renewed
-//!   certificate.
+//! - Each connected machine has a session, a socket writer, and a task for each log commit and each fetch.
+//! - [`Console::serve`] runs eight loops. They expire requests, place waiting jobs, delete what is
+//!   past its retention, remove unused files, keep logs within their total, index their lines,
+//!   deliver notifications, and load a renewed certificate.
 
 pub mod api;
 mod error;

@@ -80,7 +80,7 @@ async fn revoke(
     form: Result<Form<RevokeRequest>, FormRejection>,
 ) -> Result<(), OAuthRefusal> {
     let Form(request) = form?;
-    app.pairing.unpair(request.token).await?;
+    app.pairing.unpair(request).await?;
     Ok(())
 }
 

@@ -115,6 +115,8 @@ impl Console {
             tokio::join!(
                 tls.follow_renewals(identity, &app.folder, &address),
                 app.requests.run_expiry(),
+                app.placement.run_queue(),
+                app.files.run_removal(),
                 app.gc.run_age_limits(),
                 app.gc.run_size_limit(),
                 app.logs.run_indexing(),

@@ -14,9 +14,10 @@ use crate::{
     relay::{Forwarder, RelayPorts},
     services::{
         agents::NamedAgents, auth::Auth, changes::Changes, connections::Connections,
-        conversations::Conversations, jobs::Jobs, logs::Logs, machines::Machines,
+        conversations::Conversations, files::Files, jobs::Jobs, logs::Logs, machines::Machines,
         notifiers::Notifiers, pairing::Pairing, placement::Placement, reporting::Reporting,
-        requests::Requests, retention::GarbageCollector, tokens::Tokens, usage::UsageReports,
+        requests::Requests, retention::GarbageCollector, secrets::Secrets, tokens::Tokens,
+        usage::UsageReports,
     },
 };
 
@@ -35,15 +36,17 @@ pub struct AppState {
     pub auth: Arc<Auth>,
     pub connections: Arc<Connections>,
     pub conversations: Conversations,
+    pub files: Arc<Files>,
     pub gc: GarbageCollector,
     pub jobs: Arc<Jobs>,
     pub logs: Arc<Logs>,
     pub machines: Arc<Machines>,
     pub notifiers: Notifiers,
     pub pairing: Pairing,
-    pub placement: Placement,
+    pub placement: Arc<Placement>,
     pub reporting: Reporting,
     pub requests: Arc<Requests>,
+    pub secrets: Arc<Secrets>,
     pub tokens: Tokens,
     pub usage: Arc<UsageReports>,
 
@@ -76,12 +79,22 @@ impl AppState {
             changes.clone(),
             catalog.clone(),
         ));
+        let files = Arc::new(Files::new(store.clone(), folder.blobs(), retention));
+        let secrets = Arc::new(Secrets::new(store.clone(), &folder));
+        let placement = Arc::new(Placement::new(
+            store.clone(),
+            connections.clone(),
+            changes.clone(),
+            requests.clone(),
+        ));
         let relay = Arc::new(Forwarder::new(connections.clone()));
         let link = LinkContext {
             store: store.clone(),
             connections: connections.clone(),
             changes: changes.clone(),
             logs: logs.clone(),
+            files: files.clone(),
+            secrets: secrets.clone(),
             catalog,
             retention,
         };
@@ -93,13 +106,21 @@ impl AppState {
                 store.clone(),
                 changes.clone(),
                 logs.clone(),
+                files.clone(),
+                connections.clone(),
+                requests.clone(),
                 usage.clone(),
                 retention,
             ),
-            jobs: Arc::new(Jobs::new(store.clone(), connections.clone(), requests.clone())),
+            jobs: Arc::new(Jobs::new(
+                store.clone(),
+                connections.clone(),
+                changes.clone(),
+                requests.clone(),
+                placement.clone(),
+            )),
             notifiers: Notifiers::new(store.clone(), changes, endpoint.clone()),
             pairing: Pairing::new(store.clone(), machines.clone(), first_owner),
-            placement: Placement::new(store.clone(), connections.clone(), requests.clone()),
             reporting: Reporting::new(store.clone(), connections.clone()),
             tokens: Tokens::new(store.clone(), first_owner),
             relay_ports: RelayPorts::new(store, relay.clone(), folder.clone(), endpoint.clone()),
@@ -109,9 +130,12 @@ impl AppState {
             endpoint,
             folder,
             connections,
+            files,
             logs,
             machines,
+            placement,
             requests,
+            secrets,
             usage,
             relay,
         }

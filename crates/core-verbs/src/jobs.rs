@@ -1,10 +1,13 @@
 //! `jobs.*`: looking after the caller's own jobs.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use ac_catalog::Role;
 use ac_jobs::no_such_job;
-use ac_journal::{IdempotencyKey, RequestIdentity};
+use ac_journal::{IdempotencyKey, Origin, Parameters, RequestIdentity, Source};
 use ac_protocol::{
     Fault, Id,
+    files::BlobRef,
     job::{self, Job, JobAnswer, JobRef},
 };
 use ac_verb::{Idempotency, NoInput, Requirement, invalid};
@@ -75,13 +78,37 @@ struct Approved {
     directory: Option<String>,
     /// For a coding job: the system prompt, if it has one, and the prompt.
     prompts: Vec<String>,
+    /// The variables that its caller has set.
+    env: BTreeMap<String, String>,
+    /// The names of the console's secrets that it gets as variables.
+    secrets: BTreeSet<String>,
+    /// Where it starts, from the top of its folder.
+    cwd: Option<String>,
+    /// What its clean checkout is of, as a repository and a revision.
+    checkout: Option<[String; 2]>,
+    /// The manifest of the files that it is sent.
+    files: Option<BlobRef>,
+    /// The patterns of the files that are sent back.
+    artifacts: Vec<String>,
 }
 
 async fn approve(context: Context, input: ApproveInput) -> Result<Approved, Fault> {
     let plan = context.jobs.approve(input.id, !input.dry_run).await?;
     let system_prompt =
         plan.coding().map(|it| it.system_prompt.clone()).filter(|it| !it.is_empty());
+    let Parameters { variables, secrets, directory, source, files, artifacts, .. } =
+        plan.parameters.clone();
+    let checkout = source.map(|Source { origin, revision }| match origin {
+        Origin::Checkout(path) => [path.display().to_string(), revision],
+        Origin::Url(url) => [url, revision],
+    });
     Ok(Approved {
+        env: variables,
+        secrets,
+        cwd: directory,
+        checkout,
+        files,
+        artifacts,
         directory: plan.workspace.writable_root().map(|it| it.display().to_string()),
         prompts: system_prompt.into_iter().chain(plan.input).collect(),
         command: plan.command,
@@ -98,7 +125,18 @@ async fn cancel(context: Context, JobRef { id, .. }: JobRef) -> Result<JobAnswer
                 ..identity
             },
         );
-    context.jobs.cancel(context.request.scope, id, tombstone).await.map(JobAnswer::new)
+    let job = context.jobs.cancel(context.scope.clone(), id, tombstone).await?;
+    // The job may have failed just before, and its next attempt is what is to stop.
+    let mut next = job.retried_by.clone();
+    while let Some(id) = next {
+        next = context
+            .jobs
+            .cancel(context.scope.clone(), id, None)
+            .await
+            .ok()
+            .and_then(|it| it.retried_by);
+    }
+    Ok(JobAnswer::new(job))
 }
 
 async fn get(context: Context, input: GetInput) -> Result<JobAnswer, Fault> {

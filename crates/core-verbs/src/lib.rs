@@ -2,9 +2,11 @@
 //! skills and the machine itself.
 
 mod coding;
+mod files;
 mod jobs;
 mod machine;
 mod output;
+mod parameters;
 mod repos;
 mod schedules;
 mod skills;
@@ -49,6 +51,7 @@ impl Deref for Context {
 pub fn verbs() -> Vec<Verb> {
     let families = [
         coding::verbs(),
+        files::verbs(),
         jobs::verbs(),
         machine::verbs(),
         output::verbs(),

@@ -129,8 +129,13 @@ async fn read(context: Context, ReadInput { id, offset }: ReadInput) -> Result<P
     }
     // A character belongs to the page that it starts in.
     bytes.drain(..if offset > 0 { rest_of_character(&bytes).len() } else { 0 });
-    if next_offset < stream_end {
-        bytes.extend(rest_of_character(&as_text(&handle.read(next_offset, 1).await?.events)));
+    let mut ahead = next_offset;
+    while !bytes.is_empty() && ahead < stream_end {
+        let batch = handle.read(ahead, 1).await?;
+        let next = as_text(&batch.events);
+        bytes.extend(rest_of_character(&next));
+        // Only a time stamp has no text.
+        ahead = if next.is_empty() && batch.end > ahead { batch.end } else { stream_end };
     }
     let text = String::from_utf8_lossy(&bytes).into();
     let eof = job.status.is_final() && next_offset >= stream_end;
@@ -157,7 +162,7 @@ fn as_text(events: &[Event]) -> Vec<u8> {
             text.append(line);
         }
     };
-    for Event { kind, data, .. } in events {
+    for Event { kind, data, .. } in events.iter().filter(|it| it.kind.as_str() != Event::TIME) {
         match [Event::STDOUT, Event::STDERR].iter().position(|it| *it == kind.as_str()) {
             Some(output) => {
                 let whole = memchr::memrchr(b'\n', data).map_or(0, |last| last + 1);

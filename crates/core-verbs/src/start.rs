@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ac_config::{BUILT_IN_RUNTIMES, EXEC_COMMAND, exec_capability};
 use ac_jobs::worktrees;
-use ac_journal::{JobOptions, Plan, Workspace};
+use ac_journal::{JobOptions, Origin, Plan, Source, Workspace};
 use ac_os::tree::JobTag;
 use ac_protocol::{
     ErrorCode, Fault, Id,
@@ -16,7 +16,7 @@ use ac_verb::{
     repos,
 };
 
-use crate::{Context, Verb, coding::plan};
+use crate::{Context, Verb, coding::plan, parameters};
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -28,8 +28,8 @@ pub fn verbs() -> Vec<Verb> {
     };
     vec![Verb::by_input(job::START, offered, choose, Idempotency::Job, start).destructive()
         .with_features(JobSpec::FEATURES)
-        // A named agent's job reads and writes its memory, and a plugin sees the jobs in its name.
-        .with_console_only_fields(&["agent", "agentSettings"])
+        // A plugin sees the jobs in its name, and so would see an agent's memory or a secret.
+        .with_console_only_fields(&["agent", "agentSettings", "secrets"])
         .about("Starts a command or a [coding runtime](runtimes.md) as a job, which takes the request's id.")]
 }
 
@@ -66,11 +66,13 @@ async fn start(context: Context, mut spec: JobSpec) -> Result<NewJob, Fault> {
     if timeout.is_some_and(|timeout| timeout.is_zero() || timeout > MAX_TIMEOUT) {
         return Err(invalid("a timeout must be between 1 ms and 365 days"));
     }
+    spec.check_inputs()?;
     let mut plan = match &spec.command[..] {
         [] => plan::for_runtime(&context, &mut spec, &identity.key.id).await?,
         _ => plan_command(&context, &mut spec, &identity.key.id).await?,
     };
     plan.timeout = context.config.policy.lower_timeout(timeout.unwrap_or(plan.timeout));
+    parameters::check(&context, &plan)?;
     check_workspace(&context, &JobPolicy::of(&plan), plan.workspace.working_tree())?;
     let warnings = lowered(&plan, spec.permission, timeout);
     Ok(NewJob { label: label(&spec), repo: spec.repo, plan, warnings })
@@ -90,10 +92,10 @@ async fn plan_command(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<
     }
 
     check_command(spec)?;
-    let (workspace, part_of) = match spec.in_folder_of.clone() {
+    let ((workspace, source), part_of) = match spec.in_folder_of.clone() {
         Some(member) => {
-            let (workspace, conversation) = plan::folder_of(context, spec, &member).await?;
-            (workspace, Some(conversation))
+            let (plan, conversation) = plan::folder_of(context, spec, &member).await?;
+            ((plan.workspace.clone(), plan.parameters.source.clone()), Some(conversation))
         }
         None => (workspace(context, spec, id).await?, None),
     };
@@ -109,17 +111,32 @@ async fn plan_command(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<
         merges_output: spec.merge_output,
         limits: spec.limits,
         part_of,
+        parameters: parameters::of(spec, source)?,
     })
 }
 
-/// Where a new job is to work.
-pub async fn workspace(context: &Context, spec: &JobSpec, id: &Id) -> Result<Workspace, Fault> {
-    let Some(name) = &spec.repo else {
-        return match spec.runtime {
-            _ if spec.worktree => Err(invalid("a worktree needs a `repo`")),
-            Some(_) => Ok(Workspace::Persistent(JobTag::random())),
-            None => Ok(Workspace::Scratch),
-        };
+/// Where a new job is to work, and what that is to be a clean checkout of.
+pub async fn workspace(
+    context: &Context,
+    spec: &JobSpec,
+    id: &Id,
+) -> Result<(Workspace, Option<Source>), Fault> {
+    let own_folder = match spec.runtime {
+        Some(_) => Workspace::Persistent(JobTag::random()),
+        None => Workspace::Scratch,
+    };
+    let revision = spec.revision.clone();
+    let name = spec.repo.as_deref().filter(|_| spec.repo_url().is_none());
+    let Some(name) = name else {
+        if spec.worktree {
+            return Err(invalid(
+                "a worktree needs a `repo` that is one of the machine's checkouts",
+            ));
+        }
+        let revision = revision.unwrap_or_else(|| "HEAD".into());
+        let source =
+            spec.repo_url().map(|url| Source { origin: Origin::Url(url.into()), revision });
+        return Ok((own_folder, source));
     };
     let repo = repos::resolve(context, name).await.map_err(|fault| match fault.code {
         ErrorCode::NotFound => fault.with("hint", REPO_HINT),
@@ -128,11 +145,16 @@ pub async fn workspace(context: &Context, spec: &JobSpec, id: &Id) -> Result<Wor
     if spec.worktree {
         let purpose =
             label(spec).trim_start_matches(spec.runtime.as_deref().unwrap_or_default()).into();
-        return Ok(Workspace::Worktree(
-            worktrees::plan(&context.config, repo, id, purpose).await?.into(),
-        ));
+        let (config, folders) = (&context.config, &context.folders);
+        let worktree = worktrees::plan(config, folders, repo, revision.as_deref(), id, purpose);
+        return Ok((Workspace::Worktree(worktree.await?.into()), None));
     }
-    Ok(Workspace::Checkout(repo.path))
+    Ok(match revision {
+        Some(revision) => {
+            (own_folder, Some(Source { origin: Origin::Checkout(repo.path), revision }))
+        }
+        None => (Workspace::Checkout(repo.path), None),
+    })
 }
 
 pub const REPO_HINT: &str =

@@ -27,7 +27,7 @@ use std::{sync::Arc, time::Duration};
 use ac_config::{Config, ConfigFile, Token, Tokens, exec_capability};
 use ac_core_verbs::{Context, Registry, Verb};
 use ac_extensions::Extensions;
-use ac_jobs::{Jobs, Load};
+use ac_jobs::{Intake, Jobs, Load};
 use ac_journal::{IdempotencyKey, Journal, Principal, RequestIdentity, Scope, audit::Audit};
 use ac_net::webhooks;
 use ac_os::KeyedLocks;
@@ -179,7 +179,11 @@ impl Dispatcher {
     pub fn offer(&self) -> Offer {
         let mut offer = offer(&self.parts.verbs, &self.parts.config.current());
         let maintenance = self.parts.maintenance.now();
-        offer.draining = maintenance.is_draining();
+        let intake = *self.parts.jobs.intake().borrow();
+        offer.draining = maintenance.is_draining() || intake == Intake::Closed;
+        if intake != Intake::Any {
+            offer.limits.max_running = 1;
+        }
         offer.upgrade = maintenance.upgrade.map(Box::new);
         let allowed = self
             .runtimes

@@ -20,6 +20,7 @@ pub fn offer(verbs: &Registry, config: &Config) -> Offer {
         all.into_iter().partition(|capability| config.policy.check(capability).is_ok());
     offer.capabilities = allowed;
     offer.forbidden = forbidden;
+    offer.repo_urls.clone_from(&config.policy.repo_urls);
     offer.max_permission = Some(config.policy.max_permission());
     offer.sandbox = ac_os::confine::available().ok().map(|it| it.name().into());
     offer.unconfined =

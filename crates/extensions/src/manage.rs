@@ -143,6 +143,7 @@ async fn fire(context: Context, input: FireInput) -> Result<NewJob, Fault> {
         hidden: Vec::new(),
         merges_output: false,
         part_of: None,
+        parameters: Default::default(),
         limits: Default::default(),
     };
     Ok(NewJob { plan, label: verb, repo: None, warnings: Vec::new() })

@@ -29,6 +29,7 @@ use std::{
 };
 
 use ac_os::metadata;
+pub use auto_run::AutoRun;
 pub use checkout::{GitFolders, clones_in};
 pub use import::{Import, copy_lfs_objects, take_snapshot};
 pub use inspection::{Findings, Inspection};

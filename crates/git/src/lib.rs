@@ -6,6 +6,7 @@
 mod address;
 mod catalog;
 mod changes;
+mod checkout;
 mod lfs;
 mod merged;
 pub mod old_checkouts;
@@ -22,6 +23,7 @@ mod worktree;
 pub use ac_git_folder::{GitFolders, is_git_folder, is_git_internal, is_git_name};
 pub use address::Address;
 pub use catalog::{Catalog, Repo, is_checkout, is_valid_name};
+pub use checkout::{CheckedOut, Submodule};
 pub use run::{Git, GitError, Isolation, LOCAL_TIMEOUT, NETWORK_TIMEOUT, Setting, parse_setting};
 pub use sandbox::{GitSandbox, load_sandbox};
 pub use snapshot::{Baseline, HeldBack, Snapshot};

@@ -4,14 +4,17 @@
 //! can name a script in the working tree, and a job that is still running may have made a submodule
 //! that has yet to be checked.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use ac_config::{Config, Folders};
 use ac_os::blocking;
 use ac_protocol::{Fault, job::Permission};
 use ac_sandbox::{Request, Sandbox};
 
-use crate::{Git, old_checkouts};
+use crate::{Git, old_checkouts, parse_setting};
 
 /// These filters run a program from the `PATH` that reads no settings from the tree.
 const KNOWN_FILTERS: [&str; 2] = ["git-lfs ", "\"git-crypt\" "];
@@ -40,7 +43,8 @@ pub async fn load_sandbox(
     checkout: &Path,
     writes: bool,
 ) -> Result<Option<GitSandbox>, Fault> {
-    let has_unsafe_setting = Git::new(checkout, None).unsafe_setting().await.is_some();
+    let git = Git::new(checkout, None);
+    let has_unsafe_setting = !git.unsafe_settings(true).await.is_empty();
     let (config, folders, checkout) = (config.clone(), folders.clone(), checkout.to_owned());
     blocking(move || {
         let report = old_checkouts::blocking_report(&folders.state, &checkout);
@@ -62,11 +66,29 @@ impl Git<'_> {
     /// make git run a program that a file in the working tree controls. Reading the config runs
     /// nothing.
     pub async fn unsafe_setting(self) -> Option<String> {
+        self.unsafe_settings(false).await.into_iter().next()
+    }
+
+    /// The names of the unknown filters in any config that this git reads.
+    pub(crate) async fn unknown_filters(self) -> BTreeSet<String> {
+        let keys = self.unsafe_settings(true).await;
+        keys.iter()
+            .filter_map(|key| Some(key.strip_prefix("filter.")?.rsplit_once('.')?.0.into()))
+            .collect()
+    }
+
+    /// A tree's attributes can choose a filter of the owner's global config too.
+    async fn unsafe_settings(self, with_owners_filters: bool) -> Vec<String> {
         let keys = r"^(include.*\.path|filter\..*\.(clean|smudge|process))$";
-        let found = self.local(&["config", "--local", "--get-regexp", keys]).await.ok()?;
-        let settings = found.lines().map(|line| line.split_once(' ').unwrap_or((line, "")));
-        let mut unknown =
-            settings.filter(|(_, value)| !KNOWN_FILTERS.iter().any(|it| value.starts_with(it)));
-        unknown.next().map(|(key, _)| key.into())
+        let found =
+            self.listing(&["config", "--null", "--show-scope", "--get-regexp", keys], "").await;
+        let found = found.unwrap_or_default();
+        let fields = Vec::from_iter(found.split_terminator('\0'));
+        let unsafe_key = |&[scope, setting]: &[&str; 2]| {
+            let (key, value) = parse_setting(setting);
+            let counts = scope == "local" || (with_owners_filters && key.starts_with("filter."));
+            (counts && !KNOWN_FILTERS.iter().any(|it| value.starts_with(it))).then_some(key)
+        };
+        fields.as_chunks().0.iter().filter_map(unsafe_key).collect()
     }
 }

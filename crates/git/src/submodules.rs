@@ -118,12 +118,7 @@ impl Git<'_> {
             git.local(&["update-ref", "-d", &branch]).await?;
         }
         git.local(&["config", "--unset", "remote.origin.url"]).await?;
-        let listed = source.listing(&["config", "--local", "--null", "--list"], "").await?;
-        let settings = listed.split_terminator('\0').map(parse_setting);
-        let inherited = settings.filter(|(key, value)| is_inherited(key, value));
-        let text: String = inherited.map(|(key, value)| config_entry(&key, &value)).collect();
-        // A copy of a token would outlast the owner's, in a file that not every sandbox can hide.
-        let text = ac_sandbox::without_remote_credentials(&text);
+        let text = inherited_settings(source).await?;
         let mut config = fs::File::options().append(true).open(git_dir.join("config"))?;
         Ok(config.write_all(text.as_bytes())?)
     }
@@ -185,7 +180,18 @@ pub(crate) fn submodule_git_dir(checkout: &Path, path: &str) -> Option<PathBuf> 
     (own.starts_with(&dir) || outer.is_some_and(|outer| own.starts_with(outer))).then_some(own)
 }
 
-/// Whether the copy of a submodule gets one of the settings of the owner's.
+/// The settings that a copy of a repository gets from it, as a part of a config file.
+pub(crate) async fn inherited_settings(source: Git<'_>) -> Result<String, GitError> {
+    let list = ["config", "--local", "--null", "--list"];
+    let listed = Git::new(source.dir, None).listing(&list, "").await?;
+    let settings = listed.split_terminator('\0').map(parse_setting);
+    let inherited = settings.filter(|(key, value)| is_inherited(key, value));
+    let text: String = inherited.map(|(key, value)| config_entry(&key, &value)).collect();
+    // A copy of a token would outlast the owner's, in a file that not every sandbox can hide.
+    Ok(ac_sandbox::without_remote_credentials(&text))
+}
+
+/// Whether the copy of a repository gets one of the settings of the owner's.
 fn is_inherited(key: &str, value: &str) -> bool {
     const KEYS: [&str; 6] = [
         "filter.lfs.required",

@@ -77,9 +77,7 @@ impl Git<'_> {
         while let Some((prefix, commit)) = pending.pop() {
             let (dir, owners_dir) = (self.dir.join(&prefix), checkout.dir.join(&prefix));
             let (git, owner) = (self.at(&dir), checkout.at(&owners_dir));
-            let reset = ["reset", "--quiet", "--hard", "--no-recurse-submodules"];
-            git.with_variables(&lfs::skip_downloads()).networked(&reset).await?;
-            filled.notes.extend(git.fill_large_files(owner, &commit).await);
+            filled.notes.extend(git.fill_files(owner, &commit).await?);
             for (path, commit) in git.gitlinks(&commit).await? {
                 let has_room = filled.submodule_commits.len() < MAX_SUBMODULES;
                 let name = owner.owners_submodule(&path).await.filter(|_| has_room);
@@ -98,12 +96,23 @@ impl Git<'_> {
         if !absent.is_empty() {
             filled.notes.push(format!(
                 "these submodules are empty, since {} lacks them: {:.500}; run `git submodule update \
-                 --init --recursive` there, and new worktrees will have them",
+                 --init --recursive` there, and new jobs will have them",
                 checkout.dir.display(),
                 absent.join(", "),
             ));
         }
         Ok(filled)
+    }
+
+    /// Writes the files of this new checkout's commit. Returns a note if it lacks some large ones.
+    pub(crate) async fn fill_files(
+        self,
+        owner: Git<'_>,
+        commit: &str,
+    ) -> Result<Option<String>, GitError> {
+        let reset = ["reset", "--quiet", "--hard", "--no-recurse-submodules"];
+        self.with_variables(&lfs::skip_downloads()).networked(&reset).await?;
+        Ok(self.fill_large_files(owner, commit).await)
     }
 
     /// Returns the untracked files, ignored or not, that are in a folder or fit a pattern.

@@ -3,10 +3,14 @@
 //! [`Jobs`] is the entry point. The background tasks are:
 //! - the `manager`, which owns the open jobs and the queue, and takes commands from [`Jobs`];
 //! - one `monitor` for each job that has left the queue;
-//! - three garbage collectors: for ended jobs (`retention`), [`worktrees`] and shared `caches`;
+//! - four garbage collectors: for ended jobs (`retention`), [`worktrees`], sandboxes' `homes`, and the
+//!   [`cache`] of files and mirrors;
 //! - the `sleep_inhibitor`, while a job runs.
 
+pub mod cache;
 mod changes;
+mod checkouts;
+mod console;
 mod handle;
 mod homes;
 mod manager;
@@ -18,13 +22,14 @@ pub mod worktrees;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use ac_config::{ConfigFile, Folders};
+use ac_config::{ConfigFile, Folders, masking};
 use ac_journal::{
     JobFolder, Journal, JournalError, Phase, Plan, Principal, RequestIdentity, Scope,
 };
 use ac_named_agents::NamedAgents;
 use ac_protocol::{ErrorCode, Fault, Id, Timestamp, job::Job};
 pub use changes::{MAX_CONTENT_BYTES, SnapshotStore};
+pub use console::ConsoleLink;
 pub use handle::{JobHandle, Snapshot};
 pub use manager::{MIN_FREE_BYTES, start_gate::START_GATE_FOLDER};
 use serde::{Deserialize, Serialize};
@@ -41,6 +46,7 @@ use self::{
 
 /// Callers wait while the manager has this many commands queued.
 const COMMAND_QUEUE: usize = 64;
+const RECALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A handle to the job manager.
 #[derive(Clone)]
@@ -51,6 +57,18 @@ pub struct Jobs {
     job_gc: JobGc,
     live: watch::Sender<Option<Principal>>,
     announcements: broadcast::Sender<(Principal, Id)>,
+    console: ConsoleLink,
+    intake: watch::Sender<Intake>,
+}
+
+/// How many more of a console's jobs the machine takes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Intake {
+    #[default]
+    Any,
+    /// The next one closes it.
+    One,
+    Closed,
 }
 
 /// An authorised request to start a job.
@@ -81,6 +99,7 @@ impl Jobs {
         named_agents: Arc<NamedAgents>,
     ) -> Result<(Self, impl Future<Output = ()> + Send + use<>), JournalError> {
         homes::start(journal.clone(), config.clone());
+        cache::start(journal.clone(), config.clone());
         let (commands, inbox) = mpsc::channel(COMMAND_QUEUE);
         let live = watch::Sender::new(live);
         let manager = JobManager::recover(
@@ -92,10 +111,43 @@ impl Jobs {
         )
         .await?;
 
-        let open = manager.handles.clone();
-        let job_gc = manager.job_gc.clone();
-        let announcements = manager.announcements.clone();
-        Ok((Self { commands, journal, open, job_gc, live, announcements }, manager.run(inbox)))
+        let jobs = Self {
+            commands,
+            journal,
+            open: manager.handles.clone(),
+            job_gc: manager.job_gc.clone(),
+            live,
+            announcements: manager.announcements.clone(),
+            console: manager.console.clone(),
+            intake: manager.intake.clone(),
+        };
+        Ok((jobs, manager.run(inbox)))
+    }
+
+    pub fn console(&self) -> &ConsoleLink {
+        &self.console
+    }
+
+    pub fn intake(&self) -> &watch::Sender<Intake> {
+        &self.intake
+    }
+
+    /// Makes sure that an ended job's secrets are masked from the next refresh on, which they are
+    /// not after a restart. One that the console no longer gives is passed over.
+    pub async fn recall_secrets(
+        &self,
+        pairing: &Principal,
+        job: &Id,
+        plan: &Plan,
+    ) -> Result<(), Fault> {
+        for name in plan.parameters.secrets.iter().filter(|it| !masking::knows_job_secret(it)) {
+            let recalled =
+                tokio::time::timeout(RECALL_TIMEOUT, self.console.secret(pairing, job, plan, name));
+            let silent =
+                || Fault::new(ErrorCode::Busy, "the console did not send the job's secrets");
+            let _refused = recalled.await.map_err(|_| silent())?;
+        }
+        Ok(())
     }
 
     /// Sets the one pairing whose jobs wait for acks. Other consoles' queued jobs are cancelled.

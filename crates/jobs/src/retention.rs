@@ -53,10 +53,10 @@ impl JobGc {
         self.wake();
     }
 
-    /// Trims an acknowledged job's output to the tail that is kept.
+    /// Trims an acknowledged job's output to the tail that is kept, and removes its artifacts.
     pub fn trim_output(&self, record: &JobRecord) {
         let keep = self.config.current().jobs.keep_output.as_u64();
-        if record.disk_bytes <= keep {
+        if record.disk_bytes <= keep && record.job.artifacts.is_none() {
             return self.wake();
         }
         let this = self.clone();
@@ -66,6 +66,7 @@ impl JobGc {
         let trim = move || {
             // What cannot be trimmed still counts towards the limit on disk.
             let _ = segments::trim(&folder.path(), before);
+            let _ = ac_os::files::remove_tree(folder.artifacts().dir());
             segments::size(&folder.path()) + crate::changes::disk_bytes(&folder)
         };
         tokio::spawn(async move {

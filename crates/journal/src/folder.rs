@@ -6,11 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use ac_blobs::BlobStore;
 use ac_config::{ConfigError, Format, FormatError};
 use ac_os::tree::JobTag;
 use ac_protocol::{
     Fault, Timestamp,
     coding::{Conversation, Diff, DiffScope},
+    files::Artifacts,
     job::{HostAccess, Signal, Status},
     resources::ResourceUsage,
 };
@@ -75,6 +77,11 @@ pub struct Outcome {
     /// Files that the job changed and that tools run by themselves.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub auto_run_files: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub artifacts: Option<Box<Artifacts>>,
+    /// The commit of the job's clean checkout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
 }
 
 impl Outcome {
@@ -96,6 +103,8 @@ impl Outcome {
             usage: None,
             hosts: Vec::new(),
             auto_run_files: Vec::new(),
+            artifacts: None,
+            commit: None,
         }
     }
 }
@@ -142,6 +151,11 @@ impl JobFolder {
     /// The folder of the input queue. It is separate, since a queued job can get input.
     pub(super) fn input_dir(&self) -> PathBuf {
         inputs_dir(&self.state).join(self.tag.to_string())
+    }
+
+    /// The files that the job's supervisor has collected, until the console has them.
+    pub fn artifacts(&self) -> BlobStore {
+        BlobStore::new(self.file("artifacts"))
     }
 
     /// What has changed in the job's working tree.
@@ -296,6 +310,11 @@ impl Drop for FolderLock {
         // Closing alone would leave the lock with a child that is between fork and exec.
         let _ = self.0.unlock();
     }
+}
+
+/// The cache of the files that jobs have been sent.
+pub fn input_store(state: &Path) -> BlobStore {
+    BlobStore::new(state.join("blobs"))
 }
 
 pub(super) fn jobs_dir(state: &Path) -> PathBuf {

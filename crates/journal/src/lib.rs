@@ -34,15 +34,15 @@ pub use ac_log::segments;
 use ac_os::describe;
 use ac_protocol::{ErrorCode, Fault};
 pub use database::{Db, Journal};
-pub use folder::{DiskState, FolderLock, JobFolder, Outcome};
+pub use folder::{DiskState, FolderLock, JobFolder, Outcome, input_store};
 pub use idempotency::{IdempotencyKey, IdempotencyRecord, RequestIdentity};
 pub use input_queue::{InputMessage, InputQueue};
 pub use jobs::{Backlog, EndedJob, JobRecord, Phase, Scope};
 pub use lock::DaemonLock;
 pub use permission::{check_policy_still_allows, grant};
 pub use plan::{
-    AfterLimit, AgentSpec, CodingSpec, JobKind, JobOptions, Plan, SandboxRule, Workspace,
-    WorktreeSpec,
+    AfterLimit, AgentSpec, CodingSpec, JobKind, JobOptions, Origin, Parameters, Plan, SandboxRule,
+    Source, Workspace, WorktreeSpec,
 };
 pub use principals::{Principal, StoredGrants};
 pub use spending::{AgentKey, day_of};

@@ -35,5 +35,5 @@ pub fn check_policy_still_allows(config: &Config, plan: &Plan) -> Result<(), Fau
             "the machine's policy has changed, and no longer allows this job",
         ));
     }
-    Ok(())
+    plan.parameters.check(&config.policy, plan.coding().is_some())
 }

@@ -12,6 +12,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 
+pub use encodings::MIN_BYTES;
 pub use heuristics::resembles_credential;
 pub use patterns::recognise;
 pub use secrets::Secrets;

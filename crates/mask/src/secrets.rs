@@ -75,6 +75,11 @@ impl Secrets {
         &self.values
     }
 
+    /// The length of the longest value, in any of its encodings.
+    pub fn longest(&self) -> usize {
+        self.longest
+    }
+
     pub fn mask_text(self: &Arc<Self>, text: &str) -> String {
         String::from_utf8_lossy(&Masker::new(self.clone()).finish_with(text.as_bytes()))
             .into_owned()

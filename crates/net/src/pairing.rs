@@ -61,8 +61,8 @@ impl Dialler {
         }
     }
 
-    pub async fn revoke(&self, token: String) -> Result<(), PairingError> {
-        self.post_form(pairing::REVOKE_PATH, &RevokeRequest::new(token)).await.map(drop)
+    pub async fn revoke(&self, request: &RevokeRequest) -> Result<(), PairingError> {
+        self.post_form(pairing::REVOKE_PATH, request).await.map(drop)
     }
 
     async fn post_form(&self, path: &str, form: &impl Serialize) -> Result<Bytes, PairingError> {

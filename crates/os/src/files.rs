@@ -159,6 +159,23 @@ pub fn mode(file: &Metadata) -> u32 {
     sys::mode(file)
 }
 
+/// Whether a file's owner may run it. No file says so on Windows.
+pub fn is_executable(file: &Metadata) -> bool {
+    mode(file) & 0o100 != 0
+}
+
+/// Creates a file in an open folder, with the user's default permissions for a program or for data.
+pub fn create_new_in(dir: &Dir, name: &str, is_executable: bool) -> io::Result<File> {
+    let mut options = cap_std::fs::OpenOptions::new();
+    cfg_select! {
+        unix => {
+            cap_std::fs::OpenOptionsExt::mode(&mut options, if is_executable { 0o777 } else { 0o666 });
+        }
+        _ => { let _ = is_executable; }
+    }
+    Ok(dir.open_with(name, options.write(true).create_new(true))?.into_std())
+}
+
 /// Like [`sync_dir`], for an open folder.
 pub fn sync_open_dir(dir: &Dir) -> io::Result<()> {
     sys::sync_open_dir(dir)

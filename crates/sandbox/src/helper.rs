@@ -31,6 +31,9 @@ pub const COMMAND: &str = "confine";
 /// The command's variables get here with this before their names. One such as `LD_PRELOAD` could
 /// otherwise load a job's code into this process.
 pub(crate) const VARIABLE_PREFIX: &str = "AC_JOB_";
+/// The prefix of the variables that a job's caller has set. Only the command gets those, since a
+/// variable such as `CARGO_HOME` or `HTTPS_PROXY` decides what a job can reach.
+pub const CALLERS_PREFIX: &str = "AC_CALLER_";
 const PROXY_VARIABLES: [&str; 3] = ["ALL_PROXY", "HTTPS_PROXY", "HTTP_PROXY"];
 const OWN_HOSTS: &str = "localhost,127.0.0.1,::1";
 /// Past this many paths, the whole of each writable folder is inspected.
@@ -74,10 +77,7 @@ fn run(
 ) -> io::Result<ExitStatus> {
     let _in_use = session::hold(session)?;
     let (mut spec, scope) = Spec::load(session)?;
-    let unprefixed = |(name, value): (OsString, OsString)| {
-        Some((name.to_str()?.strip_prefix(VARIABLE_PREFIX)?.into(), value))
-    };
-    let mut environment: Environment = env::vars_os().filter_map(unprefixed).collect();
+    let mut environment = variables_with(VARIABLE_PREFIX);
     spec.variables.apply(&mut environment);
     let keys = match &spec.logins {
         Some(plan) => placeholders::substitute(plan, &mut environment, &mut spec.network, session)?,
@@ -95,6 +95,7 @@ fn run(
     } else {
         set_proxy(&mut environment, PROXY_ADDRESS, false);
     }
+    environment.extend(variables_with(CALLERS_PREFIX));
     command.env_clear().envs(environment).current_dir(&spec.directory);
     if let Some(tag) = JobTag::inherited() {
         tag.mark(&mut command);
@@ -110,6 +111,14 @@ fn run(
     let ended = confine::run(&spec.rules, command, Box::leak(Box::new(guard)));
     ac_logins::finish_refreshes();
     ended
+}
+
+/// This process's variables that have a prefix, without it.
+fn variables_with(prefix: &str) -> Environment {
+    let unprefixed = |(name, value): (OsString, OsString)| {
+        Some((name.to_str()?.strip_prefix(prefix)?.into(), value))
+    };
+    env::vars_os().filter_map(unprefixed).collect()
 }
 
 /// Points the proxy variables at ours, since the machine's may be local or may have a password.

@@ -194,6 +194,12 @@ impl Sandbox {
         self
     }
 
+    /// Gives it a home that no other job has had or will have.
+    pub fn with_new_home(mut self) -> Self {
+        self.home_key = None;
+        self
+    }
+
     /// Makes a `read_only` sandbox one for a git whose arguments and settings have been checked.
     /// That git may change the git folder itself, if it writes.
     pub fn for_checked_git(mut self, common: &Path, writes: bool, has_network: bool) -> Self {

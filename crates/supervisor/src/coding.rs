@@ -110,6 +110,7 @@ impl Driver<'_, '_> {
             stdout: None,
             stderr: Some(Event::STDERR).filter(|kind| reports::is_wanted(self.spec, kind)),
             merges_output: false,
+            is_setup: false,
         };
         let spawned = Process::spawn(self.job, &spawn_spec, Stdio::piped(), |command| {
             self.session.configure(command);

@@ -17,6 +17,12 @@ pub struct Findings {
     auto_run_files: Vec<String>,
 }
 
+impl Findings {
+    pub fn with_files(auto_run_files: Vec<String>) -> Self {
+        Self { hosts: Vec::new(), auto_run_files }
+    }
+}
+
 impl Job<'_> {
     /// Finishes a program's session, once its processes have ended, and corrects its outcome.
     pub async fn finish_session(

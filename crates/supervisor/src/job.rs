@@ -57,6 +57,7 @@ impl Job<'_> {
         }
         self.record_findings(&mut outcome);
         self.resources.release(self.launch.tag, &mut outcome, self.output);
+        outcome.artifacts = self.collect_artifacts(outcome.status).await.map(Box::new);
         while !self.output.flush() {
             sleep(DISK_RETRY).await;
         }
@@ -64,6 +65,7 @@ impl Job<'_> {
             started_at: Some(started_at),
             stream_end: self.output.end(),
             masked: self.output.has_masked(),
+            commit: self.launch.commit.clone(),
             ..outcome
         }
     }
@@ -148,6 +150,7 @@ impl Job<'_> {
             stdout: Some(Event::STDOUT),
             stderr: Some(Event::STDERR),
             merges_output: plan.merges_output,
+            is_setup: false,
         };
         self.run_command(&spawn_spec, plan.input.clone(), time_left).await
     }
@@ -167,6 +170,7 @@ impl Job<'_> {
             stdout: Some(Event::STDERR),
             stderr: Some(Event::STDERR),
             merges_output: true,
+            is_setup: true,
         };
         let outcome = self.run_command(&spawn_spec, None, self.launch.plan.timeout).await;
         let cause = match (outcome.status, &outcome.error, outcome.exit_code) {

@@ -1,10 +1,11 @@
 //! The process that runs one job: it spawns the program, records its output, enforces its timeout,
-//! reaps its processes and writes its result.
+//! reaps its processes, collects its artifacts and writes its result.
 //!
 //! A supervisor is this same binary, detached. It needs nothing from the daemon once it has read
 //! its [`Launch`]. Its tasks are the job's loop, the [`control`] socket's listener and, for a
 //! coding job, the connection to the runtime.
 
+mod artifacts;
 mod coding;
 mod confined;
 pub mod control;
@@ -18,7 +19,14 @@ mod reports;
 mod resources;
 mod start_marker;
 
-use std::{collections::BTreeSet, fs::File, io, path::Path, process::Stdio, time::Duration};
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    io,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
 
 use ac_journal::{FolderLock, JobFolder, Plan};
 use ac_os::{environment::Variables, host::StopSignals, ipc, tree::JobTag};
@@ -56,7 +64,19 @@ pub struct Launch {
     pub plan: Plan,
     /// Added to the supervisor's own variables. It may hold secrets, so it is never stored.
     pub environment: Variables,
+    /// The variables and secrets that the caller has given. Only the job's own program gets them.
+    #[serde(default)]
+    pub variables: Variables,
+    /// The values to mask.
     pub secrets: BTreeSet<String>,
+    /// The real paths in the workspace that must not become artifacts.
+    #[serde(default)]
+    pub hidden: Vec<PathBuf>,
+    /// The files that the job was sent and that tools run by themselves.
+    #[serde(default)]
+    pub auto_run_files: Vec<String>,
+    /// The commit of its clean checkout.
+    pub commit: Option<String>,
     pub sandbox: Option<Sandbox>,
     /// What a coding runtime may use in addition to what the sandbox allows.
     #[serde(rename = "quarters")]
@@ -134,7 +154,7 @@ async fn supervise(folder: &JobFolder, launch: &Launch) -> io::Result<()> {
         stop,
         marker,
         resources,
-        findings: Findings::default(),
+        findings: Findings::with_files(launch.auto_run_files.clone()),
     };
     let outcome = job.run().await;
     tracing::debug!(status = %outcome.status, exit_code = outcome.exit_code, "exited");

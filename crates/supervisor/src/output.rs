@@ -9,7 +9,7 @@ use std::{
 
 use ac_journal::{segments, segments::Writer};
 use ac_mask::{Masker, Secrets};
-use ac_protocol::{job::Event, limits::MAX_EVENT_BYTES};
+use ac_protocol::{Timestamp, job::Event, limits::MAX_EVENT_BYTES};
 use serde_json::Value;
 
 use crate::{Launch, control::DesiredState};
@@ -18,6 +18,8 @@ use crate::{Launch, control::DesiredState};
 const SEGMENTS_KEPT: u64 = 4;
 const MIN_SEGMENT_BYTES: u64 = 64 << 10;
 const MAX_SEGMENT_BYTES: u64 = 8 << 20;
+/// Output that comes within this long of a time stamp shares it.
+const STAMP_MILLIS: u64 = 10;
 
 /// A job's masked stream, and the rules for when to pause the job and what to trim.
 pub struct Output {
@@ -34,6 +36,7 @@ pub struct Output {
     secrets: OnceLock<Arc<Secrets>>,
     maskers: BTreeMap<&'static str, Masker>,
     has_masked: bool,
+    stamped_at: Timestamp,
 }
 
 /// Whether the job's pipes may be read. While they are not, the job blocks in its next write.
@@ -60,6 +63,7 @@ impl Output {
             secrets: OnceLock::new(),
             maskers: BTreeMap::new(),
             has_masked: false,
+            stamped_at: 0,
         })
     }
 
@@ -124,6 +128,11 @@ impl Output {
 
     /// Writes data that is already masked. If that takes several events, no character is split.
     pub fn write(&mut self, kind: &'static str, mut data: &[u8]) {
+        let now = ac_os::now();
+        if !data.is_empty() && now.abs_diff(self.stamped_at) >= STAMP_MILLIS {
+            self.stamped_at = now;
+            self.append(Event::TIME, now.to_string().as_bytes());
+        }
         while !data.is_empty() {
             let is_char_boundary =
                 |&at: &usize| data.get(at).is_none_or(|byte| byte & 0xC0 != 0x80);
@@ -132,9 +141,7 @@ impl Output {
                 .unwrap_or(MAX_EVENT_BYTES);
             let (piece, rest) = data.split_at(len.min(data.len()));
             data = rest;
-            if !self.unwritten.is_empty() || self.writer.append(kind, piece).is_err() {
-                self.unwritten.push_back((kind, piece.to_vec()));
-            }
+            self.append(kind, piece);
         }
     }
 
@@ -155,6 +162,12 @@ impl Output {
 
     pub fn release_reserve(&mut self) {
         self.writer.release_reserve();
+    }
+
+    fn append(&mut self, kind: &'static str, data: &[u8]) {
+        if !self.unwritten.is_empty() || self.writer.append(kind, data).is_err() {
+            self.unwritten.push_back((kind, data.to_vec()));
+        }
     }
 
     fn secrets(&self) -> Arc<Secrets> {

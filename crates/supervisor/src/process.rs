@@ -8,10 +8,13 @@ use std::{
 };
 
 use ac_journal::{JobFolder, Outcome};
-use ac_os::tree::{DRAIN_TIMEOUT, ProcessTree};
+use ac_os::{
+    environment::Variables,
+    tree::{DRAIN_TIMEOUT, ProcessTree},
+};
 use ac_protocol::{ErrorCode, Fault, job::Status, limits::MAX_EVENT_BYTES};
 use ac_runtimes::RuntimeAccess;
-use ac_sandbox::Session;
+use ac_sandbox::{Session, helper::CALLERS_PREFIX};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::{ChildStderr, ChildStdin, ChildStdout},
@@ -35,6 +38,8 @@ pub struct SpawnSpec<'a> {
     pub stderr: Option<&'static str>,
     /// Standard error goes to the pipe of standard output.
     pub merges_output: bool,
+    /// It is the owner's set-up command, for which the caller chooses neither folder nor variables.
+    pub is_setup: bool,
 }
 
 pub struct Process {
@@ -67,7 +72,10 @@ impl Process {
         configure: impl FnOnce(&mut Command) -> T,
     ) -> Result<(Self, T), Box<Outcome>> {
         let Job { launch, folder, desired, marker, resources, .. } = job;
-        let directory = launch.plan.workspace.directory(folder);
+        let (directory, variables) = match spawn_spec.is_setup {
+            true => (launch.plan.workspace.directory(folder), &Variables::new()),
+            false => (launch.plan.directory(folder), &launch.variables),
+        };
         let mut may_run =
             || marker.wait().is_ok() && !desired.borrow().cancel && !folder.is_cancelled();
         let refused = |error| io::Error::other(format!("its sandbox cannot be set up: {error}"));
@@ -87,7 +95,11 @@ impl Process {
                 }
                 let (helper, session) = sandbox.prepare(&command).map_err(refused)?;
                 (command, pending) = (helper, Some(session));
-            } else if !may_run() {
+                let prefixed = |(name, value)| (format!("{CALLERS_PREFIX}{name}"), value);
+                command.envs(variables.iter().map(prefixed));
+            } else if may_run() {
+                command.envs(variables);
+            } else {
                 return Ok(None);
             }
             command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -140,7 +152,7 @@ impl Job<'_> {
     /// The outcome of a job whose program could not be started.
     pub fn start_failure(&mut self, argv: &[String], error: &io::Error) -> Outcome {
         let program = argv.first().map_or("", String::as_str);
-        let directory = self.launch.plan.workspace.directory(self.folder);
+        let directory = self.launch.plan.directory(self.folder);
         let cause = self.output.mask(&explain(self.launch, program, &directory, error));
         let program = format!("{:.200}", self.output.mask(program));
         let fault =

@@ -3,6 +3,7 @@
 use ac_protocol::{
     ErrorCode,
     coding::{Conversation, Diff, Usage},
+    files::Artifacts,
     job::{Job, Status},
 };
 
@@ -22,7 +23,7 @@ pub const READER_LEFT: u8 = 141;
 pub const COLUMNS: [&str; 5] = ["JOB", "STATUS", "EXIT", "CREATED", "COMMAND"];
 
 /// Prints how a job ended, unless its exit code says it all.
-pub(crate) fn print_outcome(job: &Job) {
+pub fn print_outcome(job: &Job) {
     let Job { id, status, signal, error, .. } = job;
     match (status, error, signal) {
         (Status::Cancelled, ..) => note!("job {id} was cancelled"),
@@ -43,6 +44,12 @@ pub(crate) fn print_outcome(job: &Job) {
                 "an owner can run `ac-agent console grant MACHINE {capability} --plugin {plugin}`"
             );
         }
+    }
+    for text in job.artifacts.iter().flat_map(|artifacts| artifacts.notes()) {
+        note!("{text}");
+    }
+    if let Some(next) = &job.retried_by {
+        note!("job {id} did not succeed, and job {next} is the next attempt");
     }
     if let Some(next) = &job.continued_by {
         note!("job {next} does so by itself; `ac-agent console cancel {next}` prevents that");
@@ -70,7 +77,7 @@ pub(crate) fn print_outcome(job: &Job) {
 }
 
 /// Returns the code to exit with after following a job to its end.
-pub(crate) fn exit_code(Job { status, exit_code, signal, error, .. }: &Job) -> u8 {
+pub fn exit_code(Job { status, exit_code, signal, error, .. }: &Job) -> u8 {
     let code = match (status, exit_code, signal) {
         (Status::Done, ..) => Some(0),
         (Status::Cancelled, ..) => Some(CANCELLED),
@@ -115,7 +122,11 @@ pub fn details(job: &Job) -> impl Iterator<Item = [String; 2]> {
         ("limit resets", job.limit_resets_at().map(output::time)),
         ("continued by", job.continued_by.as_ref().map(ToString::to_string)),
         ("starts", job.starts_at.filter(|_| job.awaits_reset()).map(output::time)),
+        ("retry of", job.retry_of.as_ref().map(ToString::to_string)),
+        ("retried by", job.retried_by.as_ref().map(ToString::to_string)),
         ("repo", job.repo.clone()),
+        ("commit", job.commit.clone()),
+        ("artifacts", job.artifacts.as_deref().map(artifacts)),
         ("worktree", job.worktree.as_ref().map(|tree| tree.path.clone())),
         ("branch", job.worktree.as_ref().map(|tree| tree.branch.clone())),
         ("changes", job.diff.as_deref().map(diff)),
@@ -176,6 +187,10 @@ pub fn cost(usage: &Usage) -> String {
 pub fn usage(usage: &Usage) -> String {
     let read = usage.tokens().saturating_sub(usage.output_tokens);
     format!("{read} tokens in, {} out ({})", usage.output_tokens, cost(usage))
+}
+
+fn artifacts(artifacts: &Artifacts) -> String {
+    [artifacts.to_string()].into_iter().chain(artifacts.notes()).collect::<Vec<_>>().join("; ")
 }
 
 fn diff(diff: &Diff) -> String {

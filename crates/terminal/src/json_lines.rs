@@ -6,6 +6,7 @@ use std::{
 };
 
 use ac_protocol::{
+    Timestamp,
     coding::Report,
     job::{Event, Job},
 };
@@ -18,6 +19,8 @@ use crate::output::WriteError;
 
 pub struct JsonLines {
     machine: Option<String>,
+    /// The time to give each line, under `--timestamps`.
+    pub time: Option<Timestamp>,
     /// One for each of a command's outputs, since a character can span two events.
     decoders: HashMap<&'static str, Decoder>,
 }
@@ -31,6 +34,8 @@ struct Line<'a> {
     base64: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     machine: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time: Option<Timestamp>,
 }
 
 impl JsonLines {
@@ -38,6 +43,7 @@ impl JsonLines {
         let decoder = |kind| (kind, UTF_8.new_decoder_without_bom_handling());
         Self {
             machine: machine.map(Into::into),
+            time: None,
             decoders: [Event::STDOUT, Event::STDERR].map(decoder).into(),
         }
     }
@@ -72,7 +78,7 @@ impl JsonLines {
     }
 
     fn write(&self, kind: &str, data: Value, base64: Option<String>) -> Result<(), WriteError> {
-        let line = Line { kind, data, base64, machine: self.machine.as_deref() };
+        let line = Line { kind, data, base64, machine: self.machine.as_deref(), time: self.time };
         Ok(writeln!(io::stdout(), "{}", serde_json::to_string(&line).map_err(io::Error::from)?)?)
     }
 }

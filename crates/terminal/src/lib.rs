@@ -3,9 +3,11 @@
 
 pub mod access;
 pub mod answer;
+pub mod inputs;
 pub mod job_summary;
 pub mod json_lines;
 pub mod limits;
 pub mod output;
 pub mod reports;
+mod stamps;
 pub mod viewer;

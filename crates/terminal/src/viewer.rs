@@ -2,6 +2,7 @@
 //! says goes to stdout and the rest of the conversation to stderr.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     io::{self, Write},
 };
@@ -17,6 +18,7 @@ use crate::{
     json_lines::JsonLines,
     note,
     output::{Format, WriteError, one_line},
+    stamps::Stamps,
 };
 
 const GAP: &str = "gap in the output: ";
@@ -29,6 +31,8 @@ const MAX_REMEMBERED: usize = 64;
 pub struct Viewer {
     /// Prints each event as a line of JSON instead.
     json: Option<JsonLines>,
+    /// Present if lines are to have their times.
+    stamps: Option<Stamps>,
     /// How many have been shown.
     gaps: u32,
     /// The kind whose text has left a line unfinished.
@@ -47,8 +51,24 @@ impl Viewer {
         Self { json: format.json.then(|| JsonLines::new(machine)), ..Self::default() }
     }
 
+    #[must_use]
+    pub fn with_timestamps(self, is_on: bool) -> Self {
+        Self { stamps: is_on.then(Stamps::default), ..self }
+    }
+
+    pub fn wants_timestamps(&self) -> bool {
+        self.stamps.is_some()
+    }
+
     pub fn show(&mut self, kind: &[u8], data: &[u8]) -> Result<(), WriteError> {
         let kind = str::from_utf8(kind).unwrap_or_default();
+        if kind == Event::TIME {
+            if let Some(stamps) = &mut self.stamps {
+                stamps.time = Event::time(kind, data);
+                self.json.iter_mut().for_each(|lines| lines.time = stamps.time);
+            }
+            return Ok(());
+        }
         let text = || String::from_utf8_lossy(data);
         self.gaps += u32::from(kind == Event::GAP);
         if let Some(lines) = &mut self.json {
@@ -60,9 +80,11 @@ impl Viewer {
         match kind {
             Event::STDOUT => {
                 let mut stdout = io::stdout().lock();
-                stdout.write_all(data).and_then(|()| stdout.flush())?;
+                stdout
+                    .write_all(&self.stamped(Event::STDOUT, data))
+                    .and_then(|()| stdout.flush())?;
             }
-            Event::STDERR => io::stderr().write_all(data)?,
+            Event::STDERR => io::stderr().write_all(&self.stamped(Event::STDERR, data))?,
             Event::GAP => {
                 self.end_line()?;
                 note!("{GAP}{}", text());
@@ -116,7 +138,7 @@ impl Viewer {
     }
 
     fn end_line(&mut self) -> Result<(), WriteError> {
-        self.open_line.take().map_or(Ok(()), |kind| write(kind, "\n"))
+        self.open_line.take().map_or(Ok(()), |kind| self.write(kind, "\n"))
     }
 
     fn report(&mut self, report: Report) -> Result<(), WriteError> {
@@ -197,7 +219,7 @@ impl Viewer {
         if !text.is_empty() {
             self.open_line = (!text.ends_with('\n')).then_some(kind);
         }
-        write(kind, text)
+        self.write(kind, text)
     }
 
     fn print_prefixed(&mut self, mark: &str, text: &str, limit: usize) -> Result<(), WriteError> {
@@ -210,15 +232,22 @@ impl Viewer {
         if let more @ 1.. = lines.count() {
             shown += &format!("{mark}… {more} more lines\n");
         }
-        write("", &shown)
+        self.write("", &shown)
     }
-}
 
-/// Prints a model's text with its newlines and tabs, and no other control characters.
-fn write(kind: &str, text: &str) -> Result<(), WriteError> {
-    let text =
-        text.replace('\r', "").replace(|c: char| c.is_control() && !"\n\t".contains(c), "\u{fffd}");
-    let mut sink: Box<dyn Write> =
-        if kind == "text" { Box::new(io::stdout()) } else { Box::new(io::stderr()) };
-    Ok(sink.write_all(text.as_bytes()).and_then(|()| sink.flush())?)
+    /// Prints a model's text with its newlines and tabs, and no other control characters.
+    fn write(&mut self, kind: &str, text: &str) -> Result<(), WriteError> {
+        let text = text
+            .replace('\r', "")
+            .replace(|c: char| c.is_control() && !"\n\t".contains(c), "\u{fffd}");
+        let (mut sink, output): (Box<dyn Write>, _) = match kind {
+            "text" => (Box::new(io::stdout()), Event::STDOUT),
+            _ => (Box::new(io::stderr()), Event::STDERR),
+        };
+        Ok(sink.write_all(&self.stamped(output, text.as_bytes())).and_then(|()| sink.flush())?)
+    }
+
+    fn stamped<'a>(&mut self, output: &'static str, data: &'a [u8]) -> Cow<'a, [u8]> {
+        self.stamps.as_mut().map_or(data.into(), |stamps| stamps.apply(output, data).into())
+    }
 }

@@ -90,6 +90,7 @@ async fn run(context: Context, input: Input) -> Result<NewJob, Fault> {
         hidden: job_policy.hidden,
         merges_output: true,
         part_of: None,
+        parameters: Default::default(),
         limits: Default::default(),
     };
     Ok(NewJob { plan, label: new_job::script_label(input.command), repo: None, warnings })

@@ -135,6 +135,7 @@ async fn start(context: Context, input: Input) -> Result<NewJob, Fault> {
         hidden,
         merges_output: false,
         part_of: None,
+        parameters: Default::default(),
         limits: Default::default(),
     };
     let warnings = new_job::lowered(&plan, Some(asked), None);

@@ -28,6 +28,7 @@ pub fn check_job_spec(body: &[u8]) -> Result<(), Fault> {
     InputSchema::new(input_schema::<JobSpec>).check(body)?;
     let spec: JobSpec = parse(body)?;
     spec.limits.check().map_err(invalid)?;
+    spec.check_inputs()?;
     if spec.command.is_empty() { Ok(()) } else { check_command(&spec) }
 }
 
@@ -43,7 +44,6 @@ pub fn check_command(spec: &JobSpec) -> Result<(), Fault> {
         ("agent", spec.agent.is_some()),
         ("approvals", spec.approvals.is_some()),
         ("budget", spec.budget != Default::default()),
-        ("retries", spec.retries > 0),
         ("session", spec.session.is_some()),
         ("sessionKey", spec.session_key.is_some()),
         ("agentSettings", spec.agent_settings.is_some()),

@@ -17,6 +17,7 @@ fn body_of(frame: &mut Frame) -> Option<(Id, &Id, &mut Blob)> {
         Frame::Answer(answer) => Some((answer.plugin.clone(), &answer.id, &mut answer.body)),
         Frame::Relay(relay) => Some((Id::console_plugin(), &relay.id, &mut relay.body)),
         Frame::Relayed(relayed) => Some((Id::console_plugin(), &relayed.id, &mut relayed.body)),
+        Frame::Fetched(fetched) => Some((Id::console_plugin(), &fetched.id, &mut fetched.body)),
         _ => None,
     }
 }

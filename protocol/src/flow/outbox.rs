@@ -38,7 +38,8 @@ impl Outbox {
     ///
     /// Long bodies keep their order among themselves, and so do all other frames.
     pub fn push(&mut self, mut frame: Frame) {
-        if Self::is_long(frame.payload_len()) && body_of(&mut frame).is_some() {
+        let is_bulk = Self::is_long(frame.payload_len()) || matches!(frame, Frame::Fetched(_));
+        if is_bulk && body_of(&mut frame).is_some() {
             self.backlog += frame.payload_len();
             self.long.push_back(frame);
         } else {
@@ -86,9 +87,12 @@ impl Outbox {
         if events_waiting && std::mem::take(&mut self.events_go_next) {
             return None;
         }
-        let (plugin, id, body) = body_of(self.long.front_mut()?)?;
+        let frame = self.long.front_mut()?;
+        // Many short files in a row would otherwise pass the window by.
+        let max_last = if matches!(frame, Frame::Fetched(_)) { 0 } else { MAX_URGENT_BODY };
+        let (plugin, id, body) = body_of(frame)?;
         self.events_go_next = true;
-        if !Self::is_long(body.len()) {
+        if body.len() <= max_last {
             self.backlog -= body.len();
             return self.long.pop_front();
         }

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use ac_protocol::{
     Codec, CodecError, ErrorCode, Fault, Frame, Grants,
+    fetch::{FetchBlob, FetchSecret, Fetched},
+    files::{BlobRef, Digest},
     frame::{
         Ack, Answer, AuditHead, Clock, Credit, Events, Hello, JobLimits, JobList, JobResult, Offer,
         Part, Position, Reject, Request, Resume, Runtime, Update, Welcome,
@@ -175,6 +177,28 @@ fn frames() -> Vec<(&'static str, Frame)> {
         ("audit", Frame::Audit(AuditHead::new(7, "9f".repeat(32)))),
         ("pull", Frame::Pull(RelayRef::new(id("x1")))),
         ("hangup", Frame::Hangup(RelayRef::new(id("x1")))),
+        (
+            "fetch of a blob",
+            Frame::FetchBlob(FetchBlob::new(
+                id("f1"),
+                id("a"),
+                BlobRef::new(Digest([0x9f; 32]), 9),
+                4,
+                5,
+            )),
+        ),
+        (
+            "fetch of a secret",
+            Frame::FetchSecret(FetchSecret::new(id("f2"), id("a"), "TOKEN".into())),
+        ),
+        ("fetched", Frame::Fetched(Fetched::new(id("f1"), Ok("hello".to_owned().into())))),
+        (
+            "fetch refused",
+            Frame::Fetched(Fetched::new(
+                id("f2"),
+                Err(Fault::new(ErrorCode::NotFound, "no such secret")),
+            )),
+        ),
     ]
 }
 

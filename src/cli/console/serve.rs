@@ -54,7 +54,7 @@ pub struct ServeOptions {
     /// on loopback is always trusted.
     #[arg(long, value_name = "IP[/BITS]", value_delimiter = ',')]
     trusted_proxy: Vec<TrustedProxy>,
-    /// How long to keep an ended job's log [default: the last value given, or 30d]
+    /// How long to keep an ended job's log and files [default: the last value given, or 30d]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     keep_logs: Option<Duration>,
     /// How long to keep ended jobs, their usage, and the activity [default: the last value given,
@@ -69,6 +69,10 @@ pub struct ServeOptions {
     /// [default: the last value given, or 20GiB]
     #[arg(long, value_name = "SIZE")]
     max_logs: Option<ByteSize>,
+    /// The size limit for all artifacts and input files together. At it, those of the oldest ended
+    /// jobs are deleted [default: the last value given, or 50GiB]
+    #[arg(long, value_name = "SIZE")]
+    max_files: Option<ByteSize>,
 }
 
 impl Serve {
@@ -136,7 +140,9 @@ impl ServeOptions {
         for (flag, age) in [("keep-logs", self.keep_logs), ("keep-history", self.keep_history)] {
             flags.extend(age.map(|age| format!("--{flag}={}s", age.as_secs())));
         }
-        for (flag, size) in [("max-log", self.max_log), ("max-logs", self.max_logs)] {
+        let sizes =
+            [("max-log", self.max_log), ("max-logs", self.max_logs), ("max-files", self.max_files)];
+        for (flag, size) in sizes {
             flags.extend(size.map(|size| format!("--{flag}={}", size.as_u64())));
         }
         flags.extend(self.public_url.as_ref().map(|url| format!("--public-url={url}")));
@@ -188,6 +194,7 @@ impl ServeOptions {
             history_age: self.keep_history,
             max_log_bytes: self.max_log.map(|size| size.as_u64()),
             max_total_bytes: self.max_logs.map(|size| size.as_u64()),
+            max_file_bytes: self.max_files.map(|size| size.as_u64()),
         };
         Options {
             dir,

@@ -109,7 +109,7 @@ fn it_cannot_speak_for_another_machine_its_jobs_or_its_relay() {
     victim.send(output("j", [0, 4], "true"));
     victim.send(result("j", 4, json!({ "exitCode": 0 })));
     assert_eq!(cli(&console, "logs j --follow").ok().out(), "true");
-    assert_unharmed(&console, 100);
+    assert_unharmed(&console, 55);
 }
 
 #[test]
@@ -134,7 +134,7 @@ fn ids_that_are_paths_and_absurd_numbers_reach_no_file() {
     assert_eq!(owner.sign_in().get("job?id=vast").status, 200);
     assert_eq!(files(&console.path("data/logs")), [console.path("data/logs/4.events")]);
     assert!(files(&console.path("")).iter().all(|file| !file.ends_with("escape")));
-    assert_unharmed(&console, 100);
+    assert_unharmed(&console, 55);
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn a_huge_or_deep_description_is_refused_and_the_fleet_stays_usable() {
     assert_eq!(console.machines().len(), 2);
     cli(&console, "run --label pool --detach --runtime claude --prompt go").ok();
     other.request("jobs.start");
-    assert_unharmed(&console, 100);
+    assert_unharmed(&console, 55);
 }
 
 #[test]
@@ -189,7 +189,7 @@ fn a_huge_or_deep_record_is_cut_to_the_jobs_state() {
     last.code = Some(ErrorCode::Failed);
     liar.send_frame(&Frame::Answer(last));
     assert_eq!(await_end(&console, "refused")["error"]["error"], "the machine refused");
-    assert_unharmed(&console, 100);
+    assert_unharmed(&console, 55);
 }
 
 #[test]
@@ -217,7 +217,7 @@ fn endless_pieces_deep_and_long_frames_and_many_sockets_take_little_memory() {
 
     let sockets: Vec<_> = (0..20).map(|_| liar.dial(&console)).collect();
     assert!(sockets.iter().any(|socket| matches!(socket, Err(429))));
-    assert_unharmed(&console, 80);
+    assert_unharmed(&console, 35);
 }
 
 #[test]
@@ -233,7 +233,7 @@ fn a_flood_of_invented_jobs_is_bounded_and_another_machines_job_runs_meanwhile()
     other.send(result("j", 0, json!({ "exitCode": 0 })));
     await_end(&console, "j");
     assert_eq!(rejections(&liar.settle()), 250);
-    assert_unharmed(&console, 100);
+    assert_unharmed(&console, 55);
 }
 
 #[test]
@@ -284,7 +284,7 @@ fn its_usage_reports_add_a_bounded_number_of_rows() {
     await_end(&console, "j");
     let ledger = ApiClient::owner(&console).get("usage").json();
     assert_eq!(["rows", "limits"].map(|it| ledger[it].as_array().unwrap().len()), [256, 64]);
-    assert_unharmed(&console, 100);
+    assert_unharmed(&console, 55);
 }
 
 #[test]

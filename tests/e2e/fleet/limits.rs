@@ -96,7 +96,7 @@ fn a_body_or_head_that_is_too_long_is_refused_before_its_end() {
     let mut raw = Raw::open(&console);
     raw.write(format!("GET /link HTTP/1.1\r\nx: {}", "a".repeat(33 << 10))).unwrap();
     assert_eq!(raw.status(), Some(431));
-    assert_unharmed(&console, 100);
+    assert_unharmed(&console, 55);
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn deep_json_is_refused_or_passed_on_unparsed() {
     let verb = format!(r#"{{"verb": "repos.list", "body": {deep}}}"#);
     assert_eq!(owner.send("POST", "machines/box/requests", &verb).status, 200);
     assert_eq!(*machine.request("repos.list").body, *deep.as_bytes());
-    assert_unharmed(&console, 100);
+    assert_unharmed(&console, 55);
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn long_bodies_take_turns_in_memory() {
         assert_eq!(raw.status(), Some(400));
     };
     thread::scope(|scope| (0..16).for_each(|_| drop(scope.spawn(post))));
-    assert_unharmed(&console, 200);
+    assert_unharmed(&console, 155);
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn the_relay_reads_a_long_body_only_if_the_machine_wants_it_and_it_fits() {
         machine.send(json!(Frame::Relayed(Relayed::new(relay.id, verdict, Default::default()))));
         assert_eq!(raw.status(), Some(status));
     }
-    assert_unharmed(&console, 100);
+    assert_unharmed(&console, 55);
 }
 
 #[test]
@@ -168,7 +168,7 @@ fn strangers_who_fill_their_share_are_closed_and_others_are_not() {
     });
     assert_eq!(known.head("/api/machines", &[&token]), Some(200));
     machine.expect_nothing(&console);
-    assert_unharmed(&console, 200);
+    assert_unharmed(&console, 155);
 }
 
 #[test]
@@ -187,7 +187,7 @@ fn one_tokens_connections_past_its_share_make_way_for_others() {
     let mut followers: Vec<_> = (0..2048).map(follow).collect();
     assert_eq!(owner.get("machines").status, 200);
     assert_eq!(followers[1024].0.read(&mut [0]).unwrap(), 0, "it was not closed");
-    assert_unharmed(&console, 200);
+    assert_unharmed(&console, 155);
 }
 
 #[test]

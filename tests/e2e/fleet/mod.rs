@@ -11,10 +11,14 @@ mod hostile;
 mod limits;
 mod logs;
 mod notifiers;
+mod once;
 mod proxies;
+mod queue;
 mod records;
 mod retention;
+mod retries;
 mod roles;
+mod secrets;
 mod skills;
 mod tokens;
 mod verb_roles;
@@ -155,14 +159,16 @@ fn capped_console() -> Console {
     console
 }
 
-/// The console still answers, has never panicked, and has never been as large as this.
+/// The console still answers, has never panicked, and has never held this much besides its program.
 #[track_caller]
 fn assert_unharmed(console: &Console, max_mib: u64) {
     assert_eq!(ApiClient::owner(console).get("machines").status, 200);
     assert!(!console.log().contains("panicked"), "{}", console.log());
     let status = read(format!("/proc/{}/status", console.address["pid"]));
-    let peak = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
-    let mib = peak.parse::<u64>().unwrap() >> 10;
+    let kib = |name| -> u64 {
+        status.split_once(name).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    };
+    let mib = (kib("VmHWM:") - kib("RssFile:")) >> 10;
     assert!(mib < max_mib, "its peak RSS is {mib} MiB");
 }
 

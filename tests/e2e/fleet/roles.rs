@@ -22,7 +22,7 @@ const PLUGINS_TOO: bool = true;
 const PEOPLE: bool = false;
 
 /// A route, its least role, who may, a body, and its status for those who may.
-const ROUTES: [(&str, Role, bool, &str, u16); 47] = [
+const ROUTES: [(&str, Role, bool, &str, u16); 55] = [
     ("GET /machines", Viewer, PLUGINS_TOO, "", 200),
     ("GET /machines/{machine}", Viewer, PLUGINS_TOO, "", 200),
     ("POST /machines/{machine}", Owner, PEOPLE, "{}", 200),
@@ -50,6 +50,14 @@ const ROUTES: [(&str, Role, bool, &str, u16); 47] = [
     ("GET /jobs/{id}/events", Viewer, PLUGINS_TOO, "", 200),
     ("GET /jobs/{id}/search", Viewer, PLUGINS_TOO, "", 200),
     ("GET /jobs/{id}/diff", Viewer, PLUGINS_TOO, "", 404),
+    ("POST /cancellations", Operator, PLUGINS_TOO, r#"{"jobs":[]}"#, 200),
+    ("GET /jobs/{id}/artifacts", Viewer, PLUGINS_TOO, "", 200),
+    ("GET /jobs/{id}/artifacts/{blob}", Viewer, PLUGINS_TOO, "", 404),
+    ("POST /files", Operator, PLUGINS_TOO, r#"{"entries":[]}"#, 200),
+    ("POST /blobs/{blob}", Operator, PLUGINS_TOO, "", 404),
+    ("GET /secrets", Operator, PEOPLE, "", 200),
+    ("POST /secrets", Owner, PEOPLE, r#"{"name":"NAME","value":"open sesame"}"#, 200),
+    ("POST /secrets/{name}/remove", Owner, PEOPLE, "", 200),
     ("GET /conversations", Viewer, PLUGINS_TOO, "", 200),
     ("GET /conversations/{id}", Viewer, PLUGINS_TOO, "", 404),
     ("POST /conversations/{id}/jobs", Operator, PLUGINS_TOO, r#"{"job":{"prompt":"x"}}"#, 404),
@@ -151,6 +159,7 @@ fn each_route_of_the_api_takes_its_role_by_token_or_by_cookie() {
             let is_plugin = *kind == "plugin";
             let path = path
                 .replace("{machine}", "box")
+                .replace("{blob}", &format!("{}-1", "0".repeat(64)))
                 .replace("{code}", "BBBB-BBBB")
                 .replace("agents/{name}/remove", "agents/none/remove")
                 .replace("{name}", kind)

@@ -3,6 +3,7 @@
 use std::{
     env,
     io::{BufRead, BufReader, Write},
+    path::Path,
     process::{Child, ChildStdout, Stdio},
 };
 
@@ -65,6 +66,12 @@ impl Browser {
     #[track_caller]
     pub fn tick(&mut self, label: &str) -> &mut Self {
         self.act(json!(["tick", label]))
+    }
+
+    /// Chooses a file or a folder.
+    #[track_caller]
+    pub fn attach(&mut self, label: &str, path: &Path) -> &mut Self {
+        self.act(json!(["attach", label, path]))
     }
 
     #[track_caller]

@@ -4,6 +4,7 @@ mod actions;
 mod browser;
 mod conversations;
 mod deployed;
+mod inputs;
 mod keyboard;
 mod logs;
 mod machines;

@@ -123,6 +123,7 @@ const steps = {
     await steps.until(`document.activeElement.value == ${JSON.stringify(value)}`);
   },
   tick: async (label) => (isKeyboardOnly ? (await tabToOneOf(named("checkbox", label))).press("Space") : named("checkbox", label).first().click()),
+  attach: (label, paths) => page.getByLabel(label, { exact: true }).setInputFiles(paths),
   key: (key) => page.keyboard.press(key),
   see: (text) => page.getByText(text).filter({ visible: true }).first().waitFor(),
   read: (expression) => page.evaluate(expression),

@@ -9,17 +9,21 @@ use ac_protocol::{
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{approvals::Approvals, tally::Tally};
+use super::{approvals::Approvals, files::Files, tally::Tally};
 use crate::support::{Agent, Console, Process, Ran, StoredLog, World, is_alive, kill, read};
 
 /// What `console logs` exits with when it has no exit code of the job's to give.
 const NO_EXIT_CODE: i32 = 125;
 const MAX_PAUSE_MS: u32 = 500;
+const QUEUE_WAIT_MS: u64 = 3_600_000;
 
 pub struct Job {
     pub id: String,
     spec: Value,
     work: Work,
+    files: Option<Files>,
+    /// It waits in the console's queue, and names no machine.
+    is_by_label: bool,
     /// Attached from when the console has the job, through every fault.
     follower: Option<Process>,
     supervisor: Supervisor,
@@ -48,8 +52,12 @@ impl Job {
         if random.bool() {
             script += "setsid sleep 600 > /dev/null & echo $! > stray\n";
         }
+        let has_files = random.u8(..3) == 0;
+        if has_files {
+            script += Files::SCRIPT;
+        }
         let pause = |random: &mut Rng| format!("sleep 0.{:03}\n", random.u32(..MAX_PAUSE_MS));
-        let (work, spec) = if random.u8(..5) == 0 {
+        let (work, mut spec) = if !has_files && random.u8(..10) < 3 {
             let count = random.usize(1..4);
             for _ in 0..count {
                 script += r#"ask it; echo "${reply%%\"*}" >> applied; "#;
@@ -75,6 +83,8 @@ impl Job {
         };
         agent.write(&format!("{id}/script"), script);
         Self {
+            files: has_files.then(|| Files::new(&id, &mut spec, agent, random)),
+            is_by_label: random.bool(),
             id,
             spec,
             work,
@@ -86,7 +96,16 @@ impl Job {
 
     /// Hands the job to the console, for the first time or again. Only a full disk may refuse it.
     pub fn submit(&mut self, console: &Console) -> bool {
-        let is_taken = console.operator().submit(&self.id, job::START, &self.spec);
+        let operator = console.operator();
+        let is_taken = self.files.as_ref().is_none_or(|files| files.upload(console))
+            && if self.is_by_label {
+                let dispatch = json!({ "id": self.id, "waitMs": QUEUE_WAIT_MS, "job": self.spec });
+                operator
+                    .send("POST", "dispatches", &dispatch.to_string())
+                    .is_ok_and(|it| it.status == 200)
+            } else {
+                operator.submit(&self.id, job::START, &self.spec)
+            };
         if is_taken && self.follower.is_none() {
             self.follow(console);
         }
@@ -142,7 +161,8 @@ impl Job {
         let (id, log) = (&self.id, StoredLog::of(console, &self.id));
         let (job, folder) = (&log.job, agent.path(id));
         let error = job.error.as_ref().map(|fault| &fault.code);
-        let is_refused = error == Some(&ErrorCode::DiskFull);
+        let lacks_files = self.files.is_some() && error == Some(&ErrorCode::SetupFailed);
+        let is_refused = lacks_files || error == Some(&ErrorCode::DiskFull);
         let is_interrupted = job.status == Status::Interrupted;
         if is_refused {
             assert!(self.met_full_disk && job.status == Status::Failed, "{job:?}");
@@ -163,6 +183,10 @@ impl Job {
                 tally.outcome("jobs ended with their whole output and their own exit code");
             }
             self.verify_output(agent, console, &log, followed, tally);
+            if let Some(files) = self.files.as_ref().filter(|_| !is_interrupted) {
+                files.verify(job, agent, console, self.met_full_disk, tally);
+            }
+            tally.count("jobs that went through the console's queue", self.is_by_label.into());
         }
         for trace in ["pids", "stray"].map(|name| read(folder.join(name))) {
             let pid = trace.split_whitespace().next();

@@ -9,6 +9,7 @@
 mod approvals;
 mod disk;
 mod fault;
+mod files;
 mod job;
 mod releases;
 mod round;

@@ -1,5 +1,6 @@
 //! Renders an action as a form, with the `data-` attributes that `assets/actions.js` reads.
 
+use ac_console_api::JobView;
 use ac_protocol::Id;
 use maud::{Markup, html};
 use serde_json::{Value, json};
@@ -36,6 +37,14 @@ impl Action {
     pub fn verb(seen: Seen, machine: &Id, verb: &str, input: Value) -> Self {
         let route = format!("machines/{machine}/requests");
         Self::on(seen, route).body(json!({ "verb": verb, "body": input })).with_request_id()
+    }
+
+    /// Calls a verb on a job's machine. A job with none has nothing that a verb could act on.
+    pub fn verb_for(seen: Seen, view: &JobView, verb: &str, input: Value) -> Self {
+        view.machine
+            .as_ref()
+            .map(|machine| Self::verb(seen, machine, verb, input))
+            .unwrap_or_default()
     }
 
     pub fn body(self, body: Value) -> Self {

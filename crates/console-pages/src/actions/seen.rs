@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use ac_console::{services::auth::Caller, state::AppState};
-use ac_console_api::{Agent, ConversationView, JobView, Machine, Notifier, Role, Token};
+use ac_console_api::{Agent, ConversationView, JobView, Machine, Notifier, Role, Secret, Token};
 use ac_console_store::{Error, Result};
 use ac_os::token::TokenHash;
 use ac_protocol::{ErrorCode, Id};
@@ -32,6 +32,7 @@ enum Target {
     Agent(Id),
     Token(Id),
     Notifier(Id),
+    Secret(String),
 }
 
 impl Seen {
@@ -74,6 +75,10 @@ impl Seen {
         Self::new(Target::Notifier(it.name.clone()), json!([it.kind, it.host, it.events]))
     }
 
+    pub fn secret(it: &Secret) -> Self {
+        Self::new(Target::Secret(it.name.clone()), json!(it.set_at))
+    }
+
     fn new(target: Target, facts: Value) -> Self {
         Self { target, version: hex::encode(&TokenHash::of(&facts.to_string()).0[..8]) }
     }
@@ -96,7 +101,7 @@ impl Seen {
 
     pub(super) async fn is_current(&self, app: &AppState, caller: &Caller) -> Result<bool> {
         caller.require(match self.target {
-            Target::Token(_) | Target::Notifier(_) => Role::Owner,
+            Target::Token(_) | Target::Notifier(_) | Target::Secret(_) => Role::Owner,
             _ => Role::Operator,
         })?;
         Ok(self.target.read(app, caller).await?.as_ref() == Some(self))
@@ -125,6 +130,9 @@ impl Seen {
             }
             Target::Token(_) => {
                 "Nothing was done, because that token was revoked or replaced meanwhile."
+            }
+            Target::Secret(_) => {
+                "Nothing was done, because that secret was removed or set again meanwhile."
             }
             Target::Notifier(_) => {
                 "Nothing was done, because that notifier was removed or replaced meanwhile."
@@ -162,6 +170,9 @@ impl Target {
             Self::Agent(name) => Some(Seen::agent(&app.agents.get(name.clone()).await?.agent)),
             Self::Token(name) => {
                 app.tokens.list().await?.iter().find(|it| it.name == *name).map(Seen::token)
+            }
+            Self::Secret(name) => {
+                app.secrets.list().await?.iter().find(|it| it.name == *name).map(Seen::secret)
             }
             Self::Notifier(name) => {
                 app.notifiers.list().await?.iter().find(|it| it.name == *name).map(Seen::notifier)

@@ -60,6 +60,8 @@ fn own_action(entry: &AuditEntry, machine: &Markup) -> Option<Markup> {
         "agent.added" => html! { "added the agent " (name) },
         "agent.replaced" => html! { "changed the agent " (name) },
         "agent.removed" => html! { "removed the agent " (detail) },
+        "secret.set" => html! { "set the secret " (detail) },
+        "secret.removed" => html! { "removed the secret " (detail) },
         "notifier.added" => html! { "added the notifier " (detail) },
         "notifier.removed" => html! { "removed the notifier " (detail) },
         _ => return None,
@@ -74,7 +76,7 @@ fn verb(entry: &AuditEntry, machine: &Markup) -> Markup {
         Some(id) => html! { a href={ "job?id=" (id) } { (text) } },
         None => html! { (text) },
     };
-    let on = |object: Markup| html! { (object) " on " (machine) };
+    let on = |object: Markup| html! { (object) @if entry.machine.is_some() { " on " (machine) } };
     let schedule = || on(html! { "a schedule" });
     let (base, past, object) = match entry.what.as_str() {
         "jobs.start" => ("start", "started", on(job(&shortened(&without_shell(&entry.detail))))),

@@ -66,9 +66,9 @@ fn tool(row: &JobRow, at: u64, Tool { call, result, bytes }: &Tool) -> Markup {
             @if result.as_ref().is_some_and(|(_, it)| it.failed) { span.badge.bad { "failed" } }
         }
         div.inside {
-            @if *bytes <= MAX_INLINE_BYTES { (inside(row, call, result.as_ref().map(|(_, it)| it))) } @else {
+            @if *bytes <= MAX_INLINE_BYTES { (inside(row, call, result.as_ref().map(|(_, it)| it))) } @else if let Some(machine) = &row.view.machine {
                 @let at = result.as_ref().map_or(at.to_string(), |(result, _)| format!("{at}-{result}"));
-                (panels::frame_at(&row.view.machine, "tool", row.view.job.id.as_str(), &at))
+                (panels::frame_at(machine, "tool", row.view.job.id.as_str(), &at))
             }
         }
     }

@@ -17,7 +17,7 @@ use crate::{
     actions::{Action, Seen},
     activity::pending,
     components,
-    job::{approvals, changes, facts},
+    job::{approvals, artifacts, changes, facts},
     jobs, markdown,
 };
 
@@ -70,10 +70,11 @@ async fn render_piece(chat: &Chat<'_>, piece: &Piece, is_last: bool) -> Result<M
                 @for (entry, text) in queued_messages(piece, &actions) {
                     div.said.queued id={ "queued-" (entry.seq) } {
                         span.words { (text) }
-                        span.sub { @if entry.outcome == Some(Outcome::Waiting) { "Waiting for " (view.machine_name) } @else { "Sent. It reads this next." } }
+                        span.sub { @if entry.outcome == Some(Outcome::Waiting) { "Waiting for " (view.machine_label()) } @else { "Sent. It reads this next." } }
                     }
                 }
                 (facts::notes(view, &actions))
+                (artifacts::section(chat.request, &piece.row).await?)
                 @if is_last || !job.status.is_final() { (pending::section(&listed)) }
                 (footer(chat, piece, &actions, is_last))
             }

@@ -168,7 +168,7 @@ fn answer_forms(view: &JobView, approval: &Approval) -> Markup {
 fn answer(view: &JobView, approval: &Approval, allow: Option<bool>) -> Action {
     let id = &view.job.id;
     let input = json!({ "id": id, "approval": approval.id, "allow": allow.map_or(Value::Null, Value::Bool) });
-    Action::verb(Seen::approval(id, &approval.id), &view.machine, coding::ANSWER, input)
+    Action::verb_for(Seen::approval(id, &approval.id), view, coding::ANSWER, input)
 }
 
 #[cfg(test)]

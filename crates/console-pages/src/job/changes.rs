@@ -28,8 +28,7 @@ pub async fn section(request: &PageRequest, row: &JobRow) -> Result<Markup> {
     }
     let Some(diff) = &job.diff else { return Ok(html! {}) };
     let link = request.app.conversations.pull_request_of_command(row.seq).await?;
-    let publish =
-        Action::verb(Seen::job(view), &view.machine, coding::PUBLISH, json!({ "id": job.id }));
+    let publish = Action::verb_for(Seen::job(view), view, coding::PUBLISH, json!({ "id": job.id }));
     Ok(html! {
         section #changes.card {
             div.heading { h2 { "Changes" } p.muted { (counts(diff)) } @if let Some(link) = &link { span #pull-request { (pull_request(link)) } } }
@@ -54,8 +53,8 @@ pub fn patch(view: &JobView, diff: &Diff, scope: DiffScope) -> Markup {
         @if let Some(error) = &diff.error {
             p.note { "The changed lines cannot be shown. " (crate::words::sentences(error)) }
             div.file-list { ul { @for file in &diff.files { li { span { (file.path) } (line_counts(file.added, file.removed)) } } } }
-        } @else if diff.file_count > 0 {
-            div.revision data-revision=(view.machine_state == MachineState::Online) { (panels::frame(&view.machine, panel, Some(view.job.id.as_str()))) }
+        } @else if let Some(machine) = view.machine.as_ref().filter(|_| diff.file_count > 0) {
+            div.revision data-revision=(view.machine_state == Some(MachineState::Online)) { (panels::frame(machine, panel, Some(view.job.id.as_str()))) }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! One job: what it is, what it says, and all that can be done with it.
 
 pub mod approvals;
+pub mod artifacts;
 pub mod changes;
 pub mod command;
 pub mod facts;
@@ -17,7 +18,7 @@ use crate::{
     Page, PageRequest,
     actions::{Action, Seen},
     activity::pending,
-    components, conversation, jobs,
+    components, conversation, inputs, jobs,
     layout::PageQuery,
     log, words,
 };
@@ -50,7 +51,9 @@ pub async fn show(request: PageRequest, PageQuery(Params { id }): PageQuery<Para
             section #facts.card aria-label="Facts" {
                 @if let Some(command) = input.as_ref().map(command::as_typed).filter(|it| command::is_long(it)) { (command::render(&command)) }
                 (facts::facts(view))
+                @if let Some(input) = &input { (inputs::given(input)) }
             }
+            (artifacts::section(&request, &row).await?)
             (log::frame(view))
             (changes::section(&request, &row).await?)
         }
@@ -72,7 +75,7 @@ fn button(view: &JobView, actions: &[AuditEntry]) -> Markup {
         @if !view.job.status.is_final() {
             @if pending::cancel(actions).is_none() { (action("cancel").button("Cancel", "danger")) }
         // The console has no request for a job that its machine started.
-        } @else if view.started_by.is_some() && view.machine_state != MachineState::Revoked {
+        } @else if view.started_by.is_some() && view.machine_state != Some(MachineState::Revoked) {
             (action("rerun").opens_job().button("Run again", ""))
         }
     }

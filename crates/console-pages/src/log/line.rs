@@ -11,7 +11,7 @@ use ac_console::services::logs::{
 use maud::{Markup, html};
 
 use super::{colours, sections::Sections};
-use crate::components::counted;
+use crate::components::{counted, time_of_day};
 
 /// The rest of a longer line is shown when the line is chosen.
 const MAX_SHOWN_CHARS: usize = 4000;
@@ -46,7 +46,7 @@ pub fn render(line: &Line, sections: &Sections, highlights: &Highlights) -> Mark
     };
     html! {
         div id={ "L" (number) } class=[class] {
-            a href={ "#L" (number) } tabindex="-1" { (number) }
+            a href={ "#L" (number) } tabindex="-1" data-time=[line.time.map(time_of_day)] { (number) }
             span {
                 @if let Some(section) = heads {
                     @let count = counted(section.end - number - 1 - u64::from(section.has_end_marker), "line");

@@ -55,6 +55,7 @@ pub fn frame(view: &JobView) -> Markup {
                     }
                     button type="button" data-folds="open" hidden { "Expand all" }
                     button type="button" data-folds="closed" hidden { "Collapse all" }
+                    button type="button" data-times aria-pressed="false" title="When each line was printed, in UTC" { "Times" }
                     button type="button" data-go="top" { "Top" }
                     button type="button" data-go="follow" { @if view.job.status.is_final() { "End" } @else { "Follow" } }
                     a.button href={ "api/jobs/" (id) "/log" } download={ (id) ".log" } { "Download" }

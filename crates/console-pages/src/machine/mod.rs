@@ -45,6 +45,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
     let recent = request.app.jobs.list(&request.session.caller, filter).await?;
     let actions = request.app.reporting.machine_actions(id.clone()).await?;
     let may_act = request.may(Role::Operator) && !machine.revoked;
+    let secrets = request.app.secrets.list().await?;
     let state = state_of(&machine, &actions);
     let content = html! {
         div.heading {
@@ -65,7 +66,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
             (access::summary(&machine, request.may(Role::Owner)))
             section #repositories.card data-revision=(revision(&state, [])) { h2 { "Repositories" } (panels::frame(id, "repos", None)) }
             section #worktrees.card data-revision=(revision(&state, recent.iter().filter(|it| it.job.worktree.is_some()))) { h2 { "Worktrees" } (panels::frame(id, "worktrees", None)) }
-            div #scheduled data-revision=(revision(&state, recent.iter().filter(|it| it.job.schedule.is_some()))) { (schedules::section(&machine, may_act)) }
+            div #scheduled data-revision=(revision(&state, recent.iter().filter(|it| it.job.schedule.is_some()))) { (schedules::section(&machine, may_act, &secrets)) }
         }
         section.card #recent {
             div.heading { h2 { "Recent jobs" } div.actions.links { a href={ "jobs?machine=" (id) } { "All of its jobs" } a href={ "activity?machine=" (id) } { "Who did what" } } }

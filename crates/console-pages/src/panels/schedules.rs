@@ -1,6 +1,6 @@
 //! Renders a machine's schedules, and the form that adds one.
 
-use ac_console_api::{Machine, shell_of};
+use ac_console_api::{Machine, Secret, shell_of};
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
@@ -8,20 +8,21 @@ use super::{items, text};
 use crate::{
     actions::{Action, Seen},
     components::{self, badge, href},
+    inputs,
     job::command,
 };
 
 const CAPABILITY: &str = "agent.tools.schedule";
 
 /// The section of a machine's page. The form is outside the list, so that redrawing spares it.
-pub fn section(machine: &Machine, may_act: bool) -> Markup {
+pub fn section(machine: &Machine, may_act: bool, secrets: &[Secret]) -> Markup {
     let is_allowed = machine.profile.offer.capabilities.iter().any(|it| it == CAPABILITY);
     html! {
         section.card #schedules {
             h2 { "Schedules" }
             @if is_allowed {
                 (super::frame(&machine.id, "schedules", None))
-                @if may_act && !machine.revoked { details { summary { "Add a schedule" } (form(machine)) } }
+                @if may_act && !machine.revoked { details { summary { "Add a schedule" } (form(machine, secrets)) } }
             } @else {
                 p.muted { "Its owner can allow them with " code { "ac-agent policy allow " (CAPABILITY) } "." }
             }
@@ -100,7 +101,7 @@ fn actions(machine: &Machine, schedule: &Value) -> Markup {
     }
 }
 
-fn form(machine: &Machine) -> Markup {
+fn form(machine: &Machine, secrets: &[Secret]) -> Markup {
     let profile = &machine.profile;
     let add = Action::verb(
         Seen::machine(machine),
@@ -130,6 +131,7 @@ fn form(machine: &Machine) -> Markup {
             label { "Or once at" input name="body.when.at" type="datetime-local"; }
             label { "Time zone" input name="body.when.timeZone" placeholder="the machine's" autocapitalize="none"; }
         }
+        (inputs::fields(&|name| format!("body.body.{name}"), secrets))
         div.actions { button.primary { "Add" } }
     };
     add.done("The schedule is added.").form("stack", fields)

@@ -24,12 +24,13 @@ pub struct NewAuditEntry<'a> {
     job: Option<&'a Id>,
     detail: &'a str,
     request: Option<i64>,
+    is_done: bool,
 }
 
 impl<'a> NewAuditEntry<'a> {
     /// `who` is a token's name, and `what` is a verb or an action such as `machine.revoked`.
     pub fn new(who: &'a str, what: &'a str, detail: &'a str) -> Self {
-        Self { who, what, machine: None, job: None, detail, request: None }
+        Self { who, what, machine: None, job: None, detail, request: None, is_done: false }
     }
 
     pub fn machine(self, machine: &'a Id) -> Self {
@@ -40,6 +41,11 @@ impl<'a> NewAuditEntry<'a> {
         Self { job: Some(job), ..self }
     }
 
+    /// Marks a verb that the console has carried out by itself.
+    pub fn done(self) -> Self {
+        Self { is_done: true, ..self }
+    }
+
     /// Marks the entry as waiting for the answer to this request.
     pub(super) fn request(self, seq: i64) -> Self {
         Self { request: Some(seq), ..self }
@@ -48,14 +54,18 @@ impl<'a> NewAuditEntry<'a> {
 
 impl Db<'_> {
     pub fn add_audit_entry(self, entry: NewAuditEntry) -> Result<()> {
-        let NewAuditEntry { who, what, machine, job, detail, request } = entry;
-        let sql = "INSERT INTO actions (at, who, what, machine, job, detail, request, subject) VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+        let NewAuditEntry { who, what, machine, job, detail, request, is_done } = entry;
+        let sql = "INSERT INTO actions (at, who, what, machine, job, detail, request, subject, outcome) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
         let subject =
             request.filter(|_| what != job::START).map(|_| to_string(&subject_of(detail)));
         let detail = format!("{detail:.MAX_DETAIL_CHARS$}");
         let [machine, job] = [machine, job].map(|id| id.map(Id::as_str));
-        self.execute(sql, (now(), who, what, machine, job, detail, request, subject.transpose()?))
-            .map(drop)
+        let outcome = is_done.then(|| to_string(&Outcome::Done { note: None })).transpose()?;
+        self.execute(
+            sql,
+            (now(), who, what, machine, job, detail, request, subject.transpose()?, outcome),
+        )
+        .map(drop)
     }
 
     /// Completes the entry that waits for a request, if there is one.

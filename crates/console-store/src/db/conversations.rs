@@ -11,7 +11,7 @@ use ac_protocol::{
 };
 use serde::Deserialize;
 
-use super::{Db, JobRow, id, json, page_size};
+use super::{Db, JobRow, id, jobs::no_machine, json, page_size};
 use crate::{Error, Result, json_bounds};
 
 /// How many of a conversation's jobs are listed with it.
@@ -122,12 +122,12 @@ impl Db<'_> {
     }
 
     /// Adds a requested job to the conversation of the job that it names, if its plugin sees that.
-    pub(super) fn join_as_requested(self, seq: i64, earlier: &Id) -> Result<()> {
+    pub(super) fn join_as_requested(self, seq: i64, machine: &Id, earlier: &Id) -> Result<()> {
         let own = self.job_by_seq(seq)?.view;
         let is_visible = |earlier: &JobRow| {
             [&earlier.view.job.plugin, &Id::console_plugin()].contains(&&own.job.plugin)
         };
-        let earlier = self.job_of_machine(&own.machine, earlier)?.filter(is_visible);
+        let earlier = self.job_of_machine(machine, earlier)?.filter(is_visible);
         earlier.and_then(|it| it.conversation).map_or(Ok(()), |first| self.join(seq, first))
     }
 
@@ -183,7 +183,7 @@ impl Db<'_> {
         let continues = job.conversation.as_ref().and_then(|it| it.continues.as_ref());
         let mut first = job.conversation.as_ref().map(|_| row.seq);
         for named in job.part_of.iter().chain(continues) {
-            if let Some(earlier) = self.job_of_machine(&row.view.machine, named)? {
+            if let Some(earlier) = self.job_of_machine(row.machine()?, named)? {
                 // The machine may have listed that job, and not described it yet.
                 let theirs = earlier.conversation.unwrap_or(earlier.seq);
                 self.join(earlier.seq, theirs)?;
@@ -281,6 +281,11 @@ impl Db<'_> {
             });
         let next_turn = open.iter().find(|job| job.awaits_reset());
         let active = open.iter().rfind(|job| !job.awaits_reset()).or(next_turn);
+        let (Some(machine), Some(machine_name), Some(machine_state)) =
+            (root.machine, root.machine_name, root.machine_state)
+        else {
+            return Err(no_machine(&root.job.id));
+        };
         Ok(ConversationView {
             title: title(&root.job),
             status: active.unwrap_or(latest).status,
@@ -292,9 +297,9 @@ impl Db<'_> {
             pull_request: self.pull_request(first)?,
             worktree: root.job.worktree.map(|tree| *tree),
             id: root.job.id,
-            machine: root.machine,
-            machine_name: root.machine_name,
-            machine_state: root.machine_state,
+            machine,
+            machine_name,
+            machine_state,
             plugin: root.job.plugin,
             agent: root.agent,
             repo: root.job.repo,

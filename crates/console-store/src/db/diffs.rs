@@ -41,7 +41,7 @@ impl Db<'_> {
             let input = DiffRequest::new(row.remote_id.clone(), scope);
             let request = Submission {
                 by: String::new(),
-                machine: row.view.machine.clone(),
+                machine: row.machine()?.clone(),
                 // Its plugin has the grant that reading the patch needs.
                 plugin: job.plugin.clone(),
                 id,

@@ -1,15 +1,16 @@
 //! Jobs: their rows, their states, and searching them.
 
-use ac_console_api::{JobFilter, JobView, MachineState};
+use ac_console_api::{JobFilter, JobView, MachineState, QueueView};
 use ac_protocol::{
     ErrorCode, Fault, Id, Timestamp,
+    inputs::MAX_RETRIES,
     job::{Job, JobSpec, Status},
 };
 use rusqlite::{Row, params_from_iter, types::Value};
 use serde_json::to_string;
 
 use super::{
-    Db, LogPosition, id, json,
+    Db, Lane, LogPosition, id, json,
     logs::{checkpoint, unsigned},
     optional_id, page_size,
 };
@@ -23,6 +24,10 @@ const MAX_ADOPTED: u32 = 5000;
 /// answered.
 const AWAITS_APPROVAL: &str =
     "asks AND EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0)";
+/// SQL for an unfinished job that takes a slot or a place in its machine's queue, which a turn that
+/// awaits a limit's reset does not.
+pub(super) const TAKES_ROOM: &str =
+    "ended = 0 AND (status != 'queued' OR request NOTNULL OR job ->> 'startsAt' IS NULL)";
 /// How much of a reported label or repository name is indexed for search.
 const MAX_LABEL_CHARS: usize = 400;
 /// The trigram index cannot find shorter text.
@@ -30,10 +35,11 @@ const MIN_INDEXED_CHARS: usize = 3;
 
 const SELECT: &str = "SELECT j.seq, request, job, j.machine, name, stream_offset, log_capped, gaps,
     NOT EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0),
-    unsent.wait_until, started_by, log_expired, agent, j.id, coalesce(remote_id, j.id), unsent.seq NOTNULL,
+    coalesce(unsent.wait_until, deadline), started_by, log_expired, agent, j.id, coalesce(remote_id, j.id), unsent.seq NOTNULL,
     log_bytes, log_events, stdout_bytes, stderr_bytes,
-    conversation, (SELECT id FROM jobs WHERE seq = j.conversation)
-    FROM jobs AS j JOIN machines AS m ON m.id = j.machine
+    conversation, (SELECT id FROM jobs WHERE seq = j.conversation), lane
+    FROM jobs AS j LEFT JOIN machines AS m ON m.id = j.machine
+    LEFT JOIN label_jobs ON j.machine IS NULL AND job_seq = j.seq AND is_waiting
     LEFT JOIN requests AS unsent ON unsent.seq = request AND sent = 0 AND answered = 0";
 
 /// A stored job. Its machine reads as offline or revoked, since the database does not know who is
@@ -48,11 +54,30 @@ pub struct JobRow {
     pub remote_id: Id,
     /// The sequence number of its conversation's first job.
     pub conversation: Option<i64>,
+    /// Present while it waits in the queue.
+    pub lane: Option<Lane>,
     pub view: JobView,
     pub position: LogPosition,
 }
 
 impl JobRow {
+    /// Its machine, for something that cannot be done without one.
+    pub fn machine(&self) -> Result<&Id> {
+        self.view.machine.as_ref().ok_or_else(|| no_machine(&self.view.job.id))
+    }
+
+    /// Whether a caller has asked for it. The console knows any other only from its machine.
+    pub fn is_requested(&self) -> bool {
+        self.request.is_some() || self.view.machine.is_none()
+    }
+
+    /// Whether the console knows it only from this machine, which has it under the same id.
+    pub fn is_reported_by(&self, machine: &Id) -> bool {
+        !self.is_requested()
+            && self.view.machine.as_ref() == Some(machine)
+            && self.remote_id == self.view.job.id
+    }
+
     /// Returns the job as ended by the console, without a result from its machine.
     pub fn ended_by(&self, status: Status, fault: Fault, now: Timestamp) -> Job {
         let mut job = self.view.job.clone();
@@ -79,6 +104,28 @@ impl Db<'_> {
         })
     }
 
+    /// The last of the attempts that have followed a job, or else the job itself.
+    pub fn latest_attempt(self, mut row: JobRow) -> Result<JobRow> {
+        for _ in 0..MAX_RETRIES {
+            let next = row.view.job.retried_by.as_ref().map(|id| self.job(id)).transpose()?;
+            let Some(next) = next.flatten() else { break };
+            row = next;
+        }
+        Ok(row)
+    }
+
+    /// The job that a caller asked for, if this one is an attempt that its machine made after it.
+    pub fn requested_attempt(self, mut row: JobRow) -> Result<JobRow> {
+        for _ in 0..MAX_RETRIES {
+            let Some(id) = row.view.job.retry_of.as_ref().filter(|_| !row.is_requested()) else {
+                break;
+            };
+            let Some(earlier) = self.job_of_machine(row.machine()?, id)? else { break };
+            row = earlier;
+        }
+        Ok(row)
+    }
+
     /// Newest first.
     pub fn jobs(self, filter: &JobFilter) -> Result<Vec<JobRow>> {
         let before = filter
@@ -99,6 +146,8 @@ impl Db<'_> {
             None => ("", "j.seq"),
         };
         let run = filter.run.as_ref().map(jobs_of_run);
+        let labels = crate::validate_labels(filter.label.iter().flat_map(|it| it.split(',')))?;
+        let labels = (!labels.is_empty()).then(|| to_string(&labels)).transpose()?;
         // The plus keeps SQLite from looking for a run among all jobs that have the status.
         let has_status = if run.is_some() { "+status = ?" } else { "status = ?" };
         // Only the conditions in use go in the query, so that SQLite can choose an index for them.
@@ -111,6 +160,11 @@ impl Db<'_> {
                 filter.conversation.as_ref().map(Id::as_str),
             ),
             ("j.seq IN (SELECT seq FROM jobs WHERE id GLOB ?)", run.as_deref()),
+            (
+                "EXISTS (SELECT 1 FROM label_jobs AS it WHERE it.job_seq = j.seq AND NOT EXISTS (
+                    SELECT value FROM json_each(?) EXCEPT SELECT value FROM json_each(it.lane, '$.labels')))",
+                labels.as_deref(),
+            ),
             ("job_words MATCH ?", phrase.as_deref()),
             ("instr(words, ?)", words.as_deref().filter(|_| phrase.is_none())),
         ];
@@ -119,6 +173,9 @@ impl Db<'_> {
             .filter_map(|(condition, value)| Some((condition, value?)))
             .unzip();
         conditions.push(if filter.waiting { AWAITS_APPROVAL } else { "true" });
+        if filter.unfinished {
+            conditions.push("j.seq IN (SELECT seq FROM jobs INDEXED BY jobs_open WHERE ended = 0)");
+        }
         let sql = format!(
             "{SELECT} {join} WHERE {} AND {seq} < ? ORDER BY {seq} DESC LIMIT ?",
             conditions.join(" AND ")
@@ -152,12 +209,12 @@ impl Db<'_> {
         self.all(sql, [machine.as_str()], |row| id(row, 0))
     }
 
-    /// How many [`unfinished_jobs`](Self::unfinished_jobs) take a place in the machine's queue, which
-    /// a turn that awaits a limit's reset does not.
+    /// How many [`unfinished_jobs`](Self::unfinished_jobs) take a place in the machine's queue.
     pub fn count_accepted_jobs(self, machine: &Id) -> Result<u32> {
-        let sql = "SELECT count(*) FROM jobs INDEXED BY jobs_open WHERE machine = ? AND ended = 0 AND status IN ('queued', 'running')
-            AND (status = 'running' OR request NOTNULL OR job ->> 'startsAt' IS NULL)";
-        self.count(sql, [machine.as_str()])
+        let sql = format!(
+            "SELECT count(*) FROM jobs INDEXED BY jobs_open WHERE machine = ? AND status IN ('queued', 'running') AND {TAKES_ROOM}"
+        );
+        self.count(&sql, [machine.as_str()])
     }
 
     /// The size of the records of a machine's unfinished jobs.
@@ -168,7 +225,10 @@ impl Db<'_> {
 
     /// The job that a machine calls by this id, if the console has it.
     pub fn job_of_machine(self, machine: &Id, id: &Id) -> Result<Option<JobRow>> {
-        match self.job(id)?.filter(|row| row.view.machine == *machine && row.remote_id == *id) {
+        match self
+            .job(id)?
+            .filter(|row| row.view.machine.as_ref() == Some(machine) && row.remote_id == *id)
+        {
             None => self.first(
                 &format!("{SELECT} WHERE j.machine = ? AND remote_id = ?"),
                 [machine.as_str(), id.as_str()],
@@ -186,7 +246,7 @@ impl Db<'_> {
         }
         let existing = self.job(id)?;
         let sql = "SELECT count(*) FROM jobs INDEXED BY jobs_adopted WHERE machine = ? AND ended = 0 AND request IS NULL";
-        if existing.as_ref().is_some_and(|row| row.request.is_some())
+        if existing.as_ref().is_some_and(JobRow::is_requested)
             || self.count(sql, [machine.as_str()])? >= MAX_ADOPTED
         {
             return Ok(None);
@@ -195,7 +255,7 @@ impl Db<'_> {
         // the other's.
         let own_id = if existing.is_some() { unique_alias(id) } else { id.clone() };
         let job = Job::new(own_id, Id::console_plugin(), Status::Queued, now);
-        let seq = self.add_job(machine, None, &job, "")?;
+        let seq = self.add_job(Some(machine), None, None, &job, "")?;
         if existing.is_some() {
             self.execute("UPDATE jobs SET remote_id = ? WHERE seq = ?", (id.as_str(), seq))?;
         }
@@ -209,22 +269,21 @@ impl Db<'_> {
             .map(drop)
     }
 
-    /// Inserts a job, and returns its sequence number. `request` holds the sequence number and the
-    /// author of the request that starts it. `text` is its whole command or prompt.
+    /// Inserts a job, and returns its sequence number. `text` is its whole command or prompt.
     pub(super) fn add_job(
         self,
-        machine: &Id,
-        request: Option<(i64, &str)>,
+        machine: Option<&Id>,
+        request: Option<i64>,
+        by: Option<&str>,
         job: &Job,
         text: &str,
     ) -> Result<i64> {
         let sql = "INSERT INTO jobs (id, machine, request, started_by, status, plugin, job) VALUES (?, ?, ?, ?, ?, ?, ?)";
-        let (request, by) = request.unzip();
         self.execute(
             sql,
             (
                 job.id.as_str(),
-                machine.as_str(),
+                machine.map(Id::as_str),
                 request,
                 by,
                 job.status.as_str(),
@@ -260,6 +319,14 @@ impl Db<'_> {
             job.created_at = known.created_at;
             // A continuation need not name its repository.
             job.repo = known.repo.or(job.repo);
+            job.retry_of = known.retry_of;
+        }
+        let reported_retry = job.retried_by.take();
+        if job.status.is_final() && !known.status.is_final() {
+            job.retried_by = match reported_retry {
+                Some(id) => self.adopt_attempt(&row, &job, &id)?,
+                None => self.retry_by_label(seq, &job, now())?,
+            };
         }
         let sql = "UPDATE jobs SET job = ?, ended = ?, ended_at = ?, status = ?, plugin = ?, asks = ?, is_coding = ?
                    WHERE seq = ? AND ended = 0";
@@ -295,6 +362,29 @@ impl Db<'_> {
         self.queue_notifications(&row.view, &job)
     }
 
+    /// Adds the attempt that a machine has made after a job, as the same caller's. Returns its id.
+    fn adopt_attempt(self, failed: &JobRow, job: &Job, id: &Id) -> Result<Option<Id>> {
+        let adopted = self.adopt_job(failed.machine()?, id, now())?;
+        let Some(first) = adopted.filter(|it| !it.is_requested() && it.seq != failed.seq) else {
+            return Ok(None);
+        };
+        let id = first.view.job.id.clone();
+        if first.view.job.retry_of.is_none() {
+            let mut attempt = Job::new(id.clone(), job.plugin.clone(), Status::Queued, now());
+            attempt.label.clone_from(&job.label);
+            attempt.repo.clone_from(&job.repo);
+            attempt.retry_of = Some(failed.remote_id.clone());
+            self.update_job(first.seq, attempt)?;
+        }
+        // Later attempts can have ended while this job's artifacts were on their way.
+        for row in [first.clone(), self.latest_attempt(first)?] {
+            let sql = "UPDATE jobs SET started_by = ? WHERE seq = ? AND request IS NULL";
+            self.execute(sql, (&failed.view.started_by, row.seq))?;
+            self.copy_uses(failed.seq, row.seq)?;
+        }
+        Ok(Some(id))
+    }
+
     /// Sets the text by which a search finds a job.
     fn set_search_text(self, seq: i64, job: &Job, text: &str) -> Result<()> {
         let words = format!("{} {} {text}", job.id, repo_words(job)).to_lowercase();
@@ -308,6 +398,10 @@ pub fn no_such_job(id: &Id) -> Error {
         ErrorCode::NotFound,
         format!("there is no job {id}; `ac-agent console jobs` lists them"),
     )
+}
+
+pub(super) fn no_machine(job: &Id) -> Error {
+    Error::refused(ErrorCode::Conflict, format!("no machine has taken job {job}"))
 }
 
 /// The pattern of the ids of a run on many machines. An id has no character that is special in one.
@@ -335,11 +429,15 @@ fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
     job.id = id(row, 13)?;
     let wait_until: Option<Timestamp> = row.get(9)?;
     let is_unsent = row.get(15)?;
+    let machine = optional_id(row, 3)?;
+    let state = if row.get(8)? { MachineState::Revoked } else { MachineState::Offline };
+    let lane: Option<Lane> = json(row, 22)?;
     let view = JobView {
         job,
-        machine: id(row, 3)?,
         machine_name: row.get(4)?,
-        machine_state: if row.get(8)? { MachineState::Revoked } else { MachineState::Offline },
+        machine_state: machine.as_ref().map(|_| state),
+        machine,
+        queue: lane.as_ref().map(|lane| QueueView { labels: lane.labels.clone(), reason: None }),
         wait_until,
         held: is_unsent && wait_until.is_none(),
         gaps: position.gaps,
@@ -354,6 +452,7 @@ fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
         is_unsent,
         remote_id: id(row, 14)?,
         conversation: row.get(20)?,
+        lane,
         view,
         position,
     })

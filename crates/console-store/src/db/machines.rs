@@ -13,7 +13,7 @@ use ac_protocol::{ErrorCode, Grants, Id, Timestamp, limits::MAX_GRANTED_NAMES};
 use rusqlite::{Row, params_from_iter};
 use serde_json::to_string;
 
-use super::{Db, id, json};
+use super::{Db, id, jobs::TAKES_ROOM, json};
 use crate::{Error, Result, json_bounds, now};
 
 /// All of a machine's grants travel in one frame.
@@ -42,6 +42,13 @@ pub struct Candidate {
     pub slots: u32,
 }
 
+impl Candidate {
+    /// An agent that states no limit always has a free slot.
+    pub fn has_free_slot(&self) -> bool {
+        self.taken < self.slots || self.slots == 0
+    }
+}
+
 impl Db<'_> {
     /// Lists machines by name. Each reads as offline and idle, and the caller fills in its presence
     /// and load.
@@ -67,12 +74,23 @@ impl Db<'_> {
             "SELECT id, slots FROM machines INDEXED BY machines_to_weigh WHERE true {tests}"
         );
         // Most machines are idle, so one grouped query is far cheaper than a count for each.
-        let busy = "SELECT machine, count(*) FROM jobs INDEXED BY jobs_open WHERE ended = 0 GROUP BY machine";
-        let busy = BTreeMap::from_iter(self.all(busy, [], |row| Ok((id(row, 0)?, row.get(1)?)))?);
+        let busy = format!(
+            "SELECT machine, count(*) FROM jobs INDEXED BY jobs_open WHERE machine > '' AND {TAKES_ROOM} GROUP BY machine"
+        );
+        let busy = BTreeMap::from_iter(self.all(&busy, [], |row| Ok((id(row, 0)?, row.get(1)?)))?);
         self.all(&sql, params_from_iter(labels.iter().map(|it| format!("\"{it}\""))), |row| {
             let id = id(row, 0)?;
             Ok(Candidate { taken: busy.get(&id).copied().unwrap_or(0), slots: row.get(1)?, id })
         })
+    }
+
+    pub fn candidate(self, machine: &Id) -> Result<Candidate> {
+        let sql = format!(
+            "SELECT count(*) FROM jobs INDEXED BY jobs_open WHERE machine = ? AND {TAKES_ROOM}"
+        );
+        let taken = self.count(&sql, [machine.as_str()])?;
+        let slots = self.count("SELECT slots FROM machines WHERE id = ?", [machine.as_str()])?;
+        Ok(Candidate { id: machine.clone(), taken, slots })
     }
 
     pub fn count_machines(self) -> Result<u32> {
@@ -180,7 +198,7 @@ impl Db<'_> {
         let id = machine.id.as_str();
         let sql = "UPDATE machines SET is_forgotten = 1, name = ?, labels = '[]', grants = '{}', revoked_at = coalesce(revoked_at, ?) WHERE id = ?";
         self.execute(sql, (self.free_name(&format!("{name:.46} (removed)"))?, now, id))?;
-        for table in ["limits", "bindings", "binding_sets"] {
+        for table in ["limits", "bindings", "binding_sets", "schedule_uses"] {
             self.execute(&format!("DELETE FROM {table} WHERE machine = ?"), [id])?;
         }
         Ok(())

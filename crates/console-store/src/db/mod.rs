@@ -6,16 +6,20 @@ mod bindings;
 mod conversations;
 mod diffs;
 mod ephemeral_tokens;
+mod files;
 mod jobs;
 mod log_index;
 mod logs;
 mod machines;
 mod notifications;
 mod pairing;
+mod queue;
 mod requests;
 mod retention;
+mod secrets;
 mod tokens;
 mod usage;
+mod uses;
 
 use std::path::Path;
 
@@ -26,16 +30,19 @@ pub use audit::NewAuditEntry;
 pub use conversations::Members;
 pub use diffs::diff_not_stored;
 pub use ephemeral_tokens::EphemeralToken;
+pub use files::UPLOAD_AGE;
 pub use jobs::{JobRow, no_such_job};
 pub use log_index::{IndexPart, SeekPoint};
 pub use logs::{ConvertedLog, LogPosition, LogUnit, OldLog};
 pub use machines::{Candidate, CredentialRow, grants_frame, is_name, validate_labels};
 pub use notifications::{Delivery, Notification};
 pub use pairing::{CODE_LIFETIME, POLL_INTERVAL, PairingDecision};
+pub use queue::{LabelInput, LabelJob, Lane, WaitingLane};
 pub use requests::{OpenRequest, RequestChange, Submission};
 use rusqlite::{Connection, Params, Row, types::FromSqlError};
 use serde::de::DeserializeOwned;
 pub use usage::UncountedRange;
+pub use uses::{ADD_SCHEDULE, job_in};
 
 use crate::{Error, OpenError, Result, Retention, RetentionChange, crash_point};
 
@@ -60,10 +67,12 @@ impl Store {
     ) -> Result<(Self, Id, Retention), OpenError> {
         let mut connection = SCHEMA.open(path).map_err(unusable(path))?;
         crash_point("migrated");
-        let sql = "INSERT INTO console SELECT ?, '', NULL WHERE NOT EXISTS (SELECT 1 FROM console)";
+        let sql =
+            "INSERT INTO console (id, place) SELECT ?, '' WHERE NOT EXISTS (SELECT 1 FROM console)";
         connection.execute(sql, [ac_os::new_id().as_str()])?;
         let file_identity = ac_os::files::identity(path).map_err(OpenError::io("inspect", path))?;
-        fence_restored_requests(&mut connection, &file_identity)?;
+        fence_restored_requests(&mut connection, &file_identity)
+            .map_err(|error| OpenError::io("update", path)(std::io::Error::other(error)))?;
         let id = connection.query_one("SELECT id FROM console", [], |row| id(row, 0))?;
         let retention = retention::update_settings(&connection, change)?;
         Ok((Self(Database::share(connection, path)?), id, retention))
@@ -136,10 +145,7 @@ pub(crate) fn unusable(path: &Path) -> impl FnOnce(ac_database::OpenError) -> Op
 /// identity. A request that it shows as unsent may have been sent since, so each is addressed to a
 /// journal that no machine has. The machine then gives its recorded answer or `outcome_unknown`,
 /// and does not run it.
-fn fence_restored_requests(
-    connection: &mut Connection,
-    file_identity: &str,
-) -> rusqlite::Result<()> {
+fn fence_restored_requests(connection: &mut Connection, file_identity: &str) -> Result<()> {
     let transaction = connection.transaction()?;
     let stored: String =
         transaction.query_one("SELECT place FROM console", [], |row| row.get(0))?;
@@ -148,8 +154,9 @@ fn fence_restored_requests(
         let sql =
             "UPDATE requests SET sent = 1, journal = 'unknown' WHERE answered = 0 AND sent = 0";
         transaction.execute(sql, [])?;
+        Db(&transaction).fence_restored_queue(crate::now())?;
     }
-    transaction.commit()
+    Ok(transaction.commit()?)
 }
 
 fn optional_id(row: &Row, column: usize) -> rusqlite::Result<Option<Id>> {

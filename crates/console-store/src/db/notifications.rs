@@ -139,7 +139,10 @@ impl Db<'_> {
             |job: &Job| job.conversation.as_ref().map(|it| it.waiting.clone()).unwrap_or_default();
         let known = waiting(&before.job);
         let mut events = Vec::new();
-        if job.status.is_final() {
+        if job.retried_by.is_some() {
+            // Only the last attempt's end is news.
+            return Ok(());
+        } else if job.status.is_final() {
             events.push((format!("job.{}", job.status), None));
         } else {
             let new = waiting(job).into_iter().filter(|it| known.iter().all(|old| old.id != it.id));
@@ -147,7 +150,7 @@ impl Db<'_> {
         }
         for (event, approval) in events {
             let at = now();
-            let machine = Some(before.machine_name.clone());
+            let machine = before.machine_name.clone();
             let notification = Notification {
                 event,
                 at,

@@ -69,50 +69,15 @@ impl Db<'_> {
             Some(_) => return Err(id_taken(&new.id)),
             None => {}
         }
-        let machine = self.machine(key.0)?;
-        if machine.revoked && new.verb != job::CANCEL {
-            return Err(Error::refused(
-                ErrorCode::Revoked,
-                format!("{} is revoked; pair it again first", machine.name),
-            ));
-        }
-        let open = self
-            .count("SELECT count(*) FROM requests WHERE machine = ? AND answered = 0", [key.0])?;
-        let is_read = new.is_read;
-        if open >= if is_read { MAX_OPEN_FOR_READS } else { MAX_OPEN_PER_MACHINE }
-            && new.verb != job::CANCEL
-        {
-            return Err(Error::refused(
-                ErrorCode::Busy,
-                format!("{open} requests already wait for {}", machine.name),
-            ));
-        }
-        let sql = "INSERT INTO requests (machine, plugin, id, verb, body, wait_until, issued_at, sent, journal, signature, requires, is_read)
-            SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, 0, journal, ?8, ?9, ?10 FROM machines WHERE id = ?1";
-        let requires = serde_json::to_string(&new.requires)?;
-        self.execute(
-            sql,
-            (
-                key.0,
-                key.1,
-                key.2,
-                &new.verb,
-                new.body.as_bytes(),
-                new.wait.map(|wait| after(now, wait)),
-                now,
-                &new.signature,
-                requires,
-                is_read,
-            ),
-        )?;
-        let seq = self.0.last_insert_rowid();
+        let seq = self.add_request(new, now)?;
         let entry = |detail| {
             NewAuditEntry::new(&new.by, &new.verb, detail).machine(&new.machine).request(seq)
         };
         if new.verb == job::START {
             let label = self.submit_job(new, seq, now)?;
             self.add_audit_entry(entry(&label).job(&new.id))?;
-        } else if !is_read {
+        } else if !new.is_read {
+            self.record_schedule_uses(new, seq)?;
             if new.verb.starts_with("jobs.")
                 && let Ok(named) = serde_json::from_str::<JobRef>(&new.body)
             {
@@ -122,6 +87,45 @@ impl Db<'_> {
             }
         }
         Ok(seq)
+    }
+
+    /// Inserts a request if its machine can be given one, and returns its sequence number.
+    pub(super) fn add_request(self, new: &Submission, now: Timestamp) -> Result<i64> {
+        let machine = self.machine(new.machine.as_str())?;
+        if machine.revoked && new.verb != job::CANCEL {
+            return Err(Error::refused(
+                ErrorCode::Revoked,
+                format!("{} is revoked; pair it again first", machine.name),
+            ));
+        }
+        let sql = "SELECT count(*) FROM requests WHERE machine = ? AND answered = 0";
+        let open = self.count(sql, [new.machine.as_str()])?;
+        if open >= if new.is_read { MAX_OPEN_FOR_READS } else { MAX_OPEN_PER_MACHINE }
+            && new.verb != job::CANCEL
+        {
+            return Err(Error::refused(
+                ErrorCode::Busy,
+                format!("{open} requests already wait for {}", machine.name),
+            ));
+        }
+        let sql = "INSERT OR IGNORE INTO requests (machine, plugin, id, verb, body, wait_until, issued_at, sent, journal, signature, requires, is_read)
+            SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, 0, journal, ?8, ?9, ?10 FROM machines WHERE id = ?1";
+        let row = (
+            new.machine.as_str(),
+            new.plugin.as_str(),
+            new.id.as_str(),
+            &new.verb,
+            new.body.as_bytes(),
+            new.wait.map(|wait| after(now, wait)),
+            now,
+            &new.signature,
+            serde_json::to_string(&new.requires)?,
+            new.is_read,
+        );
+        match self.execute(sql, row)? {
+            0 => Err(id_taken(&new.id)),
+            _ => Ok(self.0.last_insert_rowid()),
+        }
     }
 
     /// Finds a request, and returns its sequence number and its verb.
@@ -391,6 +395,12 @@ impl Db<'_> {
         self.execute("INSERT INTO dispatches VALUES (?, ?, ?, ?)", row).map(drop)
     }
 
+    /// Whether a machine owes the console an answer, or a patch.
+    pub fn awaits_answer_of(self, machine: &Id) -> Result<bool> {
+        let sql = "SELECT count(*) FROM requests WHERE machine = ? AND answered = 0 AND (sent OR verb = ?)";
+        Ok(self.count(sql, (machine.as_str(), coding::DIFF))? > 0)
+    }
+
     pub fn has_open_request(self, machine: &Id, verb: &str, body: &str) -> Result<bool> {
         let sql = "SELECT count(*) FROM requests WHERE machine = ? AND answered = 0 AND verb = ? AND body = ?";
         Ok(self.count(sql, (machine.as_str(), verb, body.as_bytes()))? > 0)
@@ -401,49 +411,64 @@ impl Db<'_> {
         let spec: JobSpec = serde_json::from_str(&new.body)
             .map_err(|error| Error::refused(ErrorCode::Invalid, format!("invalid job: {error}")))?;
         let label = spec.label();
-        match self.job(&new.id)? {
-            Some(row) if row.request.is_some() => return Err(id_taken(&new.id)),
-            // The console knows this job only from the machine, whose idempotency record will
-            // decide on this request.
-            Some(row) if row.view.machine == new.machine && row.remote_id == new.id => {
-                return Ok(label);
-            }
-            // Another machine has reported this id, and must not be able to block this job with it.
-            Some(row) => self.move_to_alias(&row)?,
-            None => {}
+        // The console knows this job only from the machine, whose idempotency record will decide on
+        // this request.
+        if self.job(&new.id)?.is_some_and(|row| row.is_reported_by(&new.machine)) {
+            return Ok(label);
         }
-        let mut job = Job::new(new.id.clone(), new.plugin.clone(), Status::Pending, now);
-        job.label.clone_from(&label);
-        job.repo.clone_from(&spec.repo);
-        let words: Vec<_> = spec
-            .command
-            .iter()
-            .chain(&spec.runtime)
-            .chain(&spec.prompt)
-            .map(String::as_str)
-            .collect();
-        let mut text = words.join(" ");
-        text.truncate(text.floor_char_boundary(MAX_JOB_BYTES));
-        let text = text.replace(char::is_control, " ");
-        let seq = self.add_job(&new.machine, Some((request, &new.by)), &job, &text)?;
+        self.free_job_id(&new.id)?;
+        self.check_secret_labels(&spec.secrets, &new.machine)?;
+        let job = Job::new(new.id.clone(), new.plugin.clone(), Status::Pending, now);
+        let seq = self.add_requested_job(Some((&new.machine, request)), &new.by, job, &spec)?;
+        self.record_uses(seq, &spec)?;
         if let Some(earlier) = spec.continues.as_ref().or(spec.in_folder_of.as_ref()) {
-            self.join_as_requested(seq, earlier)?;
+            self.join_as_requested(seq, &new.machine, earlier)?;
         }
         if let Some(key) = &spec.session_key {
             self.execute("UPDATE jobs SET session_key = ? WHERE seq = ?", (key, seq))?;
         }
-        self.set_agent(&new.id, &spec).map(|()| label)
+        Ok(label)
+    }
+
+    /// Refuses an id that a caller has used. A job that a machine has reported under it gives way,
+    /// since no machine must be able to block a job.
+    pub(super) fn free_job_id(self, id: &Id) -> Result<()> {
+        match self.job(id)? {
+            Some(row) if row.is_requested() => Err(id_taken(id)),
+            Some(row) => self.move_to_alias(&row),
+            None => Ok(()),
+        }
+    }
+
+    /// Inserts a job that a caller has asked for. `bound` has its machine and its request.
+    pub(super) fn add_requested_job(
+        self,
+        bound: Option<(&Id, i64)>,
+        by: &str,
+        mut job: Job,
+        spec: &JobSpec,
+    ) -> Result<i64> {
+        job.label = spec.label();
+        job.repo.clone_from(&spec.repo);
+        let words = spec.command.iter().chain(&spec.runtime).chain(&spec.prompt);
+        let mut text = words.map(String::as_str).collect::<Vec<_>>().join(" ");
+        text.truncate(text.floor_char_boundary(MAX_JOB_BYTES));
+        let text = text.replace(char::is_control, " ");
+        let (machine, request) = bound.unzip();
+        let seq = self.add_job(machine, request, Some(by), &job, &text)?;
+        self.set_agent(&job.id, spec).map(|()| seq)
     }
 
     fn set_answer(self, seq: i64, is_refusal: bool, answer: &[u8]) -> Result<RequestChange> {
         self.record_outcome(seq, is_refusal, answer)?;
+        self.settle_schedule_uses(seq, Some(answer).filter(|_| !is_refusal))?;
         self.execute("UPDATE requests SET answered = 1, answer = ? WHERE seq = ?", (answer, seq))?;
         self.changed(seq)
     }
 
     fn end_pending_job(self, seq: i64, status: Status, fault: Fault, now: Timestamp) -> Result<()> {
         let row = self.job_by_seq(seq)?;
-        if row.view.job.status != Status::Pending {
+        if row.view.job.status != Status::Pending || self.return_to_queue(&row, &fault, now)? {
             return Ok(());
         }
         self.update_job(seq, row.ended_by(status, fault, now))

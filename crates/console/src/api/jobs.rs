@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use ac_console_api::{
-    DiffQuery, Dispatched, JobFilter, JobView, NewDispatch, NewRequest, RequestView, Rerun,
+    Cancellation, DiffQuery, Dispatched, JobFilter, JobView, NewDispatch, NewRequest, RequestView,
+    Rerun,
 };
-use ac_console_store::diff_not_stored;
+use ac_console_store::{diff_not_stored, no_such_job};
 use ac_protocol::{Id, coding::Content};
 use axum::{Extension, Json, extract::State};
 use schemars::JsonSchema;
@@ -27,6 +28,14 @@ pub struct AnswerQuery {
     #[serde(default)]
     hold_ms: u64,
     plugin: Option<Id>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EndQuery {
+    /// How long to hold the response for the job's end, up to 25 seconds.
+    #[serde(default)]
+    hold_ms: u64,
 }
 
 pub async fn submit(
@@ -72,8 +81,9 @@ pub async fn show(
     State(app): App,
     Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
+    Query(EndQuery { hold_ms }): Query<EndQuery>,
 ) -> ApiResult<Json<JobView>> {
-    Ok(Json(app.jobs.get_as(&caller, id).await?.view))
+    Ok(Json(app.jobs.await_end(&caller, id, Duration::from_millis(hold_ms)).await?))
 }
 
 pub async fn diff(
@@ -91,7 +101,16 @@ pub async fn cancel(
     Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
 ) -> ApiResult<Json<JobView>> {
-    Ok(Json(app.jobs.cancel(&caller, id).await?))
+    let cancelled = app.jobs.cancel(&caller, vec![id.clone()]).await?.pop();
+    Ok(Json(cancelled.ok_or_else(|| no_such_job(&id))?))
+}
+
+pub async fn cancel_many(
+    State(app): App,
+    Extension(caller): AuthedCaller,
+    Body(Cancellation { jobs }): Body<Cancellation, MAX_JOB_BYTES>,
+) -> ApiResult<Json<Vec<JobView>>> {
+    Ok(Json(app.jobs.cancel(&caller, jobs).await?))
 }
 
 pub async fn rerun(

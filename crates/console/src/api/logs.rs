@@ -3,7 +3,7 @@
 use ac_console_api::record::{self, Record};
 use ac_console_store::{Error, LogUnit, Result};
 use ac_log::{Batch, Loss};
-use ac_protocol::{ErrorCode, Id, job::Event};
+use ac_protocol::{ErrorCode, Id, Timestamp, job::Event};
 use axum::{
     Extension, Json,
     body::Body,
@@ -68,6 +68,10 @@ pub struct EventsQuery {
     #[serde(default)]
     after: u64,
     follow: Option<bool>,
+    /// Give each event its time. Records get one of the kind `time` before them, which `after`
+    /// does not count.
+    #[serde(default)]
+    timestamps: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -142,7 +146,7 @@ pub async fn events(
         Some(cursor) => follower.seek_to(cursor).await.map(|()| 0)?,
         None => follower.seek_before(LogUnit::Events, after).await?,
     };
-    let mut counter = EventCounter { passed, after };
+    let mut counter = EventCounter { passed, after, wants_time: query.timestamps, time: None };
     let accepts = |wanted| text("accept").is_some_and(|accepted| accepted.contains(wanted));
     if accepts("text/event-stream") {
         let events = items(follower)
@@ -185,6 +189,9 @@ impl<const EVENTS: bool> Described for Log<EVENTS> {
 struct EventCounter {
     passed: u64,
     after: u64,
+    wants_time: bool,
+    /// The last time stamp so far, if the client wants those.
+    time: Option<Timestamp>,
 }
 
 impl EventCounter {
@@ -194,9 +201,25 @@ impl EventCounter {
         if batch.loss.is_some() {
             return;
         }
-        let count = self.after.saturating_sub(self.passed).min(batch.events.len() as u64);
-        batch.events.drain(..count as usize);
-        self.passed += count;
+        let mut count = 0;
+        while self.passed < self.after
+            && let Some(event) = batch.events.get(count)
+        {
+            self.pass(event);
+            count += 1;
+        }
+        batch.events.drain(..count);
+    }
+
+    /// Counts an event, and returns whether it is one for the client. A time stamp is not.
+    fn pass(&mut self, event: &Event) -> bool {
+        let kind = event.kind.as_str();
+        if kind != Event::TIME {
+            self.passed += 1;
+        } else if self.wants_time {
+            self.time = Event::time(kind, &event.data);
+        }
+        kind != Event::TIME
     }
 }
 
@@ -209,11 +232,18 @@ fn as_records(item: Item, counter: &mut EventCounter, with_cursors: bool) -> Res
                 batch.events.iter().map(ac_log::encoded_len).sum::<u64>() as usize
                     + MAX_CURSOR_BYTES,
             );
-            for event in &batch.events {
-                Record::put(&mut records, event.kind.as_str(), &event.data);
-            }
             // A cursor among the events that are being skipped would take its reader back.
-            if with_cursors && counter.passed >= counter.after {
+            let has_caught_up = counter.passed >= counter.after;
+            for event in &batch.events {
+                // A gap for lost output is not among the events that `after` counts.
+                if batch.loss.is_some() || counter.pass(event) {
+                    if let Some(time) = counter.time.take() {
+                        Record::put(&mut records, Event::TIME, time.to_string().as_bytes());
+                    }
+                    Record::put(&mut records, event.kind.as_str(), &event.data);
+                }
+            }
+            if with_cursors && has_caught_up {
                 Record::put(&mut records, record::CURSOR, batch.end.to_string().as_bytes());
             }
         }
@@ -233,13 +263,17 @@ fn as_server_sent(item: Item, counter: &mut EventCounter) -> Vec<Result<sse::Eve
     counter.skip(&mut batch);
     let mut bytes_after: u64 = batch.events.iter().map(ac_log::encoded_len).sum();
     let render = |event: Event| {
-        counter.passed += 1;
         bytes_after -= ac_log::encoded_len(&event);
-        let data =
-            json!({ "kind": event.kind, "data": event.data, "cursor": batch.end - bytes_after });
-        Ok(sse::Event::default().id(counter.passed.to_string()).data(data.to_string()))
+        counter.pass(&event).then(|| {
+            let mut data =
+                json!({ "kind": event.kind, "data": event.data, "cursor": batch.end - bytes_after });
+            if let Some(time) = counter.time {
+                data["time"] = time.into();
+            }
+            Ok(sse::Event::default().id(counter.passed.to_string()).data(data.to_string()))
+        })
     };
-    batch.events.into_iter().map(render).collect()
+    batch.events.into_iter().filter_map(render).collect()
 }
 
 async fn open(app: &AppState, caller: Caller, id: Id, follow: bool) -> Result<Follower> {

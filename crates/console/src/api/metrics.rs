@@ -32,6 +32,27 @@ pub async fn read(State(app): App) -> ApiResult<Metrics> {
     let open = u64::from(totals.open_requests);
     metrics.gauge("requests_open", "Requests that no machine has answered yet.", open);
     metrics.gauge("log_bytes", "The size of the jobs' logs.", totals.log_bytes);
+    metrics.gauge("file_bytes", "The size of the artifacts and input files.", totals.file_bytes);
+    let queues = || totals.queues.iter();
+    metrics.gauge(
+        "jobs_waiting",
+        "Jobs that wait for a machine.",
+        queues().map(|it| it.1.length).sum::<u64>(),
+    );
+    let lengths = queues().map(|(labels, queue)| (labels, queue.length));
+    metrics.gauge_by(
+        "queue_length",
+        "Those jobs, by the labels that they need.",
+        "labels",
+        lengths,
+    );
+    let ages = queues().map(|(labels, queue)| (labels, queue.oldest_seconds));
+    metrics.gauge_by(
+        "queue_age_seconds",
+        "How long the oldest of them has waited.",
+        "labels",
+        ages,
+    );
     Ok(Metrics(metrics.finish()))
 }
 

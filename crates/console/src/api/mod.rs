@@ -4,11 +4,13 @@ mod admin;
 mod agents;
 mod conversations;
 mod extract;
+mod files;
 mod jobs;
 mod logs;
 mod machines;
 mod metrics;
 mod route_table;
+mod secrets;
 
 use std::sync::Arc;
 
@@ -117,12 +119,13 @@ fn table() -> RouteTable {
         .add(
             "POST /dispatches",
             ANY_OPERATOR,
-            "Start a job on one or all of the machines with some labels",
+            "Start or queue a job for one or all of the machines with some labels",
             jobs::dispatch,
         )
         .add("GET /jobs", ANY_VIEWER, "List jobs, newest first", jobs::list)
-        .add("GET /jobs/{id}", ANY_VIEWER, "Show a job", jobs::show)
+        .add("GET /jobs/{id}", ANY_VIEWER, "Show a job, or wait for its end", jobs::show)
         .add("POST /jobs/{id}/cancel", ANY_OPERATOR, "Cancel a job", jobs::cancel)
+        .add("POST /cancellations", ANY_OPERATOR, "Cancel many jobs", jobs::cancel_many)
         .add("POST /jobs/{id}/rerun", ANY_OPERATOR, "Start the same job again", jobs::rerun)
         .add("GET /jobs/{id}/log", ANY_VIEWER, "Read a job's output", logs::raw)
         .add("GET /jobs/{id}/events", ANY_VIEWER, "Follow a job's events", logs::events)
@@ -133,6 +136,13 @@ fn table() -> RouteTable {
             logs::search,
         )
         .add("GET /jobs/{id}/diff", ANY_VIEWER, "Read the stored copy of its patch", jobs::diff)
+        .add("GET /jobs/{id}/artifacts", ANY_VIEWER, "List its artifacts", files::artifacts)
+        .add("GET /jobs/{id}/artifacts/{blob}", ANY_VIEWER, "Download one", files::download)
+        .add("POST /files", ANY_OPERATOR, "Offer the manifest of a job's files, and learn which to upload", files::offer)
+        .add("POST /blobs/{blob}", ANY_OPERATOR, "Upload a piece of one", files::upload)
+        .add("GET /secrets", OPERATOR, "List the secrets, without their values", secrets::list)
+        .add("POST /secrets", OWNER, "Set one", secrets::set)
+        .add("POST /secrets/{name}/remove", OWNER, "Remove one", secrets::remove)
         .add("GET /conversations", ANY_VIEWER, "List conversations, latest first", conversations::list)
         .add("GET /conversations/{id}", ANY_VIEWER, "Show one, with its jobs", conversations::show)
         .add("POST /conversations/{id}/jobs", ANY_OPERATOR, "Start its next turn, or a command in its folder", conversations::add_job)

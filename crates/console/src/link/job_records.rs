@@ -5,7 +5,7 @@ use ac_console_store::{
     Result, Store,
     json_bounds::{self, JsonBounds},
 };
-use ac_protocol::{ErrorCode, Fault, Id, job::Job};
+use ac_protocol::{ErrorCode, Fault, Id, files::Artifacts, job::Job};
 
 /// Once the records of a machine's unfinished jobs take this much, only small ones are accepted.
 const MAX_UNFINISHED_BYTES: u32 = 16 << 20;
@@ -47,6 +47,12 @@ fn minimal(job: &Job, why: Fault) -> Job {
     minimal.started_at = job.started_at;
     minimal.ended_at = job.ended_at;
     minimal.exit_code = job.exit_code;
+    minimal.retried_by.clone_from(&job.retried_by);
+    minimal.artifacts = job.artifacts.as_ref().map(|all| {
+        let mut artifacts = Artifacts::default();
+        artifacts.manifest = all.manifest;
+        artifacts.into()
+    });
     minimal.error = Some(why);
     minimal
 }

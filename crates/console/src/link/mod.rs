@@ -1,5 +1,6 @@
 //! The console's end of the link: one WebSocket for each machine.
 
+mod fetches;
 mod ingest;
 mod job_records;
 mod outgoing;
@@ -41,8 +42,10 @@ use crate::{
         auth::bearer,
         changes::Changes,
         connections::{Connections, SessionGuard, revoked},
+        files::Files,
         logs::Logs,
         quota::{MachineQuota, PROFILE_COST},
+        secrets::Secrets,
     },
 };
 
@@ -58,6 +61,8 @@ pub struct LinkContext {
     pub connections: Arc<Connections>,
     pub changes: Arc<Changes>,
     pub logs: Arc<Logs>,
+    pub files: Arc<Files>,
+    pub secrets: Arc<Secrets>,
     pub catalog: Arc<Catalog>,
     pub retention: Retention,
 }
@@ -195,6 +200,7 @@ async fn handshake(
         context.store.write(record).await?
     };
     tracing::info!("{:?} is online", machine.name);
+    context.changes.slot_freed(machine.id.clone());
     let mut welcome = Welcome::new(protocol, machine.id, machine.name, now());
     welcome.audit = machine.profile.audit.map(|audit| audit.head);
     socket.send(&Frame::Welcome(welcome)).await?;

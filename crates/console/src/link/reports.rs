@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use ac_blobs::Fetcher;
 use ac_console_api::{MachineAuditHead, MachineProfile};
 use ac_console_store::{Db, Result};
 use ac_protocol::{
@@ -27,10 +28,11 @@ impl Reports {
     pub fn new(
         context: Arc<LinkContext>,
         out: Arc<Outgoing>,
+        fetcher: Fetcher,
         quota: Arc<MachineQuota>,
         hello: &Hello,
     ) -> Self {
-        let ingest = LogIngest::new(context.clone(), out, hello);
+        let ingest = LogIngest::new(context.clone(), out, fetcher, hello);
         Self {
             context,
             quota,
@@ -63,7 +65,7 @@ impl Reports {
                 wakeup = self.ingest.next_wakeup() => {
                     let has_job_ended = self.ingest.handle_wakeup(wakeup).await?;
                     if has_job_ended {
-                        room.notify_one();
+                        self.announce_room(room);
                     }
                 }
             }
@@ -80,7 +82,7 @@ impl Reports {
             Frame::Result(result) => self.ingest.handle_result(result).await,
             Frame::Offer(offer) => {
                 self.edit_profile(|profile| profile.offer = offer).await?;
-                room.notify_one();
+                self.announce_room(room);
                 Ok(())
             }
             Frame::Audit(mut head) => {
@@ -98,6 +100,11 @@ impl Reports {
             }
             _ => Ok(()),
         }
+    }
+
+    fn announce_room(&self, room: &Notify) {
+        room.notify_one();
+        self.context.changes.slot_freed(self.machine.clone());
     }
 
     /// Applies the size limits to a frame, and the rate limit to the machine.

@@ -20,6 +20,7 @@ use tokio::{
 
 use super::{
     FrameSocket, LinkContext, encode,
+    fetches::Fetches,
     outgoing::Outgoing,
     read_frame,
     relayed::RelayedRequests,
@@ -45,6 +46,7 @@ struct Session {
     out: Arc<Outgoing>,
     inbox: Inbox,
     relayed: RelayedRequests,
+    fetches: Fetches,
     to_sender: Queue,
     to_reports: Queue,
     probe: Option<oneshot::Sender<()>>,
@@ -71,9 +73,18 @@ pub async fn run(
     };
     let sender = RequestSender::new(context.clone(), out.clone(), credential, &hello);
     let relayed = RelayedRequests::new(quota.relayed_bytes.clone());
-    let reports = Reports::new(context.clone(), out.clone(), quota, &hello);
-    let session =
-        Session { out, inbox: Inbox::default(), relayed, to_sender, to_reports, probe: None };
+    let fetches = Fetches::new(context.clone(), out.clone(), hello.machine.clone());
+    let reports =
+        Reports::new(context.clone(), out.clone(), fetches.fetcher.clone(), quota, &hello);
+    let session = Session {
+        out,
+        inbox: Inbox::default(),
+        relayed,
+        fetches,
+        to_sender,
+        to_reports,
+        probe: None,
+    };
 
     // No loop is cancelled. The last two end when their channels close, and the first ends when
     // either of them has.
@@ -187,6 +198,7 @@ impl Session {
         if let Frame::Part(part) = &mut frame
             && !self.out.awaited().contains(&(part.plugin.clone(), part.id.clone()))
             && !self.relayed.awaits(&part.id)
+            && !self.fetches.fetcher.awaits(&part.id)
         {
             // Nothing awaits this part, so its data is dropped. It still earns flow-control credit,
             // since its relayed request may just have been hung up.
@@ -213,6 +225,18 @@ impl Session {
             }
             Frame::Relayed(piece) => {
                 self.relayed.handle_piece(piece, &mut self.out.outbox());
+                Ok(None)
+            }
+            Frame::FetchBlob(fetch) => {
+                self.fetches.serve_blob(fetch);
+                Ok(None)
+            }
+            Frame::FetchSecret(fetch) => {
+                self.fetches.serve_secret(fetch);
+                Ok(None)
+            }
+            Frame::Fetched(fetched) => {
+                self.fetches.fetcher.handle(fetched);
                 Ok(None)
             }
             Frame::Bye(fault) => {

@@ -3,15 +3,13 @@
 use std::collections::BTreeSet;
 
 use ac_console_api::{Agent, Dispatched};
-use ac_console_store::{Db, Error, Result, Submission, now};
+use ac_console_store::{ADD_SCHEDULE, Db, Error, Result, Submission, now};
 use ac_os::token::TokenHash;
 use ac_protocol::{
     ErrorCode, Id,
     job::{self, JobSpec},
 };
 use serde_json::{Value, json};
-
-const ADD_SCHEDULE: &str = "schedules.add";
 
 /// Stores a job or a schedule with all of a named agent's settings added.
 pub(super) fn submit_as(db: Db, name: &Id, asked: Submission) -> Result<i64> {
@@ -58,7 +56,7 @@ pub(super) fn submit(db: Db, asked: Submission) -> Result<i64> {
 /// Builds a job's input for one machine, with the agent's settings and its skills there.
 pub(super) fn apply(db: Db, agent: &Agent, machine: &Id, spec: JobSpec) -> Result<JobSpec> {
     if !spec.command.is_empty() {
-        return Err(invalid("an agent takes a prompt, not a command"));
+        return Err(takes_no_command());
     }
     Ok(agent.apply(spec, db.skills_of(machine, &agent.name)?))
 }
@@ -121,6 +119,10 @@ fn agent_of(db: Db, asked: &Submission) -> Result<Option<(Id, JobSpec)>> {
         (None, None) => None,
     };
     Ok(name.map(|name| (name, spec)))
+}
+
+pub(super) fn takes_no_command() -> Error {
+    invalid("an agent takes a prompt, not a command")
 }
 
 fn invalid(message: impl Into<String>) -> Error {

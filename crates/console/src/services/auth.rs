@@ -75,13 +75,13 @@ impl Caller {
         }
     }
 
-    /// Refuses named agents to any plugin but the console itself.
+    /// Refuses named agents and secrets to any plugin but the console itself.
     pub fn require_console(&self, plugin: &Id) -> Result<()> {
         if self.plugin.is_none() && *plugin == Id::console_plugin() {
             return Ok(());
         }
         Err(forbidden(format!(
-            "named agents are the console's own, and not for the plugin {plugin}"
+            "named agents and secrets are the console's own, and not for the plugin {plugin}"
         )))
     }
 

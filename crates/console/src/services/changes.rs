@@ -1,6 +1,12 @@
 //! Tells waiting tasks that the database has changed. A signal is only a hint to read it again.
 
+use std::{
+    collections::HashSet,
+    sync::{Mutex, PoisonError},
+};
+
 use ac_console_store::RequestChange;
+use ac_protocol::Id;
 use tokio::sync::Notify;
 
 use super::topics::Topics;
@@ -15,6 +21,10 @@ pub struct Changes {
     pub notifier_wake: Notify,
     /// The earliest deadline of a request may have changed.
     pub expiry_wake: Notify,
+    /// A job may have come into the queue, or a machine into `freed`.
+    pub queue_wake: Notify,
+    /// The machines that may be able to take a job from the queue now.
+    freed: Mutex<HashSet<Id>>,
 }
 
 /// What a job's followers watch.
@@ -37,5 +47,21 @@ impl Changes {
     pub fn job_changed(&self, job: i64) {
         self.jobs.get(job).send_modify(|changed| changed.revision += 1);
         self.notifier_wake.notify_one();
+        self.queue_wake.notify_one();
+    }
+
+    /// A machine has connected, ended a job, or changed in a way that decides which jobs fit it.
+    pub fn slot_freed(&self, machine: Id) {
+        self.note_freed(machine);
+        self.queue_wake.notify_one();
+    }
+
+    /// Like [`slot_freed`](Self::slot_freed), for whenever the queue's task runs next.
+    pub fn note_freed(&self, machine: Id) {
+        self.freed.lock().unwrap_or_else(PoisonError::into_inner).insert(machine);
+    }
+
+    pub fn take_freed(&self) -> HashSet<Id> {
+        std::mem::take(&mut self.freed.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }

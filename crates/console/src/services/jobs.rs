@@ -1,10 +1,10 @@
-//! Finds, lists, cancels and reruns jobs.
+//! Finds, lists, waits for, cancels and reruns jobs.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use ac_console_api::{Dispatched, JobFilter, JobView, NewRequest};
+use ac_console_api::{Dispatched, JobFilter, JobView, MachineState, NewDispatch, NewRequest};
 use ac_console_store::{
-    Db, Error, JobRow, NewAuditEntry, Result, Store, Submission, no_such_job, now,
+    Db, Error, JobRow, LabelJob, NewAuditEntry, Result, Store, Submission, no_such_job, now,
 };
 use ac_protocol::{
     ErrorCode, Fault, Id,
@@ -12,40 +12,73 @@ use ac_protocol::{
     job::{self, JobRef, JobSpec, Status},
 };
 use derive_new::new;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 use tracing::debug;
 
 use super::{
     auth::Caller,
+    changes::Changes,
     connections::Connections,
+    placement::Placement,
     request_span,
-    requests::{AfterCommit, Requests},
+    requests::{AfterCommit, MAX_HOLD, Requests},
     topics::Topic,
 };
+
+pub const MAX_CANCELLED_AT_ONCE: usize = 1000;
 
 #[derive(new)]
 pub struct Jobs {
     store: Store,
     connections: Arc<Connections>,
+    changes: Arc<Changes>,
     requests: Arc<Requests>,
+    placement: Arc<Placement>,
 }
 
 impl Jobs {
-    /// Cancels a job. One that was never sent ends here. For any other, a cancel request is queued
-    /// for its machine, with no deadline.
-    pub async fn cancel(&self, caller: &Caller, id: Id) -> Result<JobView> {
-        self.get_as(caller, id.clone()).await?;
-        let by = caller.name.clone();
-        let job = id.clone();
-        self.requests.commit(move |db, after| cancel(db, after, by, &job)).await?;
-        request_span(&id).in_scope(|| debug!(by = caller.name, "cancel requested"));
-        Ok(self.get(id).await?.view)
+    /// Cancels jobs, or the attempts that have followed them, and returns those. One that was never
+    /// sent ends here. For any other, a cancel request is queued for its machine, with no deadline.
+    pub async fn cancel(&self, caller: &Caller, ids: Vec<Id>) -> Result<Vec<JobView>> {
+        if ids.len() > MAX_CANCELLED_AT_ONCE {
+            let message = format!("cancel at most {MAX_CANCELLED_AT_ONCE} jobs at a time");
+            return Err(Error::refused(ErrorCode::TooLarge, message));
+        }
+        let own = caller.clone();
+        let cancel_all = move |db: Db, after: &mut AfterCommit| {
+            let cancel_one = |id: &Id| {
+                let row = db.job(id)?.filter(|row| own.sees(&row.view));
+                let row = db.latest_attempt(row.ok_or_else(|| no_such_job(id))?)?;
+                cancel(db, after, &own.name, &row)?;
+                Ok(db.job_by_seq(row.seq)?.view)
+            };
+            ids.iter().map(cancel_one).collect::<Result<Vec<_>>>()
+        };
+        let mut views = self.requests.commit(cancel_all).await?;
+        for view in &mut views {
+            request_span(&view.job.id).in_scope(|| debug!(by = caller.name, "cancel requested"));
+            self.refresh_presence(view);
+        }
+        Ok(views)
     }
 
-    /// Asks the same machine for the same job again, under a new id.
+    /// Asks the same machine for the same job again, under a new id. A job by label whose machine is
+    /// gone, that never had one or that has retries is started by its labels again.
     pub async fn rerun(&self, caller: &Caller, earlier: Id, id: Option<Id>) -> Result<JobView> {
-        let JobRow { view, request, .. } = self.get_as(caller, earlier).await?;
-        let key = view.machine.to_string();
+        let id = id.unwrap_or_else(ac_os::new_id);
+        let row = self.get_as(caller, earlier).await?;
+        let (row, by_label) = self
+            .store
+            .read(move |db| Ok((db.requested_attempt(row.clone())?, db.label_job(row.seq)?)))
+            .await?;
+        let has_machine = row.view.machine_state.is_some_and(|it| it != MachineState::Revoked);
+        let has_retries = |spec: &JobSpec| spec.retries > 0 && !spec.command.is_empty();
+        if let Some(job) = by_label.filter(|it| !has_machine || has_retries(&it.input.spec)) {
+            self.placement.place(caller, dispatch_again(id.clone(), job)?).await?;
+            return Ok(self.get(id).await?.view);
+        }
+        let key = row.machine()?.to_string();
+        let JobRow { view, request, .. } = row;
         let machine = self.store.read(move |db| db.machine(&key)).await?;
         if machine.profile.offer.signature_required {
             let advice =
@@ -59,7 +92,6 @@ impl Jobs {
             )
         };
         let body = self.store.read(move |db| db.request_body(request.ok_or_else(unknown)?)).await?;
-        let id = id.unwrap_or_else(ac_os::new_id);
         let request = NewRequest {
             id: Some(id.clone()),
             plugin: Some(view.job.plugin),
@@ -70,14 +102,41 @@ impl Jobs {
             agent: None,
             requires: Vec::new(),
         };
-        self.requests.submit(caller, view.machine.to_string(), request).await?;
+        self.requests.submit(caller, machine.id.to_string(), request).await?;
         Ok(self.get(id).await?.view)
     }
 
     /// What was asked for, unless the job's machine started it by itself.
     pub async fn input(&self, row: &JobRow) -> Result<Option<JobSpec>> {
-        let Some(request) = row.request else { return Ok(None) };
-        self.store.read(move |db| Ok(serde_json::from_str(&db.request_body(request)?).ok())).await
+        let row = row.clone();
+        let read = move |db: Db| {
+            let row = db.requested_attempt(row)?;
+            let Some(request) = row.request else {
+                return Ok(db.label_job(row.seq)?.map(|job| job.input.spec));
+            };
+            Ok(serde_json::from_str(&db.request_body(request)?).ok())
+        };
+        self.store.read(read).await
+    }
+
+    /// Returns a job once it has ended, or after `hold` if that comes first.
+    pub async fn await_end(&self, caller: &Caller, id: Id, hold: Duration) -> Result<JobView> {
+        let row = self.get_as(caller, id).await?;
+        if hold.is_zero() {
+            return Ok(row.view);
+        }
+        let topic = self.changes.jobs.get(row.seq);
+        let mut changed = topic.subscribe();
+        let deadline = tokio::time::Instant::now() + hold.min(MAX_HOLD);
+        loop {
+            let seen = changed.borrow_and_update().revision;
+            let view = self.get_by_seq(row.seq).await?.view;
+            let next = async { changed.wait_for(|it| it.revision != seen).await.map(drop) };
+            if view.job.status.is_final() || tokio::time::timeout_at(deadline, next).await.is_err()
+            {
+                return Ok(view);
+            }
+        }
     }
 
     /// The machines that a run on many reached or skipped, and how many of its jobs have each status.
@@ -103,15 +162,11 @@ impl Jobs {
     }
 
     pub async fn get(&self, id: Id) -> Result<JobRow> {
-        let mut row = self.store.read(move |db| db.existing_job(&id)).await?;
-        self.refresh_presence(&mut row.view);
-        Ok(row)
+        self.completed(self.store.read(move |db| db.existing_job(&id)).await?).await
     }
 
     pub async fn get_by_seq(&self, seq: i64) -> Result<JobRow> {
-        let mut row = self.store.read(move |db| db.job_by_seq(seq)).await?;
-        self.refresh_presence(&mut row.view);
-        Ok(row)
+        self.completed(self.store.read(move |db| db.job_by_seq(seq)).await?).await
     }
 
     pub async fn list(&self, caller: &Caller, mut filter: JobFilter) -> Result<Vec<JobView>> {
@@ -130,30 +185,48 @@ impl Jobs {
 
     /// A signal for each time that a job's machine connects, disconnects or is revoked.
     pub(super) fn presence(&self, view: &JobView) -> Topic<()> {
-        self.connections.presence(&view.machine)
+        view.machine.as_ref().map(|machine| self.connections.presence(machine)).unwrap_or_default()
     }
 
     /// Sets whether the job's machine is online, which the database does not know.
     pub(super) fn refresh_presence(&self, view: &mut JobView) {
-        view.machine_state = self.connections.current_state(&view.machine, view.machine_state);
+        let stored = view.machine.as_ref().zip(view.machine_state);
+        view.machine_state = stored.map(|(id, state)| self.connections.current_state(id, state));
+    }
+
+    /// Adds what the database does not know: whether its machine is online, or why it has none.
+    async fn completed(&self, mut row: JobRow) -> Result<JobRow> {
+        self.refresh_presence(&mut row.view);
+        if let Some((queue, lane)) = row.view.queue.as_mut().zip(row.lane.clone()) {
+            queue.reason = Some(self.placement.explain(lane).await?);
+        }
+        Ok(row)
     }
 }
 
-fn cancel(db: Db, after: &mut AfterCommit, by: String, id: &Id) -> Result<()> {
-    let JobRow { view, request, is_unsent, remote_id, .. } = db.existing_job(id)?;
-    if is_unsent && let Some(request) = request {
-        db.add_audit_entry(
-            NewAuditEntry::new(&by, job::CANCEL, "").machine(&view.machine).job(id),
-        )?;
-        let fault = Fault::new(ErrorCode::Conflict, "the job was cancelled before it was sent");
-        after.changed = Some(db.refuse(request, fault, Status::Cancelled, now())?);
+fn cancel(db: Db, after: &mut AfterCommit, by: &str, row: &JobRow) -> Result<()> {
+    if row.view.job.status.is_final() {
         return Ok(());
     }
-    let body = serde_json::to_string(&JobRef::new(remote_id))?;
-    if !view.job.status.is_final() && !db.has_open_request(&view.machine, job::CANCEL, &body)? {
+    db.make_last_attempt(row.seq)?;
+    let entry = NewAuditEntry::new(by, job::CANCEL, "").job(&row.view.job.id).done();
+    let unsent = Fault::new(ErrorCode::Conflict, "the job was cancelled before it was sent");
+    let Some(machine) = &row.view.machine else {
+        db.add_audit_entry(entry)?;
+        after.jobs.push(row.seq);
+        return db.end_waiting_job(row.seq, Status::Cancelled, unsent, now());
+    };
+    if let Some(request) = row.request.filter(|_| row.is_unsent) {
+        db.add_audit_entry(entry.machine(machine))?;
+        after.requests.push(db.refuse(request, unsent, Status::Cancelled, now())?);
+        after.free.push(machine.clone());
+        return Ok(());
+    }
+    let body = serde_json::to_string(&JobRef::new(row.remote_id.clone()))?;
+    if !db.has_open_request(machine, job::CANCEL, &body)? {
         let submission = Submission {
-            by,
-            machine: view.machine.clone(),
+            by: by.into(),
+            machine: machine.clone(),
             plugin: Id::console_plugin(),
             id: ac_os::new_id(),
             verb: job::CANCEL.into(),
@@ -165,6 +238,23 @@ fn cancel(db: Db, after: &mut AfterCommit, by: String, id: &Id) -> Result<()> {
         };
         db.submit(&submission, now())?;
     }
-    after.wake.push(view.machine);
+    after.wake.push(machine.clone());
     Ok(())
+}
+
+fn dispatch_again(id: Id, LabelJob { lane, mut input, wait }: LabelJob) -> Result<NewDispatch> {
+    if input.script.is_some() {
+        input.spec.command.clear();
+    }
+    Ok(NewDispatch {
+        id: Some(id),
+        plugin: Some(lane.plugin),
+        labels: lane.labels,
+        all: false,
+        wait_ms: wait.as_millis().try_into().ok().filter(|_| lane.is_patient),
+        agent: input.agent,
+        requires: Vec::new(),
+        script: input.script,
+        job: to_raw_value(&input.spec)?,
+    })
 }

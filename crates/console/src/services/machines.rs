@@ -129,7 +129,9 @@ impl Machines {
         &self,
         work: impl FnOnce(Db) -> Result<Machine> + Send + 'static,
     ) -> Result<Machine> {
-        Ok(self.connections.with_presence(self.store.write(|db| with_load(db, work(db)?)).await?))
+        let machine = self.store.write(|db| with_load(db, work(db)?)).await?;
+        self.changes.slot_freed(machine.id.clone());
+        Ok(self.connections.with_presence(machine))
     }
 }
 

@@ -7,7 +7,7 @@ use ac_console_store::{Db, Error, NewAuditEntry, PairingDecision, Result, Store,
 use ac_os::token::TokenHash;
 use ac_protocol::{
     ErrorCode,
-    pairing::{DeviceRequest, OAuthErrorCode},
+    pairing::{DeviceRequest, OAuthErrorCode, RevokeRequest},
 };
 use ac_rate_limit::{KeyedLimiter, Limit};
 use derive_new::new;
@@ -115,11 +115,22 @@ impl Pairing {
     }
 
     /// Revokes a credential at its machine's own request. An unknown or revoked one is ignored.
-    pub async fn unpair(&self, token: String) -> Result<()> {
-        let credential = self.store.read(move |db| db.credential(&token)).await?;
-        if let Some(credential) = credential.filter(|credential| !credential.revoked) {
-            let machine = credential.machine.to_string();
-            self.machines.revoke("(the machine)".into(), machine, credential.seq).await?;
+    pub async fn unpair(&self, RevokeRequest { token, leave, .. }: RevokeRequest) -> Result<()> {
+        let find = move |db: Db| {
+            let credential = db.credential(&token)?.filter(|credential| !credential.revoked);
+            match credential {
+                Some(it) if leave && db.awaits_answer_of(&it.machine)? => Err(Error::refused(
+                    ErrorCode::Busy,
+                    "the console awaits an answer from the machine",
+                )),
+                _ => Ok(credential),
+            }
+        };
+        let Some(credential) = self.store.read(find).await? else { return Ok(()) };
+        let (who, key) = ("(the machine)", credential.machine.to_string());
+        let machine = self.machines.revoke(who.into(), key.clone(), credential.seq).await?;
+        if leave && machine.revoked {
+            self.machines.forget(who.into(), key).await?;
         }
         Ok(())
     }

@@ -1,9 +1,9 @@
 //! Read-only views of the whole console: its audit log and its totals.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use ac_console_api::{AuditEntry, AuditFilter};
-use ac_console_store::{Db, Result, Store};
+use ac_console_store::{Db, Result, Store, WaitingLane, now};
 use ac_protocol::Id;
 use derive_new::new;
 
@@ -23,6 +23,15 @@ pub struct Totals {
     pub jobs_awaiting_approval: u32,
     pub open_requests: u32,
     pub log_bytes: u64,
+    pub file_bytes: u64,
+    /// By the labels that the jobs need, with commas between them.
+    pub queues: BTreeMap<String, QueueTotals>,
+}
+
+#[derive(Default)]
+pub struct QueueTotals {
+    pub length: u64,
+    pub oldest_seconds: u64,
 }
 
 impl Reporting {
@@ -45,8 +54,21 @@ impl Reporting {
                 jobs_awaiting_approval: db.count_jobs_awaiting_approval()?,
                 open_requests: db.count_open_requests()?,
                 log_bytes: db.log_bytes()?,
+                file_bytes: db.blob_bytes()?,
+                queues: by_labels(db.waiting_lanes()?),
             })
         };
         self.store.read(count).await
     }
+}
+
+fn by_labels(lanes: Vec<WaitingLane>) -> BTreeMap<String, QueueTotals> {
+    let mut queues = BTreeMap::<_, QueueTotals>::new();
+    for WaitingLane { lane, waiting, since, .. } in lanes {
+        let queue = queues.entry(Vec::from_iter(lane.labels).join(",")).or_default();
+        queue.length += u64::from(waiting);
+        queue.oldest_seconds =
+            queue.oldest_seconds.max((now() - since).max(0).unsigned_abs() / 1000);
+    }
+    queues
 }

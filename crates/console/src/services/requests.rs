@@ -4,12 +4,15 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use ac_catalog::Catalog;
+use ac_catalog::{Catalog, Requirements};
 use ac_console_api::{NewRequest, RequestView, Role};
-use ac_console_store::{Db, Error, RequestChange, Result, Store, Submission, crash_point, now};
+use ac_console_store::{
+    Db, Error, RequestChange, Result, Store, Submission, crash_point, job_in, now,
+};
 use ac_os::thread::blocking;
-use ac_protocol::{ErrorCode, Id, limits::MAX_BODY_BYTES};
+use ac_protocol::{ErrorCode, Id, job::JobSpec, limits::MAX_BODY_BYTES};
 use derive_new::new;
+use serde_json::{Value, value::RawValue};
 use tracing::{Instrument, debug};
 
 use super::{
@@ -25,7 +28,7 @@ use crate::MAX_INLINE_BYTES;
 pub const DEFAULT_WAIT: Duration = Duration::from_secs(600);
 /// The least time that a request gets to reach a connected machine.
 const MIN_ONLINE_WAIT: Duration = Duration::from_secs(2);
-const MAX_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);
+pub const MAX_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);
 const MAX_SIGNATURE_BYTES: usize = 16 << 10;
 /// Requests are stored, so a viewer's are kept small to protect the disk.
 const MAX_VIEWER_BYTES: usize = 16 << 10;
@@ -34,7 +37,7 @@ const MAX_REQUIRED_FEATURES: usize = 32;
 const EXPIRY_INTERVAL: Duration = Duration::from_millis(100);
 const EXPIRY_RETRY: Duration = Duration::from_secs(1);
 /// The longest that a response is held for an answer. Proxies commonly allow this much silence.
-const MAX_HOLD: Duration = Duration::from_secs(25);
+pub const MAX_HOLD: Duration = Duration::from_secs(25);
 
 #[derive(new)]
 pub struct Requests {
@@ -49,7 +52,11 @@ pub struct Requests {
 pub(super) struct AfterCommit {
     /// The machines that may have something new to be sent.
     pub wake: Vec<Id>,
-    pub changed: Option<RequestChange>,
+    /// The machines that may have a slot free now.
+    pub free: Vec<Id>,
+    pub requests: Vec<RequestChange>,
+    /// The sequence numbers of the jobs that have changed.
+    pub jobs: Vec<i64>,
 }
 
 impl Requests {
@@ -136,6 +143,36 @@ impl Requests {
         .await
     }
 
+    /// Calls a verb that only reads, for the console's own needs. Returns the answer, if one comes
+    /// in time.
+    pub(super) async fn ask(
+        &self,
+        machine: &Id,
+        plugin: &Id,
+        verb: &str,
+        input: Value,
+        hold: Duration,
+    ) -> Option<Box<RawValue>> {
+        let submission = Submission {
+            by: String::new(),
+            machine: machine.clone(),
+            plugin: plugin.clone(),
+            id: ac_os::new_id(),
+            verb: verb.into(),
+            body: input.to_string().into(),
+            requires: BTreeSet::new(),
+            is_read: true,
+            signature: None,
+            wait: Some(MIN_ONLINE_WAIT),
+        };
+        let submit = move |db: Db, after: &mut AfterCommit| {
+            after.wake.push(submission.machine.clone());
+            db.submit(&submission, now())
+        };
+        let seq = self.commit_unsynced(submit).await.ok()?;
+        self.await_answer(seq, hold).await.ok()?.answer
+    }
+
     /// Finds the sequence number of an earlier request that the caller may read.
     pub async fn find(
         &self,
@@ -175,9 +212,9 @@ impl Requests {
             let catalog = self.catalog.clone();
             let verb = verb.to_owned();
             let body = body.clone();
-            blocking(move || catalog.requirements(&verb, body.as_bytes())).await?
+            blocking(move || requirements(&catalog, &verb, &body)).await?
         } else {
-            self.catalog.requirements(verb, body.as_bytes())?
+            requirements(&self.catalog, verb, body)?
         };
         caller.require(needs.role)?;
         if needs.is_console_only {
@@ -236,6 +273,22 @@ impl Requests {
         &self,
         change: impl FnOnce(Db, &mut AfterCommit) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.run_transaction(true, change).await
+    }
+
+    /// Like [`commit`](Self::commit), for a change that a power cut may undo until a request is sent.
+    pub(super) async fn commit_unsynced<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(Db, &mut AfterCommit) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.run_transaction(false, change).await
+    }
+
+    async fn run_transaction<T: Send + 'static>(
+        &self,
+        is_synced: bool,
+        change: impl FnOnce(Db, &mut AfterCommit) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let store = self.store.clone();
         let connections = self.connections.clone();
         let changes = self.changes.clone();
@@ -244,11 +297,14 @@ impl Requests {
             Ok((change(db, &mut after)?, after))
         };
         let task = tokio::spawn(async move {
-            let (value, after) = store.write(transaction).await?;
+            let (value, after) = match is_synced {
+                true => store.write(transaction).await?,
+                false => store.write_unsynced(transaction).await?,
+            };
             crash_point("request-stored");
-            if let Some(change) = after.changed {
-                changes.request_changed(change);
-            }
+            after.requests.into_iter().for_each(|change| changes.request_changed(change));
+            after.jobs.into_iter().for_each(|job| changes.job_changed(job));
+            after.free.into_iter().for_each(|machine| changes.slot_freed(machine));
             for machine in &after.wake {
                 connections.wake(machine);
             }
@@ -257,6 +313,26 @@ impl Requests {
         });
         task.await.map_err(std::io::Error::other)?
     }
+}
+
+/// Works out what a request needs, and refuses a job's inputs that must not be stored.
+fn requirements(catalog: &Catalog, verb: &str, body: &str) -> Result<Requirements> {
+    let mut needs = catalog.requirements(verb, body.as_bytes())?;
+    let Some(spec) = job_in(verb, body) else { return Ok(needs) };
+    spec.check_inputs()?;
+    spec.artifacts.iter().try_for_each(|pattern| ac_blobs::Pattern::parse(pattern).map(drop))?;
+    let known_formats = ac_mask::Secrets::default();
+    if let Some((name, _)) = spec.env.iter().find(|(_, it)| known_formats.are_in(it.as_bytes())) {
+        let message = format!(
+            "{name} holds a token or a key, and variables are stored as they are; give it as a secret"
+        );
+        return Err(Error::refused(ErrorCode::Invalid, message).about("env"));
+    }
+    // Older agents know these two fields, but not with such values.
+    if spec.repo_url().is_some() || spec.retries > 0 && !spec.command.is_empty() {
+        needs.features.insert(JobSpec::INPUTS.into());
+    }
+    Ok(needs)
 }
 
 /// Adds the features that a caller names to those that its request was found to need.

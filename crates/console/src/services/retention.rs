@@ -1,15 +1,21 @@
-//! Deletes logs and history by their age and their total size.
+//! Deletes logs, files and history by their age and their total size.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use ac_console_store::{Db, Result, Retention, Store, now, remove_unneeded_files};
+use ac_console_store::{Db, Result, Retention, Store, json_bounds, now, remove_unneeded_files};
+use ac_protocol::{ErrorCode, Id};
 use derive_new::new;
+use serde_json::json;
 use tokio::time::sleep;
 
-use super::{changes::Changes, logs::Logs, usage::UsageReports};
+use super::{
+    changes::Changes, connections::Connections, files::Files, logs::Logs, requests::Requests,
+    usage::UsageReports,
+};
 
 /// How long a read-only verb's answer is kept at most, since it can be a whole patch.
 const READ_AGE: Duration = Duration::from_secs(3600);
+const ASK_TIMEOUT: Duration = Duration::from_secs(2);
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_INTERVAL: Duration = Duration::from_secs(300);
 
@@ -18,6 +24,9 @@ pub struct GarbageCollector {
     store: Store,
     changes: Arc<Changes>,
     logs: Arc<Logs>,
+    files: Arc<Files>,
+    connections: Arc<Connections>,
+    requests: Arc<Requests>,
     usage: Arc<UsageReports>,
     retention: Retention,
 }
@@ -90,9 +99,34 @@ impl GarbageCollector {
                 break;
             }
         }
+        self.files.release_old(logs).await?;
         let reads = ago(READ_AGE).max(logs);
         while self.store.write(move |db| db.delete_history(history, logs, reads)).await? {}
-        self.store.write(move |db| db.delete_revoked(history)).await
+        self.store.write(move |db| db.delete_revoked(history)).await?;
+        self.release_removed_schedules().await
+    }
+
+    /// A machine's owner can remove a schedule without a word to the console.
+    async fn release_removed_schedules(&self) -> Result<()> {
+        let mut silent = Vec::new();
+        for (machine, id, newest) in self.store.read(|db| db.schedules_with_uses()).await? {
+            if !self.connections.is_online(&machine) || silent.contains(&machine) {
+                continue;
+            }
+            let (plugin, input) = (Id::console_plugin(), json!({ "id": id }));
+            let answer =
+                self.requests.ask(&machine, &plugin, "schedules.get", input, ASK_TIMEOUT).await;
+            match answer.map(|it| json_bounds::refusal(it.get().as_bytes())) {
+                None => silent.push(machine),
+                Some(Some(fault)) if fault.code == ErrorCode::NotFound => {
+                    self.store
+                        .write(move |db| db.release_schedule_uses(&machine, &id, newest))
+                        .await?;
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(())
     }
 
     async fn remove_logs(&self, jobs: Vec<i64>) -> Result<()> {

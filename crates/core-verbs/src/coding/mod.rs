@@ -65,11 +65,18 @@ async fn find(context: &Context, id: &Id) -> Result<(JobHandle, Arc<Plan>), Faul
     }
 }
 
-/// As [`find`], and checks that the owner has not withdrawn the job's repository since.
+/// As [`find`], and checks that the owner has not withdrawn the job's repository since. What is read
+/// from the job's folder afterwards has its secrets masked.
 async fn find_with_repo(context: &Context, id: &Id) -> Result<(JobHandle, Arc<Plan>), Fault> {
     let (job, plan) = find(context, id).await?;
-    if let Some(name) = job.job().repo
-        && Some(&*repos::resolve(context, &name).await?.path) != plan.workspace.checkout()
+    if let Some(identity) =
+        context.identity.as_ref().filter(|_| !plan.parameters.secrets.is_empty())
+    {
+        context.jobs.recall_secrets(&identity.key.pairing, id, &plan).await?;
+        ac_config::masking::refresh(&context.config);
+    }
+    if let Some(name) = job.job().repo.filter(|_| plan.checkout().is_some())
+        && Some(&*repos::resolve(context, &name).await?.path) != plan.checkout()
     {
         return Err(Fault::new(ErrorCode::NotFound, "the job's repository has moved"));
     }

@@ -1,7 +1,9 @@
 //! The plan of a coding job, new or continued, and the place of a command in a conversation.
 
+use std::sync::Arc;
+
 use ac_config::Confinement;
-use ac_journal::{AfterLimit, CodingSpec, JobOptions, JobRecord, Plan, Workspace};
+use ac_journal::{AfterLimit, CodingSpec, JobOptions, JobRecord, Plan};
 use ac_protocol::{
     Fault, Id,
     coding::{Approvals, Report},
@@ -11,7 +13,7 @@ use ac_runtimes::Runtime;
 use ac_verb::{JobPolicy, invalid};
 
 use super::{check_ended, check_worktree_is_there, find_with_repo};
-use crate::{Context, start};
+use crate::{Context, parameters, start};
 
 const MAX_RETRIES: u8 = 2;
 const MAX_NAME_BYTES: usize = 128;
@@ -90,8 +92,8 @@ pub async fn for_runtime(context: &Context, spec: &mut JobSpec, id: &Id) -> Resu
     });
     let continued = earlier.as_ref().zip(spec.continues.as_ref());
     let part_of = continued.and_then(|(plan, job)| plan.conversation(job)).cloned();
-    let (workspace, timeout) = match earlier {
-        Some(plan) => (plan.workspace.clone(), plan.timeout),
+    let ((workspace, source), timeout) = match earlier {
+        Some(plan) => ((plan.workspace.clone(), plan.parameters.source.clone()), plan.timeout),
         None => (start::workspace(context, spec, id).await?, config.jobs.default_timeout),
     };
     let options = JobOptions::coding(coding);
@@ -107,16 +109,17 @@ pub async fn for_runtime(context: &Context, spec: &mut JobSpec, id: &Id) -> Resu
         merges_output: false,
         limits: spec.limits,
         part_of,
+        parameters: parameters::of(spec, source)?,
     })
 }
 
-/// Finds the folder and the id of the conversation that has this job, for a command that is to run
-/// there. `spec` gets that job's repository.
+/// Finds a plan and the id of the conversation that has this job, for a command that is to run in its
+/// folder. `spec` gets that job's repository.
 pub async fn folder_of(
     context: &Context,
     spec: &mut JobSpec,
     member: &Id,
-) -> Result<(Workspace, Id), Fault> {
+) -> Result<(Arc<Plan>, Id), Fault> {
     // Retention may have deleted the first job, by which a console names the conversation.
     let (scope, first) = (context.scope.clone(), member.clone());
     let jobs = context.journal.read(move |db| db.jobs_of_conversation(&scope, &first)).await?;
@@ -126,14 +129,14 @@ pub async fn folder_of(
     let job = job.job();
     let conversation =
         plan.conversation(member).ok_or_else(|| invalid("that job is in no conversation"))?;
-    if spec.worktree || spec.repo.is_some() && spec.repo != job.repo {
+    if spec.worktree || spec.revision.is_some() || spec.repo.is_some() && spec.repo != job.repo {
         return Err(invalid("a command in a conversation keeps its repository and worktree"));
     }
     if job.started_at.is_some() {
         check_worktree_is_there(&plan)?;
     }
     spec.repo = job.repo;
-    Ok((plan.workspace.clone(), conversation.clone()))
+    Ok((plan.clone(), conversation.clone()))
 }
 
 /// The approvals of a job that asks for none. A turn keeps those of the turn `before`, except that
@@ -169,6 +172,8 @@ fn check(spec: &JobSpec) -> Result<(), Fault> {
         && (spec.repo.is_none() || spec.worktree || spec.continues.is_some())
     {
         "a `session` needs its `repo`, and goes with neither `worktree` nor `continues`"
+    } else if spec.session.is_some() && (spec.revision.is_some() || spec.repo_url().is_some()) {
+        "a `session` is in the owner's checkout, and not in a clean one"
     } else if spec.session_key.as_ref().is_some_and(|key| {
         key.trim().is_empty() || key.len() > MAX_KEY_BYTES || key.contains(char::is_control)
     }) {
@@ -230,7 +235,7 @@ fn inherit(spec: &mut JobSpec, job: &Job, plan: &Plan) -> Result<(), Fault> {
     if spec.retries == 0 {
         spec.retries = earlier.retries;
     }
-    Ok(())
+    parameters::inherit(spec, &plan.parameters)
 }
 
 #[cfg(test)]

@@ -62,7 +62,7 @@ async fn session(context: Context, JobRef { id, .. }: JobRef) -> Result<RuntimeS
     Ok(RuntimeSession {
         runtime: plan.coding().map(|it| it.runtime.clone()).unwrap_or_default(),
         session: session.clone(),
-        directory: plan.workspace.directory(&JobFolder::new(context.journal.dir(), turn.tag)),
+        directory: plan.directory(&JobFolder::new(context.journal.dir(), turn.tag)),
         is_trusted: turn.job.repo.as_ref().is_some_and(|name| config.policy.trusts_repo(name)),
         auto_run_files: jobs.iter().flat_map(|it| it.job.auto_run_files.clone()).collect(),
     })

@@ -7,7 +7,7 @@ use ac_journal::{
     Db, Durability, Principal, Scope,
     schedules::{JobVerb, Owner, Schedule, ScheduleExpr, ScheduleView},
 };
-use ac_protocol::{ErrorCode, Fault, Id, job};
+use ac_protocol::{ErrorCode, Fault, Id, inputs::is_repo_url, job};
 use ac_verb::{Deferred, Idempotency, invalid, parse, repos};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -174,7 +174,11 @@ async fn check_ahead(
     if let Err(fault) = context.config.policy.check(&capability) {
         return Ok(Some(fault));
     }
-    if let Some(name) = repo
+    if let Some(url) = repo.filter(|repo| is_repo_url(repo))
+        && let Err(fault) = context.config.policy.check_repo_url(url)
+    {
+        return Ok(Some(fault));
+    } else if let Some(name) = repo.filter(|repo| !is_repo_url(repo))
         && let Err(fault) = repos::resolve(&context, name).await
     {
         let message = format!("{}: {name:?}; {REPO_HINT}", fault.message);

@@ -19,7 +19,7 @@ use super::{
     state::{self, ResultAck},
     turns,
 };
-use crate::{Admission, JobHandle, Load, no_such_job, request_span};
+use crate::{Admission, Intake, JobHandle, Load, no_such_job, request_span};
 
 pub type Reply<T> = oneshot::Sender<Result<T, Fault>>;
 
@@ -85,6 +85,11 @@ impl JobManager {
             Decision::Accept(job) => *job,
             Decision::AlreadyCancelled(tombstone) => return Ok(self.job_handle(*tombstone)),
         };
+        let is_consoles = admission.identity.key.pairing.is_link();
+        if is_consoles && *self.intake.borrow() == Intake::Closed {
+            let message = "this machine takes one job, and has had it";
+            return Err(Fault::new(ErrorCode::Draining, message));
+        }
         tracing::debug!("admitted");
         ac_os::crash_point("admitting");
         let Admission { identity, plan, .. } = admission;
@@ -92,6 +97,9 @@ impl JobManager {
         let superseded = self.superseded_by(&record);
         let record = self.insert(record, identity, superseded.clone()).await?;
         superseded.into_iter().for_each(|tag| self.cancel_open_job(tag));
+        if is_consoles && *self.intake.borrow() == Intake::One {
+            self.intake.send_replace(Intake::Closed);
+        }
         ac_os::crash_point("accepted");
         tracing::info!(job = %record.job.id, "accepted");
         self.enqueue(record.clone());

@@ -1,4 +1,4 @@
-//! Records a job's end, with what it cost and any turn that is to follow it.
+//! Records a job's end, with what it cost and any turn or attempt that is to follow it.
 
 use ac_config::{Config, masking};
 use ac_journal::{
@@ -9,7 +9,7 @@ use ac_os::{describe, tree::JobTag};
 use ac_protocol::job::Job;
 use serde_json::json;
 
-use super::{JobManager, state, turns};
+use super::{JobManager, retries, state, turns};
 use crate::{Snapshot, monitor::Ending};
 
 /// A job's end, until it is in the database.
@@ -34,7 +34,13 @@ impl JobManager {
         };
         self.queue.spending.set_day(day_of(ac_os::now()));
         self.queue.spending.charge(&record);
-        let next_turn = self.plan_next_turn(&mut record);
+        let mut next_turn = self.plan_next_turn(&mut record);
+        if !job.desired.borrow().cancel
+            && let Some(attempt) = retries::next_attempt(&record, ac_os::new_id(), ac_os::now())
+        {
+            record.job.retried_by = Some(attempt.job.id.clone());
+            next_turn = Some(attempt);
+        }
         // The end names the next turn, which no folder knows of yet.
         let is_durable = ending.is_durable && next_turn.is_none();
         if is_durable {
@@ -105,9 +111,15 @@ impl JobManager {
     }
 
     fn queue_next_turn(&mut self, turn: JobRecord) {
-        let Job { id, starts_at, part_of, .. } = &turn.job;
-        let details = json!({ "job": id, "conversation": part_of, "startsAt": starts_at });
-        Audit::of(self.journal.dir()).record("job.deferred", details);
+        let Job { id, starts_at, part_of, retry_of, .. } = &turn.job;
+        let (event, details) = match retry_of {
+            Some(failed) => ("job.retried", json!({ "job": id, "retryOf": failed })),
+            None => (
+                "job.deferred",
+                json!({ "job": id, "conversation": part_of, "startsAt": starts_at }),
+            ),
+        };
+        Audit::of(self.journal.dir()).record(event, details);
         let announcement = (turn.pairing.clone(), id.clone());
         self.enqueue(turn);
         // While no console is connected, nobody listens.
@@ -134,7 +146,11 @@ fn report_end(config: &Config, audit: &Audit, job: &Job) {
     let Job { id, status, exit_code, error, .. } = job;
     tracing::info!(job = %id, "{status}");
     let event = format!("job.{status}");
-    audit.record(&event, json!({ "job": id, "exitCode": exit_code, "error": error }));
+    let mut details = json!({ "job": id, "exitCode": exit_code, "error": error });
+    if let Some(artifacts) = &job.artifacts {
+        details["artifacts"] = json!(artifacts);
+    }
+    audit.record(&event, details);
     webhooks::notify(config, &event, || {
         let mut job = json!(job);
         masking::current().mask_json(&mut job);

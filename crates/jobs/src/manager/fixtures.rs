@@ -31,6 +31,7 @@ pub fn command() -> Plan {
         hidden: Vec::new(),
         merges_output: false,
         part_of: None,
+        parameters: Default::default(),
         limits: Default::default(),
     }
 }

@@ -1,6 +1,6 @@
 //! The task that owns the open jobs and their queue.
 //!
-//! [`admission`], [`budgets`], [`queue`], [`slots`], [`state`] and [`turns`] make the decisions, and
+//! [`admission`], [`budgets`], [`queue`], [`retries`], [`slots`], [`state`] and [`turns`] make the decisions, and
 //! do no I/O. This module, [`commands`] and [`endings`] drive them: they read the journal, the clock
 //! and the disk, and act on the result.
 
@@ -12,6 +12,7 @@ mod endings;
 pub mod fixtures;
 mod limits;
 mod queue;
+mod retries;
 mod slots;
 pub(crate) mod start_gate;
 pub mod state;
@@ -48,7 +49,7 @@ use self::{
     state::ResultAck,
 };
 use crate::{
-    JobHandle, Snapshot,
+    ConsoleLink, Intake, JobHandle, Snapshot,
     monitor::{Ending, JobMonitor},
     open::OpenJobs,
     request_span,
@@ -72,6 +73,8 @@ pub struct JobManager {
     /// The pairing with the current console.
     live: watch::Receiver<Option<Principal>>,
     named_agents: Arc<NamedAgents>,
+    pub console: ConsoleLink,
+    pub intake: watch::Sender<Intake>,
     pub job_gc: JobGc,
     wake_worktree_gc: Arc<Notify>,
     /// Every job whose end is not in the database yet.
@@ -118,6 +121,8 @@ impl JobManager {
             folders,
             live,
             named_agents,
+            console: ConsoleLink::default(),
+            intake: watch::Sender::default(),
             open: HashMap::new(),
             handles: OpenJobs::default(),
             queue: Queue::new(Instant::now()),
@@ -252,6 +257,7 @@ impl JobManager {
             config: self.config.clone(),
             folders: self.folders.clone(),
             named_agents: self.named_agents.clone(),
+            console: self.console.clone(),
             folder: self.folder(tag),
             pairing: job.record.pairing.clone(),
             plan: if job.record.inherited { None } else { job.record.plan.clone() },

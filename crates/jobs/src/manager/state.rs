@@ -139,6 +139,9 @@ pub fn apply_ending(mut job: Job, ending: &Ending) -> Snapshot {
     job.auto_run_files.truncate(Job::MAX_AUTO_RUN_FILES);
     job.diff = ending.diff.as_ref().map(|it| Box::new(it.total.clone()));
     job.turn_diff = ending.diff.as_ref().and_then(|it| it.turn.clone()).map(Box::new);
+    job.artifacts = outcome.artifacts;
+    job.commit = outcome.commit.or(job.commit);
+    job.preparing = None;
     job.awaiting_approval = false;
     job.blocked_by = None;
     job.conversation = outcome.conversation.or(job.conversation);

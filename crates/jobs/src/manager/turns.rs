@@ -26,6 +26,7 @@ pub fn last_with_key<'a>(new: &Plan, keyed: &'a [JobRecord]) -> Option<&'a JobRe
         plan.coding()
             .is_some_and(|it| it.runtime == ours.runtime && it.agent_name() == ours.agent_name())
             && plan.workspace.checkout() == new.workspace.checkout()
+            && plan.parameters.origin() == new.parameters.origin()
             && plan.workspace.worktree().is_some() == new.workspace.worktree().is_some()
     };
     keyed.iter().find(|it| it.plan.as_ref().is_some_and(is_alike))
@@ -73,6 +74,8 @@ pub fn after_limit(
     }
 
     follow(&mut plan, ended);
+    // They would replace what the turn has made of them.
+    plan.parameters.files = None;
     let conversation = ended.job.conversation.as_ref()?;
     let Job { plugin, mut label, repo, schedule, .. } = ended.job.clone();
     // A runtime may not keep a prompt that its model never answered.

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use ac_config::{Config, Confinement, Folders, Tokens, masking};
-use ac_journal::{JobFolder, Plan, Principal, Workspace};
+use ac_journal::{JobFolder, Origin, Plan, Principal, Workspace};
 use ac_named_agents::LaunchExtras;
 use ac_os::blocking;
 use ac_protocol::{
@@ -14,11 +14,16 @@ use ac_runtimes::{Restrictions, RuntimeAccess, SessionConfig, SessionLimits};
 use ac_sandbox::{PathPolicy, Request, Sandbox, real};
 use ac_supervisor::Launch;
 
-use super::{JobMonitor, turn::Turn};
+use super::{JobMonitor, inputs::Inputs, turn::Turn};
 use crate::{homes, worktrees};
 
 impl JobMonitor {
-    pub(super) async fn launch(&self, config: &Arc<Config>, plan: &Plan) -> Result<(), Fault> {
+    pub(super) async fn launch(
+        &self,
+        config: &Arc<Config>,
+        plan: &Plan,
+        inputs: Inputs,
+    ) -> Result<(), Fault> {
         ac_os::environment::wait_until_loaded().await;
         let Turn { plan, config, is_set_up, notices } = &self.turn(config, plan).await?;
         let extras = match self.named_agent_job(config.clone()) {
@@ -51,15 +56,24 @@ impl JobMonitor {
         );
         let mut environment = config.job_environment();
         environment.extend(extras.variables);
+        let mut secrets = masking::for_job(config, &directory);
+        secrets.extend(
+            plan.parameters.secrets.iter().flat_map(|it| inputs.variables.get(it)).cloned(),
+        );
         let launch = Launch {
             tag: self.folder.tag(),
             job_id: Some(id),
             plan: plan.clone(),
             environment,
-            secrets: masking::refresh(config).values().clone(),
+            variables: inputs.variables,
+            secrets,
+            hidden: inputs.hidden,
+            auto_run_files: inputs.auto_run_files,
+            commit: inputs.commit,
             session,
             notices: [
                 warnings,
+                inputs.notices,
                 notices.clone(),
                 extras.notices,
                 restrictions.unwrap_or_default().notices,
@@ -90,7 +104,7 @@ async fn runtime_access(
     let Some(name) = plan.options.runtime.clone() else { return Ok((None, None)) };
     let (config, job, plan) = (config.clone(), job.clone(), plan.clone());
     blocking(move || {
-        let directory = ac_os::paths::real_path(&plan.workspace.directory(&job));
+        let directory = ac_os::paths::real_path(&plan.directory(&job));
         let mut access =
             RuntimeAccess::new(&name, &plan.command, &config, &job.temporary(), &directory);
         let is_confined = plan.confinement == Confinement::Sandbox;
@@ -126,7 +140,19 @@ async fn build_sandbox(
             let workspace = plan.workspace.writable_root();
             let request = Request { permission: plan.permission, workspace, hidden: &plan.hidden };
             let sandbox = Sandbox::new(&config, &folders, &request)?.supervised(&job.temporary());
-            let sandbox = sandbox.with_readable(within_policy(&config, &folders, readable));
+            let mut sandbox = sandbox.with_readable(within_policy(&config, &folders, readable));
+            if !plan.parameters.secrets.is_empty() {
+                // It could leave a secret there, or find a setting that another job left to catch one.
+                sandbox = sandbox.with_new_home();
+            } else if let Some(origin) = plan.parameters.origin()
+                && plan.permission > Permission::ReadOnly
+            {
+                // A repository's clean checkouts share a home, so that a second build is warm.
+                sandbox = sandbox.with_lasting_home(match origin {
+                    Origin::Checkout(path) => path,
+                    Origin::Url(url) => url.as_ref(),
+                });
+            }
             Ok::<_, Fault>(match workspace {
                 Some(_) => sandbox,
                 None => sandbox.with_scratch(&plan.workspace.directory(&job)),
@@ -175,7 +201,7 @@ fn session_settings(
     let mut instructions = vec![&*coding.system_prompt, &extras.instructions];
     instructions.retain(|part| !part.is_empty());
     let session = SessionConfig {
-        directory: ac_os::paths::real_path(&plan.workspace.directory(job)),
+        directory: ac_os::paths::real_path(&plan.directory(job)),
         instructions: instructions.join("\n\n"),
         // The extra instructions can differ from one job to the next.
         has_instructions: coding.has_instructions && extras.instructions.is_empty(),

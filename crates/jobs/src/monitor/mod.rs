@@ -2,6 +2,7 @@
 //!
 //! It inspects the job's folder, has [`step`] choose what to do, does that, and repeats.
 
+mod inputs;
 mod launch;
 mod preflight;
 mod step;
@@ -16,7 +17,7 @@ use ac_journal::{
 };
 use ac_named_agents::{AgentJob, NamedAgents};
 use ac_os::{blocking, describe, ipc, limits::Cgroup};
-use ac_protocol::{ErrorCode, Fault, Id, job::Status};
+use ac_protocol::{ErrorCode, Fault, Id, files::Artifacts, job::Status};
 use ac_supervisor::{
     control,
     control::{DesiredState, ReportedState, Stage},
@@ -28,7 +29,7 @@ use tokio::{
 
 use self::step::{Known, Step, Unstarted};
 use crate::{
-    Snapshot,
+    ConsoleLink, Snapshot,
     changes::{self, Changes, Diffs},
     manager::state,
     worktrees::WorktreeRecord,
@@ -48,6 +49,7 @@ pub struct JobMonitor {
     pub config: Arc<ConfigFile>,
     pub folders: Arc<Folders>,
     pub named_agents: Arc<NamedAgents>,
+    pub console: ConsoleLink,
     pub folder: JobFolder,
     pub pairing: Principal,
     /// `None` for a job that came with a copied journal. Only the original may run it.
@@ -116,12 +118,12 @@ impl JobMonitor {
         };
         match step::next(disk?, &known) {
             Step::Launch(plan, lock) => {
-                let config = match self.preflight(plan).await {
-                    Ok(config) => config,
+                let (config, inputs) = match self.preflight(plan).await {
+                    Ok(prepared) => prepared,
                     Err(reason) => return self.end_unstarted(reason).await,
                 };
                 drop(lock);
-                if let Err(fault) = self.launch(&config, plan).await {
+                if let Err(fault) = self.launch(&config, plan, inputs).await {
                     tracing::debug!(code = ?fault.code, "launch failed");
                     failed_launches.push(fault);
                     return Ok(Progress::Stuck);
@@ -189,6 +191,7 @@ impl JobMonitor {
 
     /// Ends a job that has run, or may have.
     async fn finish(&self, outcome: Outcome, mut disk_bytes: u64) -> Progress {
+        disk_bytes += outcome.artifacts.as_ref().map_or(0, |artifacts| artifacts.bytes);
         let diff = self.finish_workspace().await;
         if diff.is_some() {
             let folder = self.folder.clone();
@@ -243,8 +246,11 @@ impl JobMonitor {
         let stream_end = blocking(move || reader.find_end()).await?;
         let reported =
             self.snapshot.borrow().job.conversation.clone().filter(|it| it.session.is_some());
+        let has_patterns = self.plan.as_ref().is_some_and(|it| !it.parameters.artifacts.is_empty());
+        let lost = "no artifacts were collected, since the job was interrupted";
         Ok(Outcome {
             stream_end,
+            artifacts: has_patterns.then(|| Artifacts::lost(lost.into()).into()),
             hosts: summary.hosts,
             auto_run_files: summary.auto_run_files,
             conversation: reported.or_else(|| self.folder.conversation().map(Box::new)),

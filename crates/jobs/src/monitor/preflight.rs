@@ -9,7 +9,7 @@ use ac_os::blocking;
 use ac_protocol::{ErrorCode, Fault};
 use ac_runtimes::Runtime;
 
-use super::{JobMonitor, step::Unstarted};
+use super::{JobMonitor, inputs::Inputs, step::Unstarted};
 use crate::worktrees;
 
 /// How many turns in a row may have been read-only, or may not have started.
@@ -19,7 +19,7 @@ impl JobMonitor {
     /// Checks that the job may still run, and prepares its workspace.
     ///
     /// Returns the settings that it was checked against, which its launch must use too.
-    pub(super) async fn preflight(&self, plan: &Plan) -> Result<Arc<Config>, Unstarted> {
+    pub(super) async fn preflight(&self, plan: &Plan) -> Result<(Arc<Config>, Inputs), Unstarted> {
         let before = self.config.settled().await;
         let prepare = async {
             self.check_still_allowed(&before, plan).await?;
@@ -27,10 +27,10 @@ impl JobMonitor {
         };
         let mut desired = self.desired.clone();
         let cancelled = async move { desired.wait_for(|desired| desired.cancel).await.is_ok() };
-        tokio::select! {
+        let inputs = tokio::select! {
             prepared = prepare => prepared.map_err(Unstarted::Failed)?,
             true = cancelled => return Err(Unstarted::Cancelled),
-        }
+        };
         // Preparing can take long enough for the settings to change.
         let config = self.config.settled().await;
         if !Arc::ptr_eq(&config, &before) {
@@ -39,7 +39,7 @@ impl JobMonitor {
         if self.desired.borrow().cancel {
             return Err(Unstarted::Cancelled);
         }
-        Ok(config)
+        Ok((config, inputs))
     }
 
     /// Checks again what the owner may have changed while the job waited: policy, token and
@@ -48,21 +48,23 @@ impl JobMonitor {
         ac_journal::check_policy_still_allows(config, plan)?;
         check_token(&self.folders, &self.pairing, plan)?;
         self.check_turn_still_allowed(config, plan).await?;
-        let Some(name) = self.snapshot.borrow().job.repo.clone() else { return Ok(()) };
+        let repo = self.snapshot.borrow().job.repo.clone();
+        let Some(name) = repo.filter(|_| plan.checkout().is_some()) else { return Ok(()) };
         let config = config.clone();
         let found = blocking(move || Catalog::scan(&config).find(&name)).await;
-        if found.as_ref().map(|repo| &*repo.path) != plan.workspace.checkout() {
+        if found.as_ref().map(|repo| &*repo.path) != plan.checkout() {
             let message = "the job's repository was removed while it waited";
             return Err(Fault::new(ErrorCode::NotFound, message));
         }
         Ok(())
     }
 
-    async fn prepare_workspace(&self, config: &Arc<Config>, plan: &Plan) -> Result<(), Fault> {
+    async fn prepare_workspace(&self, config: &Arc<Config>, plan: &Plan) -> Result<Inputs, Fault> {
         let is_new = match plan.workspace.worktree() {
             Some(spec) => worktrees::prepare(config, &self.folders, spec, &self.job_id()).await?,
             None => false,
         };
+        let inputs = self.prepare_inputs(config, plan).await?;
         if let Some(coding) = plan.coding() {
             let runtime = Runtime { name: coding.runtime.clone(), command: plan.command.clone() };
             ac_os::environment::wait_until_loaded().await;
@@ -73,7 +75,7 @@ impl JobMonitor {
         }
         let earlier = self.last_turn_with_diff(plan).await;
         self.changes(config, plan).record_baseline(is_new, earlier).await;
-        Ok(())
+        Ok(inputs)
     }
 
     /// Finds the conversation's last job that could write in a checkout. A worktree needs none.
@@ -102,7 +104,7 @@ impl JobMonitor {
 fn check_token(folders: &Folders, pairing: &Principal, plan: &Plan) -> Result<(), Fault> {
     let Some(id) = pairing.token_id() else { return Ok(()) };
     let scope = Tokens::of(&folders.state).require(id)?.scope;
-    let folder = plan.workspace.checkout().or(plan.workspace.writable_root()).map(ac_sandbox::real);
+    let folder = plan.checkout().or(plan.workspace.writable_root()).map(ac_sandbox::real);
     let is_in_allowed_path =
         folder.is_none_or(|it| scope.allowed_paths.iter().any(|root| it.starts_with(root)));
     let hides_denied_paths =

@@ -23,6 +23,8 @@ pub(crate) use gc::WorktreeGc;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 
+use crate::checkouts;
+
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 const MAX_ID_CHARS: usize = 20;
 const MAX_NOTES: usize = 20;
@@ -69,17 +71,26 @@ pub async fn lock(spec: &WorktreeSpec) -> OwnedMutexGuard<()> {
     WORKTREES.lock(spec.path().into()).await
 }
 
-/// Names a new worktree, at the commit that a checkout is on.
+/// Names a new worktree, at a revision or else at the commit that a checkout is on.
 pub async fn plan(
     config: &Config,
+    folders: &Folders,
     repo: Repo,
+    revision: Option<&str>,
     job: &Id,
     purpose: String,
 ) -> Result<WorktreeSpec, Fault> {
     // Reading a ref runs nothing, so this needs no sandbox.
-    let (base, base_branch) = Git::new(&repo.path, None).head().await.map_err(|error| {
+    let (mut base, mut base_branch) = Git::new(&repo.path, None).head().await.map_err(|error| {
         failed(format!("{} has no commit to branch from: {}", repo.name, describe(&error)))
     })?;
+    if let Some(revision) = revision.filter(|it| *it != "HEAD") {
+        let sandbox = load_sandbox(config, folders, &repo.path, false).await?;
+        let git = Git::new(&repo.path, sandbox.as_ref());
+        let commit = git.commit_of(revision, checkouts::why_not_fetch(config)).await;
+        base = commit.map_err(|error| checkouts::cannot_check_out(revision, &error))?;
+        base_branch = git.branch_named(revision).await;
+    }
     let id = job.as_str().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
     let name = format!("{id:.MAX_ID_CHARS$}-{}", hex::encode(ac_os::random::<3>()));
     let path = config.worktrees_dir().join(folder_name(&repo.name)).join(&name);

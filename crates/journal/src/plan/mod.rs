@@ -1,6 +1,7 @@
 //! What a job is to run, and where.
 
 mod options;
+mod parameters;
 mod stored;
 
 use std::{
@@ -19,6 +20,7 @@ use ac_protocol::{
     resources::ResourceLimits,
 };
 pub use options::{JobKind, JobOptions, SandboxRule};
+pub use parameters::{Origin, Parameters, Source};
 use serde::{Deserialize, Serialize};
 pub(crate) use stored::StoredPlan;
 
@@ -50,6 +52,8 @@ pub struct Plan {
     /// The first job of the conversation that this job joins, as a turn or as a command.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part_of: Option<Id>,
+    #[serde(default, skip_serializing_if = "Parameters::is_empty")]
+    pub parameters: Parameters,
 }
 
 /// What a coding job carries besides its prompt.
@@ -149,12 +153,28 @@ impl Plan {
             workspace: self.workspace.clone(),
             hidden: Vec::new(),
             part_of: self.part_of.clone(),
+            parameters: Parameters { files: None, ..self.parameters.clone() },
             ..*self
         })
     }
 
     pub fn coding(&self) -> Option<&CodingSpec> {
         self.options.coding.as_deref()
+    }
+
+    /// Where the job's program starts.
+    pub fn directory(&self, job: &JobFolder) -> PathBuf {
+        let mut directory = self.workspace.directory(job);
+        directory.extend(self.parameters.directory.iter().flat_map(|path| path.split('/')));
+        directory
+    }
+
+    /// The owner's checkout that the job works in, or that its folder is made from.
+    pub fn checkout(&self) -> Option<&Path> {
+        match self.parameters.origin() {
+            Some(Origin::Checkout(path)) => Some(path),
+            Some(Origin::Url(_)) | None => self.workspace.checkout(),
+        }
     }
 
     /// The id of the conversation that the job with this plan and this id belongs to.

@@ -55,6 +55,9 @@ impl From<Plan> for StoredPlan {
         if plan.coding().is_some_and(|it| !it.agent_settings.is_empty()) {
             requires.push(JobSpec::AGENT_SETTINGS.to_owned());
         }
+        if !plan.parameters.is_empty() {
+            requires.push(JobSpec::INPUTS.to_owned());
+        }
         // An older release would start these at once, and not in their turn or at their time.
         let waits_its_turn = plan.coding().map_or(plan.part_of.is_some(), |it| {
             it.session_key.is_some() || it.after_limit.is_some()

@@ -1,5 +1,6 @@
 //! The WebSocket to the paired console, and the loop that reconnects it.
 
+mod fetches;
 mod handshake;
 mod liveness;
 mod relays;

@@ -31,6 +31,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     AppState, HttpServer, LinkError,
+    fetches::Fetches,
     handshake::{Established, Incoming, encode, receive},
     liveness::Liveness,
     relays::Relays,
@@ -52,6 +53,7 @@ struct Session<'a> {
     outbox: Outbox,
     streams: Streams,
     relays: Relays,
+    fetches: Fetches,
     requests: InflightRequests,
     /// The offer that the console last received.
     offer: Offer,
@@ -80,6 +82,7 @@ pub async fn run(
     let mut session = Session {
         app,
         requests: InflightRequests::new(app.dispatcher.clone(), caller.clone()),
+        fetches: Fetches::new(app.jobs.clone(), caller.pairing.clone()),
         caller,
         codec,
         heartbeat,
@@ -122,6 +125,7 @@ impl Session<'_> {
                 job = announcements.recv() => self.on_new_job(job).await?,
                 id = self.streams.changed() => self.streams.refresh(&id, &mut self.outbox),
                 frame = self.relays.next(is_backed_up) => self.outbox.push(frame),
+                Some(frame) = self.fetches.next() => self.outbox.push(frame),
                 Some(()) = offer_changes.next() => self.update_offer(),
                 () = sleep_until(self.liveness.next_timer()) => self.on_heartbeat().await?,
             }
@@ -197,6 +201,8 @@ impl Session<'_> {
             Frame::Clock(clock) => self.clock.set(clock.time),
             Frame::Ack(ack) => self.acknowledge(ack).await?,
             Frame::Reject(reject) => self.on_reject(reject),
+            Frame::FetchBlob(fetch) => self.fetches.serve(fetch, &mut self.outbox),
+            Frame::Fetched(fetched) => self.fetches.fetcher.handle(fetched),
             Frame::Relay(relay) => self.relays.start(relay, weight, &mut self.outbox),
             Frame::Pull(exchange) => self.relays.pull(&exchange.id),
             Frame::Hangup(exchange) => self.relays.hang_up(&exchange.id),
@@ -322,6 +328,7 @@ fn offer_changes(app: &AppState) -> impl Stream<Item = ()> + Unpin + use<> {
     stream::select_all([
         changes(app.config.subscribe()),
         changes(app.maintenance.subscribe()),
+        changes(app.jobs.intake().subscribe()),
         changes(app.dispatcher.runtimes().subscribe()),
         changes(app.dispatcher.verbs().subscribe()),
     ])

@@ -243,9 +243,108 @@ CREATE INDEX actions_by_who ON actions (who COLLATE NOCASE);
 -- The kinds of entry that are few among those of jobs.
 ALTER TABLE actions ADD COLUMN kind TEXT AS (CASE
     WHEN what GLOB 'machine.*' OR what GLOB 'pairing.*' OR what IN ('enrolment.used', 'update.start') THEN 'machines'
-    WHEN what GLOB 'token.*' OR what GLOB 'enrolment*' OR what IN ('grants.changed', 'signed-in', 'login-link.issued') THEN 'access'
+    WHEN what GLOB 'token.*' OR what GLOB 'secret.*' OR what GLOB 'enrolment*' OR what IN ('grants.changed', 'signed-in', 'login-link.issued') THEN 'access'
 END);
 CREATE INDEX actions_by_kind ON actions (kind) WHERE kind IS NOT NULL;
 CREATE INDEX actions_failed ON actions (seq) WHERE outcome ->> 'state' = 'failed';
+
+-- A job by label has no machine while it waits.
+ALTER TABLE jobs ALTER COLUMN machine DROP NOT NULL;
+CREATE TABLE label_jobs (
+    job_seq INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
+    -- Its caller, and what it needs of a machine.
+    lane TEXT NOT NULL,
+    is_waiting INTEGER NOT NULL DEFAULT 0,
+    wait_ms INTEGER NOT NULL,
+    deadline INTEGER NOT NULL,
+    -- How often a machine has given it back.
+    returns INTEGER NOT NULL DEFAULT 0,
+    -- The fault with which the last machine refused it, if one did.
+    refusal TEXT,
+    -- It is neither given back nor retried, as after a cancel.
+    is_last INTEGER NOT NULL DEFAULT 0,
+    input TEXT NOT NULL
+) STRICT;
+CREATE INDEX label_jobs_by_lane ON label_jobs (lane, job_seq) WHERE is_waiting;
+CREATE INDEX label_jobs_by_deadline ON label_jobs (deadline) WHERE is_waiting;
+CREATE INDEX label_jobs_refused ON label_jobs (job_seq) WHERE is_waiting AND refusal NOTNULL;
+-- The lanes in which jobs wait, which the trigger keeps.
+CREATE TABLE lanes (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    lane TEXT NOT NULL UNIQUE,
+    waiting INTEGER NOT NULL,
+    arrivals INTEGER NOT NULL
+) STRICT;
+CREATE TRIGGER label_job_moved AFTER UPDATE OF is_waiting ON label_jobs WHEN new.is_waiting != old.is_waiting BEGIN
+    INSERT INTO lanes (lane, waiting, arrivals) VALUES (new.lane, new.is_waiting - old.is_waiting, new.is_waiting)
+        ON CONFLICT DO UPDATE SET waiting = waiting + excluded.waiting, arrivals = arrivals + excluded.arrivals;
+    DELETE FROM lanes WHERE lane = new.lane AND waiting = 0;
+END;
+
+-- A machine that has refused a lane's job gets no other of that lane until some time.
+CREATE TABLE refusals (
+    lane TEXT NOT NULL,
+    machine TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    until INTEGER NOT NULL,
+    PRIMARY KEY (lane, machine)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE secrets (
+    name TEXT PRIMARY KEY,
+    labels TEXT NOT NULL,
+    set_at INTEGER NOT NULL,
+    set_by TEXT NOT NULL,
+    -- Encrypted, under a key that is in a file of its own.
+    sealed BLOB NOT NULL
+) STRICT;
+
+-- The sets of files in `blobs/`. One is kept while something uses it, or else until `keep_until`.
+CREATE TABLE manifests (
+    name TEXT PRIMARY KEY,
+    bytes INTEGER NOT NULL,
+    is_complete INTEGER NOT NULL DEFAULT 0,
+    keep_until INTEGER NOT NULL
+) STRICT;
+CREATE INDEX manifests_incomplete ON manifests (keep_until) WHERE NOT is_complete;
+-- A manifest is among its own blobs.
+CREATE TABLE manifest_blobs (
+    manifest TEXT NOT NULL REFERENCES manifests ON DELETE CASCADE,
+    blob TEXT NOT NULL,
+    size INTEGER NOT NULL,
+    PRIMARY KEY (manifest, blob)
+) STRICT, WITHOUT ROWID;
+-- How many manifests have each blob, and the size of the blobs that any has. The triggers keep both.
+CREATE TABLE blobs (name TEXT PRIMARY KEY, uses INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+CREATE INDEX blobs_unused ON blobs (name) WHERE uses = 0;
+ALTER TABLE console ADD COLUMN blob_bytes INTEGER NOT NULL DEFAULT 0;
+CREATE TRIGGER blob_used AFTER INSERT ON manifest_blobs BEGIN
+    INSERT INTO blobs VALUES (new.blob, 1) ON CONFLICT DO UPDATE SET uses = uses + 1;
+    UPDATE console SET blob_bytes = blob_bytes + new.size WHERE (SELECT uses FROM blobs WHERE name = new.blob) = 1;
+END;
+CREATE TRIGGER blob_released AFTER DELETE ON manifest_blobs BEGIN
+    UPDATE blobs SET uses = uses - 1 WHERE name = old.blob;
+    UPDATE console SET blob_bytes = blob_bytes - old.size WHERE (SELECT uses FROM blobs WHERE name = old.blob) = 0;
+END;
+
+-- What a job names: a `secret`, or the manifest of its `files` or of its `artifacts`.
+CREATE TABLE job_uses (
+    job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    PRIMARY KEY (job, kind, name)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX job_uses_by_manifest ON job_uses (name) WHERE kind != 'secret';
+-- The same for the schedules that this console has added. Until the machine has answered `request`,
+-- a schedule's id is unknown.
+CREATE TABLE schedule_uses (
+    machine TEXT NOT NULL REFERENCES machines ON DELETE CASCADE,
+    request INTEGER,
+    schedule TEXT,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL
+) STRICT;
+CREATE INDEX schedule_uses_by_machine ON schedule_uses (machine);
+CREATE INDEX schedule_uses_by_name ON schedule_uses (name);
 
 PRAGMA user_version = 0x00020002;

@@ -1,5 +1,5 @@
 //! Stores a machine's job streams. Output is written, shown to followers, fsynced and recorded in
-//! the database, and only then acknowledged.
+//! the database, and only then acknowledged. A result waits for the job's artifacts to be stored too.
 //!
 //! [`state`] makes the decisions, and [`LogIngest`] does the I/O for them.
 
@@ -8,6 +8,7 @@ mod state;
 
 use std::{collections::HashMap, io, sync::Arc};
 
+use ac_blobs::Fetcher;
 use ac_console_store::{Db, Error, JobLog, JobRow, LogPosition, Result, crash_point, now};
 use ac_os::thread::blocking;
 use ac_protocol::{
@@ -25,6 +26,8 @@ use crate::services::{changes::JobChanged, request_span, topics::Topic};
 
 /// Keeps one machine from taking all of the threads that wait on the disk.
 const MAX_CONCURRENT_COMMITS: usize = 8;
+/// The jobs of one machine whose artifacts are fetched at once. Each has its manifest in memory.
+const MAX_CONCURRENT_COLLECTIONS: usize = 4;
 
 pub struct LogIngest {
     context: Arc<LinkContext>,
@@ -34,7 +37,15 @@ pub struct LogIngest {
     /// One for each of the state's streams.
     logs: HashMap<Id, OpenLog>,
     commits: JoinSet<Result<Commit>>,
-    commit_slots: Arc<Semaphore>,
+    committer: Arc<Committer>,
+}
+
+/// What one machine's commits share.
+struct Committer {
+    context: Arc<LinkContext>,
+    fetcher: Fetcher,
+    commit_slots: Semaphore,
+    collection_slots: Semaphore,
 }
 
 struct OpenLog {
@@ -49,7 +60,18 @@ pub enum Wakeup {
 }
 
 impl LogIngest {
-    pub fn new(context: Arc<LinkContext>, out: Arc<Outgoing>, hello: &Hello) -> Self {
+    pub fn new(
+        context: Arc<LinkContext>,
+        out: Arc<Outgoing>,
+        fetcher: Fetcher,
+        hello: &Hello,
+    ) -> Self {
+        let committer = Committer {
+            context: context.clone(),
+            fetcher,
+            commit_slots: Semaphore::new(MAX_CONCURRENT_COMMITS),
+            collection_slots: Semaphore::new(MAX_CONCURRENT_COLLECTIONS),
+        };
         Self {
             state: IngestState::new(context.retention, hello.offer.limits.max_unacknowledged_bytes),
             context,
@@ -57,7 +79,7 @@ impl LogIngest {
             machine: hello.machine.clone(),
             logs: HashMap::new(),
             commits: JoinSet::new(),
-            commit_slots: Semaphore::new(MAX_CONCURRENT_COMMITS).into(),
+            committer: committer.into(),
         }
     }
 
@@ -140,6 +162,8 @@ impl LogIngest {
         let mut has_job_ended = false;
         match wakeup {
             Wakeup::Timeout => self.state.handle_timeout(Instant::now()),
+            // The connection has ended for a reason of its own, and the next one tries again.
+            Wakeup::Committed(Err(_)) if self.committer.fetcher.is_closed() => {}
             Wakeup::Committed(commit) => {
                 let commit = commit?;
                 if commit.result.is_some() {
@@ -176,7 +200,7 @@ impl LogIngest {
                 }
                 Action::Commit(commit) => {
                     let span = request_span(&commit.id);
-                    let task = run_commit(self.context.clone(), self.commit_slots.clone(), commit);
+                    let task = run_commit(self.committer.clone(), commit);
                     self.commits.spawn(task.instrument(span));
                 }
                 Action::UpdateJob { id, seq, job } => {
@@ -241,7 +265,7 @@ impl LogIngest {
         };
         Ok(row.map(|JobRow { seq, request, view, position, .. }| StoredJob {
             seq,
-            is_agent_initiated: request.is_none(),
+            is_agent_initiated: request.is_none() && view.started_by.is_none(),
             job: view.job,
             position,
         }))
@@ -268,13 +292,15 @@ impl LogIngest {
     }
 }
 
-/// Fsyncs a log, and then records its new position and any result in one transaction.
-async fn run_commit(
-    context: Arc<LinkContext>,
-    slots: Arc<Semaphore>,
-    commit: Commit,
-) -> Result<Commit> {
-    let _slot = slots.acquire().await;
+/// Fetches any artifacts, fsyncs a log, and then records its new position and any result in one
+/// transaction.
+async fn run_commit(committer: Arc<Committer>, mut commit: Commit) -> Result<Commit> {
+    let Committer { context, fetcher, commit_slots, collection_slots } = &*committer;
+    if let Some(artifacts) = commit.result.as_mut().and_then(|job| job.artifacts.as_mut()) {
+        let _slot = collection_slots.acquire().await;
+        context.files.collect(fetcher, commit.seq, artifacts).await?;
+    }
+    let _slot = commit_slots.acquire().await;
     let Commit { seq, previous, position, .. } = commit;
     if position.end.cursor > previous.end.cursor {
         let file = context.logs.file(seq);
@@ -289,7 +315,7 @@ async fn run_commit(
         let has_diff = job.diff.is_some();
         db.update_job(seq, *job)?;
         logs.space.mark_ended(seq);
-        has_diff.then(|| Ok(db.job_by_seq(seq)?.view.machine)).transpose()
+        if has_diff { Ok(db.job_by_seq(seq)?.view.machine) } else { Ok(None) }
     };
     // The job's end has queued the requests for its patches.
     if let Some(machine) = context.store.write(record).await? {

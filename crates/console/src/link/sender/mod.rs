@@ -206,6 +206,9 @@ impl RequestSender {
                 };
                 let change = store.write(keep).await?;
                 crash_point("answer-stored");
+                if change.job.is_some() {
+                    changes.slot_freed(self.credential.machine.clone());
+                }
                 changes.request_changed(change);
             }
             // Without fsync: if this is lost, the request is sent again and the machine replays it.

@@ -43,7 +43,7 @@ pub struct Follower {
     seen: JobChanged,
     changed: watch::Receiver<JobChanged>,
     presence: watch::Receiver<()>,
-    _topics: (Topic<JobChanged>, Topic<()>),
+    topics: (Topic<JobChanged>, Topic<()>),
 }
 
 pub enum Item {
@@ -86,7 +86,7 @@ impl Follower {
             seen,
             changed,
             presence,
-            _topics: (topic, machine),
+            topics: (topic, machine),
         })
     }
 
@@ -183,6 +183,10 @@ impl Follower {
         self.seen = *self.changed.borrow_and_update();
         if !only_output || self.seen.revision != before {
             self.row = self.jobs.get_by_seq(self.row.seq).await?;
+            // A job from the queue may have got its machine just now.
+            self.topics.1 = self.jobs.presence(&self.row.view);
+            self.presence = self.topics.1.subscribe();
+            self.jobs.refresh_presence(&mut self.row.view);
             self.has_job_update = true;
         }
         Ok(())

@@ -5,7 +5,7 @@
 //! or a notice is a line of its own. The state is small, so it is stored at places along a log, and
 //! a reader can start from any of them.
 
-use ac_protocol::job::Event;
+use ac_protocol::{Timestamp, job::Event};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -40,6 +40,9 @@ pub struct Layout {
     markers: u32,
     #[serde(default)]
     pub approvals: Undecided,
+    /// The time of the events that come next. A log from an older agent has none.
+    #[serde(default)]
+    time: Option<Timestamp>,
 }
 
 /// What is done with a log's lines. They are numbered from 1, and outputs from 0.
@@ -48,13 +51,13 @@ pub trait Sink {
     fn next_wanted(&self, _line: u64) -> u64 {
         u64::MAX
     }
-    fn start(&mut self, _output: usize, _line: u64) {}
+    fn start(&mut self, _output: usize, _line: u64, _time: Option<Timestamp>) {}
     /// If the output starts this line, that is the rest of its last one, which was ended early.
     fn continue_in(&mut self, _output: usize, _line: u64) {}
     /// Without a line, the bytes print nothing, but may change the colour or the column.
     fn write(&mut self, _output: usize, _line: Option<u64>, _bytes: &[u8]) {}
     fn erase(&mut self, _output: usize, _line: u64) {}
-    fn remark(&mut self, _line: u64, _remark: Remark, _text: &[u8]) {}
+    fn remark(&mut self, _line: u64, _remark: Remark, _text: &[u8], _time: Option<Timestamp>) {}
     fn marker(&mut self, _line: u64, _marker: Marker) {}
 }
 
@@ -117,6 +120,7 @@ impl Layout {
             Event::STDERR => self.write(1, &event.data, sink),
             Event::GAP => self.remark(Remark::Gap, &event.data, sink),
             Event::NOTICE => self.remark(Remark::Notice, &event.data, sink),
+            Event::TIME => self.time = Event::time(Event::TIME, &event.data),
             _ => self.approvals.note(event, self.position),
         }
         self.position = end;
@@ -146,7 +150,7 @@ impl Layout {
                 output.line_bytes = 0;
             }
         }
-        sink.remark(self.lines, remark, text);
+        sink.remark(self.lines, remark, text, self.time);
         if remark == Remark::Gap {
             self.mark(self.lines, Marker::Unfold, sink);
         }
@@ -207,7 +211,7 @@ impl Layout {
                     continue;
                 }
                 self.outputs[index].row = 1;
-                sink.start(index, self.lines);
+                sink.start(index, self.lines, self.time);
             }
             if byte == b'\n' {
                 at += 1;

@@ -7,6 +7,7 @@
 
 use std::{collections::VecDeque, ops::Range};
 
+use ac_protocol::Timestamp;
 pub use avt::{Color, Pen};
 use avt::{
     Parser, Terminal,
@@ -24,6 +25,8 @@ const PROBE_COLUMN: usize = COLUMNS + 2;
 pub struct Line {
     /// From 1.
     pub number: u64,
+    /// When it was begun, by its machine's clock.
+    pub time: Option<Timestamp>,
     pub remark: Option<Remark>,
     /// Standard output is 0, and standard error 1.
     pub output: usize,
@@ -119,9 +122,9 @@ impl<F: FnMut(Line)> Sink for Renderer<F> {
         next.map_or(u64::MAX, |range| range.start.max(line))
     }
 
-    fn start(&mut self, output: usize, number: u64) {
+    fn start(&mut self, output: usize, number: u64, time: Option<Timestamp>) {
         let is_continuation = self.continuation == Some((output, number));
-        let line = Line { number, output, is_continuation, ..Line::default() };
+        let line = Line { number, time, output, is_continuation, ..Line::default() };
         // The terminal's row still holds an earlier line.
         if self.add(Row { width: COLUMNS, line }) {
             self.erase(output, number);
@@ -146,8 +149,8 @@ impl<F: FnMut(Line)> Sink for Renderer<F> {
         }
     }
 
-    fn remark(&mut self, number: u64, remark: Remark, text: &[u8]) {
-        let mut line = Line { number, remark: Some(remark), ..Line::default() };
+    fn remark(&mut self, number: u64, remark: Remark, text: &[u8], time: Option<Timestamp>) {
+        let mut line = Line { number, time, remark: Some(remark), ..Line::default() };
         let text = String::from_utf8_lossy(text).replace(char::is_control, " ");
         line.push(text.trim_end(), Pen::default());
         self.add(Row { line, ..Row::default() });

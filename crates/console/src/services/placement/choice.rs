@@ -1,14 +1,18 @@
 //! Decides which machines get a job. It does no I/O.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
     hash::BuildHasher,
     time::Duration,
 };
 
 use ac_console_api::Machine;
-use ac_console_store::{Candidate, json_bounds};
-use ac_protocol::{ErrorCode, Fault, Id, job::JobSpec};
+use ac_console_store::{Candidate, Lane, json_bounds};
+use ac_protocol::{
+    ErrorCode, Fault, Id,
+    inputs::{is_repo_url, repo_url_matches},
+    job::{JobSpec, Permission},
+};
 use tokio::time::Instant;
 
 /// For a single job, this many of the least busy machines are probed together.
@@ -17,14 +21,15 @@ const PROBES_PER_ROUND: usize = 4;
 const PLACEMENT_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_REASONS_SHOWN: usize = 5;
 
-/// What a machine must be able to run.
-pub struct Criteria {
-    pub plugin: Id,
-    pub spec: JobSpec,
-    /// The features that the machine must have.
-    pub requires: BTreeSet<String>,
-    /// The job runs on every eligible machine, and not on one.
-    pub all: bool,
+/// Whether a machine can run a lane's jobs.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Fit {
+    Yes,
+    /// It must be asked whether it has the repository.
+    Unknown,
+    /// It can once another job has left the checkout.
+    Later,
+    No(String),
 }
 
 /// What machines have said of the job's repository so far.
@@ -46,7 +51,9 @@ pub enum ProbeResult {
 /// Is shown machines in the order of [`rank`] while it [`wants_more`](Self::wants_more), and then
 /// [decides](Self::decide).
 pub struct Chooser<'a> {
-    criteria: &'a Criteria,
+    lane: &'a Lane,
+    /// The job runs on every machine that fits, and not on one.
+    all: bool,
     probes: &'a RepoProbes,
     chosen: Vec<Machine>,
     to_probe: Vec<Id>,
@@ -102,9 +109,10 @@ impl ProbeResult {
 }
 
 impl<'a> Chooser<'a> {
-    pub fn new(criteria: &'a Criteria, probes: &'a RepoProbes) -> Self {
+    pub fn new(lane: &'a Lane, all: bool, probes: &'a RepoProbes) -> Self {
         Self {
-            criteria,
+            lane,
+            all,
             probes,
             chosen: Vec::new(),
             to_probe: Vec::new(),
@@ -112,32 +120,19 @@ impl<'a> Chooser<'a> {
         }
     }
 
-    /// Chooses a machine whether or not it is eligible.
-    pub fn force(&mut self, machine: Machine) {
-        self.chosen.push(machine);
-    }
-
     pub fn wants_more(&self) -> bool {
-        self.criteria.all || (self.chosen.is_empty() && self.to_probe.len() < PROBES_PER_ROUND)
+        self.all || (self.chosen.is_empty() && self.to_probe.len() < PROBES_PER_ROUND)
     }
 
     pub fn consider(&mut self, machine: Machine) {
         if machine.revoked {
             return;
         }
-        let repo = self.criteria.spec.repo.as_deref();
-        let probed = self.probes.results.get(&machine.id);
-        let reason = match (why_ineligible(&machine, self.criteria), repo, probed) {
-            (Some(reason), ..) => reason,
-            (_, None, _) | (.., Some(ProbeResult::Usable)) => return self.chosen.push(machine),
-            (.., None) => return self.to_probe.push(machine.id),
-            (_, Some(repo), Some(ProbeResult::NoRepository)) => {
-                format!("has no repository {repo:.64}")
-            }
-            (.., Some(ProbeResult::NoAnswer)) => "does not answer".into(),
-            (.., Some(ProbeResult::NotAsked)) => "was not asked in time".into(),
-        };
-        self.skipped.insert(machine.name, reason);
+        match fit(&machine, self.lane, self.probes.results.get(&machine.id).copied()) {
+            Fit::Yes | Fit::Later => self.chosen.push(machine),
+            Fit::Unknown => self.to_probe.push(machine.id),
+            Fit::No(reason) => drop(self.skipped.insert(machine.name, reason)),
+        }
     }
 
     pub fn decide(mut self) -> Decision {
@@ -145,24 +140,42 @@ impl<'a> Chooser<'a> {
             return Decision::Probe(self.to_probe);
         }
         if self.chosen.is_empty() {
-            return Decision::Refuse(no_machine(&self.skipped));
+            return Decision::Refuse(no_machine(self.lane, &self.skipped));
         }
         self.chosen.sort_by_cached_key(|machine| machine.name.to_ascii_lowercase());
         Decision::Place { machines: self.chosen, skipped: self.skipped }
     }
 }
 
+/// `probed` is what the machine has said of the lane's repository.
+pub fn fit(machine: &Machine, lane: &Lane, probed: Option<ProbeResult>) -> Fit {
+    let repo = lane.repo.as_deref().filter(|repo| !is_repo_url(repo));
+    Fit::No(match (why_ineligible(machine, lane), repo, probed) {
+        (Some(reason), ..) => reason,
+        (_, None, _) | (.., Some(ProbeResult::Usable)) => return Fit::Yes,
+        (.., None) => return Fit::Unknown,
+        (_, Some(repo), Some(ProbeResult::NoRepository)) => format!("has no repository {repo:.64}"),
+        (.., Some(ProbeResult::NoAnswer)) => "does not answer".into(),
+        (.., Some(ProbeResult::NotAsked)) => "was not asked in time".into(),
+    })
+}
+
 /// Why a machine cannot run a job, by what it has offered.
-fn why_ineligible(machine: &Machine, criteria: &Criteria) -> Option<String> {
-    let Criteria { plugin, spec, requires, .. } = criteria;
+fn why_ineligible(machine: &Machine, lane: &Lane) -> Option<String> {
+    let Lane { plugin, labels, requires, runtime, permission, repo, .. } = lane;
+    if let Some(label) = labels.difference(&machine.labels).next() {
+        return Some(format!("lacks the label {label}"));
+    }
     let offer = &machine.profile.offer;
     if let Some(feature) = requires.iter().find(|it| machine.online && !offer.features.contains(it))
     {
         return Some(format!("lacks the feature {feature}, and needs an upgrade"));
     }
-    let capability = format!("agent.exec.{:.64}", spec.runtime.as_deref().unwrap_or("command"));
-    let ceiling = offer.max_permission.filter(|ceiling| spec.permission > Some(*ceiling));
-    Some(match (&spec.runtime, ceiling) {
+    let capability = format!("agent.exec.{:.64}", runtime.as_deref().unwrap_or("command"));
+    let ceiling = offer.max_permission.filter(|ceiling| *permission > Some(*ceiling));
+    let is_allowed = |url: &&str| offer.repo_urls.iter().any(|it| repo_url_matches(it, url));
+    let forbidden_url = repo.as_deref().filter(|repo| is_repo_url(repo) && !is_allowed(repo));
+    Some(match (runtime, ceiling) {
         _ if !machine.online => "is offline".into(),
         _ if offer.draining => "is draining".into(),
         _ if offer.signature_required => "takes only requests that are signed for it".into(),
@@ -174,14 +187,29 @@ fn why_ineligible(machine: &Machine, criteria: &Criteria) -> Option<String> {
             format!("cannot run {runtime}")
         }
         (_, Some(ceiling)) => format!("permits at most {ceiling}"),
+        _ if forbidden_url.is_some() => "does not allow that URL in its policy.repo_urls".into(),
         _ => return None,
     })
 }
 
-fn no_machine(skipped: &BTreeMap<String, String>) -> Fault {
+/// Whether a job writes in its machine's own checkout of a repository.
+pub fn shares_checkout(spec: &JobSpec) -> bool {
+    let writes = spec.permission.map_or(spec.runtime.is_none(), |it| it > Permission::ReadOnly);
+    let has_own = spec.worktree || spec.revision.is_some() || spec.repo_url().is_some();
+    spec.repo.is_some() && writes && !has_own
+}
+
+pub fn no_machine(lane: &Lane, skipped: &BTreeMap<String, String>) -> Fault {
     let refusal = |message: &str| Fault::new(ErrorCode::NotFound, message).with("field", "labels");
     if skipped.is_empty() {
-        return refusal("no machine has those labels; `ac-agent console machines` lists them");
+        let labels = Vec::from_iter(lane.labels.iter().map(String::as_str)).join(", ");
+        let needed = match lane.secrets.is_empty() {
+            true => String::new(),
+            false => format!(", which with its secrets' are {labels}"),
+        };
+        return refusal(&format!(
+            "no machine has those labels{needed}; `ac-agent console machines` lists them"
+        ));
     }
     let shown = BTreeMap::from_iter(skipped.iter().take(MAX_REASONS_SHOWN));
     let reasons = String::from_iter(shown.iter().map(|(name, why)| format!("; {name} {why}")));
@@ -208,14 +236,16 @@ mod tests {
         machine
     }
 
-    fn criteria(repo: Option<&str>, all: bool) -> Criteria {
-        let spec = serde_json::from_value(json!({ "command": ["true"], "repo": repo })).unwrap();
-        Criteria { plugin: Id::console_plugin(), spec, requires: BTreeSet::new(), all }
+    /// A lane, and whether its job is for all machines.
+    fn criteria(repo: Option<&str>, all: bool) -> (Lane, bool) {
+        let lane =
+            json!({ "by": "", "plugin": "console", "labels": [], "requires": [], "repo": repo });
+        (serde_json::from_value(lane).unwrap(), all)
     }
 
     /// The decision for machines in this order, as text.
-    fn decide(criteria: &Criteria, probes: &RepoProbes, machines: &[Machine]) -> String {
-        let mut chooser = Chooser::new(criteria, probes);
+    fn decide((lane, all): &(Lane, bool), probes: &RepoProbes, machines: &[Machine]) -> String {
+        let mut chooser = Chooser::new(lane, *all, probes);
         for machine in machines {
             if chooser.wants_more() {
                 chooser.consider(machine.clone());
@@ -259,9 +289,9 @@ mod tests {
 
     #[test]
     fn each_kind_of_ineligibility_has_its_reason() {
-        let reason = |edit: fn(&mut Machine, &mut Criteria)| {
+        let reason = |edit: fn(&mut Machine, &mut Lane)| {
             let mut machine = machine("a");
-            let mut criteria = criteria(None, false);
+            let (mut criteria, _) = criteria(None, false);
             edit(&mut machine, &mut criteria);
             why_ineligible(&machine, &criteria).unwrap_or_default()
         };
@@ -272,7 +302,7 @@ mod tests {
             "has not granted agent.exec.command to console"
         );
         assert_eq!(
-            reason(|_, job| job.spec.runtime = Some("codex".into())),
+            reason(|_, job| job.runtime = Some("codex".into())),
             "does not allow agent.exec.codex"
         );
         assert_eq!(
@@ -281,7 +311,7 @@ mod tests {
         );
         let too_high = reason(|it, job| {
             it.profile.offer.max_permission = Some(Permission::ReadOnly);
-            job.spec.permission = Some(Permission::FullAccess);
+            job.permission = Some(Permission::FullAccess);
         });
         assert_eq!(too_high, "permits at most read_only");
     }

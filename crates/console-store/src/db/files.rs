@@ -1,0 +1,196 @@
+//! Which blobs the console keeps, and for whom. The blobs themselves are files in `blobs/`.
+
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
+
+use ac_blobs::BlobStore;
+use ac_protocol::{
+    ErrorCode, Timestamp,
+    files::{BlobRef, Manifest},
+};
+
+use super::{Db, JobRow, logs::unsigned};
+use crate::{Error, Result, Retention, after};
+
+/// How long an upload that no job has used is kept, finished or not.
+pub const UPLOAD_AGE: Duration = Duration::from_secs(24 * 3600);
+/// Such an upload is kept this long even where room is short.
+const UPLOAD_GRACE: Duration = Duration::from_secs(600);
+const BATCH: u32 = 1000;
+/// SQL for the size of the blobs that only unfinished uploads have.
+const PENDING_UPLOAD_BYTES: &str = "SELECT coalesce(sum(size), 0) FROM (
+    SELECT size FROM manifests CROSS JOIN manifest_blobs ON manifest = manifests.name CROSS JOIN blobs ON blobs.name = blob
+    WHERE NOT is_complete AND keep_until > 0 GROUP BY blob HAVING count(*) = uses)";
+
+/// SQL for a row of `manifests` that nothing needs at the time ?1.
+const IS_UNUSED: &str = "keep_until <= ?1
+    AND NOT EXISTS (SELECT 1 FROM job_uses WHERE name = manifests.name AND kind != 'secret')
+    AND NOT EXISTS (SELECT 1 FROM schedule_uses WHERE name = manifests.name)";
+
+impl Db<'_> {
+    /// Expects the blobs of a manifest. They may never come, so they displace only other unfinished
+    /// uploads, which together may take as much room as all else.
+    pub fn add_upload(
+        self,
+        name: BlobRef,
+        manifest: &Manifest,
+        retention: &Retention,
+        now: Timestamp,
+    ) -> Result<()> {
+        let limit = retention.max_file_bytes;
+        self.add_manifest(name, manifest, after(now, UPLOAD_AGE))?;
+        while self.blob_bytes()? > limit && self.pending_upload_bytes()? > limit {
+            let sql = format!(
+                "DELETE FROM manifests WHERE name = (SELECT name FROM manifests
+                    WHERE NOT is_complete AND {IS_UNUSED} AND name != ?2 ORDER BY keep_until LIMIT 1)"
+            );
+            if self.execute(&sql, (Timestamp::MAX, name.to_string()))? == 0 {
+                return Err(no_room("the console's --max-files", limit));
+            }
+        }
+        Ok(())
+    }
+
+    /// Records that an upload is durably stored, and makes room for it.
+    pub fn finish_upload(self, name: BlobRef, retention: &Retention, now: Timestamp) -> Result<()> {
+        self.complete_manifest(name)?;
+        self.make_room_for_blobs(retention.max_file_bytes, now)
+    }
+
+    /// Reserves room for the artifacts of a job that is about to end.
+    pub fn add_artifacts(
+        self,
+        row: &JobRow,
+        name: BlobRef,
+        manifest: &Manifest,
+        retention: &Retention,
+        now: Timestamp,
+    ) -> Result<()> {
+        self.add_manifest(name, manifest, 0)?;
+        self.drop_artifacts(row.seq)?;
+        self.execute(
+            "INSERT INTO job_uses VALUES (?, 'artifacts', ?)",
+            (row.seq, name.to_string()),
+        )?;
+        if row.view.started_by.is_none() {
+            self.limit_unasked_artifacts(row, retention.agent_initiated_file_share(), now)?;
+        }
+        self.make_room_for_blobs(retention.max_file_bytes, now)
+    }
+
+    pub fn drop_artifacts(self, job: i64) -> Result<()> {
+        self.execute("DELETE FROM job_uses WHERE job = ? AND kind = 'artifacts'", [job]).map(drop)
+    }
+
+    /// Records that all of a manifest's blobs are durably stored.
+    pub fn complete_manifest(self, name: BlobRef) -> Result<()> {
+        self.execute("UPDATE manifests SET is_complete = 1 WHERE name = ?", [name.to_string()])
+            .map(drop)
+    }
+
+    /// Whether some manifest has a blob.
+    pub fn wants_blob(self, blob: BlobRef) -> Result<bool> {
+        Ok(self.count("SELECT uses FROM blobs WHERE name = ?", [blob.to_string()])? > 0)
+    }
+
+    /// Whether a blob is one of a job's artifacts or their manifest, and is still kept.
+    pub fn is_artifact(self, job: i64, blob: BlobRef) -> Result<bool> {
+        let sql = "SELECT 1 FROM job_uses CROSS JOIN manifest_blobs ON manifest = name
+            WHERE job = ? AND kind = 'artifacts' AND blob = ?";
+        Ok(self.count(sql, (job, blob.to_string()))? > 0)
+    }
+
+    /// The size of the blobs that are kept or expected.
+    pub fn blob_bytes(self) -> Result<u64> {
+        Ok(self.first("SELECT blob_bytes FROM console", [], |row| unsigned(row, 0))?.unwrap_or(0))
+    }
+
+    pub fn delete_unused_manifests(self, now: Timestamp) -> Result<()> {
+        self.execute(&format!("DELETE FROM manifests WHERE {IS_UNUSED}"), [now]).map(drop)
+    }
+
+    /// Lists a blob that was found on the disk for removal, unless some manifest has it.
+    pub fn note_blob(self, blob: BlobRef) -> Result<()> {
+        self.execute("INSERT OR IGNORE INTO blobs VALUES (?, 0)", [blob.to_string()]).map(drop)
+    }
+
+    /// Takes some of the blobs that no manifest has out of the store, and returns the files to
+    /// delete. This is a part of the transaction, so that no upload can count on one meanwhile.
+    pub fn discard_unused_blobs(self, store: &BlobStore) -> Result<Vec<PathBuf>> {
+        let sql = "DELETE FROM blobs WHERE name IN (SELECT name FROM blobs WHERE uses = 0 LIMIT ?) RETURNING name";
+        let names = self.all(sql, [BATCH], |row| row.get::<_, String>(0))?;
+        names.iter().map(|name| Ok(store.discard(name.parse()?)?)).collect()
+    }
+
+    fn add_manifest(self, name: BlobRef, manifest: &Manifest, keep_until: Timestamp) -> Result<()> {
+        let key = name.to_string();
+        let sql = "UPDATE manifests SET keep_until = max(keep_until, ?) WHERE name = ?";
+        if self.execute(sql, (keep_until, &key))? > 0 {
+            return Ok(());
+        }
+        let sql = "INSERT INTO manifests (name, bytes, keep_until) VALUES (?, ?, ?)";
+        self.execute(sql, (&key, manifest.bytes().cast_signed(), keep_until))?;
+        for blob in manifest.blobs().chain([name]).collect::<BTreeSet<_>>() {
+            let row = (&key, blob.to_string(), blob.size.cast_signed());
+            self.execute("INSERT INTO manifest_blobs VALUES (?, ?, ?)", row)?;
+        }
+        Ok(())
+    }
+
+    fn pending_upload_bytes(self) -> Result<u64> {
+        Ok(self.first(PENDING_UPLOAD_BYTES, [], |row| unsigned(row, 0))?.unwrap_or(0))
+    }
+
+    /// Removes the files of the oldest ended jobs until the rest fit. If they never would, the
+    /// transaction fails and nothing is removed.
+    fn make_room_for_blobs(self, limit: u64, now: Timestamp) -> Result<()> {
+        if self.blob_bytes()? <= limit {
+            return Ok(());
+        }
+        let sql = format!("DELETE FROM manifests WHERE is_complete AND {IS_UNUSED}");
+        self.execute(&sql, [after(now, UPLOAD_AGE - UPLOAD_GRACE)])?;
+        let unfinished = self.pending_upload_bytes()?;
+        while self.blob_bytes()? > limit.saturating_add(unfinished) {
+            let sql = "SELECT seq FROM job_uses CROSS JOIN jobs ON seq = job_uses.job
+                WHERE kind != 'secret' AND ended ORDER BY job_uses.job LIMIT 1";
+            let oldest = self.first(sql, [], |row| row.get(0))?;
+            self.release_files(
+                oldest.ok_or_else(|| no_room("the console's --max-files", limit))?,
+                now,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// A machine can invent any number of jobs, and theirs must not push out everyone else's files.
+    fn limit_unasked_artifacts(self, row: &JobRow, share: u64, now: Timestamp) -> Result<()> {
+        let sql = "SELECT seq, bytes, ended FROM job_uses CROSS JOIN jobs ON seq = job_uses.job JOIN manifests USING (name)
+            WHERE machine = ? AND started_by IS NULL AND kind = 'artifacts' ORDER BY seq";
+        let machine = row.view.machine.as_ref().map(|id| id.as_str());
+        let held: Vec<(i64, u64, bool)> =
+            self.all(sql, [machine], |row| Ok((row.get(0)?, unsigned(row, 1)?, row.get(2)?)))?;
+        let mut total: u64 = held.iter().map(|it| it.1).sum();
+        let mut ended = held.into_iter().filter(|it| it.2);
+        while total > share {
+            let full = || no_room("one machine's share for its own schedules", share);
+            let (job, bytes, _) = ended.next().ok_or_else(full)?;
+            self.release_files(job, now)?;
+            total -= bytes;
+        }
+        Ok(())
+    }
+
+    fn release_files(self, job: i64, now: Timestamp) -> Result<()> {
+        let sql = "DELETE FROM job_uses WHERE job = ? AND kind != 'secret' RETURNING name";
+        for name in self.all(sql, [job], |row| row.get::<_, String>(0))? {
+            self.execute(
+                &format!("DELETE FROM manifests WHERE {IS_UNUSED} AND name = ?2"),
+                (now, name),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn no_room(limit: &str, bytes: u64) -> Error {
+    Error::refused(ErrorCode::TooLarge, format!("the files do not fit in {limit} of {bytes} bytes"))
+}
