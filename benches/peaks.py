@@ -45,6 +45,8 @@ def flat_memory(binary: Path, folder: Path) -> list[Row]:
 
 def artifact(binary: Path, folder: Path) -> list[Row]:
     def collecting(size: int) -> tuple[Peaks, float]:
+        seconds = 0.0
+
         def work(agent: AcAgent) -> Peaks:
             nonlocal seconds
             agent.run_flags = ("--artifact", "out", "--download", str(folder / "saved"))
@@ -56,7 +58,6 @@ def artifact(binary: Path, folder: Path) -> list[Row]:
             _check_repeats(folder / "saved/out", path, size)
             return {"client": peak}
 
-        seconds = 0.0
         return _peaks(binary, folder, work), seconds
 
     path = lines_file()
@@ -66,7 +67,14 @@ def artifact(binary: Path, folder: Path) -> list[Row]:
     return [
         Row(f"{what}, written, collected, stored and downloaded", "s", seconds),
         *(
-            Row(f"{what} adds to the {part}'s peak RSS", "MiB", mib, None, target, mib < FILE_SLACK_MIB)
+            Row(
+                f"{what} adds to the {part}'s peak RSS",
+                "MiB",
+                mib,
+                None,
+                target,
+                mib < FILE_SLACK_MIB,
+            )
             for part, mib in added.items()
         ),
     ]

@@ -107,7 +107,6 @@ impl AppState {
                 changes.clone(),
                 logs.clone(),
                 files.clone(),
-                connections.clone(),
                 requests.clone(),
                 usage.clone(),
                 retention,

@@ -118,7 +118,7 @@ const steps = {
   async choose(label, value) {
     if (!isKeyboardOnly) return named("combobox", label).first().selectOption(value);
     const menu = await tabToOneOf(named("combobox", label));
-    const distance = await menu.evaluate((it, value) => [...it.options].findIndex((option) => option.value === value) - it.selectedIndex, value);
+    const distance = await menu.evaluate((it, wanted) => [...it.options].findIndex((option) => option.value === wanted) - it.selectedIndex, value);
     for (let count = Math.abs(distance); count > 0; count--) await page.keyboard.press(distance > 0 ? "ArrowDown" : "ArrowUp");
     await steps.until(`document.activeElement.value == ${JSON.stringify(value)}`);
   },

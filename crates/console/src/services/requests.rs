@@ -143,6 +143,11 @@ impl Requests {
         .await
     }
 
+    /// Whether a request for the machine would be sent now.
+    pub(super) fn is_online(&self, machine: &Id) -> bool {
+        self.connections.is_online(machine)
+    }
+
     /// Calls a verb that only reads, for the console's own needs. Returns the answer, if one comes
     /// in time.
     pub(super) async fn ask(

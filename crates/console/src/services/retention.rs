@@ -8,10 +8,7 @@ use derive_new::new;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::{
-    changes::Changes, connections::Connections, files::Files, logs::Logs, requests::Requests,
-    usage::UsageReports,
-};
+use super::{changes::Changes, files::Files, logs::Logs, requests::Requests, usage::UsageReports};
 
 /// How long a read-only verb's answer is kept at most, since it can be a whole patch.
 const READ_AGE: Duration = Duration::from_secs(3600);
@@ -25,7 +22,6 @@ pub struct GarbageCollector {
     changes: Arc<Changes>,
     logs: Arc<Logs>,
     files: Arc<Files>,
-    connections: Arc<Connections>,
     requests: Arc<Requests>,
     usage: Arc<UsageReports>,
     retention: Retention,
@@ -110,7 +106,7 @@ impl GarbageCollector {
     async fn release_removed_schedules(&self) -> Result<()> {
         let mut silent = Vec::new();
         for (machine, id, newest) in self.store.read(|db| db.schedules_with_uses()).await? {
-            if !self.connections.is_online(&machine) || silent.contains(&machine) {
+            if !self.requests.is_online(&machine) || silent.contains(&machine) {
                 continue;
             }
             let (plugin, input) = (Id::console_plugin(), json!({ "id": id }));
