@@ -123,6 +123,11 @@ impl Fault {
         self
     }
 
+    /// Whether it has the detail [`RETRY`](Self::RETRY).
+    pub fn asks_for_retry(&self) -> bool {
+        self.details.get(Self::RETRY) == Some(&Value::Bool(true))
+    }
+
     /// The body of a refusal: `{"ok": false, "error": …, "code": …}` and the details.
     pub fn to_body(&self) -> Blob {
         let mut body = serde_json::json!({ "ok": false, "error": self.message, "code": self.code });

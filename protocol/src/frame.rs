@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::coding::Runtime;
 use crate::{
     Blob, ErrorCode, Fault, Grants, Id, Timestamp,
+    channel::{ChannelClose, ChannelData, ChannelOpen},
     fetch::{FetchBlob, FetchSecret, Fetched},
     is_default,
     job::{Event, Job, Permission},
@@ -40,7 +41,7 @@ pub enum Frame {
     Answer(Answer),
     /// From either: a leading piece of a long body.
     Part(Part),
-    /// From either: confirms that `part` and `events` frames have left the network.
+    /// From either: confirms that `part`, `events` and `channel_data` frames have left the network.
     Credit(Credit),
     /// From the agent: a page of the jobs whose results are not acknowledged.
     Jobs(JobList),
@@ -72,6 +73,12 @@ pub enum Frame {
     FetchSecret(FetchSecret),
     /// From either: answers a `fetch_blob` or a `fetch_secret`.
     Fetched(Fetched),
+    /// From the console: opens a channel.
+    ChannelOpen(ChannelOpen),
+    /// From either: one message of a channel.
+    ChannelData(ChannelData),
+    /// From either: ends a channel.
+    ChannelClose(ChannelClose),
     /// From the agent: the newest entry of its audit log.
     Audit(AuditHead),
     /// From the console: its clock now, which takes the place of the one in `welcome`.
@@ -400,6 +407,7 @@ impl Frame {
             | Self::Relayed(Relayed { body, .. })
             | Self::Fetched(Fetched { body, .. }) => body.len(),
             Self::Part(part) => part.data.len(),
+            Self::ChannelData(message) => message.data.len(),
             Self::Events(frame) => frame.events.iter().map(|event| event.data.len()).sum(),
             _ => 0,
         }

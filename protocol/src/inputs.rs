@@ -29,7 +29,13 @@ impl JobSpec {
         self.check_revision().map_err(about("ref"))?;
         self.repo_url().map_or(Ok(()), check_repo_url).map_err(about("repo"))?;
         self.check_patterns().map_err(about("artifacts"))?;
-        self.check_retries().map_err(about("retries"))
+        self.check_retries().map_err(about("retries"))?;
+        self.check_channel()
+    }
+
+    /// Whether the job needs a client on a channel, for its input or its terminal.
+    pub fn has_channel(&self) -> bool {
+        self.stdin || self.terminal.is_some()
     }
 
     /// Its [`repo`](Self::repo), if that is a URL and not a name.
@@ -94,6 +100,21 @@ impl JobSpec {
             )));
         }
         self.artifacts.iter().try_for_each(|pattern| clean_path(pattern).map(drop))
+    }
+
+    fn check_channel(&self) -> Result<(), Fault> {
+        let refusal = if !self.has_channel() {
+            return Ok(());
+        } else if self.command.is_empty() {
+            "`stdin` and `terminal` are for a command, not a runtime"
+        } else if self.retries > 0 {
+            "a job's input is not kept, so the job cannot have `retries`"
+        } else if self.terminal.is_some() && (self.stdin || self.merge_output) {
+            "a `terminal` is the job's input and both of its outputs, so give it alone"
+        } else {
+            return Ok(());
+        };
+        Err(invalid(refusal.into()))
     }
 
     fn check_retries(&self) -> Result<(), Fault> {

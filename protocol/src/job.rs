@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Blob, ErrorCode, Fault, Id, Timestamp,
     agents::{AgentSettings, NamedAgent},
+    channel::{self, TerminalSpec},
     coding::{Approvals, Budget, Conversation, Diff, Worktree},
     files::{Artifacts, BlobRef},
     is_default,
@@ -75,6 +76,13 @@ pub struct JobSpec {
     /// Give a command one pipe for both of its outputs, which keeps their order. All of it is `stdout`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub merge_output: bool,
+    /// Give a command the input that a client sends over a channel.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stdin: bool,
+    /// Run a command in a terminal, which a client reaches over a channel. What it shows is not
+    /// part of the job's stream.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub terminal: Option<TerminalSpec>,
     /// Limits on its memory, CPU time and processes. The machine lowers each to its own ceiling,
     /// and refuses one that it cannot enforce.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -104,7 +112,7 @@ pub struct JobSpec {
     /// An ended job whose session, folder and settings to go on with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub continues: Option<Id>,
-    /// For a command: a job of the conversation in whose folder to run, between its turns.
+    /// For a command: a job in whose worktree or conversation's folder to run, between its turns.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_folder_of: Option<Id>,
     /// The caller's own name for a conversation. The job is the next turn of the last one that has
@@ -195,6 +203,14 @@ pub struct Job {
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
+    /// It reads its input from a channel.
+    #[new(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stdin: bool,
+    /// It runs in a terminal.
+    #[new(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub terminal: bool,
     /// The schedule that started it, if one did.
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -440,6 +456,8 @@ impl JobSpec {
         ("files", Self::INPUTS),
         ("artifacts", Self::INPUTS),
         ("retryUnknown", Self::INPUTS),
+        ("stdin", channel::FEATURE),
+        ("terminal", channel::FEATURE),
     ];
     /// The feature that a job's variables, folder, commit, files, secrets and artifacts need.
     pub const INPUTS: &str = "job_inputs";

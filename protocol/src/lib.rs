@@ -18,6 +18,7 @@
 
 pub mod agents;
 mod blob;
+pub mod channel;
 mod codec;
 pub mod coding;
 mod fault;

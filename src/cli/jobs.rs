@@ -183,6 +183,9 @@ async fn approve(folders: &Folders, job: &Id, yes: bool, format: Format) -> Resu
             note!("  {words} {}", plan[field]);
         }
     }
+    if plan["interactive"] == true {
+        note!("  with any input that its caller then types or sends, which you cannot see");
+    }
     ensure!(
         yes || output::confirm("Run it?"),
         "it was not approved; add --yes, or end it with `ac-agent jobs cancel {job}`"

@@ -124,7 +124,7 @@ impl PairOptions {
             policy::settle_unconfined(&mut self.edit_policy(folders)?, self.unconfined)?;
         let config = self.edit_policy(folders)?.config()?;
         let mut request = device_request(&config, self.name.clone());
-        let offered = crate::verbs::built_in().capabilities();
+        let offered = ac_dispatch::capabilities(&crate::verbs::built_in());
         for Capability(unknown) in
             self.allow.iter().filter(|capability| !offered.contains(&capability.0))
         {

@@ -24,15 +24,17 @@ Keys for `set`:
   repo_urls URL...             the URLs that a job may be cloned from, such as https://example.com/team/*
   trusted_repos NAME...        repositories whose own hooks a coding runtime may run
   mcp_servers NAME...          your MCP servers that a sandboxed runtime may use, and `connectors` for your account's
-  paths PATH...                the only paths that the toolbox may reach, in place of the repositories
+  paths PATH...                the only paths that the toolbox and `console cp` may reach, in place of the repositories
   readable PATH...             more files and folders that sandboxed jobs may read
   writable PATH...             more folders that a workspace_write job may change
   hidden PATH...               more paths that sandboxed jobs and the toolbox can never read
   network true|false           whether workspace_write jobs may use the network
   hosts HOST...                the only public hosts that sandboxed jobs may reach, such as *.example.com
   local_network HOST...        loopback and private hosts that they may reach, such as localhost:5432
+  forward_ports PORT...        the ports that `console forward` may reach, such as 22 or 3000-3999
   unconfined CHOICE            allow, approve or refuse jobs on a machine that has no sandbox
   max_timeout DURATION         lower any longer timeout of a job to this
+  max_idle DURATION            end a terminal that has been unused for this long
   max_memory SIZE              the most memory of one job, such as 4GiB
   max_cpus N                   the most CPUs whose time one job may use, such as 1.5
   max_processes N              the most processes and threads of one job
@@ -226,7 +228,7 @@ fn value_of(
 ) -> Result<toml_edit::Value> {
     let item: fn(String) -> Result<String> = match key {
         "allow" | "deny" | "repos" | "repo_urls" | "trusted_repos" | "mcp_servers" | "hosts"
-        | "local_network" | "variables" => Ok,
+        | "local_network" | "forward_ports" | "variables" => Ok,
         "paths" if words.iter().all(|it| !it.starts_with('~')) => {
             |path| Ok(real(&std::path::absolute(path)?).display().to_string())
         }
@@ -275,7 +277,7 @@ async fn note_unenforceable(folders: &Folders, config: &Config) -> Result<()> {
 /// Warns of capabilities that no verb needs, since a mistyped denial denies nothing. It is not an
 /// error, because the name may be from a later version.
 fn note_unknown(capabilities: &[Capability], config: &Config) {
-    let mut known = crate::verbs::built_in().capabilities();
+    let mut known = ac_dispatch::capabilities(&crate::verbs::built_in());
     known.extend(config.runtimes.keys().map(|name| exec_capability(name)));
     for Capability(name) in capabilities {
         if !known.contains(name) && !name.starts_with(&ac_extensions::capability("")) {

@@ -10,7 +10,7 @@
 
 mod fetcher;
 mod hashing;
-mod paths;
+pub mod paths;
 mod pattern;
 mod selection;
 mod store;

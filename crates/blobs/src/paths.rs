@@ -12,11 +12,7 @@ use cap_std::fs::{Dir, OpenOptions};
 
 /// Opens the folder that holds a path, and gives the path's last name. With `create`, it makes the
 /// folders that are missing.
-pub(crate) fn open_parent<'a>(
-    root: &Dir,
-    path: &'a Path,
-    create: bool,
-) -> io::Result<(Dir, &'a OsStr)> {
+pub fn open_parent<'a>(root: &Dir, path: &'a Path, create: bool) -> io::Result<(Dir, &'a OsStr)> {
     let name = |part| match part {
         Component::Normal(name) => Ok(name),
         _ => Err(io::Error::other("the path leads outside its folder")),
@@ -30,7 +26,8 @@ pub(crate) fn open_parent<'a>(
     Ok((dir, last))
 }
 
-pub(crate) fn enter(dir: &Dir, name: &OsStr, create: bool) -> io::Result<Dir> {
+/// Opens a folder in a folder. With `create`, it makes one that is missing.
+pub fn enter(dir: &Dir, name: &OsStr, create: bool) -> io::Result<Dir> {
     if create
         && let Err(error) = dir.create_dir(name)
         && error.kind() != io::ErrorKind::AlreadyExists
@@ -46,7 +43,7 @@ pub(crate) fn enter(dir: &Dir, name: &OsStr, create: bool) -> io::Result<Dir> {
 }
 
 /// Opens a plain file for reading. It does not block on a pipe.
-pub(crate) fn open_file(root: &Dir, path: &Path) -> io::Result<File> {
+pub fn open_file(root: &Dir, path: &Path) -> io::Result<File> {
     let (dir, name) = open_parent(root, path, false)?;
     let mut options = OpenOptions::new();
     let file = dir.open_with(name, options.read(true).follow(FollowSymlinks::No).nonblock(true))?;

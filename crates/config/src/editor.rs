@@ -60,7 +60,10 @@ impl Editor {
     /// The items that a list under `[policy]` has now.
     pub fn policy_list(&self, key: &str) -> Vec<String> {
         let written = self.document.get("policy").and_then(|policy| policy.get(key)?.as_array());
-        written.into_iter().flatten().filter_map(Value::as_str).map(String::from).collect()
+        let text = |item: &Value| {
+            item.as_str().map(String::from).or(item.as_integer().map(|number| number.to_string()))
+        };
+        written.into_iter().flatten().filter_map(text).collect()
     }
 
     /// Sets a key under `[policy]`. `None` restores its default.

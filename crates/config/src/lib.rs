@@ -17,6 +17,7 @@ mod keys;
 pub mod masking;
 mod other_profiles;
 mod policy;
+mod ports;
 mod profile;
 mod rest_pairing;
 mod runtimes;

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fmt,
-    num::NonZeroU32,
+    num::{NonZeroU16, NonZeroU32},
     path::{Path, PathBuf},
     str::FromStr,
     time::Duration,
@@ -19,6 +19,7 @@ use ssh_key::{Algorithm, EcdsaCurve, HashAlg, PublicKey};
 
 use crate::{
     HostPattern,
+    ports::PortRange,
     values::{AbsolutePath, Parsed, home, optional_duration},
 };
 
@@ -30,6 +31,9 @@ pub const EXEC_CLAUDE: &str = "agent.exec.claude";
 
 /// The capability to run lines of shell, and to see and signal processes.
 pub const TOOLS_SHELL: &str = "agent.tools.shell";
+
+/// Outlasts a meeting or a lunch, and not a night.
+const DEFAULT_MAX_IDLE: Duration = Duration::from_secs(4 * 3600);
 
 /// The capabilities that are allowed by default: the legacy verbs and the runtimes.
 const DEFAULT_CAPABILITIES: [&str; 15] = [
@@ -120,7 +124,10 @@ pub struct Policy {
     pub hosts: Option<Vec<HostPattern>>,
     /// The loopback and private hosts that a job may reach.
     pub local_network: Vec<HostPattern>,
+    forward_ports: Vec<PortRange>,
     unconfined: Option<Parsed<Unconfined>>,
+    #[serde(deserialize_with = "optional_duration")]
+    max_idle: Option<Duration>,
     #[serde(deserialize_with = "optional_duration")]
     max_timeout: Option<Duration>,
     #[serde(deserialize_with = "crate::ceilings::memory")]
@@ -306,6 +313,22 @@ impl Policy {
         self.network.unwrap_or(true)
     }
 
+    /// Refuses a port that the owner has not named for forwarding.
+    pub fn check_forward_port(&self, port: NonZeroU16) -> Result<(), Fault> {
+        if self.forward_ports.iter().any(|range| range.0.contains(&port)) {
+            return Ok(());
+        }
+        let message = format!(
+            "this machine's policy does not allow forwarding port {port}; its owner can run `ac-agent policy set forward_ports --add {port}`"
+        );
+        Err(Fault::new(ErrorCode::Policy, message))
+    }
+
+    /// How long a terminal may be unused, or a job's input be without its client.
+    pub fn max_idle(&self) -> Duration {
+        self.max_idle.unwrap_or(DEFAULT_MAX_IDLE)
+    }
+
     pub fn lower_timeout(&self, timeout: Duration) -> Duration {
         self.max_timeout.map_or(timeout, |max_permission| timeout.min(max_permission))
     }
@@ -366,8 +389,10 @@ impl Policy {
             "network": self.network(),
             "hosts": self.hosts,
             "local_network": self.local_network,
+            "forward_ports": self.forward_ports.iter().map(ToString::to_string).collect::<Value>(),
             "unconfined": self.unconfined().unwrap_or_default().to_string(),
             "max_timeout": self.max_timeout.map(|it| humantime::format_duration(it).to_string()),
+            "max_idle": humantime::format_duration(self.max_idle()).to_string(),
             "max_memory": self.max_memory,
             "max_cpus": self.ceilings().cpus(),
             "max_processes": self.max_processes,

@@ -7,6 +7,7 @@
 mod access;
 mod activity;
 mod agents;
+mod channels;
 mod conversations;
 mod files;
 mod jobs;
@@ -21,6 +22,7 @@ mod usage;
 pub use access::*;
 pub use activity::*;
 pub use agents::*;
+pub use channels::*;
 pub use conversations::*;
 pub use files::*;
 pub use jobs::*;

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use ac_config::{Access, Folders};
 use ac_console_api::{local::LocalConsole, record};
-use ac_net::{Backoff, Connection, DialError, Dialler, read_body};
+use ac_net::{Backoff, Connection, DialError, Dialler, Socket, read_body};
 use ac_protocol::{ErrorCode, Fault};
 use ac_terminal::{access::AccessArgs, note};
 use anyhow::{Context, Result, anyhow};
@@ -184,6 +184,25 @@ impl Connected {
             sleep(RENEWAL_RETRY_DELAY).await;
         }
     }
+}
+
+/// Opens a WebSocket to a route of the API. The error asks for a retry if that may help.
+pub(crate) async fn open_socket(path: &str) -> Result<Socket, Fault> {
+    let open = async {
+        let (dialler, token) = variable("AC_CONSOLE_URL").as_deref().map_or_else(local, remote)?;
+        Ok(with_read_timeout(dialler.upgrade(&format!("api/{path}"), &token, None)).await?.0)
+    };
+    open.await.map_err(|error: anyhow::Error| match error.downcast_ref::<Unreachable>() {
+        Some(Unreachable::Dial(DialError::Refused(fault)))
+            if ![ErrorCode::Internal, ErrorCode::Busy].contains(&fault.code) =>
+        {
+            fault.clone()
+        }
+        Some(cause) if cause.is_transient() => {
+            ac_channel::transient("the console cannot be reached")
+        }
+        _ => Fault::new(ErrorCode::Failed, format!("{error:#}")),
+    })
 }
 
 /// Fails one read from the console if it takes too long.

@@ -80,6 +80,19 @@ pub async fn resolve(
     if chosen == *id { Ok(named) } else { client.get(&format!("jobs/{chosen}")).await }
 }
 
+/// Makes a command run in a conversation's folder or a job's worktree, and gives the job whose that is.
+pub async fn place_in(
+    client: &mut Client,
+    id: &Id,
+    spec: &mut ac_protocol::job::JobSpec,
+) -> Result<JobView> {
+    let view = resolve(client, id, latest_turn).await?;
+    anyhow::ensure!(view.machine.is_some(), "no machine has taken job {id}");
+    spec.repo.clone_from(&view.job.repo);
+    spec.in_folder_of = view.conversation_id.clone().or(Some(id.clone()));
+    Ok(view)
+}
+
 pub fn latest_turn(conversation: ConversationView) -> Id {
     conversation.latest_turn
 }

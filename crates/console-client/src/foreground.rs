@@ -21,6 +21,7 @@ use crate::{
     follow::Ended,
     keyboard, many_jobs,
     requests::{MachineRequest, RequestOptions},
+    stdin,
 };
 
 pub struct ForegroundRun {
@@ -31,6 +32,8 @@ pub struct ForegroundRun {
     pub dispatch: Option<DispatchReport>,
     /// Whether typed lines are sent to the job.
     pub is_interactive: bool,
+    /// Whether this process's input is the job's.
+    pub has_stdin: bool,
     pub format: Format,
     pub timestamps: bool,
     /// Where to save the artifacts.
@@ -136,7 +139,7 @@ impl ForegroundRun {
     async fn show(&self, client: &mut Client, job: &PlacedJob) -> Result<Ended> {
         let id = &job.id;
         let mut machine = job.machine_name.clone();
-        if machine.is_none() {
+        if machine.is_none() || self.has_stdin {
             // Its own connection, since it leaves a stream unread.
             machine = follow::until_placed(&mut Client::later(), id).await?.machine_name;
         }
@@ -150,6 +153,7 @@ impl ForegroundRun {
         let request = MachineRequest { machine: machine.unwrap_or_default(), request_options };
         tokio::select! {
             ended = follow::until_ended(client, id, viewer, self.is_interactive.then_some(waiting)) => ended,
+            error = stdin::send(&request, id), if self.has_stdin && !request.machine.is_empty() => Err(error),
             never = keyboard::forward_input(&request, id, asked), if self.is_interactive => match never {},
         }
     }

@@ -1,17 +1,20 @@
 //! The commands that operate a console, on this machine or another, through its HTTP API.
 //!
-//! This crate knows the API's types and nothing of the console's server. Its only background task
-//! is the thread that reads the keyboard during an interactive coding job.
+//! This crate knows the API's types and nothing of the console's server. Its background tasks are
+//! the threads that read stdin and write stdout, and those of a channel.
 
 mod admin;
 mod agents;
 mod artifacts;
 mod bindings;
+mod channel;
 pub mod client;
 mod coding;
 mod conversations;
+mod copy;
 mod follow;
 mod foreground;
+mod forward;
 mod jobs;
 mod keyboard;
 mod machines;
@@ -21,6 +24,8 @@ mod requests;
 mod run;
 mod secrets;
 mod signing;
+mod stdin;
+mod terminal;
 mod upload;
 mod usage;
 
@@ -42,6 +47,14 @@ pub enum Command {
     Run(Box<run::Run>),
     /// Start a conversation's next turn, as a new job in the same session and folder
     Continue(Box<run::Continue>),
+    /// Open a shell on a machine, under the same sandbox as any job
+    Shell(Box<terminal::Shell>),
+    /// Go back to the terminal of a job, as it is now
+    Attach(terminal::Attach),
+    /// Copy a file or a folder to or from a machine
+    Cp(copy::Cp),
+    /// Reach a port of a machine, or of one of its jobs, from this computer
+    Forward(forward::Forward),
     /// Call a verb on a machine, and print its answer as JSON
     Call(requests::Call),
     #[command(flatten)]
@@ -74,6 +87,8 @@ impl Command {
             self,
             Self::Run(_)
                 | Self::Continue(_)
+                | Self::Shell(_)
+                | Self::Attach(_)
                 | Self::Wait(_)
                 | Self::Jobs(jobs::Command::Logs { follow: true, .. })
         )
@@ -88,6 +103,10 @@ impl Command {
         match self {
             Self::Run(run) => return run.run(client).await,
             Self::Continue(more) => return more.run(client).await,
+            Self::Shell(shell) => return shell.run(client).await,
+            Self::Attach(attach) => return attach.run(client).await,
+            Self::Cp(copy) => return copy.run(client).await,
+            Self::Forward(forward) => return forward.run(client).await,
             Self::Call(call) => return call.run(client).await,
             Self::Jobs(command) => return command.run(client).await,
             Self::Wait(wait) => return wait.run(client).await,

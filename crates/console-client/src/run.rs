@@ -11,6 +11,7 @@ use std::{
 use ac_console_api::{Dispatched, JobView, NewDispatch, PlacedJob};
 use ac_protocol::{
     Id,
+    channel::TerminalSpec,
     coding::Approvals,
     job::{self, JobSpec, Permission},
 };
@@ -30,7 +31,7 @@ use crate::{
     conversations, follow,
     foreground::{DispatchReport, ForegroundRun},
     requests::{MachineRequest, REFUSAL_WAIT, RequestOptions, millis, required_features},
-    upload,
+    terminal, upload,
 };
 
 const DEFAULT_CONTINUE_PROMPT: &str = "Continue where you left off.";
@@ -54,7 +55,7 @@ pub struct Run {
     /// fail if any is skipped
     #[arg(long, conflicts_with_all = ["session", "wait", "download"])]
     all: bool,
-    /// Run the program in this conversation's folder, between its turns
+    /// Run the program in this conversation's folder, between its turns, or in this job's worktree
     #[arg(long = "in", value_name = "CONVERSATION", requires = "command", conflicts_with_all = ["machine", "label", "all", "repo", "worktree", "runtime", "agent"])]
     conversation: Option<Id>,
     #[command(flatten)]
@@ -73,6 +74,12 @@ pub struct Run {
     /// Give the program one pipe for stdout and stderr, which keeps their order
     #[arg(long, requires = "command")]
     merge_output: bool,
+    /// Send this command's stdin to the program
+    #[arg(short = 'i', long, requires = "command", conflicts_with_all = ["all", "detach"])]
+    stdin: bool,
+    /// Run the program in a terminal. Press Enter, ~ and . to detach from it
+    #[arg(short = 't', long, requires = "command", conflicts_with_all = ["all", "merge_output", "timestamps", "download"])]
+    tty: bool,
     /// The program to run and its arguments. They do not pass through a shell.
     #[arg(last = true, value_name = "PROGRAM", conflicts_with_all = ["runtime", "agent", "session", "key", "words", "system_prompt", "system_prompt_file", "model", "effort", "report"])]
     command: Vec<String>,
@@ -198,6 +205,17 @@ impl Run {
         spec.session = self.session;
         spec.session_key = self.key;
         spec.merge_output = self.merge_output;
+        // As with ssh and docker, -it is the same as -t.
+        spec.stdin = self.stdin && !self.tty;
+        spec.terminal =
+            self.tty.then(|| TerminalSpec::new(ac_os::terminal::size(), self.options.detach));
+        ensure!(
+            !self.tty || self.options.detach || !self.options.json,
+            "a terminal cannot be shown as JSON; drop -t or --json"
+        );
+        if !spec.command.is_empty() && !spec.has_channel() && ac_os::terminal::has_piped_input() {
+            note!("the job does not get this command's input; add -i to send it");
+        }
         spec.runtime = self.runtime.map(|name| name.trim().to_lowercase());
         if spec.command.is_empty() && self.options.is_interactive() {
             spec.approvals.get_or_insert(Approvals::Ask);
@@ -206,10 +224,7 @@ impl Run {
             }
         }
         if let Some(id) = &self.conversation {
-            let conversation = conversations::get(client, id).await?.conversation;
-            self.machine = Some(conversation.machine_name);
-            spec.repo = conversation.repo;
-            spec.in_folder_of = Some(conversation.id);
+            self.machine = conversations::place_in(client, id, &mut spec).await?.machine_name;
         }
         let Some(machine) = self.machine else {
             ensure!(
@@ -323,6 +338,9 @@ impl RunOptions {
                 .await
                 .map(|()| ExitCode::SUCCESS);
         }
+        if spec.terminal.is_some() {
+            return terminal::show_new(client, &view.id, &request.request_options).await;
+        }
         let job = PlacedJob { id: view.id, machine_name: Some(request.machine) };
         self.foreground_run(vec![job], &spec, request.request_options).run(client).await
     }
@@ -341,7 +359,9 @@ impl RunOptions {
             note!("skipping {name}, which {reason}");
         }
         let format = Format { json: self.json };
-        if !self.detach {
+        if let ([job], Some(_), false) = (&placed.jobs[..], spec.terminal, self.detach) {
+            return terminal::show_new(client, &job.id, &request_options).await;
+        } else if !self.detach {
             let dispatch = Some(DispatchReport { skipped, prints_summary: new.all });
             let run = self.foreground_run(placed.jobs, spec, request_options);
             return ForegroundRun { dispatch, ..run }.run(client).await;
@@ -378,6 +398,7 @@ impl RunOptions {
     ) -> ForegroundRun {
         ForegroundRun {
             is_interactive: jobs.len() == 1 && spec.command.is_empty() && self.is_interactive(),
+            has_stdin: spec.stdin,
             jobs,
             request_options,
             dispatch: None,

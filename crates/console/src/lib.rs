@@ -22,6 +22,7 @@
 //!
 //! - One accepts connections on each port, and one serves each HTTP connection.
 //! - Each connected machine has a session, a socket writer, and a task for each log commit and each fetch.
+//! - Each channel has one that relays it, and one for its client's socket.
 //! - [`Console::serve`] runs eight loops. They expire requests, place waiting jobs, delete what is
 //!   past its retention, remove unused files, keep logs within their total, index their lines,
 //!   deliver notifications, and load a renewed certificate.

@@ -13,11 +13,11 @@ use crate::{
     link::LinkContext,
     relay::{Forwarder, RelayPorts},
     services::{
-        agents::NamedAgents, auth::Auth, changes::Changes, connections::Connections,
-        conversations::Conversations, files::Files, jobs::Jobs, logs::Logs, machines::Machines,
-        notifiers::Notifiers, pairing::Pairing, placement::Placement, reporting::Reporting,
-        requests::Requests, retention::GarbageCollector, secrets::Secrets, tokens::Tokens,
-        usage::UsageReports,
+        agents::NamedAgents, auth::Auth, changes::Changes, channels::Channels,
+        connections::Connections, conversations::Conversations, files::Files, jobs::Jobs,
+        logs::Logs, machines::Machines, notifiers::Notifiers, pairing::Pairing,
+        placement::Placement, reporting::Reporting, requests::Requests,
+        retention::GarbageCollector, secrets::Secrets, tokens::Tokens, usage::UsageReports,
     },
 };
 
@@ -34,6 +34,7 @@ pub struct AppState {
 
     pub agents: NamedAgents,
     pub auth: Arc<Auth>,
+    pub channels: Channels,
     pub connections: Arc<Connections>,
     pub conversations: Conversations,
     pub files: Arc<Files>,
@@ -98,9 +99,16 @@ impl AppState {
             catalog,
             retention,
         };
+        let auth = Arc::new(Auth::new(store.clone(), first_owner, &id));
         Self {
             agents: NamedAgents::new(store.clone(), requests.clone()),
-            auth: Arc::new(Auth::new(store.clone(), first_owner, &id)),
+            channels: Channels::new(
+                store.clone(),
+                connections.clone(),
+                changes.clone(),
+                auth.clone(),
+            ),
+            auth,
             conversations: Conversations::new(store.clone(), connections.clone(), requests.clone()),
             gc: GarbageCollector::new(
                 store.clone(),
@@ -118,10 +126,10 @@ impl AppState {
                 requests.clone(),
                 placement.clone(),
             )),
-            notifiers: Notifiers::new(store.clone(), changes, endpoint.clone()),
+            notifiers: Notifiers::new(store.clone(), changes.clone(), endpoint.clone()),
             pairing: Pairing::new(store.clone(), machines.clone(), first_owner),
             reporting: Reporting::new(store.clone(), connections.clone()),
-            tokens: Tokens::new(store.clone(), first_owner),
+            tokens: Tokens::new(store.clone(), changes, first_owner),
             relay_ports: RelayPorts::new(store, relay.clone(), folder.clone(), endpoint.clone()),
             large_requests: Arc::new(Semaphore::new(MAX_LARGE_REQUESTS)),
             link: Arc::new(link),

@@ -90,6 +90,8 @@ struct Approved {
     files: Option<BlobRef>,
     /// The patterns of the files that are sent back.
     artifacts: Vec<String>,
+    /// Its caller can type into it, or send it input.
+    interactive: bool,
 }
 
 async fn approve(context: Context, input: ApproveInput) -> Result<Approved, Fault> {
@@ -109,6 +111,7 @@ async fn approve(context: Context, input: ApproveInput) -> Result<Approved, Faul
         checkout,
         files,
         artifacts,
+        interactive: plan.parameters.stdin || plan.parameters.terminal.is_some(),
         directory: plan.workspace.writable_root().map(|it| it.display().to_string()),
         prompts: system_prompt.into_iter().chain(plan.input).collect(),
         command: plan.command,

@@ -1,6 +1,7 @@
 //! The verbs that work with the agent's own state: jobs, coding jobs, schedules, repositories,
-//! skills and the machine itself.
+//! skills and the machine itself. It also has what [`channels`] lead to.
 
+pub mod channels;
 mod coding;
 mod files;
 mod jobs;

@@ -22,6 +22,9 @@ pub fn of(spec: &JobSpec, source: Option<Source>) -> Result<Parameters, Fault> {
         artifacts: spec.artifacts.clone(),
         retries: if is_command { spec.retries } else { 0 },
         retry_unknown: spec.retry_unknown,
+        stdin: spec.stdin,
+        terminal: spec.terminal,
+        is_set_up: false,
     })
 }
 
@@ -50,6 +53,13 @@ pub fn check(context: &Context, plan: &Plan) -> Result<(), Fault> {
     if !parameters.secrets.is_empty() && !is_consoles {
         let message = "a console gives its secrets only to its own jobs; the machine's owner can set variables under [env] in agent.toml";
         return Err(Fault::new(ErrorCode::NotGranted, message));
+    }
+    if (parameters.stdin || parameters.terminal.is_some()) && !is_consoles {
+        return Err(invalid(
+            "`stdin` and `terminal` need a channel, which only a console can open",
+        ));
+    } else if parameters.terminal.is_some() && !ac_os::pty::IS_SUPPORTED {
+        return Err(Fault::new(ErrorCode::Unsupported, "a job on Windows cannot have a terminal"));
     }
     let is_owners = plan.workspace.writable_root().is_some();
     if parameters.files.is_some() && is_owners && plan.permission == Permission::ReadOnly {

@@ -95,10 +95,12 @@ async fn plan_command(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<
     let ((workspace, source), part_of) = match spec.in_folder_of.clone() {
         Some(member) => {
             let (plan, conversation) = plan::folder_of(context, spec, &member).await?;
-            ((plan.workspace.clone(), plan.parameters.source.clone()), Some(conversation))
+            ((plan.workspace.clone(), plan.parameters.source.clone()), conversation)
         }
         None => (workspace(context, spec, id).await?, None),
     };
+    let mut parameters = parameters::of(spec, source)?;
+    parameters.is_set_up = spec.in_folder_of.is_some() && part_of.is_none();
     Ok(Plan {
         options: JobOptions::new(EXEC_COMMAND),
         command: spec.command.clone(),
@@ -111,7 +113,7 @@ async fn plan_command(context: &Context, spec: &mut JobSpec, id: &Id) -> Result<
         merges_output: spec.merge_output,
         limits: spec.limits,
         part_of,
-        parameters: parameters::of(spec, source)?,
+        parameters,
     })
 }
 

@@ -5,10 +5,11 @@
 //! decision to the audit log. Then it runs the verb, and admits the job that the verb returns.
 //!
 //! A verb with side effects runs in a task of its own. The [`scheduler`] is one more task, which
-//! makes requests on a timetable.
+//! makes requests on a timetable. A channel passes the same checks, and keeps to them while it is open.
 
 mod audit;
 mod caller;
+mod channels;
 mod checks;
 mod clock;
 mod idempotency;
@@ -25,7 +26,7 @@ mod token;
 use std::{sync::Arc, time::Duration};
 
 use ac_config::{Config, ConfigFile, Token, Tokens, exec_capability};
-use ac_core_verbs::{Context, Registry, Verb};
+use ac_core_verbs::{Context, Registry, Verb, channels::Endpoints};
 use ac_extensions::Extensions;
 use ac_jobs::{Intake, Jobs, Load};
 use ac_journal::{IdempotencyKey, Journal, Principal, RequestIdentity, Scope, audit::Audit};
@@ -38,11 +39,11 @@ use ac_verb::{Idempotency, Requirement};
 pub use caller::{Caller, Origin};
 pub use checks::not_for_plugins;
 pub use clock::ConsoleClock;
-pub use offer::{MAX_WAITING_CALLS, offer};
+pub use offer::{MAX_WAITING_CALLS, capabilities, offer};
 pub use request::Reply;
 use serde_json::json;
 pub use state::AppState;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, Semaphore, watch};
 use tokio_util::task::TaskTracker;
 
 use self::rate::{Rates, Throttle};
@@ -76,6 +77,9 @@ pub struct Dispatcher {
     rates: Mutex<Rates>,
     detached_slots: Arc<Semaphore>,
     detached: TaskTracker,
+    endpoints: Endpoints,
+    /// Wakes the open channels when the grants are replaced.
+    grant_changes: watch::Sender<()>,
 }
 
 impl Dispatcher {
@@ -89,6 +93,8 @@ impl Dispatcher {
             rates: Mutex::default(),
             detached_slots: Arc::new(Semaphore::new(MAX_DETACHED_VERBS)),
             detached: TaskTracker::new(),
+            endpoints: Endpoints::default(),
+            grant_changes: watch::Sender::default(),
         };
         dispatcher.reload_extensions();
         dispatcher

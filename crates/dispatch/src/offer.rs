@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use ac_config::{Config, exec_capability};
 use ac_core_verbs::Registry;
 use ac_protocol::{
-    DEADLINES, STRICT_INPUT,
+    DEADLINES, STRICT_INPUT, channel,
     frame::{JobLimits, Offer},
     signing,
 };
@@ -15,7 +15,7 @@ pub const MAX_WAITING_CALLS: usize = 1024;
 pub fn offer(verbs: &Registry, config: &Config) -> Offer {
     let mut offer = Offer::default();
     let own = config.runtimes.keys().map(|name| exec_capability(name));
-    let all: BTreeSet<_> = own.chain(verbs.capabilities()).collect();
+    let all: BTreeSet<_> = own.chain(capabilities(verbs)).collect();
     let (allowed, forbidden) =
         all.into_iter().partition(|capability| config.policy.check(capability).is_ok());
     offer.capabilities = allowed;
@@ -32,6 +32,14 @@ pub fn offer(verbs: &Registry, config: &Config) -> Offer {
         JobLimits::new(jobs.max_running.get(), jobs.max_queued, jobs.max_unacknowledged.as_u64());
     offer.limits.max_waiting_calls = MAX_WAITING_CALLS;
     offer
+}
+
+/// Every capability that a verb or a channel can need, sorted.
+pub fn capabilities(verbs: &Registry) -> Vec<String> {
+    let mut all = verbs.capabilities();
+    all.extend([channel::COPY, channel::FORWARD].map(String::from));
+    all.sort();
+    all
 }
 
 /// The names that a request's `requires` may hold.

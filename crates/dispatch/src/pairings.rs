@@ -25,11 +25,12 @@ impl Dispatcher {
                 .record("grants.changed", json!({ "pairing": pairing.to_string(), "grants": new }));
         }
         let pairing = pairing.clone();
-        Ok(self
-            .parts
+        self.parts
             .journal
             .write(Durability::Synced, move |db| db.set_grants(&pairing, grants.as_ref()))
-            .await?)
+            .await?;
+        self.grant_changes.send_replace(());
+        Ok(())
     }
 
     /// Drops the schedules, conversations and queued jobs of a pairing that has ended. Running jobs go on.

@@ -94,7 +94,7 @@ impl Dispatcher {
     }
 
     /// Gives the one version of the settings that a request is served under.
-    async fn config_for(&self, request: &Request) -> Arc<Config> {
+    pub(crate) async fn config_for(&self, request: &Request) -> Arc<Config> {
         // A cancel depends on no setting, and must not wait for one.
         if request.verb == job::CANCEL {
             return self.parts.config.current();

@@ -153,6 +153,11 @@ impl JobFolder {
         inputs_dir(&self.state).join(self.tag.to_string())
     }
 
+    /// Where the supervisor listens for the channels to the job's input or terminal.
+    pub fn channels(&self) -> PathBuf {
+        self.file("channels")
+    }
+
     /// The files that the job's supervisor has collected, until the console has them.
     pub fn artifacts(&self) -> BlobStore {
         BlobStore::new(self.file("artifacts"))

@@ -7,8 +7,10 @@
 mod encodings;
 mod heuristics;
 mod patterns;
+mod refusal;
 mod secrets;
 mod stream;
+mod terminal;
 #[cfg(test)]
 mod tests;
 
@@ -17,3 +19,4 @@ pub use heuristics::resembles_credential;
 pub use patterns::recognise;
 pub use secrets::Secrets;
 pub use stream::{MARK, Masker};
+pub use terminal::TerminalMasker;

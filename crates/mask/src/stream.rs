@@ -1,6 +1,6 @@
 //! Masking a stream that arrives in chunks.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use crate::{Secrets, secrets::Findings};
 
@@ -14,12 +14,23 @@ pub struct Masker {
     text: Vec<u8>,
     /// How much of `text` has been emitted, plain or masked.
     done: usize,
+    /// Where the tail of `text` begins that could be the start of a secret.
+    certain: usize,
+    /// A tail was released, so a secret may have begun in the open.
+    has_released: bool,
     has_masked: bool,
 }
 
 impl Masker {
     pub fn new(secrets: Arc<Secrets>) -> Self {
-        Self { secrets, text: Vec::new(), done: 0, has_masked: false }
+        Self {
+            secrets,
+            text: Vec::new(),
+            done: 0,
+            certain: 0,
+            has_released: false,
+            has_masked: false,
+        }
     }
 
     /// Adds a chunk, and returns what can be emitted now: all but a tail that could begin a secret.
@@ -46,17 +57,44 @@ impl Masker {
                 needed = needed.min(found_from);
                 continue;
             }
-            // One that starts before `done` overlaps the one before it, and shares its mark.
-            if let Some(plain) = self.text.get(self.done..secret.start) {
-                out.extend_from_slice(plain);
-                out.extend_from_slice(MARK.as_bytes());
-                self.has_masked = true;
-            }
-            self.done = self.done.max(secret.end);
+            self.mask(secret, &mut out);
         }
         out.extend_from_slice(self.text.get(self.done..certain).unwrap_or_default());
         self.done = self.done.max(certain) - needed;
+        self.certain = certain - needed;
         self.text.drain(..needed);
+        out
+    }
+
+    fn mask(&mut self, secret: Range<usize>, out: &mut Vec<u8>) {
+        // Any other that starts before `done` overlaps the one before it, and shares its mark.
+        if secret.start >= self.done || self.has_released && secret.end > self.done {
+            out.extend_from_slice(self.text.get(self.done..secret.start).unwrap_or_default());
+            out.extend_from_slice(MARK.as_bytes());
+            (self.has_masked, self.has_released) = (true, false);
+        }
+        self.done = self.done.max(secret.end);
+    }
+
+    /// The tail that could be the start of a secret, unless all of it has been emitted.
+    pub(crate) fn held(&self) -> Option<&[u8]> {
+        (self.done < self.text.len()).then(|| &self.text[self.certain..])
+    }
+
+    /// Whether that tail starts with a secret, whatever follows.
+    pub(crate) fn holds_secret(&self) -> bool {
+        self.secrets.spans(&self.text).any(|secret| secret.contains(&self.certain))
+    }
+
+    /// Emits what is held. If it turns out to have begun a secret, the rest of that is masked.
+    pub(crate) fn release(&mut self) -> Vec<u8> {
+        let mut out = Vec::new();
+        for secret in self.secrets.spans(&self.text) {
+            self.mask(secret, &mut out);
+        }
+        out.extend_from_slice(&self.text[self.done..]);
+        self.has_released |= self.done < self.text.len();
+        self.done = self.text.len();
         out
     }
 }

@@ -1,4 +1,4 @@
-//! Opens the link's WebSocket.
+//! Opens a WebSocket to a console: the link's, or a channel's.
 //!
 //! hyper makes the handshake, because the body of a refusal says why the console refused, for
 //! example that it revoked the machine. tungstenite's own handshake keeps only the bytes that
@@ -25,7 +25,7 @@ const READ_BUFFER_BYTES: usize = 16 << 10;
 /// Bounds the replies to WebSocket pings that pile up while the console does not read.
 const MAX_WRITE_BUFFER_BYTES: usize = 4 * MAX_FRAME_BYTES;
 
-/// The link's WebSocket.
+/// A WebSocket to a console.
 pub type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
 impl Dialler {
@@ -38,15 +38,32 @@ impl Dialler {
         let others = Codec::ALL.iter().copied().filter(|&codec| codec != preferred);
         let codecs = [preferred].into_iter().chain(others);
         let offered = codecs.map(Codec::subprotocol).collect::<Vec<_>>().join(", ");
+        let (socket, chosen) = self.upgrade(LINK_PATH, token, Some(&offered)).await?;
+        let codec = chosen.as_deref().and_then(Codec::from_subprotocol);
+        Ok((
+            socket,
+            codec.ok_or_else(|| DialError::Malformed(format!("it chose none of {offered}")))?,
+        ))
+    }
+
+    /// Opens a WebSocket at a path, and also gives the subprotocol that the console has chosen.
+    pub async fn upgrade(
+        &self,
+        path: &str,
+        token: &str,
+        subprotocols: Option<&str>,
+    ) -> Result<(Socket, Option<String>), DialError> {
         let key = generate_key();
-        let request = self
-            .request(Method::GET, LINK_PATH)
+        let mut request = self
+            .request(Method::GET, path)
             .header(header::AUTHORIZATION, format!("Bearer {token}"))
             .header(header::CONNECTION, "Upgrade")
             .header(header::UPGRADE, "websocket")
             .header(header::SEC_WEBSOCKET_VERSION, "13")
-            .header(header::SEC_WEBSOCKET_KEY, &key)
-            .header(header::SEC_WEBSOCKET_PROTOCOL, &offered);
+            .header(header::SEC_WEBSOCKET_KEY, &key);
+        if let Some(offered) = subprotocols {
+            request = request.header(header::SEC_WEBSOCKET_PROTOCOL, offered);
+        }
         let response = self.send(request, Bytes::new()).await?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             let (head, body) = response.into_parts();
@@ -57,15 +74,13 @@ impl Dialler {
         if text(header::SEC_WEBSOCKET_ACCEPT) != Some(&derive_accept_key(key.as_bytes())) {
             return Err(DialError::Malformed("its WebSocket handshake is wrong".into()));
         }
-        let codec = text(header::SEC_WEBSOCKET_PROTOCOL)
-            .and_then(Codec::from_subprotocol)
-            .ok_or_else(|| DialError::Malformed(format!("it chose none of {offered}")))?;
+        let chosen = text(header::SEC_WEBSOCKET_PROTOCOL).map(String::from);
         let config = WebSocketConfig::default()
             .read_buffer_size(READ_BUFFER_BYTES)
             .max_write_buffer_size(MAX_WRITE_BUFFER_BYTES)
             .max_message_size(Some(MAX_FRAME_BYTES))
             .max_frame_size(Some(MAX_FRAME_BYTES));
         let upgraded = TokioIo::new(hyper::upgrade::on(response).await?);
-        Ok((WebSocketStream::from_raw_socket(upgraded, Role::Client, Some(config)).await, codec))
+        Ok((WebSocketStream::from_raw_socket(upgraded, Role::Client, Some(config)).await, chosen))
     }
 }

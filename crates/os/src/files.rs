@@ -159,6 +159,16 @@ pub fn mode(file: &Metadata) -> u32 {
     sys::mode(file)
 }
 
+/// Gives an open file these permission bits, as far as the system has them.
+pub fn set_mode(file: &File, mode: u32) -> io::Result<()> {
+    sys::set_owner_and_mode(file, mode, None)
+}
+
+/// Opens a folder so that its mode and its times can be set. Windows gives `None`.
+pub fn open_for_attributes(dir: &Dir) -> io::Result<Option<File>> {
+    cfg!(unix).then(|| Ok(dir.open(".")?.into_std())).transpose()
+}
+
 /// Whether a file's owner may run it. No file says so on Windows.
 pub fn is_executable(file: &Metadata) -> bool {
     mode(file) & 0o100 != 0

@@ -25,6 +25,11 @@ pub struct Listener {
     pub pid: Option<u32>,
 }
 
+/// The addresses at which a local server may listen on a port, in the order to try them.
+pub fn loopback(port: u16) -> [SocketAddr; 2] {
+    [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()]
+}
+
 pub async fn listeners() -> io::Result<Vec<Listener>> {
     match Platform::current() {
         Platform::Linux => tokio::task::spawn_blocking(from_procfs).await?,

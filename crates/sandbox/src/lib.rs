@@ -28,7 +28,7 @@ use ac_egress::NetworkPolicy;
 use ac_git_folder::GitFolders;
 use ac_logins::matches;
 use ac_os::confine::Backend;
-use ac_protocol::{ErrorCode, Fault, job::Permission};
+use ac_protocol::{ErrorCode, Fault, channel::TerminalSize, job::Permission};
 pub use denials::may_show_denial;
 pub use paths::{PathPolicy, real};
 use serde::{Deserialize, Serialize};
@@ -77,6 +77,10 @@ pub struct Sandbox {
     trusts_git: bool,
     /// Where a supervised job keeps its session. Any other session gets a folder for itself.
     job_folder: Option<PathBuf>,
+    /// The agent may connect to the job's own servers.
+    #[serde(default)]
+    has_inbound: bool,
+    terminal: Option<TerminalSize>,
 }
 
 /// What a coding runtime, or an extension, cannot work without.
@@ -158,6 +162,8 @@ impl Sandbox {
             network_is_for_model: false,
             trusts_git: false,
             job_folder: None,
+            has_inbound: false,
+            terminal: None,
         })
     }
 
@@ -179,6 +185,18 @@ impl Sandbox {
     /// Lets it write a folder of the agent's, whatever its permission.
     pub fn with_private(mut self, folder: &Path) -> Self {
         self.private.push(real(folder));
+        self
+    }
+
+    /// Lets ports be forwarded to the job's own loopback.
+    pub fn with_inbound(mut self) -> Self {
+        self.has_inbound = true;
+        self
+    }
+
+    /// Gives its command a terminal of this size, or none.
+    pub fn with_terminal(mut self, size: Option<TerminalSize>) -> Self {
+        self.terminal = size;
         self
     }
 

@@ -170,7 +170,9 @@ impl PendingSession {
             spec.rules.network_block = Some(ChildNetworkBlock(block));
         }
         let is_server = sandbox.runtime.as_ref().is_some_and(|needs| needs.is_server);
-        spec.rules.inbound = (is_server && sandbox.backend.has_mounts()).then(|| folder.clone());
+        let has_inbound = (is_server || sandbox.has_inbound) && sandbox.backend.has_mounts();
+        spec.rules.inbound = has_inbound.then(|| folder.clone());
+        spec.rules.terminal = sandbox.terminal;
         let text = serde_json::to_vec(&spec)?;
         if !may_run() {
             return files::remove_tree(&spec.temporary).map(|()| None);

@@ -30,14 +30,6 @@ struct Collector {
     secrets: Secrets,
 }
 
-/// Reads a file, and fails once it has read a secret.
-struct WithoutSecrets<'a, R> {
-    file: R,
-    secrets: &'a Secrets,
-    /// The end of what was read, in which a secret could begin.
-    tail: Vec<u8>,
-}
-
 impl Job<'_> {
     /// Returns `None` if the job has no patterns. A cancel is to be quick, so it collects nothing.
     pub async fn collect_artifacts(&mut self, status: Status) -> Option<Artifacts> {
@@ -108,15 +100,15 @@ impl Collector {
         if self.job.is_cancelled() {
             return Err(io::Error::other("the job was cancelled"));
         }
-        check(&self.secrets, path.as_bytes())?;
+        self.secrets.refuse(path.as_bytes())?;
         Ok(match found {
             Found::File { source, executable, .. } => {
                 let file = selection.open(&source)?.take(MAX_TOTAL_BYTES + 1);
-                let file = WithoutSecrets { file, secrets: &self.secrets, tail: Vec::new() };
+                let file = self.secrets.refuse_in(file);
                 EntryKind::File { blob: store.add(file)?, executable }
             }
             Found::Link { target } => {
-                check(&self.secrets, target.as_bytes())?;
+                self.secrets.refuse(target.as_bytes())?;
                 EntryKind::Link { target }
             }
             Found::Folder => EntryKind::Folder,
@@ -144,47 +136,11 @@ impl Collector {
         let more = selection.problem_count - listed.len();
         for (path, reason) in listed {
             // Cutting it short could leave half of a secret, which nothing would mask.
-            let is_plain = check(&self.secrets, path.as_bytes()).is_ok();
+            let is_plain = self.secrets.refuse(path.as_bytes()).is_ok();
             let path = if is_plain { format!("{path:.MAX_PATH_CHARS$}") } else { "***".into() };
             problems.push(format!("the artifact {path:?} is left out: {reason}"));
         }
         problems.extend((more > 0).then(|| format!("{more} more artifacts are left out")));
         problems
-    }
-}
-
-impl<R: Read> Read for WithoutSecrets<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = self.file.read(buffer)?;
-        self.tail.extend_from_slice(&buffer[..len]);
-        check(self.secrets, &self.tail)?;
-        self.tail.drain(..self.tail.len().saturating_sub(self.secrets.longest()));
-        Ok(len)
-    }
-}
-
-fn check(secrets: &Secrets, bytes: &[u8]) -> io::Result<()> {
-    match secrets.find_values(bytes).is_empty() {
-        true => Ok(()),
-        false => Err(io::Error::other("it holds a secret")),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_secret_is_found_wherever_the_reads_split_it() {
-        let secrets = Secrets::new(["open-sesame".into()].into());
-        let read = |text: &[u8], at: usize| {
-            let file = text[..at].chain(&text[at..]);
-            WithoutSecrets { file, secrets: &secrets, tail: Vec::new() }
-                .read_to_end(&mut Vec::new())
-        };
-        for at in 0..20 {
-            assert!(read(b"..... open-sesame .....", at).is_err(), "{at}");
-            assert_eq!(read(b"..... open-sesamo .....", at).unwrap(), 23);
-        }
     }
 }

@@ -111,6 +111,7 @@ impl Driver<'_, '_> {
             stderr: Some(Event::STDERR).filter(|kind| reports::is_wanted(self.spec, kind)),
             merges_output: false,
             is_setup: false,
+            terminal: None,
         };
         let spawned = Process::spawn(self.job, &spawn_spec, Stdio::piped(), |command| {
             self.session.configure(command);

@@ -21,6 +21,7 @@ use crate::{
     DISK_RETRY, Launch, coding,
     confined::Findings,
     control::{DesiredState, ReportedState},
+    interaction::{self, Interaction},
     lifecycle::{Action, Lifecycle, StopReason},
     output::{Flow, Output},
     process::{Process, SpawnSpec},
@@ -84,7 +85,7 @@ impl Job<'_> {
     /// due.
     pub async fn run_to_end(&mut self, process: &mut Process, mut lifecycle: Lifecycle) -> Outcome {
         while !process.tree.is_empty() {
-            let Process { tree, stdout, stderr, .. } = process;
+            let Process { tree, stdout, stderr, interaction, .. } = process;
             let flow = self.flow();
             let mut action = Action::Wait;
             tokio::select! {
@@ -97,6 +98,10 @@ impl Job<'_> {
                 Ok(()) = self.desired.changed() => if self.desired.borrow().cancel {
                     action = lifecycle.on_stop(StopReason::Cancelled, Instant::now());
                 },
+                (reason, notice) = Interaction::wants_stop(interaction) => {
+                    self.output.notify(&notice);
+                    action = lifecycle.on_stop(reason, Instant::now());
+                }
                 () = self.stop.recv() => {
                     action = lifecycle.on_stop(StopReason::Shutdown, Instant::now());
                 }
@@ -115,6 +120,8 @@ impl Job<'_> {
                     process.pause_refreshes(self.folder).await;
                     lifecycle.postpone(began.elapsed());
                     process.tree.end(stop);
+                    // An interactive shell ignores any other request to stop.
+                    process.interaction.iter().for_each(Interaction::hang_up);
                 }
                 Action::GiveUp => break,
             }
@@ -151,6 +158,7 @@ impl Job<'_> {
             stderr: Some(Event::STDERR),
             merges_output: plan.merges_output,
             is_setup: false,
+            terminal: plan.parameters.terminal.map(|terminal| terminal.size),
         };
         self.run_command(&spawn_spec, plan.input.clone(), time_left).await
     }
@@ -171,6 +179,7 @@ impl Job<'_> {
             stderr: Some(Event::STDERR),
             merges_output: true,
             is_setup: true,
+            terminal: None,
         };
         let outcome = self.run_command(&spawn_spec, None, self.launch.plan.timeout).await;
         let cause = match (outcome.status, &outcome.error, outcome.exit_code) {
@@ -193,13 +202,22 @@ impl Job<'_> {
         input: Option<String>,
         timeout: Duration,
     ) -> Outcome {
-        let stdin = if input.is_some() { Stdio::piped() } else { Stdio::null() };
+        let has_stdin = self.launch.plan.parameters.stdin && !spawn_spec.is_setup;
+        let stdin = if input.is_some() || has_stdin { Stdio::piped() } else { Stdio::null() };
+        let clients =
+            (has_stdin || spawn_spec.terminal.is_some()).then(|| interaction::listen(self.folder));
+        let clients = match clients.transpose() {
+            Ok(clients) => clients,
+            Err(error) => return self.start_failure(spawn_spec.argv, &error),
+        };
         let mut process = match Process::spawn(self, spawn_spec, stdin, |_: &mut Command| ()) {
             Ok((process, ())) => process,
             Err(outcome) => return *outcome,
         };
         ac_os::crash_point("spawned");
-        if let Some((input, mut stdin)) = input.zip(process.stdin.take()) {
+        if let Some(clients) = clients {
+            process.interaction = Interaction::start(self, &mut process, clients);
+        } else if let Some((input, mut stdin)) = input.zip(process.stdin.take()) {
             // The program need not read its input, so a failed write is ignored.
             tokio::spawn(async move { stdin.write_all(input.as_bytes()).await });
         }
@@ -209,7 +227,12 @@ impl Job<'_> {
         }
         let lifecycle = Lifecycle::new(Instant::now(), timeout, self.launch.cancel_grace);
         let outcome = self.run_to_end(&mut process, lifecycle).await;
-        self.finish_session(&mut process, spawn_spec.argv, outcome).await
+        let interaction = process.interaction.take().inspect(Interaction::end_output);
+        let outcome = self.finish_session(&mut process, spawn_spec.argv, outcome).await;
+        if let Some(interaction) = interaction {
+            interaction.finish(self, outcome.status).await;
+        }
+        outcome
     }
 
     /// Names the processes that have outlived a job's program, as they are about to be ended.

@@ -2,8 +2,8 @@
 //! reaps its processes, collects its artifacts and writes its result.
 //!
 //! A supervisor is this same binary, detached. It needs nothing from the daemon once it has read
-//! its [`Launch`]. Its tasks are the job's loop, the [`control`] socket's listener and, for a
-//! coding job, the connection to the runtime.
+//! its [`Launch`]. Its tasks are the job's loop, the [`control`] socket's listener, the
+//! connection to a coding job's runtime, and those that serve a job's input or terminal.
 
 mod artifacts;
 mod coding;
@@ -11,6 +11,7 @@ mod confined;
 pub mod control;
 mod debug_log;
 mod input;
+mod interaction;
 mod job;
 mod lifecycle;
 mod output;
@@ -90,6 +91,8 @@ pub struct Launch {
     pub notices: Vec<String>,
     #[serde(rename = "orders")]
     pub desired: DesiredState,
+    /// How long its terminal may be unused, or its input be without a client.
+    pub max_idle: Option<Duration>,
     pub cancel_grace: Duration,
     pub max_unacknowledged: u64,
     pub keep_output: u64,

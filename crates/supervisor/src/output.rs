@@ -145,6 +145,11 @@ impl Output {
         }
     }
 
+    /// Records that something was masked outside the stream.
+    pub fn note_masked(&mut self) {
+        self.has_masked = true;
+    }
+
     /// Whether anything was masked. A stream counts only after it has ended.
     pub fn has_masked(&self) -> bool {
         self.has_masked
@@ -170,7 +175,7 @@ impl Output {
         }
     }
 
-    fn secrets(&self) -> Arc<Secrets> {
+    pub fn secrets(&self) -> Arc<Secrets> {
         self.secrets.get_or_init(|| Secrets::new(self.secret_values.clone()).into()).clone()
     }
 

@@ -10,9 +10,10 @@ use std::{
 use ac_journal::{JobFolder, Outcome};
 use ac_os::{
     environment::Variables,
+    pty::{PendingPty, Pty},
     tree::{DRAIN_TIMEOUT, ProcessTree},
 };
-use ac_protocol::{ErrorCode, Fault, job::Status, limits::MAX_EVENT_BYTES};
+use ac_protocol::{ErrorCode, Fault, channel::TerminalSize, job::Status, limits::MAX_EVENT_BYTES};
 use ac_runtimes::RuntimeAccess;
 use ac_sandbox::{Session, helper::CALLERS_PREFIX};
 use tokio::{
@@ -21,12 +22,14 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use crate::{DISK_RETRY, Launch, job::Job, output::Output};
+use crate::{DISK_RETRY, Launch, interaction::Interaction, job::Job, output::Output};
 
 /// Enough reads to empty the largest pipe that a job can ask for.
 const MAX_DRAIN_READS: usize = 64;
 /// Far more than is ever shown, so that a secret that is cut at the tail's start is not shown.
 const TAIL_BYTES: usize = 32 << 10;
+/// Every machine has its description, and every client can show it.
+const TERMINAL_TYPE: &str = "xterm-256color";
 
 /// What to start, and the kinds of event that its outputs become.
 pub struct SpawnSpec<'a> {
@@ -40,11 +43,16 @@ pub struct SpawnSpec<'a> {
     pub merges_output: bool,
     /// It is the owner's set-up command, for which the caller chooses neither folder nor variables.
     pub is_setup: bool,
+    /// The program gets a terminal in place of all three pipes.
+    pub terminal: Option<TerminalSize>,
 }
 
 pub struct Process {
     pub tree: ProcessTree,
     pub stdin: Option<ChildStdin>,
+    pub pty: Option<Pty>,
+    /// Set once a client can reach its input or its terminal.
+    pub interaction: Option<Interaction>,
     pub stdout: Pipe<ChildStdout>,
     pub stderr: Pipe<ChildStderr>,
     /// Set for a confined program, until it is finished.
@@ -87,13 +95,17 @@ impl Process {
                 &launch.environment,
             );
             let configured = configure(command.args(args));
+            command.envs(spawn_spec.terminal.map(|_| ("TERM", TERMINAL_TYPE)));
             let mut pending = None;
             if let Some(mut sandbox) = launch.sandbox.clone() {
                 if let Some(runtime_access) = spawn_spec.runtime_access {
                     runtime_access.open_to(&mut sandbox, spawn_spec.resumes).map_err(refused)?;
                     command.envs(&runtime_access.variables);
                 }
-                let (helper, session) = sandbox.prepare(&command).map_err(refused)?;
+                let (helper, session) = sandbox
+                    .with_terminal(spawn_spec.terminal)
+                    .prepare(&command)
+                    .map_err(refused)?;
                 (command, pending) = (helper, Some(session));
                 let prefixed = |(name, value)| (format!("{CALLERS_PREFIX}{name}"), value);
                 command.envs(variables.iter().map(prefixed));
@@ -107,6 +119,11 @@ impl Process {
             if spawn_spec.merges_output {
                 merged = Some(ac_os::process::merge_outputs(&mut command)?);
             }
+            let pty = spawn_spec.terminal.map(|size| match pending {
+                Some(_) => PendingPty::for_helper(&mut command),
+                None => PendingPty::for_command(&mut command, size),
+            });
+            let pty = pty.transpose()?;
             resources.apply(&mut command)?;
             let (tree, mut child) = ProcessTree::spawn(&mut command, launch.tag)?;
             tracing::debug!(pid = child.id(), "spawned");
@@ -121,6 +138,8 @@ impl Process {
                     spawn_spec.stderr,
                     child.stderr.take().map(ChildStderr::from_std).transpose()?,
                 ),
+                pty: None,
+                interaction: None,
                 session: None,
                 refreshes_paused: None,
             };
@@ -133,6 +152,9 @@ impl Process {
                     return unopened.map(|_| None);
                 }
             };
+            drop(command);
+            // A helper that has made no terminal has run nothing, and its session says why.
+            process.pty = pty.and_then(|pty| pty.wait().ok());
             Ok(Some((process, configured)))
         };
         let spawned = spawn().map_err(|error| job.start_failure(spawn_spec.argv, &error))?;

@@ -3,6 +3,7 @@
 
 use std::{
     io::{self, IsTerminal, Write},
+    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, UNIX_EPOCH},
 };
 
@@ -61,7 +62,37 @@ pub fn line(text: &str) -> Result<()> {
 }
 
 pub fn note(text: &str) {
+    if let Some(held) = &mut *held_notes() {
+        held.retain(|earlier| earlier != text);
+        held.push(text.into());
+        held.drain(..held.len().saturating_sub(MAX_HELD_NOTES));
+        return;
+    }
     let _ = io::stderr().write_all(format!("ac-agent: {}\n", sanitize(text)).as_bytes());
+}
+
+/// While this lives, another program has the screen, and notes wait until it is dropped.
+pub struct HeldNotes(());
+
+const MAX_HELD_NOTES: usize = 100;
+
+impl HeldNotes {
+    pub fn begin() -> Self {
+        held_notes().get_or_insert_default();
+        Self(())
+    }
+}
+
+impl Drop for HeldNotes {
+    fn drop(&mut self) {
+        let held = held_notes().take();
+        held.iter().flatten().for_each(|text| note(text));
+    }
+}
+
+fn held_notes() -> MutexGuard<'static, Option<Vec<String>>> {
+    static HELD: Mutex<Option<Vec<String>>> = Mutex::new(None);
+    HELD.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Prints rows in aligned columns. A column with nothing in it takes no room.

@@ -23,12 +23,15 @@ pub struct NewJob {
     pub warnings: Vec<String>,
 }
 
-/// Refuses an input that `jobs.start` would not read whole.
+/// Refuses an input that `jobs.start` would not read whole, or that cannot run with nobody there.
 pub fn check_job_spec(body: &[u8]) -> Result<(), Fault> {
     InputSchema::new(input_schema::<JobSpec>).check(body)?;
     let spec: JobSpec = parse(body)?;
     spec.limits.check().map_err(invalid)?;
     spec.check_inputs()?;
+    if spec.has_channel() {
+        return Err(invalid("a job that starts by itself cannot have `stdin` or a `terminal`"));
+    }
     if spec.command.is_empty() { Ok(()) } else { check_command(&spec) }
 }
 

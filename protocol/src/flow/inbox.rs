@@ -3,7 +3,8 @@ use std::{collections::HashMap, time::Instant};
 use super::{Outbox, body_of};
 use crate::{
     ErrorCode, Fault, Frame, Id,
-    frame::Part,
+    channel::ChannelData,
+    frame::{Events, Part},
     limits::{MAX_BODY_BYTES, MAX_OPEN_REQUESTS},
 };
 
@@ -48,8 +49,8 @@ impl Inbox {
                 outbox.owe_credit(part.seq);
                 self.keep(part)?;
             }
-            Frame::Events(ref events) => {
-                outbox.owe_credit(events.seq);
+            Frame::Events(Events { seq, .. }) | Frame::ChannelData(ChannelData { seq, .. }) => {
+                outbox.owe_credit(seq);
                 return Ok(Received::Frame(frame));
             }
             Frame::Unknown => {}

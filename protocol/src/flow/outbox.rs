@@ -15,10 +15,12 @@ const MAX_QUEUED_FRAMES: usize = 16_384;
 const MAX_URGENT_WEIGHT: usize = 64 << 20;
 /// Long bodies enough to keep any link full. Whoever can hold further ones back should.
 const AMPLE_BACKLOG: usize = 16 << 20;
+/// Enough that channels never miss their turn. A keystroke waits behind these.
+const AMPLE_CHANNEL_FRAMES: usize = 2;
 
 /// Decides what one end of a connection sends next.
 ///
-/// Control frames go first. Long bodies and job events then take turns, within a window that
+/// Control frames go first. Channels, long bodies and job events then take turns, within a window that
 /// adapts to the link. Whenever the socket can take a message, call [`poll`](Self::poll); give
 /// every frame that arrives to an [`Inbox`](super::Inbox), which feeds credits back here.
 #[derive(Debug, Default)]
@@ -28,6 +30,9 @@ pub struct Outbox {
     long: VecDeque<Frame>,
     /// The bytes of body in `long`.
     backlog: usize,
+    /// Their messages, and the closes that must not overtake those.
+    channels: VecDeque<Frame>,
+    channel_went_last: bool,
     credit_due: Option<u64>,
     window: Window,
     events_go_next: bool,
@@ -36,10 +41,12 @@ pub struct Outbox {
 impl Outbox {
     /// Queues a frame. A long body is cut into pieces as it goes.
     ///
-    /// Long bodies keep their order among themselves, and so do all other frames.
+    /// Long bodies keep their order among themselves, and so do channels' frames and all others.
     pub fn push(&mut self, mut frame: Frame) {
         let is_bulk = Self::is_long(frame.payload_len()) || matches!(frame, Frame::Fetched(_));
-        if is_bulk && body_of(&mut frame).is_some() {
+        if matches!(frame, Frame::ChannelData(_) | Frame::ChannelClose(_)) {
+            self.channels.push_back(frame);
+        } else if is_bulk && body_of(&mut frame).is_some() {
             self.backlog += frame.payload_len();
             self.long.push_back(frame);
         } else {
@@ -50,7 +57,7 @@ impl Outbox {
 
     /// Whether so much is queued that the connection should be dropped.
     pub fn is_overflowing(&self) -> bool {
-        self.urgent.len() + self.long.len() > MAX_QUEUED_FRAMES
+        self.urgent.len() + self.long.len() + self.channels.len() > MAX_QUEUED_FRAMES
             || self.urgent_weight > MAX_URGENT_WEIGHT
     }
 
@@ -64,9 +71,14 @@ impl Outbox {
         self.backlog >= AMPLE_BACKLOG
     }
 
+    /// Whether to push another message of a channel. Until then, its sender should wait.
+    pub fn wants_channel_data(&self) -> bool {
+        self.channels.len() < AMPLE_CHANNEL_FRAMES
+    }
+
     /// Whether [`poll`](Self::poll) would give a frame or the turn for events.
     pub fn is_ready(&self, events_waiting: bool) -> bool {
-        let bulk_waiting = events_waiting || !self.long.is_empty();
+        let bulk_waiting = events_waiting || !self.long.is_empty() || !self.channels.is_empty();
         self.credit_due.is_some()
             || !self.urgent.is_empty()
             || (bulk_waiting && self.window.room().is_some())
@@ -84,6 +96,15 @@ impl Outbox {
             return Some(frame);
         }
         let room = self.window.room()?;
+        let must_yield = std::mem::take(&mut self.channel_went_last)
+            && (events_waiting || !self.long.is_empty());
+        if !must_yield && let Some(mut frame) = self.channels.pop_front() {
+            if let Frame::ChannelData(message) = &mut frame {
+                message.seq = self.window.send(message.data.len(), now);
+            }
+            self.channel_went_last = true;
+            return Some(frame);
+        }
         if events_waiting && std::mem::take(&mut self.events_go_next) {
             return None;
         }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod agents;
+mod channels;
 mod conversations;
 mod extract;
 mod files;
@@ -29,7 +30,7 @@ use serde_json::Value;
 use self::route_table::{Access, RouteTable};
 use crate::{
     http::error::{ApiError, ApiResult},
-    services::auth::{Caller, bearer},
+    services::auth::Caller,
     state::AppState,
 };
 
@@ -116,6 +117,7 @@ fn table() -> RouteTable {
             "Show a request and its answer",
             jobs::request,
         )
+        .add("GET /machines/{machine}/channel", ANY_OPERATOR, "Open a channel, as a WebSocket", channels::open)
         .add(
             "POST /dispatches",
             ANY_OPERATOR,
@@ -199,17 +201,7 @@ async fn authenticate(State(app): App, mut request: Request, next: Next) -> ApiR
     let only_reads = request.method() == Method::GET;
     let form_token =
         headers.get(FORM_TOKEN_HEADER).and_then(|it| it.to_str().ok()).unwrap_or_default();
-    let caller = match bearer(headers) {
-        Some(token) => app.auth.authenticate(token).await?,
-        None => app
-            .auth
-            .session(headers)
-            .await?
-            .filter(|it| only_reads || it.matches_form_token(form_token))
-            .map(|it| it.caller),
-    };
-    let message = "the token is missing, wrong, expired or revoked; the owner's is in the console's `operator-token` file";
-    let caller = caller.ok_or_else(|| Error::refused(ErrorCode::Unauthorized, message))?;
+    let caller = app.auth.caller_of(headers, (!only_reads).then_some(form_token)).await?;
     app.auth.admit(&caller, request.extensions())?;
     request.extensions_mut().insert(caller);
     Ok(next.run(request).await)

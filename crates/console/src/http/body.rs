@@ -1,11 +1,10 @@
-//! Reads a request's body within limits on size and time, and accounts for bodies in memory.
+//! Reads a request's body within limits on size and time.
 
 use std::{sync::Arc, time::Duration};
 
 use ac_console_store::Error;
 use ac_protocol::ErrorCode;
 use axum::body::{Body, BodyDataStream, HttpBody};
-use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
@@ -111,17 +110,4 @@ impl From<UploadError> for Error {
     fn from(error: UploadError) -> Self {
         Self::refused(error.code(), error.message())
     }
-}
-
-/// Ties a permit to some bytes, so that it is released when the last copy of them is dropped.
-pub fn with_permit(bytes: impl Into<Bytes>, permit: impl Send + 'static) -> Bytes {
-    struct WithPermit<P>(Bytes, P);
-
-    impl<P> AsRef<[u8]> for WithPermit<P> {
-        fn as_ref(&self) -> &[u8] {
-            &self.0
-        }
-    }
-
-    Bytes::from_owner(WithPermit(bytes.into(), permit))
 }

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use ac_net::with_permit;
 use ac_protocol::{
     Frame, Id, Outbox,
     limits::MAX_OPEN_RELAYS,
@@ -9,7 +10,7 @@ use ac_protocol::{
 };
 use tokio::sync::{Semaphore, mpsc};
 
-use crate::{http::body::with_permit, services::connections::RelayOpened};
+use crate::services::connections::RelayOpened;
 
 /// The relayed HTTP exchanges that are open on one connection.
 pub struct RelayedRequests {

@@ -6,6 +6,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use ac_channel::Multiplexer;
 use ac_console_store::{CredentialRow, Error, Result, now};
 use ac_protocol::{
     Blob, ErrorCode, Fault, Frame, Inbox, Received,
@@ -47,6 +48,7 @@ struct Session {
     inbox: Inbox,
     relayed: RelayedRequests,
     fetches: Fetches,
+    channels: Multiplexer,
     to_sender: Queue,
     to_reports: Queue,
     probe: Option<oneshot::Sender<()>>,
@@ -81,6 +83,7 @@ pub async fn run(
         inbox: Inbox::default(),
         relayed,
         fetches,
+        channels: Multiplexer::default(),
         to_sender,
         to_reports,
         probe: None,
@@ -124,6 +127,7 @@ impl Session {
         let mut held: Option<Box<Frame>> = None;
         while !self.out.outbox().is_overflowing() {
             let is_ready = self.out.outbox().is_ready(false);
+            let wants_channel_data = self.out.outbox().wants_channel_data();
             let is_for_sender = matches!(held.as_deref(), Some(Frame::Answer(_) | Frame::Pong));
             let queue = if is_for_sender { &self.to_sender } else { &self.to_reports }.clone();
             let timeout =
@@ -145,6 +149,7 @@ impl Session {
                         slot.send(encode(socket.codec, &frame)?);
                     }
                 }
+                frame = self.channels.next(), if wants_channel_data => self.out.outbox().push(frame),
                 () = self.out.changed() => {}
                 Some(command) = commands.recv() => self.handle_command(command)?,
                 () = self.to_sender.closed() => return Err(stopped()),
@@ -179,6 +184,10 @@ impl Session {
                 self.relayed.open(*relay, opened, &mut self.out.outbox())
             }
             SessionCommand::Pull(id) => self.out.push(Frame::Pull(RelayRef::new(id))),
+            SessionCommand::OpenChannel(open, reply) => {
+                let opened = self.channels.open(open.id.clone());
+                let _ = reply.send(opened.inspect(|_| self.out.push(Frame::ChannelOpen(*open))));
+            }
         }
         Ok(())
     }
@@ -237,6 +246,14 @@ impl Session {
             }
             Frame::Fetched(fetched) => {
                 self.fetches.fetcher.handle(fetched);
+                Ok(None)
+            }
+            Frame::ChannelData(message) => {
+                self.channels.receive(message);
+                Ok(None)
+            }
+            Frame::ChannelClose(close) => {
+                self.channels.close(&close.id);
                 Ok(None)
             }
             Frame::Bye(fault) => {

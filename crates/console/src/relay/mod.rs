@@ -30,7 +30,7 @@ use tokio::{
 
 use crate::{
     http::{
-        body::{Upload, UploadError, with_permit},
+        body::{Upload, UploadError},
         error::{fault_response, http_status},
         listener::ConnPermit,
     },
@@ -156,7 +156,7 @@ async fn send_with_body(
         upload.read_all(MAX_BODY_BYTES).await?;
     }
     // The slots are released once the link has sent the whole body, however late the answer is.
-    relay.body = with_permit(upload.into_bytes(), slots).into();
+    relay.body = ac_net::with_permit(upload.into_bytes(), slots).into();
     send(forwarder, machine, relay).await
 }
 

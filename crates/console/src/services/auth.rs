@@ -159,6 +159,22 @@ impl Auth {
         self.store.read(find).await
     }
 
+    /// Finds a request's caller by its token, or else by its cookie. A cookie counts only with the
+    /// session's form token, unless that is `None` because the request only reads.
+    pub async fn caller_of(&self, headers: &HeaderMap, form_token: Option<&str>) -> Result<Caller> {
+        let caller = match bearer(headers) {
+            Some(token) => self.authenticate(token).await?,
+            None => {
+                let session = self.session(headers).await?;
+                session
+                    .filter(|it| form_token.is_none_or(|token| it.matches_form_token(token)))
+                    .map(|it| it.caller)
+            }
+        };
+        let message = "the token is missing, wrong, expired or revoked; the owner's is in the console's `operator-token` file";
+        caller.ok_or_else(|| Error::refused(ErrorCode::Unauthorized, message))
+    }
+
     /// Whether the caller has the token in the console's `operator-token` file.
     pub fn is_first_owner(&self, caller: &Caller) -> bool {
         caller.token == self.first_owner

@@ -7,7 +7,7 @@ use std::{
 
 use ac_console_store::RequestChange;
 use ac_protocol::Id;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::topics::Topics;
 
@@ -17,6 +17,8 @@ pub struct Changes {
     pub jobs: Topics<i64, JobChanged>,
     /// By the request's sequence number.
     pub requests: Topics<i64, ()>,
+    /// A token, a session or a grant has been taken away.
+    pub access: watch::Sender<()>,
     /// There may be a notification to deliver.
     pub notifier_wake: Notify,
     /// The earliest deadline of a request may have changed.

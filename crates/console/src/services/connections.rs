@@ -6,10 +6,12 @@ use std::{
     time::Duration,
 };
 
+use ac_channel::Connection;
 use ac_console_api::{Machine, MachineState};
 use ac_console_store::CredentialRow;
 use ac_protocol::{
     ErrorCode, Fault, Id,
+    channel::ChannelOpen,
     relay::{Relay, Relayed},
 };
 use tokio::sync::{Mutex as AsyncMutex, Notify, mpsc, oneshot};
@@ -62,6 +64,7 @@ pub enum SessionCommand {
     Relay(Box<Relay>, RelayOpened),
     /// Ask for more of a relayed response.
     Pull(Id),
+    OpenChannel(Box<ChannelOpen>, oneshot::Sender<Result<Connection, Fault>>),
 }
 
 /// Receives the channel of a relayed response's pieces, or `None` when too many requests are open.

@@ -67,6 +67,10 @@ impl Jobs {
     pub async fn rerun(&self, caller: &Caller, earlier: Id, id: Option<Id>) -> Result<JobView> {
         let id = id.unwrap_or_else(ac_os::new_id);
         let row = self.get_as(caller, earlier).await?;
+        if row.view.job.stdin {
+            let advice = "that job's input was not kept; repeat it with `console run -i`";
+            return Err(Error::refused(ErrorCode::Conflict, advice));
+        }
         let (row, by_label) = self
             .store
             .read(move |db| Ok((db.requested_attempt(row.clone())?, db.label_job(row.seq)?)))

@@ -73,6 +73,7 @@ impl Machines {
             Ok(machine)
         };
         let machine = self.edit(change).await?;
+        self.changes.access.send_replace(());
         self.connections.wake(&machine.id);
         Ok(machine)
     }
@@ -94,6 +95,7 @@ impl Machines {
         for change in refused {
             self.changes.request_changed(change);
         }
+        self.changes.access.send_replace(());
         self.connections.wake(&machine.id);
         self.connections.presence_changed(&machine.id);
         Ok(machine)

@@ -6,6 +6,7 @@ mod agent_jobs;
 pub mod agents;
 pub mod auth;
 pub mod changes;
+pub mod channels;
 pub mod connections;
 pub mod conversations;
 pub mod files;

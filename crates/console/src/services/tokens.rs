@@ -1,6 +1,6 @@
 //! Issues and revokes named tokens, sign-in links, browser sessions and enrolment tokens.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use ac_console_api::{Enrolment, LoginLink, NewEnrolment, NewToken, PairingApproval, Role, Token};
 use ac_console_store::{Db, EphemeralToken, Error, NewAuditEntry, Result, Store, after, now};
@@ -9,7 +9,10 @@ use ac_protocol::{ErrorCode, Id};
 use derive_new::new;
 use serde::{Deserialize, Serialize};
 
-use super::auth::{BrowserSession, Caller, FIRST_OWNER, find_caller, find_issuer};
+use super::{
+    auth::{BrowserSession, Caller, FIRST_OWNER, find_caller, find_issuer},
+    changes::Changes,
+};
 
 const SESSION_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 const LOGIN_LINK_LIFETIME: Duration = Duration::from_secs(600);
@@ -26,6 +29,7 @@ struct EnrolmentSettings {
 #[derive(new)]
 pub struct Tokens {
     store: Store,
+    changes: Arc<Changes>,
     first_owner: TokenHash,
 }
 
@@ -72,7 +76,7 @@ impl Tokens {
             db.add_audit_entry(NewAuditEntry::new(&who, "token.revoked", name.as_str()))?;
             db.remove_token(&name)
         };
-        self.store.write(revoke).await
+        self.store.write(revoke).await.inspect(|_| self.changes.access.send_replace(()))
     }
 
     pub async fn login_link(
@@ -140,7 +144,9 @@ impl Tokens {
     }
 
     pub async fn close_session(&self, session: BrowserSession) -> Result<()> {
-        self.store.write(move |db| db.remove_ephemeral_token(&session.secret)).await
+        self.store.write(move |db| db.remove_ephemeral_token(&session.secret)).await?;
+        self.changes.access.send_replace(());
+        Ok(())
     }
 
     pub async fn enrol(&self, caller: Caller, new: NewEnrolment) -> Result<Enrolment> {

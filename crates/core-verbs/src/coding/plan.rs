@@ -113,13 +113,13 @@ pub async fn for_runtime(context: &Context, spec: &mut JobSpec, id: &Id) -> Resu
     })
 }
 
-/// Finds a plan and the id of the conversation that has this job, for a command that is to run in its
-/// folder. `spec` gets that job's repository.
+/// Finds a plan, and the id of the conversation that has this job if there is one, for a command that
+/// is to run in its folder. `spec` gets that job's repository.
 pub async fn folder_of(
     context: &Context,
     spec: &mut JobSpec,
     member: &Id,
-) -> Result<(Arc<Plan>, Id), Fault> {
+) -> Result<(Arc<Plan>, Option<Id>), Fault> {
     // Retention may have deleted the first job, by which a console names the conversation.
     let (scope, first) = (context.scope.clone(), member.clone());
     let jobs = context.journal.read(move |db| db.jobs_of_conversation(&scope, &first)).await?;
@@ -127,16 +127,15 @@ pub async fn folder_of(
     let member = jobs.iter().find(knows_folder).map_or(member, |it| &it.job.id);
     let (job, plan) = find_with_repo(context, member).await?;
     let job = job.job();
-    let conversation =
-        plan.conversation(member).ok_or_else(|| invalid("that job is in no conversation"))?;
+    let conversation = plan.conversation(member).cloned();
     if spec.worktree || spec.revision.is_some() || spec.repo.is_some() && spec.repo != job.repo {
-        return Err(invalid("a command in a conversation keeps its repository and worktree"));
+        return Err(invalid("a command in another job's folder keeps its repository and worktree"));
     }
     if job.started_at.is_some() {
         check_worktree_is_there(&plan)?;
     }
     spec.repo = job.repo;
-    Ok((plan.clone(), conversation.clone()))
+    Ok((plan, conversation))
 }
 
 /// The approvals of a job that asks for none. A turn keeps those of the turn `before`, except that

@@ -173,6 +173,8 @@ pub fn new_job(id: Id, plugin: Id, plan: &Plan, now: Timestamp) -> Job {
     job.permission = Some(plan.permission);
     job.sandbox = plan.confinement.name();
     job.limits = plan.limits;
+    job.stdin = plan.parameters.stdin;
+    job.terminal = plan.parameters.terminal.is_some();
     job.awaiting_approval = plan.confinement == Confinement::Approval;
     job.worktree = plan.workspace.worktree().map(|worktree| worktree.tree.clone().into());
     job.conversation = plan.coding().map(|coding| coding.initial_conversation().into());

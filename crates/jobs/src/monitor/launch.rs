@@ -7,7 +7,7 @@ use ac_journal::{JobFolder, Origin, Plan, Principal, Workspace};
 use ac_named_agents::LaunchExtras;
 use ac_os::blocking;
 use ac_protocol::{
-    ErrorCode, Fault,
+    ErrorCode, Fault, channel,
     job::{Job, Permission},
 };
 use ac_runtimes::{Restrictions, RuntimeAccess, SessionConfig, SessionLimits};
@@ -84,6 +84,7 @@ impl JobMonitor {
             runtime_access,
             setup: setup_command(config, plan).filter(|_| !is_set_up).unwrap_or_default(),
             desired: *self.desired.borrow(),
+            max_idle: Some(config.policy.max_idle()),
             cancel_grace: config.jobs.cancel_grace,
             max_unacknowledged: config.jobs.max_unacknowledged.as_u64(),
             keep_output: config.jobs.keep_output.as_u64(),
@@ -141,6 +142,9 @@ async fn build_sandbox(
             let request = Request { permission: plan.permission, workspace, hidden: &plan.hidden };
             let sandbox = Sandbox::new(&config, &folders, &request)?.supervised(&job.temporary());
             let mut sandbox = sandbox.with_readable(within_policy(&config, &folders, readable));
+            if config.policy.check(channel::FORWARD).is_ok() {
+                sandbox = sandbox.with_inbound();
+            }
             if !plan.parameters.secrets.is_empty() {
                 // It could leave a secret there, or find a setting that another job left to catch one.
                 sandbox = sandbox.with_new_home();

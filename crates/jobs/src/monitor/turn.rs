@@ -57,7 +57,10 @@ impl JobMonitor {
             config: self.with_agent_variables(config, plan),
             is_set_up: match plan.part_of {
                 Some(_) => earlier.iter().any(has_run_setup),
-                None => plan.coding().is_some_and(|it| it.session.is_some()),
+                None => {
+                    plan.parameters.is_set_up
+                        || plan.coding().is_some_and(|it| it.session.is_some())
+                }
             },
             notices: Vec::new(),
         };

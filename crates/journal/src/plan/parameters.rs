@@ -6,7 +6,7 @@ use std::{
 };
 
 use ac_config::Policy;
-use ac_protocol::{Fault, files::BlobRef};
+use ac_protocol::{Fault, channel::TerminalSpec, files::BlobRef};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +25,11 @@ pub struct Parameters {
     /// How many more attempts may follow a command's failure.
     pub retries: u8,
     pub retry_unknown: bool,
+    /// A client sends the program's input.
+    pub stdin: bool,
+    pub terminal: Option<TerminalSpec>,
+    /// The job works in an earlier command's worktree, which has been set up.
+    pub is_set_up: bool,
 }
 
 /// A commit to check out.

@@ -80,6 +80,22 @@ pub fn run(rules: &Rules, command: Command, guard: &'static dyn Guard) -> io::Re
     }
 }
 
+/// Connects to a port on the loopback of a command that has a network of its own.
+pub async fn connect_inside(inbound: PathBuf, port: u16) -> io::Result<tokio::net::TcpStream> {
+    cfg_select! {
+        target_os = "linux" => {
+            let connect = move || super::linux::confine::connect_inside(&inbound, port);
+            let stream = super::blocking(connect).await?;
+            stream.set_nonblocking(true)?;
+            tokio::net::TcpStream::from_std(stream)
+        }
+        _ => {
+            let _ = (inbound, port);
+            Err(io::ErrorKind::Unsupported.into())
+        }
+    }
+}
+
 /// Ends this process as another one has ended, by the same signal if there was one.
 pub fn exit_like(status: ExitStatus) -> ! {
     #[cfg(unix)]

@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use ac_protocol::channel::TerminalSize;
 use serde::{Deserialize, Serialize};
 
 use super::{Backend, ChildNetworkBlock};
@@ -32,9 +33,11 @@ pub struct Rules {
     /// are left. Otherwise the helper ends them, and passes its own signals on to the command.
     pub is_supervised: bool,
     pub network_block: Option<ChildNetworkBlock>,
-    /// A folder for [`ipc::connect`](crate::ipc::connect), on a backend with mounts. A client sends
-    /// a port as two bytes, and then talks to that port of the command's loopback.
+    /// A folder for [`connect_inside`](super::connect_inside), on a backend with mounts.
     pub inbound: Option<PathBuf>,
+    /// Gives the command a terminal. The helper must be started with
+    /// [`PendingPty::for_helper`](crate::pty::PendingPty::for_helper).
+    pub terminal: Option<TerminalSize>,
     /// Patterns of paths that stay read-only, on a backend that cannot ask a [`Guard`](super::Guard).
     pub read_only_patterns: Vec<String>,
     /// The only loopback ports that the command may reach, on such a backend, which cannot tell
@@ -70,6 +73,7 @@ impl Rules {
             is_supervised: false,
             network_block: None,
             inbound: None,
+            terminal: None,
             read_only_patterns: Vec::new(),
             open_ports: Vec::new(),
         }

@@ -32,6 +32,10 @@ const BASE: &str = r#"(version 1)
   (global-name "com.apple.trustd.agent"))
 (allow network-bind network-inbound (local ip "localhost:*"))
 "#;
+/// A command can control only a terminal that it has open, and can open only its own.
+const OWN_TERMINAL: &str = r#"(allow file-read-data file-write* file-ioctl (literal "/dev/tty"))
+(allow file-ioctl (regex "^/dev/ttys[0-9]+$"))
+"#;
 const READ: &str = "file-read-data file-read-xattr file-map-executable";
 const WRITE: &str = "file-write* file-link";
 
@@ -42,6 +46,9 @@ pub fn run(
     guard: &dyn super::Guard,
 ) -> io::Result<std::process::ExitStatus> {
     let mut wrapper = wrap(command, rules)?;
+    if let Some(size) = rules.terminal {
+        crate::unix::pty::create_for_parent(&mut wrapper, size)?;
+    }
     let mut child = wrapper.spawn().inspect_err(|error| {
         guard.start_failed(super::StartError::Sandbox(io::Error::other(error.to_string())));
     })?;
@@ -76,6 +83,9 @@ fn wrap(command: &Command, rules: &Rules) -> io::Result<Command> {
     }
     for pattern in &rules.read_only_patterns {
         profile += &format!("(deny {WRITE} (regex {}))\n", parameter(pattern.as_ref()));
+    }
+    if rules.terminal.is_some() {
+        profile += OWN_TERMINAL;
     }
     for port in &rules.open_ports {
         let port = port.map_or("*".into(), |it| it.to_string());

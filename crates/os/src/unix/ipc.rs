@@ -29,6 +29,11 @@ pub fn bind_blocking(dir: &Path) -> io::Result<std::os::unix::net::UnixListener>
     std::os::unix::net::UnixListener::bind(dir.join(SOCKET_NAME))
 }
 
+#[cfg(target_os = "linux")]
+pub fn connect_blocking(dir: &Path) -> io::Result<std::os::unix::net::UnixStream> {
+    std::os::unix::net::UnixStream::connect(ShortPath::to(dir)?.join(SOCKET_NAME))
+}
+
 pub async fn connect(dir: &Path) -> io::Result<Stream> {
     let dir = ShortPath::to(dir)?;
     UnixStream::connect(dir.join(SOCKET_NAME)).await

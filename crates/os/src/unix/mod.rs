@@ -1,12 +1,15 @@
 //! What Linux and macOS share.
 
 pub mod descendants;
+pub mod descriptors;
 pub mod files;
 pub mod host;
 pub mod inherited;
 pub mod ipc;
 pub mod process;
 pub mod programs;
+pub mod pty;
+pub mod terminal;
 pub mod usage;
 
 pub use native::tree;

@@ -8,8 +8,10 @@ pub mod ipc;
 mod job;
 pub mod process;
 pub mod programs;
+pub mod pty;
 pub mod secrets;
 mod security;
+pub mod terminal;
 pub mod tree;
 
 use std::{

@@ -7,6 +7,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use ac_channel::Multiplexer;
 use ac_config::Credential;
 use ac_dispatch::{Caller, ConsoleClock, Origin, Reply};
 use ac_jobs::Jobs;
@@ -15,6 +16,7 @@ use ac_net::Socket;
 use ac_os::blocking;
 use ac_protocol::{
     Codec, ErrorCode, Fault, Frame, Grants, Id, Inbox, Outbox, Received,
+    channel::{ChannelClose, ChannelOpen},
     frame::{Ack, Answer, JobList, Offer, Position, Reject},
     limits::MAX_PAGE_ENTRIES,
 };
@@ -54,6 +56,7 @@ struct Session<'a> {
     streams: Streams,
     relays: Relays,
     fetches: Fetches,
+    channels: Multiplexer,
     requests: InflightRequests,
     /// The offer that the console last received.
     offer: Offer,
@@ -90,6 +93,7 @@ pub async fn run(
         inbox: Inbox::default(),
         outbox: Outbox::default(),
         streams: Streams::new(),
+        channels: Multiplexer::default(),
         relays: Relays::new(http),
         offer,
         clock,
@@ -126,6 +130,7 @@ impl Session<'_> {
                 id = self.streams.changed() => self.streams.refresh(&id, &mut self.outbox),
                 frame = self.relays.next(is_backed_up) => self.outbox.push(frame),
                 Some(frame) = self.fetches.next() => self.outbox.push(frame),
+                frame = self.channels.next(), if self.outbox.wants_channel_data() => self.outbox.push(frame),
                 Some(()) = offer_changes.next() => self.update_offer(),
                 () = sleep_until(self.liveness.next_timer()) => self.on_heartbeat().await?,
             }
@@ -203,12 +208,24 @@ impl Session<'_> {
             Frame::Reject(reject) => self.on_reject(reject),
             Frame::FetchBlob(fetch) => self.fetches.serve(fetch, &mut self.outbox),
             Frame::Fetched(fetched) => self.fetches.fetcher.handle(fetched),
+            Frame::ChannelOpen(open) => self.open_channel(open),
+            Frame::ChannelData(message) => self.channels.receive(message),
+            Frame::ChannelClose(close) => self.channels.close(&close.id),
             Frame::Relay(relay) => self.relays.start(relay, weight, &mut self.outbox),
             Frame::Pull(exchange) => self.relays.pull(&exchange.id),
             Frame::Hangup(exchange) => self.relays.hang_up(&exchange.id),
             _ => {}
         }
         Ok(())
+    }
+
+    fn open_channel(&mut self, open: ChannelOpen) {
+        let Ok(client) = self.channels.open(open.id.clone()) else {
+            // Its client tries again.
+            return self.outbox.push(Frame::ChannelClose(ChannelClose::new(open.id)));
+        };
+        let (dispatcher, caller) = (self.app.dispatcher.clone(), self.caller.clone());
+        tokio::spawn(async move { dispatcher.serve_channel(&caller, open, client).await });
     }
 
     async fn store_grants(&mut self, grants: Grants) {

@@ -15,7 +15,7 @@ use std::{
 
 use ac_console_store::{OpenRequest, json_bounds};
 use ac_protocol::{
-    DEADLINES, ErrorCode, Fault, Frame, Grants, Id, Timestamp,
+    DEADLINES, ErrorCode, Frame, Grants, Id, Timestamp,
     frame::{Answer, Clock, JobLimits, Offer, Request},
     job,
 };
@@ -301,8 +301,7 @@ impl SenderState {
 
 fn may_retry(answer: &Answer) -> bool {
     answer.code == Some(ErrorCode::Busy)
-        && json_bounds::refusal(&answer.body)
-            .is_some_and(|it| it.details.contains_key(Fault::RETRY))
+        && json_bounds::refusal(&answer.body).is_some_and(|it| it.asks_for_retry())
 }
 
 #[cfg(test)]

@@ -14,12 +14,10 @@ use rustix::{
     thread::CapabilitySet,
 };
 
-use super::{
-    channel, close_stdio, filter, give_up, keep_capabilities, landlock, mounts, network, signals,
-};
+use super::{close_stdio, filter, give_up, keep_capabilities, landlock, mounts, network, signals};
 use crate::{
     confine::{Backend, Guard, Rules, StartError},
-    unix::descendants,
+    unix::{descendants, descriptors, pty},
 };
 
 /// What the kernel sends when the broker has died.
@@ -82,9 +80,12 @@ fn prepare(
         inbound = rules.inbound.as_deref().map(crate::unix::ipc::bind_blocking).transpose()?;
         mounts::enter(rules)?;
         network::enter(broker)?;
-    } else {
+    }
+    // After the mounts, so that it is one of the command's own terminals.
+    let terminal = rules.terminal.map(|size| pty::create_for_parent(command, size)).transpose()?;
+    if rules.backend != Backend::Namespaces {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-        ruleset = Some(landlock::for_command(rules)?);
+        ruleset = Some(landlock::for_command(rules, terminal)?);
     }
     keep_capabilities(CapabilitySet::empty())?;
     rustix::process::set_parent_process_death_signal(Some(BROKER_DIED))?;
@@ -96,7 +97,7 @@ fn prepare(
         signals::unblock_all();
         let confined = ruleset.iter().try_for_each(landlock::restrict_self);
         let listener = confined.and_then(|()| filter::install(&program));
-        listener.and_then(|it| channel::send(&broker, it.as_fd())).map_err(filter::mark_as_own)
+        listener.and_then(|it| descriptors::send(&broker, it.as_fd())).map_err(filter::mark_as_own)
     };
     // SAFETY: the closure makes only system calls, and does not allocate.
     unsafe { command.process_group(0).pre_exec(confine) };

@@ -42,12 +42,13 @@ pub fn check() -> io::Result<()> {
     }
 }
 
-pub fn for_command(rules: &Rules) -> io::Result<OwnedFd> {
+pub fn for_command(rules: &Rules, terminal: Option<OwnedFd>) -> io::Result<OwnedFd> {
     let mut builder = Builder::new()?;
     let (read, all) = (builder.reading(), builder.everything());
     // The broker opens the files in there, but not those of other programs.
     builder.allow(Path::new("/proc"), AccessFs::ReadDir.into())?;
     DEVICES.iter().try_for_each(|path| builder.allow(path.as_ref(), all))?;
+    terminal.iter().try_for_each(|terminal| builder.allow_open(terminal, all))?;
     // For `/dev/stdout`, when that is a file or a terminal. A pipe needs no rule, and takes none.
     for stream in [io::stdout().as_fd(), io::stderr().as_fd()] {
         let _ = builder.allow_open(stream, AccessFs::WriteFile | AccessFs::Truncate);

@@ -7,7 +7,6 @@
 //! A supervised command has a third process above them, which exits as soon as the command has.
 
 mod broker;
-mod channel;
 mod filter;
 mod init;
 mod landlock;
@@ -31,7 +30,7 @@ use rustix::{
     thread::{CapabilitySet, CapabilitySets, UnshareFlags},
 };
 
-pub use self::landlock::restrict_thread;
+pub use self::{landlock::restrict_thread, network::connect_inside};
 use crate::confine::{Backend, Guard, Rules, StartError};
 
 /// The exit code of a helper that could not start its command, as in a shell.

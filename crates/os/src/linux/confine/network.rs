@@ -2,23 +2,30 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io::{self, Read, Write},
     mem,
-    net::{Ipv4Addr, Shutdown, TcpStream, UdpSocket},
+    net::{Ipv4Addr, TcpStream, UdpSocket},
     os::{
         fd::{AsFd, AsRawFd},
         unix::net::{UnixListener, UnixStream},
     },
+    path::Path,
     thread,
+    time::Duration,
 };
 
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
-use super::{channel, check, context};
-use crate::confine::NAME_SERVER;
+use super::{check, context};
+use crate::{
+    confine::NAME_SERVER,
+    unix::{descriptors, ipc},
+};
 
 /// A resolver asks for IPv4 addresses only if the machine has one other than 127.0.0.1.
 const SECOND_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
+/// A server whose backlog is full, or a command that is frozen, does not answer.
+const INBOUND_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Makes the namespace, sends it to the init, and returns the name server's socket in it.
 ///
@@ -31,7 +38,7 @@ pub fn create(init: &UnixStream) -> io::Result<UdpSocket> {
             .map_err(context("namespaces are not allowed"))?;
         let name_server = set_up_loopback()?;
         // An init that is gone has said why.
-        let _ = channel::send(init, File::open("/proc/thread-self/ns/net")?.as_fd());
+        let _ = descriptors::send(init, File::open("/proc/thread-self/ns/net")?.as_fd());
         Ok(name_server)
     };
     // No thread can return to the machine's network, so this one ends.
@@ -43,7 +50,7 @@ pub fn create(init: &UnixStream) -> io::Result<UdpSocket> {
 
 /// Moves the init into the namespace that [`create`] has made.
 pub fn enter(broker: &UnixStream) -> io::Result<()> {
-    let namespace = channel::receive(broker).ok_or(io::ErrorKind::BrokenPipe)?;
+    let namespace = descriptors::receive(broker).ok_or(io::ErrorKind::BrokenPipe)?;
     let kind = Some(LinkNameSpaceType::Network);
     Ok(rustix::thread::move_into_link_name_space(namespace.as_fd(), kind)?)
 }
@@ -75,27 +82,28 @@ fn set_up_loopback() -> io::Result<UdpSocket> {
     UdpSocket::bind(NAME_SERVER)
 }
 
-/// Connects each client to the port that it names. The clients are the agent's own processes.
+/// Gives each client a connection to the port that it names. The clients are the agent's own processes.
 pub fn serve_inbound(listener: UnixListener) {
     spawn(move || {
         for client in listener.incoming().map_while(Result::ok) {
-            spawn(move || drop(carry(client)));
+            spawn(move || drop(connect_for(client)));
         }
     });
 }
 
-fn carry(mut client: UnixStream) -> io::Result<()> {
+fn connect_for(mut client: UnixStream) -> io::Result<()> {
     let mut port = [0; 2];
     client.read_exact(&mut port)?;
-    let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, u16::from_be_bytes(port)))?;
-    server.set_nodelay(true)?;
-    let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
-    spawn(move || {
-        let _ = io::copy(&mut from, &mut to);
-        let _ = to.shutdown(Shutdown::Write);
-    });
-    let _ = io::copy(&mut server, &mut client);
-    client.shutdown(Shutdown::Write)
+    let server = TcpStream::connect(&crate::ports::loopback(u16::from_be_bytes(port))[..])?;
+    descriptors::send(&client, server.as_fd())
+}
+
+/// The client's side of [`serve_inbound`]. It blocks.
+pub fn connect_inside(inbound: &Path, port: u16) -> io::Result<TcpStream> {
+    let mut init = ipc::connect_blocking(inbound)?;
+    init.set_read_timeout(Some(INBOUND_TIMEOUT))?;
+    init.write_all(&port.to_be_bytes())?;
+    Ok(descriptors::receive(&init).ok_or(io::ErrorKind::ConnectionRefused)?.into())
 }
 
 /// With no thread to be had, the client finds its connection closed.

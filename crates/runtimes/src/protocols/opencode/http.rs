@@ -12,10 +12,7 @@ use hyper::{
     header::{self, HeaderValue},
 };
 use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncRead, AsyncWriteExt},
-    sync::mpsc,
-};
+use tokio::{io::AsyncRead, sync::mpsc};
 use tokio_util::io::StreamReader;
 
 use crate::{
@@ -121,8 +118,8 @@ impl Server {
         let Some(inbound) = &self.inbound else {
             return request.send().await.map_err(io::Error::other);
         };
-        let mut stream = ac_os::ipc::connect(inbound).await?;
-        stream.write_u16(self.port).await?;
+        let stream = ac_os::confine::connect_inside(inbound.clone(), self.port).await?;
+        stream.set_nodelay(true)?;
         request.send_over(Box::new(stream)).await.map_err(io::Error::other)
     }
 }

@@ -20,7 +20,7 @@ use rustix::{
 };
 
 use super::{Caller, checked, errno, resolve::Found};
-use crate::linux::confine::channel;
+use crate::unix::descriptors;
 
 const FILES: [&str; 4] = ["gid_map", "projid_map", "setgroups", "uid_map"];
 
@@ -42,12 +42,12 @@ pub fn open_as(caller: &Caller, file: &Found, flags: OFlags) -> Result<OwnedFd> 
             Some(LinkNameSpaceType::User),
         );
         let opened = rustix::fs::open(&*name, flags & OFlags::ACCMODE, Mode::empty());
-        let _ = opened.map(|file| channel::send(&theirs, file.as_fd()));
+        let _ = opened.map(|file| descriptors::send(&theirs, file.as_fd()));
         // SAFETY: this ends the child without running anything of the parent's.
         unsafe { libc::_exit(0) }
     };
     drop(theirs);
-    let opened = channel::receive(&ours);
+    let opened = descriptors::receive(&ours);
     rustix::process::waitpid(Some(child), WaitOptions::empty())?;
     opened.ok_or(Errno::ACCESS)
 }

@@ -44,8 +44,8 @@ use self::{
     drafts::Drafts,
     notifications::{Listener, Reply},
 };
-use super::channel;
 use crate::confine::{Access, Backend, Change, Guard, Rules, TreeLock, Verdict};
+use crate::unix::descriptors;
 
 /// Calls that wait, such as a `connect`, each take a thread.
 const MAX_WAITING: usize = 2048;
@@ -97,7 +97,7 @@ pub fn start(
     if let Some(name_server) = name_server {
         spawn(move || names::serve(name_server, guard))?;
     }
-    let Some(listener) = channel::receive(socket) else { return Ok(drafts) };
+    let Some(listener) = descriptors::receive(socket) else { return Ok(drafts) };
     let mut broker = Broker {
         rules: rules.clone(),
         guard,

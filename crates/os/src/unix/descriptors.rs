@@ -1,4 +1,4 @@
-//! Passes descriptors between the sandbox and the broker.
+//! Passes descriptors from one process to another.
 
 use std::{
     io::{self, IoSlice, IoSliceMut},
@@ -28,10 +28,16 @@ pub fn send(socket: &UnixStream, descriptor: BorrowedFd<'_>) -> io::Result<()> {
 pub fn receive(socket: &UnixStream) -> Option<OwnedFd> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let flags = RecvFlags::CMSG_CLOEXEC;
+    let flags = cfg_select! {
+        target_os = "linux" => RecvFlags::CMSG_CLOEXEC,
+        _ => RecvFlags::empty(),
+    };
     rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, flags).ok()?;
-    match control.drain().next()? {
-        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-        _ => None,
-    }
+    let RecvAncillaryMessage::ScmRights(mut descriptors) = control.drain().next()? else {
+        return None;
+    };
+    let descriptor = descriptors.next()?;
+    #[cfg(not(target_os = "linux"))]
+    rustix::io::fcntl_setfd(&descriptor, rustix::io::FdFlags::CLOEXEC).ok()?;
+    Some(descriptor)
 }
