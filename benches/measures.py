@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import busy
+import channels
 import crowd
 import fleet
 import flood
@@ -142,6 +143,10 @@ MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
     "line-delay": lambda bench: streaming.line_delay(bench.binary, bench.work / "line-delay"),
     "busy": lambda bench: busy.busy(bench.binary, bench.work / "busy"),
     "flood": lambda bench: flood.flood(bench.binary, bench.work),
+    "echo": lambda bench: channels.echo(bench.agent, bench.ssh),
+    "flooded-echo": lambda bench: channels.flooded_echo(bench.binary, bench.work / "flooded-echo"),
+    "copy": lambda bench: channels.copy(bench.binary, bench.ssh, bench.work / "copy"),
+    "forward": lambda bench: channels.forward(bench.binary, bench.ssh, bench.work / "forward"),
     "supervisors": lambda bench: crowd.supervisors(bench.binary, bench.work / "supervisors"),
     "restart": lambda bench: streaming.restart(bench.binary, bench.work / "restart"),
     "fleet": lambda bench: fleet.fleet(bench.binary, bench.simulator, bench.work / "fleet"),

@@ -52,6 +52,13 @@ class OpenSsh:
     def client(self, *argv: str) -> list[Arg]:
         return [*self._ssh, "worker", shlex.join(argv)]
 
+    def with_options(self, *options: str) -> list[Arg]:
+        return [*self._ssh, *options]
+
+    def scp(self, source: Arg, target: Arg) -> list[Arg]:
+        ssh, *settings = self._ssh
+        return [Path(ssh).with_name("scp"), "-qS", ssh, *settings, source, target]
+
     def stop(self) -> None:
         """Fails if the master has died, since ssh then quietly dials anew for each command."""
         self._master.stop()
@@ -81,6 +88,7 @@ AuthenticationMethods publickey
 StrictModes no
 UsePAM no
 PidFile none
+Subsystem sftp internal-sftp
 """)
     (folder / "ssh_config").write_text(f"""\
 HostName 127.0.0.1

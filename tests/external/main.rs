@@ -9,6 +9,7 @@ mod support;
 
 mod agents;
 mod builds;
+mod channels;
 mod chaos;
 mod chromium;
 mod claude;

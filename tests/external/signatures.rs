@@ -5,7 +5,7 @@ use std::process::Stdio;
 use ac_protocol::{frame::Request, signing::Signature};
 use serde_json::json;
 
-use crate::support::{Agent, Home, Legacy, Script, Transport, assert_has, read};
+use crate::support::{Agent, Home, Legacy, Script, Terminal, Transport, World, assert_has, read};
 
 fn make_key(home: &Home, name: &str, kind: &str) -> String {
     home.start(home.program("ssh-keygen").args(["-q", "-N", "", "-t", kind, "-f", name]))
@@ -53,6 +53,26 @@ fn with_trusted_keys_only_what_they_signed_changes_anything() {
     legacy.call("repos.list", json!({})).ok();
     assert_eq!(console.machines()[0]["offer"]["signatureRequired"], true);
     assert_has(world.agent.run(&["audit"]).out(), r#""signedBy":"SHA256:"#);
+}
+
+#[test]
+fn with_trusted_keys_input_and_terminals_need_a_signature_too() {
+    let world = World::new();
+    let (console, key) = (&world.console, make_key(&world.console, "key", "ed25519"));
+    trust(&world.agent, &key).ok();
+    let ran = console
+        .run_with_input(&["console", "run", "box", "-i", "--sign-key", &key, "--", "cat"], b"text");
+    assert_eq!(ran.ok().out(), "text");
+    world
+        .attach(&["--id", "t", "-t", "--detach", "--sign-key", &key], "echo ready; exec sh")
+        .finish()
+        .ok();
+    Terminal::console(console, &["attach", "t"]).finish(125).see("--sign-key");
+    let mut terminal = Terminal::console(console, &["attach", "t", "--sign-key", &key]);
+    terminal.see("ready");
+    console.relay.cut();
+    terminal.press("exit 4\r");
+    terminal.finish(4);
 }
 
 #[test]

@@ -15,6 +15,8 @@ mod origin;
 mod relay;
 mod releases;
 mod script;
+#[cfg(target_os = "linux")]
+mod terminal;
 mod world;
 
 use std::{
@@ -39,6 +41,8 @@ pub use relay::{Relay, Verdict};
 pub use releases::{Source, binary_with_version, copy_with_version, serve_folder, stub_binary};
 pub use script::{Peer, Script};
 use serde_json::Value;
+#[cfg(target_os = "linux")]
+pub use terminal::Terminal;
 pub use world::{Agent, Console, World};
 
 /// A coding runtime whose prompts are shell scripts.

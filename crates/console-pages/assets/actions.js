@@ -85,7 +85,7 @@ async function attempt(form, button) {
   showStatus(form, "");
   let reply = await post(api, body, { "idempotency-key": key, ...(seen && { "x-seen": seen }) });
   // A job has a page of its own to be waited for on.
-  for (let hold = 500; reply.waiting && then !== "job"; hold = HOLD_MS) {
+  for (let hold = 500; reply.waiting && !then; hold = HOLD_MS) {
     reply = await post(`${api}?holdMs=${hold}`, body, {});
     if (!reply.waiting) break;
     showStatus(form, reply.waiting);
@@ -96,8 +96,8 @@ async function attempt(form, button) {
 
   forgetEdits(form);
   editedVersions.delete(form);
-  if (then === "job" || form.dataset.page) {
-    leaveFor(form.dataset.page ?? `${body.all ? "run" : "job"}?id=${key}`);
+  if (then || form.dataset.page) {
+    leaveFor(form.dataset.page ?? `${body.all ? "run" : then}?id=${key}`);
     return "leaving";
   }
   showStatus(form, "");

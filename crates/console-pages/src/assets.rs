@@ -12,12 +12,13 @@ use axum::{
 };
 
 macro_rules! assets {
-    ($($name:literal),* $(,)?) => {
-        &[$(($name, include_str!(concat!("../assets/", $name)))),*]
+    ($($folder:literal: $($name:literal,)*;)*) => {
+        &[$($(($name, include_str!(concat!("../", $folder, "/", $name))),)*)*]
     };
 }
 
-const ASSETS: &[(&str, &str)] = assets![
+const ASSETS: &[(&str, &str)] = assets! {
+    "assets":
     "actions.js",
     "console.css",
     "console.js",
@@ -36,9 +37,19 @@ const ASSETS: &[(&str, &str)] = assets![
     "reply.js",
     "review.js",
     "sign-in.js",
+    "terminal-stream.js",
+    "terminal-styles.js",
+    "terminal.css",
+    "terminal.js",
     "upload.js",
     "usage.css",
-];
+    ;
+    "vendor":
+    "addon-fit.mjs",
+    "xterm.css",
+    "xterm.mjs",
+    ;
+};
 
 /// A hash of them all. It is a part of their addresses, so that browsers can keep them.
 static VERSION: LazyLock<String> = LazyLock::new(|| {
@@ -50,12 +61,11 @@ pub fn href(name: &str) -> String {
     format!("assets/{}/{name}", *VERSION)
 }
 
-/// The scripts of a signed-in page, which a browser would otherwise find one import at a time.
+/// The scripts of every signed-in page, which a browser would otherwise find one import at a time.
 pub fn modules() -> impl Iterator<Item = &'static str> {
-    ASSETS
-        .iter()
-        .map(|(name, _)| *name)
-        .filter(|name| name.ends_with(".js") && *name != "sign-in.js")
+    ASSETS.iter().map(|(name, _)| *name).filter(|name| {
+        name.ends_with(".js") && *name != "sign-in.js" && !name.starts_with("terminal")
+    })
 }
 
 pub async fn serve(Path((version, wanted)): Path<(String, String)>) -> Response {

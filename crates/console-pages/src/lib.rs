@@ -33,6 +33,7 @@ mod patch;
 mod run;
 mod settings;
 mod sign_in;
+mod terminal;
 mod usage;
 mod words;
 
@@ -58,6 +59,7 @@ pub fn routes(app: &Arc<AppState>) -> Router<Arc<AppState>> {
         .route("/new", get(new_job::show))
         .route("/jobs", get(jobs::show))
         .route("/job", get(job::show))
+        .route("/terminal", get(terminal::show))
         .route("/run", get(run::show))
         .route("/lines", get(log::chunk))
         .route("/conversations", get(conversations::show))

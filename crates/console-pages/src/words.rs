@@ -31,6 +31,8 @@ pub fn capability(name: &str) -> String {
         "git.read" => "See its repositories and their state",
         "git.pull" => "Fetch and pull its repositories",
         "git.publish" => "Push branches and open pull requests",
+        "files.copy" => "Copy files to and from it",
+        "net.forward" => "Connect to the ports that its owner names",
         "desktop.open" => "Open web pages on its screen",
         "desktop.open-more" => "Open files and other links on its screen",
         "publish.mirror" => "Save reports on it",

@@ -22,12 +22,13 @@ const PLUGINS_TOO: bool = true;
 const PEOPLE: bool = false;
 
 /// A route, its least role, who may, a body, and its status for those who may.
-const ROUTES: [(&str, Role, bool, &str, u16); 55] = [
+const ROUTES: [(&str, Role, bool, &str, u16); 56] = [
     ("GET /machines", Viewer, PLUGINS_TOO, "", 200),
     ("GET /machines/{machine}", Viewer, PLUGINS_TOO, "", 200),
     ("POST /machines/{machine}", Owner, PEOPLE, "{}", 200),
     ("POST /machines/{machine}/grants", Owner, PEOPLE, "{}", 200),
     ("POST /machines/{machine}/forget", Owner, PEOPLE, "", 409),
+    ("GET /machines/{machine}/channel", Operator, PLUGINS_TOO, "", 400),
     ("GET /machines/{machine}/relay", Viewer, PEOPLE, "", 200),
     ("POST /machines/{machine}/relay", Owner, PEOPLE, "{}", 200),
     ("GET /pairings/{code}", Owner, PEOPLE, "", 404),
@@ -87,7 +88,7 @@ const ROUTES: [(&str, Role, bool, &str, u16); 55] = [
     ("POST /machines/{machine}/revoke", Owner, PEOPLE, "", 200),
 ];
 
-const PAGES: [(&str, Role); 15] = [
+const PAGES: [(&str, Role); 16] = [
     ("", Viewer),
     ("machine?id=box", Viewer),
     ("grants?machine=box", Viewer),
@@ -97,6 +98,7 @@ const PAGES: [(&str, Role); 15] = [
     ("machines", Viewer),
     ("run?id=all", Viewer),
     ("job?id=j", Viewer),
+    ("terminal?id=j", Operator),
     ("lines?id=j", Viewer),
     ("agents", Viewer),
     ("usage", Viewer),

@@ -10,6 +10,7 @@ mod logs;
 mod machines;
 mod navigation;
 mod scripted;
+mod terminal;
 mod usage;
 
 use serde_json::{Value, json};

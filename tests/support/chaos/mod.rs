@@ -14,6 +14,7 @@ mod job;
 mod releases;
 mod round;
 mod schedule;
+mod streams;
 mod tally;
 
 use std::{
@@ -26,6 +27,7 @@ use std::{
 };
 
 pub use fault::Fault;
+pub use streams::echo_through_faults;
 
 use self::{releases::Releases, round::Round, tally::Tally};
 

@@ -17,7 +17,8 @@ pub struct Action {
     confirm: Option<String>,
     done: Option<String>,
     page: Option<String>,
-    opens_job: bool,
+    /// The page of the job that it starts.
+    job_page: Option<&'static str>,
     has_request_id: bool,
     edits: bool,
 }
@@ -73,7 +74,12 @@ impl Action {
 
     /// It starts a job, or a run on many machines, and goes to that page.
     pub fn opens_job(self) -> Self {
-        Self { opens_job: true, ..self.with_request_id() }
+        Self { job_page: Some("job"), ..self.with_request_id() }
+    }
+
+    /// It starts a job, and goes to its terminal.
+    pub fn opens_terminal(self) -> Self {
+        Self { job_page: Some("terminal"), ..self.with_request_id() }
     }
 
     /// Sends its idempotency key as the body's `id` too, which the console stores.
@@ -103,7 +109,7 @@ impl Action {
             form id=[&self.id] class=(class) method="dialog" novalidate autocomplete="off" data-api=(self.route)
                 data-body=[self.body.as_ref().map(Value::to_string)] data-seen=[self.seen.as_ref().map(Seen::encode)]
                 data-confirm=[&self.confirm] data-done=[&self.done] data-page=[&self.page]
-                data-then=[self.opens_job.then_some("job")] data-with-id[self.has_request_id] data-edits[self.edits] { (content) }
+                data-then=[self.job_page] data-with-id[self.has_request_id] data-edits[self.edits] { (content) }
         }
     }
 }

@@ -4,7 +4,7 @@ use ac_console_api::{AuditEntry, Outcome, Subject};
 use maud::{Markup, html};
 
 use crate::{
-    components::{counted, href},
+    components::{counted, href, with_code},
     jobs::without_shell,
     words,
 };
@@ -57,6 +57,12 @@ fn own_action(entry: &AuditEntry, machine: &Markup) -> Option<Markup> {
             let (agent, changes) = split_changes(detail);
             html! { "changed the skills of " (agent) " on " (machine) (list_changes(changes, ["added", "removed"], str::to_owned)) }
         }
+        "channel.opened" => html! { "opened " (channel(entry, detail)) " on " (machine) },
+        what @ ("channel.closed" | "channel.refused") => {
+            let (target, outcome) = detail.split_once(": ").unwrap_or((detail, ""));
+            let did = if what == "channel.closed" { "closed " } else { "was refused " };
+            html! { (did) (channel(entry, target)) " on " (machine) ": " (with_code(outcome)) }
+        }
         "agent.added" => html! { "added the agent " (name) },
         "agent.replaced" => html! { "changed the agent " (name) },
         "agent.removed" => html! { "removed the agent " (detail) },
@@ -66,6 +72,10 @@ fn own_action(entry: &AuditEntry, machine: &Markup) -> Option<Markup> {
         "notifier.removed" => html! { "removed the notifier " (detail) },
         _ => return None,
     })
+}
+
+fn channel(entry: &AuditEntry, target: &str) -> Markup {
+    html! { @if let Some(id) = &entry.job { a href={ "job?id=" (id) } { (target) } } @else { (target) } }
 }
 
 /// What a machine was asked to do. The tense tells whether it did.

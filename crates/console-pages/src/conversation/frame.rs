@@ -12,6 +12,7 @@ use crate::{
     activity::pending,
     components,
     job::changes,
+    terminal,
 };
 
 pub async fn bar(chat: &Chat<'_>, view: View) -> Result<Markup> {
@@ -47,6 +48,7 @@ pub async fn bar(chat: &Chat<'_>, view: View) -> Result<Markup> {
 
 pub async fn dock(chat: &Chat<'_>, view: View) -> Result<Markup> {
     let machine = chat.request.app.machines.get(chat.conversation.machine.to_string()).await?;
+    let latest = chat.request.app.jobs.get(chat.conversation.latest_turn.clone()).await?;
     let shell = shell_of(&machine.profile.os)[0];
     // A message that is sent from the changes is answered in the thread.
     let then = |action: Action| match view {
@@ -89,6 +91,7 @@ pub async fn dock(chat: &Chat<'_>, view: View) -> Result<Markup> {
                 details #run-here {
                     summary { "Run a command" }
                     (then(next_job(&chat.conversation)).id("command").form("reply", command))
+                    (terminal::shell_button(&machine, Some(&latest.view), "small"))
                 }
             } @else {
                 p.remark { "You can read this conversation. An operator can reply to it." }

@@ -20,7 +20,7 @@ use crate::{
     activity::pending,
     components, conversation, inputs, jobs,
     layout::PageQuery,
-    log, words,
+    log, terminal, words,
 };
 
 #[derive(Deserialize)]
@@ -44,7 +44,7 @@ pub async fn show(request: PageRequest, PageQuery(Params { id }): PageQuery<Para
             div.heading {
                 h1.label.mono { (jobs::title(view)) }
                 span role="status" { (components::job_status(view)) }
-                @if request.may(Role::Operator) { div.actions { (button(view, &actions)) } }
+                @if request.may(Role::Operator) { div.actions { (terminal::way_in(&request, view).await?) (button(view, &actions)) } }
             }
             (facts::notes(view, &actions))
             (pending::section(&others))
@@ -54,6 +54,7 @@ pub async fn show(request: PageRequest, PageQuery(Params { id }): PageQuery<Para
                 @if let Some(input) = &input { (inputs::given(input)) }
             }
             (artifacts::section(&request, &row).await?)
+            @if job.terminal { p.muted { "This job has a terminal. What is shown and typed there is not kept in its log." } }
             (log::frame(view))
             (changes::section(&request, &row).await?)
         }
@@ -74,9 +75,10 @@ fn button(view: &JobView, actions: &[AuditEntry]) -> Markup {
     html! {
         @if !view.job.status.is_final() {
             @if pending::cancel(actions).is_none() { (action("cancel").button("Cancel", "danger")) }
-        // The console has no request for a job that its machine started.
-        } @else if view.started_by.is_some() && view.machine_state != Some(MachineState::Revoked) {
-            (action("rerun").opens_job().button("Run again", ""))
+        // The console has no request for a job that its machine started, and keeps no job's input.
+        } @else if view.started_by.is_some() && view.machine_state != Some(MachineState::Revoked) && !view.job.stdin {
+            @let opens = if view.job.terminal { Action::opens_terminal } else { Action::opens_job };
+            (opens(action("rerun")).button("Run again", ""))
         }
     }
 }

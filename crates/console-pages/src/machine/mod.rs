@@ -19,6 +19,7 @@ use crate::{
     layout::PageQuery,
     machines,
     panels::{self, SCANS, schedules},
+    terminal,
 };
 
 const RECENT_JOBS: u32 = 5;
@@ -53,6 +54,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
             @if may_act {
                 div.actions {
                     (drain(&machine, &actions))
+                    (terminal::shell_button(&machine, None, ""))
                     a.button href={ "new?machine=" (id) } { "Run a job here" }
                 }
             }

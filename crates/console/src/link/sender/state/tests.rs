@@ -1,5 +1,7 @@
 use std::collections::BTreeMap;
 
+use ac_protocol::Fault;
+
 use super::*;
 
 const SHORT_WAIT: Duration = Duration::from_secs(5);
