@@ -29,7 +29,7 @@ pub fn use_full_screen_programs(world: &mut World, mut step: impl FnMut(&str, &s
     step("after the cut\r", "after the cut");
     world.agent.restart();
     step("after the kill", "after the kill");
-    step("\x03:wq\r", "42> ");
+    step("\x1b:wq\r", "42> ");
     assert_eq!(
         read(world.agent.path("repos/app/notes")),
         "before the cut\nafter the cut\nafter the kill\n"

@@ -5,7 +5,7 @@ import { FitAddon } from "./addon-fit.mjs";
 import { find, setMessage } from "./dom.js";
 import { refresh } from "./live.js";
 import { TerminalStream } from "./terminal-stream.js";
-import { styleSafeDocument } from "./terminal-styles.js";
+import { allowStyles } from "./terminal-styles.js";
 import { Terminal } from "./xterm.mjs";
 
 /** A shorter outage is not worth a word. */
@@ -24,7 +24,6 @@ const control = find(keys, "[value=Control]", HTMLButtonElement);
 const frame = find(section, "#screen", HTMLElement).appendChild(document.createElement("div"));
 const fit = new FitAddon();
 const terminal = new Terminal({
-  documentOverride: styleSafeDocument,
   fontFamily: getComputedStyle(section).getPropertyValue("--mono"),
   fontSize: 13,
   minimumContrastRatio: 4.5,
@@ -35,6 +34,7 @@ const terminal = new Terminal({
 let stream;
 let notice = 0;
 
+allowStyles();
 terminal.loadAddon(fit);
 terminal.open(frame);
 fit.fit();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ac_protocol::{Codec, fetch, limits};
+use ac_protocol::{Codec, channel, fetch, limits};
 
 use crate::schema;
 
@@ -71,11 +71,15 @@ fn it_states_every_limit_as_the_code_has_it() {
     let declared = include_str!("../../src/limits.rs").matches("pub const ").count();
     assert_eq!(actual.len(), declared, "a limit is missing from this test");
 
-    let fetches = [
+    let elsewhere = [
+        ("MAX_OPEN_CHANNELS", channel::MAX_OPEN_CHANNELS),
+        ("MAX_DATA_BYTES", channel::MAX_DATA_BYTES),
+        ("MAX_MESSAGE_BYTES", channel::MAX_MESSAGE_BYTES),
+        ("STREAM_WINDOW", channel::STREAM_WINDOW),
         ("MAX_FETCH_BYTES", fetch::MAX_FETCH_BYTES as _),
         ("MAX_OPEN_FETCHES", fetch::MAX_OPEN_FETCHES as _),
     ];
-    let actual = BTreeMap::from_iter(actual.into_iter().chain(fetches));
+    let actual = BTreeMap::from_iter(actual.into_iter().chain(elsewhere));
     let stated = rows("Limits").map(|(name, value)| (name, quantity(value)));
     assert_eq!(stated.collect::<BTreeMap<_, _>>(), actual);
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use ac_protocol::{
     ErrorCode, Fault, Frame,
     agents::{Bindings, Inventory},
+    channel::{Control, Opening},
     coding::{Content, FollowUp, Report, Runtimes, Sessions, Verdict},
     job::{JobAnswer, JobRef, JobSpec},
     pairing::{DeviceCode, DeviceRequest, OAuthError, RevokeRequest, Token, TokenRequest},
@@ -56,6 +57,17 @@ fn the_job_schema_is_current() {
     generator.subschema_for::<Bindings>();
     generator.subschema_for::<Inventory>();
     assert_checked_in("schema/jobs.json", &bundle("Bodies of the job verbs", generator));
+}
+
+#[test]
+fn the_channel_schema_is_current() {
+    let mut generator = SchemaGenerator::default();
+    generator.subschema_for::<Opening>();
+    generator.subschema_for::<Control>();
+    assert_checked_in(
+        "schema/channels.json",
+        &bundle("A channel's opening and messages", generator),
+    );
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use ac_protocol::{
     Codec, CodecError, ErrorCode, Fault, Frame, Grants,
+    channel::{self, ChannelClose, ChannelData, ChannelOpen},
     fetch::{FetchBlob, FetchSecret, Fetched},
     files::{BlobRef, Digest},
     frame::{
@@ -137,6 +138,7 @@ fn frames() -> Vec<(&'static str, Frame)> {
     let grants = [(id("console"), ["agent.exec.command".to_owned()].into())].into();
     let stale = Fault::new(ErrorCode::StaleGrants, "grants out of date").with("revision", "r0");
     let output = vec![Event::stdout("ok\n"), Event::stderr(&b"\x00\xfb\xff\xfe"[..])];
+    let opening = r#"{"target":{"type":"terminal","job":"build-7"}}"#;
     let killed = |job: &mut Job| job.signal = Some(Signal::new(9, "SIGKILL".into()));
     let lost = |job: &mut Job| job.error = Some(Fault::new(ErrorCode::Interrupted, "power cut"));
     vec![
@@ -174,6 +176,24 @@ fn frames() -> Vec<(&'static str, Frame)> {
         ("relay of the start of a long body", relay(true)),
         ("relayed", relayed(false)),
         ("relayed with more to come", relayed(true)),
+        (
+            "channel_open",
+            Frame::ChannelOpen(ChannelOpen::new(
+                id("c1"),
+                id("console"),
+                opening.into(),
+                "r1".into(),
+                None,
+            )),
+        ),
+        (
+            "channel_data",
+            Frame::ChannelData(ChannelData::new(
+                id("c1"),
+                channel::Message::Data("ls\r".into()).encode().to_vec().into(),
+            )),
+        ),
+        ("channel_close", Frame::ChannelClose(ChannelClose::new(id("c1")))),
         ("audit", Frame::Audit(AuditHead::new(7, "9f".repeat(32)))),
         ("pull", Frame::Pull(RelayRef::new(id("x1")))),
         ("hangup", Frame::Hangup(RelayRef::new(id("x1")))),

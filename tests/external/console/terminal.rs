@@ -17,6 +17,7 @@ fn type_keys(page: &mut Browser, keys: &str) {
         page.type_text(part.trim_end_matches(char::is_control));
         match part.bytes().last() {
             Some(b'\r') => _ = page.key("Enter"),
+            Some(0x1b) => _ = page.key("Escape"),
             Some(code @ ..0x20) => _ = page.key(&format!("Control+{}", char::from(code + 0x60))),
             _ => {}
         }
