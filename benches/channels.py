@@ -164,7 +164,9 @@ def forward(binary: Path, ssh: OpenSsh, folder: Path) -> list[Row]:
                 raise BenchError(f"port {port} gave {received} bytes")
             return time.perf_counter() - start
 
-        row = _compare("A forwarded download", lambda: download(OUR_PORT), lambda: download(SSH_PORT))
+        row = _compare(
+            "A forwarded download", lambda: download(OUR_PORT), lambda: download(SSH_PORT)
+        )
     client.stop()
     agent.stop()
     shutil.rmtree(folder)

@@ -89,6 +89,12 @@ impl Terminal {
         self
     }
 
+    /// Takes no more output, as after Ctrl-S.
+    pub fn stall(&self) -> &Self {
+        termios::tcflow(&self.slave, termios::Action::OOff).unwrap();
+        self
+    }
+
     /// Waits for the command to exit, and to leave the terminal as it found it.
     #[track_caller]
     pub fn finish(&mut self, code: i32) -> &Self {

@@ -69,12 +69,12 @@ impl Outgoing {
         self.sender.send(message).await.map_err(|_| stopped(&self.failure))
     }
 
-    /// Sends all that a reader has, and then `end`. It blocks.
-    pub fn send_all(&mut self, mut reader: impl Read) -> io::Result<()> {
+    /// Sends all that a reader has. It blocks.
+    pub fn copy_from(&mut self, mut reader: impl Read) -> io::Result<()> {
         let mut buffer = vec![0; MAX_DATA_BYTES];
         loop {
             match reader.read(&mut buffer) {
-                Ok(0) => return self.send_blocking(Control::End.into()),
+                Ok(0) => return Ok(()),
                 Ok(len) => self.write_all(&buffer[..len])?,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
@@ -89,16 +89,13 @@ impl Outgoing {
         }
         self.send(Control::End.into()).await
     }
-
-    fn send_blocking(&self, message: Message) -> io::Result<()> {
-        self.sender.blocking_send(message).map_err(|_| stopped(&self.failure))
-    }
 }
 
 impl Write for Outgoing {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         let data = &data[..data.len().min(MAX_DATA_BYTES)];
-        self.send_blocking(Message::Data(Bytes::copy_from_slice(data))).map(|()| data.len())
+        let sent = self.sender.blocking_send(Message::Data(Bytes::copy_from_slice(data)));
+        sent.map(|()| data.len()).map_err(|_| stopped(&self.failure))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -16,6 +16,7 @@
 mod bridge;
 mod connection;
 mod ends;
+mod last_output;
 mod multiplexer;
 mod relay;
 pub mod signing;
@@ -26,9 +27,10 @@ use ac_protocol::{ErrorCode, Fault};
 pub use bridge::Bridge;
 pub use connection::{Attachment, Connection};
 pub use ends::{Ends, Incoming, Outgoing};
+pub use last_output::LastOutput;
 pub use multiplexer::Multiplexer;
 pub use relay::{Traffic, relay};
-pub use stream::{Stopped, Stream};
+pub use stream::{Remainder, Stopped, Stream};
 
 /// A failure of one channel, after which another may work.
 pub fn transient(message: impl Into<String>) -> Fault {

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use ac_protocol::{
-    ErrorCode, Fault, Id,
+    Blob, ErrorCode, Fault, Id,
     channel::{Control, MAX_DATA_BYTES, Message, Resume},
 };
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
@@ -25,6 +26,14 @@ pub struct Stream {
     /// How long it waits for a connection.
     patience: Duration,
     unconnected_since: Instant,
+}
+
+/// The data that the other end has not taken, with which another process can go on.
+#[derive(Serialize, Deserialize)]
+pub struct Remainder {
+    start: u64,
+    data: Vec<Blob>,
+    received: u64,
 }
 
 /// Why a stream has no connection.
@@ -109,6 +118,20 @@ impl Stream {
         self.outgoing.is_delivered()
     }
 
+    /// Whether it has taken the other end's `end`, and has said so.
+    pub fn has_confirmed_end(&self) -> bool {
+        self.has_taken_end() && !self.incoming.is_ack_due()
+    }
+
+    pub fn remainder(&self) -> Remainder {
+        let (start, messages) = self.outgoing.unacked();
+        let data = messages.filter_map(|message| match message {
+            Message::Data(data) => Some(data.to_vec().into()),
+            Message::Control(_) => None,
+        });
+        Remainder { start, data: data.collect(), received: self.incoming.offset() }
+    }
+
     /// Sends or receives one message. It is cancel safe.
     pub async fn step(&mut self) -> Result<(), Stopped> {
         let has_output =
@@ -166,6 +189,16 @@ impl Stream {
             message if message.cost().is_some() => self.incoming.push(message),
             _ => Ok(()),
         }
+    }
+}
+
+impl From<Remainder> for Stream {
+    fn from(Remainder { start, data, received }: Remainder) -> Self {
+        let (outgoing, incoming) =
+            (SendWindow::starting_at(start), ReceiveWindow::starting_at(received));
+        let mut stream = Self { outgoing, incoming, ..Self::new(Duration::ZERO) };
+        data.iter().for_each(|data| stream.send_data(data.to_vec()));
+        stream
     }
 }
 

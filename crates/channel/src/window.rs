@@ -36,6 +36,15 @@ pub struct ReceiveWindow {
 }
 
 impl SendWindow {
+    pub fn starting_at(offset: u64) -> Self {
+        Self { acked: offset, end: offset, ..Self::default() }
+    }
+
+    /// The offset of the last ack, and the messages from there on.
+    pub fn unacked(&self) -> (u64, impl Iterator<Item = &Message>) {
+        (self.acked, self.kept.iter().map(|(_, message)| message))
+    }
+
     pub fn has_room(&self) -> bool {
         self.end - self.acked < WINDOW
     }
@@ -86,6 +95,10 @@ impl SendWindow {
 }
 
 impl ReceiveWindow {
+    pub fn starting_at(offset: u64) -> Self {
+        Self { received: offset, taken: offset, ..Self::default() }
+    }
+
     pub fn offset(&self) -> u64 {
         self.received
     }

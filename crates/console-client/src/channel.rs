@@ -26,6 +26,7 @@ use crate::{
     client::{self, Client, escape},
     requests::{RequestOptions, millis},
     signing,
+    terminal::OutageTitle,
 };
 
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
@@ -140,6 +141,7 @@ impl Channel {
     ) -> Result<T, Fault> {
         let (began, mut backoff, mut is_quiet) =
             (Instant::now(), Backoff::new(MAX_RETRY_DELAY), self.is_for_job);
+        let mut title = None;
         loop {
             match attempt().await {
                 Err(fault)
@@ -152,6 +154,9 @@ impl Channel {
                             humantime::format_duration(RESUME_TIMEOUT)
                         );
                         is_quiet = true;
+                    }
+                    if self.has_terminal && began.elapsed() > NOTICE_DELAY {
+                        title.get_or_insert_with(OutageTitle::show);
                     }
                     sleep(backoff.next_delay()).await;
                 }

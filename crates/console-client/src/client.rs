@@ -6,7 +6,7 @@ use ac_config::{Access, Folders};
 use ac_console_api::{local::LocalConsole, record};
 use ac_net::{Backoff, Connection, DialError, Dialler, Socket, read_body};
 use ac_protocol::{ErrorCode, Fault};
-use ac_terminal::{access::AccessArgs, note};
+use ac_terminal::access::AccessArgs;
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use hyper::{Method, body::Incoming, header};
@@ -143,7 +143,7 @@ impl Client {
             };
             self.connection = None;
             let (since, backoff) = self.outage.get_or_insert_with(|| {
-                note!("lost the console; the work goes on, and this waits up to 15 minutes for it to return");
+                ac_terminal::output::passing_note("lost the console; the work goes on, and this waits up to 15 minutes for it to return");
                 (Instant::now(), Backoff::new(MAX_RETRY_DELAY))
             });
             if since.elapsed() > OUTAGE_TIMEOUT {

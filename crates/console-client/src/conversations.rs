@@ -88,6 +88,10 @@ pub async fn place_in(
 ) -> Result<JobView> {
     let view = resolve(client, id, latest_turn).await?;
     anyhow::ensure!(view.machine.is_some(), "no machine has taken job {id}");
+    anyhow::ensure!(
+        view.conversation_id.is_some() || view.job.worktree.is_some(),
+        "job {id} has no worktree; name its machine and its --repo instead, or run it again with --worktree"
+    );
     spec.repo.clone_from(&view.job.repo);
     spec.in_folder_of = view.conversation_id.clone().or(Some(id.clone()));
     Ok(view)

@@ -211,7 +211,9 @@ impl<'a> LogReader<'a> {
             Some(wait_reason) if view.machine_state == Some(MachineState::Revoked) => {
                 bail!("{wait_reason}")
             }
-            Some(wait_reason) if current_reason != self.wait_reason => note!("{wait_reason}"),
+            Some(wait_reason) if current_reason != self.wait_reason => {
+                output::passing_note(wait_reason)
+            }
             _ => {}
         }
         self.wait_reason = current_reason;

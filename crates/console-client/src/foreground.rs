@@ -13,6 +13,7 @@ use ac_terminal::{
 };
 use anyhow::{Context, Result};
 use tokio::sync::watch::channel;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     artifacts,
@@ -57,8 +58,10 @@ impl ForegroundRun {
     /// Shows each job in turn. Returns the first exit code that is not 0.
     pub async fn run(&self, client: &mut Client) -> Result<ExitCode> {
         let mut stop = StopSignals::listen()?;
+        let interrupted = CancellationToken::new();
         let interruptions = async {
             stop.recv().await;
+            interrupted.cancel();
             for PlacedJob { id, .. } in &self.jobs {
                 note!("cancelling job {id}; interrupt again to stop waiting");
             }
@@ -67,8 +70,9 @@ impl ForegroundRun {
             anyhow::Ok(job_summary::CANCELLED)
         };
         let code = tokio::select! {
-            code = self.show_all(client) => code,
+            biased;
             code = interruptions => code,
+            code = self.show_all(client, &interrupted) => code,
         };
         // As over ssh, `yes | head` must end the `yes`.
         if code.as_ref().is_err_and(|error| error.is::<WriteError>()) {
@@ -85,10 +89,10 @@ impl ForegroundRun {
             .map(drop)
     }
 
-    async fn show_all(&self, client: &mut Client) -> Result<u8> {
+    async fn show_all(&self, client: &mut Client, interrupted: &CancellationToken) -> Result<u8> {
         let mut outcomes = Vec::new();
         for job in &self.jobs {
-            outcomes.push(self.show_attempts(client, job.clone()).await?);
+            outcomes.push(self.show_attempts(client, job.clone(), interrupted).await?);
         }
         if let Some(dispatch) = &self.dispatch {
             for (machine, reason) in &dispatch.skipped {
@@ -106,9 +110,14 @@ impl ForegroundRun {
     }
 
     /// Shows a job and each attempt after it, and saves the last one's artifacts.
-    async fn show_attempts(&self, client: &mut Client, mut job: PlacedJob) -> Result<Outcome> {
+    async fn show_attempts(
+        &self,
+        client: &mut Client,
+        mut job: PlacedJob,
+        interrupted: &CancellationToken,
+    ) -> Result<Outcome> {
         let Ended { view, mut code } = loop {
-            match self.show(client, &job).await {
+            match self.show(client, &job, interrupted).await {
                 Ok(ended) => {
                     let Some(id) = ended.view.job.retried_by.clone() else { break ended };
                     let is_by_label = self.dispatch.as_ref().is_some_and(|it| !it.prints_summary);
@@ -136,7 +145,12 @@ impl ForegroundRun {
         Ok(Outcome { machine: view.machine_label().into(), code, summary })
     }
 
-    async fn show(&self, client: &mut Client, job: &PlacedJob) -> Result<Ended> {
+    async fn show(
+        &self,
+        client: &mut Client,
+        job: &PlacedJob,
+        interrupted: &CancellationToken,
+    ) -> Result<Ended> {
         let id = &job.id;
         let mut machine = job.machine_name.clone();
         if machine.is_none() || self.has_stdin {
@@ -153,7 +167,7 @@ impl ForegroundRun {
         let request = MachineRequest { machine: machine.unwrap_or_default(), request_options };
         tokio::select! {
             ended = follow::until_ended(client, id, viewer, self.is_interactive.then_some(waiting)) => ended,
-            error = stdin::send(&request, id), if self.has_stdin && !request.machine.is_empty() => Err(error),
+            Some(error) = interrupted.run_until_cancelled(stdin::send(&request, id)), if self.has_stdin && !request.machine.is_empty() => Err(error),
             never = keyboard::forward_input(&request, id, asked), if self.is_interactive => match never {},
         }
     }

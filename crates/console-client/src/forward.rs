@@ -144,8 +144,7 @@ async fn carry<Local: Future<Output = io::Result<()>>>(
 }
 
 async fn standard_streams(Ends { outgoing, mut incoming }: Ends) -> io::Result<()> {
-    let failure = stdin::read_in_background(outgoing);
-    let read = async { failure.await.map_or(Ok(()), |fault| Err(io::Error::other(fault))) };
+    let read = async { stdin::send_all(outgoing).await.map_err(io::Error::other) };
     let write = blocking(move || {
         incoming.copy_to(io::stdout()).inspect(|()| ac_os::terminal::close_stdout())
     });

@@ -1,11 +1,14 @@
 //! `run -i`: sending this process's input to a job.
 
-use std::{future, io, slice};
+use std::{future, io, slice, time::Duration};
 
-use ac_channel::Stream;
-use ac_protocol::{ErrorCode, Fault, Id, channel::Target};
+use ac_channel::{Outgoing, Stream};
+use ac_protocol::{
+    ErrorCode, Fault, Id,
+    channel::{Control, Target},
+};
 use anyhow::Result;
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::sleep};
 
 use crate::{
     channel::{Channel, Session},
@@ -13,6 +16,9 @@ use crate::{
     many_jobs,
     requests::MachineRequest,
 };
+
+/// Ctrl-C also ends the program that writes the input. Its signal must get here before that end is sent.
+const END_DELAY: Duration = Duration::from_millis(10);
 
 /// Returns only if the input cannot be delivered, once it has cancelled the job.
 pub async fn send(request: &MachineRequest, job: &Id) -> anyhow::Error {
@@ -33,10 +39,9 @@ async fn deliver(request: &MachineRequest, job: &Id) -> Result<()> {
     )
     .await?;
     let (mut session, ends) = Session::new();
-    let failure = read_in_background(ends.outgoing);
     let delivered = tokio::select! {
         delivered = session.run(&channel, Stream::is_delivered) => delivered,
-        Ok(fault) = failure => Err(fault),
+        Err(fault) = send_all(ends.outgoing) => Err(fault),
     };
     session.bridge.close(delivered.clone().err()).await;
     match delivered {
@@ -46,15 +51,15 @@ async fn deliver(request: &MachineRequest, job: &Id) -> Result<()> {
     }
 }
 
-/// Sends all of stdin and its end. The receiver gets a failure to read it.
-pub fn read_in_background(mut outgoing: ac_channel::Outgoing) -> oneshot::Receiver<Fault> {
-    let (failed, failure) = oneshot::channel();
+/// Sends all of stdin, and its end. Drop this on a signal, since the input may then be cut short.
+pub async fn send_all(outgoing: Outgoing) -> Result<(), Fault> {
+    let ((done, read), mut writer) = (oneshot::channel(), outgoing.clone());
     // A read of stdin cannot be cancelled, so it is left behind with its thread.
-    std::thread::spawn(move || {
-        if let Err(error) = outgoing.send_all(io::stdin()) {
-            let _ =
-                failed.send(Fault::new(ErrorCode::Failed, format!("cannot read stdin: {error}")));
-        }
-    });
-    failure
+    std::thread::spawn(move || done.send(writer.copy_from(io::stdin())));
+    let send = async {
+        read.await.map_err(io::Error::other)??;
+        sleep(END_DELAY).await;
+        outgoing.send(Control::End.into()).await
+    };
+    send.await.map_err(|error| Fault::new(ErrorCode::Failed, format!("cannot read stdin: {error}")))
 }

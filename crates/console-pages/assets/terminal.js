@@ -61,13 +61,12 @@ keys.addEventListener("click", ({ target }) => {
 });
 attachButton.addEventListener("click", attach);
 addEventListener("pagehide", () => stream?.close());
-// A job by label has no machine at first.
+// A job may have to wait before it starts.
 document.addEventListener("rendered", () => stream ?? attach());
 attach();
 
 function attach() {
-  const { machine, job = "", ended } = find(document, "#terminal-of", HTMLElement).dataset;
-  if (ended !== undefined) return say("The job has ended.");
+  const { machine, job = "" } = find(document, "#terminal-of", HTMLElement).dataset;
   if (!machine) return;
   say("");
   terminal.reset();
@@ -115,6 +114,6 @@ function say(message, offersAttach = false) {
 
 function fitAboveKeyboard() {
   if (visualViewport?.scale !== 1) return;
-  section.style.setProperty("--visible-height", `${visualViewport.height}px`);
-  section.scrollIntoView({ block: "end" });
+  document.body.style.setProperty("--visible-height", `${visualViewport.height}px`);
+  scrollTo(0, 0);
 }

@@ -35,11 +35,12 @@ pub async fn show(request: PageRequest, PageQuery(Params { id }): PageQuery<Para
     request.session.caller.require(Role::Operator)?;
     let view = request.app.jobs.get(id).await?.view;
     let job = &view.job;
+    let is_waiting = job.started_at.is_none() && !job.status.is_final();
     let title = format!("Terminal on {}", view.machine_label());
     let content = html! {
         @for name in ["xterm.css", "terminal.css"] { link rel="stylesheet" href=(assets::href(name)); }
         script type="module" src=(assets::href("terminal.js")) {}
-        div #terminal-of.heading data-job=(job.id) data-machine=[&view.machine] data-ended[job.status.is_final()] {
+        div #terminal-of.heading data-job=(job.id) data-machine=[job.started_at.and(view.machine.as_ref())] data-pace=[is_waiting.then_some("quick")] {
             h1 { (title) }
             span role="status" { (components::job_status(&view)) @if let Some(result) = result(job).filter(|_| job.error.is_none()) { " " (result) } }
             div.actions { a.button href={ "job?id=" (job.id) } { @if job.status.is_final() { "Go to the job" } @else { "Detach" } } }
@@ -62,8 +63,9 @@ pub async fn show(request: PageRequest, PageQuery(Params { id }): PageQuery<Para
 /// On a job's page: attaches to its terminal, or opens a shell in the worktree that it has left.
 pub async fn way_in(request: &PageRequest, view: &JobView) -> Result<Markup> {
     let job = &view.job;
-    if job.terminal && !job.status.is_final() {
-        return Ok(html! { a.button.primary href={ "terminal?id=" (job.id) } { "Attach" } });
+    if job.terminal && (job.started_at.is_some() || !job.status.is_final()) {
+        let label = if job.status.is_final() { "Last screen" } else { "Attach" };
+        return Ok(html! { a.button.primary href={ "terminal?id=" (job.id) } { (label) } });
     }
     let has_left_one = job.worktree.is_some() && job.status.is_final();
     let Some(machine) = view.machine.as_ref().filter(|_| has_left_one) else { return Ok(html! {}) };

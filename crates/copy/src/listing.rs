@@ -16,7 +16,7 @@ use ac_protocol::{ErrorCode, Fault};
 use cap_std::fs::{Dir, Metadata};
 use serde::{Deserialize, Serialize};
 
-use crate::failure;
+use crate::{failure, staging};
 
 /// Both ends hold the listing in memory.
 const MAX_ENTRIES: usize = 200_000;
@@ -134,6 +134,8 @@ impl Tree {
                 listing.left_out.push((path, "the machine's policy hides it".into()));
             } else if is_git_name(name.as_ref()) || is_git_folder(&real, None) {
                 listing.left_out.push((path, "git's own folders can hold tokens and hooks".into()));
+            } else if name.starts_with(staging::NAME_PREFIX) {
+                listing.left_out.push((path, "it is an unfinished copy".into()));
             } else if let Some(entry) = describe(&dir, name.as_ref(), path.clone())? {
                 listing.entries.push(entry);
             } else {
@@ -176,6 +178,10 @@ impl Listing {
             }
             Some((top, rest)) if top.path.is_empty() => {
                 match rest.iter().find(|it| !is_below(&it.path)) {
+                    Some(entry) if makes_a_repository(entry.path.to_lowercase()) => format!(
+                        "with HEAD beside \"{:.200}\", git would take that folder for a repository and run its hooks; copy an archive of it",
+                        entry.path
+                    ),
                     Some(entry) => format!("the path \"{:.200}\" cannot be copied", entry.path),
                     None => return Ok(()),
                 }

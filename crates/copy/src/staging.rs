@@ -4,6 +4,7 @@ use std::{
     fs::{File, TryLockError},
     io::{self, Read, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use ac_blobs::paths;
@@ -15,6 +16,11 @@ use sha2::{Digest, Sha256};
 
 use crate::{Entry, Kind, Listing, Tree, failure};
 
+pub const NAME_PREFIX: &str = ".ac-agent-copy-";
+/// A copy that nobody has gone on with for this long was given up.
+const MAX_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// Each attempt writes it.
+const IGNORE: &str = ".gitignore";
 const TOP: &str = "copy";
 const LOCK: &str = "lock";
 /// Holds the digest of the listing that the files belong to.
@@ -54,7 +60,7 @@ impl<'a> Staging<'a> {
                 .map(|folder| files::set_mode(&folder, 0o700))
                 .transpose()?;
             // Otherwise a checkout would count as changed.
-            open_to_write(&dir, ".gitignore".as_ref())?.write_all(b"*\n")?;
+            open_to_write(&dir, IGNORE.as_ref())?.write_all(b"*\n")?;
             let mark = Sha256::digest(serde_json::to_vec(&listing.entries)?);
             let mut found = Vec::new();
             if let Ok(file) = paths::open_file(&dir, MARK.as_ref()) {
@@ -67,6 +73,9 @@ impl<'a> Staging<'a> {
             Ok((dir, lock))
         };
         let (parent, lock) = open().map_err(failure("copy to", &target.path))?;
+        for sibling in target.parent.entries().into_iter().flatten().flatten() {
+            let _ = remove_if_given_up(target, &sibling.file_name().to_string_lossy());
+        }
         Ok(Self {
             target,
             tree: Tree { parent, name: TOP.into(), path: path.join(TOP) },
@@ -167,7 +176,21 @@ impl<'a> Staging<'a> {
 }
 
 fn name_for(target: &Tree) -> String {
-    format!(".ac-agent-copy-{}", hex::encode(&Sha256::digest(target.name.as_encoded_bytes())[..8]))
+    format!("{NAME_PREFIX}{}", hex::encode(&Sha256::digest(target.name.as_encoded_bytes())[..8]))
+}
+
+fn remove_if_given_up(target: &Tree, name: &str) -> io::Result<()> {
+    if !name.starts_with(NAME_PREFIX) {
+        return Ok(());
+    }
+    let dir = paths::enter(&target.parent, name.as_ref(), false)?;
+    let age = dir.symlink_metadata(IGNORE)?.modified()?.into_std().elapsed().unwrap_or_default();
+    if age > MAX_AGE {
+        paths::open_file(&dir, LOCK.as_ref())?.try_lock()?;
+        drop(dir);
+        files::remove_tree(&target.path.with_file_name(name))?;
+    }
+    Ok(())
 }
 
 /// A job may be able to write here too, and so to plant a link of either kind.

@@ -16,7 +16,7 @@ use ac_protocol::{
     job::{HostAccess, Signal, Status},
     resources::ResourceUsage,
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::JournalError;
 
@@ -156,6 +156,15 @@ impl JobFolder {
     /// Where the supervisor listens for the channels to the job's input or terminal.
     pub fn channels(&self) -> PathBuf {
         self.file("channels")
+    }
+
+    /// What the job's terminal showed last, if no client saw it.
+    pub fn last_output<T: DeserializeOwned>(&self) -> Option<T> {
+        RESULT_FORMAT.load(&self.file("terminal.json")).ok()?
+    }
+
+    pub fn write_last_output(&self, output: &impl Serialize) -> Result<(), ConfigError> {
+        RESULT_FORMAT.save(&self.file("terminal.json"), output)
     }
 
     /// The files that the job's supervisor has collected, until the console has them.

@@ -71,6 +71,13 @@ pub fn note(text: &str) {
     let _ = io::stderr().write_all(format!("ac-agent: {}\n", sanitize(text)).as_bytes());
 }
 
+/// For what will no longer be true when held notes are shown.
+pub fn passing_note(text: &str) {
+    if held_notes().is_none() {
+        note(text);
+    }
+}
+
 /// While this lives, another program has the screen, and notes wait until it is dropped.
 pub struct HeldNotes(());
 

@@ -72,6 +72,13 @@ pub struct Resume {
     pub size: Option<TerminalSize>,
 }
 
+impl Resume {
+    /// Whether it goes on with a stream, which has no id until its first client has come.
+    pub fn continues(&self, stream: Option<&Id>) -> bool {
+        stream.map_or(self.first, |id| *id == self.stream)
+    }
+}
+
 impl Message {
     /// Its bytes on the wire.
     pub fn encode(&self) -> Bytes {

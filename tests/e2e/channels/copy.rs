@@ -128,3 +128,18 @@ fn a_copy_needs_the_owners_consent_and_stays_within_the_policys_paths() {
     assert_eq!(read(world.agent.path("private/diary")), "dear diary");
     await_activity(&world, "channel.refused", "does not allow");
 }
+
+#[test]
+fn a_copy_that_was_given_up_is_not_copied_and_goes_after_a_week() {
+    let world = world();
+    world.console.write("file", "text");
+    let [old, recent] = ["old", "recent"].map(|name| {
+        world.agent.write(&format!("shared/.ac-agent-copy-{name}/lock"), "");
+        world.agent.write(&format!("shared/.ac-agent-copy-{name}/.gitignore"), "*")
+    });
+    File::open(&old).unwrap().set_modified(UNIX_EPOCH).unwrap();
+    world.console.cli(&["cp", "file", "box:~/shared"]).ok();
+    assert!(!fs::exists(old).unwrap() && fs::exists(recent).unwrap());
+    assert_has(world.console.cli(&["cp", "box:~/shared", "all"]).ok().err(), "an unfinished copy");
+    assert_eq!(files(&world.console.path("all")).len(), 1);
+}

@@ -1,7 +1,9 @@
 use std::process::Stdio;
 
+use rustix::process::Signal;
+
 use super::{await_activity, random_bytes, through_each_fault};
-use crate::support::{Home, Process, World, assert_has, chaos, read, wait_until};
+use crate::support::{Home, Process, World, assert_has, chaos, read, signal, wait_until};
 
 fn start(world: &World, script: &str) -> Process {
     let mut command = world.console.command(&["console", "run", "box", "--id", "j", "-i", "--"]);
@@ -71,4 +73,17 @@ fn a_job_whose_client_dies_never_sees_an_end_of_file() {
     world.await_status("j", "timed_out");
     assert!(!world.agent.path("whole").exists());
     world.console.cli(&["rerun", "j"]).fails(1, "input was not kept");
+}
+
+#[test]
+fn ctrl_c_on_a_pipeline_does_not_end_the_input() {
+    let world = World::with("jobs.cancel_grace = '1s'");
+    let job = "trap '' TERM; cat >$HOME/part; touch $HOME/whole";
+    let mut client = start(&world, job);
+    client.type_line("some");
+    wait_until("the first line", || read(world.agent.path("part")) == "some\n");
+    signal(client.pid(), Signal::INT);
+    client.type_in(b"");
+    client.finish().code(130);
+    assert!(!world.agent.path("whole").exists());
 }

@@ -85,6 +85,49 @@ fn a_terminal_that_is_piped_gives_all_of_its_output() {
 }
 
 #[test]
+fn piped_input_ends_even_within_a_line() {
+    let world = World::new();
+    let ran =
+        world.console.run_with_input(&["console", "run", "box", "-t", "--", "wc", "-c"], b"abc");
+    assert_has(ran.ok().out(), "3\r\n");
+}
+
+#[test]
+fn a_job_does_not_wait_for_a_client_that_is_away_and_that_client_misses_nothing() {
+    let mut world = World::new();
+    let client = world.attach(&["--id", "t", "-t"], "echo 1; hold go; seq 2 50000");
+    client.await_out("1");
+    world.console.kill();
+    world.agent.release("go");
+    world.agent.await_no_job_processes();
+    world.agent.restart();
+    world.console.start();
+    assert!(client.finish().ok().out().replace("\r\n", "\n") == crate::support::counted(50_000));
+}
+
+#[test]
+fn the_last_screen_is_kept_if_nobody_saw_it() {
+    let world = World::new();
+    world.sh_with("--id t -t --detach", "echo the $((6*7))nd test failed; exit 4").ok();
+    assert_has(world.follow("t").code(4).err(), "shows its last screen");
+    assert_eq!(world.console.cli(&["attach", "t"]).code(4).out(), "the 42nd test failed\r\n");
+    world.console.cli(&["run", "--in", "t", "--", "true"]).fails(125, "job t has no worktree");
+}
+
+#[test]
+fn a_signal_restores_a_terminal_that_takes_no_more_output() {
+    let world = World::new();
+    let mut terminal = Terminal::console(
+        &world.console,
+        &["run", "box", "-t", "--", "sh", "-c", "read line; exec yes"],
+    );
+    terminal.await_raw().stall().press("\r");
+    wait_until("a full window", || world.console.relay.uploaded() > 2 << 20);
+    signal(terminal.pid(), Signal::TERM);
+    terminal.finish(130);
+}
+
+#[test]
 fn a_secret_is_masked_and_typing_is_echoed_at_once() {
     let world = World::new();
     world.console.set_secret("KEY", "swordfish-12345", &[]).ok();

@@ -203,7 +203,7 @@ fn a_command_runs_in_the_worktree_between_turns_and_its_changes_count() {
     assert_eq!(whole["turns"], 2);
 
     world.detach("plain", "true");
-    cli(&world, "run --in plain -- true", "").fails(125, "there is no conversation plain");
+    cli(&world, "run --in plain -- true", "").fails(125, "job plain has no worktree");
     cli(&world, "ungrant box agent.exec.command", "").ok();
     cli(&world, "run --in fix -- true", "").fails(125, "agent.exec.command");
 }

@@ -67,6 +67,7 @@ fn a_shell_opens_on_a_machine_or_in_a_worktree_and_a_phone_has_its_keys() {
         let mut page = signed_in(&world.console);
         page.resize(390).open("machine?id=box").press("Open a shell").see("Terminal on box");
         type_keys(shows(&mut page, "# "), "echo $((6*7)); stty size\r");
+        page.until("document.querySelector('#keys').getBoundingClientRect().bottom <= innerHeight");
         shows(&mut page, "42 ").press("Detach").see("Attach");
 
         page.open("job?id=failed").press("Open a shell in its folder").see("Terminal on box");
@@ -80,6 +81,9 @@ fn a_shell_opens_on_a_machine_or_in_a_worktree_and_a_phone_has_its_keys() {
             .key("Enter");
         shows(&mut page, "0 \nleft behind").key("Shift+Escape");
         page.until("document.activeElement.value == 'Escape'");
+        world.sh_with("--id unseen -t --detach", "echo last words").ok();
+        world.await_status("unseen", "done");
+        shows(page.open("job?id=unseen").press("Last screen"), "last words");
         page.open("activity").see("opened a terminal on box").see("bytes sent");
     });
 }

@@ -3,10 +3,16 @@
 mod escape;
 mod screen;
 
-use std::{convert::Infallible, future, io, process::ExitCode, slice, sync::Arc};
+use std::{
+    io,
+    process::{self, ExitCode},
+    slice,
+    sync::Arc,
+    time::Duration,
+};
 
-use ac_channel::{Ends, Outgoing};
-use ac_console_api::{INTERACTIVE_SHELL, JobView};
+use ac_channel::{Ends, Outgoing, Stream};
+use ac_console_api::{INTERACTIVE_SHELL, JobView, MachineState};
 use ac_os::terminal::{self, EndSignals};
 use ac_protocol::{
     ErrorCode, Id,
@@ -16,9 +22,10 @@ use ac_protocol::{
 use ac_terminal::{inputs::PlaceOptions, job_summary, note, output, viewer::Viewer};
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::sleep};
 
 use self::screen::LocalScreen;
+pub use self::screen::OutageTitle;
 use crate::{
     channel::{Channel, ChannelOptions, Session},
     client::Client,
@@ -26,6 +33,8 @@ use crate::{
     requests::{MachineRequest, RequestOptions},
 };
 
+/// How long a terminal that is being left may take to show what has arrived.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 const KEYS_HELP: &str = "Press Enter, ~ and . to detach. The terminal then goes on, and `ac-agent console attach` returns to it.";
 
 #[derive(Args)]
@@ -57,7 +66,8 @@ pub struct Shell {
 #[derive(Args)]
 #[command(after_help = KEYS_HELP)]
 pub struct Attach {
-    /// A job that was started by `shell` or `run -t`. Whoever is attached to it now is detached
+    /// A job that was started by `shell` or `run -t`. Whoever is attached to it now is detached. If it
+    /// has ended with nobody attached, this prints its last screen
     job: Id,
     #[command(flatten)]
     options: ChannelOptions,
@@ -99,16 +109,20 @@ impl Shell {
 impl Attach {
     pub async fn run(self, client: &mut Client) -> Result<ExitCode> {
         let Self { job, options } = self;
-        let found = client.get::<JobView>(&format!("jobs/{job}")).await?.job;
-        if found.status.is_final() {
-            bail!("job {job} has ended as {}", found.status);
+        let view = client.get::<JobView>(&format!("jobs/{job}")).await?;
+        let found = &view.job;
+        if found.status.is_final() && view.machine_state != Some(MachineState::Online) {
+            bail!(
+                "job {job} has ended as {}, and its last screen is on a machine that is offline",
+                found.status
+            );
         }
         let is_unknown = found.status == Status::Pending;
         ensure!(
             found.terminal || is_unknown,
             "job {job} has no terminal; `ac-agent console logs {job} --follow` shows its output"
         );
-        ensure!(output::has_terminal(), "attaching needs a terminal");
+        ensure!(output::has_terminal() || found.status.is_final(), "attaching needs a terminal");
         show(client, &job, options, false).await
     }
 }
@@ -128,15 +142,16 @@ async fn show(
     let (mut session, Ends { outgoing, mut incoming }) = Session::new();
     let leave = Arc::new(Notify::new());
     let left = leave.clone();
-    let writing = tokio::task::spawn_blocking(move || {
+    let mut writing = tokio::task::spawn_blocking(move || {
         incoming.copy_to(io::stdout()).inspect_err(|_| left.notify_one())
     });
     let mut screen = None;
     let attend = async {
         let view = follow::until_placed(&mut Client::later(), job).await?;
-        let machine = view.machine_name.filter(|_| !view.job.status.is_final());
+        let has_never_run = view.job.status.is_final() && view.job.started_at.is_none();
+        let machine = view.machine_name.filter(|_| !has_never_run);
         let converse = async {
-            let Some(machine) = &machine else { return future::pending().await };
+            let Some(machine) = &machine else { return Ok(()) };
             let channel = Channel::new(
                 &mut Client::later(),
                 machine,
@@ -146,10 +161,9 @@ async fn show(
             .await?;
             converse(&channel, &mut session, &mut screen, (outgoing, leave.clone())).await
         };
-        tokio::select! {
-            ended = follow::until_ended(client, job, Viewer::default(), None) => Ok(Ending::Exited(ended?.code)),
-            Err(error) = converse => Err(error),
-        }
+        let (ended, ()) =
+            tokio::try_join!(follow::until_ended(client, job, Viewer::default(), None), converse)?;
+        anyhow::Ok(Ending::Exited(ended.code))
     };
     let ending = tokio::select! {
         ending = attend => ending,
@@ -158,18 +172,34 @@ async fn show(
     };
     // The supervisor would otherwise keep the output for this client's return.
     session.bridge.close(None).await;
-    let is_whole = writing.await?.is_ok();
-    let was_interactive = screen.take().is_some_and(|screen| screen.is_interactive());
+    let is_left = matches!(ending, Ok(Ending::Detached | Ending::Signalled));
+    // Nobody is there to go back to it.
+    let cancels = is_left && is_new && !screen.as_ref().is_some_and(LocalScreen::is_interactive);
+    if cancels {
+        many_jobs::cancel(&mut Client::later(), slice::from_ref(job)).await?;
+    }
+    let written = tokio::select! {
+        written = &mut writing => Some(written?),
+        () = sleep(FLUSH_TIMEOUT), if is_left => None,
+        () = signals.recv() => None,
+    };
+    let Some(written) = written else {
+        screen.into_iter().for_each(LocalScreen::abandon);
+        // The runtime would wait for the thread that is stuck in its write.
+        process::exit(job_summary::CANCELLED.into());
+    };
+    let is_cut_short = written.is_err() && screen.is_some();
+    if screen.take().is_none() && !is_new && matches!(ending, Ok(Ending::Exited(_))) {
+        note!("job {job} has ended, and has nothing more to show");
+    }
     let way_back = format!("`ac-agent console attach {job}` returns to it");
     Ok(match ending {
-        Ok(Ending::Exited(0)) if !is_whole => {
+        Ok(Ending::Exited(0)) if is_cut_short => {
             note!("the end of the terminal's output did not arrive");
             job_summary::NO_RESULT.into()
         }
         Ok(Ending::Exited(code)) => code.into(),
-        // Nobody is there to go back to it.
-        Ok(_) if is_new && !was_interactive => {
-            many_jobs::cancel(&mut Client::later(), slice::from_ref(job)).await?;
+        Ok(_) if cancels => {
             note!("cancelled job {job}");
             job_summary::CANCELLED.into()
         }
@@ -185,13 +215,13 @@ async fn show(
     })
 }
 
-/// Carries the keys and the output, until the job has ended or the terminal is refused.
+/// Carries the keys and the output, until the output has ended or the terminal is refused.
 async fn converse(
     channel: &Channel,
     session: &mut Session,
     screen: &mut Option<LocalScreen>,
     (outgoing, leave): (Outgoing, Arc<Notify>),
-) -> Result<Infallible> {
+) -> Result<()> {
     // Until then the terminal is as it was, so Ctrl-C works and notes can be read.
     let mut fault = session.connect(channel).await.err();
     if fault.is_none() {
@@ -200,7 +230,7 @@ async fn converse(
             never = screen.send_resizes() => match never {},
             fault = async {
                 loop {
-                    match session.run(channel, |_| false).await.err() {
+                    match session.run(channel, Stream::has_confirmed_end).await.err() {
                         Some(fault) if fault.code == ErrorCode::Expired => {
                             note!("some output was skipped while this client was away");
                             session.restart();
@@ -214,6 +244,6 @@ async fn converse(
     match fault.filter(|fault| fault.code != ErrorCode::NotFound) {
         Some(fault) => Err(fault.into()),
         // The job has ended, and its result is on its way.
-        None => future::pending().await,
+        None => Ok(()),
     }
 }

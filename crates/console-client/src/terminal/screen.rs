@@ -3,6 +3,7 @@
 use std::{
     convert::Infallible,
     io::{self, IsTerminal, Read, Write},
+    mem,
     sync::Arc,
 };
 
@@ -15,8 +16,8 @@ use tokio::sync::Notify;
 use super::escape::Escape;
 
 const READ_BYTES: usize = 4096;
-/// What Ctrl-D sends.
-const END_OF_FILE: &[u8] = b"\x04";
+/// Ctrl-D twice, since after an unfinished line the first only sends that line.
+const END_OF_FILE: &[u8] = b"\x04\x04";
 /// Undoes what a program may have left on: the alternate screen, a scrolling region, colours, a hidden
 /// cursor, reports of the mouse, the focus and pastes, and other codes for keys. The cursor is saved
 /// around the first two, since they would move it.
@@ -29,6 +30,24 @@ pub struct LocalScreen {
     resizes: Resizes,
     /// In this order, so that the notes are printed to a terminal that is restored.
     taken: Option<(RawMode, HeldNotes)>,
+}
+
+/// While this lives, the window's title tells of an outage. A line of text would spoil the job's screen.
+pub struct OutageTitle(());
+
+impl OutageTitle {
+    pub fn show() -> Self {
+        // The old title is saved first.
+        write_codes("\x1b[22;2t\x1b]2;ac-agent: reconnecting; press Enter, ~ and . to detach\x07");
+        Self(())
+    }
+}
+
+impl Drop for OutageTitle {
+    fn drop(&mut self) {
+        // It is emptied too, for a terminal that saves no titles.
+        write_codes("\x1b]2;\x07\x1b[23;2t");
+    }
 }
 
 impl LocalScreen {
@@ -46,7 +65,7 @@ impl LocalScreen {
                 let _ = send_typed(&mut keys);
                 leave.notify_one();
             } else {
-                let _ = keys.send_all(io::stdin().chain(END_OF_FILE));
+                let _ = keys.copy_from(io::stdin().chain(END_OF_FILE));
             }
         });
         Ok(Self { outgoing, resizes, taken })
@@ -55,6 +74,11 @@ impl LocalScreen {
     /// Whether a person types into it.
     pub fn is_interactive(&self) -> bool {
         self.taken.is_some()
+    }
+
+    /// Restores the keyboard, and writes nothing, since the terminal takes no more output.
+    pub fn abandon(mut self) {
+        mem::forget((self.taken.take().map(|(_raw_mode, notes)| notes), self));
     }
 
     pub async fn send_resizes(&mut self) -> Infallible {
@@ -71,10 +95,14 @@ impl LocalScreen {
 
 impl Drop for LocalScreen {
     fn drop(&mut self) {
-        let mut stdout = io::stdout();
-        if stdout.is_terminal() {
-            let _ = stdout.write_all(RESET.as_bytes()).and_then(|()| stdout.flush());
-        }
+        write_codes(RESET);
+    }
+}
+
+fn write_codes(codes: &str) {
+    let mut stdout = io::stdout();
+    if stdout.is_terminal() {
+        let _ = stdout.write_all(codes.as_bytes()).and_then(|()| stdout.flush());
     }
 }
 

@@ -58,9 +58,11 @@ impl Server {
         }
         let mut inbound = None;
         if let Some(id) = job {
-            let handle = super::job::find_unfinished(context, id).await?;
+            let handle = context.jobs.get(context.scope.clone(), id.clone()).await?;
             let job = handle.job();
-            if job.status != Status::Running {
+            if job.status.is_final() {
+                return Err(super::job::has_ended());
+            } else if job.status != Status::Running {
                 return Err(ac_channel::transient("the job has not started"));
             }
             let has_network = job.sandbox.as_deref() == Some(Backend::Namespaces.name());

@@ -2,9 +2,9 @@
 
 use std::{future, time::Duration};
 
-use ac_channel::{Connection, relay};
+use ac_channel::{Connection, LastOutput, relay};
 use ac_jobs::JobHandle;
-use ac_os::ipc;
+use ac_os::{blocking, ipc};
 use ac_protocol::{ErrorCode, Fault, Id, job::Status};
 use tokio::time::timeout;
 
@@ -15,7 +15,7 @@ const MIN_RETRY: Duration = Duration::from_millis(2);
 const MAX_RETRY: Duration = Duration::from_millis(200);
 
 pub async fn find(context: &Context, id: &Id, wants_terminal: bool) -> Result<JobHandle, Fault> {
-    let handle = find_unfinished(context, id).await?;
+    let handle = context.jobs.get(context.scope.clone(), id.clone()).await?;
     let job = handle.job();
     let (has_it, flag) = if wants_terminal { (job.terminal, "-t") } else { (job.stdin, "-i") };
     if !has_it {
@@ -31,26 +31,29 @@ pub async fn find(context: &Context, id: &Id, wants_terminal: bool) -> Result<Jo
     Ok(handle)
 }
 
-pub async fn find_unfinished(context: &Context, id: &Id) -> Result<JobHandle, Fault> {
-    let job = context.jobs.get(context.scope.clone(), id.clone()).await?;
-    if job.job().status.is_final() { Err(has_ended()) } else { Ok(job) }
-}
-
 /// Waits for the job's program to start, for as long as the client does.
-pub async fn serve(job: JobHandle, client: Connection) {
+pub async fn serve(mut job: JobHandle, client: Connection) {
     let reached = tokio::select! {
-        reached = reach_supervisor(job) => reached,
+        reached = reach_supervisor(&mut job) => reached,
         () = client.sender.closed() => return,
     };
     match reached {
         Some(socket) => {
             drop(relay(client, Connection::over_socket(socket), Ok, future::pending()).await)
         }
-        None => client.close(Some(has_ended())).await,
+        None => {
+            match blocking(move || Ok::<_, Fault>(job.folder.last_output::<LastOutput>())).await {
+                Ok(Some(output)) => {
+                    let Some(attachment) = client.into_attachment().await else { return };
+                    output.serve(attachment).await;
+                }
+                _ => client.close(Some(has_ended())).await,
+            }
+        }
     }
 }
 
-async fn reach_supervisor(mut job: JobHandle) -> Option<ipc::Stream> {
+async fn reach_supervisor(job: &mut JobHandle) -> Option<ipc::Stream> {
     let mut retry = MIN_RETRY;
     loop {
         let wait = match job.job().status {
@@ -71,6 +74,6 @@ async fn reach_supervisor(mut job: JobHandle) -> Option<ipc::Stream> {
     }
 }
 
-fn has_ended() -> Fault {
+pub fn has_ended() -> Fault {
     Fault::new(ErrorCode::NotFound, "the job has ended")
 }

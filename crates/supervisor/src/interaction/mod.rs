@@ -5,7 +5,7 @@ mod terminal;
 
 use std::{future, io, time::Duration};
 
-use ac_channel::{Attachment, Connection};
+use ac_channel::{Attachment, Connection, LastOutput};
 use ac_journal::JobFolder;
 use ac_os::ipc;
 use ac_protocol::job::Status;
@@ -29,10 +29,15 @@ type StopRequest = (StopReason, String);
 
 /// The task that serves one program's clients.
 pub struct Interaction {
-    /// Says whether it has masked anything.
-    task: JoinHandle<bool>,
+    task: JoinHandle<Report>,
     phase: watch::Sender<Phase>,
     stop_requests: mpsc::Receiver<StopRequest>,
+}
+
+#[derive(Default)]
+struct Report {
+    has_masked: bool,
+    last_output: Option<LastOutput>,
 }
 
 /// What the task is given.
@@ -97,7 +102,7 @@ impl Interaction {
                 let stdin = process.stdin.take()?;
                 tokio::spawn(async {
                     stdin::serve(stdin, clients).await;
-                    false
+                    Report::default()
                 })
             }
         };
@@ -123,7 +128,7 @@ impl Interaction {
         self.phase.send_replace(Phase::Ended);
     }
 
-    /// Waits until the client has all of the output, has left, or has been away for too long.
+    /// Waits until the client has all of the output, or is away. The rest is then kept for it.
     pub async fn finish(mut self, job: &mut Job<'_>, status: Status) {
         let is_stopped = !matches!(status, Status::Done | Status::Failed);
         let give_up = async {
@@ -136,12 +141,20 @@ impl Interaction {
             self.phase.send_replace(Phase::Over);
             future::pending().await
         };
-        let has_masked = tokio::select! {
-            has_masked = &mut self.task => has_masked.unwrap_or(false),
+        let Report { has_masked, last_output } = tokio::select! {
+            report = &mut self.task => report.unwrap_or_default(),
             never = give_up => never,
         };
         if has_masked {
             job.output.note_masked();
+        }
+        let Some(output) = last_output else { return };
+        if let Err(error) = job.folder.write_last_output(&output) {
+            job.output.notify(&format!("the terminal's last output is lost: {error}"));
+        } else if output.unseen.is_none() {
+            job.output.notify(
+                "nobody was attached at the end; `ac-agent console attach` shows its last screen",
+            );
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU16, sync::Arc, time::Duration};
 
-use ac_channel::{Attachment, Stopped, Stream};
+use ac_channel::{Attachment, LastOutput, Stopped, Stream};
 use ac_mask::{Secrets, TerminalMasker};
 use ac_os::pty::Pty;
 use ac_protocol::{
@@ -13,7 +13,7 @@ use bytes::{Buf, Bytes};
 use futures_util::future::OptionFuture;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Clients, Phase};
+use super::{Clients, Phase, Report};
 use crate::lifecycle::StopReason;
 
 const READ_BYTES: usize = 16 << 10;
@@ -59,12 +59,17 @@ impl Terminal {
         }
     }
 
-    /// Serves until the job has ended and its viewer has seen that. Says whether anything was masked.
-    pub async fn serve(mut self, clients: Clients) -> bool {
+    /// Serves until the job has ended and its viewer has seen that, or is away.
+    pub async fn serve(mut self, clients: Clients) -> Report {
         let Clients { mut attachments, mut phase, stop, max_idle } = clients;
         let mut buffer = vec![0; READ_BYTES];
         let mut is_usable = true;
-        while !self.has_ended || self.viewer.as_ref().is_some_and(|it| !it.stream.is_delivered()) {
+        while !self.has_ended
+            || self
+                .viewer
+                .as_ref()
+                .is_some_and(|it| it.stream.is_connected() && !it.stream.is_delivered())
+        {
             self.take_input();
             let pty = self.pty.as_ref().filter(|_| is_usable);
             let has_room = self.viewer.as_ref().is_none_or(|it| it.stream.has_room());
@@ -105,13 +110,18 @@ impl Terminal {
                 },
             }
         }
-        self.masker.has_masked()
+        let is_seen = self.viewer.as_ref().is_some_and(|it| it.stream.is_delivered());
+        let last_output = (!is_seen).then(|| LastOutput {
+            screen: last_screen(self.screen.screen()).into(),
+            unseen: self.viewer.map(|it| (it.id, it.stream.remainder())),
+        });
+        Report { has_masked: self.masker.has_masked(), last_output }
     }
 
     fn attach(&mut self, attachment: Attachment) {
         let Resume { stream: id, first, size, .. } = attachment.resume.clone();
         let is_known =
-            self.viewer.as_ref().is_some_and(|it| it.id.as_ref().map_or(first, |own| *own == id));
+            self.viewer.as_ref().is_some_and(|it| attachment.resume.continues(it.id.as_ref()));
         if !is_known && !first {
             let expired =
                 Fault::new(ErrorCode::Expired, "the terminal has gone on without this client");
@@ -194,6 +204,11 @@ impl Terminal {
         self.viewer.iter_mut().for_each(|viewer| viewer.stream.send(Control::End));
         (self.has_ended, self.held_since) = (true, None);
     }
+}
+
+/// As lines, so that it clears nothing and fits a terminal of any height.
+fn last_screen(screen: &vt100::Screen) -> String {
+    screen.contents().trim_end().lines().flat_map(|line| [line, "\r\n"]).collect()
 }
 
 fn taken_over() -> Fault {
