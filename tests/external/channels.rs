@@ -42,7 +42,7 @@ pub fn use_full_screen_programs(world: &mut World, mut step: impl FnMut(&str, &s
     step("?^3333\r", "3340");
     step("q", "42> ");
 
-    step("python3 -q\r", ">>> ");
+    step("python3 -q; echo left$?\r", ">>> ");
     step("n = [111]\r", "n = [111]");
     world.console.relay.cut();
     step("n.append(222); n\r", "[111, 222]");
@@ -50,7 +50,7 @@ pub fn use_full_screen_programs(world: &mut World, mut step: impl FnMut(&str, &s
     step("n.append(333); n\r", "[111, 222, 333]");
     step("import time; print(sum(n)); time.sleep(999)\r", "666");
     step("\x03", "KeyboardInterrupt");
-    step("\x04", "\n42> ");
+    step("exit()\r", "left0");
 }
 
 #[test]

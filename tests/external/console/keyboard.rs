@@ -229,8 +229,9 @@ fn a_conversation_is_answered_steered_and_published_by_keyboard() {
         machine.script(&[say(&"It is five minutes.\n\n".repeat(40)), "await_answer".into()]);
         page.choose("Permission for the next turn", "read_only").press("Send").see("five minutes");
         page.press("Run a command").fill("A command to run in its folder", "ls").key("Enter");
-        page.press("Take back").see("cancelled").read("scrollTo(0, 0)");
-        page.press("Jump to the latest").press("Cancel");
+        page.press("Take back").see("cancelled").tab_to("Message").read("scrollTo(0, 0)");
+        // Tabbing through the thread would scroll to its end, where there is no such button.
+        page.see("Jump to the latest").key("Shift+Tab").press("Jump to the latest").press("Cancel");
         page.until("document.getElementById('chat-status').textContent == 'cancelled'");
 
         page.press("Usage").see("Provider limits").audit("usage-limits");
