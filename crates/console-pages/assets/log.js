@@ -9,8 +9,8 @@ import { keepSteady } from "./pointer.js";
 class Log {
   /** @type {Lines | undefined} */
   #marked;
-  /** @type {{text: string, lines: number[], more: boolean, isFinal: boolean}} */
-  #found = { text: "", lines: [], more: false, isFinal: true };
+  /** @type {{text: string, lines: number[], more: boolean, incomplete?: boolean, isFinal: boolean}} */
+  #found = { text: "", lines: [], more: false, incomplete: false, isFinal: true };
   /** Searches are numbered, so that a slow one cannot undo a later one. */
   #searches = 0;
   #isSearching = false;
@@ -213,7 +213,7 @@ class Log {
     this.#isSearching = false;
     const isFinal = this.view.hasEnded || !text;
     // A search that began while the job ran may have missed its last lines.
-    if (text !== this.#found.text || !this.#found.isFinal) {
+    if (text !== this.#found.text || !this.#found.isFinal || this.#found.incomplete) {
       this.output.textContent = "Searching…";
       this.#isSearching = true;
       const ask = () => fetch(`api/jobs/${this.frame.dataset.job}/search?q=${encodeURIComponent(text)}`);
@@ -231,11 +231,11 @@ class Log {
   }
 
   #showCount() {
-    const { text, lines, more } = this.#found;
+    const { text, lines, more, incomplete } = this.#found;
     const place = lines.indexOf(this.#marked?.to ?? 0) + 1;
     const count = `${lines.length.toLocaleString("en")}${more ? "+" : ""}`;
     const summary = place ? `${place} of ${count}` : `${count} ${count === "1" ? "line matches" : "lines match"}`;
-    const message = text && (lines.length > 0 ? summary : "No match");
+    const message = text && `${lines.length > 0 ? summary : "No match"}${incomplete ? " (a part of the log could not be read)" : ""}`;
     if (this.output.textContent !== message) this.output.textContent = message;
   }
 

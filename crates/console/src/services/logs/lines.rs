@@ -59,6 +59,9 @@ pub struct Matches {
     pub lines: Vec<u64>,
     /// There are more than these first 10,000.
     pub more: bool,
+    /// A part of the log could not be read, so lines there are not listed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub incomplete: bool,
 }
 
 impl Logs {
@@ -272,13 +275,13 @@ fn search(log: &JobLog, length: u64, text: &str) -> Matches {
             *last = text;
         }
     });
-    let mut layout = Layout::default();
+    let (mut layout, mut incomplete) = (Layout::default(), false);
     while layout.position < length && !more.get() {
-        read_on(log, &mut layout, length, &mut renderer);
+        incomplete |= read_on(log, &mut layout, length, &mut renderer);
         renderer.settle_before(layout.first_unsettled());
     }
     renderer.finish();
-    Matches { lines, more: more.get() }
+    Matches { lines, more: more.get(), incomplete }
 }
 
 /// Whether `wanted` begins at the end of one text and ends in the next.

@@ -183,3 +183,14 @@ fn a_match_is_found_across_the_break_in_a_line_but_not_across_a_gap_or_a_line_fe
     assert_eq!(found(vec![Event::stderr("other\n".repeat(200))]), [202]);
     assert_eq!(found(vec![Event::gap("lost")]), [0; 0]);
 }
+
+#[test]
+fn a_search_says_when_a_part_of_the_log_cannot_be_read() {
+    let dir = tempfile::tempdir().unwrap();
+    let log = JobLog::new(dir.path(), 1);
+    log.write(0, &[Event::stdout("needle\n")]).unwrap();
+    let found = |length| search(&log, length, "needle");
+    assert!(!found(log.end()).incomplete);
+    let cut_short = found(log.end() + 100);
+    assert_eq!((cut_short.lines, cut_short.incomplete), (vec![1], true));
+}
