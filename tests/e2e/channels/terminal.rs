@@ -1,7 +1,9 @@
 use rustix::process::Signal;
 
 use super::{await_activity, through_each_fault};
-use crate::support::{Home, Origin, Terminal, World, assert_has, files, signal, wait_until};
+use crate::support::{
+    Home, Origin, Terminal, World, assert_has, binary_with_version, files, signal, wait_until,
+};
 
 fn shell(world: &World, flags: &[&str]) -> Terminal {
     let terminal = Terminal::console(&world.console, &[&["shell", "--id", "t"], flags].concat());
@@ -54,6 +56,23 @@ fn keys_pass_once_through_each_fault_and_are_stored_nowhere() {
         let content = std::fs::read(&file).unwrap_or_default();
         assert!(memchr::memmem::find(&content, b"opensesame").is_none(), "{file:?}");
     }
+}
+
+#[test]
+fn a_terminal_outlives_an_upgrade_of_the_agent() {
+    let mut world = World::new();
+    world.agent.home.own_binary();
+    world.agent.restart();
+    let mut terminal = shell(&world, &["box"]);
+    terminal.press("kept=$((6*8)); echo set$?\r").see("set0");
+    let later = world.agent.write("later", binary_with_version("4.1.0", &[]));
+    // In another process, as in `own_binary`, and in place of the file that the supervisor runs.
+    let mut install = world.agent.program("install");
+    world.agent.home.start(install.arg(later).arg(&world.agent.binary)).finish().ok();
+    world.agent.restart();
+    terminal.press("echo still $kept\r").see("still 48").press("exit 5\r");
+    terminal.finish(5);
+    assert_eq!(world.console.machines()[0]["version"], "4.1.0");
 }
 
 #[test]
