@@ -116,7 +116,7 @@ mod tests {
             ("./src/", "./src/", Some("src")),
             (".", ".", None),
             ("/data/model.bin", "/data/model.bin", Some("model.bin")),
-            ("../shared", "../shared", Some("shared")),
+            ("../common", "../common", Some("common")),
             ("a.txt:in/b.txt", "a.txt", Some("in/b.txt")),
             ("/data/a.txt:in/", "/data/a.txt", Some("in/a.txt")),
             ("src:.", "src", None),
