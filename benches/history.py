@@ -3,7 +3,7 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -86,10 +86,30 @@ def fill(database: Path, jobs: int, machines: int) -> None:
             insert(db, table, rows)
 
 
+def label(database: Path, labels: Callable[[int], list[str]]) -> None:
+    """Gives each machine the labels for its place in the order of names."""
+    with closing(sqlite3.connect(database)) as db, db:
+        ids = db.execute("SELECT id FROM machines ORDER BY name").fetchall()
+        rows = [(json.dumps(sorted(labels(n))), it) for n, (it,) in enumerate(ids)]
+        db.executemany("UPDATE machines SET labels = ? WHERE id = ?", rows)
+
+
+def record_starts(database: Path) -> None:
+    """Adds to the activity the start of each job that `fill` has made."""
+    with closing(sqlite3.connect(database)) as db, db:
+        db.row_factory = sqlite3.Row
+        start = dict(db.execute("SELECT * FROM actions WHERE what = 'jobs.start'").fetchone())
+        jobs = db.execute("SELECT id AS job, machine FROM jobs WHERE seq > 1").fetchall()
+        insert(db, "actions", (start | {"seq": None, "request": None} | dict(it) for it in jobs))
+
+
 def insert(db: sqlite3.Connection, table: str, rows: Iterable[Columns]) -> None:
+    """Leaves out generated columns, which this pragma does not list."""
+    stored = {column[1] for column in db.execute(f"PRAGMA table_info({table})")} | {"rowid"}
     for row in rows:
-        sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
-        db.execute(sql, list(row.values()))
+        names = [name for name in row if name in stored]
+        sql = f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
+        db.execute(sql, [row[name] for name in names])
 
 
 def _digest(kind: str, number: int) -> bytes:

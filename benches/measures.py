@@ -16,6 +16,7 @@ import pages
 import peaks
 import peers
 import procfs
+import roles
 import sandbox
 import soak
 import streaming
@@ -166,6 +167,7 @@ MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
         bench.binary, bench.tools, bench.work / "long-conversation"
     ),
     "lists": lambda bench: pages.lists(bench.binary, bench.work / "lists"),
+    "limited-lists": lambda bench: roles.limited_lists(bench.binary, bench.work / "limited-lists"),
     "usage": lambda bench: pages.usage(bench.binary, bench.work / "usage"),
     "peers": other_systems,
     "soak": lambda bench: soak.soak(bench.binary, bench.work / "soak"),

@@ -71,8 +71,8 @@ class TalkingAgent(PlainAgent):
 class Session:
     """Signed in to a console's pages, on one open connection."""
 
-    def __init__(self, console: Console) -> None:
-        link = urlsplit(console.ask("login")["url"])
+    def __init__(self, console: Console, *flags: str) -> None:
+        link = urlsplit(console.ask("login", *flags)["url"])
         self._connection = http.client.HTTPConnection(link.netloc)
         self._connection.request("GET", f"{link.path}?{link.query}")
         response = self._connection.getresponse()
@@ -100,7 +100,7 @@ class Session:
 
 def long_log(binary: Path, tools: Path, work: Path) -> list[Row]:
     folder = work / "long-log"
-    console = _console_after(binary, folder, "head", "-n", str(LOG_LINES), str(lines_file()))
+    console = console_after(binary, folder, "head", "-n", str(LOG_LINES), str(lines_file()))
     console.start()
     (job,) = console.ask("jobs")
     browser = Browser(tools)
@@ -197,7 +197,7 @@ def _compare(
     """Times some pages with a short history and a long one."""
     consoles = []
     for size in sizes:
-        console = _console_after(binary, folder / str(size.jobs), "echo", "one of many jobs")
+        console = console_after(binary, folder / str(size.jobs), "echo", "one of many jobs")
         history.fill(console.database, *size)
         console.start()
         consoles.append(console)
@@ -220,7 +220,7 @@ def _compare(
     return rows
 
 
-def _console_after(binary: Path, folder: Path, *argv: str) -> Console:
+def console_after(binary: Path, folder: Path, *argv: str) -> Console:
     """A new console, stopped once its one machine has run one job."""
     agent, null = PlainAgent(binary, folder), subprocess.DEVNULL
     subprocess.run(agent.client(*argv), env=agent.env, stdin=null, stdout=null, check=True)

@@ -268,6 +268,10 @@ pub struct Request {
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signature: Option<Box<Signature>>,
+    /// The person or token that asks, as the console names them. It goes into the audit log.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
 }
 
 /// The answer to a [`Request`].

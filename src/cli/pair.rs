@@ -257,16 +257,6 @@ pub async fn obtain(
     })
 }
 
-/// Opens a link that came from a console, if it is a web page.
-pub fn open_page(link: &str) {
-    if let Some(url) =
-        url::Url::parse(link).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
-    {
-        // The link has been printed, so a machine with no desktop loses nothing.
-        let _ = ac_os::host::open_in_browser(&url);
-    }
-}
-
 fn show_codes(codes: &DeviceCode, format: Format, approved: bool, no_browser: bool) -> Result<()> {
     let code = &codes.user_code;
     let link = codes.verification_uri_complete.as_ref().unwrap_or(&codes.verification_uri);
@@ -285,7 +275,7 @@ fn show_codes(codes: &DeviceCode, format: Format, approved: bool, no_browser: bo
             "waiting up to {minutes} minutes for approval, at that link or by `ac-agent console approve {code}`"
         );
         if !no_browser {
-            open_page(link);
+            ac_terminal::access::open_page(link);
         }
     }
     Ok(())

@@ -24,7 +24,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{console::serve::DEFAULT_ADDRESS, local, pair, policy, repos};
+use super::{console::options::DEFAULT_ADDRESS, local, pair, policy, repos};
 
 const MACHINE_NAME: &str = "local";
 const START_TIMEOUT: Duration = Duration::from_secs(30);
@@ -79,11 +79,12 @@ impl Up {
         let console_args = |address| console_args(address, self.public_url.as_ref());
         let mut console = ChildProcess::start(
             "console",
-            console_args(self.listen.map_or_else(default_address, Ok)?),
+            console_args(self.listen.unwrap_or_else(default_address)),
         )?;
         let found = console.wait_until_ready(async || Ok(LocalConsole::find(&dir)?)).await?;
         // A restart must come back where the agent is dialling.
-        console.args = console_args(found.address.url.trim_start_matches("http://").parse()?);
+        console.args =
+            console_args(found.address.url.rsplit('/').next().unwrap_or_default().parse()?);
         let mut client = Client::connect_local().await?;
         let name = pair_with(&found, &mut client, &folders, &config).await?;
         let agent_args = ["serve".into()].into_iter().chain(folders.flags());
@@ -110,7 +111,7 @@ impl Up {
         out!("  {} console run {name} {work}", own_command())?;
         if !self.no_browser {
             // With this fragment the page signs in by itself. The printed link may be pasted anywhere.
-            pair::open_page(&format!("{}#now", link.url));
+            ac_terminal::access::open_page(&format!("{}#now", link.url));
         }
 
         let result = tokio::select! {
@@ -251,9 +252,9 @@ fn console_args(address: SocketAddr, public_url: Option<&ConsoleUrl>) -> Vec<OsS
         .collect()
 }
 
-fn default_address() -> Result<SocketAddr> {
-    let address: SocketAddr = DEFAULT_ADDRESS.parse()?;
-    Ok(if TcpListener::bind(address).is_ok() { address } else { SocketAddr::new(address.ip(), 0) })
+fn default_address() -> SocketAddr {
+    let is_free = TcpListener::bind(DEFAULT_ADDRESS).is_ok();
+    if is_free { DEFAULT_ADDRESS } else { SocketAddr::new(DEFAULT_ADDRESS.ip(), 0) }
 }
 
 /// How another terminal runs this program for the same console.

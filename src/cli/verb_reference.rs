@@ -16,7 +16,7 @@ their JSON Schemas. Call a verb with `ac-agent console call MACHINE VERB JSON`, 
 [legacy API](legacy-api.md), where a `{field}` in the path is that field of the input. An answer is
 `{\"ok\": true}` with the output's fields, or `{\"ok\": false, \"error\": …, \"code\": …}`. A field whose
 name ends in `?` may be absent. A verb with side effects refuses a field that is not listed here.
-\"Role\" is the least [role](console.md#roles-and-tokens) that the console asks of a caller.";
+\"Role\" is the least [role](people.md#roles) that the console asks of a caller.";
 
 pub fn as_json(verbs: &Registry) -> Value {
     let describe = |verb: &Verb| {

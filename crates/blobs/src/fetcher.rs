@@ -17,7 +17,7 @@ use ac_protocol::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use crate::{BlobStore, blob_of, hashing, is_mismatch};
+use crate::{BlobStore, IfStored, blob_of, hashing, is_mismatch};
 
 /// The bytes that may be asked for and not yet written. They bound the memory that fetching takes.
 const WINDOW_BYTES: u32 = 4 << 20;
@@ -122,14 +122,18 @@ impl Fetcher {
         job: &Id,
         manifest: Arc<Manifest>,
         sender: &str,
+        if_stored: IfStored,
     ) -> Result<(), FetchError> {
         let own = store.clone();
-        let missing = blocking(move || own.missing(&manifest)).await;
+        let missing = match if_stored {
+            IfStored::Skip => blocking(move || own.missing(&manifest)).await,
+            IfStored::ReceiveAgain => manifest.blobs().collect(),
+        };
         let download = |blob| async move {
             // What a power cut has left of an earlier transfer can be damaged.
-            match self.download(store, job, blob, sender).await {
+            match self.download(store, job, blob, sender, if_stored).await {
                 Err(FetchError::Refused(fault)) if fault.code == ErrorCode::Conflict => {
-                    self.download(store, job, blob, sender).await
+                    self.download(store, job, blob, sender, if_stored).await
                 }
                 downloaded => downloaded,
             }
@@ -145,8 +149,11 @@ impl Fetcher {
         job: &Id,
         blob: BlobRef,
         sender: &str,
+        if_stored: IfStored,
     ) -> Result<(), FetchError> {
-        let Some(mut partial) = store.receive(blob, sender).await? else { return Ok(()) };
+        let Some(mut partial) = store.receive(blob, sender, if_stored).await? else {
+            return Ok(());
+        };
         let mut parts = pin!(self.parts(job, blob, partial.offset()));
         while let Some((part, permit)) = parts.try_next().await? {
             partial = blocking(move || partial.append(&part).map(|()| partial)).await?;

@@ -23,6 +23,6 @@ pub use fetcher::{FetchError, Fetcher};
 pub use hashing::{blob_of, is_mismatch};
 pub use pattern::Pattern;
 pub use selection::{Found, Selection};
-pub use store::{BlobStore, PartialBlob, StoredFile};
+pub use store::{BlobStore, IfStored, PartialBlob, StoredFile};
 pub use unpacker::{NewFile, Unpacker};
 pub use upload::{Upload, UploadError};

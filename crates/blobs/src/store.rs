@@ -26,6 +26,14 @@ pub struct BlobStore {
     dir: PathBuf,
 }
 
+/// What to do about a blob that the store has already.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum IfStored {
+    Skip,
+    /// Its sender must show that it has the content, and does not merely know the digest.
+    ReceiveAgain,
+}
+
 /// A blob that is arriving. What it has so far outlasts this process.
 pub struct PartialBlob {
     blob: BlobRef,
@@ -142,15 +150,20 @@ impl BlobStore {
         self.partial_path(blob, sender).metadata().map_or(0, |file| file.len())
     }
 
-    /// Begins or resumes a blob, or gives `None` if it is here. Each sender has its own copy, so
-    /// that none can spoil another's.
-    pub async fn receive(&self, blob: BlobRef, sender: &str) -> io::Result<Option<PartialBlob>> {
+    /// Begins or resumes a blob, or gives `None` if it is skipped. Each sender has its own copy,
+    /// so that none can spoil another's.
+    pub async fn receive(
+        &self,
+        blob: BlobRef,
+        sender: &str,
+        if_stored: IfStored,
+    ) -> io::Result<Option<PartialBlob>> {
         static WRITERS: LazyLock<KeyedLocks<PathBuf>> = LazyLock::new(KeyedLocks::default);
         let path = self.partial_path(blob, sender);
         let lock = WRITERS.lock(path.clone()).await;
         let store = self.clone();
         blocking(move || {
-            if store.has(blob) {
+            if if_stored == IfStored::Skip && store.has(blob) {
                 return Ok(None);
             }
             files::create_private_dir(&store.dir)?;

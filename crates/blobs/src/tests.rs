@@ -132,7 +132,9 @@ async fn a_transfer_resumes_mends_a_damaged_start_and_repeats_no_blob() {
     let fill = async |limit| {
         let sent = Arc::<AtomicU64>::default();
         let fetcher = connect(theirs.clone(), sent.clone(), limit);
-        let filled = fetcher.fill(&ours, &Id::console_plugin(), manifest.clone(), "peer").await;
+        let filled = fetcher
+            .fill(&ours, &Id::console_plugin(), manifest.clone(), "peer", IfStored::Skip)
+            .await;
         (filled, sent.load(Ordering::Relaxed))
     };
     assert!(matches!(fill(8 << 20).await.0, Err(FetchError::Disconnected)));
@@ -143,7 +145,7 @@ async fn a_transfer_resumes_mends_a_damaged_start_and_repeats_no_blob() {
     assert_eq!(fill(u64::MAX).await.1, 0);
 
     fs::remove_file(ours.path(blob)).unwrap();
-    ours.receive(blob, "peer").await.unwrap().unwrap().append(b"damaged").unwrap();
+    ours.receive(blob, "peer", IfStored::Skip).await.unwrap().unwrap().append(b"damaged").unwrap();
     fill(u64::MAX).await.0.unwrap();
     assert!(fs::read(ours.path(blob)).unwrap() == content);
 

@@ -42,6 +42,9 @@ pub struct TokenScope {
     pub read_only: bool,
     pub max_requests_per_minute: Option<NonZeroU32>,
     pub expires_at: Option<Timestamp>,
+    /// The console's users may authorize clients to use it, with no secret.
+    #[serde(default)]
+    pub oauth: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -70,6 +73,11 @@ impl Tokens {
     pub fn authenticate(&self, secret: &str) -> Result<Token, Fault> {
         let hash = TokenHash::of(secret);
         self.find(|token| token.hash == hash)
+    }
+
+    /// Like [`require`](Self::require), for a token that the console's users may use.
+    pub fn require_oauth(&self, id: Option<&Id>) -> Result<Token, Fault> {
+        self.find(|token| Some(&token.id) == id && token.scope.oauth)
     }
 
     /// Changes the tokens under a lock, and saves them only if the change succeeds.

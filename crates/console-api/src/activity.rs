@@ -12,8 +12,10 @@ pub struct AuditEntry {
     /// Increases with each entry.
     pub seq: i64,
     pub at: Timestamp,
-    /// A token's name.
+    /// A person's address, a token's name, or `ADDRESS/NAME` for a person's token.
     pub who: String,
+    /// The IP address that it was done from. Only whoever did it and the console's owners see this.
+    pub address: Option<String>,
     /// Such as `machine.revoked`, or a verb.
     pub what: String,
     pub machine: Option<Id>,
@@ -76,7 +78,7 @@ pub enum ActivityKind {
     Jobs,
     /// Pairing, changing, draining, upgrading and removing machines.
     Machines,
-    /// Sign-ins, tokens and grants.
+    /// Sign-ins, people, tokens and grants.
     Access,
     Waiting,
     Failed,

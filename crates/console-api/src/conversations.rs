@@ -102,6 +102,9 @@ pub struct ConversationFilter {
     /// Only those that were last added to before this one, for paging.
     pub before: Option<Id>,
     pub limit: Option<u32>,
+    /// For a person: leave out the conversations that other people began.
+    #[serde(default)]
+    pub mine: bool,
 }
 
 /// A further turn, or a command to run in the conversation's folder.

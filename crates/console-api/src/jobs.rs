@@ -32,7 +32,7 @@ pub struct JobView {
     pub held: bool,
     /// How many gaps its log has.
     pub gaps: u32,
-    /// The name of the token that started it.
+    /// Who started it: a person's address, a token's name, or `ADDRESS/NAME` for a person's token.
     pub started_by: Option<String>,
     /// The named agent that it runs as.
     pub agent: Option<Id>,
@@ -173,6 +173,9 @@ pub struct JobFilter {
     /// Only the jobs in which an approval awaits an answer.
     #[serde(default)]
     pub waiting: bool,
+    /// For a person: leave out the jobs that other people started.
+    #[serde(default)]
+    pub mine: bool,
 }
 
 impl JobView {

@@ -15,8 +15,10 @@ pub mod local;
 mod machines;
 mod notifiers;
 mod pairing;
+mod people;
 pub mod record;
 mod secrets;
+mod sessions;
 mod usage;
 
 pub use access::*;
@@ -29,5 +31,7 @@ pub use jobs::*;
 pub use machines::*;
 pub use notifiers::*;
 pub use pairing::*;
+pub use people::*;
 pub use secrets::*;
+pub use sessions::*;
 pub use usage::*;

@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 pub const LOCK_FILE: &str = "console.lock";
 /// Holds the running console's [`Address`] as JSON.
 pub const ADDRESS_FILE: &str = "address.json";
+/// Holds the settings, if the user has written any.
+pub const CONFIG_FILE: &str = "console.toml";
 /// Holds the first owner's token.
 pub const TOKEN_FILE: &str = "operator-token";
 

@@ -12,6 +12,8 @@ use ac_protocol::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Role;
+
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Machine {
@@ -33,6 +35,35 @@ pub struct Machine {
     pub load: Load,
     /// Why its last connection ended, or was refused.
     pub last_error: Option<LastError>,
+    #[serde(flatten)]
+    pub sharing: Sharing,
+    /// The caller's role on it. An owner of the console has none on another person's private
+    /// machine, and sees only that it exists.
+    pub role: Option<Role>,
+}
+
+/// Whose a machine is.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Sharing {
+    /// The person who paired it for themselves, and who has the role `owner` on it.
+    pub paired_by: Option<String>,
+    /// The console's roles do not hold on it.
+    pub private: bool,
+    /// Other people's roles on it, by their addresses.
+    pub shared_with: BTreeMap<String, Role>,
+    /// An owner of the console has shared it, and not the person who paired it.
+    pub shared_by_console: bool,
+}
+
+/// Shares a person's machine, or stops sharing it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SharingChange {
+    /// One person's address. Without it, the change is for the whole console.
+    pub with: Option<String>,
+    /// The role that the person gets. By default it is `operator`.
+    pub role: Option<Role>,
 }
 
 /// This console's unfinished jobs on a machine.

@@ -17,6 +17,10 @@ pub struct NewNotifier {
     /// Such as `approval`, `job.failed` or `job.*`. By default it is all.
     #[serde(default)]
     pub events: Vec<String>,
+    /// Notify of everyone's jobs on shared machines. Without this, a person's notifier gets only
+    /// their own jobs. A token's notifier is always shared.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -35,6 +39,8 @@ pub struct Notifier {
     pub kind: NotifierKind,
     pub host: String,
     pub events: Vec<String>,
+    /// The person whose jobs it gets. A shared one has none.
+    pub person: Option<String>,
     /// Why its last delivery failed, if it did.
     pub last_error: Option<String>,
 }

@@ -37,6 +37,10 @@ pub struct PairingApproval {
     pub as_new: bool,
     /// Labels to add to the machine.
     pub labels: BTreeSet<String>,
+    /// Add the machine for the whole console. Without this, a machine that a person approves is
+    /// private to them. A token that belongs to no person, and an enrolment token, always share.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]

@@ -31,6 +31,9 @@ pub struct UsageRow {
     pub runtime: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// The person who started the job, or else the token. It is empty for a schedule's job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub person: Option<String>,
     #[serde(flatten)]
     pub usage: Usage,
 }
@@ -45,6 +48,7 @@ pub enum Dimension {
     Agent,
     Runtime,
     Model,
+    Person,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

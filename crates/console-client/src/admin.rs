@@ -17,6 +17,7 @@ use serde_json::json;
 
 use crate::{
     client::{Client, escape},
+    people::RoleLimits,
     requests::millis,
     run::text_or_stdin,
 };
@@ -35,7 +36,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Create, list and revoke console tokens for people and plugins
+    /// Create, list and revoke console tokens for scripts and plugins
     Token {
         #[command(subcommand)]
         action: TokenAction,
@@ -51,7 +52,7 @@ pub enum Command {
     },
     /// List who did what on the console, newest first
     Activity {
-        /// List only what the token with this name did
+        /// List only what this person or token did
         #[arg(long, value_name = "NAME")]
         who: Option<String>,
         /// The most entries to list
@@ -71,6 +72,8 @@ pub enum TokenAction {
         /// What the token may do: viewer, operator or owner
         #[arg(long, default_value = "operator")]
         role: Role,
+        #[command(flatten)]
+        limits: RoleLimits,
         /// Limit the token to this plugin's grants and jobs
         #[arg(long, value_name = "ID")]
         plugin: Option<Id>,
@@ -106,6 +109,9 @@ pub enum NotifyAction {
         /// Read the webhook's signing secret, or ntfy's access token, from stdin
         #[arg(long)]
         secret_stdin: bool,
+        /// Send everyone's jobs on shared machines. Without this, a person's notifier gets their own jobs.
+        #[arg(long)]
+        shared: bool,
     },
     /// List the notifiers, each with its last error
     List,
@@ -144,6 +150,7 @@ impl Command {
                     [
                         output::time(it.at),
                         it.who.clone(),
+                        it.address.clone().unwrap_or_default(),
                         it.what.clone(),
                         it.machine_name.clone().unwrap_or_default(),
                         job,
@@ -152,7 +159,7 @@ impl Command {
                 };
                 format.print(&actions, |all| {
                     output::table_with_headings(
-                        ["WHEN", "WHO", "WHAT", "MACHINE", "JOB", "DETAIL"],
+                        ["WHEN", "WHO", "FROM", "WHAT", "MACHINE", "JOB", "DETAIL"],
                         all.iter().map(row),
                     )
                 })
@@ -164,11 +171,20 @@ impl Command {
 impl TokenAction {
     async fn run(self, client: &mut Client, format: Format) -> Result<()> {
         match self {
-            Self::Add { name, role, plugin, expires } => {
+            Self::Add { name, role, limits, plugin, expires } => {
+                let (labels, machines) =
+                    (limits.label.into_iter().collect(), limits.machine.into_iter().collect());
                 let token: Token = client
                     .post(
                         "tokens",
-                        &NewToken { name, role, plugin, lifetime_ms: expires.map(millis) },
+                        &NewToken {
+                            name,
+                            role,
+                            plugin,
+                            lifetime_ms: expires.map(millis),
+                            labels,
+                            machines,
+                        },
                     )
                     .await?;
                 let or_page = if token.plugin.is_none() { ", or in the sign-in page" } else { "" };
@@ -184,12 +200,14 @@ impl TokenAction {
                         plugin,
                         output::time(it.created_at),
                         it.expires_at.map_or("never".into(), output::time),
+                        it.last_used_at.map_or("never".into(), output::time),
+                        it.person.clone().unwrap_or_default(),
                     ]
                 };
                 let tokens: Vec<Token> = client.get("tokens").await?;
                 format.print(&tokens, |all| {
                     output::table_with_headings(
-                        ["NAME", "ROLE", "PLUGIN", "MADE", "EXPIRES"],
+                        ["NAME", "ROLE", "PLUGIN", "MADE", "EXPIRES", "LAST USED", "PERSON"],
                         all.iter().map(row),
                     )
                 })
@@ -206,11 +224,11 @@ impl TokenAction {
 impl NotifyAction {
     async fn run(self, client: &mut Client, format: Format) -> Result<()> {
         match self {
-            Self::Add { name, webhook, ntfy, events, secret_stdin } => {
+            Self::Add { name, webhook, ntfy, events, secret_stdin, shared } => {
                 let kind = if ntfy.is_some() { NotifierKind::Ntfy } else { NotifierKind::Webhook };
                 let url = ntfy.or(webhook).unwrap_or_default();
                 let secret = if secret_stdin { Some(text_or_stdin("-".into())?) } else { None };
-                let new = NewNotifier { name, kind, url, secret, events };
+                let new = NewNotifier { name, kind, url, secret, events, shared };
                 let notifier: Notifier = client.post("notifiers", &new).await?;
                 format.print(&notifier, |it| out!("Added {}.", it.name))
             }
@@ -232,13 +250,14 @@ impl NotifyAction {
                         it.name.to_string(),
                         it.host.clone(),
                         events,
+                        if it.person.is_some() { "yours" } else { "shared" }.into(),
                         it.last_error.clone().unwrap_or_default(),
                     ]
                 };
                 let notifiers: Vec<Notifier> = client.get("notifiers").await?;
                 format.print(&notifiers, |all| {
                     output::table_with_headings(
-                        ["NAME", "HOST", "EVENTS", "LAST ERROR"],
+                        ["NAME", "HOST", "EVENTS", "JOBS", "LAST ERROR"],
                         all.iter().map(row),
                     )
                 })

@@ -13,6 +13,8 @@ use hyper::{Method, body::Incoming, header};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::sign_in::StoredSession;
+
 /// Longer than the console ever holds an answer or leaves a stream silent.
 const READ_TIMEOUT: Duration = Duration::from_secs(50);
 /// How long a command that waits for a job keeps retrying an unreachable console.
@@ -40,7 +42,7 @@ struct Connected {
 pub enum Unreachable {
     #[error(
         "no console is serving {}; start one with `ac-agent up` or `ac-agent console serve`, \
-         or set AC_CONSOLE_URL and AC_CONSOLE_TOKEN", .0.display()
+         sign in to one with `ac-agent console signin URL`, or set AC_CONSOLE_URL and AC_CONSOLE_TOKEN", .0.display()
     )]
     NotRunning(PathBuf),
     #[error("cannot reach the console{}", advice(.0))]
@@ -48,12 +50,17 @@ pub enum Unreachable {
 }
 
 impl Client {
-    /// Connects to the console at `AC_CONSOLE_URL`, or else to the local one.
+    /// Connects to the console at `AC_CONSOLE_URL`, or else to the one that the user has signed in to,
+    /// or else to the local one.
     pub async fn connect() -> Result<Self> {
-        Ok(Self {
-            connection: Some(Connected::new(variable("AC_CONSOLE_URL")).await?),
-            outage: None,
-        })
+        Ok(Self { connection: Some(Connected::new(remote()?).await?), outage: None })
+    }
+
+    pub(crate) async fn with_session(
+        StoredSession { access, token }: StoredSession,
+    ) -> Result<Self> {
+        let connection = Connected::new(Some((Dialler::new(access), token))).await?;
+        Ok(Self { connection: Some(connection), outage: None })
     }
 
     /// Like [`connect`](Self::connect), but the connection is made for the first request.
@@ -105,7 +112,7 @@ impl Client {
     ) -> Result<Incoming> {
         let mut connected = match self.connection.take() {
             Some(connected) => connected,
-            None => Connected::new(variable("AC_CONSOLE_URL")).await?,
+            None => Connected::new(remote()?).await?,
         };
         let request = connected.dialler.request(method, &format!("api/{path}"));
         let request = request.header(header::AUTHORIZATION, format!("Bearer {}", connected.token));
@@ -172,10 +179,10 @@ impl Unreachable {
 }
 
 impl Connected {
-    async fn new(remote_url: Option<String>) -> Result<Self> {
-        let mut retries = if remote_url.is_none() { RENEWAL_RETRIES } else { 0 };
+    async fn new(remote: Option<(Dialler, String)>) -> Result<Self> {
+        let mut retries = if remote.is_none() { RENEWAL_RETRIES } else { 0 };
         loop {
-            let (dialler, token) = remote_url.as_deref().map_or_else(local, remote)?;
+            let (dialler, token) = remote.clone().map_or_else(local, Ok)?;
             match dialler.connect().await {
                 Ok(connection) => return Ok(Self { dialler, token, connection }),
                 Err(DialError::WrongPin { .. }) if retries > 0 => retries -= 1,
@@ -189,7 +196,7 @@ impl Connected {
 /// Opens a WebSocket to a route of the API. The error asks for a retry if that may help.
 pub(crate) async fn open_socket(path: &str) -> Result<Socket, Fault> {
     let open = async {
-        let (dialler, token) = variable("AC_CONSOLE_URL").as_deref().map_or_else(local, remote)?;
+        let (dialler, token) = remote()?.map_or_else(local, Ok)?;
         Ok(with_read_timeout(dialler.upgrade(&format!("api/{path}"), &token, None)).await?.0)
     };
     open.await.map_err(|error: anyhow::Error| match error.downcast_ref::<Unreachable>() {
@@ -246,11 +253,19 @@ fn local() -> Result<(Dialler, String)> {
     Ok((Dialler::direct(local_access(&console)?), console.token))
 }
 
-fn remote(url: &str) -> Result<(Dialler, String)> {
+/// The console that the variables name, or else the one that the user has signed in to.
+fn remote() -> Result<Option<(Dialler, String)>> {
+    let of_session = |it: StoredSession| (Dialler::new(it.access), it.token);
+    let Some(url) = variable("AC_CONSOLE_URL") else {
+        return Ok(StoredSession::load()?.map(of_session));
+    };
     let url = url.parse().map_err(|cause| anyhow!("AC_CONSOLE_URL: {cause}"))?;
-    let token = variable("AC_CONSOLE_TOKEN").context(
-        "AC_CONSOLE_URL is set, so set AC_CONSOLE_TOKEN to a token of that console's too",
-    )?;
+    let Some(token) = variable("AC_CONSOLE_TOKEN") else {
+        let session = StoredSession::load()?.filter(|it| it.access.url == url).context(
+            "AC_CONSOLE_URL is set, so set AC_CONSOLE_TOKEN to a token of that console's too, or run `ac-agent console signin URL`",
+        )?;
+        return Ok(Some(of_session(session)));
+    };
     let args = AccessArgs {
         ca: variable("AC_CONSOLE_CA").map(PathBuf::from),
         pin: variable("AC_CONSOLE_PIN")
@@ -259,7 +274,7 @@ fn remote(url: &str) -> Result<(Dialler, String)> {
             .map_err(|cause| anyhow!("AC_CONSOLE_PIN: {cause}"))?,
         header_file: variable("AC_CONSOLE_HEADER_FILE").map(PathBuf::from),
     };
-    Ok((Dialler::new(args.resolve(url)?), token))
+    Ok(Some((Dialler::new(args.resolve(url)?), token)))
 }
 
 /// The dialler's advice names `pair`'s flags, which these commands take as variables.
@@ -275,7 +290,7 @@ fn advice(error: &DialError) -> &'static str {
     }
 }
 
-fn variable(name: &str) -> Option<String> {
+pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 

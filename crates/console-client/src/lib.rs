@@ -20,9 +20,12 @@ mod keyboard;
 mod machines;
 mod maintenance;
 mod many_jobs;
+mod people;
 mod requests;
 mod run;
 mod secrets;
+mod sessions;
+pub mod sign_in;
 mod signing;
 mod stdin;
 mod terminal;
@@ -43,6 +46,10 @@ pub enum Command {
     Admin(admin::Command),
     #[command(flatten)]
     Machines(machines::Command),
+    /// Admit people by address, domain or group, list them, and remove them
+    People(people::People),
+    #[command(flatten)]
+    Sessions(sessions::Command),
     /// Run a command or a coding agent on a machine, show its output, and exit with its code
     Run(Box<run::Run>),
     /// Start a conversation's next turn, as a new job in the same session and folder
@@ -113,6 +120,8 @@ impl Command {
             Self::Artifacts(artifacts) => return artifacts.run(client).await,
             Self::Cancel(cancel) => cancel.run(client).await?,
             Self::Secret(secrets) => secrets.run(client).await?,
+            Self::People(people) => people.run(client).await?,
+            Self::Sessions(command) => command.run(client).await?,
             Self::Admin(command) => command.run(client).await?,
             Self::Machines(command) => command.run(client).await?,
             Self::Conversations(command) => command.run(client).await?,

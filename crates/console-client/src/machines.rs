@@ -1,10 +1,10 @@
-//! Commands that pair, list, label, revoke and remove machines, and change their grants.
+//! Commands that pair, list, label, share, revoke and remove machines, and change their grants.
 
 use std::{net::SocketAddr, time::Duration};
 
 use ac_console_api::{
     Count, Enrolment, GrantChange, Machine, MachineChange, MachineProfile, NewEnrolment,
-    PairingApproval, PairingRequest, RelayAddress, RelayPort,
+    PairingApproval, PairingRequest, RelayAddress, RelayPort, Role, Sharing, SharingChange,
 };
 use ac_protocol::{Id, upgrade::Phase};
 use ac_terminal::{note, out, output, output::Format};
@@ -80,6 +80,29 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Share a machine that you paired for yourself, with all its jobs and conversations
+    Share {
+        /// The machine's name or id
+        machine: String,
+        /// Share it only with the person who has this address [default: the whole console]
+        #[arg(long, value_name = "ADDRESS")]
+        with: Option<String>,
+        /// That person's role on it: viewer, operator or owner [default: operator]
+        #[arg(long, requires = "with")]
+        role: Option<Role>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Stop sharing a machine that you paired for yourself
+    Unshare {
+        /// The machine's name or id
+        machine: String,
+        /// Stop sharing it with the person who has this address [default: with the whole console]
+        #[arg(long, value_name = "ADDRESS")]
+        with: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Let a plugin use capabilities on a machine
     Grant(GrantArgs),
     /// Take capabilities on a machine away from a plugin
@@ -128,6 +151,9 @@ pub struct PairingOptions {
     /// Add the machine as a new one, even if it was paired before
     #[arg(long, conflicts_with = "replace")]
     new: bool,
+    /// Add the machine for the whole console. Without this, one that a person approves is private to them.
+    #[arg(long)]
+    shared: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -205,6 +231,20 @@ impl Command {
                     )
                 })
             }
+            Self::Share { machine, with, role, format } => {
+                let route = format!("machines/{}/share", escape(&machine));
+                format.print(
+                    &client.post(&route, &SharingChange { with, role }).await?,
+                    print_sharing,
+                )
+            }
+            Self::Unshare { machine, with, format } => {
+                let route = format!("machines/{}/unshare", escape(&machine));
+                format.print(
+                    &client.post(&route, &SharingChange { with, role: None }).await?,
+                    print_sharing,
+                )
+            }
             Self::Grant(change) => change.apply(client, true).await,
             Self::Ungrant(change) => change.apply(client, false).await,
             Self::Relay { machine, listen, close, format } => {
@@ -256,6 +296,7 @@ impl PairingOptions {
             replace: self.replace.clone(),
             as_new: self.new,
             labels: self.label.iter().cloned().collect(),
+            shared: self.shared,
         }
     }
 }
@@ -294,6 +335,19 @@ pub async fn with_labels(client: &mut Client, labels: &[String]) -> Result<Vec<M
     client.get(&format!("machines?label={}", escape(&labels.join(",")))).await
 }
 
+fn print_sharing(Machine { name, sharing, .. }: &Machine) -> Result<()> {
+    out!("{name} is {}.", describe_sharing(sharing).unwrap_or_default())?;
+    sharing
+        .shared_with
+        .iter()
+        .try_for_each(|(person, role)| out!("{person} has the role {role} on it."))
+}
+
+fn describe_sharing(Sharing { paired_by, private, .. }: &Sharing) -> Option<String> {
+    let state = if *private { "private to" } else { "shared with the whole console by" };
+    paired_by.as_ref().map(|person| format!("{state} {person}"))
+}
+
 fn list(machines: &[Machine], wanted: &[String]) -> Result<()> {
     if machines.is_empty() && wanted.is_empty() {
         note!("no machine is paired yet; on one, run `ac-agent pair --console URL`");
@@ -308,7 +362,7 @@ fn list(machines: &[Machine], wanted: &[String]) -> Result<()> {
             format!("{} {}", profile.os, profile.arch),
             profile.version.clone(),
             Vec::from_iter(machine.labels.clone()).join(","),
-            notes(profile),
+            notes(machine),
         ]
     };
     output::table_with_headings(
@@ -317,9 +371,10 @@ fn list(machines: &[Machine], wanted: &[String]) -> Result<()> {
     )
 }
 
-/// Builds the NOTE column: a drain, a lost audit entry, or an upgrade that has not completed.
-fn notes(MachineProfile { offer, audit, .. }: &MachineProfile) -> String {
-    let mut notes = Vec::new();
+/// Builds the NOTE column: its person, a drain, a lost audit entry, or an upgrade that has not completed.
+fn notes(machine: &Machine) -> String {
+    let MachineProfile { offer, audit, .. } = &machine.profile;
+    let mut notes = Vec::from_iter(describe_sharing(&machine.sharing));
     if offer.draining {
         notes.push("draining".into());
     }

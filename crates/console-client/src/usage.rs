@@ -11,7 +11,7 @@ use crate::client::{Client, query};
 
 #[derive(Args)]
 pub struct Usage {
-    /// Group by any of day, machine, repo, agent, runtime and model [default: day,repo,runtime,model]
+    /// Group by any of day, machine, repo, agent, runtime, model and person [default: day,repo,runtime,model]
     #[arg(long, value_name = "WHAT,...")]
     by: Option<String>,
     /// Count only from this day on, in UTC, such as 2026-01-31
@@ -40,7 +40,8 @@ impl Usage {
 }
 
 fn print(UsageReport { rows, total, limits }: &UsageReport) -> Result<()> {
-    let line = |[day, machine, repo, agent, runtime, model]: [String; 6], usage: &TokenUsage| {
+    let line = |[day, machine, repo, agent, runtime, model, person]: [String; 7],
+                usage: &TokenUsage| {
         let counts = [
             usage.requests,
             usage.input_tokens,
@@ -56,6 +57,7 @@ fn print(UsageReport { rows, total, limits }: &UsageReport) -> Result<()> {
             agent,
             runtime,
             model,
+            person,
             requests,
             input,
             output,
@@ -65,7 +67,8 @@ fn print(UsageReport { rows, total, limits }: &UsageReport) -> Result<()> {
         ]
     };
     let key = |row: &UsageRow| {
-        [&row.day, &row.machine, &row.repo, &row.agent, &row.runtime, &row.model].map(Clone::clone)
+        [&row.day, &row.machine, &row.repo, &row.agent, &row.runtime, &row.model, &row.person]
+            .map(Clone::clone)
     };
     let is_shown = rows.first().map(key).unwrap_or_default().map(|it| it.is_some());
     let mut heads = [
@@ -75,6 +78,7 @@ fn print(UsageReport { rows, total, limits }: &UsageReport) -> Result<()> {
         "AGENT",
         "RUNTIME",
         "MODEL",
+        "PERSON",
         "REQUESTS",
         "INPUT",
         "OUTPUT",
@@ -88,7 +92,7 @@ fn print(UsageReport { rows, total, limits }: &UsageReport) -> Result<()> {
             head.clear();
         }
     }
-    let mut sum = <[String; 6]>::default();
+    let mut sum = <[String; 7]>::default();
     sum[is_shown.iter().position(|&it| it).unwrap_or(0)] = "total".into();
     let named = |name: Option<String>| {
         name.map(|name| if name.is_empty() { "-".into() } else { name }).unwrap_or_default()

@@ -15,7 +15,7 @@ const TOAST_MS = 8000;
 const NO_ANSWER = "The console did not answer. Press again: this will not be done twice.";
 const BOXES_CHANGED = "Nothing was done, because your choice has changed the ticks. Check them, and press again.";
 
-/** @typedef {{error?: string, field?: string, isStale?: boolean, waiting?: string, note?: string, secret?: string}} Reply */
+/** @typedef {{error?: string, field?: string, isStale?: boolean, waiting?: string, note?: string, secret?: string, redirect?: string}} Reply */
 
 /** @type {WeakMap<HTMLFormElement, {input: string, key: string, api: string, body: Record<string, any>, seen?: string}>} actions whose outcome is not known */
 const unanswered = new WeakMap();
@@ -96,8 +96,8 @@ async function attempt(form, button) {
 
   forgetEdits(form);
   editedVersions.delete(form);
-  if (then || form.dataset.page) {
-    leaveFor(form.dataset.page ?? `${body.all ? "run" : then}?id=${key}`);
+  if (then || form.dataset.page || reply.redirect) {
+    leaveFor(reply.redirect ?? form.dataset.page ?? `${body.all ? "run" : then}?id=${key}`);
     return "leaving";
   }
   showStatus(form, "");

@@ -14,6 +14,8 @@ const lines = (text) => text.trim().split(/\s*\n\s*/).filter(Boolean);
 /** @type {Record<string, (text: string) => unknown>} */
 const TYPES = {
   list: words,
+  // A name can have a space in it.
+  names: (text) => text.split(",").map((name) => name.trim()).filter(Boolean),
   lines,
   // A key of several lines is not valid without its last line break.
   secret: (text) => (text.includes("\n") ? `${text}\n` : text),

@@ -9,6 +9,9 @@ if (location.hash === "#now") {
 } else if (form) {
   // A redirect inherits the fragment of the address that it answers.
   form.action += location.hash;
+  // No fragment survives the visit to a provider, so it travels with the page's address.
+  const provider = document.querySelector("#provider");
+  if (provider instanceof HTMLAnchorElement) provider.href += encodeURIComponent(location.hash);
 }
 
 // The user may have signed in by a link in another tab.

@@ -30,7 +30,7 @@ pub struct Params {
 pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) -> Page {
     let Some(key) = params.machine else { return Ok(Redirect::to("machines").into_response()) };
     let machine = request.app.machines.get(key).await?;
-    let may_change = request.may(Role::Owner) && !machine.forgotten;
+    let may_change = request.about(&machine).may(Role::Owner) && !machine.forgotten;
     let extra = params.plugin.as_deref().map(|it| it.trim().parse::<Id>());
     let mistake = extra.as_ref().is_some_and(Result::is_err);
     let mistake = mistake.then_some("A plugin's name has only letters, digits and . _ : -");

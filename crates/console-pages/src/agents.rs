@@ -33,7 +33,7 @@ pub struct Params {
 }
 
 pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) -> Page {
-    let (machines, machine) = machine_choices(&request.app, params.machine).await?;
+    let (machines, machine) = machine_choices(&request.app, params.machine, Role::Viewer).await?;
     let agents = request.app.agents.list().await?;
     let bindings = match &machine {
         Some(machine) => Some(request.app.agents.bindings(machine.id.to_string()).await?),
@@ -43,21 +43,22 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
         |name: Id| agents.iter().find(|it| it.name.as_str().eq_ignore_ascii_case(name.as_str()));
     let chosen = params.agent.and_then(find);
     let edited = params.edit.and_then(find);
-    let may_act = request.may(Role::Operator);
+    let may_act = request.may_everywhere(Role::Operator);
+    let may_run = request.may(Role::Operator);
     let heads = ["Agent", "Runs", "Permission", "Settings", "Actions"];
     let content = html! {
         div.heading { h1 { "Agents" } p.muted { "A coding agent's settings under a name, with skills and a memory of its own on each machine" } }
         @if agents.is_empty() {
-            (components::empty("No agent is saved yet.", html! { @if may_act { "Add one below, and choose it when you start a job." } @else { "An operator can add one." } }))
+            (components::empty("No agent is saved yet.", html! { @if may_act { "Add one below, and choose it when you start a job." } @else { "An operator of the whole console can add one." } }))
         } @else {
-            div #agents.card.flush { (components::table(&heads, html! { @for it in &agents { (row(it, may_act)) } })) }
+            div #agents.card.flush { (components::table(&heads, html! { @for it in &agents { (row(it, may_run, may_act)) } })) }
         }
         @if let Some(agent) = chosen {
             section #skills.card.stack {
                 h2 { "Skills of " (agent.name) @if let Some(machine) = &machine { " on " (machine.name) } }
                 @if let Some((machine, bindings)) = machine.as_ref().zip(bindings) {
                     label { "Machine" select data-address="machine" autocomplete="off" { (new_job::machine_options(&machines, Some(machine))) } }
-                    (skills_on(agent, machine, &bindings, may_act))
+                    (skills_on(agent, machine, &bindings, request.about(machine).may(Role::Operator)))
                 } @else { p.muted { "Skills come from a machine's repositories. " a href="machines" { "Add a machine" } "." } }
                 @if let Some(prompt) = &agent.system_prompt { details { summary { "Its system prompt" } pre { (prompt) } } }
             }
@@ -72,7 +73,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
     request.page("Agents", "Agents", content).await
 }
 
-fn row(agent: &Agent, may_act: bool) -> Markup {
+fn row(agent: &Agent, may_run: bool, may_act: bool) -> Markup {
     let name = agent.name.as_str();
     let remove = Action::on(Seen::agent(agent), format!("agents/{name}/remove"))
         .confirm(format!("Remove the agent {name}? Its memory stays on each machine."))
@@ -87,8 +88,8 @@ fn row(agent: &Agent, may_act: bool) -> Markup {
             td data-label="Permission" { (agent.permission.map_or(USUAL_PERMISSION, words::permission)) }
             td data-label="Settings" { div { @for (name, value) in agent.describe_settings() { div.sub { (name) ": " (format!("{value:.MAX_PREVIEW_CHARS$}")) } } } }
             td { div.actions {
+                @if may_run { a.button.small href=(new_job::href_for(agent)) { "Run" } }
                 @if may_act {
-                    a.button.small href=(new_job::href_for(agent)) { "Run" }
                     a.button.small href={ (href("agents", &[("edit", Some(name))])) "#edit" } { "Edit" }
                 }
                 a.button.small href={ (href("agents", &[("agent", Some(name))])) "#skills" } { "Skills" }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use ac_console_api::{JobView, Machine, MachineState};
+use ac_console_api::{JobView, Machine, MachineState, Role};
 use ac_console_store::{Error, Result, now};
 use ac_protocol::{
     Timestamp,
@@ -92,6 +92,35 @@ pub fn tags<'a>(labels: impl IntoIterator<Item = &'a String>) -> Markup {
 pub fn permissions(selected: Option<Permission>) -> Markup {
     let choices = [Permission::ReadOnly, Permission::WorkspaceWrite, Permission::FullAccess];
     html! { @for it in choices { option value=(it) selected[Some(it) == selected] { (words::permission(it)) } } }
+}
+
+/// The options of a menu.
+pub fn roles(selected: Role) -> Markup {
+    html! { @for role in Role::ALL { option value=(role) selected[role == selected] { (role) } } }
+}
+
+/// The fields that choose a role, and limit it to some machines.
+pub fn scoped_role_fields(selected: Role) -> Markup {
+    html! {
+        label { "Role" select name="role" { (roles(selected)) } }
+        label { "Only with the labels" input name="labels" data-as="list" placeholder="Any" autocapitalize="none"; }
+        label { "Or on the machines" input name="machines" data-as="names" placeholder="Any" autocapitalize="none"; }
+    }
+}
+
+/// The form for the code that a machine or a command line shows. `page` decides on it.
+pub fn code_form(page: &str, label: &str, typed: Option<&str>, mistake: Option<&str>) -> Markup {
+    html! {
+        // Each refresh would count as another wrong code.
+        form #code.row action=(page) data-pace=[mistake.map(|_| "still")] {
+            label { (label)
+                input name="user_code" value=[typed] placeholder="XXXX-XXXX" required autocomplete="off" autocapitalize="characters"
+                    autofocus[mistake.is_some()] aria-invalid=[mistake.map(|_| "true")] aria-describedby=[mistake.map(|_| "wrong-code")];
+                @if let Some(mistake) = mistake { span #wrong-code.error aria-hidden="true" { (with_code(mistake)) } }
+            }
+            button.primary { "Continue" }
+        }
+    }
 }
 
 /// The field that lets a conversation go on by itself after a provider's limit.

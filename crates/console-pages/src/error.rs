@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ac_console::{
     http::error::{ApiError, http_status},
-    state::AppState,
+    state::ServerState,
 };
 use ac_console_store::Error;
 use ac_protocol::{ErrorCode, Fault};
@@ -50,7 +50,11 @@ impl IntoResponse for PageError {
 }
 
 /// Turns a [`PageError`] into a page, which has the menu if the browser is signed in.
-pub async fn explain(State(app): State<Arc<AppState>>, request: Request, next: Next) -> Response {
+pub async fn explain(
+    State(app): State<Arc<ServerState>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let headers = request.headers().clone();
     let mut response = next.run(request).await;
     let Some(fault) = response.extensions_mut().remove::<Fault>() else { return response };
@@ -66,10 +70,8 @@ pub async fn explain(State(app): State<Arc<AppState>>, request: Request, next: N
             p { a href="./" { "Go to the home page" } }
         }
     };
-    let framed = match app.auth.session(&headers).await {
-        Ok(Some(session)) => {
-            PageRequest { app, session, headers }.page("", title, content.clone()).await.ok()
-        }
+    let framed = match PageRequest::of(&app, headers, None).await {
+        Ok(Some(request)) => request.page("", title, content.clone()).await.ok(),
         _ => None,
     };
     let page = framed.unwrap_or_else(|| layout::document(title, None, content));

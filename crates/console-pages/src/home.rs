@@ -1,5 +1,6 @@
 //! The home page: what needs the user first, and then what is going on.
 
+use ac_console::services::machines::MachineCounts;
 use ac_console_api::{ConversationFilter, JobFilter, JobView, Role};
 use ac_console_store::{Result, now};
 use ac_protocol::job::Status;
@@ -23,8 +24,13 @@ const RECENT_MILLIS: i64 = 3 * 24 * 3600 * 1000;
 
 pub async fn show(request: PageRequest) -> Page {
     let PageRequest { app, session, .. } = &request;
-    let total = app.machines.count().await?;
-    let filter = JobFilter { waiting: true, limit: Some(MAX_ASKING_JOBS), ..JobFilter::default() };
+    let MachineCounts { total, online } = app.machines.count().await?;
+    let filter = JobFilter {
+        waiting: true,
+        mine: true,
+        limit: Some(MAX_ASKING_JOBS),
+        ..JobFilter::default()
+    };
     let mut asking = Vec::new();
     for view in app.jobs.list(&session.caller, filter).await?.into_iter().rev() {
         let actions = pending::of_job(app, &view).await?;
@@ -40,8 +46,11 @@ pub async fn show(request: PageRequest) -> Page {
     let mut commands = latest(&request, &[Status::Done], MAX_SEARCHED).await?;
     commands.retain(|it| it.conversation_id.is_none());
     commands.truncate(MAX_ROWS);
-    let filter =
-        ConversationFilter { limit: Some(MAX_SEARCHED as u32), ..ConversationFilter::default() };
+    let filter = ConversationFilter {
+        mine: true,
+        limit: Some(MAX_SEARCHED as u32),
+        ..ConversationFilter::default()
+    };
     let mut finished = app.conversations.list(&session.caller, filter).await?;
     finished.retain(|it| it.status == Status::Done && now() - it.updated_at < RECENT_MILLIS);
     finished.truncate(MAX_ROWS);
@@ -51,7 +60,7 @@ pub async fn show(request: PageRequest) -> Page {
     let content = html! {
         div.heading {
             h1 { "Home" }
-            @if total > 0 { a href="machines" { (components::number(app.connections.count_online() as u64)) " of " (counted(total.into(), "machine")) " online" } }
+            @if total > 0 { a href="machines" { (components::number(online as u64)) " of " (counted(total.into(), "machine")) " online" } }
         }
         @if total == 0 { (machines::first(&request)) }
         @if !asking.is_empty() {
@@ -81,8 +90,12 @@ pub async fn show(request: PageRequest) -> Page {
 async fn latest(request: &PageRequest, statuses: &[Status], limit: usize) -> Result<Vec<JobView>> {
     let mut found = Vec::new();
     for &status in statuses {
-        let filter =
-            JobFilter { status: Some(status), limit: Some(limit as u32), ..JobFilter::default() };
+        let filter = JobFilter {
+            status: Some(status),
+            mine: true,
+            limit: Some(limit as u32),
+            ..JobFilter::default()
+        };
         found.extend(request.app.jobs.list(&request.session.caller, filter).await?);
     }
     found.retain(|it| it.job.ended_at.is_none_or(|at| now().saturating_sub(at) < RECENT_MILLIS));

@@ -12,6 +12,8 @@ mod actions;
 mod activity;
 mod agents;
 mod assets;
+mod authorize;
+mod command_line;
 mod components;
 mod conversation;
 mod conversations;
@@ -30,6 +32,7 @@ mod new_job;
 mod pairing;
 mod panels;
 mod patch;
+mod people;
 mod run;
 mod settings;
 mod sign_in;
@@ -39,7 +42,7 @@ mod words;
 
 use std::sync::Arc;
 
-use ac_console::state::AppState;
+use ac_console::state::ServerState;
 use axum::{
     Router, middleware,
     routing::{get, post},
@@ -50,7 +53,7 @@ use self::{
     layout::PageRequest,
 };
 
-pub fn routes(app: &Arc<AppState>) -> Router<Arc<AppState>> {
+pub fn routes(app: &Arc<ServerState>) -> Router<Arc<ServerState>> {
     Router::new()
         .route("/", get(home::show))
         .route("/machines", get(machines::show))
@@ -70,6 +73,11 @@ pub fn routes(app: &Arc<AppState>) -> Router<Arc<AppState>> {
         .route("/activity", get(activity::show))
         .route("/settings", get(settings::show))
         .route("/device", get(pairing::show))
+        .route("/people", get(people::show))
+        .route("/cli", get(command_line::show))
+        .route("/authorize", get(authorize::show))
+        .route("/provider", get(sign_in::provider::start))
+        .route("/callback", get(sign_in::provider::finish))
         .route("/login", get(sign_in::show).post(sign_in::sign_in))
         .route("/logout", post(sign_in::sign_out))
         .route("/assets/{version}/{name}", get(assets::serve))

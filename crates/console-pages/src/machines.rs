@@ -1,5 +1,6 @@
 //! The list of machines.
 
+use ac_console::services::machines::MachineCounts;
 use ac_console_api::{Machine, MachineFilter, Role};
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -23,7 +24,7 @@ pub struct Params {
 pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) -> Page {
     let Params { q, label, after, pairing } = params;
     let app = &request.app;
-    let total = app.machines.count().await?;
+    let MachineCounts { total, online } = app.machines.count().await?;
     let limit = Some(PAGE_SIZE as u32 + 1);
     let filter = MachineFilter { q: q.clone(), label: label.clone(), after: after.clone(), limit };
     let (mut machines, mistake) = components::or_mistake(app.machines.list(filter).await)?;
@@ -34,7 +35,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
     let content = html! {
         div.heading {
             h1 { "Machines" }
-            @if total > 0 { p.muted { (components::number(app.connections.count_online() as u64)) " of " (components::number(total.into())) " online" } }
+            @if total > 0 { p.muted { (components::number(online as u64)) " of " (components::number(total.into())) " online" } }
         }
         @match pairing.as_deref() {
             Some("approved") => p.note.good { "Approved. The machine appears here when it has finished pairing." },
@@ -78,7 +79,7 @@ fn row(machine: &Machine) -> Markup {
         tr id={ "machine-" (machine.id) } {
             td.main {
                 a.name href={ "machine?id=" (machine.id) } { (machine.name) } " " (components::labels(machine))
-                div.sub { (profile.os) " " (profile.arch) }
+                div.sub { (profile.os) " " (profile.arch) @if let Some(person) = &machine.sharing.paired_by { " · " @if machine.sharing.private { "private to " } @else { "shared by " } (person) } }
             }
             td data-label="State" {
                 div {
@@ -87,9 +88,9 @@ fn row(machine: &Machine) -> Markup {
                     @if let Some(error) = machine.last_error.as_ref().filter(|_| !machine.online && !machine.revoked) { div.sub { (error.message) } }
                 }
             }
-            td.tight data-label="Load" { div { (load(machine)) } }
+            td.tight data-label="Load" { @if machine.role.is_some() { div { (load(machine)) } } }
             td data-label="Coding agents" {
-                @if profile.offer.runtimes.is_empty() { span.muted { "none" } }
+                @if profile.offer.runtimes.is_empty() && machine.role.is_some() { span.muted { "none" } }
                 (profile.offer.runtimes.iter().map(|it| &*it.name).collect::<Vec<_>>().join(", "))
             }
             td data-label="Version" {
@@ -109,6 +110,6 @@ fn instructions(request: &PageRequest) -> Markup {
         p { "On the machine, with ac-agent installed, run:" }
         (components::command(&format!("ac-agent install --console {}{pin}", endpoint.base(&request.headers))))
         p.muted { "Add " code { "--allow agent.exec.command" } " to let this console run commands there, besides coding agents and git." }
-        @if request.may(Role::Owner) { (pairing::code_form(None, None)) } @else { p { "It shows a code, which an owner of this console must approve." } }
+        @if request.session.caller.require_person_or_owner(Role::Operator).is_ok() { (pairing::code_form(None, None)) } @else { p { "It shows a code, which an owner of this console must approve." } }
     }
 }

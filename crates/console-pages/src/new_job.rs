@@ -57,7 +57,8 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
     let app = &request.app;
     let is_by_labels = params.machine.as_deref() == Some(BY_LABELS);
     let (machines, chosen) =
-        machine_choices(app, params.machine.clone().filter(|_| !is_by_labels)).await?;
+        machine_choices(app, params.machine.clone().filter(|_| !is_by_labels), Role::Operator)
+            .await?;
     let destination = match chosen {
         None => None,
         Some(machine) if !is_by_labels => Some(Destination::Machine(machine.into())),
@@ -73,14 +74,15 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
     request.page("Jobs", "New job", content).await
 }
 
-/// Machines for a menu, and the one that is named or else the first that is online.
+/// Machines on which the caller has a role, for a menu, and the one that is named or else the first that is online.
 pub async fn machine_choices(
     app: &AppState,
     named: Option<String>,
+    role: Role,
 ) -> Result<(Vec<Machine>, Option<Machine>)> {
     let mut machines = app
         .machines
-        .list(MachineFilter { limit: Some(MAX_CHOICES), ..MachineFilter::default() })
+        .with_role(role, MachineFilter { limit: Some(MAX_CHOICES), ..MachineFilter::default() })
         .await?;
     machines.retain(|machine| !machine.revoked);
     let chosen = match named {

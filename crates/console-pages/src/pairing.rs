@@ -1,4 +1,4 @@
-//! The page on which an owner approves or denies a machine.
+//! The page on which a user approves or denies a machine.
 
 use std::collections::BTreeSet;
 
@@ -24,7 +24,7 @@ pub struct Params {
 
 pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) -> Page {
     let caller = &request.session.caller;
-    caller.require(Role::Owner)?;
+    caller.require_person_or_owner(Role::Operator)?;
     let form = match &params.user_code {
         None => html! {
             p { "Enter the code that " code { "ac-agent install" } " or " code { "ac-agent pair" } " shows on the machine." }
@@ -41,17 +41,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
 }
 
 pub fn code_form(typed: Option<&str>, mistake: Option<&str>) -> Markup {
-    html! {
-        // Each refresh would count as another wrong code.
-        form #code.row action="device" data-pace=[mistake.map(|_| "still")] {
-            label { "Pairing code"
-                input name="user_code" value=[typed] placeholder="XXXX-XXXX" required autocomplete="off" autocapitalize="characters"
-                    autofocus[mistake.is_some()] aria-invalid=[mistake.map(|_| "true")] aria-describedby=[mistake.map(|_| "wrong-code")];
-                @if let Some(mistake) = mistake { span #wrong-code.error aria-hidden="true" { (components::with_code(mistake)) } }
-            }
-            button.primary { "Continue" }
-        }
-    }
+    components::code_form("device", "Pairing code", typed, mistake)
 }
 
 async fn decision(
@@ -61,7 +51,7 @@ async fn decision(
 ) -> Result<Markup> {
     let machines = &request.app.machines;
     let filter = MachineFilter { limit: Some(MAX_TO_REPLACE), ..MachineFilter::default() };
-    let mut choices = machines.list(filter).await?;
+    let mut choices = machines.with_role(Role::Owner, filter).await?;
     let replaced = match replace.or(pairing.previous.as_ref().map(Id::to_string)) {
         Some(key) if key != NEW => Some(machines.get(key).await?),
         _ => None,
@@ -75,10 +65,15 @@ async fn decision(
     };
     let approve = Action::new(format!("pairings/{code}/approve")).id("approve").body(body);
     let deny = Action::new(format!("pairings/{code}/deny")).then_open("machines?pairing=denied");
+    let owns_console = request.may_everywhere(Role::Owner);
     let fields = html! {
         @if !choices.is_empty() { (replacement_menu(&choices, replaced.as_ref())) }
         (capabilities(pairing, replaced.as_ref()))
-        label #labels { "Labels" input name="labels" data-as="list" placeholder="linux, gpu" autocapitalize="none"; }
+        @if owns_console { label #labels { "Labels" input name="labels" data-as="list" placeholder="linux, gpu" autocapitalize="none"; } }
+        @if request.session.caller.rights.person.is_some() && replaced.is_none() {
+            p #private.muted { "It will be private to you, until you share it on its page." }
+            @if owns_console { label #shared.check { input type="checkbox" name="shared"; "No, it belongs to the whole console" } }
+        }
     };
     Ok(html! {
         div #decision.stack {

@@ -1,6 +1,7 @@
-//! The owner's page of tokens, secrets, notifiers and enrolment.
+//! A person's own sessions, tokens and notifiers. An owner of the console has everyone's sessions and
+//! tokens here, with the secrets, the shared notifiers and enrolment.
 
-use ac_console_api::{Notifier, NotifierKind, Role, Secret, Token};
+use ac_console_api::{Notifier, NotifierKind, Role, Secret, Session, SessionKind, Token};
 use ac_console_store::now;
 use maud::{Markup, html};
 
@@ -21,38 +22,37 @@ pub fn name_field(label: &str, name: &str, is_required: bool) -> Markup {
 }
 
 pub async fn show(request: PageRequest) -> Page {
-    request.session.caller.require(Role::Owner)?;
+    let caller = &request.session.caller;
+    caller.require_person_or_owner(Role::Viewer)?;
+    let (owns_console, is_person) =
+        (request.may_everywhere(Role::Owner), caller.rights.in_person().is_some());
+    let identity = request.app.tokens.identity(caller.clone()).await?;
+    let sessions = request.app.sessions.list(caller).await?;
     let tokens = request.app.tokens.list().await?;
     let notifiers = request.app.notifiers.list().await?;
     let secrets = request.app.secrets.list().await?;
     let content = html! {
-        div.heading { h1 { "Settings" } a href="api/openapi.json" { "API reference (OpenAPI)" } }
+        div.heading {
+            h1 { "Settings" }
+            @if is_person { p.muted { "You are " (identity.name) ": " (Vec::from_iter(identity.roles.iter().map(ToString::to_string)).join("; ")) "." } }
+            div.actions.links { @if owns_console { a href="people" { "People" } } a href="api/openapi.json" { "API reference (OpenAPI)" } }
+        }
         section.card.stack {
             h2 { "Tokens" }
-            p.muted { "A viewer reads, an operator runs jobs, and an owner decides on machines, access and tokens. A token for a plugin reaches only that plugin's jobs, and cannot sign in." }
-            div #tokens { @if !tokens.is_empty() { (components::table(&["Name", "Role", "Expires", "Actions"], html! { @for it in &tokens { (token(it)) } })) } }
+            p.muted { "A viewer reads, an operator runs jobs, and an owner decides on machines, access and tokens. A token for a plugin reaches only that plugin's jobs, and cannot sign in." @if is_person { " A token that you make never has more rights than you." } }
+            div #tokens { @if !tokens.is_empty() { (components::table(&["Name", "Role", "Last used", "Expires", "Actions"], html! { @for it in &tokens { (token(it)) } })) } }
             (Action::new("tokens").form("row apart", html! {
                 (name_field("Name", "name", true))
-                label { "Role" select name="role" { @for role in Role::ALL { option value=(role) selected[role == Role::Operator] { (role) } } } }
+                (components::scoped_role_fields(caller.role.min(Role::Operator)))
                 (name_field("For a plugin", "plugin", false))
                 label { "Lasts, in days" input type="number" name="lifetimeMs" data-as="days" min="1" placeholder="Until revoked"; }
                 button { "Make a token" }
             }))
         }
-        section.card.stack aria-label="Secrets" {
-            h2 { "Secrets" }
-            p.muted { "A job that names a secret gets it as a variable, and it is masked in the job's output. No page shows a value. To replace one, set the same name again. It keeps its labels unless you give others." }
-            div #secrets { @if !secrets.is_empty() { (components::table(&["Name", "For machines with", "Actions"], html! { @for it in &secrets { (secret(it)) } })) } }
-            (Action::new("secrets").done("The secret is set.").form("row apart", html! {
-                label { "Variable" input name="name" required pattern=r"\s*[A-Za-z_]\w*\s*" data-expects="Use only letters, digits and _ and start with no digit." placeholder="NPM_TOKEN" spellcheck="false"; }
-                label { "Value" textarea.mono name="value" data-as="secret" rows="1" required autocapitalize="none" spellcheck="false" {} }
-                label { "Only for the labels" input name="labels" data-as="list" data-if-edited placeholder="Any machine" autocapitalize="none"; }
-                button { "Set the secret" }
-            }))
-        }
+        @if owns_console { (secrets_section(&secrets)) }
         section.card.stack {
             h2 { "Notifications" }
-            p.muted { "A webhook or an ntfy topic is told of each approval that waits and each job that ends, with a link. To get fewer, list events such as " code { "approval, job.failed" } "." }
+            p.muted { "A webhook or an ntfy topic is told of each approval that waits and each job that ends, with a link. To get fewer, list events such as " code { "approval, job.failed" } "." @if is_person { " Yours get the jobs that you start." } }
             div #notifiers { @if !notifiers.is_empty() { (components::table(&["Name", "Events", "Actions"], html! { @for it in &notifiers { (notifier(it)) } })) } }
             (Action::new("notifiers").done("Added.").form("row apart", html! {
                 (name_field("Name", "name", true))
@@ -60,9 +60,38 @@ pub async fn show(request: PageRequest) -> Page {
                 label { "URL" input type="url" name="url" required data-expects="Give a whole address, with https:// at its start." placeholder="https://"; }
                 label { "Events" input name="events" data-as="list" placeholder="All" autocapitalize="none"; }
                 label { "Secret" input type="password" name="secret" placeholder="None" autocomplete="off"; }
+                @if is_person && owns_console { label.check { input type="checkbox" name="shared"; "For everyone's jobs on shared machines" } }
                 button { "Add" }
             }))
         }
+        @if owns_console { (enrolment_section()) }
+        section.card.stack aria-label="Sessions" {
+            h2 { "Sessions" }
+            p.muted { "The browsers, command lines and chat clients that are signed in." }
+            div #sessions { (components::table(&["Session", "Who", "Last used", "Ends", "Actions"], html! { @for it in &sessions { (session(it)) } })) }
+        }
+    };
+    request.page("Settings", "Settings", content).await
+}
+
+fn secrets_section(secrets: &[Secret]) -> Markup {
+    html! {
+        section.card.stack aria-label="Secrets" {
+            h2 { "Secrets" }
+            p.muted { "A job that names a secret gets it as a variable, and it is masked in the job's output. No page shows a value. To replace one, set the same name again. It keeps its labels unless you give others." }
+            div #secrets { @if !secrets.is_empty() { (components::table(&["Name", "For machines with", "Actions"], html! { @for it in secrets { (secret(it)) } })) } }
+            (Action::new("secrets").done("The secret is set.").form("row apart", html! {
+                label { "Variable" input name="name" required pattern=r"\s*[A-Za-z_]\w*\s*" data-expects="Use only letters, digits and _ and start with no digit." placeholder="NPM_TOKEN" spellcheck="false"; }
+                label { "Value" textarea.mono name="value" data-as="secret" rows="1" required autocapitalize="none" spellcheck="false" {} }
+                label { "Only for the labels" input name="labels" data-as="list" data-if-edited placeholder="Any machine" autocapitalize="none"; }
+                button { "Set the secret" }
+            }))
+        }
+    }
+}
+
+fn enrolment_section() -> Markup {
+    html! {
         section.card.stack {
             h2 { "Enrolment" }
             p.muted { "A machine that gives an enrolment token to " code { "ac-agent install --token-stdin" } " is paired with no approval, and is granted all that it allows." }
@@ -74,8 +103,28 @@ pub async fn show(request: PageRequest) -> Page {
             }))
             div.actions.apart { (Action::new("enrolments/revoke").confirm("Revoke all enrolment tokens? Machines that are paired already stay paired.".to_owned()).done("All enrolment tokens are revoked.").button("Revoke all enrolment tokens", "danger")) }
         }
+    }
+}
+
+fn session(it: &Session) -> Markup {
+    let end = Action::new(format!("sessions/{}/end", it.id)).done("The session has ended.");
+    let kind = match it.kind {
+        SessionKind::Browser => "A browser",
+        SessionKind::CommandLine => "A command line",
+        SessionKind::Mcp => "A chat client",
     };
-    request.page("Settings", "Settings", content).await
+    html! {
+        tr id={ "session-" (it.id) } {
+            td.main {
+                strong { @if it.client.is_empty() { (kind) } @else { (it.client) } }
+                div.sub { (kind) @if let Some(machine) = &it.machine_name { " for " (machine) } @if let Some(address) = &it.address { ", from " (address) } }
+            }
+            td data-label="Who" { (it.who) }
+            td data-label="Last used" { (components::relative_time(it.last_used_at.unwrap_or(it.created_at))) }
+            td data-label="Ends" { (components::relative_time(it.expires_at)) }
+            td { div.actions { @if it.current { (components::badge("good", "this one")) } @else { (end.button("End", "small danger")) } } }
+        }
+    }
 }
 
 fn token(token: &Token) -> Markup {
@@ -87,8 +136,9 @@ fn token(token: &Token) -> Markup {
         .done(format!("Revoked {name}."));
     html! {
         tr id={ "token-" (name) } {
-            td.main { strong { (token.name) } div.sub { "made " (components::relative_time(token.created_at)) } }
+            td.main { strong { (token.name) } div.sub { "made " @if let Some(person) = &token.person { "by " (person) " " } (components::relative_time(token.created_at)) } }
             td data-label="Role" { (token.role) @if let Some(plugin) = &token.plugin { " for " (plugin) } }
+            td data-label="Last used" { @match token.last_used_at { Some(at) => (components::relative_time(at)), None => "never" } }
             td data-label="Expires" { @match token.expires_at {
                 Some(at) if at <= now() => (components::badge("bad", "expired")),
                 Some(at) => (components::relative_time(at)),
@@ -122,7 +172,7 @@ fn notifier(it: &Notifier) -> Markup {
         tr id={ "notifier-" (name) } {
             td.main {
                 strong { (it.name) }
-                div.sub { @if it.kind == NotifierKind::Ntfy { "ntfy at " } @else { "webhook at " } (it.host) }
+                div.sub { @if it.kind == NotifierKind::Ntfy { "ntfy at " } @else { "webhook at " } (it.host) @if it.person.is_some() { ", for your own jobs" } }
                 @if let Some(error) = &it.last_error { div.sub.bad { "The last delivery failed: " (error) } }
             }
             td data-label="Events" { @if it.events.is_empty() { "all" } @else { (it.events.join(", ")) } }

@@ -1,8 +1,8 @@
 //! A job's terminal, which `assets/terminal.js` runs, and the buttons that lead to one.
 
 use ac_console_api::{INTERACTIVE_SHELL, JobView, Machine, Role};
-use ac_console_store::Result;
-use ac_protocol::{Id, channel, job};
+use ac_console_store::{Error, Result};
+use ac_protocol::{ErrorCode, Id, channel, job};
 use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::json;
@@ -34,6 +34,10 @@ pub struct Params {
 pub async fn show(request: PageRequest, PageQuery(Params { id }): PageQuery<Params>) -> Page {
     request.session.caller.require(Role::Operator)?;
     let view = request.app.jobs.get(id).await?.view;
+    if !request.about_job(&view).await?.may(Role::Operator) {
+        let message = "that takes the role operator on the job's machine";
+        return Err(Error::refused(ErrorCode::NotGranted, message).into());
+    }
     let job = &view.job;
     let is_waiting = job.started_at.is_none() && !job.status.is_final();
     let title = format!("Terminal on {}", view.machine_label());

@@ -189,6 +189,27 @@ fn sentence(clause: &str) -> String {
     text
 }
 
+/// A browser and its system, such as "Firefox on Linux", from its `User-Agent`.
+pub fn browser(user_agent: &str) -> String {
+    // Each browser also gives the names of the ones after it.
+    const BROWSERS: [(&str, &str); 4] =
+        [("Edg", "Edge"), ("Firefox", "Firefox"), ("Chrome", "Chrome"), ("Safari", "Safari")];
+    const SYSTEMS: [(&str, &str); 5] = [
+        ("iPhone", "iPhone"),
+        ("Android", "Android"),
+        ("Windows", "Windows"),
+        ("Mac", "macOS"),
+        ("Linux", "Linux"),
+    ];
+    let find = |names: &[(&str, &'static str)]| {
+        names.iter().find(|it| user_agent.contains(it.0)).map(|it| it.1)
+    };
+    match find(&BROWSERS).zip(find(&SYSTEMS)) {
+        Some((browser, system)) => format!("{browser} on {system}"),
+        None => user_agent.into(),
+    }
+}
+
 /// Spells out the characters that would hide or reorder a part of a command or of code.
 pub fn visible(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());

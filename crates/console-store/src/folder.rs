@@ -9,7 +9,7 @@ use std::{
 
 use ac_blobs::BlobStore;
 use ac_console_api::local::{
-    ADDRESS_FILE, Address, LOCK_FILE, LocalConsole, TOKEN_FILE, read_token,
+    ADDRESS_FILE, Address, CONFIG_FILE, LOCK_FILE, LocalConsole, TOKEN_FILE, read_token,
 };
 
 use crate::{OpenError, Result};
@@ -19,7 +19,7 @@ pub(crate) const LOGS: &str = "logs";
 pub(crate) const BLOBS: &str = "blobs";
 /// The files that a backup needs besides the database, the logs and the blobs. The key of the
 /// jobs' secrets is left out, so that a backup does not give those away.
-pub(crate) const SECRETS: [&str; 3] = [TOKEN_FILE, "cert.pem", "key.pem"];
+pub(crate) const SECRETS: [&str; 4] = [TOKEN_FILE, CONFIG_FILE, "cert.pem", "key.pem"];
 /// The lock is retried, because a command that looks for the console holds it for a moment.
 const LOCK_ATTEMPTS: u32 = 20;
 const LOCK_RETRY: Duration = Duration::from_millis(10);

@@ -3,6 +3,9 @@
 //! [`Storage::open`] locks the folder and brings it up to date. [`Store`] then runs transactions,
 //! and each query is a method of [`Db`]. All SQL runs on blocking threads. The crate has no
 //! background tasks: the console's services decide when to expire or delete anything.
+//!
+//! Access to machines is enforced here. A store that is [restricted](Store::restricted) to a caller
+//! finds nothing of the machines on which the caller's [`Rights`] give no role.
 
 mod backup;
 mod db;
@@ -15,6 +18,7 @@ mod log_removal;
 mod log_space;
 mod outcome;
 mod retention;
+mod rights;
 
 use std::{
     io,
@@ -32,6 +36,7 @@ pub use log_removal::remove_unneeded_files;
 pub use log_space::LogSpace;
 pub use outcome::{outcome_of, subject_of};
 pub use retention::{Retention, RetentionChange};
+pub use rights::{Requester, Rights, person_of};
 
 /// An open data folder.
 pub struct Storage {

@@ -14,8 +14,8 @@
 //! | `http` | The listener, TLS, request bodies and error responses |
 //! | `services` | One service for each job, such as submitting requests or reading logs |
 //! | `link`, `relay` | The WebSocket session with each machine, and HTTP carried over it |
-//! | `state` | `AppState`, which builds the services and holds them for the handlers |
-//! | `api`, `oauth` | The HTTP handlers |
+//! | `state` | `ServerState`, which gives each request an `AppState` that is restricted to its caller |
+//! | `api`, `oauth` | The HTTP handlers: the API, and the endpoints that need no credential |
 //! | `server` | Start-up and the router |
 //!
 //! # Tasks
@@ -42,6 +42,7 @@ pub use api::openapi;
 pub use error::StartError;
 pub use http::{proxies::TrustedProxy, tls::Tls};
 pub use server::{Console, Options};
+pub use services::provider::ProviderSettings;
 
 /// A larger body is parsed on a blocking thread, so that links keep their heartbeats.
 const MAX_INLINE_BYTES: usize = 256 << 10;

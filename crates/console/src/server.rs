@@ -4,6 +4,7 @@ use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     path::PathBuf,
     sync::Arc,
+    time::Duration,
 };
 
 use ac_catalog::Catalog;
@@ -32,7 +33,8 @@ use crate::{
         with_security_headers,
     },
     link, oauth, relay,
-    state::AppState,
+    services::provider::ProviderSettings,
+    state::{ServerState, SignInSettings},
 };
 
 pub struct Options {
@@ -43,13 +45,15 @@ pub struct Options {
     pub tls: Tls,
     pub trusted_proxies: Vec<TrustedProxy>,
     pub retention: RetentionChange,
+    pub provider: Option<ProviderSettings>,
+    pub session_lifetime: Duration,
     /// The verbs of this release, as the agent declares them.
     pub verbs: Catalog,
 }
 
 /// A console that listens, and has yet to serve.
 pub struct Console {
-    app: Arc<AppState>,
+    app: Arc<ServerState>,
     listener: TcpListener,
     tls: Tls,
     address: Address,
@@ -57,7 +61,17 @@ pub struct Console {
 
 impl Console {
     pub async fn bind(options: Options) -> Result<Self, StartError> {
-        let Options { dir, listen, public_url, tls, trusted_proxies, retention, verbs } = options;
+        let Options {
+            dir,
+            listen,
+            public_url,
+            tls,
+            trusted_proxies,
+            retention,
+            provider,
+            session_lifetime,
+            verbs,
+        } = options;
         if matches!(tls, Tls::Off) && !listen.ip().is_loopback() {
             return Err(StartError::PlainOffLoopback(listen));
         }
@@ -89,8 +103,9 @@ impl Console {
             pid: std::process::id(),
         };
         folder.publish(&address)?;
-        let app = Arc::new(AppState::new(storage, endpoint, &token, verbs));
-        if let Err(error) = app.relay_ports.reopen().await {
+        let sign_in = SignInSettings { provider, session_lifetime };
+        let app = Arc::new(ServerState::new(storage, endpoint, &token, verbs, sign_in));
+        if let Err(error) = app.reopen_relay_ports().await {
             tracing::error!("cannot open the machines' own ports: {error}");
         }
         Ok(Self { app, listener, tls, address })
@@ -101,7 +116,7 @@ impl Console {
     }
 
     /// Serves until the future is dropped. The console has nothing to save when it stops.
-    pub async fn serve(self, pages: fn(&Arc<AppState>) -> Router<Arc<AppState>>) {
+    pub async fn serve(self, pages: fn(&Arc<ServerState>) -> Router<Arc<ServerState>>) {
         let Self { app, listener, tls, address } = self;
         let identity = app.endpoint.identity.as_ref();
         // A task of its own, so that it runs on a worker thread and yields to the connections there.
@@ -112,16 +127,7 @@ impl Console {
             app.endpoint.prefix().into(),
         )));
         let background = async {
-            tokio::join!(
-                tls.follow_renewals(identity, &app.folder, &address),
-                app.requests.run_expiry(),
-                app.placement.run_queue(),
-                app.files.run_removal(),
-                app.gc.run_age_limits(),
-                app.gc.run_size_limit(),
-                app.logs.run_indexing(),
-                app.notifiers.run_deliveries(),
-            )
+            tokio::join!(tls.follow_renewals(identity, app.folder(), &address), app.run_loops())
         };
         tokio::select! {
             _ = background => {}
@@ -130,13 +136,13 @@ impl Console {
     }
 }
 
-fn router(app: Arc<AppState>, pages: Router<Arc<AppState>>) -> Router {
+fn router(app: Arc<ServerState>, pages: Router<Arc<ServerState>>) -> Router {
     let routes = pages
-        .merge(oauth::routes())
+        .merge(oauth::routes(&app))
         .merge(link::routes(app.link.clone()))
         .layer(middleware::from_fn(request_timeout))
-        .nest("/api", api::authenticated(api::routes(), app.clone()))
-        .merge(relay::routes(app.relay.clone()));
+        .nest("/api", api::authenticated(api::routes(&app), &app))
+        .merge(relay::routes());
     with_security_headers(routes.layer(DefaultBodyLimit::max(MAX_FORM_BYTES)).with_state(app))
 }
 

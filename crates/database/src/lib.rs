@@ -46,9 +46,19 @@ struct Readers {
 impl Database {
     /// Wraps a connection that [`Schema::open`] returned for this path, and opens the readers.
     pub fn share(writer: Connection, path: &Path) -> rusqlite::Result<Self> {
+        Self::share_with(writer, path, |_| Ok(()))
+    }
+
+    /// The same, with a step that prepares each connection, such as by adding SQL functions.
+    pub fn share_with(
+        writer: Connection,
+        path: &Path,
+        prepare: fn(&Connection) -> rusqlite::Result<()>,
+    ) -> rusqlite::Result<Self> {
+        prepare(&writer)?;
         let open = |_| {
             let reader = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-            tune(&reader).map(|()| reader)
+            tune(&reader).and_then(|()| prepare(&reader)).map(|()| reader)
         };
         let idle = Mutex::new((0..READERS).map(open).collect::<Result<_, _>>()?);
         let readers = Readers { idle, permits: Semaphore::new(READERS).into() };

@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 
 /// How much of a request's input the audit log keeps.
 const MAX_LOGGED_INPUT: usize = 2 << 10;
+/// Room for an email address and a token's name.
+const MAX_NAME_CHARS: usize = 400;
 
 #[derive(Clone)]
 pub struct RequestAudit {
@@ -24,7 +26,7 @@ pub struct RequestAudit {
 
 impl RequestAudit {
     pub fn new(audit: Audit, config: Arc<Config>, pairing: &Principal, request: &Request) -> Self {
-        let Request { id, plugin, verb, body, .. } = request;
+        let Request { id, plugin, verb, body, by, .. } = request;
         let secrets = masking::refresh(&config);
         // An unfinished stream holds back what could be half of a secret.
         let mut masker = Masker::new(secrets.clone());
@@ -33,10 +35,13 @@ impl RequestAudit {
         } else {
             masker.finish_with(body)
         };
-        let subject = json!({
+        let mut subject = json!({
             "pairing": pairing.to_string(), "plugin": plugin, "id": id, "verb": format!("{verb:.128}"),
             "input": String::from_utf8_lossy(&input), "bytes": body.len(),
         });
+        if let Some(by) = by {
+            subject["by"] = format!("{by:.MAX_NAME_CHARS$}").into();
+        }
         Self { audit, config, secrets, subject, is_decided: false }
     }
 

@@ -38,11 +38,12 @@ struct Allowed {
 impl Dispatcher {
     /// Serves a channel to its end.
     pub async fn serve_channel(&self, caller: &Caller, open: ChannelOpen, client: Connection) {
-        let ChannelOpen { id, plugin, body, grants_revision, signature, .. } = open;
+        let ChannelOpen { id, plugin, body, grants_revision, signature, by, .. } = open;
         let journal = self.parts.journal.id().clone();
         let mut request =
             Request::new(id, plugin, channel::OPEN, body, ac_os::now(), journal, grants_revision);
         request.signature = signature;
+        request.by = by;
         // Subscribed before the first check, so that no change falls between the two.
         let grant_changes = self.grant_changes.subscribe();
         let config = self.config_for(&request).await;

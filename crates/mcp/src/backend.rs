@@ -38,15 +38,17 @@ pub struct LocalBackend {
     app: AppState,
     principal: Principal,
     origin: Origin,
+    /// The console's user who has authorized the client.
+    by: Option<String>,
 }
 
 impl LocalBackend {
-    pub fn new(app: AppState, principal: Principal, origin: Origin) -> Self {
-        Self { app, principal, origin }
+    pub fn new(app: AppState, principal: Principal, origin: Origin, by: Option<String>) -> Self {
+        Self { app, principal, origin, by }
     }
 
     async fn call(&self, id: Id, verb: &str, input: Value) -> Result<Bytes, Fault> {
-        let request = Request::new(
+        let mut request = Request::new(
             id,
             PLUGIN.parse().map_err(internal)?,
             verb,
@@ -55,6 +57,7 @@ impl LocalBackend {
             self.app.journal.id().clone(),
             String::new(),
         );
+        request.by.clone_from(&self.by);
         let caller = Caller {
             pairing: self.principal.clone(),
             machine_name: String::new(),

@@ -1,4 +1,4 @@
-//! The agent's side of the OAuth device flow (RFC 8628) and of revocation (RFC 7009).
+//! The client's side of the OAuth device flow (RFC 8628) and of revocation (RFC 7009).
 
 use std::time::Duration;
 
@@ -30,11 +30,29 @@ pub enum PairingError {
 
 impl Dialler {
     pub async fn request_codes(&self, request: &DeviceRequest) -> Result<DeviceCode, PairingError> {
-        parse(&self.post_form(pairing::DEVICE_PATH, request).await?)
+        self.request_codes_at(pairing::DEVICE_PATH, request).await
+    }
+
+    /// Starts a device flow other than pairing.
+    pub async fn request_codes_at(
+        &self,
+        path: &str,
+        form: &impl Serialize,
+    ) -> Result<DeviceCode, PairingError> {
+        parse(&self.post_form(path, form).await?)
     }
 
     /// Polls until an operator decides or the code expires, even across a restart of the console.
     pub async fn await_token(&self, codes: &DeviceCode) -> Result<Token, PairingError> {
+        self.await_token_at(pairing::TOKEN_PATH, codes).await
+    }
+
+    /// The same for a device flow other than pairing.
+    pub async fn await_token_at<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        codes: &DeviceCode,
+    ) -> Result<T, PairingError> {
         let deadline = Instant::now() + Duration::from_secs(codes.expires_in).min(MAX_WAIT);
         let mut interval = codes
             .interval
@@ -42,7 +60,7 @@ impl Dialler {
             .clamp(MIN_INTERVAL, MAX_WAIT);
         let request = TokenRequest::new(codes.device_code.clone());
         loop {
-            let error_if_expired = match self.post_form(pairing::TOKEN_PATH, &request).await {
+            let error_if_expired = match self.post_form(path, &request).await {
                 Ok(token) => return parse(&token),
                 Err(PairingError::Refused(refusal)) => {
                     match refusal.error {

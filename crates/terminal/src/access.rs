@@ -1,4 +1,4 @@
-//! The flags that say which certificate to trust for a console, and which headers its proxy needs.
+//! Reaching a console: the flags for its certificate and its proxy's headers, and opening its links.
 
 use std::{
     fs,
@@ -41,6 +41,16 @@ impl AccessArgs {
             None => Vec::new(),
         };
         Ok(Access { url, trust, headers })
+    }
+}
+
+/// Opens a link that came from a console, if it is a web page.
+pub fn open_page(link: &str) {
+    if let Some(url) =
+        url::Url::parse(link).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+    {
+        // The link has been printed, so a machine with no desktop loses nothing.
+        let _ = ac_os::host::open_in_browser(&url);
     }
 }
 

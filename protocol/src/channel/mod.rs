@@ -53,6 +53,10 @@ pub struct ChannelOpen {
     /// For a machine that trusts keys rather than its console.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signature: Option<Box<Signature>>,
+    /// The person or token that asks, as the console names them. It goes into the audit log.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
 }
 
 /// One message of a channel.

@@ -12,7 +12,7 @@ use clap::Args;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::serve::{ServeOptions, service_folders};
+use super::{options::ServeOptions, serve::service_folders};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(100);
@@ -33,6 +33,9 @@ impl Install {
     pub async fn run(self) -> Result<()> {
         let dir = Folders::console()?;
         let folders = service_folders(&dir);
+        // Checked now, so that a mistake does not stop a console that is running.
+        let settings = self.settings.clone().with_file(&dir)?;
+        settings.options(dir.clone())?;
         let args = ["console".into(), "serve".into(), format!("--service={}", dir.display())];
         let service =
             Service::of_console(&folders, &[&args[..], &self.settings.flags()?].concat())?;
@@ -87,7 +90,7 @@ impl Install {
             note!("as with an agent: {advice}");
         }
         let installed = json!({ "installed": true, "service": service.name(), "address": address, "log": Log::of(&folders).path() });
-        self.format.print(&installed, |_| self.settings.print_next_steps(&address, &dir))
+        self.format.print(&installed, |_| settings.print_next_steps(&address, &dir))
     }
 }
 

@@ -1,6 +1,8 @@
 //! `ac-agent console`: serving the reference console, and operating one through its API.
 
+mod config_file;
 mod install;
+pub mod options;
 pub mod serve;
 
 use std::{
@@ -9,6 +11,7 @@ use std::{
 };
 
 use ac_config::Folders;
+use ac_console_client::sign_in::{SignIn, SignOut};
 use ac_os::blocking;
 use ac_terminal::{
     out,
@@ -22,7 +25,7 @@ use serde_json::json;
 #[command(defer = true)]
 #[command(
     after_help = "These find a console on this machine through AC_CONSOLE_DIR, and one elsewhere \
-                        through AC_CONSOLE_URL and AC_CONSOLE_TOKEN."
+                        through `signin`, or through AC_CONSOLE_URL and AC_CONSOLE_TOKEN."
 )]
 pub enum Command {
     /// Run the console in the foreground
@@ -40,6 +43,10 @@ pub enum Command {
     },
     /// Print the OpenAPI document of the console's API
     Openapi,
+    /// Sign this command line in to a console, through a browser on any device
+    Signin(SignIn),
+    /// End the session that `signin` opened
+    Signout(SignOut),
     #[command(flatten)]
     Client(ac_console_client::Command),
 }
@@ -60,6 +67,8 @@ impl Command {
             Self::Install(install) => install.run().await?,
             Self::Uninstall(format) => install::uninstall(format).await?,
             Self::Backup { to, format } => backup(&to, format).await?,
+            Self::Signin(sign_in) => sign_in.run().await?,
+            Self::Signout(sign_out) => sign_out.run().await?,
             Self::Openapi => output::json(&ac_console::openapi())?,
         }
         Ok(ExitCode::SUCCESS)

@@ -91,7 +91,8 @@ struct TokenView {
 struct Issued {
     #[serde(flatten)]
     view: TokenView,
-    token: String,
+    /// Null for a token that was made for OAuth.
+    token: Option<String>,
     #[serde(flatten)]
     endpoints: Endpoints,
 }
@@ -112,6 +113,9 @@ impl Token {
                 let (token, secret) = ac_config::Token::mint(name, scope);
                 change(folders, "token.added", |tokens| add(tokens, token.clone())).await?;
                 advise(&token, &config, folders);
+                if token.scope.oauth {
+                    return print_for_oauth(&token, folders, self.format).await;
+                }
                 (token, secret)
             }
             Action::Rotate { name } => rotate(folders, &name).await?,
@@ -145,14 +149,29 @@ impl Token {
             }
         };
         let endpoints = Endpoints::find(folders, Some(&token.name), Some(&secret)).await?;
-        let issued = Issued { view: TokenView::of(&token), token: secret, endpoints };
-        self.format.print(&issued, |Issued { view, token, endpoints }| {
+        let issued = Issued { view: TokenView::of(&token), token: Some(secret.clone()), endpoints };
+        self.format.print(&issued, |Issued { view, endpoints, .. }| {
             view.print()?;
             out!("")?;
-            out!("Secret, shown only now: {token}")?;
+            out!("Secret, shown only now: {secret}")?;
             endpoints.print()
         })
     }
+}
+
+/// Leaves the secret out, so that nobody has it.
+async fn print_for_oauth(
+    token: &ac_config::Token,
+    folders: &Folders,
+    format: Format,
+) -> Result<()> {
+    let endpoints = Endpoints::find(folders, Some(&token.name), None).await?;
+    let issued = Issued { view: TokenView::of(token), token: None, endpoints };
+    format.print(&issued, |Issued { view, endpoints, .. }| {
+        view.print()?;
+        out!("")?;
+        endpoints.print_for_oauth()
+    })
 }
 
 pub fn named<'a>(
@@ -291,6 +310,7 @@ impl TokenView {
             or(abbreviated(&scope.scopes), "all"),
             flag(scope.shell),
             flag(scope.read_only),
+            flag(scope.oauth),
             scope.max_requests_per_minute.map_or("any".into(), |it| format!("{it}/min")),
             scope.expires_at.map_or("never".into(), |at| output::time(at) + state),
             paths(&scope.allowed_paths),
@@ -299,8 +319,8 @@ impl TokenView {
     }
 }
 
-const HEADS: [&str; 8] =
-    ["NAME", "SCOPES", "SHELL", "READ-ONLY", "RATE", "EXPIRES", "PATHS", "DENIED"];
+const HEADS: [&str; 9] =
+    ["NAME", "SCOPES", "SHELL", "READ-ONLY", "OAUTH", "RATE", "EXPIRES", "PATHS", "DENIED"];
 
 fn list(tokens: &[TokenView]) -> Result<()> {
     if tokens.is_empty() {

@@ -40,6 +40,10 @@ pub struct ScopeArgs {
     /// When the token expires: a duration such as 30d, a date or time such as 2027-01-31, or never
     #[arg(long, value_name = "WHEN")]
     expires: Option<String>,
+    /// Let the console's operators of this machine connect clients to the token, by signing in.
+    /// Such a client needs no secret
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    oauth: Option<bool>,
 }
 
 impl ScopeArgs {
@@ -62,6 +66,7 @@ impl ScopeArgs {
             scope.denied_paths = both.collect::<BTreeSet<_>>().into_iter().collect();
         }
         scope.shell = self.shell.unwrap_or(scope.shell);
+        scope.oauth = self.oauth.unwrap_or(scope.oauth);
         scope.read_only = self.read_only.unwrap_or(scope.read_only);
         scope.max_requests_per_minute =
             self.rpm.map_or(scope.max_requests_per_minute, NonZeroU32::new);

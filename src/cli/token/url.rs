@@ -82,6 +82,13 @@ impl Endpoints {
         })
     }
 
+    pub fn print_for_oauth(&self) -> Result<()> {
+        match &self.console {
+            Some(url) => out!("Give the client this URL. It will ask you to sign in:\n  {url}"),
+            None => out!("OAuth needs a console. Pair with one, and then run `ac-agent url`."),
+        }
+    }
+
     pub fn print(&self) -> Result<()> {
         let urls = [("On this machine:    ", &self.local), ("Through the console:", &self.console)];
         for (place, url) in urls {
@@ -89,6 +96,7 @@ impl Endpoints {
         }
         if !self.has_secret && (self.local.is_some() || self.console.is_some()) {
             out!("Send the header `Authorization: Bearer SECRET`, or put /SECRET before /mcp.")?;
+            out!("Through the console, a token with --oauth needs neither.")?;
         }
         let server = json!({ "command": self.stdio[0], "args": self.stdio[1..] });
         out!("For a client that starts its own servers, which needs no secret:")?;

@@ -3,11 +3,13 @@
 mod actions;
 mod agents;
 mod backup_and_metrics;
+mod config_file;
 mod dispatch;
 mod fake_machine;
 mod features;
 mod gaps;
 mod hostile;
+mod limited_roles;
 mod limits;
 mod logs;
 mod notifiers;
@@ -20,6 +22,7 @@ mod retries;
 mod roles;
 mod secrets;
 mod skills;
+mod team;
 mod tokens;
 mod verb_roles;
 

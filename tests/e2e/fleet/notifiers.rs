@@ -59,6 +59,11 @@ impl Receiver {
         console.run_with_input(&Vec::from_iter(words.split(' ')), input.as_bytes()).ok();
     }
 
+    /// The body of the next webhook.
+    pub fn next_json(&self) -> Value {
+        serde_json::from_str(&self.next().body).unwrap()
+    }
+
     fn next(&self) -> Delivery {
         self.deliveries.recv_timeout(WAIT_TIMEOUT).unwrap()
     }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
-enum Role {
+pub(super) enum Role {
     Viewer,
     Operator,
     Owner,
@@ -22,7 +22,7 @@ const PLUGINS_TOO: bool = true;
 const PEOPLE: bool = false;
 
 /// A route, its least role, who may, a body, and its status for those who may.
-const ROUTES: [(&str, Role, bool, &str, u16); 56] = [
+pub(super) const ROUTES: [(&str, Role, bool, &str, u16); 69] = [
     ("GET /machines", Viewer, PLUGINS_TOO, "", 200),
     ("GET /machines/{machine}", Viewer, PLUGINS_TOO, "", 200),
     ("POST /machines/{machine}", Owner, PEOPLE, "{}", 200),
@@ -82,13 +82,26 @@ const ROUTES: [(&str, Role, bool, &str, u16); 56] = [
     ("POST /notifiers", Owner, PEOPLE, r#"{"name":"NAME","kind":"ntfy","url":"URL"}"#, 200),
     ("POST /notifiers/{name}/test", Owner, PEOPLE, "", 200),
     ("POST /notifiers/{name}/remove", Owner, PEOPLE, "", 200),
+    ("POST /machines/{machine}/share", Owner, PEOPLE, "{}", 409),
+    ("POST /machines/{machine}/unshare", Owner, PEOPLE, "{}", 409),
+    ("GET /identity", Viewer, PLUGINS_TOO, "", 200),
+    ("GET /people", Owner, PEOPLE, "", 200),
+    ("POST /people/remove", Owner, PEOPLE, r#"{"who":"a@example.com"}"#, 404),
+    ("GET /admissions", Owner, PEOPLE, "", 200),
+    ("POST /admissions", Owner, PEOPLE, r#"{"who":"group:NAME","role":"viewer"}"#, 200),
+    ("POST /admissions/withdraw", Owner, PEOPLE, r#"{"who":"group:NAME"}"#, 200),
+    ("GET /sessions", Viewer, PEOPLE, "", 200),
+    ("POST /sessions/{id}/end", Viewer, PEOPLE, "", 404),
+    ("POST /sign-ins/{code}/approve", Viewer, PEOPLE, "", 404),
+    ("POST /sign-ins/{code}/deny", Viewer, PEOPLE, "", 404),
+    ("POST /mcp-consents", Operator, PEOPLE, r#"{"query":"","token":"t"}"#, 400),
     ("GET /metrics", Viewer, PEOPLE, "", 200),
     ("GET /openapi.json", Viewer, PLUGINS_TOO, "", 200),
     // Last, since the others need the machine.
     ("POST /machines/{machine}/revoke", Owner, PEOPLE, "", 200),
 ];
 
-const PAGES: [(&str, Role); 16] = [
+pub(super) const PAGES: [(&str, Role); 18] = [
     ("", Viewer),
     ("machine?id=box", Viewer),
     ("grants?machine=box", Viewer),
@@ -105,6 +118,8 @@ const PAGES: [(&str, Role); 16] = [
     ("activity", Viewer),
     ("settings", Owner),
     ("device", Owner),
+    ("people", Owner),
+    ("cli", Viewer),
 ];
 
 fn people(console: &Console) -> [(Role, ApiClient); 3] {
@@ -176,7 +191,8 @@ fn each_route_of_the_api_takes_its_role_by_token_or_by_cookie() {
                 "plugin" => is_for_plugins,
                 // Or a session could renew itself.
                 "cookie" => route != "POST /login-links",
-                _ => true,
+                // Only a session can consent.
+                _ => !route.contains("/sign-ins/") && !route.contains("/mcp-consents"),
             };
             let wanted = expected(*role >= least && is_right_kind, status);
             assert_eq!(reply.status, wanted, "{route}, {role:?} by {kind}: {}", reply.text());
@@ -203,7 +219,16 @@ fn the_table_of_pages_has_every_page() {
     let routed = source.split(".route(").skip(1).map(|rest| rest.split('"').nth(1).unwrap());
     let shown = PAGES.map(|(page, _)| page.split('?').next().unwrap());
     // These have tests of their own.
-    let others = ["conversation", "panel", "login", "logout", "assets/{version}/{name}"];
+    let others = [
+        "conversation",
+        "panel",
+        "authorize",
+        "provider",
+        "callback",
+        "login",
+        "logout",
+        "assets/{version}/{name}",
+    ];
     assert_eq!(
         routed.map(|path| &path[1..]).collect::<BTreeSet<_>>(),
         shown.into_iter().chain(others).collect()

@@ -39,7 +39,19 @@ impl Browser {
 
     #[track_caller]
     pub fn open(&mut self, page: &str) -> &mut Self {
-        self.act(json!(["open", format!("{}/{page}", self.site)]))
+        self.visit(&format!("{}/{page}", self.site))
+    }
+
+    /// Lets the browser be sent to another site.
+    #[track_caller]
+    pub fn expect_site(&mut self, url: &str) -> &mut Self {
+        self.act(json!(["expectSite", url]))
+    }
+
+    /// Opens a whole URL, such as one that a command has printed.
+    #[track_caller]
+    pub fn visit(&mut self, url: &str) -> &mut Self {
+        self.act(json!(["open", url]))
     }
 
     /// From now on, pressing, filling, choosing and ticking use the keyboard alone.

@@ -15,7 +15,8 @@ fn a_job_is_given_its_inputs_and_its_artifacts_are_downloaded() {
         let origin = Origin::new(&world.agent);
         let commit = origin.git(&origin.clone_as("app"), "rev-parse HEAD");
         let mut page = signed_in(&world.console);
-        page.open("settings")
+        page.keyboard_only()
+            .open("settings")
             .fill("Variable", "TOKEN")
             .fill("Value", "short")
             .press("Set the secret");
@@ -64,7 +65,8 @@ fn a_waiting_job_says_why_and_links_its_attempts_and_many_are_cancelled_at_once(
         let world = World::new();
         let console = &world.console;
         let mut page = signed_in(console);
-        page.open("new")
+        page.keyboard_only()
+            .open("new")
             .choose("Machine", "*")
             .fill("Labels", "gpu")
             .fill("Wait for one, in minutes", "60");
@@ -112,7 +114,7 @@ fn a_schedule_takes_the_same_inputs() {
         world.console.set_secret("TOKEN", "open sesame", &[]).ok();
         world.console.write("sent", "sent");
         let mut page = signed_in(&world.console);
-        page.open("machine?id=box").press("Add a schedule").fill("Name", "nightly");
+        page.keyboard_only().open("machine?id=box").press("Add a schedule").fill("Name", "nightly");
         page.fill("Command", "echo $A $TOKEN $(cat sent) > ~/got").fill("Every (minutes)", "600");
         page.press("Inputs and artifacts").fill("Variables", "A=a").tick("TOKEN");
         page.attach("Send files", &world.console.path("sent"))

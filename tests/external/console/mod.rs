@@ -10,6 +10,7 @@ mod logs;
 mod machines;
 mod navigation;
 mod scripted;
+mod team;
 mod terminal;
 mod usage;
 

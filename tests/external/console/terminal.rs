@@ -65,10 +65,14 @@ fn a_shell_opens_on_a_machine_or_in_a_worktree_and_a_phone_has_its_keys() {
             .sh_with("--id failed --repo app --worktree", "echo left behind >clue; exit 1")
             .code(1);
         let mut page = signed_in(&world.console);
-        page.resize(390).open("machine?id=box").press("Open a shell").see("Terminal on box");
+        page.keyboard_only()
+            .resize(390)
+            .open("machine?id=box")
+            .press("Open a shell")
+            .see("Terminal on box");
         type_keys(shows(&mut page, "# "), "echo $((6*7)); stty size\r");
         page.until("document.querySelector('#keys').getBoundingClientRect().bottom <= innerHeight");
-        shows(&mut page, "42 ").press("Detach").see("Attach");
+        shows(&mut page, "42 ").key("Shift+Escape").press("Detach").see("Attach");
 
         page.open("job?id=failed").press("Open a shell in its folder").see("Terminal on box");
         type_keys(shows(&mut page, "# "), "cat cl");

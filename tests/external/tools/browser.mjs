@@ -22,10 +22,11 @@ context.setDefaultTimeout(60_000);
 
 /** What no page may do: fail in a script, break its own policy, or ask another site. */
 const faults = [];
-let origin;
+/** Those that the test has opened, or expects to be sent to. */
+const origins = new Set();
 context.on("weberror", (error) => faults.push(error.error().stack));
 context.on("console", (message) => message.text().includes("Content Security Policy") && faults.push(message.text()));
-context.on("request", (request) => request.url().startsWith(origin) || faults.push(`asked for ${request.url()}`));
+context.on("request", (request) => origins.has(new URL(request.url()).origin) || faults.push(`asked for ${request.url()}`));
 context.on("dialog", (dialog) => (faults.push(dialog.message()), dialog.accept()));
 
 const tabs = [await context.newPage()];
@@ -70,9 +71,10 @@ async function aimAt(locator) {
 
 const steps = {
   async open(url) {
-    origin = new URL(url).origin;
+    await steps.expectSite(url);
     await page.goto(url);
   },
+  expectSite: async (url) => void origins.add(new URL(url).origin),
   keyboardOnly: async () => void (isKeyboardOnly = true),
   press: async (name) => (isKeyboardOnly ? (await tabToOneOf(controls(name))).press("Enter") : control(name).click()),
   /** Two clicks on one spot, whatever is there by the second. */

@@ -14,11 +14,7 @@ mod seen;
 
 use std::sync::Arc;
 
-use ac_console::{
-    api,
-    services::{auth::Caller, topics::Topics},
-    state::AppState,
-};
+use ac_console::{api, services::auth::Caller, state::ServerState};
 use ac_console_store::{Error, Result};
 use ac_protocol::{ErrorCode, Id};
 use axum::{
@@ -27,7 +23,6 @@ use axum::{
     extract::{Request, State},
     middleware::{self, Next},
 };
-use tokio::sync::Mutex;
 
 pub use self::{form::Action, seen::Seen};
 use self::{replies::Replies, reply::Reply};
@@ -35,62 +30,41 @@ use self::{replies::Replies, reply::Reply};
 /// The largest form is a named agent's, with its system prompt and its variables.
 const MAX_ACTION_BYTES: usize = 2 << 20;
 
-struct Actions {
-    app: Arc<AppState>,
-    replies: Replies,
-    /// By target. Held from the check of a version until the action has changed it.
-    locks: Topics<String, Arc<Mutex<()>>>,
-}
-
-pub fn routes(app: &Arc<AppState>) -> Router<Arc<AppState>> {
-    let actions =
-        Actions { app: app.clone(), replies: Replies::default(), locks: Topics::default() };
-    let routes = api::routes().layer(middleware::from_fn_with_state(Arc::new(actions), act));
-    api::authenticated(routes, app.clone())
+pub fn routes(server: &Arc<ServerState>) -> Router<Arc<ServerState>> {
+    let act = middleware::from_fn_with_state(Arc::<Replies>::default(), act);
+    api::authenticated(api::routes(server).layer(act), server)
 }
 
 async fn act(
-    State(actions): State<Arc<Actions>>,
+    State(replies): State<Arc<Replies>>,
     Extension(caller): Extension<Caller>,
     request: Request,
     next: Next,
 ) -> Reply {
     let key = header(&request, "idempotency-key").and_then(|key| key.parse::<Id>().ok());
-    let slot = key.map(|key| actions.replies.slot(caller.token, key)).unwrap_or_default();
+    let slot = key.map(|key| replies.slot(caller.token, key)).unwrap_or_default();
     // A task of its own, so that a browser which gives up cannot leave an action done and unrecorded.
     let task = tokio::spawn(async move {
-        let first = || async {
-            actions.carry_out(&caller, request, next).await.unwrap_or_else(Reply::refused)
-        };
+        let first =
+            || async { carry_out(&caller, request, next).await.unwrap_or_else(Reply::refused) };
         slot.get_or_init(first).await.clone()
     });
     task.await.unwrap_or_else(|error| Reply::refused(std::io::Error::other(error).into()))
 }
 
-impl Actions {
-    async fn carry_out(&self, caller: &Caller, request: Request, next: Next) -> Result<Reply> {
-        caller.require_user()?;
-        let seen = header(&request, "x-seen").map(Seen::decode).transpose()?;
-        let (parts, body) = request.into_parts();
-        let input = to_bytes(body, MAX_ACTION_BYTES)
-            .await
-            .map_err(|_| Error::refused(ErrorCode::TooLarge, "the form's text is too long"))?;
-
-        let topic = seen.as_ref().map(|seen| self.locks.get(seen.target_key()));
-        let lock = topic.as_ref().map(|topic| topic.borrow().clone());
-        let _guard = match &lock {
-            Some(lock) => Some(lock.lock().await),
-            None => None,
-        };
-        if let Some(seen) = &seen
-            && !seen.is_current(&self.app, caller).await?
-        {
-            return Ok(Reply::stale(seen.what_changed()));
-        }
-        let path = parts.uri.path().to_owned();
-        let response = next.run(Request::from_parts(parts, Body::from(input.clone()))).await;
-        Reply::of(&path, &input, response).await
+async fn carry_out(caller: &Caller, request: Request, next: Next) -> Result<Reply> {
+    caller.require_user()?;
+    let seen = header(&request, "x-seen").map(Seen::decode).transpose()?;
+    let (mut parts, body) = request.into_parts();
+    let input = to_bytes(body, MAX_ACTION_BYTES)
+        .await
+        .map_err(|_| Error::refused(ErrorCode::TooLarge, "the form's text is too long"))?;
+    if let Some(seen) = seen {
+        parts.extensions.insert(seen.into_precondition());
     }
+    let path = parts.uri.path().to_owned();
+    let response = next.run(Request::from_parts(parts, Body::from(input.clone()))).await;
+    Reply::of(&path, &input, response).await
 }
 
 fn header<'a>(request: &'a Request, name: &str) -> Option<&'a str> {

@@ -14,6 +14,7 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::seen::STALE;
 use crate::words;
 
 /// With room for the fields around a verb's answer.
@@ -33,6 +34,8 @@ pub struct Reply {
     note: Option<String>,
     /// A new token, which is shown once.
     secret: Option<String>,
+    /// Where the browser must go next.
+    redirect: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -47,19 +50,15 @@ struct Answered {
     ok: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Issued {
     token: Option<String>,
+    redirect: Option<String>,
 }
 
 impl Reply {
     pub fn refused(error: Error) -> Self {
         Self::of_fault(&error.into_fault())
-    }
-
-    pub fn stale(message: &str) -> Self {
-        let error = Some(message.into());
-        Self { status: StatusCode::CONFLICT, error, is_stale: true, ..Self::default() }
     }
 
     /// Reads the API's response to a request for `path` that had the body `input`.
@@ -82,8 +81,8 @@ impl Reply {
             })
             .await
         } else {
-            let issued = serde_json::from_slice::<Issued>(&body).ok();
-            Ok(Self { secret: issued.and_then(|it| it.token), ..Self::default() })
+            let Issued { token, redirect } = serde_json::from_slice(&body).unwrap_or_default();
+            Ok(Self { secret: token, redirect, ..Self::default() })
         }
     }
 
@@ -117,7 +116,8 @@ impl Reply {
             ErrorCode::Unauthorized => StatusCode::FORBIDDEN,
             _ => http_status(fault),
         };
-        Self { status, error: Some(words::refusal(fault)), field, ..Self::default() }
+        let is_stale = fault.details.contains_key(STALE);
+        Self { status, error: Some(words::refusal(fault)), field, is_stale, ..Self::default() }
     }
 }
 

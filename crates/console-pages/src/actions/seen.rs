@@ -5,15 +5,20 @@
 
 use std::collections::BTreeSet;
 
-use ac_console::{services::auth::Caller, state::AppState};
-use ac_console_api::{Agent, ConversationView, JobView, Machine, Notifier, Role, Secret, Token};
-use ac_console_store::{Error, Result};
+use ac_console::services::notifiers;
+use ac_console_api::{
+    Admission, Agent, AuditFilter, ConversationView, JobView, Machine, Notifier, Secret, Token,
+};
+use ac_console_store::{Db, Error, Precondition, Result};
 use ac_os::token::TokenHash;
-use ac_protocol::{ErrorCode, Id};
+use ac_protocol::{ErrorCode, Fault, Id};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{activity::pending, job};
+
+/// The detail that marks the refusal of a stale action.
+pub(super) const STALE: &str = "stale";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Seen {
@@ -33,11 +38,15 @@ enum Target {
     Token(Id),
     Notifier(Id),
     Secret(String),
+    Admission(String),
 }
 
 impl Seen {
     pub fn machine(machine: &Machine) -> Self {
-        Self::new(Target::Machine(machine.id.clone()), json!([machine.name, machine.revoked]))
+        Self::new(
+            Target::Machine(machine.id.clone()),
+            json!([machine.name, machine.revoked, machine.sharing.private]),
+        )
     }
 
     /// `is_drained` counts a drain, or its undoing, that still waits for the machine.
@@ -79,6 +88,13 @@ impl Seen {
         Self::new(Target::Secret(it.name.clone()), json!(it.set_at))
     }
 
+    pub fn admission(it: &Admission) -> Self {
+        let roles = Vec::from_iter(
+            it.roles.iter().map(|role| (role.role, &role.labels, role.machines.len())),
+        );
+        Self::new(Target::Admission(it.who.clone()), json!([roles, it.daily_micro_usd]))
+    }
+
     fn new(target: Target, facts: Value) -> Self {
         Self { target, version: hex::encode(&TokenHash::of(&facts.to_string()).0[..8]) }
     }
@@ -95,22 +111,20 @@ impl Seen {
         })
     }
 
-    pub(super) fn target_key(&self) -> String {
-        format!("{:?}", self.target)
+    /// The store checks this in the action's own transaction, so no other change can come between.
+    pub(super) fn into_precondition(self) -> Precondition {
+        Precondition::new(move |db| {
+            if self.target.read(db.looking_only())?.as_ref() == Some(&self) {
+                return Ok(());
+            }
+            Err(Fault::new(ErrorCode::Conflict, self.what_changed()).with(STALE, true).into())
+        })
     }
 
-    pub(super) async fn is_current(&self, app: &AppState, caller: &Caller) -> Result<bool> {
-        caller.require(match self.target {
-            Target::Token(_) | Target::Notifier(_) | Target::Secret(_) => Role::Owner,
-            _ => Role::Operator,
-        })?;
-        Ok(self.target.read(app, caller).await?.as_ref() == Some(self))
-    }
-
-    pub(super) fn what_changed(&self) -> &'static str {
+    fn what_changed(&self) -> &'static str {
         match self.target {
             Target::Machine(_) => {
-                "Nothing was done, because the machine was renamed or revoked meanwhile. Check it, and try again."
+                "Nothing was done, because the machine was renamed, revoked or shared meanwhile. Check it, and try again."
             }
             Target::Drain(_) => {
                 "Nothing was done, because someone drained the machine or undid that meanwhile."
@@ -134,6 +148,9 @@ impl Seen {
             Target::Secret(_) => {
                 "Nothing was done, because that secret was removed or set again meanwhile."
             }
+            Target::Admission(_) => {
+                "Nothing was done, because that rule was withdrawn or changed meanwhile."
+            }
             Target::Notifier(_) => {
                 "Nothing was done, because that notifier was removed or replaced meanwhile."
             }
@@ -143,39 +160,42 @@ impl Seen {
 
 impl Target {
     /// The target as it is now, or `None` if it is gone.
-    async fn read(&self, app: &AppState, caller: &Caller) -> Result<Option<Seen>> {
+    fn read(&self, db: Db) -> Result<Option<Seen>> {
         Ok(match self {
-            Self::Machine(id) => Some(Seen::machine(&app.machines.get(id.to_string()).await?)),
+            Self::Machine(id) => Some(Seen::machine(&db.machine_or_summary(id.as_str())?)),
             Self::Drain(id) => {
-                let machine = app.machines.get(id.to_string()).await?;
-                let actions = app.reporting.machine_actions(id.clone()).await?;
-                Some(Seen::drain(&machine, pending::is_drained(&machine, &actions)))
+                let machine = db.machine(id.as_str())?;
+                Some(Seen::drain(&machine, pending::is_drained(&machine, &db.machine_actions(id)?)))
             }
             Self::MachinesWith(labels) => {
-                let count = app.machines.count_with_labels(labels.clone()).await?;
-                Some(Seen::machines_with(labels.clone(), count))
+                Some(Seen::machines_with(labels.clone(), db.count_machines_with(labels)?))
             }
-            Self::Job(id) => Some(Seen::job(&app.jobs.get_as(caller, id.clone()).await?.view)),
+            Self::Job(id) => Some(Seen::job(&db.existing_job(id)?.view)),
             Self::Approval { job, approval } => {
-                let view = app.jobs.get_as(caller, job.clone()).await?.view;
-                let actions = pending::of_job(app, &view).await?;
+                let view = db.existing_job(job)?.view;
+                let actions = db.audit_entries(&AuditFilter {
+                    job: Some(job.clone()),
+                    ..AuditFilter::default()
+                })?;
                 let is_asked = job::approvals::waiting(&view).any(|it| it.id == *approval);
                 let is_open = is_asked && pending::answer_to(approval, &actions).is_none();
                 is_open.then(|| Seen::approval(job, approval))
             }
-            Self::Conversation(id) => {
-                let details = app.conversations.get(caller, id.clone()).await?;
-                Some(Seen::conversation(&details.conversation))
-            }
-            Self::Agent(name) => Some(Seen::agent(&app.agents.get(name.clone()).await?.agent)),
-            Self::Token(name) => {
-                app.tokens.list().await?.iter().find(|it| it.name == *name).map(Seen::token)
-            }
+            Self::Conversation(id) => Some(Seen::conversation(&db.conversation(id, None)?)),
+            Self::Agent(name) => Some(Seen::agent(&db.agent(name)?)),
+            Self::Token(name) => db.tokens()?.iter().find(|it| it.name == *name).map(Seen::token),
             Self::Secret(name) => {
-                app.secrets.list().await?.iter().find(|it| it.name == *name).map(Seen::secret)
+                db.secrets()?.iter().find(|it| it.name == *name).map(Seen::secret)
             }
-            Self::Notifier(name) => {
-                app.notifiers.list().await?.iter().find(|it| it.name == *name).map(Seen::notifier)
+            Self::Notifier(name) => db
+                .notifiers()?
+                .iter()
+                .map(notifiers::view)
+                .find(|it| it.name == *name)
+                .as_ref()
+                .map(Seen::notifier),
+            Self::Admission(who) => {
+                db.admissions()?.iter().find(|it| it.who == *who).map(Seen::admission)
             }
         })
     }

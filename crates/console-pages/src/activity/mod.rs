@@ -18,7 +18,7 @@ use crate::{
 const KINDS: [(ActivityKind, &str, &str); 5] = [
     (ActivityKind::Jobs, "jobs", "Jobs and schedules"),
     (ActivityKind::Machines, "machines", "Machines"),
-    (ActivityKind::Access, "access", "Sign-ins, tokens and access"),
+    (ActivityKind::Access, "access", "People, tokens and access"),
     (ActivityKind::Waiting, "waiting", "Waiting for a machine"),
     (ActivityKind::Failed, "failed", "Refused or failed"),
 ];
@@ -74,6 +74,7 @@ pub fn list<'a>(entries: impl IntoIterator<Item = &'a AuditEntry>) -> Markup {
                 li id={ "action-" (entry.seq) } {
                     div {
                         (sentence::render(entry))
+                        @if let Some(address) = entry.address.as_ref().filter(|_| entry.what == "signed-in") { span.sub { " From " (address) } }
                         @match &entry.outcome {
                             Some(Outcome::Waiting) => { " " (badge("warn", "waiting for the machine")) }
                             Some(Outcome::Failed { code, message }) => div.sub.bad { (components::with_code(&words::failure(code, message))) },

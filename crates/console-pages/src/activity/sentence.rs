@@ -1,6 +1,7 @@
 //! Puts an entry of the audit log in a sentence.
 
 use ac_console_api::{AuditEntry, Outcome, Subject};
+use ac_console_store::PAIRED_PRIVATELY;
 use maud::{Markup, html};
 
 use crate::{
@@ -29,6 +30,16 @@ fn own_action(entry: &AuditEntry, machine: &Markup) -> Option<Markup> {
         "token.added" => html! { "made the token " (name) ", with the role" (rest) },
         "token.revoked" => html! { "revoked the token " (detail) },
         "pairing.approved" => html! { "approved the machine " (detail) },
+        PAIRED_PRIVATELY => html! { "approved their own machine " (detail) },
+        "machine.shared" => html! { "shared " (machine) " with " (detail) },
+        "machine.unshared" => html! { "stopped sharing " (machine) " with " (detail) },
+        "job.read" => html! { "opened " (job_link(entry, "a job")) " on " (machine) },
+        "people.admitted" => html! { "admitted " (detail) },
+        "people.withdrawn" => html! { "withdrew the rule for " (detail) },
+        "people.removed" => html! { "removed " (detail) " from the console" },
+        "session.ended" => html! { "ended the" (rest) " session of " (name) },
+        "session.approved" => html! { "signed a command line in" },
+        "session.authorized" => html! { "let" (rest) " use the tools " (name) " on " (machine) },
         "pairing.denied" => html! { "denied the machine " (detail) },
         "enrolment.issued" => match detail.strip_prefix("for ").and_then(|it| it.parse().ok()) {
             Some(uses) => html! { "made an enrolment token for " (counted(uses, "machine")) },
@@ -57,11 +68,11 @@ fn own_action(entry: &AuditEntry, machine: &Markup) -> Option<Markup> {
             let (agent, changes) = split_changes(detail);
             html! { "changed the skills of " (agent) " on " (machine) (list_changes(changes, ["added", "removed"], str::to_owned)) }
         }
-        "channel.opened" => html! { "opened " (channel(entry, detail)) " on " (machine) },
+        "channel.opened" => html! { "opened " (job_link(entry, detail)) " on " (machine) },
         what @ ("channel.closed" | "channel.refused") => {
             let (target, outcome) = detail.split_once(": ").unwrap_or((detail, ""));
             let did = if what == "channel.closed" { "closed " } else { "was refused " };
-            html! { (did) (channel(entry, target)) " on " (machine) ": " (with_code(outcome)) }
+            html! { (did) (job_link(entry, target)) " on " (machine) ": " (with_code(outcome)) }
         }
         "agent.added" => html! { "added the agent " (name) },
         "agent.replaced" => html! { "changed the agent " (name) },
@@ -74,7 +85,7 @@ fn own_action(entry: &AuditEntry, machine: &Markup) -> Option<Markup> {
     })
 }
 
-fn channel(entry: &AuditEntry, target: &str) -> Markup {
+fn job_link(entry: &AuditEntry, target: &str) -> Markup {
     html! { @if let Some(id) = &entry.job { a href={ "job?id=" (id) } { (target) } } @else { (target) } }
 }
 

@@ -15,7 +15,7 @@ use crate::{
     terminal,
 };
 
-pub async fn bar(chat: &Chat<'_>, view: View) -> Result<Markup> {
+pub async fn bar(chat: &Chat, view: View) -> Result<Markup> {
     let it = &chat.conversation;
     let mut cancel = None;
     if let Some(row) = chat.active.as_ref().filter(|_| chat.request.may(Role::Operator))
@@ -46,7 +46,7 @@ pub async fn bar(chat: &Chat<'_>, view: View) -> Result<Markup> {
     })
 }
 
-pub async fn dock(chat: &Chat<'_>, view: View) -> Result<Markup> {
+pub async fn dock(chat: &Chat, view: View) -> Result<Markup> {
     let machine = chat.request.app.machines.get(chat.conversation.machine.to_string()).await?;
     let latest = chat.request.app.jobs.get(chat.conversation.latest_turn.clone()).await?;
     let shell = shell_of(&machine.profile.os)[0];

@@ -42,8 +42,8 @@ enum View {
 }
 
 /// What each part of the page needs.
-struct Chat<'a> {
-    request: &'a PageRequest,
+struct Chat {
+    request: PageRequest,
     conversation: ConversationView,
     /// The sequence number of its first job.
     first: i64,
@@ -87,11 +87,12 @@ async fn render(request: &PageRequest, params: Params) -> Page {
     request.page("Conversations", chat.title(), content).await
 }
 
-impl<'a> Chat<'a> {
-    async fn read(request: &'a PageRequest, id: Id) -> Result<Self> {
+impl Chat {
+    async fn read(request: &PageRequest, id: Id) -> Result<Self> {
         let app = &request.app;
         let conversation = app.conversations.summary(&request.session.caller, id).await?;
-        let first = app.jobs.get(conversation.id.clone()).await?.seq;
+        let JobRow { seq: first, view, .. } = app.jobs.get(conversation.id.clone()).await?;
+        let request = request.about_job(&view).await?;
         let mut chat = Self { request, conversation, first, active: None, open_turn: None };
         for seq in app.conversations.members(first, Members::Unfinished).await? {
             let row = app.jobs.get_by_seq(seq).await?;

@@ -17,7 +17,7 @@ use crate::{
 
 const MAX_OPTION_CHARS: usize = 60;
 
-pub async fn render(chat: &Chat<'_>, turn: Option<&JobRow>) -> Result<Markup> {
+pub async fn render(chat: &Chat, turn: Option<&JobRow>) -> Result<Markup> {
     let Chat { request, conversation, .. } = chat;
     let app = &request.app;
     let jobs = app.conversations.get(&request.session.caller, conversation.id.clone()).await?.jobs;

@@ -30,7 +30,7 @@ pub enum Landing {
     Turn(Id),
 }
 
-pub async fn render(chat: &Chat<'_>, part: &Part, landing: Landing) -> Result<Markup> {
+pub async fn render(chat: &Chat, part: &Part, landing: Landing) -> Result<Markup> {
     let address =
         |side: &str, Place { job, at }| format!("{}&turn={job}&{side}={at}", chat.address());
     let landing = match landing {
@@ -52,7 +52,7 @@ pub async fn render(chat: &Chat<'_>, part: &Part, landing: Landing) -> Result<Ma
     })
 }
 
-async fn render_piece(chat: &Chat<'_>, piece: &Piece, is_last: bool) -> Result<Markup> {
+async fn render_piece(chat: &Chat, piece: &Piece, is_last: bool) -> Result<Markup> {
     let view = &piece.row.view;
     let job = &view.job;
     let actions = pending::of_job(&chat.request.app, view).await?;
@@ -66,7 +66,7 @@ async fn render_piece(chat: &Chat<'_>, piece: &Piece, is_last: bool) -> Result<M
         div.turn id={ "turn-" (job.id) } {
             @if piece.is_turn() { (turn(piece)) } @else { (command(piece)) }
             @if piece.transcript.end.is_none() {
-                div.waiting { (approvals::render(chat.request, view, &actions).await?) }
+                div.waiting { (approvals::render(&chat.request, view, &actions).await?) }
                 @for (entry, text) in queued_messages(piece, &actions) {
                     div.said.queued id={ "queued-" (entry.seq) } {
                         span.words { (text) }
@@ -74,7 +74,7 @@ async fn render_piece(chat: &Chat<'_>, piece: &Piece, is_last: bool) -> Result<M
                     }
                 }
                 (facts::notes(view, &actions))
-                (artifacts::section(chat.request, &piece.row).await?)
+                (artifacts::section(&chat.request, &piece.row).await?)
                 @if is_last || !job.status.is_final() { (pending::section(&listed)) }
                 (footer(chat, piece, &actions, is_last))
             }

@@ -36,6 +36,7 @@ pub async fn render(
     if waiting(view).next().is_none() {
         return Ok(html! {});
     }
+    let request = request.about_job(view).await?;
     let row = request.app.jobs.get(view.job.id.clone()).await?;
     let whole = transcript::whole_approvals(&request.app.logs, &row).await?;
     Ok(html! {

@@ -31,6 +31,7 @@ pub struct Params {
 pub async fn show(request: PageRequest, PageQuery(Params { id }): PageQuery<Params>) -> Page {
     let row = request.app.jobs.get(id).await?;
     let view = &row.view;
+    let request = request.about_job(view).await?;
     let job = &row.view.job;
     let input = request.app.jobs.input(&row).await?;
     if view.conversation_id.is_some() && conversation::is_turn(&row, input.as_ref()) {

@@ -1,18 +1,21 @@
-//! What an owner of the console can do to a machine: rename, label, upgrade, revoke and remove it.
+//! What an owner can do to a machine: rename, label, upgrade, revoke and remove it.
 
-use ac_console_api::Machine;
+use ac_console_api::{Machine, Role};
 use ac_protocol::upgrade;
 use maud::{Markup, html};
 use serde_json::json;
 
 use crate::{
+    PageRequest,
     actions::{Action, Seen},
     components::counted,
 };
 
-pub fn section(machine: &Machine) -> Markup {
+pub fn section(request: &PageRequest, machine: &Machine) -> Markup {
     let Machine { id, name, .. } = machine;
     let on = |route: &str| Action::on(Seen::machine(machine), format!("machines/{id}{route}"));
+    // An owner of the console can only revoke or remove another person's private machine.
+    let is_owner = request.may(Role::Owner);
     let naming = html! {
         label { "Name" input name="name" data-if-edited value=(name) required maxlength="64" autocapitalize="none"; }
         label { "Labels"
@@ -30,9 +33,9 @@ pub fn section(machine: &Machine) -> Markup {
     html! {
         section #manage.card.stack {
             h2 { "Manage" }
-            (on("").edits().done("Saved.").form("row", naming))
-            @if !machine.revoked { (upgrade.done("The upgrade has begun. Jobs go on meanwhile.").form("row", version)) }
-            div.actions.apart {
+            @if is_owner && request.may_everywhere(Role::Owner) { (on("").edits().done("Saved.").form("row", naming)) }
+            @if is_owner && !machine.revoked { (upgrade.done("The upgrade has begun. Jobs go on meanwhile.").form("row", version)) }
+            div.actions.apart[is_owner] {
                 @if machine.revoked {
                     (on("/forget").confirm(removal_question(machine)).then_open("machines").button("Remove this machine", "danger"))
                     span.sub { "It leaves the list. Its jobs stay in the history." }

@@ -1,6 +1,7 @@
 //! One machine's page.
 
 mod manage;
+mod sharing;
 
 use ac_console_api::{AuditEntry, JobFilter, JobView, Machine, Role};
 use ac_console_store::now;
@@ -36,7 +37,13 @@ pub struct Params {
 }
 
 pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) -> Page {
-    let machine = request.app.machines.get(params.id.clone()).await?;
+    let machine = request.app.machines.get_or_summary(params.id.clone()).await?;
+    let request = request.about(&machine);
+    if machine.role.is_none() {
+        return request
+            .page("Machines", &machine.name, sharing::someone_elses(&request, &machine))
+            .await;
+    }
     let id = &machine.id;
     let filter = JobFilter {
         machine: Some(id.to_string()),
@@ -64,6 +71,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
         @else if machine.revoked { p.note { "This machine was revoked, so it cannot connect. To bring it back, run " code { "ac-agent pair" } " on it." } }
         (pending::section(&actions))
         section #facts.card aria-label="Facts" { (facts(&machine)) }
+        (sharing::section(&request, &machine))
         @if !machine.revoked {
             (access::summary(&machine, request.may(Role::Owner)))
             section #repositories.card data-revision=(revision(&state, [])) { h2 { "Repositories" } (panels::frame(id, "repos", None)) }
@@ -76,7 +84,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
             @else { p.muted { "None yet. " @if may_act { a href={ "new?machine=" (id) } { "Start the first one" } "." } } }
         }
         @if may_act { (checks(&machine, &params)) }
-        @if request.may(Role::Owner) && !machine.forgotten { (manage::section(&machine)) }
+        @if request.may(Role::Owner) && !machine.forgotten { (manage::section(&request, &machine)) }
     };
     request.page("Machines", &machine.name, content).await
 }

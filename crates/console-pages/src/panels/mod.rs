@@ -110,7 +110,8 @@ async fn render(request: &PageRequest, params: &Params) -> Result<Option<Markup>
                 of.parse().map_err(|_| Error::refused(ErrorCode::NotFound, "no such job"))?;
             let caller = &request.session.caller;
             let view = request.app.jobs.get_as(caller, job.clone()).await?.view;
-            diff.takes_comments = view.conversation_id.is_some() && request.may(Role::Operator);
+            diff.takes_comments = view.conversation_id.is_some()
+                && request.about_job(&view).await?.may(Role::Operator);
             if let Some(patch) = request.app.jobs.stored_diff(caller, job.clone(), scope).await? {
                 return Ok(Some(blocking(move || diff.render(&patch)).await));
             }
@@ -158,7 +159,7 @@ async fn render(request: &PageRequest, params: &Params) -> Result<Option<Markup>
     let kind = kind.clone();
     let machine = found;
     let of = of.clone();
-    let may_act = request.may(Role::Operator);
+    let may_act = request.about(&machine).may(Role::Operator);
     // A patch or a scan can be megabytes.
     blocking(move || {
         let value: Value = json_bounds::PANEL.parse(answer.get().as_bytes())?;

@@ -1,4 +1,4 @@
-//! The page of tokens and costs: by day, and by agent, model, machine and repository.
+//! The page of tokens and costs: by day, and by agent, model, machine, person and repository.
 
 mod chart;
 
@@ -35,10 +35,11 @@ struct Dimension {
     of: fn(&UsageRow) -> &Option<String>,
 }
 
-const DIMENSIONS: [Dimension; 4] = [
+const DIMENSIONS: [Dimension; 5] = [
     Dimension { field: "agent", label: "Agent", of: |row| &row.agent },
     Dimension { field: "model", label: "Model", of: |row| &row.model },
     Dimension { field: "machine", label: "Machine", of: |row| &row.machine },
+    Dimension { field: "person", label: "Person", of: |row| &row.person },
     Dimension { field: "repo", label: "Repository", of: |row| &row.repo },
 ];
 
@@ -53,7 +54,7 @@ pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) ->
     let today = now();
     let day = |ago| format!("{:.10}", components::rfc3339(today - i64::from(ago) * DAY_MILLIS));
     let days = Vec::from_iter((0..count).rev().map(day));
-    let by = Some("day,agent,model,machine,repo".into());
+    let by = Some("day,agent,model,machine,person,repo".into());
     let query = UsageQuery { by, since: days.first().cloned(), machine: None };
     let UsageReport { rows: all, limits, .. } = request.app.usage.report(query).await?;
 

@@ -1,12 +1,11 @@
 //! Named agents. Their names are kept in lower case, since a machine finds a memory by the name.
 
 use ac_console_api::{Agent, NewAgent};
-use ac_protocol::{ErrorCode, Id, Timestamp, agents::AgentSettings, coding::Usage, job::JobSpec};
+use ac_protocol::{ErrorCode, Id, agents::AgentSettings, job::JobSpec};
 
 use super::{Db, json};
 use crate::{Error, Result};
 
-const DAY_MILLIS: i64 = 24 * 3600 * 1000;
 const MAX_AGENTS: u32 = 100;
 /// A name must fit in menus and tables.
 const MAX_AGENT_NAME_BYTES: usize = 64;
@@ -44,19 +43,6 @@ impl Db<'_> {
             || format!("there is no agent {name}; `ac-agent console agent list` lists them");
         self.first(sql, [name.as_str()], |row| json(row, 0))?
             .ok_or_else(|| Error::refused(ErrorCode::NotFound, unknown()))
-    }
-
-    /// What an agent's jobs have used on the day (UTC) that has `now`. A job counts when it ends, as
-    /// on its machine, and until then towards every day.
-    pub fn usage_today(self, name: &Id, now: Timestamp) -> Result<Usage> {
-        let sql = "SELECT job -> '$.conversation.usage' FROM jobs WHERE agent = ?1 AND ended_at >= ?2
-            UNION ALL SELECT job -> '$.conversation.usage' FROM jobs WHERE agent = ?1 AND ended_at IS NULL";
-        let mut total = Usage::default();
-        self.all(sql, (name.as_str(), now - now.rem_euclid(DAY_MILLIS)), |row| {
-            total += json::<Option<Usage>>(row, 0)?.unwrap_or_default();
-            Ok(())
-        })?;
-        Ok(total)
     }
 
     /// Removes an agent and its bindings. Returns it, and the machines on which it had skills.

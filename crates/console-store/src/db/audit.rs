@@ -1,20 +1,23 @@
 //! The audit log, which the API calls "activity" and the database `actions`. An entry is saved in
 //! the same transaction as the change that it describes.
 
-use ac_console_api::{ActivityKind, AuditEntry, AuditFilter, Outcome, Subject};
+use ac_console_api::{ActivityKind, AuditEntry, AuditFilter, Outcome, Role, Subject};
 use ac_protocol::{Id, job};
-use rusqlite::{Row, params_from_iter, types::Value};
+use rusqlite::Row;
 use serde_json::to_string;
 
-use super::{Db, json, optional_id, page_size};
+use super::{Db, json, optional_id, page_size, visibility::Conditions};
 use crate::{Result, now, outcome_of, subject_of};
 
 const MAX_DETAIL_CHARS: usize = 300;
 /// How many waiting actions, and how many others, a machine's page is given.
 const MAX_MACHINE_ACTIONS: u32 = 20;
 
-const SELECT: &str = "SELECT seq, at, who, what, machine, name, job, detail, subject, outcome, request NOTNULL FROM actions";
+const SELECT: &str = "SELECT seq, at, who, what, machine, name, job, detail, subject, outcome, request NOTNULL, address FROM actions";
 const WITH_MACHINE: &str = "LEFT JOIN machines ON id = machine";
+
+/// The action of approving a private machine. Its entry names that machine, and has no machine's id.
+pub const PAIRED_PRIVATELY: &str = "pairing.approved-privately";
 
 /// One thing that someone did.
 pub struct NewAuditEntry<'a> {
@@ -28,7 +31,7 @@ pub struct NewAuditEntry<'a> {
 }
 
 impl<'a> NewAuditEntry<'a> {
-    /// `who` is a token's name, and `what` is a verb or an action such as `machine.revoked`.
+    /// `who` is a caller's name, and `what` is a verb or an action such as `machine.revoked`.
     pub fn new(who: &'a str, what: &'a str, detail: &'a str) -> Self {
         Self { who, what, machine: None, job: None, detail, request: None, is_done: false }
     }
@@ -55,15 +58,28 @@ impl<'a> NewAuditEntry<'a> {
 impl Db<'_> {
     pub fn add_audit_entry(self, entry: NewAuditEntry) -> Result<()> {
         let NewAuditEntry { who, what, machine, job, detail, request, is_done } = entry;
-        let sql = "INSERT INTO actions (at, who, what, machine, job, detail, request, subject, outcome) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let sql = "INSERT INTO actions (at, who, what, machine, job, detail, request, subject, outcome, address) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         let subject =
             request.filter(|_| what != job::START).map(|_| to_string(&subject_of(detail)));
         let detail = format!("{detail:.MAX_DETAIL_CHARS$}");
         let [machine, job] = [machine, job].map(|id| id.map(Id::as_str));
         let outcome = is_done.then(|| to_string(&Outcome::Done { note: None })).transpose()?;
+        let address = self.requester.filter(|it| it.name == who).and_then(|it| it.address);
+        let address = address.map(|it| it.to_string());
         self.execute(
             sql,
-            (now(), who, what, machine, job, detail, request, subject.transpose()?, outcome),
+            (
+                now(),
+                who,
+                what,
+                machine,
+                job,
+                detail,
+                request,
+                subject.transpose()?,
+                outcome,
+                address,
+            ),
         )
         .map(drop)
     }
@@ -86,28 +102,65 @@ impl Db<'_> {
     /// Newest first.
     pub fn audit_entries(self, filter: &AuditFilter) -> Result<Vec<AuditEntry>> {
         let machine = filter.machine.as_deref().map(|key| self.machine(key)).transpose()?;
-        let conditions = [
-            ("who = ? COLLATE NOCASE", filter.who.as_deref().map(str::trim)),
-            ("machine = ?", machine.as_ref().map(|it| it.id.as_str())),
-            ("job = ?", filter.job.as_ref().map(Id::as_str)),
-        ];
-        let (mut conditions, values): (Vec<_>, Vec<_>) = conditions
-            .into_iter()
-            .filter_map(|(condition, value)| Some((condition, Value::Text(value?.into()))))
-            .unzip();
-        conditions.push(filter.kind.map_or("true", condition_of));
+        let mut wanted = Conditions::default().with(filter.kind.map_or("true", condition_of));
+        if let Some(who) = &filter.who {
+            wanted.add_actor("who", who.trim());
+        }
+        wanted.add_given("machine = ?", machine.as_ref().map(|it| it.id.as_str()));
+        wanted.add_given("job = ?", filter.job.as_ref().map(Id::as_str));
+        let before = filter.before.unwrap_or(i64::MAX);
+        let parts = self.visible_entries(filter, wanted)?;
+        let keys = self.newest_keys("seq", parts, before, page_size(filter.limit)?)?;
         let sql = format!(
-            "{SELECT} {} {WITH_MACHINE} WHERE {} AND seq < ? ORDER BY seq DESC LIMIT ?",
-            index_for(filter),
-            conditions.join(" AND ")
+            "{SELECT} {WITH_MACHINE} WHERE seq IN (SELECT value FROM json_each(?)) ORDER BY seq DESC"
         );
-        let numbers = [filter.before.unwrap_or(i64::MAX), page_size(filter.limit)?.into()];
-        let values = values.into_iter().chain(numbers.map(Value::Integer));
-        self.all(&sql, params_from_iter(values), entry)
+        self.all(&sql, [keys], |row| self.entry(row))
+    }
+
+    /// A caller sees the entries of their machines. Those with no machine are the whole console's,
+    /// and whoever's made them.
+    fn visible_entries(
+        self,
+        filter: &AuditFilter,
+        wanted: Conditions,
+    ) -> Result<Vec<(String, Conditions)>> {
+        let visible = self.visible_machines()?;
+        let index = index_for(filter);
+        let table = format!("actions {index}");
+        let on_machines = self.visible("+machine")?;
+        let own = wanted.clone().and(self.callers_own("who"));
+        let by_actor =
+            if index.is_empty() { "actions INDEXED BY actions_by_actor" } else { &table }
+                .to_owned();
+        let own_without_machine = (
+            "actions INDEXED BY actions_without_machines".into(),
+            own.clone().with("machine IS NULL"),
+        );
+        Ok(match self.console_role() {
+            Some(Role::Owner) if visible.is_all() => vec![(table, wanted)],
+            // What an owner has done to private machines is theirs to see too.
+            Some(Role::Owner) => {
+                vec![
+                    (table, wanted.with(format!("(machine IS NULL OR {on_machines})"))),
+                    (by_actor, own),
+                ]
+            }
+            Some(_) => {
+                let sql =
+                    format!("(machine IS NULL AND what != '{PAIRED_PRIVATELY}' OR {on_machines})");
+                vec![(table, wanted.with(sql)), own_without_machine]
+            }
+            None if visible.is_few() && index.is_empty() => {
+                let table = "actions INDEXED BY actions_by_machine".into();
+                vec![(table, wanted.with(self.visible("machine")?)), own_without_machine]
+            }
+            None => vec![(table, wanted.with(on_machines)), own_without_machine],
+        })
     }
 
     /// What waits for a machine, and the latest that was done to it apart from jobs. Newest first.
     pub fn machine_actions(self, machine: &Id) -> Result<Vec<AuditEntry>> {
+        self.machine(machine.as_str())?;
         let sql = format!(
             "{SELECT} {WITH_MACHINE} WHERE seq IN (
                 SELECT * FROM (SELECT seq FROM actions INDEXED BY actions_by_job WHERE job IS NULL AND machine = ?1 ORDER BY seq DESC LIMIT ?2)
@@ -115,7 +168,27 @@ impl Db<'_> {
                     WHERE request IS NOT NULL AND machine = ?1 AND what != 'jobs.start' ORDER BY request DESC LIMIT ?2)
             ) ORDER BY seq DESC"
         );
-        self.all(&sql, (machine.as_str(), MAX_MACHINE_ACTIONS), entry)
+        self.all(&sql, (machine.as_str(), MAX_MACHINE_ACTIONS), |row| self.entry(row))
+    }
+
+    fn entry(self, row: &Row) -> rusqlite::Result<AuditEntry> {
+        let detail: String = row.get(7)?;
+        let who: String = row.get(2)?;
+        let has_address = self.console_role() == Some(Role::Owner) || self.is_callers(&who);
+        Ok(AuditEntry {
+            seq: row.get(0)?,
+            at: row.get(1)?,
+            who,
+            address: if has_address { row.get(11)? } else { None },
+            what: row.get(3)?,
+            machine: optional_id(row, 4)?,
+            machine_name: row.get(5)?,
+            job: optional_id(row, 6)?,
+            // An entry of version 1 has only the start of its input.
+            subject: json::<Option<_>>(row, 8)?.unwrap_or_else(|| subject_of(&detail)),
+            outcome: if row.get(10)? { Some(Outcome::Waiting) } else { json(row, 9)? },
+            detail,
+        })
     }
 }
 
@@ -141,23 +214,6 @@ fn condition_of(kind: ActivityKind) -> &'static str {
     }
 }
 
-fn entry(row: &Row) -> rusqlite::Result<AuditEntry> {
-    let detail: String = row.get(7)?;
-    Ok(AuditEntry {
-        seq: row.get(0)?,
-        at: row.get(1)?,
-        who: row.get(2)?,
-        what: row.get(3)?,
-        machine: optional_id(row, 4)?,
-        machine_name: row.get(5)?,
-        job: optional_id(row, 6)?,
-        // An entry of version 1 has only the start of its input.
-        subject: json::<Option<_>>(row, 8)?.unwrap_or_else(|| subject_of(&detail)),
-        outcome: if row.get(10)? { Some(Outcome::Waiting) } else { json(row, 9)? },
-        detail,
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use ac_console_api::JobFilter;
@@ -172,7 +228,7 @@ mod tests {
         const ROWS: i32 = 2000;
         let dir = tempfile::tempdir().unwrap();
         let mut connection = SCHEMA.open(&dir.path().join("console.db")).unwrap();
-        let machine = Db(&connection).add_machine("box", 0).unwrap().id;
+        let machine = Db::of(&connection).add_machine("box", 0).unwrap().id;
         let numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n LIMIT ?2)";
         for insert in [
             "jobs (id, machine, status, plugin, job) SELECT i, ?1, 'done', '', '{}'",
@@ -183,7 +239,7 @@ mod tests {
         }
         // This stops a statement that takes as many steps as there are rows.
         connection.progress_handler(ROWS, Some(|| true)).unwrap();
-        let db = Db(&connection);
+        let db = Db::of(&connection);
         for status in [None, Some(job::Status::Done)] {
             let filter = JobFilter { run: "run".parse().ok(), status, ..JobFilter::default() };
             assert!(db.jobs(&filter).unwrap().is_empty());

@@ -61,8 +61,11 @@ impl Db<'_> {
     }
 
     pub fn skills_by_machine(self, agent: &Id) -> Result<Vec<SkillsOnMachine>> {
-        let sql = "SELECT id, name FROM machines WHERE id IN (SELECT machine FROM bindings WHERE agent = ?) ORDER BY name";
-        let machines = self.all(sql, [agent.as_str()], |row| Ok((id(row, 0)?, row.get(1)?)))?;
+        let sql = format!(
+            "SELECT id, name FROM machines WHERE id IN (SELECT machine FROM bindings WHERE agent = ?) AND {} ORDER BY name",
+            self.visible("id")?
+        );
+        let machines = self.all(&sql, [agent.as_str()], |row| Ok((id(row, 0)?, row.get(1)?)))?;
         let describe = |(machine, machine_name)| {
             Ok(SkillsOnMachine { machine_name, skills: self.skills_of(&machine, agent)? })
         };

@@ -11,7 +11,7 @@ use ac_protocol::{
 };
 use serde::Deserialize;
 
-use super::{Db, JobRow, id, jobs::no_machine, json, page_size};
+use super::{Db, JobRow, id, job_lists::IS_NOT_ANOTHERS, jobs::no_machine, json, page_size};
 use crate::{Error, Result, json_bounds};
 
 /// How many of a conversation's jobs are listed with it.
@@ -55,20 +55,28 @@ impl Db<'_> {
     ) -> Result<Vec<ConversationView>> {
         let before = filter.before.as_ref().map(|id| self.first_job(id, plugin)).transpose()?;
         let machine = filter.machine.as_deref().map(|key| self.machine(key)).transpose()?;
-        let sql = "SELECT first FROM conversations CROSS JOIN jobs ON seq = first
-            WHERE last < coalesce((SELECT last FROM conversations WHERE first = ?1), ?2)
-                AND (?3 IS NULL OR machine = ?3) AND (?4 IS NULL OR agent = lower(?4))
-                AND (?5 IS NULL OR plugin = ?5)
-            ORDER BY last DESC LIMIT ?6";
+        let (index, column) = match self.visible_machines()?.is_few() {
+            true => ("conversations_by_machine", "c.machine"),
+            false => ("conversations_by_last", "+c.machine"),
+        };
+        let sql = format!(
+            "SELECT first FROM conversations AS c INDEXED BY {index} CROSS JOIN jobs ON seq = first
+            WHERE last < coalesce((SELECT last FROM conversations WHERE first = ?1), ?2) AND {}
+            AND (?3 IS NULL OR c.machine = ?3) AND (?4 IS NULL OR agent = lower(?4))
+            AND (?5 IS NULL OR plugin = ?5) AND {IS_NOT_ANOTHERS}
+            ORDER BY last DESC LIMIT ?7",
+            self.visible(column)?
+        );
         let params = (
             before,
             i64::MAX,
             machine.as_ref().map(|it| it.id.as_str()),
             filter.agent.as_ref().map(Id::as_str),
             plugin.map(Id::as_str),
+            self.requester.and_then(|it| it.rights.person.as_deref()).filter(|_| filter.mine),
             page_size(filter.limit)?,
         );
-        let found = self.all(sql, params, |row| row.get(0))?;
+        let found = self.all(&sql, params, |row| row.get(0))?;
         found.into_iter().map(|first| self.summarize(first, plugin)).collect()
     }
 
@@ -195,7 +203,7 @@ impl Db<'_> {
     }
 
     fn join(self, seq: i64, first: i64) -> Result<()> {
-        let sql = "INSERT INTO conversations (first, last) VALUES (?1, ?2)
+        let sql = "INSERT INTO conversations (first, last, machine) VALUES (?1, ?2, (SELECT machine FROM jobs WHERE seq = ?1))
             ON CONFLICT DO UPDATE SET last = max(last, ?2)";
         self.execute(sql, (first, seq))?;
         self.execute("UPDATE jobs SET conversation = ? WHERE seq = ?", (first, seq)).map(drop)
@@ -204,14 +212,13 @@ impl Db<'_> {
     fn first_job(self, job: &Id, plugin: Option<&Id>) -> Result<i64> {
         let sql = "SELECT first.seq FROM jobs AS j JOIN jobs AS first ON first.seq = j.conversation
             WHERE j.id = ?1 AND (?2 IS NULL OR j.plugin = ?2 AND first.plugin = ?2)";
-        self.first(sql, (job.as_str(), plugin.map(Id::as_str)), |row| row.get(0))?.ok_or_else(
-            || {
-                let message = format!(
-                    "there is no conversation {job}; `ac-agent console conversations` lists them"
-                );
-                Error::refused(ErrorCode::NotFound, message)
-            },
-        )
+        let first = self.first(sql, (job.as_str(), plugin.map(Id::as_str)), |row| row.get(0))?;
+        self.job(job)?.and(first).ok_or_else(|| {
+            let message = format!(
+                "there is no conversation {job}; `ac-agent console conversations` lists them"
+            );
+            Error::refused(ErrorCode::NotFound, message)
+        })
     }
 
     /// The newest jobs of a conversation that meet a condition, newest first.

@@ -1,4 +1,4 @@
-//! Tokens that expire: enrolment tokens, sign-in links and browser sessions.
+//! Tokens that expire: enrolment tokens, sign-in links, and MCP clients' codes and access tokens.
 
 use ac_os::token::TokenHash;
 use ac_protocol::Timestamp;
@@ -13,15 +13,17 @@ use crate::Result;
 pub enum EphemeralToken {
     Enrolment,
     LoginLink,
-    Session,
+    AuthorizationCode,
+    AccessToken,
 }
 
 impl EphemeralToken {
-    fn prefix(self) -> &'static str {
+    pub fn prefix(self) -> &'static str {
         match self {
             Self::Enrolment => "ace",
             Self::LoginLink => "acl",
-            Self::Session => "acs",
+            Self::AuthorizationCode => "acd",
+            Self::AccessToken => "aco",
         }
     }
 }

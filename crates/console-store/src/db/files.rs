@@ -38,6 +38,8 @@ impl Db<'_> {
     ) -> Result<()> {
         let limit = retention.max_file_bytes;
         self.add_manifest(name, manifest, after(now, UPLOAD_AGE))?;
+        let sql = "INSERT OR IGNORE INTO blob_senders SELECT blob, ?, 0 FROM manifest_blobs WHERE manifest = ?";
+        self.execute(sql, (self.requester.map(|it| &it.name), name.to_string()))?;
         while self.blob_bytes()? > limit && self.pending_upload_bytes()? > limit {
             let sql = format!(
                 "DELETE FROM manifests WHERE name = (SELECT name FROM manifests
@@ -53,6 +55,7 @@ impl Db<'_> {
     /// Records that an upload is durably stored, and makes room for it.
     pub fn finish_upload(self, name: BlobRef, retention: &Retention, now: Timestamp) -> Result<()> {
         self.complete_manifest(name)?;
+        self.prove_blob(name)?;
         self.make_room_for_blobs(retention.max_file_bytes, now)
     }
 
@@ -68,7 +71,7 @@ impl Db<'_> {
         self.add_manifest(name, manifest, 0)?;
         self.drop_artifacts(row.seq)?;
         self.execute(
-            "INSERT INTO job_uses VALUES (?, 'artifacts', ?)",
+            "INSERT INTO job_uses VALUES (?, 'arriving', ?)",
             (row.seq, name.to_string()),
         )?;
         if row.view.started_by.is_none() {
@@ -78,11 +81,60 @@ impl Db<'_> {
     }
 
     pub fn drop_artifacts(self, job: i64) -> Result<()> {
-        self.execute("DELETE FROM job_uses WHERE job = ? AND kind = 'artifacts'", [job]).map(drop)
+        let sql = "DELETE FROM job_uses WHERE job = ? AND kind IN ('arriving', 'artifacts')";
+        self.execute(sql, [job]).map(drop)
+    }
+
+    /// Records that a job's artifacts have all arrived. Only then can they be read, and be given to
+    /// a later job as they are.
+    pub fn complete_artifacts(self, job: i64, name: BlobRef) -> Result<()> {
+        self.execute(
+            "UPDATE job_uses SET kind = 'artifacts' WHERE job = ? AND kind = 'arriving'",
+            [job],
+        )?;
+        self.complete_manifest(name)
+    }
+
+    /// Those of these blobs that the caller must upload even if the console has them. Otherwise a
+    /// digest would tell what is on the machines that the caller may not see, and give its content.
+    pub fn unproven_blobs(
+        self,
+        blobs: impl IntoIterator<Item = BlobRef>,
+    ) -> Result<BTreeSet<BlobRef>> {
+        let mut unproven = BTreeSet::new();
+        if self.sees_everything()? {
+            return Ok(unproven);
+        }
+        for blob in blobs {
+            let sql = "SELECT has_sent FROM blob_senders WHERE blob = ? AND sender = ?";
+            if self.count(sql, (blob.to_string(), self.requester.map(|it| &it.name)))? == 0 {
+                unproven.insert(blob);
+            }
+        }
+        Ok(unproven)
+    }
+
+    /// Records that the caller has shown that they have a blob's content.
+    pub fn prove_blob(self, blob: BlobRef) -> Result<()> {
+        let sql = "INSERT OR REPLACE INTO blob_senders SELECT name, ?, 1 FROM blobs WHERE name = ?";
+        self.execute(sql, (self.requester.map(|it| &it.name), blob.to_string())).map(drop)
+    }
+
+    /// Whether the caller has sent a manifest with all its files, or can see a job that has it.
+    pub(super) fn may_use_manifest(self, name: BlobRef) -> Result<bool> {
+        if self.unproven_blobs([name])?.is_empty() {
+            return Ok(true);
+        }
+        let sql = format!(
+            "SELECT 1 FROM job_uses INDEXED BY job_uses_by_manifest CROSS JOIN jobs ON seq = job_uses.job
+            WHERE name = ? AND kind != 'secret' AND kind != 'arriving' AND ({} OR machine IS NULL AND ?) LIMIT 1",
+            self.looking_only().visible("+machine")?
+        );
+        Ok(self.count(&sql, (name.to_string(), self.console_role().is_some()))? > 0)
     }
 
     /// Records that all of a manifest's blobs are durably stored.
-    pub fn complete_manifest(self, name: BlobRef) -> Result<()> {
+    fn complete_manifest(self, name: BlobRef) -> Result<()> {
         self.execute("UPDATE manifests SET is_complete = 1 WHERE name = ?", [name.to_string()])
             .map(drop)
     }
@@ -90,6 +142,17 @@ impl Db<'_> {
     /// Whether some manifest has a blob.
     pub fn wants_blob(self, blob: BlobRef) -> Result<bool> {
         Ok(self.count("SELECT uses FROM blobs WHERE name = ?", [blob.to_string()])? > 0)
+    }
+
+    /// Whether the caller may upload a blob. For one who may not see everything, the answer must not
+    /// tell whether someone else has that blob.
+    pub fn is_offered(self, blob: BlobRef) -> Result<bool> {
+        if self.sees_everything()? {
+            return self.wants_blob(blob);
+        }
+        let sql = "SELECT 1 FROM blob_senders WHERE blob = ? AND sender = ?";
+        Ok(self.count(sql, (blob.to_string(), self.requester.map(|it| &it.name)))? > 0
+            && self.wants_blob(blob)?)
     }
 
     /// Whether a blob is one of a job's artifacts or their manifest, and is still kept.
@@ -119,6 +182,10 @@ impl Db<'_> {
         let sql = "DELETE FROM blobs WHERE name IN (SELECT name FROM blobs WHERE uses = 0 LIMIT ?) RETURNING name";
         let names = self.all(sql, [BATCH], |row| row.get::<_, String>(0))?;
         names.iter().map(|name| Ok(store.discard(name.parse()?)?)).collect()
+    }
+
+    fn sees_everything(self) -> Result<bool> {
+        Ok(self.console_role().is_some() && self.looking_only().visible_machines()?.is_all())
     }
 
     fn add_manifest(self, name: BlobRef, manifest: &Manifest, keep_until: Timestamp) -> Result<()> {
@@ -164,7 +231,7 @@ impl Db<'_> {
     /// A machine can invent any number of jobs, and theirs must not push out everyone else's files.
     fn limit_unasked_artifacts(self, row: &JobRow, share: u64, now: Timestamp) -> Result<()> {
         let sql = "SELECT seq, bytes, ended FROM job_uses CROSS JOIN jobs ON seq = job_uses.job JOIN manifests USING (name)
-            WHERE machine = ? AND started_by IS NULL AND kind = 'artifacts' ORDER BY seq";
+            WHERE machine = ? AND started_by IS NULL AND kind IN ('arriving', 'artifacts') ORDER BY seq";
         let machine = row.view.machine.as_ref().map(|id| id.as_str());
         let held: Vec<(i64, u64, bool)> =
             self.all(sql, [machine], |row| Ok((row.get(0)?, unsigned(row, 1)?, row.get(2)?)))?;

@@ -1,18 +1,18 @@
 //! Jobs: their rows, their states, and searching them.
 
-use ac_console_api::{JobFilter, JobView, MachineState, QueueView};
+use ac_console_api::{JobView, MachineState, QueueView, Role};
 use ac_protocol::{
     ErrorCode, Fault, Id, Timestamp,
     inputs::MAX_RETRIES,
     job::{Job, JobSpec, Status},
 };
-use rusqlite::{Row, params_from_iter, types::Value};
+use rusqlite::Row;
 use serde_json::to_string;
 
 use super::{
     Db, Lane, LogPosition, id, json,
     logs::{checkpoint, unsigned},
-    optional_id, page_size,
+    optional_id,
 };
 use crate::{Error, Result, now};
 
@@ -20,24 +20,17 @@ use crate::{Error, Result, now};
 /// holds.
 const MAX_ADOPTED: u32 = 5000;
 
-/// SQL for a job in which an approval waits. A revoked machine's do not count, since it cannot be
-/// answered.
-const AWAITS_APPROVAL: &str =
-    "asks AND EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0)";
 /// SQL for an unfinished job that takes a slot or a place in its machine's queue, which a turn that
 /// awaits a limit's reset does not.
 pub(super) const TAKES_ROOM: &str =
     "ended = 0 AND (status != 'queued' OR request NOTNULL OR job ->> 'startsAt' IS NULL)";
 /// How much of a reported label or repository name is indexed for search.
 const MAX_LABEL_CHARS: usize = 400;
-/// The trigram index cannot find shorter text.
-const MIN_INDEXED_CHARS: usize = 3;
-
-const SELECT: &str = "SELECT j.seq, request, job, j.machine, name, stream_offset, log_capped, gaps,
+pub(super) const SELECT: &str = "SELECT j.seq, request, job, j.machine, name, stream_offset, log_capped, gaps,
     NOT EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0),
     coalesce(unsent.wait_until, deadline), started_by, log_expired, agent, j.id, coalesce(remote_id, j.id), unsent.seq NOTNULL,
     log_bytes, log_events, stdout_bytes, stderr_bytes,
-    conversation, (SELECT id FROM jobs WHERE seq = j.conversation), lane
+    conversation, (SELECT id FROM jobs WHERE seq = j.conversation), lane, is_shared_by_console
     FROM jobs AS j LEFT JOIN machines AS m ON m.id = j.machine
     LEFT JOIN label_jobs ON j.machine IS NULL AND job_seq = j.seq AND is_waiting
     LEFT JOIN requests AS unsent ON unsent.seq = request AND sent = 0 AND answered = 0";
@@ -56,6 +49,8 @@ pub struct JobRow {
     pub conversation: Option<i64>,
     /// Present while it waits in the queue.
     pub lane: Option<Lane>,
+    /// An owner of the console has shared its machine, without the machine's person.
+    pub is_shared_by_console: bool,
     pub view: JobView,
     pub position: LogPosition,
 }
@@ -89,8 +84,9 @@ impl JobRow {
 }
 
 impl Db<'_> {
+    /// A job that the caller may not see is not found.
     pub fn job(self, id: &Id) -> Result<Option<JobRow>> {
-        self.first(&format!("{SELECT} WHERE j.id = ?"), [id.as_str()], job_row)
+        self.if_allowed(self.first(&format!("{SELECT} WHERE j.id = ?"), [id.as_str()], job_row)?)
     }
 
     pub fn existing_job(self, id: &Id) -> Result<JobRow> {
@@ -99,7 +95,7 @@ impl Db<'_> {
 
     pub fn job_by_seq(self, seq: i64) -> Result<JobRow> {
         let found = self.first(&format!("{SELECT} WHERE j.seq = ?"), [seq], job_row)?;
-        found.ok_or_else(|| {
+        self.if_allowed(found)?.ok_or_else(|| {
             Error::refused(ErrorCode::NotFound, "the console has forgotten that job")
         })
     }
@@ -126,77 +122,22 @@ impl Db<'_> {
         Ok(row)
     }
 
-    /// Newest first.
-    pub fn jobs(self, filter: &JobFilter) -> Result<Vec<JobRow>> {
-        let before = filter
-            .before
-            .as_ref()
-            .map_or(Ok(i64::MAX), |id| self.existing_job(id).map(|row| row.seq))?;
-        let machine = filter.machine.as_deref().map(|key| self.machine(key)).transpose()?;
-        let words = filter
-            .q
-            .as_ref()
-            .map(|words| words.trim().to_lowercase())
-            .filter(|words| !words.is_empty());
-        let indexed = words.as_ref().filter(|words| words.chars().count() >= MIN_INDEXED_CHARS);
-        let phrase =
-            indexed.map(|words| format!("\"{}\"", words.replace('"', "\"\"").replace('\0', " ")));
-        let (join, seq) = match words {
-            Some(_) => ("JOIN job_words ON job_words.rowid = j.seq", "job_words.rowid"),
-            None => ("", "j.seq"),
+    /// The caller's role for a job. One with no machine is its starter's, and the whole console's.
+    pub fn role_for(self, view: &JobView) -> Result<Option<Role>> {
+        let Some(caller) = self.restricted_to() else { return Ok(Some(Role::Owner)) };
+        let Some(machine) = &view.machine else {
+            let is_own = view.started_by.as_ref().is_some_and(|it| self.is_callers(it));
+            let own = is_own.then(|| caller.rights.highest_role(Some(Role::Operator)));
+            return Ok(caller.rights.console_role().max(own.flatten()));
         };
-        let run = filter.run.as_ref().map(jobs_of_run);
-        let labels = crate::validate_labels(filter.label.iter().flat_map(|it| it.split(',')))?;
-        let labels = (!labels.is_empty()).then(|| to_string(&labels)).transpose()?;
-        // The plus keeps SQLite from looking for a run among all jobs that have the status.
-        let has_status = if run.is_some() { "+status = ?" } else { "status = ?" };
-        // Only the conditions in use go in the query, so that SQLite can choose an index for them.
-        let conditions = [
-            ("j.machine = ?", machine.as_ref().map(|machine| machine.id.as_str())),
-            (has_status, filter.status.map(Status::as_str)),
-            ("j.plugin = ?", filter.plugin.as_ref().map(Id::as_str)),
-            (
-                "conversation = (SELECT conversation FROM jobs WHERE id = ?)",
-                filter.conversation.as_ref().map(Id::as_str),
-            ),
-            ("j.seq IN (SELECT seq FROM jobs WHERE id GLOB ?)", run.as_deref()),
-            (
-                "EXISTS (SELECT 1 FROM label_jobs AS it WHERE it.job_seq = j.seq AND NOT EXISTS (
-                    SELECT value FROM json_each(?) EXCEPT SELECT value FROM json_each(it.lane, '$.labels')))",
-                labels.as_deref(),
-            ),
-            ("job_words MATCH ?", phrase.as_deref()),
-            ("instr(words, ?)", words.as_deref().filter(|_| phrase.is_none())),
-        ];
-        let (mut conditions, values): (Vec<_>, Vec<_>) = conditions
-            .into_iter()
-            .filter_map(|(condition, value)| Some((condition, value?)))
-            .unzip();
-        conditions.push(if filter.waiting { AWAITS_APPROVAL } else { "true" });
-        if filter.unfinished {
-            conditions.push("j.seq IN (SELECT seq FROM jobs INDEXED BY jobs_open WHERE ended = 0)");
-        }
-        let sql = format!(
-            "{SELECT} {join} WHERE {} AND {seq} < ? ORDER BY {seq} DESC LIMIT ?",
-            conditions.join(" AND ")
-        );
-        let numbers = [before, page_size(filter.limit)?.into()].map(Value::Integer);
-        self.all(
-            &sql,
-            params_from_iter(
-                values.into_iter().map(|text| Value::Text(text.into())).chain(numbers),
-            ),
-            job_row,
-        )
+        self.role_on_machine(machine)
     }
 
-    pub fn count_jobs_awaiting_approval(self) -> Result<u32> {
-        self.count(&format!("SELECT count(*) FROM jobs AS j WHERE {AWAITS_APPROVAL}"), [])
-    }
-
-    pub fn count_jobs_of_run(self, run: &Id) -> Result<Vec<(Status, u32)>> {
-        let sql = "SELECT json_quote(status), count(*) FROM jobs WHERE id GLOB ? GROUP BY +status";
-        self.all(sql, [jobs_of_run(run)], |row| Ok((json(row, 0)?, row.get(1)?)))
+    /// Hides a job from a caller with no role for it, and refuses it to one whose role is too low.
+    pub(super) fn if_allowed(self, row: Option<JobRow>) -> Result<Option<JobRow>> {
+        let Some(row) = row else { return Ok(None) };
+        let Some(role) = self.role_for(&row.view)? else { return Ok(None) };
+        self.check_role(role, "for that job").map(|()| Some(row))
     }
 
     pub fn count_jobs_by_status(self) -> Result<Vec<(String, i64)>> {
@@ -291,7 +232,7 @@ impl Db<'_> {
                 to_string(job)?,
             ),
         )?;
-        let seq = self.0.last_insert_rowid();
+        let seq = self.connection.last_insert_rowid();
         self.set_search_text(seq, job, text).map(|()| seq)
     }
 
@@ -309,7 +250,11 @@ impl Db<'_> {
 
     /// Stores a job's new state, unless the job has ended. A machine cannot change the fields that
     /// came from the request.
-    pub fn update_job(self, seq: i64, mut job: Job) -> Result<()> {
+    pub fn update_job(self, seq: i64, job: Job) -> Result<()> {
+        self.unrestricted().store_job(seq, job)
+    }
+
+    fn store_job(self, seq: i64, mut job: Job) -> Result<()> {
         let row = self.job_by_seq(seq)?;
         let known = row.view.job.clone();
         job.id = known.id;
@@ -404,11 +349,6 @@ pub(super) fn no_machine(job: &Id) -> Error {
     Error::refused(ErrorCode::Conflict, format!("no machine has taken job {job}"))
 }
 
-/// The pattern of the ids of a run on many machines. An id has no character that is special in one.
-fn jobs_of_run(run: &Id) -> String {
-    format!("{run}.*")
-}
-
 fn repo_words(job: &Job) -> String {
     format!("{:.MAX_LABEL_CHARS$}", job.repo.as_deref().unwrap_or_default()).to_lowercase()
 }
@@ -418,7 +358,7 @@ fn unique_alias(id: &Id) -> Id {
     format!("{id:.100}:{}", ac_os::new_id()).parse().unwrap_or_else(|_| ac_os::new_id())
 }
 
-fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
+pub(super) fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
     let position = LogPosition {
         stream_offset: unsigned(row, 5)?,
         end: checkpoint(row, 16)?,
@@ -453,6 +393,7 @@ fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
         remote_id: id(row, 14)?,
         conversation: row.get(20)?,
         lane,
+        is_shared_by_console: row.get::<_, Option<bool>>(23)?.unwrap_or(false),
         view,
         position,
     })

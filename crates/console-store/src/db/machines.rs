@@ -6,14 +6,20 @@ use std::{
 };
 
 use ac_console_api::{
-    GrantChange, LastError, Load, Machine, MachineChange, MachineFilter, MachineProfile,
+    GrantChange, LastError, Load, Machine, MachineChange, MachineFilter, MachineProfile, Role,
+    Sharing,
 };
 use ac_os::token::TokenHash;
 use ac_protocol::{ErrorCode, Grants, Id, Timestamp, limits::MAX_GRANTED_NAMES};
 use rusqlite::{Row, params_from_iter};
 use serde_json::to_string;
 
-use super::{Db, id, jobs::TAKES_ROOM, json};
+use super::{
+    Db, Lane, id,
+    jobs::TAKES_ROOM,
+    json,
+    sharing::{self, SHARING},
+};
 use crate::{Error, Result, json_bounds, now};
 
 /// All of a machine's grants travel in one frame.
@@ -23,8 +29,8 @@ const MAX_NAME_CHARS: usize = 64;
 const MAX_LABELS: usize = 32;
 const MAX_LABEL_BYTES: usize = 64;
 
-const SELECT: &str = "SELECT id, name, profile, grants, paired_at, last_seen_at,
-    NOT EXISTS (SELECT 1 FROM credentials WHERE machine = machines.id AND revoked = 0), labels, last_error, is_forgotten FROM machines";
+const COLUMNS: &str = "id, name, profile, grants, paired_at, last_seen_at,
+    NOT EXISTS (SELECT 1 FROM credentials WHERE machine = machines.id AND revoked = 0), labels, last_error, is_forgotten, role_labels";
 
 #[derive(Debug, Clone)]
 pub struct CredentialRow {
@@ -52,36 +58,58 @@ impl Candidate {
 impl Db<'_> {
     /// Lists machines by name. Each reads as offline and idle, and the caller fills in its presence
     /// and load.
-    pub fn machines(
+    pub fn machines(self, filter: &MachineFilter) -> Result<Vec<Machine>> {
+        self.machines_among(self, filter)
+    }
+
+    /// The same, with a [summary](Self::machine_or_summary) of each private one for an owner of the console.
+    pub fn machines_and_summaries(self, filter: &MachineFilter) -> Result<Vec<Machine>> {
+        self.machines_among(self.for_machine_lists(), filter)
+    }
+
+    /// Lists the machines that are visible in `scope`, each as this transaction's caller sees it.
+    fn machines_among(
         self,
+        scope: Self,
         MachineFilter { label, q, after, limit }: &MachineFilter,
     ) -> Result<Vec<Machine>> {
         let labels = validate_labels(label.iter().flat_map(|list| list.split(',')))?;
+        let visible = scope.visible("id")?;
+        // Sorting a few machines is faster than passing over all others in the order of their names.
+        let name = if scope.visible_machines()?.is_few() { "+name" } else { "name" };
         let sql = format!(
-            "{SELECT} WHERE name > ?1 AND NOT is_forgotten AND instr(lower(name) || labels, lower(?2))
+            "SELECT {COLUMNS}, {SHARING} FROM machines WHERE id IN (SELECT id FROM machines WHERE {visible} AND {name} > ?1 AND NOT is_forgotten AND instr(lower(name) || labels, lower(?2))
              AND NOT EXISTS (SELECT value FROM json_each(?3) EXCEPT SELECT value FROM json_each(labels))
-             ORDER BY name LIMIT ?4"
+             ORDER BY {name} LIMIT ?4) ORDER BY name"
         );
         let [after, q] = [after, q].map(|text| text.as_deref().unwrap_or_default().trim());
-        self.all(&sql, (after, q, to_string(&labels)?, limit.map_or(-1, i64::from)), machine)
+        self.all(&sql, (after, q, to_string(&labels)?, limit.map_or(-1, i64::from)), |row| {
+            self.machine_row(row)
+        })
     }
 
-    /// The machines that have all of these checked labels.
-    pub fn candidates(self, labels: &BTreeSet<String>) -> Result<Vec<Candidate>> {
+    /// The shared machines that have all of a lane's labels, and that its caller may use.
+    pub fn candidates(self, Lane { labels, rights, role, .. }: &Lane) -> Result<Vec<Candidate>> {
         // A label holds no quote, so it is found in the JSON without parsing that.
         let tests = " AND instr(labels, ?)".repeat(labels.len());
         let sql = format!(
-            "SELECT id, slots FROM machines INDEXED BY machines_to_weigh WHERE true {tests}"
+            "SELECT id, slots FROM machines INDEXED BY machines_to_weigh WHERE NOT is_private {tests}"
         );
         // Most machines are idle, so one grouped query is far cheaper than a count for each.
         let busy = format!(
             "SELECT machine, count(*) FROM jobs INDEXED BY jobs_open WHERE machine > '' AND {TAKES_ROOM} GROUP BY machine"
         );
         let busy = BTreeMap::from_iter(self.all(&busy, [], |row| Ok((id(row, 0)?, row.get(1)?)))?);
-        self.all(&sql, params_from_iter(labels.iter().map(|it| format!("\"{it}\""))), |row| {
-            let id = id(row, 0)?;
-            Ok(Candidate { taken: busy.get(&id).copied().unwrap_or(0), slots: row.get(1)?, id })
-        })
+        let mut found =
+            self.all(&sql, params_from_iter(labels.iter().map(|it| format!("\"{it}\""))), |row| {
+                let id = id(row, 0)?;
+                Ok(Candidate { taken: busy.get(&id).copied().unwrap_or(0), slots: row.get(1)?, id })
+            })?;
+        if let Some(rights) = rights {
+            let usable = self.machines_of(rights, *role)?;
+            found.retain(|it| usable.contains(it.id.as_str()));
+        }
+        Ok(found)
     }
 
     pub fn candidate(self, machine: &Id) -> Result<Candidate> {
@@ -93,19 +121,24 @@ impl Db<'_> {
         Ok(Candidate { id: machine.clone(), taken, slots })
     }
 
+    /// How many machines [`machines_and_summaries`](Self::machines_and_summaries) would list.
     pub fn count_machines(self) -> Result<u32> {
-        self.count(
-            "SELECT count(*) FROM machines INDEXED BY machines_listed WHERE NOT is_forgotten",
-            [],
-        )
+        let sql = "SELECT count(*) FROM machines INDEXED BY machines_listed WHERE NOT is_forgotten";
+        self.for_machine_lists().count_visible(|| self.count(sql, []))
     }
 
-    /// How many machines that are not revoked have all of these checked labels.
+    /// The same transaction, in which an owner of the console sees that private machines exist.
+    pub fn for_machine_lists(self) -> Self {
+        if self.console_role() == Some(Role::Owner) { self.unrestricted() } else { self }
+    }
+
+    /// How many machines a run on all with these checked labels would match.
     pub fn count_machines_with(self, labels: &BTreeSet<String>) -> Result<u32> {
-        let sql = "SELECT count(*) FROM machines INDEXED BY machines_to_weigh
-            WHERE EXISTS (SELECT 1 FROM credentials WHERE machine = id AND revoked = 0)
-            AND NOT EXISTS (SELECT value FROM json_each(?) EXCEPT SELECT value FROM json_each(labels))";
-        self.count(sql, [to_string(labels)?])
+        let sql = format!("SELECT count(*) FROM machines INDEXED BY machines_to_weigh WHERE NOT is_private AND {}
+            AND EXISTS (SELECT 1 FROM credentials WHERE machine = id AND revoked = 0)
+            AND NOT EXISTS (SELECT value FROM json_each(?) EXCEPT SELECT value FROM json_each(labels))",
+            self.needing(Role::Operator).visible("id")?);
+        self.count(&sql, [to_string(labels)?])
     }
 
     pub fn load(self, machine: &Id) -> Result<Load> {
@@ -157,16 +190,42 @@ impl Db<'_> {
             .map(drop)
     }
 
-    /// Finds a machine by its id, or else by its name in any letter case.
+    /// Finds a machine by its id, or else by its name in any letter case. One on which the caller
+    /// has no role is refused like one that does not exist.
     pub fn machine(self, key: &str) -> Result<Machine> {
-        let found = self.first(
-            &format!("{SELECT} WHERE id = ?1 OR name = ?1 ORDER BY id != ?1"),
-            [key],
-            machine,
-        )?;
+        let machine = self.machine_or_summary(key)?;
+        let Machine { name, sharing, role, .. } = &machine;
+        let Some(role) = *role else {
+            let message = format!(
+                "{name} is private to {}; an owner can revoke it, or `ac-agent console share` it, which that person will see",
+                sharing.paired_by.as_deref().unwrap_or_default()
+            );
+            return Err(Error::refused(ErrorCode::NotGranted, message).about("machine"));
+        };
+        self.check_role(role, &format!("on {name}")).map(|()| machine)
+    }
+
+    /// Finds a machine whatever the caller's role on it. An owner of the console gets a summary of
+    /// one that is private to someone else: its name, its system, its state and its person.
+    pub fn machine_or_summary(self, key: &str) -> Result<Machine> {
+        let sql = format!(
+            "SELECT {COLUMNS}, {SHARING} FROM machines WHERE id = ?1 OR name = ?1 ORDER BY id != ?1"
+        );
+        let found = self.first(&sql, [key], |row| self.machine_row(row))?;
+        let found =
+            found.filter(|it| it.role.is_some() || self.console_role() == Some(Role::Owner));
         let unknown =
             || format!("no machine is called {key:.64}; `ac-agent console machines` lists them");
         found.ok_or_else(|| Error::refused(ErrorCode::NotFound, unknown()).about("machine"))
+    }
+
+    /// Finds a machine that the caller may revoke, remove or share, as an owner of the console may
+    /// every machine.
+    pub fn owned_machine(self, key: &str) -> Result<Machine> {
+        match self.console_role() {
+            Some(Role::Owner) => self.machine_or_summary(key),
+            _ => self.needing(Role::Owner).machine(key),
+        }
     }
 
     /// Finds a machine that is to be changed, which a removed one cannot be.
@@ -183,7 +242,7 @@ impl Db<'_> {
         let id = ac_os::new_id();
         let sql = "INSERT INTO machines (id, name, profile, grants, paired_at) VALUES (?, ?, '{}', '{}', ?)";
         self.execute(sql, (id.as_str(), self.free_name(wanted)?, now))?;
-        self.machine(id.as_str())
+        self.unrestricted().machine(id.as_str())
     }
 
     /// Takes a revoked machine out of the lists, with its name, labels, grants and skills.
@@ -196,12 +255,33 @@ impl Db<'_> {
             return Err(Error::refused(ErrorCode::Conflict, message));
         }
         let id = machine.id.as_str();
-        let sql = "UPDATE machines SET is_forgotten = 1, name = ?, labels = '[]', grants = '{}', revoked_at = coalesce(revoked_at, ?) WHERE id = ?";
+        let sql = "UPDATE machines SET is_forgotten = 1, name = ?, last_labels = labels, labels = '[]', grants = '{}', revoked_at = coalesce(revoked_at, ?) WHERE id = ?";
         self.execute(sql, (self.free_name(&format!("{name:.46} (removed)"))?, now, id))?;
         for table in ["limits", "bindings", "binding_sets", "schedule_uses"] {
             self.execute(&format!("DELETE FROM {table} WHERE machine = ?"), [id])?;
         }
         Ok(())
+    }
+
+    fn machine_row(self, row: &Row) -> rusqlite::Result<Machine> {
+        let (id, sharing) = (id(row, 0)?, sharing::read(row, 11)?);
+        let machine = Machine {
+            role: self.role_on(id.as_str(), &json(row, 10)?, &sharing),
+            id,
+            name: row.get(1)?,
+            online: false,
+            profile: json(row, 2)?,
+            grants: json(row, 3)?,
+            paired_at: row.get(4)?,
+            last_seen_at: row.get(5)?,
+            revoked: row.get(6)?,
+            forgotten: row.get(9)?,
+            labels: json(row, 7)?,
+            load: Load::default(),
+            last_error: json(row, 8)?,
+            sharing,
+        };
+        Ok(if machine.role.is_some() { machine } else { summary(machine) })
     }
 
     fn free_name(self, wanted: &str) -> Result<String> {
@@ -313,6 +393,17 @@ impl Db<'_> {
     }
 }
 
+fn summary(machine: Machine) -> Machine {
+    let MachineProfile { os, arch, version, .. } = machine.profile;
+    Machine {
+        profile: MachineProfile { os, arch, version, ..MachineProfile::default() },
+        grants: BTreeMap::new(),
+        last_error: None,
+        sharing: Sharing { shared_with: BTreeMap::new(), ..machine.sharing },
+        ..machine
+    }
+}
+
 /// Builds the `grants` frame. Its revision is a hash, so that a restored backup cannot reuse one
 /// for other content.
 pub fn grants_frame(grants: BTreeMap<Id, BTreeSet<String>>) -> Result<Grants> {
@@ -352,21 +443,4 @@ pub fn validate_labels(
         "give up to {MAX_LABELS} labels, each of up to {MAX_LABEL_BYTES} letters, digits and any of ._-=:/"
     );
     Err(Error::refused(ErrorCode::Invalid, message).about("labels"))
-}
-
-fn machine(row: &Row) -> rusqlite::Result<Machine> {
-    Ok(Machine {
-        id: id(row, 0)?,
-        name: row.get(1)?,
-        online: false,
-        profile: json(row, 2)?,
-        grants: json(row, 3)?,
-        paired_at: row.get(4)?,
-        last_seen_at: row.get(5)?,
-        revoked: row.get(6)?,
-        forgotten: row.get(9)?,
-        labels: json(row, 7)?,
-        load: Load::default(),
-        last_error: json(row, 8)?,
-    })
 }

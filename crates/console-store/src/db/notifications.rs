@@ -1,18 +1,20 @@
-//! Notifiers, and their queue of notifications, which the database calls `notices`.
+//! The queue of notifications, which the database calls `notices`.
 
-use ac_console_api::{JobView, NewNotifier};
+use ac_console_api::{JobView, Machine};
 use ac_protocol::{
-    ErrorCode, Id, Timestamp,
+    Id, Timestamp,
     coding::{self, Approval},
     job::Job,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::to_string;
 
-use super::{Db, id, json};
-use crate::{Error, Result, now};
+use super::{
+    Db, NotifierRow, id, json,
+    notifiers::{COLUMNS, notifier_row},
+};
+use crate::{Result, Rights, now, person_of};
 
-const MAX_NOTIFIERS: u32 = 16;
 /// When more notifications than this are queued, the oldest are dropped.
 const MAX_QUEUED_NOTIFICATIONS: u32 = 10_000;
 
@@ -29,63 +31,32 @@ pub struct Notification {
     pub repo: Option<String>,
     pub exit_code: Option<i32>,
     pub approval: Option<Approval>,
+    /// Who started the job, or did something to the machine.
+    pub by: Option<String>,
 }
 
 pub struct Delivery {
     pub id: Id,
     pub attempts: usize,
-    pub to: NewNotifier,
+    pub to: NotifierRow,
     pub notification: Notification,
 }
 
 impl Db<'_> {
-    pub fn add_notifier(self, notifier: &NewNotifier) -> Result<()> {
-        let sql = "INSERT OR IGNORE INTO notifiers SELECT ?, ?, NULL WHERE (SELECT count(*) FROM notifiers) < ?";
-        if self.execute(sql, (notifier.name.as_str(), to_string(notifier)?, MAX_NOTIFIERS))? == 0 {
-            let message = format!(
-                "there is a notifier {} already, or there are {MAX_NOTIFIERS}; remove one first",
-                notifier.name
-            );
-            return Err(Error::refused(ErrorCode::Conflict, message).about("name"));
-        }
-        Ok(())
-    }
-
-    /// Lists the notifiers, each with the error of its last delivery.
-    pub fn notifiers(self) -> Result<Vec<(NewNotifier, Option<String>)>> {
-        self.all("SELECT notifier, last_error FROM notifiers ORDER BY name", [], |row| {
-            Ok((json(row, 0)?, row.get(1)?))
-        })
-    }
-
-    pub fn notifier(self, name: &Id) -> Result<NewNotifier> {
-        let found =
-            self.first("SELECT notifier FROM notifiers WHERE name = ?", [name.as_str()], |row| {
-                json(row, 0)
-            })?;
-        found.ok_or_else(|| {
-            Error::refused(ErrorCode::NotFound, format!("there is no notifier {name}"))
-        })
-    }
-
-    pub fn remove_notifier(self, name: &Id) -> Result<()> {
-        self.execute("DELETE FROM notifiers WHERE name = ?", [name.as_str()]).map(drop)
-    }
-
     /// Returns the deliveries that are due, oldest first, and the earliest due time of all.
     pub fn due_deliveries(
         self,
         now: Timestamp,
         limit: u32,
     ) -> Result<(Vec<Delivery>, Option<Timestamp>)> {
-        let sql = "SELECT id, attempts, n.notifier, notice FROM notices JOIN notifiers AS n ON name = notices.notifier
-                   WHERE due_at <= ? ORDER BY due_at, notices.rowid LIMIT ?";
-        let due = self.all(sql, (now, limit), |row| {
+        let sql = format!("SELECT {COLUMNS}, id, attempts, notice FROM notices JOIN notifiers AS n ON name = notices.notifier
+                   WHERE due_at <= ? ORDER BY due_at, notices.rowid LIMIT ?");
+        let due = self.all(&sql, (now, limit), |row| {
             Ok(Delivery {
-                id: id(row, 0)?,
-                attempts: row.get::<_, u32>(1)? as usize,
-                to: json(row, 2)?,
-                notification: json(row, 3)?,
+                id: id(row, 5)?,
+                attempts: row.get::<_, u32>(6)? as usize,
+                to: notifier_row(row)?,
+                notification: json(row, 7)?,
             })
         })?;
         Ok((due, self.first("SELECT min(due_at) FROM notices", [], |row| row.get(0))?.flatten()))
@@ -120,7 +91,7 @@ impl Db<'_> {
     ) -> Result<()> {
         self.execute(
             "UPDATE notifiers SET last_error = ? WHERE name = ?",
-            (error, delivery.to.name.as_str()),
+            (error, &delivery.to.key),
         )?;
         match retry_at {
             Some(at) => self
@@ -148,37 +119,82 @@ impl Db<'_> {
             let new = waiting(job).into_iter().filter(|it| known.iter().all(|old| old.id != it.id));
             events.extend(new.map(|approval| ("approval".to_owned(), Some(approval))));
         }
+        if events.is_empty() || self.count("SELECT EXISTS (SELECT 1 FROM notifiers)", [])? == 0 {
+            return Ok(());
+        }
+        let notifiers = self.notifiers_for(before)?;
         for (event, approval) in events {
-            let at = now();
-            let machine = before.machine_name.clone();
             let notification = Notification {
                 event,
-                at,
+                at: now(),
                 job: Some(job.id.clone()),
-                machine,
+                machine: before.machine_name.clone(),
                 repo: job.repo.clone(),
                 exit_code: job.exit_code,
                 approval,
+                by: before.started_by.clone(),
             };
-            for (notifier, _) in
-                self.notifiers()?.into_iter().filter(|(it, _)| it.wants(&notification.event))
-            {
-                let sql = "INSERT INTO notices (id, notifier, due_at, notice) VALUES (?, ?, ?, ?)";
-                self.execute(
-                    sql,
-                    (
-                        ac_os::new_id().as_str(),
-                        notifier.name.as_str(),
-                        at,
-                        to_string(&notification)?,
-                    ),
-                )?;
-                self.execute(
-                    "DELETE FROM notices WHERE rowid <= last_insert_rowid() - ?",
-                    [MAX_QUEUED_NOTIFICATIONS],
-                )?;
-            }
+            self.queue(&notification, &notifiers)?;
         }
         Ok(())
+    }
+
+    /// Tells a machine's person what someone else has done to it.
+    pub fn notify_person_of(self, machine: &Machine, event: &str, by: &str) -> Result<()> {
+        let person = machine.sharing.paired_by.as_deref().filter(|it| person_of(by) != Some(it));
+        let notification = Notification {
+            machine: Some(machine.name.clone()),
+            by: Some(by.into()),
+            ..Notification::of(event)
+        };
+        self.queue(&notification, &self.notifiers_of(person, false)?)
+    }
+
+    /// Those of the person who started a job, while they may see it, or else of its machine's person.
+    /// The shared ones too, unless the machine is private.
+    fn notifiers_for(self, view: &JobView) -> Result<Vec<NotifierRow>> {
+        let machine = view.machine.as_ref().map(|id| self.machine(id.as_str())).transpose()?;
+        let paired_by = machine.as_ref().and_then(|it| it.sharing.paired_by.as_deref());
+        let address = view.started_by.as_deref().map_or(paired_by, person_of);
+        let person = address.map(|it| self.person(it)).transpose()?.flatten();
+        let may_see = person.filter(|it| !it.person.roles.is_empty()).is_some_and(|it| {
+            let rights =
+                Rights { person: Some(it.person.address), roles: it.person.roles, limit: None };
+            machine
+                .as_ref()
+                .is_none_or(|it| rights.role_on(it.id.as_str(), &it.labels, &it.sharing).is_some())
+        });
+        let is_private = machine.as_ref().is_some_and(|it| it.sharing.private);
+        self.notifiers_of(address.filter(|_| may_see), !is_private)
+    }
+
+    fn queue(self, notification: &Notification, notifiers: &[NotifierRow]) -> Result<()> {
+        for notifier in notifiers.iter().filter(|it| it.settings.wants(&notification.event)) {
+            let sql = "INSERT INTO notices (id, notifier, due_at, notice) VALUES (?, ?, ?, ?)";
+            let id = ac_os::new_id();
+            self.execute(
+                sql,
+                (id.as_str(), &notifier.key, notification.at, to_string(notification)?),
+            )?;
+            let sql = "DELETE FROM notices WHERE rowid <= last_insert_rowid() - ?";
+            self.execute(sql, [MAX_QUEUED_NOTIFICATIONS])?;
+        }
+        Ok(())
+    }
+}
+
+impl Notification {
+    /// One that says nothing but its event.
+    pub fn of(event: &str) -> Self {
+        Self {
+            event: event.into(),
+            at: now(),
+            job: None,
+            machine: None,
+            repo: None,
+            exit_code: None,
+            approval: None,
+            by: None,
+        }
     }
 }

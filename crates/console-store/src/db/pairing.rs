@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use ac_console_api::{GrantChange, Machine, MachineChange, PairingApproval, PairingRequest};
+use ac_console_api::{GrantChange, Machine, MachineChange, PairingApproval, PairingRequest, Role};
 use ac_os::token::TokenHash;
-use ac_protocol::{ErrorCode, Timestamp, pairing::OAuthErrorCode};
+use ac_protocol::{ErrorCode, Id, Timestamp, pairing::OAuthErrorCode};
 use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 use serde_json::to_string;
@@ -23,6 +23,8 @@ const CODE_ALPHABET: &[u8; 20] = b"BCDFGHJKLMNPQRSTVWXZ";
 #[serde(rename_all = "snake_case")]
 pub enum PairingDecision {
     Approve(PairingApproval),
+    /// A new machine is to be private to this person.
+    ApproveFor(String, PairingApproval),
     Deny,
 }
 
@@ -44,10 +46,7 @@ impl Db<'_> {
                 "too many machines await approval; try again in ten minutes",
             ));
         }
-        let letters =
-            ac_os::random::<32>().map(|byte| char::from(CODE_ALPHABET[usize::from(byte) % 20]));
-        pairing.user_code =
-            format!("{}-{}", String::from_iter(&letters[..4]), String::from_iter(&letters[4..8]));
+        pairing.user_code = new_user_code();
         pairing.expires_at = after(now, CODE_LIFETIME);
         let device_code = ac_os::token::generate("acd");
         let decision = decision.as_ref().map(to_string).transpose()?;
@@ -65,7 +64,12 @@ impl Db<'_> {
     /// Finds the undecided request with this user code, ignoring case and punctuation.
     pub fn pairing_request(self, typed: &str, now: Timestamp) -> Result<PairingRequest> {
         let sql = "SELECT applicant FROM applications WHERE user_code = ? AND decision IS NULL AND expires_at > ?";
-        self.first(sql, (normalize_code(typed), now), |row| json(row, 0))?.ok_or_else(|| {
+        let found = self.first(sql, (normalize_code(typed), now), |row| json(row, 0))?;
+        // A machine that the caller may not replace is paired as a new one.
+        let may_replace = |id: &Id| self.needing(Role::Owner).machine(id.as_str()).is_ok();
+        let as_seen =
+            |it: PairingRequest| PairingRequest { previous: it.previous.filter(may_replace), ..it };
+        found.map(as_seen).ok_or_else(|| {
             let message = "that code is wrong, used or older than ten minutes; run `ac-agent pair` again for a new one";
             Error::refused(ErrorCode::NotFound, message)
         })
@@ -74,16 +78,16 @@ impl Db<'_> {
     pub fn decide_pairing(
         self,
         typed: &str,
-        decision: PairingDecision,
+        mut decision: PairingDecision,
         now: Timestamp,
     ) -> Result<PairingRequest> {
         let pairing = self.pairing_request(typed, now)?;
-        let decision = match decision {
-            PairingDecision::Approve(approval) => {
-                PairingDecision::Approve(self.validate_approval(approval)?)
-            }
-            PairingDecision::Deny => PairingDecision::Deny,
-        };
+        if let PairingDecision::Approve(approval) | PairingDecision::ApproveFor(_, approval) =
+            &mut decision
+        {
+            *approval = self.validate_approval(approval.clone())?;
+            approval.as_new |= pairing.previous.is_none();
+        }
         self.execute(
             "UPDATE applications SET decision = ? WHERE user_code = ?",
             (to_string(&decision)?, normalize_code(typed)),
@@ -99,7 +103,7 @@ impl Db<'_> {
         }
         approval.labels = validate_labels(&approval.labels)?;
         if let Some(key) = &mut approval.replace {
-            *key = self.listed_machine(key)?.id.to_string();
+            *key = self.needing(Role::Owner).listed_machine(key)?.id.to_string();
         }
         Ok(approval)
     }
@@ -139,7 +143,10 @@ impl Db<'_> {
         self.execute("DELETE FROM applications WHERE device_hash = ?", [hash])?;
         match decision {
             PairingDecision::Approve(approval) => {
-                self.complete_pairing(pairing, approval, now).map(Ok)
+                self.complete_pairing(pairing, approval, None, now).map(Ok)
+            }
+            PairingDecision::ApproveFor(person, approval) => {
+                self.complete_pairing(pairing, approval, Some(&person), now).map(Ok)
             }
             PairingDecision::Deny => Ok(Err(OAuthErrorCode::AccessDenied)),
         }
@@ -151,13 +158,18 @@ impl Db<'_> {
         self,
         pairing: PairingRequest,
         approval: PairingApproval,
+        private_to: Option<&str>,
         now: Timestamp,
     ) -> Result<(Machine, String)> {
         let previous = pairing.previous.filter(|_| !approval.as_new).map(|id| id.to_string());
         let replaced = approval.replace.or(previous).map(|key| self.machine(&key)).transpose()?;
         let Machine { id, mut profile, .. } = match replaced.filter(|it| !it.forgotten) {
             Some(machine) => machine,
-            None => self.add_machine(&pairing.name, now)?,
+            None => {
+                let machine = self.add_machine(&pairing.name, now)?;
+                private_to.map(|person| self.make_private(&machine.id, person)).transpose()?;
+                machine
+            }
         };
         // A capability that a replaced machine already offered keeps its earlier decision.
         let undecided = |it: &&String| {
@@ -181,7 +193,13 @@ impl Db<'_> {
     }
 }
 
-fn normalize_code(typed: &str) -> String {
+pub(super) fn new_user_code() -> String {
+    let letters =
+        ac_os::random::<8>().map(|byte| char::from(CODE_ALPHABET[usize::from(byte) % 20]));
+    format!("{}-{}", String::from_iter(&letters[..4]), String::from_iter(&letters[4..]))
+}
+
+pub(super) fn normalize_code(typed: &str) -> String {
     typed
         .chars()
         .filter(char::is_ascii_alphanumeric)

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use ac_console_api::{Machine, Role};
 use ac_protocol::{
     ErrorCode, Fault, Id, Timestamp,
     job::{self, Job, JobSpec, Permission, Status},
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::to_string;
 
 use super::{Db, JobRow, NewAuditEntry, Submission, json};
-use crate::{Error, Result, after};
+use crate::{Error, Result, Rights, after};
 
 const MAX_WAITING_PER_CALLER: u32 = 100_000;
 /// Each lane is weighed for each free slot.
@@ -24,8 +25,12 @@ const REFUSAL_PAUSE: Duration = Duration::from_secs(15);
 /// One caller's jobs that need the same of a machine. They start in the order that they came.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lane {
-    /// The name of the caller's token.
+    /// The caller's name.
     pub by: String,
+    /// The caller's rights, unless they have `role` on every shared machine.
+    pub rights: Option<Rights>,
+    /// The role that the caller needs on the machine.
+    pub role: Role,
     pub plugin: Id,
     pub labels: BTreeSet<String>,
     /// The features that the machine must have.
@@ -79,11 +84,20 @@ pub struct LabelJob {
     pub wait: Duration,
 }
 
+impl Lane {
+    /// Whether the lane's caller may send jobs to a machine by label. No private machine takes those.
+    pub fn may_use(&self, Machine { id, labels, sharing, .. }: &Machine) -> bool {
+        let has_role = |it: &Rights| it.role_on(id.as_str(), labels, sharing) >= Some(self.role);
+        !sharing.private && self.rights.as_ref().is_none_or(has_role)
+    }
+}
+
 impl Db<'_> {
     /// Puts a new job into the queue, and returns its sequence number.
     pub fn enqueue(self, id: &Id, new: &LabelJob, now: Timestamp) -> Result<i64> {
         let LabelJob { lane, input, .. } = new;
         self.check_queue_has_room(lane)?;
+        self.check_persons_budget(&lane.by, &input.spec, now)?;
         self.free_job_id(id)?;
         // Its caller may have mended what a machine refused, so each is asked again.
         self.execute("DELETE FROM refusals WHERE lane = ?", [to_string(lane)?])?;
@@ -141,6 +155,7 @@ impl Db<'_> {
 
     /// Gives a waiting job its machine, by storing the request that starts it there.
     pub fn bind(self, seq: i64, new: &Submission, spec: &JobSpec, now: Timestamp) -> Result<()> {
+        self.check_persons_budget(&new.by, spec, now)?;
         let request = self.add_request(new, now)?;
         let machine = new.machine.as_str();
         let sql = "UPDATE jobs SET machine = ?, request = ?, session_key = ? WHERE seq = ?";
@@ -159,7 +174,7 @@ impl Db<'_> {
         now: Timestamp,
     ) -> Result<()> {
         self.set_waiting(seq, false)?;
-        self.update_job(seq, self.job_by_seq(seq)?.ended_by(status, fault, now))
+        self.update_job(seq, self.unrestricted().job_by_seq(seq)?.ended_by(status, fault, now))
     }
 
     /// Keeps a job from being given back to the queue, or retried.

@@ -23,7 +23,7 @@ const MAX_OPEN_FOR_READS: u32 = MAX_OPEN_PER_MACHINE / 2;
 const MAX_JOB_BYTES: usize = 1 << 20;
 
 pub struct Submission {
-    /// The name of the token that asks.
+    /// The caller's name, which is empty for the console's own requests.
     pub by: String,
     pub machine: Id,
     pub plugin: Id,
@@ -108,8 +108,8 @@ impl Db<'_> {
                 format!("{open} requests already wait for {}", machine.name),
             ));
         }
-        let sql = "INSERT OR IGNORE INTO requests (machine, plugin, id, verb, body, wait_until, issued_at, sent, journal, signature, requires, is_read)
-            SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, 0, journal, ?8, ?9, ?10 FROM machines WHERE id = ?1";
+        let sql = "INSERT OR IGNORE INTO requests (machine, plugin, id, verb, body, wait_until, issued_at, sent, journal, signature, requires, is_read, who)
+            SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, 0, journal, ?8, ?9, ?10, nullif(?11, '') FROM machines WHERE id = ?1";
         let row = (
             new.machine.as_str(),
             new.plugin.as_str(),
@@ -121,10 +121,11 @@ impl Db<'_> {
             &new.signature,
             serde_json::to_string(&new.requires)?,
             new.is_read,
+            &new.by,
         );
         match self.execute(sql, row)? {
             0 => Err(id_taken(&new.id)),
-            _ => Ok(self.0.last_insert_rowid()),
+            _ => Ok(self.connection.last_insert_rowid()),
         }
     }
 
@@ -261,9 +262,10 @@ impl Db<'_> {
             request.signature = json(row, 6)?;
             request.deadline = row.get(7)?;
             request.requires = json::<Option<_>>(row, 8)?.unwrap_or_default();
+            request.by = row.get(9)?;
             Ok(request)
         };
-        let sql = "SELECT id, plugin, verb, body, issued_at, journal, signature, wait_until, requires FROM requests WHERE seq = ?";
+        let sql = "SELECT id, plugin, verb, body, issued_at, journal, signature, wait_until, requires, who FROM requests WHERE seq = ?";
         self.first(sql, [seq], read)?.ok_or_else(no_such_request)
     }
 
@@ -378,10 +380,18 @@ impl Db<'_> {
         }
     }
 
+    /// The part of a run on many machines that the caller may see.
     pub fn dispatch(self, id: &Id) -> Result<Dispatched> {
         let sql = "SELECT outcome FROM dispatches WHERE id = ?";
-        self.first(sql, [id.as_str()], |row| json(row, 0))?
-            .ok_or_else(|| Error::refused(ErrorCode::NotFound, format!("there is no run {id}")))
+        let mut run = self.first(sql, [id.as_str()], |row| json::<Dispatched>(row, 0))?;
+        let visible = self.visible_machines()?;
+        if let Some(Dispatched { jobs, skipped }) = run.as_mut().filter(|_| !visible.is_all()) {
+            let machine = |job: &Id| job.as_str().rsplit('.').next().unwrap_or_default().to_owned();
+            jobs.retain(|it| it.id != *id && visible.contains(&machine(&it.id)));
+            skipped.retain(|name, _| self.machine(name).is_ok());
+            run = run.filter(|it| !it.jobs.is_empty() || !it.skipped.is_empty());
+        }
+        run.ok_or_else(|| Error::refused(ErrorCode::NotFound, format!("there is no run {id}")))
     }
 
     pub fn add_dispatch(
@@ -413,10 +423,11 @@ impl Db<'_> {
         let label = spec.label();
         // The console knows this job only from the machine, whose idempotency record will decide on
         // this request.
-        if self.job(&new.id)?.is_some_and(|row| row.is_reported_by(&new.machine)) {
+        if self.unrestricted().job(&new.id)?.is_some_and(|row| row.is_reported_by(&new.machine)) {
             return Ok(label);
         }
         self.free_job_id(&new.id)?;
+        self.check_persons_budget(&new.by, &spec, now)?;
         self.check_secret_labels(&spec.secrets, &new.machine)?;
         let job = Job::new(new.id.clone(), new.plugin.clone(), Status::Pending, now);
         let seq = self.add_requested_job(Some((&new.machine, request)), &new.by, job, &spec)?;
@@ -433,7 +444,7 @@ impl Db<'_> {
     /// Refuses an id that a caller has used. A job that a machine has reported under it gives way,
     /// since no machine must be able to block a job.
     pub(super) fn free_job_id(self, id: &Id) -> Result<()> {
-        match self.job(id)? {
+        match self.unrestricted().job(id)? {
             Some(row) if row.is_requested() => Err(id_taken(id)),
             Some(row) => self.move_to_alias(&row),
             None => Ok(()),

@@ -122,7 +122,7 @@ impl Db<'_> {
             AND NOT EXISTS (SELECT 1 FROM jobs WHERE machine = m.id)
             AND NOT EXISTS (SELECT 1 FROM requests WHERE machine = m.id) LIMIT ?";
         for machine in self.all(sql, (cutoff, BATCH), |row| row.get::<_, String>(0))? {
-            for table in ["limits", "bindings", "binding_sets", "actions"] {
+            for table in ["limits", "bindings", "binding_sets", "shares", "actions"] {
                 self.execute(&format!("DELETE FROM {table} WHERE machine = ?"), [&machine])?;
             }
             self.execute("DELETE FROM machines WHERE id = ?", [&machine])?;

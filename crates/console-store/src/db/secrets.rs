@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ac_console_api::Secret;
+use ac_console_api::{Role, Secret, Sharing};
 use ac_protocol::{ErrorCode, Id};
 use rusqlite::Row;
 
@@ -22,15 +22,18 @@ impl Db<'_> {
         self.execute("INSERT OR REPLACE INTO secrets VALUES (?, ?, ?, ?, ?)", row).map(drop)
     }
 
-    /// By name.
+    /// Those that the caller may give to a job, by name.
     pub fn secrets(self) -> Result<Vec<Secret>> {
-        self.all("SELECT name, labels, set_at, set_by FROM secrets ORDER BY name", [], secret)
+        let sql = "SELECT name, labels, set_at, set_by FROM secrets ORDER BY name";
+        self.usable_secrets(self.all(sql, [], secret)?)
     }
 
     /// Finds a secret, and its encrypted value.
     pub fn secret(self, name: &str) -> Result<(Secret, Vec<u8>)> {
         let sql = "SELECT name, labels, set_at, set_by, sealed FROM secrets WHERE name = ?";
-        self.first(sql, [name], |row| Ok((secret(row)?, row.get(4)?)))?.ok_or_else(|| {
+        let (found, sealed) =
+            self.first(sql, [name], |row| Ok((secret(row)?, row.get(4)?)))?.unzip();
+        self.usable_secrets(Vec::from_iter(found))?.pop().zip(sealed).ok_or_else(|| {
             let message = format!(
                 "there is no secret {name:.128}; `ac-agent console secret list` lists them"
             );
@@ -65,6 +68,25 @@ impl Db<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whoever can give a job a secret can read it. So an operator of only some machines has only the
+    /// secrets that an owner has labelled for those machines, and none that is for any machine.
+    fn usable_secrets(self, mut secrets: Vec<Secret>) -> Result<Vec<Secret>> {
+        if self.console_role() >= Some(Role::Operator) || secrets.is_empty() {
+            return Ok(secrets);
+        }
+        let sql = format!(
+            "SELECT DISTINCT labels FROM machines INDEXED BY machines_to_weigh WHERE NOT is_private AND {}",
+            self.needing(Role::Operator).visible("id")?
+        );
+        let machines: Vec<BTreeSet<String>> = self.all(&sql, [], |row| json(row, 0))?;
+        secrets.retain(|Secret { labels, .. }| {
+            // A pool's machines may be started only when a job waits for one.
+            let covers_all = self.role_on("", labels, &Sharing::default()) >= Some(Role::Operator);
+            !labels.is_empty() && (covers_all || machines.iter().any(|it| labels.is_subset(it)))
+        });
+        Ok(secrets)
     }
 }
 

@@ -57,7 +57,7 @@ impl Db<'_> {
                     .first(&sql, (job, spend.at, &model), |row| json(row, 0))?
                     .unwrap_or_default();
                 let sql = format!(
-                    "INSERT INTO usage SELECT ?1, {DAY}, ?3, ?4, machine, repo, agent, runtime FROM usage_names
+                    "INSERT INTO usage SELECT ?1, {DAY}, ?3, ?4, machine, repo, agent, runtime, person FROM usage_names
                      WHERE seq = ?1 AND (SELECT count(*) FROM usage WHERE job = ?1) < ?5"
                 );
                 self.execute(&sql, (job, spend.at, &model, to_string(&usage)?, MAX_ROWS_PER_JOB))?;
@@ -81,47 +81,43 @@ impl Db<'_> {
     /// Deletes the counts that can be rebuilt from logs. Those of a job whose log has expired are
     /// kept.
     pub fn clear_usage(self) -> Result<()> {
-        Ok(self.0.execute_batch("DELETE FROM usage WHERE job IN (SELECT seq FROM jobs WHERE NOT log_expired); DELETE FROM limits; UPDATE jobs SET ledger_bytes = 0 WHERE ledger_bytes > 0")?)
+        Ok(self.connection.execute_batch("DELETE FROM usage WHERE job IN (SELECT seq FROM jobs WHERE NOT log_expired); DELETE FROM limits; UPDATE jobs SET ledger_bytes = 0 WHERE ledger_bytes > 0")?)
     }
 
     /// Reads the sums by day, so its time does not depend on the number of jobs. Sorted by day,
-    /// machine, repository, agent, runtime and model.
+    /// machine, repository, agent, runtime, model and person.
     pub fn usage(
         self,
         by: &[Dimension],
         since: &str,
         machine: Option<&str>,
     ) -> Result<Vec<UsageRow>> {
-        let sql = "SELECT day, name, repo, agent, runtime, model, requests, input_tokens, output_tokens,
+        let sql = format!("SELECT day, name, repo, agent, runtime, model, person, requests, input_tokens, output_tokens,
                        cache_read_tokens, cache_write_tokens, micro_usd, estimated_micro_usd, unpriced_requests
                    FROM daily_usage CROSS JOIN machines AS m ON m.id = machine
-                   WHERE day >= ?1 AND (?2 IS NULL OR machine = ?2)";
+                   WHERE day >= ?1 AND (?2 IS NULL OR machine = ?2) AND {}", self.visible("+machine")?);
         let mut sums = BTreeMap::<_, Usage>::new();
-        self.all(sql, (since, machine), |row| {
-            let mut key = [const { None }; 6];
+        self.all(&sql, (since, machine), |row| {
+            let mut key = [const { None }; 7];
             for &dimension in by {
                 key[dimension as usize] = row.get::<_, Option<String>>(dimension as usize)?;
             }
-            *sums.entry(key).or_default() += counts(row, 6)?;
+            *sums.entry(key).or_default() += counts(row, 7)?;
             Ok(())
         })?;
-        let row = |([day, machine, repo, agent, runtime, model], usage): ([_; 6], _)| UsageRow {
-            day,
-            machine,
-            repo,
-            agent,
-            runtime,
-            model,
-            usage,
+        let row = |([day, machine, repo, agent, runtime, model, person], usage): ([_; 7], _)| {
+            UsageRow { day, machine, repo, agent, runtime, model, person, usage }
         };
         Ok(sums.into_iter().map(row).collect())
     }
 
     pub fn limits(self, machine: Option<&str>) -> Result<Vec<LimitRow>> {
-        let sql =
+        let sql = format!(
             "SELECT m.name, runtime, report FROM limits AS l JOIN machines AS m ON m.id = machine
-                   WHERE ?1 IS NULL OR machine = ?1 ORDER BY m.name, runtime, l.name";
-        self.all(sql, [machine], |row| {
+                   WHERE (?1 IS NULL OR machine = ?1) AND {} ORDER BY m.name, runtime, l.name",
+            self.visible("machine")?
+        );
+        self.all(&sql, [machine], |row| {
             Ok(LimitRow { machine: row.get(0)?, runtime: row.get(1)?, limit: json(row, 2)? })
         })
     }

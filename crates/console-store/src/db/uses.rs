@@ -99,7 +99,7 @@ impl Db<'_> {
 
     /// Gives a further attempt the secrets and files of the job before it.
     pub(super) fn copy_uses(self, from: i64, to: i64) -> Result<()> {
-        let sql = "INSERT OR IGNORE INTO job_uses SELECT ?, kind, name FROM job_uses WHERE job = ? AND kind != 'artifacts'";
+        let sql = "INSERT OR IGNORE INTO job_uses SELECT ?, kind, name FROM job_uses WHERE job = ? AND kind IN ('secret', 'files')";
         self.execute(sql, [to, from]).map(drop)
     }
 
@@ -136,16 +136,24 @@ impl Db<'_> {
         self.execute(sql, (machine, request)).map(drop)
     }
 
-    fn claim(self, spec: &JobSpec) -> Result<Vec<(&'static str, String)>> {
+    /// Refuses secrets and files that the console does not have, or that the caller may not use.
+    pub fn check_inputs(self, spec: &JobSpec) -> Result<()> {
         self.labels_of_secrets(&spec.secrets)?;
+        let Some(files) = spec.files else { return Ok(()) };
+        let sql = "SELECT is_complete FROM manifests WHERE name = ?";
+        if self.count(sql, [files.to_string()])? == 0 || !self.may_use_manifest(files)? {
+            let message =
+                "the console does not have the job's files, or no longer; send them again";
+            return Err(Error::refused(ErrorCode::NotFound, message).about("files"));
+        }
+        Ok(())
+    }
+
+    fn claim(self, spec: &JobSpec) -> Result<Vec<(&'static str, String)>> {
+        self.check_inputs(spec)?;
         let mut uses: Vec<_> = spec.secrets.iter().map(|name| ("secret", name.clone())).collect();
         if let Some(name) = spec.files.map(|files| files.to_string()) {
-            let sql = "UPDATE manifests SET keep_until = 0 WHERE name = ? AND is_complete";
-            if self.execute(sql, [&name])? == 0 {
-                let message =
-                    "the console does not have the job's files, or no longer; send them again";
-                return Err(Error::refused(ErrorCode::NotFound, message).about("files"));
-            }
+            self.execute("UPDATE manifests SET keep_until = 0 WHERE name = ?", [&name])?;
             uses.push(("files", name));
         }
         Ok(uses)

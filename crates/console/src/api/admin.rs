@@ -6,7 +6,7 @@ use ac_console_api::{
 };
 use ac_console_store::Error;
 use ac_protocol::{ErrorCode, Id};
-use axum::{Extension, Json, extract::State, http::HeaderMap};
+use axum::{Extension, Json, http::HeaderMap};
 
 use super::{
     App, AuthedCaller,
@@ -15,14 +15,14 @@ use super::{
 use crate::{http::error::ApiResult, services::auth::bearer};
 
 pub async fn usage(
-    State(app): App,
+    Extension(app): App,
     Query(query): Query<UsageQuery>,
 ) -> ApiResult<Json<UsageReport>> {
     Ok(Json(app.usage.report(query).await?))
 }
 
 pub async fn rebuild_usage(
-    State(app): App,
+    Extension(app): App,
     Query(query): Query<UsageQuery>,
 ) -> ApiResult<Json<UsageReport>> {
     app.usage.clear().await?;
@@ -30,14 +30,14 @@ pub async fn rebuild_usage(
 }
 
 pub async fn activity(
-    State(app): App,
+    Extension(app): App,
     Query(filter): Query<AuditFilter>,
 ) -> ApiResult<Json<Vec<AuditEntry>>> {
     Ok(Json(app.reporting.audit_entries(filter).await?))
 }
 
 pub async fn login_link(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     headers: HeaderMap,
     Body(new): Body<NewLoginLink>,
@@ -50,7 +50,7 @@ pub async fn login_link(
 }
 
 pub async fn enrol(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Body(new): Body<NewEnrolment>,
 ) -> ApiResult<Json<Enrolment>> {
@@ -58,50 +58,50 @@ pub async fn enrol(
 }
 
 pub async fn revoke_enrolments(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
 ) -> ApiResult<Json<Count>> {
     Ok(Json(Count { count: app.tokens.revoke_enrolments(caller.name).await? }))
 }
 
-pub async fn tokens(State(app): App) -> ApiResult<Json<Vec<Token>>> {
+pub async fn tokens(Extension(app): App) -> ApiResult<Json<Vec<Token>>> {
     Ok(Json(app.tokens.list().await?))
 }
 
 pub async fn add_token(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Body(new): Body<NewToken>,
 ) -> ApiResult<Json<Token>> {
-    Ok(Json(app.tokens.add(caller.name, new).await?))
+    Ok(Json(app.tokens.add(caller, new).await?))
 }
 
 pub async fn revoke_token(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(name): Path<Id>,
 ) -> ApiResult<Json<Token>> {
     Ok(Json(app.tokens.revoke(caller.name, name).await?))
 }
 
-pub async fn notifiers(State(app): App) -> ApiResult<Json<Vec<Notifier>>> {
+pub async fn notifiers(Extension(app): App) -> ApiResult<Json<Vec<Notifier>>> {
     Ok(Json(app.notifiers.list().await?))
 }
 
 pub async fn add_notifier(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Body(new): Body<NewNotifier>,
 ) -> ApiResult<Json<Notifier>> {
-    Ok(Json(app.notifiers.add(caller.name, new).await?))
+    Ok(Json(app.notifiers.add(caller, new).await?))
 }
 
-pub async fn test_notifier(State(app): App, Path(name): Path<Id>) -> ApiResult<Json<Notifier>> {
+pub async fn test_notifier(Extension(app): App, Path(name): Path<Id>) -> ApiResult<Json<Notifier>> {
     Ok(Json(app.notifiers.test(name).await?))
 }
 
 pub async fn remove_notifier(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(name): Path<Id>,
 ) -> ApiResult<Json<Notifier>> {

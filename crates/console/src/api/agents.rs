@@ -3,7 +3,7 @@
 use ac_console_api::{Agent, AgentView, BindingChange, MachineBindings, NewAgent};
 use ac_console_store::MAX_SYSTEM_PROMPT_BYTES;
 use ac_protocol::Id;
-use axum::{Extension, Json, extract::State};
+use axum::{Extension, Json};
 
 use super::{
     App, AuthedCaller,
@@ -15,16 +15,16 @@ const MAX_VARIABLES_BYTES: usize = 136 << 10;
 /// JSON can take six bytes to write one.
 const MAX_AGENT_BYTES: usize = 6 * (MAX_SYSTEM_PROMPT_BYTES + MAX_VARIABLES_BYTES) + 4096;
 
-pub async fn list(State(app): App) -> ApiResult<Json<Vec<Agent>>> {
+pub async fn list(Extension(app): App) -> ApiResult<Json<Vec<Agent>>> {
     Ok(Json(app.agents.list().await?))
 }
 
-pub async fn show(State(app): App, Path(name): Path<Id>) -> ApiResult<Json<AgentView>> {
+pub async fn show(Extension(app): App, Path(name): Path<Id>) -> ApiResult<Json<AgentView>> {
     Ok(Json(app.agents.get(name).await?))
 }
 
 pub async fn save(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Body(new): Body<NewAgent, MAX_AGENT_BYTES>,
 ) -> ApiResult<Json<Agent>> {
@@ -32,7 +32,7 @@ pub async fn save(
 }
 
 pub async fn remove(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(name): Path<Id>,
 ) -> ApiResult<Json<Agent>> {
@@ -40,14 +40,14 @@ pub async fn remove(
 }
 
 pub async fn bindings(
-    State(app): App,
+    Extension(app): App,
     Path(key): Path<String>,
 ) -> ApiResult<Json<MachineBindings>> {
     Ok(Json(app.agents.bindings(key).await?))
 }
 
 pub async fn change_bindings(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(key): Path<String>,
     Body(change): Body<BindingChange>,

@@ -6,8 +6,9 @@ use ac_channel::Connection;
 use ac_console_store::Error;
 use ac_protocol::{ErrorCode, channel::MAX_MESSAGE_BYTES};
 use axum::{
+    Extension,
     extract::{
-        FromRequestParts, State, WebSocketUpgrade,
+        FromRequestParts, WebSocketUpgrade,
         ws::{Message, WebSocket},
     },
     http::{HeaderMap, request::Parts},
@@ -18,14 +19,15 @@ use futures_util::{SinkExt, StreamExt};
 use schemars::SchemaGenerator;
 use serde_json::{Value, json};
 
-use super::{App, extract::Path, route_table::Described};
+use super::{App, AuthedCaller, extract::Path, route_table::Described};
 use crate::http::error::{ApiError, ApiResult};
 
 pub struct Upgrade(WebSocketUpgrade);
 pub struct Upgraded(Response);
 
 pub async fn open(
-    State(app): App,
+    Extension(app): App,
+    Extension(caller): AuthedCaller,
     Path(key): Path<String>,
     headers: HeaderMap,
     Upgrade(upgrade): Upgrade,
@@ -37,7 +39,7 @@ pub async fn open(
         .max_message_size(MAX_MESSAGE_BYTES)
         .max_frame_size(MAX_MESSAGE_BYTES);
     Ok(Upgraded(upgrade.on_upgrade(async move |socket| {
-        app.channels.serve(machine, headers, connection(socket)).await;
+        app.channels.serve(machine, headers, caller.address, connection(socket)).await;
         drop(slot);
     })))
 }

@@ -7,7 +7,7 @@ use ac_console_api::{
     NewPullRequest, RequestView,
 };
 use ac_protocol::Id;
-use axum::{Extension, Json, extract::State};
+use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -27,7 +27,7 @@ pub struct HoldQuery {
 }
 
 pub async fn list(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Query(filter): Query<ConversationFilter>,
 ) -> ApiResult<Json<Vec<ConversationView>>> {
@@ -35,7 +35,7 @@ pub async fn list(
 }
 
 pub async fn show(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
 ) -> ApiResult<Json<ConversationDetails>> {
@@ -43,7 +43,7 @@ pub async fn show(
 }
 
 pub async fn add_job(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
     Body(new): Body<NewConversationJob, MAX_JOB_BYTES>,
@@ -53,7 +53,7 @@ pub async fn add_job(
 }
 
 pub async fn publish(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
     Query(HoldQuery { hold_ms }): Query<HoldQuery>,

@@ -46,10 +46,12 @@ impl<S: Sync + Send, T: DeserializeOwned + Send + 'static, const MAX_BYTES: usiz
     }
 }
 
-impl<T: DeserializeOwned + Send + 'static> FromRequest<Arc<AppState>> for VerbBody<T> {
+impl<S: Sync + Send, T: DeserializeOwned + Send + 'static> FromRequest<S> for VerbBody<T> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, app: &Arc<AppState>) -> ApiResult<Self> {
+    async fn from_request(request: Request, _: &S) -> ApiResult<Self> {
+        let app = request.extensions().get::<Arc<AppState>>().cloned();
+        let app = app.expect("the route table adds it to every request");
         let role = request.extensions().get::<Caller>().map(|caller| caller.role);
         let limit = if role > Some(Role::Viewer) { MAX_VERB_BYTES } else { MAX_FORM_BYTES };
         let mut upload = Upload::new(request.into_body());

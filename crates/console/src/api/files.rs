@@ -8,7 +8,7 @@ use ac_protocol::{
 use axum::{
     Extension, Json,
     body::Body,
-    extract::{FromRequest, Request, State},
+    extract::{FromRequest, Request},
     http::header,
     response::{IntoResponse, Response},
 };
@@ -56,7 +56,7 @@ pub struct DownloadQuery {
 }
 
 pub async fn offer(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     RawBody(mut body): RawBody<true>,
 ) -> ApiResult<Json<FilesState>> {
@@ -70,7 +70,7 @@ pub async fn offer(
 }
 
 pub async fn upload(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(blob): Path<String>,
     Query(UploadQuery { offset }): Query<UploadQuery>,
@@ -80,7 +80,7 @@ pub async fn upload(
 }
 
 pub async fn artifacts(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
 ) -> ApiResult<Json<ArtifactList>> {
@@ -88,7 +88,7 @@ pub async fn artifacts(
 }
 
 pub async fn download(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path((id, blob)): Path<(Id, String)>,
     Query(DownloadQuery { offset, name }): Query<DownloadQuery>,

@@ -8,7 +8,7 @@ use ac_console_api::{
 };
 use ac_console_store::{diff_not_stored, no_such_job};
 use ac_protocol::{Id, coding::Content};
-use axum::{Extension, Json, extract::State};
+use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -39,7 +39,7 @@ pub struct EndQuery {
 }
 
 pub async fn submit(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(key): Path<String>,
     Query(query): Query<AnswerQuery>,
@@ -52,7 +52,7 @@ pub async fn submit(
 }
 
 pub async fn request(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path((key, id)): Path<(String, Id)>,
     Query(query): Query<AnswerQuery>,
@@ -62,7 +62,7 @@ pub async fn request(
 }
 
 pub async fn dispatch(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Body(new): Body<NewDispatch, MAX_JOB_BYTES>,
 ) -> ApiResult<Json<Dispatched>> {
@@ -70,7 +70,7 @@ pub async fn dispatch(
 }
 
 pub async fn list(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Query(filter): Query<JobFilter>,
 ) -> ApiResult<Json<Vec<JobView>>> {
@@ -78,7 +78,7 @@ pub async fn list(
 }
 
 pub async fn show(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
     Query(EndQuery { hold_ms }): Query<EndQuery>,
@@ -87,7 +87,7 @@ pub async fn show(
 }
 
 pub async fn diff(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
     Query(DiffQuery { scope }): Query<DiffQuery>,
@@ -97,7 +97,7 @@ pub async fn diff(
 }
 
 pub async fn cancel(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
 ) -> ApiResult<Json<JobView>> {
@@ -106,7 +106,7 @@ pub async fn cancel(
 }
 
 pub async fn cancel_many(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Body(Cancellation { jobs }): Body<Cancellation, MAX_JOB_BYTES>,
 ) -> ApiResult<Json<Vec<JobView>>> {
@@ -114,7 +114,7 @@ pub async fn cancel_many(
 }
 
 pub async fn rerun(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
     Body(new): Body<Rerun>,

@@ -7,7 +7,6 @@ use ac_protocol::{ErrorCode, Id, Timestamp, job::Event};
 use axum::{
     Extension, Json,
     body::Body,
-    extract::State,
     http::{HeaderMap, header},
     response::{IntoResponse, Response, Sse, sse},
 };
@@ -86,7 +85,7 @@ pub struct SearchQuery {
 pub struct Log<const EVENTS: bool>(Response);
 
 pub async fn raw(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
     Query(query): Query<RawQuery>,
@@ -133,7 +132,7 @@ fn has_gap(job: &Id) -> Error {
 }
 
 pub async fn events(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
     Query(query): Query<EventsQuery>,
@@ -161,7 +160,7 @@ pub async fn events(
 }
 
 pub async fn search(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(id): Path<Id>,
     Query(query): Query<SearchQuery>,

@@ -2,10 +2,9 @@
 
 use ac_console_api::{
     GrantChange, Machine, MachineChange, MachineFilter, PairingApproval, PairingRequest,
-    RelayAddress, RelayPort,
+    RelayAddress, RelayPort, SharingChange,
 };
-use ac_console_store::PairingDecision;
-use axum::{Extension, Json, extract::State, http::HeaderMap};
+use axum::{Extension, Json, http::HeaderMap};
 
 use super::{
     App, AuthedCaller,
@@ -14,7 +13,7 @@ use super::{
 use crate::{http::error::ApiResult, services::auth::Caller};
 
 pub async fn list(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Query(filter): Query<MachineFilter>,
 ) -> ApiResult<Json<Vec<Machine>>> {
@@ -24,15 +23,15 @@ pub async fn list(
 }
 
 pub async fn show(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(key): Path<String>,
 ) -> ApiResult<Json<Machine>> {
-    Ok(Json(as_seen_by(&caller, app.machines.get(key).await?)))
+    Ok(Json(as_seen_by(&caller, app.machines.get_or_summary(key).await?)))
 }
 
 pub async fn change(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(key): Path<String>,
     Body(change): Body<MachineChange>,
@@ -41,7 +40,7 @@ pub async fn change(
 }
 
 pub async fn change_grants(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(key): Path<String>,
     Body(change): Body<GrantChange>,
@@ -50,7 +49,7 @@ pub async fn change_grants(
 }
 
 pub async fn revoke(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(key): Path<String>,
 ) -> ApiResult<Json<Machine>> {
@@ -58,7 +57,7 @@ pub async fn revoke(
 }
 
 pub async fn forget(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(key): Path<String>,
 ) -> ApiResult<Json<Machine>> {
@@ -67,8 +66,26 @@ pub async fn forget(
     Ok(Json(machine))
 }
 
+pub async fn share(
+    Extension(app): App,
+    Extension(caller): AuthedCaller,
+    Path(key): Path<String>,
+    Body(change): Body<SharingChange>,
+) -> ApiResult<Json<Machine>> {
+    Ok(Json(app.machines.change_sharing(caller.name, key, change, true).await?))
+}
+
+pub async fn unshare(
+    Extension(app): App,
+    Extension(caller): AuthedCaller,
+    Path(key): Path<String>,
+    Body(change): Body<SharingChange>,
+) -> ApiResult<Json<Machine>> {
+    Ok(Json(app.machines.change_sharing(caller.name, key, change, false).await?))
+}
+
 pub async fn relay_address(
-    State(app): App,
+    Extension(app): App,
     Path(key): Path<String>,
     headers: HeaderMap,
 ) -> ApiResult<Json<RelayAddress>> {
@@ -76,19 +93,19 @@ pub async fn relay_address(
 }
 
 pub async fn set_relay_port(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(key): Path<String>,
     headers: HeaderMap,
     Body(port): Body<RelayPort>,
 ) -> ApiResult<Json<RelayAddress>> {
-    let machine = app.machines.get(key).await?.id;
+    let machine = app.machines.get_owned(key).await?.id;
     app.relay_ports.set(caller.name, machine.clone(), port.listen).await?;
     Ok(Json(app.relay_ports.address(&machine, &headers).await))
 }
 
 pub async fn pairing_request(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(code): Path<String>,
 ) -> ApiResult<Json<PairingRequest>> {
@@ -96,20 +113,20 @@ pub async fn pairing_request(
 }
 
 pub async fn approve(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(code): Path<String>,
     Body(approval): Body<PairingApproval>,
 ) -> ApiResult<Json<PairingRequest>> {
-    Ok(Json(app.pairing.decide(&caller, code, PairingDecision::Approve(approval)).await?))
+    Ok(Json(app.pairing.approve(&caller, code, approval).await?))
 }
 
 pub async fn deny(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(code): Path<String>,
 ) -> ApiResult<Json<PairingRequest>> {
-    Ok(Json(app.pairing.decide(&caller, code, PairingDecision::Deny).await?))
+    Ok(Json(app.pairing.deny(&caller, code).await?))
 }
 
 /// Hides other plugins' grants from a plugin's token.

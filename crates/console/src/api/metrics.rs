@@ -2,7 +2,7 @@
 
 use ac_net::metrics::{CONTENT_TYPE, MetricsWriter};
 use axum::{
-    extract::State,
+    Extension,
     http::header,
     response::{IntoResponse, Response},
 };
@@ -18,7 +18,7 @@ use crate::http::error::ApiResult;
 /// Prometheus's text format.
 pub struct Metrics(String);
 
-pub async fn read(State(app): App) -> ApiResult<Metrics> {
+pub async fn read(Extension(app): App) -> ApiResult<Metrics> {
     let totals = app.reporting.totals().await?;
     let by_status = totals.jobs_by_status.into_iter();
     let by_status = by_status.map(|(status, count)| (status, count.cast_unsigned()));

@@ -1,12 +1,16 @@
 //! The API's routes, each declared once. Its role check and its part of the OpenAPI document follow
 //! from that declaration and from its handler's types.
+//!
+//! The routes have no state. A handler's only way to the console is the [`AppState`](crate::state::AppState)
+//! that its role check gives it, which is restricted to the caller.
 
 use std::sync::Arc;
 
 use ac_console_api::Role;
+use ac_console_store::{Precondition, Result};
 use axum::{
     Extension, Json, Router,
-    extract::{Request, State},
+    extract::Request,
     handler::Handler,
     http::{HeaderMap, Method},
     middleware::{self, Next},
@@ -16,10 +20,12 @@ use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
 use super::extract::{Body, Path, Query, VerbBody};
-use crate::{http::error::ApiResult, services::auth::Caller, state::AppState};
+use crate::{http::error::ApiResult, services::auth::Caller, state::ServerState};
 
 pub struct RouteTable {
-    router: Router<Arc<AppState>>,
+    /// `None` if only the document is wanted.
+    server: Option<Arc<ServerState>>,
+    router: Router,
     paths: Map<String, Value>,
     schemas: SchemaGenerator,
 }
@@ -28,8 +34,36 @@ pub struct RouteTable {
 #[derive(Debug, Clone, Copy)]
 pub struct Access {
     pub role: Role,
+    pub reach: Reach,
     /// Whether a token that is bound to a plugin may use it.
     pub is_for_plugins: bool,
+}
+
+/// Where the caller needs a route's role.
+#[derive(Debug, Clone, Copy)]
+pub enum Reach {
+    /// On each machine that the request touches.
+    Machines,
+    /// On the whole console.
+    Console,
+    /// On the whole console, unless the caller is a person with this role, who then acts for themselves.
+    ConsoleOrPerson(Role),
+}
+
+impl Access {
+    /// Refuses a caller, or gives the role that they need on each machine.
+    fn check(self, caller: &Caller) -> Result<Role> {
+        if !self.is_for_plugins {
+            caller.require_user()?;
+        }
+        match self.reach {
+            Reach::Machines => caller.require(self.role).map(|()| self.role),
+            Reach::Console => caller.require_everywhere(self.role).map(|()| Role::Viewer),
+            Reach::ConsoleOrPerson(role) => {
+                caller.require_person_or_owner(role).map(|()| Role::Viewer)
+            }
+        }
+    }
 }
 
 /// An extractor or a response that adds its part to an OpenAPI operation.
@@ -43,10 +77,15 @@ pub trait DescribedHandler<Arguments> {
 }
 
 impl RouteTable {
-    pub fn new() -> Self {
+    pub fn new(server: Option<Arc<ServerState>>) -> Self {
         let settings = SchemaSettings::draft2020_12()
             .with(|it| it.definitions_path = "/components/schemas".into());
-        Self { router: Router::new(), paths: Map::new(), schemas: settings.into_generator() }
+        Self {
+            server,
+            router: Router::new(),
+            paths: Map::new(),
+            schemas: settings.into_generator(),
+        }
     }
 
     /// `route` is a method and a path, such as `GET /jobs/{id}`.
@@ -58,7 +97,7 @@ impl RouteTable {
         handler: H,
     ) -> Self
     where
-        H: Handler<T, Arc<AppState>> + DescribedHandler<Arguments>,
+        H: Handler<T, ()> + DescribedHandler<Arguments>,
     {
         let (method, path) = route.split_once(' ').expect("a route has both");
         let names =
@@ -71,15 +110,28 @@ impl RouteTable {
             "parameters": parameters.collect::<Vec<_>>(),
             "responses": { "default": { "$ref": "#/components/responses/Refusal" } },
         });
+        match access.reach {
+            Reach::Machines => {}
+            Reach::Console => operation["x-whole-console"] = true.into(),
+            Reach::ConsoleOrPerson(role) => {
+                operation["x-whole-console"] = true.into();
+                operation["x-person-role"] = json!(role);
+            }
+        }
         H::describe(&mut operation, &mut self.schemas);
         self.paths.entry(path).or_insert(json!({}))[method.to_lowercase()] = operation;
 
-        let check = move |Extension(caller): Extension<Caller>, request: Request, next: Next| async move {
-            if !access.is_for_plugins {
-                caller.require_user()?;
+        let Some(server) = self.server.clone() else { return self };
+        let check = move |Extension(caller): Extension<Caller>,
+                          mut request: Request,
+                          next: Next| {
+            let server = server.clone();
+            async move {
+                let precondition = request.extensions_mut().remove::<Precondition>();
+                let app = server.for_caller(&caller, access.check(&caller)?, precondition).await?;
+                request.extensions_mut().insert(app);
+                ApiResult::<_>::Ok(next.run(request).await)
             }
-            caller.require(access.role)?;
-            ApiResult::<_>::Ok(next.run(request).await)
         };
         let filter = if method == Method::GET { MethodFilter::GET } else { MethodFilter::POST };
         self.router =
@@ -88,7 +140,7 @@ impl RouteTable {
     }
 
     /// The routes, and their OpenAPI document.
-    pub fn finish(mut self) -> (Router<Arc<AppState>>, Value) {
+    pub fn finish(mut self) -> (Router, Value) {
         let refusal = self.schemas.subschema_for::<ac_protocol::Fault>();
         let document = json!({
             "openapi": "3.1.0",
@@ -110,7 +162,6 @@ pub fn describe_answer(operation: &mut Value, content: Value) {
     operation["responses"]["200"] = json!({ "description": "Success", "content": content });
 }
 
-impl<T> Described for State<T> {}
 impl<T> Described for Extension<T> {}
 impl<T> Described for Path<T> {}
 impl Described for HeaderMap {}

@@ -1,7 +1,7 @@
 //! Handlers for secrets.
 
 use ac_console_api::{NewSecret, Secret};
-use axum::{Extension, Json, extract::State};
+use axum::{Extension, Json};
 
 use super::{
     App, AuthedCaller,
@@ -12,12 +12,12 @@ use crate::http::error::ApiResult;
 /// Holds the longest value with every character escaped.
 const MAX_BYTES: usize = 128 << 10;
 
-pub async fn list(State(app): App) -> ApiResult<Json<Vec<Secret>>> {
+pub async fn list(Extension(app): App) -> ApiResult<Json<Vec<Secret>>> {
     Ok(Json(app.secrets.list().await?))
 }
 
 pub async fn set(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Body(new): Body<NewSecret, MAX_BYTES>,
 ) -> ApiResult<Json<Secret>> {
@@ -25,7 +25,7 @@ pub async fn set(
 }
 
 pub async fn remove(
-    State(app): App,
+    Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(name): Path<String>,
 ) -> ApiResult<Json<Secret>> {

@@ -1,7 +1,9 @@
 //! Serves each machine's legacy API and MCP by carrying requests over its link.
 //!
-//! The machine authenticates them, so nothing here is stored or needs the operator's token.
+//! Nothing here is stored. The machine authenticates each request, except one with an access token
+//! of the console's own, which `oauth` checks.
 
+mod oauth;
 mod ports;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
@@ -9,7 +11,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use ac_protocol::{
     ErrorCode, Fault, Id,
     limits::MAX_BODY_BYTES,
-    relay::{CONTINUE, Relay, Relayed},
+    relay::{CONTINUE, Delegation, Relay, Relayed},
 };
 use axum::{
     Router,
@@ -36,8 +38,10 @@ use crate::{
     },
     services::{
         connections::{Connections, SessionCommand},
+        mcp,
         quota::MachineQuota,
     },
+    state::ServerState,
 };
 
 /// The relay's path below the console's URL. A machine's id follows it, which an outsider cannot
@@ -86,21 +90,23 @@ struct RelayedResponse {
     session: mpsc::Sender<SessionCommand>,
 }
 
-pub fn routes<S>(forwarder: Arc<Forwarder>) -> Router<S> {
-    let handler = async |State(forwarder): State<Arc<Forwarder>>, request: Request| {
+pub fn routes() -> Router<Arc<ServerState>> {
+    let handler = async |State(server): State<Arc<ServerState>>, request: Request| {
         let path = request.uri().path().split_at(PREFIX.len() + 2).1;
         let (machine, path) = path.split_at(path.find('/').unwrap_or(0));
         let path = path.to_owned();
-        match machine.parse() {
-            Ok(machine) => forward(&forwarder, &machine, path, request).await,
-            Err(_) => offline().into_response(),
+        match (machine.parse(), mcp::endpoint_of(&path)) {
+            (Ok(machine), Some(endpoint)) => {
+                oauth::forward(&server, machine, endpoint, path, request).await
+            }
+            (Ok(machine), None) => forward(&server.relay, &machine, path, request).await,
+            (Err(_), _) => offline().into_response(),
         }
     };
-    Router::new()
-        .route(&format!("/{PREFIX}/{{machine}}/{{*path}}"), any(handler))
-        .with_state(forwarder)
+    Router::new().route(&format!("/{PREFIX}/{{machine}}/{{*path}}"), any(handler))
 }
 
+/// A [`Delegation`] among the request's extensions goes with it.
 async fn forward(forwarder: &Forwarder, machine: &Id, path: String, request: Request) -> Response {
     let (head, body) = request.into_parts();
     let upload = Upload::new(body);
@@ -121,7 +127,10 @@ fn relay_frame(head: &Parts, path: String) -> Relay {
     };
     let headers = REQUEST_HEADERS.into_iter().filter_map(header).collect();
     let path = head.uri.query().map_or(path.clone(), |query| format!("{path}?{query}"));
-    Relay::new(ac_os::new_id(), head.method.to_string(), path, headers, Default::default())
+    let mut relay =
+        Relay::new(ac_os::new_id(), head.method.to_string(), path, headers, Default::default());
+    relay.delegation = head.extensions.get::<Delegation>().cloned();
+    relay
 }
 
 async fn send_with_body(

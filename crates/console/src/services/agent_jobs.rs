@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ac_console_api::{Agent, Dispatched};
-use ac_console_store::{ADD_SCHEDULE, Db, Error, Result, Submission, now};
+use ac_console_store::{ADD_SCHEDULE, Db, Error, Result, Submission, now, over_budget};
 use ac_os::token::TokenHash;
 use ac_protocol::{
     ErrorCode, Id,
@@ -72,15 +72,10 @@ pub(super) fn features(spec: &JobSpec) -> BTreeSet<String> {
 /// its own jobs too, but only the console knows of them all.
 pub(super) fn check_budget(db: Db, agent: &Agent) -> Result<()> {
     let Some(budget) = agent.settings.daily_micro_usd else { return Ok(()) };
-    if db.usage_today(&agent.name, now())?.micro_usd < budget {
+    if db.unrestricted().usage_today(&agent.name, now())?.micro_usd < budget {
         return Ok(());
     }
-    let message = format!(
-        "{} has used up its daily budget of ${}, which starts anew at midnight UTC",
-        agent.name,
-        budget as f64 / 1e6
-    );
-    Err(Error::refused(ErrorCode::OverBudget, message))
+    Err(over_budget(agent.name.as_str(), budget))
 }
 
 /// Stores a request after a change. A retry is recognised by the original body, so it finds the

@@ -17,7 +17,7 @@ pub struct Changes {
     pub jobs: Topics<i64, JobChanged>,
     /// By the request's sequence number.
     pub requests: Topics<i64, ()>,
-    /// A token, a session or a grant has been taken away.
+    /// A token, a session, a role or a grant may have been taken away.
     pub access: watch::Sender<()>,
     /// There may be a notification to deliver.
     pub notifier_wake: Notify,
@@ -25,6 +25,8 @@ pub struct Changes {
     pub expiry_wake: Notify,
     /// A job may have come into the queue, or a machine into `freed`.
     pub queue_wake: Notify,
+    /// Some blobs may have lost their last use.
+    pub blobs_released: Notify,
     /// The machines that may be able to take a job from the queue now.
     freed: Mutex<HashSet<Id>>,
 }

@@ -1,9 +1,9 @@
 //! Joins a client to a machine. What they say is passed on, and never stored.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use ac_channel::{Connection, Traffic, relay, transient};
-use ac_console_api::{Machine, NewChannel};
+use ac_console_api::{Machine, NewChannel, Role};
 use ac_console_store::{Db, Error, NewAuditEntry, Result, Store, grants_frame};
 use ac_protocol::{
     ErrorCode, Fault, Id,
@@ -44,6 +44,7 @@ struct Request {
     machine: Id,
     /// They hold the client's token or cookie.
     headers: HeaderMap,
+    address: Option<IpAddr>,
     new: NewChannel,
     target: Target,
 }
@@ -55,11 +56,17 @@ impl Channels {
     }
 
     /// Serves a channel to its end.
-    pub async fn serve(&self, machine: Id, headers: HeaderMap, mut client: Connection) {
+    pub async fn serve(
+        &self,
+        machine: Id,
+        headers: HeaderMap,
+        address: Option<IpAddr>,
+        mut client: Connection,
+    ) {
         // Subscribed before the first check, so that no change falls between the two.
         let access_changes = self.changes.access.subscribe();
         let opened = async {
-            let request = Request::read(machine, headers, &mut client).await?;
+            let request = Request::read(machine, headers, address, &mut client).await?;
             let (caller, machine, opened) = self.open(&request).await?;
             Ok((request, caller, machine, opened))
         };
@@ -84,13 +91,14 @@ impl Channels {
             let (machine, plugin) = self.authorize(&caller, request).await?;
             let NewChannel { body, signature, .. } = request.new.clone();
             let revision = grants_frame(machine.grants)?.revision;
-            let open = ChannelOpen::new(
+            let mut open = ChannelOpen::new(
                 ac_os::new_id(),
                 plugin,
                 body.get().to_owned().into(),
                 revision,
                 signature.map(Box::new),
             );
+            open.by = Some(caller.name.clone());
             let offline = || transient(format!("{} is offline", machine.name));
             let commands = self.connections.commands(&machine.id).ok_or_else(offline)?;
             let connect = async {
@@ -120,19 +128,17 @@ impl Channels {
     }
 
     async fn caller(&self, request: &Request) -> Result<Caller> {
-        self.auth
-            .caller_of(
-                &request.headers,
-                Some(request.new.form_token.as_deref().unwrap_or_default()),
-            )
-            .await
+        let form_token = request.new.form_token.as_deref().unwrap_or_default();
+        let caller = self.auth.caller_of(&request.headers, Some(form_token)).await?;
+        Ok(Caller { address: request.address, ..caller })
     }
 
     /// The machine checks the grant too, but it may not have heard of a change yet.
     async fn authorize(&self, caller: &Caller, request: &Request) -> Result<(Machine, Id)> {
-        let plugin = caller.acting_as(request.new.plugin.clone())?;
+        let (plugin, role) = caller.acting_as(request.new.plugin.clone())?;
         let key = request.machine.clone();
-        let machine = self.store.read(move |db| db.machine(key.as_str())).await?;
+        let store = self.store.restricted(caller.requester(), role.max(Role::Operator));
+        let machine = store.read(move |db| db.machine(key.as_str())).await?;
         let (name, offer, capability) =
             (&machine.name, &machine.profile.offer, request.target.capability());
         let (code, refusal) = if machine.revoked {
@@ -189,12 +195,17 @@ impl Channels {
             })
         };
         // A web page opens a channel for each of its connections, which must not wait for the disk.
-        self.store.write_unsynced(add).await
+        self.store.restricted(caller.requester(), Role::Operator).write_unsynced(add).await
     }
 }
 
 impl Request {
-    async fn read(machine: Id, headers: HeaderMap, client: &mut Connection) -> Result<Self> {
+    async fn read(
+        machine: Id,
+        headers: HeaderMap,
+        address: Option<IpAddr>,
+        client: &mut Connection,
+    ) -> Result<Self> {
         let first = timeout(OPEN_TIMEOUT, client.receiver.recv())
             .await
             .ok()
@@ -204,7 +215,7 @@ impl Request {
             |error| Error::refused(ErrorCode::Invalid, format!("invalid request: {error}"));
         let new: NewChannel = serde_json::from_slice(&first).map_err(invalid)?;
         let Opening { target, .. } = serde_json::from_str(new.body.get()).map_err(invalid)?;
-        Ok(Self { machine, headers, new, target })
+        Ok(Self { machine, headers, address, new, target })
     }
 }
 

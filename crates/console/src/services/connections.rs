@@ -8,7 +8,7 @@ use std::{
 
 use ac_channel::Connection;
 use ac_console_api::{Machine, MachineState};
-use ac_console_store::CredentialRow;
+use ac_console_store::{CredentialRow, Visible};
 use ac_protocol::{
     ErrorCode, Fault, Id,
     channel::ChannelOpen,
@@ -150,6 +150,11 @@ impl Connections {
 
     pub fn count_online(&self) -> usize {
         self.entries().values().filter(|entry| entry.is_online()).count()
+    }
+
+    pub fn count_online_among(&self, machines: &Visible) -> usize {
+        let entries = self.entries();
+        entries.iter().filter(|(id, it)| it.is_online() && machines.contains(id.as_str())).count()
     }
 
     pub fn wake(&self, machine: &Id) {

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ac_blobs::{BlobStore, FetchError, Fetcher, blob_of, is_mismatch};
+use ac_blobs::{BlobStore, FetchError, Fetcher, IfStored, blob_of, is_mismatch};
 use ac_console_api::{ArtifactList, BlobState, FilesState};
 use ac_console_store::{Db, Error, JobRow, Result, Retention, Store, UPLOAD_AGE, crash_point, now};
 use ac_os::thread::{background, blocking};
@@ -19,12 +19,9 @@ use ac_protocol::{
 use bytes::Bytes;
 use derive_new::new;
 use futures_util::{Stream, stream};
-use tokio::{
-    sync::Notify,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 
-use super::auth::Caller;
+use super::{auth::Caller, changes::Changes};
 use crate::http::body::Upload;
 
 /// How often the folder is searched for what a crash has left.
@@ -35,11 +32,9 @@ const DISK_RETRY: Duration = Duration::from_secs(2);
 #[derive(new)]
 pub struct Files {
     store: Store,
+    changes: Arc<Changes>,
     blobs: BlobStore,
     retention: Retention,
-    /// Some blobs may have lost their last use.
-    #[new(default)]
-    released: Notify,
 }
 
 impl Files {
@@ -49,14 +44,18 @@ impl Files {
             move || Ok::<_, Error>((Arc::new(Manifest::parse(&json)?), blob_of(&*json)?, json));
         let (manifest, name, json) = blocking(parse).await?;
         let (listed, retention) = (manifest.clone(), self.retention);
-        let add = move |db: Db| db.add_upload(name, &listed, &retention, now());
-        self.store.write_unsynced(add).await?;
-        self.released.notify_one();
+        let add = move |db: Db| {
+            db.add_upload(name, &listed, &retention, now())?;
+            db.unproven_blobs(listed.blobs())
+        };
+        let unproven = self.store.write_unsynced(add).await?;
+        self.changes.blobs_released.notify_one();
         let (blobs, sender) = (self.blobs.clone(), caller.name.clone());
         let find_missing = move || {
             let state =
                 |blob| BlobState { blob, offset: blobs.received(blob, &sender), stored: false };
-            let missing: Vec<_> = blobs.missing(&manifest).into_iter().map(state).collect();
+            let missing: Vec<_> =
+                blobs.missing(&manifest).union(&unproven).copied().map(state).collect();
             if missing.is_empty() {
                 blobs.add(&*json).and_then(|_| blobs.sync())?;
             }
@@ -65,7 +64,7 @@ impl Files {
         let missing = blocking(find_missing).await?;
         if missing.is_empty() {
             self.store.write_unsynced(move |db| db.finish_upload(name, &retention, now())).await?;
-            self.released.notify_one();
+            self.changes.blobs_released.notify_one();
         }
         Ok(FilesState { files: name, missing })
     }
@@ -78,12 +77,15 @@ impl Files {
         offset: u64,
         mut piece: Upload,
     ) -> Result<BlobState> {
-        if !self.store.read(move |db| db.wants_blob(blob)).await? {
+        let find = move |db: Db| Ok((db.is_offered(blob)?, db.unproven_blobs([blob])?.is_empty()));
+        let (is_offered, is_proven) = self.store.read(find).await?;
+        if !is_offered {
             let message = "no manifest has that blob; post its manifest to /api/files first";
             return Err(Error::refused(ErrorCode::NotFound, message));
         }
         let stored = BlobState { blob, offset: blob.size, stored: true };
-        let Some(mut partial) = self.blobs.receive(blob, &caller.name).await? else {
+        let if_stored = if is_proven { IfStored::Skip } else { IfStored::ReceiveAgain };
+        let Some(mut partial) = self.blobs.receive(blob, &caller.name, if_stored).await? else {
             return Ok(stored);
         };
         let mut has_more = offset == partial.offset();
@@ -96,7 +98,8 @@ impl Files {
         if !partial.is_whole() {
             return Ok(BlobState { blob, offset: partial.offset(), stored: false });
         }
-        blocking(move || partial.finish()).await.map_err(refusal_of).map(|()| stored)
+        blocking(move || partial.finish()).await.map_err(refusal_of)?;
+        self.store.write_unsynced(move |db| db.prove_blob(blob)).await.map(|()| stored)
     }
 
     /// Reads a part of a file for a machine whose work has that file.
@@ -192,7 +195,7 @@ impl Files {
             };
             self.store.write_unsynced(release).await?;
             if is_last {
-                self.released.notify_one();
+                self.changes.blobs_released.notify_one();
                 return Ok(());
             }
         }
@@ -213,7 +216,7 @@ impl Files {
             if let Err(error) = remove.await {
                 tracing::error!("cannot remove old files: {error}");
             }
-            let _ = timeout(SWEEP_INTERVAL, self.released.notified()).await;
+            let _ = timeout(SWEEP_INTERVAL, self.changes.blobs_released.notified()).await;
         }
     }
 
@@ -228,14 +231,23 @@ impl Files {
         let (manifest, json) = fetcher.manifest(&job, name).await?;
         let manifest = Arc::new(manifest);
         let (listed, retention) = (manifest.clone(), self.retention);
-        let add = move |db: Db| db.add_artifacts(&row, name, &listed, &retention, now());
-        self.store.write_unsynced(add).await.map_err(fetch_error)?;
-        self.released.notify_one();
+        let seq = row.seq;
+        let add = move |db: Db| {
+            db.add_artifacts(&row, name, &listed, &retention, now())?;
+            db.machine(row.machine()?.as_str())
+        };
+        let machine = self.store.write_unsynced(add).await.map_err(fetch_error)?;
+        // Any operator can pair one of their own, and could name another machine's file by its digest.
+        let if_stored = if machine.sharing.paired_by.is_some() {
+            IfStored::ReceiveAgain
+        } else {
+            IfStored::Skip
+        };
+        self.changes.blobs_released.notify_one();
         let blobs = self.blobs.clone();
         blocking(move || blobs.add(&*json)).await?;
-        fetcher.fill(&self.blobs, &job, manifest.clone(), &sender).await?;
-        // A later job can then be given these files as they are.
-        let complete = move |db: Db| db.complete_manifest(name);
+        fetcher.fill(&self.blobs, &job, manifest.clone(), &sender, if_stored).await?;
+        let complete = move |db: Db| db.complete_artifacts(seq, name);
         self.store.write_unsynced(complete).await.map_err(fetch_error).map(|()| manifest)
     }
 

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ac_console_api::{Dispatched, JobFilter, JobView, MachineState, NewDispatch, NewRequest};
+use ac_console_api::{Dispatched, JobFilter, JobView, MachineState, NewDispatch, NewRequest, Role};
 use ac_console_store::{
     Db, Error, JobRow, LabelJob, NewAuditEntry, Result, Store, Submission, no_such_job, now,
 };
@@ -166,11 +166,35 @@ impl Jobs {
     }
 
     pub async fn get(&self, id: Id) -> Result<JobRow> {
-        self.completed(self.store.read(move |db| db.existing_job(&id)).await?).await
+        self.find(move |db| db.existing_job(&id)).await
     }
 
     pub async fn get_by_seq(&self, seq: i64) -> Result<JobRow> {
-        self.completed(self.store.read(move |db| db.job_by_seq(seq)).await?).await
+        self.find(move |db| db.job_by_seq(seq)).await
+    }
+
+    /// The caller's role for a job.
+    pub async fn role_for(&self, view: JobView) -> Result<Option<Role>> {
+        self.store.read(move |db| db.role_for(&view)).await
+    }
+
+    /// Refuses a job that a caller, whose rights may have changed, can no longer see.
+    pub(super) async fn check_still_visible(&self, caller: &Caller, seq: i64) -> Result<()> {
+        let store = self.store.restricted(caller.requester(), Role::Viewer);
+        store.read(move |db| db.job_by_seq(seq).map(drop)).await
+    }
+
+    async fn find(
+        &self,
+        find: impl FnOnce(Db) -> Result<JobRow> + Send + 'static,
+    ) -> Result<JobRow> {
+        let find = |db: Db| find(db).and_then(|row| Ok((db.must_record_read(&row)?, row)));
+        let (must_record, row) = self.store.read(find).await?;
+        if must_record {
+            let read = row.clone();
+            self.store.write(move |db| db.record_read(&read)).await?;
+        }
+        self.completed(row).await
     }
 
     pub async fn list(&self, caller: &Caller, mut filter: JobFilter) -> Result<Vec<JobView>> {
@@ -208,7 +232,7 @@ impl Jobs {
     }
 }
 
-fn cancel(db: Db, after: &mut AfterCommit, by: &str, row: &JobRow) -> Result<()> {
+pub(super) fn cancel(db: Db, after: &mut AfterCommit, by: &str, row: &JobRow) -> Result<()> {
     if row.view.job.status.is_final() {
         return Ok(());
     }

@@ -1,8 +1,8 @@
-//! Lists paired machines, and changes their names, labels, grants and credentials.
+//! Lists paired machines, and changes their names, labels, grants, sharing and credentials.
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use ac_console_api::{GrantChange, Machine, MachineChange, MachineFilter};
+use ac_console_api::{GrantChange, Machine, MachineChange, MachineFilter, Role, SharingChange};
 use ac_console_store::{Db, NewAuditEntry, Result, Store, now};
 use ac_protocol::Id;
 use derive_new::new;
@@ -16,16 +16,27 @@ pub struct Machines {
     changes: Arc<Changes>,
 }
 
+pub struct MachineCounts {
+    pub total: u32,
+    pub online: usize,
+}
+
 impl Machines {
+    /// An owner of the console gets summaries of other people's private machines too.
     pub async fn list(&self, filter: MachineFilter) -> Result<Vec<Machine>> {
-        let list =
-            move |db: Db| db.machines(&filter)?.into_iter().map(|it| with_load(db, it)).collect();
-        let machines: Vec<_> = self.store.read(list).await?;
-        Ok(machines.into_iter().map(|it| self.connections.with_presence(it)).collect())
+        self.list_by(move |db| db.machines_and_summaries(&filter)).await
     }
 
-    pub async fn count(&self) -> Result<u32> {
-        self.store.read(|db| db.count_machines()).await
+    /// The machines on which the caller has at least this role.
+    pub async fn with_role(&self, role: Role, filter: MachineFilter) -> Result<Vec<Machine>> {
+        self.list_by(move |db| db.needing(role).machines(&filter)).await
+    }
+
+    /// How many machines the caller's list has.
+    pub async fn count(&self) -> Result<MachineCounts> {
+        let count = |db: Db| Ok((db.count_machines()?, db.for_machine_lists().visible_machines()?));
+        let (total, listed) = self.store.read(count).await?;
+        Ok(MachineCounts { total, online: self.connections.count_online_among(&listed) })
     }
 
     /// Finds a machine by its id or its name.
@@ -34,9 +45,41 @@ impl Machines {
         Ok(self.connections.with_presence(machine))
     }
 
+    /// The same, but an owner of the console gets a summary of another person's private machine.
+    pub async fn get_or_summary(&self, key: String) -> Result<Machine> {
+        let machine =
+            self.store.read(move |db| with_load(db, db.machine_or_summary(&key)?)).await?;
+        Ok(self.connections.with_presence(machine))
+    }
+
+    /// Finds a machine on which the caller has the role `owner`.
+    pub async fn get_owned(&self, key: String) -> Result<Machine> {
+        self.store.read(move |db| db.needing(Role::Owner).machine(&key)).await
+    }
+
+    /// Gives a person or the whole console a role on a person's machine, or takes it away.
+    pub async fn change_sharing(
+        &self,
+        who: String,
+        key: String,
+        change: SharingChange,
+        is_shared: bool,
+    ) -> Result<Machine> {
+        self.edit(move |db| {
+            let before = db.owned_machine(&key)?;
+            let id = before.id.as_str();
+            let detail = db.change_sharing(&db.unrestricted().machine(id)?, &change, is_shared)?;
+            let what = if is_shared { "machine.shared" } else { "machine.unshared" };
+            db.add_audit_entry(NewAuditEntry::new(&who, what, &detail).machine(&before.id))?;
+            db.notify_person_of(&before, what, &who)?;
+            db.machine_or_summary(id)
+        })
+        .await
+    }
+
     pub async fn change(&self, who: String, key: String, change: MachineChange) -> Result<Machine> {
         self.edit(move |db| {
-            let before = db.machine(&key)?;
+            let before = db.needing(Role::Owner).machine(&key)?;
             let after = db.change_machine(&key, &change)?;
             let record = |what, detail: &str| {
                 db.add_audit_entry(NewAuditEntry::new(&who, what, detail).machine(&after.id))
@@ -73,7 +116,6 @@ impl Machines {
             Ok(machine)
         };
         let machine = self.edit(change).await?;
-        self.changes.access.send_replace(());
         self.connections.wake(&machine.id);
         Ok(machine)
     }
@@ -81,15 +123,16 @@ impl Machines {
     /// Revokes a machine's credentials up to and including the one numbered `through`.
     pub async fn revoke(&self, who: String, key: String, through: i64) -> Result<Machine> {
         let revoke = move |db: Db| {
-            let id = db.machine(&key)?.id;
+            let id = db.owned_machine(&key)?.id;
             db.revoke_before(&id, through.saturating_add(1))?;
-            let machine = db.machine(&key)?;
+            let machine = db.owned_machine(&key)?;
             db.add_audit_entry(NewAuditEntry::new(&who, "machine.revoked", "").machine(&id))?;
+            db.notify_person_of(&machine, "machine.revoked", &who)?;
             if !machine.revoked {
                 return Ok((machine, Vec::new()));
             }
             db.set_revoked_at(&id, now())?;
-            Ok((machine, db.refuse_unsent_requests(&id, now())?))
+            Ok((machine, db.unrestricted().refuse_unsent_requests(&id, now())?))
         };
         let (machine, refused) = self.store.write(revoke).await?;
         for change in refused {
@@ -105,11 +148,11 @@ impl Machines {
     /// Returns the machine as it was.
     pub async fn forget(&self, who: String, key: String) -> Result<Machine> {
         let forget = move |db: Db| {
-            let machine = db.machine(&key)?;
+            let machine = db.owned_machine(&key)?;
             db.forget_machine(&machine, now())?;
             let entry = NewAuditEntry::new(&who, "machine.forgotten", &machine.name);
             db.add_audit_entry(entry.machine(&machine.id))?;
-            let ended = db.interrupt_work_of(&machine.id, now())?;
+            let ended = db.unrestricted().interrupt_work_of(&machine.id, now())?;
             Ok((machine, ended))
         };
         let (machine, (requests, jobs)) = self.store.write(forget).await?;
@@ -122,9 +165,18 @@ impl Machines {
         Ok(machine)
     }
 
-    /// How many machines that are not revoked have all of these labels.
+    /// How many machines a run on all with these labels would match.
     pub async fn count_with_labels(&self, labels: BTreeSet<String>) -> Result<u32> {
         self.store.read(move |db| db.count_machines_with(&labels)).await
+    }
+
+    async fn list_by(
+        &self,
+        find: impl FnOnce(Db) -> Result<Vec<Machine>> + Send + 'static,
+    ) -> Result<Vec<Machine>> {
+        let list = |db: Db| find(db)?.into_iter().map(|it| with_load(db, it)).collect();
+        let machines: Vec<_> = self.store.read(list).await?;
+        Ok(machines.into_iter().map(|it| self.connections.with_presence(it)).collect())
     }
 
     async fn edit(
@@ -132,11 +184,15 @@ impl Machines {
         work: impl FnOnce(Db) -> Result<Machine> + Send + 'static,
     ) -> Result<Machine> {
         let machine = self.store.write(|db| with_load(db, work(db)?)).await?;
+        self.changes.access.send_replace(());
         self.changes.slot_freed(machine.id.clone());
         Ok(self.connections.with_presence(machine))
     }
 }
 
 fn with_load(db: Db, machine: Machine) -> Result<Machine> {
+    if machine.role.is_none() {
+        return Ok(machine);
+    }
     Ok(Machine { load: db.load(&machine.id)?, ..machine })
 }

@@ -2,11 +2,14 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use ac_console_api::{NewNotifier, Notifier, NotifierKind, event_matches};
+use ac_console_api::{NewNotifier, Notifier, NotifierKind, Role, event_matches};
 use ac_console_store::{
-    Db, Delivery, Error, NewAuditEntry, Notification, Result, Store, after, now,
+    Db, Delivery, Error, NewAuditEntry, Notification, NotifierRow, Result, Store, after, now,
 };
-use ac_net::webhooks::{DeliveryError, Message};
+use ac_net::{
+    public,
+    webhooks::{DeliveryError, Message},
+};
 use ac_protocol::{ErrorCode, Id, coding::ApprovalKind};
 use axum::http::HeaderMap;
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
@@ -14,13 +17,22 @@ use derive_new::new;
 use futures_util::future::join_all;
 use serde_json::json;
 use tokio::time::timeout;
-use url::{Host, Url};
+use url::Url;
 
-use super::changes::Changes;
+use super::{auth::Caller, changes::Changes, mcp::client::is_loopback};
 use crate::http::endpoint::Endpoint;
 
-const EVENTS: [&str; 6] =
-    ["approval", "job.done", "job.failed", "job.cancelled", "job.timed_out", "job.interrupted"];
+const EVENTS: [&str; 9] = [
+    "approval",
+    "job.done",
+    "job.failed",
+    "job.cancelled",
+    "job.timed_out",
+    "job.interrupted",
+    "machine.shared",
+    "machine.unshared",
+    "machine.revoked",
+];
 /// The delay before each retry.
 const RETRY_DELAYS: [Duration; 4] = [
     Duration::from_secs(1),
@@ -44,49 +56,53 @@ pub struct Notifiers {
 }
 
 impl Notifiers {
-    pub async fn add(&self, who: String, mut new: NewNotifier) -> Result<Notifier> {
+    /// A person's notifier is their own, unless they own the console and share it.
+    pub async fn add(&self, caller: Caller, mut new: NewNotifier) -> Result<Notifier> {
         new.secret =
             new.secret.map(|secret| secret.trim().to_owned()).filter(|secret| !secret.is_empty());
         for event in &mut new.events {
             *event = event.trim().to_ascii_lowercase();
         }
-        validate(&new)?;
+        if new.shared {
+            caller.require_everywhere(Role::Owner)?;
+        }
+        let must_be_public = !caller.rights.owns_console();
+        validate(&new, must_be_public)?;
+        let person = caller.rights.in_person().filter(|_| !new.shared).map(String::from);
+        let key = person.as_ref().map_or(new.name.to_string(), |it| format!("{it}/{}", new.name));
+        let row = NotifierRow { key, settings: new, person, last_error: None, must_be_public };
         let add = move |db: Db| {
-            db.add_notifier(&new)?;
-            db.add_audit_entry(NewAuditEntry::new(&who, "notifier.added", new.name.as_str()))?;
-            Ok(view(&new, None))
+            db.add_notifier(&row)?;
+            db.add_audit_entry(NewAuditEntry::new(
+                &caller.name,
+                "notifier.added",
+                row.settings.name.as_str(),
+            ))?;
+            Ok(view(&row))
         };
         self.store.write(add).await
     }
 
     pub async fn list(&self) -> Result<Vec<Notifier>> {
         let notifiers = self.store.read(|db| db.notifiers()).await?;
-        Ok(notifiers.into_iter().map(|(notifier, error)| view(&notifier, error)).collect())
+        Ok(notifiers.iter().map(view).collect())
     }
 
     pub async fn remove(&self, who: String, name: Id) -> Result<Notifier> {
         let remove = move |db: Db| {
             let notifier = db.notifier(&name)?;
             db.add_audit_entry(NewAuditEntry::new(&who, "notifier.removed", name.as_str()))?;
-            db.remove_notifier(&name).map(|()| view(&notifier, None))
+            db.remove_notifier(&notifier).map(|()| view(&notifier))
         };
         self.store.write(remove).await
     }
 
     pub async fn test(&self, name: Id) -> Result<Notifier> {
         let to = self.store.read(move |db| db.notifier(&name)).await?;
-        let notification = Notification {
-            event: "test".into(),
-            at: now(),
-            job: None,
-            machine: None,
-            repo: None,
-            exit_code: None,
-            approval: None,
-        };
+        let notification = Notification::of("test");
         let delivery =
             Delivery { id: ac_os::new_id(), attempts: RETRY_DELAYS.len(), to, notification };
-        let shown = view(&delivery.to, None);
+        let shown = Notifier { last_error: None, ..view(&delivery.to) };
         match self.attempt(delivery).await? {
             Some(cause) => Err(Error::refused(
                 ErrorCode::Failed,
@@ -129,15 +145,23 @@ impl Notifiers {
             let remove = move |db: Db| db.remove_notification(&delivery.id);
             return self.store.write_unsynced(remove).await.map(|()| None);
         }
-        let page = delivery
-            .notification
-            .job
-            .as_ref()
-            .map(|job| format!("job?id={job}"))
-            .unwrap_or_default();
+        let page = delivery.notification.job.as_ref().map_or_else(
+            || {
+                if delivery.notification.machine.is_some() {
+                    "activity".into()
+                } else {
+                    String::new()
+                }
+            },
+            |job| format!("job?id={job}"),
+        );
         let message = render(&delivery, self.endpoint.base(&HeaderMap::new()) + &page);
-        let cause = match delivery.to.url.trim().parse() {
-            Ok(url) => message.send(&url).await.err().map(|error| match error {
+        let send = async |url: Url| match delivery.to.must_be_public {
+            true => message.send_to_public(&url).await,
+            false => message.send(&url).await,
+        };
+        let cause = match delivery.to.settings.url.trim().parse() {
+            Ok(url) => send(url).await.err().map(|error| match error {
                 DeliveryError::Status(status) => format!("it answered {}", status.as_u16()),
                 other => other.to_string(),
             }),
@@ -155,23 +179,29 @@ impl Notifiers {
     }
 }
 
-fn validate(notifier: &NewNotifier) -> Result<()> {
+fn validate(notifier: &NewNotifier, must_be_public: bool) -> Result<()> {
     let invalid = |field, message: String| Error::refused(ErrorCode::Invalid, message).about(field);
     let url = Url::parse(notifier.url.trim())
         .map_err(|error| invalid("url", format!("that is no URL: {error}")))?;
-    let is_loopback = match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
+    let is_public = match url.host() {
+        Some(url::Host::Domain(name)) => !public::is_local_name(name),
+        Some(url::Host::Ipv4(address)) => public::is_public(address.into()),
+        Some(url::Host::Ipv6(address)) => public::is_public(address.into()),
         None => false,
     };
     let secret = notifier.secret.as_deref();
-    if !(url.scheme() == "https" || url.scheme() == "http" && is_loopback)
+    if !(url.scheme() == "https" || url.scheme() == "http" && is_loopback(&url))
         || !url.username().is_empty()
     {
         Err(invalid(
             "url",
             "a notifier's URL is https, or http on loopback, and has no user name".into(),
+        ))
+    } else if must_be_public && !is_public {
+        Err(invalid(
+            "url",
+            "only an owner of the console can add a notifier that is not on the public internet"
+                .into(),
         ))
     } else if !notifier
         .events
@@ -196,7 +226,7 @@ fn validate(notifier: &NewNotifier) -> Result<()> {
 }
 
 /// What the API shows of a notifier. The rest of its URL is often a secret.
-fn view(notifier: &NewNotifier, last_error: Option<String>) -> Notifier {
+pub fn view(NotifierRow { settings: notifier, person, last_error, .. }: &NotifierRow) -> Notifier {
     let host = Url::parse(notifier.url.trim())
         .ok()
         .and_then(|url| url.host_str().map(Into::into))
@@ -206,12 +236,14 @@ fn view(notifier: &NewNotifier, last_error: Option<String>) -> Notifier {
         kind: notifier.kind,
         host,
         events: notifier.events.clone(),
-        last_error,
+        person: person.clone(),
+        last_error: last_error.clone(),
     }
 }
 
 /// Builds a delivery's headers and body. Of a machine's text, only ids go in a header.
 fn render(Delivery { id, to, notification, .. }: &Delivery, link: String) -> Message {
+    let to = &to.settings;
     let title = match (&notification.job, &notification.approval) {
         (Some(job), Some(asked)) if asked.kind == ApprovalKind::Question => {
             format!("Job {job} has a question")
@@ -223,7 +255,10 @@ fn render(Delivery { id, to, notification, .. }: &Delivery, link: String) -> Mes
                 notification.event.trim_start_matches("job.").replace('_', " ")
             )
         }
-        (None, _) => "A test from the ac-agent console".into(),
+        (None, _) => match notification.event.strip_prefix("machine.") {
+            Some(what) => format!("Someone else has {what} your machine"),
+            None => "A test from the ac-agent console".into(),
+        },
     };
     if to.kind == NotifierKind::Ntfy {
         let priority = if notification.approval.is_some() { "high" } else { "default" };

@@ -1,33 +1,26 @@
-//! Pairs machines by OAuth's device flow: a machine asks, an owner decides, and the machine polls.
+//! Pairs machines by OAuth's device flow: a machine asks, a user decides, and the machine polls.
 
 use std::{net::IpAddr, sync::Arc};
 
-use ac_console_api::{Machine, PairingRequest};
-use ac_console_store::{Db, Error, NewAuditEntry, PairingDecision, Result, Store, now};
+use ac_console_api::{Machine, PairingApproval, PairingRequest, Role};
+use ac_console_store::{
+    Db, Error, NewAuditEntry, PAIRED_PRIVATELY, PairingDecision, Result, Store, now,
+};
 use ac_os::token::TokenHash;
 use ac_protocol::{
     ErrorCode,
     pairing::{DeviceRequest, OAuthErrorCode, RevokeRequest},
 };
-use ac_rate_limit::{KeyedLimiter, Limit};
 use derive_new::new;
-use tokio::time::Instant;
 
-use super::{auth::Caller, machines::Machines, tokens::use_enrolment};
+use super::{auth::Caller, codes::CodeLimits, machines::Machines, tokens::use_enrolment};
 
-const PAIRING_REQUESTS_PER_MINUTE: u32 = 20;
-const WRONG_CODES_PER_MINUTE: u32 = 10;
-
-#[derive(new)]
+#[derive(new, Clone)]
 pub struct Pairing {
     store: Store,
     machines: Arc<Machines>,
+    limits: Arc<CodeLimits>,
     first_owner: TokenHash,
-    #[new(value = "KeyedLimiter::new(Limit::per_minute(PAIRING_REQUESTS_PER_MINUTE))")]
-    requests: KeyedLimiter<IpAddr>,
-    /// By the hash of the caller's token.
-    #[new(value = "KeyedLimiter::new(Limit::per_minute(WRONG_CODES_PER_MINUTE))")]
-    wrong_codes: KeyedLimiter<TokenHash>,
 }
 
 /// The codes of a new pairing request.
@@ -47,9 +40,8 @@ impl Pairing {
     ) -> Result<Option<PairingCodes>> {
         // Enrolments have no limit: their token cannot be guessed, a wrong one stores nothing, and
         // a whole fleet may enrol from behind one address.
-        if request.enrolment_token.is_none() && !self.requests.admit(client, Instant::now()) {
-            let message = "too many pairing requests from this address; wait a minute";
-            return Err(Error::refused(ErrorCode::Busy, message));
+        if request.enrolment_token.is_none() {
+            self.limits.admit_pairing_request(client)?;
         }
         let first_owner = self.first_owner;
         let add = move |db: Db| {
@@ -83,10 +75,33 @@ impl Pairing {
     /// Finds the undecided request that has a user code.
     pub async fn find(&self, caller: &Caller, code: String) -> Result<PairingRequest> {
         let find = self.store.read(move |db| db.pairing_request(&code, now()));
-        self.limit_wrong_codes(caller, find).await
+        self.limits.attempt(caller, find).await
     }
 
-    pub async fn decide(
+    /// A person's machine is private to them, unless they own the console and say otherwise.
+    pub async fn approve(
+        &self,
+        caller: &Caller,
+        code: String,
+        approval: PairingApproval,
+    ) -> Result<PairingRequest> {
+        // Labels decide who has a role on a machine, and which jobs and secrets it gets.
+        if approval.shared || !approval.labels.is_empty() {
+            caller.require_everywhere(Role::Owner)?;
+        }
+        match caller.rights.person.clone().filter(|_| !approval.shared) {
+            Some(person) => {
+                self.decide(caller, code, PairingDecision::ApproveFor(person, approval)).await
+            }
+            None => self.decide(caller, code, PairingDecision::Approve(approval)).await,
+        }
+    }
+
+    pub async fn deny(&self, caller: &Caller, code: String) -> Result<PairingRequest> {
+        self.decide(caller, code, PairingDecision::Deny).await
+    }
+
+    async fn decide(
         &self,
         caller: &Caller,
         code: String,
@@ -95,6 +110,7 @@ impl Pairing {
         let who = caller.name.clone();
         let what = match decision {
             PairingDecision::Approve(_) => "pairing.approved",
+            PairingDecision::ApproveFor(..) => PAIRED_PRIVATELY,
             PairingDecision::Deny => "pairing.denied",
         };
         let decide = self.store.write(move |db| {
@@ -103,7 +119,7 @@ impl Pairing {
             db.add_audit_entry(NewAuditEntry::new(&who, what, &detail))?;
             Ok(pairing)
         });
-        self.limit_wrong_codes(caller, decide).await
+        self.limits.attempt(caller, decide).await
     }
 
     /// Answers one poll. An approved request yields its machine and a new credential, once.
@@ -133,19 +149,5 @@ impl Pairing {
             self.machines.forget(who.into(), key).await?;
         }
         Ok(())
-    }
-
-    /// Counts the attempt before it is made, so that parallel guesses cannot pass the limit.
-    async fn limit_wrong_codes<T>(
-        &self,
-        caller: &Caller,
-        attempt: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
-        if !self.wrong_codes.admit(caller.token, Instant::now()) {
-            return Err(Error::refused(ErrorCode::Busy, "too many wrong codes; wait a minute"));
-        }
-        let found = attempt.await?;
-        self.wrong_codes.refund(&caller.token);
-        Ok(found)
     }
 }

@@ -15,7 +15,7 @@ pub struct Reporting {
     connections: Arc<Connections>,
 }
 
-/// What the console holds right now.
+/// What the console holds right now, with its private machines.
 pub struct Totals {
     pub machines: u32,
     pub machines_online: usize,
@@ -47,6 +47,7 @@ impl Reporting {
     pub async fn totals(&self) -> Result<Totals> {
         let machines_online = self.connections.count_online();
         let count = move |db: Db| {
+            let db = db.unrestricted();
             Ok(Totals {
                 machines: db.count_machines()?,
                 machines_online,

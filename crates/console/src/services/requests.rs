@@ -91,7 +91,7 @@ impl Requests {
         request: NewRequest,
     ) -> Result<i64> {
         let by = caller.name.clone();
-        let plugin = caller.acting_as(request.plugin)?;
+        let (plugin, plugins_role) = caller.acting_as(request.plugin)?;
         let body: Arc<str> = request.body.map_or("{}".into(), |body| body.get().into());
         let wait = request.wait_ms.map_or(DEFAULT_WAIT, Duration::from_millis);
         if wait > MAX_WAIT || request.verb.parse::<Id>().is_err() {
@@ -112,13 +112,15 @@ impl Requests {
             ));
         }
         let needed = self.authorize(caller, &plugin, &request.verb, &body).await?;
-        let requires = with_required(needed, &request.requires)?;
+        let requires = with_required(needed.features, &request.requires)?;
         if request.agent.is_some() {
             caller.require_console(&plugin)?;
         }
         let connections = self.connections.clone();
         let is_read = self.catalog.resolve(&request.verb).role == Role::Viewer;
+        let role = needed.role.max(plugins_role);
         self.commit(move |db, after| {
+            let db = db.needing(role);
             let machine = db.machine(&key)?.id;
             let wait =
                 if connections.is_online(&machine) { wait.max(MIN_ONLINE_WAIT) } else { wait };
@@ -186,12 +188,15 @@ impl Requests {
         plugin: Option<Id>,
         id: Id,
     ) -> Result<i64> {
-        let plugin = caller.acting_as(plugin)?;
-        let find = move |db: Db| db.find_request(&db.machine(&machine)?.id, &plugin, &id);
-        let (seq, verb) = self.store.read(find).await?;
-        // An answer can hold what only those who may call the verb should see, such as a file.
-        self.check_role(caller, &verb)?;
-        Ok(seq)
+        let (plugin, plugins_role) = caller.acting_as(plugin)?;
+        let catalog = self.catalog.clone();
+        let find = move |db: Db| {
+            let db = db.needing(plugins_role);
+            let (seq, verb) = db.find_request(&db.machine(&machine)?.id, &plugin, &id)?;
+            // An answer can hold what only those who may call the verb should see, such as a file.
+            db.needing(catalog.resolve(&verb).role).machine(&machine).map(|_| seq)
+        };
+        self.store.read(find).await
     }
 
     /// Refuses a caller whose role is below the one that a verb declares.
@@ -204,14 +209,15 @@ impl Requests {
         }
     }
 
-    /// Checks that the caller may send this body. Returns the features that the machine must have.
+    /// Checks that the caller may send this body to some machine. Returns the role that they need on
+    /// that machine, and the features that it must have.
     pub(super) async fn authorize(
         &self,
         caller: &Caller,
         plugin: &Id,
         verb: &str,
         body: &Arc<str>,
-    ) -> Result<BTreeSet<String>> {
+    ) -> Result<Requirements> {
         self.check_role(caller, verb)?;
         let needs = if body.len() > MAX_INLINE_BYTES {
             let catalog = self.catalog.clone();
@@ -225,7 +231,7 @@ impl Requests {
         if needs.is_console_only {
             caller.require_console(plugin)?;
         }
-        Ok(needs.features)
+        Ok(needs)
     }
 
     /// Returns a request once it is answered, or after `hold` if that comes first.

@@ -1,8 +1,11 @@
-//! Issues and revokes named tokens, sign-in links, browser sessions and enrolment tokens.
+//! Issues and revokes named tokens, sign-in links and enrolment tokens.
 
 use std::{sync::Arc, time::Duration};
 
-use ac_console_api::{Enrolment, LoginLink, NewEnrolment, NewToken, PairingApproval, Role, Token};
+use ac_console_api::{
+    Enrolment, Identity, LoginLink, NewEnrolment, NewToken, PairingApproval, Role, ScopedRole,
+    Token,
+};
 use ac_console_store::{Db, EphemeralToken, Error, NewAuditEntry, Result, Store, after, now};
 use ac_os::token::TokenHash;
 use ac_protocol::{ErrorCode, Id};
@@ -10,11 +13,10 @@ use derive_new::new;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    auth::{BrowserSession, Caller, FIRST_OWNER, find_caller, find_issuer},
+    auth::{Caller, FIRST_OWNER, find_issuer, forbidden},
     changes::Changes,
 };
 
-const SESSION_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 const LOGIN_LINK_LIFETIME: Duration = Duration::from_secs(600);
 const DEFAULT_ENROLMENT_LIFETIME: Duration = Duration::from_secs(3600);
 const MAX_ENROLMENT_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -35,11 +37,25 @@ pub struct Tokens {
 
 impl Tokens {
     pub async fn list(&self) -> Result<Vec<Token>> {
-        self.store.read(|db| db.tokens()).await
+        self.store
+            .read(|db| Ok(db.tokens()?.into_iter().map(|it| with_names(db, it)).collect()))
+            .await
     }
 
-    pub async fn add(&self, who: String, new: NewToken) -> Result<Token> {
-        let NewToken { name, role, plugin, lifetime_ms } = new;
+    pub async fn identity(&self, caller: Caller) -> Result<Identity> {
+        let Caller { name, rights, expires_at, .. } = caller;
+        let describe = move |db: Db| {
+            let named = |role| db.with_machine_names(role);
+            let roles = rights.roles.into_iter().map(named).collect();
+            Ok(Identity { name, roles, limit: rights.limit.map(named), expires_at })
+        };
+        self.store.read(describe).await
+    }
+
+    /// A token that a person makes, or that their token makes, is theirs.
+    pub async fn add(&self, caller: Caller, new: NewToken) -> Result<Token> {
+        let NewToken { name, role, plugin, lifetime_ms, labels, machines } = new;
+        caller.require(role).map_err(|error| error.about("role"))?;
         if name.as_str().eq_ignore_ascii_case(FIRST_OWNER) {
             return Err(Error::refused(
                 ErrorCode::Conflict,
@@ -55,17 +71,29 @@ impl Tokens {
             ).about("plugin"));
         }
         let expires_at = lifetime_ms.map(|millis| after(now(), Duration::from_millis(millis)));
-        let token = Token { name, role, plugin, created_at: now(), expires_at, token: None };
+        let Caller { name: who, rights, .. } = caller;
         let add = move |db: Db| {
+            let role = db.scoped_role(role, &labels, &machines)?;
+            let person = rights.person;
+            let token = Token {
+                name,
+                role,
+                plugin,
+                person,
+                created_at: now(),
+                expires_at,
+                last_used_at: None,
+                token: None,
+            };
             let secret = db.add_token(&token)?;
             let binding = token
                 .plugin
                 .as_ref()
                 .map(|plugin| format!(" for the plugin {plugin}"))
                 .unwrap_or_default();
-            let detail = format!("{}, {role}{binding}", token.name);
+            let detail = format!("{}, {}{binding}", token.name, without_machine_ids(&token.role));
             db.add_audit_entry(NewAuditEntry::new(&who, "token.added", &detail))?;
-            Ok(Token { token: Some(secret), ..token })
+            Ok(Token { token: Some(secret), ..with_names(db, token) })
         };
         self.store.write(add).await
     }
@@ -74,7 +102,7 @@ impl Tokens {
     pub async fn revoke(&self, who: String, name: Id) -> Result<Token> {
         let revoke = move |db: Db| {
             db.add_audit_entry(NewAuditEntry::new(&who, "token.revoked", name.as_str()))?;
-            db.remove_token(&name)
+            db.remove_token(&name).map(|it| with_names(db, it))
         };
         self.store.write(revoke).await.inspect(|_| self.changes.access.send_replace(()))
     }
@@ -90,9 +118,16 @@ impl Tokens {
         let issue = move |db: Db| {
             let holder = match other.filter(|name| name.as_str() != caller.name) {
                 Some(name) => {
-                    caller.require(Role::Owner)?;
-                    find_caller(db, first_owner, db.token_hash(&name)?)?
-                        .ok_or_else(|| invalid("that token has expired"))?
+                    caller.require_everywhere(Role::Owner)?;
+                    let other = Caller::find(db, first_owner, db.token_hash(&name)?)?;
+                    let other = other.ok_or_else(|| invalid("that token has expired"))?;
+                    if other.rights.person.is_some() && other.rights.person != caller.rights.person
+                    {
+                        return Err(forbidden(
+                            "that token is another person's, and only they can use it".into(),
+                        ));
+                    }
+                    other
                 }
                 None => caller.clone(),
             };
@@ -102,51 +137,18 @@ impl Tokens {
                 "login-link.issued",
                 &format!("for {}", holder.name),
             ))?;
-            db.add_ephemeral_token(EphemeralToken::LoginLink, &holder.token, &(), now(), expires_at)
+            db.add_ephemeral_token(
+                EphemeralToken::LoginLink,
+                &holder.token,
+                &holder.expires_at,
+                now(),
+                expires_at,
+            )
         };
         Ok(LoginLink {
             url: format!("{base}login?code={}", self.store.write(issue).await?),
             expires_at,
         })
-    }
-
-    /// Returns whom a sign-in link would sign in, without using it up.
-    pub async fn check_login_link(&self, code: String) -> Result<Option<Caller>> {
-        let first_owner = self.first_owner;
-        let find = move |db: Db| find_issuer(db, first_owner, EphemeralToken::LoginLink, &code);
-        Ok(self.store.read(find).await?.map(|(caller, ())| caller))
-    }
-
-    /// Uses up a sign-in link, and returns whom it signs in.
-    pub async fn use_login_link(&self, code: String) -> Result<Option<Caller>> {
-        let first_owner = self.first_owner;
-        let redeem = move |db: Db| {
-            let found = find_issuer(db, first_owner, EphemeralToken::LoginLink, &code)?;
-            found.map(|(caller, ())| db.remove_ephemeral_token(&code).map(|()| caller)).transpose()
-        };
-        self.store.write(redeem).await
-    }
-
-    /// Opens a browser session, and returns its secret and its lifetime.
-    pub async fn open_session(&self, caller: Caller) -> Result<(String, Duration)> {
-        caller.require_user()?;
-        let open = move |db: Db| {
-            db.add_audit_entry(NewAuditEntry::new(&caller.name, "signed-in", ""))?;
-            db.add_ephemeral_token(
-                EphemeralToken::Session,
-                &caller.token,
-                &(),
-                now(),
-                after(now(), SESSION_LIFETIME),
-            )
-        };
-        Ok((self.store.write(open).await?, SESSION_LIFETIME))
-    }
-
-    pub async fn close_session(&self, session: BrowserSession) -> Result<()> {
-        self.store.write(move |db| db.remove_ephemeral_token(&session.secret)).await?;
-        self.changes.access.send_replace(());
-        Ok(())
     }
 
     pub async fn enrol(&self, caller: Caller, new: NewEnrolment) -> Result<Enrolment> {
@@ -205,6 +207,9 @@ pub(super) fn use_enrolment(
     else {
         return Ok(None);
     };
+    if !issuer.rights.owns_console() {
+        return Ok(None);
+    }
     settings.uses_left = settings.uses_left.saturating_sub(1);
     if settings.uses_left == 0 {
         db.remove_ephemeral_token(token)
@@ -213,6 +218,16 @@ pub(super) fn use_enrolment(
     }?;
     db.add_audit_entry(NewAuditEntry::new(&issuer.name, "enrolment.used", name))?;
     Ok(Some(settings.approval))
+}
+
+fn with_names(db: Db, token: Token) -> Token {
+    Token { role: db.with_machine_names(token.role), ..token }
+}
+
+/// A role for the activity, whose readers may not see the machines that it names.
+pub(super) fn without_machine_ids(role: &ScopedRole) -> String {
+    let machines = (!role.machines.is_empty()).then(|| "some named machines".into());
+    ScopedRole { machines: machines.into_iter().collect(), ..role.clone() }.to_string()
 }
 
 fn invalid(message: &str) -> Error {

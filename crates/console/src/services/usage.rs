@@ -33,7 +33,7 @@ impl UsageReports {
             .map(dimension)
             .collect::<Result<_, serde::de::value::Error>>()
             .map_err(|_| {
-                invalid("`by` chooses among day, machine, repo, agent, runtime and model")
+                invalid("`by` chooses among day, machine, repo, agent, runtime, model and person")
             })?;
         let since = query.since.unwrap_or_default();
         if !since.is_empty() && humantime::parse_rfc3339(&format!("{since}T00:00:00Z")).is_err() {

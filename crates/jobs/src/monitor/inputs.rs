@@ -165,7 +165,7 @@ impl JobMonitor {
         if !missing.is_empty() {
             let manifest = &manifest;
             let fill = |fetcher: Fetcher| async move {
-                fetcher.fill(store, job, manifest.clone(), SENDER).await
+                fetcher.fill(store, job, manifest.clone(), SENDER, ac_blobs::IfStored::Skip).await
             };
             self.console.fetch(&self.pairing, fill).await?;
         }

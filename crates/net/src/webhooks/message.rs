@@ -9,7 +9,10 @@ use ring::hmac;
 use tokio::time::timeout;
 use url::Url;
 
-use crate::HttpRequest;
+use crate::{
+    HttpRequest,
+    public::{self, Internet},
+};
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -52,7 +55,16 @@ impl Message {
 
     /// POSTs the message once. It is delivered if a 2xx status comes back in time.
     pub async fn send(self, url: &Url) -> Result<(), DeliveryError> {
-        match timeout(ATTEMPT_TIMEOUT, post(url, self.headers, self.body)).await {
+        self.attempt(url, false).await
+    }
+
+    /// The same, but only to the public internet.
+    pub async fn send_to_public(self, url: &Url) -> Result<(), DeliveryError> {
+        self.attempt(url, true).await
+    }
+
+    async fn attempt(self, url: &Url, must_be_public: bool) -> Result<(), DeliveryError> {
+        match timeout(ATTEMPT_TIMEOUT, post(url, self.headers, self.body, must_be_public)).await {
             Ok(Ok(status)) if status.is_success() => Ok(()),
             Ok(Ok(status)) => Err(DeliveryError::Status(status)),
             Ok(Err(cause)) => Err(DeliveryError::Request(cause)),
@@ -66,12 +78,18 @@ async fn post(
     url: &Url,
     headers: Vec<(&'static str, String)>,
     body: String,
+    must_be_public: bool,
 ) -> Result<StatusCode, String> {
     let mut request = HttpRequest::new(Method::POST, url.clone());
     request.body = body.into();
     for (name, value) in headers {
         let value = HeaderValue::try_from(value).map_err(|error| describe(&error))?;
         request.headers.append(name, value);
+    }
+    if must_be_public {
+        let fetched = public::fetch(&Internet, request, 0).await.map_err(|it| describe(&it))?;
+        // After a redirect, the last request may not have had the message.
+        return Ok(if fetched.url == *url { fetched.status } else { StatusCode::FOUND });
     }
     let response = request.send().await.map_err(|error| describe(&error))?;
     Ok(response.status())

@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use ac_config::Token;
 use ac_dispatch::AppState;
-use ac_mcp::{MAX_MESSAGE_BYTES, Mcp};
-use ac_protocol::{ErrorCode, Fault};
+use ac_mcp::{Client, MAX_MESSAGE_BYTES, Mcp};
+use ac_protocol::{
+    ErrorCode, Fault,
+    relay::{Delegation, OAUTH_TOKENS_PATH},
+};
 use ac_verb::invalid;
 use axum::{
     Router,
     extract::{FromRequestParts, RawPathParams, State},
     http::{StatusCode, header, request::Parts},
-    response::Response,
-    routing::any,
+    response::{IntoResponse, Response},
+    routing::{any, get},
 };
 
 use super::{body::UnreadBody, headers, response::Rejection};
@@ -23,8 +25,8 @@ struct McpState {
     mcp: Arc<Mcp>,
 }
 
-/// Extracts the caller's token. It rejects a wrong secret, and a request from a foreign web page.
-struct Authenticated(Token);
+/// Extracts the client. It rejects a wrong secret, and a request from a foreign web page.
+struct Authenticated(Client);
 
 pub fn router(app: AppState, mcp: Arc<Mcp>) -> Router {
     let mut router = Router::new();
@@ -35,23 +37,23 @@ pub fn router(app: AppState, mcp: Arc<Mcp>) -> Router {
             .route(&format!("{path}/"), any(endpoint))
             .route(&format!("{path}/messages"), any(messages));
     }
-    router.with_state(McpState { app, mcp })
+    router.route(OAUTH_TOKENS_PATH, get(oauth_tokens)).with_state(McpState { app, mcp })
 }
 
 async fn endpoint(
     State(state): State<McpState>,
-    Authenticated(token): Authenticated,
+    Authenticated(client): Authenticated,
     head: Parts,
     body: UnreadBody,
 ) -> Result<Response, Rejection> {
     let body = body.read(MAX_MESSAGE_BYTES).await?;
-    Ok(state.mcp.respond(&token, head, body.bytes).await?)
+    Ok(state.mcp.respond(&client, head, body.bytes).await?)
 }
 
 /// Takes a message from a client of the 2024-11-05 transport.
 async fn messages(
     State(state): State<McpState>,
-    Authenticated(token): Authenticated,
+    Authenticated(client): Authenticated,
     head: Parts,
     body: UnreadBody,
 ) -> Result<Response, Rejection> {
@@ -59,7 +61,16 @@ async fn messages(
     if head.method != "POST" {
         return Err(Rejection::with_status(StatusCode::METHOD_NOT_ALLOWED, &invalid("use POST")));
     }
-    Ok(state.mcp.post_message(&token, head.uri.query(), &body.bytes).await?)
+    Ok(state.mcp.post_message(&client, head.uri.query(), &body.bytes).await?)
+}
+
+/// Only the console itself can ask, since no header becomes a [`Delegation`].
+async fn oauth_tokens(State(state): State<McpState>, head: Parts) -> Result<Response, Rejection> {
+    if head.extensions.get::<Delegation>().is_none() {
+        return Err(Fault::new(ErrorCode::Unauthorized, "this is only for the console").into());
+    }
+    let tokens = serde_json::json!(state.mcp.oauth_tokens().await?).to_string();
+    Ok(([(header::CONTENT_TYPE, "application/json")], tokens).into_response())
 }
 
 impl FromRequestParts<McpState> for Authenticated {
@@ -71,6 +82,9 @@ impl FromRequestParts<McpState> for Authenticated {
         {
             let message = "requests from this web page are refused";
             return Err(Fault::new(ErrorCode::Policy, message).into());
+        }
+        if let Some(delegation) = head.extensions.get::<Delegation>() {
+            return Ok(Self(state.mcp.authenticate_delegated(delegation)?));
         }
         let params = RawPathParams::from_request_parts(head, state).await;
         let secret = match params.as_ref().map(|params| params.iter().next()) {

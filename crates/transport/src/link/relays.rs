@@ -146,6 +146,9 @@ fn to_request(relay: Relay) -> Result<Request, Fault> {
     for (name, value) in &relay.headers {
         request = request.header(name, value);
     }
+    if let Some(delegation) = relay.delegation {
+        request = request.extension(delegation);
+    }
     if relay.partial {
         request = request.extension(Partial);
     }

@@ -156,17 +156,22 @@ CREATE TABLE diffs (
 ALTER TABLE jobs ADD COLUMN diff_bytes INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX jobs_with_diffs ON jobs (ended_at, diff_bytes) WHERE diff_bytes > 0;
 
+-- Who started it, without the name of a token after that of its person.
+ALTER TABLE jobs ADD COLUMN actor TEXT AS (substr(started_by, 1, instr(started_by || '/', '/') - 1));
+CREATE INDEX jobs_by_actor ON jobs (actor COLLATE NOCASE, ended_at) WHERE is_coding;
+
 -- A row of usage keeps the names that it was summed under, so that it can be subtracted again.
 ALTER TABLE usage ADD COLUMN machine TEXT NOT NULL DEFAULT '';
 ALTER TABLE usage ADD COLUMN repo TEXT NOT NULL DEFAULT '';
 ALTER TABLE usage ADD COLUMN agent TEXT NOT NULL DEFAULT '';
 ALTER TABLE usage ADD COLUMN runtime TEXT NOT NULL DEFAULT '';
+ALTER TABLE usage ADD COLUMN person TEXT NOT NULL DEFAULT '';
 DROP INDEX usage_by_day;
 -- `agent` is the named agent, or else the runtime.
 CREATE VIEW usage_names AS SELECT seq, machine, coalesce(job ->> 'repo', '') AS repo,
     coalesce(agent, job ->> '$.conversation.runtime', '') AS agent,
-    coalesce(job ->> '$.conversation.runtime', '') AS runtime FROM jobs;
-UPDATE usage SET (machine, repo, agent, runtime) = (it.machine, it.repo, it.agent, it.runtime)
+    coalesce(job ->> '$.conversation.runtime', '') AS runtime, coalesce(actor, '') AS person FROM jobs;
+UPDATE usage SET (machine, repo, agent, runtime, person) = (it.machine, it.repo, it.agent, it.runtime, it.person)
     FROM usage_names AS it WHERE it.seq = usage.job;
 
 -- The sums of `usage` over jobs, which the triggers below keep. A row of `usage` is never updated.
@@ -177,6 +182,7 @@ CREATE TABLE daily_usage (
     agent TEXT NOT NULL,
     runtime TEXT NOT NULL,
     model TEXT NOT NULL,
+    person TEXT NOT NULL,
     jobs INTEGER NOT NULL,
     requests INTEGER NOT NULL,
     input_tokens INTEGER NOT NULL,
@@ -186,15 +192,15 @@ CREATE TABLE daily_usage (
     micro_usd INTEGER NOT NULL,
     estimated_micro_usd INTEGER NOT NULL,
     unpriced_requests INTEGER NOT NULL,
-    PRIMARY KEY (day, machine, repo, agent, runtime, model)
+    PRIMARY KEY (day, machine, repo, agent, runtime, model, person)
 ) STRICT, WITHOUT ROWID;
 -- Inserting here adds a row of `usage` to the sums, or with a `sign` of -1 subtracts it. Each count
 -- is limited, so that no machine can make a sum overflow.
-CREATE VIEW usage_changes (sign, day, machine, repo, agent, runtime, model, usage) AS
-    SELECT 1, day, machine, repo, agent, runtime, model, usage FROM usage;
+CREATE VIEW usage_changes (sign, day, machine, repo, agent, runtime, model, person, usage) AS
+    SELECT 1, day, machine, repo, agent, runtime, model, person, usage FROM usage;
 CREATE TRIGGER usage_changed INSTEAD OF INSERT ON usage_changes BEGIN
     INSERT INTO daily_usage VALUES (
-        new.day, new.machine, new.repo, new.agent, new.runtime, new.model, new.sign,
+        new.day, new.machine, new.repo, new.agent, new.runtime, new.model, new.person, new.sign,
         new.sign * min(coalesce(new.usage ->> 'requests', 0), 1000000000000),
         new.sign * min(coalesce(new.usage ->> 'inputTokens', 0), 1000000000000),
         new.sign * min(coalesce(new.usage ->> 'outputTokens', 0), 1000000000000),
@@ -213,16 +219,16 @@ CREATE TRIGGER usage_changed INSTEAD OF INSERT ON usage_changes BEGIN
         micro_usd = micro_usd + excluded.micro_usd,
         estimated_micro_usd = estimated_micro_usd + excluded.estimated_micro_usd,
         unpriced_requests = unpriced_requests + excluded.unpriced_requests;
-    DELETE FROM daily_usage WHERE jobs = 0 AND (day, machine, repo, agent, runtime, model)
-        = (new.day, new.machine, new.repo, new.agent, new.runtime, new.model);
+    DELETE FROM daily_usage WHERE jobs = 0 AND (day, machine, repo, agent, runtime, model, person)
+        = (new.day, new.machine, new.repo, new.agent, new.runtime, new.model, new.person);
 END;
 CREATE TRIGGER usage_added AFTER INSERT ON usage BEGIN
     INSERT INTO usage_changes
-        VALUES (1, new.day, new.machine, new.repo, new.agent, new.runtime, new.model, new.usage);
+        VALUES (1, new.day, new.machine, new.repo, new.agent, new.runtime, new.model, new.person, new.usage);
 END;
 CREATE TRIGGER usage_deleted AFTER DELETE ON usage BEGIN
     INSERT INTO usage_changes
-        VALUES (-1, old.day, old.machine, old.repo, old.agent, old.runtime, old.model, old.usage);
+        VALUES (-1, old.day, old.machine, old.repo, old.agent, old.runtime, old.model, old.person, old.usage);
 END;
 INSERT INTO usage_changes SELECT * FROM usage_changes;
 
@@ -238,18 +244,25 @@ CREATE INDEX actions_waiting ON actions (request) WHERE request IS NOT NULL;
 CREATE INDEX actions_by_machine ON actions (machine);
 CREATE INDEX actions_by_job ON actions (job, machine);
 DROP INDEX actions_by_who;
-CREATE INDEX actions_by_who ON actions (who COLLATE NOCASE);
+-- `who`, without the name of a token after that of its person.
+ALTER TABLE actions ADD COLUMN actor TEXT AS (substr(who, 1, instr(who || '/', '/') - 1));
+CREATE INDEX actions_by_actor ON actions (actor COLLATE NOCASE);
+CREATE INDEX actions_without_machines ON actions (actor COLLATE NOCASE) WHERE machine IS NULL;
+-- The IP address of the request.
+ALTER TABLE actions ADD COLUMN address TEXT;
 
 -- The kinds of entry that are few among those of jobs.
 ALTER TABLE actions ADD COLUMN kind TEXT AS (CASE
     WHEN what GLOB 'machine.*' OR what GLOB 'pairing.*' OR what IN ('enrolment.used', 'update.start') THEN 'machines'
-    WHEN what GLOB 'token.*' OR what GLOB 'secret.*' OR what GLOB 'enrolment*' OR what IN ('grants.changed', 'signed-in', 'login-link.issued') THEN 'access'
+    WHEN what GLOB 'token.*' OR what GLOB 'secret.*' OR what GLOB 'enrolment*' OR what GLOB 'people.*'
+        OR what GLOB 'session.*' OR what IN ('grants.changed', 'signed-in', 'login-link.issued') THEN 'access'
 END);
 CREATE INDEX actions_by_kind ON actions (kind) WHERE kind IS NOT NULL;
 CREATE INDEX actions_failed ON actions (seq) WHERE outcome ->> 'state' = 'failed';
 
 -- A job by label has no machine while it waits.
 ALTER TABLE jobs ALTER COLUMN machine DROP NOT NULL;
+CREATE INDEX jobs_without_machines ON jobs (actor COLLATE NOCASE) WHERE machine IS NULL;
 CREATE TABLE label_jobs (
     job_seq INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
     -- Its caller, and what it needs of a machine.
@@ -327,7 +340,8 @@ CREATE TRIGGER blob_released AFTER DELETE ON manifest_blobs BEGIN
     UPDATE console SET blob_bytes = blob_bytes - old.size WHERE (SELECT uses FROM blobs WHERE name = old.blob) = 0;
 END;
 
--- What a job names: a `secret`, or the manifest of its `files` or of its `artifacts`.
+-- What a job names: a `secret`, or the manifest of its `files` or of its `artifacts`. Artifacts
+-- are `arriving` until they are all stored.
 CREATE TABLE job_uses (
     job INTEGER NOT NULL REFERENCES jobs ON DELETE CASCADE,
     kind TEXT NOT NULL,
@@ -346,5 +360,99 @@ CREATE TABLE schedule_uses (
 ) STRICT;
 CREATE INDEX schedule_uses_by_machine ON schedule_uses (machine);
 CREATE INDEX schedule_uses_by_name ON schedule_uses (name);
+
+-- Who has offered a blob, and whether they have shown that they have its content.
+CREATE TABLE blob_senders (
+    blob TEXT NOT NULL REFERENCES blobs ON DELETE CASCADE,
+    sender TEXT NOT NULL,
+    has_sent INTEGER NOT NULL,
+    PRIMARY KEY (blob, sender)
+) STRICT, WITHOUT ROWID;
+
+-- Who asked, for the machine's audit log.
+ALTER TABLE requests ADD COLUMN who TEXT;
+ALTER TABLE conversations ADD COLUMN machine TEXT;
+UPDATE conversations SET machine = (SELECT machine FROM jobs WHERE seq = first);
+CREATE INDEX conversations_by_machine ON conversations (machine, last);
+
+-- The rules that admit people. `who` is an address, `@DOMAIN` or `group:NAME`.
+CREATE TABLE admissions (who TEXT PRIMARY KEY, admission TEXT NOT NULL) STRICT;
+CREATE TABLE people (
+    address TEXT PRIMARY KEY,
+    -- Random. It stands where a token's hash would, as the issuer of their sessions.
+    key BLOB NOT NULL UNIQUE,
+    -- Their account at the provider, by which an address that has changed hands is noticed.
+    issuer TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    groups TEXT NOT NULL,
+    is_removed INTEGER NOT NULL,
+    -- NULL from their removal until they sign in again.
+    signed_in_at INTEGER
+) STRICT;
+ALTER TABLE tokens ADD COLUMN person TEXT AS (token ->> 'person');
+ALTER TABLE tokens ADD COLUMN last_used_at INTEGER;
+ALTER TABLE notifiers ADD COLUMN person TEXT;
+ALTER TABLE notifiers ADD COLUMN must_be_public INTEGER NOT NULL DEFAULT 0;
+
+CREATE TABLE sessions (
+    id TEXT PRIMARY KEY,
+    hash BLOB NOT NULL UNIQUE,
+    -- Of an MCP client's last refresh token.
+    previous_hash BLOB UNIQUE,
+    -- The hash of the token whose rights it has, or a person's key.
+    issuer BLOB NOT NULL,
+    kind TEXT NOT NULL,
+    client TEXT NOT NULL,
+    address TEXT,
+    created_at INTEGER NOT NULL,
+    last_used_at INTEGER,
+    expires_at INTEGER NOT NULL,
+    mcp TEXT
+) STRICT;
+CREATE INDEX sessions_by_issuer ON sessions (issuer);
+-- In version 1 a session was a ticket, and lasted seven days.
+INSERT INTO sessions (id, hash, issuer, kind, client, created_at, expires_at)
+SELECT lower(hex(randomblob(12))), hash, issuer, '"browser"', '', expires_at - 7 * 86400000, expires_at FROM tickets WHERE kind = 'acs';
+DELETE FROM tickets WHERE kind = 'acs';
+CREATE INDEX tickets_by_expiry ON tickets (expires_at);
+-- Command lines that wait to be signed in.
+CREATE TABLE sign_ins (
+    device_hash BLOB PRIMARY KEY,
+    user_code TEXT NOT NULL UNIQUE,
+    request TEXT NOT NULL,
+    expires_at INTEGER NOT NULL,
+    is_decided INTEGER NOT NULL,
+    -- The session that approved it.
+    approver TEXT
+) STRICT;
+
+ALTER TABLE machines ADD COLUMN paired_by TEXT;
+ALTER TABLE machines ADD COLUMN is_private INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE machines ADD COLUMN is_shared_by_console INTEGER NOT NULL DEFAULT 0;
+-- A removed machine's labels still decide who sees its jobs.
+ALTER TABLE machines ADD COLUMN last_labels TEXT;
+ALTER TABLE machines ADD COLUMN role_labels TEXT AS (coalesce(last_labels, labels));
+DROP INDEX machines_to_weigh;
+CREATE INDEX machines_to_weigh ON machines (id, labels, slots, is_private);
+CREATE INDEX machines_for_roles ON machines (id, is_forgotten, role_labels, paired_by, is_private, is_shared_by_console);
+CREATE INDEX machines_private ON machines (id) WHERE is_private;
+CREATE INDEX machines_by_person ON machines (paired_by) WHERE paired_by NOTNULL;
+CREATE TABLE shares (
+    machine TEXT NOT NULL REFERENCES machines,
+    person TEXT NOT NULL,
+    role TEXT NOT NULL,
+    PRIMARY KEY (machine, person)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX shares_by_person ON shares (person);
+-- Changes with all that decides who has a role on which machine. It is random, so that a transaction
+-- which is rolled back cannot have had the value of a later one.
+ALTER TABLE console ADD COLUMN access_revision INTEGER NOT NULL DEFAULT 0;
+CREATE TRIGGER machine_added AFTER INSERT ON machines BEGIN UPDATE console SET access_revision = random(); END;
+CREATE TRIGGER machine_deleted AFTER DELETE ON machines BEGIN UPDATE console SET access_revision = random(); END;
+CREATE TRIGGER machine_changed AFTER UPDATE OF labels, is_forgotten, paired_by, is_private ON machines BEGIN
+    UPDATE console SET access_revision = random();
+END;
+CREATE TRIGGER share_added AFTER INSERT ON shares BEGIN UPDATE console SET access_revision = random(); END;
+CREATE TRIGGER share_deleted AFTER DELETE ON shares BEGIN UPDATE console SET access_revision = random(); END;
 
 PRAGMA user_version = 0x00020002;

@@ -30,7 +30,7 @@ pub struct Follower {
     jobs: Arc<Jobs>,
     auth: Arc<Auth>,
     caller: Caller,
-    /// When the caller's token was last checked. A stream must end soon after its token is revoked.
+    /// When the caller's rights were last checked. A stream must end soon after they are taken away.
     authenticated_at: Instant,
     row: JobRow,
     log: JobLog,
@@ -165,9 +165,8 @@ impl Follower {
 
     async fn check_caller(&mut self) -> Result<()> {
         if self.authenticated_at.elapsed() >= REAUTH_INTERVAL {
-            self.auth.caller_by_hash(self.caller.token).await?.ok_or_else(|| {
-                Error::refused(ErrorCode::Unauthorized, "the token has expired or is revoked")
-            })?;
+            let caller = self.auth.recheck(&self.caller).await?;
+            self.jobs.check_still_visible(&caller, self.row.seq).await?;
             self.authenticated_at = Instant::now();
         }
         Ok(())

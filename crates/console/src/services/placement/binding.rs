@@ -13,7 +13,6 @@ use ac_protocol::{
     ErrorCode, Id,
     job::{self, JobSpec, Status},
 };
-use derive_new::new;
 
 use super::{
     choice::{self, Fit},
@@ -23,7 +22,7 @@ use super::{
 use crate::services::{
     agent_jobs,
     connections::Connections,
-    requests::{AfterCommit, DEFAULT_WAIT},
+    requests::{AfterCommit, DEFAULT_WAIT, Requests},
 };
 
 /// So that other writes are not held up.
@@ -31,18 +30,20 @@ const MAX_BOUND_AT_ONCE: usize = 64;
 /// How many machines are looked at to say why a job waits.
 const MAX_EXPLAINED: usize = 200;
 
-#[derive(new)]
 pub struct Binder {
-    pub connections: Arc<Connections>,
-    pub probes: Probes,
-    #[new(default)]
+    pub(super) connections: Arc<Connections>,
+    pub(super) probes: Probes,
     turns: Mutex<Turns>,
 }
 
 impl Binder {
+    pub fn new(connections: Arc<Connections>, requests: Arc<Requests>) -> Self {
+        Self { connections, probes: Probes::new(requests), turns: Mutex::default() }
+    }
+
     /// Fills the free slots of some machines, one slot of each at a time. A machine has `wait` to
     /// take its job, which otherwise goes back to the queue.
-    pub fn fill(
+    pub(super) fn fill(
         &self,
         db: Db,
         machines: &[Id],
@@ -81,7 +82,7 @@ impl Binder {
 
     /// Gives a waiting job to a machine, or to the one that has its key's conversation. A job that
     /// is refused now, as for its agent's budget, fails.
-    pub fn bind(
+    pub(super) fn bind(
         &self,
         db: Db,
         seq: i64,
@@ -109,7 +110,7 @@ impl Binder {
         Ok(())
     }
 
-    pub fn fit(&self, db: Db, machine: &Machine, lane: &Lane) -> Result<Fit> {
+    pub(super) fn fit(&self, db: Db, machine: &Machine, lane: &Lane) -> Result<Fit> {
         let fit = choice::fit(machine, lane, self.probes.known(&machine.id, lane));
         if fit != Fit::Yes {
             return Ok(fit);
@@ -143,9 +144,9 @@ impl Binder {
     }
 
     /// How the least busy machine that is not ruled out fits a lane, or why all are.
-    pub fn best_fit(&self, db: Db, lane: &Lane) -> Result<Fit> {
+    pub(super) fn best_fit(&self, db: Db, lane: &Lane) -> Result<Fit> {
         let is_online = |id: &Id| self.connections.is_online(id);
-        let ranked = choice::rank(db.candidates(&lane.labels)?, is_online, &RandomState::new());
+        let ranked = choice::rank(db.candidates(lane)?, is_online, &RandomState::new());
         let mut reasons = BTreeMap::new();
         for id in ranked.iter().take(MAX_EXPLAINED) {
             let machine = self.machine(db, id)?;
@@ -167,7 +168,8 @@ impl Binder {
 pub fn home_of(db: Db, lane: &Lane, spec: &JobSpec) -> Result<Option<Machine>> {
     let home =
         db.machine_of_key(&lane.plugin, spec)?.map(|id| db.machine(id.as_str())).transpose()?;
-    Ok(home.filter(|home| !home.revoked && lane.labels.is_subset(&home.labels)))
+    Ok(home
+        .filter(|home| !home.revoked && lane.labels.is_subset(&home.labels) && lane.may_use(home)))
 }
 
 /// Makes the request that starts a job on one machine. Returns that machine's form of the job too.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use ac_console_api::Machine;
-use ac_console_store::{Candidate, Lane, json_bounds};
+use ac_console_store::{Candidate, Lane, json_bounds, person_of};
 use ac_protocol::{
     ErrorCode, Fault, Id,
     inputs::{is_repo_url, repo_url_matches},
@@ -176,6 +176,7 @@ fn why_ineligible(machine: &Machine, lane: &Lane) -> Option<String> {
     let is_allowed = |url: &&str| offer.repo_urls.iter().any(|it| repo_url_matches(it, url));
     let forbidden_url = repo.as_deref().filter(|repo| is_repo_url(repo) && !is_allowed(repo));
     Some(match (runtime, ceiling) {
+        _ if !lane.may_use(machine) => "is not open to its caller".into(),
         _ if !machine.online => "is offline".into(),
         _ if offer.draining => "is draining".into(),
         _ if offer.signature_required => "takes only requests that are signed for it".into(),
@@ -207,8 +208,9 @@ pub fn no_machine(lane: &Lane, skipped: &BTreeMap<String, String>) -> Fault {
             true => String::new(),
             false => format!(", which with its secrets' are {labels}"),
         };
+        let shared = if person_of(&lane.by).is_some() { "shared " } else { "" };
         return refusal(&format!(
-            "no machine has those labels{needed}; `ac-agent console machines` lists them"
+            "no {shared}machine has those labels{needed}; `ac-agent console machines` lists them"
         ));
     }
     let shown = BTreeMap::from_iter(skipped.iter().take(MAX_REASONS_SHOWN));

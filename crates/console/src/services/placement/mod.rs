@@ -21,21 +21,21 @@ use ac_protocol::{
     ErrorCode, Id,
     job::{self, JobSpec},
 };
+use derive_new::new;
 use futures_util::{StreamExt, stream};
 use serde_json::json;
 use tokio::time::Instant;
 use tracing::debug;
 
+pub use self::binding::Binder;
 use self::{
-    binding::{Binder, home_of, submission},
+    binding::{home_of, submission},
     choice::{Chooser, Decision, ProbeResult, RepoProbes},
-    probes::Probes,
 };
 use super::{
     agent_jobs,
     auth::Caller,
     changes::Changes,
-    connections::Connections,
     request_span,
     requests::{AfterCommit, DEFAULT_WAIT, MAX_WAIT, Requests, with_required},
 };
@@ -44,6 +44,7 @@ use super::{
 const DEFAULT_QUEUE_WAIT: Duration = Duration::from_secs(24 * 3600);
 const MAX_CONCURRENT_PROBES: usize = 64;
 
+#[derive(new)]
 pub struct Placement {
     store: Store,
     changes: Arc<Changes>,
@@ -72,16 +73,6 @@ enum Attempt {
 }
 
 impl Placement {
-    pub fn new(
-        store: Store,
-        connections: Arc<Connections>,
-        changes: Arc<Changes>,
-        requests: Arc<Requests>,
-    ) -> Self {
-        let binder = Binder::new(connections, Probes::new(requests.clone())).into();
-        Self { store, changes, requests, binder }
-    }
-
     /// Starts or queues a job for one or all of the machines with some labels. A retry is idempotent.
     pub async fn place(&self, caller: &Caller, new: NewDispatch) -> Result<Dispatched> {
         let dispatch = Arc::new(self.check(caller, new).await?);
@@ -105,7 +96,7 @@ impl Placement {
     /// Says why no machine has a job of this lane yet.
     pub async fn explain(&self, lane: Lane) -> Result<String> {
         let binder = self.binder.clone();
-        self.store.read(move |db| binder.explain(db, &lane)).await
+        self.store.read(move |db| binder.explain(db.unrestricted(), &lane)).await
     }
 
     async fn check(&self, caller: &Caller, new: NewDispatch) -> Result<CheckedDispatch> {
@@ -121,7 +112,7 @@ impl Placement {
             return Err(invalid(message).about("waitMs"));
         }
         let id = id.unwrap_or_else(ac_os::new_id);
-        let plugin = caller.acting_as(plugin)?;
+        let (plugin, plugins_role) = caller.acting_as(plugin)?;
         let labels = validate_labels(labels)?;
         let mut spec: JobSpec = serde_json::from_str(job.get())
             .map_err(|error| invalid(&format!("invalid job: {error}")))?;
@@ -135,12 +126,19 @@ impl Placement {
             whole["command"] = json!(spec.command);
             body = whole.to_string();
         }
-        let mut needed = self.requests.authorize(caller, &plugin, job::START, &body.into()).await?;
+        let needs = self.requests.authorize(caller, &plugin, job::START, &body.into()).await?;
+        let (role, mut needed) = (needs.role.max(plugins_role), needs.features);
+        let rights = (caller.rights.console_role() < Some(role)).then(|| caller.rights.clone());
         if spec.continues.is_some() || spec.session.is_some() || spec.in_folder_of.is_some() {
             return Err(invalid("a session is on one machine, so name that machine"));
         }
         let name = agent.as_ref().map(|it| it.as_str().to_lowercase());
-        let digest = TokenHash::of(&json!([plugin, labels, all, name, spec]).to_string()).0;
+        let mut asked = json!([plugin, labels, all, name, spec]).to_string();
+        // A retry is given the first outcome, which names machines that another caller may not see.
+        if rights.is_some() {
+            asked += &caller.name;
+        }
+        let digest = TokenHash::of(&asked).0;
         if let Some(name) = agent.clone() {
             caller.require_console(&plugin)?;
             let id = id.clone();
@@ -157,6 +155,8 @@ impl Placement {
         }
         let lane = Lane {
             by: caller.name.clone(),
+            rights,
+            role,
             plugin,
             labels,
             requires: with_required(needed, &requires)?,
@@ -213,6 +213,9 @@ fn attempt(
     if let Some(earlier) = db.find_dispatch(id, digest)? {
         return Ok(Attempt::Placed(earlier));
     }
+    db.check_inputs(&input.spec)?;
+    // From here on the lane has the caller's rights. A slot that is free may go to another's job.
+    let db = db.unrestricted();
     if let Some(name) = &input.agent {
         agent_jobs::check_budget(db, &db.agent(name)?)?;
         if !input.spec.command.is_empty() {
@@ -228,7 +231,9 @@ fn attempt(
     let reporter =
         db.job(id)?.filter(|row| !all && !row.is_requested()).and_then(|it| it.view.machine);
     let reporter = reporter.map(|id| binder.machine(db, &id)).transpose()?;
-    let outcome = if let Some(machine) = reporter.filter(|it| lane.labels.is_subset(&it.labels)) {
+    let outcome = if let Some(machine) =
+        reporter.filter(|it| lane.labels.is_subset(&it.labels) && lane.may_use(it))
+    {
         Dispatched { jobs: vec![submit(db, dispatch, &machine, after)?], ..Dispatched::default() }
     } else if wait.is_some() && db.is_waiting_in(&lane)? {
         enqueue(db, binder, dispatch, lane, None, after)?
@@ -262,7 +267,7 @@ fn decide(
     let is_online = |id: &Id| binder.connections.is_online(id);
     let ranked = match home_of(db, lane, &dispatch.input.spec)?.filter(|_| !dispatch.all) {
         Some(home) => vec![home.id],
-        None => choice::rank(db.candidates(&lane.labels)?, is_online, &dispatch.tie_breaker),
+        None => choice::rank(db.candidates(lane)?, is_online, &dispatch.tie_breaker),
     };
     let mut chooser = Chooser::new(lane, dispatch.all, probes);
     for id in ranked {

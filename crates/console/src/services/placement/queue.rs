@@ -133,7 +133,7 @@ fn survey(db: Db, binder: &Binder, earlier: &Arrivals, freed: HashSet<Id>) -> Re
         if earlier.get(&lane.id) == Some(&lane.arrivals) {
             continue;
         }
-        let mut free = db.candidates(&lane.lane.labels)?;
+        let mut free = db.candidates(&lane.lane)?;
         free.retain(|it| it.has_free_slot() && is_online(&it.id));
         // Other lanes' jobs may take the slots that are found for this one.
         let mut wanted: u32 = lanes.iter().map(|it| it.waiting).sum();

@@ -1,9 +1,11 @@
-//! Authenticates callers by token or by browser session. A session has the rights of the token that
-//! opened it.
+//! Authenticates callers by token or by session. A session has the rights of the person or the token
+//! that opened it, as those are now.
+
+mod caller;
 
 use std::net::IpAddr;
 
-use ac_console_api::{JobView, Role};
+use ac_console_api::SessionKind;
 use ac_console_store::{Db, EphemeralToken, Error, Result, Store, now};
 use ac_os::token::TokenHash;
 use ac_protocol::{ErrorCode, Id};
@@ -11,10 +13,10 @@ use ac_rate_limit::{KeyedLimiter, Limit};
 use axum::http::{Extensions, HeaderMap, header};
 use tokio::time::Instant;
 
+pub(super) use self::caller::forbidden;
+pub use self::caller::{Caller, FIRST_OWNER};
 use crate::http::listener::{ConnPermit, PerTokenLimit};
 
-/// The name of the token in the console's `operator-token` file.
-pub const FIRST_OWNER: &str = "owner";
 const SIGN_INS_PER_MINUTE: u32 = 60;
 /// Enough to start a job on each of 10,000 machines, and to read how it ended.
 const CALLS_PER_MINUTE: u32 = 60_000;
@@ -26,16 +28,9 @@ pub struct Auth {
     cookie_name: String,
     calls: KeyedLimiter<TokenHash>,
     sign_ins: KeyedLimiter<IpAddr>,
+    /// Spaces the records of when a token or a session was last used.
+    uses: KeyedLimiter<(TokenHash, Option<Id>)>,
     connection_limit: PerTokenLimit,
-}
-
-#[derive(Debug, Clone)]
-pub struct Caller {
-    pub name: String,
-    pub role: Role,
-    /// Set for an API token.
-    pub plugin: Option<Id>,
-    pub token: TokenHash,
 }
 
 /// A signed-in browser.
@@ -43,52 +38,6 @@ pub struct Caller {
 pub struct BrowserSession {
     pub caller: Caller,
     pub secret: String,
-}
-
-impl Caller {
-    pub fn require(&self, role: Role) -> Result<()> {
-        if self.role >= role {
-            return Ok(());
-        }
-        Err(forbidden(format!(
-            "that takes the role {role}, and {} has the role {}",
-            self.name, self.role
-        )))
-    }
-
-    pub fn require_user(&self) -> Result<()> {
-        match &self.plugin {
-            Some(plugin) => Err(forbidden(format!(
-                "this token is bound to the plugin {plugin}, and reaches only its requests and jobs"
-            ))),
-            None => Ok(()),
-        }
-    }
-
-    /// Returns the plugin to make a request as. Only an owner may choose another, since using its
-    /// grants is equivalent to changing them.
-    pub fn acting_as(&self, asked: Option<Id>) -> Result<Id> {
-        let own = self.plugin.clone().unwrap_or_else(Id::console_plugin);
-        match asked.filter(|asked| *asked != own) {
-            Some(other) => self.require_user().and(self.require(Role::Owner)).map(|()| other),
-            None => Ok(own),
-        }
-    }
-
-    /// Refuses named agents and secrets to any plugin but the console itself.
-    pub fn require_console(&self, plugin: &Id) -> Result<()> {
-        if self.plugin.is_none() && *plugin == Id::console_plugin() {
-            return Ok(());
-        }
-        Err(forbidden(format!(
-            "named agents and secrets are the console's own, and not for the plugin {plugin}"
-        )))
-    }
-
-    /// Whether the caller may see a job. A plugin's token sees only that plugin's jobs.
-    pub fn sees(&self, view: &JobView) -> bool {
-        self.plugin.as_ref().is_none_or(|plugin| *plugin == view.job.plugin)
-    }
 }
 
 impl BrowserSession {
@@ -112,6 +61,7 @@ impl Auth {
             cookie_name: format!("ac_session_{suffix}"),
             calls: KeyedLimiter::new(Limit::per_minute(CALLS_PER_MINUTE)),
             sign_ins: KeyedLimiter::new(Limit::per_minute(SIGN_INS_PER_MINUTE)),
+            uses: KeyedLimiter::new(Limit::per_minute(1)),
             connection_limit: PerTokenLimit::default(),
         }
     }
@@ -125,25 +75,42 @@ impl Auth {
         if let Some(permit) = request.get::<ConnPermit>() {
             permit.authenticate(&self.connection_limit.of(caller.token));
         }
+        self.record_use(caller);
         Ok(())
     }
 
-    /// Counts an attempt to sign in by token, and returns whether the rate limit allows it.
+    /// Counts an attempt to sign in, and returns whether the rate limit allows it.
     pub fn admit_sign_in(&self, client: IpAddr) -> bool {
         self.sign_ins.admit(client, Instant::now())
     }
 
-    /// Finds the caller that has a token, if the token is valid.
-    pub async fn authenticate(&self, token: &str) -> Result<Option<Caller>> {
-        self.caller_by_hash(TokenHash::of(token)).await
+    /// Finds the caller that has a token or a command line's session, if that is valid.
+    pub async fn authenticate(&self, secret: &str) -> Result<Option<Caller>> {
+        let (first_owner, hash, secret) =
+            (self.first_owner, TokenHash::of(secret), secret.to_owned());
+        if hash == first_owner {
+            return Ok(Some(Caller::first_owner(hash)));
+        }
+        let find = move |db: Db| match db.session_with(&secret, SessionKind::CommandLine, now())? {
+            Some(session) => Caller::of_session(db, first_owner, &session),
+            None => Caller::find(db, first_owner, hash),
+        };
+        self.store.read(find).await
     }
 
-    pub async fn caller_by_hash(&self, token: TokenHash) -> Result<Option<Caller>> {
-        let first_owner = self.first_owner;
-        if token == first_owner {
-            return Ok(Some(first_owner_caller(token)));
-        }
-        self.store.read(move |db| find_caller(db, first_owner, token)).await
+    /// Finds an earlier caller again, with the rights that they have now.
+    pub async fn recheck(&self, earlier: &Caller) -> Result<Caller> {
+        let (first_owner, token, session) =
+            (self.first_owner, earlier.token, earlier.session.clone());
+        let find = move |db: Db| match session {
+            Some(id) => db
+                .session(&id, now())?
+                .map_or(Ok(None), |it| Caller::of_session(db, first_owner, &it)),
+            None => Caller::find(db, first_owner, token),
+        };
+        let ended =
+            || Error::refused(ErrorCode::Unauthorized, "the token or the session has ended");
+        Ok(Caller { address: earlier.address, ..self.store.read(find).await?.ok_or_else(ended)? })
     }
 
     /// Finds the browser session that a request's cookie names, if it is valid.
@@ -153,8 +120,11 @@ impl Auth {
         };
         let first_owner = self.first_owner;
         let find = move |db: Db| {
-            let issuer = find_issuer::<()>(db, first_owner, EphemeralToken::Session, &secret)?;
-            Ok(issuer.map(|(caller, ())| BrowserSession { caller, secret }))
+            let Some(row) = db.session_with(&secret, SessionKind::Browser, now())? else {
+                return Ok(None);
+            };
+            Ok(Caller::of_session(db, first_owner, &row)?
+                .map(|caller| BrowserSession { caller, secret }))
         };
         self.store.read(find).await
     }
@@ -171,7 +141,14 @@ impl Auth {
                     .map(|it| it.caller)
             }
         };
-        let message = "the token is missing, wrong, expired or revoked; the owner's is in the console's `operator-token` file";
+        let message = match bearer(headers) {
+            Some(secret) if secret.starts_with("acs_") => {
+                "your session has ended; run `ac-agent console signin URL` again, or `ac-agent console signout`"
+            }
+            _ => {
+                "the token is missing, wrong, expired or revoked; the owner's is in the console's `operator-token` file"
+            }
+        };
         caller.ok_or_else(|| Error::refused(ErrorCode::Unauthorized, message))
     }
 
@@ -182,6 +159,17 @@ impl Auth {
 
     pub fn cookie_name(&self) -> &str {
         &self.cookie_name
+    }
+
+    /// A task of its own, so that a request which only reads waits for no write.
+    fn record_use(&self, caller: &Caller) {
+        let (token, session) = (caller.token, caller.session.clone());
+        let has_row = session.is_some() || token != self.first_owner;
+        if has_row && self.uses.admit((token, session.clone()), Instant::now()) {
+            let store = self.store.clone();
+            let record = move |db: Db| db.record_use(&token, session.as_ref(), now());
+            tokio::spawn(async move { store.write_unsynced(record).await });
+        }
     }
 }
 
@@ -206,31 +194,5 @@ pub(super) fn find_issuer<T: serde::de::DeserializeOwned>(
     secret: &str,
 ) -> Result<Option<(Caller, T)>> {
     let Some((token, content)) = db.ephemeral_token(kind, secret, now())? else { return Ok(None) };
-    Ok(find_caller(db, first_owner, token)?.map(|caller| (caller, content)))
-}
-
-/// The caller whose token has this hash, unless the token has expired or is revoked.
-pub(super) fn find_caller(
-    db: Db,
-    first_owner: TokenHash,
-    token: TokenHash,
-) -> Result<Option<Caller>> {
-    if token == first_owner {
-        return Ok(Some(first_owner_caller(token)));
-    }
-    let found = db.token(&token)?.filter(|found| found.expires_at.is_none_or(|at| now() < at));
-    Ok(found.map(|found| Caller {
-        name: found.name.to_string(),
-        role: found.role,
-        plugin: found.plugin,
-        token,
-    }))
-}
-
-fn first_owner_caller(token: TokenHash) -> Caller {
-    Caller { name: FIRST_OWNER.into(), role: Role::Owner, plugin: None, token }
-}
-
-pub(super) fn forbidden(message: String) -> Error {
-    Error::refused(ErrorCode::NotGranted, message)
+    Ok(Caller::find(db, first_owner, token)?.map(|caller| (caller, content)))
 }

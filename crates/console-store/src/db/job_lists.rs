@@ -1,0 +1,137 @@
+//! Lists, searches and counts the jobs that a caller may see.
+
+use ac_console_api::JobFilter;
+use ac_protocol::{Id, job::Status};
+use serde_json::to_string;
+
+use super::{
+    Db, JobRow,
+    jobs::{SELECT, job_row},
+    json, page_size, validate_labels,
+    visibility::Conditions,
+};
+use crate::Result;
+
+/// SQL for a job in which an approval waits. A revoked machine's do not count, since it cannot be
+/// answered.
+const AWAITS_APPROVAL: &str =
+    "asks AND EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0)";
+/// SQL for a job that was started by no person, or by the one in its parameter. With NULL it is any job.
+pub const IS_NOT_ANOTHERS: &str =
+    "(NOT instr(coalesce(actor, ''), '@') OR actor = coalesce(?, actor))";
+/// The trigram index cannot find shorter text.
+const MIN_INDEXED_CHARS: usize = 3;
+
+impl Db<'_> {
+    /// Newest first.
+    pub fn jobs(self, filter: &JobFilter) -> Result<Vec<JobRow>> {
+        let before = filter.before.as_ref().map(|id| self.existing_job(id)).transpose()?;
+        let words =
+            filter.q.as_ref().map(|it| it.trim().to_lowercase()).filter(|it| !it.is_empty());
+        let wanted = self.conditions_of(filter, words.as_deref())?;
+        let (join, key) = match words {
+            Some(_) => ("JOIN job_words ON job_words.rowid = j.seq", "job_words.rowid"),
+            None => ("", "j.seq"),
+        };
+        let is_broad = words.is_none()
+            && filter.machine.is_none()
+            && filter.conversation.is_none()
+            && filter.run.is_none()
+            && !filter.waiting
+            && !filter.unfinished
+            && filter.status.is_none_or(|it| it == Status::Done);
+        let visible = self.visible_machines()?;
+        let tables = format!("jobs AS j {join}");
+        let mut parts = Vec::new();
+        if self.console_role().is_some() {
+            let sql = format!("(j.machine IS NULL OR {})", self.visible("+j.machine")?);
+            parts.push((tables, if visible.is_all() { wanted } else { wanted.with(sql) }));
+        } else {
+            parts.push(if is_broad && visible.is_few() {
+                let sql = self.visible("j.machine")?;
+                ("jobs AS j INDEXED BY jobs_by_machine".into(), wanted.clone().with(sql))
+            } else {
+                (tables, wanted.clone().with(self.visible("+j.machine")?))
+            });
+            let own = wanted.and(self.callers_own("started_by")).with("j.machine IS NULL");
+            let join = join.replace("JOIN", "CROSS JOIN");
+            parts.push((format!("jobs AS j INDEXED BY jobs_without_machines {join}"), own));
+        }
+        let before = before.map_or(i64::MAX, |row| row.seq);
+        let keys = self.newest_keys(key, parts, before, page_size(filter.limit)?)?;
+        let sql =
+            format!("{SELECT} WHERE j.seq IN (SELECT value FROM json_each(?)) ORDER BY j.seq DESC");
+        self.all(&sql, [keys], job_row)
+    }
+
+    /// Leaves out the jobs that other people have started, since they are to answer those.
+    pub fn count_jobs_awaiting_approval(self) -> Result<u32> {
+        let visible = self.visible("+machine")?;
+        let sql = format!(
+            "SELECT count(*) FROM jobs AS j WHERE {AWAITS_APPROVAL} AND {visible} AND {IS_NOT_ANOTHERS}"
+        );
+        self.count(&sql, [self.restricted_to().and_then(|it| it.rights.person.as_deref())])
+    }
+
+    pub fn count_jobs_of_run(self, run: &Id) -> Result<Vec<(Status, u32)>> {
+        let visible = self.visible("+machine")?;
+        let sql = format!(
+            "SELECT json_quote(status), count(*) FROM jobs WHERE id GLOB ? AND {visible} GROUP BY +status"
+        );
+        self.all(&sql, [jobs_of_run(run)], |row| Ok((json(row, 0)?, row.get(1)?)))
+    }
+
+    /// The jobs that a person or their tokens have started, and that no machine has been sent yet.
+    pub fn unsent_jobs_of(self, person: &str) -> Result<Vec<JobRow>> {
+        let sql = format!(
+            "{SELECT} WHERE j.seq IN (SELECT seq FROM jobs INDEXED BY jobs_open WHERE ended = 0 AND status = 'pending')
+            AND actor = ? AND (j.machine IS NULL OR unsent.seq NOTNULL)"
+        );
+        self.all(&sql, [person], job_row)
+    }
+
+    /// Only the conditions in use go in a query, so that SQLite can choose an index for them.
+    fn conditions_of(self, filter: &JobFilter, words: Option<&str>) -> Result<Conditions> {
+        let machine = filter.machine.as_deref().map(|key| self.machine(key)).transpose()?;
+        let indexed = words.filter(|words| words.chars().count() >= MIN_INDEXED_CHARS);
+        let phrase =
+            indexed.map(|words| format!("\"{}\"", words.replace('"', "\"\"").replace('\0', " ")));
+        let run = filter.run.as_ref().map(jobs_of_run);
+        let labels = validate_labels(filter.label.iter().flat_map(|it| it.split(',')))?;
+        let labels = (!labels.is_empty()).then(|| to_string(&labels)).transpose()?;
+        // The plus keeps SQLite from looking for a run among all jobs that have the status.
+        let has_status = if run.is_some() { "+status = ?" } else { "status = ?" };
+        let person = self.requester.and_then(|it| it.rights.person.as_deref());
+        let mut conditions = Conditions::default();
+        for (sql, value) in [
+            ("j.machine = ?", machine.as_ref().map(|machine| machine.id.as_str())),
+            (has_status, filter.status.map(Status::as_str)),
+            ("j.plugin = ?", filter.plugin.as_ref().map(Id::as_str)),
+            (
+                "conversation = (SELECT conversation FROM jobs WHERE id = ?)",
+                filter.conversation.as_ref().map(Id::as_str),
+            ),
+            ("j.seq IN (SELECT seq FROM jobs WHERE id GLOB ?)", run.as_deref()),
+            (
+                "EXISTS (SELECT 1 FROM label_jobs AS it WHERE it.job_seq = j.seq AND NOT EXISTS (
+                    SELECT value FROM json_each(?) EXCEPT SELECT value FROM json_each(it.lane, '$.labels')))",
+                labels.as_deref(),
+            ),
+            ("job_words MATCH ?", phrase.as_deref()),
+            ("instr(words, ?)", words.filter(|_| phrase.is_none())),
+            (IS_NOT_ANOTHERS, person.filter(|_| filter.mine)),
+        ] {
+            conditions.add_given(sql, value);
+        }
+        if filter.unfinished {
+            conditions = conditions
+                .with("j.seq IN (SELECT seq FROM jobs INDEXED BY jobs_open WHERE ended = 0)");
+        }
+        Ok(if filter.waiting { conditions.with(AWAITS_APPROVAL) } else { conditions })
+    }
+}
+
+/// The pattern of the ids of a run on many machines. An id has no character that is special in one.
+fn jobs_of_run(run: &Id) -> String {
+    format!("{run}.*")
+}

@@ -1,0 +1,138 @@
+//! The sessions of browsers, command lines and MCP clients. Only a secret's hash is stored.
+
+use ac_console_api::{Session, SessionKind};
+use ac_os::token::TokenHash;
+use ac_protocol::{Id, Timestamp};
+use rusqlite::Row;
+use serde::{Deserialize, Serialize};
+use serde_json::to_string;
+
+use super::{Db, id, json};
+use crate::Result;
+
+/// Past this, a person's or a token's sessions of one kind that were used longest ago end.
+const MAX_SESSIONS_PER_ISSUER: u32 = 100;
+const MAX_CLIENT_CHARS: usize = 200;
+const SELECT: &str = "SELECT id, kind, client, address, created_at, last_used_at, expires_at, issuer, mcp FROM sessions";
+
+pub struct NewSession {
+    pub kind: SessionKind,
+    /// The hash of the token whose rights it has, or a person's key.
+    pub issuer: TokenHash,
+    pub client: String,
+    pub address: Option<String>,
+    pub expires_at: Timestamp,
+    pub mcp: Option<McpGrant>,
+}
+
+/// What a user has let an MCP client use.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct McpGrant {
+    pub client_id: String,
+    pub machine: Id,
+    /// The id of the machine's own token whose limits apply.
+    pub token: Id,
+}
+
+pub struct SessionRow {
+    /// The caller fills in whose it is.
+    pub session: Session,
+    pub issuer: TokenHash,
+    pub mcp: Option<McpGrant>,
+}
+
+impl Db<'_> {
+    /// Returns the session's id and its secret. An MCP client's secret is its refresh token.
+    pub fn add_session(self, new: &NewSession, now: Timestamp) -> Result<(Id, String)> {
+        let kind = to_string(&new.kind)?;
+        self.execute("DELETE FROM sessions WHERE expires_at <= ?", [now])?;
+        let sql = "DELETE FROM sessions WHERE id IN (SELECT id FROM sessions WHERE issuer = ? AND kind = ?
+            ORDER BY coalesce(last_used_at, created_at) DESC LIMIT -1 OFFSET ?)";
+        self.execute(sql, (new.issuer.0, &kind, MAX_SESSIONS_PER_ISSUER - 1))?;
+        let (id, secret) = (ac_os::new_id(), new_secret(new.kind));
+        let sql = "INSERT INTO sessions (id, hash, issuer, kind, client, address, created_at, expires_at, mcp)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let client = format!("{:.MAX_CLIENT_CHARS$}", new.client).replace(char::is_control, " ");
+        let hash = TokenHash::of(&secret).0;
+        let mcp = to_string(&new.mcp)?;
+        self.execute(
+            sql,
+            (id.as_str(), hash, new.issuer.0, kind, client, &new.address, now, new.expires_at, mcp),
+        )?;
+        Ok((id, secret))
+    }
+
+    /// Finds an unexpired session of one kind by its secret. Its issuer may have lost its rights.
+    pub fn session_with(
+        self,
+        secret: &str,
+        kind: SessionKind,
+        now: Timestamp,
+    ) -> Result<Option<SessionRow>> {
+        let sql = format!("{SELECT} WHERE hash = ? AND kind = ? AND expires_at > ?");
+        self.first(&sql, (TokenHash::of(secret).0, to_string(&kind)?, now), session_row)
+    }
+
+    pub fn session(self, id: &Id, now: Timestamp) -> Result<Option<SessionRow>> {
+        self.first(
+            &format!("{SELECT} WHERE id = ? AND expires_at > ?"),
+            (id.as_str(), now),
+            session_row,
+        )
+    }
+
+    /// Newest first.
+    pub fn sessions(self, now: Timestamp) -> Result<Vec<SessionRow>> {
+        self.all(
+            &format!("{SELECT} WHERE expires_at > ? ORDER BY created_at DESC"),
+            [now],
+            session_row,
+        )
+    }
+
+    pub fn remove_session(self, id: &Id) -> Result<()> {
+        self.execute("DELETE FROM sessions WHERE id = ?", [id.as_str()]).map(drop)
+    }
+
+    /// Gives an MCP client's session a new refresh token.
+    pub fn rotate_session(self, id: &Id) -> Result<String> {
+        let secret = new_secret(SessionKind::Mcp);
+        let sql = "UPDATE sessions SET previous_hash = hash, hash = ? WHERE id = ?";
+        self.execute(sql, (TokenHash::of(&secret).0, id.as_str())).map(|_| secret)
+    }
+
+    /// Ends the session whose last refresh token this was. Two parties have had it, and the console
+    /// cannot tell which is the thief.
+    pub fn remove_session_that_had(self, secret: &str) -> Result<bool> {
+        Ok(self
+            .execute("DELETE FROM sessions WHERE previous_hash = ?", [TokenHash::of(secret).0])?
+            > 0)
+    }
+
+    /// Records the use of a token, and of the session through which it was used.
+    pub fn record_use(self, token: &TokenHash, session: Option<&Id>, now: Timestamp) -> Result<()> {
+        self.execute("UPDATE tokens SET last_used_at = ? WHERE hash = ?", (now, token.0))?;
+        let sql = "UPDATE sessions SET last_used_at = ? WHERE id = ?";
+        self.execute(sql, (now, session.map(Id::as_str))).map(drop)
+    }
+}
+
+fn new_secret(kind: SessionKind) -> String {
+    ac_os::token::generate(if kind == SessionKind::Mcp { "acr" } else { "acs" })
+}
+
+fn session_row(row: &Row) -> rusqlite::Result<SessionRow> {
+    let session = Session {
+        id: id(row, 0)?,
+        kind: json(row, 1)?,
+        who: String::new(),
+        client: row.get(2)?,
+        machine_name: None,
+        address: row.get(3)?,
+        created_at: row.get(4)?,
+        last_used_at: row.get(5)?,
+        expires_at: row.get(6)?,
+        current: false,
+    };
+    Ok(SessionRow { session, issuer: TokenHash(row.get(7)?), mcp: json(row, 8)? })
+}
