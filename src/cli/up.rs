@@ -109,6 +109,11 @@ impl Up {
         let work = repo
             .map_or("-- uname -a".into(), |repo| format!("--repo={} -- git status", quote(&repo)));
         out!("  {} console run {name} {work}", own_command())?;
+        if ac_console_client::is_signed_in() {
+            note!(
+                "`console` commands go to the console that you have signed in to; `console signout` sends them to this one"
+            );
+        }
         if !self.no_browser {
             // With this fragment the page signs in by itself. The printed link may be pasted anywhere.
             ac_terminal::access::open_page(&format!("{}#now", link.url));

@@ -20,6 +20,14 @@ pub struct ScopedRole {
     pub machines: BTreeSet<String>,
 }
 
+/// Tells apart tokens that have the same name.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct TokenHolder {
+    /// An address, or empty for a token that belongs to no person. By default it is the caller.
+    pub person: Option<String>,
+}
+
 /// Who the caller is.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

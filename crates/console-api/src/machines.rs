@@ -158,6 +158,12 @@ pub struct MachineFilter {
 }
 
 impl Machine {
+    /// A person's machine must be shared, and labelled by an owner of the console. Otherwise anyone
+    /// could add their own to the pool, and be sent other people's jobs and secrets.
+    pub fn takes_jobs_by_label(&self) -> bool {
+        !self.sharing.private && (self.sharing.paired_by.is_none() || !self.labels.is_empty())
+    }
+
     /// Returns `online`, `offline` or `revoked`.
     pub fn state(&self) -> &'static str {
         match (self.revoked, self.online) {

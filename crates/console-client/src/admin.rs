@@ -87,6 +87,9 @@ pub enum TokenAction {
     Revoke {
         /// The token's name
         name: Id,
+        /// Whose token it is, if several people have one of that name
+        #[arg(long, value_name = "ADDRESS")]
+        person: Option<String>,
     },
 }
 
@@ -212,9 +215,10 @@ impl TokenAction {
                     )
                 })
             }
-            Self::Revoke { name } => {
-                let token: Token =
-                    client.post(&format!("tokens/{name}/revoke"), &json!({})).await?;
+            Self::Revoke { name, person } => {
+                let token: Token = client
+                    .post(&format!("tokens/{name}/revoke"), &json!({ "person": person }))
+                    .await?;
                 format.print(&token, |it| out!("Revoked {}.", it.name))
             }
         }

@@ -134,3 +134,8 @@ impl Command {
         Ok(ExitCode::SUCCESS)
     }
 }
+
+/// Whether `console signin` has left a session, to which commands then go.
+pub fn is_signed_in() -> bool {
+    sign_in::StoredSession::load().is_ok_and(|it| it.is_some())
+}

@@ -65,7 +65,7 @@ fn person(it: &Person) -> Markup {
     let address = &it.address;
     let remove = Action::new("people/remove")
         .body(json!({ "who": address }))
-        .confirm(format!("Remove {address}? Their sessions, tokens and terminals end at once. Their own machines stay private."))
+        .confirm(format!("Remove {address}? Their sessions, tokens and terminals end at once. Their own machines are revoked."))
         .done(format!("Removed {address}."));
     html! {
         tr id={ "person-" (hex::encode(address)) } {

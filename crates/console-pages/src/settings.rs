@@ -4,6 +4,7 @@
 use ac_console_api::{Notifier, NotifierKind, Role, Secret, Session, SessionKind, Token};
 use ac_console_store::now;
 use maud::{Markup, html};
+use serde_json::json;
 
 use crate::{
     Page, PageRequest,
@@ -128,14 +129,15 @@ fn session(it: &Session) -> Markup {
 }
 
 fn token(token: &Token) -> Markup {
-    let name = &token.name;
+    let (name, person) = (&token.name, token.person.as_deref().unwrap_or_default());
     let revoke = Action::on(Seen::token(token), format!("tokens/{name}/revoke"))
+        .body(json!({ "person": person }))
         .confirm(format!(
             "Revoke the token {name}? Browsers that signed in with it are signed out."
         ))
         .done(format!("Revoked {name}."));
     html! {
-        tr id={ "token-" (name) } {
+        tr id={ "token-" (name) (hex::encode(person)) } {
             td.main { strong { (token.name) } div.sub { "made " @if let Some(person) = &token.person { "by " (person) " " } (components::relative_time(token.created_at)) } }
             td data-label="Role" { (token.role) @if let Some(plugin) = &token.plugin { " for " (plugin) } }
             td data-label="Last used" { @match token.last_used_at { Some(at) => (components::relative_time(at)), None => "never" } }

@@ -33,6 +33,8 @@ pub struct Folder {
 impl Folder {
     pub fn lock(dir: &Path) -> Result<Self, OpenError> {
         ac_os::files::create_private_dir(&dir.join(LOGS)).map_err(OpenError::io("create", dir))?;
+        // Its user may have made it, for the config file.
+        ac_os::files::make_private(dir).map_err(OpenError::io("restrict", dir))?;
         let path = dir.join(LOCK_FILE);
         let lock = File::options()
             .write(true)

@@ -181,7 +181,12 @@ impl ServerState {
             retention,
         };
         Self {
-            sign_in: SignIn::new(store.clone(), changes.clone(), first_owner, session_lifetime),
+            sign_in: SignIn::new(
+                store.clone(),
+                own.requests.clone(),
+                first_owner,
+                session_lifetime,
+            ),
             provider: provider.map(Provider::new),
             mcp_tokens: McpTokens::new(store, changes, first_owner),
             pairing: own.pairing.clone(),
@@ -249,7 +254,7 @@ impl Shared {
         let (connections, changes) = (|| self.connections.clone(), || self.changes.clone());
         let requests =
             Arc::new(Requests::new(store(), connections(), changes(), self.catalog.clone()));
-        let machines = Arc::new(Machines::new(store(), connections(), changes()));
+        let machines = Arc::new(Machines::new(store(), connections(), requests.clone()));
         let placement =
             Arc::new(Placement::new(store(), changes(), requests.clone(), self.binder.clone()));
         AppState {
@@ -260,12 +265,18 @@ impl Shared {
                 .into(),
             mcp: McpConsents::new(store(), self.relay.clone()),
             notifiers: Notifiers::new(store(), changes(), self.endpoint.clone()),
-            pairing: Pairing::new(store(), machines.clone(), self.codes.clone(), self.first_owner),
-            people: People::new(store(), changes(), requests.clone(), self.has_provider),
+            pairing: Pairing::new(
+                store(),
+                changes(),
+                machines.clone(),
+                self.codes.clone(),
+                self.first_owner,
+            ),
+            people: People::new(store(), requests.clone(), self.has_provider),
             reporting: Reporting::new(store(), connections()),
             secrets: Secrets::new(store(), &self.folder).into(),
             sessions: Sessions::new(store(), changes(), self.codes.clone(), self.first_owner),
-            tokens: Tokens::new(store(), changes(), self.first_owner),
+            tokens: Tokens::new(store(), requests.clone(), self.first_owner),
             usage: UsageReports::new(store(), self.logs.clone()).into(),
             endpoint: self.endpoint.clone(),
             large_requests: self.large_requests.clone(),

@@ -32,10 +32,14 @@ enum Target {
     Drain(Id),
     MachinesWith(BTreeSet<String>),
     Job(Id),
-    Approval { job: Id, approval: Id },
+    Approval {
+        job: Id,
+        approval: Id,
+    },
     Conversation(Id),
     Agent(Id),
-    Token(Id),
+    /// With its person.
+    Token(Id, Option<String>),
     Notifier(Id),
     Secret(String),
     Admission(String),
@@ -77,7 +81,7 @@ impl Seen {
     }
 
     pub fn token(token: &Token) -> Self {
-        Self::new(Target::Token(token.name.clone()), json!(token.created_at))
+        Self::new(Target::Token(token.name.clone(), token.person.clone()), json!(token.created_at))
     }
 
     pub fn notifier(it: &Notifier) -> Self {
@@ -142,7 +146,7 @@ impl Seen {
             Target::Agent(_) => {
                 "Nothing was done, because someone changed this agent meanwhile. Check it, and try again."
             }
-            Target::Token(_) => {
+            Target::Token(..) => {
                 "Nothing was done, because that token was revoked or replaced meanwhile."
             }
             Target::Secret(_) => {
@@ -183,7 +187,11 @@ impl Target {
             }
             Self::Conversation(id) => Some(Seen::conversation(&db.conversation(id, None)?)),
             Self::Agent(name) => Some(Seen::agent(&db.agent(name)?)),
-            Self::Token(name) => db.tokens()?.iter().find(|it| it.name == *name).map(Seen::token),
+            Self::Token(name, person) => db
+                .tokens()?
+                .iter()
+                .find(|it| it.name == *name && it.person == *person)
+                .map(Seen::token),
             Self::Secret(name) => {
                 db.secrets()?.iter().find(|it| it.name == *name).map(Seen::secret)
             }

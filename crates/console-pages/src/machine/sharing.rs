@@ -24,7 +24,7 @@ pub fn section(request: &PageRequest, machine: &Machine) -> Markup {
     let will_see = if is_mine {
         String::new()
     } else {
-        format!(" {person} will see that you did this, and each job that anyone then opens.")
+        format!(" {person} will see that you did this, and each job that anyone then looks at.")
     };
     let rows = html! {
         @for (other, role) in &sharing.shared_with {

@@ -43,6 +43,10 @@ pub struct Answer {
     #[serde(default)]
     state: String,
     code: Option<String>,
+    #[serde(default)]
+    error: String,
+    #[serde(default)]
+    error_description: String,
 }
 
 pub async fn start(
@@ -71,7 +75,7 @@ pub async fn finish(
     State(server): State<Arc<ServerState>>,
     Extension(peer): Extension<SocketAddr>,
     headers: HeaderMap,
-    Query(Answer { state, code }): Query<Answer>,
+    Query(Answer { state, code, error, error_description }): Query<Answer>,
 ) -> Page {
     let stored = cookie(&headers, &cookie_name(&server, &state)).and_then(|it| it.split_once('.'));
     let stored = stored.map(|(secret, next)| (attempt(&server, &headers, secret.into()), next));
@@ -83,7 +87,15 @@ pub async fn finish(
     let next = BASE64_URL_SAFE_NO_PAD.decode(next).unwrap_or_default();
     let next = String::from_utf8_lossy(&next);
     let caller = async {
-        let declined = || Error::refused(ErrorCode::NotGranted, "the provider did not sign you in");
+        let declined = || {
+            tracing::warn!(
+                "the OpenID Connect provider refused a sign-in: {error:.64?}, {error_description:.300?}"
+            );
+            Error::refused(
+                ErrorCode::NotGranted,
+                "the provider did not sign you in; the console's log has its reason",
+            )
+        };
         let provider = admitted_provider(&server, peer, &headers)?;
         server.sign_in.admit(provider.finish(&attempt, code.ok_or_else(declined)?).await?).await
     };

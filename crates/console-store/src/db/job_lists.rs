@@ -81,15 +81,6 @@ impl Db<'_> {
         self.all(&sql, [jobs_of_run(run)], |row| Ok((json(row, 0)?, row.get(1)?)))
     }
 
-    /// The jobs that a person or their tokens have started, and that no machine has been sent yet.
-    pub fn unsent_jobs_of(self, person: &str) -> Result<Vec<JobRow>> {
-        let sql = format!(
-            "{SELECT} WHERE j.seq IN (SELECT seq FROM jobs INDEXED BY jobs_open WHERE ended = 0 AND status = 'pending')
-            AND actor = ? AND (j.machine IS NULL OR unsent.seq NOTNULL)"
-        );
-        self.all(&sql, [person], job_row)
-    }
-
     /// Only the conditions in use go in a query, so that SQLite can choose an index for them.
     fn conditions_of(self, filter: &JobFilter, words: Option<&str>) -> Result<Conditions> {
         let machine = filter.machine.as_deref().map(|key| self.machine(key)).transpose()?;

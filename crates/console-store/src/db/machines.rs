@@ -29,6 +29,8 @@ const MAX_NAME_CHARS: usize = 64;
 const MAX_LABELS: usize = 32;
 const MAX_LABEL_BYTES: usize = 64;
 
+/// SQL for [`Machine::takes_jobs_by_label`].
+const TAKES_JOBS_BY_LABEL: &str = "NOT is_private AND (paired_by IS NULL OR labels != '[]')";
 const COLUMNS: &str = "id, name, profile, grants, paired_at, last_seen_at,
     NOT EXISTS (SELECT 1 FROM credentials WHERE machine = machines.id AND revoked = 0), labels, last_error, is_forgotten, role_labels";
 
@@ -93,7 +95,7 @@ impl Db<'_> {
         // A label holds no quote, so it is found in the JSON without parsing that.
         let tests = " AND instr(labels, ?)".repeat(labels.len());
         let sql = format!(
-            "SELECT id, slots FROM machines INDEXED BY machines_to_weigh WHERE NOT is_private {tests}"
+            "SELECT id, slots FROM machines INDEXED BY machines_to_weigh WHERE {TAKES_JOBS_BY_LABEL} {tests}"
         );
         // Most machines are idle, so one grouped query is far cheaper than a count for each.
         let busy = format!(
@@ -134,7 +136,7 @@ impl Db<'_> {
 
     /// How many machines a run on all with these checked labels would match.
     pub fn count_machines_with(self, labels: &BTreeSet<String>) -> Result<u32> {
-        let sql = format!("SELECT count(*) FROM machines INDEXED BY machines_to_weigh WHERE NOT is_private AND {}
+        let sql = format!("SELECT count(*) FROM machines INDEXED BY machines_to_weigh WHERE {TAKES_JOBS_BY_LABEL} AND {}
             AND EXISTS (SELECT 1 FROM credentials WHERE machine = id AND revoked = 0)
             AND NOT EXISTS (SELECT value FROM json_each(?) EXCEPT SELECT value FROM json_each(labels))",
             self.needing(Role::Operator).visible("id")?);

@@ -52,7 +52,7 @@ pub use notifiers::NotifierRow;
 pub use pairing::{CODE_LIFETIME, POLL_INTERVAL, PairingDecision};
 pub use people::{PersonRow, ProviderAccount};
 pub use queue::{LabelInput, LabelJob, Lane, WaitingLane};
-pub use requests::{OpenRequest, RequestChange, Submission};
+pub use requests::{OpenRequest, RequestChange, Submission, UnsentRequest};
 use rusqlite::{Connection, Params, Row, types::FromSqlError};
 use serde::de::DeserializeOwned;
 pub use sessions::{McpGrant, NewSession, SessionRow};

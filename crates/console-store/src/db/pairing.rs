@@ -9,7 +9,7 @@ use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 use serde_json::to_string;
 
-use super::{Db, json, machines::capability_name, validate_labels};
+use super::{Db, NewAuditEntry, json, machines::capability_name, validate_labels};
 use crate::{Error, Result, after};
 
 pub const CODE_LIFETIME: Duration = Duration::from_secs(600);
@@ -103,7 +103,23 @@ impl Db<'_> {
         }
         approval.labels = validate_labels(&approval.labels)?;
         if let Some(key) = &mut approval.replace {
-            *key = self.needing(Role::Owner).listed_machine(key)?.id.to_string();
+            let machine = self.needing(Role::Owner).listed_machine(key)?;
+            // The new machine gets the labels, and with them other people's jobs and secrets.
+            let is_own =
+                machine.sharing.paired_by.as_deref().is_some_and(|it| self.in_person() == Some(it));
+            if !is_own && self.console_role() != Some(Role::Owner) {
+                let message = format!("only an owner of the console can replace {}", machine.name);
+                return Err(Error::refused(ErrorCode::NotGranted, message));
+            }
+            if let Some(by) =
+                self.requester.filter(|_| !is_own && machine.sharing.paired_by.is_some())
+            {
+                self.add_audit_entry(
+                    NewAuditEntry::new(&by.name, "machine.replaced", "").machine(&machine.id),
+                )?;
+                self.notify_person_of(&machine, "machine.replaced", &by.name)?;
+            }
+            *key = machine.id.to_string();
         }
         Ok(approval)
     }

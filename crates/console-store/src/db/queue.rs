@@ -22,6 +22,9 @@ const MAX_RETURNS: u32 = 10;
 /// How long a machine that has refused a lane's job is passed over for that lane.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(15);
 
+/// SQL for the jobs by label that a machine may yet be chosen for.
+const OPEN: &str = "FROM jobs INDEXED BY jobs_open CROSS JOIN label_jobs ON job_seq = seq WHERE ended = 0 AND NOT is_last";
+
 /// One caller's jobs that need the same of a machine. They start in the order that they came.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lane {
@@ -85,10 +88,16 @@ pub struct LabelJob {
 }
 
 impl Lane {
-    /// Whether the lane's caller may send jobs to a machine by label. No private machine takes those.
-    pub fn may_use(&self, Machine { id, labels, sharing, .. }: &Machine) -> bool {
+    /// The `rights` of a caller's lane that needs a role.
+    pub fn limit_of(rights: &Rights, role: Role) -> Option<Rights> {
+        (rights.console_role() < Some(role)).then(|| rights.clone())
+    }
+
+    /// Whether the lane's caller may send jobs to a machine by label.
+    pub fn may_use(&self, machine: &Machine) -> bool {
+        let Machine { id, labels, sharing, .. } = machine;
         let has_role = |it: &Rights| it.role_on(id.as_str(), labels, sharing) >= Some(self.role);
-        !sharing.private && self.rights.as_ref().is_none_or(has_role)
+        machine.takes_jobs_by_label() && self.rights.as_ref().is_none_or(has_role)
     }
 }
 
@@ -175,6 +184,23 @@ impl Db<'_> {
     ) -> Result<()> {
         self.set_waiting(seq, false)?;
         self.update_job(seq, self.unrestricted().job_by_seq(seq)?.ended_by(status, fault, now))
+    }
+
+    /// The lanes of the jobs that wait, or that could come to wait again.
+    pub fn open_lanes(self) -> Result<Vec<Lane>> {
+        self.all(&format!("SELECT DISTINCT lane {OPEN}"), [], |row| json(row, 0))
+    }
+
+    /// Those jobs of one lane, each with whether it waits.
+    pub fn open_jobs_of(self, lane: &Lane) -> Result<Vec<(i64, bool)>> {
+        let sql = format!("SELECT seq, is_waiting {OPEN} AND lane = ?");
+        self.all(&sql, [to_string(lane)?], |row| row.try_into())
+    }
+
+    pub fn move_to_lane(self, seq: i64, is_waiting: bool, lane: &Lane) -> Result<()> {
+        self.set_waiting(seq, false)?;
+        self.execute("UPDATE label_jobs SET lane = ? WHERE job_seq = ?", (to_string(lane)?, seq))?;
+        self.set_waiting(seq, is_waiting)
     }
 
     /// Keeps a job from being given back to the queue, or retried.

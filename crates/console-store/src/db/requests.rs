@@ -49,6 +49,14 @@ pub struct OpenRequest {
     pub wait: Option<Duration>,
 }
 
+pub struct UnsentRequest {
+    pub seq: i64,
+    pub by: String,
+    pub machine: Id,
+    /// The number of the job that it is to start.
+    pub job: Option<i64>,
+}
+
 /// A request whose state has changed: it was answered, requeued, or lost its deadline.
 pub struct RequestChange {
     pub seq: i64,
@@ -76,7 +84,7 @@ impl Db<'_> {
         if new.verb == job::START {
             let label = self.submit_job(new, seq, now)?;
             self.add_audit_entry(entry(&label).job(&new.id))?;
-        } else if !new.is_read {
+        } else if !new.is_read || self.must_record_call(new)? {
             self.record_schedule_uses(new, seq)?;
             if new.verb.starts_with("jobs.")
                 && let Ok(named) = serde_json::from_str::<JobRef>(&new.body)
@@ -360,6 +368,21 @@ impl Db<'_> {
             .into_iter()
             .map(|seq| self.refuse(seq, fault.clone(), Status::Cancelled, now))
             .collect()
+    }
+
+    /// The callers' requests that would change something and have not left the console, by caller and
+    /// machine. A cancel is left out, since it does no harm.
+    pub fn unsent_changes(self) -> Result<Vec<UnsentRequest>> {
+        let sql = "SELECT r.seq, who, r.machine, j.seq FROM requests AS r INDEXED BY requests_unsent LEFT JOIN jobs AS j ON request = r.seq
+            WHERE answered = 0 AND sent = 0 AND NOT is_read AND who NOTNULL AND verb != ? ORDER BY who, r.machine";
+        self.all(sql, [job::CANCEL], |row| {
+            Ok(UnsentRequest {
+                seq: row.get(0)?,
+                by: row.get(1)?,
+                machine: id(row, 2)?,
+                job: row.get(3)?,
+            })
+        })
     }
 
     pub fn request_body(self, seq: i64) -> Result<String> {

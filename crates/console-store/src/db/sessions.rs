@@ -1,5 +1,7 @@
 //! The sessions of browsers, command lines and MCP clients. Only a secret's hash is stored.
 
+use std::time::Duration;
+
 use ac_console_api::{Session, SessionKind};
 use ac_os::token::TokenHash;
 use ac_protocol::{Id, Timestamp};
@@ -8,11 +10,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::to_string;
 
 use super::{Db, id, json};
-use crate::Result;
+use crate::{Result, after};
 
 /// Past this, a person's or a token's sessions of one kind that were used longest ago end.
 const MAX_SESSIONS_PER_ISSUER: u32 = 100;
 const MAX_CLIENT_CHARS: usize = 200;
+/// For this long, a refresh token that has just been used gets the same answer again. Clients that
+/// share one can refresh at the same moment, and an answer can be lost.
+const REUSE_GRACE: Duration = Duration::from_secs(60);
+/// A refresh token's prefix and first 128 bits, which are the same throughout its session.
+const FAMILY_CHARS: usize = 36;
 const SELECT: &str = "SELECT id, kind, client, address, created_at, last_used_at, expires_at, issuer, mcp FROM sessions";
 
 pub struct NewSession {
@@ -94,19 +101,38 @@ impl Db<'_> {
         self.execute("DELETE FROM sessions WHERE id = ?", [id.as_str()]).map(drop)
     }
 
-    /// Gives an MCP client's session a new refresh token.
-    pub fn rotate_session(self, id: &Id) -> Result<String> {
-        let secret = new_secret(SessionKind::Mcp);
-        let sql = "UPDATE sessions SET previous_hash = hash, hash = ? WHERE id = ?";
-        self.execute(sql, (TokenHash::of(&secret).0, id.as_str())).map(|_| secret)
+    /// Finds the session of a refresh token, even of one that has been replaced.
+    pub fn session_of_family(self, secret: &str, now: Timestamp) -> Result<Option<SessionRow>> {
+        let sql = format!("{SELECT} WHERE (hash = ? OR family_hash = ?) AND expires_at > ?");
+        let found =
+            self.first(&sql, (TokenHash::of(secret).0, family_hash(secret), now), session_row)?;
+        Ok(found.filter(|it| it.session.kind == SessionKind::Mcp))
     }
 
-    /// Ends the session whose last refresh token this was. Two parties have had it, and the console
-    /// cannot tell which is the thief.
-    pub fn remove_session_that_had(self, secret: &str) -> Result<bool> {
-        Ok(self
-            .execute("DELETE FROM sessions WHERE previous_hash = ?", [TokenHash::of(secret).0])?
-            > 0)
+    /// Gives the refresh token that follows this one. For an older one it ends the session instead,
+    /// since two parties have had it and the console cannot tell which is the thief.
+    pub fn rotate_session(self, id: &Id, secret: &str, now: Timestamp) -> Result<Option<String>> {
+        let sql =
+            "SELECT hash, coalesce(salt, ''), coalesce(rotated_at, 0) FROM sessions WHERE id = ?";
+        let stored = self.first(sql, [id.as_str()], |row| {
+            Ok((TokenHash(row.get(0)?), row.get::<_, String>(1)?, row.get(2)?))
+        })?;
+        let Some((hash, salt, rotated_at)) = stored else { return Ok(None) };
+        if hash == TokenHash::of(secret) {
+            let salt = hex::encode(ac_os::random::<32>());
+            let next = successor(secret, &salt);
+            let sql = "UPDATE sessions SET hash = ?, family_hash = ?, salt = ?, rotated_at = ? WHERE id = ?";
+            self.execute(
+                sql,
+                (TokenHash::of(&next).0, family_hash(secret), salt, now, id.as_str()),
+            )?;
+            return Ok(Some(next));
+        }
+        let next = successor(secret, &salt);
+        if hash == TokenHash::of(&next) && now < after(rotated_at, REUSE_GRACE) {
+            return Ok(Some(next));
+        }
+        self.remove_session(id).map(|()| None)
     }
 
     /// Records the use of a token, and of the session through which it was used.
@@ -115,6 +141,15 @@ impl Db<'_> {
         let sql = "UPDATE sessions SET last_used_at = ? WHERE id = ?";
         self.execute(sql, (now, session.map(Id::as_str))).map(drop)
     }
+}
+
+fn family_hash(refresh_token: &str) -> [u8; 32] {
+    TokenHash::of(&format!("{refresh_token:.FAMILY_CHARS$}")).0
+}
+
+fn successor(refresh_token: &str, salt: &str) -> String {
+    let derived = TokenHash::of(&format!("{salt}:{refresh_token}")).0;
+    format!("{refresh_token:.FAMILY_CHARS$}{}", hex::encode(&derived[..16]))
 }
 
 fn new_secret(kind: SessionKind) -> String {

@@ -4,7 +4,7 @@ use ac_console_api::{Machine, Role, Sharing, SharingChange};
 use ac_protocol::{ErrorCode, Id};
 use rusqlite::Row;
 
-use super::{Db, JobRow, NewAuditEntry, json, people::parse_address};
+use super::{Db, JobRow, NewAuditEntry, Submission, id, json, people::parse_address};
 use crate::{Error, Result, Rights, person_of};
 
 /// The columns of `machines` that [`read`] takes.
@@ -48,10 +48,13 @@ impl Db<'_> {
                 self.share_with(machine, &other, is_shared.then(|| role.unwrap_or(Role::Operator)))?
             }
         };
-        // The person's next change shows that they know of what an owner has done.
-        if is_theirs || is_shared {
-            let sql = "UPDATE machines SET is_shared_by_console = ? WHERE id = ?";
-            self.execute(sql, (!is_theirs, id))?;
+        if !is_theirs && is_shared {
+            self.execute("UPDATE machines SET is_shared_by_console = true WHERE id = ?", [id])?;
+        } else if is_theirs {
+            // Until it is theirs alone again, what an owner has opened may still be open.
+            let sql = "UPDATE machines SET is_shared_by_console = false
+                WHERE id = ?1 AND is_private AND NOT EXISTS (SELECT 1 FROM shares WHERE machine = ?1)";
+            self.execute(sql, [id])?;
         }
         Ok(detail)
     }
@@ -68,6 +71,21 @@ impl Db<'_> {
         let params =
             (row.machine()?.as_str(), person_of(&caller.name), job, &caller.name, READ_JOB);
         Ok(self.count(sql, params)? > 0)
+    }
+
+    /// The same for a verb that reads the machine's jobs.
+    pub(super) fn must_record_call(self, call: &Submission) -> Result<bool> {
+        if call.by.is_empty() || !call.verb.starts_with("jobs.") {
+            return Ok(false);
+        }
+        let sharing = self.machine(call.machine.as_str())?.sharing;
+        Ok(sharing.shared_by_console && sharing.paired_by.as_deref() != person_of(&call.by))
+    }
+
+    /// Makes all of a person's machines private, and returns them.
+    pub fn unshare_machines_of(self, person: &str) -> Result<Vec<Id>> {
+        let sql = "UPDATE machines SET is_private = true WHERE paired_by = ? RETURNING id";
+        self.all(sql, [person], |row| id(row, 0))
     }
 
     pub fn record_read(self, row: &JobRow) -> Result<()> {

@@ -28,7 +28,11 @@ impl Db<'_> {
             ));
         }
         let secret = ac_os::token::generate("act");
-        let row = (token.name.as_str(), TokenHash::of(&secret).0, serde_json::to_string(token)?);
+        let key = token
+            .person
+            .as_ref()
+            .map_or(token.name.to_string(), |it| format!("{it}/{}", token.name));
+        let row = (key, TokenHash::of(&secret).0, serde_json::to_string(token)?);
         if self.execute("INSERT OR IGNORE INTO tokens (name, hash, token) VALUES (?, ?, ?)", row)?
             == 0
         {
@@ -52,15 +56,36 @@ impl Db<'_> {
         self.first(&format!("{SELECT} WHERE hash = ?"), [hash.0], token_row)
     }
 
-    pub fn token_hash(self, name: &Id) -> Result<TokenHash> {
-        let (is_any, person) = self.whose_tokens();
-        let sql = "SELECT hash FROM tokens WHERE (? OR person = ?) AND name = ?";
-        let found = self.first(sql, (is_any, person, name.as_str()), |row| row.get(0))?;
-        found.map(TokenHash).ok_or_else(|| no_such_token(name))
+    /// Finds a token by the name that its requests have.
+    pub fn token_named(self, name: &str) -> Result<Option<Token>> {
+        self.first(&format!("{SELECT} WHERE name = ?"), [name], token_row)
     }
 
-    pub fn remove_token(self, name: &Id) -> Result<Token> {
-        let hash = self.token_hash(name)?.0;
+    /// `person` is an address, or empty for a token of no person's. Without it, the caller's own token
+    /// comes first.
+    pub fn token_hash(self, name: &Id, person: Option<&str>) -> Result<TokenHash> {
+        let (is_any, caller) = self.whose_tokens();
+        let sql = "SELECT hash, coalesce(person, '') FROM tokens WHERE (? OR person = ?) AND lower(token ->> 'name') = ?";
+        let mut found: Vec<([u8; 32], String)> =
+            self.all(sql, (is_any, &caller, name.as_str().to_ascii_lowercase()), |row| {
+                row.try_into()
+            })?;
+        let wanted = person.or(caller.as_deref()).unwrap_or_default().trim().to_ascii_lowercase();
+        if person.is_some() || found.iter().any(|it| it.1 == wanted) {
+            found.retain(|it| it.1 == wanted);
+        }
+        match &*found {
+            [] => Err(no_such_token(name)),
+            [(hash, _)] => Ok(TokenHash(*hash)),
+            _ => Err(Error::refused(
+                ErrorCode::Conflict,
+                format!("several people have a token {name}; name one with `--person`"),
+            )),
+        }
+    }
+
+    pub fn remove_token(self, name: &Id, person: Option<&str>) -> Result<Token> {
+        let hash = self.token_hash(name, person)?.0;
         self.execute("DELETE FROM sessions WHERE issuer = ?", [hash])?;
         let sql = "DELETE FROM tokens WHERE hash = ? RETURNING token, last_used_at";
         self.first(sql, [hash], token_row)?.ok_or_else(|| no_such_token(name))

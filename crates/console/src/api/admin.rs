@@ -2,7 +2,7 @@
 
 use ac_console_api::{
     AuditEntry, AuditFilter, Count, Enrolment, LoginLink, NewEnrolment, NewLoginLink, NewNotifier,
-    NewToken, Notifier, Token, UsageQuery, UsageReport,
+    NewToken, Notifier, Token, TokenHolder, UsageQuery, UsageReport,
 };
 use ac_console_store::Error;
 use ac_protocol::{ErrorCode, Id};
@@ -80,8 +80,9 @@ pub async fn revoke_token(
     Extension(app): App,
     Extension(caller): AuthedCaller,
     Path(name): Path<Id>,
+    Body(TokenHolder { person }): Body<TokenHolder>,
 ) -> ApiResult<Json<Token>> {
-    Ok(Json(app.tokens.revoke(caller.name, name).await?))
+    Ok(Json(app.tokens.revoke(caller.name, name, person).await?))
 }
 
 pub async fn notifiers(Extension(app): App) -> ApiResult<Json<Vec<Notifier>>> {

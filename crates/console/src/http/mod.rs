@@ -7,7 +7,13 @@ pub mod listener;
 pub mod proxies;
 pub mod tls;
 
-use axum::{Router, http::HeaderValue, middleware, response::Response};
+use axum::{
+    Router,
+    extract::Request,
+    http::{HeaderValue, Method, StatusCode},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+};
 
 /// The limit of every request body but a verb's.
 pub const MAX_FORM_BYTES: usize = 64 << 10;
@@ -37,5 +43,21 @@ pub fn with_security_headers(router: Router) -> Router {
             response.headers_mut().insert("cache-control", for_a_year);
         }
         response
+    }))
+}
+
+/// Lets a page on any origin call these routes. They must ignore cookies.
+pub fn with_any_origin<S: Clone + Send + Sync + 'static>(router: Router<S>) -> Router<S> {
+    const HEADERS: [(&str, &str); 4] = [
+        ("access-control-allow-origin", "*"),
+        ("access-control-allow-methods", "GET, POST, DELETE"),
+        ("access-control-allow-headers", "authorization, *"),
+        ("access-control-expose-headers", "*"),
+    ];
+    router.layer(middleware::from_fn(async |request: Request, next: Next| {
+        if request.method() == Method::OPTIONS {
+            return (StatusCode::NO_CONTENT, HEADERS).into_response();
+        }
+        (HEADERS, next.run(request).await).into_response()
     }))
 }

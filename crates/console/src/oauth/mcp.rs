@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 
 use super::OAuthRefusal;
 use crate::{
+    http::with_any_origin,
     relay::PREFIX,
     services::mcp::{TokenForm, client::ClientMetadata, endpoint_of, issuer},
     state::ServerState,
@@ -35,7 +36,7 @@ const GRANT_TYPES: [&str; 2] = ["authorization_code", "refresh_token"];
 type Server = State<Arc<ServerState>>;
 
 pub fn routes(prefix: &str) -> Router<Arc<ServerState>> {
-    Router::new()
+    let routes = Router::new()
         // A prefix is a URL's path, in which no `{` is left. A `:` or a `*` is plain text.
         .without_v07_checks()
         .route(
@@ -45,7 +46,8 @@ pub fn routes(prefix: &str) -> Router<Arc<ServerState>> {
         .route(&format!("/{SERVER_METADATA_PATH}{prefix}"), get(server_metadata))
         .route(&format!("/{TOKEN_PATH}"), post(token))
         .route(&format!("/{REGISTER_PATH}"), post(register))
-        .route(&format!("/{REVOKE_PATH}"), post(revoke))
+        .route(&format!("/{REVOKE_PATH}"), post(revoke));
+    with_any_origin(routes)
 }
 
 /// It is the same for any id, so it tells nobody which machines there are.

@@ -31,6 +31,7 @@ use tokio::{
 };
 
 use crate::{
+    http::with_any_origin,
     http::{
         body::{Upload, UploadError},
         error::{fault_response, http_status},
@@ -103,7 +104,10 @@ pub fn routes() -> Router<Arc<ServerState>> {
             (Err(_), _) => offline().into_response(),
         }
     };
-    Router::new().route(&format!("/{PREFIX}/{{machine}}/{{*path}}"), any(handler))
+    let route = |router: Router<_>, path: &str| {
+        router.route(&format!("/{PREFIX}/{{machine}}/{path}"), any(handler))
+    };
+    route(with_any_origin(mcp::ENDPOINTS.into_iter().fold(Router::new(), route)), "{*path}")
 }
 
 /// A [`Delegation`] among the request's extensions goes with it.

@@ -48,6 +48,13 @@ impl Changes {
         }
     }
 
+    /// A machine's person may be due a notification of it, and waiting jobs may fit other machines.
+    pub fn access_changed(&self) {
+        self.access.send_replace(());
+        self.notifier_wake.notify_one();
+        self.queue_wake.notify_one();
+    }
+
     pub fn job_changed(&self, job: i64) {
         self.jobs.get(job).send_modify(|changed| changed.revision += 1);
         self.notifier_wake.notify_one();

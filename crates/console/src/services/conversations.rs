@@ -14,7 +14,7 @@ use ac_protocol::{
 use derive_new::new;
 use serde_json::{Map, Value, json, value::to_raw_value};
 
-use super::{auth::Caller, connections::Connections, requests::Requests};
+use super::{auth::Caller, connections::Connections, jobs::read_recorded, requests::Requests};
 
 #[derive(new)]
 pub struct Conversations {
@@ -30,7 +30,12 @@ impl Conversations {
         filter: ConversationFilter,
     ) -> Result<Vec<ConversationView>> {
         let plugin = caller.plugin.clone();
-        let found = self.store.read(move |db| db.conversations(&filter, plugin.as_ref())).await?;
+        let list = move |db: Db| {
+            let found = db.conversations(&filter, plugin.as_ref())?;
+            let shown = found.iter().map(|it| db.existing_job(&it.id)).collect::<Result<_>>()?;
+            Ok((found, shown))
+        };
+        let found = read_recorded(&self.store, list).await?;
         Ok(found.into_iter().map(|view| self.with_presence(view)).collect())
     }
 
@@ -38,12 +43,11 @@ impl Conversations {
     pub async fn get(&self, caller: &Caller, id: Id) -> Result<ConversationDetails> {
         let plugin = caller.plugin.clone();
         let read = move |db: Db| {
-            Ok((
-                db.conversation(&id, plugin.as_ref())?,
-                db.conversation_jobs(&id, plugin.as_ref())?,
-            ))
+            let view = db.conversation(&id, plugin.as_ref())?;
+            let shown = vec![db.existing_job(&view.id)?];
+            Ok(((view, db.conversation_jobs(&id, plugin.as_ref())?), shown))
         };
-        let (view, jobs) = self.store.read(read).await?;
+        let (view, jobs) = read_recorded(&self.store, read).await?;
         Ok(ConversationDetails { conversation: self.with_presence(view), jobs })
     }
 

@@ -188,19 +188,19 @@ impl Jobs {
         &self,
         find: impl FnOnce(Db) -> Result<JobRow> + Send + 'static,
     ) -> Result<JobRow> {
-        let find = |db: Db| find(db).and_then(|row| Ok((db.must_record_read(&row)?, row)));
-        let (must_record, row) = self.store.read(find).await?;
-        if must_record {
-            let read = row.clone();
-            self.store.write(move |db| db.record_read(&read)).await?;
-        }
+        let row =
+            read_recorded(&self.store, |db| find(db).map(|row| (row.clone(), vec![row]))).await?;
         self.completed(row).await
     }
 
     pub async fn list(&self, caller: &Caller, mut filter: JobFilter) -> Result<Vec<JobView>> {
         filter.plugin = caller.plugin.clone().or(filter.plugin);
-        let rows = self.store.read(move |db| db.jobs(&filter)).await?;
-        let mut views: Vec<_> = rows.into_iter().map(|row| row.view).collect();
+        let list = move |db: Db| {
+            let rows = db.jobs(&filter)?;
+            let watched = Vec::from_iter(rows.iter().filter(|it| it.is_shared_by_console).cloned());
+            Ok((Vec::from_iter(rows.into_iter().map(|row| row.view)), watched))
+        };
+        let mut views = read_recorded(&self.store, list).await?;
         for view in &mut views {
             self.refresh_presence(view);
         }
@@ -230,6 +230,27 @@ impl Jobs {
         }
         Ok(row)
     }
+}
+
+/// Runs a read that also gives the jobs which it shows. Those on a machine that an owner of the console
+/// has shared are recorded for the machine's person.
+pub(super) async fn read_recorded<T: Send + 'static>(
+    store: &Store,
+    read: impl FnOnce(Db) -> Result<(T, Vec<JobRow>)> + Send + 'static,
+) -> Result<T> {
+    let read = |db: Db| {
+        let (value, shown) = read(db)?;
+        let mut unrecorded = Vec::new();
+        for row in shown {
+            unrecorded.extend(db.must_record_read(&row)?.then_some(row));
+        }
+        Ok((value, unrecorded))
+    };
+    let (value, unrecorded) = store.read(read).await?;
+    if !unrecorded.is_empty() {
+        store.write(move |db| unrecorded.iter().try_for_each(|row| db.record_read(row))).await?;
+    }
+    Ok(value)
 }
 
 pub(super) fn cancel(db: Db, after: &mut AfterCommit, by: &str, row: &JobRow) -> Result<()> {

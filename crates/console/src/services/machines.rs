@@ -7,13 +7,17 @@ use ac_console_store::{Db, NewAuditEntry, Result, Store, now};
 use ac_protocol::Id;
 use derive_new::new;
 
-use super::{changes::Changes, connections::Connections};
+use super::{
+    connections::Connections,
+    requests::{AfterCommit, Requests},
+    waiting_work,
+};
 
 #[derive(new)]
 pub struct Machines {
     store: Store,
     connections: Arc<Connections>,
-    changes: Arc<Changes>,
+    requests: Arc<Requests>,
 }
 
 pub struct MachineCounts {
@@ -65,7 +69,7 @@ impl Machines {
         change: SharingChange,
         is_shared: bool,
     ) -> Result<Machine> {
-        self.edit(move |db| {
+        self.edit(who.clone(), move |db| {
             let before = db.owned_machine(&key)?;
             let id = before.id.as_str();
             let detail = db.change_sharing(&db.unrestricted().machine(id)?, &change, is_shared)?;
@@ -78,7 +82,7 @@ impl Machines {
     }
 
     pub async fn change(&self, who: String, key: String, change: MachineChange) -> Result<Machine> {
-        self.edit(move |db| {
+        self.edit(who.clone(), move |db| {
             let before = db.needing(Role::Owner).machine(&key)?;
             let after = db.change_machine(&key, &change)?;
             let record = |what, detail: &str| {
@@ -101,6 +105,7 @@ impl Machines {
         key: String,
         change: GrantChange,
     ) -> Result<Machine> {
+        let by = who.clone();
         let plugin = change.plugin.clone().unwrap_or_else(Id::console_plugin);
         let changes = change
             .add
@@ -115,31 +120,15 @@ impl Machines {
             )?;
             Ok(machine)
         };
-        let machine = self.edit(change).await?;
+        let machine = self.edit(by, change).await?;
         self.connections.wake(&machine.id);
         Ok(machine)
     }
 
     /// Revokes a machine's credentials up to and including the one numbered `through`.
     pub async fn revoke(&self, who: String, key: String, through: i64) -> Result<Machine> {
-        let revoke = move |db: Db| {
-            let id = db.owned_machine(&key)?.id;
-            db.revoke_before(&id, through.saturating_add(1))?;
-            let machine = db.owned_machine(&key)?;
-            db.add_audit_entry(NewAuditEntry::new(&who, "machine.revoked", "").machine(&id))?;
-            db.notify_person_of(&machine, "machine.revoked", &who)?;
-            if !machine.revoked {
-                return Ok((machine, Vec::new()));
-            }
-            db.set_revoked_at(&id, now())?;
-            Ok((machine, db.unrestricted().refuse_unsent_requests(&id, now())?))
-        };
-        let (machine, refused) = self.store.write(revoke).await?;
-        for change in refused {
-            self.changes.request_changed(change);
-        }
-        self.changes.access.send_replace(());
-        self.connections.wake(&machine.id);
+        let machine =
+            self.requests.commit(move |db, after| revoke(db, after, &who, &key, through)).await?;
         self.connections.presence_changed(&machine.id);
         Ok(machine)
     }
@@ -147,22 +136,16 @@ impl Machines {
     /// Removes a revoked machine from the lists, and frees its name. Its jobs stay in the history.
     /// Returns the machine as it was.
     pub async fn forget(&self, who: String, key: String) -> Result<Machine> {
-        let forget = move |db: Db| {
+        let forget = move |db: Db, after: &mut AfterCommit| {
             let machine = db.owned_machine(&key)?;
             db.forget_machine(&machine, now())?;
             let entry = NewAuditEntry::new(&who, "machine.forgotten", &machine.name);
             db.add_audit_entry(entry.machine(&machine.id))?;
-            let ended = db.unrestricted().interrupt_work_of(&machine.id, now())?;
-            Ok((machine, ended))
+            (after.requests, after.jobs) =
+                db.unrestricted().interrupt_work_of(&machine.id, now())?;
+            Ok(machine)
         };
-        let (machine, (requests, jobs)) = self.store.write(forget).await?;
-        for change in requests {
-            self.changes.request_changed(change);
-        }
-        for job in jobs {
-            self.changes.job_changed(job);
-        }
-        Ok(machine)
+        self.requests.commit(forget).await
     }
 
     /// How many machines a run on all with these labels would match.
@@ -181,13 +164,38 @@ impl Machines {
 
     async fn edit(
         &self,
+        by: String,
         work: impl FnOnce(Db) -> Result<Machine> + Send + 'static,
     ) -> Result<Machine> {
-        let machine = self.store.write(|db| with_load(db, work(db)?)).await?;
-        self.changes.access.send_replace(());
-        self.changes.slot_freed(machine.id.clone());
-        Ok(self.connections.with_presence(machine))
+        let edit = move |db: Db, after: &mut AfterCommit| {
+            let machine = work(db)?;
+            after.free.push(machine.id.clone());
+            waiting_work::recheck(db, after, &by)?;
+            with_load(db, machine)
+        };
+        Ok(self.connections.with_presence(self.requests.commit(edit).await?))
     }
+}
+
+pub(super) fn revoke(
+    db: Db,
+    after: &mut AfterCommit,
+    by: &str,
+    key: &str,
+    through: i64,
+) -> Result<Machine> {
+    let id = db.owned_machine(key)?.id;
+    db.revoke_before(&id, through.saturating_add(1))?;
+    let machine = db.owned_machine(key)?;
+    db.add_audit_entry(NewAuditEntry::new(by, "machine.revoked", "").machine(&id))?;
+    db.notify_person_of(&machine, "machine.revoked", by)?;
+    if machine.revoked {
+        db.set_revoked_at(&id, now())?;
+        after.requests.extend(db.unrestricted().refuse_unsent_requests(&id, now())?);
+    }
+    after.has_access_changed = true;
+    after.wake.push(id);
+    Ok(machine)
 }
 
 fn with_load(db: Db, machine: Machine) -> Result<Machine> {

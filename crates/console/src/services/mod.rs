@@ -30,6 +30,7 @@ pub mod sign_in;
 pub mod tokens;
 pub mod topics;
 pub mod usage;
+mod waiting_work;
 
 use ac_protocol::Id;
 

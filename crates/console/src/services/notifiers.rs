@@ -22,7 +22,7 @@ use url::Url;
 use super::{auth::Caller, changes::Changes, mcp::client::is_loopback};
 use crate::http::endpoint::Endpoint;
 
-const EVENTS: [&str; 9] = [
+const EVENTS: [&str; 10] = [
     "approval",
     "job.done",
     "job.failed",
@@ -32,6 +32,7 @@ const EVENTS: [&str; 9] = [
     "machine.shared",
     "machine.unshared",
     "machine.revoked",
+    "machine.replaced",
 ];
 /// The delay before each retry.
 const RETRY_DELAYS: [Duration; 4] = [

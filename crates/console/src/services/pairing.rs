@@ -13,11 +13,14 @@ use ac_protocol::{
 };
 use derive_new::new;
 
-use super::{auth::Caller, codes::CodeLimits, machines::Machines, tokens::use_enrolment};
+use super::{
+    auth::Caller, changes::Changes, codes::CodeLimits, machines::Machines, tokens::use_enrolment,
+};
 
 #[derive(new, Clone)]
 pub struct Pairing {
     store: Store,
+    changes: Arc<Changes>,
     machines: Arc<Machines>,
     limits: Arc<CodeLimits>,
     first_owner: TokenHash,
@@ -119,7 +122,8 @@ impl Pairing {
             db.add_audit_entry(NewAuditEntry::new(&who, what, &detail))?;
             Ok(pairing)
         });
-        self.limits.attempt(caller, decide).await
+        // The person of a machine that is replaced is notified.
+        self.limits.attempt(caller, decide).await.inspect(|_| self.changes.access_changed())
     }
 
     /// Answers one poll. An approved request yields its machine and a new credential, once.

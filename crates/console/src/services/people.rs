@@ -7,16 +7,15 @@ use ac_console_store::{Db, NewAuditEntry, Result, Store};
 use derive_new::new;
 
 use super::{
-    changes::Changes,
-    jobs::cancel,
+    machines::revoke,
     requests::{AfterCommit, Requests},
     tokens::without_machine_ids,
+    waiting_work,
 };
 
 #[derive(new)]
 pub struct People {
     store: Store,
-    changes: Arc<Changes>,
     requests: Arc<Requests>,
     /// Without a provider, nobody can sign in as a person.
     pub has_provider: bool,
@@ -38,33 +37,36 @@ impl People {
     }
 
     pub async fn admit(&self, by: String, new: NewAdmission) -> Result<Admission> {
-        self.change(move |db, _| {
+        self.change(by, move |db, _, by| {
             let admission = db.admit(new)?;
             let roles = Vec::from_iter(admission.roles.iter().map(without_machine_ids));
             let detail = format!("{} as {}", admission.who, roles.join(" and "));
-            db.add_audit_entry(NewAuditEntry::new(&by, "people.admitted", &detail))?;
+            db.add_audit_entry(NewAuditEntry::new(by, "people.admitted", &detail))?;
             Ok(view(db, admission))
         })
         .await
     }
 
     pub async fn withdraw(&self, by: String, who: String) -> Result<Admission> {
-        self.change(move |db, _| {
+        self.change(by, move |db, _, by| {
             let admission = db.withdraw(&who)?;
-            db.add_audit_entry(NewAuditEntry::new(&by, "people.withdrawn", &admission.who))?;
+            db.add_audit_entry(NewAuditEntry::new(by, "people.withdrawn", &admission.who))?;
             Ok(view(db, admission))
         })
         .await
     }
 
-    /// Ends a person's sessions, tokens and channels, and their jobs that no machine has been sent.
+    /// Ends a person's sessions, tokens and channels. Their machines are revoked, since those could
+    /// otherwise go on fetching secrets.
     pub async fn remove(&self, by: String, address: String) -> Result<Person> {
-        self.change(move |db, after| {
+        self.change(by, move |db, after, by| {
             let db = db.unrestricted();
             let person = db.remove_person(&address)?;
-            db.add_audit_entry(NewAuditEntry::new(&by, "people.removed", &person.address))?;
-            for row in db.unsent_jobs_of(&person.address)? {
-                cancel(db, after, &by, &row)?;
+            db.add_audit_entry(NewAuditEntry::new(by, "people.removed", &person.address))?;
+            for machine in db.unshare_machines_of(&person.address)? {
+                if !db.machine(machine.as_str())?.revoked {
+                    revoke(db, after, by, machine.as_str(), i64::MAX)?;
+                }
             }
             Ok(person)
         })
@@ -73,9 +75,14 @@ impl People {
 
     async fn change<T: Send + 'static>(
         &self,
-        change: impl FnOnce(Db, &mut AfterCommit) -> Result<T> + Send + 'static,
+        by: String,
+        change: impl FnOnce(Db, &mut AfterCommit, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.requests.commit(change).await.inspect(|_| self.changes.access.send_replace(()))
+        let change = move |db: Db, after: &mut AfterCommit| {
+            let value = change(db, after, &by)?;
+            waiting_work::recheck(db, after, &by).map(|()| value)
+        };
+        self.requests.commit(change).await
     }
 }
 

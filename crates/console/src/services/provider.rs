@@ -165,7 +165,7 @@ impl Provider {
         Ok(ProviderAccount {
             issuer: self.settings.issuer.clone(),
             subject: verified.subject().to_string(),
-            address: verified_address(&sources)?,
+            address: verified_address(&sources).and_then(|it| managed_address(it, &sources[0]))?,
             groups: groups(&sources, &self.settings.groups_claim),
         })
     }
@@ -235,6 +235,20 @@ fn verified_address(sources: &[Value]) -> Result<String> {
     Err(Error::refused(ErrorCode::NotGranted, message))
 }
 
+/// Anyone can make a personal Google account for an address at which they once got mail, and keeps it
+/// when they leave. Only an account that its domain manages has the claim `hd`.
+fn managed_address(address: String, id_token: &Value) -> Result<String> {
+    let is_googles = id_token["iss"].as_str().is_some_and(|it| it.ends_with("accounts.google.com"));
+    let is_gmail = ["@gmail.com", "@googlemail.com"].iter().any(|it| address.ends_with(it));
+    if !is_googles || is_gmail || id_token["hd"].is_string() {
+        return Ok(address);
+    }
+    let message = format!(
+        "{address:.100} is a personal Google account; sign in with the one that your organisation manages"
+    );
+    Err(Error::refused(ErrorCode::NotGranted, message))
+}
+
 /// Some providers give a lone group as text.
 fn groups(sources: &[Value], claim: &str) -> BTreeSet<String> {
     let claim =
@@ -266,6 +280,16 @@ mod tests {
         let verified = json!({ "email": "ada@example.com", "email_verified": true });
         assert_eq!(verified_address(&[unverified.clone(), verified]).unwrap(), "ada@example.com");
         assert!(verified_address(&[unverified, json!({ "email_verified": true })]).is_err());
+    }
+
+    #[test]
+    fn a_personal_google_account_does_not_stand_for_a_domains_address() {
+        let is_taken = |address: &str, claims| managed_address(address.into(), &claims).is_ok();
+        let google = "https://accounts.google.com";
+        assert!(!is_taken("bo+x@example.com", json!({ "iss": google })));
+        assert!(is_taken("bo@example.com", json!({ "iss": google, "hd": "example.com" })));
+        assert!(is_taken("bo@gmail.com", json!({ "iss": google })));
+        assert!(is_taken("bo@example.com", json!({ "iss": "https://id.example" })));
     }
 
     #[test]

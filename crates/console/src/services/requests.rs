@@ -57,6 +57,8 @@ pub(super) struct AfterCommit {
     pub requests: Vec<RequestChange>,
     /// The sequence numbers of the jobs that have changed.
     pub jobs: Vec<i64>,
+    /// A right may have been taken away.
+    pub has_access_changed: bool,
 }
 
 impl Requests {
@@ -318,6 +320,9 @@ impl Requests {
             after.free.into_iter().for_each(|machine| changes.slot_freed(machine));
             for machine in &after.wake {
                 connections.wake(machine);
+            }
+            if after.has_access_changed {
+                changes.access_changed();
             }
             changes.expiry_wake.notify_one();
             Ok(value)

@@ -13,8 +13,9 @@ use derive_new::new;
 
 use super::{
     auth::{Caller, find_issuer, forbidden},
-    changes::Changes,
     pairing::PairingCodes,
+    requests::{AfterCommit, Requests},
+    waiting_work,
 };
 
 const MAX_GROUPS_SHOWN: usize = 10;
@@ -22,7 +23,7 @@ const MAX_GROUPS_SHOWN: usize = 10;
 #[derive(new)]
 pub struct SignIn {
     store: Store,
-    changes: Arc<Changes>,
+    requests: Arc<Requests>,
     first_owner: TokenHash,
     session_lifetime: Duration,
 }
@@ -46,15 +47,14 @@ impl SignIn {
 
     /// Finds the person whom the provider has signed in, and refuses one whom no rule admits.
     pub async fn admit(&self, account: ProviderAccount) -> Result<Caller> {
-        let record = move |db: Db| {
+        let record = move |db: Db, after: &mut AfterCommit| {
             let row = db.sign_in(&account, now())?;
+            // Their groups may have changed.
+            waiting_work::recheck(db, after, &row.person.address)?;
             let refusal = not_admitted(&row);
             Ok(Caller::of_person(db, row, None)?.ok_or(refusal))
         };
-        let admitted = self.store.write(record).await?;
-        // Their groups may have changed.
-        self.changes.access.send_replace(());
-        admitted.map_err(forbidden)
+        self.requests.commit(record).await?.map_err(forbidden)
     }
 
     /// Opens a browser's session, and returns its secret and its lifetime.

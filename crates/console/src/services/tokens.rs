@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     auth::{Caller, FIRST_OWNER, find_issuer, forbidden},
-    changes::Changes,
+    requests::{AfterCommit, Requests},
+    waiting_work,
 };
 
 const LOGIN_LINK_LIFETIME: Duration = Duration::from_secs(600);
@@ -31,7 +32,7 @@ struct EnrolmentSettings {
 #[derive(new)]
 pub struct Tokens {
     store: Store,
-    changes: Arc<Changes>,
+    requests: Arc<Requests>,
     first_owner: TokenHash,
 }
 
@@ -98,13 +99,14 @@ impl Tokens {
         self.store.write(add).await
     }
 
-    /// Revokes a token, and with it its sessions, sign-in links and enrolment tokens.
-    pub async fn revoke(&self, who: String, name: Id) -> Result<Token> {
-        let revoke = move |db: Db| {
+    /// Revokes a token, and with it its sessions, sign-in links, enrolment tokens and waiting work.
+    pub async fn revoke(&self, who: String, name: Id, person: Option<String>) -> Result<Token> {
+        let revoke = move |db: Db, after: &mut AfterCommit| {
             db.add_audit_entry(NewAuditEntry::new(&who, "token.revoked", name.as_str()))?;
-            db.remove_token(&name).map(|it| with_names(db, it))
+            let token = db.remove_token(&name, person.as_deref())?;
+            waiting_work::recheck(db, after, &who).map(|()| with_names(db, token))
         };
-        self.store.write(revoke).await.inspect(|_| self.changes.access.send_replace(()))
+        self.requests.commit(revoke).await
     }
 
     pub async fn login_link(
@@ -119,12 +121,12 @@ impl Tokens {
             let holder = match other.filter(|name| name.as_str() != caller.name) {
                 Some(name) => {
                     caller.require_everywhere(Role::Owner)?;
-                    let other = Caller::find(db, first_owner, db.token_hash(&name)?)?;
+                    let other = Caller::find(db, first_owner, db.token_hash(&name, None)?)?;
                     let other = other.ok_or_else(|| invalid("that token has expired"))?;
-                    if other.rights.person.is_some() && other.rights.person != caller.rights.person
-                    {
+                    // A session of a token that is not theirs would outlast a person's removal.
+                    if other.rights.person != caller.rights.person {
                         return Err(forbidden(
-                            "that token is another person's, and only they can use it".into(),
+                            "that token is another person's or the console's, and you can sign in only as your own".into(),
                         ));
                     }
                     other

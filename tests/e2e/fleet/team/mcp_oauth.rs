@@ -225,6 +225,9 @@ fn a_request_a_code_or_a_refresh_token_that_is_not_right_gets_nothing() {
     assert_eq!(client.redeem(&code, &[])["error"], "invalid_grant");
     let second = client.refresh(&first);
     assert_eq!(client.status(&second), 200);
+    // Two programs that share the token may refresh at the same moment.
+    assert_eq!(client.refresh(&first)["refresh_token"], second["refresh_token"]);
+    let second = client.refresh(&second);
     assert_eq!(client.refresh(&first)["error"], "invalid_grant");
     assert_eq!(
         (client.status(&second), &client.refresh(&second)["error"]),
@@ -285,4 +288,11 @@ fn a_console_under_a_path_is_found_from_the_machines_url() {
     let _console = crate::support::Console::behind(relay, &["--public-url", &url]);
     let client = Client::discover(&json!(format!("{url}/relay/any/mcp")));
     assert_eq!(client.server["authorization_endpoint"], format!("{url}/authorize"));
+
+    // A client in a web page may ask, and may not ask the API.
+    let allows = |url: &str| {
+        send("OPTIONS", url, &[], "").headers.contains_key("access-control-allow-origin")
+    };
+    assert!(allows(&client.resource) && allows(client.server["token_endpoint"].as_str().unwrap()));
+    assert!(!allows(&format!("{url}/api/jobs")) && !allows(&format!("{url}/relay/any/v1/health")));
 }

@@ -112,6 +112,9 @@ fn a_token_never_has_more_rights_than_its_person_has_now() {
     assert_eq!(column(&ada.get("tokens").json(), "name"), ["script"]);
     ada.cli("token revoke owners").fails(1, "there is no token owners");
     cli(&team.console, "login --as script").fails(1, "another person's");
+    cli(&team.console, "token add script").ok();
+    cli(&team.console, "token revoke script").ok();
+    assert_eq!(token.get("machines").status, 200);
 
     cli(&team.console, "people admit ada@example.com --role viewer").ok();
     token.cli(&team.console, "run a -- true").fails(125, "takes the role operator");
@@ -197,6 +200,47 @@ fn removing_a_person_ends_their_sessions_tokens_channels_and_waiting_jobs() {
     cli(&team.console, "people admit ada@example.com --role viewer").ok();
     team.sign_in("ada", json!({}));
     assert_eq!([ada.get("jobs"), token.get("jobs")].map(|it| it.status), [401; 2]);
+}
+
+#[test]
+fn waiting_work_ends_with_its_callers_role() {
+    let team = Team::new(&["example.com --role operator", "boss@example.com --role owner"]);
+    let [ada, bo, boss] = ["ada", "bo", "boss"].map(|name| team.person(name));
+    drop(team.pair(&ada, "laptop", ""));
+    crate::fleet::await_presence(&team.console, "laptop", false);
+    ada.cli("share laptop --with bo@example.com --role owner").ok();
+    bo.cli("run laptop --detach --id named -- true").ok();
+    let pull = json!({ "id": "pull", "verb": "repos.pull", "body": { "name": "app" } });
+    bo.browser.send("POST", "machines/laptop/requests", &pull.to_string());
+    let token = bo.token("ci");
+    for id in ["revoked", "narrowed"] {
+        let words = format!("run --label gpu --wait 1h --detach --id {id} -- true");
+        if id == "revoked" { token.cli(&team.console, &words) } else { bo.cli(&words) }.ok();
+    }
+    let status = |person: &super::Person, id: &str| {
+        person.get(&format!("jobs/{id}")).json()["status"].take()
+    };
+
+    ada.cli("unshare laptop --with bo@example.com").ok();
+    assert_eq!(status(&ada, "named"), "cancelled");
+    assert_eq!(ada.get("machines/laptop/requests/pull").json()["answer"]["code"], "not_granted");
+    boss.token("ci");
+    boss.cli("token revoke ci --person bo@example.com").ok();
+    assert_eq!([status(&bo, "revoked"), status(&bo, "narrowed")], ["cancelled", "pending"]);
+
+    boss.cli("people admit example.com --role operator --label ci").ok();
+    let _other = join(&team.console, "other", "--label gpu", "");
+    boss.cli("run --label gpu -- true").ok();
+    assert_eq!(status(&bo, "narrowed"), "pending");
+    let _allowed = join(&team.console, "allowed", "--label gpu,ci", "");
+    bo.cli("wait narrowed").ok();
+
+    ada.cli("share laptop").ok();
+    boss.cli("people remove ada@example.com").ok();
+    let laptop = boss.get("machines/laptop").json();
+    assert_eq!([&laptop["private"], &laptop["revoked"]], [true, true]);
+    cli(&team.console, "token add root --role owner").ok();
+    boss.cli("login --as root").fails(1, "only as your own");
 }
 
 #[test]

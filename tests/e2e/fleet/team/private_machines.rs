@@ -45,6 +45,8 @@ fn a_persons_machine_and_its_conversations_are_theirs_until_they_share_it() {
 
     assert_has(ada.cli("share laptop").ok().out(), "shared with the whole console");
     assert!(sees());
+    bo.cli("run --all -- true").fails(125, "no shared machine");
+    cli(&team.console, "label laptop ci").ok();
     bo.cli("run --all -- true").ok();
     ada.cli("unshare laptop").ok();
     assert!(!sees());
@@ -85,16 +87,26 @@ fn an_owner_can_revoke_a_private_machine_and_its_person_sees_anything_more() {
     boss.cli("share laptop --with boss@example.com").ok();
     let notice = receiver.next_json();
     assert_eq!([&notice["type"], &notice["by"]], ["machine.shared", "boss@example.com"]);
+    boss.cli("jobs").ok();
+    assert_has(ada.get("activity").text(), "job.read");
     for _ in 0..2 {
         assert_eq!(boss.cli("logs j").ok().out(), "diary\n");
     }
+    boss.cli("call laptop jobs.list").ok();
     boss.cli("run laptop -- true").ok();
     boss.cli("unshare laptop --with boss@example.com").ok();
     boss.cli("revoke laptop").ok();
     let done = column(&ada.get("activity?machine=laptop&who=boss@example.com").json(), "what");
     assert_eq!(
         done,
-        ["machine.revoked", "machine.unshared", "jobs.start", "job.read", "machine.shared"]
+        [
+            "machine.revoked",
+            "machine.unshared",
+            "jobs.start",
+            "jobs.list",
+            "job.read",
+            "machine.shared"
+        ]
     );
     assert_has(
         ada.browser.get("machine?id=laptop").text(),

@@ -397,8 +397,11 @@ ALTER TABLE notifiers ADD COLUMN must_be_public INTEGER NOT NULL DEFAULT 0;
 CREATE TABLE sessions (
     id TEXT PRIMARY KEY,
     hash BLOB NOT NULL UNIQUE,
-    -- Of an MCP client's last refresh token.
-    previous_hash BLOB UNIQUE,
+    -- Of the part that all of an MCP client's refresh tokens have in common.
+    family_hash BLOB UNIQUE,
+    -- With this, the present refresh token follows from the one before it.
+    salt TEXT,
+    rotated_at INTEGER,
     -- The hash of the token whose rights it has, or a person's key.
     issuer BLOB NOT NULL,
     kind TEXT NOT NULL,
@@ -433,7 +436,7 @@ ALTER TABLE machines ADD COLUMN is_shared_by_console INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE machines ADD COLUMN last_labels TEXT;
 ALTER TABLE machines ADD COLUMN role_labels TEXT AS (coalesce(last_labels, labels));
 DROP INDEX machines_to_weigh;
-CREATE INDEX machines_to_weigh ON machines (id, labels, slots, is_private);
+CREATE INDEX machines_to_weigh ON machines (id, labels, slots, is_private, paired_by);
 CREATE INDEX machines_for_roles ON machines (id, is_forgotten, role_labels, paired_by, is_private, is_shared_by_console);
 CREATE INDEX machines_private ON machines (id) WHERE is_private;
 CREATE INDEX machines_by_person ON machines (paired_by) WHERE paired_by NOTNULL;

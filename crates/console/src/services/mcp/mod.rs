@@ -16,7 +16,7 @@ pub use tokens::{McpTokens, TokenForm};
 use crate::relay::PREFIX;
 
 /// The paths of MCP's transports at a machine.
-const ENDPOINTS: [&str; 2] = ["mcp", "sse"];
+pub const ENDPOINTS: [&str; 2] = ["mcp", "sse"];
 
 /// The console's name as an authorization server. `base` is its URL.
 pub fn issuer(base: &str) -> &str {

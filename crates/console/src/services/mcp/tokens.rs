@@ -160,18 +160,18 @@ fn redeem(db: Db, first_owner: TokenHash, form: &TokenForm, base: &str) -> Resul
 
 /// Also returns whether a session has been ended.
 fn refresh(db: Db, first_owner: TokenHash, form: &TokenForm, base: &str) -> Result<(Issued, bool)> {
-    let row = db.session_with(&form.refresh_token, SessionKind::Mcp, now())?;
+    let row = db.session_of_family(&form.refresh_token, now())?;
     let id = row.as_ref().map(|it| it.session.id.clone());
     let Some((id, (caller, grant))) = id.zip(holder(db, first_owner, row)?) else {
-        return Ok((
-            Err(OAuthErrorCode::InvalidGrant),
-            db.remove_session_that_had(&form.refresh_token)?,
-        ));
+        return Ok((Err(OAuthErrorCode::InvalidGrant), false));
     };
     if let Err(code) = check_client(form, &grant, base) {
         return Ok((Err(code), false));
     }
-    Ok((with_access_token(db, &caller, &id, db.rotate_session(&id)?)?, false))
+    match db.rotate_session(&id, &form.refresh_token, now())? {
+        Some(next) => Ok((with_access_token(db, &caller, &id, next)?, false)),
+        None => Ok((Err(OAuthErrorCode::InvalidGrant), true)),
+    }
 }
 
 fn check_client(form: &TokenForm, grant: &McpGrant, base: &str) -> Result<(), OAuthErrorCode> {

@@ -128,7 +128,7 @@ impl Placement {
         }
         let needs = self.requests.authorize(caller, &plugin, job::START, &body.into()).await?;
         let (role, mut needed) = (needs.role.max(plugins_role), needs.features);
-        let rights = (caller.rights.console_role() < Some(role)).then(|| caller.rights.clone());
+        let rights = Lane::limit_of(&caller.rights, role);
         if spec.continues.is_some() || spec.session.is_some() || spec.in_folder_of.is_some() {
             return Err(invalid("a session is on one machine, so name that machine"));
         }
