@@ -15,45 +15,50 @@ use crate::{
 };
 
 /// Every name and text that belongs to the other machine has this in it.
-const HIDDEN: &str = "hidden";
+const HIDDEN: &str = "covert";
 /// In its place, this gives the name of something that does not exist.
 const ABSENT: &str = "absent";
 
-/// A machine with the label `hidden`, and one of each kind of thing that belongs to a machine.
+/// A machine with the label `covert`, and one of each kind of thing that belongs to a machine.
 fn add_hidden_machine(console: &Console) -> Agent {
     let mut agent = Agent::new(
-        "machine = 'hidden'\nruntimes.fake.command = ['fake']\njobs.login_environment = false",
+        "machine = 'covert'\nruntimes.fake.command = ['fake']\njobs.login_environment = false",
     );
     agent.fake("fake", ACP_AGENT);
     agent.home.set("PATH", format!("{}:/usr/bin:/bin", agent.path("bin").display()));
-    pair(console, &agent, &cli(console, "enrol --label hidden").ok().out()).ok();
+    pair(console, &agent, &cli(console, "enrol --label covert").ok().out()).ok();
     agent.start();
     agent.await_link("connected");
-    console.set_secret("hidden", "hidden-value", &["--label", "hidden"]).ok();
-    console.set_secret("hidden_for_any", "hidden-value", &[]).ok();
+    console.set_secret("covert", "covert-value", &["--label", "covert"]).ok();
+    console.set_secret("covert_for_any", "covert-value", &[]).ok();
     let run =
         |flags: &str, last: &str| console.cli(&Vec::from_iter(flags.split(' ').chain([last]))).ok();
     run(
-        "run hidden --id hidden-command --secret hidden --artifact * -- sh -c",
-        "echo hidden | tee hidden",
+        "run covert --id covert-command --secret covert --artifact * -- sh -c",
+        "echo covert | tee covert",
     );
-    run("run hidden --id hidden-talk --agent critic --prompt", "do: say hidden");
+    run("run covert --id covert-talk --agent critic --prompt", "do: say covert");
     run(
-        "run hidden --id hidden --detach --runtime fake --permission workspace_write --prompt",
-        "do: ask hidden",
+        "run covert --id covert --detach --runtime fake --permission workspace_write --prompt",
+        "do: ask covert",
     );
-    cli(console, "run --all --label hidden --id hidden-run -- echo hidden").ok();
-    cli(console, "run --label hidden-pool --wait 1h --detach --id hidden-waiting -- echo hidden")
+    cli(console, "run --all --label covert --id covert-run -- echo covert").ok();
+    cli(console, "run --label covert-pool --wait 1h --detach --id covert-waiting -- echo covert")
         .ok();
     let owner = ApiClient::owner(console);
     assert_eq!(
         owner
-            .post("machines/hidden/skills", json!({ "agent": "critic", "add": ["hidden/hidden"] }))
+            .post("machines/covert/skills", json!({ "agent": "critic", "add": ["covert/covert"] }))
             .status,
         200
     );
     wait_until("the approval", || owner.get("jobs?waiting=true").json() != json!([]));
     agent
+}
+
+fn first_blob(artifacts: &Value) -> String {
+    let entry = &artifacts["entries"][0];
+    format!("{}-{}", entry["digest"].as_str().unwrap(), entry["size"])
 }
 
 /// A reply without what differs each time.
@@ -88,7 +93,7 @@ fn read_everything(client: &ApiClient, browser: &Browser) -> BTreeMap<String, St
 /// Each request that names something of the other machine's, as its method, path and body. They are
 /// made from the API's own document, so a new route or parameter is among them.
 fn requests_for_hidden_things(document: &Value, blob: &str) -> Vec<(String, String, String)> {
-    let ids = ["hidden", "hidden-command", "hidden-talk", "hidden-run", "hidden-waiting"];
+    let ids = ["covert", "covert-command", "covert-talk", "covert-run", "covert-waiting"];
     let mut requests = Vec::new();
     for (route, _, _, body, _) in ROUTES {
         let (method, template) = route.split_once(" /").unwrap();
@@ -99,9 +104,9 @@ fn requests_for_hidden_things(document: &Value, blob: &str) -> Vec<(String, Stri
         let in_query = parameters.iter().filter(|it| it["in"] == "query" && it["name"] != "q");
         let body = body.replace("NAME", "critic").replace("URL", "http://127.0.0.1:1");
         for id in ids {
-            let path = template.replace("{blob}", blob).replace("{machine}", "hidden");
+            let path = template.replace("{blob}", blob).replace("{machine}", "covert");
             let path =
-                path.replace("{id}", id).replace("{name}", "hidden").replace("{code}", "BBBB-BBBB");
+                path.replace("{id}", id).replace("{name}", "covert").replace("{code}", "BBBB-BBBB");
             if path.contains(HIDDEN) {
                 requests.push((method.into(), path.clone(), body.clone()));
             }
@@ -117,15 +122,15 @@ fn requests_for_hidden_things(document: &Value, blob: &str) -> Vec<(String, Stri
         job
     };
     let mut bodies = vec![
-        ("cancellations", json!({ "jobs": ["hidden"] })),
-        ("cancellations", json!({ "jobs": ["hidden-waiting"] })),
-        ("dispatches", json!({ "labels": ["hidden"], "job": command(json!({})) })),
-        ("dispatches", json!({ "labels": ["hidden"], "all": true, "job": command(json!({})) })),
-        ("tokens", json!({ "name": "t", "role": "viewer", "machines": ["hidden"] })),
-        ("machines/box", json!({ "name": "hidden" })),
-        ("machines/box", json!({ "addLabels": ["hidden"] })),
+        ("cancellations", json!({ "jobs": ["covert"] })),
+        ("cancellations", json!({ "jobs": ["covert-waiting"] })),
+        ("dispatches", json!({ "labels": ["covert"], "job": command(json!({})) })),
+        ("dispatches", json!({ "labels": ["covert"], "all": true, "job": command(json!({})) })),
+        ("tokens", json!({ "name": "t", "role": "viewer", "machines": ["covert"] })),
+        ("machines/box", json!({ "name": "covert" })),
+        ("machines/box", json!({ "addLabels": ["covert"] })),
     ];
-    for secret in ["hidden", "hidden_for_any"] {
+    for secret in ["covert", "covert_for_any"] {
         let job = command(json!({ "secrets": [secret] }));
         bodies.push(("dispatches", json!({ "job": job })));
         bodies.push(("machines/box/requests", json!({ "verb": "jobs.start", "body": job })));
@@ -182,9 +187,8 @@ fn a_user_who_is_limited_to_one_label_learns_nothing_of_another_machine() {
         }
     }
 
-    let blob = owner.get("jobs/hidden-command/artifacts").json()["entries"][0]["blob"].take();
-    let requests =
-        requests_for_hidden_things(&owner.get("openapi.json").json(), blob.as_str().unwrap());
+    let blob = first_blob(&owner.get("jobs/covert-command/artifacts").json());
+    let requests = requests_for_hidden_things(&owner.get("openapi.json").json(), &blob);
     assert!(requests.len() > 300, "{}", requests.len());
     let pages = [
         "machine?id=",
@@ -227,10 +231,10 @@ fn a_user_who_is_limited_to_one_label_learns_nothing_of_another_machine() {
 #[test]
 fn a_run_on_many_machines_reaches_and_shows_only_the_callers() {
     let console = Console::new(&[]);
-    let _agents = [("a", "--label mine"), ("hidden", "")]
+    let _agents = [("a", "--label mine"), ("covert", "")]
         .map(|(name, flags)| join(&console, name, flags, ""));
-    drop(join(&console, "hidden-away", "", ""));
-    super::await_presence(&console, "hidden-away", false);
+    drop(join(&console, "covert-away", "", ""));
+    super::await_presence(&console, "covert-away", false);
     let limited = ApiClient::new(&console, "ci --label mine");
     cli(&console, "run --all --id owners -- true");
     let page = limited.sign_in().get("run?id=owners").text();
@@ -252,9 +256,9 @@ fn a_run_on_many_machines_reaches_and_shows_only_the_callers() {
 fn a_waiting_job_goes_only_to_a_machine_of_its_caller() {
     let console = Console::new(&[]);
     let limited = ApiClient::new(&console, "ci --label mine");
-    let _other = join(&console, "hidden", "", "");
+    let _other = join(&console, "covert", "", "");
     limited.cli(&console, "run --label gpu --wait 1h --detach --id j -- true").ok();
-    cli(&console, "label hidden gpu").ok();
+    cli(&console, "label covert gpu").ok();
     cli(&console, "run --label gpu -- true").ok();
     let waiting = limited.get("jobs/j");
     assert!(waiting.json()["machine"].is_null() && !waiting.text().contains(HIDDEN));
@@ -321,10 +325,10 @@ fn a_limited_operator_has_only_the_secrets_that_are_labelled_for_its_machines() 
 #[test]
 fn a_digest_gives_a_limited_user_neither_a_file_nor_word_of_it() {
     let console = Console::new(&[]);
-    let _agents = [("box", "--label mine"), ("hidden", "")]
+    let _agents = [("box", "--label mine"), ("covert", "")]
         .map(|(name, flags)| join(&console, name, flags, ""));
     console
-        .cli(&["run", "hidden", "--id", "j", "--artifact", "*", "--", "sh", "-c", "echo plans >f"])
+        .cli(&["run", "covert", "--id", "j", "--artifact", "*", "--", "sh", "-c", "echo plans >f"])
         .ok();
     let (owner, limited) =
         (ApiClient::owner(&console), ApiClient::new(&console, "ci --label mine"));
@@ -335,7 +339,7 @@ fn a_digest_gives_a_limited_user_neither_a_file_nor_word_of_it() {
         limited.post("machines/box/requests", json!({ "verb": "jobs.start", "body": job })).status
     };
     assert_eq!(owner.post("files", manifest.clone()).json()["missing"], json!([]));
-    let upload = format!("blobs/{}", artifacts["entries"][0]["blob"].as_str().unwrap());
+    let upload = format!("blobs/{}", first_blob(&artifacts));
     assert_eq!(limited.send("POST", &upload, "").status, 404);
     let offered = limited.post("files", manifest.clone()).json();
     assert_eq!(offered["missing"].as_array().unwrap().len(), 1);

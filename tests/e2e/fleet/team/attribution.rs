@@ -20,13 +20,13 @@ fn a_persons_name_goes_into_the_machines_audit_log_their_usage_and_their_budget(
     ada.cli("wait by-token").ok();
     bo.cli("run box -i -- cat").ok();
     wait_until("the machine's audit log", || {
-        let audit = agent.run(&["audit", "--json"]).out();
+        let audit = agent.run(&["audit", "--json"]).json();
         let has = |verb: &str, by: &str| {
-            audit.lines().any(|it| it.contains(verb) && it.contains(&format!(r#""by":"{by}""#)))
+            audit.as_array().unwrap().iter().any(|it| it["verb"] == verb && it["by"] == by)
         };
         has("jobs.start", "ada@example.com")
             && has("jobs.start", "ada@example.com/script")
-            && has("channel", "bo@example.com")
+            && has("channel.open", "bo@example.com")
     });
     assert_eq!(
         column(&ada.get("activity?who=ada@example.com&kind=jobs").json(), "who"),

@@ -161,8 +161,8 @@ fn a_client_gets_the_named_tools_of_one_machine_in_its_users_name() {
     assert_has(read("work/note").ok(), "MARK");
     assert!(read(Agent::CONFIG).is_error);
     wait_until("the machine's audit log", || {
-        let audit = agent.run(&["audit", "--json"]).out();
-        audit.lines().any(|it| it.contains("read_file") && it.contains(r#""by":"ada@example.com""#))
+        let audit = agent.run(&["audit", "--json", "--verb", "read_file"]).json();
+        audit[0]["by"] == "ada@example.com"
     });
     assert_eq!(ada.get("sessions").json()[0]["machineName"], "laptop");
 

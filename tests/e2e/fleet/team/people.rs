@@ -151,7 +151,8 @@ fn a_role_on_one_machine_does_not_act_on_another_that_is_only_seen() {
         ("forward b --stdio 22", 1),
         ("call b repos.list --plugin ci", 1),
     ] {
-        ada.cli(words).fails(code, "has the role viewer");
+        let refused = ada.cli(words).code(code);
+        assert_has(refused.out() + &refused.err(), "has the role viewer");
     }
     for words in [
         "label a prod",

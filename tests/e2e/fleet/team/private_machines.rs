@@ -81,7 +81,8 @@ fn an_owner_can_revoke_a_private_machine_and_its_person_sees_anything_more() {
         "enrol --replace laptop",
         &format!("approve {code} --replace laptop"),
     ] {
-        boss.cli(words).fails(1, "laptop is private to ada@example.com");
+        let refused = boss.cli(words).code(1);
+        assert_has(refused.out() + &refused.err(), "laptop is private to ada@example.com");
     }
 
     boss.cli("share laptop --with boss@example.com").ok();

@@ -32,6 +32,7 @@ pub struct Follower {
     caller: Caller,
     /// When the caller's rights were last checked. A stream must end soon after they are taken away.
     authenticated_at: Instant,
+    access: watch::Receiver<()>,
     row: JobRow,
     log: JobLog,
     cursor: u64,
@@ -62,6 +63,7 @@ impl Follower {
         id: Id,
         follow: bool,
     ) -> Result<Self> {
+        let access = logs.changes.access.subscribe();
         let seq = jobs.get_as(&caller, id).await?.seq;
         // Subscribed before the row is read, so that no change falls between the two.
         let topic = logs.changes.jobs.get(seq);
@@ -73,6 +75,7 @@ impl Follower {
         jobs.refresh_presence(&mut row.view);
         Ok(Self {
             log: logs.file(seq),
+            access,
             logs,
             jobs,
             auth,
@@ -164,7 +167,9 @@ impl Follower {
     }
 
     async fn check_caller(&mut self) -> Result<()> {
-        if self.authenticated_at.elapsed() >= REAUTH_INTERVAL {
+        if self.access.borrow_and_update().has_changed()
+            || self.authenticated_at.elapsed() >= REAUTH_INTERVAL
+        {
             let caller = self.auth.recheck(&self.caller).await?;
             self.jobs.check_still_visible(&caller, self.row.seq).await?;
             self.authenticated_at = Instant::now();
