@@ -27,6 +27,7 @@ mod managers;
 mod mcp;
 mod ordinary_work;
 mod previous;
+mod replicas;
 mod repositories;
 mod rerun;
 mod resource_limits;

@@ -15,6 +15,7 @@ mod origin;
 mod relay;
 mod releases;
 mod script;
+pub mod shared_storage;
 #[cfg(target_os = "linux")]
 mod terminal;
 mod world;

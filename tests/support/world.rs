@@ -11,12 +11,17 @@ pub struct World {
 }
 
 /// The reference console. Agents reach it through its relay, whose port survives restarts.
+///
+/// On [shared storage](super::shared_storage) it is two replicas. The relay leads to one, and commands go to
+/// the other.
 pub struct Console {
     pub process: Option<Process>,
     pub relay: Relay,
     pub home: Home,
     pub flags: Vec<String>,
     pub address: Value,
+    storage: Vec<String>,
+    relays_replica: Option<Process>,
 }
 
 pub struct Agent {
@@ -99,26 +104,49 @@ impl Console {
         let mut home = Home::new();
         home.set("AC_CONSOLE_DIR", home.path("data"));
         let flags = flags.iter().map(ToString::to_string).collect();
-        let mut console = Self { process: None, relay, home, flags, address: Value::Null };
+        let mut console = Self {
+            flags,
+            storage: super::shared_storage::from_environment(),
+            ..Self::stopped(relay, home)
+        };
         console.start();
         console
     }
 
+    pub fn stopped(relay: Relay, home: Home) -> Self {
+        Self {
+            process: None,
+            relay,
+            home,
+            flags: Vec::new(),
+            address: Value::Null,
+            storage: Vec::new(),
+            relays_replica: None,
+        }
+    }
+
     pub fn start(&mut self) {
         let serve = ["console", "serve", "--listen", "127.0.0.1:0", "--json"];
-        let process = self.home.start(self.home.command(&serve).args(&self.flags));
+        let mut command = self.home.command(&serve);
+        let process = self.home.start(command.args(&self.flags).args(&self.storage));
+        if !self.storage.is_empty() {
+            self.relays_replica =
+                Some(self.home.start(command.env("AC_CONSOLE_DIR", self.path("other-replica"))));
+        }
         self.address = process.first_json_line();
-        self.relay.point_at(Some(self.socket_address()));
+        self.relay.point_at(Some(address_in(
+            &self.relays_replica.as_ref().unwrap_or(&process).first_json_line(),
+        )));
         self.process = Some(process);
     }
 
     pub fn kill(&mut self) {
         self.relay.point_at(None);
-        self.process = None;
+        (self.process, self.relays_replica) = (None, None);
     }
 
     pub fn socket_address(&self) -> SocketAddr {
-        self.address["url"].as_str().unwrap().split_once("://").unwrap().1.parse().unwrap()
+        address_in(&self.address)
     }
 
     pub fn url(&self) -> String {
@@ -139,6 +167,7 @@ impl Console {
 
     pub fn log(&self) -> String {
         self.process.as_ref().unwrap().err()
+            + &self.relays_replica.as_ref().map(Process::err).unwrap_or_default()
     }
 
     /// The bytes that jobs' logs take on its disk.
@@ -166,6 +195,10 @@ impl Console {
     pub fn await_online(&self, online: bool) {
         wait_until("the machine to come or go", || self.machines()[0]["online"] == online);
     }
+}
+
+fn address_in(announcement: &Value) -> SocketAddr {
+    announcement["url"].as_str().unwrap().split_once("://").unwrap().1.parse().unwrap()
 }
 
 impl Agent {

@@ -1,7 +1,7 @@
 //! Asks the other end of one connection for blobs and secrets.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     io,
     pin::pin,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -129,6 +129,18 @@ impl Fetcher {
             IfStored::Skip => blocking(move || own.missing(&manifest)).await,
             IfStored::ReceiveAgain => manifest.blobs().collect(),
         };
+        self.download_all(store, job, missing, sender, if_stored).await
+    }
+
+    /// The same, for just these blobs.
+    pub async fn download_all(
+        &self,
+        store: &BlobStore,
+        job: &Id,
+        missing: BTreeSet<BlobRef>,
+        sender: &str,
+        if_stored: IfStored,
+    ) -> Result<(), FetchError> {
         let download = |blob| async move {
             // What a power cut has left of an earlier transfer can be damaged.
             match self.download(store, job, blob, sender, if_stored).await {

@@ -8,7 +8,7 @@ use sha2::{Digest as _, Sha256};
 const BUFFER_BYTES: usize = 256 << 10;
 
 /// Hashes all that is written to it, and passes it on.
-pub(crate) struct Hashing<W> {
+pub struct Hashing<W> {
     pub inner: W,
     hasher: Sha256,
     size: u64,

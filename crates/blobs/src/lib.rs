@@ -20,9 +20,9 @@ mod unpacker;
 mod upload;
 
 pub use fetcher::{FetchError, Fetcher};
-pub use hashing::{blob_of, is_mismatch};
+pub use hashing::{Hashing, blob_of, is_mismatch};
 pub use pattern::Pattern;
 pub use selection::{Found, Selection};
-pub use store::{BlobStore, IfStored, PartialBlob, StoredFile};
+pub use store::{BlobStore, IfStored, PartialBlob, StoredFile, check_fetch, parse_manifest};
 pub use unpacker::{NewFile, Unpacker};
 pub use upload::{Upload, UploadError};

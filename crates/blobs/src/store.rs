@@ -112,8 +112,7 @@ impl BlobStore {
     pub fn manifest(&self, blob: BlobRef) -> io::Result<Manifest> {
         let mut json = Vec::new();
         self.open(blob)?.take(MAX_MANIFEST_BYTES as u64).read_to_end(&mut json)?;
-        hashing::check(blob_of(&*json)?, blob)?;
-        Manifest::parse(&json).map_err(io::Error::other)
+        parse_manifest(&json, blob)
     }
 
     /// Makes the names of the blobs so far survive a power cut.
@@ -134,9 +133,7 @@ impl BlobStore {
     /// Reads what the other end of the link has asked for.
     pub async fn serve(&self, fetch: &FetchBlob) -> Result<Blob, Fault> {
         let FetchBlob { blob, offset, length, .. } = *fetch;
-        if length > MAX_FETCH_BYTES || offset.saturating_add(length.into()) > blob.size {
-            return Err(Fault::new(ErrorCode::Invalid, "the part is too long, or past the end"));
-        }
+        check_fetch(fetch)?;
         let store = self.clone();
         let read = blocking(move || store.read(blob, offset, length as usize)).await;
         read.map(Blob::from).map_err(|error| match error.kind() {
@@ -198,6 +195,20 @@ impl BlobStore {
         let sender = ac_os::token::TokenHash::of(sender).0;
         self.dir.join(format!("{blob}.{}.part", hex::encode(&sender[..8])))
     }
+}
+
+/// Refuses a fetch of too much, or past its blob's end.
+pub fn check_fetch(&FetchBlob { blob, offset, length, .. }: &FetchBlob) -> Result<(), Fault> {
+    if length > MAX_FETCH_BYTES || offset.saturating_add(length.into()) > blob.size {
+        return Err(Fault::new(ErrorCode::Invalid, "the part is too long, or past the end"));
+    }
+    Ok(())
+}
+
+/// Reads a stored manifest, which must still match its name.
+pub fn parse_manifest(json: &[u8], name: BlobRef) -> io::Result<Manifest> {
+    hashing::check(blob_of(json)?, name)?;
+    Manifest::parse(json).map_err(io::Error::other)
 }
 
 impl PartialBlob {

@@ -116,7 +116,9 @@ pub fn skipped(reason: &str) -> String {
 /// A refusal as sentences for a page. Backticks mark code.
 pub fn refusal(fault: &Fault) -> String {
     let Some(machines) = fault.details.get("skipped").and_then(Value::as_object) else {
-        return failure(&fault.code, &fault.message);
+        // An outage's message is written for users, unlike those of other internal errors.
+        let is_outage = fault.code == ErrorCode::Internal && fault.asks_for_retry();
+        return failure(if is_outage { &ErrorCode::Failed } else { &fault.code }, &fault.message);
     };
     let reasons = machines
         .iter()

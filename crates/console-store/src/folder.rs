@@ -12,7 +12,14 @@ use ac_console_api::local::{
     ADDRESS_FILE, Address, CONFIG_FILE, LOCK_FILE, LocalConsole, TOKEN_FILE, read_token,
 };
 
-use crate::{OpenError, Result};
+use ac_protocol::Id;
+use rusqlite::OpenFlags;
+
+use crate::{
+    Db, OpenError, Result,
+    db::{SCHEMA, unusable},
+    sql::Connection,
+};
 
 pub(crate) const DATABASE: &str = "console.db";
 pub(crate) const LOGS: &str = "logs";
@@ -20,6 +27,11 @@ pub(crate) const BLOBS: &str = "blobs";
 /// The files that a backup needs besides the database, the logs and the blobs. The key of the
 /// jobs' secrets is left out, so that a backup does not give those away.
 pub(crate) const SECRETS: [&str; 4] = [TOKEN_FILE, CONFIG_FILE, "cert.pem", "key.pem"];
+/// The key of the jobs' secrets.
+pub const SECRETS_KEY: &str = "secrets.key";
+/// The files that must be the same on all replicas.
+pub(crate) const KEY_FILES: [&str; 4] = [TOKEN_FILE, SECRETS_KEY, "cert.pem", "key.pem"];
+const SCRATCH: &str = "scratch";
 /// The lock is retried, because a command that looks for the console holds it for a moment.
 const LOCK_ATTEMPTS: u32 = 20;
 const LOCK_RETRY: Duration = Duration::from_millis(10);
@@ -73,6 +85,30 @@ impl Folder {
 
     pub fn blobs(&self) -> BlobStore {
         BlobStore::new(self.path(BLOBS))
+    }
+
+    /// An empty folder for what a replica needs for a moment.
+    pub(crate) fn scratch(&self) -> Result<PathBuf, OpenError> {
+        let path = self.path(SCRATCH);
+        let _ = ac_os::files::remove_tree(&path);
+        ac_os::files::create_private_dir(&path)
+            .map_err(OpenError::io("create", &path))
+            .map(|()| path)
+    }
+
+    /// The id of the console whose SQLite database is here, if one is.
+    pub(crate) fn embedded_console(&self) -> Result<Option<Id>, OpenError> {
+        if !self.path(DATABASE).exists() {
+            return Ok(None);
+        }
+        Ok(Db::of(Connection::Sqlite(&self.open_read_only()?)).console_id()?)
+    }
+
+    pub(crate) fn open_read_only(&self) -> Result<rusqlite::Connection, OpenError> {
+        let path = self.path(DATABASE);
+        let connection =
+            rusqlite::Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        SCHEMA.check(&connection).map_err(unusable(&path)).map(|_| connection)
     }
 
     /// The operator's token, made at the first start. Deleting its file makes a new one.

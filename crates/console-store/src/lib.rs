@@ -1,6 +1,7 @@
-//! The console's data folder: its SQLite database and migrations, the jobs' log files, and backups.
+//! The console's storage. An embedded console has SQLite and files in its folder. Replicas share
+//! PostgreSQL and an object store. [`Store`], [`LogStore`] and [`Blobs`] are the same for both.
 //!
-//! [`Storage::open`] locks the folder and brings it up to date. [`Store`] then runs transactions,
+//! [`Storage::open`] locks the folder and brings the data up to date. [`Store`] then runs transactions,
 //! and each query is a method of [`Db`]. All SQL runs on blocking threads. The crate has no
 //! background tasks: the console's services decide when to expire or delete anything.
 //!
@@ -8,40 +9,53 @@
 //! finds nothing of the machines on which the caller's [`Rights`] give no role.
 
 mod backup;
+mod blobs;
 mod db;
 mod error;
 mod folder;
+mod job_log;
 pub mod json_bounds;
+mod limiter;
 mod log_conversion;
-mod log_file;
 mod log_removal;
 mod log_space;
 mod outcome;
+mod postgres;
 mod retention;
 mod rights;
+pub mod sealing;
+mod shared;
+mod sql;
 
 use std::{
-    io,
     path::PathBuf,
     time::{Duration, SystemTime},
 };
 
+pub use ac_database::Durability;
 use ac_protocol::{Id, Timestamp};
 pub use backup::backup;
+pub use blobs::{BlobUpload, Blobs};
 pub use db::*;
 pub use error::{Error, OpenError, Result};
-pub use folder::Folder;
-pub use log_file::{Checkpoint, EXPIRED, JobLog};
+pub use folder::{Folder, SECRETS_KEY};
+pub use job_log::{Checkpoint, EXPIRED, JobLog, LogStore, SavedOutput};
+pub use limiter::AttemptLimiter;
 pub use log_removal::remove_unneeded_files;
 pub use log_space::LogSpace;
 pub use outcome::{outcome_of, subject_of};
+pub use postgres::{Heartbeat, Membership, Publisher, Subscription};
 pub use retention::{Retention, RetentionChange};
 pub use rights::{Requester, Rights, person_of};
+pub use shared::{Migrated, Shared, SharedSettings, migrate};
 
-/// An open data folder.
 pub struct Storage {
     pub folder: Folder,
     pub store: Store,
+    pub logs: LogStore,
+    pub blobs: Blobs,
+    /// Present on a replica.
+    pub shared: Option<Shared>,
     /// The console's permanent id.
     pub id: Id,
     pub retention: Retention,
@@ -49,21 +63,43 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// Locks the folder, migrates its data, and applies a change to its retention settings.
-    pub async fn open(dir: PathBuf, change: RetentionChange) -> Result<Self, OpenError> {
+    /// Locks the folder, migrates the data, and applies a change to the retention settings.
+    pub async fn open(
+        dir: PathBuf,
+        shared: Option<SharedSettings>,
+        change: RetentionChange,
+    ) -> Result<Self, OpenError> {
         let folder = ac_os::thread::blocking(move || Folder::lock(&dir)).await?;
-        let path = folder.path(folder::DATABASE);
-        let database = path.clone();
-        let (store, id, retention) =
-            ac_os::thread::blocking(move || Store::open(&database, change)).await?;
-        log_conversion::convert_old_logs(&store, &folder.logs()).await?;
-        let measure = move |db: Db| {
-            let total = retention.max_total_bytes;
-            Ok(LogSpace::new(total, db.ended_log_bytes()?, db.unfinished_logs()?))
+        let (shared, store, id, retention) = match shared {
+            Some(settings) => {
+                let (shared, store, id, retention) =
+                    Shared::open(settings, &folder, change).await?;
+                (Some(shared), store, id, retention)
+            }
+            None => {
+                let path = folder.path(folder::DATABASE);
+                let (store, id, retention) =
+                    ac_os::thread::blocking(move || Store::open(&path, change)).await?;
+                log_conversion::convert_old_logs(&store, &folder.logs()).await?;
+                (None, store, id, retention)
+            }
         };
-        let log_space = store.read(measure).await.map_err(io::Error::other);
-        let log_space = log_space.map_err(OpenError::io("read", &path))?;
-        Ok(Self { folder, store, id, retention, log_space })
+        let (logs, blobs) = match shared.as_ref().map(|it| it.parts.clone()) {
+            Some(parts) => (
+                LogStore::Shared(parts.clone()),
+                Blobs::Shared(shared::SharedBlobs { parts, scratch: folder.scratch()? }),
+            ),
+            None => (LogStore::Folder(folder.logs()), Blobs::Folder(folder.blobs())),
+        };
+        let measure = move |db: Db| {
+            Ok(LogSpace::new(
+                retention.max_total_bytes,
+                db.ended_log_bytes()?,
+                db.unfinished_logs()?,
+            ))
+        };
+        let log_space = store.read(measure).await?;
+        Ok(Self { folder, store, logs, blobs, shared, id, retention, log_space })
     }
 }
 

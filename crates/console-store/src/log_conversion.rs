@@ -13,9 +13,11 @@ use ac_console_api::record::Record;
 use ac_protocol::{job::Event, limits::MAX_EVENT_BYTES};
 use bytes::BytesMut;
 
+use ac_log::LogFile;
+
 use crate::{
-    ConvertedLog, Db, JobLog, OldLog, OpenError, Result, Store, crash_point, log_file::READ_BYTES,
-    remove_unneeded_files,
+    ConvertedLog, Db, JobLog, LogStore, OldLog, OpenError, Result, Store, crash_point,
+    job_log::READ_BYTES, remove_unneeded_files,
 };
 
 /// Logs in one transaction. Most are small, and syncing them together is far quicker.
@@ -26,7 +28,7 @@ const BATCH_BYTES: u64 = 64 << 20;
 pub async fn convert_old_logs(store: &Store, folder: &Path) -> Result<(), OpenError> {
     let failed = |error| OpenError::io("convert the logs in", folder)(io::Error::other(error));
     loop {
-        remove_unneeded_files(store, folder).await.map_err(failed)?;
+        remove_unneeded_files(store, &LogStore::Folder(folder.into())).await.map_err(failed)?;
         let old = store.read(|db| db.logs_to_convert(BATCH)).await.map_err(failed)?;
         let Some(first) = old.first() else { return Ok(()) };
         tracing::info!("converting logs to the format with checksums, from number {}", first.job);
@@ -56,7 +58,7 @@ fn convert_batch(folder: &Path, old: &[OldLog]) -> Result<Vec<ConvertedLog>, Ope
     }
     let mut written = converted.iter().filter(|log| log.end.cursor > 0);
     written
-        .try_for_each(|log| JobLog::new(folder, log.old.job).sync(false))
+        .try_for_each(|log| LogFile::new(folder.join(JobLog::file_name(log.old.job)), 0).sync())
         .and_then(|()| ac_os::files::sync_dir(folder))
         .map_err(OpenError::io("sync", folder))?;
     Ok(converted)

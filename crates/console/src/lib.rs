@@ -2,7 +2,7 @@
 //! `ac_console_pages`. This crate is not a public API. The HTTP API is, and `docs/console-api.md`
 //! describes it.
 //!
-//! Everything that the console has acknowledged is in the database or in a log file, so the process
+//! Everything that the console has acknowledged is durably stored, so the process
 //! can be killed at any moment.
 //!
 //! Each layer imports only from those above it in this table:
@@ -10,7 +10,8 @@
 //! | Layer | Holds |
 //! | --- | --- |
 //! | `ac_console_api` | The API's types |
-//! | `ac_console_store` | The database and the log files |
+//! | `ac_console_store` | The database, the logs and the blobs |
+//! | `ac_console_cluster` | Which machines are connected, and signals of change, across replicas too |
 //! | `http` | The listener, TLS, request bodies and error responses |
 //! | `services` | One service for each job, such as submitting requests or reading logs |
 //! | `link`, `relay` | The WebSocket session with each machine, and HTTP carried over it |
@@ -32,12 +33,13 @@ mod error;
 pub mod http;
 mod link;
 mod oauth;
+mod readiness;
 mod relay;
 mod server;
 pub mod services;
 pub mod state;
 
-pub use ac_console_store::{RetentionChange, backup};
+pub use ac_console_store::{Migrated, RetentionChange, SharedSettings, backup, migrate};
 pub use api::openapi;
 pub use error::StartError;
 pub use http::{proxies::TrustedProxy, tls::Tls};

@@ -8,7 +8,8 @@ use std::{sync::Arc, time::Duration};
 
 use ac_catalog::Catalog;
 use ac_console_api::Role;
-use ac_console_store::{Folder, Precondition, Result, Retention, Storage, Store};
+use ac_console_cluster::Replica;
+use ac_console_store::{Blobs, Folder, Precondition, Result, Retention, Storage, Store};
 use ac_os::token::TokenHash;
 use ac_protocol::Id;
 use tokio::sync::Semaphore;
@@ -62,6 +63,7 @@ pub struct ServerState {
     pub(crate) pairing: Pairing,
     pub(crate) link: Arc<LinkContext>,
     pub(crate) relay: Arc<Forwarder>,
+    pub(crate) replica: Option<Arc<Replica>>,
     shared: Shared,
     /// For the console's own work.
     own: AppState,
@@ -104,6 +106,7 @@ pub struct SignInSettings {
 struct Shared {
     store: Store,
     folder: Arc<Folder>,
+    blobs: Blobs,
     retention: Retention,
     first_owner: TokenHash,
     has_provider: bool,
@@ -124,16 +127,17 @@ struct Shared {
 impl ServerState {
     pub(crate) fn new(
         storage: Storage,
+        replica: Option<Arc<Replica>>,
         endpoint: Endpoint,
         first_owner_token: &str,
         catalog: Catalog,
         SignInSettings { provider, session_lifetime }: SignInSettings,
     ) -> Self {
-        let Storage { folder, store, id, retention, log_space } = storage;
+        let Storage { folder, store, logs, blobs, id, retention, log_space, .. } = storage;
         let first_owner = TokenHash::of(first_owner_token);
         let (endpoint, folder, catalog) = (Arc::new(endpoint), Arc::new(folder), Arc::new(catalog));
-        let changes = Arc::new(Changes::default());
-        let connections = Arc::new(Connections::default());
+        let changes = replica.as_ref().map(|it| it.changes.clone()).unwrap_or_default();
+        let connections = replica.as_ref().map(|it| it.connections.clone()).unwrap_or_default();
         let auth = Arc::new(Auth::new(store.clone(), first_owner, &id));
         let relay = Arc::new(Forwarder::new(connections.clone()));
         let requests =
@@ -147,16 +151,18 @@ impl ServerState {
                 auth.clone(),
             )
             .into(),
-            logs: Logs::new(store.clone(), changes.clone(), folder.clone(), log_space).into(),
+            logs: Logs::new(store.clone(), changes.clone(), folder.clone(), logs, log_space).into(),
             relay_ports: RelayPorts::new(
                 store.clone(),
                 relay.clone(),
                 folder.clone(),
                 endpoint.clone(),
+                replica.is_some(),
             )
             .into(),
             large_requests: Semaphore::new(MAX_LARGE_REQUESTS).into(),
-            codes: Arc::default(),
+            codes: CodeLimits::new(&store).into(),
+            blobs,
             has_provider: provider.is_some(),
             store: store.clone(),
             endpoint: endpoint.clone(),
@@ -176,6 +182,7 @@ impl ServerState {
             logs: own.logs.clone(),
             files: own.files.clone(),
             secrets: own.secrets.clone(),
+            replica: replica.clone(),
             connections,
             catalog,
             retention,
@@ -195,6 +202,7 @@ impl ServerState {
             endpoint,
             auth,
             relay,
+            replica,
             shared,
             own,
         }
@@ -214,6 +222,11 @@ impl ServerState {
         Ok(self.shared.services(store).into())
     }
 
+    /// Present on a replica.
+    pub fn shared_storage(&self) -> Option<&ac_console_store::Shared> {
+        self.replica.as_ref().map(|it| &it.shared)
+    }
+
     pub(crate) fn folder(&self) -> &Folder {
         &self.shared.folder
     }
@@ -223,7 +236,7 @@ impl ServerState {
         self.shared.relay_ports.reopen().await
     }
 
-    /// Runs the console's own loops. Never returns.
+    /// Runs the console's own loops, which among replicas only the leader does. Never returns.
     pub(crate) async fn run_loops(&self) {
         let Shared { store, changes, retention, .. } = &self.shared;
         let AppState { logs, files, requests, usage, placement, notifiers, .. } = &self.own;
@@ -236,15 +249,21 @@ impl ServerState {
             usage.clone(),
             *retention,
         );
-        tokio::join!(
-            requests.run_expiry(),
-            placement.run_queue(),
-            files.run_removal(),
-            gc.run_age_limits(),
-            gc.run_size_limit(),
-            logs.run_indexing(),
-            notifiers.run_deliveries(),
-        );
+        let loops = async || {
+            tokio::join!(
+                requests.run_expiry(),
+                placement.run_queue(),
+                files.run_removal(),
+                gc.run_age_limits(),
+                gc.run_size_limit(),
+                logs.run_indexing(),
+                notifiers.run_deliveries(),
+            );
+        };
+        match &self.replica {
+            Some(replica) => _ = tokio::join!(replica.while_leading(loops), gc.run_size_refresh()),
+            None => loops().await,
+        }
     }
 }
 
@@ -260,7 +279,14 @@ impl Shared {
         AppState {
             agents: NamedAgents::new(store(), requests.clone()),
             conversations: Conversations::new(store(), connections(), requests.clone()),
-            files: Files::new(store(), changes(), self.folder.blobs(), self.retention).into(),
+            files: Files::new(
+                store(),
+                changes(),
+                self.blobs.clone(),
+                self.logs.files.clone(),
+                self.retention,
+            )
+            .into(),
             jobs: Jobs::new(store(), connections(), changes(), requests.clone(), placement.clone())
                 .into(),
             mcp: McpConsents::new(store(), self.relay.clone()),

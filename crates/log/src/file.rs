@@ -6,19 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ac_protocol::{job::Event, limits::MAX_EVENTS_PER_FRAME};
-use bytes::Bytes;
+use ac_protocol::job::Event;
 
-use crate::{Batch, LogError, Loss, encoded_len, record};
+use crate::{Batch, LogError, Loss, encode, read};
 
 pub const HEADER_BYTES: u64 = 16;
 const MAGIC: &[u8; 4] = b"ACEV";
 const VERSION: u16 = 1;
 const OLDEST_READER: u16 = 1;
-/// Read beyond the budget, so that record headers do not push a last full record out of a batch.
-const HEADER_ALLOWANCE: usize = 256;
-/// How much is searched at a time for the first valid record after some damage.
-const SEARCH_BYTES: usize = 1 << 20;
 
 /// A file that holds a log from the offset `base` on. It is not kept open between calls.
 #[derive(Debug, Clone)]
@@ -53,25 +48,24 @@ impl LogFile {
             file => file.map_err(LogError::io(&self.path))?,
         };
         self.check_format(&mut file)?;
-        let wanted = (budget + HEADER_ALLOWANCE).max(record::MAX_BYTES);
-        let batch = parse(&self.read_bytes(&mut file, offset, limit, wanted)?, offset, budget);
-        if batch.events.is_empty() { self.skip_loss(&mut file, offset, limit) } else { Ok(batch) }
+        read(self.base, offset, limit, budget, |offset, len| {
+            let mut bytes = Vec::with_capacity(len as usize);
+            file.seek(SeekFrom::Start(self.position_of(offset)))
+                .and_then(|_| (&mut file).take(len).read_to_end(&mut bytes))
+                .map_err(LogError::io(&self.path))?;
+            Ok(bytes.into())
+        })
     }
 
     /// Writes events at an offset, over whatever is there, and gives the offset after them.
     pub fn write(&self, offset: u64, events: &[Event]) -> io::Result<u64> {
-        let len: u64 = events.iter().map(encoded_len).sum();
-        let mut buffer = Vec::with_capacity(len as usize);
-        for event in events {
-            let at = offset + buffer.len() as u64;
-            record::encode(&mut buffer, at, event.kind.as_str(), &event.data);
-        }
+        let buffer = encode(offset, events);
         let file = File::options().write(true).create(true).truncate(false).open(&self.path)?;
         if offset == self.base {
             ac_os::files::write_at(&file, &header(0), 0)?;
         }
         ac_os::files::write_at(&file, &buffer, self.position_of(offset))?;
-        Ok(offset + len)
+        Ok(offset + buffer.len() as u64)
     }
 
     /// Fsyncs the file. A new file's folder needs an fsync too.
@@ -100,43 +94,6 @@ impl LogFile {
         ac_os::format::check(VERSION, version, oldest_reader)
             .map_err(|source| LogError::TooNew { path: self.path.clone(), source })
     }
-
-    /// Skips from an offset at which no valid record starts to the next record boundary.
-    fn skip_loss(&self, file: &mut File, offset: u64, limit: u64) -> Result<Batch, LogError> {
-        let mut start = offset.saturating_sub(record::MAX_BYTES as u64).max(self.base);
-        loop {
-            let bytes = self.read_bytes(file, start, limit, SEARCH_BYTES + record::MAX_BYTES)?;
-            if bytes.is_empty() {
-                return Ok(Batch::lost(Loss::Damaged, limit));
-            }
-            for index in 0..bytes.len().min(SEARCH_BYTES) {
-                let at = start + index as u64;
-                let Some(event) = record::decode(&bytes, index, at) else { continue };
-                let end = at + encoded_len(&event);
-                if at > offset {
-                    return Ok(Batch::lost(Loss::Damaged, at));
-                } else if end > offset {
-                    return Ok(Batch::lost(Loss::BadOffset, end));
-                }
-            }
-            start += SEARCH_BYTES as u64;
-        }
-    }
-
-    fn read_bytes(
-        &self,
-        file: &mut File,
-        offset: u64,
-        limit: u64,
-        wanted: usize,
-    ) -> Result<Bytes, LogError> {
-        let len = limit.saturating_sub(offset).min(wanted as u64);
-        let mut bytes = Vec::with_capacity(len as usize);
-        file.seek(SeekFrom::Start(self.position_of(offset)))
-            .and_then(|_| file.take(len).read_to_end(&mut bytes))
-            .map_err(LogError::io(&self.path))?;
-        Ok(bytes.into())
-    }
 }
 
 /// Encodes a file's header. The count of line feeds keeps line numbers stable after earlier files
@@ -144,20 +101,4 @@ impl LogFile {
 pub(crate) fn header(line_feeds_before: u64) -> Vec<u8> {
     let versions = [VERSION, OLDEST_READER].map(u16::to_le_bytes);
     [MAGIC, versions.as_flattened(), &line_feeds_before.to_le_bytes()].concat()
-}
-
-fn parse(bytes: &Bytes, offset: u64, budget: usize) -> Batch {
-    let mut batch = Batch { events: Vec::new(), loss: None, end: offset };
-    let mut spent = 0;
-    while batch.events.len() < MAX_EVENTS_PER_FRAME
-        && let Some(event) = record::decode(bytes, (batch.end - offset) as usize, batch.end)
-    {
-        spent += event.data.len();
-        if spent > budget && !batch.events.is_empty() {
-            break;
-        }
-        batch.end += encoded_len(&event);
-        batch.events.push(event);
-    }
-    batch
 }

@@ -14,6 +14,7 @@
 
 mod file;
 mod record;
+mod records;
 pub mod segments;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,7 @@ use ac_os::format::TooNew;
 use ac_protocol::job::Event;
 pub use file::{HEADER_BYTES, LogFile};
 pub use record::encoded_len;
+pub use records::{encode, read};
 
 /// The result of one read.
 #[derive(Debug, PartialEq, Eq)]

@@ -25,7 +25,7 @@ impl Proxies {
         let matcher =
             Matcher::builder().http(variable("HTTP_PROXY")).https(variable("HTTPS_PROXY"));
         Self {
-            matcher: matcher.all(variable("ALL_PROXY")).build(),
+            matcher: matcher.all(variable("ALL_PROXY")).build_lossy(),
             exceptions: variable("NO_PROXY"),
         }
     }

@@ -4,6 +4,7 @@ mod config_file;
 mod install;
 pub mod options;
 pub mod serve;
+mod storage;
 
 use std::{
     path::{Path, PathBuf},
@@ -41,6 +42,8 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Copy this computer's console, which must be stopped, to the storage that replicas share
+    Migrate(storage::Migrate),
     /// Print the OpenAPI document of the console's API
     Openapi,
     /// Sign this command line in to a console, through a browser on any device
@@ -67,6 +70,7 @@ impl Command {
             Self::Install(install) => install.run().await?,
             Self::Uninstall(format) => install::uninstall(format).await?,
             Self::Backup { to, format } => backup(&to, format).await?,
+            Self::Migrate(migrate) => migrate.run().await?,
             Self::Signin(sign_in) => sign_in.run().await?,
             Self::Signout(sign_out) => sign_out.run().await?,
             Self::Openapi => output::json(&ac_console::openapi())?,
@@ -77,6 +81,10 @@ impl Command {
 
 async fn backup(to: &Path, format: Format) -> Result<()> {
     let dir = Folders::console()?;
+    anyhow::ensure!(
+        options::ServeOptions::of_file(None, &dir)?.storage.flags()?.is_empty(),
+        "this console is a replica, whose data is not here; back up its database and its object store"
+    );
     let to = std::path::absolute(to).context("name a folder to make")?;
     let copy = to.clone();
     let logs = blocking(move || ac_console::backup(&dir, &copy)).await?;

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use clap::Args;
 
-use super::config_file;
+use super::{config_file, storage::StorageOptions};
 
 pub const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 8790);
@@ -84,12 +84,23 @@ pub struct ServeOptions {
     /// How long a browser or a command line stays signed in [default: 7d]
     #[arg(long, value_name = "DURATION", value_parser = session_lifetime)]
     session_lifetime: Option<Duration>,
+    #[command(flatten)]
+    pub storage: StorageOptions,
+    /// The address and port at which other replicas reach this one [default: the address from which it
+    /// reaches the database, and any free port]
+    #[arg(long, value_name = "ADDR", value_parser = peer_address)]
+    peer_listen: Option<SocketAddr>,
 }
 
 impl ServeOptions {
+    /// What the named config file has, or else the one in the console's folder.
+    pub fn of_file(named: Option<&Path>, dir: &Path) -> Result<Self> {
+        Ok(config_file::read(named, dir)?.unwrap_or_default())
+    }
+
     /// Fills in what the flags leave out from the config file of the console in a folder.
     pub fn with_file(self, dir: &Path) -> Result<Self> {
-        let file: Self = config_file::read(self.config.as_deref(), dir)?.unwrap_or_default();
+        let file = Self::of_file(self.config.as_deref(), dir)?;
         // One kind of certificate in the flags replaces the other in the file.
         let tls =
             if self.self_signed || self.tls_cert.is_some() { self.clone() } else { file.clone() };
@@ -115,12 +126,16 @@ impl ServeOptions {
             oidc_scope: or(self.oidc_scope, file.oidc_scope),
             oidc_groups_claim: self.oidc_groups_claim.or(file.oidc_groups_claim),
             session_lifetime: self.session_lifetime.or(file.session_lifetime),
+            storage: self.storage.or(file.storage),
+            peer_listen: self.peer_listen.or(file.peer_listen),
         })
     }
 
     /// As arguments that mean the same in any folder.
     pub fn flags(&self) -> Result<Vec<String>> {
         let mut flags = Vec::from_iter(self.listen.map(|address| format!("--listen={address}")));
+        flags.extend(self.peer_listen.map(|address| format!("--peer-listen={address}")));
+        flags.extend(self.storage.flags()?);
         let ages = [
             ("keep-logs", self.keep_logs),
             ("keep-history", self.keep_history),
@@ -206,6 +221,8 @@ impl ServeOptions {
         };
         Ok(Options {
             dir,
+            shared: self.storage.settings()?,
+            peer_listen: self.peer_listen,
             listen: self.listen.unwrap_or(DEFAULT_ADDRESS),
             provider: self.provider()?,
             session_lifetime: self.session_lifetime.unwrap_or(DEFAULT_SESSION_LIFETIME),
@@ -268,4 +285,13 @@ fn session_lifetime(text: &str) -> Result<Duration> {
     let lifetime = humantime::parse_duration(text)?;
     ensure!(lifetime >= Duration::from_secs(1), "give at least a second");
     Ok(lifetime)
+}
+
+fn peer_address(text: &str) -> Result<SocketAddr> {
+    let address: SocketAddr = text.parse()?;
+    ensure!(
+        !address.ip().is_unspecified(),
+        "give one address of this host's, which the others are then told"
+    );
+    Ok(address)
 }

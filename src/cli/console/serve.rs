@@ -55,7 +55,10 @@ impl Serve {
         // By this the service's commands tell whether it runs.
         let _lock = service.map(|folders| DaemonLock::acquire(&folders.state)).transpose()?;
         let settings = self.settings.clone().with_file(&dir)?;
-        let console = Console::bind(settings.options(dir.clone())?).await?;
+        let console = tokio::select! {
+            console = Console::bind(settings.options(dir.clone())?) => console?,
+            () = stop.recv() => return Ok(()),
+        };
         match (service, self.format.json) {
             (Some(_), _) => {
                 tracing::info!("serving {} from {}", console.address().url, dir.display())
@@ -75,10 +78,17 @@ impl Serve {
         if service.is_some() {
             ac_os::service::announce_ready();
         }
+        let (drain, asked_to_drain) = tokio::sync::oneshot::channel();
+        // A second signal does not wait for a replica to drain.
+        let stop_twice = async {
+            stop.recv().await;
+            let _ = drain.send(());
+            stop.recv().await;
+        };
         tokio::select! {
-            () = console.serve(ac_console_pages::routes) => {}
+            () = console.serve(ac_console_pages::routes, async { _ = asked_to_drain.await }) => {}
             () = feed_watchdog, if service.is_some() => {}
-            () = stop.recv() => {}
+            () = stop_twice => {}
         }
         Ok(())
     }

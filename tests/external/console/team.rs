@@ -96,8 +96,7 @@ fn only_a_valid_token_of_a_verified_address_signs_in_and_each_refusal_says_why()
         page.press(SIGN_IN).press("Decline").see("did not sign you in");
         assert_eq!(team.console.operator().get("people").json(), json!([]));
 
-        // The key changes after the console has sent the browser to the provider with the old one.
-        page.press(SIGN_IN).see("Account").back();
+        // The console has just seen the old key.
         team.set_provider(json!({ "rotate": true }));
         sign_in(&mut page, "ada").see("Sign out ada@example.com");
         assert_eq!(page.read("location.search + location.hash"), "?status=failed#top");

@@ -27,9 +27,12 @@ use std::{
 };
 
 pub use fault::Fault;
+pub use job::Job;
+pub use round::SETTINGS;
 pub use streams::echo_through_faults;
+pub use tally::Tally;
 
-use self::{releases::Releases, round::Round, tally::Tally};
+use self::{releases::Releases, round::Round};
 
 /// Their logs must fit on the console's small disk.
 const MAX_JOBS_PER_ROUND: u64 = 200;

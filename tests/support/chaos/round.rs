@@ -18,7 +18,7 @@ use crate::support::{ACP_AGENT, Agent, Console, World, assert_has, read, signal,
 
 /// Tight limits, so that pausing, trimming and queueing all happen, and so that the agent cannot
 /// make up for a console that acknowledged what it did not keep.
-const SETTINGS: &str = "
+pub const SETTINGS: &str = "
     link.heartbeat = '150ms'
     jobs.max_running = 5
     jobs.max_unacknowledged = '256 KiB'

@@ -31,22 +31,29 @@ use self::{replies::Replies, reply::Reply};
 const MAX_ACTION_BYTES: usize = 2 << 20;
 
 pub fn routes(server: &Arc<ServerState>) -> Router<Arc<ServerState>> {
-    let act = middleware::from_fn_with_state(Arc::<Replies>::default(), act);
+    let act = middleware::from_fn_with_state((server.clone(), Arc::<Replies>::default()), act);
     api::authenticated(api::routes(server).layer(act), server)
 }
 
 async fn act(
-    State(replies): State<Arc<Replies>>,
+    State((server, replies)): State<(Arc<ServerState>, Arc<Replies>)>,
     Extension(caller): Extension<Caller>,
     request: Request,
     next: Next,
 ) -> Reply {
     let key = header(&request, "idempotency-key").and_then(|key| key.parse::<Id>().ok());
-    let slot = key.map(|key| replies.slot(caller.token, key)).unwrap_or_default();
+    let slot = key.clone().map(|key| replies.slot(caller.token, key)).unwrap_or_default();
     // A task of its own, so that a browser which gives up cannot leave an action done and unrecorded.
     let task = tokio::spawn(async move {
-        let first =
-            || async { carry_out(&caller, request, next).await.unwrap_or_else(Reply::refused) };
+        let action =
+            async { carry_out(&caller, request, next).await.unwrap_or_else(Reply::refused) };
+        let first = async || {
+            // On replicas, a repeat can reach another one than the first request did.
+            let Some((shared, key)) = server.shared_storage().zip(key) else { return action.await };
+            let key = format!("{}:{key}", hex::encode(caller.token.0));
+            let reply = shared.once(&key, async { action.await.encode() }).await;
+            reply.and_then(|it| Reply::decode(&it)).unwrap_or_else(Reply::refused)
+        };
         slot.get_or_init(first).await.clone()
     });
     task.await.unwrap_or_else(|error| Reply::refused(std::io::Error::other(error).into()))

@@ -20,7 +20,7 @@ use crate::words;
 /// With room for the fields around a verb's answer.
 const MAX_ANSWER_BYTES: usize = MAX_BODY_BYTES + 4096;
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Reply {
     #[serde(skip)]
@@ -30,7 +30,7 @@ pub struct Reply {
     field: Option<String>,
     is_stale: bool,
     /// Why there is no outcome yet. The page then repeats the request, to wait for one.
-    waiting: Option<&'static str>,
+    waiting: Option<String>,
     note: Option<String>,
     /// A new token, which is shown once.
     secret: Option<String>,
@@ -61,6 +61,15 @@ impl Reply {
         Self::of_fault(&error.into_fault())
     }
 
+    pub fn encode(&self) -> Vec<u8> {
+        serde_json::json!([self.status.as_u16(), self]).to_string().into()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let (status, reply) = serde_json::from_slice(bytes)?;
+        Ok(Self { status: StatusCode::from_u16(status).map_err(std::io::Error::other)?, ..reply })
+    }
+
     /// Reads the API's response to a request for `path` that had the body `input`.
     pub async fn of(path: &str, input: &Bytes, response: Response) -> Result<Self> {
         let is_refusal = !response.status().is_success();
@@ -88,12 +97,15 @@ impl Reply {
 
     fn of_verb(call: &VerbCall, request: RequestView) -> Result<Self> {
         let Some(answer) = request.answer else {
-            let waiting = Some(match request.state {
-                RequestState::Waiting => {
-                    "The machine is offline. This will be done when it connects."
+            let waiting = Some(
+                match request.state {
+                    RequestState::Waiting => {
+                        "The machine is offline. This will be done when it connects."
+                    }
+                    _ => "Waiting for the machine…",
                 }
-                _ => "Waiting for the machine…",
-            });
+                .into(),
+            );
             return Ok(Self { waiting, ..Self::default() });
         };
         let answer = answer.get().as_bytes();

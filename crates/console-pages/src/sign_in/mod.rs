@@ -120,7 +120,7 @@ pub async fn sign_in(
     let client = app.endpoint.proxies.client(peer, &headers);
     let (caller, error) = match form.code {
         Some(code) => (app.sign_in.use_link(code).await?, INVALID_LINK),
-        None if app.auth.admit_sign_in(client) => {
+        None if app.auth.admit_sign_in(client).await? => {
             (app.auth.authenticate(&form.token).await?, INVALID_TOKEN)
         }
         None => {

@@ -56,7 +56,8 @@ pub async fn start(
     Query(Start { next }): Query<Start>,
 ) -> Page {
     let attempt = attempt(&server, &headers, hex::encode(ac_os::random::<32>()));
-    let url = async { admitted_provider(&server, peer, &headers)?.sign_in_url(&attempt).await };
+    let url =
+        async { admitted_provider(&server, peer, &headers).await?.sign_in_url(&attempt).await };
     let url = match url.await {
         Ok(url) => url,
         Err(error) => return Ok(refusal(&server, &headers, &next, error)),
@@ -96,7 +97,7 @@ pub async fn finish(
                 "the provider did not sign you in; the console's log has its reason",
             )
         };
-        let provider = admitted_provider(&server, peer, &headers)?;
+        let provider = admitted_provider(&server, peer, &headers).await?;
         server.sign_in.admit(provider.finish(&attempt, code.ok_or_else(declined)?).await?).await
     };
     let response = match caller.await {
@@ -110,12 +111,12 @@ pub async fn finish(
         .into_response())
 }
 
-fn admitted_provider<'a>(
+async fn admitted_provider<'a>(
     server: &'a ServerState,
     peer: SocketAddr,
     headers: &HeaderMap,
 ) -> Result<&'a Provider> {
-    if !server.auth.admit_sign_in(server.endpoint.proxies.client(peer, headers)) {
+    if !server.auth.admit_sign_in(server.endpoint.proxies.client(peer, headers)).await? {
         return Err(Error::refused(
             ErrorCode::Busy,
             "too many attempts from this address; wait a minute",

@@ -28,7 +28,7 @@ impl Db<'_> {
             let message = format!("there are {MAX_AGENTS} agents; remove some");
             return Err(Error::refused(ErrorCode::TooLarge, message));
         }
-        let sql = "INSERT INTO agents VALUES (?1, ?2) ON CONFLICT DO UPDATE SET agent = ?2";
+        let sql = "INSERT INTO agents VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET agent = ?2";
         self.execute(sql, (name, serde_json::to_string(&agent)?))?;
         Ok((agent, is_known))
     }

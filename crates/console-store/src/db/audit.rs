@@ -3,10 +3,9 @@
 
 use ac_console_api::{ActivityKind, AuditEntry, AuditFilter, Outcome, Role, Subject};
 use ac_protocol::{Id, job};
-use rusqlite::Row;
 use serde_json::to_string;
 
-use super::{Db, json, optional_id, page_size, visibility::Conditions};
+use super::{Db, Row, json, optional_id, page_size, visibility::Conditions};
 use crate::{Result, now, outcome_of, subject_of};
 
 const MAX_DETAIL_CHARS: usize = 300;
@@ -92,7 +91,7 @@ impl Db<'_> {
         answer: &[u8],
     ) -> Result<()> {
         let sql = "SELECT what, subject FROM actions WHERE request = ?";
-        let read = |row: &Row| Ok((row.get::<_, String>(0)?, json::<Option<Subject>>(row, 1)?));
+        let read = |row: &Row| Ok((row.get::<String>(0)?, json::<Option<Subject>>(row, 1)?));
         let Some((verb, subject)) = self.first(sql, [request], read)? else { return Ok(()) };
         let outcome = outcome_of(&verb, &subject.unwrap_or_default(), is_refusal, answer);
         let sql = "UPDATE actions SET request = NULL, outcome = ? WHERE request = ?";
@@ -112,7 +111,7 @@ impl Db<'_> {
         let parts = self.visible_entries(filter, wanted)?;
         let keys = self.newest_keys("seq", parts, before, page_size(filter.limit)?)?;
         let sql = format!(
-            "{SELECT} {WITH_MACHINE} WHERE seq IN (SELECT value FROM json_each(?)) ORDER BY seq DESC"
+            "{SELECT} {WITH_MACHINE} WHERE seq IN (SELECT CAST(value AS BIGINT) FROM json_each(?)) ORDER BY seq DESC"
         );
         self.all(&sql, [keys], |row| self.entry(row))
     }
@@ -171,7 +170,7 @@ impl Db<'_> {
         self.all(&sql, (machine.as_str(), MAX_MACHINE_ACTIONS), |row| self.entry(row))
     }
 
-    fn entry(self, row: &Row) -> rusqlite::Result<AuditEntry> {
+    fn entry(self, row: &Row) -> Result<AuditEntry> {
         let detail: String = row.get(7)?;
         let who: String = row.get(2)?;
         let has_address = self.console_role() == Some(Role::Owner) || self.is_callers(&who);
@@ -206,7 +205,7 @@ fn index_for(filter: &AuditFilter) -> &'static str {
 
 fn condition_of(kind: ActivityKind) -> &'static str {
     match kind {
-        ActivityKind::Jobs => "(what GLOB 'jobs.*' OR what GLOB 'schedules.*')",
+        ActivityKind::Jobs => "(what LIKE 'jobs.%' OR what LIKE 'schedules.%')",
         ActivityKind::Machines => "kind = 'machines'",
         ActivityKind::Access => "kind = 'access'",
         ActivityKind::Waiting => "request IS NOT NULL",
@@ -219,7 +218,7 @@ mod tests {
     use ac_console_api::JobFilter;
 
     use super::*;
-    use crate::db::SCHEMA;
+    use crate::{db::SCHEMA, sql::Connection};
 
     /// Every open page repeats its queries every few seconds.
     #[test]
@@ -228,7 +227,7 @@ mod tests {
         const ROWS: i32 = 2000;
         let dir = tempfile::tempdir().unwrap();
         let mut connection = SCHEMA.open(&dir.path().join("console.db")).unwrap();
-        let machine = Db::of(&connection).add_machine("box", 0).unwrap().id;
+        let machine = Db::of(Connection::Sqlite(&connection)).add_machine("box", 0).unwrap().id;
         let numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n LIMIT ?2)";
         for insert in [
             "jobs (id, machine, status, plugin, job) SELECT i, ?1, 'done', '', '{}'",
@@ -239,7 +238,7 @@ mod tests {
         }
         // This stops a statement that takes as many steps as there are rows.
         connection.progress_handler(ROWS, Some(|| true)).unwrap();
-        let db = Db::of(&connection);
+        let db = Db::of(Connection::Sqlite(&connection));
         for status in [None, Some(job::Status::Done)] {
             let filter = JobFilter { run: "run".parse().ok(), status, ..JobFilter::default() };
             assert!(db.jobs(&filter).unwrap().is_empty());

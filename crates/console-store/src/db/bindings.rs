@@ -62,7 +62,7 @@ impl Db<'_> {
 
     pub fn skills_by_machine(self, agent: &Id) -> Result<Vec<SkillsOnMachine>> {
         let sql = format!(
-            "SELECT id, name FROM machines WHERE id IN (SELECT machine FROM bindings WHERE agent = ?) AND {} ORDER BY name",
+            "SELECT id, name FROM machines WHERE id IN (SELECT machine FROM bindings WHERE agent = ?) AND {} ORDER BY name COLLATE NOCASE",
             self.visible("id")?
         );
         let machines = self.all(&sql, [agent.as_str()], |row| Ok((id(row, 0)?, row.get(1)?)))?;
@@ -121,7 +121,7 @@ impl Db<'_> {
     }
 
     fn bump_bindings_revision(self, machine: &Id) -> Result<()> {
-        let sql = "INSERT INTO binding_sets (machine) VALUES (?) ON CONFLICT DO UPDATE SET revision = revision + 1";
+        let sql = "INSERT INTO binding_sets (machine) VALUES (?) ON CONFLICT (machine) DO UPDATE SET revision = binding_sets.revision + 1";
         self.execute(sql, [machine.as_str()]).map(drop)
     }
 }

@@ -19,7 +19,7 @@ const MAX_LISTED_JOBS: u32 = 100;
 const MAX_URL_BYTES: usize = 2048;
 /// SQL for when a job ended. This is the order in which a conversation's jobs ran. Their sequence
 /// numbers are not, since a command can pass a turn that awaits a limit's reset.
-const ENDED_AT: &str = "coalesce(job ->> 'endedAt', ended_at)";
+const ENDED_AT: &str = "coalesce(CAST(job ->> 'endedAt' AS BIGINT), ended_at)";
 
 /// A choice among a conversation's jobs, by their sequence numbers.
 #[derive(Debug, Clone, Copy)]
@@ -120,9 +120,9 @@ impl Db<'_> {
         let Some(key) = &spec.session_key else { return Ok(None) };
         let sql = "SELECT j.machine FROM jobs AS j INDEXED BY jobs_by_session_key
             CROSS JOIN requests AS r ON r.seq = j.request
-            WHERE session_key = ? AND j.plugin = ? AND agent IS ? AND (is_coding OR NOT ended)
-                AND CAST(body AS TEXT) ->> 'runtime' IS ? AND CAST(body AS TEXT) ->> 'repo' IS ?
-                AND coalesce(CAST(body AS TEXT) ->> 'worktree', false) = ?
+            WHERE session_key = ? AND j.plugin = ? AND agent IS NOT DISTINCT FROM ? AND (is_coding OR NOT ended)
+                AND CAST(body AS TEXT) ->> 'runtime' IS NOT DISTINCT FROM ? AND CAST(body AS TEXT) ->> 'repo' IS NOT DISTINCT FROM ?
+                AND coalesce(CAST(body AS TEXT) -> 'worktree' = 'true', false) = ?
             ORDER BY j.seq DESC LIMIT 1";
         let agent = spec.agent.as_ref().map(|it| it.name.as_str());
         let params = (key, plugin.as_str(), agent, &spec.runtime, &spec.repo, spec.worktree);
@@ -153,7 +153,10 @@ impl Db<'_> {
                 self.first(sql, [first], |row| json(row, 0))?.unwrap_or_default();
             usage += turn.usage;
             let sql = "UPDATE conversations SET usage = ?, turns = turns + ? WHERE first = ?";
-            self.execute(sql, (serde_json::to_string(&usage)?, job.started_at.is_some(), first))?;
+            self.execute(
+                sql,
+                (serde_json::to_string(&usage)?, i64::from(job.started_at.is_some()), first),
+            )?;
         }
         Ok(())
     }
@@ -180,7 +183,7 @@ impl Db<'_> {
                 let sql = "UPDATE conversations SET pull_request = ?, needs_opening = ?, pushed = ? WHERE first = ?";
                 self.execute(sql, (url, needs_opening, row.seq, first))?;
             } else {
-                let sql = "INSERT OR REPLACE INTO command_pull_requests VALUES (?, ?, ?)";
+                let sql = "INSERT INTO command_pull_requests VALUES (?1, ?2, ?3) ON CONFLICT (job) DO UPDATE SET url = ?2, needs_opening = ?3";
                 self.execute(sql, (row.seq, url, needs_opening))?;
             }
         }
@@ -204,7 +207,7 @@ impl Db<'_> {
 
     fn join(self, seq: i64, first: i64) -> Result<()> {
         let sql = "INSERT INTO conversations (first, last, machine) VALUES (?1, ?2, (SELECT machine FROM jobs WHERE seq = ?1))
-            ON CONFLICT DO UPDATE SET last = max(last, ?2)";
+            ON CONFLICT (first) DO UPDATE SET last = ?2 WHERE conversations.last < ?2";
         self.execute(sql, (first, seq))?;
         self.execute("UPDATE jobs SET conversation = ? WHERE seq = ?", (first, seq)).map(drop)
     }
@@ -255,7 +258,7 @@ impl Db<'_> {
             "SELECT pull_request, needs_opening, EXISTS (
                 SELECT 1 FROM jobs WHERE conversation = first
                     AND coalesce({ENDED_AT} > (SELECT {ENDED_AT} FROM jobs WHERE seq = pushed), seq > pushed)
-                    AND coalesce(job ->> '$.turnDiff.fileCount', job ->> '$.diff.fileCount') > 0
+                    AND coalesce(job -> '$.turnDiff.fileCount', job -> '$.diff.fileCount') != '0'
             ) FROM conversations WHERE first = ? AND pull_request IS NOT NULL"
         );
         self.first(&sql, [first], |row| {

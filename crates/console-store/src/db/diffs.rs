@@ -26,7 +26,7 @@ impl Db<'_> {
         }
         let sql = "SELECT patch, masked FROM diffs WHERE job = ? AND is_turn = ?";
         self.first(sql, (row.seq, stored_scope(job, scope) == DiffScope::Turn), |row| {
-            Ok(Content::new(row.get::<_, Vec<u8>>(0)?.into(), row.get(1)?))
+            Ok(Content::new(row.get::<Vec<u8>>(0)?.into(), row.get(1)?))
         })
     }
 
@@ -65,9 +65,8 @@ impl Db<'_> {
     /// bytes that adds.
     pub fn keep_diff(self, request: i64, answer: &Answer, max_bytes: u64) -> Result<u64> {
         let sql = "SELECT machine, CAST(body AS TEXT) FROM requests WHERE seq = ? AND verb = ?";
-        let asked = self.first(sql, (request, coding::DIFF), |row| {
-            Ok((id(row, 0)?, row.get::<_, String>(1)?))
-        })?;
+        let asked = self
+            .first(sql, (request, coding::DIFF), |row| Ok((id(row, 0)?, row.get::<String>(1)?)))?;
         let Some((machine, input)) = asked.filter(|_| answer.code.is_none()) else { return Ok(0) };
         let Ok(DiffRequest { id, scope, .. }) = serde_json::from_str(&input) else { return Ok(0) };
         let Some(row) = self.job_of_machine(&machine, &id)? else { return Ok(0) };
@@ -78,7 +77,7 @@ impl Db<'_> {
             return Ok(0);
         }
         let is_turn = stored_scope(&row.view.job, scope) == DiffScope::Turn;
-        let sql = "INSERT OR IGNORE INTO diffs VALUES (?, ?, ?, ?)";
+        let sql = "INSERT INTO diffs VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING";
         if bytes == 0 || self.execute(sql, (row.seq, is_turn, patch.masked, &*patch.data))? == 0 {
             return Ok(0);
         }

@@ -1,8 +1,7 @@
-//! Which blobs the console keeps, and for whom. The blobs themselves are files in `blobs/`.
+//! Which blobs the console keeps, and for whom.
 
-use std::{collections::BTreeSet, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
-use ac_blobs::BlobStore;
 use ac_protocol::{
     ErrorCode, Timestamp,
     files::{BlobRef, Manifest},
@@ -17,9 +16,9 @@ pub const UPLOAD_AGE: Duration = Duration::from_secs(24 * 3600);
 const UPLOAD_GRACE: Duration = Duration::from_secs(600);
 const BATCH: u32 = 1000;
 /// SQL for the size of the blobs that only unfinished uploads have.
-const PENDING_UPLOAD_BYTES: &str = "SELECT coalesce(sum(size), 0) FROM (
+const PENDING_UPLOAD_BYTES: &str = "SELECT CAST(coalesce(sum(size), 0) AS BIGINT) FROM (
     SELECT size FROM manifests CROSS JOIN manifest_blobs ON manifest = manifests.name CROSS JOIN blobs ON blobs.name = blob
-    WHERE NOT is_complete AND keep_until > 0 GROUP BY blob HAVING count(*) = uses)";
+    WHERE NOT is_complete AND keep_until > 0 GROUP BY blob, size, uses HAVING count(*) = uses)";
 
 /// SQL for a row of `manifests` that nothing needs at the time ?1.
 const IS_UNUSED: &str = "keep_until <= ?1
@@ -38,7 +37,7 @@ impl Db<'_> {
     ) -> Result<()> {
         let limit = retention.max_file_bytes;
         self.add_manifest(name, manifest, after(now, UPLOAD_AGE))?;
-        let sql = "INSERT OR IGNORE INTO blob_senders SELECT blob, ?, 0 FROM manifest_blobs WHERE manifest = ?";
+        let sql = "INSERT INTO blob_senders SELECT blob, ?, false FROM manifest_blobs WHERE manifest = ? ON CONFLICT DO NOTHING";
         self.execute(sql, (self.requester.map(|it| &it.name), name.to_string()))?;
         while self.blob_bytes()? > limit && self.pending_upload_bytes()? > limit {
             let sql = format!(
@@ -116,7 +115,7 @@ impl Db<'_> {
 
     /// Records that the caller has shown that they have a blob's content.
     pub fn prove_blob(self, blob: BlobRef) -> Result<()> {
-        let sql = "INSERT OR REPLACE INTO blob_senders SELECT name, ?, 1 FROM blobs WHERE name = ?";
+        let sql = "INSERT INTO blob_senders SELECT name, ?, true FROM blobs WHERE name = ? ON CONFLICT (blob, sender) DO UPDATE SET has_sent = true";
         self.execute(sql, (self.requester.map(|it| &it.name), blob.to_string())).map(drop)
     }
 
@@ -135,7 +134,7 @@ impl Db<'_> {
 
     /// Records that all of a manifest's blobs are durably stored.
     fn complete_manifest(self, name: BlobRef) -> Result<()> {
-        self.execute("UPDATE manifests SET is_complete = 1 WHERE name = ?", [name.to_string()])
+        self.execute("UPDATE manifests SET is_complete = true WHERE name = ?", [name.to_string()])
             .map(drop)
     }
 
@@ -164,7 +163,7 @@ impl Db<'_> {
 
     /// The size of the blobs that are kept or expected.
     pub fn blob_bytes(self) -> Result<u64> {
-        Ok(self.first("SELECT blob_bytes FROM console", [], |row| unsigned(row, 0))?.unwrap_or(0))
+        self.total("SELECT blob_bytes FROM console")
     }
 
     pub fn delete_unused_manifests(self, now: Timestamp) -> Result<()> {
@@ -173,15 +172,15 @@ impl Db<'_> {
 
     /// Lists a blob that was found on the disk for removal, unless some manifest has it.
     pub fn note_blob(self, blob: BlobRef) -> Result<()> {
-        self.execute("INSERT OR IGNORE INTO blobs VALUES (?, 0)", [blob.to_string()]).map(drop)
+        self.execute("INSERT INTO blobs VALUES (?, 0) ON CONFLICT DO NOTHING", [blob.to_string()])
+            .map(drop)
     }
 
-    /// Takes some of the blobs that no manifest has out of the store, and returns the files to
-    /// delete. This is a part of the transaction, so that no upload can count on one meanwhile.
-    pub fn discard_unused_blobs(self, store: &BlobStore) -> Result<Vec<PathBuf>> {
+    /// Forgets some of the blobs that no manifest has, and returns them.
+    pub(crate) fn forget_unused_blobs(self) -> Result<Vec<BlobRef>> {
         let sql = "DELETE FROM blobs WHERE name IN (SELECT name FROM blobs WHERE uses = 0 LIMIT ?) RETURNING name";
-        let names = self.all(sql, [BATCH], |row| row.get::<_, String>(0))?;
-        names.iter().map(|name| Ok(store.discard(name.parse()?)?)).collect()
+        let names = self.all(sql, [BATCH], |row| row.get::<String>(0))?;
+        names.iter().map(|name| Ok(name.parse()?)).collect()
     }
 
     fn sees_everything(self) -> Result<bool> {
@@ -190,21 +189,20 @@ impl Db<'_> {
 
     fn add_manifest(self, name: BlobRef, manifest: &Manifest, keep_until: Timestamp) -> Result<()> {
         let key = name.to_string();
-        let sql = "UPDATE manifests SET keep_until = max(keep_until, ?) WHERE name = ?";
+        let sql = "UPDATE manifests SET keep_until = CASE WHEN keep_until > ?1 THEN keep_until ELSE ?1 END WHERE name = ?2";
         if self.execute(sql, (keep_until, &key))? > 0 {
             return Ok(());
         }
         let sql = "INSERT INTO manifests (name, bytes, keep_until) VALUES (?, ?, ?)";
         self.execute(sql, (&key, manifest.bytes().cast_signed(), keep_until))?;
-        for blob in manifest.blobs().chain([name]).collect::<BTreeSet<_>>() {
-            let row = (&key, blob.to_string(), blob.size.cast_signed());
-            self.execute("INSERT INTO manifest_blobs VALUES (?, ?, ?)", row)?;
-        }
-        Ok(())
+        // A blob's name ends in its size, after a digest of 64 digits and a dash.
+        let sql = "INSERT INTO manifest_blobs SELECT ?, value, CAST(substr(value, 66) AS BIGINT) FROM json_each(?)";
+        let blobs = BTreeSet::from_iter(manifest.blobs().chain([name]).map(|it| it.to_string()));
+        self.execute(sql, (&key, serde_json::to_string(&blobs)?)).map(drop)
     }
 
     fn pending_upload_bytes(self) -> Result<u64> {
-        Ok(self.first(PENDING_UPLOAD_BYTES, [], |row| unsigned(row, 0))?.unwrap_or(0))
+        self.total(PENDING_UPLOAD_BYTES)
     }
 
     /// Removes the files of the oldest ended jobs until the rest fit. If they never would, the
@@ -248,7 +246,7 @@ impl Db<'_> {
 
     fn release_files(self, job: i64, now: Timestamp) -> Result<()> {
         let sql = "DELETE FROM job_uses WHERE job = ? AND kind != 'secret' RETURNING name";
-        for name in self.all(sql, [job], |row| row.get::<_, String>(0))? {
+        for name in self.all(sql, [job], |row| row.get::<String>(0))? {
             self.execute(
                 &format!("DELETE FROM manifests WHERE {IS_UNUSED} AND name = ?2"),
                 (now, name),

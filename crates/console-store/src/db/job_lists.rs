@@ -15,10 +15,10 @@ use crate::Result;
 /// SQL for a job in which an approval waits. A revoked machine's do not count, since it cannot be
 /// answered.
 const AWAITS_APPROVAL: &str =
-    "asks AND EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0)";
+    "asks AND EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND NOT revoked)";
 /// SQL for a job that was started by no person, or by the one in its parameter. With NULL it is any job.
 pub const IS_NOT_ANOTHERS: &str =
-    "(NOT instr(coalesce(actor, ''), '@') OR actor = coalesce(?, actor))";
+    "(coalesce(actor, '') NOT LIKE '%@%' OR actor = coalesce(?, actor))";
 /// The trigram index cannot find shorter text.
 const MIN_INDEXED_CHARS: usize = 3;
 
@@ -59,8 +59,9 @@ impl Db<'_> {
         }
         let before = before.map_or(i64::MAX, |row| row.seq);
         let keys = self.newest_keys(key, parts, before, page_size(filter.limit)?)?;
-        let sql =
-            format!("{SELECT} WHERE j.seq IN (SELECT value FROM json_each(?)) ORDER BY j.seq DESC");
+        let sql = format!(
+            "{SELECT} WHERE j.seq IN (SELECT CAST(value AS BIGINT) FROM json_each(?)) ORDER BY j.seq DESC"
+        );
         self.all(&sql, [keys], job_row)
     }
 
@@ -76,17 +77,20 @@ impl Db<'_> {
     pub fn count_jobs_of_run(self, run: &Id) -> Result<Vec<(Status, u32)>> {
         let visible = self.visible("+machine")?;
         let sql = format!(
-            "SELECT json_quote(status), count(*) FROM jobs WHERE id GLOB ? AND {visible} GROUP BY +status"
+            "SELECT json_quote(status), count(*) FROM jobs WHERE id BETWEEN ? AND ? AND {visible} GROUP BY +status"
         );
-        self.all(&sql, [jobs_of_run(run)], |row| Ok((json(row, 0)?, row.get(1)?)))
+        self.all(&sql, jobs_of_run(run), |row| Ok((json(row, 0)?, row.get(1)?)))
     }
 
     /// Only the conditions in use go in a query, so that SQLite can choose an index for them.
     fn conditions_of(self, filter: &JobFilter, words: Option<&str>) -> Result<Conditions> {
         let machine = filter.machine.as_deref().map(|key| self.machine(key)).transpose()?;
         let indexed = words.filter(|words| words.chars().count() >= MIN_INDEXED_CHARS);
-        let phrase =
-            indexed.map(|words| format!("\"{}\"", words.replace('"', "\"\"").replace('\0', " ")));
+        let phrase = indexed.map(|words| {
+            let quoted = format!("\"{}\"", words.replace('"', "\"\"").replace('\0', " "));
+            let escaped = words.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_");
+            self.by_backend(quoted, format!("%{escaped}%"))
+        });
         let run = filter.run.as_ref().map(jobs_of_run);
         let labels = validate_labels(filter.label.iter().flat_map(|it| it.split(',')))?;
         let labels = (!labels.is_empty()).then(|| to_string(&labels)).transpose()?;
@@ -102,27 +106,30 @@ impl Db<'_> {
                 "conversation = (SELECT conversation FROM jobs WHERE id = ?)",
                 filter.conversation.as_ref().map(Id::as_str),
             ),
-            ("j.seq IN (SELECT seq FROM jobs WHERE id GLOB ?)", run.as_deref()),
+
             (
                 "EXISTS (SELECT 1 FROM label_jobs AS it WHERE it.job_seq = j.seq AND NOT EXISTS (
-                    SELECT value FROM json_each(?) EXCEPT SELECT value FROM json_each(it.lane, '$.labels')))",
+                    SELECT value FROM json_each(?) EXCEPT SELECT value FROM json_each(it.lane -> 'labels')))",
                 labels.as_deref(),
             ),
-            ("job_words MATCH ?", phrase.as_deref()),
-            ("instr(words, ?)", words.filter(|_| phrase.is_none())),
+            (self.by_backend("job_words MATCH ?", "words LIKE ?"), phrase.as_deref()),
+            ("instr(words, ?) > 0", words.filter(|_| phrase.is_none())),
             (IS_NOT_ANOTHERS, person.filter(|_| filter.mine)),
         ] {
             conditions.add_given(sql, value);
         }
+        if let Some(ids) = run {
+            conditions.add("j.seq IN (SELECT seq FROM jobs WHERE id BETWEEN ? AND ?)", ids);
+        }
         if filter.unfinished {
             conditions = conditions
-                .with("j.seq IN (SELECT seq FROM jobs INDEXED BY jobs_open WHERE ended = 0)");
+                .with("j.seq IN (SELECT seq FROM jobs INDEXED BY jobs_open WHERE NOT ended)");
         }
         Ok(if filter.waiting { conditions.with(AWAITS_APPROVAL) } else { conditions })
     }
 }
 
-/// The pattern of the ids of a run on many machines. An id has no character that is special in one.
-fn jobs_of_run(run: &Id) -> String {
-    format!("{run}.*")
+/// The range of the ids of a run on many machines.
+fn jobs_of_run(run: &Id) -> [String; 2] {
+    [format!("{run}."), format!("{run}.~")]
 }

@@ -6,11 +6,10 @@ use ac_protocol::{
     inputs::MAX_RETRIES,
     job::{Job, JobSpec, Status},
 };
-use rusqlite::Row;
 use serde_json::to_string;
 
 use super::{
-    Db, Lane, LogPosition, id, json,
+    Db, Lane, LogPosition, Row, id, json,
     logs::{checkpoint, unsigned},
     optional_id,
 };
@@ -23,17 +22,17 @@ const MAX_ADOPTED: u32 = 5000;
 /// SQL for an unfinished job that takes a slot or a place in its machine's queue, which a turn that
 /// awaits a limit's reset does not.
 pub(super) const TAKES_ROOM: &str =
-    "ended = 0 AND (status != 'queued' OR request NOTNULL OR job ->> 'startsAt' IS NULL)";
+    "NOT ended AND (status != 'queued' OR request NOTNULL OR job ->> 'startsAt' IS NULL)";
 /// How much of a reported label or repository name is indexed for search.
 const MAX_LABEL_CHARS: usize = 400;
 pub(super) const SELECT: &str = "SELECT j.seq, request, job, j.machine, name, stream_offset, log_capped, gaps,
-    NOT EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND revoked = 0),
+    NOT EXISTS (SELECT 1 FROM credentials WHERE machine = j.machine AND NOT revoked),
     coalesce(unsent.wait_until, deadline), started_by, log_expired, agent, j.id, coalesce(remote_id, j.id), unsent.seq NOTNULL,
     log_bytes, log_events, stdout_bytes, stderr_bytes,
     conversation, (SELECT id FROM jobs WHERE seq = j.conversation), lane, is_shared_by_console
     FROM jobs AS j LEFT JOIN machines AS m ON m.id = j.machine
     LEFT JOIN label_jobs ON j.machine IS NULL AND job_seq = j.seq AND is_waiting
-    LEFT JOIN requests AS unsent ON unsent.seq = request AND sent = 0 AND answered = 0";
+    LEFT JOIN requests AS unsent ON unsent.seq = request AND NOT sent AND NOT answered";
 
 /// A stored job. Its machine reads as offline or revoked, since the database does not know who is
 /// connected.
@@ -146,7 +145,7 @@ impl Db<'_> {
 
     /// The remote ids of the jobs that a machine has accepted and not finished.
     pub fn unfinished_jobs(self, machine: &Id) -> Result<Vec<Id>> {
-        let sql = "SELECT coalesce(remote_id, id) FROM jobs WHERE machine = ? AND ended = 0 AND status != 'pending' ORDER BY seq";
+        let sql = "SELECT coalesce(remote_id, id) FROM jobs WHERE machine = ? AND NOT ended AND status != 'pending' ORDER BY seq";
         self.all(sql, [machine.as_str()], |row| id(row, 0))
     }
 
@@ -160,7 +159,7 @@ impl Db<'_> {
 
     /// The size of the records of a machine's unfinished jobs.
     pub fn unfinished_bytes(self, machine: &Id) -> Result<u32> {
-        let sql = "SELECT coalesce(sum(octet_length(job)), 0) FROM jobs INDEXED BY jobs_open WHERE machine = ? AND ended = 0";
+        let sql = "SELECT coalesce(sum(octet_length(job)), 0) FROM jobs INDEXED BY jobs_open WHERE machine = ? AND NOT ended";
         self.count(sql, [machine.as_str()])
     }
 
@@ -186,7 +185,7 @@ impl Db<'_> {
             return Ok(Some(row));
         }
         let existing = self.job(id)?;
-        let sql = "SELECT count(*) FROM jobs INDEXED BY jobs_adopted WHERE machine = ? AND ended = 0 AND request IS NULL";
+        let sql = "SELECT count(*) FROM jobs INDEXED BY jobs_adopted WHERE machine = ? AND NOT ended AND request IS NULL";
         if existing.as_ref().is_some_and(JobRow::is_requested)
             || self.count(sql, [machine.as_str()])? >= MAX_ADOPTED
         {
@@ -219,8 +218,8 @@ impl Db<'_> {
         job: &Job,
         text: &str,
     ) -> Result<i64> {
-        let sql = "INSERT INTO jobs (id, machine, request, started_by, status, plugin, job) VALUES (?, ?, ?, ?, ?, ?, ?)";
-        self.execute(
+        let sql = "INSERT INTO jobs (id, machine, request, started_by, status, plugin, job) VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING seq";
+        let seq = self.first(
             sql,
             (
                 job.id.as_str(),
@@ -231,8 +230,9 @@ impl Db<'_> {
                 job.plugin.as_str(),
                 to_string(job)?,
             ),
+            |row| row.get(0),
         )?;
-        let seq = self.connection.last_insert_rowid();
+        let seq = seq.ok_or_else(|| no_such_job(&job.id))?;
         self.set_search_text(seq, job, text).map(|()| seq)
     }
 
@@ -274,7 +274,7 @@ impl Db<'_> {
             };
         }
         let sql = "UPDATE jobs SET job = ?, ended = ?, ended_at = ?, status = ?, plugin = ?, asks = ?, is_coding = ?
-                   WHERE seq = ? AND ended = 0";
+                   WHERE seq = ? AND NOT ended";
         let is_final = job.status.is_final();
         let is_coding = job.conversation.is_some();
         let awaits_approval =
@@ -333,8 +333,11 @@ impl Db<'_> {
     /// Sets the text by which a search finds a job.
     fn set_search_text(self, seq: i64, job: &Job, text: &str) -> Result<()> {
         let words = format!("{} {} {text}", job.id, repo_words(job)).to_lowercase();
-        self.execute("INSERT OR REPLACE INTO job_words (rowid, words) VALUES (?, ?)", (seq, words))
-            .map(drop)
+        let sql = self.by_backend(
+            "INSERT OR REPLACE INTO job_words (rowid, words) VALUES (?, ?)",
+            "INSERT INTO job_words VALUES (?1, ?2) ON CONFLICT (rowid) DO UPDATE SET words = ?2",
+        );
+        self.execute(sql, (seq, words)).map(drop)
     }
 }
 
@@ -358,7 +361,7 @@ fn unique_alias(id: &Id) -> Id {
     format!("{id:.100}:{}", ac_os::new_id()).parse().unwrap_or_else(|_| ac_os::new_id())
 }
 
-pub(super) fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
+pub(super) fn job_row(row: &Row) -> Result<JobRow> {
     let position = LogPosition {
         stream_offset: unsigned(row, 5)?,
         end: checkpoint(row, 16)?,
@@ -393,7 +396,7 @@ pub(super) fn job_row(row: &Row) -> rusqlite::Result<JobRow> {
         remote_id: id(row, 14)?,
         conversation: row.get(20)?,
         lane,
-        is_shared_by_console: row.get::<_, Option<bool>>(23)?.unwrap_or(false),
+        is_shared_by_console: row.get::<Option<bool>>(23)?.unwrap_or(false),
         view,
         position,
     })

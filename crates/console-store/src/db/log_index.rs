@@ -3,7 +3,7 @@
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::to_string;
 
-use super::{Db, json, logs::unsigned};
+use super::{Db, Row, json, logs::unsigned};
 use crate::Result;
 
 /// How many logs are indexed in one round.
@@ -31,7 +31,7 @@ impl Db<'_> {
     /// log's length.
     pub fn unindexed_logs(self, except: &[i64]) -> Result<Vec<(i64, u64)>> {
         let sql = "SELECT seq, log_bytes FROM jobs INDEXED BY jobs_unindexed
-            WHERE log_bytes - indexed_bytes > 1048576 AND seq NOT IN (SELECT value FROM json_each(?))
+            WHERE log_bytes - indexed_bytes > 1048576 AND seq NOT IN (SELECT CAST(value AS BIGINT) FROM json_each(?))
             ORDER BY seq DESC LIMIT ?";
         self.all(sql, (to_string(except)?, BATCH), |row| Ok((row.get(0)?, unsigned(row, 1)?)))
     }
@@ -54,7 +54,10 @@ impl Db<'_> {
         }
         for (line, marker) in &part.markers {
             let values = (job, line.cast_signed(), to_string(marker)?);
-            self.execute("INSERT OR IGNORE INTO log_markers VALUES (?, ?, ?)", values)?;
+            self.execute(
+                "INSERT INTO log_markers VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+                values,
+            )?;
         }
         Ok(())
     }
@@ -77,7 +80,7 @@ impl Db<'_> {
     ) -> Result<S> {
         let sql = "SELECT position, lines FROM log_seek_points INDEXED BY log_seek_points_by_line
             WHERE job = ? AND lines < ? ORDER BY lines DESC, position DESC LIMIT 1";
-        let read = |row: &rusqlite::Row| Ok((unsigned(row, 0)?, unsigned(row, 1)?));
+        let read = |row: &Row| Ok((unsigned(row, 0)?, unsigned(row, 1)?));
         let Some((position, lines)) = self.first(sql, (job, line.cast_signed()), read)? else {
             return Ok(S::default());
         };

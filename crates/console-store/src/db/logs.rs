@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 
 use ac_protocol::job::Event;
-use rusqlite::Row;
 
-use super::Db;
+use super::{Db, Row};
 use crate::{Checkpoint, JobLog, Result};
 
 /// An offset in a machine's stream for a job, and the state of the console's log at that offset.
@@ -102,16 +101,18 @@ impl Db<'_> {
 
     pub fn log_bytes(self) -> Result<u64> {
         self.total(
-            "SELECT total(log_bytes) FROM jobs INDEXED BY jobs_with_logs WHERE log_bytes > 0",
+            "SELECT CAST(coalesce(sum(log_bytes), 0) AS BIGINT) FROM jobs INDEXED BY jobs_with_logs WHERE log_bytes > 0",
         )
     }
 
     /// The size of ended jobs' logs and patches.
     pub fn ended_log_bytes(self) -> Result<u64> {
-        self.total(
-            "SELECT total(log_bytes) + (SELECT total(diff_bytes) FROM jobs WHERE diff_bytes > 0)
-            FROM jobs INDEXED BY jobs_with_logs WHERE log_bytes > 0 AND ended_at IS NOT NULL",
-        )
+        // Replicas read this every few seconds, so there a trigger keeps the sum.
+        self.total(self.by_backend(
+            "SELECT coalesce(sum(log_bytes), 0) + (SELECT coalesce(sum(diff_bytes), 0) FROM jobs WHERE diff_bytes > 0)
+                FROM jobs INDEXED BY jobs_with_logs WHERE log_bytes > 0 AND ended_at IS NOT NULL",
+            "SELECT ended_log_bytes FROM storage",
+        ))
     }
 
     /// The sizes of unfinished jobs' logs, by job.
@@ -122,11 +123,15 @@ impl Db<'_> {
 
     /// Marks a log as expired, lists its file for removal, and deletes the job's patches.
     pub fn expire_log(self, job: i64) -> Result<()> {
-        let sql = "UPDATE jobs SET log_bytes = 0, ledger_bytes = 0, diff_bytes = 0, log_expired = 1 WHERE seq = ?";
+        let sql = "UPDATE jobs SET log_bytes = 0, ledger_bytes = 0, diff_bytes = 0, log_expired = true WHERE seq = ?";
         self.execute(sql, [job])?;
         self.execute("DELETE FROM diffs WHERE job = ?", [job])?;
         self.drop_checkpoints(job)?;
-        self.remove_later(&JobLog::file_name(job))
+        if self.by_backend(true, false) {
+            self.remove_later(&JobLog::file_name(job))
+        } else {
+            self.remove_parts(&JobLog::owner(job))
+        }
     }
 
     pub fn files_to_remove(self) -> Result<Vec<String>> {
@@ -168,7 +173,7 @@ impl Db<'_> {
     }
 
     fn add_checkpoint(self, job: i64, point: Checkpoint) -> Result<()> {
-        let sql = "INSERT OR REPLACE INTO log_checkpoints VALUES (?, ?, ?, ?, ?)";
+        let sql = "INSERT INTO log_checkpoints VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
         self.execute(sql, values(job, point)).map(drop)
     }
 
@@ -177,17 +182,14 @@ impl Db<'_> {
         self.execute("DELETE FROM log_checkpoints WHERE job = ?", [job]).map(drop)
     }
 
-    fn remove_later(self, file: &str) -> Result<()> {
-        self.execute("INSERT OR IGNORE INTO files_to_remove VALUES (?)", [file]).map(drop)
-    }
-
-    fn total(self, sql: &str) -> Result<u64> {
-        Ok(self.first(sql, [], |row| row.get::<_, f64>(0))?.unwrap_or_default() as u64)
+    pub(crate) fn remove_later(self, file: &str) -> Result<()> {
+        self.execute("INSERT INTO files_to_remove VALUES (?) ON CONFLICT DO NOTHING", [file])
+            .map(drop)
     }
 }
 
 /// Reads the four columns from `first` on.
-pub(super) fn checkpoint(row: &Row, first: usize) -> rusqlite::Result<Checkpoint> {
+pub(super) fn checkpoint(row: &Row, first: usize) -> Result<Checkpoint> {
     Ok(Checkpoint {
         cursor: unsigned(row, first)?,
         events: unsigned(row, first + 1)?,
@@ -196,7 +198,7 @@ pub(super) fn checkpoint(row: &Row, first: usize) -> rusqlite::Result<Checkpoint
     })
 }
 
-pub(super) fn unsigned(row: &Row, column: usize) -> rusqlite::Result<u64> {
+pub(crate) fn unsigned(row: &Row, column: usize) -> Result<u64> {
     row.get(column).map(i64::cast_unsigned)
 }
 

@@ -11,16 +11,15 @@ use ac_console_api::{
 };
 use ac_os::token::TokenHash;
 use ac_protocol::{ErrorCode, Grants, Id, Timestamp, limits::MAX_GRANTED_NAMES};
-use rusqlite::{Row, params_from_iter};
 use serde_json::to_string;
 
 use super::{
-    Db, Lane, id,
+    Db, Lane, Row, id,
     jobs::TAKES_ROOM,
     json,
     sharing::{self, SHARING},
 };
-use crate::{Error, Result, json_bounds, now};
+use crate::{Error, Result, json_bounds, now, sql::Value};
 
 /// All of a machine's grants travel in one frame.
 const MAX_GRANTS_BYTES: usize = 256 << 10;
@@ -32,7 +31,7 @@ const MAX_LABEL_BYTES: usize = 64;
 /// SQL for [`Machine::takes_jobs_by_label`].
 const TAKES_JOBS_BY_LABEL: &str = "NOT is_private AND (paired_by IS NULL OR labels != '[]')";
 const COLUMNS: &str = "id, name, profile, grants, paired_at, last_seen_at,
-    NOT EXISTS (SELECT 1 FROM credentials WHERE machine = machines.id AND revoked = 0), labels, last_error, is_forgotten, role_labels";
+    NOT EXISTS (SELECT 1 FROM credentials WHERE machine = machines.id AND NOT revoked), labels, last_error, is_forgotten, role_labels";
 
 #[derive(Debug, Clone)]
 pub struct CredentialRow {
@@ -80,20 +79,22 @@ impl Db<'_> {
         // Sorting a few machines is faster than passing over all others in the order of their names.
         let name = if scope.visible_machines()?.is_few() { "+name" } else { "name" };
         let sql = format!(
-            "SELECT {COLUMNS}, {SHARING} FROM machines WHERE id IN (SELECT id FROM machines WHERE {visible} AND {name} > ?1 AND NOT is_forgotten AND instr(lower(name) || labels, lower(?2))
+            "SELECT {COLUMNS}, {SHARING} FROM machines WHERE id IN (SELECT id FROM machines WHERE {visible} AND {name} > ?1 COLLATE NOCASE AND NOT is_forgotten AND instr(lower(name) || labels, ?2) > 0
              AND NOT EXISTS (SELECT value FROM json_each(?3) EXCEPT SELECT value FROM json_each(labels))
-             ORDER BY {name} LIMIT ?4) ORDER BY name"
+             ORDER BY {name} COLLATE NOCASE LIMIT ?4) ORDER BY name COLLATE NOCASE"
         );
         let [after, q] = [after, q].map(|text| text.as_deref().unwrap_or_default().trim());
-        self.all(&sql, (after, q, to_string(&labels)?, limit.map_or(-1, i64::from)), |row| {
-            self.machine_row(row)
-        })
+        self.all(
+            &sql,
+            (after, q.to_ascii_lowercase(), to_string(&labels)?, limit.unwrap_or(u32::MAX)),
+            |row| self.machine_row(row),
+        )
     }
 
     /// The shared machines that have all of a lane's labels, and that its caller may use.
     pub fn candidates(self, Lane { labels, rights, role, .. }: &Lane) -> Result<Vec<Candidate>> {
         // A label holds no quote, so it is found in the JSON without parsing that.
-        let tests = " AND instr(labels, ?)".repeat(labels.len());
+        let tests = " AND instr(labels, ?) > 0".repeat(labels.len());
         let sql = format!(
             "SELECT id, slots FROM machines INDEXED BY machines_to_weigh WHERE {TAKES_JOBS_BY_LABEL} {tests}"
         );
@@ -102,11 +103,14 @@ impl Db<'_> {
             "SELECT machine, count(*) FROM jobs INDEXED BY jobs_open WHERE machine > '' AND {TAKES_ROOM} GROUP BY machine"
         );
         let busy = BTreeMap::from_iter(self.all(&busy, [], |row| Ok((id(row, 0)?, row.get(1)?)))?);
-        let mut found =
-            self.all(&sql, params_from_iter(labels.iter().map(|it| format!("\"{it}\""))), |row| {
+        let mut found = self.all(
+            &sql,
+            Vec::from_iter(labels.iter().map(|it| Value::from(format!("\"{it}\"")))),
+            |row| {
                 let id = id(row, 0)?;
                 Ok(Candidate { taken: busy.get(&id).copied().unwrap_or(0), slots: row.get(1)?, id })
-            })?;
+            },
+        )?;
         if let Some(rights) = rights {
             let usable = self.machines_of(rights, *role)?;
             found.retain(|it| usable.contains(it.id.as_str()));
@@ -137,7 +141,7 @@ impl Db<'_> {
     /// How many machines a run on all with these checked labels would match.
     pub fn count_machines_with(self, labels: &BTreeSet<String>) -> Result<u32> {
         let sql = format!("SELECT count(*) FROM machines INDEXED BY machines_to_weigh WHERE {TAKES_JOBS_BY_LABEL} AND {}
-            AND EXISTS (SELECT 1 FROM credentials WHERE machine = id AND revoked = 0)
+            AND EXISTS (SELECT 1 FROM credentials WHERE machine = id AND NOT revoked)
             AND NOT EXISTS (SELECT value FROM json_each(?) EXCEPT SELECT value FROM json_each(labels))",
             self.needing(Role::Operator).visible("id")?);
         self.count(&sql, [to_string(labels)?])
@@ -145,7 +149,7 @@ impl Db<'_> {
 
     pub fn load(self, machine: &Id) -> Result<Load> {
         let sql = "SELECT count(*) FILTER (WHERE status = 'running'), count(*) FILTER (WHERE status != 'running')
-                   FROM jobs INDEXED BY jobs_open WHERE machine = ? AND ended = 0";
+                   FROM jobs INDEXED BY jobs_open WHERE machine = ? AND NOT ended";
         let load = self.first(sql, [machine.as_str()], |row| {
             Ok(Load { running: row.get(0)?, waiting: row.get(1)? })
         });
@@ -169,7 +173,7 @@ impl Db<'_> {
             )
             .about("name"));
         } else if self.count(
-            "SELECT count(*) FROM machines WHERE (id = ?1 OR name = ?1) AND id != ?2",
+            "SELECT count(*) FROM machines WHERE (id = ?1 OR name = ?1 COLLATE NOCASE) AND id != ?2",
             [name, id],
         )? > 0
         {
@@ -211,7 +215,7 @@ impl Db<'_> {
     /// one that is private to someone else: its name, its system, its state and its person.
     pub fn machine_or_summary(self, key: &str) -> Result<Machine> {
         let sql = format!(
-            "SELECT {COLUMNS}, {SHARING} FROM machines WHERE id = ?1 OR name = ?1 ORDER BY id != ?1"
+            "SELECT {COLUMNS}, {SHARING} FROM machines WHERE id = ?1 OR name = ?1 COLLATE NOCASE ORDER BY id != ?1"
         );
         let found = self.first(&sql, [key], |row| self.machine_row(row))?;
         let found =
@@ -257,7 +261,7 @@ impl Db<'_> {
             return Err(Error::refused(ErrorCode::Conflict, message));
         }
         let id = machine.id.as_str();
-        let sql = "UPDATE machines SET is_forgotten = 1, name = ?, last_labels = labels, labels = '[]', grants = '{}', revoked_at = coalesce(revoked_at, ?) WHERE id = ?";
+        let sql = "UPDATE machines SET is_forgotten = true, name = ?, last_labels = labels, labels = '[]', grants = '{}', revoked_at = coalesce(revoked_at, ?) WHERE id = ?";
         self.execute(sql, (self.free_name(&format!("{name:.46} (removed)"))?, now, id))?;
         for table in ["limits", "bindings", "binding_sets", "schedule_uses"] {
             self.execute(&format!("DELETE FROM {table} WHERE machine = ?"), [id])?;
@@ -265,7 +269,7 @@ impl Db<'_> {
         Ok(())
     }
 
-    fn machine_row(self, row: &Row) -> rusqlite::Result<Machine> {
+    fn machine_row(self, row: &Row) -> Result<Machine> {
         let (id, sharing) = (id(row, 0)?, sharing::read(row, 11)?);
         let machine = Machine {
             role: self.role_on(id.as_str(), &json(row, 10)?, &sharing),
@@ -289,7 +293,9 @@ impl Db<'_> {
     fn free_name(self, wanted: &str) -> Result<String> {
         let mut name = wanted.to_owned();
         let mut number = 1;
-        while self.count("SELECT count(*) FROM machines WHERE name = ?", [&name])? > 0 {
+        while self.count("SELECT count(*) FROM machines WHERE name = ? COLLATE NOCASE", [&name])?
+            > 0
+        {
             number += 1;
             name = format!("{wanted:.56}-{number}");
         }
@@ -307,7 +313,7 @@ impl Db<'_> {
     /// Whether the machine last connected with this journal, and has no older credential to revoke.
     pub fn is_known_identity(self, credential: &CredentialRow, journal: &Id) -> Result<bool> {
         let sql = "SELECT count(*) FROM machines WHERE id = ?1 AND journal = ?2
-                   AND NOT EXISTS (SELECT 1 FROM credentials WHERE machine = ?1 AND revoked = 0 AND seq < ?3)";
+                   AND NOT EXISTS (SELECT 1 FROM credentials WHERE machine = ?1 AND NOT revoked AND seq < ?3)";
         Ok(self.count(sql, (credential.machine.as_str(), journal.as_str(), credential.seq))? > 0)
     }
 
@@ -390,7 +396,7 @@ impl Db<'_> {
 
     /// Revokes a machine's credentials that are older than `seq`.
     pub fn revoke_before(self, machine: &Id, seq: i64) -> Result<()> {
-        let sql = "UPDATE credentials SET revoked = 1, revoked_at = ? WHERE machine = ? AND revoked = 0 AND seq < ?";
+        let sql = "UPDATE credentials SET revoked = true, revoked_at = ? WHERE machine = ? AND NOT revoked AND seq < ?";
         self.execute(sql, (now(), machine.as_str(), seq)).map(drop)
     }
 }

@@ -10,15 +10,18 @@ mod ephemeral_tokens;
 mod files;
 mod job_lists;
 mod jobs;
+mod leases;
 mod log_index;
 mod logs;
 mod machines;
 mod notifications;
 mod notifiers;
 mod pairing;
+mod parts;
 mod people;
 mod queue;
 mod requests;
+mod restore;
 mod retention;
 mod secrets;
 mod sessions;
@@ -44,16 +47,17 @@ pub use diffs::diff_not_stored;
 pub use ephemeral_tokens::EphemeralToken;
 pub use files::UPLOAD_AGE;
 pub use jobs::{JobRow, no_such_job};
+pub use leases::{Holder, Lease, Peer};
 pub use log_index::{IndexPart, SeekPoint};
 pub use logs::{ConvertedLog, LogPosition, LogUnit, OldLog};
 pub use machines::{Candidate, CredentialRow, grants_frame, is_name, validate_labels};
 pub use notifications::{Delivery, Notification};
 pub use notifiers::NotifierRow;
 pub use pairing::{CODE_LIFETIME, POLL_INTERVAL, PairingDecision};
+pub use parts::Part;
 pub use people::{PersonRow, ProviderAccount};
 pub use queue::{LabelInput, LabelJob, Lane, WaitingLane};
 pub use requests::{OpenRequest, RequestChange, Submission, UnsentRequest};
-use rusqlite::{Connection, Params, Row, types::FromSqlError};
 use serde::de::DeserializeOwned;
 pub use sessions::{McpGrant, NewSession, SessionRow};
 pub use store::{Precondition, Store};
@@ -62,7 +66,12 @@ pub use uses::{ADD_SCHEDULE, job_in};
 pub use visibility::Visible;
 
 use self::visibility::VisibleCache;
-use crate::{Error, OpenError, Requester, Result};
+use rusqlite::types::FromSqlError;
+
+use crate::{
+    Error, OpenError, Requester, Result,
+    sql::{Connection, Params, Row},
+};
 
 /// The migrations. The schema's version covers the format of the log files too.
 pub(crate) const SCHEMA: Schema = Schema(&[
@@ -72,7 +81,7 @@ pub(crate) const SCHEMA: Schema = Schema(&[
 
 #[derive(Clone, Copy)]
 pub struct Db<'a> {
-    connection: &'a Connection,
+    connection: Connection<'a>,
     /// `None` for the console's own work.
     requester: Option<&'a Requester>,
     /// The role that the requester needs on each machine that is looked up. With `None`, every
@@ -82,34 +91,43 @@ pub struct Db<'a> {
 }
 
 impl<'a> Db<'a> {
-    fn of(connection: &'a Connection) -> Self {
+    pub(crate) fn of(connection: Connection<'a>) -> Self {
         Self { connection, requester: None, needs: None, cache: None }
     }
 
-    fn execute(self, sql: &str, params: impl Params) -> Result<usize> {
-        Ok(self.connection.prepare_cached(sql)?.execute(params)?)
+    /// Chooses between two things, for what SQLite and PostgreSQL have no common way to do.
+    fn by_backend<T>(self, sqlite: T, postgres: T) -> T {
+        match self.connection {
+            Connection::Sqlite(_) => sqlite,
+            Connection::Postgres(_) => postgres,
+        }
     }
 
-    fn all<T>(
+    pub(crate) fn execute(self, sql: &str, params: impl Params) -> Result<usize> {
+        self.connection.execute(sql, params)
+    }
+
+    pub(crate) fn all<T>(
         self,
         sql: &str,
         params: impl Params,
-        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+        read: impl FnMut(&Row) -> Result<T>,
     ) -> Result<Vec<T>> {
-        Ok(self
-            .connection
-            .prepare_cached(sql)?
-            .query_map(params, read)?
-            .collect::<Result<_, _>>()?)
+        self.connection.query(sql, params, usize::MAX, read)
     }
 
-    fn first<T>(
+    pub(crate) fn first<T>(
         self,
         sql: &str,
         params: impl Params,
-        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+        read: impl FnMut(&Row) -> Result<T>,
     ) -> Result<Option<T>> {
-        Ok(self.connection.prepare_cached(sql)?.query_map(params, read)?.next().transpose()?)
+        Ok(self.connection.query(sql, params, 1, read)?.pop())
+    }
+
+    /// Runs a query whose one row is a size.
+    fn total(self, sql: &str) -> Result<u64> {
+        Ok(self.first(sql, [], |row| logs::unsigned(row, 0))?.unwrap_or(0))
     }
 
     /// Runs a query whose rows are a name and a count.
@@ -126,7 +144,7 @@ pub(crate) fn unusable(path: &Path) -> impl FnOnce(ac_database::OpenError) -> Op
     move |source| OpenError::Open { path: path.to_owned(), source }
 }
 
-fn optional_id(row: &Row, column: usize) -> rusqlite::Result<Option<Id>> {
+fn optional_id(row: &Row, column: usize) -> Result<Option<Id>> {
     row.get_ref(column)?.as_str_or_null()?.map(|_| id(row, column)).transpose()
 }
 
@@ -140,12 +158,12 @@ fn page_size(asked: Option<u32>) -> Result<u32> {
     }
 }
 
-fn id(row: &Row, column: usize) -> rusqlite::Result<Id> {
+fn id(row: &Row, column: usize) -> Result<Id> {
     Ok(row.get_ref(column)?.as_str()?.parse().map_err(FromSqlError::other)?)
 }
 
 /// NULL reads as JSON's `null`.
-fn json<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<T> {
+fn json<T: DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
     let text = row.get_ref(column)?.as_str_or_null()?.unwrap_or("null");
     Ok(serde_json::from_str(text).map_err(FromSqlError::other)?)
 }

@@ -54,7 +54,7 @@ impl Db<'_> {
         let due = self.all(&sql, (now, limit), |row| {
             Ok(Delivery {
                 id: id(row, 5)?,
-                attempts: row.get::<_, u32>(6)? as usize,
+                attempts: row.get::<u32>(6)? as usize,
                 to: notifier_row(row)?,
                 notification: json(row, 7)?,
             })
@@ -72,7 +72,7 @@ impl Db<'_> {
         let waiting =
             record.and_then(|it| it.conversation).map(|it| it.waiting).unwrap_or_default();
         let sql = "SELECT 1 FROM actions WHERE job = ? AND what = ? AND subject ->> 'approval' = ?
-                   AND outcome ->> 'state' IS NOT 'failed'";
+                   AND outcome ->> 'state' IS DISTINCT FROM 'failed'";
         let answer =
             self.first(sql, (job.as_str(), coding::ANSWER, asked.id.as_str()), |_| Ok(()))?;
         Ok(answer.is_some() || waiting.iter().all(|it| it.id != asked.id))
@@ -176,7 +176,7 @@ impl Db<'_> {
                 sql,
                 (id.as_str(), &notifier.key, notification.at, to_string(notification)?),
             )?;
-            let sql = "DELETE FROM notices WHERE rowid <= last_insert_rowid() - ?";
+            let sql = "DELETE FROM notices WHERE rowid <= (SELECT max(rowid) FROM notices) - ?";
             self.execute(sql, [MAX_QUEUED_NOTIFICATIONS])?;
         }
         Ok(())

@@ -2,9 +2,8 @@
 
 use ac_console_api::{NewNotifier, Role};
 use ac_protocol::{ErrorCode, Id};
-use rusqlite::Row;
 
-use super::{Db, json};
+use super::{Db, Row, json};
 use crate::{Error, Result};
 
 /// For each person, and for the shared ones.
@@ -27,8 +26,8 @@ pub struct NotifierRow {
 impl Db<'_> {
     pub fn add_notifier(self, row: &NotifierRow) -> Result<()> {
         let NotifierRow { key, settings, person, must_be_public, .. } = row;
-        let sql = "INSERT OR IGNORE INTO notifiers (name, notifier, person, must_be_public)
-            SELECT ?1, ?2, ?3, ?4 WHERE (SELECT count(*) FROM notifiers WHERE person IS ?3) < ?5";
+        let sql = "INSERT INTO notifiers (name, notifier, person, must_be_public)
+            SELECT ?1, ?2, ?3, ?4 WHERE (SELECT count(*) FROM notifiers WHERE person IS NOT DISTINCT FROM ?3) < ?5 ON CONFLICT DO NOTHING";
         let values = (key, serde_json::to_string(settings)?, person, must_be_public, MAX_NOTIFIERS);
         if self.notifier(&settings.name).is_ok() || self.execute(sql, values)? == 0 {
             let message = format!(
@@ -63,13 +62,13 @@ impl Db<'_> {
         with_shared: bool,
     ) -> Result<Vec<NotifierRow>> {
         let sql = format!(
-            "SELECT {COLUMNS} FROM notifiers AS n WHERE person = ? OR person IS NULL AND ? ORDER BY person IS NULL, name"
+            "SELECT {COLUMNS} FROM notifiers AS n WHERE person = ? OR person IS NULL AND ? ORDER BY person IS NULL, name COLLATE NOCASE"
         );
         self.all(&sql, (person, with_shared), notifier_row)
     }
 }
 
-pub fn notifier_row(row: &Row) -> rusqlite::Result<NotifierRow> {
+pub fn notifier_row(row: &Row) -> Result<NotifierRow> {
     Ok(NotifierRow {
         key: row.get(0)?,
         settings: json(row, 1)?,

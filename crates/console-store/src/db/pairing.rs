@@ -5,11 +5,10 @@ use std::time::Duration;
 use ac_console_api::{GrantChange, Machine, MachineChange, PairingApproval, PairingRequest, Role};
 use ac_os::token::TokenHash;
 use ac_protocol::{ErrorCode, Id, Timestamp, pairing::OAuthErrorCode};
-use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 use serde_json::to_string;
 
-use super::{Db, NewAuditEntry, json, machines::capability_name, validate_labels};
+use super::{Db, NewAuditEntry, Row, json, machines::capability_name, validate_labels};
 use crate::{Error, Result, after};
 
 pub const CODE_LIFETIME: Duration = Duration::from_secs(600);
@@ -133,11 +132,7 @@ impl Db<'_> {
         let hash = TokenHash::of(device_code).0;
         let sql = "SELECT applicant, decision, polled_at FROM applications WHERE device_hash = ?";
         let read = |row: &Row| {
-            Ok((
-                json::<PairingRequest>(row, 0)?,
-                json(row, 1)?,
-                row.get::<_, Option<Timestamp>>(2)?,
-            ))
+            Ok((json::<PairingRequest>(row, 0)?, json(row, 1)?, row.get::<Option<Timestamp>>(2)?))
         };
         let Some((pairing, decision, polled_at)) = self.first(sql, [hash], read)? else {
             return Ok(Err(OAuthErrorCode::InvalidGrant));

@@ -5,10 +5,9 @@ use std::collections::BTreeSet;
 use ac_console_api::{Admission, NewAdmission, Person, Role};
 use ac_os::token::TokenHash;
 use ac_protocol::{ErrorCode, Timestamp};
-use rusqlite::Row;
 use serde_json::to_string;
 
-use super::{Db, json};
+use super::{Db, Row, json};
 use crate::{Error, Result};
 
 const MAX_ADMISSIONS: u32 = 10_000;
@@ -59,8 +58,11 @@ impl Db<'_> {
         }
         let admission = Admission { who, roles, daily_micro_usd };
         let row = (&admission.who, to_string(&admission)?);
-        self.execute("INSERT OR REPLACE INTO admissions VALUES (?, ?)", row)?;
-        self.execute("UPDATE people SET is_removed = 0 WHERE address = ?", [&admission.who])?;
+        self.execute(
+            "INSERT INTO admissions VALUES (?1, ?2) ON CONFLICT (who) DO UPDATE SET admission = ?2",
+            row,
+        )?;
+        self.execute("UPDATE people SET is_removed = false WHERE address = ?", [&admission.who])?;
         Ok(admission)
     }
 
@@ -113,7 +115,8 @@ impl Db<'_> {
         let row = self.with_roles(row)?;
         let PersonRow { person, key } = &row;
         if !person.removed && (known.is_some() || !person.roles.is_empty()) {
-            let sql = "INSERT OR REPLACE INTO people VALUES (?, ?, ?, ?, ?, 0, ?)";
+            let sql = "INSERT INTO people VALUES (?1, ?2, ?3, ?4, ?5, false, ?6)
+                ON CONFLICT (address) DO UPDATE SET issuer = ?3, subject = ?4, groups = ?5, signed_in_at = ?6";
             self.execute(sql, (&person.address, key.0, issuer, subject, to_string(groups)?, now))?;
         }
         Ok(row)
@@ -137,10 +140,12 @@ impl Db<'_> {
             "DELETE FROM notifiers WHERE person = ?",
             "DELETE FROM shares WHERE person = ?",
             "DELETE FROM admissions WHERE who = ?",
-            "UPDATE people SET is_removed = 1, signed_in_at = NULL, key = randomblob(32) WHERE address = ?",
         ] {
             self.execute(sql, [&address])?;
         }
+        let sql =
+            "UPDATE people SET is_removed = true, signed_in_at = NULL, key = ? WHERE address = ?";
+        self.execute(sql, (ac_os::random::<32>(), &address))?;
         Ok(Person { roles: Vec::new(), removed: true, signed_in_at: None, ..person })
     }
 
@@ -224,7 +229,7 @@ fn stranger(address: String) -> PersonRow {
     PersonRow { person, key: TokenHash(ac_os::random()) }
 }
 
-fn person_row(row: &Row) -> rusqlite::Result<PersonRow> {
+fn person_row(row: &Row) -> Result<PersonRow> {
     let person = Person {
         groups: json(row, 1)?,
         removed: row.get(2)?,

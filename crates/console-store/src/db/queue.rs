@@ -23,7 +23,7 @@ const MAX_RETURNS: u32 = 10;
 const REFUSAL_PAUSE: Duration = Duration::from_secs(15);
 
 /// SQL for the jobs by label that a machine may yet be chosen for.
-const OPEN: &str = "FROM jobs INDEXED BY jobs_open CROSS JOIN label_jobs ON job_seq = seq WHERE ended = 0 AND NOT is_last";
+const OPEN: &str = "FROM jobs INDEXED BY jobs_open CROSS JOIN label_jobs ON job_seq = seq WHERE NOT ended AND NOT is_last";
 
 /// One caller's jobs that need the same of a machine. They start in the order that they came.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,7 +120,7 @@ impl Db<'_> {
     /// What a job was asked with, if it was started by label.
     pub fn label_job(self, seq: i64) -> Result<Option<LabelJob>> {
         self.first("SELECT lane, input, wait_ms FROM label_jobs WHERE job_seq = ?", [seq], |row| {
-            let wait = Duration::from_millis(row.get::<_, i64>(2)?.unsigned_abs());
+            let wait = Duration::from_millis(row.get::<i64>(2)?.unsigned_abs());
             Ok(LabelJob { lane: json(row, 0)?, input: json(row, 1)?, wait })
         })
     }
@@ -147,15 +147,15 @@ impl Db<'_> {
     /// The waiting jobs that a machine has refused and that are not patient, each with the refusal.
     pub fn refused_jobs(self) -> Result<Vec<(i64, Lane, Fault)>> {
         let sql = "SELECT job_seq, lane, refusal FROM label_jobs INDEXED BY label_jobs_refused
-            WHERE is_waiting AND refusal NOTNULL AND NOT lane ->> 'is_patient'";
+            WHERE is_waiting AND refusal NOTNULL AND lane -> 'is_patient' = 'false'";
         self.all(sql, [], |row| Ok((row.get(0)?, json(row, 1)?, json(row, 2)?)))
     }
 
     /// Whether a machine has an unfinished job that writes in the checkout with this name.
     pub fn is_checkout_taken(self, machine: &Id, repo: &str) -> Result<bool> {
         let sql = "SELECT 1 FROM jobs INDEXED BY jobs_open LEFT JOIN label_jobs ON job_seq = seq
-            WHERE machine = ? AND ended = 0 AND job ->> 'repo' = ? AND coalesce(
-                lane ->> 'shares_checkout',
+            WHERE machine = ? AND NOT ended AND job ->> 'repo' = ? AND coalesce(
+                lane -> 'shares_checkout' = 'true',
                 status = 'running' AND job ->> 'permission' != 'read_only'
                     AND coalesce(job ->> 'worktree', job ->> 'commit') IS NULL
             ) LIMIT 1";
@@ -205,7 +205,7 @@ impl Db<'_> {
 
     /// Keeps a job from being given back to the queue, or retried.
     pub fn make_last_attempt(self, seq: i64) -> Result<()> {
-        self.execute("UPDATE label_jobs SET is_last = 1 WHERE job_seq = ?", [seq]).map(drop)
+        self.execute("UPDATE label_jobs SET is_last = true WHERE job_seq = ?", [seq]).map(drop)
     }
 
     /// The earliest deadline of any waiting job.
@@ -227,7 +227,7 @@ impl Db<'_> {
         let is_refusal =
             matches!(why.code, Policy | NotGranted | Unenforceable | Unsupported | DiskFull);
         // A patient job may be refused until its deadline.
-        let sql = "UPDATE label_jobs SET returns = returns + (?1 IS NULL OR NOT lane ->> 'is_patient'), refusal = ?1
+        let sql = "UPDATE label_jobs SET returns = returns + CASE WHEN ?1 IS NULL OR lane -> 'is_patient' = 'false' THEN 1 ELSE 0 END, refusal = ?1
             WHERE job_seq = ?2 AND NOT is_last AND returns < ?3 AND deadline > ?4";
         let refusal = is_refusal.then(|| to_string(why)).transpose()?;
         if !(is_refusal || matches!(why.code, Expired | Draining | Revoked))
@@ -236,15 +236,16 @@ impl Db<'_> {
             return Ok(false);
         }
         // The row keeps its number until retention takes it, and frees its id for the same machine.
-        let sql = "UPDATE requests SET id = ?, verb = 'jobs.returned', body = x'' WHERE seq = ?";
-        self.execute(sql, (ac_os::new_id().as_str(), row.request))?;
+        let sql = "UPDATE requests SET id = ?, verb = 'jobs.returned', body = ? WHERE seq = ?";
+        self.execute(sql, (ac_os::new_id().as_str(), b"".as_slice(), row.request))?;
         self.execute("UPDATE jobs SET machine = NULL, request = NULL WHERE seq = ?", [row.seq])?;
         let sql = "UPDATE actions SET machine = NULL, outcome = NULL WHERE job = ? AND what = ?";
         self.execute(sql, (row.view.job.id.as_str(), job::START))?;
         self.set_waiting(row.seq, true)?;
         if is_refusal {
-            self.execute("DELETE FROM refusals WHERE until <= ?", [now])?;
-            let sql = "INSERT OR REPLACE INTO refusals SELECT lane, ?, ?, ? FROM label_jobs WHERE job_seq = ?";
+            let sql = "DELETE FROM refusals WHERE until <= ? OR machine = ? AND lane = (SELECT lane FROM label_jobs WHERE job_seq = ?)";
+            self.execute(sql, (now, row.machine()?.as_str(), row.seq))?;
+            let sql = "INSERT INTO refusals SELECT lane, ?, ?, ? FROM label_jobs WHERE job_seq = ?";
             let reason = format!("{:.300}", why.message);
             self.execute(
                 sql,
@@ -284,7 +285,7 @@ impl Db<'_> {
     /// Keeps a restored backup from running a job twice. Each that it shows as waiting or as yet to
     /// be retried may have run since.
     pub(super) fn fence_restored_queue(self, now: Timestamp) -> Result<()> {
-        self.execute("UPDATE label_jobs SET is_last = 1", [])?;
+        self.execute("UPDATE label_jobs SET is_last = true", [])?;
         let message = "the console was restored from a backup in which this job waited, so it may have run; it will not be run again";
         for seq in
             self.all("SELECT job_seq FROM label_jobs WHERE is_waiting", [], |row| row.get(0))?
@@ -317,11 +318,14 @@ impl Db<'_> {
     }
 
     fn lanes_between(self, first: i64, last: i64) -> Result<Vec<WaitingLane>> {
-        let sql = "SELECT id, lanes.lane, waiting, arrivals, job_seq, deadline - wait_ms FROM lanes
+        // A lane can be too long for one of PostgreSQL's indexes.
+        let is_same = self
+            .by_backend("lane = lanes.lane", "md5(lane) = md5(lanes.lane) AND lane = lanes.lane");
+        let sql = format!("SELECT id, lanes.lane, waiting, arrivals, job_seq, deadline - wait_ms FROM lanes
             CROSS JOIN label_jobs ON job_seq = (
-                SELECT min(job_seq) FROM label_jobs INDEXED BY label_jobs_by_lane WHERE lane = lanes.lane AND is_waiting
-            ) WHERE id BETWEEN ? AND ?";
-        self.all(sql, [first, last], |row| {
+                SELECT min(job_seq) FROM label_jobs INDEXED BY label_jobs_by_lane WHERE {is_same} AND is_waiting
+            ) WHERE id BETWEEN ? AND ?");
+        self.all(&sql, [first, last], |row| {
             Ok(WaitingLane {
                 id: row.get(0)?,
                 lane: json(row, 1)?,
@@ -334,7 +338,7 @@ impl Db<'_> {
     }
 
     fn check_queue_has_room(self, lane: &Lane) -> Result<()> {
-        let sql = "SELECT count(*) FILTER (WHERE lane != ?), coalesce(sum(waiting), 0) FROM lanes WHERE lane ->> 'by' = ?";
+        let sql = "SELECT count(*) FILTER (WHERE lane != ?), CAST(coalesce(sum(waiting), 0) AS BIGINT) FROM lanes WHERE lane ->> 'by' = ?";
         let counts = self.first(sql, (to_string(lane)?, &lane.by), |row| row.try_into())?;
         let (other_lanes, waiting): (u32, u32) = counts.unwrap_or_default();
         let full = if waiting >= MAX_WAITING_PER_CALLER {

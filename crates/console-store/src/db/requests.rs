@@ -8,10 +8,9 @@ use ac_protocol::{
     frame::{Answer, Request},
     job::{self, Job, JobAnswer, JobRef, JobSpec, Status},
 };
-use rusqlite::Row;
 use serde_json::value::RawValue;
 
-use super::{Db, NewAuditEntry, diffs, id, json};
+use super::{Db, NewAuditEntry, Row, diffs, id, json};
 use crate::{Error, Result, after, json_bounds};
 
 /// Requests that may wait for one machine. A cancel is always taken.
@@ -106,7 +105,7 @@ impl Db<'_> {
                 format!("{} is revoked; pair it again first", machine.name),
             ));
         }
-        let sql = "SELECT count(*) FROM requests WHERE machine = ? AND answered = 0";
+        let sql = "SELECT count(*) FROM requests WHERE machine = ? AND NOT answered";
         let open = self.count(sql, [new.machine.as_str()])?;
         if open >= if new.is_read { MAX_OPEN_FOR_READS } else { MAX_OPEN_PER_MACHINE }
             && new.verb != job::CANCEL
@@ -116,8 +115,8 @@ impl Db<'_> {
                 format!("{open} requests already wait for {}", machine.name),
             ));
         }
-        let sql = "INSERT OR IGNORE INTO requests (machine, plugin, id, verb, body, wait_until, issued_at, sent, journal, signature, requires, is_read, who)
-            SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, 0, journal, ?8, ?9, ?10, nullif(?11, '') FROM machines WHERE id = ?1";
+        let sql = "INSERT INTO requests (machine, plugin, id, verb, body, wait_until, issued_at, sent, journal, signature, requires, is_read, who)
+            SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, false, journal, ?8, ?9, ?10, nullif(?11, '') FROM machines WHERE id = ?1 ON CONFLICT DO NOTHING RETURNING seq";
         let row = (
             new.machine.as_str(),
             new.plugin.as_str(),
@@ -131,10 +130,7 @@ impl Db<'_> {
             new.is_read,
             &new.by,
         );
-        match self.execute(sql, row)? {
-            0 => Err(id_taken(&new.id)),
-            _ => Ok(self.connection.last_insert_rowid()),
-        }
+        self.first(sql, row, |row| row.get(0))?.ok_or_else(|| id_taken(&new.id))
     }
 
     /// Finds a request, and returns its sequence number and its verb.
@@ -151,7 +147,7 @@ impl Db<'_> {
         let read = |row: &Row| {
             let wait_until: Option<Timestamp> = row.get(2)?;
             let sent = row.get(1)? || (wait_until.is_some() && is_online(&id(row, 4)?));
-            Ok((id(row, 0)?, sent, wait_until, row.get::<_, Option<Vec<u8>>>(3)?))
+            Ok((id(row, 0)?, sent, wait_until, row.get::<Option<Vec<u8>>>(3)?))
         };
         let (id, sent, wait_until, answer) =
             self.first(sql, [seq], read)?.ok_or_else(no_such_request)?;
@@ -175,7 +171,7 @@ impl Db<'_> {
 
     /// The verbs of a machine's open requests.
     pub fn open_verbs(self, machine: &Id) -> Result<Vec<String>> {
-        let sql = "SELECT DISTINCT verb FROM requests INDEXED BY requests_open WHERE machine = ? AND answered = 0";
+        let sql = "SELECT DISTINCT verb FROM requests INDEXED BY requests_open WHERE machine = ? AND NOT answered";
         self.all(sql, [machine.as_str()], |row| row.get(0))
     }
 
@@ -189,7 +185,7 @@ impl Db<'_> {
         limit: u32,
     ) -> Result<Vec<OpenRequest>> {
         let sql = "SELECT seq, sent, octet_length(body), wait_until - issued_at FROM requests INDEXED BY requests_open
-            WHERE machine = ? AND verb = ? AND answered = 0 AND seq NOT IN (SELECT value FROM json_each(?))
+            WHERE machine = ? AND verb = ? AND NOT answered AND seq NOT IN (SELECT CAST(value AS BIGINT) FROM json_each(?))
                 AND (sent OR wait_until IS NULL OR wait_until > ?)
             ORDER BY seq LIMIT ?";
         self.all(
@@ -200,7 +196,7 @@ impl Db<'_> {
                 Ok(OpenRequest {
                     seq: row.get(0)?,
                     is_sent: row.get(1)?,
-                    bytes: row.get::<_, u32>(2)? as usize,
+                    bytes: row.get::<u32>(2)? as usize,
                     wait: wait_ms.map(|millis| Duration::from_millis(millis.max(0).unsigned_abs())),
                 })
             },
@@ -211,7 +207,7 @@ impl Db<'_> {
     /// deadlines can be cleared.
     pub fn expiring_requests(self, machine: &Id, verb: &str) -> Result<Option<(i64, i64)>> {
         let sql = "SELECT min(seq), max(seq) FROM requests INDEXED BY requests_unsent
-            WHERE answered = 0 AND sent = 0 AND wait_until NOTNULL AND signature ISNULL AND machine = ? AND verb = ? HAVING count(*) > 0";
+            WHERE NOT answered AND NOT sent AND wait_until NOTNULL AND signature ISNULL AND machine = ? AND verb = ? HAVING count(*) > 0";
         self.first(sql, [machine.as_str(), verb], |row| row.try_into())
     }
 
@@ -224,7 +220,7 @@ impl Db<'_> {
         through: i64,
     ) -> Result<Vec<RequestChange>> {
         let sql = "UPDATE requests INDEXED BY requests_unsent SET wait_until = NULL
-            WHERE answered = 0 AND sent = 0 AND wait_until NOTNULL AND signature ISNULL AND machine = ? AND verb = ? AND seq <= ?
+            WHERE NOT answered AND NOT sent AND wait_until NOTNULL AND signature ISNULL AND machine = ? AND verb = ? AND seq <= ?
             RETURNING seq";
         let cleared = self.all(sql, (machine.as_str(), verb, through), |row| row.get(0))?;
         cleared.into_iter().map(|seq| self.changed(seq)).collect()
@@ -232,7 +228,7 @@ impl Db<'_> {
 
     /// Marks a request as unsent again, after its machine had no room for it and did nothing.
     pub fn requeue(self, seq: i64) -> Result<RequestChange> {
-        let sql = "UPDATE requests SET sent = 0, wait_until = iif(signature ISNULL, NULL, wait_until) WHERE seq = ?";
+        let sql = "UPDATE requests SET sent = false, wait_until = CASE WHEN signature NOTNULL THEN wait_until END WHERE seq = ?";
         self.execute(sql, [seq])?;
         self.changed(seq)
     }
@@ -248,8 +244,8 @@ impl Db<'_> {
     /// has been answered or has expired. The transaction must be fsynced before the request is
     /// sent.
     pub fn mark_sent(self, seq: i64, journal: &Id, now: Timestamp) -> Result<bool> {
-        let sql = "UPDATE requests SET sent = 1, journal = coalesce(journal, ?)
-            WHERE seq = ? AND answered = 0 AND sent = 0 AND (wait_until IS NULL OR wait_until > ?)";
+        let sql = "UPDATE requests SET sent = true, journal = coalesce(journal, ?)
+            WHERE seq = ? AND NOT answered AND NOT sent AND (wait_until IS NULL OR wait_until > ?)";
         self.execute(sql, (journal.as_str(), seq, now))?;
         Ok(self.count("SELECT sent AND NOT answered FROM requests WHERE seq = ?", [seq])? > 0)
     }
@@ -257,7 +253,7 @@ impl Db<'_> {
     /// The frame of a request that is marked as sent.
     pub fn request_frame(self, seq: i64, grants_revision: &str) -> Result<Request> {
         let read = |row: &Row| {
-            let (verb, body) = (row.get::<_, String>(2)?, row.get::<_, Vec<u8>>(3)?);
+            let (verb, body) = (row.get::<String>(2)?, row.get::<Vec<u8>>(3)?);
             let mut request = Request::new(
                 id(row, 0)?,
                 id(row, 1)?,
@@ -284,7 +280,7 @@ impl Db<'_> {
             return self.refuse(seq, fault, Status::Interrupted, now);
         }
         let sql = "SELECT verb, machine FROM requests WHERE seq = ?";
-        let asked = self.first(sql, [seq], |row| Ok((row.get::<_, String>(0)?, id(row, 1)?)))?;
+        let asked = self.first(sql, [seq], |row| Ok((row.get::<String>(0)?, id(row, 1)?)))?;
         let mut kept: &[u8] = &answer.body;
         match asked.filter(|_| answer.code.is_none()) {
             Some((verb, machine)) if verb == coding::PUBLISH => {
@@ -341,7 +337,7 @@ impl Db<'_> {
             ErrorCode::Expired,
             "the machine was offline, did not respond or had no room for as long as this could wait; nothing was done",
         );
-        let sql = "SELECT seq FROM requests WHERE answered = 0 AND sent = 0 AND wait_until <= ?";
+        let sql = "SELECT seq FROM requests WHERE NOT answered AND NOT sent AND wait_until <= ?";
         let expired = self.all(sql, [now], |row| row.get(0))?;
         expired
             .into_iter()
@@ -351,7 +347,7 @@ impl Db<'_> {
 
     /// The earliest deadline of any unsent request.
     pub fn next_deadline(self) -> Result<Option<Timestamp>> {
-        let sql = "SELECT min(wait_until) FROM requests WHERE answered = 0 AND sent = 0";
+        let sql = "SELECT min(wait_until) FROM requests WHERE NOT answered AND NOT sent";
         Ok(self.first(sql, [], |row| row.get(0))?.flatten())
     }
 
@@ -361,7 +357,7 @@ impl Db<'_> {
         machine: &Id,
         now: Timestamp,
     ) -> Result<Vec<RequestChange>> {
-        let sql = "SELECT seq FROM requests WHERE machine = ? AND answered = 0 AND sent = 0 AND verb != ?";
+        let sql = "SELECT seq FROM requests WHERE machine = ? AND NOT answered AND NOT sent AND verb != ?";
         let fault = Fault::new(ErrorCode::Revoked, "the machine was revoked before this was sent");
         let unsent = self.all(sql, [machine.as_str(), job::CANCEL], |row| row.get(0))?;
         unsent
@@ -374,7 +370,7 @@ impl Db<'_> {
     /// machine. A cancel is left out, since it does no harm.
     pub fn unsent_changes(self) -> Result<Vec<UnsentRequest>> {
         let sql = "SELECT r.seq, who, r.machine, j.seq FROM requests AS r INDEXED BY requests_unsent LEFT JOIN jobs AS j ON request = r.seq
-            WHERE answered = 0 AND sent = 0 AND NOT is_read AND who NOTNULL AND verb != ? ORDER BY who, r.machine";
+            WHERE NOT answered AND NOT sent AND NOT is_read AND who NOTNULL AND verb != ? ORDER BY who, r.machine";
         self.all(sql, [job::CANCEL], |row| {
             Ok(UnsentRequest {
                 seq: row.get(0)?,
@@ -391,7 +387,7 @@ impl Db<'_> {
     }
 
     pub fn count_open_requests(self) -> Result<u32> {
-        self.count("SELECT count(*) FROM requests WHERE answered = 0", [])
+        self.count("SELECT count(*) FROM requests WHERE NOT answered", [])
     }
 
     /// Finds the outcome of an earlier dispatch with this id. One with other content is a conflict.
@@ -430,12 +426,12 @@ impl Db<'_> {
 
     /// Whether a machine owes the console an answer, or a patch.
     pub fn awaits_answer_of(self, machine: &Id) -> Result<bool> {
-        let sql = "SELECT count(*) FROM requests WHERE machine = ? AND answered = 0 AND (sent OR verb = ?)";
+        let sql = "SELECT count(*) FROM requests WHERE machine = ? AND NOT answered AND (sent OR verb = ?)";
         Ok(self.count(sql, (machine.as_str(), coding::DIFF))? > 0)
     }
 
     pub fn has_open_request(self, machine: &Id, verb: &str, body: &str) -> Result<bool> {
-        let sql = "SELECT count(*) FROM requests WHERE machine = ? AND answered = 0 AND verb = ? AND body = ?";
+        let sql = "SELECT count(*) FROM requests WHERE machine = ? AND NOT answered AND verb = ? AND body = ?";
         Ok(self.count(sql, (machine.as_str(), verb, body.as_bytes()))? > 0)
     }
 
@@ -496,7 +492,10 @@ impl Db<'_> {
     fn set_answer(self, seq: i64, is_refusal: bool, answer: &[u8]) -> Result<RequestChange> {
         self.record_outcome(seq, is_refusal, answer)?;
         self.settle_schedule_uses(seq, Some(answer).filter(|_| !is_refusal))?;
-        self.execute("UPDATE requests SET answered = 1, answer = ? WHERE seq = ?", (answer, seq))?;
+        self.execute(
+            "UPDATE requests SET answered = true, answer = ? WHERE seq = ?",
+            (answer, seq),
+        )?;
         self.changed(seq)
     }
 

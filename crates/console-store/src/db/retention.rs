@@ -1,10 +1,9 @@
 //! Finds and deletes what is past its retention.
 
 use ac_protocol::{ErrorCode, Fault, Id, Timestamp, job::Status};
-use rusqlite::{Connection, Row, ToSql};
 
-use super::{Db, RequestChange, json};
-use crate::{Result, Retention, RetentionChange};
+use super::{Db, RequestChange, Row, json};
+use crate::{Result, Retention, RetentionChange, sql::Param};
 
 /// The most rows of one kind in a transaction, so that other writes are not held up.
 const BATCH: u32 = 1000;
@@ -16,21 +15,16 @@ const STORED_BEFORE: &str = "
         WHERE diff_bytes > 0 AND log_bytes = 0 AND ended_at < ?1
     ORDER BY ended_at LIMIT ?2";
 
-/// Applies a change to the stored retention, and returns the result.
-pub fn update_settings(
-    connection: &Connection,
-    change: RetentionChange,
-) -> rusqlite::Result<Retention> {
-    let stored: Option<Retention> =
-        connection
-            .query_one("SELECT coalesce(retention, 'null') FROM console", [], |row| json(row, 0))?;
-    let retention = stored.unwrap_or_default().with(change);
-    let text = serde_json::json!(retention).to_string();
-    connection.execute("UPDATE console SET retention = ?1 WHERE retention IS NOT ?1", [text])?;
-    Ok(retention)
-}
-
 impl Db<'_> {
+    /// Applies a change to the stored retention, and returns the result.
+    pub(crate) fn change_retention(self, change: RetentionChange) -> Result<Retention> {
+        let stored: Option<Option<Retention>> =
+            self.first("SELECT retention FROM console", [], |row| json(row, 0))?;
+        let retention = stored.flatten().unwrap_or_default().with(change);
+        let sql = "UPDATE console SET retention = ?1 WHERE retention IS DISTINCT FROM ?1";
+        self.execute(sql, [serde_json::to_string(&retention)?]).map(|_| retention)
+    }
+
     /// Some of the jobs that ended before `cutoff`, and still have their logs.
     pub fn old_logs(self, cutoff: Timestamp) -> Result<Vec<i64>> {
         self.all(STORED_BEFORE, (cutoff, BATCH), |row| row.get(0))
@@ -48,15 +42,16 @@ impl Db<'_> {
         if !capped.is_empty() {
             return Ok(enough_for(excess, capped));
         }
-        let sql = "SELECT machine, total(log_bytes) - ? AS over FROM jobs INDEXED BY jobs_with_unasked_logs
-            WHERE log_bytes > 0 AND request IS NULL GROUP BY machine HAVING over > 0 ORDER BY over DESC";
-        let over_share: Vec<(String, f64)> = self.all(sql, [share as f64], |row| row.try_into())?;
+        let sql = "SELECT machine, CAST(sum(log_bytes) - ?1 AS BIGINT) FROM jobs INDEXED BY jobs_with_unasked_logs
+            WHERE log_bytes > 0 AND request IS NULL GROUP BY machine HAVING sum(log_bytes) > ?1 ORDER BY 2 DESC";
+        let over_share: Vec<(String, i64)> =
+            self.all(sql, [share.cast_signed()], |row| row.try_into())?;
         for (machine, over) in over_share {
             let sql = "SELECT seq, log_bytes + diff_bytes FROM jobs INDEXED BY jobs_with_unasked_logs WHERE log_bytes > 0
                 AND request IS NULL AND machine = ? AND ended_at IS NOT NULL ORDER BY ended_at LIMIT ?";
             let oldest = self.all(sql, (machine, BATCH), |row| row.try_into())?;
             if !oldest.is_empty() {
-                return Ok(enough_for(excess.min(over as u64), oldest));
+                return Ok(enough_for(excess.min(over.cast_unsigned()), oldest));
             }
         }
         let read = |row: &Row| Ok((row.get(0)?, row.get(1)?));
@@ -70,7 +65,7 @@ impl Db<'_> {
         now: Timestamp,
     ) -> Result<(Vec<RequestChange>, Vec<i64>)> {
         const IS_GONE: &str = "(SELECT revoked_at FROM machines WHERE id = it.machine) < ?
-            AND NOT EXISTS (SELECT 1 FROM credentials WHERE machine = it.machine AND revoked = 0)";
+            AND NOT EXISTS (SELECT 1 FROM credentials WHERE machine = it.machine AND NOT revoked)";
         self.interrupt_work(IS_GONE, &cutoff, BATCH.into(), now)
     }
 
@@ -87,7 +82,7 @@ impl Db<'_> {
     fn interrupt_work(
         self,
         condition: &str,
-        parameter: &dyn ToSql,
+        parameter: &impl Param,
         limit: i64,
         now: Timestamp,
     ) -> Result<(Vec<RequestChange>, Vec<i64>)> {
@@ -96,14 +91,14 @@ impl Db<'_> {
             "the machine was revoked and not paired again, so the outcome and any further output are unknown",
         );
         let sql = format!(
-            "SELECT seq FROM requests AS it INDEXED BY requests_open WHERE answered = 0 AND {condition} LIMIT ?"
+            "SELECT seq FROM requests AS it INDEXED BY requests_open WHERE NOT answered AND {condition} LIMIT ?"
         );
         let requests = self.all(&sql, (parameter, limit), |row| row.get(0))?.into_iter();
         let closed = requests
             .map(|seq| self.refuse(seq, fault.clone(), Status::Interrupted, now))
             .collect::<Result<_>>()?;
         let sql = format!(
-            "SELECT seq FROM jobs AS it INDEXED BY jobs_open WHERE ended = 0 AND {condition} LIMIT ?"
+            "SELECT seq FROM jobs AS it INDEXED BY jobs_open WHERE NOT ended AND {condition} LIMIT ?"
         );
         let jobs = self.all(&sql, (parameter, limit), |row| row.get(0))?;
         for &job in &jobs {
@@ -121,7 +116,7 @@ impl Db<'_> {
             AND NOT EXISTS (SELECT 1 FROM credentials WHERE machine = m.id)
             AND NOT EXISTS (SELECT 1 FROM jobs WHERE machine = m.id)
             AND NOT EXISTS (SELECT 1 FROM requests WHERE machine = m.id) LIMIT ?";
-        for machine in self.all(sql, (cutoff, BATCH), |row| row.get::<_, String>(0))? {
+        for machine in self.all(sql, (cutoff, BATCH), |row| row.get::<String>(0))? {
             for table in ["limits", "bindings", "binding_sets", "shares", "actions"] {
                 self.execute(&format!("DELETE FROM {table} WHERE machine = ?"), [&machine])?;
             }
@@ -151,7 +146,7 @@ impl Db<'_> {
             self.execute("DELETE FROM requests WHERE seq = ? AND answered AND seq < (SELECT max(seq) FROM requests)", [request])?;
         }
         let sql = "DELETE FROM requests WHERE seq IN (SELECT seq FROM requests WHERE answered AND verb != 'jobs.start'
-                   AND issued_at < iif(is_read, ?, ?) AND seq < (SELECT max(seq) FROM requests) LIMIT ?)";
+                   AND issued_at < CASE WHEN is_read THEN ? ELSE ? END AND seq < (SELECT max(seq) FROM requests) LIMIT ?)";
         let requests = self.execute(sql, (reads, answers, BATCH))?;
         let sql = "DELETE FROM actions WHERE seq IN (SELECT seq FROM actions ORDER BY seq LIMIT ?) AND at < ?";
         let actions = self.execute(sql, (BATCH, history))?;

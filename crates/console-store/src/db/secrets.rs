@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use ac_console_api::{Role, Secret, Sharing};
 use ac_protocol::{ErrorCode, Id};
-use rusqlite::Row;
 
-use super::{Db, json};
+use super::{Db, Row, json};
 use crate::{Error, Result};
 
 const MAX_SECRETS: u32 = 1000;
@@ -19,7 +18,8 @@ impl Db<'_> {
             return Err(Error::refused(ErrorCode::Conflict, message).about("name"));
         }
         let row = (name, serde_json::to_string(labels)?, set_at, set_by, sealed);
-        self.execute("INSERT OR REPLACE INTO secrets VALUES (?, ?, ?, ?, ?)", row).map(drop)
+        self.remove_secret(name)?;
+        self.execute("INSERT INTO secrets VALUES (?, ?, ?, ?, ?)", row).map(drop)
     }
 
     /// Those that the caller may give to a job, by name.
@@ -90,7 +90,7 @@ impl Db<'_> {
     }
 }
 
-fn secret(row: &Row) -> rusqlite::Result<Secret> {
+fn secret(row: &Row) -> Result<Secret> {
     Ok(Secret {
         name: row.get(0)?,
         labels: json(row, 1)?,

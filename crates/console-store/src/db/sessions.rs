@@ -5,11 +5,10 @@ use std::time::Duration;
 use ac_console_api::{Session, SessionKind};
 use ac_os::token::TokenHash;
 use ac_protocol::{Id, Timestamp};
-use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 use serde_json::to_string;
 
-use super::{Db, id, json};
+use super::{Db, Row, id, json};
 use crate::{Result, after};
 
 /// Past this, a person's or a token's sessions of one kind that were used longest ago end.
@@ -54,7 +53,7 @@ impl Db<'_> {
         let kind = to_string(&new.kind)?;
         self.execute("DELETE FROM sessions WHERE expires_at <= ?", [now])?;
         let sql = "DELETE FROM sessions WHERE id IN (SELECT id FROM sessions WHERE issuer = ? AND kind = ?
-            ORDER BY coalesce(last_used_at, created_at) DESC LIMIT -1 OFFSET ?)";
+            ORDER BY coalesce(last_used_at, created_at) DESC LIMIT ?3 OFFSET ?3)";
         self.execute(sql, (new.issuer.0, &kind, MAX_SESSIONS_PER_ISSUER - 1))?;
         let (id, secret) = (ac_os::new_id(), new_secret(new.kind));
         let sql = "INSERT INTO sessions (id, hash, issuer, kind, client, address, created_at, expires_at, mcp)
@@ -115,7 +114,7 @@ impl Db<'_> {
         let sql =
             "SELECT hash, coalesce(salt, ''), coalesce(rotated_at, 0) FROM sessions WHERE id = ?";
         let stored = self.first(sql, [id.as_str()], |row| {
-            Ok((TokenHash(row.get(0)?), row.get::<_, String>(1)?, row.get(2)?))
+            Ok((TokenHash(row.get(0)?), row.get::<String>(1)?, row.get(2)?))
         })?;
         let Some((hash, salt, rotated_at)) = stored else { return Ok(None) };
         if hash == TokenHash::of(secret) {
@@ -156,7 +155,7 @@ fn new_secret(kind: SessionKind) -> String {
     ac_os::token::generate(if kind == SessionKind::Mcp { "acr" } else { "acs" })
 }
 
-fn session_row(row: &Row) -> rusqlite::Result<SessionRow> {
+fn session_row(row: &Row) -> Result<SessionRow> {
     let session = Session {
         id: id(row, 0)?,
         kind: json(row, 1)?,

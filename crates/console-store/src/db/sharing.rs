@@ -2,14 +2,15 @@
 
 use ac_console_api::{Machine, Role, Sharing, SharingChange};
 use ac_protocol::{ErrorCode, Id};
-use rusqlite::Row;
 
-use super::{Db, JobRow, NewAuditEntry, Submission, id, json, people::parse_address};
+use super::{Db, JobRow, NewAuditEntry, Row, Submission, id, json, people::parse_address};
 use crate::{Error, Result, Rights, person_of};
 
 /// The columns of `machines` that [`read`] takes.
 pub const SHARING: &str = "paired_by, is_private, is_shared_by_console,
-    iif(paired_by NOTNULL, (SELECT json_group_object(person, role) FROM shares WHERE machine = id), NULL)";
+    CASE WHEN paired_by NOTNULL THEN
+        (SELECT '{' || string_agg(json_quote(person) || ':' || json_quote(role), ',') || '}' FROM shares WHERE machine = id)
+    END";
 const MAX_SHARES_PER_MACHINE: usize = 100;
 const READ_JOB: &str = "job.read";
 
@@ -65,7 +66,7 @@ impl Db<'_> {
         let Some(caller) = self.requester.filter(|_| row.is_shared_by_console) else {
             return Ok(false);
         };
-        let sql = "SELECT 1 FROM machines WHERE id = ?1 AND paired_by IS NOT ?2
+        let sql = "SELECT 1 FROM machines WHERE id = ?1 AND paired_by IS DISTINCT FROM ?2
             AND NOT EXISTS (SELECT 1 FROM actions INDEXED BY actions_by_job WHERE job = ?3 AND who = ?4 AND what IN (?5, 'jobs.start'))";
         let job = row.view.job.id.as_str();
         let params =
@@ -117,18 +118,15 @@ impl Db<'_> {
     }
 
     pub(super) fn make_private(self, machine: &Id, person: &str) -> Result<()> {
-        let sql = "UPDATE machines SET paired_by = ?, is_private = 1 WHERE id = ?";
+        let sql = "UPDATE machines SET paired_by = ?, is_private = true WHERE id = ?";
         self.execute(sql, (person, machine.as_str())).map(drop)
     }
 
     fn share_with(self, machine: &Machine, other: &str, role: Option<Role>) -> Result<String> {
         let Machine { id, name, sharing, .. } = machine;
         let is_known = sharing.shared_with.contains_key(other);
+        self.execute("DELETE FROM shares WHERE machine = ? AND person = ?", [id.as_str(), other])?;
         let Some(role) = role else {
-            self.execute(
-                "DELETE FROM shares WHERE machine = ? AND person = ?",
-                [id.as_str(), other],
-            )?;
             let unknown = || conflict(format!("{name} is not shared with {other}")).about("with");
             return is_known.then(|| other.into()).ok_or_else(unknown);
         };
@@ -142,16 +140,13 @@ impl Db<'_> {
             let message = format!("a machine can be shared with {MAX_SHARES_PER_MACHINE} people");
             return Err(Error::refused(ErrorCode::TooLarge, message));
         }
-        self.execute(
-            "INSERT OR REPLACE INTO shares VALUES (?, ?, ?)",
-            [id.as_str(), other, role.as_str()],
-        )?;
+        self.execute("INSERT INTO shares VALUES (?, ?, ?)", [id.as_str(), other, role.as_str()])?;
         Ok(format!("{other}, as {role}"))
     }
 }
 
 /// Reads [`SHARING`], from the column `first` on.
-pub fn read(row: &Row, first: usize) -> rusqlite::Result<Sharing> {
+pub fn read(row: &Row, first: usize) -> Result<Sharing> {
     Ok(Sharing {
         paired_by: row.get(first)?,
         private: row.get(first + 1)?,

@@ -34,7 +34,7 @@ impl Db<'_> {
             serde_json::to_string(&request)?,
             after(now, CODE_LIFETIME),
         );
-        self.execute("INSERT INTO sign_ins VALUES (?, ?, ?, ?, 0, NULL)", row)?;
+        self.execute("INSERT INTO sign_ins VALUES (?, ?, ?, ?, false, NULL)", row)?;
         Ok((device_code, request.user_code))
     }
 
@@ -55,7 +55,7 @@ impl Db<'_> {
         now: Timestamp,
     ) -> Result<SignInRequest> {
         let request = self.sign_in_request(typed, now)?;
-        let sql = "UPDATE sign_ins SET is_decided = 1, approver = ? WHERE user_code = ?";
+        let sql = "UPDATE sign_ins SET is_decided = true, approver = ? WHERE user_code = ?";
         self.execute(sql, (approver.map(Id::as_str), normalize_code(typed))).map(|_| request)
     }
 

@@ -11,21 +11,32 @@ use std::{
 use ac_console_api::Role;
 use ac_database::{Database, Durability};
 use ac_protocol::Id;
-use rusqlite::Connection;
 
 use super::{
-    Db, SCHEMA, id, retention, unusable,
+    Db, Lease, SCHEMA, id, unusable,
     visibility::{self, VisibleCache},
 };
-use crate::{Error, OpenError, Requester, Result, Retention, RetentionChange, crash_point};
+use crate::{
+    Error, OpenError, Requester, Result, Retention, RetentionChange, crash_point,
+    postgres::{Lock, Postgres},
+    sql::Connection,
+};
 
 #[derive(Clone)]
 pub struct Store {
-    database: Database,
+    backend: Backend,
     cache: Arc<VisibleCache>,
     /// The caller, and the role that they need on each machine.
     restriction: Option<(Arc<Requester>, Role)>,
     precondition: Option<Precondition>,
+    /// Every write fails once this no longer holds.
+    lease: Option<Arc<Lease>>,
+}
+
+#[derive(Clone)]
+enum Backend {
+    Sqlite(Database),
+    Postgres(Arc<Postgres>),
 }
 
 /// Something that must hold when a request makes its first change. It is checked in the same
@@ -43,7 +54,7 @@ impl Precondition {
 }
 
 impl Store {
-    /// Opens and migrates the database. Returns the console's permanent id and its retention
+    /// Opens and migrates an SQLite database. Returns the console's permanent id and its retention
     /// settings too.
     pub(crate) fn open(
         path: &Path,
@@ -54,14 +65,38 @@ impl Store {
         let sql =
             "INSERT INTO console (id, place) SELECT ?, '' WHERE NOT EXISTS (SELECT 1 FROM console)";
         connection.execute(sql, [ac_os::new_id().as_str()])?;
-        let file_identity = ac_os::files::identity(path).map_err(OpenError::io("inspect", path))?;
-        fence_restored_requests(&mut connection, &file_identity)
-            .map_err(|error| OpenError::io("update", path)(std::io::Error::other(error)))?;
-        let id = connection.query_one("SELECT id FROM console", [], |row| id(row, 0))?;
-        let retention = retention::update_settings(&connection, change)?;
+        let place = ac_os::files::identity(path).map_err(OpenError::io("inspect", path))?;
+        let transaction = connection.transaction()?;
+        let db = Db::of(Connection::Sqlite(&transaction));
+        if db.is_copy(&place)? {
+            db.fence_restored_work()?;
+        }
+        db.execute("UPDATE console SET place = ?1 WHERE place != ?1", [&place])?;
+        let id = db.console_id()?.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
+        let retention = db.change_retention(change)?;
+        transaction.commit()?;
         let database = Database::share_with(connection, path, visibility::add_function)?;
-        let store = Self { database, cache: Arc::default(), restriction: None, precondition: None };
-        Ok((store, id, retention))
+        Ok((Self::new(Backend::Sqlite(database)), id, retention))
+    }
+
+    pub(crate) fn on_postgres(postgres: Arc<Postgres>) -> Self {
+        Self::new(Backend::Postgres(postgres))
+    }
+
+    fn new(backend: Backend) -> Self {
+        Self { backend, cache: Arc::default(), restriction: None, precondition: None, lease: None }
+    }
+
+    pub(crate) fn postgres(&self) -> Option<&Arc<Postgres>> {
+        match &self.backend {
+            Backend::Sqlite(_) => None,
+            Backend::Postgres(postgres) => Some(postgres),
+        }
+    }
+
+    /// A store that can write only while a lease holds.
+    pub fn leased(&self, lease: Lease) -> Self {
+        Self { lease: Some(lease.into()), ..self.clone() }
     }
 
     /// A store that finds only what a caller may see, and refuses a machine or a job on which their
@@ -83,69 +118,90 @@ impl Store {
         work: impl FnOnce(Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let store = self.clone();
-        self.database.read(move |connection| work(store.db(connection))).await
+        match &self.backend {
+            Backend::Sqlite(database) => {
+                database.read(move |it| work(store.db(Connection::Sqlite(it)))).await
+            }
+            Backend::Postgres(postgres) => {
+                postgres.run(Lock::None, move |it| work(store.db(it))).await
+            }
+        }
     }
 
-    /// Runs a transaction, and fsyncs it before it returns.
+    /// Runs a transaction, and fsyncs it before it returns. No other transaction writes meanwhile, on
+    /// any replica.
     pub async fn write<T: Send + 'static>(
         &self,
         work: impl FnOnce(Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.change(Durability::Synced, work).await
+        self.change(Durability::Synced, Lock::Exclusive, work).await
     }
 
     /// Runs a transaction without fsync. It survives a crash but not a power cut, which is enough
-    /// for what a machine would report again.
+    /// for what a machine would report again. PostgreSQL syncs it all the same, since a replica outlives
+    /// its database's crash.
     pub async fn write_unsynced<T: Send + 'static>(
         &self,
         work: impl FnOnce(Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.change(Durability::Lazy, work).await
+        self.change(Durability::Lazy, Lock::Exclusive, work).await
+    }
+
+    /// Runs a transaction that touches only the rows of one machine, or of one upload. Replicas run
+    /// many of these at once.
+    pub async fn write_own_rows<T: Send + 'static>(
+        &self,
+        durability: Durability,
+        work: impl FnOnce(Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.change(durability, Lock::Shared, work).await
     }
 
     async fn change<T: Send + 'static>(
         &self,
         durability: Durability,
+        lock: Lock,
         work: impl FnOnce(Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let store = self.clone();
-        let change = move |connection: &Connection| {
+        let change = move |connection: Connection| {
             let db = store.db(connection);
+            store.lease.iter().try_for_each(|lease| db.check_lease(lease))?;
             let pending = store.precondition.as_ref();
             let Some(pending) = pending.filter(|it| !it.has_changed.load(Ordering::Relaxed)) else {
                 return work(db);
             };
             (pending.check)(db)?;
-            let before = connection.total_changes();
+            let before = connection.changes();
             let value = work(db)?;
-            pending.has_changed.store(connection.total_changes() != before, Ordering::Relaxed);
+            pending.has_changed.store(connection.changes() != before, Ordering::Relaxed);
             Ok::<_, Error>(value)
         };
-        self.database.write(durability, change).await
+        match &self.backend {
+            Backend::Sqlite(database) => {
+                database.write(durability, move |it| change(Connection::Sqlite(it))).await
+            }
+            Backend::Postgres(postgres) => postgres.run(lock, change).await,
+        }
     }
 
-    fn db<'a>(&'a self, connection: &'a Connection) -> Db<'a> {
+    fn db<'a>(&'a self, connection: Connection<'a>) -> Db<'a> {
         let (requester, needs) = self.restriction.as_ref().map(|it| (&*it.0, it.1)).unzip();
         Db { connection, requester, needs, cache: Some(&self.cache) }
     }
 }
 
-/// Keeps a restored backup from running a request twice. The copy is recognised by its file's
-/// identity. A request that it shows as unsent may have been sent since, so each is addressed to a
-/// journal that no machine has. The machine then gives its recorded answer or `outcome_unknown`,
-/// and does not run it.
-fn fence_restored_requests(connection: &mut Connection, file_identity: &str) -> Result<()> {
-    let transaction = connection.transaction()?;
-    let stored: String =
-        transaction.query_one("SELECT place FROM console", [], |row| row.get(0))?;
-    transaction.execute("UPDATE console SET place = ?1 WHERE place != ?1", [file_identity])?;
-    if !ac_os::files::is_same_identity(&stored, file_identity) {
-        let sql =
-            "UPDATE requests SET sent = 1, journal = 'unknown' WHERE answered = 0 AND sent = 0";
-        transaction.execute(sql, [])?;
-        Db::of(&transaction).fence_restored_queue(crate::now())?;
+impl Db<'_> {
+    pub(crate) fn console_id(self) -> Result<Option<Id>> {
+        self.first("SELECT id FROM console", [], |row| id(row, 0))
     }
-    Ok(transaction.commit()?)
+
+    /// Whether an SQLite file with this identity is a copy, such as a restored backup.
+    pub(crate) fn is_copy(self, identity: &str) -> Result<bool> {
+        let stored: Option<String> =
+            self.first("SELECT place FROM console", [], |row| row.get(0))?;
+        Ok(!ac_os::files::is_same_identity(&stored.unwrap_or_default(), identity))
+    }
 }
 
 #[cfg(test)]

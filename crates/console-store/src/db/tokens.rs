@@ -6,9 +6,7 @@ use ac_console_api::{Role, ScopedRole, Token};
 use ac_os::token::TokenHash;
 use ac_protocol::{ErrorCode, Id};
 
-use rusqlite::Row;
-
-use super::{Db, json, validate_labels};
+use super::{Db, Row, json, validate_labels};
 use crate::{Error, Result};
 
 /// For each person, and for the tokens that belong to none.
@@ -19,8 +17,10 @@ const SELECT: &str = "SELECT token, last_used_at FROM tokens";
 impl Db<'_> {
     /// Adds a token, and returns its secret.
     pub fn add_token(self, token: &Token) -> Result<String> {
-        if self.count("SELECT count(*) FROM tokens WHERE person IS ?", [&token.person])?
-            >= MAX_TOKENS
+        if self.count(
+            "SELECT count(*) FROM tokens WHERE person IS NOT DISTINCT FROM ?",
+            [&token.person],
+        )? >= MAX_TOKENS
         {
             return Err(Error::refused(
                 ErrorCode::TooLarge,
@@ -33,8 +33,10 @@ impl Db<'_> {
             .as_ref()
             .map_or(token.name.to_string(), |it| format!("{it}/{}", token.name));
         let row = (key, TokenHash::of(&secret).0, serde_json::to_string(token)?);
-        if self.execute("INSERT OR IGNORE INTO tokens (name, hash, token) VALUES (?, ?, ?)", row)?
-            == 0
+        if self.execute(
+            "INSERT INTO tokens (name, hash, token) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+            row,
+        )? == 0
         {
             return Err(Error::refused(
                 ErrorCode::Conflict,
@@ -47,7 +49,7 @@ impl Db<'_> {
 
     /// All for an owner of the console, and else the caller's own.
     pub fn tokens(self) -> Result<Vec<Token>> {
-        let sql = format!("{SELECT} WHERE ? OR person = ? ORDER BY name");
+        let sql = format!("{SELECT} WHERE ? OR person = ? ORDER BY name COLLATE NOCASE");
         self.all(&sql, self.whose_tokens(), token_row)
     }
 
@@ -129,7 +131,7 @@ impl Db<'_> {
     }
 }
 
-fn token_row(row: &Row) -> rusqlite::Result<Token> {
+fn token_row(row: &Row) -> Result<Token> {
     Ok(Token { last_used_at: row.get(1)?, ..json(row, 0)? })
 }
 

@@ -6,7 +6,7 @@ use ac_console_api::{Dimension, LimitRow, UsageRow};
 use ac_protocol::coding::{Report, Usage};
 use serde_json::to_string;
 
-use super::{Db, json, logs::unsigned};
+use super::{Db, Row, json, logs::unsigned};
 use crate::Result;
 
 /// A machine chooses the names of models, so their rows need a limit. A row is one model on one
@@ -29,7 +29,7 @@ impl Db<'_> {
                    WHERE is_coding AND ledger_bytes < log_bytes";
         self.all(sql, [], |row| {
             let (from, to) =
-                (row.get::<_, i64>(1)?.cast_unsigned(), row.get::<_, i64>(2)?.cast_unsigned());
+                (row.get::<i64>(1)?.cast_unsigned(), row.get::<i64>(2)?.cast_unsigned());
             Ok(UncountedRange { job: row.get(0)?, from, to })
         })
     }
@@ -45,28 +45,24 @@ impl Db<'_> {
         if self.execute(sql, (to.cast_signed(), job, from.cast_signed()))? == 0 {
             return Ok(());
         }
-        const DAY: &str = "coalesce(date(?2 / 1000, 'unixepoch'), '')";
         for report in reports {
             if let Report::Usage(spend) = report {
                 let model = format!("{:.MAX_NAME_CHARS$}", spend.model);
                 let mut usage = spend.usage;
-                let sql = format!(
-                    "DELETE FROM usage WHERE job = ?1 AND day = {DAY} AND model = ?3 RETURNING usage"
-                );
-                usage += self
-                    .first(&sql, (job, spend.at, &model), |row| json(row, 0))?
-                    .unwrap_or_default();
-                let sql = format!(
-                    "INSERT INTO usage SELECT ?1, {DAY}, ?3, ?4, machine, repo, agent, runtime, person FROM usage_names
-                     WHERE seq = ?1 AND (SELECT count(*) FROM usage WHERE job = ?1) < ?5"
-                );
-                self.execute(&sql, (job, spend.at, &model, to_string(&usage)?, MAX_ROWS_PER_JOB))?;
+                let day = day_of(spend.at);
+                let sql =
+                    "DELETE FROM usage WHERE job = ? AND day = ? AND model = ? RETURNING usage";
+                usage +=
+                    self.first(sql, (job, &day, &model), |row| json(row, 0))?.unwrap_or_default();
+                let sql = "INSERT INTO usage SELECT ?1, ?2, ?3, ?4, machine, repo, agent, runtime, person FROM usage_names
+                    WHERE seq = ?1 AND (SELECT count(*) FROM usage WHERE job = ?1) < ?5";
+                self.execute(sql, (job, day, &model, to_string(&usage)?, MAX_ROWS_PER_JOB))?;
             } else if let Report::Limit(mut limit) = report {
                 limit.name = format!("{:.MAX_NAME_CHARS$}", limit.name);
-                let sql = "INSERT INTO limits SELECT machine, substr(job ->> '$.conversation.runtime', 1, ?5), ?1, ?2, ?3 FROM jobs
+                let sql = "INSERT INTO limits SELECT machine, substr(job ->> '$.conversation.runtime', 1, CAST(?5 AS INTEGER)), ?1, ?2, ?3 FROM jobs
                            WHERE seq = ?4 AND job ->> '$.conversation.runtime' NOTNULL
                            AND (SELECT count(*) FROM limits WHERE machine = jobs.machine AND (runtime, name) != (job ->> '$.conversation.runtime', ?1)) < ?6
-                           ON CONFLICT DO UPDATE SET at = excluded.at, report = excluded.report WHERE excluded.at >= at";
+                           ON CONFLICT (machine, runtime, name) DO UPDATE SET at = excluded.at, report = excluded.report WHERE excluded.at >= limits.at";
                 let report = to_string(&limit)?;
                 let chars = MAX_NAME_CHARS as u32;
                 self.execute(
@@ -81,7 +77,12 @@ impl Db<'_> {
     /// Deletes the counts that can be rebuilt from logs. Those of a job whose log has expired are
     /// kept.
     pub fn clear_usage(self) -> Result<()> {
-        Ok(self.connection.execute_batch("DELETE FROM usage WHERE job IN (SELECT seq FROM jobs WHERE NOT log_expired); DELETE FROM limits; UPDATE jobs SET ledger_bytes = 0 WHERE ledger_bytes > 0")?)
+        self.execute(
+            "DELETE FROM usage WHERE job IN (SELECT seq FROM jobs WHERE NOT log_expired)",
+            [],
+        )?;
+        self.execute("DELETE FROM limits", [])?;
+        self.execute("UPDATE jobs SET ledger_bytes = 0 WHERE ledger_bytes > 0", []).map(drop)
     }
 
     /// Reads the sums by day, so its time does not depend on the number of jobs. Sorted by day,
@@ -100,7 +101,7 @@ impl Db<'_> {
         self.all(&sql, (since, machine), |row| {
             let mut key = [const { None }; 7];
             for &dimension in by {
-                key[dimension as usize] = row.get::<_, Option<String>>(dimension as usize)?;
+                key[dimension as usize] = row.get::<Option<String>>(dimension as usize)?;
             }
             *sums.entry(key).or_default() += counts(row, 7)?;
             Ok(())
@@ -114,7 +115,7 @@ impl Db<'_> {
     pub fn limits(self, machine: Option<&str>) -> Result<Vec<LimitRow>> {
         let sql = format!(
             "SELECT m.name, runtime, report FROM limits AS l JOIN machines AS m ON m.id = machine
-                   WHERE (?1 IS NULL OR machine = ?1) AND {} ORDER BY m.name, runtime, l.name",
+                   WHERE (?1 IS NULL OR machine = ?1) AND {} ORDER BY m.name COLLATE NOCASE, runtime, l.name",
             self.visible("machine")?
         );
         self.all(&sql, [machine], |row| {
@@ -123,8 +124,15 @@ impl Db<'_> {
     }
 }
 
+/// In UTC. It is empty for a time that no calendar has.
+fn day_of(time: i64) -> String {
+    jiff::Timestamp::from_millisecond(time)
+        .map(|it| it.strftime("%F").to_string())
+        .unwrap_or_default()
+}
+
 /// Reads the eight columns from `first` on.
-fn counts(row: &rusqlite::Row, first: usize) -> rusqlite::Result<Usage> {
+fn counts(row: &Row, first: usize) -> Result<Usage> {
     let mut usage = Usage::default();
     usage.requests = unsigned(row, first)?;
     usage.input_tokens = unsigned(row, first + 1)?;

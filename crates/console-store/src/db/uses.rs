@@ -18,7 +18,7 @@ const BATCH: u32 = 1000;
 /// schedules.
 const IN_USE: &str = "
     SELECT name FROM jobs INDEXED BY jobs_open CROSS JOIN job_uses ON job_uses.job = seq
-        WHERE machine = ?1 AND ended = 0 AND kind = ?2
+        WHERE machine = ?1 AND NOT ended AND kind = ?2
     UNION ALL SELECT name FROM schedule_uses WHERE machine = ?1 AND kind = ?2";
 
 #[derive(Deserialize)]
@@ -99,7 +99,7 @@ impl Db<'_> {
 
     /// Gives a further attempt the secrets and files of the job before it.
     pub(super) fn copy_uses(self, from: i64, to: i64) -> Result<()> {
-        let sql = "INSERT OR IGNORE INTO job_uses SELECT ?, kind, name FROM job_uses WHERE job = ? AND kind IN ('secret', 'files')";
+        let sql = "INSERT INTO job_uses SELECT ?, kind, name FROM job_uses WHERE job = ? AND kind IN ('secret', 'files') ON CONFLICT DO NOTHING";
         self.execute(sql, [to, from]).map(drop)
     }
 
@@ -118,7 +118,7 @@ impl Db<'_> {
     pub(super) fn settle_schedule_uses(self, request: i64, answer: Option<&[u8]>) -> Result<()> {
         let sql = "SELECT machine FROM requests WHERE seq = ? AND verb IN (?, ?)";
         let asked = (request, ADD_SCHEDULE, REMOVE_SCHEDULE);
-        let Some(machine) = self.first(sql, asked, |row| row.get::<_, String>(0))? else {
+        let Some(machine) = self.first(sql, asked, |row| row.get::<String>(0))? else {
             return Ok(());
         };
         if let Some(ScheduleAnswer { schedule }) =

@@ -11,13 +11,14 @@ use std::{
 
 use ac_console_api::{Role, Sharing};
 use ac_protocol::ErrorCode;
-use rusqlite::{Connection, functions::FunctionFlags, params_from_iter, types::Value};
+
+use rusqlite::{Connection, functions::FunctionFlags};
 
 use super::{
     Db, json,
     sharing::{self, SHARING},
 };
-use crate::{Error, Requester, Result, Rights, person_of};
+use crate::{Error, Requester, Result, Rights, person_of, sql::Value};
 
 /// Up to this many machines, looking up each one's rows is faster than passing over all others'.
 const MAX_FEW_MACHINES: usize = 400;
@@ -48,7 +49,7 @@ pub struct Visible {
 #[derive(Clone, Default)]
 pub(super) struct Conditions {
     sql: Vec<String>,
-    values: Vec<Value>,
+    values: Vec<Value<'static>>,
 }
 
 pub(super) fn add_function(connection: &Connection) -> rusqlite::Result<()> {
@@ -145,10 +146,14 @@ impl<'a> Db<'a> {
         let visible = self.visible_machines()?;
         if visible.is_all() {
             return Ok(format!("{column} NOTNULL"));
-        } else if visible.is_few() {
+        } else if visible.ids.is_empty() {
+            // The column is named, so that SQLite can still use an index that the query asks for.
+            return Ok(format!("{column} = ''"));
+        } else if self.by_backend(visible.is_few(), true) {
             // The console made these ids, and an id has no quote.
             let ids = Vec::from_iter(visible.ids.iter().map(|id| format!("'{id}'")));
-            return Ok(format!("{column} IN ({})", ids.join(",")));
+            let not = if visible.has_the_others { "NOT " } else { "" };
+            return Ok(format!("{column} {not}IN ({})", ids.join(",")));
         }
         IN_QUERY.set(Some(visible));
         Ok(format!("is_visible({column})"))
@@ -193,7 +198,7 @@ impl<'a> Db<'a> {
         let rows = self.all(&sql, [], |row| {
             let id: String = row.get(0)?;
             let role = rights.role_on(&id, &json(row, 2)?, &sharing::read(row, 3)?);
-            Ok((role >= Some(needs), (id, row.get::<_, bool>(1)?)))
+            Ok((role >= Some(needs), (id, row.get::<bool>(1)?)))
         })?;
         let (seen, others): (Vec<_>, Vec<_>) = rows.into_iter().partition(|it| it.0);
         let is_most = seen.len() > others.len().max(MAX_FEW_MACHINES);
@@ -220,7 +225,7 @@ impl<'a> Db<'a> {
             values.push(i64::from(limit).into());
             let sql = sql.join(" AND ");
             let sql = format!("SELECT {key} FROM {tables} WHERE {sql} ORDER BY {key} DESC LIMIT ?");
-            keys.extend(self.all(&sql, params_from_iter(values), |row| row.get::<_, i64>(0))?);
+            keys.extend(self.all(&sql, values, |row| row.get::<i64>(0))?);
         }
         keys.sort_unstable_by(|a, b| b.cmp(a));
         keys.dedup();
@@ -230,7 +235,7 @@ impl<'a> Db<'a> {
 }
 
 impl Conditions {
-    pub fn add<T: Into<Value>>(
+    pub fn add<T: Into<Value<'static>>>(
         &mut self,
         sql: impl Into<String>,
         values: impl IntoIterator<Item = T>,

@@ -40,6 +40,7 @@ pub fn http_status(fault: &Fault) -> StatusCode {
         ErrorCode::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         ErrorCode::TimedOut => StatusCode::REQUEST_TIMEOUT,
         ErrorCode::Busy => StatusCode::TOO_MANY_REQUESTS,
+        ErrorCode::Internal if fault.asks_for_retry() => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::INTERNAL_SERVER_ERROR,
     }
 }

@@ -47,7 +47,14 @@ impl Fetches {
         }
         let out = self.out.clone();
         self.answers.spawn(async move {
-            out.push(Frame::Fetched(Fetched::new(id, read.await.map_err(Error::into_fault))));
+            // A machine asks again after `busy`, and fails its job after any other refusal.
+            let refusal = |error| match error {
+                Error::Unavailable { .. } => {
+                    Fault::new(ErrorCode::Busy, Error::into_fault(error).message)
+                }
+                other => other.into_fault(),
+            };
+            out.push(Frame::Fetched(Fetched::new(id, read.await.map_err(refusal))));
         });
     }
 }

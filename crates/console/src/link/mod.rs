@@ -14,7 +14,8 @@ use std::{sync::Arc, time::Duration};
 
 use ac_catalog::Catalog;
 use ac_console_api::MachineProfile;
-use ac_console_store::{CredentialRow, Db, Error, Result, Retention, Store, now};
+use ac_console_cluster::Replica;
+use ac_console_store::{CredentialRow, Db, Durability, Error, Result, Retention, Store, now};
 use ac_protocol::{
     Codec, ErrorCode, Fault, Frame,
     frame::{Hello, Versions, Welcome},
@@ -56,6 +57,7 @@ const BYE_TIMEOUT: Duration = Duration::from_secs(2);
 const READ_BUFFER: usize = 16 << 10;
 
 /// What every machine's session shares.
+#[derive(Clone)]
 pub struct LinkContext {
     pub store: Store,
     pub connections: Arc<Connections>,
@@ -65,6 +67,7 @@ pub struct LinkContext {
     pub secrets: Arc<Secrets>,
     pub catalog: Arc<Catalog>,
     pub retention: Retention,
+    pub replica: Option<Arc<Replica>>,
 }
 
 /// One connection's frames. Writing has its own task, so that a full socket never stops reading.
@@ -84,6 +87,7 @@ async fn upgrade(
     headers: HeaderMap,
     upgrade: WebSocketUpgrade,
 ) -> ApiResult<Response> {
+    context.replica.iter().try_for_each(|replica| replica.check_ready())?;
     let token = bearer(&headers).unwrap_or_default().to_owned();
     // The error is not `revoked`, because a console that was restored from a backup may know this
     // machine again later.
@@ -130,11 +134,11 @@ async fn serve(
     });
     let mut socket = FrameSocket { codec, source, to_writer };
     let end_reason = match handshake(&context, &credential, &mut socket).await {
-        Ok((hello, guard)) => {
+        Ok((hello, guard, context)) => {
             session::run(context, credential, quota, *hello, &mut socket, guard).await
         }
         Err(error) => {
-            let refusal = format!("refused: {error}");
+            let refusal = format!("refused: {}", cause_of(&error));
             let _ = context
                 .store
                 .write_unsynced(move |db| db.set_last_error(&credential.machine, &refusal, now()))
@@ -153,11 +157,12 @@ async fn serve(
     writer.abort();
 }
 
+/// Also gives the context through which the session must write.
 async fn handshake(
-    context: &LinkContext,
+    context: &Arc<LinkContext>,
     credential: &CredentialRow,
     socket: &mut FrameSocket,
-) -> Result<(Box<Hello>, SessionGuard)> {
+) -> Result<(Box<Hello>, SessionGuard, Arc<LinkContext>)> {
     let Ok(Ok(Frame::Hello(hello))) = timeout(HELLO_TIMEOUT, socket.receive()).await else {
         return Err(violation("the first frame must be a valid `hello`"));
     };
@@ -178,6 +183,15 @@ async fn handshake(
     }
     let guard =
         context.connections.register(&credential.machine, &hello.journal, credential.seq).await?;
+    let context = guard.lease().map_or(context.clone(), |lease| {
+        let store = context.store.leased(lease);
+        LinkContext {
+            files: context.files.with_store(store.clone()).into(),
+            store,
+            ..LinkContext::clone(context)
+        }
+        .into()
+    });
     let presented = credential.clone();
     let journal = hello.journal.clone();
     let is_known_identity =
@@ -194,17 +208,14 @@ async fn handshake(
         db.machine(machine.as_str())
     };
     // Only a new journal or credential needs an fsync. Every `hello` repeats the rest.
-    let machine = if is_known_identity {
-        context.store.write_unsynced(record).await?
-    } else {
-        context.store.write(record).await?
-    };
+    let durability = if is_known_identity { Durability::Lazy } else { Durability::Synced };
+    let machine = context.store.write_own_rows(durability, record).await?;
     tracing::info!("{:?} is online", machine.name);
     context.changes.slot_freed(machine.id.clone());
     let mut welcome = Welcome::new(protocol, machine.id, machine.name, now());
     welcome.audit = machine.profile.audit.map(|audit| audit.head);
     socket.send(&Frame::Welcome(welcome)).await?;
-    Ok((hello, guard))
+    Ok((hello, guard, context))
 }
 
 impl FrameSocket {
@@ -256,4 +267,12 @@ fn violation(message: &str) -> Error {
 
 fn lost() -> Error {
     violation("the connection was lost")
+}
+
+/// Why a connection ended, for the machine's page. An outage's details can name the console's own hosts.
+fn cause_of(error: &Error) -> String {
+    match error {
+        Error::Unavailable { service, .. } => format!("{service} was unavailable"),
+        other => other.to_string(),
+    }
 }

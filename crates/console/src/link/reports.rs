@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ac_blobs::Fetcher;
 use ac_console_api::{MachineAuditHead, MachineProfile};
-use ac_console_store::{Db, Result};
+use ac_console_store::{Db, Durability, Result};
 use ac_protocol::{
     Frame, Id,
     frame::{Hello, JobResult, Update},
@@ -57,8 +57,9 @@ impl Reports {
     ) -> Result<()> {
         self.ingest.resume_unfinished().await?;
         loop {
+            let is_backed_up = self.ingest.is_backed_up();
             tokio::select! {
-                frame = frames.recv() => match frame {
+                frame = frames.recv(), if !is_backed_up => match frame {
                     Some(frame) => self.handle_frame(*frame, room).await?,
                     None => return Ok(()),
                 },
@@ -137,6 +138,6 @@ impl Reports {
             edit(&mut profile);
             db.set_profile(&machine, &profile)
         };
-        self.context.store.write_unsynced(update).await
+        self.context.store.write_own_rows(Durability::Lazy, update).await
     }
 }

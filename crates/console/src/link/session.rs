@@ -7,7 +7,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use ac_channel::Multiplexer;
-use ac_console_store::{CredentialRow, Error, Result, now};
+use ac_console_store::{CredentialRow, Durability, Error, Result, now};
 use ac_protocol::{
     Blob, ErrorCode, Fault, Frame, Inbox, Received,
     frame::{Answer, Hello},
@@ -101,8 +101,8 @@ pub async fn run(
 
     let Hello { machine, journal, .. } = hello;
     let seen = machine.clone();
-    let cause = end_reason.to_string();
-    let name = context.store.write_unsynced(move |db| {
+    let cause = super::cause_of(&end_reason);
+    let name = context.store.write_own_rows(Durability::Lazy, move |db| {
         db.set_last_error(&seen, &cause, now())?;
         db.set_seen(&seen, &journal, now()).and_then(|()| db.machine(seen.as_str()))
     });

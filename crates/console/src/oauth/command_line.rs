@@ -35,7 +35,7 @@ async fn start(
     if !is_name(&host) {
         let message = "a computer's name has 1 to 64 printable characters";
         return Err(OAuthRefusal::new(OAuthErrorCode::InvalidRequest, message));
-    } else if !server.auth.admit_sign_in(client) {
+    } else if !server.auth.admit_sign_in(client).await? {
         let message = "too many sign-ins from this address; wait a minute";
         return Err(Error::refused(ErrorCode::Busy, message).into());
     }

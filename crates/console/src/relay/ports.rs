@@ -20,6 +20,8 @@ pub struct RelayPorts {
     forwarder: Arc<Forwarder>,
     folder: Arc<Folder>,
     endpoint: Arc<Endpoint>,
+    /// A port would be on one replica only, and go with it.
+    is_replica: bool,
     #[new(default)]
     open: Mutex<HashMap<Id, Port>>,
 }
@@ -99,6 +101,10 @@ impl RelayPorts {
     }
 
     async fn listen(&self, machine: Id, address: SocketAddr) -> Result<Port> {
+        if self.is_replica {
+            let message = "replicas give no machine a port of its own; use its path under /relay, or forward a port to that in your proxy";
+            return Err(Error::refused(ErrorCode::Conflict, message));
+        }
         let failed = |cause: &dyn std::error::Error| {
             Error::refused(ErrorCode::Conflict, format!("cannot listen on {address}: {cause}"))
         };

@@ -64,7 +64,7 @@ impl Channels {
         mut client: Connection,
     ) {
         // Subscribed before the first check, so that no change falls between the two.
-        let access_changes = self.changes.access.subscribe();
+        let access_changes = self.changes.watch_access();
         let opened = async {
             let request = Request::read(machine, headers, address, &mut client).await?;
             let (caller, machine, opened) = self.open(&request).await?;

@@ -3,11 +3,8 @@
 
 use std::net::IpAddr;
 
-use ac_console_store::{Error, Result};
-use ac_os::token::TokenHash;
+use ac_console_store::{AttemptLimiter, Error, Result, Store};
 use ac_protocol::ErrorCode;
-use ac_rate_limit::{KeyedLimiter, Limit};
-use tokio::time::Instant;
 
 use super::auth::Caller;
 
@@ -15,23 +12,25 @@ const PAIRING_REQUESTS_PER_MINUTE: u32 = 20;
 const WRONG_CODES_PER_MINUTE: u32 = 10;
 
 pub struct CodeLimits {
-    pairing_requests: KeyedLimiter<IpAddr>,
+    pairing_requests: AttemptLimiter,
     /// By the hash of the caller's token.
-    wrong_codes: KeyedLimiter<TokenHash>,
-}
-
-impl Default for CodeLimits {
-    fn default() -> Self {
-        Self {
-            pairing_requests: KeyedLimiter::new(Limit::per_minute(PAIRING_REQUESTS_PER_MINUTE)),
-            wrong_codes: KeyedLimiter::new(Limit::per_minute(WRONG_CODES_PER_MINUTE)),
-        }
-    }
+    wrong_codes: AttemptLimiter,
 }
 
 impl CodeLimits {
-    pub(super) fn admit_pairing_request(&self, client: IpAddr) -> Result<()> {
-        if self.pairing_requests.admit(client, Instant::now()) {
+    pub fn new(store: &Store) -> Self {
+        Self {
+            pairing_requests: AttemptLimiter::per_minute(
+                store.clone(),
+                "pairing",
+                PAIRING_REQUESTS_PER_MINUTE,
+            ),
+            wrong_codes: AttemptLimiter::per_minute(store.clone(), "code", WRONG_CODES_PER_MINUTE),
+        }
+    }
+
+    pub(super) async fn admit_pairing_request(&self, client: IpAddr) -> Result<()> {
+        if self.pairing_requests.admit(&client.to_string()).await? {
             return Ok(());
         }
         let message = "too many pairing requests from this address; wait a minute";
@@ -45,11 +44,12 @@ impl CodeLimits {
         caller: &Caller,
         attempt: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        if !self.wrong_codes.admit(caller.token, Instant::now()) {
+        let token = hex::encode(caller.token.0);
+        if !self.wrong_codes.admit(&token).await? {
             return Err(Error::refused(ErrorCode::Busy, "too many wrong codes; wait a minute"));
         }
         let found = attempt.await?;
-        self.wrong_codes.refund(&caller.token);
+        self.wrong_codes.refund(&token).await;
         Ok(found)
     }
 }

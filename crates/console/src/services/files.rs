@@ -2,15 +2,19 @@
 
 use std::{
     convert::Infallible,
-    fs, io,
+    io,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use ac_blobs::{BlobStore, FetchError, Fetcher, IfStored, blob_of, is_mismatch};
+use ac_blobs::{FetchError, Fetcher, IfStored, blob_of};
 use ac_console_api::{ArtifactList, BlobState, FilesState};
-use ac_console_store::{Db, Error, JobRow, Result, Retention, Store, UPLOAD_AGE, crash_point, now};
-use ac_os::thread::{background, blocking};
+use ac_console_cluster::changes::Task;
+use ac_console_store::{
+    Blobs, Db, Error, JobRow, LogStore, Result, Retention, Store, crash_point, now,
+    remove_unneeded_files,
+};
+use ac_os::thread::blocking;
 use ac_protocol::{
     Blob, ErrorCode, Id,
     fetch::{FetchBlob, MAX_FETCH_BYTES},
@@ -24,20 +28,27 @@ use tokio::time::{sleep, timeout};
 use super::{auth::Caller, changes::Changes};
 use crate::http::body::Upload;
 
-/// How often the folder is searched for what a crash has left.
+/// How often the storage is searched for what a crash has left.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(6 * 3600);
 const PIECE_BYTES: usize = MAX_FETCH_BYTES as usize;
 const DISK_RETRY: Duration = Duration::from_secs(2);
 
-#[derive(new)]
+#[derive(new, Clone)]
 pub struct Files {
     store: Store,
     changes: Arc<Changes>,
-    blobs: BlobStore,
+    blobs: Blobs,
+    /// On replicas, the objects of blobs are removed like those of logs.
+    logs: LogStore,
     retention: Retention,
 }
 
 impl Files {
+    /// The same, for work that must go through another store.
+    pub fn with_store(&self, store: Store) -> Self {
+        Self { store, ..self.clone() }
+    }
+
     /// Takes a manifest, and says which of its blobs are still to be uploaded.
     pub async fn offer(&self, caller: &Caller, json: Vec<u8>) -> Result<FilesState> {
         let parse =
@@ -49,22 +60,20 @@ impl Files {
             db.unproven_blobs(listed.blobs())
         };
         let unproven = self.store.write_unsynced(add).await?;
-        self.changes.blobs_released.notify_one();
-        let (blobs, sender) = (self.blobs.clone(), caller.name.clone());
-        let find_missing = move || {
-            let state =
-                |blob| BlobState { blob, offset: blobs.received(blob, &sender), stored: false };
-            let missing: Vec<_> =
-                blobs.missing(&manifest).union(&unproven).copied().map(state).collect();
-            if missing.is_empty() {
-                blobs.add(&*json).and_then(|_| blobs.sync())?;
-            }
-            io::Result::Ok(missing)
-        };
-        let missing = blocking(find_missing).await?;
+        self.changes.wake(Task::RemoveBlobs);
+        let missing =
+            Vec::from_iter(&self.blobs.missing(manifest.blobs().collect()).await? | &unproven);
+        let offsets = self.blobs.received(missing.clone(), caller.name.clone()).await?;
+        let missing =
+            Vec::from_iter(missing.into_iter().zip(offsets).map(|(blob, offset)| BlobState {
+                blob,
+                offset,
+                stored: false,
+            }));
         if missing.is_empty() {
+            self.blobs.add(name, json).await?;
             self.store.write_unsynced(move |db| db.finish_upload(name, &retention, now())).await?;
-            self.changes.blobs_released.notify_one();
+            self.changes.wake(Task::RemoveBlobs);
         }
         Ok(FilesState { files: name, missing })
     }
@@ -91,14 +100,12 @@ impl Files {
         let mut has_more = offset == partial.offset();
         while has_more {
             has_more = !piece.read_to(PIECE_BYTES).await?;
-            let bytes = std::mem::take(&mut piece.bytes);
-            let append = move || partial.append(&bytes).map(|()| partial);
-            partial = blocking(append).await.map_err(refusal_of)?;
+            partial = partial.append(std::mem::take(&mut piece.bytes)).await?;
         }
-        if !partial.is_whole() {
-            return Ok(BlobState { blob, offset: partial.offset(), stored: false });
+        if partial.offset() < blob.size {
+            return Ok(BlobState { blob, offset: partial.pause().await?, stored: false });
         }
-        blocking(move || partial.finish()).await.map_err(refusal_of)?;
+        partial.finish().await?;
         self.store.write_unsynced(move |db| db.prove_blob(blob)).await.map(|()| stored)
     }
 
@@ -109,7 +116,8 @@ impl Files {
             let message = "no job or schedule that this console has asked for has them";
             return Err(Error::refused(ErrorCode::NotFound, message));
         }
-        Ok(self.blobs.serve(fetch).await?)
+        ac_blobs::check_fetch(fetch)?;
+        Ok(self.blobs.read(blob, fetch.offset, fetch.length as usize).await?.into())
     }
 
     /// Fetches and durably stores the artifacts of a job whose result has come. If they can never be
@@ -131,7 +139,9 @@ impl Files {
                     return Ok(());
                 }
                 Err(FetchError::Refused(fault)) => break fault,
-                Err(error) if fetcher.is_closed() => return Err(io::Error::other(error).into()),
+                Err(error) if fetcher.is_closed() || matches!(error, FetchError::Disconnected) => {
+                    return Err(io::Error::other(error).into());
+                }
                 // The machine keeps them, and a full disk may get room again.
                 Err(error) => tracing::error!("cannot store a job's artifacts yet: {error}"),
             }
@@ -157,8 +167,11 @@ impl Files {
             return Ok(ArtifactList { summary, entries: Vec::new() });
         };
         self.check_kept(row, name).await?;
-        let blobs = self.blobs.clone();
-        Ok(ArtifactList { summary, entries: blocking(move || blobs.manifest(name)).await?.entries })
+        let json = self.blobs.read(name, 0, name.size as usize).await?;
+        Ok(ArtifactList {
+            summary,
+            entries: blocking(move || ac_blobs::parse_manifest(&json, name)).await?.entries,
+        })
     }
 
     /// Streams one of a job's artifacts from an offset on.
@@ -167,19 +180,18 @@ impl Files {
         row: &JobRow,
         blob: BlobRef,
         offset: u64,
-    ) -> Result<impl Stream<Item = io::Result<Bytes>> + use<>> {
+    ) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
         self.check_kept(row, blob).await?;
         if offset > blob.size {
             return Err(Error::refused(ErrorCode::Invalid, "the offset is past the file's end"));
         }
-        let next = move |(blobs, offset): (BlobStore, u64)| async move {
+        let next = move |(blobs, offset): (Blobs, u64)| async move {
             let length = (blob.size - offset).min(PIECE_BYTES as u64);
             if length == 0 {
                 return Ok(None);
             }
-            let own = blobs.clone();
-            let bytes = blocking(move || own.read(blob, offset, length as usize)).await?;
-            Ok(Some((bytes.into(), (blobs, offset + length))))
+            let bytes = blobs.read(blob, offset, length as usize).await?;
+            Ok(Some((bytes, (blobs, offset + length))))
         };
         Ok(stream::try_unfold((self.blobs.clone(), offset), next))
     }
@@ -195,7 +207,7 @@ impl Files {
             };
             self.store.write_unsynced(release).await?;
             if is_last {
-                self.changes.blobs_released.notify_one();
+                self.changes.wake(Task::RemoveBlobs);
                 return Ok(());
             }
         }
@@ -209,14 +221,15 @@ impl Files {
             let remove = async {
                 if is_sweep_due {
                     swept_at = Some(Instant::now());
-                    self.sweep().await?;
+                    self.blobs.sweep(&self.store).await?;
                 }
-                self.remove_unused().await
+                while self.blobs.remove_unused(&self.store).await? {}
+                remove_unneeded_files(&self.store, &self.logs).await
             };
             if let Err(error) = remove.await {
                 tracing::error!("cannot remove old files: {error}");
             }
-            let _ = timeout(SWEEP_INTERVAL, self.changes.blobs_released.notified()).await;
+            let _ = timeout(SWEEP_INTERVAL, self.changes.woken(Task::RemoveBlobs)).await;
         }
     }
 
@@ -227,7 +240,7 @@ impl Files {
         name: BlobRef,
     ) -> Result<Arc<Manifest>, FetchError> {
         let job = row.remote_id.clone();
-        let sender = row.machine().map_err(fetch_error)?.to_string();
+        let sender = row.machine()?.to_string();
         let (manifest, json) = fetcher.manifest(&job, name).await?;
         let manifest = Arc::new(manifest);
         let (listed, retention) = (manifest.clone(), self.retention);
@@ -236,79 +249,29 @@ impl Files {
             db.add_artifacts(&row, name, &listed, &retention, now())?;
             db.machine(row.machine()?.as_str())
         };
-        let machine = self.store.write_unsynced(add).await.map_err(fetch_error)?;
+        let machine = self.store.write_unsynced(add).await?;
         // Any operator can pair one of their own, and could name another machine's file by its digest.
         let if_stored = if machine.sharing.paired_by.is_some() {
             IfStored::ReceiveAgain
         } else {
             IfStored::Skip
         };
-        self.changes.blobs_released.notify_one();
-        let blobs = self.blobs.clone();
-        blocking(move || blobs.add(&*json)).await?;
-        fetcher.fill(&self.blobs, &job, manifest.clone(), &sender, if_stored).await?;
+        self.changes.wake(Task::RemoveBlobs);
+        self.blobs.add(name, json).await?;
+        self.blobs.fetch(fetcher, &job, manifest.clone(), &sender, if_stored).await?;
         let complete = move |db: Db| db.complete_artifacts(seq, name);
-        self.store.write_unsynced(complete).await.map_err(fetch_error).map(|()| manifest)
+        self.store.write_unsynced(complete).await?;
+        Ok(manifest)
     }
 
     async fn check_kept(&self, row: &JobRow, blob: BlobRef) -> Result<()> {
-        let (seq, blobs) = (row.seq, self.blobs.clone());
-        if self.store.read(move |db| Ok(db.is_artifact(seq, blob)? && blobs.has(blob))).await? {
+        let seq = row.seq;
+        if self.store.read(move |db| db.is_artifact(seq, blob)).await?
+            && self.blobs.missing([blob].into()).await?.is_empty()
+        {
             return Ok(());
         }
         let message = "the console does not have that artifact; its retention may have removed it";
         Err(Error::refused(ErrorCode::NotFound, message))
-    }
-
-    async fn remove_unused(&self) -> Result<()> {
-        loop {
-            let blobs = self.blobs.clone();
-            // With an fsync, or a power cut could bring back a manifest whose files are gone.
-            let discarded = self.store.write(move |db| db.discard_unused_blobs(&blobs)).await?;
-            if discarded.is_empty() {
-                return Ok(());
-            }
-            // What cannot be deleted now is left to the sweep.
-            background(move || discarded.iter().for_each(|path| drop(fs::remove_file(path)))).await;
-        }
-    }
-
-    /// Deletes abandoned parts of blobs, and lists the blobs that the database does not know.
-    async fn sweep(&self) -> Result<()> {
-        let blobs = self.blobs.clone();
-        let find = move |db: Db| {
-            let mut unknown = Vec::new();
-            for file in blobs.files() {
-                match file.blob {
-                    Some(blob) if !db.wants_blob(blob)? => unknown.push(blob),
-                    None if file.used_at.elapsed().is_ok_and(|age| age > UPLOAD_AGE) => {
-                        fs::remove_file(file.path)?;
-                    }
-                    _ => {}
-                }
-            }
-            Ok(unknown)
-        };
-        let unknown = self.store.read(find).await?;
-        self.store
-            .write_unsynced(move |db| unknown.into_iter().try_for_each(|it| db.note_blob(it)))
-            .await
-    }
-}
-
-fn refusal_of(error: io::Error) -> Error {
-    if is_mismatch(&error) {
-        return Error::refused(
-            ErrorCode::Invalid,
-            "the content does not match its digest and size",
-        );
-    }
-    error.into()
-}
-
-fn fetch_error(error: Error) -> FetchError {
-    match error {
-        Error::Refused(fault) => FetchError::Refused(fault),
-        other => FetchError::Disk(io::Error::other(other)),
     }
 }

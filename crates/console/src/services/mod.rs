@@ -5,10 +5,8 @@
 mod agent_jobs;
 pub mod agents;
 pub mod auth;
-pub mod changes;
 pub mod channels;
 pub mod codes;
-pub mod connections;
 pub mod conversations;
 pub mod files;
 pub mod jobs;
@@ -20,7 +18,6 @@ pub mod pairing;
 pub mod people;
 pub mod placement;
 pub mod provider;
-pub mod quota;
 pub mod reporting;
 pub mod requests;
 pub mod retention;
@@ -28,10 +25,10 @@ pub mod secrets;
 pub mod sessions;
 pub mod sign_in;
 pub mod tokens;
-pub mod topics;
 pub mod usage;
 mod waiting_work;
 
+pub use ac_console_cluster::{changes, connections, quota, topics};
 use ac_protocol::Id;
 
 /// The span around all work on one request and its job. A job has its request's id.

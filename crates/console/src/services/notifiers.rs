@@ -3,6 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use ac_console_api::{NewNotifier, Notifier, NotifierKind, Role, event_matches};
+use ac_console_cluster::changes::Task;
 use ac_console_store::{
     Db, Delivery, Error, NewAuditEntry, Notification, NotifierRow, Result, Store, after, now,
 };
@@ -115,11 +116,11 @@ impl Notifiers {
 
     /// Delivers each notification when it is due. Never returns.
     pub async fn run_deliveries(&self) -> Infallible {
-        let wake = &self.changes.notifier_wake;
+        let woken = || self.changes.woken(Task::DeliverNotifications);
         loop {
             match self.deliver_due().await {
-                Ok(Some(wait)) => drop(timeout(wait, wake.notified()).await),
-                Ok(None) => wake.notified().await,
+                Ok(Some(wait)) => drop(timeout(wait, woken()).await),
+                Ok(None) => woken().await,
                 Err(error) => {
                     tracing::error!("cannot deliver notifications: {error}");
                     tokio::time::sleep(STORE_RETRY).await;

@@ -44,7 +44,7 @@ impl Pairing {
         // Enrolments have no limit: their token cannot be guessed, a wrong one stores nothing, and
         // a whole fleet may enrol from behind one address.
         if request.enrolment_token.is_none() {
-            self.limits.admit_pairing_request(client)?;
+            self.limits.admit_pairing_request(client).await?;
         }
         let first_owner = self.first_owner;
         let add = move |db: Db| {

@@ -6,6 +6,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use ac_catalog::{Catalog, Requirements};
 use ac_console_api::{NewRequest, RequestView, Role};
+use ac_console_cluster::changes::Task;
 use ac_console_store::{
     Db, Error, RequestChange, Result, Store, Submission, crash_point, job_in, now,
 };
@@ -260,7 +261,7 @@ impl Requests {
                 tracing::error!("cannot expire requests: {error}");
                 EXPIRY_RETRY
             });
-            if tokio::time::timeout(wait, self.changes.expiry_wake.notified()).await.is_ok() {
+            if tokio::time::timeout(wait, self.changes.woken(Task::ExpireRequests)).await.is_ok() {
                 tokio::time::sleep(EXPIRY_INTERVAL).await;
             }
         }
@@ -324,7 +325,7 @@ impl Requests {
             if after.has_access_changed {
                 changes.access_changed();
             }
-            changes.expiry_wake.notify_one();
+            changes.wake(Task::ExpireRequests);
             Ok(value)
         });
         task.await.map_err(std::io::Error::other)?

@@ -13,6 +13,7 @@ use super::{changes::Changes, files::Files, logs::Logs, requests::Requests, usag
 /// How long a read-only verb's answer is kept at most, since it can be a whole patch.
 const READ_AGE: Duration = Duration::from_secs(3600);
 const ASK_TIMEOUT: Duration = Duration::from_secs(2);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_INTERVAL: Duration = Duration::from_secs(300);
 
@@ -49,6 +50,19 @@ impl GarbageCollector {
             }
             self.logs.space.end_round();
             self.logs.space.await_pressure().await;
+        }
+    }
+
+    /// Keeps this replica's count of the logs' sizes in step with what the others write. Never returns.
+    pub async fn run_size_refresh(&self) {
+        loop {
+            sleep(REFRESH_INTERVAL).await;
+            // A failure is an outage, which is logged elsewhere.
+            if let Ok((ended, unfinished)) =
+                self.store.read(|db| Ok((db.ended_log_bytes()?, db.unfinished_logs()?))).await
+            {
+                self.logs.space.refresh(ended, unfinished);
+            }
         }
     }
 
@@ -132,7 +146,7 @@ impl GarbageCollector {
                 .write(move |db| jobs.into_iter().try_for_each(|job| db.expire_log(job)))
                 .await?;
         }
-        remove_unneeded_files(&self.store, &self.logs.folder.logs()).await?;
+        remove_unneeded_files(&self.store, &self.logs.files).await?;
         // This is a write transaction, so that no job can end between the count and its use.
         let files = self.logs.clone();
         self.store

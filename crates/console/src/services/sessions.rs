@@ -51,7 +51,7 @@ impl Sessions {
             }
             db.remove_session(&id).map(|()| session)
         };
-        self.store.write(end).await.inspect(|_| self.changes.access.send_replace(()))
+        self.store.write(end).await.inspect(|_| self.changes.access_changed())
     }
 
     /// Finds the undecided request of a command line that has a user code.

@@ -7,7 +7,14 @@ UPDATE requests SET is_read = 1 WHERE verb IN (
     'schedules.list', 'skills.list', 'worktrees.list'
 );
 DROP INDEX requests_open;
-CREATE INDEX requests_open ON requests (machine, verb, seq) WHERE answered = 0;
+CREATE INDEX requests_open ON requests (machine, verb, seq) WHERE NOT answered;
+-- SQLite uses a partial index only for a query that words its condition in the same way.
+DROP INDEX requests_unsent;
+CREATE INDEX requests_unsent ON requests (wait_until) WHERE NOT answered AND NOT sent;
+DROP INDEX jobs_open;
+CREATE INDEX jobs_open ON jobs (machine, status) WHERE NOT ended;
+DROP INDEX jobs_adopted;
+CREATE INDEX jobs_adopted ON jobs (machine) WHERE NOT ended AND request IS NULL;
 
 ALTER TABLE credentials ADD COLUMN revoked_at INTEGER;
 UPDATE credentials SET revoked_at = unixepoch() * 1000 WHERE revoked;

@@ -6,10 +6,13 @@
 mod cap;
 mod state;
 
-use std::{collections::HashMap, io, sync::Arc};
+use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
 use ac_blobs::Fetcher;
-use ac_console_store::{Db, Error, JobLog, JobRow, LogPosition, Result, crash_point, now};
+use ac_console_cluster::changes::Task;
+use ac_console_store::{
+    Db, Durability, Error, JobLog, JobRow, LogPosition, Result, crash_point, now,
+};
 use ac_os::thread::blocking;
 use ac_protocol::{
     Frame, Id,
@@ -28,6 +31,8 @@ use crate::services::{changes::JobChanged, request_span, topics::Topic};
 const MAX_CONCURRENT_COMMITS: usize = 8;
 /// The jobs of one machine whose artifacts are fetched at once. Each has its manifest in memory.
 const MAX_CONCURRENT_COLLECTIONS: usize = 4;
+
+const SAVE_RETRY: Duration = Duration::from_secs(1);
 
 pub struct LogIngest {
     context: Arc<LinkContext>,
@@ -86,6 +91,12 @@ impl LogIngest {
     /// Whether a job's events can be taken without a database query.
     pub fn is_open(&self, job: &Id) -> bool {
         self.logs.contains_key(job)
+    }
+
+    /// Whether the machine's next frames must wait until more of its output is saved.
+    pub fn is_backed_up(&self) -> bool {
+        self.context.logs.files.is_backed_up(self.logs.values().map(|log| &log.file))
+            && !self.committer.fetcher.is_closed()
     }
 
     pub async fn resume_unfinished(&mut self) -> Result<()> {
@@ -200,7 +211,9 @@ impl LogIngest {
                 }
                 Action::Commit(commit) => {
                     let span = request_span(&commit.id);
-                    let task = run_commit(self.committer.clone(), commit);
+                    let log = self.logs.get(&commit.id).map(|it| it.file.clone());
+                    let log = log.ok_or_else(|| io::Error::other("the job's log is not open"))?;
+                    let task = run_commit(self.committer.clone(), log, commit);
                     self.commits.spawn(task.instrument(span));
                 }
                 Action::UpdateJob { id, seq, job } => {
@@ -243,14 +256,12 @@ impl LogIngest {
         let logs = self.context.logs.clone();
         let find = move |db: Db| {
             let row = db.job_of_machine(&machine, &job)?;
-            Ok(row.map(|row| (logs.file(row.seq).end(), row)))
+            Ok(row.map(|row| (logs.file(row.seq).is_shorter_than(row.position.end.cursor), row)))
         };
         let row = match store.read(find).await? {
             // A file that is shorter than its record comes from an inconsistent backup. The whole
             // log is fetched again.
-            Some((len, row))
-                if len < row.position.end.cursor && !row.view.job.status.is_final() =>
-            {
+            Some((true, row)) if !row.view.job.status.is_final() => {
                 let JobRow { seq, position: recorded, .. } = row;
                 let position = LogPosition::default();
                 store.write(move |db| db.set_log_position(seq, position, recorded)).await?;
@@ -274,9 +285,11 @@ impl LogIngest {
     /// Writes events and tells the job's followers. Returns whether it succeeded.
     async fn append(&self, id: &Id, cursor: u64, events: Vec<Event>, new_len: u64) -> bool {
         let Some(log) = self.logs.get(id) else { return false };
+        let is_file = self.context.logs.files.shows_unsaved_output();
         let written = if events.is_empty() {
             Ok(())
-        } else if self.context.logs.space.await_room().await {
+        // An object store does not fill up, so there the leader can make room afterwards.
+        } else if !is_file || self.context.logs.space.await_room().await {
             let file = log.file.clone();
             blocking(move || file.write(cursor, &events)).await
         } else {
@@ -286,30 +299,45 @@ impl LogIngest {
             tracing::error!(job = %id, "cannot write the job's log: {}", Error::from(error));
             return false;
         }
-        log.followers.send_modify(|changed| changed.log_bytes = new_len);
+        if is_file {
+            log.followers.send_modify(|changed| changed.log_bytes = new_len);
+        }
         crash_point("output-written");
         true
     }
 }
 
-/// Fetches any artifacts, fsyncs a log, and then records its new position and any result in one
+/// Saves a log, fetches any artifacts, and then records its new position and any result in one
 /// transaction.
-async fn run_commit(committer: Arc<Committer>, mut commit: Commit) -> Result<Commit> {
+async fn run_commit(committer: Arc<Committer>, log: JobLog, mut commit: Commit) -> Result<Commit> {
     let Committer { context, fetcher, commit_slots, collection_slots } = &*committer;
-    if let Some(artifacts) = commit.result.as_mut().and_then(|job| job.artifacts.as_mut()) {
-        let _slot = collection_slots.acquire().await;
-        context.files.collect(fetcher, commit.seq, artifacts).await?;
-    }
-    let _slot = commit_slots.acquire().await;
     let Commit { seq, previous, position, .. } = commit;
-    if position.end.cursor > previous.end.cursor {
-        let file = context.logs.file(seq);
-        blocking(move || file.sync(previous.end.cursor == 0)).await?;
+    let (from, to, is_last) = (previous.end.cursor, position.end.cursor, commit.result.is_some());
+    let mut slot = commit_slots.acquire().await;
+    let saved = loop {
+        match log.save(from, to, is_last).await {
+            // The machine keeps its output, and the connection stays for all else.
+            Err(error @ Error::Unavailable { .. }) if !fetcher.is_closed() => {
+                tracing::warn!("cannot save a job's output yet: {error}");
+                tokio::time::sleep(SAVE_RETRY).await;
+            }
+            saved => break saved?,
+        }
+    };
+    if to > from {
         crash_point("output-synced");
     }
+    if let Some(artifacts) = commit.result.as_mut().and_then(|job| job.artifacts.as_mut()) {
+        drop(slot);
+        let _collecting = collection_slots.acquire().await;
+        context.files.collect(fetcher, seq, artifacts).await?;
+        slot = commit_slots.acquire().await;
+    }
+    let _slot = slot;
     let result = commit.result.clone();
     let logs = context.logs.clone();
     let record = move |db: Db| {
+        db.add_saved_output(seq, saved)?;
         db.set_log_position(seq, position, previous)?;
         let Some(job) = result else { return Ok(None) };
         let has_diff = job.diff.is_some();
@@ -317,14 +345,17 @@ async fn run_commit(committer: Arc<Committer>, mut commit: Commit) -> Result<Com
         logs.space.mark_ended(seq);
         if has_diff { Ok(db.job_by_seq(seq)?.view.machine) } else { Ok(None) }
     };
-    // The job's end has queued the requests for its patches.
-    if let Some(machine) = context.store.write(record).await? {
+    if !is_last {
+        context.store.write_own_rows(Durability::Synced, record).await?;
+        context.changes.output_stored(seq, to);
+    } else if let Some(machine) = context.store.write(record).await? {
+        // The job's end has queued the requests for its patches.
         context.connections.wake(&machine);
     }
     if position.end.is_due_after(&previous.end) {
-        context.logs.grown.notify_one();
+        context.changes.wake(Task::IndexLogs);
     }
-    if commit.result.is_some() {
+    if is_last {
         crash_point("result-stored");
         debug!(offset = position.stream_offset, "result stored");
         context.changes.job_changed(seq);

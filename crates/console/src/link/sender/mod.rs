@@ -9,7 +9,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use ac_catalog::Catalog;
 use ac_console_api::Machine;
-use ac_console_store::{CredentialRow, Db, Result, crash_point, grants_frame, now};
+use ac_console_cluster::changes::Task;
+use ac_console_store::{CredentialRow, Db, Durability, Result, crash_point, grants_frame, now};
 use ac_protocol::{
     Frame, Id,
     frame::{Answer, Hello, JobList},
@@ -161,7 +162,8 @@ impl RequestSender {
             }
             Ok((cleared, claimed))
         };
-        let (cleared, claimed) = self.context.store.write(claim).await?;
+        let (cleared, claimed) =
+            self.context.store.write_own_rows(Durability::Synced, claim).await?;
         for change in cleared {
             self.context.changes.request_changed(change);
         }
@@ -193,7 +195,7 @@ impl RequestSender {
             AnswerAction::Ignore | AnswerAction::Resend => {}
             AnswerAction::Requeue { seq } => {
                 changes.request_changed(store.write_unsynced(move |db| db.requeue(seq)).await?);
-                changes.expiry_wake.notify_one();
+                changes.wake(Task::ExpireRequests);
             }
             // With fsync, or a refused request could be sent again and run after a power cut.
             AnswerAction::Store { seq } => {

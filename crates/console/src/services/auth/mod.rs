@@ -6,7 +6,7 @@ mod caller;
 use std::net::IpAddr;
 
 use ac_console_api::SessionKind;
-use ac_console_store::{Db, EphemeralToken, Error, Result, Store, now};
+use ac_console_store::{AttemptLimiter, Db, EphemeralToken, Error, Result, Store, now};
 use ac_os::token::TokenHash;
 use ac_protocol::{ErrorCode, Id};
 use ac_rate_limit::{KeyedLimiter, Limit};
@@ -27,7 +27,7 @@ pub struct Auth {
     first_owner: TokenHash,
     cookie_name: String,
     calls: KeyedLimiter<TokenHash>,
-    sign_ins: KeyedLimiter<IpAddr>,
+    sign_ins: AttemptLimiter,
     /// Spaces the records of when a token or a session was last used.
     uses: KeyedLimiter<(TokenHash, Option<Id>)>,
     connection_limit: PerTokenLimit,
@@ -56,11 +56,11 @@ impl Auth {
         // Cookies ignore ports, so two consoles on one host need two names.
         let suffix = hex::encode(&TokenHash::of(console_id.as_str()).0[..4]);
         Self {
+            sign_ins: AttemptLimiter::per_minute(store.clone(), "sign-in", SIGN_INS_PER_MINUTE),
             store,
             first_owner,
             cookie_name: format!("ac_session_{suffix}"),
             calls: KeyedLimiter::new(Limit::per_minute(CALLS_PER_MINUTE)),
-            sign_ins: KeyedLimiter::new(Limit::per_minute(SIGN_INS_PER_MINUTE)),
             uses: KeyedLimiter::new(Limit::per_minute(1)),
             connection_limit: PerTokenLimit::default(),
         }
@@ -80,8 +80,8 @@ impl Auth {
     }
 
     /// Counts an attempt to sign in, and returns whether the rate limit allows it.
-    pub fn admit_sign_in(&self, client: IpAddr) -> bool {
-        self.sign_ins.admit(client, Instant::now())
+    pub async fn admit_sign_in(&self, client: IpAddr) -> Result<bool> {
+        self.sign_ins.admit(&client.to_string()).await
     }
 
     /// Finds the caller that has a token or a command line's session, if that is valid.

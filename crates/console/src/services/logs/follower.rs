@@ -63,7 +63,7 @@ impl Follower {
         id: Id,
         follow: bool,
     ) -> Result<Self> {
-        let access = logs.changes.access.subscribe();
+        let access = logs.changes.watch_access();
         let seq = jobs.get_as(&caller, id).await?.seq;
         // Subscribed before the row is read, so that no change falls between the two.
         let topic = logs.changes.jobs.get(seq);
@@ -101,7 +101,7 @@ impl Follower {
     pub async fn seek_to(&mut self, cursor: u64) -> Result<()> {
         self.cursor = cursor;
         let is_bad = if cursor < self.length() {
-            self.read().await.loss == Some(Loss::BadOffset)
+            self.read().await?.loss == Some(Loss::BadOffset)
         } else {
             // A log that is still growing can be behind its reader after a crash, and catches up.
             cursor > self.length()
@@ -140,7 +140,7 @@ impl Follower {
                 })));
             }
             if self.cursor < self.length() {
-                let batch = self.read().await;
+                let batch = self.read().await?;
                 self.cursor = batch.end;
                 self.has_reported_removal |= batch.loss == Some(Loss::Removed);
                 return Ok(Some(Item::Events(batch)));
@@ -159,11 +159,11 @@ impl Follower {
         readable_bytes(&self.row, self.seen)
     }
 
-    async fn read(&mut self) -> Batch {
+    async fn read(&mut self) -> Result<Batch> {
         let log = self.log.clone();
         let cursor = self.cursor;
         let limit = self.length();
-        blocking(move || log.read(cursor, limit)).await
+        blocking(move || log.read_if_available(cursor, limit)).await
     }
 
     async fn check_caller(&mut self) -> Result<()> {

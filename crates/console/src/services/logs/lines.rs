@@ -5,6 +5,7 @@
 
 use std::{cell::Cell, convert::Infallible, ops::Range, time::Duration};
 
+use ac_console_cluster::changes::Task;
 use ac_console_store::{IndexPart, JobLog, JobRow, Result, SeekPoint};
 use ac_log::Batch;
 use ac_os::thread::{background, blocking};
@@ -72,10 +73,10 @@ impl Logs {
         let mut unreadable = Vec::new();
         loop {
             match self.index_some(&mut unreadable).await {
-                Ok(true) if self.grown.notified().now_or_never().is_none() => {}
+                Ok(true) if self.changes.woken(Task::IndexLogs).now_or_never().is_none() => {}
                 Ok(true) => self.await_pause(due).await,
                 Ok(false) => {
-                    self.grown.notified().await;
+                    self.changes.woken(Task::IndexLogs).await;
                     due = Instant::now() + MAX_INDEX_DELAY;
                     self.await_pause(due).await;
                 }
@@ -88,7 +89,9 @@ impl Logs {
     }
 
     async fn await_pause(&self, due: Instant) {
-        while Instant::now() < due && timeout(PAUSE, self.grown.notified()).await.is_ok() {}
+        while Instant::now() < due
+            && timeout(PAUSE, self.changes.woken(Task::IndexLogs)).await.is_ok()
+        {}
     }
 
     pub async fn outline(&self, row: &JobRow) -> Result<Outline> {
@@ -218,7 +221,7 @@ fn index(log: &JobLog, mut layout: Layout, length: u64) -> IndexPart<Layout, Mar
     let mut markers = Vec::new();
     let mut indexed_markers = 0;
     while layout.position < length.min(from + INDEX_PART_BYTES) {
-        let batch = log.read(layout.position, length);
+        let Ok(batch) = log.read_if_available(layout.position, length) else { break };
         if batch.loss.is_some() && batch.end >= length {
             break;
         }

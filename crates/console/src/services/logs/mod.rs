@@ -9,9 +9,8 @@ pub mod terminal;
 
 use std::sync::Arc;
 
-use ac_console_store::{Folder, JobLog, JobRow, LogSpace, Store};
+use ac_console_store::{Folder, JobLog, JobRow, LogSpace, LogStore, Store};
 use derive_new::new;
-use tokio::sync::Notify;
 
 use super::changes::{Changes, JobChanged};
 
@@ -20,17 +19,15 @@ pub struct Logs {
     store: Store,
     changes: Arc<Changes>,
     /// Keeps the data folder locked for as long as any task can write a log.
-    pub folder: Arc<Folder>,
+    _folder: Arc<Folder>,
+    pub files: LogStore,
     pub space: LogSpace,
-    /// A log may have grown enough to be indexed further.
-    #[new(default)]
-    pub grown: Notify,
 }
 
 impl Logs {
-    /// The log file of the job with this sequence number.
+    /// The log of the job with this sequence number.
     pub fn file(&self, job: i64) -> JobLog {
-        JobLog::new(&self.folder.logs(), job)
+        self.files.log(job)
     }
 
     /// How much of a log can be read, which can be more than the database has recorded.

@@ -74,7 +74,7 @@ impl McpTokens {
             _ => (Err(OAuthErrorCode::UnsupportedGrantType), false),
         };
         if has_ended {
-            self.changes.access.send_replace(());
+            self.changes.access_changed();
         }
         Ok(issued)
     }
@@ -87,7 +87,7 @@ impl McpTokens {
         };
         if let Some(id) = self.store.read(find).await? {
             self.store.write(move |db| db.remove_session(&id)).await?;
-            self.changes.access.send_replace(());
+            self.changes.access_changed();
         }
         Ok(())
     }
@@ -113,7 +113,7 @@ impl McpTokens {
     /// Completes once a session has ended, or its user may not use its machine any more.
     pub fn revocation(&self, session: Id) -> impl Future<Output = ()> + use<> {
         let Self { store, changes, first_owner } = self.clone();
-        let mut changed = changes.access.subscribe();
+        let mut changed = changes.watch_access();
         async move {
             loop {
                 let id = session.clone();

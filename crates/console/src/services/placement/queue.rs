@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use ac_console_cluster::changes::Task;
 use ac_console_store::{Db, Lane, Result, WaitingLane, now};
 use ac_protocol::{ErrorCode, Fault, Id, Timestamp, job::Status};
 use tokio::{
@@ -66,7 +67,7 @@ impl Placement {
             }
             while probes.try_join_next().is_some() {}
             match self.run_round(&mut arrivals, &mut probes).await {
-                Ok(wait) => drop(timeout(wait, self.changes.queue_wake.notified()).await),
+                Ok(wait) => drop(timeout(wait, self.changes.woken(Task::PlaceJobs)).await),
                 Err(error) => {
                     tracing::error!("cannot place the waiting jobs: {error}");
                     sleep(RETRY_DELAY).await;

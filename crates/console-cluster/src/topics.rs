@@ -39,4 +39,10 @@ impl<K: Eq + Hash, V: Default> Topics<K, V> {
         *slot = Arc::downgrade(&topic);
         topic
     }
+
+    /// The topics that someone holds.
+    pub fn all(&self) -> Vec<Topic<V>> {
+        let map = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        map.topics.values().filter_map(Weak::upgrade).collect()
+    }
 }
