@@ -170,8 +170,35 @@ impl Console {
             + &self.relays_replica.as_ref().map(Process::err).unwrap_or_default()
     }
 
-    /// The bytes that jobs' logs take on its disk.
+    /// The one value that a query gives, as text.
+    pub fn query(&self, sql: &str) -> String {
+        let sql = format!("SELECT coalesce(CAST(({sql}) AS text), '')");
+        if let Some(database) = self.storage.get(1) {
+            return super::shared_storage::psql(database, &sql);
+        }
+        let database = rusqlite::Connection::open(self.path("data/console.db")).unwrap();
+        database.query_row(&sql, [], |row| row.get(0)).unwrap()
+    }
+
+    /// How many jobs have a log in its storage.
+    pub fn count_logs(&self) -> usize {
+        if !self.storage.is_empty() {
+            return self
+                .query("SELECT count(DISTINCT owner) FROM parts WHERE owner LIKE 'logs/%'")
+                .parse()
+                .unwrap();
+        }
+        super::files(&self.path("data/logs")).len()
+    }
+
+    /// The bytes that jobs' logs take in its storage.
     pub fn stored_logs(&self) -> u64 {
+        if !self.storage.is_empty() {
+            return self
+                .query("SELECT coalesce(sum(length), 0) FROM parts WHERE owner LIKE 'logs/%'")
+                .parse()
+                .unwrap();
+        }
         let logs = super::files(&self.path("data/logs"));
         logs.iter().flat_map(|log| log.metadata()).map(|log| log.len()).sum()
     }

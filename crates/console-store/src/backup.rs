@@ -21,6 +21,9 @@ pub fn backup(dir: &Path, to: &Path) -> Result<usize, OpenError> {
         let taken = io::Error::new(io::ErrorKind::AlreadyExists, "it exists; name a new folder");
         return Err(OpenError::io("create", to)(taken));
     }
+    if dir.join(folder::REPLICA).exists() {
+        return Err(OpenError::Unusable("this console is a replica, whose data is not here; back up its database and its object store".into()));
+    }
     let source = dir.join(folder::DATABASE);
     source.metadata().map_err(OpenError::io("read", &source))?;
     let parent = to.parent().unwrap_or(to);

@@ -31,6 +31,8 @@ pub(crate) const SECRETS: [&str; 4] = [TOKEN_FILE, CONFIG_FILE, "cert.pem", "key
 pub const SECRETS_KEY: &str = "secrets.key";
 /// The files that must be the same on all replicas.
 pub(crate) const KEY_FILES: [&str; 4] = [TOKEN_FILE, SECRETS_KEY, "cert.pem", "key.pem"];
+/// The file that marks a replica's folder, and has its id.
+pub(crate) const REPLICA: &str = "replica";
 const SCRATCH: &str = "scratch";
 /// The lock is retried, because a command that looks for the console holds it for a moment.
 const LOCK_ATTEMPTS: u32 = 20;

@@ -77,6 +77,14 @@ impl Storage {
                 (Some(shared), store, id, retention)
             }
             None => {
+                let mark = folder.path(folder::REPLICA);
+                // Among the replicas, a console of its own would turn their machines away.
+                if mark.exists() {
+                    return Err(OpenError::Unusable(format!(
+                        "this folder is a replica's; give --database and --object-store, or delete {} to keep a console's data here",
+                        mark.display()
+                    )));
+                }
                 let path = folder.path(folder::DATABASE);
                 let (store, id, retention) =
                     ac_os::thread::blocking(move || Store::open(&path, change)).await?;

@@ -81,10 +81,6 @@ impl Command {
 
 async fn backup(to: &Path, format: Format) -> Result<()> {
     let dir = Folders::console()?;
-    anyhow::ensure!(
-        options::ServeOptions::of_file(None, &dir)?.storage.flags()?.is_empty(),
-        "this console is a replica, whose data is not here; back up its database and its object store"
-    );
     let to = std::path::absolute(to).context("name a folder to make")?;
     let copy = to.clone();
     let logs = blocking(move || ac_console::backup(&dir, &copy)).await?;

@@ -34,7 +34,7 @@ fn a_slow_reader_whose_log_is_removed_meanwhile_is_told_and_does_not_exit_0() {
     run.args(["head", "-c", "60000000", "/dev/zero"]).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut run = run.spawn().unwrap();
     run.stdout.as_mut().unwrap().read_exact(&mut [0; 1]).unwrap();
-    wait_until("the log to go", || files(&world.console.path("data/logs")).is_empty());
+    wait_until("the log to go", || world.console.count_logs() == 0);
     let ran = Ran(run.wait_with_output().unwrap()).fails(125, "retention has removed this log");
     assert!(ran.0.stdout.len() < 59_999_999);
 }

@@ -17,7 +17,7 @@ use crate::{
 /// Every name and text that belongs to the other machine has this in it.
 const HIDDEN: &str = "covert";
 /// In its place, this gives the name of something that does not exist.
-const ABSENT: &str = "absent";
+const ABSENT: &str = "covers";
 
 /// A machine with the label `covert`, and one of each kind of thing that belongs to a machine.
 fn add_hidden_machine(console: &Console) -> Agent {
@@ -63,7 +63,7 @@ fn first_blob(artifacts: &Value) -> String {
 
 /// A reply without what differs each time.
 fn steady(reply: &Reply) -> String {
-    let changing = r#"<time.*?</time>|"lastUsedAt":(null|\d+)|request=\w+|data-revision="\w+""#;
+    let changing = r#"<time.*?</time>|"last(Used|Seen)At":(null|\d+)|"audit":(null|\{.*?\})|request=\w+|data-revision="\w+""#;
     static CHANGING: std::sync::OnceLock<Regex> = std::sync::OnceLock::new();
     let changing = CHANGING.get_or_init(|| Regex::new(changing).unwrap());
     format!("{} {}", reply.status, changing.replace_all(&reply.text(), ""))
@@ -204,7 +204,7 @@ fn a_user_who_is_limited_to_one_label_learns_nothing_of_another_machine() {
         "jobs?before=",
         "run?id=",
     ];
-    let [state, activity] = ["machines", "activity"].map(|path| owner.get(path).text());
+    let [state, activity] = ["machines", "activity"].map(|path| steady(&owner.get(path)));
     for (role, client, browser) in &users {
         let as_if_absent = |send: &dyn Fn(&str) -> Reply, what: &str| {
             assert_eq!(
@@ -225,7 +225,7 @@ fn a_user_who_is_limited_to_one_label_learns_nothing_of_another_machine() {
             as_if_absent(&|word| browser.get(&format!("{page}{word}{id}")), page);
         }
     }
-    assert_eq!([state, activity], ["machines", "activity"].map(|path| owner.get(path).text()));
+    assert_eq!([state, activity], ["machines", "activity"].map(|path| steady(&owner.get(path))));
 }
 
 #[test]

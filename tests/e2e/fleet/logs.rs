@@ -34,9 +34,9 @@ fn lines_have_colour_and_the_last_of_their_progress_and_markup_stays_text() {
 fn a_long_log_opens_at_its_tail_and_any_chunk_and_match_has_its_own_number() {
     let mut world = World::new();
     cli(&world.console, "run box --id j -- seq -f this-is-n%g. 100050").ok();
-    let database = rusqlite::Connection::open(world.console.path("data/console.db")).unwrap();
+
     wait_until("an index that no reader has asked for", || {
-        database.prepare("SELECT 1 FROM log_seek_points").unwrap().exists([]).unwrap()
+        world.console.query("SELECT count(*) FROM log_seek_points") != "0"
     });
     world.console.kill();
     world.console.start();

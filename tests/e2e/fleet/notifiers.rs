@@ -153,9 +153,7 @@ fn an_approval_that_is_answered_while_its_notice_is_retried_is_not_told() {
         assert_eq!(receiver.next().headers["title"], "Job j needs approval");
     }
     cli(&console, "answer j --allow").ok();
-    let database = rusqlite::Connection::open(console.path("data/console.db")).unwrap();
-    let count = || database.query_row("SELECT count(*) FROM notices", [], |row| row.get(0));
-    wait_until("the notice to go", || count() == Ok(0));
+    wait_until("the notice to go", || console.query("SELECT count(*) FROM notices") == "0");
     agent.release("go");
     assert_eq!(receiver.next().headers["title"], "Job j: done");
 }

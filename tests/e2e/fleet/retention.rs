@@ -25,7 +25,7 @@ fn an_old_log_is_removed_and_says_so_while_its_job_and_a_running_log_stay() {
     let log = world.follow("old").fails(125, "retention has removed this log");
     assert_eq!(log.out(), "");
     assert_has(ApiClient::owner(&world.console).sign_in().get("job?id=old").text(), "retention");
-    assert_eq!(files(&world.console.path("data/logs")).len(), 1);
+    assert_eq!(world.console.count_logs(), 1);
     assert_eq!(cli(&world.console, "logs running").ok().out(), "early\n");
     world.agent.release("go");
     world.await_status("running", "done");
@@ -106,7 +106,7 @@ fn past_the_cap_on_all_logs_the_oldest_go_first() {
     for id in ["b", "c", "d", "e", "f"] {
         assert_eq!(world.follow(id).ok().out(), counted(20_000));
     }
-    assert_eq!(files(&world.console.path("data/logs")).len(), 5);
+    assert_eq!(world.console.count_logs(), 5);
 }
 
 #[test]

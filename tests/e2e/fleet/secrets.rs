@@ -138,11 +138,8 @@ fn a_schedule_that_its_machines_owner_has_removed_loses_its_secret() {
         console.cli(&["call", "box", "schedules.add", &input.to_string()]).ok();
     }
     agent.run(&["schedule", "remove", "removed"]).ok();
-    let database = rusqlite::Connection::open(console.path("data/console.db")).unwrap();
-    let holders = || {
-        database.query_row("SELECT group_concat(schedule) FROM schedule_uses", [], |row| row.get(0))
-    };
-    wait_until("the console to notice", || holders() == Ok("kept".to_owned()));
+    let holders = || console.query("SELECT string_agg(schedule, ',') FROM schedule_uses");
+    wait_until("the console to notice", || holders() == "kept");
 }
 
 #[test]

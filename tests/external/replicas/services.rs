@@ -25,11 +25,20 @@ pub struct Services {
 
 impl Services {
     pub fn start() -> Self {
+        Self::plain("")
+    }
+
+    /// For many databases, each of which would take seconds to sync.
+    pub fn unsynced() -> Self {
+        Self::plain("fsync = off\nfull_page_writes = off")
+    }
+
+    fn plain(settings: &str) -> Self {
         Self::new(
             Home::new(),
             "sslmode=disable",
             &format!("AWS_ENDPOINT_URL=http://{S3_ADDRESS}"),
-            "",
+            settings,
         )
     }
 

@@ -173,6 +173,8 @@ fn any_replica_serves_a_machine_and_a_draining_one_hands_it_over() {
         a.start();
         assert_eq!(run(&a, "box", "echo still").ok().out(), "still\n");
         a.kill();
+        a.cli(&["serve"]).fails(1, "this folder is a replica's");
+        a.cli(&["backup", "copy"]).fails(1, "back up its database and its object store");
         sql(&storage, "UPDATE storage SET oldest_reader = 2");
         a.home
             .start(a.command(&["console", "serve"]).args(&storage))

@@ -30,9 +30,6 @@ use crate::{
 /// The object that has a recent generation of the database. A restored database is behind it.
 const GENERATION: &str = "generation";
 
-/// The file in a replica's folder that has its id.
-const REPLICA_FILE: &str = "replica";
-
 /// What a replica has that an embedded console does not.
 #[derive(Clone)]
 pub struct Shared {
@@ -65,9 +62,9 @@ impl Shared {
         let store = shared.parts.store.clone();
         let id = shared.identity.console.clone();
         // The folder's lock shows that its last replica has ended, so the others need not wait to find out.
-        let earlier =
-            std::fs::read_to_string(folder.path(REPLICA_FILE)).ok().and_then(|it| it.parse().ok());
-        folder.write(REPLICA_FILE, shared.membership.replica.as_str().as_bytes())?;
+        let earlier = std::fs::read_to_string(folder.path(folder::REPLICA))
+            .ok()
+            .and_then(|it| it.parse().ok());
         let prepare = move |db: Db| {
             earlier.iter().try_for_each(|replica| db.remove_replica(replica))?;
             let is_migrating =
@@ -83,6 +80,7 @@ impl Shared {
             }
         };
         let retention = store.write(prepare).await?;
+        folder.write(folder::REPLICA, shared.membership.replica.as_str().as_bytes())?;
         let id = shared.identity.console.clone();
         Ok((shared, store, id, retention))
     }

@@ -22,7 +22,8 @@ fn a_persons_name_goes_into_the_machines_audit_log_their_usage_and_their_budget(
     wait_until("the machine's audit log", || {
         let audit = agent.run(&["audit", "--json"]).json();
         let has = |verb: &str, by: &str| {
-            audit.as_array().unwrap().iter().any(|it| it["verb"] == verb && it["by"] == by)
+            let mut details = audit.as_array().unwrap().iter().map(|entry| &entry["detail"]);
+            details.any(|it| it["verb"] == verb && it["by"] == by)
         };
         has("jobs.start", "ada@example.com")
             && has("jobs.start", "ada@example.com/script")

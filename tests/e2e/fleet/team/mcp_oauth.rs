@@ -162,7 +162,7 @@ fn a_client_gets_the_named_tools_of_one_machine_in_its_users_name() {
     assert!(read(Agent::CONFIG).is_error);
     wait_until("the machine's audit log", || {
         let audit = agent.run(&["audit", "--json", "--verb", "read_file"]).json();
-        audit[0]["by"] == "ada@example.com"
+        audit[0]["detail"]["by"] == "ada@example.com"
     });
     assert_eq!(ada.get("sessions").json()[0]["machineName"], "laptop");
 
