@@ -35,9 +35,9 @@ CONNECTED, DROPPED = "all connected", "one dropped"
 class Api:
     """The owner's client, on one open connection."""
 
-    def __init__(self, data: Path) -> None:
+    def __init__(self, data: Path, address: str = ADDRESS) -> None:
         tls = ssl.create_default_context(cafile=data / "cert.pem")
-        self._connection = http.client.HTTPSConnection(ADDRESS, context=tls)
+        self._connection = http.client.HTTPSConnection(address, context=tls)
         self._headers = {"Authorization": f"Bearer {(data / 'operator-token').read_text().strip()}"}
 
     def call(self, path: str, body: object = None) -> bytes:
@@ -51,40 +51,40 @@ class Api:
 
 
 def fleet(binary: Path, simulator: Path, folder: Path) -> list[Row]:
-    offer = _real_offer(binary, folder / "sample")
+    offer = real_offer(binary, folder / "sample")
     console, data = Console(binary, folder, "--self-signed", listen=ADDRESS), folder / "console"
-    machines = _simulate(simulator, console, folder, MACHINES, offer)
-    _wait_for_history(machines, [CONNECTED])
+    machines = simulate(simulator, console, folder, MACHINES, offer)
+    wait_for_history(machines, [CONNECTED])
     peak_mib = procfs.peak_rss_mib(console.pid)
 
     console.kill()
     time.sleep(DOWN_SECONDS)
     start = time.perf_counter()
     console.start()
-    _wait_for_history(machines, [CONNECTED, DROPPED, CONNECTED])
+    wait_for_history(machines, [CONNECTED, DROPPED, CONNECTED])
     back = time.perf_counter() - start
 
     api, among = Api(data), f"{MACHINES:,} machines"
     if f"ac_console_machines_online {MACHINES}\n".encode() not in api.call("metrics"):
         raise BenchError("the console does not count every machine as online")
     rows = [
-        *_dispatches(api, f"Dispatch by name among {among}", _by_name),
-        *_dispatches(api, f"Dispatch by label among {among}", _by_label),
+        *dispatches(api, f"Dispatch by name among {among}", by_name),
+        *dispatches(api, f"Dispatch by label among {among}", _by_label),
     ]
-    _wait_for_history(machines, [CONNECTED, DROPPED, CONNECTED])
+    wait_for_history(machines, [CONNECTED, DROPPED, CONNECTED])
     peak_mib = max(peak_mib, procfs.peak_rss_mib(console.pid))
     machines.stop()
     console.stop()
     shutil.rmtree(folder)
     return [
-        _under(MEMORY_MIB, f"Peak RSS of the console, {among}", "MiB", peak_mib),
-        _under(RETURN_SECONDS, f"All {among} back after the console's restart", "s", back),
+        under(MEMORY_MIB, f"Peak RSS of the console, {among}", "MiB", peak_mib),
+        under(RETURN_SECONDS, f"All {among} back after the console's restart", "s", back),
         *rows,
     ]
 
 
 def queue(binary: Path, simulator: Path, folder: Path) -> list[Row]:
-    offer = _real_offer(binary, folder / "sample")
+    offer = real_offer(binary, folder / "sample")
     offer["limits"]["maxRunning"] = 1
     console = Console(binary, folder, "--self-signed", listen=ADDRESS)
     api, start = Api(folder / "console"), time.perf_counter()
@@ -93,8 +93,8 @@ def queue(binary: Path, simulator: Path, folder: Path) -> list[Row]:
         job = {"command": ["sleep", str(random.uniform(*JOB_SECONDS))]}
         api.call("dispatches", {"id": name, "labels": [LABEL], "waitMs": 3_600_000, "job": job})
     rate = QUEUED_JOBS / (time.perf_counter() - start)
-    machines = _simulate(simulator, console, folder, QUEUE_MACHINES, offer)
-    machines.wait_for("every machine to connect", lambda: CONNECTED in machines.log.read_text())
+    machines = simulate(simulator, console, folder, QUEUE_MACHINES, offer)
+    machines.wait_for_log(CONNECTED)
 
     api, start = Api(folder / "console"), time.perf_counter()
     while f'ac_console_jobs{{status="done"}} {QUEUED_JOBS}\n'.encode() not in api.call("metrics"):
@@ -115,18 +115,18 @@ def queue(binary: Path, simulator: Path, folder: Path) -> list[Row]:
         Row("Jobs queued by one client", "a second", round(rate)),
         Row(f"{QUEUED_JOBS:,} queued jobs drained over {QUEUE_MACHINES:,} machines", "s", drained),
         Row("A freed slot is filled, p50", "ms", percentile(idle, 50)),
-        _under(REFILL_MS, "A freed slot is filled, p99", "ms", percentile(idle, 99)),
+        under(REFILL_MS, "A freed slot is filled, p99", "ms", percentile(idle, 99)),
     ]
 
 
-def _real_offer(binary: Path, folder: Path) -> Any:
+def real_offer(binary: Path, folder: Path) -> Any:
     agent = AcAgent(binary, folder)
     [machine] = agent.console.ask("machines")
     agent.stop()
     return machine["offer"]
 
 
-def _simulate(simulator: Path, console: Console, folder: Path, count: int, offer: Any) -> Daemon:
+def simulate(simulator: Path, console: Console, folder: Path, count: int, offer: Any) -> Daemon:
     _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
     if descriptors < (needed := count + SPARE_DESCRIPTORS):
         raise BenchError(f"{count:,} machines need `ulimit -Hn {needed}`")
@@ -140,7 +140,7 @@ def _simulate(simulator: Path, console: Console, folder: Path, count: int, offer
     )
 
 
-def _wait_for_history(simulator: Daemon, expected: list[str]) -> None:
+def wait_for_history(simulator: Daemon, expected: list[str]) -> None:
     def has_happened() -> bool:
         simulator.check()
         history = simulator.log.read_text().splitlines()
@@ -151,7 +151,7 @@ def _wait_for_history(simulator: Daemon, expected: list[str]) -> None:
     wait_for("every machine to connect", has_happened, PATIENCE_SECONDS)
 
 
-def _dispatches(api: Api, name: str, dispatch: Callable[[Api, str], bytes]) -> list[Row]:
+def dispatches(api: Api, name: str, dispatch: Callable[[Api, str], bytes]) -> list[Row]:
     times = []
     for _ in range(DISPATCHES):
         job, start = random.randbytes(10).hex(), time.perf_counter()
@@ -166,11 +166,11 @@ def _dispatches(api: Api, name: str, dispatch: Callable[[Api, str], bytes]) -> l
         time.sleep(PAUSE_SECONDS)
     return [
         Row(f"{name}, p50", "ms", percentile(times, 50)),
-        _under(DISPATCH_MS, f"{name}, p99", "ms", percentile(times, 99)),
+        under(DISPATCH_MS, f"{name}, p99", "ms", percentile(times, 99)),
     ]
 
 
-def _by_name(api: Api, job: str) -> bytes:
+def by_name(api: Api, job: str) -> bytes:
     path = f"machines/machine-{random.randrange(MACHINES)}/requests?holdMs=25000"
     return api.call(path, {"id": job, "verb": "jobs.start", "body": JOB})
 
@@ -182,5 +182,5 @@ def _by_label(api: Api, job: str) -> bytes:
     return api.call(f"machines/{placed['machineName']}/requests/{job}?holdMs=25000")
 
 
-def _under(limit: int, name: str, unit: str, value: float) -> Row:
+def under(limit: int, name: str, unit: str, value: float) -> Row:
     return Row(name, unit, value, None, f"under {limit} {unit}", value < limit)

@@ -77,6 +77,9 @@ class Daemon:
 
         return wait_for(what, checked)
 
+    def wait_for_log(self, text: str) -> None:
+        self.wait_for(f"`{text}` in {self.log.name}", lambda: text in self.log.read_text())
+
     def stop(self) -> None:
         self.check()
         self._process.terminate()

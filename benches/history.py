@@ -86,6 +86,47 @@ def fill(database: Path, jobs: int, machines: int) -> None:
             insert(db, table, rows)
 
 
+def fill_statements(jobs: int, machines: int) -> str:
+    """What `fill` does for the lists, as a script for psql."""
+
+    def id_of(kind: str, number: str) -> str:
+        return f"left(encode(sha256(CAST('{kind} ' || {number} AS bytea)), 'hex'), 20)"
+
+    def copy(table: str, count: int, changes: dict[str, str], where: str = "true") -> str:
+        return f"""SELECT format(
+            'INSERT INTO {table} (%s) SELECT %s FROM (SELECT * FROM {table} WHERE %s) AS it, %s',
+            string_agg(column_name, ','),
+            string_agg(coalesce(CAST($${json.dumps(changes)}$$ AS json) ->> column_name,
+                column_name), ','),
+            $${where}$$, 'generate_series(2, {count}) AS n')
+        FROM information_schema.columns
+        WHERE table_name = '{table}' AND is_generated = 'NEVER' \\gexec"""
+
+    job, machine, request = id_of("job", "n"), id_of("machine", "n"), "1000 + n"
+    place = {"id": job, "machine": id_of("machine", f"2 + n % {machines - 1}")}
+    status = f"CASE n % {FAILED_EVERY} WHEN 0 THEN 'failed' ELSE status END"
+    record = f"CAST(job AS jsonb) || jsonb_build_object('id', {job}, 'status', {status})"
+    secret = "sha256(CAST('secret ' || n AS bytea))"
+    words = f"replace(words, (SELECT lower(id) FROM jobs WHERE seq = 1), {job})"
+    statements = [
+        # Foreign keys and triggers have nothing to add to these copies.
+        "SET session_replication_role = replica;",
+        copy("machines", machines, {"id": machine, "name": "'worker-' || to_char(n, 'FM0000')"}),
+        copy("credentials", machines, {"seq": "n", "hash": secret, "machine": machine}),
+        copy("requests", jobs, place | {"seq": request}, "verb = 'jobs.start'"),
+        copy(
+            "jobs", jobs, place | {"seq": "n", "request": request, "status": status, "job": record}
+        ),
+        # An index is built many times faster than it is added to.
+        "SELECT indexdef FROM pg_indexes WHERE indexname = 'job_words_words_idx' \\gset",
+        "DROP INDEX job_words_words_idx;",
+        copy("job_words", jobs, {"rowid": "n", "words": words}),
+        ":indexdef;",
+        "VACUUM ANALYZE;",
+    ]
+    return "\n".join(statements)
+
+
 def label(database: Path, labels: Callable[[int], list[str]]) -> None:
     """Gives each machine the labels for its place in the order of names."""
     with closing(sqlite3.connect(database)) as db, db:

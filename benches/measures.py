@@ -16,6 +16,7 @@ import pages
 import peaks
 import peers
 import procfs
+import replicas
 import roles
 import sandbox
 import soak
@@ -152,6 +153,15 @@ MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
     "restart": lambda bench: streaming.restart(bench.binary, bench.work / "restart"),
     "fleet": lambda bench: fleet.fleet(bench.binary, bench.simulator, bench.work / "fleet"),
     "queue": lambda bench: fleet.queue(bench.binary, bench.simulator, bench.work / "queue"),
+    "replicas": lambda bench: replicas.failover(
+        bench.binary, bench.simulator, bench.tools, bench.work / "replicas"
+    ),
+    "replica-logs": lambda bench: replicas.logs(
+        bench.binary, bench.agent, bench.tools, bench.work / "replica-logs"
+    ),
+    "replica-lists": lambda bench: replicas.lists(
+        bench.binary, bench.tools, bench.work / "replica-lists"
+    ),
     "flat-memory": lambda bench: peaks.flat_memory(bench.binary, bench.work / "flat-memory"),
     "artifact": lambda bench: peaks.artifact(bench.binary, bench.work / "artifact"),
     "scans": lambda bench: verbs.scans(bench.binary, bench.work / "scans"),

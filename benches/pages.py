@@ -41,7 +41,8 @@ SMALL, LARGE = Size(10_000, 100), Size(100_000, 1_000)
 LIST_WARM_UP, LIST_RUNS = 5, 101
 LIST_FACTOR, LIST_SLACK_MS = 1.5, 1
 JOB_LINK = 'href="job?id='
-# Each page's address, and a text that it must hold so many times.
+# By name: each page's address, and a text that it must hold so many times.
+Pages = dict[str, tuple[str, str, int]]
 LISTS = {
     "Home": ("", "<h1>", 1),
     "Machines": ("machines", 'href="machine?id=', 50),
@@ -158,11 +159,11 @@ def long_conversation(binary: Path, tools: Path, folder: Path) -> list[Row]:
 
 
 def lists(binary: Path, folder: Path) -> list[Row]:
-    return _compare(binary, folder, (SMALL, LARGE), LISTS)
+    return _fill_and_compare(binary, folder, (SMALL, LARGE), LISTS)
 
 
 def usage(binary: Path, folder: Path) -> list[Row]:
-    return _compare(binary, folder, USAGE_SIZES, USAGE)
+    return _fill_and_compare(binary, folder, USAGE_SIZES, USAGE)
 
 
 def _openings(name: str, console: Console, browser: Browser, page: str, last: str) -> list[Row]:
@@ -191,18 +192,23 @@ def _openings(name: str, console: Console, browser: Browser, page: str, last: st
     ]
 
 
-def _compare(
-    binary: Path, folder: Path, sizes: tuple[Size, Size], pages: dict[str, tuple[str, str, int]]
+def _fill_and_compare(
+    binary: Path, folder: Path, sizes: tuple[Size, Size], pages: Pages
 ) -> list[Row]:
-    """Times some pages with a short history and a long one."""
     consoles = []
     for size in sizes:
         console = console_after(binary, folder / str(size.jobs), "echo", "one of many jobs")
         history.fill(console.database, *size)
         console.start()
         consoles.append(console)
-    sessions = [Session(console) for console in consoles]
+    rows = compare(consoles, sizes, pages)
+    shutil.rmtree(folder)
+    return rows
 
+
+def compare(consoles: list[Console], sizes: tuple[Size, Size], pages: Pages) -> list[Row]:
+    """Times some pages with a short history and a long one, and stops the consoles."""
+    sessions = [Session(console) for console in consoles]
     target = f"at most {LIST_FACTOR} times, or {LIST_SLACK_MS} ms more"
     rows = []
     for name, page in pages.items():
@@ -216,7 +222,6 @@ def _compare(
         ]
     for console in consoles:
         console.stop()
-    shutil.rmtree(folder)
     return rows
 
 

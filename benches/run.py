@@ -18,6 +18,7 @@ import openssh
 import peers
 import procfs
 import report
+import services
 from harness import BenchError
 from measures import LONG_MEASURES, MEASURES, Bench
 
@@ -33,11 +34,16 @@ NEEDED_PROGRAMS = {
     "sandbox": {"git": "git", "bwrap": "bubblewrap"},
     "sandbox-build": {"git": "git", "make": "make", "cc": "build-essential"},
     "sandbox-download": {"curl": "curl"},
+    "replicas": {"nginx": "nginx-light"},
     "search": {"rg": "ripgrep"},
     "long-log": {"node": "nodejs"},
     "long-conversation": {"node": "nodejs", "python3": "python3"},
 }
-BROWSER_MEASURES = ("long-log", "long-conversation")
+# Each gives the path of a program from tests/external/run that is not there.
+NEEDED_TOOLS = {
+    **dict.fromkeys(("long-log", "long-conversation"), browser.missing),
+    **dict.fromkeys(("replicas", "replica-logs", "replica-lists"), services.missing),
+}
 
 
 def absolute(text: str) -> Path:
@@ -79,7 +85,7 @@ def parse_arguments() -> argparse.Namespace:
         type=absolute,
         default=PROJECT / "target/tools",
         metavar="DIR",
-        help="where tests/external/run has put Chromium and Playwright (default: target/tools)",
+        help="where tests/external/run has put its programs (default: target/tools)",
     )
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     return parser.parse_args()
@@ -109,13 +115,13 @@ def launch(args: argparse.Namespace) -> int:
             if not shutil.which(program, path=harness.PATH):
                 advice = f"run `apt-get install {package}`"
                 raise BenchError(f"the measure {name} needs {program}; {advice}")
-        if name in BROWSER_MEASURES and (path := browser.missing(args.tools)):
+        if name in NEEDED_TOOLS and (path := NEEDED_TOOLS[name](args.tools)):
             raise BenchError(f"the measure {name} needs {path}; run `tests/external/run`")
     binary = args.binary or build("ac-agent")
     if not (binary.is_file() and os.access(binary, os.X_OK)):
         raise BenchError(f"{binary} is not a program; check --binary")
     resolved = ["--binary", binary, "--peers", args.peers, "--tools", args.tools, "--isolated"]
-    if {"fleet", "queue"} & set(args.only or MEASURES):
+    if {"fleet", "queue", "replicas"} & set(args.only or MEASURES):
         resolved += ["--simulator", args.simulator or build("simulator")]
 
     # The unprivileged users of sshd and Nomad read what is made from here on.

@@ -15,7 +15,7 @@ const TOAST_MS = 8000;
 const NO_ANSWER = "The console did not answer. Press again: this will not be done twice.";
 const BOXES_CHANGED = "Nothing was done, because your choice has changed the ticks. Check them, and press again.";
 
-/** @typedef {{error?: string, field?: string, isStale?: boolean, waiting?: string, note?: string, secret?: string, redirect?: string}} Reply */
+/** @typedef {{error?: string, field?: string, isStale?: boolean, isOutage?: boolean, waiting?: string, note?: string, secret?: string, redirect?: string}} Reply */
 
 /** @type {WeakMap<HTMLFormElement, {input: string, key: string, api: string, body: Record<string, any>, seen?: string}>} actions whose outcome is not known */
 const unanswered = new WeakMap();
@@ -91,7 +91,8 @@ async function attempt(form, button) {
     showStatus(form, reply.waiting);
     void refresh();
   }
-  unanswered.delete(form);
+  // The database may have failed after it had stored the change.
+  if (!reply.isOutage) unanswered.delete(form);
   if (reply.error) return fail(form, reply);
 
   forgetEdits(form);
@@ -149,7 +150,7 @@ async function post(path, body, further) {
   const reply = await response.json();
   // Any other failure is a proxy's, which does not know whether the action was done.
   if (!response.ok && !("isStale" in reply) && reply.ok !== false) throw new Error("the reply is not the console's");
-  return reply;
+  return { ...reply, isOutage: response.status === 503 };
 }
 
 /**

@@ -1,6 +1,6 @@
 //! The files that jobs are sent and that they make, in a folder or on the shared storage.
 
-use std::{collections::BTreeSet, fs, io, sync::Arc};
+use std::{collections::BTreeSet, fs, io, sync::Arc, time::Duration};
 
 use ac_blobs::{BlobStore, FetchError, Fetcher, IfStored, PartialBlob, is_mismatch};
 use ac_os::thread::{background, blocking};
@@ -14,6 +14,8 @@ use crate::{
     Db, Error, Result, Store, UPLOAD_AGE,
     shared::{PartsUpload, SharedBlobs},
 };
+
+const OUTAGE_RETRY: Duration = Duration::from_secs(2);
 
 /// What these store is durable when they return.
 #[derive(Clone)]
@@ -108,7 +110,16 @@ impl Blobs {
         let scratch = scratch.await?;
         let folder = BlobStore::new(scratch.path().into());
         fetcher.download_all(&folder, job, wanted, sender, if_stored).await?;
-        let added = shared.add_from(&folder, missing).await;
+        let added = loop {
+            match shared.add_from(&folder, missing.clone()).await {
+                // Here, so that an outage does not cost the machine another download each time.
+                Err(error @ Error::Unavailable { .. }) if !fetcher.is_closed() => {
+                    tracing::warn!("cannot store a job's artifacts yet: {error}");
+                    tokio::time::sleep(OUTAGE_RETRY).await;
+                }
+                added => break added,
+            }
+        };
         background(move || drop(scratch)).await;
         Ok(added?)
     }

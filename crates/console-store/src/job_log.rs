@@ -8,6 +8,7 @@ use std::{
 
 use ac_log::{Batch, LogFile, Loss};
 use ac_protocol::{job::Event, limits::MAX_PIECE_BYTES};
+use tokio::sync::Semaphore;
 
 use crate::{
     Db, Error, Part, Result,
@@ -19,6 +20,19 @@ pub const EXPIRED: &str = "the console's retention has removed this log";
 pub(crate) const READ_BYTES: usize = 2 * MAX_PIECE_BYTES;
 /// The distance between a log's checkpoints, and so about the most that a reader scans to seek.
 const CHECKPOINT_BYTES: u64 = 1 << 20;
+
+/// Runs work that reads logs, on a blocking thread. On a replica each read waits for further such
+/// threads, so readers get only half of the runtime's 512.
+pub async fn reading_logs<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    const MAX_AT_ONCE: usize = 256;
+    static PERMITS: Semaphore = Semaphore::const_new(MAX_AT_ONCE);
+    let permit = PERMITS.acquire().await;
+    ac_os::thread::blocking(move || {
+        let _permit = permit;
+        work()
+    })
+    .await
+}
 
 /// Where the logs are.
 #[derive(Clone)]

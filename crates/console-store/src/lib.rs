@@ -39,7 +39,7 @@ pub use blobs::{BlobUpload, Blobs};
 pub use db::*;
 pub use error::{Error, OpenError, Result};
 pub use folder::{Folder, SECRETS_KEY};
-pub use job_log::{Checkpoint, EXPIRED, JobLog, LogStore, SavedOutput};
+pub use job_log::{Checkpoint, EXPIRED, JobLog, LogStore, SavedOutput, reading_logs};
 pub use limiter::AttemptLimiter;
 pub use log_removal::remove_unneeded_files;
 pub use log_space::LogSpace;

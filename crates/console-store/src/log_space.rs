@@ -107,17 +107,13 @@ impl LogSpace {
     }
 
     /// Takes the sizes that the database has, among which are those that other replicas write.
-    pub fn refresh(&self, ended: u64, mut unfinished: HashMap<i64, u64>) {
+    pub fn refresh(&self, total: u64, ended: u64, mut unfinished: HashMap<i64, u64>) {
         let mut accounting = self.accounting();
         for (job, size) in &mut unfinished {
             *size = accounting.unfinished.get(job).map_or(*size, |own| *own.max(size));
         }
-        *accounting = Accounting {
-            total: accounting.total,
-            ended,
-            unfinished_sum: unfinished.values().sum(),
-            unfinished,
-        };
+        *accounting =
+            Accounting { total, ended, unfinished_sum: unfinished.values().sum(), unfinished };
         if accounting.excess() > 0 {
             self.pressure.notify_one();
         }

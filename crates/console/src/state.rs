@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 use ac_catalog::Catalog;
 use ac_console_api::Role;
 use ac_console_cluster::Replica;
-use ac_console_store::{Blobs, Folder, Precondition, Result, Retention, Storage, Store};
+use ac_console_store::{Blobs, Folder, Precondition, Result, Storage, Store};
 use ac_os::token::TokenHash;
 use ac_protocol::Id;
 use tokio::sync::Semaphore;
@@ -107,7 +107,6 @@ struct Shared {
     store: Store,
     folder: Arc<Folder>,
     blobs: Blobs,
-    retention: Retention,
     first_owner: TokenHash,
     has_provider: bool,
     endpoint: Arc<Endpoint>,
@@ -172,7 +171,6 @@ impl ServerState {
             connections: connections.clone(),
             relay: relay.clone(),
             folder,
-            retention,
             first_owner,
         };
         let own = shared.services(store.clone());
@@ -238,7 +236,7 @@ impl ServerState {
 
     /// Runs the console's own loops, which among replicas only the leader does. Never returns.
     pub(crate) async fn run_loops(&self) {
-        let Shared { store, changes, retention, .. } = &self.shared;
+        let Shared { store, changes, .. } = &self.shared;
         let AppState { logs, files, requests, usage, placement, notifiers, .. } = &self.own;
         let gc = GarbageCollector::new(
             store.clone(),
@@ -247,7 +245,7 @@ impl ServerState {
             files.clone(),
             requests.clone(),
             usage.clone(),
-            *retention,
+            self.link.retention,
         );
         let loops = async || {
             tokio::join!(
@@ -279,14 +277,8 @@ impl Shared {
         AppState {
             agents: NamedAgents::new(store(), requests.clone()),
             conversations: Conversations::new(store(), connections(), requests.clone()),
-            files: Files::new(
-                store(),
-                changes(),
-                self.blobs.clone(),
-                self.logs.files.clone(),
-                self.retention,
-            )
-            .into(),
+            files: Files::new(store(), changes(), self.blobs.clone(), self.logs.files.clone())
+                .into(),
             jobs: Jobs::new(store(), connections(), changes(), requests.clone(), placement.clone())
                 .into(),
             mcp: McpConsents::new(store(), self.relay.clone()),

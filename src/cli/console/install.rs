@@ -36,6 +36,7 @@ impl Install {
         // Checked now, so that a mistake does not stop a console that is running.
         let settings = self.settings.clone().with_file(&dir)?;
         settings.options(dir.clone())?;
+        settings.storage.check_for_service()?;
         let args = ["console".into(), "serve".into(), format!("--service={}", dir.display())];
         let service =
             Service::of_console(&folders, &[&args[..], &self.settings.flags()?].concat())?;

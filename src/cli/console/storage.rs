@@ -71,6 +71,18 @@ impl StorageOptions {
             .collect())
     }
 
+    /// Refuses settings that work only with this shell's variables, which a service does not get.
+    pub fn check_for_service(&self) -> Result<()> {
+        let is_secret = |name: &&str| std::env::var_os(name).is_some();
+        let secret = ["PGPASSWORD", "AWS_SECRET_ACCESS_KEY"].into_iter().find(is_secret);
+        match secret.filter(|_| self.database.is_some() && self.credentials_file.is_none()) {
+            Some(name) => bail!(
+                "the service would not get {name}; put it in a file, and name that with --credentials-file"
+            ),
+            None => Ok(()),
+        }
+    }
+
     /// It is `None` for an embedded console.
     pub fn settings(&self) -> Result<Option<SharedSettings>> {
         let (database, object_store) = match (&self.database, &self.object_store) {

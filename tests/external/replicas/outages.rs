@@ -82,3 +82,24 @@ fn retention_deletes_the_objects_of_old_logs_and_files() {
         );
     });
 }
+
+#[test]
+fn a_file_whose_object_is_gone_is_stored_again_and_the_leader_keeps_to_another_replicas_retention()
+{
+    rerun::offline(|| {
+        let services = Services::start();
+        let (mut storage, home) = (services.new_storage(), crate::support::Home::new());
+        storage[3] = format!("file://{}", home.path("objects").display());
+        let keeping =
+            |age: &str| replica(&[&storage[..], &["--keep-logs".into(), age.into()]].concat());
+        let leader = keeping("100s");
+        let _agent = join(&leader, "box", "");
+        run(&leader, "box --artifact made", "seq 100000 > made").ok();
+        std::fs::remove_dir_all(home.path("objects/blobs")).unwrap();
+        run(&leader, "box --id j --artifact made", "seq 100000 | tee made").ok();
+        leader.cli(&["artifacts", "j", "--download", "out"]).ok();
+
+        let other = keeping("1s");
+        wait_until("the log to go", || other.operator().get("jobs/j").json()["logExpired"] == true);
+    });
+}

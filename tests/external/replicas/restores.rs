@@ -86,6 +86,24 @@ fn a_new_replica_notices_it_from_the_object_store() {
 }
 
 #[test]
+fn the_manuals_statement_covers_an_object_store_that_was_put_back_too() {
+    rerun::offline(|| {
+        let mut services = Services::start();
+        let (mut storage, objects) = (services.new_storage(), crate::support::Home::new());
+        storage[3] = format!("file://{}", objects.path("").display());
+        let mut console = replica(&storage);
+        let agents = run_after_backup(&console, || copy_files(&services));
+        console.kill();
+        put_files_back(&mut services);
+        fs::write(objects.path("generation"), "0").unwrap();
+        let manual = include_str!("../../../docs/replicas.md");
+        sql(&storage, manual.split_once("```sql").unwrap().1.split_once("```").unwrap().0);
+        console.start();
+        assert_nothing_runs_again(&console, &agents);
+    });
+}
+
+#[test]
 fn a_dump_is_noticed_with_no_other_sign_and_a_restart_is_not_taken_for_one() {
     rerun::offline(|| {
         let mut services = Services::start();

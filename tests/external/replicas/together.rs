@@ -226,6 +226,35 @@ fn a_paused_replica_loses_its_machine_and_its_lead_and_then_writes_nothing_for_i
 }
 
 #[test]
+fn a_deleted_owners_token_is_replaced_and_a_first_start_that_was_cut_short_is_finished() {
+    rerun::offline(|| {
+        let services = Services::start();
+        let (mut storage, objects) = (services.new_storage(), Home::new());
+        storage[3] = format!("file://{}", objects.path("").display());
+        let (mut a, mut b) = (replica(&storage), replica(&storage));
+        let old = a.token();
+        a.kill();
+        fs::remove_file(a.path("data/operator-token")).unwrap();
+        a.start();
+        b.kill();
+        b.start();
+        assert!(a.token() != old && b.token() == a.token());
+
+        drop((a, b));
+        let home = Home::new();
+        let run = |verb: &str| {
+            let mut command = home.command(&["console", verb]);
+            home.start(command.args(&storage[..4]).env("PGPASSWORD", DATABASE_PASSWORD)).finish()
+        };
+        run("install").fails(1, "the service would not get PGPASSWORD");
+        fs::remove_file(objects.path("console.json")).unwrap();
+        run("serve").fails(1, "has lost its console.json");
+        sql(&storage, "DELETE FROM key_files; DELETE FROM console");
+        await_ready(&replica(&storage));
+    });
+}
+
+#[test]
 fn both_services_are_reached_over_tls_and_no_password_is_shown() {
     rerun::offline(|| {
         let services = Services::with_tls();

@@ -51,10 +51,18 @@ async fn act(
             // On replicas, a repeat can reach another one than the first request did.
             let Some((shared, key)) = server.shared_storage().zip(key) else { return action.await };
             let key = format!("{}:{key}", hex::encode(caller.token.0));
-            let reply = shared.once(&key, async { action.await.encode() }).await;
+            let encoded = async {
+                let reply = action.await;
+                (reply.encode(), reply.is_final())
+            };
+            let reply = shared.once(&key, encoded).await;
             reply.and_then(|it| Reply::decode(&it)).unwrap_or_else(Reply::refused)
         };
-        slot.get_or_init(first).await.clone()
+        let kept = slot.get_or_try_init(async || {
+            let reply = first().await;
+            if reply.is_final() { Ok(reply) } else { Err(reply) }
+        });
+        kept.await.cloned().unwrap_or_else(|outage| outage)
     });
     task.await.unwrap_or_else(|error| Reply::refused(std::io::Error::other(error).into()))
 }

@@ -61,6 +61,11 @@ impl Reply {
         Self::of_fault(&error.into_fault())
     }
 
+    /// After an outage the action may have been done, so the page repeats it with the same id.
+    pub fn is_final(&self) -> bool {
+        self.status != StatusCode::SERVICE_UNAVAILABLE
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         serde_json::json!([self.status.as_u16(), self]).to_string().into()
     }

@@ -1,8 +1,7 @@
 //! Reads a stretch of a coding job's log as the entries of a conversation.
 
 use ac_console::services::logs::Logs;
-use ac_console_store::{Checkpoint, JobLog, JobRow, Result};
-use ac_os::thread::blocking;
+use ac_console_store::{Checkpoint, JobLog, JobRow, Result, reading_logs};
 use ac_protocol::{
     coding::{Approval, Decider, Decision, Plan, Report, ToolCall, ToolResult},
     job::Event,
@@ -76,7 +75,7 @@ impl Transcript {
             let start = start_before(logs, row, end, distance).await?;
             let file = logs.file(row.seq);
             let limit = length.min(end + LOOKAHEAD_BYTES);
-            read = blocking(move || Self::read(&file, start, limit, usize::MAX)).await;
+            read = reading_logs(move || Self::read(&file, start, limit, usize::MAX)).await;
             read.entries.retain(|entry| entry.at < end);
             if start == 0 || read.entries.len() > count {
                 break;
@@ -93,7 +92,8 @@ impl Transcript {
     pub async fn after(logs: &Logs, row: &JobRow, from: u64, count: usize) -> Self {
         let file = logs.file(row.seq);
         let length = logs.length(row);
-        let mut read = blocking(move || Self::read(&file, from.min(length), length, count)).await;
+        let mut read =
+            reading_logs(move || Self::read(&file, from.min(length), length, count)).await;
         if let Some(next) = read.entries.get(count) {
             read.end = Some(next.at);
             read.entries.truncate(count);
@@ -209,7 +209,7 @@ pub async fn whole_approvals(logs: &Logs, row: &JobRow) -> Result<Vec<Approval>>
 pub async fn report_at(logs: &Logs, row: &JobRow, at: u64) -> Option<Report> {
     let file = logs.file(row.seq);
     let length = Some(logs.length(row)).filter(|&length| at < length)?;
-    let event = blocking(move || file.read(at, length)).await.events.into_iter().next()?;
+    let event = reading_logs(move || file.read(at, length)).await.events.into_iter().next()?;
     Report::from_event(event.kind.as_str(), &event.data)
 }
 

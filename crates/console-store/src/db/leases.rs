@@ -95,12 +95,16 @@ impl Db<'_> {
     /// Fails unless a lease still holds, and keeps it from being taken until the transaction ends.
     pub(super) fn check_lease(self, lease: &Lease) -> Result<()> {
         let sql = "SELECT 1 FROM leases WHERE machine = ? AND replica = ? AND epoch = ? FOR SHARE";
-        match self.count(sql, key(lease))? {
-            0 => Err(Error::refused(
-                ErrorCode::Replaced,
-                "this connection has lost the machine's lease",
-            )),
-            _ => Ok(()),
+        const LOST: &str = "this connection has lost the machine's lease";
+        if self.count(sql, key(lease))? > 0 {
+            Ok(())
+        } else if self.count("SELECT 1 FROM leases WHERE machine = ?", [lease.machine.as_str()])?
+            > 0
+        {
+            Err(Error::refused(ErrorCode::Replaced, LOST))
+        } else {
+            // An agent that hears `replaced` waits long before it dials again.
+            Err(Error::unavailable("this replica", LOST))
         }
     }
 }

@@ -135,7 +135,7 @@ impl<'a> Db<'a> {
         self.all(sql, [], |row| row.try_into())
     }
 
-    fn count(self, sql: &str, params: impl Params) -> Result<u32> {
+    pub(crate) fn count(self, sql: &str, params: impl Params) -> Result<u32> {
         Ok(self.first(sql, params, |row| row.get(0))?.unwrap_or(0))
     }
 }
@@ -158,7 +158,7 @@ fn page_size(asked: Option<u32>) -> Result<u32> {
     }
 }
 
-fn id(row: &Row, column: usize) -> Result<Id> {
+pub(crate) fn id(row: &Row, column: usize) -> Result<Id> {
     Ok(row.get_ref(column)?.as_str()?.parse().map_err(FromSqlError::other)?)
 }
 

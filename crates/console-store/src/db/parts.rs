@@ -59,6 +59,12 @@ impl Db<'_> {
         })
     }
 
+    /// The objects that these owners have, each after its owner.
+    pub(crate) fn objects_of(self, owners: &[String]) -> Result<Vec<(String, String)>> {
+        let sql = "SELECT owner, object FROM json_each(?) JOIN parts ON owner = value WHERE object NOTNULL";
+        self.all(sql, [serde_json::to_string(owners)?], |row| row.try_into())
+    }
+
     /// Where the run of small parts at an owner's end starts.
     pub(crate) fn start_of_small_parts(self, owner: &str) -> Result<u64> {
         let sql = "SELECT start + length FROM parts WHERE owner = ? AND object NOTNULL ORDER BY start DESC LIMIT 1";

@@ -18,11 +18,16 @@ const STORED_BEFORE: &str = "
 impl Db<'_> {
     /// Applies a change to the stored retention, and returns the result.
     pub(crate) fn change_retention(self, change: RetentionChange) -> Result<Retention> {
-        let stored: Option<Option<Retention>> =
-            self.first("SELECT retention FROM console", [], |row| json(row, 0))?;
-        let retention = stored.flatten().unwrap_or_default().with(change);
+        let retention = self.retention()?.with(change);
         let sql = "UPDATE console SET retention = ?1 WHERE retention IS DISTINCT FROM ?1";
         self.execute(sql, [serde_json::to_string(&retention)?]).map(|_| retention)
+    }
+
+    /// Whatever deletes must read this each time, since another replica may have changed it.
+    pub fn retention(self) -> Result<Retention> {
+        let stored: Option<Option<Retention>> =
+            self.first("SELECT retention FROM console", [], |row| json(row, 0))?;
+        Ok(stored.flatten().unwrap_or_default())
     }
 
     /// Some of the jobs that ended before `cutoff`, and still have their logs.

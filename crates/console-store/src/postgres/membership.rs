@@ -85,9 +85,15 @@ impl Membership {
         self.connect().await.map(Publisher)
     }
 
-    /// Nothing that such a connection writes needs to outlast a crash of the database.
+    /// Nothing that such a connection writes needs to outlast a crash of the database. It is used at
+    /// each heartbeat, so the database ends one that a broken network has left open with the leader's lock.
     async fn connect(&self) -> Result<PgConnection> {
-        let options = self.postgres.options.clone().options([("synchronous_commit", "off")]);
+        let idle_ms = LIFETIME.as_millis().to_string();
+        let options = self
+            .postgres
+            .options
+            .clone()
+            .options([("synchronous_commit", "off"), ("idle_session_timeout", &idle_ms)]);
         within(CONNECT_TIMEOUT, options.connect()).await
     }
 }

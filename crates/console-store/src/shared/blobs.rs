@@ -39,7 +39,9 @@ pub struct PartsUpload {
 
 impl SharedBlobs {
     pub async fn missing(&self, blobs: BTreeSet<BlobRef>) -> Result<BTreeSet<BlobRef>> {
-        let ends = self.ends(blobs.iter().map(|&it| owner(it)).collect()).await?;
+        let owners = Vec::from_iter(blobs.iter().map(|&it| owner(it)));
+        self.forget_if_lost(owners.clone()).await?;
+        let ends = self.ends(owners).await?;
         Ok(blobs
             .into_iter()
             .zip(ends)
@@ -93,6 +95,22 @@ impl SharedBlobs {
 
     pub async fn sweep(&self) -> Result<()> {
         self.parts.sweep().await
+    }
+
+    /// A restored database can name objects that have been deleted since, and that must be stored again.
+    async fn forget_if_lost(&self, owners: Vec<String>) -> Result<()> {
+        let Parts { store, objects, .. } = &*self.parts;
+        let if_lost = async |(owner, object): (String, String)| {
+            objects.has(&object).await.map(|has| (!has).then_some(owner))
+        };
+        let named = store.read(move |db| db.objects_of(&owners)).await?;
+        let checks = stream::iter(Vec::from_iter(named.into_iter().map(if_lost)));
+        let found: Vec<_> = checks.buffer_unordered(OBJECTS_AT_ONCE).try_collect().await?;
+        let lost = BTreeSet::from_iter(found.into_iter().flatten());
+        if lost.is_empty() {
+            return Ok(());
+        }
+        store.write(move |db| lost.iter().try_for_each(|owner| db.remove_parts(owner))).await
     }
 
     async fn put_from(&self, folder: &BlobStore, blob: BlobRef) -> Result<(BlobRef, Vec<Part>)> {

@@ -3,15 +3,21 @@
 //! The database has those files encrypted, and the object store has their key. So neither service, and
 //! no backup of one, gives them away. Each replica keeps a copy in its own folder.
 
-use std::{fs, io, sync::Arc};
+use std::{fs, io, path::Path, sync::Arc};
 
+use ac_console_api::local::TOKEN_FILE;
 use ac_os::token::TokenHash;
 use ac_protocol::Id;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
 use super::{Parts, Shared, objects::Objects, unusable};
-use crate::{Db, Folder, OpenError, Result, folder::KEY_FILES, sealing::Key};
+use crate::{
+    Db, Folder, OpenError, Result,
+    db::id,
+    folder::{KEY_FILES, REPLICA},
+    sealing::Key,
+};
 
 const IDENTITY: &str = "console.json";
 
@@ -26,36 +32,45 @@ impl Identity {
     /// Makes one for a new console, or for the one that is being migrated. It refuses two services that
     /// do not belong together, since a console deletes the objects that its database does not know.
     pub async fn load(parts: &Arc<Parts>, migrated: Option<Id>) -> Result<Self> {
-        let (own, is_migrated) = (parts.clone(), migrated.is_some());
-        let load = move |db: Db| {
-            let (runtime, objects) = (Handle::current(), &own.objects);
-            let claimed: Option<Option<String>> =
-                db.first("SELECT console FROM storage", [], |row| row.get(0))?;
-            let stored = runtime.block_on(Self::find(objects))?;
-            match (claimed.flatten(), stored) {
-                (Some(id), Some(stored)) if id == stored.console.as_str() => Ok(stored),
-                (None, None) => {
-                    let new = Self {
-                        console: migrated.unwrap_or_else(ac_os::new_id),
-                        key: hex::encode(ac_os::random::<32>()),
-                    };
-                    db.execute(
-                        "UPDATE storage SET console = ?, is_migrated = ?",
-                        (new.console.as_str(), is_migrated),
-                    )?;
-                    runtime
-                        .block_on(objects.put(IDENTITY, serde_json::to_vec(&new)?.into()))
-                        .map(|()| new)
-                }
-                (None, Some(_)) => Err(unusable(format!(
-                    "the database is new, and the object store has a console's {IDENTITY}; give that console's database, or an empty bucket or prefix"
-                ))),
-                (Some(_), _) => Err(unusable(format!(
-                    "the object store is not this database's, or has lost its {IDENTITY}"
-                ))),
-            }
+        let stored = Self::find(&parts.objects).await?;
+        let (is_taken, is_migrated) = (stored.is_some(), migrated.is_some());
+        let new = migrated.unwrap_or_else(ac_os::new_id);
+        // The database gets the id first, so that a start which is cut short can be repeated.
+        let claim = move |db: Db| {
+            let sql =
+                "UPDATE storage SET console = ?, is_migrated = ? WHERE console IS NULL AND NOT ?";
+            db.execute(sql, (new.as_str(), is_migrated, is_taken))?;
+            db.first("SELECT console FROM storage WHERE console NOTNULL", [], |row| id(row, 0))
         };
-        parts.store.write(load).await
+        let Some(console) = parts.store.write(claim).await? else {
+            return Err(unusable(format!(
+                "the database is new, and the object store has a console's {IDENTITY}; give that console's database, or an empty bucket or prefix"
+            )));
+        };
+        let stored = match stored {
+            None => Self::create(parts.clone(), console.clone()).await?,
+            stored => stored,
+        };
+        stored.filter(|it| it.console == console).ok_or_else(|| {
+            unusable(format!("the object store is not this database's, or has lost its {IDENTITY}"))
+        })
+    }
+
+    /// Gives `None` for a console that has had a key. It runs in a transaction, so that replicas which
+    /// start together make only one.
+    async fn create(parts: Arc<Parts>, console: Id) -> Result<Option<Self>> {
+        let store = parts.store.clone();
+        let create = move |db: Db| {
+            let (runtime, objects) = (Handle::current(), &parts.objects);
+            let stored = runtime.block_on(Self::find(objects))?;
+            if stored.is_some() || db.count("SELECT 1 FROM key_files", [])? > 0 {
+                return Ok(stored);
+            }
+            let new = Self { console, key: hex::encode(ac_os::random::<32>()) };
+            runtime.block_on(objects.put(IDENTITY, serde_json::to_vec(&new)?.into()))?;
+            Ok(Some(new))
+        };
+        store.write(create).await
     }
 
     pub async fn find(objects: &Objects) -> Result<Option<Self>> {
@@ -74,6 +89,15 @@ impl Shared {
             if fs::read(folder.path(name)).ok().as_ref() != Some(&content) {
                 folder.write(name, &content)?;
             }
+        }
+        // Last, so that a file which a replica's folder lacks has been deleted by its user.
+        folder.write(REPLICA, self.membership.replica.as_str().as_bytes())
+    }
+
+    /// Lets a user replace the first owner's token as on an embedded console, by deleting its file.
+    pub(super) fn forget_deleted_token(db: Db, path: &Path) -> Result<()> {
+        if !path.try_exists()? {
+            db.execute("DELETE FROM key_files WHERE name = ?", [TOKEN_FILE])?;
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ mod settings;
 
 use std::sync::Arc;
 
+use ac_console_api::local::TOKEN_FILE;
 use ac_os::token::TokenHash;
 use ac_protocol::Id;
 
@@ -65,8 +66,12 @@ impl Shared {
         let earlier = std::fs::read_to_string(folder.path(folder::REPLICA))
             .ok()
             .and_then(|it| it.parse().ok());
+        let token = folder.path(TOKEN_FILE);
         let prepare = move |db: Db| {
-            earlier.iter().try_for_each(|replica| db.remove_replica(replica))?;
+            if let Some(replica) = earlier {
+                db.remove_replica(&replica)?;
+                Self::forget_deleted_token(db, &token)?;
+            }
             let is_migrating =
                 db.first("SELECT 1 FROM storage WHERE is_migrated", [], |_| Ok(()))?.is_some();
             match db.console_id()? {
@@ -80,7 +85,6 @@ impl Shared {
             }
         };
         let retention = store.write(prepare).await?;
-        folder.write(folder::REPLICA, shared.membership.replica.as_str().as_bytes())?;
         let id = shared.identity.console.clone();
         Ok((shared, store, id, retention))
     }

@@ -44,6 +44,10 @@ impl Objects {
         if_found(async { self.store.get(&object.into()).await?.bytes().await }.await)
     }
 
+    pub async fn has(&self, object: &str) -> Result<bool> {
+        Ok(if_found(self.store.head(&object.into()).await)?.is_some())
+    }
+
     /// Reads a range of an object that never changes, and that has `length` bytes.
     pub async fn read(
         &self,

@@ -16,16 +16,24 @@ const POLL: Duration = Duration::from_millis(50);
 
 impl Shared {
     /// Runs an action unless one with this key has begun, and gives its reply. A reply can hold a new
-    /// token, so it is stored encrypted under the key, which is not stored.
-    pub async fn once(&self, key: &str, action: impl Future<Output = Vec<u8>>) -> Result<Vec<u8>> {
+    /// token, so it is stored encrypted under the key, which is not stored. An action that gives
+    /// `false` with its reply is run again by a repeat.
+    pub async fn once(
+        &self,
+        key: &str,
+        action: impl Future<Output = (Vec<u8>, bool)>,
+    ) -> Result<Vec<u8>> {
         let (id, cipher) = (TokenHash::of(key).0, Key::new(self.identity.derive(key).0));
         let claim =
             sqlx::query("INSERT INTO replies VALUES ($1, now()) ON CONFLICT DO NOTHING").bind(id);
         if self.postgres.execute(claim).await? > 0 {
-            let reply = action.await;
-            let keep = sqlx::query("UPDATE replies SET sealed = $2 WHERE key = $1")
-                .bind(id)
-                .bind(cipher.seal("", &reply));
+            let (reply, is_final) = action.await;
+            let keep = match is_final {
+                true => sqlx::query("UPDATE replies SET sealed = $2 WHERE key = $1")
+                    .bind(id)
+                    .bind(cipher.seal("", &reply)),
+                false => sqlx::query("DELETE FROM replies WHERE key = $1").bind(id),
+            };
             // The action is done whatever happens here, and a repeat is then told to look.
             let _ = self.postgres.execute(keep).await;
             return Ok(reply);

@@ -11,8 +11,7 @@ use ac_blobs::{FetchError, Fetcher, IfStored, blob_of};
 use ac_console_api::{ArtifactList, BlobState, FilesState};
 use ac_console_cluster::changes::Task;
 use ac_console_store::{
-    Blobs, Db, Error, JobRow, LogStore, Result, Retention, Store, crash_point, now,
-    remove_unneeded_files,
+    Blobs, Db, Error, JobRow, LogStore, Result, Store, crash_point, now, remove_unneeded_files,
 };
 use ac_os::thread::blocking;
 use ac_protocol::{
@@ -40,7 +39,6 @@ pub struct Files {
     blobs: Blobs,
     /// On replicas, the objects of blobs are removed like those of logs.
     logs: LogStore,
-    retention: Retention,
 }
 
 impl Files {
@@ -54,9 +52,9 @@ impl Files {
         let parse =
             move || Ok::<_, Error>((Arc::new(Manifest::parse(&json)?), blob_of(&*json)?, json));
         let (manifest, name, json) = blocking(parse).await?;
-        let (listed, retention) = (manifest.clone(), self.retention);
+        let listed = manifest.clone();
         let add = move |db: Db| {
-            db.add_upload(name, &listed, &retention, now())?;
+            db.add_upload(name, &listed, &db.retention()?, now())?;
             db.unproven_blobs(listed.blobs())
         };
         let unproven = self.store.write_unsynced(add).await?;
@@ -72,7 +70,9 @@ impl Files {
             }));
         if missing.is_empty() {
             self.blobs.add(name, json).await?;
-            self.store.write_unsynced(move |db| db.finish_upload(name, &retention, now())).await?;
+            self.store
+                .write_unsynced(move |db| db.finish_upload(name, &db.retention()?, now()))
+                .await?;
             self.changes.wake(Task::RemoveBlobs);
         }
         Ok(FilesState { files: name, missing })
@@ -243,10 +243,10 @@ impl Files {
         let sender = row.machine()?.to_string();
         let (manifest, json) = fetcher.manifest(&job, name).await?;
         let manifest = Arc::new(manifest);
-        let (listed, retention) = (manifest.clone(), self.retention);
+        let listed = manifest.clone();
         let seq = row.seq;
         let add = move |db: Db| {
-            db.add_artifacts(&row, name, &listed, &retention, now())?;
+            db.add_artifacts(&row, name, &listed, &db.retention()?, now())?;
             db.machine(row.machine()?.as_str())
         };
         let machine = self.store.write_unsynced(add).await?;

@@ -25,6 +25,7 @@ pub struct GarbageCollector {
     files: Arc<Files>,
     requests: Arc<Requests>,
     usage: Arc<UsageReports>,
+    /// As it was when this process started.
     retention: Retention,
 }
 
@@ -58,18 +59,19 @@ impl GarbageCollector {
         loop {
             sleep(REFRESH_INTERVAL).await;
             // A failure is an outage, which is logged elsewhere.
-            if let Ok((ended, unfinished)) =
-                self.store.read(|db| Ok((db.ended_log_bytes()?, db.unfinished_logs()?))).await
-            {
-                self.logs.space.refresh(ended, unfinished);
+            let sizes =
+                |db: Db| Ok((db.retention()?, db.ended_log_bytes()?, db.unfinished_logs()?));
+            if let Ok((retention, ended, unfinished)) = self.store.read(sizes).await {
+                self.logs.space.refresh(retention.max_total_bytes, ended, unfinished);
             }
         }
     }
 
     async fn make_room(&self) -> Result<()> {
-        let share = self.retention.agent_initiated_share();
         while let excess @ 1.. = self.logs.space.excess() {
-            let surplus = self.store.read(move |db| db.surplus_logs(excess, share)).await?;
+            let find =
+                move |db: Db| db.surplus_logs(excess, db.retention()?.agent_initiated_share());
+            let surplus = self.store.read(find).await?;
             let is_last = surplus.is_empty();
             self.remove_logs(surplus).await?;
             if is_last {
@@ -80,7 +82,7 @@ impl GarbageCollector {
     }
 
     async fn delete_expired(&self) -> Result<()> {
-        let Retention { log_age, history_age, .. } = self.retention;
+        let Retention { log_age, history_age, .. } = self.store.read(|db| db.retention()).await?;
         let ago =
             |age: Duration| now().saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX));
         let logs = ago(log_age.min(history_age));

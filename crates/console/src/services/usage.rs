@@ -5,8 +5,7 @@
 use std::sync::Arc;
 
 use ac_console_api::{Dimension, UsageQuery, UsageReport};
-use ac_console_store::{Error, JobLog, Result, Store, UncountedRange};
-use ac_os::thread::blocking;
+use ac_console_store::{Error, JobLog, Result, Store, UncountedRange, reading_logs};
 use ac_protocol::{
     ErrorCode,
     coding::{Report, Usage},
@@ -71,7 +70,8 @@ impl UsageReports {
         while from < to {
             let log = self.logs.file(job);
             let range = UncountedRange { job, from, to };
-            let Some((counted, reports)) = blocking(move || read_some(&log, range)).await else {
+            let Some((counted, reports)) = reading_logs(move || read_some(&log, range)).await?
+            else {
                 break;
             };
             self.store.write_unsynced(move |db| db.add_usage(counted, reports)).await?;
@@ -82,17 +82,20 @@ impl UsageReports {
 }
 
 /// The reports at the start of a range, and the part that they are from. If the disk fails there is
-/// no such part, so the next update tries again.
-fn read_some(log: &JobLog, range: UncountedRange) -> Option<(UncountedRange, Vec<Report>)> {
-    let batch = log.try_read(range.from, range.to).ok();
+/// no such part, so the next update tries again. An outage is an error, so that retention waits for it.
+fn read_some(log: &JobLog, range: UncountedRange) -> Result<Option<(UncountedRange, Vec<Report>)>> {
+    let batch = match log.try_read(range.from, range.to) {
+        Err(outage @ Error::Unavailable { .. }) => return Err(outage),
+        batch => batch.ok(),
+    };
     if batch.as_ref().is_none_or(|it| it.loss.is_some()) {
         tracing::warn!("the usage report lacks a part of log {}, which cannot be read", range.job);
     }
-    let batch = batch?;
+    let Some(batch) = batch else { return Ok(None) };
     let is_counted = |event: &&Event| matches!(event.kind.as_str(), "usage" | "limit");
     let report = |event: &Event| Report::from_event(event.kind.as_str(), &event.data);
     let reports = batch.events.iter().filter(is_counted).filter_map(report).collect();
-    Some((UncountedRange { to: batch.end, ..range }, reports))
+    Ok(Some((UncountedRange { to: batch.end, ..range }, reports)))
 }
 
 #[cfg(test)]
@@ -103,7 +106,9 @@ mod tests {
     fn a_deleted_log_counts_as_read_and_a_failing_disk_does_not() {
         let dir = tempfile::tempdir().unwrap();
         let log = JobLog::new(dir.path(), 1);
-        let end = || read_some(&log, UncountedRange { job: 1, from: 0, to: 99 }).map(|it| it.0.to);
+        let end = || {
+            read_some(&log, UncountedRange { job: 1, from: 0, to: 99 }).unwrap().map(|it| it.0.to)
+        };
         assert_eq!(end(), Some(99));
         std::fs::create_dir(dir.path().join(JobLog::file_name(1))).unwrap();
         assert_eq!(end(), None);

@@ -6,9 +6,8 @@ use std::{
 };
 
 use ac_console_api::JobView;
-use ac_console_store::{EXPIRED, Error, JobLog, JobRow, LogUnit, Result};
+use ac_console_store::{EXPIRED, Error, JobLog, JobRow, LogUnit, Result, reading_logs};
 use ac_log::{Batch, Loss};
-use ac_os::thread::blocking;
 use ac_protocol::{ErrorCode, Id, job::Event};
 use tokio::sync::watch;
 
@@ -163,7 +162,7 @@ impl Follower {
         let log = self.log.clone();
         let cursor = self.cursor;
         let limit = self.length();
-        blocking(move || log.read_if_available(cursor, limit)).await
+        reading_logs(move || log.read_if_available(cursor, limit)).await
     }
 
     async fn check_caller(&mut self) -> Result<()> {

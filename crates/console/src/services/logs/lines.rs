@@ -6,9 +6,9 @@
 use std::{cell::Cell, convert::Infallible, ops::Range, time::Duration};
 
 use ac_console_cluster::changes::Task;
-use ac_console_store::{IndexPart, JobLog, JobRow, Result, SeekPoint};
+use ac_console_store::{IndexPart, JobLog, JobRow, Result, SeekPoint, reading_logs};
 use ac_log::Batch;
-use ac_os::thread::{background, blocking};
+use ac_os::thread::background;
 use futures_util::FutureExt;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -102,7 +102,7 @@ impl Logs {
             .read(move |db| Ok((db.seek_point_at(job, u64::MAX)?, db.log_markers(job)?)))
             .await?;
         let file = self.file(job);
-        Ok(blocking(move || {
+        Ok(reading_logs(move || {
             let mut has_loss = false;
             while layout.position < length {
                 has_loss |= read_on(&file, &mut layout, length, &mut markers);
@@ -131,7 +131,7 @@ impl Logs {
         };
         let starts: Vec<Layout> = self.store.read(find).await?;
         let file = self.file(job);
-        Ok(blocking(move || {
+        Ok(reading_logs(move || {
             let mut shown = Vec::new();
             let first = ranges.first().map(|range| range.start);
             let has_loss = draw(&file, length, ranges, starts, |line| shown.push(show(line)));
@@ -163,7 +163,7 @@ impl Logs {
     pub async fn search(&self, row: &JobRow, text: String) -> Result<Matches> {
         let file = self.file(row.seq);
         let length = if text.is_empty() { 0 } else { self.length(row) };
-        Ok(blocking(move || search(&file, length, &text)).await)
+        Ok(reading_logs(move || search(&file, length, &text)).await)
     }
 
     /// Returns whether there may be more to do.
@@ -194,7 +194,7 @@ impl Logs {
                 return Ok(());
             }
             let file = self.file(job);
-            let part = blocking(move || index(&file, from, length)).await;
+            let part = reading_logs(move || index(&file, from, length)).await;
             self.store.write_unsynced(move |db| db.extend_log_index(job, &part)).await?;
         }
     }
