@@ -61,8 +61,8 @@ class Services:
         return f"postgres://{USER}@127.0.0.1:{DATABASE_PORT}/{database}"
 
     def _unprivileged(self, program: str) -> list[Arg]:
-        """PostgreSQL refuses to run as root, so it sees root as another user."""
-        return ["unshare", "--map-user=1000", "--map-group=1000", self._programs / program]
+        """PostgreSQL refuses to run as root, so it sees root as `nobody`."""
+        return ["unshare", "--map-user=nobody", self._programs / program]
 
 
 def start_nginx(folder: Path, address: str, keys: Path, upstreams: list[str]) -> Daemon:

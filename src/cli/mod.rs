@@ -64,6 +64,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 #[command(defer = true)]
+#[cfg_attr(feature = "console", expect(clippy::large_enum_variant, reason = "a run has only one"))]
 enum Command {
     /// Start a console and a paired agent on this machine
     #[cfg(feature = "console")]

@@ -71,7 +71,7 @@ fn consent(
 
 fn tools(OAuthToken { name, tools, paths, shell, read_only, .. }: &OAuthToken) -> Markup {
     html! {
-        h2 { (counted(tools.len() as u64, "tool")) ", which its owner calls " (name) }
+        h2 { (counted(tools.len() as u64, "tool")) " in the set “" (name) "”" }
         p {
             @if *read_only { "They can change nothing. " } @else if *shell { "They can run commands, and change files. " } @else { "They can change files, and cannot run commands. " }
             @if paths.is_empty() { "They reach no folder." } @else { "They reach " @for (index, path) in paths.iter().enumerate() { @if index > 0 { ", " } code { (path) } } "." }

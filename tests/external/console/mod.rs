@@ -34,7 +34,7 @@ fn signed_in(console: &Console) -> Browser {
 }
 
 /// Pairs a further machine, and connects it.
-fn join(console: &Console, name: &str, settings: &str) -> Agent {
+pub fn join(console: &Console, name: &str, settings: &str) -> Agent {
     let mut agent = Agent::new(&format!("machine = '{name}'\n{settings}"));
     agent.enrol(console, &console.url(), &[]).ok();
     agent.start();

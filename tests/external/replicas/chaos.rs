@@ -1,5 +1,4 @@
 //! Jobs with known output, on three replicas behind nginx, while replicas and services fail.
-#![expect(clippy::print_stdout, reason = "a run reports what it did")]
 
 use std::{collections::BTreeMap, net::TcpStream, thread::sleep, time::Duration};
 

@@ -10,20 +10,14 @@ mod together;
 
 use serde_json::Value;
 
-use crate::support::{Agent, Console, http::try_send, shared_storage::psql, wait_for, wait_until};
+use crate::{
+    console::join,
+    support::{Console, http::try_send, shared_storage::psql, wait_for, wait_until},
+};
 
 /// A replica with a folder of its own.
 fn replica(storage: &[String]) -> Console {
     Console::new(&Vec::from_iter(storage.iter().map(String::as_str)))
-}
-
-/// Pairs a machine, which connects through a replica's relay.
-fn join(console: &Console, name: &str, settings: &str) -> Agent {
-    let mut agent = Agent::new(&format!("machine = '{name}'\n{settings}"));
-    agent.enrol(console, &console.url(), &[]).ok();
-    agent.start();
-    agent.await_link("connected");
-    agent
 }
 
 /// `words` are the arguments of `console run`, and end in a script.

@@ -96,11 +96,11 @@ impl Services {
         shared_storage::create(&self.server, &self.credentials)
     }
 
-    /// PostgreSQL refuses to run as root, so it sees root as another user.
+    /// PostgreSQL refuses to run as root, so it sees root as `nobody`.
     pub fn postgres_program(&self, name: &str) -> Command {
         let mut command = self.home.program("unshare");
         command
-            .args(["--map-user=1000", "--map-group=1000", &format!("{POSTGRES_PROGRAMS}/{name}")])
+            .args(["--map-user=nobody", &format!("{POSTGRES_PROGRAMS}/{name}")])
             .env("PGPASSWORD", DATABASE_PASSWORD);
         command
     }

@@ -39,7 +39,7 @@ impl Db<'_> {
             && filter.run.is_none()
             && !filter.waiting
             && !filter.unfinished
-            && filter.status.is_none_or(|it| it == Status::Done);
+            && filter.status.is_none_or(Status::is_final);
         let visible = self.visible_machines()?;
         let tables = format!("jobs AS j {join}");
         let mut parts = Vec::new();
@@ -48,8 +48,11 @@ impl Db<'_> {
             parts.push((tables, if visible.is_all() { wanted } else { wanted.with(sql) }));
         } else {
             parts.push(if is_broad && visible.is_few() {
-                let sql = self.visible("j.machine")?;
-                ("jobs AS j INDEXED BY jobs_by_machine".into(), wanted.clone().with(sql))
+                let few = wanted.clone().with(self.visible("j.machine")?);
+                match filter.status {
+                    Some(_) => ("jobs AS j INDEXED BY jobs_by_outcome".into(), few.with("ended")),
+                    None => ("jobs AS j INDEXED BY jobs_by_machine".into(), few),
+                }
             } else {
                 (tables, wanted.clone().with(self.visible("+j.machine")?))
             });

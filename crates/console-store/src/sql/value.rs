@@ -40,7 +40,8 @@ macro_rules! param {
 }
 
 param!(Bool, it => *it, bool);
-param!(Integer, it => i64::from(*it), u32, i64);
+param!(Integer, it => i64::from(*it), u32);
+param!(Integer, it => *it, i64);
 param!(Text, it => Cow::Borrowed(it), str, String);
 param!(Blob, it => Cow::Borrowed(it), [u8], [u8; 32]);
 

@@ -13,6 +13,7 @@ DROP INDEX requests_unsent;
 CREATE INDEX requests_unsent ON requests (wait_until) WHERE NOT answered AND NOT sent;
 DROP INDEX jobs_open;
 CREATE INDEX jobs_open ON jobs (machine, status) WHERE NOT ended;
+CREATE INDEX jobs_by_outcome ON jobs (machine, status) WHERE ended;
 DROP INDEX jobs_adopted;
 CREATE INDEX jobs_adopted ON jobs (machine) WHERE NOT ended AND request IS NULL;
 

@@ -142,6 +142,7 @@ CREATE TABLE jobs (
 );
 CREATE INDEX ON jobs (machine, seq);
 CREATE INDEX ON jobs (machine, status) WHERE NOT ended;
+CREATE INDEX ON jobs (machine, status, seq) WHERE ended;
 CREATE INDEX ON jobs (request);
 CREATE INDEX ON jobs (status, seq);
 CREATE INDEX ON jobs (plugin, seq);

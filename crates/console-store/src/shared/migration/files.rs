@@ -22,8 +22,11 @@ use crate::{
     },
 };
 
-/// Each log's job and length, and the blobs that the folder has.
-pub fn list(db: Db, folder: &Folder) -> Result<(Vec<(i64, i64)>, BTreeSet<BlobRef>), OpenError> {
+/// Each log's job and length.
+type Logs = Vec<(i64, i64)>;
+
+/// The logs and the blobs that the folder has.
+pub fn list(db: Db, folder: &Folder) -> Result<(Logs, BTreeSet<BlobRef>), OpenError> {
     let is_current = db
         .first("PRAGMA user_version", [], |row| row.get::<u32>(0))?
         .is_some_and(|it| it as u16 > 1);
@@ -50,7 +53,7 @@ pub fn list(db: Db, folder: &Folder) -> Result<(Vec<(i64, i64)>, BTreeSet<BlobRe
 pub async fn copy(
     shared: &Shared,
     folder: &Folder,
-    logs: Vec<(i64, i64)>,
+    logs: Logs,
     blobs: BTreeSet<BlobRef>,
 ) -> Result<Migrated> {
     let (parts, dir) = (&shared.parts, folder.logs());

@@ -15,6 +15,11 @@ fn render(events: impl IntoIterator<Item = Event>) -> Vec<Line> {
     lines
 }
 
+/// Of the log of job 1.
+fn length_of(dir: &tempfile::TempDir) -> u64 {
+    ac_log::LogFile::new(dir.path().join(JobLog::file_name(1)), 0).end()
+}
+
 fn texts(lines: Vec<Line>) -> Vec<String> {
     lines.into_iter().map(|line| line.text).collect()
 }
@@ -90,7 +95,7 @@ fn lines_and_markers_are_alike_from_wherever_they_are_read() {
     let events = Vec::from_iter(pieces.flat_map(|piece| [piece, Event::stderr(".")]));
     log.write(0, &events).unwrap();
     let whole = texts(render(events));
-    let IndexPart { points, markers, .. } = index(&log, Layout::default(), log.end());
+    let IndexPart { points, markers, .. } = index(&log, Layout::default(), length_of(&dir));
     assert!(points.len() > 4 && markers.len() > 50);
     for (step, (line, _)) in markers.into_iter().enumerate() {
         assert_eq!(whole[line as usize - 1], format!("--- step {step}"));
@@ -101,7 +106,7 @@ fn lines_and_markers_are_alike_from_wherever_they_are_read() {
         let expected = &whole[range.start as usize - 1..range.end as usize - 1];
         let mut lines = Vec::new();
         let start = serde_json::from_str(&stored).unwrap();
-        draw(&log, log.end(), vec![range], vec![start], |line| lines.push(line));
+        draw(&log, length_of(&dir), vec![range], vec![start], |line| lines.push(line));
         assert_eq!(texts(lines), expected);
     }
 }
@@ -111,7 +116,7 @@ fn what_cannot_be_read_for_a_while_is_indexed_later() {
     let dir = tempfile::tempdir().unwrap();
     let log = JobLog::new(dir.path(), 1);
     log.write(0, &vec![Event::stdout("x\n".repeat(16 << 10)); 16]).unwrap();
-    let length = log.end();
+    let length = length_of(&dir);
     let path = dir.path().join(JobLog::file_name(1));
     let whole = std::fs::read(&path).unwrap();
 
@@ -177,7 +182,7 @@ fn a_match_is_found_across_the_break_in_a_line_but_not_across_a_gap_or_a_line_fe
         events.push(Event::stdout("x".repeat(32 << 10) + "NEE"));
         events.extend(between.into_iter().chain([Event::stdout("dle\nnee\ndle\n")]));
         log.write(0, &events).unwrap();
-        search(&log, log.end(), "needle").lines
+        search(&log, length_of(&dir), "needle").lines
     };
     assert_eq!(found(vec![]), [2]);
     assert_eq!(found(vec![Event::stderr("other\n".repeat(200))]), [202]);
@@ -190,7 +195,7 @@ fn a_search_says_when_a_part_of_the_log_cannot_be_read() {
     let log = JobLog::new(dir.path(), 1);
     log.write(0, &[Event::stdout("needle\n")]).unwrap();
     let found = |length| search(&log, length, "needle");
-    assert!(!found(log.end()).incomplete);
-    let cut_short = found(log.end() + 100);
+    assert!(!found(length_of(&dir)).incomplete);
+    let cut_short = found(length_of(&dir) + 100);
     assert_eq!((cut_short.lines, cut_short.incomplete), (vec![1], true));
 }
