@@ -30,6 +30,8 @@ const MAX_LABEL_BYTES: usize = 64;
 
 /// SQL for [`Machine::takes_jobs_by_label`].
 const TAKES_JOBS_BY_LABEL: &str = "NOT is_private AND (paired_by IS NULL OR labels != '[]')";
+/// SQL for the machine whose id or name is the first parameter. With `OR`, SQLite would read every row.
+const HAS_KEY: &str = "id IN (?1, (SELECT id FROM machines WHERE name = ?1 COLLATE NOCASE))";
 const COLUMNS: &str = "id, name, profile, grants, paired_at, last_seen_at,
     NOT EXISTS (SELECT 1 FROM credentials WHERE machine = machines.id AND NOT revoked), labels, last_error, is_forgotten, role_labels";
 
@@ -173,7 +175,7 @@ impl Db<'_> {
             )
             .about("name"));
         } else if self.count(
-            "SELECT count(*) FROM machines WHERE (id = ?1 OR name = ?1 COLLATE NOCASE) AND id != ?2",
+            &format!("SELECT count(*) FROM machines WHERE {HAS_KEY} AND id != ?2"),
             [name, id],
         )? > 0
         {
@@ -214,9 +216,8 @@ impl Db<'_> {
     /// Finds a machine whatever the caller's role on it. An owner of the console gets a summary of
     /// one that is private to someone else: its name, its system, its state and its person.
     pub fn machine_or_summary(self, key: &str) -> Result<Machine> {
-        let sql = format!(
-            "SELECT {COLUMNS}, {SHARING} FROM machines WHERE id = ?1 OR name = ?1 COLLATE NOCASE ORDER BY id != ?1"
-        );
+        let sql =
+            format!("SELECT {COLUMNS}, {SHARING} FROM machines WHERE {HAS_KEY} ORDER BY id != ?1");
         let found = self.first(&sql, [key], |row| self.machine_row(row))?;
         let found =
             found.filter(|it| it.role.is_some() || self.console_role() == Some(Role::Owner));
@@ -451,4 +452,19 @@ pub fn validate_labels(
         "give up to {MAX_LABELS} labels, each of up to {MAX_LABEL_BYTES} letters, digits and any of ._-=:/"
     );
     Err(Error::refused(ErrorCode::Invalid, message).about("labels"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_machine_is_found_without_reading_the_others() {
+        let dir = tempfile::tempdir().unwrap();
+        let connection = crate::db::SCHEMA.open(&dir.path().join("db")).unwrap();
+        let db = Db::of(crate::sql::Connection::Sqlite(&connection));
+        let sql = format!("EXPLAIN QUERY PLAN SELECT profile FROM machines WHERE {HAS_KEY}");
+        let plan = db.all(&sql, ["box"], |row| row.get::<String>(3)).unwrap().concat();
+        assert!(plan.contains("SEARCH") && !plan.contains("SCAN"), "{plan}");
+    }
 }

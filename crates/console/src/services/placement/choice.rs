@@ -240,8 +240,7 @@ mod tests {
 
     /// A lane, and whether its job is for all machines.
     fn criteria(repo: Option<&str>, all: bool) -> (Lane, bool) {
-        let lane =
-            json!({ "by": "", "plugin": "console", "labels": [], "requires": [], "repo": repo });
+        let lane = json!({ "by": "", "role": "operator", "plugin": "console", "labels": [], "requires": [], "repo": repo });
         (serde_json::from_value(lane).unwrap(), all)
     }
 

@@ -32,7 +32,7 @@ mod tests {
     use super::*;
 
     fn lane(by: &str, first: i64) -> WaitingLane {
-        let lane = json!({ "by": by, "plugin": "console", "labels": [], "requires": [] });
+        let lane = json!({ "by": by, "role": "operator", "plugin": "console", "labels": [], "requires": [] });
         let lane = serde_json::from_value(lane).unwrap();
         WaitingLane { id: first, lane, waiting: 1, arrivals: 1, first, since: 0 }
     }
