@@ -2,6 +2,13 @@
 //!
 //! A lookup of one machine or job asks [`Db::check_role`]. A list or a count adds [`Db::visible`] to
 //! its conditions. Both follow from [`Rights::role_on`].
+#![cfg_attr(
+    all(windows, target_env = "gnu"),
+    expect(
+        clippy::missing_const_for_thread_local,
+        reason = "it is const, which this target hides"
+    )
+)]
 
 use std::{
     cell::RefCell,
