@@ -86,7 +86,7 @@ fn a_form_from_an_older_page_changes_only_what_was_edited_or_is_refused() {
 
         page.until(IS_IDLE).fill("Name", "first-tab");
         page.tab(1).open("machine?id=crate").fill("Name", "second-tab").press("Save").see("Saved.");
-        page.tab(0).press("Save").see("renamed or revoked meanwhile");
+        page.tab(0).press("Save").see("renamed, revoked or shared meanwhile");
         assert_eq!(page.read("document.querySelector('#manage [name=name]').value"), "first-tab");
         assert_eq!(console.machines()[0]["name"], "second-tab");
 

@@ -98,15 +98,12 @@ fn only_a_valid_token_of_a_verified_address_signs_in_and_each_refusal_says_why()
 
         // The console has just seen the old key.
         team.set_provider(json!({ "rotate": true }));
-        sign_in(&mut page, "ada").see("Sign out ada@example.com");
+        sign_in(&mut page, "ada").see("Sign out ada");
         assert_eq!(page.read("location.search + location.hash"), "?status=failed#top");
 
         // Neither a session nor a token needs the provider.
         team.set_provider(json!({ "down": true }));
-        page.reload()
-            .press("Sign out ada@example.com")
-            .press("Use a token")
-            .sign_in(&team.console.token());
+        page.reload().press("Sign out ada").press("Use a token").sign_in(&team.console.token());
         assert!(!team.console.log().contains(CLIENT_SECRET));
     });
 }

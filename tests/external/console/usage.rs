@@ -24,7 +24,7 @@ fn usage_is_charted_and_filtered_and_marks_what_is_estimated_or_unpriced() {
                     "cacheReadTokens": size * cost / 20, "outputTokens": size * 2718,
                     "microUsd": cost, "estimatedMicroUsd": estimated, "unpricedRequests": unpriced,
                 });
-                let sql = "INSERT INTO usage SELECT seq, date('now', ?1), ?2, ?3, machine, 'app', ?4, '' FROM jobs";
+                let sql = "INSERT INTO usage SELECT seq, date('now', ?1), ?2, ?3, machine, 'app', ?4, '', '' FROM jobs";
                 if unpriced == 0 || ago % 9 == 0 {
                     let row = (format!("-{ago} days"), model, usage.to_string(), agent);
                     database.execute(sql, row).unwrap();
