@@ -129,11 +129,12 @@ impl Console {
         let serve = ["console", "serve", "--listen", "127.0.0.1:0", "--json"];
         let mut command = self.home.command(&serve);
         let process = self.home.start(command.args(&self.flags).args(&self.storage));
+        self.address = process.first_json_line();
+        // It starts second, so that the first leads and gives its own address in notifications.
         if !self.storage.is_empty() {
             self.relays_replica =
                 Some(self.home.start(command.env("AC_CONSOLE_DIR", self.path("other-replica"))));
         }
-        self.address = process.first_json_line();
         self.relay.point_at(Some(address_in(
             &self.relays_replica.as_ref().unwrap_or(&process).first_json_line(),
         )));
