@@ -160,15 +160,18 @@ fn records(world: &World) -> Value {
                 .ok()
                 .json()
         });
-    // The old release has none of these fields.
-    for entry in of_console[4].as_array_mut().unwrap() {
-        for added in ["machine", "subject", "outcome"] {
-            entry.as_object_mut().unwrap().shift_remove(added);
-        }
-    }
-    let of_agent = ["jobs", "schedule list", "token list"].map(|words| {
+    let mut of_agent = ["jobs", "schedule list", "token list"].map(|words| {
         world.agent.run(&[words, "--json"].join(" ").split(' ').collect::<Vec<_>>()).ok().json()
     });
+    // The old release has none of these fields.
+    let remove = |list: &mut Value, added: &[&str]| {
+        for entry in list.as_array_mut().unwrap() {
+            entry.as_object_mut().unwrap().retain(|field, _| !added.contains(&field.as_str()));
+        }
+    };
+    remove(&mut of_console[1], &["labels", "machines", "person", "lastUsedAt"]);
+    remove(&mut of_console[4], &["machine", "subject", "outcome", "address"]);
+    remove(&mut of_agent[2], &["oauth"]);
     json!([of_console, of_agent])
 }
 
