@@ -126,7 +126,6 @@ impl Replica {
     pub async fn while_leading<F: Future<Output = ()>>(&self, work: impl Fn() -> F) {
         let mut is_leader = self.is_leader.subscribe();
         while is_leader.wait_for(|it| *it).await.is_ok() {
-            tracing::info!("this replica leads");
             tokio::select! {
                 () = work() => {}
                 _ = is_leader.changed() => {}
@@ -189,7 +188,11 @@ impl Replica {
                 steady_since = last;
             }
             let is_leader = heartbeat.try_to_lead().await?;
-            self.is_leader.send_if_modified(|it| std::mem::replace(it, is_leader) != is_leader);
+            if self.is_leader.send_if_modified(|it| std::mem::replace(it, is_leader) != is_leader)
+                && is_leader
+            {
+                tracing::info!("this replica leads");
+            }
             self.remove_the_dead(&mut heartbeat, steady_since.elapsed() > Membership::LIFETIME)
                 .await?;
             sleep(HEARTBEAT).await;
