@@ -3,7 +3,6 @@
 use std::{path::PathBuf, time::Duration};
 
 use ac_config::{Editor, Folders};
-use ac_jobs::START_GATE_FOLDER;
 use ac_journal::DaemonLock;
 use ac_os::environment::Variables;
 use ac_service::Service;
@@ -76,7 +75,7 @@ pub fn or_that_of_up(folders: Folders) -> Folders {
     let is_unnamed = is_usual(&folders.config) && is_usual(&folders.state);
     let Some(up) = other_of_up(&folders).filter(|_| is_unnamed) else { return folders };
     let mut entries = folders.state.read_dir().into_iter().flatten().flatten();
-    if !folders.config_file().exists() && entries.all(|it| it.file_name() == START_GATE_FOLDER) {
+    if !folders.config_file().exists() && entries.all(|it| it.file_name() == Folders::SHARED) {
         note!("this is about the agent of `ac-agent up`, in {}", up.state.display());
         return up;
     }

@@ -46,7 +46,7 @@ fn up_prints_a_command_that_works_and_keeps_its_history_when_run_again() {
         !home.path(".config/ac-agent").exists() && !home.path(".local/state/ac-agent").exists()
     );
     // A coding job of any agent leaves this.
-    home.write(".local/state/ac-agent/starting/list.json", "");
+    home.write(".local/state/ac-agent/shared/starting/list.json", "");
     home.run(&["jobs"]).fails(0, "this is about the agent of `ac-agent up`");
     home.write(".config/ac-agent/agent.toml", "");
     home.run(&["jobs"]).fails(1, "console/agent as --config-dir and --state-dir");

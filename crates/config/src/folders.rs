@@ -19,6 +19,9 @@ pub struct Folders {
 }
 
 impl Folders {
+    /// The name of the [`shared`](Self::shared) folder.
+    pub const SHARED: &str = "shared";
+
     /// Finds a profile's folders. A flag gives a folder exactly. Without one, the environment
     /// variable or the platform's convention gives the default profile's, and a named profile's is
     /// below that.
@@ -90,6 +93,13 @@ impl Folders {
             .into_iter()
             .flat_map(|base| [base.config, base.state, base.data])
             .map(|dir| dir.join(NAME))
+    }
+
+    /// Where a user's agents keep what they have in common. It is in the default profile's state folder,
+    /// even if that profile has no agent.
+    pub fn shared(&self) -> PathBuf {
+        let default = Self::resolve(None, None, Some(Profile::default()));
+        default.as_ref().unwrap_or(self).state.join(Self::SHARED)
     }
 
     pub fn config_file(&self) -> PathBuf {

@@ -31,7 +31,7 @@ use ac_protocol::{ErrorCode, Fault, Id, Timestamp, job::Job};
 pub use changes::{MAX_CONTENT_BYTES, SnapshotStore};
 pub use console::ConsoleLink;
 pub use handle::{JobHandle, Snapshot};
-pub use manager::{MIN_FREE_BYTES, start_gate::START_GATE_FOLDER};
+pub use manager::MIN_FREE_BYTES;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 

@@ -8,14 +8,14 @@ use std::{
     io,
     net::{SocketAddr, TcpStream},
     path::{Path, PathBuf},
-    process::{Command, ExitCode, ExitStatus},
+    process::{Command, ExitCode},
     sync::{Mutex, PoisonError},
 };
 
 use ac_egress::{Egress, Keys, PROXY_ADDRESS};
 use ac_git_folder::{JobSettings, Watch};
 use ac_os::{
-    confine::{self, Backend, Change, Guard, Route, StartError, Verdict},
+    confine::{self, Backend, Change, Confined, Guard, Helper, Route, StartError, Verdict},
     tree::JobTag,
 };
 
@@ -49,17 +49,33 @@ struct JobGuard {
     noted: Mutex<HashSet<(PathBuf, bool)>>,
 }
 
-/// Takes a session's folder, a program and its arguments. This must run before any thread starts.
+/// Takes a session's folder, a backend, a program and its arguments. This must run before any thread
+/// starts.
 pub fn main(args: &[OsString]) -> ExitCode {
-    let [session, program, args @ ..] = args else { return ExitCode::FAILURE };
+    let [session, backend, program, args @ ..] = args else { return ExitCode::FAILURE };
+    let Some(backend) = Backend::named(backend) else { return ExitCode::FAILURE };
     let session = Path::new(session);
     let Ok(reporter) = Reporter::open(session) else { return NOT_STARTED.into() };
-    let reporter = Box::leak(Box::new(reporter));
-    let mut command = Command::new(program);
-    command.args(args);
-    match run(session, command, reporter) {
+    let reporter = &*Box::leak(Box::new(reporter));
+    let start_failed = &|error| {
+        let _ = reporter.add(&match error {
+            StartError::Program(error) => {
+                Report::NoProgram(error.raw_os_error().unwrap_or_default())
+            }
+            StartError::Sandbox(error) => Report::NoSandbox(error.to_string()),
+        });
+    };
+    let helper = Helper { backend, is_supervised: session::is_supervised(session), start_failed };
+    let ended = confine::run(&helper, || {
+        reporter.lock()?;
+        let mut command = Command::new(program);
+        command.args(args);
+        load(session, command, reporter)
+    });
+    ac_logins::finish_refreshes();
+    match ended {
         Ok(status) => confine::exit_like(status),
-        Err(error) => drop(reporter.add(&Report::NoSandbox(error.to_string()))),
+        Err(error) => start_failed(StartError::Sandbox(error)),
     }
     NOT_STARTED.into()
 }
@@ -70,12 +86,7 @@ pub fn is_helper(line: &str) -> bool {
     line == "ac-agent" || program.is_some_and(|it| it.ends_with("ac-agent"))
 }
 
-fn run(
-    session: &Path,
-    mut command: Command,
-    reporter: &'static Reporter,
-) -> io::Result<ExitStatus> {
-    let _in_use = session::hold(session)?;
+fn load(session: &Path, mut command: Command, reporter: &'static Reporter) -> io::Result<Confined> {
     let (mut spec, scope) = Spec::load(session)?;
     let mut environment = variables_with(VARIABLE_PREFIX);
     spec.variables.apply(&mut environment);
@@ -108,9 +119,7 @@ fn run(
         reporter,
         noted: Mutex::default(),
     };
-    let ended = confine::run(&spec.rules, command, Box::leak(Box::new(guard)));
-    ac_logins::finish_refreshes();
-    ended
+    Ok(Confined { rules: spec.rules, command, guard: Box::leak(Box::new(guard)) })
 }
 
 /// This process's variables that have a prefix, without it.
@@ -193,14 +202,5 @@ impl Guard for JobGuard {
 
     fn refused(&self, peer: SocketAddr) {
         self.egress.refused(peer);
-    }
-
-    fn start_failed(&self, error: StartError) {
-        let _ = self.reporter.add(&match error {
-            StartError::Program(error) => {
-                Report::NoProgram(error.raw_os_error().unwrap_or_default())
-            }
-            StartError::Sandbox(error) => Report::NoSandbox(error.to_string()),
-        });
     }
 }

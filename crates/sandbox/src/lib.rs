@@ -52,6 +52,8 @@ pub struct Sandbox {
     backend: Backend,
     permission: Permission,
     state: PathBuf,
+    /// See [`Folders::shared`].
+    shared: PathBuf,
     /// A checkout, or another folder of the owner's.
     workspace: Option<PathBuf>,
     git: Option<GitFolders>,
@@ -143,6 +145,7 @@ impl Sandbox {
             backend,
             permission,
             state: real(&folders.state),
+            shared: folders.shared(),
             git,
             home_key: repository.filter(|_| may_write),
             workspace,

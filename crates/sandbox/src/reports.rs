@@ -1,4 +1,6 @@
 //! What the helper process has seen. It adds lines to a file, so that they outlast a crash.
+//!
+//! The same file is locked for as long as its session is in use.
 
 use std::{
     fs::{self, File},
@@ -28,13 +30,22 @@ pub struct Reporter(File);
 
 impl Reporter {
     pub fn open(session: &Path) -> io::Result<Self> {
-        File::options().create(true).append(true).open(session.join(FILE)).map(Self)
+        open(session).map(Self)
+    }
+
+    /// Waits until the session is open. All of the helper's processes share the lock.
+    pub fn lock(&self) -> io::Result<()> {
+        self.0.lock_shared()
     }
 
     pub fn add(&self, report: &Report) -> io::Result<()> {
         // A line that a full disk has cut short must not spoil the next.
         (&self.0).write_all(format!("\n{}", serde_json::to_string(report)?).as_bytes())
     }
+}
+
+pub fn open(session: &Path) -> io::Result<File> {
+    File::options().create(true).append(true).open(session.join(FILE))
 }
 
 pub fn read(session: &Path) -> Vec<Report> {

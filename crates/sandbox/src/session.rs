@@ -14,7 +14,7 @@ use std::{
 use ac_egress::NetworkPolicy;
 use ac_git_folder::{Findings, GitFolders, Import, Inspection, Scope};
 use ac_os::{
-    confine::{Backend, ChildNetworkBlock, Rules, TreeLock},
+    confine::{ChildNetworkBlock, Rules, TreeLock},
     files, metadata,
 };
 use ac_protocol::job::{HostAccess, Permission};
@@ -34,8 +34,7 @@ const SPEC: &str = "sandbox.json";
 pub(crate) const GIT_LAYER: &str = "git";
 /// The settings that only the job's own git reads.
 pub(crate) const GIT_SETTINGS: &str = "git-settings";
-const LOCK: &str = "lock";
-/// In the state folder. See [`TreeLock`].
+/// See [`TreeLock`].
 const TREE_LOCK: &str = "workspaces.lock";
 /// The folders, in the state folder, of jobs' sessions and of all others.
 const SUPERVISED: &str = "tmp";
@@ -106,15 +105,17 @@ impl PendingSession {
             sandbox.state.join(UNSUPERVISED).join(hex::encode(ac_os::random::<8>()))
         });
         files::create_private_dir(&folder)?;
-        let in_use = match sandbox.job_folder {
-            Some(_) => files::lock(&folder.join(LOCK))?,
-            None => hold(&folder)?,
-        };
+        let in_use = reports::open(&folder)?;
+        match sandbox.job_folder {
+            Some(_) => in_use.lock()?,
+            None => in_use.lock_shared()?,
+        }
         let mut helper =
             ac_os::environment::apply(ac_os::process::this_program(), &Default::default());
         helper
             .arg(helper::COMMAND)
             .arg(&folder)
+            .arg(sandbox.backend.name())
             .arg(command.get_program())
             .args(command.get_args());
         for (name, value) in &environment {
@@ -163,8 +164,7 @@ impl PendingSession {
             .and_then(|()| view::build(&sandbox, &places, &mut environment));
         spec.rules = built.inspect_err(|_| drop(files::remove_tree(&spec.temporary)))?;
         spec.variables = VariableChanges::between(&inherited, &environment);
-        spec.rules.is_supervised = sandbox.job_folder.is_some();
-        spec.rules.lock_file = Some(state_of(&folder).join(TREE_LOCK));
+        spec.rules.lock_file = (!spec.roots.is_empty()).then(|| tree_lock_file(&sandbox));
         if sandbox.network_is_for_model {
             let block = folder.join(format!("block-{}", hex::encode(ac_os::random::<4>())));
             spec.rules.network_block = Some(ChildNetworkBlock(block));
@@ -201,7 +201,7 @@ impl Session {
     pub fn finish(self, output: &str) -> Summary {
         let seen = denials::find(&self.spec.rules, &self.hidden, &self.spec.directory, output);
         let summary = finish(&self.folder, seen);
-        if !self.spec.rules.is_supervised {
+        if !is_supervised(&self.folder) {
             let _ = files::remove_tree(&self.folder);
         }
         summary
@@ -225,10 +225,18 @@ fn state_of(folder: &Path) -> &Path {
     folder.ancestors().nth(2).unwrap_or(folder)
 }
 
-/// Marks a session as in use for as long as the file is open.
-pub(crate) fn hold(folder: &Path) -> io::Result<File> {
-    let lock = files::open_lock(&folder.join(LOCK))?;
-    lock.lock_shared().map(|()| lock)
+/// Whether a session's folder is a job's.
+pub(crate) fn is_supervised(folder: &Path) -> bool {
+    !folder.parent().is_some_and(|it| it.ends_with(UNSUPERVISED))
+}
+
+/// All of a user's agents use one file, since their jobs may share a checkout. An agent whose home
+/// cannot be written, as in a container, has its own.
+fn tree_lock_file(sandbox: &Sandbox) -> PathBuf {
+    let shared = sandbox.shared.join(TREE_LOCK);
+    let open = || files::open_lock(&shared);
+    let create = |_| files::create_private_dir(&sandbox.shared).and_then(|()| open());
+    if open().or_else(create).is_ok() { shared } else { sandbox.state.join(TREE_LOCK) }
 }
 
 /// Finishes the session in a job's folder, if its supervisor has died in the middle of one.
@@ -253,7 +261,7 @@ fn finish_unsupervised(state: &Path) {
     {
         // One with no spec is just starting.
         if folder.join(SPEC).exists()
-            && let Ok(lock) = files::open_lock(&folder.join(LOCK))
+            && let Ok(lock) = reports::open(&folder)
             && lock.try_lock().is_ok()
         {
             finish(&folder, Vec::new());
@@ -265,9 +273,8 @@ fn finish_unsupervised(state: &Path) {
 fn finish(folder: &Path, mut denied: Vec<Denial>) -> Summary {
     let mut summary = Summary::default();
     let Ok((spec, scope)) = Spec::load(folder) else { return summary };
-    let was_watched = spec.rules.backend != Backend::Seatbelt;
     let mut inspected = BTreeSet::new();
-    if !was_watched && !spec.trusts_git {
+    if !spec.rules.backend.has_broker() && !spec.trusts_git {
         inspected.extend(spec.roots.iter().chain(spec.git.iter().map(|it| &it.common)).cloned());
     }
     for report in reports::read(folder) {
@@ -290,7 +297,7 @@ fn finish(folder: &Path, mut denied: Vec<Denial>) -> Summary {
     }
     let mut findings = Findings::default();
     let layer = folder.join(GIT_LAYER);
-    let imported = check_work(&scope, folder, was_watched, &inspected, &mut findings);
+    let imported = check_work(&scope, &spec.rules, folder, &inspected, &mut findings);
     summary.git_error = imported.err().map(|error| {
         // The folder of a job goes with the job, and these may be the only copy of its commits.
         let name = format!("unimported-git-{}", hex::encode(ac_os::random::<4>()));
@@ -318,8 +325,8 @@ fn finish(folder: &Path, mut denied: Vec<Denial>) -> Summary {
 /// The working tree is made safe before the index that could lead git into it is brought back.
 fn check_work(
     scope: &Scope,
+    rules: &Rules,
     folder: &Path,
-    was_watched: bool,
     inspected: &BTreeSet<PathBuf>,
     findings: &mut Findings,
 ) -> io::Result<()> {
@@ -330,10 +337,9 @@ fn check_work(
         // Another job could put a link in the place of a folder that is being looked at. A lock
         // that fails is no reason to leave the folders as they are.
         let folders = scope.roots.iter().chain(scope.checkout.iter().map(|it| &it.common));
-        let lock_file = state_of(folder).join(TREE_LOCK);
-        let lock = TreeLock::open(&lock_file, folders);
+        let lock = TreeLock::open(&rules.lock_file.clone().unwrap_or_default(), folders);
         let _locked = lock.as_ref().map(TreeLock::lock);
-        Inspection { scope, was_watched, findings }.run(inspected);
+        Inspection { scope, was_watched: rules.backend.has_broker(), findings }.run(inspected);
     }
     let Some(import) = import? else { return Ok(()) };
     let imported = import.data();

@@ -37,6 +37,7 @@ use ac_sandbox::Sandbox;
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    process::Child,
     sync::watch,
 };
 use tracing::Instrument;
@@ -98,13 +99,13 @@ pub struct Launch {
     pub keep_output: u64,
 }
 
-impl Launch {
-    /// Starts a supervisor, and waits until it has marked the job as started or has given up.
-    /// The job's folder must exist.
-    ///
-    /// Whatever this returns, only the job's folder can say whether the job started.
-    pub async fn start(&self, folder: &JobFolder) -> Result<(), Fault> {
-        let handshake = async {
+/// A supervisor that waits for its [`Launch`]. It exits if this is dropped.
+pub struct IdleSupervisor(Child);
+
+impl IdleSupervisor {
+    /// The job's folder must exist. This blocks until the program has begun to load.
+    pub fn spawn(folder: &JobFolder) -> Result<Self, Fault> {
+        let spawn = || {
             let mut command = ac_os::process::this_program();
             ac_os::process::will_detach(&mut command);
             command
@@ -113,11 +114,20 @@ impl Launch {
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped());
             command.stderr(File::create(folder.supervisor_log())?);
-            let mut child = tokio::process::Command::from(command).spawn()?;
-            let pipes = child.stdin.take().zip(child.stdout.take());
+            tokio::process::Command::from(command).spawn()
+        };
+        spawn().map(Self).map_err(|error| start_up_fault(&error))
+    }
+
+    /// Gives it its job, and waits until it has marked the job as started or has given up.
+    ///
+    /// Whatever this returns, only the job's folder can say whether the job started.
+    pub async fn start(mut self, launch: &Launch) -> Result<(), Fault> {
+        let handshake = async {
+            let pipes = self.0.stdin.take().zip(self.0.stdout.take());
             let (mut stdin, stdout) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
             ac_os::crash_point("supervisor-spawned");
-            stdin.write_all(&serde_json::to_vec(self)?).await?;
+            stdin.write_all(&serde_json::to_vec(launch)?).await?;
             drop(stdin);
             ac_os::crash_point("supervisor-told");
             let mut report = String::new();
@@ -132,7 +142,10 @@ impl Launch {
 /// Runs this process as a supervisor, for the job whose [`Launch`] is on stdin.
 pub async fn main(state: &Path) -> io::Result<()> {
     ac_os::process::detach()?;
-    let launch: Launch = serde_json::from_reader(io::stdin().lock())?;
+    let launch: Launch = match io::read_to_string(io::stdin())? {
+        text if text.is_empty() => return Ok(()),
+        text => serde_json::from_str(&text)?,
+    };
     let folder = JobFolder::new(state, launch.tag);
     debug_log::start(&folder);
     let id = launch.job_id.as_ref().map_or("unknown", Id::as_str);

@@ -148,7 +148,8 @@ impl Process {
                 None => None,
                 Some(Ok(Some(session))) => Some(session),
                 Some(unopened) => {
-                    let _ = child.kill().and_then(|()| child.wait());
+                    // It finds no rules, and exits.
+                    let _ = child.wait();
                     return unopened.map(|_| None);
                 }
             };

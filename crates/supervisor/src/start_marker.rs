@@ -40,7 +40,7 @@ impl StartMarker {
     }
 }
 
-/// Answers [`Launch::start`](crate::Launch::start).
+/// Answers [`IdleSupervisor::start`](crate::IdleSupervisor::start).
 pub fn report(started: &Result<(), Fault>) {
     // The daemon may be gone by now, which is no reason to stop.
     let _ = serde_json::to_string(started).map(|line| writeln!(io::stdout(), "{line}"));

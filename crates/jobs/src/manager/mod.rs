@@ -14,7 +14,7 @@ mod limits;
 mod queue;
 mod retries;
 mod slots;
-pub(crate) mod start_gate;
+mod start_gate;
 pub mod state;
 mod turns;
 

@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use ac_config::{Folders, JobSettings, Profile};
+use ac_config::{Folders, JobSettings};
 use ac_journal::{DiskState, JobFolder};
 use ac_os::{files, tree::JobTag};
 use ac_protocol::Timestamp;
@@ -21,8 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::elapsed;
 
-/// It is in the default profile's state folder, even if that profile has no agent.
-pub const START_GATE_FOLDER: &str = "starting";
+const FOLDER: &str = "starting";
 const LIST_FILE: &str = "list.json";
 /// How soon to look again. No signal tells of another daemon's runtime becoming ready.
 const POLL: Duration = Duration::from_millis(100);
@@ -61,9 +60,7 @@ struct Waiter {
 
 impl StartGate {
     pub fn new(own: &Folders) -> Self {
-        let default = Folders::resolve(None, None, Some(Profile::default()));
-        let shared = default.map_or_else(|_| own.state.clone(), |folders| folders.state);
-        Self { dir: shared.join(START_GATE_FOLDER), state: own.state.clone(), held: HashMap::new() }
+        Self { dir: own.shared().join(FOLDER), state: own.state.clone(), held: HashMap::new() }
     }
 
     /// Takes a place for a job's runtime, or says how long to wait before asking again.

@@ -12,7 +12,7 @@ use ac_protocol::{
 };
 use ac_runtimes::{Restrictions, RuntimeAccess, SessionConfig, SessionLimits};
 use ac_sandbox::{PathPolicy, Request, Sandbox, real};
-use ac_supervisor::Launch;
+use ac_supervisor::{IdleSupervisor, Launch};
 
 use super::{JobMonitor, inputs::Inputs, turn::Turn};
 use crate::{homes, worktrees};
@@ -38,13 +38,17 @@ impl JobMonitor {
         let (runtime_access, restrictions) = runtime_access(config, &self.folder, plan).await?;
         let runtime_access =
             runtime_access.map(|it| it.with(&extras.readable, &extras.extra_dirs.writable));
-        let sandbox =
-            build_sandbox(config, &self.folders, &self.folder, &self.pairing, plan).await?;
-        let Job { id, repo, warnings, .. } = self.snapshot.borrow().job.clone();
         // Created before `desired` is read, so that a cancel is either in it or marks the folder.
         let folder = self.folder.clone();
-        blocking(move || folder.create()).await?;
-        ac_os::crash_point("folder-created");
+        let spawn = blocking(move || {
+            folder.create()?;
+            ac_os::crash_point("folder-created");
+            IdleSupervisor::spawn(&folder)
+        });
+        let build = build_sandbox(config, &self.folders, &self.folder, &self.pairing, plan);
+        let (supervisor, sandbox) = tokio::join!(spawn, build);
+        let (sandbox, supervisor) = (sandbox?, supervisor?);
+        let Job { id, repo, warnings, .. } = self.snapshot.borrow().job.clone();
         let session = session_settings(
             config,
             &self.folder,
@@ -89,7 +93,7 @@ impl JobMonitor {
             max_unacknowledged: config.jobs.max_unacknowledged.as_u64(),
             keep_output: config.jobs.keep_output.as_u64(),
         };
-        launch.start(&self.folder).await?;
+        supervisor.start(&launch).await?;
         ac_os::crash_point("launched");
         tracing::debug!(tag = %launch.tag, "launched");
         Ok(())

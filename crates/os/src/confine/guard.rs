@@ -32,8 +32,6 @@ pub trait Guard: Sync {
 
     /// The command has tried to reach another program's server on this machine.
     fn refused(&self, peer: SocketAddr);
-
-    fn start_failed(&self, error: StartError);
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

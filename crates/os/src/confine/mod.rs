@@ -13,6 +13,7 @@ mod seatbelt;
 mod tree_lock;
 
 use std::{
+    ffi::OsStr,
     fmt, io,
     path::{Path, PathBuf},
     process::{Command, ExitStatus},
@@ -54,6 +55,15 @@ impl Backend {
         }
     }
 
+    pub fn named(name: &OsStr) -> Option<Self> {
+        Self::ALL.iter().copied().find(|backend| name == backend.name())
+    }
+
+    /// Whether a [`Guard`] sees each change to the owner's files.
+    pub fn has_broker(self) -> bool {
+        self != Self::Seatbelt
+    }
+
     /// Whether a command can find another file at a path than the machine has there.
     pub fn has_mounts(self) -> bool {
         self == Self::Namespaces
@@ -66,15 +76,34 @@ impl fmt::Display for Backend {
     }
 }
 
-/// Runs a command under the rules, and returns once it has ended with all of its descendants.
+/// What a helper process knows before it has its rules.
+pub struct Helper<'a> {
+    pub backend: Backend,
+    /// The helper's first process exits with the command, and its caller ends the processes that
+    /// are left. Otherwise the helper ends them, and passes its own signals on to the command.
+    pub is_supervised: bool,
+    /// Any of the helper's processes may call it.
+    pub start_failed: &'a dyn Fn(StartError),
+}
+
+/// A command and all that confines it.
+pub struct Confined {
+    pub rules: Rules,
+    /// It must set each variable that it needs.
+    pub command: Command,
+    pub guard: &'static dyn Guard,
+}
+
+/// Runs the command that `load` gives, and returns once it has ended with all of its descendants.
 ///
-/// This takes the process over, so it must have no other thread, and must exit afterwards.
-pub fn run(rules: &Rules, command: Command, guard: &'static dyn Guard) -> io::Result<ExitStatus> {
+/// This takes the process over, so it must have no other thread, and must exit afterwards. `load` may
+/// run in a child. It can wait for its rules, since the sandbox is being built meanwhile.
+pub fn run(helper: &Helper, load: impl FnOnce() -> io::Result<Confined>) -> io::Result<ExitStatus> {
     cfg_select! {
-        target_os = "linux" => super::linux::confine::run(rules, command, guard),
-        target_os = "macos" => seatbelt::run(rules, &command, guard),
+        target_os = "linux" => super::linux::confine::run(helper, load),
+        target_os = "macos" => seatbelt::run(helper, &load()?),
         _ => {
-            let _ = (rules, command, guard);
+            let _ = (helper, load);
             Err(io::ErrorKind::Unsupported.into())
         }
     }

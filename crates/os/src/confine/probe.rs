@@ -15,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Access, Backend, Change, Guard, Route, Rules, StartError, Verdict};
+use super::{Access, Backend, Change, Confined, Guard, Helper, Route, Rules, StartError, Verdict};
 use crate::files;
 
 /// The hidden command that calls [`probe_main`].
@@ -111,9 +111,8 @@ pub fn how_to_enable_namespaces() -> String {
 pub fn probe_main(args: &[OsString]) -> ExitCode {
     let result = match args {
         [name, folder] => {
-            let backend = Backend::ALL.iter().find(|backend| name == backend.name());
-            let backend = backend.ok_or(io::ErrorKind::Unsupported.into());
-            backend.and_then(|&backend| confine_trial(backend, folder.as_ref()))
+            let backend = Backend::named(name).ok_or(io::ErrorKind::Unsupported.into());
+            backend.and_then(|backend| confine_trial(backend, folder.as_ref()))
         }
         _ => trial(),
     };
@@ -138,8 +137,12 @@ fn confine_trial(backend: Backend, folder: &Path) -> io::Result<()> {
         rules.paths.insert(folder.join("work/overlay"), Access::Overlay(folder.join("layer")));
     }
     let mut command: Command = crate::process::this_program();
-    command.arg(PROBE_COMMAND).current_dir(folder.join("work"));
-    super::exit_like(super::run(&rules, command, &Trial)?)
+    command.arg(PROBE_COMMAND).current_dir(folder.join("work")).envs(env::vars_os());
+    let start_failed = &|(StartError::Sandbox(error) | StartError::Program(error))| {
+        complain(&error);
+    };
+    let helper = Helper { backend, is_supervised: false, start_failed };
+    super::exit_like(super::run(&helper, || Ok(Confined { rules, command, guard: &Trial }))?)
 }
 
 /// Uses each mechanism once.
@@ -186,8 +189,4 @@ impl Guard for Trial {
     }
 
     fn refused(&self, _: SocketAddr) {}
-
-    fn start_failed(&self, (StartError::Sandbox(error) | StartError::Program(error)): StartError) {
-        complain(&error);
-    }
 }

@@ -29,9 +29,6 @@ pub struct Rules {
     /// The file of the [`TreeLock`](super::TreeLock) under which the owner's folders are changed.
     /// Commands that share a folder must name the same one.
     pub lock_file: Option<PathBuf>,
-    /// The helper's first process exits with the command, and its caller ends the processes that
-    /// are left. Otherwise the helper ends them, and passes its own signals on to the command.
-    pub is_supervised: bool,
     pub network_block: Option<ChildNetworkBlock>,
     /// A folder for [`connect_inside`](super::connect_inside), on a backend with mounts.
     pub inbound: Option<PathBuf>,
@@ -54,10 +51,12 @@ pub enum Access {
     /// A folder that is the command's alone. With no mounts, it must be at the same path.
     Private(PathBuf),
     /// The owner's files, with the command's changes kept in the `upper` of this folder. It needs
-    /// mounts, as the next two do.
+    /// mounts, as the next three do.
     Overlay(PathBuf),
     /// Another file or folder, read-only.
     Replaced(PathBuf),
+    /// A read-only file with this text.
+    Text(String),
     /// A symbolic link with this target.
     Link(PathBuf),
 }
@@ -70,7 +69,6 @@ impl Rules {
             shared_memory,
             overlay_work: PathBuf::new(),
             lock_file: None,
-            is_supervised: false,
             network_block: None,
             inbound: None,
             terminal: None,
@@ -92,7 +90,7 @@ impl Rules {
     /// Whether the command is kept from a file at or below a path.
     pub fn hides_within(&self, path: &Path) -> bool {
         let within = self.paths.range(path.to_owned()..).take_while(|it| it.0.starts_with(path));
-        within.map(|it| it.1).any(|it| matches!(it, Access::Hidden | Access::Replaced(_)))
+        within.map(|it| it.1).any(|it| matches!(it, Access::Hidden | Access::Text(_)))
     }
 }
 

@@ -41,16 +41,15 @@ const WRITE: &str = "file-write* file-link";
 
 #[cfg(target_os = "macos")]
 pub fn run(
-    rules: &Rules,
-    command: &Command,
-    guard: &dyn super::Guard,
+    helper: &super::Helper,
+    super::Confined { rules, command, .. }: &super::Confined,
 ) -> io::Result<std::process::ExitStatus> {
     let mut wrapper = wrap(command, rules)?;
     if let Some(size) = rules.terminal {
         crate::unix::pty::create_for_parent(&mut wrapper, size)?;
     }
     let mut child = wrapper.spawn().inspect_err(|error| {
-        guard.start_failed(super::StartError::Sandbox(io::Error::other(error.to_string())));
+        (helper.start_failed)(super::StartError::Sandbox(io::Error::other(error.to_string())));
     })?;
     // The command is in this process's group, and gets each of these itself.
     crate::unix::inherited::ignore_requests_to_stop();

@@ -18,7 +18,7 @@ use ac_os::{
 };
 use cap_std::{ambient_authority, fs::Dir};
 
-use crate::{Sandbox, installations, real, short_name};
+use crate::{Sandbox, installations, real};
 
 /// The system's own limit.
 const MAX_LINKS: usize = 40;
@@ -72,7 +72,7 @@ pub fn build(
         shown_in_home: BTreeMap::new(),
     };
     view.rules.overlay_work = places.session.into();
-    view.add_system()?;
+    view.add_system();
     view.add_own_folders()?;
     view.add_work()?;
     view.add_tools()?;
@@ -208,14 +208,10 @@ impl View<'_> {
     }
 
     /// Shows other content in the place of a file.
-    fn replace(&mut self, path: impl AsRef<Path>, content: &str) -> io::Result<()> {
-        let Some(path) = self.resolve(path.as_ref()).filter(|it| it.is_file()) else {
-            return Ok(());
-        };
-        let file = self.places.session.join(short_name(&path));
-        fs::write(&file, content)?;
-        self.rules.paths.insert(path, Access::Replaced(file));
-        Ok(())
+    fn replace(&mut self, path: impl AsRef<Path>, text: String) {
+        if let Some(path) = self.resolve(path.as_ref()).filter(|it| it.is_file()) {
+            self.rules.paths.insert(path, Access::Text(text));
+        }
     }
 
     fn add_private(&mut self, folder: &Path) {

@@ -19,7 +19,7 @@ const TEMPORARY_VARIABLES: [&str; 5] =
 const SECRET_DEPTH: usize = 4;
 
 impl View<'_> {
-    pub(super) fn add_system(&mut self) -> io::Result<()> {
+    pub(super) fn add_system(&mut self) {
         confine::system_folders().for_each(|folder| self.show(folder, Access::Read));
         for folder in self.sandbox.checkouts.iter().chain([&self.real_home]) {
             self.rules.paths.entry(folder.clone()).or_insert(Access::Hidden);
@@ -30,13 +30,13 @@ impl View<'_> {
         self.show("/etc/localtime".as_ref(), Access::Read);
         if !self.sandbox.backend.has_mounts() {
             self.show("/etc/resolv.conf".as_ref(), Access::Read);
-            return Ok(());
+            return;
         }
         let resolver = fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
         let domains =
             resolver.lines().filter(|it| it.starts_with("search") || it.starts_with("domain"));
         let domains: String = domains.flat_map(|line| [line, "\n"]).collect();
-        self.replace("/etc/resolv.conf", &format!("nameserver {}\n{domains}", NAME_SERVER.ip()))?;
+        self.replace("/etc/resolv.conf", format!("nameserver {}\n{domains}", NAME_SERVER.ip()));
         // A user from a directory service is known only to a service that the job cannot reach.
         let user = ac_os::service::user_id();
         let users = fs::read_to_string("/etc/passwd").unwrap_or_default();
@@ -44,12 +44,8 @@ impl View<'_> {
             && let Ok(name) = ac_os::service::account()
         {
             let home = self.home.display();
-            self.replace(
-                "/etc/passwd",
-                &format!("{name}:x:{user}:{user}::{home}:/bin/sh\n{users}"),
-            )?;
+            self.replace("/etc/passwd", format!("{name}:x:{user}:{user}::{home}:/bin/sh\n{users}"));
         }
-        Ok(())
     }
 
     pub(super) fn add_own_folders(&mut self) -> io::Result<()> {

@@ -126,7 +126,7 @@ impl View<'_> {
                     self.check_readable(&config, &text)?
                 }
                 _ if kept == text => {}
-                None => self.replace(&config, &kept)?,
+                None => self.replace(&config, kept),
                 Some(upper) => {
                     let inside = config.strip_prefix(&git.common).map_err(io::Error::other)?;
                     let copy = upper.join(inside);
@@ -178,7 +178,7 @@ impl View<'_> {
         if !self.sandbox.backend.has_mounts() {
             self.check_readable(config, &text)?;
         } else if !self.is_named_readable(config) && !self.is_hidden(config) {
-            self.replace(config, &settings_files::without_remote_credentials(&text))?;
+            self.replace(config, settings_files::without_remote_credentials(&text));
         }
         Ok(true)
     }

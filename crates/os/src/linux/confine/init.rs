@@ -2,9 +2,13 @@
 
 use std::{
     io::{self, PipeWriter, Write},
+    net::Shutdown,
     os::{
         fd::AsFd,
-        unix::{net::UnixStream, process::CommandExt},
+        unix::{
+            net::{UnixListener, UnixStream},
+            process::CommandExt,
+        },
     },
     process::{self, Command},
 };
@@ -14,31 +18,27 @@ use rustix::{
     thread::CapabilitySet,
 };
 
-use super::{close_stdio, filter, give_up, keep_capabilities, landlock, mounts, network, signals};
+use super::{
+    close_stdio, filter, give_up, keep_capabilities, landlock, mounts, network, setup, signals,
+};
 use crate::{
-    confine::{Backend, Guard, Rules, StartError},
+    confine::{Backend, Helper, StartError},
     unix::{descendants, descriptors, pty},
 };
 
 /// What the kernel sends when the broker has died.
 const BROKER_DIED: Signal = Signal::POWER;
 
-pub fn main(
-    rules: &Rules,
-    mut command: Command,
-    guard: &dyn Guard,
-    broker: &UnixStream,
-    mut status_pipe: &PipeWriter,
-) -> ! {
-    let inbound = prepare(rules, &mut command, broker)
-        .unwrap_or_else(|error| give_up(guard, StartError::Sandbox(error), status_pipe));
+pub fn main(helper: &Helper, broker: &UnixStream, mut status_pipe: &PipeWriter) -> ! {
+    let (mut command, inbound) = prepare(helper.backend, broker)
+        .unwrap_or_else(|error| give_up(helper, StartError::Sandbox(error), status_pipe));
     let child = command.spawn();
     let leader = child.map(|child| Pid::from_child(&child)).unwrap_or_else(|error| {
         let error = match filter::own_failure(&error) {
             Some(cause) => StartError::Sandbox(cause),
             None => StartError::Program(error),
         };
-        give_up(guard, error, status_pipe)
+        give_up(helper, error, status_pipe)
     });
     close_stdio();
     inbound.into_iter().for_each(network::serve_inbound);
@@ -48,17 +48,20 @@ pub fn main(
                 match rustix::process::wait(WaitOptions::NOHANG) {
                     Ok(Some((pid, status))) if pid == leader => {
                         let _ = status_pipe.write_all(&status.as_raw().to_ne_bytes());
-                        if !rules.is_supervised {
-                            end_all(rules);
+                        if !helper.is_supervised {
+                            end_all(helper.backend);
                         }
                     }
                     Ok(Some(_)) => {}
                     Ok(None) => break,
-                    Err(_) => process::exit(0),
+                    Err(_) => {
+                        let _ = broker.shutdown(Shutdown::Both);
+                        process::exit(0)
+                    }
                 }
             },
-            BROKER_DIED => end_all(rules),
-            signal if !rules.is_supervised => {
+            BROKER_DIED => end_all(helper.backend),
+            signal if !helper.is_supervised => {
                 let _ = rustix::process::kill_process_group(leader, signal);
             }
             _ => {}
@@ -67,31 +70,32 @@ pub fn main(
 }
 
 #[expect(unsafe_code, reason = "only the command may be confined, between fork and exec")]
-fn prepare(
-    rules: &Rules,
-    command: &mut Command,
-    broker: &UnixStream,
-) -> io::Result<Option<std::os::unix::net::UnixListener>> {
+fn prepare(backend: Backend, broker: &UnixStream) -> io::Result<(Command, Option<UnixListener>)> {
     let mut ruleset = None;
     let mut inbound = None;
     // With no controlling terminal, the command cannot type into the owner's.
     rustix::process::setsid()?;
-    if rules.backend == Backend::Namespaces {
-        inbound = rules.inbound.as_deref().map(crate::unix::ipc::bind_blocking).transpose()?;
-        mounts::enter(rules)?;
+    let root = backend.has_mounts().then(mounts::new_root).transpose()?;
+    if root.is_some() {
         network::enter(broker)?;
     }
+    let (rules, mut command) = setup::receive(broker)?;
+    if let Some(root) = root {
+        inbound = rules.inbound.as_deref().map(crate::unix::ipc::bind_blocking).transpose()?;
+        mounts::enter(root, &rules)?;
+    }
     // After the mounts, so that it is one of the command's own terminals.
-    let terminal = rules.terminal.map(|size| pty::create_for_parent(command, size)).transpose()?;
-    if rules.backend != Backend::Namespaces {
+    let terminal =
+        rules.terminal.map(|size| pty::create_for_parent(&mut command, size)).transpose()?;
+    if backend != Backend::Namespaces {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-        ruleset = Some(landlock::for_command(rules, terminal)?);
+        ruleset = Some(landlock::for_command(&rules, terminal)?);
     }
     keep_capabilities(CapabilitySet::empty())?;
     rustix::process::set_parent_process_death_signal(Some(BROKER_DIED))?;
     // The command may not read this process's memory, or act through it.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    let program = filter::program(rules);
+    let program = filter::program(&rules);
     let broker = broker.try_clone()?;
     let confine = move || {
         signals::unblock_all();
@@ -101,12 +105,12 @@ fn prepare(
     };
     // SAFETY: the closure makes only system calls, and does not allocate.
     unsafe { command.process_group(0).pre_exec(confine) };
-    Ok(inbound)
+    Ok((command, inbound))
 }
 
-fn end_all(rules: &Rules) -> ! {
+fn end_all(backend: Backend) -> ! {
     // The kernel kills the rest of a PID namespace when its first process exits.
-    if rules.backend != Backend::Namespaces {
+    if backend != Backend::Namespaces {
         let this = rustix::process::getpid();
         while rustix::process::wait(WaitOptions::NOHANG).is_ok() {
             if descendants::kill(|process| process.pid == this).is_ok_and(|killed| killed > 0) {

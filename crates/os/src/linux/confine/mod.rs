@@ -5,6 +5,8 @@
 //! - The *init* is the broker's child. It builds the sandbox, starts the command and reaps orphans.
 //!
 //! A supervised command has a third process above them, which exits as soon as the command has.
+//!
+//! All three start, and build what every sandbox has, while the caller still works the rules out.
 
 mod broker;
 mod filter;
@@ -12,6 +14,7 @@ mod init;
 mod landlock;
 mod mounts;
 mod network;
+mod setup;
 mod signals;
 
 use std::{
@@ -22,7 +25,7 @@ use std::{
         fd::AsRawFd,
         unix::{net::UnixStream, process::ExitStatusExt},
     },
-    process::{Command, ExitStatus},
+    process::ExitStatus,
 };
 
 use rustix::{
@@ -31,12 +34,12 @@ use rustix::{
 };
 
 pub use self::{landlock::restrict_thread, network::connect_inside};
-use crate::confine::{Backend, Guard, Rules, StartError};
+use crate::confine::{Backend, Confined, Helper, StartError};
 
 /// The exit code of a helper that could not start its command, as in a shell.
 const NOT_STARTED: i32 = 127;
 
-pub fn run(rules: &Rules, command: Command, guard: &'static dyn Guard) -> io::Result<ExitStatus> {
+pub fn run(helper: &Helper, load: impl FnOnce() -> io::Result<Confined>) -> io::Result<ExitStatus> {
     if filter::ARCHITECTURE.is_none() {
         return Err(io::Error::other("the sandbox is for x86-64 and 64-bit ARM"));
     }
@@ -48,28 +51,26 @@ pub fn run(rules: &Rules, command: Command, guard: &'static dyn Guard) -> io::Re
         read.map_or(otherwise, |()| ExitStatus::from_raw(i32::from_ne_bytes(raw)))
     };
     let killed = ExitStatus::from_raw(libc::SIGKILL);
-    if rules.is_supervised && fork(0)?.is_some() {
+    if helper.is_supervised && fork(0)?.is_some() {
         drop(status_pipe);
         close_stdio();
         return Ok(read_status(killed));
     }
-    let ended = run_broker(rules, command, guard, &status_pipe);
-    if let Err(error) = ended {
-        give_up(guard, StartError::Sandbox(error), &status_pipe);
+    if let Err(error) = run_broker(helper, load, &status_pipe) {
+        give_up(helper, StartError::Sandbox(error), &status_pipe);
     }
     drop(status_pipe);
-    Ok(if rules.is_supervised { ExitStatus::default() } else { read_status(killed) })
+    Ok(if helper.is_supervised { ExitStatus::default() } else { read_status(killed) })
 }
 
 /// Starts the init, and serves the command until the init has exited.
 fn run_broker(
-    rules: &Rules,
-    command: Command,
-    guard: &'static dyn Guard,
+    helper: &Helper,
+    load: impl FnOnce() -> io::Result<Confined>,
     status_pipe: &PipeWriter,
 ) -> io::Result<()> {
     let mut namespaces = 0;
-    if rules.backend == Backend::Namespaces {
+    if helper.backend == Backend::Namespaces {
         enter_user_namespace().map_err(context("user namespaces are not allowed"))?;
         namespaces = libc::CLONE_NEWPID | libc::CLONE_NEWNS | libc::CLONE_NEWIPC;
     } else {
@@ -78,37 +79,45 @@ fn run_broker(
     let (ours, theirs) = UnixStream::pair()?;
     let Some(init) = fork(namespaces).map_err(context("namespaces are not allowed"))? else {
         drop(ours);
-        init::main(rules, command, guard, &theirs, status_pipe)
+        init::main(helper, &theirs, status_pipe)
     };
     drop(theirs);
     // The broker opens files for the command, so it must have no more right to them. In a user
     // namespace, the one that it keeps covers only the command's processes.
     let kept = if namespaces == 0 { CapabilitySet::empty() } else { CapabilitySet::SYS_PTRACE };
     let serve = || {
-        let name_server = rules.backend.has_mounts().then(|| network::create(&ours)).transpose()?;
+        let name_server =
+            helper.backend.has_mounts().then(|| network::create(&ours)).transpose()?;
+        let Confined { rules, command, guard } = load()?;
+        setup::send(&ours, &rules, &command)?;
         keep_capabilities(kept)?;
         broker::start(rules, guard, init, name_server, &ours)
     };
-    let served = serve();
-    if served.is_err() {
+    let drafts = serve().inspect_err(|_| {
         let _ = rustix::process::kill_process(init, Signal::KILL);
-    }
-    let drafts = served?;
-    if rules.is_supervised {
+        let _ = rustix::process::waitpid(Some(init), WaitOptions::empty());
+    })?;
+    if helper.is_supervised {
         close_stdio();
+        // The init hangs up before its exit, which takes a while. The supervisor reaps it.
+        let _ = io::copy(&mut &ours, &mut io::sink());
+    } else {
+        pass_signals_until_exit(init);
     }
+    drafts.publish_closed();
+    Ok(())
+}
+
+fn pass_signals_until_exit(init: Pid) {
     loop {
         match signals::next() {
             Signal::CHILD => match rustix::process::waitpid(Some(init), WaitOptions::NOHANG) {
                 Ok(None) => {}
-                Ok(Some(_)) | Err(_) => break,
+                Ok(Some(_)) | Err(_) => return,
             },
-            signal if !rules.is_supervised => drop(rustix::process::kill_process(init, signal)),
-            _ => {}
+            signal => drop(rustix::process::kill_process(init, signal)),
         }
     }
-    drafts.publish_closed();
-    Ok(())
 }
 
 /// Enters a new user namespace, as the same user and group.
@@ -174,8 +183,8 @@ fn close_stdio() {
     }
 }
 
-fn give_up(guard: &dyn Guard, error: StartError, mut status_pipe: &PipeWriter) -> ! {
-    guard.start_failed(error);
+fn give_up(helper: &Helper, error: StartError, mut status_pipe: &PipeWriter) -> ! {
+    (helper.start_failed)(error);
     let _ = io::Write::write_all(&mut status_pipe, &(NOT_STARTED << 8).to_ne_bytes());
     std::process::exit(NOT_STARTED)
 }

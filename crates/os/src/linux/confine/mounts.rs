@@ -5,7 +5,8 @@
 
 use std::{
     ffi::OsStr,
-    fs, io,
+    fs,
+    io::{self, Write},
     os::fd::{AsFd, AsRawFd, OwnedFd},
     path::{Path, PathBuf},
 };
@@ -20,7 +21,7 @@ use rustix::{
 };
 
 use super::{check, context, name_of};
-use crate::confine::{Access, INNER_ROOT, Rules};
+use crate::confine::{Access, Backend, INNER_ROOT, Rules};
 
 const DEVICES: [&str; 6] =
     ["/dev/full", "/dev/null", "/dev/random", "/dev/tty", "/dev/urandom", "/dev/zero"];
@@ -42,14 +43,20 @@ struct View<'a> {
     root: OwnedFd,
 }
 
-/// Makes the view this process's root.
-pub fn enter(rules: &Rules) -> io::Result<()> {
+/// Makes a root with the kernel's folders, which every command has.
+pub fn new_root() -> io::Result<OwnedFd> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     mount::mount_change("/", private).map_err(context("mounts are not allowed"))?;
+    let rules = &Rules::new(Backend::Namespaces, PathBuf::new());
     let view = View { rules, root: new_file_system("tmpfs", &[("mode", "755")])? };
     // This process keeps its old root, so the machine's paths still lead where they did.
     mount::move_mount(&view.root, "", CWD, "/", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
-    view.add_kernel_folders()?;
+    view.add_kernel_folders().map(|()| view.root)
+}
+
+/// Adds the rules' paths to a [new root](new_root), and makes it this process's.
+pub fn enter(root: OwnedFd, rules: &Rules) -> io::Result<()> {
+    let view = View { rules, root };
     let mut covers = Vec::new();
     for (path, access) in &rules.paths {
         let cover = view.add(path, access);
@@ -92,6 +99,7 @@ impl View<'_> {
             Access::Link(target) => return self.add_link(path, target).map(|()| None),
             Access::Hidden => open(&self.root, path.strip_prefix("/").unwrap_or(path)),
             Access::Private(other) | Access::Replaced(other) => Ok(open(CWD, other)?),
+            Access::Text(text) => Ok(self.new_file(text)?),
             Access::Read | Access::Write | Access::Overlay(_) => open(CWD, path),
         };
         let source = match source {
@@ -114,11 +122,19 @@ impl View<'_> {
         match self.attach(&mount, path) {
             // A container can have a deleted file mounted there, and nothing goes on top of that.
             Err(it)
-                if it.kind() == io::ErrorKind::NotFound
-                    && matches!(access, Access::Replaced(_)) => {}
+                if it.kind() == io::ErrorKind::NotFound && matches!(access, Access::Text(_)) => {}
             attached => attached?,
         }
         Ok((*access == Access::Hidden).then_some(mount))
+    }
+
+    /// Makes a file in memory, among the devices.
+    fn new_file(&self, text: &str) -> io::Result<OwnedFd> {
+        let name = format!("dev/.text-{}", hex::encode(crate::random::<8>()));
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = rustix::fs::openat(&self.root, &name, flags, Mode::from_raw_mode(0o644))?;
+        fs::File::from(file).write_all(text.as_bytes())?;
+        Ok(open(&self.root, name.as_ref())?)
     }
 
     fn new_work_folder(&self) -> PathBuf {

@@ -82,7 +82,7 @@ enum Area {
 ///
 /// Publish the drafts once the command has ended.
 pub fn start(
-    rules: &Rules,
+    rules: Rules,
     guard: &'static dyn Guard,
     init: Pid,
     name_server: Option<UdpSocket>,
@@ -99,7 +99,7 @@ pub fn start(
     }
     let Some(listener) = descriptors::receive(socket) else { return Ok(drafts) };
     let mut broker = Broker {
-        rules: rules.clone(),
+        rules,
         guard,
         lock,
         init,
