@@ -12,14 +12,14 @@ use std::{
 };
 
 use ac_os::thread::blocking;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, config::DbConfig};
 pub use schema::{OpenError, Schema};
 use tokio::sync::{Mutex as AsyncMutex, Semaphore};
 
 const READERS: usize = 3;
 /// SQLite's page cache for each connection, in KiB. The system caches the file anyway.
 const CACHE_KIB: i32 = 512;
-const CACHED_STATEMENTS: usize = 64;
+const CACHED_STATEMENTS: usize = 128;
 
 /// An open database. Clones share its connections.
 #[derive(Clone)]
@@ -136,6 +136,8 @@ impl Drop for PooledReader<'_> {
 
 fn tune(connection: &Connection) -> rusqlite::Result<()> {
     connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+    // Otherwise SQLite compiles a statement anew for each call if a parameter could change its plan.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     connection.pragma_update(None, "cache_size", -CACHE_KIB)
 }
 
