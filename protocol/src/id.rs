@@ -5,6 +5,10 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::limits::MAX_ID_BYTES;
 
+/// Crockford's base 32, which has no letters that are easily misread.
+const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+const RANDOM_CHARS: usize = 16;
+
 /// The name of a request, job, plugin, machine, journal or event kind.
 ///
 /// Its alphabet is safe in a URL's path, a header and a terminal without escaping.
@@ -23,12 +27,15 @@ pub struct InvalidId;
 impl Id {
     /// Spells random bytes as an id.
     pub fn from_random(bytes: [u8; 10]) -> Self {
-        // Crockford's base 32, which has no letters that are easily misread.
-        const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
         let bits = bytes.iter().fold(0u128, |bits, &byte| bits << 8 | u128::from(byte));
-        let letters =
-            (0..16).map(|place| char::from(ALPHABET[(bits >> (place * 5)) as usize % 32]));
+        let letters = (0..RANDOM_CHARS)
+            .map(|place| char::from(ALPHABET[(bits >> (place * 5)) as usize % 32]));
         Self(letters.collect::<String>().into())
+    }
+
+    /// Whether [`from_random`](Self::from_random) could have made it.
+    pub fn looks_random(&self) -> bool {
+        self.0.len() == RANDOM_CHARS && self.0.bytes().all(|byte| ALPHABET.contains(&byte))
     }
 
     /// The plugin [`CONSOLE_PLUGIN`](crate::CONSOLE_PLUGIN).

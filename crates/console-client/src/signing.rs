@@ -28,10 +28,9 @@ pub async fn sign(
 ) -> Result<Signature> {
     let found: Machine = client.get(&format!("machines/{}", escape(machine))).await?;
     // A console that is not trusted could name another machine for a name, but not for an id.
-    let is_an_id =
-        machine.len() == found.id.as_str().len() && machine.chars().all(|c| c.is_ascii_hexdigit());
+    let is_an_id = machine.trim().parse::<Id>().is_ok_and(|it| it.looks_random());
     ensure!(
-        !is_an_id || found.id.as_str() == machine,
+        !is_an_id || found.id.as_str() == machine.trim(),
         "the console answered for another machine than {machine}"
     );
     let now = ac_os::now();

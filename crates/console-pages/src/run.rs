@@ -25,7 +25,7 @@ pub struct Params {
 
 pub async fn show(request: PageRequest, PageQuery(params): PageQuery<Params>) -> Page {
     let Params { id, status, before } = params;
-    let (outcome, counts) = request.app.jobs.run(id.clone()).await?;
+    let (id, outcome, counts) = request.app.jobs.run(id).await?;
     let limit = Some(PAGE_SIZE as u32 + 1);
     let filter = JobFilter {
         run: Some(id.clone()),

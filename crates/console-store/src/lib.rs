@@ -20,6 +20,7 @@ mod log_conversion;
 mod log_removal;
 mod log_space;
 mod outcome;
+mod own_names;
 mod postgres;
 mod retention;
 mod rights;

@@ -226,6 +226,53 @@ fn a_user_who_is_limited_to_one_label_learns_nothing_of_another_machine() {
         }
     }
     assert_eq!([state, activity], ["machines", "activity"].map(|path| steady(&owner.get(path))));
+
+    // An id that a hidden job or run has is as free as any other.
+    let operator = &users[1].1;
+    let job = json!({ "command": ["true"] });
+    for (id, path, mut body) in [
+        ("-command", "machines/box/requests", json!({ "verb": "jobs.start", "body": job })),
+        ("-waiting", "dispatches", json!({ "job": job })),
+        ("-run", "dispatches", json!({ "job": job, "all": true })),
+    ] {
+        let [hidden, absent] = [HIDDEN, ABSENT].map(|word| {
+            body["id"] = format!("{word}{id}").into();
+            let reply = operator.post(path, body.clone());
+            assert_eq!(reply.status, 200, "{}", reply.text());
+            let reply = reply.json();
+            reply["jobs"][0]["id"].as_str().or(reply["id"].as_str()).unwrap().replace(word, "")
+        });
+        assert_eq!(hidden, absent);
+    }
+    for entry in operator.get("activity").json().as_array().unwrap() {
+        let [number, time] = ["seq", "at"].map(|name| entry[name].as_i64().unwrap());
+        assert!((number / 1000 - time).abs() < 1000, "a count would have gaps: {entry}");
+    }
+}
+
+#[test]
+fn a_limited_user_finds_a_job_by_the_id_that_they_chose() {
+    let console = Console::new(&[]);
+    let _agents = [("box", "--label mine"), ("covert", "")]
+        .map(|(name, flags)| join(&console, name, flags, ""));
+    cli(&console, "run covert --id build -- echo owners").ok();
+    let [ci, other] =
+        ["ci", "cd"].map(|it| ApiClient::new(&console, &format!("{it} --label mine")));
+    let start = || ci.cli(&console, "run box --id build --detach -- echo own").ok().out();
+    let whole = start();
+    assert!(whole.starts_with("build_by_") && start() == whole, "{whole}");
+    ci.cli(&console, "wait build").ok();
+    assert_eq!(ci.cli(&console, "logs build").ok().out(), "own\n");
+    assert_eq!(column(&ci.get("activity?job=build").json(), "job"), [whole.trim()]);
+    assert_eq!(cli(&console, "logs build").ok().out(), "owners\n");
+    assert_eq!(other.cli(&console, &format!("logs {}", whole.trim())).ok().out(), "own\n");
+
+    // Among the jobs that a caller can see, an id still means one job.
+    other.cli(&console, "run box --id build -- true").fails(125, "was used for another request");
+    ci.cli(&console, "run box --id first -- true").ok();
+    cli(&console, "run box --id first -- true").fails(125, "was used for another request");
+    cli(&console, &format!("run box --id {} -- true", whole.trim().replace("build", "new")))
+        .fails(125, "someone else's ids");
 }
 
 #[test]
@@ -248,8 +295,8 @@ fn a_run_on_many_machines_reaches_and_shows_only_the_callers() {
         (column(&outcome["jobs"], "machineName"), &outcome["skipped"]),
         (vec!["a".into()], &json!({}))
     );
-    let repeated = all("owners");
-    assert!(repeated.status == 409 && !repeated.text().contains(HIDDEN));
+    assert!(limited.sign_in().get("run?id=own").text().contains("on 1 of 1 machine"));
+    assert!(!all("owners").text().contains(HIDDEN));
 }
 
 #[test]
@@ -262,7 +309,7 @@ fn a_waiting_job_goes_only_to_a_machine_of_its_caller() {
     cli(&console, "run --label gpu -- true").ok();
     let waiting = limited.get("jobs/j");
     assert!(waiting.json()["machine"].is_null() && !waiting.text().contains(HIDDEN));
-    assert_eq!(column(&limited.get("jobs").json(), "id"), ["j"]);
+    assert_eq!(column(&limited.get("jobs").json(), "id"), [waiting.json()["id"].as_str().unwrap()]);
 
     let _own = join(&console, "own", "--label mine,gpu", "");
     limited.cli(&console, "wait j").ok();

@@ -172,9 +172,9 @@ fn a_laptop_is_paired_privately_and_shared_by_keyboard() {
         laptop.start();
         ada.see("1 of 1 online")
             .audit("machines-private")
-            .press("laptop")
+            .press("laptop@ada")
             .see("Nobody else can see");
-        bo.open("machine?id=laptop").see("you cannot see its jobs").audit("machine-of-another");
+        bo.open("machine?id=laptop@ada").see("you cannot see its jobs").audit("machine-of-another");
 
         ada.fill("Share with", "bo@example.com").choose("As", "viewer").press("Share");
         ada.see("except to these people").until(IS_IDLE).audit("machine-shared");

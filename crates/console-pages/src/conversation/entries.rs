@@ -18,7 +18,7 @@ const MAX_INLINE_BYTES: usize = 1200;
 const MAX_SUMMARY_CHARS: usize = 200;
 
 pub fn render(row: &JobRow, Entry { at, content }: &Entry) -> Markup {
-    let id = format!("at-{}-{at}", row.seq);
+    let id = format!("at-{}-{at}", row.view.job.id);
     html! {
         @match content {
             Content::Text(_, text) if text.trim().is_empty() => {}

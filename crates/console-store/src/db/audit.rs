@@ -57,7 +57,9 @@ impl<'a> NewAuditEntry<'a> {
 impl Db<'_> {
     pub fn add_audit_entry(self, entry: NewAuditEntry) -> Result<()> {
         let NewAuditEntry { who, what, machine, job, detail, request, is_done } = entry;
-        let sql = "INSERT INTO actions (at, who, what, machine, job, detail, request, subject, outcome, address) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        // Its number is the time, since the gaps in a count would show how many entries are hidden.
+        let sql = "INSERT INTO actions (seq, at, who, what, machine, job, detail, request, subject, outcome, address)
+            VALUES ((SELECT CASE WHEN max(seq) >= ?1 THEN max(seq) + 1 ELSE ?1 END FROM actions), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         let subject =
             request.filter(|_| what != job::START).map(|_| to_string(&subject_of(detail)));
         let detail = format!("{detail:.MAX_DETAIL_CHARS$}");
@@ -68,6 +70,7 @@ impl Db<'_> {
         self.execute(
             sql,
             (
+                jiff::Timestamp::now().as_microsecond(),
                 now(),
                 who,
                 what,
@@ -106,7 +109,8 @@ impl Db<'_> {
             wanted.add_actor("who", who.trim());
         }
         wanted.add_given("machine = ?", machine.as_ref().map(|it| it.id.as_str()));
-        wanted.add_given("job = ?", filter.job.as_ref().map(Id::as_str));
+        let job = self.whole_id(filter.job.as_ref())?;
+        wanted.add_given("job = ?", job.as_ref().map(Id::as_str));
         let before = filter.before.unwrap_or(i64::MAX);
         let parts = self.visible_entries(filter, wanted)?;
         let keys = self.newest_keys("seq", parts, before, page_size(filter.limit)?)?;

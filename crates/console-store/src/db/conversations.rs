@@ -214,9 +214,10 @@ impl Db<'_> {
 
     fn first_job(self, job: &Id, plugin: Option<&Id>) -> Result<i64> {
         let sql = "SELECT first.seq FROM jobs AS j JOIN jobs AS first ON first.seq = j.conversation
-            WHERE j.id = ?1 AND (?2 IS NULL OR j.plugin = ?2 AND first.plugin = ?2)";
-        let first = self.first(sql, (job.as_str(), plugin.map(Id::as_str)), |row| row.get(0))?;
-        self.job(job)?.and(first).ok_or_else(|| {
+            WHERE j.seq = ?1 AND (?2 IS NULL OR j.plugin = ?2 AND first.plugin = ?2)";
+        let first =
+            |row: JobRow| self.first(sql, (row.seq, plugin.map(Id::as_str)), |row| row.get(0));
+        self.job(job)?.map(first).transpose()?.flatten().ok_or_else(|| {
             let message = format!(
                 "there is no conversation {job}; `ac-agent console conversations` lists them"
             );

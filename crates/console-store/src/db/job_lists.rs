@@ -100,6 +100,7 @@ impl Db<'_> {
         // The plus keeps SQLite from looking for a run among all jobs that have the status.
         let has_status = if run.is_some() { "+status = ?" } else { "status = ?" };
         let person = self.requester.and_then(|it| it.rights.person.as_deref());
+        let conversation = self.whole_id(filter.conversation.as_ref())?;
         let mut conditions = Conditions::default();
         for (sql, value) in [
             ("j.machine = ?", machine.as_ref().map(|machine| machine.id.as_str())),
@@ -107,7 +108,7 @@ impl Db<'_> {
             ("j.plugin = ?", filter.plugin.as_ref().map(Id::as_str)),
             (
                 "conversation = (SELECT conversation FROM jobs WHERE id = ?)",
-                filter.conversation.as_ref().map(Id::as_str),
+                conversation.as_ref().map(Id::as_str),
             ),
 
             (

@@ -13,7 +13,10 @@ use super::{
     logs::{checkpoint, unsigned},
     optional_id,
 };
-use crate::{Error, Result, now};
+use crate::{
+    Error, Result, now,
+    own_names::{BY, as_chosen},
+};
 
 /// The limit on one machine's unfinished agent-initiated jobs. It is several times what an agent
 /// holds.
@@ -83,9 +86,54 @@ impl JobRow {
 }
 
 impl Db<'_> {
-    /// A job that the caller may not see is not found.
+    /// A job that the caller may not see is not found. They may leave the ending off an id of their own.
     pub fn job(self, id: &Id) -> Result<Option<JobRow>> {
-        self.if_allowed(self.first(&format!("{SELECT} WHERE j.id = ?"), [id.as_str()], job_row)?)
+        self.find_by_id(id, |id| {
+            self.if_allowed(self.first(
+                &format!("{SELECT} WHERE j.id = ?"),
+                [id.as_str()],
+                job_row,
+            )?)
+        })
+    }
+
+    /// An id to filter by, with the ending that the caller has left off, if any.
+    pub(super) fn whole_id(self, id: Option<&Id>) -> Result<Option<Id>> {
+        let whole = |id: &Id| Ok(self.job(id)?.map_or_else(|| id.clone(), |row| row.view.job.id));
+        id.map(whole).transpose()
+    }
+
+    /// Looks for an id as it is, and then with the caller's [own ending](crate::own_names).
+    pub(super) fn find_by_id<T>(
+        self,
+        id: &Id,
+        find: impl Fn(&Id) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let own = self.restricted_to().and_then(|it| it.job_id(id.clone()).ok());
+        match (find(id)?, own.filter(|own| own != id)) {
+            (None, Some(own)) => find(&own),
+            (found, _) => Ok(found),
+        }
+    }
+
+    /// Whether the caller can see a job that was started under the same id as this one, with another
+    /// ending or none. One of the two could then be taken for the other.
+    pub(super) fn sees_same_chosen_id(self, id: &Id) -> Result<bool> {
+        if self.requester.is_none() || id.looks_random() {
+            return Ok(false);
+        }
+        let (db, chosen) = (Self { needs: Some(Role::Viewer), ..self }, as_chosen(id));
+        let sql = format!(
+            "{SELECT} WHERE j.seq IN (SELECT seq FROM jobs WHERE id = ?1 UNION SELECT seq FROM jobs WHERE id BETWEEN ?2 AND ?3)"
+        );
+        let range = (chosen, format!("{chosen}{BY}0"), format!("{chosen}{BY}g"));
+        for JobRow { view, .. } in self.all(&sql, range, job_row)? {
+            let other = &view.job.id;
+            if other != id && as_chosen(other) == chosen && db.role_for(&view)?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     pub fn existing_job(self, id: &Id) -> Result<JobRow> {

@@ -19,7 +19,7 @@ use super::{
     json,
     sharing::{self, SHARING},
 };
-use crate::{Error, Result, json_bounds, now, sql::Value};
+use crate::{Error, Result, json_bounds, now, own_names::machine_ending, sql::Value};
 
 /// All of a machine's grants travel in one frame.
 const MAX_GRANTS_BYTES: usize = 256 << 10;
@@ -218,9 +218,17 @@ impl Db<'_> {
     pub fn machine_or_summary(self, key: &str) -> Result<Machine> {
         let sql =
             format!("SELECT {COLUMNS}, {SHARING} FROM machines WHERE {HAS_KEY} ORDER BY id != ?1");
-        let found = self.first(&sql, [key], |row| self.machine_row(row))?;
-        let found =
-            found.filter(|it| it.role.is_some() || self.console_role() == Some(Role::Owner));
+        let find = |key: &str| self.first(&sql, [key], |row| self.machine_row(row));
+        let mut found =
+            find(key)?.filter(|it| it.role.is_some() || self.console_role() == Some(Role::Owner));
+        // A person may leave the ending off the name of their own machine.
+        if let Some(person) = self.restricted_to().and_then(|it| it.rights.person.as_deref())
+            && found.is_none()
+        {
+            let own = find(&format!("{key}{}", machine_ending(person)))?;
+            found = own
+                .filter(|it| it.role.is_some() && it.sharing.paired_by.as_deref() == Some(person));
+        }
         let unknown =
             || format!("no machine is called {key:.64}; `ac-agent console machines` lists them");
         found.ok_or_else(|| Error::refused(ErrorCode::NotFound, unknown()).about("machine"))
@@ -246,9 +254,26 @@ impl Db<'_> {
 
     /// Adds a machine under the wanted name or, if that is taken, a numbered one.
     pub fn add_machine(self, wanted: &str, now: Timestamp) -> Result<Machine> {
+        self.insert_machine(&self.free_name(wanted, "")?, now)
+    }
+
+    /// Adds a machine that is private to a person, with [their ending](crate::own_names) to its name.
+    pub(super) fn add_private_machine(
+        self,
+        wanted: &str,
+        person: &str,
+        now: Timestamp,
+    ) -> Result<Machine> {
+        let ending = machine_ending(person);
+        let name = self.free_name(wanted.strip_suffix(&ending).unwrap_or(wanted), &ending)?;
+        let machine = self.insert_machine(&name, now)?;
+        self.make_private(&machine.id, person).map(|()| machine)
+    }
+
+    fn insert_machine(self, name: &str, now: Timestamp) -> Result<Machine> {
         let id = ac_os::new_id();
         let sql = "INSERT INTO machines (id, name, profile, grants, paired_at) VALUES (?, ?, '{}', '{}', ?)";
-        self.execute(sql, (id.as_str(), self.free_name(wanted)?, now))?;
+        self.execute(sql, (id.as_str(), name, now))?;
         self.unrestricted().machine(id.as_str())
     }
 
@@ -263,7 +288,7 @@ impl Db<'_> {
         }
         let id = machine.id.as_str();
         let sql = "UPDATE machines SET is_forgotten = true, name = ?, last_labels = labels, labels = '[]', grants = '{}', revoked_at = coalesce(revoked_at, ?) WHERE id = ?";
-        self.execute(sql, (self.free_name(&format!("{name:.46} (removed)"))?, now, id))?;
+        self.execute(sql, (self.free_name(name, " (removed)")?, now, id))?;
         for table in ["limits", "bindings", "binding_sets", "schedule_uses"] {
             self.execute(&format!("DELETE FROM {table} WHERE machine = ?"), [id])?;
         }
@@ -291,16 +316,19 @@ impl Db<'_> {
         Ok(if machine.role.is_some() { machine } else { summary(machine) })
     }
 
-    fn free_name(self, wanted: &str) -> Result<String> {
-        let mut name = wanted.to_owned();
-        let mut number = 1;
-        while self.count("SELECT count(*) FROM machines WHERE name = ? COLLATE NOCASE", [&name])?
-            > 0
-        {
+    /// Puts a number between a name and its ending, if that is needed.
+    fn free_name(self, wanted: &str, ending: &str) -> Result<String> {
+        let sql = "SELECT count(*) FROM machines WHERE name = ? COLLATE NOCASE";
+        let (mut ending_now, mut number) = (ending.to_owned(), 1);
+        loop {
+            let room = MAX_NAME_CHARS - ending_now.chars().count();
+            let name = format!("{wanted:.room$}{ending_now}");
+            if self.count(sql, [&name])? == 0 {
+                return Ok(name);
+            }
             number += 1;
-            name = format!("{wanted:.56}-{number}");
+            ending_now = format!("-{number}{ending}");
         }
-        Ok(name)
     }
 
     pub fn set_profile(self, machine: &Id, profile: &MachineProfile) -> Result<()> {

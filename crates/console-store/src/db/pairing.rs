@@ -176,11 +176,10 @@ impl Db<'_> {
         let replaced = approval.replace.or(previous).map(|key| self.machine(&key)).transpose()?;
         let Machine { id, mut profile, .. } = match replaced.filter(|it| !it.forgotten) {
             Some(machine) => machine,
-            None => {
-                let machine = self.add_machine(&pairing.name, now)?;
-                private_to.map(|person| self.make_private(&machine.id, person)).transpose()?;
-                machine
-            }
+            None => match private_to {
+                Some(person) => self.add_private_machine(&pairing.name, person, now)?,
+                None => self.add_machine(&pairing.name, now)?,
+            },
         };
         // A capability that a replaced machine already offered keeps its earlier decision.
         let undecided = |it: &&String| {

@@ -136,9 +136,10 @@ impl Db<'_> {
     /// Finds a request, and returns its sequence number and its verb.
     pub fn find_request(self, machine: &Id, plugin: &Id, id: &Id) -> Result<(i64, String)> {
         let sql = "SELECT seq, verb FROM requests WHERE machine = ? AND plugin = ? AND id = ?";
-        let found = self
-            .first(sql, [machine.as_str(), plugin.as_str(), id.as_str()], |row| row.try_into())?;
-        found.ok_or_else(no_such_request)
+        let find = |id: &Id| {
+            self.first(sql, [machine.as_str(), plugin.as_str(), id.as_str()], |row| row.try_into())
+        };
+        self.find_by_id(id, find)?.ok_or_else(no_such_request)
     }
 
     /// Reads a request's state. One that is about to go to a connected machine counts as sent.
@@ -399,8 +400,14 @@ impl Db<'_> {
         }
     }
 
-    /// The part of a run on many machines that the caller may see.
-    pub fn dispatch(self, id: &Id) -> Result<Dispatched> {
+    /// The whole id of a run on many machines, and the part of it that the caller may see.
+    pub fn dispatch(self, id: &Id) -> Result<(Id, Dispatched)> {
+        let find = |id: &Id| Ok(self.visible_dispatch(id)?.map(|run| (id.clone(), run)));
+        let found = self.find_by_id(id, find)?;
+        found.ok_or_else(|| Error::refused(ErrorCode::NotFound, format!("there is no run {id}")))
+    }
+
+    fn visible_dispatch(self, id: &Id) -> Result<Option<Dispatched>> {
         let sql = "SELECT outcome FROM dispatches WHERE id = ?";
         let mut run = self.first(sql, [id.as_str()], |row| json::<Dispatched>(row, 0))?;
         let visible = self.visible_machines()?;
@@ -410,7 +417,7 @@ impl Db<'_> {
             skipped.retain(|name, _| self.machine(name).is_ok());
             run = run.filter(|it| !it.jobs.is_empty() || !it.skipped.is_empty());
         }
-        run.ok_or_else(|| Error::refused(ErrorCode::NotFound, format!("there is no run {id}")))
+        Ok(run)
     }
 
     pub fn add_dispatch(
@@ -464,6 +471,7 @@ impl Db<'_> {
     /// since no machine must be able to block a job.
     pub(super) fn free_job_id(self, id: &Id) -> Result<()> {
         match self.unrestricted().job(id)? {
+            _ if self.sees_same_chosen_id(id)? => Err(id_taken(id)),
             Some(row) if row.is_requested() => Err(id_taken(id)),
             Some(row) => self.move_to_alias(&row),
             None => Ok(()),

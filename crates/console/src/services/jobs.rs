@@ -144,8 +144,12 @@ impl Jobs {
     }
 
     /// The machines that a run on many reached or skipped, and how many of its jobs have each status.
-    pub async fn run(&self, id: Id) -> Result<(Dispatched, Vec<(Status, u32)>)> {
-        self.store.read(move |db| Ok((db.dispatch(&id)?, db.count_jobs_of_run(&id)?))).await
+    pub async fn run(&self, id: Id) -> Result<(Id, Dispatched, Vec<(Status, u32)>)> {
+        let find = move |db: Db| {
+            let (id, run) = db.dispatch(&id)?;
+            db.count_jobs_of_run(&id).map(|counts| (id, run, counts))
+        };
+        self.store.read(find).await
     }
 
     /// Reads a job's patch, if the console has it.

@@ -11,7 +11,11 @@ use ac_console_store::{
     Db, Error, RequestChange, Result, Store, Submission, crash_point, job_in, now,
 };
 use ac_os::thread::blocking;
-use ac_protocol::{ErrorCode, Id, job::JobSpec, limits::MAX_BODY_BYTES};
+use ac_protocol::{
+    ErrorCode, Id,
+    job::{self, JobSpec},
+    limits::MAX_BODY_BYTES,
+};
 use derive_new::new;
 use serde_json::{Value, value::RawValue};
 use tracing::{Instrument, debug};
@@ -71,7 +75,7 @@ impl Requests {
         machine: String,
         mut request: NewRequest,
     ) -> Result<i64> {
-        let id = request.id.take().unwrap_or_else(ac_os::new_id);
+        let id = id_for(caller, &mut request)?;
         let span = request_span(&id);
         let submit = async {
             let stored = self.check_and_store(caller, machine, id, request).await;
@@ -329,6 +333,21 @@ impl Requests {
             Ok(value)
         });
         task.await.map_err(std::io::Error::other)?
+    }
+}
+
+/// Other requests' ids need only differ on their machine, which the caller can see.
+fn id_for(caller: &Caller, request: &mut NewRequest) -> Result<Id> {
+    let chosen = request.id.take().unwrap_or_else(ac_os::new_id);
+    if request.verb != job::START && request.agent.is_none() {
+        return Ok(chosen);
+    }
+    match caller.requester().job_id(chosen.clone())? {
+        id if id != chosen && request.signature.is_some() => {
+            let message = format!("a signature covers the id with your own ending, so give {id}");
+            Err(Error::refused(ErrorCode::Invalid, message).about("id"))
+        }
+        id => Ok(id),
     }
 }
 

@@ -59,13 +59,13 @@ fn approvals_and_notices_go_to_whoever_started_the_job() {
     assert_eq!(column(&ada.get("notifiers").json(), "name"), ["phone", "team"]);
 
     ada.cli("run laptop --id private -- true").ok();
-    assert_eq!(adas.next_json()["job"], "private");
+    assert_eq!(adas.next_json()["job"], ada.job_id("private"));
     ada.prompt("box --id asks --detach --permission workspace_write", "ask to-write").ok();
     for receiver in [&adas, &shared] {
         let notice = receiver.next_json();
         assert_eq!(
             [&notice["type"], &notice["job"], &notice["by"]],
-            ["approval", "asks", "ada@example.com"]
+            ["approval", &ada.job_id("asks"), "ada@example.com"]
         );
     }
     for (page, text) in
@@ -74,7 +74,7 @@ fn approvals_and_notices_go_to_whoever_started_the_job() {
         assert_eq!([&ada, &bo].map(|it| it.browser.get(page).text().contains(text)), [true, false]);
     }
     bo.cli("run box --id own -- true").ok();
-    assert_eq!(bos.next_json()["job"], "own");
+    assert_eq!(bos.next_json()["job"], bo.job_id("own"));
 }
 
 #[test]

@@ -143,7 +143,7 @@ fn a_client_gets_the_named_tools_of_one_machine_in_its_users_name() {
     agent.add_token("not-for-oauth", &[]);
     let page = ada.browser.get(&format!("authorize?{}", client.query(&[]))).text();
     for shown in [
-        "Let &lt;b&gt;Chat&lt;/b&gt; use laptop?",
+        "Let &lt;b&gt;Chat&lt;/b&gt; use laptop@ada?",
         "chat.example.com",
         "read_file",
         "can change nothing",
@@ -164,7 +164,7 @@ fn a_client_gets_the_named_tools_of_one_machine_in_its_users_name() {
         let audit = agent.run(&["audit", "--json", "--verb", "read_file"]).json();
         audit[0]["detail"]["by"] == "ada@example.com"
     });
-    assert_eq!(ada.get("sessions").json()[0]["machineName"], "laptop");
+    assert_eq!(ada.get("sessions").json()[0]["machineName"], "laptop@ada");
 
     // Its tokens work nowhere else, and nobody outside can claim to be the console.
     assert_eq!(other.status(&tokens), 401);

@@ -119,6 +119,11 @@ impl Team {
 }
 
 impl Person {
+    /// The whole id of a job that they have started.
+    fn job_id(&self, chosen: &str) -> String {
+        self.get(&format!("jobs/{chosen}")).json()["id"].as_str().unwrap().into()
+    }
+
     fn cli(&self, words: &str) -> Ran {
         self.home.run(&Vec::from_iter(["console"].into_iter().chain(words.split_whitespace())))
     }

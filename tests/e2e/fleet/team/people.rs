@@ -180,6 +180,7 @@ fn removing_a_person_ends_their_sessions_tokens_channels_and_waiting_jobs() {
     let (ada, bo) = (team.person("ada"), team.sign_in("bo", json!({})));
     let token = ada.token("script");
     token.cli(&team.console, "run --label none --wait 1h --detach --id waits -- true").ok();
+    let waits = token.get("jobs/waits").json()["id"].as_str().unwrap().to_owned();
     let mut typing = ada.home.start(
         ada.home.command(&["console", "run", "box", "-i", "--", "cat"]).stdin(Stdio::piped()),
     );
@@ -195,7 +196,7 @@ fn removing_a_person_ends_their_sessions_tokens_channels_and_waiting_jobs() {
     assert!(!typing.finish().0.status.success());
     let owner = ApiClient::owner(&team.console);
     wait_until("the channel's end", || owner.get("activity").text().contains("channel.closed"));
-    assert_eq!(owner.get("jobs/waits").json()["status"], "cancelled");
+    assert_eq!(owner.get(&format!("jobs/{waits}")).json()["status"], "cancelled");
     assert_refused(&team.try_sign_in("ada", json!({})), "does not admit you");
 
     cli(&team.console, "people admit ada@example.com --role viewer").ok();
@@ -208,11 +209,11 @@ fn waiting_work_ends_with_its_callers_role() {
     let team = Team::new(&["example.com --role operator", "boss@example.com --role owner"]);
     let [ada, bo, boss] = ["ada", "bo", "boss"].map(|name| team.person(name));
     drop(team.pair(&ada, "laptop", ""));
-    crate::fleet::await_presence(&team.console, "laptop", false);
+    crate::fleet::await_presence(&team.console, "laptop@ada", false);
     ada.cli("share laptop --with bo@example.com --role owner").ok();
-    bo.cli("run laptop --detach --id named -- true").ok();
+    let named = bo.cli("run laptop@ada --detach -- true").ok().out();
     let pull = json!({ "id": "pull", "verb": "repos.pull", "body": { "name": "app" } });
-    bo.browser.send("POST", "machines/laptop/requests", &pull.to_string());
+    bo.browser.send("POST", "machines/laptop@ada/requests", &pull.to_string());
     let token = bo.token("ci");
     for id in ["revoked", "narrowed"] {
         let words = format!("run --label gpu --wait 1h --detach --id {id} -- true");
@@ -223,7 +224,7 @@ fn waiting_work_ends_with_its_callers_role() {
     };
 
     ada.cli("unshare laptop --with bo@example.com").ok();
-    assert_eq!(status(&ada, "named"), "cancelled");
+    assert_eq!(status(&ada, named.trim()), "cancelled");
     assert_eq!(ada.get("machines/laptop/requests/pull").json()["answer"]["code"], "not_granted");
     boss.token("ci");
     boss.cli("token revoke ci --person bo@example.com").ok();
@@ -238,7 +239,7 @@ fn waiting_work_ends_with_its_callers_role() {
 
     ada.cli("share laptop").ok();
     boss.cli("people remove ada@example.com").ok();
-    let laptop = boss.get("machines/laptop").json();
+    let laptop = boss.get("machines/laptop@ada").json();
     assert_eq!([&laptop["private"], &laptop["revoked"]], [true, true]);
     cli(&team.console, "token add root --role owner").ok();
     boss.cli("login --as root").fails(1, "only as your own");

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::Team;
 use crate::{
-    fleet::{ApiClient, cli, column, notifiers::Receiver},
+    fleet::{ApiClient, cli, column, join, notifiers::Receiver},
     support::{Agent, assert_has},
 };
 
@@ -16,20 +16,25 @@ fn a_persons_machine_and_its_conversations_are_theirs_until_they_share_it() {
     let (ada, bo) = (team.person("ada"), team.person("bo"));
     let _laptop = team.pair(&ada, "laptop", "");
     ada.prompt("laptop --id talk", "say diary").ok();
+    let talk = ada.job_id("talk");
     assert_has(ada.cli("machines").ok().out(), "private to ada@example.com");
     let sees = || {
         let lists = ["machines", "jobs", "conversations", "activity", "usage?by=machine"]
             .map(|it| bo.get(it).text().contains("laptop"));
-        let things = ["machines/laptop", "jobs/talk/events", "conversations/talk"]
-            .map(|it| bo.get(it).status == 200);
+        let things = [
+            "machines/laptop@ada",
+            &format!("jobs/{talk}/events"),
+            &format!("conversations/{talk}"),
+        ]
+        .map(|it| bo.get(it).status == 200);
         assert!(lists.iter().chain(&things).all(|it| *it == lists[0]), "{lists:?} {things:?}");
         lists[0]
     };
     assert!(!sees());
 
     // Neither a label nor a rule that names it opens it, and no job by label lands there.
-    cli(&team.console, "label laptop ci").fails(1, "laptop is private to ada@example.com");
-    cli(&team.console, "people admit bo@example.com --role owner --machine laptop")
+    cli(&team.console, "label laptop@ada ci").fails(1, "laptop@ada is private to ada@example.com");
+    cli(&team.console, "people admit bo@example.com --role owner --machine laptop@ada")
         .fails(1, "private");
     ada.cli("label laptop prod").fails(1, "on the whole console");
     bo.cli("run --all -- true").fails(125, "no shared machine");
@@ -37,16 +42,16 @@ fn a_persons_machine_and_its_conversations_are_theirs_until_they_share_it() {
 
     ada.cli("share laptop --with Bo@example.com --role viewer").ok();
     assert!(sees());
-    bo.cli("run laptop -- true").fails(125, "has the role viewer on laptop");
+    bo.cli("run laptop@ada -- true").fails(125, "has the role viewer on laptop@ada");
     ada.cli("share laptop --with bo@example.com --role owner").ok();
-    bo.cli("share laptop").fails(1, "only ada@example.com");
+    bo.cli("share laptop@ada").fails(1, "only ada@example.com");
     ada.cli("unshare laptop --with bo@example.com").ok();
     assert!(!sees());
 
     assert_has(ada.cli("share laptop").ok().out(), "shared with the whole console");
     assert!(sees());
     bo.cli("run --all -- true").fails(125, "no shared machine");
-    cli(&team.console, "label laptop ci").ok();
+    cli(&team.console, "label laptop@ada ci").ok();
     bo.cli("run --all -- true").ok();
     ada.cli("unshare laptop").ok();
     assert!(!sees());
@@ -58,45 +63,46 @@ fn an_owner_can_revoke_a_private_machine_and_its_person_sees_anything_more() {
     let (ada, boss, receiver) = (team.person("ada"), team.person("boss"), Receiver::new(&[]));
     let _laptop = team.pair(&ada, "laptop", "");
     ada.cli("run laptop --id j -- echo diary").ok();
+    let job = ada.job_id("j");
     ada.cli(&format!("notify add phone --events machine.* --webhook {}", receiver.url)).ok();
 
-    let summary = boss.get("machines/laptop").json();
+    let summary = boss.get("machines/laptop@ada").json();
     assert_eq!(
         [&summary["role"], &summary["grants"], &summary["offer"]["capabilities"]],
         [&json!(null), &json!({}), &json!([])]
     );
-    assert_has(boss.browser.get("machine?id=laptop").text(), "you cannot see its jobs");
+    assert_has(boss.browser.get("machine?id=laptop@ada").text(), "you cannot see its jobs");
     assert!(
         ["jobs", "activity", "jobs?q=diary"]
             .iter()
             .all(|it| !boss.get(it).text().contains("diary"))
     );
-    boss.cli("logs j").fails(1, "there is no job j");
+    boss.cli(&format!("logs {job}")).fails(1, "there is no job j");
     let (_pairing, code) = Agent::new("").ask_to_pair(&team.console.url(), &[]);
     for words in [
-        "call laptop repos.list",
-        "grant laptop agent.git.read",
-        "rename laptop x",
-        "relay laptop",
-        "enrol --replace laptop",
-        &format!("approve {code} --replace laptop"),
+        "call laptop@ada repos.list",
+        "grant laptop@ada agent.git.read",
+        "rename laptop@ada x",
+        "relay laptop@ada",
+        "enrol --replace laptop@ada",
+        &format!("approve {code} --replace laptop@ada"),
     ] {
         let refused = boss.cli(words).code(1);
-        assert_has(refused.out() + &refused.err(), "laptop is private to ada@example.com");
+        assert_has(refused.out() + &refused.err(), "laptop@ada is private to ada@example.com");
     }
 
-    boss.cli("share laptop --with boss@example.com").ok();
+    boss.cli("share laptop@ada --with boss@example.com").ok();
     let notice = receiver.next_json();
     assert_eq!([&notice["type"], &notice["by"]], ["machine.shared", "boss@example.com"]);
     boss.cli("jobs").ok();
     assert_has(ada.get("activity").text(), "job.read");
     for _ in 0..2 {
-        assert_eq!(boss.cli("logs j").ok().out(), "diary\n");
+        assert_eq!(boss.cli(&format!("logs {job}")).ok().out(), "diary\n");
     }
-    boss.cli("call laptop jobs.list").ok();
-    boss.cli("run laptop -- true").ok();
-    boss.cli("unshare laptop --with boss@example.com").ok();
-    boss.cli("revoke laptop").ok();
+    boss.cli("call laptop@ada jobs.list").ok();
+    boss.cli("run laptop@ada -- true").ok();
+    boss.cli("unshare laptop@ada --with boss@example.com").ok();
+    boss.cli("revoke laptop@ada").ok();
     let done = column(&ada.get("activity?machine=laptop&who=boss@example.com").json(), "what");
     assert_eq!(
         done,
@@ -113,8 +119,8 @@ fn an_owner_can_revoke_a_private_machine_and_its_person_sees_anything_more() {
         ada.browser.get("machine?id=laptop").text(),
         "An owner of the console has shared it",
     );
-    boss.cli("forget laptop").ok();
-    assert_eq!([&ada, &boss].map(|it| it.get("jobs/j").status), [200, 404]);
+    boss.cli("forget laptop@ada").ok();
+    assert_eq!([&ada, &boss].map(|it| it.get(&format!("jobs/{job}")).status), [200, 404]);
 }
 
 #[test]
@@ -137,7 +143,7 @@ fn only_an_owner_pairs_for_the_whole_console_and_an_own_machine_gives_no_other_r
     ada.cli("run laptop --secret ANY -- true").fails(125, "there is no secret ANY");
     ada.cli("ungrant laptop agent.git.read").ok();
     let token = ada.token("script --role owner");
-    assert_eq!(column(&token.get("machines").json(), "name"), ["laptop"]);
+    assert_eq!(column(&token.get("machines").json(), "name"), ["laptop@ada"]);
     for path in ["enrolments", "secrets", "admissions", "agents", "tokens", "notifiers"] {
         assert_eq!(token.post(path, json!({})).status, 403, "{path}");
     }
@@ -158,7 +164,25 @@ fn an_address_that_changes_hands_does_not_take_its_machines_along() {
     let machines =
         |claims| column(&team.sign_in("ada", claims).send("GET", "machines", "").json(), "name");
     readmit();
-    assert_eq!(machines(json!({})), ["laptop"]);
+    assert_eq!(machines(json!({})), ["laptop@ada"]);
     readmit();
     assert_eq!(machines(newcomer), [""; 0]);
+}
+
+#[test]
+fn a_name_that_a_hidden_machine_has_is_as_free_as_any_other() {
+    let team = Team::new(&["example.com --role operator --label ci"]);
+    let (ada, bo) = (team.person("ada"), team.person("bo"));
+    let _shared = join(&team.console, "laptop", "", "");
+    let _own = [&ada, &bo, &bo].map(|person| team.pair(person, "laptop", ""));
+    let names = [&ada, &bo].map(|it| column(&it.get("machines").json(), "name"));
+    assert_eq!(names, [&["laptop@ada"][..], &["laptop-2@bo", "laptop@bo"]]);
+    assert_eq!(bo.get("machines/Laptop").json()["name"], "laptop@bo");
+
+    // Nobody can make a short name lead someone else to their machine.
+    bo.cli("share laptop-2 --with ada@example.com").ok();
+    assert_eq!(
+        ["laptop-2", "laptop-2@bo"].map(|it| ada.get(&format!("machines/{it}")).status),
+        [404, 200]
+    );
 }

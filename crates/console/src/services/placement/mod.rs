@@ -111,7 +111,7 @@ impl Placement {
             let message = "a job for one machine can wait, for at most 7 days";
             return Err(invalid(message).about("waitMs"));
         }
-        let id = id.unwrap_or_else(ac_os::new_id);
+        let id = caller.requester().job_id(id.unwrap_or_else(ac_os::new_id))?;
         let (plugin, plugins_role) = caller.acting_as(plugin)?;
         let labels = validate_labels(labels)?;
         let mut spec: JobSpec = serde_json::from_str(job.get())
