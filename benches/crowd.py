@@ -11,7 +11,7 @@ from ac_agent import AcAgent
 from harness import BenchError, job_inputs, output, wait_for
 from report import Row
 
-JOBS, SUPERVISOR_MIB = 500, 2
+JOBS, SUPERVISOR_MIB = 500, 2.5
 EXIT_CODES = 100
 # It waits for the benchmark's lock on the file $2, so that all of the jobs end together.
 SCRIPT = f'echo "began $1"; flock --shared "$2" echo "ended $1"; exit $(($1 % {EXIT_CODES}))'
@@ -25,7 +25,7 @@ def supervisors(binary: Path, folder: Path) -> list[Row]:
         jobs = [agent.detach("sh", "-c", SCRIPT, "sh", str(n), str(barrier)) for n in range(JOBS)]
         for job in jobs:
             _wait_for_output(agent, job)
-        sizes = [procfs.pss_mib(pid) for pid in agent.supervisors()]
+        sizes = [_own_pss_mib(pid) for pid in agent.supervisors()]
         if len(sizes) != JOBS:
             raise BenchError(f"{JOBS} running jobs had {len(sizes)} supervisors")
         agent_mib = procfs.pss_mib(agent.pid)
@@ -34,13 +34,19 @@ def supervisors(binary: Path, folder: Path) -> list[Row]:
     agent.stop()
     shutil.rmtree(folder)
 
-    name, largest = f"PSS of a supervisor among {JOBS}", max(sizes)
+    name, largest = f"PSS of a supervisor and its sandbox among {JOBS}", max(sizes)
     target = f"at most {SUPERVISOR_MIB} MiB"
     return [
         Row(f"{name}, mean", "MiB", statistics.mean(sizes)),
         Row(f"{name}, largest", "MiB", largest, None, target, largest <= SUPERVISOR_MIB),
         Row(f"PSS of the agent with {JOBS} jobs", "MiB", agent_mib),
     ]
+
+
+def _own_pss_mib(supervisor: int) -> float:
+    """With the sandbox's three processes, which serve the job's network, and without the job's."""
+    helpers = [it for it in procfs.tree(supervisor) if procfs.arguments(it)[:1] == ["confine"]]
+    return sum(map(procfs.pss_mib, [supervisor, *helpers]))
 
 
 def _wait_for_output(agent: AcAgent, job: str) -> None:

@@ -16,7 +16,7 @@ from ac_agent import AcAgent, Console
 from harness import BenchError, Daemon, output, wait_for
 from report import Row, percentile
 
-MACHINES, MEMORY_MIB = 10_000, 500
+MACHINES, MEMORY_MIB = 10_000, 300
 DOWN_SECONDS, RETURN_SECONDS = 1, 30
 # With these pauses, each series spans a heartbeat of every machine.
 DISPATCHES, PAUSE_SECONDS, DISPATCH_MS = 1000, 0.015, 50

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import statistics
 import time
@@ -20,6 +21,8 @@ FLOODING_JOBS, QUIET_JOBS = 8, 32
 FILE_COPIES = 2
 UNACKNOWLEDGED_BYTES, SPOOL_SECONDS = 256 << 20, 120
 ROUND_TRIPS, FULL_PERCENT = 3, 90
+# What a follower says on stderr, in the middle of the output.
+NOTE = re.compile(rb"ac-agent: the job has stopped.*\n")
 
 
 class DistantAgent(AcAgent):
@@ -42,6 +45,16 @@ class DistantAgent(AcAgent):
         if found["id"] != job or found["status"] not in ("running", "cancelled"):
             raise BenchError(f"{verb} of {job} answered {answer}")
         return seconds / ROUND_TRIP_SECONDS
+
+    def time_cancel(self, job: str) -> float:
+        """Round trips until the console knows that a job with a backlog has been cancelled."""
+        time.sleep(random.uniform(0, ROUND_TRIP_SECONDS))
+        start = time.perf_counter()
+        output(*self.console.command("cancel", job), env=self.env)
+        while self.console.ask("job", job).get("ending") != "cancelled":
+            if time.perf_counter() - start > SPOOL_SECONDS:
+                raise BenchError(f"the console did not learn that job {job} was cancelled")
+        return (time.perf_counter() - start) / ROUND_TRIP_SECONDS
 
     def all_are(self, status: str, jobs: list[str]) -> bool:
         """Asked on the machine, since the console gets a result only after the job's output."""
@@ -80,9 +93,10 @@ def flood(binary: Path, work: Path) -> list[Row]:
     start, carried = time.monotonic(), agent.link.up.delivered_bytes
     received = sum(map(_received, followers))
     verbs, cancels = [], []
-    for job in quiet + flooding:
+    for job in quiet:
         verbs.append(agent.time_verb("jobs.get", job))
         cancels.append(agent.time_verb("jobs.cancel", job))
+    statuses = [agent.time_cancel(job) for job in flooding]
     capacity = (time.monotonic() - start) * BYTES_PER_SECOND
     full = 100 * (agent.link.up.delivered_bytes - carried) / capacity
     useful = 100 * (sum(map(_received, followers)) - received) / capacity
@@ -101,6 +115,7 @@ def flood(binary: Path, work: Path) -> list[Row]:
         ("A verb while a flood spools 2 GB", early),
         ("A verb in a flood", verbs),
         ("A cancel in a flood", cancels),
+        ("A flooding job's status after its cancel", statuses),
     ):
         slowest = max(times)
         rows += [
@@ -125,7 +140,7 @@ def _received(follower: Daemon) -> int:
 
 
 def _check_output(log: Path, original: Path) -> None:
-    received = log.read_bytes()
+    received = NOTE.sub(b"", log.read_bytes())
     with original.open("rb") as file:
         if received != file.read(len(received)):
             raise BenchError(f"job {log.stem} delivered other bytes, from {received[:200]!r} on")

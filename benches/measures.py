@@ -1,9 +1,9 @@
 """What is measured, and the targets. To add a measure, write a function and list it in MEASURES."""
 
-import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import busy
@@ -11,6 +11,7 @@ import channels
 import crowd
 import fleet
 import flood
+import latency
 import masking
 import pages
 import peaks
@@ -25,13 +26,9 @@ import toolbox
 import verbs
 from ac_agent import AcAgent
 from openssh import OpenSsh
-from report import Row, percentile
-from workloads import FILE_MB, FRESH_SECONDS, Worker, lines_file, time_cat, time_true
+from report import Row
+from workloads import FILE_MB, FRESH_SECONDS, Worker, lines_file, medians, time_cat
 
-LATENCY_WARM_UP, LATENCY_BLOCKS, LATENCY_BLOCK_RUNS = 3, 10, 30
-LATENCY_SHARE_OF_SSH = 0.6
-# A lone job finds the machine's caches cold.
-LONE_RUNS, LONE_PAUSE_SECONDS = 21, 1.1
 THROUGHPUT_RUNS = 5
 SETTLE_SECONDS, IDLE_SECONDS = 15, 30
 IDLE_PSS_MIB = 12
@@ -54,44 +51,15 @@ class Bench:
     def memory(self) -> list[float]:
         return [procfs.tree_pss_mib(worker.pid) for worker in self.workers]
 
-    def alternate(
-        self, once: Callable[[Worker], float], blocks: int, runs: int = 1
-    ) -> list[list[float]]:
-        """Each worker's samples, taken in turns so that drift in the machine hits both."""
-        samples: list[list[float]] = [[] for _ in self.workers]
-        for _ in range(blocks):
-            for worker, own in zip(self.workers, samples, strict=True):
-                own.extend(once(worker) for _ in range(runs))
-        return samples
-
     def stop(self) -> None:
         self.agent.stop()
         self.ssh.stop()
 
 
-def latency(bench: Bench) -> list[Row]:
-    bench.alternate(time_true, 1, LATENCY_WARM_UP)
-    samples = bench.alternate(time_true, LATENCY_BLOCKS, LATENCY_BLOCK_RUNS)
-    rows = []
-    for percent, share, target in (
-        (50, LATENCY_SHARE_OF_SSH, f"{LATENCY_SHARE_OF_SSH} of ssh or less"),
-        (99, 1, "no slower than ssh"),
-    ):
-        ours, ssh = (percentile(own, percent) * 1e3 for own in samples)
-        rows.append(Row(f"Latency, p{percent}", "ms", ours, ssh, target, ours <= ssh * share))
-
-    def lone(worker: Worker) -> float:
-        time.sleep(LONE_PAUSE_SECONDS)
-        return time_true(worker) * 1e3
-
-    ours, ssh = map(statistics.median, bench.alternate(lone, LONE_RUNS))
-    return [*rows, Row("Latency after a pause, p50", "ms", ours, ssh)]
-
-
 def throughput(bench: Bench) -> list[Row]:
     path = lines_file()
-    rates = bench.alternate(lambda worker: FILE_MB / time_cat(worker, path), THROUGHPUT_RUNS)
-    ours, ssh = map(statistics.median, rates)
+    times = medians(0, THROUGHPUT_RUNS, *(partial(time_cat, it, path) for it in bench.workers))
+    ours, ssh = (FILE_MB / seconds for seconds in times)
     return [Row("Throughput", "MB/s", ours, ssh, "ssh's rate or better", ours >= ssh)]
 
 
@@ -139,7 +107,11 @@ def idle(bench: Bench) -> list[Row]:
 
 # They run in this order. `idle` is last, to see what the others leave behind.
 MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
-    "latency": latency,
+    "latency": lambda bench: latency.after_a_pause(bench.binary, bench.ssh, bench.work / "latency"),
+    "distant-client": lambda bench: latency.from_afar(bench.agent),
+    "clients": lambda bench: latency.from_many_clients(
+        bench.binary, bench.ssh, bench.work / "clients"
+    ),
     "throughput": throughput,
     "at-work": memory_at_work,
     "line-delay": lambda bench: streaming.line_delay(bench.binary, bench.work / "line-delay"),

@@ -86,6 +86,7 @@ AuthorizedKeysFile "{folder}/user.pub"
 AllowUsers bench
 AuthenticationMethods publickey
 StrictModes no
+MaxSessions 100
 UsePAM no
 PidFile none
 Subsystem sftp internal-sftp

@@ -5,8 +5,10 @@ from pathlib import Path
 
 from ac_agent import AcAgent
 from harness import Arg, call, output, shadow_etc
+from workloads import time_true
 
 USER_ID = 61234
+CHECKOUT_FILES, FILES_PER_FOLDER = (100, 100_000), 100
 
 
 class OwnersAgent(AcAgent):
@@ -25,6 +27,20 @@ class OwnersAgent(AcAgent):
         shadow_etc("passwd", "\n".join([*others, f"owner:*:{USER_ID}:{USER_ID}::{home}:/bin/sh\n"]))
         variables |= {"HOME": str(home), "AC_AGENT_REPOS_ROOT": str(self.repos)}
         super().__init__(binary, folder, **variables)
+
+    def add_checkout(self, files: int) -> Path:
+        """Makes a checkout of empty files."""
+        checkout = self.repos / f"files-{files}"
+        for number in range(files):
+            part = checkout / str(number // FILES_PER_FOLDER)
+            part.mkdir(parents=True, exist_ok=True)
+            (part / str(number)).touch()
+        self.commit(checkout)
+        return checkout
+
+    def time_job(self, checkout: Path, permission: str) -> float:
+        self.run_flags = ("--repo", checkout.name, "--permission", permission)
+        return time_true(self)
 
     def commit(self, checkout: Path) -> None:
         """Makes a folder in `repos` the owner's checkout, with all of its files in one commit."""

@@ -27,6 +27,7 @@ PROJECT = SCRIPT.parent.parent
 MEASURE_TIMEOUT_SECONDS = 900
 # Each with its Debian package.
 NEEDED_PROGRAMS = {
+    "latency": {"git": "git"},
     "line-delay": {"python3": "python3"},
     "restart": {"python3": "python3"},
     "scans": {"jq": "jq"},

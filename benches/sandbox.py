@@ -1,21 +1,18 @@
 """What the sandbox costs an ordinary user: to start, in a build and in a download."""
 
 import shutil
-import statistics
 import subprocess
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import c_project
 import mock_host
 from harness import Arg, BenchError, Env, output
-from owner import OwnersAgent
+from owner import CHECKOUT_FILES, OwnersAgent
 from report import Row
-from workloads import time_true
+from workloads import medians
 
-CHECKOUT_FILES, FILES_PER_FOLDER = (100, 100_000), 100
 START_WARM_UP, START_ROUNDS = 3, 150
 BWRAP = (
     *("bwrap", "--unshare-all", "--die-with-parent", "--new-session"),
@@ -46,25 +43,16 @@ def start(binary: Path, folder: Path) -> list[Row]:
 
 
 def _start_rows(agent: OwnersAgent, files: int) -> list[Row]:
-    checkout = agent.repos / f"files-{files}"
-    for number in range(files):
-        part = checkout / str(number // FILES_PER_FOLDER)
-        part.mkdir(parents=True, exist_ok=True)
-        (part / str(number)).touch()
-    agent.commit(checkout)
-
-    def job(permission: str) -> float:
-        agent.run_flags = ("--repo", checkout.name, "--permission", permission)
-        return time_true(agent)
+    checkout = agent.add_checkout(files)
 
     def local(*wrapper: Arg) -> float:
         return _time(agent.directly(*wrapper, "true"), agent.agent_env, checkout)
 
-    confined, free, wrapped, plain, command = _medians(
+    confined, free, wrapped, plain, command = medians(
         START_WARM_UP,
         START_ROUNDS,
-        partial(job, "workspace_write"),
-        partial(job, "full_access"),
+        partial(agent.time_job, checkout, "workspace_write"),
+        partial(agent.time_job, checkout, "full_access"),
         partial(local, *BWRAP, "--bind", checkout, checkout),
         local,
         partial(local, agent.binary, "sandbox", "--"),
@@ -91,7 +79,7 @@ def build(binary: Path, folder: Path) -> list[Row]:
         shutil.rmtree(checkout / c_project.PROGRAM.parent)
         return seconds
 
-    confined, direct = _medians(
+    confined, direct = medians(
         BUILD_WARM_UP,
         BUILD_ROUNDS,
         partial(clean_build, agent.client(*c_project.MAKE), agent.env),
@@ -124,7 +112,7 @@ def download(binary: Path, folder: Path) -> list[Row]:
                 *("--write-out", "%{size_download} %{time_total} %header{client}", mock_host.URL),
             )
             client = mock_host.ADDRESS if variables else mock_host.MACHINE_ADDRESS
-            confined, direct = _medians(
+            confined, direct = medians(
                 DOWNLOAD_WARM_UP,
                 DOWNLOAD_ROUNDS,
                 partial(_download_rate, agent.client(*curl), agent.env, client),
@@ -146,12 +134,6 @@ def _download_rate(curl: list[Arg], env: Env, expected_client: str) -> float:
     if (int(size), client) != (mock_host.BODY_BYTES, expected_client):
         raise BenchError(f"a download had {size} bytes, and reached its server from {client}")
     return int(size) / 1e6 / float(seconds)
-
-
-def _medians(warm_up: int, rounds: int, *samplers: Callable[[], float]) -> list[float]:
-    """Each sampler's median. They take turns, so that drift in the machine hits all of them."""
-    samples = [[sample() for sample in samplers] for _ in range(warm_up + rounds)]
-    return [statistics.median(own) for own in zip(*samples[warm_up:], strict=True)]
 
 
 def _time(argv: list[Arg], env: Env, folder: Path) -> float:

@@ -1,8 +1,10 @@
 """The timed work, which is the same code for every worker."""
 
 import io
+import statistics
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
@@ -68,6 +70,12 @@ def time_cat(worker: Worker, path: Path, copies: int = 1) -> float:
             f"{client.returncode}"
         )
     return seconds
+
+
+def medians(warm_up: int, rounds: int, *samplers: Callable[[], float]) -> list[float]:
+    """Each sampler's median. They take turns, so that drift in the machine hits all of them."""
+    samples = [[sample() for sample in samplers] for _ in range(warm_up + rounds)]
+    return [statistics.median(own) for own in zip(*samples[warm_up:], strict=True)]
 
 
 def _drain(stream: io.RawIOBase) -> int:

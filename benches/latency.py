@@ -1,0 +1,101 @@
+"""The time to run `true`, beside multiplexed ssh: alone, from far away, and from many clients."""
+
+import os
+import shutil
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from ac_agent import AcAgent
+from openssh import OpenSsh
+from owner import CHECKOUT_FILES, OwnersAgent
+from report import Row
+from slow_link import ROUND_TRIP_SECONDS, SlowLink
+from workloads import Worker, medians, time_true
+
+# A lone job finds the machine's caches cold.
+LONE_WARM_UP, LONE_ROUNDS, PAUSE_SECONDS = 1, 21, 1.1
+# Each permission, with the multiple of ssh's time that it may take.
+PERMISSIONS = {"workspace_write": 1.5, "full_access": 1}
+# The client, the supervisor and the command. The console syncs 3 times, and the machine 4.
+PROGRAMS, SYNCS = 3, 7
+DISTANT_ROUNDS, ROUND_TRIPS = 21, 3.3
+CLIENTS, JOBS_PER_CLIENT, CROWD_ROUNDS, SHARE_OF_SSH = 20, 20, 3, 0.7
+
+
+def after_a_pause(binary: Path, ssh: OpenSsh, folder: Path) -> list[Row]:
+    agent = OwnersAgent(binary, folder)
+    checkouts = {files: agent.add_checkout(files) for files in CHECKOUT_FILES}
+    cases = [(permission, files) for permission in PERMISSIONS for files in checkouts]
+
+    def lone(once: Callable[[], float]) -> float:
+        time.sleep(PAUSE_SECONDS)
+        return once() * 1e3
+
+    jobs = (partial(agent.time_job, checkouts[files], permission) for permission, files in cases)
+    floors: list[Callable[[], float]] = [_time_start, partial(_time_sync, folder)]
+    samplers: list[Callable[[], float]] = [partial(time_true, ssh), *floors, *jobs]
+    theirs, start, sync, *ours = medians(
+        LONE_WARM_UP, LONE_ROUNDS, *(partial(lone, it) for it in samplers)
+    )
+    agent.stop()
+    shutil.rmtree(folder)
+
+    rows = []
+    for (permission, files), ms in zip(cases, ours, strict=True):
+        name, times = f"A job at `{permission}`, {files:,} files", PERMISSIONS[permission]
+        rows.append(Row(name, "ms", ms, theirs, f"{times} times ssh or less", ms <= theirs * times))
+    floor = f"The floor: {PROGRAMS} programs' starts and {SYNCS} syncs"
+    return [*rows, Row(floor, "ms", PROGRAMS * start + SYNCS * sync)]
+
+
+def from_afar(agent: AcAgent) -> list[Row]:
+    host, _, port = agent.console.url.rpartition(":")
+    link, near = SlowLink(int(port)), agent.env
+    agent.env = {
+        **near,
+        "AC_CONSOLE_URL": f"{host}:{link.port}",
+        "AC_CONSOLE_PIN": agent.console.fingerprint or "",
+        "AC_CONSOLE_TOKEN": agent.console.database.with_name("operator-token").read_text(),
+    }
+    seconds = statistics.median(time_true(agent) for _ in range(DISTANT_ROUNDS))
+    agent.env = near
+    link.close()
+    # The proxy accepts at once, so TCP's own handshake is added.
+    trips = seconds / ROUND_TRIP_SECONDS + 1
+    name, target = "A new client 100 ms away", f"at most {ROUND_TRIPS} round trips"
+    return [Row(name, "round trips", trips, None, target, trips <= ROUND_TRIPS)]
+
+
+def from_many_clients(binary: Path, ssh: OpenSsh, folder: Path) -> list[Row]:
+    agent = OwnersAgent(binary, folder)
+    agent.configure("jobs", max_running=CLIENTS)
+
+    def rate(worker: Worker) -> float:
+        start = time.perf_counter()
+        with ThreadPoolExecutor(CLIENTS) as pool:
+            done = len(list(pool.map(time_true, [worker] * CLIENTS * JOBS_PER_CLIENT)))
+        return done / (time.perf_counter() - start)
+
+    ours, theirs = medians(0, CROWD_ROUNDS, partial(rate, agent), partial(rate, ssh))
+    agent.stop()
+    shutil.rmtree(folder)
+    name, target = f"Jobs from {CLIENTS} clients", f"{SHARE_OF_SSH} of ssh or more"
+    return [Row(name, "a second", ours, theirs, target, ours >= theirs * SHARE_OF_SSH)]
+
+
+def _time_start() -> float:
+    start = time.perf_counter()
+    os.waitpid(os.posix_spawn("/bin/true", ["true"], {}), 0)
+    return time.perf_counter() - start
+
+
+def _time_sync(folder: Path) -> float:
+    with (folder / "synced").open("ab", buffering=0) as file:
+        start = time.perf_counter()
+        file.write(bytes(128))
+        os.fdatasync(file.fileno())
+        return time.perf_counter() - start
