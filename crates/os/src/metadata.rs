@@ -58,6 +58,17 @@ pub fn link_count(file: &Metadata) -> u64 {
     }
 }
 
+/// Whether a file belongs to this process's user, where the system says so.
+pub fn is_own(file: &Metadata) -> bool {
+    cfg_select! {
+        unix => std::os::unix::fs::MetadataExt::uid(file) == rustix::process::geteuid().as_raw(),
+        _ => {
+            let _ = file;
+            true
+        }
+    }
+}
+
 /// Whether every user may read a file.
 pub fn is_public(file: &Metadata) -> bool {
     mode(file) & 0o004 != 0

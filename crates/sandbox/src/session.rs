@@ -14,7 +14,7 @@ use std::{
 use ac_egress::NetworkPolicy;
 use ac_git_folder::{Findings, GitFolders, Import, Inspection, Scope};
 use ac_os::{
-    confine::{ChildNetworkBlock, Rules, TreeLock},
+    confine::{Access, ChildNetworkBlock, Rules, TreeLock},
     files, metadata,
 };
 use ac_protocol::job::{HostAccess, Permission};
@@ -164,7 +164,8 @@ impl PendingSession {
             .and_then(|()| view::build(&sandbox, &places, &mut environment));
         spec.rules = built.inspect_err(|_| drop(files::remove_tree(&spec.temporary)))?;
         spec.variables = VariableChanges::between(&inherited, &environment);
-        spec.rules.lock_file = (!spec.roots.is_empty()).then(|| tree_lock_file(&sandbox));
+        let writes = spec.rules.paths.values().any(|it| *it == Access::Write);
+        spec.rules.lock_file = writes.then(|| tree_lock_file(&sandbox));
         if sandbox.network_is_for_model {
             let block = folder.join(format!("block-{}", hex::encode(ac_os::random::<4>())));
             spec.rules.network_block = Some(ChildNetworkBlock(block));
@@ -231,12 +232,17 @@ pub(crate) fn is_supervised(folder: &Path) -> bool {
 }
 
 /// All of a user's agents use one file, since their jobs may share a checkout. An agent whose home
-/// cannot be written, as in a container, has its own.
+/// is another user's or cannot be written, as in a container, has its own.
 fn tree_lock_file(sandbox: &Sandbox) -> PathBuf {
     let shared = sandbox.shared.join(TREE_LOCK);
     let open = || files::open_lock(&shared);
     let create = |_| files::create_private_dir(&sandbox.shared).and_then(|()| open());
-    if open().or_else(create).is_ok() { shared } else { sandbox.state.join(TREE_LOCK) }
+    let has_own_home = ac_config::home().metadata().is_ok_and(|it| metadata::is_own(&it));
+    if has_own_home && open().or_else(create).is_ok() {
+        shared
+    } else {
+        sandbox.state.join(TREE_LOCK)
+    }
 }
 
 /// Finishes the session in a job's folder, if its supervisor has died in the middle of one.

@@ -127,7 +127,7 @@ impl IdleSupervisor {
             let pipes = self.0.stdin.take().zip(self.0.stdout.take());
             let (mut stdin, stdout) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
             ac_os::crash_point("supervisor-spawned");
-            stdin.write_all(&serde_json::to_vec(launch)?).await?;
+            stdin.write_all((serde_json::to_string(launch)? + "\n").as_bytes()).await?;
             drop(stdin);
             ac_os::crash_point("supervisor-told");
             let mut report = String::new();
@@ -142,10 +142,8 @@ impl IdleSupervisor {
 /// Runs this process as a supervisor, for the job whose [`Launch`] is on stdin.
 pub async fn main(state: &Path) -> io::Result<()> {
     ac_os::process::detach()?;
-    let launch: Launch = match io::read_to_string(io::stdin())? {
-        text if text.is_empty() => return Ok(()),
-        text => serde_json::from_str(&text)?,
-    };
+    let Some(line) = io::stdin().lines().next() else { return Ok(()) };
+    let launch: Launch = serde_json::from_str(&line?)?;
     let folder = JobFolder::new(state, launch.tag);
     debug_log::start(&folder);
     let id = launch.job_id.as_ref().map_or("unknown", Id::as_str);

@@ -18,14 +18,14 @@ use rustix::{
     thread::CapabilitySet,
 };
 
-use super::{
-    close_stdio, filter, give_up, keep_capabilities, landlock, mounts, network, setup, signals,
-};
+use super::{close_stdio, filter, keep_capabilities, landlock, mounts, network, setup, signals};
 use crate::{
     confine::{Backend, Helper, StartError},
     unix::{descendants, descriptors, pty},
 };
 
+/// The exit code of a command that could not be started, as in a shell.
+const NOT_STARTED: i32 = 127;
 /// What the kernel sends when the broker has died.
 const BROKER_DIED: Signal = Signal::POWER;
 
@@ -106,6 +106,12 @@ fn prepare(backend: Backend, broker: &UnixStream) -> io::Result<(Command, Option
     // SAFETY: the closure makes only system calls, and does not allocate.
     unsafe { command.process_group(0).pre_exec(confine) };
     Ok((command, inbound))
+}
+
+fn give_up(helper: &Helper, error: StartError, mut status_pipe: &PipeWriter) -> ! {
+    (helper.start_failed)(error);
+    let _ = status_pipe.write_all(&(NOT_STARTED << 8).to_ne_bytes());
+    process::exit(NOT_STARTED)
 }
 
 fn end_all(backend: Backend) -> ! {

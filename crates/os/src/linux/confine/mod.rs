@@ -34,10 +34,7 @@ use rustix::{
 };
 
 pub use self::{landlock::restrict_thread, network::connect_inside};
-use crate::confine::{Backend, Confined, Helper, StartError};
-
-/// The exit code of a helper that could not start its command, as in a shell.
-const NOT_STARTED: i32 = 127;
+use crate::confine::{Backend, Confined, Helper};
 
 pub fn run(helper: &Helper, load: impl FnOnce() -> io::Result<Confined>) -> io::Result<ExitStatus> {
     if filter::ARCHITECTURE.is_none() {
@@ -45,22 +42,25 @@ pub fn run(helper: &Helper, load: impl FnOnce() -> io::Result<Confined>) -> io::
     }
     signals::block_all();
     let (mut statuses, status_pipe) = io::pipe()?;
-    let mut read_status = move |otherwise: ExitStatus| {
+    let mut read_status = move || {
         let mut raw = [0; 4];
-        let read = statuses.read_exact(&mut raw);
-        read.map_or(otherwise, |()| ExitStatus::from_raw(i32::from_ne_bytes(raw)))
+        statuses.read_exact(&mut raw).ok().map(|()| ExitStatus::from_raw(i32::from_ne_bytes(raw)))
     };
     let killed = ExitStatus::from_raw(libc::SIGKILL);
-    if helper.is_supervised && fork(0)?.is_some() {
+    if helper.is_supervised
+        && let Some(broker) = fork(0)?
+    {
         drop(status_pipe);
         close_stdio();
-        return Ok(read_status(killed));
+        return Ok(read_status().unwrap_or_else(|| {
+            // So a start that has failed leaves no process.
+            let _ = rustix::process::waitpid(Some(broker), WaitOptions::empty());
+            killed
+        }));
     }
-    if let Err(error) = run_broker(helper, load, &status_pipe) {
-        give_up(helper, StartError::Sandbox(error), &status_pipe);
-    }
+    run_broker(helper, load, &status_pipe)?;
     drop(status_pipe);
-    Ok(if helper.is_supervised { ExitStatus::default() } else { read_status(killed) })
+    Ok(if helper.is_supervised { ExitStatus::default() } else { read_status().unwrap_or(killed) })
 }
 
 /// Starts the init, and serves the command until the init has exited.
@@ -69,6 +69,11 @@ fn run_broker(
     load: impl FnOnce() -> io::Result<Confined>,
     status_pipe: &PipeWriter,
 ) -> io::Result<()> {
+    // In a user namespace, root could no longer read the logins in another user's home.
+    let load: Box<dyn FnOnce() -> _> = match rustix::process::geteuid().is_root() {
+        true => Box::new(load().map(|confined| || Ok(confined))?),
+        false => Box::new(load),
+    };
     let mut namespaces = 0;
     if helper.backend == Backend::Namespaces {
         enter_user_namespace().map_err(context("user namespaces are not allowed"))?;
@@ -181,12 +186,6 @@ fn close_stdio() {
             unsafe { libc::dup2(null.as_raw_fd(), stream) };
         }
     }
-}
-
-fn give_up(helper: &Helper, error: StartError, mut status_pipe: &PipeWriter) -> ! {
-    (helper.start_failed)(error);
-    let _ = io::Write::write_all(&mut status_pipe, &(NOT_STARTED << 8).to_ne_bytes());
-    std::process::exit(NOT_STARTED)
 }
 
 fn context<E: Into<io::Error>>(what: impl std::fmt::Display) -> impl FnOnce(E) -> io::Error {

@@ -45,8 +45,9 @@ struct View<'a> {
 
 /// Makes a root with the kernel's folders, which every command has.
 pub fn new_root() -> io::Result<OwnedFd> {
-    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
-    mount::mount_change("/", private).map_err(context("mounts are not allowed"))?;
+    // Working the rules out can make the machine mount a folder on demand, which must arrive here too.
+    let following = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
+    mount::mount_change("/", following).map_err(context("mounts are not allowed"))?;
     let rules = &Rules::new(Backend::Namespaces, PathBuf::new());
     let view = View { rules, root: new_file_system("tmpfs", &[("mode", "755")])? };
     // This process keeps its old root, so the machine's paths still lead where they did.
@@ -56,6 +57,7 @@ pub fn new_root() -> io::Result<OwnedFd> {
 
 /// Adds the rules' paths to a [new root](new_root), and makes it this process's.
 pub fn enter(root: OwnedFd, rules: &Rules) -> io::Result<()> {
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     let view = View { rules, root };
     let mut covers = Vec::new();
     for (path, access) in &rules.paths {
