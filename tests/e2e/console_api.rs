@@ -85,6 +85,24 @@ fn a_job_is_started_and_followed_over_plain_http() {
 }
 
 #[test]
+fn one_request_starts_a_job_and_follows_it_to_its_end() {
+    let world = World::new();
+    let send = |request: &Value| {
+        let follow = [("x-follow-job", "events")];
+        api(&world.console, "POST", "machines/box/requests", &follow, &request.to_string())
+    };
+    let start = json!({ "id": "j", "verb": "jobs.start", "body": { "command": ["echo", "made"] } });
+    // The second is a repeat, as after a lost connection.
+    for reply in [send(&start), send(&start)] {
+        assert_eq!(reply.header("x-follow-job"), "j");
+        let records = String::from_utf8_lossy(&reply.body);
+        assert_eq!(records.matches("stdoutmade\n").count(), 1, "{records}");
+        assert_has(records.rsplit("@job").next().unwrap(), r#""status":"done""#);
+    }
+    assert_eq!(send(&json!({ "id": "r", "verb": "repos.list" })).json()["id"], "r");
+}
+
+#[test]
 fn jobs_are_listed_newest_first_in_pages() {
     let world = World::new();
     ["a", "b", "c"].into_iter().for_each(|id| world.detach(id, "true"));

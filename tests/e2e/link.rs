@@ -257,7 +257,12 @@ fn a_flood_shares_a_slow_link_with_other_jobs_verbs_and_its_own_cancel() {
     assert_eq!(world.call("repos.list", json!({}))["ok"], true);
     world.console.cli(&["cancel", "flood"]).ok();
     world.agent.await_no_job_processes();
+    wait_until("word of its end", || world.job("flood")["ending"] == "cancelled");
+    assert_eq!(world.job("flood")["status"], "running");
     assert!(world.console.relay.uploaded() - before < 16 << 20, "all of that waited for the flood");
+    world.console.relay.throttle_uploads(None);
+    wait_until("its result", || world.job("flood")["status"] == "cancelled");
+    assert!(world.job("flood")["ending"].is_null());
 }
 
 #[test]

@@ -35,3 +35,6 @@ pub use people::*;
 pub use secrets::*;
 pub use sessions::*;
 pub use usage::*;
+
+/// In the id of a limited caller's job, it stands between what they chose and their own ending.
+pub const OWN_ID_SEPARATOR: &str = "_by-";

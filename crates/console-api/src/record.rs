@@ -9,6 +9,12 @@ use bytes::{Buf, Bytes, BytesMut};
 /// The stream's media type. With the parameter [`WITH_CURSORS`], it has [`CURSOR`] records too.
 pub const MEDIA_TYPE: &str = "application/vnd.ac.records";
 pub const WITH_CURSORS: &str = "cursors=true";
+/// On a request that starts a job, this header asks for the job's records in place of the usual answer.
+/// If the console sends them, its own header of this name has the job's id.
+pub const FOLLOW_HEADER: &str = "x-follow-job";
+/// The values of [`FOLLOW_HEADER`] in a request.
+pub const EVENTS: &str = "events";
+pub const EVENTS_WITH_TIMES: &str = "timestamps";
 /// The kind of a record that holds the job as JSON. No event can have it.
 pub const JOB: &str = "@job";
 /// The kind of a record that holds, in decimal, the cursor after the events so far.

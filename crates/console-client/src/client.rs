@@ -3,13 +3,15 @@
 use std::{path::PathBuf, time::Duration};
 
 use ac_config::{Access, Folders};
-use ac_console_api::{local::LocalConsole, record};
+use ac_console_api::{
+    JobView, NewRequest, OWN_ID_SEPARATOR, RequestView, local::LocalConsole, record,
+};
 use ac_net::{Backoff, Connection, DialError, Dialler, Socket, read_body};
-use ac_protocol::{ErrorCode, Fault};
+use ac_protocol::{ErrorCode, Fault, Id};
 use ac_terminal::access::AccessArgs;
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
-use hyper::{Method, body::Incoming, header};
+use hyper::{Method, Response, body::Incoming, header};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -29,6 +31,8 @@ const MAX_ANSWER_BYTES: usize = 80 << 20;
 pub struct Client {
     connection: Option<Connected>,
     outage: Option<(Instant, Backoff)>,
+    /// A job's whole log, which came as the answer to its start.
+    log: Option<(Id, Incoming)>,
 }
 
 struct Connected {
@@ -53,29 +57,41 @@ impl Client {
     /// Connects to the console at `AC_CONSOLE_URL`, or else to the one that the user has signed in to,
     /// or else to the local one.
     pub async fn connect() -> Result<Self> {
-        Ok(Self { connection: Some(Connected::new(remote()?).await?), outage: None })
+        Ok(Self { connection: Some(Connected::new(remote()?).await?), ..Self::later() })
     }
 
     pub(crate) async fn with_session(
         StoredSession { access, token }: StoredSession,
     ) -> Result<Self> {
         let connection = Connected::new(Some((Dialler::new(access), token))).await?;
-        Ok(Self { connection: Some(connection), outage: None })
+        Ok(Self { connection: Some(connection), ..Self::later() })
     }
 
     /// Like [`connect`](Self::connect), but the connection is made for the first request.
     pub(crate) fn later() -> Self {
-        Self { connection: None, outage: None }
+        Self { connection: None, outage: None, log: None }
     }
 
     /// The console on this machine, whatever the environment names. It is not looked for again.
     pub async fn connect_local() -> Result<Self> {
-        Ok(Self { connection: Some(Connected::new(None).await?), outage: None })
+        Ok(Self { connection: Some(Connected::new(None).await?), ..Self::later() })
     }
 
     pub async fn get<T: DeserializeOwned>(&mut self, path: &str) -> Result<T> {
         let body = self.open(Method::GET, path, Bytes::new()).await?;
         read_json(body).await
+    }
+
+    /// Finds a job. Use its own id from then on, since the one that was typed may lack the caller's ending.
+    pub(crate) async fn job(&mut self, typed: &Id) -> Result<JobView> {
+        let view: JobView = self.get(&format!("jobs/{typed}")).await?;
+        // The id may be signed next, and a console that is not trusted must not choose it.
+        let rest = view.job.id.as_str().strip_prefix(typed.as_str());
+        ensure!(
+            rest.is_some_and(|it| it.is_empty() || it.starts_with(OWN_ID_SEPARATOR)),
+            "the console answered for another job than {typed}"
+        );
+        Ok(view)
     }
 
     /// As [`get`](Self::get), for something that the console may not have.
@@ -110,12 +126,47 @@ impl Client {
         path: &str,
         body: Bytes,
     ) -> Result<Incoming> {
+        Ok(self.send(method, path, None, body).await?.into_body())
+    }
+
+    /// Posts a request that starts a job, and returns the job's id. Its log comes in the same round
+    /// trip if the console can send it, and must be [taken](Self::take_log) before the next request.
+    pub(crate) async fn start_and_follow(
+        &mut self,
+        path: &str,
+        request: &NewRequest,
+        has_times: bool,
+    ) -> Result<Id> {
+        let wanted = if has_times { record::EVENTS_WITH_TIMES } else { record::EVENTS };
+        let body = serde_json::to_vec(request)?.into();
+        let (head, body) = self.send(Method::POST, path, Some(wanted), body).await?.into_parts();
+        let Some(job) = head.headers.get(record::FOLLOW_HEADER) else {
+            return Ok(read_json::<RequestView>(body).await?.id);
+        };
+        let job: Id = job.to_str()?.parse()?;
+        self.log = Some((job.clone(), body));
+        Ok(job)
+    }
+
+    pub(crate) fn take_log(&mut self, job: &Id) -> Option<Incoming> {
+        self.log.take_if(|log| log.0 == *job).map(|log| log.1)
+    }
+
+    async fn send(
+        &mut self,
+        method: Method,
+        path: &str,
+        follow: Option<&str>,
+        body: Bytes,
+    ) -> Result<Response<Incoming>> {
         let mut connected = match self.connection.take() {
             Some(connected) => connected,
             None => Connected::new(remote()?).await?,
         };
         let request = connected.dialler.request(method, &format!("api/{path}"));
         let request = request.header(header::AUTHORIZATION, format!("Bearer {}", connected.token));
+        let request =
+            follow.iter().fold(request, |it, &wanted| it.header(record::FOLLOW_HEADER, wanted));
         let request = request.header(
             header::ACCEPT,
             format!("{}; {}, */*", record::MEDIA_TYPE, record::WITH_CURSORS),
@@ -125,7 +176,7 @@ impl Client {
         self.connection = Some(connected);
         if head.status.is_success() {
             self.outage = None;
-            return Ok(body);
+            return Ok(Response::from_parts(head, body));
         }
         Err(
             match DialError::unexpected(

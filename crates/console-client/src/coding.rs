@@ -150,8 +150,9 @@ impl Command {
     pub async fn run(self, client: &mut Client) -> Result<()> {
         match self {
             Self::Send { job, text, args } => {
-                let follow_up = FollowUp::new(job.clone(), text_or_stdin(text)?);
-                let (_, request) = args.find(client, &job).await?;
+                let text = text_or_stdin(text)?;
+                let (job, request) = args.find(client, &job).await?;
+                let follow_up = FollowUp::new(job.id, text);
                 let answer: JobAnswer = request.call(client, coding::SEND, &follow_up).await?;
                 args.format.print(&answer.job, |job| out!("Sent to {}.", job.id))
             }
@@ -174,10 +175,10 @@ impl Command {
                 args.print_diff(client, view, scope, stat).await
             }
             Self::Artifact { job, path, output, args } => {
-                let (_, request) = args.find(client, &job).await?;
+                let (job, request) = args.find(client, &job).await?;
                 args.write_content(
                     &request
-                        .call(client, coding::ARTIFACT, &json!({ "id": job, "path": path }))
+                        .call(client, coding::ARTIFACT, &json!({ "id": job.id, "path": path }))
                         .await?,
                     output,
                 )
@@ -263,7 +264,7 @@ impl Command {
 impl JobRequestArgs {
     /// Looks up a job, and prepares a request to its machine.
     async fn find(&self, client: &mut Client, job: &Id) -> Result<(Job, MachineRequest)> {
-        let view: JobView = client.get(&format!("jobs/{job}")).await?;
+        let view = client.job(job).await?;
         let request = self.request(&view)?;
         Ok((view.job, request))
     }

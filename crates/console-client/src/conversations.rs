@@ -72,7 +72,8 @@ pub async fn resolve(
     id: &Id,
     choose: fn(ConversationView) -> Id,
 ) -> Result<JobView> {
-    let named: JobView = client.get(&format!("jobs/{id}")).await?;
+    let named = client.job(id).await?;
+    let id = &named.job.id;
     if named.conversation_id.as_ref() != Some(id) {
         return Ok(named);
     }
@@ -93,7 +94,7 @@ pub async fn place_in(
         "job {id} has no worktree; name its machine and its --repo instead, or run it again with --worktree"
     );
     spec.repo.clone_from(&view.job.repo);
-    spec.in_folder_of = view.conversation_id.clone().or(Some(id.clone()));
+    spec.in_folder_of = view.conversation_id.clone().or(Some(view.job.id.clone()));
     Ok(view)
 }
 

@@ -141,7 +141,10 @@ impl<'a> LogReader<'a> {
         let stamps = if self.viewer.wants_timestamps() { "&timestamps=true" } else { "" };
         let Self { job, shown, follow, .. } = self;
         let path = format!("jobs/{job}/events?after={shown}&follow={follow}{cursor}{stamps}");
-        let mut body = client.open(Method::GET, &path, Bytes::new()).await?;
+        let mut body = match client.take_log(job) {
+            Some(body) => body,
+            None => client.open(Method::GET, &path, Bytes::new()).await?,
+        };
         let mut unread = BytesMut::new();
         while let Some(frame) =
             with_read_timeout(async { Ok(body.frame().await.transpose()?) }).await?
@@ -202,6 +205,11 @@ impl<'a> LogReader<'a> {
             view.job.status == Status::Queued && self.began.elapsed() > QUEUE_NOTICE_DELAY;
         let current_reason = wait_reason(&view).or_else(|| {
             let machine = view.machine_label();
+            if view.job.ending == Some(Status::Cancelled) {
+                return Some(format!(
+                    "the job has stopped, and its last output is on its way from {machine}"
+                ));
+            }
             queueing.then(|| match view.job.preparing {
                 Some(step) => format!("the job is {step} on {machine}"),
                 None => format!("the job is queued behind others on {machine}"),

@@ -48,13 +48,13 @@ pub struct Forward {
 impl Forward {
     pub async fn run(self, client: &mut Client) -> Result<ExitCode> {
         let port = self.stdio.or(self.ports.map(|(_, port)| port)).context("name a port")?;
-        let channel = Channel::new(
-            client,
-            &self.machine,
-            Target::Forward { port, job: self.job },
-            self.options,
-        )
-        .await?;
+        let job = match &self.job {
+            Some(typed) => Some(client.job(typed).await?.job.id),
+            None => None,
+        };
+        let channel =
+            Channel::new(client, &self.machine, Target::Forward { port, job }, self.options)
+                .await?;
         let stop = CancellationToken::new();
         let mut signals = EndSignals::listen()?;
         let stopping = stop.clone();

@@ -138,28 +138,63 @@ impl MachineRequest {
         spec: &JobSpec,
         agent: Option<Id>,
     ) -> Result<RequestView> {
-        let (Some(name), Some(_)) = (&agent, &self.request_options.sign_key) else {
-            return self.submit(client, job::START, to_raw_value(spec)?, agent).await;
+        self.send_job(client, spec, agent, async |client, path, request| {
+            client.post(path, request).await
+        })
+        .await
+    }
+
+    /// Starts a job whose log is to be shown next, and returns its id.
+    pub async fn start_job_to_follow(
+        &mut self,
+        client: &mut Client,
+        spec: &JobSpec,
+        agent: Option<Id>,
+        has_times: bool,
+    ) -> Result<Id> {
+        self.send_job(client, spec, agent, async |client, path, request| {
+            client.start_and_follow(path, request, has_times).await
+        })
+        .await
+    }
+
+    async fn send_job<T>(
+        &mut self,
+        client: &mut Client,
+        spec: &JobSpec,
+        mut agent: Option<Id>,
+        post: impl AsyncFn(&mut Client, &str, &NewRequest) -> Result<T>,
+    ) -> Result<T> {
+        // The console cannot add an agent's settings to a signed job.
+        let applied = agent.take_if(|_| self.request_options.sign_key.is_some());
+        let body = match &applied {
+            Some(name) => {
+                to_raw_value(&bindings::apply(client, name, &self.machine, spec.clone()).await?)?
+            }
+            None => to_raw_value(spec)?,
         };
-        let spec = bindings::apply(client, name, &self.machine, spec.clone()).await?;
+        let (path, request) = self.prepare(client, job::START, body, agent).await?;
         let id = self.request_options.id();
-        self.submit(client, job::START, to_raw_value(&spec)?, None).await.map_err(|error| {
-            match error.downcast_ref::<Fault>().is_some_and(|it| it.code == ErrorCode::Conflict) {
-                true => error.context(format!(
+        let sent = client.with_retries(async |client| post(client, &path, &request).await).await;
+        sent.map_err(|error| {
+            let is_conflict = error.downcast_ref::<Fault>().is_some_and(|it| it.code == ErrorCode::Conflict);
+            match applied.filter(|_| is_conflict) {
+                Some(name) => error.context(format!(
                     "if this repeats job {id}, then {name} has changed since, and `ac-agent console job {id}` shows that job"
                 )),
-                false => error,
+                None => error,
             }
         })
     }
 
-    async fn submit(
+    /// Returns a request, signed if it is to be, and the path to post it to.
+    async fn prepare(
         &mut self,
         client: &mut Client,
         verb: &str,
         body: Box<RawValue>,
         agent: Option<Id>,
-    ) -> Result<RequestView> {
+    ) -> Result<(String, NewRequest)> {
         let mut request = NewRequest {
             requires: required_features(verb, &body),
             id: Some(self.request_options.id()),
@@ -173,8 +208,7 @@ impl MachineRequest {
         if let Some(key) = &self.request_options.sign_key {
             request.signature = Some(signing::sign(client, key, &self.machine, &request).await?);
         }
-        let path = format!("machines/{}/requests", escape(&self.machine));
-        client.with_retries(async |client| client.post(&path, &request).await).await
+        Ok((format!("machines/{}/requests", escape(&self.machine)), request))
     }
 
     async fn answer(
@@ -184,7 +218,9 @@ impl MachineRequest {
         body: Box<RawValue>,
         agent: Option<Id>,
     ) -> Result<Value> {
-        let mut view = self.submit(client, verb, body, agent).await?;
+        let (path, request) = self.prepare(client, verb, body, agent).await?;
+        let mut view: RequestView =
+            client.with_retries(async |client| client.post(&path, &request).await).await?;
         self.note_if_waiting(&view);
         loop {
             if let Some(answer) = view.answer {

@@ -292,8 +292,8 @@ impl Continue {
     /// the conversation has gone on since.
     async fn earlier(&self, client: &mut Client) -> Result<JobView> {
         let latest = conversations::resolve(client, &self.job, conversations::latest_turn).await?;
-        let is_whole = latest.conversation_id.as_ref() == Some(&self.job);
-        if let Some(id) = self.request_options.id.as_ref().filter(|_| is_whole)
+        if let Some(id) = &self.request_options.id
+            && latest.conversation_id == Some(client.job(&self.job).await?.job.id)
             && let Some(repeated) = client.find::<JobView>(&format!("jobs/{id}")).await?
             && repeated.conversation_id == latest.conversation_id
             && let Some(earlier) = repeated.job.conversation.and_then(|it| it.continues)
@@ -331,17 +331,17 @@ impl RunOptions {
         agent: Option<Id>,
     ) -> Result<ExitCode> {
         let spec = self.complete(client, spec).await?;
-        let view = request.start_job(client, &spec, agent).await?;
         if self.detach {
-            return request
-                .detach(client, view, Format { json: self.json })
-                .await
-                .map(|()| ExitCode::SUCCESS);
+            let view = request.start_job(client, &spec, agent).await?;
+            request.detach(client, view, Format { json: self.json }).await?;
+            return Ok(ExitCode::SUCCESS);
         }
         if spec.terminal.is_some() {
-            return terminal::show_new(client, &view.id, &request.request_options).await;
+            let id = request.start_job(client, &spec, agent).await?.id;
+            return terminal::show_new(client, &id, &request.request_options).await;
         }
-        let job = PlacedJob { id: view.id, machine_name: Some(request.machine) };
+        let id = request.start_job_to_follow(client, &spec, agent, self.timestamps).await?;
+        let job = PlacedJob { id, machine_name: Some(request.machine) };
         self.foreground_run(vec![job], &spec, request.request_options).run(client).await
     }
 

@@ -31,7 +31,7 @@ pub async fn sign(
     let is_an_id = machine.trim().parse::<Id>().is_ok_and(|it| it.looks_random());
     ensure!(
         !is_an_id || found.id.as_str() == machine.trim(),
-        "the console answered for another machine than {machine}"
+        "the console answered for another machine than the one with the id {machine}; if that is a name, give its id"
     );
     let now = ac_os::now();
     let lifetime = request.wait_ms.unwrap_or(DEFAULT_WAIT_MS).saturating_add(MARGIN_MS);

@@ -66,8 +66,8 @@ pub struct SessionGuard {
 pub enum SessionCommand {
     /// Ping the agent, and reply when anything comes from it.
     Probe(oneshot::Sender<()>),
-    Disconnect(Fault),
-    /// Boxed, since each machine's channel keeps room for dozens of commands.
+    /// Boxed like the next, since each machine's channel keeps room for dozens of commands.
+    Disconnect(Box<Fault>),
     Relay(Box<Relay>, RelayOpened),
     /// Ask for more of a relayed response.
     Pull(Id),
@@ -103,7 +103,7 @@ impl Connections {
             } else {
                 replaced()
             };
-            let _ = old.commands.send(SessionCommand::Disconnect(reason)).await;
+            let _ = old.commands.send(SessionCommand::Disconnect(reason.into())).await;
             old.commands.closed().await;
         }
         let held = match &self.leases {
@@ -243,9 +243,9 @@ impl Connections {
 
     pub(crate) fn disconnect(&self, machine: &Id, reason: Fault) {
         if let Some(commands) = self.commands_here(machine) {
-            tokio::spawn(
-                async move { drop(commands.send(SessionCommand::Disconnect(reason)).await) },
-            );
+            tokio::spawn(async move {
+                drop(commands.send(SessionCommand::Disconnect(reason.into())).await)
+            });
         }
     }
 

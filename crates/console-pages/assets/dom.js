@@ -11,8 +11,10 @@ export function readFormToken(page) {
   formToken = page.querySelector("meta[name=form-token]")?.getAttribute("content") ?? "";
 }
 
+/** It has the form of the console's own random ids, so a job keeps it as it is. */
 export function newId() {
-  return Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => (byte % 32).toString(32)).join("");
+  const alphabet = "0123456789abcdefghjkmnpqrstvwxyz";
+  return Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => alphabet[byte % 32]).join("");
 }
 
 /** @param {number} milliseconds */

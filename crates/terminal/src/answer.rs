@@ -46,7 +46,7 @@ impl Answer {
                 bail!("{} approvals wait; name one, such as {}", waiting.len(), first.id)
             }
         };
-        Ok(Verdict::new(self.job, approval, self.allow, self.text))
+        Ok(Verdict::new(job.id.clone(), approval, self.allow, self.text))
     }
 }
 

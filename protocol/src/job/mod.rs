@@ -124,6 +124,10 @@ pub struct Job {
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preparing: Option<Preparing>,
+    /// It has ended with this status, and still counts as running until the rest of its output is sent.
+    #[new(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ending: Option<Status>,
     /// It is queued until this job has stopped writing in the same checkout.
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]

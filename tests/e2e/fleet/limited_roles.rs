@@ -227,8 +227,14 @@ fn a_user_who_is_limited_to_one_label_learns_nothing_of_another_machine() {
     }
     assert_eq!([state, activity], ["machines", "activity"].map(|path| steady(&owner.get(path))));
 
-    // An id that a hidden job or run has is as free as any other.
+    // A job that continues a hidden one learns nothing of its named agent.
     let operator = &users[1].1;
+    let next = json!({ "continues": "covert-talk", "prompt": "go on" });
+    let request = json!({ "id": "next", "verb": "jobs.start", "body": next });
+    assert_eq!(operator.post("machines/box/requests", request).status, 200);
+    assert!(operator.get("jobs/next").json()["agent"].is_null());
+
+    // An id that a hidden job or run has is as free as any other.
     let job = json!({ "command": ["true"] });
     for (id, path, mut body) in [
         ("-command", "machines/box/requests", json!({ "verb": "jobs.start", "body": job })),
@@ -260,7 +266,7 @@ fn a_limited_user_finds_a_job_by_the_id_that_they_chose() {
         ["ci", "cd"].map(|it| ApiClient::new(&console, &format!("{it} --label mine")));
     let start = || ci.cli(&console, "run box --id build --detach -- echo own").ok().out();
     let whole = start();
-    assert!(whole.starts_with("build_by_") && start() == whole, "{whole}");
+    assert!(whole.starts_with("build_by-") && start() == whole, "{whole}");
     ci.cli(&console, "wait build").ok();
     assert_eq!(ci.cli(&console, "logs build").ok().out(), "own\n");
     assert_eq!(column(&ci.get("activity?job=build").json(), "job"), [whole.trim()]);
@@ -273,6 +279,8 @@ fn a_limited_user_finds_a_job_by_the_id_that_they_chose() {
     cli(&console, "run box --id first -- true").fails(125, "was used for another request");
     cli(&console, &format!("run box --id {} -- true", whole.trim().replace("build", "new")))
         .fails(125, "someone else's ids");
+    cli(&console, "label covert mine").ok();
+    ci.cli(&console, "cancel build").fails(1, &format!("yours is {}", whole.trim()));
 }
 
 #[test]

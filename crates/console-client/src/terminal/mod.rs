@@ -12,7 +12,7 @@ use std::{
 };
 
 use ac_channel::{Ends, Outgoing, Stream};
-use ac_console_api::{INTERACTIVE_SHELL, JobView, MachineState};
+use ac_console_api::{INTERACTIVE_SHELL, MachineState};
 use ac_os::terminal::{self, EndSignals};
 use ac_protocol::{
     ErrorCode, Id,
@@ -109,7 +109,7 @@ impl Shell {
 impl Attach {
     pub async fn run(self, client: &mut Client) -> Result<ExitCode> {
         let Self { job, options } = self;
-        let view = client.get::<JobView>(&format!("jobs/{job}")).await?;
+        let view = client.job(&job).await?;
         let found = &view.job;
         if found.status.is_final() && view.machine_state != Some(MachineState::Online) {
             bail!(
@@ -123,7 +123,7 @@ impl Attach {
             "job {job} has no terminal; `ac-agent console logs {job} --follow` shows its output"
         );
         ensure!(output::has_terminal() || found.status.is_final(), "attaching needs a terminal");
-        show(client, &job, options, false).await
+        show(client, &found.id, options, false).await
     }
 }
 

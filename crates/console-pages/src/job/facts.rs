@@ -45,7 +45,9 @@ pub fn notes(view: &JobView, actions: &[AuditEntry]) -> Markup {
                 _ if job.awaits_reset() => p.note { "It waits for a usage limit to reset, and starts " (components::relative_time(job.starts_at.unwrap_or_default())) "." },
                 _ if view.held => p.note { (machine) " is full or draining. The job waits in the console until there is room." },
                 _ if job.awaiting_approval => p.note { (machine) " has no sandbox, so this job waits for its owner to run " code { "ac-agent jobs approve " (job.id) } " there." },
-                _ => @if let Some(step) = job.preparing {
+                _ => @if let Some(status) = job.ending {
+                    p.note { "It has ended as " (status) " on " (machine) ". The rest of its output is on its way." }
+                } @else if let Some(step) = job.preparing {
                     p.note { "The job is " (step) "." }
                 } @else if let Some(other) = &job.blocked_by {
                     p.note { "It waits for job " a href={ "job?id=" (other) } { (other) } ", which works in the same folder." }

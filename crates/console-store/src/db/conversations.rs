@@ -217,7 +217,7 @@ impl Db<'_> {
             WHERE j.seq = ?1 AND (?2 IS NULL OR j.plugin = ?2 AND first.plugin = ?2)";
         let first =
             |row: JobRow| self.first(sql, (row.seq, plugin.map(Id::as_str)), |row| row.get(0));
-        self.job(job)?.map(first).transpose()?.flatten().ok_or_else(|| {
+        self.typed_job(job)?.map(first).transpose()?.flatten().ok_or_else(|| {
             let message = format!(
                 "there is no conversation {job}; `ac-agent console conversations` lists them"
             );

@@ -34,7 +34,7 @@ impl Db<'_> {
     pub(super) fn request_diffs(self, row: &JobRow, job: &Job, now: Timestamp) -> Result<()> {
         for (scope, name) in [(DiffScope::Total, "total"), (DiffScope::Turn, "turn")] {
             let has_patch = summary(job, scope).is_some_and(|diff| diff.file_count > 0);
-            let id = format!("{OWN_REQUEST}{}.{name}", row.seq).parse();
+            let id = format!("{OWN_REQUEST}{}.{name}", ac_os::new_id()).parse();
             let (Ok(id), true) = (id, has_patch && stored_scope(job, scope) == scope) else {
                 continue;
             };

@@ -94,7 +94,8 @@ impl Db<'_> {
             let escaped = words.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_");
             self.by_backend(quoted, format!("%{escaped}%"))
         });
-        let run = filter.run.as_ref().map(jobs_of_run);
+        let whole = |run: &Id| self.dispatch(run).map_or_else(|_| run.clone(), |found| found.0);
+        let run = filter.run.as_ref().map(|run| jobs_of_run(&whole(run)));
         let labels = validate_labels(filter.label.iter().flat_map(|it| it.split(',')))?;
         let labels = (!labels.is_empty()).then(|| to_string(&labels)).transpose()?;
         // The plus keeps SQLite from looking for a run among all jobs that have the status.

@@ -13,10 +13,7 @@ use super::{
     logs::{checkpoint, unsigned},
     optional_id,
 };
-use crate::{
-    Error, Result, now,
-    own_names::{BY, as_chosen},
-};
+use crate::{Error, Result, now};
 
 /// The limit on one machine's unfinished agent-initiated jobs. It is several times what an agent
 /// holds.
@@ -86,54 +83,9 @@ impl JobRow {
 }
 
 impl Db<'_> {
-    /// A job that the caller may not see is not found. They may leave the ending off an id of their own.
+    /// A job that the caller may not see is not found.
     pub fn job(self, id: &Id) -> Result<Option<JobRow>> {
-        self.find_by_id(id, |id| {
-            self.if_allowed(self.first(
-                &format!("{SELECT} WHERE j.id = ?"),
-                [id.as_str()],
-                job_row,
-            )?)
-        })
-    }
-
-    /// An id to filter by, with the ending that the caller has left off, if any.
-    pub(super) fn whole_id(self, id: Option<&Id>) -> Result<Option<Id>> {
-        let whole = |id: &Id| Ok(self.job(id)?.map_or_else(|| id.clone(), |row| row.view.job.id));
-        id.map(whole).transpose()
-    }
-
-    /// Looks for an id as it is, and then with the caller's [own ending](crate::own_names).
-    pub(super) fn find_by_id<T>(
-        self,
-        id: &Id,
-        find: impl Fn(&Id) -> Result<Option<T>>,
-    ) -> Result<Option<T>> {
-        let own = self.restricted_to().and_then(|it| it.job_id(id.clone()).ok());
-        match (find(id)?, own.filter(|own| own != id)) {
-            (None, Some(own)) => find(&own),
-            (found, _) => Ok(found),
-        }
-    }
-
-    /// Whether the caller can see a job that was started under the same id as this one, with another
-    /// ending or none. One of the two could then be taken for the other.
-    pub(super) fn sees_same_chosen_id(self, id: &Id) -> Result<bool> {
-        if self.requester.is_none() || id.looks_random() {
-            return Ok(false);
-        }
-        let (db, chosen) = (Self { needs: Some(Role::Viewer), ..self }, as_chosen(id));
-        let sql = format!(
-            "{SELECT} WHERE j.seq IN (SELECT seq FROM jobs WHERE id = ?1 UNION SELECT seq FROM jobs WHERE id BETWEEN ?2 AND ?3)"
-        );
-        let range = (chosen, format!("{chosen}{BY}0"), format!("{chosen}{BY}g"));
-        for JobRow { view, .. } in self.all(&sql, range, job_row)? {
-            let other = &view.job.id;
-            if other != id && as_chosen(other) == chosen && db.role_for(&view)?.is_some() {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        self.if_allowed(self.first(&format!("{SELECT} WHERE j.id = ?"), [id.as_str()], job_row)?)
     }
 
     pub fn existing_job(self, id: &Id) -> Result<JobRow> {
@@ -285,12 +237,12 @@ impl Db<'_> {
     }
 
     /// Records a job's named agent. A continuation inherits the agent of the job that it continues,
-    /// if both belong to one plugin.
+    /// if both belong to one plugin and one machine.
     pub(super) fn set_agent(self, job: &Id, spec: &JobSpec) -> Result<()> {
         let named = spec.agent.as_ref().map(|agent| agent.name.as_str());
         let earlier = spec.continues.as_ref().map(Id::as_str);
         if named.or(earlier).is_some() {
-            let sql = "UPDATE jobs SET agent = coalesce(?, (SELECT agent FROM jobs AS earlier WHERE id = ? AND plugin = jobs.plugin)) WHERE id = ?";
+            let sql = "UPDATE jobs SET agent = coalesce(?, (SELECT agent FROM jobs AS earlier WHERE id = ? AND plugin = jobs.plugin AND machine = jobs.machine)) WHERE id = ?";
             self.execute(sql, (named, earlier, job.as_str()))?;
         }
         Ok(())
@@ -314,6 +266,7 @@ impl Db<'_> {
             job.repo = known.repo.or(job.repo);
             job.retry_of = known.retry_of;
         }
+        job.ending = job.ending.filter(|it| it.is_final() && !job.status.is_final());
         let reported_retry = job.retried_by.take();
         if job.status.is_final() && !known.status.is_final() {
             job.retried_by = match reported_retry {

@@ -19,7 +19,7 @@ use super::{
     json,
     sharing::{self, SHARING},
 };
-use crate::{Error, Result, json_bounds, now, own_names::machine_ending, sql::Value};
+use crate::{Error, Result, json_bounds, now, own_names::machine_endings, sql::Value};
 
 /// All of a machine's grants travel in one frame.
 const MAX_GRANTS_BYTES: usize = 256 << 10;
@@ -225,9 +225,12 @@ impl Db<'_> {
         if let Some(person) = self.restricted_to().and_then(|it| it.rights.person.as_deref())
             && found.is_none()
         {
-            let own = find(&format!("{key}{}", machine_ending(person)))?;
-            found = own
-                .filter(|it| it.role.is_some() && it.sharing.paired_by.as_deref() == Some(person));
+            for ending in machine_endings(person) {
+                let is_own = |it: &Machine| {
+                    it.role.is_some() && it.sharing.paired_by.as_deref() == Some(person)
+                };
+                found = found.or(find(&format!("{key}{ending}"))?.filter(is_own));
+            }
         }
         let unknown =
             || format!("no machine is called {key:.64}; `ac-agent console machines` lists them");
@@ -264,7 +267,10 @@ impl Db<'_> {
         person: &str,
         now: Timestamp,
     ) -> Result<Machine> {
-        let ending = machine_ending(person);
+        let [short, long] = machine_endings(person);
+        let sql = "SELECT count(*) FROM people WHERE instr(address, ?) = 1 AND address != ?";
+        let start = format!("{}@", &short[1..]);
+        let ending = if self.count(sql, [&start, person])? == 0 { short } else { long };
         let name = self.free_name(wanted.strip_suffix(&ending).unwrap_or(wanted), &ending)?;
         let machine = self.insert_machine(&name, now)?;
         self.make_private(&machine.id, person).map(|()| machine)

@@ -29,6 +29,7 @@ mod sharing;
 mod sign_ins;
 mod store;
 mod tokens;
+mod typed_ids;
 mod usage;
 mod uses;
 mod visibility;

@@ -139,7 +139,7 @@ impl Db<'_> {
         let find = |id: &Id| {
             self.first(sql, [machine.as_str(), plugin.as_str(), id.as_str()], |row| row.try_into())
         };
-        self.find_by_id(id, find)?.ok_or_else(no_such_request)
+        self.find_by_typed_id(id, find)?.ok_or_else(no_such_request)
     }
 
     /// Reads a request's state. One that is about to go to a connected machine counts as sent.
@@ -403,7 +403,7 @@ impl Db<'_> {
     /// The whole id of a run on many machines, and the part of it that the caller may see.
     pub fn dispatch(self, id: &Id) -> Result<(Id, Dispatched)> {
         let find = |id: &Id| Ok(self.visible_dispatch(id)?.map(|run| (id.clone(), run)));
-        let found = self.find_by_id(id, find)?;
+        let found = self.find_by_typed_id(id, find)?;
         found.ok_or_else(|| Error::refused(ErrorCode::NotFound, format!("there is no run {id}")))
     }
 

@@ -4,17 +4,24 @@ use std::time::Duration;
 
 use ac_console_api::{
     Cancellation, DiffQuery, Dispatched, JobFilter, JobView, NewDispatch, NewRequest, RequestView,
-    Rerun,
+    Rerun, record,
 };
 use ac_console_store::{diff_not_stored, no_such_job};
-use ac_protocol::{Id, coding::Content};
-use axum::{Extension, Json};
-use schemars::JsonSchema;
+use ac_protocol::{Id, coding::Content, job};
+use axum::{
+    Extension, Json,
+    http::HeaderMap,
+    response::{IntoResponse, Response},
+};
+use schemars::{JsonSchema, SchemaGenerator};
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::{
     App, AuthedCaller,
     extract::{Body, Path, Query, VerbBody},
+    logs,
+    route_table::{Described, describe_answer},
 };
 use crate::http::error::ApiResult;
 
@@ -43,12 +50,39 @@ pub async fn submit(
     Extension(caller): AuthedCaller,
     Path(key): Path<String>,
     Query(query): Query<AnswerQuery>,
+    headers: HeaderMap,
     VerbBody(mut request, slot): VerbBody<NewRequest>,
-) -> ApiResult<Json<RequestView>> {
+) -> ApiResult<Submitted> {
     request.plugin = request.plugin.or(query.plugin);
+    let follow = headers.get(record::FOLLOW_HEADER).filter(|_| request.verb == job::START);
     let seq = app.requests.submit(&caller, key, request).await?;
     drop(slot);
-    Ok(Json(app.requests.await_answer(seq, Duration::from_millis(query.hold_ms)).await?))
+    let view = app.requests.await_answer(seq, Duration::from_millis(query.hold_ms)).await?;
+    // The job has been stored, so a log that cannot be opened must not pass for a refusal.
+    if let Some(wanted) = follow
+        && let Ok(log) =
+            logs::of_new_job(&app, caller, view.id.clone(), wanted == record::EVENTS_WITH_TIMES)
+                .await
+    {
+        return Ok(Submitted(log));
+    }
+    Ok(Submitted(Json(view).into_response()))
+}
+
+/// A request's state, or else the log of the job that it has started.
+pub struct Submitted(Response);
+
+impl IntoResponse for Submitted {
+    fn into_response(self) -> Response {
+        self.0
+    }
+}
+
+impl Described for Submitted {
+    fn describe(operation: &mut Value, schemas: &mut SchemaGenerator) {
+        let state = json!({ "schema": schemas.subschema_for::<RequestView>() });
+        describe_answer(operation, json!({ "application/json": state, record::MEDIA_TYPE: {} }));
+    }
 }
 
 pub async fn request(

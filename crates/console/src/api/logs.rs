@@ -159,6 +159,21 @@ pub async fn events(
     }))
 }
 
+/// All of a job's records, as the answer to the request that has started it.
+pub async fn of_new_job(
+    app: &AppState,
+    caller: Caller,
+    id: Id,
+    wants_time: bool,
+) -> Result<Response> {
+    let header = [(record::FOLLOW_HEADER, id.to_string())];
+    let follower = open(app, caller, id, true).await?;
+    let mut counter = EventCounter { passed: 0, after: 0, wants_time, time: None };
+    let log: Log<true> =
+        respond(follower, record::MEDIA_TYPE, move |item| as_records(item, &mut counter, true));
+    Ok((header, log).into_response())
+}
+
 pub async fn search(
     Extension(app): App,
     Extension(caller): AuthedCaller,

@@ -219,3 +219,4 @@ described_handler!(A, B);
 described_handler!(A, B, C);
 described_handler!(A, B, C, D);
 described_handler!(A, B, C, D, E);
+described_handler!(A, B, C, D, E, G);

@@ -1,4 +1,6 @@
 //! The console's end of the link: one WebSocket for each machine.
+//!
+//! A task is as large as its largest step, and thousands of these are idle. So the larger steps are boxed.
 
 mod fetches;
 mod ingest;
@@ -53,8 +55,9 @@ use crate::{
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a last `bye` may take to go out and be read.
 const BYE_TIMEOUT: Duration = Duration::from_secs(2);
-/// Kept small, because each of thousands of idle connections holds this much.
-const READ_BUFFER: usize = 16 << 10;
+/// Kept small, because each of thousands of idle connections holds this much. It grows for a
+/// large frame.
+const READ_BUFFER: usize = 2 << 10;
 
 /// What every machine's session shares.
 #[derive(Clone)]
@@ -133,9 +136,9 @@ async fn serve(
         {}
     });
     let mut socket = FrameSocket { codec, source, to_writer };
-    let end_reason = match handshake(&context, &credential, &mut socket).await {
+    let end_reason = match Box::pin(handshake(&context, &credential, &mut socket)).await {
         Ok((hello, guard, context)) => {
-            session::run(context, credential, quota, *hello, &mut socket, guard).await
+            session::run(context, credential, quota, hello, &mut socket, guard).await
         }
         Err(error) => {
             let refusal = format!("refused: {}", cause_of(&error));
@@ -153,7 +156,7 @@ async fn serve(
         while socket.receive().await.is_ok() {}
         Result::<()>::Ok(())
     };
-    let _ = timeout(BYE_TIMEOUT, bye).await;
+    let _ = Box::pin(timeout(BYE_TIMEOUT, bye)).await;
     writer.abort();
 }
 

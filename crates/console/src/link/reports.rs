@@ -46,7 +46,7 @@ impl Reports {
     /// notified when the machine may have room for another job.
     pub async fn run(mut self, frames: mpsc::Receiver<Box<Frame>>, room: &Notify) -> Result<()> {
         let result = self.handle_all(frames, room).await;
-        self.ingest.close().await;
+        Box::pin(self.ingest.close()).await;
         result
     }
 
@@ -55,16 +55,16 @@ impl Reports {
         mut frames: mpsc::Receiver<Box<Frame>>,
         room: &Notify,
     ) -> Result<()> {
-        self.ingest.resume_unfinished().await?;
+        Box::pin(self.ingest.resume_unfinished()).await?;
         loop {
             let is_backed_up = self.ingest.is_backed_up();
             tokio::select! {
                 frame = frames.recv(), if !is_backed_up => match frame {
-                    Some(frame) => self.handle_frame(*frame, room).await?,
+                    Some(frame) => Box::pin(self.handle_frame(*frame, room)).await?,
                     None => return Ok(()),
                 },
                 wakeup = self.ingest.next_wakeup() => {
-                    let has_job_ended = self.ingest.handle_wakeup(wakeup).await?;
+                    let has_job_ended = Box::pin(self.ingest.handle_wakeup(wakeup)).await?;
                     if has_job_ended {
                         self.announce_room(room);
                     }

@@ -59,7 +59,7 @@ pub async fn run(
     context: Arc<LinkContext>,
     credential: CredentialRow,
     quota: Arc<MachineQuota>,
-    hello: Hello,
+    hello: Box<Hello>,
     socket: &mut FrameSocket,
     mut guard: SessionGuard,
 ) -> Error {
@@ -88,10 +88,12 @@ pub async fn run(
         to_reports,
         probe: None,
     };
+    let heartbeat = Duration::from_millis(hello.heartbeat_ms);
+    let (machine, journal) = (hello.machine.clone(), hello.journal.clone());
+    drop(hello);
 
     // No loop is cancelled. The last two end when their channels close, and the first ends when
     // either of them has.
-    let heartbeat = Duration::from_millis(hello.heartbeat_ms);
     let (Err(end_reason), sent, reported) = tokio::join!(
         session.serve(socket, &mut guard.commands, heartbeat),
         sender.run(channels),
@@ -99,14 +101,13 @@ pub async fn run(
     );
     let end_reason = sent.and(reported).err().unwrap_or(end_reason);
 
-    let Hello { machine, journal, .. } = hello;
     let seen = machine.clone();
     let cause = super::cause_of(&end_reason);
     let name = context.store.write_own_rows(Durability::Lazy, move |db| {
         db.set_last_error(&seen, &cause, now())?;
         db.set_seen(&seen, &journal, now()).and_then(|()| db.machine(seen.as_str()))
     });
-    if let Ok(machine) = name.await {
+    if let Ok(machine) = Box::pin(name).await {
         tracing::info!("{:?} is offline: {end_reason}", machine.name);
     }
     drop(guard);
@@ -179,7 +180,7 @@ impl Session {
                 self.probe = Some(reply);
                 self.out.push(Frame::Ping);
             }
-            SessionCommand::Disconnect(fault) => return Err(fault.into()),
+            SessionCommand::Disconnect(fault) => return Err((*fault).into()),
             SessionCommand::Relay(relay, opened) => {
                 self.relayed.open(*relay, opened, &mut self.out.outbox())
             }

@@ -153,7 +153,8 @@ impl Conversations {
 /// The job that an earlier copy of this request continued. A retry must name the same one, though
 /// the conversation has gone on since.
 fn continued_before(db: Db, job: &Id, conversation: &ConversationView) -> Result<Option<Id>> {
-    let row = db.job(job)?.filter(|it| it.view.conversation_id.as_ref() == Some(&conversation.id));
+    let row =
+        db.typed_job(job)?.filter(|it| it.view.conversation_id.as_ref() == Some(&conversation.id));
     let Some(request) = row.and_then(|it| it.request) else { return Ok(None) };
     Ok(serde_json::from_str::<JobSpec>(&db.request_body(request)?)?.continues)
 }

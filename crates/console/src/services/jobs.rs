@@ -47,7 +47,7 @@ impl Jobs {
         let own = caller.clone();
         let cancel_all = move |db: Db, after: &mut AfterCommit| {
             let cancel_one = |id: &Id| {
-                let row = db.job(id)?.filter(|row| own.sees(&row.view));
+                let row = db.typed_job(id)?.filter(|row| own.sees(&row.view));
                 let row = db.latest_attempt(row.ok_or_else(|| no_such_job(id))?)?;
                 cancel(db, after, &own.name, &row)?;
                 Ok(db.job_by_seq(row.seq)?.view)
@@ -170,7 +170,7 @@ impl Jobs {
     }
 
     pub async fn get(&self, id: Id) -> Result<JobRow> {
-        self.find(move |db| db.existing_job(&id)).await
+        self.find(move |db| db.typed_job(&id)?.ok_or_else(|| no_such_job(&id))).await
     }
 
     pub async fn get_by_seq(&self, seq: i64) -> Result<JobRow> {

@@ -10,13 +10,16 @@ use ac_os::describe;
 use ac_protocol::{
     Frame, Id, Outbox,
     frame::{Events, JobResult, Update},
-    job::Job,
+    job::{Job, Status},
 };
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 /// Each job has at most one sender waiting for this queue, so its size only affects batching.
 const CHANGE_QUEUE_LEN: usize = 64;
+
+/// With less output than this still to send, a job's result comes soon enough on any link.
+const MIN_BACKLOG_TO_OVERTAKE: u64 = 64 << 10;
 
 /// The jobs that one connection reports on. Those with events are served round-robin.
 pub struct Streams {
@@ -81,9 +84,13 @@ impl Streams {
             self.ready.push_back(id.clone());
         }
         let ended = job.status.is_final();
-        if stream.reported.as_ref() != Some(&job) && !(ended && has_events) {
+        let due = match ended && has_events {
+            true => (stream_end - stream.offset >= MIN_BACKLOG_TO_OVERTAKE).then(|| as_ending(job)),
+            false => Some(job),
+        };
+        if let Some(job) = due.filter(|job| stream.reported.as_ref() != Some(job)) {
             stream.reported = Some(job.clone());
-            outbox.push(if ended {
+            outbox.push(if job.status.is_final() {
                 Frame::Result(JobResult::new(job.into(), stream_end))
             } else {
                 Frame::Update(Update::new(job.into()))
@@ -157,6 +164,15 @@ impl Streams {
         self.streams.remove(id);
         self.ready.retain(|waiting| waiting != id);
     }
+}
+
+/// An ended job as it is reported ahead of its last output, without what belongs to its result.
+fn as_ending(mut job: Job) -> Job {
+    job.ending = Some(std::mem::replace(&mut job.status, Status::Running));
+    (job.ended_at, job.exit_code, job.signal, job.error) = (None, None, None, None);
+    (job.artifacts, job.diff, job.turn_diff) = (None, None, None);
+    (job.retried_by, job.continued_by) = (None, None);
+    job
 }
 
 async fn report_changes(mut job: JobHandle, id: Id, changes: mpsc::Sender<Id>) {

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Team;
 use crate::{
     fleet::{ApiClient, cli, column, join, notifiers::Receiver},
-    support::{Agent, assert_has},
+    support::{Agent, assert_has, wait_until},
 };
 
 const RULES: [&str; 2] = ["example.com --role operator", "boss@example.com --role owner"];
@@ -185,4 +185,19 @@ fn a_name_that_a_hidden_machine_has_is_as_free_as_any_other() {
         ["laptop-2", "laptop-2@bo"].map(|it| ada.get(&format!("machines/{it}")).status),
         [404, 200]
     );
+}
+
+#[test]
+fn a_person_steers_a_conversation_by_the_id_that_they_chose() {
+    let team = Team::new(&RULES);
+    let ada = team.person("ada");
+    let _laptop = team.pair(&ada, "laptop", "");
+    ada.prompt("laptop --id talk --detach --permission workspace_write", "ask to-write").ok();
+    wait_until("the approval", || ada.get("jobs?waiting=true").json() != json!([]));
+    ada.cli("answer talk --allow").ok();
+    ada.cli("wait talk").ok();
+    for id in ["second", "third", "third"] {
+        ada.home.run(&["console", "continue", "talk", "--id", id, "--prompt", "do: say more"]).ok();
+    }
+    assert_eq!(ada.get("jobs/third").json()["conversation"]["continues"], ada.job_id("second"));
 }

@@ -173,12 +173,14 @@ impl IngestState {
             || known.awaiting_approval != job.awaiting_approval
             || known.blocked_by != job.blocked_by
             || known.preparing != job.preparing
+            || known.ending != job.ending
             || known.conversation != job.conversation;
         if has_changed || stream.is_agent_initiated {
             known.status = job.status;
             known.awaiting_approval = job.awaiting_approval;
             known.blocked_by.clone_from(&job.blocked_by);
             known.preparing = job.preparing;
+            known.ending = job.ending;
             known.conversation.clone_from(&job.conversation);
             self.actions.push_back(Action::UpdateJob { id: job.id.clone(), seq: stream.seq, job });
         }

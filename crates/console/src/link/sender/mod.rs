@@ -78,13 +78,13 @@ impl RequestSender {
     pub async fn run(mut self, mut channels: Channels<'_>) -> Result<()> {
         loop {
             while self.state.take_due() {
-                self.run_round().await?;
+                Box::pin(self.run_round()).await?;
             }
             tokio::select! {
                 frame = channels.frames.recv() => match frame.map(|frame| *frame) {
                     Some(Frame::Answer(answer)) => {
                         let span = request_span(&answer.id);
-                        self.handle_answer(answer, &channels.to_reports).instrument(span).await?;
+                        Box::pin(self.handle_answer(answer, &channels.to_reports)).instrument(span).await?;
                     }
                     Some(_) => self.state.handle_pong(),
                     None => return Ok(()),
