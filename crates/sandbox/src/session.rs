@@ -196,6 +196,15 @@ impl Session {
         self.spec.rules.inbound.as_deref()
     }
 
+    /// Whether [`finish`](Self::finish) has no commits to bring back, and no folder to check or remove.
+    pub fn is_quick_to_finish(&self) -> bool {
+        let mut written =
+            self.folder.join(GIT_LAYER).join("upper").read_dir().into_iter().flatten();
+        self.spec.rules.backend.has_mounts()
+            && written.next().is_none()
+            && !reports::read(&self.folder).iter().any(|it| matches!(it, Report::Inspect(_)))
+    }
+
     /// Brings the command's commits back and checks what it has left. Its processes must have ended.
     ///
     /// `output` is the end of what it has printed, in which it may blame the sandbox. This blocks.

@@ -41,12 +41,14 @@ impl Job<'_> {
             false => String::new(),
         };
         let folder = self.folder.temporary();
-        let summary = ac_os::blocking(move || {
+        let is_quick = session.is_quick_to_finish() && self.launch.session.is_none();
+        let finish = move || {
             let mut summary = session.finish(&output);
             summary.notices.extend(ac_runtimes::save_sessions(&folder));
             summary
-        })
-        .await;
+        };
+        // Starting a thread would take longer.
+        let summary = if is_quick { finish() } else { ac_os::blocking(finish).await };
         for notice in summary.notices.iter().chain(&summary.git_error) {
             self.output.notify(&notice.replace(char::is_control, " "));
         }

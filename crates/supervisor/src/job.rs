@@ -53,7 +53,7 @@ impl Job<'_> {
             self.output.notify(notice);
         }
         let mut outcome = self.run_programs().await;
-        if let Err(fault) = self.marker.wait() {
+        if let Err(fault) = self.marker.sync() {
             outcome = Outcome::new(Status::Failed, Some(fault));
         }
         self.record_findings(&mut outcome);

@@ -153,7 +153,11 @@ pub async fn main(state: &Path) -> io::Result<()> {
 async fn supervise(folder: &JobFolder, launch: &Launch) -> io::Result<()> {
     let Prepared { lock, listener, mut output, stop } = prepare(folder, launch)
         .inspect_err(|error| start_marker::report(&Err(start_up_fault(error))))?;
-    let marker = StartMarker::sync(folder, launch.sandbox.is_some());
+    let mut marker = StartMarker::new(folder.clone());
+    // A confined command leaves this until its helper is loading. A runtime may wait before that.
+    if launch.session.is_some() {
+        let _ = marker.sync();
+    }
 
     let (desired_sender, desired) = watch::channel(launch.desired);
     let (reported, reported_receiver) = watch::channel(ReportedState::default());

@@ -84,8 +84,8 @@ impl Process {
             true => (launch.plan.workspace.directory(folder), &Variables::new()),
             false => (launch.plan.directory(folder), &launch.variables),
         };
-        let mut may_run =
-            || marker.wait().is_ok() && !desired.borrow().cancel && !folder.is_cancelled();
+        let may_run =
+            |is_marked: bool| is_marked && !desired.borrow().cancel && !folder.is_cancelled();
         let refused = |error| io::Error::other(format!("its sandbox cannot be set up: {error}"));
         let spawn = || {
             let (program, args) =
@@ -109,7 +109,7 @@ impl Process {
                 (command, pending) = (helper, Some(session));
                 let prefixed = |(name, value)| (format!("{CALLERS_PREFIX}{name}"), value);
                 command.envs(variables.iter().map(prefixed));
-            } else if may_run() {
+            } else if may_run(marker.sync().is_ok()) {
                 command.envs(variables);
             } else {
                 return Ok(None);
@@ -143,16 +143,19 @@ impl Process {
                 session: None,
                 refreshes_paused: None,
             };
-            // The helper loads while its sandbox is worked out, and runs nothing without that.
-            process.session = match pending.map(|it| it.open(may_run).map_err(refused)) {
-                None => None,
-                Some(Ok(Some(session))) => Some(session),
-                Some(unopened) => {
-                    // It finds no rules, and exits.
-                    let _ = child.wait();
-                    return unopened.map(|_| None);
-                }
-            };
+            // The helper loads while the marker is synced and its sandbox is worked out, and runs
+            // nothing without both.
+            let is_marked = marker.sync().is_ok();
+            process.session =
+                match pending.map(|it| it.open(|| may_run(is_marked)).map_err(refused)) {
+                    None => None,
+                    Some(Ok(Some(session))) => Some(session),
+                    Some(unopened) => {
+                        // It finds no rules, and exits.
+                        let _ = child.wait();
+                        return unopened.map(|_| None);
+                    }
+                };
             drop(command);
             // A helper that has made no terminal has run nothing, and its session says why.
             process.pty = pty.and_then(|pty| pty.wait().ok());

@@ -76,13 +76,11 @@ fn prepare(backend: Backend, broker: &UnixStream) -> io::Result<(Command, Option
     // With no controlling terminal, the command cannot type into the owner's.
     rustix::process::setsid()?;
     let root = backend.has_mounts().then(mounts::new_root).transpose()?;
-    if root.is_some() {
-        network::enter(broker)?;
-    }
     let (rules, mut command) = setup::receive(broker)?;
     if let Some(root) = root {
         inbound = rules.inbound.as_deref().map(crate::unix::ipc::bind_blocking).transpose()?;
         mounts::enter(root, &rules)?;
+        network::enter(broker)?;
     }
     // After the mounts, so that it is one of the command's own terminals.
     let terminal =

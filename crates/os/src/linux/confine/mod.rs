@@ -91,10 +91,14 @@ fn run_broker(
     // namespace, the one that it keeps covers only the command's processes.
     let kept = if namespaces == 0 { CapabilitySet::empty() } else { CapabilitySet::SYS_PTRACE };
     let serve = || {
-        let name_server =
-            helper.backend.has_mounts().then(|| network::create(&ours)).transpose()?;
-        let Confined { rules, command, guard } = load()?;
-        setup::send(&ours, &rules, &command)?;
+        let instruct = || {
+            let Confined { rules, command, guard } = load()?;
+            setup::send(&ours, &rules, &command).map(|()| (rules, guard))
+        };
+        let ((rules, guard), name_server) = match helper.backend.has_mounts() {
+            true => network::create_during(&ours, instruct).map(|it| (it.0, Some(it.1)))?,
+            false => (instruct()?, None),
+        };
         keep_capabilities(kept)?;
         broker::start(rules, guard, init, name_server, &ours)
     };
