@@ -16,8 +16,9 @@ fn a_persons_name_goes_into_the_machines_audit_log_their_usage_and_their_budget(
     let agent = team.pair(&ada, "box", "--shared");
     ada.prompt("box", "say 1").ok();
     let prompt = json!({ "job": { "runtime": "fake", "prompt": "do: say 2" }, "id": "by-token" });
-    assert_eq!(ada.token("script").post("dispatches", prompt).status, 200);
-    ada.cli("wait by-token").ok();
+    let token = ada.token("script");
+    assert_eq!(token.post("dispatches", prompt).status, 200);
+    token.cli(&team.console, "wait by-token").ok();
     bo.cli("run box -i -- cat").ok();
     wait_until("the machine's audit log", || {
         let audit = agent.run(&["audit", "--json"]).json();

@@ -215,10 +215,9 @@ fn waiting_work_ends_with_its_callers_role() {
     let pull = json!({ "id": "pull", "verb": "repos.pull", "body": { "name": "app" } });
     bo.browser.send("POST", "machines/laptop@ada/requests", &pull.to_string());
     let token = bo.token("ci");
-    for id in ["revoked", "narrowed"] {
-        let words = format!("run --label gpu --wait 1h --detach --id {id} -- true");
-        if id == "revoked" { token.cli(&team.console, &words) } else { bo.cli(&words) }.ok();
-    }
+    let waits = "run --label gpu --wait 1h --detach --id narrowed -- true";
+    let revoked = token.cli(&team.console, &waits.replace("narrowed", "revoked")).ok().out();
+    bo.cli(waits).ok();
     let status = |person: &super::Person, id: &str| {
         person.get(&format!("jobs/{id}")).json()["status"].take()
     };
@@ -228,7 +227,7 @@ fn waiting_work_ends_with_its_callers_role() {
     assert_eq!(ada.get("machines/laptop/requests/pull").json()["answer"]["code"], "not_granted");
     boss.token("ci");
     boss.cli("token revoke ci --person bo@example.com").ok();
-    assert_eq!([status(&bo, "revoked"), status(&bo, "narrowed")], ["cancelled", "pending"]);
+    assert_eq!([status(&bo, revoked.trim()), status(&bo, "narrowed")], ["cancelled", "pending"]);
 
     boss.cli("people admit example.com --role operator --label ci").ok();
     let _other = join(&team.console, "other", "--label gpu", "");
