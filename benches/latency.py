@@ -47,7 +47,8 @@ def after_a_pause(binary: Path, ssh: OpenSsh, folder: Path) -> list[Row]:
     rows = []
     for (permission, files), ms in zip(cases, ours, strict=True):
         name, times = f"A job at `{permission}`, {files:,} files", PERMISSIONS[permission]
-        rows.append(Row(name, "ms", ms, theirs, f"{times} times ssh or less", ms <= theirs * times))
+        target = "ssh's time or less" if times == 1 else f"{times} times ssh's time or less"
+        rows.append(Row(name, "ms", ms, theirs, target, ms <= theirs * times))
     floor = f"The floor: {PROGRAMS} programs' starts and {SYNCS} syncs"
     return [*rows, Row(floor, "ms", PROGRAMS * start + SYNCS * sync)]
 
