@@ -20,6 +20,7 @@ import procfs
 import replicas
 import roles
 import sandbox
+import scale
 import soak
 import streaming
 import toolbox
@@ -27,7 +28,7 @@ import verbs
 from ac_agent import AcAgent
 from openssh import OpenSsh
 from report import Row
-from workloads import FILE_MB, FRESH_SECONDS, Worker, lines_file, medians, time_cat
+from workloads import FILE_MB, FRESH_SECONDS, Worker, lines_file, medians, time_cat, time_copy
 
 THROUGHPUT_RUNS = 5
 SETTLE_SECONDS, IDLE_SECONDS = 15, 30
@@ -58,9 +59,13 @@ class Bench:
 
 def throughput(bench: Bench) -> list[Row]:
     path = lines_file()
-    times = medians(0, THROUGHPUT_RUNS, *(partial(time_cat, it, path) for it in bench.workers))
-    ours, ssh = (FILE_MB / seconds for seconds in times)
-    return [Row("Throughput", "MB/s", ours, ssh, "ssh's rate or better", ours >= ssh)]
+    cats = (partial(time_cat, it, path) for it in bench.workers)
+    times = medians(0, THROUGHPUT_RUNS, *cats, partial(time_copy, path, bench.work))
+    ours, ssh, floor = (FILE_MB / seconds for seconds in times)
+    return [
+        Row("Throughput", "MB/s", ours, ssh, "ssh's rate or better", ours >= ssh),
+        Row("The floor: copying those bytes to a new file, and syncing it", "MB/s", floor),
+    ]
 
 
 def memory_at_work(bench: Bench) -> list[Row]:
@@ -122,6 +127,7 @@ MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
     "copy": lambda bench: channels.copy(bench.binary, bench.ssh, bench.work / "copy"),
     "forward": lambda bench: channels.forward(bench.binary, bench.ssh, bench.work / "forward"),
     "supervisors": lambda bench: crowd.supervisors(bench.binary, bench.work / "supervisors"),
+    "scale": lambda bench: scale.scale(bench.binary, bench.work / "scale"),
     "restart": lambda bench: streaming.restart(bench.binary, bench.work / "restart"),
     "fleet": lambda bench: fleet.fleet(bench.binary, bench.simulator, bench.work / "fleet"),
     "queue": lambda bench: fleet.queue(bench.binary, bench.simulator, bench.work / "queue"),

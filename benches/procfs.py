@@ -66,6 +66,17 @@ def descriptors(pid: int) -> int:
     return len(list(Path(f"/proc/{pid}/fd").iterdir()))
 
 
+def mounts() -> int:
+    """Summed over the mount namespaces of all processes."""
+    counts = {}
+    for pid in tree(1):
+        # The table of a process that is exiting cannot be read.
+        with suppress(OSError):
+            lines = Path(f"/proc/{pid}/mountinfo").read_text().count("\n")
+            counts[Path(f"/proc/{pid}/ns/mnt").readlink()] = lines
+    return sum(counts.values())
+
+
 def threads(pid: int) -> int:
     return _total(Path(f"/proc/{pid}/status"), "Threads")
 

@@ -1,6 +1,7 @@
-"""Whether memory, descriptors, threads and disk stay level under steady mixed work."""
+"""Whether memory, descriptors, threads, mounts and disk stay level under steady mixed work."""
 
 import json
+import os
 import shutil
 import statistics
 import threading
@@ -17,14 +18,18 @@ from harness import BenchError, output
 from report import Row
 from toolbox import McpClient
 
-SECONDS, SAMPLE_SECONDS = 1200, 1
+SECONDS, SAMPLE_SECONDS = 3600, 1
 # As shares of the run. Every retention limit below is reached well before the first.
 EARLY, LATE = (0.2, 0.35), (0.85, 1.0)
 MAX_JOBS, MAX_RECEIPTS = 100, 300
 LINES = 10_000
 # Each is done again after this many seconds.
-JOB_GAP, FOLLOWER_GAP, VERB_GAP, TOOL_GAP, CUT_GAP = 0.1, 0.5, 0.2, 0.1, 10
+JOB_GAP, FOLLOWER_GAP, VERB_GAP, TOOL_GAP, CUT_GAP = 0.5, 1, 0.5, 0.2, 10
+CHANNEL_GAP, FILE_GAP, QUEUE_GAP = 1, 2, 1
 JOB_CLIENTS = 3
+# The number of jobs that run at a sample varies. A leak would grow with the thousands that end.
+MOUNTS_OF_RUNNING_JOBS, PROCESSES_OF_RUNNING_JOBS = 100, 10
+FILE_BYTES, MAX_CACHE_BYTES = 10_000, 2_000_000
 
 
 class Gauge(NamedTuple):
@@ -36,7 +41,15 @@ class Gauge(NamedTuple):
 
 
 class Soaked(DistantAgent):
-    CONSOLE_FLAGS = (*DistantAgent.CONSOLE_FLAGS, "--keep-logs", "30s", "--keep-history", "60s")
+    CONSOLE_FLAGS = (
+        *DistantAgent.CONSOLE_FLAGS,
+        "--keep-logs",
+        "30s",
+        "--keep-history",
+        "60s",
+        "--max-files",
+        "4MiB",
+    )
 
 
 class Work:
@@ -47,9 +60,11 @@ class Work:
         self._note.parent.mkdir()
         self._note.write_text("hello\n")
         self._mcp = McpClient(agent, self._note.parent)
+        self._folder = folder
         self._lines = "\n".join(map(str, range(1, LINES + 1)))
         agent.locally("policy", "allow", "agent.tools.schedule")
         agent.console.ask("grant", "worker", "agent.tools.schedule")
+        agent.console.ask("label", "worker", "soaked")
         agent.locally("schedule", "add", "--id", "tick", "--every", "1s", "--", "date")
 
     def job(self) -> None:
@@ -61,6 +76,27 @@ class Work:
         follow = self._agent.console.command("logs", job, "--follow")
         if output(*follow, env=self._agent.env) != self._lines:
             raise BenchError("a follower's output was not whole")
+
+    def channel(self) -> None:
+        if self._run("worker", "--stdin", "--", "cat", stdin=self._lines) != self._lines:
+            raise BenchError("a job's input did not come back whole")
+
+    def files(self) -> None:
+        sent, content = self._folder / "sent", os.urandom(FILE_BYTES)
+        sent.write_bytes(content)
+        back = self._folder / "back"
+        flags = ("--file", f"{sent}:sent", "--artifact", "twice", "--download", str(back))
+        self._run("worker", *flags, "--", "sh", "-c", "cat sent sent > twice")
+        if (back / "twice").read_bytes() != content * 2:
+            raise BenchError("an artifact differs")
+        shutil.rmtree(back)
+
+    def queued(self) -> None:
+        if self._run("--label", "soaked", "--wait", "1m", "--", "echo", "ran") != "ran":
+            raise BenchError("a queued job did not run")
+
+    def _run(self, *argv: str, stdin: str = "") -> str:
+        return output(*self._agent.console.command("run", *argv), env=self._agent.env, stdin=stdin)
 
     def verb(self) -> None:
         call = self._agent.console.command("call", "worker", "schedules.list")
@@ -74,7 +110,9 @@ class Work:
 
 def soak(binary: Path, folder: Path) -> list[Row]:
     agent = Soaked(binary, folder)
-    agent.configure("retention", max_jobs=MAX_JOBS, max_receipts=MAX_RECEIPTS)
+    agent.configure(
+        "retention", max_jobs=MAX_JOBS, max_receipts=MAX_RECEIPTS, max_cache=MAX_CACHE_BYTES
+    )
     work, gauges, done = Work(agent, folder), _gauges(agent), threading.Event()
     start, samples = time.monotonic(), list[tuple[float, list[float]]]()
 
@@ -91,6 +129,9 @@ def soak(binary: Path, folder: Path) -> list[Row]:
     chores = [
         *[("jobs", work.job, JOB_GAP)] * JOB_CLIENTS,
         ("jobs", work.follower, FOLLOWER_GAP),
+        ("jobs with a channel", work.channel, CHANNEL_GAP),
+        ("jobs with files", work.files, FILE_GAP),
+        ("queued jobs", work.queued, QUEUE_GAP),
         ("verbs", work.verb, VERB_GAP),
         ("MCP calls", work.tool, TOOL_GAP),
         ("link cuts", agent.link.cut, CUT_GAP),
@@ -136,6 +177,8 @@ def _gauges(agent: Soaked) -> list[Gauge]:
 
     return [
         *of("agent", agent.pid, lambda: _disk_mib(agent.state) - _disk_mib(audit)),
+        Gauge("Mounts in all namespaces", "", procfs.mounts, MOUNTS_OF_RUNNING_JOBS),
+        Gauge("Processes", "", lambda: len(procfs.tree(1)), PROCESSES_OF_RUNNING_JOBS),
         # Its limit is fixed, and far beyond what this run writes.
         Gauge("Disk of the agent's audit log", "MiB", lambda: _disk_mib(audit), None),
         *of("console", agent.console_pid, lambda: _disk_mib(agent.console.database.parent)),

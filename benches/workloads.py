@@ -72,6 +72,14 @@ def time_cat(worker: Worker, path: Path, copies: int = 1) -> float:
     return seconds
 
 
+def time_copy(path: Path, folder: Path) -> float:
+    """Seconds to store a file's bytes. The copy stays, as a job's log does."""
+    copy = ["dd", f"if={path}", f"of={folder}/copy-{time.monotonic_ns()}", "bs=1M"]
+    start = time.perf_counter()
+    subprocess.run([*copy, "conv=fdatasync", "status=none"], check=True)
+    return time.perf_counter() - start
+
+
 def medians(warm_up: int, rounds: int, *samplers: Callable[[], float]) -> list[float]:
     """Each sampler's median. They take turns, so that drift in the machine hits all of them."""
     samples = [[sample() for sample in samplers] for _ in range(warm_up + rounds)]
