@@ -212,6 +212,10 @@ pub struct Welcome {
     #[new(default)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub audit: Option<AuditHead>,
+    /// The console wants `time` events in the streams of the jobs that start from now on.
+    #[new(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub timestamps: bool,
 }
 
 /// The console's clock.

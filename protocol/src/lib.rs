@@ -26,6 +26,8 @@ pub mod fetch;
 pub mod files;
 mod flow;
 pub mod frame;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod grants;
 mod id;
 pub mod inputs;

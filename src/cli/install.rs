@@ -45,6 +45,12 @@ impl Install {
             return self.preview(folders, &service, other.as_ref());
         }
         check_machine(folders, &service).await?;
+        if let Some(up) = local::other_of_up(folders).filter(|_| !Service::is_installed(folders)) {
+            note!(
+                "this is another agent than that of `ac-agent up`, whose policy, tokens and conversations stay in {}",
+                up.state.display()
+            );
+        }
         if let Some(other) = &other {
             changes(folders, &service, other).iter().for_each(|change| note!("{change}"));
             ensure!(

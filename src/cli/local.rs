@@ -93,8 +93,12 @@ pub fn not_running(folders: &Folders) -> String {
 }
 
 /// The folders that `up` has created, unless they are these.
-fn other_of_up(folders: &Folders) -> Option<Folders> {
+pub fn other_of_up(folders: &Folders) -> Option<Folders> {
     Folders::of_up().ok().filter(|up| up.state != folders.state && up.state.exists())
+}
+
+pub fn is_of_up(folders: &Folders) -> bool {
+    Folders::of_up().is_ok_and(|up| up.state == folders.state)
 }
 
 fn how_to_name(up: &Folders) -> String {
@@ -106,7 +110,7 @@ pub fn how_to_start(folders: &Folders) -> String {
     if Service::is_installed(folders) {
         return format!("start it with {}", folders.command("start"));
     }
-    if Folders::of_up().is_ok_and(|up| up.state == folders.state) {
+    if is_of_up(folders) {
         return "start it with `ac-agent up`".into();
     }
     format!("start one with {} or {}", folders.command("serve"), folders.command("install"))

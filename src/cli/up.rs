@@ -39,7 +39,7 @@ pub struct Up {
     #[arg(long, value_name = "DIR")]
     repos_root: Option<PathBuf>,
     /// The loopback address and port for the console [default: 127.0.0.1:8790, or a free port if
-    /// that one is taken]
+    /// that one is taken and there is no --public-url]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
     /// The URL at which a phone or another machine reaches the console, through your proxy or
@@ -77,10 +77,10 @@ impl Up {
         let (config, repo) = configure(&folders, self.repos_root.as_deref(), self.unconfined)?;
 
         let console_args = |address| console_args(address, self.public_url.as_ref());
-        let mut console = ChildProcess::start(
-            "console",
-            console_args(self.listen.unwrap_or_else(default_address)),
-        )?;
+        // A proxy forwards to the usual port, and would hand the sign-in link to whatever has it.
+        let fixed = self.listen.or(self.public_url.as_ref().map(|_| DEFAULT_ADDRESS));
+        let mut console =
+            ChildProcess::start("console", console_args(fixed.unwrap_or_else(default_address)))?;
         let found = console.wait_until_ready(async || Ok(LocalConsole::find(&dir)?)).await?;
         // A restart must come back where the agent is dialling.
         console.args =
@@ -106,8 +106,9 @@ impl Up {
         )?;
         out!("")?;
         out!("Leave this running, and in another terminal try:")?;
-        let work = repo
-            .map_or("-- uname -a".into(), |repo| format!("--repo={} -- git status", quote(&repo)));
+        let work = repo.map_or("-- uname -a".into(), |repo| {
+            format!("--repo={} -- git status", ac_os::shell_word(&repo))
+        });
         out!("  {} console run {name} {work}", own_command())?;
         if ac_console_client::is_signed_in() {
             note!(
@@ -273,18 +274,10 @@ fn own_command() -> String {
     let program = if on_path.as_ref() == Some(&this) {
         "ac-agent".into()
     } else {
-        quote(&this.to_string_lossy())
+        ac_os::shell_word(&this.to_string_lossy())
     };
     match std::env::var("AC_CONSOLE_DIR") {
-        Ok(dir) => format!("AC_CONSOLE_DIR={} {program}", quote(&dir)),
+        Ok(dir) => format!("AC_CONSOLE_DIR={} {program}", ac_os::shell_word(&dir)),
         Err(_) => program,
     }
-}
-
-/// Makes text one word for a POSIX shell.
-fn quote(text: &str) -> String {
-    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
-        return text.to_owned();
-    }
-    format!("'{}'", text.replace('\'', r"'\''"))
 }

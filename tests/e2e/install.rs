@@ -109,7 +109,11 @@ fn uninstall_removes_tokens_and_all_that_callers_and_extensions_kept() {
     let (tag, desk) = ("473a2dbf1c3c7fac", "0123456789abcdef01234567");
     for name in [
         "journal.db",
+        "once.json",
         "runtimes.json",
+        &format!("blobs/{}-1", tag.repeat(4)),
+        &format!("clones/{tag}"),
+        &format!("mirrors/{desk}/HEAD"),
         &format!("conversations/{tag}/file"),
         &format!("desks/{desk}/agents/ada/memory/MEMORY.md"),
         "extension-data/browser/cookies",

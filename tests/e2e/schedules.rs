@@ -258,14 +258,18 @@ fn revoking_or_unpairing_drops_the_consoles_schedules_and_no_others() {
         let world = World::with(ALLOW);
         add_from_console(&world, "theirs", json!({ "daily": "09:00" }), "true");
         add(&world.agent, "mine", "--daily 09:00 --local", "true").ok();
+        add(&world.agent, "reported", "--daily 09:00", "true").ok();
         let listed = || cli(&world.agent, "list").ok().json().as_array().unwrap().clone();
-        assert_eq!(listed().len(), 2);
+        assert_eq!(listed().len(), 3);
         match is_revoked {
             true => world.console.cli(&["revoke", "box"]).ok(),
             false => world.agent.run(&["unpair"]).ok(),
         };
-        wait_until("the drop", || listed().len() == 1);
-        assert_eq!(listed()[0]["id"], "mine");
+        wait_until("the drop", || listed().len() == 2);
+        let left = Vec::from_iter(listed().iter().map(|it| json!([it["id"], it["paused"]])));
+        assert_eq!(left, [json!(["mine", false]), json!(["reported", true])]);
+        cli(&world.agent, "run reported").ok();
+        await_last(&world.agent, "reported", "started");
     }
 }
 

@@ -41,6 +41,7 @@ fn up_prints_a_command_that_works_and_keeps_its_history_when_run_again() {
         "policy"
     );
     home.run(&["up"]).fails(1, "already up");
+    assert_has(home.run(&["doctor"]).out(), "`ac-agent up` runs the agent");
     home.run(&["pair"]).fails(0, "the agent of `ac-agent up`");
     assert!(
         !home.path(".config/ac-agent").exists() && !home.path(".local/state/ac-agent").exists()

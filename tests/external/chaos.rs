@@ -8,7 +8,7 @@ use crate::{
 #[test]
 fn the_promises_hold_through_upgrades_and_full_disks_too() {
     let faults = [&Fault::LIGHT[..], &Fault::HEAVY].concat();
-    rerun::under(&["unshare", "--mount"], || chaos::run(&faults, 40));
+    rerun::under(&["unshare", "--mount"], || chaos::run("namespaces", &faults, 40));
 }
 
 #[test]

@@ -37,5 +37,6 @@ mod shipping;
 mod signatures;
 mod systemd;
 mod toolbox;
+mod up;
 mod upgrades;
 mod wine;

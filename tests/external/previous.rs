@@ -44,8 +44,11 @@ fn switch_console(world: &mut World, to: PathBuf) {
     world.console.start();
 }
 
-/// Verbs, a cancel, a schedule, and a job through a kill of each side.
-fn assert_works(world: &mut World) {
+/// Verbs, a cancel, a schedule, and a job through a kill of each side and the console's upgrade.
+fn assert_works(world: &mut World, clients: PathBuf) {
+    let consoles = std::mem::replace(&mut world.console.home.binary, clients);
+    let ran = world.sh("seq 100000; exit 3").code(3);
+    assert_eq!((ran.out(), ran.err()), (counted(100_000), String::new()));
     assert_eq!(world.call("repos.list", json!({}))["ok"], true);
     world.detach("cancelled", "hold never");
     world.console.cli(&["cancel", "cancelled"]).ok();
@@ -55,19 +58,30 @@ fn assert_works(world: &mut World) {
     let fired = world.call("schedules.run", json!({ "id": "s" }))["job"].take();
     wait_until("the schedule's job", || world.follow(fired.as_str().unwrap()).out() == "fired\n");
 
-    let job = world.attach(&[], "seq 1 500; hold go; seq 501 100000; exit 3");
+    let job = world.attach(&[], "seq 1 500; hold go; seq 501 900; hold on; seq 901 100000; exit 3");
     job.await_out("500\n");
     world.agent.restart();
     world.console.kill();
     world.agent.release("go");
-    world.console.start();
-    assert_eq!(job.finish().code(3).out(), counted(100_000));
+    switch_console(world, consoles);
+    job.await_out("900\n");
+    switch_console(world, binary());
+    world.agent.release("on");
+    assert!(job.finish().code(3).out() == counted(100_000));
 }
 
 #[test]
-fn an_old_agent_works_with_this_console_and_never_runs_a_job_without_a_setting() {
-    let mut world = world(previous(), binary());
-    assert_works(&mut world);
+fn each_mix_of_agent_console_and_command_line_works() {
+    for mix in 0..8 {
+        let [agents, consoles, clients] =
+            [1, 2, 4].map(|bit| if mix & bit == 0 { previous() } else { binary() });
+        assert_works(&mut world(agents, consoles), clients);
+    }
+}
+
+#[test]
+fn an_old_agent_never_runs_a_job_without_a_setting() {
+    let world = world(previous(), binary());
     world.attach(&["--merge-output"], "touch $HOME/ran").finish().fails(125, "merge_output");
     world.attach(&["--cpus", "1"], "touch $HOME/ran").finish().fails(125, "resource_limits");
     let touch = json!(["touch", world.agent.path("ran")]);
@@ -96,20 +110,10 @@ fn an_old_agent_takes_a_backlog_that_is_longer_than_its_queue() {
 }
 
 #[test]
-fn this_agent_and_this_command_line_work_with_an_old_console() {
+fn an_old_console_takes_no_job_with_a_setting_that_it_would_drop() {
     let mut world = world(binary(), previous());
-    assert_works(&mut world);
     world.console.home.binary = binary();
-    assert_eq!(world.sh("echo new").ok().out(), "new\n");
     world.attach(&["--merge-output"], "true").finish().fails(125, "requires");
-}
-
-#[test]
-fn an_old_command_line_works_with_this_console() {
-    let mut world = world(binary(), binary());
-    world.console.home.binary = previous();
-    let ran = world.sh("seq 100000; exit 3").code(3);
-    assert_eq!((ran.out(), ran.err()), (counted(100_000), String::new()));
 }
 
 #[test]

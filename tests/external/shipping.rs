@@ -7,26 +7,36 @@ use std::{
     process::Command,
 };
 
-use crate::support::{
-    Agent, Console, Home, Ran, World, assert_has, binary, counted, read, serve_folder,
-};
+use crate::support::{Home, Ran, assert_has, binary, counted, read, serve_folder};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-/// A console and an agent that are both this program carry a job through a kill of the agent.
+/// An ordinary user starts this program's console and agent with their default settings, and runs a
+/// job through a kill of the agent.
 fn main_job(program: PathBuf) {
-    let (mut console, mut agent) = (Console::new(&[]), Agent::new(""));
-    console.kill();
-    (console.home.binary, agent.home.binary) = (program.clone(), program);
-    console.start();
-    agent.enrol(&console, &console.url(), &[]).ok();
-    agent.start();
-    let mut world = World { agent, console };
-    let job = world.attach(&[], "seq 1 500; hold go; seq 501 1000; exit 3");
-    job.await_out("500\n");
-    world.agent.restart();
-    world.agent.release("go");
-    assert_eq!(job.finish().code(3).out(), counted(1000));
+    let mut user = Home::new();
+    fs::copy(program, user.path("installed")).unwrap();
+    let launcher = r#"exec setpriv --reuid=61234 --regid=61234 --clear-groups \
+        env -u AC_AGENT_SANDBOX PATH=/usr/bin:/bin "$HOME/installed" "$@""#;
+    user.fake("ac-agent", launcher);
+    user.binary = user.path("bin/ac-agent");
+    user.write("notes", "made up");
+    crate::sandbox::owner(&user, "git init -q repos/app; chown -R 61234:61234 .");
+
+    let console = user.spawn(&["console", "serve", "--listen", "127.0.0.1:0", "--json"]);
+    let url = console.first_json_line()["url"].as_str().unwrap().to_owned();
+    let pair = ["pair", "--console", &url, "--name", "box", "--allow", "agent.exec.command"];
+    let token = user.run(&["console", "enrol"]).ok().0.stdout;
+    user.run_with_input(&[&pair[..], &["--token-stdin"]].concat(), &token).ok();
+    let agent = user.spawn(&["serve"]);
+    let script =
+        "id -u; cat ~/notes 2> /dev/null; until [ -e go ]; do sleep 0.02; done; seq 1000; exit 3";
+    let job = user.spawn(&["console", "run", "box", "--repo", "app", "--", "sh", "-c", script]);
+    job.await_out("61234\n");
+    drop(agent);
+    let _agent = user.spawn(&["serve"]);
+    user.release("repos/app/go");
+    assert_eq!(job.finish().code(3).out(), format!("61234\n{}", counted(1000)));
 }
 
 #[test]

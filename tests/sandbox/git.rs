@@ -165,6 +165,18 @@ fn a_worktree_job_moves_only_its_own_branch_and_damages_no_object() {
 }
 
 #[test]
+fn a_commit_that_only_a_worktree_jobs_tag_has_is_kept() {
+    on_each("git worktree add -q ~/linked", |machine| {
+        machine.folder = "linked";
+        let script =
+            format!("git checkout -q --detach; {COMMIT}; git tag -am v v1; git checkout -q linked");
+        machine.check_job("workspace_write", &[(WithNamespaces, &script)]);
+        let tagged = if machine.has_namespaces() { "two\n" } else { "" };
+        assert_eq!(machine.owner("git log -1 --format=%s --tags"), tagged);
+    });
+}
+
+#[test]
 fn a_forged_pointer_opens_no_other_repository() {
     on_each(
         "git worktree add -q ~/linked; mkdir ~/forged; echo gitdir: ~/app/.git/worktrees/linked > ~/forged/.git",

@@ -1,7 +1,7 @@
 //! Lets the same tests run on replicas. `tests/external` starts the services, and names them in
 //! `AC_TEST_DATABASE` (a URL with no database) and `AC_TEST_CREDENTIALS` (a file).
 
-use std::{env, process::Command};
+use std::{env, process::Command, sync::OnceLock};
 
 use super::Ran;
 
@@ -10,10 +10,20 @@ pub const POSTGRES_PROGRAMS: &str =
 pub const DATABASE_PASSWORD: &str = "made-up-database-password";
 pub const BUCKET: &str = "console";
 
+static CHOSEN: OnceLock<(String, String)> = OnceLock::new();
+
+/// Does what the variables do, for a test that has a process to itself.
+pub fn choose(server: &str, credentials: &str) {
+    CHOSEN.set((server.into(), credentials.into())).unwrap();
+}
+
 /// The flags for a new console on the services that the environment names, if it names any.
 pub fn from_environment() -> Vec<String> {
     let named = env::var("AC_TEST_DATABASE").ok().zip(env::var("AC_TEST_CREDENTIALS").ok());
-    named.map(|(server, credentials)| create(&server, &credentials)).unwrap_or_default()
+    named
+        .or(CHOSEN.get().cloned())
+        .map(|(server, credentials)| create(&server, &credentials))
+        .unwrap_or_default()
 }
 
 /// Makes an empty database, and gives the flags for a console in it.

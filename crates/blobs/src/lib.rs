@@ -9,6 +9,8 @@
 //! fetcher blocks. There are no background tasks.
 
 mod fetcher;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod hashing;
 pub mod paths;
 mod pattern;

@@ -1,7 +1,7 @@
 //! Patterns that choose files, matched a name at a time so that no folder is searched in vain.
 
 use ac_protocol::{ErrorCode, Fault, inputs::clean_path};
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{GlobBuilder, GlobSet};
 
 /// A glob from the top of a folder. One that matches a folder takes everything in it.
 #[derive(Debug, Clone)]
@@ -15,14 +15,17 @@ enum Step {
     /// `**`
     AnyFolders,
     /// A name matches as it is written too, so that `[id].js` needs no escaping.
-    Name { text: String, glob: GlobMatcher },
+    Name { text: String, glob: GlobSet },
 }
 
 impl Pattern {
     pub fn parse(text: &str) -> Result<Self, Fault> {
-        let step = |name: &str| match GlobBuilder::new(name).backslash_escape(true).build() {
+        // Unlike a single matcher, a set does not panic at a glob that is nested too deeply.
+        let compile =
+            |name: &str| GlobSet::new([GlobBuilder::new(name).backslash_escape(true).build()?]);
+        let step = |name: &str| match compile(name) {
             _ if name == "**" => Ok(Step::AnyFolders),
-            Ok(glob) => Ok(Step::Name { text: name.into(), glob: glob.compile_matcher() }),
+            Ok(glob) => Ok(Step::Name { text: name.into(), glob }),
             Err(error) => {
                 let message = format!("{text:?} is not a pattern: {}", error.kind());
                 Err(Fault::new(ErrorCode::Invalid, message).with("field", "artifacts"))

@@ -217,10 +217,6 @@ impl PartialBlob {
         self.resumed_at + self.file.size()
     }
 
-    pub fn is_whole(&self) -> bool {
-        self.offset() >= self.blob.size
-    }
-
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         if self.offset() + bytes.len() as u64 > self.blob.size {
             return Err(hashing::mismatch());

@@ -16,6 +16,8 @@
 mod bridge;
 mod connection;
 mod ends;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod last_output;
 mod multiplexer;
 mod relay;

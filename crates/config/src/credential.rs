@@ -116,21 +116,25 @@ impl ConsoleUrl {
     }
 }
 
+/// Whether a URL names the machine that it is used on.
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}
+
 impl FromStr for ConsoleUrl {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let expected = "give a URL such as https://console.example.com";
         let mut url = Url::parse(text).map_err(|error| format!("{error}; {expected}"))?;
-        let loopback = match url.host() {
-            Some(Host::Domain(name)) => name == "localhost",
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            None => false,
-        };
         let scheme = match url.scheme() {
             "https" | "wss" => "https",
-            "http" | "ws" if loopback => "http",
+            "http" | "ws" if is_loopback(&url) => "http",
             "http" | "ws" => {
                 return Err("plain HTTP is allowed on loopback only; use https://".into());
             }

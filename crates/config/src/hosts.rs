@@ -50,10 +50,6 @@ impl HostPattern {
         self.port
     }
 
-    pub fn is_range(&self) -> bool {
-        matches!(self.hosts, Hosts::Addresses(_))
-    }
-
     fn has_port(&self, port: Option<u16>) -> bool {
         self.port.zip(port).is_none_or(|(own, port)| own == port)
     }
@@ -76,8 +72,10 @@ impl FromStr for HostPattern {
             _ => (text, None),
         };
         let host = host.trim_matches(['[', ']']).trim_end_matches('.');
+        let is_name =
+            |name: &str| !name.contains(['*', ',']) && !name.split('.').any(str::is_empty);
         let name = |text: &str| match url::Host::parse(text) {
-            Ok(url::Host::Domain(name)) if !name.contains(['*', ',']) => Ok(name),
+            Ok(url::Host::Domain(name)) if is_name(&name) => Ok(name),
             _ => Err(invalid()),
         };
         let range = host.parse().or_else(|_| host.parse::<IpAddr>().map(IpNet::from));

@@ -11,6 +11,8 @@ mod editor;
 mod file;
 mod folders;
 mod format;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod hosts;
 
 mod keys;
@@ -34,7 +36,7 @@ use std::{
 };
 
 pub use agents::{LocalAgentSettings, check_agent_variables};
-pub use credential::{Access, ConsoleUrl, Credential, Fingerprint, Trust};
+pub use credential::{Access, ConsoleUrl, Credential, Fingerprint, Trust, is_loopback};
 pub use editor::Editor;
 pub use file::{ConfigFile, parse_toml};
 pub use folders::Folders;

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fmt,
     num::{NonZeroU16, NonZeroU32},
-    path::{Path, PathBuf},
+    path::PathBuf,
     str::FromStr,
     time::Duration,
 };
@@ -302,10 +302,6 @@ impl Policy {
         let home = home();
         let usual = DEFAULT_HIDDEN.iter().map(move |it| home.join(it));
         usual.filter(|path| !self.hidden.iter().any(|it| it.0 == *path))
-    }
-
-    pub fn is_hidden_by_default(&self, path: &Path) -> bool {
-        self.hidden_by_default().any(|it| it == path)
     }
 
     /// Whether a `workspace_write` job may use the network.

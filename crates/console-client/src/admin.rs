@@ -271,10 +271,7 @@ impl NotifyAction {
 }
 
 fn print_qr_code(url: &str) -> Result<()> {
-    let is_local = url::Url::parse(url)?
-        .host_str()
-        .is_some_and(|host| ["localhost", "127.0.0.1", "[::1]"].contains(&host));
-    if is_local {
+    if ac_config::is_loopback(&url.parse()?) {
         note!("a phone cannot reach this address; give the console a --public-url");
     }
     let code = QrCode::with_error_correction_level(url, EcLevel::L)?.render::<Dense1x2>().build();

@@ -19,7 +19,7 @@ use ac_terminal::{
     output::{Format, WriteError},
     reports,
 };
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
@@ -64,6 +64,9 @@ pub enum Command {
         /// List only the changed files, with the number of lines added and removed
         #[arg(long)]
         stat: bool,
+        /// Write the patch to a pipe or a file even if it is masked or incomplete
+        #[arg(long)]
+        inexact: bool,
         #[command(flatten)]
         args: JobRequestArgs,
     },
@@ -76,6 +79,9 @@ pub enum Command {
         /// Write to this file [default: stdout]
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
+        /// Write the content to a pipe or a file even if a secret in it is masked
+        #[arg(long)]
+        inexact: bool,
         #[command(flatten)]
         args: JobRequestArgs,
     },
@@ -164,7 +170,7 @@ impl Command {
                     Decided::print,
                 )
             }
-            Self::Diff { job, turn, first, stat, args } => {
+            Self::Diff { job, turn, first, stat, inexact, args } => {
                 let scope = if turn { DiffScope::Turn } else { DiffScope::Total };
                 let choose = match (first, scope) {
                     (true, _) => |conversation: ConversationView| conversation.id,
@@ -172,16 +178,13 @@ impl Command {
                     (false, DiffScope::Total) => conversations::latest_changes,
                 };
                 let view = conversations::resolve(client, &job, choose).await?;
-                args.print_diff(client, view, scope, stat).await
+                args.print_diff(client, view, scope, stat, inexact).await
             }
-            Self::Artifact { job, path, output, args } => {
+            Self::Artifact { job, path, output, inexact, args } => {
                 let (job, request) = args.find(client, &job).await?;
-                args.write_content(
-                    &request
-                        .call(client, coding::ARTIFACT, &json!({ "id": job.id, "path": path }))
-                        .await?,
-                    output,
-                )
+                let input = json!({ "id": job.id, "path": path });
+                let content = request.call(client, coding::ARTIFACT, &input).await?;
+                args.write_content(&content, None, output, inexact)
             }
             Self::Pr { job, first, title, body, base, draft, include_unpushed, args } => {
                 let mut body = body.map(text_or_stdin).transpose()?;
@@ -281,18 +284,21 @@ impl JobRequestArgs {
         view: JobView,
         scope: DiffScope,
         stat: bool,
+        inexact: bool,
     ) -> Result<()> {
         let Job { id, diff, turn_diff, .. } = &view.job;
         let (diff, query) = match scope {
             DiffScope::Total => (diff, "total"),
             DiffScope::Turn => (turn_diff, "turn"),
         };
-        if let Some(diff) = diff.as_ref().filter(|diff| !diff.left_out.is_empty()) {
-            note!("the patch lacks the content of {}", diff.left_out.join(", "));
-        }
+        let left_out = diff.as_ref().map(|diff| diff.left_out.join(", "));
+        let lack = left_out
+            .filter(|names| !names.is_empty())
+            .map(|names| format!("the patch lacks the content of {names}"));
         if let Some(diff) =
             diff.as_ref().filter(|it| stat && (it.error.is_none() || it.file_count > 0))
         {
+            lack.inspect(|lack| note!("{lack}"));
             return self.format.print(diff, |diff| {
                 output::table(diff.files.iter().map(|it| {
                     [format!("+{}", it.added), format!("-{}", it.removed), it.path.clone()]
@@ -308,13 +314,26 @@ impl JobRequestArgs {
                 self.request(&view)?.call(client, coding::DIFF, &input).await?
             }
         };
-        self.write_content(&patch, None)
+        self.write_content(&patch, lack, None, inexact)
     }
 
-    fn write_content(&self, content: &Content, file: Option<PathBuf>) -> Result<()> {
-        if content.masked {
-            note!("a secret in it is masked, so it differs from what is on the machine");
-        }
+    /// A program would take altered content for the real one, so it gets that only on request.
+    fn write_content(
+        &self,
+        content: &Content,
+        lack: Option<String>,
+        file: Option<PathBuf>,
+        inexact: bool,
+    ) -> Result<()> {
+        let masked = "a secret in it is masked, so it differs from what is on the machine";
+        let flaws = Vec::from_iter(lack.into_iter().chain(content.masked.then(|| masked.into())));
+        let is_shown = file.is_none() && (self.format.json || io::stdout().is_terminal());
+        ensure!(
+            flaws.is_empty() || is_shown || inexact,
+            "nothing was written, since {}; give --inexact to get it anyway",
+            flaws.join(", and ")
+        );
+        flaws.iter().for_each(|flaw| note!("{flaw}"));
         match file {
             Some(file) => fs::write(&file, &*content.data)
                 .with_context(|| format!("cannot write {}", file.display())),

@@ -161,7 +161,9 @@ impl<'a> LogReader<'a> {
                         return Client::later().get(&format!("jobs/{}", self.job)).await;
                     }
                     self.viewer.show(&record.kind, &record.data)?;
-                    self.shown += u64::from(!record.is(Event::TIME));
+                    // The times that were asked for are the only records with no number.
+                    let is_asked = record.is(Event::TIME) && self.viewer.wants_timestamps();
+                    self.shown += u64::from(!is_asked);
                     self.prompt();
                 } else if let Some(view) = self.on_job(serde_json::from_slice(&record.data)?)? {
                     return Ok(view);

@@ -171,7 +171,12 @@ impl Upgrade {
         self.format.print(&steps, |steps| {
             output::table_with_headings(["MACHINE", "FROM", "OUTCOME"], steps.iter().map(row))
         })?;
-        failure.map_or(Ok(()), Err)
+        failure.map_or(Ok(()), Err)?;
+        ensure!(
+            self.dry_run || steps.iter().all(|step| step.outcome != "offline"),
+            "the machines that are offline were not upgraded; run this again when they are back"
+        );
+        Ok(())
     }
 
     async fn upgrade(&self, client: &mut Client, machine: &str) -> Result<upgrade::Upgrade> {

@@ -127,7 +127,11 @@ impl MachineRequest {
     ) -> Result<T> {
         let answer = self.answer(client, verb, to_raw_value(input)?, None).await?;
         if answer["ok"] == false {
-            return Err(Fault::from_body(answer.to_string().as_bytes())?.into());
+            let mut fault = Fault::from_body(answer.to_string().as_bytes())?;
+            fault.message = [vec![fault.message.clone()], ac_terminal::job_summary::advice(&fault)]
+                .concat()
+                .join("; ");
+            return Err(fault.into());
         }
         serde_json::from_value(answer).context("the machine's answer has an unknown form")
     }

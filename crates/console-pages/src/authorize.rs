@@ -1,6 +1,7 @@
 //! The page on which a user lets an MCP client use a machine's tools.
 
-use ac_console::services::mcp::{AuthorizationRequest, ConsentError, client::is_loopback};
+use ac_config::is_loopback;
+use ac_console::services::mcp::{AuthorizationRequest, ConsentError};
 use ac_protocol::relay::OAuthToken;
 use axum::extract::RawQuery;
 use maud::{Markup, html};

@@ -1,9 +1,8 @@
 //! Small pieces that several pages have.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use ac_console_api::{JobView, Machine, MachineState, Role};
 use ac_console_store::{Error, Result, now};
+pub use ac_os::rfc3339;
 use ac_protocol::{
     Timestamp,
     coding::Usage,
@@ -147,12 +146,6 @@ pub fn relative_time(at: Timestamp) -> Markup {
     let text =
         span.map(|span| if seconds < 0 { format!("in {span}") } else { format!("{span} ago") });
     html! { time datetime=(exact) title=(exact) { (text.as_deref().unwrap_or(if seconds < 0 { "within a minute" } else { "just now" })) } }
-}
-
-pub fn rfc3339(at: Timestamp) -> String {
-    // The formatter stops at the year 9999, and the time may be a machine's.
-    let seconds = (at / 1000).clamp(0, 253_402_300_799).unsigned_abs();
-    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds)).to_string()
 }
 
 /// Such as `09:30:00.250`, in UTC.

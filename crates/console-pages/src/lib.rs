@@ -18,6 +18,8 @@ mod components;
 mod conversation;
 mod conversations;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod home;
 mod inputs;
 mod job;

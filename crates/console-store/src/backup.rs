@@ -41,6 +41,8 @@ pub fn backup(dir: &Path, to: &Path) -> Result<usize, OpenError> {
     let connection = Connection::open(&database)?;
     // The copy is not migrated, so that one made before an upgrade is a way back from it.
     let version = SCHEMA.check(&connection).map_err(unusable(&source))?;
+    // A console then knows it for a backup even if it is written over the original file.
+    connection.execute("UPDATE console SET place = ''", [])?;
     let is_converting =
         version > 1 && connection.prepare("SELECT 1 FROM logs_to_convert")?.exists([])?;
     let log_lengths: Vec<(i64, i64)> = connection

@@ -51,17 +51,21 @@ impl Folder {
         ac_os::files::make_private(dir).map_err(OpenError::io("restrict", dir))?;
         let path = dir.join(LOCK_FILE);
         let lock = File::options()
+            .read(true)
             .write(true)
             .create(true)
             .truncate(false)
             .open(&path)
             .map_err(OpenError::io("open", &path))?;
         for _ in 0..LOCK_ATTEMPTS {
-            match lock.try_lock() {
-                Ok(()) => {
-                    let _ = fs::remove_file(dir.join(ADDRESS_FILE));
-                    return Ok(Self { dir: dir.to_owned(), _lock: lock });
-                }
+            // A dead console's address goes first, or a client could take it for this one's.
+            let locked = lock.try_lock_shared().and_then(|()| {
+                let _ = fs::remove_file(dir.join(ADDRESS_FILE));
+                let _ = lock.unlock();
+                lock.try_lock()
+            });
+            match locked {
+                Ok(()) => return Ok(Self { dir: dir.to_owned(), _lock: lock }),
                 Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_RETRY),
                 Err(TryLockError::Error(error)) => {
                     return Err(OpenError::io("lock", &path)(error));

@@ -13,6 +13,8 @@ mod blobs;
 mod db;
 mod error;
 mod folder;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod job_log;
 pub mod json_bounds;
 mod limiter;
@@ -28,12 +30,10 @@ pub mod sealing;
 mod shared;
 mod sql;
 
-use std::{
-    path::PathBuf,
-    time::{Duration, SystemTime},
-};
+use std::{path::PathBuf, time::Duration};
 
 pub use ac_database::Durability;
+pub use ac_os::now;
 use ac_protocol::{Id, Timestamp};
 pub use backup::backup;
 pub use blobs::{BlobUpload, Blobs};
@@ -110,11 +110,6 @@ impl Storage {
         let log_space = store.read(measure).await?;
         Ok(Self { folder, store, logs, blobs, shared, id, retention, log_space })
     }
-}
-
-/// The wall-clock time.
-pub fn now() -> Timestamp {
-    ac_protocol::timestamp(SystemTime::now())
 }
 
 /// The time that is `wait` later than `start`.

@@ -30,6 +30,8 @@
 
 pub mod api;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod http;
 mod link;
 mod oauth;

@@ -7,6 +7,8 @@
 //! Everything here blocks, and follows no link inside the tree. There are no background tasks.
 
 mod content;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod listing;
 mod receiver;
 mod sender;

@@ -5,6 +5,8 @@
 //! need a [key](Keys), on a thread that starts with the first of them.
 
 mod dns;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod keys;
 mod names;
 mod policy;

@@ -50,7 +50,10 @@ impl Egress {
         serve(Box::new(client), |request| self.forward(request)).await
     }
 
-    async fn forward(&'static self, mut request: Request<Incoming>) -> io::Result<Response<Body>> {
+    pub(crate) async fn forward(
+        &'static self,
+        mut request: Request<Incoming>,
+    ) -> io::Result<Response<Body>> {
         let is_tunnel = request.method() == Method::CONNECT;
         let uri = request.uri();
         let Some(host) = uri.host().filter(|_| is_tunnel || uri.scheme_str() == Some("http"))

@@ -6,6 +6,8 @@
 
 mod extension;
 mod folders;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod launch;
 mod manage;
 pub mod manifest;

@@ -1,4 +1,5 @@
-//! Seeded rounds and mutations, for the property tests of every crate.
+//! Seeded rounds and mutations for the property tests of every crate, and the [`Target`]s that
+//! libFuzzer runs too.
 //!
 //! The generator is written out so that a seed means the same whatever the dependencies' versions.
 
@@ -8,12 +9,15 @@
     reason = "it reports to whoever runs the tests"
 )]
 
+mod target;
+
 use std::{
     env, thread,
     time::{Duration, Instant},
 };
 
 use serde_json::{Value, json};
+pub use target::{Target, check_targets};
 
 /// Bytes that mean something to JSON, MessagePack, UTF-8 or a command line.
 const TELLING_BYTES: &[u8] = b"\0\n\r \"\\/{}[],:=-.09e\x7f\x80\x91\xc0\xc6\xcf\xdb\xdd\xdf\xff";

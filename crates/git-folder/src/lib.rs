@@ -14,6 +14,8 @@
 mod auto_run;
 mod checkout;
 mod config;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod git;
 mod import;
 mod inspection;

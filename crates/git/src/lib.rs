@@ -7,6 +7,8 @@ mod address;
 mod catalog;
 mod changes;
 mod checkout;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod lfs;
 mod merged;
 pub mod old_checkouts;

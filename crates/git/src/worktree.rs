@@ -4,10 +4,17 @@ use std::path::Path;
 
 use ac_protocol::coding::Worktree;
 
-use crate::{Git, GitError, lfs, state::IN_PROGRESS_FILES, submodules::MAX_SUBMODULES};
+use crate::{Git, GitError, HeldBack, lfs, state::IN_PROGRESS_FILES, submodules::MAX_SUBMODULES};
 
 /// Jobs' branches begin with this.
 pub const BRANCH_PREFIX: &str = "ac/";
+
+/// Ignored folders and files that a build or a package manager makes again.
+const REBUILT_FOLDERS: &str = "*.egg-info *_cache .cache .dart_tool .eggs .gradle .husky .hypothesis .next \
+    .nox .nuxt .parcel-cache .svelte-kit .terraform .tox .turbo .venv .yarn Pods __pycache__ _build bin build \
+    cmake-build-* coverage deps dist htmlcov node_modules obj target vendor venv";
+const REBUILT_FILES: &str = "*.a *.class *.d *.dll *.dylib *.exe *.log *.o *.pyc *.so *.tsbuildinfo \
+    .DS_Store .coverage .eslintcache Cargo.lock next-env.d.ts package-lock.json";
 
 /// Whether removing a worktree would lose work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -147,6 +154,7 @@ impl Git<'_> {
         let mut markers = ["locked"].iter().chain(&IN_PROGRESS_FILES);
         if markers.any(|marker| git_dir.join(marker).exists())
             || self.has_changes(not_work.copies).await?
+            || self.has_ignored_work(HeldBack { base: &tree.base, paths: not_work.copies }).await?
         {
             return Ok(WorktreeState::Dirty);
         }
@@ -173,6 +181,35 @@ impl Git<'_> {
             }
         }
         Ok(WorktreeState::Clean)
+    }
+
+    /// Whether this checkout or a submodule has an ignored file that cannot be made again.
+    async fn has_ignored_work(self, copies: HeldBack<'_>) -> Result<bool, GitError> {
+        let folders = REBUILT_FOLDERS.split(' ').map(|name| format!("{name}/**"));
+        let names = REBUILT_FILES.split(' ').chain(REBUILT_FOLDERS.split(' '));
+        let rebuilt = folders.chain(names.map(String::from));
+        let rebuilt = Vec::from_iter(rebuilt.map(|it| format!(":(exclude,glob)**/{it}")));
+        let mut list = vec!["ls-files", "--others", "--ignored", "--exclude-standard"];
+        list.extend(rebuilt.iter().map(String::as_str));
+        let mut pending = vec![String::new()];
+        for _ in 0..=MAX_SUBMODULES {
+            let Some(prefix) = pending.pop() else { break };
+            let dir = self.dir.join(&prefix);
+            let git = self.at(&dir).offline();
+            let listed = git.on_paths(&list, "exclude,literal", &copies.below(&prefix)).await?;
+            // Git lists a repository that a build has cloned, whatever is excluded.
+            let is_rebuilt = |path: &str| {
+                path.ends_with('/')
+                    && path.split('/').any(|name| REBUILT_FOLDERS.split(' ').any(|it| it == name))
+            };
+            if !listed.lines().all(is_rebuilt) {
+                return Ok(true);
+            }
+            let submodules = git.gitlinks("HEAD").await?.into_keys();
+            let present = submodules.filter(|path| dir.join(path).join(".git").exists());
+            pending.extend(present.map(|path| format!("{prefix}{path}/")));
+        }
+        Ok(!pending.is_empty())
     }
 
     /// Whether this checkout or a submodule has changed or new files, other than these.

@@ -6,14 +6,28 @@ use ac_journal::{Plan, Principal};
 use ac_protocol::{ErrorCode, Fault, Id};
 use tokio::sync::watch;
 
-/// The link's latest connection, with the pairing that it is to.
+/// The link's latest connection.
 #[derive(Clone, Default)]
-pub struct ConsoleLink(watch::Sender<Option<(Principal, Fetcher)>>);
+pub struct ConsoleLink(watch::Sender<Option<Connection>>);
+
+#[derive(Clone)]
+struct Connection {
+    pairing: Principal,
+    fetcher: Fetcher,
+    wants_timestamps: bool,
+}
 
 impl ConsoleLink {
     /// Takes a new connection. Its end must close the fetcher.
-    pub fn connect(&self, pairing: Principal, fetcher: Fetcher) {
-        self.0.send_replace(Some((pairing, fetcher)));
+    pub fn connect(&self, pairing: Principal, fetcher: Fetcher, wants_timestamps: bool) {
+        self.0.send_replace(Some(Connection { pairing, fetcher, wants_timestamps }));
+    }
+
+    /// Whether a pairing's jobs get `time` events. A console that does not know them would number
+    /// them, and its followers would lose their place when it is upgraded.
+    pub(crate) fn wants_timestamps(&self, pairing: &Principal) -> bool {
+        let has_asked = |it: &Connection| it.pairing == *pairing && it.wants_timestamps;
+        !pairing.is_link() || self.0.borrow().as_ref().is_some_and(has_asked)
     }
 
     /// Runs `fetch` on one connection after another, until one lasts long enough. The caller must
@@ -29,7 +43,7 @@ impl ConsoleLink {
         let mut connections = self.0.subscribe();
         loop {
             let current = connections.borrow_and_update().clone();
-            if let Some((paired, fetcher)) = current {
+            if let Some(Connection { pairing: paired, fetcher, .. }) = current {
                 if paired != *pairing {
                     return Err(Fault::new(ErrorCode::Revoked, "its console is no longer paired"));
                 }

@@ -13,6 +13,8 @@ pub mod audit;
 pub mod caller_dirs;
 mod database;
 mod folder;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod idempotency;
 mod input_queue;
 mod jobs;

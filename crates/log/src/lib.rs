@@ -13,6 +13,8 @@
 //! everything after the CRC, so a reader can find the next valid record after any damage.
 
 mod file;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod record;
 mod records;
 pub mod segments;

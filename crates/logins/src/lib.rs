@@ -8,6 +8,8 @@
 
 mod credentials;
 mod document;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod key_command;
 mod locks;
 mod mcp;

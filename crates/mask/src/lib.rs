@@ -5,6 +5,8 @@
 //! has no background tasks.
 
 mod encodings;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod heuristics;
 mod patterns;
 mod refusal;

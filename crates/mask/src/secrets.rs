@@ -123,9 +123,14 @@ impl Secrets {
         self.search(text, true).found.into_iter().map(|(span, _)| span)
     }
 
+    /// How much text on each side of a part can decide whether it holds some of a secret.
+    pub fn margin(&self) -> usize {
+        self.longest.max(patterns::MAX_KEY_BYTES + patterns::MAX_PREFIX)
+    }
+
     /// Cuts a part out of a text, and masks the secrets that the cut would make unrecognisable.
     pub fn excerpt(&self, text: &[u8], part: Range<usize>) -> Vec<u8> {
-        let margin = self.longest.max(patterns::MAX_KEY_BYTES + patterns::MAX_PREFIX);
+        let margin = self.margin();
         let skipped = part.start.saturating_sub(margin);
         let text = &text[skipped..text.len().min(part.end + margin)];
         let start = part.start - skipped;

@@ -16,6 +16,8 @@ mod client;
 mod dialler;
 mod download;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod headers;
 pub mod lines;
 pub mod metrics;

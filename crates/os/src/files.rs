@@ -101,7 +101,8 @@ pub fn open_regular(dir: &Dir, path: &Path) -> io::Result<cap_std::fs::File> {
 
 /// Replaces a file in an open folder atomically and durably.
 ///
-/// With no `mode` the file gets the user's default. It keeps the owner of `old` where that is allowed.
+/// With no `mode` the file gets the user's default. It keeps the extended attributes of `old`, and its
+/// owner where that is allowed.
 pub fn replace_in(
     dir: &Dir,
     name: &OsStr,
@@ -142,6 +143,10 @@ fn replace_if(
     let mut file = sys::create_in(dir, &temporary, mode.is_some())?;
     let finish = || {
         file.write_all(content)?;
+        #[cfg(unix)]
+        if let Some(Ok(old)) = old.map(|_| open_regular(dir, name.as_ref())) {
+            sys::copy_attributes(&old.into_std(), &file)?;
+        }
         if let Some(mode) = mode {
             sys::set_owner_and_mode(&file, mode, old)?;
         }

@@ -61,6 +61,23 @@ pub fn now() -> Timestamp {
     ac_protocol::timestamp(SystemTime::now())
 }
 
+/// A time in UTC, to the second.
+pub fn rfc3339(at: Timestamp) -> String {
+    // The formatter stops at the year 9999, and the time may be another machine's.
+    let seconds = (at / 1000).clamp(0, 253_402_300_799).unsigned_abs();
+    let time = SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(seconds);
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+/// Makes text one word for a POSIX shell.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./=:,@%+".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text.into();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 /// A new random id.
 pub fn new_id() -> ac_protocol::Id {
     ac_protocol::Id::from_random(random())

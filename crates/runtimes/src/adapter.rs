@@ -75,6 +75,29 @@ pub struct SessionConfig {
     pub probe: Option<Probe>,
 }
 
+impl SessionConfig {
+    /// A new session that may only read, with the runtime's own defaults.
+    pub(crate) fn read_only(directory: PathBuf) -> Self {
+        Self {
+            directory,
+            instructions: String::new(),
+            has_instructions: false,
+            extra_dirs: ExtraDirs::default(),
+            model: None,
+            effort: None,
+            session: None,
+            permission: Permission::ReadOnly,
+            approvals: Approvals::Deny,
+            is_confined: false,
+            is_offline: false,
+            is_trusted: false,
+            mcp: None,
+            needs_price: false,
+            probe: None,
+        }
+    }
+}
+
 /// The folders that a runtime is given besides its working directory.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ExtraDirs {

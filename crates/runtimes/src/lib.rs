@@ -14,6 +14,10 @@ mod checkout;
 mod codex_refresh;
 mod failure;
 pub mod front_matter;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
+#[cfg(any(test, fuzzing))]
+mod harness;
 mod instructions;
 mod inventory;
 mod lines;
@@ -37,5 +41,5 @@ pub use inventory::Inventory;
 pub use probe::{initialize, sessions};
 pub use runtime::{Runtime, names};
 pub use session::{CodingSession, Ending, SessionEffect, SessionLimits};
-pub use transcripts::save_sessions;
+pub use transcripts::{claude::project_name as claude_project_name, save_sessions};
 pub use wire::Wire;

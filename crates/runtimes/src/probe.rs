@@ -12,11 +12,7 @@ use ac_os::{
     process::Group,
     run::{Limits, run},
 };
-use ac_protocol::{
-    ErrorCode, Fault,
-    coding::{Approvals, Session},
-    job::Permission,
-};
+use ac_protocol::{ErrorCode, Fault, coding::Session};
 use tokio::time::timeout;
 
 use crate::{
@@ -109,21 +105,8 @@ async fn query<T>(
 ) -> Result<T, Fault> {
     let failed = |cause: String| Fault::new(ErrorCode::Failed, format!("{} {cause}", runtime.name));
     let mut adapter = runtime.preset().protocol.adapter(SessionConfig {
-        directory: directory.into(),
-        instructions: String::new(),
-        has_instructions: false,
-        extra_dirs: Default::default(),
-        model: None,
-        effort: None,
-        session: None,
-        permission: Permission::ReadOnly,
-        approvals: Approvals::Deny,
-        is_confined: false,
-        is_offline: false,
-        is_trusted: false,
-        mcp: None,
-        needs_price: false,
         probe: Some(probe),
+        ..SessionConfig::read_only(directory.into())
     });
     // This is not confined, so it does not run where a job has been able to write.
     let empty = ac_os::files::TempDir::new()

@@ -62,6 +62,7 @@ pub fn main(args: &[OsString]) -> ExitCode {
             StartError::Program(error) => {
                 Report::NoProgram(error.raw_os_error().unwrap_or_default())
             }
+            StartError::Sandbox(error) if ac_os::files::is_disk_full(&error) => Report::NoSpace,
             StartError::Sandbox(error) => Report::NoSandbox(error.to_string()),
         });
     };

@@ -5,6 +5,8 @@
 //! `ac_os::confine` does the enforcing. There are no background tasks.
 
 mod denials;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod helper;
 pub mod homes;
 mod installations;

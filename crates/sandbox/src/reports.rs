@@ -12,6 +12,7 @@ use ac_egress::Attempt;
 use serde::{Deserialize, Serialize};
 
 const FILE: &str = "reports";
+pub const RESERVED_BYTES: u64 = 4096;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
@@ -22,6 +23,8 @@ pub enum Report {
     /// A change to a git folder was refused.
     Denied(PathBuf),
     NoSandbox(String),
+    /// A full disk kept the sandbox from being set up.
+    NoSpace,
     /// The system's number for why the program could not be run.
     NoProgram(i32),
 }

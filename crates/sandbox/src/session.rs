@@ -106,6 +106,8 @@ impl PendingSession {
         });
         files::create_private_dir(&folder)?;
         let in_use = reports::open(&folder)?;
+        // A helper that a full disk stops must be able to say so.
+        files::reserve(&in_use, 0, reports::RESERVED_BYTES)?;
         match sandbox.job_folder {
             Some(_) => in_use.lock()?,
             None => in_use.lock_shared()?,
@@ -304,6 +306,7 @@ fn finish(folder: &Path, mut denied: Vec<Denial>) -> Summary {
             Report::NoProgram(number) => {
                 summary.start_error = Some(io::Error::from_raw_os_error(number))
             }
+            Report::NoSpace => summary.start_error = Some(io::ErrorKind::StorageFull.into()),
             Report::NoSandbox(cause) => {
                 let message = format!("its sandbox cannot be set up: {cause}");
                 summary.start_error = Some(io::Error::other(message));

@@ -1,6 +1,9 @@
 //! Takes the credentials out of a tool's settings, so that a job can have the rest.
 
-use std::path::{Path, PathBuf};
+use std::{
+    ops::Range,
+    path::{Path, PathBuf},
+};
 
 /// A setting whose key has one of these is left out.
 const SECRET_WORDS: [&str; 12] = [
@@ -72,22 +75,35 @@ pub fn without_credentials(file: &Path, text: &str) -> String {
 
 /// For a repository's own config, where build servers and people put a remote's token.
 pub fn without_remote_credentials(text: &str) -> String {
-    let is_kept = |line: &&str| !line.trim_start().to_lowercase().starts_with("extraheader");
-    without_passwords(&text.split_inclusive('\n').filter(is_kept).collect::<String>())
+    let mut goes_on = false;
+    let mut kept = String::new();
+    for line in text.split_inclusive('\n') {
+        let start = if goes_on { Some(0) } else { extra_header_in(line) };
+        goes_on = start.is_some() && line.trim_end().ends_with('\\');
+        match start.map(|at| line[..at].trim()) {
+            None => kept += line,
+            Some("") => {}
+            Some(section) => kept.extend([section, "\n"]),
+        }
+    }
+    without_passwords(&kept)
 }
 
 /// Whether such a config has more than user names in its remotes. A token can stand in a name's place.
 pub fn has_remote_secret(text: &str) -> bool {
     const MIN_TOKEN_BYTES: usize = 32;
-    let is_secret = |part: &str| {
-        let authority = part.split('/').next().unwrap_or_default();
-        let user = authority.rsplit_once('@').map_or("", |(user, _)| user);
-        user.contains(':') || user.len() >= MIN_TOKEN_BYTES || user.starts_with("glpat-")
+    let is_secret = |login: &str| {
+        login.contains(':') || login.len() > MIN_TOKEN_BYTES || login.starts_with("glpat-")
     };
     text.lines().any(|line| {
-        let is_header = line.trim_start().to_lowercase().starts_with("extraheader");
-        is_header || line.split("://").skip(1).any(is_secret)
+        extra_header_in(line).is_some() || logins_in(line).any(|at| is_secret(&line[at]))
     })
+}
+
+/// Where that key begins. Git lets it follow its section's header on one line.
+fn extra_header_in(line: &str) -> Option<usize> {
+    let is_key = |&at: &usize| line[..at].trim_end().chars().next_back().is_none_or(|it| it == ']');
+    line.to_ascii_lowercase().match_indices("extraheader").map(|(at, _)| at).find(is_key)
 }
 
 /// A line can hold several keys, as an inline table does. Yarn puts only a space after its key.
@@ -113,8 +129,10 @@ fn without_secret_elements(mut text: &str) -> String {
             text[1..].split(|it: char| it == '>' || it.is_whitespace()).next().unwrap_or_default();
         let is_secret =
             !name.contains('/') && (SECRET_ELEMENTS.contains(&name) || is_secret_key(name));
+        let is_empty = text.split('>').next().is_some_and(|tag| tag.ends_with('/'));
         let end = match name {
             _ if name.starts_with("!--") => "-->".into(),
+            _ if is_secret && is_empty => ">".into(),
             _ if is_secret => format!("</{name}>"),
             _ => {
                 kept.push('<');
@@ -126,18 +144,42 @@ fn without_secret_elements(mut text: &str) -> String {
     kept + text
 }
 
-/// Drops the user and the password from each `http` and `https` URL.
 fn without_passwords(text: &str) -> String {
-    let mut parts = text.split("://");
-    let mut kept = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let authority =
-            part.split(|c: char| c == '/' || c.is_whitespace()).next().unwrap_or_default();
-        let is_web = kept.ends_with("http") || kept.ends_with("https");
-        kept += "://";
-        kept += &part[authority.rfind('@').filter(|_| is_web).map_or(0, |at| at + 1)..];
+    let mut kept = String::new();
+    for line in text.split_inclusive('\n') {
+        let mut end = 0;
+        let mut logins = Vec::from_iter(logins_in(line));
+        logins.sort_by_key(|login| login.start);
+        for login in logins {
+            kept += &line[end..login.start.max(end)];
+            end = login.end.max(end);
+        }
+        kept += &line[end..];
     }
     kept
+}
+
+/// Where a line has the whole login of a web address or a proxy, or the password of another URL,
+/// whose user name ssh may need.
+fn logins_in(line: &str) -> impl Iterator<Item = Range<usize>> {
+    let ends_with = |text: &str, end: &str| {
+        text.get(text.len().saturating_sub(end.len())..)
+            .is_some_and(|it| it.eq_ignore_ascii_case(end))
+    };
+    let urls = line.match_indices("://").map(move |(at, mark)| {
+        (at + mark.len(), ["http", "https"].iter().any(|it| ends_with(&line[..at], it)))
+    });
+    // A proxy can be written with no scheme.
+    let proxy = line.split_once('=').filter(|(key, _)| ends_with(key.trim_end(), "proxy"));
+    let proxy = proxy.map(|(_, value)| value.trim_start_matches([' ', '\t', '"', '\'']));
+    proxy.map(|value| (line.len() - value.len(), true)).into_iter().chain(urls).filter_map(
+        |(start, is_whole)| {
+            let authority = line[start..].split(|c: char| c == '/' || c.is_whitespace()).next()?;
+            let at = authority.rfind('@')?;
+            let login = if is_whole { 0..at + 1 } else { authority[..at].find(':')?..at };
+            Some(start + login.start..start + login.end)
+        },
+    )
 }
 
 /// The files that one of git's config files names, and whether each is an included config.
@@ -187,6 +229,13 @@ mod tests {
             ),
             ("pip.conf", "index-url = https://u:S@h/simple\n", "index-url = https://h/simple\n"),
             (
+                "pip.conf",
+                "proxy = u:S@h:3128\na = HTTPS://S@h\n",
+                "proxy = h:3128\na = HTTPS://h\n",
+            ),
+            (".condarc", "a: socks5://u:S@h\n", "a: socks5://u@h\n"),
+            ("settings.xml", "<a><servers /><mirror>m</mirror></a>", "<a><mirror>m</mirror></a>"),
+            (
                 "gradle.properties",
                 "nexus=S\norg.gradle.daemon=true\nsystemProp.http.proxyPassword=S\\\nS\n",
                 "org.gradle.daemon=true\n",
@@ -198,6 +247,23 @@ mod tests {
             ),
         ] {
             assert_eq!(without_credentials(name.as_ref(), text), kept);
+        }
+    }
+
+    #[test]
+    fn a_remotes_token_goes_however_git_lets_it_be_written() {
+        for (text, kept) in [
+            (
+                "[http \"https://h/\"] extraHeader = S\r\n\ta = b\r\n",
+                "[http \"https://h/\"]\n\ta = b\r\n",
+            ),
+            ("[http]\n\textraheader = a \\\n S\n\tb = c\n", "[http]\n\tb = c\n"),
+            ("\turl = HTTPS://u:S@h/r\n", "\turl = HTTPS://h/r\n"),
+            ("\turl = ftp://u:S@h/r\n", "\turl = ftp://u@h/r\n"),
+            ("\tproxy = \"u:S@h:3128\"\n", "\tproxy = \"h:3128\"\n"),
+        ] {
+            assert!(has_remote_secret(text), "{text}");
+            assert_eq!(without_remote_credentials(text), kept);
         }
     }
 }

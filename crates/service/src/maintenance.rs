@@ -51,10 +51,6 @@ impl Maintenance {
         maintenance
     }
 
-    pub fn folders(&self) -> &Folders {
-        &self.folders
-    }
-
     /// Whether the service manager started this daemon.
     pub fn is_service(&self) -> bool {
         self.is_service

@@ -7,12 +7,12 @@ use std::{
     cmp::Reverse,
     env::{self, consts::EXE_SUFFIX},
     fs::{self, File},
-    io::{self, Read, Write},
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
+use ac_blobs::Hashing;
 use ac_config::Folders;
-use sha2::{Digest, Sha256};
 
 use crate::ServiceError;
 
@@ -90,19 +90,13 @@ impl Releases {
         let add = || {
             ac_os::files::create_private_dir(&self.0)?;
             let draft = tempfile::TempDir::with_prefix_in(DRAFT, &self.0)?;
-            let mut file =
-                ac_os::service::create_program(&draft.path().join(Self::program_name()))?;
-            let mut program = program.take(MAX_PROGRAM_BYTES);
-            let mut digest = Sha256::new();
-            let mut chunk = vec![0; 256 << 10];
-            while let len @ 1.. = program.read(&mut chunk)? {
-                digest.update(&chunk[..len]);
-                file.write_all(&chunk[..len])?;
-            }
-            file.sync_all()?;
+            let path = draft.path().join(Self::program_name());
+            let mut file = Hashing::new(ac_os::service::create_program(&path)?);
+            file.copy_from(program.take(MAX_PROGRAM_BYTES))?;
+            file.inner.sync_all()?;
+            let name = format!("{version}_{}", hex::encode(&file.blob().digest.0[..4]));
             drop(file);
             ac_os::files::sync_dir(draft.path())?;
-            let name = format!("{version}_{}", hex::encode(&digest.finalize()[..4]));
             if !self.program(&name).exists() {
                 ac_os::files::remove_tree(&self.0.join(&name))?;
                 fs::rename(draft.path(), self.0.join(&name))?;

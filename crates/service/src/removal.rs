@@ -30,6 +30,7 @@ const FILES: &[&str] = &[
     "journal.db",
     "journal.db-shm",
     "journal.db-wal",
+    "once.json",
     "publish.lock",
     "rest-pairing.json",
     "rest-pairing.lock",
@@ -41,8 +42,10 @@ const FILES: &[&str] = &[
 /// Subfolders of the state folder, each with a test of which names in it are ours.
 const FOLDERS: &[(&str, IsOurs)] = &[
     ("audit", |name| name.starts_with("audit")),
+    ("blobs", |name| name.starts_with("new.") || name.get(..64).is_some_and(is_hex)),
+    ("clones", is_hex),
     ("conversations", is_tag),
-    ("desks", |name| name.len() == CALLER_DIR_NAME_LEN && hex::decode(name).is_ok()),
+    ("desks", |name| name.len() == CALLER_DIR_NAME_LEN && is_hex(name)),
     ("exposed", |name| name.starts_with("exposed.") || name.ends_with(".git")),
     ("extension-data", |_| true),
     ("extension-tags", is_tag),
@@ -53,6 +56,7 @@ const FOLDERS: &[(&str, IsOurs)] = &[
     ("tmp", is_tag),
     ("logs", |name| name.starts_with("agent.") && name.ends_with(".log")),
     ("mail", is_tag),
+    ("mirrors", |name| name.get(..24).is_some_and(is_hex)),
     ("proposals", |name| name == "lock" || name.ends_with(".json")),
     ("releases", Releases::is_ours),
     ("runtime-data", |_| true),
@@ -122,6 +126,10 @@ fn remove_if_empty(dir: &Path, folders: &Folders) {
     let is_nested =
         folders.profile.name().is_some_and(|it| dir.ends_with(Path::new("profiles").join(it)));
     let _ = dir.ancestors().take(if is_nested { 3 } else { 1 }).try_for_each(fs::remove_dir);
+}
+
+fn is_hex(name: &str) -> bool {
+    hex::decode(name).is_ok()
 }
 
 fn is_tag(name: &str) -> bool {

@@ -57,7 +57,7 @@ impl ServiceManager for Systemd {
         if !lingers {
             let sudo = if ac_os::host::is_root() { "" } else { "sudo " };
             advice.push(format!(
-                "the agent and its jobs end when you log out, and it does not start at boot, \
+                "the service and all that it runs end when you log out, and it does not start at boot, \
                  until you run `{sudo}loginctl enable-linger {user}`"
             ));
         }

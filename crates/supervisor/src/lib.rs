@@ -77,6 +77,9 @@ pub struct Launch {
     /// The files that the job was sent and that tools run by themselves.
     #[serde(default)]
     pub auto_run_files: Vec<String>,
+    /// Whether its stream gets `time` events.
+    #[serde(default)]
+    pub has_timestamps: bool,
     /// The commit of its clean checkout.
     pub commit: Option<String>,
     pub sandbox: Option<Sandbox>,

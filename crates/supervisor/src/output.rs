@@ -36,7 +36,8 @@ pub struct Output {
     secrets: OnceLock<Arc<Secrets>>,
     maskers: BTreeMap<&'static str, Masker>,
     has_masked: bool,
-    stamped_at: Timestamp,
+    /// `None` if the stream gets no `time` events.
+    stamped_at: Option<Timestamp>,
 }
 
 /// Whether the job's pipes may be read. While they are not, the job blocks in its next write.
@@ -63,7 +64,7 @@ impl Output {
             secrets: OnceLock::new(),
             maskers: BTreeMap::new(),
             has_masked: false,
-            stamped_at: 0,
+            stamped_at: launch.has_timestamps.then_some(0),
         })
     }
 
@@ -129,8 +130,8 @@ impl Output {
     /// Writes data that is already masked. If that takes several events, no character is split.
     pub fn write(&mut self, kind: &'static str, mut data: &[u8]) {
         let now = ac_os::now();
-        if !data.is_empty() && now.abs_diff(self.stamped_at) >= STAMP_MILLIS {
-            self.stamped_at = now;
+        if !data.is_empty() && self.stamped_at.is_some_and(|at| now.abs_diff(at) >= STAMP_MILLIS) {
+            self.stamped_at = Some(now);
             self.append(Event::TIME, now.to_string().as_bytes());
         }
         while !data.is_empty() {

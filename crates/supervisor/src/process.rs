@@ -86,7 +86,10 @@ impl Process {
         };
         let may_run =
             |is_marked: bool| is_marked && !desired.borrow().cancel && !folder.is_cancelled();
-        let refused = |error| io::Error::other(format!("its sandbox cannot be set up: {error}"));
+        let refused = |error: io::Error| match ac_os::files::is_disk_full(&error) {
+            true => error,
+            false => io::Error::other(format!("its sandbox cannot be set up: {error}")),
+        };
         let spawn = || {
             let (program, args) =
                 spawn_spec.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
@@ -181,8 +184,9 @@ impl Job<'_> {
         let directory = self.launch.plan.directory(self.folder);
         let cause = self.output.mask(&explain(self.launch, program, &directory, error));
         let program = format!("{:.200}", self.output.mask(program));
-        let fault =
-            Fault::new(ErrorCode::SpawnFailed, format!("cannot start {program:?}: {cause}"));
+        let is_full = ac_os::files::is_disk_full(error);
+        let code = if is_full { ErrorCode::DiskFull } else { ErrorCode::SpawnFailed };
+        let fault = Fault::new(code, format!("cannot start {program:?}: {cause}"));
         Outcome::new(Status::Failed, Some(fault))
     }
 }

@@ -1,7 +1,7 @@
 //! Summaries of a job: its row in a listing, its details, how it ended, and the code to exit with.
 
 use ac_protocol::{
-    ErrorCode,
+    ErrorCode, Fault,
     coding::{Conversation, Diff, Usage},
     files::Artifacts,
     job::{Job, Status},
@@ -22,6 +22,19 @@ pub const READER_LEFT: u8 = 141;
 
 pub const COLUMNS: [&str; 5] = ["JOB", "STATUS", "EXIT", "CREATED", "COMMAND"];
 
+/// What a user can do about a refusal.
+pub fn advice(fault: &Fault) -> Vec<String> {
+    let detail = |name| fault.details.get(name)?.as_str();
+    let grant = detail("capability").zip(detail("plugin"));
+    let grant = grant.filter(|_| fault.code == ErrorCode::NotGranted).map(|(capability, plugin)| {
+        format!(
+            "an owner can run `ac-agent console grant MACHINE {capability} --plugin {plugin}`; if the \
+             machine's policy forbids it too, run `ac-agent policy allow {capability}` there"
+        )
+    });
+    detail("hint").map(String::from).into_iter().chain(grant).collect()
+}
+
 /// Prints how a job ended, unless its exit code says it all.
 pub fn print_outcome(job: &Job) {
     let Job { id, status, signal, error, .. } = job;
@@ -33,17 +46,7 @@ pub fn print_outcome(job: &Job) {
     }
     if let Some(fault) = error.as_ref().filter(|_| *status != Status::Cancelled) {
         note!("job {id} {status}: {}", fault.message.replace('\n', " | "));
-        let detail = |name| fault.details.get(name)?.as_str();
-        if let Some(hint) = detail("hint") {
-            note!("{hint}");
-        }
-        if fault.code == ErrorCode::NotGranted
-            && let Some((capability, plugin)) = detail("capability").zip(detail("plugin"))
-        {
-            note!(
-                "an owner can run `ac-agent console grant MACHINE {capability} --plugin {plugin}`"
-            );
-        }
+        advice(fault).iter().for_each(|line| note!("{line}"));
     }
     for text in job.artifacts.iter().flat_map(|artifacts| artifacts.notes()) {
         note!("{text}");

@@ -4,10 +4,9 @@
 use std::{
     io::{self, IsTerminal, Write},
     sync::{Mutex, MutexGuard, PoisonError},
-    time::{Duration, UNIX_EPOCH},
 };
 
-use ac_protocol::Timestamp;
+pub use ac_os::rfc3339 as time;
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
@@ -126,13 +125,6 @@ pub fn table_with_headings<const N: usize>(
 
 /// One long cell should not push every other row off the screen.
 const MAX_COLUMN: usize = 48;
-
-/// In UTC, to the second.
-pub fn time(at: Timestamp) -> String {
-    // The formatter stops at the year 9999, and the time may be another machine's.
-    let seconds = (at / 1000).clamp(0, 253_402_300_799).unsigned_abs();
-    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds)).to_string()
-}
 
 /// Replaces the control characters that could command a terminal.
 pub fn sanitize(text: &str) -> String {

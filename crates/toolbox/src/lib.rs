@@ -4,6 +4,8 @@
 //! `docs/toolbox.md` lists the guards and their reasons. The crate has no background tasks.
 
 mod files;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod git;
 mod host;
 mod shell;

@@ -6,6 +6,8 @@
 mod chromium;
 mod claude;
 mod desktop;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod gh;
 mod preflight;
 pub mod publish;

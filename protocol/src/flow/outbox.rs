@@ -95,6 +95,8 @@ impl Outbox {
             self.urgent_weight -= frame.weight();
             return Some(frame);
         }
+        // A console has thousands of idle links, which would each keep the room.
+        self.urgent.shrink_to_fit();
         let room = self.window.room()?;
         let must_yield = std::mem::take(&mut self.channel_went_last)
             && (events_waiting || !self.long.is_empty());

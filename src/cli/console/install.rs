@@ -88,7 +88,7 @@ impl Install {
         };
         releases.prune();
         if let Some(advice) = service.advice() {
-            note!("as with an agent: {advice}");
+            note!("{advice}");
         }
         let installed = json!({ "installed": true, "service": service.name(), "address": address, "log": Log::of(&folders).path() });
         self.format.print(&installed, |_| settings.print_next_steps(&address, &dir))

@@ -88,6 +88,12 @@ pub async fn service(folders: &Folders, daemon: &Result<Option<DaemonStatus>>) -
             format!("{error:#}"),
             format!("run {}", folders.command("restart")),
         ),
+        (Ok(None), None) if local::is_of_up(folders) => {
+            Check::fail("service", "the agent is not running", local::how_to_start(folders))
+        }
+        (Ok(Some(daemon)), None) if local::is_of_up(folders) => {
+            Check::ok("service", format!("`ac-agent up` runs the agent as pid {}", daemon.pid))
+        }
         (Ok(None), None) => {
             Check::fail("service", "no agent is installed or running", format!("run {install}"))
         }

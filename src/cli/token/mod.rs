@@ -42,10 +42,8 @@ enum Action {
     /// Create a token, and print its secret. The secret is shown only once
     Add {
         /// A name for the token, such as that of the client which will use it
-        #[arg(value_parser = name, required_unless_present = "named")]
-        name: Option<String>,
-        #[arg(long = "name", hide = true, value_parser = name, conflicts_with = "name")]
-        named: Option<String>,
+        #[arg(value_parser = name)]
+        name: String,
         #[command(flatten)]
         scope: ScopeArgs,
     },
@@ -102,8 +100,7 @@ impl Token {
         let tokens = Tokens::of(&folders.state);
         let config = || Ok::<_, anyhow::Error>(ConfigFile::open(folders.config_file())?.current());
         let (token, secret) = match self.action.unwrap_or(Action::List) {
-            Action::Add { name, named, scope: asked } => {
-                let name = name.or(named).unwrap_or_default();
+            Action::Add { name, scope: asked } => {
                 let config = config()?;
                 let allowed_paths =
                     PathScope::usual_paths(&config).iter().map(|it| real(it)).collect();

@@ -41,7 +41,10 @@ fn a_diff_in_a_plain_checkout_has_only_the_jobs_changes_and_leaves_the_index_alo
         "cd repos/app; echo mine >> file; git add file; echo mine > new; git status --short; git count-objects",
     );
     run(&world, "j", "--repo app --permission workspace_write", "echo $FAKE_API_KEY >> new").ok();
-    let patch = world.console.cli(&["diff", "j"]).fails(0, "is masked").out();
+    assert_eq!(world.console.cli(&["diff", "j"]).fails(1, "--inexact").out(), "");
+    world.console.cli(&["artifact", "j", "new", "-o", "saved"]).fails(1, "is masked");
+    assert!(!world.console.path("saved").exists());
+    let patch = world.console.cli(&["diff", "j", "--inexact"]).fails(0, "is masked").out();
     assert!(
         patch.ends_with("+++ b/new\n@@ -1 +1,2 @@\n mine\n+***\n") && !patch.contains("a/file"),
         "{patch}"
@@ -98,6 +101,48 @@ fn only_a_clean_worktree_goes_and_the_others_are_listed() {
     continue_job(&world, "clean", "late", "say no").fails(125, "is gone");
     world.agent.release("busy");
     wait_until("the idle one to go", || states() == ["dirty", "unmerged"]);
+}
+
+#[test]
+fn an_ignored_file_keeps_a_worktree_unless_a_build_makes_it_again() {
+    let world = machine("worktrees.app.copy = ['.env']");
+    world.agent.write("repos/app/.env", "local");
+    world.agent.write("repos/app/.git/info/exclude", "*\n");
+    run(
+        &world,
+        "built",
+        OWN,
+        "mkdir -p a/dist/b; touch a/dist/b/c main.o; ln -s a node_modules; git init -q build/dep",
+    )
+    .ok();
+    run(&world, "results", OWN, "mkdir data; touch data/results.db").ok();
+    let listed = world.console.cli(&["worktrees", "box", "--json"]).ok().json();
+    assert_eq!([&listed[0]["state"], &listed[1]["state"]], ["clean", "dirty"]);
+}
+
+#[test]
+fn a_secret_is_not_pushed_in_a_file_in_a_message_or_in_an_earlier_commit() {
+    let world = machine("policy.allow = ['agent.git.publish']");
+    world.agent.fake("gh", "echo https://forge.invalid/1");
+    for (id, script, place) in [
+        ("file", "head -c 1048570 /dev/zero > big; echo $FAKE_API_KEY >> big", "big of commit"),
+        ("message", r#"git commit -q --allow-empty -m a -m "- $FAKE_API_KEY""#, "the message of"),
+        ("past", "echo $FAKE_API_KEY >> file; git commit -qam a; echo 2 > file", "file of commit"),
+    ] {
+        world.agent.write("work", script);
+        run(&world, id, OWN, "sh ~/work").ok();
+        world.console.cli(&["pr", id]).fails(1, &format!("secrets is in {place}"));
+    }
+    assert_eq!(sh(&world.agent, "git -C origin.git branch --list 'ac/*'"), "");
+    continue_job(&world, "past", "mended", "git reset -q HEAD~").ok();
+    world.console.cli(&["pr", "past"]).ok();
+
+    // What the repository has published already is no secret in it.
+    run(&world, "owner", "--repo app --permission workspace_write", "echo $FAKE_API_KEY > word")
+        .ok();
+    sh(&world.agent, "cd repos/app; git add word; git commit -qm word; git push -q origin HEAD");
+    run(&world, "again", OWN, "echo and $FAKE_API_KEY > file").ok();
+    world.console.cli(&["pr", "again"]).ok();
 }
 
 #[test]
@@ -183,8 +228,8 @@ fn a_patch_leaves_out_a_binary_with_a_secret_and_a_repository_with_no_commit() {
         r"printf '\0%s' $FAKE_API_KEY > data; echo 1 > text; git init -q inner; touch inner/a",
     );
     run(&world, "j", OWN, "sh ~/work").ok();
-    let patch =
-        world.console.cli(&["diff", "j"]).fails(0, "lacks the content of data, inner/").out();
+    world.console.cli(&["diff", "j"]).fails(1, "lacks the content of data, inner/");
+    let patch = world.console.cli(&["diff", "j", "--inexact"]).ok().out();
     assert!(patch.contains("+++ b/text") && !patch.contains("GIT binary patch"), "{patch}");
 }
 

@@ -144,6 +144,8 @@ fn a_rolling_upgrade_can_be_rehearsed_and_stops_at_its_first_failure() {
     let rolled = upgrade("99.0.0").fails(1, "stopped at b");
     assert_eq!(column(&rolled.json(), "outcome"), ["offline", "failed", "not tried"]);
     assert_eq!(asked(), ["b"]);
+    cli(&console, "label a away").ok();
+    cli(&console, "upgrade --label away 99.0.0").fails(1, "offline were not upgraded");
     assert_has(cli(&console, "upgrade --label none 99.0.0").code(1).err(), "no machine has");
 }
 

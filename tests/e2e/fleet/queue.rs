@@ -171,6 +171,22 @@ fn jobs_that_write_in_one_checkout_wait_in_the_console_for_any_machine_that_has_
 
 #[test]
 fn a_job_that_waited_in_a_backup_is_not_run_a_second_time() {
+    restore_a_waiting_job(|data, backup| {
+        fs::remove_dir_all(data).unwrap();
+        fs::rename(backup, data).unwrap();
+    });
+}
+
+#[test]
+fn nor_if_the_backup_is_written_over_the_old_files() {
+    restore_a_waiting_job(|data, backup| {
+        // A console that stops in good order removes this itself.
+        fs::remove_file(data.join("console.db-wal")).unwrap();
+        crate::support::copy_tree(backup, data);
+    });
+}
+
+fn restore_a_waiting_job(restore: fn(&std::path::Path, &std::path::Path)) {
     let mut console = Console::new(&[]);
     let agent = busy(&console, "box");
     submit(&console, "--id j", "echo ran >> ~/runs");
@@ -178,8 +194,7 @@ fn a_job_that_waited_in_a_backup_is_not_run_a_second_time() {
     agent.release("go");
     cli(&console, "wait j").ok();
     console.kill();
-    fs::remove_dir_all(console.path("data")).unwrap();
-    fs::rename(console.path("copy"), console.path("data")).unwrap();
+    restore(&console.path("data"), &console.path("copy"));
     console.start();
     cli(&console, "run --label ci --wait 1h -- true").ok();
     assert_eq!(read(agent.path("runs")), "ran\n");

@@ -160,7 +160,7 @@ fn revoking_a_token_drops_its_queued_jobs_and_its_schedules() {
 #[test]
 fn mistakes_at_the_command_line_are_named() {
     let world = machine("");
-    let added = world.agent.run(&["token", "add", "--name", "chat"]).ok();
+    let added = world.agent.run(&["token", "add", "chat"]).ok();
     assert_has(added.err(), "agent.tools.sqlite");
     assert_has(added.out(), "mcpServers");
     let before = read(world.agent.state().join("tokens.json"));

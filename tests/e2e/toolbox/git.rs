@@ -191,7 +191,16 @@ fn no_setting_runs_a_program() {
             harness.sh(&format!("git config --global --unset filter.x.process || true; {prepare}"));
             let answer = harness.attempt(line);
             assert!(!harness.was_marked(), "{setting}");
-            assert!(answer["exitCode"] == 0 || line.starts_with("merge"), "{setting}: {answer}");
+            if setting.contains("filter.") {
+                assert_has(answer.to_string(), "filter");
+                assert_ne!(answer["exitCode"], 0, "{setting}");
+                harness.sh("git diff --cached --quiet");
+            } else {
+                assert!(
+                    answer["exitCode"] == 0 || line.starts_with("merge"),
+                    "{setting}: {answer}"
+                );
+            }
         }
         harness.sh("git config --global --unset filter.x.process; git reset -q --hard start");
 

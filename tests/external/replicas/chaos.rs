@@ -10,9 +10,9 @@ use super::{await_ready, services::Services};
 use crate::{
     rerun,
     support::{
-        ACP_AGENT, Agent, Console, Home, Process, Relay, World,
-        chaos::{Job, SETTINGS, Tally},
-        read, signal, wait_until,
+        Console, Home, Process, Relay, World,
+        chaos::{self, Job, Tally, new_agent, runs},
+        read, shared_storage, signal, wait_until,
     },
 };
 
@@ -77,9 +77,7 @@ impl Cluster {
         console.address = json!({ "url": format!("http://{NGINX}") });
         console.relay.point_at(Some(console.socket_address()));
 
-        let mut agent = Agent::new("");
-        let runtime = agent.write("runtime.sh", ACP_AGENT);
-        agent.configure(&format!("{SETTINGS}\nruntimes.fake.command = ['sh', '{runtime}']"));
+        let mut agent = new_agent("namespaces", "");
         agent.enrol(&console, &console.url(), &[]).ok();
         agent.start();
         agent.await_link("connected");
@@ -228,9 +226,7 @@ fn nothing_runs_twice_and_nothing_is_lost() {
             *faults.entry(fault).or_default() += 1;
         }
         settle(&mut jobs, &cluster.world, &mut random, 0);
-        let mut runs =
-            Vec::from_iter(read(cluster.world.agent.path("runs")).lines().map(String::from));
-        runs.sort();
+        let runs = runs(&cluster.world.agent);
         ran.sort();
         assert_eq!(
             (runs.len() as u64, &runs),
@@ -238,5 +234,15 @@ fn nothing_runs_twice_and_nothing_is_lost() {
             "some job did not run exactly once"
         );
         println!("{faults:?}\n{tally}");
+    });
+}
+
+/// The embedded console's chaos test, on two replicas. Its faults are far quicker than those above.
+#[test]
+fn nor_under_the_faults_of_links_and_machines() {
+    rerun::offline(|| {
+        let services = Services::unsynced();
+        shared_storage::choose(&services.server, &services.credentials);
+        chaos::run("namespaces", &chaos::Fault::LIGHT, 32);
     });
 }

@@ -81,7 +81,7 @@ fn what_a_clone_would_lack_is_refused_before_anything_is_pushed() {
 
     owner(&world.agent, "git -C repos/app submodule -q deinit --force lib");
     job(&world, "empty", "touch lib/new").fails(0, "git submodule update --init");
-    world.console.cli(&["diff", "empty"]).fails(0, "lacks the content of lib/");
+    world.console.cli(&["diff", "empty"]).fails(1, "lacks the content of lib/");
     assert_eq!(state(&world, "empty"), "dirty");
     pr(&world, "empty").fails(1, "git cannot add the files in lib/");
     assert_eq!(job_branches(&world, "origin.git") + &job_branches(&world, "lib.git"), "");

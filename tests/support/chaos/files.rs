@@ -1,6 +1,6 @@
 //! The file that a job is sent, and the artifact that it leaves.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use ac_blobs::blob_of;
 use ac_protocol::{
@@ -11,7 +11,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::tally::Tally;
-use crate::support::{Agent, Console, read};
+use crate::support::{Console, read};
 
 /// Several fetches long, so that a fault can fall in the middle of one.
 const MAX_BYTES: usize = 1_500_000;
@@ -29,13 +29,13 @@ impl Files {
     "#;
 
     /// Adds them to a job.
-    pub fn new(id: &str, spec: &mut Value, agent: &Agent, random: &mut Rng) -> Self {
+    pub fn new(folder: &Path, spec: &mut Value, random: &mut Rng) -> Self {
         // The machine caches these, and its disk is small.
         let longest = [100, 5000, MAX_BYTES / 2][random.usize(..3)];
         let sent: String = (0..random.usize(..longest)).map(|_| random.alphanumeric()).collect();
         let mut artifact = vec![0; random.usize(..MAX_BYTES)];
         random.fill(&mut artifact);
-        agent.write(&format!("{id}/artifact"), &artifact);
+        fs::write(folder.join("artifact"), &artifact).unwrap();
         let kind = EntryKind::File { blob: blob_of(sent.as_bytes()).unwrap(), executable: false };
         let manifest = json!(Manifest::new(vec![Entry::new("sent".into(), kind)])).to_string();
         spec["files"] = json!(blob_of(manifest.as_bytes()).unwrap());
@@ -57,15 +57,15 @@ impl Files {
     pub fn verify(
         &self,
         job: &Job,
-        agent: &Agent,
+        folder: &Path,
         console: &Console,
         met_full_disk: bool,
         tally: &mut Tally,
     ) {
         let (id, artifacts) = (job.id.as_str(), job.artifacts.as_ref().unwrap());
-        assert!(read(agent.path(id).join("received")) == self.sent, "{id} was sent other bytes");
+        assert!(read(folder.join("received")) == self.sent, "{id} was sent other bytes");
         tally.count("files sent, each exact", 1);
-        if !agent.path(id).join("copied").exists() || !artifacts.problems.is_empty() {
+        if !folder.join("copied").exists() || !artifacts.problems.is_empty() {
             return assert!(met_full_disk, "{job:?}");
         }
         console.cli(&["artifacts", id, "--download", id]).ok();

@@ -28,17 +28,17 @@ use std::{
 
 pub use fault::Fault;
 pub use job::Job;
-pub use round::SETTINGS;
+pub use round::{new_agent, runs};
 pub use streams::echo_through_faults;
 pub use tally::Tally;
 
 use self::{releases::Releases, round::Round};
 
-/// Their logs must fit on the console's small disk.
+/// Their logs and files must fit on the console's small disk.
 const MAX_JOBS_PER_ROUND: u64 = 200;
 
 /// Runs `jobs` jobs under these kinds of fault, unless `AC_CHAOS_JOBS` asks for another number.
-pub fn run(kinds: &[Fault], jobs: u64) {
+pub fn run(sandbox: &str, kinds: &[Fault], jobs: u64) {
     let setting = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
     let (seed, jobs) = (setting("AC_CHAOS_SEED", 1), setting("AC_CHAOS_JOBS", jobs));
     let (faults, worlds) = (setting("AC_CHAOS_FAULTS", 2 * jobs), setting("AC_CHAOS_WORLDS", 2));
@@ -55,8 +55,10 @@ pub fn run(kinds: &[Fault], jobs: u64) {
             && !has_failed.load(Relaxed)
         {
             let numbers = first..jobs.min(first + per_round);
-            let play =
-                || Round::new(seed << 32 | first, kinds, releases.as_ref()).play(numbers, dealt);
+            let play = || {
+                Round::new(seed << 32 | first, sandbox, kinds, releases.as_ref())
+                    .play(numbers, dealt)
+            };
             match thread::scope(|scope| scope.spawn(play).join()) {
                 Ok(tally) => {
                     let mut total = total.lock().unwrap();

@@ -11,26 +11,33 @@ use fastrand::Rng;
 use rustix::process::Signal;
 
 use super::{
-    Fault, disk::SmallDisk, fault::FaultQueue, job::Job, releases::Releases, schedule::Schedule,
+    Fault,
+    disk::SmallDisk,
+    fault::FaultQueue,
+    job::{Job, TRACES},
+    releases::Releases,
+    schedule::Schedule,
     tally::Tally,
 };
 use crate::support::{ACP_AGENT, Agent, Console, World, assert_has, read, signal, wait_until};
 
 /// Tight limits, so that pausing, trimming and queueing all happen, and so that the agent cannot
 /// make up for a console that acknowledged what it did not keep.
-pub const SETTINGS: &str = "
+const SETTINGS: &str = "
     link.heartbeat = '150ms'
     jobs.max_running = 5
     jobs.max_unacknowledged = '256 KiB'
     jobs.keep_output = 0
     jobs.cancel_grace = '100ms'
     jobs.start_gap = '0s'
-    jobs.login_environment = false";
+    jobs.login_environment = false
+    retention.max_cache = '8 MiB'
+    policy.writable = ['~/traces']";
 const MAX_IN_FLIGHT: usize = 10;
 /// Often enough that the schedule's short history seldom drops a firing unseen.
 const JOBS_PER_REVIEW: u64 = 10;
-const AGENT_DISK_MIB: u32 = 48;
-const CONSOLE_DISK_MIB: u32 = 128;
+const AGENT_DISK_MIB: u32 = 96;
+const CONSOLE_DISK_MIB: u32 = 256;
 
 pub struct Round<'a> {
     // Fields are dropped in this order, and a home cannot be removed from under a mount.
@@ -48,14 +55,27 @@ pub struct Round<'a> {
     trail: String,
 }
 
+/// An agent for such jobs, with a sandbox of this backend or `none`, and further settings.
+pub fn new_agent(sandbox: &str, settings: &str) -> Agent {
+    let mut agent = Agent::new("");
+    agent.home.set("AC_AGENT_SANDBOX", sandbox);
+    let runtime = agent.write(&format!("{TRACES}/runtime.sh"), ACP_AGENT);
+    agent
+        .configure(&format!("{SETTINGS}\nruntimes.fake.command = ['sh', '{runtime}']\n{settings}"));
+    agent
+}
+
+/// The ids of the jobs that have started on it, sorted.
+pub fn runs(agent: &Agent) -> Vec<String> {
+    let mut runs = Vec::from_iter(read(agent.path(TRACES).join("runs")).lines().map(String::from));
+    runs.sort();
+    runs
+}
+
 impl<'a> Round<'a> {
-    pub fn new(seed: u64, kinds: &[Fault], releases: Option<&'a Releases>) -> Self {
-        let (mut console, mut agent) = (Console::new(&[]), Agent::new(""));
-        let runtime = agent.write("runtime.sh", ACP_AGENT);
+    pub fn new(seed: u64, sandbox: &str, kinds: &[Fault], releases: Option<&'a Releases>) -> Self {
         let source = releases.map(Releases::settings).unwrap_or_default();
-        agent.configure(&format!(
-            "{SETTINGS}\nruntimes.fake.command = ['sh', '{runtime}']\n{source}"
-        ));
+        let (mut console, mut agent) = (Console::new(&[]), new_agent(sandbox, &source));
         if releases.is_some() {
             agent.home.own_binary();
         }
@@ -107,11 +127,8 @@ impl<'a> Round<'a> {
             .count("scheduled runs, each alone and delivered once", schedule.verify(&self.world));
 
         self.world.agent.await_no_job_processes();
-        let mut runs: Vec<_> =
-            read(self.world.agent.path("runs")).lines().map(String::from).collect();
-        runs.sort();
         self.ran.sort();
-        assert_eq!(runs, self.ran, "some job did not run exactly once");
+        assert_eq!(runs(&self.world.agent), self.ran, "some job did not run exactly once");
         std::mem::take(&mut self.tally)
     }
 
@@ -148,7 +165,9 @@ impl<'a> Round<'a> {
                 console.relay.stall_uploads();
                 self.poll();
             }
-            Fault::RepeatRequest => return self.jobs[0].submit(console),
+            Fault::RepeatRequest => {
+                return self.jobs.iter_mut().any(|job| !job.has_input && job.submit(console));
+            }
             Fault::KillAgent | Fault::KillConsole | Fault::KillBoth => {
                 if fault != Fault::KillConsole {
                     agent.kill();
@@ -159,7 +178,7 @@ impl<'a> Round<'a> {
                 self.start_again();
             }
             Fault::KillSupervisor => {
-                return self.jobs.iter_mut().any(|job| job.kill_supervisor(agent));
+                return self.jobs.iter_mut().any(|job| job.kill_supervisor());
             }
             Fault::Upgrade => {
                 let start = self.releases.unwrap().install_another(agent);
@@ -196,7 +215,8 @@ impl<'a> Round<'a> {
         self.disks().for_each(SmallDisk::free_if_due);
         let Self { jobs, world, random, .. } = self;
         let is_full = self.console_disk.as_ref().is_some_and(SmallDisk::is_full);
-        for job in jobs.iter_mut().filter(|job| !job.is_submitted()) {
+        // A client with input waits for as long as the disk is full.
+        for job in jobs.iter_mut().filter(|job| !(job.is_submitted() || is_full && job.has_input)) {
             assert!(job.submit(&world.console) || is_full, "the console did not take {}", job.id);
         }
         // A check can wait for the console to store an answer.
@@ -229,7 +249,7 @@ impl<'a> Round<'a> {
     }
 
     fn has_one_running(&self) -> bool {
-        self.jobs.iter().any(|job| job.running_under(&self.world.agent).is_some())
+        self.jobs.iter().any(|job| job.running_under().is_some())
     }
 
     fn pause(&mut self, longest_ms: u64) {

@@ -20,9 +20,9 @@ pub struct Schedule(BTreeMap<i64, Value>);
 
 impl Schedule {
     pub fn add(agent: &Agent) -> Self {
-        agent
-            .run(&["schedule", "add", "--id", "tick", "--every", "1s", "--", "sh", "-c", SCRIPT])
-            .ok();
+        let add =
+            ["schedule", "add", "--id", "tick", "--every", "1s", "--permission", "full_access"];
+        agent.run(&[&add[..], &["--", "sh", "-c", SCRIPT]].concat()).ok();
         Self(BTreeMap::new())
     }
 

@@ -17,7 +17,7 @@ pub fn of_words(command: &[String]) -> String {
         [shell, flag, script] if ["linux", "windows"].map(shell_of).contains(&[shell, flag]) => {
             script.clone()
         }
-        words => Vec::from_iter(words.iter().map(|word| quoted(word))).join(" "),
+        words => Vec::from_iter(words.iter().map(|word| ac_os::shell_word(word))).join(" "),
     }
 }
 
@@ -28,12 +28,4 @@ pub fn is_long(command: &str) -> bool {
 
 pub fn render(command: &str) -> Markup {
     html! { pre.whole-command tabindex="0" role="group" aria-label="The whole command" { (command) } }
-}
-
-fn quoted(word: &str) -> String {
-    let is_plain = |c: char| c.is_alphanumeric() || "-_./=:,@%+".contains(c);
-    if !word.is_empty() && word.chars().all(is_plain) {
-        return word.into();
-    }
-    format!("'{}'", word.replace('\'', r"'\''"))
 }

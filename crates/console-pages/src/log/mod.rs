@@ -5,7 +5,7 @@
 
 mod colours;
 mod line;
-mod sections;
+pub(crate) mod sections;
 
 use ac_console::services::logs::lines::{Drawn, fold_case};
 use ac_console_api::JobView;

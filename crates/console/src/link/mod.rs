@@ -33,11 +33,11 @@ use axum::{
     response::Response,
     routing::get,
 };
-use futures_util::{SinkExt, StreamExt, stream::SplitStream};
-use tokio::{
-    sync::mpsc,
-    time::{Instant, timeout},
+use futures_util::{
+    SinkExt, StreamExt,
+    stream::{SplitSink, SplitStream},
 };
+use tokio::time::{Instant, timeout};
 
 use crate::{
     http::error::ApiResult,
@@ -57,7 +57,7 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 const BYE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Kept small, because each of thousands of idle connections holds this much. It grows for a
 /// large frame.
-const READ_BUFFER: usize = 2 << 10;
+const READ_BUFFER: usize = 512;
 
 /// What every machine's session shares.
 #[derive(Clone)]
@@ -73,11 +73,11 @@ pub struct LinkContext {
     pub replica: Option<Arc<Replica>>,
 }
 
-/// One connection's frames. Writing has its own task, so that a full socket never stops reading.
+/// One connection's frames. It is split, so that a full socket never stops reading.
 struct FrameSocket {
     codec: Codec,
     source: SplitStream<WebSocket>,
-    to_writer: mpsc::Sender<Message>,
+    sink: SplitSink<WebSocket, Message>,
 }
 
 pub fn routes<S>(context: Arc<LinkContext>) -> Router<S> {
@@ -128,14 +128,8 @@ async fn serve(
     socket: WebSocket,
 ) {
     quota.spend(PROFILE_COST).await;
-    let (mut sink, source) = socket.split();
-    let (to_writer, mut messages) = mpsc::channel(1);
-    let writer = tokio::spawn(async move {
-        while let Some(message) = messages.recv().await
-            && sink.send(message).await.is_ok()
-        {}
-    });
-    let mut socket = FrameSocket { codec, source, to_writer };
+    let (sink, source) = socket.split();
+    let mut socket = FrameSocket { codec, source, sink };
     let end_reason = match Box::pin(handshake(&context, &credential, &mut socket)).await {
         Ok((hello, guard, context)) => {
             session::run(context, credential, quota, hello, &mut socket, guard).await
@@ -157,7 +151,6 @@ async fn serve(
         Result::<()>::Ok(())
     };
     let _ = Box::pin(timeout(BYE_TIMEOUT, bye)).await;
-    writer.abort();
 }
 
 /// Also gives the context through which the session must write.
@@ -216,6 +209,7 @@ async fn handshake(
     tracing::info!("{:?} is online", machine.name);
     context.changes.slot_freed(machine.id.clone());
     let mut welcome = Welcome::new(protocol, machine.id, machine.name, now());
+    welcome.timestamps = true;
     welcome.audit = machine.profile.audit.map(|audit| audit.head);
     socket.send(&Frame::Welcome(welcome)).await?;
     Ok((hello, guard, context))
@@ -226,8 +220,8 @@ impl FrameSocket {
         read_frame(&mut self.source, self.codec).await
     }
 
-    async fn send(&self, frame: &Frame) -> Result<()> {
-        self.to_writer.send(encode(self.codec, frame)?).await.map_err(|_| lost())
+    async fn send(&mut self, frame: &Frame) -> Result<()> {
+        self.sink.send(encode(self.codec, frame)?).await.map_err(|_| lost())
     }
 }
 

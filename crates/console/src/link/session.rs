@@ -14,6 +14,7 @@ use ac_protocol::{
     limits::MISSED_HEARTBEATS,
     relay::RelayRef,
 };
+use futures_util::SinkExt;
 use tokio::{
     sync::{Notify, mpsc, oneshot},
     time::{Instant, sleep_until},
@@ -22,6 +23,7 @@ use tokio::{
 use super::{
     FrameSocket, LinkContext, encode,
     fetches::Fetches,
+    lost,
     outgoing::Outgoing,
     read_frame,
     relayed::RelayedRequests,
@@ -42,6 +44,13 @@ const MIN_HEARTBEAT: Duration = Duration::from_millis(50);
 const QUEUED_FRAMES: usize = 2;
 
 type Queue = mpsc::Sender<Box<Frame>>;
+
+#[derive(PartialEq)]
+enum Writing {
+    Idle,
+    Busy,
+    Failed,
+}
 
 struct Session {
     out: Arc<Outgoing>,
@@ -126,8 +135,15 @@ impl Session {
         let mut heard_at = Instant::now();
         // A frame whose queue is full.
         let mut held: Option<Box<Frame>> = None;
+        // After a failed write, what the agent has sent can still be read.
+        let mut writing = Writing::Idle;
         while !self.out.outbox().is_overflowing() {
-            let is_ready = self.out.outbox().is_ready(false);
+            if writing == Writing::Idle
+                && let Some(frame) = self.out.outbox().poll(false, std::time::Instant::now())
+            {
+                socket.sink.start_send_unpin(encode(socket.codec, &frame)?).map_err(|_| lost())?;
+                writing = Writing::Busy;
+            }
             let wants_channel_data = self.out.outbox().wants_channel_data();
             let is_for_sender = matches!(held.as_deref(), Some(Frame::Answer(_) | Frame::Pong));
             let queue = if is_for_sender { &self.to_sender } else { &self.to_reports }.clone();
@@ -144,11 +160,8 @@ impl Session {
                     }
                     heard_at = Instant::now();
                 }
-                Ok(slot) = socket.to_writer.reserve(), if is_ready => {
-                    let frame = self.out.outbox().poll(false, std::time::Instant::now());
-                    if let Some(frame) = frame {
-                        slot.send(encode(socket.codec, &frame)?);
-                    }
+                flushed = socket.sink.flush(), if writing == Writing::Busy => {
+                    writing = if flushed.is_ok() { Writing::Idle } else { Writing::Failed };
                 }
                 frame = self.channels.next(), if wants_channel_data => self.out.outbox().push(frame),
                 () = self.out.changed() => {}

@@ -20,7 +20,7 @@ use serde_json::json;
 use tokio::time::timeout;
 use url::Url;
 
-use super::{auth::Caller, changes::Changes, mcp::client::is_loopback};
+use super::{auth::Caller, changes::Changes};
 use crate::http::endpoint::Endpoint;
 
 const EVENTS: [&str; 10] = [
@@ -192,7 +192,7 @@ fn validate(notifier: &NewNotifier, must_be_public: bool) -> Result<()> {
         None => false,
     };
     let secret = notifier.secret.as_deref();
-    if !(url.scheme() == "https" || url.scheme() == "http" && is_loopback(&url))
+    if !(url.scheme() == "https" || url.scheme() == "http" && ac_config::is_loopback(&url))
         || !url.username().is_empty()
     {
         Err(invalid(

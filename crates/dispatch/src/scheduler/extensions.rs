@@ -16,7 +16,7 @@ use super::MAX_SLEEP;
 use crate::Dispatcher;
 
 const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
-const PREFIX: &str = "extension:";
+const PREFIX: &str = ac_journal::schedules::Schedule::EXTENSION_PREFIX;
 
 /// The one-off runs of an extension that have been requested. None is requested twice.
 #[derive(Clone, Default, Serialize, Deserialize)]

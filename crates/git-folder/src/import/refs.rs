@@ -9,6 +9,7 @@ use super::{
 };
 
 const BRANCHES: &str = "refs/heads/";
+const TAGS: &str = "refs/tags/";
 /// These only mirror a remote, so the next fetch makes up for any that is left out.
 const REMOTES: &str = "refs/remotes/";
 /// These change what other commits appear to hold.
@@ -87,6 +88,21 @@ impl Import<'_> {
             let is_lost = |tip: &&String| {
                 !git().run(&["rev-list", "-1", tip, "--not", "--all"]).is_ok_and(|it| it.is_empty())
             };
+            let is_only_in_tag = |tip: &&String| {
+                let branches = refs.job.iter().filter(|it| it.0.starts_with(BRANCHES));
+                let own = branches.filter(|it| refs.owner.get(it.0) != Some(it.1));
+                let mut args = vec!["rev-list", "-1", tip, "--not", "--all"];
+                args.extend(own.map(|it| it.1.as_str()));
+                git().run(&args).is_ok_and(|it| !it.is_empty())
+            };
+            if let Some(tag) = name.strip_prefix(TAGS)
+                && let Some(tip) = values.job.filter(is_only_in_tag)
+            {
+                let spare = format!("{}{tag}", self.spare_prefix);
+                self.note(format!("the tag {tag} {why}, so its commits have the tag {spare}"));
+                updates.push((format!("{TAGS}{spare}"), Some(tip), None));
+                continue;
+            }
             let is_current = current.as_ref() == Some(name);
             let is_kept_elsewhere = |tip: &String| {
                 refs.job.iter().any(|it| it.1 == tip && current.as_ref() == Some(it.0))

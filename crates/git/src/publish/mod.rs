@@ -8,6 +8,7 @@ mod destination;
 mod objects;
 mod parents;
 mod prepare;
+mod secrets;
 
 use std::path::Path;
 
@@ -136,7 +137,7 @@ impl Publication<'_> {
         }
         if !is_whole || worktree.has_changes(self.request.held.paths).await.unwrap_or(false) {
             self.notes
-                .push("the worktree has changes from after this job, which were not pushed".into());
+                .push("the worktree has changes from after this job, which were not pushed; to publish them, run another job there first".into());
         }
     }
 }

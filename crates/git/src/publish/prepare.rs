@@ -281,6 +281,13 @@ impl<'a> Publication<'a> {
             others.extend(fetched.lines().map(String::from));
         }
         let own = destination.jobs_own(git, &commit, &others).await?;
+        if let Some(place) = git.find_secret(&own).await? {
+            let submodule = if prefix.is_empty() { String::new() } else { format!(" in {prefix}") };
+            return Err(PublishError::Refused(format!(
+                "nothing was pushed, since one of the machine's secrets is in {place}{submodule}; \
+                 have the job take it out of its files and its commits"
+            )));
+        }
         let commit = git.sign_commits(&own, &commit).await?;
         let record = match ours.filter(|it| it.commit == commit) {
             Some(same) => Pushed { job_ended_at: same.job_ended_at.max(ended_at), ..same.clone() },

@@ -73,6 +73,7 @@ impl JobMonitor {
             secrets,
             hidden: inputs.hidden,
             auto_run_files: inputs.auto_run_files,
+            has_timestamps: self.console.wants_timestamps(&self.pairing),
             commit: inputs.commit,
             session,
             notices: [

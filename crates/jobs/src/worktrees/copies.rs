@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, BufRead},
+    io,
     path::{Component, Path},
 };
 
@@ -12,7 +12,6 @@ use ac_journal::WorktreeSpec;
 use ac_os::{blocking, describe};
 use ac_sandbox::PathPolicy;
 use cap_std::{ambient_authority, fs::Dir};
-use sha2::{Digest, Sha256};
 
 /// Each is an argument of git's for every diff. Packages are for the set-up command to install.
 const MAX_FILES: usize = 1000;
@@ -76,14 +75,7 @@ pub(super) fn hash(tree: &Path, name: &str) -> Option<String> {
         &Dir::open_ambient_dir(tree, ambient_authority()).ok()?,
         name.as_ref(),
     );
-    let mut reader = io::BufReader::new(file.ok()?);
-    let mut digest = Sha256::new();
-    while let chunk @ [_, ..] = reader.fill_buf().ok()? {
-        digest.update(chunk);
-        let len = chunk.len();
-        reader.consume(len);
-    }
-    Some(hex::encode(digest.finalize()))
+    Some(ac_blobs::blob_of(file.ok()?).ok()?.digest.to_string())
 }
 
 /// Copies a file from the checkout. It must be regular, since a job could plant a link.

@@ -96,7 +96,7 @@ impl Audit {
         self.files().iter().rev().find_map(|path| last_entry(&mut File::open(path).ok()?).ok()?.0)
     }
 
-    /// Returns the head, marked if the log has lost the entry that was `reported` to a console.
+    /// Returns a head that is synced, marked if the log has lost the entry that was `reported` to a console.
     pub fn head_after(&self, reported: Option<&AuditHead>) -> Option<AuditHead> {
         let lost = reported.filter(|head| !self.holds(head)).map(|head| head.seq);
         if let Some(seq) = lost {
@@ -107,7 +107,19 @@ impl Audit {
         }
         let mut head = self.head()?;
         head.lost = lost;
-        Some(head)
+        // Otherwise a power cut could take an entry that the console knows, which looks like tampering.
+        let synced =
+            self.sync().inspect_err(|it| tracing::error!("cannot sync the audit log: {it}"));
+        synced.ok().map(|()| head)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        match File::options().append(true).open(self.dir.join(CURRENT)) {
+            // It has just been rotated, which syncs it.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            file => file?.sync_data()?,
+        }
+        self.dir.ancestors().take(2).try_for_each(ac_os::files::sync_dir)
     }
 
     /// Whether the log has this entry, or has aged past it.

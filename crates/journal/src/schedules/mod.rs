@@ -56,9 +56,32 @@ impl Db<'_> {
         self.execute(sql, (&schedule.owner.pairing, schedule.id.as_str())).map(drop)
     }
 
-    /// Removes all of a pairing's schedules, and counts them.
+    /// Removes a pairing's schedules, and returns how many are gone. Those that the machine's owner
+    /// added become local, and are paused. An extension's are made again from its manifest.
     pub fn drop_schedules(&self, pairing: &Principal) -> Result<usize> {
-        self.execute("DELETE FROM schedules WHERE pairing = ?", [pairing])
+        let mut kept = self.schedules(&Scope::of(pairing), None)?;
+        kept.retain(|it| {
+            pairing.is_link()
+                && it.owner.is_machine_owner
+                && !it.id.as_str().starts_with(Schedule::EXTENSION_PREFIX)
+        });
+        let count =
+            self.execute("DELETE FROM schedules WHERE pairing = ?", [pairing])? - kept.len();
+        let reason = Fault::new(
+            ErrorCode::Conflict,
+            "it was paused because its console is no longer paired; resume it to run it on this machine alone",
+        );
+        for mut schedule in kept {
+            schedule.owner.pairing = Principal::local();
+            if !self.schedules(&Scope::of(&Principal::local()), Some(&schedule.id))?.is_empty() {
+                schedule.id = ac_os::new_id();
+            }
+            schedule.in_flight = None;
+            schedule.runs.clear();
+            schedule.pause_with_error(&reason, ac_os::now());
+            self.put_schedule(&schedule)?;
+        }
+        Ok(count)
     }
 
     /// The schedule that is making this request, if one is.

@@ -125,6 +125,9 @@ pub enum FiringOutcome {
 }
 
 impl Schedule {
+    /// Begins the id of one that an extension declares.
+    pub const EXTENSION_PREFIX: &str = "extension:";
+
     /// Returns the first deadline of a schedule that is created now.
     pub fn first_slot(expr: &ScheduleExpr, now: Timestamp) -> Result<Timestamp, ScheduleExprError> {
         match expr.timetable()? {

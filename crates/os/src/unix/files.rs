@@ -92,6 +92,29 @@ pub fn set_owner_and_mode(file: &File, mode: u32, old: Option<&Metadata>) -> io:
     file.set_permissions(Permissions::from_mode(mode))
 }
 
+/// Gives a file another's extended attributes. On Linux, those include its ACL.
+pub fn copy_attributes(from: &File, to: &File) -> io::Result<()> {
+    use rustix::fs::{XattrFlags, fgetxattr, flistxattr, fremovexattr, fsetxattr};
+    const ACL: &[u8] = b"system.posix_acl_access";
+    /// These vouch for the old content, as set-id bits do.
+    const OF_CONTENT: [&[u8]; 3] = [b"security.capability", b"security.evm", b"security.ima"];
+    const MAX_BYTES: usize = 64 << 10;
+
+    // The folder's default ACL is only for new files.
+    let _ = fremovexattr(to, ACL);
+    let [mut names, mut value] = [0; 2].map(|_| vec![0; MAX_BYTES]);
+    let Ok(len) = flistxattr(from, &mut names[..]) else { return Ok(()) };
+    for name in names[..len].split(|byte| *byte == 0).filter(|it| !OF_CONTENT.contains(it)) {
+        let copied = fgetxattr(from, name, &mut value[..])
+            .and_then(|len| fsetxattr(to, name, &value[..len], XattrFlags::empty()));
+        // Some are only the system's to set. But without its ACL, the mode would let the group in.
+        if name == ACL {
+            copied?;
+        }
+    }
+    Ok(())
+}
+
 pub fn write_at(file: &File, bytes: &[u8], position: u64) -> io::Result<()> {
     file.write_all_at(bytes, position)
 }

@@ -1,6 +1,6 @@
 //! The Agent Client Protocol, version 1.
 
-use std::{collections::HashMap, process::Command, time::UNIX_EPOCH};
+use std::{collections::HashMap, process::Command};
 
 use ac_config::VERSION;
 use ac_protocol::coding::{ApprovalKind, Decision, Session, Usage};
@@ -389,8 +389,6 @@ fn is_hermes_error(turn_text: &str) -> bool {
 
 fn session(listed: &Value) -> Session {
     let time = humantime::parse_rfc3339_weak(listed["updatedAt"].text().trim_end_matches("+00:00"));
-    let updated_at = time
-        .ok()
-        .and_then(|time| time.duration_since(UNIX_EPOCH).ok()?.as_millis().try_into().ok());
+    let updated_at = time.ok().map(ac_protocol::timestamp);
     Session::new(listed["sessionId"].text().into(), listed["title"].text().into(), updated_at)
 }

@@ -2,73 +2,18 @@
 
 mod properties;
 
-use std::{collections::VecDeque, time::Duration};
-
 use ac_protocol::{
     ErrorCode,
-    coding::{ApprovalKind, Approvals, Budget, Conversation, Decider, Decision, Report},
-    job::Permission,
+    coding::{ApprovalKind, Conversation, Report},
 };
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
-use super::{CodingSession, Ending, Runtime, SessionConfig, SessionEffect, SessionLimits};
-
-const RUNTIMES: [&str; 4] = ["claude", "codex", "hermes", "opencode"];
-
-struct Harness {
-    session: CodingSession,
-    sent: VecDeque<Value>,
-    reports: Vec<Report>,
-}
+use super::{
+    CodingSession, Ending,
+    harness::{Harness, RUNTIMES},
+};
 
 impl Harness {
-    fn new(runtime: &str, scenario: &str) -> Self {
-        let (prompt, permission, approvals) = match scenario {
-            "error" => ("fail: 400".into(), Permission::ReadOnly, Approvals::Auto),
-            "login" => ("fail: 401".into(), Permission::ReadOnly, Approvals::Auto),
-            _ => (
-                format!("write: /home/user/repos/app/{scenario} hello"),
-                Permission::WorkspaceWrite,
-                Approvals::Ask,
-            ),
-        };
-        let config = SessionConfig {
-            directory: "/home/user/repos/app".into(),
-            instructions: String::new(),
-            has_instructions: false,
-            extra_dirs: Default::default(),
-            model: None,
-            effort: None,
-            session: None,
-            permission,
-            approvals,
-            is_confined: true,
-            is_offline: permission == Permission::ReadOnly,
-            is_trusted: false,
-            mcp: None,
-            needs_price: false,
-            probe: None,
-        };
-        let minute = Duration::from_secs(60);
-        let limits = SessionLimits {
-            budget: Budget::default(),
-            startup_timeout: minute,
-            first_output_timeout: minute,
-            approval_timeout: minute,
-            prices: [].into(),
-        };
-        let conversation = Conversation::new(runtime.into(), approvals);
-        let runtime = Runtime { name: runtime.into(), command: Vec::new() };
-        let mut harness = Self {
-            session: CodingSession::new(runtime, config, limits, conversation, prompt),
-            sent: [].into(),
-            reports: Vec::new(),
-        };
-        harness.step(CodingSession::open);
-        harness
-    }
-
     /// Replays a recording up to the first line that has `until`, and checks all that is sent.
     fn replay(runtime: &str, scenario: &str, until: Option<&str>) -> Self {
         let path = format!("{}/src/recorded/{runtime}-{scenario}.txt", env!("CARGO_MANIFEST_DIR"));
@@ -91,27 +36,6 @@ impl Harness {
             assert_eq!(harness.sent.pop_front(), Some(message), "{runtime}-{scenario}");
         }
         harness
-    }
-
-    fn receive(&mut self, message: Value) {
-        self.step(|session, now| session.receive(message, now));
-    }
-
-    fn decide(&mut self, allow: bool, text: Option<&str>) {
-        let approval = self.session.conversation().waiting.remove(0).id;
-        let decision = Decision::new(approval, allow, Decider::Console, text.map(Into::into));
-        self.step(|session, now| session.decide(decision, now));
-    }
-
-    fn step(&mut self, step: impl FnOnce(&mut CodingSession, Instant)) {
-        step(&mut self.session, Instant::now());
-        for effect in self.session.take() {
-            match effect {
-                SessionEffect::Send(message) => self.sent.push_back(message),
-                SessionEffect::Report(report) => self.reports.push(report),
-                SessionEffect::Notice(_) => {}
-            }
-        }
     }
 
     fn count(&self, kind: &str) -> usize {

@@ -5,11 +5,7 @@ use ac_protocol::coding::{Report, Usage};
 use serde_json::Value;
 
 use super::{CodingSession, Harness, RUNTIMES};
-use crate::lines;
-
-/// How each protocol allows a request.
-const CONSENTS: [&str; 4] =
-    [r#""behavior":"allow""#, r#""decision":"accept"#, r#""optionId":"allow"#, r#""reply":"once""#];
+use crate::{harness::CONSENTS, lines};
 
 fn recording(runtime: &str, scenario: &str) -> String {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/recorded");

@@ -4,7 +4,6 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader, Read},
     path::{Path, PathBuf},
-    time::UNIX_EPOCH,
 };
 
 use ac_protocol::coding::Session;
@@ -19,6 +18,11 @@ const MAX_HEAD_BYTES: u64 = 1 << 20;
 
 /// The folder, in Claude Code's own, that holds the transcripts of work in a directory.
 pub fn folder(directory: &Path) -> PathBuf {
+    Path::new("projects").join(project_name(directory))
+}
+
+/// What Claude Code calls its folder for a directory.
+pub fn project_name(directory: &Path) -> String {
     let units: Vec<_> = directory.to_string_lossy().encode_utf16().collect();
     // Each other UTF-16 unit becomes a hyphen, as in JavaScript.
     let plain = |&unit| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric);
@@ -28,7 +32,7 @@ pub fn folder(directory: &Path) -> PathBuf {
             units.iter().fold(0i32, |hash, &it| hash.wrapping_mul(31).wrapping_add(it.into()));
         name = format!("{name:.MAX_PROJECT_CHARS$}-{}", base_36(hash.unsigned_abs()));
     }
-    Path::new("projects").join(name)
+    name
 }
 
 /// The newest sessions that were begun in a directory.
@@ -40,8 +44,7 @@ pub fn sessions(home: &Path, directory: &Path, limit: usize) -> Vec<Session> {
         .filter_map(|file| {
             let metadata = file.metadata().ok().filter(fs::Metadata::is_file)?;
             let id = file.file_name().to_str()?.strip_suffix(".jsonl")?.to_owned();
-            let modified = metadata.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
-            Some((modified.as_millis().try_into().ok(), id, file.path()))
+            Some((Some(ac_protocol::timestamp(metadata.modified().ok()?)), id, file.path()))
         })
         .collect();
     files.sort_unstable_by(|a, b| b.cmp(a));

@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use ac_blobs::Hashing;
 use ac_config::{Access, Channel, Credential, Folders, ReleaseKey, Source, UpdateSettings};
 use ac_net::DownloadError;
 use ac_os::{
@@ -23,7 +24,6 @@ use flate2::read::GzDecoder;
 use minisign_verify::Signature;
 use semver::Version;
 use serde::Deserialize;
-use sha2::{Digest, Sha256};
 
 use crate::{Releases, releases::MAX_PROGRAM_BYTES};
 
@@ -117,14 +117,13 @@ impl Fetcher {
         let failed = |error: io::Error| {
             Fault::new(ErrorCode::DownloadFailed, format!("cannot keep the download: {error}"))
         };
-        let mut download =
-            HashingFile { file: tempfile::tempfile().map_err(failed)?, digest: Sha256::new() };
+        let mut download = Hashing::new(tempfile::tempfile().map_err(failed)?);
         let limit = archive.size.min(MAX_PROGRAM_BYTES);
         self.get(&format!("v{version}"), &archive.file, limit, &mut download).await?;
-        if !hex::encode(download.digest.finalize()).eq_ignore_ascii_case(&archive.sha256) {
+        if !download.blob().digest.to_string().eq_ignore_ascii_case(&archive.sha256) {
             return Err(bad(format!("{} is cut short or altered", archive.file)));
         }
-        let name = unpack(download.file, &version, releases)?;
+        let name = unpack(download.inner, &version, releases)?;
         smoke_test(releases, &name, &version).await.inspect_err(|_| releases.discard(&name))?;
         Ok(name)
     }
@@ -206,19 +205,4 @@ async fn smoke_test(releases: &Releases, name: &str, version: &str) -> Result<()
 
 fn bad(cause: String) -> Fault {
     Fault::new(ErrorCode::BadRelease, format!("the release was refused, because {cause}"))
-}
-
-struct HashingFile {
-    file: File,
-    digest: Sha256,
-}
-
-impl Write for HashingFile {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes).inspect(|&len| self.digest.update(&bytes[..len]))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
-    }
 }

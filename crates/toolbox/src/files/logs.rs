@@ -8,6 +8,7 @@ use std::{
 
 use ac_protocol::Fault;
 use ac_verb::{Context, Idempotency, PathScope, Verb, paths::failure, tool};
+use cap_std::fs::File;
 use grep_searcher::{Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,7 +17,7 @@ use super::{
     MAX_TEXT_BYTES, Page, more_than, on_disk,
     open::RegularFile,
     search::{DeadlineReader, MAX_LINE_BYTES, MAX_RESULTS, Matches, matcher},
-    text::{Encoding, excerpt, truncate_line},
+    text::{Encoding, excerpt, found_line},
     walk::MAX_DURATION,
 };
 
@@ -65,6 +66,8 @@ struct SearchInput {
 }
 
 struct Collector {
+    /// Opened a second time, so that reading it does not disturb the search.
+    file: File,
     found: Matches,
     max_results: usize,
 }
@@ -111,6 +114,7 @@ fn search(_: &Context, path_scope: &PathScope, input: SearchInput) -> Result<Mat
         deadline: Instant::now() + MAX_DURATION,
     };
     let mut collector = Collector {
+        file: RegularFile::open(&path)?.file,
         found: Matches { page: Page::default(), matches: 0 },
         max_results: input.max_results.map_or(DEFAULT_RESULTS, usize::from).min(MAX_RESULTS),
     };
@@ -130,10 +134,16 @@ fn search(_: &Context, path_scope: &PathScope, input: SearchInput) -> Result<Mat
 
 impl Collector {
     /// Adds a line, and returns whether there was room for it.
-    fn add(&mut self, number: Option<u64>, separator: char, line: &[u8]) -> bool {
-        let line =
-            format!("{}{separator}{}", number.unwrap_or(0), truncate_line(line, MAX_SHOWN_BYTES));
-        self.found.page.fill([line], "narrow `pattern`, or lower `context`") == 1
+    fn add(
+        &mut self,
+        number: Option<u64>,
+        separator: char,
+        offset: u64,
+        line: &[u8],
+    ) -> io::Result<bool> {
+        let shown = found_line(&self.file, offset, line, MAX_SHOWN_BYTES)?;
+        let line = format!("{}{separator}{shown}", number.unwrap_or(0));
+        Ok(self.found.page.fill([line], "narrow `pattern`, or lower `context`") == 1)
     }
 }
 
@@ -147,7 +157,8 @@ impl Sink for Collector {
             self.found.page.cut.push(more);
             return Ok(false);
         }
-        let is_shown = self.add(line.line_number(), ':', line.bytes());
+        let is_shown =
+            self.add(line.line_number(), ':', line.absolute_byte_offset(), line.bytes())?;
         self.found.matches += usize::from(is_shown);
         Ok(is_shown)
     }
@@ -155,6 +166,7 @@ impl Sink for Collector {
     fn context(&mut self, _: &Searcher, line: &SinkContext) -> io::Result<bool> {
         let leads_to_unshown = self.found.matches == self.max_results
             && *line.kind() == grep_searcher::SinkContextKind::Before;
-        Ok(leads_to_unshown || self.add(line.line_number(), '-', line.bytes()))
+        Ok(leads_to_unshown
+            || self.add(line.line_number(), '-', line.absolute_byte_offset(), line.bytes())?)
     }
 }

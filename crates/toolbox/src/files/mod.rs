@@ -15,7 +15,7 @@ mod read;
 mod search;
 mod secret_scan;
 mod snapshots;
-mod text;
+pub(crate) mod text;
 mod walk;
 
 use ac_protocol::Fault;

@@ -10,7 +10,7 @@ use ac_protocol::Fault;
 use ac_verb::{Context, Idempotency, PathScope, Verb, invalid, tool};
 use globset::{GlobBuilder, GlobMatcher};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
-use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
+use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkMatch};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +18,7 @@ use super::{
     Page,
     browse::display_path,
     more_than, on_disk,
-    text::truncate_line,
+    text::found_line,
     walk::{Walk, WalkEntry},
 };
 
@@ -70,6 +70,13 @@ pub struct DeadlineReader<R> {
     pub deadline: Instant,
 }
 
+/// Takes one file's matches.
+struct Collector<'a> {
+    found: &'a WalkEntry<'a>,
+    lines: &'a mut Vec<String>,
+    max_results: usize,
+}
+
 struct Include {
     glob: GlobMatcher,
     is_for_path: bool,
@@ -105,13 +112,7 @@ fn search(_: &Context, path_scope: &PathScope, input: Input) -> Result<Matches, 
                 }
                 let reader =
                     DeadlineReader { reader: found.open()?.file, deadline: found.deadline };
-                let keep = sinks::Bytes(|number, line| {
-                    let path = display_path(&found.relative());
-                    let line = truncate_line(line, MAX_SHOWN_BYTES);
-                    lines.push(format!("{path}:{number}:{line}"));
-                    Ok(lines.len() <= max_results)
-                });
-                searcher.search_reader(&matcher, reader, keep)
+                searcher.search_reader(&matcher, reader, Collector { found, lines, max_results })
             }
         })?;
     let mut page = Page { cut: walked.gaps, ..Page::default() };
@@ -121,6 +122,18 @@ fn search(_: &Context, path_scope: &PathScope, input: Input) -> Result<Matches, 
         page.cut.push(more_than(max_results, MAX_RESULTS, "matches", "max_results", advice));
     }
     Ok(Matches { page, matches })
+}
+
+impl Sink for Collector<'_> {
+    type Error = io::Error;
+
+    fn matched(&mut self, _: &Searcher, line: &SinkMatch) -> io::Result<bool> {
+        let (file, offset) = (self.found.open()?.file, line.absolute_byte_offset());
+        let shown = found_line(&file, offset, line.bytes(), MAX_SHOWN_BYTES)?;
+        let path = display_path(&self.found.relative());
+        self.lines.push(format!("{path}:{}:{shown}", line.line_number().unwrap_or(0)));
+        Ok(self.lines.len() <= self.max_results)
+    }
 }
 
 impl Include {

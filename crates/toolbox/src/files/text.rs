@@ -1,6 +1,9 @@
 //! Decodes a file's bytes as text, and encodes text back to the same bytes.
 
+use std::io::{self, Read, Seek, SeekFrom};
+
 use ac_config::masking;
+use cap_std::fs::File;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -104,14 +107,42 @@ pub fn excerpt(text: &[u8], part: std::ops::Range<usize>) -> String {
     String::from_utf8_lossy(&masking::current().excerpt(text, part)).into_owned()
 }
 
-/// Returns a line without its ending, truncated to `max_bytes`.
-pub fn truncate_line(line: &[u8], max_bytes: usize) -> String {
+/// Returns a line that a search has found, without its ending, masked and cut to `max_bytes`.
+///
+/// One line of a private key looks like any other text, so what is around it is read too. `offset`
+/// counts the decoded text, as the searcher does.
+pub fn found_line(
+    mut file: &File,
+    offset: u64,
+    line: &[u8],
+    max_bytes: usize,
+) -> io::Result<String> {
     let line = line.strip_suffix(b"\n").unwrap_or(line);
     let line = line.strip_suffix(b"\r").unwrap_or(line);
-    if line.len() <= max_bytes {
-        return String::from_utf8_lossy(line).into_owned();
+    let mut read = |start: u64, len: u64| {
+        let mut bytes = Vec::new();
+        file.seek(SeekFrom::Start(start))?;
+        file.take(len).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    let encoding = Encoding::of(&read(0, 3)?);
+    let unit = if matches!(encoding, Encoding::Utf16Le | Encoding::Utf16Be) { 2 } else { 1 };
+    let mut text = |start: u64, len: u64| {
+        read(encoding.bom().len() as u64 + start * unit, len * unit)
+            .map(|it| encoding.decode(&it).text)
+    };
+    let margin = masking::current().margin() as u64;
+    let mut before = text(offset.saturating_sub(margin), offset.min(margin))?;
+    // After other letters than ASCII's, the offset does not lead to a line of UTF-16.
+    if unit > 1 && text(offset, line.len() as u64)?.as_bytes() != line {
+        before = "-----BEGIN PRIVATE KEY-----\n".into();
     }
-    format!("{} [{} more bytes]", excerpt(line, 0..max_bytes), line.len() - max_bytes)
+    let after = text(offset + line.len() as u64, margin)?;
+    let whole = [before.as_bytes(), line, after.as_bytes()].concat();
+    let shown = excerpt(&whole, before.len()..before.len() + line.len().min(max_bytes));
+    Ok(match line.len().saturating_sub(max_bytes) {
+        0 => shown,
+        more => format!("{shown} [{more} more bytes]"),
+    })
 }
 
 pub fn count_lines(text: &[u8]) -> usize {

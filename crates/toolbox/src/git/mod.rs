@@ -5,7 +5,7 @@
 //! [`ac_git::Git`] runs the command. The sandbox, where there is one, is a second line of defence.
 
 mod checkout;
-mod command_line;
+pub(crate) mod command_line;
 mod keys;
 mod settings;
 mod table;
@@ -138,7 +138,7 @@ async fn git(
         .await
     };
     let sandbox = sandbox.transpose()?;
-    let overrides = settings.overrides(uses_credentials);
+    let overrides = settings.overrides(uses_credentials, line.writes);
     let isolation = Isolation {
         git_dir: &target.checkout.git_dir,
         work_tree: &target.checkout.top,

@@ -50,7 +50,7 @@ impl Settings {
 
     /// Returns the overrides of the repository's config. `uses_credentials` adds the owner's
     /// transport settings.
-    pub fn overrides(&self, uses_credentials: bool) -> Vec<Setting> {
+    pub fn overrides(&self, uses_credentials: bool, writes: bool) -> Vec<Setting> {
         let disabled =
             self.repo.iter().chain(&self.nested).filter_map(|(key, _)| match kind_of(key) {
                 KeyKind::Program => Some((key.clone(), String::new())),
@@ -64,7 +64,14 @@ impl Settings {
             KeyKind::Unused | KeyKind::Program | KeyKind::Unknown => false,
         });
         let pinned = PINNED.map(|(key, value)| (key.into(), value.into()));
-        disabled.chain(inherited.cloned()).chain(pinned).collect()
+        // No filter runs, so a file that has one must be refused, and not be stored unfiltered.
+        let all = self.owner.iter().chain(&self.repo).chain(&self.nested);
+        let required = all.filter(|_| writes).filter_map(|(key, program)| {
+            let (filter, _) = key.rsplit_once('.').filter(|_| key.starts_with("filter."))?;
+            (kind_of(key) == KeyKind::Program && !program.is_empty())
+                .then(|| (format!("{filter}.required"), "true".into()))
+        });
+        disabled.chain(inherited.cloned()).chain(required).chain(pinned).collect()
     }
 
     /// Checks that a remote command is safe. Git treats any word that is not a remote's name as a

@@ -62,6 +62,28 @@ fn files_and_logs_are_read_in_bounded_windows() {
 }
 
 #[test]
+fn a_search_shows_no_line_of_a_private_key() {
+    let harness = Harness::new();
+    let body = format!("{}\r\n", "Qk".repeat(32)).repeat(3);
+    let text =
+        format!("-----BEGIN PRIVATE KEY-----\r\n{body}Qk==\r\n-----END PRIVATE KEY-----\r\nQk\r\n");
+    let marked = format!("\u{feff}{text}");
+    let wide = Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes));
+    for content in [text.into_bytes(), marked.into_bytes(), wide] {
+        harness.write("key", content);
+        let lines =
+            harness.text("search_logs", json!({ "path": "key", "pattern": "Qk", "context": 0 }));
+        assert_eq!(lines, "2:***\n3:***\n4:***\n5:***\n7:Qk\n");
+        let found = harness.text("search_code", json!({ "path": ".", "pattern": "Qk" }));
+        assert_eq!(found.replace("key:", ""), lines);
+    }
+    let late = format!("\u{feff}{}\n-----BEGIN PRIVATE KEY-----\n{body}", "密".repeat(50_000));
+    harness.write("key", Vec::from_iter(late.encode_utf16().flat_map(u16::to_le_bytes)));
+    let found = harness.text("search_code", json!({ "path": ".", "pattern": "Qk" }));
+    assert_eq!(found, "key:3:***\nkey:4:***\nkey:5:***\n");
+}
+
+#[test]
 fn a_search_skips_what_ripgrep_would_and_keeps_its_order() {
     let harness = Harness::new();
     harness.write(".gitignore", "*.log\n/built\n");

@@ -71,3 +71,28 @@ fn an_edit_does_not_undo_what_another_program_writes_meanwhile() {
     assert!(content.ends_with(b"theirs"));
     assert_eq!(content.starts_with(b"new"), is_done);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_changed_file_keeps_its_access_list_and_its_attributes() {
+    use rustix::fs::{XattrFlags, getxattr, setxattr};
+    // The owner and user 4321 may read and write, and the group may not.
+    let entries = [(1u16, 6u16, !0u32), (2, 6, 4321), (4, 0, !0), (16, 6, !0), (32, 0, !0)];
+    let mut acl = 2u32.to_le_bytes().to_vec();
+    for (kind, rights, id) in entries {
+        acl.extend([&kind.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
+    }
+    let attributes = [("system.posix_acl_access", &acl[..]), ("user.note", b"mine")];
+    let harness = Harness::new();
+    harness.write("file", "old");
+    for (name, value) in attributes {
+        setxattr(harness.path("file"), name, value, XattrFlags::empty()).unwrap();
+    }
+    harness.ok("write_file", json!({ "path": "file", "content": "new" }));
+    assert_eq!(fs::read(harness.path("file")).unwrap(), b"new");
+    for (name, value) in attributes {
+        let mut kept = [0; 100];
+        let len = getxattr(harness.path("file"), name, &mut kept[..]).unwrap();
+        assert_eq!(&kept[..len], value);
+    }
+}

@@ -18,11 +18,11 @@ pub struct Fetches {
 }
 
 impl Fetches {
-    pub fn new(jobs: Jobs, pairing: Principal) -> Self {
+    pub fn new(jobs: Jobs, pairing: Principal, wants_timestamps: bool) -> Self {
         let (sender, asked) = mpsc::channel(MAX_OPEN_FETCHES);
         // The fetcher never has more open than the channel holds.
         let fetcher = Fetcher::new(move |frame| drop(sender.try_send(frame)));
-        jobs.console().connect(pairing.clone(), fetcher.clone());
+        jobs.console().connect(pairing.clone(), fetcher.clone(), wants_timestamps);
         Self { jobs, pairing, fetcher, asked, answers: JoinSet::new() }
     }
 

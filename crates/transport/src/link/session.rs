@@ -85,7 +85,7 @@ pub async fn run(
     let mut session = Session {
         app,
         requests: InflightRequests::new(app.dispatcher.clone(), caller.clone()),
-        fetches: Fetches::new(app.jobs.clone(), caller.pairing.clone()),
+        fetches: Fetches::new(app.jobs.clone(), caller.pairing.clone(), welcome.timestamps),
         caller,
         codec,
         heartbeat,

@@ -3,7 +3,7 @@
 //! A `--jq` filter can read the environment of the gh that runs it, tokens included. So one gh
 //! fetches, and a second one, which has no environment and no login, filters what the first printed.
 
-mod allowlist;
+pub(crate) mod allowlist;
 #[cfg(test)]
 mod properties;
 

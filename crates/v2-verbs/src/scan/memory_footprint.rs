@@ -16,8 +16,6 @@ use super::{ScanContext, ScanError, Unreadable};
 const BYTES_PER_TOKEN: u64 = 4;
 /// How much of `MEMORY.md` Claude Code loads.
 const AUTO_MEMORY_LINES: u64 = 200;
-/// Past this, Claude Code cuts the name of a project's folder and adds a hash.
-const MAX_PROJECT_NAME: usize = 200;
 /// Far more than any context window holds.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 /// Stops the walk of a rules folder that links to a large tree.
@@ -178,23 +176,10 @@ impl Layer {
     }
 }
 
-/// Returns the folder of a checkout's memory. Claude Code names it by the real path, with `-` for
-/// each character that is not a letter or a digit.
+/// Returns the folder of a checkout's memory.
 fn project_folder(projects: &Path, checkout: &Path) -> PathBuf {
     let checkout = main_checkout(checkout).unwrap_or_else(|| checkout.to_owned());
-    let plain = |unit| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric);
-    let real = ac_os::paths::real_path(&checkout);
-    let name: String = real
-        .to_string_lossy()
-        .encode_utf16()
-        .map(|unit| plain(unit).map_or('-', char::from))
-        .collect();
-    let shortened = || {
-        let start = name.get(..MAX_PROJECT_NAME).filter(|start| *start != name)?;
-        let mut folders = fs::read_dir(projects).ok()?.flatten();
-        Some(folders.find(|it| it.file_name().to_string_lossy().starts_with(start))?.path())
-    };
-    shortened().unwrap_or_else(|| projects.join(&name))
+    projects.join(ac_runtimes::claude_project_name(&ac_os::paths::real_path(&checkout)))
 }
 
 /// Returns the checkout that a worktree belongs to. The two share their memory.

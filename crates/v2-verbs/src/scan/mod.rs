@@ -14,6 +14,8 @@ use std::{
     thread,
     time::{Duration, Instant, SystemTime},
 };
+#[cfg(any(test, fuzzing))]
+pub(crate) use transcripts::{Conversation, truncate_json::TruncatedJson};
 
 use ac_config::Config;
 use ac_os::describe;

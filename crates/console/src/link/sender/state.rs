@@ -129,6 +129,10 @@ impl SenderState {
     }
 
     pub fn poll_frame(&mut self) -> Option<Frame> {
+        if self.frames.is_empty() {
+            // Thousands of idle links would each keep the room.
+            self.frames.shrink_to_fit();
+        }
         self.frames.pop_front()
     }
 

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use ac_config::is_loopback;
 use ac_console_store::{Error, Result};
 use ac_net::{
     HttpRequest,
@@ -16,7 +17,7 @@ use axum::http::Method;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
-use url::{Host, Url};
+use url::Url;
 
 /// It must fit in a cookie while its user signs in, with the rest of a request.
 const MAX_ID_BYTES: usize = 1200;
@@ -123,15 +124,6 @@ impl ClientMetadata {
             format!("{:.MAX_NAME_CHARS$}", self.client_name.trim()).replace(char::is_control, " ");
         self.client_name = if name.is_empty() { "A client with no name".into() } else { name };
         Ok(self)
-    }
-}
-
-pub fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
     }
 }
 

@@ -62,7 +62,7 @@ pub fn enter(root: OwnedFd, rules: &Rules) -> io::Result<()> {
     let mut covers = Vec::new();
     for (path, access) in &rules.paths {
         let cover = view.add(path, access);
-        covers.extend(cover.map_err(context(format_args!("cannot mount {}", path.display())))?);
+        covers.extend(cover.map_err(cannot_mount(path))?);
     }
     // Last, since the mount points inside them had to be made first.
     covers.iter().chain([&view.root]).try_for_each(|it| make_read_only(it, false))?;
@@ -267,4 +267,12 @@ fn open(dir: impl AsFd, path: &Path) -> rustix::io::Result<OwnedFd> {
 
 fn is_folder(file: &OwnedFd) -> io::Result<bool> {
     Ok(FileType::from_raw_mode(rustix::fs::fstat(file)?.st_mode).is_dir())
+}
+
+/// An overlay writes to its disk as it is mounted, and a caller can tell that the disk was full.
+fn cannot_mount<E: Into<io::Error>>(path: &Path) -> impl FnOnce(E) -> io::Error {
+    move |error| {
+        let error = error.into();
+        io::Error::new(error.kind(), format!("cannot mount {}: {error}", path.display()))
+    }
 }

@@ -9,7 +9,7 @@ mod layout;
 #[cfg(test)]
 mod properties;
 mod records;
-mod truncate_json;
+pub(super) mod truncate_json;
 
 use std::{
     collections::BTreeMap,
