@@ -16,6 +16,7 @@ pub mod fuzzing;
 mod hosts;
 
 mod keys;
+pub mod left_secrets;
 pub mod masking;
 mod other_profiles;
 mod policy;

@@ -12,6 +12,7 @@ use ac_mask::Secrets;
 use ac_os::{environment, environment::Variables};
 use percent_encoding::percent_decode_str;
 use regex::bytes::Regex;
+use serde::{Deserialize, Serialize};
 
 use crate::{Config, Credential};
 
@@ -36,7 +37,7 @@ const PLAIN_ENDINGS: [&str; 10] =
 pub const MAX_VALUE_BYTES: usize = 16 << 10;
 const MAX_LOGIN_BYTES: u64 = 1 << 20;
 /// Past this many, the secret that a job had longest ago is forgotten.
-const MAX_JOB_SECRETS: usize = 256;
+pub(crate) const MAX_JOB_SECRETS: usize = 256;
 
 #[derive(Default)]
 struct Known {
@@ -48,7 +49,7 @@ struct Known {
 }
 
 /// One of the console's secrets, which a job on this machine has been given.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct JobSecret {
     pub name: String,
     pub value: String,
@@ -117,7 +118,8 @@ pub fn for_job(config: &Config, folder: &Path) -> BTreeSet<String> {
     let mut values = of_machine(config);
     keep(values.clone());
     let known = known();
-    let left_there = known.job_secrets.iter().filter(|it| it.tree.as_deref() == Some(folder));
+    let overlaps = |tree: &PathBuf| folder.starts_with(tree) || tree.starts_with(folder);
+    let left_there = known.job_secrets.iter().filter(|it| it.tree.as_ref().is_some_and(overlaps));
     values.extend(left_there.map(|it| it.value.clone()));
     values
 }

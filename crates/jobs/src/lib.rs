@@ -22,7 +22,7 @@ pub mod worktrees;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use ac_config::{ConfigFile, Folders, masking};
+use ac_config::{ConfigFile, Folders, left_secrets, masking};
 use ac_journal::{
     JobFolder, Journal, JournalError, Phase, Plan, Principal, RequestIdentity, Scope,
 };
@@ -89,6 +89,12 @@ pub struct Load {
     pub queued: usize,
 }
 
+async fn recall_left_secrets(state: PathBuf) {
+    if let Err(error) = ac_os::blocking(move || left_secrets::recall(&state)).await {
+        tracing::warn!("secrets that jobs have left may go unmasked: {}", ac_os::describe(&error));
+    }
+}
+
 impl Jobs {
     /// Recovers the journal's open jobs. The future runs the manager, and ends only if that fails.
     pub async fn open(
@@ -98,6 +104,7 @@ impl Jobs {
         live: Option<Principal>,
         named_agents: Arc<NamedAgents>,
     ) -> Result<(Self, impl Future<Output = ()> + Send + use<>), JournalError> {
+        recall_left_secrets(folders.state.clone()).await;
         homes::start(journal.clone(), config.clone());
         cache::start(journal.clone(), config.clone());
         let (commands, inbox) = mpsc::channel(COMMAND_QUEUE);

@@ -43,6 +43,8 @@ impl Journal {
         let lock = DaemonLock::acquire(dir)?;
         let path = dir.join(FILE_NAME);
         let mut connection = SCHEMA.open(&path).map_err(unusable(&path))?;
+        // An ended job's command and variables would otherwise stay in the file's free pages.
+        connection.pragma_update(None, "secure_delete", true)?;
         let location = location(&path)?;
         let transaction = connection.transaction()?;
         let id = match Db(&transaction).id_at(&location)? {

@@ -30,6 +30,8 @@ const FILES: &[&str] = &[
     "journal.db",
     "journal.db-shm",
     "journal.db-wal",
+    "left-secrets.json",
+    "left-secrets.lock",
     "once.json",
     "publish.lock",
     "rest-pairing.json",

@@ -113,6 +113,33 @@ fn another_job_has_it_masked_only_where_it_may_have_been_left() {
 }
 
 #[test]
+fn one_that_a_job_has_left_stays_masked_through_a_restart_and_a_new_value() {
+    let mut world = World::new();
+    let checkout = Origin::new(&world.agent).clone_as("app");
+    world.console.set_secret("TOKEN", VALUE, &[]).ok();
+    let tidy = world.sh_with("--repo app --secret TOKEN", "echo $TOKEN > .npmrc; rm .npmrc");
+    assert_eq!(tidy.ok().err(), "");
+    assert_nowhere_in(&world.agent.state());
+
+    let script = "echo $TOKEN > .npmrc; echo written; hold go";
+    world.sh_with("--detach --id j --repo app --secret TOKEN", script).ok();
+    wait_until("the job's output", || world.console.cli(&["logs", "j"]).out() == "written\n");
+    world.agent.restart();
+    world.agent.release("go");
+    assert_has(world.follow("j").ok().err(), "TOKEN where later jobs can read it: .npmrc");
+    world.console.set_secret("TOKEN", "another-value", &[]).ok();
+    for _ in 0..2 {
+        assert_eq!(world.sh_with("--repo app", "cat .npmrc").ok().out(), "***\n");
+        world.agent.restart();
+    }
+
+    fs::remove_file(checkout.join(".npmrc")).unwrap();
+    world.agent.restart();
+    world.sh("true").ok();
+    assert_nowhere_in(&world.agent.state());
+}
+
+#[test]
 fn a_waiting_job_follows_a_change_of_its_secrets_labels() {
     let console = Console::new(&[]);
     console.set_secret("KEY", VALUE, &[]).ok();

@@ -204,6 +204,11 @@ impl JobMonitor {
     async fn finish_workspace(&self) -> Option<Diffs> {
         let config = self.config.current();
         let plan = self.plan.as_ref()?;
+        if !plan.parameters.secrets.is_empty() {
+            // It may have been an earlier daemon that gave the job its secrets.
+            crate::recall_left_secrets(self.folders.state.clone()).await;
+            masking::refresh(&config);
+        }
         if let Some(worktree) = plan.workspace.worktree().cloned() {
             let state = self.folders.state.clone();
             let record_use = move || {
