@@ -1,6 +1,7 @@
 //! The console's end of the link: one WebSocket for each machine.
 //!
-//! A task is as large as its largest step, and thousands of these are idle. So the larger steps are boxed.
+//! A task is as large as its largest step, and thousands of these are idle. So the larger steps are boxed,
+//! and so is each loop's state, of which an `async fn` would otherwise keep two copies.
 
 mod fetches;
 mod ingest;

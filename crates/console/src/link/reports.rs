@@ -44,7 +44,11 @@ impl Reports {
 
     /// Runs until the channel of frames closes, and then commits what was written. `room` is
     /// notified when the machine may have room for another job.
-    pub async fn run(mut self, frames: mpsc::Receiver<Box<Frame>>, room: &Notify) -> Result<()> {
+    pub async fn run(
+        mut self: Box<Self>,
+        frames: mpsc::Receiver<Box<Frame>>,
+        room: &Notify,
+    ) -> Result<()> {
         let result = self.handle_all(frames, room).await;
         Box::pin(self.ingest.close()).await;
         result

@@ -82,12 +82,17 @@ pub async fn run(
         room: &room,
         to_reports: to_reports.clone(),
     };
-    let sender = RequestSender::new(context.clone(), out.clone(), credential, &hello);
+    let sender = Box::new(RequestSender::new(context.clone(), out.clone(), credential, &hello));
     let relayed = RelayedRequests::new(quota.relayed_bytes.clone());
     let fetches = Fetches::new(context.clone(), out.clone(), hello.machine.clone());
-    let reports =
-        Reports::new(context.clone(), out.clone(), fetches.fetcher.clone(), quota, &hello);
-    let session = Session {
+    let reports = Box::new(Reports::new(
+        context.clone(),
+        out.clone(),
+        fetches.fetcher.clone(),
+        quota,
+        &hello,
+    ));
+    let session = Box::new(Session {
         out,
         inbox: Inbox::default(),
         relayed,
@@ -96,7 +101,7 @@ pub async fn run(
         to_sender,
         to_reports,
         probe: None,
-    };
+    });
     let heartbeat = Duration::from_millis(hello.heartbeat_ms);
     let (machine, journal) = (hello.machine.clone(), hello.journal.clone());
     drop(hello);
@@ -126,7 +131,7 @@ pub async fn run(
 
 impl Session {
     async fn serve(
-        mut self,
+        mut self: Box<Self>,
         socket: &mut FrameSocket,
         commands: &mut mpsc::Receiver<SessionCommand>,
         heartbeat: Duration,

@@ -75,7 +75,7 @@ impl RequestSender {
     }
 
     /// Runs until the channel of frames closes.
-    pub async fn run(mut self, mut channels: Channels<'_>) -> Result<()> {
+    pub async fn run(mut self: Box<Self>, mut channels: Channels<'_>) -> Result<()> {
         loop {
             while self.state.take_due() {
                 Box::pin(self.run_round()).await?;
