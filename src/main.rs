@@ -7,6 +7,12 @@ mod cli;
 mod daemon;
 mod verbs;
 
+/// musl's own allocator gives each large buffer back to the kernel, which halves the rate of a job's
+/// output.
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+
 fn main() -> std::process::ExitCode {
     ac_os::process::initialize();
     cli::main()

@@ -38,7 +38,10 @@ use futures_util::{
     SinkExt, StreamExt,
     stream::{SplitSink, SplitStream},
 };
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
 
 use crate::{
     http::error::ApiResult,
@@ -54,6 +57,12 @@ use crate::{
 };
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+/// The machines whose `hello` is being read and stored. When a fleet arrives at once, the others'
+/// stay in the kernel.
+const MAX_HANDSHAKES: usize = 256;
+/// After this a handshake goes ahead without its turn, so that silent machines lock no other out.
+/// An agent waits for at least twice as long.
+const TURN_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a last `bye` may take to go out and be read.
 const BYE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Kept small, because each of thousands of idle connections holds this much. It grows for a
@@ -82,12 +91,13 @@ struct FrameSocket {
 }
 
 pub fn routes<S>(context: Arc<LinkContext>) -> Router<S> {
-    Router::new().route(&format!("/{}", ac_protocol::LINK_PATH), get(upgrade)).with_state(context)
+    let state = (context, Arc::new(Semaphore::new(MAX_HANDSHAKES)));
+    Router::new().route(&format!("/{}", ac_protocol::LINK_PATH), get(upgrade)).with_state(state)
 }
 
 /// Checks a machine's credential, and turns its request into a WebSocket.
 async fn upgrade(
-    State(context): State<Arc<LinkContext>>,
+    State((context, turns)): State<(Arc<LinkContext>, Arc<Semaphore>)>,
     headers: HeaderMap,
     upgrade: WebSocketUpgrade,
 ) -> ApiResult<Response> {
@@ -116,13 +126,14 @@ async fn upgrade(
         .max_message_size(MAX_FRAME_BYTES)
         .max_frame_size(MAX_FRAME_BYTES)
         .on_upgrade(async move |socket| {
-            serve(context, credential, quota, codec, socket).await;
+            serve(context, &turns, credential, quota, codec, socket).await;
             drop(slot);
         }))
 }
 
 async fn serve(
     context: Arc<LinkContext>,
+    turns: &Semaphore,
     credential: CredentialRow,
     quota: Arc<MachineQuota>,
     codec: Codec,
@@ -131,7 +142,11 @@ async fn serve(
     quota.spend(PROFILE_COST).await;
     let (sink, source) = socket.split();
     let mut socket = FrameSocket { codec, source, sink };
-    let end_reason = match Box::pin(handshake(&context, &credential, &mut socket)).await {
+    let in_turn = async {
+        let _turn = timeout(TURN_TIMEOUT, turns.acquire()).await;
+        Box::pin(handshake(&context, &credential, &mut socket)).await
+    };
+    let end_reason = match in_turn.await {
         Ok((hello, guard, context)) => {
             session::run(context, credential, quota, hello, &mut socket, guard).await
         }
