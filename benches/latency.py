@@ -2,19 +2,22 @@
 
 import os
 import shutil
+import socket
+import ssl
 import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from ac_agent import AcAgent
+from ac_agent import AcAgent, Console
 from openssh import OpenSsh
-from owner import CHECKOUT_FILES, OwnersAgent
+from owner import CHECKOUT_FILES, OwnersAgent, bubblewrap
 from report import Row
 from slow_link import ROUND_TRIP_SECONDS, SlowLink
-from workloads import Worker, medians, time_true
+from workloads import medians, time_command, time_true
 
 # A lone job finds the machine's caches cold.
 LONE_WARM_UP, LONE_ROUNDS, PAUSE_SECONDS = 1, 21, 1.1
@@ -36,9 +39,15 @@ def after_a_pause(binary: Path, ssh: OpenSsh, folder: Path) -> list[Row]:
         return once() * 1e3
 
     jobs = (partial(agent.time_job, checkouts[files], permission) for permission, files in cases)
-    floors: list[Callable[[], float]] = [_time_start, partial(_time_sync, folder)]
+    floors: list[Callable[[], float]] = [
+        _time_start,
+        partial(_time_sync, folder),
+        partial(_time_handshake, agent.console),
+        partial(time_command, agent.directly(*bubblewrap(agent.repos), "true"), agent.agent_env),
+        partial(time_command, agent.directly("true"), agent.agent_env),
+    ]
     samplers: list[Callable[[], float]] = [partial(time_true, ssh), *floors, *jobs]
-    theirs, start, sync, *ours = medians(
+    theirs, start, sync, handshake, wrapped, plain, *ours = medians(
         LONE_WARM_UP, LONE_ROUNDS, *(partial(lone, it) for it in samplers)
     )
     agent.stop()
@@ -49,8 +58,16 @@ def after_a_pause(binary: Path, ssh: OpenSsh, folder: Path) -> list[Row]:
         name, times = f"A job at `{permission}`, {files:,} files", PERMISSIONS[permission]
         target = "ssh's time or less" if times == 1 else f"{times} times ssh's time or less"
         rows.append(Row(name, "ms", ms, theirs, target, ms <= theirs * times))
-    floor = f"The floor: {PROGRAMS} programs' starts and {SYNCS} syncs"
-    return [*rows, Row(floor, "ms", PROGRAMS * start + SYNCS * sync)]
+    floor = PROGRAMS * start + SYNCS * sync + handshake
+    return [
+        *rows,
+        Row(
+            f"The floor: {PROGRAMS} programs' starts, {SYNCS} syncs and a TLS handshake",
+            "ms",
+            floor,
+        ),
+        Row("The floor with bubblewrap's start", "ms", floor + wrapped - plain),
+    ]
 
 
 def from_afar(agent: AcAgent) -> list[Row]:
@@ -75,23 +92,47 @@ def from_many_clients(binary: Path, ssh: OpenSsh, folder: Path) -> list[Row]:
     agent = OwnersAgent(binary, folder)
     agent.configure("jobs", max_running=CLIENTS)
 
-    def rate(worker: Worker) -> float:
+    def job(permission: str) -> Callable[[], float]:
+        agent.run_flags = ("--permission", permission)
+        return partial(time_command, agent.client("true"), agent.env)
+
+    def rate(once: Callable[[], float]) -> float:
         start = time.perf_counter()
         with ThreadPoolExecutor(CLIENTS) as pool:
-            done = len(list(pool.map(time_true, [worker] * CLIENTS * JOBS_PER_CLIENT)))
+            done = len(list(pool.map(lambda _: once(), range(CLIENTS * JOBS_PER_CLIENT))))
         return done / (time.perf_counter() - start)
 
-    ours, theirs = medians(0, CROWD_ROUNDS, partial(rate, agent), partial(rate, ssh))
+    # The launcher and `env` stand for the client and the supervisor.
+    wrapped = agent.directly("env", *bubblewrap(agent.repos), "true")
+    work: list[Callable[[], float]] = [
+        partial(time_true, ssh),
+        partial(time_command, wrapped, agent.agent_env),
+        *map(job, PERMISSIONS),
+    ]
+    theirs, floor, *ours = medians(0, CROWD_ROUNDS, *(partial(rate, it) for it in work))
     agent.stop()
     shutil.rmtree(folder)
-    name, target = f"Jobs from {CLIENTS} clients", f"{SHARE_OF_SSH} of ssh or more"
-    return [Row(name, "a second", ours, theirs, target, ours >= theirs * SHARE_OF_SSH)]
+
+    rows, target = [], f"{SHARE_OF_SSH} of ssh or more"
+    for permission, jobs in zip(PERMISSIONS, ours, strict=True):
+        name = f"Jobs at `{permission}` from {CLIENTS} clients"
+        rows.append(Row(name, "a second", jobs, theirs, target, jobs >= theirs * SHARE_OF_SSH))
+    return [*rows, Row(f"The floor: {PROGRAMS} programs and bubblewrap", "a second", floor)]
 
 
 def _time_start() -> float:
     start = time.perf_counter()
     os.waitpid(os.posix_spawn("/bin/true", ["true"], {}), 0)
     return time.perf_counter() - start
+
+
+def _time_handshake(console: Console) -> float:
+    tls = ssl.create_default_context(cafile=console.database.with_name("cert.pem"))
+    url = urlsplit(console.url)
+    start = time.perf_counter()
+    connection = socket.create_connection((url.hostname, url.port or 0))
+    with tls.wrap_socket(connection, server_hostname=url.hostname):
+        return time.perf_counter() - start
 
 
 def _time_sync(folder: Path) -> float:

@@ -58,5 +58,14 @@ class OwnersAgent(AcAgent):
         return [*self.LAUNCHER, *argv]
 
 
+def bubblewrap(writable: Path) -> list[Arg]:
+    """What goes before a command to give it the same namespaces as a job has."""
+    return [
+        *("bwrap", "--unshare-all", "--die-with-parent", "--new-session"),
+        *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"),
+        *("--bind", writable, writable),
+    ]
+
+
 def _give_to_owner(folder: Path) -> None:
     call("chown", "--recursive", f"{USER_ID}:{USER_ID}", folder)

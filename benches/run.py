@@ -4,6 +4,7 @@
 import argparse
 import json
 import os
+import platform
 import shutil
 import signal
 import subprocess
@@ -27,7 +28,8 @@ PROJECT = SCRIPT.parent.parent
 MEASURE_TIMEOUT_SECONDS = 900
 # Each with its Debian package.
 NEEDED_PROGRAMS = {
-    "latency": {"git": "git"},
+    "latency": {"git": "git", "bwrap": "bubblewrap"},
+    "clients": {"bwrap": "bubblewrap"},
     "line-delay": {"python3": "python3"},
     "restart": {"python3": "python3"},
     "scans": {"jq": "jq"},
@@ -92,8 +94,8 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def build(name: str) -> Path:
-    cargo = ["cargo", "build", "--profile=dist", "--locked", "--workspace"]
+def build(name: str, *flags: str) -> Path:
+    cargo = ["cargo", "build", "--profile=dist", "--locked", "--workspace", *flags]
     cargo.append("--message-format=json-render-diagnostics")
     messages = subprocess.check_output([*cargo, f"--bin={name}"], cwd=PROJECT).splitlines()
     # Cargo is asked for the path because its target folder can be configured.
@@ -101,6 +103,15 @@ def build(name: str) -> Path:
         if message.get("executable") and message["target"]["name"] == name:
             return Path(message["executable"])
     raise BenchError(f"cargo built no {name}")
+
+
+def build_as_released() -> Path:
+    target = f"{platform.machine()}-unknown-linux-musl"
+    if not shutil.which("musl-gcc"):
+        advice = f"run `apt-get install musl-tools` and `rustup target add {target}`"
+        raise BenchError(f"a release is built with musl; {advice}")
+    os.environ.setdefault(f"CC_{target.replace('-', '_')}", "musl-gcc")
+    return build("ac-agent", f"--target={target}")
 
 
 def launch(args: argparse.Namespace) -> int:
@@ -118,7 +129,7 @@ def launch(args: argparse.Namespace) -> int:
                 raise BenchError(f"the measure {name} needs {program}; {advice}")
         if name in NEEDED_TOOLS and (path := NEEDED_TOOLS[name](args.tools)):
             raise BenchError(f"the measure {name} needs {path}; run `tests/external/run`")
-    binary = args.binary or build("ac-agent")
+    binary = args.binary or build_as_released()
     if not (binary.is_file() and os.access(binary, os.X_OK)):
         raise BenchError(f"{binary} is not a program; check --binary")
     resolved = ["--binary", binary, "--peers", args.peers, "--tools", args.tools, "--isolated"]

@@ -1,23 +1,17 @@
 """What the sandbox costs an ordinary user: to start, in a build and in a download."""
 
 import shutil
-import subprocess
-import time
 from functools import partial
 from pathlib import Path
 
 import c_project
 import mock_host
 from harness import Arg, BenchError, Env, output
-from owner import CHECKOUT_FILES, OwnersAgent
+from owner import CHECKOUT_FILES, OwnersAgent, bubblewrap
 from report import Row
-from workloads import medians
+from workloads import medians, time_command
 
 START_WARM_UP, START_ROUNDS = 3, 150
-BWRAP = (
-    *("bwrap", "--unshare-all", "--die-with-parent", "--new-session"),
-    *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"),
-)
 BUILD_WARM_UP, BUILD_ROUNDS, BUILD_RATIO = 1, 5, 1.05
 DOWNLOAD_WARM_UP, DOWNLOAD_ROUNDS, DOWNLOAD_MB_PER_SECOND = 1, 5, 200
 PROXY_VARIABLES = {
@@ -46,14 +40,14 @@ def _start_rows(agent: OwnersAgent, files: int) -> list[Row]:
     checkout = agent.add_checkout(files)
 
     def local(*wrapper: Arg) -> float:
-        return _time(agent.directly(*wrapper, "true"), agent.agent_env, checkout)
+        return time_command(agent.directly(*wrapper, "true"), agent.agent_env, checkout)
 
     confined, free, wrapped, plain, command = medians(
         START_WARM_UP,
         START_ROUNDS,
         partial(agent.time_job, checkout, "workspace_write"),
         partial(agent.time_job, checkout, "full_access"),
-        partial(local, *BWRAP, "--bind", checkout, checkout),
+        partial(local, *bubblewrap(checkout)),
         local,
         partial(local, agent.binary, "sandbox", "--"),
     )
@@ -74,7 +68,7 @@ def build(binary: Path, folder: Path) -> list[Row]:
     results = set()
 
     def clean_build(argv: list[Arg], env: Env) -> float:
-        seconds = _time(argv, env, checkout)
+        seconds = time_command(argv, env, checkout)
         results.add(output(*agent.directly(checkout / c_project.PROGRAM)))
         shutil.rmtree(checkout / c_project.PROGRAM.parent)
         return seconds
@@ -134,10 +128,3 @@ def _download_rate(curl: list[Arg], env: Env, expected_client: str) -> float:
     if (int(size), client) != (mock_host.BODY_BYTES, expected_client):
         raise BenchError(f"a download had {size} bytes, and reached its server from {client}")
     return int(size) / 1e6 / float(seconds)
-
-
-def _time(argv: list[Arg], env: Env, folder: Path) -> float:
-    null = subprocess.DEVNULL
-    began = time.perf_counter()
-    subprocess.run(argv, env=env, cwd=folder, stdin=null, stdout=null, check=True)
-    return time.perf_counter() - began

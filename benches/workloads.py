@@ -46,10 +46,13 @@ def lines_file() -> Path:
 
 def time_true(worker: Worker) -> float:
     """Seconds to run `true`, the client's start included."""
-    argv, null = worker.client("true"), subprocess.DEVNULL
-    start = time.perf_counter()
+    return time_command(worker.client("true"), worker.env)
+
+
+def time_command(argv: list[Arg], env: Env, folder: Path | None = None) -> float:
+    null, start = subprocess.DEVNULL, time.perf_counter()
     # No timeout, since with one Python polls for the exit and rounds the time up.
-    subprocess.run(argv, env=worker.env, stdin=null, stdout=null, check=True)
+    subprocess.run(argv, env=env, cwd=folder, stdin=null, stdout=null, check=True)
     return time.perf_counter() - start
 
 
