@@ -2,17 +2,14 @@
 
 import os
 import shutil
-import socket
-import ssl
 import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from urllib.parse import urlsplit
 
-from ac_agent import AcAgent, Console
+from ac_agent import AcAgent
 from openssh import OpenSsh
 from owner import CHECKOUT_FILES, OwnersAgent, bubblewrap
 from report import Row
@@ -42,12 +39,11 @@ def after_a_pause(binary: Path, ssh: OpenSsh, folder: Path) -> list[Row]:
     floors: list[Callable[[], float]] = [
         _time_start,
         partial(_time_sync, folder),
-        partial(_time_handshake, agent.console),
         partial(time_command, agent.directly(*bubblewrap(agent.repos), "true"), agent.agent_env),
         partial(time_command, agent.directly("true"), agent.agent_env),
     ]
     samplers: list[Callable[[], float]] = [partial(time_true, ssh), *floors, *jobs]
-    theirs, start, sync, handshake, wrapped, plain, *ours = medians(
+    theirs, start, sync, wrapped, plain, *ours = medians(
         LONE_WARM_UP, LONE_ROUNDS, *(partial(lone, it) for it in samplers)
     )
     agent.stop()
@@ -58,11 +54,11 @@ def after_a_pause(binary: Path, ssh: OpenSsh, folder: Path) -> list[Row]:
         name, times = f"A job at `{permission}`, {files:,} files", PERMISSIONS[permission]
         target = "ssh's time or less" if times == 1 else f"{times} times ssh's time or less"
         rows.append(Row(name, "ms", ms, theirs, target, ms <= theirs * times))
-    floor = PROGRAMS * start + SYNCS * sync + handshake
+    floor = PROGRAMS * start + SYNCS * sync
     return [
         *rows,
         Row(
-            f"The floor: {PROGRAMS} programs' starts, {SYNCS} syncs and a TLS handshake",
+            f"The floor: {PROGRAMS} programs' starts and {SYNCS} syncs",
             "ms",
             floor,
         ),
@@ -102,8 +98,7 @@ def from_many_clients(binary: Path, ssh: OpenSsh, folder: Path) -> list[Row]:
             done = len(list(pool.map(lambda _: once(), range(CLIENTS * JOBS_PER_CLIENT))))
         return done / (time.perf_counter() - start)
 
-    # The launcher and `env` stand for the client and the supervisor.
-    wrapped = agent.directly("env", *bubblewrap(agent.repos), "true")
+    wrapped = agent.directly(*bubblewrap(agent.repos), "true")
     work: list[Callable[[], float]] = [
         partial(time_true, ssh),
         partial(time_command, wrapped, agent.agent_env),
@@ -117,22 +112,13 @@ def from_many_clients(binary: Path, ssh: OpenSsh, folder: Path) -> list[Row]:
     for permission, jobs in zip(PERMISSIONS, ours, strict=True):
         name = f"Jobs at `{permission}` from {CLIENTS} clients"
         rows.append(Row(name, "a second", jobs, theirs, target, jobs >= theirs * SHARE_OF_SSH))
-    return [*rows, Row(f"The floor: {PROGRAMS} programs and bubblewrap", "a second", floor)]
+    return [*rows, Row("The floor: `true` in bubblewrap, with no agent", "a second", floor)]
 
 
 def _time_start() -> float:
     start = time.perf_counter()
     os.waitpid(os.posix_spawn("/bin/true", ["true"], {}), 0)
     return time.perf_counter() - start
-
-
-def _time_handshake(console: Console) -> float:
-    tls = ssl.create_default_context(cafile=console.database.with_name("cert.pem"))
-    url = urlsplit(console.url)
-    start = time.perf_counter()
-    connection = socket.create_connection((url.hostname, url.port or 0))
-    with tls.wrap_socket(connection, server_hostname=url.hostname):
-        return time.perf_counter() - start
 
 
 def _time_sync(folder: Path) -> float:

@@ -1,6 +1,8 @@
 """What the sandbox costs an ordinary user: to start, in a build and in a download."""
 
 import shutil
+import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +14,8 @@ from report import Row
 from workloads import medians, time_command
 
 START_WARM_UP, START_ROUNDS = 3, 150
+# The kernel frees namespaces in the background, which would slow the next sample down.
+SETTLE_SECONDS = 0.05
 BUILD_WARM_UP, BUILD_ROUNDS, BUILD_RATIO = 1, 5, 1.05
 DOWNLOAD_WARM_UP, DOWNLOAD_ROUNDS, DOWNLOAD_MB_PER_SECOND = 1, 5, 200
 PROXY_VARIABLES = {
@@ -42,14 +46,19 @@ def _start_rows(agent: OwnersAgent, files: int) -> list[Row]:
     def local(*wrapper: Arg) -> float:
         return time_command(agent.directly(*wrapper, "true"), agent.agent_env, checkout)
 
-    confined, free, wrapped, plain, command = medians(
-        START_WARM_UP,
-        START_ROUNDS,
+    def settled(once: Callable[[], float]) -> float:
+        time.sleep(SETTLE_SECONDS)
+        return once()
+
+    samplers: list[Callable[[], float]] = [
         partial(agent.time_job, checkout, "workspace_write"),
         partial(agent.time_job, checkout, "full_access"),
         partial(local, *bubblewrap(checkout)),
         local,
         partial(local, agent.binary, "sandbox", "--"),
+    ]
+    confined, free, wrapped, plain, command = medians(
+        START_WARM_UP, START_ROUNDS, *(partial(settled, it) for it in samplers)
     )
     ours, theirs = (confined - free) * 1e3, (wrapped - plain) * 1e3
     size, target = f"{files:,} files", f"at most bubblewrap's {theirs:.1f} ms"
