@@ -46,6 +46,14 @@ struct Known {
     logins: BTreeMap<PathBuf, Vec<String>>,
     /// The latest last.
     job_secrets: VecDeque<JobSecret>,
+    /// See [`left_secrets`](crate::left_secrets).
+    left_secrets: Vec<JobSecret>,
+}
+
+impl Known {
+    fn of_jobs(&self) -> impl Iterator<Item = &JobSecret> {
+        self.job_secrets.iter().chain(&self.left_secrets)
+    }
 }
 
 /// One of the console's secrets, which a job on this machine has been given.
@@ -83,6 +91,11 @@ pub fn remember_job_secret(secret: JobSecret) {
     secrets.drain(..secrets.len().saturating_sub(MAX_JOB_SECRETS));
 }
 
+pub(crate) fn remember_left_secrets(secrets: Vec<JobSecret>) {
+    known().left_secrets = secrets;
+}
+
+/// Whether this process has fetched a secret.
 pub fn knows_job_secret(name: &str) -> bool {
     known().job_secrets.iter().any(|it| it.name == name)
 }
@@ -119,14 +132,14 @@ pub fn for_job(config: &Config, folder: &Path) -> BTreeSet<String> {
     keep(values.clone());
     let known = known();
     let overlaps = |tree: &PathBuf| folder.starts_with(tree) || tree.starts_with(folder);
-    let left_there = known.job_secrets.iter().filter(|it| it.tree.as_ref().is_some_and(overlaps));
+    let left_there = known.of_jobs().filter(|it| it.tree.as_ref().is_some_and(overlaps));
     values.extend(left_there.map(|it| it.value.clone()));
     values
 }
 
 fn keep(mut values: BTreeSet<String>) -> Arc<Secrets> {
     let mut known = known();
-    values.extend(known.job_secrets.iter().map(|it| it.value.clone()));
+    values.extend(known.of_jobs().map(|it| it.value.clone()));
     if *known.secrets.values() != values {
         known.secrets = Arc::new(Secrets::new(values));
     }

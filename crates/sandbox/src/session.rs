@@ -105,6 +105,9 @@ impl PendingSession {
             sandbox.state.join(UNSUPERVISED).join(hex::encode(ac_os::random::<8>()))
         });
         files::create_private_dir(&folder)?;
+        // The job's set-up command has left these. Removing them then would delay every job's result.
+        reports::clear(&folder);
+        files::remove_tree(&folder.join(GIT_LAYER))?;
         let in_use = reports::open(&folder)?;
         // A helper that a full disk stops must be able to say so.
         files::reserve(&in_use, 0, reports::RESERVED_BYTES)?;
@@ -134,8 +137,6 @@ impl PendingSession {
     pub fn open(self, may_run: impl FnOnce() -> bool) -> io::Result<Option<Session>> {
         let Self { sandbox, folder, directory, environment: inherited, in_use } = self;
         let mut environment = inherited.clone();
-        // The job's set-up command has left this. Removing it then would delay every job's result.
-        files::remove_tree(&folder.join(GIT_LAYER))?;
         if sandbox.job_folder.is_none() {
             finish_unsupervised(&sandbox.state);
         }
@@ -333,7 +334,6 @@ fn finish(folder: &Path, mut denied: Vec<Denial>) -> Summary {
     summary.notices.extend(more.map(|more| format!("there are {more} more notes like these")));
     summary.auto_run_files = findings.auto_run.into_iter().collect();
     let _ = fs::remove_file(folder.join(SPEC));
-    reports::clear(folder);
     if !spec.temporary.starts_with(folder) {
         let _ = files::remove_tree(&spec.temporary);
     }

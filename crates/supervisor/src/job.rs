@@ -2,7 +2,7 @@
 
 use std::{
     process::{Command, ExitStatus, Stdio},
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use ac_journal::{JobFolder, Outcome};
@@ -48,7 +48,7 @@ pub struct Job<'a> {
 impl Job<'_> {
     /// Runs the job until none of its processes is left and all of its output is written.
     pub async fn run(mut self) -> Outcome {
-        let (started_at, began) = (ac_os::now(), SystemTime::now());
+        let started_at = ac_os::now();
         for notice in &self.launch.notices {
             self.output.notify(notice);
         }
@@ -58,7 +58,7 @@ impl Job<'_> {
         }
         self.record_findings(&mut outcome);
         self.resources.release(self.launch.tag, &mut outcome, self.output);
-        self.record_left_secrets(began).await;
+        self.record_left_secrets(started_at).await;
         outcome.artifacts = self.collect_artifacts(outcome.status).await.map(Box::new);
         while !self.output.flush() {
             sleep(DISK_RETRY).await;

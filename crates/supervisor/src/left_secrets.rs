@@ -2,18 +2,16 @@
 
 use std::{
     collections::BTreeMap,
+    fs::Metadata,
     io::Read,
     path::{Path, PathBuf},
     time::{Duration, Instant, SystemTime},
 };
 
-use ac_config::{
-    left_secrets::{self, LeftSecret},
-    masking::JobSecret,
-};
-use ac_git_folder::is_git_name;
+use ac_config::{left_secrets, masking::JobSecret};
 use ac_mask::Secrets;
-use ac_os::{blocking, describe, files, metadata};
+use ac_os::{blocking, describe, environment::Variables, files, metadata};
+use ac_protocol::Timestamp;
 use cap_std::{ambient_authority, fs::Dir};
 use walkdir::WalkDir;
 
@@ -28,64 +26,82 @@ const TIME_SLACK: Duration = Duration::from_secs(2);
 const MAX_FILES_NAMED: usize = 5;
 
 /// By the secret's name, with paths from the top of the tree.
-type Found = BTreeMap<String, Vec<PathBuf>>;
+type Found<'a> = BTreeMap<&'a str, Vec<PathBuf>>;
 
 impl Job<'_> {
-    /// Names those files in the job's log, and has their secrets masked for later jobs.
-    pub async fn record_left_secrets(&mut self, started_at: SystemTime) {
-        let (plan, variables) = (&self.launch.plan, &self.launch.variables);
-        let values = plan.parameters.secrets.iter().flat_map(|it| variables.get_key_value(it));
-        let values: Vec<_> = values.map(|(name, value)| (name.clone(), value.clone())).collect();
-        let Some(tree) = plan.written_tree().filter(|_| !values.is_empty()) else { return };
+    pub(crate) async fn record_left_secrets(&mut self, started_at: Timestamp) {
+        let plan = &self.launch.plan;
+        let mut secrets = self.launch.variables.clone();
+        secrets.retain(|name, _| plan.parameters.secrets.contains(name));
+        let Some(tree) = plan.written_tree().filter(|_| !secrets.is_empty()) else { return };
         // The job's last output need not wait for this.
         self.flow();
-        let searched = tree.to_owned();
-        let (found, is_complete) =
-            blocking(move || search(&searched, &values, started_at - TIME_SLACK)).await;
-        for name in &plan.parameters.secrets {
-            let files = found.get(name).map_or(&[][..], Vec::as_slice);
-            if !files.is_empty() {
-                self.output.notify(&notice(name, files));
-            }
-            let paths = (!is_complete).then(|| tree.into()).into_iter();
-            let paths: Vec<_> = paths.chain(files.iter().map(|it| tree.join(it))).collect();
-            let Some(value) = variables.get(name).filter(|_| !paths.is_empty()) else { continue };
-            let secret =
-                JobSecret { name: name.clone(), value: value.clone(), tree: Some(tree.into()) };
-            if let Err(error) = left_secrets::add(self.folder.state(), LeftSecret { secret, paths })
-            {
-                let cause = describe(&error);
-                self.output.notify(&format!("{name} will not be masked after a restart: {cause}"));
-            }
+        let (state, tree) = (self.folder.state().to_owned(), tree.to_owned());
+        for notice in blocking(move || record(&state, &tree, &secrets, started_at)).await {
+            self.output.notify(&notice);
         }
     }
 }
 
-/// Reads the files that have changed since a time. It also returns whether it saw them all.
-fn search(tree: &Path, values: &[(String, String)], since: SystemTime) -> (Found, bool) {
+/// Has the secrets that a job has left masked for later jobs, and returns what its caller is told.
+pub fn record(
+    state: &Path,
+    tree: &Path,
+    secrets: &Variables,
+    started_at: Timestamp,
+) -> Vec<String> {
+    let since =
+        SystemTime::UNIX_EPOCH + Duration::from_millis(started_at.unsigned_abs()) - TIME_SLACK;
+    let (found, is_complete) = search(tree, secrets, since);
+    let mut notices: Vec<_> = found.iter().map(|(name, files)| notice(name, files)).collect();
+    if !is_complete {
+        notices.push("the job changed too much to search, and may have left its secrets".into());
+    }
+    for (name, value) in secrets.iter().filter(|it| !is_complete || found.contains_key(&**it.0)) {
+        let secret =
+            JobSecret { name: name.clone(), value: value.clone(), tree: Some(tree.into()) };
+        if let Err(error) = left_secrets::add(state, secret) {
+            notices
+                .push(format!("{name} will not be masked after a restart: {}", describe(&error)));
+        }
+    }
+    notices
+}
+
+/// Reads the files that have changed since a time. It also returns whether it had time for all.
+fn search<'a>(tree: &Path, secrets: &'a Variables, since: SystemTime) -> (Found<'a>, bool) {
     let deadline = Instant::now() + SEARCH_TIMEOUT;
-    let secrets: Vec<_> =
-        values.iter().map(|(name, value)| (name, Secrets::new([value.clone()].into()))).collect();
+    let secrets: Vec<_> = secrets.iter().map(|(name, value)| (name, matcher(value))).collect();
     let mut found = Found::new();
     let Ok(top) = Dir::open_ambient_dir(tree, ambient_authority()) else { return (found, true) };
-    let entries = WalkDir::new(tree).into_iter().filter_entry(|it| !is_git_name(it.file_name()));
-    for entry in entries.flatten().filter(|it| it.file_type().is_file()) {
+    // On Windows a copy has its original's time of change.
+    let is_changed = |file: Metadata| {
+        metadata::changed_at(&file) >= since || file.created().is_ok_and(|at| at >= since)
+    };
+    let entries = WalkDir::new(tree).into_iter();
+    for entry in entries.filter_entry(|it| !it.path().ends_with(".git/objects")).flatten() {
         if Instant::now() > deadline {
             return (found, false);
         }
-        let is_changed =
-            entry.path().symlink_metadata().is_ok_and(|it| metadata::changed_at(&it) >= since);
-        let Some(path) = entry.path().strip_prefix(tree).ok().filter(|_| is_changed) else {
+        if !entry.file_type().is_file() || !entry.path().symlink_metadata().is_ok_and(is_changed) {
             continue;
-        };
+        }
+        let path = entry.path().strip_prefix(tree).unwrap_or(entry.path());
         let mut content = Vec::new();
         let _ = files::open_regular(&top, path)
             .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut content));
         for (name, _) in secrets.iter().filter(|it| it.1.refuse(&content).is_err()) {
-            found.entry(String::clone(name)).or_default().push(path.into());
+            found.entry(name).or_default().push(path.into());
         }
     }
     (found, true)
+}
+
+/// Of several lines only the longest counts, since one such as `kind: Config` is in other files too.
+fn matcher(value: &str) -> Secrets {
+    let longest = value.lines().map(str::trim).max_by_key(|line| line.len());
+    let telling = longest.filter(|line| line.len() >= ac_mask::MIN_BYTES).unwrap_or(value);
+    Secrets::new([telling.into()].into())
 }
 
 fn notice(name: &str, files: &[PathBuf]) -> String {
@@ -95,4 +111,24 @@ fn notice(name: &str, files: &[PathBuf]) -> String {
         named += &format!(" and {} more", files.len() - MAX_FILES_NAMED);
     }
     format!("the job has left the secret {name} where later jobs can read it: {named}")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn gits_settings_are_searched_and_a_common_line_is_no_match() {
+        let tree = files::TempDir::new().unwrap();
+        let tree = tree.path();
+        fs::create_dir(tree.join(".git")).unwrap();
+        fs::write(tree.join(".git/config"), "url = https://made-up-credential@host").unwrap();
+        fs::write(tree.join("other.yaml"), "kind: Config\n").unwrap();
+        let secrets = [("KUBE".into(), "kind: Config\nmade-up-credential\n".into())].into();
+        let found = Found::from([("KUBE", vec![Path::new(".git").join("config")])]);
+        assert_eq!(search(tree, &secrets, SystemTime::UNIX_EPOCH), (found, true));
+        assert_eq!(search(tree, &secrets, SystemTime::now() + TIME_SLACK), (Found::new(), true));
+    }
 }

@@ -13,7 +13,7 @@ mod debug_log;
 mod input;
 mod interaction;
 mod job;
-mod left_secrets;
+pub mod left_secrets;
 mod lifecycle;
 mod output;
 mod process;

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use serde_json::json;
 
 use super::{ApiClient, await_presence, cli, column, join};
-use crate::support::{Console, Origin, World, assert_has, files, read, wait_until};
+use crate::support::{Console, Origin, World, assert_has, files, kill, read, wait_until};
 
 const VALUE: &str = "c0rrect-h0rse-battery";
 
@@ -128,15 +128,31 @@ fn one_that_a_job_has_left_stays_masked_through_a_restart_and_a_new_value() {
     world.agent.release("go");
     assert_has(world.follow("j").ok().err(), "TOKEN where later jobs can read it: .npmrc");
     world.console.set_secret("TOKEN", "another-value", &[]).ok();
-    for _ in 0..2 {
-        assert_eq!(world.sh_with("--repo app", "cat .npmrc").ok().out(), "***\n");
-        world.agent.restart();
-    }
+    assert_eq!(world.sh_with("--repo app", "cat .npmrc; mv .npmrc moved").ok().out(), "***\n");
+    world.agent.restart();
+    assert_eq!(world.sh_with("--repo app", "cat moved").ok().out(), "***\n");
 
-    fs::remove_file(checkout.join(".npmrc")).unwrap();
+    fs::remove_dir_all(checkout).unwrap();
     world.agent.restart();
     world.sh("true").ok();
     assert_nowhere_in(&world.agent.state());
+}
+
+#[test]
+fn one_that_an_interrupted_job_has_left_is_found_too() {
+    let mut world = World::new();
+    Origin::new(&world.agent).clone_as("app");
+    world.console.set_secret("TOKEN", VALUE, &[]).ok();
+    let script = "echo $TOKEN > .npmrc; echo written; hold go; rm .npmrc";
+    world.sh_with("--detach --id j --repo app --secret TOKEN", script).ok();
+    wait_until("the job's output", || world.console.cli(&["logs", "j"]).out() == "written\n");
+    world.agent.kill();
+    world.agent.job_processes().into_iter().for_each(kill);
+    world.agent.start();
+    let job = world.await_status("j", "interrupted");
+    assert_has(job["error"].to_string(), "TOKEN where later jobs can read it: .npmrc");
+    world.agent.restart();
+    assert_eq!(world.sh_with("--repo app", "cat .npmrc").ok().out(), "***\n");
 }
 
 #[test]

@@ -61,8 +61,8 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// stay in the kernel.
 const MAX_HANDSHAKES: usize = 256;
 /// After this a handshake goes ahead without its turn, so that silent machines lock no other out.
-/// An agent waits for at least twice as long.
-const TURN_TIMEOUT: Duration = Duration::from_secs(5);
+/// With the probe of an earlier session, it must fit in the 10 seconds that an agent waits.
+const TURN_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a last `bye` may take to go out and be read.
 const BYE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Kept small, because each of thousands of idle connections holds this much. It grows for a

@@ -16,11 +16,12 @@ use ac_journal::{
     Principal, segments, segments::Reader,
 };
 use ac_named_agents::{AgentJob, NamedAgents};
-use ac_os::{blocking, describe, ipc, limits::Cgroup};
+use ac_os::{blocking, describe, environment::Variables, ipc, limits::Cgroup};
 use ac_protocol::{ErrorCode, Fault, Id, files::Artifacts, job::Status};
 use ac_supervisor::{
     control,
     control::{DesiredState, ReportedState, Stage},
+    left_secrets,
 };
 use tokio::{
     sync::{Notify, watch},
@@ -225,7 +226,7 @@ impl JobMonitor {
     /// Kills what a job without a supervisor left running, and returns its `interrupted` outcome.
     async fn interrupt(&self) -> Result<Outcome, JournalError> {
         let mut summary = ac_sandbox::Summary::default();
-        let message = if self.plan.is_some() {
+        let message = if let Some(plan) = &self.plan {
             let session = self.folder.temporary();
             let _paused = ac_runtimes::pause_refreshes(&session).await;
             self.kill_leftovers().await;
@@ -235,6 +236,7 @@ impl JobMonitor {
                 summary
             })
             .await;
+            summary.notices.extend(self.record_left_secrets(plan).await);
             let cause = self.supervisor_failure().await;
             let cause = cause.as_deref().unwrap_or("was killed, or the machine restarted");
             format!("the job's supervisor {cause}; the job will not be run again")
@@ -261,6 +263,32 @@ impl JobMonitor {
             conversation: reported.or_else(|| self.folder.conversation().map(Box::new)),
             ..Outcome::new(Status::Interrupted, Some(Fault::new(ErrorCode::Interrupted, message)))
         })
+    }
+
+    /// Does what the supervisor would have. The console gives a job's secrets until it has its result.
+    async fn record_left_secrets(&self, plan: &Plan) -> Vec<String> {
+        let names = &plan.parameters.secrets;
+        let Some(tree) = plan.written_tree().filter(|_| !names.is_empty()) else {
+            return Vec::new();
+        };
+        let (id, created_at) = (self.job_id(), self.snapshot.borrow().job.created_at);
+        let mut secrets = Variables::new();
+        let fetch = async {
+            for name in names {
+                let value = self.console.secret(&self.pairing, &id, plan, name).await;
+                secrets.extend(value.map(|value| (name.clone(), value)));
+            }
+        };
+        let _ = tokio::time::timeout(crate::RECALL_TIMEOUT, fetch).await;
+        let unknown = names.iter().filter(|name| !secrets.contains_key(*name));
+        let unknown =
+            unknown.map(|name| format!("it may have left the secret {name} in its files"));
+        let mut notices: Vec<_> = unknown.collect();
+        masking::refresh(&self.config.current());
+        let (state, tree) = (self.folders.state.clone(), tree.to_owned());
+        let record = move || left_secrets::record(&state, &tree, &secrets, created_at);
+        notices.extend(blocking(record).await);
+        notices
     }
 
     async fn kill_leftovers(&self) {
