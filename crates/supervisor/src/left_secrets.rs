@@ -1,7 +1,7 @@
 //! Finds the files in which a job has left one of its secrets, if its working tree outlasts it.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::Metadata,
     io::Read,
     path::{Path, PathBuf},
@@ -23,6 +23,8 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(10);
 /// The coarsest file times, those of FAT.
 const TIME_SLACK: Duration = Duration::from_secs(2);
+/// A shorter line of a long secret, such as `kind: Config`, is in other files too.
+const MIN_LINE_BYTES: usize = 20;
 const MAX_FILES_NAMED: usize = 5;
 
 /// By the secret's name, with paths from the top of the tree.
@@ -97,11 +99,10 @@ fn search<'a>(tree: &Path, secrets: &'a Variables, since: SystemTime) -> (Found<
     (found, true)
 }
 
-/// Of several lines only the longest counts, since one such as `kind: Config` is in other files too.
 fn matcher(value: &str) -> Secrets {
-    let longest = value.lines().map(str::trim).max_by_key(|line| line.len());
-    let telling = longest.filter(|line| line.len() >= ac_mask::MIN_BYTES).unwrap_or(value);
-    Secrets::new([telling.into()].into())
+    let lines = value.lines().map(str::trim).filter(|line| !line.starts_with("-----"));
+    let long: BTreeSet<_> = lines.filter(|it| it.len() >= MIN_LINE_BYTES).map(Into::into).collect();
+    Secrets::new(if long.is_empty() { [value.into()].into() } else { long })
 }
 
 fn notice(name: &str, files: &[PathBuf]) -> String {
@@ -124,9 +125,10 @@ mod tests {
         let tree = files::TempDir::new().unwrap();
         let tree = tree.path();
         fs::create_dir(tree.join(".git")).unwrap();
-        fs::write(tree.join(".git/config"), "url = https://made-up-credential@host").unwrap();
+        fs::write(tree.join(".git/config"), "url = https://an-invented-credential@host").unwrap();
         fs::write(tree.join("other.yaml"), "kind: Config\n").unwrap();
-        let secrets = [("KUBE".into(), "kind: Config\nmade-up-credential\n".into())].into();
+        let value = "kind: Config\na-longer-line-that-is-in-no-file\nan-invented-credential\n";
+        let secrets = [("KUBE".into(), value.into())].into();
         let found = Found::from([("KUBE", vec![Path::new(".git").join("config")])]);
         assert_eq!(search(tree, &secrets, SystemTime::UNIX_EPOCH), (found, true));
         assert_eq!(search(tree, &secrets, SystemTime::now() + TIME_SLACK), (Found::new(), true));

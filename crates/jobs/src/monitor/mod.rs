@@ -17,7 +17,11 @@ use ac_journal::{
 };
 use ac_named_agents::{AgentJob, NamedAgents};
 use ac_os::{blocking, describe, environment::Variables, ipc, limits::Cgroup};
-use ac_protocol::{ErrorCode, Fault, Id, files::Artifacts, job::Status};
+use ac_protocol::{
+    ErrorCode, Fault, Id,
+    files::Artifacts,
+    job::{Job, Status},
+};
 use ac_supervisor::{
     control,
     control::{DesiredState, ReportedState, Stage},
@@ -271,7 +275,7 @@ impl JobMonitor {
         let Some(tree) = plan.written_tree().filter(|_| !names.is_empty()) else {
             return Vec::new();
         };
-        let (id, created_at) = (self.job_id(), self.snapshot.borrow().job.created_at);
+        let Job { id, created_at, started_at, .. } = self.snapshot.borrow().job.clone();
         let mut secrets = Variables::new();
         let fetch = async {
             for name in names {
@@ -281,12 +285,16 @@ impl JobMonitor {
         };
         let _ = tokio::time::timeout(crate::RECALL_TIMEOUT, fetch).await;
         let unknown = names.iter().filter(|name| !secrets.contains_key(*name));
-        let unknown =
-            unknown.map(|name| format!("it may have left the secret {name} in its files"));
+        let unknown = unknown
+            .map(|name| format!("it may have left the secret {name} in its files, unmasked"));
         let mut notices: Vec<_> = unknown.collect();
+        if secrets.is_empty() {
+            return notices;
+        }
         masking::refresh(&self.config.current());
         let (state, tree) = (self.folders.state.clone(), tree.to_owned());
-        let record = move || left_secrets::record(&state, &tree, &secrets, created_at);
+        let record =
+            move || left_secrets::record(&state, &tree, &secrets, started_at.unwrap_or(created_at));
         notices.extend(blocking(record).await);
         notices
     }
